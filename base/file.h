@@ -1,0 +1,13 @@
+/* Whole files, and whole reads and writes. Failures leave errno set. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+
+struct buffer;
+
+/* Appends a file to out. Fails with EFBIG as soon as it proves longer than limit. */
+bool file_read(const char *path, size_t limit, struct buffer *out);
+bool file_read_fd(int fd, size_t limit, struct buffer *out);
+
+/* Writes everything, through short writes and EINTR. */
+bool file_write_all(int fd, const void *bytes, size_t size);

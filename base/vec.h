@@ -1,0 +1,42 @@
+/* Growable arrays. A zeroed vector is empty; growing one invalidates pointers into it.
+ * The macros evaluate their vector argument more than once. */
+#pragma once
+#include <stddef.h>
+#include <stdlib.h>
+
+#define VEC(type)                                                                                  \
+	struct {                                                                                   \
+		type *items;                                                                       \
+		size_t count, capacity;                                                            \
+	}
+
+/* Returns items with room for `wanted` of them. For the macros below. */
+void *vec_grow(void *items, size_t *capacity, size_t wanted, size_t item_size)
+        __attribute__((returns_nonnull));
+
+#define vec_item_size(v) sizeof(__typeof__((v)->items[0]))
+
+#define vec_reserve(v, wanted)                                                                     \
+	((v)->items = vec_grow((v)->items, &(v)->capacity, (wanted), vec_item_size(v)))
+
+#define vec_push(v, ...)                                                                           \
+	do {                                                                                       \
+		__typeof__((v)->items[0]) pushed_ = __VA_ARGS__;                                   \
+		vec_reserve(v, (v)->count + 1);                                                    \
+		(v)->items[(v)->count++] = pushed_;                                                \
+	} while (0)
+
+/* Removes item i by moving the last one into its place. */
+#define vec_swap_remove(v, i) ((v)->items[i] = (v)->items[(v)->count - 1], (v)->count--)
+
+#define vec_last(v) (&(v)->items[(v)->count - 1])
+
+#define vec_sort(v, compare)                                                                       \
+	((v)->count ? qsort((v)->items, (v)->count, vec_item_size(v), compare) : (void)0)
+
+#define vec_free(v) (free((v)->items), (v)->items = NULL, (v)->count = (v)->capacity = 0)
+
+/* Declares `item` as a pointer to each item in turn. The body must not grow the vector. */
+#define vec_foreach(item, v)                                                                       \
+	for (__typeof__((v)->items) item = (v)->items; item && item < (v)->items + (v)->count;     \
+	     item++)

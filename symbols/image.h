@@ -1,0 +1,93 @@
+/* One ELF file and the code it holds. Addresses are link-time values: the caller adds the load
+ * bias. Any thread may use an image; what it lends lives until the last image_close. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct error;
+struct image;
+
+/* One name of a function. */
+struct symbol {
+	const char *name; /* as in the file: not demangled, and with no @VERSION */
+	uint64_t addr;
+	bool is_ifunc; /* addr is the resolver */
+};
+
+/* A contiguous run of code with one start: a function, or a split-off part of one. It comes from
+ * symbols, from .eh_frame in stripped code, or from Go's own table. Ranges never overlap: a symbol
+ * that starts inside another function ends that function's range and starts its own. */
+struct code_range {
+	uint64_t addr, size;
+	const struct symbol *symbol; /* the name a person knows best; NULL in stripped code */
+	uint64_t owner;              /* for a .cold part, its function's address; else 0 */
+	bool is_plt;
+};
+
+/* A PT_LOAD segment, with the bytes that the file holds for it. */
+struct segment {
+	uint64_t addr, file_offset, file_size, memory_size;
+	bool executable, writable;
+};
+
+struct relocation {
+	uint64_t addr; /* of the word that the loader writes */
+	uint32_t type;
+	int64_t addend;     /* for RELR, the word in the file, with type R_X86_64_RELATIVE */
+	const char *symbol; /* or NULL */
+};
+
+/* Opens and indexes path. On failure returns NULL and fills err. A stripped file is no failure. */
+struct image *image_open(const char *path, struct error *err);
+
+/* The same for an open file, which the image takes over even on failure. path is the name that
+ * the target knows it by, and root ("/proc/PID/root", or "") is where its debug files are too. */
+struct image *image_open_fd(int fd, const char *path, const char *root, struct error *err);
+
+/* Rebuilds an image from a process's memory, where its ELF header is at base: for the vDSO, and
+ * for files that are gone. It has dynamic symbols, .eh_frame, and debug files by build id. */
+typedef bool image_reader(void *context, uint64_t addr, void *out, size_t size);
+struct image *image_open_memory(image_reader *read, void *context, uint64_t base, const char *path,
+                                struct error *err);
+
+struct image *image_retain(struct image *img);
+void image_close(struct image *img); /* drops one reference; accepts NULL */
+
+const char *image_path(const struct image *img);
+const char *image_name(const struct image *img);     /* the last part of the path */
+const char *image_build_id(const struct image *img); /* in hex; "" if there is none */
+bool image_is_stripped(struct image *img);           /* no .symtab here or in a debug file */
+bool image_is_go(const struct image *img);
+
+const struct segment *image_segments(const struct image *img, size_t *count);
+
+/* The file's bytes at addr, with the number that follow in that segment, or NULL. A segment is
+ * read (not mapped: the file may be truncated under us) when it is first asked for. */
+const uint8_t *image_bytes(struct image *img, uint64_t addr, size_t *available);
+
+/* Where an allocated section is. False if it, or the section table, is missing. */
+bool image_section(struct image *img, const char *name, uint64_t *addr, uint64_t *size);
+
+/* Every defined function name, sorted by address; aliases and versions each have an entry. */
+const struct symbol *image_symbols(struct image *img, size_t *count);
+
+/* The address of a function or variable by its exact name, or 0. */
+uint64_t image_lookup(struct image *img, const char *name);
+
+const struct code_range *image_ranges(struct image *img, size_t *count);   /* sorted by address */
+const struct code_range *image_range_at(struct image *img, uint64_t addr); /* or NULL */
+
+const struct relocation *image_relocations(struct image *img, size_t *count); /* dynamic ones */
+
+/* Every landing pad in the exception tables, in no order. */
+const uint64_t *image_landing_pads(struct image *img, size_t *count);
+
+/* Whether the return address is on top of the stack just before the instruction at addr runs,
+ * by the call frame information. */
+enum frame_state {
+	FRAME_UNKNOWN,
+	FRAME_EMPTY,
+	FRAME_IN_USE
+};
+enum frame_state image_frame_state(struct image *img, uint64_t addr);
