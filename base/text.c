@@ -1,0 +1,280 @@
+/* Untrusted names made safe, measured and shortened. Numbers are in text_number.c. */
+#include "base/text.h"
+
+#include <langinfo.h>
+#include <locale.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <wchar.h>
+
+#include "base/buffer.h"
+
+static bool ascii_only;
+
+void text_use_locale(void)
+{
+	locale_t locale = newlocale(LC_CTYPE_MASK, "", NULL);
+
+	ascii_only = !locale || strcmp(nl_langinfo_l(CODESET, locale), "UTF-8") != 0;
+	if (locale)
+		freelocale(locale);
+}
+
+void text_set_ascii(bool ascii)
+{
+	ascii_only = ascii;
+}
+
+bool text_is_ascii(void)
+{
+	return ascii_only;
+}
+
+/* The length of the UTF-8 character at text, or 0 if there is no valid one. */
+static size_t decode(const char *text, uint32_t *code)
+{
+	static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+	const unsigned char *bytes = (const unsigned char *)text;
+
+	*code = bytes[0];
+	if (bytes[0] < 0x80)
+		return 1;
+	if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
+		return 0;
+
+	size_t length = 2U + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
+
+	*code &= 0x7fU >> length;
+	for (size_t i = 1; i < length; i++) {
+		if ((bytes[i] & 0xc0) != 0x80)
+			return 0;
+		*code = *code << 6 | (bytes[i] & 0x3fU);
+	}
+	if (*code < least[length] || *code > 0x10ffff || (*code >= 0xd800 && *code <= 0xdfff))
+		return 0;
+	return length;
+}
+
+static locale_t utf8_locale;
+
+static void open_utf8_locale(void)
+{
+	utf8_locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+}
+
+/* The columns that a character takes, or -1 if it is not printable. */
+static int code_width(uint32_t code)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	if (code < 0xa0)
+		return code >= ' ' && code < 0x7f ? 1 : -1;
+	/* Zero-width and direction marks could make one name look like another. */
+	if ((code >= 0x200b && code <= 0x200f) || (code >= 0x2028 && code <= 0x202e) ||
+	    (code >= 0x2060 && code <= 0x206f) || code == 0x61c || code == 0xfeff)
+		return -1;
+	pthread_once(&once, open_utf8_locale);
+	if (!utf8_locale)
+		return 1;
+
+	locale_t before = uselocale(utf8_locale);
+	int width = wcwidth((wchar_t)code);
+
+	uselocale(before);
+	return width;
+}
+
+static void add_escape(struct buffer *out, uint32_t code)
+{
+	if (code == '\n' || code == '\t')
+		buffer_add(out, code == '\n' ? "\\n" : "\\t", 2);
+	else if (code < 0x80)
+		buffer_printf(out, "\\x%02x", code);
+	else if (code <= 0xffff)
+		buffer_printf(out, "\\u%04x", code);
+	else
+		buffer_printf(out, "\\U%08x", code);
+}
+
+static void add_text(struct buffer *out, const char *text, bool for_terminal)
+{
+	const char *plain = text;
+
+	if (!text)
+		return;
+	while (*text) {
+		uint32_t code;
+		size_t length = decode(text, &code);
+
+		if (length &&
+		    (!for_terminal || (code_width(code) >= 0 && (code < 0x80 || !ascii_only)))) {
+			text += length;
+			continue;
+		}
+		buffer_add(out, plain, (size_t)(text - plain));
+		if (length)
+			add_escape(out, code);
+		else
+			buffer_printf(out, "\\x%02x", (unsigned char)*text);
+		text += length ? length : 1;
+		plain = text;
+	}
+	buffer_add(out, plain, (size_t)(text - plain));
+}
+
+void text_add_utf8(struct buffer *out, const char *text)
+{
+	add_text(out, text, false);
+}
+
+void text_add_safe(struct buffer *out, const char *text)
+{
+	add_text(out, text, true);
+}
+
+char *text_safe(const char *text)
+{
+	struct buffer out = {0};
+
+	text_add_safe(&out, text);
+	return buffer_take(&out);
+}
+
+/* Steps over one character, and returns its width. */
+static size_t step(const char **text)
+{
+	uint32_t code;
+	size_t length = decode(*text, &code);
+	int width = length ? code_width(code) : 1;
+
+	*text += length ? length : 1;
+	return width < 0 ? 1 : (size_t)width;
+}
+
+size_t text_width(const char *text)
+{
+	size_t width = 0;
+
+	while (*text)
+		width += step(&text);
+	return width;
+}
+
+/* Cuts the parameter list, and any qualifiers after it, off the end of a C++ name. */
+static void drop_parameters(char *name)
+{
+	char *close = strrchr(name, ')');
+	size_t depth = 0;
+
+	if (!close || close[1 + strspn(close + 1, " &constvolatile")])
+		return;
+	for (char *at = close; at > name; at--) {
+		depth += *at == ')';
+		if (*at == '(' && !--depth) {
+			if (at[-1] != ' ')
+				*at = '\0';
+			return;
+		}
+	}
+}
+
+static bool ends_operator(const char *name, const char *at)
+{
+	static const char word[] = "operator";
+	const size_t length = sizeof(word) - 1;
+
+	if (at > name && at[-1] == '<')
+		at--;
+	return (size_t)(at - name) >= length && !strncmp(at - length, word, length);
+}
+
+/* Empties each <...> that follows a name. Rust's leading <Type as Trait> stays. */
+static void drop_template_arguments(char *name)
+{
+	char *kept = name;
+
+	for (const char *at = name; *at;) {
+		bool opens = *at == '<' && kept > name && !ends_operator(name, kept);
+
+		*kept++ = *at++;
+		if (!opens)
+			continue;
+
+		const char *end = at;
+
+		for (size_t depth = 1; *end; end++) {
+			depth += *end == '<';
+			if (*end == '>' && end[-1] != '-' && !--depth)
+				break;
+		}
+		if (!*end) {
+			memmove(kept, at, strlen(at) + 1);
+			return;
+		}
+		at = end;
+	}
+	*kept = '\0';
+}
+
+/* Keeps more of the end, where a qualified name has its own part. */
+static char *drop_middle(const char *name, size_t columns)
+{
+	const char *mark = ascii_only ? ".." : "…";
+	size_t left = text_width(name), used = text_width(mark);
+	struct buffer out = {0};
+	const char *at = name;
+
+	if (columns < used)
+		return buffer_take(&out);
+	for (size_t head = (columns - used) * 2 / 5; *at;) {
+		const char *next = at;
+		size_t width = step(&next);
+
+		if (width > head)
+			break;
+		head -= width;
+		used += width;
+		left -= width;
+		at = next;
+	}
+	buffer_add(&out, name, (size_t)(at - name));
+	while (used + left > columns)
+		left -= step(&at);
+	buffer_printf(&out, "%s%s", mark, at);
+	return buffer_take(&out);
+}
+
+char *text_shorten(const char *name, size_t columns)
+{
+	char *text = text_safe(name);
+
+	if (text_width(text) > columns)
+		drop_parameters(text);
+	if (text_width(text) > columns)
+		drop_template_arguments(text);
+	if (text_width(text) > columns) {
+		char *cut = drop_middle(text, columns);
+
+		free(text);
+		return cut;
+	}
+	return text;
+}
+
+static int padding(const char *text, size_t columns)
+{
+	size_t width = text_width(text);
+
+	return width < columns ? (int)(columns - width) : 0;
+}
+
+void text_add_left(struct buffer *out, const char *text, size_t columns)
+{
+	buffer_printf(out, "%s%*s", text, padding(text, columns), "");
+}
+
+void text_add_right(struct buffer *out, const char *text, size_t columns)
+{
+	buffer_printf(out, "%*s%s", padding(text, columns), "", text);
+}
