@@ -38,5 +38,5 @@ void *vec_grow(void *items, size_t *capacity, size_t wanted, size_t item_size)
 
 /* Declares `item` as a pointer to each item in turn. The body must not grow the vector. */
 #define vec_foreach(item, v)                                                                       \
-	for (__typeof__((v)->items) item = (v)->items; item && item < (v)->items + (v)->count;     \
+	for (__typeof__((v)->items + 0) item = (v)->items; item && item < (v)->items + (v)->count; \
 	     item++)
