@@ -3,7 +3,11 @@
 VERSION := 0.1.0
 PARTS := base stats vm symbols tracer agent breakpoints script daemon ui
 
-ifdef SANITIZE
+ifdef FUZZ
+BUILD := build/fuzz
+CFLAGS ?= -O1 -g
+SANITIZERS := -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+else ifdef SANITIZE
 BUILD := build/sanitize
 CFLAGS ?= -O1 -g
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
@@ -25,7 +29,7 @@ SOURCES := $(sort $(shell find $(wildcard $(filter-out agent,$(PARTS))) -name '*
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 
-.PHONY: all unit clean
+.PHONY: all unit demo test soak lint lint-all fuzz fuzz-all clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -38,7 +42,12 @@ $(BUILD)/libsonde.a: $(filter-out $(BUILD)/ui/main.o,$(OBJECTS))
 	@rm -f $@
 	@$(AR) qcsT $@ $^
 
-$(BUILD)/%.o: %.c
+# Before the first compile, name every missing package at once.
+$(BUILD)/.packages:
+	@CC='$(CC)' CPPFLAGS='$(CPPFLAGS)' tools/packages check build
+	@mkdir -p $(@D) && touch $@
+
+$(BUILD)/%.o: %.c | $(BUILD)/.packages
 	@mkdir -p $(@D)
 	$(COMPILE) -c -o $@ $<
 
@@ -47,7 +56,69 @@ $(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/libsonde.a
 
 unit: $(UNIT_TESTS)
 
+# These goals install the packages that they need, and only then start a make that builds.
+
+AGAIN := --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
+$(BUILD)/digest: examples/digest.c | $(BUILD)/.packages
+	$(CC) -O2 $(WARNINGS) -o $@ $< -lcrypto
+
+demo:
+	@tools/packages install build demo
+	@$(MAKE) $(AGAIN) all $(BUILD)/digest
+	$(BUILD)/sonde time MD5_Update -- $(BUILD)/digest 100 1000
+
+# Debian's own Python, which is the one that its pytest, flake8 and mypy are installed for.
+PYTHON ?= /usr/bin/python3
+
+soak: PYTEST_FLAGS += -m soak
+test soak:
+	@tools/packages install build demo manual deb test
+	@$(MAKE) $(AGAIN) all unit
+	@SONDE=$(BUILD)/sonde $(PYTHON) -m pytest -q -n $(shell nproc) $(PYTEST_FLAGS)
+
+C_FILES = $(shell find $(wildcard $(PARTS) tests bench examples) -name '*.[ch]' -o -name '*.cc')
+TIDY_STAMPS := $(patsubst %.c,build/tidy/%.ok,$(shell find $(wildcard $(PARTS)) -name '*.c'))
+
+lint:
+	@tools/packages install build lint
+	@$(MAKE) $(AGAIN) --keep-going --output-sync lint-all
+
+lint-all: $(TIDY_STAMPS)
+	@clang-format --dry-run --Werror $(C_FILES)
+	tools/check-includes $(PARTS)
+	$(PYTHON) -m flake8
+	$(if $(wildcard bench/*.py),$(PYTHON) -m mypy bench)
+	shellcheck .ci/run $(shell grep -rlE '^#(!/bin/sh| shellcheck shell=)' $(wildcard tools packaging))
+
+build/tidy/%.ok: %.c .clang-tidy
+	@mkdir -p $(@D)
+	@echo clang-tidy $<
+	@clang-tidy --quiet $< -- $(LANGUAGE) -fno-caret-diagnostics
+	@$(CC) $(LANGUAGE) -MM -MP -MT $@ -MF $(@:.ok=.d) $< && touch $@
+
+# tests/fuzz/fuzz_NAME.c is a libFuzzer target. It may have seeds in the folder tests/fuzz/NAME
+# and a dictionary in tests/fuzz/NAME.dict. `make fuzz FUZZERS=NAME` runs it alone.
+FUZZERS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
+FUZZ_SECONDS ?= 30
+
+fuzz:
+	@tools/packages install build fuzz
+	@$(MAKE) $(AGAIN) --output-sync FUZZ=1 CC=clang fuzz-all
+
+fuzz-all: $(FUZZERS:%=fuzz-run-%)
+
+fuzz-run-%: $(BUILD)/fuzz_%
+	@mkdir -p $(BUILD)/corpus/$*
+	$< -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 -print_final_stats=1 \
+		-artifact_prefix=$(BUILD)/$*- $(addprefix -dict=,$(wildcard tests/fuzz/$*.dict)) \
+		$(BUILD)/corpus/$* $(wildcard tests/fuzz/$*/)
+
+$(BUILD)/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(BUILD)/libsonde.a
+	$(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+
 clean:
 	rm -rf build
 
 -include $(OBJECTS:.o=.d) $(UNIT_TESTS:=.d)
+-include $(TIDY_STAMPS:.ok=.d) $(FUZZERS:%=$(BUILD)/tests/fuzz/fuzz_%.d)
