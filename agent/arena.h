@@ -1,0 +1,108 @@
+/* The memory that one trace shares between the daemon and all its targets. Freestanding.
+ *
+ * It is mapped at a different address in each process, so it holds offsets and no pointers. Any
+ * target can write anything in it at any time: whoever follows an offset goes through arena_at
+ * or checks it, and bounds every loop. What must be trusted lives in the target's read-only
+ * tables (agent/site.h) or its private memory (agent/local.h). */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+#include "stats/bucket.h"
+
+enum {
+	ARENA_SLACK = 1 << 16, /* mapped past the end, so that arena_at needs no length */
+	ARENA_ALIGNMENT = 64,
+	FUNCTIONS_PER_LEAF = 256,
+	FUNCTION_LEAVES = 1024,
+	FUNCTION_LIMIT = FUNCTION_LEAVES * FUNCTIONS_PER_LEAF, /* ids are 1 up to this, excluded */
+};
+
+/* The analyses that have code in the agent. Each has a root in the arena and in every thread. */
+enum consumer_kind {
+	CONSUMER_ENGINE,
+	CONSUMER_TIMING,
+	CONSUMER_SCRIPT,
+	CONSUMER_LOCKS,
+	CONSUMER_KINDS,
+};
+
+/* Why an event was not recorded. */
+enum loss {
+	LOSS_THREADS, /* it came from a thread past the limit */
+	LOSS_FRAMES,  /* no room to remember one more call in flight */
+	LOSS_ARENA,   /* no room for a function's figures */
+	LOSS_KINDS,
+};
+
+/* Running totals that a call subtracts from its own duration, by their growth while it lasted. */
+struct ledger {
+	uint64_t overhead_ticks; /* spent in probes */
+	uint64_t self_ns;        /* of all the calls that have ended */
+};
+
+/* A question to the daemon, while the thread waits on `state`. */
+enum ask_state {
+	ASK_NONE,
+	ASK_POSED,
+	ASK_ANSWERED
+};
+struct arena_ask {
+	uint32_t state;
+	uint16_t consumer, question; /* an enum consumer_kind, and a number of that consumer's */
+	uint64_t args[4];
+	uint64_t registers; /* where the thread's struct registers is, in the target */
+	uint64_t answer;
+};
+
+/* One thread's calls of one function. The number of returns is the sum of the buckets. */
+struct arena_figures {
+	uint64_t calls, total_ns, self_ns, max_ns;
+	uint64_t inverted_min_ns;   /* so that zeroed figures are empty */
+	uint32_t rows[BUCKET_ROWS]; /* each a uint64_t[BUCKETS_PER_ROW], or 0 */
+};
+
+/* Written by one thread, so it needs no atomics. When that thread ends, the block goes to a later
+ * one, with everything that hangs from it: see engine_each_block. */
+struct arena_thread {
+	struct ledger ledger;
+	uint64_t trapped_at_ticks; /* set by the daemon at an int3, for the probe to account for */
+	uint64_t traps, trap_ticks;
+	uint32_t spare, spare_end; /* arena memory that the thread hands out to itself */
+	uint32_t roots[CONSUMER_KINDS];
+	struct arena_ask ask;
+	uint32_t leaves[FUNCTION_LEAVES]; /* each FUNCTIONS_PER_LEAF offsets of arena_figures */
+};
+
+struct arena_header {
+	uint32_t owner; /* a robust futex: the kernel marks it when the daemon dies */
+	uint32_t roots[CONSUMER_KINDS]; /* timing's: each function's slow-call threshold, in ns */
+	_Alignas(ARENA_ALIGNMENT) uint32_t doorbell; /* a futex, bumped after each question */
+	uint64_t used;
+	uint64_t lost[LOSS_KINDS];
+};
+
+/* One process's view of the arena. */
+struct arena {
+	struct arena_header *header;
+	uint64_t mask; /* its size, a power of two, less 8: offsets are aligned to words */
+};
+
+/* Whatever the offset, the result has ARENA_SLACK mapped bytes after it. */
+static inline void *arena_at(const struct arena *arena, uint64_t offset)
+{
+	return (char *)arena->header + (offset & arena->mask);
+}
+
+/* Zeroed memory that is never freed, or 0 if the arena is full. Pages cost nothing until used. */
+static inline uint32_t arena_allocate(const struct arena *arena, uint64_t size)
+{
+	size = (size + ARENA_ALIGNMENT - 1) & -(uint64_t)ARENA_ALIGNMENT;
+	if (size > arena->mask || arena->header->used > arena->mask - size)
+		return 0;
+	uint64_t offset = __atomic_fetch_add(&arena->header->used, size, __ATOMIC_RELAXED);
+
+	if (offset < sizeof(struct arena_header) || offset > arena->mask - size)
+		return 0;
+	return (uint32_t)(offset & arena->mask);
+}

@@ -1,0 +1,67 @@
+/* A thread's registers at a probe. Freestanding. */
+#pragma once
+#include <stdint.h>
+
+/* In the order of their encodings, after which come the two that have none. */
+enum register_number {
+	X86_RAX,
+	X86_RCX,
+	X86_RDX,
+	X86_RBX,
+	X86_RSP,
+	X86_RBP,
+	X86_RSI,
+	X86_RDI,
+	X86_R8,
+	X86_R9,
+	X86_R10,
+	X86_R11,
+	X86_R12,
+	X86_R13,
+	X86_R14,
+	X86_R15,
+	X86_RIP,
+	X86_FLAGS,
+	X86_REGISTERS,
+};
+
+enum {
+	REGISTER_ARGUMENTS = 6,
+	FLOAT_ARGUMENTS = 8,
+	SAVED_STACK_ARGUMENTS = 6
+};
+
+/* The instruction pointer is the probed instruction's original address. */
+struct registers {
+	uint64_t value[X86_REGISTERS];
+};
+
+/* A call's arguments as they were at its entry. */
+struct saved_arguments {
+	uint64_t integers[REGISTER_ARGUMENTS];
+	uint64_t floats[FLOAT_ARGUMENTS];      /* the low halves of xmm0 to xmm7 */
+	uint64_t stack[SAVED_STACK_ARGUMENTS]; /* the words above the return address */
+};
+
+static inline uint64_t registers_argument(const struct registers *regs, unsigned n)
+{
+	static const uint8_t order[REGISTER_ARGUMENTS] = {X86_RDI, X86_RSI, X86_RDX,
+	                                                  X86_RCX, X86_R8,  X86_R9};
+
+	return regs->value[order[n]];
+}
+
+static inline uint64_t registers_result(const struct registers *regs)
+{
+	return regs->value[X86_RAX];
+}
+
+static inline uint64_t registers_sp(const struct registers *regs)
+{
+	return regs->value[X86_RSP];
+}
+
+static inline uint64_t registers_pc(const struct registers *regs)
+{
+	return regs->value[X86_RIP];
+}

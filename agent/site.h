@@ -1,0 +1,52 @@
+/* What a trampoline tells the agent about the place that it serves. Freestanding.
+ * Sites live in the target's read-only tables, never change, and last as long as the agent. */
+#pragma once
+#include <stdint.h>
+
+enum site_kind {
+	SITE_ENTRY,       /* a function's first byte, reached from outside it */
+	SITE_RETURN,      /* a return instruction */
+	SITE_TAIL,        /* a jump that may hand the call to another function */
+	SITE_INSTRUCTION, /* any other place */
+};
+
+enum site_flag {
+	SITE_GENERAL = 1 << 0,   /* needs more than plain timing */
+	SITE_FRAME = 1 << 1,     /* an entry that opens a frame */
+	SITE_ARGUMENTS = 1 << 2, /* an entry that saves the arguments, for slow calls */
+	SITE_GOROUTINE = 1 << 3, /* on a stack that moves: frames are keyed by goroutine */
+	SITE_FRAGMENT = 1 << 4,  /* in a split-off part, which ends the frame of any function */
+	SITE_INDIRECT = 1 << 5,  /* a tail jump whose target is `operand` */
+};
+
+enum consumer_moment {
+	AT_ENTRY,
+	AT_RETURN,
+	AT_INSTRUCTION
+};
+
+struct consumer {
+	uint16_t kind;   /* enum consumer_kind */
+	uint16_t moment; /* enum consumer_moment */
+	uint32_t id;     /* the analysis's own */
+};
+
+/* displacement + base + (index << shift), then read from memory if `load` is set. */
+enum {
+	NO_REGISTER = 0xff
+};
+struct site_operand {
+	uint64_t displacement;
+	uint8_t base, index, shift, load;
+};
+
+struct site {
+	uint8_t kind, flags;
+	uint16_t consumer_count;
+	uint32_t function; /* the id that times it, or 0 */
+	uint64_t start;    /* of the code range that the site is in */
+	uint64_t address;
+	uint64_t end;
+	struct site_operand operand; /* of a tail jump */
+	struct consumer consumers[];
+};
