@@ -1,0 +1,123 @@
+/* The timing analysis: which functions are timed, and what their calls took.
+ *
+ * There is one row for each (file, address), whatever the process, alias or number of loads. A
+ * row's id is its function id in the agent and `id` in the report, and is never reused.
+ *
+ * One thread, the daemon's event loop, makes these calls, unless a comment says otherwise. Those
+ * that change what is probed only take note of it: follow them with engine_arm. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/vec.h"
+
+struct engine;
+struct engine_block;
+struct error;
+struct image;
+struct report;
+struct timing;
+struct tracee;
+
+struct timing_options {
+	uint64_t slower_ns;          /* every row's first slow-call threshold, or 0 for none */
+	double max_overhead_percent; /* pause probes to stay below it; with 0, only warn */
+};
+
+/* Adds the analysis to the engine. Destroy the engine first. timing_destroy accepts NULL. */
+struct timing *timing_create(struct engine *engine, const struct timing_options *options);
+void timing_destroy(struct timing *timing);
+
+/* ---- What to time ---- */
+
+/* Each of these makes a request, and returns its number, or 0 and an error. A request also applies
+ * to what is loaded later. Asking for a row that was removed brings it back. */
+uint32_t timing_add_pattern(struct timing *timing, const char *text, struct error *err);
+
+/* The function at a link-time address in the object with that path or file name. */
+uint32_t timing_add_address(struct timing *timing, const char *object, uint64_t addr,
+                            struct error *err);
+
+/* The functions that a row's function calls directly or through the PLT. */
+uint32_t timing_add_callees(struct timing *timing, uint32_t id, struct error *err);
+
+/* For attached processes, between adding requests and arming. Plants nothing new. Fails if a
+ * request made since the last check matches nothing that is loaded: the error explains the first
+ * such, and all the requests made since the last check are withdrawn. Without a check, a pattern
+ * stays pending, and the report names it if it never matched. */
+bool timing_check(struct timing *timing, struct error *err);
+
+typedef VEC(uint32_t) timing_ids;
+
+/* Appends the rows that a request has matched so far: ask after timing_check or engine_arm. */
+void timing_request_rows(struct timing *timing, uint32_t request, timing_ids *out);
+
+/* Takes a request back. The rows that no other request asks for go, as if removed. */
+void timing_withdraw(struct timing *timing, uint32_t request);
+
+enum timing_action {
+	TIMING_PAUSE,
+	TIMING_RESUME, /* after which the row is never paused for its overhead */
+	TIMING_REMOVE, /* it leaves the reports, and keeps its figures for TIMING_RESTORE */
+	TIMING_RESTORE,
+};
+
+/* Fails if there is no such row. */
+bool timing_change(struct timing *timing, uint32_t id, enum timing_action action,
+                   struct error *err);
+
+/* ---- Figures ---- */
+
+/* The run begins now: call it once the probes are first armed. */
+void timing_start(struct timing *timing);
+
+/* Pass it every block of every engine_each_block. It is cheap for a thread that has not ended. */
+void timing_visit_block(struct timing *timing, const struct engine_block *block);
+
+/* Call it after each engine_each_block, about ten times a second. It feeds the heat maps and
+ * watches the overhead. True if it has paused probes: call engine_arm. */
+bool timing_tick(struct timing *timing);
+
+/* The run ends now: call it after engine_detach, so that later reports are all the same. */
+void timing_stop(struct timing *timing);
+
+struct timing_query {
+	uint64_t since;  /* only rows that changed after the report that returned this; 0 for all */
+	bool per_thread; /* add the figures of each thread */
+	bool brief;      /* for a live view: no heat maps, the overhead of late, no slow look-ups */
+	timing_ids *gone; /* if not NULL, gets the rows that have left the reports after `since` */
+};
+
+/* Call it after an engine_each_block. Adds to the report its functions (with calls in flight, but
+ * not their stacks, nor slow calls), losses, warnings, notes, unmatched patterns and overhead;
+ * `kind`, `run` and `threads` are the caller's. Figures are totals since the start. A NULL query
+ * asks for every row. Returns the `since` of the next query. */
+uint64_t timing_report(struct timing *timing, const struct timing_query *query,
+                       struct report *report);
+
+/* ---- Slow calls ---- */
+
+struct timing_slow_call {
+	uint32_t id; /* of a row that exists */
+	uint64_t duration_ns;
+	uint64_t arguments; /* the address of its struct saved_arguments, in the target */
+	uint64_t float_result;
+};
+
+/* Runs as an engine callback, while the thread waits at the call's return. */
+typedef void timing_slow_handler(void *context, struct tracee *tracee,
+                                 const struct timing_slow_call *call);
+
+/* Set it before arming. */
+void timing_on_slow_call(struct timing *timing, timing_slow_handler *handler, void *context);
+
+/* Calls that take this long or longer go to the handler; with 0, none does. It holds at once, and
+ * any thread may call it, the handler too. True if this is the row's first threshold, so that its
+ * probes have yet to save arguments: call engine_arm. */
+bool timing_set_threshold(struct timing *timing, uint32_t id, uint64_t threshold_ns);
+
+/* Makes a row count as changed, for what others add to it. Any thread may call it. */
+void timing_touch(struct timing *timing, uint32_t id);
+
+/* A row's file, which the caller closes, and its address there; or NULL. For any thread. */
+struct image *timing_row_image(struct timing *timing, uint32_t id, uint64_t *addr);
