@@ -1,0 +1,11 @@
+/* Glue between jansson and the rest of base/. */
+#pragma once
+#include <jansson.h>
+
+struct buffer;
+
+/* A JSON string of any bytes, made valid by text_add_utf8(). NULL gives "". */
+json_t *json_text(const char *text);
+
+/* Appends the value in compact form, and releases it. */
+void json_append(struct buffer *out, json_t *value);

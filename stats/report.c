@@ -1,0 +1,120 @@
+#include "stats/report.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "stats/schema.h"
+
+void report_free(struct report *report)
+{
+	schema_free(&report_run_schema, &report->run);
+	schema_free(&report_schema, report);
+}
+
+void report_copy(struct report *copy, const struct report *report)
+{
+	schema_copy(&report_schema, copy, report);
+	schema_copy(&report_run_schema, &copy->run, &report->run);
+}
+
+void report_add_loss(struct report *report, const char *reason, uint64_t count)
+{
+	if (!count)
+		return;
+	vec_foreach (loss, &report->losses) {
+		if (!strcmp(loss->reason, reason)) {
+			loss->count = count_add(loss->count, count);
+			return;
+		}
+	}
+	vec_push(&report->losses, (struct report_loss){mem_strdup(reason), count});
+}
+
+uint64_t report_lost(const struct report *report)
+{
+	uint64_t lost = 0;
+
+	vec_foreach (loss, &report->losses)
+		lost = count_add(lost, loss->count);
+	return lost;
+}
+
+void report_add_string(report_strings *list, const char *format, ...)
+{
+	struct buffer text = {0};
+	va_list args;
+
+	va_start(args, format);
+	buffer_vprintf(&text, format, args);
+	va_end(args);
+	vec_foreach (old, list) {
+		if (!strcmp(*old, buffer_text(&text))) {
+			buffer_free(&text);
+			return;
+		}
+	}
+	vec_push(list, buffer_take(&text));
+}
+
+void report_stack_push(report_stack *stack, const char *name, const char *location)
+{
+	vec_push(stack, (struct report_frame){mem_strdup(name ? name : "?"),
+	                                      location ? mem_strdup(location) : NULL});
+}
+
+report_stack report_stack_copy(const report_stack *stack)
+{
+	report_stack copy = {0};
+
+	vec_foreach (frame, stack)
+		report_stack_push(&copy, frame->name, frame->location);
+	return copy;
+}
+
+void report_stack_free(report_stack *stack)
+{
+	vec_foreach (frame, stack) {
+		free(frame->name);
+		free(frame->location);
+	}
+	vec_free(stack);
+}
+
+struct report_slow_call report_slow_call_copy(const struct report_slow_call *call)
+{
+	struct report_slow_call copy;
+
+	schema_copy(&report_slow_call_schema, &copy, call);
+	return copy;
+}
+
+void report_slow_call_free(struct report_slow_call *call)
+{
+	schema_free(&report_slow_call_schema, call);
+}
+
+uint64_t report_percentile(const struct report_function *function, double percent)
+{
+	uint64_t ns = histogram_percentile(&function->histogram, percent);
+
+	if (!function->histogram.count || !function->max_ns)
+		return ns;
+	return MIN_OF(MAX_OF(ns, function->min_ns), function->max_ns);
+}
+
+const char *report_kind_name(enum report_kind kind)
+{
+	static const char *const names[] = {"time", "locks", "profile"};
+
+	return names[kind];
+}
+
+const char *report_engine_name(enum report_engine engine)
+{
+	static const char *const names[] = {"none", "jump", "trap", "mixed"};
+
+	return names[engine];
+}
