@@ -97,7 +97,19 @@ static void add_escape(struct buffer *out, uint32_t code)
 		buffer_printf(out, "\\U%08x", code);
 }
 
-static void add_text(struct buffer *out, const char *text, bool for_terminal)
+enum allowed {
+	ALLOW_ANY,
+	ALLOW_PRINTABLE,
+	ALLOW_ASCII,
+};
+
+static bool is_allowed(uint32_t code, enum allowed allowed)
+{
+	return allowed == ALLOW_ANY ||
+	       (code_width(code) >= 0 && (code < 0x80 || allowed == ALLOW_PRINTABLE));
+}
+
+static void add_text(struct buffer *out, const char *text, enum allowed allowed)
 {
 	const char *plain = text;
 
@@ -107,8 +119,7 @@ static void add_text(struct buffer *out, const char *text, bool for_terminal)
 		uint32_t code;
 		size_t length = decode(text, &code);
 
-		if (length &&
-		    (!for_terminal || (code_width(code) >= 0 && (code < 0x80 || !ascii_only)))) {
+		if (length && is_allowed(code, allowed)) {
 			text += length;
 			continue;
 		}
@@ -125,12 +136,17 @@ static void add_text(struct buffer *out, const char *text, bool for_terminal)
 
 void text_add_utf8(struct buffer *out, const char *text)
 {
-	add_text(out, text, false);
+	add_text(out, text, ALLOW_ANY);
+}
+
+void text_add_printable(struct buffer *out, const char *text)
+{
+	add_text(out, text, ALLOW_PRINTABLE);
 }
 
 void text_add_safe(struct buffer *out, const char *text)
 {
-	add_text(out, text, true);
+	add_text(out, text, ascii_only ? ALLOW_ASCII : ALLOW_PRINTABLE);
 }
 
 char *text_safe(const char *text)

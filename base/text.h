@@ -16,8 +16,10 @@ bool text_is_ascii(void);
 /* Appends text (NULL is "") as valid UTF-8, for files: each stray byte becomes \xNN. */
 void text_add_utf8(struct buffer *out, const char *text);
 
-/* The same for a terminal: control and invisible characters are spelled out too (\n, \x1b,
- * \u202e), and so is all that is not ASCII when output is ASCII. */
+/* The same, with control and invisible characters spelled out too: \n, \x1b, \u202e. */
+void text_add_printable(struct buffer *out, const char *text);
+
+/* The same for a terminal: when output is ASCII, every other character is spelled out too. */
 void text_add_safe(struct buffer *out, const char *text);
 char *text_safe(const char *text); /* the caller frees it */
 

@@ -1,0 +1,48 @@
+/* The table of formats behind ui/output.h. */
+#include <string.h>
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "stats/report_json.h"
+#include "ui/formats/formats.h"
+#include "ui/output.h"
+
+static const struct {
+	const char *name;
+	void (*render)(const struct report *report, struct buffer *out);
+} formats[] = {
+        [FORMAT_TEXT] = {"text", NULL},
+        [FORMAT_JSON] = {"json", report_to_json},
+};
+
+bool format_parse(const char *name, enum format *format, struct error *err)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(formats); i++) {
+		if (!strcmp(name, formats[i].name)) {
+			*format = (enum format)i;
+			return true;
+		}
+	}
+	error_set(err, "there is no format '%s'; choose from", name);
+	for (size_t i = 0; i < ARRAY_SIZE(formats); i++)
+		error_append(err, "%s %s", i ? "," : "", formats[i].name);
+	return false;
+}
+
+bool format_check(enum format format, enum report_kind kind, struct error *err)
+{
+	if (format == FORMAT_PERFETTO && kind == REPORT_PROFILE)
+		return error_set(err,
+		                 "a profile has no timeline for the perfetto format; use pprof, "
+		                 "folded or html");
+	return true;
+}
+
+void format_render(enum format format, struct report *report, unsigned columns, struct buffer *out)
+{
+	report_sort(report);
+	if (format == FORMAT_TEXT)
+		render_text(report, columns, out);
+	else
+		formats[format].render(report, out);
+}

@@ -1,0 +1,14 @@
+/* One function per format, each appending a sorted report. docs/reports.md describes them. Other
+ * code reaches them through ui/output.h. */
+#pragma once
+#include "stats/report.h"
+
+struct buffer;
+
+void render_text(const struct report *report, unsigned columns, struct buffer *out);
+void render_csv(const struct report *report, struct buffer *out);
+void render_openmetrics(const struct report *report, struct buffer *out);
+void render_folded(const struct report *report, struct buffer *out);
+void render_pprof(const struct report *report, struct buffer *out);
+void render_perfetto(const struct report *report, struct buffer *out);
+void render_html(const struct report *report, struct buffer *out);

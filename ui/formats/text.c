@@ -1,0 +1,106 @@
+/* The text report's frame: the run above the figures, and what qualifies them below. */
+#include "base/buffer.h"
+#include "base/macros.h"
+#include "ui/formats/formats.h"
+#include "ui/formats/page.h"
+
+enum {
+	PIDS_SHOWN = 4,
+	COMMAND_COLUMNS = 60
+};
+
+static void describe_run(struct buffer *line, const struct report_run *run)
+{
+	char *command = text_shorten(run->command, COMMAND_COLUMNS);
+
+	buffer_printf(line, "%s%s", command, *command ? "  " : "");
+	free(command);
+	for (size_t i = 0; i < MIN_OF(run->pids.count, (size_t)PIDS_SHOWN); i++)
+		buffer_printf(line, "%s%d", i ? "," : "pid ", run->pids.items[i]);
+	if (run->pids.count > PIDS_SHOWN)
+		buffer_printf(line, " and %zu more", run->pids.count - PIDS_SHOWN);
+	if (run->host)
+		buffer_printf(line, " on %s", run->host);
+	buffer_printf(line, "%s", run->pids.count || run->host ? "  " : "");
+}
+
+static void print_run(const struct page *page, const char *indent, const struct report_run *run)
+{
+	struct buffer line = {0};
+
+	describe_run(&line, run);
+	buffer_printf(&line, "traced for ");
+	page_line(page, "%s%s%s", indent, buffer_text(&line), text_duration(run->duration_ns).text);
+	buffer_free(&line);
+}
+
+static void print_heading(const struct page *page, const struct report *report)
+{
+	size_t runs = report->merged_runs.count, shown = MIN_OF(runs, page_limit(page, 5, 100));
+	uint64_t duration_ns = report->run.duration_ns;
+
+	if (report->is_interval) {
+		page_line(page, "--- from %s to %s ---",
+		          text_duration(report->interval_start_ns).text,
+		          text_duration(count_add(report->interval_start_ns, duration_ns)).text);
+		return;
+	}
+	if (runs)
+		page_line(page, "%s merged, traced for %s in all:", counted(runs, "run").text,
+		          text_duration(duration_ns).text);
+	else
+		print_run(page, "", &report->run);
+	for (size_t i = 0; i < shown; i++)
+		print_run(page, "  ", &report->merged_runs.items[i]);
+	page_more(page, runs - shown, "runs");
+	page_gap(page);
+}
+
+static void print_losses(const struct page *page, const struct report *report)
+{
+	vec_foreach (loss, &report->losses)
+		if (loss->count)
+			page_line(page, "warning: lost %s: %s", counted(loss->count, "event").text,
+			          loss->reason);
+}
+
+static void print_remarks(const struct page *page, const struct report *report)
+{
+	if (report->run.exited && report->run.exit_status)
+		page_line(page, "The target ended with status %d.", report->run.exit_status);
+	if (report->overhead_percent >= 0.05)
+		page_line(page, "Tracing slowed the target by about %s.",
+		          text_percent(report->overhead_percent).text);
+	vec_foreach (note, &report->notes)
+		page_line(page, "note: %s", *note);
+	vec_foreach (pattern, &report->unmatched)
+		page_line(page, "warning: '%s' never matched a function", *pattern);
+	vec_foreach (warning, &report->warnings)
+		page_line(page, "warning: %s", *warning);
+}
+
+void render_text(const struct report *report, unsigned columns, struct buffer *out)
+{
+	struct buffer remarks = {0};
+	const struct page page = {out, columns}, footer = {&remarks, columns};
+
+	print_heading(&page, report);
+	if (report->kind == REPORT_TIME)
+		page_time(&page, report);
+	if (report->kind == REPORT_TIME && (report->locks.count || report->deadlocks.count))
+		page_gap(&page);
+	if (report->kind == REPORT_LOCKS || report->locks.count || report->deadlocks.count)
+		page_locks(&page, report);
+	if (report->kind == REPORT_PROFILE)
+		page_profile(&page, report);
+
+	/* What holds for the whole run is said once, in its last report. */
+	if (!report->is_interval)
+		print_remarks(&footer, report);
+	print_losses(&footer, report);
+	if (remarks.size)
+		buffer_printf(out, "\n%s", buffer_text(&remarks));
+	if (report->is_interval)
+		page_gap(&page);
+	buffer_free(&remarks);
+}

@@ -1,0 +1,123 @@
+/* The text of `sonde profile`: the heaviest functions, waits and call paths. */
+#include <inttypes.h>
+
+#include "base/buffer.h"
+#include "base/macros.h"
+#include "stats/shares.h"
+#include "ui/formats/page.h"
+#include "ui/table.h"
+
+/* A function that only calls others is listed if it is on this share of the stacks. */
+enum {
+	CALLER_PERCENT = 5
+};
+
+static void print_summary(const struct page *page, const struct report *report, uint64_t samples)
+{
+	struct buffer line = {0};
+
+	buffer_printf(&line, "%s", counted(samples, "sample").text);
+	if (report->hz)
+		buffer_printf(&line, " at %" PRIu64 " Hz", report->hz);
+	buffer_printf(&line, report->wall ? ", of running and waiting threads" : ", on CPU");
+	if (report->sampler)
+		buffer_printf(&line, ", by %s", report->sampler);
+	page_line(page, "%s.", buffer_text(&line));
+	buffer_free(&line);
+	if (!samples && !report->wall)
+		page_line(page,
+		          "The target hardly ran. Profile it for longer, or add --wall to see "
+		          "where it waits.");
+}
+
+static void print_functions(const struct page *page, const struct report *report, uint64_t samples)
+{
+	static const struct table_column columns[] = {
+	        {"SELF", TABLE_NUMBER, 0},
+	        {"TOTAL", TABLE_NUMBER, 0},
+	        {"SAMPLES", TABLE_NUMBER, 1},
+	        {"FUNCTION", TABLE_NAME, 0},
+	};
+	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
+	share_list shares = shares_by_function(report);
+	size_t limit = page_limit(page, 20, 50), shown = 0;
+
+	vec_foreach (share, &shares) {
+		bool is_caller = share->total >= samples / (100 / CALLER_PERCENT);
+
+		if (shown >= limit && (!is_caller || shown >= limit + limit / 2))
+			continue;
+		table_add(&table, share_of(share->self, samples).text);
+		table_add(&table, share_of(share->total, samples).text);
+		table_add(&table, text_count(share->self).text);
+		table_add(&table, share->name);
+		shown++;
+	}
+	page_gap(page);
+	table_finish(&table, page->columns, page->out);
+	page_more(page, shares.count - shown, "with fewer samples");
+	vec_free(&shares);
+}
+
+static void print_waits(const struct page *page, const struct report *report, uint64_t samples)
+{
+	static const struct table_column columns[] = {
+	        {"SHARE", TABLE_NUMBER, 0},
+	        {"SAMPLES", TABLE_NUMBER, 1},
+	        {"WAITING IN", TABLE_NAME, 0},
+	};
+	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
+	share_list shares = shares_by_syscall(report);
+	size_t shown = MIN_OF(shares.count, page_limit(page, 10, 50));
+
+	for (size_t i = 0; i < shown; i++) {
+		table_add(&table, share_of(shares.items[i].total, samples).text);
+		table_add(&table, text_count(shares.items[i].total).text);
+		table_add(&table, shares.items[i].name ?: "(no system call)");
+	}
+	if (shown)
+		page_gap(page);
+	table_finish(&table, page->columns, page->out);
+	page_more(page, shares.count - shown, "with fewer samples");
+	vec_free(&shares);
+}
+
+static void print_paths(const struct page *page, const struct report *report, uint64_t samples)
+{
+	share_list shares = shares_by_path(report);
+	size_t shown = MIN_OF(shares.count, page_limit(page, 8, 20));
+
+	page_gap(page);
+	page_line(page, "Heaviest call paths:");
+	for (size_t i = 0; i < shown; i++) {
+		const struct report_sample *sample = shares.items[i].sample;
+		struct buffer label = {0};
+
+		text_add_right(&label, share_of(shares.items[i].total, samples).text, 6);
+		buffer_printf(&label, "  ");
+		if (sample->waiting || sample->syscall) {
+			page_line(page, "%swaiting%s%s, at", buffer_text(&label),
+			          sample->syscall ? " in " : "", sample->syscall ?: "");
+			buffer_free(&label);
+			buffer_printf(&label, "%8s", "");
+		}
+		page_path(page, buffer_text(&label), &sample->stack);
+		buffer_free(&label);
+	}
+	if (shown < shares.count)
+		page_line(page, "(%s; --format html draws them all)",
+		          counted(shares.count - shown, "more path").text);
+	vec_free(&shares);
+}
+
+void page_profile(const struct page *page, const struct report *report)
+{
+	uint64_t samples = shares_sample_count(report);
+
+	print_summary(page, report, samples);
+	if (!samples)
+		return;
+	print_functions(page, report, samples);
+	print_waits(page, report, samples);
+	print_paths(page, report, samples);
+}
