@@ -2,6 +2,7 @@
  * The macros evaluate their vector argument more than once. */
 #pragma once
 #include <stddef.h>
+#include <stdint.h>
 #include <stdlib.h>
 
 #define VEC(type)                                                                                  \
@@ -40,3 +41,12 @@ void *vec_grow(void *items, size_t *capacity, size_t wanted, size_t item_size)
 #define vec_foreach(item, v)                                                                       \
 	for (__typeof__((v)->items + 0) item = (v)->items; item && item < (v)->items + (v)->count; \
 	     item++)
+
+/* For vec_floor. */
+void *vec_search(const void *items, size_t count, size_t item_size, size_t key_offset,
+                 uint64_t key);
+
+/* In a vector sorted by a uint64_t field: the last item whose field is at most key, or NULL. */
+#define vec_floor(v, field, key)                                                                   \
+	((__typeof__((v)->items))vec_search((v)->items, (v)->count, vec_item_size(v),              \
+	                                    offsetof(__typeof__((v)->items[0]), field), key))

@@ -25,6 +25,11 @@ struct code_range {
 	bool is_plt;
 };
 
+struct variable {
+	const char *name;
+	uint64_t addr, size;
+};
+
 /* A PT_LOAD segment, with the bytes that the file holds for it. */
 struct segment {
 	uint64_t addr, file_offset, file_size, memory_size;
@@ -75,6 +80,8 @@ const struct symbol *image_symbols(struct image *img, size_t *count);
 /* The address of a function or variable by its exact name, or 0. */
 uint64_t image_lookup(struct image *img, const char *name);
 
+const struct variable *image_variable_at(struct image *img, uint64_t addr); /* or NULL */
+
 const struct code_range *image_ranges(struct image *img, size_t *count);   /* sorted by address */
 const struct code_range *image_range_at(struct image *img, uint64_t addr); /* or NULL */
 
@@ -91,3 +98,13 @@ enum frame_state {
 	FRAME_IN_USE
 };
 enum frame_state image_frame_state(struct image *img, uint64_t addr);
+
+/* For unwinders: the address of the .eh_frame entry that covers addr and, through start, of the
+ * code that it describes; 0 if there is none. */
+uint64_t image_frame_entry_at(struct image *img, uint64_t addr, uint64_t *start);
+
+/* Copies the file's bytes at addr. Unlike image_bytes, it loads no segment to read .eh_frame. */
+bool image_read(struct image *img, uint64_t addr, void *out, size_t size);
+
+/* For Go code: how many bytes lie between the stack pointer and the return address at addr. */
+bool image_go_frame_size(struct image *img, uint64_t addr, uint64_t *size);

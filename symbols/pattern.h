@@ -35,3 +35,9 @@ void matches_free(match_vec *matches);
  * that exists only inlined, an object that is not there, a stripped file. */
 void pattern_explain_miss(const struct pattern *pattern, struct image *const *images, size_t count,
                           struct error *err);
+
+/* Whether the pattern's function part matches this raw symbol name. */
+bool pattern_matches_name(const struct pattern *pattern, const char *raw);
+
+/* The function part alone: what follows the object. */
+const char *pattern_function(const struct pattern *pattern);

@@ -1,0 +1,160 @@
+/* Go's own table of functions, the pclntab, which stripping leaves in place. Go 1.16 and later. */
+#include "symbols/image_private.h"
+
+#define MAGIC_1_16 0xfffffffaU
+#define MAGIC_1_18 0xfffffff0U
+#define MAGIC_1_20 0xfffffff1U
+
+struct go_function {
+	uint64_t addr;
+	const char *name;
+	struct cursor frame_sizes;
+};
+
+static struct cursor tail(struct cursor cursor, uint64_t offset)
+{
+	cursor_seek(&cursor, offset);
+	return cursor_split(&cursor, cursor.size - cursor.at);
+}
+
+/* In a position-independent file, the table leaves this word to a relocation. */
+static uint64_t text_start(struct image *img, uint64_t word_addr, uint64_t word)
+{
+	uint64_t addr = 0, size;
+	size_t count;
+
+	if (word)
+		return word - img->applied_bias;
+	const struct relocation *relocations = image_relocations(img, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (relocations[i].addr == word_addr)
+			return (uint64_t)relocations[i].addend;
+	image_section(img, ".text", &addr, &size);
+	return addr;
+}
+
+static bool parse_header(struct image *img, struct cursor table)
+{
+	struct cursor header = table;
+	uint64_t magic = cursor_uint(&header, 4);
+	struct go_table go = {.field_size = magic == MAGIC_1_16 ? 8 : 4};
+
+	/* Then two zeros, the size of the smallest instruction, and that of a pointer. */
+	if ((magic != MAGIC_1_16 && magic != MAGIC_1_18 && magic != MAGIC_1_20) ||
+	    cursor_uint(&header, 4) != 0x08010000)
+		return false;
+	go.count = cursor_uint(&header, 8);
+	cursor_take(&header, 8); /* the number of files */
+	if (magic != MAGIC_1_16) {
+		uint64_t word_addr = header.addr + header.at;
+
+		go.text = text_start(img, word_addr, cursor_uint(&header, 8));
+	}
+	go.names = tail(table, cursor_uint(&header, 8));
+	cursor_take(&header, 16); /* where the units and the files are */
+	go.values = tail(table, cursor_uint(&header, 8));
+	go.functions = tail(table, cursor_uint(&header, 8));
+	if (header.failed || go.names.failed || go.values.failed || !go.count ||
+	    go.count >= go.functions.size / (2 * go.field_size))
+		return false;
+	img->go = go;
+	return true;
+}
+
+static void find_table(struct image *img)
+{
+	uint64_t addr, size;
+
+	if (image_section(img, ".gopclntab", &addr, &size) &&
+	    parse_header(img, image_cursor(img, addr)))
+		return;
+	/* Linking with C, or as a PIE, can leave the table with no section of its own. */
+	vec_foreach (segment, &img->segments) {
+		struct cursor all = image_cursor(img, segment->addr);
+
+		for (uint64_t at = -segment->addr % 8; at + 8 <= all.size; at += 8)
+			if (all.bytes[at + 3] == 0xff && parse_header(img, tail(all, at)))
+				return;
+	}
+}
+
+static uint64_t table_field(const struct go_table *go, uint64_t index)
+{
+	struct cursor field = tail(go->functions, index * go->field_size);
+
+	return cursor_uint(&field, go->field_size);
+}
+
+static struct go_function function_at_index(const struct go_table *go, uint64_t index)
+{
+	struct cursor record = tail(go->functions, table_field(go, 2 * index + 1));
+	struct go_function function = {.addr = go->text + cursor_uint(&record, go->field_size)};
+	struct cursor name = tail(go->names, cursor_uint(&record, 4));
+
+	function.name = cursor_string(&name);
+	cursor_take(&record, 8); /* the arguments' size, and where deferred calls return */
+	uint64_t frame_sizes = cursor_uint(&record, 4);
+
+	if (frame_sizes)
+		function.frame_sizes = tail(go->values, frame_sizes);
+	return function;
+}
+
+/* The table is a run of (change in value, bytes of code) pairs. Walks it to the pair that covers
+ * addr and returns true, or to its end. Either way *end is where that pair ends. */
+static bool walk_frame_sizes(struct go_function function, uint64_t addr, uint64_t *size,
+                             uint64_t *end)
+{
+	*size = UINT64_MAX;
+	*end = function.addr;
+	while (cursor_more(&function.frame_sizes)) {
+		uint64_t change = cursor_uleb(&function.frame_sizes);
+
+		if (!change && *end != function.addr)
+			break;
+		*size += change >> 1 ^ -(change & 1);
+		*end += cursor_uleb(&function.frame_sizes);
+		if (addr < *end)
+			return true;
+	}
+	return false;
+}
+
+void go_table_add_names(struct image *img)
+{
+	image_need(img, INDEX_GO_TABLE, find_table);
+	for (uint64_t i = 0; i < img->go.count; i++) {
+		struct go_function function = function_at_index(&img->go, i);
+		const struct segment *segment = image_segment_at(img, function.addr);
+		uint64_t frame_size, end;
+
+		if (!*function.name || !segment || !segment->executable)
+			continue;
+		walk_frame_sizes(function, UINT64_MAX, &frame_size, &end);
+		vec_push(&img->names, (struct name){.text = function.name,
+		                                    .addr = function.addr,
+		                                    .size = end - function.addr,
+		                                    .kind = NAME_FUNCTION});
+	}
+}
+
+bool image_go_frame_size(struct image *img, uint64_t addr, uint64_t *size)
+{
+	if (!img->is_go)
+		return false;
+	image_need(img, INDEX_GO_TABLE, find_table);
+	const struct go_table *go = &img->go;
+	uint64_t low = 0, high = go->count, end;
+
+	while (low < high) {
+		uint64_t middle = low + (high - low) / 2;
+
+		if (go->text + table_field(go, 2 * middle) <= addr)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low && walk_frame_sizes(function_at_index(go, low - 1), addr, size, &end) &&
+	       *size <= INT32_MAX;
+}

@@ -1,0 +1,224 @@
+#include "symbols/image_private.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "base/error.h"
+#include "base/mem.h"
+
+void image_need(struct image *img, enum image_index index, void (*build)(struct image *img))
+{
+	if (atomic_load_explicit(&img->built[index], memory_order_acquire))
+		return;
+	pthread_mutex_lock(&img->lock);
+	if (!img->built[index]) {
+		build(img);
+		img->built[index] = true;
+	}
+	pthread_mutex_unlock(&img->lock);
+}
+
+void *image_keep(struct image *img, void *block)
+{
+	vec_push(&img->blocks, block);
+	return block;
+}
+
+static bool check_kind(const struct image *img, struct error *err)
+{
+	const Elf64_Ehdr *header = img->file->header;
+
+	if (!machine_is_supported(header))
+		return error_set(err, "%s is built for another processor; use an x86-64 build",
+		                 img->path);
+	if (header->e_type != ET_EXEC && header->e_type != ET_DYN)
+		return error_set(err,
+		                 "%s is an object file or a core dump; name a linked program or a "
+		                 "shared library",
+		                 img->path);
+	return true;
+}
+
+static bool list_segments(struct image *img, struct error *err)
+{
+	const struct elf_file *file = img->file;
+
+	for (size_t i = 0; i < file->program_count; i++) {
+		const Elf64_Phdr *load = &file->programs[i];
+
+		if (load->p_type != PT_LOAD)
+			continue;
+		if (load->p_filesz &&
+		    (load->p_offset > file->size || load->p_filesz > file->size - load->p_offset))
+			return error_set(
+			        err, "%s is cut short (truncated); copy, install or build it again",
+			        img->path);
+		vec_push(&img->segments,
+		         (struct segment){load->p_vaddr, load->p_offset, load->p_filesz,
+		                          load->p_memsz, load->p_flags & PF_X,
+		                          load->p_flags & PF_W});
+	}
+	if (!img->segments.count)
+		return error_set(err,
+		                 "%s is a damaged ELF file with nothing to load; build it again",
+		                 img->path);
+	img->segment_bytes = mem_array(img->segments.count, sizeof(*img->segment_bytes));
+	return true;
+}
+
+struct image *image_open_fd(int fd, const char *path, const char *root, struct error *err)
+{
+	struct image *img = mem_zalloc(sizeof(*img));
+
+	img->references = 1;
+	img->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+	img->path = mem_strdup(path);
+	img->root = mem_strdup(root);
+	img->file = elf_file_open(fd, path, err);
+	if (!img->file || !check_kind(img, err) || !list_segments(img, err)) {
+		image_close(img);
+		return NULL;
+	}
+	img->is_go = img->file->has_go_note || elf_file_section(img->file, ".go.buildinfo") ||
+	             elf_file_section(img->file, ".gopclntab");
+	return img;
+}
+
+struct image *image_open(const char *path, struct error *err)
+{
+	int fd = open(path,
+	              O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY); /* a FIFO must not hang us */
+
+	if (fd < 0) {
+		error_set_errno(err, errno, "cannot open %s", path);
+		return NULL;
+	}
+	return image_open_fd(fd, path, "", err);
+}
+
+struct image *image_retain(struct image *img)
+{
+	img->references++;
+	return img;
+}
+
+void image_close(struct image *img)
+{
+	if (!img || --img->references)
+		return;
+	if (img->cfi)
+		dwarf_cfi_end(img->cfi);
+	for (size_t i = 0; img->segment_bytes && i < img->segments.count; i++)
+		free(img->segment_bytes[i]);
+	vec_foreach (block, &img->blocks)
+		free(*block);
+	vec_free(&img->blocks);
+	vec_free(&img->segments);
+	vec_free(&img->names);
+	vec_free(&img->symbols);
+	vec_free(&img->ranges);
+	vec_free(&img->variables);
+	vec_free(&img->relocations);
+	vec_free(&img->frames);
+	vec_free(&img->landing_pads);
+	elf_file_close(img->debug_file);
+	elf_file_close(img->file);
+	pthread_mutex_destroy(&img->lock);
+	free(img->segment_bytes);
+	free(img->path);
+	free(img->root);
+	free(img);
+}
+
+const char *image_path(const struct image *img)
+{
+	return img->path;
+}
+
+const char *image_name(const struct image *img)
+{
+	return basename(img->path);
+}
+
+const char *image_build_id(const struct image *img)
+{
+	return img->file->build_id;
+}
+
+bool image_is_go(const struct image *img)
+{
+	return img->is_go;
+}
+
+const struct segment *image_segments(const struct image *img, size_t *count)
+{
+	*count = img->segments.count;
+	return img->segments.items;
+}
+
+const struct segment *image_segment_at(const struct image *img, uint64_t addr)
+{
+	vec_foreach (segment, &img->segments)
+		if (addr >= segment->addr && addr - segment->addr < segment->file_size)
+			return segment;
+	return NULL;
+}
+
+uint64_t image_available(const struct image *img, uint64_t addr)
+{
+	const struct segment *segment = image_segment_at(img, addr);
+
+	return segment ? segment->file_size - (addr - segment->addr) : 0;
+}
+
+void *image_copy(const struct image *img, uint64_t addr, uint64_t size)
+{
+	const struct segment *segment = image_segment_at(img, addr);
+
+	if (!segment || size > image_available(img, addr))
+		return NULL;
+	return elf_file_read(img->file, segment->file_offset + (addr - segment->addr), size);
+}
+
+const uint8_t *image_bytes(struct image *img, uint64_t addr, size_t *available)
+{
+	const struct segment *segment = image_segment_at(img, addr);
+
+	*available = 0;
+	if (!segment)
+		return NULL;
+	_Atomic(uint8_t *) *bytes = &img->segment_bytes[segment - img->segments.items];
+
+	if (!*bytes) {
+		pthread_mutex_lock(&img->lock);
+		if (!*bytes)
+			*bytes = elf_file_read(img->file, segment->file_offset, segment->file_size);
+		pthread_mutex_unlock(&img->lock);
+	}
+	if (!*bytes)
+		return NULL;
+	*available = segment->file_size - (addr - segment->addr);
+	return *bytes + (addr - segment->addr);
+}
+
+struct cursor image_cursor(struct image *img, uint64_t addr)
+{
+	size_t available;
+	const uint8_t *bytes = image_bytes(img, addr, &available);
+
+	return cursor_over(bytes, available, addr);
+}
+
+bool image_section(struct image *img, const char *name, uint64_t *addr, uint64_t *size)
+{
+	for (size_t i = 0; i < img->file->section_count; i++) {
+		const struct elf_section *section = &img->file->sections[i];
+
+		if ((section->header.sh_flags & SHF_ALLOC) && !strcmp(section->name, name)) {
+			*addr = section->header.sh_addr;
+			*size = section->header.sh_size;
+			return true;
+		}
+	}
+	return false;
+}

@@ -1,0 +1,132 @@
+/* The inside of an image, shared by the files that build its indexes. Private to symbols/. */
+#pragma once
+#include <elfutils/libdw.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/vec.h"
+#include "symbols/cursor.h"
+#include "symbols/eh_frame.h"
+#include "symbols/elf_file.h"
+#include "symbols/image.h"
+
+/* Each index is built when it is first needed, and never changes afterwards. */
+enum image_index {
+	INDEX_DYNAMIC,
+	INDEX_DEBUG_FILE,
+	INDEX_NAMES,
+	INDEX_FRAMES,
+	INDEX_RANGES,
+	INDEX_VARIABLES,
+	INDEX_RELOCATIONS,
+	INDEX_LANDING_PADS,
+	INDEX_GO_TABLE,
+	INDEX_USDT,
+	INDEX_COUNT
+};
+
+enum name_kind {
+	NAME_FUNCTION,
+	NAME_IFUNC,
+	NAME_LABEL, /* in code, with no type: an assembly function, or a place inside one */
+	NAME_VARIABLE
+};
+
+/* A defined symbol from any of the tables. */
+struct name {
+	const char *text;
+	uint64_t addr, size;
+	uint32_t unit; /* tells apart the source files of local symbols; 0 for global ones */
+	uint8_t kind;
+	bool is_local, is_old_version;
+};
+
+/* What the dynamic section leads to. */
+struct dynamic {
+	Elf64_Dyn *entries;
+	size_t entry_count;
+	Elf64_Sym *symbols;
+	size_t symbol_count;
+	Elf64_Half *versions; /* one for each symbol, or NULL */
+	char *strings;
+	size_t strings_size;
+};
+
+struct go_table {
+	struct cursor names, values, functions;
+	uint64_t text, count;
+	size_t field_size; /* of a function's start and of its record's offset */
+};
+
+struct debug_info;
+struct usdt_probe;
+
+struct image {
+	atomic_uint references;
+	pthread_mutex_t lock; /* recursive; held to build an index, and to use file->elf */
+	atomic_bool built[INDEX_COUNT];
+
+	char *path, *root;
+	struct elf_file *file, *debug_file;
+	uint64_t applied_bias; /* what the loader added to the words of an image read from memory */
+	bool is_go;
+
+	VEC(struct segment) segments;
+	_Atomic(uint8_t *) *segment_bytes;
+	VEC(void *) blocks; /* freed with the image */
+
+	struct dynamic dynamic;
+	VEC(struct name) names; /* in no order */
+	bool has_symtab;
+	VEC(struct symbol) symbols;
+	VEC(struct code_range) ranges;
+	VEC(struct variable) variables;
+	VEC(struct relocation) relocations;
+
+	struct cursor eh_frame;
+	frame_entry_vec frames; /* sorted */
+	address_vec landing_pads;
+	Dwarf_CFI *cfi;
+	struct go_table go;
+
+	struct usdt_probe *usdt;
+	size_t usdt_count;
+	struct debug_info *debug_info;
+};
+
+/* Runs build, unless that index is already there. */
+void image_need(struct image *img, enum image_index index, void (*build)(struct image *img));
+
+/* Makes the image the owner of block, which may be NULL. For index builders only. */
+void *image_keep(struct image *img, void *block);
+
+const struct segment *image_segment_at(const struct image *img, uint64_t addr); /* or NULL */
+
+/* The number of the file's bytes from addr to the end of its segment. */
+uint64_t image_available(const struct image *img, uint64_t addr);
+
+/* A copy of a table, as by elf_file_read, which spares reading the whole segment around it. */
+void *image_copy(const struct image *img, uint64_t addr, uint64_t size);
+
+/* From addr to the end of its segment; empty if addr is in none. */
+struct cursor image_cursor(struct image *img, uint64_t addr);
+
+const struct dynamic *image_dynamic(struct image *img);
+const struct elf_file *image_debug_file(struct image *img); /* the separate one, or NULL */
+const struct name *image_names(struct image *img, size_t *count);
+const struct frame_entry *image_frames(struct image *img, size_t *count);
+
+/* Adds the functions in Go's own table to img->names. */
+void go_table_add_names(struct image *img);
+
+/* Whether candidate is a better name than best for the code that both name. */
+bool name_is_better(const struct name *candidate, const struct name *best);
+
+/* The length of the function's name in that of its cold part, or 0 if text names no such part. */
+size_t name_cold_stem(const char *text);
+
+/* What depends on the processor. */
+bool machine_is_supported(const Elf64_Ehdr *header);
+bool machine_code_is_plt(const uint8_t *code, size_t size);
+enum frame_state machine_frame_state(Dwarf_Frame *frame);
+extern const uint32_t machine_relative_relocation;
