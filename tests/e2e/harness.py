@@ -97,6 +97,52 @@ def function(report, name):
     return entries[0]
 
 
+def counts(report, name):
+    """A function's (calls, returns)."""
+    entry = function(report, name)
+    return entry["calls"], entry["returns"]
+
+
+def check_consistent(report, engine="auto"):
+    """What holds for every report of `sonde time` that lost nothing."""
+    assert (report["version"], report["lost"]) == (1, 0)
+    for entry in report["functions"]:
+        assert entry["engine"] in (["trap"] if engine == "trap" else ["jump", "trap", "mixed"])
+        assert sum(bucket["count"] for bucket in entry["histogram"]) == entry["returns"], entry
+        assert entry["returns"] <= entry["calls"], entry
+        if entry["returns"]:
+            assert entry["self_ns"] <= entry["total_ns"], entry
+            assert entry["min_ns"] <= entry["max_ns"], entry
+            assert entry["p50_ns"] <= entry["p90_ns"] <= entry["p99_ns"], entry
+
+
+def mappings(pid):
+    """The lines of /proc/PID/maps, as (start, end, permissions, name)."""
+    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+        span, permissions, _, _, _, *name = line.split(maxsplit=5)
+        yield *(int(address, 16) for address in span.split("-")), permissions, "".join(name)
+
+
+class Code:
+    """The code that a process has mapped from files, to compare with what it has later."""
+
+    def __init__(self, pid, but=None):
+        """`but` is the path of a library to leave out, since it comes and goes."""
+        self._pid = pid
+        self._spans = {(start, end): name for start, end, permissions, name in mappings(pid)
+                       if "x" in permissions and name.startswith("/") and name != str(but)}
+        self._original = self._read()
+
+    def _read(self):
+        with open(f"/proc/{self._pid}/mem", "rb", buffering=0) as memory:
+            return [os.pread(memory.fileno(), end - start, start) for start, end in self._spans]
+
+    def changed(self):
+        """The files whose code is not as it was."""
+        return [name for name, then, now in zip(self._spans.values(), self._original, self._read())
+                if then != now]
+
+
 def proc_status(pid):
     """The fields of /proc/PID/status; empty once the process is gone."""
     try:
