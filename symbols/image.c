@@ -1,4 +1,4 @@
-#include "symbols/image_private.h"
+#include "symbols/debug_private.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -74,6 +74,7 @@ struct image *image_open_fd(int fd, const char *path, const char *root, struct e
 	img->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 	img->path = mem_strdup(path);
 	img->root = mem_strdup(root);
+	img->debug_info = debug_create(img);
 	img->file = elf_file_open(fd, path, err);
 	if (!img->file || !check_kind(img, err) || !list_segments(img, err)) {
 		image_close(img);
@@ -106,6 +107,7 @@ void image_close(struct image *img)
 {
 	if (!img || --img->references)
 		return;
+	debug_destroy(img->debug_info);
 	if (img->cfi)
 		dwarf_cfi_end(img->cfi);
 	for (size_t i = 0; img->segment_bytes && i < img->segments.count; i++)

@@ -3,9 +3,7 @@
 
 #include <dwarf.h>
 
-enum {
-	DWARF_RSP = 7
-};
+#include "symbols/registers_x86_64.h"
 
 const uint32_t machine_relative_relocation = R_X86_64_RELATIVE;
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "symbols/debug_info.h"
 #include "symbols/demangle.h"
 #include "symbols/image_private.h"
 
@@ -172,6 +173,28 @@ static bool explain_elsewhere(const struct pattern *pattern, struct image *const
 	return false;
 }
 
+static bool explain_inlined(const struct pattern *pattern, struct image *img, struct error *err)
+{
+	size_t count;
+	const struct inlined_function *functions = debug_inlined_functions(img, &count);
+
+	for (size_t i = 0; i < count; i++) {
+		if (!pattern_matches_name(pattern, functions[i].raw))
+			continue;
+		char *name = demangle_short(functions[i].raw);
+		char *callers = debug_inlined_callers(&functions[i]);
+
+		error_append(err,
+		             ": %s exists only inlined, in %s; trace a caller, or rebuild with "
+		             "-fno-inline",
+		             name, callers);
+		free(name);
+		free(callers);
+		return true;
+	}
+	return false;
+}
+
 void pattern_explain_miss(const struct pattern *pattern, struct image *const *images, size_t count,
                           struct error *err)
 {
@@ -191,6 +214,10 @@ void pattern_explain_miss(const struct pattern *pattern, struct image *const *im
 	error_set(err, "no function matches '%s'", pattern->text);
 	if (explain_elsewhere(pattern, images, count, err))
 		return;
+	for (size_t i = 0; i < count; i++)
+		if (pattern_wants_object(pattern, images[i]->path) &&
+		    explain_inlined(pattern, images[i], err))
+			return;
 	suggest_names(pattern, images, count, err);
 	if (first && image_is_stripped(first) && !image_is_go(first))
 		error_append(err,

@@ -1,0 +1,82 @@
+/* An image's open DWARF, shared by the files that read it. Private to symbols/. */
+#pragma once
+#include <dwarf.h>
+
+#include "base/map.h"
+#include "symbols/debug_info.h"
+#include "symbols/image_private.h"
+#include "symbols/signature.h"
+
+enum {
+	DEBUG_DEPTH_MAX = 64 /* of nested entries and types, which damaged DWARF can make endless */
+};
+
+struct unit_range {
+	uint64_t start, end;
+	Dwarf_Die unit;
+};
+
+/* libdw is not thread-safe, so all of this is used under `lock`. It is not the image's lock, which
+ * a thread that the target waits for may need. */
+struct debug_info {
+	pthread_mutex_t lock; /* recursive */
+	struct image *img;
+	bool is_opened, has_definitions, has_inlined;
+	Elf *elf;
+	Dwarf *dwarf;
+	VEC(void *) blocks; /* freed with this */
+
+	VEC(struct unit_range) units; /* sorted */
+	struct map types;             /* by the address of their entry */
+	struct map signatures;        /* by the function's address */
+	struct map named_types;       /* Dwarf_Die by the hash of "struct node" or "size_t" */
+	struct map variables;         /* Dwarf_Die by address */
+	VEC(struct inlined_function) inlined;
+	struct map inlined_by_origin;
+};
+
+/* What type.h lends is the first field of this. */
+struct debug_type {
+	struct type type;
+	struct debug_info *info;
+	Dwarf_Die die; /* beneath typedefs and qualifiers */
+	bool has_members;
+	struct type_member *members;
+	size_t member_count;
+};
+
+struct debug_info *debug_create(struct image *img);
+void debug_destroy(struct debug_info *info);
+
+/* Opens the DWARF if need be, and locks it. NULL, with nothing to unlock, if there is none. */
+struct debug_info *debug_lock(struct image *img);
+void debug_unlock(struct debug_info *info);
+
+void *debug_keep(struct debug_info *info, void *block);
+
+#define die_foreach_child(child, parent)                                                           \
+	for (Dwarf_Die child, *child##_more = dwarf_child(parent, &(child)) ? NULL : &(child);     \
+	     child##_more;                                                                         \
+	     child##_more = dwarf_siblingof(&(child), &(child)) ? NULL : child##_more)
+
+/* Calls visit on every entry of every unit, and goes into those for which it returns true. */
+typedef bool die_visitor(struct debug_info *info, Dwarf_Die *die, void *context);
+void debug_walk(struct debug_info *info, die_visitor *visit, void *context);
+
+bool debug_function_at(struct debug_info *info, uint64_t addr, Dwarf_Die *function);
+
+/* These follow an entry to its abstract origin and its declaration. */
+uint64_t die_number(Dwarf_Die *die, unsigned attribute, uint64_t otherwise);
+bool die_flag(Dwarf_Die *die, unsigned attribute);
+bool die_reference(Dwarf_Die *die, unsigned attribute, Dwarf_Die *out);
+const char *die_name(Dwarf_Die *die); /* "" if it has none */
+
+const struct type *debug_type_of(struct debug_info *info, Dwarf_Die *die); /* its DW_AT_type */
+
+/* Whether C++ passes this struct by its address, because copying it runs code. */
+bool type_is_passed_by_address(const struct type *type);
+
+/* What depends on the processor: the locations that the C calling convention gives, and whether
+ * a compiler's own convention might pass an argument in a register. */
+void machine_locate_arguments(struct signature *signature);
+bool machine_may_pass_in(unsigned number, bool is_go);
