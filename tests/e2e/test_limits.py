@@ -1,0 +1,32 @@
+"""Reaching a limit is counted and reported, never silent, and costs the target nothing."""
+
+import pytest
+
+from harness import build, counts, function
+
+
+def test_recursion_past_the_depth_limit(lab):
+    report = lab.report("time", "descend", "afterwards", "--", build("abyss.c"))
+    calls, returns = counts(report, "descend")
+    assert calls == 3_000_000 and returns + report["lost"] >= calls
+    assert counts(report, "afterwards") == (100, 100)
+
+
+@pytest.mark.parametrize("threads", [1000, pytest.param(20_000, marks=pytest.mark.soak)])
+def test_many_threads_at_once(lab, engine, threads):
+    report = lab.report("time", "--engine", engine, "meet", "--", build("crowd.c"), threads,
+                        timeout_s=600)
+    assert counts(report, "meet")[1] + report["lost"] >= threads
+    assert threads > 1000 or (counts(report, "meet"), report["lost"]) == ((threads, threads), 0)
+
+
+def test_max_overhead_pauses_the_costly_probe_and_says_so(lab, engine):
+    target = lab.target(build("busy.c"))
+    tracer = lab.attach(target, "time", "--engine", engine, "--max-overhead", "1", "hot_leaf",
+                        "counted")
+    tracer.expect("paused", "stderr")
+    target.work()
+    report = tracer.report()
+    assert function(report, "hot_leaf")["paused_ns"] > 0
+    assert function(report, "counted")["paused_ns"] == 0 and counts(report, "counted") == (100, 100)
+    target.finish()

@@ -1,0 +1,166 @@
+"""However and whenever sonde ends, the target runs on with right results."""
+
+import contextlib
+import os
+import random
+import signal
+import time
+
+import pytest
+
+from harness import (SONDE, Code, alive, build, children, counts, mappings, proc_status, tracer_of,
+                     wait_until)
+
+HAZARDS = ("signals", "threads", "forks", "plugin")
+FUNCTIONS = ("counted", "hot_*")
+
+
+def rounds(quick, soak):
+    """Runs a test with the argument `rounds` small in `make test`, and large in `make soak`."""
+    return pytest.mark.parametrize("rounds", [quick, pytest.param(soak, marks=pytest.mark.soak)])
+
+
+def start_busy(lab, *hazards):
+    plugin = lab.copy(build("reload_plugin.c", flags="-shared -fPIC -DSTRIDE=1"), "libplugin.so")
+    target = lab.target(build("busy.c"), *hazards)
+    return target, Code(target.pid, but=plugin)
+
+
+def daemon_of(pid):
+    """Waits for the attach to begin, without the pauses that would miss its first moments."""
+    deadline = time.monotonic() + 60
+    while not (daemon := tracer_of(pid)):
+        assert time.monotonic() < deadline, "sonde never attached"
+        time.sleep(0.0001)
+    return daemon
+
+
+def pick_moment(chance, tracer):
+    """Returns during the attach, the trace or the detach."""
+    phase = chance.choice(["attach", "trace", "detach"])
+    if phase != "attach":
+        tracer.expect("sonde: tracing", "stderr")
+    if phase == "detach":
+        tracer.signal(signal.SIGINT)
+    time.sleep(chance.uniform(0, 0.003 if chance.random() < 0.5 else 0.03))
+
+
+def kill(victims, command, daemon):
+    if victims == "both":
+        command.signal(signal.SIGSTOP)  # So that it has no time to restore anything.
+    if victims != "command":
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(daemon, signal.SIGKILL)
+    if victims != "daemon":
+        command.signal(signal.SIGKILL)
+    wait_until(lambda: command.ended() and not alive(daemon), "sonde to end")
+
+
+def check_later_attach(lab, target, code, engine):
+    tracer = lab.attach(target, "time", "--engine", engine, *FUNCTIONS)
+    target.work()
+    assert counts(tracer.report(), "counted") == (100, 100)
+    assert not code.changed()
+    target.work()
+
+
+@rounds(6, 200)
+@pytest.mark.parametrize("victims", ["command", "daemon", "both"])
+def test_kill_at_any_moment(lab, engine, victims, rounds):
+    chance = random.Random(f"{engine} {victims} {rounds}")
+    target, code = start_busy(lab, *HAZARDS)
+    for _ in range(rounds):
+        tracer = lab.attach(target, "time", "--engine", engine, *FUNCTIONS, wait=False)
+        daemon = daemon_of(target.pid)
+        pick_moment(chance, tracer)
+        kill(victims, tracer, daemon)
+        target.work()
+        assert victims == "both" or not code.changed()
+        if chance.random() < 0.5:
+            check_later_attach(lab, target, code, chance.choice(["auto", "trap"]))
+    check_later_attach(lab, target, code, engine)
+    target.finish()
+
+
+@pytest.mark.parametrize("victims", ["command", "daemon", "both"])
+def test_a_launched_command_outlives_sonde(lab, engine, victims):
+    tracer = lab.target(SONDE, "time", "--engine", engine, *FUNCTIONS, "--", build("busy.c"),
+                        "signals", "threads")
+    (pid,) = (pid for pid in children(tracer.pid) if proc_status(pid).get("Name") == "busy")
+    daemon = tracer_of(pid)
+    if victims != "command":
+        os.kill(daemon, signal.SIGKILL)
+    if victims != "daemon":
+        tracer.signal(signal.SIGKILL)
+    wait_until(lambda: not alive(daemon), "the daemon to end")
+    for answers in 1, 2, 3:
+        tracer.send("go\n")
+        wait_until(lambda: tracer.stdout.count("done\n") == answers or not alive(pid), "an answer")
+        assert alive(pid), tracer
+
+
+@rounds(8, 200)
+def test_target_killed_while_it_is_patched(lab, engine, rounds):
+    chance = random.Random(rounds)
+    for _ in range(rounds):
+        target = lab.target(build("busy.c"), "threads")
+        tracer = lab.attach(target, "time", "--engine", engine, *FUNCTIONS, wait=False)
+        daemon = daemon_of(target.pid)
+        pick_moment(chance, tracer)
+        target.signal(signal.SIGKILL)
+        target.finish(-signal.SIGKILL)
+        assert tracer.finish(None).status in (0, 1), tracer
+        wait_until(lambda: not alive(daemon), "the daemon to end")
+
+
+def footprint(pid):
+    """What attaches might leave behind: executable or shared mappings, and descriptors."""
+    size = sum(end - start for start, end, permissions, _ in mappings(pid)
+               if "x" in permissions or "s" in permissions)
+    return size, len(os.listdir(f"/proc/{pid}/fd"))
+
+
+@rounds(15, 1000)
+def test_attaches_do_no_harm_and_leave_nothing(lab, engine, rounds):
+    target, code = start_busy(lab, "signals", "threads", "forks")
+    check_later_attach(lab, target, code, engine)
+    first, first_kb = footprint(target.pid), int(proc_status(target.pid)["VmRSS"].split()[0])
+    for _ in range(rounds):
+        check_later_attach(lab, target, code, engine)
+    assert footprint(target.pid) <= first
+    assert int(proc_status(target.pid)["VmRSS"].split()[0]) <= first_kb + 1024
+    target.finish()
+
+
+@rounds(4, 100)
+def test_follow_attaches_while_children_come_and_go(lab, engine, rounds):
+    target, code = start_busy(lab, *HAZARDS)
+    for _ in range(rounds):
+        tracer = lab.attach(target, "time", "-f", "--engine", engine, *FUNCTIONS)
+        target.work()
+        assert counts(tracer.report(), "counted") == (100, 100)
+        assert not code.changed()
+    target.finish()
+
+
+@rounds(4, 100)
+def test_waits_time_out_as_if_untraced(lab, engine, rounds):
+    target = lab.target(build("timeouts.c"))
+    for _ in range(rounds):
+        tracer = lab.attach(target, "time", "--engine", engine, "wait_once")
+        target.work()
+        assert counts(tracer.report(), "wait_once")[1] >= 8
+    target.work()
+    target.finish()
+
+
+@rounds(5, 200)
+def test_the_daemon_survives_scribbles_on_the_shared_memory(lab, rounds):
+    for seed in range(rounds):
+        target = lab.target(build("scribble.c"), seed)
+        code = Code(target.pid)
+        tracer = lab.attach(target, "time", "-i", "10ms", "--slower", "1ns", "work")
+        target.work()
+        assert [entry["name"] for entry in tracer.report()["functions"]] == ["work"], seed
+        assert not code.changed(), seed
+        target.finish()

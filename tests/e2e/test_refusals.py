@@ -1,0 +1,112 @@
+"""When sonde cannot trace, it names the cause and the remedy, and leaves the target alone."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import IS_ROOT, SONDE, build, counts, tracer_of
+
+needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs a second user or capabilities to drop")
+
+
+def says(process, *patterns):
+    for pattern in patterns:
+        assert re.search(pattern, process.stderr, re.IGNORECASE), process
+    assert process.stderr.startswith("sonde: ") and "sonde: tracing" not in process.stderr
+
+
+def unharmed(target):
+    assert tracer_of(target.pid) == 0
+    target.work()
+    target.finish()
+
+
+def test_no_such_process(lab):
+    pid = Path("/proc/sys/kernel/pid_max").read_text().strip()  # Pids stay below it.
+    says(lab.sonde("time", "-p", pid, "work", status=1), "no (such )?process", pid)
+
+
+def test_one_missing_process_leaves_the_others_alone(lab):
+    target = lab.target(build("serve.c"))
+    pid = Path("/proc/sys/kernel/pid_max").read_text().strip()
+    says(lab.sonde("time", "-p", f"{target.pid},{pid}", "work", status=1), pid)
+    unharmed(target)
+
+
+@needs_root
+def test_another_users_process(lab):
+    target = lab.target(build("serve.c"))
+    says(lab.sonde("time", "-p", target.pid, "work", status=1, user=True), "root|user", "sudo")
+    unharmed(target)
+
+
+def test_a_process_that_is_not_dumpable(lab):
+    target = lab.target(build("serve.c"), "undumpable", user=True)
+    says(lab.sonde("time", "-p", target.pid, "work", status=1, user=True), "dumpable", "sudo|root")
+    unharmed(target)
+
+
+@needs_root
+def test_root_without_cap_sys_ptrace(lab):
+    target = lab.target(build("serve.c"), user=True)
+    says(lab.run("setpriv", "--bounding-set=-sys_ptrace", "--inh-caps=-sys_ptrace", SONDE, "time",
+                 "-p", target.pid, "work", status=1), "SYS_PTRACE")
+    unharmed(target)
+
+
+def test_already_traced(lab):
+    target = lab.target(build("serve.c"))
+    first = lab.attach(target, "time", "work")
+    says(lab.sonde("time", "-p", target.pid, "work", status=1), "already", "traced",
+         str(tracer_of(target.pid)))
+    target.work()
+    assert counts(first.report(), "work") == (100, 100)
+    unharmed(target)
+
+
+def test_no_such_function_offers_near_names(lab):
+    target = lab.target(build("serve.c"))
+    says(lab.sonde("time", "-p", target.pid, "await_reqest", status=1), "await_request")
+    unharmed(target)
+
+
+def test_no_such_function_in_a_stripped_file(lab):
+    target = lab.target(build("serve.c", flags="-s"))
+    says(lab.sonde("time", "-p", target.pid, "await_request", status=1), "stripped", "debug")
+    unharmed(target)
+
+
+def test_a_32_bit_program(lab):
+    program = build("pause_32.S", flags="-m32 -nostdlib -static")
+    says(lab.sonde("list", program, status=1), "32-bit")
+    try:
+        target = lab.target(program)
+    except OSError:
+        pytest.skip("this kernel does not run 32-bit programs")
+    says(lab.sonde("time", "-p", target.pid, "_start", status=1), "32-bit")
+    target.finish()
+    says(lab.sonde("time", "_start", "--", program, status=1), "32-bit")
+
+
+def test_a_file_that_is_not_elf(lab):
+    (lab.dir / "notes").write_text("not a program\n" * 20)
+    says(lab.sonde("list", "notes", status=1), "notes", "not an ELF")
+
+
+@pytest.mark.parametrize("size", [20, 100, 5000])
+def test_a_file_that_is_cut_short(lab, size):
+    (lab.dir / "stump").write_bytes(build("serve.c").read_bytes()[:size])
+    says(lab.sonde("list", "stump", status=1), "stump", "cut short")
+
+
+def test_an_unwritable_output_is_found_before_the_command_runs(lab):
+    says(lab.sonde("time", "-o", "missing/report", "main", "--", "touch", "ran", status=1),
+         "missing/report")
+    assert not (lab.dir / "ran").exists()
+
+
+def test_a_command_that_cannot_be_run(lab):
+    says(lab.sonde("time", "main", "--", "./absent", status=127), "absent")
+    (lab.dir / "plain").write_text("data")
+    says(lab.sonde("time", "main", "--", "./plain", status=126), "plain")
