@@ -29,7 +29,7 @@ SOURCES := $(sort $(shell find $(wildcard $(filter-out agent,$(PARTS))) -name '*
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 
-.PHONY: all unit demo test soak lint lint-all fuzz fuzz-all clean
+.PHONY: all unit demo test soak bench lint lint-all fuzz fuzz-all clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -77,6 +77,12 @@ test soak:
 	@$(MAKE) $(AGAIN) all unit
 	@SONDE=$(BUILD)/sonde $(PYTHON) -m pytest -q -n $(shell nproc) $(PYTEST_FLAGS)
 
+# `make bench TOPICS='call_cost redis'` runs only those modules of bench/topics.
+bench:
+	@tools/packages install build bench
+	@$(MAKE) $(AGAIN) all
+	@SONDE=$(BUILD)/sonde PYTHONPATH=tests/e2e $(PYTHON) -m bench $(TOPICS)
+
 C_FILES = $(shell find $(wildcard $(PARTS) tests bench examples) -name '*.[ch]' -o -name '*.cc')
 TIDY_STAMPS := $(patsubst %.c,build/tidy/%.ok,$(shell find $(wildcard $(PARTS)) -name '*.c'))
 
@@ -88,7 +94,7 @@ lint-all: $(TIDY_STAMPS)
 	@clang-format --dry-run --Werror $(C_FILES)
 	tools/check-includes $(PARTS)
 	$(PYTHON) -m flake8
-	$(if $(wildcard bench/*.py),$(PYTHON) -m mypy bench)
+	$(PYTHON) -m mypy bench
 	shellcheck .ci/run $(shell grep -rlE '^#(!/bin/sh| shellcheck shell=)' $(wildcard tools packaging))
 
 build/tidy/%.ok: %.c .clang-tidy

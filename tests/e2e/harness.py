@@ -18,11 +18,13 @@ it:
 Servers are in servers.py and the terminal is in terminal.py; conftest.py has their fixtures.
 """
 
+import ctypes
 import fcntl
 import hashlib
 import json
 import os
 import pwd
+import resource
 import select
 import shlex
 import shutil
@@ -43,6 +45,7 @@ IS_ROOT = os.geteuid() == 0
 # Whom `user=True` runs as: nobody when the tests run as root, otherwise whoever runs them.
 USER = pwd.getpwnam("nobody") if IS_ROOT else pwd.getpwuid(os.geteuid())
 
+PR_SET_CHILD_SUBREAPER = 36
 COMPILERS = {".c": "gcc", ".S": "gcc", ".cc": "g++", ".rs": "rustc", ".go": "go"}
 
 
@@ -256,10 +259,21 @@ class Process:
         os.close(self._pidfd)
 
 
+def prepare_for_children():
+    """Adopt orphans so that a lab can end them, and give children ordinary signals and no cores."""
+    assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    for number in signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM:
+        # Under nohup or `&` these are ignored. Exec passes that on, and resets a handler.
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+
+
 class Lab:
     """A scratch folder, and the processes of one test. Closing it ends them and their orphans."""
 
     def __init__(self):
+        prepare_for_children()
         # Short, for socket names, and open to USER, which pytest's tmp_path is not.
         self.dir = Path(tempfile.mkdtemp(prefix="sonde-")).resolve()
         self.dir.chmod(0o1777 if IS_ROOT else 0o700)
@@ -346,7 +360,7 @@ class Lab:
 
     def close(self):
         """End every process, remove the folder, and fail if a sanitizer left a report."""
-        # conftest.py makes this process a subreaper, so each orphan becomes its child in turn.
+        # This process is a subreaper, so each orphan becomes its child in turn.
         wait_until(self._end_children, "the lab's processes to end")
         for process in self._processes:
             process.close()

@@ -38,9 +38,9 @@ class Server:
 
 
 class Redis(Server):
-    def __init__(self, lab, prefix=(), user=False):
+    def __init__(self, lab, prefix=(), user=False, program="redis-server"):
         path = lab.dir / "redis.sock"
-        command = ["redis-server", "--port", "0", "--unixsocket", path, "--save", ""]
+        command = [program, "--port", "0", "--unixsocket", path, "--save", ""]
         super().__init__(lab, path, [*prefix, *command], user)
 
     def cli(self, *words):

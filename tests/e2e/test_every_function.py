@@ -2,12 +2,12 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
 import servers
 from harness import PROGRAMS, SONDE, Code, build, check_consistent, counts, function
+from real_files import REAL_FILES, jump_percent
 
 SQL = """create table t(n, word);
 with recursive c(n) as (select 1 union all select n + 1 from c where n < 200)
@@ -125,14 +125,6 @@ def test_postgres_launched(lab):
     assert function(report, "standard_ExecutorRun")["returns"] == 5
 
 
-LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
-
-
-@pytest.mark.parametrize("path", [
-    LIBRARIES / "libc.so.6", LIBRARIES / "libcrypto.so.3", LIBRARIES / "libsqlite3.so.0",
-    LIBRARIES / "libstdc++.so.6", Path("/usr/bin/redis-server"), Path("/usr/bin/python3"),
-], ids=lambda path: path.name)
+@pytest.mark.parametrize("path", REAL_FILES, ids=lambda path: path.name)
 def test_nearly_every_function_is_wholly_on_jumps(lab, path):
-    engines = [entry["engine"]
-               for entry in json.loads(lab.sonde("list", "--json", path).stdout)["functions"]]
-    assert len(engines) > 200 and engines.count("jump") / len(engines) >= 0.99
+    assert jump_percent(lab, path) >= 99

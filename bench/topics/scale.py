@@ -1,0 +1,96 @@
+"""Many functions and many threads: time to arm, cost per call, and memory."""
+
+import re
+import statistics
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from harness import Lab, tracer_of
+
+from bench import calls
+from bench.measuring import Figure, medians, program
+
+GLOBS = {100: "many_00??", 1000: "many_0???", 10_000: "many_*"}
+SAME = 1.15  # A ratio of two costs that are the same, give or take the noise of a run.
+
+
+def memory_mb(*pids: int) -> float:
+    """Proportional set size, in which a page that two of them share counts once."""
+    texts = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
+    return sum(int(kb) for text in texts for kb in re.findall(r"^Pss: +(\d+)", text, re.M)) / 1000
+
+
+def one_attach(lab: Lab, functions: int, threads: int) -> tuple[float, float]:
+    """Milliseconds to arm, and the megabytes that sonde takes and adds to the target."""
+    target = lab.target(program("throng.c", "many.S"), threads)
+    target.work()
+    before_mb, start = memory_mb(target.pid), time.perf_counter()
+    tracer = lab.attach(target, "time", GLOBS[functions])
+    arm_ms = 1000 * (time.perf_counter() - start)
+    target.work()
+    added_mb = memory_mb(target.pid, tracer.pid, tracer_of(target.pid)) - before_mb
+    assert len(tracer.report()["functions"]) == functions
+    target.finish()
+    return arm_ms, added_mb
+
+
+def attach_cost(lab: Lab, functions: int, threads: int) -> tuple[float, float]:
+    times, sizes = zip(*(one_attach(lab, functions, threads) for _ in range(3)))
+    return statistics.median(times), statistics.median(sizes)
+
+
+def growth(lab: Lab) -> Iterator[Figure]:
+    usual_ms, usual_mb = attach_cost(lab, 1000, 100)
+    functions_ms, functions_mb = attach_cost(lab, 10_000, 100)
+    threads_ms, threads_mb = attach_cost(lab, 1000, 1000)
+    yield Figure("Arming 10,000 functions", functions_ms, "ms", at_most=2000)
+    yield Figure("Memory for 10,000 probes and 1,000 threads that call 10 each",
+                 attach_cost(lab, 10_000, 1000)[1], "MB", at_most=200)
+    yield Figure("Arming 1,000 functions in 100 threads", usual_ms, "ms")
+    yield Figure("... with ten times the functions", functions_ms / usual_ms, "x", at_most=10)
+    yield Figure("... with ten times the threads", threads_ms / usual_ms, "x", at_most=10)
+    yield Figure("Memory for 1,000 functions in 100 threads", usual_mb, "MB")
+    yield Figure("... with ten times the functions", functions_mb / usual_mb, "x", at_most=10)
+    yield Figure("... with ten times the threads", threads_mb / usual_mb, "x", at_most=10)
+
+
+def pauses(lab: Lab) -> Iterator[Figure]:
+    target = lab.target(program("pauses.c", "many.S"))
+
+    def longest_pause_ms() -> float:
+        target.work()
+        return int(target.stdout.split()[-2]) / 1e6
+
+    arming, removing = [], []
+    for _ in range(11):
+        longest_pause_ms()
+        tracer = lab.attach(target, "time", GLOBS[100])
+        arming.append(longest_pause_ms())
+        tracer.report()
+        removing.append(longest_pause_ms())
+    target.finish()
+    for name, times in ("arm", arming), ("remove", removing):
+        yield Figure(f"The target's longest pause to {name} 100 functions",
+                     statistics.median(times), "ms", at_most=10)
+
+
+def cost_per_call(lab: Lab) -> Iterator[Figure]:
+    binary = calls.install(lab)
+
+    def run(threads: int, *more: str) -> float:
+        return calls.ns_per_call(lab, *calls.timed_by_sonde(*more), binary, 8_400_000, threads)
+
+    times = medians({"one": partial(run, 1), "functions": partial(run, 1, GLOBS[10_000]),
+                     "threads": partial(run, 64)}, rounds=5)
+    yield Figure("A call with 10,000 functions armed, against 1",
+                 times["functions"] / times["one"], "x", at_most=SAME)
+    yield Figure("A call's processor time in 64 threads, against 1",
+                 times["threads"] / times["one"], "x", at_most=SAME)
+
+
+def measure(lab: Lab) -> Iterator[Figure]:
+    yield from growth(lab)
+    yield from pauses(lab)
+    yield from cost_per_call(lab)
