@@ -1,0 +1,125 @@
+/* What the files of the timing analysis share. */
+#pragma once
+#include <pthread.h>
+
+#include "base/map.h"
+#include "daemon/engine.h"
+#include "daemon/timing.h"
+#include "stats/report.h"
+
+/* A function of one file. */
+struct timing_place {
+	uint64_t addr;
+	bool is_ifunc;
+};
+
+/* Apart from the two flags, it never changes once it is in timing.requests. */
+struct timing_request {
+	uint32_t number;
+	VEC(struct pattern *) patterns;
+	struct timing_file *file; /* where the places are, or NULL */
+	VEC(struct timing_place) places;
+	bool is_users; /* one pattern, as it was typed */
+	bool matched, withdrawn;
+};
+
+struct timing_file {
+	char *path;
+	struct image *image;
+	size_t requests_applied;
+	struct map rows;   /* by address */
+	struct map ifuncs; /* by the resolver's address */
+};
+
+struct timing_figures {
+	uint64_t calls, total_ns, self_ns, max_ns, inverted_min_ns;
+	struct histogram histogram;
+};
+
+struct timing_row {
+	uint32_t id;
+	struct timing_file *file;
+	uint64_t addr;
+	char *name, *symbol;
+	char *alias; /* another name that was asked for, and leads to the same code */
+	bool named_exactly;
+
+	/* An ifunc's row is never probed. It stands in the reports until the implementation, which
+	 * gets a row of its own, is known. */
+	bool is_ifunc, resolved;
+
+	VEC(struct timing_request *) requests;
+	uint32_t removed_after; /* requests up to this number no longer count */
+	bool shown, was_shown, paused, pinned, probed, saves_arguments;
+	double paused_at_rate; /* calls a second, if it was paused for its overhead */
+	uint64_t idle_since_ns, paused_ns;
+	struct verdict verdict;
+	uint64_t version; /* timing.version when it last changed */
+
+	struct timing_figures figures;
+	struct heatmap heatmap;
+	uint64_t abandoned;
+	bool had_calls_in_flight;
+	uint64_t window_calls; /* figures.calls when the overhead was last estimated */
+	double cost_ns;        /* of its probes, over the whole run */
+};
+
+struct timing_thread {
+	struct arena_thread *block; /* NULL once it has ended */
+	pid_t pid, tid;
+	uint64_t traps, trap_ticks;
+	struct map figures; /* struct timing_figures as last read, by row id */
+};
+
+/* Time spent in probes, out of the time that the target spent in all. */
+struct timing_load {
+	double cost_ns, span_ns;
+};
+
+struct timing {
+	struct engine *engine;
+	struct timing_options options;
+	timing_slow_handler *slow_handler;
+	void *slow_context;
+	uint32_t thresholds; /* in the arena; the copy in its header cannot be trusted */
+	uint32_t row_count;  /* may be read without the lock */
+
+	/* Held while names are matched, which is slow. Guards `files`; taken before `lock`. */
+	pthread_mutex_t matching;
+	VEC(struct timing_file *) files;
+
+	/* Guards these, the rows, and the files' maps. */
+	pthread_mutex_t lock;
+	VEC(struct timing_request *) requests;
+	VEC(struct timing_row *) rows; /* row n is at n - 1 */
+	uint64_t version, functions_refused;
+
+	/* The rest is the event loop's alone. */
+	size_t requests_checked;
+	uint64_t start_ns, stop_ns, read_ns, next_tick_ns;
+	struct map threads; /* by block */
+	VEC(struct timing_thread *) ended_threads;
+	uint64_t traps, trap_ticks;
+
+	uint64_t window_ns, window_trap_ticks; /* as at the last estimate of the overhead */
+	struct map cpu_ns;                     /* a uint64_t by pid, as at that time too */
+	struct timing_load load, recent_load;
+};
+
+/* The clock, which stands still once the run has ended. For the event loop. */
+uint64_t timing_now_ns(const struct timing *timing);
+
+/* These need the lock. */
+struct timing_row *timing_row(const struct timing *timing, uint64_t id); /* or NULL */
+void timing_row_update(struct timing *timing, struct timing_row *row);   /* after any change */
+bool timing_row_is_exact(const struct timing_row *row); /* not only a wildcard asks for it */
+void timing_store_threshold(struct timing *timing, struct timing_row *row, uint64_t threshold_ns);
+
+/* These take it. */
+void timing_choose(void *context, struct choice *choice);
+void timing_explain_miss(struct timing *timing, const struct pattern *pattern, struct error *err);
+void timing_read_threads(struct timing *timing);
+void timing_report_overhead(struct timing *timing, bool recent, struct report *report);
+
+void timing_free_requests(struct timing *timing);
+void timing_free_threads(struct timing *timing);
