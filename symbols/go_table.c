@@ -126,10 +126,9 @@ void go_table_add_names(struct image *img)
 	image_need(img, INDEX_GO_TABLE, find_table);
 	for (uint64_t i = 0; i < img->go.count; i++) {
 		struct go_function function = function_at_index(&img->go, i);
-		const struct segment *segment = image_segment_at(img, function.addr);
 		uint64_t frame_size, end;
 
-		if (!*function.name || !segment || !segment->executable)
+		if (!*function.name || !image_is_code(img, function.addr))
 			continue;
 		walk_frame_sizes(function, UINT64_MAX, &frame_size, &end);
 		vec_push(&img->names, (struct name){.text = function.name,

@@ -68,8 +68,10 @@ static bool list_segments(struct image *img, struct error *err)
 
 struct image *image_open_fd(int fd, const char *path, const char *root, struct error *err)
 {
+	static atomic_uint opened;
 	struct image *img = mem_zalloc(sizeof(*img));
 
+	img->serial = ++opened;
 	img->references = 1;
 	img->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 	img->path = mem_strdup(path);
@@ -150,6 +152,18 @@ const char *image_build_id(const struct image *img)
 bool image_is_go(const struct image *img)
 {
 	return img->is_go;
+}
+
+bool image_is_code(const struct image *img, uint64_t addr)
+{
+	const struct segment *segment = image_segment_at(img, addr);
+
+	return segment && segment->executable;
+}
+
+uint32_t image_serial(const struct image *img)
+{
+	return img->serial;
 }
 
 const struct segment *image_segments(const struct image *img, size_t *count)

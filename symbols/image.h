@@ -64,6 +64,8 @@ const char *image_name(const struct image *img);     /* the last part of the pat
 const char *image_build_id(const struct image *img); /* in hex; "" if there is none */
 bool image_is_stripped(struct image *img);           /* no .symtab here or in a debug file */
 bool image_is_go(const struct image *img);
+bool image_is_code(const struct image *img, uint64_t addr); /* in an executable segment */
+uint32_t image_serial(const struct image *img); /* from 1 up, in the order of opening: for keys */
 
 const struct segment *image_segments(const struct image *img, size_t *count);
 

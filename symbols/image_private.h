@@ -66,6 +66,7 @@ struct image {
 	pthread_mutex_t lock; /* recursive; held to build an index, and to use file->elf */
 	atomic_bool built[INDEX_COUNT];
 
+	uint32_t serial;
 	char *path, *root;
 	struct elf_file *file, *debug_file;
 	uint64_t applied_bias; /* what the loader added to the words of an image read from memory */

@@ -10,9 +10,7 @@ enum {
 
 static bool is_code(const struct image *img, const struct elf_file *file, const Elf64_Sym *symbol)
 {
-	const struct segment *segment = image_segment_at(img, symbol->st_value);
-
-	if (!segment || !segment->executable)
+	if (!image_is_code(img, symbol->st_value))
 		return false;
 	if (symbol->st_shndx >= file->section_count)
 		return true;

@@ -229,11 +229,9 @@ static void add_match(match_vec *out, const struct symbol *symbol)
  * in the middle of an instruction. */
 static void match_address(const struct pattern *pattern, struct image *img, match_vec *out)
 {
-	const struct segment *segment = image_segment_at(img, pattern->addr);
 	const struct code_range *range = image_range_at(img, pattern->addr);
 
-	if (!segment || !segment->executable || !range || range->addr != pattern->addr ||
-	    range->owner || range->is_plt)
+	if (!range || range->addr != pattern->addr || range->owner || range->is_plt)
 		return;
 	if (range->symbol)
 		add_match(out, &(struct symbol){range->symbol->name, range->addr, false});

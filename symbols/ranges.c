@@ -156,10 +156,9 @@ static void add_plt_ranges(struct image *img)
 static void add_unnamed_ranges(struct image *img)
 {
 	vec_foreach (frame, &img->frames) {
-		const struct segment *segment = image_segment_at(img, frame->addr);
 		struct code_range range = {.addr = frame->addr, .size = frame->size};
 
-		if (!segment || !segment->executable)
+		if (!image_is_code(img, frame->addr))
 			continue;
 		if (!img->file->section_count) {
 			struct cursor code = image_cursor(img, frame->addr);

@@ -24,9 +24,7 @@ static bool parse_note(struct image *img, const struct elf_note *note, struct us
 		probe->addr += base - noted_base;
 		probe->semaphore += probe->semaphore ? base - noted_base : 0;
 	}
-	const struct segment *segment = image_segment_at(img, probe->addr);
-
-	return !fields.failed && segment && segment->executable;
+	return !fields.failed && image_is_code(img, probe->addr);
 }
 
 static void read_probes(struct image *img)

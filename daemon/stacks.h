@@ -1,0 +1,31 @@
+/* A target thread's stack: copied in a moment while the thread waits, and unwound and named later,
+ * on any thread. */
+#pragma once
+#include <sys/types.h>
+
+#include "stats/report.h"
+#include "tracer/unwind.h"
+
+struct registers;
+struct tracee;
+
+struct captured_stack {
+	pid_t pid, tid;
+	struct layout *layout;
+	struct stack_copy copy;
+};
+
+/* For an engine callback. Copies the innermost 128 KiB at most. False, with nothing to free, if
+ * the thread has no registers to give. */
+bool stack_capture(struct tracee *tracee, struct captured_stack *out);
+void stack_capture_free(struct captured_stack *stack); /* accepts a zeroed one */
+
+struct unwind_registers stack_registers(const struct registers *registers);
+
+/* Appends frames to out by name and, with `lines`, with their files and lines, which is slow at
+ * first: see symbols/debug_info.h. */
+void stack_name_frames(const struct layout *layout, pid_t pid, const struct unwind_frame *frames,
+                       size_t count, bool lines, report_stack *out);
+
+/* Unwinds, and then does the same. */
+void stack_name_captured(const struct captured_stack *stack, bool lines, report_stack *out);
