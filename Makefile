@@ -29,7 +29,7 @@ SOURCES := $(sort $(shell find $(wildcard $(filter-out agent,$(PARTS))) -name '*
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 
-.PHONY: all unit demo test soak bench lint lint-all fuzz fuzz-all clean
+.PHONY: all unit install uninstall demo deb test soak bench lint lint-all fuzz fuzz-all clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -56,6 +56,27 @@ $(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/libsonde.a
 
 unit: $(UNIT_TESTS)
 
+PREFIX ?= /usr/local
+INTO = $(DESTDIR)$(PREFIX)
+BASH_COMPLETION := share/bash-completion/completions/sonde
+# Debian's zsh looks in a folder of its own for what packages bring.
+ZSH_COMPLETION = share/zsh/$(if $(filter /usr,$(PREFIX)),vendor-completions,site-functions)/_sonde
+
+install: all
+	install -D $(BUILD)/sonde '$(INTO)/bin/sonde'
+	install -D -m 644 /dev/null '$(INTO)/share/man/man1/sonde.1'
+	scdoc <packaging/sonde.1.scd >'$(INTO)/share/man/man1/sonde.1'
+	install -D -m 644 packaging/sonde.bash '$(INTO)/$(BASH_COMPLETION)'
+	install -D -m 644 packaging/_sonde '$(INTO)/$(ZSH_COMPLETION)'
+	install -d '$(INTO)/share/doc/sonde'
+	cp -R $(wildcard README.md docs) examples '$(INTO)/share/doc/sonde'
+	chmod -R u+w,go+rX,go-w '$(INTO)/share/doc/sonde'
+
+uninstall:
+	rm -f '$(INTO)/bin/sonde' '$(INTO)/share/man/man1/sonde.1' \
+		'$(INTO)/$(BASH_COMPLETION)' '$(INTO)/$(ZSH_COMPLETION)'
+	rm -rf '$(INTO)/share/doc/sonde'
+
 # These goals install the packages that they need, and only then start a make that builds.
 
 AGAIN := --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
@@ -68,12 +89,18 @@ demo:
 	@$(MAKE) $(AGAIN) all $(BUILD)/digest
 	$(BUILD)/sonde time MD5_Update -- $(BUILD)/digest 100 1000
 
+deb:
+	@tools/packages install build deb
+	rm -rf $(BUILD)/deb $(BUILD)/sonde_*.deb
+	@$(MAKE) $(AGAIN) install PREFIX=/usr DESTDIR=$(BUILD)/deb/debian/sonde
+	packaging/make-deb $(BUILD) $(VERSION)
+
 # Debian's own Python, which is the one that its pytest, flake8 and mypy are installed for.
 PYTHON ?= /usr/bin/python3
 
 soak: PYTEST_FLAGS += -m soak
 test soak:
-	@tools/packages install build demo manual deb test
+	@tools/packages install build demo deb test
 	@$(MAKE) $(AGAIN) all unit
 	@SONDE=$(BUILD)/sonde $(PYTHON) -m pytest -q -n $(shell nproc) $(PYTEST_FLAGS)
 

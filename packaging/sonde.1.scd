@@ -1,0 +1,230 @@
+sonde(1)
+
+# NAME
+
+sonde - time the functions of a running program
+
+# SYNOPSIS
+
+*sonde time* [_OPTIONS_] _FUNCTION_... _TARGET_++
+*sonde top* [_OPTIONS_] [_FUNCTION_...] [_TARGET_]++
+*sonde locks* [_OPTIONS_] _TARGET_++
+*sonde profile* [_OPTIONS_] _TARGET_++
+*sonde list* [*--json*] (*-p* _PID_ | _FILE_) [_FUNCTION_...]++
+*sonde report* [_OPTIONS_] _FILE_...++
+*sonde start* [_OPTIONS_] _FUNCTION_... *-p* _PID_++
+*sonde status* [*--json*] [*-p* _PID_]++
+*sonde stop* [_OPTIONS_] *-p* _PID_++
+*sonde* *-n* _PROGRAM_ | *-s* _FILE_ | *-l* ...
+
+# DESCRIPTION
+
+sonde counts and times calls in x86-64 Linux processes. It needs no rebuild,
+restart, preload, frame pointer or kernel module: permission to *ptrace*(2) the
+process is enough.
+
+A probe is a jump to code that sonde places in the target, wherever that is
+provably safe, and an int3 trap elsewhere. A call costs tens of nanoseconds on
+jumps and tens of microseconds on traps. A detach restores every byte.
+
+Once the probes are armed, a line starting "sonde: tracing" goes to standard
+error. SIGINT, SIGTERM, SIGHUP and the target's exit all end with a detach and
+the report.
+
+# COMMANDS
+
+*time*
+	Print each function's calls, total and self time, percentiles and
+	histogram. A call lasts until control is back in its caller, so it
+	includes what it tail-calls. A call left by an exception or *longjmp*(3)
+	is counted and not timed.
+
+*top*
+	The same, live. With no target or no function it offers a picker, and
+	*?* lists its keys.
+
+*locks*
+	Show who waits for which lock and who held it meanwhile, and any deadlock.
+
+*profile*
+	Sample stacks, and print the heaviest functions and call paths.
+
+*list*
+	Show the functions that can be probed, whether by jump or by trap, and
+	the reason for each trap.
+
+*report*
+	Show, merge, convert or compare reports saved with *--json*.
+
+*start*, *status*, *stop*
+	Leave a trace running in the background; list such traces, or print one's
+	report so far; detach and print the report.
+
+*complete* _INDEX_ _WORD_...
+	Print what could stand in place of word _INDEX_ of a command line, in
+	which "sonde" is word 0. The shells' completion uses this.
+
+# TARGETS AND FUNCTIONS
+
+_TARGET_ is one of:
+
+*-p*, *--pid* _PID_...
+	Running processes, separated by spaces, newlines or commas.
+
+*--name* _PROGRAM_
+	Your running processes of that name.
+
+*--* _COMMAND_ _ARG_...
+	A command to launch. It keeps its terminal, standard streams and job
+	control.
+
+_FUNCTION_ is [_OBJECT_:]_GLOB_, on raw or demangled names, or
+_OBJECT_:0x_ADDRESS_ for stripped code. _OBJECT_ is a file's name, with or
+without ".so" and its version. With no object, all are searched.
+
+# OPTIONS
+
+Options and functions come in any order. *sonde* _COMMAND_ *--help* lists those
+that a command takes. A _TIME_ is written as 10, 1.5s, 200ms or 2m.
+
+*-f*, *--follow*
+	Trace children too, those already running included, across fork and exec.
+
+*-d*, *--duration* _TIME_
+	Detach and report after that long. A launched command runs on, and sonde
+	waits for it.
+
+*-i*, *--interval* _TIME_
+	Also report at that interval: as text, that interval's figures; in other
+	formats, the totals so far.
+
+*-o*, *--output* _FILE_
+	Write the report there, not to standard output.
+
+*--format* _FORMAT_
+	text, json, csv or openmetrics; where they apply, folded, pprof, perfetto
+	or html.
+
+*--json*
+	The same as *--format json*.
+
+*--ascii*
+	Draw with ASCII only.
+
+*--engine* auto|trap
+	With trap, plant int3 only.
+
+*--slower* _TIME_
+	Keep calls slower than that, with thread, stack, arguments and return
+	value.
+
+*--max-overhead* _PERCENT_
+	Pause the costliest probes to stay below that, and say so. The default is
+	5 for *top* and *start*, while *time* only warns.
+
+*-h*, *--help*; *--version*
+	Print the help, or the version.
+
+## For locks
+
+*--acquire* _FUNCTION_ *--release* _FUNCTION_
+	Add a program's own lock, which is the first argument of these functions.
+
+*--all*
+	Record every event, contended or not.
+
+## For profile
+
+*--hz* _N_
+	Take that many samples a second of each thread.
+
+*--wall*
+	Sample waiting threads too, each with its system call.
+
+## For report
+
+*--diff*
+	Show what changed from the first report to the second.
+
+*--fail-over* _PERCENT_
+	With *--diff*, fail if anything got that much slower.
+
+# D SCRIPTS
+
+When its first argument is one of these flags, sonde runs a script in DTrace's
+D language. It watches only the processes that you name.
+
+*-n* _PROGRAM_; *-s* _FILE_
+	The script.
+
+*-P* _PROVIDER_; *-m* _MODULE_; *-f* _FUNCTION_
+	Name probes by provider, module or function.
+
+*-c* _COMMAND_; *-p* _PID_; *--name* _PROGRAM_
+	The target.
+
+*-l*
+	List probes instead of enabling them.
+
+*-e*
+	Compile, then exit.
+
+*-q*
+	Print only what the script prints.
+
+*-F*
+	Indent the flow of calls.
+
+*-w*
+	Allow destructive actions.
+
+*-Z*
+	Allow descriptions that match no probe.
+
+*-o* _FILE_; *-b* _SIZE_; *-x* _OPTION_[=_VALUE_]
+	The output file; the buffer size; any other option.
+
+*-C*, with *-D*, *-U* and *-I*
+	Run the C preprocessor first.
+
+# EXIT STATUS
+
+A launched command's own status: 128+N for signal N, and 126 or 127 if it cannot
+be run. Otherwise 0, 1 when tracing fails, and 2 for a usage error.
+
+# ENVIRONMENT
+
+*DEBUGINFOD_URLS*
+	Servers to ask for missing debug files. None is asked unless this is set.
+
+*XDG_RUNTIME_DIR*
+	Where background traces keep their sockets.
+
+*NO_COLOR*
+	Draw without colour.
+
+# EXAMPLES
+
+Time two functions in a command:
+
+	sonde time malloc free -- ls -l
+
+Time every command of a running redis for ten seconds:
+
+	sonde time -p $(pidof redis-server) '\*Command' -d 10
+
+Count a command's system calls:
+
+	sonde -n 'syscall:::entry { @[probefunc] = count(); }' -c ls
+
+# SAFETY
+
+The target runs on if sonde is killed, even by SIGKILL, with one exception: once
+sonde's daemon is dead, a trap can kill a thread that blocks SIGTRAP or has
+replaced its handler. sonde warns when it plants a trap in such a target.
+
+# SEE ALSO
+
+*ptrace*(2), *strace*(1), *ltrace*(1), *perf*(1)
+
+The full manual and the examples are installed in share/doc/sonde.

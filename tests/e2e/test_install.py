@@ -1,0 +1,89 @@
+"""make install, uninstall and deb, the manual page, and what plain make says is missing."""
+
+import re
+import shutil
+
+import pytest
+
+from harness import ROOT, SONDE
+
+INSTALLED = ["bin/sonde", "share/man/man1/sonde.1", "share/doc/sonde/examples/digest.c",
+             "share/bash-completion/completions/sonde", "share/zsh/site-functions/_sonde"]
+
+
+def make(lab, *arguments, folder=ROOT, status=0):
+    """Runs make on the build under test, free of the make that may be running the tests."""
+    sanitize = "1" if SONDE.parent.name == "sanitize" else ""
+    return lab.run("make", "-C", folder, f"SANITIZE={sanitize}", *arguments, status=status,
+                   env={"MAKEFLAGS": ""}, timeout_s=600)
+
+
+def files(folder):
+    return [path for path in folder.rglob("*") if not path.is_dir()]
+
+
+def check_main_job(lab, prefix):
+    lab.run("gcc", "-O2", prefix / "share/doc/sonde/examples/digest.c", "-o", "digest", "-lcrypto")
+    output = lab.run(prefix / "bin/sonde", "time", "MD5_Update", "--", "./digest", 8, 321).stdout
+    assert re.search(r"^MD5_Update +321 ", output, re.MULTILINE)
+
+
+def test_install_then_uninstall(lab):
+    stage = lab.dir / "with space"
+    prefix = stage / "opt/tools"
+    (prefix / "bin").mkdir(parents=True)
+    (prefix / "bin/neighbour").touch()
+    make(lab, "install", f"DESTDIR={stage}", "PREFIX=/opt/tools")
+    for name in INSTALLED:
+        assert (prefix / name).stat().st_mode & 0o026 == 0o004
+    check_main_job(lab, prefix)
+    make(lab, "uninstall", f"DESTDIR={stage}", "PREFIX=/opt/tools")
+    assert files(stage) == [prefix / "bin/neighbour"]
+
+
+@pytest.mark.soak
+def test_installed_from_a_fresh_copy_that_is_then_gone(lab):
+    copy = lab.dir / "checkout"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns("build", ".git"))
+    make(lab, "-j2", "install", f"PREFIX={lab.dir}/prefix", folder=copy)
+    shutil.rmtree(copy)
+    check_main_job(lab, lab.dir / "prefix")
+
+
+def test_deb_has_the_files_and_true_dependencies(lab):
+    make(lab, "deb")
+    (package,) = SONDE.parent.glob("sonde_*.deb")
+    lab.run("dpkg-deb", "--extract", package, "root")
+    check_main_job(lab, lab.dir / "root/usr")
+    assert (lab.dir / "root/usr/share/man/man1/sonde.1.gz").exists()
+    assert (lab.dir / "root/usr/share/zsh/vendor-completions/_sonde").exists()
+
+    depends = set(re.findall(r"(?:^|, )([^ ,\n]+)",
+                             lab.run("dpkg-deb", "--field", package, "Depends").stdout))
+    needed = re.findall(r"NEEDED +(\S+)", lab.run("objdump", "-p", SONDE).stdout)
+    owners = lab.run("dpkg-query", "--search",
+                     *(f"*/x86_64-linux-gnu/{name}" for name in needed)).stdout
+    assert depends == set(re.findall(r"^([^:\s]+):amd64: ", owners, re.MULTILINE))
+
+
+def test_the_manual_names_every_command_and_option(lab):
+    make(lab, "install", f"PREFIX={lab.dir}")
+    page = lab.run("man", "--warnings", "-l", lab.dir / "share/man/man1/sonde.1",
+                   env={"MANWIDTH": "1000", "LC_ALL": "C"})
+    assert page.stderr == ""
+    commands = re.findall(r"^  (\w+)  +\w", lab.sonde("--help").stdout, re.MULTILINE)
+    assert "time" in commands
+    for command in commands:
+        assert f"sonde {command} " in page.stdout
+        for option in re.findall(r"^ +(?:-\w, )?(--[\w-]+)", lab.sonde(command, "--help").stdout,
+                                 re.MULTILINE):
+            assert option in page.stdout
+
+
+def test_plain_make_names_what_is_missing_and_installs_nothing(lab):
+    headers = lab.private_dir("headers")
+    for name in "jansson.h", "seccomp.h":
+        (headers / name).write_text("#error as good as absent\n")
+    process = make(lab, f"BUILD={lab.dir}/build", f"CPPFLAGS=-I{headers}", status=2)
+    assert "apt-get install libjansson-dev libseccomp-dev\n" in process.stderr
+    assert "Installing" not in process.stdout and not files(lab.dir / "build")
