@@ -23,7 +23,7 @@ LINK = $(CC) $(CFLAGS) $(SANITIZERS) -pthread $(LDFLAGS)
 
 # libgcc_s comes first, because libunwind defines the same _Unwind_* symbols.
 LIBS := -Wl,--no-as-needed -lgcc_s -Wl,--as-needed -lunwind-ptrace -lunwind-generic -lunwind \
-	-ldw -lelf -lZydis -lncursesw -ltinfo -liberty -ljansson -lseccomp -lm
+	-ldw -lelf -lZydis -lncursesw -ltinfo -liberty -ljansson -lz -lseccomp -lm
 
 SOURCES := $(sort $(shell find $(wildcard $(filter-out agent,$(PARTS))) -name '*.c'))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
@@ -53,6 +53,8 @@ $(BUILD)/%.o: %.c | $(BUILD)/.packages
 
 $(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/libsonde.a
 	$(LINK) -o $@ $^ $(LIBS) -lcmocka
+
+$(BUILD)/ui/formats/html.o: ui/formats/html.css ui/formats/html.js
 
 unit: $(UNIT_TESTS)
 

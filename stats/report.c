@@ -105,6 +105,22 @@ uint64_t report_percentile(const struct report_function *function, double percen
 	return MIN_OF(MAX_OF(ns, function->min_ns), function->max_ns);
 }
 
+uint64_t report_lock_percentile(const struct histogram *histogram, uint64_t max_ns, double percent)
+{
+	uint64_t ns = histogram_percentile(histogram, percent);
+
+	return max_ns ? MIN_OF(ns, max_ns) : ns;
+}
+
+char *report_program(const struct report *report)
+{
+	const char *command = report->run.command ?: "", *end = strchrnul(command, ' ');
+	const char *slash = memrchr(command, '/', (size_t)(end - command));
+	const char *name = slash ? slash + 1 : command;
+
+	return mem_strndup(name, (size_t)(end - name));
+}
+
 const char *report_kind_name(enum report_kind kind)
 {
 	static const char *const names[] = {"time", "locks", "profile"};

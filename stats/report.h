@@ -254,5 +254,11 @@ void report_slow_call_free(struct report_slow_call *call);
 /* A percentile of the function's histogram, kept within its exact minimum and maximum. */
 uint64_t report_percentile(const struct report_function *function, double percent);
 
+/* The same for one of a lock's histograms, whose maximum is max_ns. */
+uint64_t report_lock_percentile(const struct histogram *histogram, uint64_t max_ns, double percent);
+
+/* The name of the traced program, without folder or arguments. The caller frees it. */
+char *report_program(const struct report *report);
+
 const char *report_kind_name(enum report_kind kind);       /* "time" */
 const char *report_engine_name(enum report_engine engine); /* "jump" */

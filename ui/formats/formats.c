@@ -13,6 +13,12 @@ static const struct {
 } formats[] = {
         [FORMAT_TEXT] = {"text", NULL},
         [FORMAT_JSON] = {"json", report_to_json},
+        [FORMAT_CSV] = {"csv", render_csv},
+        [FORMAT_OPENMETRICS] = {"openmetrics", render_openmetrics},
+        [FORMAT_FOLDED] = {"folded", render_folded},
+        [FORMAT_PPROF] = {"pprof", render_pprof},
+        [FORMAT_PERFETTO] = {"perfetto", render_perfetto},
+        [FORMAT_HTML] = {"html", render_html},
 };
 
 bool format_parse(const char *name, enum format *format, struct error *err)

@@ -15,13 +15,6 @@ static void add_time(struct table *table, uint64_t ns)
 	table_add(table, ns ? text_duration(ns).text : "-");
 }
 
-static uint64_t p99_ns(const struct histogram *histogram, uint64_t max_ns)
-{
-	uint64_t ns = histogram_percentile(histogram, 99);
-
-	return max_ns ? MIN_OF(ns, max_ns) : ns;
-}
-
 static void add_row(struct table *table, const struct report_lock *lock)
 {
 	table_add(table, lock->name);
@@ -29,10 +22,10 @@ static void add_row(struct table *table, const struct report_lock *lock)
 	table_add(table, text_count(lock->acquisitions).text);
 	table_add(table, text_count(lock->contentions).text);
 	add_time(table, lock->wait_ns);
-	add_time(table, p99_ns(&lock->wait_histogram, lock->max_wait_ns));
+	add_time(table, report_lock_percentile(&lock->wait_histogram, lock->max_wait_ns, 99));
 	add_time(table, lock->max_wait_ns);
 	add_time(table, lock->hold_ns);
-	add_time(table, p99_ns(&lock->hold_histogram, lock->max_hold_ns));
+	add_time(table, report_lock_percentile(&lock->hold_histogram, lock->max_hold_ns, 99));
 }
 
 static void print_table(const struct page *page, const struct report *report)

@@ -1,0 +1,225 @@
+#include "stats/report_diff.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/map.h"
+#include "base/mem.h"
+#include "stats/schema.h"
+#include "stats/shares.h"
+
+/* Taking the probes' cost out leaves about this much doubt in a time on jumps. */
+#define JUMP_ERROR_NS UINT64_C(15)
+
+/* A change in a profile's share counts once it is this many times its sampling error. */
+#define STANDARD_ERRORS 2.0
+
+double diff_change_percent(uint64_t before_ns, uint64_t after_ns)
+{
+	return ((double)after_ns - (double)before_ns) / (double)MAX_OF(before_ns, 1) * 100;
+}
+
+static void add_row(struct report_diff *diff, struct diff_row row, bool is_measurable)
+{
+	if (!row.before.count && !row.after.count)
+		return;
+	/* A function that a profile lacks has a share of 0, which compares like any other. */
+	if ((row.before.count && row.after.count) || diff->kind == REPORT_PROFILE) {
+		row.verdict = !is_measurable   ? DIFF_SAME
+		              : row.change > 0 ? DIFF_SLOWER
+		                               : DIFF_FASTER;
+		diff->compared++;
+	} else {
+		row.verdict = row.after.count ? DIFF_NEW : DIFF_GONE;
+		row.change = 0;
+	}
+	vec_push(&diff->rows, row);
+}
+
+static void add_timed_row(struct report_diff *diff, struct diff_row row, uint64_t error_ns)
+{
+	uint64_t before_ns = row.before.ns[diff->measure], after_ns = row.after.ns[diff->measure];
+	double gained_ns = (double)after_ns - (double)before_ns;
+
+	row.change = diff_change_percent(before_ns, after_ns);
+	row.weight = fabs(gained_ns) * (double)(row.after.count ?: row.before.count);
+	add_row(diff, row, fabs(gained_ns) > (double)error_ns);
+}
+
+static struct diff_side function_side(const struct report_function *function)
+{
+	if (!function || !function->returns)
+		return (struct diff_side){0};
+	return (struct diff_side){
+	        .count = function->returns,
+	        .ns = {[DIFF_P50] = report_percentile(function, 50),
+	               [DIFF_P90] = report_percentile(function, 90),
+	               [DIFF_P99] = report_percentile(function, 99),
+	               [DIFF_MEAN] = function->total_ns / function->returns},
+	};
+}
+
+static uint64_t timing_error_ns(const struct report *report, const struct report_function *function)
+{
+	bool on_traps = function && function->engine != REPORT_ENGINE_JUMP;
+
+	return MAX_OF(on_traps ? report->trap_error_ns : 0, JUMP_ERROR_NS);
+}
+
+static void diff_functions(struct report_diff *diff, const struct report *before,
+                           const struct report *after)
+{
+	void **matches = schema_match(&report_function_schema, &after->functions,
+	                              &before->functions, KEY_NAME);
+	bool *matched = mem_array(before->functions.count, sizeof(*matched));
+
+	vec_foreach (now, &after->functions) {
+		const struct report_function *then = matches[now - after->functions.items];
+
+		if (then)
+			matched[then - before->functions.items] = true;
+		add_timed_row(diff,
+		              (struct diff_row){now->name, now->object, function_side(then),
+		                                .after = function_side(now)},
+		              MAX_OF(timing_error_ns(before, then), timing_error_ns(after, now)));
+	}
+	vec_foreach (then, &before->functions)
+		if (!matched[then - before->functions.items])
+			add_timed_row(diff,
+			              (struct diff_row){then->name, then->object,
+			                                .before = function_side(then)},
+			              0);
+	free(matched);
+	free(matches);
+}
+
+static struct diff_side lock_side(const struct report_lock *lock)
+{
+	if (!lock || !lock->acquisitions)
+		return (struct diff_side){0};
+	return (struct diff_side){.count = lock->acquisitions,
+	                          .ns[DIFF_MEAN] = lock->wait_ns / lock->acquisitions};
+}
+
+static void diff_locks(struct report_diff *diff, const struct report *before,
+                       const struct report *after)
+{
+	void **matches = schema_match(&report_lock_schema, &after->locks, &before->locks, KEY_NAME);
+	bool *matched = mem_array(before->locks.count, sizeof(*matched));
+
+	vec_foreach (now, &after->locks) {
+		const struct report_lock *then = matches[now - after->locks.items];
+
+		if (then)
+			matched[then - before->locks.items] = true;
+		add_timed_row(diff,
+		              (struct diff_row){now->name, NULL, lock_side(then),
+		                                .after = lock_side(now)},
+		              JUMP_ERROR_NS);
+	}
+	vec_foreach (then, &before->locks)
+		if (!matched[then - before->locks.items])
+			add_timed_row(diff,
+			              (struct diff_row){then->name, .before = lock_side(then)}, 0);
+	free(matched);
+	free(matches);
+}
+
+static void add_share_row(struct report_diff *diff, const char *name, const uint64_t self[2],
+                          const double samples[2])
+{
+	struct diff_row row = {
+	        .name = name,
+	        .before = {.count = self[0], .share_percent = (double)self[0] / samples[0] * 100},
+	        .after = {.count = self[1], .share_percent = (double)self[1] / samples[1] * 100},
+	};
+	double pooled = ((double)self[0] + (double)self[1]) / (samples[0] + samples[1]);
+	double error = sqrt(pooled * fmax(1 - pooled, 0) * (1 / samples[0] + 1 / samples[1])) * 100;
+
+	row.change = row.after.share_percent - row.before.share_percent;
+	row.weight = fabs(row.change);
+	add_row(diff, row, row.weight > STANDARD_ERRORS * error);
+}
+
+static uint64_t key_of(const struct share *share)
+{
+	return map_hash(share->name, strlen(share->name), 0);
+}
+
+static void diff_profiles(struct report_diff *diff, const struct report *before,
+                          const struct report *after)
+{
+	const double samples[] = {(double)shares_sample_count(before),
+	                          (double)shares_sample_count(after)};
+	struct map unmatched = {0};
+
+	if (!samples[0] || !samples[1])
+		return;
+
+	share_list earlier = shares_by_function(before), later = shares_by_function(after);
+
+	vec_foreach (share, &earlier)
+		map_put(&unmatched, key_of(share), share);
+	vec_foreach (now, &later) {
+		const struct share *then = map_remove(&unmatched, key_of(now));
+
+		add_share_row(diff, now->name, (uint64_t[]){then ? then->self : 0, now->self},
+		              samples);
+	}
+	vec_foreach (then, &earlier)
+		if (map_get(&unmatched, key_of(then)))
+			add_share_row(diff, then->name, (uint64_t[]){then->self, 0}, samples);
+	map_free(&unmatched);
+	vec_free(&earlier);
+	vec_free(&later);
+}
+
+static int compare_rows(const void *left, const void *right)
+{
+	const struct diff_row *a = left, *b = right;
+
+	return COMPARE(a->verdict, b->verdict) ?: COMPARE(b->weight, a->weight)
+	       ?: strcmp(a->name, b->name) ?: strcmp(a->object ?: "", b->object ?: "");
+}
+
+bool report_diff(const struct report *before, const struct report *after, enum diff_measure measure,
+                 struct report_diff *diff, struct error *err)
+{
+	*diff = (struct report_diff){
+	        .kind = before->kind,
+	        .measure = before->kind == REPORT_TIME ? measure : DIFF_MEAN,
+	};
+	if (before->kind != after->kind)
+		return error_set(
+		        err,
+		        "a %s report does not compare with a %s report; give reports of one "
+		        "kind",
+		        report_kind_name(before->kind), report_kind_name(after->kind));
+	if (before->wall != after->wall)
+		return error_set(err, "a profile taken with --wall does not compare with one taken "
+		                      "without; give profiles of one sort");
+	if (diff->kind == REPORT_TIME)
+		diff_functions(diff, before, after);
+	else if (diff->kind == REPORT_LOCKS)
+		diff_locks(diff, before, after);
+	else
+		diff_profiles(diff, before, after);
+	vec_sort(&diff->rows, compare_rows);
+	return true;
+}
+
+const char *diff_measure_name(enum diff_measure measure)
+{
+	static const char *const names[] = {"p50", "p90", "p99", "mean"};
+
+	return names[measure];
+}
+
+const char *diff_verdict_name(enum diff_verdict verdict)
+{
+	static const char *const names[] = {"slower", "faster", "same", "new", "gone"};
+
+	return names[verdict];
+}

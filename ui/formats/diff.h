@@ -1,0 +1,12 @@
+/* A comparison of two reports, as text, JSON or CSV. */
+#pragma once
+#include "stats/report_diff.h"
+#include "ui/output.h"
+
+/* columns is as for format_render(). */
+void render_diff(enum format format, const struct report_diff *diff, unsigned columns,
+                 struct buffer *out);
+
+/* Appends one row's change as safe text: "p50 1.00ms to 2.00ms (+100%)". */
+void describe_change(const struct report_diff *diff, const struct diff_row *row,
+                     struct buffer *out);

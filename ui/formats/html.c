@@ -1,0 +1,75 @@
+/* One page that needs no network: the report as data, and html.js to draw it. */
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "stats/report_json.h"
+#include "ui/formats/formats.h"
+
+#define EMBED(symbol, path)                                                                        \
+	extern const char symbol[] __attribute__((visibility("hidden")));                          \
+	__asm__(".pushsection .rodata\n" #symbol ": .incbin \"" path "\"\n.byte 0\n.popsection")
+
+EMBED(html_style, "ui/formats/html.css");
+EMBED(html_script, "ui/formats/html.js");
+
+/* Appends text with each '<' and '&' replaced, and frees it. */
+static void add_escaped(struct buffer *out, struct buffer *text, const char *less_than,
+                        const char *ampersand)
+{
+	for (const char *at = buffer_text(text); *at;) {
+		size_t plain = strcspn(at, "<&");
+
+		buffer_add(out, at, plain);
+		at += plain;
+		if (*at)
+			buffer_printf(out, "%s", *at++ == '<' ? less_than : ampersand);
+	}
+	buffer_free(text);
+}
+
+static void add_markup_text(struct buffer *out, struct buffer *text)
+{
+	add_escaped(out, text, "&lt;", "&amp;");
+}
+
+/* With no '<' in it, no name can end the element. */
+static void add_data(struct buffer *out, const char *id, struct buffer *json)
+{
+	buffer_printf(out, "<script type=\"application/json\" id=\"%s\">", id);
+	add_escaped(out, json, "\\u003c", "&");
+	buffer_printf(out, "</script>\n");
+}
+
+void render_html(const struct report *report, struct buffer *out)
+{
+	struct buffer text = {0}, folded = {0};
+	char *program = report_program(report);
+
+	buffer_printf(out,
+	              "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
+	              "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
+	              "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
+	              "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n"
+	              "<title>sonde %s ",
+	              report_kind_name(report->kind));
+	text_add_printable(&text, program);
+	free(program);
+	add_markup_text(out, &text);
+	buffer_printf(out, "</title>\n<style>\n%s</style>\n<body>\n<main></main>\n", html_style);
+
+	/* Mail readers and CI servers often show a page without running it. */
+	buffer_printf(out, "<pre id=\"plain\">");
+	render_text(report, 0, &text);
+	add_markup_text(out, &text);
+	buffer_printf(out, "</pre>\n");
+
+	report_to_json(report, &text);
+	add_data(out, "report", &text);
+	render_folded(report, &folded);
+	json_append(&text, json_text(buffer_text(&folded)));
+	buffer_free(&folded);
+	add_data(out, "folded", &text);
+	buffer_printf(out, "<script>\n%s</script>\n</body>\n</html>\n", html_script);
+}

@@ -1,0 +1,423 @@
+// Draws the report that html.c put in the page. Names are untrusted: they only ever become text
+// nodes and title attributes.
+"use strict";
+
+const report = JSON.parse(document.getElementById("report").textContent);
+const folded = JSON.parse(document.getElementById("folded").textContent);
+const ROWS_AT_A_TIME = 200;
+const STACKS_SHOWN = 20;
+
+// el("td.name", {title: text}, children...). Children may be nested in arrays, or false.
+function el(spec, ...children) {
+	const [tag, ...classes] = spec.split(".");
+	const node = document.createElement(tag);
+	node.classList.add(...classes);
+	if (children[0]?.constructor === Object)
+		Object.assign(node, children.shift());
+	return fill(node, children);
+}
+
+function fill(node, children) {
+	node.replaceChildren();
+	for (const child of children.flat(Infinity))
+		if (child)
+			node.append(child);
+	return node;
+}
+
+const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
+const most = (items, of) => items.reduce((best, item) => Math.max(best, of(item)), -Infinity);
+const count = number => number.toLocaleString("en-US");
+
+function duration(ns) {
+	if (ns < 1000)
+		return `${Math.round(ns)}ns`;
+	const units = [["µs", 1e3, 999.5], ["ms", 1e6, 999.5], ["s", 1e9, 120], ["m", 60e9, 120]];
+	const [unit, size] = units.find(([, size, limit]) => ns < size * limit) ?? ["h", 3600e9];
+	return (ns < size * 999.5 ? (ns / size).toPrecision(3) : Math.round(ns / size)) + unit;
+}
+
+function percent(part, whole) {
+	const share = whole ? 100 * part / whole : 0;
+	return share > 0 && share < 0.05 ? "<0.1%" : `${share.toFixed(share % 100 ? 1 : 0)}%`;
+}
+
+function facts(pairs) {
+	return el("dl", pairs.filter(([, value]) => value).map(([name, value]) =>
+		el("div", el("dt", name), el("dd", String(value)))));
+}
+
+function heading(title, hint, control) {
+	return el("div.heading", el("h2", title), el("span.faint", hint), control);
+}
+
+function searchBox(placeholder, changed) {
+	return el("input", {type: "search", placeholder, ariaLabel: placeholder,
+		oninput: event => changed(event.target.value.toLowerCase())});
+}
+
+// ---- Distributions. An octave is the durations from one power of two up to the next. ----
+
+const octaveOf = ns => Math.floor(Math.log2(Math.max(ns, 1)));
+
+function octaveRange(bins) {
+	return [-most(bins, bin => -octaveOf(bin.lo_ns)), most(bins, bin => octaveOf(bin.lo_ns))];
+}
+
+// Rows of `split` to an octave, from the first that is used to the last.
+function histogramRows(bins, split) {
+	const width = ns => Math.max(2 ** octaveOf(ns) / split, 1);
+	const rows = [];
+	for (const bin of bins) {
+		while (!rows.length || bin.lo_ns >= rows.at(-1).hi) {
+			const lo = rows.at(-1)?.hi ?? bin.lo_ns - bin.lo_ns % width(bin.lo_ns);
+			rows.push({lo, hi: lo + width(lo), count: 0});
+		}
+		rows.at(-1).count += bin.count;
+	}
+	return rows;
+}
+
+function histogram(title, bins) {
+	if (!bins.length)
+		return null;
+	const rows = [8, 4, 2].map(split => histogramRows(bins, split)).find(r => r.length <= 14) ??
+		histogramRows(bins, 1);
+	const total = sum(rows, row => row.count), peak = most(rows, row => row.count);
+	return el("div", el("h3", title), el("div.histogram", rows.map(row => [
+		el("span.faint", `${duration(row.lo)} – ${duration(row.hi)}`),
+		el("div.bar", {style: `width: max(${row.count ? 2 : 0}px, ${100 * row.count / peak}%)`}),
+		el("span", row.count && count(row.count)),
+		el("span.faint", row.count && percent(row.count, total)),
+	])));
+}
+
+// A column of small histograms on one axis, so that rows compare.
+function sparkColumn(items, binsOf) {
+	const [first, last] = octaveRange(items.flatMap(binsOf));
+	const draw = item => {
+		const counts = Array(last - first + 1).fill(0);
+		for (const bin of binsOf(item))
+			counts[octaveOf(bin.lo_ns) - first] += bin.count;
+		const peak = Math.max(...counts);
+		return el("div.spark", counts.map(n =>
+			el("i", {style: `height: ${n ? 12 + 88 * n / peak : 0}%`})));
+	};
+	return first <= last && {title: `${duration(2 ** first)} … ${duration(2 ** (last + 1))}`, draw};
+}
+
+function heatmap(map) {
+	if (!map)
+		return null;
+	const [first, last] = octaveRange(map.cells);
+	const columns = most(map.cells, cell => cell.column) + 1;
+	const peak = most(map.cells, cell => cell.count);
+	const grid = el("div.heatmap", {style: `grid-template-columns: 63px repeat(${columns}, 1fr)`});
+	for (let octave = first; octave <= last; octave++)
+		grid.append(el("span", duration(2 ** octave)), ...Array.from({length: columns}, () => el("i")));
+	for (const cell of map.cells) {
+		const node = grid.children[(octaveOf(cell.lo_ns) - first) * (columns + 1) + cell.column + 1];
+		node.style.opacity = 0.15 + 0.85 * Math.sqrt(cell.count / peak);
+		node.title = `${count(cell.count)} calls of ${duration(cell.lo_ns)} to ` +
+			`${duration(cell.hi_ns)}, ${duration(cell.column * map.step_ns)} into the run`;
+	}
+	return el("div", el("h3", `Heat map: calls by duration, every ${duration(map.step_ns)}`), grid,
+		el("div.axis", el("span", "start"), el("span", duration(columns * map.step_ns))));
+}
+
+// ---- Stacks ----
+
+function stack(owner, field = "stack") {
+	return el("div.stack", (owner[field] ?? []).map((name, i) =>
+		el("div", name, el("span", owner[`${field}_locations`]?.[i]))));
+}
+
+// A line for each item, which opens on its stack.
+function stackList(title, items, summary) {
+	return items.length && el("div", el("h3", title),
+		items.slice(0, STACKS_SHOWN).map((item, i) =>
+			el("details", {open: i === 0}, el("summary", summary(item)), stack(item))),
+		items.length > STACKS_SHOWN && el("p.faint", `and ${count(items.length - STACKS_SHOWN)} more`));
+}
+
+function thread(tid) {
+	const name = report.threads?.find(known => known.tid === tid)?.name;
+	return `thread ${tid}${name ? ` (${name})` : ""}`;
+}
+
+// ---- Tables ----
+
+const nameColumn = title => ({title, style: ".name", value: item => item.name, show: String});
+const wordsColumn = (title, value) => ({title, style: ".words", value, show: String});
+const countColumn = (title, value) => ({title, value, show: count});
+const timeColumn = (title, value) => ({title, value, show: ns => ns ? duration(ns) : "–"});
+
+// A table that sorts and filters, and below it describe(item) of the chosen row.
+function table(title, items, allColumns, describe) {
+	const columns = allColumns.filter(Boolean), order = [...items];
+	const body = el("tbody"), footer = el("p"), detail = el("section");
+	let wanted = "", limit = ROWS_AT_A_TIME, chosen = items[0];
+
+	function row(item) {
+		const node = el("tr", columns.map(column => column.draw ? el("td", column.draw(item)) :
+			el(`td${column.style ?? ""}`, column.show(column.value(item)))));
+		node.title = item.name;
+		if (!describe)
+			return node;
+		const choose = () => {
+			chosen = item;
+			for (const other of body.children)
+				other.ariaSelected = other === node;
+			fill(detail, describe(item));
+		};
+		return Object.assign(node, {tabIndex: 0, ariaSelected: item === chosen, onclick: choose,
+			onkeydown: event => event.key === "Enter" && choose()});
+	}
+
+	function draw() {
+		const found = order.filter(item => item.name.toLowerCase().includes(wanted));
+		fill(body, found.slice(0, limit).map(row));
+		fill(footer, [found.length > limit && el("button", {onclick: () => { limit *= 2; draw(); }},
+			`Show more of the ${count(found.length)}`), !found.length && "Nothing to show."]);
+	}
+
+	function sortBy(column, header) {
+		const rising = header.ariaSort ? header.ariaSort === "descending" : Boolean(column.style);
+		for (const other of header.parentNode.children)
+			other.ariaSort = null;
+		header.ariaSort = rising ? "ascending" : "descending";
+		const [low, high] = rising ? [-1, 1] : [1, -1];
+		order.sort((a, b) => column.value(a) < column.value(b) ? low :
+			column.value(a) > column.value(b) ? high : 0);
+		draw();
+	}
+
+	const headers = columns.map(column => el(column.style ? "th.words" : "th",
+		{onclick: event => column.value && sortBy(column, event.target)}, column.title));
+	draw();
+	if (describe && chosen)
+		fill(detail, describe(chosen));
+	return [el("section",
+		heading(title, count(items.length) + (describe ? " · choose a row for its details" : ""),
+			searchBox("Filter by name", text => { wanted = text; draw(); })),
+		el("div.scroll", el("table", el("thead", el("tr", headers)), body)), footer), detail];
+}
+
+// ---- The flame graph ----
+
+function callTree() {
+	const root = {name: "all", weight: 0, children: new Map()};
+	for (const line of folded.split("\n").filter(Boolean)) {
+		const space = line.lastIndexOf(" "), weight = Number(line.slice(space + 1));
+		let node = root;
+		root.weight += weight;
+		for (const name of line.slice(0, space).split(";")) {
+			if (!node.children.has(name))
+				node.children.set(name, {name, weight: 0, children: new Map(), parent: node});
+			node = node.children.get(name);
+			node.weight += weight;
+		}
+	}
+	return root;
+}
+
+// Warm for code, and cool for what a thread waits in, which is named in brackets.
+function frameColour(name) {
+	const hash = [...name].reduce((h, letter) => (h * 31 + letter.codePointAt(0)) % 9973, 7);
+	return `hsl(${(name.startsWith("[") ? 195 : 14) + hash % 32} 88% ${68 + hash % 9}%)`;
+}
+
+function flameGraph(subject, show) {
+	const root = callTree(), graph = el("div.flame"), rowHeight = 20, narrowest = 0.1;
+	let focus = root, wanted = "";
+
+	function box(node, depth, left, width, spec) {
+		const found = wanted && node.name.toLowerCase().includes(wanted);
+		graph.append(el(spec, {
+			title: `${node.name}\n${show(node.weight)}, ${percent(node.weight, root.weight)}`,
+			style: `top: ${depth * rowHeight}px; left: ${left}%; width: ${width}%; ` +
+				`background: ${found ? "#e599f7" : frameColour(node.name)}`,
+			onclick: () => { focus = node; draw(); },
+		}, width > 2 && node.name));
+	}
+
+	function draw() {
+		const callers = [];
+		for (let node = focus.parent; node; node = node.parent)
+			callers.unshift(node);
+		graph.replaceChildren();
+		callers.forEach((node, depth) => box(node, depth, 0, 100, "div.outer"));
+		const queue = [[focus, callers.length, 0]];
+		for (const [node, depth, left] of queue) {
+			let next = left;
+			box(node, depth, left, 100 * node.weight / focus.weight, "div");
+			for (const child of node.children.values()) {
+				const width = 100 * child.weight / focus.weight;
+				if (width >= narrowest)
+					queue.push([child, depth + 1, next]);
+				next += width;
+			}
+		}
+		graph.style.height = `${(queue.at(-1)[1] + 1) * rowHeight}px`;
+	}
+
+	if (!root.weight)
+		return null;
+	draw();
+	return el("section", heading("Flame graph", `${subject} · callers above · click to zoom`,
+		searchBox("Highlight a name", text => { wanted = text; draw(); })), graph);
+}
+
+// ---- Each kind of report ----
+
+function slowCall(call) {
+	const args = call.args.map(arg => `${arg.name} = ${arg.value}`).join(", ");
+	const time = call.start_unix_ns && new Date(call.start_unix_ns / 1e6).toISOString();
+	return [el("b", duration(call.duration_ns)),
+		el("span.faint", time && `${time.slice(11, -1)} UTC, `, thread(call.tid)),
+		el("span.code", args && `(${args})`, call.retval !== null && ` returned ${call.retval}`)];
+}
+
+function functionDetail(f) {
+	return [
+		el("h2.code", f.name),
+		facts([["Object", f.object], ["Source", f.location], ["Engine", f.engine],
+			["Calls", count(f.calls)], ["Never returned", f.abandoned && count(f.abandoned)],
+			["Least", f.returns && duration(f.min_ns)],
+			["Mean", f.returns && duration(f.total_ns / f.returns)],
+			["Paused for", f.paused_ns && duration(f.paused_ns)],
+			["Why not a jump", f.reason], ["Note", f.note]]),
+		el("div.halves", histogram("Histogram", f.histogram), heatmap(f.heatmap)),
+		stackList("Slowest calls", f.slowest, slowCall),
+		stackList("Still in flight", f.in_flight, call => [
+			el("b", (call.before_attach ? "over " : "") + duration(call.age_ns)),
+			el("span.faint", thread(call.tid))]),
+	];
+}
+
+function functionState(f) {
+	return [f.engine !== "jump" && f.engine, f.in_flight.length && `${f.in_flight.length} in flight`,
+		(f.paused || f.paused_ns) && "paused"].filter(Boolean).join(", ");
+}
+
+function timeSections() {
+	const functions = report.functions, unprobed = report.not_probed;
+	const objects = new Set(functions.map(f => f.object));
+	return [
+		table("Functions", functions, [
+			nameColumn("Function"), objects.size > 1 && wordsColumn("Object", f => f.object),
+			countColumn("Calls", f => f.calls),
+			...["Total", "Self", "p50", "p90", "p99", "Max"].map(title =>
+				timeColumn(title, f => f[`${title.toLowerCase()}_ns`])),
+			sparkColumn(functions, f => f.histogram),
+			functions.some(functionState) && wordsColumn("Note", functionState),
+		], functionDetail),
+		flameGraph("self time; only slow calls have callers", duration),
+		unprobed.length && table("Not probed", unprobed, [nameColumn("Function"),
+			wordsColumn("Object", f => f.object), wordsColumn("Reason", f => f.reason ?? "")]),
+	];
+}
+
+function blames(title, items) {
+	const total = sum(items, blame => blame.wait_ns);
+	return stackList(title, items, blame => [el("b", percent(blame.wait_ns, total)),
+		el("span.faint", duration(blame.wait_ns)), el("span.code", blame.stack.join(" < ") || "?")]);
+}
+
+function lockDetail(lock) {
+	return [
+		el("h2.code", lock.name),
+		facts([["Kind", lock.kind], ["Address", lock.address], ["First used in", lock.first_used],
+			["Contended", percent(lock.contentions, Math.max(lock.acquisitions, lock.contentions))],
+			["Failed attempts", lock.failures && count(lock.failures)],
+			["Still waiting", lock.waiting_now], ["Held by", lock.held_by && thread(lock.held_by)]]),
+		el("div.halves", blames("Waiting at", lock.waiters), blames("Held meanwhile at", lock.holders)),
+		el("div.halves", histogram("Wait times", lock.wait_histogram),
+			histogram("Hold times", lock.hold_histogram)),
+	];
+}
+
+function deadlock({threads}) {
+	return el("section.danger", el("h2", "Deadlock"), el("div.halves", threads.map(t => el("div",
+		el("p", el("b", thread(t.tid)), t.holds.length && ` holds ${t.holds.join(", ")} and`,
+			` waits for ${t.waits_for}`), stack(t)))));
+}
+
+function orderWarning(order) {
+	return el("section.warning",
+		el("h2", `${order.first} and ${order.second} are taken in both orders`),
+		el("div.halves", el("div", el("h3", `${order.first}, then ${order.second}`), stack(order)),
+			el("div", el("h3", `${order.second}, then ${order.first}`), stack(order, "reverse_stack"))));
+}
+
+function lockSections() {
+	const {locks, conditions = [], deadlocks = [], order_warnings: orders = []} = report;
+	return [
+		deadlocks.map(deadlock),
+		table("Locks", locks, [
+			nameColumn("Lock"), wordsColumn("Kind", lock => lock.kind),
+			countColumn("Acquired", lock => lock.acquisitions),
+			countColumn("Contended", lock => lock.contentions),
+			timeColumn("Wait", lock => lock.wait_ns),
+			timeColumn("Longest wait", lock => lock.max_wait_ns ?? 0),
+			timeColumn("Hold", lock => lock.hold_ns), sparkColumn(locks, lock => lock.wait_histogram),
+		], lockDetail),
+		report.kind === "locks" && flameGraph("time spent waiting", duration),
+		orders.slice(0, STACKS_SHOWN).map(orderWarning),
+		conditions.length && table("Condition waits, which are not contention", conditions, [
+			nameColumn("Condition"), countColumn("Waits", c => c.waits),
+			timeColumn("Total", c => c.wait_ns), sparkColumn(conditions, c => c.wait_histogram)]),
+	];
+}
+
+function profileSections() {
+	const samples = sum(report.samples, sample => sample.count), shares = new Map();
+	for (const sample of report.samples) {
+		const names = sample.stack.length ? sample.stack : ["?"];
+		for (const name of new Set(names)) {
+			if (!shares.has(name))
+				shares.set(name, {name, self: 0, total: 0});
+			shares.get(name).total += sample.count;
+		}
+		shares.get(names[0]).self += sample.count;
+	}
+	const shareColumn = (title, value) => ({title, value, show: n => percent(n, samples)});
+	return [
+		flameGraph(report.wall ? "running and waiting" : "on CPU", n => `${count(n)} samples`),
+		table("Functions", [...shares.values()].sort((a, b) => b.self - a.self || b.total - a.total), [
+			nameColumn("Function"), shareColumn("Self", f => f.self),
+			shareColumn("Total", f => f.total), countColumn("Samples", f => f.self)]),
+	];
+}
+
+function header() {
+	const runs = report.merged_runs ?? [report];
+	const hosts = [...new Set(runs.map(run => run.host))];
+	const few = list => list.slice(0, 4).join(", ") + (list.length > 4 ? ", …" : "");
+	const start = report.start_unix_ns && new Date(report.start_unix_ns / 1e6).toISOString();
+	return el("header", el("div.brand", `sonde ${report.kind}`),
+		el("h1", report.command || few([...new Set(runs.map(run => run.command))])),
+		facts([["Runs merged", report.merged_runs?.length], ["Pid", few(report.pids)],
+			["Host", few(hosts)], ["Started", start && `${start.slice(0, 19).replace("T", " ")} UTC`],
+			["Traced for", duration(report.duration_ns)], ["Exit status", report.exit_status?.toString()],
+			["Samples", report.samples && count(sum(report.samples, sample => sample.count))],
+			["Rate", report.hz && `${report.hz} Hz`],
+			["Filtered out", report.lock_events &&
+				percent(report.lock_events - report.lock_events_recorded, report.lock_events)],
+			["Overhead", report.overhead_percent && `about ${percent(report.overhead_percent, 100)}`],
+			["Times on traps", report.trap_error_ns && `± ${duration(report.trap_error_ns)}`],
+			["Lost events", count(report.lost)]]),
+		(report.notes ?? []).map(note => el("p.faint", note)));
+}
+
+function warnings() {
+	return el("section.warning", [
+		...report.losses.map(loss => `Lost ${count(loss.count)}: ${loss.reason}`),
+		...(report.unmatched ?? []).map(pattern => `'${pattern}' never matched a function`),
+		...report.warnings,
+	].map(text => el("p", text)));
+}
+
+fill(document.querySelector("main"), [header(), warnings(), report.kind === "time" && timeSections(),
+	report.locks && lockSections(), report.kind === "profile" && profileSections()]);
+document.getElementById("plain").remove();

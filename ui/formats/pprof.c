@@ -1,0 +1,271 @@
+/* pprof's gzipped protocol buffer. The numbers below are the fields of its profile.proto. */
+#define ZLIB_CONST
+#include <string.h>
+#include <zlib.h>
+
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/map.h"
+#include "base/mem.h"
+#include "base/text.h"
+#include "ui/formats/formats.h"
+#include "ui/formats/stacks.h"
+
+enum {
+	PPROF_SAMPLE_TYPE = 1,
+	PPROF_SAMPLE = 2,
+	PPROF_MAPPING = 3,
+	PPROF_LOCATION = 4,
+	PPROF_FUNCTION = 5,
+	PPROF_STRING = 6,
+	PPROF_TIME_NANOS = 9,
+	PPROF_DURATION_NANOS = 10,
+	PPROF_PERIOD_TYPE = 11,
+	PPROF_PERIOD = 12,
+	PPROF_DEFAULT_SAMPLE_TYPE = 14,
+};
+enum {
+	VALUE_TYPE = 1,
+	VALUE_UNIT = 2
+};
+enum {
+	SAMPLE_LOCATIONS = 1,
+	SAMPLE_VALUES = 2
+};
+enum {
+	MAPPING_ID = 1,
+	MAPPING_FILE = 5,
+	MAPPING_HAS_FUNCTIONS = 7
+};
+enum {
+	LOCATION_ID = 1,
+	LOCATION_MAPPING = 2,
+	LOCATION_LINE = 4
+};
+enum {
+	LINE_FUNCTION = 1,
+	LINE_NUMBER = 2
+};
+enum {
+	FUNCTION_ID = 1,
+	FUNCTION_NAME = 2,
+	FUNCTION_FILE = 4
+};
+enum {
+	WIRE_NUMBER = 0,
+	WIRE_BYTES = 2
+};
+enum {
+	ONLY_MAPPING = 1
+};
+
+struct value_type {
+	const char *name, *unit;
+};
+
+struct encoder {
+	struct buffer profile;
+	struct map strings, functions, locations; /* from a hash to an allocated number */
+	size_t value_count;
+};
+
+static void add_varint(struct buffer *out, uint64_t number)
+{
+	do {
+		uint8_t byte = (uint8_t)(number > 0x7f ? number | 0x80 : number);
+
+		buffer_add(out, &byte, 1);
+	} while (number >>= 7);
+}
+
+static void add_number(struct buffer *out, unsigned field, uint64_t number)
+{
+	add_varint(out, field << 3 | WIRE_NUMBER);
+	add_varint(out, number);
+}
+
+/* Adds a string, a packed list or a message, and frees it. */
+static void add_bytes(struct buffer *out, unsigned field, struct buffer *bytes)
+{
+	add_varint(out, field << 3 | WIRE_BYTES);
+	add_varint(out, bytes->size);
+	buffer_add(out, bytes->data, bytes->size);
+	buffer_free(bytes);
+}
+
+/* Numbers keys from 1 in the order they come. Returns whether this one is new. */
+static bool enumerate(struct map *map, uint64_t key, uint64_t *number)
+{
+	const uint64_t *known = map_get(map, key);
+
+	*number = known ? *known : map->count + 1;
+	if (!known)
+		map_put(map, key, mem_dup(number, sizeof(*number)));
+	return !known;
+}
+
+static uint64_t string_index(struct encoder *encoder, const char *text)
+{
+	struct buffer valid = {0};
+	uint64_t number;
+
+	if (enumerate(&encoder->strings, map_hash(text, strlen(text), 0), &number)) {
+		text_add_printable(&valid, text);
+		add_bytes(&encoder->profile, PPROF_STRING, &valid);
+	}
+	return number - 1;
+}
+
+static uint64_t function_id(struct encoder *encoder, const char *name, const char *file)
+{
+	const uint64_t key[] = {string_index(encoder, name), string_index(encoder, file)};
+	struct buffer function = {0};
+	uint64_t id;
+
+	if (enumerate(&encoder->functions, map_hash(key, sizeof(key), 0), &id)) {
+		add_number(&function, FUNCTION_ID, id);
+		add_number(&function, FUNCTION_NAME, key[0]);
+		add_number(&function, FUNCTION_FILE, key[1]);
+		add_bytes(&encoder->profile, PPROF_FUNCTION, &function);
+	}
+	return id;
+}
+
+/* place is "file:line", or NULL. */
+static uint64_t location_id(struct encoder *encoder, const char *name, const char *place)
+{
+	char *file = mem_strdup(place ?: ""), *colon = strrchr(file, ':');
+	uint64_t number = 0, id;
+
+	if (colon && text_parse_count(colon + 1, &number, NULL))
+		*colon = '\0';
+
+	const uint64_t key[] = {function_id(encoder, name, file), number};
+	struct buffer location = {0}, line = {0};
+
+	if (enumerate(&encoder->locations, map_hash(key, sizeof(key), 0), &id)) {
+		add_number(&line, LINE_FUNCTION, key[0]);
+		add_number(&line, LINE_NUMBER, number);
+		add_number(&location, LOCATION_ID, id);
+		add_number(&location, LOCATION_MAPPING, ONLY_MAPPING);
+		add_bytes(&location, LOCATION_LINE, &line);
+		add_bytes(&encoder->profile, PPROF_LOCATION, &location);
+	}
+	free(file);
+	return id;
+}
+
+static void add_sample(const struct weighted_stack *stack, void *context)
+{
+	struct buffer sample = {0}, locations = {0}, values = {0};
+	struct encoder *encoder = context;
+
+	if (stack->leaf)
+		add_varint(&locations, location_id(encoder, stack->leaf, NULL));
+	vec_foreach (frame, stack->stack)
+		add_varint(&locations, location_id(encoder, frame->name, frame->location));
+	for (size_t i = 0; i < encoder->value_count; i++)
+		add_varint(&values, stack->values[i]);
+	add_bytes(&sample, SAMPLE_LOCATIONS, &locations);
+	add_bytes(&sample, SAMPLE_VALUES, &values);
+	add_bytes(&encoder->profile, PPROF_SAMPLE, &sample);
+}
+
+static void add_value_type(struct encoder *encoder, unsigned field, struct value_type type)
+{
+	struct buffer message = {0};
+
+	add_number(&message, VALUE_TYPE, string_index(encoder, type.name));
+	add_number(&message, VALUE_UNIT, string_index(encoder, type.unit));
+	add_bytes(&encoder->profile, field, &message);
+}
+
+static void add_value_types(struct encoder *encoder, const struct report *report)
+{
+	const struct value_type types_of[][STACK_VALUES] = {
+	        [REPORT_TIME] = {[TIME_SELF_NS] = {"self", "nanoseconds"},
+	                         [TIME_TOTAL_NS] = {"total", "nanoseconds"},
+	                         [TIME_CALLS] = {"calls", "count"}},
+	        [REPORT_LOCKS] = {[LOCK_WAIT_NS] = {"delay", "nanoseconds"},
+	                          [LOCK_CAUSED_NS] = {"caused", "nanoseconds"},
+	                          [LOCK_CONTENTIONS] = {"contentions", "count"}},
+	        [REPORT_PROFILE] = {[PROFILE_SAMPLES] = {"samples", "count"},
+	                            [PROFILE_NS] = {report->wall ? "wall" : "cpu", "nanoseconds"}},
+	};
+	const struct value_type *types = types_of[report->kind];
+	bool is_timed_profile = report->kind == REPORT_PROFILE && report->hz;
+
+	encoder->value_count =
+	        report->kind != REPORT_PROFILE ? STACK_VALUES : 1U + is_timed_profile;
+	for (size_t i = 0; i < encoder->value_count; i++)
+		add_value_type(encoder, PPROF_SAMPLE_TYPE, types[i]);
+	add_number(&encoder->profile, PPROF_DEFAULT_SAMPLE_TYPE,
+	           string_index(encoder, types[is_timed_profile ? PROFILE_NS : 0].name));
+	if (is_timed_profile) {
+		add_value_type(encoder, PPROF_PERIOD_TYPE, types[PROFILE_NS]);
+		add_number(&encoder->profile, PPROF_PERIOD, NS_PER_S / report->hz);
+	}
+}
+
+/* One mapping that has its names already keeps pprof from looking for the program. */
+static void add_mapping(struct encoder *encoder, const struct report *report)
+{
+	char *program = report_program(report);
+	struct buffer mapping = {0};
+
+	add_number(&mapping, MAPPING_ID, ONLY_MAPPING);
+	add_number(&mapping, MAPPING_FILE, string_index(encoder, program));
+	add_number(&mapping, MAPPING_HAS_FUNCTIONS, true);
+	add_bytes(&encoder->profile, PPROF_MAPPING, &mapping);
+	free(program);
+}
+
+/* pprof reads the plain form too, which is what it gets if zlib cannot start. */
+static void add_gzipped(struct buffer *out, const struct buffer *plain)
+{
+	enum {
+		GZIP_WINDOW = 16 + MAX_WBITS,
+		MEMORY_LEVEL = 8
+	};
+	z_stream stream = {.next_in = (const Bytef *)plain->data, .avail_in = (uInt)plain->size};
+	Bytef chunk[16384];
+	int status;
+
+	if (plain->size != stream.avail_in ||
+	    deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, MEMORY_LEVEL,
+	                 Z_DEFAULT_STRATEGY) != Z_OK) {
+		buffer_add(out, plain->data, plain->size);
+		return;
+	}
+	do {
+		stream.next_out = chunk;
+		stream.avail_out = sizeof(chunk);
+		status = deflate(&stream, Z_FINISH);
+		buffer_add(out, chunk, sizeof(chunk) - stream.avail_out);
+	} while (status == Z_OK);
+	deflateEnd(&stream);
+}
+
+static void free_numbers(struct map *map)
+{
+	map_foreach (entry, map)
+		free(entry->value);
+	map_free(map);
+}
+
+void render_pprof(const struct report *report, struct buffer *out)
+{
+	struct encoder encoder = {0};
+
+	string_index(&encoder, ""); /* must be the first */
+	add_value_types(&encoder, report);
+	add_mapping(&encoder, report);
+	add_number(&encoder.profile, PPROF_TIME_NANOS, report->run.start_unix_ns);
+	add_number(&encoder.profile, PPROF_DURATION_NANOS, report->run.duration_ns);
+	stacks_visit(report, add_sample, &encoder);
+	add_gzipped(out, &encoder.profile);
+	buffer_free(&encoder.profile);
+	free_numbers(&encoder.strings);
+	free_numbers(&encoder.functions);
+	free_numbers(&encoder.locations);
+}
