@@ -116,6 +116,20 @@ static void create_space(void)
 	}
 }
 
+static bool recover(const struct unwind_step *step, unw_cursor_t *cursor, int number,
+                    uint64_t *value)
+{
+	unw_save_loc_t place;
+
+	if (!unw_get_reg(cursor, number, value))
+		return true;
+	/* In an epilogue the tables still point to where a register was before it was popped, and a
+	 * copy that starts at the stack pointer lacks that place. */
+	*value = step->registers.value[number];
+	return (step->registers.known >> number & 1) && !unw_get_save_loc(cursor, number, &place) &&
+	       place.type == UNW_SLT_MEMORY && place.u.addr < step->registers.value[DWARF_RSP];
+}
+
 bool unwind_by_tables(struct unwind_step *step, uint64_t entry, uint64_t start)
 {
 	/* libunwind numbers the registers as DWARF does. A call preserves these. */
@@ -132,7 +146,7 @@ bool unwind_by_tables(struct unwind_step *step, uint64_t entry, uint64_t start)
 	if (!space || unw_init_remote(&cursor, space, &context) || unw_step(&cursor) <= 0)
 		return false;
 	for (size_t i = 0; i < ARRAY_SIZE(preserved); i++)
-		if (!unw_get_reg(&cursor, preserved[i], &caller.value[preserved[i]]))
+		if (recover(step, &cursor, preserved[i], &caller.value[preserved[i]]))
 			caller.known |= 1U << preserved[i];
 	step->registers = caller;
 	return true;
