@@ -27,6 +27,7 @@ static int add_to_buffer(const char *bytes, size_t size, void *out)
 void json_append(struct buffer *out, json_t *value)
 {
 	json_dump_callback(value, add_to_buffer, out,
-	                   JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+	                   JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY |
+	                           JSON_REAL_PRECISION(15));
 	json_decref(value);
 }

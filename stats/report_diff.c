@@ -42,10 +42,13 @@ static void add_timed_row(struct report_diff *diff, struct diff_row row, uint64_
 {
 	uint64_t before_ns = row.before.ns[diff->measure], after_ns = row.after.ns[diff->measure];
 	double gained_ns = (double)after_ns - (double)before_ns;
+	/* A percentile is only known to its bucket. */
+	bool is_resolved =
+	        diff->measure == DIFF_MEAN || bucket_of(before_ns) != bucket_of(after_ns);
 
 	row.change = diff_change_percent(before_ns, after_ns);
 	row.weight = fabs(gained_ns) * (double)(row.after.count ?: row.before.count);
-	add_row(diff, row, fabs(gained_ns) > (double)error_ns);
+	add_row(diff, row, is_resolved && fabs(gained_ns) > (double)error_ns);
 }
 
 static struct diff_side function_side(const struct report_function *function)

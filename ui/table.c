@@ -44,11 +44,8 @@ static bool drop_spare_column(const struct table *table, size_t *widths)
 	return sparest;
 }
 
-/* A column that is left out gets a width of 0. */
-static void lay_out(const struct table *table, size_t width, size_t *widths)
+static void measure(const struct table *table, size_t *widths)
 {
-	size_t name_most = NAME_MOST;
-
 	for (size_t i = 0; i < table->cells.count; i++) {
 		size_t column = i % table->column_count, cell = text_width(table->cells.items[i]);
 
@@ -57,6 +54,29 @@ static void lay_out(const struct table *table, size_t width, size_t *widths)
 	for (size_t i = 0; i < table->column_count; i++)
 		if (widths[i])
 			widths[i] = MAX_OF(widths[i], text_width(table->columns[i].title));
+}
+
+/* A name that loses its parameters may end up far shorter than it had to. */
+static size_t shorten_names(struct table *table, size_t column, size_t most)
+{
+	size_t width = text_width(table->columns[column].title);
+
+	for (size_t i = column; i < table->cells.count; i += table->column_count) {
+		char *name = text_shorten(table->cells.items[i], most);
+
+		free(table->cells.items[i]);
+		table->cells.items[i] = name;
+		width = MAX_OF(width, text_width(name));
+	}
+	return width;
+}
+
+/* A column that is left out gets a width of 0. */
+static void lay_out(struct table *table, size_t width, size_t *widths)
+{
+	size_t name_most = NAME_MOST;
+
+	measure(table, widths);
 	if (width) {
 		while (line_width(table, widths, NAME_WANTED) > width &&
 		       drop_spare_column(table, widths))
@@ -67,20 +87,8 @@ static void lay_out(const struct table *table, size_t width, size_t *widths)
 		name_most = others + NAME_LEAST < width ? width - others : NAME_LEAST;
 	}
 	for (size_t i = 0; i < table->column_count; i++)
-		if (table->columns[i].style == TABLE_NAME)
-			widths[i] = MIN_OF(widths[i], name_most);
-}
-
-static void print_cell(const char *text, enum table_style style, size_t width, struct buffer *out)
-{
-	if (style == TABLE_NUMBER) {
-		text_add_right(out, text, width);
-	} else {
-		char *fitted = text_shorten(text, width);
-
-		text_add_left(out, fitted, width);
-		free(fitted);
-	}
+		if (table->columns[i].style == TABLE_NAME && widths[i] > name_most)
+			widths[i] = shorten_names(table, i, name_most);
 }
 
 /* Prints the titles if cells is NULL. */
@@ -90,10 +98,14 @@ static void print_row(const struct table *table, char *const *cells, const size_
 	size_t start = out->size;
 
 	for (size_t i = 0; i < table->column_count; i++) {
+		const char *text = cells ? cells[i] : table->columns[i].title;
+
 		if (!widths[i])
 			continue;
-		print_cell(cells ? cells[i] : table->columns[i].title, table->columns[i].style,
-		           widths[i], out);
+		if (table->columns[i].style == TABLE_NUMBER)
+			text_add_right(out, text, widths[i]);
+		else
+			text_add_left(out, text, widths[i]);
 		buffer_printf(out, "%*s", GAP, "");
 	}
 	while (out->size > start && out->data[out->size - 1] == ' ')

@@ -64,15 +64,18 @@ function octaveRange(bins) {
 	return [-most(bins, bin => -octaveOf(bin.lo_ns)), most(bins, bin => octaveOf(bin.lo_ns))];
 }
 
-// Rows of `split` to an octave, from the first that is used to the last.
-function histogramRows(bins, split) {
-	const width = ns => Math.max(2 ** octaveOf(ns) / split, 1);
-	const rows = [];
+// Rows are even for a narrow spread, and octaves for a wide one; a mix would draw false peaks.
+function histogramRows(bins) {
+	const first = bins[0].lo_ns, last = bins.at(-1).lo_ns, rows = [];
+	let width = bins.at(-1).hi_ns - last;
+	while (last - first >= 12 * width)
+		width *= 2;
+	const around = last <= 8 * Math.max(first, 10) ?
+		ns => ({lo: ns - ns % width, hi: ns - ns % width + width, count: 0}) :
+		ns => ({lo: ns < 2 ? 0 : 2 ** octaveOf(ns), hi: 2 ** (octaveOf(ns) + 1), count: 0});
 	for (const bin of bins) {
-		while (!rows.length || bin.lo_ns >= rows.at(-1).hi) {
-			const lo = rows.at(-1)?.hi ?? bin.lo_ns - bin.lo_ns % width(bin.lo_ns);
-			rows.push({lo, hi: lo + width(lo), count: 0});
-		}
+		while (!rows.length || bin.lo_ns >= rows.at(-1).hi)
+			rows.push(around(rows.at(-1)?.hi ?? bin.lo_ns));
 		rows.at(-1).count += bin.count;
 	}
 	return rows;
@@ -81,8 +84,7 @@ function histogramRows(bins, split) {
 function histogram(title, bins) {
 	if (!bins.length)
 		return null;
-	const rows = [8, 4, 2].map(split => histogramRows(bins, split)).find(r => r.length <= 14) ??
-		histogramRows(bins, 1);
+	const rows = histogramRows(bins);
 	const total = sum(rows, row => row.count), peak = most(rows, row => row.count);
 	return el("div", el("h3", title), el("div.histogram", rows.map(row => [
 		el("span.faint", `${duration(row.lo)} – ${duration(row.hi)}`),
@@ -321,7 +323,7 @@ function timeSections() {
 function blames(title, items) {
 	const total = sum(items, blame => blame.wait_ns);
 	return stackList(title, items, blame => [el("b", percent(blame.wait_ns, total)),
-		el("span.faint", duration(blame.wait_ns)), el("span.code", blame.stack.join(" < ") || "?")]);
+		el("span.faint", duration(blame.wait_ns)), el("span.code", blame.stack.slice(0, 3).join(" < ") || "?")]);
 }
 
 function lockDetail(lock) {

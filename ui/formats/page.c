@@ -9,9 +9,9 @@
 enum {
 	BAR_WIDTH = 40,
 	BAR_LEAST = 8,
-	FINEST_SPLIT = 8,    /* rows to a power of two */
-	FINE_ROWS_MOST = 10, /* a histogram is split more finely while it stays this short */
-	EMPTY_ROWS_MOST = 2, /* a longer gap is drawn as one row */
+	EVEN_ROWS_MOST = 10,
+	EVEN_SPREAD_MOST = 8, /* times that differ more get a row for each power of two */
+	EMPTY_ROWS_MOST = 2,  /* a longer gap is drawn as one row */
 	FILE_COLUMNS = 100,
 };
 
@@ -89,27 +89,41 @@ struct row {
 
 typedef VEC(struct row) rows;
 
-/* Rows cut each power of two into `split`, so their bounds are bounds of buckets too. */
-static uint64_t row_width_ns(uint64_t ns, unsigned split)
+/* The width of even rows, or 0 if rows should double. Mixing the two would draw false peaks. As a
+ * power of two, it never cuts a bucket. */
+static uint64_t even_width_ns(const struct histogram *histogram)
 {
-	uint64_t power = UINT64_C(1) << (63 - __builtin_clzll(ns | 1));
+	unsigned last = vec_last(&histogram->bins)->bucket;
+	uint64_t lo_ns = bucket_lo_ns(histogram->bins.items[0].bucket), hi_ns = bucket_lo_ns(last);
+	uint64_t width_ns = bucket_lo_ns(last + 1) - hi_ns;
 
-	return MAX_OF(power / split, 1);
+	if (hi_ns > MAX_OF(lo_ns, (uint64_t)EVEN_ROWS_MOST) * EVEN_SPREAD_MOST)
+		return 0;
+	while (hi_ns / width_ns - lo_ns / width_ns >= EVEN_ROWS_MOST)
+		width_ns *= 2;
+	return width_ns;
 }
 
-static rows make_rows(const struct histogram *histogram, unsigned split)
+static struct row row_around(uint64_t ns, uint64_t width_ns)
 {
+	unsigned octave = octave_of_bucket(bucket_of(ns));
+
+	if (!width_ns)
+		return (struct row){octave_lo_ns(octave), octave_lo_ns(octave + 1), 0};
+	return (struct row){ALIGN_DOWN(ns, width_ns), ALIGN_DOWN(ns, width_ns) + width_ns, 0};
+}
+
+static rows make_rows(const struct histogram *histogram)
+{
+	uint64_t width_ns = histogram->bins.count ? even_width_ns(histogram) : 0;
 	rows made = {0};
 
 	vec_foreach (bin, &histogram->bins) {
 		uint64_t ns = bucket_lo_ns(bin->bucket);
 
-		while (!made.count || ns >= vec_last(&made)->hi_ns) {
-			uint64_t lo_ns = made.count ? vec_last(&made)->hi_ns
-			                            : ALIGN_DOWN(ns, row_width_ns(ns, split));
-
-			vec_push(&made, (struct row){lo_ns, lo_ns + row_width_ns(lo_ns, split), 0});
-		}
+		while (!made.count || ns >= vec_last(&made)->hi_ns)
+			vec_push(&made,
+			         row_around(made.count ? vec_last(&made)->hi_ns : ns, width_ns));
 		vec_last(&made)->count = count_add(vec_last(&made)->count, bin->count);
 	}
 	return made;
@@ -152,15 +166,9 @@ static void print_row(const struct page *page, const struct row *row, uint64_t m
 
 void page_histogram(const struct page *page, const struct histogram *histogram)
 {
-	unsigned split = FINEST_SPLIT;
-	rows all = make_rows(histogram, split);
+	rows all = make_rows(histogram);
 	uint64_t most = 0;
 
-	while (all.count > FINE_ROWS_MOST && split > 1) {
-		vec_free(&all);
-		split /= 2;
-		all = make_rows(histogram, split);
-	}
 	vec_foreach (row, &all)
 		most = MAX_OF(most, row->count);
 	for (size_t i = 0; i < all.count; i++) {

@@ -122,6 +122,8 @@ static void print_title(const struct page *page, const struct report_function *f
 		buffer_printf(&title, ", %s timed", text_count(function->returns).text);
 	if (function->abandoned)
 		buffer_printf(&title, ", %s never returned", text_count(function->abandoned).text);
+	if (is_on_traps(function))
+		buffer_printf(&title, ", on traps");
 	page_line(page, "%s", buffer_text(&title));
 	buffer_free(&title);
 }
