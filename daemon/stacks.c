@@ -41,6 +41,18 @@ void stack_capture_free(struct captured_stack *stack)
 	*stack = (struct captured_stack){0};
 }
 
+struct image *stack_function_at(const struct layout *layout, uint64_t addr, uint64_t *function)
+{
+	const struct layout_object *object = layout_find(layout, addr);
+	const struct code_range *range =
+	        object && object->image ? image_range_at(object->image, addr - object->bias) : NULL;
+
+	if (!range)
+		return NULL;
+	*function = range->owner ? range->owner : range->addr;
+	return object->image;
+}
+
 void stack_name_frames(const struct layout *layout, pid_t pid, const struct unwind_frame *frames,
                        size_t count, bool lines, report_stack *out)
 {

@@ -22,6 +22,10 @@ void stack_capture_free(struct captured_stack *stack); /* accepts a zeroed one *
 
 struct unwind_registers stack_registers(const struct registers *registers);
 
+/* The image (borrowed from the layout) and the address there of the function that holds addr, cold
+ * parts included; or NULL. */
+struct image *stack_function_at(const struct layout *layout, uint64_t addr, uint64_t *function);
+
 /* Appends frames to out by name and, with `lines`, with their files and lines, which is slow at
  * first: see symbols/debug_info.h. */
 void stack_name_frames(const struct layout *layout, pid_t pid, const struct unwind_frame *frames,

@@ -33,12 +33,18 @@ char *frame_name(const struct layout *layout, pid_t pid, uint64_t addr)
 	return name ? name : mem_strdup("[unknown]");
 }
 
+char *frame_location_in_image(struct image *img, uint64_t addr)
+{
+	struct source_line line;
+
+	return debug_line_at(img, addr, &line) ? mem_printf("%s:%u", basename(line.file), line.line)
+	                                       : NULL;
+}
+
 char *frame_location(const struct layout *layout, uint64_t addr)
 {
 	const struct layout_object *object = layout_find(layout, addr);
-	struct source_line line;
 
-	if (!object || !object->image || !debug_line_at(object->image, addr - object->bias, &line))
-		return NULL;
-	return mem_printf("%s:%u", basename(line.file), line.line);
+	return object && object->image ? frame_location_in_image(object->image, addr - object->bias)
+	                               : NULL;
 }

@@ -15,6 +15,7 @@ char *frame_name_in_image(struct image *img, uint64_t addr);
 char *frame_name(const struct layout *layout, pid_t pid, uint64_t addr);
 
 /* "file.c:12", or NULL. It reads DWARF: see symbols/debug_info.h for the cost. */
+char *frame_location_in_image(struct image *img, uint64_t addr);
 char *frame_location(const struct layout *layout, uint64_t addr);
 
 /* The name that a JIT compiler gave this code in /tmp/perf-PID.map, or NULL. Once the process has

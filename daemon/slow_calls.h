@@ -1,0 +1,24 @@
+/* The reason a call was slow: keeps the slowest calls of each timed function, with their stacks,
+ * arguments and results. The daemon's event loop makes these calls. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+struct report;
+struct slow_calls;
+struct timing;
+
+/* Becomes timing's handler of slow calls, so create it before arming, also with no threshold: it
+ * then costs nothing. Destroy it after the engine. slow_calls_destroy accepts NULL. */
+struct slow_calls *slow_calls_create(struct timing *timing);
+void slow_calls_destroy(struct slow_calls *slow);
+
+/* Use this in place of timing_set_threshold, with the same result. Once a row has all the calls
+ * that are kept, a call must also beat the fastest of them to make the target stop. */
+bool slow_calls_set_threshold(struct slow_calls *slow, uint32_t id, uint64_t threshold_ns);
+
+/* Unwinds the stacks that were copied, which frees them. Call it about ten times a second. */
+void slow_calls_tick(struct slow_calls *slow);
+
+/* After timing_report: adds their slowest calls to the report's functions. */
+void slow_calls_report(struct slow_calls *slow, struct report *report);
