@@ -1,12 +1,11 @@
 /* Says why a pattern matched nothing, and what to try. */
 #include "symbols/pattern_private.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 
 #include "base/error.h"
-#include "base/macros.h"
 #include "base/mem.h"
+#include "base/near.h"
 #include "symbols/debug_info.h"
 #include "symbols/demangle.h"
 #include "symbols/image_private.h"
@@ -14,8 +13,6 @@
 enum {
 	SUGGESTIONS = 4,
 	OBJECTS_LISTED = 8,
-	NAME_LENGTH_MAX = 120,
-	NOT_NEAR = 100,
 };
 
 struct suggestions {
@@ -26,50 +23,20 @@ struct suggestions {
 	size_t count;
 };
 
-static bool same_letter(char a, char b)
-{
-	return tolower((unsigned char)a) == tolower((unsigned char)b);
-}
-
-/* Edits that turn a into b, whatever the case; swapping two neighbours is one edit. */
-static size_t edit_distance(const char *a, size_t a_length, const char *b, size_t b_length)
-{
-	size_t rows[3][NAME_LENGTH_MAX + 1] = {0};
-
-	for (size_t j = 0; j <= b_length; j++)
-		rows[0][j] = j;
-	for (size_t i = 1; i <= a_length; i++) {
-		size_t *row = rows[i % 3], *above = rows[(i + 2) % 3], *second = rows[(i + 1) % 3];
-
-		row[0] = i;
-		for (size_t j = 1; j <= b_length; j++) {
-			row[j] = MIN_OF(above[j], row[j - 1]) + 1;
-			row[j] = MIN_OF(row[j], above[j - 1] + !same_letter(a[i - 1], b[j - 1]));
-			if (i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) &&
-			    same_letter(a[i - 2], b[j - 1]))
-				row[j] = MIN_OF(row[j], second[j - 2] + 1);
-		}
-	}
-	return rows[a_length % 3][b_length];
-}
-
 static size_t distance_to(const char *wanted, const char *name)
 {
 	size_t wanted_length = strlen(wanted), length = strlen(name);
-	size_t allowed = MIN_OF(1 + wanted_length / 5, (size_t)3);
 	const char *inside = strcasestr(name, wanted);
 
-	if (wanted_length > NAME_LENGTH_MAX || length > NAME_LENGTH_MAX)
-		return NOT_NEAR;
+	if (wanted_length > NEAR_LENGTH_MAX || length > NEAR_LENGTH_MAX)
+		return NEAR_NOT;
 	if (inside && inside > name && !inside[wanted_length] && strchr(":.", inside[-1]))
 		return 0; /* only its class, namespace or package was left out */
-	if (length <= wanted_length + allowed && wanted_length <= length + allowed) {
-		size_t distance = edit_distance(wanted, wanted_length, name, length);
+	size_t distance = near_distance(wanted, name);
 
-		if (distance <= allowed)
-			return distance;
-	}
-	return inside && wanted_length >= 4 ? 3 + length - wanted_length : NOT_NEAR;
+	if (distance != NEAR_NOT)
+		return distance;
+	return inside && wanted_length >= 4 ? 3 + length - wanted_length : NEAR_NOT;
 }
 
 static void consider(struct suggestions *near, const char *name, size_t distance)
@@ -103,7 +70,7 @@ static void search_image(struct suggestions *near, const char *wanted, struct im
 		demangle_drop_templates(name);
 		size_t distance = distance_to(wanted, name);
 
-		if (distance < NOT_NEAR)
+		if (distance < NEAR_NOT)
 			consider(near, name, distance);
 		free(name);
 	}

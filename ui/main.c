@@ -1,7 +1,141 @@
-#include <stdio.h>
+/* Picks the command, and runs it. */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
 
-int main(void)
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/near.h"
+#include "base/text.h"
+#include "ui/commands.h"
+#include "ui/say.h"
+
+static const struct command *const commands[] = {
+        /* In the order of the help: time, top, locks, profile, list, report, start, status, stop.
+         */
+        NULL,
+};
+
+/* Frees text. */
+static int print(struct buffer *text)
 {
-	puts("sonde " SONDE_VERSION);
-	return 0;
+	bool ok = file_write_all(STDOUT_FILENO, text->data, text->size);
+
+	if (!ok)
+		say("cannot write to standard output: %s", strerror(errno));
+	buffer_free(text);
+	return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static void add_overview(struct buffer *out)
+{
+	buffer_printf(out, "sonde times the functions of a running program, with no rebuild, "
+	                   "restart or root.\n\n"
+	                   "usage: sonde COMMAND [OPTIONS] ...\n"
+	                   "       sonde -n PROGRAM | -s FILE | -l ...   D scripts, with the flags "
+	                   "of dtrace(1)\n\nCommands:\n");
+	for (const struct command *const *command = commands; *command; command++)
+		buffer_printf(out, "  %-9s%s\n", (*command)->name, (*command)->summary);
+	buffer_printf(out, "\nExamples:\n"
+	                   "  sonde top\n"
+	                   "  sonde time malloc free -- ls -l\n"
+	                   "  sonde time -p $(pidof redis-server) '*Command' -d 10\n"
+	                   "  sonde -n 'syscall:::entry { @[probefunc] = count(); }' -c ls\n"
+	                   "\n'sonde COMMAND --help' has a command's options; 'sonde --version' "
+	                   "the version.\n");
+}
+
+static const struct command *find_command(const char *name)
+{
+	for (const struct command *const *command = commands; *command; command++)
+		if (strcmp((*command)->name, name) == 0)
+			return *command;
+	return NULL;
+}
+
+static int refuse_unknown(const char *word)
+{
+	struct near_search search = {.wanted = word + strspn(word, "-")};
+	const char *what = word[0] == '-' ? "option" : "command";
+
+	for (const struct command *const *command = commands; *command; command++)
+		near_offer(&search, (*command)->name);
+	near_offer(&search, "help");
+	near_offer(&search, "version");
+	if (search.best)
+		return say_usage(NULL, "unknown %s '%s'; did you mean 'sonde %s'?", what, word,
+		                 search.best);
+	return say_usage(NULL, "unknown %s '%s'; a command such as 'time' comes first", what, word);
+}
+
+static int help(const char *topic)
+{
+	const struct command *command = topic ? find_command(topic) : NULL;
+	struct buffer text = {0};
+
+	if (topic && !command)
+		return refuse_unknown(topic);
+	if (command)
+		options_help(command, &text);
+	else
+		add_overview(&text);
+	return print(&text);
+}
+
+static int run(const struct command *command, char **words)
+{
+	struct options options;
+	struct error err;
+	int status;
+
+	if (!options_parse(command, words, &options, &err)) {
+		status = say_usage(command, "%s", err.message);
+	} else if (options.help) {
+		status = help(command->name);
+	} else {
+		if (options.ascii)
+			text_set_ascii(true);
+		status = command->run(&options);
+	}
+	options_free(&options);
+	return status;
+}
+
+/* Keeps our own descriptors off the number of a closed standard stream. The stand-in fails every
+ * read and write, and a launched command finds the stream closed. */
+static void reserve_standard_streams(void)
+{
+	int fd;
+
+	do
+		fd = open("/", O_PATH | O_CLOEXEC);
+	while (fd >= 0 && fd <= STDERR_FILENO);
+	if (fd >= 0)
+		close(fd);
+}
+
+int main(int argc, char **argv)
+{
+	struct buffer text = {0};
+
+	reserve_standard_streams();
+	text_use_locale();
+	if (argc < 2) {
+		add_overview(&text);
+		file_write_all(STDERR_FILENO, text.data, text.size);
+		buffer_free(&text);
+		return EXIT_USAGE;
+	}
+	const char *first = argv[1];
+	if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0)
+		return help(argv[2]);
+	if (strcmp(first, "--version") == 0 || strcmp(first, "version") == 0) {
+		buffer_printf(&text, "sonde %s\n", SONDE_VERSION);
+		return print(&text);
+	}
+	/* D mode: if (first[0] == '-' && first[1] != '-') return dtrace_main(argc, argv); */
+	const struct command *command = find_command(first);
+	return command ? run(command, argv + 2) : refuse_unknown(first);
 }

@@ -1,0 +1,136 @@
+#include "ui/option_table.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/text.h"
+
+enum {
+	MIN_INTERVAL_MS = 10,
+	MAX_HZ = 10000,
+};
+
+static bool parse_flag(const char *text, void *field, struct error *err)
+{
+	(void)text, (void)err;
+	*(bool *)field = true;
+	return true;
+}
+
+static bool parse_word(const char *text, void *field, struct error *err)
+{
+	*(const char **)field = text;
+	return *text || error_set(err, "the value is empty");
+}
+
+static bool parse_words(const char *text, void *field, struct error *err)
+{
+	vec_push((word_vec *)field, text);
+	return *text || error_set(err, "the value is empty");
+}
+
+static bool parse_pids(const char *text, void *field, struct error *err)
+{
+	return options_parse_pids(text, field, err);
+}
+
+static bool parse_time(const char *text, void *field, struct error *err)
+{
+	return text_parse_duration(text, field, err);
+}
+
+static bool parse_duration(const char *text, void *field, struct error *err)
+{
+	return parse_time(text, field, err) &&
+	       (*(uint64_t *)field > 0 || error_set(err, "the time must be more than 0"));
+}
+
+/* Zero means "not given" from here on, and no call is faster than a nanosecond. */
+static bool parse_threshold(const char *text, void *field, struct error *err)
+{
+	uint64_t *ns = field;
+
+	if (!parse_time(text, ns, err))
+		return false;
+	*ns += *ns == 0;
+	return true;
+}
+
+static bool parse_interval(const char *text, void *field, struct error *err)
+{
+	return parse_time(text, field, err) &&
+	       (*(uint64_t *)field >= MIN_INTERVAL_MS * NS_PER_MS ||
+	        error_set(err, "the shortest interval is %dms", MIN_INTERVAL_MS));
+}
+
+static bool parse_percent(const char *text, void *field, struct error *err)
+{
+	return text_parse_percent(text, field, err);
+}
+
+static bool parse_hz(const char *text, void *field, struct error *err)
+{
+	uint64_t *hz = field;
+
+	return text_parse_count(text, hz, err) &&
+	       ((*hz >= 1 && *hz <= MAX_HZ) || error_set(err, "the rate is from 1 to %d", MAX_HZ));
+}
+
+static bool parse_format(const char *text, void *field, struct error *err)
+{
+	return format_parse(text, field, err);
+}
+
+static bool parse_json(const char *text, void *field, struct error *err)
+{
+	(void)text;
+	return parse_format("json", field, err);
+}
+
+static bool parse_engine(const char *text, void *field, struct error *err)
+{
+	*(bool *)field = strcmp(text, "trap") == 0;
+	return *(bool *)field || strcmp(text, "auto") == 0 ||
+	       error_set(err, "there is no engine '%s'; choose auto or trap", text);
+}
+
+#define FIELD(name) offsetof(struct options, name)
+
+const struct option_spec option_table[] = {
+        {OPTION_PID, 'p', "pid", "PID...", parse_pids, FIELD(pids),
+         "running processes, as pidof or pgrep print them"},
+        {OPTION_NAME, 0, "name", "PROGRAM", parse_words, FIELD(names),
+         "your running processes of that name"},
+        {OPTION_FOLLOW, 'f', "follow", NULL, parse_flag, FIELD(follow),
+         "trace children too, across fork and exec"},
+        {OPTION_DURATION, 'd', "duration", "TIME", parse_duration, FIELD(duration_ns),
+         "detach after that long: 10, 1.5s, 200ms, 2m"},
+        {OPTION_INTERVAL, 'i', "interval", "TIME", parse_interval, FIELD(interval_ns),
+         "also report at that interval"},
+        {OPTION_OUTPUT, 'o', "output", "FILE", parse_word, FIELD(output),
+         "write the report there, not to standard output"},
+        {OPTION_FORMAT, 0, "format", "FORMAT", parse_format, FIELD(format),
+         "text, json, csv, openmetrics, and where they\napply folded, pprof, perfetto, html"},
+        {OPTION_JSON, 0, "json", NULL, parse_json, FIELD(format), "write JSON"},
+        {OPTION_ENGINE, 0, "engine", "auto|trap", parse_engine, FIELD(trap_only),
+         "trap plants int3 only, and no jumps"},
+        {OPTION_SLOWER, 0, "slower", "TIME", parse_threshold, FIELD(slower_ns),
+         "keep slower calls, with stack and arguments"},
+        {OPTION_MAX_OVERHEAD, 0, "max-overhead", "PERCENT", parse_percent,
+         FIELD(max_overhead_percent), "pause the costliest probes to stay below that"},
+        {OPTION_ALL, 0, "all", NULL, parse_flag, FIELD(all),
+         "record every lock event, contended or not"},
+        {OPTION_ACQUIRE, 0, "acquire", "FUNCTION", parse_words, FIELD(acquire),
+         "takes the lock that is its first argument"},
+        {OPTION_RELEASE, 0, "release", "FUNCTION", parse_words, FIELD(release),
+         "releases the lock that is its first argument"},
+        {OPTION_HZ, 0, "hz", "N", parse_hz, FIELD(hz), "samples a second, for each thread"},
+        {OPTION_WALL, 0, "wall", NULL, parse_flag, FIELD(wall), "sample waiting threads too"},
+        {OPTION_DIFF, 0, "diff", NULL, parse_flag, FIELD(diff),
+         "show what changed between two reports"},
+        {OPTION_FAIL_OVER, 0, "fail-over", "PERCENT", parse_percent, FIELD(fail_over_percent),
+         "with --diff, fail if anything got that much slower"},
+        {OPTION_ASCII, 0, "ascii", NULL, parse_flag, FIELD(ascii), "draw with ASCII only"},
+        {0},
+};

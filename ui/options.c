@@ -1,0 +1,264 @@
+#include "ui/options.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/mem.h"
+#include "base/near.h"
+#include "ui/option_table.h"
+
+enum {
+	HELP_COLUMN = 30
+};
+
+static const char digits[] = "0123456789";
+static const char pid_separators[] = ", \t\r\n";
+
+struct parser {
+	char **next; /* the words still to read */
+	struct options *options;
+	struct error *err;
+};
+
+static void add_pid(pid_vec *pids, pid_t pid)
+{
+	vec_foreach (known, pids)
+		if (*known == pid)
+			return;
+	vec_push(pids, pid);
+}
+
+bool options_parse_pids(const char *text, pid_vec *pids, struct error *err)
+{
+	const char *at = text + strspn(text, pid_separators);
+
+	if (!*at)
+		return error_set(err, "no pid is given; did pidof or pgrep find nothing?");
+	while (*at) {
+		size_t length = strcspn(at, pid_separators);
+		if (strspn(at, digits) != length)
+			return error_set(err,
+			                 "'%.*s' is not a pid; did pidof or pgrep find nothing? "
+			                 "To find a process by name, use --name",
+			                 (int)length, at);
+		long pid = strtol(at, NULL, 10);
+		if (pid < 1 || pid > INT_MAX)
+			return error_set(err, "%.*s is out of range for a pid", (int)length, at);
+		add_pid(pids, (pid_t)pid);
+		at += length;
+		at += strspn(at, pid_separators);
+	}
+	return true;
+}
+
+static bool looks_like_pids(const char *word)
+{
+	return word && strpbrk(word, digits) && word[strspn(word, "0123456789, \t\r\n")] == '\0';
+}
+
+/* `attached` is the value in "--name=value" or "-pvalue", or NULL. */
+static bool apply(struct parser *parser, const struct option_spec *spec, const char *spelling,
+                  const char *attached)
+{
+	struct options *options = parser->options;
+	const char *value = attached;
+	struct error cause;
+
+	if (!(options->command->options & spec->bit))
+		return error_set(parser->err, "%s does not apply to 'sonde %s'", spelling,
+		                 options->command->name);
+	if (!spec->value && value)
+		return error_set(parser->err, "%s takes no value", spelling);
+	if (spec->value && !value) {
+		if (!*parser->next || strcmp(*parser->next, "--") == 0)
+			return error_set(
+			        parser->err, "%s needs a value: %s%s", spelling, spec->value,
+			        spec->bit == OPTION_PID ? " (did pidof or pgrep find nothing?)"
+			                                : "");
+		value = *parser->next++;
+	}
+	options->given |= spec->bit;
+	while (spec->parse(value, (char *)options + spec->offset, &cause)) {
+		/* An unquoted $(pidof x) comes as several words. */
+		if (spec->bit != OPTION_PID || !looks_like_pids(*parser->next))
+			return true;
+		value = *parser->next++;
+	}
+	return error_set(parser->err, "%s: %s", spelling, cause.message);
+}
+
+static const struct option_spec *find_by_name(const char *name)
+{
+	for (const struct option_spec *spec = option_table; spec->name; spec++)
+		if (strcmp(spec->name, name) == 0)
+			return spec;
+	return NULL;
+}
+
+static const struct option_spec *find_by_letter(char letter)
+{
+	for (const struct option_spec *spec = option_table; spec->name; spec++)
+		if (spec->letter == letter)
+			return spec;
+	return NULL;
+}
+
+static bool refuse_unknown(struct parser *parser, const char *spelling)
+{
+	const struct options *options = parser->options;
+	struct near_search search = {.wanted = spelling + strspn(spelling, "-")};
+
+	for (const struct option_spec *spec = option_table; spec->name; spec++)
+		if (options->command->options & spec->bit)
+			near_offer(&search, spec->name);
+	near_offer(&search, "help");
+	error_set(parser->err, "unknown option %s", spelling);
+	if (search.best)
+		error_append(parser->err, "; did you mean --%s?", search.best);
+	else if ((options->command->options & OPTION_COMMAND) && options->operands.count > 1)
+		error_append(parser->err, "; a command to launch goes after --");
+	return false;
+}
+
+static bool parse_long(struct parser *parser, const char *word)
+{
+	const char *equals = strchr(word, '=');
+	char *spelling = mem_strndup(word, strcspn(word, "="));
+	const struct option_spec *spec = find_by_name(spelling + 2);
+	bool ok = spec ? apply(parser, spec, spelling, equals ? equals + 1 : NULL)
+	               : refuse_unknown(parser, spelling);
+
+	free(spelling);
+	return ok;
+}
+
+static bool parse_letters(struct parser *parser, const char *word)
+{
+	/* Or "-output" would write to a file named "utput". */
+	if (find_by_name(word + 1))
+		return refuse_unknown(parser, word);
+	for (const char *at = word + 1; *at; at++) {
+		const struct option_spec *spec = find_by_letter(*at);
+		const char spelling[] = {'-', *at, '\0'};
+
+		if (!spec)
+			return refuse_unknown(parser, word);
+		if (spec->value)
+			return apply(parser, spec, spelling, at[1] ? at + 1 : NULL);
+		if (!apply(parser, spec, spelling, NULL))
+			return false;
+	}
+	return true;
+}
+
+static bool parse_rest(struct parser *parser)
+{
+	struct options *options = parser->options;
+	const struct command *command = options->command;
+
+	if (command->options & OPTION_COMMAND) {
+		options->given |= OPTION_COMMAND;
+		options->launch = parser->next;
+		return *parser->next || error_set(parser->err, "no command follows --");
+	}
+	if (command->needs_target && !(options->given & OPTIONS_TARGET))
+		return error_set(parser->err, "'sonde %s' launches no command; give it -p PID",
+		                 command->name);
+	while (*parser->next)
+		vec_push(&options->operands, *parser->next++);
+	return true;
+}
+
+static bool check_whole(const struct options *options, struct error *err)
+{
+	const struct command *command = options->command;
+
+	if (options->launch && (options->given & (OPTION_PID | OPTION_NAME)))
+		return error_set(err, "give running processes or a command to launch, not both");
+	if (!command->operand && options->operands.count > 0)
+		return error_set(err, "unexpected '%s'%s", options->operands.items[0],
+		                 command->options & OPTION_COMMAND
+		                         ? "; a command to launch goes after --"
+		                         : "");
+	if (command->needs_operand && options->operands.count == 0)
+		return error_set(err, "no %s is given", command->operand);
+	if (command->needs_target && !(options->given & OPTIONS_TARGET))
+		return error_set(err, "no target is given; add %s",
+		                 command->options & OPTION_COMMAND
+		                         ? "-p PID, --name PROGRAM or -- COMMAND"
+		                         : "-p PID");
+	return true;
+}
+
+bool options_parse(const struct command *command, char **words, struct options *options,
+                   struct error *err)
+{
+	struct parser parser = {words, options, err};
+
+	*options = (struct options){.command = command};
+	while (*parser.next) {
+		const char *word = *parser.next++;
+
+		if (strcmp(word, "--") == 0)
+			return parse_rest(&parser) && check_whole(options, err);
+		if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
+			options->help = true;
+			return true;
+		}
+		if (word[0] != '-' || word[1] == '\0')
+			vec_push(&options->operands, word);
+		else if (!(word[1] == '-' ? parse_long : parse_letters)(&parser, word))
+			return false;
+	}
+	return check_whole(options, err);
+}
+
+void options_free(struct options *options)
+{
+	vec_free(&options->operands);
+	vec_free(&options->pids);
+	vec_free(&options->names);
+	vec_free(&options->acquire);
+	vec_free(&options->release);
+}
+
+static void add_option_help(const struct option_spec *spec, struct buffer *out)
+{
+	size_t start = out->size;
+
+	if (spec->letter)
+		buffer_printf(out, "  -%c, --%s", spec->letter, spec->name);
+	else
+		buffer_printf(out, "      --%s", spec->name);
+	if (spec->value)
+		buffer_printf(out, " %s", spec->value);
+	for (const char *line = spec->help; *line; start = out->size) {
+		int length = (int)strcspn(line, "\n");
+
+		buffer_printf(out, "%*s%.*s\n", HELP_COLUMN - (int)(out->size - start), "", length,
+		              line);
+		line += length + (line[length] == '\n');
+	}
+}
+
+void options_help(const struct command *command, struct buffer *out)
+{
+	buffer_printf(out, "sonde %s: %s\n\nusage: sonde %s %s\n\n", command->name,
+	              command->summary, command->name, command->usage);
+	if (command->details)
+		buffer_printf(out, "%s\n", command->details);
+	if (command->operand && strstr(command->usage, "FUNCTION"))
+		buffer_printf(out, "FUNCTION is [OBJECT:]GLOB, on raw or demangled names, or "
+		                   "OBJECT:0xADDRESS.\n");
+	if (command->options & OPTION_COMMAND)
+		buffer_printf(out, "TARGET is -p PID..., --name PROGRAM or -- COMMAND ARG...\n");
+	buffer_printf(out, "%sOptions:\n", out->data[out->size - 2] == '\n' ? "" : "\n");
+	for (const struct option_spec *spec = option_table; spec->name; spec++)
+		if (command->options & spec->bit)
+			add_option_help(spec, out);
+	if (command->examples)
+		buffer_printf(out, "\nExamples:\n%s", command->examples);
+}
