@@ -1,0 +1,46 @@
+/* An image's code, understood: its units, and how control leaves each. Addresses are link-time
+ * values. Work is done when first needed, and kept. Use a code from one thread at a time. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "agent/site.h"
+
+struct code;
+struct image;
+
+enum exit_kind {
+	EXIT_RETURN,
+	EXIT_JUMP,     /* to `target` in another unit, perhaps conditional; the frame may be gone */
+	EXIT_FALL,     /* the unit's last instruction runs on into `target` */
+	EXIT_INDIRECT, /* a jump, perhaps conditional, that may leave for `operand`. One to a PLT
+	                * entry counts: its operand is the GOT slot. */
+	EXIT_PART,     /* a jump to `target` in a part of the same function: one that names it as
+	                * owner, or any unit when the frame is in use. It needs no probe. */
+};
+
+struct unit_exit {
+	uint64_t addr; /* of the instruction */
+	enum exit_kind kind;
+	uint64_t target;
+	struct site_operand operand;
+	bool operand_in_image; /* its displacement is an address, which the load bias moves */
+};
+
+/* A code range, or what can be reached from an address that no range covers. Probes are planned
+ * a unit at a time. */
+struct unit {
+	uint64_t addr, size;
+	const struct unit_exit *exits; /* the reachable ones, by address */
+	size_t exit_count;
+	const char *problem; /* static: why it must not be probed at all; else NULL */
+	bool on_goroutine;   /* Go code, with its goroutine in r14 at the entry and the exits */
+};
+
+struct code *code_open(struct image *img); /* retains it */
+void code_close(struct code *code);        /* accepts NULL */
+struct image *code_image(const struct code *code);
+
+/* The unit that holds addr, which lasts as long as the code. NULL outside code, and in a PLT. */
+const struct unit *code_unit_at(struct code *code, uint64_t addr);

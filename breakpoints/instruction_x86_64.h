@@ -1,0 +1,46 @@
+/* One x86-64 instruction, as far as moving it and following it require. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "agent/site.h"
+
+enum {
+	LONGEST_INSTRUCTION = 15,
+	JUMP_SIZE = 5,
+	SHORT_JUMP_SIZE = 2,
+	OPCODE_INT3 = 0xcc,
+	OPCODE_JUMP = 0xe9,
+	OPCODE_SHORT_JUMP = 0xeb,
+};
+
+enum instruction_kind {
+	INSTRUCTION_PLAIN,         /* goes on to the next */
+	INSTRUCTION_RETURN,        /* a near one, which may pop `pops` bytes more */
+	INSTRUCTION_JUMP,          /* to `target` */
+	INSTRUCTION_BRANCH,        /* to `target` if `condition` holds */
+	INSTRUCTION_LOOP,          /* jrcxz and the loops, which have only a short form */
+	INSTRUCTION_CALL,          /* of `target` */
+	INSTRUCTION_JUMP_INDIRECT, /* to `operand` */
+	INSTRUCTION_CALL_INDIRECT,
+	INSTRUCTION_HALT,  /* ud2 and hlt: they fault where they stand, and nothing follows */
+	INSTRUCTION_FIXED, /* cannot be moved: system calls, interrupts, xbegin, far transfers */
+};
+
+struct instruction {
+	uint64_t addr;
+	uint64_t target;         /* of a direct transfer, or of an operand relative to rip */
+	uint8_t size, kind;      /* enum instruction_kind */
+	uint8_t condition;       /* a branch's low four opcode bits; a loop's opcode */
+	uint8_t displacement_at; /* where the 32 bits relative to rip are, or 0 */
+	uint8_t modrm_at;        /* of an indirect transfer */
+	bool is_padding;         /* a nop of any length, or int3 */
+	uint16_t pops;
+	struct site_operand
+	        operand; /* relative to rip, it has no base and `target` as displacement */
+};
+
+/* False if the bytes are no instruction. */
+bool instruction_decode(const uint8_t *bytes, size_t available, uint64_t addr,
+                        struct instruction *out);
