@@ -7,7 +7,9 @@
  *     open, (attach), attached, (engine_arm), armed, { collect, tick, event, request, report },
  *     (engine_detach), collect, detached, { request, report }, (engine_destroy), close
  *
- * A service that a client opens on a running trace gets the same calls. */
+ * A service that a client opens on a running trace gets the same calls. When a trace fails to
+ * start, or its command ends early, `detaching` and what follows come with no `armed` before them.
+ */
 #pragma once
 #include <jansson.h>
 #include <stdbool.h>
@@ -94,6 +96,9 @@ void host_finish(struct host *host);
 
 /* A sentence for the user: shown now, and kept in reports. Repeats are dropped. */
 void host_warn(struct host *host, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* The same, for a remark that reports do not keep. */
+void host_say(struct host *host, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Sends an event to the command that started the trace, in order and without ever blocking.
  * Takes over `fields`, an object or NULL. */

@@ -124,6 +124,29 @@ void timing_destroy(struct timing *timing)
 	free(timing);
 }
 
+struct timing_census timing_census(struct timing *timing)
+{
+	struct timing_census census = {0};
+
+	pthread_mutex_lock(&timing->lock);
+	vec_foreach (item, &timing->rows) {
+		const struct timing_row *row = *item;
+
+		if (!row->probed)
+			continue;
+		census.probed += row->verdict.engine != PROBE_NONE;
+		census.trapped += (row->verdict.engine & PROBE_TRAP) != 0;
+		if (row->verdict.engine == PROBE_NONE && row->verdict.reason) {
+			census.refused = row->name;
+			census.refusal = row->verdict.reason;
+		}
+	}
+	vec_foreach (request, &timing->requests)
+		census.pending += !(*request)->matched && !(*request)->withdrawn;
+	pthread_mutex_unlock(&timing->lock);
+	return census;
+}
+
 void timing_start(struct timing *timing)
 {
 	timing->start_ns = timing->read_ns = timing->window_ns = clock_now_ns();

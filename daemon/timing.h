@@ -66,6 +66,15 @@ enum timing_action {
 bool timing_change(struct timing *timing, uint32_t id, enum timing_action action,
                    struct error *err);
 
+/* How the rows are probed. The strings are borrowed until the next request. */
+struct timing_census {
+	size_t probed, trapped;        /* rows that have probes, and those with a trap among them */
+	size_t pending;                /* patterns that match nothing yet */
+	const char *refused, *refusal; /* a function that could not be probed, and why; or NULL */
+};
+
+struct timing_census timing_census(struct timing *timing);
+
 /* ---- Figures ---- */
 
 /* The run begins now: call it once the probes are first armed. */

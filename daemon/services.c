@@ -1,0 +1,17 @@
+/* The services that a client may open on a running trace. */
+#include <string.h>
+
+#include "base/macros.h"
+#include "daemon/time_service.h"
+
+static const struct service *const services[] = {
+        &time_service,
+};
+
+const struct service *service_find(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(services); i++)
+		if (strcmp(services[i]->name, name) == 0)
+			return services[i];
+	return NULL;
+}

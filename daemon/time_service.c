@@ -1,0 +1,143 @@
+#include "daemon/time_service.h"
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/mem.h"
+#include "base/text.h"
+#include "daemon/in_flight.h"
+#include "daemon/slow_calls.h"
+
+struct time_state {
+	struct time_parts parts; /* first: see the header */
+	struct host *host;
+	struct time_config config;
+};
+
+static void *time_open(struct host *host, const void *config, struct error *err)
+{
+	struct time_state *state = mem_zalloc(sizeof(*state));
+	struct time_parts *parts = &state->parts;
+
+	(void)err;
+	state->host = host;
+	if (config)
+		state->config = *(const struct time_config *)config;
+	parts->timing = timing_create(host_engine(host), &state->config.options);
+	parts->slow = slow_calls_create(parts->timing);
+	parts->flight = in_flight_create(host_engine(host), parts->timing);
+	return state;
+}
+
+static bool add_patterns(struct time_state *state, struct error *err)
+{
+	for (size_t i = 0; i < state->config.pattern_count; i++)
+		if (!timing_add_pattern(state->parts.timing, state->config.patterns[i], err))
+			return false;
+	return true;
+}
+
+static bool time_attached(void *self, struct error *err)
+{
+	struct time_state *state = self;
+
+	timing_start(state->parts.timing);
+	if (!add_patterns(state, err))
+		return false;
+	if (host_launched(state->host) || timing_check(state->parts.timing, err))
+		return true;
+	if (!state->config.follow)
+		return false;
+	/* A child may yet run a program that has the function. */
+	host_say(state->host, "%s", err->message);
+	return add_patterns(state, err);
+}
+
+static bool time_armed(void *self, struct buffer *summary, struct error *err)
+{
+	struct time_state *state = self;
+	struct timing_census census = timing_census(state->parts.timing);
+	bool launched = host_launched(state->host);
+
+	if (!launched && !state->config.follow && !census.probed && census.refusal)
+		return error_set(err, "cannot probe %s: %s; trace a caller instead", census.refused,
+		                 census.refusal);
+	if (!launched) {
+		timing_start(state->parts.timing);
+		in_flight_armed(state->parts.flight);
+	}
+	buffer_printf(summary, "%s function%s", text_count(census.probed).text,
+	              census.probed == 1 ? "" : "s");
+	if (census.trapped)
+		buffer_printf(summary, " (%s with traps)", text_count(census.trapped).text);
+	if (census.pending)
+		buffer_printf(summary, " so far");
+	return true;
+}
+
+static void time_collect(void *self, const struct engine_block *block)
+{
+	timing_visit_block(((struct time_parts *)self)->timing, block);
+}
+
+static void time_tick(void *self)
+{
+	struct time_state *state = self;
+	struct error err;
+
+	slow_calls_tick(state->parts.slow);
+	if (!host_tracing(state->host))
+		return;
+	in_flight_tick(state->parts.flight);
+	if (!timing_tick(state->parts.timing))
+		return;
+	if (engine_arm(host_engine(state->host), &err))
+		host_say(state->host,
+		         "paused the costliest probes, to keep the overhead below %g%%",
+		         state->config.options.max_overhead_percent);
+	else
+		host_warn(state->host, "cannot pause the costliest probes: %s", err.message);
+}
+
+static void time_detaching(void *self)
+{
+	in_flight_detaching(((struct time_parts *)self)->flight);
+}
+
+static void time_detached(void *self)
+{
+	timing_stop(((struct time_parts *)self)->timing);
+}
+
+static void time_report(void *self, const json_t *params, struct report *report)
+{
+	struct time_parts *parts = self;
+
+	(void)params;
+	timing_report(parts->timing, NULL, report);
+	slow_calls_report(parts->slow, report);
+	in_flight_report(parts->flight, false, report);
+}
+
+static void time_close(void *self)
+{
+	struct time_parts *parts = self;
+
+	in_flight_destroy(parts->flight);
+	slow_calls_destroy(parts->slow);
+	timing_destroy(parts->timing);
+	free(self);
+}
+
+const struct service time_service = {
+        .name = "time",
+        .kind = REPORT_TIME,
+        .open = time_open,
+        .attached = time_attached,
+        .armed = time_armed,
+        .collect = time_collect,
+        .tick = time_tick,
+        .detaching = time_detaching,
+        .detached = time_detached,
+        .report = time_report,
+        .close = time_close,
+};
