@@ -212,6 +212,7 @@ struct report {
 
 	/* REPORT_LOCKS; a viewer's REPORT_TIME may carry these too */
 	uint64_t lock_events, lock_events_recorded; /* the rest were filtered out as uncontended */
+	uint64_t locks_seen; /* more than there are rows, if some locks share one */
 	VEC(struct report_lock) locks;
 	VEC(struct report_condition) conditions;
 	VEC(struct report_episode) episodes;

@@ -305,6 +305,7 @@ static const struct field report_fields[] = {
 
         FIELD(lock_events, COUNT, SUM, .when = is_locks),
         FIELD(lock_events_recorded, COUNT, SUM, .when = is_locks),
+        FIELD(locks_seen, COUNT, MAXIMUM),
         FIELD(locks, LIST, SUM, .items = &report_lock_schema, .when = is_locks),
         FIELD(conditions, LIST, SUM, .items = &condition_schema, .when = is_locks),
         FIELD(deadlocks, LIST, .items = &deadlock_schema, .when = is_locks),

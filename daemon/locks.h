@@ -1,0 +1,27 @@
+/* The lock analysis, as the service "locks".
+ *
+ * A client may open it on a running trace: its figures count from then, and join that trace's
+ * reports as locks, conditions, deadlocks and order warnings. With "brief": true among a report's
+ * parameters, it gives at most LOCKS_BRIEF_ROWS locks, the worst first, with no timeline, no file
+ * and line in stacks and no hold histograms of uncontended locks. report.locks_seen counts all. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+
+struct service;
+
+enum {
+	LOCKS_BRIEF_ROWS = 500
+};
+
+/* The service's config. NULL stands for a zeroed one. */
+struct locks_options {
+	bool all;               /* record uncontended events too */
+	bool several_processes; /* more than one process may be traced */
+
+	/* FUNCTION patterns for the program's own locks, which are their first argument. */
+	const char *const *acquire, *const *release;
+	size_t acquire_count, release_count;
+};
+
+extern const struct service locks_service;
