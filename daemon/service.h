@@ -85,6 +85,11 @@ void *host_service(const struct host *host, const char *name);
 /* Runs a round of `collect` and `tick` now. Not from either of them. */
 void host_collect(struct host *host);
 
+/* For a service that makes reports of its own: fills in kind, run and warnings; and, once the
+ * figures are in, the names of the threads that they mention. */
+void host_describe(struct host *host, struct report *report);
+void host_name_threads(struct host *host, struct report *report);
+
 /* Calls `ready` whenever fd is readable: a timerfd, or another thread's eventfd. */
 void host_watch(struct host *host, int fd, void (*ready)(void *context), void *context);
 void host_unwatch(struct host *host, int fd);

@@ -17,7 +17,7 @@ char *const *launch_argv(const struct launch *launch);
 /* Lets that process trace the child, which Yama allows only to an ancestor otherwise. */
 bool launch_permit(struct launch *launch, pid_t tracer, struct error *err);
 
-/* Lets it exec. If that fails, it ends with status 126 or 127. */
+/* Lets it exec. If that fails, err->code is the status to exit with, negated. */
 bool launch_release(struct launch *launch, struct error *err);
 
 /* Whether it has ended; if so, *status is as a shell gives it. Never blocks. */

@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "base/vec.h"
+#include "base/process.h"
 #include "ui/output.h"
 
 struct buffer;
@@ -44,7 +44,6 @@ enum option_bit {
 };
 
 typedef VEC(const char *) word_vec;
-typedef VEC(pid_t) pid_vec;
 
 /* Strings are borrowed from argv. What was not given is zero. */
 struct options {

@@ -52,8 +52,12 @@ struct trace_plan {
 struct trace *trace_start(const struct trace_plan *plan, struct error *err);
 int trace_failure_status(const struct error *err);
 
+/* Appends the processes that -p and --name stand for. */
+bool trace_find_targets(const struct options *options, pid_vec *pids, struct error *err);
+
 /* Joins the background trace of pid; only on_event and context are read from the plan. Leaving
- * does not end it. Fails with err->code ENOENT if there is none. */
+ * does not end it. With no plan, signals keep their usual effect. Fails with err->code ENOENT if
+ * there is none. */
 struct trace *trace_join(pid_t pid, const struct trace_plan *plan, struct error *err);
 
 /* Handles what has happened, after waiting up to timeout_ms (-1: for ever) for something to. */
@@ -71,12 +75,16 @@ enum trace_end {
 enum trace_end trace_end(const struct trace *trace);
 bool trace_is_over(const struct trace *trace);
 bool trace_is_interrupted(const struct trace *trace); /* also if it was over before the signal */
+bool trace_is_stopped(const struct trace *trace); /* a background trace has no more to keep */
 
 /* Sends a request to a service, or to the daemon itself if that is NULL, and waits for the
  * result, which the caller releases. Takes over params, an object or NULL. Appends the reply's
  * bytes to payload unless that is NULL. On failure returns NULL and fills err. */
 json_t *trace_request(struct trace *trace, const char *service, const char *op, json_t *params,
                       struct buffer *payload, struct error *err);
+
+/* The same for an operation of the daemon's whose result says nothing. */
+bool trace_order(struct trace *trace, const char *op, json_t *params, struct error *err);
 
 /* Opens one more service (see service_find) and arms it. One that is open already is fine. */
 bool trace_open_service(struct trace *trace, const char *service, struct error *err);

@@ -1,0 +1,20 @@
+/* Facts on processes, from /proc and from wait. */
+#pragma once
+#include <sys/types.h>
+
+#include "base/vec.h"
+
+typedef VEC(pid_t) pid_vec;
+
+/* The caller frees these. Each is "" if the process has gone. */
+char *process_name(pid_t pid);         /* as ps shows it: at most 15 bytes */
+char *process_command_line(pid_t pid); /* its words with spaces between; else its name */
+
+/* Appends the user's live processes, other than this one, whose name or program is `name`. */
+void process_find(const char *name, pid_vec *out);
+
+/* A wait status as a shell gives it: 128+N for signal N. */
+int process_shell_status(int wait_status);
+
+/* Ends a fork without running the exit handlers, or flushing the streams, of its parent. */
+void process_exit(int status) __attribute__((noreturn));

@@ -1,0 +1,29 @@
+/* The daemon: a fork of the command that runs one trace, outside the terminal's job control. It
+ * does nothing until the command asks it to start, and restores the targets and ends as soon as
+ * the command has gone. */
+#pragma once
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/process.h"
+
+struct service;
+
+struct daemon_plan {
+	const struct service *service;
+	const void *config;
+	pid_vec pids;        /* to attach to, or the one child that waits to exec */
+	char *const *launch; /* that child's command, or NULL */
+	bool follow, trap_only;
+	bool background;      /* listen for other clients */
+	uint64_t duration_ns; /* or 0 */
+	sigset_t signals;     /* that end the trace; they are blocked already */
+};
+
+/* Call it in the new process, with its end of a stream socket to the command. */
+void daemon_run(const struct daemon_plan *plan, int command_fd) __attribute__((noreturn));
+
+/* For a process that outlives its terminal: turns its standard streams to /dev/null, and moves it
+ * to the root folder. */
+void daemon_leave_terminal(void);

@@ -1,0 +1,86 @@
+/* What the files of the daemon's event loop share. */
+#pragma once
+#include <pthread.h>
+
+#include "daemon/channel.h"
+#include "daemon/daemon.h"
+#include "daemon/rendezvous.h"
+#include "daemon/service.h"
+#include "daemon/thread_names.h"
+
+struct hosted {
+	const struct service *service;
+	void *state;
+	bool failed; /* to start: it is only kept to be closed */
+};
+
+struct client {
+	struct channel channel;
+	bool has_spoken; /* it has sent a whole request */
+	bool leaving;    /* close it once its replies are sent */
+};
+
+struct watch {
+	int fd;
+	void (*ready)(void *context);
+	void *context;
+};
+
+enum host_phase {
+	HOST_WAITING, /* for the command to say "start" */
+	HOST_LOADING, /* for a launched command to load its libraries */
+	HOST_TRACING,
+	HOST_DETACHED,
+	HOST_EXITED, /* no target is left */
+};
+
+struct host {
+	const struct daemon_plan *plan;
+	struct engine *engine;
+	enum host_phase phase;
+	VEC(struct hosted) services;
+	VEC(struct watch) watches;
+	struct thread_names thread_names;
+
+	struct report_run run; /* its duration is set at the end */
+	char *summary;         /* of what is traced */
+	uint64_t start_ns, deadline_ns, next_round_ns;
+
+	struct rendezvous *rendezvous;
+	VEC(struct client *) clients; /* other than the command */
+	size_t remarks_relayed;
+
+	int wake_fd;
+
+	/* Guards the rest, which other threads use too. */
+	pthread_mutex_t lock;
+	struct client command;
+	report_strings remarks, warnings; /* everything that was said, and the part to keep */
+	uint64_t progress_ns;
+	bool finishing;
+};
+
+/* ---- The trace's life: host.c ---- */
+
+bool host_start(struct host *host, struct error *err);
+bool host_open_service(struct host *host, const char *name, struct error *err);
+void host_handle_events(struct host *host);
+void host_end(struct host *host, enum host_phase phase); /* harmless if it has ended */
+void host_stop(struct host *host); /* ends it, and has the command close it */
+void host_report(struct host *host, const json_t *params, struct report *report);
+struct hosted *host_find(const struct host *host, const char *name);
+uint64_t host_duration_ns(const struct host *host);
+void host_close(struct host *host);
+
+/* ---- Telling: host_events.c ---- */
+
+/* Sends an event to the command and to every client. Takes over the fields. */
+void host_broadcast(struct host *host, const char *event, json_t *fields);
+void host_relay_remarks(struct host *host); /* to the clients */
+void host_progress(void *context, size_t done, size_t total);
+
+/* ---- Requests: host_requests.c ---- */
+
+/* Returns the reply to an untrusted request, and appends its payload. */
+json_t *host_serve(struct host *host, const json_t *body, struct buffer *payload);
+json_t *host_refusal(const struct error *err);

@@ -1,0 +1,264 @@
+#include "daemon/rendezvous.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/mem.h"
+
+enum {
+	BACKLOG = 128
+};
+
+static const char suffix[] = ".sock";
+
+struct folder {
+	char path[PATH_MAX];
+	int fd;
+};
+
+struct rendezvous {
+	struct folder folder;
+	int fd;
+	pid_vec pids; /* those that it has taken */
+};
+
+struct name {
+	char text[32];
+};
+
+static struct name name_of(pid_t pid)
+{
+	struct name name;
+
+	snprintf(name.text, sizeof(name.text), "%d%s", pid, suffix);
+	return name;
+}
+
+/* The login manager empties /run/user at logout, which a trace must outlast. After su or sudo, the
+ * variable may name another user's folder. */
+static void choose_folder(struct folder *folder)
+{
+	static const char transient[] = "/run/user/";
+	const char *base = getenv("XDG_RUNTIME_DIR");
+	struct stat status;
+
+	if (base && base[0] == '/' && strncmp(base, transient, strlen(transient)) != 0 &&
+	    stat(base, &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid())
+		snprintf(folder->path, sizeof(folder->path), "%s/sonde", base);
+	else
+		snprintf(folder->path, sizeof(folder->path), "/tmp/sonde-%u", geteuid());
+}
+
+static bool open_folder(struct folder *folder, bool create, struct error *err)
+{
+	struct stat status;
+
+	choose_folder(folder);
+	folder->fd = -1;
+	if (!create || mkdir(folder->path, 0700) == 0 || errno == EEXIST)
+		folder->fd = open(folder->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (folder->fd < 0) {
+		error_set_errno(err, errno, "cannot use %s for background traces", folder->path);
+	} else if (fstat(folder->fd, &status) < 0 || status.st_uid != geteuid() ||
+	           (status.st_mode & 077)) {
+		error_set(err, "%s, where background traces keep their sockets, is not yours alone",
+		          folder->path);
+		close(folder->fd);
+		folder->fd = -1;
+	} else {
+		return true;
+	}
+	error_append(err, "; remove it, or set XDG_RUNTIME_DIR to a folder of your own");
+	return false;
+}
+
+static struct sockaddr_un address_of(const struct folder *folder, pid_t pid)
+{
+	struct sockaddr_un address = {.sun_family = AF_UNIX};
+	size_t room = sizeof(address.sun_path);
+
+	if ((size_t)snprintf(address.sun_path, room, "%s/%s", folder->path, name_of(pid).text) >=
+	    room)
+		snprintf(address.sun_path, room, "/proc/self/fd/%d/%s", folder->fd,
+		         name_of(pid).text);
+	return address;
+}
+
+static int new_socket(void)
+{
+	return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+static bool peer_is_us(int fd)
+{
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+
+	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+}
+
+/* Wants the folder locked, so that no socket is between its bind and its listen. Removes a stale
+ * one. Fails with errno set, to ENOENT if nobody listens. */
+static int dial(const struct folder *folder, pid_t pid)
+{
+	struct sockaddr_un address = address_of(folder, pid);
+	int fd = new_socket();
+
+	if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
+		return fd;
+	int code = errno;
+
+	close(fd);
+	if (code == ECONNREFUSED)
+		unlinkat(folder->fd, name_of(pid).text, 0);
+	errno = code == ECONNREFUSED ? ENOENT : code;
+	return -1;
+}
+
+static bool take_name(struct rendezvous *place, pid_t pid, struct error *err)
+{
+	const struct folder *folder = &place->folder;
+	struct sockaddr_un address = address_of(folder, pid);
+	int other = dial(folder, pid);
+
+	if (other >= 0 || errno == EAGAIN) {
+		if (other >= 0)
+			close(other);
+		return error_set(err,
+		                 "pid %d is already traced in the background; watch it with "
+		                 "'sonde top -p %d', or end that trace with 'sonde stop -p %d'",
+		                 pid, pid, pid);
+	}
+	bool taken = place->pids.count
+	                     ? linkat(folder->fd, name_of(place->pids.items[0]).text, folder->fd,
+	                              name_of(pid).text, 0) == 0
+	                     : bind(place->fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
+	                               fchmodat(folder->fd, name_of(pid).text, 0600, 0) == 0 &&
+	                               listen(place->fd, BACKLOG) == 0;
+
+	if (!taken)
+		return error_set_errno(err, errno, "cannot make a socket in %s", folder->path);
+	vec_push(&place->pids, pid);
+	return true;
+}
+
+struct rendezvous *rendezvous_listen(const pid_vec *pids, struct error *err)
+{
+	struct rendezvous *place = mem_zalloc(sizeof(*place));
+
+	place->fd = new_socket();
+	bool ok = open_folder(&place->folder, true, err);
+
+	if (ok) {
+		flock(place->folder.fd, LOCK_EX);
+		vec_foreach (pid, pids)
+			ok = ok && take_name(place, *pid, err);
+		flock(place->folder.fd, LOCK_UN);
+	}
+	if (ok)
+		return place;
+	rendezvous_close(place);
+	return NULL;
+}
+
+int rendezvous_fd(const struct rendezvous *place)
+{
+	return place->fd;
+}
+
+int rendezvous_accept(struct rendezvous *place)
+{
+	int fd = accept4(place->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+	if (fd < 0 || peer_is_us(fd))
+		return fd;
+	close(fd);
+	return -1;
+}
+
+void rendezvous_close(struct rendezvous *place)
+{
+	if (!place)
+		return;
+	vec_foreach (pid, &place->pids)
+		unlinkat(place->folder.fd, name_of(*pid).text, 0);
+	if (place->fd >= 0)
+		close(place->fd);
+	if (place->folder.fd >= 0)
+		close(place->folder.fd);
+	vec_free(&place->pids);
+	free(place);
+}
+
+static int connect_in(const struct folder *folder, pid_t pid, struct error *err)
+{
+	flock(folder->fd, LOCK_EX);
+	int fd = dial(folder, pid);
+
+	if (fd < 0) {
+		error_set_errno(err, errno, "cannot reach the trace of pid %d", pid);
+	} else if (!peer_is_us(fd)) {
+		error_set(err, "the socket for pid %d in %s is another user's", pid, folder->path);
+		close(fd);
+		fd = -1;
+	}
+	return fd;
+}
+
+int rendezvous_connect(pid_t pid, struct error *err)
+{
+	struct folder folder;
+	int fd = -1;
+
+	if (open_folder(&folder, false, err)) {
+		fd = connect_in(&folder, pid, err);
+		close(folder.fd);
+	}
+	if (fd < 0 && err->code == ENOENT) {
+		error_set(err, "pid %d has no background trace of yours; 'sonde status' lists them",
+		          pid);
+		err->code = ENOENT;
+	}
+	return fd;
+}
+
+static int compare_pids(const void *a, const void *b)
+{
+	return COMPARE(*(const pid_t *)a, *(const pid_t *)b);
+}
+
+bool rendezvous_list(pid_vec *pids, struct error *err)
+{
+	struct folder folder;
+
+	if (!open_folder(&folder, false, err))
+		return err->code == ENOENT;
+	DIR *entries = fdopendir(folder.fd);
+
+	if (!entries) {
+		error_set_errno(err, errno, "cannot read %s", folder.path);
+		close(folder.fd);
+		return false;
+	}
+	for (const struct dirent *entry; (entry = readdir(entries));) {
+		char *end;
+		long pid = strtol(entry->d_name, &end, 10);
+
+		if (pid > 0 && pid <= INT_MAX && strcmp(end, suffix) == 0)
+			vec_push(pids, (pid_t)pid);
+	}
+	closedir(entries);
+	vec_sort(pids, compare_pids);
+	return true;
+}

@@ -1,0 +1,26 @@
+/* Where background traces are found: a folder that only its user can enter, in which each has a
+ * socket, under the pid of each of its targets. */
+#pragma once
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/process.h"
+
+struct error;
+struct rendezvous;
+
+/* Listens under these pids, in place of any stale socket. Fails if one has a trace already. */
+struct rendezvous *rendezvous_listen(const pid_vec *pids, struct error *err);
+int rendezvous_fd(const struct rendezvous *place);
+
+/* The next connection, or -1 if there is none or it is another user's. */
+int rendezvous_accept(struct rendezvous *place);
+
+/* Removes the names. Accepts NULL. */
+void rendezvous_close(struct rendezvous *place);
+
+/* Returns a connection to the trace of pid, or -1; err->code is ENOENT if there is none. */
+int rendezvous_connect(pid_t pid, struct error *err);
+
+/* Appends the pids that have a socket, live or stale, in order. */
+bool rendezvous_list(pid_vec *pids, struct error *err);

@@ -1,0 +1,42 @@
+/* What the files behind ui/trace.h share. */
+#pragma once
+#include <signal.h>
+
+#include "daemon/channel.h"
+#include "base/error.h"
+#include "ui/trace.h"
+
+struct trace {
+	struct trace_plan plan;
+	struct channel channel;
+	int signal_fd, poll_fd;
+	sigset_t signals, old_mask; /* those that end the trace; the mask from before */
+
+	pid_t daemon;    /* our child, until it is reaped; 0 for a trace that we joined */
+	pid_vec guarded; /* the processes that may hold probes */
+	struct launch *launch;
+
+	enum trace_end end; /* as the daemon has it: never TRACE_INTERRUPTED */
+	bool armed, failed, stopped, interrupted;
+	int sent_signal;      /* the last that came from a process, and not from the terminal */
+	struct error failure; /* if it has failed, or is broken */
+	uint64_t began_ns;
+	int patience_ms; /* for a reply, or -1 */
+
+	struct message reply; /* to the request that is under way */
+};
+
+/* A trace with no connection yet. Blocks the signals, unless they are to keep their usual effect.
+ */
+struct trace *trace_create(const struct trace_plan *plan, bool take_signals, struct error *err);
+void trace_connect(struct trace *trace, int fd);
+void trace_free(struct trace *trace);
+
+/* Frees a trace that did not start, and puts the signal mask back. */
+void trace_abandon(struct trace *trace);
+
+/* Hangs up, waits for our daemon to end, and restores the targets unless it has done that itself.
+ * False, with trace->failure, if it died. */
+bool trace_hang_up(struct trace *trace);
+
+void trace_warn(struct trace *trace, const char *text);

@@ -1,0 +1,230 @@
+/* Starting a daemon, guarding its targets, and seeing it and a launched command to their ends. */
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "daemon/daemon.h"
+#include "daemon/engine.h"
+#include "ui/launch.h"
+#include "ui/say.h"
+#include "ui/trace_private.h"
+
+enum {
+	QUIET_WAIT_MS = 1000 /* for a launched command, before saying why we are still there */
+};
+
+/* ---- The guardian ---- */
+
+static void restore_targets(struct trace *trace)
+{
+	struct error why;
+	bool restored = true;
+
+	vec_foreach (pid, &trace->guarded) {
+		if (engine_recover(*pid, &why))
+			continue;
+		restored = false;
+		error_append(&trace->failure,
+		             "; pid %d runs on, but keeps its probes until sonde next attaches (%s)",
+		             *pid, why.message);
+	}
+	if (restored && trace->guarded.count)
+		error_append(&trace->failure, "; the probes were removed");
+	trace->guarded.count = 0;
+}
+
+bool trace_hang_up(struct trace *trace)
+{
+	pid_t daemon = trace->daemon;
+	int status = 0;
+
+	channel_close(&trace->channel);
+	trace->daemon = 0;
+	while (daemon && waitpid(daemon, &status, 0) < 0 && errno == EINTR)
+		continue;
+	if (status == 0)
+		return true;
+	if (WIFSIGNALED(status))
+		error_set(&trace->failure, "the daemon was killed (%s), and its figures are lost",
+		          strsignal(WTERMSIG(status)));
+	else
+		error_set(&trace->failure, "the daemon failed, and its figures are lost");
+	restore_targets(trace);
+	return false;
+}
+
+/* ---- Starting ---- */
+
+static void add_target(pid_vec *pids, pid_t pid)
+{
+	vec_foreach (known, pids)
+		if (*known == pid)
+			return;
+	vec_push(pids, pid);
+}
+
+bool trace_find_targets(const struct options *options, pid_vec *pids, struct error *err)
+{
+	vec_foreach (pid, &options->pids)
+		add_target(pids, *pid);
+	vec_foreach (name, &options->names) {
+		pid_vec found = {0};
+
+		process_find(*name, &found);
+		if (!found.count)
+			return error_set(err,
+			                 "no process of yours is named '%s'; give another user's "
+			                 "by its pid, with -p",
+			                 *name);
+		vec_foreach (pid, &found)
+			add_target(pids, *pid);
+		vec_free(&found);
+	}
+	return true;
+}
+
+static bool fork_daemon(struct trace *trace, struct error *err)
+{
+	const struct options *options = trace->plan.options;
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return error_set_errno(err, errno, "cannot start the daemon");
+	pid_t pid = fork();
+
+	if (pid == 0) {
+		const struct daemon_plan plan = {
+		        .service = trace->plan.service,
+		        .config = trace->plan.config,
+		        .pids = trace->guarded,
+		        .launch = trace->launch ? launch_argv(trace->launch) : NULL,
+		        .follow = options->follow,
+		        .trap_only = options->trap_only,
+		        .background = trace->plan.background,
+		        .duration_ns = options->duration_ns,
+		        .signals = trace->signals,
+		};
+
+		close(ends[0]);
+		launch_forget(trace->launch);
+		trace->guarded = (pid_vec){0};
+		trace_free(trace);
+		daemon_run(&plan, ends[1]);
+	}
+	if (pid < 0)
+		error_set_errno(err, errno, "cannot start the daemon");
+	close(ends[1]);
+	trace_connect(trace, ends[0]);
+	trace->daemon = pid < 0 ? 0 : pid;
+	return pid > 0;
+}
+
+static bool run_command(struct trace *trace, struct error *err)
+{
+	struct launch *launch = trace->launch;
+
+	if (launch_loses_privilege(launch)) {
+		char *text = mem_printf("%s is setuid, setgid or has capabilities, and runs without "
+		                        "them while it is traced; run sonde with sudo to keep them",
+		                        launch_argv(launch)[0]);
+
+		trace_warn(trace, text);
+		free(text);
+	}
+	return launch_release(launch, err);
+}
+
+static bool begin(struct trace *trace, struct error *err)
+{
+	struct launch *launch = trace->launch;
+
+	if (launch)
+		vec_push(&trace->guarded, launch_pid(launch));
+	else if (!trace_find_targets(trace->plan.options, &trace->guarded, err))
+		return false;
+	vec_foreach (pid, &trace->guarded)
+		if (*pid == getpid())
+			return error_set(err, "pid %d is this sonde; name another process", *pid);
+	if (!fork_daemon(trace, err) || (launch && !launch_permit(launch, trace->daemon, err)) ||
+	    !trace_order(trace, "start", NULL, err) || (launch && !run_command(trace, err)))
+		return false;
+	while (!trace->armed && !trace->failed && !trace_is_over(trace))
+		trace_wait(trace, -1);
+	return !trace->failed || error_set(err, "%s", trace->failure.message);
+}
+
+struct trace *trace_start(const struct trace_plan *plan, struct error *err)
+{
+	struct launch *launch = plan->launch;
+
+	if (!launch && plan->options->launch) {
+		launch = launch_prepare(plan->options->launch, NULL, err);
+		if (!launch)
+			return NULL;
+	}
+	struct trace *trace = trace_create(plan, true, err);
+
+	if (trace) {
+		trace->launch = launch;
+		bool begun = begin(trace, err);
+
+		say_progress_done();
+		if (begun)
+			return trace;
+		trace_hang_up(trace);
+		trace_abandon(trace);
+	}
+	launch_free(launch);
+	return NULL;
+}
+
+int trace_failure_status(const struct error *err)
+{
+	return err->code < 0 ? -err->code : EXIT_FAILURE;
+}
+
+/* ---- Ending ---- */
+
+/* The terminal's signals reach the command too, which decides what they mean. One that a process
+ * sends to us now ends the wait, and the command runs on. */
+static int await_command(struct trace *trace)
+{
+	uint64_t began_ns = clock_now_ns();
+	int status;
+
+	trace_wait(trace, 0);
+	bool must_explain = trace->sent_signal && !trace->plan.quiet;
+
+	trace->sent_signal = 0;
+	while (!launch_ended(trace->launch, &status)) {
+		if (trace->sent_signal)
+			return 128 + trace->sent_signal;
+		if (must_explain && clock_now_ns() - began_ns >= QUIET_WAIT_MS * NS_PER_MS) {
+			say("waiting for %s (pid %d) to end; another signal leaves it running",
+			    launch_argv(trace->launch)[0], launch_pid(trace->launch));
+			must_explain = false;
+		}
+		trace_wait(trace, must_explain ? QUIET_WAIT_MS : -1);
+	}
+	return status;
+}
+
+int trace_close(struct trace *trace, int status)
+{
+	if (trace->daemon && trace->end == TRACE_RUNNING)
+		trace_detach(trace, NULL); /* so that we hear of every process to guard */
+	if (!trace_hang_up(trace) && trace->end == TRACE_RUNNING)
+		status = say_failure(&trace->failure);
+	if (trace->launch) {
+		int own = await_command(trace);
+
+		status = status ? status : own;
+		launch_free(trace->launch);
+	}
+	trace_free(trace);
+	return status;
+}
