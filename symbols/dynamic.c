@@ -99,6 +99,14 @@ static const char *symbol_name(const struct dynamic *dynamic, uint64_t index)
 	return dynamic->strings + dynamic->symbols[index].st_name;
 }
 
+static uint64_t symbol_addr(const struct dynamic *dynamic, uint64_t index)
+{
+	if (index >= dynamic->symbol_count || dynamic->symbols[index].st_shndx == SHN_UNDEF ||
+	    ELF64_ST_TYPE(dynamic->symbols[index].st_info) == STT_TLS)
+		return 0;
+	return dynamic->symbols[index].st_value;
+}
+
 /* Frees table, which may be NULL. */
 static void add_relocations(struct image *img, Elf64_Rela *table, uint64_t size)
 {
@@ -107,7 +115,8 @@ static void add_relocations(struct image *img, Elf64_Rela *table, uint64_t size)
 		         (struct relocation){
 		                 table[i].r_offset, ELF64_R_TYPE(table[i].r_info),
 		                 table[i].r_addend,
-		                 symbol_name(&img->dynamic, ELF64_R_SYM(table[i].r_info))});
+		                 symbol_name(&img->dynamic, ELF64_R_SYM(table[i].r_info)),
+		                 symbol_addr(&img->dynamic, ELF64_R_SYM(table[i].r_info))});
 	free(table);
 }
 
@@ -118,7 +127,7 @@ static void add_relative(struct image *img, uint64_t addr)
 
 	if (!word.failed)
 		vec_push(&img->relocations, (struct relocation){addr, machine_relative_relocation,
-		                                                (int64_t)addend, NULL});
+		                                                (int64_t)addend, NULL, 0});
 }
 
 /* An even entry is an address, and an odd one is a bitmap of the 63 words that come next. */

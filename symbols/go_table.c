@@ -4,11 +4,13 @@
 #define MAGIC_1_16 0xfffffffaU
 #define MAGIC_1_18 0xfffffff0U
 #define MAGIC_1_20 0xfffffff1U
+#define FLAG_ASSEMBLY 4
 
 struct go_function {
 	uint64_t addr;
 	const char *name;
 	struct cursor frame_sizes;
+	uint8_t flags;
 };
 
 static struct cursor tail(struct cursor cursor, uint64_t offset)
@@ -49,6 +51,7 @@ static bool parse_header(struct image *img, struct cursor table)
 	if (magic != MAGIC_1_16) {
 		uint64_t word_addr = header.addr + header.at;
 
+		go.flags_at = magic == MAGIC_1_18 ? 37 : 41;
 		go.text = text_start(img, word_addr, cursor_uint(&header, 8));
 	}
 	go.names = tail(table, cursor_uint(&header, 8));
@@ -98,6 +101,8 @@ static struct go_function function_at_index(const struct go_table *go, uint64_t 
 
 	if (frame_sizes)
 		function.frame_sizes = tail(go->values, frame_sizes);
+	cursor_seek(&record, go->flags_at);
+	function.flags = (uint8_t)cursor_uint(&record, 1);
 	return function;
 }
 
@@ -138,7 +143,8 @@ void go_table_add_names(struct image *img)
 	}
 }
 
-bool image_go_frame_size(struct image *img, uint64_t addr, uint64_t *size)
+static bool find_function(struct image *img, uint64_t addr, struct go_function *function,
+                          uint64_t *size)
 {
 	if (!img->is_go)
 		return false;
@@ -154,6 +160,27 @@ bool image_go_frame_size(struct image *img, uint64_t addr, uint64_t *size)
 		else
 			high = middle;
 	}
-	return low && walk_frame_sizes(function_at_index(go, low - 1), addr, size, &end) &&
-	       *size <= INT32_MAX;
+	if (!low)
+		return false;
+	*function = function_at_index(go, low - 1);
+	return walk_frame_sizes(*function, addr, size, &end) && *size <= INT32_MAX;
+}
+
+bool image_go_frame_size(struct image *img, uint64_t addr, uint64_t *size)
+{
+	struct go_function function;
+
+	return find_function(img, addr, &function, size);
+}
+
+enum go_origin image_go_origin(struct image *img, uint64_t addr)
+{
+	struct go_function function;
+	uint64_t size;
+
+	if (!find_function(img, addr, &function, &size))
+		return GO_NONE;
+	if (!img->go.flags_at)
+		return GO_UNSTATED;
+	return function.flags & FLAG_ASSEMBLY ? GO_ASSEMBLY : GO_COMPILED;
 }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include "base/error.h"
+#include "base/macros.h"
 #include "base/mem.h"
 
 void image_need(struct image *img, enum image_index index, void (*build)(struct image *img))
@@ -121,6 +122,7 @@ void image_close(struct image *img)
 	vec_free(&img->names);
 	vec_free(&img->symbols);
 	vec_free(&img->ranges);
+	vec_free(&img->labels);
 	vec_free(&img->variables);
 	vec_free(&img->relocations);
 	vec_free(&img->frames);
@@ -152,6 +154,39 @@ const char *image_build_id(const struct image *img)
 bool image_is_go(const struct image *img)
 {
 	return img->is_go;
+}
+
+bool image_is_fixed(const struct image *img)
+{
+	return img->file->header->e_type == ET_EXEC;
+}
+
+static void widen(uint64_t *start, uint64_t *end, uint64_t addr, uint64_t size)
+{
+	if (!size || addr > INT64_MAX || size > INT32_MAX)
+		return;
+	*start = MIN_OF(*start, addr);
+	*end = MAX_OF(*end, addr + size);
+}
+
+void image_code_bounds(const struct image *img, uint64_t *start, uint64_t *end)
+{
+	*start = UINT64_MAX;
+	*end = 0;
+	for (size_t i = 0; i < img->file->section_count; i++) {
+		const Elf64_Shdr *section = &img->file->sections[i].header;
+
+		if ((section->sh_flags & SHF_EXECINSTR) && image_is_code(img, section->sh_addr))
+			widen(start, end, section->sh_addr,
+			      MIN_OF(section->sh_size, image_available(img, section->sh_addr)));
+	}
+	bool has_sections = *end;
+
+	vec_foreach (segment, &img->segments)
+		if (segment->executable && !has_sections)
+			widen(start, end, segment->addr, segment->file_size);
+	if (!*end || *end - *start > INT32_MAX)
+		*start = *end = 0;
 }
 
 bool image_is_code(const struct image *img, uint64_t addr)

@@ -39,8 +39,9 @@ struct segment {
 struct relocation {
 	uint64_t addr; /* of the word that the loader writes */
 	uint32_t type;
-	int64_t addend;     /* for RELR, the word in the file, with type R_X86_64_RELATIVE */
-	const char *symbol; /* or NULL */
+	int64_t addend;       /* for RELR, the word in the file, with type R_X86_64_RELATIVE */
+	const char *symbol;   /* or NULL */
+	uint64_t symbol_addr; /* if this file defines it; else 0 */
 };
 
 /* Opens and indexes path. On failure returns NULL and fills err. A stripped file is no failure. */
@@ -64,10 +65,14 @@ const char *image_name(const struct image *img);     /* the last part of the pat
 const char *image_build_id(const struct image *img); /* in hex; "" if there is none */
 bool image_is_stripped(struct image *img);           /* no .symtab here or in a debug file */
 bool image_is_go(const struct image *img);
+bool image_is_fixed(const struct image *img);               /* not position-independent */
 bool image_is_code(const struct image *img, uint64_t addr); /* in an executable segment */
 uint32_t image_serial(const struct image *img); /* from 1 up, in the order of opening: for keys */
 
 const struct segment *image_segments(const struct image *img, size_t *count);
+
+/* The stretch that holds all the code, and less than 2 GB: by sections if there are any. */
+void image_code_bounds(const struct image *img, uint64_t *start, uint64_t *end);
 
 /* The file's bytes at addr, with the number that follow in that segment, or NULL. A segment is
  * read (not mapped: the file may be truncated under us) when it is first asked for. */
@@ -88,6 +93,9 @@ const struct code_range *image_ranges(struct image *img, size_t *count);   /* so
 const struct code_range *image_range_at(struct image *img, uint64_t addr); /* or NULL */
 
 const struct relocation *image_relocations(struct image *img, size_t *count); /* dynamic ones */
+
+/* The addresses of the global labels in code that have no type, in no order. */
+const uint64_t *image_labels(struct image *img, size_t *count);
 
 /* Every landing pad in the exception tables, in no order. */
 const uint64_t *image_landing_pads(struct image *img, size_t *count);
@@ -110,3 +118,11 @@ bool image_read(struct image *img, uint64_t addr, void *out, size_t size);
 
 /* For Go code: how many bytes lie between the stack pointer and the return address at addr. */
 bool image_go_frame_size(struct image *img, uint64_t addr, uint64_t *size);
+
+enum go_origin {
+	GO_NONE,
+	GO_UNSTATED, /* before Go 1.18, the table does not say */
+	GO_COMPILED,
+	GO_ASSEMBLY
+};
+enum go_origin image_go_origin(struct image *img, uint64_t addr); /* of the function at addr */

@@ -56,6 +56,7 @@ struct go_table {
 	struct cursor names, values, functions;
 	uint64_t text, count;
 	size_t field_size; /* of a function's start and of its record's offset */
+	size_t flags_at;   /* in a record, or 0 */
 };
 
 struct debug_info;
@@ -81,6 +82,7 @@ struct image {
 	bool has_symtab;
 	VEC(struct symbol) symbols;
 	VEC(struct code_range) ranges;
+	address_vec labels;
 	VEC(struct variable) variables;
 	VEC(struct relocation) relocations;
 

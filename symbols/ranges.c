@@ -65,6 +65,8 @@ static name_vec sort_functions(struct image *img)
 	vec_foreach (name, &all) {
 		bool is_alias = kept.count && vec_last(&kept)->addr == name->addr;
 
+		if (name->kind == NAME_LABEL && !name->is_local)
+			vec_push(&img->labels, name->addr);
 		if (name->kind == NAME_LABEL && !label_is_function(img, name, covered))
 			continue;
 		if (is_alias && repeats(&kept, name))
@@ -233,6 +235,13 @@ const struct symbol *image_symbols(struct image *img, size_t *count)
 	image_need(img, INDEX_RANGES, build_ranges);
 	*count = img->symbols.count;
 	return img->symbols.items;
+}
+
+const uint64_t *image_labels(struct image *img, size_t *count)
+{
+	image_need(img, INDEX_RANGES, build_ranges);
+	*count = img->labels.count;
+	return img->labels.items;
 }
 
 const struct code_range *image_ranges(struct image *img, size_t *count)

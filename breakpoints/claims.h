@@ -1,0 +1,7 @@
+/* The planner's side of the claims in plan.h. A unit is named by its address. */
+#pragma once
+#include "breakpoints/plan.h"
+
+bool claims_is_taken(const struct claims *claims, uint64_t addr);
+void claims_take(struct claims *claims, uint64_t unit, uint64_t addr);
+void claims_release(struct claims *claims, uint64_t unit);

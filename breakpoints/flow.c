@@ -1,0 +1,445 @@
+/* Follows control through a unit, to tell code from data and padding, and to find the ways in. */
+#include "breakpoints/code_private.h"
+
+#include "base/macros.h"
+
+enum {
+	MOST_LISTINGS = 32,
+	CODE_ALIGNMENT = 16,
+};
+
+struct flow {
+	struct code *code;
+	struct body *body;
+	reference_vec references; /* into the unit and its trailing padding; none is false */
+	uint64_t padding_end;     /* of what follows the unit and nothing refers to */
+	addr_vec starts;          /* of instructions that decoding from end to end stepped over */
+	addr_vec pending;
+	bool runs_off; /* control goes on past the unit's end */
+	bool has_indirect_jump, has_table, has_unclear, has_computed;
+	bool takes_label, takes_start; /* as values, which arithmetic could start from */
+	bool lends_label;              /* another unit does so */
+};
+
+static bool is_idle(const struct step *step)
+{
+	return !(step->flags & STEP_REACHED);
+}
+
+static void go_to(struct flow *flow, uint64_t addr)
+{
+	if (body_holds(flow->body, addr))
+		vec_push(&flow->pending, addr);
+	else if (addr >= body_end(flow->body))
+		flow->padding_end = MIN_OF(flow->padding_end, addr);
+}
+
+static void mark(struct flow *flow, uint64_t addr, uint16_t flags)
+{
+	struct step *step = listing_step_at(flow->body, addr);
+
+	if (step)
+		step->flags |= flags;
+}
+
+static void enter(struct flow *flow, uint64_t addr)
+{
+	mark(flow, addr, STEP_HARD);
+	go_to(flow, addr);
+}
+
+static void pin(struct flow *flow, struct span span)
+{
+	struct body *body = flow->body;
+	struct step *step = listing_step_over(body, MAX_OF(span.start, body->unit.addr));
+
+	if (span.end > body_end(body))
+		go_to(flow, MAX_OF(span.start, body_end(body)));
+	for (; step && step <= vec_last(&body->steps) && step_addr(body, step) < span.end; step++)
+		step->flags |= STEP_PINNED;
+}
+
+/* Two instructions share bytes, as when a branch skips a lock prefix. Neither can be touched. */
+static void follow_broken(struct flow *flow, const struct step *step)
+{
+	uint64_t addr = step_addr(flow->body, step);
+	struct instruction whole;
+
+	if (!code_decode(flow->code, addr, &whole)) {
+		flow->body->is_opaque = true; /* newer than the decoder, perhaps */
+		flow->runs_off = true;
+		return;
+	}
+	pin(flow, (struct span){addr, addr + whole.size});
+	if (kind_goes_on(whole.kind))
+		enter(flow, addr + whole.size);
+	if (kind_is_branch(whole.kind) || whole.kind == INSTRUCTION_CALL)
+		enter(flow, whole.target);
+}
+
+/* What follows a call that never returns may be anything. */
+static bool is_code_after_call(const struct body *body, const struct step *step)
+{
+	for (; step <= vec_last(&body->steps); step++) {
+		if (step->flags & (STEP_DATA | STEP_BROKEN))
+			return false;
+		if (!(step->flags & STEP_PADDING))
+			break;
+	}
+	return true;
+}
+
+static void follow_run(struct flow *flow, struct step *step)
+{
+	struct body *body = flow->body;
+
+	for (; is_idle(step); step++) {
+		step->flags |= STEP_REACHED;
+		if (step->flags & STEP_BROKEN) {
+			follow_broken(flow, step);
+			return;
+		}
+		if (kind_is_branch(step->kind))
+			go_to(flow, step->target);
+		else if (step->kind == INSTRUCTION_CALL ||
+		         (step->kind == INSTRUCTION_FIXED && step->target &&
+		          !listing_decode(body, step).displacement_at))
+			enter(flow, step->target);
+		if (!kind_goes_on(step->kind))
+			return;
+		if (step == vec_last(&body->steps)) {
+			flow->runs_off = true;
+			return;
+		}
+		if (kind_is_call(step->kind) || step->kind == INSTRUCTION_FIXED) {
+			step[1].flags |= STEP_HARD;
+			if (!is_code_after_call(body, step + 1))
+				return;
+		}
+	}
+}
+
+static void follow(struct flow *flow)
+{
+	while (flow->pending.count) {
+		uint64_t addr = flow->pending.items[--flow->pending.count];
+		struct step *step = listing_step_at(flow->body, addr);
+
+		if (step)
+			follow_run(flow, step);
+		else
+			vec_push(&flow->starts, addr);
+	}
+}
+
+/* Nothing says where a table ends, so an entry that contradicts known code is not believed. */
+static void enter_cases(struct flow *flow, const addr_vec *targets)
+{
+	struct body *body = flow->body;
+
+	vec_foreach (target, targets)
+		if (listing_step_at(body, *target))
+			enter(flow, *target);
+	follow(flow);
+	vec_foreach (target, targets) {
+		const struct step *step = listing_step_over(body, *target);
+
+		if (step && is_idle(step) && !(step->flags & STEP_PADDING))
+			enter(flow, *target);
+	}
+	follow(flow);
+}
+
+/* Returns whether there was a new one. */
+static bool examine_indirect_transfers(struct flow *flow)
+{
+	addr_vec targets = {0};
+	bool found = false;
+
+	vec_foreach (step, &flow->body->steps) {
+		bool is_jump = step->kind == INSTRUCTION_JUMP_INDIRECT;
+
+		if (is_idle(step) || (step->flags & STEP_EXAMINED) ||
+		    !(is_jump || (step->kind == INSTRUCTION_CALL_INDIRECT && flow->takes_label)))
+			continue;
+		targets.count = 0;
+		enum indirect_kind kind = indirect_examine(flow->code, flow->body, step, &targets);
+
+		step->flags |= STEP_EXAMINED | (kind == INDIRECT_TABLE ? STEP_TABLE : 0);
+		flow->has_indirect_jump |= is_jump;
+		flow->has_table |= kind == INDIRECT_TABLE;
+		flow->has_computed |= kind == INDIRECT_COMPUTED;
+		flow->has_unclear |= kind == INDIRECT_UNCLEAR && is_jump;
+		enter_cases(flow, &targets);
+		found = true;
+	}
+	vec_free(&targets);
+	return found;
+}
+
+static void note_operand(struct flow *flow, const struct reference *reference)
+{
+	const struct code_range *range = image_range_at(flow->code->img, reference->source);
+	bool is_own = body_holds(flow->body, reference->source);
+	const struct body *from = is_own  ? flow->body
+	                          : range ? code_listed_range(flow->code, range)
+	                                  : NULL;
+	const struct step *user = from ? listing_step_over(from, reference->source) : NULL;
+	struct step *step = listing_step_over(flow->body, reference->target);
+
+	if (!step || !user || user->target != reference->target)
+		return;
+	if (indirect_reads_operand(from, user)) {
+		step->flags |= STEP_DATA | STEP_PINNED;
+	} else if (step_addr(flow->body, step) != reference->target) {
+		step->flags |= STEP_PINNED;
+	} else if (step->offset) {
+		flow->takes_label = true;
+		flow->lends_label |= !is_own;
+	}
+}
+
+static void apply_references(struct flow *flow)
+{
+	struct body *body = flow->body;
+
+	vec_foreach (reference, &flow->references) {
+		mark(flow, reference->target, STEP_HARD);
+		if (reference->kind == REFERENCE_KNOWN)
+			go_to(flow, reference->target);
+		else if (reference->kind == REFERENCE_OPERAND)
+			note_operand(flow, reference);
+		else if (reference->kind == REFERENCE_IMMEDIATE)
+			flow->takes_label |= body_holds(body, reference->source) &&
+			                     listing_step_at(body, reference->target);
+	}
+	vec_foreach (step, &body->steps)
+		flow->takes_start |=
+		        step->kind == INSTRUCTION_PLAIN && step->target == body->unit.addr;
+}
+
+/* Follows the references that may or may not be to code, where it is likely that they are. */
+static void follow_doubtful(struct flow *flow)
+{
+	struct body *body = flow->body;
+	bool is_part = (body->range && body->range->owner) ||
+	               image_frame_state(flow->code->img, body->unit.addr) == FRAME_IN_USE;
+
+	vec_foreach (reference, &flow->references) {
+		const struct step *step = listing_step_at(body, reference->target);
+		bool is_likely = reference->kind == REFERENCE_TRANSFER ||
+		                 reference->kind == REFERENCE_TABLE || flow->has_indirect_jump ||
+		                 is_part;
+
+		if (step && is_idle(step) && !(step->flags & STEP_DATA) && body->is_regular &&
+		    is_likely)
+			go_to(flow, reference->target);
+	}
+	follow(flow);
+}
+
+/* The next step that nothing is known to lead to, and that is neither padding nor data. */
+static struct step *next_unexplained(const struct body *body, struct step *step)
+{
+	bool in_data = false;
+
+	for (; step <= vec_last(&body->steps); step++) {
+		in_data = is_idle(step) && (in_data || (step->flags & STEP_DATA));
+		if (is_idle(step) && !in_data && !(step->flags & STEP_PADDING))
+			return step;
+	}
+	return NULL;
+}
+
+static bool has_idle_reference(const struct flow *flow)
+{
+	vec_foreach (reference, &flow->references) {
+		const struct step *step = listing_step_at(flow->body, reference->target);
+
+		if (step && is_idle(step))
+			return true;
+	}
+	return false;
+}
+
+static void follow_everything(struct flow *flow)
+{
+	struct body *body = flow->body;
+
+	enter(flow, body->unit.addr);
+	follow(flow);
+	while (examine_indirect_transfers(flow))
+		continue;
+	do {
+		if (has_idle_reference(flow))
+			follow_doubtful(flow);
+	} while (examine_indirect_transfers(flow));
+	struct step *unexplained = next_unexplained(body, body->steps.items);
+
+	body->is_opaque |= flow->lends_label ||
+	                   (flow->has_computed && (flow->takes_label || flow->takes_start)) ||
+	                   (flow->has_unclear && flow->takes_label) ||
+	                   (unexplained && (flow->has_computed || flow->has_unclear));
+	/* Go's runtime resumes a function that has recovered at code that nothing else leads to. */
+	if (!body->is_regular || !(body->is_opaque || image_is_go(flow->code->img)))
+		return;
+	for (; unexplained; unexplained = next_unexplained(body, unexplained)) {
+		enter(flow, step_addr(body, unexplained));
+		follow(flow);
+	}
+	while (examine_indirect_transfers(flow))
+		continue;
+}
+
+/* What was not reached may still run, so all that it leads to is a way in. */
+static void allow_for_unreached(struct flow *flow)
+{
+	struct body *body = flow->body;
+	bool may_run = false;
+
+	vec_foreach (step, &body->steps) {
+		if (may_run || body->is_opaque)
+			step->flags |= may_run || !is_idle(step) ? STEP_HARD : 0;
+		if (!is_idle(step)) {
+			may_run = false;
+			continue;
+		}
+		if (!(step->flags & STEP_PADDING))
+			step->flags |= STEP_HARD;
+		if (kind_is_branch(step->kind) || step->kind == INSTRUCTION_CALL) {
+			mark(flow, step->target, STEP_HARD);
+			if (step->target >= body_end(body))
+				go_to(flow, step->target);
+		}
+		may_run = (step->flags & STEP_HARD) && kind_goes_on(step->kind);
+	}
+	flow->runs_off |= may_run;
+}
+
+static void add_padding(struct body *body, struct span span)
+{
+	if (span.start >= span.end)
+		return;
+	if (body->paddings.count && vec_last(&body->paddings)->end == span.start)
+		vec_last(&body->paddings)->end = span.end;
+	else
+		vec_push(&body->paddings, span);
+}
+
+/* Padding is dead between an instruction that does not go on and one that is known code. */
+static bool padding_is_dead(const struct flow *flow, const struct step *first,
+                            const struct step *after)
+{
+	const struct body *body = flow->body;
+
+	if (is_idle(first - 1) || kind_goes_on(first[-1].kind))
+		return false;
+	if (after > vec_last(&body->steps))
+		return !body->is_opaque;
+	if (is_idle(after))
+		return false;
+	return !body->is_opaque || (step_addr(body, first) % CODE_ALIGNMENT &&
+	                            step_addr(body, after) % CODE_ALIGNMENT == 0);
+}
+
+static void find_dead_padding(struct flow *flow)
+{
+	struct body *body = flow->body;
+	struct step *last = vec_last(&body->steps);
+
+	for (struct step *step = body->steps.items + 1; step <= last; step++) {
+		struct step *first = step;
+
+		while (step <= last && (step->flags & ~STEP_HARD) == STEP_PADDING)
+			step++;
+		if (step == first || !padding_is_dead(flow, first, step))
+			continue;
+		for (; first < step && !(first->flags & STEP_HARD); first++) {
+			uint64_t addr = step_addr(body, first);
+
+			first->flags |= STEP_DEAD;
+			add_padding(body, (struct span){addr, addr + first->size});
+		}
+	}
+	if (!flow->runs_off && ((last->flags & STEP_DEAD) || !kind_goes_on(last->kind)))
+		add_padding(body, (struct span){body_end(body), flow->padding_end});
+}
+
+/* Unless a unit follows, the last of the padding could be the start of data. */
+static uint64_t trailing_padding_end(struct code *code, const struct body *body)
+{
+	uint64_t end = code_skip_padding(code, body_end(body));
+
+	if (end == code_next_unit(code, body_end(body)))
+		return end;
+	return MAX_OF(ALIGN_DOWN(end, CODE_ALIGNMENT), body_end(body));
+}
+
+static void gather_references(struct flow *flow)
+{
+	struct body *body = flow->body;
+	size_t kept = 0;
+
+	flow->padding_end = trailing_padding_end(flow->code, body);
+	references_into(flow->code, body, (struct span){body->unit.addr, flow->padding_end},
+	                &flow->references);
+	vec_foreach (reference, &flow->references) {
+		enum reference_truth truth = reference_check(flow->code, reference);
+
+		if (truth == REFERENCE_FALSE)
+			continue;
+		if (truth == REFERENCE_TRUE && reference->kind == REFERENCE_TRANSFER)
+			reference->kind = REFERENCE_KNOWN;
+		if (reference->target >= body_end(body))
+			go_to(flow, reference->target);
+		else
+			flow->references.items[kept++] = *reference;
+	}
+	flow->references.count = kept;
+}
+
+static void apply_pins(struct flow *flow)
+{
+	struct body *body = flow->body;
+
+	vec_foreach (span, &flow->code->pinned)
+		if (span->end > body->unit.addr && span->start < flow->padding_end)
+			pin(flow, *span);
+	/* Preempted between arming a sequence and starting it, a thread would run it unguarded. */
+	vec_foreach (start, &flow->code->rseq_starts) {
+		struct step *arming = listing_step_over(body, *start - 1);
+
+		if (arming)
+			arming->flags |= STEP_DELICATE;
+	}
+}
+
+void flow_analyse(struct code *code, struct body *body)
+{
+	struct flow flow = {.code = code, .body = body};
+
+	gather_references(&flow);
+	for (int round = 1;; round++) {
+		size_t known = flow.starts.count;
+
+		apply_references(&flow);
+		follow_everything(&flow);
+		if (flow.starts.count == known)
+			break;
+		if (round == MOST_LISTINGS) {
+			body->unit.problem = "its code and data cannot be told apart";
+			break;
+		}
+		vec_sort(&flow.starts, addr_compare);
+		listing_make(body, &flow.starts);
+		body->is_regular = body->is_opaque = flow.runs_off = false;
+	}
+	allow_for_unreached(&flow);
+	apply_pins(&flow);
+	idioms_mark(code, body);
+	if (!body->unit.problem)
+		find_dead_padding(&flow);
+	vec_free(&flow.references);
+	vec_free(&flow.starts);
+	vec_free(&flow.pending);
+}
