@@ -100,7 +100,8 @@ void process_find(const char *name, pid_vec *out)
 	for (const struct dirent *entry; (entry = readdir(entries));) {
 		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
 
-		if (pid > 0 && pid != getpid() && is_ours_and_alive(pid) && is_named(pid, name))
+		if (pid > 0 && pid != getpid() && is_ours_and_alive(pid) &&
+		    (!name || is_named(pid, name)))
 			vec_push(out, pid);
 	}
 	closedir(entries);

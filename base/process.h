@@ -10,7 +10,8 @@ typedef VEC(pid_t) pid_vec;
 char *process_name(pid_t pid);         /* as ps shows it: at most 15 bytes */
 char *process_command_line(pid_t pid); /* its words with spaces between; else its name */
 
-/* Appends the user's live processes, other than this one, whose name or program is `name`. */
+/* Appends the user's live processes, other than this one, whose name or program is `name`; all of
+ * them if that is NULL. */
 void process_find(const char *name, pid_vec *out);
 
 /* A wait status as a shell gives it: 128+N for signal N. */

@@ -172,7 +172,8 @@ bool host_start(struct host *host, struct error *err)
 	        host->engine ? open_service(host, plan->service, plan->config, err) : NULL;
 
 	if (first && take_targets(host, err) && tell_attached(first, err)) {
-		host_handle_events(host); /* the guardian learns of children before they are armed */
+		host_handle_events(
+		        host); /* the guardian learns of children before they are armed */
 		if (host_launched(host) || host->phase != HOST_LOADING ||
 		    (engine_arm(host->engine, err) && announce(host, err)))
 			return true;
@@ -188,7 +189,8 @@ bool host_open_service(struct host *host, const char *name, struct error *err)
 	struct buffer summary = {0};
 
 	if (hosted)
-		return !hosted->failed || error_set(err, "'%s' could not start in this trace", name);
+		return !hosted->failed ||
+		       error_set(err, "'%s' could not start in this trace", name);
 	if (!service)
 		return error_set(err, "there is no service '%s'", name);
 	if (!host->engine)

@@ -96,7 +96,8 @@ static void remark(struct host *host, bool keep, const char *format, va_list arg
 	if (keep)
 		report_add_string(&host->warnings, "%s", said);
 	if (host->remarks.count > before)
-		publish_locked(host, "warning", json_pack("{so}", "text", json_text(said)), NULL, 0);
+		publish_locked(host, "warning", json_pack("{so}", "text", json_text(said)), NULL,
+		               0);
 	pthread_mutex_unlock(&host->lock);
 	buffer_free(&text);
 }

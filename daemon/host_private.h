@@ -66,7 +66,7 @@ bool host_start(struct host *host, struct error *err);
 bool host_open_service(struct host *host, const char *name, struct error *err);
 void host_handle_events(struct host *host);
 void host_end(struct host *host, enum host_phase phase); /* harmless if it has ended */
-void host_stop(struct host *host); /* ends it, and has the command close it */
+void host_stop(struct host *host);                       /* ends it, and has the command close it */
 void host_report(struct host *host, const json_t *params, struct report *report);
 struct hosted *host_find(const struct host *host, const char *name);
 uint64_t host_duration_ns(const struct host *host);

@@ -81,8 +81,8 @@ static const struct {
 	const char *name;
 	bool (*serve)(struct host *host, struct request *request, struct error *err);
 } operations[] = {
-        {"start", serve_start}, {"status", serve_status}, {"open", serve_open},
-        {"report", serve_report}, {"warn", serve_warn},   {"detach", serve_detach},
+        {"start", serve_start},   {"status", serve_status}, {"open", serve_open},
+        {"report", serve_report}, {"warn", serve_warn},     {"detach", serve_detach},
         {"stop", serve_stop},
 };
 

@@ -149,6 +149,9 @@ that a command takes. A _TIME_ is written as 10, 1.5s, 200ms or 2m.
 *--fail-over* _PERCENT_
 	With *--diff*, fail if anything got that much slower.
 
+*--by* p50|p90|p99|mean
+	With *--diff*, the figure to compare. The default is p50.
+
 # D SCRIPTS
 
 When its first argument is one of these flags, sonde runs a script in DTrace's

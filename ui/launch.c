@@ -65,8 +65,7 @@ static void __attribute__((noreturn)) run_child(char *const *argv, const int *st
 	_exit(errno == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN);
 }
 
-/* As execvp will. */
-static char *find_program(const char *name)
+char *launch_find_program(const char *name)
 {
 	const char *folders = getenv("PATH");
 	struct stat file;
@@ -105,7 +104,7 @@ struct launch *launch_prepare(char *const *argv, const int *streams, struct erro
 	struct launch *launch = mem_zalloc(sizeof(*launch));
 	int ends[2];
 
-	*launch = (struct launch){.argv = argv, .program = find_program(argv[0]), .fd = -1};
+	*launch = (struct launch){.argv = argv, .program = launch_find_program(argv[0]), .fd = -1};
 	if (is_32_bit(launch->program)) {
 		error_set(err, "%s is a 32-bit program; sonde traces only 64-bit ones", argv[0]);
 		goto fail;

@@ -10,11 +10,12 @@
 #include "base/near.h"
 #include "base/text.h"
 #include "ui/commands.h"
+#include "ui/complete.h"
 #include "ui/say.h"
 
 static const struct command *const commands[] = {
-        /* In the order of the help: time, top, locks, profile, list, report, start, status, stop.
-         */
+        &list_command,
+        &report_command,
         NULL,
 };
 
@@ -133,6 +134,10 @@ int main(int argc, char **argv)
 		return help(argv[2]);
 	if (strcmp(first, "--version") == 0 || strcmp(first, "version") == 0) {
 		buffer_printf(&text, "sonde %s\n", SONDE_VERSION);
+		return print(&text);
+	}
+	if (strcmp(first, "complete") == 0 && argc > 2) {
+		complete(commands, argv + 3, strtoul(argv[2], NULL, 10), &text);
 		return print(&text);
 	}
 	/* D mode: if (first[0] == '-' && first[1] != '-') return dtrace_main(argc, argv); */

@@ -95,6 +95,17 @@ static bool parse_engine(const char *text, void *field, struct error *err)
 	       error_set(err, "there is no engine '%s'; choose auto or trap", text);
 }
 
+static bool parse_measure(const char *text, void *field, struct error *err)
+{
+	for (enum diff_measure measure = 0; measure < DIFF_MEASURES; measure++) {
+		if (strcmp(text, diff_measure_name(measure)) == 0) {
+			*(enum diff_measure *)field = measure;
+			return true;
+		}
+	}
+	return error_set(err, "there is no figure '%s'; choose p50, p90, p99 or mean", text);
+}
+
 #define FIELD(name) offsetof(struct options, name)
 
 const struct option_spec option_table[] = {
@@ -131,6 +142,8 @@ const struct option_spec option_table[] = {
          "show what changed between two reports"},
         {OPTION_FAIL_OVER, 0, "fail-over", "PERCENT", parse_percent, FIELD(fail_over_percent),
          "with --diff, fail if anything got that much slower"},
+        {OPTION_BY, 0, "by", "p50|p90|p99|mean", parse_measure, FIELD(measure),
+         "with --diff, the figure to compare; p50 by default"},
         {OPTION_ASCII, 0, "ascii", NULL, parse_flag, FIELD(ascii), "draw with ASCII only"},
         {0},
 };

@@ -54,6 +54,26 @@ bool options_parse_pids(const char *text, pid_vec *pids, struct error *err)
 	return true;
 }
 
+bool options_find_targets(const struct options *options, pid_vec *pids, struct error *err)
+{
+	vec_foreach (pid, &options->pids)
+		add_pid(pids, *pid);
+	vec_foreach (name, &options->names) {
+		pid_vec found = {0};
+
+		process_find(*name, &found);
+		if (!found.count)
+			return error_set(err,
+			                 "no process of yours is named '%s'; give another user's "
+			                 "by its pid, with -p",
+			                 *name);
+		vec_foreach (pid, &found)
+			add_pid(pids, *pid);
+		vec_free(&found);
+	}
+	return true;
+}
+
 static bool looks_like_pids(const char *word)
 {
 	return word && strpbrk(word, digits) && word[strspn(word, "0123456789, \t\r\n")] == '\0';

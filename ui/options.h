@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "base/process.h"
+#include "stats/report_diff.h"
 #include "ui/output.h"
 
 struct buffer;
@@ -36,6 +37,7 @@ enum option_bit {
 	OPTION_WALL = 1 << 17,
 	OPTION_DIFF = 1 << 18,
 	OPTION_FAIL_OVER = 1 << 19,
+	OPTION_BY = 1 << 20,
 
 	OPTIONS_TARGET = OPTION_PID | OPTION_NAME | OPTION_COMMAND,
 	OPTIONS_REPORT = OPTION_OUTPUT | OPTION_FORMAT | OPTION_JSON | OPTION_ASCII,
@@ -68,6 +70,7 @@ struct options {
 	bool wall;
 	bool diff; /* report */
 	double fail_over_percent;
+	enum diff_measure measure;
 };
 
 struct command {
@@ -93,3 +96,6 @@ void options_help(const struct command *command, struct buffer *out);
 
 /* Appends the pids in text as pidof and pgrep print them, or with commas. */
 bool options_parse_pids(const char *text, pid_vec *pids, struct error *err);
+
+/* Appends the processes that -p and --name stand for. */
+bool options_find_targets(const struct options *options, pid_vec *pids, struct error *err);

@@ -22,6 +22,7 @@ enum format {
 
 /* The format of that name. The error lists the names. */
 bool format_parse(const char *name, enum format *format, struct error *err);
+const char *format_name(enum format format); /* NULL past the last */
 
 /* Whether reports of that kind come in that format. Ask before tracing: failure is a usage error.
  */

@@ -1,5 +1,6 @@
 #include "ui/say.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,6 +47,11 @@ int say_failure(const struct error *err)
 {
 	say("%s", err->message);
 	return EXIT_FAILURE;
+}
+
+int say_output_failure(const struct error *err)
+{
+	return err->code == EPIPE ? EXIT_FAILURE : say_failure(err);
 }
 
 int say_usage(const struct command *command, const char *format, ...)

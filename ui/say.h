@@ -13,6 +13,9 @@ int say_failure(const struct error *err);
 int say_usage(const struct command *command, const char *format, ...)
         __attribute__((format(printf, 2, 3)));
 
+/* The same for a failed write, but silent if the reader has left, as `head` does. */
+int say_output_failure(const struct error *err);
+
 /* A line that the next one, or the next message, replaces. Only shown on a terminal. */
 void say_progress(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void say_progress_done(void);

@@ -349,7 +349,8 @@ static bool greet(struct trace *trace, struct error *err)
 struct trace *trace_join(pid_t pid, const struct trace_plan *plan, struct error *err)
 {
 	int fd = rendezvous_connect(pid, err);
-	struct trace *trace = fd < 0 ? NULL : trace_create(plan ? plan : &(struct trace_plan){0}, plan, err);
+	struct trace *trace =
+	        fd < 0 ? NULL : trace_create(plan ? plan : &(struct trace_plan){0}, plan, err);
 
 	if (!trace) {
 		if (fd >= 0)

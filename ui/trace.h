@@ -52,9 +52,6 @@ struct trace_plan {
 struct trace *trace_start(const struct trace_plan *plan, struct error *err);
 int trace_failure_status(const struct error *err);
 
-/* Appends the processes that -p and --name stand for. */
-bool trace_find_targets(const struct options *options, pid_vec *pids, struct error *err);
-
 /* Joins the background trace of pid; only on_event and context are read from the plan. Leaving
  * does not end it. With no plan, signals keep their usual effect. Fails with err->code ENOENT if
  * there is none. */
@@ -75,7 +72,7 @@ enum trace_end {
 enum trace_end trace_end(const struct trace *trace);
 bool trace_is_over(const struct trace *trace);
 bool trace_is_interrupted(const struct trace *trace); /* also if it was over before the signal */
-bool trace_is_stopped(const struct trace *trace); /* a background trace has no more to keep */
+bool trace_is_stopped(const struct trace *trace);     /* a background trace has no more to keep */
 
 /* Sends a request to a service, or to the daemon itself if that is NULL, and waits for the
  * result, which the caller releases. Takes over params, an object or NULL. Appends the reply's

@@ -2,8 +2,8 @@
 #pragma once
 #include <signal.h>
 
-#include "daemon/channel.h"
 #include "base/error.h"
+#include "daemon/channel.h"
 #include "ui/trace.h"
 
 struct trace {

@@ -119,7 +119,7 @@ static int write_last(struct run *run)
 	if (!trace_report(run->trace, NULL, &report, &err))
 		return say_failure(&err);
 	if (!output_report(run->output, &report, &err)) {
-		status = say_failure(&err);
+		status = say_output_failure(&err);
 		if (options->output && !bear_failure(run, &err))
 			rescue(&report, options->format);
 	} else if (options->output || options->format != FORMAT_TEXT) {
@@ -145,7 +145,7 @@ static int run_trace(struct run *run, void (*started)(void *context), void *cont
 	}
 	if (started)
 		started(context);
-	int status = watch(run, &err) ? write_last(run) : say_failure(&err);
+	int status = watch(run, &err) ? write_last(run) : say_output_failure(&err);
 
 	while (plan.background && !trace_is_stopped(run->trace) &&
 	       !trace_is_interrupted(run->trace))

@@ -28,9 +28,10 @@ static void restore_targets(struct trace *trace)
 		if (engine_recover(*pid, &why))
 			continue;
 		restored = false;
-		error_append(&trace->failure,
-		             "; pid %d runs on, but keeps its probes until sonde next attaches (%s)",
-		             *pid, why.message);
+		error_append(
+		        &trace->failure,
+		        "; pid %d runs on, but keeps its probes until sonde next attaches (%s)",
+		        *pid, why.message);
 	}
 	if (restored && trace->guarded.count)
 		error_append(&trace->failure, "; the probes were removed");
@@ -58,34 +59,6 @@ bool trace_hang_up(struct trace *trace)
 }
 
 /* ---- Starting ---- */
-
-static void add_target(pid_vec *pids, pid_t pid)
-{
-	vec_foreach (known, pids)
-		if (*known == pid)
-			return;
-	vec_push(pids, pid);
-}
-
-bool trace_find_targets(const struct options *options, pid_vec *pids, struct error *err)
-{
-	vec_foreach (pid, &options->pids)
-		add_target(pids, *pid);
-	vec_foreach (name, &options->names) {
-		pid_vec found = {0};
-
-		process_find(*name, &found);
-		if (!found.count)
-			return error_set(err,
-			                 "no process of yours is named '%s'; give another user's "
-			                 "by its pid, with -p",
-			                 *name);
-		vec_foreach (pid, &found)
-			add_target(pids, *pid);
-		vec_free(&found);
-	}
-	return true;
-}
 
 static bool fork_daemon(struct trace *trace, struct error *err)
 {
@@ -128,9 +101,10 @@ static bool run_command(struct trace *trace, struct error *err)
 	struct launch *launch = trace->launch;
 
 	if (launch_loses_privilege(launch)) {
-		char *text = mem_printf("%s is setuid, setgid or has capabilities, and runs without "
-		                        "them while it is traced; run sonde with sudo to keep them",
-		                        launch_argv(launch)[0]);
+		char *text =
+		        mem_printf("%s is setuid, setgid or has capabilities, and runs without "
+		                   "them while it is traced; run sonde with sudo to keep them",
+		                   launch_argv(launch)[0]);
 
 		trace_warn(trace, text);
 		free(text);
@@ -144,7 +118,7 @@ static bool begin(struct trace *trace, struct error *err)
 
 	if (launch)
 		vec_push(&trace->guarded, launch_pid(launch));
-	else if (!trace_find_targets(trace->plan.options, &trace->guarded, err))
+	else if (!options_find_targets(trace->plan.options, &trace->guarded, err))
 		return false;
 	vec_foreach (pid, &trace->guarded)
 		if (*pid == getpid())

@@ -35,6 +35,11 @@ bool format_parse(const char *name, enum format *format, struct error *err)
 	return false;
 }
 
+const char *format_name(enum format format)
+{
+	return format < ARRAY_SIZE(formats) ? formats[format].name : NULL;
+}
+
 bool format_check(enum format format, enum report_kind kind, struct error *err)
 {
 	if (format == FORMAT_PERFETTO && kind == REPORT_PROFILE)

@@ -1,0 +1,49 @@
+#include "ui/objects.h"
+
+#include "base/buffer.h"
+#include "symbols/image.h"
+#include "tracer/layout.h"
+
+static void add_once(image_vec *images, struct image *img)
+{
+	vec_foreach (known, images)
+		if (*known == img)
+			return;
+	vec_push(images, image_retain(img));
+}
+
+bool objects_add_process(image_vec *images, pid_t pid, struct buffer *problems, struct error *err)
+{
+	struct layout *layout = layout_read(pid, err);
+	size_t count;
+
+	if (!layout)
+		return false;
+	const struct layout_object *objects = layout_objects(layout, &count);
+
+	for (size_t i = 0; i < count; i++) {
+		if (objects[i].image)
+			add_once(images, objects[i].image);
+		else if (problems)
+			buffer_printf(problems, "%s%s", problems->size ? "\n" : "",
+			              objects[i].problem);
+	}
+	layout_release(layout);
+	return true;
+}
+
+bool objects_add_file(image_vec *images, const char *path, struct error *err)
+{
+	struct image *img = image_open(path, err);
+
+	if (img)
+		vec_push(images, img);
+	return img;
+}
+
+void objects_free(image_vec *images)
+{
+	vec_foreach (img, images)
+		image_close(*img);
+	vec_free(images);
+}

@@ -1,0 +1,18 @@
+/* The readable objects of some processes, or one file: for commands that only look. */
+#pragma once
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/vec.h"
+
+struct buffer;
+struct error;
+struct image;
+
+typedef VEC(struct image *) image_vec;
+
+/* Appends each object that is not there yet. Neither stops the process nor attaches to it. Unless
+ * `problems` is NULL, it gets a line for each object that cannot be read. */
+bool objects_add_process(image_vec *images, pid_t pid, struct buffer *problems, struct error *err);
+bool objects_add_file(image_vec *images, const char *path, struct error *err);
+void objects_free(image_vec *images);
