@@ -2,6 +2,6 @@
 #pragma once
 #include "breakpoints/plan.h"
 
-bool claims_is_taken(const struct claims *claims, uint64_t addr);
-void claims_take(struct claims *claims, uint64_t unit, uint64_t addr);
+bool claims_are_free(const struct claims *claims, uint64_t start, uint64_t end);
+void claims_take(struct claims *claims, uint64_t unit, uint64_t start, uint64_t end);
 void claims_release(struct claims *claims, uint64_t unit);

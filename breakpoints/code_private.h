@@ -49,6 +49,8 @@ enum step_flag {
 	STEP_DEAD = 1 << 7,     /* padding that never runs */
 	STEP_TABLE = 1 << 8,    /* an indirect jump through a table whose entries are known */
 	STEP_EXAMINED = 1 << 9, /* an indirect transfer that has been looked into */
+	STEP_TARGET = 1 << 10,  /* of one of the unit's own branches */
+	STEP_IN_LOOP = 1 << 11,
 };
 
 /* An instruction of a unit, in brief. */

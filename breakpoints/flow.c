@@ -6,6 +6,8 @@
 enum {
 	MOST_LISTINGS = 32,
 	CODE_ALIGNMENT = 16,
+	LONGEST_HOT_LOOP = 256,
+	PAGE_SIZE = 4096,
 };
 
 struct flow {
@@ -342,6 +344,19 @@ static bool padding_is_dead(const struct flow *flow, const struct step *first,
 	                            step_addr(body, after) % CODE_ALIGNMENT == 0);
 }
 
+/* What follows a segment in its last page is mapped with it, and used for nothing. */
+static uint64_t with_rest_of_page(const struct code *code, uint64_t end)
+{
+	uint64_t page_end = ALIGN_UP(end, PAGE_SIZE);
+	size_t count;
+	const struct segment *segment = image_segments(code->img, &count);
+
+	for (; count--; segment++)
+		if (segment->addr < page_end && segment->addr + segment->memory_size > end)
+			return end;
+	return page_end;
+}
+
 static void find_dead_padding(struct flow *flow)
 {
 	struct body *body = flow->body;
@@ -362,7 +377,8 @@ static void find_dead_padding(struct flow *flow)
 		}
 	}
 	if (!flow->runs_off && ((last->flags & STEP_DEAD) || !kind_goes_on(last->kind)))
-		add_padding(body, (struct span){body_end(body), flow->padding_end});
+		add_padding(body, (struct span){body_end(body),
+		                                with_rest_of_page(flow->code, flow->padding_end)});
 }
 
 /* Unless a unit follows, the last of the padding could be the start of data. */
@@ -414,6 +430,30 @@ static void apply_pins(struct flow *flow)
 	}
 }
 
+static void mark_branch_targets(struct body *body)
+{
+	vec_foreach (step, &body->steps) {
+		struct step *to = kind_is_branch(step->kind) && !is_idle(step)
+		                          ? listing_step_at(body, step->target)
+		                          : NULL;
+
+		if (!to)
+			continue;
+		to->flags |= STEP_TARGET;
+		if (step->kind != INSTRUCTION_JUMP && step->offset - to->offset < LONGEST_HOT_LOOP)
+			while (to <= step)
+				to++->flags |= STEP_IN_LOOP;
+	}
+	/* A way out of a loop may lie inside its span, and is passed only once. */
+	for (size_t i = body->steps.count - 1; i--;) {
+		struct step *step = &body->steps.items[i];
+
+		if (step->kind == INSTRUCTION_RETURN ||
+		    (step->kind == INSTRUCTION_PLAIN && !(step[1].flags & STEP_IN_LOOP)))
+			step->flags &= (uint16_t)~STEP_IN_LOOP;
+	}
+}
+
 void flow_analyse(struct code *code, struct body *body)
 {
 	struct flow flow = {.code = code, .body = body};
@@ -439,6 +479,7 @@ void flow_analyse(struct code *code, struct body *body)
 	idioms_mark(code, body);
 	if (!body->unit.problem)
 		find_dead_padding(&flow);
+	mark_branch_targets(body);
 	vec_free(&flow.references);
 	vec_free(&flow.starts);
 	vec_free(&flow.pending);

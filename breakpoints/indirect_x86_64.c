@@ -1,4 +1,4 @@
-/* Works out where an indirect jump gets its target, by reading back from it in address order. */
+/* Works out where an indirect jump gets its target, by reading back from it along one path. */
 #include "breakpoints/code_private.h"
 
 #include <Zydis/Zydis.h>
@@ -51,19 +51,35 @@ static bool is_move(const struct operation *operation)
 	       operation->decoded.mnemonic == ZYDIS_MNEMONIC_MOVSXD;
 }
 
+/* One of the steps that can run just before this one, or else the one above it. */
+static const struct step *predecessor(const struct body *body, const struct step *step)
+{
+	const struct step *above = step - 1;
+
+	if (kind_goes_on(above->kind) && !kind_is_call(above->kind) &&
+	    !(above->flags & STEP_PADDING))
+		return above;
+	vec_foreach (branch, &body->steps)
+		if (branch->target == step_addr(body, step) && kind_is_branch(branch->kind))
+			return branch;
+	return above;
+}
+
 /* Finds what gave reg the value that it has at `step`, looking through copies. */
 static bool find_source(const struct body *body, const struct step *step, ZydisRegister reg,
                         int distance, struct operation *out)
 {
-	for (int copies = 0; step > body->steps.items && distance-- && copies <= MOST_COPIES;) {
-		step--;
+	int copies = 0;
+
+	for (int i = 0; i < distance && step > body->steps.items && copies <= MOST_COPIES; i++) {
+		step = i < NEARBY ? predecessor(body, step) : step - 1;
 		if (step->kind == INSTRUCTION_CALL && reg == ZYDIS_REGISTER_RAX)
 			return decode(body, step, out);
 		if (step->kind != INSTRUCTION_PLAIN || !decode(body, step, out) ||
 		    !writes(out, reg) || out->decoded.mnemonic == ZYDIS_MNEMONIC_CDQE)
 			continue;
 		/* An epilogue on the way is on another path. */
-		if (out->decoded.mnemonic == ZYDIS_MNEMONIC_POP && distance > NEARBY)
+		if (out->decoded.mnemonic == ZYDIS_MNEMONIC_POP && distance == FAR)
 			continue;
 		if (!is_move(out) || out->operands[1].type != ZYDIS_OPERAND_TYPE_REGISTER)
 			return true;

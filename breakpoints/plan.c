@@ -10,7 +10,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "breakpoints/claims.h"
-#include "breakpoints/code_private.h"
+#include "breakpoints/neighbours.h"
 
 enum {
 	COST_MOVE = 1,
@@ -21,11 +21,12 @@ enum {
 	COST_LOOP = 8,  /* for a patch that is passed on every turn */
 	COST_CRAMPED = 8,
 	COST_EVICTION = 8,
+	COST_LOAN = 40, /* it slows a function that nobody asked about */
 	FIRST_BUDGET = 6,
 	LAST_BUDGET = 160,
 	MOST_TRIES = 20000, /* for one site */
-	LONGEST_HOT_LOOP = 256,
-	MARGIN = SHORT_REACH + 2 * JUMP_SIZE, /* around the unit, in which it may write */
+	                    /* Around the unit, in which it may write or borrow. */
+	MARGIN = SHORT_REACH + 2 * JUMP_SIZE + LONGEST_INSTRUCTION,
 	NO_STEP = -1,
 };
 
@@ -33,12 +34,13 @@ enum {
 struct choice {
 	bool is_moved;
 	uint8_t diversion;
-	int8_t pad; /* from the end of a short jump */
+	int8_t pad;        /* from the end of a short jump */
+	uint8_t loan_size; /* of the window in another unit that holds the pad, or 0 */
 };
 
 struct node {
 	struct choice choice;
-	bool is_hard, in_loop;
+	bool is_hard;
 	int first_branch, next_branch; /* the list of the unit's branches to a step */
 };
 
@@ -58,7 +60,8 @@ struct planner {
 	struct node *nodes;
 	uint8_t *written; /* for each byte of the unit and its margins: whether a patch has it */
 	span_vec paddings;
-	bool knows_neighbours;
+	loan_vec loans;
+	bool knows_paddings, knows_loans;
 
 	VEC(struct change) changes;
 	VEC(int) unsettled; /* moved steps that may break the rule */
@@ -108,6 +111,9 @@ static void paint(struct planner *p, int i, bool is_written)
 	memset(written_at(p, addr_of(p, i)), is_written, patch_size(diversion));
 	if (diversion == DIVERT_SHORT)
 		memset(written_at(p, pad_of(p, i)), is_written, JUMP_SIZE);
+	if (p->nodes[i].choice.loan_size)
+		memset(written_at(p, pad_of(p, i) - JUMP_SIZE), is_written,
+		       p->nodes[i].choice.loan_size);
 }
 
 static void replace(struct planner *p, int i, struct choice choice)
@@ -117,10 +123,10 @@ static void replace(struct planner *p, int i, struct choice choice)
 	paint(p, i, true);
 }
 
-static void choose(struct planner *p, int i, enum diversion diversion, int pad)
+static void choose(struct planner *p, int i, enum diversion diversion)
 {
 	vec_push(&p->changes, (struct change){i, p->nodes[i].choice});
-	replace(p, i, (struct choice){true, diversion, (int8_t)pad});
+	replace(p, i, (struct choice){.is_moved = true, .diversion = diversion});
 }
 
 static struct checkpoint checkpoint(const struct planner *p)
@@ -158,6 +164,8 @@ static const char *why_unmovable(const struct planner *p, const struct step *ste
 		return "the kernel, the loader or other code depends on the bytes there";
 	if (kind_is_call(step->kind) && p->limits->keep_calls)
 		return "a call cannot be moved, as the target has a shadow stack";
+	if (!claims_are_free(p->claims, step_addr(p->body, step), step_addr(p->body, step) + 1))
+		return "the instruction has made room for a probe on the function next to it";
 	if (idioms_calls_through_stack(p->body, step))
 		return "a call through the stack cannot be moved";
 	return NULL;
@@ -171,7 +179,7 @@ static bool move(struct planner *p, int i)
 		return true;
 	if (why_unmovable(p, step) || (step->flags & STEP_DELICATE))
 		return false;
-	choose(p, i, DIVERT_NONE, 0);
+	choose(p, i, DIVERT_NONE);
 	vec_push(&p->unsettled, i);
 	if (kind_is_call(step->kind) || step->kind == INSTRUCTION_HALT)
 		return spend(p, COST_CALL);
@@ -210,14 +218,6 @@ static bool is_unwritten(const struct planner *p, uint64_t start, uint64_t end)
 	return !memchr(written_at(p, start), true, end - start);
 }
 
-static bool is_unclaimed(const struct planner *p, uint64_t start, uint64_t end)
-{
-	for (uint64_t addr = start; addr < end; addr++)
-		if (claims_is_taken(p->claims, addr))
-			return false;
-	return true;
-}
-
 /* Moves the steps after i that start before `end`, so that a patch can lie over them. */
 static bool clear_up_to(struct planner *p, int i, uint64_t end, bool may_use_padding)
 {
@@ -229,7 +229,7 @@ static bool clear_up_to(struct planner *p, int i, uint64_t end, bool may_use_pad
 			const struct span *padding = vec_floor(&p->body->paddings, start, cleared);
 
 			if (!may_use_padding || !padding || padding->end < end ||
-			    !is_unclaimed(p, cleared, end))
+			    !claims_are_free(p->claims, cleared, end))
 				return false;
 			break;
 		}
@@ -240,7 +240,7 @@ static bool clear_up_to(struct planner *p, int i, uint64_t end, bool may_use_pad
 		if (!move(p, i))
 			return false;
 		if (p->nodes[i].choice.diversion != DIVERT_NONE) {
-			choose(p, i, DIVERT_NONE, 0);
+			choose(p, i, DIVERT_NONE);
 			vec_push(&p->unsettled, i);
 		}
 	}
@@ -253,33 +253,7 @@ static bool make_room(struct planner *p, int i, size_t size)
 
 	return !*written_at(p, addr) && clear_up_to(p, i, addr + size, true) &&
 	       is_unwritten(p, addr, addr + size) &&
-	       spend(p, COST_PATCH + (p->nodes[i].in_loop ? COST_LOOP : 0));
-}
-
-static void add_paddings(struct planner *p, const struct body *body)
-{
-	vec_foreach (padding, &body->paddings)
-		vec_push(&p->paddings, *padding);
-}
-
-static void learn_neighbours(struct planner *p)
-{
-	const struct code *code = p->code;
-	uint64_t start = p->body->unit.addr - MIN_OF(p->body->unit.addr, MARGIN);
-	const struct code_range *range = code_range_after(code, start);
-
-	p->knows_neighbours = true;
-	add_paddings(p, p->body);
-	if (!code->range_count)
-		return;
-	range = range ? range - (range > code->ranges) : &code->ranges[code->range_count - 1];
-	for (; range < code->ranges + code->range_count && range->addr < body_end(p->body) + MARGIN;
-	     range++) {
-		const struct unit *unit = code_unit_at(p->code, range->addr);
-
-		if (unit && unit != &p->body->unit)
-			add_paddings(p, body_of(unit));
-	}
+	       spend(p, COST_PATCH + (p->steps[i].flags & STEP_IN_LOOP ? COST_LOOP : 0));
 }
 
 /* Where a pad for the short jump at step i can start. */
@@ -303,15 +277,16 @@ static uint64_t find_padding(struct planner *p, int i, uint64_t spared)
 {
 	struct span reach = pad_reach(p, i);
 
-	if (!p->knows_neighbours)
-		learn_neighbours(p);
+	if (!p->knows_paddings)
+		neighbours_paddings(p->code, p->body, MARGIN, &p->paddings);
+	p->knows_paddings = true;
 	vec_foreach (padding, &p->paddings) {
 		uint64_t first = MAX_OF(padding->start + spared, reach.start);
 
 		for (uint64_t end = MIN_OF(padding->end, reach.end - 1 + JUMP_SIZE);
 		     end >= first + JUMP_SIZE; end--)
 			if (pad_fits(p, i, end - JUMP_SIZE) &&
-			    is_unclaimed(p, end - JUMP_SIZE, end))
+			    claims_are_free(p->claims, end - JUMP_SIZE, end))
 				return end - JUMP_SIZE;
 	}
 	return 0;
@@ -319,9 +294,47 @@ static uint64_t find_padding(struct planner *p, int i, uint64_t spared)
 
 static bool settle(struct planner *p, size_t next);
 
+static void choose_pad(struct planner *p, int i, uint64_t pad, uint32_t loan_size)
+{
+	vec_push(&p->changes, (struct change){i, p->nodes[i].choice});
+	replace(p, i,
+	        (struct choice){true, DIVERT_SHORT, (int8_t)(pad - addr_of(p, i) - SHORT_JUMP_SIZE),
+	                        (uint8_t)loan_size});
+}
+
 static bool settle_with_pad(struct planner *p, int i, uint64_t pad, size_t next)
 {
-	choose(p, i, DIVERT_SHORT, (int)(pad - addr_of(p, i) - SHORT_JUMP_SIZE));
+	choose_pad(p, i, pad, 0);
+	return settle(p, next);
+}
+
+static int loan_cost(const struct loan *loan)
+{
+	return (loan->has_call ? COST_CALL : 0) + (loan->in_loop ? COST_LOOP : 0);
+}
+
+static bool settle_by_loan(struct planner *p, int i, size_t next)
+{
+	struct span reach = pad_reach(p, i);
+	const struct loan *best = NULL;
+
+	if (!p->limits->may_borrow || p->limits->single_instructions || !spend(p, COST_LOAN))
+		return false;
+	if (!p->knows_loans)
+		neighbours_loans(p->code, p->body, MARGIN, &p->loans);
+	p->knows_loans = true;
+	vec_foreach (loan, &p->loans) {
+		uint64_t pad = loan->addr + JUMP_SIZE, end = loan->addr + loan->size;
+
+		if (pad >= reach.start && pad < reach.end &&
+		    !(loan->has_call && p->limits->keep_calls) &&
+		    (!best || loan_cost(loan) < loan_cost(best)) &&
+		    is_unwritten(p, loan->addr, end) && claims_are_free(p->claims, loan->addr, end))
+			best = loan;
+	}
+	if (!best)
+		return false;
+	choose_pad(p, i, best->addr + JUMP_SIZE, best->size);
 	return settle(p, next);
 }
 
@@ -364,7 +377,10 @@ static bool settle_by_short_jump(struct planner *p, int i, size_t next)
 		return true;
 	go_back(p, start);
 	pad = find_padding(p, i, 0);
-	return pad && spend(p, COST_CRAMPED) && settle_with_pad(p, i, pad, next);
+	if (pad && spend(p, COST_CRAMPED) && settle_with_pad(p, i, pad, next))
+		return true;
+	go_back(p, start);
+	return settle_by_loan(p, i, next);
 }
 
 /* Makes the rule hold for the unsettled steps from `next` on. On failure the caller goes back. */
@@ -382,7 +398,7 @@ static bool settle(struct planner *p, size_t next)
 	struct checkpoint start = checkpoint(p);
 
 	if (make_room(p, i, JUMP_SIZE)) {
-		choose(p, i, DIVERT_JUMP, 0);
+		choose(p, i, DIVERT_JUMP);
 		if (settle(p, next))
 			return true;
 	}
@@ -398,7 +414,7 @@ static void fit(struct planner *p, int i)
 {
 	if (p->nodes[i].choice.is_moved)
 		return;
-	choose(p, i, DIVERT_NONE, 0);
+	choose(p, i, DIVERT_NONE);
 	p->changes.count = p->unsettled.count = 0;
 	vec_push(&p->unsettled, i);
 	p->tries = 0;
@@ -414,7 +430,7 @@ static void fit(struct planner *p, int i)
 		if (p->shortfall == INT_MAX)
 			break;
 	}
-	choose(p, i, DIVERT_TRAP, 0);
+	choose(p, i, DIVERT_TRAP);
 }
 
 static const char *fit_site(struct planner *p, const struct plan_site *site)
@@ -456,17 +472,7 @@ static void link_steps(struct planner *p)
 			continue;
 		p->nodes[i].next_branch = p->nodes[to].first_branch;
 		p->nodes[to].first_branch = i;
-		if (step->kind != INSTRUCTION_JUMP &&
-		    addr_of(p, i) - step->target < LONGEST_HOT_LOOP)
-			while (to <= i)
-				p->nodes[to++].in_loop = true;
 	}
-	/* A way out of a loop may lie inside its span, and is passed only once. */
-	for (int i = p->count; i--;)
-		if (p->steps[i].kind == INSTRUCTION_RETURN ||
-		    (p->steps[i].kind == INSTRUCTION_PLAIN && i + 1 < p->count &&
-		     !p->nodes[i + 1].in_loop))
-			p->nodes[i].in_loop = false;
 }
 
 static const char *why_trap(const struct planner *p, int i)
@@ -487,14 +493,14 @@ static const char *why_trap(const struct planner *p, int i)
 	return "other code jumps too close to the probe for a jump to fit";
 }
 
-static void claim_padding(struct planner *p, uint64_t start, uint64_t end)
+static void claim(struct planner *p, const struct window *window)
 {
-	for (uint64_t addr = start; addr < end; addr++) {
-		const struct step *step = listing_step_over(p->body, addr);
+	uint64_t unit = p->body->unit.addr,
+	         size = MAX_OF(window->size, patch_size(window->diversion));
 
-		if (!step || (step->flags & STEP_DEAD))
-			claims_take(p->claims, p->body->unit.addr, addr);
-	}
+	claims_take(p->claims, unit, window->addr, window->addr + size);
+	if (window->diversion == DIVERT_SHORT)
+		claims_take(p->claims, unit, window->pad, window->pad + JUMP_SIZE);
 }
 
 static void collect_windows(struct planner *p, struct plan *plan)
@@ -513,12 +519,12 @@ static void collect_windows(struct planner *p, struct plan *plan)
 			vec_last(&plan->windows)->size += window.size;
 			continue;
 		}
-		claim_padding(p, window.addr + window.size,
-		              window.addr + patch_size(window.diversion));
-		if (window.diversion == DIVERT_SHORT) {
+		if (window.diversion == DIVERT_SHORT)
 			window.pad = pad_of(p, i);
-			claim_padding(p, window.pad, window.pad + JUMP_SIZE);
-		}
+		if (window.diversion == DIVERT_SHORT && p->nodes[i].choice.loan_size)
+			vec_push(&plan->windows,
+			         (struct window){window.pad - JUMP_SIZE,
+			                         p->nodes[i].choice.loan_size, DIVERT_JUMP, 0});
 		if (window.diversion == DIVERT_TRAP && !plan->verdict.reason)
 			plan->verdict.reason = why_trap(p, i);
 		if (window.diversion != DIVERT_NONE)
@@ -526,6 +532,9 @@ static void collect_windows(struct planner *p, struct plan *plan)
 			        window.diversion == DIVERT_TRAP ? PROBE_TRAP : PROBE_JUMP;
 		vec_push(&plan->windows, window);
 	}
+	vec_sort(&plan->windows, addr_compare);
+	vec_foreach (window, &plan->windows)
+		claim(p, window);
 }
 
 void plan_unit(struct code *code, const struct unit *unit, struct plan_site *sites, size_t count,
@@ -560,6 +569,7 @@ void plan_unit(struct code *code, const struct unit *unit, struct plan_site *sit
 	}
 	collect_windows(&p, plan);
 	vec_free(&p.paddings);
+	vec_free(&p.loans);
 	vec_free(&p.changes);
 	vec_free(&p.unsettled);
 	free(p.nodes);

@@ -21,7 +21,9 @@ enum diversion {
 	DIVERT_NONE,  /* nothing: only moved branches, or the window before, lead here */
 };
 
-/* It holds no INSTRUCTION_FIXED, and a call only as its last instruction, never through rsp. */
+/* It holds no INSTRUCTION_FIXED, and a call only as its last instruction, never through rsp.
+ * Dead padding includes the rest of a segment's last page, and what a window's patch leaves of it.
+ */
 struct window {
 	uint64_t addr;
 	uint32_t size;
@@ -36,7 +38,7 @@ struct plan_site {
 	const char *left; /* set to a static reason if the site could not be given any window */
 };
 
-/* Which unit has taken each stretch of dead padding, in one loaded copy of an image. */
+/* Which unit has taken each stretch of code and dead padding, in one loaded copy of an image. */
 struct claims;
 struct claims *claims_create(void);
 struct claims *claims_copy(const struct claims *claims);
@@ -46,6 +48,8 @@ struct plan_limits {
 	bool trap_only;
 	bool single_instructions; /* threads may be parked at any instruction, out of our sight */
 	bool keep_calls;          /* the target has a shadow stack, so no call may be moved */
+	/* A window may lie in a neighbouring unit, with no site in it, to hold a pad. */
+	bool may_borrow;
 };
 
 struct plan {

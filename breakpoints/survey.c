@@ -14,7 +14,7 @@ struct survey {
 
 typedef VEC(const struct unit *) unit_vec;
 
-static const struct plan_limits no_limits;
+static const struct plan_limits no_limits = {.may_borrow = true};
 
 struct survey *survey_open(struct image *img)
 {
