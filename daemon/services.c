@@ -3,9 +3,11 @@
 
 #include "base/macros.h"
 #include "daemon/time_service.h"
+#include "daemon/watch.h"
 
 static const struct service *const services[] = {
         &time_service,
+        &watch_service,
 };
 
 const struct service *service_find(const char *name)
