@@ -1,0 +1,209 @@
+#include "ui/top/columns.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/text.h"
+#include "ui/top/glyphs.h"
+
+enum {
+	NAME_WIDTH_LEAST = 13,
+	NAME_WIDTH_FAIR = 32, /* beyond this, a wider sparkline comes first */
+	SPARK_WIDTH_LEAST = 2 * SPARK_DECADES,
+	EXACT_COUNT_LIMIT = 10000000,
+};
+
+static const struct {
+	const char *titles[2]; /* by window */
+	int widths[2];
+} specs[COLUMN_COUNT] = {
+        [COLUMN_CALLS] = {{"CALLS/s", "CALLS"}, {9, 10}},
+        [COLUMN_TIME] = {{"TIME/s", "TIME"}, {9, 8}},
+        [COLUMN_SELF] = {{"SELF/s", "SELF"}, {9, 9}},
+        [COLUMN_P50] = {{"P50", "P50"}, {8, 8}},
+        [COLUMN_P99] = {{"P99", "P99"}, {8, 8}},
+        [COLUMN_MAX] = {{"MAX", "MAX"}, {8, 8}},
+        [COLUMN_KIND] = {{"KIND", "KIND"}, {10, 10}},
+        [COLUMN_ACQUIRED] = {{"TAKEN/s", "TAKEN"}, {10, 10}},
+        [COLUMN_WAIT] = {{"WAIT/s", "WAIT"}, {9, 9}},
+        [COLUMN_CONTENDED] = {{"CONTENDED", "CONTENDED"}, {11, 11}},
+        [COLUMN_WAIT_P99] = {{"WAIT P99", "WAIT P99"}, {10, 10}},
+        [COLUMN_WAITERS] = {{"WAITERS", "WAITERS"}, {9, 9}},
+        [COLUMN_HELD_BY] = {{"HELD BY", "HELD BY"}, {15, 15}},
+};
+
+const char *column_title(enum column column, enum window window)
+{
+	return specs[column].titles[window];
+}
+
+int column_width(enum column column, enum window window)
+{
+	return specs[column].widths[window];
+}
+
+static double amount(const struct figures *figures, uint64_t total, enum window window)
+{
+	return window == WINDOW_WHOLE ? (double)total : figures_rate(figures, total);
+}
+
+/* Higher for a word that comes earlier, by its first two letters. */
+static double alphabetical(const char *word)
+{
+	return word && word[0] ? -(word[0] * 256 + word[1]) : 0;
+}
+
+double column_value(enum column column, const struct row *row, enum window window)
+{
+	const struct figures *figures = row_figures(row, window);
+
+	switch (column) {
+	case COLUMN_CALLS:
+	case COLUMN_ACQUIRED:
+		return amount(figures, figures->calls, window);
+	case COLUMN_TIME:
+	case COLUMN_WAIT:
+		return amount(figures, figures->total_ns, window);
+	case COLUMN_SELF:
+		return amount(figures, figures->self_ns, window);
+	case COLUMN_P50:
+		return (double)series_percentile(&row->series, figures, 50);
+	case COLUMN_P99:
+	case COLUMN_WAIT_P99:
+		return (double)series_percentile(&row->series, figures, 99);
+	case COLUMN_MAX:
+		return (double)series_percentile(&row->series, figures, 100);
+	case COLUMN_CONTENDED:
+		return figures->returns ? 100.0 * (double)figures->returns /
+		                                  (double)MAX_OF(figures->calls, figures->returns)
+		                        : 0;
+	case COLUMN_KIND:
+		return alphabetical(row->lock->kind);
+	case COLUMN_WAITERS:
+		return (double)row->lock->waiting_now;
+	case COLUMN_HELD_BY:
+		return row->lock->held_by;
+	default:
+		return 0;
+	}
+}
+
+static struct column_text as_text(const char *text)
+{
+	struct column_text result;
+
+	snprintf(result.text, sizeof(result.text), "%s", text);
+	return result;
+}
+
+static struct column_text holder_text(const struct model *model, const struct report_lock *lock)
+{
+	if (lock->held_by > 0)
+		return as_text(model_thread_label(model, lock->held_by).text);
+	return as_text(lock->waiting_now || lock->held_by ? "?" : "-");
+}
+
+struct column_text column_text(enum column column, const struct model *model, const struct row *row,
+                               enum window window)
+{
+	double value = column_value(column, row, window);
+	uint64_t whole = (uint64_t)fmin(round(value), 0x1p63);
+
+	switch (column) {
+	case COLUMN_CALLS:
+	case COLUMN_ACQUIRED:
+		if (window == WINDOW_WHOLE && whole < EXACT_COUNT_LIMIT)
+			return as_text(text_count(whole).text);
+		return as_text(text_count_short(value).text);
+	case COLUMN_CONTENDED:
+		return as_text(text_percent(value).text);
+	case COLUMN_KIND:
+		return as_text(row->lock->kind ? row->lock->kind : "?");
+	case COLUMN_WAITERS:
+		return as_text(text_count(whole).text);
+	case COLUMN_HELD_BY:
+		return holder_text(model, row->lock);
+	default:
+		if (!whole && !row_figures(row, window)->histogram.count)
+			return as_text("-");
+		return as_text(text_duration_short(whole).text);
+	}
+}
+
+/* What is left for the name. */
+static int spare(const struct columns *columns, int width, enum window window)
+{
+	width -= 1 + (columns->spark_width ? SPARK_GAP + columns->spark_width : 0);
+	for (size_t i = 0; i < columns->count; i++)
+		width -= column_width(columns->shown[i], window);
+	return width;
+}
+
+static void drop(struct columns *columns, enum column column)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < columns->count; i++)
+		if (columns->shown[i] != column)
+			columns->shown[kept++] = columns->shown[i];
+	columns->count = kept;
+}
+
+struct columns columns_of_functions(int width, enum window window, int name_wants, int name_needs)
+{
+	struct columns columns = {
+	        .spark_width = SPARK_WIDTH_LEAST,
+	        .shown = {COLUMN_CALLS, COLUMN_TIME, COLUMN_SELF, COLUMN_P50, COLUMN_P99,
+	                  COLUMN_MAX},
+	        .count = 6,
+	};
+	int fair = MAX_OF(MIN_OF(name_wants, NAME_WIDTH_FAIR), name_needs);
+
+	if (spare(&columns, width, window) < MIN_OF(fair, name_needs + 8))
+		drop(&columns, COLUMN_SELF);
+	if (spare(&columns, width, window) < name_needs)
+		drop(&columns, COLUMN_MAX);
+	if (spare(&columns, width, window) < name_needs)
+		columns.spark_width = 0;
+	if (spare(&columns, width, window) < name_needs)
+		drop(&columns, COLUMN_P50);
+	while (columns.spark_width && columns.spark_width < SPARK_WIDTH_LIMIT &&
+	       spare(&columns, width, window) - SPARK_DECADES >= fair)
+		columns.spark_width += SPARK_DECADES;
+	columns.name_width = MIN_OF(spare(&columns, width, window), MAX_OF(name_wants, fair + 16));
+	return columns;
+}
+
+struct columns columns_of_locks(int width, enum window window, int name_wants)
+{
+	static const enum column expendable[] = {COLUMN_ACQUIRED, COLUMN_KIND, COLUMN_WAITERS,
+	                                         COLUMN_HELD_BY, COLUMN_CONTENDED};
+	struct columns columns = {
+	        .shown = {COLUMN_KIND, COLUMN_ACQUIRED, COLUMN_WAIT, COLUMN_CONTENDED,
+	                  COLUMN_WAIT_P99, COLUMN_WAITERS, COLUMN_HELD_BY},
+	        .count = 7,
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(expendable); i++) {
+		int needs = expendable[i] == COLUMN_ACQUIRED ? NAME_WIDTH_FAIR : NAME_WIDTH_LEAST;
+
+		if (spare(&columns, width, window) < needs)
+			drop(&columns, expendable[i]);
+	}
+	columns.name_width =
+	        MIN_OF(spare(&columns, width, window), MAX_OF(name_wants, NAME_WIDTH_FAIR + 16));
+	return columns;
+}
+
+enum column columns_beside(const struct columns *columns, enum column column, int direction)
+{
+	size_t places = columns->count + 1, at = 0;
+
+	for (size_t i = 0; i < columns->count; i++)
+		if (columns->shown[i] == column)
+			at = i + 1;
+	at = (at + (direction < 0 ? places - 1 : 1)) % places;
+	return at ? columns->shown[at - 1] : COLUMN_NAME;
+}

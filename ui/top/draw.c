@@ -1,0 +1,334 @@
+/* The frame around every screen of a trace: header, tabs, banner, notice and key bar. */
+#include "ui/top/draw.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "base/text.h"
+#include "ui/formats/page.h"
+#include "ui/top/widgets.h"
+
+enum {
+	PANE_SCREEN_HEIGHT = 20, /* below it, the detail pane opens only when asked to */
+	PANE_HEIGHT_LEAST = 9,
+	PANE_HEIGHT_MOST = 20,
+	HEADER_GAP = 2,
+	HIGH_OVERHEAD_PERCENT = 5,
+};
+
+/* ---- The header ---- */
+
+struct fact {
+	char text[96];
+	enum style style;
+	int rank; /* a narrow header drops the highest first */
+	bool at_right;
+};
+
+typedef VEC(struct fact) fact_vec;
+
+__attribute__((format(printf, 4, 5))) static void
+add_fact(fact_vec *facts, int rank, enum style style, const char *format, ...)
+{
+	struct fact fact = {.style = style, .rank = rank};
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(fact.text, sizeof(fact.text), format, args);
+	va_end(args);
+	vec_push(facts, fact);
+}
+
+static struct text_number clock_text(uint64_t ns)
+{
+	struct text_number result;
+	uint64_t s = ns / NS_PER_S;
+
+	if (s >= 3600)
+		snprintf(result.text, sizeof(result.text), "%" PRIu64 ":%02u:%02u", s / 3600,
+		         (unsigned)(s / 60 % 60), (unsigned)(s % 60));
+	else
+		snprintf(result.text, sizeof(result.text), "%02u:%02u", (unsigned)(s / 60),
+		         (unsigned)(s % 60));
+	return result;
+}
+
+static void add_target_facts(const struct view *view, fact_vec *facts)
+{
+	const struct report *report = &view->model.latest.report;
+	const struct report_run *run = &report->run;
+	char *program = report_program(report);
+
+	add_fact(facts, 7, STYLE_HEADING, "sonde top");
+	add_fact(facts, 2, STYLE_BOLD, "%.24s %d", program,
+	         run->pids.count ? run->pids.items[0] : 0);
+	free(program);
+	if (run->pids.count > 1)
+		add_fact(facts, 6, STYLE_PLAIN, "and %zu more", run->pids.count - 1);
+	if (run->exited)
+		add_fact(facts, 0, STYLE_WARNING, "exited with status %d", run->exit_status);
+	else if (view->is_over)
+		add_fact(facts, 0, STYLE_WARNING, "detached");
+	else
+		add_fact(facts, 6, STYLE_PLAIN, "%s",
+		         counted(view->model.latest.thread_count, "thread").text);
+	add_fact(facts, 4, STYLE_PLAIN, "%s", clock_text(run->duration_ns).text);
+	if (view->frozen)
+		add_fact(facts, 0, STYLE_WARNING, "FROZEN");
+}
+
+static void add_figure_facts(const struct view *view, fact_vec *facts)
+{
+	const struct report *report = &view->model.latest.report;
+	struct text_number overhead = text_percent(report->overhead_percent);
+	uint64_t lost = report_lost(report);
+	size_t first = facts->count;
+
+	if (view->window == WINDOW_RECENT)
+		add_fact(facts, 3, STYLE_PLAIN, "last %ds", RECENT_SECONDS);
+	else if (view->model.zeroed_ns)
+		add_fact(facts, 3, STYLE_PLAIN, "since %s", clock_text(view->model.zeroed_ns).text);
+	else
+		add_fact(facts, 3, STYLE_PLAIN, "whole run");
+	add_fact(facts, 0,
+	         report->overhead_percent > HIGH_OVERHEAD_PERCENT ? STYLE_WARNING : STYLE_PLAIN,
+	         "overhead %s%s",
+	         strchr("<>0", overhead.text[0]) && overhead.text[1] != '.' ? "" : "~",
+	         overhead.text);
+	add_fact(facts, lost ? 1 : 5, lost ? STYLE_WARNING : STYLE_PLAIN, "lost %s",
+	         text_count(lost).text);
+	for (size_t i = first; i < facts->count; i++)
+		facts->items[i].at_right = true;
+}
+
+static int facts_width(const fact_vec *facts, size_t from)
+{
+	int width = -HEADER_GAP;
+
+	for (size_t i = from; i < facts->count; i++)
+		width += pen_measure(facts->items[i].text) + HEADER_GAP;
+	return width;
+}
+
+void draw_header(const struct view *view, struct canvas *canvas)
+{
+	struct pen pen = {.canvas = canvas};
+	fact_vec facts = {0};
+
+	add_target_facts(view, &facts);
+	add_figure_facts(view, &facts);
+	while (facts.count > 1 && facts_width(&facts, 0) > canvas->width) {
+		struct fact *last = facts.items;
+
+		vec_foreach (fact, &facts)
+			if (fact->rank > last->rank)
+				last = fact;
+		memmove(last, last + 1, (size_t)(vec_last(&facts) - last) * sizeof(*last));
+		facts.count--;
+	}
+	for (size_t i = 0; i < facts.count; i++) {
+		if (facts.items[i].at_right)
+			pen.x = canvas->width - facts_width(&facts, i);
+		pen_text(&pen, facts.items[i].style, facts.items[i].text);
+		pen.x += HEADER_GAP;
+	}
+	vec_free(&facts);
+}
+
+/* ---- Tabs ---- */
+
+static void count_probes(const struct model *model, struct buffer *out)
+{
+	size_t paused = 0;
+
+	map_foreach (entry, &model->functions)
+		paused += ((const struct row *)entry->value)->paused;
+	buffer_printf(out, "%s", counted(model->functions.count, "probe").text);
+	if (paused)
+		buffer_printf(out, ", %s paused", text_count(paused).text);
+}
+
+static void count_locks(const struct report *report, struct buffer *out)
+{
+	size_t contended = 0;
+
+	vec_foreach (lock, &report->locks)
+		contended += lock->contentions || lock->waiting_now;
+	buffer_printf(out, "%s%s contended of %s seen", text_count(contended).text,
+	              contended == report->locks.count && report->locks_seen > contended ? "+" : "",
+	              text_count(MAX_OF(report->locks_seen, report->locks.count)).text);
+}
+
+static void draw_tabs(struct view *view, struct canvas *canvas)
+{
+	static const char *const names[] = {"Functions", "Locks", "Output"};
+	const char *filter = view_listing(view)->filter.text;
+	struct pen pen = {.canvas = canvas};
+	struct buffer counts = {0};
+
+	for (size_t tab = 0; tab <= (view->has_output ? TAB_OUTPUT : TAB_LOCKS); tab++) {
+		pen_printf(&pen, tab == view->tab ? STYLE_HEADING : STYLE_DIM,
+		           tab == view->tab ? "[%s]" : " %s ", names[tab]);
+		pen.x++;
+	}
+	if (view->tab != TAB_OUTPUT && *filter)
+		pen_printf(&pen, STYLE_WARNING, " filter: %s", filter);
+	if (view->tab == TAB_FUNCTIONS)
+		count_probes(&view->model, &counts);
+	else if (view->tab == TAB_LOCKS)
+		count_locks(&view->model.latest.report, &counts);
+	widget_flush_right(&pen, STYLE_PLAIN, buffer_text(&counts));
+	buffer_free(&counts);
+}
+
+static void draw_banner(const struct model *model, struct canvas *rest)
+{
+	const struct report *report = &model->latest.report;
+	struct buffer text = {0};
+
+	if (!report->deadlocks.count)
+		return;
+	buffer_printf(&text, "DEADLOCK");
+	if (report->deadlocks.count > 1)
+		buffer_printf(&text, " (1 of %zu)", report->deadlocks.count);
+	buffer_printf(&text, ": ");
+	draw_describe_deadlock(model, &report->deadlocks.items[0], &text);
+
+	int lines = pen_count_lines(text.data, rest->width);
+	struct canvas band = canvas_take_top(rest, MIN_OF(lines, 1 + rest->height / 12));
+
+	pen_wrap(&(struct pen){.canvas = &band}, STYLE_ALERT, text.data, band.height);
+	for (int y = 0; y < band.height; y++)
+		canvas_paint(&band, y, STYLE_ALERT);
+	buffer_free(&text);
+}
+
+/* ---- The last line ---- */
+
+static const char *relabel(const void *context, enum action action)
+{
+	const struct view *view = context;
+	const struct line *line = listing_selected(&view->functions);
+	bool is_functions = view_mode(view) == MODE_FUNCTIONS;
+	static char add[32];
+
+	switch (action) {
+	case ACTION_BACK:
+		return is_functions && view->drills.count ? "Close callees" : NULL;
+	case ACTION_PAUSE:
+		return view->is_over ? "" : line && line->function->paused ? "Resume" : NULL;
+	case ACTION_FREEZE:
+		return view->is_over ? "" : view->frozen ? "Thaw" : NULL;
+	case ACTION_ADD:
+	case ACTION_REMOVE:
+	case ACTION_CALLEES:
+		return view->is_over ? "" : NULL;
+	case ACTION_ENTER:
+		if (!view->shows_picker || !view->picker.marks.count)
+			return NULL;
+		snprintf(add, sizeof(add), "Add %zu", view->picker.marks.count);
+		return add;
+	default:
+		return NULL;
+	}
+}
+
+static void draw_last_line(struct view *view, struct canvas *canvas)
+{
+	struct pen pen = {.canvas = canvas};
+	enum mode mode = view_mode(view);
+
+	if (mode == MODE_PROMPT) {
+		if (view->prompt == PROMPT_FILTER)
+			widget_input(&pen, "Filter", &view_listing(view)->filter, 0);
+		else
+			widget_input(&pen, "Search", &view->search, 0);
+		if (view->prompt == PROMPT_SEARCH && view->search_fails)
+			pen_text(&pen, STYLE_WARNING, " no match");
+		pen.x = MAX_OF(pen.x + 2, canvas->width - 21);
+	} else if (mode == MODE_PICKER && canvas->width >= 80) {
+		pen_text(&pen, STYLE_PLAIN, "Type a name or glob  ");
+	}
+	widget_key_bar(&pen, &(struct key_bar){mode, relabel, view});
+}
+
+/* ---- The whole ---- */
+
+bool draw_has_pane(const struct view *view, int height)
+{
+	return view->pane == PANE_SHOWN ||
+	       (view->pane == PANE_IF_ROOM && height >= PANE_SCREEN_HEIGHT);
+}
+
+/* The pane takes what the table does not need, within bounds. */
+static int pane_height(const struct listing *listing, int room)
+{
+	int spare = room - 2 - (int)MIN_OF(listing->lines.count, (size_t)room);
+	int least = MIN_OF(MAX_OF(PANE_HEIGHT_LEAST, room / 3), room - 2);
+
+	return MIN_OF(MAX_OF(spare, least), PANE_HEIGHT_MOST);
+}
+
+static void draw_table_and_pane(struct view *view, struct canvas *body, int screen_height)
+{
+	const struct listing *listing = view_listing(view);
+	const struct line *line = listing_selected(listing);
+
+	view->heat_seconds = 0;
+	if (line && draw_has_pane(view, screen_height)) {
+		struct canvas pane = canvas_take_bottom(body, pane_height(listing, body->height));
+
+		if (view->tab == TAB_LOCKS)
+			draw_lock_detail(line->row, &pane);
+		else
+			draw_function_detail(view, line, &pane);
+	}
+	draw_table(view, body);
+}
+
+void draw_view(struct view *view, struct canvas *canvas)
+{
+	if (widget_too_small(canvas, view->is_over ? "q quits" : "still tracing; q quits"))
+		return;
+
+	struct canvas body = *canvas;
+	struct canvas header = canvas_take_top(&body, 1), last_line = canvas_take_bottom(&body, 1);
+	enum mode mode = view_mode(view);
+
+	draw_header(view, &header);
+	if (mode & (MODE_FUNCTIONS | MODE_LOCKS | MODE_OUTPUT | MODE_PROMPT)) {
+		struct canvas tabs = canvas_take_top(&body, 1);
+
+		draw_tabs(view, &tabs);
+	}
+	draw_banner(&view->model, &body);
+	draw_last_line(view, &last_line);
+	if (view->notice.text)
+		widget_remark(&body, view->notice.style, view->notice.text);
+	if (mode == MODE_HELP)
+		draw_help(view, &body);
+	else if (mode == MODE_PICKER)
+		draw_picker(&view->picker, &body);
+	else if (mode == MODE_CALLERS)
+		draw_callers(view, &body);
+	else if (mode == MODE_STACKS)
+		draw_lock_stacks(view, &body);
+	else if (mode == MODE_OUTPUT)
+		draw_output(view, &body);
+	else
+		draw_table_and_pane(view, &body, canvas->height);
+}
+
+void draw_plain(struct view *view, int width, struct canvas *canvas)
+{
+	canvas_reset(canvas, width, 3 + (int)view->functions.lines.count);
+
+	struct canvas body = *canvas, header = canvas_take_top(&body, 1);
+
+	draw_header(view, &header);
+	draw_table(view, &body);
+}

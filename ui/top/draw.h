@@ -1,0 +1,27 @@
+/* Draws a view on a canvas. Drawing also notes in the view what fitted, for the keys that page. */
+#pragma once
+#include "ui/top/view.h"
+
+void draw_view(struct view *view, struct canvas *canvas);
+
+/* The heading and every row, on a canvas made tall enough: for a pipe. */
+void draw_plain(struct view *view, int width, struct canvas *canvas);
+
+/* Whether the detail pane shows on a screen that tall. */
+bool draw_has_pane(const struct view *view, int height);
+
+/* ---- The parts. Each fills the canvas that it is given. ---- */
+
+void draw_header(const struct view *view, struct canvas *canvas);
+void draw_table(struct view *view, struct canvas *canvas);
+void draw_function_detail(struct view *view, const struct line *line, struct canvas *canvas);
+void draw_lock_detail(const struct row *row, struct canvas *canvas);
+void draw_lock_stacks(struct view *view, struct canvas *canvas);
+void draw_callers(struct view *view, struct canvas *canvas);
+void draw_picker(struct picker *picker, struct canvas *canvas);
+void draw_help(struct view *view, struct canvas *canvas);
+void draw_output(struct view *view, struct canvas *canvas);
+
+/* The sentence on a deadlock's banner. */
+void draw_describe_deadlock(const struct model *model, const struct report_deadlock *deadlock,
+                            struct buffer *out);

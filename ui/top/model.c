@@ -1,0 +1,266 @@
+#include "ui/top/model.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "ui/top/canvas.h"
+
+/* A trace younger than this has no past: all that it has counted is recent. */
+#define YOUNG_NS (2 * NS_PER_S)
+
+/* What was gained over a longer gap, as when the display was frozen, belongs to no one second. */
+#define GAP_NS (6 * NS_PER_S)
+
+static void rows_free(struct map *rows);
+
+static void row_free(struct row *row)
+{
+	if (!row)
+		return;
+	rows_free(&row->threads);
+	series_free(&row->series);
+	free(row->name);
+	free(row->object);
+	free(row->location);
+	free(row->reason);
+	free(row->note);
+	free(row);
+}
+
+static void rows_free(struct map *rows)
+{
+	map_foreach (entry, rows)
+		row_free(entry->value);
+	map_free(rows);
+}
+
+static struct row *find_or_add(struct map *rows, uint64_t id, const char *name)
+{
+	struct row *row = map_get(rows, id);
+
+	if (!row) {
+		row = mem_zalloc(sizeof(*row));
+		row->id = id;
+		map_put(rows, id, row);
+	}
+	if (!row->name || strcmp(row->name, name)) {
+		free(row->name);
+		row->name = mem_strdup(name);
+		row->name_width = pen_measure(name);
+	}
+	return row;
+}
+
+/* The time since the previous update. */
+struct step {
+	uint64_t span_ns;
+	bool fresh; /* a row seen for the first time gained all its figures within the span */
+	bool is_gap;
+};
+
+static void read_row(const struct model *model, struct row *row, struct figures reading,
+                     uint64_t max_ns, struct step step)
+{
+	bool is_history = step.is_gap || (!row->seen_in && !step.fresh);
+
+	reading.active_ns = row->series.reading.active_ns + step.span_ns;
+	series_advance(&row->series, model->second);
+	series_read(&row->series, &reading, max_ns, is_history);
+	row->seen_in = model->updates;
+}
+
+static struct histogram take_histogram(struct histogram *histogram)
+{
+	struct histogram taken = *histogram;
+
+	*histogram = (struct histogram){0};
+	return taken;
+}
+
+static void take_text(char **into, char **from)
+{
+	if (!*from && !*into)
+		return;
+	free(*into);
+	*into = *from;
+	*from = NULL;
+}
+
+/* Drops the rows that the last update left out. */
+static void drop_unseen(const struct model *model, struct map *rows)
+{
+	VEC(uint64_t) unseen = {0};
+
+	map_foreach (entry, rows)
+		if (((struct row *)entry->value)->seen_in != model->updates)
+			vec_push(&unseen, entry->key);
+	vec_foreach (id, &unseen)
+		row_free(map_remove(rows, *id));
+	vec_free(&unseen);
+}
+
+static void read_threads(const struct model *model, struct row *row,
+                         struct report_function *function, struct step step)
+{
+	/* A thread that joins those already shown has only just made its first call. */
+	step.fresh |= row->threads.count > 0;
+	vec_foreach (thread, &function->threads) {
+		struct thread_label label = model_thread_label(model, thread->tid);
+
+		read_row(model, find_or_add(&row->threads, (uint64_t)thread->tid, label.text),
+		         (struct figures){.calls = thread->calls,
+		                          .returns = thread->returns,
+		                          .total_ns = thread->total_ns,
+		                          .self_ns = thread->self_ns,
+		                          .histogram = take_histogram(&thread->histogram)},
+		         thread->max_ns, step);
+	}
+	drop_unseen(model, &row->threads);
+}
+
+static void read_function(struct model *model, struct report_function *function, struct step step)
+{
+	struct row *row = find_or_add(&model->functions, function->id, function->name);
+
+	step.span_ns =
+	        count_subtract(step.span_ns, count_subtract(function->paused_ns, row->paused_ns));
+	take_text(&row->object, &function->object);
+	take_text(&row->location, &function->location);
+	take_text(&row->reason, &function->reason);
+	take_text(&row->note, &function->note);
+	row->engine = function->engine;
+	row->paused = function->paused;
+	row->paused_here &= function->paused;
+	row->paused_ns = function->paused_ns;
+	read_row(model, row,
+	         (struct figures){.calls = function->calls,
+	                          .returns = function->returns,
+	                          .total_ns = function->total_ns,
+	                          .self_ns = function->self_ns,
+	                          .histogram = take_histogram(&function->histogram)},
+	         function->max_ns, step);
+	read_threads(model, row, function, step);
+}
+
+static void pass_time(const struct model *model, struct row *row, uint64_t span_ns)
+{
+	series_advance(&row->series, model->second);
+	series_idle(&row->series, span_ns);
+	map_foreach (entry, &row->threads)
+		pass_time(model, entry->value, span_ns);
+}
+
+static void read_functions(struct model *model, struct step step)
+{
+	struct watch_update *update = &model->latest;
+
+	vec_foreach (id, &update->gone)
+		row_free(map_remove(&model->functions, *id));
+	vec_foreach (function, &update->report.functions)
+		read_function(model, function, step);
+	map_foreach (entry, &model->functions) {
+		struct row *row = entry->value;
+
+		row->flight = (struct watch_flight){0};
+		if (row->seen_in == model->updates)
+			continue;
+		pass_time(model, row, row->paused || step.is_gap ? 0 : step.span_ns);
+		row->paused_ns += row->paused ? step.span_ns : 0;
+	}
+	vec_foreach (flight, &update->flights) {
+		struct row *row = map_get(&model->functions, flight->id);
+
+		if (row)
+			row->flight = *flight;
+	}
+}
+
+static void read_locks(struct model *model, struct step step)
+{
+	vec_foreach (lock, &model->latest.report.locks) {
+		uint64_t id = map_hash(lock->name, strlen(lock->name), lock->address + lock->pid);
+		struct row *row = find_or_add(&model->locks, id, lock->name);
+
+		row->lock = lock;
+		read_row(model, row,
+		         (struct figures){.calls = lock->acquisitions,
+		                          .returns = lock->contentions,
+		                          .total_ns = lock->wait_ns,
+		                          .histogram = take_histogram(&lock->wait_histogram)},
+		         lock->max_wait_ns, step);
+	}
+	drop_unseen(model, &model->locks);
+}
+
+static void read_thread_names(struct model *model, const struct report *report)
+{
+	vec_foreach (thread, &report->threads)
+		if (thread->name)
+			map_put(&model->thread_names, (uint64_t)thread->tid, thread->name);
+}
+
+void model_apply(struct model *model, struct watch_update *update, uint32_t second)
+{
+	uint64_t elapsed_ns = update->report.run.duration_ns;
+	uint64_t span_ns = count_subtract(elapsed_ns, model_elapsed_ns(model));
+	struct step step = {.span_ns = span_ns,
+	                    .fresh = !model->updates &&
+	                             elapsed_ns<YOUNG_NS, .is_gap = span_ns> GAP_NS};
+
+	if (!model->updates++)
+		model->first_second = second;
+	model->second = second;
+	watch_update_free(&model->latest);
+	model->latest = *update;
+	*update = (struct watch_update){0};
+	map_free(&model->thread_names);
+	read_thread_names(model, &model->latest.report);
+	read_thread_names(model, &model->latest.focus);
+	read_functions(model, step);
+	read_locks(model, step);
+}
+
+static void zero_rows(struct map *rows)
+{
+	map_foreach (entry, rows) {
+		struct row *row = entry->value;
+
+		series_zero(&row->series);
+		zero_rows(&row->threads);
+	}
+}
+
+void model_zero(struct model *model)
+{
+	zero_rows(&model->functions);
+	zero_rows(&model->locks);
+	model->zeroed_ns = model_elapsed_ns(model);
+	model->first_second = model->second;
+}
+
+void model_forget_threads(struct model *model)
+{
+	map_foreach (entry, &model->functions)
+		rows_free(&((struct row *)entry->value)->threads);
+}
+
+void model_free(struct model *model)
+{
+	rows_free(&model->functions);
+	rows_free(&model->locks);
+	map_free(&model->thread_names);
+	watch_update_free(&model->latest);
+	*model = (struct model){0};
+}
+
+struct thread_label model_thread_label(const struct model *model, int tid)
+{
+	const char *name = map_get(&model->thread_names, (uint64_t)tid);
+	struct thread_label label;
+
+	snprintf(label.text, sizeof(label.text), "%.60s%s%d", name ? name : "", name ? "/" : "",
+	         tid);
+	return label;
+}

@@ -1,0 +1,59 @@
+/* What the viewer knows of a trace: a row for each function and lock, kept up by the daemon's
+ * updates. A zeroed model is empty. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/map.h"
+#include "daemon/watch_update.h"
+#include "ui/top/series.h"
+
+/* A function, a thread's part in a function, or a lock. For a lock, calls are acquisitions,
+ * returns are contentions, and the times are waits. */
+struct row {
+	uint64_t id;
+	char *name;
+	int name_width;
+	struct series series;
+	uint64_t seen_in; /* the last update that had it */
+
+	char *object, *location, *reason, *note;
+	enum report_engine engine;
+	bool paused;
+	bool paused_here; /* by this viewer's user */
+	uint64_t paused_ns;
+	struct watch_flight flight;
+	struct map threads; /* rows, by tid */
+
+	const struct report_lock *lock; /* in model.latest */
+};
+
+struct model {
+	struct map functions, locks; /* rows, by id */
+	struct watch_update latest;  /* less its functions */
+	struct map thread_names;     /* by tid; borrowed from it */
+	uint64_t updates;
+	uint32_t second; /* the heat-map column that is being filled */
+	uint32_t first_second;
+	uint64_t zeroed_ns; /* how far into the run the figures were zeroed */
+};
+
+/* Takes the update over, and leaves it zeroed. What it gained belongs to `second`, which counts
+ * from any start and never falls. Rows may be freed. */
+void model_apply(struct model *model, struct watch_update *update, uint32_t second);
+
+void model_zero(struct model *model);
+void model_forget_threads(struct model *model);
+void model_free(struct model *model);
+
+/* "worker/4127", or the number alone. */
+struct thread_label {
+	char text[80];
+};
+
+struct thread_label model_thread_label(const struct model *model, int tid);
+
+static inline uint64_t model_elapsed_ns(const struct model *model)
+{
+	return model->latest.report.run.duration_ns;
+}

@@ -1,0 +1,59 @@
+/* The machine's processes, and what would stand in the way of tracing each, from /proc alone. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/vec.h"
+
+enum obstacle {
+	OBSTACLE_NONE,
+	OBSTACLE_SONDE, /* a sonde traces it, which may be a background trace to join */
+	OBSTACLE_YAMA,  /* unless the process has said that anyone may trace it */
+	OBSTACLE_TRACED,
+	OBSTACLE_PROTECTED,
+	OBSTACLE_USER,
+	OBSTACLE_FORBIDDEN,
+};
+
+struct process {
+	pid_t pid;
+	char *user, *command;
+	uint64_t cpu_ticks;
+	double cpu_percent; /* since the scan before, or over its life */
+	enum obstacle obstacle;
+};
+
+/* Empty when zeroed. */
+struct processes {
+	VEC(struct process) list; /* those with no obstacle first, then the busiest */
+	uint64_t scanned_ns;
+};
+
+/* Who would trace, and whom. */
+struct tracing_rights {
+	uid_t uid;
+	gid_t gid;
+	bool privileged; /* has CAP_SYS_PTRACE */
+	int yama_scope;
+};
+
+struct process_status {
+	uid_t uids[3]; /* real, effective, saved */
+	gid_t gids[3];
+	bool dumpable, traced, traced_by_sonde;
+};
+
+enum obstacle obstacle_find(const struct tracing_rights *rights,
+                            const struct process_status *status);
+const char *obstacle_name(enum obstacle obstacle);   /* "other user", or "" */
+const char *obstacle_remedy(enum obstacle obstacle); /* sentences, or "" */
+
+static inline bool obstacle_is_certain(enum obstacle obstacle)
+{
+	return obstacle >= OBSTACLE_TRACED;
+}
+
+/* Leaves out kernel threads, zombies and this process. */
+void processes_scan(struct processes *processes);
+void processes_free(struct processes *processes);

@@ -1,0 +1,137 @@
+#include "ui/top/series.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+
+static void figures_clear(struct figures *figures)
+{
+	histogram_free(&figures->histogram);
+	*figures = (struct figures){0};
+}
+
+static void figures_add(struct figures *into, const struct figures *from)
+{
+	into->calls = count_add(into->calls, from->calls);
+	into->returns = count_add(into->returns, from->returns);
+	into->total_ns = count_add(into->total_ns, from->total_ns);
+	into->self_ns = count_add(into->self_ns, from->self_ns);
+	into->active_ns = count_add(into->active_ns, from->active_ns);
+	histogram_merge(&into->histogram, &from->histogram);
+}
+
+static void figures_subtract(struct figures *figures, const struct figures *earlier)
+{
+	figures->calls = count_subtract(figures->calls, earlier->calls);
+	figures->returns = count_subtract(figures->returns, earlier->returns);
+	figures->total_ns = count_subtract(figures->total_ns, earlier->total_ns);
+	figures->self_ns = count_subtract(figures->self_ns, earlier->self_ns);
+	figures->active_ns = count_subtract(figures->active_ns, earlier->active_ns);
+	if (earlier->histogram.count)
+		histogram_subtract(&figures->histogram, &earlier->histogram);
+}
+
+static void forget_heat(struct series *series)
+{
+	size_t old = 0;
+
+	while (old < series->heat.count &&
+	       series->heat.items[old].second + HEAT_SECONDS <= series->second)
+		old++;
+	if (!old)
+		return;
+	series->heat.count -= old;
+	memmove(series->heat.items, series->heat.items + old,
+	        series->heat.count * sizeof(struct heat_cell));
+}
+
+void series_advance(struct series *series, uint32_t second)
+{
+	if (second <= series->second)
+		return;
+	for (uint32_t i = 1; i <= MIN_OF(second - series->second, RECENT_SECONDS); i++) {
+		struct figures *old = &series->seconds[(series->second + i) % RECENT_SECONDS];
+
+		figures_subtract(&series->recent, old);
+		figures_clear(old);
+	}
+	series->second = second;
+	/* Now and then is enough, and spares moving every cell each second. */
+	if (second % 16 == 0)
+		forget_heat(series);
+}
+
+static void add_heat(struct series *series, const struct histogram *gained)
+{
+	uint64_t counts[OCTAVE_COUNT];
+
+	histogram_octaves(gained, counts);
+	for (uint32_t octave = 0; octave < OCTAVE_COUNT; octave++)
+		if (counts[octave])
+			vec_push(&series->heat,
+			         (struct heat_cell){series->second, octave, counts[octave]});
+}
+
+static void add_gain(struct series *series, const struct figures *gain)
+{
+	figures_add(&series->whole, gain);
+	figures_add(&series->recent, gain);
+	figures_add(&series->seconds[series->second % RECENT_SECONDS], gain);
+	if (gain->histogram.count)
+		add_heat(series, &gain->histogram);
+}
+
+void series_read(struct series *series, struct figures *reading, uint64_t max_ns, bool history)
+{
+	struct figures gain = {0};
+
+	figures_add(&gain, reading);
+	figures_subtract(&gain, &series->reading);
+	if (history)
+		figures_add(&series->whole, &gain);
+	else
+		add_gain(series, &gain);
+	figures_clear(&gain);
+	figures_clear(&series->reading);
+	series->reading = *reading;
+	series->max_ns = max_ns;
+	*reading = (struct figures){0};
+}
+
+void series_idle(struct series *series, uint64_t active_ns)
+{
+	series->reading.active_ns += active_ns;
+	add_gain(series, &(struct figures){.active_ns = active_ns});
+}
+
+void series_zero(struct series *series)
+{
+	figures_clear(&series->whole);
+	figures_clear(&series->recent);
+	for (size_t i = 0; i < RECENT_SECONDS; i++)
+		figures_clear(&series->seconds[i]);
+	vec_free(&series->heat);
+}
+
+void series_free(struct series *series)
+{
+	series_zero(series);
+	figures_clear(&series->reading);
+}
+
+uint64_t series_percentile(const struct series *series, const struct figures *figures,
+                           double percent)
+{
+	uint64_t ns = histogram_percentile(&figures->histogram, percent);
+
+	/* The exact maximum is known only for the whole trace: use it where it is the same call. */
+	if (ns && series->max_ns && percent >= 100 && bucket_of(ns) == bucket_of(series->max_ns))
+		return series->max_ns;
+	return series->max_ns ? MIN_OF(ns, series->max_ns) : ns;
+}
+
+double figures_rate(const struct figures *figures, uint64_t amount)
+{
+	return figures->active_ns ? (double)amount * NS_PER_S / (double)figures->active_ns : 0;
+}

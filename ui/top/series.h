@@ -1,0 +1,53 @@
+/* One row's figures over time, worked out from readings of its running totals: the whole run, the
+ * last ten seconds, and a heat map. Its memory is bounded. A zeroed series is empty. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/vec.h"
+#include "stats/histogram.h"
+
+enum {
+	RECENT_SECONDS = 10,
+	HEAT_SECONDS = 180,
+};
+
+struct figures {
+	uint64_t calls, returns, total_ns, self_ns;
+	uint64_t active_ns; /* how long the probe was in: what rates are taken over */
+	struct histogram histogram;
+};
+
+struct heat_cell {
+	uint32_t second, octave;
+	uint64_t count;
+};
+
+struct series {
+	struct figures reading;       /* the latest */
+	uint64_t max_ns;              /* of all readings */
+	struct figures whole, recent; /* both since series_zero */
+	struct figures seconds[RECENT_SECONDS];
+	uint32_t second;            /* the one that gains go to */
+	VEC(struct heat_cell) heat; /* oldest first */
+};
+
+/* Moves on to a later second, and forgets what is then too old. */
+void series_advance(struct series *series, uint32_t second);
+
+/* Takes a reading over, and leaves it zeroed. With `history`, what it gained happened at unknown
+ * times, before the viewer came, and counts for the whole run alone. */
+void series_read(struct series *series, struct figures *reading, uint64_t max_ns, bool history);
+
+/* The same for a reading in which only time has passed. */
+void series_idle(struct series *series, uint64_t active_ns);
+
+void series_zero(struct series *series);
+void series_free(struct series *series);
+
+/* Of series->whole or series->recent; 100 gives the maximum. */
+uint64_t series_percentile(const struct series *series, const struct figures *figures,
+                           double percent);
+
+/* An amount of those figures, per second. */
+double figures_rate(const struct figures *figures, uint64_t amount);

@@ -1,0 +1,292 @@
+#include "ui/top/viewer.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "daemon/channel.h"
+#include "ui/say.h"
+#include "ui/top/capture.h"
+#include "ui/top/draw.h"
+#include "ui/top/screen.h"
+#include "ui/trace.h"
+
+/* Figures that have only just begun are shown early. */
+#define EARLY_NS (300 * NS_PER_MS)
+
+enum {
+	OUTPUT_SHOWN = 256 << 10, /* bytes */
+	WARNINGS_KEPT = 64,
+	PLAIN_WIDTH = 110,
+};
+
+void viewer_init(struct viewer *viewer)
+{
+	*viewer = (struct viewer){0};
+	view_init(&viewer->view);
+}
+
+void viewer_free(struct viewer *viewer)
+{
+	view_free(&viewer->view);
+	canvas_free(&viewer->canvas);
+	vec_free(&viewer->removed);
+	vec_foreach (warning, &viewer->warnings)
+		free(*warning);
+	vec_free(&viewer->warnings);
+}
+
+static void warn_once(struct viewer *viewer, const char *text)
+{
+	vec_foreach (warning, &viewer->warnings)
+		if (strcmp(*warning, text) == 0)
+			return;
+	if (viewer->warnings.count == WARNINGS_KEPT)
+		return;
+	vec_push(&viewer->warnings, mem_strdup(text));
+	if (viewer->view.is_plain)
+		say("%s", text);
+	else
+		view_notify(&viewer->view, STYLE_WARNING, "%s", text);
+}
+
+void viewer_on_event(void *viewer, const char *event, const json_t *fields,
+                     const struct buffer *payload)
+{
+	(void)payload;
+	if (strcmp(event, "warning") == 0)
+		warn_once(viewer, message_text(fields, "text"));
+}
+
+/* ---- Figures ---- */
+
+static bool fetch(struct viewer *viewer, struct watch_update *update, struct error *err)
+{
+	const struct view *view = &viewer->view;
+	const struct row *focus = map_get(&view->model.functions, view->focus);
+	struct buffer bytes = {0};
+	json_t *params = json_pack("{sI sb sI sI}", "since", (json_int_t)view->model.latest.since,
+	                           "threads", view->by_thread, "focus", (json_int_t)view->focus,
+	                           "slower_ns", (json_int_t)(focus ? view_threshold_ns(focus) : 0));
+	json_t *result = trace_request(viewer->trace, "watch", "update", params, &bytes, err);
+	bool ok = result && watch_update_unpack(buffer_text(&bytes), bytes.size, update, err);
+
+	json_decref(result);
+	buffer_free(&bytes);
+	return ok;
+}
+
+/* Updates are due as each second ends, and what they bring belongs to that second. */
+static uint32_t take_second(struct viewer *viewer)
+{
+	uint64_t now_ns = clock_now_ns(), elapsed_ns = now_ns - viewer->began_ns;
+	uint64_t next_ns = viewer->began_ns + (elapsed_ns / NS_PER_S + 1) * NS_PER_S;
+	bool is_due = now_ns >= viewer->update_due_ns;
+	uint64_t second = count_subtract(elapsed_ns, is_due ? EARLY_NS / 2 : 0) / NS_PER_S;
+
+	viewer->update_due_ns = is_due ? next_ns : MIN_OF(next_ns, now_ns + EARLY_NS);
+	return viewer->view.is_over ? viewer->view.model.second
+	                            : MAX_OF((uint32_t)second, viewer->view.model.second);
+}
+
+bool viewer_update(struct viewer *viewer, struct error *err)
+{
+	struct view *view = &viewer->view;
+	uint32_t second = take_second(viewer);
+	struct watch_update update;
+
+	if (!fetch(viewer, &update, err))
+		return false;
+	view->frozen = false;
+	model_apply(&view->model, &update, second);
+	vec_foreach (drill, &view->drills)
+		drill_follow(drill, &view->model, false);
+	view_rebuild(view);
+	vec_foreach (warning, &view->model.latest.focus.warnings)
+		warn_once(viewer, *warning);
+	return true;
+}
+
+static bool begin(struct viewer *viewer, bool choose, struct error *err)
+{
+	viewer->began_ns = clock_now_ns();
+	viewer->update_due_ns = viewer->began_ns + EARLY_NS;
+	if (!trace_open_service(viewer->trace, "watch", err) || !viewer_update(viewer, err))
+		return false;
+	if (choose && !viewer->view.model.functions.count && !trace_is_over(viewer->trace))
+		viewer_open_picker(viewer);
+	return true;
+}
+
+static int ms_until(uint64_t due_ns)
+{
+	return (int)MIN_OF(count_subtract(due_ns, clock_now_ns()) / NS_PER_MS + 1, INT_MAX);
+}
+
+static uint64_t next_due_ns(const struct viewer *viewer)
+{
+	const struct view *view = &viewer->view;
+	uint64_t due_ns =
+	        view->frozen || view->is_over ? clock_now_ns() + NS_PER_S : viewer->update_due_ns;
+
+	if (viewer->deadline_ns)
+		due_ns = MIN_OF(due_ns, viewer->deadline_ns);
+	return view->shows_picker ? MIN_OF(due_ns, viewer->offer_due_ns) : due_ns;
+}
+
+/* ---- On a terminal ---- */
+
+static void paint(struct viewer *viewer)
+{
+	struct view *view = &viewer->view;
+
+	/* The output holds still while the user is reading back. */
+	if (view_mode(view) == MODE_OUTPUT && !view->frozen && !view->output_back.top) {
+		buffer_free(&view->output);
+		capture_read(viewer->capture, OUTPUT_SHOWN, &view->output);
+	}
+	screen_prepare(&viewer->canvas);
+	draw_view(view, &viewer->canvas);
+	screen_show(&viewer->canvas);
+}
+
+void viewer_announce(struct viewer *viewer, const char *text)
+{
+	if (viewer->view.is_plain)
+		return;
+	view_notify(&viewer->view, STYLE_DIM, "%s", text);
+	paint(viewer);
+	view_dismiss_notice(&viewer->view);
+}
+
+static void press(struct viewer *viewer, uint32_t key)
+{
+	struct view *view = &viewer->view;
+	enum action action = keys_action(view_mode(view), key);
+	struct error err;
+
+	view_dismiss_notice(view);
+	switch (action) {
+	case ACTION_NONE:
+		break;
+	case ACTION_QUIT:
+		viewer->quits = true;
+		break;
+	case ACTION_REDRAW:
+		screen_repaint();
+		break;
+	case ACTION_SUSPEND:
+		screen_suspend();
+		break;
+	case ACTION_DETAIL:
+		view->pane = draw_has_pane(view, viewer->canvas.height) ? PANE_HIDDEN : PANE_SHOWN;
+		break;
+	default:
+		if (!view_act(view, action, key) && !viewer_act(viewer, action, &err))
+			view_notify(view, STYLE_WARNING, "%s", err.message);
+	}
+}
+
+/* The figures stay, as the totals of the whole run. */
+static bool take_last_figures(struct viewer *viewer, struct error *err)
+{
+	struct view *view = &viewer->view;
+
+	view->window = WINDOW_WHOLE;
+	view->shows_picker = false;
+	view->hold_order_ns = 0;
+	view->is_over = viewer_update(viewer, err);
+	return view->is_over;
+}
+
+static bool keep_up(struct viewer *viewer, struct error *err)
+{
+	struct view *view = &viewer->view;
+	struct error why;
+
+	if (view->notice.text && clock_now_ns() > view->notice.until_ns)
+		view_dismiss_notice(view);
+	if (view->is_over)
+		return true;
+	if (trace_is_over(viewer->trace))
+		return take_last_figures(viewer, err);
+	if (!viewer_refresh_picker(viewer, &why))
+		view_notify(view, STYLE_WARNING, "%s", why.message);
+	return view->frozen || clock_now_ns() < viewer->update_due_ns || viewer_update(viewer, err);
+}
+
+/* The end of the trace leaves the viewer open, unless -d shows that nobody need be there. */
+static bool must_end(const struct viewer *viewer)
+{
+	return viewer->quits || trace_is_interrupted(viewer->trace) ||
+	       (viewer->deadline_ns &&
+	        (trace_is_over(viewer->trace) || clock_now_ns() >= viewer->deadline_ns));
+}
+
+bool viewer_run(struct viewer *viewer, bool choose, struct error *err)
+{
+	if (!begin(viewer, choose, err))
+		return false;
+	while (!must_end(viewer)) {
+		if (!keep_up(viewer, err))
+			return false;
+		paint(viewer);
+		viewer->quits =
+		        !screen_wait(trace_fd(viewer->trace), ms_until(next_due_ns(viewer)));
+		trace_wait(viewer->trace, 0);
+		for (uint32_t key; !viewer->quits && (key = screen_key()) != PRESS_NONE;)
+			press(viewer, key);
+	}
+	return true;
+}
+
+/* ---- In a pipe ---- */
+
+static bool print_table(struct viewer *viewer, struct error *err)
+{
+	struct buffer text = {0};
+
+	draw_plain(&viewer->view, PLAIN_WIDTH, &viewer->canvas);
+	canvas_text(&viewer->canvas, &text);
+
+	bool ok = file_write_all(STDOUT_FILENO, text.data, text.size) ||
+	          error_set_errno(err, errno, "cannot write to standard output");
+
+	buffer_free(&text);
+	return ok;
+}
+
+bool viewer_run_plain(struct viewer *viewer, bool choose, uint64_t interval_ns, struct error *err)
+{
+	struct view *view = &viewer->view;
+
+	if (!begin(viewer, choose, err))
+		return false;
+	view->picker.wants_busiest = view->shows_picker;
+
+	uint64_t print_due_ns = interval_ns ? count_add(viewer->began_ns, interval_ns) : UINT64_MAX;
+
+	while (!trace_is_over(viewer->trace) && !must_end(viewer)) {
+		uint64_t now_ns = clock_now_ns();
+
+		if (!viewer_refresh_picker(viewer, err))
+			return trace_is_over(viewer->trace);
+		if (now_ns >= MIN_OF(viewer->update_due_ns, print_due_ns) &&
+		    !viewer_update(viewer, err))
+			return false;
+		if (now_ns >= print_due_ns) {
+			if (view->model.functions.count && !print_table(viewer, err))
+				return false;
+			print_due_ns +=
+			        ((clock_now_ns() - print_due_ns) / interval_ns + 1) * interval_ns;
+		}
+		trace_wait(viewer->trace, ms_until(MIN_OF(next_due_ns(viewer), print_due_ns)));
+	}
+	return true;
+}
