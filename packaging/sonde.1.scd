@@ -120,7 +120,7 @@ that a command takes. A _TIME_ is written as 10, 1.5s, 200ms or 2m.
 
 *--max-overhead* _PERCENT_
 	Pause the costliest probes to stay below that, and say so. The default is
-	5 for *top* and *start*, while *time* only warns.
+	5 for *top* and *start*, while *time* only warns; 0 is no limit.
 
 *-h*, *--help*; *--version*
 	Print the help, or the version.
@@ -201,7 +201,8 @@ be run. Otherwise 0, 1 when tracing fails, and 2 for a usage error.
 	Servers to ask for missing debug files. None is asked unless this is set.
 
 *XDG_RUNTIME_DIR*
-	Where background traces keep their sockets.
+	Where background traces keep their sockets, unless it is under /run/user,
+	which is emptied at logout. Otherwise they are in /tmp/sonde-_UID_.
 
 *NO_COLOR*
 	Draw without colour.
