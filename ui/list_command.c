@@ -55,9 +55,12 @@ static void list_matches(struct listing *listing, struct image *img, match_vec *
 	struct map seen = {0};
 
 	vec_foreach (match, matches) {
-		if (map_get(&seen, match->addr))
+		uint64_t key =
+		        2 * match->addr + match->is_ifunc; /* its resolver is a function too */
+
+		if (map_get(&seen, key))
 			continue;
-		map_put(&seen, match->addr, img);
+		map_put(&seen, key, img);
 		vec_push(&listing->entries,
 		         (struct entry){*match, image_name(img),
 		                        match->is_ifunc ? ifunc_survey(survey, img, match->addr)

@@ -1,4 +1,6 @@
 /* The text report's frame: the run above the figures, and what qualifies them below. */
+#include <string.h>
+
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "ui/formats/formats.h"
@@ -64,6 +66,17 @@ static void print_losses(const struct page *page, const struct report *report)
 			          loss->reason);
 }
 
+static bool is_explained(const struct report *report, const char *pattern)
+{
+	char *quoted = mem_printf("matches '%s'", pattern);
+	bool found = false;
+
+	vec_foreach (warning, &report->warnings)
+		found |= strstr(*warning, quoted) != NULL;
+	free(quoted);
+	return found;
+}
+
 static void print_remarks(const struct page *page, const struct report *report)
 {
 	if (report->run.exited && report->run.exit_status)
@@ -74,7 +87,8 @@ static void print_remarks(const struct page *page, const struct report *report)
 	vec_foreach (note, &report->notes)
 		page_line(page, "note: %s", *note);
 	vec_foreach (pattern, &report->unmatched)
-		page_line(page, "warning: '%s' never matched a function", *pattern);
+		if (!is_explained(report, *pattern))
+			page_line(page, "warning: '%s' never matched a function", *pattern);
 	vec_foreach (warning, &report->warnings)
 		page_line(page, "warning: %s", *warning);
 }
