@@ -1,5 +1,6 @@
 """When sonde cannot trace, it names the cause and the remedy, and leaves the target alone."""
 
+import os
 import re
 from pathlib import Path
 
@@ -110,3 +111,16 @@ def test_a_command_that_cannot_be_run(lab):
     says(lab.sonde("time", "main", "--", "./absent", status=127), "absent")
     (lab.dir / "plain").write_text("data")
     says(lab.sonde("time", "main", "--", "./plain", status=126), "plain")
+
+
+def test_no_process_of_that_name(lab):
+    says(lab.sonde("time", "--name", f"absent-{lab.dir.name}", "work", status=1), "absent-", "-p")
+
+
+@needs_root
+def test_a_setuid_program_is_warned_of(lab):
+    if os.statvfs(lab.dir).f_flag & os.ST_NOSUID:
+        pytest.skip("the scratch folder is mounted nosuid")
+    program = lab.copy(build("serve.c"))
+    program.chmod(0o4755)
+    assert "setuid" in lab.sonde("time", "work", "--", program, user=True).stderr

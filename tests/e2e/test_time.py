@@ -196,3 +196,38 @@ def test_list_of_a_process_agrees_with_the_trace(lab, redis):
     assert len(listing["functions"]) > 100
     assert ({entry["name"]: entry["engine"] for entry in listing["functions"]} ==
             {entry["name"]: entry["engine"] for entry in report["functions"]})
+
+
+def test_text_intervals_have_their_own_figures(lab):
+    target = lab.target(build("serve.c"))
+    tracer = lab.start(SONDE, "time", "-i", "50ms", "work", "-p", target.pid)
+    tracer.expect("sonde: tracing", "stderr")
+    for _ in range(2):
+        target.work()
+        tracer.expect("--- from", count=tracer.stdout.count("--- from") + 3)
+    *intervals, total = map(int, re.findall(r"^work +(\d+) ", tracer.interrupt().stdout, re.M))
+    assert sum(intervals) == total == 200 and max(intervals) <= 100
+
+
+def test_a_report_that_cannot_be_written_is_not_lost(lab):
+    process = lab.sonde("time", "-o", "/dev/full", "MD5_Update", "--", digest(), 1, 7, status=1)
+    assert re.search(r"No space[\s\S]*\nMD5_Update +7 ", process.stderr)
+
+
+def test_the_command_inherits_what_it_would_untraced(lab):
+    look = "grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd; ulimit -n; env | sort"
+    outer = ["env", "--ignore-signal=CHLD,HUP", "--block-signal=USR1"]
+    traced = lab.run(*outer, SONDE, "time", "-o", "report", "libc:exit", "--", "sh", "-c", look)
+    assert traced.stdout == lab.run(*outer, "sh", "-c", look).stdout
+
+
+def test_a_signal_to_sonde_alone_leaves_the_command_running(lab):
+    process = lab.target(SONDE, "time", "-o", "report", "work", "--", build("serve.c"))
+    process.signal(signal.SIGTERM)
+    process.expect("waiting for", "stderr")
+    assert (lab.dir / "report").exists()
+    process.work()
+    process.signal(signal.SIGTERM)
+    assert process.ended(60) and process.status == 143
+    process.send("go\n")
+    wait_until(lambda: process.stdout.count("done\n") == 2, "an answer")

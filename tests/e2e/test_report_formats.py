@@ -1,0 +1,146 @@
+"""Each format is read by its real consumer, with plain names and with hostile ones."""
+
+import collections
+import csv
+import html.parser
+import json
+import re
+
+import pytest
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+
+from harness import CACHE, function
+from saved_reports import HOSTILE, KINDS, render, sample, sample_path, save, with_hostile_names
+
+every_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+def hostile(lab, kind):
+    return save(lab, with_hostile_names(sample(kind)))
+
+
+@every_kind
+def test_text_lets_no_control_through(lab, kind):
+    text = render(lab, "text", hostile(lab, kind)).read_text()
+    assert "x1b[2J" in text and not re.search("[\0-\t\v-\x1f\x7f-\x9f\u202e]", text)
+    assert render(lab, "text", "--ascii", hostile(lab, kind)).read_bytes().isascii()
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file, strict=True))
+
+
+def test_csv_has_the_figures(lab):
+    rows = {row["name"]: row for row in read_csv(render(lab, "csv", sample_path("time")))}
+    for entry in sample("time")["functions"]:
+        for key in "calls", "total_ns", "p99_ns":
+            assert int(rows[entry["name"]][key]) == entry[key]
+
+
+@every_kind
+def test_no_csv_cell_is_a_formula(lab, kind):
+    rows = read_csv(render(lab, "csv", hostile(lab, kind)))
+    assert len(rows) == len(read_csv(render(lab, "csv", sample_path(kind)))) > 0
+    assert not any(cell.startswith(("=", "+", "@")) for row in rows for cell in row.values())
+
+
+@every_kind
+def test_promtool_accepts_openmetrics(lab, kind):
+    for path in sample_path(kind), hostile(lab, kind):
+        metrics = render(lab, "openmetrics", path)
+        lab.run("sh", "-c", 'promtool check metrics <"$0"', metrics)
+        assert list(text_string_to_metric_families(metrics.read_text()))
+
+
+def test_openmetrics_histogram_is_exact(lab):
+    text = render(lab, "openmetrics", sample_path("time")).read_text()
+    entry = function(sample("time"), "db_get")
+    values = {(one.name.removeprefix("sonde_call_duration_seconds_"), one.labels.get("le")):
+              one.value for family in text_string_to_metric_families(text)
+              for one in family.samples if one.labels.get("function") == "db_get"}
+    assert values["count", None] == entry["returns"]
+    assert values["sum", None] == pytest.approx(entry["total_ns"] / 1e9)
+    bounds = [bound for name, bound in values if name == "bucket"]
+    assert len(bounds) > 30
+    for bound in bounds:
+        assert values["bucket", bound] == sum(bucket["count"] for bucket in entry["histogram"]
+                                              if bucket["hi_ns"] <= float(bound) * 1e9 + 0.5)
+
+
+def test_folded_keeps_every_sample_on_its_line(lab):
+    expected = collections.Counter()
+    for one in sample("profile")["samples"]:
+        expected[(*one["stack"], *[one.get("syscall")] * one.get("waiting", 0))] += one["count"]
+    for path in sample_path("profile"), hostile(lab, "profile"):
+        lines = [line.rpartition(" ") for line in
+                 render(lab, "folded", path).read_text().splitlines()]
+        assert {int(count): stack.count(";") + 1 for stack, _, count in lines} == {
+            count: len(stack) for stack, count in expected.items()}
+
+
+def pprof(lab, path, *flags):
+    return lab.run("go", "tool", "pprof", "-symbolize=none", *flags, render(lab, "pprof", path),
+                   env={"GOCACHE": str(CACHE / "go-cache")}).stdout
+
+
+@pytest.mark.parametrize("kind, index, name, flat", [
+    ("time", "calls", "db_get", 12001), ("locks", "contentions", "[cache_lock]", 840),
+    ("profile", "samples", "hash_key", 580)])
+def test_pprof_reads_the_figures(lab, kind, index, name, flat):
+    top = pprof(lab, sample_path(kind), "-top", f"-sample_index={index}")
+    assert re.search(rf"^ *{flat} .* {re.escape(name)}$", top, re.MULTILINE), top
+    assert "onerror" in pprof(lab, hostile(lab, kind), "-raw")
+
+
+@pytest.mark.parametrize("kind, durations_ns", [
+    ("time", [call["duration_ns"] for call in function(sample("time"), "db_get")["slowest"]]),
+    ("locks", [episode["duration_ns"] for episode in sample("locks")["episodes"]])])
+def test_perfetto_has_a_slice_for_each(lab, kind, durations_ns):
+    events = json.loads(render(lab, "perfetto", hostile(lab, kind)).read_text())["traceEvents"]
+    spans = [event for event in events if event["ph"] in "Xb"]
+    ends = {event["id"]: event["ts"] for event in events if event["ph"] == "e"}
+    assert set(durations_ns) <= {round(1000 * (span.get("dur") or ends[span["id"]] - span["ts"]))
+                                 for span in spans}
+    assert all(span["ts"] >= 0 and span["tid"] and HOSTILE in span["name"] for span in spans)
+
+
+def test_a_profile_has_no_timeline(lab):
+    process = lab.sonde("report", sample_path("profile"), "--format", "perfetto", status=2)
+    assert "pprof" in process.stderr
+
+
+class Page(html.parser.HTMLParser):
+    """The tags of a page, and the text that its script drew."""
+
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.attributes, self.text, self._drawn = set(), set(), "", False
+        self.feed(source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes |= {name for name, _ in attributes}
+        self._drawn |= tag == "main"
+
+    def handle_endtag(self, tag):
+        self._drawn &= tag != "main"
+
+    def handle_data(self, data):
+        self.text += data * self._drawn
+
+
+@pytest.mark.parametrize("kind, words", [
+    ("time", ["db_get", "12,001", "Histogram", "Heat map", "Slowest calls", "Flame graph"]),
+    ("locks", ["cache_lock", "840", "Deadlock", "Held meanwhile", "Flame graph"]),
+    ("profile", ["hash_key", "29.0%", "Flame graph"])])
+def test_chromium_draws_the_page_and_runs_no_name(lab, kind, words):
+    path = render(lab, "html", hostile(lab, kind))
+    browser = lab.run("chromium", "--headless", "--no-sandbox", "--disable-gpu",
+                      "--host-resolver-rules=MAP * ~NOTFOUND", "--enable-logging=stderr",
+                      f"--user-data-dir={lab.dir}/browser", "--dump-dom", path.as_uri(),
+                      timeout_s=180)
+    page = Page(browser.stdout)
+    assert "CONSOLE" not in browser.stderr
+    assert all(word in page.text for word in [*words, "<img src=x"]), page.text
+    assert "img" not in page.tags and not page.attributes & {"src", "href", "onerror"}
