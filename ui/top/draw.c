@@ -57,6 +57,16 @@ static struct text_number clock_text(uint64_t ns)
 	return result;
 }
 
+static struct text_number estimate_text(double percent)
+{
+	struct text_number result = {"<0.1%"};
+
+	if (percent >= 0.1)
+		snprintf(result.text, sizeof(result.text), "~%.*f%%", percent < 0.95,
+		         MIN_OF(percent, 1e9));
+	return result;
+}
+
 static void add_target_facts(const struct view *view, fact_vec *facts)
 {
 	const struct report *report = &view->model.latest.report;
@@ -84,7 +94,6 @@ static void add_target_facts(const struct view *view, fact_vec *facts)
 static void add_figure_facts(const struct view *view, fact_vec *facts)
 {
 	const struct report *report = &view->model.latest.report;
-	struct text_number overhead = text_percent(report->overhead_percent);
 	uint64_t lost = report_lost(report);
 	size_t first = facts->count;
 
@@ -96,9 +105,7 @@ static void add_figure_facts(const struct view *view, fact_vec *facts)
 		add_fact(facts, 3, STYLE_PLAIN, "whole run");
 	add_fact(facts, 0,
 	         report->overhead_percent > HIGH_OVERHEAD_PERCENT ? STYLE_WARNING : STYLE_PLAIN,
-	         "overhead %s%s",
-	         strchr("<>0", overhead.text[0]) && overhead.text[1] != '.' ? "" : "~",
-	         overhead.text);
+	         "overhead %s", estimate_text(report->overhead_percent).text);
 	add_fact(facts, lost ? 1 : 5, lost ? STYLE_WARNING : STYLE_PLAIN, "lost %s",
 	         text_count(lost).text);
 	for (size_t i = first; i < facts->count; i++)
