@@ -172,8 +172,8 @@ bool host_start(struct host *host, struct error *err)
 	        host->engine ? open_service(host, plan->service, plan->config, err) : NULL;
 
 	if (first && take_targets(host, err) && tell_attached(first, err)) {
-		host_handle_events(
-		        host); /* the guardian learns of children before they are armed */
+		/* The guardian learns of children before they are armed. */
+		host_handle_events(host);
 		if (host_launched(host) || host->phase != HOST_LOADING ||
 		    (engine_arm(host->engine, err) && announce(host, err)))
 			return true;

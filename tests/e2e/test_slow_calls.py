@@ -29,7 +29,7 @@ def test_slow_calls_have_arguments_results_and_stacks(lab, engine, flags):
             ("enum color", "color", "GREEN"), ("double", "weight", "1.5")]
         assert call["retval"] == 9 - delay_ms and call["duration_ns"] >= delay_ms * 0.97e6
         assert call["stack"][:3] == ["lookup", "handle", "main"]
-        assert call["stack_locations"][1].endswith("lookups.c:20")
+        assert call["stack_locations"][1].endswith("lookups.c:23")
         assert call["tid"] == report["pid"] and began_ns < call["start_unix_ns"] < time.time_ns()
     assert [thread["name"] for thread in report["threads"]] == ["looker"]
 
@@ -52,7 +52,7 @@ def test_text_prints_them_and_a_saved_report_shows_the_same(lab):
     process, _ = lab.traced("time", "--slower", "25ms", "lookup", "--",
                             build("lookups.c", flags="-g"))
     text = lab.sonde("report", process.report_path).stdout
-    assert re.search(r'key = "user:50".*returned -41\n +lookup .*\n +handle .*lookups.c:20', text)
+    assert re.search(r'key = "user:50".*returned -41\n +lookup .*\n +handle .*lookups.c:23', text)
 
 
 def test_a_thread_that_was_inside_before_the_attach(lab, engine):

@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/macros.h"
+#include "base/mem.h"
 #include "ui/formats/formats.h"
 #include "ui/formats/page.h"
 
