@@ -149,14 +149,14 @@ static bool join_named(const struct options *options, joined_vec *traces, struct
 
 static bool write_report(const joined_vec *traces, struct output *output, struct error *err)
 {
-	struct report sum;
-	bool ok = trace_report(traces->items[0].trace, NULL, &sum, err);
+	struct report sum = {0};
+	bool ok = true;
 
-	for (size_t i = 1; ok && i < traces->count; i++) {
-		struct report next;
+	for (size_t i = 0; ok && i < traces->count; i++) {
+		struct report next = {0};
 
-		ok = trace_report(traces->items[i].trace, NULL, &next, err) &&
-		     report_merge(&sum, &next, err);
+		ok = trace_report(traces->items[i].trace, NULL, i ? &next : &sum, err) &&
+		     (i == 0 || report_merge(&sum, &next, err));
 		report_free(&next);
 	}
 	ok = ok && output_report(output, &sum, err);
