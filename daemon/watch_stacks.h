@@ -23,7 +23,8 @@ void watch_stacks_tick(struct watch_stacks *stacks);
 void watch_stacks_stop(struct watch_stacks *stacks);
 bool watch_stacks_are_enough(const struct watch_stacks *stacks); /* to rank by */
 
-void watch_stacks_add(void *stacks, const struct sample *sample); /* from any thread */
+/* Fit to be a sampler's handler, with the stacks as its context. */
+void watch_stacks_add(void *context, const struct sample *sample);
 
 /* A function that was on a stack. What it points to lasts until sampling starts afresh. */
 struct sampled {

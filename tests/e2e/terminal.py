@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+from pathlib import Path
 
 from harness import TIMEOUT_S, wait_until
 
@@ -30,6 +31,10 @@ class Terminal:
     def value(self, name):
         """One of tmux's format variables, such as alternate_on or pane_dead_status."""
         return self.tmux("display-message", "-p", f"#{{{name}}}").strip()
+
+    def foreground_pid(self):
+        """The leader of the job that the shell is running."""
+        return int(Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[5])
 
     def keys(self, *names):
         """Press keys by their tmux names: "q", "Enter", "C-z", "Down"."""

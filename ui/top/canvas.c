@@ -65,7 +65,7 @@ void canvas_text(const struct canvas *canvas, struct buffer *out)
 {
 	for (int y = 0; y < canvas->height; y++) {
 		const struct cell *line = canvas_cell(canvas, 0, y);
-		int end = canvas->width;
+		int end = line ? canvas->width : 0;
 
 		while (end && !strcmp(line[end - 1].text, " "))
 			end--;

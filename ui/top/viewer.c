@@ -280,7 +280,7 @@ bool viewer_run_plain(struct viewer *viewer, bool choose, uint64_t interval_ns, 
 		if (now_ns >= MIN_OF(viewer->update_due_ns, print_due_ns) &&
 		    !viewer_update(viewer, err))
 			return false;
-		if (now_ns >= print_due_ns) {
+		if (interval_ns && now_ns >= print_due_ns) {
 			if (view->model.functions.count && !print_table(viewer, err))
 				return false;
 			print_due_ns +=
