@@ -172,7 +172,7 @@ static void edit(struct view *view, enum action action, uint32_t key)
 	if (view->shows_picker) {
 		if (input_edit(&picker->input, action, key)) {
 			picker->cursor = 0;
-			picker->is_stale = true;
+			picker->is_stale = picker->is_touched = true;
 			picker->wants_busiest = false;
 		}
 	} else if (view->prompt == PROMPT_SEARCH) {

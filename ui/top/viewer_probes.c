@@ -201,10 +201,16 @@ void viewer_open_picker(struct viewer *viewer)
 	viewer->view.shows_picker = true;
 }
 
+static bool holds_still(const struct picker *picker)
+{
+	return picker->is_touched && picker->offer.sampled;
+}
+
 static bool fetch_offer(struct viewer *viewer, size_t limit, struct error *err)
 {
 	struct picker *picker = &viewer->view.picker;
-	bool samples = clock_now_ns() - picker->opened_ns < SAMPLING_MOST_NS && !picker->is_touched;
+	bool samples =
+	        clock_now_ns() - picker->opened_ns < SAMPLING_MOST_NS && !holds_still(picker);
 	json_t *result = ask(viewer, "offer",
 	                     json_pack("{so sI sb}", "text", json_text(picker->input.text), "limit",
 	                               (json_int_t)limit, "sample", samples),
@@ -217,7 +223,7 @@ static bool fetch_offer(struct viewer *viewer, size_t limit, struct error *err)
 	watch_offer_free(&picker->offer);
 	watch_offer_from_json(result, &picker->offer);
 	json_decref(result);
-	if (samples || !picker->offer.sampled)
+	if (samples)
 		viewer->offer_due_ns =
 		        clock_now_ns() + (picker->offer.sampled ? NS_PER_S : FIRST_OFFERS_NS);
 	return true;
@@ -264,13 +270,12 @@ bool viewer_refresh_picker(struct viewer *viewer, struct error *err)
 {
 	struct picker *picker = &viewer->view.picker;
 	bool is_due = clock_now_ns() >= viewer->offer_due_ns;
-	bool holds_still = picker->is_touched && picker->offer.sampled;
 
 	if (!viewer->view.shows_picker)
 		return true;
-	if (holds_still)
+	if (holds_still(picker))
 		viewer->offer_due_ns = UINT64_MAX;
-	if (!picker->is_stale && (!is_due || holds_still))
+	if (!picker->is_stale && (!is_due || holds_still(picker)))
 		return true;
 	return fetch_offer(viewer, OFFER_USUAL, err) &&
 	       (!picker->wants_busiest || add_busiest(viewer, err));
