@@ -16,8 +16,9 @@ enum {
 
 /* The service's config. NULL stands for a zeroed one. */
 struct locks_options {
-	bool all;               /* record uncontended events too */
-	bool several_processes; /* more than one process may be traced */
+	bool all; /* record uncontended events too */
+	bool follow;
+	bool several_processes; /* more than one was named */
 
 	/* FUNCTION patterns for the program's own locks, which are their first argument. */
 	const char *const *acquire, *const *release;

@@ -14,7 +14,7 @@ struct error;
 struct sampler;
 
 enum {
-	SAMPLER_HZ_MAX = 5000,
+	SAMPLER_HZ_MAX = 10000,
 	SAMPLE_NO_SYSTEM_CALL = -1,
 };
 

@@ -2,12 +2,16 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "daemon/locks.h"
+#include "daemon/profile_service.h"
 #include "daemon/time_service.h"
 #include "daemon/watch.h"
 
 static const struct service *const services[] = {
         &time_service,
         &watch_service,
+        &locks_service,
+        &profile_service,
 };
 
 const struct service *service_find(const char *name)

@@ -141,6 +141,10 @@ that a command takes. A _TIME_ is written as 10, 1.5s, 200ms or 2m.
 *--wall*
 	Sample waiting threads too, each with its system call.
 
+*--sampler* _auto_|_perf_|_ptrace_
+	By default, sample with *perf_event_open*(2) where that is allowed, and
+	with ptrace stops elsewhere.
+
 ## For report
 
 *--diff*

@@ -8,7 +8,6 @@
 
 enum {
 	MIN_INTERVAL_MS = 10,
-	MAX_HZ = 10000,
 };
 
 static bool parse_flag(const char *text, void *field, struct error *err)
@@ -74,7 +73,8 @@ static bool parse_hz(const char *text, void *field, struct error *err)
 	uint64_t *hz = field;
 
 	return text_parse_count(text, hz, err) &&
-	       ((*hz >= 1 && *hz <= MAX_HZ) || error_set(err, "the rate is from 1 to %d", MAX_HZ));
+	       ((*hz >= 1 && *hz <= SAMPLER_HZ_MAX) ||
+	        error_set(err, "the rate is from 1 to %d", SAMPLER_HZ_MAX));
 }
 
 static bool parse_format(const char *text, void *field, struct error *err)
@@ -93,6 +93,17 @@ static bool parse_engine(const char *text, void *field, struct error *err)
 	*(bool *)field = strcmp(text, "trap") == 0;
 	return *(bool *)field || strcmp(text, "auto") == 0 ||
 	       error_set(err, "there is no engine '%s'; choose auto or trap", text);
+}
+
+static bool parse_sampler(const char *text, void *field, struct error *err)
+{
+	enum sampler_method *method = field;
+
+	*method = strcmp(text, "perf") == 0     ? SAMPLER_PERF_EVENT
+	          : strcmp(text, "ptrace") == 0 ? SAMPLER_PTRACE
+	                                        : SAMPLER_AUTO;
+	return *method != SAMPLER_AUTO || strcmp(text, "auto") == 0 ||
+	       error_set(err, "there is no sampler '%s'; choose auto, perf or ptrace", text);
 }
 
 static bool parse_measure(const char *text, void *field, struct error *err)
@@ -136,8 +147,11 @@ const struct option_spec option_table[] = {
          "takes the lock that is its first argument"},
         {OPTION_RELEASE, 0, "release", "FUNCTION", parse_words, FIELD(release),
          "releases the lock that is its first argument"},
-        {OPTION_HZ, 0, "hz", "N", parse_hz, FIELD(hz), "samples a second, for each thread"},
+        {OPTION_HZ, 0, "hz", "N", parse_hz, FIELD(hz),
+         "samples a second, for each thread; 99 by default"},
         {OPTION_WALL, 0, "wall", NULL, parse_flag, FIELD(wall), "sample waiting threads too"},
+        {OPTION_SAMPLER, 0, "sampler", "auto|perf|ptrace", parse_sampler, FIELD(sampler),
+         "perf events where allowed, else ptrace stops"},
         {OPTION_DIFF, 0, "diff", NULL, parse_flag, FIELD(diff),
          "show what changed between two reports"},
         {OPTION_FAIL_OVER, 0, "fail-over", "PERCENT", parse_percent, FIELD(fail_over_percent),

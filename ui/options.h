@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "base/process.h"
+#include "daemon/sampler.h"
 #include "stats/report_diff.h"
 #include "ui/output.h"
 
@@ -38,6 +39,7 @@ enum option_bit {
 	OPTION_DIFF = 1 << 18,
 	OPTION_FAIL_OVER = 1 << 19,
 	OPTION_BY = 1 << 20,
+	OPTION_SAMPLER = 1 << 21,
 
 	OPTIONS_TARGET = OPTION_PID | OPTION_NAME | OPTION_COMMAND,
 	OPTIONS_REPORT = OPTION_OUTPUT | OPTION_FORMAT | OPTION_JSON | OPTION_ASCII,
@@ -68,6 +70,7 @@ struct options {
 	word_vec acquire, release;
 	uint64_t hz; /* profile */
 	bool wall;
+	enum sampler_method sampler;
 	bool diff; /* report */
 	double fail_over_percent;
 	enum diff_measure measure;

@@ -1,0 +1,204 @@
+/* The inside of the lock analysis. The targets keep the accounts, in the shared tables; this side
+ * chooses the probes, unwinds stacks, looks for deadlocks and writes the report.
+ *
+ * `mutex` guards what the engine's callbacks touch: the functions, frames and spaces. The rest
+ * belongs to the daemon's event loop. */
+#pragma once
+#include <pthread.h>
+
+#include "agent/locks.h"
+#include "base/map.h"
+#include "base/vec.h"
+#include "daemon/locks.h"
+#include "daemon/service.h"
+#include "stats/lock_accounts.h"
+
+struct captured_stack;
+struct pattern;
+struct unwind_frame;
+
+/* An --acquire or a --release. */
+struct custom_function {
+	struct pattern *pattern;
+	enum lock_action action;
+	bool matched;
+};
+
+/* The daemon's own copy of a struct lock_frame, which no target can spoil. */
+struct known_frame {
+	uint64_t pc; /* for a root, the acquirer */
+	uint32_t parent;
+	uint32_t slots[LOCK_FRAME_SLOTS];
+	pid_t pid;
+	struct layout *layout;
+};
+
+/* Memory that processes share. */
+struct shared_space {
+	uint64_t device, inode;
+	uint64_t base; /* where its offset 0 is for `pid`, the first to use a lock in it */
+	pid_t pid;
+};
+
+/* A thread inside a call that asks for a lock. */
+struct lock_waiter {
+	uint32_t thread; /* an index of the tables */
+	pid_t pid, tid;
+	struct lock_call call;
+};
+
+typedef VEC(struct lock_waiter) lock_waiter_vec;
+typedef VEC(uint32_t) lock_index_vec;
+
+struct deadlock_member {
+	struct lock_waiter waiter;
+	lock_index_vec holds;
+};
+
+struct deadlock {
+	VEC(struct deadlock_member) members;
+	uint64_t found_ns, seen_ns;
+};
+
+struct locks {
+	struct host *host;
+	struct engine *engine;
+	struct locks_constants constants;
+	struct lock_tables *tables;
+	bool follows;
+	uint64_t start_unix_ns;
+	uint64_t stop_ns; /* once detached */
+
+	pthread_mutex_t mutex;
+	VEC(struct custom_function) custom;
+	struct map functions; /* the id of each probed function, and of what it tail-calls */
+	size_t probed;
+	const char *refusal; /* why some probe could not be placed */
+	bool has_traps;
+	VEC(struct known_frame) frames;
+	struct map frame_indexes; /* by key */
+	uint64_t fruitless_questions;
+	VEC(struct shared_space) spaces;
+
+	VEC(struct lock_episode) episodes;
+	uint32_t episodes_read[LOCK_LANES];
+	uint64_t shortest_episode_ns;
+	VEC(struct deadlock) deadlocks;
+};
+
+/* ---- service.c ---- */
+
+extern const char locks_none_found[];
+
+uint64_t locks_now_ns(const struct locks *locks);
+
+/* ---- probes.c: which functions are locks' ---- */
+
+void locks_choose(void *context, struct choice *choice);
+
+/* What the function around addr does for a lock; its id is 0 if it is none of them. For any
+ * thread, without the mutex. */
+union lock_probe locks_probe_at(struct locks *locks, const struct layout *layout, uint64_t addr);
+
+/* ---- stacks.c ---- */
+
+/* Answers ASK_LOCK_STACK. */
+uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uint64_t args[4]);
+
+/* Adds a stack to the tree. `frames` begin with the caller of the lock function. */
+uint32_t locks_add_stack(struct locks *locks, const struct captured_stack *stack,
+                         const struct unwind_frame *frames, size_t count, uint64_t acquirer);
+
+/* The process that a stack was first seen in, or a frame with no layout. */
+struct known_frame locks_frame(struct locks *locks, uint32_t stack);
+
+/* A stack by name, from the program's own code outwards. The caller frees it. */
+report_stack locks_name_stack(struct locks *locks, uint32_t stack, bool lines);
+
+void locks_free_stacks(struct locks *locks);
+
+/* ---- calls_x86_64.c ---- */
+
+/* The functions that a stack lacks between a lock function and its innermost return address,
+ * because they left by tail calls. Fills addresses in them, innermost first, and returns how many.
+ */
+size_t locks_missing_frames(struct locks *locks, const struct layout *layout,
+                            uint64_t return_address, uint64_t acquirer, uint64_t missing[2]);
+
+/* Calls visit for each place outside a function that it jumps to, or 0 for a computed one. */
+void locks_each_tail_call(struct image *img, uint64_t function,
+                          void (*visit)(void *context, uint64_t target), void *context);
+
+/* ---- spaces.c: locks in memory that processes share ---- */
+
+/* The mapping at an address of a thread that is held. Its `end` is 0 if there is none. */
+struct lock_region locks_find_region(struct locks *locks, struct tracee *tracee, uint64_t address);
+
+/* Answers ASK_LOCK_REGION. */
+void locks_learn_region(struct locks *locks, struct tracee *tracee, uint64_t address);
+
+/* The process whose address the lock's is. */
+pid_t locks_pid_of(struct locks *locks, const struct lock *lock);
+
+/* ---- waiters.c: the threads that are waiting now ---- */
+
+/* The record of a thread that is held, or NULL. */
+struct lock_thread *locks_thread_of(struct locks *locks, struct tracee *tracee);
+
+/* Finds the threads that began to wait before the probes went in, and puts them in the queues. */
+void locks_adopt_waiters(struct locks *locks);
+
+/* Closes the accounts of a thread that ends, or runs another program. */
+void locks_end_thread(struct locks *locks, struct tracee *tracee);
+
+/* Appends every call in progress, a thread's outermost first. */
+void locks_list_waiters(const struct locks *locks, lock_waiter_vec *out);
+bool locks_still_waits(const struct locks *locks, const struct lock_waiter *waiter);
+
+/* The futex that a thread sleeps on, or 0. */
+uint64_t locks_futex_of(pid_t pid, pid_t tid, uint32_t *expected);
+
+/* The holder of the lock that a thread waits for, by the lock's own memory; 0 if it does not say.
+ * The number is the one in that process's pid namespace, as locks_inner_tid's is. */
+pid_t locks_recorded_owner(const struct lock_waiter *waiter);
+pid_t locks_inner_tid(pid_t pid, pid_t tid);
+
+/* Copies a thread's holds that are still true, and returns their number. */
+size_t locks_holds_of(const struct locks *locks, uint32_t thread,
+                      struct lock_hold holds[LOCK_HOLDS_KEPT]);
+
+/* ---- deadlocks.c ---- */
+
+void locks_find_deadlocks(struct locks *locks);
+void locks_free_deadlocks(struct locks *locks);
+
+/* ---- timeline.c ---- */
+
+/* Empties the rings into locks->episodes. With `trim`, leaves the longest REPORT_EPISODES_KEPT. */
+void locks_drain_episodes(struct locks *locks, bool trim);
+
+/* ---- names.c: what one report calls things ---- */
+
+struct lock_names {
+	struct locks *locks;
+	bool lines;
+	engine_process_vec processes;
+	struct map stacks;
+};
+
+struct lock_names lock_names_begin(struct locks *locks, bool lines);
+void lock_names_end(struct lock_names *names);
+
+const report_stack *lock_names_stack(struct lock_names *names, uint32_t stack); /* borrowed */
+const char *lock_names_first_user(struct lock_names *names, uint32_t lock); /* borrowed, or NULL */
+char *lock_names_lock(struct lock_names *names, uint32_t lock);
+
+/* A stack of one frame: the function that a call returns to, in the lock's process. */
+report_stack lock_names_caller(struct lock_names *names, uint32_t lock, uint64_t return_address);
+
+/* ---- rows.c and report.c ---- */
+
+/* Adds the report's locks and conditions. */
+void locks_report_rows(struct lock_names *names, bool brief, struct report *report);
+
+void locks_report(struct locks *locks, bool brief, struct report *report);

@@ -1,0 +1,157 @@
+/* All of a lock report but its rows: deadlocks, orders, the timeline, and what was left out. */
+#include "daemon/locks/private.h"
+
+#include "base/mem.h"
+#include "base/text.h"
+#include "symbols/pattern.h"
+
+enum {
+	ORDER_WARNINGS_MAX = 200,
+	EPISODE_DEPTH = 4,
+};
+
+static report_stack copy_stack(struct lock_names *names, uint32_t stack)
+{
+	return report_stack_copy(lock_names_stack(names, stack));
+}
+
+static void add_deadlock(struct lock_names *names, const struct deadlock *deadlock,
+                         struct report *report)
+{
+	struct report_deadlock cycle = {0};
+
+	vec_foreach (member, &deadlock->members) {
+		const struct lock_call *call = &member->waiter.call;
+		struct report_deadlock_thread thread = {
+		        .tid = member->waiter.tid,
+		        .waits_for = lock_names_lock(names, call->lock),
+		        .wait_ns = count_subtract(deadlock->seen_ns, call->start_ns),
+		        .stack = copy_stack(names, call->stack)};
+
+		vec_foreach (held, &member->holds)
+			vec_push(&thread.holds, lock_names_lock(names, *held));
+		vec_push(&cycle.threads, thread);
+	}
+	vec_push(&report->deadlocks, cycle);
+}
+
+static bool is_pooled(struct lock_tables *tables, uint32_t lock)
+{
+	return lock_entry(tables->locks, lock)->flags & LOCK_POOLED;
+}
+
+static void add_order_warnings(struct lock_names *names, struct report *report)
+{
+	struct lock_tables *tables = names->locks->tables;
+	uint32_t end = lock_table_end(tables->orders);
+
+	for (uint32_t i = 1; i < end && report->order_warnings.count < ORDER_WARNINGS_MAX; i++) {
+		struct lock_order order = tables->orders.entries[i];
+		uint32_t first = (uint32_t)(order.key.wide >> 32),
+		         second = (uint32_t)order.key.wide;
+		uint32_t reverse = lock_table_find(lock_table_of(tables->orders),
+		                                   (uint64_t)second << 32 | first, 0);
+
+		if (reverse <= i || is_pooled(tables, first) || is_pooled(tables, second))
+			continue;
+		vec_push(&report->order_warnings,
+		         (struct report_order_warning){
+		                 .first = lock_names_lock(names, first),
+		                 .second = lock_names_lock(names, second),
+		                 .stack = copy_stack(names, order.stack),
+		                 .reverse_stack =
+		                         copy_stack(names, tables->orders.entries[reverse].stack)});
+	}
+	if (end == LOCK_ORDER_LIMIT)
+		report_add_string(&report->notes,
+		                  "Only the first %s pairs of locks were checked for their order.",
+		                  text_count(LOCK_ORDER_LIMIT).text);
+}
+
+static void add_timeline(struct lock_names *names, struct report *report)
+{
+	struct locks *locks = names->locks;
+
+	locks_drain_episodes(locks, true);
+	vec_foreach (episode, &locks->episodes) {
+		const report_stack *stack = lock_names_stack(names, episode->stack);
+		struct report_episode entry = {.lock = lock_names_lock(names, episode->lock),
+		                               .pid = episode->pid,
+		                               .tid = episode->tid,
+		                               .holding = episode->holding != 0,
+		                               .start_unix_ns =
+		                                       locks->start_unix_ns + episode->start_ns,
+		                               .duration_ns = episode->duration_ns};
+
+		for (size_t i = 0; i < stack->count && i < EPISODE_DEPTH; i++)
+			report_stack_push(&entry.stack, stack->items[i].name, NULL);
+		vec_push(&report->episodes, entry);
+	}
+}
+
+static void add_counts(const struct locks *locks, struct report *report)
+{
+	static const char *const reasons[LOCK_LOSS_KINDS] = {
+	        [LOCK_LOST_LOCKS] = "calls on locks past the limit of 1,048,575",
+	        [LOCK_LOST_THREADS] = "lock calls by threads past the limit",
+	        [LOCK_LOST_CALLS] = "lock calls nested too deep",
+	        [LOCK_LOST_TALLIES] =
+	                "stacks and histogram entries with no room; the totals are exact",
+	        [LOCK_LOST_EPISODES] = "timeline entries with no room; the totals are exact",
+	};
+	const struct lock_tables *tables = locks->tables;
+	uint32_t last = LOAD(tables->thread_count);
+
+	for (uint32_t i = 1; i <= last && i < LOCK_THREAD_LIMIT; i++) {
+		report->lock_events_recorded =
+		        count_add(report->lock_events_recorded, LOAD(tables->threads[i].recorded));
+		report->lock_events =
+		        count_add(report->lock_events, LOAD(tables->threads[i].events));
+	}
+	for (unsigned i = 0; i < LOCK_LOSS_KINDS; i++)
+		report_add_loss(report, reasons[i], LOAD(tables->lost[i]));
+	if (tables->frames_are_full)
+		report_add_string(&report->notes,
+		                  "There were too many different stacks: later ones "
+		                  "lack their outer frames.");
+	if (lock_table_end(tables->quiet_tallies) == LOCK_TALLY_LIMIT)
+		report_add_string(&report->notes,
+		                  "There was no room for the hold-time histograms of "
+		                  "some uncontended locks.");
+}
+
+static void add_probe_warnings(struct locks *locks, struct report *report)
+{
+	pthread_mutex_lock(&locks->mutex);
+	vec_foreach (function, &locks->custom)
+		if (!function->matched)
+			report_add_string(&report->warnings, "no function matched '%s'",
+			                  pattern_text(function->pattern));
+	if (!locks->probed)
+		report_add_string(&report->warnings, "%s", locks_none_found);
+	if (locks->refusal)
+		report_add_string(
+		        &report->warnings,
+		        "a lock function could not be probed, so its calls are missing: %s",
+		        locks->refusal);
+	if (locks->has_traps)
+		report_add_string(&report->notes,
+		                  "Some lock functions were probed with traps, which "
+		                  "lengthen holds and waits by tens of microseconds.");
+	pthread_mutex_unlock(&locks->mutex);
+}
+
+void locks_report(struct locks *locks, bool brief, struct report *report)
+{
+	struct lock_names names = lock_names_begin(locks, !brief);
+
+	add_counts(locks, report);
+	locks_report_rows(&names, brief, report);
+	vec_foreach (deadlock, &locks->deadlocks)
+		add_deadlock(&names, deadlock, report);
+	add_order_warnings(&names, report);
+	if (!brief)
+		add_timeline(&names, report);
+	add_probe_warnings(locks, report);
+	lock_names_end(&names);
+}

@@ -1,0 +1,202 @@
+/* The tree of stacks that the agent walks (agent/locks_stack.h), and their names. */
+#include "daemon/locks/private.h"
+
+#include <string.h>
+
+#include "base/mem.h"
+#include "daemon/stacks.h"
+#include "tracer/frame_names.h"
+#include "tracer/layout.h"
+
+enum {
+	/* Past these, questions only slow the target: its tree must have been overwritten. */
+	FRUITLESS_QUESTIONS_MAX = 20000,
+};
+
+/* A frame of the stack that is being added. */
+struct step {
+	uint32_t index, slot; /* the slot of its parent's that leads to it */
+	bool is_new;
+};
+
+static struct step intern_frame(struct locks *locks, const struct captured_stack *stack,
+                                uint32_t parent, uint64_t pc)
+{
+	uint64_t key = map_hash(&pc, sizeof(pc), parent);
+	uint32_t index = (uintptr_t)map_get(&locks->frame_indexes, key);
+
+	if (index)
+		return (struct step){.index = index};
+	if (!locks->frames.count)
+		vec_push(&locks->frames, (struct known_frame){0});
+	index = (uint32_t)locks->frames.count;
+	vec_push(&locks->frames, (struct known_frame){.pc = pc,
+	                                              .parent = parent,
+	                                              .pid = stack->pid,
+	                                              .layout = layout_retain(stack->layout)});
+	map_put(&locks->frame_indexes, key, (void *)(uintptr_t)index);
+	return (struct step){.index = index, .is_new = true};
+}
+
+static bool add_slot(struct locks *locks, uint32_t index, uint32_t slot)
+{
+	uint32_t *slots = locks->frames.items[index].slots;
+
+	for (unsigned i = 0; i < LOCK_FRAME_SLOTS && slots[i] != slot; i++) {
+		if (slots[i])
+			continue;
+		slots[i] = slot;
+		STORE(locks->tables->frames.entries[index].slots[i], slot);
+		return true;
+	}
+	return false;
+}
+
+/* A stack ends at a frame that others go on from: lets the agent stop there too. */
+static void fill_slots(struct locks *locks, uint32_t index)
+{
+	for (unsigned i = 1; locks->frames.items[index].slots[0] && i < LOCK_FRAME_SLOTS; i++)
+		add_slot(locks, index, LOCK_STACK_REACH + i);
+}
+
+/* From the outermost frame inwards, so that the agent never sees half a stack. */
+static void publish(struct locks *locks, const struct step *steps, size_t count)
+{
+	bool has_learnt = false;
+
+	fill_slots(locks, steps[count - 1].index);
+	for (size_t i = count; i-- > 0;) {
+		const struct known_frame *frame = &locks->frames.items[steps[i].index];
+
+		if (steps[i].is_new)
+			lock_table_publish(lock_table_of(locks->tables->frames), steps[i].index,
+			                   frame->pc, frame->parent);
+		has_learnt |= steps[i].is_new;
+		has_learnt |= i > 0 && add_slot(locks, frame->parent, steps[i].slot);
+	}
+	locks->fruitless_questions += !has_learnt;
+}
+
+/* The slot that holds a frame's return address, or 0 if none does: past a signal frame, say. */
+static uint32_t slot_of(const struct stack_copy *copy, const struct unwind_frame *frame,
+                        const struct unwind_frame *innermost)
+{
+	uint64_t offset = frame->sp - innermost->sp, word;
+	uint64_t in_copy = frame->sp - sizeof(word) - copy->start;
+
+	if (offset >= LOCK_STACK_REACH || in_copy >= copy->size ||
+	    copy->size - in_copy < sizeof(word))
+		return 0;
+	memcpy(&word, copy->bytes + in_copy, sizeof(word));
+	return word == frame->pc ? (uint32_t)offset + 1 : 0;
+}
+
+uint32_t locks_add_stack(struct locks *locks, const struct captured_stack *stack,
+                         const struct unwind_frame *frames, size_t count, uint64_t acquirer)
+{
+	struct step steps[LOCK_STACK_DEPTH + 1] = {0};
+	size_t depth = 0;
+
+	pthread_mutex_lock(&locks->mutex);
+	if (locks->frames.count + ARRAY_SIZE(steps) >= LOCK_FRAME_LIMIT ||
+	    locks->fruitless_questions > FRUITLESS_QUESTIONS_MAX) {
+		STORE(locks->tables->frames_are_full, true);
+	} else {
+		steps[0] = intern_frame(locks, stack, 0, lock_stack_root(acquirer));
+		for (uint32_t slot; depth < MIN_OF(count, (size_t)LOCK_STACK_DEPTH) &&
+		                    (slot = slot_of(&stack->copy, &frames[depth], frames));
+		     depth++) {
+			steps[depth + 1] =
+			        intern_frame(locks, stack, steps[depth].index, frames[depth].pc);
+			steps[depth + 1].slot = slot;
+		}
+		if (depth)
+			publish(locks, steps, depth + 1);
+	}
+	pthread_mutex_unlock(&locks->mutex);
+	return depth ? steps[depth].index : 0;
+}
+
+uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uint64_t args[4])
+{
+	struct unwind_frame frames[LOCK_STACK_DEPTH + 1];
+	struct captured_stack stack;
+
+	if (!stack_capture(tracee, &stack))
+		return 0;
+	/* At a function's return, the registers that unwinding needs are as at its entry. */
+	stack.copy.registers.value[REGISTER_PC] = args[0];
+	stack.copy.registers.value[REGISTER_SP] = args[1];
+	size_t count = unwind_stack(stack.layout, &stack.copy, frames, ARRAY_SIZE(frames), NULL);
+	uint32_t index = locks_add_stack(locks, &stack, frames + 1, count - 1, args[2]);
+
+	stack_capture_free(&stack);
+	return index;
+}
+
+struct known_frame locks_frame(struct locks *locks, uint32_t stack)
+{
+	struct known_frame frame = {0};
+
+	pthread_mutex_lock(&locks->mutex);
+	if (stack < locks->frames.count)
+		frame = locks->frames.items[stack];
+	pthread_mutex_unlock(&locks->mutex);
+	return frame;
+}
+
+/* The layers that C++ and C11 put around a lock call, where the compiler has left them. */
+static bool is_wrapper(const char *name)
+{
+	static const char *const prefixes[] = {"__gthread_", "mtx_", "cnd_", "__glibcxx_rwlock"};
+	static const char *const words[] = {"mutex", "lock", "condition_variable", "condvar"};
+	size_t length = strcspn(name, "<(");
+
+	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+		if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+			return true;
+	for (size_t i = 0; i < ARRAY_SIZE(words) && strncmp(name, "std::", 5) == 0; i++)
+		if (memmem(name, length, words[i], strlen(words[i])))
+			return true;
+	return false;
+}
+
+static void add_frame(report_stack *out, const struct known_frame *seen, uint64_t addr, bool lines)
+{
+	char *name = frame_name(seen->layout, seen->pid, addr);
+
+	if (!out->count && is_wrapper(name))
+		free(name);
+	else
+		vec_push(out, (struct report_frame){name, lines ? frame_location(seen->layout, addr)
+		                                                : NULL});
+}
+
+report_stack locks_name_stack(struct locks *locks, uint32_t stack, bool lines)
+{
+	struct known_frame seen = locks_frame(locks, stack), frame = seen;
+	uint64_t pcs[LOCK_STACK_DEPTH], missing[2];
+	report_stack out = {0};
+	size_t depth = 0;
+
+	for (; frame.parent && depth < LOCK_STACK_DEPTH; frame = locks_frame(locks, frame.parent))
+		pcs[depth++] = frame.pc;
+	if (!depth)
+		return out;
+	uint64_t acquirer = frame.pc ^ lock_stack_root(0);
+	size_t count = locks_missing_frames(locks, seen.layout, pcs[depth - 1], acquirer, missing);
+
+	for (size_t i = 0; i < count; i++)
+		add_frame(&out, &seen, missing[i], lines);
+	while (depth-- > 0)
+		add_frame(&out, &seen, pcs[depth] - 1, lines);
+	return out;
+}
+
+void locks_free_stacks(struct locks *locks)
+{
+	vec_foreach (frame, &locks->frames)
+		layout_release(frame->layout);
+	vec_free(&locks->frames);
+	map_free(&locks->frame_indexes);
+}

@@ -1,0 +1,48 @@
+/* The longest waits and holds. Once there are enough, the targets leave out the shorter ones. */
+#include "daemon/locks/private.h"
+
+static int compare_longest_first(const void *left, const void *right)
+{
+	const struct lock_episode *a = left, *b = right;
+
+	return COMPARE(b->duration_ns, a->duration_ns);
+}
+
+static void keep_longest(struct locks *locks)
+{
+	if (locks->episodes.count <= REPORT_EPISODES_KEPT)
+		return;
+	vec_sort(&locks->episodes, compare_longest_first);
+	locks->episodes.count = REPORT_EPISODES_KEPT;
+	locks->shortest_episode_ns = vec_last(&locks->episodes)->duration_ns;
+	STORE(locks->tables->shortest_episode_ns, locks->shortest_episode_ns);
+}
+
+/* An entry that is not finished is waited for once: its writer may have been killed. */
+static void drain_lane(struct locks *locks, unsigned lane)
+{
+	struct lock_ring *ring = &locks->tables->rings[lane];
+	uint32_t first = locks->episodes_read[lane], place = first, end = LOAD(ring->written);
+
+	for (; place != end && place - first < LOCK_RING_SIZE; place++) {
+		const struct lock_episode *episode = &ring->episodes[place % LOCK_RING_SIZE];
+		bool is_finished = LOAD(episode->sequence) == place + 1;
+
+		if (!is_finished && (place != first || place + 1 == end))
+			break;
+		if (!is_finished)
+			FETCH_ADD(locks->tables->lost[LOCK_LOST_EPISODES], 1);
+		else if (episode->duration_ns > locks->shortest_episode_ns)
+			vec_push(&locks->episodes, *episode);
+	}
+	locks->episodes_read[lane] = place;
+	STORE(ring->read, place);
+}
+
+void locks_drain_episodes(struct locks *locks, bool trim)
+{
+	for (unsigned lane = 0; lane < LOCK_LANES; lane++)
+		drain_lane(locks, lane);
+	if (trim || locks->episodes.count > (size_t)2 * REPORT_EPISODES_KEPT)
+		keep_longest(locks);
+}

@@ -1,0 +1,260 @@
+/* The threads that are inside a lock call. */
+#include "daemon/locks/private.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include "agent/locks_sight_x86_64.h"
+#include "daemon/stacks.h"
+
+enum {
+	LIBRARY_FRAMES_MAX = 6, /* from a futex call out to the lock function that made it */
+	LINE_SIZE = 256,
+};
+
+struct lock_thread *locks_thread_of(struct locks *locks, struct tracee *tracee)
+{
+	struct arena_thread *block = tracee_block(tracee);
+
+	return block ? lock_thread_for(locks->tables, &block->roots[CONSUMER_LOCKS],
+	                               tracee_pid(tracee), tracee_tid(tracee))
+	             : NULL;
+}
+
+/* The first line of a thread's file in /proc that begins with prefix. */
+static bool read_line(pid_t pid, pid_t tid, const char *name, const char *prefix,
+                      char line[LINE_SIZE])
+{
+	snprintf(line, LINE_SIZE, "/proc/%d/task/%d/%s", pid, tid, name);
+	FILE *file = fopen(line, "re");
+	bool found = false;
+
+	while (file && !found && fgets(line, LINE_SIZE, file))
+		found = strncmp(line, prefix, strlen(prefix)) == 0;
+	if (file)
+		fclose(file);
+	return found;
+}
+
+uint64_t locks_futex_of(pid_t pid, pid_t tid, uint32_t *expected)
+{
+	char line[LINE_SIZE], *at;
+	uint64_t args[3];
+
+	if (!read_line(pid, tid, "syscall", "", line))
+		return 0;
+	long number = strtol(line, &at, 10);
+
+	/* A timed wait that was stopped goes on under another number, with the same arguments. */
+	if (number != SYS_futex && number != SYS_restart_syscall)
+		return 0;
+	for (size_t i = 0; i < ARRAY_SIZE(args); i++)
+		args[i] = strtoull(at, &at, 16);
+	*expected = (uint32_t)args[2];
+	return args[0];
+}
+
+pid_t locks_inner_tid(pid_t pid, pid_t tid)
+{
+	char line[LINE_SIZE];
+	const char *last =
+	        read_line(pid, tid, "status", "NSpid:", line) ? strrchr(line, '\t') : NULL;
+
+	return last ? (pid_t)strtol(last, NULL, 10) : 0;
+}
+
+pid_t locks_recorded_owner(const struct lock_waiter *waiter)
+{
+	uint32_t words[LOCK_WORDS_MAX];
+	struct iovec ours = {words, sizeof(words)},
+	             theirs = {(void *)waiter->call.address, sizeof(words)};
+
+	if (process_vm_readv(waiter->tid, &ours, 1, &theirs, 1, 0) != sizeof(words))
+		return 0;
+	return (pid_t)lock_sight_owner(waiter->call.library, waiter->call.kind, words);
+}
+
+/* ---- Waits that began before the tracing ---- */
+
+struct adoption {
+	struct lock_actor actor; /* first, for adopted_stack */
+	struct locks *locks;
+	uint32_t stack;
+};
+
+static uint32_t adopted_stack(const struct lock_actor *actor, uint64_t acquirer)
+{
+	(void)acquirer;
+	return ((const struct adoption *)actor)->stack;
+}
+
+/* The frame that called a lock function, or 0 if no frame did. */
+static size_t find_lock_call(struct locks *locks, const struct layout *layout,
+                             const struct unwind_frame *frames, size_t count,
+                             union lock_probe *probe)
+{
+	size_t caller = 0;
+
+	for (size_t i = 0; i + 1 < count && i < LIBRARY_FRAMES_MAX; i++) {
+		union lock_probe here =
+		        locks_probe_at(locks, layout, unwind_frame_site(&frames[i]));
+
+		if (here.id && here.kind != LOCK_CUSTOM) {
+			*probe = here;
+			caller = i + 1;
+		}
+	}
+	return caller;
+}
+
+static uint32_t find_lock(struct adoption *adoption, struct tracee *tracee,
+                          const struct lock_call *call)
+{
+	struct lock_region region = {0};
+
+	if (adoption->locks->constants.shares_memory)
+		region = locks_find_region(adoption->locks, tracee, call->address);
+	uint64_t wide = lock_key_for(call->address + region.shift, call->kind);
+	uint32_t space = region.space ?: (uint32_t)tracee_pid(tracee);
+
+	return lock_find(adoption->actor.tables, wide, space)
+	               ?: lock_create(&adoption->actor, wide, space);
+}
+
+static void adopt_call(struct locks *locks, struct tracee *tracee,
+                       const struct captured_stack *stack)
+{
+	struct unwind_frame frames[LIBRARY_FRAMES_MAX + LOCK_STACK_DEPTH];
+	size_t count = unwind_stack(stack->layout, &stack->copy, frames, ARRAY_SIZE(frames), NULL);
+	union lock_probe probe = {0};
+	size_t caller = find_lock_call(locks, stack->layout, frames, count, &probe);
+	uint32_t expected = 0;
+	uint64_t futex = locks_futex_of(stack->pid, stack->tid, &expected);
+
+	if (!caller || !futex || probe.action != ACTION_ACQUIRE)
+		return;
+	struct adoption adoption = {
+	        {.tables = locks->tables,
+	         .thread = locks_thread_of(locks, tracee),
+	         .now_ns = locks_now_ns(locks),
+	         .stack = adopted_stack},
+	        locks,
+	        locks_add_stack(locks, stack, frames + caller, count - caller, 0)};
+	struct lock_thread *thread = adoption.actor.thread;
+
+	if (!thread || thread->call_count)
+		return;
+	struct lock_call call = {
+	        .sp = frames[caller].sp - sizeof(uint64_t),
+	        .return_address = frames[caller].pc,
+	        .address = lock_around_futex(probe.library, probe.kind, futex, expected),
+	        .kind = probe.kind,
+	        .flags = probe.flags | CALL_EARLY,
+	        .library = probe.library};
+
+	call.lock = find_lock(&adoption, tracee, &call);
+	lock_ask(&adoption.actor, &call,
+	         (struct lock_sight){.known = true, .taken = true, .taken_alone = true});
+	thread->calls[0] = call;
+	STORE(thread->call_count, 1);
+}
+
+static void adopt_thread(void *locks, struct tracee *tracee)
+{
+	struct captured_stack stack;
+
+	if (stack_capture(tracee, &stack))
+		adopt_call(locks, tracee, &stack);
+	stack_capture_free(&stack);
+}
+
+static void list_thread(void *threads, struct tracee *tracee)
+{
+	vec_push((lock_waiter_vec *)threads,
+	         (struct lock_waiter){.pid = tracee_pid(tracee), .tid = tracee_tid(tracee)});
+}
+
+void locks_adopt_waiters(struct locks *locks)
+{
+	lock_waiter_vec threads = {0};
+	uint32_t expected;
+
+	engine_visit(locks->engine, 0, false, list_thread, &threads);
+	vec_foreach (thread, &threads)
+		if (locks_futex_of(thread->pid, thread->tid, &expected))
+			engine_visit(locks->engine, thread->tid, true, adopt_thread, locks);
+	vec_free(&threads);
+}
+
+/* ---- The threads' records ---- */
+
+void locks_end_thread(struct locks *locks, struct tracee *tracee)
+{
+	struct arena_thread *block = tracee_block(tracee);
+	uint32_t index = block ? LOAD(block->roots[CONSUMER_LOCKS]) : 0;
+
+	if (!index || index >= LOCK_THREAD_LIMIT)
+		return;
+	struct lock_thread *thread = &locks->tables->threads[index];
+	struct lock_actor actor = {
+	        .tables = locks->tables, .thread = thread, .now_ns = locks_now_ns(locks)};
+	uint32_t count = LOAD(thread->call_count);
+
+	STORE(thread->tid, 0);
+	STORE(thread->call_count, 0);
+	for (uint32_t i = 0; i < count && i < LOCK_CALLS_NESTED; i++)
+		lock_abandon(&actor, &thread->calls[i]);
+	lock_thread_reset(thread, 0, 0);
+}
+
+void locks_list_waiters(const struct locks *locks, lock_waiter_vec *out)
+{
+	uint32_t last = LOAD(locks->tables->thread_count);
+
+	for (uint32_t index = 1; index <= last && index < LOCK_THREAD_LIMIT; index++) {
+		const struct lock_thread *thread = &locks->tables->threads[index];
+		uint32_t count = LOAD(thread->call_count);
+
+		for (uint32_t i = 0; i < count && i < LOCK_CALLS_NESTED; i++) {
+			struct lock_waiter waiter = {index, thread->pid, thread->tid,
+			                             thread->calls[i]};
+
+			waiter.call.lock %= LOCK_LIMIT;
+			if (waiter.tid > 0 && waiter.call.lock && !(waiter.call.flags & CALL_TRY) &&
+			    locks_still_waits(locks, &waiter))
+				vec_push(out, waiter);
+		}
+	}
+}
+
+bool locks_still_waits(const struct locks *locks, const struct lock_waiter *waiter)
+{
+	const struct lock_thread *thread = &locks->tables->threads[waiter->thread];
+	uint32_t count = LOAD(thread->call_count);
+
+	for (uint32_t i = 0; i < count && i < LOCK_CALLS_NESTED; i++)
+		if (LOAD(thread->calls[i].start_ns) == waiter->call.start_ns &&
+		    LOAD(thread->calls[i].lock) == waiter->call.lock)
+			return LOAD(thread->tid) == waiter->tid;
+	return false;
+}
+
+size_t locks_holds_of(const struct locks *locks, uint32_t thread,
+                      struct lock_hold holds[LOCK_HOLDS_KEPT])
+{
+	const struct lock_thread *record = &locks->tables->threads[thread];
+	uint32_t count = LOAD(record->hold_count);
+	size_t kept = 0;
+
+	for (uint32_t i = 0; i < count && i < LOCK_HOLDS_KEPT; i++) {
+		holds[kept] = record->holds[i];
+		holds[kept].lock %= LOCK_LIMIT;
+		kept += lock_hold_is_current(locks->tables, &holds[kept]) &&
+		        lock_kind(lock_entry(locks->tables->locks, holds[kept].lock)) !=
+		                LOCK_SEMAPHORE;
+	}
+	return kept;
+}

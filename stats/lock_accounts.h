@@ -1,0 +1,96 @@
+/* What a thread's lock calls do to the accounts. Freestanding: it runs in the target, and in the
+ * daemon for a thread that is stopped.
+ *
+ * A call is contended if the lock was taken when it began, or was released while it lasted. Neither
+ * test rests on the calls having balanced until then, so no missed event spoils the later ones.
+ * Each release is charged with the waiting done since the one before. */
+#pragma once
+#include "stats/lock_tables.h"
+
+/* One thread at one moment. */
+struct lock_actor {
+	struct lock_tables *tables;
+	struct lock_thread *thread;
+	uint64_t now_ns;
+	uint64_t overhead_ns; /* a running total of its time in probes, which holds leave out */
+	uint64_t sp;          /* where the return address of its lock call is */
+	bool records_all;
+
+	/* The stack of the call at hand, or 0. `acquirer` is 0, or an address in the function that
+	 * took the lock, if that function has left the stack: by a tail call, maybe. */
+	uint32_t (*stack)(const struct lock_actor *actor, uint64_t acquirer);
+};
+
+/* What a lock's own memory shows. All is false if its layout is not known. */
+struct lock_sight {
+	bool known;
+	bool taken;        /* one who wants it alone would wait */
+	bool taken_alone;  /* so would one who wants to share it */
+	bool recursive;    /* its owner may take it again */
+	bool checks_owner; /* it refuses a release by another thread */
+};
+
+/* Hands a thread's record to another thread, or to the same one after an exec. */
+void lock_thread_reset(struct lock_thread *thread, int32_t pid, int32_t tid);
+
+/* The record that *root leads to, which is made if need be. NULL if there is no room. */
+static inline struct lock_thread *lock_thread_for(struct lock_tables *tables, uint32_t *root,
+                                                  int32_t pid, int32_t tid)
+{
+	if (unlikely(!*root))
+		*root = FETCH_ADD(tables->thread_count, 1) + 1;
+	uint32_t index = LOAD(*root);
+
+	if (unlikely(index >= LOCK_THREAD_LIMIT)) {
+		FETCH_ADD(tables->lost[LOCK_LOST_THREADS], 1);
+		return NULL;
+	}
+	if (unlikely(tables->threads[index].tid != tid))
+		lock_thread_reset(&tables->threads[index], pid, tid);
+	return &tables->threads[index];
+}
+
+/* The live lock with this key, or 0. */
+static inline uint32_t lock_find(struct lock_tables *tables, uint64_t wide, uint32_t space)
+{
+	uint32_t index = lock_table_find(lock_table_of(tables->locks), wide, space);
+	const struct lock *lock = lock_entry(tables->locks, index);
+
+	return unlikely(LOAD(lock->flags) & LOCK_RETIRED) ? LOAD(lock->successor) % LOCK_LIMIT
+	                                                  : index;
+}
+
+/* Adds a lock that was not found. 0 if there is no room. */
+uint32_t lock_create(const struct lock_actor *actor, uint64_t wide, uint32_t space);
+
+/* The lock with this key was destroyed, or is being made anew. */
+void lock_retire(struct lock_tables *tables, uint64_t wide, uint32_t space);
+
+/* The caller has filled in the call's lock, kind, flags and places. */
+void lock_ask(const struct lock_actor *actor, struct lock_call *call, struct lock_sight sight);
+
+enum lock_outcome {
+	LOCK_ACQUIRED,
+	LOCK_GAVE_UP, /* after waiting, if the lock was not to be had */
+	LOCK_REFUSED, /* at once */
+};
+
+/* The end of a call, also of a condition wait, which retakes its mutex unless it is refused. */
+void lock_answer(const struct lock_actor *actor, struct lock_call *call, enum lock_outcome outcome);
+
+/* The end of a call that will never return: its thread was cancelled, say. */
+void lock_abandon(const struct lock_actor *actor, struct lock_call *call);
+
+/* Whether lock_release needs a sight to be right. */
+static inline bool lock_release_is_odd(const struct lock_actor *actor, const struct lock *lock)
+{
+	return lock->owner != actor->thread->tid;
+}
+
+void lock_release(const struct lock_actor *actor, uint32_t index, struct lock_sight sight);
+
+/* Whether this record of a hold is still true. */
+static inline bool lock_hold_is_current(struct lock_tables *tables, const struct lock_hold *hold)
+{
+	return hold->generation == lock_entry(tables->locks, hold->lock)->generation;
+}

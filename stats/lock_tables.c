@@ -1,0 +1,32 @@
+#include "stats/lock_tables.h"
+
+uint32_t lock_table_allocate(struct lock_table table)
+{
+	if (LOAD(*table.used) >= table.limit - 1)
+		return 0;
+	uint32_t index = FETCH_ADD(*table.used, 1) + 1;
+
+	return index < table.limit ? index : 0;
+}
+
+uint32_t lock_table_publish(struct lock_table table, uint32_t index, uint64_t wide, uint32_t narrow)
+{
+	struct lock_key *key = lock_table_key(table, index);
+	uint32_t *head = lock_table_head(table, wide, narrow);
+
+	for (unsigned attempt = 0; attempt < LOCK_CHAIN_MAX; attempt++) {
+		uint32_t first = LOAD(*head), rival = lock_table_find(table, wide, narrow);
+
+		if (rival) {
+			key->wide = 0;
+			return rival;
+		}
+		key->narrow = narrow;
+		key->next = first;
+		STORE(key->wide, wide);
+		if (__atomic_compare_exchange_n(head, &first, index, false, __ATOMIC_SEQ_CST,
+		                                __ATOMIC_RELAXED))
+			break;
+	}
+	return index;
+}

@@ -1,0 +1,322 @@
+/* The tables in which the traced threads keep their locks' accounts. Freestanding.
+ *
+ * They live in shared memory, take no lock, and never drop an entry. A page costs nothing until it
+ * is used. A target can write anything here, so every index is bounded where it is followed. Entry
+ * 0 of a table is never handed out: it stands for "none", and a bad index leads there.
+ *
+ * Times are nanoseconds since the analysis began. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/macros.h"
+
+enum {
+	LOCK_LIMIT = 1 << 20,
+	LOCK_TALLY_LIMIT = 1 << 18,
+	LOCK_ORDER_LIMIT = 1 << 17,
+	LOCK_FRAME_LIMIT = 1 << 18,
+	LOCK_THREAD_LIMIT = 1 << 14,
+	LOCK_LANES = 8, /* threads spread over these, so as not to contend for sonde's own memory */
+	LOCK_RING_SIZE = 1 << 15,
+	LOCK_CALLS_NESTED = 4,
+	LOCK_HOLDS_KEPT = 40,
+	LOCK_REGIONS_KEPT = 8,
+	LOCK_FRAME_SLOTS = 4,
+	LOCK_STACK_DEPTH = 48,
+	LOCK_CHAIN_MAX = 256, /* far above what hashing gives: it ends a loop in damaged memory */
+	LOCK_KIND_SHIFT = 56,
+	LOCK_STACK_REACH = 1 << 20, /* how far up a stack a return address may be */
+	CACHE_LINE = 64,
+};
+
+enum lock_kind {
+	LOCK_NONE,
+	LOCK_MUTEX,
+	LOCK_RWLOCK,
+	LOCK_SPINLOCK,
+	LOCK_SEMAPHORE,
+	LOCK_CUSTOM,
+	LOCK_CONDITION,
+	LOCK_KINDS,
+};
+
+/* Every entry starts with this. `wide` is 0 in one that is not in use. */
+struct lock_key {
+	uint64_t wide;
+	uint32_t narrow, next;
+};
+
+enum lock_flag {
+	LOCK_EVENTFUL = 1 << 0, /* its struct lock_waits is in use */
+	LOCK_OWED = 1 << 1,     /* a waiter gave up, and the holder has yet to be blamed */
+	LOCK_RETIRED = 1 << 2,  /* destroyed: `successor` is the lock at its address now, or 0 */
+	LOCK_POOLED = 1 << 3,   /* stands for several locks that had this address in turn */
+	LOCK_READABLE = 1 << 4, /* a call on it has returned, so its address is good */
+};
+
+/* All that an uncontended lock touches. The key is the address, with the kind in its top byte, and
+ * the address space: a pid or, with LOCK_SHARED_SPACE, some memory that processes share. */
+#define LOCK_SHARED_SPACE (UINT32_C(1) << 31)
+struct lock {
+	_Alignas(CACHE_LINE) struct lock_key key;
+	uint64_t queue; /* see lock_queue_waited_ns */
+	uint64_t acquisitions, hold_ns;
+	union {
+		uint64_t since_ns; /* when the last holder got it */
+		uint32_t successor;
+	};
+	int32_t owner; /* the thread that holds it alone; of a custom lock, the last to get it */
+	uint32_t first_stack;
+	uint16_t sharers;    /* holders of a lock that may have several */
+	uint16_t handovers;  /* goes up at each release that someone was waiting for */
+	uint16_t generation; /* goes up when the threads' records of holding it become false */
+	uint8_t flags;
+};
+
+/* The rest of a lock, under the same index. */
+struct lock_waits {
+	uint64_t contentions, failures, wait_ns;
+	uint64_t blamed_ns;     /* how much of the queue's waiting the holders have been charged */
+	uint32_t last_releaser; /* one more than a stack: who is charged until the lock is taken */
+	uint32_t writers;       /* that are asking for a rwlock */
+};
+
+enum lock_role {
+	TALLY_WAITER,    /* by stack, with the sum of the waits */
+	TALLY_HOLDER,    /* by stack, with the sum of the waiting that it caused */
+	TALLY_WAIT_TIME, /* by bucket, with the longest */
+	TALLY_HOLD_TIME,
+};
+
+/* The key is the lock << 32 | the stack or bucket, and the role * LOCK_LANES + the lane. */
+struct lock_tally {
+	_Alignas(CACHE_LINE) struct lock_key key;
+	uint64_t count, ns;
+};
+
+/* The key is a lock that was held << 32 | one that was then asked for. */
+struct lock_order {
+	struct lock_key key;
+	uint32_t stack;
+};
+
+/* A node in the tree of the stacks seen so far; its index names the stack that ends there. The key
+ * is a return address and the node before it. A slot tells where, above the stack pointer at the
+ * lock call, the next return address has been found. Only the daemon writes these. */
+struct lock_frame {
+	struct lock_key key;
+	uint32_t slots[LOCK_FRAME_SLOTS]; /* one more than an offset; 0 after the last */
+};
+
+/* A wait or a hold, for the timeline. */
+struct lock_episode {
+	uint32_t sequence; /* one more than its place in the ring, written last */
+	uint32_t lock, stack;
+	int32_t pid, tid;
+	uint8_t holding;
+	uint64_t start_ns, duration_ns;
+};
+
+struct lock_ring {
+	_Alignas(CACHE_LINE) uint32_t written;
+	_Alignas(CACHE_LINE) uint32_t read;
+	struct lock_episode episodes[LOCK_RING_SIZE];
+};
+
+enum lock_call_flag {
+	CALL_SHARED = 1 << 0, /* asks to read */
+	CALL_TRY = 1 << 1,
+	CALL_TIMED = 1 << 2,
+	CALL_BUSY = 1 << 3,   /* the lock was taken when the call began */
+	CALL_FREE = 1 << 4,   /* it certainly was not */
+	CALL_EARLY = 1 << 5,  /* the call began before the tracing did */
+	CALL_QUEUED = 1 << 6, /* it counts in the lock's queue */
+	CALL_ON_CONDITION = 1 << 7,
+};
+
+/* A call that asks for a lock, and has not returned. */
+struct lock_call {
+	uint64_t sp, return_address, function;
+	uint64_t address; /* of the lock; in a condition wait, of the mutex */
+	uint64_t start_ns;
+	uint32_t lock, condition, stack;
+	uint16_t handovers; /* the lock's, when the call began */
+	uint8_t kind, flags, library;
+};
+
+struct lock_hold {
+	uint32_t lock;
+	uint16_t generation;
+	uint8_t shared;
+	uint32_t depth;
+	uint64_t since_ns, overhead_ns;
+	uint64_t waited_ns;          /* by the lock's queue until then */
+	uint64_t sp, return_address; /* of the call that got it */
+};
+
+/* A mapping. In shared memory, address + shift is the address that its first user has for it. */
+struct lock_region {
+	uint64_t start, end, shift;
+	uint32_t space;
+};
+
+/* Written by one thread at a time. The counts go on from thread to thread. */
+struct lock_thread {
+	_Alignas(CACHE_LINE) int32_t pid, tid; /* tid is 0 once it has ended */
+	uint32_t call_count, hold_count;
+	uint64_t events, recorded;
+	uint64_t stack_start, stack_end, stack_seal; /* some of its stack, known to be readable */
+	struct lock_call calls[LOCK_CALLS_NESTED];
+	struct lock_hold holds[LOCK_HOLDS_KEPT];
+	struct lock_region regions[2][LOCK_REGIONS_KEPT]; /* private, then shared */
+};
+
+enum lock_loss {
+	LOCK_LOST_LOCKS,
+	LOCK_LOST_THREADS,
+	LOCK_LOST_CALLS,
+	LOCK_LOST_TALLIES,
+	LOCK_LOST_EPISODES,
+	LOCK_LOSS_KINDS,
+};
+
+#define LOCK_TABLE(type, limit)                                                                    \
+	struct {                                                                                   \
+		_Alignas(CACHE_LINE) uint32_t used;                                                \
+		_Alignas(CACHE_LINE) uint32_t heads[(limit) / 2];                                  \
+		type entries[limit];                                                               \
+	}
+
+struct lock_tables {
+	uint64_t shortest_episode_ns; /* the daemon has no use for shorter ones */
+	uint8_t frames_are_full;
+	_Alignas(CACHE_LINE) uint64_t lost[LOCK_LOSS_KINDS];
+	uint32_t thread_count, retired_count;
+
+	LOCK_TABLE(struct lock, LOCK_LIMIT) locks;
+	LOCK_TABLE(struct lock_tally, LOCK_TALLY_LIMIT) tallies;
+	LOCK_TABLE(struct lock_tally, LOCK_TALLY_LIMIT) quiet_tallies; /* uncontended hold times */
+	LOCK_TABLE(struct lock_order, LOCK_ORDER_LIMIT) orders;
+	LOCK_TABLE(struct lock_frame, LOCK_FRAME_LIMIT) frames;
+	struct lock_waits waits[LOCK_LIMIT];
+	struct lock_ring rings[LOCK_LANES];
+	struct lock_thread threads[LOCK_THREAD_LIMIT];
+};
+
+#define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+#define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+#define FETCH_ADD(place, value) __atomic_fetch_add(&(place), value, __ATOMIC_SEQ_CST)
+
+/* Any of the hash tables, without its type. */
+struct lock_table {
+	uint32_t *used, *heads;
+	char *entries;
+	uint32_t entry_size, limit;
+};
+
+#define lock_table_of(table)                                                                       \
+	((struct lock_table){&(table).used, (table).heads, (char *)(table).entries,                \
+	                     sizeof((table).entries[0]), ARRAY_SIZE((table).entries)})
+
+/* An entry by an index that may be anything. */
+#define lock_entry(table, index) (&(table).entries[(index) % ARRAY_SIZE((table).entries)])
+
+/* One more than the last index in use. */
+#define lock_table_end(table)                                                                      \
+	((uint32_t)MIN_OF((size_t)LOAD((table).used) + 1, ARRAY_SIZE((table).entries)))
+
+static inline struct lock_key *lock_table_key(struct lock_table table, uint32_t index)
+{
+	return (struct lock_key *)(table.entries +
+	                           (size_t)(index % table.limit) * table.entry_size);
+}
+
+static inline uint32_t *lock_table_head(struct lock_table table, uint64_t wide, uint32_t narrow)
+{
+	const uint64_t golden = UINT64_C(0x9e3779b97f4a7c15);
+	uint64_t mixed = (wide + narrow * golden) * golden;
+
+	return &table.heads[((mixed ^ mixed >> 32) * golden >> 32) % (table.limit / 2)];
+}
+
+/* The index of the entry with this key, or 0. */
+static inline __attribute__((always_inline)) uint32_t
+lock_table_find(struct lock_table table, uint64_t wide, uint32_t narrow)
+{
+	uint32_t index = LOAD(*lock_table_head(table, wide, narrow));
+
+	for (unsigned steps = 0; index && steps < LOCK_CHAIN_MAX; steps++) {
+		const struct lock_key *key = lock_table_key(table, index);
+
+		if (key->wide == wide && key->narrow == narrow)
+			return index % table.limit;
+		index = key->next;
+	}
+	return 0;
+}
+
+/* A zeroed entry that no search will find, or 0 if the table is full. */
+uint32_t lock_table_allocate(struct lock_table table);
+
+/* Lets searches find such an entry, and returns it; but if another thread was first with this key,
+ * returns that thread's entry. */
+uint32_t lock_table_publish(struct lock_table table, uint32_t index, uint64_t wide,
+                            uint32_t narrow);
+
+/* Finds an entry or adds a zeroed one. 0 if the table is full. */
+static inline __attribute__((always_inline)) uint32_t
+lock_table_intern(struct lock_table table, uint64_t wide, uint32_t narrow)
+{
+	uint32_t index = lock_table_find(table, wide, narrow);
+
+	if (likely(index))
+		return index;
+	index = lock_table_allocate(table);
+	return index ? lock_table_publish(table, index, wide, narrow) : 0;
+}
+
+static inline uint64_t lock_key_for(uint64_t address, enum lock_kind kind)
+{
+	return (address & ((UINT64_C(1) << LOCK_KIND_SHIFT) - 1)) | (uint64_t)kind
+	                                                                    << LOCK_KIND_SHIFT;
+}
+
+static inline uint64_t lock_address(const struct lock *lock)
+{
+	return lock_key_for(lock->key.wide, LOCK_NONE);
+}
+
+static inline enum lock_kind lock_kind(const struct lock *lock)
+{
+	uint64_t kind = lock->key.wide >> LOCK_KIND_SHIFT;
+
+	return kind < LOCK_KINDS ? (enum lock_kind)kind : LOCK_NONE;
+}
+
+/* A lock's queue is its counter: the low bits count the threads that are asking for it. The others
+ * hold the sum of the times at which waits ended, less the sum of those at which they began. So one
+ * addition joins or leaves the queue, and one load tells how much waiting there has been in all,
+ * waits in progress included. That total wraps: compare two with lock_queue_difference_ns. */
+enum {
+	LOCK_QUEUE_BITS = 16
+};
+
+static inline unsigned lock_queue_length(uint64_t queue)
+{
+	return (uint16_t)queue;
+}
+
+static inline uint64_t lock_queue_waited_ns(uint64_t queue, uint64_t now_ns)
+{
+	return (queue >> LOCK_QUEUE_BITS) + lock_queue_length(queue) * now_ns;
+}
+
+/* 0 if it is negative. */
+static inline uint64_t lock_queue_difference_ns(uint64_t later, uint64_t earlier)
+{
+	int64_t difference = (int64_t)((later - earlier) << LOCK_QUEUE_BITS) >> LOCK_QUEUE_BITS;
+
+	return difference > 0 ? (uint64_t)difference : 0;
+}
