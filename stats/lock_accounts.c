@@ -238,7 +238,7 @@ static uint32_t hold_count(const struct lock_thread *thread)
 
 static void drop_hold(struct lock_thread *thread, struct lock_hold *hold)
 {
-	uint32_t count = hold_count(thread);
+	uint32_t count = MAX_OF(hold_count(thread), 1);
 
 	for (; hold + 1 < thread->holds + count; hold++)
 		hold[0] = hold[1];

@@ -21,19 +21,13 @@ static uint64_t function_key(const struct image *img, uint64_t addr)
 	return (uint64_t)image_serial(img) << 40 ^ addr;
 }
 
-static void remember(void *context, uint64_t addr)
+static void remember(const struct chooser *chooser, uint64_t addr)
 {
-	struct chooser *chooser = context;
 	struct locks *locks = chooser->locks;
-	const struct code_range *range = addr ? image_range_at(chooser->image, addr) : NULL;
-
-	if (!range || range->is_plt)
-		return;
-	uint64_t key = function_key(chooser->image, range->owner ?: range->addr);
+	uint64_t key = function_key(chooser->image, addr);
 
 	pthread_mutex_lock(&locks->mutex);
-	if (!map_get(&locks->functions, key))
-		map_put(&locks->functions, key, (void *)(uintptr_t)chooser->probe.id);
+	map_put(&locks->functions, key, (void *)(uintptr_t)chooser->probe.id);
 	pthread_mutex_unlock(&locks->mutex);
 }
 
@@ -44,7 +38,7 @@ static void want(struct chooser *chooser, uint64_t addr, union lock_probe probe)
 
 	if (map_get(&chooser->wanted, addr))
 		return;
-	map_put(&chooser->wanted, addr, (void *)(uintptr_t)probe.id);
+	map_put(&chooser->wanted, addr, chooser);
 	choice_want(chooser->choice, &entry);
 	if (probe.action == ACTION_ACQUIRE || probe.action == ACTION_WAIT_FOR_CONDITION)
 		choice_want(chooser->choice, &exit);
@@ -73,6 +67,22 @@ static void choose_custom(struct chooser *chooser, struct custom_function *funct
 	matches_free(&matches);
 }
 
+/* A thread that waits already may be in what a lock function jumped to, and return from there. */
+static void want_tail_callee(void *context, uint64_t addr)
+{
+	struct chooser *chooser = context;
+	const struct code_range *range = addr ? image_range_at(chooser->image, addr) : NULL;
+	struct want exit = {.addr = addr,
+	                    .consumer = {CONSUMER_LOCKS, AT_RETURN, chooser->probe.id}};
+
+	if (!range || range->is_plt || range->owner || range->addr != addr ||
+	    map_get(&chooser->wanted, addr))
+		return;
+	map_put(&chooser->wanted, addr, chooser);
+	choice_want(chooser->choice, &exit);
+	remember(chooser, addr);
+}
+
 static void choose_library(struct chooser *chooser)
 {
 	lock_function_vec found = {0};
@@ -80,11 +90,11 @@ static void choose_library(struct chooser *chooser)
 	lock_functions_find(chooser->image, &found);
 	vec_foreach (function, &found)
 		want(chooser, function->addr, function->probe);
-	/* A thread that waits already may be in what such a function jumped to. */
 	vec_foreach (function, &found) {
 		chooser->probe = function->probe;
 		if (function->probe.action == ACTION_ACQUIRE)
-			locks_each_tail_call(chooser->image, function->addr, remember, chooser);
+			locks_each_tail_call(chooser->image, function->addr, want_tail_callee,
+			                     chooser);
 	}
 	vec_free(&found);
 }
