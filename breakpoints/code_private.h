@@ -51,6 +51,7 @@ enum step_flag {
 	STEP_EXAMINED = 1 << 9, /* an indirect transfer that has been looked into */
 	STEP_TARGET = 1 << 10,  /* of one of the unit's own branches */
 	STEP_IN_LOOP = 1 << 11,
+	STEP_REFERRED = 1 << 12, /* to, by a reference */
 };
 
 /* An instruction of a unit, in brief. */
@@ -70,7 +71,7 @@ struct body {
 	bool is_regular; /* it decodes from end to end, and its own jumps agree with that */
 
 	bool is_analysed;
-	bool is_opaque;    /* it computes addresses inside itself, so every step is hard */
+	bool is_opaque;    /* it computes addresses inside itself, so its steps are hard */
 	span_vec paddings; /* dead, by address; the last may lie past the unit's end */
 	VEC(struct unit_exit) exits;
 };
@@ -185,6 +186,8 @@ bool indirect_reads_operand(const struct body *body, const struct step *step);
 void idioms_mark(struct code *code, struct body *body);
 bool idioms_is_thunk(struct code *code, uint64_t addr, struct site_operand *operand);
 bool idioms_is_thunk_return(const struct body *body, const struct step *step);
+bool idioms_is_nonsense(const struct code *code, const struct body *body, const struct step *step);
+bool idioms_takes_own_address(const struct body *body, const struct step *step); /* call, pop */
 bool idioms_on_goroutine(struct code *code, const struct body *body);
 bool idioms_calls_through_stack(const struct body *body, const struct step *step);
 

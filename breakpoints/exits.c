@@ -126,6 +126,32 @@ static void add_fall(struct code *code, struct body *body)
 		         (struct unit_exit){.addr = addr, .kind = kind, .target = target});
 }
 
+/* Whether the code at addr can only spin or fault. */
+static bool is_dead_end(struct code *code, uint64_t addr)
+{
+	const struct code_range *range = image_range_at(code->img, addr);
+	const struct body *body = range && !range->is_plt ? code_listed_range(code, range) : NULL;
+
+	if (!body || !body->is_regular || kind_goes_on(vec_last(&body->steps)->kind))
+		return false;
+	vec_foreach (step, &body->steps)
+		if (kind_is_branch(step->kind)
+		            ? !body_holds(body, step->target)
+		            : kind_is_call(step->kind) || step->kind == INSTRUCTION_RETURN ||
+		                      step->kind == INSTRUCTION_JUMP_INDIRECT)
+			return false;
+	return true;
+}
+
+/* Right after a call there is no room for a jump, so it pays to see if that call can return. */
+static bool is_real_return(struct code *code, const struct body *body, const struct step *step)
+{
+	return !idioms_is_thunk_return(body, step) &&
+	       !(step->offset && step[-1].kind == INSTRUCTION_CALL &&
+	         !(step->flags & (STEP_TARGET | STEP_REFERRED)) && !body->is_opaque &&
+	         is_dead_end(code, step[-1].target));
+}
+
 void exits_find(struct code *code, struct body *body)
 {
 	vec_foreach (step, &body->steps) {
@@ -133,7 +159,7 @@ void exits_find(struct code *code, struct body *body)
 
 		if (!(step->flags & STEP_REACHED))
 			continue;
-		if (step->kind == INSTRUCTION_RETURN && !idioms_is_thunk_return(body, step))
+		if (step->kind == INSTRUCTION_RETURN && is_real_return(code, body, step))
 			vec_push(&body->exits,
 			         (struct unit_exit){.addr = addr, .kind = EXIT_RETURN});
 		else if (kind_is_branch(step->kind) && !body_holds(body, step->target))

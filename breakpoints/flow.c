@@ -17,10 +17,12 @@ struct flow {
 	uint64_t padding_end;     /* of what follows the unit and nothing refers to */
 	addr_vec starts;          /* of instructions that decoding from end to end stepped over */
 	addr_vec pending;
-	bool runs_off; /* control goes on past the unit's end */
-	bool has_indirect_jump, has_table, has_unclear, has_computed;
+	uint64_t opaque_from; /* where an opaque unit starts to be so */
+	bool runs_off;        /* control goes on past the unit's end */
+	bool has_indirect_jump, has_pointer, has_unclear, has_computed;
 	bool takes_label, takes_start; /* as values, which arithmetic could start from */
-	bool lends_label;              /* another unit does so */
+	bool lends_label;              /* another unit does so, and has such arithmetic */
+	uint64_t first_label; /* the lowest of those addresses, and of the jumps that use them */
 };
 
 static bool is_idle(const struct step *step)
@@ -48,6 +50,12 @@ static void enter(struct flow *flow, uint64_t addr)
 {
 	mark(flow, addr, STEP_HARD);
 	go_to(flow, addr);
+}
+
+static void note_label(struct flow *flow, uint64_t addr)
+{
+	flow->takes_label = true;
+	flow->first_label = MIN_OF(flow->first_label, addr);
 }
 
 static void pin(struct flow *flow, struct span span)
@@ -79,16 +87,33 @@ static void follow_broken(struct flow *flow, const struct step *step)
 		enter(flow, whole.target);
 }
 
-/* What follows a call that never returns may be anything. */
-static bool is_code_after_call(const struct body *body, const struct step *step)
+/* Whether the steps from this one on look like a run of code, up to one that ends it. */
+static bool looks_like_code(const struct flow *flow, const struct step *step)
 {
-	for (; step <= vec_last(&body->steps); step++) {
-		if (step->flags & (STEP_DATA | STEP_BROKEN))
+	const struct body *body = flow->body;
+	bool has_content = false;
+
+	for (; step <= vec_last(&body->steps) && is_idle(step); step++) {
+		if ((step->flags & STEP_DATA) || idioms_is_nonsense(flow->code, body, step))
 			return false;
-		if (!(step->flags & STEP_PADDING))
-			break;
+		if (!kind_goes_on(step->kind) || kind_is_call(step->kind) ||
+		    (step->kind == INSTRUCTION_FIXED && !(step->flags & STEP_PADDING)))
+			return true;
+		has_content |= !(step->flags & STEP_PADDING);
 	}
-	return true;
+	return step <= vec_last(&body->steps) || !has_content || body->is_regular;
+}
+
+/* What follows a call, or a system call, that never returns may be anything. */
+static bool goes_on_after(struct flow *flow, struct step *step)
+{
+	step[1].flags |= STEP_HARD;
+	if (idioms_takes_own_address(flow->body, step)) {
+		note_label(flow, step_addr(flow->body, step + 1));
+		if (step->target != step_addr(flow->body, step + 1))
+			step[1].flags |= STEP_DATA;
+	}
+	return looks_like_code(flow, step + 1);
 }
 
 static void follow_run(struct flow *flow, struct step *step)
@@ -113,11 +138,9 @@ static void follow_run(struct flow *flow, struct step *step)
 			flow->runs_off = true;
 			return;
 		}
-		if (kind_is_call(step->kind) || step->kind == INSTRUCTION_FIXED) {
-			step[1].flags |= STEP_HARD;
-			if (!is_code_after_call(body, step + 1))
-				return;
-		}
+		if ((kind_is_call(step->kind) || step->kind == INSTRUCTION_FIXED) &&
+		    !goes_on_after(flow, step))
+			return;
 	}
 }
 
@@ -169,14 +192,35 @@ static bool examine_indirect_transfers(struct flow *flow)
 
 		step->flags |= STEP_EXAMINED | (kind == INDIRECT_TABLE ? STEP_TABLE : 0);
 		flow->has_indirect_jump |= is_jump;
-		flow->has_table |= kind == INDIRECT_TABLE;
+
+		flow->has_pointer |= kind == INDIRECT_POINTER && is_jump;
 		flow->has_computed |= kind == INDIRECT_COMPUTED;
 		flow->has_unclear |= kind == INDIRECT_UNCLEAR && is_jump;
+		if (is_jump)
+			flow->first_label = MIN_OF(flow->first_label, step_addr(flow->body, step));
 		enter_cases(flow, &targets);
 		found = true;
 	}
 	vec_free(&targets);
 	return found;
+}
+
+static bool computes_targets(struct code *code, const struct body *body)
+{
+	addr_vec targets = {0};
+	bool computes = false;
+
+	vec_foreach (step, &body->steps)
+		if (step->kind == INSTRUCTION_JUMP_INDIRECT ||
+		    step->kind == INSTRUCTION_CALL_INDIRECT) {
+			enum indirect_kind kind = indirect_examine(code, body, step, &targets);
+
+			computes |= kind == INDIRECT_COMPUTED ||
+			            (kind != INDIRECT_POINTER &&
+			             step->kind == INSTRUCTION_JUMP_INDIRECT);
+		}
+	vec_free(&targets);
+	return computes;
 }
 
 static void note_operand(struct flow *flow, const struct reference *reference)
@@ -196,8 +240,8 @@ static void note_operand(struct flow *flow, const struct reference *reference)
 	} else if (step_addr(flow->body, step) != reference->target) {
 		step->flags |= STEP_PINNED;
 	} else if (step->offset) {
-		flow->takes_label = true;
-		flow->lends_label |= !is_own;
+		note_label(flow, reference->target);
+		flow->lends_label |= !is_own && computes_targets(flow->code, from);
 	}
 }
 
@@ -206,14 +250,15 @@ static void apply_references(struct flow *flow)
 	struct body *body = flow->body;
 
 	vec_foreach (reference, &flow->references) {
-		mark(flow, reference->target, STEP_HARD);
+		mark(flow, reference->target, STEP_HARD | STEP_REFERRED);
 		if (reference->kind == REFERENCE_KNOWN)
 			go_to(flow, reference->target);
 		else if (reference->kind == REFERENCE_OPERAND)
 			note_operand(flow, reference);
-		else if (reference->kind == REFERENCE_IMMEDIATE)
-			flow->takes_label |= body_holds(body, reference->source) &&
-			                     listing_step_at(body, reference->target);
+		else if (reference->kind == REFERENCE_IMMEDIATE &&
+		         body_holds(body, reference->source) &&
+		         listing_step_at(body, reference->target))
+			note_label(flow, reference->target);
 	}
 	vec_foreach (step, &body->steps)
 		flow->takes_start |=
@@ -233,8 +278,8 @@ static void follow_doubtful(struct flow *flow)
 		                 reference->kind == REFERENCE_TABLE || flow->has_indirect_jump ||
 		                 is_part;
 
-		if (step && is_idle(step) && !(step->flags & STEP_DATA) && body->is_regular &&
-		    is_likely)
+		if (step && is_idle(step) && body->is_regular && is_likely &&
+		    looks_like_code(flow, step))
 			go_to(flow, reference->target);
 	}
 	follow(flow);
@@ -264,6 +309,21 @@ static bool has_idle_reference(const struct flow *flow)
 	return false;
 }
 
+/* Computed targets lie after a label, or in the run that leads down to it. The blocks above that
+ * are clear of them, if there is no block among those that only such a jump would explain. */
+static uint64_t first_computed_target(const struct flow *flow, const struct step *unexplained)
+{
+	const struct body *body = flow->body;
+	const struct step *step = listing_step_over(body, flow->first_label);
+
+	if (!step || !flow->takes_label || flow->takes_start || flow->lends_label ||
+	    !body->is_regular || (unexplained && unexplained < step))
+		return 0;
+	while (step > body->steps.items && kind_goes_on(step[-1].kind))
+		step--;
+	return step_addr(body, step);
+}
+
 static void follow_everything(struct flow *flow)
 {
 	struct body *body = flow->body;
@@ -281,16 +341,24 @@ static void follow_everything(struct flow *flow)
 	body->is_opaque |= flow->lends_label ||
 	                   (flow->has_computed && (flow->takes_label || flow->takes_start)) ||
 	                   (flow->has_unclear && flow->takes_label) ||
-	                   (unexplained && (flow->has_computed || flow->has_unclear));
+	                   (unexplained && (flow->has_computed || flow->has_unclear ||
+	                                    (flow->has_pointer && flow->takes_label)));
+	flow->opaque_from = first_computed_target(flow, unexplained);
 	/* Go's runtime resumes a function that has recovered at code that nothing else leads to. */
 	if (!body->is_regular || !(body->is_opaque || image_is_go(flow->code->img)))
 		return;
-	for (; unexplained; unexplained = next_unexplained(body, unexplained)) {
+	for (; unexplained && looks_like_code(flow, unexplained);
+	     unexplained = next_unexplained(body, unexplained)) {
 		enter(flow, step_addr(body, unexplained));
 		follow(flow);
 	}
 	while (examine_indirect_transfers(flow))
 		continue;
+}
+
+static bool is_opaque_at(const struct flow *flow, const struct step *step)
+{
+	return flow->body->is_opaque && step_addr(flow->body, step) >= flow->opaque_from;
 }
 
 /* What was not reached may still run, so all that it leads to is a way in. */
@@ -300,8 +368,8 @@ static void allow_for_unreached(struct flow *flow)
 	bool may_run = false;
 
 	vec_foreach (step, &body->steps) {
-		if (may_run || body->is_opaque)
-			step->flags |= may_run || !is_idle(step) ? STEP_HARD : 0;
+		if (may_run || (is_opaque_at(flow, step) && !is_idle(step)))
+			step->flags |= STEP_HARD;
 		if (!is_idle(step)) {
 			may_run = false;
 			continue;
@@ -313,7 +381,8 @@ static void allow_for_unreached(struct flow *flow)
 			if (step->target >= body_end(body))
 				go_to(flow, step->target);
 		}
-		may_run = (step->flags & STEP_HARD) && kind_goes_on(step->kind);
+		may_run = (step->flags & STEP_HARD) && !(step->flags & STEP_BROKEN) &&
+		          kind_goes_on(step->kind);
 	}
 	flow->runs_off |= may_run;
 }
@@ -340,8 +409,8 @@ static bool padding_is_dead(const struct flow *flow, const struct step *first,
 		return !body->is_opaque;
 	if (is_idle(after))
 		return false;
-	return !body->is_opaque || (step_addr(body, first) % CODE_ALIGNMENT &&
-	                            step_addr(body, after) % CODE_ALIGNMENT == 0);
+	return !is_opaque_at(flow, first) || (step_addr(body, first) % CODE_ALIGNMENT &&
+	                                      step_addr(body, after) % CODE_ALIGNMENT == 0);
 }
 
 /* What follows a segment in its last page is mapped with it, and used for nothing. */
@@ -365,7 +434,7 @@ static void find_dead_padding(struct flow *flow)
 	for (struct step *step = body->steps.items + 1; step <= last; step++) {
 		struct step *first = step;
 
-		while (step <= last && (step->flags & ~STEP_HARD) == STEP_PADDING)
+		while (step <= last && (step->flags & ~(STEP_HARD | STEP_REFERRED)) == STEP_PADDING)
 			step++;
 		if (step == first || !padding_is_dead(flow, first, step))
 			continue;
@@ -454,9 +523,25 @@ static void mark_branch_targets(struct body *body)
 	}
 }
 
+/* Hand-written tables in code can have names just like those of functions. */
+static bool may_be_data(const struct flow *flow)
+{
+	const struct body *body = flow->body;
+	uint64_t start;
+
+	if (image_frame_entry_at(flow->code->img, body->unit.addr, &start) ||
+	    image_go_origin(flow->code->img, body->unit.addr) != GO_NONE)
+		return false;
+	vec_foreach (step, &body->steps)
+		if (!is_idle(step) && !(step->flags & STEP_PINNED) &&
+		    idioms_is_nonsense(flow->code, body, step))
+			return true;
+	return body->steps.items[0].flags & STEP_DATA;
+}
+
 void flow_analyse(struct code *code, struct body *body)
 {
-	struct flow flow = {.code = code, .body = body};
+	struct flow flow = {.code = code, .body = body, .first_label = UINT64_MAX};
 
 	gather_references(&flow);
 	for (int round = 1;; round++) {
@@ -474,6 +559,8 @@ void flow_analyse(struct code *code, struct body *body)
 		listing_make(body, &flow.starts);
 		body->is_regular = body->is_opaque = flow.runs_off = false;
 	}
+	if (may_be_data(&flow))
+		body->unit.problem = "its bytes look like data, not code";
 	allow_for_unreached(&flow);
 	apply_pins(&flow);
 	idioms_mark(code, body);

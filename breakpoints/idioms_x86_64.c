@@ -53,6 +53,31 @@ bool idioms_calls_through_stack(const struct body *body, const struct step *step
 	       listing_decode(body, step).operand.base == X86_RSP;
 }
 
+/* No instruction, two zeros, or a transfer to where no code is. Calls to an undefined weak
+ * function lead to address 0. */
+bool idioms_is_nonsense(const struct code *code, const struct body *body, const struct step *step)
+{
+	const uint8_t *bytes = body->bytes + step->offset;
+
+	if (kind_is_branch(step->kind) || step->kind == INSTRUCTION_CALL)
+		return step->target && !image_is_code(code->img, step->target);
+	return (step->flags & STEP_BROKEN) || (step->size == 2 && !bytes[0] && !bytes[1]);
+}
+
+bool idioms_takes_own_address(const struct body *body, const struct step *step)
+{
+	const struct step *callee =
+	        step->kind == INSTRUCTION_CALL ? listing_step_over(body, step->target) : NULL;
+
+	if (!callee || callee <= step)
+		return false;
+	const uint8_t *bytes = body->bytes + (step->target - body->unit.addr);
+
+	if (bytes[0] == 0x41 && body_holds(body, step->target + 1))
+		bytes++;
+	return (bytes[0] & 0xf8) == 0x58;
+}
+
 /* Unwinders know a signal frame by these bytes at its return address. */
 static void pin_signal_return(struct body *body, struct step *syscall)
 {

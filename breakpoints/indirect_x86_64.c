@@ -146,9 +146,10 @@ static enum indirect_kind examine_load(struct code *code, const struct body *bod
 	return INDIRECT_POINTER;
 }
 
-/* Offsets from a label, as in printf. Any table whose address the unit takes may be meant. */
-static void read_label_tables(struct code *code, const struct body *body, uint64_t label,
-                              addr_vec *targets)
+/* Any table whose address the unit takes may be meant. Its offsets are from a label, as in printf,
+ * or with no label from the table itself. */
+static void read_own_tables(struct code *code, const struct body *body, uint64_t label,
+                            addr_vec *targets)
 {
 	addr_vec found = {0};
 
@@ -156,10 +157,14 @@ static void read_label_tables(struct code *code, const struct body *body, uint64
 		if (step->kind != INSTRUCTION_PLAIN || !step->target || step->size != 7 ||
 		    body->bytes[step->offset + 1] != 0x8d || body_holds(body, step->target))
 			continue;
+		bool leads_inside = false;
+
 		found.count = 0;
-		references_read_table(code, step->target, label, &found);
+		references_read_table(code, step->target, label ? label : step->target, &found);
 		vec_foreach (target, &found)
-			if (listing_step_at(body, *target))
+			leads_inside |= body_holds(body, *target);
+		vec_foreach (target, &found)
+			if (label ? listing_step_at(body, *target) != NULL : leads_inside)
 				vec_push(targets, *target);
 	}
 	vec_free(&found);
@@ -178,11 +183,13 @@ static bool examine_sum(struct code *code, const struct body *body, const struct
 
 	if (from->index == ZYDIS_REGISTER_NONE && !origin)
 		return false;
-	if (from->base == base && from->scale == 4 && !from->disp.value) {
-		/* If the table is not found here, the search of the whole image has found it. */
+	if (from->base == base && from->scale == 4 && !from->disp.value &&
+	    constant_in(body, load.step, base) == origin) {
 		if (origin)
 			references_read_table(code, origin, origin, targets);
-		return true;
+		if (!targets->count)
+			read_own_tables(code, body, 0, targets);
+		return targets->count;
 	}
 	if (!origin)
 		return false;
@@ -192,7 +199,7 @@ static bool examine_sum(struct code *code, const struct body *body, const struct
 		if (!from->disp.value)
 			references_read_table(code, origin, origin, targets);
 	} else {
-		read_label_tables(code, body, origin, targets);
+		read_own_tables(code, body, origin, targets);
 	}
 	return targets->count;
 }
@@ -260,7 +267,8 @@ bool indirect_reads_operand(const struct body *body, const struct step *step)
 			    (operand->mem.base == reg || operand->mem.index == reg))
 				return true;
 		}
-		if (is_move(&operation) && writes(&operation, reg))
+		if ((writes(&operation, reg) && operation.decoded.mnemonic != ZYDIS_MNEMONIC_ADD) ||
+		    kind_is_call(step->kind))
 			break;
 	}
 	return false;

@@ -62,11 +62,21 @@ static bool is_interior(const struct scan *scan, uint64_t addr)
 	return in_bounds(scan->code, addr) && !(scan->starts[bit / 8] >> bit % 8 & 1);
 }
 
+/* A range with no call frame information may turn out to be data. */
+static bool is_undescribed(const struct code *code, uint64_t addr)
+{
+	uint64_t start;
+
+	return in_bounds(code, addr) && !image_is_go(code->img) &&
+	       !image_frame_entry_at(code->img, addr, &start);
+}
+
 static void add(struct scan *scan, enum reference_kind kind, uint64_t source, uint64_t target)
 {
 	struct code *code = scan->code;
 
-	if (!is_interior(scan, target))
+	if (!is_interior(scan, target) &&
+	    !(kind == REFERENCE_OPERAND && is_undescribed(code, target)))
 		return;
 	uint32_t *bucket = &code->buckets[(target - code->bounds.start) >> BUCKET_SHIFT];
 
