@@ -1,0 +1,46 @@
+/* One D aggregation, merged from every thread: rows of data under keys that are plain bytes. */
+#pragma once
+#include <stddef.h>
+
+#include "base/map.h"
+#include "base/vec.h"
+#include "stats/aggregation_shape.h"
+
+struct aggregation_row {
+	struct aggregation_row *same_hash;
+	const void *key; /* aligned to 8 */
+	size_t key_size;
+	uint64_t data[];
+};
+
+/* Zero it and set the shape to begin. */
+struct aggregation {
+	struct aggregation_shape shape;
+	VEC(struct aggregation_row *) rows; /* callers may reorder these */
+	struct map index;
+	size_t bytes; /* held by the rows */
+};
+
+struct aggregation_row *aggregation_find(const struct aggregation *aggregation, const void *key,
+                                         size_t key_size);
+
+/* Adds data of the aggregation's shape to the key's row, which is made if need be. */
+void aggregation_merge(struct aggregation *aggregation, const void *key, size_t key_size,
+                       const uint64_t *data);
+
+void aggregation_clear(struct aggregation *aggregation);              /* zeroes; keys stay */
+void aggregation_keep(struct aggregation *aggregation, size_t count); /* the first rows */
+void aggregation_free(struct aggregation *aggregation);
+
+/* The result of a function that is not a histogram, divided by normal. */
+int64_t aggregation_value(const struct aggregation_shape *shape, const uint64_t *data,
+                          int64_t normal);
+
+/* Orders two rows by value; histograms by the sum of their values. */
+int aggregation_compare(const struct aggregation_shape *shape, const uint64_t *a,
+                        const uint64_t *b);
+
+/* The value nearest to zero in a bucket, or the lowest for lquantize. False for a bucket that no
+ * integer can fall in. lquantize's first bucket gives the base, which it lies below. */
+bool aggregation_bucket_value(const struct aggregation_shape *shape, uint32_t bucket,
+                              __int128 *value);
