@@ -55,6 +55,7 @@ $(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/libsonde.a
 	$(LINK) -o $@ $^ $(LIBS) -lcmocka
 
 $(BUILD)/ui/formats/html.o: ui/formats/html.css ui/formats/html.js
+$(BUILD)/script/prelude.o: script/prelude.d
 
 unit: $(UNIT_TESTS)
 

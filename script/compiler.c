@@ -1,0 +1,170 @@
+#include "script/compiler.h"
+
+#include "base/mem.h"
+#include "base/text.h"
+
+#define POOL_CHUNK 65536
+#define SHOWN_BEFORE 100
+#define SHOWN_AFTER 60
+
+void *pool_allocate(struct compiler *c, size_t size)
+{
+	size = ALIGN_UP(size + !size, 16);
+	if (size > (size_t)(c->spare_end - c->spare)) {
+		size_t chunk = MAX_OF(size, POOL_CHUNK);
+
+		if (chunk > POOL_LIMIT - c->pool_size) {
+			c->error_tag = "D_UNKNOWN";
+			c->error_message = "the script is too large: with its inlines expanded, "
+			                   "it takes over 256 MB to compile";
+			longjmp(*c->escape, 1);
+		}
+		c->spare = mem_zalloc(chunk);
+		c->spare_end = c->spare + chunk;
+		c->pool_size += chunk;
+		vec_push(&c->pool, c->spare);
+	}
+	c->spare += size;
+	return c->spare - size;
+}
+
+char *pool_text(struct compiler *c, const char *text, size_t length)
+{
+	return memcpy(pool_allocate(c, length + 1), text, length);
+}
+
+/* Names can be of any length, and what is built from them is only ever shown. */
+static char *pool_vprintf(struct compiler *c, const char *format, va_list args)
+{
+	struct buffer text = {0};
+	char shown[2048];
+
+	buffer_vprintf(&text, format, args);
+	size_t length = MIN_OF(text.size, sizeof(shown));
+
+	memcpy(shown, buffer_text(&text), length);
+	buffer_free(&text);
+	return pool_text(c, shown, length);
+}
+
+char *pool_printf(struct compiler *c, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	char *text = pool_vprintf(c, format, args);
+
+	va_end(args);
+	return text;
+}
+
+void fail(struct compiler *c, const char *tag, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	c->error_message = pool_vprintf(c, format, args);
+	va_end(args);
+	c->error_tag = tag;
+	longjmp(*c->escape, 1);
+}
+
+void descend(struct compiler *c)
+{
+	if (++c->depth > NESTING_LIMIT)
+		fail(c, "D_SYNTAX", "this is nested more than %d deep; split it into parts",
+		     NESTING_LIMIT);
+}
+
+const char *suggestion(struct compiler *c, const struct near_search *near)
+{
+	return near->best ? pool_printf(c, "; did you mean %s?", near->best) : "";
+}
+
+bool is_one_of(const char *word, const char *list)
+{
+	size_t length = strlen(word);
+
+	for (const char *at = list; length && (at = strstr(at, word)); at++)
+		if ((at == list || at[-1] == ' ') && (!at[length] || at[length] == ' '))
+			return !strchr(word, ' ');
+	return false;
+}
+
+struct name *name_find(const struct compiler *c, enum name_space space, const char *text)
+{
+	struct name *name = map_get(&c->names, map_hash(text, strlen(text), space));
+
+	while (name && (name->space != space || !same(name->text, text)))
+		name = name->same_hash;
+	return name;
+}
+
+struct name *name_define(struct compiler *c, enum name_space space, enum name_kind kind,
+                         const char *text, struct dtype *type)
+{
+	uint64_t hash = map_hash(text, strlen(text), space);
+
+	c->latest_name = NEW(c, struct name, .same_hash = map_get(&c->names, hash),
+	                     .earlier = c->latest_name, .space = space, .kind = kind, .text = text,
+	                     .type = type, .predefined = c->in_prelude);
+	map_put(&c->names, hash, c->latest_name);
+	return c->latest_name;
+}
+
+void names_offer(const struct compiler *c, enum name_space space, struct near_search *near)
+{
+	for (const struct name *name = c->latest_name; name; name = name->earlier)
+		if (name->space == space)
+			near_offer(near, name->text);
+}
+
+/* Appends source text, with a space for each tab so that the caret below it lines up. */
+static void add_source(struct buffer *out, const char *from, const char *to)
+{
+	char *text = mem_strndup(from, (size_t)(to - from));
+
+	for (char *tab = text; (tab = strchr(tab, '\t'));)
+		*tab = ' ';
+	text_add_safe(out, text);
+	free(text);
+}
+
+static void add_excerpt(struct buffer *out, const struct script_position *position)
+{
+	const char *at = position->at, *from = position->line_start;
+	size_t after = strcspn(at, "\n");
+	struct buffer line = {0};
+
+	while (from < at && (*from == ' ' || *from == '\t'))
+		from++;
+	if (from == at && !after)
+		return;
+	if (at - from > SHOWN_BEFORE) {
+		from = at - SHOWN_BEFORE;
+		buffer_printf(&line, "...");
+	}
+	add_source(&line, from, at);
+	int column = (int)text_width(buffer_text(&line));
+
+	add_source(&line, at, at + MIN_OF(after, SHOWN_AFTER));
+	buffer_printf(out, "    %s%s\n    %*s^\n", buffer_text(&line),
+	              after > SHOWN_AFTER ? "..." : "", column, "");
+	buffer_free(&line);
+}
+
+void script_describe(const struct script *script, const struct script_position *position,
+                     const char *tag, const char *message, struct buffer *out)
+{
+	buffer_printf(out, "failed to compile script%s", position->file ? " " : "");
+	text_add_safe(out, position->file);
+	buffer_printf(out, ": ");
+	if (script->options->errtags)
+		buffer_printf(out, "[%s] ", tag);
+	if (position->line)
+		buffer_printf(out, "line %u: ", position->line);
+	text_add_safe(out, message);
+	buffer_printf(out, "\n");
+	if (position->line && position->at)
+		add_excerpt(out, position);
+}

@@ -1,0 +1,186 @@
+/* Private to script/: the state of a compilation, its memory, its errors and its names.
+ * Everything is allocated from one pool, so an error can leave by a jump and lose nothing. */
+#pragma once
+#include <setjmp.h>
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/macros.h"
+#include "base/map.h"
+#include "base/near.h"
+#include "script/script.h"
+
+#define NESTING_LIMIT 1000
+#define POOL_LIMIT (256 << 20)
+#define OBJECT_LIMIT (16 << 20) /* of a type, and of each kind of variable in all */
+#define TUPLE_LIMIT 128
+
+enum token_kind {
+	TOKEN_END,
+	TOKEN_SYMBOL, /* punctuation or a keyword */
+	TOKEN_NAME,
+	TOKEN_AGGREGATION,
+	TOKEN_INTEGER,
+	TOKEN_STRING
+};
+
+struct token {
+	enum token_kind kind;
+	const char *text; /* a string's is its value */
+	uint64_t value;
+	struct dtype *type;
+	struct script_position position;
+};
+
+struct lexer {
+	struct script_position next; /* of the first character not read */
+	const char *end;
+	bool has_token, in_predicate;
+	struct token token;
+};
+
+enum name_space {
+	NAMES_GLOBAL, /* variables, inlines and enumerators */
+	NAMES_SELF,
+	NAMES_THIS,
+	NAMES_TYPEDEF,
+	NAMES_TAG, /* "struct node" */
+	NAMES_AGGREGATION
+};
+
+enum name_kind {
+	NAME_VARIABLE,
+	NAME_EXTERN,
+	NAME_INLINE,
+	NAME_ENUMERATOR,
+	NAME_TYPE,
+	NAME_AGGREGATION
+};
+
+struct name {
+	struct name *same_hash, *earlier;
+	enum name_space space;
+	enum name_kind kind;
+	const char *text;
+	struct dtype *type; /* an aggregation's has only its keys */
+	bool predefined;    /* a script may define it again */
+	bool placed;        /* index is set */
+	uint32_t index;     /* an offset in its region, or an array's or aggregation's number */
+	int64_t value;
+	struct ast *body;
+	struct script_position first_use;
+};
+
+struct translation {
+	struct translation *next;
+	const char *member;
+	struct ast *body;
+};
+
+struct translator {
+	struct translator *next;
+	struct dtype *output, *input;
+	const char *parameter;
+	struct translation *members;
+	bool predefined;
+};
+
+/* A parameter of the inline or translator that is being expanded. */
+struct binding {
+	struct binding *next;
+	const char *name;
+	struct expr *value;
+};
+
+struct clause_syntax {
+	struct ast *predicate, *body;
+};
+
+/* What the clause has done so far, which limits what may follow. */
+struct clause_state {
+	struct script_clause *clause;
+	struct expr *predicate;
+	unsigned effects; /* a bit for each enum effect */
+	uint32_t temporaries_size, record_size;
+};
+
+struct printa_use {
+	size_t action;
+	struct script_position position;
+};
+
+struct compiler {
+	struct script *script;
+	struct script_options *options;
+	const struct script_environment *environment;
+
+	VEC(void *) pool;
+	size_t pool_size;
+	char *spare, *spare_end;
+
+	jmp_buf *escape;
+	struct script_position position; /* where an error is reported */
+	const char *error_tag, *error_message;
+	unsigned depth;
+
+	struct lexer lexer;
+	struct script_macros macros;
+	bool *macro_used;
+	bool in_prelude;
+	const char *pending_attributes; /* the name in a pragma that nothing has declared yet */
+
+	struct map names, imports;
+	struct name *latest_name;
+	struct translator *translators;
+	struct dtype *integers[2][4]; /* by signedness, and the logarithm of the size */
+	struct dtype *void_type, *string_type, *aggregation_type, *aggregating_type;
+	VEC(struct clause_syntax) syntax;
+
+	struct binding *bindings;
+	unsigned expanding; /* how many inlines and translators deep */
+	bool dry_run;       /* only the type or the constant is wanted */
+	struct clause_state current;
+	struct script_position destructive; /* the first such action, if its line is set */
+	bool speculates;
+
+	struct vm_program layout; /* its sizes grow as clauses are checked */
+	struct buffer constants;  /* the start of the program */
+	uint32_t largest_value, largest_key, largest_record;
+	VEC(struct vm_array) arrays;
+	VEC(struct vm_aggregation) aggregations;
+	VEC(struct name *) aggregation_names;
+	VEC(struct printa_use) printa_uses;
+	unsigned visits; /* of nodes, to emit them */
+	VEC(struct vm_instruction) code;
+	VEC(uint32_t) clause_starts;
+};
+
+void *pool_allocate(struct compiler *c, size_t size) __attribute__((returns_nonnull)); /* zeroed */
+char *pool_text(struct compiler *c, const char *text, size_t length);
+char *pool_printf(struct compiler *c, const char *format, ...)
+        __attribute__((format(printf, 2, 3)));
+#define NEW(c, type, ...)                                                                          \
+	((type *)memcpy(pool_allocate(c, sizeof(type)), &(type){__VA_ARGS__}, sizeof(type)))
+
+/* Ends the compilation with an error at c->position. */
+_Noreturn void fail(struct compiler *c, const char *tag, const char *format, ...)
+        __attribute__((format(printf, 3, 4)));
+
+/* Bounds recursion. Pair it with c->depth--. */
+void descend(struct compiler *c);
+
+/* "; did you mean NAME?", or "". */
+const char *suggestion(struct compiler *c, const struct near_search *near);
+
+static inline bool same(const char *a, const char *b)
+{
+	return strcmp(a, b) == 0;
+}
+
+/* Whether word is in a list that spaces separate. */
+bool is_one_of(const char *word, const char *list);
+
+struct name *name_find(const struct compiler *c, enum name_space space, const char *text);
+struct name *name_define(struct compiler *c, enum name_space space, enum name_kind kind,
+                         const char *text, struct dtype *type);
+void names_offer(const struct compiler *c, enum name_space space, struct near_search *near);

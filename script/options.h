@@ -1,0 +1,52 @@
+/* The options of a script, as -x, `#pragma D option` and setopt() name them. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/vec.h"
+
+struct error;
+
+#define D_VERSION(major, minor, micro) ((uint64_t)(major) << 24 | (minor) << 12 | (micro))
+
+enum buffer_policy {
+	BUFFER_SWITCH,
+	BUFFER_FILL,
+	BUFFER_RING
+};
+
+/* Sizes are bytes, and rates are periods in nanoseconds. */
+struct script_options {
+	bool argref, cpp, defaultargs, destructive, empty, errtags, flowindent, follow, noresolve;
+	bool pspec, quiet, rawbytes, zdefs, aggsortkey, aggsortrev;
+	uint64_t aggsortkeypos, aggsortpos;
+	uint64_t aggsize, bufsize, dynvarsize, printsize, scratchsize, specsize, strsize;
+	uint64_t nspec, stackframes, stackindent, ustackframes;
+	uint64_t switchrate;
+	uint64_t bufpolicy; /* enum buffer_policy */
+	uint64_t trap_only;
+	uint64_t version;
+	char *cpppath; /* or NULL */
+	VEC(char *) cpp_arguments;
+};
+
+/* In the order in which they come: some options are too late to set by then. */
+enum option_moment {
+	OPTION_COMMAND_LINE,
+	OPTION_PRAGMA,
+	OPTION_RUNNING
+};
+
+void script_options_init(struct script_options *options);
+void script_options_free(struct script_options *options);
+
+/* value is NULL if none was given. */
+bool script_option_set(struct script_options *options, const char *name, const char *value,
+                       enum option_moment moment, struct error *err);
+
+/* The same for "name" or "name=value". */
+bool script_option_assign(struct script_options *options, const char *text,
+                          enum option_moment moment, struct error *err);
+
+/* Reads "10hz", "10" (also hertz), "100ms", "1sec" and the like. */
+bool script_parse_period(const char *text, uint64_t *ns);

@@ -1,0 +1,279 @@
+/* Expressions and statements. */
+#include "script/parser.h"
+
+static struct ast *parse_unary(struct compiler *c);
+
+static struct ast *node(struct compiler *c, enum ast_kind kind, const struct token *token)
+{
+	return NEW(c, struct ast, .kind = kind, .position = token->position, .text = token->text,
+	           .value = token->value, .type = token->type);
+}
+
+/* A member may have the name of a keyword: the target's structs were not written for D. */
+static const char *expect_member(struct compiler *c)
+{
+	if (peek(c)->kind == TOKEN_SYMBOL && identifier_length(peek(c)->text))
+		return take(c).text;
+	return expect_name(c);
+}
+
+/* offsetof ( type-name , member ) */
+static struct ast *parse_offsetof(struct compiler *c, const struct token *token)
+{
+	struct ast *ast = node(c, AST_OFFSETOF, token);
+
+	expect(c, "(");
+	ast->type = parse_type_name(c);
+	expect(c, ",");
+	ast->text = expect_member(c);
+	expect(c, ")");
+	return ast;
+}
+
+/* xlate < type-name > ( expression ) */
+static struct ast *parse_xlate(struct compiler *c, const struct token *token)
+{
+	struct ast *ast = node(c, AST_XLATE, token);
+
+	expect(c, "<");
+	ast->type = parse_type_name(c);
+	expect(c, ">");
+	expect(c, "(");
+	ast->left = parse_expression(c);
+	expect(c, ")");
+	return ast;
+}
+
+static struct ast *parse_primary(struct compiler *c)
+{
+	struct token token = *peek(c);
+	struct ast *ast;
+
+	if (take_if(c, "offsetof"))
+		return parse_offsetof(c, &token);
+	if (take_if(c, "xlate"))
+		return parse_xlate(c, &token);
+	if (take_if(c, "self") || take_if(c, "this")) {
+		ast = node(c, AST_NAME, &token);
+		ast->space = same(token.text, "self") ? NAMES_SELF : NAMES_THIS;
+		expect(c, "->");
+		ast->text = expect_member(c);
+		return ast;
+	}
+	if (at_type(c))
+		fail(c, "D_SYNTAX", "syntax error near \"%s\": declarations go outside clauses",
+		     token.text);
+	if (token.kind == TOKEN_END || token.kind == TOKEN_SYMBOL)
+		fail_expecting(c, "an expression");
+	take(c);
+	if (token.kind == TOKEN_NAME)
+		return node(c, AST_NAME, &token);
+	if (token.kind == TOKEN_AGGREGATION)
+		return node(c, AST_AGGREGATION, &token);
+	return node(c, token.kind == TOKEN_INTEGER ? AST_INTEGER : AST_STRING, &token);
+}
+
+static struct ast *parse_list(struct compiler *c, const char *close)
+{
+	struct ast *first = NULL, **link = &first;
+	unsigned count = 0;
+
+	do {
+		if (++count > TUPLE_LIMIT)
+			fail(c, "D_PROTO_LEN", "the limit is %d arguments or keys", TUPLE_LIMIT);
+		*link = parse_assignment(c);
+		link = &(*link)->next;
+	} while (take_if(c, ","));
+	expect(c, close);
+	return first;
+}
+
+static struct ast *parse_postfix(struct compiler *c, struct ast *operand)
+{
+	for (;;) {
+		struct token token = *peek(c);
+		struct ast *ast;
+
+		if (take_if(c, "[")) {
+			ast = node(c, AST_INDEX, &token);
+			ast->position = operand->position;
+			ast->list = parse_list(c, "]");
+		} else if (take_if(c, "(")) {
+			ast = node(c, AST_CALL, &token);
+			ast->position = operand->position;
+			ast->list = take_if(c, ")") ? NULL : parse_list(c, ")");
+		} else if (take_if(c, ".") || take_if(c, "->")) {
+			ast = node(c, same(token.text, ".") ? AST_MEMBER : AST_POINTED, peek(c));
+			ast->text = expect_member(c);
+		} else if (take_if(c, "++") || take_if(c, "--")) {
+			ast = node(c, AST_POSTFIX, &token);
+		} else {
+			return operand;
+		}
+		ast->left = operand;
+		operand = ast;
+	}
+}
+
+/* What follows "(": a cast, the type of a sizeof, or an expression. */
+static struct ast *parse_parenthesized(struct compiler *c, const struct token *open, bool in_sizeof)
+{
+	struct ast *ast;
+
+	if (!at_type(c)) {
+		ast = parse_expression(c);
+		expect(c, ")");
+		return parse_postfix(c, ast);
+	}
+	ast = node(c, in_sizeof ? AST_SIZEOF_TYPE : AST_CAST, open);
+	ast->type = parse_type_name(c);
+	expect(c, ")");
+	if (!in_sizeof)
+		ast->left = parse_unary(c);
+	return ast;
+}
+
+static struct ast *parse_unary(struct compiler *c)
+{
+	struct token token = *peek(c);
+	struct ast *ast;
+
+	descend(c);
+	if (take_if(c, "(")) {
+		ast = parse_parenthesized(c, &token, false);
+	} else if (token.kind == TOKEN_SYMBOL &&
+	           is_one_of(token.text, "+ - ~ ! * & ++ -- sizeof stringof")) {
+		take(c);
+		ast = node(c, AST_UNARY, &token);
+		ast->left = same(token.text, "sizeof") && take_if(c, "(")
+		                    ? parse_parenthesized(c, &token, true)
+		                    : parse_unary(c);
+		if (ast->left->kind == AST_SIZEOF_TYPE &&
+		    ast->left->position.at == token.position.at)
+			ast = ast->left;
+	} else {
+		ast = parse_postfix(c, parse_primary(c));
+	}
+	c->depth--;
+	return ast;
+}
+
+/* How tightly the next token binds as a binary operator; 0 if it is not one. */
+static unsigned precedence(struct compiler *c)
+{
+	static const char *const levels[] = {"||",    "^^",        "&&",    "|",   "^",    "&",
+	                                     "== !=", "< <= > >=", "<< >>", "+ -", "* / %"};
+
+	if (peek(c)->kind != TOKEN_SYMBOL || at_predicate_end(c))
+		return 0;
+	for (unsigned i = 0; i < ARRAY_SIZE(levels); i++)
+		if (is_one_of(peek(c)->text, levels[i]))
+			return i + 1;
+	return 0;
+}
+
+static struct ast *parse_binary(struct compiler *c, unsigned weakest)
+{
+	struct ast *left = parse_unary(c);
+
+	for (unsigned level; (level = precedence(c)) >= weakest;) {
+		struct token token = take(c);
+		struct ast *ast = node(c, AST_BINARY, &token);
+
+		ast->left = left;
+		ast->right = parse_binary(c, level + 1);
+		left = ast;
+	}
+	return left;
+}
+
+struct ast *parse_conditional(struct compiler *c)
+{
+	struct ast *test = parse_binary(c, 1), *ast;
+
+	if (!at_symbol(c, "?"))
+		return test;
+	ast = node(c, AST_CONDITION, peek(c));
+	take(c);
+	descend(c);
+	ast->test = test;
+	ast->left = parse_expression(c);
+	expect(c, ":");
+	ast->right = parse_conditional(c);
+	c->depth--;
+	return ast;
+}
+
+struct ast *parse_assignment(struct compiler *c)
+{
+	struct ast *left = parse_conditional(c), *ast;
+
+	if (peek(c)->kind != TOKEN_SYMBOL ||
+	    !is_one_of(peek(c)->text, "= += -= *= /= %= &= |= ^= <<= >>="))
+		return left;
+	ast = node(c, AST_ASSIGN, peek(c));
+	take(c);
+	descend(c);
+	ast->left = left;
+	ast->right = parse_assignment(c);
+	c->depth--;
+	return ast;
+}
+
+struct ast *parse_expression(struct compiler *c)
+{
+	struct ast *left = parse_assignment(c);
+
+	while (at_symbol(c, ",")) {
+		struct ast *ast = node(c, AST_BINARY, peek(c));
+
+		take(c);
+		ast->left = left;
+		ast->right = parse_assignment(c);
+		left = ast;
+	}
+	return left;
+}
+
+/* statement: block | if ( expression ) statement [else statement] | [expression] ;
+ * The last ";" of a block may be left out. Returns NULL for an empty statement. */
+static struct ast *parse_statement(struct compiler *c)
+{
+	struct token token = *peek(c);
+	struct ast *ast = NULL;
+
+	descend(c);
+	if (at_symbol(c, "{")) {
+		ast = parse_block(c);
+	} else if (take_if(c, "if")) {
+		ast = node(c, AST_IF, &token);
+		expect(c, "(");
+		ast->test = parse_expression(c);
+		expect(c, ")");
+		ast->left = parse_statement(c);
+		if (take_if(c, "else"))
+			ast->right = parse_statement(c);
+	} else if (!take_if(c, ";")) {
+		ast = parse_expression(c);
+		if (!at_symbol(c, "}"))
+			expect(c, ";");
+	}
+	c->depth--;
+	return ast;
+}
+
+struct ast *parse_block(struct compiler *c)
+{
+	struct ast *block = node(c, AST_BLOCK, peek(c)), **link = &block->list;
+
+	expect(c, "{");
+	while (!take_if(c, "}")) {
+		if (peek(c)->kind == TOKEN_END)
+			fail_expecting(c, pool_printf(c, "\"}\" to close the \"{\" of line %u",
+			                              block->position.line));
+		*link = parse_statement(c);
+		if (*link)
+			link = &(*link)->next;
+	}
+	return block;
+}

@@ -1,0 +1,184 @@
+/* The compiler's stages, in order. */
+#include "base/error.h"
+#include "base/mem.h"
+#include "script/check.h"
+#include "script/preprocess.h"
+
+/* Runs a stage, which may leave by fail(). */
+static bool attempt(struct compiler *c, void (*stage)(struct compiler *c, const void *argument),
+                    const void *argument)
+{
+	jmp_buf escape, *outer = c->escape;
+
+	c->escape = &escape;
+	if (setjmp(escape)) {
+		c->escape = outer;
+		c->depth = c->expanding = 0;
+		c->bindings = NULL;
+		c->dry_run = false;
+		return false;
+	}
+	stage(c, argument);
+	c->escape = outer;
+	return true;
+}
+
+struct source_list {
+	const struct script_source *items;
+	size_t count;
+};
+
+static void parse_source(struct compiler *c, const struct script_source *source, size_t index)
+{
+	struct buffer text = {0};
+	struct error err;
+	bool readable = preprocess(source, c->options, &text, &err);
+	size_t size = text.size;
+
+	vec_push(&c->pool, buffer_take(&text));
+	c->position = (struct script_position){.file = source->name};
+	if (!readable)
+		fail(c, "D_UNKNOWN", "%s", err.message);
+	lexer_start(c, source->name, *vec_last(&c->pool), size);
+	parse_program(c, source, index);
+}
+
+static void parse_all(struct compiler *c, const void *argument)
+{
+	const struct source_list *sources = argument;
+
+	c->dry_run = true;
+	c->macro_used = pool_allocate(c, c->macros.count);
+	add_constant(c, &c->layout, sizeof(c->layout));
+	types_start(c);
+	define_prelude(c);
+	for (size_t i = 0; i < sources->count; i++)
+		parse_source(c, &sources->items[i], i);
+	c->dry_run = false;
+	c->position.line = 0;
+	for (size_t i = 1; i < c->macros.count; i++)
+		if (!c->macro_used[i] && !c->options->argref)
+			fail(c, "D_MACRO_UNUSED", "the script never uses its argument '%s' ($%zu)",
+			     c->macros.arguments[i], i);
+}
+
+static bool report(struct compiler *c, struct buffer *problem)
+{
+	script_describe(c->script, &c->position, c->error_tag, c->error_message, problem);
+	return false;
+}
+
+struct script *script_parse(const struct script_source *sources, size_t count,
+                            const struct script_macros *macros, struct script_options *options,
+                            struct buffer *problem)
+{
+	struct script *script = mem_zalloc(sizeof(*script));
+	struct compiler *c = mem_zalloc(sizeof(*c));
+
+	c->script = script;
+	c->options = script->options = options;
+	c->macros = *macros;
+	script->compiler = c;
+	if (attempt(c, parse_all, &(struct source_list){sources, count}))
+		return script;
+	report(c, problem);
+	script_free(script);
+	return NULL;
+}
+
+static void check_predicate(struct compiler *c, const void *ast)
+{
+	c->current.predicate = check(c, ast);
+	locate(c, ast);
+	if (!is_scalar(c->current.predicate->type))
+		fail(c, "D_PRED_SCALAR",
+		     "a predicate must be an integer or a pointer, and this is %s%s",
+		     c->current.predicate->type->name,
+		     c->current.predicate->type->kind == DTYPE_STRING
+		             ? "; compare it with NULL or \"\""
+		             : "");
+}
+
+static void compile_clause(struct compiler *c, struct script_clause *clause,
+                           const struct clause_syntax *syntax)
+{
+	const struct script_environment *environment = c->environment;
+	struct error err;
+
+	for (struct script_description *each = clause->descriptions; each; each = each->next) {
+		const char *tag = environment->match(environment->context, each, &err);
+
+		c->position = each->position;
+		if (tag)
+			fail(c, tag, "%s", err.message);
+	}
+	c->current = (struct clause_state){.clause = clause};
+
+	/* A predicate may read a variable that only its own clause assigns. */
+	bool settled = !syntax->predicate || attempt(c, check_predicate, syntax->predicate);
+
+	if (!settled && !is_one_of(c->error_tag, "D_IDENT_UNDEF D_VAR_UNDEF"))
+		longjmp(*c->escape, 1);
+	struct expr *body = check_statement(c, syntax->body);
+
+	if (!settled)
+		check_predicate(c, syntax->predicate);
+	c->position = clause->position;
+	if (!syntax->body || !syntax->body->list || c->current.effects == 1U << EFFECT_SPECULATE)
+		body = sequence(c, LIST(body, default_action(c)));
+	emit_clause(c, c->current.predicate, body);
+}
+
+static void compile_all(struct compiler *c, const void *unused)
+{
+	(void)unused;
+	for (size_t i = 0; i < c->syntax.count; i++)
+		compile_clause(c, &c->script->clauses.items[i], &c->syntax.items[i]);
+	describe_aggregations(c);
+	if (c->destructive.line && c->environment->will_run && !c->options->destructive) {
+		c->position = c->destructive;
+		fail(c, "D_DESTRUCTIVE", "this action is destructive, and is allowed only with -w");
+	}
+	c->position.line = 0;
+	emit_program(c);
+}
+
+bool script_compile(struct script *script, const struct script_environment *environment,
+                    struct buffer *problem)
+{
+	struct compiler *c = script->compiler;
+
+	c->environment = environment;
+	bool done = attempt(c, compile_all, NULL) || report(c, problem);
+
+	c->environment = NULL;
+	return done;
+}
+
+void script_free(struct script *script)
+{
+	if (!script)
+		return;
+	struct compiler *c = script->compiler;
+
+	vec_foreach (chunk, &c->pool)
+		free(*chunk);
+	vec_free(&c->pool);
+	map_free(&c->names);
+	map_free(&c->imports);
+	buffer_free(&c->constants);
+	vec_free(&c->syntax);
+	vec_free(&c->arrays);
+	vec_free(&c->aggregations);
+	vec_free(&c->aggregation_names);
+	vec_free(&c->printa_uses);
+	vec_free(&c->code);
+	vec_free(&c->clause_starts);
+	free(c);
+	vec_free(&script->clauses);
+	vec_free(&script->actions);
+	vec_free(&script->aggregations);
+	vec_free(&script->lines);
+	free(script->program);
+	free(script);
+}
