@@ -1,0 +1,85 @@
+/* What a script's daemon and its code inside the target share. Freestanding. */
+#pragma once
+#include "vm/state.h"
+
+/* At the arena's root for CONSUMER_SCRIPT. */
+struct script_root {
+	uint64_t base_ticks, base_ns; /* one moment, on the agent's clock and as `timestamp` */
+	uint64_t wall_offset_ns;      /* from timestamp to walltimestamp */
+	uint32_t shared;              /* the offset of the struct vm_shared */
+	uint64_t unserved;            /* firings on threads for which there was no room */
+};
+
+enum {
+	SCRIPT_OVERRIDES = 16
+};
+
+/* At a thread's root, for as long as its facts name that thread. */
+struct script_thread {
+	uint32_t worker, ring_size, table_size;
+	int32_t last_errno;
+	uint32_t is_unfiltered; /* no seccomp filter can object to a system call */
+
+	/* The calls that override() was given a result for at their entry, innermost last. */
+	uint32_t override_count;
+	struct {
+		uint64_t sp, value;
+	} overrides[SCRIPT_OVERRIDES];
+
+	struct vm_thread vm;
+};
+
+enum script_operand_kind {
+	OPERAND_ZERO,
+	OPERAND_UNREADABLE,
+	OPERAND_REGISTER,       /* offset + base + index * scale, shifted right by `shift` bits */
+	OPERAND_MEMORY,         /* what is at that address */
+	OPERAND_THREAD_MEMORY,  /* the same, from the thread pointer */
+	OPERAND_ARGUMENT,       /* number `offset` of the call, at its entry */
+	OPERAND_RESULT,         /* at a return */
+	OPERAND_OFFSET,         /* of the probed instruction, in its function */
+	OPERAND_ENTRY_ARGUMENT, /* number `offset`, at a return that is paired */
+	OPERAND_DURATION,       /* of the call, in nanoseconds, likewise */
+};
+
+/* Where one of a probe's arguments is. Registers are enum register_number, or NO_REGISTER, so a
+ * constant is an OPERAND_REGISTER with neither. */
+struct script_operand {
+	int64_t offset;
+	uint8_t kind;
+	uint8_t width; /* as the machine has it; 0 is a whole word */
+	uint8_t base, index, scale, shift;
+};
+
+enum script_condition {
+	FIRES_ALWAYS,
+	FIRES_IF_ZERO, /* at a return, by the int that is returned */
+	FIRES_UNLESS_ZERO,
+};
+
+/* What a vm_probe's detail leads to. With no operands, the arguments are those of a call. */
+struct script_site {
+	uint32_t condition;
+	uint32_t operand_count;
+	struct script_operand operands[];
+};
+
+/* A consumer's id is the offset of its vm_probe, or this, to carry out override(). */
+enum {
+	SCRIPT_OVERRIDER = 1
+};
+
+/* The questions, and their arguments. Each is answered with 0 on failure. */
+enum script_question {
+	SCRIPT_ASK_THREAD,   /* gives the offset of the asking thread's struct script_thread */
+	SCRIPT_ASK_REQUEST,  /* enum vm_request, its argument, the answer's offset and size */
+	SCRIPT_ASK_WRITE,    /* to, from, size */
+	SCRIPT_ASK_VARIABLE, /* enum vm_variable; gives its value */
+};
+
+struct hit;
+
+/* Fires the probe at that offset. `arguments`, if not NULL, stand in for its operands: this is
+ * for another consumer that has worked them out. */
+__attribute__((visibility("hidden"))) void script_fire(struct hit *hit, uint32_t probe,
+                                                       const uint64_t *arguments, unsigned count);

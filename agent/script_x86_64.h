@@ -1,0 +1,60 @@
+/* What a script needs to know of the processor. Freestanding. */
+#pragma once
+#include <stdbool.h>
+
+#include "agent/registers_x86_64.h"
+
+/* uregs[index], which is laid out as ptrace's registers are. Those that are not kept read 0. */
+static inline bool script_register(const struct registers *regs, uint64_t index, uint64_t *value)
+{
+	enum {
+		NONE = X86_REGISTERS
+	};
+	static const uint8_t order[] = {X86_R15,   X86_R14, X86_R13, X86_R12, X86_RBP, X86_RBX,
+	                                X86_R11,   X86_R10, X86_R9,  X86_R8,  X86_RAX, X86_RCX,
+	                                X86_RDX,   X86_RSI, X86_RDI, NONE,    X86_RIP, NONE,
+	                                X86_FLAGS, X86_RSP, NONE};
+
+	if (index >= sizeof(order))
+		return false;
+	*value = order[index] == NONE ? 0 : regs->value[order[index]];
+	return true;
+}
+
+static inline void script_set_place(struct registers *regs, uint64_t pc, uint64_t sp)
+{
+	regs->value[X86_RIP] = pc;
+	regs->value[X86_RSP] = sp;
+}
+
+static inline void script_set_result(struct registers *regs, uint64_t value)
+{
+	regs->value[X86_RAX] = value;
+}
+
+/* Linux keeps the CPU's number as the limit of a segment, for the vDSO's getcpu. */
+static inline uint32_t script_cpu(void)
+{
+	uint32_t limit = 0;
+
+	__asm__ volatile("lsl %1, %0" : "+r"(limit) : "r"(0x7b) : "cc");
+	return limit & 0xfff;
+}
+
+/* Only for code that uses thread-local storage itself, so that the block is there. */
+static inline uint64_t script_thread_pointer(void)
+{
+	uint64_t pointer;
+
+	__asm__ volatile("mov %%fs:0, %0" : "=r"(pointer));
+	return pointer;
+}
+
+/* clock_gettime(CLOCK_THREAD_CPUTIME_ID) */
+static inline uint64_t script_cpu_time_ns(void)
+{
+	uint64_t time[2] = {0, 0}, number = 228;
+
+	__asm__ volatile("syscall" : "+a"(number) : "D"(3), "S"(time) : "rcx", "r11", "memory");
+	return time[0] * 1000000000 + time[1];
+}

@@ -1,0 +1,20 @@
+/* What /proc tells of a thread and its files. A fact that cannot be had is 0 or "". */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/stat.h>
+#include <sys/types.h>
+
+#include "vm/state.h"
+
+/* Sets ppid, uid, gid and execname, from pid. False if the process is gone. */
+bool facts_refresh(struct vm_facts *facts);
+
+uint64_t facts_status_number(pid_t tid, const char *field);
+uint64_t facts_descriptor_number(pid_t tid, int fd, const char *field);
+bool facts_stat(pid_t tid, int fd, struct stat *out);
+uint64_t facts_process(pid_t pid, enum vm_process_fact fact);
+uint64_t facts_cpu_time_ns(pid_t tid);
+
+/* Answers a request about files or processes, in zeroed room. False if it is of another kind. */
+bool facts_answer(pid_t tid, enum vm_request request, uint64_t argument, void *answer, size_t size);

@@ -1,0 +1,7 @@
+/* What the providers need to know of the processor. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Turns an enum dwarf_register into the agent's number. False if the agent does not keep it. */
+bool machine_register(unsigned dwarf, uint8_t *number);

@@ -1,0 +1,194 @@
+#include "daemon/script/spaces.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/map.h"
+#include "base/mem.h"
+#include "base/text.h"
+#include "symbols/demangle.h"
+#include "symbols/image.h"
+#include "tracer/frame_names.h"
+#include "tracer/layout.h"
+
+#define LAYOUTS_KEPT 64
+
+struct space {
+	VEC(struct layout *) layouts; /* oldest first; each has an object that the next has not */
+};
+
+struct spaces {
+	pthread_mutex_t lock;
+	struct map current; /* from a pid to a number */
+	struct map known;   /* from a number to a struct space, for those that have a layout */
+	uint32_t count;
+};
+
+struct spaces *spaces_create(void)
+{
+	struct spaces *spaces = mem_zalloc(sizeof(*spaces));
+
+	pthread_mutex_init(&spaces->lock, NULL);
+	return spaces;
+}
+
+void spaces_free(struct spaces *spaces)
+{
+	map_foreach (entry, &spaces->known) {
+		struct space *space = entry->value;
+
+		vec_foreach (layout, &space->layouts)
+			layout_release(*layout);
+		vec_free(&space->layouts);
+		free(space);
+	}
+	map_free(&spaces->known);
+	map_free(&spaces->current);
+	pthread_mutex_destroy(&spaces->lock);
+	free(spaces);
+}
+
+/* A space's number has its pid in the high half. */
+uint64_t spaces_current(struct spaces *spaces, pid_t pid)
+{
+	pthread_mutex_lock(&spaces->lock);
+	uint64_t number = (uintptr_t)map_get(&spaces->current, (uint64_t)pid);
+
+	if (!number) {
+		number = (uint64_t)pid << 32 | ++spaces->count;
+		map_put(&spaces->current, (uint64_t)pid, (void *)number);
+	}
+	pthread_mutex_unlock(&spaces->lock);
+	return number;
+}
+
+void spaces_end(struct spaces *spaces, pid_t pid)
+{
+	pthread_mutex_lock(&spaces->lock);
+	map_remove(&spaces->current, (uint64_t)pid);
+	pthread_mutex_unlock(&spaces->lock);
+}
+
+static bool includes(const struct layout *whole, const struct layout *part)
+{
+	size_t count;
+	const struct layout_object *objects = layout_objects(part, &count);
+
+	for (size_t i = 0; whole != part && i < count; i++)
+		if (!layout_find_same(whole, &objects[i]))
+			return false;
+	return true;
+}
+
+void spaces_learn(struct spaces *spaces, uint64_t number, struct layout *layout)
+{
+	if (!layout)
+		return;
+	pthread_mutex_lock(&spaces->lock);
+	struct space *space = map_get(&spaces->known, number);
+
+	if (!space) {
+		space = mem_zalloc(sizeof(*space));
+		map_put(&spaces->known, number, space);
+	}
+	struct layout *last = space->layouts.count ? *vec_last(&space->layouts) : NULL;
+
+	if (!last || !includes(last, layout)) {
+		if (last && (includes(layout, last) || space->layouts.count == LAYOUTS_KEPT))
+			layout_release(space->layouts.items[--space->layouts.count]);
+		vec_push(&space->layouts, layout_retain(layout));
+	}
+	pthread_mutex_unlock(&spaces->lock);
+}
+
+/* The latest layout that has an object at addr, retained; or NULL. */
+static struct layout *find_layout(struct spaces *spaces, uint64_t number, uint64_t addr)
+{
+	struct layout *found = NULL;
+
+	pthread_mutex_lock(&spaces->lock);
+	const struct space *space = map_get(&spaces->known, number);
+
+	for (size_t i = space ? space->layouts.count : 0; i-- && !found;)
+		if (layout_find(space->layouts.items[i], addr))
+			found = layout_retain(space->layouts.items[i]);
+	pthread_mutex_unlock(&spaces->lock);
+	return found;
+}
+
+/* The name of the function or variable at addr, which the caller frees, and its start; or NULL. */
+static char *find_symbol(const struct layout_object *object, uint64_t addr, uint64_t *start)
+{
+	if (!object->image)
+		return NULL;
+	const struct code_range *range = image_range_at(object->image, addr - object->bias);
+	const struct variable *variable =
+	        range ? NULL : image_variable_at(object->image, addr - object->bias);
+
+	if (range || variable)
+		*start = object->bias + (range ? range->addr : variable->addr);
+	if (range && range->symbol)
+		return demangle(range->symbol->name);
+	return variable ? demangle(variable->name) : NULL;
+}
+
+static void name_in_object(const struct layout_object *object, uint64_t addr, bool is_return,
+                           enum script_field_kind kind, struct buffer *out)
+{
+	uint64_t start = addr;
+
+	text_add_printable(out, basename(object->path));
+	if (kind == FIELD_MODULE)
+		return;
+	char *name = find_symbol(object, addr - is_return, &start);
+
+	buffer_add(out, "`", 1);
+	text_add_printable(out, name);
+	if (!name)
+		buffer_printf(out, "0x%" PRIx64,
+		              (kind == FIELD_FUNCTION ? start : addr) - object->bias);
+	else if (kind != FIELD_FUNCTION && addr != start)
+		buffer_printf(out, "+0x%" PRIx64, addr - start);
+	free(name);
+}
+
+void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_return,
+                 enum script_field_kind kind, struct buffer *out)
+{
+	struct layout *layout = find_layout(spaces, space, addr - is_return);
+
+	if (layout) {
+		name_in_object(layout_find(layout, addr - is_return), addr, is_return, kind, out);
+		layout_release(layout);
+		return;
+	}
+	char *name = NULL;
+
+	if (addr && !space)
+		name = frame_name_in_kernel(addr - is_return);
+	else if (addr && kind != FIELD_MODULE)
+		name = frame_name_in_perf_map((pid_t)(space >> 32), addr - is_return);
+	if (!name)
+		buffer_printf(out, "0x%" PRIx64, addr);
+	else if (!space)
+		buffer_printf(out, kind == FIELD_MODULE ? "vmlinux" : "vmlinux`");
+	if (kind != FIELD_MODULE)
+		text_add_printable(out, name);
+	free(name);
+}
+
+uint64_t spaces_round(struct spaces *spaces, uint64_t space, uint64_t addr,
+                      enum script_field_kind kind)
+{
+	struct layout *layout = find_layout(spaces, space, addr);
+	const struct layout_object *object = layout ? layout_find(layout, addr) : NULL;
+
+	if (object && kind == FIELD_MODULE)
+		addr = object->start;
+	else if (object)
+		free(find_symbol(object, addr, &addr));
+	layout_release(layout);
+	return addr;
+}
