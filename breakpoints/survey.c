@@ -56,8 +56,7 @@ static struct verdict plan_exits(struct survey *survey, const struct unit *unit,
 
 	if (entry)
 		vec_push(&sites, (struct plan_site){.addr = entry, .is_entry = true});
-	for (const struct unit_exit *exit = unit->exits; exit < unit->exits + unit->exit_count;
-	     exit++)
+	vec_foreach (exit, &body_of(unit)->exits)
 		if (exit->kind != EXIT_PART && exit->addr != entry &&
 		    (!sites.count || vec_last(&sites)->addr != exit->addr))
 			vec_push(&sites, (struct plan_site){.addr = exit->addr});
