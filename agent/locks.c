@@ -9,13 +9,6 @@
 #include "stats/lock_accounts.c" /* NOLINT(bugprone-suspicious-include) */
 #include "stats/lock_tables.c"   /* NOLINT(bugprone-suspicious-include) */
 
-/* Linux's errno values, and C11's results as both libraries number them. */
-enum {
-	ERROR_TIMED_OUT = 110,
-	ERROR_OWNER_DEAD = 130,
-	C11_TIMED_OUT = 4,
-};
-
 struct firing {
 	struct lock_actor actor; /* first, for stack_of */
 	const struct hit *hit;
@@ -227,18 +220,6 @@ static void enter(struct firing *firing)
 		wait_for_condition(firing, address);
 }
 
-static enum lock_outcome outcome_of(enum lock_results results, int result)
-{
-	if (likely(!result) || results == RESULTS_NONE)
-		return LOCK_ACQUIRED;
-	if (results == RESULTS_ERRNO && result == ERROR_OWNER_DEAD)
-		return LOCK_ACQUIRED;
-	if (results == RESULTS_MINUS_ONE ||
-	    result == (results == RESULTS_C11 ? C11_TIMED_OUT : ERROR_TIMED_OUT))
-		return LOCK_GAVE_UP;
-	return LOCK_REFUSED;
-}
-
 static void leave(struct firing *firing)
 {
 	struct lock_thread *thread = firing->actor.thread;
@@ -250,8 +231,9 @@ static void leave(struct firing *firing)
 		return;
 	STORE(thread->call_count, thread->call_count - 1);
 	firing->function = call->function;
-	lock_answer(&firing->actor, call,
-	            outcome_of(firing->probe.results, (int)registers_result(firing->hit->regs)));
+	lock_answer(
+	        &firing->actor, call,
+	        lock_outcome_of(firing->probe.results, (int)registers_result(firing->hit->regs)));
 }
 
 void locks_consume(struct hit *hit, const struct consumer *consumer)

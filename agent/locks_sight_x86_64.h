@@ -8,12 +8,14 @@ enum {
 	LOCK_WORDS_MAX = 7,
 	FUTEX_OWNER_BITS = 0x3fffffff,
 
-	GLIBC_MUTEX_OWNER = 2, /* indexes of 32-bit words */
+	GLIBC_MUTEX_DEPTH = 1, /* indexes of 32-bit words */
+	GLIBC_MUTEX_OWNER = 2,
 	GLIBC_MUTEX_TYPE = 4,
 	GLIBC_RWLOCK_PHASE = 2,
 	GLIBC_RWLOCK_WRITERS = 3,
 	GLIBC_RWLOCK_OWNER = 6,
 	MUSL_MUTEX_STATE = 1,
+	MUSL_MUTEX_DEPTH = 5,
 
 	GLIBC_TYPE_BITS = 3,
 	GLIBC_TYPE_RECURSIVE = 1,
@@ -30,12 +32,32 @@ enum {
 	MUSL_COUNT_BITS = 0x7fffffff, /* all set in a rwlock that a writer has */
 };
 
-/* How many words lock_sight_of reads; 0 if it has nothing to tell. */
+/* Linux's errno values, and C11's results as both libraries number them. */
+enum {
+	LOCK_ERROR_BUSY = 16,
+	LOCK_ERROR_TIMED_OUT = 110,
+	LOCK_ERROR_OWNER_DEAD = 130,
+	C11_TIMED_OUT = 4,
+};
+
+static inline enum lock_outcome lock_outcome_of(enum lock_results results, int result)
+{
+	if (likely(!result) || results == RESULTS_NONE)
+		return LOCK_ACQUIRED;
+	if (results == RESULTS_ERRNO && result == LOCK_ERROR_OWNER_DEAD)
+		return LOCK_ACQUIRED;
+	if (results == RESULTS_MINUS_ONE ||
+	    result == (results == RESULTS_C11 ? C11_TIMED_OUT : LOCK_ERROR_TIMED_OUT))
+		return LOCK_GAVE_UP;
+	return LOCK_REFUSED;
+}
+
+/* How many words of a lock tell its state; 0 if it has nothing to tell. */
 static inline unsigned lock_sight_words(enum lock_library library, enum lock_kind kind)
 {
 	if (library == LIBRARY_UNKNOWN || kind == LOCK_CUSTOM)
 		return 0;
-	return kind == LOCK_MUTEX ? GLIBC_MUTEX_TYPE + 1 : 1;
+	return kind == LOCK_MUTEX ? MUSL_MUTEX_DEPTH + 1 : 1;
 }
 
 static inline struct lock_sight mutex_sight(enum lock_library library,
@@ -82,6 +104,12 @@ static inline struct lock_sight lock_sight_of(enum lock_library library, enum lo
 		sight.taken_alone = (word & writing) == writing;
 	}
 	return sight;
+}
+
+/* Whether a recursive mutex's owner has taken it more than once. */
+static inline bool lock_sight_is_nested(enum lock_library library, const uint32_t *words)
+{
+	return library == LIBRARY_MUSL ? words[MUSL_MUTEX_DEPTH] > 0 : words[GLIBC_MUTEX_DEPTH] > 1;
 }
 
 /* The thread that has the lock alone, as its own process numbers it; 0 if the lock does not say. */

@@ -14,9 +14,8 @@ struct inside {
 	struct script_thread *thread;
 	const struct script_site *site;
 	uint32_t operand_count;
-	bool is_entry, is_return;
-	const uint64_t *arguments; /* given, in place of the operands; or NULL */
-	unsigned argument_count;
+	bool is_entry, is_return, is_for_lock;
+	uint64_t lock_arguments[PLOCKSTAT_ARGUMENTS];
 };
 
 static uint64_t ask(const struct inside *inside, enum script_question question, uint64_t a,
@@ -97,14 +96,6 @@ static bool read_operand(const struct inside *inside, struct script_operand oper
 	case OPERAND_OFFSET:
 		*value = hit->site->address - hit->site->start;
 		break;
-	case OPERAND_ENTRY_ARGUMENT:
-		if (hit->arguments && (uint64_t)operand.offset < REGISTER_ARGUMENTS)
-			*value = hit->arguments->integers[operand.offset];
-		break;
-	case OPERAND_DURATION:
-		if (hit->arguments)
-			*value = agent_ticks_to_ns(hit->ticks - hit->entered_ticks);
-		break;
 	default:
 		break;
 	}
@@ -114,8 +105,8 @@ static bool read_operand(const struct inside *inside, struct script_operand oper
 
 static bool read_argument(const struct inside *inside, uint64_t index, uint64_t *value)
 {
-	if (inside->arguments) {
-		*value = index < inside->argument_count ? inside->arguments[index] : 0;
+	if (inside->is_for_lock) {
+		*value = index < PLOCKSTAT_ARGUMENTS ? inside->lock_arguments[index] : 0;
 		return true;
 	}
 	if (!inside->operand_count)
@@ -275,22 +266,13 @@ static bool find_site(struct inside *inside, uint32_t probe)
 		return false;
 	inside->site = (const struct script_site *)(region + detail);
 	inside->operand_count = VM_READ(inside->site->operand_count);
-	uint32_t condition = inside->site->condition;
-
-	return inside->operand_count <= (limit - detail) / sizeof(struct script_operand) &&
-	       (!condition ||
-	        (condition == FIRES_IF_ZERO) == !(uint32_t)registers_result(inside->hit->regs));
-}
-
-void script_fire(struct hit *hit, uint32_t probe, const uint64_t *arguments, unsigned count)
-{
-	struct inside inside;
-
-	inside.is_entry = inside.is_return = false;
-	inside.arguments = arguments;
-	inside.argument_count = count;
-	if (enter(&inside, hit) && find_site(&inside, probe))
-		vm_fire(&inside.vm, probe);
+	if (inside->operand_count > (limit - detail) / sizeof(struct script_operand))
+		return false;
+	inside->is_for_lock = inside->site->condition == FIRES_FOR_LOCK && inside->operand_count;
+	return !inside->is_for_lock ||
+	       plockstat_fires(inside->hit, inside->is_entry,
+	                       (uint64_t)inside->site->operands[0].offset,
+	                       inside->thread->lock_calls, inside->lock_arguments);
 }
 
 void script_consume(struct hit *hit, const struct consumer *consumer)
@@ -299,7 +281,6 @@ void script_consume(struct hit *hit, const struct consumer *consumer)
 
 	inside.is_entry = consumer->moment == AT_ENTRY;
 	inside.is_return = consumer->moment == AT_RETURN;
-	inside.arguments = NULL;
 	if (!enter(&inside, hit))
 		return;
 	if (inside.is_return && inside.thread->override_count)

@@ -1,5 +1,6 @@
 /* What a script's daemon and its code inside the target share. Freestanding. */
 #pragma once
+#include "agent/plockstat.h"
 #include "vm/state.h"
 
 /* At the arena's root for CONSUMER_SCRIPT. */
@@ -26,20 +27,19 @@ struct script_thread {
 		uint64_t sp, value;
 	} overrides[SCRIPT_OVERRIDES];
 
+	struct plockstat_call lock_calls[PLOCKSTAT_EVENTS];
 	struct vm_thread vm;
 };
 
 enum script_operand_kind {
 	OPERAND_ZERO,
 	OPERAND_UNREADABLE,
-	OPERAND_REGISTER,       /* offset + base + index * scale, shifted right by `shift` bits */
-	OPERAND_MEMORY,         /* what is at that address */
-	OPERAND_THREAD_MEMORY,  /* the same, from the thread pointer */
-	OPERAND_ARGUMENT,       /* number `offset` of the call, at its entry */
-	OPERAND_RESULT,         /* at a return */
-	OPERAND_OFFSET,         /* of the probed instruction, in its function */
-	OPERAND_ENTRY_ARGUMENT, /* number `offset`, at a return that is paired */
-	OPERAND_DURATION,       /* of the call, in nanoseconds, likewise */
+	OPERAND_REGISTER,      /* offset + base + index * scale, shifted right by `shift` bits */
+	OPERAND_MEMORY,        /* what is at that address */
+	OPERAND_THREAD_MEMORY, /* the same, from the thread pointer */
+	OPERAND_ARGUMENT,      /* number `offset` of the call, at its entry */
+	OPERAND_RESULT,        /* at a return */
+	OPERAND_OFFSET,        /* of the probed instruction, in its function */
 };
 
 /* Where one of a probe's arguments is. Registers are enum register_number, or NO_REGISTER, so a
@@ -53,8 +53,7 @@ struct script_operand {
 
 enum script_condition {
 	FIRES_ALWAYS,
-	FIRES_IF_ZERO, /* at a return, by the int that is returned */
-	FIRES_UNLESS_ZERO,
+	FIRES_FOR_LOCK, /* as plockstat_fires says, whose detail is the one operand's offset */
 };
 
 /* What a vm_probe's detail leads to. With no operands, the arguments are those of a call. */
@@ -76,10 +75,3 @@ enum script_question {
 	SCRIPT_ASK_WRITE,    /* to, from, size */
 	SCRIPT_ASK_VARIABLE, /* enum vm_variable; gives its value */
 };
-
-struct hit;
-
-/* Fires the probe at that offset. `arguments`, if not NULL, stand in for its operands: this is
- * for another consumer that has worked them out. */
-__attribute__((visibility("hidden"))) void script_fire(struct hit *hit, uint32_t probe,
-                                                       const uint64_t *arguments, unsigned count);

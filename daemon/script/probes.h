@@ -33,7 +33,7 @@ struct probe_code {
 	uint64_t addr; /* link-time; of the function, for its entry or return */
 	uint64_t semaphore;
 	enum consumer_moment moment;
-	bool is_ifunc, paired;
+	bool is_ifunc;
 	enum script_condition condition;
 	const struct script_operand *operands; /* NULL for the arguments of a call */
 	size_t operand_count;

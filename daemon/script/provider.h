@@ -63,7 +63,7 @@ struct provider {
 extern const struct provider *const providers[]; /* ends with NULL */
 
 extern const struct provider dtrace_provider, profile_provider, syscall_provider, proc_provider,
-        io_provider, pid_provider, usdt_provider;
+        io_provider, pid_provider, plockstat_provider, usdt_provider;
 
 /* The first fixed id of each provider that has them. */
 enum {

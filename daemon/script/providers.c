@@ -8,8 +8,8 @@
 #include "daemon/script/provider.h"
 
 const struct provider *const providers[] = {
-        &dtrace_provider,  &profile_provider, &proc_provider, &io_provider,
-        &syscall_provider, &usdt_provider,    &pid_provider,  NULL,
+        &dtrace_provider, &profile_provider, &proc_provider,      &io_provider, &syscall_provider,
+        &usdt_provider,   &pid_provider,     &plockstat_provider, NULL,
 };
 
 static void offer_dtrace(struct search *search)

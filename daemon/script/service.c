@@ -67,7 +67,6 @@ static void want(struct running *running, struct choice *choice, const struct pr
 	struct want want = {.addr = code->is_ifunc ? choice_resolve(choice, code->addr)
 	                                           : code->addr,
 	                    .consumer = {CONSUMER_SCRIPT, code->moment, probe->offset},
-	                    .paired = code->paired,
 	                    .semaphore = code->semaphore};
 
 	if (!probe->offset)

@@ -1,0 +1,15 @@
+/* Where threads wait for mutexes and rwlocks, and for how many nanoseconds. Ctrl-C prints it. */
+
+plockstat$target:::mutex-block,
+plockstat$target:::rw-block
+{
+	self->since = timestamp;
+}
+
+plockstat$target:::mutex-blocked,
+plockstat$target:::rw-blocked
+/self->since/
+{
+	@waited[ustack(5)] = sum(timestamp - self->since);
+	self->since = 0;
+}
