@@ -392,8 +392,6 @@ static _Noreturn void fail_on_function(struct compiler *c, const char *name)
 
 struct expr *check_call(struct compiler *c, const struct ast *ast)
 {
-	if (ast->left->kind != AST_NAME || ast->left->space != NAMES_GLOBAL)
-		fail(c, "D_FUNC_IDENT", "only the name of a function can be called");
 	struct call *call = NEW(c, struct call, .name = ast->left->text);
 	const struct function *function = find_function(c, call->name);
 

@@ -135,7 +135,7 @@ static void require_same_shape(struct compiler *c, const char *name,
 
 static enum aggregation_function find_function(struct compiler *c, const struct ast *ast)
 {
-	if (ast->kind == AST_CALL && ast->left->kind == AST_NAME) {
+	if (ast->kind == AST_CALL) {
 		struct near_search near = {.wanted = ast->left->text};
 
 		for (size_t i = 0; i < ARRAY_SIZE(functions); i++) {

@@ -126,6 +126,10 @@ struct expr *check_assignment(struct compiler *c, const struct ast *ast)
 	require_assignable(c, "=", target);
 	if (is_null(value) && target->place->array && target->place->is_variable)
 		return store(c, target, value);
+	if (is_null(value) && is_record(type) && target->place->is_variable &&
+	    ast->left->space == NAMES_SELF)
+		return subroutine(c, c->void_type, VM_CLEAR, 0,
+		                  LIST(target, number(c, type->size)));
 	if (type->kind == DTYPE_ARRAY && (!is_text(type) || !type->size))
 		fail(c, "D_OP_ARRFUN", "an array cannot be assigned; copy it with bcopy()");
 	if (!is_compatible(type, value))

@@ -7,11 +7,12 @@ static struct dtype *promoted(struct compiler *c, const struct dtype *type)
 	                      : integer_type(c, type->size, type->is_signed);
 }
 
-/* C's usual arithmetic conversions. */
+/* C's usual arithmetic conversions, except that in D two narrow operands stay narrow. */
 static struct dtype *common_type(struct compiler *c, const struct expr *left,
                                  const struct expr *right)
 {
-	struct dtype *a = promoted(c, left->type), *b = promoted(c, right->type);
+	struct dtype *a = integer_type(c, left->type->size, left->type->is_signed);
+	struct dtype *b = integer_type(c, right->type->size, right->type->is_signed);
 
 	if (a->size != b->size)
 		return a->size > b->size ? a : b;
@@ -128,8 +129,9 @@ static struct expr *pointer_arithmetic(struct compiler *c, const char *symbol, s
 	struct dtype *target = pointer->type->target;
 
 	if (!complete(c, target) || !size_of(c, target))
-		fail(c, "D_OP_VFPTR", "%s needs the size of what %s points to; cast it to char *",
-		     symbol, pointer->type->name);
+		fail(c, is_integer(left->type) && subtracts ? "D_OP_VFPTR" : "D_OP_INCOMPAT",
+		     "%s needs the size of what %s points to; cast it to char *", symbol,
+		     pointer->type->name);
 	if (subtracts && pointer != left)
 		fail_incompatible(c, symbol, left, right);
 	struct expr *size = number(c, size_of(c, target));
@@ -159,7 +161,10 @@ static struct expr *compare(struct compiler *c, const char *symbol, struct expr 
 		fail_incompatible(c, symbol, left, right);
 	} else if ((left->type->kind == DTYPE_STRING || right->type->kind == DTYPE_STRING) &&
 	           !is_null(left) && !is_null(right)) {
-		left = instruction(c, result, OP(.op = VM_COMPARE),
+		bool with_empty =
+		        (left->literal && !*left->literal) || (right->literal && !*right->literal);
+
+		left = instruction(c, result, OP(.op = VM_COMPARE, .a = with_empty),
 		                   LIST(to_string(c, left), to_string(c, right)));
 		right = number(c, 0);
 		is_signed = true;
@@ -209,7 +214,16 @@ struct expr *binary(struct compiler *c, const char *symbol, struct expr *left, s
 	bool shifts = is_one_of(symbol, "<< >>");
 	struct dtype *type = shifts ? promoted(c, left->type) : common_type(c, left, right);
 
-	return operate(c, type, integer_operation(*symbol, type->is_signed), convert(c, left, type),
+	enum vm_op op = integer_operation(*symbol, type->is_signed);
+
+	/* Signed constants do not overflow: 1 << 40 and 5 * 1000000000 mean what they say. */
+	if (is_constant(left) && is_constant(right) && type->is_signed && type->size == 4) {
+		struct expr *wide = operate(c, integer_type(c, 8, true), op, left, right);
+
+		if ((int64_t)wide->value != (int32_t)wide->value)
+			return wide;
+	}
+	return operate(c, type, op, convert(c, left, type),
 	               shifts ? right : convert(c, right, type));
 }
 

@@ -32,6 +32,7 @@ struct dtype_member {
 	struct dtype *type;
 	uint32_t offset;
 	uint8_t bit_offset, bit_size; /* within the integer at offset */
+	uint8_t first_size;           /* of a key that has been made wider; else 0 */
 	int64_t value;                /* of an enumerator */
 };
 

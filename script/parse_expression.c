@@ -99,6 +99,9 @@ static struct ast *parse_postfix(struct compiler *c, struct ast *operand)
 			ast->position = operand->position;
 			ast->list = parse_list(c, "]");
 		} else if (take_if(c, "(")) {
+			if (operand->kind != AST_NAME || operand->space != NAMES_GLOBAL)
+				fail(c, "D_FUNC_IDENT",
+				     "only the name of a function can be called");
 			ast = node(c, AST_CALL, &token);
 			ast->position = operand->position;
 			ast->list = take_if(c, ")") ? NULL : parse_list(c, ")");

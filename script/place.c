@@ -129,6 +129,13 @@ struct dtype *keyed_type(struct compiler *c, struct dtype *value, struct call *k
 	return type;
 }
 
+static void widen_key(struct dtype_member *key, struct dtype *type)
+{
+	if (!key->first_size)
+		key->first_size = (uint8_t)key->type->size;
+	key->type = type;
+}
+
 void match_keys(struct compiler *c, struct dtype *type, struct call *keys, bool declared)
 {
 	size_t count = 0;
@@ -155,7 +162,7 @@ void match_keys(struct compiler *c, struct dtype *type, struct call *keys, bool 
 		if (declared || !is_integer(key->type))
 			*given = convert(c, *given, key->type);
 		else if ((*given)->type->size > key->type->size)
-			key->type = (*given)->type;
+			widen_key(key, (*given)->type);
 	}
 }
 
@@ -166,8 +173,10 @@ struct script_field *key_fields(struct compiler *c, const struct dtype *type, si
 		++*count;
 	struct script_field *fields = pool_allocate(c, *count * sizeof(*fields)), *field = fields;
 
-	for (const struct dtype_member *key = type->members; key; key = key->next)
-		*field++ = field_of(c, key->type);
+	for (const struct dtype_member *key = type->members; key; key = key->next, field++) {
+		*field = field_of(c, key->type);
+		field->first_size = key->first_size ? key->first_size : field->size;
+	}
 	return fields;
 }
 

@@ -66,6 +66,7 @@ enum script_field_kind {
 struct script_field {
 	enum script_field_kind kind;
 	uint32_t size;
+	uint32_t first_size; /* of an integer key, before a later use made it wider */
 	bool is_signed;
 	bool is_text;        /* an array of char */
 	bool is_authored;    /* a string that the script's author wrote */

@@ -51,8 +51,8 @@ static struct dtype *with_fixed_size(struct compiler *c, struct dtype *type)
 struct dtype *array_of(struct compiler *c, struct dtype *element, uint64_t count)
 {
 	element = with_fixed_size(c, element);
-	if (count > OBJECT_LIMIT || count * element->size > OBJECT_LIMIT)
-		fail(c, "D_DECL_ARRBIG", "this array is over the limit of 16 MB");
+	if (count > INT32_MAX || count * element->size > INT32_MAX)
+		fail(c, "D_DECL_ARRBIG", "this array is over the limit of 2 GB");
 	return NEW(c, struct dtype, .kind = DTYPE_ARRAY, .size = (uint32_t)count * element->size,
 	           .name = pool_printf(c, "%.200s [%" PRIu64 "]", element->name, count),
 	           .alignment = element->alignment, .target = element, .count = (uint32_t)count);

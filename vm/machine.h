@@ -126,7 +126,8 @@ struct vm_call {
 
 bool vm_call(struct vm_machine *vm, struct vm_call *call);
 bool vm_call_on_string(struct vm_machine *vm, struct vm_call *call);
-bool vm_compare_strings(struct vm_machine *vm, uint64_t left, uint64_t right, uint64_t *order);
+bool vm_compare_strings(struct vm_machine *vm, uint64_t left, uint64_t right, bool null_is_empty,
+                        uint64_t *order);
 
 /* Sets a call's result to the text, cut to the size of a string. */
 void vm_return_text(const struct vm_machine *vm, struct vm_call *call, const char *chars,

@@ -74,7 +74,7 @@ enum vm_op {
 	VM_COPY,   /* [from, to], c bytes; gives to */
 	VM_LOAD_STRING,  /* [address] of a string variable in style a */
 	VM_STORE_STRING, /* [string, address] in style a, with room for c characters */
-	VM_COMPARE,      /* [string, string] gives -1, 0 or 1 */
+	VM_COMPARE,      /* [string, string] gives -1, 0 or 1; NULL is "" if a is set */
 
 	VM_VARIABLE,   /* [index] of the host's variable a */
 	VM_PROBE_NAME, /* part a */

@@ -204,7 +204,7 @@ static uint64_t *run_slow(struct vm_machine *vm, const struct vm_instruction *in
 		break;
 	case VM_COMPARE:
 		top--;
-		done = vm_compare_strings(vm, top[0], top[1], top);
+		done = vm_compare_strings(vm, top[0], top[1], in->a, top);
 		break;
 	case VM_ELEMENT:
 		*top = vm_array_element(vm, array_of(vm, in), *top, in->a);

@@ -9,8 +9,10 @@ void vm_return_text(const struct vm_machine *vm, struct vm_call *call, const cha
 	call->out[length] = '\0';
 }
 
-/* NULL compares as "", which is what a variable that was never set means to most scripts. */
-bool vm_compare_strings(struct vm_machine *vm, uint64_t left, uint64_t right, uint64_t *order)
+/* NULL comes before every string. A script that asks whether a variable is "" means one that was
+ * never set too. */
+bool vm_compare_strings(struct vm_machine *vm, uint64_t left, uint64_t right, bool null_is_empty,
+                        uint64_t *order)
 {
 	struct vm_text a = {"", 0}, b = {"", 0};
 	uint32_t i = 0;
@@ -23,7 +25,7 @@ bool vm_compare_strings(struct vm_machine *vm, uint64_t left, uint64_t right, ui
 	                       ? COMPARE((uint8_t)a.chars[i], (uint8_t)b.chars[i])
 	                       : COMPARE(a.length, b.length);
 
-	*order = (uint64_t)sign;
+	*order = (uint64_t)(sign || null_is_empty ? sign : COMPARE(left != 0, right != 0));
 	return true;
 }
 

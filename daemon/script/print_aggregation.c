@@ -72,9 +72,7 @@ bool printer_merge(struct printer *printer, uint32_t index, uint64_t *key, size_
 static int compare_values(const struct value *a, const struct value *b)
 {
 	if (a->field->kind == FIELD_INTEGER)
-		return a->field->size == 8 && !a->field->is_signed
-		               ? COMPARE(value_word(a, 0), value_word(b, 0))
-		               : COMPARE((int64_t)key_integer(a), (int64_t)key_integer(b));
+		return COMPARE(key_integer(a), key_integer(b));
 	int order = memcmp(a->bytes, b->bytes, MIN_OF(a->size, b->size));
 
 	return order ? order : COMPARE(a->size, b->size);

@@ -84,8 +84,10 @@ static void add_words(struct printer *printer, struct buffer *out,
 		break;
 	case 's':
 	case 'S':
-		part.size = strnlen((const char *)part.bytes,
-		                    MIN_OF(part.size, (size_t)format->precision));
+		part.size =
+		        strnlen((const char *)part.bytes,
+		                format->precision > 0 ? MIN_OF(part.size, (size_t)format->precision)
+		                                      : part.size);
 		if (format->conversion == 's')
 			print_text(printer, out, &part);
 		else

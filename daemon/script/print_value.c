@@ -178,7 +178,7 @@ static void print_other(struct printer *printer, const struct value *value, size
 
 void print_traced(struct printer *printer, const struct value *value)
 {
-	static const int widths[] = {[1] = 3, [2] = 5, [4] = 10, [8] = 20};
+	static const int widths[] = {[1] = 3, [2] = 5, [4] = 10, [8] = 19};
 	const struct script_field *field = value->field;
 	bool quiet = printer->options->quiet;
 
@@ -186,7 +186,9 @@ void print_traced(struct printer *printer, const struct value *value)
 		print_other(printer, value, 33, quiet);
 	else
 		buffer_printf(&printer->out, field->is_signed ? "%s%*" PRId64 : "%s%*" PRIu64,
-		              quiet ? "" : " ", quiet ? 0 : widths[field->size],
+		              quiet ? "" : " ",
+		              quiet ? 0
+		                    : widths[field->size] + (field->size == 8 && !field->is_signed),
 		              value_word(value, 0));
 }
 
@@ -198,6 +200,6 @@ void print_key(struct printer *printer, const struct value *value)
 	if (field->kind != FIELD_INTEGER)
 		print_other(printer, value, 50, false);
 	else
-		buffer_printf(&printer->out, " %*" PRId64, widths[field->size],
+		buffer_printf(&printer->out, " %*" PRId64, widths[field->first_size],
 		              (int64_t)key_integer(value));
 }

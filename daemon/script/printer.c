@@ -293,9 +293,14 @@ void printer_record(struct printer *printer, const struct vm_record *record,
 
 void printer_finish(struct printer *printer)
 {
+	uint32_t count = (uint32_t)printer->script->aggregations.count;
+
 	buffer_add(&printer->out, "\n", 1);
-	for (uint32_t i = 0; i < printer->script->aggregations.count; i++)
-		if (!printer->aggregations[i].printed)
-			print_aggregations(printer, NULL, &i, 1);
+	for (uint32_t i = 0; i < count; i++) {
+		uint32_t index = printer->options->aggsortrev ? count - 1 - i : i;
+
+		if (!printer->aggregations[index].printed)
+			print_aggregations(printer, NULL, &index, 1);
+	}
 	printer_flush(printer);
 }
