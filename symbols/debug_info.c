@@ -74,6 +74,21 @@ static void index_units(struct debug_info *info)
 	vec_sort(&info->units, compare_units);
 }
 
+/* libdw trusts the last string of a section to end. It has unpacked the sections by now. */
+static void end_strings(struct debug_info *info, const struct elf_file *file)
+{
+	for (size_t i = 0; i < file->section_count; i++) {
+		const char *name = file->sections[i].name;
+
+		if (!strstr(name, "debug_str") && !strstr(name, "debug_line_str"))
+			continue;
+		Elf_Data *data = elf_getdata(elf_getscn(info->elf, i), NULL);
+
+		if (data && data->d_buf && data->d_size && !strstr(name, "offsets"))
+			((char *)data->d_buf)[data->d_size - 1] = 0;
+	}
+}
+
 static void open_dwarf(struct debug_info *info)
 {
 	struct image *img = info->img;
@@ -84,8 +99,10 @@ static void open_dwarf(struct debug_info *info)
 		return;
 	info->elf = elf_begin(file->fd, ELF_C_READ, NULL);
 	info->dwarf = info->elf ? dwarf_begin_elf(info->elf, DWARF_C_READ, NULL) : NULL;
-	if (info->dwarf)
-		index_units(info);
+	if (!info->dwarf)
+		return;
+	end_strings(info, file);
+	index_units(info);
 }
 
 struct debug_info *debug_lock(struct image *img)
