@@ -269,14 +269,13 @@ static void apply_references(struct flow *flow)
 static void follow_doubtful(struct flow *flow)
 {
 	struct body *body = flow->body;
-	bool is_part = (body->range && body->range->owner) ||
-	               image_frame_state(flow->code->img, body->unit.addr) == FRAME_IN_USE;
+	bool may_be_part = body->range && (body->range->owner || !body->range->symbol);
 
 	vec_foreach (reference, &flow->references) {
 		const struct step *step = listing_step_at(body, reference->target);
 		bool is_likely = reference->kind == REFERENCE_TRANSFER ||
 		                 reference->kind == REFERENCE_TABLE || flow->has_indirect_jump ||
-		                 is_part;
+		                 may_be_part;
 
 		if (step && is_idle(step) && body->is_regular && is_likely &&
 		    looks_like_code(flow, step))

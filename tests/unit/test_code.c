@@ -83,6 +83,16 @@ static void test_tables(void **state)
 	check_exits("f", "return+7 return+8");
 }
 
+static void test_table_into_a_nameless_part(void **state)
+{
+	(void)state;
+	assemble_with("-static -no-pie", ".cfi_startproc; ret; 1: ret; .cfi_endproc\n"
+	                                 "FUNCTION f; jmp *table(,%rdi,8); 2: ret; END f\n"
+	                                 ".section .rodata; table: .quad 1b, 2b");
+	check_exits("f", "indirect+0 return+7");
+	assert_int_equal(code_unit_at(code, address("f") - 1)->exit_count, 2);
+}
+
 static void test_data_has_no_exits(void **state)
 {
 	(void)state;
@@ -192,6 +202,7 @@ int main(void)
 	        shape_test(test_parts),
 	        shape_test(test_indirect_exits),
 	        shape_test(test_tables),
+	        shape_test(test_table_into_a_nameless_part),
 	        shape_test(test_data_has_no_exits),
 	        shape_test(test_named_tables_are_not_functions),
 	        shape_test(test_retpolines),
