@@ -46,10 +46,51 @@ void histogram_add(struct histogram *histogram, uint64_t ns, uint64_t count)
 	histogram_add_bucket(histogram, bucket_of(ns), count);
 }
 
+/* Adds to the bins that `into` has, and returns how many it lacks. */
+static size_t add_to_shared_bins(struct histogram *into, const struct histogram *from)
+{
+	struct histogram_bin *bins = into->bins.items;
+	size_t at = 0, count = into->bins.count, lacking = 0;
+
+	vec_foreach (bin, &from->bins) {
+		while (at < count && bins[at].bucket < bin->bucket)
+			at++;
+		if (at < count && bins[at].bucket == bin->bucket) {
+			bins[at].count = count_add(bins[at].count, bin->count);
+			at++;
+		} else {
+			lacking++;
+		}
+	}
+	return lacking;
+}
+
 void histogram_merge(struct histogram *into, const struct histogram *from)
 {
-	vec_foreach (bin, &from->bins)
-		histogram_add_bucket(into, bin->bucket, bin->count);
+	size_t old = into->bins.count;
+	size_t end = old + (old ? add_to_shared_bins(into, from) : from->bins.count);
+
+	into->count = count_add(into->count, from->count);
+	if (end == old)
+		return;
+	vec_reserve(&into->bins, end);
+	into->bins.count = end;
+
+	/* From the top down, so that each bin moves once. */
+	struct histogram_bin *bins = into->bins.items;
+
+	if (!old) {
+		memcpy(bins, from->bins.items, end * sizeof(*bins));
+		return;
+	}
+	for (size_t next = from->bins.count; end > old;) {
+		struct histogram_bin bin = from->bins.items[--next];
+
+		while (old && bins[old - 1].bucket > bin.bucket)
+			bins[--end] = bins[--old];
+		if (!old || bins[old - 1].bucket != bin.bucket)
+			bins[--end] = bin;
+	}
 }
 
 void histogram_subtract(struct histogram *histogram, const struct histogram *earlier)
