@@ -164,8 +164,8 @@ D language. It watches only the processes that you name.
 *-n* _PROGRAM_; *-s* _FILE_
 	The script.
 
-*-P* _PROVIDER_; *-m* _MODULE_; *-f* _FUNCTION_
-	Name probes by provider, module or function.
+*-P* _PROVIDER_; *-m* _MODULE_; *-f* _FUNCTION_; *-i* _ID_
+	Name probes by provider, module, function or number.
 
 *-c* _COMMAND_; *-p* _PID_; *--name* _PROGRAM_
 	The target.

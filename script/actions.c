@@ -141,7 +141,7 @@ static struct expr *print(struct compiler *c, struct call *call, int which)
 		fail(c, "D_PROTO_ARG",
 		     "print() needs a pointer or a struct, and this is %s; use trace()",
 		     type->name);
-	if (!complete(c, type) || !size_of(c, type))
+	if (!complete_type(c, type) || !size_of(c, type))
 		fail(c, "D_PRINT_SIZE", "print() needs the size of %s, which is not known",
 		     type->name);
 	struct expr *keep = remember(c, &value);

@@ -88,7 +88,7 @@ struct expr *dereference(struct compiler *c, struct expr *pointer)
 	if (!points_to_sized(type))
 		fail(c, type->target->kind == DTYPE_VOID ? "D_DEREF_VOID" : "D_DEREF_FUNC",
 		     "a pointer to %s cannot be followed; cast it first", type->target->name);
-	complete(c, type->target);
+	complete_type(c, type->target);
 	if (type->kind == DTYPE_ARRAY)
 		return load_part(c, pointer, type->target, number(c, 0), NULL);
 	return load(c, type->target, (struct place){.address = pointer});
@@ -99,7 +99,7 @@ static struct dtype_member require_member(struct compiler *c, struct dtype *reco
 {
 	struct dtype_member member;
 
-	if (!complete(c, record))
+	if (!complete_type(c, record))
 		fail(c, "D_OP_INCOMPLETE",
 		     "%s is not defined; define it in the script, or give the target debug "
 		     "information",
@@ -199,7 +199,7 @@ static struct expr *check_cast(struct compiler *c, const struct ast *ast)
 
 static struct expr *check_offsetof(struct compiler *c, const struct ast *ast)
 {
-	if (!is_record(ast->type) || !complete(c, ast->type))
+	if (!is_record(ast->type) || !complete_type(c, ast->type))
 		fail(c, "D_OFFSETOF_TYPE",
 		     "offsetof needs a struct or union that is defined, and %s is not",
 		     ast->type->name);

@@ -56,7 +56,7 @@ static struct expr *check_sizeof(struct compiler *c, const struct ast *ast)
 			return constant(c, integer_type(c, 8, false), strlen(value->literal) + 1);
 		type = value->type->kind == DTYPE_TRANSLATED ? value->type->target : value->type;
 	}
-	if (!complete(c, type) || !size_of(c, type))
+	if (!complete_type(c, type) || !size_of(c, type))
 		fail(c, "D_SIZEOF_TYPE", "the size of %s is not known", type->name);
 	return constant(c, integer_type(c, 8, false), size_of(c, type));
 }
@@ -128,7 +128,7 @@ static struct expr *pointer_arithmetic(struct compiler *c, const char *symbol, s
 		fail_incompatible(c, symbol, left, right);
 	struct dtype *target = pointer->type->target;
 
-	if (!complete(c, target) || !size_of(c, target))
+	if (!complete_type(c, target) || !size_of(c, target))
 		fail(c, is_integer(left->type) && subtracts ? "D_OP_VFPTR" : "D_OP_INCOMPAT",
 		     "%s needs the size of what %s points to; cast it to char *", symbol,
 		     pointer->type->name);

@@ -167,8 +167,13 @@ void match_aggregation_format(struct compiler *c, const struct script_format *fo
 	const struct dtype_member *key = keyed->members;
 
 	for (; format && format->conversion; format = format->next) {
-		if (format->width_is_argument || format->precision_is_argument)
-			fail(c, "D_PRINTF_DYN_PROTO", "the format of printa() cannot hold a *");
+		for (int i = format->width_is_argument + format->precision_is_argument; i; i--) {
+			if (!key)
+				fail(c, "D_PRINTF_DYN_PROTO", "a * in the format has no key");
+			if (!is_integer(key->type))
+				fail(c, "D_PRINTF_DYN_TYPE", "the key for a * must be an integer");
+			key = key->next;
+		}
 		if (format->takes_aggregation) {
 			require_match(c, "printa", format->conversion, integer_type(c, 8, true));
 			continue;

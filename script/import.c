@@ -39,7 +39,7 @@ static struct dtype *convert_type(struct compiler *c, const struct type *type)
 		return pointer_to(c, import_type(c, type->target));
 	case TYPE_ARRAY:
 		element = import_type(c, type->target);
-		complete(c, element);
+		complete_type(c, element);
 		return array_of(c, element, type->size > OBJECT_LIMIT ? 0 : type->count);
 	case TYPE_STRUCT:
 	case TYPE_UNION:
@@ -77,7 +77,7 @@ static struct dtype_member *import_member(struct compiler *c, const struct type_
 	            .offset = (uint32_t)from->offset);
 	unsigned size = member->type->size;
 
-	complete(c, member->type);
+	complete_type(c, member->type);
 	if (!from->bit_size || !is_integer(member->type))
 		return member;
 	/* Read the aligned integer around a bit-field, unless the struct is packed. */
@@ -93,7 +93,7 @@ static struct dtype_member *import_member(struct compiler *c, const struct type_
 	return member;
 }
 
-bool complete(struct compiler *c, struct dtype *type)
+bool complete_type(struct compiler *c, struct dtype *type)
 {
 	const struct script_environment *environment = c->environment;
 

@@ -107,7 +107,7 @@ bool find_member(struct compiler *c, struct dtype *record, const char *name,
 	bool found = false;
 
 	descend(c);
-	complete(c, record);
+	complete_type(c, record);
 	for (struct dtype_member *member = record->members; member && !found;
 	     member = member->next) {
 		if (same(member->name, name)) {

@@ -26,7 +26,7 @@ bool same_type(const struct dtype *a, const struct dtype *b);
 struct dtype *import_type(struct compiler *c, const struct type *type);
 
 /* Reads in the members of a struct that only the target defines. False if it stays incomplete. */
-bool complete(struct compiler *c, struct dtype *type);
+bool complete_type(struct compiler *c, struct dtype *type);
 
 static inline bool is_integer(const struct dtype *type)
 {

@@ -179,24 +179,27 @@ static void print_row(const struct joint *joint, const struct aggregation_row *r
 	struct printer *printer = joint->printer;
 	const struct script_aggregation *aggregation = described(printer, joint->indices[0]);
 	struct value keys[VALUE_LIMIT];
-	size_t key = 0, which = 0;
+	const struct value *key = keys;
+	size_t which = 0;
 
 	if (!unpack_key(aggregation, row->key, row->key_size, keys))
 		return;
 	if (!format) {
-		for (; key < aggregation->key_count; key++)
-			print_key(printer, &keys[key]);
+		for (; key < keys + aggregation->key_count; key++)
+			print_key(printer, key);
 		for (; which < joint->count; which++)
 			print_data(joint, which, row, NULL);
 		buffer_add(&printer->out, "\n", 1);
 	}
 	for (; format; format = format->next) {
 		buffer_add(&printer->out, format->text, strlen(format->text));
+		struct script_format whole = resolve_stars(format, &key);
+
 		if (format->takes_aggregation) {
-			print_data(joint, which, row, format);
+			print_data(joint, which, row, &whole);
 			which += which + 1 < joint->count;
 		} else if (format->conversion) {
-			print_conversion(printer, &printer->out, format, &keys[key++]);
+			print_conversion(printer, &printer->out, &whole, key++);
 		}
 	}
 }

@@ -131,9 +131,7 @@ void print_conversion(struct printer *printer, struct buffer *out,
 	}
 }
 
-/* Takes the values that "*" stands for. */
-static struct script_format resolved(const struct script_format *format,
-                                     const struct value **values)
+struct script_format resolve_stars(const struct script_format *format, const struct value **values)
 {
 	struct script_format copy = *format;
 
@@ -158,7 +156,7 @@ void print_formatted(struct printer *printer, struct buffer *out,
 	for (; format; format = format->next) {
 		buffer_add(out, format->text, strlen(format->text));
 		if (format->conversion) {
-			struct script_format whole = resolved(format, &values);
+			struct script_format whole = resolve_stars(format, &values);
 
 			print_conversion(printer, out, &whole, values++);
 		}
@@ -200,7 +198,7 @@ void print_command(struct printer *printer, struct buffer *out, const struct scr
 		buffer_add(out, format->text, strlen(format->text));
 		if (!format->conversion)
 			break;
-		struct script_format whole = resolved(format, &values);
+		struct script_format whole = resolve_stars(format, &values);
 		struct value value = *values++;
 		const char *literal = value.field->literal;
 

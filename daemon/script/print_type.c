@@ -68,8 +68,13 @@ static void print_parts(struct walk *walk, const struct dtype *type, size_t offs
 	buffer_printf(&walk->printer->out, is_array ? " [\n" : " {\n");
 	for (const struct dtype_member *each = type->members; each && !is_array; each = each->next)
 		print_member(walk, each, offset + each->offset, depth + 1);
-	for (size_t i = 0; is_array && i < type->count && !walk->cut; i++)
-		print_member(walk, &element, offset + i * type->target->size, depth + 1);
+	for (size_t i = 0; is_array && i < type->count && !walk->cut; i++) {
+		size_t at = offset + i * type->target->size;
+
+		if (strcmp(type->target->name, "char") == 0 && at < walk->size && !walk->bytes[at])
+			break;
+		print_member(walk, &element, at, depth + 1);
+	}
 	buffer_printf(&walk->printer->out, "%*s%c", MARGIN + depth, "", is_array ? ']' : '}');
 }
 

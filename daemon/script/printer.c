@@ -233,8 +233,9 @@ static void act(struct printer *printer, const struct vm_record *record,
 		print_traced(printer, values);
 		break;
 	case ACTION_TRACEMEM:
-		print_bytes(&printer->out, values->bytes,
-		            MIN_OF(values->size, value_word(&values[1], 0)));
+		if (value_word(&values[1], 0))
+			print_bytes(&printer->out, values->bytes,
+			            MIN_OF(values->size, value_word(&values[1], 0)));
 		break;
 	case ACTION_PRINT:
 		print_typed(printer, action->type, value_word(values, 0), &values[1]);

@@ -64,7 +64,8 @@ void print_traced(struct printer *printer, const struct value *value);
 void print_key(struct printer *printer, const struct value *value);
 long double float_of(const uint8_t *bytes, size_t size);
 
-/* print_format.c */
+/* print_format.c. The first takes the values that "*" stands for. */
+struct script_format resolve_stars(const struct script_format *format, const struct value **values);
 void print_conversion(struct printer *printer, struct buffer *out,
                       const struct script_format *format, const struct value *value);
 void print_formatted(struct printer *printer, struct buffer *out,
