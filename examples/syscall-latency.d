@@ -1,0 +1,18 @@
+#!/usr/bin/env -S sonde -s
+/* How long system calls take. Each time includes a stop of some microseconds.
+ *
+ *     sonde -s syscall-latency.d -c 'sleep 0.1'
+ */
+#pragma D option quiet
+
+syscall:::entry
+{
+	self->began = timestamp;
+}
+
+syscall:::return
+/self->began/
+{
+	@ns[probefunc] = quantize(timestamp - self->began);
+	self->began = 0;
+}
