@@ -191,10 +191,10 @@ void lock_names_end(struct lock_names *names);
 
 const report_stack *lock_names_stack(struct lock_names *names, uint32_t stack); /* borrowed */
 const char *lock_names_first_user(struct lock_names *names, uint32_t lock); /* borrowed, or NULL */
-char *lock_names_lock(struct lock_names *names, uint32_t lock);
+char *lock_names_lock(struct lock_names *names, uint32_t index);
 
 /* A stack of one frame: the function that a call returns to, in the lock's process. */
-report_stack lock_names_caller(struct lock_names *names, uint32_t lock, uint64_t return_address);
+report_stack lock_names_caller(struct lock_names *names, uint32_t index, uint64_t return_address);
 
 /* ---- rows.c and report.c ---- */
 
