@@ -54,6 +54,25 @@ $(BUILD)/%.o: %.c | $(BUILD)/.packages
 $(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/libsonde.a
 	$(LINK) -o $@ $^ $(LIBS) -lcmocka
 
+# The agent runs inside the target, so it takes none of the flags above.
+AGENT_SOURCES := $(sort $(wildcard agent/*.[cS] vm/*.c))
+AGENT_OBJECTS := $(AGENT_SOURCES:%=$(BUILD)/freestanding/%.o)
+AGENT_FLAGS := -O2 -g -fPIE -ffreestanding -fvisibility=hidden -mgeneral-regs-only \
+	-fno-stack-protector -fcf-protection=none -fno-asynchronous-unwind-tables \
+	-ffunction-sections -fdata-sections -U_FORTIFY_SOURCE
+
+$(BUILD)/freestanding/%.o: % | $(BUILD)/.packages
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) $(AGENT_FLAGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/agent.elf: agent/agent.ld $(AGENT_OBJECTS)
+	$(LD) -pie --no-dynamic-linker --gc-sections -e 0 -o $@ -T $^
+
+$(BUILD)/agent.bin: $(BUILD)/agent.elf
+	objcopy -O binary -j .text $< $@
+
+$(BUILD)/breakpoints/agent_image.o: $(BUILD)/agent.bin
+$(BUILD)/breakpoints/agent_image.o: private CPPFLAGS += -DAGENT_FILE='"$(BUILD)/agent.bin"'
 $(BUILD)/ui/formats/html.o: ui/formats/html.css ui/formats/html.js
 $(BUILD)/script/prelude.o: script/prelude.d
 
@@ -156,5 +175,5 @@ $(BUILD)/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(BUILD)/libsonde.a
 clean:
 	rm -rf build
 
--include $(OBJECTS:.o=.d) $(UNIT_TESTS:=.d)
+-include $(OBJECTS:.o=.d) $(AGENT_OBJECTS:.o=.d) $(UNIT_TESTS:=.d)
 -include $(TIDY_STAMPS:.ok=.d) $(FUZZERS:%=$(BUILD)/tests/fuzz/fuzz_%.d)

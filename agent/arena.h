@@ -45,7 +45,8 @@ struct ledger {
 enum ask_state {
 	ASK_NONE,
 	ASK_POSED,
-	ASK_ANSWERED
+	ASK_ANSWERED,
+	ASK_PARKED, /* the question is in the thread's slot: see agent/local.h */
 };
 struct arena_ask {
 	uint32_t state;

@@ -3,6 +3,8 @@
 #pragma once
 #include <stdint.h>
 
+#include "agent/registers_x86_64.h"
+
 enum site_kind {
 	SITE_ENTRY,       /* a function's first byte, reached from outside it */
 	SITE_RETURN,      /* a return instruction */
@@ -39,6 +41,14 @@ struct site_operand {
 	uint64_t displacement;
 	uint8_t base, index, shift, load;
 };
+
+static inline uint64_t site_operand_sum(const struct site_operand *operand,
+                                        const struct registers *regs)
+{
+	return operand->displacement +
+	       (operand->base == NO_REGISTER ? 0 : regs->value[operand->base]) +
+	       (operand->index == NO_REGISTER ? 0 : regs->value[operand->index] << operand->shift);
+}
 
 struct site {
 	uint8_t kind, flags;

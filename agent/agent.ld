@@ -1,0 +1,14 @@
+/* The agent is one read-only run of bytes that works at any address. */
+PROVIDE(script_consume = agent_ignore);
+PROVIDE(locks_consume = agent_ignore);
+
+SECTIONS
+{
+	.text 0 : { KEEP(*(.header)) *(.text .text.*) *(.rodata .rodata.*) }
+	.data (INFO) : { *(.data .data.* .bss .bss.* COMMON .got) }
+	.rela.dyn : { *(.rela.*) }
+	/DISCARD/ : { *(.note.* .comment .eh_frame) }
+}
+
+ASSERT(SIZEOF(.data) == 0, "the agent can have no writable globals and no tables of pointers")
+ASSERT(SIZEOF(.rela.dyn) == 0, "the agent can have no relocations")

@@ -1,0 +1,98 @@
+/* The fast path: plain timing, with only the registers that a call may change saved. */
+#include "agent/calls.h"
+
+void *calls_allocate(struct arena_thread *block, uint32_t *offset, uint32_t size)
+{
+	uint32_t fresh = agent_allocate(block, size);
+
+	if (!fresh) {
+		count_loss(LOSS_ARENA);
+		return NULL;
+	}
+	*offset = fresh;
+	return arena_at(&agent_config.arena, fresh);
+}
+
+struct frame *calls_chain(struct frame *first)
+{
+	struct frame *frame = first->chain < CHAIN_LIMIT
+	                              ? frame_claim(chain_key(first->key, first->chain + 1U))
+	                              : NULL;
+
+	if (frame)
+		first->chain++;
+	return frame;
+}
+
+void calls_save_arguments(const struct frame *frame, const struct saved *saved)
+{
+	struct saved_arguments *arguments = frame_arguments(frame);
+	const uint64_t *stack = (const uint64_t *)saved_sp(saved);
+	uint64_t last = (uintptr_t)&stack[SAVED_STACK_ARGUMENTS];
+	bool readable = last / PAGE_BYTES == (uintptr_t)saved / PAGE_BYTES ||
+	                (last / PAGE_BYTES == (uintptr_t)stack / PAGE_BYTES &&
+	                 (uintptr_t)stack % PAGE_BYTES) ||
+	                agent_can_read(last);
+
+	machine_save_arguments(saved, arguments);
+	for (unsigned i = 0; i < SAVED_STACK_ARGUMENTS; i++)
+		arguments->stack[i] = readable ? stack[i + 1] : 0;
+}
+
+ALWAYS_INLINE bool fire_return(const struct place *at, struct frame *frame)
+{
+	if (unlikely(frame->chain))
+		return true;
+	uint64_t now = read_clock();
+	const struct site *entry = site_at(frame->site);
+	uint64_t ns = call_duration_ns(at, frame, now);
+
+	if (unlikely(entry->consumer_count) || call_is_slow(entry, ns))
+		return true;
+	frame->return_address = 0;
+	if (likely(entry->function))
+		count_return(at, frame, entry->function, ns);
+	at->ledger->overhead_ticks += agent_config.costs.timed_ticks;
+	return false;
+}
+
+static bool fire_tail(const struct site *site, struct ledger *ledger, struct frame *first)
+{
+	uint64_t target = site->operand.displacement;
+
+	if (site->flags & SITE_INDIRECT) {
+		if (site->operand.base != NO_REGISTER || site->operand.index != NO_REGISTER)
+			return true;
+		target = agent_peek(target);
+		if (!(known_target(site, target) & TARGET_FOLLOWED))
+			return true;
+	}
+	first->tail_target = target;
+	ledger->overhead_ticks += agent_config.costs.idle_ticks;
+	return false;
+}
+
+bool agent_fire(struct slot *slot, struct saved *saved)
+{
+	const struct site *site = site_at(saved_site(saved));
+
+	if (unlikely(site->flags & SITE_GENERAL))
+		return true;
+	if (unlikely(site->kind == SITE_INSTRUCTION))
+		return false; /* only there to let the daemon in */
+	uint64_t sp = saved_sp(saved);
+	struct place at = {slot, site, sp, return_address_at(sp), &slot->block->ledger};
+
+	if (site->kind == SITE_ENTRY) {
+		open_call(&at, saved);
+		return false;
+	}
+	struct frame *first = chain_at_exit(&at);
+
+	if (unlikely(!first)) {
+		at.ledger->overhead_ticks += agent_config.costs.idle_ticks;
+		return false;
+	}
+	return likely(site->kind == SITE_RETURN) ? fire_return(&at, first)
+	                                         : fire_tail(site, at.ledger, first);
+}

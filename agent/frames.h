@@ -1,0 +1,52 @@
+/* The table of calls in flight, which all the threads of a process share.
+ *
+ * A frame belongs to a stack, so its key is the address of its return address. Only the thread
+ * that runs on that stack touches it, and only taking a place for a new key needs an atomic.
+ * Neighbours on a stack are neighbours here, so memory follows the stack that is really used. */
+#pragma once
+#include "agent/private.h"
+
+enum {
+	FRAME_PROBES = 12
+};
+
+static inline struct frame *frame_place(uint64_t key, unsigned probe)
+{
+	uint64_t region = (key >> 16 & UINT32_MAX) + (key >> 63) + ((uint64_t)probe << 33);
+	uint64_t link = key >> CHAIN_SHIFT & CHAIN_LIMIT;
+
+	region += (uint64_t)(link != 0) << 40;
+	return &agent_config.frames[((region * UINT64_C(0x9e3779b97f4a7c15) >> 40) + (key >> 4) +
+	                             link) &
+	                            agent_config.frame_mask];
+}
+
+/* The searches past the first place. */
+__attribute__((visibility("hidden"))) struct frame *frame_search(uint64_t key);
+__attribute__((visibility("hidden"))) struct frame *frame_take(uint64_t key);
+
+/* The frame with this key, live or not; NULL if there never was one. */
+static inline struct frame *frame_find(uint64_t key)
+{
+	struct frame *frame = frame_place(key, 0);
+
+	return likely(frame->key == key) ? frame : frame->key ? frame_search(key) : NULL;
+}
+
+/* The same, but makes one. NULL if there is no room. */
+static inline struct frame *frame_claim(uint64_t key)
+{
+	struct frame *frame = frame_place(key, 0);
+
+	return likely(frame->key == key) ? frame : frame_take(key);
+}
+
+static inline uint64_t chain_key(uint64_t key, unsigned link)
+{
+	return key | (uint64_t)link << CHAIN_SHIFT;
+}
+
+static inline struct saved_arguments *frame_arguments(const struct frame *frame)
+{
+	return &agent_config.arguments[frame - agent_config.frames];
+}

@@ -1,0 +1,79 @@
+/* The numbers that the hook's assembly shares with C, where assertions hold them true. */
+#pragma once
+
+/* A hook in a trampoline: lea -128(%rsp),%rsp; call *hook; nopl SITE(%rax); lea 128(%rsp),%rsp */
+#define HOOK_CALL_AT 5
+#define HOOK_RETURN_AT 11
+#define HOOK_SITE_AT 14
+#define HOOK_SIZE 26
+#define RED_ZONE 128
+
+#define SAVED_FLAGS 72
+#define SAVED_SLOT 80
+#define SAVED_RETURN 88
+
+#define CONFIG_AT 64
+#define CONFIG_SIZE 448
+#define CONFIG_HEADER 8
+#define CONFIG_COOKIE 24
+#define CONFIG_SLOTS 32
+#define CONFIG_SLOTS_END 40
+#define CONFIG_USE_GS 48
+
+#define SLOT_SIZE 32768
+#define SLOT_COOKIE 0
+#define SLOT_SELF 8
+#define SLOT_DEFERRED 16
+#define SLOT_PARKED 24
+#define SLOT_BLOCK 32
+#define SLOT_OWN_TID 40
+#define SLOT_MODE 44
+
+#define HEADER_OWNER 0
+#define HEADER_DOORBELL 64
+#define HEADER_LOST_THREADS 80
+#define BLOCK_ASK_STATE 64
+#define STATE_PARKED 3
+#define OWNER_DIED 0x40000000
+
+#ifndef __ASSEMBLER__
+#include <stdint.h>
+
+/* What the hook keeps on the target's stack, just under the red zone. */
+struct saved {
+	uint64_t rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11;
+	uint64_t flags; /* lahf's byte, above the overflow flag as 0 or 1 */
+	uint64_t slot;
+	uint64_t return_address;
+};
+
+/* The other registers, which only the general path saves. */
+struct kept {
+	uint64_t rbx, rbp, r12, r13, r14, r15, flags;
+};
+
+enum {
+	ARITHMETIC_FLAGS = 0x8d5
+};
+
+static inline uint64_t saved_flags(const struct saved *saved, uint64_t others)
+{
+	uint64_t arithmetic = (saved->flags >> 8 & 0xff) | (saved->flags & 1) << 11;
+
+	return (others & ~(uint64_t)ARITHMETIC_FLAGS) | (arithmetic & ARITHMETIC_FLAGS);
+}
+
+/* The first bytes of the agent: where its labels are, from that start. */
+struct agent_labels {
+	uint32_t hook;
+	uint32_t hook_saved; /* until here, only the stack pointer has changed */
+	uint32_t gs_read;    /* faults if the target has pointed GS at nothing */
+	uint32_t by_tid;     /* where to go on in that case */
+	uint32_t leave;      /* from here to leave_end the probe is done, and rsp is at `saved` */
+	uint32_t ret;        /* except here, where it is at the return address */
+	uint32_t leave_end;
+	uint32_t peek; /* faults on a bad address; the daemon goes on at peek_failed */
+	uint32_t peek_failed;
+	uint32_t on_trap, restorer;
+};
+#endif

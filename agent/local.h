@@ -1,0 +1,165 @@
+/* What the agent keeps in a target outside the arena, where a stray write to the shared memory
+ * cannot reach it. Freestanding. One reservation holds, in this order:
+ *
+ *   private, writable   a stack and a slot for each thread, frames, known tail-call targets
+ *   read and execute    the agent with its config, the journal, sites and constants
+ *   shared              the arena
+ *
+ * The word before the arena holds the agent's address, so that a later sonde can find the rest. */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+#include "agent/arena.h"
+#include "agent/hook_x86_64.h"
+#include "agent/registers_x86_64.h"
+
+/* Names the layout of agent_config and journal_record, which a later release must still read. */
+#define AGENT_MAGIC UINT64_C(0x313065646e6f73) /* "sonde01" */
+
+enum slot_mode {
+	SLOT_ACTIVE,
+	SLOT_MUTED,    /* a vfork child that is not followed */
+	SLOT_OVERFLOW, /* shared by the threads past the limit */
+};
+
+/* Why a thread has parked itself, as bits. */
+enum parked_for {
+	PARKED_FOR_LIBRARIES = 1 << 0,
+	PARKED_FOR_RESOLVER = 1 << 1,
+	PARKED_FOR_TAIL = 1 << 2,
+};
+
+struct parked_question {
+	uint64_t reasons;
+	uint64_t site; /* its address in the code */
+	uint64_t tail_target;
+	uint64_t resolver, resolved; /* the first is a link-time address */
+};
+
+/* A thread's state, which its GS base points at. */
+struct slot {
+	uint64_t cookie, self;
+	uint64_t deferred; /* signals that the daemon blocked, to unblock on leaving the hook */
+	uint64_t parked;   /* 1: wait on leaving the hook, until the daemon takes the thread out */
+	struct arena_thread *block;
+	int32_t own_tid; /* in its pid namespace */
+	uint32_t mode;
+	int32_t pid, tid;
+	struct parked_question question;
+};
+
+enum {
+	SLOT_AT = SLOT_SIZE - 128, /* in the thread's SLOT_SIZE bytes; its stack is below */
+	PAGE_BYTES = 4096,
+	CHAIN_LIMIT = 4095, /* traced functions that tail-call each other before one returns */
+	CHAIN_SHIFT = 48,   /* a frame's key is its stack pointer, and its place in the chain */
+	TARGET_SLOTS = 1 << 15,
+	TARGET_PROBES = 32,
+	TARGET_FOLLOWED = 1, /* in a known target's low bit */
+};
+
+#define GOROUTINE_KEY (UINT64_C(1) << 63)
+
+/* A call in flight. A place in the table keeps its key after the call, for the next one there. */
+struct frame {
+	uint64_t key;
+	uint64_t return_address; /* 0 once it has returned */
+	uint64_t started_ticks;
+	struct ledger ledger;
+	uint64_t tail_target; /* in the chain's first frame: where the last tail jump went, or 0 */
+	uint32_t site;        /* the entry, as an offset from the agent */
+	uint32_t range;       /* in the first frame: the low half of the last entry's range start */
+	int32_t tid;
+	uint16_t chain;      /* in the first frame: how many follow */
+	uint16_t generation; /* of the process, since a forked child inherits its parent's frames */
+};
+
+enum {
+	FRAMES_PER_PAGE = PAGE_BYTES / sizeof(struct frame)
+};
+
+/* Where a pair of an indirect tail jump and its target is in the table of known ones. Never 0. */
+static inline uint64_t target_key(uint64_t site, uint64_t target)
+{
+	return ((site * UINT64_C(0x9e3779b97f4a7c15) ^ target) * UINT64_C(0xd6e8feb86659fd93) | 2) &
+	       ~(uint64_t)TARGET_FOLLOWED;
+}
+
+static inline uint64_t target_place(uint64_t key, unsigned probe)
+{
+	return ((key >> 40) + probe) % TARGET_SLOTS;
+}
+
+/* One change to the target, written down before it is made. */
+enum record_kind {
+	RECORD_FREE,
+	RECORD_PATCH,     /* for an int3, `value` is where to go on */
+	RECORD_POOL,      /* a mapping of `value` bytes */
+	RECORD_SEMAPHORE, /* a 16-bit counter that was raised by one */
+};
+
+struct journal_record {
+	uint64_t addr, value;
+	uint8_t kind, size;
+	uint8_t original[7], patched[7];
+};
+
+struct kernel_sigaction {
+	uint64_t handler, flags, restorer, mask;
+};
+
+/* What the probes cost, as calibrated. */
+struct probe_costs {
+	uint32_t inner_ticks; /* what an empty function would read as */
+	uint32_t timed_ticks; /* of a hook that reads the clock */
+	uint32_t idle_ticks;  /* of one that does not */
+	uint32_t unused;
+};
+
+struct agent_config {
+	uint64_t magic;
+	struct arena arena;
+	uint64_t cookie;
+	uint64_t slots, slots_end; /* the first slot, and past the last that was ever used */
+	uint32_t use_gs, use_tsc;
+	uint64_t ns_per_tick; /* with 32 bits of fraction */
+	struct probe_costs costs;
+	struct frame *frames;
+	uint64_t frame_mask;
+	uint64_t generation;
+	uint64_t *frame_pages;             /* a bit for each page of frames that was ever used */
+	struct saved_arguments *arguments; /* one for each frame */
+	uint64_t *targets;
+	const void *constants[CONSUMER_KINDS];
+
+	uint64_t start, size; /* of the whole reservation */
+	const struct journal_record *journal;
+	uint64_t journal_count;
+	uint64_t on_trap;                 /* our SIGTRAP handler */
+	struct kernel_sigaction own_trap; /* the target's, while ours stands in for it */
+};
+
+#define SAME_OFFSET(type, field, offset)                                                           \
+	_Static_assert(offsetof(struct type, field) == (offset), "see hook_x86_64.h")
+SAME_OFFSET(saved, flags, SAVED_FLAGS);
+SAME_OFFSET(saved, slot, SAVED_SLOT);
+SAME_OFFSET(saved, return_address, SAVED_RETURN);
+SAME_OFFSET(agent_config, arena.header, CONFIG_HEADER);
+SAME_OFFSET(agent_config, cookie, CONFIG_COOKIE);
+SAME_OFFSET(agent_config, slots, CONFIG_SLOTS);
+SAME_OFFSET(agent_config, slots_end, CONFIG_SLOTS_END);
+SAME_OFFSET(agent_config, use_gs, CONFIG_USE_GS);
+SAME_OFFSET(slot, self, SLOT_SELF);
+SAME_OFFSET(slot, deferred, SLOT_DEFERRED);
+SAME_OFFSET(slot, parked, SLOT_PARKED);
+SAME_OFFSET(slot, block, SLOT_BLOCK);
+SAME_OFFSET(slot, own_tid, SLOT_OWN_TID);
+SAME_OFFSET(slot, mode, SLOT_MODE);
+SAME_OFFSET(arena_header, doorbell, HEADER_DOORBELL);
+SAME_OFFSET(arena_header, lost[LOSS_THREADS], HEADER_LOST_THREADS);
+SAME_OFFSET(arena_thread, ask.state, BLOCK_ASK_STATE);
+_Static_assert(ASK_PARKED == STATE_PARKED && SLOT_OVERFLOW == 2, "see hook_x86_64.S");
+_Static_assert(sizeof(struct agent_config) <= CONFIG_SIZE, "see hook_x86_64.h");
+_Static_assert(SLOT_AT + sizeof(struct slot) <= SLOT_SIZE, "a slot fits above its stack");
+_Static_assert(sizeof(struct frame) == 64, "a frame is one cache line");

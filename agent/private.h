@@ -1,0 +1,51 @@
+/* What the agent's own files share. */
+#pragma once
+#include <stdbool.h>
+
+#include "agent/consumer.h"
+#include "agent/local.h"
+#include "agent/machine_x86_64.h"
+#include "base/macros.h"
+
+#pragma GCC visibility push(hidden)
+
+extern const struct agent_config agent_config;
+extern const uint64_t agent_patience[2]; /* a struct timespec */
+
+/* Called by the hook. The first does plain timing, and is true if the second must run instead. */
+bool agent_fire(struct slot *slot, struct saved *saved);
+void agent_fire_general(struct slot *slot, struct saved *saved, const struct kept *kept);
+
+/* Called by the SIGTRAP handler. Returns the target's handler if that is to run, else 0. */
+uint64_t agent_take_trap(int signal, const int32_t *info, uint64_t *context);
+
+/* The word at an address that the target is about to read itself; 0 if that faults. */
+uint64_t agent_peek(uint64_t addr);
+
+bool agent_can_read(uint64_t addr); /* asks the kernel */
+void agent_ignore(struct hit *hit, const struct consumer *consumer);
+
+#pragma GCC visibility pop
+
+static inline const struct site *site_at(uint32_t offset)
+{
+	uintptr_t agent = (uintptr_t)&agent_config - CONFIG_AT;
+
+	__asm__("" : "+r"(agent)); /* or the compiler takes the site for a part of the config */
+	return (const struct site *)(agent + offset);
+}
+
+static inline uint64_t read_clock(void)
+{
+	return likely(agent_config.use_tsc) ? machine_ticks() : agent_ticks();
+}
+
+static inline uint64_t ticks_to_ns(uint64_t ticks)
+{
+	return (uint64_t)((unsigned __int128)ticks * agent_config.ns_per_tick >> 32);
+}
+
+static inline void count_loss(enum loss loss)
+{
+	__atomic_fetch_add(&agent_config.arena.header->lost[loss], 1, __ATOMIC_RELAXED);
+}

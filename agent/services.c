@@ -1,0 +1,102 @@
+/* What agent/consumer.h offers. */
+#include <asm/errno.h>
+#include <asm/unistd.h>
+#include <linux/futex.h>
+#include <linux/time.h>
+
+#include "agent/private.h"
+
+enum {
+	SPARE_SIZE = 4096
+};
+
+uint64_t agent_ticks(void)
+{
+	int64_t now[2] = {0};
+
+	if (agent_config.use_tsc)
+		return machine_ticks();
+	machine_syscall(__NR_clock_gettime, CLOCK_MONOTONIC, (uintptr_t)now, 0, 0);
+	return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1];
+}
+
+uint64_t agent_ticks_to_ns(uint64_t ticks)
+{
+	return ticks_to_ns(ticks);
+}
+
+const void *agent_constants(enum consumer_kind kind)
+{
+	return agent_config.constants[kind];
+}
+
+uint32_t agent_allocate(struct arena_thread *thread, uint32_t size)
+{
+	uint32_t offset = thread->spare;
+
+	if (size > SPARE_SIZE / 2)
+		return arena_allocate(&agent_config.arena, size);
+	size = ALIGN_UP(size, ARENA_ALIGNMENT);
+	if (!offset || offset > thread->spare_end || thread->spare_end - offset < size) {
+		offset = arena_allocate(&agent_config.arena, SPARE_SIZE);
+		if (!offset)
+			return 0;
+		thread->spare_end = offset + SPARE_SIZE;
+	}
+	thread->spare = offset + size;
+	return offset;
+}
+
+/* rt_sigprocmask reads its set before it rejects a bad `how`, and every filter allows it. */
+bool agent_can_read(uint64_t addr)
+{
+	return addr >= PAGE_BYTES && machine_syscall(__NR_rt_sigprocmask, UINT32_MAX,
+	                                             ALIGN_DOWN(addr, 8), 0, 8) == -EINVAL;
+}
+
+size_t agent_read(const struct hit *hit, void *out, uint64_t addr, size_t size)
+{
+	uint64_t stack_page = (registers_sp(hit->regs) - 1) / PAGE_BYTES;
+	size_t done = 0;
+
+	while (done < size) {
+		uint64_t at = addr + done;
+		size_t piece = MIN_OF(size - done, PAGE_BYTES - at % PAGE_BYTES);
+
+		if (at / PAGE_BYTES != stack_page && !agent_can_read(at))
+			break;
+		__builtin_memcpy((char *)out + done, (const void *)at, piece);
+		done += piece;
+	}
+	return done;
+}
+
+uint64_t agent_ask(const struct hit *hit, enum consumer_kind consumer, uint16_t question,
+                   const uint64_t args[4])
+{
+	struct arena_header *header = agent_config.arena.header;
+	struct arena_ask *ask = &hit->thread->ask;
+
+	ask->state = ASK_NONE;
+	while (!(__atomic_load_n(&header->owner, __ATOMIC_RELAXED) & FUTEX_OWNER_DIED)) {
+		uint32_t state = __atomic_load_n(&ask->state, __ATOMIC_ACQUIRE);
+
+		if (state == ASK_ANSWERED) {
+			ask->state = ASK_NONE;
+			return ask->answer;
+		}
+		if (state != ASK_POSED) {
+			ask->consumer = (uint16_t)consumer;
+			ask->question = question;
+			for (unsigned i = 0; i < ARRAY_SIZE(ask->args); i++)
+				ask->args[i] = args[i];
+			ask->registers = (uintptr_t)hit->regs;
+			__atomic_store_n(&ask->state, ASK_POSED, __ATOMIC_RELEASE);
+		}
+		__atomic_fetch_add(&header->doorbell, 1, __ATOMIC_SEQ_CST);
+		machine_syscall(__NR_futex, (uintptr_t)&header->doorbell, FUTEX_WAKE, 1, 0);
+		machine_syscall(__NR_futex, (uintptr_t)&ask->state, FUTEX_WAIT, ASK_POSED,
+		                (uintptr_t)agent_patience);
+	}
+	return 0;
+}

@@ -1,0 +1,50 @@
+/* Making a stopped thread do system calls of ours.
+ *
+ * It does them from a stub that afterwards restores its registers and signal mask from its stack,
+ * so that it comes to no harm if we die halfway. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "tracer/cpu_x86_64.h"
+#include "tracer/memory.h"
+
+struct error;
+struct maps;
+
+enum {
+	INJECTION_SCRATCH_SIZE = 128
+};
+
+struct injection {
+	pid_t tid;
+	const struct memory *memory;
+	uint64_t scratch; /* that many bytes in the target, for arguments */
+	bool filtered;    /* a seccomp filter is watching: call only what the loader does */
+
+	/* Private. */
+	uint64_t stub, stack, mask;
+	struct cpu saved;
+	bool suspended, broken;
+};
+
+/* The stub goes in the unused end of some mapping of code. Returns that place, or 0. */
+uint64_t injection_find_room(const struct memory *memory, const struct maps *maps);
+
+/* Wipes a stub that a dead sonde left there, unless pc is in it. */
+bool injection_is_in_stub(uint64_t room, uint64_t pc);
+void injection_wipe(const struct memory *memory, uint64_t room);
+
+/* The thread must be in a quiet stop. */
+bool injection_begin(struct injection *injection, pid_t tid, const struct memory *memory,
+                     uint64_t room, struct error *err);
+
+/* Returns the call's result, which is a negated errno on failure; -ESRCH if the thread is gone. */
+int64_t injection_call(struct injection *injection, long number,
+                       const uint64_t args[SYSCALL_ARGUMENTS]);
+#define inject(injection, number, ...)                                                             \
+	injection_call(injection, number, (uint64_t[SYSCALL_ARGUMENTS]){__VA_ARGS__})
+
+/* Leaves the thread as it was, in a new quiet stop that is collected, and says whether that is a
+ * group stop. False if the thread is ending, which the caller will learn from its next stop. */
+bool injection_end(struct injection *injection, bool *group_stopped);

@@ -1,0 +1,214 @@
+#include "tracer/inject.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "tracer/maps.h"
+#include "tracer/status.h"
+#include "tracer/stops.h"
+
+enum {
+	ROOM = 64,
+	RED_ZONE_SIZE = 128,
+};
+
+static const uint8_t stub[ROOM] = {
+        0x0f, 0x05, /* syscall */
+        0xb8, SYS_rt_sigprocmask,
+        0,    0,
+        0, /* mov $SYS_rt_sigprocmask, %eax */
+        0xbf, SIG_SETMASK,
+        0,    0,
+        0, /* mov $SIG_SETMASK, %edi */
+        0x48, 0x89,
+        0xe6,       /* mov %rsp, %rsi */
+        0x31, 0xd2, /* xor %edx, %edx */
+        0x41, 0xba,
+        8,    0,
+        0,    0,    /* mov $8, %r10d */
+        0x0f, 0x05, /* syscall */
+        0x58, 0x58,
+        0x59, 0x5a,
+        0x5e, 0x5f, /* pop the mask, rax, rcx, rdx, rsi, rdi */
+        0x41, 0x58,
+        0x41, 0x59,
+        0x41, 0x5a,
+        0x41, 0x5b, /* pop r8, r9, r10, r11 */
+        0x9d,       /* popf */
+        0xc2, RED_ZONE_SIZE,
+        0, /* ret $128 */
+};
+static const uint8_t empty[ROOM];
+
+struct stub_frame {
+	uint64_t mask, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11, flags, rip;
+};
+
+static bool has_room(const struct memory *memory, const struct mapping *mapping)
+{
+	uint8_t bytes[ROOM];
+
+	return mapping->executable && !mapping->shared &&
+	       memory_read(memory, mapping->end - ROOM, bytes, ROOM) &&
+	       (!memcmp(bytes, empty, ROOM) || !memcmp(bytes, stub, ROOM));
+}
+
+uint64_t injection_find_room(const struct memory *memory, const struct maps *maps)
+{
+	vec_foreach (mapping, &maps->list)
+		if (!strcmp(mapping->path, "[vdso]") && has_room(memory, mapping))
+			return mapping->end - ROOM;
+	vec_foreach (mapping, &maps->list)
+		if (mapping->inode && has_room(memory, mapping))
+			return mapping->end - ROOM;
+	return 0;
+}
+
+bool injection_is_in_stub(uint64_t room, uint64_t pc)
+{
+	return room && pc - room < ROOM;
+}
+
+void injection_wipe(const struct memory *memory, uint64_t room)
+{
+	uint8_t bytes[ROOM];
+
+	if (room && memory_read(memory, room, bytes, ROOM) && !memcmp(bytes, stub, ROOM))
+		memory_write(memory, room, empty, ROOM);
+}
+
+static struct stub_frame frame_for(const struct cpu *cpu, uint64_t mask)
+{
+	const struct user_regs_struct *r = &cpu->regs;
+	struct stub_frame frame = {mask,  r->rax, r->rcx, r->rdx, r->rsi,    r->rdi,
+	                           r->r8, r->r9,  r->r10, r->r11, r->eflags, r->rip};
+
+	if (cpu_will_restart(cpu)) {
+		frame.rax = (int64_t)r->rax == RESTART_BLOCK ? SYS_restart_syscall : r->orig_rax;
+		frame.rip -= SYSCALL_SIZE;
+	}
+	return frame;
+}
+
+static bool aim(const struct injection *injection, long number, const uint64_t *args)
+{
+	struct cpu cpu = injection->saved;
+	struct user_regs_struct *r = &cpu.regs;
+
+	r->rip = injection->stub + (args ? 0 : SYSCALL_SIZE);
+	r->rsp = injection->stack;
+	r->orig_rax = UINT64_MAX;
+	r->rax = (uint64_t)number;
+	if (args) {
+		r->rdi = args[0];
+		r->rsi = args[1];
+		r->rdx = args[2];
+		r->r10 = args[3];
+		r->r8 = args[4];
+		r->r9 = args[5];
+	}
+	return cpu_write(injection->tid, &cpu);
+}
+
+static bool pass_seccomp(struct injection *injection, struct error *err)
+{
+	struct status status = {0};
+
+	status_read(injection->tid, &status);
+	injection->suspended = status.seccomp && stop_suspend_seccomp(injection->tid, true);
+	injection->filtered = status.seccomp && !injection->suspended;
+	if (status.seccomp != 1)
+		return true;
+	stop_suspend_seccomp(injection->tid, false);
+	error_set(err,
+	          "thread %d is in seccomp's strict mode, where any call of ours would kill it",
+	          injection->tid);
+	if (err)
+		err->code = ENOSYS;
+	return false;
+}
+
+bool injection_begin(struct injection *injection, pid_t tid, const struct memory *memory,
+                     uint64_t room, struct error *err)
+{
+	*injection = (struct injection){.tid = tid, .memory = memory, .stub = room};
+	if (!room)
+		return error_set(err, "thread %d has no room in its code for sonde to work from",
+		                 tid);
+	if (!cpu_read(tid, &injection->saved))
+		return error_set_errno(err, errno, "cannot read the registers of thread %d", tid);
+	injection->mask = stop_get_mask(tid);
+	injection->stack = cpu_sp(&injection->saved) - RED_ZONE_SIZE - sizeof(struct stub_frame);
+	injection->scratch = ALIGN_DOWN(injection->stack - INJECTION_SCRATCH_SIZE, 8);
+
+	struct {
+		uint8_t scratch[INJECTION_SCRATCH_SIZE];
+		struct stub_frame frame;
+	} stack = {.frame = frame_for(&injection->saved, injection->mask)};
+
+	if (!memory_write_as(memory, tid, injection->stack - INJECTION_SCRATCH_SIZE, &stack,
+	                     sizeof(stack)))
+		return error_set(err, "thread %d has no room on its stack for sonde to work from",
+		                 tid);
+	if (!pass_seccomp(injection, err))
+		return false;
+	if (!memory_write(memory, room, stub, ROOM) || !aim(injection, 0, NULL))
+		return error_set_errno(err, errno, "cannot write to the code of thread %d", tid);
+	stop_set_mask(tid, UINT64_MAX);
+	return true;
+}
+
+/* With all else blocked, only SIGSTOP can come, or a fault of our own making. */
+static bool run_to_syscall_stop(struct injection *injection)
+{
+	for (int signal = 0; stop_resume(injection->tid, signal, true);) {
+		struct stop stop = stop_await(injection->tid);
+
+		if (stop.kind == STOP_SYSCALL)
+			return true;
+		if (stop.kind != STOP_QUIET &&
+		    !(stop.kind == STOP_SIGNAL && stop.value == SIGSTOP)) {
+			injection->broken = stop.kind != STOP_SIGNAL;
+			return false;
+		}
+		signal = stop.kind == STOP_SIGNAL ? SIGSTOP : 0;
+	}
+	injection->broken = true;
+	return false;
+}
+
+int64_t injection_call(struct injection *injection, long number,
+                       const uint64_t args[SYSCALL_ARGUMENTS])
+{
+	struct cpu cpu;
+
+	do {
+		if (injection->broken || !aim(injection, number, args) ||
+		    !run_to_syscall_stop(injection) || !run_to_syscall_stop(injection) ||
+		    !cpu_read(injection->tid, &cpu))
+			return -ESRCH;
+	} while (cpu_will_restart(&cpu));
+	return (int64_t)cpu_result(&cpu);
+}
+
+bool injection_end(struct injection *injection, bool *group_stopped)
+{
+	pid_t tid = injection->tid;
+
+	/* Only on the way out of a quiet stop does the kernel restart an interrupted call. */
+	struct stop stop = injection->broken ? (struct stop){0} : stop_quieten(tid);
+
+	if (stop.kind == STOP_QUIET) {
+		stop_collect(tid);
+		*group_stopped = stop.value;
+		stop_set_mask(tid, injection->mask);
+		cpu_write(tid, &injection->saved);
+		if (injection->suspended)
+			stop_suspend_seccomp(tid, false);
+	}
+	injection_wipe(injection->memory, injection->stub);
+	return stop.kind == STOP_QUIET;
+}

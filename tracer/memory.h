@@ -1,0 +1,23 @@
+/* A traced process's memory. It stays that of one program: after an exec every access fails. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct memory {
+	int fd;
+};
+
+bool memory_open(struct memory *memory, pid_t tid); /* leaves errno set on failure */
+void memory_close(struct memory *memory);
+
+/* These ignore page protections, so they can patch code. */
+bool memory_read(const struct memory *memory, uint64_t addr, void *out, size_t size);
+bool memory_write(const struct memory *memory, uint64_t addr, const void *bytes, size_t size);
+
+/* These can do only what thread tid could. The first returns how many bytes it read. */
+size_t memory_read_as(const struct memory *memory, pid_t tid, uint64_t addr, void *out,
+                      size_t size);
+bool memory_write_as(const struct memory *memory, pid_t tid, uint64_t addr, const void *bytes,
+                     size_t size);

@@ -1,0 +1,13 @@
+/* Why a process cannot be traced, and what to do about it. */
+#pragma once
+#include <stdbool.h>
+#include <sys/types.h>
+
+struct error;
+
+/* False, with err, for what sonde must not even try: no such process, a kernel thread, a zombie,
+ * a 32-bit program, one with a shadow stack. */
+bool permission_check(pid_t pid, struct error *err);
+
+/* Explains the errno of a PTRACE_SEIZE that failed. Returns false. */
+bool permission_explain(pid_t pid, int code, struct error *err);

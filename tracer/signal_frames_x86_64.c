@@ -1,0 +1,48 @@
+#include "tracer/signal_frames.h"
+
+#include <ucontext.h>
+
+#include "base/macros.h"
+#include "base/mem.h"
+
+enum {
+	SEARCHED_BYTES = 1 << 20, /* how much stack a handler may have used */
+	STACKS = 4,
+	CONTEXT_WORDS = 32,
+	GREGS = offsetof(ucontext_t, uc_mcontext.gregs) / sizeof(uint64_t),
+	FPSTATE = offsetof(ucontext_t, uc_mcontext.fpregs) / sizeof(uint64_t),
+	FPSTATE_WITHIN = 1024, /* bytes above the context */
+};
+
+static bool is_context(const uint64_t *words, uint64_t addr)
+{
+	return (words[0] | 1) == 7 && !words[1] && (words[GREGS + REG_CSGSFS] & 0xffff) == 0x33 &&
+	       words[FPSTATE] - addr < FPSTATE_WITHIN;
+}
+
+void signal_frames_find(const struct memory *memory, pid_t tid, uint64_t sp, signal_frame_vec *out)
+{
+	uint64_t *words = mem_resize(NULL, 1, SEARCHED_BYTES);
+
+	for (unsigned stack = 0; sp && stack < STACKS; stack++) {
+		uint64_t start = ALIGN_DOWN(sp, sizeof(*words));
+		size_t size = memory_read_as(memory, tid, start, words, SEARCHED_BYTES);
+
+		sp = 0;
+		for (size_t i = 0; i + CONTEXT_WORDS <= size / sizeof(*words); i++) {
+			uint64_t addr = start + i * sizeof(*words);
+
+			if (!is_context(&words[i], addr))
+				continue;
+			struct signal_frame frame = {words[i + GREGS + REG_RIP],
+			                             words[i + GREGS + REG_RSP],
+			                             addr + (GREGS + REG_RIP) * sizeof(*words),
+			                             addr + (GREGS + REG_RSP) * sizeof(*words)};
+
+			vec_push(out, frame);
+			if (!sp && (frame.sp < start || frame.sp >= start + size))
+				sp = frame.sp;
+		}
+	}
+	free(words);
+}

@@ -1,0 +1,129 @@
+#include "tracer/status.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/file.h"
+
+static bool read_proc(pid_t tid, const char *name, struct buffer *out)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/%s", tid, name);
+	if (file_read(path, 1 << 20, out) && out->size)
+		return true;
+	buffer_free(out);
+	return false;
+}
+
+/* The text after a label, which starts with the newline before it; "" if there is none. */
+static const char *field(const struct buffer *text, const char *label)
+{
+	const char *at = strstr(buffer_text(text), label);
+
+	return at ? at + strlen(label) : "";
+}
+
+static uint64_t number(const struct buffer *text, const char *label)
+{
+	return strtoull(field(text, label), NULL, 10);
+}
+
+bool status_read(pid_t tid, struct status *out)
+{
+	struct buffer text = {0};
+
+	if (!read_proc(tid, "status", &text))
+		return false;
+	*out = (struct status){
+	        .state = *field(&text, "\nState:\t"),
+	        .pid = (pid_t)number(&text, "\nTgid:"),
+	        .parent = (pid_t)number(&text, "\nPPid:"),
+	        .tracer = (pid_t)number(&text, "\nTracerPid:"),
+	        .own_tid = tid,
+	        .uid = (uid_t)number(&text, "\nUid:"),
+	        .seccomp = (int)number(&text, "\nSeccomp:"),
+	        .size_bytes = number(&text, "\nVmSize:") * 1024,
+	        .data_bytes = number(&text, "\nVmData:") * 1024,
+	        .locked_bytes = number(&text, "\nVmLck:") * 1024,
+	        .has_memory = *field(&text, "\nVmSize:"),
+	        .has_shadow_stack = *field(&text, "\nx86_Thread_features:\tshstk"),
+	};
+	for (char *at = (char *)field(&text, "\nNSpid:"); *at == '\t' && isdigit(at[1]);)
+		out->own_tid = (pid_t)strtol(at, &at, 10);
+	buffer_free(&text);
+	return true;
+}
+
+static void list_numbers(const char *path, pid_vec *out)
+{
+	DIR *folder = opendir(path);
+
+	if (!folder)
+		return;
+	for (const struct dirent *entry; (entry = readdir(folder));)
+		if (isdigit((unsigned char)entry->d_name[0]))
+			vec_push(out, (pid_t)strtol(entry->d_name, NULL, 10));
+	closedir(folder);
+}
+
+void status_threads(pid_t pid, pid_vec *out)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/task", pid);
+	list_numbers(path, out);
+}
+
+/* Not every kernel has the `children` file, so this asks each process for its parent. */
+void status_children(pid_t pid, pid_vec *out)
+{
+	pid_vec all = {0};
+
+	list_numbers("/proc", &all);
+	vec_foreach (other, &all) {
+		struct status status;
+
+		if (status_read(*other, &status) && status.parent == pid)
+			vec_push(out, *other);
+	}
+	vec_free(&all);
+}
+
+bool status_blocked_at(pid_t tid, long *call, uint64_t *sp)
+{
+	struct buffer text = {0};
+
+	if (!read_proc(tid, "syscall", &text))
+		return false;
+	char *last = strrchr(text.data, ' ');
+
+	if (last)
+		*last = '\0';
+	last = strrchr(text.data, ' ');
+	if (last) {
+		*call = strtol(text.data, NULL, 10);
+		*sp = strtoull(last, NULL, 16);
+	}
+	buffer_free(&text);
+	return last;
+}
+
+uint64_t status_limit(pid_t pid, const char *name)
+{
+	struct buffer text = {0};
+	char *end;
+
+	if (!read_proc(pid, "limits", &text))
+		return UINT64_MAX;
+	const char *start = field(&text, name);
+	uint64_t limit = strtoull(start, &end, 10);
+
+	if (end == start)
+		limit = UINT64_MAX;
+	buffer_free(&text);
+	return limit;
+}

@@ -1,0 +1,32 @@
+/* What /proc says of a thread and its process. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/vec.h"
+
+struct status {
+	char state;
+	pid_t pid, parent, tracer;
+	pid_t own_tid; /* in its own pid namespace */
+	uid_t uid;
+	int seccomp; /* 0 for none, 1 for strict mode, 2 for a filter */
+	uint64_t size_bytes, data_bytes, locked_bytes;
+	bool has_memory; /* false for a kernel thread or a zombie */
+	bool has_shadow_stack;
+};
+
+bool status_read(pid_t tid, struct status *out); /* false if the thread is gone */
+
+typedef VEC(pid_t) pid_vec;
+
+/* Both append. */
+void status_threads(pid_t pid, pid_vec *out);
+void status_children(pid_t pid, pid_vec *out);
+
+/* For a thread that is not running: its stack pointer, and the system call that it is in, or -1. */
+bool status_blocked_at(pid_t tid, long *number, uint64_t *sp);
+
+/* A soft limit, by its line in the limits file ("Max address space"); UINT64_MAX if unlimited. */
+uint64_t status_limit(pid_t pid, const char *name);

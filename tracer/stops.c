@@ -1,0 +1,175 @@
+#include "tracer/stops.h"
+
+#include <errno.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+#include "tracer/status.h"
+
+enum {
+	OPTIONS = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK |
+	          PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT,
+	WAIT_FLAGS = WEXITED | WSTOPPED | WNOHANG | __WALL | __WNOTHREAD,
+};
+
+static struct stop classify(const siginfo_t *info)
+{
+	pid_t tid = info->si_pid;
+	int signal = info->si_status & 0xff;
+
+	if (info->si_code == CLD_EXITED)
+		return (struct stop){tid, STOP_ENDED, signal << 8};
+	if (info->si_code == CLD_KILLED || info->si_code == CLD_DUMPED)
+		return (struct stop){tid, STOP_ENDED,
+		                     signal | (info->si_code == CLD_DUMPED ? WCOREFLAG : 0)};
+	switch (info->si_status >> 8) {
+	case PTRACE_EVENT_STOP:
+		return (struct stop){tid, STOP_QUIET, signal != SIGTRAP};
+	case PTRACE_EVENT_CLONE:
+		return (struct stop){tid, STOP_CLONE, 0};
+	case PTRACE_EVENT_FORK:
+		return (struct stop){tid, STOP_FORK, 0};
+	case PTRACE_EVENT_VFORK:
+		return (struct stop){tid, STOP_VFORK, 0};
+	case PTRACE_EVENT_EXEC:
+		return (struct stop){tid, STOP_EXEC, 0};
+	case PTRACE_EVENT_EXIT:
+		return (struct stop){tid, STOP_EXIT, 0};
+	default:
+		return (struct stop){tid, signal == (SIGTRAP | 0x80) ? STOP_SYSCALL : STOP_SIGNAL,
+		                     signal};
+	}
+}
+
+struct stop stop_peek(pid_t tid)
+{
+	siginfo_t info = {0};
+
+	if (waitid(tid ? P_PID : P_ALL, (id_t)tid, &info, WAIT_FLAGS | WNOWAIT) || !info.si_pid)
+		return (struct stop){0};
+	return classify(&info);
+}
+
+struct stop stop_await(pid_t tid)
+{
+	struct timespec patience = clock_timespec(10 * NS_PER_MS);
+	sigset_t child;
+
+	sigemptyset(&child);
+	sigaddset(&child, SIGCHLD);
+	for (;;) {
+		errno = 0;
+		struct stop stop = stop_peek(tid);
+		struct status status;
+
+		if (stop.kind != STOP_NONE || errno == ECHILD)
+			return stop;
+		if (sigtimedwait(&child, NULL, &patience) < 0 &&
+		    (!status_read(tid, &status) || status.state == 'Z'))
+			return stop_peek(tid);
+	}
+}
+
+void stop_collect(pid_t tid)
+{
+	siginfo_t info;
+
+	waitid(P_PID, (id_t)tid, &info, WAIT_FLAGS);
+}
+
+static bool request(enum __ptrace_request what, pid_t tid, uintptr_t addr, uintptr_t data)
+{
+	return ptrace(what, tid, (void *)addr, (void *)data) >= 0;
+}
+
+bool stop_seize(pid_t tid)
+{
+	return request(PTRACE_SEIZE, tid, 0, OPTIONS);
+}
+
+bool stop_interrupt(pid_t tid)
+{
+	return request(PTRACE_INTERRUPT, tid, 0, 0);
+}
+
+bool stop_resume(pid_t tid, int signal, bool until_syscall)
+{
+	return request(until_syscall ? PTRACE_SYSCALL : PTRACE_CONT, tid, 0, (uintptr_t)signal);
+}
+
+bool stop_listen(pid_t tid)
+{
+	return request(PTRACE_LISTEN, tid, 0, 0);
+}
+
+bool stop_detach(pid_t tid, int signal)
+{
+	return request(PTRACE_DETACH, tid, 0, (uintptr_t)signal);
+}
+
+struct stop stop_quieten(pid_t tid)
+{
+	if (!stop_interrupt(tid) || !stop_resume(tid, 0, false))
+		return (struct stop){0};
+	return stop_await(tid);
+}
+
+uint64_t stop_message(pid_t tid)
+{
+	unsigned long message = 0;
+
+	request(PTRACE_GETEVENTMSG, tid, 0, (uintptr_t)&message);
+	return message;
+}
+
+bool stop_get_info(pid_t tid, siginfo_t *info)
+{
+	return request(PTRACE_GETSIGINFO, tid, 0, (uintptr_t)info);
+}
+
+bool stop_set_info(pid_t tid, const siginfo_t *info)
+{
+	return request(PTRACE_SETSIGINFO, tid, 0, (uintptr_t)info);
+}
+
+uint64_t stop_get_mask(pid_t tid)
+{
+	uint64_t mask = 0;
+
+	request(PTRACE_GETSIGMASK, tid, sizeof(mask), (uintptr_t)&mask);
+	return mask;
+}
+
+bool stop_set_mask(pid_t tid, uint64_t mask)
+{
+	return request(PTRACE_SETSIGMASK, tid, sizeof(mask), (uintptr_t)&mask);
+}
+
+bool stop_is_syscall_entry(pid_t tid)
+{
+	uint8_t operation = PTRACE_SYSCALL_INFO_NONE; /* the first field */
+
+	request(PTRACE_GET_SYSCALL_INFO, tid, sizeof(operation), (uintptr_t)&operation);
+	return operation == PTRACE_SYSCALL_INFO_ENTRY;
+}
+
+bool stop_has_queued_trap(pid_t tid)
+{
+	siginfo_t queued[32];
+	struct __ptrace_peeksiginfo_args args = {.nr = ARRAY_SIZE(queued)};
+
+	for (long count; (count = ptrace(PTRACE_PEEKSIGINFO, tid, &args, queued)) > 0;
+	     args.off += (uint64_t)count)
+		for (long i = 0; i < count; i++)
+			if (queued[i].si_signo == SIGTRAP && queued[i].si_code == SI_KERNEL)
+				return true;
+	return false;
+}
+
+bool stop_suspend_seccomp(pid_t tid, bool suspend)
+{
+	return request(PTRACE_SETOPTIONS, tid, 0,
+	               OPTIONS | (suspend ? PTRACE_O_SUSPEND_SECCOMP : 0));
+}
