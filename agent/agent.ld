@@ -2,10 +2,12 @@
 PROVIDE(script_consume = agent_ignore);
 PROVIDE(locks_consume = agent_ignore);
 
+PHDRS { text PT_LOAD FLAGS(5); }
+
 SECTIONS
 {
-	.text 0 : { KEEP(*(.header)) *(.text .text.*) *(.rodata .rodata.*) }
-	.data (INFO) : { *(.data .data.* .bss .bss.* COMMON .got) }
+	.text 0 : { KEEP(*(.header)) *(.text .text.*) *(.rodata .rodata.*) } :text
+	.data : { *(.data .data.* .bss .bss.* COMMON .got) }
 	.rela.dyn : { *(.rela.*) }
 	/DISCARD/ : { *(.note.* .comment .eh_frame) }
 }

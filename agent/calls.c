@@ -63,7 +63,8 @@ static bool fire_tail(const struct site *site, struct ledger *ledger, struct fra
 	if (site->flags & SITE_INDIRECT) {
 		if (site->operand.base != NO_REGISTER || site->operand.index != NO_REGISTER)
 			return true;
-		target = agent_peek(target);
+		if (site->operand.load)
+			target = agent_peek(target);
 		if (!(known_target(site, target) & TARGET_FOLLOWED))
 			return true;
 	}

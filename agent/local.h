@@ -102,7 +102,8 @@ enum record_kind {
 struct journal_record {
 	uint64_t addr, value;
 	uint8_t kind, size;
-	uint8_t original[7], patched[7];
+	uint8_t rank; /* patches go in by rising rank, so that the code works after each one */
+	uint8_t original[5], patched[5];
 };
 
 struct kernel_sigaction {

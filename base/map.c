@@ -88,3 +88,9 @@ uint64_t map_hash(const void *bytes, size_t size, uint64_t seed)
 		hash = (hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001b3ULL;
 	return hash;
 }
+
+void map_unshare(struct map *map)
+{
+	if (map->entries)
+		map->entries = mem_dup(map->entries, map->capacity * sizeof(*map->entries));
+}

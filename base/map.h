@@ -18,6 +18,7 @@ void *map_get(const struct map *map, uint64_t key); /* NULL if absent */
 void map_put(struct map *map, uint64_t key, void *value);
 void *map_remove(struct map *map, uint64_t key); /* returns the value, or NULL */
 void map_free(struct map *map);
+void map_unshare(struct map *map); /* gives a map that was copied by assignment its own entries */
 
 /* The entry after `entry`, the first for NULL, and NULL at the end. */
 struct map_entry *map_next(const struct map *map, struct map_entry *entry);

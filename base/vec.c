@@ -26,3 +26,8 @@ void *vec_search(const void *items, size_t count, size_t item_size, size_t key_o
 	}
 	return low ? (char *)items + (low - 1) * item_size : NULL;
 }
+
+void *vec_duplicate(const void *items, size_t size)
+{
+	return size ? mem_dup(items, size) : NULL;
+}

@@ -37,6 +37,12 @@ void *vec_grow(void *items, size_t *capacity, size_t wanted, size_t item_size)
 
 #define vec_free(v) (free((v)->items), (v)->items = NULL, (v)->count = (v)->capacity = 0)
 
+/* Gives a vector that was copied by assignment items of its own. */
+#define vec_unshare(v)                                                                             \
+	((v)->capacity = (v)->count,                                                               \
+	 (v)->items = vec_duplicate((v)->items, (v)->count * vec_item_size(v)))
+void *vec_duplicate(const void *items, size_t size);
+
 /* Declares `item` as a pointer to each item in turn. The body must not grow the vector. */
 #define vec_foreach(item, v)                                                                       \
 	for (__typeof__((v)->items + 0) item = (v)->items; item && item < (v)->items + (v)->count; \

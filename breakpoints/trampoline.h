@@ -57,18 +57,22 @@ struct trampoline {
 	VEC(struct mark) marks;
 	VEC(struct fixup) fixups;
 	VEC(struct window) windows;
+	VEC(uint8_t) ranks; /* of each window: above those of the windows that branch into it */
+	uint32_t hook_at;
+	struct verdict verdict;
+	uint64_t key; /* for the caller: what it was made from */
 };
 
-/* hooks are sorted by address and point, and `hook` is the agent's. Takes over the windows. */
+/* The hooks are sorted by address and point. Takes over the plan's windows. */
 struct trampoline *trampoline_make(struct image *img, struct plan *plan, const struct hook *hooks,
-                                   size_t count, uint64_t hook);
+                                   size_t count);
 
 /* A stub that runs the one plain instruction at a mark, then a hook, and goes back. */
 struct trampoline *trampoline_make_step(struct image *img, const struct trampoline *parent,
-                                        const struct mark *mark, uint32_t site, uint64_t hook);
+                                        const struct mark *mark, uint32_t site);
 
-/* Fills in the addresses. False if something is out of a jump's reach. */
-bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bias);
+/* Fills in the addresses, `hook` being the agent's. False if something is out of a jump's reach. */
+bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bias, uint64_t hook);
 
 void trampoline_release(struct trampoline *trampoline); /* accepts NULL */
 
@@ -82,7 +86,7 @@ uint64_t trampoline_copy_of(const struct trampoline *trampoline, uint64_t pc, bo
 struct patch {
 	uint64_t addr; /* in the process */
 	uint64_t door; /* where it leads in the trampoline */
-	uint8_t size;
+	uint8_t size, rank;
 	uint8_t bytes[5];
 };
 

@@ -8,6 +8,10 @@
 #include "breakpoints/instruction_x86_64.h"
 #include "symbols/image.h"
 
+enum {
+	HIGHEST_RANK = 16
+};
+
 /* 32 bits that are filled in once everything has been emitted. */
 struct reference {
 	enum {
@@ -18,6 +22,7 @@ struct reference {
 	} kind;
 	uint32_t offset;
 	uint64_t addr;
+	uint64_t from; /* the instruction that refers */
 };
 
 /* Where the unit's own branches reach a moved instruction. */
@@ -29,6 +34,7 @@ struct label {
 struct emitter {
 	struct trampoline *out;
 	const struct hook *hook, *hooks_end;
+	uint64_t current;
 	VEC(struct reference) references;
 	VEC(struct label) labels;
 };
@@ -49,7 +55,7 @@ static void mark(struct emitter *e, enum mark_kind kind, uint64_t addr)
 
 static void refer(struct emitter *e, int kind, uint64_t addr)
 {
-	vec_push(&e->references, (struct reference){kind, here(e), addr});
+	vec_push(&e->references, (struct reference){kind, here(e), addr, e->current});
 	EMIT(e, 0, 0, 0, 0);
 }
 
@@ -179,6 +185,7 @@ static bool emit_instruction(struct emitter *e, const struct instruction *insn,
 	bool conditional = insn->kind == INSTRUCTION_BRANCH || insn->kind == INSTRUCTION_LOOP;
 	size_t first = e->out->marks.count;
 
+	e->current = insn->addr;
 	emit_hooks(e, insn->addr, HOOK_ENTRY, insn->addr);
 	vec_push(&e->labels, (struct label){insn->addr, here(e)});
 	emit_hooks(e, insn->addr, HOOK_BEFORE, insn->addr);
@@ -240,15 +247,56 @@ static bool find_copy(const struct emitter *e, const struct reference *reference
 	return true;
 }
 
-static struct trampoline *finish(struct emitter *e, uint64_t hook)
+static const struct window *window_at(const struct trampoline *trampoline, uint64_t addr)
 {
-	while (here(e) % sizeof(hook))
-		EMIT(e, OPCODE_INT3);
-	uint32_t hook_at = here(e);
+	const struct window *window = vec_floor(&trampoline->windows, addr, addr);
 
-	buffer_add(&e->out->code, &hook, sizeof(hook));
+	return window && addr < window->addr + window->size ? window : NULL;
+}
+
+static bool rank_above(struct trampoline *trampoline, const struct window *later,
+                       const struct window *earlier, uint8_t by)
+{
+	if (!later || !earlier || later == earlier)
+		return false;
+	uint8_t *rank = &trampoline->ranks.items[later - trampoline->windows.items];
+	uint8_t least = trampoline->ranks.items[earlier - trampoline->windows.items] + by;
+
+	if (*rank >= least || least > HIGHEST_RANK)
+		return false;
+	*rank = least;
+	return true;
+}
+
+/* sonde may be killed between two writes. So a window is patched only after the branches into
+ * it have been diverted, and after the window whose tail holds its long jump. */
+static void rank_windows(struct emitter *e)
+{
+	struct trampoline *out = e->out;
+
+	for (bool changed = true; changed;) {
+		changed = false;
+		vec_foreach (reference, &e->references) {
+			const struct window *into = window_at(out, reference->addr);
+
+			if (reference->kind == TO_CODE && into && into->addr != reference->addr)
+				changed |=
+				        rank_above(out, into, window_at(out, reference->from), 1);
+		}
+		vec_foreach (window, &out->windows)
+			if (window->diversion == DIVERT_SHORT)
+				changed |= rank_above(out, window, window_at(out, window->pad), 2);
+	}
+}
+
+static struct trampoline *finish(struct emitter *e)
+{
+	while (here(e) % sizeof(uint64_t))
+		EMIT(e, OPCODE_INT3);
+	e->out->hook_at = here(e);
+	EMIT(e, 0, 0, 0, 0, 0, 0, 0, 0);
 	vec_foreach (reference, &e->references) {
-		uint32_t offset = hook_at;
+		uint32_t offset = e->out->hook_at;
 
 		if (reference->kind == TO_RETURN) {
 			offset = here(e);
@@ -268,7 +316,7 @@ static struct trampoline *finish(struct emitter *e, uint64_t hook)
 }
 
 struct trampoline *trampoline_make(struct image *img, struct plan *plan, const struct hook *hooks,
-                                   size_t count, uint64_t hook)
+                                   size_t count)
 {
 	struct emitter e = {
 	        .out = mem_zalloc(sizeof(*e.out)), .hook = hooks, .hooks_end = hooks + count};
@@ -278,13 +326,16 @@ struct trampoline *trampoline_make(struct image *img, struct plan *plan, const s
 		            window < vec_last(&plan->windows) &&
 		                    window[1].addr == window->addr + window->size);
 		vec_push(&e.out->windows, *window);
+		vec_push(&e.out->ranks, 1);
 	}
+	rank_windows(&e);
+	e.out->verdict = plan->verdict;
 	vec_free(&plan->windows);
-	return finish(&e, hook);
+	return finish(&e);
 }
 
 struct trampoline *trampoline_make_step(struct image *img, const struct trampoline *parent,
-                                        const struct mark *piece, uint32_t site, uint64_t hook)
+                                        const struct mark *piece, uint32_t site)
 {
 	struct instruction insn;
 	const uint8_t *bytes = decode_at(img, piece->addr, &insn);
@@ -298,7 +349,7 @@ struct trampoline *trampoline_make_step(struct image *img, const struct trampoli
 	emit_hook(&e, site, next);
 	emit_jump_out(&e, MARK_TRANSFER, next,
 	              parent->addr + piece->offset + insn.size - parent->bias);
-	return finish(&e, hook);
+	return finish(&e);
 }
 
 static bool in_reach(uint64_t distance)
@@ -306,8 +357,9 @@ static bool in_reach(uint64_t distance)
 	return (int64_t)distance == (int32_t)distance;
 }
 
-bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bias)
+bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bias, uint64_t hook)
 {
+	memcpy(trampoline->code.data + trampoline->hook_at, &hook, sizeof(hook));
 	trampoline->addr = addr;
 	trampoline->bias = bias;
 	vec_foreach (fixup, &trampoline->fixups) {
@@ -333,6 +385,7 @@ void trampoline_release(struct trampoline *trampoline)
 	vec_free(&trampoline->marks);
 	vec_free(&trampoline->fixups);
 	vec_free(&trampoline->windows);
+	vec_free(&trampoline->ranks);
 	free(trampoline);
 }
 
@@ -350,9 +403,9 @@ uint64_t trampoline_copy_of(const struct trampoline *trampoline, uint64_t pc, bo
 	return 0;
 }
 
-static struct patch long_jump(uint64_t addr, uint64_t door)
+static struct patch long_jump(uint64_t addr, uint64_t door, uint8_t rank)
 {
-	struct patch patch = {addr, door, JUMP_SIZE, {OPCODE_JUMP}};
+	struct patch patch = {addr, door, JUMP_SIZE, rank, {OPCODE_JUMP}};
 	uint32_t distance = (uint32_t)(door - addr - JUMP_SIZE);
 
 	memcpy(&patch.bytes[1], &distance, sizeof(distance));
@@ -364,21 +417,23 @@ size_t trampoline_patches(const struct trampoline *trampoline, const struct wind
 {
 	uint64_t addr = window->addr + trampoline->bias, pad = window->pad + trampoline->bias;
 	uint64_t door = trampoline_copy_of(trampoline, addr, false);
+	uint8_t rank = trampoline->ranks.items[window - trampoline->windows.items];
 
 	switch (window->diversion) {
 	case DIVERT_JUMP:
-		out[0] = long_jump(addr, door);
+		out[0] = long_jump(addr, door, rank);
 		return 1;
 	case DIVERT_SHORT:
-		out[0] = long_jump(pad, door);
+		out[0] = long_jump(pad, door, rank - 1);
 		out[1] = (struct patch){
 		        addr,
 		        door,
 		        SHORT_JUMP_SIZE,
+		        rank,
 		        {OPCODE_SHORT_JUMP, (uint8_t)(pad - addr - SHORT_JUMP_SIZE)}};
 		return 2;
 	case DIVERT_TRAP:
-		out[0] = (struct patch){addr, door, 1, {OPCODE_INT3}};
+		out[0] = (struct patch){addr, door, 1, rank, {OPCODE_INT3}};
 		return 1;
 	default:
 		return 0;

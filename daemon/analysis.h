@@ -18,20 +18,11 @@
 #include "agent/site.h"
 #include "base/vec.h"
 #include "breakpoints/verdict.h"
+#include "breakpoints/want.h"
 
 struct choice;
 struct image;
 struct layout;
-
-/* A probe that an analysis wants. Addresses are link-time values in the object. */
-struct want {
-	uint64_t addr;            /* a function's first byte; for AT_INSTRUCTION, any instruction */
-	struct consumer consumer; /* CONSUMER_TIMING times the function under that id, whatever the
-	                           * moment; a function has one such id */
-	bool paired;              /* AT_RETURN: give the consumer the entry's time and arguments.
-	                           * Timing: save the arguments, and ask about slow calls */
-	uint64_t semaphore;       /* a 16-bit counter that is raised while the probe is in, or 0 */
-};
 
 /* The object that `choose` is asked about. */
 pid_t choice_pid(const struct choice *choice);

@@ -79,18 +79,30 @@ void status_threads(pid_t pid, pid_vec *out)
 }
 
 /* Not every kernel has the `children` file, so this asks each process for its parent. */
-void status_children(pid_t pid, pid_vec *out)
+void status_descendants(pid_t pid, pid_vec *out)
 {
-	pid_vec all = {0};
+	pid_vec all = {0}, parents = {0};
+	size_t next = out->count;
 
 	list_numbers("/proc", &all);
 	vec_foreach (other, &all) {
-		struct status status;
+		struct status status = {0};
 
-		if (status_read(*other, &status) && status.parent == pid)
-			vec_push(out, *other);
+		status_read(*other, &status);
+		vec_push(&parents, status.parent);
+	}
+	for (;; pid = out->items[next++]) {
+		for (size_t i = 0; i < parents.count; i++) {
+			if (parents.items[i] != pid)
+				continue;
+			vec_push(out, all.items[i]);
+			parents.items[i] = 0;
+		}
+		if (next == out->count)
+			break;
 	}
 	vec_free(&all);
+	vec_free(&parents);
 }
 
 bool status_blocked_at(pid_t tid, long *call, uint64_t *sp)

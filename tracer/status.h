@@ -23,7 +23,7 @@ typedef VEC(pid_t) pid_vec;
 
 /* Both append. */
 void status_threads(pid_t pid, pid_vec *out);
-void status_children(pid_t pid, pid_vec *out);
+void status_descendants(pid_t pid, pid_vec *out);
 
 /* For a thread that is not running: its stack pointer, and the system call that it is in, or -1. */
 bool status_blocked_at(pid_t tid, long *number, uint64_t *sp);

@@ -84,9 +84,16 @@ static bool request(enum __ptrace_request what, pid_t tid, uintptr_t addr, uintp
 	return ptrace(what, tid, (void *)addr, (void *)data) >= 0;
 }
 
-bool stop_seize(pid_t tid)
+bool stop_seize(pid_t tid, bool events)
 {
-	return request(PTRACE_SEIZE, tid, 0, OPTIONS);
+	return request(PTRACE_SEIZE, tid, 0, events ? OPTIONS : PTRACE_O_TRACESYSGOOD);
+}
+
+bool stop_is_ours(pid_t tid)
+{
+	siginfo_t info;
+
+	return !waitid(P_PID, (id_t)tid, &info, WAIT_FLAGS | WNOWAIT);
 }
 
 bool stop_interrupt(pid_t tid)

@@ -38,7 +38,9 @@ struct stop stop_await(pid_t tid);
 /* Needed for a thread that has ended, or that is to stay stopped while others are looked at. */
 void stop_collect(pid_t tid);
 
-bool stop_seize(pid_t tid); /* leaves errno set */
+/* With `events`, its new threads and children are seized too. Leaves errno set. */
+bool stop_seize(pid_t tid, bool events);
+bool stop_is_ours(pid_t tid);
 bool stop_interrupt(pid_t tid);
 bool stop_resume(pid_t tid, int signal, bool until_syscall);
 bool stop_listen(pid_t tid);

@@ -1,0 +1,335 @@
+/* Changing what is planted: see probes.h. */
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "breakpoints/agent_image.h"
+#include "breakpoints/probes.h"
+#include "breakpoints/settle.h"
+#include "breakpoints/trampoline.h"
+#include "symbols/image.h"
+#include "tracer/inject.h"
+#include "tracer/maps.h"
+
+enum {
+	CACHE_LINE = 64,
+	PATCHES_PER_WINDOW = 2,
+};
+
+static void flush_journal(struct probes *probes)
+{
+	journal_flush(&probes->journal, &probes->memory, probes->residence.agent,
+	              &probes->residence.config);
+}
+
+static bool add_pool(struct probes *probes, struct injection *injection,
+                     const struct object *object, uint64_t bytes, struct error *err)
+{
+	struct reach reach = {object->start, object->end};
+	uint64_t size = pools_size_for(bytes);
+	struct maps maps = {0};
+
+	if (!injection || !maps_read(injection->tid, &maps, err))
+		return false;
+	uint64_t gap = pools_find_gap(&maps, reach, size);
+
+	maps_free(&maps);
+	int64_t addr = inject(injection, SYS_mmap, gap, size, PROT_READ | PROT_EXEC,
+	                      MAP_PRIVATE | MAP_ANONYMOUS, UINT64_MAX);
+
+	if (addr < 0)
+		return error_set_errno(err, (int)-addr, "cannot map code in thread %d",
+		                       injection->tid);
+	if (!pool_reaches((uint64_t)addr, size, reach)) {
+		inject(injection, SYS_munmap, (uint64_t)addr, size);
+		return error_set(err, "there is no free address within 2 GB of %s",
+		                 image_path(object->image));
+	}
+	vec_push(&probes->pools, (struct pool){.addr = (uint64_t)addr, .size = size});
+	journal_add(&probes->journal, &(struct journal_record){.addr = (uint64_t)addr,
+	                                                       .value = size,
+	                                                       .kind = RECORD_POOL});
+	flush_journal(probes);
+	return true;
+}
+
+/* Leaves a trampoline that only says why there is no probe. */
+static void refuse(struct probes *probes, struct trampoline *trampoline, const char *reason)
+{
+	pools_deallocate(&probes->pools, trampoline->addr);
+	trampoline->addr = 0;
+	trampoline->windows.count = trampoline->marks.count = 0;
+	trampoline->verdict = (struct verdict){PROBE_NONE, reason};
+}
+
+/* Neighbouring trampolines go out in one write. */
+struct batch {
+	uint64_t addr;
+	struct buffer bytes;
+};
+
+static bool write_batch(const struct probes *probes, struct batch *batch)
+{
+	bool written =
+	        memory_write(&probes->memory, batch->addr, batch->bytes.data, batch->bytes.size);
+
+	batch->bytes.size = 0;
+	return written;
+}
+
+static bool add_to_batch(const struct probes *probes, struct batch *batch,
+                         const struct trampoline *trampoline)
+{
+	static const uint8_t gap[CACHE_LINE];
+
+	if (batch->addr + batch->bytes.size != trampoline->addr) {
+		if (!write_batch(probes, batch))
+			return false;
+		batch->addr = trampoline->addr;
+	}
+	buffer_add(&batch->bytes, trampoline->code.data, trampoline->code.size);
+	buffer_add(&batch->bytes, gap, -trampoline->code.size % CACHE_LINE);
+	return true;
+}
+
+static uint64_t bytes_to_place(const struct object *object)
+{
+	uint64_t bytes = 0;
+
+	vec_foreach (replacement, &object->replacements)
+		if (replacement->trampoline && !replacement->trampoline->addr)
+			bytes += ALIGN_UP(replacement->trampoline->code.size, CACHE_LINE);
+	return bytes;
+}
+
+static bool place_object(struct probes *probes, struct object *object,
+                         struct injection *(*injection)(void *, struct error *), void *context,
+                         struct error *err)
+{
+	struct reach reach = {object->start, object->end};
+	uint64_t hook = probes->residence.agent + agent_labels()->hook;
+	struct batch batch = {0};
+	bool ok = true;
+
+	vec_foreach (replacement, &object->replacements) {
+		struct trampoline *trampoline = replacement->trampoline;
+
+		if (!ok || !trampoline || !trampoline->windows.count)
+			continue;
+		uint64_t addr = pools_allocate(&probes->pools, reach, trampoline, true);
+
+		if (!addr) {
+			if (!add_pool(probes, injection(context, err), object,
+			              bytes_to_place(object), err)) {
+				buffer_free(&batch.bytes);
+				return false;
+			}
+			addr = pools_allocate(&probes->pools, reach, trampoline, true);
+		}
+		if (trampoline_place(trampoline, addr, object->bias, hook))
+			ok = add_to_batch(probes, &batch, trampoline);
+		else
+			refuse(probes, trampoline, "it refers to memory more than 2 GB away");
+	}
+	ok = ok && write_batch(probes, &batch);
+	buffer_free(&batch.bytes);
+	return ok || error_set_errno(err, errno, "cannot write to the target");
+}
+
+bool probes_prepare(struct probes *probes, struct injection *(*injection)(void *, struct error *),
+                    void *context, struct error *err)
+{
+	size_t records = probes->journal.records.count + probes->objects.count;
+
+	vec_foreach (object, &probes->objects) {
+		records += (*object)->next_semaphores.count;
+		vec_foreach (replacement, &(*object)->replacements)
+			if (replacement->trampoline)
+				records +=
+				        PATCHES_PER_WINDOW * replacement->trampoline->windows.count;
+	}
+	if (!residence_flush(&probes->residence, &probes->memory, records, err))
+		return false;
+	vec_foreach (object, &probes->objects)
+		if (!place_object(probes, *object, injection, context, err))
+			return false;
+	return true;
+}
+
+static void list_patches(const struct object *object, const struct trampoline *trampoline,
+                         record_vec *out)
+{
+	vec_foreach (window, &trampoline->windows) {
+		struct patch patches[PATCHES_PER_WINDOW];
+
+		for (size_t i = trampoline_patches(trampoline, window, patches); i--;) {
+			struct journal_record record = {
+			        .addr = patches[i].addr,
+			        .value = window->diversion == DIVERT_TRAP ? patches[i].door : 0,
+			        .kind = RECORD_PATCH,
+			        .size = patches[i].size,
+			        .rank = patches[i].rank};
+
+			memcpy(record.patched, patches[i].bytes, record.size);
+			image_read(object->image, record.addr - object->bias, record.original,
+			           record.size);
+			vec_push(out, record);
+		}
+	}
+}
+
+static bool is_as_in_file(const struct probes *probes, const struct object *object, uint64_t addr,
+                          size_t size)
+{
+	size_t available;
+	const uint8_t *expected = image_bytes(object->image, addr, &available);
+	uint8_t *actual = mem_resize(NULL, 1, size);
+	bool same = expected && available >= size &&
+	            memory_read(&probes->memory, addr + object->bias, actual, size) &&
+	            !memcmp(actual, expected, size);
+
+	free(actual);
+	return same;
+}
+
+/* The plan was made from the file. The program, a debugger or the kernel may have patched it. */
+static bool is_unchanged(const struct probes *probes, const struct object *object,
+                         const struct trampoline *trampoline)
+{
+	static const uint8_t sizes[] = {[DIVERT_JUMP] = 5, [DIVERT_SHORT] = 2, [DIVERT_NONE] = 0};
+
+	vec_foreach (window, &trampoline->windows)
+		if (!is_as_in_file(probes, object, window->addr,
+		                   MAX_OF(window->size, sizes[window->diversion])) ||
+		    (window->diversion == DIVERT_SHORT &&
+		     !is_as_in_file(probes, object, window->pad, sizes[DIVERT_JUMP])))
+			return false;
+	return true;
+}
+
+static bool has_address(const address_vec *addresses, uint64_t addr)
+{
+	const uint64_t *found =
+	        vec_search(addresses->items, addresses->count, sizeof(addr), 0, addr);
+
+	return found && *found == addr;
+}
+
+static void list_semaphores(const struct object *object, const address_vec *these,
+                            const address_vec *but_not, record_vec *out)
+{
+	vec_foreach (addr, these)
+		if (!has_address(but_not, *addr))
+			vec_push(out, (struct journal_record){.addr = *addr + object->bias,
+			                                      .kind = RECORD_SEMAPHORE});
+}
+
+/* Brings resumptions out of our code. Only signal frames can still be there. */
+static void translate(struct probes *probes, resumption_vec *resumptions)
+{
+	vec_foreach (resumption, resumptions)
+		if (!settle_translate(probes, &resumption->pc, &resumption->sp, NULL))
+			probes->pinned = true;
+}
+
+static void swap_trampolines(struct probes *probes, struct object *object)
+{
+	vec_foreach (replacement, &object->replacements) {
+		struct trampoline *old = map_remove(&object->trampolines, replacement->unit);
+		struct trampoline *next = replacement->trampoline;
+
+		if (old)
+			probes_retire(probes, old);
+		trampoline_release(old);
+		if (!next)
+			continue;
+		if (!is_unchanged(probes, object, next))
+			refuse(probes, next, "its code in memory differs from the file's");
+		map_put(&object->trampolines, replacement->unit, next);
+	}
+}
+
+void probes_withdraw(struct probes *probes, resumption_vec *resumptions)
+{
+	record_vec old = {0};
+
+	translate(probes, resumptions);
+	vec_foreach (each, &probes->objects) {
+		struct object *object = *each;
+
+		list_semaphores(object, &object->semaphores, &object->next_semaphores, &old);
+		vec_foreach (replacement, &object->replacements) {
+			const struct trampoline *planted =
+			        map_get(&object->trampolines, replacement->unit);
+
+			if (planted)
+				list_patches(object, planted, &old);
+		}
+	}
+	records_undo(&old, &probes->memory);
+	vec_foreach (record, &old)
+		journal_remove(&probes->journal, record->addr);
+	vec_free(&old);
+	vec_foreach (object, &probes->objects)
+		swap_trampolines(probes, *object);
+	vec_foreach (resumption, resumptions)
+		resumption->pc = probes_redirect(probes, resumption->pc, false);
+}
+
+void probes_plant(struct probes *probes)
+{
+	record_vec fresh = {0};
+
+	vec_foreach (each, &probes->objects) {
+		struct object *object = *each;
+
+		list_semaphores(object, &object->next_semaphores, &object->semaphores, &fresh);
+		vec_free(&object->semaphores);
+		object->semaphores = object->next_semaphores;
+		vec_unshare(&object->semaphores);
+		vec_foreach (replacement, &object->replacements)
+			if (replacement->trampoline)
+				list_patches(object, replacement->trampoline, &fresh);
+		vec_free(&object->replacements);
+		if (object->next_claims) {
+			claims_destroy(object->claims);
+			object->claims = object->next_claims;
+			object->next_claims = NULL;
+		}
+	}
+	vec_foreach (record, &fresh)
+		journal_add(&probes->journal, record);
+	flush_journal(probes);
+	records_apply(&fresh, &probes->memory);
+	vec_free(&fresh);
+}
+
+void probes_remove_all(struct probes *probes, resumption_vec *resumptions)
+{
+	record_vec all = probes->journal.records;
+
+	translate(probes, resumptions);
+	vec_unshare(&all);
+	records_undo(&all, &probes->memory);
+	vec_foreach (record, &all)
+		if (record->kind != RECORD_POOL)
+			journal_remove(&probes->journal, record->addr);
+	flush_journal(probes);
+	vec_free(&all);
+}
+
+void probes_unmap(struct probes *probes, struct injection *injection)
+{
+	vec_foreach (pool, &probes->pools) {
+		journal_remove(&probes->journal,
+		               pool->addr); /* first, as the address may be reused */
+		flush_journal(probes);
+		inject(injection, SYS_munmap, pool->addr, pool->size);
+	}
+	inject(injection, SYS_munmap, probes->residence.config.start,
+	       probes->residence.config.size);
+}

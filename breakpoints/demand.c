@@ -1,0 +1,387 @@
+#include "breakpoints/demand.h"
+
+#include <string.h>
+
+#include "agent/arena.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "breakpoints/code.h"
+#include "breakpoints/residence.h"
+#include "breakpoints/trampoline.h"
+
+struct demand {
+	const struct unit *unit;
+	VEC(struct want) wants;
+	bool exits, fragment;
+	unsigned visit;
+};
+
+typedef VEC(struct demand *) demand_vec;
+
+/* A hook, before its site is written down. */
+struct draft {
+	struct hook hook;
+	const struct unit_exit *exit;
+};
+
+typedef VEC(struct draft) draft_vec;
+
+static struct demand *find(const struct demands *demands, uint64_t addr)
+{
+	const struct unit *unit = demands->code ? code_unit_at(demands->code, addr) : NULL;
+
+	return unit ? map_get(&demands->units, unit->addr) : NULL;
+}
+
+static struct demand *demand_at(struct demands *demands, uint64_t addr)
+{
+	const struct unit *unit = demands->code ? code_unit_at(demands->code, addr) : NULL;
+
+	if (!unit || unit->problem)
+		return NULL;
+	struct demand *demand = map_get(&demands->units, unit->addr);
+
+	if (!demand) {
+		demand = mem_zalloc(sizeof(*demand));
+		demand->unit = unit;
+		map_put(&demands->units, unit->addr, demand);
+	}
+	return demand;
+}
+
+void demands_clear(struct demands *demands)
+{
+	map_foreach (entry, &demands->units) {
+		struct demand *demand = entry->value;
+
+		vec_push(&demands->dirty, entry->key);
+		vec_free(&demand->wants);
+		free(demand);
+	}
+	map_free(&demands->units);
+}
+
+void demands_free(struct demands *demands)
+{
+	demands_clear(demands);
+	vec_free(&demands->dirty);
+}
+
+static bool leads_to_unit(const struct unit_exit *exit)
+{
+	return exit->kind != EXIT_RETURN && exit->kind != EXIT_INDIRECT;
+}
+
+static void want_exits(struct demands *demands, struct demand *first)
+{
+	demand_vec pending = {0};
+
+	vec_push(&pending, first);
+	while (pending.count) {
+		struct demand *demand = pending.items[--pending.count];
+
+		if (demand->exits)
+			continue;
+		demand->exits = true;
+		vec_push(&demands->dirty, demand->unit->addr);
+		for (size_t i = 0; i < demand->unit->exit_count; i++) {
+			const struct unit_exit *exit = &demand->unit->exits[i];
+			struct demand *next =
+			        leads_to_unit(exit) ? demand_at(demands, exit->target) : NULL;
+
+			if (!next)
+				continue;
+			if (exit->kind == EXIT_PART && !next->fragment) {
+				next->fragment = true;
+				vec_push(&demands->dirty, next->unit->addr);
+			}
+			vec_push(&pending, next);
+		}
+	}
+	vec_free(&pending);
+}
+
+static bool is_timing(const struct want *want)
+{
+	return want->consumer.kind == CONSUMER_TIMING;
+}
+
+static bool wants_return(const struct want *want)
+{
+	return is_timing(want) || want->consumer.moment == AT_RETURN;
+}
+
+/* A return needs no frame unless it is paired with its entry, or may happen in another unit. */
+static bool wants_frame(const struct unit *unit, const struct want *want)
+{
+	if (!wants_return(want))
+		return false;
+	for (size_t i = 0; i < unit->exit_count; i++)
+		if (unit->exits[i].kind != EXIT_RETURN)
+			return true;
+	return is_timing(want) || want->paired;
+}
+
+void demands_add(struct demands *demands, const struct want *want)
+{
+	struct demand *demand = demand_at(demands, want->addr);
+
+	if (!demand)
+		return;
+	vec_push(&demand->wants, *want);
+	vec_push(&demands->dirty, demand->unit->addr);
+	if (wants_return(want))
+		want_exits(demands, demand);
+}
+
+bool demands_follow(struct demands *demands, uint64_t addr)
+{
+	struct demand *demand = demand_at(demands, addr);
+
+	if (demand)
+		want_exits(demands, demand);
+	return demand;
+}
+
+bool demands_has_exits(const struct demands *demands, uint64_t addr)
+{
+	const struct demand *demand = find(demands, addr);
+
+	return demand && demand->exits;
+}
+
+bool demands_has_frame(const struct demands *demands, uint64_t entry)
+{
+	const struct demand *demand = find(demands, entry);
+
+	if (demand)
+		vec_foreach (want, &demand->wants)
+			if (want->addr == entry && wants_frame(demand->unit, want))
+				return true;
+	return false;
+}
+
+uint64_t demands_key(const struct demands *demands, uint64_t unit)
+{
+	const struct demand *demand = map_get(&demands->units, unit);
+
+	if (!demand || (!demand->exits && !demand->wants.count))
+		return 0;
+	uint64_t key = 2U * demand->fragment + demand->exits;
+
+	vec_foreach (want, &demand->wants) {
+		const uint64_t fields[] = {want->addr, want->consumer.kind, want->consumer.moment,
+		                           want->consumer.id, want->paired};
+
+		key = map_hash(fields, sizeof(fields), key);
+	}
+	return key << 1 | 1;
+}
+
+static int by_place(const void *left, const void *right)
+{
+	const struct hook *a = left, *b = right;
+
+	return a->addr != b->addr ? COMPARE(a->addr, b->addr) : COMPARE(a->point, b->point);
+}
+
+static draft_vec draft_hooks(const struct demand *demand)
+{
+	draft_vec drafts = {0};
+	size_t kept = 0;
+
+	vec_foreach (want, &demand->wants) {
+		if (wants_frame(demand->unit, want) || want->consumer.moment == AT_ENTRY)
+			vec_push(&drafts, (struct draft){.hook = {want->addr, HOOK_ENTRY, 0}});
+		else if (want->consumer.moment == AT_INSTRUCTION)
+			vec_push(&drafts, (struct draft){.hook = {want->addr, HOOK_BEFORE, 0}});
+	}
+	for (size_t i = 0; demand->exits && i < demand->unit->exit_count; i++) {
+		const struct unit_exit *exit = &demand->unit->exits[i];
+		enum hook_point point = exit->kind == EXIT_FALL ? HOOK_AFTER : HOOK_LEAVE;
+
+		if (exit->kind != EXIT_PART)
+			vec_push(&drafts, (struct draft){{exit->addr, point, 0}, exit});
+	}
+	vec_sort(&drafts, by_place);
+	vec_foreach (draft, &drafts)
+		if (!kept || by_place(draft, &drafts.items[kept - 1]))
+			drafts.items[kept++] = *draft;
+	drafts.count = kept;
+	return drafts;
+}
+
+static void add_consumer(struct site *site, const struct want *want, bool fires_here)
+{
+	if (site->consumer_count < UINT16_MAX)
+		site->consumers[site->consumer_count++] = want->consumer;
+	if (fires_here)
+		site->flags |= SITE_GENERAL;
+}
+
+static void describe_entry(const struct demand *demand, uint64_t addr, struct site *site)
+{
+	site->kind = SITE_ENTRY;
+	vec_foreach (want, &demand->wants) {
+		if (want->addr != addr)
+			continue;
+		if (wants_frame(demand->unit, want))
+			site->flags |= SITE_FRAME | (want->paired ? SITE_ARGUMENTS : 0);
+		if (is_timing(want))
+			site->function = want->consumer.id < FUNCTION_LIMIT ? want->consumer.id : 0;
+		else if (want->consumer.moment != AT_INSTRUCTION)
+			add_consumer(site, want, want->consumer.moment == AT_ENTRY);
+	}
+}
+
+static void describe_tail(const struct demands *demands, const struct unit_exit *exit,
+                          struct site *site)
+{
+	site->kind = SITE_TAIL;
+	if (exit->kind == EXIT_INDIRECT) {
+		site->operand.displacement =
+		        exit->operand.displacement + (exit->operand_in_image ? demands->bias : 0);
+		site->operand.base = exit->operand.base;
+		site->operand.index = exit->operand.index;
+		site->operand.shift = exit->operand.shift;
+		site->operand.load = exit->operand.load;
+	} else {
+		site->operand.displacement = exit->target + demands->bias;
+		site->operand.base = site->operand.index = NO_REGISTER;
+	}
+	/* The daemon is asked about a target with no probes, and the call then ends at the jump. */
+	if (exit->kind == EXIT_INDIRECT || !demands_has_exits(demands, exit->target))
+		site->flags |= SITE_INDIRECT;
+}
+
+static uint32_t write_site(const struct demands *demands, const struct demand *demand,
+                           const struct draft *draft, bool trapped, struct residence *residence)
+{
+	const struct unit *unit = demand->unit;
+	struct site *site =
+	        mem_zalloc(sizeof(*site) + demand->wants.count * sizeof(site->consumers[0]));
+
+	site->start = unit->addr + demands->bias;
+	site->end = site->start + unit->size;
+	site->address = draft->hook.addr + demands->bias;
+	site->flags = (trapped ? SITE_GENERAL : 0) |
+	              (draft->exit && demand->fragment ? SITE_FRAGMENT : 0) |
+	              (unit->on_goroutine && draft->hook.point != HOOK_BEFORE
+	                       ? SITE_GENERAL | SITE_GOROUTINE
+	                       : 0);
+	if (draft->hook.point == HOOK_ENTRY) {
+		describe_entry(demand, draft->hook.addr, site);
+	} else if (draft->exit && draft->exit->kind != EXIT_RETURN) {
+		describe_tail(demands, draft->exit, site);
+	} else {
+		site->kind = draft->exit ? SITE_RETURN : SITE_INSTRUCTION;
+		vec_foreach (want, &demand->wants)
+			if (!is_timing(want) &&
+			    (draft->exit ? want->consumer.moment == AT_RETURN
+			                 : want->consumer.moment == AT_INSTRUCTION &&
+			                           want->addr == draft->hook.addr))
+				add_consumer(site, want, true);
+	}
+	uint32_t offset = residence_add_site(residence, site);
+
+	free(site);
+	return offset;
+}
+
+static void make_plan(struct demands *demands, const struct unit *unit, const draft_vec *drafts,
+                      const struct plan_limits *limits, struct claims *claims, struct plan *plan)
+{
+	VEC(struct plan_site) sites = {0};
+
+	vec_foreach (draft, drafts)
+		if (!sites.count || vec_last(&sites)->addr != draft->hook.addr)
+			vec_push(&sites,
+			         (struct plan_site){.addr = draft->hook.addr,
+			                            .is_entry = draft->hook.point == HOOK_ENTRY});
+	plan_unit(demands->code, unit, sites.items, sites.count, limits, claims, plan);
+	vec_free(&sites);
+}
+
+struct trampoline *demands_make(struct demands *demands, uint64_t addr,
+                                const struct plan_limits *limits, struct claims *claims,
+                                struct residence *residence)
+{
+	const struct demand *demand = map_get(&demands->units, addr);
+	uint64_t key = demands_key(demands, addr);
+	draft_vec drafts = key ? draft_hooks(demand) : (draft_vec){0};
+	VEC(struct hook) hooks = {0};
+	struct plan plan = {0};
+
+	make_plan(demands, code_unit_at(demands->code, addr), &drafts, limits, claims, &plan);
+	vec_foreach (draft, &drafts) {
+		const struct window *window = vec_floor(&plan.windows, addr, draft->hook.addr);
+
+		if (!window || draft->hook.addr >= window->addr + window->size)
+			continue;
+		draft->hook.site = write_site(demands, demand, draft,
+		                              window->diversion == DIVERT_TRAP, residence);
+		vec_push(&hooks, draft->hook);
+	}
+	struct trampoline *trampoline =
+	        key ? trampoline_make(code_image(demands->code), &plan, hooks.items, hooks.count)
+	            : NULL;
+
+	if (trampoline)
+		trampoline->key = key;
+	vec_free(&plan.windows);
+	vec_free(&hooks);
+	vec_free(&drafts);
+	return trampoline;
+}
+
+static void add_verdicts(struct demands *demands, const struct map *trampolines,
+                         struct demand *first, struct verdict *sum)
+{
+	demand_vec pending = {0};
+
+	first->visit = ++demands->visit;
+	vec_push(&pending, first);
+	while (pending.count) {
+		const struct unit *unit = pending.items[--pending.count]->unit;
+		const struct trampoline *trampoline = map_get(trampolines, unit->addr);
+
+		if (trampoline) {
+			sum->engine |= trampoline->verdict.engine;
+			sum->reason = sum->reason ? sum->reason : trampoline->verdict.reason;
+		}
+		for (size_t i = 0; i < unit->exit_count; i++) {
+			struct demand *next = leads_to_unit(&unit->exits[i])
+			                              ? find(demands, unit->exits[i].target)
+			                              : NULL;
+
+			if (next && next->visit != demands->visit) {
+				next->visit = demands->visit;
+				vec_push(&pending, next);
+			}
+		}
+	}
+	vec_free(&pending);
+}
+
+struct verdict demands_verdict(struct demands *demands, const struct map *trampolines,
+                               const struct want *want)
+{
+	const struct unit *unit = demands->code ? code_unit_at(demands->code, want->addr) : NULL;
+
+	if (!unit || unit->problem)
+		return (struct verdict){PROBE_NONE,
+		                        unit ? unit->problem : "there is no code there"};
+	struct demand *demand = map_get(&demands->units, unit->addr);
+	const struct trampoline *trampoline = map_get(trampolines, unit->addr);
+
+	if (!demand || !trampoline)
+		return (struct verdict){PROBE_NONE, "its probes could not be planted"};
+	struct verdict verdict = trampoline->verdict;
+
+	if ((wants_frame(unit, want) || !wants_return(want)) &&
+	    !trampoline_copy_of(trampoline, want->addr + demands->bias, false))
+		verdict.engine = PROBE_NONE;
+	else if (wants_return(want))
+		add_verdicts(demands, trampolines, demand, &verdict);
+	return verdict;
+}

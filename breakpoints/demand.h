@@ -1,0 +1,47 @@
+/* What is wanted of each unit of one loaded object, and the trampolines that would serve it.
+ * It touches no process. */
+#pragma once
+#include <stdbool.h>
+
+#include "base/map.h"
+#include "base/vec.h"
+#include "breakpoints/plan.h"
+#include "breakpoints/want.h"
+
+struct residence;
+struct trampoline;
+
+/* A zeroed one, given its code and bias, wants nothing. */
+struct demands {
+	struct code *code; /* borrowed */
+	uint64_t bias;
+	struct map units;    /* a unit's address -> its demand */
+	VEC(uint64_t) dirty; /* units whose trampolines may have to change */
+	unsigned visit;
+};
+
+/* Forgets every want, and marks the units that had one. */
+void demands_clear(struct demands *demands);
+void demands_free(struct demands *demands);
+
+/* Also asks for the exits of whatever the function jumps to in this object. */
+void demands_add(struct demands *demands, const struct want *want);
+
+/* Asks for the exits of the code at addr, which a tail call leads to. False if it has none that
+ * can be probed. */
+bool demands_follow(struct demands *demands, uint64_t addr);
+
+bool demands_has_exits(const struct demands *demands, uint64_t addr); /* of the unit there */
+bool demands_has_frame(const struct demands *demands, uint64_t entry);
+
+/* Names what a unit needs, for comparing with a trampoline's key; 0 if it needs nothing. */
+uint64_t demands_key(const struct demands *demands, uint64_t unit);
+
+/* Plans and makes a unit's trampoline; for a key of 0 it only gives up claims, and is NULL. */
+struct trampoline *demands_make(struct demands *demands, uint64_t unit,
+                                const struct plan_limits *limits, struct claims *claims,
+                                struct residence *residence);
+
+/* How a want is served by these trampolines, which are by their units' addresses. */
+struct verdict demands_verdict(struct demands *demands, const struct map *trampolines,
+                               const struct want *want);

@@ -1,0 +1,39 @@
+/* The record of what sonde has changed in a target, kept in the target itself so that it outlives
+ * sonde. Each change is recorded before it is made, and forgotten only after it is undone. */
+#pragma once
+#include <stdbool.h>
+
+#include "agent/local.h"
+#include "base/map.h"
+#include "base/vec.h"
+
+struct memory;
+
+typedef VEC(struct journal_record) record_vec;
+
+/* The daemon's copy. A zeroed one is empty. */
+struct journal {
+	record_vec records;
+	VEC(uint32_t) vacant;
+	struct map places; /* a record's address -> its index + 1 */
+	size_t dirty_from, dirty_to;
+	size_t traps;
+};
+
+void journal_add(struct journal *journal, const struct journal_record *record);
+void journal_remove(struct journal *journal, uint64_t addr);
+const struct journal_record *journal_find(const struct journal *journal, uint64_t addr);
+void journal_copy(struct journal *copy, const struct journal *journal);
+void journal_free(struct journal *journal);
+
+/* Writes what has changed to the journal of the agent at that address. */
+bool journal_flush(struct journal *journal, const struct memory *memory, uint64_t agent,
+                   const struct agent_config *config);
+
+/* Makes or undoes patches and semaphores, with every thread stopped. Code that is not as expected
+ * is left alone. Reorders the records. */
+void records_apply(record_vec *records, const struct memory *memory);
+void records_undo(record_vec *records, const struct memory *memory);
+
+/* Where the long jump that a record planted at pc leads, or 0. */
+uint64_t record_jump_target(const struct journal_record *record, uint64_t pc);

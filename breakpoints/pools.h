@@ -1,0 +1,44 @@
+/* Memory for trampolines, within a jump's reach of the code that they serve. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/vec.h"
+
+struct maps;
+struct trampoline;
+
+struct extent {
+	uint64_t addr, size;
+	struct trampoline *trampoline; /* a reference; NULL once it is free again */
+};
+
+struct pool {
+	uint64_t addr, size, used;
+	VEC(struct extent) extents; /* by address */
+	size_t vacant, rover;
+};
+
+typedef VEC(struct pool) pool_vec;
+
+/* The addresses that a trampoline must reach. */
+struct reach {
+	uint64_t start, end;
+};
+
+/* Finds room, retains the trampoline, and returns the address; 0 if a new pool is needed. With
+ * `sparing`, it leaves most of each pool for step stubs, which cannot wait for a new one. */
+uint64_t pools_allocate(pool_vec *pools, struct reach reach, struct trampoline *trampoline,
+                        bool sparing);
+void pools_deallocate(pool_vec *pools, uint64_t addr);
+
+/* The size of a pool for that many bytes of trampolines, and an unmapped place for it, or 0. */
+uint64_t pools_size_for(uint64_t bytes);
+uint64_t pools_find_gap(const struct maps *maps, struct reach reach, uint64_t size);
+bool pool_reaches(uint64_t addr, uint64_t size, struct reach reach);
+
+const struct trampoline *pools_find(const pool_vec *pools, uint64_t pc); /* or NULL */
+bool pools_hold(const pool_vec *pools, uint64_t pc);
+
+void pools_copy(pool_vec *copy, const pool_vec *pools);
+void pools_free(pool_vec *pools);

@@ -1,0 +1,238 @@
+/* The objects of an address space, and looking things up in them. commit.c changes them. */
+#include "breakpoints/probes.h"
+
+#include "base/macros.h"
+#include "base/mem.h"
+#include "breakpoints/trampoline.h"
+#include "symbols/image.h"
+
+struct object *probes_add_object(struct probes *probes, struct image *img, uint64_t start,
+                                 uint64_t end, uint64_t bias)
+{
+	struct object *object = mem_zalloc(sizeof(*object));
+
+	*object = (struct object){.image = img ? image_retain(img) : NULL,
+	                          .start = start,
+	                          .end = end,
+	                          .bias = bias,
+	                          .claims = claims_create(),
+	                          .demands.bias = bias};
+	vec_push(&probes->objects, object);
+	return object;
+}
+
+struct object *probes_object_at(const struct probes *probes, uint64_t addr)
+{
+	vec_foreach (object, &probes->objects)
+		if (addr >= (*object)->start && addr < (*object)->end)
+			return *object;
+	return NULL;
+}
+
+static void drop_plans(struct object *object)
+{
+	vec_foreach (replacement, &object->replacements)
+		trampoline_release(replacement->trampoline);
+	vec_free(&object->replacements);
+	claims_destroy(object->next_claims);
+	object->next_claims = NULL;
+}
+
+void probes_abandon(struct probes *probes)
+{
+	vec_foreach (each, &probes->objects) {
+		struct object *object = *each;
+
+		vec_foreach (replacement, &object->replacements)
+			if (replacement->trampoline && replacement->trampoline->addr)
+				pools_deallocate(&probes->pools, replacement->trampoline->addr);
+		drop_plans(object);
+		vec_free(&object->next_semaphores);
+		object->next_semaphores = object->semaphores;
+		vec_unshare(&object->next_semaphores);
+	}
+}
+
+static void free_object(struct object *object)
+{
+	drop_plans(object);
+	map_foreach (entry, &object->trampolines)
+		trampoline_release(entry->value);
+	map_free(&object->trampolines);
+	demands_free(&object->demands);
+	claims_destroy(object->claims);
+	vec_free(&object->semaphores);
+	vec_free(&object->next_semaphores);
+	image_close(object->image);
+	free(object);
+}
+
+void probes_drop_object(struct probes *probes, struct object *object)
+{
+	map_foreach (entry, &object->trampolines)
+		probes_retire(probes, entry->value);
+	vec_foreach (semaphore, &object->semaphores)
+		journal_remove(&probes->journal, *semaphore + object->bias);
+	if (probes->residence.agent)
+		journal_flush(&probes->journal, &probes->memory, probes->residence.agent,
+		              &probes->residence.config);
+	for (size_t i = 0; i < probes->objects.count; i++)
+		if (probes->objects.items[i] == object)
+			vec_swap_remove(&probes->objects, i);
+	free_object(object);
+}
+
+void probes_retire(struct probes *probes, const struct trampoline *trampoline)
+{
+	if (!trampoline->addr)
+		return;
+	vec_foreach (window, &trampoline->windows) {
+		struct patch patches[2];
+
+		for (size_t i = trampoline_patches(trampoline, window, patches); i--;)
+			journal_remove(&probes->journal, patches[i].addr);
+	}
+	if (probes->pinned)
+		return;
+	vec_foreach (mark, &trampoline->marks)
+		pools_deallocate(
+		        &probes->pools,
+		        (uintptr_t)map_remove(&probes->steps, trampoline->addr + mark->offset));
+	pools_deallocate(&probes->pools, trampoline->addr);
+}
+
+static int by_value(const void *a, const void *b)
+{
+	return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+static void sort_distinct(uint64_t *items, size_t *count)
+{
+	size_t kept = 0;
+
+	if (*count)
+		qsort(items, *count, sizeof(*items), by_value);
+	for (size_t i = 0; i < *count; i++)
+		if (!kept || items[i] != items[kept - 1])
+			items[kept++] = items[i];
+	*count = kept;
+}
+
+void probes_plan(struct probes *probes, struct object *object, const struct plan_limits *limits,
+                 void (*tick)(void *context), void *context)
+{
+	struct demands *demands = &object->demands;
+
+	if (!probes->idle_site)
+		probes->idle_site =
+		        residence_add(&probes->residence, &(struct site){.kind = SITE_INSTRUCTION},
+		                      sizeof(struct site));
+	sort_distinct(object->next_semaphores.items, &object->next_semaphores.count);
+	sort_distinct(demands->dirty.items, &demands->dirty.count);
+	vec_foreach (unit, &demands->dirty) {
+		const struct trampoline *old = map_get(&object->trampolines, *unit);
+
+		if (demands_key(demands, *unit) == (old ? old->key : 0))
+			continue;
+		if (!object->next_claims)
+			object->next_claims = claims_copy(object->claims);
+		vec_push(&object->replacements,
+		         (struct replacement){*unit, demands_make(demands, *unit, limits,
+		                                                  object->next_claims,
+		                                                  &probes->residence)});
+		tick(context);
+	}
+	vec_free(&demands->dirty);
+}
+
+bool probes_have_changes(const struct probes *probes)
+{
+	vec_foreach (each, &probes->objects) {
+		const struct object *object = *each;
+
+		if (object->replacements.count ||
+		    object->semaphores.count != object->next_semaphores.count)
+			return true;
+		for (size_t i = 0; i < object->semaphores.count; i++)
+			if (object->semaphores.items[i] != object->next_semaphores.items[i])
+				return true;
+	}
+	return false;
+}
+
+bool probes_will_trap(const struct probes *probes)
+{
+	vec_foreach (object, &probes->objects)
+		vec_foreach (replacement, &(*object)->replacements)
+			if (replacement->trampoline)
+				vec_foreach (window, &replacement->trampoline->windows)
+					if (window->diversion == DIVERT_TRAP)
+						return true;
+	return false;
+}
+
+uint64_t probes_redirect(const struct probes *probes, uint64_t pc, bool after_hooks)
+{
+	const struct object *object = probes_object_at(probes, pc);
+	const struct code_range *range = object && object->trampolines.count
+	                                         ? image_range_at(object->image, pc - object->bias)
+	                                         : NULL;
+	const struct trampoline *known = range ? map_get(&object->trampolines, range->addr) : NULL;
+	uint64_t copy = known && known->addr ? trampoline_copy_of(known, pc, after_hooks) : 0;
+
+	if (object && !range) /* a unit that no range covers */
+		map_foreach (entry, &object->trampolines) {
+			const struct trampoline *trampoline = entry->value;
+
+			if (!copy && trampoline->addr && entry->key <= pc - object->bias)
+				copy = trampoline_copy_of(trampoline, pc, after_hooks);
+		}
+	if (!copy)
+		return pc;
+	return trampoline_mark_at(pools_find(&probes->pools, copy), copy)->is_door ? pc : copy;
+}
+
+uint64_t probes_trap_at(const struct probes *probes, uint64_t addr)
+{
+	const struct journal_record *record = journal_find(&probes->journal, addr);
+
+	return record && record->kind == RECORD_PATCH ? record->value : 0;
+}
+
+void probes_copy(struct probes *copy, const struct probes *probes)
+{
+	*copy = (struct probes){
+	        .memory = copy->memory, .idle_site = probes->idle_site, .pinned = probes->pinned};
+	residence_copy(&copy->residence, &probes->residence);
+	journal_copy(&copy->journal, &probes->journal);
+	pools_copy(&copy->pools, &probes->pools);
+	vec_foreach (each, &probes->objects) {
+		const struct object *from = *each;
+		struct object *object =
+		        probes_add_object(copy, from->image, from->start, from->end, from->bias);
+
+		object->trampolines = from->trampolines;
+		map_unshare(&object->trampolines);
+		map_foreach (entry, &object->trampolines) {
+			((struct trampoline *)entry->value)->references++;
+			vec_push(&object->demands.dirty, entry->key);
+		}
+		claims_destroy(object->claims);
+		object->claims = claims_copy(from->claims);
+		object->semaphores = from->semaphores;
+		vec_unshare(&object->semaphores);
+		object->demands.code = from->demands.code;
+	}
+}
+
+void probes_free(struct probes *probes)
+{
+	vec_foreach (object, &probes->objects)
+		free_object(*object);
+	vec_free(&probes->objects);
+	pools_free(&probes->pools);
+	journal_free(&probes->journal);
+	residence_free(&probes->residence);
+	map_free(&probes->steps);
+	memory_close(&probes->memory);
+}

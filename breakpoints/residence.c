@@ -1,0 +1,265 @@
+#include "breakpoints/residence.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/macros.h"
+#include "breakpoints/agent_image.h"
+#include "breakpoints/delivery.h"
+#include "tracer/inject.h"
+#include "tracer/status.h"
+
+#define MB ((size_t)1 << 20)
+
+/* Address space, of which only what is touched costs memory. The small one is for targets that
+ * are charged for address space too. Half of the tables is the journal. */
+static const struct residence_size roomy = {.threads = 8192, .frames = 1 << 20, .tables = 64 * MB};
+static const struct residence_size small = {.threads = 128, .frames = 1 << 13, .tables = 4 * MB};
+static const uint64_t roomy_needs_bytes = 8192 * MB, small_arena_bytes = 8 * MB;
+
+static uint64_t take(uint64_t *at, uint64_t size)
+{
+	uint64_t start = *at;
+
+	*at += ALIGN_UP(size, PAGE_BYTES);
+	return start;
+}
+
+uint64_t residence_lay_out(struct agent_config *config, const struct residence_size *size,
+                           uint64_t start, uint64_t arena_mask)
+{
+	uint64_t at = start;
+
+	config->magic = AGENT_MAGIC;
+	config->start = start;
+	config->slots = take(&at, (size->threads + 1) * SLOT_SIZE) + SLOT_AT;
+	config->slots_end = config->slots + SLOT_SIZE;
+	config->frames = (void *)take(&at, size->frames * sizeof(struct frame));
+	config->frame_mask = size->frames - 1;
+	config->frame_pages = (void *)take(&at, ALIGN_UP(size->frames / FRAMES_PER_PAGE, 64) / 8);
+	config->arguments = (void *)take(&at, size->frames * sizeof(struct saved_arguments));
+	config->targets = (void *)take(&at, TARGET_SLOTS * sizeof(uint64_t));
+	uint64_t agent = take(&at, size->tables / 2);
+
+	config->journal = (void *)take(&at, size->tables / 2);
+	config->arena.mask = arena_mask;
+	config->arena.header = (void *)take(&at, arena_mask + sizeof(uint64_t) + ARENA_SLACK);
+	config->size = at - start;
+	config->on_trap = agent + agent_labels()->on_trap;
+	return agent;
+}
+
+static bool overcommit_is_strict(void)
+{
+	struct buffer text = {0};
+	bool strict = file_read("/proc/sys/vm/overcommit_memory", 64, &text) &&
+	              buffer_text(&text)[0] == '2';
+
+	buffer_free(&text);
+	return strict;
+}
+
+static bool pays_for_address_space(pid_t tid)
+{
+	struct status status = {0};
+
+	status_read(tid, &status);
+	return status.locked_bytes || overcommit_is_strict() ||
+	       status_limit(tid, "Max address space") < status.size_bytes + roomy_needs_bytes ||
+	       status_limit(tid, "Max data size") < status.data_bytes + roomy_needs_bytes;
+}
+
+static void shrink(struct arena *arena)
+{
+	uint64_t size = small_arena_bytes;
+
+	while (size <= arena->mask && size < arena->header->used + small_arena_bytes / 2)
+		size *= 2;
+	arena->mask = MIN_OF(arena->mask, size - sizeof(uint64_t));
+}
+
+static void start_tables(struct residence *residence)
+{
+	size_t size;
+	const uint8_t *image = agent_image(&size);
+
+	if (!residence->tables.size)
+		buffer_add(&residence->tables, image, size);
+}
+
+static bool map_agent(struct residence *residence, struct injection *injection, uint64_t agent,
+                      struct error *err)
+{
+	const struct agent_config *config = &residence->config;
+	uint64_t arena = (uintptr_t)config->arena.header;
+	int64_t result =
+	        inject(injection, SYS_mmap, agent, arena - agent, PROT_READ | PROT_EXEC,
+	               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, UINT64_MAX);
+
+	if (result < 0)
+		return error_set_errno(err, (int)-result, "cannot map code in thread %d",
+		                       injection->tid);
+	start_tables(residence);
+	memcpy(residence->tables.data + CONFIG_AT, config, sizeof(*config));
+	if (!memory_write(injection->memory, agent, residence->tables.data,
+	                  CONFIG_AT + CONFIG_SIZE) ||
+	    !memory_write(injection->memory, arena - sizeof(agent), &agent, sizeof(agent)))
+		return error_set_errno(err, errno, "cannot write to thread %d", injection->tid);
+	residence->tables_written = CONFIG_AT + CONFIG_SIZE;
+	return true;
+}
+
+bool residence_install(struct residence *residence, struct injection *injection,
+                       struct shared_arena *shared, bool may_shrink, struct error *err)
+{
+	struct agent_config *config = &residence->config;
+	bool frugal = pays_for_address_space(injection->tid);
+
+	if (frugal && may_shrink)
+		shrink(&shared->arena);
+	residence->size = frugal ? small : roomy;
+	residence_lay_out(config, &residence->size, 0, shared->arena.mask);
+	int64_t start = inject(injection, SYS_mmap, 0, config->size, PROT_READ | PROT_WRITE,
+	                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, UINT64_MAX);
+
+	if (start < 0) {
+		error_set_errno(err, (int)-start,
+		                "cannot reserve %zu MB of address space in thread %d",
+		                (size_t)config->size / MB, injection->tid);
+		error_append(err, "; raise its limit with `prlimit --as --memlock`");
+		config->size = 0;
+		return false;
+	}
+	uint64_t agent =
+	        residence_lay_out(config, &residence->size, (uint64_t)start, shared->arena.mask);
+
+	config->cookie = map_hash(&agent, sizeof(agent), clock_now_ns()) | 1;
+	struct slot overflow = {
+	        .cookie = config->cookie, .self = config->slots, .mode = SLOT_OVERFLOW};
+
+	if (!map_agent(residence, injection, agent, err) ||
+	    !delivery_map_arena(injection, shared, (uintptr_t)config->arena.header, err)) {
+		inject(injection, SYS_munmap, config->start, config->size);
+		config->size = 0;
+		return false;
+	}
+	if (!injection->filtered) { /* huge pages would make sparse tables dense */
+		inject(injection, SYS_madvise, config->start, config->size, MADV_DONTDUMP);
+		inject(injection, SYS_madvise, config->start, config->size, MADV_NOHUGEPAGE);
+	}
+	residence->agent = agent;
+	return memory_write(injection->memory, config->slots, &overflow, sizeof(overflow)) ||
+	       error_set_errno(err, errno, "cannot write to thread %d", injection->tid);
+}
+
+uint32_t residence_add(struct residence *residence, const void *bytes, size_t size)
+{
+	static const uint8_t padding[8];
+	struct buffer *tables = &residence->tables;
+
+	start_tables(residence);
+	buffer_add(tables, padding, -tables->size % sizeof(padding));
+	buffer_add(tables, bytes, size);
+	return (uint32_t)(tables->size - size);
+}
+
+uint32_t residence_add_site(struct residence *residence, const struct site *site)
+{
+	size_t size = sizeof(*site) + site->consumer_count * sizeof(site->consumers[0]);
+	uint64_t hash = map_hash(site, size, 0);
+	size_t offset = (size_t)map_get(&residence->sites, hash);
+
+	if (offset && offset + size <= residence->tables.size &&
+	    !memcmp(residence->tables.data + offset, site, size))
+		return (uint32_t)offset;
+	offset = residence_add(residence, site, size);
+	map_put(&residence->sites, hash, (void *)offset);
+	return (uint32_t)offset;
+}
+
+const struct site *residence_site(const struct residence *residence, uint32_t offset)
+{
+	if (!offset || offset % 8 || offset + sizeof(struct site) > residence->tables.size)
+		return NULL;
+	return (const void *)(residence->tables.data + offset);
+}
+
+bool residence_flush(struct residence *residence, const struct memory *memory, size_t records,
+                     struct error *err)
+{
+	size_t room = residence->size.tables / 2, from = residence->tables_written;
+
+	if (residence->tables.size > room || (records + 1) * sizeof(struct journal_record) > room)
+		return error_set(err,
+		                 "the probes need more than the %zu MB set aside for them in the "
+		                 "target; trace fewer functions",
+		                 residence->size.tables / MB);
+	if (!memory_write(memory, residence->agent + from, residence->tables.data + from,
+	                  residence->tables.size - from))
+		return error_set_errno(err, errno, "cannot write to the target");
+	residence->tables_written = residence->tables.size;
+	return true;
+}
+
+bool residence_write_config(const struct residence *residence, const struct memory *memory,
+                            size_t offset, size_t size)
+{
+	return memory_write(memory, residence->agent + CONFIG_AT + offset,
+	                    (const char *)&residence->config + offset, size);
+}
+
+uint64_t residence_take_slot(struct residence *residence, const struct memory *memory,
+                             struct slot slot)
+{
+	struct agent_config *config = &residence->config;
+
+	if (!slot.block)
+		return config->slots;
+	if (residence->vacant_slots.count)
+		slot.self = residence->vacant_slots.items[--residence->vacant_slots.count];
+	else if (residence->slots_used < residence->size.threads)
+		slot.self = config->slots + (uint64_t)++residence->slots_used * SLOT_SIZE;
+	else
+		return config->slots;
+	slot.cookie = config->cookie;
+	memory_write(memory, slot.self, &slot, sizeof(slot));
+	if (slot.self >= config->slots_end) {
+		config->slots_end = slot.self + SLOT_SIZE;
+		residence_update(residence, memory, slots_end);
+	}
+	return slot.self;
+}
+
+void residence_return_slot(struct residence *residence, const struct memory *memory, uint64_t slot)
+{
+	if (slot == residence->config.slots)
+		return;
+	memory_write(memory, slot + SLOT_OWN_TID, &(int32_t){0}, sizeof(int32_t));
+	vec_push(&residence->vacant_slots, slot);
+}
+
+void residence_copy(struct residence *copy, const struct residence *residence)
+{
+	*copy = *residence;
+	copy->tables = (struct buffer){0};
+	if (residence->tables.size)
+		buffer_add(&copy->tables, residence->tables.data, residence->tables.size);
+	map_unshare(&copy->sites);
+	memset(&copy->vacant_slots, 0, sizeof(copy->vacant_slots));
+	copy->slots_used = 0;
+	copy->config.slots_end = 0;
+	copy->config.generation++;
+}
+
+void residence_free(struct residence *residence)
+{
+	buffer_free(&residence->tables);
+	map_free(&residence->sites);
+	vec_free(&residence->vacant_slots);
+	*residence = (struct residence){0};
+}

@@ -1,0 +1,72 @@
+/* The agent's memory in one address space: see agent/local.h. */
+#pragma once
+#include <stdbool.h>
+
+#include "agent/local.h"
+#include "agent/site.h"
+#include "base/buffer.h"
+#include "base/map.h"
+#include "base/vec.h"
+
+struct error;
+struct injection;
+struct memory;
+struct shared_arena;
+
+struct residence_size {
+	size_t threads, frames, tables;
+};
+
+/* A zeroed one has no agent yet, but already takes sites and constants. */
+struct residence {
+	uint64_t agent;             /* its address, or 0 */
+	struct agent_config config; /* the daemon's copy */
+	struct residence_size size;
+
+	struct buffer tables; /* from the agent's first byte */
+	size_t tables_written;
+	struct map sites; /* a hash of the bytes -> their offset */
+
+	uint32_t slots_used;
+	VEC(uint64_t) vacant_slots;
+};
+
+/* Fills in the addresses in a config, for a reservation at `start`. Returns the agent's. */
+uint64_t residence_lay_out(struct agent_config *config, const struct residence_size *size,
+                           uint64_t start, uint64_t arena_mask);
+
+/* Maps the agent and the arena. The config's clock and costs are already set. With `may_shrink`,
+ * the arena is made smaller if the target's limits ask for that. */
+bool residence_install(struct residence *residence, struct injection *injection,
+                       struct shared_arena *shared, bool may_shrink, struct error *err);
+
+/* Both return an offset from the agent. The bytes reach the target at residence_flush. */
+uint32_t residence_add(struct residence *residence, const void *bytes, size_t size);
+uint32_t residence_add_site(struct residence *residence, const struct site *site);
+
+const struct site *residence_site(const struct residence *residence, uint32_t offset); /* or NULL */
+
+/* Writes the new tables. Fails if they, or that many journal records, do not fit. */
+bool residence_flush(struct residence *residence, const struct memory *memory, size_t records,
+                     struct error *err);
+
+bool residence_write_config(const struct residence *residence, const struct memory *memory,
+                            size_t offset, size_t size);
+#define residence_update(residence, memory, field)                                                 \
+	residence_write_config(residence, memory, offsetof(struct agent_config, field),            \
+	                       sizeof(__typeof__((residence)->config.field)))
+
+/* Writes a thread's slot and returns its address. Past the limit, or with no block, the thread
+ * gets the slot that counts its events as lost: that is config.slots. */
+uint64_t residence_take_slot(struct residence *residence, const struct memory *memory,
+                             struct slot slot);
+void residence_return_slot(struct residence *residence, const struct memory *memory, uint64_t slot);
+
+static inline bool residence_holds(const struct residence *residence, uint64_t addr)
+{
+	return addr - residence->config.start < residence->config.size;
+}
+
+/* For a forked child, whose threads have no slots yet. */
+void residence_copy(struct residence *copy, const struct residence *residence);
+void residence_free(struct residence *residence);

@@ -1,0 +1,30 @@
+/* Bringing a stopped thread out of sonde's code, so that a signal handler, an unwinder or a patch
+ * finds it at an address of its own. No single step is used, since that would kill the thread if
+ * sonde died meanwhile: jumps and the end of a hook are emulated, and the rest is run up to a hook.
+ */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct cpu;
+struct probes;
+
+enum settling {
+	SETTLED,
+	SETTLE_RUN,   /* let it run: it will come to the end of a hook before any code of its own */
+	SETTLE_STEP,  /* the same, but it will have run one moved instruction */
+	SETTLE_STUCK, /* it is at a moved instruction that cannot be run forward */
+};
+
+bool settle_is_needed(const struct probes *probes, uint64_t pc);
+
+/* Changes cpu, and sets *left_hook if it did a hook's end in the thread's stead. */
+enum settling settle_advance(struct probes *probes, pid_t tid, struct cpu *cpu, bool *left_hook);
+
+/* Gives the original address that pc stands for, and the stack pointer there. *after_hooks (which
+ * may be NULL) says whether that instruction's hooks have fired. False inside the agent. */
+bool settle_translate(const struct probes *probes, uint64_t *pc, uint64_t *sp, bool *after_hooks);
+
+/* For a fault in the agent that is the agent's own affair: mends cpu and returns true. */
+bool settle_absorb_fault(struct probes *probes, struct cpu *cpu);
