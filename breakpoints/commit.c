@@ -160,13 +160,16 @@ bool probes_prepare(struct probes *probes, struct injection *(*injection)(void *
 	return true;
 }
 
-static void list_patches(const struct object *object, const struct trampoline *trampoline,
-                         record_vec *out)
+/* Padding past the end of a segment is in no file's bytes. */
+static void list_patches(const struct probes *probes, const struct object *object,
+                         const struct trampoline *trampoline, record_vec *out)
 {
 	vec_foreach (window, &trampoline->windows) {
 		struct patch patches[PATCHES_PER_WINDOW];
 
 		for (size_t i = trampoline_patches(trampoline, window, patches); i--;) {
+			const struct journal_record *planted =
+			        journal_find(&probes->journal, patches[i].addr);
 			struct journal_record record = {
 			        .addr = patches[i].addr,
 			        .value = window->diversion == DIVERT_TRAP ? patches[i].door : 0,
@@ -175,9 +178,11 @@ static void list_patches(const struct object *object, const struct trampoline *t
 			        .rank = patches[i].rank};
 
 			memcpy(record.patched, patches[i].bytes, record.size);
-			image_read(object->image, record.addr - object->bias, record.original,
-			           record.size);
-			vec_push(out, record);
+			if (!planted && !image_read(object->image, record.addr - object->bias,
+			                            record.original, record.size))
+				memory_read(&probes->memory, record.addr, record.original,
+				            record.size);
+			vec_push(out, planted ? *planted : record);
 		}
 	}
 }
@@ -187,9 +192,12 @@ static bool is_as_in_file(const struct probes *probes, const struct object *obje
 {
 	size_t available;
 	const uint8_t *expected = image_bytes(object->image, addr, &available);
+
+	if (!expected)
+		return true;
+	size = MIN_OF(size, available);
 	uint8_t *actual = mem_resize(NULL, 1, size);
-	bool same = expected && available >= size &&
-	            memory_read(&probes->memory, addr + object->bias, actual, size) &&
+	bool same = memory_read(&probes->memory, addr + object->bias, actual, size) &&
 	            !memcmp(actual, expected, size);
 
 	free(actual);
@@ -267,7 +275,7 @@ void probes_withdraw(struct probes *probes, resumption_vec *resumptions)
 			        map_get(&object->trampolines, replacement->unit);
 
 			if (planted)
-				list_patches(object, planted, &old);
+				list_patches(probes, object, planted, &old);
 		}
 	}
 	records_undo(&old, &probes->memory);
@@ -293,7 +301,7 @@ void probes_plant(struct probes *probes)
 		vec_unshare(&object->semaphores);
 		vec_foreach (replacement, &object->replacements)
 			if (replacement->trampoline)
-				list_patches(object, replacement->trampoline, &fresh);
+				list_patches(probes, object, replacement->trampoline, &fresh);
 		vec_free(&object->replacements);
 		if (object->next_claims) {
 			claims_destroy(object->claims);

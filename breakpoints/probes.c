@@ -6,6 +6,10 @@
 #include "breakpoints/trampoline.h"
 #include "symbols/image.h"
 
+enum {
+	NEIGHBOURHOOD = 512
+};
+
 struct object *probes_add_object(struct probes *probes, struct image *img, uint64_t start,
                                  uint64_t end, uint64_t bias)
 {
@@ -171,22 +175,38 @@ bool probes_will_trap(const struct probes *probes)
 	return false;
 }
 
+static uint64_t copy_in(const struct trampoline *trampoline, uint64_t pc, bool after_hooks)
+{
+	return trampoline && trampoline->addr ? trampoline_copy_of(trampoline, pc, after_hooks) : 0;
+}
+
+/* A unit may have borrowed a window from a neighbour, within the reach of a short jump. */
+static uint64_t find_copy(const struct object *object, uint64_t pc, bool after_hooks)
+{
+	uint64_t addr = pc - object->bias, copy = 0;
+	const struct code_range *range = image_range_at(object->image, addr);
+	size_t count;
+
+	if (!range) {
+		map_foreach (entry, &object->trampolines)
+			copy = copy ? copy : copy_in(entry->value, pc, after_hooks);
+		return copy;
+	}
+	const struct code_range *ranges = image_ranges(object->image, &count);
+
+	while (range > ranges && range[-1].addr + range[-1].size + NEIGHBOURHOOD > addr)
+		range--;
+	for (; !copy && range < ranges + count && range->addr < addr + NEIGHBOURHOOD; range++)
+		copy = copy_in(map_get(&object->trampolines, range->addr), pc, after_hooks);
+	return copy;
+}
+
 uint64_t probes_redirect(const struct probes *probes, uint64_t pc, bool after_hooks)
 {
 	const struct object *object = probes_object_at(probes, pc);
-	const struct code_range *range = object && object->trampolines.count
-	                                         ? image_range_at(object->image, pc - object->bias)
-	                                         : NULL;
-	const struct trampoline *known = range ? map_get(&object->trampolines, range->addr) : NULL;
-	uint64_t copy = known && known->addr ? trampoline_copy_of(known, pc, after_hooks) : 0;
+	uint64_t copy =
+	        object && object->trampolines.count ? find_copy(object, pc, after_hooks) : 0;
 
-	if (object && !range) /* a unit that no range covers */
-		map_foreach (entry, &object->trampolines) {
-			const struct trampoline *trampoline = entry->value;
-
-			if (!copy && trampoline->addr && entry->key <= pc - object->bias)
-				copy = trampoline_copy_of(trampoline, pc, after_hooks);
-		}
 	if (!copy)
 		return pc;
 	return trampoline_mark_at(pools_find(&probes->pools, copy), copy)->is_door ? pc : copy;

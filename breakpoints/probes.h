@@ -29,6 +29,7 @@ struct object {
 	address_vec semaphores; /* raised, by link-time address */
 
 	/* The planner's, which may work on them while the target runs. */
+	bool is_chosen; /* its demands are up to date */
 	struct demands demands;
 	struct claims *next_claims;
 	address_vec next_semaphores; /* sorted and distinct */

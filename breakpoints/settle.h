@@ -18,9 +18,11 @@ enum settling {
 };
 
 bool settle_is_needed(const struct probes *probes, uint64_t pc);
+bool settle_is_at_hook(const struct probes *probes, uint64_t pc);
 
 /* Changes cpu, and sets *left_hook if it did a hook's end in the thread's stead. */
-enum settling settle_advance(struct probes *probes, pid_t tid, struct cpu *cpu, bool *left_hook);
+enum settling settle_advance(struct probes *probes, pid_t tid, struct cpu *cpu, bool may_step,
+                             bool *left_hook);
 
 /* Gives the original address that pc stands for, and the stack pointer there. *after_hooks (which
  * may be NULL) says whether that instruction's hooks have fired. False inside the agent. */

@@ -40,6 +40,13 @@ bool settle_is_needed(const struct probes *probes, uint64_t pc)
 	       pad_target(probes, pc);
 }
 
+bool settle_is_at_hook(const struct probes *probes, uint64_t pc)
+{
+	const struct trampoline *trampoline = pools_find(&probes->pools, pc);
+
+	return trampoline && trampoline_mark_at(trampoline, pc)->kind == MARK_HOOK;
+}
+
 static bool finish_hook(const struct probes *probes, struct cpu *cpu)
 {
 	struct user_regs_struct *r = &cpu->regs;
@@ -181,7 +188,8 @@ static bool is_leaving_hook(const struct probes *probes, uint64_t pc)
 	return offset >= agent_labels()->leave && offset < agent_labels()->leave_end;
 }
 
-enum settling settle_advance(struct probes *probes, pid_t tid, struct cpu *cpu, bool *left_hook)
+enum settling settle_advance(struct probes *probes, pid_t tid, struct cpu *cpu, bool may_step,
+                             bool *left_hook)
 {
 	if (is_leaving_hook(probes, cpu_pc(cpu))) {
 		*left_hook = finish_hook(probes, cpu);
@@ -209,7 +217,7 @@ enum settling settle_advance(struct probes *probes, pid_t tid, struct cpu *cpu, 
 			cpu_pc(cpu) += HOOK_SIZE - within;
 			cpu_sp(cpu) += RED_ZONE;
 		} else if (mark->kind == MARK_PLAIN) {
-			uint64_t stub = step_stub(probes, trampoline, mark);
+			uint64_t stub = may_step ? step_stub(probes, trampoline, mark) : 0;
 
 			cpu_pc(cpu) = stub ? stub : pc;
 			return stub ? SETTLE_STEP : SETTLE_STUCK;

@@ -31,7 +31,8 @@ struct injection {
 /* The stub goes in the unused end of some mapping of code. Returns that place, or 0. */
 uint64_t injection_find_room(const struct memory *memory, const struct maps *maps);
 
-/* Wipes a stub that a dead sonde left there, unless pc is in it. */
+/* For a stub that a dead sonde left there. */
+bool injection_left_stub(const struct memory *memory, uint64_t room);
 bool injection_is_in_stub(uint64_t room, uint64_t pc);
 void injection_wipe(const struct memory *memory, uint64_t room);
 

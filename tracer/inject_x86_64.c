@@ -72,11 +72,16 @@ bool injection_is_in_stub(uint64_t room, uint64_t pc)
 	return room && pc - room < ROOM;
 }
 
-void injection_wipe(const struct memory *memory, uint64_t room)
+bool injection_left_stub(const struct memory *memory, uint64_t room)
 {
 	uint8_t bytes[ROOM];
 
-	if (room && memory_read(memory, room, bytes, ROOM) && !memcmp(bytes, stub, ROOM))
+	return room && memory_read(memory, room, bytes, ROOM) && !memcmp(bytes, stub, ROOM);
+}
+
+void injection_wipe(const struct memory *memory, uint64_t room)
+{
+	if (injection_left_stub(memory, room))
 		memory_write(memory, room, empty, ROOM);
 }
 
@@ -199,7 +204,7 @@ bool injection_end(struct injection *injection, bool *group_stopped)
 	pid_t tid = injection->tid;
 
 	/* Only on the way out of a quiet stop does the kernel restart an interrupted call. */
-	struct stop stop = injection->broken ? (struct stop){0} : stop_quieten(tid);
+	struct stop stop = injection->broken ? (struct stop){0} : stop_quieten(tid, 0);
 
 	if (stop.kind == STOP_QUIET) {
 		stop_collect(tid);

@@ -1,12 +1,15 @@
 #include "tracer/layout.h"
 
+#include <elf.h>
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/vec.h"
@@ -129,6 +132,24 @@ static void put_program_first(struct layout *layout)
 	}
 }
 
+static void find_loader(struct layout *layout)
+{
+	char path[32];
+	struct buffer vector = {0};
+
+	snprintf(path, sizeof(path), "/proc/%d/auxv", layout->tid);
+	file_read(path, PAGE, &vector);
+	for (size_t at = 0; at + sizeof(Elf64_auxv_t) <= vector.size; at += sizeof(Elf64_auxv_t)) {
+		Elf64_auxv_t entry;
+
+		memcpy(&entry, vector.data + at, sizeof(entry));
+		if (entry.a_type == AT_BASE)
+			vec_foreach (object, &layout->objects)
+				object->is_loader = object->start == entry.a_un.a_val;
+	}
+	buffer_free(&vector);
+}
+
 struct layout *layout_from_maps(pid_t tid, const struct maps *maps)
 {
 	struct layout *layout = mem_zalloc(sizeof(*layout));
@@ -146,6 +167,7 @@ struct layout *layout_from_maps(pid_t tid, const struct maps *maps)
 			add_object(layout, maps, mapping, code);
 	}
 	put_program_first(layout);
+	find_loader(layout);
 	return layout;
 }
 

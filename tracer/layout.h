@@ -19,6 +19,7 @@ struct layout_object {
 	struct image *image; /* borrowed, and shared by all who map that file; NULL if unreadable */
 	const char *problem; /* why image is NULL, with the remedy */
 	bool is_program;     /* the file that was executed */
+	bool is_loader;      /* the interpreter that the kernel loaded for it */
 };
 
 /* Takes a snapshot of the process that thread tid, which must be alive, belongs to. Files that

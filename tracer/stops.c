@@ -116,9 +116,9 @@ bool stop_detach(pid_t tid, int signal)
 	return request(PTRACE_DETACH, tid, 0, (uintptr_t)signal);
 }
 
-struct stop stop_quieten(pid_t tid)
+struct stop stop_quieten(pid_t tid, int signal)
 {
-	if (!stop_interrupt(tid) || !stop_resume(tid, 0, false))
+	if (!stop_interrupt(tid) || !stop_resume(tid, signal, false))
 		return (struct stop){0};
 	return stop_await(tid);
 }

@@ -47,7 +47,7 @@ bool stop_listen(pid_t tid);
 bool stop_detach(pid_t tid, int signal);
 
 /* Takes a thread from any stop to a quiet one, without its running user code. */
-struct stop stop_quieten(pid_t tid);
+struct stop stop_quieten(pid_t tid, int signal);
 
 uint64_t stop_message(pid_t tid);
 bool stop_get_info(pid_t tid, siginfo_t *info);

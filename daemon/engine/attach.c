@@ -1,0 +1,213 @@
+/* Taking hold of processes. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "daemon/engine/private.h"
+#include "tracer/layout.h"
+#include "tracer/permission.h"
+#include "tracer/status.h"
+
+struct attachment {
+	pid_t pid;
+	bool launched, done;
+	struct error *err;
+	struct layout *layout;
+};
+
+/* Returns the errno of a refusal. Threads that are ending, or already ours, are none. */
+static int seize(struct process *process, pid_t tid, bool *found)
+{
+	struct status status;
+
+	if (map_get(&process->engine->tracees, (uint64_t)tid))
+		return 0;
+	if (stop_seize(tid, true)) {
+		tracee_create(process, tid)->may_be_in_handler = true;
+		*found = true;
+		return 0;
+	}
+	int code = errno;
+
+	if (code == ESRCH || stop_is_ours(tid) || !status_read(tid, &status) ||
+	    status.state == 'Z' || status.state == 'X')
+		return 0;
+	return code;
+}
+
+bool attach_threads(struct process *process, struct error *err)
+{
+	for (bool found = true; found;) {
+		pid_vec tids = {0};
+		int code = 0;
+		pid_t refused = 0;
+
+		found = false;
+		status_threads(process->pid, &tids);
+		vec_foreach (tid, &tids) {
+			if (!code) {
+				code = seize(process, *tid, &found);
+				refused = *tid;
+			}
+		}
+		vec_free(&tids);
+		if (code)
+			return permission_explain(refused, code, err);
+	}
+	return process->threads.count || permission_explain(process->pid, ESRCH, err);
+}
+
+static void read_layout(struct engine *engine, void *context)
+{
+	struct attachment *attachment = context;
+
+	(void)engine;
+	attachment->layout = layout_read(attachment->pid, NULL);
+}
+
+static void give_up(struct process *process)
+{
+	struct space *space = process->space;
+	struct engine *engine = process->engine;
+	bool was_detaching = engine->detaching;
+
+	process->muted = engine->detaching = true;
+	if (process->threads.count)
+		detach_space(space);
+	else
+		tracee_destroy(tracee_create(process, process->pid), false);
+	engine->detaching = was_detaching;
+}
+
+static void attach(struct engine *engine, void *context)
+{
+	struct attachment *attachment = context;
+	pid_t pid = attachment->pid;
+
+	vec_foreach (process, &engine->processes)
+		attachment->done |= (*process)->pid == pid;
+	if (attachment->done)
+		return;
+	engine->detaching = false;
+	struct space *space = space_create(engine, pid);
+	struct process *process = process_create(engine, pid, space);
+
+	process->launched = process->awaits_armed = attachment->launched;
+	if (!attach_threads(process, attachment->err)) {
+		give_up(process);
+		return;
+	}
+	struct tracee *first = process->threads.items[0];
+
+	memory_close(&space->probes.memory); /* a leader that has exited has none */
+	if (!memory_open(&space->probes.memory, first->tid)) {
+		permission_explain(pid, errno, attachment->err);
+		give_up(process);
+		return;
+	}
+	attachment->done = true;
+	engine_post(engine, ENGINE_PROCESS_STARTED, pid, 0);
+	if (attachment->launched)
+		return;
+	space->needs_rescan = true;
+	space->references++;
+	attachment->pid = first->tid;
+	engine_offload(engine, read_layout, attachment);
+	if (!space->layout)
+		space->layout = attachment->layout;
+	else
+		layout_release(attachment->layout);
+	if ((first = space_any_thread(space)))
+		tracee_life(first, LIFE_ATTACHED, 0);
+	space_release(space);
+}
+
+static bool attach_one(struct engine *engine, pid_t pid, struct error *err)
+{
+	struct attachment attachment = {.pid = pid, .err = err};
+	struct status status = {0};
+
+	if (!permission_check(pid, err))
+		return false;
+	status_read(pid, &status);
+	if (status.pid)
+		attachment.pid = status.pid;
+	if (!status.tracer)
+		engine_recover(attachment.pid,
+		               NULL); /* the attach says why, if that is not permitted */
+	engine_run_job(engine, attach, &attachment);
+	return attachment.done;
+}
+
+static bool is_sonde(pid_t pid)
+{
+	return pid == getpid() || pid == getppid();
+}
+
+static void attach_descendants(struct engine *engine, pid_t pid)
+{
+	struct map seen = {0};
+
+	/* One that is not yet attached to may fork meanwhile. */
+	for (bool found = true; found;) {
+		pid_vec descendants = {0};
+
+		found = false;
+		status_descendants(pid, &descendants);
+		vec_foreach (child, &descendants) {
+			struct status status;
+			struct error err;
+
+			if (map_get(&seen, (uint64_t)*child) || is_sonde(*child) ||
+			    !status_read(*child, &status) || status.state == 'Z' ||
+			    (status.tracer && status_read(status.tracer, &status) &&
+			     status.pid == getpid()))
+				continue;
+			map_put(&seen, (uint64_t)*child, &seen);
+			found = true;
+			if (!attach_one(engine, *child, &err) && err.code != ESRCH)
+				engine_warn(engine, *child, "a child runs untraced: %.400s",
+				            err.message);
+		}
+		vec_free(&descendants);
+	}
+	map_free(&seen);
+}
+
+bool engine_attach(struct engine *engine, pid_t pid, struct error *err)
+{
+	if (!attach_one(engine, pid, err))
+		return false;
+	if (engine->options.follow)
+		attach_descendants(engine, pid);
+	return true;
+}
+
+bool engine_adopt(struct engine *engine, pid_t pid, struct error *err)
+{
+	struct attachment attachment = {.pid = pid, .launched = true, .err = err};
+
+	engine_run_job(engine, attach, &attachment);
+	return attachment.done;
+}
+
+static void list_processes(struct engine *engine, void *context)
+{
+	engine_process_vec *out = context;
+
+	vec_foreach (each, &engine->processes) {
+		const struct process *process = *each;
+
+		if (!process->muted && process->space->layout)
+			vec_push(out,
+			         (struct engine_process){process->pid, true,
+			                                 layout_retain(process->space->layout)});
+	}
+	vec_foreach (past, &engine->past_processes)
+		vec_push(out,
+		         (struct engine_process){past->pid, false, layout_retain(past->layout)});
+}
+
+void engine_processes(struct engine *engine, engine_process_vec *out)
+{
+	engine_run_job(engine, list_processes, out);
+}

@@ -1,0 +1,388 @@
+/* Threads, processes and address spaces: their births, execs and ends. */
+#include <errno.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+#include "daemon/engine/private.h"
+#include "tracer/layout.h"
+#include "tracer/status.h"
+
+enum {
+	PAST_PROCESSES_KEPT = 64,
+	PAST_CALLS_KEPT = 100000,
+};
+
+#define vec_remove_value(v, value)                                                                 \
+	for (size_t at_ = 0; at_ < (v)->count; at_++)                                              \
+		if ((v)->items[at_] == (value))                                                    \
+	vec_swap_remove(v, at_)
+
+struct space *space_create(struct engine *engine, pid_t tid)
+{
+	struct space *space = mem_zalloc(sizeof(*space));
+
+	space->engine = engine;
+	space->probes.residence.config = engine->config;
+	memory_open(&space->probes.memory, tid);
+	vec_push(&engine->spaces, space);
+	return space;
+}
+
+void space_release(struct space *space)
+{
+	if (!space || --space->references)
+		return;
+	vec_remove_value(&space->engine->spaces, space);
+	space_release(space->born_of);
+	probes_free(&space->probes);
+	layout_release(space->layout);
+	vec_free(&space->processes);
+	vec_free(&space->new_tails);
+	vec_free(&space->new_resolutions);
+	vec_free(&space->tails);
+	vec_free(&space->resolutions);
+	free(space->targets);
+	free(space);
+}
+
+/* A forked child has what its parent had at the fork. That is copied only once the worker is idle,
+ * and before the parent changes. */
+void space_settle_births(struct engine *engine)
+{
+	for (size_t i = 0; i < engine->spaces.count; i++) {
+		struct space *space = engine->spaces.items[i], *parent = space->born_of;
+
+		if (!parent)
+			continue;
+		probes_copy(&space->probes, &parent->probes);
+		space->room = parent->room;
+		space->tails = parent->tails;
+		space->resolutions = parent->resolutions;
+		vec_unshare(&space->tails);
+		vec_unshare(&space->resolutions);
+		if (space->probes.residence.agent)
+			residence_update(&space->probes.residence, &space->probes.memory,
+			                 generation);
+		space->born_of = NULL;
+		space_release(parent);
+		i = SIZE_MAX; /* the list may have changed */
+	}
+}
+
+struct tracee *space_any_thread(const struct space *space)
+{
+	vec_foreach (process, &space->processes)
+		vec_foreach (tracee, &(*process)->threads)
+			if (!(*tracee)->exiting)
+				return *tracee;
+	return NULL;
+}
+
+tracee_vec space_threads(const struct space *space)
+{
+	tracee_vec threads = {0};
+
+	vec_foreach (process, &space->processes)
+		vec_foreach (tracee, &(*process)->threads)
+			if (!(*tracee)->exiting)
+				vec_push(&threads, *tracee);
+	return threads;
+}
+
+static void join_space(struct process *process, struct space *space)
+{
+	process->space = space;
+	space->references++;
+	vec_push(&space->processes, process);
+}
+
+static void leave_space(struct process *process)
+{
+	vec_remove_value(&process->space->processes, process);
+	space_release(process->space);
+}
+
+struct process *process_create(struct engine *engine, pid_t pid, struct space *space)
+{
+	struct process *process = mem_zalloc(sizeof(*process));
+	struct status status;
+
+	process->pid = pid;
+	process->engine = engine;
+	process->in_namespace = status_read(pid, &status) && status.own_tid != pid;
+	join_space(process, space);
+	vec_push(&engine->processes, process);
+	return process;
+}
+
+static void remember(struct process *process)
+{
+	struct engine *engine = process->engine;
+
+	if (engine->past_processes.count < PAST_PROCESSES_KEPT && process->space->layout)
+		vec_push(&engine->past_processes,
+		         (struct engine_process){process->pid, false,
+		                                 layout_retain(process->space->layout)});
+	vec_foreach (call, &process->last_calls)
+		if (engine->past_calls.count < PAST_CALLS_KEPT)
+			vec_push(&engine->past_calls, *call);
+}
+
+static void process_destroy(struct process *process, bool ended)
+{
+	struct engine *engine = process->engine;
+
+	if (!process->muted)
+		remember(process);
+	if (!process->muted && ended)
+		engine_post(engine, ENGINE_PROCESS_ENDED, process->pid, process->status);
+	vec_remove_value(&engine->processes, process);
+	if (!engine->processes.count && !engine->detaching)
+		engine_post(engine, ENGINE_IDLE, process->pid, process->status);
+	leave_space(process);
+	vec_free(&process->threads);
+	vec_free(&process->owed);
+	vec_free(&process->requeued);
+	vec_free(&process->last_calls);
+	free(process);
+}
+
+struct tracee *tracee_create(struct process *process, pid_t tid)
+{
+	struct tracee *tracee = mem_zalloc(sizeof(*tracee));
+
+	tracee->tid = tid;
+	tracee->process = process;
+	vec_push(&process->threads, tracee);
+	map_put(&process->engine->tracees, (uint64_t)tid, tracee);
+	return tracee;
+}
+
+static void give_back(struct tracee *tracee)
+{
+	struct probes *probes = probes_of(tracee);
+
+	if (tracee->slot && probes->residence.agent)
+		residence_return_slot(&probes->residence, &probes->memory, tracee->slot);
+	if (tracee->block)
+		blocks_end(engine_of(tracee), tracee->block);
+	tracee->slot = 0;
+	tracee->block = NULL;
+	vec_free(&tracee->faults);
+}
+
+void tracee_destroy(struct tracee *tracee, bool ended)
+{
+	struct process *process = tracee->process;
+
+	give_back(tracee);
+	map_remove(&process->engine->tracees, (uint64_t)tracee->tid);
+	vec_remove_value(&process->threads, tracee);
+	free(tracee);
+	if (!process->threads.count)
+		process_destroy(process, ended);
+}
+
+static uint64_t clone_flags(struct tracee *parent, enum stop_kind kind)
+{
+	uint64_t args[SYSCALL_ARGUMENTS], flags = kind == STOP_VFORK ? CLONE_VM : 0;
+	const struct cpu *cpu = tracee_cpu(parent);
+
+	cpu_syscall_arguments(cpu, args);
+	if (cpu_syscall(cpu) == SYS_clone)
+		return args[0];
+	if (cpu_syscall(cpu) == SYS_clone3)
+		memory_read(&probes_of(parent)->memory, args[0], &flags, sizeof(flags));
+	return flags;
+}
+
+static struct process *create_child(struct process *parent, pid_t pid, bool shares_memory)
+{
+	struct engine *engine = parent->engine;
+	struct space *space = shares_memory ? parent->space : space_create(engine, pid);
+	struct process *child = process_create(engine, pid, space);
+
+	child->borrower = shares_memory;
+	child->muted = parent->muted || !engine->options.follow;
+	child->tracks_trap = parent->tracks_trap;
+	child->wraps_trap = parent->wraps_trap;
+	child->own_trap = parent->own_trap;
+	if (!shares_memory) {
+		space->born_of = parent->space;
+		space->born_of->references++;
+		space->layout = parent->space->layout ? layout_retain(parent->space->layout) : NULL;
+	}
+	if (!child->muted)
+		engine_post(engine, ENGINE_PROCESS_STARTED, pid, 0);
+	return child;
+}
+
+static void adopt_newborn(struct tracee *parent, pid_t tid, uint64_t flags)
+{
+	struct engine *engine = engine_of(parent);
+	struct process *process = flags & CLONE_THREAD
+	                                  ? parent->process
+	                                  : create_child(parent->process, tid, flags & CLONE_VM);
+	struct tracee *child = tracee_create(process, tid);
+	struct stop *first = map_remove(&engine->orphans, (uint64_t)tid);
+
+	child->is_new = true;
+	child->blocks_trap = parent->blocks_trap;
+	child->may_be_in_handler = parent->may_be_in_handler && !(flags & CLONE_VM);
+	if (!(flags & CLONE_VM)) {
+		child->faults = parent->faults;
+		vec_unshare(&child->faults);
+		hold_await_errand(child,
+		                  process->muted ? ERRAND_RELEASE : ERRAND_LAYOUT | ERRAND_CHOOSE);
+	}
+	if (!(flags & CLONE_THREAD))
+		tracee_life(parent, LIFE_FORKED, tid);
+	if (first)
+		pump_stop(engine, *first);
+	free(first);
+}
+
+void family_on_birth(struct tracee *parent, enum stop_kind kind)
+{
+	pid_t tid = (pid_t)stop_message(parent->tid);
+	uint64_t flags = clone_flags(parent, kind);
+
+	if (tid && cpu_pc(&parent->cpu) && !map_get(&engine_of(parent)->tracees, (uint64_t)tid) &&
+	    stop_is_ours(tid))
+		adopt_newborn(parent, tid, flags);
+	hold_resume(parent, 0);
+	parent->in_vfork = kind == STOP_VFORK;
+}
+
+void family_on_orphan(struct engine *engine, struct stop stop)
+{
+	free(map_remove(&engine->orphans, (uint64_t)stop.tid));
+	if (stop.kind == STOP_EXIT) {
+		stop_resume(stop.tid, 0, false);
+		return;
+	}
+	stop_collect(stop.tid);
+	if (stop.kind != STOP_ENDED)
+		map_put(&engine->orphans, (uint64_t)stop.tid, mem_dup(&stop, sizeof(stop)));
+}
+
+/* A parent that is killed in fork never says so, and we know nothing of its child's state. */
+void family_free_orphans(struct engine *engine, bool all)
+{
+	pid_vec lost = {0};
+
+	map_foreach (entry, &engine->orphans) {
+		struct status status = {0};
+		bool expected = false;
+
+		status_read((pid_t)entry->key, &status);
+		vec_foreach (process, &engine->processes)
+			expected |=
+			        (*process)->pid == status.pid || (*process)->pid == status.parent;
+		if (all || !expected)
+			vec_push(&lost, (pid_t)entry->key);
+	}
+	vec_foreach (tid, &lost) {
+		free(map_remove(&engine->orphans, (uint64_t)*tid));
+		stop_detach(*tid, 0);
+		engine_recover(*tid, NULL);
+	}
+	vec_free(&lost);
+}
+
+/* Whichever thread did it now has the pid, and the others are gone. */
+static struct tracee *survivor_of_exec(struct engine *engine, pid_t pid)
+{
+	struct tracee *tracee = map_get(&engine->tracees, stop_message(pid));
+
+	if (!tracee)
+		return NULL;
+	struct process *process = tracee->process;
+
+	while (process->threads.count > 1)
+		tracee_destroy(process->threads.items[process->threads.items[0] == tracee], true);
+	give_back(tracee);
+	map_remove(&engine->tracees, (uint64_t)tracee->tid);
+	*tracee = (struct tracee){.tid = pid,
+	                          .process = process,
+	                          .stopped = true,
+	                          .visited = tracee->visited && tracee->tid == pid,
+	                          .call = tracee->call,
+	                          .in_call = tracee->in_call};
+	map_put(&engine->tracees, (uint64_t)pid, tracee);
+	return tracee;
+}
+
+void family_on_exec(struct engine *engine, pid_t pid)
+{
+	struct tracee *tracee = survivor_of_exec(engine, pid);
+
+	if (!tracee) {
+		stop_resume(pid, 0, false);
+		return;
+	}
+	struct process *process = tracee->process;
+
+	leave_space(process);
+	join_space(process, space_create(engine, pid));
+	int code = process->space->probes.memory.fd < 0 ? errno : 0;
+	bool foreign = !cpu_is_64_bit(tracee_cpu(tracee)) && cpu_pc(&tracee->cpu);
+	bool was_launched = process->launched;
+
+	process->borrower = process->launched = process->ending = false;
+	process->space->is_fresh = true;
+	process->last_calls.count = 0;
+	if (!foreign && !code)
+		sigtrap_after_exec(tracee);
+	if (!tracee->stopped)
+		return;
+	if (foreign && !process->muted)
+		engine_warn(engine, pid,
+		            "process %d now runs a 32-bit program, which goes on untraced: sonde "
+		            "traces "
+		            "only 64-bit x86-64 ones",
+		            pid);
+	else if (code && !process->muted)
+		engine_warn(
+		        engine, pid,
+		        "process %d now runs a program whose memory we may not read (%s), and goes "
+		        "on untraced; run sonde with sudo",
+		        pid, strerror(code));
+	if (process->muted || foreign || code || engine->detaching) {
+		stop_detach(pid, 0);
+		tracee_destroy(tracee, false);
+		return;
+	}
+	if (was_launched)
+		tracee_life(tracee, LIFE_ATTACHED, 0);
+	tracee_life(tracee, LIFE_EXECUTED, 0);
+	hold_await_errand(tracee, ERRAND_LAYOUT | ERRAND_CHOOSE);
+	hold_resume(tracee, 0);
+}
+
+void family_on_exit(struct tracee *tracee)
+{
+	struct process *process = tracee->process;
+	int status = (int)stop_message(tracee->tid);
+	bool alone = cpu_syscall(tracee_cpu(tracee)) == SYS_exit, last = true;
+
+	if (!alone && !process->ending && !process->muted && !process->space->born_of) {
+		process->last_calls.count = 0;
+		calls_list(process, &process->last_calls);
+	}
+	process->ending |= !alone;
+	tracee->exiting = true;
+	vec_foreach (other, &process->threads)
+		last &= (*other)->exiting;
+	if (!process->launched)
+		tracee_life(tracee, LIFE_THREAD_ENDING, status);
+	if (last && !process->launched)
+		tracee_life(tracee, LIFE_PROCESS_ENDING, status);
+
+	/* A leader that exits first could be neither waited for nor let go while others live. */
+	if (alone && !last && tracee->tid == process->pid && stop_detach(tracee->tid, 0))
+		tracee_destroy(tracee, true);
+	else
+		hold_resume(tracee, 0);
+}

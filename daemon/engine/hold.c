@@ -1,0 +1,280 @@
+/* Stopping threads at places of their own, and letting them go on.
+ *
+ * A thread that is wanted is interrupted again at every stop until it comes to a quiet one. If that
+ * is inside our code, it is told to park at the end of the hook, and runs on to the system call
+ * that parking makes. */
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "daemon/engine/private.h"
+#include "tracer/maps.h"
+
+enum {
+	STEP_LIMIT = 32, /* past it, the thread is in a loop that never leaves its trampoline */
+	UNPARKABLE_PAUSE_US = 50,
+};
+
+bool hold_is_wanted(const struct tracee *tracee)
+{
+	const struct space *space = space_of(tracee);
+
+	if (tracee->exiting || (space->sparing_vforks && tracee->process->borrower))
+		return false;
+	return space->holding || tracee->visited || tracee->leaving ||
+	       tracee->awaited_errand > space->errands_done;
+}
+
+static void resume(struct tracee *tracee, int signal, bool until_syscall)
+{
+	struct engine *engine = engine_of(tracee);
+	uint64_t deadline = tracee->restart.deadline_ns;
+
+	if (deadline && (!engine->next_deadline_ns || deadline < engine->next_deadline_ns))
+		engine->next_deadline_ns = deadline;
+	tracee_flush(tracee);
+	tracee->stopped = tracee->held = tracee->has_cpu = false;
+	tracee->watched = until_syscall;
+	stop_resume(tracee->tid, signal, until_syscall);
+}
+
+void hold_resume(struct tracee *tracee, int signal)
+{
+	if (hold_is_wanted(tracee) || tracee->entering_handler || tracee->owes_group_stop ||
+	    tracee->is_parking)
+		stop_interrupt(tracee->tid);
+	resume(tracee, signal, syscalls_are_watched(tracee));
+}
+
+static void go_on(struct tracee *tracee)
+{
+	if (tracee->parked_at_ticks && tracee->block)
+		tracee->block->shown.block->ledger.overhead_ticks +=
+		        engine_ticks(engine_of(tracee)) - tracee->parked_at_ticks;
+	tracee->parked_at_ticks = 0;
+	if (!tracee->group_stopped) {
+		resume(tracee, 0, syscalls_are_watched(tracee));
+		return;
+	}
+	tracee_flush(tracee);
+	tracee->stopped = tracee->held = tracee->has_cpu = false;
+	stop_listen(tracee->tid);
+}
+
+void hold_await_errand(struct tracee *tracee, enum errand errand)
+{
+	struct space *space = space_of(tracee);
+
+	space->errands |= errand;
+	tracee->awaited_errand = space->errands_begun + 1;
+}
+
+static void take_question(struct tracee *tracee, const struct parked_question *question)
+{
+	struct space *space = space_of(tracee);
+	const struct object *object = probes_object_at(&space->probes, question->site);
+
+	tracee->parked_at_ticks = engine_ticks(engine_of(tracee));
+	if (question->reasons & PARKED_FOR_TAIL)
+		vec_push(&space->new_tails,
+		         (struct tail){question->site, question->tail_target, false});
+	if ((question->reasons & PARKED_FOR_RESOLVER) && object)
+		vec_push(
+		        &space->new_resolutions,
+		        (struct resolution){question->resolver + object->bias, question->resolved});
+	hold_await_errand(tracee,
+	                  question->reasons & PARKED_FOR_LIBRARIES ? ERRAND_LAYOUT : ERRAND_ANSWER);
+}
+
+static bool can_park(const struct tracee *tracee)
+{
+	return tracee->slot && tracee->slot != probes_of(tracee)->residence.config.slots;
+}
+
+/* Does what the end of the hook would have done. */
+static void clear_slot(struct tracee *tracee)
+{
+	const struct memory *memory = &probes_of(tracee)->memory;
+	struct slot slot;
+
+	if (!can_park(tracee) || !memory_read(memory, tracee->slot, &slot, sizeof(slot)))
+		return;
+	tracee->has_deferred = tracee->is_parking = false;
+	if (!slot.deferred && !slot.parked)
+		return;
+	tracee_flush(tracee);
+	if (slot.deferred)
+		stop_set_mask(tracee->tid, stop_get_mask(tracee->tid) & ~slot.deferred);
+	if (slot.question.reasons)
+		take_question(tracee, &slot.question);
+	slot.deferred = slot.parked = slot.question.reasons = 0;
+	memory_write(memory, tracee->slot, &slot, sizeof(slot));
+}
+
+enum settling hold_settle(struct tracee *tracee)
+{
+	struct cpu *cpu = tracee_cpu(tracee);
+	enum settling settling = SETTLED;
+	bool left_hook = false;
+
+	if (settle_is_needed(probes_of(tracee), cpu_pc(cpu))) {
+		settling =
+		        settle_advance(probes_of(tracee), tracee->tid, cpu,
+		                       tracee->steps < STEP_LIMIT && can_park(tracee), &left_hook);
+		tracee->cpu_changed = true;
+	}
+	if (left_hook || ((tracee->has_deferred || tracee->is_parking) &&
+	                  (settling == SETTLED || settling == SETTLE_STUCK)))
+		clear_slot(tracee);
+	if (settling != SETTLE_RUN)
+		tracee->steps = settling == SETTLE_STEP ? tracee->steps + 1 : 0;
+	return settling;
+}
+
+static void chase(struct tracee *tracee)
+{
+	if (can_park(tracee)) {
+		tracee->is_parking = true;
+		memory_write(&probes_of(tracee)->memory, tracee->slot + SLOT_PARKED, &(uint64_t){1},
+		             sizeof(uint64_t));
+		resume(tracee, 0, true);
+		return;
+	}
+	resume(tracee, 0, syscalls_are_watched(tracee));
+	usleep(UNPARKABLE_PAUSE_US);
+	stop_interrupt(tracee->tid);
+}
+
+static bool has_unreported_trap(struct tracee *tracee)
+{
+	return probes_trap_at(probes_of(tracee), cpu_pc(tracee_cpu(tracee)) - TRAP_SIZE) &&
+	       stop_has_queued_trap(tracee->tid);
+}
+
+void hold_on_quiet(struct tracee *tracee, bool group_stopped)
+{
+	struct probes *probes = probes_of(tracee);
+	struct cpu *cpu = tracee_cpu(tracee);
+
+	tracee->group_stopped = group_stopped;
+	if (has_unreported_trap(tracee)) {
+		tracee->owes_group_stop = group_stopped;
+		resume(tracee, 0, syscalls_are_watched(tracee));
+		return;
+	}
+	tracee->owes_group_stop = false;
+	tracee_give_slot(tracee);
+	if (tracee->is_new && !space_of(tracee)->born_of)
+		tracee_life(tracee, LIFE_THREAD_STARTED, 0);
+	tracee->is_new = tracee->is_new && space_of(tracee)->born_of;
+	if (tracee->entering_handler)
+		sigtrap_on_handler(tracee);
+	if (!residence_holds(&probes->residence, cpu_pc(cpu)))
+		tracee->cpu_changed |=
+		        restart_mend(&tracee->restart, cpu, &probes->memory, tracee->process->pid);
+
+	/* A thread that stays in a group stop is as good as held, and sonde may leave meanwhile. */
+	enum settling settling = hold_settle(tracee);
+
+	if (!hold_is_wanted(tracee) && !group_stopped) {
+		go_on(tracee);
+	} else if (settling == SETTLE_RUN || settling == SETTLE_STEP) {
+		tracee->owes_group_stop = group_stopped;
+		tracee_answer(tracee);
+		chase(tracee);
+	} else if (tracee->leaving) {
+		detach_tracee(tracee);
+	} else if (hold_is_wanted(tracee)) {
+		stop_collect(tracee->tid);
+		tracee_flush(tracee);
+		tracee->held = true;
+	} else {
+		go_on(tracee);
+	}
+}
+
+void hold_tracee(struct tracee *tracee)
+{
+	if (!tracee->held && hold_is_wanted(tracee))
+		stop_interrupt(tracee->tid);
+}
+
+void hold_release(struct tracee *tracee)
+{
+	if (tracee->held && !hold_is_wanted(tracee))
+		go_on(tracee);
+}
+
+/* A thread in vfork is stopped by the kernel, and will report before it runs again. */
+static bool is_still(const struct space *space)
+{
+	vec_foreach (process, &space->processes)
+		vec_foreach (each, &(*process)->threads) {
+			const struct tracee *tracee = *each;
+
+			if (!tracee->held && !tracee->exiting &&
+			    (!tracee->in_vfork || space->sparing_vforks))
+				return false;
+		}
+	return true;
+}
+
+bool hold_space(struct space *space, uint64_t deadline_ns)
+{
+	space->holding = true;
+	vec_foreach (process, &space->processes)
+		vec_foreach (tracee, &(*process)->threads)
+			hold_tracee(*tracee);
+	while (!is_still(space) && (!deadline_ns || clock_now_ns() < deadline_ns))
+		pump(space->engine, deadline_ns);
+	return space_any_thread(space);
+}
+
+void hold_release_space(struct space *space)
+{
+	space->holding = false;
+	vec_foreach (process, &space->processes)
+		vec_foreach (tracee, &(*process)->threads)
+			hold_release(*tracee);
+}
+
+struct injection *injector_use(struct injector *injector, struct tracee *tracee, struct error *err)
+{
+	struct space *space = injector->space;
+	struct maps maps = {0};
+
+	if (injector->tracee == tracee)
+		return &injector->injection;
+	injector_end(injector);
+	if (!space->room && maps_read(tracee->tid, &maps, err))
+		space->room = injection_find_room(&space->probes.memory, &maps);
+	maps_free(&maps);
+	tracee_flush(tracee);
+	if (!injection_begin(&injector->injection, tracee->tid, &space->probes.memory, space->room,
+	                     err))
+		return NULL;
+	injector->tracee = tracee;
+	return &injector->injection;
+}
+
+struct injection *injector_get(void *context, struct error *err)
+{
+	struct injector *injector = context;
+
+	if (injector->tracee)
+		return &injector->injection;
+	error_set(err, "the process has ended");
+	vec_foreach (process, &injector->space->processes)
+		vec_foreach (tracee, &(*process)->threads)
+			if ((*tracee)->held && injector_use(injector, *tracee, err))
+				return &injector->injection;
+	return NULL;
+}
+
+void injector_end(struct injector *injector)
+{
+	struct tracee *tracee = injector->tracee;
+
+	if (tracee && !injection_end(&injector->injection, &tracee->group_stopped))
+		tracee->held = tracee->stopped = false; /* the pump will find how it ends */
+	injector->tracee = NULL;
+}

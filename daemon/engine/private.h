@@ -1,0 +1,297 @@
+/* The engine's insides. All of it belongs to the ptrace thread, unless a comment says otherwise.
+ *
+ * pump.c takes each stop and deals with it at once. What takes longer, or needs every thread of an
+ * address space stopped, becomes an errand of that space. Errands and jobs run one at a time, from
+ * the top of the loop, and keep the pump going whenever they wait. */
+#pragma once
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "breakpoints/delivery.h"
+#include "breakpoints/probes.h"
+#include "breakpoints/settle.h"
+#include "daemon/engine.h"
+#include "tracer/cpu_x86_64.h"
+#include "tracer/inject.h"
+#include "tracer/restart.h"
+#include "tracer/stops.h"
+
+typedef VEC(struct tracee *) tracee_vec;
+
+/* A fault in a moved instruction, whose handler has not returned yet. */
+struct fault {
+	uint64_t pc, sp;
+	bool after_hooks;
+};
+
+struct tracee {
+	pid_t tid;
+	struct process *process;
+	struct block *block;
+	uint64_t slot; /* 0 until its space has an agent */
+
+	struct cpu cpu; /* see tracee_cpu */
+	bool stopped, has_cpu, cpu_changed;
+
+	bool held;            /* in a quiet stop, outside our code, until nothing wants it so */
+	bool group_stopped;   /* as of its last quiet stop */
+	bool owes_group_stop; /* it was let run in spite of one, to get out of our code */
+	bool visited, is_parking;
+	unsigned awaited_errand; /* it is held until that one is done */
+	unsigned steps;          /* moved instructions run forward for one signal or one hold */
+
+	bool is_new, in_vfork, exiting;
+	bool leaving; /* to be let go at its next quiet stop */
+	bool watched; /* it was resumed so as to stop at system calls */
+	bool may_be_in_handler, entering_handler, has_deferred, blocks_trap;
+	VEC(struct fault) faults;
+	struct restart restart;
+	uint64_t asked_from; /* while it is being answered: where its registers are */
+	uint64_t parked_at_ticks;
+
+	struct system_call call;
+	uint64_t call_pc;
+	bool in_call, call_interrupted, call_overridden;
+	int64_t override;
+	struct kernel_sigaction next_trap_action; /* what rt_sigaction is about to set */
+};
+
+struct process {
+	pid_t pid;
+	struct engine *engine;
+	struct space *space;
+	tracee_vec threads;
+	int status;
+	bool muted;    /* not followed: it is traced only while it has our code */
+	bool borrower; /* it shares another process's space */
+	bool launched, awaits_armed, in_namespace, ending;
+
+	bool tracks_trap, wraps_trap;
+	struct kernel_sigaction own_trap;
+
+	VEC(siginfo_t) owed, requeued; /* see signals.c */
+	engine_call_vec last_calls;
+};
+
+struct tail {
+	uint64_t site, target;
+	bool followed;
+};
+
+struct resolution {
+	uint64_t resolver, chosen; /* addresses in the process */
+};
+
+typedef VEC(struct tail) tail_vec;
+typedef VEC(struct resolution) resolution_vec;
+
+enum errand {
+	ERRAND_LAYOUT = 1 << 0, /* look for objects that came and went */
+	ERRAND_CHOOSE = 1 << 1, /* ask the analyses about every object again */
+	ERRAND_ANSWER = 1 << 2, /* there are new tails or resolutions */
+	ERRAND_RELEASE = 1 << 3,
+};
+
+/* An address space: that of one process, and of its vfork children. */
+struct space {
+	unsigned references;
+	struct engine *engine;
+	VEC(struct process *) processes;
+	struct probes probes;
+	struct layout *layout;
+	struct space *born_of; /* a reference, until its probes have been copied from there */
+	uint64_t room;         /* for the injection stub */
+	bool holding, sparing_vforks;
+	bool is_fresh; /* only the loader has run since its exec */
+	bool needs_rescan, is_released;
+
+	unsigned errands, errands_begun, errands_done;
+	tail_vec new_tails;
+	resolution_vec new_resolutions;
+
+	/* The worker's while it plans. */
+	tail_vec tails;
+	resolution_vec resolutions;
+	uint64_t *targets; /* the daemon's copy of the agent's table */
+	bool watches_loader;
+	uint64_t loader_state; /* where it says whether its libraries are consistent, or 0 */
+};
+
+struct block {
+	struct engine_block shown;
+};
+
+struct job {
+	void (*run)(struct engine *engine, void *context);
+	void *context;
+	struct job *next;
+	bool done;
+};
+
+struct engine {
+	struct engine_options options;
+	struct shared_arena shared;
+	struct agent_config config; /* the clock and the costs */
+	VEC(struct analysis) analyses;
+
+	struct map tracees; /* by tid */
+	struct map orphans; /* tid -> its first stop, which came before its parent's event */
+	VEC(struct process *) processes;
+	VEC(struct space *) spaces;
+	struct map codes; /* the worker's: an image's serial -> its code */
+	bool has_agents, detaching, warned_blocked;
+	unsigned stops_since_sweep, errand_turn;
+	uint64_t next_deadline_ns, spin_until_ns;
+
+	pthread_t ptrace_thread, worker_thread, bell_thread;
+	int signal_fd, wake_fd, event_fd;
+	atomic_bool bell_rang, quitting, has_jobs, work_done;
+
+	pthread_mutex_t lock; /* for what follows, which any thread may use */
+	pthread_cond_t changed;
+	struct job *jobs, *work;
+	VEC(struct engine_event) events;
+	VEC(struct block *) blocks;
+	VEC(struct arena_thread *) spare_blocks;
+	pthread_mutex_t visit_lock; /* held throughout engine_each_block */
+
+	engine_process_vec past_processes;
+	engine_call_vec past_calls;
+};
+
+/* engine.c */
+void engine_run_job(struct engine *engine, void (*run)(struct engine *, void *), void *context);
+void engine_offload(struct engine *engine, void (*run)(struct engine *, void *), void *context);
+void engine_post(struct engine *engine, enum engine_event_kind kind, pid_t pid, int status);
+void engine_warn(struct engine *engine, pid_t pid, const char *format, ...)
+        __attribute__((format(printf, 3, 4)));
+
+/* pump.c. Deals with one stop, or else waits for something to happen, until deadline_ns if not 0.
+ */
+void pump(struct engine *engine, uint64_t deadline_ns);
+void pump_stop(struct engine *engine, struct stop stop);
+
+/* tracee.c */
+struct cpu *tracee_cpu(struct tracee *tracee); /* set cpu_changed after changing it */
+void tracee_flush(struct tracee *tracee);
+void tracee_life(struct tracee *tracee, enum life_event event, long detail);
+void tracee_answer(struct tracee *tracee);
+void tracee_give_slot(struct tracee *tracee);
+static inline struct space *space_of(const struct tracee *tracee)
+{
+	return tracee->process->space;
+}
+static inline struct probes *probes_of(const struct tracee *tracee)
+{
+	return &tracee->process->space->probes;
+}
+static inline struct engine *engine_of(const struct tracee *tracee)
+{
+	return tracee->process->engine;
+}
+
+/* hold.c */
+void hold_resume(struct tracee *tracee, int signal);
+void hold_on_quiet(struct tracee *tracee, bool group_stopped);
+bool hold_is_wanted(const struct tracee *tracee);
+void hold_tracee(struct tracee *tracee);                    /* asks for the stop */
+void hold_release(struct tracee *tracee);                   /* if nothing wants it held */
+bool hold_space(struct space *space, uint64_t deadline_ns); /* false if it has no thread left */
+void hold_release_space(struct space *space);
+void hold_await_errand(struct tracee *tracee, enum errand errand);
+enum settling hold_settle(struct tracee *tracee);
+
+/* Injection into a held thread. `end` accepts one that was never begun. */
+struct injector {
+	struct space *space;
+	struct tracee *tracee;
+	struct injection injection;
+};
+struct injection *injector_get(void *injector, struct error *err);
+struct injection *injector_use(struct injector *injector, struct tracee *tracee, struct error *err);
+void injector_end(struct injector *injector);
+
+/* family.c */
+struct space *space_create(struct engine *engine, pid_t tid);
+void space_release(struct space *space);
+void space_settle_births(struct engine *engine);
+struct tracee *space_any_thread(const struct space *space); /* a live one, or NULL */
+tracee_vec space_threads(const struct space *space);
+struct process *process_create(struct engine *engine, pid_t pid, struct space *space);
+struct tracee *tracee_create(struct process *process, pid_t tid);
+void tracee_destroy(struct tracee *tracee, bool ended);
+void family_on_birth(struct tracee *parent, enum stop_kind kind);
+void family_on_exec(struct engine *engine, pid_t pid);
+void family_on_exit(struct tracee *tracee);
+void family_on_orphan(struct engine *engine, struct stop stop);
+void family_free_orphans(struct engine *engine, bool all);
+
+/* attach.c */
+bool attach_threads(struct process *process, struct error *err); /* those that are new to us */
+
+/* signals.c, syscalls.c */
+void signals_on_stop(struct tracee *tracee, int signal);
+void signals_on_return(struct tracee *tracee);
+void syscalls_on_stop(struct tracee *tracee);
+bool syscalls_are_watched(const struct tracee *tracee);
+
+/* sigtrap.c */
+void sigtrap_begin(struct injector *injector);
+void sigtrap_end(struct injector *injector);
+void sigtrap_end_in(struct injector *injector, struct tracee *tracee);
+void sigtrap_repair(struct tracee *tracee, bool requeue); /* after our int3; resumes the thread */
+bool sigtrap_is_ignored(const struct process *process, const siginfo_t *info);
+void sigtrap_before_syscall(struct tracee *tracee);
+bool sigtrap_after_syscall(struct tracee *tracee); /* false if it has resumed the thread */
+void sigtrap_on_handler(struct tracee *tracee);
+void sigtrap_after_exec(struct tracee *tracee);
+
+/* choice.c: on the worker. */
+struct placement {
+	struct object *object;
+	struct want want;
+};
+struct planning {
+	struct space *space;
+	pid_t pid;
+	struct layout *layout;
+	bool everything, is_fresh, had_probes, unloaded;
+	tail_vec tails;
+	resolution_vec resolutions;
+	VEC(struct placement) placements;
+	bool chose, dropped_tails, has_slots;
+	VEC(struct got_slot { uint64_t key, addr; }) slots;
+	size_t done, total;
+};
+void choice_plan(struct engine *engine, void *planning);
+void choice_report(struct engine *engine, void *planning);
+
+/* arm.c */
+bool arm_space(struct space *space, struct error *err); /* runs its errands */
+bool arm_run_errand(struct engine *engine);             /* false if there was none */
+struct places {
+	resumption_vec resumptions;
+	VEC(struct place_origin {
+		struct tracee *tracee; /* whose registers it is; else where a signal frame has it */
+		uint64_t pc_at, sp_at;
+		struct resumption was;
+	})
+	origins;
+};
+void places_find(struct places *places, struct space *space);
+void places_store(struct places *places, struct space *space); /* and frees them */
+
+/* detach.c */
+void detach_space(struct space *space);
+void detach_tracee(struct tracee *tracee);
+
+/* blocks.c */
+struct block *blocks_take(struct engine *engine, pid_t pid, pid_t tid);
+void blocks_end(struct engine *engine, struct block *block);
+
+/* calls.c */
+void calls_list(struct process *process, engine_call_vec *out);
+void calls_forget_unprobed(struct space *space);

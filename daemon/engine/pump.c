@@ -1,0 +1,133 @@
+/* Waiting for stops, and handing each to the file that deals with it. */
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "daemon/engine/private.h"
+#include "tracer/status.h"
+
+enum {
+	STOPS_PER_SWEEP = 32
+};
+
+void pump_stop(struct engine *engine, struct stop stop)
+{
+	if (stop.kind == STOP_EXEC) {
+		family_on_exec(engine, stop.tid);
+		return;
+	}
+	struct tracee *tracee = map_get(&engine->tracees, (uint64_t)stop.tid);
+
+	if (!tracee) {
+		family_on_orphan(engine, stop);
+		return;
+	}
+	tracee->stopped = true;
+	tracee->held = tracee->has_cpu = tracee->cpu_changed = tracee->in_vfork = false;
+	switch (stop.kind) {
+	case STOP_ENDED:
+		stop_collect(stop.tid);
+		tracee->process->status = stop.value;
+		tracee_destroy(tracee, true);
+		break;
+	case STOP_SIGNAL:
+		signals_on_stop(tracee, stop.value);
+		break;
+	case STOP_SYSCALL:
+		syscalls_on_stop(tracee);
+		break;
+	case STOP_QUIET:
+		hold_on_quiet(tracee, stop.value);
+		break;
+	case STOP_EXIT:
+		family_on_exit(tracee);
+		break;
+	default:
+		family_on_birth(tracee, stop.kind);
+	}
+}
+
+/* The kernel always offers the same threads first, so a few hot ones could starve the rest. */
+static void sweep(struct engine *engine)
+{
+	pid_vec tids = {0};
+
+	engine->stops_since_sweep = 0;
+	map_foreach (entry, &engine->tracees)
+		vec_push(&tids, (pid_t)entry->key);
+	map_foreach (entry, &engine->orphans)
+		vec_push(&tids, (pid_t)entry->key);
+	vec_foreach (tid, &tids) {
+		struct stop stop = stop_peek(*tid);
+
+		if (stop.kind != STOP_NONE)
+			pump_stop(engine, stop);
+	}
+	vec_free(&tids);
+}
+
+static void answer_questions(struct engine *engine)
+{
+	map_foreach (entry, &engine->tracees)
+		tracee_answer(entry->value);
+}
+
+/* Interrupts the calls whose timeouts have run out: see tracer/restart.h. */
+static void meet_deadlines(struct engine *engine, uint64_t now)
+{
+	engine->next_deadline_ns = 0;
+	map_foreach (entry, &engine->tracees) {
+		struct tracee *tracee = entry->value;
+		uint64_t deadline = tracee->restart.deadline_ns;
+
+		if (!deadline || tracee->held || tracee->group_stopped)
+			continue;
+		if (deadline <= now)
+			stop_interrupt(tracee->tid);
+		else if (!engine->next_deadline_ns || deadline < engine->next_deadline_ns)
+			engine->next_deadline_ns = deadline;
+	}
+}
+
+static void sleep_until(struct engine *engine, uint64_t deadline_ns, uint64_t now)
+{
+	struct pollfd fds[] = {{engine->signal_fd, POLLIN, 0}, {engine->wake_fd, POLLIN, 0}};
+	struct signalfd_siginfo info;
+	eventfd_t count;
+
+	if (engine->next_deadline_ns && (!deadline_ns || engine->next_deadline_ns < deadline_ns))
+		deadline_ns = engine->next_deadline_ns;
+	if (deadline_ns && deadline_ns <= now)
+		return;
+	struct timespec timeout = clock_timespec(deadline_ns - now);
+
+	ppoll(fds, ARRAY_SIZE(fds), deadline_ns ? &timeout : NULL, NULL);
+	if (fds[0].revents && read(engine->signal_fd, &info, sizeof(info)) < 0)
+		return;
+	if (fds[1].revents)
+		eventfd_read(engine->wake_fd, &count);
+}
+
+void pump(struct engine *engine, uint64_t deadline_ns)
+{
+	uint64_t now = clock_now_ns();
+
+	if (engine->next_deadline_ns && engine->next_deadline_ns <= now)
+		meet_deadlines(engine, now);
+	if (atomic_exchange(&engine->bell_rang, false))
+		answer_questions(engine);
+	struct stop stop = stop_peek(0);
+
+	if (stop.kind != STOP_NONE) {
+		pump_stop(engine, stop);
+		if (++engine->stops_since_sweep > STOPS_PER_SWEEP + engine->tracees.count)
+			sweep(engine);
+	} else if (now < engine->spin_until_ns) {
+		sched_yield(); /* another stop is likely, and waking up would cost more than this */
+	} else {
+		sleep_until(engine, deadline_ns, now);
+	}
+}

@@ -1,0 +1,318 @@
+/* Cleaning up after a sonde that died, from the journal in the target.
+ *
+ * Once the code is restored no thread enters a trampoline, and those inside leave by themselves.
+ * So the process is stopped and let go a few times, until none is inside and all can be unmapped.
+ */
+#include <errno.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "daemon/engine/private.h"
+#include "tracer/maps.h"
+#include "tracer/permission.h"
+#include "tracer/signal_frames.h"
+#include "tracer/status.h"
+
+enum {
+	ROUNDS = 30,
+	MOST_RECORDS = 1 << 22,
+	TRACER_PATIENCE_MS = 3000, /* for the kernel to finish ending the dead one */
+};
+
+struct stopped {
+	pid_t tid;
+	struct cpu cpu;
+};
+
+struct recovery {
+	pid_t pid;
+	VEC(struct stopped) threads;
+	struct memory memory;
+	uint64_t room, agent;
+	struct agent_config config;
+	record_vec records;
+};
+
+static void await_quiet(struct recovery *recovery, pid_t tid)
+{
+	struct stopped thread = {.tid = tid};
+	struct status status = {0};
+
+	for (;;) {
+		struct stop stop = stop_await(tid);
+
+		if (stop.kind == STOP_QUIET && !stop_has_queued_trap(tid))
+			break;
+		if (stop.kind == STOP_ENDED &&
+		    !(tid == recovery->pid && status_read(tid, &status) &&
+		      status.parent == getpid()))
+			stop_collect(tid); /* but our own child's exit status is the caller's */
+		if (stop.kind == STOP_ENDED || stop.kind == STOP_NONE)
+			return;
+		if (stop.kind != STOP_QUIET)
+			stop_interrupt(tid);
+		stop_resume(tid, stop.kind == STOP_SIGNAL ? stop.value : 0, false);
+	}
+	cpu_read(tid, &thread.cpu);
+	if (restart_mend(&(struct restart){0}, &thread.cpu, &recovery->memory, recovery->pid))
+		cpu_write(tid, &thread.cpu);
+	vec_push(&recovery->threads, thread);
+}
+
+static bool seize(pid_t tid, struct error *err, bool *seized)
+{
+	for (unsigned waited_ms = 0; !(*seized = stop_seize(tid, false)); waited_ms++) {
+		struct status status;
+		int code = errno;
+
+		if (code == ESRCH || !status_read(tid, &status) || status.state == 'Z' ||
+		    status.state == 'X')
+			return true;
+		if (waited_ms >= (status.tracer ? TRACER_PATIENCE_MS : 2))
+			return permission_explain(tid, code, err);
+		usleep(1000);
+	}
+	stop_interrupt(tid);
+	return true;
+}
+
+static bool stop_all(struct recovery *recovery, struct error *err)
+{
+	struct map seen = {0};
+	bool ok = true;
+
+	for (size_t before = SIZE_MAX; ok && seen.count != before;) {
+		pid_vec tids = {0}, fresh = {0};
+
+		before = seen.count;
+		status_threads(recovery->pid, &tids);
+		vec_foreach (tid, &tids) {
+			bool seized = false;
+
+			if (!ok || map_get(&seen, (uint64_t)*tid))
+				continue;
+			map_put(&seen, (uint64_t)*tid, &seen);
+			ok = seize(*tid, err, &seized);
+			if (seized)
+				vec_push(&fresh, *tid);
+		}
+		vec_foreach (tid, &fresh)
+			await_quiet(recovery, *tid);
+		vec_free(&tids);
+		vec_free(&fresh);
+	}
+	map_free(&seen);
+	return ok;
+}
+
+static bool read_journal(struct recovery *recovery, uint64_t arena)
+{
+	struct agent_config *config = &recovery->config;
+
+	if (!memory_read(&recovery->memory, arena - sizeof(uint64_t), &recovery->agent,
+	                 sizeof(uint64_t)) ||
+	    !memory_read(&recovery->memory, recovery->agent + CONFIG_AT, config, sizeof(*config)) ||
+	    config->magic != AGENT_MAGIC || (uintptr_t)config->arena.header != arena ||
+	    config->journal_count > MOST_RECORDS)
+		return false;
+	vec_reserve(&recovery->records, config->journal_count);
+	recovery->records.count = config->journal_count;
+	return memory_read(&recovery->memory, (uintptr_t)config->journal, recovery->records.items,
+	                   config->journal_count * sizeof(*config->journal));
+}
+
+/* False if nothing of ours is in the process. */
+static bool find_remains(struct recovery *recovery)
+{
+	pid_vec tids = {0};
+	struct maps maps = {0};
+	bool found = false;
+
+	memory_close(&recovery->memory);
+	status_threads(recovery->pid, &tids);
+	vec_foreach (tid, &tids)
+		if (recovery->memory.fd < 0 && maps_read(*tid, &maps, NULL) && maps.list.count)
+			memory_open(&recovery->memory, *tid);
+	recovery->room = injection_find_room(&recovery->memory, &maps);
+	vec_foreach (mapping, &maps.list)
+		found = found ||
+		        (mapping_is_arena(mapping) && read_journal(recovery, mapping->start));
+	if (!found) {
+		recovery->config = (struct agent_config){0};
+		recovery->records.count = 0;
+	}
+	maps_free(&maps);
+	vec_free(&tids);
+	return found || injection_left_stub(&recovery->memory, recovery->room);
+}
+
+static bool is_ours(const struct recovery *recovery, uint64_t addr)
+{
+	vec_foreach (record, &recovery->records)
+		if (record->kind == RECORD_POOL && addr - record->addr < record->value)
+			return true;
+	return addr - recovery->config.start < recovery->config.size ||
+	       injection_is_in_stub(recovery->room, addr);
+}
+
+/* A thread at a long jump in padding must take it before the padding is restored. */
+static uint64_t past_jump(const struct recovery *recovery, uint64_t pc)
+{
+	vec_foreach (record, &recovery->records) {
+		uint64_t target = record_jump_target(record, pc);
+		uint8_t bytes[sizeof(record->patched)];
+
+		if (target && memory_read(&recovery->memory, pc, bytes, sizeof(bytes)) &&
+		    !memcmp(bytes, record->patched, sizeof(bytes)))
+			return target;
+	}
+	return pc;
+}
+
+enum presence {
+	ABSENT,
+	IN_SIGNAL_FRAME, /* which may be a dead one */
+	PRESENT,
+};
+
+static enum presence move_off_jumps(struct recovery *recovery)
+{
+	enum presence presence = ABSENT;
+
+	vec_foreach (thread, &recovery->threads) {
+		uint64_t pc = cpu_pc(&thread->cpu);
+		signal_frame_vec frames = {0};
+
+		if (!cpu_will_restart(&thread->cpu) && past_jump(recovery, pc) != pc) {
+			pc = cpu_pc(&thread->cpu) = past_jump(recovery, pc);
+			cpu_write(thread->tid, &thread->cpu);
+		}
+		if (is_ours(recovery, pc))
+			presence = PRESENT;
+		signal_frames_find(&recovery->memory, thread->tid, cpu_sp(&thread->cpu), &frames);
+		vec_foreach (frame, &frames) {
+			pc = past_jump(recovery, frame->pc);
+			if (pc != frame->pc)
+				memory_write(&recovery->memory, frame->pc_at, &pc, sizeof(pc));
+			if (is_ours(recovery, pc))
+				presence = MAX_OF(presence, IN_SIGNAL_FRAME);
+		}
+		vec_free(&frames);
+	}
+	return presence;
+}
+
+/* The records of traps stay, for a handler that is still looking its own up. */
+static void restore_code(struct recovery *recovery)
+{
+	static const struct journal_record none;
+	record_vec records = recovery->records;
+
+	vec_unshare(&records);
+	records_undo(&records, &recovery->memory);
+	vec_free(&records);
+	for (size_t i = 0; i < recovery->records.count; i++)
+		if (recovery->records.items[i].kind == RECORD_SEMAPHORE)
+			memory_write(&recovery->memory, (uintptr_t)&recovery->config.journal[i],
+			             &none, sizeof(none));
+}
+
+static void restore_handler(struct recovery *recovery, struct injection *injection)
+{
+	struct kernel_sigaction action;
+
+	if (!inject(injection, SYS_rt_sigaction, SIGTRAP, 0, injection->scratch,
+	            sizeof(action.mask)) &&
+	    memory_read(&recovery->memory, injection->scratch, &action, sizeof(action)) &&
+	    action.handler == recovery->config.on_trap &&
+	    memory_write(&recovery->memory, injection->scratch, &recovery->config.own_trap,
+	                 sizeof(action)))
+		inject(injection, SYS_rt_sigaction, SIGTRAP, injection->scratch, 0,
+		       sizeof(action.mask));
+}
+
+static void unmap(struct recovery *recovery, struct injection *injection)
+{
+	static const struct journal_record none;
+
+	for (size_t i = 0; i < recovery->records.count; i++) {
+		const struct journal_record *record = &recovery->records.items[i];
+
+		if (record->kind == RECORD_POOL &&
+		    memory_write(&recovery->memory, (uintptr_t)&recovery->config.journal[i], &none,
+		                 sizeof(none)))
+			inject(injection, SYS_munmap, record->addr, record->value);
+	}
+	inject(injection, SYS_munmap, recovery->config.start, recovery->config.size);
+}
+
+static bool clear_away(struct recovery *recovery, bool may_unmap, struct error *err)
+{
+	struct injection injection;
+	bool group_stopped, begun = false;
+
+	injection_wipe(&recovery->memory, recovery->room);
+	if (!recovery->config.size)
+		return true;
+	memory_write(&recovery->memory, recovery->agent + CONFIG_AT + CONFIG_USE_GS, &(uint32_t){0},
+	             sizeof(uint32_t));
+	vec_foreach (thread, &recovery->threads) {
+		if (is_ours(recovery, cpu_slot(&thread->cpu))) {
+			cpu_slot(&thread->cpu) = 0;
+			cpu_write(thread->tid, &thread->cpu);
+		}
+	}
+	vec_foreach (thread, &recovery->threads)
+		begun = begun || injection_begin(&injection, thread->tid, &recovery->memory,
+		                                 recovery->room, err);
+	if (!begun)
+		return false;
+	restore_handler(recovery, &injection);
+	if (may_unmap)
+		unmap(recovery, &injection);
+	injection_end(&injection, &group_stopped);
+	return true;
+}
+
+static void let_go(struct recovery *recovery)
+{
+	vec_foreach (thread, &recovery->threads)
+		if (!stop_detach(thread->tid, 0) && thread->tid != recovery->pid &&
+		    stop_await(thread->tid).kind == STOP_ENDED)
+			stop_collect(thread->tid);
+	recovery->threads.count = 0;
+}
+
+bool engine_recover(pid_t pid, struct error *err)
+{
+	struct recovery recovery = {.pid = pid, .memory.fd = -1};
+	sigset_t child, before;
+	bool ok = true;
+	unsigned round = 0;
+
+	sigemptyset(&child);
+	sigaddset(&child, SIGCHLD);
+	pthread_sigmask(SIG_BLOCK, &child, &before);
+	for (; ok && round <= ROUNDS && find_remains(&recovery); round++) {
+		enum presence presence = ABSENT;
+
+		ok = stop_all(&recovery, err);
+		if (ok && recovery.threads.count && find_remains(&recovery)) {
+			presence = move_off_jumps(&recovery);
+			restore_code(&recovery);
+			if (presence == ABSENT || (round == ROUNDS && presence == IN_SIGNAL_FRAME))
+				ok = clear_away(&recovery, presence == ABSENT, err);
+		}
+		let_go(&recovery);
+		if (presence != ABSENT)
+			usleep(100 + round * round * 50);
+	}
+	if (round)
+		kill(getpid(), SIGCHLD); /* in case we took one that the caller waits for */
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	memory_close(&recovery.memory);
+	vec_free(&recovery.threads);
+	vec_free(&recovery.records);
+	return ok;
+}

@@ -1,0 +1,195 @@
+/* Signals on their way to the target: our own traps, faults in moved code, and all the rest.
+ *
+ * No handler ever finds that it interrupted sonde's code. A signal that comes there is blocked and
+ * sent on, so that the kernel queues it again and nothing is lost if we die; the end of the hook
+ * unblocks it. */
+#include <string.h>
+
+#include "base/clock.h"
+#include "daemon/engine/private.h"
+
+enum {
+	FAULTS_KEPT = 16,
+	FIRST_QUEUED_SIGNAL = 32,
+	SPIN_NS = 40000,
+};
+
+static bool take_our_trap(struct tracee *tracee, const siginfo_t *info, uint64_t seen_ticks)
+{
+	struct probes *probes = probes_of(tracee);
+	struct cpu *cpu = tracee_cpu(tracee);
+	uint64_t door = probes_trap_at(probes, cpu_pc(cpu) - TRAP_SIZE);
+
+	/* An int3 brings out a SIGTRAP that was already pending, in the place of its own. */
+	bool was_pending = info->si_code != SI_KERNEL;
+
+	if (!door || (was_pending && !tracee->blocks_trap))
+		return false;
+	cpu_pc(cpu) = door;
+	tracee->cpu_changed = true;
+	if (tracee->block && !tracee->process->muted && settle_is_at_hook(probes, door))
+		tracee->block->shown.block->trapped_at_ticks = seen_ticks;
+	engine_of(tracee)->spin_until_ns = clock_now_ns() + SPIN_NS;
+	sigtrap_repair(tracee, was_pending);
+	return true;
+}
+
+static bool is_fault(const siginfo_t *info)
+{
+	int signal = info->si_signo;
+
+	return info->si_code > 0 && (signal == SIGSEGV || signal == SIGBUS || signal == SIGILL ||
+	                             signal == SIGFPE || signal == SIGTRAP);
+}
+
+/* Shows the handler the original address. signals_on_return maps it back. */
+static void translate_fault(struct tracee *tracee, siginfo_t *info)
+{
+	struct cpu *cpu = tracee_cpu(tracee);
+	struct fault fault = {cpu_pc(cpu), cpu_sp(cpu), false};
+
+	if (!settle_translate(probes_of(tracee), &fault.pc, &fault.sp, &fault.after_hooks) ||
+	    fault.pc == cpu_pc(cpu))
+		return;
+	if ((uintptr_t)info->si_addr == cpu_pc(cpu)) {
+		info->si_addr = (void *)fault.pc;
+		stop_set_info(tracee->tid, info);
+	}
+	cpu_pc(cpu) = fault.pc;
+	cpu_sp(cpu) = fault.sp;
+	tracee->cpu_changed = true;
+	hold_settle(tracee);
+	for (size_t i = 0; i < tracee->faults.count; i++)
+		if (tracee->faults.items[i].sp == fault.sp || tracee->faults.count == FAULTS_KEPT)
+			vec_swap_remove(&tracee->faults, i);
+	vec_push(&tracee->faults, fault);
+}
+
+/* A handler may also step over the instruction that faulted, or into the window in another way. */
+void signals_on_return(struct tracee *tracee)
+{
+	struct cpu *cpu = tracee_cpu(tracee);
+	bool after_hooks = false;
+
+	for (size_t i = 0; i < tracee->faults.count; i++) {
+		const struct fault *fault = &tracee->faults.items[i];
+
+		if (fault->sp - cpu_sp(cpu) >
+		    sizeof(uint64_t)) /* Go's handler makes a call there */
+			continue;
+		after_hooks = fault->after_hooks && fault->pc == cpu_pc(cpu);
+		vec_swap_remove(&tracee->faults, i);
+		break;
+	}
+	uint64_t pc = probes_redirect(probes_of(tracee), cpu_pc(cpu), after_hooks);
+
+	tracee->cpu_changed |= pc != cpu_pc(cpu);
+	cpu_pc(cpu) = pc;
+}
+
+/* A real-time signal that is queued again goes behind those that came after it. So `owed` has the
+ * true order of what was seen and not delivered, and each delivery takes its first. Where several
+ * threads take from one queue there is no order to keep. */
+static bool keeps_order(const struct tracee *tracee, const siginfo_t *info)
+{
+	return info->si_signo >= FIRST_QUEUED_SIGNAL && info->si_code != SI_TIMER &&
+	       tracee->process->threads.count == 1;
+}
+
+static void note_arrival(struct process *process, const siginfo_t *info)
+{
+	for (size_t i = 0; i < process->requeued.count; i++) {
+		if (!memcmp(&process->requeued.items[i], info,
+		            sizeof(*info))) { // NOLINT: no padding
+			vec_swap_remove(&process->requeued, i);
+			return;
+		}
+	}
+	vec_push(&process->owed, *info);
+}
+
+static void take_first_owed(struct tracee *tracee, siginfo_t *info)
+{
+	struct process *process = tracee->process;
+
+	vec_foreach (owed, &process->owed) {
+		if (owed->si_signo != info->si_signo)
+			continue;
+		*info = *owed;
+		memmove(owed, owed + 1, (size_t)(vec_last(&process->owed) - owed) * sizeof(*owed));
+		process->owed.count--;
+		stop_set_info(tracee->tid, info);
+		return;
+	}
+}
+
+static bool defer(struct tracee *tracee, int signal)
+{
+	struct probes *probes = probes_of(tracee);
+	uint64_t at = tracee->slot + SLOT_DEFERRED, deferred;
+
+	if (!tracee->slot || tracee->slot == probes->residence.config.slots ||
+	    !memory_read(&probes->memory, at, &deferred, sizeof(deferred)))
+		return false;
+	deferred |= SIGNAL_BIT(signal);
+	tracee->has_deferred = true;
+	memory_write(&probes->memory, at, &deferred, sizeof(deferred));
+	tracee_flush(tracee);
+	return stop_set_mask(tracee->tid, stop_get_mask(tracee->tid) | SIGNAL_BIT(signal));
+}
+
+static void deliver(struct tracee *tracee, const siginfo_t *info)
+{
+	struct process *process = tracee->process;
+
+	if (!process->muted)
+		vec_foreach (analysis, &engine_of(tracee)->analyses)
+			if (analysis->signal)
+				analysis->signal(analysis->context, tracee, info);
+	if (!residence_holds(&probes_of(tracee)->residence, cpu_pc(&tracee->cpu)))
+		tracee->cpu_changed |= restart_mend(&tracee->restart, &tracee->cpu,
+		                                    &probes_of(tracee)->memory, process->pid);
+	tracee->may_be_in_handler = true;
+	tracee->entering_handler = process->tracks_trap;
+	if (info->si_signo == SIGTRAP && sigtrap_is_ignored(process, info))
+		hold_resume(tracee, 0);
+	else
+		hold_resume(tracee, info->si_signo);
+}
+
+void signals_on_stop(struct tracee *tracee, int signal)
+{
+	uint64_t seen_ticks = engine_ticks(engine_of(tracee));
+	struct cpu *cpu = tracee_cpu(tracee);
+	siginfo_t info = {.si_signo = signal};
+
+	stop_get_info(tracee->tid, &info);
+	if (signal == SIGTRAP && take_our_trap(tracee, &info, seen_ticks))
+		return;
+	if (is_fault(&info) && settle_absorb_fault(probes_of(tracee), cpu)) {
+		tracee->cpu_changed = true;
+		hold_resume(tracee, 0);
+		return;
+	}
+	bool ordered = keeps_order(tracee, &info);
+
+	if (ordered)
+		note_arrival(tracee->process, &info);
+	else if (tracee->process->threads.count > 1)
+		tracee->process->owed.count = tracee->process->requeued.count = 0;
+	if (is_fault(&info)) {
+		translate_fault(tracee, &info);
+	} else if (signal != SIGSTOP) {
+		enum settling settling = hold_settle(tracee);
+
+		if ((settling == SETTLE_RUN || settling == SETTLE_STEP) && defer(tracee, signal)) {
+			if (ordered)
+				vec_push(&tracee->process->requeued, info);
+			hold_resume(tracee, signal);
+			return;
+		}
+	}
+	if (ordered)
+		take_first_owed(tracee, &info);
+	deliver(tracee, &info);
+}

@@ -1,0 +1,123 @@
+/* Stops at system calls: for the analyses that want them, and while the engine must see some. */
+#include <errno.h>
+#include <sys/syscall.h>
+
+#include "daemon/engine/private.h"
+
+enum {
+	SAME_STACK_BYTES = 8 << 20
+};
+
+static bool are_reported(const struct tracee *tracee)
+{
+	if (!tracee->process->muted && !tracee->process->launched)
+		vec_foreach (analysis, &engine_of(tracee)->analyses)
+			if (analysis->system_call)
+				return true;
+	return false;
+}
+
+bool syscalls_are_watched(const struct tracee *tracee)
+{
+	return tracee->process->tracks_trap || tracee->faults.count ||
+	       tracee->restart.deadline_ns || are_reported(tracee);
+}
+
+static void report(struct tracee *tracee)
+{
+	if (are_reported(tracee))
+		vec_foreach (analysis, &engine_of(tracee)->analyses)
+			if (analysis->system_call)
+				analysis->system_call(analysis->context, tracee, &tracee->call);
+}
+
+void tracee_override(struct tracee *tracee, int64_t result)
+{
+	tracee->call_overridden = true;
+	tracee->override = result;
+}
+
+/* A handler that left by longjmp or by an exception never returns. */
+static void forget_abandoned_faults(struct tracee *tracee)
+{
+	uint64_t sp = cpu_sp(&tracee->cpu);
+
+	for (size_t i = 0; i < tracee->faults.count; i++) {
+		const struct fault *fault = &tracee->faults.items[i];
+
+		if (sp - fault->sp < SAME_STACK_BYTES &&
+		    !(stop_get_mask(tracee->tid) & (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) |
+		                                    SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE))))
+			vec_swap_remove(&tracee->faults, i);
+	}
+}
+
+static void on_entry(struct tracee *tracee, struct cpu *cpu)
+{
+	long number = (long)cpu_syscall(cpu);
+
+	if (tracee->call_interrupted) {
+		tracee->call_interrupted = false;
+		if (cpu_pc(cpu) == tracee->call_pc &&
+		    (number == tracee->call.number || number == SYS_restart_syscall))
+			return;
+		tracee->call.returning = true; /* a handler runs, and the call is over */
+		tracee->call.result = -EINTR;
+		report(tracee);
+	}
+	if (number != SYS_rt_sigreturn)
+		forget_abandoned_faults(tracee);
+	tracee->call = (struct system_call){.number = number};
+	cpu_syscall_arguments(cpu, tracee->call.args);
+	tracee->call_pc = cpu_pc(cpu);
+	tracee->in_call = true;
+	tracee->call_overridden = false;
+	report(tracee);
+	if (tracee->call_overridden) { /* a filter would see -1 too, and might kill for it */
+		cpu_syscall(cpu) = SYS_getpid;
+		tracee->cpu_changed = true;
+	} else {
+		sigtrap_before_syscall(tracee);
+	}
+}
+
+/* True if the thread is still to be resumed. */
+static bool on_exit_stop(struct tracee *tracee, struct cpu *cpu)
+{
+	if (restart_mend(&tracee->restart, cpu, &probes_of(tracee)->memory, tracee->process->pid)) {
+		tracee->cpu_changed = true;
+		stop_interrupt(tracee->tid); /* so that the kernel looks at the new result */
+	}
+	if (!tracee->in_call)
+		return true;
+	tracee->call_interrupted = cpu_will_restart(cpu);
+	if (tracee->call_interrupted)
+		return true;
+	bool skipped = tracee->call_overridden;
+
+	tracee->in_call = false;
+	if (tracee->call.number == SYS_rt_sigreturn && tracee->faults.count)
+		signals_on_return(tracee);
+	tracee->call.returning = true;
+	tracee->call.result = skipped ? tracee->override : (int64_t)cpu_result(cpu);
+	report(tracee);
+	if (tracee->call_overridden) {
+		cpu_result(cpu) = (uint64_t)tracee->override;
+		cpu_syscall(cpu) = UINT64_MAX;
+		tracee->cpu_changed = true;
+	}
+	return skipped || sigtrap_after_syscall(tracee);
+}
+
+void syscalls_on_stop(struct tracee *tracee)
+{
+	struct cpu *cpu = tracee_cpu(tracee);
+
+	if (!residence_holds(&probes_of(tracee)->residence, cpu_pc(cpu))) {
+		if (stop_is_syscall_entry(tracee->tid))
+			on_entry(tracee, cpu);
+		else if (!on_exit_stop(tracee, cpu))
+			return;
+	}
+	hold_resume(tracee, 0);
+}

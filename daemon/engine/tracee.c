@@ -1,0 +1,190 @@
+/* One traced thread, as the analyses and the agent see it. */
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "daemon/engine/private.h"
+#include "tracer/layout.h"
+#include "tracer/status.h"
+
+struct cpu *tracee_cpu(struct tracee *tracee)
+{
+	if (!tracee->has_cpu && !cpu_read(tracee->tid, &tracee->cpu))
+		tracee->cpu = (struct cpu){0}; /* it was killed, which its next stop will say */
+	tracee->has_cpu = true;
+	return &tracee->cpu;
+}
+
+void tracee_flush(struct tracee *tracee)
+{
+	if (tracee->cpu_changed)
+		cpu_write(tracee->tid, &tracee->cpu);
+	tracee->cpu_changed = false;
+}
+
+void tracee_life(struct tracee *tracee, enum life_event event, long detail)
+{
+	if (tracee->process->muted)
+		return;
+	vec_foreach (analysis, &engine_of(tracee)->analyses)
+		if (analysis->life)
+			analysis->life(analysis->context, tracee, event, detail);
+}
+
+void tracee_give_slot(struct tracee *tracee)
+{
+	struct probes *probes = probes_of(tracee);
+	struct status status = {.own_tid = tracee->tid};
+
+	if (tracee->slot || !probes->residence.agent)
+		return;
+	if (tracee->process->in_namespace)
+		status_read(tracee->tid, &status);
+	struct arena_thread *block = tracee_block(tracee);
+	uint64_t offset = (uintptr_t)block - (uintptr_t)engine_arena(engine_of(tracee))->header;
+	struct cpu *cpu = tracee_cpu(tracee);
+
+	tracee->slot = residence_take_slot(
+	        &probes->residence, &probes->memory,
+	        (struct slot){.block = block ? arena_at(&probes->residence.config.arena, offset)
+	                                     : NULL,
+	                      .own_tid = status.own_tid,
+	                      .mode = tracee->process->muted ? SLOT_MUTED : SLOT_ACTIVE,
+	                      .pid = tracee->process->pid,
+	                      .tid = tracee->tid});
+	if (residence_holds(&probes->residence, cpu_slot(cpu)) ||
+	    (!cpu_slot(cpu) && probes->residence.config.use_gs)) {
+		cpu_slot(cpu) = tracee->slot;
+		tracee->cpu_changed = true;
+	}
+}
+
+void tracee_answer(struct tracee *tracee)
+{
+	struct arena_ask *shared = tracee->block ? &tracee->block->shown.block->ask : NULL;
+	uint32_t state = shared ? __atomic_load_n(&shared->state, __ATOMIC_ACQUIRE) : ASK_NONE;
+
+	if (state == ASK_PARKED) {
+		shared->state = ASK_NONE;
+		if (!tracee->stopped && !tracee->exiting)
+			stop_interrupt(tracee->tid); /* hold_on_quiet then finds the question */
+	}
+	if (state != ASK_POSED)
+		return;
+	struct arena_ask ask = *shared;
+	uint64_t answer = 0;
+
+	tracee->asked_from = ask.registers;
+	vec_foreach (analysis, &engine_of(tracee)->analyses)
+		if (analysis->answer && analysis->kind == ask.consumer)
+			answer =
+			        analysis->answer(analysis->context, tracee, ask.question, ask.args);
+	tracee->asked_from = 0;
+	shared->answer = answer;
+	__atomic_store_n(&shared->state, ASK_ANSWERED, __ATOMIC_RELEASE);
+	syscall(SYS_futex, &shared->state, FUTEX_WAKE, 1);
+}
+
+pid_t tracee_pid(const struct tracee *tracee)
+{
+	return tracee->process->pid;
+}
+
+pid_t tracee_tid(const struct tracee *tracee)
+{
+	return tracee->tid;
+}
+
+struct arena_thread *tracee_block(struct tracee *tracee)
+{
+	if (!tracee->block)
+		tracee->block = blocks_take(engine_of(tracee), tracee->process->pid, tracee->tid);
+	return tracee->block ? tracee->block->shown.block : NULL;
+}
+
+bool tracee_registers(struct tracee *tracee, struct registers *out)
+{
+	if (tracee->asked_from)
+		return tracee_read(tracee, tracee->asked_from, out, sizeof(*out)) == sizeof(*out);
+	if (!tracee->stopped || !cpu_pc(tracee_cpu(tracee)))
+		return false;
+	cpu_general_registers(&tracee->cpu, out->value);
+	settle_translate(probes_of(tracee), &out->value[X86_RIP], &out->value[X86_RSP], NULL);
+	return true;
+}
+
+size_t tracee_read(struct tracee *tracee, uint64_t addr, void *out, size_t size)
+{
+	return memory_read_as(&probes_of(tracee)->memory, tracee->tid, addr, out, size);
+}
+
+bool tracee_write(struct tracee *tracee, uint64_t addr, const void *bytes, size_t size)
+{
+	return memory_write_as(&probes_of(tracee)->memory, tracee->tid, addr, bytes, size);
+}
+
+struct layout *tracee_layout(struct tracee *tracee)
+{
+	struct space *space = space_of(tracee);
+
+	if (!space->layout) /* just after an exec */
+		space->layout = layout_read(tracee->tid, NULL);
+	return space->layout;
+}
+
+struct visit {
+	pid_t tid;
+	bool stop;
+	void (*visit)(void *context, struct tracee *tracee);
+	void *context;
+};
+
+static struct tracee *visitable(struct engine *engine, pid_t tid)
+{
+	struct tracee *tracee = map_get(&engine->tracees, (uint64_t)tid);
+
+	return tracee && !tracee->exiting && !tracee->process->muted ? tracee : NULL;
+}
+
+static void visit_one(struct engine *engine, pid_t tid, const struct visit *visit)
+{
+	struct tracee *tracee = visitable(engine, tid);
+
+	if (tracee && visit->stop) {
+		tracee->visited = true;
+		hold_tracee(tracee);
+		while (tracee && !tracee->held && !tracee->in_vfork) {
+			pump(engine, 0);
+			tracee = visitable(engine, tid);
+			if (tracee && !tracee->visited)
+				return; /* its tid went to another thread, in an exec */
+		}
+	}
+	if (!tracee)
+		return;
+	visit->visit(visit->context, tracee);
+	tracee->visited = false;
+	hold_release(tracee);
+}
+
+static void run_visit(struct engine *engine, void *context)
+{
+	const struct visit *visit = context;
+	pid_vec tids = {0};
+
+	if (visit->tid)
+		vec_push(&tids, visit->tid);
+	else
+		vec_foreach (process, &engine->processes)
+			vec_foreach (tracee, &(*process)->threads)
+				vec_push(&tids, (*tracee)->tid);
+	vec_foreach (tid, &tids)
+		visit_one(engine, *tid, visit);
+	vec_free(&tids);
+}
+
+void engine_visit(struct engine *engine, pid_t tid, bool stop,
+                  void (*visit)(void *context, struct tracee *tracee), void *context)
+{
+	engine_run_job(engine, run_visit, &(struct visit){tid, stop, visit, context});
+}
