@@ -11,12 +11,12 @@
 #include "base/text.h"
 #include "ui/commands.h"
 #include "ui/complete.h"
+#include "ui/dtrace.h"
 #include "ui/say.h"
 
 static const struct command *const commands[] = {
-        &list_command,
-        &report_command,
-        NULL,
+        &time_command,   &top_command,   &locks_command,  &profile_command, &list_command,
+        &report_command, &start_command, &status_command, &stop_command,    NULL,
 };
 
 /* Frees text. */
@@ -140,7 +140,8 @@ int main(int argc, char **argv)
 		complete(commands, argv + 3, strtoul(argv[2], NULL, 10), &text);
 		return print(&text);
 	}
-	/* D mode: if (first[0] == '-' && first[1] != '-') return dtrace_main(argc, argv); */
+	if (first[0] == '-' && first[1] != '-')
+		return dtrace_main(argc, argv);
 	const struct command *command = find_command(first);
 	return command ? run(command, argv + 2) : refuse_unknown(first);
 }

@@ -254,6 +254,10 @@ struct placement {
 	struct object *object;
 	struct want want;
 };
+struct got_slot {
+	uint64_t key; /* a resolver's address, or the hash of a name */
+	uint64_t addr;
+};
 struct planning {
 	struct space *space;
 	pid_t pid;
@@ -263,7 +267,7 @@ struct planning {
 	resolution_vec resolutions;
 	VEC(struct placement) placements;
 	bool chose, dropped_tails, has_slots;
-	VEC(struct got_slot { uint64_t key, addr; }) slots;
+	VEC(struct got_slot) slots;
 	size_t done, total;
 };
 void choice_plan(struct engine *engine, void *planning);
@@ -272,14 +276,14 @@ void choice_report(struct engine *engine, void *planning);
 /* arm.c */
 bool arm_space(struct space *space, struct error *err); /* runs its errands */
 bool arm_run_errand(struct engine *engine);             /* false if there was none */
+struct place_origin {
+	struct tracee *tracee; /* whose registers it is; else where a signal frame has it */
+	uint64_t pc_at, sp_at;
+	struct resumption was;
+};
 struct places {
 	resumption_vec resumptions;
-	VEC(struct place_origin {
-		struct tracee *tracee; /* whose registers it is; else where a signal frame has it */
-		uint64_t pc_at, sp_at;
-		struct resumption was;
-	})
-	origins;
+	VEC(struct place_origin) origins;
 };
 void places_find(struct places *places, struct space *space);
 void places_store(struct places *places, struct space *space); /* and frees them */
