@@ -245,7 +245,7 @@ void probes_copy(struct probes *copy, const struct probes *probes)
 	}
 }
 
-void probes_free(struct probes *probes)
+void probes_deinit(struct probes *probes)
 {
 	vec_foreach (object, &probes->objects)
 		free_object(*object);

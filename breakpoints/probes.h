@@ -99,4 +99,4 @@ uint64_t probes_trap_at(const struct probes *probes, uint64_t addr);
 
 /* For a forked child: all but the memory, and with nothing demanded. */
 void probes_copy(struct probes *copy, const struct probes *probes);
-void probes_free(struct probes *probes);
+void probes_deinit(struct probes *probes);

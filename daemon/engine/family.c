@@ -35,7 +35,7 @@ void space_release(struct space *space)
 		return;
 	vec_remove_value(&space->engine->spaces, space);
 	space_release(space->born_of);
-	probes_free(&space->probes);
+	probes_deinit(&space->probes);
 	layout_release(space->layout);
 	vec_free(&space->processes);
 	vec_free(&space->new_tails);
