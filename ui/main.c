@@ -140,7 +140,7 @@ int main(int argc, char **argv)
 		complete(commands, argv + 3, strtoul(argv[2], NULL, 10), &text);
 		return print(&text);
 	}
-	if (first[0] == '-' && first[1] != '-')
+	if ((first[0] == '-' && first[1] != '-') || strncmp(first, "--name", 6) == 0)
 		return dtrace_main(argc, argv);
 	const struct command *command = find_command(first);
 	return command ? run(command, argv + 2) : refuse_unknown(first);
