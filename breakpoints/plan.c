@@ -158,7 +158,7 @@ static const char *why_unmovable(const struct planner *p, const struct step *ste
 {
 	if (!step || (step->flags & (STEP_BROKEN | STEP_DEAD)) || !(step->flags & STEP_REACHED))
 		return "the address is not that of an instruction known to run";
-	if (step->kind == INSTRUCTION_FIXED)
+	if (step->kind == INSTRUCTION_FIXED && !(step->flags & STEP_PADDING))
 		return "a system call, or another instruction that cannot be moved, is in the way";
 	if (step->flags & STEP_PINNED)
 		return "the kernel, the loader or other code depends on the bytes there";
@@ -177,7 +177,9 @@ static bool move(struct planner *p, int i)
 
 	if (p->nodes[i].choice.is_moved)
 		return true;
-	if (why_unmovable(p, step) || (step->flags & STEP_DELICATE))
+	/* The program's own int3 can be a trap of ours too, but is in no other window. */
+	if (why_unmovable(p, step) || (step->flags & STEP_DELICATE) ||
+	    step->kind == INSTRUCTION_FIXED)
 		return false;
 	choose(p, i, DIVERT_NONE);
 	vec_push(&p->unsettled, i);

@@ -21,8 +21,9 @@ enum diversion {
 	DIVERT_NONE,  /* nothing: only moved branches, or the window before, lead here */
 };
 
-/* It holds no INSTRUCTION_FIXED, and a call only as its last instruction, never through rsp.
- * Dead padding includes the rest of a segment's last page, and what a window's patch leaves of it.
+/* It holds no INSTRUCTION_FIXED but a lone int3, and a call only as its last instruction, never
+ * through rsp. Dead padding includes the rest of a segment's last page, and what a window's patch
+ * leaves of it.
  */
 struct window {
 	uint64_t addr;

@@ -198,7 +198,8 @@ static bool emit_instruction(struct emitter *e, const struct instruction *insn,
 	e->out->marks.items[first].is_label = true;
 	e->out->marks.items[first].is_door = is_door;
 	e->out->marks.items[body].is_body = true;
-	return conditional || insn->kind == INSTRUCTION_PLAIN || insn->kind == INSTRUCTION_HALT;
+	return conditional || insn->kind == INSTRUCTION_PLAIN || insn->kind == INSTRUCTION_HALT ||
+	       insn->kind == INSTRUCTION_FIXED;
 }
 
 static const uint8_t *decode_at(struct image *img, uint64_t addr, struct instruction *insn)

@@ -294,6 +294,7 @@ void family_free_orphans(struct engine *engine, bool all)
 /* Whichever thread did it now has the pid, and the others are gone. */
 static struct tracee *survivor_of_exec(struct engine *engine, pid_t pid)
 {
+	stop_collect(pid); /* until then, the kernel refuses requests under the new tid */
 	struct tracee *tracee = map_get(&engine->tracees, stop_message(pid));
 
 	if (!tracee)

@@ -243,7 +243,7 @@ void sigtrap_begin(struct injector *injector);
 void sigtrap_end(struct injector *injector);
 void sigtrap_end_in(struct injector *injector, struct tracee *tracee);
 void sigtrap_repair(struct tracee *tracee, bool requeue); /* after our int3; resumes the thread */
-bool sigtrap_is_ignored(const struct process *process, const siginfo_t *info);
+bool sigtrap_lets_through(struct process *process, const siginfo_t *info); /* the target's own */
 void sigtrap_before_syscall(struct tracee *tracee);
 bool sigtrap_after_syscall(struct tracee *tracee); /* false if it has resumed the thread */
 void sigtrap_on_handler(struct tracee *tracee);

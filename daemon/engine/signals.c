@@ -151,10 +151,9 @@ static void deliver(struct tracee *tracee, const siginfo_t *info)
 		                                    &probes_of(tracee)->memory, process->pid);
 	tracee->may_be_in_handler = true;
 	tracee->entering_handler = process->tracks_trap;
-	if (info->si_signo == SIGTRAP && sigtrap_is_ignored(process, info))
-		hold_resume(tracee, 0);
-	else
-		hold_resume(tracee, info->si_signo);
+	hold_resume(tracee, info->si_signo != SIGTRAP || sigtrap_lets_through(process, info)
+	                            ? info->si_signo
+	                            : 0);
 }
 
 void signals_on_stop(struct tracee *tracee, int signal)

@@ -161,10 +161,20 @@ void sigtrap_repair(struct tracee *tracee, bool requeue)
 		hold_resume(tracee, signal);
 }
 
-bool sigtrap_is_ignored(const struct process *process, const siginfo_t *info)
+bool sigtrap_lets_through(struct process *process, const siginfo_t *info)
 {
-	return process->wraps_trap && process->own_trap.handler == HANDLER_IGNORE &&
-	       info->si_code <= 0;
+	struct probes *probes = &process->space->probes;
+
+	if (!process->wraps_trap || process->own_trap.handler > HANDLER_IGNORE)
+		return true;
+	if (process->own_trap.handler == HANDLER_IGNORE && info->si_code <= 0)
+		return false;
+
+	/* It is fatal. The stand-in must not take it for one of ours at the same address. */
+	probes->residence.config.journal_count = 0;
+	if (!process->borrower)
+		residence_update(&probes->residence, &probes->memory, journal_count);
+	return true;
 }
 
 static bool is_trap_action(const struct tracee *tracee)
