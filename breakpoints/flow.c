@@ -116,6 +116,14 @@ static bool goes_on_after(struct flow *flow, struct step *step)
 	return looks_like_code(flow, step + 1);
 }
 
+/* A signal handler may step over the instruction that faulted. */
+static void follow_halt(struct flow *flow, const struct step *step)
+{
+	if (step < vec_last(&flow->body->steps) && !(step[1].flags & STEP_PADDING) &&
+	    flow->body->is_regular && looks_like_code(flow, step + 1))
+		enter(flow, step_addr(flow->body, step + 1));
+}
+
 static void follow_run(struct flow *flow, struct step *step)
 {
 	struct body *body = flow->body;
@@ -132,6 +140,8 @@ static void follow_run(struct flow *flow, struct step *step)
 		         (step->kind == INSTRUCTION_FIXED && step->target &&
 		          !listing_decode(body, step).displacement_at))
 			enter(flow, step->target);
+		if (step->kind == INSTRUCTION_HALT)
+			follow_halt(flow, step);
 		if (!kind_goes_on(step->kind))
 			return;
 		if (step == vec_last(&body->steps)) {

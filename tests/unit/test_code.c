@@ -29,7 +29,7 @@ static void test_direct_exits(void **state)
 	check_exits("g", "jump+2 fall+2");
 	assert_int_equal(unit_named("g")->exits[1].target, address("h"));
 	check_exits("h", "");
-	check_exits("halts", "");
+	check_exits("halts", "return+2");
 }
 
 static void test_parts(void **state)
