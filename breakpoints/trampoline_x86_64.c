@@ -125,7 +125,7 @@ static void emit_call(struct emitter *e, const struct instruction *insn, const u
 	uint32_t modrm = here(e) + insn->modrm_at;
 
 	emit_copy(e, MARK_PUSHED, insn, bytes);
-	e->out->code.data[modrm] ^= (2 ^ 4) << 3; /* from call to jmp */
+	e->out->code.data[modrm] ^= (0x2 ^ 0x4) << 3; /* from call to jmp */
 }
 
 /* A loop, or a branch with a hook on its taken side, goes by way of a long jump. */
