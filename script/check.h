@@ -180,7 +180,7 @@ void actions_offer(struct near_search *near);
 /* check_aggregation.c */
 #define AGGREGATING_FUNCTIONS "count sum min max avg stddev quantize lquantize llquantize"
 struct expr *check_aggregate(struct compiler *c, const struct ast *assignment);
-struct expr *name_aggregation(struct compiler *c, const char *name);
+struct expr *name_aggregation(struct compiler *c, const char *text);
 void describe_aggregations(struct compiler *c);
 
 /* format.c */

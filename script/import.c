@@ -59,7 +59,9 @@ static struct dtype *convert_type(struct compiler *c, const struct type *type)
 
 struct dtype *import_type(struct compiler *c, const struct type *type)
 {
-	struct dtype *imported = type ? map_get(&c->imports, (uintptr_t)type) : c->void_type;
+	if (!type)
+		return c->void_type;
+	struct dtype *imported = map_get(&c->imports, (uintptr_t)type);
 
 	if (!imported) {
 		descend(c);

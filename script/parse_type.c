@@ -295,7 +295,8 @@ struct specifiers parse_specifiers(struct compiler *c)
 	return specifiers;
 }
 
-static struct dtype_member *parse_parameter(struct compiler *c, bool is_key, bool is_first)
+__attribute__((returns_nonnull)) static struct dtype_member *
+parse_parameter(struct compiler *c, bool is_key, bool is_first)
 {
 	struct specifiers specifiers = parse_specifiers(c);
 	struct declarator parameter = parse_declarator(c, specifiers.type);
@@ -326,8 +327,10 @@ static struct dtype_member *parse_parameters(struct compiler *c, bool are_keys)
 			break;
 		if (++count > TUPLE_LIMIT)
 			fail(c, "D_PROTO_LEN", "the limit is %d parameters or keys", TUPLE_LIMIT);
-		*link = parse_parameter(c, are_keys, !first);
-		link = &(*link)->next;
+		struct dtype_member *parameter = parse_parameter(c, are_keys, !first);
+
+		*link = parameter;
+		link = &parameter->next;
 	} while (take_if(c, ","));
 	expect(c, are_keys ? "]" : ")");
 	return first;

@@ -128,7 +128,8 @@ static int obey(struct dtrace_flags *flags, char letter, const char *value)
 	struct error err;
 
 	if (option)
-		return set_option(flags, options[option - option_letters], value);
+		return set_option(flags, options[option - option_letters],
+		                  strchr(TAKE_VALUES, letter) ? value : NULL);
 	if (part) {
 		vec_push(&flags->sources,
 		         (struct script_source){NULL, value, strlen(value),
@@ -178,7 +179,7 @@ static int read_letters(struct dtrace_flags *flags, char ***words)
 		}
 		int status = *at == ' ' || *at == '-'
 		                     ? 0
-		                     : obey(flags, *at, NULL); /* as in "#!sonde -q -s" */
+		                     : obey(flags, *at, ""); /* as in "#!sonde -q -s" */
 
 		if (status)
 			return status;

@@ -13,7 +13,7 @@ struct dtrace_output {
 bool dtrace_output_open(struct dtrace_output *output, const char *path, struct error *err);
 
 /* A sink's `deliver`, with the output as its context. */
-void dtrace_output_deliver(void *output, enum delivery kind, const char *bytes, size_t size);
+void dtrace_output_deliver(void *context, enum delivery kind, const char *bytes, size_t size);
 
 /* Returns the status to exit with, after saying why if a write has failed. */
 int dtrace_output_close(struct dtrace_output *output, int status);

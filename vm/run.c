@@ -233,6 +233,7 @@ static const struct vm_instruction *interpret(struct vm_machine *vm,
 {
 	uint64_t stack[VM_STACK_DEPTH + 1], *top = stack;
 
+	__asm__("" : "=m"(stack)); /* For the analyser: the code pushes before it pops. */
 	for (;; in++) {
 		switch (in->op) {
 		case VM_END:
@@ -244,7 +245,7 @@ static const struct vm_instruction *interpret(struct vm_machine *vm,
 			in += in->c;
 			break;
 		case VM_JUMP_IF_ZERO:
-			if (!*top--) // NOLINT(clang-analyzer-core.*): the code has pushed it
+			if (!*top--)
 				in += in->c;
 			break;
 		case VM_PUSH:

@@ -44,11 +44,11 @@ static bool write_target(struct vm_machine *vm, uint64_t to, const void *bytes, 
 /* Goes through the free scratch space, so that a bad source changes nothing in the target. */
 static bool copy_out(struct vm_machine *vm, uint64_t from, uint64_t to, uint64_t size)
 {
-	const struct vm_span *region =
-	        VM_REGION_OF(from) < VM_REGION_COUNT ? &vm->regions[VM_REGION_OF(from)] : NULL;
+	bool is_own = VM_REGION_OF(from) < VM_REGION_COUNT;
+	const struct vm_span *region = &vm->regions[is_own ? VM_REGION_OF(from) : 0];
 	struct vm_span *scratch = &vm->regions[VM_REGION_SCRATCH];
 
-	if (region && size <= region->size && (uint32_t)from <= region->size - size)
+	if (is_own && size <= region->size && (uint32_t)from <= region->size - size)
 		return write_target(vm, to, region->bytes + (uint32_t)from, size);
 	if (size > vm->program->scratch_size - scratch->size)
 		return vm_fail(vm, VM_FAULT_SCRATCH, size);

@@ -85,6 +85,6 @@ uint64_t session_now_ns(const struct session *session);
 
 /* drain.c */
 void drain_records(struct session *session);
-void drain_aggregations(void *session);
+void drain_aggregations(void *context); /* the session */
 void drain_held(struct session *session);
 void drain_drops(struct session *session); /* reports them */

@@ -15,7 +15,7 @@ void spaces_free(struct spaces *spaces);
 
 uint64_t spaces_current(struct spaces *spaces, pid_t pid);
 void spaces_end(struct spaces *spaces, pid_t pid); /* at an exec or an exit */
-void spaces_learn(struct spaces *spaces, uint64_t space, struct layout *layout); /* accepts NULL */
+void spaces_learn(struct spaces *spaces, uint64_t number, struct layout *layout); /* accepts NULL */
 
 /* Appends "module`function+0x10", or less of it for FIELD_FUNCTION and FIELD_MODULE. */
 void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_return,
