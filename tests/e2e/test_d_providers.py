@@ -217,7 +217,7 @@ def test_text_from_the_target_stays_data_to_the_shell(lab):
 def test_text_from_the_target_stays_text_in_a_terminal(lab, terminal):
     screen = terminal(SONDE, "-qn", r'pid$target::label:entry /!n++/ { trace(copyinstr(arg0)); }',
                       "-c", f"{subject()} texts \x1b[2Jhidden")
-    screen.expect(r"\x1b[2Jhidden")
+    screen.expect(re.escape(r"\x1b[2Jhidden"))
 
 
 @pytest.mark.parametrize("how", ["-p", "--name", "by number"])
