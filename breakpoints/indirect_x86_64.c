@@ -163,9 +163,15 @@ static void read_own_tables(struct code *code, const struct body *body, uint64_t
 		references_read_table(code, step->target, label ? label : step->target, &found);
 		vec_foreach (target, &found)
 			leads_inside |= body_holds(body, *target);
-		vec_foreach (target, &found)
-			if (label ? listing_step_at(body, *target) != NULL : leads_inside)
+		vec_foreach (target, &found) {
+			/* Other data, or the end of the table, shows by leading into an
+			 * instruction. */
+			if (body->is_regular && body_holds(body, *target) &&
+			    !listing_step_at(body, *target))
+				break;
+			if (label ? body_holds(body, *target) : leads_inside)
 				vec_push(targets, *target);
+		}
 	}
 	vec_free(&found);
 }
