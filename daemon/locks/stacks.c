@@ -161,6 +161,15 @@ static bool is_wrapper(const char *name)
 	return false;
 }
 
+static bool returns_to_wrapper(const struct known_frame *seen, uint64_t pc)
+{
+	char *name = frame_name(seen->layout, seen->pid, pc - 1);
+	bool found = is_wrapper(name);
+
+	free(name);
+	return found;
+}
+
 static void add_frame(report_stack *out, const struct known_frame *seen, uint64_t addr, bool lines)
 {
 	char *name = frame_name(seen->layout, seen->pid, addr);
@@ -183,6 +192,8 @@ report_stack locks_name_stack(struct locks *locks, uint32_t stack, bool lines)
 		pcs[depth++] = frame.pc;
 	if (!depth)
 		return out;
+	while (depth > 1 && returns_to_wrapper(&seen, pcs[depth - 1]))
+		depth--;
 	uint64_t acquirer = frame.pc ^ lock_stack_root(0);
 	size_t count = locks_missing_frames(locks, seen.layout, pcs[depth - 1], acquirer, missing);
 
