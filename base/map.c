@@ -82,7 +82,8 @@ struct map_entry *map_next(const struct map *map, struct map_entry *entry)
 
 uint64_t map_hash(const void *bytes, size_t size, uint64_t seed)
 {
-	uint64_t hash = seed ^ 0xcbf29ce484222325ULL;
+	/* Spread first, or a small change of seed could undo one in the first byte. */
+	uint64_t hash = (seed ^ seed >> 32) * 0x9e3779b97f4a7c15ULL ^ 0xcbf29ce484222325ULL;
 
 	for (size_t i = 0; i < size; i++)
 		hash = (hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001b3ULL;
