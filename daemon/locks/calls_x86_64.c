@@ -1,6 +1,8 @@
-/* A function that ends by unlocking is usually compiled to jump to the unlock, so the very holder
- * is missing from the stack of its release. The code tells which function that was. */
+/* What the code around a lock call tells. */
 #include "daemon/locks/private.h"
+
+#include <linux/futex.h>
+#include <string.h>
 
 #include "breakpoints/instruction_x86_64.h"
 #include "daemon/stacks.h"
@@ -10,6 +12,27 @@
 enum {
 	CALL_SIZE = 5,
 };
+
+uint64_t locks_futex_at_stop(struct tracee *tracee, uint32_t *expected)
+{
+	static const uint8_t system_call[] = {0x0f, 0x05};
+	uint8_t code[2 * sizeof(system_call)];
+	struct registers regs;
+
+	/* It stands after the instruction or, if that is to be restarted, at it. */
+	if (!tracee_registers(tracee, &regs) ||
+	    tracee_read(tracee, registers_pc(&regs) - sizeof(system_call), code, sizeof(code)) !=
+	            sizeof(code) ||
+	    !memmem(code, sizeof(code), system_call, sizeof(system_call)))
+		return 0;
+	int operation = (int)registers_argument(&regs, 1) & FUTEX_CMD_MASK;
+
+	*expected = (uint32_t)registers_argument(&regs, 2);
+	return operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET ||
+	                       operation == FUTEX_LOCK_PI
+	               ? registers_argument(&regs, 0)
+	               : 0;
+}
 
 void locks_each_tail_call(struct image *img, uint64_t function,
                           void (*visit)(void *context, uint64_t target), void *context)
@@ -89,6 +112,8 @@ static bool is_same_function(const struct layout *layout, uint64_t a, uint64_t b
 	       first == second;
 }
 
+/* A function that ends by unlocking is usually compiled to jump to the unlock, so the very holder
+ * is missing from the stack of its release. */
 size_t locks_missing_frames(struct locks *locks, const struct layout *layout,
                             uint64_t return_address, uint64_t acquirer, uint64_t missing[2])
 {

@@ -161,9 +161,13 @@ static bool is_real(const struct graph *graph, struct node *const *cycle, size_t
 		enum lock_kind kind = waiter->call.kind;
 		bool is_doubtful =
 		        kind == LOCK_CUSTOM || (count == 1 && !(waiter->call.flags & CALL_EARLY));
+		/* It may have got the lock, and not yet have reached the probe at its return. */
+		bool may_have_it = count == 1 ? kind == LOCK_MUTEX || kind == LOCK_RWLOCK
+		                              : (waiter->call.flags & (CALL_SHARED | CALL_EARLY)) ==
+		                                        CALL_SHARED;
 
 		if ((is_doubtful && waiter->call.start_ns + DOUBT_NS > graph->now_ns) ||
-		    ((kind == LOCK_MUTEX || kind == LOCK_RWLOCK) && !sleeps_on_its_lock(waiter)) ||
+		    (may_have_it && !sleeps_on_its_lock(waiter)) ||
 		    is_in_known_deadlock(graph->locks, waiter) ||
 		    !locks_still_waits(graph->locks, waiter))
 			return false;

@@ -97,6 +97,10 @@ uint32_t locks_add_stack(struct locks *locks, const struct captured_stack *stack
 	struct step steps[LOCK_STACK_DEPTH + 1] = {0};
 	size_t depth = 0;
 
+	/* The code that a signal interrupted is arbitrary, and the trampoline tells nothing. */
+	for (size_t i = 2; i < count; i++)
+		if (!frames[i].is_return)
+			count = i - 1;
 	pthread_mutex_lock(&locks->mutex);
 	if (locks->frames.count + ARRAY_SIZE(steps) >= LOCK_FRAME_LIMIT ||
 	    locks->fruitless_questions > FRUITLESS_QUESTIONS_MAX) {

@@ -1,7 +1,7 @@
 /* The threads that are inside a lock call. */
 #include "daemon/locks/private.h"
 
-#include <inttypes.h>
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -39,17 +39,18 @@ static bool read_line(pid_t pid, pid_t tid, const char *name, const char *prefix
 	return found;
 }
 
+/* A timed wait that was stopped goes on under another number, with the same arguments. */
+static bool is_futex_call(long number)
+{
+	return number == SYS_futex || number == SYS_restart_syscall;
+}
+
 uint64_t locks_futex_of(pid_t pid, pid_t tid, uint32_t *expected)
 {
 	char line[LINE_SIZE], *at;
 	uint64_t args[3];
 
-	if (!read_line(pid, tid, "syscall", "", line))
-		return 0;
-	long number = strtol(line, &at, 10);
-
-	/* A timed wait that was stopped goes on under another number, with the same arguments. */
-	if (number != SYS_futex && number != SYS_restart_syscall)
+	if (!read_line(pid, tid, "syscall", "", line) || !is_futex_call(strtol(line, &at, 10)))
 		return 0;
 	for (size_t i = 0; i < ARRAY_SIZE(args); i++)
 		args[i] = strtoull(at, &at, 16);
@@ -132,9 +133,9 @@ static void adopt_call(struct locks *locks, struct tracee *tracee,
 	union lock_probe probe = {0};
 	size_t caller = find_lock_call(locks, stack->layout, frames, count, &probe);
 	uint32_t expected = 0;
-	uint64_t futex = locks_futex_of(stack->pid, stack->tid, &expected);
+	uint64_t futex = caller ? locks_futex_at_stop(tracee, &expected) : 0;
 
-	if (!caller || !futex || probe.action != ACTION_ACQUIRE)
+	if (!futex || probe.action != ACTION_ACQUIRE)
 		return;
 	struct adoption adoption = {
 	        {.tables = locks->tables,
@@ -177,14 +178,22 @@ static void list_thread(void *threads, struct tracee *tracee)
 	         (struct lock_waiter){.pid = tracee_pid(tracee), .tid = tracee_tid(tracee)});
 }
 
+/* One that was just stopped for the probes is "running" until it is back in its system call. */
+static bool may_wait_for_lock(const struct lock_waiter *thread)
+{
+	char line[LINE_SIZE];
+
+	return read_line(thread->pid, thread->tid, "syscall", "", line) &&
+	       (!isdigit((unsigned char)line[0]) || is_futex_call(strtol(line, NULL, 10)));
+}
+
 void locks_adopt_waiters(struct locks *locks)
 {
 	lock_waiter_vec threads = {0};
-	uint32_t expected;
 
 	engine_visit(locks->engine, 0, false, list_thread, &threads);
 	vec_foreach (thread, &threads)
-		if (locks_futex_of(thread->pid, thread->tid, &expected))
+		if (may_wait_for_lock(thread))
 			engine_visit(locks->engine, thread->tid, true, adopt_thread, locks);
 	vec_free(&threads);
 }

@@ -71,6 +71,7 @@ TRACED static long descend(long depth)
 static void on_user_signal(int number, siginfo_t *info, void *context)
 {
 	use(&hot);
+	KEEP(number);
 }
 
 static void vary_stacks(void)
