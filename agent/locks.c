@@ -14,14 +14,13 @@ struct firing {
 	const struct hit *hit;
 	const struct locks_constants *constants;
 	union lock_probe probe;
-	uint64_t function; /* the first byte of the one that was called */
 };
 
 static uint32_t stack_of(const struct lock_actor *actor, uint64_t acquirer)
 {
 	const struct firing *firing = (const struct firing *)actor;
 
-	return locks_find_stack(firing->hit, actor, firing->function, acquirer);
+	return locks_find_stack(firing->hit, actor, acquirer);
 }
 
 /* ---- Finding the lock ---- */
@@ -112,7 +111,7 @@ static bool is_in_progress(const struct firing *firing, const struct lock_call *
 	uint64_t word;
 
 	if (call->sp < firing->actor.sp ||
-	    (call->sp == firing->actor.sp && call->function == firing->function))
+	    (call->sp == firing->actor.sp && call->function == firing->hit->site->address))
 		return false;
 	return agent_read(firing->hit, &word, call->sp, sizeof(word)) == sizeof(word) &&
 	       word == call->return_address;
@@ -144,7 +143,7 @@ static struct lock_call *begin_call(const struct firing *firing, uint64_t addres
 
 	call->sp = firing->actor.sp;
 	call->return_address = *(const uint64_t *)firing->actor.sp;
-	call->function = firing->function;
+	call->function = firing->hit->site->address;
 	call->address = address;
 	call->kind = firing->probe.kind;
 	call->flags = firing->probe.flags;
@@ -200,14 +199,13 @@ static void retire(const struct firing *firing, uint64_t address)
 	lock_retire(firing->actor.tables, wide, space);
 }
 
-static void enter(struct firing *firing)
+static void enter(const struct firing *firing)
 {
 	enum lock_action action = firing->probe.action;
 	enum lock_kind kind = firing->probe.kind;
 	uint64_t address =
 	        registers_argument(firing->hit->regs, action == ACTION_WAIT_FOR_CONDITION);
 
-	firing->function = firing->hit->site->address;
 	if (unlikely(firing->actor.thread->call_count) && is_inner_call(firing, address, kind))
 		return;
 	if (action == ACTION_ACQUIRE)
@@ -220,7 +218,7 @@ static void enter(struct firing *firing)
 		wait_for_condition(firing, address);
 }
 
-static void leave(struct firing *firing)
+static void leave(const struct firing *firing)
 {
 	struct lock_thread *thread = firing->actor.thread;
 	struct lock_call *call;
@@ -230,7 +228,6 @@ static void leave(struct firing *firing)
 	if (!call || call->sp != firing->actor.sp)
 		return;
 	STORE(thread->call_count, thread->call_count - 1);
-	firing->function = call->function;
 	lock_answer(
 	        &firing->actor, call,
 	        lock_outcome_of(firing->probe.results, (int)registers_result(firing->hit->regs)));

@@ -43,7 +43,7 @@ union lock_probe {
 };
 
 enum lock_question {
-	/* With the called function, where its return address is, and an acquirer (see struct
+	/* With the place of the lock call's return address, and an acquirer (see struct
 	 * lock_actor). The answer is a stack, which is in the tables from then on. */
 	ASK_LOCK_STACK,
 	/* With an address. The daemon adds its mapping to the thread's regions. */

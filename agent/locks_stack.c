@@ -50,8 +50,7 @@ static bool walk(const struct hit *hit, const struct lock_actor *actor, uint32_t
 	return true;
 }
 
-uint32_t locks_find_stack(const struct hit *hit, const struct lock_actor *actor, uint64_t function,
-                          uint64_t acquirer)
+uint32_t locks_find_stack(const struct hit *hit, const struct lock_actor *actor, uint64_t acquirer)
 {
 	struct lock_thread *thread = actor->thread;
 	uint64_t start = thread->stack_start, end = thread->stack_end;
@@ -71,5 +70,5 @@ uint32_t locks_find_stack(const struct hit *hit, const struct lock_actor *actor,
 	if (likely(is_whole) || actor->tables->frames_are_full)
 		return node;
 	return (uint32_t)agent_ask(hit, CONSUMER_LOCKS, ASK_LOCK_STACK,
-	                           (const uint64_t[4]){function, actor->sp, acquirer});
+	                           (const uint64_t[4]){actor->sp, acquirer});
 }

@@ -8,6 +8,5 @@
 struct hit;
 struct lock_actor;
 
-/* `function` is the lock function that was called. 0 if the stack is not known. */
-uint32_t locks_find_stack(const struct hit *hit, const struct lock_actor *actor, uint64_t function,
-                          uint64_t acquirer);
+/* 0 if the stack is not known. */
+uint32_t locks_find_stack(const struct hit *hit, const struct lock_actor *actor, uint64_t acquirer);

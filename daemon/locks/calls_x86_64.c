@@ -13,7 +13,7 @@ enum {
 	CALL_SIZE = 5,
 };
 
-uint64_t locks_futex_at_stop(struct tracee *tracee, uint32_t *expected)
+uint64_t locks_futex_at_stop(struct tracee *tracee, uint32_t *expected, bool *is_timed)
 {
 	static const uint8_t system_call[] = {0x0f, 0x05};
 	uint8_t code[2 * sizeof(system_call)];
@@ -28,6 +28,7 @@ uint64_t locks_futex_at_stop(struct tracee *tracee, uint32_t *expected)
 	int operation = (int)registers_argument(&regs, 1) & FUTEX_CMD_MASK;
 
 	*expected = (uint32_t)registers_argument(&regs, 2);
+	*is_timed = regs.value[X86_R10] != 0;
 	return operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET ||
 	                       operation == FUTEX_LOCK_PI
 	               ? registers_argument(&regs, 0)

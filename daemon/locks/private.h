@@ -126,7 +126,7 @@ size_t locks_missing_frames(struct locks *locks, const struct layout *layout,
                             uint64_t return_address, uint64_t acquirer, uint64_t missing[2]);
 
 /* The futex that a stopped thread is in the system call to wait for, or 0. */
-uint64_t locks_futex_at_stop(struct tracee *tracee, uint32_t *expected);
+uint64_t locks_futex_at_stop(struct tracee *tracee, uint32_t *expected, bool *is_timed);
 
 /* Calls visit for each place outside a function that it jumps to, or 0 for a computed one. */
 void locks_each_tail_call(struct image *img, uint64_t function,

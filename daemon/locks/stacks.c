@@ -5,6 +5,7 @@
 
 #include "base/mem.h"
 #include "daemon/stacks.h"
+#include "symbols/image.h"
 #include "tracer/frame_names.h"
 #include "tracer/layout.h"
 
@@ -91,16 +92,37 @@ static uint32_t slot_of(const struct stack_copy *copy, const struct unwind_frame
 	return word == frame->pc ? (uint32_t)offset + 1 : 0;
 }
 
+static bool lacks_unwind_table(const struct layout *layout, const struct unwind_frame *frame)
+{
+	uint64_t site = unwind_frame_site(frame), start;
+	const struct layout_object *object = layout_find(layout, site);
+
+	return object && object->image &&
+	       !image_frame_entry_at(object->image, site - object->bias, &start);
+}
+
+/* How many frames will be the same whenever this call is made. What a signal interrupted is not,
+ * and neither is what the unwinder guesses in a library that has no tables, such as musl. */
+static size_t steady_depth(const struct layout *layout, const struct unwind_frame *frames,
+                           size_t count)
+{
+	for (size_t i = 1; i < count; i++) {
+		if (!frames[i].is_return)
+			return MAX_OF(i - 1, 1);
+		if (lacks_unwind_table(layout, &frames[i]) &&
+		    !lacks_unwind_table(layout, &frames[i - 1]))
+			return i + 1;
+	}
+	return count;
+}
+
 uint32_t locks_add_stack(struct locks *locks, const struct captured_stack *stack,
                          const struct unwind_frame *frames, size_t count, uint64_t acquirer)
 {
 	struct step steps[LOCK_STACK_DEPTH + 1] = {0};
 	size_t depth = 0;
 
-	/* The code that a signal interrupted is arbitrary, and the trampoline tells nothing. */
-	for (size_t i = 2; i < count; i++)
-		if (!frames[i].is_return)
-			count = i - 1;
+	count = steady_depth(stack->layout, frames, count);
 	pthread_mutex_lock(&locks->mutex);
 	if (locks->frames.count + ARRAY_SIZE(steps) >= LOCK_FRAME_LIMIT ||
 	    locks->fruitless_questions > FRUITLESS_QUESTIONS_MAX) {
@@ -123,16 +145,21 @@ uint32_t locks_add_stack(struct locks *locks, const struct captured_stack *stack
 
 uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uint64_t args[4])
 {
-	struct unwind_frame frames[LOCK_STACK_DEPTH + 1];
+	struct unwind_frame frames[LOCK_STACK_DEPTH];
 	struct captured_stack stack;
+	uint64_t return_address;
 
-	if (!stack_capture(tracee, &stack))
+	if (tracee_read(tracee, args[0], &return_address, sizeof(uint64_t)) != sizeof(uint64_t) ||
+	    !stack_capture(tracee, &stack))
 		return 0;
-	/* At a function's return, the registers that unwinding needs are as at its entry. */
-	stack.copy.registers.value[REGISTER_PC] = args[0];
-	stack.copy.registers.value[REGISTER_SP] = args[1];
+	/* At a function's entry and at its return, the caller's registers are as at the call. */
+	stack.copy.registers.value[REGISTER_PC] = return_address - 1;
+	stack.copy.registers.value[REGISTER_SP] = args[0] + sizeof(uint64_t);
 	size_t count = unwind_stack(stack.layout, &stack.copy, frames, ARRAY_SIZE(frames), NULL);
-	uint32_t index = locks_add_stack(locks, &stack, frames + 1, count - 1, args[2]);
+
+	frames[0].pc = return_address;
+	frames[0].is_return = true;
+	uint32_t index = locks_add_stack(locks, &stack, frames, count, args[1]);
 
 	stack_capture_free(&stack);
 	return index;

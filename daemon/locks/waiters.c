@@ -133,7 +133,8 @@ static void adopt_call(struct locks *locks, struct tracee *tracee,
 	union lock_probe probe = {0};
 	size_t caller = find_lock_call(locks, stack->layout, frames, count, &probe);
 	uint32_t expected = 0;
-	uint64_t futex = caller ? locks_futex_at_stop(tracee, &expected) : 0;
+	bool is_timed = false; /* the function does not tell: an untimed one may jump to its twin */
+	uint64_t futex = caller ? locks_futex_at_stop(tracee, &expected, &is_timed) : 0;
 
 	if (!futex || probe.action != ACTION_ACQUIRE)
 		return;
@@ -153,7 +154,7 @@ static void adopt_call(struct locks *locks, struct tracee *tracee,
 	        .return_address = frames[caller].pc,
 	        .address = lock_around_futex(probe.library, probe.kind, futex, expected),
 	        .kind = probe.kind,
-	        .flags = probe.flags | CALL_EARLY,
+	        .flags = (probe.flags & CALL_SHARED) | (is_timed ? CALL_TIMED : 0) | CALL_EARLY,
 	        .library = probe.library};
 
 	call.lock = find_lock(&adoption, tracee, &call);
