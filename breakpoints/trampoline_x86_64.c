@@ -189,10 +189,12 @@ static bool emit_instruction(struct emitter *e, const struct instruction *insn,
 	emit_hooks(e, insn->addr, HOOK_ENTRY, insn->addr);
 	vec_push(&e->labels, (struct label){insn->addr, here(e)});
 	emit_hooks(e, insn->addr, HOOK_BEFORE, insn->addr);
-	if (!conditional)
-		emit_hooks(e, insn->addr, HOOK_LEAVE, insn->addr);
 	size_t body = e->out->marks.count;
 
+	if (!conditional)
+		emit_hooks(e, insn->addr, HOOK_LEAVE, insn->addr);
+	if (insn->kind != INSTRUCTION_JUMP_INDIRECT) /* whose hook must see it if it is retried */
+		body = e->out->marks.count;
 	emit_body(e, insn, bytes);
 	emit_hooks(e, insn->addr, HOOK_AFTER, insn->addr + insn->size);
 	e->out->marks.items[first].is_label = true;

@@ -144,7 +144,8 @@ struct engine {
 	struct map codes; /* the worker's: an image's serial -> its code */
 	bool has_agents, detaching, warned_blocked;
 	unsigned stops_since_sweep, errand_turn;
-	uint64_t next_deadline_ns, spin_until_ns;
+	uint64_t next_deadline_ns, last_stop_ns, spin_from_ns;
+	bool in_burst; /* the last stop came soon after the one before */
 
 	pthread_t ptrace_thread, worker_thread, bell_thread;
 	int signal_fd, wake_fd, event_fd;

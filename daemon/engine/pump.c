@@ -10,7 +10,10 @@
 #include "tracer/status.h"
 
 enum {
-	STOPS_PER_SWEEP = 32
+	STOPS_PER_SWEEP = 32,
+	SPIN_NS = 50000,
+	LONG_YIELD_NS = 500000,
+	SPIN_BAN_NS = 500000000,
 };
 
 void pump_stop(struct engine *engine, struct stop stop)
@@ -111,6 +114,18 @@ static void sleep_until(struct engine *engine, uint64_t deadline_ns, uint64_t no
 		eventfd_read(engine->wake_fd, &count);
 }
 
+/* In a burst of stops, waking up costs more than polling for the next. On a busy machine, though,
+ * each yield gives a whole time slice away. */
+static bool spin(struct engine *engine, uint64_t now)
+{
+	if (!engine->in_burst || now - engine->last_stop_ns > SPIN_NS || now < engine->spin_from_ns)
+		return false;
+	sched_yield();
+	if (clock_now_ns() - now > LONG_YIELD_NS)
+		engine->spin_from_ns = now + SPIN_BAN_NS;
+	return true;
+}
+
 void pump(struct engine *engine, uint64_t deadline_ns)
 {
 	uint64_t now = clock_now_ns();
@@ -122,12 +137,12 @@ void pump(struct engine *engine, uint64_t deadline_ns)
 	struct stop stop = stop_peek(0);
 
 	if (stop.kind != STOP_NONE) {
+		engine->in_burst = now - engine->last_stop_ns < 2 * SPIN_NS;
 		pump_stop(engine, stop);
 		if (++engine->stops_since_sweep > STOPS_PER_SWEEP + engine->tracees.count)
 			sweep(engine);
-	} else if (now < engine->spin_until_ns) {
-		sched_yield(); /* another stop is likely, and waking up would cost more than this */
-	} else {
+		engine->last_stop_ns = clock_now_ns();
+	} else if (!spin(engine, now)) {
 		sleep_until(engine, deadline_ns, now);
 	}
 }

@@ -5,13 +5,11 @@
  * unblocks it. */
 #include <string.h>
 
-#include "base/clock.h"
 #include "daemon/engine/private.h"
 
 enum {
 	FAULTS_KEPT = 16,
 	FIRST_QUEUED_SIGNAL = 32,
-	SPIN_NS = 40000,
 };
 
 static bool take_our_trap(struct tracee *tracee, const siginfo_t *info, uint64_t seen_ticks)
@@ -29,7 +27,6 @@ static bool take_our_trap(struct tracee *tracee, const siginfo_t *info, uint64_t
 	tracee->cpu_changed = true;
 	if (tracee->block && !tracee->process->muted && settle_is_at_hook(probes, door))
 		tracee->block->shown.block->trapped_at_ticks = seen_ticks;
-	engine_of(tracee)->spin_until_ns = clock_now_ns() + SPIN_NS;
 	sigtrap_repair(tracee, was_pending);
 	return true;
 }

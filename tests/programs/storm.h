@@ -1,5 +1,5 @@
-/* A storm of SIGALRM at one thread. The handler arms the next signal, so the thread always makes
- * progress, however slow delivery becomes under a tracer. */
+/* A storm of SIGALRM at one thread. The handler arms the next signal, now and then a
+ * millisecond away, so the thread makes progress however slow a handler becomes under a tracer. */
 #pragma once
 #include "check.h"
 
@@ -8,7 +8,8 @@ static __thread uint64_t storm_seed;
 
 static inline void storm_rearm(void)
 {
-	struct itimerspec once = {{0, 0}, {0, 10000 + (long)(next_random(&storm_seed) % 50000)}};
+	long within = next_random(&storm_seed) % 32 ? 50000 : 1000000;
+	struct itimerspec once = {{0, 0}, {0, 10000 + (long)(next_random(&storm_seed) % within)}};
 	CHECK(timer_settime(storm_timer, 0, &once, NULL) == 0);
 }
 
