@@ -102,10 +102,10 @@ def test_files_deleted_while_traced(lab, engine):
     target.finish()
 
 
-def unshare(lab, *flags):
+def unshare(lab, *flags, user=False):
     """The start of a command that runs in new namespaces, as root there."""
-    command = ["unshare", *([] if IS_ROOT else ["--map-root-user"]), *flags]
-    if lab.run(*command, "true", status=None).status != 0:
+    command = ["unshare", *([] if IS_ROOT and not user else ["--map-root-user"]), *flags]
+    if lab.run(*command, "true", status=None, user=user).status != 0:
         pytest.skip("this machine does not let us make namespaces")
     return command
 
@@ -136,7 +136,7 @@ def test_threads_and_children_in_another_pid_namespace(lab, engine):
 def test_an_empty_root_with_no_proc(lab, engine):
     (lab.dir / "jail").mkdir()
     lab.copy(build("serve.c", flags="-static"), "jail/serve")
-    target = lab.target(*unshare(lab, "--mount", "--root=jail"), "/serve")
+    target = lab.target(*unshare(lab, "--mount"), "--root=jail", "/serve")
     tracer = lab.attach(target, "time", "--engine", engine, "work")
     target.work()
     entry = function(tracer.report(), "work")

@@ -22,6 +22,11 @@ TRACED long counted(long n)
 	return n + 1;
 }
 
+TRACED void answer(void)
+{
+	announce_done();
+}
+
 TRACED long hot_tiny(long n)
 {
 	return n;
@@ -156,7 +161,7 @@ int main(int, char **argv)
 		for (long i = 0; i < 100; i++)
 			CHECK(counted(i) == i + 1);
 		await_progress();
-		announce_done();
+		answer();
 	}
 	stopping = 1;
 	while (thread_count)
