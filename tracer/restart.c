@@ -7,6 +7,8 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
+#include "tracer/descriptor.h"
+#include "tracer/remainder.h"
 
 enum timeout_form {
 	UNTIMED,
@@ -46,25 +48,22 @@ static const struct fragile_call {
         {SYS_connect, SEND_OPTION, 0, -EINPROGRESS},
 };
 
-static uint64_t socket_timeout_ns(pid_t pid, int fd, int option)
+static uint64_t socket_timeout_ns(pid_t tid, int fd, int option)
 {
 	struct timeval timeout = {0};
 	socklen_t size = sizeof(timeout);
-	int process = (int)syscall(SYS_pidfd_open, pid, 0);
-	int copy = process < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, process, fd, 0);
+	int copy = descriptor_copy(tid, fd);
 
 	if (copy >= 0) {
 		getsockopt(copy, SOL_SOCKET, option, &timeout, &size);
 		close(copy);
 	}
-	if (process >= 0)
-		close(process);
 	return (uint64_t)timeout.tv_sec * NS_PER_S + (uint64_t)timeout.tv_usec * NS_PER_US;
 }
 
 /* 0 if there is none. */
 static uint64_t timeout_ns(const struct fragile_call *call, const struct cpu *cpu,
-                           const struct memory *memory, pid_t pid)
+                           const struct memory *memory, pid_t tid)
 {
 	uint64_t args[SYSCALL_ARGUMENTS];
 	struct timespec time;
@@ -81,18 +80,23 @@ static uint64_t timeout_ns(const struct fragile_call *call, const struct cpu *cp
 			return 0;
 		return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
 	case RECEIVE_OPTION:
-		return socket_timeout_ns(pid, (int)argument, SO_RCVTIMEO);
+		return socket_timeout_ns(tid, (int)argument, SO_RCVTIMEO);
 	case SEND_OPTION:
-		return socket_timeout_ns(pid, (int)argument, SO_SNDTIMEO);
+		return socket_timeout_ns(tid, (int)argument, SO_SNDTIMEO);
 	default:
 		return 0;
 	}
 }
 
-bool restart_mend(struct restart *restart, struct cpu *cpu, const struct memory *memory, pid_t pid)
+bool restart_mend(struct restart *restart, struct cpu *cpu, const struct memory *memory, pid_t tid,
+                  int signal)
 {
 	const struct fragile_call *call = NULL;
 
+	if (remainder_mend(&restart->remainder, cpu, memory, tid, signal)) {
+		restart->deadline_ns = 0;
+		return true;
+	}
 	if ((int64_t)cpu_result(cpu) == -EINTR)
 		for (size_t i = 0; i < ARRAY_SIZE(fragile_calls); i++)
 			if (fragile_calls[i].number == (long)cpu_syscall(cpu))
@@ -106,7 +110,7 @@ bool restart_mend(struct restart *restart, struct cpu *cpu, const struct memory 
 
 	cpu_result(cpu) = (uint64_t)RESTART_NO_HANDLER;
 	if (!restart->deadline_ns) {
-		uint64_t timeout = timeout_ns(call, cpu, memory, pid);
+		uint64_t timeout = timeout_ns(call, cpu, memory, tid);
 
 		restart->deadline_ns = timeout ? now + timeout : 0;
 	} else if (now >= restart->deadline_ns) {

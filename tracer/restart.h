@@ -11,7 +11,10 @@
  * interrupted when it has passed. */
 struct restart {
 	uint64_t deadline_ns;
+	uint64_t remainder; /* see tracer/remainder.h; it must then stop at system calls too */
 };
 
-/* For every stop but a system call's entry. True if it changed the registers. */
-bool restart_mend(struct restart *restart, struct cpu *cpu, const struct memory *memory, pid_t pid);
+/* For every stop but a system call's entry, with the signal that is being delivered or 0. True if
+ * it changed the registers. */
+bool restart_mend(struct restart *restart, struct cpu *cpu, const struct memory *memory, pid_t tid,
+                  int signal);

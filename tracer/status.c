@@ -32,6 +32,11 @@ static uint64_t number(const struct buffer *text, const char *label)
 	return strtoull(field(text, label), NULL, 10);
 }
 
+static uint64_t signals(const struct buffer *text, const char *label)
+{
+	return strtoull(field(text, label), NULL, 16);
+}
+
 bool status_read(pid_t tid, struct status *out)
 {
 	struct buffer text = {0};
@@ -49,6 +54,10 @@ bool status_read(pid_t tid, struct status *out)
 	        .size_bytes = number(&text, "\nVmSize:") * 1024,
 	        .data_bytes = number(&text, "\nVmData:") * 1024,
 	        .locked_bytes = number(&text, "\nVmLck:") * 1024,
+	        .pending = signals(&text, "\nSigPnd:") | signals(&text, "\nShdPnd:"),
+	        .blocked = signals(&text, "\nSigBlk:"),
+	        .ignored = signals(&text, "\nSigIgn:"),
+	        .caught = signals(&text, "\nSigCgt:"),
 	        .has_memory = *field(&text, "\nVmSize:"),
 	        .has_shadow_stack = *field(&text, "\nx86_Thread_features:\tshstk"),
 	};

@@ -13,7 +13,8 @@ struct status {
 	uid_t uid;
 	int seccomp; /* 0 for none, 1 for strict mode, 2 for a filter */
 	uint64_t size_bytes, data_bytes, locked_bytes;
-	bool has_memory; /* false for a kernel thread or a zombie */
+	uint64_t pending, blocked, ignored, caught; /* signals, the first in bit 0 */
+	bool has_memory;                            /* false for a kernel thread or a zombie */
 	bool has_shadow_stack;
 };
 

@@ -1,6 +1,8 @@
 /* Leaving a process as it was found. */
 #include "base/clock.h"
 #include "daemon/engine/private.h"
+#include "tracer/maps.h"
+#include "tracer/remainder.h"
 
 static const uint64_t vfork_patience_ns = NS_PER_S;
 
@@ -68,6 +70,27 @@ static void take_out(struct space *space, const tracee_vec *threads)
 	probes->residence.agent = 0;
 }
 
+/* A thread that is still writing from the stub keeps it. */
+static void wipe_remainder_stub(struct space *space, const struct tracee *any)
+{
+	const struct memory *memory = &space->probes.memory;
+	struct places places = {0};
+	struct maps maps = {0};
+	bool in_use = false;
+
+	if (!space->room && maps_read(any->tid, &maps, NULL))
+		space->room = injection_find_room(memory, &maps);
+	maps_free(&maps);
+	if (!remainder_left_stub(memory, space->room))
+		return;
+	places_find(&places, space);
+	vec_foreach (place, &places.resumptions)
+		in_use |= remainder_is_in_stub(space->room, place->pc);
+	places_store(&places, space);
+	if (!in_use)
+		remainder_wipe(memory, space->room);
+}
+
 void detach_space(struct space *space)
 {
 	space->references++;
@@ -80,6 +103,8 @@ void detach_space(struct space *space)
 			calls_list(*process, &(*process)->last_calls);
 	if (space->probes.residence.agent && threads.count)
 		take_out(space, &threads);
+	if (threads.count)
+		wipe_remainder_stub(space, threads.items[0]);
 	space->errands = 0;
 	space->is_released = true;
 	vec_foreach (tracee, &threads) {

@@ -170,7 +170,7 @@ void hold_on_quiet(struct tracee *tracee, bool group_stopped)
 		sigtrap_on_handler(tracee);
 	if (!residence_holds(&probes->residence, cpu_pc(cpu)))
 		tracee->cpu_changed |=
-		        restart_mend(&tracee->restart, cpu, &probes->memory, tracee->process->pid);
+		        restart_mend(&tracee->restart, cpu, &probes->memory, tracee->tid, 0);
 
 	/* A thread that stays in a group stop is as good as held, and sonde may leave meanwhile. */
 	enum settling settling = hold_settle(tracee);

@@ -55,7 +55,7 @@ static void await_quiet(struct recovery *recovery, pid_t tid)
 		stop_resume(tid, stop.kind == STOP_SIGNAL ? stop.value : 0, false);
 	}
 	cpu_read(tid, &thread.cpu);
-	if (restart_mend(&(struct restart){0}, &thread.cpu, &recovery->memory, recovery->pid))
+	if (restart_mend(&(struct restart){0}, &thread.cpu, &recovery->memory, tid, 0))
 		cpu_write(tid, &thread.cpu);
 	vec_push(&recovery->threads, thread);
 }

@@ -144,8 +144,9 @@ static void deliver(struct tracee *tracee, const siginfo_t *info)
 			if (analysis->signal)
 				analysis->signal(analysis->context, tracee, info);
 	if (!residence_holds(&probes_of(tracee)->residence, cpu_pc(&tracee->cpu)))
-		tracee->cpu_changed |= restart_mend(&tracee->restart, &tracee->cpu,
-		                                    &probes_of(tracee)->memory, process->pid);
+		tracee->cpu_changed |=
+		        restart_mend(&tracee->restart, &tracee->cpu, &probes_of(tracee)->memory,
+		                     tracee->tid, info->si_signo);
 	tracee->may_be_in_handler = true;
 	tracee->entering_handler = process->tracks_trap;
 	hold_resume(tracee, info->si_signo != SIGTRAP || sigtrap_lets_through(process, info)

@@ -20,7 +20,7 @@ static bool are_reported(const struct tracee *tracee)
 bool syscalls_are_watched(const struct tracee *tracee)
 {
 	return tracee->process->tracks_trap || tracee->faults.count ||
-	       tracee->restart.deadline_ns || are_reported(tracee);
+	       tracee->restart.deadline_ns || tracee->restart.remainder || are_reported(tracee);
 }
 
 static void report(struct tracee *tracee)
@@ -84,13 +84,14 @@ static void on_entry(struct tracee *tracee, struct cpu *cpu)
 /* True if the thread is still to be resumed. */
 static bool on_exit_stop(struct tracee *tracee, struct cpu *cpu)
 {
-	if (restart_mend(&tracee->restart, cpu, &probes_of(tracee)->memory, tracee->process->pid)) {
+	if (restart_mend(&tracee->restart, cpu, &probes_of(tracee)->memory, tracee->tid, 0)) {
 		tracee->cpu_changed = true;
 		stop_interrupt(tracee->tid); /* so that the kernel looks at the new result */
 	}
 	if (!tracee->in_call)
 		return true;
 	tracee->call_interrupted = cpu_will_restart(cpu);
+	tracee->call_pc = cpu_pc(cpu);
 	if (tracee->call_interrupted)
 		return true;
 	bool skipped = tracee->call_overridden;

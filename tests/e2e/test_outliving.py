@@ -154,6 +154,22 @@ def test_waits_time_out_as_if_untraced(lab, engine, rounds):
     target.finish()
 
 
+@pytest.mark.parametrize("ending", ["detach", "kill"])
+def test_blocked_transfers_go_through_whole(lab, engine, ending):
+    target = lab.target(build("blocked_transfers.c"))
+    for _ in range(2):
+        tracer = lab.attach(target, "time", "--engine", engine, "transfer")
+        if ending == "kill":
+            kill("both", tracer, tracer_of(target.pid))
+        else:
+            tracer.interrupt()
+    target.work()
+    tracer = lab.attach(target, "time", "--engine", engine, "transfer")
+    target.work()
+    assert counts(tracer.report(), "transfer") == (6, 0)
+    target.finish()
+
+
 @rounds(5, 200)
 def test_the_daemon_survives_scribbles_on_the_shared_memory(lab, rounds):
     for seed in range(rounds):
