@@ -34,6 +34,17 @@ static void emit_constant(struct compiler *c, const struct expr *expr)
 		put(c, expr, OP(.op = VM_PUSH_WIDE, .c = add_constant(c, &expr->value, 8)));
 }
 
+static void emit_instruction(struct compiler *c, const struct expr *expr, bool wanted)
+{
+	struct vm_instruction instruction = expr->instruction;
+
+	if (!wanted && instruction.op == VM_STORE_VARIABLE)
+		instruction.op = VM_SET_VARIABLE;
+	put(c, expr, instruction);
+	if (!wanted && instruction.op != VM_SET_VARIABLE)
+		put(c, expr, OP(.op = VM_POP));
+}
+
 static void emit_choice(struct compiler *c, const struct expr *expr, unsigned height, bool wanted)
 {
 	emit(c, expr->operands[0], height, true);
@@ -72,9 +83,7 @@ static void emit(struct compiler *c, const struct expr *expr, unsigned height, b
 	case EXPR_INSTRUCTION:
 		for (unsigned i = 0; i < expr->count; i++)
 			emit(c, expr->operands[i], height + i, true);
-		put(c, expr, expr->instruction);
-		if (!wanted)
-			put(c, expr, OP(.op = VM_POP));
+		emit_instruction(c, expr, wanted);
 	}
 	c->depth--;
 }

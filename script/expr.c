@@ -142,6 +142,12 @@ struct expr *host_variable(struct compiler *c, struct dtype *type, enum vm_varia
 {
 	if (!c->dry_run)
 		c->script->variables |= 1U << variable;
+	if (is_constant(index) && index->value <= UINT32_MAX)
+		return extend(c,
+		              instruction(c, type,
+		                          OP(VM_VARIABLE_AT, variable, 0, (uint32_t)index->value),
+		                          NULL, 0),
+		              type);
 	return extend(c, instruction(c, type, OP(.op = VM_VARIABLE, .a = variable), LIST(index)),
 	              type);
 }

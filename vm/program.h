@@ -69,6 +69,7 @@ enum vm_op {
 	VM_STORE,          /* [value, address]; gives the value */
 	VM_LOAD_VARIABLE,  /* width a, region b, offset c */
 	VM_STORE_VARIABLE, /* [value], likewise */
+	VM_SET_VARIABLE,   /* the same, with no result */
 	VM_UPDATE, /* [operand, address] of width a by operation b, atomically; gives the old */
 	VM_BOUND,  /* [index], which must be below c */
 	VM_COPY,   /* [from, to], c bytes; gives to */
@@ -76,8 +77,9 @@ enum vm_op {
 	VM_STORE_STRING, /* [string, address] in style a, with room for c characters */
 	VM_COMPARE,      /* [string, string] gives -1, 0 or 1; NULL is "" if a is set */
 
-	VM_VARIABLE,   /* [index] of the host's variable a */
-	VM_PROBE_NAME, /* part a */
+	VM_VARIABLE,    /* [index] of the host's variable a */
+	VM_VARIABLE_AT, /* the same, with the index c */
+	VM_PROBE_NAME,  /* part a */
 	VM_PROBE_ID,
 	VM_KEY,       /* [keys] of array b, packed at temporary offset c; gives a handle */
 	VM_ELEMENT,   /* [handle] in array b, made if a is set; gives its address */

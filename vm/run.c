@@ -271,6 +271,12 @@ static const struct vm_instruction *interpret(struct vm_machine *vm,
 		case VM_STORE_VARIABLE:
 			store(vm->regions[in->b].bytes + in->c, in->a, *top);
 			break;
+		case VM_SET_VARIABLE:
+			store(vm->regions[in->b].bytes + in->c, in->a, *top--);
+			break;
+		case VM_VARIABLE_AT:
+			*++top = in->c;
+			__attribute__((fallthrough));
 		case VM_VARIABLE:
 			if (!read_variable(vm, in->a, top))
 				return in;
@@ -325,7 +331,7 @@ static bool run_clause(struct vm_machine *vm, uint32_t index)
 }
 
 /* Sets the current probe, and returns how many clauses it has. */
-static uint32_t enter_probe(struct vm_machine *vm, uint32_t offset)
+static inline uint32_t enter_probe(struct vm_machine *vm, uint32_t offset)
 {
 	const struct vm_span *probes = &vm->regions[VM_REGION_PROBES];
 
