@@ -139,6 +139,22 @@ uint64_t facts_cpu_time_ns(pid_t tid)
 	return strtoull(page.text, NULL, 10);
 }
 
+/* Its lines are like "[<0>] do_syscall_64+0x5b/0x80". */
+void facts_kernel_stack(pid_t tid, struct buffer *out)
+{
+	struct page page;
+	char *rest;
+
+	read_page(tid, "stack", &page);
+	for (char *line = strtok_r(page.text, "\n", &rest); line;
+	     line = strtok_r(NULL, "\n", &rest)) {
+		const char *name = skip_words(line, 1);
+
+		if (strncmp(name, "ptrace_", 7) != 0)
+			buffer_printf(out, "%.*s\n", (int)strcspn(name, "/"), name);
+	}
+}
+
 static void descriptor_link(pid_t tid, int fd, char path[64])
 {
 	if (fd == AT_FDCWD)

@@ -7,6 +7,8 @@
 
 #include "vm/state.h"
 
+struct buffer;
+
 /* Sets ppid, uid, gid and execname, from pid. False if the process is gone. */
 bool facts_refresh(struct vm_facts *facts);
 
@@ -15,6 +17,9 @@ uint64_t facts_descriptor_number(pid_t tid, int fd, const char *field);
 bool facts_stat(pid_t tid, int fd, struct stat *out);
 uint64_t facts_process(pid_t pid, enum vm_process_fact fact);
 uint64_t facts_cpu_time_ns(pid_t tid);
+
+/* Appends a stopped thread's kernel frames, a line each, without those of the stop. Needs root. */
+void facts_kernel_stack(pid_t tid, struct buffer *out);
 
 /* Answers a request about files or processes, in zeroed room. False if it is of another kind. */
 bool facts_answer(pid_t tid, enum vm_request request, uint64_t argument, void *answer, size_t size);

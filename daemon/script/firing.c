@@ -74,10 +74,19 @@ static void user_stack(struct firing *firing, struct vm_stack *stack, size_t cap
 static void kernel_stack(const struct firing *firing, struct vm_stack *stack, size_t capacity)
 {
 	size_t count = firing->sample ? MIN_OF(firing->sample->kernel_depth, capacity) : 0;
+	struct buffer names = {0};
 
-	stack->count = count;
 	for (size_t i = 0; i < count; i++)
 		stack->frames[i] = firing->sample->kernel[i];
+	if (firing->tracee && !firing->is_asking)
+		facts_kernel_stack(firing->thread->tid, &names);
+	for (char *name = names.data, *end; name && count < capacity && (end = strchr(name, '\n'));
+	     name = end + 1) {
+		*end = '\0';
+		stack->frames[count++] = spaces_kernel_frame(firing->session->spaces, name);
+	}
+	stack->count = count;
+	buffer_free(&names);
 }
 
 static bool read_register(struct firing *firing, uint64_t index, uint64_t *value)

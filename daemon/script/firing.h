@@ -21,6 +21,7 @@ struct firing {
 	const struct sample *sample;    /* or NULL */
 	const struct system_call *call; /* or NULL */
 	const uint64_t *arguments;
+	bool is_asking; /* its clause runs inside the target, and waits for an answer */
 	bool wants_cpu; /* a stopped thread's takes a read of /proc */
 
 	bool overridden; /* the call has been given this result */

@@ -182,6 +182,7 @@ static uint64_t answer(void *context, struct tracee *tracee, uint16_t question,
 
 	if (!enter(running, tracee, &firing))
 		return 0;
+	firing.is_asking = true;
 	if (question == SCRIPT_ASK_THREAD && threads_equip(running->session, firing.thread))
 		result = firing.thread->offset;
 	else if (question == SCRIPT_ASK_REQUEST)

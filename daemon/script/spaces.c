@@ -14,6 +14,7 @@
 #include "tracer/layout.h"
 
 #define LAYOUTS_KEPT 64
+#define KERNEL_FRAME_BASE (UINT64_C(0xfffe) << 48) /* where nothing is ever mapped */
 
 struct space {
 	VEC(struct layout *) layouts; /* oldest first; each has an object that the next has not */
@@ -24,6 +25,7 @@ struct spaces {
 	struct map current; /* from a pid to a number */
 	struct map known;   /* from a number to a struct space, for those that have a layout */
 	uint32_t count;
+	VEC(char *) kernel_frames;
 };
 
 struct spaces *spaces_create(void)
@@ -44,6 +46,9 @@ void spaces_free(struct spaces *spaces)
 		vec_free(&space->layouts);
 		free(space);
 	}
+	vec_foreach (name, &spaces->kernel_frames)
+		free(*name);
+	vec_free(&spaces->kernel_frames);
 	map_free(&spaces->known);
 	map_free(&spaces->current);
 	pthread_mutex_destroy(&spaces->lock);
@@ -154,6 +159,33 @@ static void name_in_object(const struct layout_object *object, uint64_t addr, bo
 	free(name);
 }
 
+uint64_t spaces_kernel_frame(struct spaces *spaces, const char *name)
+{
+	size_t index = 0;
+
+	pthread_mutex_lock(&spaces->lock);
+	while (index < spaces->kernel_frames.count &&
+	       strcmp(spaces->kernel_frames.items[index], name) != 0)
+		index++;
+	if (index == spaces->kernel_frames.count)
+		vec_push(&spaces->kernel_frames, mem_strdup(name));
+	pthread_mutex_unlock(&spaces->lock);
+	return KERNEL_FRAME_BASE + index;
+}
+
+static char *name_in_kernel(struct spaces *spaces, uint64_t addr, bool is_return)
+{
+	uint64_t index = addr - KERNEL_FRAME_BASE;
+
+	pthread_mutex_lock(&spaces->lock);
+	char *name = index < spaces->kernel_frames.count
+	                     ? mem_strdup(spaces->kernel_frames.items[index])
+	                     : NULL;
+
+	pthread_mutex_unlock(&spaces->lock);
+	return name ? name : frame_name_in_kernel(addr - is_return);
+}
+
 void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_return,
                  enum script_field_kind kind, struct buffer *out)
 {
@@ -167,7 +199,7 @@ void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_r
 	char *name = NULL;
 
 	if (addr && !space)
-		name = frame_name_in_kernel(addr - is_return);
+		name = name_in_kernel(spaces, addr, is_return);
 	else if (addr && kind != FIELD_MODULE)
 		name = frame_name_in_perf_map((pid_t)(space >> 32), addr - is_return);
 	if (!name)

@@ -17,6 +17,9 @@ uint64_t spaces_current(struct spaces *spaces, pid_t pid);
 void spaces_end(struct spaces *spaces, pid_t pid); /* at an exec or an exit */
 void spaces_learn(struct spaces *spaces, uint64_t number, struct layout *layout); /* accepts NULL */
 
+/* An address to stand for a kernel frame of which only the name is known. */
+uint64_t spaces_kernel_frame(struct spaces *spaces, const char *name);
+
 /* Appends "module`function+0x10", or less of it for FIELD_FUNCTION and FIELD_MODULE. */
 void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_return,
                  enum script_field_kind kind, struct buffer *out);

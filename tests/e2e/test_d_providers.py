@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from harness import SONDE, Code, state, tracer_of, wait_until
+from harness import IS_ROOT, PROGRAMS, SONDE, Code, build, state, tracer_of, wait_until
 from scripts import attach, histograms, subject, trace, trace_command
 
 LATENCY = """
@@ -276,3 +276,32 @@ def test_python(lab):
     assert "python$target:::line" in trace_command(lab, command, "-qn", script).stderr
     process = trace_command(lab, command, "-qn", script + "python$target:::line /0/ {}")
     assert process.lines == ["25"] and ":::line" not in process.stderr
+
+
+def test_java_monitors(lab):
+    lab.run("javac", "-d", lab.dir, PROGRAMS / "Monitors.java")
+    command = ["java", "-XX:+DTraceMonitorProbes", "-XX:-UsePerfData", "-cp", lab.dir, "Monitors"]
+    process = trace_command(lab, command, "-qn", 'hotspot$target:::monitor-wait'
+                            '/copyinstr(arg2, arg3) == "Monitors"/ { @[arg4] = count(); }')
+    assert process.lines == ["1 3"]
+
+
+def test_memory_that_vanishes_during_a_copyin(lab):
+    process = trace(lab, "pid$target::label:entry { copyin(arg0, 4096); }"
+                    "pid$target::label:return { @ = count(); }", "flicker 200000", "-b", "1k")
+    assert (process.stdout, process.lines) == ("unharmed\n", ["200000"])
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="only root may see the kernel's stacks")
+def test_kernel_stacks(lab):
+    script = "syscall::writev:entry { stack(); }"
+    assert any(re.match(r"vmlinux`\w*syscall", line) for line in trace(lab, script, "files").lines)
+
+
+def test_cxx_names(lab):
+    (lab.dir / "c.cc").write_text("""
+        struct Cache { __attribute__((noipa)) int get(int key) { return key * 2; } };
+        int main() { return Cache().get(0) + Cache().get(0); }""")
+    process = trace_command(lab, [build(lab.dir / "c.cc")], "-qn",
+                            r"pid$target::Cache\:\:get:entry { @[probefunc] = count(); }")
+    assert process.lines == ["Cache::get(int) 2"]

@@ -203,6 +203,27 @@ static void churn(char **words)
 	join_thread(thread);
 }
 
+static void *map_and_unmap(void *page)
+{
+	for (;;) {
+		CHECK(mprotect(page, 4096, PROT_NONE) == 0);
+		CHECK(mprotect(page, 4096, PROT_READ) == 0);
+	}
+	return NULL;
+}
+
+/* Hands out a text that another thread keeps taking away. */
+static void flicker(char **words)
+{
+	char *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	memset(page, 'x', 4096);
+	start_thread(map_and_unmap, (long)page);
+	for (long i = atol(words[1]); i; i--)
+		label(page);
+	puts("unharmed");
+}
+
 int main(int argc, char **argv)
 {
 #define MODE(name)                                                                                 \
@@ -212,8 +233,9 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(char **words);
-	} modes[] = {MODE(calls),  MODE(threads), MODE(files), MODE(faults), MODE(texts),
-	             MODE(family), MODE(spin),    MODE(load),  MODE(serve),  MODE(churn)};
+	} modes[] = {MODE(calls), MODE(threads), MODE(files),  MODE(faults),
+	             MODE(texts), MODE(family),  MODE(spin),   MODE(load),
+	             MODE(serve), MODE(churn),   MODE(flicker)};
 
 	for (size_t i = 0; argc > 1 && i < sizeof(modes) / sizeof(*modes); i++) {
 		if (!strcmp(argv[1], modes[i].name)) {
