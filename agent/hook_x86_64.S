@@ -161,13 +161,16 @@ by_tid:
 	jb 1b
 	jmp lost
 
-	.globl agent_peek
-	.hidden agent_peek
+	.globl agent_load, agent_peek
+	.hidden agent_load, agent_peek
+agent_load:
+	mov $1, %edx
 agent_peek:
 	mov (%rdi), %rax
 	ret
 peek_failed:
 	xor %eax, %eax
+	xor %edx, %edx
 	ret
 
 	/* The SIGTRAP handler. It jumps to the target's own, so that no frame of ours stays. */

@@ -22,6 +22,13 @@ uint64_t agent_take_trap(int signal, const int32_t *info, uint64_t *context);
 /* The word at an address that the target is about to read itself; 0 if that faults. */
 uint64_t agent_peek(uint64_t addr);
 
+/* The same, but it tells a fault from a zero. */
+struct loaded {
+	uint64_t word, succeeded;
+};
+
+struct loaded agent_load(uint64_t addr);
+
 bool agent_can_read(uint64_t addr); /* asks the kernel */
 void agent_ignore(struct hit *hit, const struct consumer *consumer);
 

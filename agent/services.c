@@ -54,6 +54,20 @@ bool agent_can_read(uint64_t addr)
 	                                             ALIGN_DOWN(addr, 8), 0, 8) == -EINVAL;
 }
 
+/* Another thread may take the page away after it was found readable. */
+static bool copy_in_page(char *out, uint64_t addr, size_t size)
+{
+	for (size_t skip = addr % 8, done = 0; done < size; done += 8 - skip, skip = 0) {
+		struct loaded loaded = agent_load(addr + done - skip);
+
+		if (!loaded.succeeded)
+			return false;
+		__builtin_memcpy(out + done, (char *)&loaded.word + skip,
+		                 MIN_OF(8 - skip, size - done));
+	}
+	return true;
+}
+
 size_t agent_read(const struct hit *hit, void *out, uint64_t addr, size_t size)
 {
 	uint64_t stack_page = (registers_sp(hit->regs) - 1) / PAGE_BYTES;
@@ -63,9 +77,9 @@ size_t agent_read(const struct hit *hit, void *out, uint64_t addr, size_t size)
 		uint64_t at = addr + done;
 		size_t piece = MIN_OF(size - done, PAGE_BYTES - at % PAGE_BYTES);
 
-		if (at / PAGE_BYTES != stack_page && !agent_can_read(at))
+		if ((at / PAGE_BYTES != stack_page && !agent_can_read(at)) ||
+		    !copy_in_page((char *)out + done, at, piece))
 			break;
-		__builtin_memcpy((char *)out + done, (const void *)at, piece);
 		done += piece;
 	}
 	return done;
