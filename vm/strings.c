@@ -14,7 +14,7 @@ void vm_return_text(const struct vm_machine *vm, struct vm_call *call, const cha
 bool vm_compare_strings(struct vm_machine *vm, uint64_t left, uint64_t right, bool null_is_empty,
                         uint64_t *order)
 {
-	struct vm_text a = {"", 0}, b = {"", 0};
+	struct vm_text a = {0}, b = {0};
 	uint32_t i = 0;
 
 	if ((left && !vm_text(vm, left, &a)) || (right && !vm_text(vm, right, &b)))
