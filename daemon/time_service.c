@@ -1,5 +1,7 @@
 #include "daemon/time_service.h"
 
+#include <stdatomic.h>
+
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/mem.h"
@@ -11,7 +13,15 @@ struct time_state {
 	struct time_parts parts; /* first: see the header */
 	struct host *host;
 	struct time_config config;
+	atomic_bool has_children;
 };
+
+static void on_life(void *context, struct tracee *tracee, enum life_event event, long detail)
+{
+	(void)tracee, (void)detail;
+	if (event == LIFE_FORKED)
+		((struct time_state *)context)->has_children = true;
+}
 
 static void *time_open(struct host *host, const void *config, struct error *err)
 {
@@ -25,6 +35,8 @@ static void *time_open(struct host *host, const void *config, struct error *err)
 	parts->timing = timing_create(host_engine(host), &state->config.options);
 	parts->slow = slow_calls_create(parts->timing);
 	parts->flight = in_flight_create(host_engine(host), parts->timing);
+	engine_add_analysis(host_engine(host),
+	                    &(struct analysis){.context = state, .life = on_life});
 	return state;
 }
 
@@ -108,6 +120,18 @@ static void time_detached(void *self)
 	timing_stop(((struct time_parts *)self)->timing);
 }
 
+/* The usual reason for an empty report: the work is done under a script, or in workers. */
+static void suggest_following(const struct time_state *state, struct report *report)
+{
+	bool called = false;
+
+	vec_foreach (function, &report->functions)
+		called |= function->calls > 0;
+	if (state->has_children && !state->config.follow && (!called || report->unmatched.count))
+		report_add_string(&report->warnings, "the target started other processes, which "
+		                                     "ran unprobed; -f traces them too");
+}
+
 static void time_report(void *self, const json_t *params, struct report *report)
 {
 	struct time_parts *parts = self;
@@ -116,6 +140,7 @@ static void time_report(void *self, const json_t *params, struct report *report)
 	timing_report(parts->timing, NULL, report);
 	slow_calls_report(parts->slow, report);
 	in_flight_report(parts->flight, false, report);
+	suggest_following(self, report);
 }
 
 static void time_close(void *self)

@@ -10,7 +10,6 @@
 #include "daemon/rendezvous.h"
 #include "symbols/image.h"
 #include "symbols/pattern.h"
-#include "ui/launch.h"
 #include "ui/objects.h"
 #include "ui/option_table.h"
 
@@ -108,12 +107,8 @@ static bool find_images(const struct completion *completion, image_vec *images)
 			found = spec->bit & OPTIONS_TARGET;
 			add_named(images, spec->bit, *++word);
 		} else if (strcmp(*word, "--") == 0 && word[1]) {
-			char *program = launch_find_program(word[1]);
-
 			found = true;
-			if (program)
-				objects_add_file(images, program, NULL);
-			free(program);
+			objects_add_file(images, word[1], NULL);
 		} else if (lists && **word != '-') {
 			found = true;
 			objects_add_file(images, *word, NULL);

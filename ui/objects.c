@@ -1,8 +1,14 @@
 #include "ui/objects.h"
 
+#include <errno.h>
+#include <unistd.h>
+
 #include "base/buffer.h"
+#include "base/error.h"
 #include "symbols/image.h"
 #include "tracer/layout.h"
+#include "tracer/permission.h"
+#include "ui/launch.h"
 
 static void add_once(image_vec *images, struct image *img)
 {
@@ -12,9 +18,18 @@ static void add_once(image_vec *images, struct image *img)
 	vec_push(images, image_retain(img));
 }
 
-bool objects_add_process(image_vec *images, pid_t pid, struct buffer *problems, struct error *err)
+static struct layout *read_layout(pid_t pid, struct error *err)
 {
 	struct layout *layout = layout_read(pid, err);
+
+	if (!layout && err && err->code == EACCES)
+		permission_explain(pid, EPERM, err);
+	return layout;
+}
+
+bool objects_add_process(image_vec *images, pid_t pid, struct buffer *problems, struct error *err)
+{
+	struct layout *layout = permission_check(pid, err) ? read_layout(pid, err) : NULL;
 	size_t count;
 
 	if (!layout)
@@ -34,8 +49,10 @@ bool objects_add_process(image_vec *images, pid_t pid, struct buffer *problems, 
 
 bool objects_add_file(image_vec *images, const char *path, struct error *err)
 {
-	struct image *img = image_open(path, err);
+	char *program = access(path, F_OK) == 0 ? NULL : launch_find_program(path);
+	struct image *img = image_open(program ? program : path, err);
 
+	free(program);
 	if (img)
 		vec_push(images, img);
 	return img;

@@ -26,6 +26,7 @@ def unharmed(target):
 def test_no_such_process(lab):
     pid = Path("/proc/sys/kernel/pid_max").read_text().strip()  # Pids stay below it.
     says(lab.sonde("time", "-p", pid, "work", status=1), "no (such )?process", pid)
+    says(lab.sonde("list", "-p", pid, status=1), "no (such )?process", pid)
 
 
 def test_one_missing_process_leaves_the_others_alone(lab):
@@ -39,6 +40,7 @@ def test_one_missing_process_leaves_the_others_alone(lab):
 def test_another_users_process(lab):
     target = lab.target(build("serve.c"))
     says(lab.sonde("time", "-p", target.pid, "work", status=1, user=True), "root|user", "sudo")
+    says(lab.sonde("list", "-p", target.pid, status=1, user=True), "root|user", "sudo")
     unharmed(target)
 
 

@@ -231,3 +231,17 @@ def test_a_signal_to_sonde_alone_leaves_the_command_running(lab):
     assert process.ended(60) and process.status == 143
     process.send("go\n")
     wait_until(lambda: process.stdout.count("done\n") == 2, "an answer")
+
+
+def test_work_in_a_child_suggests_following(lab):
+    command = ["MD5_Update", "--", "sh", "-c", '"$0" 1 7; true', digest()]
+    assert "-f traces" in lab.sonde("time", *command).stdout
+    report = lab.report("time", "-f", *command)
+    assert counts(report, "MD5_Update") == (7, 7) and "-f traces" not in str(report["warnings"])
+
+
+def test_list_has_an_ifunc_of_a_file_and_finds_a_command(lab):
+    libc = "/lib/x86_64-linux-gnu/libc.so.6"
+    entry = function(json.loads(lab.sonde("list", "--json", libc, "strle*").stdout), "strlen")
+    assert entry["ifunc"] and entry["engine"] != "none"
+    assert "setCommand" in lab.sonde("list", "redis-server", "setCommand").stdout
