@@ -122,7 +122,7 @@ static const struct option option_table[] = {
 void script_options_init(struct script_options *options)
 {
 	*options = (struct script_options){
-	        .aggsize = 2 * MB,
+	        .aggsize = 8 * MB,
 	        .bufsize = 4 * MB,
 	        .dynvarsize = 64 * MB,
 	        .printsize = 1024,

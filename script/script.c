@@ -58,8 +58,11 @@ static void parse_all(struct compiler *c, const void *argument)
 	c->position.line = 0;
 	for (size_t i = 1; i < c->macros.count; i++)
 		if (!c->macro_used[i] && !c->options->argref)
-			fail(c, "D_MACRO_UNUSED", "the script never uses its argument '%s' ($%zu)",
-			     c->macros.arguments[i], i);
+			fail(c, "D_MACRO_UNUSED",
+			     "the script never uses its argument '%s' ($%zu)%s",
+			     c->macros.arguments[i], i,
+			     c->macros.target ? "; quote a command, or several pids, as one word"
+			                      : "");
 }
 
 static bool report(struct compiler *c, struct buffer *problem)

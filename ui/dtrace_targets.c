@@ -1,6 +1,7 @@
 #include "ui/dtrace_targets.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <spawn.h>
@@ -9,10 +10,12 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "base/error.h"
 #include "base/file.h"
 #include "base/mem.h"
 #include "symbols/image.h"
 #include "tracer/layout.h"
+#include "tracer/permission.h"
 #include "ui/launch.h"
 
 #define INTERPRETER_LIMIT 4
@@ -27,11 +30,15 @@ static void add_object(struct dtrace_targets *targets, pid_t pid, const char *pa
 bool dtrace_targets_read(struct dtrace_targets *targets, struct error *err)
 {
 	vec_foreach (pid, &targets->known.pids) {
-		struct layout *layout = layout_read(*pid, err);
+		struct error why = {0};
+		struct layout *layout =
+		        permission_check(*pid, &why) ? layout_read(*pid, &why) : NULL;
 		size_t count;
 
+		if (!layout && why.code == EACCES)
+			return permission_explain(*pid, EPERM, err);
 		if (!layout)
-			return false;
+			return error_set(err, "%s", why.message);
 		vec_push(&targets->layouts, layout);
 		const struct layout_object *objects = layout_objects(layout, &count);
 

@@ -8,6 +8,7 @@
 #include "daemon/script/session_private.h"
 
 #define SWITCH_TRIES 50
+#define BUSY_SHARE 16
 
 typedef VEC(struct worker *) worker_vec;
 typedef VEC(const struct vm_record *) record_vec;
@@ -44,6 +45,7 @@ static void take_records(struct session *session, struct worker *worker, uint64_
 
 	if (!size)
 		return;
+	session->is_busy |= size > worker->buffers.ring_size / BUSY_SHARE;
 	if (!damaged)
 		copy_from_ring(session, worker, size, batch);
 	while (end < batch->size) {
@@ -169,6 +171,7 @@ static void empty_table(struct session *session, struct worker *worker, uint32_t
 
 	if (!used)
 		return;
+	session->is_busy |= used > size / BUSY_SHARE;
 	buffer_add(&copy, (char *)table + start, MIN_OF(used, size - start));
 	memset(table, 0, start);
 	merge_entries(session, &copy);

@@ -5,3 +5,9 @@
 
 /* Turns an enum dwarf_register into the agent's number. False if the agent does not keep it. */
 bool machine_register(unsigned dwarf, uint8_t *number);
+
+/* The registers, as enum dwarf_register, that carry a Go function's first arguments. */
+enum {
+	GO_ARGUMENT_REGISTER_COUNT = 9
+};
+extern const unsigned char go_argument_registers[GO_ARGUMENT_REGISTER_COUNT];

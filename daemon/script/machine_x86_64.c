@@ -4,6 +4,10 @@
 #include "agent/site.h"
 #include "symbols/registers_x86_64.h"
 
+const unsigned char go_argument_registers[GO_ARGUMENT_REGISTER_COUNT] = {
+        DWARF_RAX, DWARF_RBX, DWARF_RCX, DWARF_RDI, DWARF_RSI,
+        DWARF_R8,  DWARF_R9,  DWARF_R10, DWARF_R11};
+
 bool machine_register(unsigned dwarf, uint8_t *number)
 {
 	static const uint8_t first[] = {X86_RAX, X86_RDX, X86_RCX, X86_RBX,

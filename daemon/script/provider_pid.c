@@ -8,6 +8,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "breakpoints/survey.h"
+#include "daemon/script/machine.h"
 #include "daemon/script/probes_private.h"
 #include "symbols/image.h"
 #include "symbols/pattern.h"
@@ -72,12 +73,30 @@ static void offer_instructions(struct search *search, struct survey *survey, con
 	vec_free(&instructions);
 }
 
+/* A Go program may also hold C and assembly, which take their arguments as C does or on the stack.
+ */
+static bool has_go_convention(struct image *image, const char *name)
+{
+	return image_is_go(image) && strchr(name, '.') && !strstr(name, ".abi0");
+}
+
 static void offer_function(struct search *search, const struct match *match)
 {
 	struct probe probe = {
 	        .names = {NULL, NULL, match->name, "entry"},
 	        .code = {.addr = match->addr, .moment = AT_ENTRY, .is_ifunc = match->is_ifunc}};
 
+	struct script_operand go_operands[GO_ARGUMENT_REGISTER_COUNT];
+
+	if (has_go_convention(search->object->image, match->name)) {
+		for (size_t i = 0; i < ARRAY_SIZE(go_operands); i++) {
+			go_operands[i] = (struct script_operand){.kind = OPERAND_REGISTER,
+			                                         .index = NO_REGISTER};
+			machine_register(go_argument_registers[i], &go_operands[i].base);
+		}
+		probe.code.operands = go_operands;
+		probe.code.operand_count = ARRAY_SIZE(go_operands);
+	}
 	if (search_matches(search, VM_NAME, "entry"))
 		search_accept(search, &probe);
 	probe.names[VM_NAME] = "return";
@@ -160,6 +179,9 @@ static bool argument(const struct probe *probe, uint64_t index, struct script_ar
 
 	if (probe->code.moment == AT_INSTRUCTION)
 		return error_set(err, "an instruction has no arguments; use uregs[]");
+	if (has_go_convention(probe->code.image, probe->names[VM_FUNCTION]))
+		return error_set(err,
+		                 "a Go function's arguments have no types here; use arg0 to arg8");
 	if (returns && !index) {
 		strcpy(out->expression, "(int)arg0");
 		return true;

@@ -471,14 +471,27 @@ static void report_gaps(struct running *running)
 			printer_notice(session->printer, "%s drops of %s; take a lower rate",
 			               text_count(lost).text, (*each)->probe->names[VM_NAME]);
 	}
-	vec_foreach (clause, &session->script->clauses)
+}
+
+/* A description that was let through for a command's later libraries may have been wrong. */
+static bool all_have_matched(struct session *session)
+{
+	bool all = true;
+
+	vec_foreach (clause, &session->script->clauses) {
 		for (const struct script_description *each = clause->descriptions; each;
-		     each = each->next)
-			if (!session->script->options->zdefs &&
-			    !probes_matched(session->probes, each))
-				printer_notice(session->printer,
-				               "probe description %s never matched any probes",
-				               each->text);
+		     each = each->next) {
+			if (session->script->options->zdefs ||
+			    probes_matched(session->probes, each))
+				continue;
+			printer_notice(session->printer,
+			               "probe description %s does not match any probes in what the "
+			               "command has loaded; -Z allows that",
+			               each->text);
+			all = false;
+		}
+	}
+	return all;
 }
 
 static void detached(void *self)
@@ -491,6 +504,8 @@ static void detached(void *self)
 	report_gaps(running);
 	int status = session_end(running->session);
 
+	if (!all_have_matched(running->session) && !status)
+		status = EXIT_FAILURE;
 	host_publish(running->host, "script-end", json_pack("{si}", "status", status), NULL, 0);
 }
 

@@ -13,6 +13,7 @@
 
 #define OWN_ARENA_SIZE (UINT64_C(1) << 30)
 #define LONGEST_WAIT_NS (50 * NS_PER_MS) /* for exit() inside a target to be noticed */
+#define BUSY_WAIT_NS (5 * NS_PER_MS)
 #define TICKS_IN_A_ROUND 1000
 
 static bool map_state(struct session *session, struct error *err)
@@ -196,6 +197,9 @@ void session_run(struct session *session, bool reader_lags)
 	if (now >= session->drain_due_ns)
 		session->drain_due_ns =
 		        now + MAX_OF(session->script->options->switchrate, NS_PER_MS);
+	if (session->is_busy)
+		session->drain_due_ns = MIN_OF(session->drain_due_ns, now + BUSY_WAIT_NS);
+	session->is_busy = false;
 	if (now >= session->drops_due_ns) {
 		drain_drops(session);
 		session->drops_due_ns = now + NS_PER_S;

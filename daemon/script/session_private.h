@@ -58,6 +58,7 @@ struct session {
 	uint64_t drain_due_ns, merge_due_ns, drops_due_ns;
 	uint64_t drops[VM_DROP_KINDS], unserved; /* the first are yet to be reported */
 	bool ending, is_full;
+	bool is_busy;       /* a buffer was filling fast, so the next reading comes sooner */
 	struct buffer held; /* records, under the buffer policies that print only at the end */
 };
 

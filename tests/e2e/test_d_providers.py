@@ -305,3 +305,38 @@ def test_cxx_names(lab):
     process = trace_command(lab, [build(lab.dir / "c.cc")], "-qn",
                             r"pid$target::Cache\:\:get:entry { @[probefunc] = count(); }")
     assert process.lines == ["Cache::get(int) 2"]
+
+
+def test_go_arguments(lab):
+    (lab.dir / "g.go").write_text("package main\n//go:noinline\n"
+                                  "func mix(a, b, c int) int { return a*b + c }\n"
+                                  "func main() { println(mix(2, 3, 4)) }\n")
+    process = trace_command(lab, [build(lab.dir / "g.go")], "-qn", r"""
+        pid$target::main.mix:entry { printf("%d %d %d\n", arg0, arg1, arg2); }
+        pid$target::main.mix:return { trace(arg1); }""")
+    assert process.lines == ["2 3 4", "10"]
+
+
+def test_a_library_that_never_comes(lab):
+    process = trace(lab, "pid$target:libnone::entry {}", "calls", status=1)
+    assert "libnone::entry does not match" in process.stderr and "results" in process.stdout
+
+
+def test_a_reader_that_stalls_does_not_stall_the_target(lab):
+    os.mkfifo(lab.dir / "pipe")
+    reader = os.open(lab.dir / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    target = lab.target(subject(), "serve")
+    tracer = attach(lab, "-qo", "pipe", "-p", target.pid, "-b", "16k", "-x", "switchrate=1ms", "-n",
+                    r'pid$target::leaf:entry { printf("%9000d\n", arg0); }')
+    for _ in range(20):
+        target.work()
+    os.close(reader)
+    tracer.finish()
+    target.finish()
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="needs two users")
+def test_a_refusal_names_its_remedy(lab):
+    target = lab.target(subject(), "serve")
+    process = lab.sonde("-n", "syscall:::entry", "-p", target.pid, status=1, user=True)
+    assert "belongs to another user" in process.stderr
