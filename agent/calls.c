@@ -49,7 +49,7 @@ ALWAYS_INLINE bool fire_return(const struct place *at, struct frame *frame)
 
 	if (unlikely(entry->consumer_count) || call_is_slow(entry, ns))
 		return true;
-	frame->return_address = 0;
+	frame->return_address = frame->tail_target = 0;
 	if (likely(entry->function))
 		count_return(at, frame, entry->function, ns);
 	at->ledger->overhead_ticks += agent_config.costs.timed_ticks;
@@ -68,7 +68,7 @@ static bool fire_tail(const struct site *site, struct ledger *ledger, struct fra
 		if (!(known_target(site, target) & TARGET_FOLLOWED))
 			return true;
 	}
-	first->tail_target = target;
+	first->tail_target = tail_mark(target);
 	ledger->overhead_ticks += agent_config.costs.idle_ticks;
 	return false;
 }

@@ -60,16 +60,14 @@ ALWAYS_INLINE void open_call(const struct place *at, const struct saved *saved)
 {
 	const struct site *site = at->site;
 	struct frame *first = frame_claim(at->key), *frame = first;
+	struct arena_figures *figures =
+	        site->function ? figures_of(at->slot->block, site->function) : NULL;
 
-	if (site->function) {
-		struct arena_figures *figures = figures_of(at->slot->block, site->function);
-
-		if (figures)
-			figures->calls++;
-	}
+	if (figures)
+		figures->calls++;
 	at->ledger->overhead_ticks += agent_config.costs.timed_ticks;
 	if (likely(first)) {
-		if (unlikely(first->tail_target == site->address) &&
+		if (unlikely(first->tail_target == tail_mark(site->address)) &&
 		    is_live(first, at->return_address))
 			frame = calls_chain(first);
 		else
@@ -82,6 +80,9 @@ ALWAYS_INLINE void open_call(const struct place *at, const struct saved *saved)
 	first->tail_target = 0;
 	first->range = (uint32_t)site->start;
 	frame->site = saved_site(saved);
+	frame->figures = figures && site_is_plain_entry(site)
+	                         ? (uint32_t)((char *)figures - (char *)agent_config.arena.header)
+	                         : 0;
 	frame->tid = at->slot->tid;
 	frame->generation = (uint16_t)agent_config.generation;
 	frame->ledger.overhead_ticks = at->ledger->overhead_ticks;

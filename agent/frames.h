@@ -12,12 +12,10 @@ enum {
 
 static inline struct frame *frame_place(uint64_t key, unsigned probe)
 {
-	uint64_t region = (key >> 16 & UINT32_MAX) + (key >> 63) + ((uint64_t)probe << 33);
-	uint64_t link = key >> CHAIN_SHIFT & CHAIN_LIMIT;
+	uint32_t link = key >> CHAIN_SHIFT & CHAIN_LIMIT;
+	uint32_t region = (uint32_t)(key >> 16) + (probe + (link ? FRAME_PROBES : 0)) * 0x3c6ef373U;
 
-	region += (uint64_t)(link != 0) << 40;
-	return &agent_config.frames[((region * UINT64_C(0x9e3779b97f4a7c15) >> 40) + (key >> 4) +
-	                             link) &
+	return &agent_config.frames[((region * FRAME_HASH >> 12) + (key >> 4) + link) &
 	                            agent_config.frame_mask];
 }
 

@@ -79,7 +79,7 @@ static void close_call(struct firing *firing, struct frame *frame, bool by_its_o
 {
 	const struct site *entry = site_at(frame->site);
 
-	frame->return_address = 0;
+	frame->return_address = frame->tail_target = 0;
 	if (entry->function) {
 		uint64_t ns = call_duration_ns(&firing->at, frame, firing->hit.ticks);
 
@@ -140,7 +140,7 @@ static void fire_tail(struct firing *firing)
 			return;
 		}
 	}
-	first->tail_target = target;
+	first->tail_target = tail_mark(target);
 }
 
 /* Only the part of a trap after the daemon saw it is known, and so only that is taken out. */

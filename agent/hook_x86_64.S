@@ -7,32 +7,58 @@
 
 	.section .header, "ax"
 start:
-	.long hook - start, hook_saved - start, gs_read - start, by_tid - start
-	.long leave - start, return - start, leave_end - start
-	.long agent_peek - start, peek_failed - start
-	.long on_trap - start, restorer - start
+	.irp label, hook, hook_entry, hook_return, gs_read, entry_gs_read, return_gs_read, by_tid
+	.long \label - start
+	.endr
+	.irp label, leave, leave_end, return, quick_leave, quick_return
+	.long \label - start
+	.endr
+	.irp label, agent_peek, peek_failed, on_trap, restorer
+	.long \label - start
+	.endr
 	.org CONFIG_AT
 	.globl agent_config
 	.hidden agent_config
 agent_config:
 	.zero CONFIG_SIZE
 
-	.balign 64
-hook:
+	.macro SAVE_FIRST
 	lea -SAVED_RETURN(%rsp), %rsp
 	mov %rax, 0(%rsp)
 	mov %rcx, 8(%rsp)
 	mov %rdx, 16(%rsp)
 	mov %rsi, 24(%rsp)
 	mov %rdi, 32(%rsp)
+	lahf
+	seto %al
+	mov %rax, SAVED_FLAGS(%rsp)
+	.endm
+
+	.macro SAVE_REST
 	mov %r8, 40(%rsp)
 	mov %r9, 48(%rsp)
 	mov %r10, 56(%rsp)
 	mov %r11, 64(%rsp)
-hook_saved:
-	lahf
-	seto %al
-	mov %rax, SAVED_FLAGS(%rsp)
+	.endm
+
+	.macro RESTORE_FIRST
+	mov SAVED_FLAGS(%rsp), %rax
+	add $0x7f, %al
+	sahf
+	mov 0(%rsp), %rax
+	mov 8(%rsp), %rcx
+	mov 16(%rsp), %rdx
+	mov 24(%rsp), %rsi
+	mov 32(%rsp), %rdi
+	.endm
+
+#include "agent/quick_x86_64.inc"
+
+	.balign 64
+hook:
+	SAVE_FIRST
+unusual:
+	SAVE_REST
 	cmpl $0, CONFIG(USE_GS)
 	je by_tid
 	mov CONFIG(COOKIE), %rax
@@ -65,14 +91,7 @@ leave:
 	or SLOT_PARKED(%r9), %rax
 	jnz yield
 restore:
-	mov SAVED_FLAGS(%rsp), %rax
-	add $0x7f, %al
-	sahf
-	mov 0(%rsp), %rax
-	mov 8(%rsp), %rcx
-	mov 16(%rsp), %rdx
-	mov 24(%rsp), %rsi
-	mov 32(%rsp), %rdi
+	RESTORE_FIRST
 	mov 40(%rsp), %r8
 	mov 48(%rsp), %r9
 	mov 56(%rsp), %r10
@@ -151,6 +170,7 @@ lost:
 
 	/* For a target that has its own use for GS. */
 by_tid:
+	SAVE_REST
 	mov $__NR_gettid, %eax
 	syscall
 	mov CONFIG(SLOTS), %rdi

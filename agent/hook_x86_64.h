@@ -12,13 +12,19 @@
 #define SAVED_SLOT 80
 #define SAVED_RETURN 88
 
-#define CONFIG_AT 64
+#define CONFIG_AT 128
 #define CONFIG_SIZE 448
 #define CONFIG_HEADER 8
+#define CONFIG_MASK 16
 #define CONFIG_COOKIE 24
 #define CONFIG_SLOTS 32
 #define CONFIG_SLOTS_END 40
 #define CONFIG_USE_GS 48
+#define CONFIG_NS_PER_TICK 56
+#define CONFIG_INNER_TICKS 64
+#define CONFIG_TIMED_TICKS 68
+#define CONFIG_FRAMES 80
+#define CONFIG_FRAME_MASK 88
 
 #define SLOT_SIZE 32768
 #define SLOT_COOKIE 0
@@ -28,11 +34,37 @@
 #define SLOT_BLOCK 32
 #define SLOT_OWN_TID 40
 #define SLOT_MODE 44
+#define SLOT_QUICK_COOKIE 56
+#define SLOT_IDENTITY 64
+
+#define FRAME_KEY 0
+#define FRAME_RETURN 8
+#define FRAME_STARTED 16
+#define FRAME_OVERHEAD 24
+#define FRAME_SELF 32
+#define FRAME_TAIL 40
+#define FRAME_FIGURES 44
+#define FRAME_SITE 48
+#define FRAME_RANGE 52
+#define FRAME_IDENTITY 56
+#define FRAME_HASH 0x61c88647
+
+#define SITE_FUNCTION 4
+#define SITE_START 8
+
+#define FIGURES_TOTAL 8
+#define FIGURES_SELF 16
+#define FIGURES_MAX 24
+#define FIGURES_INVERTED_MIN 32
+#define FIGURES_ROWS 40
 
 #define HEADER_OWNER 0
 #define HEADER_DOORBELL 64
 #define HEADER_LOST_THREADS 80
+#define BLOCK_OVERHEAD 0
+#define BLOCK_SELF 8
 #define BLOCK_ASK_STATE 64
+#define BLOCK_LEAVES 120
 #define STATE_PARKED 3
 #define OWNER_DIED 0x40000000
 
@@ -63,17 +95,31 @@ static inline uint64_t saved_flags(const struct saved *saved, uint64_t others)
 	return (others & ~(uint64_t)ARITHMETIC_FLAGS) | (arithmetic & ARITHMETIC_FLAGS);
 }
 
+/* Plain timing has two quick ways in, which hand anything unusual to the general one. */
+enum hook_way {
+	WAY_GENERAL,
+	WAY_ENTRY,
+	WAY_RETURN,
+	HOOK_WAYS
+};
+
 /* The first bytes of the agent: where its labels are, from that start. */
 struct agent_labels {
-	uint32_t hook;
-	uint32_t hook_saved; /* until here, only the stack pointer has changed */
-	uint32_t gs_read;    /* faults if the target has pointed GS at nothing */
-	uint32_t by_tid;     /* where to go on in that case */
-	uint32_t leave;      /* from here to leave_end the probe is done, and rsp is at `saved` */
-	uint32_t ret;        /* except here, where it is at the return address */
-	uint32_t leave_end;
+	uint32_t hook[HOOK_WAYS];
+	uint32_t gs_read[HOOK_WAYS]; /* faults if the target has pointed GS at nothing */
+	uint32_t by_tid;             /* where to go on in that case */
+
+	/* Between each pair the probe is done, and rsp is at `struct saved`, except at the `ret`.
+	 * The quick ways have saved only the registers up to rdi, and the flags. */
+	uint32_t leave, leave_end, ret;
+	uint32_t quick_leave, quick_ret;
+
 	uint32_t peek; /* faults on a bad address; the daemon goes on at peek_failed */
 	uint32_t peek_failed;
 	uint32_t on_trap, restorer;
+};
+
+enum {
+	HOOK_FIRST_STORE_AT = 5 /* in each way; before it, only the stack pointer has changed */
 };
 #endif

@@ -46,6 +46,8 @@ struct slot {
 	int32_t own_tid; /* in its pid namespace */
 	uint32_t mode;
 	int32_t pid, tid;
+	uint64_t quick_cookie; /* the cookie again, if the quick ways may be taken */
+	uint64_t identity;     /* the last word of a frame that this thread opens */
 	struct parked_question question;
 };
 
@@ -67,9 +69,11 @@ struct frame {
 	uint64_t return_address; /* 0 once it has returned */
 	uint64_t started_ticks;
 	struct ledger ledger;
-	uint64_t tail_target; /* in the chain's first frame: where the last tail jump went, or 0 */
-	uint32_t site;        /* the entry, as an offset from the agent */
-	uint32_t range;       /* in the first frame: the low half of the last entry's range start */
+	uint32_t
+	        tail_target; /* in the chain's first frame: tail_mark of the last tail jump, or 0 */
+	uint32_t figures;    /* where they are in the arena, if the quick way may end the call */
+	uint32_t site;       /* the entry, as an offset from the agent */
+	uint32_t range;      /* in the first frame: the low half of the last entry's range start */
 	int32_t tid;
 	uint16_t chain;      /* in the first frame: how many follow */
 	uint16_t generation; /* of the process, since a forked child inherits its parent's frames */
@@ -78,6 +82,11 @@ struct frame {
 enum {
 	FRAMES_PER_PAGE = PAGE_BYTES / sizeof(struct frame)
 };
+
+static inline uint32_t tail_mark(uint64_t target)
+{
+	return (uint32_t)target ? (uint32_t)target : 1;
+}
 
 /* Where a pair of an indirect tail jump and its target is in the table of known ones. Never 0. */
 static inline uint64_t target_key(uint64_t site, uint64_t target)
@@ -140,27 +149,3 @@ struct agent_config {
 	uint64_t on_trap;                 /* our SIGTRAP handler */
 	struct kernel_sigaction own_trap; /* the target's, while ours stands in for it */
 };
-
-#define SAME_OFFSET(type, field, offset)                                                           \
-	_Static_assert(offsetof(struct type, field) == (offset), "see hook_x86_64.h")
-SAME_OFFSET(saved, flags, SAVED_FLAGS);
-SAME_OFFSET(saved, slot, SAVED_SLOT);
-SAME_OFFSET(saved, return_address, SAVED_RETURN);
-SAME_OFFSET(agent_config, arena.header, CONFIG_HEADER);
-SAME_OFFSET(agent_config, cookie, CONFIG_COOKIE);
-SAME_OFFSET(agent_config, slots, CONFIG_SLOTS);
-SAME_OFFSET(agent_config, slots_end, CONFIG_SLOTS_END);
-SAME_OFFSET(agent_config, use_gs, CONFIG_USE_GS);
-SAME_OFFSET(slot, self, SLOT_SELF);
-SAME_OFFSET(slot, deferred, SLOT_DEFERRED);
-SAME_OFFSET(slot, parked, SLOT_PARKED);
-SAME_OFFSET(slot, block, SLOT_BLOCK);
-SAME_OFFSET(slot, own_tid, SLOT_OWN_TID);
-SAME_OFFSET(slot, mode, SLOT_MODE);
-SAME_OFFSET(arena_header, doorbell, HEADER_DOORBELL);
-SAME_OFFSET(arena_header, lost[LOSS_THREADS], HEADER_LOST_THREADS);
-SAME_OFFSET(arena_thread, ask.state, BLOCK_ASK_STATE);
-_Static_assert(ASK_PARKED == STATE_PARKED && SLOT_OVERFLOW == 2, "see hook_x86_64.S");
-_Static_assert(sizeof(struct agent_config) <= CONFIG_SIZE, "see hook_x86_64.h");
-_Static_assert(SLOT_AT + sizeof(struct slot) <= SLOT_SIZE, "a slot fits above its stack");
-_Static_assert(sizeof(struct frame) == 64, "a frame is one cache line");

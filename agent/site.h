@@ -60,3 +60,10 @@ struct site {
 	struct site_operand operand; /* of a tail jump */
 	struct consumer consumers[];
 };
+
+/* Whether it times a function, and does nothing else. */
+static inline int site_is_plain_entry(const struct site *site)
+{
+	return site->kind == SITE_ENTRY && site->flags == SITE_FRAME && site->function &&
+	       !site->consumer_count;
+}

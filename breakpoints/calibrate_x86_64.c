@@ -22,8 +22,8 @@ enum {
 /* Three empty functions, as they would be when patched: timed, with an exit that finds no frame,
  * and bare. The table gives their offsets, and those of what is filled in. */
 __asm__(".pushsection .rodata\n"
-        ".macro calibration_hook site\n"
-        "	lea -128(%rsp), %rsp; call *4f(%rip); .byte 0x0f, 0x1f, 0x80\n"
+        ".macro calibration_hook site, way\n"
+        "	lea -128(%rsp), %rsp; call *4f + 8 * \\way(%rip); .byte 0x0f, 0x1f, 0x80\n"
         "\\site:	.long 0; lea 128(%rsp), %rsp\n"
         ".endm\n"
         ".balign 64\n"
@@ -31,9 +31,9 @@ __asm__(".pushsection .rodata\n"
         "1:	.byte 0xe9; .long 11f - . - 4; .balign 64\n"
         "2:	.byte 0xe9; .long 12f - . - 4; .balign 64\n"
         "3:	ret; .balign 64\n"
-        "11:	calibration_hook 5; calibration_hook 6; ret; .balign 64\n"
-        "12:	calibration_hook 7; ret; .balign 8\n"
-        "4:	.quad 0\n"
+        "11:	calibration_hook 5, 1; calibration_hook 6, 2; ret; .balign 64\n"
+        "12:	calibration_hook 7, 2; ret; .balign 8\n"
+        "4:	.quad 0, 0, 0\n"
         "calibration_table:\n"
         "	.irp at, 1b, 2b, 3b, 4b, 5b, 6b, 7b, calibration_table\n"
         "	.long \\at - calibration_code\n"
@@ -102,13 +102,15 @@ static void write_code(uint8_t *agent, uint8_t *code, const struct agent_config 
 	size_t size;
 	const uint8_t *image = agent_image(&size);
 	uint32_t entry = (uint32_t)ALIGN_UP(size, 64), leave = entry + sizeof(sites[0]);
-	uint64_t hook = (uintptr_t)agent + agent_labels()->hook;
+	uint64_t hooks[HOOK_WAYS];
 
+	for (size_t way = 0; way < HOOK_WAYS; way++)
+		hooks[way] = (uintptr_t)agent + agent_labels()->hook[way];
 	memcpy(agent, image, size);
 	memcpy(agent + CONFIG_AT, config, sizeof(*config));
 	memcpy(agent + entry, sites, sizeof(sites));
 	memcpy(code, calibration_code, calibration_table.size);
-	memcpy(code + calibration_table.hook, &hook, sizeof(hook));
+	memcpy(code + calibration_table.hook, hooks, sizeof(hooks));
 	memcpy(code + calibration_table.entry_site, &entry, sizeof(entry));
 	memcpy(code + calibration_table.return_site, &leave, sizeof(leave));
 	memcpy(code + calibration_table.idle_site, &leave, sizeof(leave));
@@ -159,6 +161,7 @@ static struct probe_costs run_agent(bool use_tsc)
 	*slot = (struct slot){
 	        .cookie = config.cookie,
 	        .self = config.slots,
+	        .quick_cookie = use_tsc ? config.cookie : 0,
 	        .block = arena_at(&config.arena,
 	                          arena_allocate(&config.arena, sizeof(*slot->block)))};
 	write_code(agent, code, &config);

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "breakpoints/agent_image.h"
 #include "breakpoints/probes.h"
 #include "breakpoints/settle.h"
 #include "breakpoints/trampoline.h"
@@ -111,7 +110,6 @@ static bool place_object(struct probes *probes, struct object *object,
                          struct error *err)
 {
 	struct reach reach = {object->start, object->end};
-	uint64_t hook = probes->residence.agent + agent_labels()->hook;
 	struct batch batch = {0};
 	bool ok = true;
 
@@ -130,7 +128,7 @@ static bool place_object(struct probes *probes, struct object *object,
 			}
 			addr = pools_allocate(&probes->pools, reach, trampoline, true);
 		}
-		if (trampoline_place(trampoline, addr, object->bias, hook))
+		if (trampoline_place(trampoline, addr, object->bias, probes->residence.agent))
 			ok = add_to_batch(probes, &batch, trampoline);
 		else
 			refuse(probes, trampoline, "it refers to memory more than 2 GB away");

@@ -192,16 +192,19 @@ static draft_vec draft_hooks(const struct demand *demand)
 
 	vec_foreach (want, &demand->wants) {
 		if (wants_frame(demand->unit, want) || want->consumer.moment == AT_ENTRY)
-			vec_push(&drafts, (struct draft){.hook = {want->addr, HOOK_ENTRY, 0}});
+			vec_push(&drafts,
+			         (struct draft){.hook = {want->addr, HOOK_ENTRY, 0, WAY_GENERAL}});
 		else if (want->consumer.moment == AT_INSTRUCTION)
-			vec_push(&drafts, (struct draft){.hook = {want->addr, HOOK_BEFORE, 0}});
+			vec_push(&drafts,
+			         (struct draft){.hook = {want->addr, HOOK_BEFORE, 0, WAY_GENERAL}});
 	}
 	for (size_t i = 0; demand->exits && i < demand->unit->exit_count; i++) {
 		const struct unit_exit *exit = &demand->unit->exits[i];
 		enum hook_point point = exit->kind == EXIT_FALL ? HOOK_AFTER : HOOK_LEAVE;
 
 		if (exit->kind != EXIT_PART)
-			vec_push(&drafts, (struct draft){{exit->addr, point, 0}, exit});
+			vec_push(&drafts,
+			         (struct draft){{exit->addr, point, 0, WAY_GENERAL}, exit});
 	}
 	vec_sort(&drafts, by_place);
 	vec_foreach (draft, &drafts)
@@ -288,6 +291,15 @@ static uint32_t write_site(const struct demands *demands, const struct demand *d
 	return offset;
 }
 
+static enum hook_way way_for(const struct site *site)
+{
+	if (site_is_plain_entry(site))
+		return WAY_ENTRY;
+	return site->kind == SITE_RETURN && !(site->flags & ~SITE_FRAGMENT) && !site->consumer_count
+	               ? WAY_RETURN
+	               : WAY_GENERAL;
+}
+
 static void make_plan(struct demands *demands, const struct unit *unit, const draft_vec *drafts,
                       const struct plan_limits *limits, struct claims *claims, struct plan *plan)
 {
@@ -320,6 +332,7 @@ struct trampoline *demands_make(struct demands *demands, uint64_t addr,
 			continue;
 		draft->hook.site = write_site(demands, demand, draft,
 		                              window->diversion == DIVERT_TRAP, residence);
+		draft->hook.way = way_for(residence_site(residence, draft->hook.site));
 		vec_push(&hooks, draft->hook);
 	}
 	struct trampoline *trampoline =

@@ -227,6 +227,8 @@ uint64_t residence_take_slot(struct residence *residence, const struct memory *m
 	else
 		return config->slots;
 	slot.cookie = config->cookie;
+	slot.quick_cookie = slot.mode == SLOT_ACTIVE && config->use_tsc ? slot.cookie : 0;
+	slot.identity = (uint32_t)slot.tid | config->generation << 48;
 	memory_write(memory, slot.self, &slot, sizeof(slot));
 	if (slot.self >= config->slots_end) {
 		config->slots_end = slot.self + SLOT_SIZE;

@@ -50,10 +50,10 @@ bool settle_is_at_hook(const struct probes *probes, uint64_t pc)
 static bool finish_hook(const struct probes *probes, struct cpu *cpu)
 {
 	struct user_regs_struct *r = &cpu->regs;
-	uint64_t at = r->rsp;
+	uint64_t at = r->rsp, offset = r->rip - probes->residence.agent;
 	struct saved saved;
 
-	if (r->rip == probes->residence.agent + agent_labels()->ret) {
+	if (offset == agent_labels()->ret || offset == agent_labels()->quick_ret) {
 		if (!memory_read(&probes->memory, at, &r->rip, sizeof(r->rip)))
 			return false;
 		r->rsp += sizeof(r->rip);
@@ -66,10 +66,12 @@ static bool finish_hook(const struct probes *probes, struct cpu *cpu)
 	r->rdx = saved.rdx;
 	r->rsi = saved.rsi;
 	r->rdi = saved.rdi;
-	r->r8 = saved.r8;
-	r->r9 = saved.r9;
-	r->r10 = saved.r10;
-	r->r11 = saved.r11;
+	if (offset >= agent_labels()->leave) {
+		r->r8 = saved.r8;
+		r->r9 = saved.r9;
+		r->r10 = saved.r10;
+		r->r11 = saved.r11;
+	}
 	r->eflags = saved_flags(&saved, r->eflags);
 	r->rip = saved.return_address;
 	r->rsp = at + sizeof(saved);
@@ -169,8 +171,7 @@ static uint64_t step_stub(struct probes *probes, const struct trampoline *parent
 	if (stub)
 		addr = pools_allocate(&probes->pools, (struct reach){object->start, object->end},
 		                      stub, false);
-	if (addr && !(trampoline_place(stub, addr, parent->bias,
-	                               probes->residence.agent + agent_labels()->hook) &&
+	if (addr && !(trampoline_place(stub, addr, parent->bias, probes->residence.agent) &&
 	              memory_write(&probes->memory, addr, stub->code.data, stub->code.size))) {
 		pools_deallocate(&probes->pools, addr);
 		addr = 0;
@@ -185,7 +186,8 @@ static bool is_leaving_hook(const struct probes *probes, uint64_t pc)
 {
 	uint64_t offset = pc - probes->residence.agent;
 
-	return offset >= agent_labels()->leave && offset < agent_labels()->leave_end;
+	return (offset >= agent_labels()->leave && offset < agent_labels()->leave_end) ||
+	       (offset >= agent_labels()->quick_leave && offset <= agent_labels()->quick_ret);
 }
 
 enum settling settle_advance(struct probes *probes, pid_t tid, struct cpu *cpu, bool may_step,
@@ -228,14 +230,23 @@ enum settling settle_advance(struct probes *probes, pid_t tid, struct cpu *cpu, 
 	return SETTLE_STUCK;
 }
 
+static bool is_one_of(const uint32_t labels[HOOK_WAYS], uint64_t offset)
+{
+	for (size_t way = 0; way < HOOK_WAYS; way++)
+		if (labels[way] == offset)
+			return true;
+	return false;
+}
+
 /* Until the registers are saved nothing else has changed, so the hook can be taken back. */
 static bool back_out_of_hook(const struct probes *probes, uint64_t *pc, uint64_t *sp)
 {
 	uint64_t offset = *pc - probes->residence.agent, at = *sp, back;
 
-	if (offset < agent_labels()->hook || offset > agent_labels()->hook_saved)
+	if (is_one_of(agent_labels()->hook, offset - HOOK_FIRST_STORE_AT))
+		at += SAVED_RETURN;
+	else if (!is_one_of(agent_labels()->hook, offset))
 		return false;
-	at += offset == agent_labels()->hook ? 0 : SAVED_RETURN;
 	if (!memory_read(&probes->memory, at, &back, sizeof(back)))
 		return false;
 	*pc = back - HOOK_RETURN_AT + HOOK_CALL_AT;
@@ -277,7 +288,7 @@ bool settle_absorb_fault(struct probes *probes, struct cpu *cpu)
 		return false;
 	if (offset == labels->peek) {
 		cpu_pc(cpu) = residence->agent + labels->peek_failed;
-	} else if (offset == labels->gs_read) {
+	} else if (is_one_of(labels->gs_read, offset)) {
 		residence->config.use_gs = false;
 		residence_update(residence, &probes->memory, use_gs);
 		cpu_pc(cpu) = residence->agent + labels->by_tid;

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "agent/hook_x86_64.h"
 #include "base/buffer.h"
 #include "base/vec.h"
 #include "breakpoints/plan.h"
@@ -22,6 +23,7 @@ struct hook {
 	uint64_t addr;
 	enum hook_point point;
 	uint32_t site; /* what the agent is told */
+	enum hook_way way;
 };
 
 enum mark_kind {
@@ -71,8 +73,8 @@ struct trampoline *trampoline_make(struct image *img, struct plan *plan, const s
 struct trampoline *trampoline_make_step(struct image *img, const struct trampoline *parent,
                                         const struct mark *mark, uint32_t site);
 
-/* Fills in the addresses, `hook` being the agent's. False if something is out of a jump's reach. */
-bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bias, uint64_t hook);
+/* Fills in the addresses, the agent's too. False if something is out of a jump's reach. */
+bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bias, uint64_t agent);
 
 void trampoline_release(struct trampoline *trampoline); /* accepts NULL */
 

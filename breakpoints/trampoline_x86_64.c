@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "agent/hook_x86_64.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "breakpoints/agent_image.h"
 #include "breakpoints/instruction_x86_64.h"
 #include "symbols/image.h"
 
@@ -18,7 +18,7 @@ struct reference {
 		TO_CODE,   /* a moved instruction if there is one, else the original */
 		TO_CALLEE, /* the same, by way of its entry hook */
 		TO_RETURN, /* a word that holds an original address */
-		TO_HOOK,   /* the word that holds the agent's */
+		TO_HOOK,   /* the word that holds a way into the agent */
 	} kind;
 	uint32_t offset;
 	uint64_t addr;
@@ -59,12 +59,12 @@ static void refer(struct emitter *e, int kind, uint64_t addr)
 	EMIT(e, 0, 0, 0, 0);
 }
 
-static void emit_hook(struct emitter *e, uint32_t site, uint64_t addr)
+static void emit_hook(struct emitter *e, uint32_t site, enum hook_way way, uint64_t addr)
 {
 	mark(e, MARK_HOOK, addr);
 	EMIT(e, 0x48, 0x8d, 0x64, 0x24, 0x80); /* lea -128(%rsp), %rsp */
 	EMIT(e, 0xff, 0x15);                   /* call *hook(%rip) */
-	refer(e, TO_HOOK, 0);
+	refer(e, TO_HOOK, way);
 	EMIT(e, 0x0f, 0x1f, 0x80); /* nopl site(%rax) */
 	buffer_add(&e->out->code, &site, sizeof(site));
 	EMIT(e, 0x48, 0x8d, 0xa4, 0x24, RED_ZONE, 0, 0, 0); /* lea 128(%rsp), %rsp */
@@ -80,7 +80,7 @@ static bool has_hook(struct emitter *e, uint64_t addr, enum hook_point point)
 static void emit_hooks(struct emitter *e, uint64_t addr, enum hook_point point, uint64_t next)
 {
 	for (; has_hook(e, addr, point); e->hook++)
-		emit_hook(e, e->hook->site, next);
+		emit_hook(e, e->hook->site, e->hook->way, next);
 }
 
 static void emit_jump(struct emitter *e, uint64_t target)
@@ -297,9 +297,9 @@ static struct trampoline *finish(struct emitter *e)
 	while (here(e) % sizeof(uint64_t))
 		EMIT(e, OPCODE_INT3);
 	e->out->hook_at = here(e);
-	EMIT(e, 0, 0, 0, 0, 0, 0, 0, 0);
+	buffer_add(&e->out->code, (uint64_t[HOOK_WAYS]){0}, HOOK_WAYS * sizeof(uint64_t));
 	vec_foreach (reference, &e->references) {
-		uint32_t offset = e->out->hook_at;
+		uint32_t offset = (uint32_t)(e->out->hook_at + reference->addr * sizeof(uint64_t));
 
 		if (reference->kind == TO_RETURN) {
 			offset = here(e);
@@ -349,7 +349,7 @@ struct trampoline *trampoline_make_step(struct image *img, const struct trampoli
 	uint64_t next = insn.addr + insn.size;
 
 	emit_copy(&e, MARK_STEP, &insn, bytes);
-	emit_hook(&e, site, next);
+	emit_hook(&e, site, WAY_GENERAL, next);
 	emit_jump_out(&e, MARK_TRANSFER, next,
 	              parent->addr + piece->offset + insn.size - parent->bias);
 	return finish(&e);
@@ -360,9 +360,14 @@ static bool in_reach(uint64_t distance)
 	return (int64_t)distance == (int32_t)distance;
 }
 
-bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bias, uint64_t hook)
+bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bias, uint64_t agent)
 {
-	memcpy(trampoline->code.data + trampoline->hook_at, &hook, sizeof(hook));
+	for (size_t way = 0; way < HOOK_WAYS; way++) {
+		uint64_t hook = agent + agent_labels()->hook[way];
+
+		memcpy(trampoline->code.data + trampoline->hook_at + way * sizeof(hook), &hook,
+		       sizeof(hook));
+	}
 	trampoline->addr = addr;
 	trampoline->bias = bias;
 	vec_foreach (fixup, &trampoline->fixups) {
