@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -13,62 +12,12 @@
 
 #include "base/error.h"
 #include "base/macros.h"
+#include "tracer/descriptor.h"
 #include "tracer/inject.h"
-#include "tracer/maps.h"
-#include "tracer/status.h"
 
 enum {
-	ARENA_SIZE = 512 << 20,
-	LEAST_ARENA_SIZE = 8 << 20,
-	PIDFD_OF_THREAD = O_EXCL,
+	SPARE_DESCRIPTORS = 64
 };
-
-static size_t affordable_size(void)
-{
-	struct rlimit space = {.rlim_cur = RLIM_INFINITY}, file = space;
-	size_t size = ARENA_SIZE;
-
-	getrlimit(RLIMIT_AS, &space);
-	getrlimit(RLIMIT_FSIZE, &file);
-	while (size > LEAST_ARENA_SIZE && (size > space.rlim_cur / 8 || size > file.rlim_cur / 2))
-		size /= 2;
-	return size;
-}
-
-bool shared_arena_create(struct shared_arena *shared, struct error *err)
-{
-	size_t size = affordable_size();
-	void *start = MAP_FAILED;
-
-	*shared = (struct shared_arena){.mapped = size + ARENA_SLACK};
-	shared->fd = memfd_create("sonde", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-
-	/* Sealed, or a target could cut it short and so kill the daemon. */
-	if (shared->fd >= 0 && !ftruncate(shared->fd, (off_t)shared->mapped) &&
-	    !fcntl(shared->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
-		start = mmap(NULL, shared->mapped, PROT_READ | PROT_WRITE, MAP_SHARED, shared->fd,
-		             0);
-	if (start == MAP_FAILED)
-		return error_set_errno(err, errno, "cannot make %zu MB of shared memory",
-		                       size >> 20);
-	madvise(start, shared->mapped, MADV_DONTDUMP);
-	shared->arena = (struct arena){start, size - sizeof(uint64_t)};
-	shared->arena.header->used = ALIGN_UP(sizeof(struct arena_header), ARENA_ALIGNMENT);
-	return true;
-}
-
-void shared_arena_destroy(struct shared_arena *shared)
-{
-	if (shared->arena.header)
-		munmap(shared->arena.header, shared->mapped);
-	if (shared->fd >= 0)
-		close(shared->fd);
-}
-
-bool mapping_is_arena(const struct mapping *mapping)
-{
-	return mapping->shared && !mapping->offset && !strcmp(mapping->path, "/memfd:sonde");
-}
 
 static bool same_file(const char *path, const char *other)
 {
@@ -77,18 +26,38 @@ static bool same_file(const char *path, const char *other)
 	return !stat(path, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
-/* Takes only calls that the loader makes, but the target must be allowed to see our files. */
-static int64_t open_through_proc(struct injection *injection, int fd)
+/* Takes only calls that the loader makes, but the target must be able to reach our file there. */
+static int64_t open_by_path(struct injection *injection, int fd, const char *path)
 {
-	char path[64], seen[128];
+	char ours[64], seen[128];
 
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", getpid(), fd);
+	snprintf(ours, sizeof(ours), "/proc/self/fd/%d", fd);
 	snprintf(seen, sizeof(seen), "/proc/%d/root%s", injection->tid, path);
-	if (!same_file(path, seen) ||
-	    !memory_write(injection->memory, injection->scratch, path, sizeof(path)))
+	if (!same_file(ours, seen) ||
+	    !memory_write(injection->memory, injection->scratch, path, strlen(path) + 1))
 		return -ENOENT;
 	return inject(injection, SYS_openat, (uint64_t)AT_FDCWD, injection->scratch,
 	              O_RDWR | O_CLOEXEC);
+}
+
+static int64_t open_through_proc(struct injection *injection, int fd)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", getpid(), fd);
+	return open_by_path(injection, fd, path);
+}
+
+/* In a container of ours, the target may be a user that we cannot give a file to. */
+static int64_t open_file(struct injection *injection, const struct shared_arena *shared)
+{
+	int64_t fd = open_by_path(injection, shared->fd, shared->path);
+
+	if (fd == -EACCES && !fchmod(shared->fd, 0666)) {
+		fd = open_by_path(injection, shared->fd, shared->path);
+		fchmod(shared->fd, 0600);
+	}
+	return fd;
 }
 
 struct rights {
@@ -117,21 +86,6 @@ static struct rights rights_at(uintptr_t base, int fd)
 	return rights;
 }
 
-static int copy_descriptor(pid_t tid, int fd)
-{
-	struct status status = {.pid = tid};
-	int process = (int)syscall(SYS_pidfd_open, tid, PIDFD_OF_THREAD);
-
-	if (process < 0 && status_read(tid, &status))
-		process = (int)syscall(SYS_pidfd_open, status.pid, 0);
-	if (process < 0)
-		return -errno;
-	int copy = (int)syscall(SYS_pidfd_getfd, process, fd, 0), code = errno;
-
-	close(process);
-	return copy < 0 ? -code : copy;
-}
-
 static int64_t receive(struct injection *injection, int socket)
 {
 	struct rights rights = rights_at(injection->scratch, -1);
@@ -156,7 +110,7 @@ static int64_t pass_through_socket(struct injection *injection, int fd)
 
 	if (result < 0 || !memory_read(injection->memory, injection->scratch, pair, sizeof(pair)))
 		return result < 0 ? result : -ESRCH;
-	int ours = copy_descriptor(injection->tid, pair[0]);
+	int ours = descriptor_copy(injection->tid, pair[0]);
 	struct rights rights;
 
 	rights = rights_at((uintptr_t)&rights, fd);
@@ -173,29 +127,53 @@ static int64_t pass_through_socket(struct injection *injection, int fd)
 	return result;
 }
 
-bool delivery_map_arena(struct injection *injection, const struct shared_arena *shared,
-                        uint64_t addr, struct error *err)
+static bool is_settled(int64_t fd)
+{
+	return fd >= 0 || fd == -EMFILE || fd == -ESRCH;
+}
+
+static int64_t open_somehow(struct injection *injection, struct shared_arena *shared, bool may_move)
 {
 	int64_t fd = open_through_proc(injection, shared->fd);
 
-	if (fd < 0 && injection->filtered)
-		return error_set(
-		        err,
-		        "thread %d cannot open sonde's shared memory through /proc, and its "
-		        "seccomp filter might kill it for any other way; run sonde as its user "
-		        "inside its container, or as root with CAP_SYS_ADMIN",
-		        injection->tid);
-	if (fd < 0)
+	if (!is_settled(fd) && !injection->filtered)
 		fd = pass_through_socket(injection, shared->fd);
-	if (fd < 0)
-		return error_set_errno(err, (int)-fd, "cannot pass shared memory to thread %d",
-		                       injection->tid);
-	int64_t result = inject(injection, SYS_mmap, addr,
-	                        shared->arena.mask + sizeof(uint64_t) + ARENA_SLACK,
-	                        PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, (uint64_t)fd);
+	if (!is_settled(fd) &&
+	    (*shared->path || (may_move && shared_arena_move(shared, injection->tid))))
+		fd = open_file(injection, shared);
+	return fd;
+}
 
-	inject(injection, SYS_close, (uint64_t)fd);
-	return result >= 0 ||
-	       error_set_errno(err, (int)-result, "cannot map shared memory in thread %d",
-	                       injection->tid);
+/* The threads are all stopped, so none sees the higher limit. */
+static int64_t open_past_limit(struct injection *injection, struct shared_arena *shared,
+                               bool may_move)
+{
+	struct rlimit limit;
+
+	if (prlimit(injection->tid, RLIMIT_NOFILE, NULL, &limit))
+		return -EMFILE;
+	rlim_t roomy = MAX_OF(limit.rlim_max, limit.rlim_cur + SPARE_DESCRIPTORS);
+
+	if (prlimit(injection->tid, RLIMIT_NOFILE, &(struct rlimit){roomy, roomy}, NULL) &&
+	    prlimit(injection->tid, RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max},
+	            NULL))
+		return -EMFILE;
+	int64_t fd = open_somehow(injection, shared, may_move);
+
+	prlimit(injection->tid, RLIMIT_NOFILE, &limit, NULL);
+	return fd;
+}
+
+int delivery_open(struct injection *injection, struct shared_arena *shared, bool may_move,
+                  struct error *err)
+{
+	int64_t fd = open_somehow(injection, shared, may_move);
+
+	if (fd == -EMFILE)
+		fd = open_past_limit(injection, shared, may_move);
+	if (fd >= 0)
+		return (int)fd;
+	error_set_errno(err, (int)-fd, "thread %d cannot open sonde's shared memory",
+	                injection->tid);
+	return -1;
 }

@@ -20,7 +20,7 @@
  * are charged for address space too. Half of the tables is the journal. */
 static const struct residence_size roomy = {.threads = 8192, .frames = 1 << 20, .tables = 64 * MB};
 static const struct residence_size small = {.threads = 128, .frames = 1 << 13, .tables = 4 * MB};
-static const uint64_t roomy_needs_bytes = 8192 * MB, small_arena_bytes = 8 * MB;
+static const uint64_t roomy_needs_bytes = 8192 * MB, small_arena_spare_bytes = 4 * MB;
 
 static uint64_t take(uint64_t *at, uint64_t size)
 {
@@ -74,15 +74,6 @@ static bool pays_for_address_space(pid_t tid)
 	       status_limit(tid, "Max data size") < status.data_bytes + roomy_needs_bytes;
 }
 
-static void shrink(struct arena *arena)
-{
-	uint64_t size = small_arena_bytes;
-
-	while (size <= arena->mask && size < arena->header->used + small_arena_bytes / 2)
-		size *= 2;
-	arena->mask = MIN_OF(arena->mask, size - sizeof(uint64_t));
-}
-
 static void start_tables(struct residence *residence)
 {
 	size_t size;
@@ -92,26 +83,63 @@ static void start_tables(struct residence *residence)
 		buffer_add(&residence->tables, image, size);
 }
 
-static bool map_agent(struct residence *residence, struct injection *injection, uint64_t agent,
-                      struct error *err)
+static bool map_over(struct injection *injection, uint64_t start, uint64_t end, int protection,
+                     int fd, struct error *err)
+{
+	int64_t result = inject(
+	        injection, SYS_mmap, start, end - start, (uint64_t)protection,
+	        MAP_FIXED | (fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED),
+	        (uint64_t)fd);
+
+	return result >= 0 ||
+	       error_set_errno(err, (int)-result, "cannot map %s in thread %d",
+	                       protection & PROT_EXEC ? "code" : "memory", injection->tid);
+}
+
+static bool write_agent(struct residence *residence, const struct injection *injection,
+                        uint64_t agent, struct error *err)
 {
 	const struct agent_config *config = &residence->config;
-	uint64_t arena = (uintptr_t)config->arena.header;
-	int64_t result =
-	        inject(injection, SYS_mmap, agent, arena - agent, PROT_READ | PROT_EXEC,
-	               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, UINT64_MAX);
 
-	if (result < 0)
-		return error_set_errno(err, (int)-result, "cannot map code in thread %d",
-		                       injection->tid);
 	start_tables(residence);
 	memcpy(residence->tables.data + CONFIG_AT, config, sizeof(*config));
 	if (!memory_write(injection->memory, agent, residence->tables.data,
 	                  CONFIG_AT + CONFIG_SIZE) ||
-	    !memory_write(injection->memory, arena - sizeof(agent), &agent, sizeof(agent)))
+	    !memory_write(injection->memory, (uintptr_t)config->arena.header - sizeof(agent),
+	                  &agent, sizeof(agent)))
 		return error_set_errno(err, errno, "cannot write to thread %d", injection->tid);
 	residence->tables_written = CONFIG_AT + CONFIG_SIZE;
 	return true;
+}
+
+/* It is reserved under the arena's name and filled in from the end, so that whenever we are
+ * killed, a later sonde can tell what is ours. */
+static bool map_residence(struct residence *residence, struct injection *injection, int fd,
+                          uint64_t arena_mask, struct error *err)
+{
+	struct agent_config *config = &residence->config;
+
+	residence_lay_out(config, &residence->size, 0, arena_mask);
+	int64_t start =
+	        inject(injection, SYS_mmap, 0, config->size, PROT_NONE, MAP_SHARED, (uint64_t)fd);
+
+	if (start < 0)
+		return error_set_errno(err, (int)-start,
+		                       "cannot reserve %zu MB of address space in thread %d",
+		                       (size_t)config->size / MB, injection->tid);
+	uint64_t agent = residence_lay_out(config, &residence->size, (uint64_t)start, arena_mask);
+	uint64_t arena = (uintptr_t)config->arena.header;
+
+	config->cookie = map_hash(&agent, sizeof(agent), clock_now_ns()) | 1;
+	if (map_over(injection, arena, config->start + config->size, PROT_READ | PROT_WRITE, fd,
+	             err) &&
+	    map_over(injection, agent, arena, PROT_READ | PROT_EXEC, -1, err) &&
+	    write_agent(residence, injection, agent, err) &&
+	    map_over(injection, config->start, agent, PROT_READ | PROT_WRITE, -1, err))
+		residence->agent = agent;
+	else
+		inject(injection, SYS_munmap, config->start, config->size);
+	return residence->agent;
 }
 
 bool residence_install(struct residence *residence, struct injection *injection,
@@ -121,30 +149,16 @@ bool residence_install(struct residence *residence, struct injection *injection,
 	bool frugal = pays_for_address_space(injection->tid);
 
 	if (frugal && may_shrink)
-		shrink(&shared->arena);
+		shared_arena_shrink(shared, small_arena_spare_bytes);
 	residence->size = frugal ? small : roomy;
-	residence_lay_out(config, &residence->size, 0, shared->arena.mask);
-	int64_t start = inject(injection, SYS_mmap, 0, config->size, PROT_READ | PROT_WRITE,
-	                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, UINT64_MAX);
+	int fd = delivery_open(injection, shared, may_shrink, err);
 
-	if (start < 0) {
-		error_set_errno(err, (int)-start,
-		                "cannot reserve %zu MB of address space in thread %d",
-		                (size_t)config->size / MB, injection->tid);
-		error_append(err, "; raise its limit with `prlimit --as --memlock`");
-		config->size = 0;
+	if (fd < 0)
 		return false;
-	}
-	uint64_t agent =
-	        residence_lay_out(config, &residence->size, (uint64_t)start, shared->arena.mask);
+	bool mapped = map_residence(residence, injection, fd, shared->arena.mask, err);
 
-	config->cookie = map_hash(&agent, sizeof(agent), clock_now_ns()) | 1;
-	struct slot overflow = {
-	        .cookie = config->cookie, .self = config->slots, .mode = SLOT_OVERFLOW};
-
-	if (!map_agent(residence, injection, agent, err) ||
-	    !delivery_map_arena(injection, shared, (uintptr_t)config->arena.header, err)) {
-		inject(injection, SYS_munmap, config->start, config->size);
+	inject(injection, SYS_close, (uint64_t)fd);
+	if (!mapped) {
 		config->size = 0;
 		return false;
 	}
@@ -152,7 +166,9 @@ bool residence_install(struct residence *residence, struct injection *injection,
 		inject(injection, SYS_madvise, config->start, config->size, MADV_DONTDUMP);
 		inject(injection, SYS_madvise, config->start, config->size, MADV_NOHUGEPAGE);
 	}
-	residence->agent = agent;
+	struct slot overflow = {
+	        .cookie = config->cookie, .self = config->slots, .mode = SLOT_OVERFLOW};
+
 	return memory_write(injection->memory, config->slots, &overflow, sizeof(overflow)) ||
 	       error_set_errno(err, errno, "cannot write to thread %d", injection->tid);
 }

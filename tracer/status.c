@@ -87,6 +87,14 @@ void status_threads(pid_t pid, pid_vec *out)
 	list_numbers(path, out);
 }
 
+void status_descriptors(pid_t tid, pid_vec *out)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/fd", tid);
+	list_numbers(path, out);
+}
+
 /* Not every kernel has the `children` file, so this asks each process for its parent. */
 void status_descendants(pid_t pid, pid_vec *out)
 {

@@ -22,8 +22,9 @@ bool status_read(pid_t tid, struct status *out); /* false if the thread is gone 
 
 typedef VEC(pid_t) pid_vec;
 
-/* Both append. */
+/* These append. */
 void status_threads(pid_t pid, pid_vec *out);
+void status_descriptors(pid_t tid, pid_vec *out); /* the numbers of its open files */
 void status_descendants(pid_t pid, pid_vec *out);
 
 /* For a thread that is not running: its stack pointer, and the system call that it is in, or -1. */

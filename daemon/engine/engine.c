@@ -122,6 +122,16 @@ static void own_arena(struct engine *engine)
 	syscall(SYS_set_robust_list, &head, sizeof(head));
 }
 
+static void warn_if_cut(struct engine *engine)
+{
+	if (!engine->shared.cuts || engine->warned_cut)
+		return;
+	engine->warned_cut = true;
+	engine->shared.arena.header->owner = (uint32_t)gettid();
+	engine_warn(engine, 0, "something cut sonde's file %s short, so the figures are wrong",
+	            engine->shared.path);
+}
+
 static void *run_ptrace(void *context)
 {
 	struct engine *engine = context;
@@ -131,6 +141,7 @@ static void *run_ptrace(void *context)
 		bool busy = arm_run_errand(engine);
 
 		busy |= run_next_job(engine);
+		warn_if_cut(engine);
 		pump(engine, busy ? 1 : 0);
 	}
 	return NULL;
@@ -228,6 +239,7 @@ static int start_threads(struct engine *engine)
 	sigset_t all, before;
 
 	sigfillset(&all);
+	sigdelset(&all, SIGBUS); /* see shared_arena_move */
 	pthread_sigmask(SIG_BLOCK, &all, &before);
 	int code = pthread_create(&engine->worker_thread, NULL, run_worker, engine);
 

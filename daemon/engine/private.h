@@ -142,7 +142,7 @@ struct engine {
 	VEC(struct process *) processes;
 	VEC(struct space *) spaces;
 	struct map codes; /* the worker's: an image's serial -> its code */
-	bool has_agents, detaching, warned_blocked;
+	bool has_agents, detaching, warned_blocked, warned_cut;
 	unsigned stops_since_sweep, errand_turn;
 	uint64_t next_deadline_ns, last_stop_ns, spin_from_ns;
 	bool in_burst; /* the last stop came soon after the one before */

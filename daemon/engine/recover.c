@@ -4,6 +4,7 @@
  * So the process is stopped and let go a few times, until none is inside and all can be unmapped.
  */
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -122,25 +123,54 @@ static bool read_journal(struct recovery *recovery, uint64_t arena)
 	                   config->journal_count * sizeof(*config->journal));
 }
 
+static bool is_arena(const struct mapping *mapping)
+{
+	return mapping->shared && !mapping->offset && shared_arena_is_named(mapping->path);
+}
+
+/* A residence that was never finished: its reserved start, perhaps the agent, perhaps the arena. */
+static bool take_unfinished(struct recovery *recovery, const struct maps *maps,
+                            const struct mapping *first)
+{
+	const struct mapping *last = first;
+
+	for (const struct mapping *next = first + 1;
+	     next <= first + 2 && next <= vec_last(&maps->list) && next->start == next[-1].end;
+	     next++)
+		if (last == first && is_arena(next) && next->inode == first->inode)
+			last = next;
+	recovery->config =
+	        (struct agent_config){.start = first->start, .size = last->end - first->start};
+	recovery->agent = recovery->records.count = 0;
+	return true;
+}
+
 /* False if nothing of ours is in the process. */
 static bool find_remains(struct recovery *recovery)
 {
 	pid_vec tids = {0};
 	struct maps maps = {0};
+	pid_t reader = 0;
 	bool found = false;
 
 	memory_close(&recovery->memory);
 	status_threads(recovery->pid, &tids);
 	vec_foreach (tid, &tids)
-		if (recovery->memory.fd < 0 && maps_read(*tid, &maps, NULL) && maps.list.count)
-			memory_open(&recovery->memory, *tid);
+		if (!reader && maps_read(*tid, &maps, NULL) && maps.list.count &&
+		    memory_open(&recovery->memory, *tid))
+			reader = *tid;
 	recovery->room = injection_find_room(&recovery->memory, &maps);
-	vec_foreach (mapping, &maps.list)
-		found = found ||
-		        (mapping_is_arena(mapping) && read_journal(recovery, mapping->start));
+	vec_foreach (mapping, &maps.list) {
+		if (found || !reader || !is_arena(mapping))
+			continue;
+		found = mapping->readable ? read_journal(recovery, mapping->start)
+		                          : take_unfinished(recovery, &maps, mapping);
+		if (found)
+			shared_arena_unlink(reader, mapping);
+	}
 	if (!found) {
 		recovery->config = (struct agent_config){0};
-		recovery->records.count = 0;
+		recovery->agent = recovery->records.count = 0;
 	}
 	maps_free(&maps);
 	vec_free(&tids);
@@ -247,16 +277,31 @@ static void unmap(struct recovery *recovery, struct injection *injection)
 	inject(injection, SYS_munmap, recovery->config.start, recovery->config.size);
 }
 
+/* The daemon may have died between opening the arena in the target and closing it. */
+static void close_arena(struct injection *injection)
+{
+	pid_vec fds = {0};
+
+	status_descriptors(injection->tid, &fds);
+	vec_foreach (fd, &fds) {
+		char link[64], path[128] = "";
+
+		snprintf(link, sizeof(link), "/proc/%d/fd/%d", injection->tid, *fd);
+		if (readlink(link, path, sizeof(path) - 1) > 0 && shared_arena_is_named(path))
+			inject(injection, SYS_close, (uint64_t)*fd);
+	}
+	vec_free(&fds);
+}
+
 static bool clear_away(struct recovery *recovery, bool may_unmap, struct error *err)
 {
 	struct injection injection;
 	bool group_stopped, begun = false;
+	bool was_injecting = injection_left_stub(&recovery->memory, recovery->room);
 
-	injection_wipe(&recovery->memory, recovery->room);
-	if (!recovery->config.size)
-		return true;
-	memory_write(&recovery->memory, recovery->agent + CONFIG_AT + CONFIG_USE_GS, &(uint32_t){0},
-	             sizeof(uint32_t));
+	if (recovery->agent)
+		memory_write(&recovery->memory, recovery->agent + CONFIG_AT + CONFIG_USE_GS,
+		             &(uint32_t){0}, sizeof(uint32_t));
 	vec_foreach (thread, &recovery->threads) {
 		if (is_ours(recovery, cpu_slot(&thread->cpu))) {
 			cpu_slot(&thread->cpu) = 0;
@@ -266,10 +311,15 @@ static bool clear_away(struct recovery *recovery, bool may_unmap, struct error *
 	vec_foreach (thread, &recovery->threads)
 		begun = begun || injection_begin(&injection, thread->tid, &recovery->memory,
 		                                 recovery->room, err);
-	if (!begun)
+	if (!begun) {
+		injection_wipe(&recovery->memory, recovery->room);
 		return false;
-	restore_handler(recovery, &injection);
-	if (may_unmap)
+	}
+	if (was_injecting)
+		close_arena(&injection);
+	if (recovery->agent)
+		restore_handler(recovery, &injection);
+	if (may_unmap && recovery->config.size)
 		unmap(recovery, &injection);
 	injection_end(&injection, &group_stopped);
 	return true;

@@ -168,6 +168,12 @@ void signals_on_stop(struct tracee *tracee, int signal)
 		hold_resume(tracee, 0);
 		return;
 	}
+	if (signal == SIGBUS && is_fault(&info) &&
+	    residence_holds(&probes_of(tracee)->residence, (uintptr_t)info.si_addr) &&
+	    shared_arena_mend(&engine_of(tracee)->shared)) {
+		hold_resume(tracee, 0);
+		return;
+	}
 	bool ordered = keeps_order(tracee, &info);
 
 	if (ordered)

@@ -56,6 +56,16 @@ def kill(victims, command, daemon):
     wait_until(lambda: command.ended() and not alive(daemon), "sonde to end")
 
 
+def remains(pid):
+    """sonde's mappings and descriptors. Only sonde makes code that is in no file here."""
+    names = [name or "code" for _, _, permissions, name in mappings(pid)
+             if "sonde" in os.path.basename(name) or ("x" in permissions and not name)]
+    for entry in os.scandir(f"/proc/{pid}/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            names += [link for link in [os.readlink(entry)] if "memfd:sonde" in link]
+    return names
+
+
 def check_later_attach(lab, target, code, engine):
     tracer = lab.attach(target, "time", "--engine", engine, *FUNCTIONS)
     target.work()
@@ -79,6 +89,7 @@ def test_kill_at_any_moment(lab, engine, victims, rounds):
         if chance.random() < 0.5:
             check_later_attach(lab, target, code, chance.choice(["auto", "trap"]))
     check_later_attach(lab, target, code, engine)
+    assert not remains(target.pid)
     target.finish()
 
 

@@ -1,9 +1,13 @@
 """Targets in sandboxes and namespaces, and whose files have changed on disk."""
 
+import os
+import signal
+from pathlib import Path
+
 import pytest
 
 import servers
-from harness import IS_ROOT, Code, build, children, counts, function
+from harness import IS_ROOT, Code, build, children, counts, function, tracer_of, wait_until
 
 either_user = pytest.mark.parametrize("user", [False, True], ids=["ourselves", "unprivileged"])
 sandboxes = pytest.mark.parametrize("policy", ["docker", "systemd"])
@@ -130,6 +134,60 @@ def test_threads_and_children_in_another_pid_namespace(lab, engine):
     tracer = lab.attach(pid, "time", "-f", "--engine", engine, "counted", "hot_*")
     target.work()
     assert counts(tracer.report(), "counted") == (100, 100)
+    target.finish()
+
+
+def start_container(lab, *command):
+    """A filtered target in a rootless container. Returns it, its pid, and its /dev/shm."""
+    script = 'mount -t tmpfs -o size=64m none /dev/shm && exec "$@"'
+    target = lab.target(*unshare(lab, "--mount", "--pid", "--fork", "--mount-proc", user=True),
+                        "sh", "-c", script, "sh", *sandbox("systemd"), *command, user=True)
+    (pid,) = children(target.pid)
+    return target, pid, Path(f"/proc/{pid}/root/dev/shm")
+
+
+def test_a_rootless_container_gets_jumps(lab):
+    target, pid, shm = start_container(lab, build("busy.c"), "signals", "threads", "forks")
+    tracer = lab.attach(pid, "time", "-f", "counted", "hot_*", user=True)
+    target.work()
+    entry = function(tracer.report(), "counted")
+    assert (entry["returns"], entry["engine"]) == (100, "jump")
+    assert not list(shm.iterdir())
+    target.finish()
+
+
+def test_the_file_in_a_container_goes_when_the_daemon_is_killed(lab):
+    target, pid, shm = start_container(lab, build("serve.c"))
+    code = Code(pid)
+    tracer = lab.attach(pid, "time", "work", user=True)
+    assert len(list(shm.iterdir())) == 1
+    os.kill(tracer_of(pid), signal.SIGKILL)
+    wait_until(tracer.ended, "sonde to end")
+    assert not list(shm.iterdir()) and not code.changed()
+    target.work()
+    target.finish()
+
+
+def test_both_sides_survive_when_that_file_is_cut_short(lab):
+    target, pid, shm = start_container(lab, build("busy.c"), "threads")
+    code = Code(pid)
+    tracer = lab.attach(pid, "time", "counted", "hot_*", user=True)
+    for _ in range(3):
+        os.truncate(next(shm.iterdir()), 0)
+        target.work()
+    assert any("cut" in warning for warning in tracer.report()["warnings"])
+    assert not code.changed()
+    target.finish()
+
+
+def test_a_target_with_no_free_descriptor_gets_jumps(lab):
+    target = lab.target("prlimit", "--nofile=16:32", build("serve.c"), "full", user=True)
+    limits = Path(f"/proc/{target.pid}/limits").read_text()
+    tracer = lab.attach(target, "time", "work", user=True)
+    assert Path(f"/proc/{target.pid}/limits").read_text() == limits
+    target.work()
+    entry = function(tracer.report(), "work")
+    assert (entry["returns"], entry["engine"]) == (100, "jump")
     target.finish()
 
 

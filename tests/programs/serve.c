@@ -1,5 +1,6 @@
 /* An idle server: each line of input is answered with "done" after 100 calls of work(), and, if
- * built with -DPLUGIN, of plugin_step(). With the argument "undumpable" it forbids tracing. */
+ * built with -DPLUGIN, of plugin_step(). With the argument "undumpable" it forbids tracing, and
+ * with "full" it uses up its file descriptors. */
 #include "check.h"
 
 long plugin_step(void);
@@ -20,6 +21,8 @@ int main(int, char **argv)
 {
 	if (has_argument(argv, "undumpable"))
 		CHECK(prctl(PR_SET_DUMPABLE, 0) == 0);
+	while (has_argument(argv, "full") && dup(0) >= 0)
+		continue;
 	announce_ready();
 	for (;;) {
 		await_request();
