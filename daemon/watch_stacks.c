@@ -24,6 +24,7 @@ enum {
 	BUSIEST_COUNT = 12,
 	BLOCKING_DEPTH = 2, /* a system call's wrapper, and its caller */
 	CALLERS_DEPTH = 6,
+	STIRRING_PART = 10,
 };
 
 struct function {
@@ -178,7 +179,7 @@ bool watch_stacks_are_enough(const struct watch_stacks *stacks)
 /* ---- Ranking ---- */
 
 struct thread_tally {
-	uint64_t samples, chains;
+	uint64_t samples, longest_wait; /* the second in any one place */
 	bool moved;
 	struct map functions; /* those seen on it */
 };
@@ -219,66 +220,6 @@ static void tally_chain(const struct chain *chain, struct thread_tally *thread, 
 	}
 }
 
-static struct sampled describe(const struct function *function, const struct function_tally *tally,
-                               uint64_t total, bool idle)
-{
-	return (struct sampled){
-	        .image = function->image,
-	        .addr = function->addr,
-	        .name = function->name,
-	        .percent = 100 * (double)tally->counted / (double)MAX_OF(total, 1),
-	        .score = tally->score + (idle && tally->is_blocking ? (double)total : 0),
-	        .is_named = image_range_at(function->image, function->addr)->symbol,
-	        .is_constant =
-	                (double)tally->samples >= CONSTANT_SHARE * (double)tally->thread_samples,
-	        .is_blocking = tally->is_blocking,
-	};
-}
-
-static int compare_scores(const void *left, const void *right)
-{
-	const struct sampled *a = left, *b = right;
-	int order = COMPARE(b->score, a->score);
-
-	return order ? order : strcmp(a->name, b->name);
-}
-
-struct ranking watch_stacks_rank(struct watch_stacks *stacks)
-{
-	struct ranking ranking = {.idle = true};
-	struct map threads = {0}, tallies = {0};
-	uint64_t total = 0;
-
-	pthread_mutex_lock(&stacks->lock);
-	map_foreach (entry, &stacks->chains) {
-		const struct chain *chain = entry->value;
-		struct thread_tally *thread = tally_of(&threads, chain->tid, sizeof(*thread));
-
-		thread->samples += chain->count;
-		thread->moved |= !chain->waiting || thread->chains++;
-		ranking.idle &= !thread->moved;
-	}
-	map_foreach (entry, &stacks->chains) {
-		const struct chain *chain = entry->value;
-		struct thread_tally *thread = map_get(&threads, chain->tid);
-		bool counts = thread->moved || ranking.idle;
-
-		tally_chain(chain, thread, counts, &tallies);
-		total += counts ? chain->count : 0;
-	}
-	pthread_mutex_unlock(&stacks->lock);
-	map_foreach (entry, &tallies)
-		vec_push(&ranking.functions,
-		         describe((const struct function *)(uintptr_t)entry->key, entry->value,
-		                  total, ranking.idle));
-	vec_sort(&ranking.functions, compare_scores);
-	map_foreach (entry, &threads)
-		map_free(&((struct thread_tally *)entry->value)->functions);
-	free_values(&threads);
-	free_values(&tallies);
-	return ranking;
-}
-
 /* Where processes and threads begin. */
 static bool never_returns(const char *name)
 {
@@ -302,6 +243,88 @@ static bool never_returns(const char *name)
 		if (strcmp(name, names[i]) == 0)
 			return true;
 	return false;
+}
+
+static struct sampled describe(const struct function *function, const struct function_tally *tally,
+                               uint64_t total, bool idle)
+{
+	double score = tally->score + (idle && tally->is_blocking ? (double)total : 0);
+
+	return (struct sampled){
+	        .image = function->image,
+	        .addr = function->addr,
+	        .name = function->name,
+	        .percent = 100 * (double)tally->counted / (double)MAX_OF(total, 1),
+	        .score = never_returns(function->name) ? 0 : score,
+	        .is_named = image_range_at(function->image, function->addr)->symbol,
+	        .is_constant =
+	                (double)tally->samples >= CONSTANT_SHARE * (double)tally->thread_samples,
+	        .is_blocking = tally->is_blocking,
+	};
+}
+
+static int compare_scores(const void *left, const void *right)
+{
+	const struct sampled *a = left, *b = right;
+	int order = COMPARE(b->score, a->score);
+
+	return order ? order : strcmp(a->name, b->name);
+}
+
+/* A thread that only wakes for a moment, beside one that works, has not moved. Returns whether any
+ * has. */
+static bool tally_threads(const struct map *chains, struct map *threads)
+{
+	uint64_t most = 0;
+
+	map_foreach (entry, chains) {
+		const struct chain *chain = entry->value;
+		struct thread_tally *thread = tally_of(threads, chain->tid, sizeof(*thread));
+
+		thread->samples += chain->count;
+		if (chain->waiting)
+			thread->longest_wait = MAX_OF(thread->longest_wait, chain->count);
+	}
+	map_foreach (entry, threads) {
+		const struct thread_tally *thread = entry->value;
+
+		most = MAX_OF(most, thread->samples - thread->longest_wait);
+	}
+	map_foreach (entry, threads) {
+		struct thread_tally *thread = entry->value;
+
+		thread->moved = thread->samples - thread->longest_wait > most / STIRRING_PART;
+	}
+	return most;
+}
+
+struct ranking watch_stacks_rank(struct watch_stacks *stacks)
+{
+	struct ranking ranking = {0};
+	struct map threads = {0}, tallies = {0};
+	uint64_t total = 0;
+
+	pthread_mutex_lock(&stacks->lock);
+	ranking.idle = !tally_threads(&stacks->chains, &threads);
+	map_foreach (entry, &stacks->chains) {
+		const struct chain *chain = entry->value;
+		struct thread_tally *thread = map_get(&threads, chain->tid);
+		bool counts = thread->moved || ranking.idle;
+
+		tally_chain(chain, thread, counts, &tallies);
+		total += counts ? chain->count : 0;
+	}
+	pthread_mutex_unlock(&stacks->lock);
+	map_foreach (entry, &tallies)
+		vec_push(&ranking.functions,
+		         describe((const struct function *)(uintptr_t)entry->key, entry->value,
+		                  total, ranking.idle));
+	vec_sort(&ranking.functions, compare_scores);
+	map_foreach (entry, &threads)
+		map_free(&((struct thread_tally *)entry->value)->functions);
+	free_values(&threads);
+	free_values(&tallies);
+	return ranking;
 }
 
 static bool is_worth_tracing(const struct sampled *function, bool idle)

@@ -11,6 +11,7 @@
 enum {
 	NAME_WIDTH_LEAST = 13,
 	NAME_WIDTH_FAIR = 32, /* beyond this, a wider sparkline comes first */
+	LOCK_WIDTH_FAIR = 24,
 	SPARK_WIDTH_LEAST = 2 * SPARK_DECADES,
 	EXACT_COUNT_LIMIT = 10000000,
 };
@@ -187,7 +188,7 @@ struct columns columns_of_locks(int width, enum window window, int name_wants)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(expendable); i++) {
-		int needs = expendable[i] == COLUMN_ACQUIRED ? NAME_WIDTH_FAIR : NAME_WIDTH_LEAST;
+		int needs = expendable[i] == COLUMN_ACQUIRED ? LOCK_WIDTH_FAIR : NAME_WIDTH_LEAST;
 
 		if (spare(&columns, width, window) < needs)
 			drop(&columns, expendable[i]);

@@ -171,7 +171,7 @@ static void draw_lower_part(const struct view *view, const struct call *call, st
 	int room = canvas->height - pen.y;
 
 	if (canvas->width >= SIDE_BY_SIDE_WIDTH) {
-		int middle = canvas->width * 2 / 5;
+		int middle = canvas->width * 9 / 20;
 
 		draw_stack(call, pen, room, middle - 3);
 		draw_sampled_callers(view, (struct pen){canvas, middle, pen.y});

@@ -170,8 +170,7 @@ void draw_table(struct view *view, struct canvas *canvas)
 	size_t count = listing->lines.count;
 
 	listing->columns = choose_columns(view, listing, canvas->width);
-	listing->page = (size_t)MAX_OF(canvas->height - 1, 0);
-	listing->scroll = scroll_to_show(listing->scroll, listing->cursor, count, listing->page);
+	listing_fit(listing, (size_t)MAX_OF(canvas->height - 1, 0));
 	draw_headings(view, listing, &pen);
 	for (size_t i = listing->scroll; i < MIN_OF(count, listing->scroll + listing->page); i++) {
 		pen_newline(&pen);

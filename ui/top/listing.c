@@ -39,6 +39,8 @@ static int compare_lines(const void *left, const void *right, void *context)
 
 	if (!order && listing->sort != COLUMN_NAME)
 		order = COMPARE(liveliness(b->row), liveliness(a->row));
+	if (!order && a->row->lock && listing->sort != COLUMN_NAME)
+		order = COMPARE(b->row->series.whole.calls, a->row->series.whole.calls);
 	if (!order)
 		by_name = strcmp(a->row->name, b->row->name);
 	if (listing->inverted && listing->sort == COLUMN_NAME)
@@ -226,6 +228,20 @@ bool listing_search(struct listing *listing, const struct input *text, int direc
 			return listing_select(listing, line->key);
 	}
 	return false;
+}
+
+void listing_fit(struct listing *listing, size_t page)
+{
+	const struct line *lines = listing->lines.items;
+	size_t count = listing->lines.count, last = listing->cursor;
+
+	while (listing->reveals && last + 1 < count &&
+	       lines[last + 1].depth > lines[listing->cursor].depth)
+		last++;
+	listing->reveals = false;
+	listing->page = page;
+	listing->scroll = scroll_to_show(listing->scroll, last, count, page);
+	listing->scroll = scroll_to_show(listing->scroll, listing->cursor, count, page);
 }
 
 size_t scroll_to_show(size_t scroll, size_t cursor, size_t count, size_t page)

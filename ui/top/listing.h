@@ -36,7 +36,8 @@ enum {
 struct listing {
 	VEC(struct line) lines;
 	size_t cursor, scroll;
-	bool moved; /* until the user has moved it, the cursor stays on the first line */
+	bool moved;   /* until the user has moved it, the cursor stays on the first line */
+	bool reveals; /* the next scroll brings what hangs from the cursor's line into sight */
 	enum column sort;
 	bool inverted;
 	struct input filter;
@@ -64,6 +65,9 @@ void listing_move(struct listing *listing, enum action motion);
  * direction (1 or -1), and goes round the ends. */
 bool listing_select(struct listing *listing, uint64_t key);
 bool listing_search(struct listing *listing, const struct input *text, int direction, size_t skip);
+
+/* Scrolls so that the cursor is among `page` lines. */
+void listing_fit(struct listing *listing, size_t page);
 
 /* The key of a row's own line. */
 uint64_t listing_key(uint64_t id);

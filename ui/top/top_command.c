@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/mem.h"
+#include "stats/schema.h"
 #include "ui/commands.h"
 #include "ui/launch.h"
 #include "ui/say.h"
@@ -144,6 +145,23 @@ static bool watch(struct top *top, struct error *err)
 	return ok;
 }
 
+/* What was merely going on at the moment of quitting would push the table off the screen. */
+static void trim_for_terminal(struct report *report)
+{
+	bool is_contended = report->deadlocks.count;
+
+	vec_foreach (function, &report->functions)
+		for (size_t i = function->in_flight.count; i--;)
+			if (function->in_flight.items[i].age_ns < NS_PER_S && !report->run.exited) {
+				report_stack_free(&function->in_flight.items[i].stack);
+				vec_swap_remove(&function->in_flight, i);
+			}
+	vec_foreach (lock, &report->locks)
+		is_contended |= lock->contentions > 0;
+	while (!is_contended && report->locks.count)
+		schema_free(&report_lock_schema, &report->locks.items[--report->locks.count]);
+}
+
 static bool print_report(struct top *top, struct error *err)
 {
 	struct viewer *viewer = &top->viewer;
@@ -160,8 +178,14 @@ static bool print_report(struct top *top, struct error *err)
 	if (!trace_report(viewer->trace, NULL, &report, err))
 		return false;
 
-	bool is_wanted = report.functions.count || report.locks.count || report.unmatched.count ||
-	                 top->options.output || top->options.format != FORMAT_TEXT;
+	bool is_for_eyes = !viewer->view.is_plain && !top->options.output &&
+	                   top->options.format == FORMAT_TEXT;
+
+	if (is_for_eyes)
+		trim_for_terminal(&report);
+
+	bool is_wanted = !is_for_eyes || report.functions.count || report.locks.count ||
+	                 report.unmatched.count;
 	bool ok = !is_wanted || output_report(top->output, &report, err);
 
 	report_free(&report);

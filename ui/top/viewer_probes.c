@@ -123,7 +123,7 @@ static bool open_drill(struct viewer *viewer, const struct line *line, struct er
 	}
 	json_decref(result);
 	vec_push(&view->drills, drill);
-	listing_select(&view->functions, drill.line);
+	view->functions.reveals = listing_select(&view->functions, drill.line);
 	view->hold_order_ns = 0;
 	return viewer_update(viewer, err);
 }

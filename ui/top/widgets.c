@@ -145,10 +145,13 @@ void widget_stack(struct pen *pen, const report_stack *stack, int lines, int col
 			widget_path(pen, stack, i, columns);
 			continue;
 		}
-		pen_name(pen, STYLE_PLAIN, frame->name,
-		         MAX_OF(columns - pen_measure(place) - 2, columns / 2));
-		pen->x += 2;
-		pen_name(pen, STYLE_DIM, place, left + columns - pen->x);
+		int room = columns - pen_measure(place) - 2;
+		bool has_place =
+		        *place && room >= MIN_OF(pen_measure(frame->name), 3 * NAME_WIDTH_LEAST);
+
+		pen_name(pen, STYLE_PLAIN, frame->name, has_place ? room : columns);
+		if (has_place)
+			pen_printf(pen, STYLE_DIM, "  %s", place);
 	}
 }
 
