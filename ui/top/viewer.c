@@ -193,7 +193,8 @@ static void press(struct viewer *viewer, uint32_t key)
 	}
 }
 
-/* The figures stay, as the totals of the whole run. */
+/* The figures stay, as the totals of the whole run. A background trace that is stopped may be gone
+ * before it gives the very last. */
 static bool take_last_figures(struct viewer *viewer, struct error *err)
 {
 	struct view *view = &viewer->view;
@@ -201,7 +202,8 @@ static bool take_last_figures(struct viewer *viewer, struct error *err)
 	view->window = WINDOW_WHOLE;
 	view->shows_picker = false;
 	view->hold_order_ns = 0;
-	view->is_over = viewer_update(viewer, err);
+	view->is_over = viewer_update(viewer, err) || view->is_joined;
+	view_rebuild(view);
 	return view->is_over;
 }
 
@@ -218,7 +220,9 @@ static bool keep_up(struct viewer *viewer, struct error *err)
 		return take_last_figures(viewer, err);
 	if (!viewer_refresh_picker(viewer, &why))
 		view_notify(view, STYLE_WARNING, "%s", why.message);
-	return view->frozen || clock_now_ns() < viewer->update_due_ns || viewer_update(viewer, err);
+	if (view->frozen || clock_now_ns() < viewer->update_due_ns || viewer_update(viewer, err))
+		return true;
+	return trace_is_over(viewer->trace) && take_last_figures(viewer, err);
 }
 
 /* The end of the trace leaves the viewer open, unless -d shows that nobody need be there. */
