@@ -138,8 +138,7 @@ leave_end:
 general:
 	mov 8(%rsp), %rsi
 	mov SAVED_SLOT(%rsi), %rdi
-	push %rax /* for alignment */
-	pushf
+	lea -16(%rsp), %rsp /* room for the flags, and for alignment */
 	push %r15
 	push %r14
 	push %r13
@@ -147,6 +146,14 @@ general:
 	push %rbp
 	push %rbx
 	mov %rsp, %rdx
+	cmp $NEEDS_LOCKS, %al
+	jne 1f
+	call locks_fire
+	add $64, %rsp
+	jmp fired
+1:	pushf
+	pop %rax
+	mov %rax, 48(%rsp)
 	testb $4, 49(%rsp) /* the direction flag */
 	jnz backwards
 	call agent_fire_general

@@ -12,6 +12,11 @@
 #define SAVED_SLOT 80
 #define SAVED_RETURN 88
 
+/* What agent_fire leaves to do. */
+#define NEEDS_NOTHING 0
+#define NEEDS_GENERAL 1
+#define NEEDS_LOCKS 2
+
 #define CONFIG_AT 128
 #define CONFIG_SIZE 448
 #define CONFIG_HEADER 8

@@ -1,9 +1,9 @@
 /* The lock analysis inside the target: it turns lock calls into entries in the accounts. */
 #include "agent/locks.h"
 
-#include "agent/consumer.h"
 #include "agent/locks_sight_x86_64.h"
 #include "agent/locks_stack.h"
+#include "agent/private.h"
 
 /* The daemon has its own copy of these. Here they are inlined into the probes. */
 #include "stats/lock_accounts.c" /* NOLINT(bugprone-suspicious-include) */
@@ -11,16 +11,45 @@
 
 struct firing {
 	struct lock_actor actor; /* first, for stack_of */
-	const struct hit *hit;
 	const struct locks_constants *constants;
 	union lock_probe probe;
+	uint64_t function; /* at an entry */
+
+	/* Only a question or a careful read needs a hit, so locks_fire makes none until then. */
+	const struct hit *hit;
+	struct lazy_hit *lazy;
 };
+
+struct lazy_hit {
+	const struct saved *saved;
+	const struct kept *kept;
+	const struct site *site;
+	bool is_made;
+	struct registers regs;
+	struct hit hit;
+};
+
+static RARE const struct hit *hit_of(const struct firing *firing)
+{
+	struct lazy_hit *lazy = firing->lazy;
+
+	if (firing->hit)
+		return firing->hit;
+	if (!lazy->is_made) {
+		const struct slot *slot = (const struct slot *)lazy->saved->slot;
+
+		machine_registers(lazy->saved, lazy->kept, lazy->site->address, &lazy->regs);
+		lazy->hit = (struct hit){
+		        &agent_config.arena, slot->block, &lazy->regs, lazy->site, slot->pid,
+		        slot->tid,           0,           NULL,        0};
+		lazy->is_made = true;
+	}
+	return &lazy->hit;
+}
 
 static uint32_t stack_of(const struct lock_actor *actor, uint64_t acquirer)
 {
-	const struct firing *firing = (const struct firing *)actor;
-
-	return locks_find_stack(firing->hit, actor, acquirer);
+	return locks_find_stack(hit_of((const struct firing *)actor), actor, acquirer);
 }
 
 /* ---- Finding the lock ---- */
@@ -42,7 +71,7 @@ static void share_key(const struct firing *firing, uint64_t address, uint64_t *w
 	const struct lock_region *region = find_region(firing->actor.thread, address);
 
 	if (!region) {
-		agent_ask(firing->hit, CONSUMER_LOCKS, ASK_LOCK_REGION,
+		agent_ask(hit_of(firing), CONSUMER_LOCKS, ASK_LOCK_REGION,
 		          (const uint64_t[4]){address});
 		region = find_region(firing->actor.thread, address);
 	}
@@ -52,10 +81,11 @@ static void share_key(const struct firing *firing, uint64_t address, uint64_t *w
 	}
 }
 
-static uint32_t find_unfamiliar(const struct firing *firing, uint64_t address, enum lock_kind kind)
+static RARE uint32_t find_unfamiliar(const struct firing *firing, uint64_t address,
+                                     enum lock_kind kind)
 {
 	uint64_t wide = lock_key_for(address, kind);
-	uint32_t space = (uint32_t)firing->hit->pid;
+	uint32_t space = (uint32_t)firing->actor.thread->pid;
 
 	if (firing->constants->shares_memory)
 		share_key(firing, address, &wide, &space);
@@ -66,7 +96,7 @@ static uint32_t find_unfamiliar(const struct firing *firing, uint64_t address, e
 static inline uint32_t find_lock(const struct firing *firing, uint64_t address, enum lock_kind kind)
 {
 	uint32_t index = lock_find(firing->actor.tables, lock_key_for(address, kind),
-	                           (uint32_t)firing->hit->pid);
+	                           (uint32_t)firing->actor.thread->pid);
 
 	return likely(index) ? index : find_unfamiliar(firing, address, kind);
 }
@@ -85,7 +115,7 @@ static inline struct lock_sight look_at(const struct firing *firing, uint32_t in
 		return (struct lock_sight){0};
 	if (likely(lock_entry(firing->actor.tables->locks, index)->flags & LOCK_READABLE))
 		return lock_sight_of(library, kind, (const uint32_t *)address);
-	if (agent_read(firing->hit, copy, address, size) == size)
+	if (agent_read(hit_of(firing), copy, address, size) == size)
 		return lock_sight_of(library, kind, copy);
 	return (struct lock_sight){0};
 }
@@ -99,7 +129,7 @@ static struct lock_call *last_call(struct lock_thread *thread)
 	return count && count <= LOCK_CALLS_NESTED ? &thread->calls[count - 1] : NULL;
 }
 
-static void abandon_call(const struct firing *firing, struct lock_call *call)
+static RARE void abandon_call(const struct firing *firing, struct lock_call *call)
 {
 	lock_abandon(&firing->actor, call);
 	firing->actor.thread->call_count--;
@@ -111,14 +141,14 @@ static bool is_in_progress(const struct firing *firing, const struct lock_call *
 	uint64_t word;
 
 	if (call->sp < firing->actor.sp ||
-	    (call->sp == firing->actor.sp && call->function == firing->hit->site->address))
+	    (call->sp == firing->actor.sp && call->function == firing->function))
 		return false;
-	return agent_read(firing->hit, &word, call->sp, sizeof(word)) == sizeof(word) &&
+	return agent_read(hit_of(firing), &word, call->sp, sizeof(word)) == sizeof(word) &&
 	       word == call->return_address;
 }
 
 /* Whether this is one lock function at work for another, as musl's all are. */
-static bool is_inner_call(const struct firing *firing, uint64_t address, enum lock_kind kind)
+static RARE bool is_inner_call(const struct firing *firing, uint64_t address, enum lock_kind kind)
 {
 	struct lock_call *call;
 
@@ -143,11 +173,12 @@ static struct lock_call *begin_call(const struct firing *firing, uint64_t addres
 
 	call->sp = firing->actor.sp;
 	call->return_address = *(const uint64_t *)firing->actor.sp;
-	call->function = firing->hit->site->address;
+	call->function = firing->function;
 	call->address = address;
 	call->kind = firing->probe.kind;
 	call->flags = firing->probe.flags;
 	call->library = firing->probe.library;
+	call->results = firing->probe.results;
 	call->lock = find_lock(firing, address, firing->probe.kind);
 	return call;
 }
@@ -174,14 +205,13 @@ static void release(const struct firing *firing, uint32_t index, uint64_t addres
 	lock_release(&firing->actor, index, sight);
 }
 
-static void wait_for_condition(const struct firing *firing, uint64_t mutex)
+static RARE void wait_for_condition(const struct firing *firing, uint64_t condition, uint64_t mutex)
 {
 	struct lock_call *call = begin_call(firing, mutex);
 
 	if (!call)
 		return;
-	call->condition =
-	        find_lock(firing, registers_argument(firing->hit->regs, 0), LOCK_CONDITION);
+	call->condition = find_lock(firing, condition, LOCK_CONDITION);
 	call->stack = stack_of(&firing->actor, 0);
 	call->start_ns = firing->actor.now_ns;
 	call->flags |= CALL_ON_CONDITION;
@@ -189,22 +219,21 @@ static void wait_for_condition(const struct firing *firing, uint64_t mutex)
 	STORE(firing->actor.thread->call_count, firing->actor.thread->call_count + 1);
 }
 
-static void retire(const struct firing *firing, uint64_t address)
+static RARE void retire(const struct firing *firing, uint64_t address)
 {
 	uint64_t wide = lock_key_for(address, firing->probe.kind);
-	uint32_t space = (uint32_t)firing->hit->pid;
+	uint32_t space = (uint32_t)firing->actor.thread->pid;
 
 	if (firing->constants->shares_memory && !lock_find(firing->actor.tables, wide, space))
 		share_key(firing, address, &wide, &space);
 	lock_retire(firing->actor.tables, wide, space);
 }
 
-static void enter(const struct firing *firing)
+static void enter(const struct firing *firing, uint64_t first, uint64_t second)
 {
 	enum lock_action action = firing->probe.action;
 	enum lock_kind kind = firing->probe.kind;
-	uint64_t address =
-	        registers_argument(firing->hit->regs, action == ACTION_WAIT_FOR_CONDITION);
+	uint64_t address = action == ACTION_WAIT_FOR_CONDITION ? second : first;
 
 	if (unlikely(firing->actor.thread->call_count) && is_inner_call(firing, address, kind))
 		return;
@@ -215,10 +244,11 @@ static void enter(const struct firing *firing)
 	else if (action == ACTION_RETIRE)
 		retire(firing, address);
 	else
-		wait_for_condition(firing, address);
+		wait_for_condition(firing, first, address);
 }
 
-static void leave(const struct firing *firing)
+/* It fires at any return that may be a lock call's, and the stack pointer tells if it is. */
+static void leave(const struct firing *firing, int result)
 {
 	struct lock_thread *thread = firing->actor.thread;
 	struct lock_call *call;
@@ -228,37 +258,70 @@ static void leave(const struct firing *firing)
 	if (!call || call->sp != firing->actor.sp)
 		return;
 	STORE(thread->call_count, thread->call_count - 1);
-	lock_answer(
-	        &firing->actor, call,
-	        lock_outcome_of(firing->probe.results, (int)registers_result(firing->hit->regs)));
+	lock_answer(&firing->actor, call, lock_outcome_of(call->results, result));
+}
+
+/* Fills in all but the hit and the stack pointer. False if the thread cannot be counted. */
+static bool prepare(struct firing *firing, struct arena_thread *block, int32_t pid, int32_t tid,
+                    uint64_t ticks)
+{
+	const struct locks_constants *constants = agent_config.constants[CONSUMER_LOCKS];
+	struct lock_actor *actor = &firing->actor;
+
+	if (unlikely(!constants))
+		return false;
+	firing->constants = constants;
+	actor->tables = (void *)((char *)agent_config.arena.header + constants->tables);
+	actor->thread = lock_thread_for(actor->tables, &block->roots[CONSUMER_LOCKS], pid, tid);
+	actor->now_ns = ticks_to_ns(ticks - constants->start_ticks);
+	actor->overhead_ns = ticks_to_ns(block->ledger.overhead_ticks);
+	actor->records_all = constants->records_all;
+	actor->stack = stack_of;
+	return actor->thread;
 }
 
 void locks_consume(struct hit *hit, const struct consumer *consumer)
 {
-	const struct locks_constants *constants = agent_constants(CONSUMER_LOCKS);
+	struct firing firing = {.actor.sp = registers_sp(hit->regs),
+	                        .probe.id = consumer->id,
+	                        .function = hit->site->address,
+	                        .hit = hit};
 
-	if (unlikely(!constants))
+	if (!prepare(&firing, hit->thread, hit->pid, hit->tid, hit->ticks))
 		return;
-	struct lock_tables *tables = (void *)((char *)hit->arena->header + constants->tables);
-	struct lock_thread *thread =
-	        lock_thread_for(tables, &hit->thread->roots[CONSUMER_LOCKS], hit->pid, hit->tid);
-
-	if (unlikely(!thread))
-		return;
-	struct firing firing = {
-	        .actor = {.tables = tables,
-	                  .thread = thread,
-	                  .now_ns = agent_ticks_to_ns(hit->ticks - constants->start_ticks),
-	                  .overhead_ns = agent_ticks_to_ns(hit->thread->ledger.overhead_ticks),
-	                  .sp = registers_sp(hit->regs),
-	                  .records_all = constants->records_all,
-	                  .stack = stack_of},
-	        .hit = hit,
-	        .constants = constants,
-	        .probe.id = consumer->id};
-
 	if (consumer->moment == AT_ENTRY)
-		enter(&firing);
+		enter(&firing, registers_argument(hit->regs, 0), registers_argument(hit->regs, 1));
 	else
-		leave(&firing);
+		leave(&firing, (int)registers_result(hit->regs));
+}
+
+/* It reads the clock once, and lacks the flags, which no lock function takes or gives. */
+__attribute__((flatten)) void locks_fire(struct slot *slot, const struct saved *saved,
+                                         const struct kept *kept)
+{
+	const struct site *site = site_at(saved_site(saved));
+	struct arena_thread *block = slot->block;
+	uint64_t ticks = read_clock();
+	struct firing firing;
+	struct lazy_hit lazy;
+
+	lazy.saved = saved;
+	lazy.kept = kept;
+	lazy.site = site;
+	lazy.is_made = false;
+	firing.hit = NULL;
+	firing.lazy = &lazy;
+	firing.actor.sp = saved_sp(saved);
+	firing.probe.id = site->consumers[0].id;
+	firing.function = site->address;
+	if (unlikely(!prepare(&firing, block, slot->pid, slot->tid, ticks)))
+		return;
+	if (site->kind == SITE_ENTRY)
+		enter(&firing, saved_argument(saved, 0), saved_argument(saved, 1));
+	else
+		leave(&firing, (int)saved_result(saved));
+	block->ledger.overhead_ticks +=
+	        agent_config.costs.timed_ticks + agent_config.costs.idle_ticks;
+	if (unlikely(lazy.is_made))
+		block->ledger.overhead_ticks += read_clock() - ticks;
 }

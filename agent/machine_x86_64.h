@@ -69,6 +69,17 @@ static inline void machine_registers(const struct saved *saved, const struct kep
 	                           kept->r15, pc, saved_flags(saved, kept->flags)}};
 }
 
+/* One of the first two. */
+static inline uint64_t saved_argument(const struct saved *saved, unsigned n)
+{
+	return n ? saved->rsi : saved->rdi;
+}
+
+static inline uint64_t saved_result(const struct saved *saved)
+{
+	return saved->rax;
+}
+
 static inline void saved_set_result(struct saved *saved, const struct registers *regs)
 {
 	saved->rax = registers_result(regs);

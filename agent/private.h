@@ -12,9 +12,11 @@
 extern const struct agent_config agent_config;
 extern const uint64_t agent_patience[2]; /* a struct timespec */
 
-/* Called by the hook. The first does plain timing, and is true if the second must run instead. */
-bool agent_fire(struct slot *slot, struct saved *saved);
+/* Called by the hook. The first does plain timing, and says if one of the others must run instead.
+ */
+uint8_t agent_fire(struct slot *slot, struct saved *saved);
 void agent_fire_general(struct slot *slot, struct saved *saved, const struct kept *kept);
+void locks_fire(struct slot *slot, const struct saved *saved, const struct kept *kept);
 
 /* Called by the SIGTRAP handler. Returns the target's handler if that is to run, else 0. */
 uint64_t agent_take_trap(int signal, const int32_t *info, uint64_t *context);

@@ -19,6 +19,7 @@ enum site_flag {
 	SITE_GOROUTINE = 1 << 3, /* on a stack that moves: frames are keyed by goroutine */
 	SITE_FRAGMENT = 1 << 4,  /* in a split-off part, which ends the frame of any function */
 	SITE_INDIRECT = 1 << 5,  /* a tail jump whose target is `operand` */
+	SITE_LOCKS = 1 << 6,     /* a jump that serves only the lock analysis, and opens no frame */
 };
 
 enum consumer_moment {

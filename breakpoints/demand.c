@@ -117,9 +117,36 @@ static bool wants_frame(const struct unit *unit, const struct want *want)
 	if (!wants_return(want))
 		return false;
 	for (size_t i = 0; i < unit->exit_count; i++)
-		if (unit->exits[i].kind != EXIT_RETURN)
+		if (want->spreads ? unit->exits[i].kind == EXIT_INDIRECT
+		                  : unit->exits[i].kind != EXIT_RETURN)
 			return true;
 	return is_timing(want) || want->paired;
+}
+
+static void spread(struct demands *demands, struct demand *first, struct want want)
+{
+	demand_vec pending = {0};
+
+	first->visit = ++demands->visit;
+	vec_push(&pending, first);
+	while (pending.count) {
+		const struct unit *unit = pending.items[--pending.count]->unit;
+
+		for (size_t i = 0; i < unit->exit_count; i++) {
+			const struct unit_exit *exit = &unit->exits[i];
+			struct demand *next =
+			        leads_to_unit(exit) ? find(demands, exit->target) : NULL;
+
+			if (!next || next->visit == demands->visit)
+				continue;
+			next->visit = demands->visit;
+			want.addr = next->unit->addr;
+			vec_push(&next->wants, want);
+			vec_push(&demands->dirty, want.addr);
+			vec_push(&pending, next);
+		}
+	}
+	vec_free(&pending);
 }
 
 void demands_add(struct demands *demands, const struct want *want)
@@ -132,6 +159,8 @@ void demands_add(struct demands *demands, const struct want *want)
 	vec_push(&demands->dirty, demand->unit->addr);
 	if (wants_return(want))
 		want_exits(demands, demand);
+	if (want->spreads)
+		spread(demands, demand, *want);
 }
 
 bool demands_follow(struct demands *demands, uint64_t addr)
@@ -257,6 +286,16 @@ static void describe_tail(const struct demands *demands, const struct unit_exit 
 		site->flags |= SITE_INDIRECT;
 }
 
+static bool serves_only_locks(const struct site *site)
+{
+	for (unsigned i = 0; i < site->consumer_count; i++)
+		if (site->consumers[i].kind != CONSUMER_LOCKS)
+			return false;
+	return site->consumer_count && !(site->flags & (SITE_FRAME | SITE_GOROUTINE)) &&
+	       (site->kind == SITE_RETURN ||
+	        (site->kind == SITE_ENTRY && site->consumers[0].moment == AT_ENTRY));
+}
+
 static uint32_t write_site(const struct demands *demands, const struct demand *demand,
                            const struct draft *draft, bool trapped, struct residence *residence)
 {
@@ -285,6 +324,8 @@ static uint32_t write_site(const struct demands *demands, const struct demand *d
 			                           want->addr == draft->hook.addr))
 				add_consumer(site, want, true);
 	}
+	if (!trapped && serves_only_locks(site))
+		site->flags |= SITE_LOCKS;
 	uint32_t offset = residence_add_site(residence, site);
 
 	free(site);

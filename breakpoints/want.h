@@ -11,5 +11,7 @@ struct want {
 	                           * moment; a function has one such id */
 	bool paired;              /* AT_RETURN: give the consumer the entry's time and arguments.
 	                           * Timing: save the arguments, and ask about slow calls */
-	uint64_t semaphore;       /* a 16-bit counter that is raised while the probe is in, or 0 */
+	bool spreads;       /* AT_RETURN: spares the call a frame, by firing at every return of
+	                     * what the function jumps to, whoever called that */
+	uint64_t semaphore; /* a 16-bit counter that is raised while the probe is in, or 0 */
 };

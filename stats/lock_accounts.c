@@ -38,7 +38,7 @@ static unsigned lane_of(const struct lock_actor *actor)
 
 /* ---- Locks and threads ---- */
 
-void lock_thread_reset(struct lock_thread *thread, int32_t pid, int32_t tid)
+RARE void lock_thread_reset(struct lock_thread *thread, int32_t pid, int32_t tid)
 {
 	thread->call_count = thread->hold_count = 0;
 	thread->stack_start = thread->stack_end = 0;
@@ -48,7 +48,7 @@ void lock_thread_reset(struct lock_thread *thread, int32_t pid, int32_t tid)
 	STORE(thread->tid, tid);
 }
 
-uint32_t lock_create(const struct lock_actor *actor, uint64_t wide, uint32_t space)
+RARE uint32_t lock_create(const struct lock_actor *actor, uint64_t wide, uint32_t space)
 {
 	struct lock_table table = lock_table_of(actor->tables->locks);
 	uint32_t index = lock_table_allocate(table), rival = 0;
@@ -70,7 +70,7 @@ uint32_t lock_create(const struct lock_actor *actor, uint64_t wide, uint32_t spa
 	return index;
 }
 
-void lock_retire(struct lock_tables *tables, uint64_t wide, uint32_t space)
+RARE void lock_retire(struct lock_tables *tables, uint64_t wide, uint32_t space)
 {
 	uint32_t index = lock_find(tables, wide, space);
 	struct lock *lock = lock_entry(tables->locks, index);
@@ -105,8 +105,8 @@ find_tally(const struct lock_actor *actor, struct lock_table table, uint32_t loc
 	return index ? (struct lock_tally *)lock_table_key(table, index) : NULL;
 }
 
-static struct lock_tally *tally_for(const struct lock_actor *actor, uint32_t lock,
-                                    enum lock_role role, uint32_t detail)
+static RARE struct lock_tally *tally_for(const struct lock_actor *actor, uint32_t lock,
+                                         enum lock_role role, uint32_t detail)
 {
 	struct lock_tally *tally =
 	        find_tally(actor, lock_table_of(actor->tables->tallies), lock, role, detail);
@@ -124,11 +124,15 @@ static void add_to_sum(struct lock_tally *tally, uint64_t count, uint64_t ns)
 	FETCH_ADD(tally->ns, ns);
 }
 
-static void add_to_bucket(struct lock_tally *tally, uint64_t ns)
+/* A thread that has the lock alone is the only one to count its holds. */
+static void add_to_bucket(struct lock_tally *tally, bool alone, uint64_t ns)
 {
 	if (!tally)
 		return;
-	FETCH_ADD(tally->count, 1);
+	if (alone)
+		tally->count++;
+	else
+		FETCH_ADD(tally->count, 1);
 	if (ns > tally->ns)
 		tally->ns = ns;
 }
@@ -171,7 +175,7 @@ static void record_wait(const struct lock_actor *actor, uint32_t lock, const str
 	FETCH_ADD(waits->contentions, 1);
 	FETCH_ADD(waits->wait_ns, wait_ns);
 	add_to_sum(tally_for(actor, lock, TALLY_WAITER, call->stack), 1, wait_ns);
-	add_to_bucket(tally_for(actor, lock, TALLY_WAIT_TIME, bucket_of(wait_ns)), wait_ns);
+	add_to_bucket(tally_for(actor, lock, TALLY_WAIT_TIME, bucket_of(wait_ns)), false, wait_ns);
 }
 
 static void record_hold(const struct lock_actor *actor, uint32_t index, bool alone,
@@ -188,7 +192,7 @@ static void record_hold(const struct lock_actor *actor, uint32_t index, bool alo
 	add_to_bucket(lock->flags & LOCK_EVENTFUL
 	                      ? tally_for(actor, index, TALLY_HOLD_TIME, bucket)
 	                      : find_tally(actor, quiet, index, TALLY_HOLD_TIME, bucket),
-	              hold_ns);
+	              alone, hold_ns);
 }
 
 /* ---- Blame ---- */
@@ -216,7 +220,8 @@ static void blame(const struct lock_actor *actor, uint32_t index, uint32_t stack
 }
 
 /* The time that a waiter takes to wake is the releaser's doing, and not the next holder's. */
-static void settle(const struct lock_actor *actor, uint32_t index, bool contended, bool is_last)
+static RARE void settle(const struct lock_actor *actor, uint32_t index, bool contended,
+                        bool is_last)
 {
 	struct lock_waits *waits = waits_at(actor, index);
 	uint32_t releaser = LOAD(waits->last_releaser);
@@ -275,7 +280,7 @@ static struct lock_hold *add_hold(const struct lock_actor *actor)
 	return &thread->holds[count];
 }
 
-static void note_order(const struct lock_actor *actor, struct lock_call *call)
+static RARE void note_order(const struct lock_actor *actor, struct lock_call *call)
 {
 	struct lock_table orders = lock_table_of(actor->tables->orders);
 
@@ -363,7 +368,7 @@ static bool has_waited(const struct lock *lock, const struct lock_call *call)
 	       (call->flags & CALL_BUSY || call->handovers != LOAD(lock->handovers));
 }
 
-static void record_contention(const struct lock_actor *actor, struct lock_call *call)
+static RARE void record_contention(const struct lock_actor *actor, struct lock_call *call)
 {
 	if (!call->stack)
 		call->stack = actor->stack(actor, 0);
@@ -372,7 +377,7 @@ static void record_contention(const struct lock_actor *actor, struct lock_call *
 	record_episode(actor, call->lock, call->stack, false, call->start_ns);
 }
 
-static void record_uncontended(const struct lock_actor *actor, const struct lock_call *call)
+static RARE void record_uncontended(const struct lock_actor *actor, const struct lock_call *call)
 {
 	actor->thread->recorded++;
 	add_to_sum(tally_for(actor, call->lock, TALLY_WAITER, actor->stack(actor, 0)), 1, 0);
@@ -437,7 +442,7 @@ static void acquire(const struct lock_actor *actor, struct lock_call *call)
 	FETCH_ADD(lock->acquisitions, 1);
 }
 
-static void fail(const struct lock_actor *actor, struct lock_call *call, bool waited)
+static RARE void fail(const struct lock_actor *actor, struct lock_call *call, bool waited)
 {
 	FETCH_ADD(waits_at(actor, call->lock)->failures, 1);
 	if (waited)
@@ -449,7 +454,7 @@ static void fail(const struct lock_actor *actor, struct lock_call *call, bool wa
 		record_uncontended(actor, call);
 }
 
-static void end_condition_wait(const struct lock_actor *actor, struct lock_call *call)
+static RARE void end_condition_wait(const struct lock_actor *actor, struct lock_call *call)
 {
 	if (call->condition)
 		record_wait(actor, call->condition, call);
@@ -479,7 +484,7 @@ static uint32_t no_stack(const struct lock_actor *actor, uint64_t acquirer)
 	return 0;
 }
 
-void lock_abandon(const struct lock_actor *actor, struct lock_call *call)
+RARE void lock_abandon(const struct lock_actor *actor, struct lock_call *call)
 {
 	struct lock_actor elsewhere = *actor;
 
@@ -508,8 +513,8 @@ static bool is_awaited(const struct lock_actor *actor, uint32_t index, bool alon
 }
 
 /* `hold` is NULL if this thread was not seen to take the lock. */
-static void record_release(const struct lock_actor *actor, uint32_t index,
-                           const struct lock_hold *hold, bool awaited)
+static RARE void record_release(const struct lock_actor *actor, uint32_t index,
+                                const struct lock_hold *hold, bool awaited)
 {
 	struct lock *lock = lock_at(actor, index);
 	uint32_t stack =
@@ -536,8 +541,8 @@ static void record_release(const struct lock_actor *actor, uint32_t index,
 }
 
 /* A release by a thread that was not seen to take the lock. True if it had one holder. */
-static bool release_for_another(const struct lock_actor *actor, uint32_t index,
-                                struct lock_sight sight)
+static RARE bool release_for_another(const struct lock_actor *actor, uint32_t index,
+                                     struct lock_sight sight)
 {
 	struct lock *lock = lock_at(actor, index);
 	enum lock_kind kind = lock_kind(lock);

@@ -1,6 +1,6 @@
 #include "stats/lock_tables.h"
 
-uint32_t lock_table_allocate(struct lock_table table)
+RARE uint32_t lock_table_allocate(struct lock_table table)
 {
 	if (LOAD(*table.used) >= table.limit - 1)
 		return 0;
@@ -9,7 +9,8 @@ uint32_t lock_table_allocate(struct lock_table table)
 	return index < table.limit ? index : 0;
 }
 
-uint32_t lock_table_publish(struct lock_table table, uint32_t index, uint64_t wide, uint32_t narrow)
+RARE uint32_t lock_table_publish(struct lock_table table, uint32_t index, uint64_t wide,
+                                 uint32_t narrow)
 {
 	struct lock_key *key = lock_table_key(table, index);
 	uint32_t *head = lock_table_head(table, wide, narrow);

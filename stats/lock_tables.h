@@ -143,7 +143,7 @@ struct lock_call {
 	uint64_t start_ns;
 	uint32_t lock, condition, stack;
 	uint16_t handovers; /* the lock's, when the call began */
-	uint8_t kind, flags, library;
+	uint8_t kind, flags, library, results;
 };
 
 struct lock_hold {
@@ -204,6 +204,9 @@ struct lock_tables {
 	struct lock_ring rings[LOCK_LANES];
 	struct lock_thread threads[LOCK_THREAD_LIMIT];
 };
+
+/* For what an uncontended lock never needs: keeps it out of the code that does the rest. */
+#define RARE __attribute__((noinline))
 
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)

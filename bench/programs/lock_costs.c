@@ -6,8 +6,8 @@
 #include <x86intrin.h>
 
 enum {
-	BATCHES = 41,
-	BATCH_SIZE = 20000,
+	BATCHES = 501,
+	BATCH_SIZE = 1000,
 	TURNS = 150,
 };
 
@@ -72,8 +72,8 @@ static void throughput(long outside_ns)
 	for (int batch = 0; batch < BATCHES; batch++) {
 		long start = now_ns();
 
-		work(100000);
-		step_ns[batch] = (double)(now_ns() - start) / 100000;
+		work(10000);
+		step_ns[batch] = (double)(now_ns() - start) / 10000;
 	}
 	steps_in_section = (long)(50 / median(step_ns, BATCHES));
 	long start = now_ns(), steps_outside = steps_in_section * outside_ns / 50;

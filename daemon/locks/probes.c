@@ -34,7 +34,9 @@ static void remember(const struct chooser *chooser, uint64_t addr)
 static void want(struct chooser *chooser, uint64_t addr, union lock_probe probe)
 {
 	struct want entry = {.addr = addr, .consumer = {CONSUMER_LOCKS, AT_ENTRY, probe.id}};
-	struct want exit = {.addr = addr, .consumer = {CONSUMER_LOCKS, AT_RETURN, probe.id}};
+	struct want exit = {.addr = addr,
+	                    .consumer = {CONSUMER_LOCKS, AT_RETURN, probe.id},
+	                    .spreads = probe.kind != LOCK_CUSTOM};
 
 	if (map_get(&chooser->wanted, addr))
 		return;
@@ -67,20 +69,14 @@ static void choose_custom(struct chooser *chooser, struct custom_function *funct
 	matches_free(&matches);
 }
 
-/* A thread that waits already may be in what a lock function jumped to, and return from there. */
-static void want_tail_callee(void *context, uint64_t addr)
+/* A thread that waits already may be in what a lock function jumped to. */
+static void remember_tail_callee(void *context, uint64_t addr)
 {
 	struct chooser *chooser = context;
 	const struct code_range *range = addr ? image_range_at(chooser->image, addr) : NULL;
-	struct want exit = {.addr = addr,
-	                    .consumer = {CONSUMER_LOCKS, AT_RETURN, chooser->probe.id}};
 
-	if (!range || range->is_plt || range->owner || range->addr != addr ||
-	    map_get(&chooser->wanted, addr))
-		return;
-	map_put(&chooser->wanted, addr, chooser);
-	choice_want(chooser->choice, &exit);
-	remember(chooser, addr);
+	if (range && !range->is_plt && !range->owner && !map_get(&chooser->wanted, range->addr))
+		remember(chooser, range->addr);
 }
 
 static void choose_library(struct chooser *chooser)
@@ -93,7 +89,7 @@ static void choose_library(struct chooser *chooser)
 	vec_foreach (function, &found) {
 		chooser->probe = function->probe;
 		if (function->probe.action == ACTION_ACQUIRE)
-			locks_each_tail_call(chooser->image, function->addr, want_tail_callee,
+			locks_each_tail_call(chooser->image, function->addr, remember_tail_callee,
 			                     chooser);
 	}
 	vec_free(&found);

@@ -155,7 +155,8 @@ static void adopt_call(struct locks *locks, struct tracee *tracee,
 	        .address = lock_around_futex(probe.library, probe.kind, futex, expected),
 	        .kind = probe.kind,
 	        .flags = (probe.flags & CALL_SHARED) | (is_timed ? CALL_TIMED : 0) | CALL_EARLY,
-	        .library = probe.library};
+	        .library = probe.library,
+	        .results = probe.results};
 
 	call.lock = find_lock(&adoption, tracee, &call);
 	lock_ask(&adoption.actor, &call,
