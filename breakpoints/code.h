@@ -17,7 +17,8 @@ enum exit_kind {
 	EXIT_INDIRECT, /* a jump, perhaps conditional, that may leave for `operand`. One to a PLT
 	                * entry counts: its operand is the GOT slot. */
 	EXIT_PART,     /* a jump to `target` in a part of the same function: one that names it as
-	                * owner, or any unit when the frame is in use. It needs no probe. */
+	                * owner, the middle of any unit, or any unit when the frame may be in
+	                * use. It needs no probe. */
 };
 
 struct unit_exit {

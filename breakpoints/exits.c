@@ -35,7 +35,12 @@ static bool stays_in_function(struct code *code, const struct body *body, uint64
 	if (to && body->range && function_of(to) == function_of(body->range) &&
 	    target != function_of(to))
 		return true;
-	return image_frame_state(code->img, addr) == FRAME_IN_USE;
+	/* Functions that share a body may have pushed registers, and not said so. */
+	if (to && !to->is_plt && target != to->addr)
+		return true;
+	enum frame_state state = image_frame_state(code->img, addr);
+
+	return state == FRAME_IN_USE || (state == FRAME_UNKNOWN && !to);
 }
 
 static void add_direct(struct code *code, struct body *body, uint64_t addr, uint64_t target)

@@ -41,6 +41,9 @@ static void test_parts(void **state)
 	check_exits("f", "part+0 return+2");
 	check_exits("f.cold", "part+0 jump+2");
 	check_exits("g", "part+1");
+	assemble("FUNCTION f; push %rbx; jmp 1f; END f; FUNCTION g; push %rbx; 1: pop %rbx; ret; "
+	         "END g");
+	check_exits("f", "part+1");
 }
 
 static void test_indirect_exits(void **state)
@@ -89,7 +92,7 @@ static void test_table_into_a_nameless_part(void **state)
 	assemble_with("-static -no-pie", ".cfi_startproc; ret; 1: ret; .cfi_endproc\n"
 	                                 "FUNCTION f; jmp *table(,%rdi,8); 2: ret; END f\n"
 	                                 ".section .rodata; table: .quad 1b, 2b");
-	check_exits("f", "indirect+0 return+7");
+	check_exits("f", "part+0 return+7");
 	assert_int_equal(code_unit_at(code, address("f") - 1)->exit_count, 2);
 }
 
