@@ -101,23 +101,18 @@ static inline uint32_t find_lock(const struct firing *firing, uint64_t address, 
 	return likely(index) ? index : find_unfamiliar(firing, address, kind);
 }
 
-/* The program is about to read the lock itself. Still, until that has once gone well, the address
- * may be a bad one, whose fault is the program's to take. */
-static inline struct lock_sight look_at(const struct firing *firing, uint32_t index,
-                                        uint64_t address)
+/* A bad address is tried first, since its fault is the program's to take. */
+static inline struct lock_sight look_at(const struct firing *firing, uint64_t address)
 {
 	enum lock_library library = firing->probe.library;
 	enum lock_kind kind = firing->probe.kind;
 	size_t size = lock_sight_words(library, kind) * sizeof(uint32_t);
-	uint32_t copy[LOCK_WORDS_MAX];
+	uint64_t last = ALIGN_DOWN(address + size - 1, sizeof(uint64_t));
 
-	if (!size || !index)
+	if (!size || !agent_load(last).succeeded ||
+	    unlikely(last / PAGE_BYTES != address / PAGE_BYTES && !agent_can_read(address)))
 		return (struct lock_sight){0};
-	if (likely(lock_entry(firing->actor.tables->locks, index)->flags & LOCK_READABLE))
-		return lock_sight_of(library, kind, (const uint32_t *)address);
-	if (agent_read(hit_of(firing), copy, address, size) == size)
-		return lock_sight_of(library, kind, copy);
-	return (struct lock_sight){0};
+	return lock_sight_of(library, kind, (const uint32_t *)address);
 }
 
 /* ---- Calls in progress ---- */
@@ -191,7 +186,7 @@ static void ask(const struct firing *firing, uint64_t address)
 
 	if (unlikely(!call))
 		return;
-	lock_ask(&firing->actor, call, look_at(firing, call->lock, address));
+	lock_ask(&firing->actor, call, look_at(firing, address));
 	STORE(firing->actor.thread->call_count, firing->actor.thread->call_count + 1);
 }
 
@@ -201,7 +196,7 @@ static void release(const struct firing *firing, uint32_t index, uint64_t addres
 
 	if (unlikely(lock_release_is_odd(&firing->actor,
 	                                 lock_entry(firing->actor.tables->locks, index))))
-		sight = look_at(firing, index, address);
+		sight = look_at(firing, address);
 	lock_release(&firing->actor, index, sight);
 }
 

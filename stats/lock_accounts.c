@@ -9,6 +9,11 @@ enum {
 	RETIRED_MAX = 1 << 16,
 };
 
+enum {
+	RING_FLOOR_NS = 512,
+	RING_STEPS = 8,
+};
+
 static struct lock *lock_at(const struct lock_actor *actor, uint32_t index)
 {
 	return lock_entry(actor->tables->locks, index);
@@ -137,6 +142,15 @@ static void add_to_bucket(struct lock_tally *tally, bool alone, uint64_t ns)
 		tally->ns = ns;
 }
 
+/* The timeline keeps the longest episodes, so the second half of a ring is for ever longer ones. */
+static bool has_room(uint32_t used, uint64_t duration_ns)
+{
+	const uint32_t half = LOCK_RING_SIZE / 2, step = half / RING_STEPS;
+
+	return used < half || (used < LOCK_RING_SIZE &&
+	                       duration_ns >= (uint64_t)RING_FLOOR_NS << (used - half) / step);
+}
+
 static void record_episode(const struct lock_actor *actor, uint32_t lock, uint32_t stack,
                            bool holding, uint64_t start_ns)
 {
@@ -148,8 +162,8 @@ static void record_episode(const struct lock_actor *actor, uint32_t lock, uint32
 	uint32_t place = LOAD(ring->written);
 
 	do {
-		if (place - LOAD(ring->read) >= LOCK_RING_SIZE) {
-			FETCH_ADD(actor->tables->lost[LOCK_LOST_EPISODES], 1);
+		if (!has_room(place - LOAD(ring->read), duration_ns)) {
+			FETCH_ADD(ring->refused[63 - __builtin_clzll(duration_ns)], 1);
 			return;
 		}
 	} while (!__atomic_compare_exchange_n(&ring->written, &place, place + 1, false,
@@ -427,7 +441,6 @@ static void acquire(const struct lock_actor *actor, struct lock_call *call)
 	bool contended = !hold && has_waited(lock, call);
 	unsigned others = leave_queue(actor, call, contended);
 
-	set_flag(lock, LOCK_READABLE);
 	if (unlikely(contended || (others && gets_alone(call) && !hold)))
 		settle(actor, call->lock, contended, gets_alone(call) || !others);
 	if (unlikely(contended))

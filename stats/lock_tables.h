@@ -53,7 +53,6 @@ enum lock_flag {
 	LOCK_OWED = 1 << 1,     /* a waiter gave up, and the holder has yet to be blamed */
 	LOCK_RETIRED = 1 << 2,  /* destroyed: `successor` is the lock at its address now, or 0 */
 	LOCK_POOLED = 1 << 3,   /* stands for several locks that had this address in turn */
-	LOCK_READABLE = 1 << 4, /* a call on it has returned, so its address is good */
 };
 
 /* All that an uncontended lock touches. The key is the address, with the kind in its top byte, and
@@ -122,6 +121,7 @@ struct lock_episode {
 struct lock_ring {
 	_Alignas(CACHE_LINE) uint32_t written;
 	_Alignas(CACHE_LINE) uint32_t read;
+	uint64_t refused[64]; /* for want of room, by the highest bit of their duration */
 	struct lock_episode episodes[LOCK_RING_SIZE];
 };
 
@@ -178,7 +178,6 @@ enum lock_loss {
 	LOCK_LOST_THREADS,
 	LOCK_LOST_CALLS,
 	LOCK_LOST_TALLIES,
-	LOCK_LOST_EPISODES,
 	LOCK_LOSS_KINDS,
 };
 

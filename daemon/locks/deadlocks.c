@@ -105,7 +105,7 @@ static void add_recorded_owner(struct graph *graph, const struct lock_waiter *wa
 	if (claims->was_read || claims->holders.count || LOAD(lock->owner))
 		return;
 	claims->was_read = true;
-	pid_t owner = locks_recorded_owner(waiter);
+	pid_t owner = locks_recorded_owner(graph->locks, waiter);
 
 	vec_foreach (node, &graph->nodes) {
 		const struct lock_waiter *other = &node->member.waiter;

@@ -82,7 +82,7 @@ struct locks {
 
 	VEC(struct lock_episode) episodes;
 	uint32_t episodes_read[LOCK_LANES];
-	uint64_t shortest_episode_ns;
+	uint64_t shortest_episode_ns, unfinished_episodes;
 	VEC(struct deadlock) deadlocks;
 };
 
@@ -163,7 +163,7 @@ uint64_t locks_futex_of(pid_t pid, pid_t tid, uint32_t *expected);
 
 /* The holder of the lock that a thread waits for, by the lock's own memory; 0 if it does not say.
  * The number is the one in that process's pid namespace, as locks_inner_tid's is. */
-pid_t locks_recorded_owner(const struct lock_waiter *waiter);
+pid_t locks_recorded_owner(const struct locks *locks, const struct lock_waiter *waiter);
 pid_t locks_inner_tid(pid_t pid, pid_t tid);
 
 /* Copies a thread's holds that are still true, and returns their number. */
@@ -179,6 +179,9 @@ void locks_free_deadlocks(struct locks *locks);
 
 /* Empties the rings into locks->episodes. With `trim`, leaves the longest REPORT_EPISODES_KEPT. */
 void locks_drain_episodes(struct locks *locks, bool trim);
+
+/* Those that found no room, and may have been among the longest. */
+uint64_t locks_lost_episodes(const struct locks *locks);
 
 /* ---- names.c: what one report calls things ---- */
 

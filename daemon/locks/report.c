@@ -73,6 +73,8 @@ static void add_timeline(struct lock_names *names, struct report *report)
 	struct locks *locks = names->locks;
 
 	locks_drain_episodes(locks, true);
+	report_add_loss(report, "timeline entries with no room; the totals are exact",
+	                locks_lost_episodes(locks));
 	vec_foreach (episode, &locks->episodes) {
 		const report_stack *stack = lock_names_stack(names, episode->stack);
 		struct report_episode entry = {.lock = lock_names_lock(names, episode->lock),
@@ -97,7 +99,6 @@ static void add_counts(const struct locks *locks, struct report *report)
 	        [LOCK_LOST_CALLS] = "lock calls nested too deep",
 	        [LOCK_LOST_TALLIES] =
 	                "stacks and histogram entries with no room; the totals are exact",
-	        [LOCK_LOST_EPISODES] = "timeline entries with no room; the totals are exact",
 	};
 	const struct lock_tables *tables = locks->tables;
 	uint32_t last = LOAD(tables->thread_count);

@@ -197,7 +197,7 @@ static void add_waiter(struct table *table, const struct lock_waiter *waiter)
 	vec_push(&row->waiters, (struct share){call->stack, 1, wait_ns});
 	if (on_condition || figures->waiting_now > 1 || lock_at(table, call->lock)->owner)
 		return;
-	pid_t owner = locks_recorded_owner(waiter);
+	pid_t owner = locks_recorded_owner(table->locks, waiter);
 
 	if (owner && locks_inner_tid(waiter->pid, owner) == owner)
 		figures->held_by = owner;

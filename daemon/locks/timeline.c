@@ -31,7 +31,7 @@ static void drain_lane(struct locks *locks, unsigned lane)
 		if (!is_finished && (place != first || place + 1 == end))
 			break;
 		if (!is_finished)
-			FETCH_ADD(locks->tables->lost[LOCK_LOST_EPISODES], 1);
+			locks->unfinished_episodes++;
 		else if (episode->duration_ns > locks->shortest_episode_ns)
 			vec_push(&locks->episodes, *episode);
 	}
@@ -45,4 +45,18 @@ void locks_drain_episodes(struct locks *locks, bool trim)
 		drain_lane(locks, lane);
 	if (trim || locks->episodes.count > (size_t)2 * REPORT_EPISODES_KEPT)
 		keep_longest(locks);
+}
+
+uint64_t locks_lost_episodes(const struct locks *locks)
+{
+	uint64_t lost = locks->unfinished_episodes;
+
+	for (unsigned lane = 0; lane < LOCK_LANES; lane++) {
+		const struct lock_ring *ring = &locks->tables->rings[lane];
+
+		for (unsigned bit = 0; bit < ARRAY_SIZE(ring->refused); bit++)
+			if (UINT64_MAX >> (63 - bit) > locks->shortest_episode_ns)
+				lost = count_add(lost, LOAD(ring->refused[bit]));
+	}
+	return lost;
 }

@@ -9,6 +9,7 @@
 
 #include "agent/locks_sight_x86_64.h"
 #include "daemon/stacks.h"
+#include "tracer/layout.h"
 
 enum {
 	LIBRARY_FRAMES_MAX = 6, /* from a futex call out to the lock function that made it */
@@ -67,13 +68,29 @@ pid_t locks_inner_tid(pid_t pid, pid_t tid)
 	return last ? (pid_t)strtol(last, NULL, 10) : 0;
 }
 
-pid_t locks_recorded_owner(const struct lock_waiter *waiter)
+/* The ids come from the shared memory, and must not lead the daemon into another process. */
+static bool is_traced(const struct locks *locks, const struct lock_waiter *waiter)
+{
+	engine_process_vec processes = {0};
+	bool found = false;
+
+	engine_processes(locks->engine, &processes);
+	vec_foreach (process, &processes) {
+		found |= process->pid == waiter->pid;
+		layout_release(process->layout);
+	}
+	vec_free(&processes);
+	return found && locks_inner_tid(waiter->pid, waiter->tid);
+}
+
+pid_t locks_recorded_owner(const struct locks *locks, const struct lock_waiter *waiter)
 {
 	uint32_t words[LOCK_WORDS_MAX];
 	struct iovec ours = {words, sizeof(words)},
 	             theirs = {(void *)waiter->call.address, sizeof(words)};
 
-	if (process_vm_readv(waiter->tid, &ours, 1, &theirs, 1, 0) != sizeof(words))
+	if (!is_traced(locks, waiter) ||
+	    process_vm_readv(waiter->tid, &ours, 1, &theirs, 1, 0) != sizeof(words))
 		return 0;
 	return (pid_t)lock_sight_owner(waiter->call.library, waiter->call.kind, words);
 }
@@ -214,10 +231,9 @@ void locks_end_thread(struct locks *locks, struct tracee *tracee)
 	        .tables = locks->tables, .thread = thread, .now_ns = locks_now_ns(locks)};
 	uint32_t count = LOAD(thread->call_count);
 
-	STORE(thread->tid, 0);
-	STORE(thread->call_count, 0);
 	for (uint32_t i = 0; i < count && i < LOCK_CALLS_NESTED; i++)
 		lock_abandon(&actor, &thread->calls[i]);
+	STORE(thread->tid, 0); /* first, or a deadlock that it died in would seem to have ended */
 	lock_thread_reset(thread, 0, 0);
 }
 

@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import os
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import SONDE, Code, Lab, build
+from harness import SONDE, Code, Lab, build, tracer_of
 
 MS = 1_000_000
 BUILDS = {
@@ -248,7 +249,37 @@ def test_processes_share_only_the_locks_in_shared_memory(lab):
 
 
 def test_a_bad_address_faults_in_the_program(lab):
-    lab.report("locks", "--", loads(), "fault", "64")
+    lab.report("locks", "--", loads(), "fault", "0")
+
+
+def test_attaching_again_and_again_under_load(lab):
+    target = lab.target(loads(), "endless", "0")
+    code = Code(target.pid)
+    for _ in range(5):
+        report = lab.report("locks", "-p", target.pid, "-d", "100ms")
+        assert report["deadlocks"] == [] and not code.changed()
+        assert lock(report, "hot").get("waiting_now", 0) <= 3
+    target.finish()
+
+
+def test_the_target_outlives_a_killed_daemon(lab):
+    target = lab.target(loads(), "endless", "0")
+    code = Code(target.pid)
+    tracer = lab.attach(target, "locks")
+    os.kill(tracer_of(target.pid), signal.SIGKILL)
+    tracer.finish(status=1)
+    assert not code.changed()
+    target.work()
+    target.finish()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_target_that_overwrites_the_tables(lab, seed):
+    target = lab.target(build("scribble.c"), seed, "locks")
+    tracer = lab.attach(target, "locks", "--all")
+    target.work()
+    assert tracer.report()["kind"] == "locks"
+    target.finish()
 
 
 def test_a_programs_own_lock(lab, engine):

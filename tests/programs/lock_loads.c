@@ -31,6 +31,35 @@ static void hammer_together(void)
 	CHECK(counter == 4 * rounds);
 }
 
+static atomic_int is_over;
+
+static void *keep_hammering(void *unused)
+{
+	long count = 0;
+
+	for (; !is_over; count++) {
+		use(&hot);
+		if (count % 4096 == 0)
+			sleep_us(100);
+	}
+	return (void *)count;
+}
+
+static void hammer_until_told(void)
+{
+	pthread_t threads[3];
+
+	for (int i = 0; i < 3; i++)
+		threads[i] = start_thread(keep_hammering, 0);
+	announce_ready();
+	while (await_line())
+		announce_done();
+	is_over = 1;
+	for (int i = 0; i < 3; i++)
+		rounds += join_thread(threads[i]);
+	CHECK(counter == rounds);
+}
+
 static void use_many(void)
 {
 	pthread_mutex_t *mutexes = calloc(rounds, sizeof *mutexes);
@@ -176,15 +205,20 @@ static void use_own_locks(void)
 
 /* ---- A bad address ---- */
 
+static void *unmapped;
+
 static void on_fault(int number, siginfo_t *info, void *context)
 {
-	_exit((uintptr_t)info->si_addr < 4096 ? 0 : 1);
+	_exit((uintptr_t)(info->si_addr - unmapped) < 4096 ? 0 : 1);
 }
 
 static void lock_nothing(void)
 {
 	on_signal(SIGSEGV, on_fault, 0);
-	use((pthread_mutex_t *)rounds);
+	unmapped = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	use(unmapped);
+	CHECK(mprotect(unmapped, 4096, PROT_NONE) == 0);
+	use(unmapped);
 	_exit(1);
 }
 
@@ -193,9 +227,14 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(void);
-	} cases[] = {{"hammer", hammer_together}, {"many", use_many},     {"churn", churn},
-	             {"stacks", vary_stacks},     {"fork", parent_holds}, {"own", use_own_locks},
-	             {"fault", lock_nothing}};
+	} cases[] = {{"hammer", hammer_together},
+	             {"many", use_many},
+	             {"churn", churn},
+	             {"stacks", vary_stacks},
+	             {"fork", parent_holds},
+	             {"own", use_own_locks},
+	             {"fault", lock_nothing},
+	             {"endless", hammer_until_told}};
 
 	CHECK(argc == 3);
 	rounds = atol(argv[2]);

@@ -1,5 +1,5 @@
-/* usage: scribble SEED. A target with a wild pointer: on a line of input it calls work(), then
- * overwrites the memory that it shares with sonde, with noise, all ones and small numbers. */
+/* usage: scribble SEED [locks]. A target with a wild pointer: on a line of input it calls work(),
+ * then overwrites the memory that it shares with sonde, with noise, all ones and small numbers. */
 #include "check.h"
 #include <sys/mman.h>
 
@@ -61,6 +61,28 @@ static long spoil_shared_memory(void)
 	return spoilt;
 }
 
+static void *use_locks(void *unused)
+{
+	static pthread_mutex_t outer;
+	static pthread_rwlock_t inner;
+
+	for (int i = 0; i < 2000; i++) {
+		CHECK(pthread_mutex_lock(&outer) == 0 && pthread_rwlock_rdlock(&inner) == 0);
+		if (i % 100 == 0)
+			sleep_us(100);
+		CHECK(pthread_rwlock_unlock(&inner) == 0 && pthread_mutex_unlock(&outer) == 0);
+	}
+	return unused;
+}
+
+static void contend(void)
+{
+	pthread_t thread = start_thread(use_locks, 0);
+
+	use_locks(NULL);
+	join_thread(thread);
+}
+
 int main(int, char **argv)
 {
 	seed = atol(argv[1]);
@@ -68,6 +90,8 @@ int main(int, char **argv)
 	for (long i = 0; i < 100; i++)
 		CHECK(work(i % 10) == i % 10 + 1);
 	for (int round = 0; round < 5; round++) {
+		if (has_argument(argv, "locks"))
+			contend();
 		CHECK(spoil_shared_memory() > 0);
 		sleep_us(20000);
 	}

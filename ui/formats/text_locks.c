@@ -97,10 +97,14 @@ static void print_lock(const struct page *page, const struct report_lock *lock)
 {
 	struct buffer title = {0};
 
-	buffer_printf(
-	        &title, "%s  %s  %s of %s contended", lock->name, lock->kind ?: "lock",
-	        share_of(lock->contentions, MAX_OF(lock->acquisitions, lock->contentions)).text,
-	        counted(lock->acquisitions, "acquisition").text);
+	buffer_printf(&title, "%s  %s  ", lock->name, lock->kind ?: "lock");
+	if (lock->contentions <= lock->acquisitions)
+		buffer_printf(&title, "%s of %s contended",
+		              share_of(lock->contentions, lock->acquisitions).text,
+		              counted(lock->acquisitions, "acquisition").text);
+	else
+		buffer_printf(&title, "%s, %s", counted(lock->contentions, "wait").text,
+		              counted(lock->acquisitions, "acquisition").text);
 	if (lock->failures)
 		buffer_printf(&title, ", %s", counted(lock->failures, "failed attempt").text);
 	if (lock->waiting_now)
