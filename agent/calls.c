@@ -43,10 +43,11 @@ ALWAYS_INLINE bool fire_return(const struct place *at, struct frame *frame)
 {
 	if (unlikely(frame->chain))
 		return true;
-	uint64_t now = read_clock();
+	uint64_t now = at->slot->clocked ? at->slot->clock_ticks : read_clock();
 	const struct site *entry = site_at(frame->site);
 	uint64_t ns = call_duration_ns(at, frame, now);
 
+	at->slot->clocked = false;
 	if (unlikely(entry->consumer_count) || call_is_slow(entry, ns))
 		return true;
 	frame->return_address = frame->tail_target = 0;

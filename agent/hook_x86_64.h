@@ -41,6 +41,8 @@
 #define SLOT_MODE 44
 #define SLOT_QUICK_COOKIE 56
 #define SLOT_IDENTITY 64
+#define SLOT_CLOCK 72
+#define SLOT_CLOCKED 80
 
 #define FRAME_KEY 0
 #define FRAME_RETURN 8

@@ -46,8 +46,9 @@ struct slot {
 	int32_t own_tid; /* in its pid namespace */
 	uint32_t mode;
 	int32_t pid, tid;
-	uint64_t quick_cookie; /* the cookie again, if the quick ways may be taken */
-	uint64_t identity;     /* the last word of a frame that this thread opens */
+	uint64_t quick_cookie;         /* the cookie again, if the quick ways may be taken */
+	uint64_t identity;             /* the last word of a frame that this thread opens */
+	uint64_t clock_ticks, clocked; /* what the quick way had read, if it gave up after that */
 	struct parked_question question;
 };
 

@@ -28,6 +28,8 @@ SAME_OFFSET(agent_config, costs.timed_ticks, CONFIG_TIMED_TICKS);
 SAME_OFFSET(agent_config, frames, CONFIG_FRAMES);
 SAME_OFFSET(agent_config, frame_mask, CONFIG_FRAME_MASK);
 SAME_OFFSET(slot, quick_cookie, SLOT_QUICK_COOKIE);
+SAME_OFFSET(slot, clock_ticks, SLOT_CLOCK);
+SAME_OFFSET(slot, clocked, SLOT_CLOCKED);
 SAME_OFFSET(slot, identity, SLOT_IDENTITY);
 SAME_OFFSET(frame, return_address, FRAME_RETURN);
 SAME_OFFSET(frame, started_ticks, FRAME_STARTED);

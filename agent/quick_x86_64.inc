@@ -105,12 +105,13 @@ closing:
 	add BLOCK_OVERHEAD(%rdx), %rsi
 	sub FRAME_OVERHEAD(%rcx), %rsi
 	READ_CLOCK
+	mov %rax, %gs:SLOT_CLOCK
 	xor %edx, %edx
 	sub %rsi, %rax
 	cmovs %rdx, %rax
 	mov %rax, %rdx
 	shr $30, %rdx
-	jnz unusual /* the product could overflow */
+	jnz clocked_unusual /* the product could overflow */
 	imul CONFIG(NS_PER_TICK), %rax
 	shr $32, %rax
 	mov %rcx, SAVED_SLOT(%rsp)
@@ -131,7 +132,7 @@ closing:
 	and $31, %edx
 	mov FIGURES_ROWS(%rsi, %rcx, 4), %ecx
 	and CONFIG(MASK), %ecx
-	jz unusual
+	jz clocked_unusual
 	add %rdi, %rcx
 	incq (%rcx, %rdx, 8)
 
@@ -170,6 +171,9 @@ quick_yield:
 	mov %gs:SLOT_SELF, %rax
 	mov %rax, SAVED_SLOT(%rsp)
 	jmp leave
+clocked_unusual:
+	movq $1, %gs:SLOT_CLOCKED
+	jmp unusual
 longest:
 	mov %rax, FIGURES_MAX(%rsi)
 	jmp 1b
