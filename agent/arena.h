@@ -72,6 +72,9 @@ struct arena_thread {
 	uint32_t spare, spare_end; /* arena memory that the thread hands out to itself */
 	uint32_t roots[CONSUMER_KINDS];
 	struct arena_ask ask;
+	/* The offset of the bucket that the last return has yet to be added to, or 0. It is cleared
+	 * before that is done, so read it after the buckets. */
+	uint32_t uncounted;
 	uint32_t leaves[FUNCTION_LEAVES]; /* each FUNCTIONS_PER_LEAF offsets of arena_figures */
 };
 

@@ -48,6 +48,7 @@ SAME_OFFSET(arena_figures, max_ns, FIGURES_MAX);
 SAME_OFFSET(arena_figures, inverted_min_ns, FIGURES_INVERTED_MIN);
 SAME_OFFSET(arena_figures, rows, FIGURES_ROWS);
 SAME_OFFSET(arena_thread, ledger.self_ns, BLOCK_SELF);
+SAME_OFFSET(arena_thread, uncounted, BLOCK_UNCOUNTED);
 SAME_OFFSET(arena_thread, leaves, BLOCK_LEAVES);
 _Static_assert(FUNCTIONS_PER_LEAF == 256 && BUCKET_ROW_BITS == 5, "see quick_x86_64.inc");
 _Static_assert(ASK_PARKED == STATE_PARKED && SLOT_OVERFLOW == 2, "see hook_x86_64.S");

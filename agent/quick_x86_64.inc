@@ -118,6 +118,15 @@ closing:
 	mov FRAME_FIGURES(%rcx), %esi
 	add %rdi, %rsi
 
+	/* A store to an address that depends on the clock would hold up every load behind it, for
+	 * as long as all the rest takes. So each return is put in its bucket by the next. */
+	mov %gs:SLOT_BLOCK, %rcx
+	mov BLOCK_UNCOUNTED(%rcx), %edx
+	and CONFIG(MASK), %edx
+	jz 3f
+	movl $0, BLOCK_UNCOUNTED(%rcx)
+	incq (%rdi, %rdx)
+3:
 	/* bucket_of, with the row in ecx and the bucket in edx */
 	mov %eax, %ecx
 	or $32, %ecx
@@ -133,8 +142,9 @@ closing:
 	mov FIGURES_ROWS(%rsi, %rcx, 4), %ecx
 	and CONFIG(MASK), %ecx
 	jz clocked_unusual
-	add %rdi, %rcx
-	incq (%rcx, %rdx, 8)
+	lea (%rcx, %rdx, 8), %ecx
+	mov %gs:SLOT_BLOCK, %rdi
+	mov %ecx, BLOCK_UNCOUNTED(%rdi)
 
 	add %rax, FIGURES_TOTAL(%rsi)
 	cmp FIGURES_MAX(%rsi), %rax
@@ -144,7 +154,6 @@ closing:
 	cmp FIGURES_INVERTED_MIN(%rsi), %rdx
 	ja shortest
 2:	mov SAVED_SLOT(%rsp), %rcx
-	mov %gs:SLOT_BLOCK, %rdi
 	mov BLOCK_SELF(%rdi), %rdx
 	sub FRAME_SELF(%rcx), %rdx
 	sub %rdx, %rax

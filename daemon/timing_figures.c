@@ -24,14 +24,24 @@ static void *follow(const struct arena *arena, uint32_t offset)
 	return arena_at(arena, offset);
 }
 
-static void read_histogram(const struct arena *arena, struct arena_figures *source,
-                           struct histogram *out)
+static void read_histogram(const struct arena *arena, struct arena_thread *block,
+                           struct arena_figures *source, struct histogram *out)
 {
 	for (unsigned row = 0; row < BUCKET_ROWS; row++) {
 		uint64_t *counts = follow(arena, READ(source->rows[row]));
 
 		for (unsigned i = 0; counts && i < BUCKETS_PER_ROW; i++)
 			histogram_add_bucket(out, row * BUCKETS_PER_ROW + i, READ(counts[i]));
+	}
+	uint32_t uncounted = READ(block->uncounted);
+
+	for (unsigned row = 0; uncounted && row < BUCKET_ROWS; row++) {
+		uint32_t start = READ(source->rows[row]);
+
+		if (start && uncounted - start < BUCKET_ROW_SIZE)
+			histogram_add_bucket(
+			        out, row * BUCKETS_PER_ROW + (uncounted - start) / sizeof(uint64_t),
+			        1);
 	}
 }
 
@@ -74,13 +84,13 @@ static bool take_largest(uint64_t now, uint64_t *copy, uint64_t *largest)
 }
 
 /* The buckets are read before the calls, so that no return is seen without its call. */
-static void take_figures(struct timing *timing, struct timing_row *row,
+static void take_figures(struct timing *timing, struct timing_row *row, struct arena_thread *block,
                          struct arena_figures *source, struct timing_figures *copy, uint64_t at_ns)
 {
 	struct timing_figures *sum = &row->figures;
 	struct histogram gained = {0};
 
-	read_histogram(engine_arena(timing->engine), source, &gained);
+	read_histogram(engine_arena(timing->engine), block, source, &gained);
 	histogram_subtract(&gained, &copy->histogram);
 	histogram_merge(&copy->histogram, &gained);
 	histogram_merge(&sum->histogram, &gained);
@@ -111,7 +121,7 @@ static void read_function(struct timing *timing, struct timing_thread *thread,
 		map_put(&thread->figures, row->id, copy);
 	}
 	if (may_have_changed(source, copy))
-		take_figures(timing, row, source, copy, at_ns);
+		take_figures(timing, row, thread->block, source, copy, at_ns);
 }
 
 /* The middle of the time since the threads were last read, from the start of the run. */
@@ -146,7 +156,7 @@ static void read_thread(struct timing *timing, struct timing_thread *thread, boo
 	take_sum(READ(block->traps), &thread->traps, &timing->traps);
 	take_sum(READ(block->trap_ticks), &thread->trap_ticks, &timing->trap_ticks);
 	if (clear)
-		block->traps = block->trap_ticks = 0;
+		block->traps = block->trap_ticks = block->uncounted = 0;
 }
 
 void timing_read_threads(struct timing *timing)
