@@ -183,9 +183,14 @@ static void search_layout(struct catalogue *catalogue, struct finder *finder,
 	}
 }
 
+/* Idle threads have no score, and a bare address tells the user little. */
 static double score_of(const struct hit *hit)
 {
-	return hit->sampled ? hit->sampled->score + hit->sampled->is_blocking * 1e-3 : 0;
+	const struct sampled *sampled = hit->sampled;
+
+	if (!sampled)
+		return 0;
+	return (sampled->score + sampled->is_blocking * 1e-3) * (sampled->is_named ? 1 : 0.1);
 }
 
 static int compare_hits(const void *left, const void *right)

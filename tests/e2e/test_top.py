@@ -178,7 +178,7 @@ def test_callees_come_and_go(shop, top):
     shell.expect(row("serve_order"))
     shell.keys("c")
     tree = (rf"├ +(\d+)% look_up{FIGURES}.*\n ├ +([\d.]+)% wrap{FIGURES}.*\n"
-            r" ├ +0% refund +no calls yet\n └ +<?[\d.]+% \(its own code\)")
+            r" ├ +0% refund +no calls yet\n └ +<?[\d.]+% its own code")
     shop.work("count")
     shares = [float(share) for share in re.search(tree, shell.expect(tree)).groups()]
     assert shares[0] > shares[1] and 80 < sum(shares) <= 101

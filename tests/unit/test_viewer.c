@@ -335,6 +335,16 @@ static void test_histogram_follows_the_picked_second(void **state)
 	shows(rig, " 6,000 │");
 }
 
+static void test_a_late_update_leaves_no_hole_in_the_heat_map(void **state)
+{
+	struct rig *rig = *state;
+
+	serve(rig, 1);
+	call(rig, HANDLE, 3000, 400000, 0);
+	pass(rig, 3);
+	shows(rig, "4,000 │ +(█){4}│$");
+}
+
 static void drill_into_handle(struct rig *rig)
 {
 	struct drill drill = {.line = listing_key(HANDLE), .id = HANDLE};
@@ -355,7 +365,7 @@ static void test_shares_are_exact_or_bounds(void **state)
 	call(rig, GET, 10, 600, 600);
 	call(rig, SYNC, 10, 300, 300);
 	pass(rig, 1);
-	shows(rig, "^>handle_request.*\n ├ +60% db_get.*\n ├ +30% wal_sync.*\n └ +10% \\(its own");
+	shows(rig, "^>handle_request.*\n ├ +60% db_get.*\n ├ +30% wal_sync.*\n └ +10% its own");
 	hides(rig, "^ db_get");
 	shows(rig, "^ wal_sync");
 
@@ -365,6 +375,11 @@ static void test_shares_are_exact_or_bounds(void **state)
 	shows(rig, "├ +≤60% db_get.*\n ├ +≤50% wal_sync.*\n └ +10% ");
 	type(rig, "j");
 	shows(rig, "the share is 40% to 60%");
+
+	/* It spends time in another timed function, through a pointer. */
+	call(rig, HANDLE, 10, 1000, 0);
+	pass(rig, 1);
+	shows(rig, "├ +≤30% db_get.*\n ├ +≤25% wal_sync.*\n └ +45% ");
 }
 
 static void test_callers_page(void **state)
@@ -576,6 +591,7 @@ int main(void)
 	        RIGGED(test_cursor_stays_and_sorting_waits),
 	        RIGGED(test_search_and_filter),
 	        RIGGED(test_histogram_follows_the_picked_second),
+	        RIGGED(test_a_late_update_leaves_no_hole_in_the_heat_map),
 	        RIGGED(test_shares_are_exact_or_bounds),
 	        RIGGED(test_callers_page),
 	        RIGGED(test_threshold_is_p99_or_a_call_a_second),

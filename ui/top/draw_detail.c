@@ -159,8 +159,8 @@ static void draw_caveats(const struct line *line, struct pen *pen)
 	const struct row *function = line->function;
 	struct buffer text = {0};
 
-	if (line->kind == LINE_CALLEE && !share_is_exact(line->share))
-		buffer_printf(&text, "a callee has other callers, so the share is %s to %s; ",
+	if (line->kind == LINE_CALLEE && line->share.known && !share_is_exact(line->share))
+		buffer_printf(&text, "callees may have other callers, so the share is %s to %s; ",
 		              text_percent(line->share.least).text,
 		              text_percent(line->share.most).text);
 	if (function->reason && function->engine != REPORT_ENGINE_NONE)

@@ -11,11 +11,9 @@ enum {
 	INDENT = 2,
 	SHARE_WIDTH = 6, /* with the space after it */
 	NAME_WIDTH_LEAST = 13,
-	NAME_WIDTH_FAIR = 18,
+	NAME_WIDTH_FAIR = 17,
 	NAME_SHOWN_LEAST = 8,
 };
-
-static const char self_name[] = "(its own code)";
 
 static int prefix_width(const struct line *line)
 {
@@ -30,7 +28,7 @@ static struct columns choose_columns(const struct view *view, const struct listi
 	int wants = NAME_WIDTH_LEAST, needs = NAME_WIDTH_LEAST;
 
 	vec_foreach (line, &listing->lines) {
-		int name = line->kind == LINE_SELF ? (int)sizeof(self_name) : line->row->name_width;
+		int name = line->kind == LINE_SELF ? 0 : line->row->name_width;
 
 		wants = MAX_OF(wants, prefix_width(line) + name);
 		needs = MAX_OF(needs, prefix_width(line) + MIN_OF(name, NAME_WIDTH_FAIR));
@@ -82,9 +80,7 @@ static void draw_name(struct pen *pen, const struct line *line, int width)
 		pen->x++;
 	}
 	if (line->kind == LINE_SELF)
-		pen_name(pen, STYLE_DIM,
-		         end - pen->x < (int)sizeof(self_name) - 1 ? "(self)" : self_name,
-		         end - pen->x);
+		pen_sentence(pen, STYLE_DIM, "its own code, and calls through pointers");
 	else
 		pen_name(pen, line->kind == LINE_THREAD ? STYLE_DIM : STYLE_PLAIN, line->row->name,
 		         end - pen->x);

@@ -37,44 +37,56 @@ void drill_follow(struct drill *drill, const struct model *model, bool restart)
 	}
 }
 
-static double caller_ns(const struct drill *drill, const struct model *model)
+/* Percentages of the caller's time. */
+struct parts {
+	bool known;
+	double nested;       /* spent in any timed function */
+	double own, callees; /* the time of one callee, and of them all, whoever called them */
+};
+
+static struct parts find_parts(const struct drill *drill, const struct model *model,
+                               uint64_t callee)
 {
 	const struct row *caller = timed_row(model, drill->id);
+	const struct figures *now = caller ? &caller->series.reading : NULL;
+	double total_ns = now ? (double)count_subtract(now->total_ns, drill->from_ns) : 0;
 
-	return caller ? (double)count_subtract(caller->series.reading.total_ns, drill->from_ns) : 0;
-}
+	if (!now || total_ns <= 0)
+		return (struct parts){0};
 
-struct share drill_self_share(const struct drill *drill, const struct model *model)
-{
-	const struct row *caller = timed_row(model, drill->id);
-	double total_ns = caller_ns(drill, model);
+	double self_ns = (double)count_subtract(now->self_ns, drill->from_self_ns);
+	struct parts parts = {.known = true, .nested = fmax(100 - 100 * self_ns / total_ns, 0)};
 
-	if (!caller || total_ns <= 0)
-		return (struct share){0};
-
-	uint64_t self_ns = count_subtract(caller->series.reading.self_ns, drill->from_self_ns);
-	double percent = fmin(100 * (double)self_ns / total_ns, 100);
-
-	return (struct share){true, percent, percent};
-}
-
-struct share drill_share(const struct drill *drill, const struct model *model, uint64_t callee)
-{
-	struct share self = drill_self_share(drill, model);
-	double total_ns = caller_ns(drill, model), own = 0, others = 0;
-
-	if (!self.known || !timed_row(model, callee))
-		return (struct share){0};
 	vec_foreach (each, &drill->callees) {
 		const struct row *row = timed_row(model, each->id);
 		uint64_t ns = row ? count_subtract(row->series.reading.total_ns, each->from_ns) : 0;
 
-		*(each->id == callee ? &own : &others) += 100 * (double)ns / total_ns;
+		parts.callees += 100 * (double)ns / total_ns;
+		if (each->id == callee)
+			parts.own = 100 * (double)ns / total_ns;
 	}
+	return parts;
+}
 
-	double nested = 100 - self.most, most = fmin(own, nested);
+struct share drill_self_share(const struct drill *drill, const struct model *model)
+{
+	struct parts parts = find_parts(drill, model, 0);
+	double percent = 100 - fmin(parts.nested, parts.callees);
 
-	return (struct share){true, fmin(fmax(nested - others, 0), most), most};
+	return (struct share){parts.known, percent, percent};
+}
+
+struct share drill_share(const struct drill *drill, const struct model *model, uint64_t callee)
+{
+	struct parts parts = find_parts(drill, model, callee);
+	double most = fmin(parts.own, parts.nested);
+	double least = parts.nested - (parts.callees - parts.own);
+
+	/* It reaches other timed functions through pointers, so nothing is left to go by. */
+	if (parts.callees < parts.nested - EXACT_WITHIN)
+		least = 0;
+	return (struct share){parts.known && timed_row(model, callee), fmin(fmax(least, 0), most),
+	                      most};
 }
 
 bool share_is_exact(struct share share)

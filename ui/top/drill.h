@@ -3,7 +3,7 @@
  * A callee's probe counts its calls from every caller, so its time alone does not give its share.
  * The caller's self time tells exactly how long it spent in timed callees, all together. If their
  * times add up to that, they had no other caller and the shares are exact. If they add up to more,
- * each share is only known to lie between two bounds. */
+ * each share is only known to lie between two bounds; if to less, only the upper one is known. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -41,7 +41,7 @@ void drill_follow(struct drill *drill, const struct model *model, bool restart);
 
 struct share drill_share(const struct drill *drill, const struct model *model, uint64_t callee);
 
-/* What no timed callee accounts for. */
+/* What none of the drill's callees accounts for. */
 struct share drill_self_share(const struct drill *drill, const struct model *model);
 
 bool share_is_exact(struct share share);

@@ -67,6 +67,8 @@ static void read_row(const struct model *model, struct row *row, struct figures 
 
 	reading.active_ns = row->series.reading.active_ns + step.span_ns;
 	series_advance(&row->series, model->second);
+	if (!row->seen_in)
+		row->series.skipped = 0;
 	series_read(&row->series, &reading, max_ns, is_history);
 	row->seen_in = model->updates;
 }

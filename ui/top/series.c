@@ -48,6 +48,7 @@ static void forget_heat(struct series *series)
 
 void series_advance(struct series *series, uint32_t second)
 {
+	series->skipped = 0;
 	if (second <= series->second)
 		return;
 	for (uint32_t i = 1; i <= MIN_OF(second - series->second, RECENT_SECONDS); i++) {
@@ -56,21 +57,29 @@ void series_advance(struct series *series, uint32_t second)
 		figures_subtract(&series->recent, old);
 		figures_clear(old);
 	}
+	series->skipped = second - series->second - 1;
 	series->second = second;
 	/* Now and then is enough, and spares moving every cell each second. */
 	if (second % 16 == 0)
 		forget_heat(series);
 }
 
+/* A late reading is shared out among the seconds that had none, which would look idle. */
 static void add_heat(struct series *series, const struct histogram *gained)
 {
 	uint64_t counts[OCTAVE_COUNT];
 
 	histogram_octaves(gained, counts);
-	for (uint32_t octave = 0; octave < OCTAVE_COUNT; octave++)
-		if (counts[octave])
-			vec_push(&series->heat,
-			         (struct heat_cell){series->second, octave, counts[octave]});
+	for (uint32_t back = MIN_OF(series->skipped, RECENT_SECONDS) + 1; back--;) {
+		for (uint32_t octave = 0; octave < OCTAVE_COUNT; octave++) {
+			uint64_t part = counts[octave] ? counts[octave] / (back + 1) : 0;
+
+			counts[octave] -= part;
+			if (part)
+				vec_push(&series->heat,
+				         (struct heat_cell){series->second - back, octave, part});
+		}
+	}
 }
 
 static void add_gain(struct series *series, const struct figures *gain)

@@ -29,6 +29,7 @@ struct series {
 	struct figures whole, recent; /* both since series_zero */
 	struct figures seconds[RECENT_SECONDS];
 	uint32_t second;            /* the one that gains go to */
+	uint32_t skipped;           /* seconds before it that had no reading */
 	VEC(struct heat_cell) heat; /* oldest first */
 };
 

@@ -151,11 +151,9 @@ static void trim_for_terminal(struct report *report)
 	bool is_contended = report->deadlocks.count;
 
 	vec_foreach (function, &report->functions)
-		for (size_t i = function->in_flight.count; i--;)
-			if (function->in_flight.items[i].age_ns < NS_PER_S && !report->run.exited) {
-				report_stack_free(&function->in_flight.items[i].stack);
-				vec_swap_remove(&function->in_flight, i);
-			}
+		while (function->in_flight.count && !report->run.exit_status)
+			report_stack_free(
+			        &function->in_flight.items[--function->in_flight.count].stack);
 	vec_foreach (lock, &report->locks)
 		is_contended |= lock->contentions > 0;
 	while (!is_contended && report->locks.count)

@@ -82,25 +82,35 @@ static bool fetch(struct viewer *viewer, struct watch_update *update, struct err
 	return ok;
 }
 
-/* Updates are due as each second ends, and what they bring belongs to that second. */
-static uint32_t take_second(struct viewer *viewer)
+/* Updates are due as each second ends. One that comes between them is soon followed by another,
+ * which shows what the user's action has changed. */
+static void schedule_update(struct viewer *viewer, uint64_t now_ns)
 {
-	uint64_t now_ns = clock_now_ns(), elapsed_ns = now_ns - viewer->began_ns;
-	uint64_t next_ns = viewer->began_ns + (elapsed_ns / NS_PER_S + 1) * NS_PER_S;
+	uint64_t next_ns = now_ns + NS_PER_S - (now_ns - viewer->began_ns) % NS_PER_S;
 	bool is_due = now_ns >= viewer->update_due_ns;
-	uint64_t second = count_subtract(elapsed_ns, is_due ? EARLY_NS / 2 : 0) / NS_PER_S;
 
 	viewer->update_due_ns = is_due ? next_ns : MIN_OF(next_ns, now_ns + EARLY_NS);
-	return viewer->view.is_over ? viewer->view.model.second
-	                            : MAX_OF((uint32_t)second, viewer->view.model.second);
+}
+
+/* The second that an update's gains belong to. A late one has little of the next. */
+static uint32_t second_of(const struct viewer *viewer, uint64_t now_ns)
+{
+	uint64_t back_ns = MIN_OF(now_ns - viewer->updated_ns, NS_PER_S) / 2;
+
+	if (viewer->view.is_over)
+		return viewer->view.model.second;
+	return (uint32_t)(count_subtract(now_ns - back_ns, viewer->began_ns) / NS_PER_S);
 }
 
 bool viewer_update(struct viewer *viewer, struct error *err)
 {
 	struct view *view = &viewer->view;
-	uint32_t second = take_second(viewer);
+	uint64_t now_ns = clock_now_ns();
+	uint32_t second = second_of(viewer, now_ns);
 	struct watch_update update;
 
+	schedule_update(viewer, now_ns);
+	viewer->updated_ns = now_ns;
 	if (!fetch(viewer, &update, err))
 		return false;
 	view->frozen = false;

@@ -14,7 +14,7 @@ struct viewer {
 	struct capture *capture; /* or NULL */
 	struct canvas canvas;
 
-	uint64_t began_ns, update_due_ns, offer_due_ns;
+	uint64_t began_ns, updated_ns, update_due_ns, offer_due_ns;
 	uint64_t deadline_ns;  /* of -d, or 0 */
 	VEC(uint64_t) removed; /* the rows that u brings back, the latest last */
 	VEC(char *) warnings;  /* that were shown */
