@@ -66,7 +66,7 @@ def pick(shell, name):
 
 def test_table_and_quitting(shop, top):
     code = Code(shop.pid)
-    shell = top("-p", shop.pid, "serve_order", "wrap", "refund", rows=60)
+    shell = top("-p", shop.pid, "serve_order", "wrap", "refund")
     screen = shell.expect(row("serve_order") + ".*\n" + row("wrap") + ".*\n refund +no calls yet")
     assert re.search(rf"sonde top  shop {shop.pid}  3 threads .* overhead \S+%  lost 0", screen)
     shell.expect(r"── serve_order  shop.c:\d+  \d+ calls, . in flight")

@@ -188,5 +188,5 @@ void render_diff(enum format format, const struct report_diff *diff, unsigned co
 	else if (format == FORMAT_CSV)
 		diff_as_csv(diff, out);
 	else
-		diff_as_text(diff, &(struct page){out, columns});
+		diff_as_text(diff, &(struct page){.out = out, .columns = columns});
 }

@@ -6,6 +6,7 @@
 struct page {
 	struct buffer *out;
 	unsigned columns; /* of the terminal, or 0 for a file or a pipe */
+	bool brief;       /* see render_text_brief */
 };
 
 /* How many items to show: a terminal gets what a person will scroll through, a file more. */

@@ -94,17 +94,25 @@ static void print_remarks(const struct page *page, const struct report *report)
 		page_line(page, "warning: %s", *warning);
 }
 
-void render_text(const struct report *report, unsigned columns, struct buffer *out)
+static bool has_locks_to_show(const struct report *report, bool brief)
+{
+	vec_foreach (lock, &report->locks)
+		if (!brief || lock->contentions)
+			return true;
+	return report->deadlocks.count;
+}
+
+static void render(const struct report *report, unsigned columns, bool brief, struct buffer *out)
 {
 	struct buffer remarks = {0};
-	const struct page page = {out, columns}, footer = {&remarks, columns};
+	const struct page page = {out, columns, brief}, footer = {&remarks, columns, brief};
 
 	print_heading(&page, report);
 	if (report->kind == REPORT_TIME)
 		page_time(&page, report);
-	if (report->kind == REPORT_TIME && (report->locks.count || report->deadlocks.count))
+	if (report->kind == REPORT_TIME && has_locks_to_show(report, brief))
 		page_gap(&page);
-	if (report->kind == REPORT_LOCKS || report->locks.count || report->deadlocks.count)
+	if (report->kind == REPORT_LOCKS || has_locks_to_show(report, brief))
 		page_locks(&page, report);
 	if (report->kind == REPORT_PROFILE)
 		page_profile(&page, report);
@@ -118,4 +126,14 @@ void render_text(const struct report *report, unsigned columns, struct buffer *o
 	if (report->is_interval)
 		page_gap(&page);
 	buffer_free(&remarks);
+}
+
+void render_text(const struct report *report, unsigned columns, struct buffer *out)
+{
+	render(report, columns, false, out);
+}
+
+void render_text_brief(const struct report *report, unsigned columns, struct buffer *out)
+{
+	render(report, columns, true, out);
 }

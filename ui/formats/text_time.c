@@ -337,9 +337,11 @@ static void print_caveats(const struct page *page, const struct report *report)
 void page_time(const struct page *page, const struct report *report)
 {
 	print_table(page, report);
-	print_histograms(page, report);
+	if (!page->brief)
+		print_histograms(page, report);
 	print_slow_calls(page, report);
-	print_in_flight(page, report);
+	if (!page->brief || report->run.exit_status)
+		print_in_flight(page, report);
 	if (!report->is_interval)
 		print_caveats(page, report);
 }

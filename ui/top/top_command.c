@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/mem.h"
-#include "stats/schema.h"
 #include "ui/commands.h"
+#include "ui/formats/formats.h"
 #include "ui/launch.h"
 #include "ui/say.h"
 #include "ui/time_command.h"
@@ -145,19 +145,19 @@ static bool watch(struct top *top, struct error *err)
 	return ok;
 }
 
-/* What was merely going on at the moment of quitting would push the table off the screen. */
-static void trim_for_terminal(struct report *report)
+static bool print_briefly(struct output *output, struct report *report, struct error *err)
 {
-	bool is_contended = report->deadlocks.count;
+	struct buffer text = {0};
 
-	vec_foreach (function, &report->functions)
-		while (function->in_flight.count && !report->run.exit_status)
-			report_stack_free(
-			        &function->in_flight.items[--function->in_flight.count].stack);
-	vec_foreach (lock, &report->locks)
-		is_contended |= lock->contentions > 0;
-	while (!is_contended && report->locks.count)
-		schema_free(&report_lock_schema, &report->locks.items[--report->locks.count]);
+	if (!report->functions.count && !report->locks.count && !report->unmatched.count)
+		return true;
+	report_sort(report);
+	render_text_brief(report, output_columns(output), &text);
+
+	bool ok = output_write(output, text.data, text.size, err);
+
+	buffer_free(&text);
+	return ok;
 }
 
 static bool print_report(struct top *top, struct error *err)
@@ -178,13 +178,8 @@ static bool print_report(struct top *top, struct error *err)
 
 	bool is_for_eyes = !viewer->view.is_plain && !top->options.output &&
 	                   top->options.format == FORMAT_TEXT;
-
-	if (is_for_eyes)
-		trim_for_terminal(&report);
-
-	bool is_wanted = !is_for_eyes || report.functions.count || report.locks.count ||
-	                 report.unmatched.count;
-	bool ok = !is_wanted || output_report(top->output, &report, err);
+	bool ok = is_for_eyes ? print_briefly(top->output, &report, err)
+	                      : output_report(top->output, &report, err);
 
 	report_free(&report);
 	return ok;
