@@ -127,14 +127,15 @@ struct body *code_listed_range(struct code *code, const struct code_range *range
 	return *body;
 }
 
-static struct body *stray_at(struct code *code, uint64_t addr)
+/* With a size of 0, it reaches as far as its code does. */
+static struct body *stray_at(struct code *code, uint64_t addr, uint64_t size)
 {
 	size_t index = strays_up_to(code, addr);
 	struct body *body = index ? code->strays.items[index - 1].body : NULL;
 
 	if (body && (body->unit.addr == addr || body_holds(body, addr)))
 		return body;
-	body = list_body(code, addr, listing_stray_size(code, addr));
+	body = list_body(code, addr, size ? size : listing_stray_size(code, addr));
 	vec_reserve(&code->strays, code->strays.count + 1);
 	struct stray *place = &code->strays.items[index];
 
@@ -143,11 +144,22 @@ static struct body *stray_at(struct code *code, uint64_t addr)
 	return body;
 }
 
+static struct body *find_body(struct code *code, const struct code_range *range, uint64_t addr)
+{
+	struct instruction jump;
+
+	if (!range)
+		return stray_at(code, addr, 0);
+	if (!range->is_plt)
+		return code_listed_range(code, range);
+	return exits_plt_jump(code, addr, &jump) ? stray_at(code, jump.addr, jump.size) : NULL;
+}
+
 const struct unit *code_unit_at(struct code *code, uint64_t addr)
 {
 	const struct code_range *range = image_range_at(code->img, addr);
 
-	if (!image_is_code(code->img, addr) || (range && range->is_plt))
+	if (!image_is_code(code->img, addr))
 		return NULL;
 	if (!code->is_scanned) {
 		code->ranges = image_ranges(code->img, &code->range_count);
@@ -158,8 +170,10 @@ const struct unit *code_unit_at(struct code *code, uint64_t addr)
 	}
 	if (addr < code->bounds.start || addr >= code->bounds.end)
 		return NULL;
-	struct body *body = range ? code_listed_range(code, range) : stray_at(code, addr);
+	struct body *body = find_body(code, range, addr);
 
+	if (!body)
+		return NULL;
 	if (!body->is_analysed && !body->unit.problem) {
 		flow_analyse(code, body);
 		if (!body->unit.problem)

@@ -43,5 +43,6 @@ struct code *code_open(struct image *img); /* retains it */
 void code_close(struct code *code);        /* accepts NULL */
 struct image *code_image(const struct code *code);
 
-/* The unit that holds addr, which lasts as long as the code. NULL outside code, and in a PLT. */
+/* The unit that holds addr, which lasts as long as the code. NULL outside code. In a PLT,
+ * it is the jump through the GOT that addr leads straight to, or else NULL. */
 const struct unit *code_unit_at(struct code *code, uint64_t addr);

@@ -168,6 +168,7 @@ void flow_analyse(struct code *code, struct body *body);
 
 /* exits.c */
 void exits_find(struct code *code, struct body *body);
+bool exits_plt_jump(struct code *code, uint64_t addr, struct instruction *jump);
 bool exits_plt_slot(struct code *code, uint64_t addr, uint64_t *slot);
 
 /* indirect_x86_64.c */

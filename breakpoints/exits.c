@@ -5,20 +5,27 @@ enum {
 	LONGEST_PLT_ENTRY = 3 /* in instructions, up to its jump */
 };
 
-bool exits_plt_slot(struct code *code, uint64_t addr, uint64_t *slot)
+bool exits_plt_jump(struct code *code, uint64_t addr, struct instruction *jump)
 {
 	const struct code_range *range = image_range_at(code->img, addr);
-	struct instruction found;
 
-	for (int i = 0; range && range->is_plt && i < LONGEST_PLT_ENTRY; i++, addr += found.size) {
-		if (!code_decode(code, addr, &found))
+	for (int i = 0; range && range->is_plt && i < LONGEST_PLT_ENTRY; i++, addr += jump->size) {
+		if (!code_decode(code, addr, jump))
 			break;
-		if (found.kind != INSTRUCTION_PLAIN) {
-			*slot = found.target;
-			return found.kind == INSTRUCTION_JUMP_INDIRECT && found.displacement_at;
-		}
+		if (jump->kind != INSTRUCTION_PLAIN)
+			return jump->kind == INSTRUCTION_JUMP_INDIRECT && jump->displacement_at;
 	}
 	return false;
+}
+
+bool exits_plt_slot(struct code *code, uint64_t addr, uint64_t *slot)
+{
+	struct instruction jump;
+
+	if (!exits_plt_jump(code, addr, &jump))
+		return false;
+	*slot = jump.target;
+	return true;
 }
 
 static uint64_t function_of(const struct code_range *range)

@@ -18,7 +18,8 @@ static body_vec find_neighbours(struct code *code, const struct body *body, stru
 
 	for (size_t i = first - (first > 0);
 	     i < code->range_count && code->ranges[i].addr < around.end; i++) {
-		const struct unit *unit = code_unit_at(code, code->ranges[i].addr);
+		const struct unit *unit =
+		        code->ranges[i].is_plt ? NULL : code_unit_at(code, code->ranges[i].addr);
 
 		if (unit && unit != &body->unit && !unit->problem)
 			vec_push(&found, body_of(unit));

@@ -225,9 +225,11 @@ static bool follow(struct engine *engine, struct probes *probes, uint64_t target
 	if (!object || !object->image)
 		return false;
 	const struct code_range *range = image_range_at(object->image, target - object->bias);
+	uint64_t resolver =
+	        range && range->is_plt ? lazy_resolver(probes, object, target - object->bias) : 0;
 
-	if (range && range->is_plt) {
-		target = lazy_resolver(probes, object, target - object->bias);
+	if (resolver) {
+		target = resolver;
 		object = probes_object_at(probes, target);
 		if (!object)
 			return false;

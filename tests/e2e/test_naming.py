@@ -61,3 +61,12 @@ def test_a_cold_part_belongs_to_its_function(lab):
 def test_an_object_is_named_with_or_without_its_suffix(lab, prefix):
     report = lab.report("time", f"{prefix}:exit", "--", "true")
     assert function(report, "exit")["object"] == "libc.so.6"
+
+
+@pytest.mark.parametrize("flags", ["", "-fcf-protection -Wl,-z,ibtplt,-z,now"])
+@pytest.mark.parametrize("others", [[], ["usleep"]])
+def test_a_tail_call_through_a_pointer_to_a_plt_entry(lab, engine, flags, others):
+    program = build("plt_pointer.c", flags=f"-fno-pie -no-pie {flags}")
+    report = lab.report("time", "--engine", engine, "pass_on", *others, "--", program)
+    assert counts(report, "pass_on") == (5, 5)
+    assert function(report, "pass_on")["min_ns"] > 1_000_000

@@ -63,7 +63,9 @@ static void test_indirect_exits(void **state)
 
 	assert_true(exits[0].operand_in_image && exits[1].operand_in_image);
 	assert_int_equal(exits[0].operand.displacement, image_relocations(img, &count)->addr);
-	assert_null(code_unit_at(code, exits[0].target));
+	assert_int_equal(code_unit_at(code, exits[0].target)->exits->operand.displacement,
+	                 exits[0].operand.displacement);
+	assert_null(code_unit_at(code, exits[0].target + 6));
 	assert_int_equal(exits[1].operand.displacement, address("variable"));
 	check_exits("h", "");
 }

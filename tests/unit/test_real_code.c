@@ -216,7 +216,7 @@ static void note_window(const struct window *window, uint32_t planner)
 static enum probe_engine plan_range(struct code *code, const struct code_range *range,
                                     struct claims *claims, uint32_t planner)
 {
-	const struct unit *unit = code_unit_at(code, range->addr);
+	const struct unit *unit = range->is_plt ? NULL : code_unit_at(code, range->addr);
 	VEC(struct plan_site) sites = {0};
 	struct plan plan = {0};
 
