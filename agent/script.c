@@ -88,6 +88,9 @@ static bool read_operand(const struct inside *inside, struct script_operand oper
 		               size && size < 8 ? size : 8, value))
 			return false;
 		break;
+	case OPERAND_VECTOR:
+		*value = script_vector((uint64_t)operand.offset);
+		break;
 	case OPERAND_ARGUMENT:
 		return call_argument(inside, (uint64_t)operand.offset, value);
 	case OPERAND_RESULT:
@@ -105,6 +108,10 @@ static bool read_operand(const struct inside *inside, struct script_operand oper
 
 static bool read_argument(const struct inside *inside, uint64_t index, uint64_t *value)
 {
+	if (index >= SCRIPT_VECTOR_SLOT) {
+		*value = script_vector(index - SCRIPT_VECTOR_SLOT);
+		return true;
+	}
 	if (inside->is_for_lock) {
 		*value = index < PLOCKSTAT_ARGUMENTS ? inside->lock_arguments[index] : 0;
 		return true;

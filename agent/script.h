@@ -37,6 +37,7 @@ enum script_operand_kind {
 	OPERAND_REGISTER,      /* offset + base + index * scale, shifted right by `shift` bits */
 	OPERAND_MEMORY,        /* what is at that address */
 	OPERAND_THREAD_MEMORY, /* the same, from the thread pointer */
+	OPERAND_VECTOR,        /* vector register number `offset` */
 	OPERAND_ARGUMENT,      /* number `offset` of the call, at its entry */
 	OPERAND_RESULT,        /* at a return */
 	OPERAND_OFFSET,        /* of the probed instruction, in its function */
@@ -66,6 +67,11 @@ struct script_site {
 /* A consumer's id is the offset of its vm_probe, or this, to carry out override(). */
 enum {
 	SCRIPT_OVERRIDER = 1
+};
+
+/* From this index on, the machine's arguments are the vector registers. */
+enum {
+	SCRIPT_VECTOR_SLOT = 1 << 20
 };
 
 /* The questions, and their arguments. Each is answered with 0 on failure. */

@@ -32,6 +32,37 @@ static inline void script_set_result(struct registers *regs, uint64_t value)
 	regs->value[X86_RAX] = value;
 }
 
+#define SCRIPT_VECTOR(n)                                                                           \
+	case n:                                                                                    \
+		__asm__ volatile("movq %%xmm" #n ", %0" : "=r"(value));                            \
+		break
+
+/* The low half of a vector register. The agent uses none, so they are as the target left them. */
+static inline uint64_t script_vector(uint64_t number)
+{
+	uint64_t value = 0;
+
+	switch (number) {
+		SCRIPT_VECTOR(0);
+		SCRIPT_VECTOR(1);
+		SCRIPT_VECTOR(2);
+		SCRIPT_VECTOR(3);
+		SCRIPT_VECTOR(4);
+		SCRIPT_VECTOR(5);
+		SCRIPT_VECTOR(6);
+		SCRIPT_VECTOR(7);
+		SCRIPT_VECTOR(8);
+		SCRIPT_VECTOR(9);
+		SCRIPT_VECTOR(10);
+		SCRIPT_VECTOR(11);
+		SCRIPT_VECTOR(12);
+		SCRIPT_VECTOR(13);
+		SCRIPT_VECTOR(14);
+		SCRIPT_VECTOR(15);
+	}
+	return value;
+}
+
 /* Linux keeps the CPU's number as the limit of a segment, for the vDSO's getcpu. */
 static inline uint32_t script_cpu(void)
 {

@@ -22,8 +22,8 @@ enum {
 
 struct function {
 	const char *name, *prototype;
-	char result; /* s string, p void *, v void, i int, l long, or the size of an unsigned
-	                integer */
+	char result; /* s string, p void *, v void, i int, l long, f float, d double, or the size of
+	                an unsigned integer */
 	int which;
 	struct expr *(*build)(struct compiler *c, const struct function *function,
 	                      struct call *call);
@@ -41,6 +41,10 @@ static struct dtype *result_type(struct compiler *c, const struct function *func
 		return c->void_type;
 	case 'i':
 		return integer_type(c, 4, true);
+	case 'f':
+		return float_type(c, 4);
+	case 'd':
+		return float_type(c, 8);
 	case 'l':
 		return integer_type(c, 8, true);
 	default:
@@ -209,6 +213,8 @@ static const struct function functions[] = {
         {"__process_args", "i", 's', VM_PROCESS_ARGS, asking, 0},
         {"__process_fact", "i", 'i', VM_PROCESS_FACT, asking, 0},
         {"__process_name", "i", 's', VM_PROCESS_NAME, asking, 0},
+        {"__float_argument", "i", 'f', VM_ARGUMENT, reading, 0},
+        {"__double_argument", "i", 'd', VM_ARGUMENT, reading, 0},
         {"__argument", "i", 'l', VM_ARGUMENT, reading, 0},
 };
 

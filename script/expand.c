@@ -193,9 +193,9 @@ struct expr *typed_argument(struct compiler *c, struct expr *index)
 		return check_text(c, argument.expression);
 	struct dtype *type = import_type(c, argument.type);
 
-	if (!is_scalar(type))
+	if (!is_scalar(type) && (type->kind != DTYPE_FLOAT || type->size > 8))
 		fail(c, "D_ARGS_TYPE",
-		     "this argument is of type %s, and only integers and pointers can be read",
+		     "this argument is of type %s, and only numbers and pointers can be read",
 		     type->name);
 	return host_variable(c, type, VM_ARGUMENT, number(c, argument.slot));
 }

@@ -215,12 +215,8 @@ static struct dtype *type_of_words(struct compiler *c, const struct type_words *
 		return c->void_type;
 	if (same(words->base, "string"))
 		return c->string_type;
-	if (is_one_of(words->base, "float double")) {
-		unsigned size = same(words->base, "float") ? 4 : 8U << words->longs;
-
-		return NEW(c, struct dtype, .kind = DTYPE_FLOAT, .size = size, .alignment = size,
-		           .name = words->longs ? "long double" : words->base);
-	}
+	if (is_one_of(words->base, "float double"))
+		return float_type(c, same(words->base, "float") ? 4 : 8U << words->longs);
 	unsigned size = same(words->base, "char") ? 1 : words->shorts ? 2 : words->longs ? 8 : 4;
 	struct dtype *type = integer_type(c, size, !words->is_unsigned);
 

@@ -27,6 +27,14 @@ struct dtype *integer_type(struct compiler *c, unsigned size, bool is_signed)
 	return c->integers[is_signed][__builtin_ctz(size)];
 }
 
+struct dtype *float_type(struct compiler *c, unsigned size)
+{
+	return NEW(c, struct dtype, .kind = DTYPE_FLOAT, .size = size, .alignment = size,
+	           .name = size == 4   ? "float"
+	                   : size == 8 ? "double"
+	                               : "long double");
+}
+
 struct dtype *pointer_to(struct compiler *c, struct dtype *target)
 {
 	if (!target->pointer)

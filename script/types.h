@@ -5,6 +5,7 @@
 void types_start(struct compiler *c);
 
 struct dtype *integer_type(struct compiler *c, unsigned size, bool is_signed);
+struct dtype *float_type(struct compiler *c, unsigned size);
 struct dtype *pointer_to(struct compiler *c, struct dtype *target);
 struct dtype *array_of(struct compiler *c, struct dtype *element, uint64_t count);
 struct dtype *renamed(struct compiler *c, struct dtype *type, const char *name);

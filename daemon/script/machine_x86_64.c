@@ -19,3 +19,8 @@ bool machine_register(unsigned dwarf, uint8_t *number)
 		*number = dwarf < DWARF_R8 ? first[dwarf] : (uint8_t)(X86_R8 + dwarf - DWARF_R8);
 	return dwarf == DWARF_NO_REGISTER || dwarf <= DWARF_RIP;
 }
+
+int machine_vector(unsigned dwarf)
+{
+	return dwarf >= DWARF_XMM0 && dwarf <= DWARF_XMM15 ? (int)(dwarf - DWARF_XMM0) : -1;
+}

@@ -161,6 +161,10 @@ static bool find_slot(const struct location *location, unsigned *slot)
 {
 	if (location->is_indirect)
 		return false;
+	if (location->kind == LOCATION_REGISTERS && machine_vector(location->registers[0]) >= 0) {
+		*slot = SCRIPT_VECTOR_SLOT + (unsigned)machine_vector(location->registers[0]);
+		return true;
+	}
 	if (location->kind == LOCATION_STACK) {
 		*slot = ARGUMENT_REGISTER_COUNT + (unsigned)(location->value / 8 - 1);
 		return location->value % 8 == 0;
@@ -194,7 +198,7 @@ static bool argument(const struct probe *probe, uint64_t index, struct script_ar
 		        err, "it has no debug information; build it with -g, or use arg0 to arg9");
 	if (returns) {
 		out->type = signature->result.type;
-		out->slot = 1;
+		out->slot = out->type->kind == TYPE_FLOAT ? SCRIPT_VECTOR_SLOT : 1;
 		return (index == 1 && out->type->kind != TYPE_VOID) ||
 		       error_set(err, "it has no such value");
 	}
@@ -210,7 +214,7 @@ static bool argument(const struct probe *probe, uint64_t index, struct script_ar
 	}
 	out->type = parameter->type;
 	return find_slot(&parameter->location, &out->slot) ||
-	       error_set(err, "%s is optimised away, or is not passed as an integer or a pointer",
+	       error_set(err, "%s is optimised away, or is not passed as one word",
 	                 parameter->name);
 }
 

@@ -13,6 +13,9 @@
 #include "symbols/usdt.h"
 #include "tracer/frame_names.h"
 
+/* A probe's number is its count of arguments and, from this bit up, which are floating-point. */
+#define FLOAT_BITS 8
+
 static struct script_operand operand_of(const struct usdt_argument *argument, uint64_t probe_addr)
 {
 	struct script_operand operand = {.offset = argument->offset,
@@ -23,7 +26,10 @@ static struct script_operand operand_of(const struct usdt_argument *argument, ui
 	                                 .index = NO_REGISTER};
 	bool known = argument->operand != USDT_UNREADABLE;
 
-	if (argument->operand == USDT_REGISTER) {
+	if (argument->operand == USDT_REGISTER && machine_vector(argument->base) >= 0) {
+		operand.kind = OPERAND_VECTOR;
+		operand.offset = machine_vector(argument->base);
+	} else if (argument->operand == USDT_REGISTER) {
 		known = machine_register(argument->base, &operand.base);
 		operand.offset = 0;
 		operand.shift = argument->shift;
@@ -66,8 +72,10 @@ static void offer_note(struct search *search, const struct usdt_probe *note)
 	                               .operands = operands,
 	                               .operand_count = MAX_OF(count, 1)}};
 
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
 		operands[i] = operand_of(&arguments[i], note->addr);
+		probe.number |= (uint64_t)arguments[i].is_float << (FLOAT_BITS + i);
+	}
 	function[strcspn(function, "(")] = '\0';
 	if (strcmp(search->description->parts[VM_NAME], note->name) == 0 &&
 	    search_matches(search, VM_FUNCTION, function))
@@ -98,9 +106,17 @@ static void offer(struct search *search)
 static bool argument(const struct probe *probe, uint64_t index, struct script_argument *out,
                      struct error *err)
 {
-	snprintf(out->expression, sizeof(out->expression), "__argument(%" PRIu64 ")", index);
-	return index < probe->number ||
-	       error_set(err, "it has %" PRIu64 " arguments", probe->number);
+	unsigned count = probe->number % (1 << FLOAT_BITS);
+	const char *reader = "__argument";
+
+	if (index >= count)
+		return error_set(err, "it has %u arguments", count);
+	if (probe->number >> (FLOAT_BITS + index) & 1)
+		reader = VM_WIDTH_SIZE(probe->code.operands[index].width) == 4
+		                 ? "__float_argument"
+		                 : "__double_argument";
+	snprintf(out->expression, sizeof(out->expression), "%s(%" PRIu64 ")", reader, index);
+	return true;
 }
 
 bool usdt_has_provider(const probe_object_vec *objects, const char *glob)

@@ -33,11 +33,11 @@ def test_typed_arguments(lab):
         pid$target::place:entry {
             printf("%d %d %s %s %d\n", args[1]->id, args[1]->rush, args[1]->item,
                    stringof(args[1]->next->item), args[2]);
-            printf("%d %d\n", ((struct order *)arg0)->next->id, sizeof(struct order));
+            printf("%d %d %g\n", ((struct order *)arg0)->next->id, sizeof(struct order), args[0]);
             print(args[1]);
         }
         pid$target::place:return { printf("%d\n", args[1]); }""", "calls")
-    assert process.lines[:2] == ["7 1 hammer nails 3", "8 24"]
+    assert process.lines[:2] == ["7 1 hammer nails 3", "8 24 1.5"]
     assert ".id = (int)7," in process.lines and process.lines[-1] == "-3"
 
 
@@ -123,6 +123,13 @@ def test_static_probes(lab, engine):
         shop*:::forms { printf("%d %d %d %d\n", arg0, args[1], arg2, arg3); }""", "calls",
                     "-x", f"engine={engine}")
     assert process.lines == ["place 7 hammer", "-5 2 -77 -12"]
+
+
+def test_every_form_of_operand(lab, engine):
+    process = trace(lab, r"""shop$target:::rare { printf("%d %d %d %d %d %d %d %.1f",
+        arg0, arg1, arg2, arg3, arg4, arg5, arg6, args[7]); }""", "operands",
+                    "-x", f"engine={engine}")
+    assert process.lines == ["7 -2 -77 -12 13 -9 16 2.5"]
 
 
 def test_system_calls(lab):

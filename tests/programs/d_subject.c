@@ -12,6 +12,7 @@
 	volatile unsigned short shop_##name##_semaphore __attribute__((section(".probes")))
 SEMAPHORE(order__placed);
 SEMAPHORE(forms);
+SEMAPHORE(rare);
 
 struct order {
 	int id;
@@ -75,6 +76,22 @@ static void calls(char **words)
 	printf("results %ld %ld %ld %d\n", branch(4), tail(5), ten(1, 2, 3, 4, 5, 6, 7, 8, 9, 10),
 	       place(1.5, &first, 3));
 	STAP_PROBE4(shop, forms, -5, index, stock, shelves[index]);
+}
+
+__thread int per_thread = -9;
+
+/* Operands that a compiler seldom chooses. */
+static void operands(char **words)
+{
+	register double real __asm__("xmm5") = 2.5;
+
+	(void)words;
+	/* clang-format off */
+	__asm__ volatile(STAP_PROBE_ASM(shop, rare, 1@%%ah -1@%%al -4@stock(%%rip) -2@4+shelves(%%rip)
+	                                -2@2(%%rdx,%%rcx,2) -4@%%fs:per_thread@tpoff
+	                                8@$0x10 8f@%%xmm5)
+	                 : : "a"(0x07fe), "d"(shelves), "c"(2L), "x"(real) : "memory");
+	/* clang-format on */
 }
 
 static void *call_many(void *count)
@@ -233,9 +250,9 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(char **words);
-	} modes[] = {MODE(calls), MODE(threads), MODE(files),  MODE(faults),
-	             MODE(texts), MODE(family),  MODE(spin),   MODE(load),
-	             MODE(serve), MODE(churn),   MODE(flicker)};
+	} modes[] = {MODE(calls), MODE(threads), MODE(files),   MODE(faults),
+	             MODE(texts), MODE(family),  MODE(spin),    MODE(load),
+	             MODE(serve), MODE(churn),   MODE(flicker), MODE(operands)};
 
 	for (size_t i = 0; argc > 1 && i < sizeof(modes) / sizeof(*modes); i++) {
 		if (!strcmp(argv[1], modes[i].name)) {
