@@ -124,6 +124,7 @@ void image_close(struct image *img)
 	vec_free(&img->ranges);
 	vec_free(&img->labels);
 	vec_free(&img->variables);
+	vec_free(&img->thread_locals);
 	vec_free(&img->relocations);
 	vec_free(&img->frames);
 	vec_free(&img->landing_pads);

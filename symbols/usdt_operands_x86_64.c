@@ -2,7 +2,8 @@
  *
  *   $SUM   %REGISTER   [%fs:][SUM][(%BASE[,%INDEX[,SCALE]])]
  *
- * and a SUM adds and subtracts numbers and at most one symbol. */
+ * and a SUM adds and subtracts numbers and at most one symbol, which @tpoff marks as thread-local.
+ */
 #include "symbols/usdt.h"
 
 #include <ctype.h>
@@ -68,7 +69,7 @@ static bool parse_address_register(const char **at, uint8_t *number)
 	return parse_register(at, number, &shift) && !shift && *number < DWARF_RIP;
 }
 
-static bool parse_symbol(const char **at, struct image *img, uint64_t *addr)
+static bool parse_symbol(const char **at, struct image *img, uint64_t *addr, bool *needs_bias)
 {
 	size_t length = 0;
 
@@ -78,7 +79,11 @@ static bool parse_symbol(const char **at, struct image *img, uint64_t *addr)
 	char *name = mem_strndup(*at, length);
 
 	*at += length;
-	*addr = img && length ? image_lookup(img, name) : 0;
+	*needs_bias = !accept_text(at, "@tpoff") && !accept_text(at, "@TPOFF");
+	*addr = 0;
+	if (img && length)
+		*addr = *needs_bias ? image_lookup(img, name)
+		                    : (uint64_t)image_thread_offset(img, name);
 	free(name);
 	return *addr != 0;
 }
@@ -96,9 +101,8 @@ static bool parse_sum(const char **at, struct image *img, struct usdt_argument *
 		if (isdigit((unsigned char)**at)) {
 			term = strtoull(*at, &end, 0);
 			*at = end;
-		} else if (!is_negative && !argument->needs_bias && parse_symbol(at, img, &term)) {
-			argument->needs_bias = true;
-		} else {
+		} else if (is_negative || argument->needs_bias ||
+		           !parse_symbol(at, img, &term, &argument->needs_bias)) {
 			return false;
 		}
 		sum += is_negative ? -term : term;
