@@ -19,6 +19,7 @@ static struct parked_question *park(const struct firing *firing, enum parked_for
 
 	slot->question.reasons |= reason;
 	slot->question.site = firing->at.site->address;
+	slot->question.ticks = read_clock();
 	slot->parked = 1;
 	return &slot->question;
 }

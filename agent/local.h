@@ -32,6 +32,7 @@ enum parked_for {
 
 struct parked_question {
 	uint64_t reasons;
+	uint64_t ticks;
 	uint64_t site; /* its address in the code */
 	uint64_t tail_target;
 	uint64_t resolver, resolved; /* the first is a link-time address */
@@ -53,7 +54,7 @@ struct slot {
 };
 
 enum {
-	SLOT_AT = SLOT_SIZE - 128, /* in the thread's SLOT_SIZE bytes; its stack is below */
+	SLOT_AT = SLOT_SIZE - 192, /* in the thread's SLOT_SIZE bytes; its stack is below */
 	PAGE_BYTES = 4096,
 	CHAIN_LIMIT = 4095, /* traced functions that tail-call each other before one returns */
 	CHAIN_SHIFT = 48,   /* a frame's key is its stack pointer, and its place in the chain */

@@ -73,7 +73,8 @@ static void take_question(struct tracee *tracee, const struct parked_question *q
 	struct space *space = space_of(tracee);
 	const struct object *object = probes_object_at(&space->probes, question->site);
 
-	tracee->parked_at_ticks = engine_ticks(engine_of(tracee));
+	if (!tracee->parked_at_ticks)
+		tracee->parked_at_ticks = question->ticks;
 	if (question->reasons & PARKED_FOR_TAIL)
 		vec_push(&space->new_tails,
 		         (struct tail){question->site, question->tail_target, false});

@@ -66,7 +66,8 @@ void tracee_answer(struct tracee *tracee)
 
 	if (state == ASK_PARKED) {
 		shared->state = ASK_NONE;
-		if (!tracee->stopped && !tracee->exiting)
+		tracee->is_parking = !tracee->stopped && !tracee->exiting;
+		if (tracee->is_parking)
 			stop_interrupt(tracee->tid); /* hold_on_quiet then finds the question */
 	}
 	if (state != ASK_POSED)
