@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "breakpoints/bare.h"
 #include "breakpoints/probes.h"
 #include "breakpoints/settle.h"
 #include "breakpoints/trampoline.h"
@@ -21,8 +22,9 @@ enum {
 
 static void flush_journal(struct probes *probes)
 {
-	journal_flush(&probes->journal, &probes->memory, probes->residence.agent,
-	              &probes->residence.config);
+	if (!probes->is_bare)
+		journal_flush(&probes->journal, &probes->memory, probes->residence.agent,
+		              &probes->residence.config);
 }
 
 static bool add_pool(struct probes *probes, struct injection *injection,
@@ -138,11 +140,61 @@ static bool place_object(struct probes *probes, struct object *object,
 	return ok || error_set_errno(err, errno, "cannot write to the target");
 }
 
+static void mark_as_bare(struct probes *probes, uint64_t addr)
+{
+	struct journal_record mark = {.addr = addr, .kind = RECORD_PATCH, .size = BARE_MARK_SIZE};
+
+	memcpy(mark.patched, BARE_MARK, mark.size);
+	if (!memory_read(&probes->memory, addr, mark.original, mark.size) ||
+	    !memcmp(mark.original, mark.patched, mark.size))
+		return;
+	journal_add(&probes->journal, &mark);
+	memory_write(&probes->memory, addr, mark.patched, mark.size);
+}
+
+static void place_bare(struct probes *probes, struct object *object)
+{
+	uint64_t mark = bare_mark_at(object->image), start, size;
+	bool has_rseq = image_section(object->image, "__rseq_cs", &start, &size);
+
+	vec_foreach (replacement, &object->replacements) {
+		struct trampoline *trampoline = replacement->trampoline;
+
+		if (!trampoline || !trampoline->windows.count)
+			continue;
+		if (!mark)
+			refuse(probes, trampoline,
+			       "there is no padding to run its instructions in");
+		else if (has_rseq)
+			refuse(probes, trampoline,
+			       "a stop could abort a restartable sequence every time");
+		else if (!trampoline_place(trampoline, object->end + PAGE_BYTES, object->bias, 0))
+			refuse(probes, trampoline, "it refers to memory more than 2 GB away");
+	}
+	if (mark)
+		mark_as_bare(probes, mark + object->bias);
+}
+
+static void prepare_bare(struct probes *probes)
+{
+	const struct buffer *tables = &probes->residence.tables;
+	struct buffer *copy = &probes->bare_sites;
+
+	buffer_add(copy, tables->data + copy->size, tables->size - copy->size);
+	vec_foreach (object, &probes->objects)
+		if ((*object)->replacements.count)
+			place_bare(probes, *object);
+}
+
 bool probes_prepare(struct probes *probes, struct injection *(*injection)(void *, struct error *),
                     void *context, struct error *err)
 {
 	size_t records = probes->journal.records.count + probes->objects.count;
 
+	if (probes->is_bare) {
+		prepare_bare(probes);
+		return true;
+	}
 	vec_foreach (object, &probes->objects) {
 		records += (*object)->next_semaphores.count;
 		vec_foreach (replacement, &(*object)->replacements)

@@ -204,8 +204,9 @@ static uint64_t find_copy(const struct object *object, uint64_t pc, bool after_h
 uint64_t probes_redirect(const struct probes *probes, uint64_t pc, bool after_hooks)
 {
 	const struct object *object = probes_object_at(probes, pc);
-	uint64_t copy =
-	        object && object->trampolines.count ? find_copy(object, pc, after_hooks) : 0;
+	uint64_t copy = object && object->trampolines.count && !probes->is_bare
+	                        ? find_copy(object, pc, after_hooks)
+	                        : 0;
 
 	if (!copy)
 		return pc;
@@ -223,6 +224,9 @@ void probes_copy(struct probes *copy, const struct probes *probes)
 {
 	*copy = (struct probes){
 	        .memory = copy->memory, .idle_site = probes->idle_site, .pinned = probes->pinned};
+	copy->is_bare = probes->is_bare;
+	if (probes->is_bare)
+		buffer_add(&copy->bare_sites, probes->bare_sites.data, probes->bare_sites.size);
 	residence_copy(&copy->residence, &probes->residence);
 	journal_copy(&copy->journal, &probes->journal);
 	pools_copy(&copy->pools, &probes->pools);
@@ -254,5 +258,6 @@ void probes_deinit(struct probes *probes)
 	journal_free(&probes->journal);
 	residence_free(&probes->residence);
 	map_free(&probes->steps);
+	buffer_free(&probes->bare_sites);
 	memory_close(&probes->memory);
 }

@@ -45,6 +45,9 @@ struct probes {
 	struct map steps; /* a pc in a trampoline -> the address of its step stub */
 	uint32_t idle_site;
 	bool pinned; /* a signal handler may return into our code, so it must stay where it is */
+
+	bool is_bare;             /* see breakpoints/bare.h */
+	struct buffer bare_sites; /* a copy of the tables, which the planner does not disturb */
 };
 
 /* Places that threads will go on from, which patching must keep right. The caller finds them. */

@@ -225,8 +225,8 @@ bool residence_flush(struct residence *residence, const struct memory *memory, s
 bool residence_write_config(const struct residence *residence, const struct memory *memory,
                             size_t offset, size_t size)
 {
-	return memory_write(memory, residence->agent + CONFIG_AT + offset,
-	                    (const char *)&residence->config + offset, size);
+	return residence->agent && memory_write(memory, residence->agent + CONFIG_AT + offset,
+	                                        (const char *)&residence->config + offset, size);
 }
 
 uint64_t residence_take_slot(struct residence *residence, const struct memory *memory,

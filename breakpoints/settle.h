@@ -8,7 +8,9 @@
 #include <sys/types.h>
 
 struct cpu;
+struct mark;
 struct probes;
+struct trampoline;
 
 enum settling {
 	SETTLED,
@@ -23,6 +25,10 @@ bool settle_is_at_hook(const struct probes *probes, uint64_t pc);
 /* Changes cpu, and sets *left_hook if it did a hook's end in the thread's stead. */
 enum settling settle_advance(struct probes *probes, pid_t tid, struct cpu *cpu, bool may_step,
                              bool *left_hook);
+
+/* Runs a piece that is no hook and no plain instruction. False if that would fault. */
+bool settle_emulate(const struct probes *probes, pid_t tid, const struct trampoline *trampoline,
+                    const struct mark *mark, struct cpu *cpu);
 
 /* Gives the original address that pc stands for, and the stack pointer there. *after_hooks (which
  * may be NULL) says whether that instruction's hooks have fired. False inside the agent. */

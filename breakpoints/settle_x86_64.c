@@ -112,8 +112,7 @@ static bool load(const struct probes *probes, pid_t tid, uint64_t addr, uint64_t
 	return memory_read_as(&probes->memory, tid, addr, out, sizeof(*out)) == sizeof(*out);
 }
 
-/* Runs a piece that is no hook and no plain instruction. False if that would fault. */
-static bool emulate(const struct probes *probes, pid_t tid, const struct trampoline *trampoline,
+bool settle_emulate(const struct probes *probes, pid_t tid, const struct trampoline *trampoline,
                     const struct mark *mark, struct cpu *cpu)
 {
 	const uint8_t *bytes = (const uint8_t *)trampoline->code.data + mark->offset;
@@ -223,7 +222,7 @@ enum settling settle_advance(struct probes *probes, pid_t tid, struct cpu *cpu, 
 
 			cpu_pc(cpu) = stub ? stub : pc;
 			return stub ? SETTLE_STEP : SETTLE_STUCK;
-		} else if (!emulate(probes, tid, trampoline, mark, cpu)) {
+		} else if (!settle_emulate(probes, tid, trampoline, mark, cpu)) {
 			break;
 		}
 	}

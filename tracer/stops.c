@@ -106,6 +106,11 @@ bool stop_resume(pid_t tid, int signal, bool until_syscall)
 	return request(until_syscall ? PTRACE_SYSCALL : PTRACE_CONT, tid, 0, (uintptr_t)signal);
 }
 
+bool stop_step(pid_t tid, int signal)
+{
+	return request(PTRACE_SINGLESTEP, tid, 0, (uintptr_t)signal);
+}
+
 bool stop_listen(pid_t tid)
 {
 	return request(PTRACE_LISTEN, tid, 0, 0);

@@ -43,6 +43,7 @@ bool stop_seize(pid_t tid, bool events);
 bool stop_is_ours(pid_t tid);
 bool stop_interrupt(pid_t tid);
 bool stop_resume(pid_t tid, int signal, bool until_syscall);
+bool stop_step(pid_t tid, int signal); /* which kills the thread if we die meanwhile */
 bool stop_listen(pid_t tid);
 bool stop_detach(pid_t tid, int signal);
 

@@ -204,7 +204,8 @@ static bool commit(struct space *space, const struct planning *planning, struct 
 	bool alive = hold_every_thread(space);
 
 	space_settle_births(space->engine);
-	bool ok = alive && (probes->residence.agent || install_agent(&injector, err));
+	bool ok = alive &&
+	          (probes->residence.agent || probes->is_bare || install_agent(&injector, err));
 
 	if (ok)
 		add_constants(space);
@@ -229,6 +230,25 @@ static bool commit(struct space *space, const struct planning *planning, struct 
 	return true;
 }
 
+/* Where the agent cannot be put in, all is planned again without it. */
+static bool commit_first(struct space *space, struct planning *planning, struct error *err)
+{
+	struct error why;
+
+	if (!bare_is_forced(space, &why) && commit(space, planning, &why))
+		return true;
+	probes_abandon(&space->probes);
+	if (space->probes.residence.agent || !bare_begin(space, &why)) {
+		if (err)
+			*err = why;
+		return false;
+	}
+	planning->everything = true;
+	planning->placements.count = planning->resolutions.count = planning->done = 0;
+	engine_offload(space->engine, choice_plan, planning);
+	return !probes_have_changes(&space->probes) || commit(space, planning, err);
+}
+
 static void write_target(struct space *space, const struct tail *tail, bool now)
 {
 	uint64_t key = target_key(tail->site, tail->target);
@@ -241,7 +261,7 @@ static void write_target(struct space *space, const struct tail *tail, bool now)
 		if (!*known && now)
 			vec_push(&space->tails, *tail);
 		*known = key | (tail->followed ? TARGET_FOLLOWED : 0);
-		if (now)
+		if (now && !space->probes.is_bare)
 			memory_write(&space->probes.memory,
 			             (uintptr_t)&space->probes.residence.config
 			                     .targets[known - space->targets],
@@ -256,7 +276,7 @@ static void publish_tails(struct space *space, const struct planning *planning)
 	size_t size = TARGET_SLOTS * sizeof(*space->targets);
 	bool inherited = !space->targets && space->tails.count;
 
-	if (!space->probes.residence.agent || !(planning->dropped_tails || planning->tails.count))
+	if (!is_probed(space) || !(planning->dropped_tails || planning->tails.count))
 		return;
 	if (!space->targets)
 		space->targets = mem_zalloc(size);
@@ -264,9 +284,10 @@ static void publish_tails(struct space *space, const struct planning *planning)
 		memset(space->targets, 0, size);
 		vec_foreach (tail, &space->tails)
 			write_target(space, tail, false);
-		memory_write(&space->probes.memory,
-		             (uintptr_t)space->probes.residence.config.targets, space->targets,
-		             size);
+		if (!space->probes.is_bare)
+			memory_write(&space->probes.memory,
+			             (uintptr_t)space->probes.residence.config.targets,
+			             space->targets, size);
 	}
 	vec_foreach (tail, &planning->tails)
 		write_target(space, tail, true);
@@ -307,10 +328,11 @@ static bool plan_and_commit(struct space *space, struct planning *planning, stru
 	space_settle_births(engine);
 	update_objects(space, planning);
 	planning->layout = layout_retain(space->layout);
-	planning->had_probes = space->probes.residence.agent;
+	planning->had_probes = is_probed(space);
 	engine_offload(engine, choice_plan, planning);
 	if (probes_have_changes(&space->probes))
-		ok = commit(space, planning, err);
+		ok = planning->had_probes ? commit(space, planning, err)
+		                          : commit_first(space, planning, err);
 	else if (planning->everything && has_unwatched_thread(space))
 		hold_every_thread(space);
 	if (!ok)

@@ -3,14 +3,22 @@
 #include "tracer/maps.h"
 #include "tracer/status.h"
 
-typedef void frame_visitor(void *context, const struct frame *frame, const struct site *entry,
-                           uint64_t addr);
+typedef void frame_visitor(void *context, struct frame *frame, const struct site *entry,
+                           uint64_t addr); /* of the frame in the target, or 0 */
 
-static void each_live_frame(const struct probes *probes, frame_visitor *visit, void *context)
+static void each_live_frame(const struct space *space, frame_visitor *visit, void *context)
 {
+	const struct probes *probes = &space->probes;
 	const struct agent_config *config = &probes->residence.config;
 	size_t pages = (config->frame_mask + 1) / FRAMES_PER_PAGE, words = ALIGN_UP(pages, 64) / 64;
 
+	map_foreach (entry, &space->bare_frames) {
+		struct frame *frame = entry->value;
+
+		if (frame->return_address)
+			visit(context, frame, (const void *)(probes->bare_sites.data + frame->site),
+			      0);
+	}
 	if (!probes->residence.agent)
 		return;
 	uint64_t *used = mem_array(words, sizeof(*used));
@@ -78,8 +86,7 @@ static bool is_abandoned(struct listing *listing, struct tracee *tracee, const s
 	return stack && at >= stack->start;
 }
 
-static void list_call(void *context, const struct frame *frame, const struct site *entry,
-                      uint64_t addr)
+static void list_call(void *context, struct frame *frame, const struct site *entry, uint64_t addr)
 {
 	struct listing *listing = context;
 	struct engine *engine = listing->process->engine;
@@ -103,19 +110,21 @@ void calls_list(struct process *process, engine_call_vec *out)
 	struct listing listing = {
 	        .process = process, .out = out, .now_ticks = engine_ticks(process->engine)};
 
-	each_live_frame(&process->space->probes, list_call, &listing);
+	each_live_frame(process->space, list_call, &listing);
 	maps_free(&listing.maps);
 	map_free(&listing.stack_pointers);
 }
 
-static void forget_if_unprobed(void *context, const struct frame *frame, const struct site *entry,
+static void forget_if_unprobed(void *context, struct frame *frame, const struct site *entry,
                                uint64_t addr)
 {
 	const struct probes *probes = context;
 	const struct object *object = probes_object_at(probes, entry->address);
 
-	(void)frame;
-	if (!object || !demands_has_frame(&object->demands, entry->address - object->bias))
+	if (object && demands_has_frame(&object->demands, entry->address - object->bias))
+		return;
+	frame->return_address = 0;
+	if (addr)
 		memory_write(&probes->memory, addr + offsetof(struct frame, return_address),
 		             &(uint64_t){0}, sizeof(uint64_t));
 }
@@ -123,7 +132,7 @@ static void forget_if_unprobed(void *context, const struct frame *frame, const s
 /* Else, once the probe is back, such a frame could be paired with the return of a later call. */
 void calls_forget_unprobed(struct space *space)
 {
-	each_live_frame(&space->probes, forget_if_unprobed, &space->probes);
+	each_live_frame(space, forget_if_unprobed, &space->probes);
 }
 
 static void list_all(struct engine *engine, void *context)

@@ -59,8 +59,18 @@ static void open_code(struct engine *engine, struct object *object)
 	object->demands.code = code;
 }
 
+static bool is_beyond_bare(const struct space *space, const struct want *want)
+{
+	return space->probes.is_bare && want->consumer.kind != CONSUMER_ENGINE &&
+	       want->consumer.kind != CONSUMER_TIMING;
+}
+
 void choice_want(struct choice *choice, const struct want *want)
 {
+	if (is_beyond_bare(choice->planning->space, want)) {
+		vec_push(&choice->planning->placements, (struct placement){choice->object, *want});
+		return;
+	}
 	open_code(choice->planning->space->engine, choice->object);
 	demands_add(&choice->object->demands, want);
 	if (want->semaphore)
@@ -304,10 +314,10 @@ void choice_plan(struct engine *engine, void *context)
 		if (!object->demands.dirty.count && !object->next_semaphores.count)
 			continue;
 		/* Go parks a preempted goroutine at any instruction, where we cannot move it. */
-		struct plan_limits limits = {.trap_only = engine->options.trap_only,
-		                             .may_borrow = true,
-		                             .single_instructions = image_is_go(object->image) &&
-		                                                    !planning->is_fresh};
+		struct plan_limits limits = {
+		        .trap_only = engine->options.trap_only || space->probes.is_bare,
+		        .may_borrow = true,
+		        .single_instructions = image_is_go(object->image) && !planning->is_fresh};
 
 		open_code(engine, object);
 		probes_plan(&space->probes, object, &limits, tick, planning);
@@ -326,6 +336,9 @@ void choice_report(struct engine *engine, void *context)
 		struct verdict verdict =
 		        demands_verdict(&object->demands, &object->trampolines, &placement->want);
 
+		if (is_beyond_bare(planning->space, &placement->want))
+			verdict = (struct verdict){PROBE_NONE,
+			                           "the process cannot hold sonde's code"};
 		if (consumer->kind == CONSUMER_ENGINE && !consumer->id && !verdict.engine)
 			planning->space->watches_loader = false;
 		vec_foreach (analysis, &engine->analyses)

@@ -46,6 +46,8 @@ static void take_out(struct space *space, const tracee_vec *threads)
 	places_store(&places, space);
 	sigtrap_end(&injector);
 	injector_end(&injector);
+	if (probes->is_bare)
+		return;
 
 	/* Before the agent goes, since nothing could later tell its slots from the target's own GS.
 	 */
@@ -101,7 +103,7 @@ void detach_space(struct space *space)
 	vec_foreach (process, &space->processes)
 		if (!(*process)->muted && !(*process)->ending)
 			calls_list(*process, &(*process)->last_calls);
-	if (space->probes.residence.agent && threads.count)
+	if (is_probed(space) && threads.count)
 		take_out(space, &threads);
 	if (threads.count)
 		wipe_remainder_stub(space, threads.items[0]);

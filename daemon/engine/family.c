@@ -43,6 +43,9 @@ void space_release(struct space *space)
 	vec_free(&space->tails);
 	vec_free(&space->resolutions);
 	free(space->targets);
+	map_foreach (entry, &space->bare_frames)
+		free(entry->value);
+	map_free(&space->bare_frames);
 	free(space);
 }
 

@@ -68,7 +68,7 @@ void hold_await_errand(struct tracee *tracee, enum errand errand)
 	tracee->awaited_errand = space->errands_begun + 1;
 }
 
-static void take_question(struct tracee *tracee, const struct parked_question *question)
+void hold_take_question(struct tracee *tracee, const struct parked_question *question)
 {
 	struct space *space = space_of(tracee);
 	const struct object *object = probes_object_at(&space->probes, question->site);
@@ -106,7 +106,7 @@ static void clear_slot(struct tracee *tracee)
 	if (slot.deferred)
 		stop_set_mask(tracee->tid, stop_get_mask(tracee->tid) & ~slot.deferred);
 	if (slot.question.reasons)
-		take_question(tracee, &slot.question);
+		hold_take_question(tracee, &slot.question);
 	slot.deferred = slot.parked = slot.question.reasons = 0;
 	memory_write(memory, tracee->slot, &slot, sizeof(slot));
 }

@@ -48,6 +48,7 @@ struct tracee {
 	bool watched; /* it was resumed so as to stop at system calls */
 	bool may_be_in_handler, entering_handler, has_deferred, blocks_trap;
 	VEC(struct fault) faults;
+	uint64_t hooked_at; /* in a bare space: its next trap there has already fired */
 	struct restart restart;
 	uint64_t asked_from; /* while it is being answered: where its registers are */
 	uint64_t parked_at_ticks;
@@ -107,6 +108,7 @@ struct space {
 	bool holding, sparing_vforks;
 	bool is_fresh; /* only the loader has run since its exec */
 	bool needs_rescan, is_released;
+	struct map bare_frames; /* by key, if there is no agent to keep them */
 
 	unsigned errands, errands_begun, errands_done;
 	tail_vec new_tails;
@@ -194,6 +196,11 @@ static inline struct engine *engine_of(const struct tracee *tracee)
 	return tracee->process->engine;
 }
 
+static inline bool is_probed(const struct space *space)
+{
+	return space->probes.residence.agent || space->probes.is_bare;
+}
+
 /* hold.c */
 void hold_resume(struct tracee *tracee, int signal);
 void hold_on_quiet(struct tracee *tracee, bool group_stopped);
@@ -203,6 +210,7 @@ void hold_release(struct tracee *tracee);                   /* if nothing wants 
 bool hold_space(struct space *space, uint64_t deadline_ns); /* false if it has no thread left */
 void hold_release_space(struct space *space);
 void hold_await_errand(struct tracee *tracee, enum errand errand);
+void hold_take_question(struct tracee *tracee, const struct parked_question *question);
 enum settling hold_settle(struct tracee *tracee);
 
 /* Injection into a held thread. `end` accepts one that was never begun. */
@@ -288,6 +296,13 @@ struct places {
 };
 void places_find(struct places *places, struct space *space);
 void places_store(struct places *places, struct space *space); /* and frees them */
+
+/* bare.c */
+bool bare_is_forced(const struct space *space, struct error *err); /* and says why */
+bool bare_begin(struct space *space, struct error *err); /* err says why there is no agent */
+
+/* After our int3. False if the thread is ending. Gives a signal to deliver, or the number 0. */
+bool bare_on_trap(struct tracee *tracee, uint64_t seen_ticks, siginfo_t *signal);
 
 /* detach.c */
 void detach_space(struct space *space);

@@ -9,7 +9,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "breakpoints/bare.h"
 #include "daemon/engine/private.h"
+#include "tracer/layout.h"
 #include "tracer/maps.h"
 #include "tracer/permission.h"
 #include "tracer/signal_frames.h"
@@ -145,6 +147,32 @@ static bool take_unfinished(struct recovery *recovery, const struct maps *maps,
 	return true;
 }
 
+/* An int3 is one byte, so it can be taken out while the threads run. */
+static void restore_bare_objects(const struct recovery *recovery, pid_t tid,
+                                 const struct maps *maps)
+{
+	bool marked = false;
+	size_t count;
+
+	vec_foreach (mapping, &maps->list) {
+		char end[BARE_MARK_SIZE];
+
+		marked = marked || (mapping->executable && mapping->inode &&
+		                    memory_read(&recovery->memory, mapping->end - sizeof(end), end,
+		                                sizeof(end)) &&
+		                    !memcmp(end, BARE_MARK, sizeof(end)));
+	}
+	if (!marked)
+		return;
+	struct layout *layout = layout_from_maps(tid, maps);
+	const struct layout_object *objects = layout_objects(layout, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (objects[i].image)
+			bare_restore(objects[i].image, objects[i].bias, &recovery->memory);
+	layout_release(layout);
+}
+
 /* False if nothing of ours is in the process. */
 static bool find_remains(struct recovery *recovery)
 {
@@ -159,6 +187,7 @@ static bool find_remains(struct recovery *recovery)
 		if (!reader && maps_read(*tid, &maps, NULL) && maps.list.count &&
 		    memory_open(&recovery->memory, *tid))
 			reader = *tid;
+	restore_bare_objects(recovery, reader, &maps);
 	recovery->room = injection_find_room(&recovery->memory, &maps);
 	vec_foreach (mapping, &maps.list) {
 		if (found || !reader || !is_arena(mapping))

@@ -12,6 +12,8 @@ enum {
 	FIRST_QUEUED_SIGNAL = 32,
 };
 
+static void take_bare_trap(struct tracee *tracee, const siginfo_t *info, uint64_t seen_ticks);
+
 static bool take_our_trap(struct tracee *tracee, const siginfo_t *info, uint64_t seen_ticks)
 {
 	struct probes *probes = probes_of(tracee);
@@ -23,6 +25,10 @@ static bool take_our_trap(struct tracee *tracee, const siginfo_t *info, uint64_t
 
 	if (!door || (was_pending && !tracee->blocks_trap))
 		return false;
+	if (probes->is_bare) {
+		take_bare_trap(tracee, info, seen_ticks);
+		return true;
+	}
 	cpu_pc(cpu) = door;
 	tracee->cpu_changed = true;
 	if (tracee->block && !tracee->process->muted && settle_is_at_hook(probes, door))
@@ -37,6 +43,14 @@ static bool is_fault(const siginfo_t *info)
 
 	return info->si_code > 0 && (signal == SIGSEGV || signal == SIGBUS || signal == SIGILL ||
 	                             signal == SIGFPE || signal == SIGTRAP);
+}
+
+static void remember_fault(struct tracee *tracee, struct fault fault)
+{
+	for (size_t i = 0; i < tracee->faults.count; i++)
+		if (tracee->faults.items[i].sp == fault.sp || tracee->faults.count == FAULTS_KEPT)
+			vec_swap_remove(&tracee->faults, i);
+	vec_push(&tracee->faults, fault);
 }
 
 /* Shows the handler the original address. signals_on_return maps it back. */
@@ -56,10 +70,7 @@ static void translate_fault(struct tracee *tracee, siginfo_t *info)
 	cpu_sp(cpu) = fault.sp;
 	tracee->cpu_changed = true;
 	hold_settle(tracee);
-	for (size_t i = 0; i < tracee->faults.count; i++)
-		if (tracee->faults.items[i].sp == fault.sp || tracee->faults.count == FAULTS_KEPT)
-			vec_swap_remove(&tracee->faults, i);
-	vec_push(&tracee->faults, fault);
+	remember_fault(tracee, fault);
 }
 
 /* A handler may also step over the instruction that faulted, or into the window in another way. */
@@ -80,6 +91,8 @@ void signals_on_return(struct tracee *tracee)
 	}
 	uint64_t pc = probes_redirect(probes_of(tracee), cpu_pc(cpu), after_hooks);
 
+	if (after_hooks && probes_of(tracee)->is_bare)
+		tracee->hooked_at = pc;
 	tracee->cpu_changed |= pc != cpu_pc(cpu);
 	cpu_pc(cpu) = pc;
 }
@@ -152,6 +165,27 @@ static void deliver(struct tracee *tracee, const siginfo_t *info)
 	hold_resume(tracee, info->si_signo != SIGTRAP || sigtrap_lets_through(process, info)
 	                            ? info->si_signo
 	                            : 0);
+}
+
+static void take_bare_trap(struct tracee *tracee, const siginfo_t *info, uint64_t seen_ticks)
+{
+	siginfo_t next;
+
+	if (!bare_on_trap(tracee, seen_ticks, &next))
+		return;
+	stop_set_info(tracee->tid, next.si_signo ? &next : info);
+	if (!next.si_signo) {
+		sigtrap_repair(tracee, info->si_code != SI_KERNEL);
+		return;
+	}
+	if (is_fault(&next) && tracee->hooked_at) { /* which holds only if the handler returns */
+		tracee->hooked_at = 0;
+		remember_fault(tracee,
+		               (struct fault){cpu_pc(&tracee->cpu), cpu_sp(&tracee->cpu), true});
+	}
+	if (tracee->blocks_trap)
+		stop_set_mask(tracee->tid, stop_get_mask(tracee->tid) | SIGNAL_BIT(SIGTRAP));
+	deliver(tracee, &next);
 }
 
 void signals_on_stop(struct tracee *tracee, int signal)

@@ -93,7 +93,7 @@ void sigtrap_begin(struct injector *injector)
 		    !memory_read(injection->memory, injection->scratch, &process->own_trap,
 		                 sizeof(process->own_trap)))
 			continue;
-		process->wraps_trap = !process->borrower;
+		process->wraps_trap = !process->borrower && !injector->space->probes.is_bare;
 		install(injection, process);
 	}
 }

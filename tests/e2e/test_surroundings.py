@@ -1,5 +1,6 @@
 """Targets in sandboxes and namespaces, and whose files have changed on disk."""
 
+import json
 import os
 import signal
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import servers
-from harness import IS_ROOT, Code, build, children, counts, function, tracer_of, wait_until
+from harness import (IS_ROOT, SONDE, Code, build, check_consistent, children, counts, function,
+                     tracer_of, wait_until)
 
 either_user = pytest.mark.parametrize("user", [False, True], ids=["ourselves", "unprivileged"])
 sandboxes = pytest.mark.parametrize("policy", ["docker", "systemd"])
@@ -78,6 +80,41 @@ def test_a_filter_that_kills_is_not_tripped_without_privilege(lab, engine, sourc
     tracer = lab.attach(target, "time", "--engine", engine, "work", user=True)
     target.work()
     assert counts(tracer.report(), "work") == (500, 500)
+    target.finish()
+
+
+def test_strict_mode_entered_while_traced(lab, engine):
+    tracer = lab.target(SONDE, "time", "--json", "-o", "report.json", "--engine", engine, "work",
+                        "--", build("attach_strict.c"))
+    tracer.work()
+    tracer.finish()
+    assert counts(json.loads((lab.dir / "report.json").read_text()), "work") == (501, 501)
+
+
+def test_a_target_that_can_hold_no_code_is_timed_by_the_daemon(lab):
+    library = lab.copy(plugin())
+    target = lab.target(*sandbox("no-new-code"), build("busy.c"), "signals", "threads", "forks",
+                        "plugin", user=True)
+    code = Code(target.pid, but=library)
+    for follow in [], ["-f"]:
+        tracer = lab.attach(target, "time", *follow, "counted", "hot_*", user=True)
+        target.work()
+        report = tracer.report()
+        check_consistent(report, "trap")
+        assert counts(report, "counted") == (100, 100) and counts(report, "hot_indirect")[1]
+        assert any("SIGKILL" in warning for warning in report["warnings"])
+        assert not code.changed()
+    target.finish()
+
+
+def test_the_guardian_restores_an_idle_target_in_strict_mode(lab):
+    target = lab.target(build("attach_strict.c"))
+    code = Code(target.pid)
+    tracer = lab.attach(target, "time", "work")
+    os.kill(tracer_of(target.pid), signal.SIGKILL)
+    wait_until(tracer.ended, "sonde to end")
+    assert not code.changed()
+    target.work()
     target.finish()
 
 
@@ -180,14 +217,16 @@ def test_both_sides_survive_when_that_file_is_cut_short(lab):
     target.finish()
 
 
-def test_a_target_with_no_free_descriptor_gets_jumps(lab):
-    target = lab.target("prlimit", "--nofile=16:32", build("serve.c"), "full", user=True)
+@pytest.mark.parametrize("hard_limit, probes", [(32, "jump"), (16, "trap")])
+def test_a_target_with_no_free_descriptor(lab, hard_limit, probes):
+    target = lab.target("prlimit", f"--nofile=16:{hard_limit}", build("serve.c"), "full",
+                        user=True)
     limits = Path(f"/proc/{target.pid}/limits").read_text()
     tracer = lab.attach(target, "time", "work", user=True)
     assert Path(f"/proc/{target.pid}/limits").read_text() == limits
     target.work()
     entry = function(tracer.report(), "work")
-    assert (entry["returns"], entry["engine"]) == (100, "jump")
+    assert (entry["returns"], entry["engine"]) == (100, probes)
     target.finish()
 
 

@@ -1,6 +1,7 @@
-/* usage: sandbox docker|systemd COMMAND...
+/* usage: sandbox docker|systemd|no-new-code COMMAND...
  * Runs a command under a seccomp filter like Docker's default, which refuses what it does not
- * list, or like systemd's @system-service with MemoryDenyWriteExecute, which kills. */
+ * list, or like systemd's @system-service with MemoryDenyWriteExecute, which kills. The last
+ * refuses only to map code that is in no file. */
 #include "check.h"
 #include <seccomp.h>
 #include <sys/mman.h>
@@ -48,10 +49,18 @@ static void deny_write_execute(scmp_filter_ctx filter)
 	prctl(SET_MDWE, MDWE_REFUSE_EXEC_GAIN, 0, 0, 0); /* Only kernels from 6.3 have it. */
 }
 
-int main(int argc, char **argv)
+static scmp_filter_ctx refuse_new_code(void)
 {
-	CHECK(argc > 2);
-	int docker = !strcmp(argv[1], "docker");
+	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+
+	CHECK(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EACCES), SCMP_SYS(mmap), 2,
+	                       SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, PROT_EXEC),
+	                       SCMP_A3(SCMP_CMP_MASKED_EQ, MAP_ANONYMOUS, MAP_ANONYMOUS)) == 0);
+	return filter;
+}
+
+static scmp_filter_ctx confine_service(int docker)
+{
 	scmp_filter_ctx filter =
 	        seccomp_init(docker ? SCMP_ACT_ERRNO(EPERM) : SCMP_ACT_KILL_PROCESS);
 
@@ -64,6 +73,16 @@ int main(int argc, char **argv)
 	} else {
 		deny_write_execute(filter);
 	}
+	return filter;
+}
+
+int main(int argc, char **argv)
+{
+	CHECK(argc > 2);
+	scmp_filter_ctx filter = strcmp(argv[1], "no-new-code")
+	                                 ? confine_service(!strcmp(argv[1], "docker"))
+	                                 : refuse_new_code();
+
 	CHECK(seccomp_load(filter) == 0);
 	execvp(argv[2], argv + 2);
 	return 127;

@@ -1,0 +1,41 @@
+/* Probes in a process where nothing can be mapped. Every one is an int3, and its trampoline stays
+ * in the daemon, which walks through it in the thread's stead. An instruction that only the
+ * processor can run is copied to the padding after the object's code, and run there while we wait.
+ */
+#pragma once
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct cpu;
+struct image;
+struct memory;
+struct probes;
+
+/* It ends the padding of an object that has such traps, as they are in no journal. */
+#define BARE_MARK "sonde"
+enum {
+	BARE_MARK_SIZE = sizeof(BARE_MARK) - 1
+};
+
+uint64_t bare_mark_at(const struct image *img); /* a link-time address; 0 if there is no room */
+
+/* Takes the traps out of a marked object, by comparing it with its file. */
+void bare_restore(struct image *img, uint64_t bias, const struct memory *memory);
+
+struct bare_walk {
+	pid_t tid;
+	struct cpu *cpu;  /* at the address of our int3 */
+	bool after_hooks; /* they have fired there already; afterwards, the same for the new pc */
+	void (*fire)(void *context, uint32_t site, const struct cpu *cpu);
+	void *context;
+
+	/* Results. */
+	siginfo_t signal; /* one that is to be delivered, unless its number is 0 */
+	bool group_stopped;
+};
+
+/* Leaves cpu at an address of the thread's own, and the thread in a signal stop. False if the
+ * thread is ending instead. */
+bool bare_walk(const struct probes *probes, struct bare_walk *walk);

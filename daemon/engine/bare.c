@@ -1,0 +1,295 @@
+/* Timing in the daemon, for a process that cannot hold the agent: see breakpoints/bare.h.
+ * It pairs exits with entries by the agent's rules, and writes the same figures. */
+#include "breakpoints/bare.h"
+
+#include "agent/machine_x86_64.h"
+#include "daemon/engine/private.h"
+#include "stats/histogram.h"
+#include "tracer/status.h"
+
+struct firing {
+	struct tracee *tracee;
+	struct space *space;
+	struct arena_thread *block;
+	uint64_t ticks;
+	struct parked_question question;
+
+	/* Of the hook that is firing. */
+	const struct site *site;
+	struct registers regs;
+	uint64_t key, return_address;
+};
+
+bool bare_is_forced(const struct space *space, struct error *err)
+{
+	vec_foreach (process, &space->processes)
+		vec_foreach (tracee, &(*process)->threads) {
+			struct status status;
+
+			if (status_read((*tracee)->tid, &status) && status.seccomp == 1)
+				return !error_set(err, "thread %d is in seccomp's strict mode",
+				                  (*tracee)->tid);
+		}
+	return false;
+}
+
+bool bare_begin(struct space *space, struct error *err)
+{
+	const struct tracee *tracee = space_any_thread(space);
+	struct status status;
+
+	if (!tracee || !status_read(tracee->tid, &status))
+		return false;
+	if (bare_is_forced(space, NULL) &&
+	    ((status.ignored | status.caught) & SIGNAL_BIT(SIGTRAP))) {
+		error_append(err, ", and an int3 could reset its action for SIGTRAP for good");
+		return false;
+	}
+	engine_warn(
+	        space->engine, tracee->process->pid,
+	        "%.200s, so process %d gets only int3 probes: they can count and time calls but "
+	        "no more, and could kill it if sonde were killed with SIGKILL (any other way "
+	        "of ending is safe)",
+	        err->message, tracee->process->pid);
+	space->probes.is_bare = true;
+	return true;
+}
+
+static const struct site *site_at(const struct space *space, uint32_t offset)
+{
+	return (const void *)(space->probes.bare_sites.data + offset);
+}
+
+/* Other processes of the trace may be able to write the offsets. */
+static void *follow(const struct firing *firing, uint32_t *offset, size_t size)
+{
+	const struct arena *arena = engine_arena(firing->space->engine);
+
+	if (!*offset && !(*offset = arena_allocate(arena, size))) {
+		__atomic_fetch_add(&arena->header->lost[LOSS_ARENA], 1, __ATOMIC_RELAXED);
+		return NULL;
+	}
+	return arena_at(arena, *offset);
+}
+
+static struct arena_figures *figures_of(const struct firing *firing, uint32_t function)
+{
+	uint32_t *leaf =
+	        function ? follow(firing, &firing->block->leaves[function / FUNCTIONS_PER_LEAF],
+	                          FUNCTIONS_PER_LEAF * sizeof(*leaf))
+	                 : NULL;
+
+	return leaf ? follow(firing, &leaf[function % FUNCTIONS_PER_LEAF],
+	                     sizeof(struct arena_figures))
+	            : NULL;
+}
+
+static uint64_t peek(const struct firing *firing, uint64_t addr)
+{
+	uint64_t word = 0;
+
+	tracee_read(firing->tracee, addr, &word, sizeof(word));
+	return word;
+}
+
+static struct frame *frame_of(const struct firing *firing, unsigned link)
+{
+	return map_get(&firing->space->bare_frames, firing->key | (uint64_t)link << CHAIN_SHIFT);
+}
+
+static struct frame *claim_frame(const struct firing *firing, unsigned link)
+{
+	struct frame *frame = frame_of(firing, link);
+
+	if (!frame) {
+		frame = mem_zalloc(sizeof(*frame));
+		frame->key = firing->key | (uint64_t)link << CHAIN_SHIFT;
+		map_put(&firing->space->bare_frames, frame->key, frame);
+	}
+	return frame;
+}
+
+static void open_call(const struct firing *firing, uint32_t site)
+{
+	struct arena_figures *figures = figures_of(firing, firing->site->function);
+	struct frame *first = claim_frame(firing, 0);
+	bool chained = first->tail_target == tail_mark(firing->site->address) &&
+	               first->return_address == firing->return_address;
+
+	if (figures)
+		figures->calls++;
+	if (chained && first->chain == CHAIN_LIMIT) {
+		__atomic_fetch_add(&engine_arena(firing->space->engine)->header->lost[LOSS_FRAMES],
+		                   1, __ATOMIC_RELAXED);
+		return;
+	}
+	first->chain = chained ? first->chain + 1 : 0;
+	first->tail_target = 0;
+	first->range = (uint32_t)firing->site->start;
+	struct frame *frame = claim_frame(firing, first->chain);
+
+	frame->site = site;
+	frame->tid = firing->tracee->tid;
+	frame->ledger = firing->block->ledger;
+	frame->started_ticks = firing->ticks;
+	frame->return_address = firing->return_address;
+}
+
+static void count_return(const struct firing *firing, const struct frame *frame, uint32_t function)
+{
+	struct ledger *ledger = &firing->block->ledger;
+	struct ledger since = frame->tid == firing->tracee->tid ? frame->ledger : *ledger;
+	uint64_t ns =
+	        engine_ticks_to_ns(firing->space->engine,
+	                           count_subtract(firing->ticks - frame->started_ticks,
+	                                          ledger->overhead_ticks - since.overhead_ticks));
+	uint64_t self_ns = count_subtract(ns, ledger->self_ns - since.self_ns);
+	struct arena_figures *figures = figures_of(firing, function);
+	unsigned bucket = bucket_of(ns);
+	uint64_t *row = figures ? follow(firing, &figures->rows[bucket / BUCKETS_PER_ROW],
+	                                 BUCKETS_PER_ROW * sizeof(*row))
+	                        : NULL;
+
+	if (!row)
+		return;
+	ledger->self_ns += self_ns;
+	figures->total_ns += ns;
+	figures->self_ns += self_ns;
+	figures->max_ns = MAX_OF(figures->max_ns, ns);
+	figures->inverted_min_ns = MAX_OF(figures->inverted_min_ns, ~ns);
+	row[bucket % BUCKETS_PER_ROW]++;
+}
+
+static void close_chain(const struct firing *firing, const struct frame *first)
+{
+	for (unsigned link = first->chain + 1U; link--;) {
+		struct frame *frame = frame_of(firing, link);
+
+		if (frame->return_address)
+			count_return(firing, frame, site_at(firing->space, frame->site)->function);
+		frame->return_address = 0;
+	}
+}
+
+static uint64_t known_target(const struct space *space, uint64_t site, uint64_t target)
+{
+	uint64_t key = target_key(site, target);
+
+	for (unsigned probe = 0; probe < TARGET_PROBES; probe++) {
+		uint64_t known = space->targets ? space->targets[target_place(key, probe)] : 0;
+
+		if (!known || (known & ~(uint64_t)TARGET_FOLLOWED) == key)
+			return known;
+	}
+	return key;
+}
+
+static void fire_tail(struct firing *firing, struct frame *first)
+{
+	const struct site *site = firing->site;
+	uint64_t target = site_operand_sum(&site->operand, &firing->regs), known = TARGET_FOLLOWED;
+
+	if (site->operand.load)
+		target = peek(firing, target);
+	if (site->flags & SITE_INDIRECT) {
+		if (!target || (target > site->start && target < site->end))
+			return;
+		known = known_target(firing->space, site->address, target);
+	}
+	first->tail_target = tail_mark(target);
+	if (!known) {
+		firing->question.reasons |= PARKED_FOR_TAIL;
+		firing->question.tail_target = target;
+	} else if (!(known & TARGET_FOLLOWED)) {
+		close_chain(firing, first);
+	}
+}
+
+static void fire_exit(struct firing *firing)
+{
+	struct frame *first = frame_of(firing, 0);
+
+	if (!first || !first->return_address || first->return_address != firing->return_address ||
+	    !(first->range == (uint32_t)firing->site->start || first->tail_target ||
+	      (firing->site->flags & SITE_FRAGMENT)))
+		return;
+	if (firing->site->kind == SITE_RETURN)
+		close_chain(firing, first);
+	else
+		fire_tail(firing, first);
+}
+
+/* The engine's own probes, on the loader and on resolvers. */
+static void ask_for_engine(struct firing *firing)
+{
+	const struct site *site = firing->site;
+
+	for (unsigned i = 0; i < site->consumer_count; i++) {
+		const struct consumer *consumer = &site->consumers[i];
+
+		if (consumer->kind != CONSUMER_ENGINE || site->kind == SITE_ENTRY)
+			continue;
+		firing->question.reasons |=
+		        consumer->id ? PARKED_FOR_RESOLVER : PARKED_FOR_LIBRARIES;
+		firing->question.resolver = consumer->id;
+		firing->question.resolved = registers_result(&firing->regs);
+	}
+}
+
+static void fire(void *context, uint32_t site, const struct cpu *cpu)
+{
+	struct firing *firing = context;
+
+	firing->site = site_at(firing->space, site);
+	firing->question.site = firing->site->address;
+	cpu_general_registers(cpu, firing->regs.value);
+	ask_for_engine(firing);
+	if (firing->tracee->process->muted || firing->site->kind == SITE_INSTRUCTION)
+		return;
+	if (!firing->block) {
+		__atomic_fetch_add(&engine_arena(firing->space->engine)->header->lost[LOSS_THREADS],
+		                   1, __ATOMIC_RELAXED);
+		return;
+	}
+	firing->key = cpu_sp(cpu);
+	firing->return_address = peek(firing, cpu_sp(cpu));
+	if (firing->site->flags & SITE_GOROUTINE) {
+		uint64_t goroutine = registers_goroutine(&firing->regs);
+		uint64_t depth = peek(firing, goroutine + sizeof(uint64_t)) - cpu_sp(cpu);
+
+		firing->key = GOROUTINE_KEY | map_hash(&goroutine, sizeof(goroutine), depth) >> 16;
+	}
+	if (firing->site->kind != SITE_ENTRY)
+		fire_exit(firing);
+	else if (firing->site->flags & SITE_FRAME)
+		open_call(firing, site);
+}
+
+bool bare_on_trap(struct tracee *tracee, uint64_t seen_ticks, siginfo_t *signal)
+{
+	struct firing firing = {tracee, space_of(tracee), tracee_block(tracee),
+	                        .ticks = seen_ticks};
+	struct cpu *cpu = tracee_cpu(tracee);
+	struct bare_walk walk = {.tid = tracee->tid, .cpu = cpu, .fire = fire, .context = &firing};
+
+	cpu_pc(cpu) -= TRAP_SIZE;
+	walk.after_hooks = tracee->hooked_at == cpu_pc(cpu);
+	if (!bare_walk(probes_of(tracee), &walk)) {
+		tracee->stopped = tracee->has_cpu = false; /* the pump will find how it ends */
+		return false;
+	}
+	tracee->cpu_changed = true;
+	tracee->hooked_at = walk.after_hooks ? cpu_pc(cpu) : 0;
+	tracee->owes_group_stop |= walk.group_stopped;
+	*signal = walk.signal;
+	if (firing.question.reasons)
+		hold_take_question(tracee, &firing.question);
+	if (firing.block) {
+		uint64_t ticks = engine_ticks(engine_of(tracee)) - seen_ticks;
+
+		firing.block->traps++;
+		firing.block->trap_ticks += ticks;
+		firing.block->ledger.overhead_ticks += ticks;
+	}
+	return true;
+}
