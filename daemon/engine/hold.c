@@ -82,8 +82,14 @@ void hold_take_question(struct tracee *tracee, const struct parked_question *que
 		vec_push(
 		        &space->new_resolutions,
 		        (struct resolution){question->resolver + object->bias, question->resolved});
-	hold_await_errand(tracee,
-	                  question->reasons & PARKED_FOR_LIBRARIES ? ERRAND_LAYOUT : ERRAND_ANSWER);
+
+	/* At start-up the loader calls into libraries before it has announced them. */
+	bool unannounced = space->is_fresh && (question->reasons & PARKED_FOR_TAIL) &&
+	                   !probes_object_at(&space->probes, question->tail_target);
+
+	hold_await_errand(tracee, unannounced || (question->reasons & PARKED_FOR_LIBRARIES)
+	                                  ? ERRAND_LAYOUT
+	                                  : ERRAND_ANSWER);
 }
 
 static bool can_park(const struct tracee *tracee)
