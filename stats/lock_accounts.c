@@ -101,11 +101,11 @@ RARE void lock_retire(struct lock_tables *tables, uint64_t wide, uint32_t space)
 /* ---- Recording ---- */
 
 static inline __attribute__((always_inline)) struct lock_tally *
-find_tally(const struct lock_actor *actor, struct lock_table table, uint32_t lock,
-           enum lock_role role, uint32_t detail)
+find_tally(struct lock_table table, uint32_t lock, enum lock_role role, uint32_t detail,
+           unsigned lane)
 {
-	uint32_t index = lock_table_intern(table, (uint64_t)lock << 32 | detail,
-	                                   role * LOCK_LANES + lane_of(actor));
+	uint32_t index =
+	        lock_table_intern(table, (uint64_t)lock << 32 | detail, role * LOCK_LANES + lane);
 
 	return index ? (struct lock_tally *)lock_table_key(table, index) : NULL;
 }
@@ -113,8 +113,8 @@ find_tally(const struct lock_actor *actor, struct lock_table table, uint32_t loc
 static RARE struct lock_tally *tally_for(const struct lock_actor *actor, uint32_t lock,
                                          enum lock_role role, uint32_t detail)
 {
-	struct lock_tally *tally =
-	        find_tally(actor, lock_table_of(actor->tables->tallies), lock, role, detail);
+	struct lock_tally *tally = find_tally(lock_table_of(actor->tables->tallies), lock, role,
+	                                      detail, lane_of(actor));
 
 	if (!tally)
 		FETCH_ADD(actor->tables->lost[LOCK_LOST_TALLIES], 1);
@@ -205,7 +205,7 @@ static void record_hold(const struct lock_actor *actor, uint32_t index, bool alo
 		FETCH_ADD(lock->hold_ns, hold_ns);
 	add_to_bucket(lock->flags & LOCK_EVENTFUL
 	                      ? tally_for(actor, index, TALLY_HOLD_TIME, bucket)
-	                      : find_tally(actor, quiet, index, TALLY_HOLD_TIME, bucket),
+	                      : find_tally(quiet, index, TALLY_HOLD_TIME, bucket, 0),
 	              alone, hold_ns);
 }
 

@@ -15,6 +15,7 @@
 enum {
 	LOCK_LIMIT = 1 << 20,
 	LOCK_TALLY_LIMIT = 1 << 18,
+	LOCK_QUIET_LIMIT = 1 << 19,
 	LOCK_ORDER_LIMIT = 1 << 17,
 	LOCK_FRAME_LIMIT = 1 << 18,
 	LOCK_THREAD_LIMIT = 1 << 14,
@@ -91,8 +92,13 @@ enum lock_role {
 
 /* The key is the lock << 32 | the stack or bucket, and the role * LOCK_LANES + the lane. */
 struct lock_tally {
-	_Alignas(CACHE_LINE) struct lock_key key;
+	struct lock_key key;
 	uint64_t count, ns;
+};
+
+/* One that shares its cache line with no other lane's. */
+struct lock_lane_tally {
+	_Alignas(CACHE_LINE) struct lock_tally tally;
 };
 
 /* The key is a lock that was held << 32 | one that was then asked for. */
@@ -195,8 +201,9 @@ struct lock_tables {
 	uint32_t thread_count, retired_count;
 
 	LOCK_TABLE(struct lock, LOCK_LIMIT) locks;
-	LOCK_TABLE(struct lock_tally, LOCK_TALLY_LIMIT) tallies;
-	LOCK_TABLE(struct lock_tally, LOCK_TALLY_LIMIT) quiet_tallies; /* uncontended hold times */
+	LOCK_TABLE(struct lock_lane_tally, LOCK_TALLY_LIMIT) tallies;
+	LOCK_TABLE(struct lock_tally, LOCK_QUIET_LIMIT)
+	quiet_tallies; /* uncontended holds, in lane 0 */
 	LOCK_TABLE(struct lock_order, LOCK_ORDER_LIMIT) orders;
 	LOCK_TABLE(struct lock_frame, LOCK_FRAME_LIMIT) frames;
 	struct lock_waits waits[LOCK_LIMIT];

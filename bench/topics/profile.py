@@ -27,9 +27,9 @@ def shares_beside_perf(lab: Lab, sampler: str) -> float | None:
     target = lab.target(program("sampled.c"), 80000)
     if not shutil.which("perf"):
         return None
-    perf = lab.start("perf", "record", "-e", "cpu-clock", "-F", "997", "-o", "perf.data", "-p",
+    perf = lab.start("perf", "record", "-e", "cpu-clock", "-F", "4001", "-o", "perf.data", "-p",
                      target.pid)
-    tracer = lab.attach(target, "profile", "--hz", "991", "--sampler", sampler)
+    tracer = lab.attach(target, "profile", "--hz", "3989", "--sampler", sampler)
     if perf.ended(within_s=1):
         return None
     target.work()
@@ -45,10 +45,10 @@ def shares_beside_perf(lab: Lab, sampler: str) -> float | None:
 
 
 def measure(lab: Lab) -> Iterator[Figure]:
-    target = lab.target(program("sampled.c"), 6000)
+    target = lab.target(program("sampled.c"), 3000)
     runs = {name: partial(run_ns, lab, target, "--sampler", sampler)
             for name, sampler in SAMPLERS.items()}
-    times = medians(runs | {"untraced": partial(run_ns, lab, target)}, rounds=15)
+    times = medians(runs | {"untraced": partial(run_ns, lab, target)}, rounds=41)
     for name, sampler in SAMPLERS.items():
         yield Figure(f"By {name}: the target is slower by",
                      100 * (times[name] / times["untraced"] - 1), "%", at_most=2)

@@ -115,7 +115,7 @@ static void add_counts(const struct locks *locks, struct report *report)
 		report_add_string(&report->notes,
 		                  "There were too many different stacks: later ones "
 		                  "lack their outer frames.");
-	if (lock_table_end(tables->quiet_tallies) == LOCK_TALLY_LIMIT)
+	if (lock_table_end(tables->quiet_tallies) == LOCK_QUIET_LIMIT)
 		report_add_string(&report->notes,
 		                  "There was no room for the hold-time histograms of "
 		                  "some uncontended locks.");

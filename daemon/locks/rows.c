@@ -153,10 +153,10 @@ static void add_duration(struct histogram *histogram, uint64_t *max_ns, uint32_t
 	*max_ns = MAX_OF(*max_ns, tally->ns);
 }
 
-static void add_tallies(struct table *table, const struct lock_tally *tallies, uint32_t end)
+static void add_tallies(struct table *table, struct lock_table tallies, uint32_t end)
 {
 	for (uint32_t i = 1; i < end; i++) {
-		struct lock_tally tally = tallies[i];
+		struct lock_tally tally = *(const struct lock_tally *)lock_table_key(tallies, i);
 		struct row *row = map_get(&table->row_of, tally.key.wide >> 32);
 		enum lock_role role = tally.key.narrow / LOCK_LANES;
 		uint32_t detail = (uint32_t)tally.key.wide;
@@ -359,9 +359,9 @@ void locks_report_rows(struct lock_names *names, bool brief, struct report *repo
 	                      .now_ns = locks_now_ns(names->locks)};
 
 	choose_rows(&table);
-	add_tallies(&table, tables->tallies.entries, lock_table_end(tables->tallies));
+	add_tallies(&table, lock_table_of(tables->tallies), lock_table_end(tables->tallies));
 	if (!brief)
-		add_tallies(&table, tables->quiet_tallies.entries,
+		add_tallies(&table, lock_table_of(tables->quiet_tallies),
 		            lock_table_end(tables->quiet_tallies));
 	add_present(&table);
 	vec_foreach (row, &table.rows)

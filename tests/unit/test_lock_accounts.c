@@ -71,7 +71,7 @@ static uint64_t tallied_ns(enum lock_role role, uint32_t stack)
 	uint64_t sum = 0;
 
 	for (uint32_t i = 1; i < lock_table_end(tables->tallies); i++) {
-		const struct lock_tally *tally = &tables->tallies.entries[i];
+		const struct lock_tally *tally = &tables->tallies.entries[i].tally;
 
 		if (tally->key.narrow / LOCK_LANES == role && (uint32_t)tally->key.wide == stack)
 			sum += tally->ns;
@@ -218,7 +218,7 @@ static void damaged_tables_are_survived(void **state)
 
 		scribble(&tables->threads[thread], sizeof(tables->threads[0]), &seed);
 		scribble(tables->locks.entries, 4 * sizeof(struct lock), &seed);
-		scribble(tables->tallies.entries, 64 * sizeof(struct lock_tally), &seed);
+		scribble(tables->tallies.entries, 64 * sizeof(struct lock_lane_tally), &seed);
 		scribble(tables->waits, 4 * sizeof(struct lock_waits), &seed);
 		take(now_ns, thread, 1 + rand_r(&seed) % LOCK_CUSTOM, rand_r(&seed) & CALL_SHARED);
 		if (rand_r(&seed) % 2)
