@@ -120,7 +120,7 @@ deb:
 # Debian's own Python, which is the one that its pytest, flake8 and mypy are installed for.
 PYTHON ?= /usr/bin/python3
 
-soak: PYTEST_FLAGS += -m soak
+soak: override PYTEST_FLAGS += -m soak
 test soak:
 	@tools/packages install build demo deb test
 	@$(MAKE) $(AGAIN) all unit

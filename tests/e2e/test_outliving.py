@@ -12,6 +12,7 @@ from harness import (SONDE, Code, alive, build, children, counts, mappings, proc
                      wait_until)
 
 HAZARDS = ("signals", "threads", "forks", "plugin")
+MOST_STEPS = 450  # More than an attach or a detach takes, without the traps that it serves.
 FUNCTIONS = ("counted", "hot_*")
 
 
@@ -90,6 +91,39 @@ def test_kill_at_any_moment(lab, engine, victims, rounds):
             check_later_attach(lab, target, code, chance.choice(["auto", "trap"]))
     check_later_attach(lab, target, code, engine)
     assert not remains(target.pid)
+    target.finish()
+
+
+def kill_at_step(lab, target, engine, phase, step):
+    """Has the daemon killed at that step of the phase. False if the phase has fewer."""
+    trigger = lab.dir / "step"
+    trigger.unlink(missing_ok=True)
+    (lab.dir / "next-step").write_text(str(step))
+    env = {"LD_PRELOAD": str(build("die_at.c", flags="-shared -fPIC")), "DIE_AT_FILE": str(trigger),
+           "ASAN_OPTIONS": lab.environment()["ASAN_OPTIONS"] + ":verify_asan_link_order=0"}
+    if phase == "attach":
+        (lab.dir / "next-step").rename(trigger)
+    tracer = lab.attach(target, "time", "--engine", engine, *FUNCTIONS, wait=False, env=env)
+    wait_until(lambda: tracer.ended() or "sonde: tracing" in tracer.stderr, "the attach")
+    if phase == "detach":
+        (lab.dir / "next-step").rename(trigger)
+    tracer.signal(signal.SIGINT)
+    tracer.finish(None)
+    return "was killed" in tracer.stderr
+
+
+@pytest.mark.parametrize("stride", [37, pytest.param(1, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("phase", ["attach", "detach"])
+def test_kill_at_every_step(lab, engine, phase, stride):
+    """Random moments seldom fall between two writes that are microseconds apart."""
+    target, code = start_busy(lab, "signals")
+    for step in range(stride // 2, MOST_STEPS, stride):
+        if not kill_at_step(lab, target, engine, phase, step):
+            assert step > stride
+            break
+        target.work()
+        assert not code.changed() and not remains(target.pid), step
+    check_later_attach(lab, target, code, engine)
     target.finish()
 
 
