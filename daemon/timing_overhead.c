@@ -10,6 +10,7 @@
 #include "daemon/timing_private.h"
 
 #define TICK_NS (200 * NS_PER_MS)
+#define BURST_NS NS_PER_S /* a burst may spend the allowance of this long ahead */
 
 enum {
 	REST_PER_READING = 100, /* reading the arena takes at most this part of a core */
@@ -137,6 +138,10 @@ static bool pause_costliest(struct timing *timing, struct window *window)
 	vec_foreach (cost, &window->rows)
 		if (cost->row->probed && !cost->row->pinned)
 			cost_ns += cost->cost_ns;
+	timing->excess_ns = MAX_OF(timing->excess_ns + cost_ns - allowed_ns, 0);
+	if (timing->excess_ns <= BURST_NS * timing->options.max_overhead_percent / 100)
+		return false;
+	timing->excess_ns = 0;
 	vec_foreach (cost, &window->rows) {
 		if (cost_ns <= allowed_ns)
 			break;

@@ -31,6 +31,11 @@ def start(lab, *arguments):
     return target, daemon, int(proc_status(daemon)["PPid"])
 
 
+def unlimited(engine):
+    """On a busy machine, even a few traps cost more than the default allows."""
+    return "--engine", engine, "--max-overhead", "0"
+
+
 def check_stop(lab, target):
     target.work()
     assert counts(lab.report("stop", "-p", target.pid), "work") == (100, 100)
@@ -41,7 +46,7 @@ def check_stop(lab, target):
 def test_start_status_stop(lab, engine, user):
     target = lab.target(build("serve.c"), user=user)
     code = Code(target.pid)
-    lab.sonde("start", "--engine", engine, "work", "-p", target.pid, user=user)
+    lab.sonde("start", *unlimited(engine), "work", "-p", target.pid, user=user)
     (trace,) = traces(lab, user=user)
     assert (trace["pid"], trace["state"]) == (target.pid, "tracing")
     assert trace["daemon"] == tracer_of(target.pid)
@@ -146,7 +151,7 @@ def test_a_metrics_file_is_rewritten_whole(lab):
 def test_either_process_restores_the_target_if_the_other_ends(lab, engine, victim, number):
     target = lab.target(build("serve.c"))
     code = Code(target.pid)
-    lab.sonde("start", "--engine", engine, "work", "-p", target.pid, "--json", "-o", "last")
+    lab.sonde("start", *unlimited(engine), "work", "-p", target.pid, "--json", "-o", "last")
     daemon = tracer_of(target.pid)
     keeper = int(proc_status(daemon)["PPid"])
     target.work()
@@ -240,3 +245,10 @@ def test_another_user_is_not_served(lab):
         client.settimeout(60)
         assert client.recv(1) == b""
     lab.sonde("stop", "-p", target.pid, user=True)
+
+
+def test_a_hot_probe_is_paused_by_default(lab):
+    target = lab.target(build("busy.c"))
+    lab.sonde("start", "--engine", "trap", "hot_*", "-p", target.pid)
+    wait_until(lambda: "paused" in lab.sonde("status", "-p", target.pid).stdout, "a pause")
+    assert "below 5%" in lab.sonde("stop", "-p", target.pid).stdout
