@@ -7,7 +7,7 @@
 typedef VEC(pid_t) pid_vec;
 
 /* The caller frees these. Each is "" if the process has gone. */
-char *process_name(pid_t pid);         /* as ps shows it: at most 15 bytes */
+char *process_name(pid_t pid);         /* as ps shows it; a thread has its own */
 char *process_command_line(pid_t pid); /* its words with spaces between; else its name */
 
 /* Appends the user's live processes, other than this one, whose name or program is `name`; all of

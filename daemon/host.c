@@ -50,7 +50,6 @@ static void visit_block(void *context, const struct engine_block *block)
 {
 	struct host *host = context;
 
-	thread_names_visit(&host->thread_names, block);
 	TELL_SERVICES(host, collect, block);
 }
 
@@ -167,6 +166,8 @@ bool host_start(struct host *host, struct error *err)
 		host->rendezvous = rendezvous_listen(&plan->pids, err);
 	if (host->rendezvous || !plan->background)
 		host->engine = engine_create(&options, err);
+	if (host->engine)
+		host->thread_names = thread_names_create(host->engine);
 
 	const struct hosted *first =
 	        host->engine ? open_service(host, plan->service, plan->config, err) : NULL;
@@ -301,7 +302,7 @@ void host_describe(struct host *host, struct report *report)
 
 void host_name_threads(struct host *host, struct report *report)
 {
-	thread_names_report(&host->thread_names, report);
+	thread_names_report(host->thread_names, report);
 }
 
 /* ---- Ending ---- */
@@ -312,6 +313,7 @@ void host_end(struct host *host, enum host_phase phase)
 		return;
 	if (host->engine) {
 		TELL_SERVICES(host, detaching);
+		thread_names_detaching(host->thread_names);
 		engine_detach(host->engine);
 	}
 	host->run.duration_ns = host_duration_ns(host);
@@ -352,7 +354,7 @@ void host_close(struct host *host)
 	}
 	vec_free(&host->services);
 	vec_free(&host->watches);
-	thread_names_free(&host->thread_names);
+	thread_names_destroy(host->thread_names);
 	free(host->run.command);
 	free(host->run.host);
 	vec_free(&host->run.pids);

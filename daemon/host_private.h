@@ -40,7 +40,7 @@ struct host {
 	enum host_phase phase;
 	VEC(struct hosted) services;
 	VEC(struct watch) watches;
-	struct thread_names thread_names;
+	struct thread_names *thread_names;
 
 	struct report_run run; /* its duration is set at the end */
 	char *summary;         /* of what is traced */

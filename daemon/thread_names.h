@@ -1,24 +1,16 @@
-/* The names of a trace's threads, which outlast them for a while. Empty when zeroed. */
+/* The names of a trace's threads, which outlast them for a while. */
 #pragma once
-#include "base/map.h"
 
-struct engine_block;
+struct engine;
 struct report;
+struct thread_names;
 
-enum {
-	THREAD_NAMES_ENDED = 1024
-};
+/* Adds itself to the engine. Destroy it after the engine. thread_names_destroy accepts NULL. */
+struct thread_names *thread_names_create(struct engine *engine);
+void thread_names_destroy(struct thread_names *names);
 
-struct thread_names {
-	struct map by_tid;
-	int ended[THREAD_NAMES_ENDED]; /* a ring of tids */
-	size_t ended_count;
-};
-
-/* Pass it every block of every engine_each_block. */
-void thread_names_visit(struct thread_names *names, const struct engine_block *block);
+/* Call it just before engine_detach. Later reports use the names of this moment. */
+void thread_names_detaching(struct thread_names *names);
 
 /* Names the threads that the report mentions, except those that it names already. */
 void thread_names_report(struct thread_names *names, struct report *report);
-
-void thread_names_free(struct thread_names *names);

@@ -30,7 +30,7 @@ def test_every_version_of_a_symbol_is_probed(lab):
 
 
 def test_an_ifunc_of_libc_counts_its_implementation(lab):
-    report = lab.report("time", "libc:strcmp", "--", build("serve.c"), *["word"] * 50)
+    report = lab.report("time", "libc:strcmp", "--", build("compare.c"), *["word"] * 50)
     assert called(report) == [50]
 
 
