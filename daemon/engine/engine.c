@@ -115,7 +115,7 @@ static void own_arena(struct engine *engine)
 	static __thread struct robust_list entry;
 	uint32_t *owner = &engine->shared.arena.header->owner;
 
-	*owner = (uint32_t)gettid();
+	*owner = engine->owner = (uint32_t)gettid();
 	head.list.next = &entry;
 	entry.next = &head.list;
 	head.futex_offset = (long)((uintptr_t)owner - (uintptr_t)&entry);
@@ -127,7 +127,6 @@ static void warn_if_cut(struct engine *engine)
 	if (!engine->shared.cuts || engine->warned_cut)
 		return;
 	engine->warned_cut = true;
-	engine->shared.arena.header->owner = (uint32_t)gettid();
 	engine_warn(engine, 0, "something cut sonde's file %s short, so the figures are wrong",
 	            engine->shared.path);
 }

@@ -11,6 +11,7 @@
 
 enum {
 	STEP_LIMIT = 32, /* past it, the thread is in a loop that never leaves its trampoline */
+	PARKING_PATIENCE_MS = 50,
 	UNPARKABLE_PAUSE_US = 50,
 };
 
@@ -140,6 +141,11 @@ enum settling hold_settle(struct tracee *tracee)
 static void chase(struct tracee *tracee)
 {
 	if (can_park(tracee)) {
+		struct engine *engine = engine_of(tracee);
+		uint64_t deadline = clock_now_ns() + PARKING_PATIENCE_MS * NS_PER_MS;
+
+		if (!engine->next_deadline_ns || deadline < engine->next_deadline_ns)
+			engine->next_deadline_ns = deadline;
 		tracee->is_parking = true;
 		memory_write(&probes_of(tracee)->memory, tracee->slot + SLOT_PARKED, &(uint64_t){1},
 		             sizeof(uint64_t));

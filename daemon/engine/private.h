@@ -136,6 +136,7 @@ struct job {
 struct engine {
 	struct engine_options options;
 	struct shared_arena shared;
+	uint32_t owner;             /* what the arena's word of that name should hold */
 	struct agent_config config; /* the clock and the costs */
 	VEC(struct analysis) analyses;
 

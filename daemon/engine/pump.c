@@ -78,7 +78,8 @@ static void answer_questions(struct engine *engine)
 		tracee_answer(entry->value);
 }
 
-/* Interrupts the calls whose timeouts have run out: see tracer/restart.h. */
+/* Interrupts the calls whose timeouts have run out: see tracer/restart.h. Likewise the
+ * threads that were to park, in case one ran on instead. */
 static void meet_deadlines(struct engine *engine, uint64_t now)
 {
 	engine->next_deadline_ns = 0;
@@ -86,6 +87,8 @@ static void meet_deadlines(struct engine *engine, uint64_t now)
 		struct tracee *tracee = entry->value;
 		uint64_t deadline = tracee->restart.deadline_ns;
 
+		if (tracee->is_parking && !tracee->stopped)
+			stop_interrupt(tracee->tid);
 		if (!deadline || tracee->held || tracee->group_stopped)
 			continue;
 		if (deadline <= now)
@@ -130,6 +133,9 @@ void pump(struct engine *engine, uint64_t deadline_ns)
 {
 	uint64_t now = clock_now_ns();
 
+	/* After a stray write there, no thread would park. */
+	if (engine->shared.arena.header->owner != engine->owner)
+		engine->shared.arena.header->owner = engine->owner;
 	if (engine->next_deadline_ns && engine->next_deadline_ns <= now)
 		meet_deadlines(engine, now);
 	if (atomic_exchange(&engine->bell_rang, false))

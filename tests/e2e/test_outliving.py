@@ -215,12 +215,13 @@ def test_blocked_transfers_go_through_whole(lab, engine, ending):
     target.finish()
 
 
-@rounds(5, 200)
+@rounds(8, 200)
 def test_the_daemon_survives_scribbles_on_the_shared_memory(lab, rounds):
     for seed in range(rounds):
         target = lab.target(build("scribble.c"), seed)
         code = Code(target.pid)
-        tracer = lab.attach(target, "time", "-i", "10ms", "--slower", "1ns", "work")
+        slower = ["--slower", "1ns"] if seed % 4 < 2 else []
+        tracer = lab.attach(target, "time", "-i", "10ms", *slower, "work")
         target.work()
         assert [entry["name"] for entry in tracer.report()["functions"]] == ["work"], seed
         assert not code.changed(), seed

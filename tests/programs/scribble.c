@@ -1,5 +1,6 @@
 /* usage: scribble SEED [locks]. A target with a wild pointer: on a line of input it calls work(),
- * then overwrites the memory that it shares with sonde, with noise, all ones and small numbers. */
+ * then overwrites the memory that it shares with sonde, with noise, all ones and small numbers.
+ * With an odd seed, other threads call work() all the while and make no system call. */
 #include "check.h"
 #include <sys/mman.h>
 
@@ -7,7 +8,7 @@ enum {
 	PAGE = 4096,
 	WORDS = PAGE / 8
 };
-static uint64_t seed;
+static uint64_t seed, *first_word; /* which tells the probes whether the daemon lives */
 
 TRACED long work(long depth)
 {
@@ -42,6 +43,7 @@ static long spoil(char *start, char *end)
 			spoilt++;
 		}
 	}
+	first_word = (uint64_t *)start;
 	free(resident);
 	return spoilt;
 }
@@ -83,18 +85,28 @@ static void contend(void)
 	join_thread(thread);
 }
 
+static void *keep_working(void *)
+{
+	for (long i = 0;; i++)
+		CHECK(work(i % 10) == i % 10 + 1);
+	return NULL;
+}
+
 int main(int, char **argv)
 {
 	seed = atol(argv[1]);
 	await_attach();
 	for (long i = 0; i < 100; i++)
 		CHECK(work(i % 10) == i % 10 + 1);
+	for (int i = 0; i < 2 && seed % 2; i++)
+		start_thread(keep_working, 0);
 	for (int round = 0; round < 5; round++) {
 		if (has_argument(argv, "locks"))
 			contend();
 		CHECK(spoil_shared_memory() > 0);
 		sleep_us(20000);
 	}
+	*first_word = -1;
 	await_detach();
 	CHECK(work(3) == 4);
 }
