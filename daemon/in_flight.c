@@ -346,8 +346,17 @@ static void look_around(struct in_flight *flight, uint64_t age_min_ns, uint64_t 
 	map_foreach (entry, &flight->sightings) {
 		struct sighting *sighting = entry->value;
 
-		vec_foreach (suspect, &sighting->suspects)
-			suspect->calls = count_calls(flight, sighting, suspect->id);
+		vec_foreach (suspect, &sighting->suspects) {
+			uint64_t calls_now = count_calls(flight, sighting, suspect->id);
+
+			/* Most suspects soon return: look again when the function has been called
+			 * anew, or the suspect has doubled its age. */
+			if (calls_now != suspect->calls ||
+			    clock_now_ns() - sighting->time_ns >
+			            sighting->time_ns - suspect->since_ns)
+				sighting->time_ns = 0;
+			suspect->calls = calls_now;
+		}
 	}
 	engine_calls_in_flight(flight->engine, &calls);
 	uint64_t now_ns = clock_now_ns();
