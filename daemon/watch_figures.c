@@ -101,10 +101,12 @@ static void drop_calls_in_flight(struct report_function *function, size_t kept)
 static void count_flights(struct watcher *watcher, struct watch_update *update)
 {
 	vec_foreach (function, &update->report.functions) {
-		struct watch_flight flight = {function->id, function->in_flight.count, 0};
+		struct watch_flight flight = {.id = function->id,
+		                              .count = function->in_flight.count};
 
 		vec_foreach (call, &function->in_flight) {
 			flight.oldest_ns = MAX_OF(flight.oldest_ns, call->age_ns);
+			flight.is_older |= call->before_attach;
 			/* The timing analysis knows nothing of it, and would leave the row out. */
 			if (call->before_attach)
 				timing_touch(watcher->time.timing, (uint32_t)function->id);

@@ -111,6 +111,7 @@ void watch_update_pack(const struct watch_update *update, struct buffer *out)
 		put(out, flight->id);
 		put(out, flight->count);
 		put(out, flight->oldest_ns);
+		put(out, flight->is_older);
 	}
 	put(out, update->report.functions.count);
 	vec_foreach (function, &update->report.functions)
@@ -247,6 +248,7 @@ static struct watch_flight get_flight(struct reader *reader)
 
 	flight.count = get(reader);
 	flight.oldest_ns = get(reader);
+	flight.is_older = get(reader);
 	return flight;
 }
 

@@ -14,6 +14,7 @@ struct error;
 /* A function's calls that have not come back. */
 struct watch_flight {
 	uint64_t id, count, oldest_ns;
+	bool is_older; /* the oldest began before its probes went in */
 };
 
 /* Empty when zeroed. */

@@ -153,7 +153,12 @@ def test_idle_and_stripped_targets(lab, top):
     shell.expect("shop is stripped")
     shell.expect("Trace the calls that it is blocked in")
     shell.keys("Enter")
-    shell.expect(r"read +1 in flight for")
+    shell.expect(r"read +1 in flight for over")
+
+
+def test_a_call_from_before_the_attach_does_not_linger(shop, top):
+    shell = top("-p", shop.pid, "look_up")
+    assert "for over" not in shell.expect(r" 00:(0[3-9]|[1-5]\d) (.|\n)*── look_up")
 
 
 def test_pause_remove_and_undo(shop, top):

@@ -6,8 +6,8 @@
 struct buffer;
 
 void render_text(const struct report *report, unsigned columns, struct buffer *out);
-/* Without what a viewer has just shown: histograms, idle locks and, unless the target failed, calls
- * in flight. */
+/* Without what a viewer has just shown: histograms, idle locks, notes on idle functions and, unless
+ * the target failed, calls in flight. */
 void render_text_brief(const struct report *report, unsigned columns, struct buffer *out);
 
 void render_csv(const struct report *report, struct buffer *out);

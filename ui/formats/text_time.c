@@ -313,7 +313,7 @@ static void print_caveats(const struct page *page, const struct report *report)
 		struct buffer text = {0};
 
 		on_traps |= is_on_traps(function) && function->returns;
-		if (!describe_caveats(&text, function))
+		if ((page->brief && !function->calls) || !describe_caveats(&text, function))
 			continue;
 		if (!seen++)
 			page_gap(page);

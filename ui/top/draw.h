@@ -22,6 +22,9 @@ void draw_picker(struct picker *picker, struct canvas *canvas);
 void draw_help(struct view *view, struct canvas *canvas);
 void draw_output(struct view *view, struct canvas *canvas);
 
+/* "2 in flight, one for 3ms" */
+void draw_describe_flight(const struct watch_flight *flight, struct buffer *out);
+
 /* The sentence on a deadlock's banner. */
 void draw_describe_deadlock(const struct model *model, const struct report_deadlock *deadlock,
                             struct buffer *out);

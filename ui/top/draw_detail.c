@@ -135,6 +135,13 @@ static void draw_time_axis(const struct chart *chart, const struct view *view, s
 	pen_glyph(&pen, STYLE_BOLD, glyphs()->pointer, 1);
 }
 
+void draw_describe_flight(const struct watch_flight *flight, struct buffer *out)
+{
+	buffer_printf(out, "%s in flight%s for %s%s", text_count(flight->count).text,
+	              flight->count > 1 ? ", one" : "", flight->is_older ? "over " : "",
+	              text_duration_short(flight->oldest_ns).text);
+}
+
 static void draw_title(const struct view *view, const struct line *line, struct pen *pen)
 {
 	const struct row *function = line->function, *row = line->row;
@@ -146,10 +153,10 @@ static void draw_title(const struct view *view, const struct line *line, struct 
 	else if (place && pen->canvas->width >= HEAT_SCREEN_WIDTH)
 		buffer_printf(&facts, "%s  ", place);
 	buffer_printf(&facts, "%s", counted(row_figures(row, view->window)->calls, "call").text);
-	if (row->flight.count)
-		buffer_printf(&facts, ", %s in flight for %s%s", text_count(row->flight.count).text,
-		              row->flight.count > 1 ? "up to " : "",
-		              text_duration_short(row->flight.oldest_ns).text);
+	if (row->flight.count) {
+		buffer_printf(&facts, ", ");
+		draw_describe_flight(&row->flight, &facts);
+	}
 	widget_title(pen, function->name, facts.data);
 	buffer_free(&facts);
 }

@@ -106,8 +106,7 @@ static bool draw_excuse(const struct view *view, const struct row *row, struct p
 	} else if (figures->calls || figures->returns) {
 		return false;
 	} else if (row->flight.count) {
-		buffer_printf(&text, "%s in flight for %s", text_count(row->flight.count).text,
-		              text_duration_short(row->flight.oldest_ns).text);
+		draw_describe_flight(&row->flight, &text);
 	} else {
 		style = STYLE_DIM;
 		if (row->series.whole.calls)

@@ -249,7 +249,7 @@ const struct command top_command = {
                    "Into a pipe, it prints a table each second, or each -i.\n",
         .examples = "  sonde top\n"
                     "  sonde top -p $(pidof redis-server) '*Command'\n"
-                    "  sonde top malloc free -- find /usr\n",
+                    "  sonde top malloc free -- du -sh /usr\n",
         .options = OPTIONS_TRACE | OPTIONS_TIMING,
         .operand = "FUNCTION",
         .run = run_top,
