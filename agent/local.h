@@ -105,9 +105,10 @@ static inline uint64_t target_place(uint64_t key, unsigned probe)
 /* One change to the target, written down before it is made. */
 enum record_kind {
 	RECORD_FREE,
-	RECORD_PATCH,     /* for an int3, `value` is where to go on */
-	RECORD_POOL,      /* a mapping of `value` bytes */
-	RECORD_SEMAPHORE, /* a 16-bit counter that was raised by one */
+	RECORD_PATCH,      /* for an int3, `value` is where to go on */
+	RECORD_POOL,       /* a mapping of `value` bytes */
+	RECORD_SEMAPHORE,  /* a 16-bit counter that was raised by one */
+	RECORD_MAYBE_POOL, /* one that is being mapped or unmapped */
 };
 
 struct journal_record {

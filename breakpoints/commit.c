@@ -27,6 +27,16 @@ static void flush_journal(struct probes *probes)
 		              &probes->residence.config);
 }
 
+static void record_pool(struct probes *probes, enum record_kind kind, uint64_t addr, uint64_t size)
+{
+	if (kind == RECORD_FREE)
+		journal_remove(&probes->journal, addr);
+	else if (addr)
+		journal_add(&probes->journal,
+		            &(struct journal_record){.addr = addr, .value = size, .kind = kind});
+	flush_journal(probes);
+}
+
 static bool add_pool(struct probes *probes, struct injection *injection,
                      const struct object *object, uint64_t bytes, struct error *err)
 {
@@ -39,9 +49,12 @@ static bool add_pool(struct probes *probes, struct injection *injection,
 	uint64_t gap = pools_find_gap(&maps, reach, size);
 
 	maps_free(&maps);
+	record_pool(probes, RECORD_MAYBE_POOL, gap, size);
 	int64_t addr = inject(injection, SYS_mmap, gap, size, PROT_READ | PROT_EXEC,
 	                      MAP_PRIVATE | MAP_ANONYMOUS, UINT64_MAX);
 
+	if ((uint64_t)addr != gap)
+		record_pool(probes, RECORD_FREE, gap, size);
 	if (addr < 0)
 		return error_set_errno(err, (int)-addr, "cannot map code in thread %d",
 		                       injection->tid);
@@ -51,10 +64,7 @@ static bool add_pool(struct probes *probes, struct injection *injection,
 		                 image_path(object->image));
 	}
 	vec_push(&probes->pools, (struct pool){.addr = (uint64_t)addr, .size = size});
-	journal_add(&probes->journal, &(struct journal_record){.addr = (uint64_t)addr,
-	                                                       .value = size,
-	                                                       .kind = RECORD_POOL});
-	flush_journal(probes);
+	record_pool(probes, RECORD_POOL, (uint64_t)addr, size);
 	return true;
 }
 
@@ -383,10 +393,9 @@ void probes_remove_all(struct probes *probes, resumption_vec *resumptions)
 void probes_unmap(struct probes *probes, struct injection *injection)
 {
 	vec_foreach (pool, &probes->pools) {
-		journal_remove(&probes->journal,
-		               pool->addr); /* first, as the address may be reused */
-		flush_journal(probes);
+		record_pool(probes, RECORD_MAYBE_POOL, pool->addr, pool->size);
 		inject(injection, SYS_munmap, pool->addr, pool->size);
+		record_pool(probes, RECORD_FREE, pool->addr, pool->size);
 	}
 	inject(injection, SYS_munmap, probes->residence.config.start,
 	       probes->residence.config.size);

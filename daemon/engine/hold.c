@@ -98,7 +98,8 @@ static bool can_park(const struct tracee *tracee)
 	return tracee->slot && tracee->slot != probes_of(tracee)->residence.config.slots;
 }
 
-/* Does what the end of the hook would have done. */
+/* Does what the end of the hook would have done. The thread's new registers are written only after
+ * this, so that it still unblocks its signals if we die. */
 static void clear_slot(struct tracee *tracee)
 {
 	const struct memory *memory = &probes_of(tracee)->memory;
@@ -109,7 +110,6 @@ static void clear_slot(struct tracee *tracee)
 	tracee->has_deferred = tracee->is_parking = false;
 	if (!slot.deferred && !slot.parked)
 		return;
-	tracee_flush(tracee);
 	if (slot.deferred)
 		stop_set_mask(tracee->tid, stop_get_mask(tracee->tid) & ~slot.deferred);
 	if (slot.question.reasons)

@@ -291,18 +291,40 @@ static void restore_handler(struct recovery *recovery, struct injection *injecti
 		       sizeof(action.mask));
 }
 
-static void unmap(struct recovery *recovery, struct injection *injection)
+/* If it was not mapped when the daemon died, the target may have used the address since. */
+static bool looks_like_pool(pid_t tid, const struct journal_record *record)
+{
+	struct maps maps = {0};
+	const struct mapping *found =
+	        maps_read(tid, &maps, NULL) ? maps_find(&maps, record->addr) : NULL;
+	bool alike = found && found->start == record->addr &&
+	             found->end - found->start == record->value && found->executable &&
+	             !found->writable && !*found->path;
+
+	maps_free(&maps);
+	return alike;
+}
+
+static void unmap_pools(struct recovery *recovery, struct injection *injection,
+                        enum record_kind kind)
 {
 	static const struct journal_record none;
 
 	for (size_t i = 0; i < recovery->records.count; i++) {
 		const struct journal_record *record = &recovery->records.items[i];
 
-		if (record->kind == RECORD_POOL &&
+		if (record->kind == kind &&
+		    (kind == RECORD_POOL || looks_like_pool(injection->tid, record)) &&
 		    memory_write(&recovery->memory, (uintptr_t)&recovery->config.journal[i], &none,
 		                 sizeof(none)))
 			inject(injection, SYS_munmap, record->addr, record->value);
 	}
+}
+
+static void unmap(struct recovery *recovery, struct injection *injection)
+{
+	unmap_pools(recovery, injection, RECORD_POOL);
+	unmap_pools(recovery, injection, RECORD_MAYBE_POOL);
 	inject(injection, SYS_munmap, recovery->config.start, recovery->config.size);
 }
 
