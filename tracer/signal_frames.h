@@ -1,5 +1,6 @@
 /* The places that interrupted code will go back to when its signal handlers return. */
 #pragma once
+#include <signal.h>
 #include <stdint.h>
 
 #include "base/vec.h"
@@ -15,3 +16,6 @@ typedef VEC(struct signal_frame) signal_frame_vec;
 /* Searches a stopped thread's stack, and those that its frames lead to. It may also find frames
  * that are long dead in memory that nothing has overwritten yet. */
 void signal_frames_find(const struct memory *memory, pid_t tid, uint64_t sp, signal_frame_vec *out);
+
+/* The alternate stack of a thread that stands at a handler's first instruction; it may be empty. */
+stack_t signal_frames_altstack(const struct memory *memory, uint64_t sp);

@@ -46,3 +46,13 @@ void signal_frames_find(const struct memory *memory, pid_t tid, uint64_t sp, sig
 	}
 	free(words);
 }
+
+stack_t signal_frames_altstack(const struct memory *memory, uint64_t sp)
+{
+	uint64_t context = sp + sizeof(uint64_t);
+	stack_t stack;
+
+	return memory_read(memory, context + offsetof(ucontext_t, uc_stack), &stack, sizeof(stack))
+	               ? stack
+	               : (stack_t){0};
+}

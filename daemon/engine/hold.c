@@ -180,7 +180,7 @@ void hold_on_quiet(struct tracee *tracee, bool group_stopped)
 		tracee_life(tracee, LIFE_THREAD_STARTED, 0);
 	tracee->is_new = tracee->is_new && space_of(tracee)->born_of;
 	if (tracee->entering_handler)
-		sigtrap_on_handler(tracee);
+		signals_on_handler(tracee);
 	if (!residence_holds(&probes->residence, cpu_pc(cpu)))
 		tracee->cpu_changed |=
 		        restart_mend(&tracee->restart, cpu, &probes->memory, tracee->tid, 0);

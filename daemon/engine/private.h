@@ -25,6 +25,8 @@ typedef VEC(struct tracee *) tracee_vec;
 struct fault {
 	uint64_t pc, sp;
 	bool after_hooks;
+	bool in_handler; /* and so `altstack` is known */
+	stack_t altstack;
 };
 
 struct tracee {
@@ -244,6 +246,7 @@ bool attach_threads(struct process *process, struct error *err); /* those that a
 
 /* signals.c, syscalls.c */
 void signals_on_stop(struct tracee *tracee, int signal);
+void signals_on_handler(struct tracee *tracee);
 void signals_on_return(struct tracee *tracee);
 void syscalls_on_stop(struct tracee *tracee);
 bool syscalls_are_watched(const struct tracee *tracee);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "daemon/engine/private.h"
+#include "tracer/signal_frames.h"
 
 enum {
 	FAULTS_KEPT = 16,
@@ -57,7 +58,7 @@ static void remember_fault(struct tracee *tracee, struct fault fault)
 static void translate_fault(struct tracee *tracee, siginfo_t *info)
 {
 	struct cpu *cpu = tracee_cpu(tracee);
-	struct fault fault = {cpu_pc(cpu), cpu_sp(cpu), false};
+	struct fault fault = {.pc = cpu_pc(cpu), .sp = cpu_sp(cpu)};
 
 	if (!settle_translate(probes_of(tracee), &fault.pc, &fault.sp, &fault.after_hooks) ||
 	    fault.pc == cpu_pc(cpu))
@@ -71,6 +72,17 @@ static void translate_fault(struct tracee *tracee, siginfo_t *info)
 	tracee->cpu_changed = true;
 	hold_settle(tracee);
 	remember_fault(tracee, fault);
+}
+
+void signals_on_handler(struct tracee *tracee)
+{
+	vec_foreach (fault, &tracee->faults) {
+		if (!fault->in_handler)
+			fault->altstack = signal_frames_altstack(&probes_of(tracee)->memory,
+			                                         cpu_sp(tracee_cpu(tracee)));
+		fault->in_handler = true;
+	}
+	sigtrap_on_handler(tracee);
 }
 
 /* A handler may also step over the instruction that faulted, or into the window in another way. */
@@ -161,7 +173,7 @@ static void deliver(struct tracee *tracee, const siginfo_t *info)
 		        restart_mend(&tracee->restart, &tracee->cpu, &probes_of(tracee)->memory,
 		                     tracee->tid, info->si_signo);
 	tracee->may_be_in_handler = true;
-	tracee->entering_handler = process->tracks_trap;
+	tracee->entering_handler = process->tracks_trap || tracee->faults.count;
 	hold_resume(tracee, info->si_signo != SIGTRAP || sigtrap_lets_through(process, info)
 	                            ? info->si_signo
 	                            : 0);
@@ -180,8 +192,9 @@ static void take_bare_trap(struct tracee *tracee, const siginfo_t *info, uint64_
 	}
 	if (is_fault(&next) && tracee->hooked_at) { /* which holds only if the handler returns */
 		tracee->hooked_at = 0;
-		remember_fault(tracee,
-		               (struct fault){cpu_pc(&tracee->cpu), cpu_sp(&tracee->cpu), true});
+		remember_fault(tracee, (struct fault){.pc = cpu_pc(&tracee->cpu),
+		                                      .sp = cpu_sp(&tracee->cpu),
+		                                      .after_hooks = true});
 	}
 	if (tracee->blocks_trap)
 		stop_set_mask(tracee->tid, stop_get_mask(tracee->tid) | SIGNAL_BIT(SIGTRAP));

@@ -46,6 +46,7 @@ static void forget_abandoned_faults(struct tracee *tracee)
 		const struct fault *fault = &tracee->faults.items[i];
 
 		if (sp - fault->sp < SAME_STACK_BYTES &&
+		    sp - (uintptr_t)fault->altstack.ss_sp >= fault->altstack.ss_size &&
 		    !(stop_get_mask(tracee->tid) & (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) |
 		                                    SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE))))
 			vec_swap_remove(&tracee->faults, i);

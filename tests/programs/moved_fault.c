@@ -1,5 +1,6 @@
 /* Faults in instructions that a probe moves. The handler requires the original pc and address,
- * then has the instruction retried ("retry") or skipped ("skip"). */
+ * then has the instruction retried ("retry") or skipped ("skip"). With "nodefer", it runs with
+ * nothing blocked, on a stack that lies just above the one that faults. */
 #include "faults.h"
 
 static const struct fault *volatile expected;
@@ -36,9 +37,11 @@ static void provoke(const struct fault *fault)
 int main(int, char **argv)
 {
 	static const struct fault others[] = {FAULT(illegal), FAULT(divide)};
+	char stack[1 << 16];
 
 	retry = has_argument(argv, "retry");
-	on_signal(SIGSEGV, handler, 0);
+	CHECK(sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL) == 0);
+	on_signal(SIGSEGV, handler, has_argument(argv, "nodefer") ? SA_NODEFER | SA_ONSTACK : 0);
 	on_signal(SIGILL, handler, 0);
 	on_signal(SIGFPE, handler, 0);
 	for (int round = 0; round < 50; round++) {
