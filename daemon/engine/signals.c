@@ -7,6 +7,7 @@
 
 #include "daemon/engine/private.h"
 #include "tracer/signal_frames.h"
+#include "tracer/status.h"
 
 enum {
 	FAULTS_KEPT = 16,
@@ -145,6 +146,22 @@ static void take_first_owed(struct tracee *tracee, siginfo_t *info)
 	}
 }
 
+/* Queued again, a signal of job control would undo an opposite one that was sent after it. So one
+ * with no handler is delivered where the thread stands, and one that is overtaken is dropped, as
+ * the kernel would have done a moment earlier. Returns the signal, or 0. */
+static int screen_job_control(const struct tracee *tracee, int signal, bool *has_handler)
+{
+	const uint64_t stops = SIGNAL_BIT(SIGSTOP) | SIGNAL_BIT(SIGTSTP) | SIGNAL_BIT(SIGTTIN) |
+	                       SIGNAL_BIT(SIGTTOU);
+	struct status status;
+
+	if ((signal != SIGCONT && !(stops & SIGNAL_BIT(signal))) ||
+	    !status_read(tracee->tid, &status))
+		return signal;
+	*has_handler = status.caught & SIGNAL_BIT(signal);
+	return status.pending & (signal == SIGCONT ? stops : SIGNAL_BIT(SIGCONT)) ? 0 : signal;
+}
+
 static bool defer(struct tracee *tracee, int signal)
 {
 	struct probes *probes = probes_of(tracee);
@@ -231,8 +248,13 @@ void signals_on_stop(struct tracee *tracee, int signal)
 		translate_fault(tracee, &info);
 	} else if (signal != SIGSTOP) {
 		enum settling settling = hold_settle(tracee);
+		bool must_wait = settling == SETTLE_RUN || settling == SETTLE_STEP;
 
-		if ((settling == SETTLE_RUN || settling == SETTLE_STEP) && defer(tracee, signal)) {
+		if (must_wait && !screen_job_control(tracee, signal, &must_wait)) {
+			hold_resume(tracee, 0);
+			return;
+		}
+		if (must_wait && defer(tracee, signal)) {
 			if (ordered)
 				vec_push(&tracee->process->requeued, info);
 			hold_resume(tracee, signal);
