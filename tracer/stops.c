@@ -10,7 +10,8 @@
 
 enum {
 	OPTIONS = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK |
-	          PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT,
+	          PTRACE_O_TRACEVFORK | PTRACE_O_TRACEVFORKDONE | PTRACE_O_TRACEEXEC |
+	          PTRACE_O_TRACEEXIT,
 	WAIT_FLAGS = WEXITED | WSTOPPED | WNOHANG | __WALL | __WNOTHREAD,
 };
 
@@ -33,6 +34,8 @@ static struct stop classify(const siginfo_t *info)
 		return (struct stop){tid, STOP_FORK, 0};
 	case PTRACE_EVENT_VFORK:
 		return (struct stop){tid, STOP_VFORK, 0};
+	case PTRACE_EVENT_VFORK_DONE:
+		return (struct stop){tid, STOP_VFORK_DONE, 0};
 	case PTRACE_EVENT_EXEC:
 		return (struct stop){tid, STOP_EXEC, 0};
 	case PTRACE_EVENT_EXIT:

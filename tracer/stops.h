@@ -16,6 +16,7 @@ enum stop_kind {
 	STOP_CLONE,
 	STOP_FORK,
 	STOP_VFORK,
+	STOP_VFORK_DONE,
 	STOP_EXEC,
 	STOP_EXIT,
 };

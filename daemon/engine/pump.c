@@ -45,6 +45,11 @@ void pump_stop(struct engine *engine, struct stop stop)
 	case STOP_QUIET:
 		hold_on_quiet(tracee, stop.value);
 		break;
+	case STOP_VFORK_DONE:
+		if (!tracee->slot) /* the agent may have come meanwhile */
+			stop_interrupt(stop.tid);
+		hold_resume(tracee, 0);
+		break;
 	case STOP_EXIT:
 		family_on_exit(tracee);
 		break;
