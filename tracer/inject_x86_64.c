@@ -205,9 +205,9 @@ bool injection_end(struct injection *injection, bool *group_stopped)
 
 	/* Only on the way out of a quiet stop does the kernel restart an interrupted call. */
 	struct stop stop = injection->broken ? (struct stop){0} : stop_quieten(tid, 0);
+	bool quiet = stop.kind == STOP_QUIET && stop_keep(tid);
 
-	if (stop.kind == STOP_QUIET) {
-		stop_collect(tid);
+	if (quiet) {
 		*group_stopped = stop.value;
 		stop_set_mask(tid, injection->mask);
 		cpu_write(tid, &injection->saved);
@@ -215,5 +215,5 @@ bool injection_end(struct injection *injection, bool *group_stopped)
 			stop_suspend_seccomp(tid, false);
 	}
 	injection_wipe(injection->memory, injection->stub);
-	return stop.kind == STOP_QUIET;
+	return quiet;
 }

@@ -82,6 +82,17 @@ void stop_collect(pid_t tid)
 	waitid(P_PID, (id_t)tid, &info, WAIT_FLAGS);
 }
 
+bool stop_keep(pid_t tid)
+{
+	siginfo_t info = {0};
+
+	waitid(P_PID, (id_t)tid, &info, WAIT_FLAGS & ~WEXITED);
+	if (!info.si_pid || classify(&info).kind != STOP_EXIT)
+		return true;
+	stop_resume(tid, 0, false);
+	return false;
+}
+
 static bool request(enum __ptrace_request what, pid_t tid, uintptr_t addr, uintptr_t data)
 {
 	return ptrace(what, tid, (void *)addr, (void *)data) >= 0;

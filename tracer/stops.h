@@ -36,8 +36,12 @@ struct stop stop_peek(pid_t tid);
 /* Waits for one thread's stop. Gives STOP_NONE if it has become a zombie that cannot report yet. */
 struct stop stop_await(pid_t tid);
 
-/* Needed for a thread that has ended, or that is to stay stopped while others are looked at. */
+/* Needed for a thread that has ended. */
 void stop_collect(pid_t tid);
+
+/* For one that is to stay stopped while others are looked at. False if it has been killed and
+ * come to its last stop since, from which it is sent on: an exec may be waiting for its end. */
+bool stop_keep(pid_t tid);
 
 /* With `events`, its new threads and children are seized too. Leaves errno set. */
 bool stop_seize(pid_t tid, bool events);

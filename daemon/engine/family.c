@@ -265,8 +265,9 @@ void family_on_orphan(struct engine *engine, struct stop stop)
 		stop_resume(stop.tid, 0, false);
 		return;
 	}
-	stop_collect(stop.tid);
-	if (stop.kind != STOP_ENDED)
+	if (stop.kind == STOP_ENDED)
+		stop_collect(stop.tid);
+	else if (stop_keep(stop.tid))
 		map_put(&engine->orphans, (uint64_t)stop.tid, mem_dup(&stop, sizeof(stop)));
 }
 
@@ -297,7 +298,7 @@ void family_free_orphans(struct engine *engine, bool all)
 /* Whichever thread did it now has the pid, and the others are gone. */
 static struct tracee *survivor_of_exec(struct engine *engine, pid_t pid)
 {
-	stop_collect(pid); /* until then, the kernel refuses requests under the new tid */
+	stop_keep(pid); /* until then, the kernel refuses requests under the new tid */
 	struct tracee *tracee = map_get(&engine->tracees, stop_message(pid));
 
 	if (!tracee)

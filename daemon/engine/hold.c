@@ -197,9 +197,9 @@ void hold_on_quiet(struct tracee *tracee, bool group_stopped)
 	} else if (tracee->leaving) {
 		detach_tracee(tracee);
 	} else if (hold_is_wanted(tracee)) {
-		stop_collect(tracee->tid);
 		tracee_flush(tracee);
-		tracee->held = true;
+		tracee->held = tracee->stopped = stop_keep(tracee->tid);
+		tracee->exiting |= !tracee->held;
 	} else {
 		go_on(tracee);
 	}
