@@ -59,3 +59,8 @@ uint64_t agent_ask(const struct hit *hit, enum consumer_kind consumer, uint16_t 
 enum {
 	ASK_SLOW_CALL
 };
+
+/* The engine's, about a new target of a tail call: TARGET_FOLLOWED if it can be probed, or 0. */
+enum {
+	ASK_TAIL
+};

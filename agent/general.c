@@ -135,8 +135,11 @@ static void fire_tail(struct firing *firing)
 		uint64_t known = known_target(site, target);
 
 		if (!known) {
+			known = agent_ask(&firing->hit, CONSUMER_ENGINE, ASK_TAIL,
+			                  (uint64_t[4]){target});
 			park(firing, PARKED_FOR_TAIL)->tail_target = target;
-		} else if (!(known & TARGET_FOLLOWED)) {
+		}
+		if (!(known & TARGET_FOLLOWED)) {
 			close_chain(firing, first, false);
 			return;
 		}

@@ -200,9 +200,10 @@ static void fire_tail(struct firing *firing, struct frame *first)
 	if (!known) {
 		firing->question.reasons |= PARKED_FOR_TAIL;
 		firing->question.tail_target = target;
-	} else if (!(known & TARGET_FOLLOWED)) {
-		close_chain(firing, first);
+		known = space_can_follow(firing->space, target) ? TARGET_FOLLOWED : 0;
 	}
+	if (!(known & TARGET_FOLLOWED))
+		close_chain(firing, first);
 }
 
 static void fire_exit(struct firing *firing)

@@ -93,6 +93,14 @@ tracee_vec space_threads(const struct space *space)
 	return threads;
 }
 
+bool space_can_follow(const struct space *space, uint64_t target)
+{
+	const struct layout_object *object =
+	        space->layout ? layout_find(space->layout, target) : NULL;
+
+	return object ? object->image && strcmp(object->path, "[vdso]") : space->is_fresh;
+}
+
 static void join_space(struct process *process, struct space *space)
 {
 	process->space = space;

@@ -230,7 +230,8 @@ void injector_end(struct injector *injector);
 struct space *space_create(struct engine *engine, pid_t tid);
 void space_release(struct space *space);
 void space_settle_births(struct engine *engine);
-struct tracee *space_any_thread(const struct space *space); /* a live one, or NULL */
+struct tracee *space_any_thread(const struct space *space);        /* a live one, or NULL */
+bool space_can_follow(const struct space *space, uint64_t target); /* a tail call to there */
 tracee_vec space_threads(const struct space *space);
 struct process *process_create(struct engine *engine, pid_t pid, struct space *space);
 struct tracee *tracee_create(struct process *process, pid_t tid);

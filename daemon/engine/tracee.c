@@ -75,6 +75,8 @@ void tracee_answer(struct tracee *tracee)
 	struct arena_ask ask = *shared;
 	uint64_t answer = 0;
 
+	if (ask.consumer == CONSUMER_ENGINE && space_can_follow(space_of(tracee), ask.args[0]))
+		answer = TARGET_FOLLOWED;
 	tracee->asked_from = ask.registers;
 	vec_foreach (analysis, &engine_of(tracee)->analyses)
 		if (analysis->answer && analysis->kind == ask.consumer)
