@@ -19,7 +19,8 @@ bool hold_is_wanted(const struct tracee *tracee)
 {
 	const struct space *space = space_of(tracee);
 
-	if (tracee->exiting || (space->sparing_vforks && tracee->process->borrower))
+	if (tracee->exiting ||
+	    (space->sparing_vforks && (tracee->process->borrower || signals_are_owed(tracee))))
 		return false;
 	return space->holding || tracee->visited || tracee->leaving ||
 	       tracee->awaited_errand > space->errands_done;

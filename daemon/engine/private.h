@@ -62,6 +62,11 @@ struct tracee {
 	struct kernel_sigaction next_trap_action; /* what rt_sigaction is about to set */
 };
 
+struct queued_signal {
+	pid_t taker; /* the thread that it first came to */
+	siginfo_t info;
+};
+
 struct process {
 	pid_t pid;
 	struct engine *engine;
@@ -75,7 +80,7 @@ struct process {
 	bool tracks_trap, wraps_trap;
 	struct kernel_sigaction own_trap;
 
-	VEC(siginfo_t) owed, requeued; /* see signals.c */
+	VEC(struct queued_signal) owed, requeued; /* see signals.c */
 	engine_call_vec last_calls;
 };
 
@@ -249,6 +254,7 @@ bool attach_threads(struct process *process, struct error *err); /* those that a
 void signals_on_stop(struct tracee *tracee, int signal);
 void signals_on_handler(struct tracee *tracee);
 void signals_on_return(struct tracee *tracee);
+bool signals_are_owed(const struct tracee *tracee); /* only we know what it must get next */
 void syscalls_on_stop(struct tracee *tracee);
 bool syscalls_are_watched(const struct tracee *tracee);
 

@@ -111,39 +111,55 @@ void signals_on_return(struct tracee *tracee)
 }
 
 /* A real-time signal that is queued again goes behind those that came after it. So `owed` has the
- * true order of what was seen and not delivered, and each delivery takes its first. Where several
- * threads take from one queue there is no order to keep. */
-static bool keeps_order(const struct tracee *tracee, const siginfo_t *info)
+ * true order of what each thread has taken and not been given, and each delivery takes its first.
+ * One from the process's queue may come back to another thread, which is given it instead. */
+static bool keeps_order(const siginfo_t *info)
 {
 	return info->si_signo >= FIRST_QUEUED_SIGNAL && info->si_code != SI_TIMER &&
-	       tracee->process->threads.count == 1;
+	       info->si_code != SI_TKILL;
 }
 
-static void note_arrival(struct process *process, const siginfo_t *info)
+/* Returns the thread that first took it. */
+static pid_t note_arrival(const struct tracee *tracee, const siginfo_t *info)
 {
-	for (size_t i = 0; i < process->requeued.count; i++) {
-		if (!memcmp(&process->requeued.items[i], info,
-		            sizeof(*info))) { // NOLINT: no padding
-			vec_swap_remove(&process->requeued, i);
-			return;
-		}
+	struct process *process = tracee->process;
+	struct queued_signal *found = NULL;
+
+	vec_foreach (queued, &process->requeued)
+		if (!memcmp(&queued->info, info, sizeof(*info)) && // NOLINT: no padding
+		    (!found || queued->taker == tracee->tid))
+			found = queued;
+	if (!found) {
+		vec_push(&process->owed, (struct queued_signal){tracee->tid, *info});
+		return tracee->tid;
 	}
-	vec_push(&process->owed, *info);
+	pid_t taker = found->taker;
+
+	vec_swap_remove(&process->requeued, (size_t)(found - process->requeued.items));
+	return taker;
 }
 
-static void take_first_owed(struct tracee *tracee, siginfo_t *info)
+static void take_first_owed(struct tracee *tracee, pid_t taker, siginfo_t *info)
 {
 	struct process *process = tracee->process;
 
 	vec_foreach (owed, &process->owed) {
-		if (owed->si_signo != info->si_signo)
+		if (owed->taker != taker || owed->info.si_signo != info->si_signo)
 			continue;
-		*info = *owed;
+		*info = owed->info;
 		memmove(owed, owed + 1, (size_t)(vec_last(&process->owed) - owed) * sizeof(*owed));
 		process->owed.count--;
 		stop_set_info(tracee->tid, info);
 		return;
 	}
+}
+
+bool signals_are_owed(const struct tracee *tracee)
+{
+	vec_foreach (owed, &tracee->process->owed)
+		if (owed->taker == tracee->tid)
+			return true;
+	return false;
 }
 
 /* Queued again, a signal of job control would undo an opposite one that was sent after it. So one
@@ -238,12 +254,8 @@ void signals_on_stop(struct tracee *tracee, int signal)
 		hold_resume(tracee, 0);
 		return;
 	}
-	bool ordered = keeps_order(tracee, &info);
+	pid_t taker = keeps_order(&info) ? note_arrival(tracee, &info) : 0;
 
-	if (ordered)
-		note_arrival(tracee->process, &info);
-	else if (tracee->process->threads.count > 1)
-		tracee->process->owed.count = tracee->process->requeued.count = 0;
 	if (is_fault(&info)) {
 		translate_fault(tracee, &info);
 	} else if (signal != SIGSTOP) {
@@ -255,13 +267,14 @@ void signals_on_stop(struct tracee *tracee, int signal)
 			return;
 		}
 		if (must_wait && defer(tracee, signal)) {
-			if (ordered)
-				vec_push(&tracee->process->requeued, info);
+			if (taker)
+				vec_push(&tracee->process->requeued,
+				         (struct queued_signal){taker, info});
 			hold_resume(tracee, signal);
 			return;
 		}
 	}
-	if (ordered)
-		take_first_owed(tracee, &info);
+	if (taker)
+		take_first_owed(tracee, taker, &info);
 	deliver(tracee, &info);
 }
