@@ -42,7 +42,7 @@ static void resume(struct tracee *tracee, int signal, bool until_syscall)
 void hold_resume(struct tracee *tracee, int signal)
 {
 	if (hold_is_wanted(tracee) || tracee->entering_handler || tracee->owes_group_stop ||
-	    tracee->is_parking)
+	    tracee->is_parking || tracee->process->delivers_trap)
 		stop_interrupt(tracee->tid);
 	resume(tracee, signal, syscalls_are_watched(tracee));
 }

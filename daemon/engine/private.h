@@ -78,6 +78,7 @@ struct process {
 	bool launched, awaits_armed, in_namespace, ending;
 
 	bool tracks_trap, wraps_trap;
+	bool delivers_trap; /* see sigtrap_deliver */
 	struct kernel_sigaction own_trap;
 
 	VEC(struct queued_signal) owed, requeued; /* see signals.c */
@@ -263,7 +264,7 @@ void sigtrap_begin(struct injector *injector);
 void sigtrap_end(struct injector *injector);
 void sigtrap_end_in(struct injector *injector, struct tracee *tracee);
 void sigtrap_repair(struct tracee *tracee, bool requeue); /* after our int3; resumes the thread */
-bool sigtrap_lets_through(struct process *process, const siginfo_t *info); /* the target's own */
+void sigtrap_deliver(struct tracee *tracee, const siginfo_t *info); /* the target's own */
 void sigtrap_before_syscall(struct tracee *tracee);
 bool sigtrap_after_syscall(struct tracee *tracee); /* false if it has resumed the thread */
 void sigtrap_on_handler(struct tracee *tracee);

@@ -25,8 +25,15 @@ static bool take_our_trap(struct tracee *tracee, const siginfo_t *info, uint64_t
 	/* An int3 brings out a SIGTRAP that was already pending, in the place of its own. */
 	bool was_pending = info->si_code != SI_KERNEL;
 
-	if (!door || (was_pending && !tracee->blocks_trap))
+	if (!door)
 		return false;
+	if (was_pending && !tracee->blocks_trap) {
+		if (probes_only_trap_leads_to(probes, cpu_pc(cpu))) {
+			cpu_pc(cpu) -= TRAP_SIZE; /* it runs again after the handler */
+			tracee->cpu_changed = true;
+		}
+		return false;
+	}
 	if (probes->is_bare) {
 		take_bare_trap(tracee, info, seen_ticks);
 		return true;
@@ -207,9 +214,10 @@ static void deliver(struct tracee *tracee, const siginfo_t *info)
 		                     tracee->tid, info->si_signo);
 	tracee->may_be_in_handler = true;
 	tracee->entering_handler = process->tracks_trap || tracee->faults.count;
-	hold_resume(tracee, info->si_signo != SIGTRAP || sigtrap_lets_through(process, info)
-	                            ? info->si_signo
-	                            : 0);
+	if (info->si_signo == SIGTRAP)
+		sigtrap_deliver(tracee, info);
+	else
+		hold_resume(tracee, info->si_signo);
 }
 
 static void take_bare_trap(struct tracee *tracee, const siginfo_t *info, uint64_t seen_ticks)

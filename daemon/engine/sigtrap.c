@@ -161,7 +161,7 @@ void sigtrap_repair(struct tracee *tracee, bool requeue)
 		hold_resume(tracee, signal);
 }
 
-bool sigtrap_lets_through(struct process *process, const siginfo_t *info)
+static bool lets_through(struct process *process, const siginfo_t *info)
 {
 	struct probes *probes = &process->space->probes;
 
@@ -175,6 +175,46 @@ bool sigtrap_lets_through(struct process *process, const siginfo_t *info)
 	if (!process->borrower)
 		residence_update(&probes->residence, &probes->memory, journal_count);
 	return true;
+}
+
+/* Leaves the thread in a stop that is still to be dealt with, and mends what an int3 has done.
+ * One that is in a system call will stop at its end anyway. */
+static void keep_from_trapping(struct tracee *tracee)
+{
+	if (!tracee->blocks_trap || tracee->stopped || tracee->exiting || tracee->in_vfork ||
+	    (tracee->in_call && !tracee->call_interrupted))
+		return;
+	if (stop_peek(tracee->tid).kind == STOP_NONE)
+		stop_interrupt(tracee->tid);
+	for (;;) {
+		struct stop stop = stop_await(tracee->tid);
+
+		if (stop.kind == STOP_QUIET ? !stop_has_queued_trap(stop.tid)
+		                            : stop.kind != STOP_SIGNAL || stop.value != SIGTRAP)
+			return;
+		pump_stop(engine_of(tracee), stop);
+		if (stop.kind == STOP_SIGNAL)
+			return;
+	}
+}
+
+/* From the moment that a thread with SIGTRAP blocked hits an int3 until we mend that, the process
+ * has no handler. So no such thread runs until this one has entered it. */
+void sigtrap_deliver(struct tracee *tracee, const siginfo_t *info)
+{
+	struct process *process = tracee->process;
+
+	if (!process->tracks_trap || process->own_trap.handler <= HANDLER_IGNORE ||
+	    process->threads.count == 1 || process->delivers_trap) {
+		hold_resume(tracee, lets_through(process, info) ? SIGTRAP : 0);
+		return;
+	}
+	process->delivers_trap = true;
+	for (size_t i = 0; i < process->threads.count; i++)
+		keep_from_trapping(process->threads.items[i]);
+	hold_resume(tracee, SIGTRAP);
+	stop_await(tracee->tid);
+	process->delivers_trap = false;
 }
 
 static bool is_trap_action(const struct tracee *tracee)

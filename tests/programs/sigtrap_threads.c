@@ -1,0 +1,70 @@
+/* Threads take their own int3 while others call traced code in the handler, with SIGTRAP blocked.
+ * With "sent", the signals come from another thread instead, at any instruction. */
+#include "check.h"
+
+enum {
+	THREADS = 3,
+	ROUNDS = 200
+};
+
+static volatile int handled, stop;
+
+TRACED long work(long value)
+{
+	FILLER();
+	return value + 1;
+}
+
+static void handler(int, siginfo_t *, void *)
+{
+	CHECK(work(1) == 2);
+	__atomic_fetch_add(&handled, 1, __ATOMIC_SEQ_CST);
+}
+
+static void *trap_often(void *)
+{
+	for (int round = 0; round < ROUNDS; round++)
+		__asm__ volatile("int3");
+	return NULL;
+}
+
+static void *run_hot(void *)
+{
+	long calls = 0;
+
+	while (!stop)
+		calls = work(calls);
+	return (void *)calls;
+}
+
+static long send_traps(void)
+{
+	pthread_t thread = start_thread(run_hot, 0);
+
+	for (int round = 0; round < THREADS * ROUNDS; round++) {
+		CHECK(pthread_kill(thread, SIGTRAP) == 0);
+		while (handled == round)
+			sleep_us(20);
+		spin_us(round % 50);
+	}
+	stop = 1;
+	return join_thread(thread);
+}
+
+int main(int, char **argv)
+{
+	pthread_t threads[THREADS];
+	long calls = THREADS * ROUNDS;
+
+	on_signal(SIGTRAP, handler, 0);
+	if (has_argument(argv, "sent")) {
+		calls += send_traps();
+	} else {
+		for (int i = 0; i < THREADS; i++)
+			threads[i] = start_thread(trap_often, 0);
+		for (int i = 0; i < THREADS; i++)
+			join_thread(threads[i]);
+	}
+	CHECK(handled == THREADS * ROUNDS);
+	expect_calls("work", calls, calls);
+}
