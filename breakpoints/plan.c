@@ -459,8 +459,9 @@ static void link_steps(struct planner *p)
 	for (int i = 0; i < p->count; i++)
 		p->nodes[i] = (struct node){
 		        .choice.diversion = DIVERT_NONE,
-		        .is_hard =
-		                (p->steps[i].flags & STEP_HARD) || p->limits->single_instructions,
+		        .is_hard = (p->steps[i].flags & STEP_HARD) ||
+		                   p->steps[i].kind == INSTRUCTION_FIXED ||
+		                   p->limits->single_instructions,
 		        .first_branch = NO_STEP,
 		};
 	for (int i = 0; i < p->count; i++) {

@@ -214,7 +214,9 @@ void survey_instructions(struct survey *survey, uint64_t addr, survey_instructio
 		if (step->flags & STEP_REACHED)
 			vec_push(out, (struct survey_instruction){
 			                      step_addr(body, step),
-			                      !unit->problem && step->kind != INSTRUCTION_FIXED &&
+			                      !unit->problem &&
+			                              (step->kind != INSTRUCTION_FIXED ||
+			                               (step->flags & STEP_PADDING)) &&
 			                              !(step->flags & STEP_PINNED) &&
 			                              !idioms_calls_through_stack(body, step)});
 }

@@ -98,8 +98,9 @@ static void check_window(const struct window *window, const struct plan_limits *
 	}
 	require(!limits->trap_only || window->diversion == DIVERT_TRAP);
 	for (uint64_t addr = window->addr; addr < end; addr += one.size) {
-		require(instruction_decode(file.code + (addr - BASE), end - addr, addr, &one) &&
-		        one.kind != INSTRUCTION_FIXED);
+		require(instruction_decode(file.code + (addr - BASE), end - addr, addr, &one));
+		require(one.kind != INSTRUCTION_FIXED ||
+		        (one.is_padding && one.size == window->size));
 		if (one.kind == INSTRUCTION_CALL || one.kind == INSTRUCTION_CALL_INDIRECT)
 			require(addr + one.size == end && !limits->keep_calls);
 		require(one.size == window->size ||

@@ -242,6 +242,13 @@ static void test_pinned_bytes(void **state)
 	check("restarts", "trap 0+4, trap 8+1, jump 13+6");
 }
 
+static void test_own_int3_stands_alone(void **state)
+{
+	(void)state;
+	assemble("FUNCTION f;" FIVE "int3; ret; END f");
+	check_sites("f", &(struct plan_site){.addr = address("f") + 5}, 1, "trap 5+1");
+}
+
 static void test_sites_that_are_no_instruction(void **state)
 {
 	(void)state;
@@ -272,6 +279,7 @@ int main(void)
 	        plan_test(test_indirect_jumps),
 	        plan_test(test_offsets_from_a_label),
 	        plan_test(test_pinned_bytes),
+	        plan_test(test_own_int3_stands_alone),
 	        plan_test(test_sites_that_are_no_instruction),
 	};
 
