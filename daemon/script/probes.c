@@ -205,6 +205,7 @@ void probes_search(struct probes *probes, const struct script_description *descr
 	                        description,
 	                        object,
 	                        probes->targets->listing,
+	                        probes->near != NULL,
 	                        clause,
 	                        object ? naming_pid(probes->targets, object->pid) : 0};
 

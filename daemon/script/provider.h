@@ -16,6 +16,7 @@ struct search {
 	const struct script_description *description;
 	const struct probe_object *object; /* or NULL */
 	bool listing;
+	bool suggesting; /* offers are only looked at, for a name near a misspelt one */
 	uint32_t clause;
 	pid_t pid; /* that follows the provider's name in an object's probes */
 };

@@ -129,7 +129,7 @@ static void offer(struct search *search)
 	const struct script_description *description = search->description;
 	match_vec matches = {0};
 
-	if (search->probes->near || (!*description->parts[VM_PROVIDER] && !search->listing))
+	if (search->suggesting || (!*description->parts[VM_PROVIDER] && !search->listing))
 		return;
 	if (strcmp(description->parts[VM_FUNCTION], "-") == 0) {
 		offer_address(search);

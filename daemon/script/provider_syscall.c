@@ -32,6 +32,9 @@ static void offer(struct search *search)
 	static char names[CALL_LIMIT][32];
 	static bool named;
 
+	if (!search->suggesting && !search_matches(search, VM_NAME, "entry") &&
+	    !search_matches(search, VM_NAME, "return"))
+		return;
 	for (int number = CALL_LIMIT, newest = 0; !named && number--;) {
 		char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
 
