@@ -442,3 +442,15 @@ void in_flight_report(struct in_flight *flight, bool brief, struct report *repor
 	add_earlier_calls(flight, &functions, !brief);
 	map_free(&functions);
 }
+
+void in_flight_report_earlier(struct in_flight *flight, struct report *report)
+{
+	struct map functions = {0};
+
+	if (!flight->is_detached)
+		look_around(flight, UINT64_MAX, BRIEF_REUSE_NS);
+	vec_foreach (function, &report->functions)
+		map_put(&functions, function->id, function);
+	add_earlier_calls(flight, &functions, false);
+	map_free(&functions);
+}

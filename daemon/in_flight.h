@@ -24,3 +24,6 @@ void in_flight_detaching(struct in_flight *flight);
  * before the attach. It stops the threads concerned briefly. With `brief`, for a live view, it does
  * so only for calls that are a second old, and once in ten seconds for each thread. */
 void in_flight_report(struct in_flight *flight, bool brief, struct report *report);
+
+/* In place of that: only adds the calls that began before the attach, and stops no other thread. */
+void in_flight_report_earlier(struct in_flight *flight, struct report *report);

@@ -193,7 +193,8 @@ static bool serve_offer(struct watcher *watcher, struct request *request, struct
 	struct watch_offer offer = {0};
 	struct report traced = {0};
 
-	if (request_flag(request, "sample") && !watch_stacks_want(watcher->stacks, err))
+	if (request_flag(request, "sample") &&
+	    !watch_stacks_want(watcher->stacks, watch_count_threads(watcher), err))
 		offer.advice = mem_strdup(err->message);
 
 	struct ranking ranking = watch_stacks_rank(watcher->stacks);

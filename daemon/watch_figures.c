@@ -131,7 +131,7 @@ static void add_focus(struct watcher *watcher, const struct report_function *fun
 		if ((slow_calls_set_threshold(watcher->time.slow, (uint32_t)function->id,
 		                              slower_ns) &&
 		     !engine_arm(host_engine(watcher->host), &err)) ||
-		    !watch_stacks_want(watcher->stacks, &err))
+		    !watch_stacks_want(watcher->stacks, watch_count_threads(watcher), &err))
 			report_add_string(&focus->warnings, "%s", err.message);
 	}
 	watch_stacks_callers(watcher->stacks, image, addr, focus);
@@ -170,12 +170,12 @@ static bool add_locks(struct watcher *watcher, struct report *report)
 	return true;
 }
 
-static uint64_t count_threads(struct engine *engine)
+uint64_t watch_count_threads(const struct watcher *watcher)
 {
 	engine_process_vec processes = {0};
 	uint64_t count = 0;
 
-	engine_processes(engine, &processes);
+	engine_processes(host_engine(watcher->host), &processes);
 	vec_foreach (process, &processes) {
 		char path[64];
 		struct stat facts;
@@ -207,13 +207,16 @@ static void add_functions(struct watcher *watcher, const struct request *request
 	if (judge_trials(watcher, &update->report) && host_tracing(watcher->host) &&
 	    !engine_arm(host_engine(watcher->host), &err))
 		host_warn(watcher->host, "cannot remove probes: %s", err.message);
-	in_flight_report(watcher->time.flight, true, &update->report);
+	if (request_id(request, "focus"))
+		in_flight_report(watcher->time.flight, true, &update->report);
+	else
+		in_flight_report_earlier(watcher->time.flight, &update->report);
 	add_locations(watcher, &update->report);
 }
 
 bool watch_serve_update(struct watcher *watcher, struct request *request, struct error *err)
 {
-	struct watch_update update = {.thread_count = count_threads(host_engine(watcher->host))};
+	struct watch_update update = {.thread_count = watch_count_threads(watcher)};
 	uint32_t focus_id = request_id(request, "focus");
 
 	(void)err;

@@ -40,4 +40,5 @@ static inline bool request_flag(const struct request *request, const char *key)
 	return json_is_true(json_object_get(request->params, key));
 }
 
+uint64_t watch_count_threads(const struct watcher *watcher);
 bool watch_serve_update(struct watcher *watcher, struct request *request, struct error *err);

@@ -13,6 +13,7 @@
 #include "tracer/frame_names.h"
 
 #define PERIOD_NS (NS_PER_S / 199)
+#define PER_THREAD_NS (31 * NS_PER_US)
 #define LEASE_NS (3 * NS_PER_S)
 #define ENOUGH_NS (800 * NS_PER_MS)
 #define WAITING_WEIGHT 0.2
@@ -141,9 +142,9 @@ void watch_stacks_add(void *context, const struct sample *sample)
 	pthread_mutex_unlock(&stacks->lock);
 }
 
-bool watch_stacks_want(struct watch_stacks *stacks, struct error *err)
+bool watch_stacks_want(struct watch_stacks *stacks, uint64_t threads, struct error *err)
 {
-	struct sampler_options options = {.period_ns = PERIOD_NS,
+	struct sampler_options options = {.period_ns = MAX_OF(PERIOD_NS, threads * PER_THREAD_NS),
 	                                  .wall = true,
 	                                  .follow = true,
 	                                  .handler = watch_stacks_add,
@@ -186,7 +187,7 @@ struct thread_tally {
 
 struct function_tally {
 	const struct chain *last; /* so that recursion counts once */
-	uint64_t samples, thread_samples, counted;
+	uint64_t samples, innermost, thread_samples, counted;
 	double score;
 	bool is_blocking;
 };
@@ -209,6 +210,7 @@ static void tally_chain(const struct chain *chain, struct thread_tally *thread, 
 			continue;
 		tally->last = chain;
 		tally->samples += chain->count;
+		tally->innermost += i ? 0 : chain->count;
 		tally->is_blocking |= !thread->moved && i < BLOCKING_DEPTH;
 		if (!map_get(&thread->functions, key))
 			tally->thread_samples += thread->samples;
@@ -258,7 +260,8 @@ static struct sampled describe(const struct function *function, const struct fun
 	        .score = never_returns(function->name) ? 0 : score,
 	        .is_named = image_range_at(function->image, function->addr)->symbol,
 	        .is_constant =
-	                (double)tally->samples >= CONSTANT_SHARE * (double)tally->thread_samples,
+	                (double)tally->samples >= CONSTANT_SHARE * (double)tally->thread_samples &&
+	                2 * tally->innermost < tally->samples,
 	        .is_blocking = tally->is_blocking,
 	};
 }

@@ -17,8 +17,8 @@ struct watch_stacks;
 struct watch_stacks *watch_stacks_create(struct engine *engine);
 void watch_stacks_destroy(struct watch_stacks *stacks); /* after the engine; accepts NULL */
 
-/* Samples for the next few seconds, afresh if it had stopped. */
-bool watch_stacks_want(struct watch_stacks *stacks, struct error *err);
+/* Samples for the next few seconds, afresh if it had stopped; less often if threads are many. */
+bool watch_stacks_want(struct watch_stacks *stacks, uint64_t threads, struct error *err);
 void watch_stacks_tick(struct watch_stacks *stacks);
 void watch_stacks_stop(struct watch_stacks *stacks);
 bool watch_stacks_are_enough(const struct watch_stacks *stacks); /* to rank by */
@@ -34,7 +34,7 @@ struct sampled {
 	double percent; /* of the samples of the threads that moved; if none did, of all */
 	double score;   /* for ranking: time on a processor counts for more than waiting */
 	bool is_named;
-	bool is_constant; /* its threads were never seen outside it, so it may never return */
+	bool is_constant; /* its threads were always in its callees, so it may never return */
 	bool is_blocking; /* a thread that did not move waits in it, or in its callee */
 };
 

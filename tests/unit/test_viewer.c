@@ -237,6 +237,10 @@ static void test_table_has_rates_and_percentiles(void **state)
 	type(rig, "w");
 	shows(rig, "whole run");
 	shows(rig, "^>handle_request +42,000 +17s ");
+	type(rig, "w");
+	call(rig, QUIET, 12000, NS_PER_S, 0);
+	pass(rig, 1);
+	shows(rig, "^>db_compact +1.2k +1,200s ");
 }
 
 static void test_recent_figures_forget_and_zero_restarts(void **state)

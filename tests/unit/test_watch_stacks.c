@@ -88,7 +88,7 @@ static void test_the_busiest_leave_out_main_and_idle_threads(void **state)
 static void test_an_idle_target_offers_where_it_is_blocked(void **state)
 {
 	(void)state;
-	expect_busiest(false, "kernel_door 100 always, nap 100 always, ");
+	expect_busiest(false, "kernel_door 100, nap 100 always, ");
 }
 
 static void test_callers_start_above_recursion(void **state)

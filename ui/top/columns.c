@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/macros.h"
 #include "base/text.h"
 #include "ui/top/glyphs.h"
@@ -99,6 +100,20 @@ static struct column_text as_text(const char *text)
 	return result;
 }
 
+static bool is_rate(enum column column)
+{
+	return column == COLUMN_TIME || column == COLUMN_SELF || column == COLUMN_WAIT;
+}
+
+/* Seconds a second are a count of threads, which minutes would hide. */
+static struct column_text seconds_text(uint64_t ns)
+{
+	struct column_text result;
+
+	snprintf(result.text, sizeof(result.text), "%ss", text_count(ns / NS_PER_S).text);
+	return result;
+}
+
 static struct column_text holder_text(const struct model *model, const struct report_lock *lock)
 {
 	if (lock->held_by > 0)
@@ -129,6 +144,8 @@ struct column_text column_text(enum column column, const struct model *model, co
 	default:
 		if (!whole && !row_figures(row, window)->histogram.count)
 			return as_text("-");
+		if (window == WINDOW_RECENT && whole >= 60 * NS_PER_S && is_rate(column))
+			return seconds_text(whole);
 		return as_text(text_duration_short(whole).text);
 	}
 }
