@@ -124,9 +124,10 @@ static bool map_residence(struct residence *residence, struct injection *injecti
 	        inject(injection, SYS_mmap, 0, config->size, PROT_NONE, MAP_SHARED, (uint64_t)fd);
 
 	if (start < 0)
-		return error_set_errno(err, (int)-start,
-		                       "cannot reserve %zu MB of address space in thread %d",
-		                       (size_t)config->size / MB, injection->tid);
+		return error_set_errno(
+		        err, (int)-start,
+		        "cannot reserve %zu MB in thread %d (see `prlimit --as --memlock`)",
+		        (size_t)config->size / MB, injection->tid);
 	uint64_t agent = residence_lay_out(config, &residence->size, (uint64_t)start, arena_mask);
 	uint64_t arena = (uintptr_t)config->arena.header;
 

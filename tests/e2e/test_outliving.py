@@ -94,13 +94,18 @@ def test_kill_at_any_moment(lab, engine, victims, rounds):
     target.finish()
 
 
+def dying_environment(lab, trigger):
+    return {"LD_PRELOAD": str(build("die_at.c", flags="-shared -fPIC")),
+            "DIE_AT_FILE": str(trigger),
+            "ASAN_OPTIONS": lab.environment()["ASAN_OPTIONS"] + ":verify_asan_link_order=0"}
+
+
 def kill_at_step(lab, target, engine, phase, step):
     """Has the daemon killed at that step of the phase. False if the phase has fewer."""
     trigger = lab.dir / "step"
     trigger.unlink(missing_ok=True)
     (lab.dir / "next-step").write_text(str(step))
-    env = {"LD_PRELOAD": str(build("die_at.c", flags="-shared -fPIC")), "DIE_AT_FILE": str(trigger),
-           "ASAN_OPTIONS": lab.environment()["ASAN_OPTIONS"] + ":verify_asan_link_order=0"}
+    env = dying_environment(lab, trigger)
     if phase == "attach":
         (lab.dir / "next-step").rename(trigger)
     tracer = lab.attach(target, "time", "--engine", engine, *FUNCTIONS, wait=False, env=env)
@@ -125,6 +130,19 @@ def test_kill_at_every_step(lab, engine, phase, stride):
         assert not code.changed() and not remains(target.pid), step
     check_later_attach(lab, target, code, engine)
     target.finish()
+
+
+@pytest.mark.parametrize("stride", [37, pytest.param(1, marks=pytest.mark.soak)])
+def test_kill_at_every_step_of_a_launch(lab, engine, stride):
+    """Step 0 is the seize, and until that has succeeded the command is not started."""
+    trigger = lab.dir / "step"
+    for step in range(1, MOST_STEPS, stride):
+        trigger.write_text(str(step))
+        tracer = lab.run(SONDE, "time", "--engine", engine, "work", "--", build("serve.c"),
+                         stdin="go\n", status=None, env=dying_environment(lab, trigger))
+        wait_until(lambda: tracer.stdout.startswith("ready\ndone\n"), f"the answer: {tracer}")
+        if "was killed" not in tracer.stderr:
+            break
 
 
 @pytest.mark.parametrize("victims", ["command", "daemon", "both"])

@@ -50,6 +50,20 @@ def test_probes_are_jumps_under_seccomp(lab, engine, policy, user):
     check_traced(lab, target, target.pid, engine, user)
 
 
+@pytest.mark.skipif(not IS_ROOT, reason="needs two users")
+@pytest.mark.parametrize("capability", ["+sys_admin", "-sys_admin"])
+def test_root_traces_the_filtered_service_of_another_user(lab, capability):
+    """Root in a container cannot suspend a filter, and the target cannot see root's files."""
+    target = lab.target(*sandbox("systemd"), build("serve.c"), user=True)
+    tracer = lab.start("setpriv", f"--bounding-set={capability}", SONDE, "time", "--json", "-p",
+                       target.pid, "work")
+    tracer.expect("sonde: tracing", "stderr")
+    target.work()
+    entry = function(json.loads(tracer.interrupt().stdout), "work")
+    assert (entry["returns"], entry["engine"]) == (100, "jump")
+    target.finish()
+
+
 @either_user
 @sandboxes
 def test_threads_children_and_libraries_under_seccomp(lab, policy, user):
