@@ -133,7 +133,7 @@ bench:
 	@SONDE=$(BUILD)/sonde PYTHONPATH=tests/e2e $(PYTHON) -m bench $(TOPICS)
 
 C_FILES = $(shell find $(wildcard $(PARTS) tests bench examples) -name '*.[ch]' -o -name '*.cc')
-TIDY_STAMPS := $(patsubst %.c,build/tidy/%.ok,$(shell find $(wildcard $(PARTS)) -name '*.c'))
+TIDY_STAMPS := $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 lint:
 	@tools/packages install build lint

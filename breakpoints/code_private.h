@@ -44,7 +44,6 @@ enum step_flag {
 	STEP_REACHED = 1 << 2,  /* known to be code */
 	STEP_HARD = 1 << 3,     /* control may come here in a way that cannot be redirected */
 	STEP_PINNED = 1 << 4,   /* must stay where it is, and as it is */
-	STEP_DELICATE = 1 << 5, /* to be moved only if it is itself a site */
 	STEP_DATA = 1 << 6,     /* something reads it */
 	STEP_DEAD = 1 << 7,     /* padding that never runs */
 	STEP_TABLE = 1 << 8,    /* an indirect jump through a table whose entries are known */

@@ -355,17 +355,17 @@ static void make_plan(struct demands *demands, const struct unit *unit, const dr
 	vec_free(&sites);
 }
 
-struct trampoline *demands_make(struct demands *demands, uint64_t addr,
+struct trampoline *demands_make(struct demands *demands, uint64_t unit,
                                 const struct plan_limits *limits, struct claims *claims,
                                 struct residence *residence)
 {
-	const struct demand *demand = map_get(&demands->units, addr);
-	uint64_t key = demands_key(demands, addr);
+	const struct demand *demand = map_get(&demands->units, unit);
+	uint64_t key = demands_key(demands, unit);
 	draft_vec drafts = key ? draft_hooks(demand) : (draft_vec){0};
 	VEC(struct hook) hooks = {0};
 	struct plan plan = {0};
 
-	make_plan(demands, code_unit_at(demands->code, addr), &drafts, limits, claims, &plan);
+	make_plan(demands, code_unit_at(demands->code, unit), &drafts, limits, claims, &plan);
 	vec_foreach (draft, &drafts) {
 		const struct window *window = vec_floor(&plan.windows, addr, draft->hook.addr);
 

@@ -504,7 +504,7 @@ static void apply_pins(struct flow *flow)
 		struct step *arming = listing_step_over(body, *start - 1);
 
 		if (arming)
-			arming->flags |= STEP_DELICATE;
+			arming->flags |= STEP_PINNED;
 	}
 }
 

@@ -162,8 +162,6 @@ static const char *why_unmovable(const struct planner *p, const struct step *ste
 		return "a system call, or another instruction that cannot be moved, is in the way";
 	if (step->flags & STEP_PINNED)
 		return "the kernel, the loader or other code depends on the bytes there";
-	if (kind_is_call(step->kind) && p->limits->keep_calls)
-		return "a call cannot be moved, as the target has a shadow stack";
 	if (!claims_are_free(p->claims, step_addr(p->body, step), step_addr(p->body, step) + 1))
 		return "the instruction has made room for a probe on the function next to it";
 	if (idioms_calls_through_stack(p->body, step))
@@ -178,8 +176,7 @@ static bool move(struct planner *p, int i)
 	if (p->nodes[i].choice.is_moved)
 		return true;
 	/* The program's own int3 can be a trap of ours too, but is in no other window. */
-	if (why_unmovable(p, step) || (step->flags & STEP_DELICATE) ||
-	    step->kind == INSTRUCTION_FIXED)
+	if (why_unmovable(p, step) || step->kind == INSTRUCTION_FIXED)
 		return false;
 	choose(p, i, DIVERT_NONE);
 	vec_push(&p->unsettled, i);
@@ -329,7 +326,6 @@ static bool settle_by_loan(struct planner *p, int i, size_t next)
 		uint64_t pad = loan->addr + JUMP_SIZE, end = loan->addr + loan->size;
 
 		if (pad >= reach.start && pad < reach.end &&
-		    !(loan->has_call && p->limits->keep_calls) &&
 		    (!best || loan_cost(loan) < loan_cost(best)) &&
 		    is_unwritten(p, loan->addr, end) && claims_are_free(p->claims, loan->addr, end))
 			best = loan;
@@ -490,7 +486,7 @@ static const char *why_trap(const struct planner *p, int i)
 		return "it is shorter than a jump, with too little padding around it";
 	if (i && kind_is_call(p->steps[i - 1].kind))
 		return "a call returns too close to its end for a jump to fit";
-	if ((i && (p->steps[i - 1].flags & STEP_PINNED)) || (p->steps[i].flags & STEP_DELICATE) ||
+	if ((i && (p->steps[i - 1].flags & STEP_PINNED)) ||
 	    (i && p->steps[i - 1].kind == INSTRUCTION_FIXED))
 		return "instructions that cannot be moved leave no room for a jump";
 	return "other code jumps too close to the probe for a jump to fit";

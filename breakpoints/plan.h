@@ -48,7 +48,6 @@ void claims_destroy(struct claims *claims); /* accepts NULL */
 struct plan_limits {
 	bool trap_only;
 	bool single_instructions; /* threads may be parked at any instruction, out of our sight */
-	bool keep_calls;          /* the target has a shadow stack, so no call may be moved */
 	/* A window may lie in a neighbouring unit, with no site in it, to hold a pad. */
 	bool may_borrow;
 };

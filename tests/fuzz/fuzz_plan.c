@@ -102,7 +102,7 @@ static void check_window(const struct window *window, const struct plan_limits *
 		require(one.kind != INSTRUCTION_FIXED ||
 		        (one.is_padding && one.size == window->size));
 		if (one.kind == INSTRUCTION_CALL || one.kind == INSTRUCTION_CALL_INDIRECT)
-			require(addr + one.size == end && !limits->keep_calls);
+			require(addr + one.size == end);
 		require(one.size == window->size ||
 		        !(limits->single_instructions || limits->trap_only));
 	}
@@ -132,7 +132,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	if (size < 3 || size > LARGEST)
 		return -1;
-	struct plan_limits limits = {data[0] % 8 == 1, data[0] % 8 == 2, data[0] % 8 == 3, true};
+	struct plan_limits limits = {data[0] % 8 == 1, data[0] % 8 == 2, true};
 	struct image *img = wrap(data + 2, size - 2, data[1]);
 
 	require(img);

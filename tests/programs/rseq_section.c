@@ -8,7 +8,7 @@
 char try_add(struct rseq *area, const void *descriptor, long *counter);
 extern const char descriptor[];
 __asm__(".pushsection .text; .globl try_add; .type try_add, @function\n"
-        "try_add: .cfi_startproc; mov %rsi, 8(%rdi)\n"
+        "try_add: .cfi_startproc; xor %eax, %eax; mov %rsi, 8(%rdi)\n"
         "1: incl (%rdx)\n"
         "2: mov $1, %al; ret\n"
         ".byte 0x0f, 0xb9, 0x3d; .long 0x53053053\n"

@@ -195,8 +195,6 @@ static void test_calls(void **state)
 	         "FUNCTION g; push %rax; call *8(%rsp); ud2; END g");
 	check("f", "jump 0+6, trap 6+1");
 	check("g", "trap 0+1");
-	limits.keep_calls = true;
-	check("f", "trap 0+1, trap 6+1");
 }
 
 static void test_single_instructions(void **state)
