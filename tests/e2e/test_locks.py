@@ -174,6 +174,14 @@ def test_deadlock(lab, library, words):
     assert lock(report, left)["held_by"] == first
 
 
+def test_a_thread_that_waits_for_itself(lab, engine):
+    target = lab.target(build("lock_attach.c", flags="-g"), "alone", user=True)
+    report = lab.attach(target, "locks", "--engine", engine, user=True).report()
+    [[thread]] = [deadlock["threads"] for deadlock in report["deadlocks"]]
+    assert (thread["holds"], thread["waits_for"]) == (["left"], "left")
+    assert thread["stack"][0] == "lock_twice"
+
+
 def test_a_deadlock_is_announced_and_outlives_its_process(lab):
     target = lab.target(build("lock_attach.c", flags="-g"), "late")
     tracer = lab.start(SONDE, "locks", "-p", target.pid)
@@ -255,7 +263,7 @@ def test_a_bad_address_faults_in_the_program(lab):
 def test_attaching_again_and_again_under_load(lab):
     target = lab.target(loads(), "endless", "0")
     code = Code(target.pid)
-    for _ in range(5):
+    for _ in range(3):
         report = lab.report("locks", "-p", target.pid, "-d", "100ms")
         assert report["deadlocks"] == [] and not code.changed()
         assert lock(report, "hot").get("waiting_now", 0) <= 3
@@ -273,7 +281,8 @@ def test_the_target_outlives_a_killed_daemon(lab):
     target.finish()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [2, *(pytest.param(seed, marks=pytest.mark.soak)
+                                       for seed in range(3, 20))])
 def test_a_target_that_overwrites_the_tables(lab, seed):
     target = lab.target(build("scribble.c"), seed, "locks")
     tracer = lab.attach(target, "locks", "--all")

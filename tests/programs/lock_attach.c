@@ -97,11 +97,28 @@ static void deadlock(char **argv)
 	sleep_us(30000);
 }
 
+TRACED static void lock_twice(void)
+{
+	CHECK(pthread_mutex_lock(&left) == 0);
+	CHECK(pthread_mutex_lock(&left) == -1);
+}
+
+static void deadlock_alone(void)
+{
+	static struct rival rival;
+
+	start_rival(&rival, lock_twice);
+	await_sleeper(&rival, &left);
+	await_attach();
+}
+
 int main(int argc, char **argv)
 {
 	CHECK(argc > 1);
 	if (has_argument(argv, "held"))
 		hold_across_attach();
+	else if (has_argument(argv, "alone"))
+		deadlock_alone();
 	else
 		deadlock(argv);
 	await_detach();
