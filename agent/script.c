@@ -91,8 +91,6 @@ static bool read_operand(const struct inside *inside, struct script_operand oper
 	case OPERAND_VECTOR:
 		*value = script_vector((uint64_t)operand.offset);
 		break;
-	case OPERAND_ARGUMENT:
-		return call_argument(inside, (uint64_t)operand.offset, value);
 	case OPERAND_RESULT:
 		*value = registers_result(hit->regs);
 		break;

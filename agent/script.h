@@ -38,7 +38,6 @@ enum script_operand_kind {
 	OPERAND_MEMORY,        /* what is at that address */
 	OPERAND_THREAD_MEMORY, /* the same, from the thread pointer */
 	OPERAND_VECTOR,        /* vector register number `offset` */
-	OPERAND_ARGUMENT,      /* number `offset` of the call, at its entry */
 	OPERAND_RESULT,        /* at a return */
 	OPERAND_OFFSET,        /* of the probed instruction, in its function */
 };

@@ -257,6 +257,7 @@ static struct expr *on_aggregation(struct compiler *c, struct call *call, int wh
 static struct expr *finish(struct compiler *c, struct call *call, int which)
 {
 	note_effect(c, EFFECT_EXIT, "exit()");
+	c->script->exits = true;
 	return sequence(c, LIST(subroutine(c, c->void_type, which, 0, call->arguments, 1),
 	                        default_action(c)));
 }

@@ -136,7 +136,7 @@ struct script {
 	struct vm_program *program;
 	uint32_t requests;  /* a bit for each enum vm_request that it can make */
 	uint32_t variables; /* and for each enum vm_variable that it reads */
-	bool reads_credentials, names_addresses;
+	bool reads_credentials, names_addresses, exits;
 	struct compiler *compiler;
 };
 

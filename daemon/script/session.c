@@ -164,7 +164,7 @@ int session_fd(const struct session *session)
 
 bool session_is_over(const struct session *session)
 {
-	return VM_READ(session->shared->exited) || session->is_full;
+	return (session->script->exits && VM_READ(session->shared->exited)) || session->is_full;
 }
 
 /* Each tick's records are acted on before the next fires, so that printa() and clear() see the
@@ -226,5 +226,5 @@ int session_end(struct session *session)
 	drain_aggregations(session);
 	drain_drops(session);
 	printer_finish(session->printer);
-	return (int)(VM_READ(session->shared->exit_status) & 0xff);
+	return session->script->exits ? (int)(VM_READ(session->shared->exit_status) & 0xff) : 0;
 }

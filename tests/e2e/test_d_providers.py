@@ -347,3 +347,16 @@ def test_a_refusal_names_its_remedy(lab):
     target = lab.target(subject(), "serve")
     process = lab.sonde("-n", "syscall:::entry", "-p", target.pid, status=1, user=True)
     assert "belongs to another user" in process.stderr
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_scribbles_on_the_shared_memory_harm_neither_side(lab, seed):
+    target = lab.target(build("scribble.c"), seed)
+    code = Code(target.pid)
+    tracer = attach(lab, "-p", target.pid, "-n", """pid$target::work:entry {
+        seen[arg0 & 7] = probefunc; self->n++; @[probefunc, arg0 & 3] = quantize(self->n); }
+        pid$target::work:return /(self->n & 63) == 0/ { trace(seen[1]); ustack(2); }""")
+    target.work()
+    tracer.interrupt()
+    assert not code.changed()
+    target.finish()

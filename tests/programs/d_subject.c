@@ -103,7 +103,7 @@ static void *call_many(void *count)
 
 static void threads(char **words)
 {
-	pthread_t all[256];
+	pthread_t all[2000];
 	int count = atoi(words[1]);
 
 	for (int i = 0; i < count; i++)
