@@ -141,7 +141,7 @@ struct compiler {
 	bool dry_run;       /* only the type or the constant is wanted */
 	struct clause_state current;
 	struct script_position destructive; /* the first such action, if its line is set */
-	bool speculates;
+	bool speculates, uses_scratch;
 
 	struct vm_program layout; /* its sizes grow as clauses are checked */
 	struct buffer constants;  /* the start of the program */

@@ -7,7 +7,6 @@
 #define ELEMENTS_LIMIT (256 << 20)
 #define RING_LIMIT (256 << 20)
 #define STATE_LIMIT (UINT64_C(640) << 20)
-#define PROBES_SIZE (32 << 20)
 
 static void emit(struct compiler *c, const struct expr *expr, unsigned height, bool wanted);
 
@@ -141,8 +140,8 @@ static void lay_out_shared(struct compiler *c)
 	uint64_t used = sizeof(struct vm_shared);
 
 	program->globals = reserve(&used, program->globals_size);
-	program->probes_size = PROBES_SIZE;
-	program->probes = reserve(&used, PROBES_SIZE);
+	program->probes_size = c->environment->probes_size;
+	program->probes = reserve(&used, program->probes_size);
 	lay_out_arrays(c, &used);
 	program->speculation_count = c->speculates ? (uint32_t)c->options->nspec : 0;
 	program->speculation_size = (uint32_t)ALIGN_UP(c->options->specsize, 8);
@@ -163,7 +162,8 @@ static void lay_out_worker(struct compiler *c)
 
 	program->spare = program->temporaries_size;
 	program->temporaries_size += c->largest_value;
-	program->scratch_size = (uint32_t)ALIGN_UP(c->options->scratchsize, 8);
+	program->scratch_size =
+	        c->uses_scratch ? (uint32_t)ALIGN_UP(c->options->scratchsize, 8) : 0;
 	program->locals = (uint32_t)reserve(&used, program->locals_size);
 	program->temporaries = (uint32_t)reserve(&used, program->temporaries_size);
 	program->key = (uint32_t)reserve(&used, c->largest_key);

@@ -129,6 +129,7 @@ struct expr *sequence(struct compiler *c, struct expr *const *steps, size_t coun
 struct expr *subroutine(struct compiler *c, struct dtype *type, enum vm_subroutine which,
                         uint32_t room, struct expr *const *arguments, size_t count)
 {
+	c->uses_scratch |= which == VM_ALLOCA || which == VM_COPYIN || which == VM_COPYOUT;
 	if (type->kind == DTYPE_STRING)
 		room = MAX_OF(room, (uint32_t)c->options->strsize + 1);
 	return instruction(c, type,

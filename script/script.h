@@ -156,7 +156,8 @@ struct script_environment {
 	const char *(*argument)(void *context, const struct script_clause *clause, uint64_t index,
 	                        struct script_argument *out, struct error *err);
 	const struct type *(*find_type)(void *context, const char *name); /* may be NULL */
-	bool will_run; /* so destructive actions need their option */
+	uint32_t probes_size; /* the room that the host wants for its struct vm_probe */
+	bool will_run;        /* so destructive actions need their option */
 };
 
 /* On failure these append a message of several lines to `problem`, safe for a terminal.

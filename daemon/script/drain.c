@@ -228,12 +228,14 @@ void drain_drops(struct session *session)
 	        [VM_DROP_SPECULATIVE] = {"speculative drop", "raise the specsize option"},
 	        [VM_DROP_NO_SPECULATION] = {"failed speculation", "raise the nspec option"},
 	        [VM_DROP_FAULT] = {"unreported fault", "raise the bufsize option"},
-	        [VM_DROP_THREAD] = {"dropped firing", "there is no room for so many threads: lower "
-	                                              "the options bufsize and aggsize"},
+	        [VM_DROP_THREAD] = {"dropped firing",
+	                            "there was no room for so many threads, or calls in flight"},
 	};
 	worker_vec workers = copy_workers(session);
 	uint64_t unserved = VM_READ(session->root->unserved);
 
+	for (size_t loss = 0; loss < LOSS_KINDS; loss++)
+		unserved += VM_READ(session->arena->header->lost[loss]);
 	session->drops[VM_DROP_THREAD] += unserved - session->unserved;
 	session->unserved = unserved;
 	for (size_t kind = 0; kind < VM_DROP_KINDS; kind++) {

@@ -9,6 +9,11 @@
 #include "daemon/script/probes_private.h"
 #include "symbols/type.h"
 
+#define LEAST_ROOM (1 << 20)
+#define ROOM_FOR_EACH 512
+#define ROOM_FOR_PATTERNS (32 << 20)
+#define MOST_ROOM (128 << 20)
+
 static const struct {
 	const char *name, *nearest;
 } kernel_providers[] = {
@@ -246,7 +251,26 @@ static const struct type *find_type(void *context, const char *name)
 	return NULL;
 }
 
+/* A pattern for functions may match any number of them in a library that is still to come. */
+static uint32_t room_for_probes(const struct probes *probes)
+{
+	uint64_t size = LEAST_ROOM + ROOM_FOR_EACH * (uint64_t)probes->all.count;
+
+	vec_foreach (clause, &probes->script->clauses) {
+		for (const struct script_description *each = clause->descriptions; each;
+		     each = each->next) {
+			const char *function = each->parts[VM_FUNCTION];
+
+			if (named_provider(each) == &pid_provider &&
+			    (!*function || strpbrk(function, "*?[")))
+				return (uint32_t)MIN_OF(size + ROOM_FOR_PATTERNS, MOST_ROOM);
+		}
+	}
+	return (uint32_t)MIN_OF(size, MOST_ROOM);
+}
+
 struct script_environment probes_environment(struct probes *probes, bool will_run)
 {
-	return (struct script_environment){probes, match, argument, find_type, will_run};
+	return (struct script_environment){
+	        probes, match, argument, find_type, room_for_probes(probes), will_run};
 }

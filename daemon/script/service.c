@@ -163,12 +163,12 @@ static bool request_for(struct firing *firing, const uint64_t args[4])
 	uint64_t request = args[0], offset = args[2], size = args[3];
 
 	if (request >= 32 || !(session->script->requests & 1U << request) || size < 8 ||
-	    size > session->program->temporaries_size || offset > session->arena.mask - size)
+	    size > session->program->temporaries_size || offset > session->arena->mask - size)
 		return false;
 	void *answer = mem_zalloc(size);
 	bool done = firing_request(&firing->vm, request, args[1], answer, size);
 
-	memcpy(arena_at(&session->arena, offset), answer, size);
+	memcpy(arena_at(session->arena, offset), answer, size);
 	free(answer);
 	return done;
 }

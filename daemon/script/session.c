@@ -18,18 +18,18 @@
 
 static bool map_state(struct session *session, struct error *err)
 {
-	struct arena *arena = &session->arena;
+	struct arena *own = &session->own_arena;
+	const struct arena *arena = session->engine ? engine_arena(session->engine) : own;
 
-	if (session->engine) {
-		*arena = *engine_arena(session->engine);
-	} else {
+	session->arena = arena;
+	if (!session->engine) {
 		void *memory = mmap(NULL, OWN_ARENA_SIZE + ARENA_SLACK, PROT_READ | PROT_WRITE,
 		                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 		if (memory == MAP_FAILED)
 			return error_set_errno(err, errno,
 			                       "cannot map memory for the script's variables");
-		*arena = (struct arena){memory, OWN_ARENA_SIZE - 8};
+		*own = (struct arena){memory, OWN_ARENA_SIZE - 8};
 		arena->header->used = ALIGN_UP(sizeof(*arena->header), ARENA_ALIGNMENT);
 	}
 	uint32_t root = arena_allocate(arena, sizeof(*session->root));
@@ -88,8 +88,8 @@ void session_free(struct session *session)
 	threads_free(session);
 	printer_free(session->printer);
 	spaces_free(session->spaces);
-	if (!session->engine && session->arena.header)
-		munmap(session->arena.header, OWN_ARENA_SIZE + ARENA_SLACK);
+	if (session->own_arena.header)
+		munmap(session->own_arena.header, OWN_ARENA_SIZE + ARENA_SLACK);
 	if (session->timer >= 0)
 		close(session->timer);
 	pthread_mutex_destroy(&session->lock);

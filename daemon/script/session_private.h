@@ -39,8 +39,9 @@ struct session {
 	struct probes *probes;
 	struct spaces *spaces;
 	struct printer *printer;
-	struct engine *engine; /* or NULL */
-	struct arena arena;
+	struct engine *engine;     /* or NULL */
+	const struct arena *arena; /* the engine's, which may shrink until a target maps it */
+	struct arena own_arena;
 	struct script_root *root;
 	struct vm_shared *shared;
 	uint64_t base_ticks, base_ns;

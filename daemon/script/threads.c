@@ -8,7 +8,8 @@
 #include "daemon/script/session_private.h"
 #include "daemon/script/spaces.h"
 
-#define LEAST_BUFFER (16U << 10)
+#define LEAST_BUFFER (8U << 10)
+#define FAVOURED_THREADS 64
 
 static size_t state_size(const struct session *session)
 {
@@ -19,14 +20,14 @@ static struct thread *make(struct session *session)
 {
 	if (session->spare_threads.count)
 		return session->spare_threads.items[--session->spare_threads.count];
-	uint32_t offset = arena_allocate(&session->arena, state_size(session));
+	uint32_t offset = arena_allocate(session->arena, state_size(session));
 
 	if (!offset)
 		return NULL;
 	struct thread *thread = mem_zalloc(sizeof(*thread));
 
 	thread->offset = offset;
-	thread->state = arena_at(&session->arena, offset);
+	thread->state = arena_at(session->arena, offset);
 	vec_push(&session->all_threads, thread);
 	return thread;
 }
@@ -124,9 +125,10 @@ static uint32_t halved(uint32_t size)
 /* The first threads take up to an eighth of what is left of the arena, and later ones less. */
 static void allocate_worker(struct session *session, struct thread *thread)
 {
-	const struct arena *arena = &session->arena;
+	const struct arena *arena = session->arena;
 	uint64_t left = arena->mask - MIN_OF(VM_READ(arena->header->used), arena->mask);
-	uint64_t share = left / (8 + 4 * session->workers.count);
+	size_t count = session->workers.count;
+	uint64_t share = left / (8 + (count < FAVOURED_THREADS ? 4 : 32) * count);
 	struct vm_buffers buffers = {NULL, session->program->ring_size,
 	                             session->program->table_size};
 

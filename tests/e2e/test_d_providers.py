@@ -72,6 +72,15 @@ def test_counts_from_many_threads_are_exact(lab, engine):
     assert sum(histograms(process.text)["leaf"].values()) == 50 * calls
 
 
+def test_a_target_with_little_address_space(lab):
+    target = lab.target("prlimit", f"--as={400 << 20}", subject(), "serve")
+    tracer = attach(lab, "-q", "-p", target.pid, "-n", "BEGIN { n = 5; }"
+                    "pid$target::leaf:entry { @ = sum(n); }")
+    target.work()
+    assert tracer.interrupt().stdout.split() == ["5000"]
+    target.finish()
+
+
 def test_a_hot_printf_drops_and_counts(lab):
     process = trace(lab, r'pid$target::leaf:entry { printf("%d\n", arg0); }', "threads 2 200000",
                     "-b", "16k")
