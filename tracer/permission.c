@@ -55,6 +55,8 @@ bool permission_check(pid_t pid, struct error *err)
 	size_t count = threads.count;
 
 	vec_free(&threads);
+	if (!status.has_memory) /* as the leader has not, while another thread is in exec */
+		status_read(pid, &status);
 	if (status.state == 'Z' && count <= 1)
 		return error_set(err,
 		                 "process %d has exited, and waits as a zombie for its parent %d",

@@ -1,8 +1,10 @@
 #include "tracer/stops.h"
 
 #include <errno.h>
+#include <setjmp.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/macros.h"
@@ -101,6 +103,57 @@ static bool request(enum __ptrace_request what, pid_t tid, uintptr_t addr, uintp
 bool stop_seize(pid_t tid, bool events)
 {
 	return request(PTRACE_SEIZE, tid, 0, events ? OPTIONS : PTRACE_O_TRACESYSGOOD);
+}
+
+static __thread sigjmp_buf *volatile seizing;
+
+/* The kernel would restart the call after any handler that returned. */
+static void abandon_seize(int signal)
+{
+	(void)signal;
+	if (seizing)
+		siglongjmp(*seizing, 1);
+}
+
+/* Returns an errno. */
+static int seize_until_signal(pid_t tid, timer_t timer)
+{
+	const struct itimerspec patience = {.it_value = clock_timespec(20 * NS_PER_MS)};
+	sigjmp_buf back;
+
+	if (sigsetjmp(back, false)) {
+		seizing = NULL;
+		return stop_is_ours(tid) ? 0 : ETIMEDOUT;
+	}
+	seizing = &back;
+	timer_settime(timer, 0, &patience, NULL);
+	bool seized = stop_seize(tid, true);
+
+	seizing = NULL;
+	return seized ? 0 : errno;
+}
+
+bool stop_seize_briefly(pid_t tid)
+{
+	struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID,
+	                         .sigev_signo = SIGRTMIN,
+	                         ._sigev_un._tid = gettid()};
+	sigset_t alarm, before;
+	timer_t timer;
+
+	if (timer_create(CLOCK_MONOTONIC, &event, &timer))
+		return stop_seize(tid, true);
+	sigemptyset(&alarm);
+	sigaddset(&alarm, SIGRTMIN);
+	sigaction(SIGRTMIN,
+	          &(struct sigaction){.sa_handler = abandon_seize, .sa_flags = SA_NODEFER}, NULL);
+	pthread_sigmask(SIG_UNBLOCK, &alarm, &before);
+	int code = seize_until_signal(tid, timer);
+
+	timer_delete(timer);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	errno = code;
+	return !code;
 }
 
 bool stop_is_ours(pid_t tid)

@@ -45,6 +45,11 @@ bool stop_keep(pid_t tid);
 
 /* With `events`, its new threads and children are seized too. Leaves errno set. */
 bool stop_seize(pid_t tid, bool events);
+
+/* A seize waits for an exec in that process, and an exec for the end of the threads that we have
+ * seized already. So this one, with events, gives up after a while with ETIMEDOUT. */
+bool stop_seize_briefly(pid_t tid);
+
 bool stop_is_ours(pid_t tid);
 bool stop_interrupt(pid_t tid);
 bool stop_resume(pid_t tid, int signal, bool until_syscall);

@@ -370,7 +370,7 @@ bool arm_space(struct space *space, struct error *err)
 	 * in. */
 	if (!space->is_fresh)
 		hold_release_space(space);
-	if (planning.placements.count)
+	if (planning.placements.count && space_any_thread(space))
 		engine_offload(space->engine, choice_report, &planning);
 	space->watches_loader &= ok;
 	if (space->is_fresh && (errands & ERRAND_LAYOUT))
@@ -437,6 +437,10 @@ static void arm_all(struct engine *engine, void *context)
 		space_release(space);
 	}
 	vec_free(&spaces);
+
+	/* The caller expects verdicts, even for a process that has just replaced its program. */
+	for (size_t left = engine->spaces.count; left && arm_run_errand(engine);)
+		left--;
 }
 
 bool engine_arm(struct engine *engine, struct error *err)

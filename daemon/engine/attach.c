@@ -14,6 +14,36 @@ struct attachment {
 	struct layout *layout;
 };
 
+static void let_ending_threads_go(struct process *process)
+{
+	pid_vec tids = {0};
+
+	status_threads(process->pid, &tids);
+	vec_foreach (tid, &tids) {
+		struct tracee *tracee = map_get(&process->engine->tracees, (uint64_t)*tid);
+		enum stop_kind kind = stop_peek(*tid).kind;
+
+		if (kind == STOP_ENDED && *tid != process->pid)
+			stop_collect(*tid);
+		else if (kind != STOP_EXIT || !stop_detach(*tid, 0))
+			continue;
+		if (tracee)
+			tracee_forget(tracee);
+	}
+	vec_free(&tids);
+}
+
+/* An exec may be under way. After it, the leader's tid is that of the thread that did it. */
+static bool seize_past_exec(struct process *process, pid_t tid)
+{
+	while (!stop_seize_briefly(tid)) {
+		if (errno != ETIMEDOUT)
+			return errno == EPERM && tid == process->pid && stop_seize_briefly(tid);
+		let_ending_threads_go(process);
+	}
+	return true;
+}
+
 /* Returns the errno of a refusal. Threads that are ending, or already ours, are none. */
 static int seize(struct process *process, pid_t tid, bool *found)
 {
@@ -21,14 +51,19 @@ static int seize(struct process *process, pid_t tid, bool *found)
 
 	if (map_get(&process->engine->tracees, (uint64_t)tid))
 		return 0;
-	if (stop_seize(tid, true)) {
-		tracee_create(process, tid)->may_be_in_handler = true;
+	if (seize_past_exec(process, tid)) {
+		tid = stop_is_ours(tid) ? tid : process->pid;
+		if (!map_get(&process->engine->tracees, (uint64_t)tid))
+			tracee_create(process, tid)->may_be_in_handler = true;
 		*found = true;
 		return 0;
 	}
 	int code = errno;
 
-	if (code == ESRCH || stop_is_ours(tid) || !status_read(tid, &status) ||
+	*found |=
+	        code == ETIMEDOUT ||
+	        (code == ESRCH && !process->threads.count); /* it may be there under another tid */
+	if (code == ESRCH || code == ETIMEDOUT || stop_is_ours(tid) || !status_read(tid, &status) ||
 	    status.state == 'Z' || status.state == 'X')
 		return 0;
 	return code;

@@ -183,7 +183,7 @@ static void give_back(struct tracee *tracee)
 	vec_free(&tracee->faults);
 }
 
-void tracee_destroy(struct tracee *tracee, bool ended)
+void tracee_forget(struct tracee *tracee)
 {
 	struct process *process = tracee->process;
 
@@ -191,6 +191,13 @@ void tracee_destroy(struct tracee *tracee, bool ended)
 	map_remove(&process->engine->tracees, (uint64_t)tracee->tid);
 	vec_remove_value(&process->threads, tracee);
 	free(tracee);
+}
+
+void tracee_destroy(struct tracee *tracee, bool ended)
+{
+	struct process *process = tracee->process;
+
+	tracee_forget(tracee);
 	if (!process->threads.count)
 		process_destroy(process, ended);
 }
@@ -309,6 +316,8 @@ static struct tracee *survivor_of_exec(struct engine *engine, pid_t pid)
 	stop_keep(pid); /* until then, the kernel refuses requests under the new tid */
 	struct tracee *tracee = map_get(&engine->tracees, stop_message(pid));
 
+	if (!tracee) /* it was seized halfway through */
+		tracee = map_get(&engine->tracees, (uint64_t)pid);
 	if (!tracee)
 		return NULL;
 	struct process *process = tracee->process;

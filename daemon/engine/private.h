@@ -241,6 +241,7 @@ bool space_can_follow(const struct space *space, uint64_t target); /* a tail cal
 tracee_vec space_threads(const struct space *space);
 struct process *process_create(struct engine *engine, pid_t pid, struct space *space);
 struct tracee *tracee_create(struct process *process, pid_t tid);
+void tracee_forget(struct tracee *tracee); /* keeps its process, even with no thread left */
 void tracee_destroy(struct tracee *tracee, bool ended);
 void family_on_birth(struct tracee *parent, enum stop_kind kind);
 void family_on_exec(struct engine *engine, pid_t pid);

@@ -195,6 +195,14 @@ def test_attaches_do_no_harm_and_leave_nothing(lab, engine, rounds):
     target.finish()
 
 
+@rounds(30, 1000)
+def test_attaches_in_the_middle_of_an_exec(lab, engine, rounds):
+    target = lab.target(build("exec_loop.c"))
+    for _ in range(rounds):
+        lab.attach(target, "time", "-f", "--engine", engine, "work").report()
+    target.finish()
+
+
 @rounds(4, 100)
 def test_follow_attaches_while_children_come_and_go(lab, engine, rounds):
     target, code = start_busy(lab, *HAZARDS)
