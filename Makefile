@@ -149,8 +149,8 @@ lint-all: $(TIDY_STAMPS)
 build/tidy/%.ok: %.c .clang-tidy
 	@mkdir -p $(@D)
 	@echo clang-tidy $<
-	@clang-tidy --quiet $< -- $(LANGUAGE) -fno-caret-diagnostics
-	@$(CC) $(LANGUAGE) -MM -MP -MT $@ -MF $(@:.ok=.d) $< && touch $@
+	@clang-tidy --quiet $< -- $(LANGUAGE) -Itests/programs -fno-caret-diagnostics
+	@$(CC) $(LANGUAGE) -Itests/programs -MM -MP -MT $@ -MF $(@:.ok=.d) $< && touch $@
 
 # tests/fuzz/fuzz_NAME.c is a libFuzzer target. It may have seeds in the folder tests/fuzz/NAME
 # and a dictionary in tests/fuzz/NAME.dict. `make fuzz FUZZERS=NAME` runs it alone.

@@ -34,5 +34,6 @@ int main(void)
 	await_detach();
 	CHECK(!memcmp(copy, __executable_start, size));
 	do_work();
+	free(copy);
 	puts("text restored");
 }

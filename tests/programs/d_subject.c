@@ -146,7 +146,7 @@ static void texts(char **words)
 	while (*++words)
 		label(*words);
 	CHECK(mprotect(pages + 4096, 4096, PROT_NONE) == 0);
-	label(strcpy(pages + 4091, "edge"));
+	label(memcpy(pages + 4091, "edge", sizeof "edge"));
 	label(pages + 4096);
 }
 

@@ -534,7 +534,8 @@ static void test_damaged_updates_are_refused_or_harmless(void **state)
 	watch_update_pack(&rig->totals, &wire);
 	for (size_t size = 0; size < wire.size; size++)
 		assert_false(watch_update_unpack(wire.data, size, &update, NULL));
-	for (int i = 0; i < 2000; i++) {
+	assert_true(wire.size > 0);
+	for (int i = 0; wire.size && i < 2000; i++) {
 		char *bytes = mem_dup(wire.data, wire.size);
 
 		bytes[(size_t)rand_r(&seed) % wire.size] = (char)rand_r(&seed);
