@@ -227,6 +227,7 @@ static struct process *create_child(struct process *parent, pid_t pid, bool shar
 	child->wraps_trap = parent->wraps_trap;
 	child->own_trap = parent->own_trap;
 	if (!shares_memory) {
+		child->doubts_trap = parent->wraps_trap && parent->threads.count > 1;
 		space->born_of = parent->space;
 		space->born_of->references++;
 		space->layout = parent->space->layout ? layout_retain(parent->space->layout) : NULL;

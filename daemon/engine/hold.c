@@ -49,6 +49,9 @@ void hold_resume(struct tracee *tracee, int signal)
 
 static void go_on(struct tracee *tracee)
 {
+	tracee->held = false;
+	if (tracee->process->doubts_trap && !sigtrap_after_fork(tracee))
+		return;
 	if (tracee->parked_at_ticks && tracee->block)
 		tracee->block->shown.block->ledger.overhead_ticks +=
 		        engine_ticks(engine_of(tracee)) - tracee->parked_at_ticks;

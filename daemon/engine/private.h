@@ -78,6 +78,7 @@ struct process {
 	bool launched, awaits_armed, in_namespace, ending;
 
 	bool tracks_trap, wraps_trap;
+	bool doubts_trap;   /* it was forked while another thread may have reset the handler */
 	bool delivers_trap; /* see sigtrap_deliver */
 	struct kernel_sigaction own_trap;
 
@@ -269,6 +270,7 @@ void sigtrap_deliver(struct tracee *tracee, const siginfo_t *info); /* the targe
 void sigtrap_before_syscall(struct tracee *tracee);
 bool sigtrap_after_syscall(struct tracee *tracee); /* false if it has resumed the thread */
 void sigtrap_on_handler(struct tracee *tracee);
+bool sigtrap_after_fork(struct tracee *tracee); /* in a quiet stop; false if the thread is ending */
 void sigtrap_after_exec(struct tracee *tracee);
 
 /* choice.c: on the worker. */

@@ -8,6 +8,7 @@
 #include "agent/machine_x86_64.h"
 #include "breakpoints/agent_image.h"
 #include "daemon/engine/private.h"
+#include "tracer/status.h"
 
 enum {
 	FLAG_RESTORER = 0x04000000,
@@ -283,6 +284,15 @@ void sigtrap_on_handler(struct tracee *tracee)
 	    cpu_pc(tracee_cpu(tracee)) == process->space->probes.residence.config.on_trap)
 		enter_own_handler(tracee);
 	note_mask(tracee);
+}
+
+bool sigtrap_after_fork(struct tracee *tracee)
+{
+	struct status status;
+
+	tracee->process->doubts_trap = false;
+	return !tracee->process->wraps_trap || !status_read(tracee->tid, &status) ||
+	       (status.caught & SIGNAL_BIT(SIGTRAP)) || reinstall(tracee, 0);
 }
 
 /* An exec keeps a signal ignored, but resets the stand-in like any handler. */

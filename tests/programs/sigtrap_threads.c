@@ -1,9 +1,11 @@
 /* Threads take their own int3 while others call traced code in the handler, with SIGTRAP blocked.
- * With "sent", the signals come from another thread instead, at any instruction. */
+ * With "sent", the signals come from another thread instead, at any instruction. With "forks",
+ * children take them too. */
 #include "check.h"
 
 enum {
 	THREADS = 3,
+	CHILDREN = 20,
 	ROUNDS = 200
 };
 
@@ -26,6 +28,20 @@ static void *trap_often(void *)
 	for (int round = 0; round < ROUNDS; round++)
 		__asm__ volatile("int3");
 	return NULL;
+}
+
+static long trap_in_children(void)
+{
+	for (int i = 0; i < CHILDREN; i++) {
+		pid_t child = fork();
+
+		if (!child) {
+			__asm__ volatile("int3");
+			_exit(0);
+		}
+		reap(child);
+	}
+	return CHILDREN;
 }
 
 static void *run_hot(void *)
@@ -62,6 +78,8 @@ int main(int, char **argv)
 	} else {
 		for (int i = 0; i < THREADS; i++)
 			threads[i] = start_thread(trap_often, 0);
+		if (has_argument(argv, "forks"))
+			calls += trap_in_children();
 		for (int i = 0; i < THREADS; i++)
 			join_thread(threads[i]);
 	}
