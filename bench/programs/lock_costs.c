@@ -148,6 +148,7 @@ static void use_many(long count)
 		pthread_mutex_unlock(&mutexes[i]);
 	}
 	await_detach();
+	free(mutexes);
 }
 
 int main(int argc, char **argv)
