@@ -352,7 +352,7 @@ def test_a_pipe_gets_plain_tables(lab, shop):
 
 
 def test_a_dumb_terminal_gets_plain_tables(shop, terminal):
-    shell = terminal("env", "TERM=dumb", SONDE, "top", "-p", shop.pid, "wrap", columns=120)
+    shell = terminal("env", "TERM=dumb", SONDE, "top", "-p", shop.pid, "wrap", columns=70)
     shell.expect(rf"{row('wrap')}(.|\n)*{row('wrap')}")
     assert shell.value("alternate_on") == "0"
 

@@ -386,6 +386,14 @@ static void test_shares_are_exact_or_bounds(void **state)
 	shows(rig, "├ +≤30% db_get.*\n ├ +≤25% wal_sync.*\n └ +45% ");
 }
 
+static void test_a_share_fits_its_column(void **state)
+{
+	(void)state;
+	assert_string_equal(share_text((struct share){true, 99.97, 99.97}).text, "100%");
+	assert_string_equal(share_text((struct share){true, 50, 99.3}).text, "≤99%");
+	assert_string_equal(share_text((struct share){true, 0, 0.01}).text, "<0.1%");
+}
+
 static void test_callers_page(void **state)
 {
 	struct rig *rig = *state;
@@ -598,6 +606,7 @@ int main(void)
 	        RIGGED(test_histogram_follows_the_picked_second),
 	        RIGGED(test_a_late_update_leaves_no_hole_in_the_heat_map),
 	        RIGGED(test_shares_are_exact_or_bounds),
+	        RIGGED(test_a_share_fits_its_column),
 	        RIGGED(test_callers_page),
 	        RIGGED(test_threshold_is_p99_or_a_call_a_second),
 	        RIGGED(test_locks_and_the_deadlock_banner),

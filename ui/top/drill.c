@@ -98,12 +98,11 @@ struct share_text share_text(struct share share)
 {
 	struct share_text result = {""};
 	const char *at_most = text_is_ascii() ? "<" : "≤";
-	struct text_number percent = text_percent(share.most);
+	struct text_number percent = text_percent(share.most > 99 ? round(share.most) : share.most);
 	bool exact = share_is_exact(share);
 
 	if (share.known)
 		snprintf(result.text, sizeof(result.text), "%s%s",
-		         exact || percent.text[0] == '<' ? "" : at_most,
-		         !exact && percent.text[0] == '>' ? "100%" : percent.text);
+		         exact || percent.text[0] == '<' ? "" : at_most, percent.text);
 	return result;
 }

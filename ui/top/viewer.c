@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -15,6 +16,7 @@
 #include "ui/top/capture.h"
 #include "ui/top/draw.h"
 #include "ui/top/screen.h"
+#include "ui/top/widgets.h"
 #include "ui/trace.h"
 
 /* Figures that have only just begun are shown early. */
@@ -23,7 +25,7 @@
 enum {
 	OUTPUT_SHOWN = 256 << 10, /* bytes */
 	WARNINGS_KEPT = 64,
-	PLAIN_WIDTH = 110,
+	PIPE_WIDTH = 100,
 };
 
 void viewer_init(struct viewer *viewer)
@@ -265,8 +267,11 @@ bool viewer_run(struct viewer *viewer, bool choose, struct error *err)
 static bool print_table(struct viewer *viewer, struct error *err)
 {
 	struct buffer text = {0};
+	struct winsize size = {0};
 
-	draw_plain(&viewer->view, PLAIN_WIDTH, &viewer->canvas);
+	ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
+	draw_plain(&viewer->view, size.ws_col >= SCREEN_WIDTH_LEAST ? size.ws_col : PIPE_WIDTH,
+	           &viewer->canvas);
 	canvas_text(&viewer->canvas, &text);
 
 	bool ok = file_write_all(STDOUT_FILENO, text.data, text.size) ||
