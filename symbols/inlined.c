@@ -46,16 +46,22 @@ static const char *caller_name(struct image *img, uint64_t addr)
 	return range && range->symbol ? range->symbol->name : NULL;
 }
 
+/* gcc describes a part that it split off and put back as a call from the function's head. The
+ * function may be best known by an alias. */
+static bool is_own_part(struct image *img, Dwarf_Die *die, const char *caller)
+{
+	return die_number(die, DW_AT_call_line, 0) == die_number(die, DW_AT_decl_line, 0) &&
+	       (!strcmp(caller, raw_name(die)) ||
+	        image_lookup(img, caller) == image_lookup(img, raw_name(die)));
+}
+
 static void add_copy(struct debug_info *info, struct walk *walk, Dwarf_Die *die)
 {
 	const char *caller = caller_name(info->img, first_address(die));
 	uint64_t origin = origin_key(die), pair = map_hash(&caller, sizeof(caller), origin);
 
-	/* gcc describes a part that it split off and put back as a call from the function's head.
-	 */
 	if (!caller || !*raw_name(die) || map_get(&walk->seen, pair) ||
-	    (!strcmp(caller, raw_name(die)) &&
-	     die_number(die, DW_AT_call_line, 0) == die_number(die, DW_AT_decl_line, 0)))
+	    is_own_part(info->img, die, caller))
 		return;
 	map_put(&walk->seen, pair, walk);
 	size_t number = (uintptr_t)map_get(&walk->index_by_origin, origin);
