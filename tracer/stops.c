@@ -234,6 +234,14 @@ bool stop_is_syscall_entry(pid_t tid)
 	return operation == PTRACE_SYSCALL_INFO_ENTRY;
 }
 
+bool stop_has_shared_signal(pid_t tid)
+{
+	struct __ptrace_peeksiginfo_args args = {.flags = PTRACE_PEEKSIGINFO_SHARED, .nr = 1};
+	siginfo_t queued;
+
+	return ptrace(PTRACE_PEEKSIGINFO, tid, &args, &queued) > 0;
+}
+
 bool stop_has_queued_trap(pid_t tid)
 {
 	siginfo_t queued[32];

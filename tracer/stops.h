@@ -66,7 +66,8 @@ bool stop_set_info(pid_t tid, const siginfo_t *info);
 uint64_t stop_get_mask(pid_t tid);
 bool stop_set_mask(pid_t tid, uint64_t mask);
 bool stop_is_syscall_entry(pid_t tid);
-bool stop_has_queued_trap(pid_t tid); /* from an int3 */
+bool stop_has_shared_signal(pid_t tid); /* queued for its whole process */
+bool stop_has_queued_trap(pid_t tid);   /* from an int3 */
 
 /* Lifts the thread's seccomp filter, where we have the privilege, or puts it back. */
 bool stop_suspend_seccomp(pid_t tid, bool suspend);

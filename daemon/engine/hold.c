@@ -36,6 +36,7 @@ static void resume(struct tracee *tracee, int signal, bool until_syscall)
 	tracee_flush(tracee);
 	tracee->stopped = tracee->held = tracee->has_cpu = false;
 	tracee->watched = until_syscall;
+	signals_before_resume(tracee);
 	stop_resume(tracee->tid, signal, until_syscall);
 }
 

@@ -45,6 +45,8 @@ struct tracee {
 	unsigned awaited_errand; /* it is held until that one is done */
 	unsigned steps;          /* moved instructions run forward for one signal or one hold */
 
+	unsigned wary_stops; /* at system calls, still to come: see signals_before_resume */
+
 	bool is_new, in_vfork, exiting;
 	bool leaving; /* to be let go at its next quiet stop */
 	bool watched; /* it was resumed so as to stop at system calls */
@@ -82,6 +84,7 @@ struct process {
 	bool delivers_trap; /* see sigtrap_deliver */
 	struct kernel_sigaction own_trap;
 
+	bool is_roused;                           /* see signals_before_resume */
 	VEC(struct queued_signal) owed, requeued; /* see signals.c */
 	engine_call_vec last_calls;
 };
@@ -255,6 +258,7 @@ bool attach_threads(struct process *process, struct error *err); /* those that a
 
 /* signals.c, syscalls.c */
 void signals_on_stop(struct tracee *tracee, int signal);
+void signals_before_resume(struct tracee *tracee);
 void signals_on_handler(struct tracee *tracee);
 void signals_on_return(struct tracee *tracee);
 bool signals_are_owed(const struct tracee *tracee); /* only we know what it must get next */

@@ -11,6 +11,7 @@
 
 enum {
 	FAULTS_KEPT = 16,
+	WARY_STOPS = 32,
 	FIRST_QUEUED_SIGNAL = 32,
 };
 
@@ -200,6 +201,39 @@ static bool defer(struct tracee *tracee, int signal)
 	return stop_set_mask(tracee->tid, stop_get_mask(tracee->tid) | SIGNAL_BIT(signal));
 }
 
+/* Whether the thread is about to take a signal that only a traced process is ever sent. */
+static bool will_take_ignored(const struct tracee *tracee)
+{
+	const uint64_t by_default = SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGURG) |
+	                            SIGNAL_BIT(SIGWINCH) | SIGNAL_BIT(SIGCONT);
+	struct status status;
+
+	return status_read(tracee->tid, &status) &&
+	       (status.pending & ~status.blocked &
+	        (status.ignored | (by_default & ~status.caught)));
+}
+
+/* A signal for the process wakes another thread while this one is stopped. If this one then takes
+ * it, the other's call fails with EINTR and no stop, unless we have asked for one. Such signals
+ * come in bursts, and not all can be seen coming, so the next few calls stop too. */
+void signals_before_resume(struct tracee *tracee)
+{
+	struct process *process = tracee->process;
+
+	if (process->threads.count == 1 || process->tracks_trap)
+		return;
+	if (!stop_has_shared_signal(tracee->tid)) {
+		process->is_roused = false;
+	} else if (!process->is_roused && will_take_ignored(tracee)) {
+		process->is_roused = true;
+		vec_foreach (other, &process->threads) {
+			(*other)->wary_stops = WARY_STOPS;
+			if (*other != tracee && !(*other)->stopped && !(*other)->watched)
+				stop_interrupt((*other)->tid);
+		}
+	}
+}
+
 static void deliver(struct tracee *tracee, const siginfo_t *info)
 {
 	struct process *process = tracee->process;
@@ -213,6 +247,7 @@ static void deliver(struct tracee *tracee, const siginfo_t *info)
 		        restart_mend(&tracee->restart, &tracee->cpu, &probes_of(tracee)->memory,
 		                     tracee->tid, info->si_signo);
 	tracee->may_be_in_handler = true;
+	process->is_roused = false;
 	tracee->entering_handler = process->tracks_trap || tracee->faults.count;
 	if (info->si_signo == SIGTRAP)
 		sigtrap_deliver(tracee, info);

@@ -19,7 +19,7 @@ static bool are_reported(const struct tracee *tracee)
 
 bool syscalls_are_watched(const struct tracee *tracee)
 {
-	return tracee->process->tracks_trap || tracee->faults.count ||
+	return tracee->process->tracks_trap || tracee->wary_stops || tracee->faults.count ||
 	       tracee->restart.deadline_ns || tracee->restart.remainder || are_reported(tracee);
 }
 
@@ -115,6 +115,7 @@ void syscalls_on_stop(struct tracee *tracee)
 {
 	struct cpu *cpu = tracee_cpu(tracee);
 
+	tracee->wary_stops -= tracee->wary_stops > 0;
 	if (!residence_holds(&probes_of(tracee)->residence, cpu_pc(cpu))) {
 		if (stop_is_syscall_entry(tracee->tid))
 			on_entry(tracee, cpu);
