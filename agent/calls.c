@@ -75,13 +75,16 @@ static bool fire_tail(const struct site *site, struct ledger *ledger, struct fra
 }
 
 /* Locks are taken too often for the general path, unless a return also ends a timed call. */
-static __attribute__((noinline)) uint8_t choose_path(const struct site *site, uint64_t sp)
+static __attribute__((noinline)) uint8_t choose_path(struct slot *slot, const struct saved *saved,
+                                                     const struct site *site)
 {
 	if (!(site->flags & SITE_LOCKS))
 		return NEEDS_GENERAL;
-	const struct frame *frame = site->kind == SITE_RETURN ? frame_find(sp) : NULL;
+	const struct frame *frame = site->kind == SITE_RETURN ? frame_find(saved_sp(saved)) : NULL;
 
-	return frame && frame->return_address ? NEEDS_GENERAL : NEEDS_LOCKS;
+	if (frame && frame->return_address)
+		return NEEDS_GENERAL;
+	return locks_fire_plainly(slot, saved, site) ? NEEDS_NOTHING : NEEDS_LOCKS;
 }
 
 uint8_t agent_fire(struct slot *slot, struct saved *saved)
@@ -89,7 +92,7 @@ uint8_t agent_fire(struct slot *slot, struct saved *saved)
 	const struct site *site = site_at(saved_site(saved));
 
 	if (unlikely(site->flags & SITE_GENERAL))
-		return choose_path(site, saved_sp(saved));
+		return choose_path(slot, saved, site);
 	if (unlikely(site->kind == SITE_INSTRUCTION))
 		return false; /* only there to let the daemon in */
 	uint64_t sp = saved_sp(saved);

@@ -102,10 +102,10 @@ static inline uint32_t find_lock(const struct firing *firing, uint64_t address, 
 }
 
 /* A bad address is tried first, since its fault is the program's to take. */
-static inline struct lock_sight look_at(const struct firing *firing, uint64_t address)
+static inline struct lock_sight look_at(union lock_probe probe, uint64_t address)
 {
-	enum lock_library library = firing->probe.library;
-	enum lock_kind kind = firing->probe.kind;
+	enum lock_library library = probe.library;
+	enum lock_kind kind = probe.kind;
 	size_t size = lock_sight_words(library, kind) * sizeof(uint32_t);
 	uint64_t last = ALIGN_DOWN(address + size - 1, sizeof(uint64_t));
 
@@ -155,6 +155,19 @@ static RARE bool is_inner_call(const struct firing *firing, uint64_t address, en
 	return call && call->address == address && call->kind == kind;
 }
 
+static void describe_call(struct lock_call *call, union lock_probe probe, uint64_t function,
+                          uint64_t sp, uint64_t address)
+{
+	call->sp = sp;
+	call->return_address = *(const uint64_t *)sp;
+	call->function = function;
+	call->address = address;
+	call->kind = probe.kind;
+	call->flags = probe.flags;
+	call->library = probe.library;
+	call->results = probe.results;
+}
+
 static struct lock_call *begin_call(const struct firing *firing, uint64_t address)
 {
 	struct lock_thread *thread = firing->actor.thread;
@@ -164,18 +177,10 @@ static struct lock_call *begin_call(const struct firing *firing, uint64_t addres
 		FETCH_ADD(firing->actor.tables->lost[LOCK_LOST_CALLS], 1);
 		return NULL;
 	}
-	struct lock_call *call = &thread->calls[count];
-
-	call->sp = firing->actor.sp;
-	call->return_address = *(const uint64_t *)firing->actor.sp;
-	call->function = firing->function;
-	call->address = address;
-	call->kind = firing->probe.kind;
-	call->flags = firing->probe.flags;
-	call->library = firing->probe.library;
-	call->results = firing->probe.results;
-	call->lock = find_lock(firing, address, firing->probe.kind);
-	return call;
+	describe_call(&thread->calls[count], firing->probe, firing->function, firing->actor.sp,
+	              address);
+	thread->calls[count].lock = find_lock(firing, address, firing->probe.kind);
+	return &thread->calls[count];
 }
 
 /* ---- Entries and returns ---- */
@@ -186,7 +191,7 @@ static void ask(const struct firing *firing, uint64_t address)
 
 	if (unlikely(!call))
 		return;
-	lock_ask(&firing->actor, call, look_at(firing, address));
+	lock_ask(&firing->actor, call, look_at(firing->probe, address));
 	STORE(firing->actor.thread->call_count, firing->actor.thread->call_count + 1);
 }
 
@@ -196,7 +201,7 @@ static void release(const struct firing *firing, uint32_t index, uint64_t addres
 
 	if (unlikely(lock_release_is_odd(&firing->actor,
 	                                 lock_entry(firing->actor.tables->locks, index))))
-		sight = look_at(firing, address);
+		sight = look_at(firing->probe, address);
 	lock_release(&firing->actor, index, sight);
 }
 
@@ -256,6 +261,11 @@ static void leave(const struct firing *firing, int result)
 	lock_answer(&firing->actor, call, lock_outcome_of(call->results, result));
 }
 
+static struct lock_tables *tables_of(const struct locks_constants *constants)
+{
+	return (void *)((char *)agent_config.arena.header + constants->tables);
+}
+
 /* Fills in all but the hit and the stack pointer. False if the thread cannot be counted. */
 static bool prepare(struct firing *firing, struct arena_thread *block, int32_t pid, int32_t tid,
                     uint64_t ticks)
@@ -266,7 +276,7 @@ static bool prepare(struct firing *firing, struct arena_thread *block, int32_t p
 	if (unlikely(!constants))
 		return false;
 	firing->constants = constants;
-	actor->tables = (void *)((char *)agent_config.arena.header + constants->tables);
+	actor->tables = tables_of(constants);
 	actor->thread = lock_thread_for(actor->tables, &block->roots[CONSUMER_LOCKS], pid, tid);
 	actor->now_ns = ticks_to_ns(ticks - constants->start_ticks);
 	actor->overhead_ns = ticks_to_ns(block->ledger.overhead_ticks);
@@ -319,4 +329,67 @@ __attribute__((flatten)) void locks_fire(struct slot *slot, const struct saved *
 	        agent_config.costs.timed_ticks + agent_config.costs.idle_ticks;
 	if (unlikely(lazy.is_made))
 		block->ledger.overhead_ticks += read_clock() - ticks;
+}
+
+/* ---- A free mutex, with only the registers that the hook has saved ---- */
+
+static struct lock_actor plain_actor(const struct locks_constants *constants,
+                                     struct lock_tables *tables, struct lock_thread *thread,
+                                     struct ledger *ledger)
+{
+	struct lock_actor actor = {.tables = tables,
+	                           .thread = thread,
+	                           .now_ns = ticks_to_ns(read_clock() - constants->start_ticks),
+	                           .overhead_ns = ticks_to_ns(ledger->overhead_ticks)};
+
+	ledger->overhead_ticks += agent_config.costs.timed_ticks;
+	return actor;
+}
+
+__attribute__((flatten)) bool locks_fire_plainly(struct slot *slot, const struct saved *saved,
+                                                 const struct site *site)
+{
+	const struct locks_constants *constants = agent_config.constants[CONSUMER_LOCKS];
+	uint32_t root = LOAD(slot->block->roots[CONSUMER_LOCKS]);
+
+	if (unlikely(!constants || constants->records_all || root >= LOCK_THREAD_LIMIT))
+		return false;
+	struct lock_tables *tables = tables_of(constants);
+	struct lock_thread *thread = &tables->threads[root];
+	struct lock_call *call = &thread->calls[0];
+	union lock_probe probe = {.id = site->consumers[0].id};
+	uint64_t address = saved_argument(saved, 0);
+	struct lock_actor actor;
+
+	if (unlikely(thread->tid != slot->tid))
+		return false;
+	if (site->kind == SITE_RETURN) {
+		if (thread->call_count != 1 || call->sp != saved_sp(saved) ||
+		    (int)saved_result(saved) || !lock_answer_is_plain(tables, thread, call))
+			return false;
+		actor = plain_actor(constants, tables, thread, &slot->block->ledger);
+		STORE(thread->call_count, 0);
+		lock_answer_plainly(&actor, call);
+		return true;
+	}
+	if (probe.kind != LOCK_MUTEX)
+		return false;
+	if (probe.action == ACTION_RELEASE && lock_release_is_plain(tables, thread, address)) {
+		actor = plain_actor(constants, tables, thread, &slot->block->ledger);
+		lock_release_plainly(&actor);
+		return true;
+	}
+	if (probe.action != ACTION_ACQUIRE || probe.flags & CALL_TRY || !lock_ask_is_plain(thread))
+		return false;
+	struct lock_sight sight = look_at(probe, address);
+
+	call->lock = lock_find(tables, lock_key_for(address, LOCK_MUTEX), (uint32_t)slot->pid);
+	if (!call->lock || !sight.known || sight.taken ||
+	    lock_queue_length(LOAD(lock_entry(tables->locks, call->lock)->queue)))
+		return false;
+	describe_call(call, probe, site->address, saved_sp(saved), address);
+	actor = plain_actor(constants, tables, thread, &slot->block->ledger);
+	lock_ask_plainly(&actor, call);
+	STORE(thread->call_count, 1);
+	return true;
 }

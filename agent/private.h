@@ -18,6 +18,9 @@ uint8_t agent_fire(struct slot *slot, struct saved *saved);
 void agent_fire_general(struct slot *slot, struct saved *saved, const struct kept *kept);
 void locks_fire(struct slot *slot, const struct saved *saved, const struct kept *kept);
 
+/* For agent_fire, at a site with SITE_LOCKS. False if locks_fire must run instead. */
+bool locks_fire_plainly(struct slot *slot, const struct saved *saved, const struct site *site);
+
 /* Called by the SIGTRAP handler. Returns the target's handler if that is to run, else 0. */
 uint64_t agent_take_trap(int signal, const int32_t *info, uint64_t *context);
 

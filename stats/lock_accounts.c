@@ -335,6 +335,16 @@ static bool gets_alone(const struct lock_call *call)
 	return call->kind == LOCK_MUTEX || call->kind == LOCK_SPINLOCK || is_writer(call);
 }
 
+/* Returns how many others are asking. */
+static unsigned join_queue(const struct lock_actor *actor, struct lock_call *call)
+{
+	struct lock *lock = lock_at(actor, call->lock);
+
+	call->handovers = LOAD(lock->handovers);
+	call->flags |= CALL_QUEUED;
+	return lock_queue_length(FETCH_ADD(lock->queue, 1 - (actor->now_ns << LOCK_QUEUE_BITS)));
+}
+
 void lock_ask(const struct lock_actor *actor, struct lock_call *call, struct lock_sight sight)
 {
 	struct lock *lock = lock_at(actor, call->lock);
@@ -352,13 +362,11 @@ void lock_ask(const struct lock_actor *actor, struct lock_call *call, struct loc
 		note_order(actor, call);
 	if (is_writer(call))
 		FETCH_ADD(waits_at(actor, call->lock)->writers, 1);
-	call->handovers = LOAD(lock->handovers);
-	call->flags |= CALL_QUEUED;
-	uint64_t queue = FETCH_ADD(lock->queue, 1 - (actor->now_ns << LOCK_QUEUE_BITS));
+	unsigned others = join_queue(actor, call);
 
 	/* Now is the time for a stack: later, others may be waiting for this thread. */
 	if ((taken || (!sight.known && (lock->owner || lock->sharers)) ||
-	     (lock_queue_length(queue) && !(call->flags & CALL_SHARED))) &&
+	     (others && !(call->flags & CALL_SHARED))) &&
 	    !call->stack)
 		call->stack = actor->stack(actor, 0);
 }
@@ -617,5 +625,63 @@ void lock_release(const struct lock_actor *actor, uint32_t index, struct lock_si
 		drop_hold(actor->thread, hold);
 	/* Last, so that it counts for those who began to ask meanwhile. */
 	if (unlikely(awaited || is_awaited(actor, index, alone, sight)))
+		FETCH_ADD(lock->handovers, 1);
+}
+
+/* ---- The commonest case ---- */
+
+void lock_ask_plainly(const struct lock_actor *actor, struct lock_call *call)
+{
+	call->start_ns = actor->now_ns;
+	call->stack = 0;
+	call->flags |= CALL_FREE;
+	join_queue(actor, call);
+}
+
+bool lock_answer_is_plain(struct lock_tables *tables, const struct lock_thread *thread,
+                          const struct lock_call *call)
+{
+	const struct lock *lock = lock_entry(tables->locks, call->lock);
+
+	return call->kind == LOCK_MUTEX &&
+	       (call->flags & ~CALL_TIMED) == (CALL_FREE | CALL_QUEUED) && !thread->hold_count &&
+	       !has_waited(lock, call) && lock_queue_length(LOAD(lock->queue)) == 1;
+}
+
+void lock_answer_plainly(const struct lock_actor *actor, const struct lock_call *call)
+{
+	struct lock_call mutex_call = {.lock = call->lock,
+	                               .kind = LOCK_MUTEX,
+	                               .flags = CALL_QUEUED,
+	                               .start_ns = call->start_ns,
+	                               .sp = call->sp,
+	                               .return_address = call->return_address};
+
+	actor->thread->events++;
+	leave_queue(actor, &mutex_call, false);
+	take(actor, &mutex_call);
+}
+
+bool lock_release_is_plain(struct lock_tables *tables, const struct lock_thread *thread,
+                           uint64_t address)
+{
+	const struct lock_hold *hold = &thread->holds[0];
+	const struct lock *lock = lock_entry(tables->locks, hold->lock);
+
+	return !thread->call_count && thread->hold_count == 1 && hold->depth == 1 &&
+	       lock->key.wide == lock_key_for(address, LOCK_MUTEX) &&
+	       lock_hold_is_current(tables, hold) && !(lock->flags & LOCK_OWED) &&
+	       !lock_queue_length(LOAD(lock->queue));
+}
+
+void lock_release_plainly(const struct lock_actor *actor)
+{
+	const struct lock_hold *hold = &actor->thread->holds[0];
+	struct lock *lock = lock_at(actor, hold->lock);
+
+	actor->thread->events++;
+	release_own(actor, hold);
+	actor->thread->hold_count = 0;
+	if (unlikely(lock_queue_length(LOAD(lock->queue))))
 		FETCH_ADD(lock->handovers, 1);
 }

@@ -89,6 +89,28 @@ static inline bool lock_release_is_odd(const struct lock_actor *actor, const str
 
 void lock_release(const struct lock_actor *actor, uint32_t index, struct lock_sight sight);
 
+/* ---- The commonest case: a thread that holds nothing takes a free mutex, and releases it ----
+ *
+ * Each test reads no clock and changes nothing. If it passes, the function after it does what
+ * lock_ask, lock_answer or lock_release would, with no stack. */
+
+/* For a call that is not a try, on a mutex that was seen to be free. */
+static inline bool lock_ask_is_plain(const struct lock_thread *thread)
+{
+	return !thread->call_count && !thread->hold_count;
+}
+
+void lock_ask_plainly(const struct lock_actor *actor, struct lock_call *call);
+
+/* For a call that got its lock. */
+bool lock_answer_is_plain(struct lock_tables *tables, const struct lock_thread *thread,
+                          const struct lock_call *call);
+void lock_answer_plainly(const struct lock_actor *actor, const struct lock_call *call);
+
+bool lock_release_is_plain(struct lock_tables *tables, const struct lock_thread *thread,
+                           uint64_t address);
+void lock_release_plainly(const struct lock_actor *actor);
+
 /* Whether this record of a hold is still true. */
 static inline bool lock_hold_is_current(struct lock_tables *tables, const struct lock_hold *hold)
 {
