@@ -56,7 +56,8 @@ def errors(lab: Lab, binary: Path, *options: str) -> tuple[float, float]:
 
 
 def accuracy(lab: Lab, binary: Path) -> Iterator[Figure]:
-    for mode, options in {"filtered": [], "with --all": ["--all"]}.items():
+    modes: dict[str, list[str]] = {"filtered": [], "with --all": ["--all"]}
+    for mode, options in modes.items():
         runs = [errors(lab, binary, *options) for _ in range(3)]
         for name, values in zip(("total", "blame"), zip(*runs)):
             yield Figure(f"Known waits, {mode}: the {name} is off by", statistics.median(values),
