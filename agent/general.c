@@ -91,7 +91,7 @@ static void close_call(struct firing *firing, struct frame *frame, bool by_its_o
 			                       (uintptr_t)frame_arguments(frame),
 			                       machine_float_result()});
 	}
-	consume(firing, by_its_own_return ? firing->at.site : entry, AT_RETURN, frame);
+	consume(firing, by_its_own_return ? firing->at.site : entry, ON_RETURN, frame);
 }
 
 /* Ends every call of a chain, the innermost first. */
@@ -113,7 +113,7 @@ static void fire_return(struct firing *firing)
 	bool own = first && first->range == (uint32_t)firing->at.site->start;
 
 	if (!own)
-		consume(firing, firing->at.site, AT_RETURN, NULL);
+		consume(firing, firing->at.site, ON_RETURN, NULL);
 	if (first)
 		close_chain(firing, first, own);
 }
@@ -183,7 +183,7 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 	else if (site->kind == SITE_TAIL)
 		fire_tail(&firing);
 	else
-		consume(&firing, site, site->kind == SITE_ENTRY ? AT_ENTRY : AT_INSTRUCTION, NULL);
+		consume(&firing, site, site->kind == SITE_ENTRY ? ON_ENTRY : ON_INSTRUCTION, NULL);
 	saved_set_result(saved, &regs);
 
 	/* Measuring takes a clock read more than the fast path has. */

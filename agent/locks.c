@@ -294,7 +294,7 @@ void locks_consume(struct hit *hit, const struct consumer *consumer)
 
 	if (!prepare(&firing, hit->thread, hit->pid, hit->tid, hit->ticks))
 		return;
-	if (consumer->moment == AT_ENTRY)
+	if (consumer->moment == ON_ENTRY)
 		enter(&firing, registers_argument(hit->regs, 0), registers_argument(hit->regs, 1));
 	else
 		leave(&firing, (int)registers_result(hit->regs));

@@ -284,8 +284,8 @@ void script_consume(struct hit *hit, const struct consumer *consumer)
 {
 	struct inside inside;
 
-	inside.is_entry = consumer->moment == AT_ENTRY;
-	inside.is_return = consumer->moment == AT_RETURN;
+	inside.is_entry = consumer->moment == ON_ENTRY;
+	inside.is_return = consumer->moment == ON_RETURN;
 	if (!enter(&inside, hit))
 		return;
 	if (inside.is_return && inside.thread->override_count)

@@ -23,9 +23,9 @@ enum site_flag {
 };
 
 enum consumer_moment {
-	AT_ENTRY,
-	AT_RETURN,
-	AT_INSTRUCTION
+	ON_ENTRY,
+	ON_RETURN,
+	ON_INSTRUCTION
 };
 
 struct consumer {

@@ -108,7 +108,7 @@ static bool is_timing(const struct want *want)
 
 static bool wants_return(const struct want *want)
 {
-	return is_timing(want) || want->consumer.moment == AT_RETURN;
+	return is_timing(want) || want->consumer.moment == ON_RETURN;
 }
 
 /* A return needs no frame unless it is paired with its entry, or may happen in another unit. */
@@ -220,10 +220,10 @@ static draft_vec draft_hooks(const struct demand *demand)
 	size_t kept = 0;
 
 	vec_foreach (want, &demand->wants) {
-		if (wants_frame(demand->unit, want) || want->consumer.moment == AT_ENTRY)
+		if (wants_frame(demand->unit, want) || want->consumer.moment == ON_ENTRY)
 			vec_push(&drafts,
 			         (struct draft){.hook = {want->addr, HOOK_ENTRY, 0, WAY_GENERAL}});
-		else if (want->consumer.moment == AT_INSTRUCTION)
+		else if (want->consumer.moment == ON_INSTRUCTION)
 			vec_push(&drafts,
 			         (struct draft){.hook = {want->addr, HOOK_BEFORE, 0, WAY_GENERAL}});
 	}
@@ -261,8 +261,8 @@ static void describe_entry(const struct demand *demand, uint64_t addr, struct si
 			site->flags |= SITE_FRAME | (want->paired ? SITE_ARGUMENTS : 0);
 		if (is_timing(want))
 			site->function = want->consumer.id < FUNCTION_LIMIT ? want->consumer.id : 0;
-		else if (want->consumer.moment != AT_INSTRUCTION)
-			add_consumer(site, want, want->consumer.moment == AT_ENTRY);
+		else if (want->consumer.moment != ON_INSTRUCTION)
+			add_consumer(site, want, want->consumer.moment == ON_ENTRY);
 	}
 }
 
@@ -293,7 +293,7 @@ static bool serves_only_locks(const struct site *site)
 			return false;
 	return site->consumer_count && !(site->flags & (SITE_FRAME | SITE_GOROUTINE)) &&
 	       (site->kind == SITE_RETURN ||
-	        (site->kind == SITE_ENTRY && site->consumers[0].moment == AT_ENTRY));
+	        (site->kind == SITE_ENTRY && site->consumers[0].moment == ON_ENTRY));
 }
 
 static uint32_t write_site(const struct demands *demands, const struct demand *demand,
@@ -319,8 +319,8 @@ static uint32_t write_site(const struct demands *demands, const struct demand *d
 		site->kind = draft->exit ? SITE_RETURN : SITE_INSTRUCTION;
 		vec_foreach (want, &demand->wants)
 			if (!is_timing(want) &&
-			    (draft->exit ? want->consumer.moment == AT_RETURN
-			                 : want->consumer.moment == AT_INSTRUCTION &&
+			    (draft->exit ? want->consumer.moment == ON_RETURN
+			                 : want->consumer.moment == ON_INSTRUCTION &&
 			                           want->addr == draft->hook.addr))
 				add_consumer(site, want, true);
 	}

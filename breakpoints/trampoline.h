@@ -71,7 +71,7 @@ struct trampoline *trampoline_make(struct image *img, struct plan *plan, const s
 
 /* A stub that runs the one plain instruction at a mark, then a hook, and goes back. */
 struct trampoline *trampoline_make_step(struct image *img, const struct trampoline *parent,
-                                        const struct mark *mark, uint32_t site);
+                                        const struct mark *piece, uint32_t site);
 
 /* Fills in the addresses, the agent's too. False if something is out of a jump's reach. */
 bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bias, uint64_t agent);

@@ -35,7 +35,8 @@ static bool step_out(struct unwind_step *step)
 		step->is_return = false;
 		return true;
 	}
-	uint64_t entry = step->object ? image_frame_entry_at(object->image, step->site, &start) : 0;
+	uint64_t entry =
+	        step->object ? image_frame_entry_at(step->object->image, step->site, &start) : 0;
 
 	if (!(entry ? unwind_by_tables(step, entry, start) : unwind_without_tables(step)))
 		return false;

@@ -1,7 +1,6 @@
 /* Errands: bringing an address space's probes up to date, while its threads mostly run. */
 #include <link.h>
 #include <string.h>
-#undef AT_ENTRY
 
 #include "daemon/engine/private.h"
 #include "tracer/layout.h"

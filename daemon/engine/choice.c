@@ -2,7 +2,6 @@
 #include <elf.h>
 #include <link.h>
 #include <string.h>
-#undef AT_ENTRY
 
 #include "breakpoints/code.h"
 #include "daemon/engine/private.h"
@@ -158,7 +157,7 @@ uint64_t choice_resolve(struct choice *choice, uint64_t resolver)
 		         (struct resolution){resolver + object->bias, chosen + object->bias});
 	else if (resolver <= UINT32_MAX)
 		choice_want(choice, &(struct want){.addr = resolver,
-		                                   .consumer = {CONSUMER_ENGINE, AT_RETURN,
+		                                   .consumer = {CONSUMER_ENGINE, ON_RETURN,
 		                                                (uint32_t)resolver}});
 	return chosen;
 }
@@ -178,7 +177,7 @@ static void watch_loader(struct choice *choice)
 	if (!notifier)
 		return;
 	choice_want(choice, &(struct want){.addr = notifier,
-	                                   .consumer = {CONSUMER_ENGINE, AT_INSTRUCTION, 0}});
+	                                   .consumer = {CONSUMER_ENGINE, ON_INSTRUCTION, 0}});
 	if (choice->loaded->is_program)
 		return;
 	uint64_t debug = image_lookup(img, "_r_debug");

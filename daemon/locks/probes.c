@@ -33,9 +33,9 @@ static void remember(const struct chooser *chooser, uint64_t addr)
 
 static void want(struct chooser *chooser, uint64_t addr, union lock_probe probe)
 {
-	struct want entry = {.addr = addr, .consumer = {CONSUMER_LOCKS, AT_ENTRY, probe.id}};
+	struct want entry = {.addr = addr, .consumer = {CONSUMER_LOCKS, ON_ENTRY, probe.id}};
 	struct want exit = {.addr = addr,
-	                    .consumer = {CONSUMER_LOCKS, AT_RETURN, probe.id},
+	                    .consumer = {CONSUMER_LOCKS, ON_RETURN, probe.id},
 	                    .spreads = probe.kind != LOCK_CUSTOM};
 
 	if (map_get(&chooser->wanted, addr))

@@ -68,7 +68,7 @@ static void offer_instructions(struct search *search, struct survey *survey, con
 		    (exact ? each->addr - origin == wanted : search_matches(search, VM_NAME, name)))
 			search_accept(search, &(struct probe){.names = {NULL, NULL, function, name},
 			                                      .code = {.addr = each->addr,
-			                                               .moment = AT_INSTRUCTION}});
+			                                               .moment = ON_INSTRUCTION}});
 	}
 	vec_free(&instructions);
 }
@@ -84,7 +84,7 @@ static void offer_function(struct search *search, const struct match *match)
 {
 	struct probe probe = {
 	        .names = {NULL, NULL, match->name, "entry"},
-	        .code = {.addr = match->addr, .moment = AT_ENTRY, .is_ifunc = match->is_ifunc}};
+	        .code = {.addr = match->addr, .moment = ON_ENTRY, .is_ifunc = match->is_ifunc}};
 
 	struct script_operand go_operands[GO_ARGUMENT_REGISTER_COUNT];
 
@@ -100,7 +100,7 @@ static void offer_function(struct search *search, const struct match *match)
 	if (search_matches(search, VM_NAME, "entry"))
 		search_accept(search, &probe);
 	probe.names[VM_NAME] = "return";
-	probe.code.moment = AT_RETURN;
+	probe.code.moment = ON_RETURN;
 	probe.code.operands = return_operands;
 	probe.code.operand_count = ARRAY_SIZE(return_operands);
 	if (search_matches(search, VM_NAME, "return"))
@@ -179,9 +179,9 @@ static bool find_slot(const struct location *location, unsigned *slot)
 static bool argument(const struct probe *probe, uint64_t index, struct script_argument *out,
                      struct error *err)
 {
-	bool returns = probe->code.moment == AT_RETURN;
+	bool returns = probe->code.moment == ON_RETURN;
 
-	if (probe->code.moment == AT_INSTRUCTION)
+	if (probe->code.moment == ON_INSTRUCTION)
 		return error_set(err, "an instruction has no arguments; use uregs[]");
 	if (has_go_convention(probe->code.image, probe->names[VM_FUNCTION]))
 		return error_set(err,

@@ -46,13 +46,13 @@ static void offer_event(struct search *search, const struct lock_function *funct
 	struct probe probe = {.names = {NULL, NULL, function->name, events[number].name},
 	                      .number = number,
 	                      .code = {.addr = function->addr,
-	                               .moment = AT_ENTRY,
+	                               .moment = ON_ENTRY,
 	                               .condition = FIRES_FOR_LOCK,
 	                               .operands = &detail,
 	                               .operand_count = 1}};
 
 	search_offer(search, &probe);
-	probe.code.moment = AT_RETURN;
+	probe.code.moment = ON_RETURN;
 	if (function->probe.action != ACTION_RELEASE)
 		search_offer(search, &probe);
 }

@@ -1,6 +1,5 @@
 /* syscall: the entry and return of each system call. */
 #include <seccomp.h>
-#undef AT_ENTRY /* of <elf.h>; here it is a consumer's moment */
 #include <stdio.h>
 #include <string.h>
 

@@ -68,7 +68,7 @@ static void offer_note(struct search *search, const struct usdt_probe *note)
 	                      .number = count,
 	                      .code = {.addr = note->addr,
 	                               .semaphore = note->semaphore,
-	                               .moment = AT_INSTRUCTION,
+	                               .moment = ON_INSTRUCTION,
 	                               .operands = operands,
 	                               .operand_count = MAX_OF(count, 1)}};
 

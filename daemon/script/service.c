@@ -76,8 +76,8 @@ static void want(struct running *running, struct choice *choice, const struct pr
 	if (!probe->offset || !want.addr)
 		return;
 	choice_want(choice, &want);
-	if (code->moment == AT_ENTRY && overrides(running->session->script, probe)) {
-		want.consumer = (struct consumer){CONSUMER_SCRIPT, AT_RETURN, SCRIPT_OVERRIDER};
+	if (code->moment == ON_ENTRY && overrides(running->session->script, probe)) {
+		want.consumer = (struct consumer){CONSUMER_SCRIPT, ON_RETURN, SCRIPT_OVERRIDER};
 		choice_want(choice, &want);
 	}
 }

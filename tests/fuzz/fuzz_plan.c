@@ -1,6 +1,5 @@
 /* Takes the input as code, plans units all over it, and checks what plan.h promises. */
 #include <elf.h>
-#undef AT_ENTRY /* agent/site.h has its own */
 #include <string.h>
 
 #include "base/mem.h"
