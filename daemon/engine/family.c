@@ -255,8 +255,10 @@ static void adopt_newborn(struct tracee *parent, pid_t tid, uint64_t flags)
 		hold_await_errand(child,
 		                  process->muted ? ERRAND_RELEASE : ERRAND_LAYOUT | ERRAND_CHOOSE);
 	}
-	if (!(flags & CLONE_THREAD))
+	if (!(flags & CLONE_THREAD)) {
 		tracee_life(parent, LIFE_FORKED, tid);
+		signals_expect_child(parent);
+	}
 	if (first)
 		pump_stop(engine, *first);
 	free(first);

@@ -259,6 +259,7 @@ bool attach_threads(struct process *process, struct error *err); /* those that a
 /* signals.c, syscalls.c */
 void signals_on_stop(struct tracee *tracee, int signal);
 void signals_before_resume(struct tracee *tracee);
+void signals_expect_child(struct tracee *parent);
 void signals_on_handler(struct tracee *tracee);
 void signals_on_return(struct tracee *tracee);
 bool signals_are_owed(const struct tracee *tracee); /* only we know what it must get next */

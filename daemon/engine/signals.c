@@ -12,6 +12,7 @@
 enum {
 	FAULTS_KEPT = 16,
 	WARY_STOPS = 32,
+	FORESEEING_THREADS = 32, /* with more, it would make each fork too dear */
 	FIRST_QUEUED_SIGNAL = 32,
 };
 
@@ -213,6 +214,15 @@ static bool will_take_ignored(const struct tracee *tracee)
 	        (status.ignored | (by_default & ~status.caught)));
 }
 
+static void make_wary(const struct tracee *tracee)
+{
+	vec_foreach (other, &tracee->process->threads) {
+		(*other)->wary_stops = WARY_STOPS;
+		if (*other != tracee && !(*other)->stopped && !(*other)->watched)
+			stop_interrupt((*other)->tid);
+	}
+}
+
 /* A signal for the process wakes another thread while this one is stopped. If this one then takes
  * it, the other's call fails with EINTR and no stop, unless we have asked for one. Such signals
  * come in bursts, and not all can be seen coming, so the next few calls stop too. */
@@ -226,12 +236,20 @@ void signals_before_resume(struct tracee *tracee)
 		process->is_roused = false;
 	} else if (!process->is_roused && will_take_ignored(tracee)) {
 		process->is_roused = true;
-		vec_foreach (other, &process->threads) {
-			(*other)->wary_stops = WARY_STOPS;
-			if (*other != tracee && !(*other)->stopped && !(*other)->watched)
-				stop_interrupt((*other)->tid);
-		}
+		make_wary(tracee);
 	}
+}
+
+/* A child's end is the one such signal that can be foreseen, which leaves no race at all. */
+void signals_expect_child(struct tracee *parent)
+{
+	const struct process *process = parent->process;
+	struct status status;
+
+	if (process->threads.count > 1 && process->threads.count <= FORESEEING_THREADS &&
+	    !process->tracks_trap && status_read(parent->tid, &status) &&
+	    !(status.caught & SIGNAL_BIT(SIGCHLD)))
+		make_wary(parent);
 }
 
 static void deliver(struct tracee *tracee, const siginfo_t *info)
