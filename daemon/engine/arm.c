@@ -360,6 +360,7 @@ bool arm_space(struct space *space, struct error *err)
 		refresh_layout(space);
 	if (space->layout && space->processes.count) {
 		planning.pid = space->processes.items[0]->pid;
+		planning.is_threaded = space->processes.items[0]->threads.count > 1;
 		ok = plan_and_commit(space, &planning, err);
 	}
 	prepare_threads(space);

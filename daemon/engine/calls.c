@@ -32,12 +32,14 @@ static void each_live_frame(const struct space *space, frame_visitor *visit, voi
 		    !memory_read(&probes->memory, addr, frames, sizeof(frames)))
 			continue;
 		for (size_t i = 0; i < FRAMES_PER_PAGE; i++) {
-			const struct site *entry =
-			        residence_site(&probes->residence, frames[i].site);
+			struct site
+			        entry; /* from the target, as the worker may be growing our copy */
 
-			if (frames[i].return_address && entry &&
-			    frames[i].generation == (uint16_t)config->generation)
-				visit(context, &frames[i], entry, addr + i * sizeof(*frames));
+			if (frames[i].return_address &&
+			    frames[i].generation == (uint16_t)config->generation &&
+			    memory_read(&probes->memory, probes->residence.agent + frames[i].site,
+			                &entry, sizeof(entry)))
+				visit(context, &frames[i], &entry, addr + i * sizeof(*frames));
 		}
 	}
 	free(used);

@@ -227,8 +227,40 @@ static uint64_t lazy_resolver(const struct probes *probes, const struct object *
 	return resolver;
 }
 
-static bool follow(struct engine *engine, struct probes *probes, uint64_t target)
+/* Until it is bound, an entry's slot leads back to the entry. */
+static const char *lazy_symbol(const struct object *object, uint64_t addr)
 {
+	size_t count;
+	const struct relocation *relocations = image_relocations(object->image, &count);
+
+	for (size_t i = 0; i < count; i++) {
+		uint64_t word;
+
+		if (relocations[i].type == R_X86_64_JUMP_SLOT &&
+		    image_read(object->image, relocations[i].addr, &word, sizeof(word)) &&
+		    word == addr)
+			return relocations[i].symbol;
+	}
+	return NULL;
+}
+
+/* Another thread may bind the slot between a hook and its jump, which then skips the resolver. */
+static void follow_definitions(struct engine *engine, struct probes *probes, const char *name)
+{
+	vec_foreach (each, &probes->objects) {
+		struct object *object = *each;
+		uint64_t addr = name && object->image ? image_lookup(object->image, name) : 0;
+
+		if (addr) {
+			open_code(engine, object);
+			demands_follow(&object->demands, addr);
+		}
+	}
+}
+
+static bool follow(struct engine *engine, const struct planning *planning, uint64_t target)
+{
+	struct probes *probes = &planning->space->probes;
 	struct object *object = probes_object_at(probes, target);
 
 	if (!object || !object->image)
@@ -238,6 +270,9 @@ static bool follow(struct engine *engine, struct probes *probes, uint64_t target
 	        range && range->is_plt ? lazy_resolver(probes, object, target - object->bias) : 0;
 
 	if (resolver) {
+		if (planning->is_threaded)
+			follow_definitions(engine, probes,
+			                   lazy_symbol(object, target - object->bias));
 		target = resolver;
 		object = probes_object_at(probes, target);
 		if (!object)
@@ -266,7 +301,7 @@ static void refollow(struct engine *engine, struct planning *planning)
 			struct tail tail = space->tails.items[i];
 
 			if (!is_hooked(&space->probes, tail.site) ||
-			    follow(engine, &space->probes, tail.target) != tail.followed)
+			    follow(engine, planning, tail.target) != tail.followed)
 				continue;
 			space->tails.items[i] = space->tails.items[kept];
 			space->tails.items[kept++] = tail;
@@ -305,7 +340,7 @@ void choice_plan(struct engine *engine, void *context)
 	if (planning->chose || planning->unloaded)
 		refollow(engine, planning);
 	vec_foreach (tail, &planning->tails)
-		tail->followed = follow(engine, &space->probes, tail->target);
+		tail->followed = follow(engine, planning, tail->target);
 	planning->total = planning->placements.count;
 	vec_foreach (each, &space->probes.objects) {
 		struct object *object = *each;

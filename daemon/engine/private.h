@@ -291,7 +291,7 @@ struct planning {
 	struct space *space;
 	pid_t pid;
 	struct layout *layout;
-	bool everything, is_fresh, had_probes, unloaded;
+	bool everything, is_fresh, is_threaded, had_probes, unloaded;
 	tail_vec tails;
 	resolution_vec resolutions;
 	VEC(struct placement) placements;

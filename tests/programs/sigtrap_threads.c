@@ -57,9 +57,13 @@ static long send_traps(void)
 {
 	pthread_t thread = start_thread(run_hot, 0);
 
-	for (int round = 0; round < THREADS * ROUNDS; round++) {
+	/* The kernel drops one that is sent while an int3's is pending, so only those handled
+	 * count. */
+	for (int round = 0; handled < THREADS * ROUNDS; round++) {
+		int before = handled;
+
 		CHECK(pthread_kill(thread, SIGTRAP) == 0);
-		while (handled == round)
+		for (int i = 0; i < 100 && handled == before; i++)
 			sleep_us(20);
 		spin_us(round % 50);
 	}
@@ -70,7 +74,7 @@ static long send_traps(void)
 int main(int, char **argv)
 {
 	pthread_t threads[THREADS];
-	long calls = THREADS * ROUNDS;
+	long calls = 0;
 
 	on_signal(SIGTRAP, handler, 0);
 	if (has_argument(argv, "sent")) {
@@ -82,7 +86,7 @@ int main(int, char **argv)
 			calls += trap_in_children();
 		for (int i = 0; i < THREADS; i++)
 			join_thread(threads[i]);
+		CHECK(handled == THREADS * ROUNDS);
 	}
-	CHECK(handled == THREADS * ROUNDS);
-	expect_calls("work", calls, calls);
+	expect_calls("work", calls + handled, calls + handled);
 }

@@ -237,7 +237,7 @@ static void test_pinned_bytes(void **state)
 	check("restorer", "left 0");
 	check("relocated", "trap 10+1, left 0");
 	check("skips_prefix", "trap 0+2, trap 5+1");
-	check("restarts", "trap 0+4, trap 8+1, jump 13+6");
+	check("restarts", "trap 8+1, jump 13+6, left 0");
 }
 
 static void test_own_int3_stands_alone(void **state)
