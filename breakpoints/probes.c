@@ -3,7 +3,6 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
-#include "breakpoints/instruction_x86_64.h"
 #include "breakpoints/trampoline.h"
 #include "symbols/image.h"
 
@@ -219,21 +218,6 @@ uint64_t probes_trap_at(const struct probes *probes, uint64_t addr)
 	const struct journal_record *record = journal_find(&probes->journal, addr);
 
 	return record && record->kind == RECORD_PATCH ? record->value : 0;
-}
-
-bool probes_only_trap_leads_to(const struct probes *probes, uint64_t pc)
-{
-	const struct object *object = probes_object_at(probes, pc - 1);
-	size_t available;
-	const uint8_t *bytes =
-	        object ? image_bytes(object->image, pc - 1 - object->bias, &available) : NULL;
-	struct instruction insn;
-
-	if (!bytes || !instruction_decode(bytes, available, pc - 1, &insn))
-		return false;
-	return insn.size > 1 ||
-	       (insn.kind == INSTRUCTION_RETURN &&
-	        instruction_decode(bytes + 1, available - 1, pc, &insn) && insn.is_padding);
 }
 
 void probes_copy(struct probes *copy, const struct probes *probes)

@@ -100,9 +100,6 @@ uint64_t probes_redirect(const struct probes *probes, uint64_t pc, bool after_ho
 /* Where to go on after our int3 at addr; 0 if it is not ours. */
 uint64_t probes_trap_at(const struct probes *probes, uint64_t addr);
 
-/* For the address after an int3 of ours: whether it is inside an instruction, or in padding. */
-bool probes_only_trap_leads_to(const struct probes *probes, uint64_t pc);
-
 /* For a forked child: all but the memory, and with nothing demanded. */
 void probes_copy(struct probes *copy, const struct probes *probes);
 void probes_deinit(struct probes *probes);

@@ -36,3 +36,7 @@ bool settle_translate(const struct probes *probes, uint64_t *pc, uint64_t *sp, b
 
 /* For a fault in the agent that is the agent's own affair: mends cpu and returns true. */
 bool settle_absorb_fault(struct probes *probes, struct cpu *cpu);
+
+/* For a thread just past one of our int3: whether it has run that, and not the instruction under
+ * it. For an instruction of one byte, this is judged from the stack. */
+bool settle_is_past_trap(const struct probes *probes, const struct cpu *cpu);

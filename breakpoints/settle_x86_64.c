@@ -6,6 +6,7 @@
 #include "breakpoints/instruction_x86_64.h"
 #include "breakpoints/probes.h"
 #include "breakpoints/trampoline.h"
+#include "symbols/image.h"
 #include "tracer/cpu_x86_64.h"
 
 enum {
@@ -15,6 +16,7 @@ enum {
 	FLAG_ZERO = 1 << 6,
 	FLAG_SIGN = 1 << 7,
 	FLAG_OVERFLOW = 1 << 11,
+	OPCODE_PUSH = 0x50, /* plus the register */
 	OPCODE_LOOPNE = 0xe0,
 	OPCODE_LOOPE,
 	OPCODE_LOOP,
@@ -301,4 +303,38 @@ bool settle_absorb_fault(struct probes *probes, struct cpu *cpu)
 		return false;
 	}
 	return true;
+}
+
+static bool was_called_at(const struct probes *probes, uint64_t return_address, uint64_t pc)
+{
+	uint64_t addr = return_address - JUMP_SIZE;
+	uint8_t bytes[JUMP_SIZE];
+	struct instruction call;
+
+	return memory_read(&probes->memory, addr, bytes, sizeof(bytes)) &&
+	       instruction_decode(bytes, sizeof(bytes), addr, &call) &&
+	       call.kind == INSTRUCTION_CALL && call.target == pc;
+}
+
+bool settle_is_past_trap(const struct probes *probes, const struct cpu *cpu)
+{
+	uint64_t pc = cpu_pc(cpu), top;
+	const struct object *object = probes_object_at(probes, pc - 1);
+	size_t available;
+	const uint8_t *bytes =
+	        object ? image_bytes(object->image, pc - 1 - object->bias, &available) : NULL;
+	struct instruction insn;
+	struct registers regs;
+
+	if (!bytes || !instruction_decode(bytes, available, pc - 1, &insn))
+		return false;
+	if (insn.size > 1)
+		return true;
+	if (!memory_read(&probes->memory, cpu_sp(cpu), &top, sizeof(top)))
+		return false;
+	if (insn.kind == INSTRUCTION_RETURN)
+		return !was_called_at(probes, top, pc);
+	cpu_general_registers(cpu, regs.value);
+	return bytes[0] >> 3 == OPCODE_PUSH >> 3 && bytes[0] % 8 != X86_RSP &&
+	       top != regs.value[bytes[0] % 8];
 }

@@ -30,7 +30,7 @@ static bool take_our_trap(struct tracee *tracee, const siginfo_t *info, uint64_t
 	if (!door)
 		return false;
 	if (was_pending && !tracee->blocks_trap) {
-		if (probes_only_trap_leads_to(probes, cpu_pc(cpu))) {
+		if (settle_is_past_trap(probes, cpu)) {
 			cpu_pc(cpu) -= TRAP_SIZE; /* it runs again after the handler */
 			tracee->cpu_changed = true;
 		}
