@@ -186,8 +186,9 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 		consume(&firing, site, site->kind == SITE_ENTRY ? ON_ENTRY : ON_INSTRUCTION, NULL);
 	saved_set_result(saved, &regs);
 
-	/* Measuring takes a clock read more than the fast path has. */
-	firing.at.ledger->overhead_ticks += read_clock() - firing.hit.ticks;
+	/* Measuring takes a clock read more, which is of no use to a script's own timestamps. */
+	if (!agent_config.constants[CONSUMER_SCRIPT])
+		firing.at.ledger->overhead_ticks += read_clock() - firing.hit.ticks;
 	if (site->flags & SITE_FRAME) {
 		firing.at.ledger->overhead_ticks += agent_config.costs.inner_ticks;
 		open_call(&firing.at, saved);

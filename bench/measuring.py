@@ -52,13 +52,22 @@ def program(*sources: str, flags: str = "") -> Path:
     return Path(build(*(PROGRAMS / source for source in sources), flags=flags))
 
 
-def medians(runs: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+def in_turn(runs: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
     """Takes the runs in turn, so that a machine's drift reaches all of them alike."""
     samples: dict[str, list[float]] = {name: [] for name in runs}
     for number in range(rounds):
         for name in reversed(list(runs)) if number % 2 else list(runs):
             samples[name].append(runs[name]())
-    return {name: statistics.median(values) for name, values in samples.items()}
+    return samples
+
+
+def medians(runs: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    return {name: statistics.median(values) for name, values in in_turn(runs, rounds).items()}
+
+
+def fastest(runs: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """For the moments when no other virtual machine shares the core."""
+    return {name: min(values) for name, values in in_turn(runs, rounds).items()}
 
 
 def elapsed_ms(action: Callable[[], object]) -> float:

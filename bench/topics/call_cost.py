@@ -6,7 +6,7 @@ from functools import partial
 from harness import Lab
 
 from bench import calls, peers
-from bench.measuring import Figure, medians, ratio
+from bench.measuring import Figure, fastest, medians, ratio
 
 FAST_CALLS = 2_100_000
 SLOW_CALLS = 10_500
@@ -43,3 +43,9 @@ def measure(lab: Lab) -> Iterator[Figure]:
                  at_most=1 / 4)
     yield Figure("Traps against ltrace", ratio(added["trap"], added.get("ltrace")), "x",
                  at_most=1 / 3)
+
+    best = fastest({name: partial(calls.ns_per_call, lab, *commands[name])
+                    for name in ("untraced", "clock", "jump")}, rounds=30)
+    jump, clock = (best[name] - best["untraced"] for name in ("jump", "clock"))
+    yield Figure("sonde on jumps adds, in the fastest of 30 more runs", jump, "ns")
+    yield Figure("... against the fastest clock reads", jump / clock, "x", at_most=2)

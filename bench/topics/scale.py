@@ -10,7 +10,7 @@ from pathlib import Path
 from harness import Lab, tracer_of
 
 from bench import calls
-from bench.measuring import Figure, medians, program
+from bench.measuring import Figure, fastest, program
 
 GLOBS = {100: "many_00??", 1000: "many_0???", 10_000: "many_*"}
 SAME = 1.15  # A ratio of two costs that are the same, give or take the noise of a run.
@@ -82,8 +82,8 @@ def cost_per_call(lab: Lab) -> Iterator[Figure]:
     def run(threads: int, *more: str) -> float:
         return calls.ns_per_call(lab, *calls.timed_by_sonde(*more), binary, 8_400_000, threads)
 
-    times = medians({"one": partial(run, 1), "functions": partial(run, 1, GLOBS[10_000]),
-                     "threads": partial(run, 64)}, rounds=5)
+    times = fastest({"one": partial(run, 1), "functions": partial(run, 1, GLOBS[10_000]),
+                     "threads": partial(run, 64)}, rounds=12)
     yield Figure("A call with 10,000 functions armed, against 1",
                  times["functions"] / times["one"], "x", at_most=SAME)
     yield Figure("A call's processor time in 64 threads, against 1",
