@@ -33,14 +33,17 @@ static void add_cell(struct heatmap *map, struct heatmap_cell cell)
 
 static void double_step(struct heatmap *map)
 {
-	struct heatmap coarse = {.step_ns = map->step_ns * 2};
+	struct heatmap_cell *fine = map->cells.items;
+	size_t count = map->cells.count;
 
-	vec_foreach (cell, &map->cells) {
-		cell->column /= 2;
-		add_cell(&coarse, *cell);
+	map->cells.items = NULL;
+	map->cells.count = map->cells.capacity = 0;
+	map->step_ns *= 2;
+	for (size_t i = 0; i < count; i++) {
+		fine[i].column /= 2;
+		add_cell(map, fine[i]);
 	}
-	heatmap_free(map);
-	*map = coarse;
+	free(fine);
 }
 
 void heatmap_add_octave(struct heatmap *map, uint64_t at_ns, unsigned octave, uint64_t count)

@@ -88,7 +88,7 @@ static inline const char *cursor_string(struct cursor *cursor)
 {
 	size_t length = 0;
 
-	if (cursor_more(cursor))
+	if (cursor->bytes && cursor_more(cursor))
 		length = strnlen((const char *)cursor->bytes + cursor->at,
 		                 cursor->size - cursor->at);
 	const char *text = (const char *)cursor_take(cursor, length + 1);
