@@ -50,10 +50,10 @@ bool timing_check(struct timing *timing, struct error *err);
 typedef VEC(uint32_t) timing_ids;
 
 /* Appends the rows that a request has matched so far: ask after timing_check or engine_arm. */
-void timing_request_rows(struct timing *timing, uint32_t request, timing_ids *out);
+void timing_request_rows(struct timing *timing, uint32_t number, timing_ids *out);
 
 /* Takes a request back. The rows that no other request asks for go, as if removed. */
-void timing_withdraw(struct timing *timing, uint32_t request);
+void timing_withdraw(struct timing *timing, uint32_t number);
 
 enum timing_action {
 	TIMING_PAUSE,

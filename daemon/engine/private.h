@@ -232,7 +232,7 @@ struct injector {
 	struct tracee *tracee;
 	struct injection injection;
 };
-struct injection *injector_get(void *injector, struct error *err);
+struct injection *injector_get(void *context, struct error *err);
 struct injection *injector_use(struct injector *injector, struct tracee *tracee, struct error *err);
 void injector_end(struct injector *injector);
 
@@ -278,7 +278,7 @@ void sigtrap_on_handler(struct tracee *tracee);
 bool sigtrap_after_fork(struct tracee *tracee); /* in a quiet stop; false if the thread is ending */
 void sigtrap_after_exec(struct tracee *tracee);
 
-/* choice.c: on the worker. */
+/* choice.c: on the worker. The context is a planning. */
 struct placement {
 	struct object *object;
 	struct want want;
@@ -299,8 +299,8 @@ struct planning {
 	VEC(struct got_slot) slots;
 	size_t done, total;
 };
-void choice_plan(struct engine *engine, void *planning);
-void choice_report(struct engine *engine, void *planning);
+void choice_plan(struct engine *engine, void *context);
+void choice_report(struct engine *engine, void *context);
 
 /* arm.c */
 bool arm_space(struct space *space, struct error *err); /* runs its errands */
