@@ -319,11 +319,11 @@ static struct dtype_member *parse_parameters(struct compiler *c, bool are_keys)
 	do {
 		if (are_keys && at_symbol(c, "..."))
 			fail(c, "D_DECL_PROTO_VARARGS", "an array has a fixed number of keys");
-		if (take_if(c, "...") || (!are_keys && !first && at_symbol(c, ")")))
+		if (take_if(c, "...") || (!are_keys && !count && at_symbol(c, ")")))
 			break;
 		if (++count > TUPLE_LIMIT)
 			fail(c, "D_PROTO_LEN", "the limit is %d parameters or keys", TUPLE_LIMIT);
-		struct dtype_member *parameter = parse_parameter(c, are_keys, !first);
+		struct dtype_member *parameter = parse_parameter(c, are_keys, count == 1);
 
 		*link = parameter;
 		link = &parameter->next;

@@ -29,7 +29,8 @@ static inline void rig_deliver(void *context, enum delivery kind, const char *by
 
 static inline bool rig_start(struct rig *rig)
 {
-	const struct session_plan plan = {rig->script, rig->probes, {rig_deliver, rig, true}, getpid()};
+	const struct session_plan plan = {
+	        rig->script, rig->probes, {rig_deliver, rig, true}, getpid()};
 
 	rig->session = session_create(&plan, NULL, NULL);
 	return rig->session != NULL;
@@ -44,7 +45,8 @@ static inline bool rig_open(struct rig *rig, const char *text, size_t size)
 	*rig = (struct rig){0};
 	script_options_init(&rig->options);
 	rig->options.argref = true;
-	rig->script = script_parse(&source, 1, &(struct script_macros){arguments, 3, 0}, &rig->options, &rig->notices);
+	rig->script = script_parse(&source, 1, &(struct script_macros){arguments, 3, 0},
+	                           &rig->options, &rig->notices);
 	if (!rig->script)
 		return false;
 	rig->probes = probes_create(rig->script, &rig->targets);
