@@ -56,6 +56,12 @@ static void clear_figures(const struct arena *arena, struct arena_figures *sourc
 	memset(source, 0, offsetof(struct arena_figures, rows));
 }
 
+/* A coroutine's call can return on a thread that has made none. */
+static bool is_used(struct arena_figures *source)
+{
+	return READ(source->calls) || READ(source->inverted_min_ns);
+}
+
 /* A return that takes no time changes a bucket and nothing else. */
 static bool may_have_changed(struct arena_figures *source, const struct timing_figures *copy)
 {
@@ -115,7 +121,7 @@ static void read_function(struct timing *timing, struct timing_thread *thread,
 	struct timing_figures *copy = map_get(&thread->figures, row->id);
 
 	if (!copy) {
-		if (!READ(source->calls))
+		if (!is_used(source))
 			return; /* left by an earlier owner of the block */
 		copy = mem_zalloc(sizeof(*copy));
 		map_put(&thread->figures, row->id, copy);
@@ -148,7 +154,7 @@ static void read_thread(struct timing *timing, struct timing_thread *thread, boo
 			if (!row)
 				continue;
 			read_function(timing, thread, row, source, at_ns);
-			if (clear && READ(source->calls))
+			if (clear && is_used(source))
 				clear_figures(arena, source);
 		}
 	}
