@@ -365,6 +365,9 @@ class Lab:
         for process in self._processes:
             process.close()
         reports = [path.read_text(errors="replace") for path in self.dir.glob("sanitizer.*")]
+        # The leak checker also writes there when a thread ends while it looks.
+        reports = [text for text in reports
+                   if any("Unable to get registers" not in line for line in text.splitlines())]
         shutil.rmtree(self.dir, ignore_errors=True)
         assert not reports, "\n".join(reports)
 

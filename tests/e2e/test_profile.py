@@ -36,7 +36,8 @@ def test_shares_of_cpu_time(lab, profile):
 
 @pytest.mark.parametrize("user", [False, True])
 def test_attaches_and_sees_new_threads(lab, profile, user):
-    target = lab.target(program(), "shares", "60", "attach", user=user)
+    # Sampling by ptrace sees only the threads that are alive at a tick, and ticks can be late.
+    target = lab.target(program(), "shares", "300", "attach", user=user)
     tracer = lab.attach(target, *profile, "--hz", "499", user=user)
     target.work()
     report = tracer.report()
