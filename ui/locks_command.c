@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "daemon/locks.h"
+#include "daemon/locks/service.h"
 #include "symbols/pattern.h"
 #include "ui/commands.h"
 #include "ui/say.h"

@@ -6,7 +6,7 @@
 #include <sys/types.h>
 
 #include "base/process.h"
-#include "daemon/sampler.h"
+#include "daemon/sampler/sampler.h"
 #include "stats/report_diff.h"
 #include "ui/output.h"
 

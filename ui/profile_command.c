@@ -1,5 +1,5 @@
 /* sonde profile. */
-#include "daemon/profile_service.h"
+#include "daemon/sampler/service.h"
 #include "ui/commands.h"
 #include "ui/trace_run.h"
 

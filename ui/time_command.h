@@ -1,6 +1,6 @@
 /* What the commands that time functions share. */
 #pragma once
-#include "daemon/time_service.h"
+#include "daemon/timing/service.h"
 #include "ui/options.h"
 
 enum {

@@ -9,7 +9,7 @@
 #include "agent/locks.h"
 #include "base/map.h"
 #include "base/vec.h"
-#include "daemon/locks.h"
+#include "daemon/locks/service.h"
 #include "daemon/service.h"
 #include "stats/lock_accounts.h"
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "daemon/lock_functions.h"
+#include "daemon/locks/functions.h"
 #include "daemon/stacks.h"
 #include "symbols/image.h"
 #include "symbols/pattern.h"

@@ -7,7 +7,7 @@
 #include "base/map.h"
 #include "base/vec.h"
 #include "daemon/analysis.h"
-#include "daemon/sampler.h"
+#include "daemon/sampler/sampler.h"
 
 struct thread_id {
 	pid_t pid, tid;

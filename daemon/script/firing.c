@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "daemon/engine.h"
-#include "daemon/sampler.h"
+#include "daemon/sampler/sampler.h"
 #include "daemon/script/facts.h"
 #include "daemon/script/session_private.h"
 #include "daemon/script/spaces.h"

@@ -1,7 +1,7 @@
 /* plockstat: the events of pthread mutexes, spinlocks and rwlocks, with DTrace's names. */
 #include "agent/plockstat.h"
 #include "base/error.h"
-#include "daemon/lock_functions.h"
+#include "daemon/locks/functions.h"
 #include "daemon/script/provider.h"
 #include "stats/lock_tables.h"
 

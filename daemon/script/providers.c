@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
-#include "daemon/sampler.h"
+#include "daemon/sampler/sampler.h"
 #include "daemon/script/provider.h"
 
 const struct provider *const providers[] = {

@@ -8,7 +8,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "daemon/sampler.h"
+#include "daemon/sampler/sampler.h"
 #include "daemon/script/facts.h"
 #include "daemon/script/provider.h"
 #include "daemon/script/session_private.h"

@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/macros.h"
-#include "daemon/host_private.h"
-#include "daemon/time_service.h"
+#include "daemon/host/private.h"
+#include "daemon/timing/service.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

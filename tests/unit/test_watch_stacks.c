@@ -8,8 +8,8 @@
 #include <cmocka.h>
 
 #include "base/buffer.h"
-#include "daemon/sampler.h"
-#include "daemon/watch_stacks.h"
+#include "daemon/sampler/sampler.h"
+#include "daemon/watch/stacks.h"
 #include "stats/report.h"
 #include "tracer/layout.h"
 

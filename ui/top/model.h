@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "base/map.h"
-#include "daemon/watch_update.h"
+#include "daemon/watch/update.h"
 #include "ui/top/series.h"
 
 /* A function, a thread's part in a function, or a lock. For a lock, calls are acquisitions,

@@ -1,7 +1,7 @@
 /* The function picker, as plain data: what was typed, what the daemon offers for it, and what is
  * marked. A zeroed one is empty. */
 #pragma once
-#include "daemon/watch_offer.h"
+#include "daemon/watch/offer.h"
 #include "ui/top/input.h"
 
 typedef VEC(char *) pattern_vec;

@@ -1,4 +1,4 @@
-#include "daemon/slow_calls.h"
+#include "daemon/timing/slow_calls.h"
 
 #include <pthread.h>
 
@@ -6,9 +6,9 @@
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
-#include "daemon/slow_values.h"
 #include "daemon/stacks.h"
-#include "daemon/timing.h"
+#include "daemon/timing/slow_values.h"
+#include "daemon/timing/timing.h"
 #include "tracer/frame_names.h"
 
 enum {

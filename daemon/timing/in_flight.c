@@ -1,4 +1,4 @@
-#include "daemon/in_flight.h"
+#include "daemon/timing/in_flight.h"
 
 #include <pthread.h>
 
@@ -7,7 +7,7 @@
 #include "base/mem.h"
 #include "daemon/engine.h"
 #include "daemon/stacks.h"
-#include "daemon/timing.h"
+#include "daemon/timing/timing.h"
 #include "tracer/layout.h"
 
 /* A younger call would be over before its thread could be stopped. */

@@ -3,7 +3,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "daemon/timing_private.h"
+#include "daemon/timing/private.h"
 #include "symbols/debug_info.h"
 #include "symbols/image.h"
 #include "symbols/pattern.h"

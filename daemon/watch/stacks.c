@@ -1,4 +1,4 @@
-#include "daemon/watch_stacks.h"
+#include "daemon/watch/stacks.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -7,7 +7,7 @@
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
-#include "daemon/sampler.h"
+#include "daemon/sampler/sampler.h"
 #include "daemon/stacks.h"
 #include "stats/report.h"
 #include "tracer/frame_names.h"

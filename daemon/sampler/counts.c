@@ -1,4 +1,4 @@
-#include "daemon/sample_counts.h"
+#include "daemon/sampler/counts.h"
 
 #include <pthread.h>
 #include <seccomp.h>
@@ -7,7 +7,7 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "daemon/sampler.h"
+#include "daemon/sampler/sampler.h"
 #include "stats/report.h"
 #include "tracer/frame_names.h"
 #include "tracer/layout.h"

@@ -15,7 +15,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/process.h"
-#include "daemon/host_private.h"
+#include "daemon/host/private.h"
 
 #define ROUND_NS (100 * NS_PER_MS)
 

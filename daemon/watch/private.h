@@ -1,7 +1,7 @@
 /* What the files of the service "watch" share. */
 #pragma once
-#include "daemon/time_service.h"
-#include "daemon/watch_catalogue.h"
+#include "daemon/timing/service.h"
+#include "daemon/watch/catalogue.h"
 
 /* One of "the busiest" that may never return. It stays out of sight until it is called, and goes if
  * that does not happen soon. */

@@ -1,4 +1,4 @@
-#include "daemon/time_service.h"
+#include "daemon/timing/service.h"
 
 #include <stdatomic.h>
 
@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "daemon/in_flight.h"
-#include "daemon/slow_calls.h"
+#include "daemon/timing/in_flight.h"
+#include "daemon/timing/slow_calls.h"
 
 struct time_state {
 	struct time_parts parts; /* first: see the header */

@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "daemon/locks.h"
-#include "daemon/profile_service.h"
-#include "daemon/time_service.h"
-#include "daemon/watch.h"
+#include "daemon/locks/service.h"
+#include "daemon/sampler/service.h"
+#include "daemon/timing/service.h"
+#include "daemon/watch/service.h"
 
 static const struct service *const services[] = {
         &time_service,

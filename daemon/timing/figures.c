@@ -7,7 +7,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
-#include "daemon/timing_private.h"
+#include "daemon/timing/private.h"
 
 enum {
 	ENDED_THREADS_KEPT = 64, /* for the figures of each thread */

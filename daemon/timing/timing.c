@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/mem.h"
-#include "daemon/timing_private.h"
+#include "daemon/timing/private.h"
 #include "symbols/image.h"
 
 uint64_t timing_now_ns(const struct timing *timing)

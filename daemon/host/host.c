@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "base/mem.h"
 #include "base/process.h"
-#include "daemon/host_private.h"
+#include "daemon/host/private.h"
 
 struct engine *host_engine(const struct host *host)
 {

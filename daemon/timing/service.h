@@ -1,7 +1,7 @@
 /* The service "time": the timing analysis, with its slow calls and calls in flight. */
 #pragma once
 #include "daemon/service.h"
-#include "daemon/timing.h"
+#include "daemon/timing/timing.h"
 
 struct time_config {
 	const char *const *patterns; /* may be none */

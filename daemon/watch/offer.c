@@ -1,4 +1,4 @@
-#include "daemon/watch_offer.h"
+#include "daemon/watch/offer.h"
 
 #include "base/json.h"
 #include "base/mem.h"

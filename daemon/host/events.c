@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
-#include "daemon/host_private.h"
+#include "daemon/host/private.h"
 
 #define PROGRESS_PERIOD_NS (50 * NS_PER_MS)
 

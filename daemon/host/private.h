@@ -4,9 +4,9 @@
 
 #include "daemon/channel.h"
 #include "daemon/daemon.h"
+#include "daemon/host/thread_names.h"
 #include "daemon/rendezvous.h"
 #include "daemon/service.h"
-#include "daemon/thread_names.h"
 
 struct hosted {
 	const struct service *service;
@@ -72,14 +72,14 @@ struct hosted *host_find(const struct host *host, const char *name);
 uint64_t host_duration_ns(const struct host *host);
 void host_close(struct host *host);
 
-/* ---- Telling: host_events.c ---- */
+/* ---- Telling: events.c ---- */
 
 /* Sends an event to the command and to every client. Takes over the fields. */
 void host_broadcast(struct host *host, const char *event, json_t *fields);
 void host_relay_remarks(struct host *host); /* to the clients */
 void host_progress(void *context, size_t done, size_t total);
 
-/* ---- Requests: host_requests.c ---- */
+/* ---- Requests: requests.c ---- */
 
 /* Returns the reply to an untrusted request, and appends its payload. */
 json_t *host_serve(struct host *host, const json_t *body, struct buffer *payload);

@@ -4,7 +4,7 @@
 
 #include "base/map.h"
 #include "daemon/engine.h"
-#include "daemon/timing.h"
+#include "daemon/timing/timing.h"
 #include "stats/report.h"
 
 /* A function of one file. */

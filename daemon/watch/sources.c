@@ -1,4 +1,4 @@
-#include "daemon/watch_sources.h"
+#include "daemon/watch/sources.h"
 
 #include <pthread.h>
 

@@ -1,4 +1,4 @@
-#include "daemon/lock_functions.h"
+#include "daemon/locks/functions.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* The service "profile": a sampler whose stacks are counted. */
 #pragma once
-#include "daemon/sampler.h"
+#include "daemon/sampler/sampler.h"
 #include "daemon/service.h"
 
 /* The service's config. NULL stands for a zeroed one. */

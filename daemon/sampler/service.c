@@ -1,11 +1,11 @@
-#include "daemon/profile_service.h"
+#include "daemon/sampler/service.h"
 
 #include <inttypes.h>
 
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/mem.h"
-#include "daemon/sample_counts.h"
+#include "daemon/sampler/counts.h"
 
 enum {
 	DEFAULT_HZ = 99 /* out of step with the timers that programs set */

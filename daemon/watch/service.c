@@ -1,5 +1,5 @@
 /* The service's life, and the operations that choose what is probed. */
-#include "daemon/watch.h"
+#include "daemon/watch/service.h"
 
 #include <string.h>
 
@@ -8,11 +8,11 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/channel.h"
-#include "daemon/in_flight.h"
-#include "daemon/watch_offer.h"
-#include "daemon/watch_private.h"
-#include "daemon/watch_sources.h"
-#include "daemon/watch_stacks.h"
+#include "daemon/timing/in_flight.h"
+#include "daemon/watch/offer.h"
+#include "daemon/watch/private.h"
+#include "daemon/watch/sources.h"
+#include "daemon/watch/stacks.h"
 
 #define TRIAL_NS (2 * NS_PER_S)
 

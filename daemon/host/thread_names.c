@@ -1,4 +1,4 @@
-#include "daemon/thread_names.h"
+#include "daemon/host/thread_names.h"
 
 #include <pthread.h>
 

@@ -7,7 +7,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "daemon/timing_private.h"
+#include "daemon/timing/private.h"
 
 #define TICK_NS (200 * NS_PER_MS)
 #define BURST_NS NS_PER_S /* a burst may spend the allowance of this long ahead */

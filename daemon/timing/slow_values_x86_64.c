@@ -1,10 +1,10 @@
-#include "daemon/slow_values.h"
+#include "daemon/timing/slow_values.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/mem.h"
-#include "daemon/timing.h"
+#include "daemon/timing/timing.h"
 #include "stats/report.h"
 
 enum {

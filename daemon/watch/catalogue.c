@@ -1,4 +1,4 @@
-#include "daemon/watch_catalogue.h"
+#include "daemon/watch/catalogue.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -6,9 +6,9 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/engine.h"
-#include "daemon/watch_offer.h"
-#include "daemon/watch_sources.h"
-#include "daemon/watch_stacks.h"
+#include "daemon/watch/offer.h"
+#include "daemon/watch/sources.h"
+#include "daemon/watch/stacks.h"
 #include "stats/report.h"
 #include "symbols/debug_info.h"
 #include "symbols/demangle.h"

@@ -1,4 +1,4 @@
-#include "daemon/watch_update.h"
+#include "daemon/watch/update.h"
 
 #include <string.h>
 

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/macros.h"
-#include "daemon/host_private.h"
+#include "daemon/host/private.h"
 #include "stats/report_json.h"
 
 static bool serve_start(struct host *host, struct request *request, struct error *err)

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/mem.h"
 #include "breakpoints/survey.h"
-#include "daemon/timing_private.h"
+#include "daemon/timing/private.h"
 #include "symbols/demangle.h"
 #include "symbols/image.h"
 #include "symbols/pattern.h"
