@@ -23,6 +23,7 @@ void debug_destroy(struct debug_info *info)
 	map_free(&info->types);
 	map_free(&info->signatures);
 	map_free(&info->named_types);
+	map_free(&info->enumerators);
 	map_free(&info->variables);
 	map_free(&info->inlined_by_origin);
 	dwarf_end(info->dwarf);

@@ -30,6 +30,7 @@ struct debug_info {
 	struct map types;             /* by the address of their entry */
 	struct map signatures;        /* by the function's address */
 	struct map named_types;       /* Dwarf_Die by the hash of "struct node" or "size_t" */
+	struct map enumerators;       /* by the hash of their name */
 	struct map variables;         /* Dwarf_Die by address */
 	VEC(struct inlined_function) inlined;
 	struct map inlined_by_origin;

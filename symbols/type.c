@@ -7,6 +7,13 @@
 #include "base/macros.h"
 #include "base/mem.h"
 
+#define NO_TAG "{...}"
+
+struct enumerator {
+	int64_t value;
+	bool is_ambiguous;
+};
+
 static const struct debug_type void_type = {.type = {.kind = TYPE_VOID, .name = "void"}};
 
 static const struct type *convert(struct debug_info *info, Dwarf_Die *die, unsigned depth);
@@ -50,11 +57,12 @@ static const char *keyword_of(int tag)
 static void name_tagged(struct debug_type *made)
 {
 	const char *name = die_name(&made->die);
+	const char *spelled =
+	        debug_keep(made->info, mem_printf("%s %s", keyword_of(dwarf_tag(&made->die)),
+	                                          *name ? name : NO_TAG));
 
-	if (!*name || is_c(&made->die))
-		name = debug_keep(made->info, mem_printf("%s %s", keyword_of(dwarf_tag(&made->die)),
-		                                         *name ? name : "{...}"));
-	made->type.name = name;
+	made->type.identity = spelled;
+	made->type.name = !*name || is_c(&made->die) ? spelled : name;
 }
 
 static void convert_base(struct debug_type *made)
@@ -131,6 +139,8 @@ static void convert_alias(struct debug_type *made, const char *qualifier, unsign
 
 	made->type = *base;
 	made->die = inside(base)->die;
+	if (!qualifier && base->identity && strstr(base->identity, NO_TAG))
+		made->type.identity = name;
 	if (!qualifier)
 		made->type.name = name;
 	else if (*qualifier && base->kind != TYPE_POINTER && base->kind != TYPE_ARRAY)
@@ -232,6 +242,18 @@ static void remember_variable(struct debug_info *info, Dwarf_Die *die)
 		remember(info, &info->variables, addr, die);
 }
 
+static void remember_enumerator(struct debug_info *info, Dwarf_Die *die)
+{
+	uint64_t key = name_key("", die_name(die));
+	struct enumerator *known = map_get(&info->enumerators, key);
+	struct enumerator found = {(int64_t)die_number(die, DW_AT_const_value, 0), false};
+
+	if (known)
+		known->is_ambiguous |= known->value != found.value;
+	else
+		map_put(&info->enumerators, key, debug_keep(info, mem_dup(&found, sizeof(found))));
+}
+
 static bool remember_definition(struct debug_info *info, Dwarf_Die *die, void *context)
 {
 	int tag = dwarf_tag(die);
@@ -239,6 +261,8 @@ static bool remember_definition(struct debug_info *info, Dwarf_Die *die, void *c
 	(void)context;
 	if (tag == DW_TAG_variable)
 		remember_variable(info, die);
+	else if (tag == DW_TAG_enumerator)
+		remember_enumerator(info, die);
 	else if (tag == DW_TAG_typedef || tag == DW_TAG_base_type)
 		remember(info, &info->named_types, name_key("", die_name(die)), die);
 	else if ((tag == DW_TAG_structure_type || tag == DW_TAG_class_type ||
@@ -279,6 +303,21 @@ const struct type *type_named(struct image *img, const char *name)
 
 	debug_unlock(info);
 	return type;
+}
+
+enum enumerator_search type_enumerator(struct image *img, const char *name, int64_t *value)
+{
+	struct debug_info *info = lock_definitions(img);
+
+	if (!info)
+		return ENUMERATOR_NONE;
+	const struct enumerator *known = map_get(&info->enumerators, name_key("", name));
+
+	debug_unlock(info);
+	if (!known)
+		return ENUMERATOR_NONE;
+	*value = known->value;
+	return known->is_ambiguous ? ENUMERATOR_AMBIGUOUS : ENUMERATOR_FOUND;
 }
 
 const struct type *type_of_variable(struct image *img, uint64_t addr)

@@ -25,6 +25,9 @@ enum type_kind {
 struct type {
 	enum type_kind kind;
 	const char *name; /* as C spells it: "const char *", "struct node", "size_t" */
+	/* Of a struct or union: the same beneath every typedef and qualifier, and in every source
+	 * file. It is "struct node" or, if there is no tag, the name of its first typedef. */
+	const char *identity;
 	uint64_t size; /* 0 if unknown, as for a struct that is only declared: see type_complete */
 	bool is_signed;
 	bool is_char;              /* plain char, so that a pointer to it is probably a string */
@@ -53,6 +56,15 @@ bool type_find_member(const struct type *type, const char *name, struct type_mem
 
 /* "struct node", "union u", "enum colour", or a bare name of any of these or a typedef; or NULL. */
 const struct type *type_named(struct image *img, const char *name);
+
+enum enumerator_search {
+	ENUMERATOR_NONE,
+	ENUMERATOR_FOUND,
+	ENUMERATOR_AMBIGUOUS /* several enums give that name different values */
+};
+
+/* Looks for an enum constant by its bare name, in any scope. */
+enum enumerator_search type_enumerator(struct image *img, const char *name, int64_t *value);
 
 /* The type of the variable that starts at addr, or NULL. */
 const struct type *type_of_variable(struct image *img, uint64_t addr);
