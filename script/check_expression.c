@@ -57,8 +57,11 @@ static struct expr *find_binding(struct compiler *c, const struct ast *ast)
 
 static struct expr *check_name(struct compiler *c, const struct ast *ast)
 {
-	struct name *name = name_find(c, ast->space, ast->text);
 	struct expr *value = find_binding(c, ast);
+
+	if (!value && ast->space == NAMES_GLOBAL)
+		import_enumerator(c, ast->text);
+	struct name *name = name_find(c, ast->space, ast->text);
 
 	if (!value && !name && ast->space == NAMES_GLOBAL)
 		value = builtin_variable(c, ast->text);
@@ -188,6 +191,8 @@ static struct expr *check_cast(struct compiler *c, const struct ast *ast)
 	bool from_word = is_scalar(from) || is_address(from);
 
 	locate(c, ast);
+	if (type->is_enum)
+		complete_type(c, type);
 	if (type->kind == DTYPE_VOID)
 		return sequence(c, LIST(materialize(c, value), nothing(c)));
 	if (from_word && (is_scalar(type) || type->kind == DTYPE_STRING))

@@ -45,7 +45,8 @@ enum name_space {
 	NAMES_THIS,
 	NAMES_TYPEDEF,
 	NAMES_TAG, /* "struct node" */
-	NAMES_AGGREGATION
+	NAMES_AGGREGATION,
+	NAMES_ASSIGNED /* anywhere in the script, so they are variables and not the target's */
 };
 
 enum name_kind {
@@ -112,6 +113,7 @@ struct printa_use {
 struct compiler {
 	struct script *script;
 	struct script_options *options;
+	const struct script_target *target; /* or NULL */
 	const struct script_environment *environment;
 
 	VEC(void *) pool;

@@ -1,6 +1,8 @@
-/* The target's DWARF types as D types. A struct's members are read when they are first needed,
- * since through their pointers one struct can reach every type in a program. */
-#include "script/types.h"
+/* The target's DWARF types and enum constants, in D. A struct's members are read when they are
+ * first needed, since through their pointers one struct can reach every type in a program. */
+#include <inttypes.h>
+
+#include "script/check.h"
 #include "symbols/type.h"
 
 static struct dtype *opaque_bytes(struct compiler *c, const struct type *type)
@@ -45,7 +47,7 @@ static struct dtype *convert_type(struct compiler *c, const struct type *type)
 	case TYPE_UNION:
 		return NEW(c, struct dtype,
 		           .kind = type->kind == TYPE_UNION ? DTYPE_UNION : DTYPE_STRUCT,
-		           .name = type->name, .alignment = 8, .incomplete = true,
+		           .name = type->name, .alignment = 1, .incomplete = true,
 		           .imported = type);
 	case TYPE_FUNCTION:
 		return NEW(c, struct dtype, .kind = DTYPE_FUNCTION, .name = type->name,
@@ -95,16 +97,75 @@ static struct dtype_member *import_member(struct compiler *c, const struct type_
 	return member;
 }
 
-bool complete_type(struct compiler *c, struct dtype *type)
+static struct image *target_image(const struct compiler *c, size_t index)
 {
-	const struct script_environment *environment = c->environment;
+	return c->target && !c->in_prelude ? c->target->image(c->target->context, index) : NULL;
+}
 
-	if (!type->incomplete || !is_record(type))
-		return !type->incomplete;
-	if (!type->imported && environment && environment->find_type)
-		type->imported = environment->find_type(environment->context, type->name);
-	if (!type->imported)
+static const struct type *find_type(const struct compiler *c, const char *name)
+{
+	const struct type *type = NULL;
+	struct image *image;
+
+	for (size_t i = 0; !type && (image = target_image(c, i)); i++)
+		type = type_named(image, name);
+	return type;
+}
+
+static bool has_meaning(struct compiler *c, const char *name)
+{
+	return name_find(c, NAMES_GLOBAL, name) || name_find(c, NAMES_ASSIGNED, name) ||
+	       is_builtin(c, name) || starts_type(c, name) || is_keyword(name);
+}
+
+void import_typedef(struct compiler *c, const char *name)
+{
+	const struct type *type = *name && !has_meaning(c, name) ? find_type(c, name) : NULL;
+
+	if (type)
+		name_define(c, NAMES_TYPEDEF, NAME_TYPE, name, import_type(c, type))->predefined =
+		        true;
+}
+
+void import_enumerator(struct compiler *c, const char *name)
+{
+	enum enumerator_search found = ENUMERATOR_NONE;
+	struct image *image;
+	int64_t value;
+
+	if (has_meaning(c, name))
+		return;
+	for (size_t i = 0; found == ENUMERATOR_NONE && (image = target_image(c, i)); i++)
+		found = type_enumerator(image, name, &value);
+	if (found == ENUMERATOR_NONE)
+		return;
+	if (found == ENUMERATOR_AMBIGUOUS)
+		fail(c, "D_IDENT_AMBIG",
+		     "%s has different values in several enums of the target; give it one, as in "
+		     "inline int %s = %" PRId64 ";",
+		     name, name, value);
+	struct name *defined = name_define(c, NAMES_GLOBAL, NAME_ENUMERATOR, name,
+	                                   integer_type(c, value == (int32_t)value ? 4 : 8, true));
+
+	defined->value = value;
+	defined->predefined = true;
+}
+
+static bool complete_enum(struct compiler *c, struct dtype *type)
+{
+	const struct dtype *whole = import_type(c, type->imported);
+
+	if (!whole->is_enum)
 		return false;
+	type->size = type->alignment = whole->size;
+	type->is_signed = whole->is_signed;
+	type->members = whole->members;
+	type->incomplete = false;
+	return true;
+}
+
+static bool complete_record(struct compiler *c, struct dtype *type)
+{
 	const struct type *whole = type_complete(type->imported);
 	size_t count;
 	const struct type_member *members = type_members(whole, &count);
@@ -116,10 +177,27 @@ bool complete_type(struct compiler *c, struct dtype *type)
 	type->size = (uint32_t)MIN_OF(whole->size, INT32_MAX);
 	while (count--) {
 		struct dtype_member *member = import_member(c, &members[count]);
+		uint32_t alignment = MAX_OF(member->type->alignment, 1);
 
 		member->next = type->members;
 		type->members = member;
+		if (member->offset % alignment == 0 && type->size % alignment == 0) /* not packed */
+			type->alignment = MAX_OF(type->alignment, alignment);
 	}
 	c->depth--;
 	return true;
+}
+
+bool complete_type(struct compiler *c, struct dtype *type)
+{
+	if (!type->incomplete)
+		return true;
+	const struct name *tag = name_find(c, NAMES_TAG, type->name);
+	bool is_being_defined = tag && tag->placed;
+
+	if (!type->imported && !is_being_defined)
+		type->imported = find_type(c, type->name);
+	if (!type->imported)
+		return false;
+	return is_record(type) ? complete_record(c, type) : complete_enum(c, type);
 }

@@ -266,9 +266,14 @@ const char *macro_value(struct compiler *c, const char **text)
 	return NULL;
 }
 
+bool is_keyword(const char *word)
+{
+	return is_one_of(word, KEYWORDS);
+}
+
 static void set_word(struct token *token, const char *word)
 {
-	token->kind = is_one_of(word, KEYWORDS) ? TOKEN_SYMBOL : TOKEN_NAME;
+	token->kind = is_keyword(word) ? TOKEN_SYMBOL : TOKEN_NAME;
 	token->text = word;
 }
 
@@ -375,6 +380,12 @@ const struct token *peek(struct compiler *c)
 	c->lexer.has_token = true;
 	mark(c, &c->lexer.token.position);
 	return &c->lexer.token;
+}
+
+const char *peek_beyond(struct compiler *c)
+{
+	peek(c);
+	return c->lexer.next.at + strspn(c->lexer.next.at, WHITE_SPACE);
 }
 
 struct token take(struct compiler *c)

@@ -3,6 +3,8 @@
 #pragma once
 #include "script/compiler.h"
 
+#define WHITE_SPACE " \t\n\f\v"
+
 /* The text ends with a NUL, and outlives the compiler. */
 void lexer_start(struct compiler *c, const char *file, const char *text, size_t size);
 
@@ -10,6 +12,7 @@ void lexer_start(struct compiler *c, const char *file, const char *text, size_t 
 const char *lexer_skip(struct compiler *c);
 
 const struct token *peek(struct compiler *c); /* also sets c->position */
+const char *peek_beyond(struct compiler *c);  /* the text after that token and any blanks */
 struct token take(struct compiler *c);
 bool at_symbol(struct compiler *c, const char *symbol);
 bool take_if(struct compiler *c, const char *symbol);
@@ -21,6 +24,7 @@ _Noreturn void fail_expecting(struct compiler *c, const char *wanted);
 bool at_predicate_end(struct compiler *c);
 
 size_t identifier_length(const char *text);
+bool is_keyword(const char *word);
 
 /* The text of the macro named at *text, just past its "$" or "$$", which it steps over. NULL if
  * it has no value and the defaultargs option is set. */

@@ -24,6 +24,7 @@ enum option_kind {
 	VERSION,
 	CPP_FLAG,
 	CPP_PATH,
+	LIBRARY,
 	ANYTHING
 };
 
@@ -32,8 +33,8 @@ struct option {
 	enum option_kind kind;
 	enum option_moment latest;
 	size_t offset;
-	uint64_t least, most;
-	const char *words; /* the choices, or the preprocessor's flag */
+	uint64_t least, most; /* of a size; for text, `least` is 1 if some is needed */
+	const char *words;    /* the choices, or the preprocessor's flag */
 };
 
 /* DTrace's options that tune what sonde does not have are checked, and have no effect. */
@@ -82,6 +83,7 @@ static const struct option option_table[] = {
         OPTION(version, VERSION, PRAGMA, 0, 0, NULL),
         OPTION(zdefs, FLAG, PRAGMA, 0, 0, NULL),
         {"engine", CHOICE, OPTION_PRAGMA, AT(trap_only), 0, 0, "auto trap"},
+        {"loads", LIBRARY, OPTION_PRAGMA, NOWHERE, 1, 0, NULL},
         {"cpphdrs", CPP_FLAG, OPTION_COMMAND_LINE, NOWHERE, 0, 0, "-H"},
         {"cppargs", CPP_FLAG, OPTION_COMMAND_LINE, NOWHERE, 1, 0, ""},
         {"define", CPP_FLAG, OPTION_COMMAND_LINE, NOWHERE, 1, 0, "-D"},
@@ -146,6 +148,9 @@ void script_options_free(struct script_options *options)
 	vec_foreach (argument, &options->cpp_arguments)
 		free(*argument);
 	vec_free(&options->cpp_arguments);
+	vec_foreach (path, &options->loads)
+		free(*path);
+	vec_free(&options->loads);
 	free(options->cpppath);
 }
 
@@ -288,6 +293,8 @@ static bool set_option(struct script_options *options, const char *name, const c
 	if (option->kind == CPP_FLAG) {
 		vec_push(&options->cpp_arguments,
 		         mem_printf("%s%s", option->words, text ? text : ""));
+	} else if (option->kind == LIBRARY) {
+		vec_push(&options->loads, mem_strdup(text ? text : ""));
 	} else if (option->kind == CPP_PATH) {
 		free(options->cpppath);
 		options->cpppath = mem_strdup(text ? text : "");

@@ -28,6 +28,7 @@ struct script_options {
 	uint64_t version;
 	char *cpppath; /* or NULL */
 	VEC(char *) cpp_arguments;
+	VEC(char *) loads; /* the paths of libraries that the target will load */
 };
 
 /* In the order in which they come: some options are too late to set by then. */

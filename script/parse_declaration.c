@@ -32,7 +32,7 @@ static void declare_typedef(struct compiler *c, const char *name, struct dtype *
 		fail(c, "D_DECL_IDRED", "typedef %s is already defined", name);
 	if (is_integer(type) && !type->incomplete)
 		type = renamed(c, type, name);
-	else if (is_record(type) && !strchr(type->name, ' '))
+	else if (is_anonymous(type))
 		type->name = pool_printf(c, "%s %s", type->name, name);
 	name_define(c, NAMES_TYPEDEF, NAME_TYPE, name, type);
 }
@@ -142,7 +142,7 @@ static void parse_translator(struct compiler *c)
 	translator->parameter = input.name;
 	expect(c, ">");
 	expect(c, "{");
-	if (!is_record(translator->output) || translator->output->incomplete)
+	if (!is_record(translator->output) || !complete_type(c, translator->output))
 		fail(c, "D_XLATE_SOU",
 		     "a translator's output must be a struct or union that is "
 		     "defined, and %s is not",

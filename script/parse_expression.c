@@ -1,5 +1,8 @@
 /* Expressions and statements. */
+#include <ctype.h>
+
 #include "script/parser.h"
+#include "script/types.h"
 
 static struct ast *parse_unary(struct compiler *c);
 
@@ -7,6 +10,15 @@ static struct ast *node(struct compiler *c, enum ast_kind kind, const struct tok
 {
 	return NEW(c, struct ast, .kind = kind, .position = token->position, .text = token->text,
 	           .value = token->value, .type = token->type);
+}
+
+static void note_assigned(struct compiler *c, const struct ast *target)
+{
+	const struct ast *name = target->kind == AST_INDEX ? target->left : target;
+
+	if (name->kind == AST_NAME && name->space == NAMES_GLOBAL &&
+	    !name_find(c, NAMES_ASSIGNED, name->text))
+		name_define(c, NAMES_ASSIGNED, NAME_VARIABLE, name->text, NULL);
 }
 
 /* A member may have the name of a keyword: the target's structs were not written for D. */
@@ -110,6 +122,7 @@ static struct ast *parse_postfix(struct compiler *c, struct ast *operand)
 			ast->text = expect_member(c);
 		} else if (take_if(c, "++") || take_if(c, "--")) {
 			ast = node(c, AST_POSTFIX, &token);
+			note_assigned(c, operand);
 		} else {
 			return operand;
 		}
@@ -118,12 +131,39 @@ static struct ast *parse_postfix(struct compiler *c, struct ast *operand)
 	}
 }
 
+/* Whether the text after "(" and a name would make sense if the name were a type's. */
+static bool may_end_type(const char *text, bool in_sizeof)
+{
+	text += strspn(text, "*" WHITE_SPACE);
+	if (*text != ')')
+		return strncmp(text, "const ", strlen("const ")) == 0;
+	text += 1 + strspn(text + 1, WHITE_SPACE);
+	return in_sizeof || isalnum((unsigned char)*text) ||
+	       (*text && strchr("_$\"'(~!+-*&", *text));
+}
+
+/* Whether it would make sense in no other way. */
+static bool must_end_type(const char *text)
+{
+	size_t stars = strspn(text, "*" WHITE_SPACE);
+
+	if (text[stars] != ')')
+		return false;
+	const char *operand = text + stars + 1 + strspn(text + stars + 1, WHITE_SPACE);
+
+	return stars || isalnum((unsigned char)*operand);
+}
+
 /* What follows "(": a cast, the type of a sizeof, or an expression. */
 static struct ast *parse_parenthesized(struct compiler *c, const struct token *open, bool in_sizeof)
 {
+	bool at_name = peek(c)->kind == TOKEN_NAME;
+	bool is_cast = at_name && must_end_type(peek_beyond(c));
 	struct ast *ast;
 
-	if (!at_type(c)) {
+	if (at_name && may_end_type(peek_beyond(c), in_sizeof))
+		import_typedef(c, peek(c)->text);
+	if (!at_type(c) && !is_cast) {
 		ast = parse_expression(c);
 		expect(c, ")");
 		return parse_postfix(c, ast);
@@ -151,6 +191,8 @@ static struct ast *parse_unary(struct compiler *c)
 		ast->left = same(token.text, "sizeof") && take_if(c, "(")
 		                    ? parse_parenthesized(c, &token, true)
 		                    : parse_unary(c);
+		if (is_one_of(token.text, "++ --"))
+			note_assigned(c, ast->left);
 		if (ast->left->kind == AST_SIZEOF_TYPE &&
 		    ast->left->position.at == token.position.at)
 			ast = ast->left;
@@ -214,6 +256,7 @@ struct ast *parse_assignment(struct compiler *c)
 	if (peek(c)->kind != TOKEN_SYMBOL ||
 	    !is_one_of(peek(c)->text, "= += -= *= /= %= &= |= ^= <<= >>="))
 		return left;
+	note_assigned(c, left);
 	ast = node(c, AST_ASSIGN, peek(c));
 	take(c);
 	descend(c);

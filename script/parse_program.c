@@ -2,6 +2,7 @@
 #include <ctype.h>
 
 #include "script/parser.h"
+#include "script/types.h"
 
 #define DESCRIPTION_LIMIT 1024
 
@@ -112,6 +113,8 @@ static struct script_description *parse_description(struct compiler *c,
 	} else {
 		fill_parts(c, description, source->last_part);
 	}
+	if (c->target)
+		c->target->meet(c->target->context, description);
 	return description;
 }
 
@@ -146,13 +149,18 @@ static void parse_clause(struct compiler *c, const struct script_source *source,
 static bool at_declaration(struct compiler *c, const char *at, const char *word)
 {
 	size_t length = description_length(at), word_length = strlen(word);
+	const char *after = at + word_length;
+	size_t gap = strspn(after, "*" WHITE_SPACE);
 
+	/* No clause starts with two words. */
+	if (gap > strspn(after, "*") && identifier_length(after + gap) && !same(word, "provider"))
+		import_typedef(c, word);
 	if (!starts_type(c, word) && !is_one_of(word, "inline translator"))
 		return false;
 	if (length == word_length)
 		return true;
 	/* "int*x" could be either. */
-	return at[word_length] == '*' && !c->options->pspec && !memchr(at, ':', length);
+	return *after == '*' && !c->options->pspec && !memchr(at, ':', length);
 }
 
 /* provider NAME { probe ...; }; describes probes for dtrace -h, and has no effect here. */
@@ -160,7 +168,7 @@ static bool skip_provider(struct compiler *c, const char *at, const char *word)
 {
 	const char *after = at + strlen(word);
 
-	if (!same(word, "provider") || !identifier_length(after + strspn(after, " \t\n")))
+	if (!same(word, "provider") || !identifier_length(after + strspn(after, WHITE_SPACE)))
 		return false;
 	take(c);
 	expect_name(c);

@@ -64,7 +64,7 @@ void require_complete(struct compiler *c, struct dtype *type, const char *name)
 		type = type->target;
 	if (type->kind == DTYPE_VOID)
 		fail(c, "D_DECL_VOIDOBJ", "%s cannot be of type void", name);
-	if (type->incomplete)
+	if (!complete_type(c, type))
 		fail(c, "D_DECL_INCOMPLETE", "%s is of type %s, which is not defined yet", name,
 		     type->name);
 }
@@ -90,8 +90,7 @@ static void parse_member(struct compiler *c, struct dtype *record, uint64_t *end
 	const char *name = member.name ? member.name : "";
 	unsigned bit_size = take_if(c, ":") ? parse_bit_size(c, member.type, name) : 0;
 
-	if (!member.name && !bit_size &&
-	    !(is_record(member.type) && !strchr(member.type->name, ' ')))
+	if (!member.name && !bit_size && !is_anonymous(member.type))
 		fail(c, "D_DECL_MNAME", "this member needs a name");
 	if (strchr(name, '`'))
 		fail(c, "D_DECL_SCOPE", "a member's name cannot hold a backquote");
@@ -171,7 +170,7 @@ static struct dtype *parse_tagged(struct compiler *c)
 	}
 	bool defines = take_if(c, "{");
 
-	if (known && defines && known->predefined && !c->in_prelude)
+	if (known && defines && (known->predefined || known->type->imported) && !c->in_prelude)
 		known = NULL;
 	type = known ? known->type : new_tagged(c, keyword, name);
 	if (!known && name != keyword)
@@ -235,6 +234,11 @@ static bool has_words(const struct type_words *words)
 static bool parse_specifier(struct compiler *c, struct specifiers *out, struct type_words *words)
 {
 	const char *word = peek_word(c);
+	bool wants_type = !out->type && !has_words(words);
+
+	/* In "self x;" the name is that of an int. */
+	if (wants_type && peek(c)->kind == TOKEN_NAME && !strchr(";,[", *peek_beyond(c)))
+		import_typedef(c, word);
 	const struct name *known = name_find(c, NAMES_TYPEDEF, word);
 	bool is_tag = is_one_of(word, "enum struct union");
 
@@ -258,7 +262,7 @@ static bool parse_specifier(struct compiler *c, struct specifiers *out, struct t
 		words->shorts += same(word, "short");
 		words->is_signed |= is_one_of(word, "signed __signed__");
 		words->is_unsigned |= same(word, "unsigned");
-	} else if (known && !out->type && !has_words(words)) {
+	} else if (known && wants_type) {
 		out->type = known->type;
 	} else {
 		return false;
@@ -267,18 +271,28 @@ static bool parse_specifier(struct compiler *c, struct specifiers *out, struct t
 	return true;
 }
 
+static _Noreturn void fail_on_type(struct compiler *c)
+{
+	struct near_search near = {.wanted = peek_word(c)};
+
+	if (peek(c)->kind != TOKEN_NAME)
+		fail_expecting(c, "a type");
+	names_offer(c, NAMES_TYPEDEF, &near);
+	fail(c, "D_SYNTAX", "syntax error near \"%s\": there is no such type%s", near.wanted,
+	     near.best ? suggestion(c, &near)
+	               : "; define it in the script, or give the target debug information");
+}
+
 struct specifiers parse_specifiers(struct compiler *c)
 {
 	struct specifiers specifiers = {.storage = ""};
 	struct type_words words = {0};
 
 	descend(c);
-	if (!starts_type(c, peek_word(c))) {
-		struct near_search near = {.wanted = peek_word(c)};
-
-		names_offer(c, NAMES_TYPEDEF, &near);
-		fail_expecting(c, pool_printf(c, "a type%s", suggestion(c, &near)));
-	}
+	if (peek(c)->kind == TOKEN_NAME)
+		import_typedef(c, peek_word(c));
+	if (!starts_type(c, peek_word(c)))
+		fail_on_type(c);
 	do
 		skip_qualifiers(c);
 	while (parse_specifier(c, &specifiers, &words));
@@ -344,6 +358,8 @@ static struct derivation *parse_subscript(struct compiler *c)
 {
 	struct derivation *step = NEW(c, struct derivation, .kind = DTYPE_ARRAY);
 
+	if (peek(c)->kind == TOKEN_NAME)
+		import_typedef(c, peek_word(c));
 	if (at_type(c) || at_symbol(c, "...")) {
 		step->kind = DTYPE_ASSOCIATIVE;
 		step->parameters = parse_parameters(c, true);

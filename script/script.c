@@ -72,8 +72,8 @@ static bool report(struct compiler *c, struct buffer *problem)
 }
 
 struct script *script_parse(const struct script_source *sources, size_t count,
-                            const struct script_macros *macros, struct script_options *options,
-                            struct buffer *problem)
+                            const struct script_macros *macros, const struct script_target *target,
+                            struct script_options *options, struct buffer *problem)
 {
 	struct script *script = mem_zalloc(sizeof(*script));
 	struct compiler *c = mem_zalloc(sizeof(*c));
@@ -81,6 +81,7 @@ struct script *script_parse(const struct script_source *sources, size_t count,
 	c->script = script;
 	c->options = script->options = options;
 	c->macros = *macros;
+	c->target = target;
 	script->compiler = c;
 	if (attempt(c, parse_all, &(struct source_list){sources, count}))
 		return script;

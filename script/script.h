@@ -10,6 +10,7 @@
 struct buffer;
 struct compiler;
 struct error;
+struct image;
 
 #define SCRIPT_SOURCE_LIMIT (4 << 20)
 
@@ -147,24 +148,35 @@ struct script_argument {
 	unsigned slot;
 };
 
-/* What the compiler asks about probes and the target. On failure, the first two fill err and
- * return one of DTrace's error tags; otherwise NULL. */
+/* Where a script gets the types and enum constants that it does not define. Debug information is
+ * slow to read, so it is asked for only when a name can mean nothing else. */
+struct script_target {
+	void *context;
+
+	/* Is told of each description as it is parsed, since one may name a process. */
+	void (*meet)(void *context, const struct script_description *description);
+
+	/* The target's files, the program first; NULL after the last. They outlive the script. */
+	struct image *(*image)(void *context, size_t index);
+};
+
+/* What the compiler asks about probes. On failure, these fill err and return one of DTrace's error
+ * tags; otherwise NULL. */
 struct script_environment {
 	void *context;
 	const char *(*match)(void *context, const struct script_description *description,
 	                     struct error *err);
 	const char *(*argument)(void *context, const struct script_clause *clause, uint64_t index,
 	                        struct script_argument *out, struct error *err);
-	const struct type *(*find_type)(void *context, const char *name); /* may be NULL */
 	uint32_t probes_size; /* the room that the host wants for its struct vm_probe */
 	bool will_run;        /* so destructive actions need their option */
 };
 
 /* On failure these append a message of several lines to `problem`, safe for a terminal.
- * Pragmas change the options, which must outlive the script. */
+ * Pragmas change the options. They and the target, which may be NULL, must outlive the script. */
 struct script *script_parse(const struct script_source *sources, size_t count,
-                            const struct script_macros *macros, struct script_options *options,
-                            struct buffer *problem);
+                            const struct script_macros *macros, const struct script_target *target,
+                            struct script_options *options, struct buffer *problem);
 bool script_compile(struct script *script, const struct script_environment *environment,
                     struct buffer *problem);
 void script_free(struct script *script); /* accepts NULL */

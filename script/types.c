@@ -2,6 +2,10 @@
 
 #include <inttypes.h>
 
+#include "symbols/type.h"
+
+#define MEMBER_LIMIT 4096
+
 void types_start(struct compiler *c)
 {
 	static const char *const names[2][4] = {
@@ -95,8 +99,9 @@ void add_member(struct compiler *c, struct dtype *record, uint64_t *end_bits, co
 		if (*name && same((*link)->name, name))
 			fail(c, "D_UNKNOWN", "%s already has a member named %s", record->name,
 			     name);
-	if (count >= 4096)
-		fail(c, "D_UNKNOWN", "%s is over the limit of 4096 members", record->name);
+	if (count >= MEMBER_LIMIT)
+		fail(c, "D_UNKNOWN", "%s is over the limit of %d members", record->name,
+		     MEMBER_LIMIT);
 	if (!bit_size || start % unit + bit_size > unit)
 		start = ALIGN_UP(start, unit);
 	*link = NEW(c, struct dtype_member, .name = name, .type = type,
@@ -143,6 +148,11 @@ const char *suggest_member(struct compiler *c, const struct dtype *record, const
 	return suggestion(c, &near);
 }
 
+static const char *identity_of(const struct dtype *record)
+{
+	return record->imported ? record->imported->identity : record->name;
+}
+
 bool same_type(const struct dtype *a, const struct dtype *b)
 {
 	while (a != b && a->kind == b->kind && a->target && a->count == b->count) {
@@ -152,7 +162,7 @@ bool same_type(const struct dtype *a, const struct dtype *b)
 	if (a == b || a->kind != b->kind || a->target)
 		return a == b;
 	if (is_record(a)) /* each of the target's source files describes a struct anew */
-		return (a->imported || b->imported) && same(a->name, b->name);
+		return (a->imported || b->imported) && same(identity_of(a), identity_of(b));
 	if (a->kind == DTYPE_STACK || a->kind == DTYPE_SYMBOL)
 		return a->count == b->count;
 	return a->size == b->size && a->is_signed == b->is_signed;

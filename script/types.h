@@ -26,7 +26,11 @@ bool same_type(const struct dtype *a, const struct dtype *b);
 /* import.c: the target's types. */
 struct dtype *import_type(struct compiler *c, const struct type *type);
 
-/* Reads in the members of a struct that only the target defines. False if it stays incomplete. */
+/* These define a name as the target does, unless it means something already. */
+void import_typedef(struct compiler *c, const char *name);
+void import_enumerator(struct compiler *c, const char *name);
+
+/* Reads in a struct, union or enum that only the target defines. False if it stays incomplete. */
 bool complete_type(struct compiler *c, struct dtype *type);
 
 static inline bool is_integer(const struct dtype *type)
@@ -42,6 +46,12 @@ static inline bool is_scalar(const struct dtype *type)
 static inline bool is_record(const struct dtype *type)
 {
 	return type->kind == DTYPE_STRUCT || type->kind == DTYPE_UNION;
+}
+
+/* A struct or union of the script's that has no tag, and no typedef yet. */
+static inline bool is_anonymous(const struct dtype *type)
+{
+	return is_record(type) && !type->imported && !strchr(type->name, ' ');
 }
 
 /* A pointer, or what stands for one: an array or a string. */

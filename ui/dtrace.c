@@ -27,6 +27,7 @@
 struct run {
 	struct dtrace_flags flags;
 	struct dtrace_targets targets;
+	struct script_target script_target;
 	struct launch *launch;
 	struct script *script;
 	struct probes *probes;
@@ -50,9 +51,11 @@ static bool find_targets(struct run *run, struct error *err)
 	pid_vec pids = {0};
 	bool found = true;
 
+	run->targets.options = &run->flags.script_options;
 	known->listing = run->flags.list;
 	known->launched = target->launch != NULL;
 	if (known->launched) {
+		run->targets.command = target->launch[0];
 		run->launch = launch_prepare(target->launch, NULL, err);
 		found = run->launch != NULL;
 		if (found)
@@ -67,21 +70,16 @@ static bool find_targets(struct run *run, struct error *err)
 	return found;
 }
 
-static bool read_targets(struct run *run, struct error *err)
+/* A command that cannot run is let go, so that its exec gives the reason. */
+static bool check_command(struct run *run, struct error *err)
 {
-	if (!run->launch) {
-		dtrace_targets_from_script(&run->targets, run->script);
-		return dtrace_targets_read(&run->targets, err);
-	}
-	const char *command = launch_argv(run->launch)[0];
-	char *program = launch_find_program(command);
-	bool exists = program && access(program, X_OK) == 0;
+	const char *command = run->targets.command;
+	char *program = command ? launch_find_program(command) : NULL;
+	bool can_run = program && access(program, X_OK) == 0;
 
 	free(program);
-	if (!exists)
-		return launch_release(run->launch, err) && error_set(err, "cannot run %s", command);
-	dtrace_targets_predict(&run->targets, command);
-	return true;
+	return !command || can_run ||
+	       (launch_release(run->launch, err) && error_set(err, "cannot run %s", command));
 }
 
 static int compile(struct run *run)
@@ -91,17 +89,21 @@ static int compile(struct run *run)
 	struct buffer problem = {0};
 	struct error err;
 
-	if (!find_targets(run, &err))
+	if (!find_targets(run, &err) || !check_command(run, &err))
 		return say_failure(&err);
 	const struct script_macros macros = {flags->macros.items, flags->macros.count,
 	                                     known->given ? known->pids.items[0] : 0};
 
+	run->script_target = dtrace_targets_for_script(&run->targets);
 	run->script = script_parse(flags->sources.items, flags->sources.count, &macros,
-	                           &flags->script_options, &problem);
+	                           &run->script_target, &flags->script_options, &problem);
+	/* A process that cannot be read may be why the script's names mean nothing. */
+	if (!dtrace_targets_read(&run->targets, &err)) {
+		buffer_free(&problem);
+		return say_failure(&err);
+	}
 	if (!run->script)
 		return report_problem(&problem);
-	if (!read_targets(run, &err))
-		return say_failure(&err);
 	run->probes = probes_create(run->script, known);
 	const struct script_environment environment =
 	        probes_environment(run->probes, !flags->list && !flags->only_compile);
@@ -270,9 +272,8 @@ static int execute(struct run *run)
 			needy = each->names_target ? each : NULL;
 	if (!needy)
 		return run_alone(run, &plan);
-	say("%s needs a target, since sonde does not watch the whole system: name one with -c "
-	    "COMMAND, "
-	    "-p PID or --name PROGRAM",
+	say("%s needs a target, since sonde does not watch the whole system: name one with "
+	    "-c COMMAND, -p PID or --name PROGRAM",
 	    needy->text);
 	return EXIT_FAILURE;
 }

@@ -19,6 +19,7 @@
 #include "ui/launch.h"
 
 #define INTERPRETER_LIMIT 4
+#define LISTING_LIMIT (1 << 20)
 
 static void add_object(struct dtrace_targets *targets, pid_t pid, const char *path,
                        struct image *image, bool is_program)
@@ -27,33 +28,40 @@ static void add_object(struct dtrace_targets *targets, pid_t pid, const char *pa
 	         (struct probe_object){pid, mem_strdup(path), image, is_program});
 }
 
-bool dtrace_targets_read(struct dtrace_targets *targets, struct error *err)
+static bool add_process(struct dtrace_targets *targets, pid_t pid, struct error *err)
 {
-	vec_foreach (pid, &targets->known.pids) {
-		struct error why = {0};
-		struct layout *layout =
-		        permission_check(*pid, &why) ? layout_read(*pid, &why) : NULL;
-		size_t count;
+	struct error why = {0};
+	struct layout *layout = permission_check(pid, &why) ? layout_read(pid, &why) : NULL;
+	size_t count;
 
-		if (!layout && why.code == EACCES)
-			return permission_explain(*pid, EPERM, err);
-		if (!layout)
-			return error_set(err, "%s", why.message);
-		vec_push(&targets->layouts, layout);
-		const struct layout_object *objects = layout_objects(layout, &count);
+	if (!layout && why.code == EACCES)
+		return permission_explain(pid, EPERM, err);
+	if (!layout)
+		return error_set(err, "%s", why.message);
+	vec_push(&targets->layouts, layout);
+	const struct layout_object *objects = layout_objects(layout, &count);
 
-		for (size_t i = 0; i < count; i++)
-			if (objects[i].image)
-				add_object(targets, *pid, objects[i].path,
-				           image_retain(objects[i].image), objects[i].is_program);
-	}
+	for (size_t i = 0; i < count; i++)
+		if (objects[i].image)
+			add_object(targets, pid, objects[i].path, image_retain(objects[i].image),
+			           objects[i].is_program);
 	return true;
 }
 
-static struct image *add_file(struct dtrace_targets *targets, const char *path, bool is_program)
+/* Returns its image, borrowed; or NULL. */
+static struct image *add_file(struct dtrace_targets *targets, const char *path, bool is_program,
+                              struct error *err)
 {
 	char real[PATH_MAX];
-	struct image *image = realpath(path, real) ? image_open(real, NULL) : NULL;
+
+	if (!realpath(path, real)) {
+		error_set_errno(err, errno, "cannot open %s", path);
+		return NULL;
+	}
+	vec_foreach (object, &targets->known.objects)
+		if (strcmp(object->path, real) == 0)
+			return object->image;
+	struct image *image = image_open(real, err);
 
 	if (image)
 		add_object(targets, targets->known.pids.items[0], real, image, is_program);
@@ -102,7 +110,7 @@ static void ask_loader(const char *loader, const char *program, struct buffer *o
 
 	posix_spawn_file_actions_destroy(&actions);
 	close(ends[1]);
-	file_read_fd(ends[0], 1 << 20, out);
+	file_read_fd(ends[0], LISTING_LIMIT, out);
 	close(ends[0]);
 	if (!code)
 		waitpid(pid, NULL, 0);
@@ -121,10 +129,10 @@ static bool find_loader(struct image *program, char loader[PATH_MAX])
 	       strncmp(basename(named), "ld-", 3) == 0;
 }
 
-void dtrace_targets_predict(struct dtrace_targets *targets, const char *command)
+static void add_command(struct dtrace_targets *targets)
 {
-	char *path = follow_interpreters(launch_find_program(command));
-	struct image *program = path ? add_file(targets, path, true) : NULL;
+	char *path = follow_interpreters(launch_find_program(targets->command));
+	struct image *program = path ? add_file(targets, path, true, NULL) : NULL;
 	struct buffer listing = {0};
 	char loader[PATH_MAX], *rest;
 
@@ -140,10 +148,27 @@ void dtrace_targets_predict(struct dtrace_targets *targets, const char *command)
 		const char *library = arrow ? arrow + 4 : line + strspn(line, "\t ");
 
 		if (strchr(library, '/'))
-			add_file(targets, library, false);
+			add_file(targets, library, false, NULL);
 	}
 	buffer_free(&listing);
 	free(path);
+}
+
+bool dtrace_targets_read(struct dtrace_targets *targets, struct error *err)
+{
+	const struct script_options *options = targets->options;
+
+	for (; targets->pids_read < targets->known.pids.count; targets->pids_read++) {
+		if (targets->command)
+			add_command(targets);
+		else if (!add_process(targets, targets->known.pids.items[targets->pids_read], err))
+			return false;
+	}
+	for (; targets->pids_read && targets->loads_read < options->loads.count;
+	     targets->loads_read++)
+		if (!add_file(targets, options->loads.items[targets->loads_read], false, err))
+			return false;
+	return true;
 }
 
 static void add_named(struct probe_targets *known, const char *provider)
@@ -164,13 +189,27 @@ static void add_named(struct probe_targets *known, const char *provider)
 	vec_push(&known->pids, (pid_t)pid);
 }
 
-void dtrace_targets_from_script(struct dtrace_targets *targets, const struct script *script)
+static void meet(void *context, const struct script_description *description)
 {
-	vec_foreach (clause, &script->clauses)
-		for (const struct script_description *each = clause->descriptions; each;
-		     each = each->next)
-			if (!each->names_target)
-				add_named(&targets->known, each->parts[VM_PROVIDER]);
+	struct dtrace_targets *targets = context;
+
+	if (!targets->command && !description->names_target)
+		add_named(&targets->known, description->parts[VM_PROVIDER]);
+}
+
+/* What cannot be read is reported once the script has been parsed. */
+static struct image *image_at(void *context, size_t index)
+{
+	struct dtrace_targets *targets = context;
+	const probe_object_vec *objects = &targets->known.objects;
+
+	dtrace_targets_read(targets, NULL);
+	return index < objects->count ? objects->items[index].image : NULL;
+}
+
+struct script_target dtrace_targets_for_script(struct dtrace_targets *targets)
+{
+	return (struct script_target){targets, meet, image_at};
 }
 
 void dtrace_targets_free(struct dtrace_targets *targets)

@@ -5,18 +5,21 @@
 struct error;
 struct layout;
 
+/* Zero it, then set `known` (but for its objects), `options` and `command`. */
 struct dtrace_targets {
 	struct probe_targets known;
+	const struct script_options *options;
+	const char *command; /* that is launched, or NULL */
+
 	VEC(struct layout *) layouts;
+	size_t pids_read, loads_read;
 };
 
-/* Adds the objects of the processes in known.pids. */
+/* For script_parse. It adds the processes that descriptions name, as in pid1234:::entry. */
+struct script_target dtrace_targets_for_script(struct dtrace_targets *targets);
+
+/* Adds the objects that are still missing: of the processes, or those that the command will start
+ * with, and of the loads option. What cannot be predicted is left for the trace to meet. */
 bool dtrace_targets_read(struct dtrace_targets *targets, struct error *err);
-
-/* Adds those that a command will start with. What cannot be found is left for the trace to meet. */
-void dtrace_targets_predict(struct dtrace_targets *targets, const char *command);
-
-/* Adds the processes that descriptions name by number, as in pid1234:::entry. */
-void dtrace_targets_from_script(struct dtrace_targets *targets, const struct script *script);
 
 void dtrace_targets_free(struct dtrace_targets *targets);

@@ -233,22 +233,9 @@ static const char *argument(void *context, const struct script_clause *clause, u
 		         index);
 		return NULL;
 	}
-	error_set(err, "the types of args[] are not known until the probe's library is loaded; use "
-	               "arg0 to arg9");
+	error_set(err, "the types of args[] are in a library that is not loaded yet; name its file "
+	               "with -x loads=PATH, or use arg0 to arg9");
 	return "D_ARGS_NONE";
-}
-
-static const struct type *find_type(void *context, const char *name)
-{
-	const struct probes *probes = context;
-
-	vec_foreach (object, &probes->targets->objects) {
-		const struct type *type = type_named(object->image, name);
-
-		if (type)
-			return type;
-	}
-	return NULL;
 }
 
 /* A pattern for functions may match any number of them in a library that is still to come. */
@@ -271,6 +258,6 @@ static uint32_t room_for_probes(const struct probes *probes)
 
 struct script_environment probes_environment(struct probes *probes, bool will_run)
 {
-	return (struct script_environment){
-	        probes, match, argument, find_type, room_for_probes(probes), will_run};
+	return (struct script_environment){probes, match, argument, room_for_probes(probes),
+	                                   will_run};
 }

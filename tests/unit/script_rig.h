@@ -45,7 +45,7 @@ static inline bool rig_open(struct rig *rig, const char *text, size_t size)
 	*rig = (struct rig){0};
 	script_options_init(&rig->options);
 	rig->options.argref = true;
-	rig->script = script_parse(&source, 1, &(struct script_macros){arguments, 3, 0},
+	rig->script = script_parse(&source, 1, &(struct script_macros){arguments, 3, 0}, NULL,
 	                           &rig->options, &rig->notices);
 	if (!rig->script)
 		return false;
