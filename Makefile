@@ -22,10 +22,10 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(SANITIZERS) -pth
 LINK = $(CC) $(CFLAGS) $(SANITIZERS) -pthread $(LDFLAGS)
 
 # libgcc_s comes first, because libunwind defines the same _Unwind_* symbols.
-LIBS := -Wl,--no-as-needed -lgcc_s -Wl,--as-needed -lunwind-ptrace -lunwind-generic -lunwind \
+LIBS := -Wl,--no-as-needed -lgcc_s -Wl,--as-needed -lunwind-generic \
 	-ldw -lelf -lZydis -lncursesw -ltinfo -liberty -ljansson -lz -lseccomp -lm
 
-SOURCES := $(sort $(shell find $(wildcard $(filter-out agent,$(PARTS))) -name '*.c'))
+SOURCES := $(sort $(shell find $(filter-out agent,$(PARTS)) -name '*.c'))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 
@@ -91,7 +91,7 @@ install: all
 	install -D -m 644 packaging/sonde.bash '$(INTO)/$(BASH_COMPLETION)'
 	install -D -m 644 packaging/_sonde '$(INTO)/$(ZSH_COMPLETION)'
 	install -d '$(INTO)/share/doc/sonde'
-	cp -R $(wildcard README.md docs) examples '$(INTO)/share/doc/sonde'
+	cp -R README.md docs examples '$(INTO)/share/doc/sonde'
 	chmod -R u+w,go+rX,go-w '$(INTO)/share/doc/sonde'
 
 uninstall:
@@ -132,7 +132,7 @@ bench:
 	@$(MAKE) $(AGAIN) all
 	@SONDE=$(BUILD)/sonde PYTHONPATH=tests/e2e $(PYTHON) -m bench $(TOPICS)
 
-C_FILES = $(shell find $(wildcard $(PARTS) tests bench examples) -name '*.[ch]' -o -name '*.cc')
+C_FILES = $(shell find $(PARTS) tests bench examples -name '*.[ch]' -o -name '*.cc')
 TIDY_STAMPS := $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 lint:
@@ -144,7 +144,7 @@ lint-all: $(TIDY_STAMPS)
 	tools/check-includes $(PARTS)
 	$(PYTHON) -m flake8
 	$(PYTHON) -m mypy bench
-	shellcheck .ci/run $(shell grep -rlE '^#(!/bin/sh| shellcheck shell=)' $(wildcard tools packaging))
+	shellcheck .ci/run $(shell grep -rlE '^#(!/bin/sh| shellcheck shell=)' tools packaging)
 
 build/tidy/%.ok: %.c .clang-tidy
 	@mkdir -p $(@D)
