@@ -62,8 +62,7 @@ static void classify_scalar(const struct type *type, uint64_t offset, struct cla
 {
 	bool is_vector = type->kind == TYPE_OTHER && type->target;
 	bool is_complex = type->kind == TYPE_OTHER && !is_vector && type->size;
-	uint64_t size =
-	        type->size ? type->size : WORD; /* a pointer to a member has no stated size */
+	uint64_t size = type->size ? type->size : WORD; /* a pointer to a member states none */
 	uint64_t alignment = MAX_OF(is_complex ? size / 2 : size, (uint64_t)1);
 	bool is_x87 = type->kind == TYPE_FLOAT && size > WORD;
 
@@ -71,9 +70,10 @@ static void classify_scalar(const struct type *type, uint64_t offset, struct cla
 	classes->has_x87 |= is_x87;
 	if (is_x87 || offset % alignment)
 		mark(classes, 0, WORD, CLASS_MEMORY);
-	else if (type->kind == TYPE_FLOAT || is_complex ||
-	         is_vector) /* a vector takes one register */
-		mark(classes, offset, is_vector ? WORD : size, CLASS_VECTOR);
+	else if (is_vector) /* which takes one register */
+		mark(classes, offset, WORD, CLASS_VECTOR);
+	else if (type->kind == TYPE_FLOAT || is_complex)
+		mark(classes, offset, size, CLASS_VECTOR);
 	else
 		mark(classes, offset, size, CLASS_INTEGER);
 }

@@ -2,8 +2,8 @@
 #include "symbols/image_private.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include "base/macros.h"
 #include "base/mem.h"
@@ -12,19 +12,13 @@
 
 static uint32_t file_crc32(int fd)
 {
-	uint32_t table[256], crc = ~0U;
 	uint8_t chunk[1 << 16];
+	uLong crc = 0;
 	ssize_t got;
 
-	for (uint32_t i = 0; i < ARRAY_SIZE(table); i++) {
-		table[i] = i;
-		for (int bit = 0; bit < 8; bit++)
-			table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0xedb88320 : 0);
-	}
 	for (off_t at = 0; (got = pread(fd, chunk, sizeof(chunk), at)) > 0; at += got)
-		for (ssize_t i = 0; i < got; i++)
-			crc = table[(crc ^ chunk[i]) & 0xff] ^ crc >> 8;
-	return ~crc;
+		crc = crc32_z(crc, chunk, (size_t)got);
+	return (uint32_t)crc;
 }
 
 /* Symbols of another build would put probes in the middle of instructions. */
@@ -51,10 +45,9 @@ static bool try_fd(struct image *img, int fd, uint32_t crc)
 /* Looks in the target's file system, then in ours. Frees path. */
 static bool try_path(struct image *img, char *path, uint32_t crc)
 {
-	const int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
 	char *rooted = mem_printf("%s%s", img->root, path);
-	bool found = try_fd(img, open(rooted, flags), crc) ||
-	             (*img->root && try_fd(img, open(path, flags), crc));
+	bool found = try_fd(img, open(rooted, ELF_OPEN_FLAGS), crc) ||
+	             (*img->root && try_fd(img, open(path, ELF_OPEN_FLAGS), crc));
 
 	free(rooted);
 	free(path);

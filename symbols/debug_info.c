@@ -155,6 +155,13 @@ const char *die_name(Dwarf_Die *die)
 	return name ? name : "";
 }
 
+int die_language(Dwarf_Die *die)
+{
+	Dwarf_Die unit;
+
+	return dwarf_diecu(die, &unit, NULL, NULL) ? dwarf_srclang(&unit) : -1;
+}
+
 static void walk_children(struct debug_info *info, Dwarf_Die *parent, die_visitor *visit,
                           void *context, unsigned depth)
 {

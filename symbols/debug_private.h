@@ -72,6 +72,8 @@ bool die_flag(Dwarf_Die *die, unsigned attribute);
 bool die_reference(Dwarf_Die *die, unsigned attribute, Dwarf_Die *out);
 const char *die_name(Dwarf_Die *die); /* "" if it has none */
 
+int die_language(Dwarf_Die *die); /* the DW_LANG_ of its unit, or -1 */
+
 const struct type *debug_type_of(struct debug_info *info, Dwarf_Die *die); /* its DW_AT_type */
 
 /* Whether C++ passes this struct by its address, because copying it runs code. */

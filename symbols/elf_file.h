@@ -1,13 +1,16 @@
 /* An open 64-bit ELF file with its headers checked: a program, a library or a debug file.
  * Private to symbols/. */
 #pragma once
+#include <fcntl.h>
 #include <libelf.h>
 #include <stdbool.h>
 #include <stdint.h>
 
+struct cursor;
 struct error;
 
 enum {
+	ELF_OPEN_FLAGS = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, /* a FIFO must not hang us */
 	BUILD_ID_MAX = 64
 };
 
@@ -49,8 +52,6 @@ struct elf_note {
 	const uint8_t *data;
 	size_t size;
 };
-
-struct cursor;
 
 /* Reads the next of a run of notes that are aligned to `align` bytes. False at the end. */
 bool elf_note_next(struct cursor *notes, uint64_t align, struct elf_note *note);

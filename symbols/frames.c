@@ -33,12 +33,19 @@ const struct frame_entry *image_frames(struct image *img, size_t *count)
 	return img->frames.items;
 }
 
-uint64_t image_frame_entry_at(struct image *img, uint64_t addr, uint64_t *start)
+const struct frame_entry *image_frame_at(struct image *img, uint64_t addr)
 {
 	image_need(img, INDEX_FRAMES, read_frames);
 	const struct frame_entry *frame = vec_floor(&img->frames, addr, addr);
 
-	if (!frame || addr - frame->addr >= frame->size)
+	return frame && addr - frame->addr < frame->size ? frame : NULL;
+}
+
+uint64_t image_frame_entry_at(struct image *img, uint64_t addr, uint64_t *start)
+{
+	const struct frame_entry *frame = image_frame_at(img, addr);
+
+	if (!frame)
 		return 0;
 	*start = frame->addr;
 	return frame->entry_addr;
@@ -81,11 +88,11 @@ enum frame_state image_frame_state(struct image *img, uint64_t addr)
 {
 	enum frame_state state = FRAME_UNKNOWN;
 	Dwarf_Frame *frame;
-	uint64_t size, start;
+	uint64_t size;
 
 	if (image_go_frame_size(img, addr, &size))
 		return size ? FRAME_IN_USE : FRAME_EMPTY;
-	if (!image_frame_entry_at(img, addr, &start))
+	if (!image_frame_at(img, addr))
 		return FRAME_UNKNOWN;
 	pthread_mutex_lock(&img->lock);
 	if (!img->cfi)

@@ -4,7 +4,14 @@
 #define MAGIC_1_16 0xfffffffaU
 #define MAGIC_1_18 0xfffffff0U
 #define MAGIC_1_20 0xfffffff1U
-#define FLAG_ASSEMBLY 4
+
+enum {
+	/* Two zeros, the size of the smallest instruction, and that of a pointer. */
+	MACHINE_SIZES = 0x08010000,
+	FLAGS_AT_1_18 = 37, /* in a function's record */
+	FLAGS_AT_1_20 = 41,
+	FLAG_ASSEMBLY = 4,
+};
 
 struct go_function {
 	uint64_t addr;
@@ -42,16 +49,15 @@ static bool parse_header(struct image *img, struct cursor table)
 	uint64_t magic = cursor_uint(&header, 4);
 	struct go_table go = {.field_size = magic == MAGIC_1_16 ? 8 : 4};
 
-	/* Then two zeros, the size of the smallest instruction, and that of a pointer. */
 	if ((magic != MAGIC_1_16 && magic != MAGIC_1_18 && magic != MAGIC_1_20) ||
-	    cursor_uint(&header, 4) != 0x08010000)
+	    cursor_uint(&header, 4) != MACHINE_SIZES)
 		return false;
 	go.count = cursor_uint(&header, 8);
 	cursor_take(&header, 8); /* the number of files */
 	if (magic != MAGIC_1_16) {
 		uint64_t word_addr = header.addr + header.at;
 
-		go.flags_at = magic == MAGIC_1_18 ? 37 : 41;
+		go.flags_at = magic == MAGIC_1_18 ? FLAGS_AT_1_18 : FLAGS_AT_1_20;
 		go.text = text_start(img, word_addr, cursor_uint(&header, 8));
 	}
 	go.names = tail(table, cursor_uint(&header, 8));

@@ -1,7 +1,6 @@
 #include "symbols/debug_private.h"
 
 #include <errno.h>
-#include <fcntl.h>
 
 #include "base/error.h"
 #include "base/macros.h"
@@ -90,8 +89,7 @@ struct image *image_open_fd(int fd, const char *path, const char *root, struct e
 
 struct image *image_open(const char *path, struct error *err)
 {
-	int fd = open(path,
-	              O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY); /* a FIFO must not hang us */
+	int fd = open(path, ELF_OPEN_FLAGS);
 
 	if (fd < 0) {
 		error_set_errno(err, errno, "cannot open %s", path);

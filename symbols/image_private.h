@@ -119,6 +119,7 @@ const struct dynamic *image_dynamic(struct image *img);
 const struct elf_file *image_debug_file(struct image *img); /* the separate one, or NULL */
 const struct name *image_names(struct image *img, size_t *count);
 const struct frame_entry *image_frames(struct image *img, size_t *count);
+const struct frame_entry *image_frame_at(struct image *img, uint64_t addr); /* or NULL */
 
 /* Adds the functions in Go's own table to img->names. */
 void go_table_add_names(struct image *img);

@@ -13,14 +13,13 @@
 /* Words that a demangled name can hold although the mangled one does not. */
 static const char implied_words[] =
         "std allocator basic_string basic_istream basic_ostream basic_iostream char_traits "
-        "operator "
-        "new delete co_await sizeof alignof decltype nullptr noexcept throw typeid static_cast "
-        "dynamic_cast const_cast reinterpret_cast void bool wchar_t unsigned short long __int "
-        "__float _Float double decimal half auto volatile restrict _Complex _Imaginary __vector "
-        "anonymous namespace lambda unnamed type default arg parm this abi clone true false ull "
-        "non-virtual covariant return thunk to transaction_safe TLS init wrapper function for "
-        "global constructors destructors keyed hidden alias literal closure shim vtable dyn mut fn "
-        "unsafe extern str usize isize as";
+        "operator new delete co_await sizeof alignof decltype nullptr noexcept throw typeid "
+        "static_cast dynamic_cast const_cast reinterpret_cast void bool wchar_t unsigned short "
+        "long __int __float _Float double decimal half auto volatile restrict _Complex _Imaginary "
+        "__vector anonymous namespace lambda unnamed type default arg parm this abi clone true "
+        "false ull non-virtual covariant return thunk to transaction_safe TLS init wrapper "
+        "function for global constructors destructors keyed hidden alias literal closure shim "
+        "vtable dyn mut fn unsafe extern str usize isize as";
 
 /* Demangling every name of a big library takes a tenth of a second, so the longest word that must
  * also be in the raw name is used to pass over most of them. */
@@ -213,8 +212,7 @@ bool pattern_matches_name(const struct pattern *pattern, const char *raw)
 		return true;
 	if (!demangle_applies(raw))
 		return strchr(raw, '.') && matches_form(pattern, raw, demangle_short);
-	/* The long form of a template starts with its return type, which "Cache::*" must not match.
-	 */
+	/* A template's long form starts with its return type, which "Cache::*" must not match. */
 	return matches_form(pattern, raw, demangle_short) || matches_form(pattern, raw, demangle) ||
 	       (!pattern->is_glob && matches_form(pattern, raw, demangle_long));
 }
@@ -225,8 +223,7 @@ static void add_match(match_vec *out, const struct symbol *symbol)
 	                             symbol->is_ifunc});
 }
 
-/* Only where a function is known to start: any other address might be
- * in the middle of an instruction. */
+/* Only where a function is known to start: any other address might be inside an instruction. */
 static void match_address(const struct pattern *pattern, struct image *img, match_vec *out)
 {
 	const struct code_range *range = image_range_at(img, pattern->addr);

@@ -13,6 +13,8 @@
 enum {
 	SUGGESTIONS = 4,
 	OBJECTS_LISTED = 8,
+	PART_LENGTH_MIN = 4, /* for a name to be suggested because it contains the wanted one */
+	PART_DISTANCE = 3,   /* which ranks it after the misspellings */
 };
 
 struct suggestions {
@@ -36,7 +38,9 @@ static size_t distance_to(const char *wanted, const char *name)
 
 	if (distance != NEAR_NOT)
 		return distance;
-	return inside && wanted_length >= 4 ? 3 + length - wanted_length : NEAR_NOT;
+	if (!inside || wanted_length < PART_LENGTH_MIN)
+		return NEAR_NOT;
+	return PART_DISTANCE + length - wanted_length;
 }
 
 static void consider(struct suggestions *near, const char *name, size_t distance)
@@ -189,7 +193,7 @@ void pattern_explain_miss(const struct pattern *pattern, struct image *const *im
 	if (first && image_is_stripped(first) && !image_is_go(first))
 		error_append(err,
 		             " %s is stripped, so only the functions that it exports have names: "
-		             "install "
-		             "its debug symbols, set DEBUGINFOD_URLS, or write %s:0xADDRESS",
+		             "install its debug symbols, set DEBUGINFOD_URLS, or write "
+		             "%s:0xADDRESS",
 		             image_name(first), image_name(first));
 }

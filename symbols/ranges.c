@@ -26,18 +26,11 @@ static int compare_ranges(const void *left, const void *right)
 	                              : COMPARE(!a->symbol, !b->symbol);
 }
 
-static const struct frame_entry *frame_at(const struct image *img, uint64_t addr)
-{
-	const struct frame_entry *frame = vec_floor(&img->frames, addr, addr);
-
-	return frame && addr - frame->addr < frame->size ? frame : NULL;
-}
-
 /* Assembly often leaves out .type, so a bare label may be a function. But a probe on the head of
  * a loop would count wrongly, and one on a table would damage it. */
-static bool label_is_function(const struct image *img, const struct name *label, uint64_t covered)
+static bool label_is_function(struct image *img, const struct name *label, uint64_t covered)
 {
-	const struct frame_entry *frame = frame_at(img, label->addr);
+	const struct frame_entry *frame = image_frame_at(img, label->addr);
 
 	if (label->addr < covered || !strncmp(label->text, "__start_", strlen("__start_")))
 		return false;
@@ -173,9 +166,9 @@ static void add_unnamed_ranges(struct image *img)
 }
 
 /* A symbol with no size reaches as far as its frame entry, or else its section. */
-static uint64_t guess_size(const struct image *img, uint64_t addr)
+static uint64_t guess_size(struct image *img, uint64_t addr)
 {
-	const struct frame_entry *frame = frame_at(img, addr);
+	const struct frame_entry *frame = image_frame_at(img, addr);
 
 	if (frame)
 		return frame->addr + frame->size - addr;
@@ -203,8 +196,7 @@ static void remove_overlaps(struct image *img)
 			continue;
 		if (last)
 			last->size = MIN_OF(last->size, range.addr - last->addr);
-		/* What an inner function leaves of the outer one must not drop out of all ranges.
-		 */
+		/* What an inner function leaves of the outer one must stay in some range. */
 		if (is_inside)
 			range.size = MAX_OF(range.size, stated_end - range.addr);
 		range.size = MIN_OF(range.size, image_available(img, range.addr));

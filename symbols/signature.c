@@ -101,13 +101,11 @@ static struct location stated_location(Dwarf_Die *die, uint64_t addr, bool is_go
 	return (struct location){0};
 }
 
-static void list_parameters(Dwarf_Die *scope, die_vec *out, struct signature *signature)
+static void list_parameters(Dwarf_Die *scope, die_vec *out)
 {
 	die_foreach_child (child, scope) {
 		int tag = dwarf_tag(&child);
 
-		if (tag == DW_TAG_unspecified_parameters)
-			signature->is_variadic = true;
 		/* Go lists its results as parameters that vary. */
 		if (tag == DW_TAG_formal_parameter && !die_flag(&child, DW_AT_variable_parameter))
 			vec_push(out, child);
@@ -136,10 +134,11 @@ static bool is_scalar(const struct type *type)
 }
 
 static bool keeps_convention(struct debug_info *info, Dwarf_Die *function, uint64_t addr,
-                             const struct signature *signature, int language)
+                             const struct signature *signature)
 {
 	const struct code_range *range = image_range_at(info->img, addr);
 	const char *name = range && range->symbol ? range->symbol->name : "";
+	int language = die_language(function);
 
 	if (language == DW_LANG_Go || strstr(name, ".isra.") || strstr(name, ".constprop.") ||
 	    strstr(name, ".part.") ||
@@ -162,9 +161,7 @@ static bool contradicts(const struct location *stated, const struct location *ex
 static void locate(struct debug_info *info, Dwarf_Die *function, uint64_t addr,
                    struct signature *signature, const struct location *stated)
 {
-	Dwarf_Die unit;
-	int language = dwarf_diecu(function, &unit, NULL, NULL) ? dwarf_srclang(&unit) : -1;
-	bool is_conventional = keeps_convention(info, function, addr, signature, language);
+	bool is_conventional = keeps_convention(info, function, addr, signature);
 
 	machine_locate_arguments(signature);
 	for (size_t i = 0; i < signature->count; i++)
@@ -194,10 +191,10 @@ static struct signature *read_signature(struct debug_info *info, Dwarf_Die *func
 	die_vec originals = {0}, copies = {0};
 	Dwarf_Die origin;
 
-	list_parameters(function, &copies, signature);
+	list_parameters(function, &copies);
 	list_parameters(die_reference(function, DW_AT_abstract_origin, &origin) ? &origin
 	                                                                        : function,
-	                &originals, signature);
+	                &originals);
 	drop_absent_artificial(&originals, &copies);
 	signature->count = originals.count;
 	signature->result = (struct parameter){.name = "", .type = debug_type_of(info, function)};
@@ -223,10 +220,7 @@ static struct signature *read_signature(struct debug_info *info, Dwarf_Die *func
 /* Assemblers describe their functions as if they took and returned nothing. */
 static bool is_assembly(Dwarf_Die *function)
 {
-	Dwarf_Die unit;
-
-	return dwarf_diecu(function, &unit, NULL, NULL) &&
-	       dwarf_srclang(&unit) == DW_LANG_Mips_Assembler;
+	return die_language(function) == DW_LANG_Mips_Assembler;
 }
 
 const struct signature *signature_at(struct image *img, uint64_t addr)

@@ -29,7 +29,6 @@ struct signature {
 	struct parameter result; /* of TYPE_VOID if there is none */
 	struct parameter *parameters;
 	size_t count;
-	bool is_variadic;
 };
 
 /* Of the function that starts at addr, borrowed from the image. NULL if DWARF does not have it. */

@@ -39,8 +39,7 @@ const struct type *debug_type_of(struct debug_info *info, Dwarf_Die *die)
 
 static bool is_c(Dwarf_Die *die)
 {
-	Dwarf_Die unit;
-	int language = dwarf_diecu(die, &unit, NULL, NULL) ? dwarf_srclang(&unit) : -1;
+	int language = die_language(die);
 
 	return language != DW_LANG_Rust && language != DW_LANG_Go &&
 	       language != DW_LANG_C_plus_plus && language != DW_LANG_C_plus_plus_11 &&
@@ -406,31 +405,4 @@ const struct type_member *type_members(const struct type *type, size_t *count)
 	debug_unlock(info);
 	*count = whole->member_count;
 	return whole->members;
-}
-
-static bool find_member(const struct type *type, const char *name, struct type_member *out,
-                        unsigned depth)
-{
-	size_t count;
-	const struct type_member *members = type_members(type, &count);
-
-	for (size_t i = 0; i < count; i++) {
-		if (!strcmp(members[i].name, name)) {
-			*out = members[i];
-			return true;
-		}
-	}
-	for (size_t i = 0; i < count && depth < DEBUG_DEPTH_MAX; i++) {
-		if (!*members[i].name && members[i].type &&
-		    find_member(members[i].type, name, out, depth + 1)) {
-			out->offset += members[i].offset;
-			return true;
-		}
-	}
-	return false;
-}
-
-bool type_find_member(const struct type *type, const char *name, struct type_member *out)
-{
-	return *name && find_member(type, name, out, 0);
 }

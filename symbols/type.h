@@ -39,8 +39,7 @@ struct type_member {
 	const char *name;        /* "" for a base class, or an anonymous struct or union */
 	const struct type *type; /* NULL for an enumerator */
 	uint64_t offset;         /* in bytes */
-	/* For a bit field: its place from the lowest bit of the byte at offset (under 8), and
-	 * width. */
+	/* For a bit field: its place in the byte at offset, from the lowest bit, and width. */
 	unsigned bit_offset, bit_size;
 	int64_t value; /* of an enumerator */
 };
@@ -50,9 +49,6 @@ const struct type *type_complete(const struct type *type);
 
 /* The fields of a struct or union, or the enumerators of an enum, in order. Completes the type. */
 const struct type_member *type_members(const struct type *type, size_t *count);
-
-/* Looks in base classes and anonymous members too, and gives the offset from the start of type. */
-bool type_find_member(const struct type *type, const char *name, struct type_member *out);
 
 /* "struct node", "union u", "enum colour", or a bare name of any of these or a typedef; or NULL. */
 const struct type *type_named(struct image *img, const char *name);

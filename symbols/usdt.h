@@ -43,7 +43,6 @@ const struct usdt_probe *usdt_probes(struct image *img, size_t *count); /* borro
 /* The name as D spells it, "gc-begin". The caller frees it. */
 char *usdt_dashed_name(const char *name);
 
-/* Parses a probe's operands and returns their number. img gives symbols their addresses; with NULL,
- * operands that use one are unreadable. */
+/* Parses a probe's operands and returns their number. img gives symbols their addresses. */
 size_t usdt_parse_arguments(const char *operands, struct image *img,
                             struct usdt_argument arguments[USDT_ARGUMENTS_MAX]);

@@ -81,7 +81,7 @@ static bool parse_symbol(const char **at, struct image *img, uint64_t *addr, boo
 	*at += length;
 	*needs_bias = !accept_text(at, "@tpoff") && !accept_text(at, "@TPOFF");
 	*addr = 0;
-	if (img && length)
+	if (length)
 		*addr = *needs_bias ? image_lookup(img, name)
 		                    : (uint64_t)image_thread_offset(img, name);
 	free(name);

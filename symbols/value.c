@@ -18,8 +18,7 @@ enum {
 struct formatter {
 	const struct value_source *source;
 	struct buffer text;
-	uint8_t bytes[VALUE_SIZE_MAX +
-	              sizeof(uint64_t)]; /* so that any field can be read as a word */
+	uint8_t bytes[VALUE_SIZE_MAX + sizeof(uint64_t)]; /* any field can be read as a word */
 	size_t size;
 };
 

@@ -1,5 +1,4 @@
-/* Reads builds of tests/programs/symbols.c: whole, stripped, split from their debug files, and cut.
- */
+/* Reads builds of tests/programs/symbols.c: whole, stripped, split from debug files, and cut. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -159,7 +158,7 @@ static void test_demangled_names(void **state)
 	                                    method};
 
 	(void)state;
-	for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		struct pattern *pattern = pattern_parse(names[i], NULL);
 
 		assert_true(pattern_matches_name(pattern, method));
@@ -242,8 +241,8 @@ static void check_refused(const char *path, const char *cause)
 static void test_bad_files(void **state)
 {
 	(void)state;
-	run("echo '#!/bin/sh' > script && : > empty && mkfifo fifo && gcc -c -o object \"$SOURCE\" "
-	    "&& "
+	run("echo '#!/bin/sh' > script && : > empty && mkfifo fifo && "
+	    "gcc -c -o object \"$SOURCE\" && "
 	    "echo ret | as --32 -o narrow.o && ld -m elf_i386 -e 0 -o narrow narrow.o");
 	check_refused("script", "not an ELF file");
 	check_refused("empty", "not an ELF file");
