@@ -1,16 +1,17 @@
 /* Damages a real program, then asks all that sonde asks of a file. The input is a list of edits:
- * two bytes of offset and the byte to put there. A lone last byte cuts the file short. */
-#include <stdio.h>
+ * two bytes of offset and the byte to put there. A byte before them chooses the program and how
+ * it is opened, and a lone last byte cuts it short. */
 #include <string.h>
 
 #include "base/error.h"
-#include "base/mem.h"
+#include "base/macros.h"
 #include "breakpoints/survey.h"
 #include "symbols/debug_info.h"
 #include "symbols/pattern.h"
 #include "symbols/usdt.h"
 #include "symbols/value.h"
 #include "tests/fuzz/image_of.h"
+#include "tests/fuzz/sample.h"
 
 int LLVMFuzzerInitialize(void);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -22,21 +23,29 @@ const char *__lsan_default_suppressions(void)
 	return "leak:libelf.so";
 }
 
-static uint8_t program[1 << 16];
-static size_t program_size;
+enum {
+	FROM_MEMORY = 0x80 /* in the first byte */
+};
+
+static const char *const builds[] = {"-g", "-s tests/fuzz/go_table.S",
+                                     "-g -gdwarf-4 -Wl,-z,pack-relative-relocs -rdynamic"};
+static struct sample samples[ARRAY_SIZE(builds)], damaged;
 
 int LLVMFuzzerInitialize(void)
 {
-	FILE *built = popen(
-	        "f=$(mktemp) && cc -O2 -g -fexceptions -Wl,-z,noseparate-code,-z,norelro -o $f "
-	        "tests/programs/symbols.c && cat $f; rm $f",
-	        "r");
-
-	program_size = fread(program, 1, sizeof(program), built);
-	pclose(built);
-	if (!program_size || program_size == sizeof(program))
-		abort();
+	for (size_t i = 0; i < ARRAY_SIZE(builds); i++)
+		sample_build(&samples[i], builds[i]);
 	return 0;
+}
+
+/* As if it were loaded at 0, with zeros after it. */
+static bool read_damaged(void *context, uint64_t addr, void *out, size_t size)
+{
+	(void)context;
+	if (addr > sizeof(damaged.bytes) || size > sizeof(damaged.bytes) - addr)
+		return false;
+	memcpy(out, damaged.bytes + addr, size);
+	return true;
 }
 
 static void ask_about_function(struct image *img, struct survey *survey, uint64_t addr)
@@ -59,6 +68,7 @@ static void ask_everything(struct image *img)
 {
 	struct pattern *all = pattern_parse("*", NULL), *missing = pattern_parse("mian", NULL);
 	struct survey *survey = survey_open(img);
+	struct usdt_argument arguments[USDT_ARGUMENTS_MAX];
 	struct error err = {0};
 	match_vec matches = {0};
 	size_t count;
@@ -68,7 +78,11 @@ static void ask_everything(struct image *img)
 	vec_foreach (match, &matches)
 		ask_about_function(img, survey, match->addr);
 	free(debug_name_data(img, image_lookup(img, "table") + 40));
-	usdt_probes(img, &count);
+	type_named(img, "struct entry");
+	const struct usdt_probe *probes = usdt_probes(img, &count);
+
+	for (size_t i = 0; i < count; i++)
+		usdt_parse_arguments(probes[i].operands, img, arguments);
 	matches_free(&matches);
 	survey_close(survey);
 	pattern_free(all);
@@ -77,16 +91,21 @@ static void ask_everything(struct image *img)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	uint8_t *copy = mem_dup(program, program_size);
+	if (!size--)
+		return -1;
+	uint8_t choice = *data++;
 
+	damaged = samples[choice % ARRAY_SIZE(samples)];
 	for (size_t i = 0; i + 3 <= size; i += 3)
-		copy[(size_t)(data[i] | data[i + 1] << 8) % program_size] = data[i + 2];
-	struct image *img =
-	        image_of(copy, size % 3 == 1 ? program_size * data[size - 1] / 256 : program_size);
+		damaged.bytes[(size_t)(data[i] | data[i + 1] << 8) % damaged.size] = data[i + 2];
+	if (size % 3 == 1)
+		damaged.size = damaged.size * data[size - 1] / 256;
+	struct image *img = choice & FROM_MEMORY
+	                            ? image_open_memory(read_damaged, NULL, 0, "/fuzz", NULL)
+	                            : image_of(damaged.bytes, damaged.size);
 
 	if (img)
 		ask_everything(img);
 	image_close(img);
-	free(copy);
 	return 0;
 }

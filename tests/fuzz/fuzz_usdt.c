@@ -3,8 +3,22 @@
 
 #include "base/mem.h"
 #include "symbols/usdt.h"
+#include "tests/fuzz/image_of.h"
+#include "tests/fuzz/sample.h"
 
+int LLVMFuzzerInitialize(void);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static struct image *img; /* for the operands that name a symbol */
+
+int LLVMFuzzerInitialize(void)
+{
+	static struct sample sample;
+
+	sample_build(&sample, "");
+	img = image_of(sample.bytes, sample.size);
+	return 0;
+}
 
 static bool is_register(uint8_t number)
 {
@@ -16,7 +30,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	char *operands = mem_strndup((const char *)data, size);
 	struct usdt_argument arguments[USDT_ARGUMENTS_MAX];
-	size_t count = usdt_parse_arguments(operands, NULL, arguments);
+	size_t count = usdt_parse_arguments(operands, img, arguments);
 
 	if (count > USDT_ARGUMENTS_MAX)
 		abort();

@@ -15,6 +15,8 @@ struct entry {
 	long lock;
 } table[4];
 
+__thread int per_thread;
+
 void report(int value) __attribute__((weak, cold));
 
 __attribute__((noinline)) double draw(struct point at, enum colour colour, bool fill, double scale,
