@@ -13,7 +13,7 @@ struct inside {
 	const struct script_root *root;
 	struct script_thread *thread;
 	const struct script_site *site;
-	uint32_t operand_count;
+	uint32_t probe, operand_count;
 	bool is_entry, is_return, is_for_lock;
 	uint64_t lock_arguments[PLOCKSTAT_ARGUMENTS];
 };
@@ -148,46 +148,68 @@ static bool read_variable(struct vm_context *context, enum vm_variable variable,
 	return true;
 }
 
-/* Forgets the calls at that stack pointer and beneath it, which are over. */
-static uint32_t drop_overrides(struct script_thread *thread, uint64_t sp)
+/* Takes out what a probe has set for the call at that stack pointer. After a tail call, several
+ * probes have calls at one. */
+static bool take_override(struct script_thread *thread, uint64_t sp, uint32_t probe,
+                          uint64_t *value)
 {
+	struct script_override *all = thread->overrides;
 	uint32_t count = VM_READ(thread->override_count);
 
 	count = MIN_OF(count, SCRIPT_OVERRIDES);
-	while (count && thread->overrides[count - 1].sp <= sp)
-		count--;
-	thread->override_count = count;
-	return count;
+	for (uint32_t i = 0; i < count; i++) {
+		if (all[i].sp == sp && all[i].probe == probe) {
+			*value = all[i].value;
+			all[i] = all[count - 1];
+			thread->override_count = count - 1;
+			return true;
+		}
+	}
+	return false;
+}
+
+/* With no room, a call that lies no higher on the stack is taken to be over. */
+static struct script_override *room_for_override(struct script_thread *thread, uint64_t sp)
+{
+	uint32_t count = VM_READ(thread->override_count);
+
+	if (count < SCRIPT_OVERRIDES) {
+		thread->override_count = count + 1;
+		return &thread->overrides[count];
+	}
+	for (uint32_t i = 0; i < SCRIPT_OVERRIDES; i++)
+		if (thread->overrides[i].sp <= sp)
+			return &thread->overrides[i];
+	return NULL;
 }
 
 static bool override(const struct inside *inside, uint64_t value)
 {
-	struct script_thread *thread = inside->thread;
-	uint64_t sp = registers_sp(inside->hit->regs);
+	uint64_t sp = registers_sp(inside->hit->regs), earlier;
 
-	if (inside->is_return) {
+	if (inside->is_return && !inside->is_for_lock) {
 		script_set_result(inside->hit->regs, value);
 		return true;
 	}
-	uint32_t count = drop_overrides(thread, sp);
-
-	if (!inside->is_entry || count == SCRIPT_OVERRIDES)
+	if (!inside->is_entry || inside->operand_count) /* not the entry of a C function */
 		return false;
-	thread->overrides[count].sp = sp;
-	thread->overrides[count].value = value;
-	thread->override_count = count + 1;
-	return true;
+	take_override(inside->thread, sp, inside->probe, &earlier);
+	struct script_override *room = room_for_override(inside->thread, sp);
+
+	if (room)
+		*room = (struct script_override){sp, value, inside->probe};
+	return room != NULL;
 }
 
-static void finish_override(struct script_thread *thread, struct registers *regs)
+/* At an entry, what is found is left from a call that ended by longjmp or an exception. */
+static void settle_override(const struct inside *inside)
 {
-	uint64_t sp = registers_sp(regs);
-	uint32_t count = drop_overrides(thread, sp - 1);
+	struct registers *regs = inside->hit->regs;
+	uint64_t value;
 
-	if (count && thread->overrides[count - 1].sp == sp) {
-		script_set_result(regs, thread->overrides[count - 1].value);
-		thread->override_count = count - 1;
-	}
+	if (take_override(inside->thread, registers_sp(regs), inside->probe, &value) &&
+	    inside->is_return)
+		script_set_result(regs, value);
 }
 
 static bool request(struct vm_context *context, enum vm_request request, uint64_t argument,
@@ -288,8 +310,9 @@ void script_consume(struct hit *hit, const struct consumer *consumer)
 	inside.is_return = consumer->moment == ON_RETURN;
 	if (!enter(&inside, hit))
 		return;
-	if (inside.is_return && inside.thread->override_count)
-		finish_override(inside.thread, hit->regs);
-	if (consumer->id != SCRIPT_OVERRIDER && find_site(&inside, consumer->id))
+	inside.probe = consumer->id & ~(uint32_t)SCRIPT_OVERRIDER;
+	if (inside.thread->override_count)
+		settle_override(&inside);
+	if (!(consumer->id & SCRIPT_OVERRIDER) && find_site(&inside, consumer->id))
 		vm_fire(&inside.vm, consumer->id);
 }

@@ -15,17 +15,19 @@ enum {
 	SCRIPT_OVERRIDES = 16
 };
 
+/* The result that override() was given at a call's entry, and the offset of that probe. */
+struct script_override {
+	uint64_t sp, value, probe;
+};
+
 /* At a thread's root, for as long as its facts name that thread. */
 struct script_thread {
 	uint32_t worker, ring_size, table_size;
 	int32_t last_errno;
 	uint32_t is_unfiltered; /* no seccomp filter can object to a system call */
 
-	/* The calls that override() was given a result for at their entry, innermost last. */
 	uint32_t override_count;
-	struct {
-		uint64_t sp, value;
-	} overrides[SCRIPT_OVERRIDES];
+	struct script_override overrides[SCRIPT_OVERRIDES];
 
 	struct plockstat_call lock_calls[PLOCKSTAT_EVENTS];
 	struct vm_thread vm;
@@ -63,7 +65,8 @@ struct script_site {
 	struct script_operand operands[];
 };
 
-/* A consumer's id is the offset of its vm_probe, or this, to carry out override(). */
+/* A consumer's id is the offset of its vm_probe. With this bit, it only carries out, at the return,
+ * what that probe's override() asked for at the entry. */
 enum {
 	SCRIPT_OVERRIDER = 1
 };

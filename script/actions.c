@@ -1,4 +1,5 @@
 /* Actions: the calls that record something, or change the course of the trace. */
+#include "base/error.h"
 #include "script/check.h"
 
 #define ACTION_LIMIT 65536
@@ -273,10 +274,24 @@ static struct expr *speculative(struct compiler *c, struct call *call, int which
 static struct expr *destructive(struct compiler *c, struct call *call, int which)
 {
 	note_effect(c, EFFECT_DESTROY, call->name);
-	if (which == VM_OVERRIDE && !c->dry_run)
-		c->current.clause->overrides = true;
 	return host_request(c, c->void_type, which,
 	                    call->count ? call->arguments[0] : number(c, 0));
+}
+
+static struct expr * override(struct compiler *c, struct call *call, int which)
+{
+	const struct script_environment *environment = c->environment;
+	struct error err;
+
+	if (!c->dry_run) {
+		const char *tag =
+		        environment->override(environment->context, c->current.clause, &err);
+
+		if (tag)
+			fail(c, tag, "%s", err.message);
+		c->current.clause->overrides = true;
+	}
+	return destructive(c, call, which);
 }
 
 static const struct action actions[] = {
@@ -288,7 +303,7 @@ static const struct action actions[] = {
         {"freopen", "s*", formatted, ACTION_FREOPEN},
         {"ftruncate", "", simple, ACTION_FTRUNCATE},
         {"normalize", "?i", on_aggregation, ACTION_NORMALIZE},
-        {"override", "a", destructive, VM_OVERRIDE},
+        {"override", "a", override, VM_OVERRIDE},
         {"print", "?", print, ACTION_PRINT},
         {"printa", "?*", printa, ACTION_PRINTA},
         {"printf", "s*", formatted, ACTION_PRINTF},

@@ -168,6 +168,8 @@ struct script_environment {
 	                     struct error *err);
 	const char *(*argument)(void *context, const struct script_clause *clause, uint64_t index,
 	                        struct script_argument *out, struct error *err);
+	const char *(*override)(void *context, const struct script_clause *clause,
+	                        struct error *err);
 	uint32_t probes_size; /* the room that the host wants for its struct vm_probe */
 	bool will_run;        /* so destructive actions need their option */
 };

@@ -107,7 +107,8 @@ enum vm_subroutine {
 	VM_COPYOUTSTR,
 	VM_STRINGOF, /* (address, limit): as copyinstr, but NULL stays NULL */
 	VM_SLICE,    /* (address, size, wanted): size bytes, of which only `wanted` are read */
-	VM_REQUEST,  /* (request, argument, size): the address of the host's answer */
+	VM_REQUEST,  /* (request, argument, size): the address of the host's answer. If the host
+	              * refuses, the value at fault is the request. */
 	VM_RAND,
 	VM_BYTE_SWAP, /* (value, size) */
 	VM_SPECULATION,
@@ -168,6 +169,7 @@ enum vm_request {
 	VM_STOP,
 	VM_RAISE,    /* signal */
 	VM_OVERRIDE, /* value */
+	VM_LAST_REQUEST = VM_OVERRIDE
 };
 
 enum vm_process_fact {

@@ -87,7 +87,7 @@ static bool request(struct vm_machine *vm, struct vm_call *call)
 	vm_zero(call->out, arguments[2]);
 	return vm->context->host.request(vm->context, arguments[0], arguments[1], call->out,
 	                                 arguments[2]) ||
-	       vm_fail(vm, VM_FAULT_OPERATION, arguments[1]);
+	       vm_fail(vm, VM_FAULT_OPERATION, arguments[0]);
 }
 
 /* splitmix64, seeded from the clock and the thread. */

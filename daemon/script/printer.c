@@ -91,12 +91,49 @@ static void report_error(struct printer *printer, const struct vm_record *record
 	               file ? " of " : "", file ? file : "", what);
 }
 
+static void describe_refusal(uint64_t request, struct error *what)
+{
+	if (request == VM_OVERRIDE)
+		error_set(what,
+		          "override() works only at " WHERE_OVERRIDE_WORKS
+		          ", and in at most %d nested calls",
+		          SCRIPT_OVERRIDES);
+	else if (request == VM_STOP)
+		error_set(what, "stop() works only in a probe that fires in the target");
+	else if (request == VM_RAISE)
+		error_set(what,
+		          "raise() needs a signal's number, and a probe that fires in the target");
+	else
+		error_set(what, "illegal operation");
+}
+
+static void describe_operation(const struct vm_program *program, uint64_t index, int64_t value,
+                               struct error *what)
+{
+	const struct vm_instruction *failed =
+	        (const struct vm_instruction *)vm_program_at(program, program->code) + index;
+
+	if (failed->op != VM_CALL)
+		error_set(what, "uregs[%" PRId64 "] cannot be read", value);
+	else if (failed->a == VM_REQUEST)
+		describe_refusal((uint64_t)value, what);
+	else if (failed->a == VM_LLTOSTR || failed->a == VM_STRTOLL)
+		error_set(what, "invalid base (%" PRId64 "); it must be from 2 to 36", value);
+	else if (failed->a == VM_INET_NTOP)
+		error_set(what, "invalid family (%" PRId64 "); it must be AF_INET or AF_INET6",
+		          value);
+	else
+		error_set(what, "invalid speculation (%" PRId64 "); speculation() gives one",
+		          value);
+}
+
 static void report_fault(struct printer *printer, const struct vm_record *record)
 {
 	const uint64_t *details = (const uint64_t *)(record + 1);
 	struct error what;
 
-	if (record->size < sizeof(*record) + 16 || details[0] >= printer->script->lines.count)
+	if (record->size < sizeof(*record) + 2 * sizeof(*details) ||
+	    details[0] >= printer->script->lines.count)
 		return;
 	if (record->fault == VM_FAULT_ADDRESS)
 		error_set(&what, "invalid address (0x%" PRIx64 ")", details[1]);
@@ -109,7 +146,8 @@ static void report_fault(struct printer *printer, const struct vm_record *record
 	else if (record->fault == VM_FAULT_INDEX)
 		error_set(&what, "index out of bounds (%" PRId64 ")", (int64_t)details[1]);
 	else
-		error_set(&what, "illegal operation (%" PRId64 ")", (int64_t)details[1]);
+		describe_operation(printer->script->program, details[0], (int64_t)details[1],
+		                   &what);
 	report_error(printer, record, printer->script->lines.items[details[0]], what.message);
 }
 

@@ -184,10 +184,11 @@ static bool same_argument(const struct script_argument *a, const struct script_a
 	return a->slot == b->slot && strcmp(a->type->name, b->type->name) == 0;
 }
 
-static bool has_clause(const struct probe *probe, size_t clause)
+static bool has_clause(const struct probes *probes, const struct probe *probe,
+                       const struct script_clause *clause)
 {
 	vec_foreach (each, &probe->clauses)
-		if (*each == clause)
+		if (&probes->script->clauses.items[*each] == clause)
 			return true;
 	return false;
 }
@@ -204,7 +205,7 @@ static const char *argument(void *context, const struct script_clause *clause, u
 		struct script_argument found = {0};
 		struct error why;
 
-		if (!has_clause(probe, (size_t)(clause - probes->script->clauses.items)))
+		if (!has_clause(probes, probe, clause))
 			continue;
 		if (!find_argument(probe, index, &found, &why)) {
 			error_set(err, "args[%" PRId64 "] cannot be used in %s:%s:%s:%s: %s",
@@ -226,8 +227,7 @@ static const char *argument(void *context, const struct script_clause *clause, u
 	}
 	if (first)
 		return NULL;
-	/* The probes are still to be loaded. A static probe's arguments are integers in any case.
-	 */
+	/* The probes are still to be loaded. A static probe's arguments need no types. */
 	if (named_provider(clause->descriptions) == &usdt_provider && index < PROBE_OPERANDS_MAX) {
 		snprintf(out->expression, sizeof(out->expression), "__argument(%" PRIu64 ")",
 		         index);
@@ -236,6 +236,33 @@ static const char *argument(void *context, const struct script_clause *clause, u
 	error_set(err, "the types of args[] are in a library that is not loaded yet; name its file "
 	               "with -x loads=PATH, or use arg0 to arg9");
 	return "D_ARGS_NONE";
+}
+
+/* A clause that has other probes too may tell them apart by its predicate, so it is left to fault.
+ */
+static const char * override(void *context, const struct script_clause *clause, struct error *err)
+{
+	struct probes *probes = context;
+	const struct probe *refused = NULL;
+
+	for (const struct script_description *each = clause->descriptions; each; each = each->next)
+		if (!probes_matched(probes, each))
+			return NULL; /* its probes are still to come */
+	vec_foreach (probe, &probes->all) {
+		if (!has_clause(probes, *probe, clause))
+			continue;
+		if (probe_can_override(*probe))
+			return NULL;
+		refused = refused ? refused : *probe;
+	}
+	if (!refused)
+		return NULL;
+	error_set(err, "override() cannot be used in %s:%s:%s:%s: %s", refused->names[0],
+	          refused->names[1], refused->names[2], refused->names[3],
+	          refused->provider == &pid_provider && refused->code.moment == ON_ENTRY
+	                  ? "in a Go function, use the return probe"
+	                  : "it sets the result of a call, so use it at " WHERE_OVERRIDE_WORKS);
+	return "D_ACT_PROBE";
 }
 
 /* A pattern for functions may match any number of them in a library that is still to come. */
@@ -258,6 +285,6 @@ static uint32_t room_for_probes(const struct probes *probes)
 
 struct script_environment probes_environment(struct probes *probes, bool will_run)
 {
-	return (struct script_environment){probes, match, argument, room_for_probes(probes),
-	                                   will_run};
+	return (struct script_environment){
+	        probes, match, argument, override, room_for_probes(probes), will_run};
 }

@@ -48,6 +48,9 @@ struct provider {
 	bool (*argument)(const struct probe *probe, uint64_t index, struct script_argument *out,
 	                 struct error *err);
 
+	/* Whether override() works in a probe in an object. */
+	bool (*can_override)(const struct probe *probe);
+
 	/* Says why a description that names this provider matched nothing. Returns its tag. */
 	const char *(*explain)(const struct search *search, const probe_object_vec *objects,
 	                       struct error *err);
@@ -65,6 +68,14 @@ extern const struct provider *const providers[]; /* ends with NULL */
 
 extern const struct provider dtrace_provider, profile_provider, syscall_provider, proc_provider,
         io_provider, pid_provider, plockstat_provider, usdt_provider;
+
+static inline bool probe_can_override(const struct probe *probe)
+{
+	return probe->source == SOURCE_SYSTEM_CALLS ||
+	       (probe->provider->can_override && probe->provider->can_override(probe));
+}
+
+#define WHERE_OVERRIDE_WORKS "the entry or return of a system call or a function"
 
 /* The first fixed id of each provider that has them. */
 enum {

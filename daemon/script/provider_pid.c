@@ -44,11 +44,10 @@ static bool parse_offset(const char *name, uint64_t *offset)
 /* Offsets are matched only in functions that are named, or by a name that is not blank. */
 static bool wants_offsets(const struct script_description *description)
 {
-	const char *name = description->parts[VM_NAME];
+	const char *name = description->parts[VM_NAME], *function = description->parts[VM_FUNCTION];
 
 	if (!*name || strcmp(name, "*") == 0)
-		return description
-		        ->parts[VM_FUNCTION][strspn(description->parts[VM_FUNCTION], "*")];
+		return function[strspn(function, "*")];
 	return !name[strspn(name, "0123456789abcdefABCDEFx*?[]-!")];
 }
 
@@ -73,8 +72,7 @@ static void offer_instructions(struct search *search, struct survey *survey, con
 	vec_free(&instructions);
 }
 
-/* A Go program may also hold C and assembly, which take their arguments as C does or on the stack.
- */
+/* A Go program may also hold C and assembly, which have conventions of their own. */
 static bool has_go_convention(struct image *image, const char *name)
 {
 	return image_is_go(image) && strchr(name, '.') && !strstr(name, ".abi0");
@@ -85,7 +83,6 @@ static void offer_function(struct search *search, const struct match *match)
 	struct probe probe = {
 	        .names = {NULL, NULL, match->name, "entry"},
 	        .code = {.addr = match->addr, .moment = ON_ENTRY, .is_ifunc = match->is_ifunc}};
-
 	struct script_operand go_operands[GO_ARGUMENT_REGISTER_COUNT];
 
 	if (has_go_convention(search->object->image, match->name)) {
@@ -218,6 +215,14 @@ static bool argument(const struct probe *probe, uint64_t index, struct script_ar
 	                 parameter->name);
 }
 
+/* An entry's override finds its return by thread and stack pointer, and Go keeps neither. */
+static bool can_override(const struct probe *probe)
+{
+	return probe->code.moment == ON_RETURN ||
+	       (probe->code.moment == ON_ENTRY &&
+	        !has_go_convention(probe->code.image, probe->names[VM_FUNCTION]));
+}
+
 static const char *explain(const struct search *search, const probe_object_vec *objects,
                            struct error *err)
 {
@@ -256,5 +261,8 @@ static const char *explain(const struct search *search, const probe_object_vec *
 	return tag;
 }
 
-const struct provider pid_provider = {
-        .name = "pid", .offer_in_object = offer, .argument = argument, .explain = explain};
+const struct provider pid_provider = {.name = "pid",
+                                      .offer_in_object = offer,
+                                      .argument = argument,
+                                      .can_override = can_override,
+                                      .explain = explain};

@@ -61,25 +61,43 @@ static bool overrides(const struct script *script, const struct probe *probe)
 	return false;
 }
 
-static void want(struct running *running, struct choice *choice, const struct probe *probe)
+/* The address is 0 if the probe cannot be planted, or not yet. */
+static struct want want_of(struct choice *choice, const struct probe *probe)
 {
 	const struct probe_code *code = &probe->code;
-	struct want want = {.addr = code->is_ifunc ? choice_resolve(choice, code->addr)
-	                                           : code->addr,
-	                    .consumer = {CONSUMER_SCRIPT, code->moment, probe->offset},
-	                    .semaphore = code->semaphore};
+
+	if (!probe->offset)
+		return (struct want){0};
+	return (struct want){.addr = code->is_ifunc ? choice_resolve(choice, code->addr)
+	                                            : code->addr,
+	                     .consumer = {CONSUMER_SCRIPT, code->moment, probe->offset},
+	                     .semaphore = code->semaphore};
+}
+
+static void want_overrider(struct running *running, struct choice *choice,
+                           const struct probe *probe)
+{
+	if (probe->code.moment != ON_ENTRY || !probe_can_override(probe) ||
+	    !overrides(running->session->script, probe))
+		return;
+	struct want want = want_of(choice, probe);
+
+	want.consumer.moment = ON_RETURN;
+	want.consumer.id |= SCRIPT_OVERRIDER;
+	if (want.addr)
+		choice_want(choice, &want);
+}
+
+static void want_probe(struct running *running, struct choice *choice, const struct probe *probe)
+{
+	struct want want = want_of(choice, probe);
 
 	if (!probe->offset)
 		host_warn(running->host,
 		          "there is no room for so many probes, and some are not enabled; "
 		          "narrow the descriptions");
-	if (!probe->offset || !want.addr)
-		return;
-	choice_want(choice, &want);
-	if (code->moment == ON_ENTRY && overrides(running->session->script, probe)) {
-		want.consumer = (struct consumer){CONSUMER_SCRIPT, ON_RETURN, SCRIPT_OVERRIDER};
+	if (want.addr)
 		choice_want(choice, &want);
-	}
 }
 
 static void choose(void *context, struct choice *choice)
@@ -93,8 +111,11 @@ static void choose(void *context, struct choice *choice)
 	if (!probes_may_lie_in(probes, &object) || !(object.image = choice_image(choice)))
 		return;
 	probes_in_object(probes, &object, &found);
+	/* Consumers run in this order, so a return probe sees a result that has been replaced. */
 	vec_foreach (probe, &found)
-		want(running, choice, *probe);
+		want_overrider(running, choice, *probe);
+	vec_foreach (probe, &found)
+		want_probe(running, choice, *probe);
 	for (const struct provider *const *each = providers; *each; each++) {
 		const char *advice = (*each)->advise ? (*each)->advise(&found) : NULL;
 
@@ -162,7 +183,7 @@ static bool request_for(struct firing *firing, const uint64_t args[4])
 	const struct session *session = firing->session;
 	uint64_t request = args[0], offset = args[2], size = args[3];
 
-	if (request >= 32 || !(session->script->requests & 1U << request) || size < 8 ||
+	if (request > VM_LAST_REQUEST || !(session->script->requests & 1U << request) || size < 8 ||
 	    size > session->program->temporaries_size || offset > session->arena->mask - size)
 		return false;
 	void *answer = mem_zalloc(size);
@@ -203,6 +224,11 @@ static bool changes_facts(long number)
 	       number == SYS_prctl;
 }
 
+static void set_errno(struct thread *thread, int64_t result)
+{
+	thread->state->last_errno = system_call_failed(result) ? (int32_t)-result : 0;
+}
+
 static void system_call(void *context, struct tracee *tracee, const struct system_call *call)
 {
 	struct running *running = context;
@@ -212,8 +238,7 @@ static void system_call(void *context, struct tracee *tracee, const struct syste
 		return;
 	firing.call = call;
 	if (call->returning) {
-		firing.thread->state->last_errno =
-		        system_call_failed(call->result) ? (int32_t)-call->result : 0;
+		set_errno(firing.thread, call->result);
 		if (changes_facts(call->number))
 			threads_refresh(running->session, tracee_pid(tracee));
 	}
@@ -222,6 +247,8 @@ static void system_call(void *context, struct tracee *tracee, const struct syste
 			(*each)->system_call(&firing, call);
 	if (firing.overridden)
 		tracee_override(tracee, firing.result);
+	if (firing.overridden && call->returning)
+		set_errno(firing.thread, firing.result);
 	leave(running);
 }
 

@@ -121,6 +121,10 @@ def test_default_layout(lab):
     ('*(char *)"constant" = 1', "BADADDR", "invalid address"),
     ("*((char *)alloca(8) + 8) = 1", "BADADDR", "invalid address"),
     ("a[pid] = 1", "BADINDEX", "index out of bounds"),
+    ("lltostr(1, 99)", "ILLOP", "invalid base (99)"),
+    ("inet_ntop(3, alloca(16))", "ILLOP", "invalid family (3)"),
+    ("discard(99)", "ILLOP", "invalid speculation (99)"),
+    ("uregs[99]", "ILLOP", "uregs[99] cannot be read"),
     ("alloca(pid | 1 << 20)", "NOSCRATCH", "out of scratch space"),
 ])
 def test_a_fault_ends_the_clause_and_fires_error(lab, statement, fault, message):

@@ -205,6 +205,45 @@ def test_override_and_copyout(lab, engine):
     assert process.stderr.count("invalid address") == 1, "a constant cannot be written"
 
 
+def test_an_override_belongs_to_one_call(lab, engine):
+    process = trace(lab, r"""
+        pid$target::tail:return, pid$target::leaf:return { printf("%s %d\n", probefunc, arg1); }
+        pid$target::risky:entry /arg0 < 0/ { override(99); }
+        pid$target::tail:entry { override(1); override(30); }
+        pid$target::leaf:entry { override(20); }
+        """, "jumps", "-w", "-x", f"engine={engine}")
+    assert process.stdout == "risky 2, tail 30\n"
+    assert process.lines == ["leaf 20", "tail 30"]
+
+
+def test_override_around_a_system_call(lab):
+    process = trace(lab, r"""
+        syscall::openat:entry { self->made = copyinstr(arg1) == "made"; }
+        syscall::openat:return /self->made/ { override(-EIO); }
+        pid$target::label:entry /!n++/ { trace(errno); }""", "faults", "-w")
+    assert process.stdout.startswith("errno 5,") and process.lines == ["5"]
+    assert (lab.dir / "made").exists()
+    trace(lab, "io:::start /args[0]->b_flags & B_WRITE/ { override(-EIO); }", "files", "-w")
+    assert (lab.dir / "data").read_bytes() == b""
+
+
+@pytest.mark.parametrize("description", [
+    "BEGIN", "tick-1s", "profile-97", "proc:::exit", "pid$target::leaf:0",
+    "shop$target:::order-placed", "plockstat$target:::mutex-acquire"])
+def test_override_is_refused_where_no_call_has_a_result(lab, description):
+    process = trace(lab, description + " { override(1); }", "calls", "-w", status=1)
+    assert "override() cannot be used in " in process.stderr and process.stdout == ""
+
+
+def test_a_destructive_action_in_the_wrong_probe_says_why(lab):
+    process = trace(lab, """BEGIN, shop$target:::forms, pid$target::ten:return { override(1); }
+                            BEGIN { stop(); } pid$target::ten:entry { raise(999); }""",
+                    "calls", "-w")
+    assert process.stdout == "results 10 11 1 -3\n"
+    assert re.findall(r":(\w+)\) at line \d: (\w+)\(\) ", process.stderr) == [
+        ("BEGIN", "override"), ("BEGIN", "stop"), ("entry", "raise"), ("forms", "override")]
+
+
 def test_raise_and_stop(lab):
     target = lab.target(subject(), "serve")
     attach(lab, "-wq", "-p", target.pid, "-n", "pid$target::leaf:entry /arg0 == 5/ {"
@@ -331,6 +370,11 @@ def test_go_arguments(lab):
         pid$target::main.mix:entry { printf("%d %d %d\n", arg0, arg1, arg2); }
         pid$target::main.mix:return { trace(arg1); }""")
     assert process.lines == ["2 3 4", "10"]
+    command = [build(lab.dir / "g.go")]
+    assert "use the return probe" in trace_command(
+        lab, command, "-wqn", "pid$target::main.mix:entry { override(7); }", status=1).stderr
+    assert "\n7\n" in trace_command(
+        lab, command, "-wqn", "pid$target::main.mix:return { override(7); }").stderr
 
 
 def test_a_library_that_never_comes(lab):

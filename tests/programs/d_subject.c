@@ -2,6 +2,7 @@
 #include "check.h"
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <setjmp.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
 
@@ -139,6 +140,25 @@ static void faults(char **words)
 	printf("errno %d, leaf %ld, tail %ld, %s\n", code, leaf(1), tail(1), text);
 }
 
+static jmp_buf escape;
+
+TRACED long risky(long n)
+{
+	FILLER();
+	if (n < 0)
+		longjmp(escape, 1);
+	return n + 1;
+}
+
+/* Two calls at one stack pointer, of which the first never returns. */
+static void jumps(char **words)
+{
+	(void)words;
+	if (!setjmp(escape))
+		risky(-1);
+	printf("risky %ld, tail %ld\n", risky(1), tail(1));
+}
+
 static void texts(char **words)
 {
 	char *pages = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -250,9 +270,9 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(char **words);
-	} modes[] = {MODE(calls), MODE(threads), MODE(files),   MODE(faults),
-	             MODE(texts), MODE(family),  MODE(spin),    MODE(load),
-	             MODE(serve), MODE(churn),   MODE(flicker), MODE(operands)};
+	} modes[] = {MODE(calls),   MODE(threads),  MODE(files), MODE(faults), MODE(texts),
+	             MODE(family),  MODE(spin),     MODE(load),  MODE(serve),  MODE(churn),
+	             MODE(flicker), MODE(operands), MODE(jumps)};
 
 	for (size_t i = 0; argc > 1 && i < sizeof(modes) / sizeof(*modes); i++) {
 		if (!strcmp(argv[1], modes[i].name)) {
