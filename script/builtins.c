@@ -1,38 +1,75 @@
 /* The variables and subroutines that D has built in. Those that D itself can express are inlines,
- * in prelude.c. */
+ * in prelude.d. */
 #include "script/check.h"
 
-#define LIMIT_OF_FRAMES 1024
+enum variable_kind {
+	ARGUMENT,   /* `which` is its number */
+	PROBE_NAME, /* an enum vm_name_part */
+	HOST,       /* an enum vm_variable */
+	FACT,       /* an offset in struct vm_facts */
+	PROBE_ID,
+	CLAUSE_NUMBER,
+	STACK_DEPTH, /* an enum vm_request */
+	KERNEL_CALLER,
+	ARRAY,
+};
 
-static const char *const variables[] = {
-        "arg0",      "arg1",      "arg2",      "arg3",       "arg4",          "arg5",
-        "arg6",      "arg7",      "arg8",      "arg9",       "probeprov",     "probemod",
-        "probefunc", "probename", "timestamp", "vtimestamp", "walltimestamp", "cpu",
-        "errno",     "ucaller",   "pid",       "tid",        "ppid",          "uid",
-        "gid",       "execname",  "id",        "epid",       "ustackdepth",   "stackdepth",
-        "caller",    "args",      "uregs"};
+struct variable {
+	const char *name;
+	char type; /* as for type_of_letter */
+	enum variable_kind kind;
+	unsigned which;
+};
 
-/* The groups above. */
-enum {
-	FIRST_NAME = 10,
-	FIRST_HOST = FIRST_NAME + VM_NAME_PARTS,
-	FIRST_FACT = FIRST_HOST + 6,
-	FIRST_OTHER = FIRST_FACT + 5
+static const struct variable variables[] = {
+        {"arg0", 'l', ARGUMENT, 0},
+        {"arg1", 'l', ARGUMENT, 1},
+        {"arg2", 'l', ARGUMENT, 2},
+        {"arg3", 'l', ARGUMENT, 3},
+        {"arg4", 'l', ARGUMENT, 4},
+        {"arg5", 'l', ARGUMENT, 5},
+        {"arg6", 'l', ARGUMENT, 6},
+        {"arg7", 'l', ARGUMENT, 7},
+        {"arg8", 'l', ARGUMENT, 8},
+        {"arg9", 'l', ARGUMENT, 9},
+        {"probeprov", 's', PROBE_NAME, VM_PROVIDER},
+        {"probemod", 's', PROBE_NAME, VM_MODULE},
+        {"probefunc", 's', PROBE_NAME, VM_FUNCTION},
+        {"probename", 's', PROBE_NAME, VM_NAME},
+        {"timestamp", '8', HOST, VM_TIMESTAMP},
+        {"vtimestamp", '8', HOST, VM_VTIMESTAMP},
+        {"walltimestamp", 'l', HOST, VM_WALLTIMESTAMP},
+        {"cpu", 'i', HOST, VM_CPU},
+        {"errno", 'i', HOST, VM_ERRNO},
+        {"ucaller", '8', HOST, VM_UCALLER},
+        {"pid", 'i', FACT, offsetof(struct vm_facts, pid)},
+        {"tid", 'i', FACT, offsetof(struct vm_facts, tid)},
+        {"ppid", 'i', FACT, offsetof(struct vm_facts, ppid)},
+        {"uid", '4', FACT, offsetof(struct vm_facts, uid)},
+        {"gid", '4', FACT, offsetof(struct vm_facts, gid)},
+        {"execname", 's', FACT, offsetof(struct vm_facts, execname)},
+        {"id", '4', PROBE_ID, 0},
+        {"epid", '4', CLAUSE_NUMBER, 0},
+        {"ustackdepth", '4', STACK_DEPTH, VM_USER_STACK},
+        {"stackdepth", '4', STACK_DEPTH, VM_KERNEL_STACK},
+        {"caller", '8', KERNEL_CALLER, 0},
+        {"args", 'v', ARRAY, 0},
+        {"uregs", 'v', ARRAY, 0},
 };
 
 struct function {
 	const char *name, *prototype;
-	char result; /* s string, p void *, v void, i int, l long, f float, d double, or the size of
-	                an unsigned integer */
+	char result; /* as for type_of_letter */
 	int which;
 	struct expr *(*build)(struct compiler *c, const struct function *function,
 	                      struct call *call);
 	unsigned minor_version; /* of the D 1.x that brought it */
 };
 
-static struct dtype *result_type(struct compiler *c, const struct function *function)
+/* A digit is the size of an unsigned integer. */
+static struct dtype *type_of_letter(struct compiler *c, char letter)
 {
-	switch (function->result) {
+	switch (letter) {
 	case 's':
 		return c->string_type;
 	case 'p':
@@ -48,7 +85,7 @@ static struct dtype *result_type(struct compiler *c, const struct function *func
 	case 'l':
 		return integer_type(c, 8, true);
 	default:
-		return integer_type(c, (unsigned)(function->result - '0'), false);
+		return integer_type(c, (unsigned)(letter - '0'), false);
 	}
 }
 
@@ -56,8 +93,8 @@ static struct expr *plain(struct compiler *c, const struct function *function, s
 {
 	uint32_t room = function->which == VM_COPYOUTSTR ? (uint32_t)c->options->strsize + 1 : 0;
 
-	return subroutine(c, result_type(c, function), function->which, room, call->arguments,
-	                  call->count);
+	return subroutine(c, type_of_letter(c, function->result), function->which, room,
+	                  call->arguments, call->count);
 }
 
 static struct expr *allocating(struct compiler *c, const struct function *function,
@@ -79,7 +116,7 @@ static struct expr *writing(struct compiler *c, const struct function *function,
 
 static struct expr *swapping(struct compiler *c, const struct function *function, struct call *call)
 {
-	struct dtype *type = result_type(c, function);
+	struct dtype *type = type_of_letter(c, function->result);
 
 	return subroutine(c, type, VM_BYTE_SWAP, 0,
 	                  LIST(call->arguments[0], number(c, type->size)));
@@ -94,12 +131,14 @@ static struct expr *speculating(struct compiler *c, const struct function *funct
 
 static struct expr *asking(struct compiler *c, const struct function *function, struct call *call)
 {
-	return host_request(c, result_type(c, function), function->which, call->arguments[0]);
+	return host_request(c, type_of_letter(c, function->result), function->which,
+	                    call->arguments[0]);
 }
 
 static struct expr *reading(struct compiler *c, const struct function *function, struct call *call)
 {
-	return host_variable(c, result_type(c, function), function->which, call->arguments[0]);
+	return host_variable(c, type_of_letter(c, function->result), function->which,
+	                     call->arguments[0]);
 }
 
 static struct expr *capture_stack(struct compiler *c, enum vm_request request, uint64_t frames)
@@ -125,7 +164,7 @@ static struct expr *stack(struct compiler *c, const struct function *function, s
 		fail(c, user ? "D_USTACK_FRAMES" : "D_STACK_SIZE",
 		     "the depth of %s() must be a positive constant", call->name);
 	if (call->count)
-		frames = MIN_OF(given[0]->value, LIMIT_OF_FRAMES);
+		frames = MIN_OF(given[0]->value, SCRIPT_FRAME_LIMIT);
 	return capture_stack(c, function->which, frames);
 }
 
@@ -228,25 +267,24 @@ static const struct function *find_function(struct compiler *c, const char *name
 	return NULL;
 }
 
-static size_t find_variable(const char *name)
+static const struct variable *find_variable(const char *name)
 {
-	size_t index = 0;
-
-	while (index < ARRAY_SIZE(variables) && !same(variables[index], name))
-		index++;
-	return index;
+	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
+		if (same(variables[i].name, name))
+			return &variables[i];
+	return NULL;
 }
 
 bool is_builtin(struct compiler *c, const char *name)
 {
-	return find_variable(name) < ARRAY_SIZE(variables) || find_function(c, name) ||
-	       is_action(name) || is_one_of(name, AGGREGATING_FUNCTIONS);
+	return find_variable(name) || find_function(c, name) || is_action(name) ||
+	       is_one_of(name, AGGREGATING_FUNCTIONS);
 }
 
 void builtins_offer(struct near_search *near, bool wants_functions)
 {
 	for (size_t i = 0; !wants_functions && i < ARRAY_SIZE(variables); i++)
-		near_offer(near, variables[i]);
+		near_offer(near, variables[i].name);
 	for (size_t i = 0; wants_functions && i < ARRAY_SIZE(functions); i++)
 		if (*functions[i].name != '_')
 			near_offer(near, functions[i].name);
@@ -257,61 +295,48 @@ static struct expr *stack_word(struct compiler *c, struct expr *captured, uint32
 	return load_part(c, captured, integer_type(c, 8, false), number(c, offset), NULL);
 }
 
-static struct expr *other_variable(struct compiler *c, const char *name)
+static struct expr *read_variable(struct compiler *c, const struct variable *variable)
 {
-	struct dtype *type = integer_type(c, 4, false);
+	struct dtype *type = type_of_letter(c, variable->type);
+	unsigned which = variable->which;
 
-	if (same(name, "execname"))
-		return fact(c, c->string_type, offsetof(struct vm_facts, execname));
-	if (same(name, "id"))
+	switch (variable->kind) {
+	case ARGUMENT:
+		return host_variable(c, type, VM_ARGUMENT, number(c, which));
+	case PROBE_NAME:
+		return instruction(c, type, OP(.op = VM_PROBE_NAME, .a = which), NULL, 0);
+	case HOST:
+		return host_variable(c, type, which, number(c, 0));
+	case FACT:
+		return fact(c, type, which);
+	case PROBE_ID:
 		return instruction(c, type, OP(.op = VM_PROBE_ID), NULL, 0);
-	if (same(name, "epid"))
+	case CLAUSE_NUMBER:
 		return constant(c, type, c->clause_starts.count + 1);
-	if (same(name, "caller"))
+	case STACK_DEPTH:
+		return convert(c,
+		               stack_word(c, capture_stack(c, which, SCRIPT_FRAME_LIMIT),
+		                          offsetof(struct vm_stack, count)),
+		               type);
+	case KERNEL_CALLER:
 		return stack_word(c, capture_stack(c, VM_KERNEL_STACK, 2),
-		                  sizeof(struct vm_stack) + 8);
-	if (is_one_of(name, "args uregs"))
-		fail(c, "D_IDENT_BADREF", "%s is an array, and needs an index", name);
-	struct expr *captured = *name == 'u' ? capture_stack(c, VM_USER_STACK, LIMIT_OF_FRAMES)
-	                                     : capture_stack(c, VM_KERNEL_STACK, LIMIT_OF_FRAMES);
-
-	return convert(c, stack_word(c, captured, offsetof(struct vm_stack, count)), type);
-}
-
-static struct expr *variable_at(struct compiler *c, size_t index)
-{
-	if (index < FIRST_NAME)
-		return host_variable(c, integer_type(c, 8, true), VM_ARGUMENT,
-		                     number(c, (int64_t)index));
-	if (index < FIRST_HOST)
-		return instruction(c, c->string_type,
-		                   OP(.op = VM_PROBE_NAME, .a = index - FIRST_NAME), NULL, 0);
-	if (index < FIRST_FACT) {
-		enum vm_variable variable = VM_TIMESTAMP + index - FIRST_HOST;
-		bool is_int = variable == VM_CPU || variable == VM_ERRNO;
-
-		return host_variable(
-		        c, integer_type(c, is_int ? 4 : 8, is_int || variable == VM_WALLTIMESTAMP),
-		        variable, number(c, 0));
+		                  offsetof(struct vm_stack, frames[1]));
+	default:
+		fail(c, "D_IDENT_BADREF", "%s is an array, and needs an index", variable->name);
 	}
-	if (index >= FIRST_OTHER)
-		return other_variable(c, variables[index]);
-	uint32_t offset = (uint32_t)(offsetof(struct vm_facts, pid) + 4 * (index - FIRST_FACT));
-
-	return fact(c, integer_type(c, 4, offset < offsetof(struct vm_facts, uid)), offset);
 }
 
 struct expr *builtin_variable(struct compiler *c, const char *name)
 {
-	size_t index = find_variable(name);
+	const struct variable *variable = find_variable(name);
 
-	if (index == ARRAY_SIZE(variables)) {
+	if (!variable) {
 		if (is_builtin(c, name))
 			fail(c, "D_IDENT_BADREF",
 			     "%s is a function, and cannot be used as a variable", name);
 		return NULL;
 	}
-	struct expr *value = variable_at(c, index);
+	struct expr *value = read_variable(c, variable);
 
 	c->script->reads_credentials |= is_one_of(name, "ppid uid gid execname");
 	value->place = NULL;

@@ -41,7 +41,7 @@ struct expr {
 /* A call whose arguments have been checked. */
 struct call {
 	const char *name;
-	struct expr *arguments[TUPLE_LIMIT];
+	struct expr *arguments[SCRIPT_TUPLE_LIMIT];
 	size_t count;
 };
 
@@ -125,7 +125,6 @@ struct expr *check_statement(struct compiler *c, const struct ast *ast);
 void check_list(struct compiler *c, const struct ast *list, struct call *out);
 bool constant_value(struct compiler *c, const struct ast *ast, int64_t *value);
 struct expr *dereference(struct compiler *c, struct expr *pointer);
-_Noreturn void fail_undefined(struct compiler *c, const struct ast *name);
 void locate(struct compiler *c, const struct ast *ast); /* errors are now reported there */
 
 /* check_operator.c */

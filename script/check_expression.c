@@ -32,7 +32,7 @@ static void refuse_kernel_name(struct compiler *c, const char *name)
 		     name);
 }
 
-void fail_undefined(struct compiler *c, const struct ast *name)
+static _Noreturn void fail_undefined(struct compiler *c, const struct ast *name)
 {
 	struct near_search near = {.wanted = name->text};
 

@@ -13,7 +13,6 @@
 #define NESTING_LIMIT 1000
 #define POOL_LIMIT (256 << 20)
 #define OBJECT_LIMIT (16 << 20) /* of a type, and of each kind of variable in all */
-#define TUPLE_LIMIT 128
 
 enum token_kind {
 	TOKEN_END,

@@ -102,8 +102,20 @@ static void depend(struct compiler *c, char *line)
 		fail(c, "D_PRAGMA_DEPEND", "there is no provider %s", name);
 }
 
+/* A path may hold "//" too, but not at the start of a word. */
+static void cut_comment(char *line)
+{
+	char *at = strstr(line, "//");
+
+	while (at && at > line && !strchr(BLANKS, at[-1]))
+		at = strstr(at + 1, "//");
+	if (at)
+		*at = '\0';
+}
+
 static void obey_pragma(struct compiler *c, char *line)
 {
+	cut_comment(line);
 	const char *word = next_word(&line);
 	bool ours = same(word, "D");
 

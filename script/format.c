@@ -3,8 +3,6 @@
 
 #include "script/check.h"
 
-#define FIELD_LIMIT 65535
-
 static int read_amount(struct compiler *c, const char **at, bool *is_argument)
 {
 	int amount = 0;
@@ -18,9 +16,9 @@ static int read_amount(struct compiler *c, const char **at, bool *is_argument)
 		return -1;
 	for (; isdigit((unsigned char)**at); ++*at) {
 		amount = amount * 10 + **at - '0';
-		if (amount > FIELD_LIMIT)
+		if (amount > SCRIPT_WIDTH_LIMIT)
 			fail(c, "D_SYNTAX", "a width or precision is over the limit of %d",
-			     FIELD_LIMIT);
+			     SCRIPT_WIDTH_LIMIT);
 	}
 	return amount;
 }

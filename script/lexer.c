@@ -328,7 +328,9 @@ static _Noreturn void fail_on_character(struct compiler *c, const char *at)
 			     lookalikes[i].name, lookalikes[i].remedy);
 	if (isprint((unsigned char)*at))
 		fail(c, "D_SYNTAX", "syntax error near \"%c\"", *at);
-	fail(c, "D_SYNTAX", "syntax error: byte 0x%02x is not part of D", (unsigned char)*at);
+	fail(c, "D_SYNTAX",
+	     "syntax error: byte 0x%02x is %s, and can stand only in a string or a comment",
+	     (unsigned char)*at, isascii(*at) ? "a control character" : "not ASCII");
 }
 
 static const char *read_punctuation(struct compiler *c, const char *at, struct token *token)

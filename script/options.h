@@ -9,6 +9,8 @@ struct error;
 
 #define D_VERSION(major, minor, micro) ((uint64_t)(major) << 24 | (minor) << 12 | (micro))
 
+#define SCRIPT_FRAME_LIMIT 1024 /* of a stack */
+
 enum buffer_policy {
 	BUFFER_SWITCH,
 	BUFFER_FILL,

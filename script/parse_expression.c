@@ -91,8 +91,9 @@ static struct ast *parse_list(struct compiler *c, const char *close)
 	unsigned count = 0;
 
 	do {
-		if (++count > TUPLE_LIMIT)
-			fail(c, "D_PROTO_LEN", "the limit is %d arguments or keys", TUPLE_LIMIT);
+		if (++count > SCRIPT_TUPLE_LIMIT)
+			fail(c, "D_PROTO_LEN", "the limit is %d arguments or keys",
+			     SCRIPT_TUPLE_LIMIT);
 		*link = parse_assignment(c);
 		link = &(*link)->next;
 	} while (take_if(c, ","));

@@ -335,8 +335,9 @@ static struct dtype_member *parse_parameters(struct compiler *c, bool are_keys)
 			fail(c, "D_DECL_PROTO_VARARGS", "an array has a fixed number of keys");
 		if (take_if(c, "...") || (!are_keys && !count && at_symbol(c, ")")))
 			break;
-		if (++count > TUPLE_LIMIT)
-			fail(c, "D_PROTO_LEN", "the limit is %d parameters or keys", TUPLE_LIMIT);
+		if (++count > SCRIPT_TUPLE_LIMIT)
+			fail(c, "D_PROTO_LEN", "the limit is %d parameters or keys",
+			     SCRIPT_TUPLE_LIMIT);
 		struct dtype_member *parameter = parse_parameter(c, are_keys, count == 1);
 
 		*link = parameter;

@@ -157,8 +157,7 @@ void match_keys(struct compiler *c, struct dtype *type, struct call *keys, bool 
 		if (key->type->kind == DTYPE_STACK && key->type->size != (*given)->type->size)
 			fail(c, "D_PROTO_ARG", "the stacks in the keys of %s must be of one depth",
 			     keys->name);
-		/* A key that was never declared grows to fit, so that no two values are confused.
-		 */
+		/* An undeclared key grows to fit, so that no two values are confused. */
 		if (declared || !is_integer(key->type))
 			*given = convert(c, *given, key->type);
 		else if ((*given)->type->size > key->type->size)

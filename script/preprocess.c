@@ -16,6 +16,12 @@
 
 typedef VEC(const char *) word_vec;
 
+static bool is_utf16(const struct script_source *source)
+{
+	return source->size >= 2 && (memcmp(source->text, "\xff\xfe", 2) == 0 ||
+	                             memcmp(source->text, "\xfe\xff", 2) == 0);
+}
+
 static void add_plain_text(const char *text, size_t size, struct buffer *out)
 {
 	static const char byte_order_mark[] = "\xef\xbb\xbf";
@@ -131,6 +137,8 @@ bool preprocess(const struct script_source *source, const struct script_options 
 
 	if (source->size > SCRIPT_SOURCE_LIMIT)
 		return error_set(err, "the script is over the limit of 4 MB");
+	if (is_utf16(source))
+		return error_set(err, "the script is in UTF-16; save it as UTF-8");
 	if (!options->cpp || !source->name) {
 		add_plain_text(source->text, source->size, out);
 		return true;

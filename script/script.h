@@ -13,6 +13,8 @@ struct error;
 struct image;
 
 #define SCRIPT_SOURCE_LIMIT (4 << 20)
+#define SCRIPT_TUPLE_LIMIT 128   /* of arguments or keys */
+#define SCRIPT_WIDTH_LIMIT 65535 /* in a format, and of a precision */
 
 struct script_source {
 	const char *name; /* of the file; NULL for text from the command line */

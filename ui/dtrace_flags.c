@@ -30,8 +30,8 @@ const char dtrace_help[] =
         "  -o FILE      append the output to a file\n"
         "  -b SIZE      the size of each thread's buffer\n"
         "  -x OPTION[=VALUE]   set an option; -x follow traces children too\n"
-        "  -C           preprocess files with cpp, which gets -D NAME[=VALUE], -U NAME and -I "
-        "FOLDER\n\n"
+        "  -C           preprocess files with cpp; it gets -D NAME[=VALUE], -U NAME and -I FOLDER\n"
+        "  --duration TIME     end after that long\n\n"
         "TARGET is $target, and the only thing that is traced:\n"
         "  -c 'COMMAND ARG...'   -p PID   --name PROGRAM\n\n"
         "Examples:\n"
@@ -165,21 +165,21 @@ static int obey(struct dtrace_flags *flags, char letter, const char *value)
 	}
 }
 
-/* Each of these reads one word, and the next too if that is a value. */
+/* This and read_long read one word, and the next too if that is a value. A "#!" line gives all its
+ * flags as one word, with their spaces and, if the file has one, a carriage return. */
 static int read_letters(struct dtrace_flags *flags, char ***words)
 {
 	for (const char *at = *(*words)++ + 1; *at; at++) {
 		if (strchr(TAKE_VALUES, *at)) {
-			const char *value = at[1] ? at + 1 : **words;
+			bool is_joined = at[1] && strcmp(at + 1, "\r") != 0;
+			const char *value = is_joined ? at + 1 : **words;
 
 			if (!value)
 				return misused("-%c needs a value", *at);
-			*words += !at[1];
+			*words += !is_joined;
 			return obey(flags, *at, value);
 		}
-		int status = *at == ' ' || *at == '-'
-		                     ? 0
-		                     : obey(flags, *at, ""); /* as in "#!sonde -q -s" */
+		int status = *at == ' ' || *at == '-' ? 0 : obey(flags, *at, "");
 
 		if (status)
 			return status;
@@ -187,19 +187,21 @@ static int read_letters(struct dtrace_flags *flags, char ***words)
 	return 0;
 }
 
+static bool is_flag(const char *word, const char *flag)
+{
+	return strcspn(word, "=") == strlen(flag) && strncmp(word, flag, strlen(flag)) == 0;
+}
+
 static int read_long(struct dtrace_flags *flags, char ***words)
 {
 	const char *word = *(*words)++, *equals = strchr(word, '='),
 	           *value = equals ? equals + 1 : **words;
-	size_t length = strcspn(word, "=");
+	bool is_name = is_flag(word, "--name"), is_engine = is_flag(word, "--engine");
 	struct error err;
 
 	if (strcmp(word, "--follow") == 0)
 		return set_option(flags, "follow", NULL);
-	bool is_name = length == 6 && strncmp(word, "--name", length) == 0;
-	bool is_engine = length == 8 && strncmp(word, "--engine", length) == 0;
-
-	if (!is_name && !is_engine && !(length == 10 && strncmp(word, "--duration", length) == 0))
+	if (!is_name && !is_engine && !is_flag(word, "--duration"))
 		return misused("unknown flag %s", word);
 	if (!value)
 		return misused("%s needs a value", word);

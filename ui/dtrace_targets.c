@@ -116,8 +116,7 @@ static void ask_loader(const char *loader, const char *program, struct buffer *o
 		waitpid(pid, NULL, 0);
 }
 
-/* Only a loader of the system's is run, so that listing a program's probes runs nothing of its own.
- */
+/* Only the system's loader is run, so that listing a program's probes runs none of its code. */
 static bool find_loader(struct image *program, char loader[PATH_MAX])
 {
 	char named[PATH_MAX] = "";

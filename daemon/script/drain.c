@@ -90,8 +90,7 @@ static void print_records(struct session *session, const struct buffer *batch)
 	vec_free(&records);
 }
 
-/* The policy `fill` keeps the first bufsize of records and ends the trace; `ring` keeps the last.
- */
+/* The policy `fill` keeps the first bufsize of records, then ends; `ring` keeps the last. */
 static void hold_records(struct session *session, const struct buffer *batch)
 {
 	struct buffer *held = &session->held;

@@ -11,9 +11,13 @@
 #include "base/buffer.h"
 #include "base/file.h"
 #include "base/macros.h"
+#include "tracer/status.h"
 
 #define ANCESTOR_LIMIT 256
+#define PROC_PATH_SIZE 64
+#define LONG_FILE_LIMIT (16 << 20)
 
+/* The start of a file in /proc. Of a status, it surely holds only what precedes the groups. */
 struct page {
 	char text[4096];
 	size_t size;
@@ -21,7 +25,7 @@ struct page {
 
 static bool read_page(pid_t tid, const char *name, struct page *page)
 {
-	char path[64];
+	char path[PROC_PATH_SIZE];
 
 	snprintf(path, sizeof(path), "/proc/%d/%s", tid, name);
 	int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -53,12 +57,11 @@ static uint64_t field_number(const struct page *page, const char *field, unsigne
 	return 0;
 }
 
-uint64_t facts_status_number(pid_t tid, const char *field)
+pid_t facts_pid_of(pid_t tid)
 {
-	struct page page;
+	struct status status;
 
-	read_page(tid, "status", &page);
-	return field_number(&page, field, 0);
+	return status_read(tid, &status) ? status.pid : 0;
 }
 
 uint64_t facts_descriptor_number(pid_t tid, int fd, const char *field)
@@ -110,25 +113,36 @@ static uint64_t stat_field(pid_t pid, unsigned number)
 	return name_end ? (uint64_t)strtoll(skip_words(name_end + 1, number - 3), NULL, 10) : 0;
 }
 
+static uint64_t count_arguments(pid_t pid)
+{
+	struct buffer words = {0};
+	uint64_t count = 0;
+	char path[PROC_PATH_SIZE];
+
+	snprintf(path, sizeof(path), "/proc/%d/cmdline", pid);
+	file_read(path, LONG_FILE_LIMIT, &words);
+	for (size_t i = 0; i < words.size; i++)
+		count += !words.data[i];
+	buffer_free(&words);
+	return count;
+}
+
 uint64_t facts_process(pid_t pid, enum vm_process_fact fact)
 {
 	static const uint8_t stat_numbers[] = {
 	        [VM_FACT_PPID] = 4,     [VM_FACT_PGID] = 5,      [VM_FACT_SID] = 6,
 	        [VM_FACT_THREADS] = 20, [VM_FACT_PRIORITY] = 18, [VM_FACT_CPU] = 39};
 	struct page page;
-	uint64_t count = 0;
 
 	if (fact > VM_FACT_CPU)
 		return 0;
 	if (stat_numbers[fact])
 		return stat_field(pid, stat_numbers[fact]);
-	read_page(pid, fact == VM_FACT_ARGC ? "cmdline" : "status", &page);
-	if (fact != VM_FACT_ARGC)
-		return field_number(&page, fact <= VM_FACT_EUID ? "Uid" : "Gid",
-		                    fact == VM_FACT_EUID || fact == VM_FACT_EGID);
-	for (size_t i = 0; i < page.size; i++)
-		count += !page.text[i];
-	return count;
+	if (fact == VM_FACT_ARGC)
+		return count_arguments(pid);
+	read_page(pid, "status", &page);
+	return field_number(&page, fact <= VM_FACT_EUID ? "Uid" : "Gid",
+	                    fact == VM_FACT_EUID || fact == VM_FACT_EGID);
 }
 
 uint64_t facts_cpu_time_ns(pid_t tid)
@@ -155,17 +169,17 @@ void facts_kernel_stack(pid_t tid, struct buffer *out)
 	}
 }
 
-static void descriptor_link(pid_t tid, int fd, char path[64])
+static void descriptor_link(pid_t tid, int fd, char path[PROC_PATH_SIZE])
 {
 	if (fd == AT_FDCWD)
-		snprintf(path, 64, "/proc/%d/cwd", tid);
+		snprintf(path, PROC_PATH_SIZE, "/proc/%d/cwd", tid);
 	else
-		snprintf(path, 64, "/proc/%d/fd/%d", tid, fd);
+		snprintf(path, PROC_PATH_SIZE, "/proc/%d/fd/%d", tid, fd);
 }
 
 bool facts_stat(pid_t tid, int fd, struct stat *out)
 {
-	char path[64];
+	char path[PROC_PATH_SIZE];
 
 	descriptor_link(tid, fd, path);
 	return stat(path, out) == 0;
@@ -173,7 +187,7 @@ bool facts_stat(pid_t tid, int fd, struct stat *out)
 
 static void put_path(pid_t tid, int fd, char *out, size_t room)
 {
-	char path[64];
+	char path[PROC_PATH_SIZE];
 
 	descriptor_link(tid, fd, path);
 	if (readlink(path, out, room - 1) < 0)
@@ -185,11 +199,11 @@ static void put_mount(pid_t tid, int fd, bool wants_type, char *out, size_t room
 {
 	uint64_t id = facts_descriptor_number(tid, fd, "mnt_id");
 	struct buffer table = {0};
-	char path[64], *rest;
+	char path[PROC_PATH_SIZE], *rest;
 
 	snprintf(path, sizeof(path), "/proc/%d/mountinfo", tid);
 	snprintf(out, room, "<none>");
-	if (id && file_read(path, 16 << 20, &table) && table.size) {
+	if (id && file_read(path, LONG_FILE_LIMIT, &table) && table.size) {
 		for (char *line = strtok_r(table.data, "\n", &rest); line;
 		     line = strtok_r(NULL, "\n", &rest)) {
 			const char *dash = strstr(line, " - ");
@@ -218,7 +232,7 @@ static uint64_t device_of(pid_t tid, int fd)
 static void put_device(pid_t tid, int fd, char *out, size_t room)
 {
 	uint64_t device = device_of(tid, fd);
-	char path[64], link[PATH_MAX] = "";
+	char path[PROC_PATH_SIZE], link[PATH_MAX] = "";
 
 	snprintf(path, sizeof(path), "/sys/dev/block/%u:%u", (unsigned)(device >> 32),
 	         (unsigned)device);
@@ -242,7 +256,7 @@ static void put_arguments(pid_t pid, char *out, size_t room)
 
 static bool is_progeny(pid_t tid, pid_t ancestor)
 {
-	pid_t pid = (pid_t)facts_status_number(tid, "Tgid");
+	pid_t pid = facts_pid_of(tid);
 
 	for (int i = 0; i < ANCESTOR_LIMIT && pid && pid != ancestor; i++)
 		pid = (pid_t)facts_process(pid, VM_FACT_PPID);

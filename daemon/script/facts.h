@@ -12,8 +12,8 @@ struct buffer;
 /* Sets ppid, uid, gid and execname, from pid. False if the process is gone. */
 bool facts_refresh(struct vm_facts *facts);
 
-uint64_t facts_status_number(pid_t tid, const char *field);
-uint64_t facts_descriptor_number(pid_t tid, int fd, const char *field);
+pid_t facts_pid_of(pid_t tid);
+uint64_t facts_descriptor_number(pid_t tid, int fd, const char *field); /* in its fdinfo */
 bool facts_stat(pid_t tid, int fd, struct stat *out);
 uint64_t facts_process(pid_t pid, enum vm_process_fact fact);
 uint64_t facts_cpu_time_ns(pid_t tid);

@@ -7,23 +7,11 @@
 #include "agent/script_x86_64.h"
 #include "base/clock.h"
 #include "base/macros.h"
-#include "daemon/engine.h"
 #include "daemon/sampler/sampler.h"
 #include "daemon/script/facts.h"
 #include "daemon/script/session_private.h"
 #include "daemon/script/spaces.h"
 #include "daemon/stacks.h"
-
-#define FRAME_LIMIT 1024
-
-uint64_t session_now_ns(const struct session *session)
-{
-	if (!session->engine)
-		return clock_now_ns();
-	return session->base_ns +
-	       engine_ticks_to_ns(session->engine,
-	                          engine_ticks(session->engine) - session->base_ticks);
-}
 
 static bool read_target(struct vm_context *context, uint64_t address, void *out, size_t size)
 {
@@ -50,13 +38,13 @@ bool firing_write(struct vm_context *context, uint64_t address, const void *byte
 static void user_stack(struct firing *firing, struct vm_stack *stack, size_t capacity)
 {
 	struct spaces *spaces = firing->session->spaces;
-	struct unwind_frame unwound[FRAME_LIMIT];
+	struct unwind_frame unwound[SCRIPT_FRAME_LIMIT];
 	const struct unwind_frame *frames = unwound;
 	struct captured_stack captured = {0};
 	uint64_t space = spaces_current(spaces, firing->thread->pid);
 	size_t count = 0;
 
-	capacity = MIN_OF(capacity, FRAME_LIMIT);
+	capacity = MIN_OF(capacity, SCRIPT_FRAME_LIMIT);
 	if (firing->sample) {
 		frames = firing->sample->frames;
 		count = MIN_OF(firing->sample->depth, capacity);

@@ -30,8 +30,7 @@ static bool unpack_key(const struct script_aggregation *aggregation, const void 
 	       at == end;
 }
 
-/* The kernel's symbols have no known starts, so the first address met under a name stands for it.
- */
+/* A kernel symbol has no known start, so the first address met under its name stands for it. */
 static uint64_t round_address(struct printer *printer, const struct value *value)
 {
 	uint64_t space = value_word(value, 0), addr = value_word(value, 1);
@@ -53,7 +52,7 @@ bool printer_merge(struct printer *printer, uint32_t index, uint64_t *key, size_
 {
 	const struct script_aggregation *aggregation = described(printer, index);
 	struct aggregation *kept = &printer->aggregations[index].data;
-	struct value values[VALUE_LIMIT];
+	struct value values[SCRIPT_TUPLE_LIMIT];
 
 	if (!unpack_key(aggregation, key, key_size, values))
 		return false;
@@ -83,7 +82,7 @@ static int compare_keys(const struct joint *joint, const struct aggregation_row 
 {
 	const struct script_aggregation *aggregation = described(joint->printer, joint->indices[0]);
 	size_t count = aggregation->key_count, first = joint->printer->options->aggsortkeypos;
-	struct value left[VALUE_LIMIT], right[VALUE_LIMIT];
+	struct value left[SCRIPT_TUPLE_LIMIT], right[SCRIPT_TUPLE_LIMIT];
 	int order = 0;
 
 	if (!unpack_key(aggregation, a->key, a->key_size, left) ||
@@ -178,7 +177,7 @@ static void print_row(const struct joint *joint, const struct aggregation_row *r
 {
 	struct printer *printer = joint->printer;
 	const struct script_aggregation *aggregation = described(printer, joint->indices[0]);
-	struct value keys[VALUE_LIMIT];
+	struct value keys[SCRIPT_TUPLE_LIMIT];
 	const struct value *key = keys;
 	size_t which = 0;
 

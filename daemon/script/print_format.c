@@ -8,8 +8,6 @@
 #include "daemon/script/spaces.h"
 #include "vm/vm.h"
 
-#define WIDTH_LIMIT 65535
-
 static void add_escaped(struct buffer *out, const uint8_t *bytes, size_t size)
 {
 	static const char special[] = "\a\b\f\n\r\t\v\"\\", letters[] = "abfnrtv\"\\";
@@ -140,12 +138,12 @@ struct script_format resolve_stars(const struct script_format *format, const str
 
 		if (width < 0 && !strchr(copy.flags, '-'))
 			copy.flags[strlen(copy.flags)] = '-';
-		copy.width = (int)MIN_OF(width < 0 ? -width : width, WIDTH_LIMIT);
+		copy.width = (int)MIN_OF(width < 0 ? -width : width, SCRIPT_WIDTH_LIMIT);
 	}
 	if (format->precision_is_argument) {
 		int32_t precision = (int32_t)value_word((*values)++, 0);
 
-		copy.precision = precision < 0 ? -1 : MIN_OF(precision, WIDTH_LIMIT);
+		copy.precision = precision < 0 ? -1 : MIN_OF(precision, SCRIPT_WIDTH_LIMIT);
 	}
 	return copy;
 }

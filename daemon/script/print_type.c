@@ -1,5 +1,4 @@
 /* print(): a value laid out by its type. Members that are zero are left out. */
-#include <ctype.h>
 #include <inttypes.h>
 
 #include "base/text.h"
@@ -8,6 +7,7 @@
 
 #define MARGIN 44
 #define DEPTH_LIMIT 64
+#define VISIT_LIMIT (1 << 17) /* unions can hold far more members than bytes */
 
 struct walk {
 	struct printer *printer;
@@ -89,7 +89,7 @@ static void print_member(struct walk *walk, const struct dtype_member *member, s
 	if (walk->cut || !type->size)
 		return;
 	if (offset >= walk->size || (!whole && !has_parts) || depth > DEPTH_LIMIT ||
-	    ++walk->visits > 1 << 17) {
+	    ++walk->visits > VISIT_LIMIT) {
 		buffer_printf(out, "%*s...\n", MARGIN + depth, "");
 		walk->cut = true;
 		return;

@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "daemon/script/printer_private.h"
 #include "daemon/script/spaces.h"
-#include "vm/vm.h"
 
 bool unpack_values(const struct script_field *fields, size_t count, const uint8_t **at,
                    const uint8_t *end, struct value *values)
@@ -40,7 +39,10 @@ void print_text(struct printer *printer, struct buffer *out, const struct value 
 		return;
 	}
 	while (text < end) {
-		size_t length = MIN_OF(strcspn(text, "\n\t"), (size_t)(end - text));
+		size_t length = 0;
+
+		while (text + length < end && !strchr("\n\t", text[length]))
+			length++;
 		char *run = mem_strndup(text, length);
 
 		text_add_printable(out, run);

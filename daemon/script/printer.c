@@ -313,7 +313,7 @@ void printer_record(struct printer *printer, const struct vm_record *record,
 		print_probe(printer, probe, record, next);
 	while (at < end && *(const uint64_t *)at < script->actions.count) {
 		const struct script_action *action = &script->actions.items[*(const uint64_t *)at];
-		struct value values[VALUE_LIMIT];
+		struct value values[SCRIPT_TUPLE_LIMIT];
 
 		at += 8;
 		if (!unpack_values(action->fields, action->field_count, &at, end, values))

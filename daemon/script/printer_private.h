@@ -7,8 +7,6 @@
 #include "daemon/script/printer.h"
 #include "stats/aggregation.h"
 
-#define VALUE_LIMIT 128
-
 struct kept_aggregation {
 	struct aggregation data;
 	int64_t normal;

@@ -7,6 +7,8 @@
 #include "daemon/script/probes_private.h"
 #include "symbols/image.h"
 
+#define PADDING_ROOM 64 /* for the NULs of a probe's names, and the alignment of its parts */
+
 static bool glob_matches(const char *glob, const char *name)
 {
 	return !*glob || fnmatch(glob, name, 0) == 0;
@@ -37,13 +39,6 @@ bool search_matches_provider(const struct search *search, const char *name)
 	       search_matches(search, VM_PROVIDER, name);
 }
 
-static const char *file_name(const char *path)
-{
-	const char *slash = strrchr(path, '/');
-
-	return slash ? slash + 1 : path;
-}
-
 /* libc.so.6 is also libc.so and libc. */
 bool module_matches(const char *glob, const struct probe_object *object)
 {
@@ -53,7 +48,7 @@ bool module_matches(const char *glob, const struct probe_object *object)
 		return false;
 	if (object->is_program && strcmp(glob, "a.out") == 0)
 		return true;
-	snprintf(name, sizeof(name), "%s", file_name(object->path));
+	snprintf(name, sizeof(name), "%s", basename(object->path));
 	for (char *cut; !glob_matches(glob, name); *cut = '\0') {
 		cut = strrchr(name, '.');
 		if (!cut && !object->is_program)
@@ -129,7 +124,7 @@ void search_accept(struct search *search, const struct probe *probe)
 		snprintf(provider, sizeof(provider), "%.200s%d", model.names[VM_PROVIDER],
 		         search->pid);
 		model.names[VM_PROVIDER] = provider;
-		model.names[VM_MODULE] = file_name(search->object->path);
+		model.names[VM_MODULE] = basename(search->object->path);
 		model.source = SOURCE_CODE;
 		model.code.image = search->object->image;
 	}
@@ -200,14 +195,13 @@ static bool may_name_object_provider(const struct script_description *descriptio
 void probes_search(struct probes *probes, const struct script_description *description,
                    uint32_t clause, const struct probe_object *object)
 {
-	struct search search = {probes,
-	                        NULL,
-	                        description,
-	                        object,
-	                        probes->targets->listing,
-	                        probes->near != NULL,
-	                        clause,
-	                        object ? naming_pid(probes->targets, object->pid) : 0};
+	struct search search = {.probes = probes,
+	                        .description = description,
+	                        .object = object,
+	                        .listing = probes->targets->listing,
+	                        .suggesting = probes->near != NULL,
+	                        .clause = clause,
+	                        .pid = object ? naming_pid(probes->targets, object->pid) : 0};
 
 	if (object && (!may_name_object_provider(description) ||
 	               !module_matches(description->parts[VM_MODULE], object)))
@@ -263,7 +257,7 @@ static void publish(struct probes *probes, struct probe *probe)
 	struct script_site site = {code->condition, (uint32_t)code->operand_count};
 	size_t operands_size = code->operand_count * sizeof(*code->operands);
 	size_t clauses_size = probe->clauses.count * sizeof(uint32_t);
-	size_t needed = sizeof(head) + clauses_size + sizeof(site) + operands_size + 64;
+	size_t needed = sizeof(head) + clauses_size + sizeof(site) + operands_size + PADDING_ROOM;
 
 	for (size_t i = 0; i < VM_NAME_PARTS; i++)
 		needed += strlen(probe->names[i]);
@@ -294,7 +288,7 @@ void probes_publish(struct probes *probes, void *region, size_t size)
 /* One file may be opened twice, by the command and by the daemon. */
 static uint64_t object_key(const struct probes *probes, const struct probe_object *object)
 {
-	const char *build_id = image_build_id(object->image), *name = file_name(object->path);
+	const char *build_id = image_build_id(object->image), *name = basename(object->path);
 	const uint64_t facts[] = {(uint64_t)naming_pid(probes->targets, object->pid),
 	                          object->is_program, *build_id ? 0 : image_serial(object->image)};
 

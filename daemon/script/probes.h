@@ -24,7 +24,6 @@ enum {
 	PROBE_END,
 	PROBE_ERROR,
 	FIRST_FREE_PROBE_ID = 2000,
-	PROBE_OPERANDS_MAX = 12,
 };
 
 /* A place in an object, and how the arguments are found there. */

@@ -8,6 +8,7 @@
 #include "base/macros.h"
 #include "daemon/script/probes_private.h"
 #include "symbols/type.h"
+#include "symbols/usdt.h"
 
 #define LEAST_ROOM (1 << 20)
 #define ROOM_FOR_EACH 512
@@ -228,7 +229,7 @@ static const char *argument(void *context, const struct script_clause *clause, u
 	if (first)
 		return NULL;
 	/* The probes are still to be loaded. A static probe's arguments need no types. */
-	if (named_provider(clause->descriptions) == &usdt_provider && index < PROBE_OPERANDS_MAX) {
+	if (named_provider(clause->descriptions) == &usdt_provider && index < USDT_ARGUMENTS_MAX) {
 		snprintf(out->expression, sizeof(out->expression), "__argument(%" PRIu64 ")",
 		         index);
 		return NULL;
@@ -238,8 +239,7 @@ static const char *argument(void *context, const struct script_clause *clause, u
 	return "D_ARGS_NONE";
 }
 
-/* A clause that has other probes too may tell them apart by its predicate, so it is left to fault.
- */
+/* If only some probes can, a predicate may tell them apart, so the others are left to fault. */
 static const char * override(void *context, const struct script_clause *clause, struct error *err)
 {
 	struct probes *probes = context;

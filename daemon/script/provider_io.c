@@ -55,8 +55,8 @@ static void offer(struct search *search)
 static const char *arguments(const struct probe *probe)
 {
 	(void)probe;
-	return "xlate <bufinfo_t *> ((int)arg2);xlate <devinfo_t *> ((int)arg2);xlate <fileinfo_t "
-	       "*> ((int)arg2)";
+	return "xlate <bufinfo_t *> ((int)arg2);xlate <devinfo_t *> ((int)arg2);"
+	       "xlate <fileinfo_t *> ((int)arg2)";
 }
 
 static uint64_t requested_size(struct tracee *tracee, const struct transfer_call *form,
@@ -75,8 +75,7 @@ static uint64_t requested_size(struct tracee *tracee, const struct transfer_call
 	return size;
 }
 
-/* arg0 tells one transfer from the others that are under way, as a buffer's address does in DTrace.
- */
+/* arg0 tells a transfer from others under way, as a buffer's address does in DTrace. */
 static void fire(struct firing *firing, uint32_t id, bool writes, uint64_t flags, uint64_t size)
 {
 	const struct io_transfer *transfer = &firing_notes(firing)->transfers[writes];

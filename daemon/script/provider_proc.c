@@ -70,7 +70,7 @@ static void fire_signal_send(struct firing *firing, const struct system_call *ca
 	case SYS_rt_sigqueueinfo:
 		break;
 	case SYS_tkill:
-		pid = (pid_t)facts_status_number(tid, "Tgid");
+		pid = facts_pid_of(tid);
 		break;
 	case SYS_tgkill:
 	case SYS_rt_tgsigqueueinfo:

@@ -137,8 +137,7 @@ static const char *explain(const struct search *search, const probe_object_vec *
 {
 	if (!usdt_has_provider(objects, search->description->parts[VM_PROVIDER]))
 		error_append(err, "; the target has no such provider: -l lists those that it has, "
-		                  "and with -Z "
-		                  "sonde waits for a library to bring it");
+		                  "and with -Z sonde waits for a library to bring it");
 	return NULL;
 }
 

@@ -300,7 +300,7 @@ static void on_sample(void *context, const struct sample *sample)
 	bool in_kernel = sample->kernel_depth;
 	struct firing firing;
 
-	if (!thread && facts_status_number(sample->tid, "Tgid"))
+	if (!thread && facts_pid_of(sample->tid))
 		thread = threads_find(session, sample->pid, sample->tid);
 	if (!thread) {
 		thread = sampling->stand_in;

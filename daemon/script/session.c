@@ -108,6 +108,15 @@ static void fire_own(struct session *session, const struct probe *probe, enum vm
 	firing_fire(&firing, probe, FIRING(0, arg1));
 }
 
+uint64_t session_now_ns(const struct session *session)
+{
+	if (!session->engine)
+		return clock_now_ns();
+	return session->base_ns +
+	       engine_ticks_to_ns(session->engine,
+	                          engine_ticks(session->engine) - session->base_ticks);
+}
+
 static void set_wall_clock(struct session *session)
 {
 	VM_WRITE(session->root->wall_offset_ns,
@@ -184,6 +193,7 @@ void session_run(struct session *session, bool reader_lags)
 		/* After a long stop, the ticks that were missed are not made up for. */
 		tick->due_ns =
 		        (now - tick->due_ns > NS_PER_S ? now : tick->due_ns) + tick->probe->number;
+		/* As in a profile probe, arg1 is a program counter outside the kernel. */
 		fire_own(session, tick->probe, VM_TRACING, (uintptr_t)session_run);
 		if (!reader_lags && session->own_worker->ring_tail !=
 		                            session->own_worker->buffers.worker->ring_head)

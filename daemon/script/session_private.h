@@ -63,6 +63,9 @@ struct session {
 	struct buffer held; /* records, under the buffer policies that print only at the end */
 };
 
+/* session.c: the value of `timestamp`, which is on the agent's clock if there is a target. */
+uint64_t session_now_ns(const struct session *session);
+
 /* threads.c. These give NULL when the arena is full. */
 struct thread *threads_find(struct session *session, pid_t pid, pid_t tid); /* made if need be */
 struct thread *threads_make(struct session *session);                       /* of no thread yet */
@@ -75,7 +78,7 @@ void threads_refresh(struct session *session, pid_t pid);   /* their facts; all,
 struct worker *threads_add_worker(struct session *session); /* for a thread of the daemon */
 void threads_free(struct session *session);
 
-/* firing.c */
+/* firing.c. The last three are the machine's host, whose context is a struct firing. */
 void firing_start(struct firing *firing, struct session *session, struct worker *worker,
                   struct thread *thread);
 bool firing_variable(struct vm_context *context, enum vm_variable variable, uint64_t index,
@@ -83,7 +86,6 @@ bool firing_variable(struct vm_context *context, enum vm_variable variable, uint
 bool firing_request(struct vm_context *context, enum vm_request request, uint64_t argument,
                     void *answer, size_t size);
 bool firing_write(struct vm_context *context, uint64_t address, const void *bytes, size_t size);
-uint64_t session_now_ns(const struct session *session);
 
 /* drain.c */
 void drain_records(struct session *session);

@@ -7,6 +7,7 @@
 #include "daemon/script/facts.h"
 #include "daemon/script/session_private.h"
 #include "daemon/script/spaces.h"
+#include "tracer/status.h"
 
 #define LEAST_BUFFER (8U << 10)
 #define FAVOURED_THREADS 64
@@ -122,7 +123,7 @@ static uint32_t halved(uint32_t size)
 	return size / 2 < LEAST_BUFFER ? size : ALIGN_UP(size / 2, 64);
 }
 
-/* The first threads take up to an eighth of what is left of the arena, and later ones less. */
+/* A thread takes up to an eighth of what is left of the arena, and each later one less. */
 static void allocate_worker(struct session *session, struct thread *thread)
 {
 	const struct arena *arena = session->arena;
@@ -144,8 +145,10 @@ static void allocate_worker(struct session *session, struct thread *thread)
 
 static void check_filter(const struct session *session, struct thread *thread)
 {
+	struct status status;
+
 	if (thread->worker && session->script->variables & 1U << VM_VTIMESTAMP)
-		thread->state->is_unfiltered = !facts_status_number(thread->tid, "Seccomp");
+		thread->state->is_unfiltered = status_read(thread->tid, &status) && !status.seccomp;
 }
 
 bool threads_equip(struct session *session, struct thread *thread)

@@ -82,6 +82,7 @@ def test_arithmetic_is_that_of_c(lab):
     ("BEGIN { if (pid == 0) trace(1); else if (pid) { trace(2); } else trace(3); }", "2"),
     ('self string s; BEGIN { trace(self->s == NULL); trace(self->s == ""); }', "11"),
     ('BEGIN { trace(strtok("a,,b", ",")); trace(strtok(NULL, ",")); }', "ab"),
+    ("#pragma D option strsize=2 // characters\nBEGIN { trace(strlen(\"four\")); }", "2"),
     ("BEGIN /n++ == 0/ { trace(n); }", "1"),
     ('BEGIN { printf("%5s|%-4d|%03x|%*c|%.2s|%S|%%", "a", -1, 10, 2, 66, "xyz", "\\t"); }',
      "    a|-1  |00a| B|xy|\\t|%"),
@@ -97,6 +98,11 @@ def test_arithmetic_is_that_of_c(lab):
 ])
 def test_scripts(lab, text, expected):
     assert output(lab, text) == expected
+
+
+def test_a_long_command_line_is_counted_whole(lab):
+    words = ["argument"] * 1000
+    assert output(lab, "BEGIN { trace(curpsinfo->pr_argc); }", "-xargref", *words) == "1007"
 
 
 def test_default_layout(lab):
@@ -157,6 +163,8 @@ def test_drops_are_counted(lab, option, statement, message):
     ("BEGIN { trace(curthread); }", "IDENT_UNDEF", "curpsinfo"),
     ("pid$target:::entry {}", "PDESC_ZERO", "-c COMMAND, -p PID"),
     ("BEGIN { printf(“x”); }", "SYNTAX", "typographic quote"),
+    ("BEGIN { größe = 1; }", "SYNTAX", "not ASCII"),
+    ("BEGIN { trace((size_tt)1); }", "SYNTAX", "no such type; did you mean size_t?"),
     ("BEGIN { while (1) {} }", "SYNTAX", "no loops"),
     ('BEGIN { printf("%s", arg0); }', "PRINTF_ARG_TYPE", "copyinstr()"),
     ('BEGIN { system("true"); }', "DESTRUCTIVE", "-w"),
@@ -195,9 +203,15 @@ def test_a_file_with_arguments_and_the_preprocessor(lab, encoding, newline):
     assert process.stdout == "107 two words\n"
 
 
-def test_an_executable_script(lab):
+def test_a_file_in_utf16_is_named_as_such(lab):
+    (lab.dir / "s.d").write_text("BEGIN { exit(0); }\n", encoding="utf-16")
+    assert "in UTF-16; save it as UTF-8" in lab.sonde("-s", "s.d", status=1).stderr
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_an_executable_script(lab, newline):
     script = lab.dir / "run.d"
-    script.write_text(f"#!{SONDE} -qs\nBEGIN {{ trace($1 * 2); exit(0); }}\n")
+    script.write_text(f"#!{SONDE} -q -s\nBEGIN {{ trace($1 * 2); exit(0); }}\n", newline=newline)
     script.chmod(0o755)
     assert lab.run(script, "21").stdout == "42\n"
 

@@ -126,6 +126,23 @@ def test_clocks(lab):
     assert 200e6 < on_cpu < elapsed + 5e6 and elapsed < whole and abs(skew) < 500e6
 
 
+@pytest.mark.skipif(not IS_ROOT, reason="only root may set groups")
+def test_vtimestamp_heeds_a_filter_behind_a_long_list_of_groups(lab):
+    (lab.dir / "f.c").write_text("""#include <seccomp.h>
+        #include <stdio.h>
+        __attribute__((noipa)) int work(void) { return puts("unharmed"); }
+        int main(void) {
+            scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+            seccomp_rule_add(filter, SCMP_ACT_KILL_PROCESS, SCMP_SYS(clock_gettime), 0);
+            return seccomp_load(filter) || work() < 0;
+        }""")
+    groups = ",".join(str(1000000000 + i) for i in range(500))
+    process = lab.run("setpriv", f"--groups={groups}", SONDE, "-qn",
+                      "pid$target:a.out:work:entry { t = vtimestamp; n++; } END { trace(n); }",
+                      "-c", build(lab.dir / "f.c", flags="-lseccomp"))
+    assert process.stdout.split() == ["unharmed", "1"]
+
+
 def test_static_probes(lab, engine):
     process = trace(lab, r"""
         shop$target:::order-placed { printf("%s %d %s\n", probefunc, arg0, copyinstr(arg1)); }

@@ -66,6 +66,18 @@ def test_refusals(lab, actions, words):
     assert words in trace(lab, f"pid$target::run:entry {{ {actions}; }}", status=1).stderr
 
 
+def test_cxx_names_go_without_their_scope(lab):
+    (lab.dir / "c.cc").write_text("""
+        namespace shop { enum class Size : char { Small = -1, Large }; using Id = long;
+                         class Box { public: Size size; Id id; }; }
+        __attribute__((noipa)) long pack(const shop::Box &box) { return box.id; }
+        int main() { return pack({shop::Size::Small, 7}) - 7; }""")
+    process = trace_command(lab, [build(lab.dir / "c.cc", flags="-g")], "-qn", """
+        pid$target::pack:entry { box = (Box *)arg0; box = args[0]; box = (struct Box *)arg0;
+            printf("%d %d %d", box->size == Small, box->id, sizeof(Id)); }""")
+    assert process.lines == ["1 7 8"]
+
+
 @pytest.mark.parametrize("by_number", [False, True])
 def test_a_running_process(lab, by_number):
     target = lab.target(program())

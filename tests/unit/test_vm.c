@@ -126,6 +126,15 @@ static void speculations_commit_once_each(void **state)
 	rig_close(&rig);
 }
 
+/* The sanitizers see a read past its end. */
+static void a_key_of_bytes_prints_as_text_with_no_nul(void **state)
+{
+	(void)state;
+	check_output("unsigned char key[8]; BEGIN { *(long *)&key[0] = 0x6161616161616161; }"
+	             "BEGIN { @[key] = count(); printa(\"%s\", @); }",
+	             "aaaaaaaa\n");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -134,6 +143,7 @@ int main(void)
 	        cmocka_unit_test(freed_elements_make_room),
 	        cmocka_unit_test(every_record_is_printed_or_counted),
 	        cmocka_unit_test(speculations_commit_once_each),
+	        cmocka_unit_test(a_key_of_bytes_prints_as_text_with_no_nul),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,9 @@
-/* Where threads wait for mutexes and rwlocks, and for how many nanoseconds. Ctrl-C prints it. */
+#!/usr/bin/env -S sonde -s
+/* Where threads wait for mutexes and rwlocks, and for how many nanoseconds. Ctrl-C prints it.
+ *
+ *     sonde -s lock-waits.d --name memcached
+ */
+#pragma D option quiet
 
 plockstat$target:::mutex-block,
 plockstat$target:::rw-block
