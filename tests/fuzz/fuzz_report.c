@@ -1,16 +1,44 @@
 /* Whatever the report reader accepts must render in every format, merge, subtract, compare, and
- * be saved in a form that reads back the same. */
+ * be saved in a form that reads back the same: with itself, and with the seeds, from which a
+ * mutation differs in a figure or a name. Run it from the top of the tree. */
 #include <stdint.h>
 #include <string.h>
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/file.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "base/text.h"
 #include "stats/report_json.h"
 #include "stats/report_merge.h"
 #include "ui/formats/diff.h"
 #include "ui/output.h"
 
+int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+enum {
+	COLUMNS_MOST = 100
+};
+
+static struct report seeds[REPORT_PROFILE + 1];
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+	(void)argc, (void)argv;
+	for (enum report_kind kind = REPORT_TIME; kind < ARRAY_SIZE(seeds); kind++) {
+		char *path = mem_printf("tests/reports/v1-%s.json", report_kind_name(kind));
+		struct buffer text = {0};
+
+		if (!file_read(path, SIZE_MAX, &text) ||
+		    !report_from_json(text.data, text.size, &seeds[kind], NULL))
+			abort();
+		buffer_free(&text);
+		free(path);
+	}
+	return 0;
+}
 
 static void check_round_trip(const struct report *report)
 {
@@ -41,36 +69,56 @@ static void render_all(struct report *report, unsigned columns)
 	}
 }
 
-static void compare(const struct report *before, const struct report *after)
+static void compare(const struct report *before, const struct report *after, size_t choice)
 {
 	struct report_diff diff;
 	struct buffer out = {0};
 
-	if (!report_diff(before, after, DIFF_P50, &diff, NULL))
-		abort();
+	if (!report_diff(before, after, choice % DIFF_MEASURES, &diff, NULL))
+		return;
 	for (enum format format = FORMAT_TEXT; format <= FORMAT_CSV; format++)
-		render_diff(format, &diff, 80, &out);
+		render_diff(format, &diff, choice % COLUMNS_MOST, &out);
+	vec_foreach (row, &diff.rows)
+		describe_change(&diff, row, &out);
+	if (strchr(buffer_text(&out), '\x1b'))
+		abort();
 	buffer_free(&out);
 	vec_free(&diff.rows);
 }
 
+/* False if the two do not merge. */
+static bool combine(const struct report *first, const struct report *second, size_t choice)
+{
+	struct report sum;
+
+	compare(first, second, choice);
+	report_copy(&sum, first);
+	bool merged = report_merge(&sum, second, NULL);
+
+	if (merged) {
+		check_round_trip(&sum);
+		if (choice % 2)
+			report_subtract(&sum, first);
+		render_all(&sum, 0);
+	}
+	report_free(&sum);
+	return merged;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	struct report report, twice;
+	struct report report;
 	struct error err;
 
 	if (!report_from_json((const char *)data, size, &report, &err))
 		return 0;
+	text_set_ascii(size % 3 == 0);
 	check_round_trip(&report);
-	render_all(&report, size % 100);
-	report_copy(&twice, &report);
-	if (!report_merge(&twice, &report, &err))
+	render_all(&report, size % COLUMNS_MOST);
+	if (!combine(&report, &report, size))
 		abort();
-	check_round_trip(&twice);
-	compare(&report, &twice);
-	report_subtract(&twice, &report);
-	render_all(&twice, 0);
-	report_free(&twice);
+	combine(&seeds[report.kind], &report, size);
+	combine(&report, &seeds[size % ARRAY_SIZE(seeds)], size);
 	report_free(&report);
 	return 0;
 }

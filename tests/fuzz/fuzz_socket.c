@@ -1,6 +1,8 @@
 /* Whatever bytes a client sends, in whatever pieces, the daemon answers each message with one that
- * a client can read. The trace has no target. */
+ * a client can read, and the target is none the worse. A mutation seldom keeps a header's sizes
+ * true, so a JSON list of requests is served too, by a trace of a `cat` of our own. */
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -8,7 +10,43 @@
 #include "daemon/host/private.h"
 #include "daemon/timing/service.h"
 
+int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static pid_t target;
+static int target_fd; /* its input and output; it ends when this closes */
+
+static void check_target_answers(void)
+{
+	char byte = 0;
+
+	if (write(target_fd, "x", 1) != 1 || read(target_fd, &byte, 1) != 1 || byte != 'x')
+		abort();
+}
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+	sigset_t child;
+	int ends[2];
+
+	(void)argc, (void)argv;
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 || (target = fork()) < 0)
+		abort();
+	if (target == 0) {
+		dup2(ends[1], STDIN_FILENO);
+		dup2(ends[1], STDOUT_FILENO);
+		execlp("cat", "cat", NULL);
+		_exit(EXIT_FAILURE);
+	}
+	/* The engine reads SIGCHLD, so the threads that libFuzzer will start must not take it. */
+	sigemptyset(&child);
+	sigaddset(&child, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &child, NULL);
+	close(ends[1]);
+	target_fd = ends[0];
+	check_target_answers();
+	return 0;
+}
 
 static void check_readable(json_t *reply, const struct buffer *payload)
 {
@@ -52,29 +90,41 @@ static void serve_stream(struct host *host, const uint8_t *data, size_t size)
 	channel_close(&channel);
 }
 
-/* A mutation seldom keeps a header's sizes true, so a JSON list of requests is served too. */
-static void serve_list(struct host *host, const uint8_t *data, size_t size)
+static void serve_list(struct host *host, const json_t *list)
 {
-	json_t *list = json_loadb((const char *)data, size, 0, NULL), *body;
+	const json_t *body;
 	size_t i;
 
-	json_array_foreach (list, i, body)
+	json_array_foreach (list, i, body) {
 		serve(host, body);
-	json_decref(list);
+		check_target_answers();
+		host_handle_events(host);
+	}
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	const struct daemon_plan plan = {.service = &time_service};
+	static const char *const patterns[] = {"libc:read", "libc:write"};
+	json_t *list = json_loadb((const char *)data, size, 0, NULL);
+	bool is_list = json_array_size(list);
+	const struct time_config config = {.patterns = patterns,
+	                                   .pattern_count = is_list ? ARRAY_SIZE(patterns) : 0};
+	const struct daemon_plan plan = {
+	        .service = &time_service, .config = &config, .pids = {&target, is_list, 1}};
 	struct host host = {.plan = &plan,
 	                    .lock = PTHREAD_MUTEX_INITIALIZER,
 	                    .command.channel.fd = -1,
 	                    .wake_fd = eventfd(0, EFD_NONBLOCK)};
 
-	serve_stream(&host, data, size);
-	serve_list(&host, data, size);
+	if (is_list)
+		serve_list(&host, list);
+	else
+		serve_stream(&host, data, size);
 	host_close(&host);
 	channel_close(&host.command.channel);
 	close(host.wake_fd);
+	json_decref(list);
+	if (is_list)
+		check_target_answers();
 	return 0;
 }
