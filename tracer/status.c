@@ -87,6 +87,27 @@ void status_threads(pid_t pid, pid_vec *out)
 	list_numbers(path, out);
 }
 
+static bool has_memory(pid_t tid)
+{
+	struct status status;
+
+	return status_read(tid, &status) && status.has_memory;
+}
+
+pid_t status_live_thread(pid_t pid)
+{
+	pid_vec threads = {0};
+	pid_t live = pid;
+
+	if (!has_memory(pid))
+		status_threads(pid, &threads);
+	vec_foreach (tid, &threads)
+		if (live == pid && has_memory(*tid))
+			live = *tid;
+	vec_free(&threads);
+	return live;
+}
+
 void status_descriptors(pid_t tid, pid_vec *out)
 {
 	char path[64];

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "base/vec.h"
+#include "base/process.h"
 
 struct status {
 	char state;
@@ -20,7 +20,9 @@ struct status {
 
 bool status_read(pid_t tid, struct status *out); /* false if the thread is gone */
 
-typedef VEC(pid_t) pid_vec;
+/* The thread through which to read the process's memory: pid itself, unless that one has exited and
+ * another lives. */
+pid_t status_live_thread(pid_t pid);
 
 /* These append. */
 void status_threads(pid_t pid, pid_vec *out);
