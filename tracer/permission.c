@@ -18,7 +18,7 @@
 
 static bool no_such_process(pid_t pid, struct error *err)
 {
-	error_set(err, "no such process: %d; find its pid with `pgrep -a NAME`, or use --name",
+	error_set(err, "no such process: %d; find its pid with 'pgrep -a NAME', or use --name",
 	          pid);
 	if (err)
 		err->code = ESRCH;
@@ -135,10 +135,13 @@ bool permission_explain(pid_t pid, int code, struct error *err)
 		struct status tracer = {.pid = status.tracer};
 
 		status_read(status.tracer, &tracer);
-		error_append(err,
-		             "it is already traced by pid %d; detach that debugger or tracer first "
-		             "(if it is a sonde, see `sonde status`)",
-		             tracer.pid);
+		char *name = process_name(tracer.pid);
+
+		error_append(
+		        err,
+		        "it is already traced by %s (pid %d); detach that debugger or tracer first",
+		        name, tracer.pid);
+		free(name);
 	} else if (scope >= 3) {
 		error_append(err,
 		             "Yama forbids all tracing (kernel.yama.ptrace_scope is 3), and only "
@@ -156,8 +159,8 @@ bool permission_explain(pid_t pid, int code, struct error *err)
 		error_append(
 		        err,
 		        "Yama forbids it (kernel.yama.ptrace_scope is %ld); use sudo, launch the "
-		        "program with `sonde ... -- COMMAND`, or run `sudo sysctl "
-		        "kernel.yama.ptrace_scope=0`",
+		        "program with 'sonde ... -- COMMAND', or run 'sudo sysctl "
+		        "kernel.yama.ptrace_scope=0'",
 		        scope);
 	} else {
 		error_append(
