@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include "base/buffer.h"
@@ -45,10 +46,12 @@ bool file_write_all(int fd, const void *bytes, size_t size)
 	for (size_t done = 0; done < size;) {
 		ssize_t wrote = write(fd, (const char *)bytes + done, size - done);
 
-		if (wrote < 0 && errno != EINTR)
-			return false;
-		if (wrote > 0)
+		if (wrote >= 0)
 			done += (size_t)wrote;
+		else if (errno == EAGAIN)
+			poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+		else if (errno != EINTR)
+			return false;
 	}
 	return true;
 }

@@ -9,5 +9,6 @@ struct buffer;
 bool file_read(const char *path, size_t limit, struct buffer *out);
 bool file_read_fd(int fd, size_t limit, struct buffer *out);
 
-/* Writes everything, through short writes and EINTR. */
+/* Writes everything, through short writes and EINTR. It waits even on a non-blocking descriptor,
+ * as a launched command may leave the terminal or pipe that it shares with us. */
 bool file_write_all(int fd, const void *bytes, size_t size);

@@ -10,10 +10,10 @@ sonde - time the functions of a running program
 *sonde top* [_OPTIONS_] [_FUNCTION_...] [_TARGET_]++
 *sonde locks* [_OPTIONS_] _TARGET_++
 *sonde profile* [_OPTIONS_] _TARGET_++
-*sonde list* [*--json*] (*-p* _PID_ | _FILE_) [_FUNCTION_...]++
+*sonde list* [_OPTIONS_] (*-p* _PID_ | _FILE_) [_FUNCTION_...]++
 *sonde report* [_OPTIONS_] _FILE_...++
 *sonde start* [_OPTIONS_] _FUNCTION_... *-p* _PID_++
-*sonde status* [*--json*] [*-p* _PID_]++
+*sonde status* [_OPTIONS_] [*-p* _PID_]++
 *sonde stop* [_OPTIONS_] *-p* _PID_++
 *sonde* *-n* _PROGRAM_ | *-s* _FILE_ | *-l* ...
 
@@ -103,7 +103,7 @@ that a command takes. A _TIME_ is written as 10, 1.5s, 200ms or 2m.
 
 *--format* _FORMAT_
 	text, json, csv or openmetrics; where they apply, folded, pprof, perfetto
-	or html.
+	or html. *list* and *report --diff* take text, json or csv.
 
 *--json*
 	The same as *--format json*.
@@ -122,8 +122,8 @@ that a command takes. A _TIME_ is written as 10, 1.5s, 200ms or 2m.
 	Pause the costliest probes to stay below that, and say so. The default is
 	5 for *top* and *start*, while *time* only warns; 0 is no limit.
 
-*-h*, *--help*; *--version*
-	Print the help, or the version.
+*-h*, *--help*
+	Print the command's help. *sonde --version* prints the version.
 
 ## For locks
 
@@ -141,7 +141,7 @@ that a command takes. A _TIME_ is written as 10, 1.5s, 200ms or 2m.
 *--wall*
 	Sample waiting threads too, each with its system call.
 
-*--sampler* _auto_|_perf_|_ptrace_
+*--sampler* auto|perf|ptrace
 	By default, sample with *perf_event_open*(2) where that is allowed, and
 	with ptrace stops elsewhere.
 
@@ -159,7 +159,8 @@ that a command takes. A _TIME_ is written as 10, 1.5s, 200ms or 2m.
 # D SCRIPTS
 
 When its first argument is one of these flags, sonde runs a script in DTrace's
-D language. It watches only the processes that you name.
+D language. It watches only the processes that you name. The letters are those
+of dtrace(1), and long flags mean what they do above.
 
 *-n* _PROGRAM_; *-s* _FILE_
 	The script.
@@ -167,8 +168,11 @@ D language. It watches only the processes that you name.
 *-P* _PROVIDER_; *-m* _MODULE_; *-f* _FUNCTION_; *-i* _ID_
 	Name probes by provider, module, function or number.
 
-*-c* _COMMAND_; *-p* _PID_; *--name* _PROGRAM_
-	The target.
+*-c* _COMMAND_; *-p*, *--pid* _PID_; *--name* _PROGRAM_
+	The target. A command, or a list of pids, is one word.
+
+*-d*, *--duration* _TIME_; *--follow*; *--engine* auto|trap
+	As above.
 
 *-l*
 	List probes instead of enabling them.
@@ -188,16 +192,21 @@ D language. It watches only the processes that you name.
 *-Z*
 	Allow descriptions that match no probe.
 
-*-o* _FILE_; *-b* _SIZE_; *-x* _OPTION_[=_VALUE_]
-	The output file; the buffer size; any other option.
+*-o*, *--output* _FILE_; *-b* _SIZE_; *-x* _OPTION_[=_VALUE_]
+	A file to append the output to; the buffer size; any other option.
 
-*-C*, with *-D*, *-U* and *-I*
+*-C*, with *-D*, *-U*, *-I* and *-H*
 	Run the C preprocessor first.
+
+*-V*; *--help*
+	Print the version; print the flags.
 
 # EXIT STATUS
 
 A launched command's own status: 128+N for signal N, and 126 or 127 if it cannot
-be run. Otherwise 0, 1 when tracing fails, and 2 for a usage error.
+be run. Otherwise 0; 1 when tracing fails, a file cannot be read or written, or
+a limit of *--fail-over* is exceeded; and 2 for a usage error. A D script's status is that
+of its exit(), and never the command's.
 
 # ENVIRONMENT
 

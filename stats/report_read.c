@@ -12,7 +12,7 @@
 #include "stats/report_json.h"
 #include "stats/schema.h"
 
-#define REMEDY "; make one with `sonde time --json -o FILE ...`"
+#define REMEDY "; make one with 'sonde time --json -o FILE ...'"
 
 /* Where a value is: a member of its parent if it has a name, else an element. */
 struct place {
@@ -330,7 +330,7 @@ static bool read_kind(struct report *report, json_t *json, struct error *err)
 	         : json_is_object(first) && !json_object_get(first, "calls") &&
 	                    json_object_get(first, "address"))
 		return error_set(err,
-		                 "it is the output of `sonde list`, and has no figures" REMEDY);
+		                 "it is the output of 'sonde list', and has no figures" REMEDY);
 	for (enum report_kind kind = REPORT_TIME; kind <= REPORT_PROFILE; kind++) {
 		if ((!name || !strcmp(name, report_kind_name(kind))) &&
 		    json_is_array(json_object_get(json, lists[kind]))) {

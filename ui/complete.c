@@ -10,6 +10,7 @@
 #include "daemon/rendezvous.h"
 #include "symbols/image.h"
 #include "symbols/pattern.h"
+#include "ui/dtrace_flags.h"
 #include "ui/objects.h"
 #include "ui/option_table.h"
 
@@ -18,7 +19,8 @@ static const char harmless[] =
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,:/=@";
 
 struct completion {
-	const struct command *command;
+	const struct command *command; /* NULL in D mode */
+	const struct option_spec *table;
 	char **words, **current;
 	const char *kept; /* the start of the current word, which every candidate gets too */
 	struct buffer *out;
@@ -40,22 +42,29 @@ static void offer(const struct completion *completion, const char *word, const c
 	free(whole);
 }
 
+static bool is_command(const struct completion *completion, const char *name)
+{
+	return completion->command && strcmp(completion->command->name, name) == 0;
+}
+
 static void offer_options(struct completion *completion)
 {
-	completion->kept = "--";
-	for (const struct option_spec *spec = option_table; spec->name; spec++)
-		if (completion->command->options & spec->bit)
-			offer(completion, spec->name, spec->help);
-	offer(completion, "help", "");
+	option_foreach (spec, completion->table) {
+		if (completion->command && !command_takes(completion->command, spec->bit))
+			continue;
+		completion->kept = "-";
+		offer(completion, (char[]){spec->letter, '\0'}, spec->help);
+		completion->kept = "--";
+		offer(completion, spec->name ?: "", spec->help);
+	}
 }
 
 static void offer_processes(const struct completion *completion, bool by_name)
 {
-	const char *name = completion->command->name;
 	pid_vec pids = {0};
 	struct error err;
 
-	if (!by_name && (strcmp(name, "stop") == 0 || strcmp(name, "status") == 0))
+	if (!by_name && (is_command(completion, "stop") || is_command(completion, "status")))
 		rendezvous_list(&pids, &err);
 	else
 		process_find(NULL, &pids);
@@ -70,13 +79,19 @@ static void offer_processes(const struct completion *completion, bool by_name)
 }
 
 /* The option that a word ends with, if that takes the next word as its value. */
-static const struct option_spec *awaits_value(const char *word)
+static const struct option_spec *awaits_value(const struct completion *completion, const char *word)
 {
-	for (const struct option_spec *spec = option_table; spec->name && *word == '-'; spec++)
-		if (spec->value &&
-		    (word[1] == '-' ? strcmp(word + 2, spec->name) == 0
-		                    : word[1] && word[1] == spec->letter && !word[2]))
-			return spec;
+	const struct option_spec *spec;
+
+	if (word[0] != '-')
+		return NULL;
+	if (word[1] == '-') {
+		spec = option_by_name(completion->table, word + 2);
+		return spec && spec->value ? spec : NULL;
+	}
+	while ((spec = option_by_letter(completion->table, *++word)))
+		if (spec->value)
+			return word[1] ? NULL : spec;
 	return NULL;
 }
 
@@ -96,10 +111,10 @@ static void add_named(image_vec *images, enum option_bit bit, const char *value)
 /* False if the line names no target, nor a file to list. */
 static bool find_images(const struct completion *completion, image_vec *images)
 {
-	bool lists = strcmp(completion->command->name, "list") == 0, found = false;
+	bool lists = is_command(completion, "list"), found = false;
 
 	for (char **word = completion->words + 2; *word && !found; word++) {
-		const struct option_spec *spec = awaits_value(*word);
+		const struct option_spec *spec = awaits_value(completion, *word);
 
 		if (word == completion->current)
 			continue;
@@ -169,15 +184,17 @@ static bool complete_value(struct completion *completion, const struct option_sp
 			offer(completion, strsep(&rest, "|"), "");
 		free(choices);
 	}
-	return strcmp(spec->value, "FILE") != 0;
+	return strcmp(spec->value, "FILE") != 0 && strcmp(spec->value, "FOLDER") != 0;
 }
 
 static bool complete_word(struct completion *completion)
 {
-	const char *word = *completion->current, *operand = completion->command->operand;
+	const char *word = *completion->current;
+	const char *operand = completion->command ? completion->command->operand : NULL;
 	char *option = mem_strndup(word, strcspn(word, "="));
-	bool joined = strchr(word, '=') && awaits_value(option);
-	const struct option_spec *spec = awaits_value(joined ? option : completion->current[-1]);
+	bool joined = strchr(word, '=') && awaits_value(completion, option);
+	const struct option_spec *spec =
+	        awaits_value(completion, joined ? option : completion->current[-1]);
 	char *kept = mem_strndup(word, joined ? strlen(option) + 1 : 0);
 	bool is_word = true;
 
@@ -196,15 +213,19 @@ static bool complete_word(struct completion *completion)
 static const char *choose(const struct command *const *commands, struct completion *completion)
 {
 	char **words = completion->words;
+	bool is_first = completion->current == words + 1;
 
 	for (; *commands; commands++) {
-		if (completion->current == words + 1)
+		if (is_first)
 			offer(completion, (*commands)->name, (*commands)->summary);
 		else if (strcmp((*commands)->name, words[1]) == 0)
 			completion->command = *commands;
 	}
-	if (!completion->command)
-		return completion->current == words + 1 ? "words" : "files";
+	if (!completion->command && words[1][0] != '-')
+		return is_first ? "words" : "files";
+	completion->table = completion->command ? option_table : dtrace_flag_table;
+	if (!completion->command && strcmp(completion->current[-1], "-c") == 0)
+		return "commands";
 	for (char **word = words + 2; word < completion->current; word++)
 		if (strcmp(*word, "--") == 0)
 			return word + 1 == completion->current ? "commands" : "files";

@@ -285,7 +285,7 @@ static int compile_and_run(struct run *run)
 
 	if (status || run->flags.only_compile)
 		return status;
-	if (!dtrace_output_open(&run->output, run->flags.output, &err))
+	if (!dtrace_output_open(&run->output, run->flags.target.output, &err))
 		return say_failure(&err);
 	return dtrace_output_close(&run->output, execute(run));
 }
@@ -296,11 +296,15 @@ int dtrace_main(int argc, char **argv)
 	int status = dtrace_flags_parse(argv, &run.flags);
 
 	(void)argc;
-	if (!status && (run.flags.help || run.flags.version)) {
-		const char *text =
-		        run.flags.help ? dtrace_help : "sonde " SONDE_VERSION ", D 2.0\n";
+	if (!status && (run.flags.target.help || run.flags.version)) {
+		struct buffer text = {0};
 
-		status = !file_write_all(STDOUT_FILENO, text, strlen(text));
+		if (run.flags.target.help)
+			dtrace_flags_help(&text);
+		else
+			buffer_printf(&text, "sonde %s, D 2.0\n", SONDE_VERSION);
+		status = !file_write_all(STDOUT_FILENO, text.data, text.size);
+		buffer_free(&text);
 	} else if (!status) {
 		status = compile_and_run(&run);
 	}

@@ -10,34 +10,78 @@
 #include "base/file.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "base/text.h"
 #include "ui/say.h"
 
-#define TAKE_VALUES "bcDfIimnoPpsUx"
+const struct option_spec dtrace_flag_table[] = {
+        {.letter = 'n', .value = "PROGRAM", .help = "clauses, whose descriptions end at the name"},
+        {.letter = 'f', .value = "PROGRAM", .help = "the same, ending at the function"},
+        {.letter = 'm', .value = "PROGRAM", .help = "the same, ending at the module"},
+        {.letter = 'P', .value = "PROGRAM", .help = "the same, ending at the provider"},
+        {.letter = 'i', .value = "PROGRAM", .help = "the same, for a probe's id"},
+        {.letter = 's', .value = "FILE", .help = "clauses from a file; - is standard input"},
+        {.letter = 'c', .value = "COMMAND", .help = "launch it, given as one word: -c 'ls -l'"},
+        {OPTION_PID, 'p', "pid", "PID", .help = "running processes, as one word: -p 7,8"},
+        {OPTION_NAME, 0, "name", "PROGRAM", .help = "your running processes of that name"},
+        {OPTION_FOLLOW, 0, "follow", .help = "trace children too, across fork and exec"},
+        {OPTION_DURATION, 'd', "duration", "TIME",
+         .help = "detach after that long: 10, 1.5s, 200ms, 2m"},
+        {OPTION_OUTPUT, 'o', "output", "FILE", .help = "append the output to a file"},
+        {OPTION_ENGINE, 0, "engine", "auto|trap", .help = "trap plants int3 only, and no jumps"},
+        {.letter = 'l', .help = "list the probes that match, or all"},
+        {.letter = 'e', .help = "compile only"},
+        {.letter = 'q', .help = "print only what the script prints"},
+        {.letter = 'F', .help = "indent by function entry and return"},
+        {.letter = 'w', .help = "allow destructive actions"},
+        {.letter = 'Z', .help = "allow descriptions that match nothing yet"},
+        {.letter = 'b', .value = "SIZE", .help = "the size of each thread's buffer"},
+        {.letter = 'x', .value = "OPTION[=VALUE]", .help = "set an option"},
+        {.letter = 'C', .help = "preprocess files with cpp"},
+        {.letter = 'D', .value = "NAME[=VALUE]", .help = "with -C, define a macro"},
+        {.letter = 'U', .value = "NAME", .help = "with -C, undefine one"},
+        {.letter = 'I', .value = "FOLDER", .help = "with -C, look for headers there"},
+        {.letter = 'H', .help = "with -C, print the path of each header"},
+        {.letter = 'V', .help = "print the versions of sonde and of D"},
+        {OPTION_HELP, 0, "help", .help = "show this help"},
+        {0},
+};
 
-const char dtrace_help[] =
-        "usage: sonde [FLAGS] (-n PROGRAM | -s FILE | -l)... [TARGET] [ARGUMENT...]\n\n"
-        "Runs a D script, as dtrace(1) does. ARGUMENTs are its $1, $2 and so on.\n\n"
-        "  -n PROGRAM   clauses, with descriptions that end at the probe's name\n"
-        "  -f PROGRAM   ... at its function; -m at its module; -P at its provider; -i by its id\n"
-        "  -s FILE      clauses from a file, or from standard input for -\n"
-        "  -l           list the probes that match, or all, and run nothing\n"
-        "  -e           compile only\n"
-        "  -q           print only what the script prints\n"
-        "  -F           indent by function entry and return\n"
-        "  -w           allow destructive actions\n"
-        "  -Z           allow descriptions that match nothing yet\n"
-        "  -o FILE      append the output to a file\n"
-        "  -b SIZE      the size of each thread's buffer\n"
-        "  -x OPTION[=VALUE]   set an option; -x follow traces children too\n"
-        "  -C           preprocess files with cpp; it gets -D NAME[=VALUE], -U NAME and -I FOLDER\n"
-        "  --duration TIME     end after that long\n\n"
-        "TARGET is $target, and the only thing that is traced:\n"
-        "  -c 'COMMAND ARG...'   -p PID   --name PROGRAM\n\n"
-        "Examples:\n"
-        "  sonde -n 'syscall:::entry { @[probefunc] = count(); }' -c ls\n"
-        "  sonde -n 'pid$target:libc:malloc:entry { @ = quantize(arg0); }' -c 'ls -l'\n"
-        "  sonde -l -n 'pid$target:libc:str*:entry' -c ls\n";
+/* Enough of a command for say_usage. */
+static const struct command d_mode = {
+        .name = "-n", .usage = "PROGRAM | -s FILE | -l  [OPTIONS] [TARGET] [ARGUMENT...]"};
+
+void dtrace_flags_help(struct buffer *out)
+{
+	buffer_printf(
+	        out,
+	        "usage: sonde %s %s\n\n"
+	        "Runs a D script, as dtrace(1) does. ARGUMENTs are its $1, $2 and so on.\n"
+	        "TARGET is -c, -p or --name: it is $target, and the only thing that is traced.\n"
+	        "\nOptions:\n",
+	        d_mode.name, d_mode.usage);
+	option_foreach (spec, dtrace_flag_table)
+		option_add_help(spec, out);
+	buffer_printf(
+	        out,
+	        "\nExamples:\n"
+	        "  sonde -n 'syscall:::entry { @[probefunc] = count(); }' -c ls\n"
+	        "  sonde -n 'pid$target:libc:malloc:entry { @ = quantize(arg0); }' -c 'ls -l'\n"
+	        "  sonde -l -n 'pid$target:libc:str*:entry' -c ls\n");
+}
+
+/* The row for "--name" or "--name=value", or NULL. */
+static const struct option_spec *find_long(const char *word)
+{
+	char *name = mem_strndup(word + 2, strcspn(word + 2, "="));
+	const struct option_spec *spec = option_by_name(dtrace_flag_table, name);
+
+	free(name);
+	return spec;
+}
+
+bool dtrace_flags_begin_with(const char *word)
+{
+	return word[0] == '-' && (word[1] != '-' || find_long(word));
+}
 
 static int misused(const char *format, ...) __attribute__((format(printf, 1, 2)));
 static int misused(const char *format, ...)
@@ -48,7 +92,7 @@ static int misused(const char *format, ...)
 	va_start(args, format);
 	buffer_vprintf(&text, format, args);
 	va_end(args);
-	say("%s; see 'sonde -s --help'", buffer_text(&text));
+	say_usage(&d_mode, "%s", buffer_text(&text));
 	buffer_free(&text);
 	return EXIT_USAGE;
 }
@@ -63,7 +107,7 @@ static char *own(struct dtrace_flags *flags, char *text)
 static int set_command(struct dtrace_flags *flags, const char *text)
 {
 	if (flags->command.count)
-		return misused("-c can be given once; with -x follow, that command's children are "
+		return misused("-c can be given once; with --follow, that command's children are "
 		               "traced too");
 	while (*(text += strspn(text, " \t\n"))) {
 		struct buffer word = {0};
@@ -118,6 +162,18 @@ static int set_option(struct dtrace_flags *flags, const char *name, const char *
 	return done ? 0 : say_failure(&err);
 }
 
+static int obey_shared(struct dtrace_flags *flags, const struct option_spec *spec,
+                       const char *spelling, const char *value)
+{
+	struct error err;
+
+	if (!option_set(option_by_name(option_table, spec->name), spelling, value, &flags->target,
+	                &err))
+		return misused("%s", err.message);
+	return spec->bit & (OPTION_FOLLOW | OPTION_ENGINE) ? set_option(flags, spec->name, value)
+	                                                   : 0;
+}
+
 static int obey(struct dtrace_flags *flags, char letter, const char *value)
 {
 	static const char option_letters[] = "bCDFHIqUwxZ", part_letters[] = "Pmfni";
@@ -125,11 +181,9 @@ static int obey(struct dtrace_flags *flags, char letter, const char *value)
 	                                      "cpphdrs",     "incdir", "quiet",  "undef",
 	                                      "destructive", NULL,     "zdefs"};
 	const char *option = strchr(option_letters, letter), *part = strchr(part_letters, letter);
-	struct error err;
 
 	if (option)
-		return set_option(flags, options[option - option_letters],
-		                  strchr(TAKE_VALUES, letter) ? value : NULL);
+		return set_option(flags, options[option - option_letters], value);
 	if (part) {
 		vec_push(&flags->sources,
 		         (struct script_source){NULL, value, strlen(value),
@@ -142,77 +196,70 @@ static int obey(struct dtrace_flags *flags, char letter, const char *value)
 		return add_file(flags, value);
 	case 'c':
 		return set_command(flags, value);
-	case 'p':
-		return options_parse_pids(value, &flags->target.pids, &err)
-		               ? 0
-		               : misused("%s", err.message);
-	case 'o':
-		flags->output = value;
-		return 0;
 	case 'l':
 		flags->list = true;
 		return 0;
 	case 'e':
 		flags->only_compile = true;
 		return 0;
-	case 'V':
+	default:
 		flags->version = true;
 		return 0;
-	default:
-		return strchr("aAGhSv", letter)
-		               ? misused("sonde does not have dtrace's -%c", letter)
-		               : misused("unknown flag -%c", letter);
 	}
+}
+
+/* `attached` is the value in "--name=value" or "-nvalue", or NULL. */
+static int read_value(struct dtrace_flags *flags, const struct option_spec *spec,
+                      const char *spelling, const char *attached, char ***words)
+{
+	const char *value = attached;
+
+	if (!spec->value && value)
+		return misused("%s takes no value", spelling);
+	if (spec->value && !value) {
+		if (!**words)
+			return misused("%s needs a value: %s", spelling, spec->value);
+		value = *(*words)++;
+	}
+	return spec->name ? obey_shared(flags, spec, spelling, value)
+	                  : obey(flags, spec->letter, value);
 }
 
 /* This and read_long read one word, and the next too if that is a value. A "#!" line gives all its
  * flags as one word, with their spaces and, if the file has one, a carriage return. */
 static int read_letters(struct dtrace_flags *flags, char ***words)
 {
-	for (const char *at = *(*words)++ + 1; *at; at++) {
-		if (strchr(TAKE_VALUES, *at)) {
-			bool is_joined = at[1] && strcmp(at + 1, "\r") != 0;
-			const char *value = is_joined ? at + 1 : **words;
+	int status = 0;
 
-			if (!value)
-				return misused("-%c needs a value", *at);
-			*words += !is_joined;
-			return obey(flags, *at, value);
-		}
-		int status = *at == ' ' || *at == '-' ? 0 : obey(flags, *at, "");
+	for (const char *at = *(*words)++ + 1; *at && !status; at++) {
+		const struct option_spec *spec = option_by_letter(dtrace_flag_table, *at);
+		const char spelling[] = {'-', *at, '\0'};
+		bool is_joined = at[1] && strcmp(at + 1, "\r") != 0;
 
-		if (status)
-			return status;
+		if (*at == ' ' || *at == '-')
+			continue;
+		if (!spec)
+			return strchr("aAGhSv", *at)
+			               ? misused("sonde does not have dtrace's %s", spelling)
+			               : misused("unknown option %s", spelling);
+		if (spec->value)
+			return read_value(flags, spec, spelling, is_joined ? at + 1 : NULL, words);
+		status = read_value(flags, spec, spelling, NULL, words);
 	}
-	return 0;
-}
-
-static bool is_flag(const char *word, const char *flag)
-{
-	return strcspn(word, "=") == strlen(flag) && strncmp(word, flag, strlen(flag)) == 0;
+	return status;
 }
 
 static int read_long(struct dtrace_flags *flags, char ***words)
 {
-	const char *word = *(*words)++, *equals = strchr(word, '='),
-	           *value = equals ? equals + 1 : **words;
-	bool is_name = is_flag(word, "--name"), is_engine = is_flag(word, "--engine");
-	struct error err;
+	const char *word = *(*words)++, *equals = strchr(word, '=');
+	const char *spelling = own(flags, mem_strndup(word, strcspn(word, "=")));
+	const struct option_spec *spec = find_long(word);
 
-	if (strcmp(word, "--follow") == 0)
-		return set_option(flags, "follow", NULL);
-	if (!is_name && !is_engine && !is_flag(word, "--duration"))
-		return misused("unknown flag %s", word);
-	if (!value)
-		return misused("%s needs a value", word);
-	*words += !equals;
-	if (is_engine)
-		return set_option(flags, "engine", value);
-	if (is_name)
-		vec_push(&flags->target.names, value);
-	else if (!text_parse_duration(value, &flags->target.duration_ns, &err))
-		return misused("%s", err.message);
-	return 0;
+	if (spec)
+		return read_value(flags, spec, spelling, equals ? equals + 1 : NULL, words);
+	return option_by_name(option_table, spelling + 2)
+	               ? misused("%s does not apply to D scripts", spelling)
+	               : misused("unknown option %s", spelling);
 }
 
 static bool is_negative_number(const char *word)
@@ -232,7 +279,7 @@ static int check(struct dtrace_flags *flags)
 		return misused(
 		        "there is no script: give one with -n or -s, or list probes with -l");
 	if (target->launch && (target->pids.count || target->names.count))
-		return misused("-c cannot be combined with -p or --name");
+		return misused("give running processes or a command to launch, not both");
 	return 0;
 }
 
@@ -245,8 +292,8 @@ int dtrace_flags_parse(char **argv, struct dtrace_flags *flags)
 	script_options_init(&flags->script_options);
 	vec_push(&flags->macros, argv[0]);
 	for (char **word = argv + 1; *word && strcmp(*word, "--") != 0; word++)
-		flags->help |= strcmp(*word, "--help") == 0;
-	for (char **words = argv + 1; *words && !status && !flags->help;) {
+		flags->target.help |= strcmp(*word, "--help") == 0;
+	for (char **words = argv + 1; *words && !status && !flags->target.help;) {
 		if (flags_ended || (*words)[0] != '-' || !(*words)[1] ||
 		    is_negative_number(*words)) {
 			vec_push(&flags->macros, *words++);
@@ -258,7 +305,7 @@ int dtrace_flags_parse(char **argv, struct dtrace_flags *flags)
 			                            : read_letters(flags, &words);
 		}
 	}
-	return status || flags->help ? status : check(flags);
+	return status || flags->target.help ? status : check(flags);
 }
 
 void dtrace_flags_free(struct dtrace_flags *flags)

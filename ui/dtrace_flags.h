@@ -1,15 +1,14 @@
 /* The command line of D mode. */
 #pragma once
 #include "script/script.h"
-#include "ui/options.h"
+#include "ui/option_table.h"
 
 struct dtrace_flags {
 	struct script_options script_options;
 	VEC(struct script_source) sources;
-	VEC(char *) macros; /* $0 and on */
-	struct options target;
-	const char *output;
-	bool list, only_compile, help, version;
+	VEC(char *) macros;    /* $0 and on */
+	struct options target; /* and the other flags that every command has */
+	bool list, only_compile, version;
 	VEC(char *) command; /* the words of -c, and NULL */
 	VEC(char *) owned;
 };
@@ -18,4 +17,10 @@ struct dtrace_flags {
 int dtrace_flags_parse(char **argv, struct dtrace_flags *flags);
 void dtrace_flags_free(struct dtrace_flags *flags);
 
-extern const char dtrace_help[];
+/* Whether a command line that starts with this word is one of D mode. */
+bool dtrace_flags_begin_with(const char *word);
+
+void dtrace_flags_help(struct buffer *out);
+
+/* Rows that have a name mean what they do in option_table, and are read as there. */
+extern const struct option_spec dtrace_flag_table[];

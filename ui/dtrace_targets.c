@@ -15,8 +15,8 @@
 #include "base/mem.h"
 #include "symbols/image.h"
 #include "tracer/layout.h"
-#include "tracer/permission.h"
 #include "ui/launch.h"
+#include "ui/objects.h"
 
 #define INTERPRETER_LIMIT 4
 #define LISTING_LIMIT (1 << 20)
@@ -30,14 +30,11 @@ static void add_object(struct dtrace_targets *targets, pid_t pid, const char *pa
 
 static bool add_process(struct dtrace_targets *targets, pid_t pid, struct error *err)
 {
-	struct error why = {0};
-	struct layout *layout = permission_check(pid, &why) ? layout_read(pid, &why) : NULL;
+	struct layout *layout = objects_read_layout(pid, err);
 	size_t count;
 
-	if (!layout && why.code == EACCES)
-		return permission_explain(pid, EPERM, err);
 	if (!layout)
-		return error_set(err, "%s", why.message);
+		return false;
 	vec_push(&targets->layouts, layout);
 	const struct layout_object *objects = layout_objects(layout, &count);
 

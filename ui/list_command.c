@@ -13,6 +13,7 @@
 #include "symbols/image.h"
 #include "symbols/pattern.h"
 #include "ui/commands.h"
+#include "ui/formats/csv.h"
 #include "ui/objects.h"
 #include "ui/say.h"
 #include "ui/table.h"
@@ -117,6 +118,19 @@ static void render_json(const struct listing *listing, struct buffer *out)
 	buffer_printf(out, "]}\n");
 }
 
+static void render_rows(const struct listing *listing, struct buffer *out)
+{
+	buffer_printf(out, "name,object,address,engine,reason\n");
+	vec_foreach (entry, &listing->entries) {
+		csv_text(out, entry->match.name);
+		csv_text(out, entry->object);
+		csv_text(out, address_of(entry).text);
+		csv_text(out, engine_names[entry->verdict.engine]);
+		csv_text(out, entry->verdict.reason);
+		csv_end_row(out);
+	}
+}
+
 static void render_table(const struct listing *listing, unsigned width, struct buffer *out)
 {
 	static const struct table_column columns[] = {
@@ -187,6 +201,8 @@ static int print_listing(const struct options *options, struct listing *listing,
 		list_image(listing, *img);
 	if (options->format == FORMAT_JSON)
 		render_json(listing, &text);
+	else if (options->format == FORMAT_CSV)
+		render_rows(listing, &text);
 	else
 		render_table(listing, output_columns(output), &text);
 	if (!output_write(output, buffer_text(&text), text.size, &err))
@@ -210,6 +226,9 @@ static int list(const struct options *options, struct listing *listing)
 
 	if (of_file && !words->count)
 		return say_usage(options->command, "nothing to list; give a FILE, or -p PID");
+	if (!format_is_tabular(options->format))
+		return say_usage(options->command,
+		                 "a list of functions comes as text, json or csv");
 	for (size_t i = of_file; i < words->count; i++)
 		if (!add_pattern(listing, words->items[i], &err))
 			return say_usage(options->command, "%s", err.message);
@@ -245,10 +264,11 @@ const struct command list_command = {
         .usage = "[OPTIONS] (-p PID | FILE) [FUNCTION...]",
         .summary = "show what can be probed, and how",
         .details = "A probe is a jump where that is safe, and otherwise a trap, which costs far\n"
-                   "more. This reads the code, and neither stops nor changes a process.\n",
+                   "more. This reads the code, and neither stops nor changes a process.\n"
+                   "FORMAT is text, json or csv.\n",
         .examples = "  sonde list /lib/x86_64-linux-gnu/libc.so.6 'str*'\n"
                     "  sonde list -p $(pidof redis-server) '*Command'\n",
-        .options = OPTION_PID | OPTION_NAME | OPTION_OUTPUT | OPTION_JSON | OPTION_ASCII,
+        .options = OPTION_PID | OPTION_NAME | OPTIONS_REPORT,
         .operand = "FUNCTION",
         .run = run_list,
 };

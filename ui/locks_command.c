@@ -3,22 +3,9 @@
 
 #include "base/error.h"
 #include "daemon/locks/service.h"
-#include "symbols/pattern.h"
 #include "ui/commands.h"
 #include "ui/say.h"
 #include "ui/trace_run.h"
-
-static bool check_patterns(const word_vec *patterns, struct error *err)
-{
-	vec_foreach (text, patterns) {
-		struct pattern *pattern = pattern_parse(*text, err);
-
-		if (!pattern)
-			return false;
-		pattern_free(pattern);
-	}
-	return true;
-}
 
 static bool check_custom_lock(const struct options *options, struct error *err)
 {
@@ -32,7 +19,8 @@ static bool check_custom_lock(const struct options *options, struct error *err)
 				                 "'%s' cannot both acquire and release; name the "
 				                 "function that does each",
 				                 *acquire);
-	return check_patterns(&options->acquire, err) && check_patterns(&options->release, err);
+	return options_check_patterns(&options->acquire, err) &&
+	       options_check_patterns(&options->release, err);
 }
 
 static int run_locks(const struct options *options)

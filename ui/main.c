@@ -12,6 +12,7 @@
 #include "ui/commands.h"
 #include "ui/complete.h"
 #include "ui/dtrace.h"
+#include "ui/dtrace_flags.h"
 #include "ui/say.h"
 
 static const struct command *const commands[] = {
@@ -39,13 +40,14 @@ static void add_overview(struct buffer *out)
 	                   "of dtrace(1)\n\nCommands:\n");
 	for (const struct command *const *command = commands; *command; command++)
 		buffer_printf(out, "  %-9s%s\n", (*command)->name, (*command)->summary);
-	buffer_printf(out, "\nExamples:\n"
-	                   "  sonde top\n"
-	                   "  sonde time malloc free -- ls -l\n"
-	                   "  sonde time -p $(pidof redis-server) '*Command' -d 10\n"
-	                   "  sonde -n 'syscall:::entry { @[probefunc] = count(); }' -c ls\n"
-	                   "\n'sonde COMMAND --help' has a command's options; 'sonde --version' "
-	                   "the version.\n");
+	buffer_printf(out,
+	              "\nExamples:\n"
+	              "  sonde top\n"
+	              "  sonde time malloc free -- ls -l\n"
+	              "  sonde time -p $(pidof redis-server) '*Command' -d 10\n"
+	              "  sonde -n 'syscall:::entry { @[probefunc] = count(); }' -c ls\n"
+	              "\n'sonde COMMAND --help' has a command's options, and 'sonde -n --help' "
+	              "those of\nD scripts. 'sonde --version' prints the version.\n");
 }
 
 static const struct command *find_command(const char *name)
@@ -140,7 +142,7 @@ int main(int argc, char **argv)
 		complete(commands, argv + 3, strtoul(argv[2], NULL, 10), &text);
 		return print(&text);
 	}
-	if ((first[0] == '-' && first[1] != '-') || strncmp(first, "--name", 6) == 0)
+	if (dtrace_flags_begin_with(first))
 		return dtrace_main(argc, argv);
 	const struct command *command = find_command(first);
 	return command ? run(command, argv + 2) : refuse_unknown(first);

@@ -8,6 +8,7 @@
 #include "symbols/image.h"
 #include "tracer/layout.h"
 #include "tracer/permission.h"
+#include "tracer/status.h"
 #include "ui/launch.h"
 
 static void add_once(image_vec *images, struct image *img)
@@ -18,9 +19,11 @@ static void add_once(image_vec *images, struct image *img)
 	vec_push(images, image_retain(img));
 }
 
-static struct layout *read_layout(pid_t pid, struct error *err)
+struct layout *objects_read_layout(pid_t pid, struct error *err)
 {
-	struct layout *layout = layout_read(pid, err);
+	if (!permission_check(pid, err))
+		return NULL;
+	struct layout *layout = layout_read(status_live_thread(pid), err);
 
 	if (!layout && err && err->code == EACCES)
 		permission_explain(pid, EPERM, err);
@@ -29,7 +32,7 @@ static struct layout *read_layout(pid_t pid, struct error *err)
 
 bool objects_add_process(image_vec *images, pid_t pid, struct buffer *problems, struct error *err)
 {
-	struct layout *layout = permission_check(pid, err) ? read_layout(pid, err) : NULL;
+	struct layout *layout = objects_read_layout(pid, err);
 	size_t count;
 
 	if (!layout)

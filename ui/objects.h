@@ -8,8 +8,12 @@
 struct buffer;
 struct error;
 struct image;
+struct layout;
 
 typedef VEC(struct image *) image_vec;
+
+/* The caller releases it. On failure returns NULL, and err says what would stop a trace too. */
+struct layout *objects_read_layout(pid_t pid, struct error *err);
 
 /* Appends each object that is not there yet. Neither stops the process nor attaches to it. Unless
  * `problems` is NULL, it gets a line for each object that cannot be read. */

@@ -2,12 +2,14 @@
 
 #include <string.h>
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
 
 enum {
 	MIN_INTERVAL_MS = 10,
+	HELP_COLUMN = 30,
 };
 
 static bool parse_flag(const char *text, void *field, struct error *err)
@@ -159,5 +161,55 @@ const struct option_spec option_table[] = {
         {OPTION_BY, 0, "by", "p50|p90|p99|mean", parse_measure, FIELD(measure),
          "with --diff, the figure to compare; p50 by default"},
         {OPTION_ASCII, 0, "ascii", NULL, parse_flag, FIELD(ascii), "draw with ASCII only"},
+        {OPTION_HELP, 'h', "help", NULL, parse_flag, FIELD(help), "show this help"},
         {0},
 };
+
+const struct option_spec *option_by_name(const struct option_spec *table, const char *name)
+{
+	option_foreach (spec, table)
+		if (spec->name && strcmp(spec->name, name) == 0)
+			return spec;
+	return NULL;
+}
+
+const struct option_spec *option_by_letter(const struct option_spec *table, char letter)
+{
+	option_foreach (spec, table)
+		if (letter && spec->letter == letter)
+			return spec;
+	return NULL;
+}
+
+bool option_set(const struct option_spec *spec, const char *spelling, const char *value,
+                struct options *options, struct error *err)
+{
+	struct error cause;
+
+	options->given |= spec->bit;
+	return spec->parse(value, (char *)options + spec->offset, &cause) ||
+	       error_set(err, "%s: %s", spelling, cause.message);
+}
+
+void option_add_help(const struct option_spec *spec, struct buffer *out)
+{
+	size_t start = out->size;
+
+	if (spec->letter)
+		buffer_printf(out, "  -%c%s", spec->letter, spec->name ? ", " : "");
+	if (spec->name)
+		buffer_printf(out, "%s--%s", spec->letter ? "" : "      ", spec->name);
+	if (spec->value)
+		buffer_printf(out, " %s", spec->value);
+	for (const char *line = spec->help; *line; start = out->size) {
+		int length = (int)strcspn(line, "\n");
+
+		if (out->size - start >= HELP_COLUMN) {
+			buffer_printf(out, "\n");
+			continue;
+		}
+		buffer_printf(out, "%*s%.*s\n", HELP_COLUMN - (int)(out->size - start), "", length,
+		              line);
+		line += length + (line[length] == '\n');
+	}
+}

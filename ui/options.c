@@ -1,6 +1,5 @@
 #include "ui/options.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <string.h>
 
@@ -8,11 +7,8 @@
 #include "base/error.h"
 #include "base/mem.h"
 #include "base/near.h"
+#include "symbols/pattern.h"
 #include "ui/option_table.h"
-
-enum {
-	HELP_COLUMN = 30
-};
 
 static const char digits[] = "0123456789";
 static const char pid_separators[] = ", \t\r\n";
@@ -54,6 +50,18 @@ bool options_parse_pids(const char *text, pid_vec *pids, struct error *err)
 	return true;
 }
 
+bool options_check_patterns(const word_vec *patterns, struct error *err)
+{
+	vec_foreach (text, patterns) {
+		struct pattern *pattern = pattern_parse(*text, err);
+
+		if (!pattern)
+			return false;
+		pattern_free(pattern);
+	}
+	return true;
+}
+
 bool options_find_targets(const struct options *options, pid_vec *pids, struct error *err)
 {
 	vec_foreach (pid, &options->pids)
@@ -85,9 +93,8 @@ static bool apply(struct parser *parser, const struct option_spec *spec, const c
 {
 	struct options *options = parser->options;
 	const char *value = attached;
-	struct error cause;
 
-	if (!(options->command->options & spec->bit))
+	if (!command_takes(options->command, spec->bit))
 		return error_set(parser->err, "%s does not apply to 'sonde %s'", spelling,
 		                 options->command->name);
 	if (!spec->value && value)
@@ -100,30 +107,13 @@ static bool apply(struct parser *parser, const struct option_spec *spec, const c
 			                                : "");
 		value = *parser->next++;
 	}
-	options->given |= spec->bit;
-	while (spec->parse(value, (char *)options + spec->offset, &cause)) {
+	while (option_set(spec, spelling, value, options, parser->err)) {
 		/* An unquoted $(pidof x) comes as several words. */
 		if (spec->bit != OPTION_PID || !looks_like_pids(*parser->next))
 			return true;
 		value = *parser->next++;
 	}
-	return error_set(parser->err, "%s: %s", spelling, cause.message);
-}
-
-static const struct option_spec *find_by_name(const char *name)
-{
-	for (const struct option_spec *spec = option_table; spec->name; spec++)
-		if (strcmp(spec->name, name) == 0)
-			return spec;
-	return NULL;
-}
-
-static const struct option_spec *find_by_letter(char letter)
-{
-	for (const struct option_spec *spec = option_table; spec->name; spec++)
-		if (spec->letter == letter)
-			return spec;
-	return NULL;
+	return false;
 }
 
 static bool refuse_unknown(struct parser *parser, const char *spelling)
@@ -131,10 +121,9 @@ static bool refuse_unknown(struct parser *parser, const char *spelling)
 	const struct options *options = parser->options;
 	struct near_search search = {.wanted = spelling + strspn(spelling, "-")};
 
-	for (const struct option_spec *spec = option_table; spec->name; spec++)
-		if (options->command->options & spec->bit)
+	option_foreach (spec, option_table)
+		if (command_takes(options->command, spec->bit))
 			near_offer(&search, spec->name);
-	near_offer(&search, "help");
 	error_set(parser->err, "unknown option %s", spelling);
 	if (search.best)
 		error_append(parser->err, "; did you mean --%s?", search.best);
@@ -147,7 +136,7 @@ static bool parse_long(struct parser *parser, const char *word)
 {
 	const char *equals = strchr(word, '=');
 	char *spelling = mem_strndup(word, strcspn(word, "="));
-	const struct option_spec *spec = find_by_name(spelling + 2);
+	const struct option_spec *spec = option_by_name(option_table, spelling + 2);
 	bool ok = spec ? apply(parser, spec, spelling, equals ? equals + 1 : NULL)
 	               : refuse_unknown(parser, spelling);
 
@@ -158,10 +147,10 @@ static bool parse_long(struct parser *parser, const char *word)
 static bool parse_letters(struct parser *parser, const char *word)
 {
 	/* Or "-output" would write to a file named "utput". */
-	if (find_by_name(word + 1))
+	if (option_by_name(option_table, word + 1))
 		return refuse_unknown(parser, word);
 	for (const char *at = word + 1; *at; at++) {
-		const struct option_spec *spec = find_by_letter(*at);
+		const struct option_spec *spec = option_by_letter(option_table, *at);
 		const char spelling[] = {'-', *at, '\0'};
 
 		if (!spec)
@@ -219,21 +208,17 @@ bool options_parse(const struct command *command, char **words, struct options *
 	struct parser parser = {words, options, err};
 
 	*options = (struct options){.command = command};
-	while (*parser.next) {
+	while (*parser.next && !options->help) {
 		const char *word = *parser.next++;
 
 		if (strcmp(word, "--") == 0)
 			return parse_rest(&parser) && check_whole(options, err);
-		if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
-			options->help = true;
-			return true;
-		}
 		if (word[0] != '-' || word[1] == '\0')
 			vec_push(&options->operands, word);
 		else if (!(word[1] == '-' ? parse_long : parse_letters)(&parser, word))
 			return false;
 	}
-	return check_whole(options, err);
+	return options->help || check_whole(options, err);
 }
 
 void options_free(struct options *options)
@@ -243,25 +228,6 @@ void options_free(struct options *options)
 	vec_free(&options->names);
 	vec_free(&options->acquire);
 	vec_free(&options->release);
-}
-
-static void add_option_help(const struct option_spec *spec, struct buffer *out)
-{
-	size_t start = out->size;
-
-	if (spec->letter)
-		buffer_printf(out, "  -%c, --%s", spec->letter, spec->name);
-	else
-		buffer_printf(out, "      --%s", spec->name);
-	if (spec->value)
-		buffer_printf(out, " %s", spec->value);
-	for (const char *line = spec->help; *line; start = out->size) {
-		int length = (int)strcspn(line, "\n");
-
-		buffer_printf(out, "%*s%.*s\n", HELP_COLUMN - (int)(out->size - start), "", length,
-		              line);
-		line += length + (line[length] == '\n');
-	}
 }
 
 void options_help(const struct command *command, struct buffer *out)
@@ -276,9 +242,9 @@ void options_help(const struct command *command, struct buffer *out)
 	if (command->options & OPTION_COMMAND)
 		buffer_printf(out, "TARGET is -p PID..., --name PROGRAM or -- COMMAND ARG...\n");
 	buffer_printf(out, "%sOptions:\n", out->data[out->size - 2] == '\n' ? "" : "\n");
-	for (const struct option_spec *spec = option_table; spec->name; spec++)
-		if (command->options & spec->bit)
-			add_option_help(spec, out);
+	option_foreach (spec, option_table)
+		if (command_takes(command, spec->bit))
+			option_add_help(spec, out);
 	if (command->examples)
 		buffer_printf(out, "\nExamples:\n%s", command->examples);
 }

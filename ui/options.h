@@ -40,6 +40,7 @@ enum option_bit {
 	OPTION_FAIL_OVER = 1 << 19,
 	OPTION_BY = 1 << 20,
 	OPTION_SAMPLER = 1 << 21,
+	OPTION_HELP = 1 << 22, /* which every command takes */
 
 	OPTIONS_TARGET = OPTION_PID | OPTION_NAME | OPTION_COMMAND,
 	OPTIONS_REPORT = OPTION_OUTPUT | OPTION_FORMAT | OPTION_JSON | OPTION_ASCII,
@@ -88,6 +89,11 @@ struct command {
 	int (*run)(const struct options *options); /* returns the exit status */
 };
 
+static inline bool command_takes(const struct command *command, enum option_bit bit)
+{
+	return (command->options | OPTION_HELP) & bit;
+}
+
 /* Reads the words after the command's name, which end with NULL. Failure is a usage error. Free
  * the options either way. */
 bool options_parse(const struct command *command, char **words, struct options *options,
@@ -100,5 +106,8 @@ void options_help(const struct command *command, struct buffer *out);
 /* Appends the pids in text as pidof and pgrep print them, or with commas. */
 bool options_parse_pids(const char *text, pid_vec *pids, struct error *err);
 
-/* Appends the processes that -p and --name stand for. */
+/* Whether each word is a well-formed FUNCTION. Failure is a usage error. */
+bool options_check_patterns(const word_vec *patterns, struct error *err);
+
+/* Appends the processes that -p and --name stand for, in that order. */
 bool options_find_targets(const struct options *options, pid_vec *pids, struct error *err);

@@ -1,11 +1,9 @@
-/* The destination of ui/output.h: a stream, or a file that is replaced by renaming. */
 #include "ui/output.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/magic.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -262,22 +260,6 @@ static bool replace(struct output *output, const void *bytes, size_t size)
 	       overwrite(output, bytes, size);
 }
 
-/* A launched command shares our terminal or pipe, and may have left it non-blocking. */
-static bool write_stream(int fd, const char *bytes, size_t size)
-{
-	for (size_t done = 0; done < size;) {
-		ssize_t wrote = write(fd, bytes + done, size - done);
-
-		if (wrote >= 0)
-			done += (size_t)wrote;
-		else if (errno == EAGAIN)
-			poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
-		else if (errno != EINTR)
-			return false;
-	}
-	return true;
-}
-
 static bool deliver(struct output *output, const void *bytes, size_t size)
 {
 	while (output->is_fifo && output->fd < 0) {
@@ -286,7 +268,7 @@ static bool deliver(struct output *output, const void *bytes, size_t size)
 			return false;
 	}
 	if (output->fd >= 0)
-		return write_stream(output->fd, bytes, size);
+		return file_write_all(output->fd, bytes, size);
 	return replace(output, bytes, size);
 }
 

@@ -135,8 +135,7 @@ static const char *misuse(const struct options *options)
 		return "--fail-over and --by go with --diff BEFORE AFTER";
 	if (options->diff && options->operands.count != 2)
 		return "--diff compares two files: BEFORE and AFTER";
-	if (options->diff && options->format != FORMAT_TEXT && options->format != FORMAT_JSON &&
-	    options->format != FORMAT_CSV)
+	if (options->diff && !format_is_tabular(options->format))
 		return "a comparison comes as text, json or csv";
 	return NULL;
 }

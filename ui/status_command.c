@@ -16,6 +16,7 @@
 #include "ui/trace.h"
 
 #define STOP_PATIENCE_NS (10 * NS_PER_S)
+#define STOP_POLL_MS 100
 
 struct joined {
 	struct trace *trace;
@@ -136,15 +137,17 @@ static int list_traces(const struct options *options, struct output *output)
 
 /* ---- Reports ---- */
 
+/* A name also stands for processes that began after the trace did, which are passed over. */
 static bool join_named(const struct options *options, joined_vec *traces, struct error *err)
 {
 	pid_vec pids = {0};
 	bool ok = options_find_targets(options, &pids, err);
 
-	vec_foreach (pid, &pids)
-		ok = ok && join(traces, *pid, err);
+	for (size_t i = 0; ok && i < pids.count; i++)
+		ok = join(traces, pids.items[i], err) ||
+		     (i >= options->pids.count && err->code == ENOENT);
 	vec_free(&pids);
-	return ok;
+	return ok && traces->count;
 }
 
 static bool write_report(const joined_vec *traces, struct output *output, struct error *err)
@@ -181,7 +184,7 @@ static void dismiss(struct trace *trace)
 
 	trace_order(trace, "stop", NULL, NULL);
 	while (trace_end(trace) != TRACE_BROKEN && clock_now_ns() < deadline_ns)
-		trace_wait(trace, 100);
+		trace_wait(trace, STOP_POLL_MS);
 }
 
 static int stop_traces(const struct options *options, struct output *output)

@@ -1,7 +1,6 @@
 #include "ui/time_command.h"
 
 #include "base/error.h"
-#include "symbols/pattern.h"
 #include "ui/commands.h"
 #include "ui/say.h"
 #include "ui/trace_run.h"
@@ -18,14 +17,7 @@ bool time_configure(const struct options *options, double default_overhead_perce
 	                                                : default_overhead_percent,
 	        .follow = options->follow,
 	};
-	vec_foreach (text, &options->operands) {
-		struct pattern *pattern = pattern_parse(*text, err);
-
-		if (!pattern)
-			return false;
-		pattern_free(pattern);
-	}
-	return true;
+	return options_check_patterns(&options->operands, err);
 }
 
 static int run_time(const struct options *options)

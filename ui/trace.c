@@ -8,10 +8,12 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "daemon/rendezvous.h"
 #include "stats/report_json.h"
+#include "ui/holder.h"
 #include "ui/say.h"
 #include "ui/trace_private.h"
 
@@ -213,7 +215,7 @@ void trace_wait(struct trace *trace, int timeout_ms)
 	        {.fd = trace->signal_fd, .events = POLLIN},
 	};
 
-	if (poll(fds, 2, timeout_ms) <= 0)
+	if (poll(fds, ARRAY_SIZE(fds), timeout_ms) <= 0)
 		return;
 	if (fds[1].revents)
 		read_signals(trace);
@@ -346,9 +348,24 @@ static bool greet(struct trace *trace, struct error *err)
 	return true;
 }
 
-struct trace *trace_join(pid_t pid, const struct trace_plan *plan, struct error *err)
+static int connect_to_trace_of(pid_t pid, struct error *err)
 {
 	int fd = rendezvous_connect(pid, err);
+
+	if (fd >= 0 || err->code != ENOENT)
+		return fd;
+	pid_t listed = holder_background_pid(pid);
+
+	if (listed)
+		return rendezvous_connect(listed, err);
+	holder_explain(pid, err);
+	err->code = ENOENT;
+	return -1;
+}
+
+struct trace *trace_join(pid_t pid, const struct trace_plan *plan, struct error *err)
+{
+	int fd = connect_to_trace_of(pid, err);
 	struct trace *trace =
 	        fd < 0 ? NULL : trace_create(plan ? plan : &(struct trace_plan){0}, plan, err);
 

@@ -52,9 +52,9 @@ struct trace_plan {
 struct trace *trace_start(const struct trace_plan *plan, struct error *err);
 int trace_failure_status(const struct error *err);
 
-/* Joins the background trace of pid; only on_event and context are read from the plan. Leaving
- * does not end it. With no plan, signals keep their usual effect. Fails with err->code ENOENT if
- * there is none. */
+/* Joins the background trace that has pid, as a target or as a child that it followed. Only
+ * on_event and context are read from the plan; with none, signals keep their usual effect. Leaving
+ * does not end the trace. Fails with err->code ENOENT if there is none. */
 struct trace *trace_join(pid_t pid, const struct trace_plan *plan, struct error *err);
 
 /* Handles what has happened, after waiting up to timeout_ms (-1: for ever) for something to. */

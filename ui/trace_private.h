@@ -26,8 +26,7 @@ struct trace {
 	struct message reply; /* to the request that is under way */
 };
 
-/* A trace with no connection yet. Blocks the signals, unless they are to keep their usual effect.
- */
+/* A trace with no connection yet. With take_signals, it blocks those that end it. */
 struct trace *trace_create(const struct trace_plan *plan, bool take_signals, struct error *err);
 void trace_connect(struct trace *trace, int fd);
 void trace_free(struct trace *trace);

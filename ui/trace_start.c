@@ -9,6 +9,7 @@
 #include "base/mem.h"
 #include "daemon/daemon.h"
 #include "daemon/engine.h"
+#include "ui/holder.h"
 #include "ui/launch.h"
 #include "ui/say.h"
 #include "ui/trace_private.h"
@@ -131,6 +132,18 @@ static bool begin(struct trace *trace, struct error *err)
 	return !trace->failed || error_set(err, "%s", trace->failure.message);
 }
 
+/* The daemon knows only that ptrace was refused. */
+static void blame_other_sonde(const struct options *options, struct error *err)
+{
+	pid_vec pids = {0};
+
+	options_find_targets(options, &pids, NULL);
+	vec_foreach (pid, &pids)
+		if (holder_explain(*pid, err))
+			break;
+	vec_free(&pids);
+}
+
 struct trace *trace_start(const struct trace_plan *plan, struct error *err)
 {
 	struct launch *launch = plan->launch;
@@ -151,6 +164,8 @@ struct trace *trace_start(const struct trace_plan *plan, struct error *err)
 			return trace;
 		trace_hang_up(trace);
 		trace_abandon(trace);
+		if (!launch)
+			blame_other_sonde(plan->options, err);
 	}
 	launch_free(launch);
 	return NULL;
@@ -176,7 +191,7 @@ static int await_command(struct trace *trace)
 	trace->sent_signal = 0;
 	while (!launch_ended(trace->launch, &status)) {
 		if (trace->sent_signal)
-			return 128 + trace->sent_signal;
+			return process_shell_status(W_EXITCODE(0, trace->sent_signal));
 		if (must_explain && clock_now_ns() - began_ns >= QUIET_WAIT_MS * NS_PER_MS) {
 			say("waiting for %s (pid %d) to end; another signal leaves it running",
 			    launch_argv(trace->launch)[0], launch_pid(trace->launch));

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import (IS_ROOT, SONDE, Code, alive, build, counts, function, proc_status, tracer_of,
-                     wait_until)
+from harness import (IS_ROOT, SONDE, Code, alive, build, children, counts, function, proc_status,
+                     tracer_of, wait_until)
 
 
 def traces(lab, **options):
@@ -73,10 +73,53 @@ def test_a_start_that_fails_leaves_nothing(lab):
     assert not traces(lab) and not list(folder(lab).iterdir()) and not tracer_of(target.pid)
 
 
-def test_a_second_start_is_refused(lab):
-    target, *_ = start(lab)
-    assert "sonde stop" in lab.sonde("start", "main", "-p", target.pid, status=1).stderr
+TRACERS = [["time", "work"], ["locks"], ["profile"], ["start", "work"], ["-n", "BEGIN"]]
+
+
+def test_a_second_trace_is_told_of_the_background_one(lab):
+    target, daemon, _ = start(lab)
+    for words in TRACERS:
+        text = lab.sonde(*words, "-p", target.pid, status=1).stderr
+        assert f"in the background (daemon {daemon}: sonde start work -p {target.pid})" in text
+        assert f"'sonde stop -p {target.pid}'" in text
+    elsewhere = {"XDG_RUNTIME_DIR": str(lab.private_dir("elsewhere"))}
+    for words in ["time", "work"], ["stop"]:
+        text = lab.sonde(*words, "-p", target.pid, status=1, env=elsewhere).stderr
+        assert f"daemon {daemon}" in text and "XDG_RUNTIME_DIR" in text
     check_stop(lab, target)
+
+
+def test_a_second_trace_is_told_how_to_end_a_foreground_one(lab):
+    target = lab.target(build("serve.c"))
+    first = lab.attach(target, "time", "work")
+    daemon = tracer_of(target.pid)
+    for words in *TRACERS, ["top", "work"], ["status"], ["stop"]:
+        text = lab.sonde(*words, "-p", target.pid, status=1).stderr
+        assert f"another sonde (daemon {daemon}: sonde time " in text and f"'kill {daemon}'" in text
+    target.work()
+    os.kill(daemon, signal.SIGTERM)
+    assert counts(first.finish().report(), "work") == (100, 100)
+
+
+def test_a_followed_child_names_its_trace(lab):
+    parent = lab.target("sh", "-c", '"$0"; exit', build("serve.c"))
+    (child,) = children(parent.pid)
+    lab.sonde("start", "-f", "work", "-p", parent.pid)
+    assert f"'sonde stop -p {parent.pid}'" in lab.sonde("locks", "-p", child, status=1).stderr
+    parent.work()
+    assert counts(lab.report("stop", "-p", child, parent.pid), "work") == (100, 100)
+    assert not traces(lab)
+
+
+def test_a_name_passes_over_processes_that_came_later(lab):
+    program = lab.copy(build("serve.c"), f"own-{lab.dir.name}")
+    first = lab.target(program)
+    assert "no background trace" in lab.sonde("stop", "--name", program.name, status=1).stderr
+    lab.sonde("start", "work", "--name", program.name)
+    later = lab.target(program)
+    first.work()
+    lab.sonde("stop", "-p", first.pid, later.pid, status=1)
+    assert counts(lab.report("stop", "--name", program.name), "work") == (100, 100)
 
 
 def test_it_holds_no_pipe_and_outlasts_its_terminal(lab, terminal):

@@ -1,10 +1,12 @@
 """Help, usage errors and completion."""
 
+import csv
+import json
 import re
 
 import pytest
 
-from harness import ROOT, SONDE, build
+from harness import ROOT, SONDE, build, counts
 
 
 def test_version_and_help(lab):
@@ -38,6 +40,7 @@ def test_version_and_help(lab):
     ("time main --diff -- touch ran", "does not apply"),
     ("time libc: -- touch ran", "libc:"),
     ("list", "FILE"),
+    ("list touch --format html", "text, json or csv"),
     ("report", "no FILE"),
     ("report --diff one", "two files"),
     ("report one two --fail-over 5", "--diff"),
@@ -46,10 +49,18 @@ def test_version_and_help(lab):
     ("start main -p 99999999 -i 1", "-o FILE"),
     ("status --format csv", "-p PID"),
     ("stop", "-p PID"),
+    ("-n BEGIN -d 0", "more than 0"),
+    ("-n BEGIN --engine jet", "auto or trap"),
+    ("-n BEGIN --pid main", "--name"),
+    ("-n BEGIN --json", "does not apply"),
+    ("-n BEGIN -y", "unknown option"),
+    ("-n BEGIN -p 99999999 -c touch", "not both"),
+    ("--duration 1", "no script"),
 ])
 def test_a_usage_error_says_what_to_do_and_runs_nothing(lab, line, hint):
     process = lab.sonde(*line.split(), status=2)
-    assert hint in process.stderr.splitlines()[0] and "--help" in process.stderr
+    assert hint in process.stderr.splitlines()[0]
+    assert re.search(r"\nTry 'sonde (\S+ )?--help'.\n$", process.stderr)
     assert not process.stdout and not (lab.dir / "ran").exists()
 
 
@@ -64,6 +75,66 @@ def completions(lab, *words):
     return [line.split("\t")[0] for line in lines]
 
 
+def flags_in(text):
+    return set(re.findall(r"(?<![\w-])(--[a-z][a-z-]*|-[a-zA-Z])(?![\w-])", text))
+
+
+def flags_in_help(lab, command):
+    rows = re.findall(r"^  (?:    )?(-.*?)(?:  |$)", lab.sonde(command, "--help").stdout, re.M)
+    return flags_in(" ".join(rows))
+
+
+def flags_in_table(text, command=None):
+    """In the first column of a page's table of options; with a command, in the rows for it."""
+    rows = [re.split(r"(?<!\\)\|", row) for row in re.findall(r"^\| `-.*", text, re.M)]
+    return flags_in(" ".join(row[1] for row in rows if not command or
+                             {command, "all"} & set(re.findall(r"\w+", row[2]))))
+
+
+def test_help_completion_manual_and_docs_list_the_same_flags(lab):
+    source = (ROOT / "packaging/sonde.1.scd").read_text()
+    general, d_mode = (flags_in(" ".join(re.findall(r"^\*-.*", part, re.M)))
+                       for part in source[source.index("# TARGETS"):].split("# D SCRIPTS"))
+    options = (ROOT / "docs/commands.md").read_text().split("## Options")[1]
+    every_flag = set()
+    for command in re.findall(r"^  (\w+)  +\w", lab.sonde("--help").stdout, re.MULTILINE):
+        flags = flags_in_help(lab, command)
+        assert flags == set(completions(lab, command, "-|")[1:]), command
+        assert flags == flags_in_table(options, command), command
+        every_flag |= flags
+    assert every_flag == general > {"-p", "--json"}
+
+    flags = flags_in_help(lab, "-n")
+    assert flags == set(completions(lab, "-q", "-|")[1:]) == d_mode > {"-n", "--duration"}
+    page = (ROOT / "docs/d-language.md").read_text().split("## Command line")[1].split("\n## ")[0]
+    assert flags == flags_in_table(page)
+
+
+def test_d_mode_takes_the_long_flags_of_the_other_commands(lab):
+    target = lab.target(build("serve.c"))
+    lab.sonde("--pid", target.pid, "--output=out", "--follow", "--engine", "trap", "-qd", "50ms",
+              "-n", 'END { printf("%d", $target); }')
+    assert (lab.dir / "out").read_text().strip() == str(target.pid)
+
+
+def test_list_as_json_and_csv(lab):
+    words = "list", build("serve.c"), "work", "main"
+    rows = json.loads(lab.sonde(*words, "--format", "json").stdout)["functions"]
+    assert [row["name"] for row in rows] == ["main", "work"]
+    assert list(csv.DictReader(lab.sonde(*words, "--format", "csv").stdout.splitlines())) == rows
+
+
+def test_a_target_whose_main_thread_has_exited(lab):
+    target = lab.target(build("leaderless.c"))
+    assert re.search(r"^work +leaderless ", lab.sonde("list", "-p", target.pid).stdout, re.M)
+    assert " work entry" in lab.sonde("-ln", "pid$target::work:entry", "-p", target.pid).stdout
+    assert completions(lab, "time", "-p", target.pid, "leaderless:wor|")[1:] == ["leaderless:work"]
+    tracer = lab.attach(target, "time", "work")
+    assert "another sonde" in lab.sonde("locks", "-p", target.pid, status=1).stderr
+    target.work()
+    assert counts(tracer.report(), "work") == (100, 100)
+
+
 def test_completion(lab):
     program = build("serve.c")
     target = lab.target(program)
@@ -73,7 +144,10 @@ def test_completion(lab):
     assert completions(lab, "time", "--format=j|") == ["words", "--format=json"]
     assert completions(lab, "time", "-o", "|") == completions(lab, "list", "|") == ["files"]
     assert completions(lab, "time", "main", "--", "l|") == ["commands"]
-    assert str(target.pid) in completions(lab, "time", "-p", "|")
+    for words in ["time", "-p"], ["time", "-fp"], ["-n", "BEGIN", "-p"]:
+        assert str(target.pid) in completions(lab, *words, "|")
+    assert completions(lab, "-qs", "|") == ["files"]
+    assert completions(lab, "-l", "-c", "|") == ["commands"]
     for words in (["time", "await_r|", "-p", target.pid], ["time", "await_r|", "--", program],
                   ["list", program, "await_r|"]):
         assert completions(lab, *words) == ["words", "await_request"]

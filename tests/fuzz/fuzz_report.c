@@ -13,7 +13,7 @@
 #include "stats/report_json.h"
 #include "stats/report_merge.h"
 #include "ui/formats/diff.h"
-#include "ui/output.h"
+#include "ui/formats/formats.h"
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

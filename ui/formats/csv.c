@@ -8,7 +8,7 @@
 #include "base/macros.h"
 #include "base/text.h"
 #include "stats/shares.h"
-#include "ui/formats/formats.h"
+#include "ui/formats/render.h"
 
 static bool begins_line(const struct buffer *out)
 {

@@ -1,7 +1,7 @@
 /* A comparison of two reports, as text, JSON or CSV. */
 #pragma once
 #include "stats/report_diff.h"
-#include "ui/output.h"
+#include "ui/formats/formats.h"
 
 /* columns is as for format_render(). */
 void render_diff(enum format format, const struct report_diff *diff, unsigned columns,

@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/text.h"
-#include "ui/formats/formats.h"
+#include "ui/formats/render.h"
 #include "ui/formats/stacks.h"
 
 struct line {

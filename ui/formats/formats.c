@@ -1,11 +1,11 @@
-/* The table of formats behind ui/output.h. */
+#include "ui/formats/formats.h"
+
 #include <string.h>
 
 #include "base/error.h"
 #include "base/macros.h"
 #include "stats/report_json.h"
-#include "ui/formats/formats.h"
-#include "ui/output.h"
+#include "ui/formats/render.h"
 
 static const struct {
 	const char *name;

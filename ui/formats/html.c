@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "stats/report_json.h"
-#include "ui/formats/formats.h"
+#include "ui/formats/render.h"
 
 #define EMBED(symbol, path)                                                                        \
 	extern const char symbol[] __attribute__((visibility("hidden")));                          \

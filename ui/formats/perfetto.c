@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "ui/formats/formats.h"
+#include "ui/formats/render.h"
 
 struct slice {
 	char *name;

@@ -8,7 +8,7 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "ui/formats/formats.h"
+#include "ui/formats/render.h"
 #include "ui/formats/stacks.h"
 
 enum {

@@ -1,5 +1,4 @@
-/* One function per format, each appending a sorted report. docs/reports.md describes them. Other
- * code reaches them through ui/output.h. */
+/* One function per format, each appending a sorted report, for format_render to choose among. */
 #pragma once
 #include "stats/report.h"
 

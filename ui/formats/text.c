@@ -4,8 +4,8 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "ui/formats/formats.h"
 #include "ui/formats/page.h"
+#include "ui/formats/render.h"
 
 enum {
 	PIDS_SHOWN = 4,

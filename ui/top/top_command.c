@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "base/mem.h"
 #include "ui/commands.h"
-#include "ui/formats/formats.h"
+#include "ui/formats/render.h"
 #include "ui/launch.h"
 #include "ui/say.h"
 #include "ui/time_command.h"

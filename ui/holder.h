@@ -1,0 +1,13 @@
+/* The other sonde that has a process, since a process can have only one tracer. */
+#pragma once
+#include <stdbool.h>
+#include <sys/types.h>
+
+struct error;
+
+/* The pid under which our user's background trace of pid is listed, or 0. It is another than pid
+ * for a child that the trace has followed. */
+pid_t holder_background_pid(pid_t pid);
+
+/* If a sonde traces pid, says in err which one and what to do, and returns true. */
+bool holder_explain(pid_t pid, struct error *err);
