@@ -30,6 +30,16 @@ void *vec_grow(void *items, size_t *capacity, size_t wanted, size_t item_size)
 /* Removes item i by moving the last one into its place. */
 #define vec_swap_remove(v, i) ((v)->items[i] = (v)->items[(v)->count - 1], (v)->count--)
 
+/* The same for the first item that equals value, if there is one. */
+#define vec_remove_value(v, value)                                                                 \
+	do {                                                                                       \
+		size_t at_ = 0;                                                                    \
+		while (at_ < (v)->count && (v)->items[at_] != (value))                             \
+			at_++;                                                                     \
+		if (at_ < (v)->count)                                                              \
+			vec_swap_remove(v, at_);                                                   \
+	} while (0)
+
 #define vec_last(v) (&(v)->items[(v)->count - 1])
 
 #define vec_sort(v, compare)                                                                       \

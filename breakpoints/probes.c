@@ -80,9 +80,7 @@ void probes_drop_object(struct probes *probes, struct object *object)
 	if (probes->residence.agent)
 		journal_flush(&probes->journal, &probes->memory, probes->residence.agent,
 		              &probes->residence.config);
-	for (size_t i = 0; i < probes->objects.count; i++)
-		if (probes->objects.items[i] == object)
-			vec_swap_remove(&probes->objects, i);
+	vec_remove_value(&probes->objects, object);
 	free_object(object);
 }
 

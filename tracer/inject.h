@@ -30,6 +30,7 @@ struct injection {
 
 /* The stub goes in the unused end of some mapping of code. Returns that place, or 0. */
 uint64_t injection_find_room(const struct memory *memory, const struct maps *maps);
+uint64_t injection_room_of(const struct memory *memory, pid_t tid); /* reads the maps itself */
 
 /* For a stub that a dead sonde left there. */
 bool injection_left_stub(const struct memory *memory, uint64_t room);

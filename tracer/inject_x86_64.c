@@ -67,6 +67,15 @@ uint64_t injection_find_room(const struct memory *memory, const struct maps *map
 	return 0;
 }
 
+uint64_t injection_room_of(const struct memory *memory, pid_t tid)
+{
+	struct maps maps = {0};
+	uint64_t room = maps_read(tid, &maps, NULL) ? injection_find_room(memory, &maps) : 0;
+
+	maps_free(&maps);
+	return room;
+}
+
 bool injection_is_in_stub(uint64_t room, uint64_t pc)
 {
 	return room && pc - room < ROOM;
@@ -125,7 +134,7 @@ static bool pass_seccomp(struct injection *injection, struct error *err)
 	status_read(injection->tid, &status);
 	injection->suspended = status.seccomp && stop_suspend_seccomp(injection->tid, true);
 	injection->filtered = status.seccomp && !injection->suspended;
-	if (status.seccomp != 1)
+	if (status.seccomp != SECCOMP_MODE_STRICT)
 		return true;
 	stop_suspend_seccomp(injection->tid, false);
 	error_set(err,

@@ -13,7 +13,6 @@
 
 #include "tracer/descriptor.h"
 #include "tracer/inject.h"
-#include "tracer/maps.h"
 #include "tracer/status.h"
 #include "tracer/stops.h"
 
@@ -74,10 +73,8 @@ void remainder_wipe(const struct memory *memory, uint64_t room)
 
 static uint64_t plant_stub(const struct memory *memory, pid_t tid)
 {
-	struct maps maps = {0};
-	uint64_t room = maps_read(tid, &maps, NULL) ? injection_find_room(memory, &maps) : 0;
+	uint64_t room = injection_room_of(memory, tid);
 
-	maps_free(&maps);
 	if (remainder_left_stub(memory, room) ||
 	    (room && holds(memory, room - STUB_SIZE, empty) &&
 	     memory_write(memory, room - STUB_SIZE, remainder_stub, STUB_SIZE)))

@@ -67,6 +67,11 @@ bool status_read(pid_t tid, struct status *out)
 	return true;
 }
 
+bool status_read_living(pid_t tid, struct status *out)
+{
+	return status_read(tid, out) && out->state != 'Z' && out->state != 'X';
+}
+
 static void list_numbers(const char *path, pid_vec *out)
 {
 	DIR *folder = opendir(path);

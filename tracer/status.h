@@ -1,5 +1,6 @@
 /* What /proc says of a thread and its process. */
 #pragma once
+#include <linux/seccomp.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -11,14 +12,15 @@ struct status {
 	pid_t pid, parent, tracer;
 	pid_t own_tid; /* in its own pid namespace */
 	uid_t uid;
-	int seccomp; /* 0 for none, 1 for strict mode, 2 for a filter */
+	int seccomp; /* a SECCOMP_MODE */
 	uint64_t size_bytes, data_bytes, locked_bytes;
 	uint64_t pending, blocked, ignored, caught; /* signals, the first in bit 0 */
 	bool has_memory;                            /* false for a kernel thread or a zombie */
 	bool has_shadow_stack;
 };
 
-bool status_read(pid_t tid, struct status *out); /* false if the thread is gone */
+bool status_read(pid_t tid, struct status *out);        /* false if the thread is gone */
+bool status_read_living(pid_t tid, struct status *out); /* false for a zombie too */
 
 /* The thread through which to read the process's memory: pid itself, unless that one has exited and
  * another lives. */

@@ -71,8 +71,7 @@ struct stop stop_await(pid_t tid)
 
 		if (stop.kind != STOP_NONE || errno == ECHILD)
 			return stop;
-		if (sigtimedwait(&child, NULL, &patience) < 0 &&
-		    (!status_read(tid, &status) || status.state == 'Z'))
+		if (sigtimedwait(&child, NULL, &patience) < 0 && !status_read_living(tid, &status))
 			return stop_peek(tid);
 	}
 }

@@ -1,67 +1,8 @@
 /* Errands: bringing an address space's probes up to date, while its threads mostly run. */
 #include <link.h>
-#include <string.h>
 
-#include "daemon/engine/private.h"
+#include "daemon/engine/planning.h"
 #include "tracer/layout.h"
-#include "tracer/signal_frames.h"
-
-static void add_place(struct places *places, struct place_origin origin)
-{
-	vec_push(&places->origins, origin);
-	vec_push(&places->resumptions, origin.was);
-}
-
-void places_find(struct places *places, struct space *space)
-{
-	tracee_vec threads = space_threads(space);
-
-	vec_foreach (each, &threads) {
-		struct tracee *tracee = *each;
-		signal_frame_vec frames = {0};
-
-		if (!tracee->held)
-			continue;
-		const struct cpu *cpu = tracee_cpu(tracee);
-
-		add_place(places, (struct place_origin){tracee, 0, 0, {cpu_pc(cpu), cpu_sp(cpu)}});
-		if (tracee->may_be_in_handler)
-			signal_frames_find(&space->probes.memory, tracee->tid, cpu_sp(cpu),
-			                   &frames);
-		tracee->may_be_in_handler = frames.count;
-		vec_foreach (frame, &frames)
-			add_place(places, (struct place_origin){NULL,
-			                                        frame->pc_at,
-			                                        frame->sp_at,
-			                                        {frame->pc, frame->sp}});
-		vec_free(&frames);
-	}
-	vec_free(&threads);
-}
-
-void places_store(struct places *places, struct space *space)
-{
-	for (size_t i = 0; i < places->origins.count; i++) {
-		const struct place_origin *origin = &places->origins.items[i];
-		const struct resumption *now = &places->resumptions.items[i];
-
-		if (now->pc == origin->was.pc)
-			continue;
-		if (origin->tracee) {
-			cpu_pc(&origin->tracee->cpu) = now->pc;
-			cpu_sp(&origin->tracee->cpu) = now->sp;
-			origin->tracee->cpu_changed = true;
-			tracee_flush(origin->tracee);
-		} else {
-			memory_write(&space->probes.memory, origin->pc_at, &now->pc,
-			             sizeof(now->pc));
-			memory_write(&space->probes.memory, origin->sp_at, &now->sp,
-			             sizeof(now->sp));
-		}
-	}
-	vec_free(&places->origins);
-	vec_free(&places->resumptions);
-}
 
 struct reading {
 	pid_t tid;
@@ -111,7 +52,7 @@ static void update_objects(struct space *space, struct planning *planning)
 }
 
 /* The thread that it is read through may end meanwhile, and then shows no mappings. */
-static void refresh_layout(struct space *space)
+void arm_refresh_layout(struct space *space)
 {
 	for (struct tracee *tracee; (tracee = space_any_thread(space));) {
 		struct reading reading = {tracee->tid, NULL};
@@ -248,50 +189,6 @@ static bool commit_first(struct space *space, struct planning *planning, struct 
 	return !probes_have_changes(&space->probes) || commit(space, planning, err);
 }
 
-static void write_target(struct space *space, const struct tail *tail, bool now)
-{
-	uint64_t key = target_key(tail->site, tail->target);
-
-	for (unsigned probe = 0; probe < TARGET_PROBES; probe++) {
-		uint64_t *known = &space->targets[target_place(key, probe)];
-
-		if (*known && (*known & ~(uint64_t)TARGET_FOLLOWED) != key)
-			continue;
-		if (!*known && now)
-			vec_push(&space->tails, *tail);
-		*known = key | (tail->followed ? TARGET_FOLLOWED : 0);
-		if (now && !space->probes.is_bare)
-			memory_write(&space->probes.memory,
-			             (uintptr_t)&space->probes.residence.config
-			                     .targets[known - space->targets],
-			             known, sizeof(*known));
-		return;
-	}
-}
-
-/* Tells the agent what is known of tail calls, once their targets' exits are probed. */
-static void publish_tails(struct space *space, const struct planning *planning)
-{
-	size_t size = TARGET_SLOTS * sizeof(*space->targets);
-	bool inherited = !space->targets && space->tails.count;
-
-	if (!is_probed(space) || !(planning->dropped_tails || planning->tails.count))
-		return;
-	if (!space->targets)
-		space->targets = mem_zalloc(size);
-	if (planning->dropped_tails || inherited) {
-		memset(space->targets, 0, size);
-		vec_foreach (tail, &space->tails)
-			write_target(space, tail, false);
-		if (!space->probes.is_bare)
-			memory_write(&space->probes.memory,
-			             (uintptr_t)space->probes.residence.config.targets,
-			             space->targets, size);
-	}
-	vec_foreach (tail, &planning->tails)
-		write_target(space, tail, true);
-}
-
 /* A launched program is armed once the loader says that its libraries are all there. */
 static void announce_armed(struct space *space, bool after_loader)
 {
@@ -337,7 +234,7 @@ static bool plan_and_commit(struct space *space, struct planning *planning, stru
 	if (!ok)
 		vec_foreach (tail, &planning->tails)
 			tail->followed = false;
-	publish_tails(space, planning);
+	tails_publish(planning);
 	layout_release(planning->layout);
 	return ok;
 }
@@ -357,7 +254,7 @@ bool arm_space(struct space *space, struct error *err)
 	space->new_resolutions = (resolution_vec){0};
 	space->references++;
 	if ((errands & ERRAND_LAYOUT) || !space->layout)
-		refresh_layout(space);
+		arm_refresh_layout(space);
 	if (space->layout && space->processes.count) {
 		planning.pid = space->processes.items[0]->pid;
 		planning.is_threaded = space->processes.items[0]->threads.count > 1;

@@ -11,7 +11,6 @@ struct attachment {
 	pid_t pid;
 	bool launched, done;
 	struct error *err;
-	struct layout *layout;
 };
 
 static void let_ending_threads_go(struct process *process)
@@ -60,11 +59,10 @@ static int seize(struct process *process, pid_t tid, bool *found)
 	}
 	int code = errno;
 
-	*found |=
-	        code == ETIMEDOUT ||
-	        (code == ESRCH && !process->threads.count); /* it may be there under another tid */
-	if (code == ESRCH || code == ETIMEDOUT || stop_is_ours(tid) || !status_read(tid, &status) ||
-	    status.state == 'Z' || status.state == 'X')
+	/* After an exec, it may be there under another tid. */
+	*found |= code == ETIMEDOUT || (code == ESRCH && !process->threads.count);
+	if (code == ESRCH || code == ETIMEDOUT || stop_is_ours(tid) ||
+	    !status_read_living(tid, &status))
 		return 0;
 	return code;
 }
@@ -89,14 +87,6 @@ bool attach_threads(struct process *process, struct error *err)
 			return permission_explain(refused, code, err);
 	}
 	return process->threads.count || permission_explain(process->pid, ESRCH, err);
-}
-
-static void read_layout(struct engine *engine, void *context)
-{
-	struct attachment *attachment = context;
-
-	(void)engine;
-	attachment->layout = layout_read(attachment->pid, NULL);
 }
 
 static void give_up(struct process *process)
@@ -145,12 +135,7 @@ static void attach(struct engine *engine, void *context)
 		return;
 	space->needs_rescan = true;
 	space->references++;
-	attachment->pid = first->tid;
-	engine_offload(engine, read_layout, attachment);
-	if (!space->layout)
-		space->layout = attachment->layout;
-	else
-		layout_release(attachment->layout);
+	arm_refresh_layout(space);
 	if ((first = space_any_thread(space)))
 		tracee_life(first, LIFE_ATTACHED, 0);
 	space_release(space);
@@ -166,9 +151,8 @@ static bool attach_one(struct engine *engine, pid_t pid, struct error *err)
 	status_read(pid, &status);
 	if (status.pid)
 		attachment.pid = status.pid;
-	if (!status.tracer)
-		engine_recover(attachment.pid,
-		               NULL); /* the attach says why, if that is not permitted */
+	if (!status.tracer) /* if this is not permitted, the attach says why */
+		engine_recover(attachment.pid, NULL);
 	engine_run_job(engine, attach, &attachment);
 	return attachment.done;
 }
@@ -193,7 +177,7 @@ static void attach_descendants(struct engine *engine, pid_t pid)
 			struct error err;
 
 			if (map_get(&seen, (uint64_t)*child) || is_sonde(*child) ||
-			    !status_read(*child, &status) || status.state == 'Z' ||
+			    !status_read_living(*child, &status) ||
 			    (status.tracer && status_read(status.tracer, &status) &&
 			     status.pid == getpid()))
 				continue;

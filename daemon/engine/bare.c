@@ -26,7 +26,8 @@ bool bare_is_forced(const struct space *space, struct error *err)
 		vec_foreach (tracee, &(*process)->threads) {
 			struct status status;
 
-			if (status_read((*tracee)->tid, &status) && status.seccomp == 1)
+			if (status_read((*tracee)->tid, &status) &&
+			    status.seccomp == SECCOMP_MODE_STRICT)
 				return !error_set(err, "thread %d is in seccomp's strict mode",
 				                  (*tracee)->tid);
 		}

@@ -1,11 +1,11 @@
 /* Handing the arena's per-thread blocks from threads that have ended to new ones. */
 #include "daemon/engine/private.h"
 
-struct block *blocks_take(struct engine *engine, pid_t pid, pid_t tid)
+struct engine_block *blocks_take(struct engine *engine, pid_t pid, pid_t tid)
 {
 	const struct arena *arena = &engine->shared.arena;
 	struct arena_thread *shared = NULL;
-	struct block *block = NULL;
+	struct engine_block *block = NULL;
 
 	pthread_mutex_lock(&engine->lock);
 	if (engine->spare_blocks.count) {
@@ -19,17 +19,17 @@ struct block *blocks_take(struct engine *engine, pid_t pid, pid_t tid)
 		shared->ask.state = ASK_NONE;
 		shared->trapped_at_ticks = 0;
 		block = mem_zalloc(sizeof(*block));
-		block->shown = (struct engine_block){shared, pid, tid, false};
+		*block = (struct engine_block){shared, pid, tid, false};
 		vec_push(&engine->blocks, block);
 	}
 	pthread_mutex_unlock(&engine->lock);
 	return block;
 }
 
-void blocks_end(struct engine *engine, struct block *block)
+void blocks_end(struct engine *engine, struct engine_block *block)
 {
 	pthread_mutex_lock(&engine->lock);
-	block->shown.ended = true;
+	block->ended = true;
 	pthread_mutex_unlock(&engine->lock);
 }
 
@@ -42,8 +42,8 @@ void engine_each_block(struct engine *engine, void (*visit)(void *, const struct
 	pthread_mutex_lock(&engine->visit_lock);
 	pthread_mutex_lock(&engine->lock);
 	vec_foreach (block, &engine->blocks) {
-		vec_push(&shown, (*block)->shown);
-		if ((*block)->shown.ended)
+		vec_push(&shown, **block);
+		if ((*block)->ended)
 			free(*block);
 		else
 			engine->blocks.items[kept++] = *block;

@@ -32,8 +32,8 @@ static void each_live_frame(const struct space *space, frame_visitor *visit, voi
 		    !memory_read(&probes->memory, addr, frames, sizeof(frames)))
 			continue;
 		for (size_t i = 0; i < FRAMES_PER_PAGE; i++) {
-			struct site
-			        entry; /* from the target, as the worker may be growing our copy */
+			/* From the target, as the worker may be growing our copy. */
+			struct site entry;
 
 			if (frames[i].return_address &&
 			    frames[i].generation == (uint16_t)config->generation &&

@@ -1,20 +1,26 @@
 /* Leaving a process as it was found. */
 #include "base/clock.h"
 #include "daemon/engine/private.h"
-#include "tracer/maps.h"
 #include "tracer/remainder.h"
 
 static const uint64_t vfork_patience_ns = NS_PER_S;
 
+static void clear_slot_pointer(struct tracee *tracee)
+{
+	struct cpu *cpu = tracee_cpu(tracee);
+
+	if (!residence_holds(&probes_of(tracee)->residence, cpu_slot(cpu)))
+		return;
+	cpu_slot(cpu) = 0;
+	tracee->cpu_changed = true;
+	tracee_flush(tracee);
+}
+
 void detach_tracee(struct tracee *tracee)
 {
 	struct injector injector = {.space = space_of(tracee)};
-	struct cpu *cpu = tracee_cpu(tracee);
 
-	if (residence_holds(&probes_of(tracee)->residence, cpu_slot(cpu))) {
-		cpu_slot(cpu) = 0;
-		tracee->cpu_changed = true;
-	}
+	clear_slot_pointer(tracee);
 	sigtrap_end_in(&injector, tracee);
 	injector_end(&injector);
 	tracee_flush(tracee);
@@ -24,8 +30,7 @@ void detach_tracee(struct tracee *tracee)
 		tracee->exiting = true; /* it was killed, and must still be waited for */
 }
 
-/* A thread in vfork cannot be touched until its child has gone, so children get a while for that.
- */
+/* A thread in vfork cannot be touched until its child has gone, so children get a while. */
 static void hold_for_good(struct space *space)
 {
 	space->sparing_vforks = true;
@@ -49,20 +54,15 @@ static void take_out(struct space *space, const tracee_vec *threads)
 	if (probes->is_bare)
 		return;
 
-	/* Before the agent goes, since nothing could later tell its slots from the target's own GS.
-	 */
+	/* Once the agent has gone, nothing could tell its slots from the target's own GS. */
 	probes->residence.config.use_gs = false;
 	residence_update(&probes->residence, &probes->memory, use_gs);
 	vec_foreach (each, threads) {
 		struct tracee *tracee = *each;
 
 		probes->pinned |= !tracee->held && tracee->process->wraps_trap;
-		if (tracee->held &&
-		    residence_holds(&probes->residence, cpu_slot(tracee_cpu(tracee)))) {
-			cpu_slot(&tracee->cpu) = 0;
-			tracee->cpu_changed = true;
-			tracee_flush(tracee);
-		}
+		if (tracee->held)
+			clear_slot_pointer(tracee);
 	}
 	struct injection *injection = probes->pinned ? NULL : injector_get(&injector, NULL);
 
@@ -77,13 +77,9 @@ static void wipe_remainder_stub(struct space *space, const struct tracee *any)
 {
 	const struct memory *memory = &space->probes.memory;
 	struct places places = {0};
-	struct maps maps = {0};
 	bool in_use = false;
 
-	if (!space->room && maps_read(any->tid, &maps, NULL))
-		space->room = injection_find_room(memory, &maps);
-	maps_free(&maps);
-	if (!remainder_left_stub(memory, space->room))
+	if (!remainder_left_stub(memory, injector_room(any)))
 		return;
 	places_find(&places, space);
 	vec_foreach (place, &places.resumptions)

@@ -256,8 +256,7 @@ struct engine *engine_create(const struct engine_options *options, struct error 
 
 	sigemptyset(&child);
 	sigaddset(&child, SIGCHLD);
-	sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL},
-	          NULL); /* else none is sent */
+	signal(SIGCHLD, SIG_DFL); /* if it were ignored, none would be sent */
 	pthread_sigmask(SIG_BLOCK, &child, NULL);
 	allow_many_files();
 	engine->options = *options;

@@ -7,7 +7,6 @@
 
 #include "base/clock.h"
 #include "daemon/engine/private.h"
-#include "tracer/maps.h"
 
 enum {
 	STEP_LIMIT = 32, /* past it, the thread is in a loop that never leaves its trampoline */
@@ -20,7 +19,7 @@ bool hold_is_wanted(const struct tracee *tracee)
 	const struct space *space = space_of(tracee);
 
 	if (tracee->exiting ||
-	    (space->sparing_vforks && (tracee->process->borrower || signals_are_owed(tracee))))
+	    (space->sparing_vforks && (tracee->process->borrower || order_is_owed(tracee))))
 		return false;
 	return space->holding || tracee->visited || tracee->leaving ||
 	       tracee->awaited_errand > space->errands_done;
@@ -28,15 +27,11 @@ bool hold_is_wanted(const struct tracee *tracee)
 
 static void resume(struct tracee *tracee, int signal, bool until_syscall)
 {
-	struct engine *engine = engine_of(tracee);
-	uint64_t deadline = tracee->restart.deadline_ns;
-
-	if (deadline && (!engine->next_deadline_ns || deadline < engine->next_deadline_ns))
-		engine->next_deadline_ns = deadline;
+	pump_wake_by(engine_of(tracee), tracee->restart.deadline_ns);
 	tracee_flush(tracee);
 	tracee->stopped = tracee->held = tracee->has_cpu = false;
 	tracee->watched = until_syscall;
-	signals_before_resume(tracee);
+	wary_before_resume(tracee);
 	stop_resume(tracee->tid, signal, until_syscall);
 }
 
@@ -54,7 +49,7 @@ static void go_on(struct tracee *tracee)
 	if (tracee->process->doubts_trap && !sigtrap_after_fork(tracee))
 		return;
 	if (tracee->parked_at_ticks && tracee->block)
-		tracee->block->shown.block->ledger.overhead_ticks +=
+		tracee->block->block->ledger.overhead_ticks +=
 		        engine_ticks(engine_of(tracee)) - tracee->parked_at_ticks;
 	tracee->parked_at_ticks = 0;
 	if (!tracee->group_stopped) {
@@ -146,11 +141,7 @@ enum settling hold_settle(struct tracee *tracee)
 static void chase(struct tracee *tracee)
 {
 	if (can_park(tracee)) {
-		struct engine *engine = engine_of(tracee);
-		uint64_t deadline = clock_now_ns() + PARKING_PATIENCE_MS * NS_PER_MS;
-
-		if (!engine->next_deadline_ns || deadline < engine->next_deadline_ns)
-			engine->next_deadline_ns = deadline;
+		pump_wake_by(engine_of(tracee), clock_now_ns() + PARKING_PATIENCE_MS * NS_PER_MS);
 		tracee->is_parking = true;
 		memory_write(&probes_of(tracee)->memory, tracee->slot + SLOT_PARKED, &(uint64_t){1},
 		             sizeof(uint64_t));
@@ -184,8 +175,10 @@ void hold_on_quiet(struct tracee *tracee, bool group_stopped)
 	if (tracee->is_new && !space_of(tracee)->born_of)
 		tracee_life(tracee, LIFE_THREAD_STARTED, 0);
 	tracee->is_new = tracee->is_new && space_of(tracee)->born_of;
-	if (tracee->entering_handler)
-		signals_on_handler(tracee);
+	if (tracee->entering_handler) {
+		faults_on_handler(tracee);
+		sigtrap_on_handler(tracee);
+	}
 	if (!residence_holds(&probes->residence, cpu_pc(cpu)))
 		tracee->cpu_changed |=
 		        restart_mend(&tracee->restart, cpu, &probes->memory, tracee->tid, 0);
@@ -253,46 +246,4 @@ void hold_release_space(struct space *space)
 	vec_foreach (process, &space->processes)
 		vec_foreach (tracee, &(*process)->threads)
 			hold_release(*tracee);
-}
-
-struct injection *injector_use(struct injector *injector, struct tracee *tracee, struct error *err)
-{
-	struct space *space = injector->space;
-	struct maps maps = {0};
-
-	if (injector->tracee == tracee)
-		return &injector->injection;
-	injector_end(injector);
-	if (!space->room && maps_read(tracee->tid, &maps, err))
-		space->room = injection_find_room(&space->probes.memory, &maps);
-	maps_free(&maps);
-	tracee_flush(tracee);
-	if (!injection_begin(&injector->injection, tracee->tid, &space->probes.memory, space->room,
-	                     err))
-		return NULL;
-	injector->tracee = tracee;
-	return &injector->injection;
-}
-
-struct injection *injector_get(void *context, struct error *err)
-{
-	struct injector *injector = context;
-
-	if (injector->tracee)
-		return &injector->injection;
-	error_set(err, "the process has ended");
-	vec_foreach (process, &injector->space->processes)
-		vec_foreach (tracee, &(*process)->threads)
-			if ((*tracee)->held && injector_use(injector, *tracee, err))
-				return &injector->injection;
-	return NULL;
-}
-
-void injector_end(struct injector *injector)
-{
-	struct tracee *tracee = injector->tracee;
-
-	if (tracee && !injection_end(&injector->injection, &tracee->group_stopped))
-		tracee->held = tracee->stopped = false; /* the pump will find how it ends */
-	injector->tracee = NULL;
 }

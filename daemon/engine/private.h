@@ -32,7 +32,7 @@ struct fault {
 struct tracee {
 	pid_t tid;
 	struct process *process;
-	struct block *block;
+	struct engine_block *block;
 	uint64_t slot; /* 0 until its space has an agent */
 
 	struct cpu cpu; /* see tracee_cpu */
@@ -45,7 +45,7 @@ struct tracee {
 	unsigned awaited_errand; /* it is held until that one is done */
 	unsigned steps;          /* moved instructions run forward for one signal or one hold */
 
-	unsigned wary_stops; /* at system calls, still to come: see signals_before_resume */
+	unsigned wary_stops; /* at system calls, still to come: see wary.c */
 
 	bool is_new, in_vfork, exiting;
 	bool leaving; /* to be let go at its next quiet stop */
@@ -84,8 +84,8 @@ struct process {
 	bool delivers_trap; /* see sigtrap_deliver */
 	struct kernel_sigaction own_trap;
 
-	bool is_roused;                           /* see signals_before_resume */
-	VEC(struct queued_signal) owed, requeued; /* see signals.c */
+	bool is_roused;                           /* see wary.c */
+	VEC(struct queued_signal) owed, requeued; /* see order.c */
 	engine_call_vec last_calls;
 };
 
@@ -134,10 +134,6 @@ struct space {
 	uint64_t loader_state; /* where it says whether its libraries are consistent, or 0 */
 };
 
-struct block {
-	struct engine_block shown;
-};
-
 struct job {
 	void (*run)(struct engine *engine, void *context);
 	void *context;
@@ -170,7 +166,7 @@ struct engine {
 	pthread_cond_t changed;
 	struct job *jobs, *work;
 	VEC(struct engine_event) events;
-	VEC(struct block *) blocks;
+	VEC(struct engine_block *) blocks;
 	VEC(struct arena_thread *) spare_blocks;
 	pthread_mutex_t visit_lock; /* held throughout engine_each_block */
 
@@ -185,10 +181,10 @@ void engine_post(struct engine *engine, enum engine_event_kind kind, pid_t pid, 
 void engine_warn(struct engine *engine, pid_t pid, const char *format, ...)
         __attribute__((format(printf, 3, 4)));
 
-/* pump.c. Deals with one stop, or else waits for something to happen, until deadline_ns if not 0.
- */
+/* pump.c. The first deals with one stop, or else waits for one, until deadline_ns if not 0. */
 void pump(struct engine *engine, uint64_t deadline_ns);
 void pump_stop(struct engine *engine, struct stop stop);
+void pump_wake_by(struct engine *engine, uint64_t deadline_ns); /* to meet a thread's; 0 is none */
 
 /* tracee.c */
 struct cpu *tracee_cpu(struct tracee *tracee); /* set cpu_changed after changing it */
@@ -226,7 +222,7 @@ void hold_await_errand(struct tracee *tracee, enum errand errand);
 void hold_take_question(struct tracee *tracee, const struct parked_question *question);
 enum settling hold_settle(struct tracee *tracee);
 
-/* Injection into a held thread. `end` accepts one that was never begun. */
+/* injector.c. `end` accepts one that was never begun. */
 struct injector {
 	struct space *space;
 	struct tracee *tracee;
@@ -235,18 +231,23 @@ struct injector {
 struct injection *injector_get(void *context, struct error *err);
 struct injection *injector_use(struct injector *injector, struct tracee *tracee, struct error *err);
 void injector_end(struct injector *injector);
+uint64_t injector_room(const struct tracee *tracee); /* see injection_find_room */
 
-/* family.c */
+/* roster.c */
 struct space *space_create(struct engine *engine, pid_t tid);
 void space_release(struct space *space);
 void space_settle_births(struct engine *engine);
 struct tracee *space_any_thread(const struct space *space);        /* a live one, or NULL */
 bool space_can_follow(const struct space *space, uint64_t target); /* a tail call to there */
-tracee_vec space_threads(const struct space *space);
+tracee_vec space_threads(const struct space *space); /* the live ones; the caller frees the list */
 struct process *process_create(struct engine *engine, pid_t pid, struct space *space);
+void process_renew_space(struct process *process); /* after an exec */
 struct tracee *tracee_create(struct process *process, pid_t tid);
-void tracee_forget(struct tracee *tracee); /* keeps its process, even with no thread left */
+void tracee_give_back(struct tracee *tracee); /* its slot and its block */
+void tracee_forget(struct tracee *tracee);    /* keeps its process, even with no thread left */
 void tracee_destroy(struct tracee *tracee, bool ended);
+
+/* family.c. An orphan is a thread whose first stop came before its parent's event. */
 void family_on_birth(struct tracee *parent, enum stop_kind kind);
 void family_on_exec(struct engine *engine, pid_t pid);
 void family_on_exit(struct tracee *tracee);
@@ -256,13 +257,27 @@ void family_free_orphans(struct engine *engine, bool all);
 /* attach.c */
 bool attach_threads(struct process *process, struct error *err); /* those that are new to us */
 
-/* signals.c, syscalls.c */
+/* signals.c */
 void signals_on_stop(struct tracee *tracee, int signal);
-void signals_before_resume(struct tracee *tracee);
-void signals_expect_child(struct tracee *parent);
-void signals_on_handler(struct tracee *tracee);
-void signals_on_return(struct tracee *tracee);
-bool signals_are_owed(const struct tracee *tracee); /* only we know what it must get next */
+
+/* faults.c */
+void faults_remember(struct tracee *tracee, struct fault fault);
+void faults_translate(struct tracee *tracee, siginfo_t *info);
+void faults_on_handler(struct tracee *tracee); /* at its first instruction */
+void faults_on_return(struct tracee *tracee);  /* after rt_sigreturn */
+void faults_forget_abandoned(struct tracee *tracee);
+
+/* order.c */
+bool order_is_kept(const siginfo_t *info);
+pid_t order_note_arrival(const struct tracee *tracee, const siginfo_t *info);
+void order_take_first(struct tracee *tracee, pid_t taker, siginfo_t *info);
+bool order_is_owed(const struct tracee *tracee); /* only we know what it must get next */
+
+/* wary.c */
+void wary_before_resume(struct tracee *tracee);
+void wary_expect_child(struct tracee *parent);
+
+/* syscalls.c */
 void syscalls_on_stop(struct tracee *tracee);
 bool syscalls_are_watched(const struct tracee *tracee);
 
@@ -278,33 +293,12 @@ void sigtrap_on_handler(struct tracee *tracee);
 bool sigtrap_after_fork(struct tracee *tracee); /* in a quiet stop; false if the thread is ending */
 void sigtrap_after_exec(struct tracee *tracee);
 
-/* choice.c: on the worker. The context is a planning. */
-struct placement {
-	struct object *object;
-	struct want want;
-};
-struct got_slot {
-	uint64_t key; /* a resolver's address, or the hash of a name */
-	uint64_t addr;
-};
-struct planning {
-	struct space *space;
-	pid_t pid;
-	struct layout *layout;
-	bool everything, is_fresh, is_threaded, had_probes, unloaded;
-	tail_vec tails;
-	resolution_vec resolutions;
-	VEC(struct placement) placements;
-	bool chose, dropped_tails, has_slots;
-	VEC(struct got_slot) slots;
-	size_t done, total;
-};
-void choice_plan(struct engine *engine, void *context);
-void choice_report(struct engine *engine, void *context);
-
 /* arm.c */
 bool arm_space(struct space *space, struct error *err); /* runs its errands */
 bool arm_run_errand(struct engine *engine);             /* false if there was none */
+void arm_refresh_layout(struct space *space);
+
+/* places.c */
 struct place_origin {
 	struct tracee *tracee; /* whose registers it is; else where a signal frame has it */
 	uint64_t pc_at, sp_at;
@@ -329,8 +323,8 @@ void detach_space(struct space *space);
 void detach_tracee(struct tracee *tracee);
 
 /* blocks.c */
-struct block *blocks_take(struct engine *engine, pid_t pid, pid_t tid);
-void blocks_end(struct engine *engine, struct block *block);
+struct engine_block *blocks_take(struct engine *engine, pid_t pid, pid_t tid);
+void blocks_end(struct engine *engine, struct engine_block *block);
 
 /* calls.c */
 void calls_list(struct process *process, engine_call_vec *out);

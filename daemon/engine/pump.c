@@ -83,6 +83,12 @@ static void answer_questions(struct engine *engine)
 		tracee_answer(entry->value);
 }
 
+void pump_wake_by(struct engine *engine, uint64_t deadline_ns)
+{
+	if (deadline_ns && (!engine->next_deadline_ns || deadline_ns < engine->next_deadline_ns))
+		engine->next_deadline_ns = deadline_ns;
+}
+
 /* Interrupts the calls whose timeouts have run out: see tracer/restart.h. Likewise the
  * threads that were to park, in case one ran on instead. */
 static void meet_deadlines(struct engine *engine, uint64_t now)
@@ -98,8 +104,8 @@ static void meet_deadlines(struct engine *engine, uint64_t now)
 			continue;
 		if (deadline <= now)
 			stop_interrupt(tracee->tid);
-		else if (!engine->next_deadline_ns || deadline < engine->next_deadline_ns)
-			engine->next_deadline_ns = deadline;
+		else
+			pump_wake_by(engine, deadline);
 	}
 }
 

@@ -69,8 +69,7 @@ static bool seize(pid_t tid, struct error *err, bool *seized)
 		struct status status;
 		int code = errno;
 
-		if (code == ESRCH || !status_read(tid, &status) || status.state == 'Z' ||
-		    status.state == 'X')
+		if (code == ESRCH || !status_read_living(tid, &status))
 			return true;
 		if (waited_ms >= (status.tracer ? TRACER_PATIENCE_MS : 2))
 			return permission_explain(tid, code, err);

@@ -4,10 +4,6 @@
 
 #include "daemon/engine/private.h"
 
-enum {
-	SAME_STACK_BYTES = 8 << 20
-};
-
 static bool are_reported(const struct tracee *tracee)
 {
 	if (!tracee->process->muted && !tracee->process->launched)
@@ -37,22 +33,6 @@ void tracee_override(struct tracee *tracee, int64_t result)
 	tracee->override = result;
 }
 
-/* A handler that left by longjmp or by an exception never returns. */
-static void forget_abandoned_faults(struct tracee *tracee)
-{
-	uint64_t sp = cpu_sp(&tracee->cpu);
-
-	for (size_t i = 0; i < tracee->faults.count; i++) {
-		const struct fault *fault = &tracee->faults.items[i];
-
-		if (sp - fault->sp < SAME_STACK_BYTES &&
-		    sp - (uintptr_t)fault->altstack.ss_sp >= fault->altstack.ss_size &&
-		    !(stop_get_mask(tracee->tid) & (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) |
-		                                    SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE))))
-			vec_swap_remove(&tracee->faults, i);
-	}
-}
-
 static void on_entry(struct tracee *tracee, struct cpu *cpu)
 {
 	long number = (long)cpu_syscall(cpu);
@@ -67,7 +47,7 @@ static void on_entry(struct tracee *tracee, struct cpu *cpu)
 		report(tracee);
 	}
 	if (number != SYS_rt_sigreturn)
-		forget_abandoned_faults(tracee);
+		faults_forget_abandoned(tracee);
 	tracee->call = (struct system_call){.number = number};
 	cpu_syscall_arguments(cpu, tracee->call.args);
 	tracee->call_pc = cpu_pc(cpu);
@@ -99,7 +79,7 @@ static bool on_exit_stop(struct tracee *tracee, struct cpu *cpu)
 
 	tracee->in_call = false;
 	if (tracee->call.number == SYS_rt_sigreturn && tracee->faults.count)
-		signals_on_return(tracee);
+		faults_on_return(tracee);
 	tracee->call.returning = true;
 	tracee->call.result = skipped ? tracee->override : (int64_t)cpu_result(cpu);
 	report(tracee);

@@ -61,7 +61,7 @@ void tracee_give_slot(struct tracee *tracee)
 
 void tracee_answer(struct tracee *tracee)
 {
-	struct arena_ask *shared = tracee->block ? &tracee->block->shown.block->ask : NULL;
+	struct arena_ask *shared = tracee->block ? &tracee->block->block->ask : NULL;
 	uint32_t state = shared ? __atomic_load_n(&shared->state, __ATOMIC_ACQUIRE) : ASK_NONE;
 
 	if (state == ASK_PARKED) {
@@ -102,7 +102,7 @@ struct arena_thread *tracee_block(struct tracee *tracee)
 {
 	if (!tracee->block)
 		tracee->block = blocks_take(engine_of(tracee), tracee->process->pid, tracee->tid);
-	return tracee->block ? tracee->block->shown.block : NULL;
+	return tracee->block ? tracee->block->block : NULL;
 }
 
 bool tracee_registers(struct tracee *tracee, struct registers *out)
@@ -133,61 +133,4 @@ struct layout *tracee_layout(struct tracee *tracee)
 	if (!space->layout) /* just after an exec */
 		space->layout = layout_read(tracee->tid, NULL);
 	return space->layout;
-}
-
-struct visit {
-	pid_t tid;
-	bool stop;
-	void (*visit)(void *context, struct tracee *tracee);
-	void *context;
-};
-
-static struct tracee *visitable(struct engine *engine, pid_t tid)
-{
-	struct tracee *tracee = map_get(&engine->tracees, (uint64_t)tid);
-
-	return tracee && !tracee->exiting && !tracee->process->muted ? tracee : NULL;
-}
-
-static void visit_one(struct engine *engine, pid_t tid, const struct visit *visit)
-{
-	struct tracee *tracee = visitable(engine, tid);
-
-	if (tracee && visit->stop) {
-		tracee->visited = true;
-		hold_tracee(tracee);
-		while (tracee && !tracee->held && !tracee->in_vfork) {
-			pump(engine, 0);
-			tracee = visitable(engine, tid);
-			if (tracee && !tracee->visited)
-				return; /* its tid went to another thread, in an exec */
-		}
-	}
-	if (!tracee)
-		return;
-	visit->visit(visit->context, tracee);
-	tracee->visited = false;
-	hold_release(tracee);
-}
-
-static void run_visit(struct engine *engine, void *context)
-{
-	const struct visit *visit = context;
-	pid_vec tids = {0};
-
-	if (visit->tid)
-		vec_push(&tids, visit->tid);
-	else
-		vec_foreach (process, &engine->processes)
-			vec_foreach (tracee, &(*process)->threads)
-				vec_push(&tids, (*tracee)->tid);
-	vec_foreach (tid, &tids)
-		visit_one(engine, *tid, visit);
-	vec_free(&tids);
-}
-
-void engine_visit(struct engine *engine, pid_t tid, bool stop,
-                  void (*visit)(void *context, struct tracee *tracee), void *context)
-{
-	engine_run_job(engine, run_visit, &(struct visit){tid, stop, visit, context});
 }

@@ -1,0 +1,60 @@
+/* Where held threads will go on from: their registers, and the signal frames on their stacks. */
+#include "daemon/engine/private.h"
+#include "tracer/signal_frames.h"
+
+static void add_place(struct places *places, struct place_origin origin)
+{
+	vec_push(&places->origins, origin);
+	vec_push(&places->resumptions, origin.was);
+}
+
+void places_find(struct places *places, struct space *space)
+{
+	tracee_vec threads = space_threads(space);
+
+	vec_foreach (each, &threads) {
+		struct tracee *tracee = *each;
+		signal_frame_vec frames = {0};
+
+		if (!tracee->held)
+			continue;
+		const struct cpu *cpu = tracee_cpu(tracee);
+
+		add_place(places, (struct place_origin){tracee, 0, 0, {cpu_pc(cpu), cpu_sp(cpu)}});
+		if (tracee->may_be_in_handler)
+			signal_frames_find(&space->probes.memory, tracee->tid, cpu_sp(cpu),
+			                   &frames);
+		tracee->may_be_in_handler = frames.count;
+		vec_foreach (frame, &frames)
+			add_place(places, (struct place_origin){NULL,
+			                                        frame->pc_at,
+			                                        frame->sp_at,
+			                                        {frame->pc, frame->sp}});
+		vec_free(&frames);
+	}
+	vec_free(&threads);
+}
+
+void places_store(struct places *places, struct space *space)
+{
+	for (size_t i = 0; i < places->origins.count; i++) {
+		const struct place_origin *origin = &places->origins.items[i];
+		const struct resumption *now = &places->resumptions.items[i];
+
+		if (now->pc == origin->was.pc)
+			continue;
+		if (origin->tracee) {
+			cpu_pc(&origin->tracee->cpu) = now->pc;
+			cpu_sp(&origin->tracee->cpu) = now->sp;
+			origin->tracee->cpu_changed = true;
+			tracee_flush(origin->tracee);
+		} else {
+			memory_write(&space->probes.memory, origin->pc_at, &now->pc,
+			             sizeof(now->pc));
+			memory_write(&space->probes.memory, origin->sp_at, &now->sp,
+			             sizeof(now->sp));
+		}
+	}
+	vec_free(&places->origins);
+	vec_free(&places->resumptions);
+}

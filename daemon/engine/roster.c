@@ -1,0 +1,201 @@
+/* The engine's records of address spaces, processes and threads. */
+#include <string.h>
+
+#include "daemon/engine/private.h"
+#include "tracer/layout.h"
+#include "tracer/status.h"
+
+enum {
+	PAST_PROCESSES_KEPT = 64,
+	PAST_CALLS_KEPT = 100000,
+};
+
+struct space *space_create(struct engine *engine, pid_t tid)
+{
+	struct space *space = mem_zalloc(sizeof(*space));
+
+	space->engine = engine;
+	space->probes.residence.config = engine->config;
+	memory_open(&space->probes.memory, tid);
+	vec_push(&engine->spaces, space);
+	return space;
+}
+
+void space_release(struct space *space)
+{
+	if (!space || --space->references)
+		return;
+	vec_remove_value(&space->engine->spaces, space);
+	space_release(space->born_of);
+	probes_deinit(&space->probes);
+	layout_release(space->layout);
+	vec_free(&space->processes);
+	vec_free(&space->new_tails);
+	vec_free(&space->new_resolutions);
+	vec_free(&space->tails);
+	vec_free(&space->resolutions);
+	free(space->targets);
+	map_foreach (entry, &space->bare_frames)
+		free(entry->value);
+	map_free(&space->bare_frames);
+	free(space);
+}
+
+/* A forked child has what its parent had at the fork. That is copied only once the worker is idle,
+ * and before the parent changes. */
+void space_settle_births(struct engine *engine)
+{
+	for (size_t i = 0; i < engine->spaces.count; i++) {
+		struct space *space = engine->spaces.items[i], *parent = space->born_of;
+
+		if (!parent)
+			continue;
+		probes_copy(&space->probes, &parent->probes);
+		space->room = parent->room;
+		space->tails = parent->tails;
+		space->resolutions = parent->resolutions;
+		vec_unshare(&space->tails);
+		vec_unshare(&space->resolutions);
+		if (space->probes.residence.agent)
+			residence_update(&space->probes.residence, &space->probes.memory,
+			                 generation);
+		space->born_of = NULL;
+		space_release(parent);
+		i = SIZE_MAX; /* the list may have changed */
+	}
+}
+
+struct tracee *space_any_thread(const struct space *space)
+{
+	vec_foreach (process, &space->processes)
+		vec_foreach (tracee, &(*process)->threads)
+			if (!(*tracee)->exiting)
+				return *tracee;
+	return NULL;
+}
+
+tracee_vec space_threads(const struct space *space)
+{
+	tracee_vec threads = {0};
+
+	vec_foreach (process, &space->processes)
+		vec_foreach (tracee, &(*process)->threads)
+			if (!(*tracee)->exiting)
+				vec_push(&threads, *tracee);
+	return threads;
+}
+
+bool space_can_follow(const struct space *space, uint64_t target)
+{
+	const struct layout_object *object =
+	        space->layout ? layout_find(space->layout, target) : NULL;
+
+	return object ? object->image && strcmp(object->path, "[vdso]") : space->is_fresh;
+}
+
+static void join_space(struct process *process, struct space *space)
+{
+	process->space = space;
+	space->references++;
+	vec_push(&space->processes, process);
+}
+
+static void leave_space(struct process *process)
+{
+	vec_remove_value(&process->space->processes, process);
+	space_release(process->space);
+}
+
+void process_renew_space(struct process *process)
+{
+	leave_space(process);
+	join_space(process, space_create(process->engine, process->pid));
+}
+
+struct process *process_create(struct engine *engine, pid_t pid, struct space *space)
+{
+	struct process *process = mem_zalloc(sizeof(*process));
+	struct status status;
+
+	process->pid = pid;
+	process->engine = engine;
+	process->in_namespace = status_read(pid, &status) && status.own_tid != pid;
+	join_space(process, space);
+	vec_push(&engine->processes, process);
+	return process;
+}
+
+static void remember(struct process *process)
+{
+	struct engine *engine = process->engine;
+
+	if (engine->past_processes.count < PAST_PROCESSES_KEPT && process->space->layout)
+		vec_push(&engine->past_processes,
+		         (struct engine_process){process->pid, false,
+		                                 layout_retain(process->space->layout)});
+	vec_foreach (call, &process->last_calls)
+		if (engine->past_calls.count < PAST_CALLS_KEPT)
+			vec_push(&engine->past_calls, *call);
+}
+
+static void process_destroy(struct process *process, bool ended)
+{
+	struct engine *engine = process->engine;
+
+	if (!process->muted)
+		remember(process);
+	if (!process->muted && ended)
+		engine_post(engine, ENGINE_PROCESS_ENDED, process->pid, process->status);
+	vec_remove_value(&engine->processes, process);
+	if (!engine->processes.count && !engine->detaching)
+		engine_post(engine, ENGINE_IDLE, process->pid, process->status);
+	leave_space(process);
+	vec_free(&process->threads);
+	vec_free(&process->owed);
+	vec_free(&process->requeued);
+	vec_free(&process->last_calls);
+	free(process);
+}
+
+struct tracee *tracee_create(struct process *process, pid_t tid)
+{
+	struct tracee *tracee = mem_zalloc(sizeof(*tracee));
+
+	tracee->tid = tid;
+	tracee->process = process;
+	vec_push(&process->threads, tracee);
+	map_put(&process->engine->tracees, (uint64_t)tid, tracee);
+	return tracee;
+}
+
+void tracee_give_back(struct tracee *tracee)
+{
+	struct probes *probes = probes_of(tracee);
+
+	if (tracee->slot && probes->residence.agent)
+		residence_return_slot(&probes->residence, &probes->memory, tracee->slot);
+	if (tracee->block)
+		blocks_end(engine_of(tracee), tracee->block);
+	tracee->slot = 0;
+	tracee->block = NULL;
+	vec_free(&tracee->faults);
+}
+
+void tracee_forget(struct tracee *tracee)
+{
+	struct process *process = tracee->process;
+
+	tracee_give_back(tracee);
+	map_remove(&process->engine->tracees, (uint64_t)tracee->tid);
+	vec_remove_value(&process->threads, tracee);
+	free(tracee);
+}
+
+void tracee_destroy(struct tracee *tracee, bool ended)
+{
+	struct process *process = tracee->process;
+
+	tracee_forget(tracee);
+	if (!process->threads.count)
+		process_destroy(process, ended);
+}
