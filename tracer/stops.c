@@ -249,7 +249,9 @@ bool stop_has_queued_trap(pid_t tid)
 	for (long count; (count = ptrace(PTRACE_PEEKSIGINFO, tid, &args, queued)) > 0;
 	     args.off += (uint64_t)count)
 		for (long i = 0; i < count; i++)
-			if (queued[i].si_signo == SIGTRAP && queued[i].si_code == SI_KERNEL)
+			if (queued[i].si_signo == SIGTRAP &&
+			    (queued[i].si_code == SI_KERNEL ||
+			     !(stop_get_mask(tid) & SIGNAL_BIT(SIGTRAP))))
 				return true;
 	return false;
 }

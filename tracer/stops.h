@@ -67,7 +67,9 @@ uint64_t stop_get_mask(pid_t tid);
 bool stop_set_mask(pid_t tid, uint64_t mask);
 bool stop_is_syscall_entry(pid_t tid);
 bool stop_has_shared_signal(pid_t tid); /* queued for its whole process */
-bool stop_has_queued_trap(pid_t tid);   /* from an int3 */
+
+/* Whether it will take a SIGTRAP before it runs on. One that was pending stands for an int3's. */
+bool stop_has_queued_trap(pid_t tid);
 
 /* Lifts the thread's seccomp filter, where we have the privilege, or puts it back. */
 bool stop_suspend_seccomp(pid_t tid, bool suspend);

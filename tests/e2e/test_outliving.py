@@ -214,6 +214,17 @@ def test_follow_attaches_while_children_come_and_go(lab, engine, rounds):
     target.finish()
 
 
+@rounds(8, 100)
+def test_detaches_while_sigtrap_is_blocked_and_pending(lab, rounds):
+    target = lab.target(build("pending_sigtrap.c"))
+    for _ in range(rounds):
+        tracer = lab.attach(target, "time", "--engine", "trap", "hot")
+        target.work()
+        assert counts(tracer.report(), "hot")[1] >= 25
+        target.work()
+    target.finish()
+
+
 @rounds(4, 100)
 def test_waits_time_out_as_if_untraced(lab, engine, rounds):
     target = lab.target(build("timeouts.c"))
