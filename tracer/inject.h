@@ -22,9 +22,10 @@ struct injection {
 	uint64_t scratch; /* that many bytes in the target, for arguments */
 	bool filtered;    /* a seccomp filter is watching: call only what the loader does */
 
+	struct cpu saved; /* what it will go on with: see tracer/rseq.h */
+
 	/* Private. */
 	uint64_t stub, stack, mask;
-	struct cpu saved;
 	bool suspended, broken;
 };
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "tracer/maps.h"
+#include "tracer/rseq.h"
 #include "tracer/status.h"
 #include "tracer/stops.h"
 
@@ -154,6 +155,7 @@ bool injection_begin(struct injection *injection, pid_t tid, const struct memory
 		                 tid);
 	if (!cpu_read(tid, &injection->saved))
 		return error_set_errno(err, errno, "cannot read the registers of thread %d", tid);
+	cpu_pc(&injection->saved) = rseq_resumption(memory, tid, cpu_pc(&injection->saved));
 	injection->mask = stop_get_mask(tid);
 	injection->stack = cpu_sp(&injection->saved) - RED_ZONE_SIZE - sizeof(struct stub_frame);
 	injection->scratch = ALIGN_DOWN(injection->stack - INJECTION_SCRATCH_SIZE, 8);

@@ -22,6 +22,8 @@ struct injection *injector_use(struct injector *injector, struct tracee *tracee,
 	                     injector_room(tracee), err))
 		return NULL;
 	injector->tracee = tracee;
+	tracee->cpu = injector->injection.saved;
+	tracee->has_cpu = true;
 	return &injector->injection;
 }
 
