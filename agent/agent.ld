@@ -1,7 +1,4 @@
 /* The agent is one read-only run of bytes that works at any address. */
-PROVIDE(script_consume = agent_ignore);
-PROVIDE(locks_consume = agent_ignore);
-
 PHDRS { text PT_LOAD FLAGS(5); }
 
 SECTIONS

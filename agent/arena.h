@@ -110,3 +110,8 @@ static inline uint32_t arena_allocate(const struct arena *arena, uint64_t size)
 		return 0;
 	return (uint32_t)(offset & arena->mask);
 }
+
+static inline void arena_count_loss(const struct arena *arena, enum loss loss)
+{
+	__atomic_fetch_add(&arena->header->lost[loss], 1, __ATOMIC_RELAXED);
+}

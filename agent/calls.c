@@ -6,7 +6,7 @@ void *calls_allocate(struct arena_thread *block, uint32_t *offset, uint32_t size
 	uint32_t fresh = agent_allocate(block, size);
 
 	if (!fresh) {
-		count_loss(LOSS_ARENA);
+		arena_count_loss(&agent_config.arena, LOSS_ARENA);
 		return NULL;
 	}
 	*offset = fresh;
@@ -39,39 +39,39 @@ void calls_save_arguments(const struct frame *frame, const struct saved *saved)
 		arguments->stack[i] = readable ? stack[i + 1] : 0;
 }
 
-ALWAYS_INLINE bool fire_return(const struct place *at, struct frame *frame)
+ALWAYS_INLINE uint8_t fire_return(const struct place *at, struct frame *frame)
 {
 	if (unlikely(frame->chain))
-		return true;
+		return NEEDS_GENERAL;
 	uint64_t now = at->slot->clocked ? at->slot->clock_ticks : read_clock();
 	const struct site *entry = site_at(frame->site);
 	uint64_t ns = call_duration_ns(at, frame, now);
 
 	at->slot->clocked = false;
 	if (unlikely(entry->consumer_count) || call_is_slow(entry, ns))
-		return true;
+		return NEEDS_GENERAL;
 	frame->return_address = frame->tail_target = 0;
 	if (likely(entry->function))
 		count_return(at, frame, entry->function, ns);
 	at->ledger->overhead_ticks += agent_config.costs.timed_ticks;
-	return false;
+	return NEEDS_NOTHING;
 }
 
-static bool fire_tail(const struct site *site, struct ledger *ledger, struct frame *first)
+static uint8_t fire_tail(const struct site *site, struct ledger *ledger, struct frame *first)
 {
 	uint64_t target = site->operand.displacement;
 
 	if (site->flags & SITE_INDIRECT) {
 		if (site->operand.base != NO_REGISTER || site->operand.index != NO_REGISTER)
-			return true;
+			return NEEDS_GENERAL;
 		if (site->operand.load)
 			target = agent_peek(target);
-		if (!(known_target(site, target) & TARGET_FOLLOWED))
-			return true;
+		if (!(target_find(agent_config.targets, site, target) & TARGET_FOLLOWED))
+			return NEEDS_GENERAL;
 	}
 	first->tail_target = tail_mark(target);
 	ledger->overhead_ticks += agent_config.costs.idle_ticks;
-	return false;
+	return NEEDS_NOTHING;
 }
 
 /* Locks are taken too often for the general path, unless a return also ends a timed call. */
@@ -94,19 +94,19 @@ uint8_t agent_fire(struct slot *slot, struct saved *saved)
 	if (unlikely(site->flags & SITE_GENERAL))
 		return choose_path(slot, saved, site);
 	if (unlikely(site->kind == SITE_INSTRUCTION))
-		return false; /* only there to let the daemon in */
+		return NEEDS_NOTHING; /* only there to let the daemon in */
 	uint64_t sp = saved_sp(saved);
 	struct place at = {slot, site, sp, return_address_at(sp), &slot->block->ledger};
 
 	if (site->kind == SITE_ENTRY) {
 		open_call(&at, saved);
-		return false;
+		return NEEDS_NOTHING;
 	}
 	struct frame *first = chain_at_exit(&at);
 
 	if (unlikely(!first)) {
 		at.ledger->overhead_ticks += agent_config.costs.idle_ticks;
-		return false;
+		return NEEDS_NOTHING;
 	}
 	return likely(site->kind == SITE_RETURN) ? fire_return(&at, first)
 	                                         : fire_tail(site, at.ledger, first);

@@ -49,9 +49,7 @@ ALWAYS_INLINE struct frame *chain_at_exit(const struct place *at)
 {
 	struct frame *first = frame_find(at->key);
 
-	if (first && is_live(first, at->return_address) &&
-	    (first->range == (uint32_t)at->site->start || first->tail_target ||
-	     (at->site->flags & SITE_FRAGMENT)))
+	if (first && is_live(first, at->return_address) && chain_takes_exit(first, at->site))
 		return first;
 	return NULL;
 }
@@ -74,7 +72,7 @@ ALWAYS_INLINE void open_call(const struct place *at, const struct saved *saved)
 			first->chain = 0;
 	}
 	if (unlikely(!frame)) {
-		count_loss(LOSS_FRAMES);
+		arena_count_loss(&agent_config.arena, LOSS_FRAMES);
 		return;
 	}
 	first->tail_target = 0;
@@ -134,29 +132,8 @@ ALWAYS_INLINE void count_return(const struct place *at, const struct frame *fram
 	                        : NULL;
 
 	at->ledger->self_ns += self_ns;
-	if (unlikely(!row))
-		return;
-	figures->total_ns += ns;
-	figures->self_ns += self_ns;
-	if (unlikely(ns > figures->max_ns))
-		figures->max_ns = ns;
-	if (unlikely(~ns > figures->inverted_min_ns))
-		figures->inverted_min_ns = ~ns;
-	row[bucket % BUCKETS_PER_ROW]++;
-}
-
-/* What the daemon has said of an indirect tail jump's target: its key, or 0 if nothing yet. */
-static inline uint64_t known_target(const struct site *site, uint64_t target)
-{
-	uint64_t key = target_key(site->address, target);
-
-	for (unsigned probe = 0; probe < TARGET_PROBES; probe++) {
-		uint64_t known = agent_config.targets[target_place(key, probe)];
-
-		if (!known || (known & ~(uint64_t)TARGET_FOLLOWED) == key)
-			return known;
-	}
-	return key; /* no room to remember it, so it cannot be followed */
+	if (likely(row))
+		figures_add(figures, row, ns, self_ns);
 }
 
 /* The first word of a fresh stack may lie past its end. */

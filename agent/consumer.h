@@ -29,8 +29,8 @@ struct hit {
 	uint64_t entered_ticks;
 };
 
-/* The consumers. One whose code is not linked in is skipped. A return fires when control goes
- * back to the caller: after a tail call, that is at the last callee's return instruction. */
+/* The consumers. A return fires when control goes back to the caller: after a tail call, that is
+ * at the last callee's return instruction. */
 #define CONSUMER __attribute__((visibility("hidden")))
 CONSUMER void script_consume(struct hit *hit, const struct consumer *consumer);
 CONSUMER void locks_consume(struct hit *hit, const struct consumer *consumer);

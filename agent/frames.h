@@ -4,6 +4,7 @@
  * that runs on that stack touches it, and only taking a place for a new key needs an atomic.
  * Neighbours on a stack are neighbours here, so memory follows the stack that is really used. */
 #pragma once
+#include "agent/pairing.h"
 #include "agent/private.h"
 
 enum {
@@ -37,11 +38,6 @@ static inline struct frame *frame_claim(uint64_t key)
 	struct frame *frame = frame_place(key, 0);
 
 	return likely(frame->key == key) ? frame : frame_take(key);
-}
-
-static inline uint64_t chain_key(uint64_t key, unsigned link)
-{
-	return key | (uint64_t)link << CHAIN_SHIFT;
 }
 
 static inline struct saved_arguments *frame_arguments(const struct frame *frame)

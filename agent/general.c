@@ -6,12 +6,6 @@ struct firing {
 	struct hit hit;
 };
 
-void agent_ignore(struct hit *hit, const struct consumer *consumer)
-{
-	(void)hit;
-	(void)consumer;
-}
-
 /* The thread waits once it is on its way out of the hook, where the daemon can take it out. */
 static struct parked_question *park(const struct firing *firing, enum parked_for reason)
 {
@@ -130,9 +124,9 @@ static void fire_tail(struct firing *firing)
 		target = site_operand_sum(&site->operand, firing->hit.regs);
 		if (site->operand.load)
 			target = agent_peek(target);
-		if (!target || (target > site->start && target < site->end))
+		if (!tail_leaves(site, target))
 			return;
-		uint64_t known = known_target(site, target);
+		uint64_t known = target_find(agent_config.targets, site, target);
 
 		if (!known) {
 			known = agent_ask(&firing->hit, CONSUMER_ENGINE, ASK_TAIL,

@@ -71,11 +71,10 @@ struct frame {
 	uint64_t return_address; /* 0 once it has returned */
 	uint64_t started_ticks;
 	struct ledger ledger;
-	uint32_t
-	        tail_target; /* in the chain's first frame: tail_mark of the last tail jump, or 0 */
-	uint32_t figures;    /* where they are in the arena, if the quick way may end the call */
-	uint32_t site;       /* the entry, as an offset from the agent */
-	uint32_t range;      /* in the first frame: the low half of the last entry's range start */
+	uint32_t tail_target; /* in the first frame: tail_mark of the last tail jump, or 0 */
+	uint32_t figures;     /* where they are in the arena, if the quick way may end the call */
+	uint32_t site;        /* the entry, as an offset from the agent */
+	uint32_t range;       /* in the first frame: the low half of the last entry's range start */
 	int32_t tid;
 	uint16_t chain;      /* in the first frame: how many follow */
 	uint16_t generation; /* of the process, since a forked child inherits its parent's frames */
@@ -84,23 +83,6 @@ struct frame {
 enum {
 	FRAMES_PER_PAGE = PAGE_BYTES / sizeof(struct frame)
 };
-
-static inline uint32_t tail_mark(uint64_t target)
-{
-	return (uint32_t)target ? (uint32_t)target : 1;
-}
-
-/* Where a pair of an indirect tail jump and its target is in the table of known ones. Never 0. */
-static inline uint64_t target_key(uint64_t site, uint64_t target)
-{
-	return ((site * UINT64_C(0x9e3779b97f4a7c15) ^ target) * UINT64_C(0xd6e8feb86659fd93) | 2) &
-	       ~(uint64_t)TARGET_FOLLOWED;
-}
-
-static inline uint64_t target_place(uint64_t key, unsigned probe)
-{
-	return ((key >> 40) + probe) % TARGET_SLOTS;
-}
 
 /* One change to the target, written down before it is made. */
 enum record_kind {

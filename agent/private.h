@@ -12,8 +12,7 @@
 extern const struct agent_config agent_config;
 extern const uint64_t agent_patience[2]; /* a struct timespec */
 
-/* Called by the hook. The first does plain timing, and says if one of the others must run instead.
- */
+/* Called by the hook. The first does plain timing, and returns what is left: a NEEDS_ number. */
 uint8_t agent_fire(struct slot *slot, struct saved *saved);
 void agent_fire_general(struct slot *slot, struct saved *saved, const struct kept *kept);
 void locks_fire(struct slot *slot, const struct saved *saved, const struct kept *kept);
@@ -35,7 +34,6 @@ struct loaded {
 struct loaded agent_load(uint64_t addr);
 
 bool agent_can_read(uint64_t addr); /* asks the kernel */
-void agent_ignore(struct hit *hit, const struct consumer *consumer);
 
 #pragma GCC visibility pop
 
@@ -55,9 +53,4 @@ static inline uint64_t read_clock(void)
 static inline uint64_t ticks_to_ns(uint64_t ticks)
 {
 	return (uint64_t)((unsigned __int128)ticks * agent_config.ns_per_tick >> 32);
-}
-
-static inline void count_loss(enum loss loss)
-{
-	__atomic_fetch_add(&agent_config.arena.header->lost[loss], 1, __ATOMIC_RELAXED);
 }

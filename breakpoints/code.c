@@ -52,14 +52,6 @@ struct image *code_image(const struct code *code)
 	return code->img;
 }
 
-bool code_decode(struct code *code, uint64_t addr, struct instruction *out)
-{
-	size_t available;
-	const uint8_t *bytes = image_bytes(code->img, addr, &available);
-
-	return bytes && instruction_decode(bytes, available, addr, out);
-}
-
 const struct code_range *code_range_after(const struct code *code, uint64_t addr)
 {
 	const struct code_range *before =
@@ -91,8 +83,8 @@ uint64_t code_skip_padding(struct code *code, uint64_t addr)
 	uint64_t limit = MIN_OF(code_next_unit(code, addr), addr + 4096);
 	struct instruction instruction;
 
-	while (addr < limit && code_decode(code, addr, &instruction) && instruction.is_padding &&
-	       instruction.size <= limit - addr)
+	while (addr < limit && instruction_decode_in(code->img, addr, &instruction) &&
+	       instruction.is_padding && instruction.size <= limit - addr)
 		addr += instruction.size;
 	return addr;
 }

@@ -134,7 +134,6 @@ static inline bool kind_goes_on(unsigned kind)
 }
 
 /* code.c */
-bool code_decode(struct code *code, uint64_t addr, struct instruction *out);
 struct body *code_listed_range(struct code *code, const struct code_range *range);
 const struct code_range *code_range_after(const struct code *code, uint64_t addr); /* or NULL */
 uint64_t code_next_unit(const struct code *code, uint64_t addr); /* the first start from addr on */
@@ -146,6 +145,9 @@ struct step *listing_step_over(const struct body *body, uint64_t addr); /* NULL 
 struct step *listing_step_at(const struct body *body, uint64_t addr);   /* that starts there */
 struct instruction listing_decode(const struct body *body, const struct step *step);
 uint64_t listing_stray_size(struct code *code, uint64_t addr);
+
+/* plan.c: why a step can be in no window, whatever else is probed; or NULL. */
+const char *plan_why_fixed(const struct body *body, const struct step *step);
 
 /* references_x86_64.c */
 void references_scan(struct code *code);

@@ -15,11 +15,6 @@
 #include "tracer/inject.h"
 #include "tracer/maps.h"
 
-enum {
-	CACHE_LINE = 64,
-	PATCHES_PER_WINDOW = 2,
-};
-
 static void flush_journal(struct probes *probes)
 {
 	if (!probes->is_bare)
@@ -95,7 +90,7 @@ static bool write_batch(const struct probes *probes, struct batch *batch)
 static bool add_to_batch(const struct probes *probes, struct batch *batch,
                          const struct trampoline *trampoline)
 {
-	static const uint8_t gap[CACHE_LINE];
+	static const uint8_t gap[POOL_GRAIN];
 
 	if (batch->addr + batch->bytes.size != trampoline->addr) {
 		if (!write_batch(probes, batch))
@@ -103,7 +98,7 @@ static bool add_to_batch(const struct probes *probes, struct batch *batch,
 		batch->addr = trampoline->addr;
 	}
 	buffer_add(&batch->bytes, trampoline->code.data, trampoline->code.size);
-	buffer_add(&batch->bytes, gap, -trampoline->code.size % CACHE_LINE);
+	buffer_add(&batch->bytes, gap, -trampoline->code.size % POOL_GRAIN);
 	return true;
 }
 
@@ -113,7 +108,7 @@ static uint64_t bytes_to_place(const struct object *object)
 
 	vec_foreach (replacement, &object->replacements)
 		if (replacement->trampoline && !replacement->trampoline->addr)
-			bytes += ALIGN_UP(replacement->trampoline->code.size, CACHE_LINE);
+			bytes += ALIGN_UP(replacement->trampoline->code.size, POOL_GRAIN);
 	return bytes;
 }
 
@@ -268,13 +263,11 @@ static bool is_as_in_file(const struct probes *probes, const struct object *obje
 static bool is_unchanged(const struct probes *probes, const struct object *object,
                          const struct trampoline *trampoline)
 {
-	static const uint8_t sizes[] = {[DIVERT_JUMP] = 5, [DIVERT_SHORT] = 2, [DIVERT_NONE] = 0};
-
 	vec_foreach (window, &trampoline->windows)
 		if (!is_as_in_file(probes, object, window->addr,
-		                   MAX_OF(window->size, sizes[window->diversion])) ||
+		                   MAX_OF(window->size, diversion_size(window->diversion))) ||
 		    (window->diversion == DIVERT_SHORT &&
-		     !is_as_in_file(probes, object, window->pad, sizes[DIVERT_JUMP])))
+		     !is_as_in_file(probes, object, window->pad, diversion_size(DIVERT_JUMP))))
 			return false;
 	return true;
 }

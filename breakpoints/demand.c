@@ -123,30 +123,40 @@ static bool wants_frame(const struct unit *unit, const struct want *want)
 	return is_timing(want) || want->paired;
 }
 
-static void spread(struct demands *demands, struct demand *first, struct want want)
+/* `first`, and then the demands that its exits lead to, however far. The caller frees the list. */
+static demand_vec reachable(struct demands *demands, struct demand *first)
 {
-	demand_vec pending = {0};
+	demand_vec found = {0};
 
 	first->visit = ++demands->visit;
-	vec_push(&pending, first);
-	while (pending.count) {
-		const struct unit *unit = pending.items[--pending.count]->unit;
+	vec_push(&found, first);
+	for (size_t done = 0; done < found.count; done++) {
+		const struct unit *unit = found.items[done]->unit;
 
 		for (size_t i = 0; i < unit->exit_count; i++) {
 			const struct unit_exit *exit = &unit->exits[i];
 			struct demand *next =
 			        leads_to_unit(exit) ? find(demands, exit->target) : NULL;
 
-			if (!next || next->visit == demands->visit)
-				continue;
-			next->visit = demands->visit;
-			want.addr = next->unit->addr;
-			vec_push(&next->wants, want);
-			vec_push(&demands->dirty, want.addr);
-			vec_push(&pending, next);
+			if (next && next->visit != demands->visit) {
+				next->visit = demands->visit;
+				vec_push(&found, next);
+			}
 		}
 	}
-	vec_free(&pending);
+	return found;
+}
+
+static void spread(struct demands *demands, struct demand *first, struct want want)
+{
+	demand_vec found = reachable(demands, first);
+
+	for (size_t i = 1; i < found.count; i++) {
+		want.addr = found.items[i]->unit->addr;
+		vec_push(&found.items[i]->wants, want);
+		vec_push(&demands->dirty, want.addr);
+	}
+	vec_free(&found);
 }
 
 void demands_add(struct demands *demands, const struct want *want)
@@ -296,8 +306,18 @@ static bool serves_only_locks(const struct site *site)
 	        (site->kind == SITE_ENTRY && site->consumers[0].moment == ON_ENTRY));
 }
 
-static uint32_t write_site(const struct demands *demands, const struct demand *demand,
-                           const struct draft *draft, bool trapped, struct residence *residence)
+static enum hook_way way_for(const struct site *site)
+{
+	if (site_is_plain_entry(site))
+		return WAY_ENTRY;
+	return site->kind == SITE_RETURN && !(site->flags & ~SITE_FRAGMENT) && !site->consumer_count
+	               ? WAY_RETURN
+	               : WAY_GENERAL;
+}
+
+/* Fills in the hook's site and way. */
+static void write_site(const struct demands *demands, const struct demand *demand,
+                       struct draft *draft, bool trapped, struct residence *residence)
 {
 	const struct unit *unit = demand->unit;
 	struct site *site =
@@ -326,19 +346,9 @@ static uint32_t write_site(const struct demands *demands, const struct demand *d
 	}
 	if (!trapped && serves_only_locks(site))
 		site->flags |= SITE_LOCKS;
-	uint32_t offset = residence_add_site(residence, site);
-
+	draft->hook.site = residence_add_site(residence, site);
+	draft->hook.way = way_for(site);
 	free(site);
-	return offset;
-}
-
-static enum hook_way way_for(const struct site *site)
-{
-	if (site_is_plain_entry(site))
-		return WAY_ENTRY;
-	return site->kind == SITE_RETURN && !(site->flags & ~SITE_FRAGMENT) && !site->consumer_count
-	               ? WAY_RETURN
-	               : WAY_GENERAL;
 }
 
 static void make_plan(struct demands *demands, const struct unit *unit, const draft_vec *drafts,
@@ -371,9 +381,7 @@ struct trampoline *demands_make(struct demands *demands, uint64_t unit,
 
 		if (!window || draft->hook.addr >= window->addr + window->size)
 			continue;
-		draft->hook.site = write_site(demands, demand, draft,
-		                              window->diversion == DIVERT_TRAP, residence);
-		draft->hook.way = way_for(residence_site(residence, draft->hook.site));
+		write_site(demands, demand, draft, window->diversion == DIVERT_TRAP, residence);
 		vec_push(&hooks, draft->hook);
 	}
 	struct trampoline *trampoline =
@@ -391,30 +399,15 @@ struct trampoline *demands_make(struct demands *demands, uint64_t unit,
 static void add_verdicts(struct demands *demands, const struct map *trampolines,
                          struct demand *first, struct verdict *sum)
 {
-	demand_vec pending = {0};
+	demand_vec found = reachable(demands, first);
 
-	first->visit = ++demands->visit;
-	vec_push(&pending, first);
-	while (pending.count) {
-		const struct unit *unit = pending.items[--pending.count]->unit;
-		const struct trampoline *trampoline = map_get(trampolines, unit->addr);
+	vec_foreach (demand, &found) {
+		const struct trampoline *trampoline = map_get(trampolines, (*demand)->unit->addr);
 
-		if (trampoline) {
-			sum->engine |= trampoline->verdict.engine;
-			sum->reason = sum->reason ? sum->reason : trampoline->verdict.reason;
-		}
-		for (size_t i = 0; i < unit->exit_count; i++) {
-			struct demand *next = leads_to_unit(&unit->exits[i])
-			                              ? find(demands, unit->exits[i].target)
-			                              : NULL;
-
-			if (next && next->visit != demands->visit) {
-				next->visit = demands->visit;
-				vec_push(&pending, next);
-			}
-		}
+		if (trampoline)
+			verdict_add(sum, trampoline->verdict);
 	}
-	vec_free(&pending);
+	vec_free(&found);
 }
 
 struct verdict demands_verdict(struct demands *demands, const struct map *trampolines,

@@ -10,7 +10,7 @@ bool exits_plt_jump(struct code *code, uint64_t addr, struct instruction *jump)
 	const struct code_range *range = image_range_at(code->img, addr);
 
 	for (int i = 0; range && range->is_plt && i < LONGEST_PLT_ENTRY; i++, addr += jump->size) {
-		if (!code_decode(code, addr, jump))
+		if (!instruction_decode_in(code->img, addr, jump))
 			break;
 		if (jump->kind != INSTRUCTION_PLAIN)
 			return jump->kind == INSTRUCTION_JUMP_INDIRECT && jump->displacement_at;

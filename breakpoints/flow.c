@@ -75,7 +75,7 @@ static void follow_broken(struct flow *flow, const struct step *step)
 	uint64_t addr = step_addr(flow->body, step);
 	struct instruction whole;
 
-	if (!code_decode(flow->code, addr, &whole)) {
+	if (!instruction_decode_in(flow->code->img, addr, &whole)) {
 		flow->body->is_opaque = true; /* newer than the decoder, perhaps */
 		flow->runs_off = true;
 		return;

@@ -27,7 +27,7 @@ bool idioms_is_thunk(struct code *code, uint64_t addr, struct site_operand *oper
 	const uint8_t *bytes = image_bytes(code->img, addr, &size);
 	uint8_t reg;
 
-	if (size < JUMP_SIZE || bytes[0] != 0xe8 || memcmp(bytes + 2, "\0\0\0", 3))
+	if (size < JUMP_SIZE || bytes[0] != OPCODE_CALL || memcmp(bytes + 2, "\0\0\0", 3))
 		return false;
 	size_t store = JUMP_SIZE + (size_t)bytes[1];
 

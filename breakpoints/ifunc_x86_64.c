@@ -20,17 +20,10 @@ struct verdict ifunc_survey(struct survey *survey, struct image *img, uint64_t a
 	struct instruction instruction;
 
 	for (uint64_t at = addr; range && at < range->addr + range->size; at += instruction.size) {
-		size_t available;
-		const uint8_t *bytes = image_bytes(img, at, &available);
-
-		if (!bytes || !instruction_decode(bytes, available, at, &instruction))
+		if (!instruction_decode_in(img, at, &instruction))
 			break;
-		if (!names_function(img, &instruction))
-			continue;
-		struct verdict one = survey_function(survey, instruction.target);
-
-		all.engine |= one.engine;
-		all.reason = one.reason ? one.reason : all.reason;
+		if (names_function(img, &instruction))
+			verdict_add(&all, survey_function(survey, instruction.target));
 	}
 	if (all.engine == PROBE_NONE && !all.reason)
 		all.reason = "an ifunc whose implementation is known only once it runs";

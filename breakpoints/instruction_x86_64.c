@@ -3,6 +3,7 @@
 #include <Zydis/Zydis.h>
 
 #include "agent/registers_x86_64.h"
+#include "symbols/image.h"
 
 static uint8_t register_number(ZydisRegister reg)
 {
@@ -125,4 +126,12 @@ bool instruction_decode(const uint8_t *bytes, size_t available, uint64_t addr,
 	}
 	out->kind = (uint8_t)kind_of(&decoder, &context, &decoded, out);
 	return true;
+}
+
+const uint8_t *instruction_decode_in(struct image *img, uint64_t addr, struct instruction *out)
+{
+	size_t available;
+	const uint8_t *bytes = image_bytes(img, addr, &available);
+
+	return bytes && instruction_decode(bytes, available, addr, out) ? bytes : NULL;
 }

@@ -6,11 +6,14 @@
 
 #include "agent/site.h"
 
+struct image;
+
 enum {
 	LONGEST_INSTRUCTION = 15,
 	JUMP_SIZE = 5,
 	SHORT_JUMP_SIZE = 2,
 	OPCODE_INT3 = 0xcc,
+	OPCODE_CALL = 0xe8,
 	OPCODE_JUMP = 0xe9,
 	OPCODE_SHORT_JUMP = 0xeb,
 };
@@ -44,3 +47,6 @@ struct instruction {
 /* False if the bytes are no instruction. */
 bool instruction_decode(const uint8_t *bytes, size_t available, uint64_t addr,
                         struct instruction *out);
+
+/* The same for the code of an image. Returns the bytes (borrowed), or NULL. */
+const uint8_t *instruction_decode_in(struct image *img, uint64_t addr, struct instruction *out);

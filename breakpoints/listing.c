@@ -79,7 +79,8 @@ uint64_t listing_stray_size(struct code *code, uint64_t addr)
 	uint64_t end = addr, furthest = addr;
 	struct instruction found;
 
-	while (end < limit && code_decode(code, end, &found) && found.size <= limit - end) {
+	while (end < limit && instruction_decode_in(code->img, end, &found) &&
+	       found.size <= limit - end) {
 		end += found.size;
 		if (kind_is_branch(found.kind) && found.target < limit &&
 		    (found.kind != INSTRUCTION_JUMP || found.size == SHORT_JUMP_SIZE))

@@ -25,7 +25,8 @@ enum {
 	FIRST_BUDGET = 6,
 	LAST_BUDGET = 160,
 	MOST_TRIES = 20000, /* for one site */
-	                    /* Around the unit, in which it may write or borrow. */
+
+	/* Around the unit, in which it may write or borrow. */
 	MARGIN = SHORT_REACH + 2 * JUMP_SIZE + LONGEST_INSTRUCTION,
 	NO_STEP = -1,
 };
@@ -89,7 +90,7 @@ static uint8_t *written_at(const struct planner *p, uint64_t addr)
 	return &p->written[addr - p->body->unit.addr + MARGIN];
 }
 
-static size_t patch_size(enum diversion diversion)
+size_t diversion_size(enum diversion diversion)
 {
 	static const size_t sizes[] = {[DIVERT_JUMP] = JUMP_SIZE,
 	                               [DIVERT_SHORT] = SHORT_JUMP_SIZE,
@@ -108,7 +109,7 @@ static void paint(struct planner *p, int i, bool is_written)
 {
 	enum diversion diversion = p->nodes[i].choice.diversion;
 
-	memset(written_at(p, addr_of(p, i)), is_written, patch_size(diversion));
+	memset(written_at(p, addr_of(p, i)), is_written, diversion_size(diversion));
 	if (diversion == DIVERT_SHORT)
 		memset(written_at(p, pad_of(p, i)), is_written, JUMP_SIZE);
 	if (p->nodes[i].choice.loan_size)
@@ -153,8 +154,7 @@ static bool spend(struct planner *p, int cost)
 	return p->budget >= 0;
 }
 
-/* Why a step must stay where it is, or NULL. */
-static const char *why_unmovable(const struct planner *p, const struct step *step)
+const char *plan_why_fixed(const struct body *body, const struct step *step)
 {
 	if (!step || (step->flags & (STEP_BROKEN | STEP_DEAD)) || !(step->flags & STEP_REACHED))
 		return "the address is not that of an instruction known to run";
@@ -162,11 +162,20 @@ static const char *why_unmovable(const struct planner *p, const struct step *ste
 		return "a system call, or another instruction that cannot be moved, is in the way";
 	if (step->flags & STEP_PINNED)
 		return "the kernel, the loader or other code depends on the bytes there";
-	if (!claims_are_free(p->claims, step_addr(p->body, step), step_addr(p->body, step) + 1))
-		return "the instruction has made room for a probe on the function next to it";
-	if (idioms_calls_through_stack(p->body, step))
+	if (idioms_calls_through_stack(body, step))
 		return "a call through the stack cannot be moved";
 	return NULL;
+}
+
+/* Why a step must stay where it is, or NULL. */
+static const char *why_unmovable(const struct planner *p, const struct step *step)
+{
+	const char *reason = plan_why_fixed(p->body, step);
+
+	if (!reason &&
+	    !claims_are_free(p->claims, step_addr(p->body, step), step_addr(p->body, step) + 1))
+		return "the instruction has made room for a probe on the function next to it";
+	return reason;
 }
 
 static bool move(struct planner *p, int i)
@@ -317,7 +326,7 @@ static bool settle_by_loan(struct planner *p, int i, size_t next)
 	struct span reach = pad_reach(p, i);
 	const struct loan *best = NULL;
 
-	if (!p->limits->may_borrow || p->limits->single_instructions || !spend(p, COST_LOAN))
+	if (p->limits->single_instructions || !spend(p, COST_LOAN))
 		return false;
 	if (!p->knows_loans)
 		neighbours_loans(p->code, p->body, MARGIN, &p->loans);
@@ -495,7 +504,7 @@ static const char *why_trap(const struct planner *p, int i)
 static void claim(struct planner *p, const struct window *window)
 {
 	uint64_t unit = p->body->unit.addr,
-	         size = MAX_OF(window->size, patch_size(window->diversion));
+	         size = MAX_OF(window->size, diversion_size(window->diversion));
 
 	claims_take(p->claims, unit, window->addr, window->addr + size);
 	if (window->diversion == DIVERT_SHORT)

@@ -2,7 +2,8 @@
  *
  * A window is a run of whole instructions that is executed out of line. Wherever a moved direct
  * jump or branch leads to a moved instruction of the same unit, it goes straight to the copy. So a
- * window needs no way in but its first byte and moved branches. */
+ * window needs no way in but its first byte and moved branches. One may also lie in a neighbouring
+ * unit, with no site in it, to hold a pad. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -15,16 +16,16 @@ struct unit;
 
 enum diversion {
 	DIVERT_JUMP,  /* 5 bytes at addr, which may run past the window into dead padding */
-	DIVERT_SHORT, /* 2 bytes at addr, likewise, which jump to 5 bytes of dead padding at `pad`
-	               */
+	DIVERT_SHORT, /* 2 bytes at addr, likewise, which jump to 5 of dead padding at `pad` */
 	DIVERT_TRAP,  /* int3 at addr */
 	DIVERT_NONE,  /* nothing: only moved branches, or the window before, lead here */
 };
 
+size_t diversion_size(enum diversion diversion); /* of the patch at addr */
+
 /* It holds no INSTRUCTION_FIXED but a lone int3, and a call only as its last instruction, never
  * through rsp. Dead padding includes the rest of a segment's last page, and what a window's patch
- * leaves of it.
- */
+ * leaves of it. */
 struct window {
 	uint64_t addr;
 	uint32_t size;
@@ -48,8 +49,6 @@ void claims_destroy(struct claims *claims); /* accepts NULL */
 struct plan_limits {
 	bool trap_only;
 	bool single_instructions; /* threads may be parked at any instruction, out of our sight */
-	/* A window may lie in a neighbouring unit, with no site in it, to hold a pad. */
-	bool may_borrow;
 };
 
 struct plan {

@@ -7,7 +7,6 @@
 #include "tracer/maps.h"
 
 enum {
-	GRAIN = 64,
 	LEAST_POOL = 256 << 10,
 	STUB_SHARE = 4, /* trampolines get one part in this many */
 	LOWEST_ADDRESS = 1 << 20,
@@ -37,7 +36,7 @@ static struct extent *reuse(struct pool *pool, uint64_t size)
 uint64_t pools_allocate(pool_vec *pools, struct reach reach, struct trampoline *trampoline,
                         bool sparing)
 {
-	uint64_t size = ALIGN_UP(trampoline->code.size, GRAIN);
+	uint64_t size = ALIGN_UP(trampoline->code.size, POOL_GRAIN);
 
 	vec_foreach (pool, pools) {
 		if (!pool_reaches(pool->addr, pool->size, reach))

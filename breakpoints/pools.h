@@ -8,6 +8,10 @@
 struct maps;
 struct trampoline;
 
+enum {
+	POOL_GRAIN = 64 /* each trampoline starts a cache line */
+};
+
 struct extent {
 	uint64_t addr, size;
 	struct trampoline *trampoline; /* a reference; NULL once it is free again */

@@ -89,7 +89,7 @@ void probes_retire(struct probes *probes, const struct trampoline *trampoline)
 	if (!trampoline->addr)
 		return;
 	vec_foreach (window, &trampoline->windows) {
-		struct patch patches[2];
+		struct patch patches[PATCHES_PER_WINDOW];
 
 		for (size_t i = trampoline_patches(trampoline, window, patches); i--;)
 			journal_remove(&probes->journal, patches[i].addr);

@@ -12,7 +12,6 @@
 
 enum {
 	BUCKET_SHIFT = 8,
-	OPCODE_CALL = 0xe8,
 	OPCODE_LEA = 0x8d,
 	OPCODE_ESCAPE = 0x0f,
 	LARGEST_IMMEDIATE = 4, /* that can follow a displacement */

@@ -199,13 +199,6 @@ uint32_t residence_add_site(struct residence *residence, const struct site *site
 	return (uint32_t)offset;
 }
 
-const struct site *residence_site(const struct residence *residence, uint32_t offset)
-{
-	if (!offset || offset % 8 || offset + sizeof(struct site) > residence->tables.size)
-		return NULL;
-	return (const void *)(residence->tables.data + offset);
-}
-
 bool residence_flush(struct residence *residence, const struct memory *memory, size_t records,
                      struct error *err)
 {

@@ -44,8 +44,6 @@ bool residence_install(struct residence *residence, struct injection *injection,
 uint32_t residence_add(struct residence *residence, const void *bytes, size_t size);
 uint32_t residence_add_site(struct residence *residence, const struct site *site);
 
-const struct site *residence_site(const struct residence *residence, uint32_t offset); /* or NULL */
-
 /* Writes the new tables. Fails if they, or that many journal records, do not fit. */
 bool residence_flush(struct residence *residence, const struct memory *memory, size_t records,
                      struct error *err);

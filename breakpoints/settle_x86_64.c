@@ -320,13 +320,12 @@ bool settle_is_past_trap(const struct probes *probes, const struct cpu *cpu)
 {
 	uint64_t pc = cpu_pc(cpu), top;
 	const struct object *object = probes_object_at(probes, pc - 1);
-	size_t available;
-	const uint8_t *bytes =
-	        object ? image_bytes(object->image, pc - 1 - object->bias, &available) : NULL;
 	struct instruction insn;
+	const uint8_t *bytes =
+	        object ? instruction_decode_in(object->image, pc - 1 - object->bias, &insn) : NULL;
 	struct registers regs;
 
-	if (!bytes || !instruction_decode(bytes, available, pc - 1, &insn))
+	if (!bytes)
 		return false;
 	if (insn.size > 1)
 		return true;

@@ -6,15 +6,14 @@
 
 struct survey {
 	struct code *code;
-	struct claims
-	        *claims;     /* always empty between plans, so that no answer depends on another */
-	struct map verdicts; /* of each unit's exits alone */
-	struct map slots;    /* relocations by address */
+	struct claims *claims; /* empty between plans, so that no answer depends on another */
+	struct map verdicts;   /* of each unit's exits alone */
+	struct map slots;      /* relocations by address */
 };
 
 typedef VEC(const struct unit *) unit_vec;
 
-static const struct plan_limits no_limits = {.may_borrow = true};
+static const struct plan_limits no_limits;
 
 struct survey *survey_open(struct image *img)
 {
@@ -122,13 +121,8 @@ struct verdict survey_function(struct survey *survey, uint64_t addr)
 
 	if (units.count)
 		verdict = plan_exits(survey, units.items[0], addr);
-	for (size_t i = 1; i < units.count && verdict.engine != PROBE_NONE; i++) {
-		struct verdict more = exits_verdict(survey, units.items[i]);
-
-		verdict.engine |= more.engine;
-		if (!verdict.reason)
-			verdict.reason = more.reason;
-	}
+	for (size_t i = 1; i < units.count && verdict.engine != PROBE_NONE; i++)
+		verdict_add(&verdict, exits_verdict(survey, units.items[i]));
 	vec_free(&units);
 	return verdict;
 }
@@ -214,9 +208,5 @@ void survey_instructions(struct survey *survey, uint64_t addr, survey_instructio
 		if (step->flags & STEP_REACHED)
 			vec_push(out, (struct survey_instruction){
 			                      step_addr(body, step),
-			                      !unit->problem &&
-			                              (step->kind != INSTRUCTION_FIXED ||
-			                               (step->flags & STEP_PADDING)) &&
-			                              !(step->flags & STEP_PINNED) &&
-			                              !idioms_calls_through_stack(body, step)});
+			                      !unit->problem && !plan_why_fixed(body, step)});
 }

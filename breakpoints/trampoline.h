@@ -47,8 +47,7 @@ struct mark {
 
 struct fixup {
 	uint32_t offset;
-	uint8_t tail; /* bytes from its start to the end of its instruction; 0 for a whole address
-	               */
+	uint8_t tail; /* bytes from there to the instruction's end; 0 for a whole address */
 	uint64_t addr;
 };
 
@@ -92,6 +91,10 @@ struct patch {
 	uint8_t bytes[5];
 };
 
-/* A window has up to two. Returns how many. */
+enum {
+	PATCHES_PER_WINDOW = 2
+};
+
+/* Returns how many it has. */
 size_t trampoline_patches(const struct trampoline *trampoline, const struct window *window,
-                          struct patch out[2]);
+                          struct patch out[PATCHES_PER_WINDOW]);

@@ -204,14 +204,6 @@ static bool emit_instruction(struct emitter *e, const struct instruction *insn,
 	       insn->kind == INSTRUCTION_FIXED;
 }
 
-static const uint8_t *decode_at(struct image *img, uint64_t addr, struct instruction *insn)
-{
-	size_t available;
-	const uint8_t *bytes = image_bytes(img, addr, &available);
-
-	return bytes && instruction_decode(bytes, available, addr, insn) ? bytes : NULL;
-}
-
 static void emit_window(struct emitter *e, struct image *img, const struct window *window,
                         bool next_adjoins)
 {
@@ -219,8 +211,8 @@ static void emit_window(struct emitter *e, struct image *img, const struct windo
 	bool runs_on = true;
 	struct instruction insn;
 
-	for (const uint8_t *bytes;
-	     addr < window->addr + window->size && (bytes = decode_at(img, addr, &insn));
+	for (const uint8_t *bytes; addr < window->addr + window->size &&
+	                           (bytes = instruction_decode_in(img, addr, &insn));
 	     addr += insn.size)
 		runs_on = emit_instruction(
 		        e, &insn, bytes, addr == window->addr && window->diversion != DIVERT_NONE);
@@ -341,7 +333,7 @@ struct trampoline *trampoline_make_step(struct image *img, const struct trampoli
                                         const struct mark *piece, uint32_t site)
 {
 	struct instruction insn;
-	const uint8_t *bytes = decode_at(img, piece->addr, &insn);
+	const uint8_t *bytes = instruction_decode_in(img, piece->addr, &insn);
 
 	if (!bytes)
 		return NULL;
@@ -421,7 +413,7 @@ static struct patch long_jump(uint64_t addr, uint64_t door, uint8_t rank)
 }
 
 size_t trampoline_patches(const struct trampoline *trampoline, const struct window *window,
-                          struct patch out[2])
+                          struct patch out[PATCHES_PER_WINDOW])
 {
 	uint64_t addr = window->addr + trampoline->bias, pad = window->pad + trampoline->bias;
 	uint64_t door = trampoline_copy_of(trampoline, addr, false);

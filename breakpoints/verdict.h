@@ -13,3 +13,10 @@ struct verdict {
 	enum probe_engine engine;
 	const char *reason; /* static: why there is a trap, no probe, or a gap; else NULL */
 };
+
+/* Makes `sum` that of one more part of a function. The first reason stands. */
+static inline void verdict_add(struct verdict *sum, struct verdict part)
+{
+	sum->engine |= part.engine;
+	sum->reason = sum->reason ? sum->reason : part.reason;
+}

@@ -1,3 +1,4 @@
+/* What an analysis asks of the engine. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

@@ -9,6 +9,8 @@ enum {
 	SYSCALL_SIZE = 2,
 	SYSCALL_ARGUMENTS = 6,
 	TRAP_SIZE = 1,
+	RED_ZONE_SIZE = 128,
+	CODE_SEGMENT_64 = 0x33,
 
 	/* What a system call leaves for the kernel to see when it is to be restarted. */
 	RESTART_SYS = -512,
@@ -32,7 +34,7 @@ bool cpu_write(pid_t tid, const struct cpu *cpu);
 
 static inline bool cpu_is_64_bit(const struct cpu *cpu)
 {
-	return cpu->regs.cs == 0x33;
+	return cpu->regs.cs == CODE_SEGMENT_64;
 }
 
 static inline bool cpu_will_restart(const struct cpu *cpu)

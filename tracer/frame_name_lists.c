@@ -13,6 +13,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/vec.h"
+#include "tracer/status.h"
 
 enum {
 	LIST_SIZE_MAX = 256 << 20,
@@ -91,19 +92,9 @@ static bool parse_kernel_line(char *line, struct listed *out)
 	return true;
 }
 
-/* The last number on a line of /proc/PID/status. */
-static long status_field(const char *status, const char *key, long otherwise)
-{
-	const char *line = strstr(status, key);
-	const char *tab = line ? memrchr(line + 1, '\t', strcspn(line + 1, "\n")) : NULL;
-
-	return tab ? strtol(tab, NULL, 10) : otherwise;
-}
-
 static struct perf_map *perf_map_of(pid_t pid)
 {
-	struct buffer status = {0};
-	char path[32];
+	struct status status = {.own_tid = pid, .file_uid = geteuid()};
 
 	for (size_t i = 0; i < PERF_MAPS_KEPT; i++)
 		if (perf_maps[i].pid == pid)
@@ -111,13 +102,8 @@ static struct perf_map *perf_map_of(pid_t pid)
 	struct perf_map *map = &perf_maps[oldest_perf_map++ % PERF_MAPS_KEPT];
 
 	list_free(&map->list);
-	snprintf(path, sizeof(path), "/proc/%d/status", pid);
-	file_read(path, LIST_SIZE_MAX, &status);
-	*map = (struct perf_map){
-	        .pid = pid,
-	        .inner_pid = (pid_t)status_field(buffer_text(&status), "\nNSpid:", pid),
-	        .owner = (uid_t)status_field(buffer_text(&status), "\nUid:", geteuid())};
-	buffer_free(&status);
+	status_read(pid, &status);
+	*map = (struct perf_map){.pid = pid, .inner_pid = status.own_tid, .owner = status.file_uid};
 	return map;
 }
 

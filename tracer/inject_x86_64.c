@@ -12,36 +12,22 @@
 #include "tracer/stops.h"
 
 enum {
-	ROOM = 64,
-	RED_ZONE_SIZE = 128,
+	ROOM = 64
 };
 
-static const uint8_t stub[ROOM] = {
-        0x0f, 0x05, /* syscall */
-        0xb8, SYS_rt_sigprocmask,
-        0,    0,
-        0, /* mov $SYS_rt_sigprocmask, %eax */
-        0xbf, SIG_SETMASK,
-        0,    0,
-        0, /* mov $SIG_SETMASK, %edi */
-        0x48, 0x89,
-        0xe6,       /* mov %rsp, %rsi */
-        0x31, 0xd2, /* xor %edx, %edx */
-        0x41, 0xba,
-        8,    0,
-        0,    0,    /* mov $8, %r10d */
-        0x0f, 0x05, /* syscall */
-        0x58, 0x58,
-        0x59, 0x5a,
-        0x5e, 0x5f, /* pop the mask, rax, rcx, rdx, rsi, rdi */
-        0x41, 0x58,
-        0x41, 0x59,
-        0x41, 0x5a,
-        0x41, 0x5b, /* pop r8, r9, r10, r11 */
-        0x9d,       /* popf */
-        0xc2, RED_ZONE_SIZE,
-        0, /* ret $128 */
-};
+/* It pops a struct stub_frame. A later sonde knows a stub that was left behind by these bytes. */
+__asm__(".pushsection .rodata\n"
+        "injection_stub:\n"
+        "	syscall\n"
+        "	mov $14, %eax; mov $2, %edi; mov %rsp, %rsi; xor %edx, %edx; mov $8, %r10d\n"
+        "	syscall\n" /* rt_sigprocmask(SIG_SETMASK) */
+        "	.irp r, rax, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11; pop %\\r; .endr\n"
+        "	popf\n"
+        "	ret $128\n"
+        "	.org injection_stub + 64\n"
+        ".popsection");
+
+extern const uint8_t injection_stub[ROOM] __attribute__((visibility("hidden")));
 static const uint8_t empty[ROOM];
 
 struct stub_frame {
@@ -54,7 +40,7 @@ static bool has_room(const struct memory *memory, const struct mapping *mapping)
 
 	return mapping->executable && !mapping->shared &&
 	       memory_read(memory, mapping->end - ROOM, bytes, ROOM) &&
-	       (!memcmp(bytes, empty, ROOM) || !memcmp(bytes, stub, ROOM));
+	       (!memcmp(bytes, empty, ROOM) || !memcmp(bytes, injection_stub, ROOM));
 }
 
 uint64_t injection_find_room(const struct memory *memory, const struct maps *maps)
@@ -86,7 +72,8 @@ bool injection_left_stub(const struct memory *memory, uint64_t room)
 {
 	uint8_t bytes[ROOM];
 
-	return room && memory_read(memory, room, bytes, ROOM) && !memcmp(bytes, stub, ROOM);
+	return room && memory_read(memory, room, bytes, ROOM) &&
+	       !memcmp(bytes, injection_stub, ROOM);
 }
 
 void injection_wipe(const struct memory *memory, uint64_t room)
@@ -171,7 +158,7 @@ bool injection_begin(struct injection *injection, pid_t tid, const struct memory
 		                 tid);
 	if (!pass_seccomp(injection, err))
 		return false;
-	if (!memory_write(memory, room, stub, ROOM) || !aim(injection, 0, NULL))
+	if (!memory_write(memory, room, injection_stub, ROOM) || !aim(injection, 0, NULL))
 		return error_set_errno(err, errno, "cannot write to the code of thread %d", tid);
 	stop_set_mask(tid, UINT64_MAX);
 	return true;

@@ -18,7 +18,6 @@
 
 enum {
 	STUB_SIZE = 32,
-	RED_ZONE_SIZE = 128,
 	MOST_PIECES = 8, /* the copy goes on a stack that may be a goroutine's */
 };
 

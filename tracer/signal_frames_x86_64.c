@@ -4,6 +4,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
+#include "tracer/cpu_x86_64.h"
 
 enum {
 	SEARCHED_BYTES = 1 << 20, /* how much stack a handler may have used */
@@ -14,9 +15,11 @@ enum {
 	FPSTATE_WITHIN = 1024, /* bytes above the context */
 };
 
+/* By its flags, its empty link, its code segment and its pointer to the vector registers. */
 static bool is_context(const uint64_t *words, uint64_t addr)
 {
-	return (words[0] | 1) == 7 && !words[1] && (words[GREGS + REG_CSGSFS] & 0xffff) == 0x33 &&
+	return (words[0] | 1) == 7 && !words[1] &&
+	       (words[GREGS + REG_CSGSFS] & 0xffff) == CODE_SEGMENT_64 &&
 	       words[FPSTATE] - addr < FPSTATE_WITHIN;
 }
 

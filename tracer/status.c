@@ -32,6 +32,13 @@ static uint64_t number(const struct buffer *text, const char *label)
 	return strtoull(field(text, label), NULL, 10);
 }
 
+static uint64_t last_number(const struct buffer *text, const char *label, uint64_t otherwise)
+{
+	for (char *at = (char *)field(text, label); *at == '\t' && isdigit((unsigned char)at[1]);)
+		otherwise = strtoull(at, &at, 10);
+	return otherwise;
+}
+
 static uint64_t signals(const struct buffer *text, const char *label)
 {
 	return strtoull(field(text, label), NULL, 16);
@@ -48,8 +55,9 @@ bool status_read(pid_t tid, struct status *out)
 	        .pid = (pid_t)number(&text, "\nTgid:"),
 	        .parent = (pid_t)number(&text, "\nPPid:"),
 	        .tracer = (pid_t)number(&text, "\nTracerPid:"),
-	        .own_tid = tid,
+	        .own_tid = (pid_t)last_number(&text, "\nNSpid:", (uint64_t)tid),
 	        .uid = (uid_t)number(&text, "\nUid:"),
+	        .file_uid = (uid_t)last_number(&text, "\nUid:", 0),
 	        .seccomp = (int)number(&text, "\nSeccomp:"),
 	        .size_bytes = number(&text, "\nVmSize:") * 1024,
 	        .data_bytes = number(&text, "\nVmData:") * 1024,
@@ -61,8 +69,6 @@ bool status_read(pid_t tid, struct status *out)
 	        .has_memory = *field(&text, "\nVmSize:"),
 	        .has_shadow_stack = *field(&text, "\nx86_Thread_features:\tshstk"),
 	};
-	for (char *at = (char *)field(&text, "\nNSpid:"); *at == '\t' && isdigit(at[1]);)
-		out->own_tid = (pid_t)strtol(at, &at, 10);
 	buffer_free(&text);
 	return true;
 }

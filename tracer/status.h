@@ -10,9 +10,9 @@
 struct status {
 	char state;
 	pid_t pid, parent, tracer;
-	pid_t own_tid; /* in its own pid namespace */
-	uid_t uid;
-	int seccomp; /* a SECCOMP_MODE */
+	pid_t own_tid;       /* in its own pid namespace */
+	uid_t uid, file_uid; /* the real one, and that of the files that it makes */
+	int seccomp;         /* a SECCOMP_MODE */
 	uint64_t size_bytes, data_bytes, locked_bytes;
 	uint64_t pending, blocked, ignored, caught; /* signals, the first in bit 0 */
 	bool has_memory;                            /* false for a kernel thread or a zombie */

@@ -1,8 +1,9 @@
 /* Timing in the daemon, for a process that cannot hold the agent: see breakpoints/bare.h.
- * It pairs exits with entries by the agent's rules, and writes the same figures. */
+ * It keeps the frames itself, and writes the same figures as the agent. */
 #include "breakpoints/bare.h"
 
 #include "agent/machine_x86_64.h"
+#include "agent/pairing.h"
 #include "daemon/engine/private.h"
 #include "stats/histogram.h"
 #include "tracer/status.h"
@@ -61,13 +62,18 @@ static const struct site *site_at(const struct space *space, uint32_t offset)
 	return (const void *)(space->probes.bare_sites.data + offset);
 }
 
+static void count_loss(const struct firing *firing, enum loss loss)
+{
+	arena_count_loss(engine_arena(firing->space->engine), loss);
+}
+
 /* Other processes of the trace may be able to write the offsets. */
 static void *follow(const struct firing *firing, uint32_t *offset, size_t size)
 {
 	const struct arena *arena = engine_arena(firing->space->engine);
 
 	if (!*offset && !(*offset = arena_allocate(arena, size))) {
-		__atomic_fetch_add(&arena->header->lost[LOSS_ARENA], 1, __ATOMIC_RELAXED);
+		count_loss(firing, LOSS_ARENA);
 		return NULL;
 	}
 	return arena_at(arena, *offset);
@@ -95,7 +101,7 @@ static uint64_t peek(const struct firing *firing, uint64_t addr)
 
 static struct frame *frame_of(const struct firing *firing, unsigned link)
 {
-	return map_get(&firing->space->bare_frames, firing->key | (uint64_t)link << CHAIN_SHIFT);
+	return map_get(&firing->space->bare_frames, chain_key(firing->key, link));
 }
 
 static struct frame *claim_frame(const struct firing *firing, unsigned link)
@@ -104,7 +110,7 @@ static struct frame *claim_frame(const struct firing *firing, unsigned link)
 
 	if (!frame) {
 		frame = mem_zalloc(sizeof(*frame));
-		frame->key = firing->key | (uint64_t)link << CHAIN_SHIFT;
+		frame->key = chain_key(firing->key, link);
 		map_put(&firing->space->bare_frames, frame->key, frame);
 	}
 	return frame;
@@ -120,8 +126,7 @@ static void open_call(const struct firing *firing, uint32_t site)
 	if (figures)
 		figures->calls++;
 	if (chained && first->chain == CHAIN_LIMIT) {
-		__atomic_fetch_add(&engine_arena(firing->space->engine)->header->lost[LOSS_FRAMES],
-		                   1, __ATOMIC_RELAXED);
+		count_loss(firing, LOSS_FRAMES);
 		return;
 	}
 	first->chain = chained ? first->chain + 1 : 0;
@@ -154,11 +159,7 @@ static void count_return(const struct firing *firing, const struct frame *frame,
 	if (!row)
 		return;
 	ledger->self_ns += self_ns;
-	figures->total_ns += ns;
-	figures->self_ns += self_ns;
-	figures->max_ns = MAX_OF(figures->max_ns, ns);
-	figures->inverted_min_ns = MAX_OF(figures->inverted_min_ns, ~ns);
-	row[bucket % BUCKETS_PER_ROW]++;
+	figures_add(figures, row, ns, self_ns);
 }
 
 static void close_chain(const struct firing *firing, const struct frame *first)
@@ -172,19 +173,6 @@ static void close_chain(const struct firing *firing, const struct frame *first)
 	}
 }
 
-static uint64_t known_target(const struct space *space, uint64_t site, uint64_t target)
-{
-	uint64_t key = target_key(site, target);
-
-	for (unsigned probe = 0; probe < TARGET_PROBES; probe++) {
-		uint64_t known = space->targets ? space->targets[target_place(key, probe)] : 0;
-
-		if (!known || (known & ~(uint64_t)TARGET_FOLLOWED) == key)
-			return known;
-	}
-	return key;
-}
-
 static void fire_tail(struct firing *firing, struct frame *first)
 {
 	const struct site *site = firing->site;
@@ -193,9 +181,10 @@ static void fire_tail(struct firing *firing, struct frame *first)
 	if (site->operand.load)
 		target = peek(firing, target);
 	if (site->flags & SITE_INDIRECT) {
-		if (!target || (target > site->start && target < site->end))
+		if (!tail_leaves(site, target))
 			return;
-		known = known_target(firing->space, site->address, target);
+		known = firing->space->targets ? target_find(firing->space->targets, site, target)
+		                               : 0;
 	}
 	first->tail_target = tail_mark(target);
 	if (!known) {
@@ -212,8 +201,7 @@ static void fire_exit(struct firing *firing)
 	struct frame *first = frame_of(firing, 0);
 
 	if (!first || !first->return_address || first->return_address != firing->return_address ||
-	    !(first->range == (uint32_t)firing->site->start || first->tail_target ||
-	      (firing->site->flags & SITE_FRAGMENT)))
+	    !chain_takes_exit(first, firing->site))
 		return;
 	if (firing->site->kind == SITE_RETURN)
 		close_chain(firing, first);
@@ -249,8 +237,7 @@ static void fire(void *context, uint32_t site, const struct cpu *cpu)
 	if (firing->tracee->process->muted || firing->site->kind == SITE_INSTRUCTION)
 		return;
 	if (!firing->block) {
-		__atomic_fetch_add(&engine_arena(firing->space->engine)->header->lost[LOSS_THREADS],
-		                   1, __ATOMIC_RELAXED);
+		count_loss(firing, LOSS_THREADS);
 		return;
 	}
 	firing->key = cpu_sp(cpu);

@@ -152,7 +152,6 @@ void choice_plan(struct engine *engine, void *context)
 		/* Go parks a preempted goroutine at any instruction, where we cannot move it. */
 		struct plan_limits limits = {
 		        .trap_only = engine->options.trap_only || space->probes.is_bare,
-		        .may_borrow = true,
 		        .single_instructions = image_is_go(object->image) && !planning->is_fresh};
 
 		choice_open_code(engine, object);

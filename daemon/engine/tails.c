@@ -1,6 +1,7 @@
 /* Tail calls whose targets are known only once the program makes them. */
 #include <string.h>
 
+#include "agent/pairing.h"
 #include "daemon/engine/lazy_binding.h"
 #include "daemon/engine/planning.h"
 #include "symbols/image.h"

@@ -111,8 +111,13 @@ bool tracee_registers(struct tracee *tracee, struct registers *out)
 		return tracee_read(tracee, tracee->asked_from, out, sizeof(*out)) == sizeof(*out);
 	if (!tracee->stopped || !cpu_pc(tracee_cpu(tracee)))
 		return false;
-	cpu_general_registers(&tracee->cpu, out->value);
-	settle_translate(probes_of(tracee), &out->value[X86_RIP], &out->value[X86_RSP], NULL);
+	struct cpu own = tracee->cpu;
+	uint64_t pc = cpu_pc(&own), sp = cpu_sp(&own);
+
+	settle_translate(probes_of(tracee), &pc, &sp, NULL);
+	cpu_pc(&own) = pc;
+	cpu_sp(&own) = sp;
+	cpu_general_registers(&own, out->value);
 	return true;
 }
 

@@ -228,8 +228,7 @@ static enum probe_engine plan_range(struct code *code, const struct code_range *
 		if (unit->exits[i].kind != EXIT_PART &&
 		    (!sites.count || vec_last(&sites)->addr != unit->exits[i].addr))
 			vec_push(&sites, (struct plan_site){.addr = unit->exits[i].addr});
-	plan_unit(code, unit, sites.items, sites.count, &(struct plan_limits){.may_borrow = true},
-	          claims, &plan);
+	plan_unit(code, unit, sites.items, sites.count, &(struct plan_limits){0}, claims, &plan);
 	vec_foreach (window, &plan.windows)
 		note_window(window, planner);
 	vec_foreach (site, &sites)
