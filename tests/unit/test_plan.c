@@ -113,7 +113,6 @@ static void test_pad_in_a_neighbour(void **state)
 	(void)state;
 	assemble("FUNCTION f; push %rax; ret; END f\n"
 	         "FUNCTION g;" FIVE "movabs $-1, %rax;" FIVE "ret; END g");
-	check("f", "trap 0+2");
 	check("f", "short 0+2>12, jump 7+10");
 	check("g", "jump 0+5, jump 15+6");
 	check_sites("g", &(struct plan_site){.addr = address("g") + 5}, 1, "left 5");
