@@ -10,7 +10,7 @@ start:
 	.irp label, hook, hook_entry, hook_return, gs_read, entry_gs_read, return_gs_read, by_tid
 	.long \label - start
 	.endr
-	.irp label, leave, leave_end, return, quick_leave, quick_return
+	.irp label, leave, entry_leave, return_leave, leave_end, entry_leave_end, return_leave_end
 	.long \label - start
 	.endr
 	.irp label, agent_peek, peek_failed, on_trap, restorer
@@ -22,34 +22,37 @@ start:
 agent_config:
 	.zero CONFIG_SIZE
 
+	/* A field of struct saved, while rsp is still at its return address. It is in our own red
+	 * zone, so no signal overwrites it. */
+#define BELOW(offset) (offset) - SAVED_RETURN(%rsp)
+
 	.macro SAVE_FIRST
-	lea -SAVED_RETURN(%rsp), %rsp
-	mov %rax, 0(%rsp)
-	mov %rcx, 8(%rsp)
-	mov %rdx, 16(%rsp)
-	mov %rsi, 24(%rsp)
-	mov %rdi, 32(%rsp)
+	mov %rax, BELOW(0)
+	mov %rcx, BELOW(8)
+	mov %rdx, BELOW(16)
+	mov %rsi, BELOW(24)
+	mov %rdi, BELOW(32)
 	lahf
 	seto %al
-	mov %rax, SAVED_FLAGS(%rsp)
+	mov %rax, BELOW(SAVED_FLAGS)
 	.endm
 
 	.macro SAVE_REST
-	mov %r8, 40(%rsp)
-	mov %r9, 48(%rsp)
-	mov %r10, 56(%rsp)
-	mov %r11, 64(%rsp)
+	mov %r8, BELOW(40)
+	mov %r9, BELOW(48)
+	mov %r10, BELOW(56)
+	mov %r11, BELOW(64)
 	.endm
 
 	.macro RESTORE_FIRST
-	mov SAVED_FLAGS(%rsp), %rax
+	mov BELOW(SAVED_FLAGS), %rax
 	add $0x7f, %al
 	sahf
-	mov 0(%rsp), %rax
-	mov 8(%rsp), %rcx
-	mov 16(%rsp), %rdx
-	mov 24(%rsp), %rsi
-	mov 32(%rsp), %rdi
+	mov BELOW(0), %rax
+	mov BELOW(8), %rcx
+	mov BELOW(16), %rdx
+	mov BELOW(24), %rsi
+	mov BELOW(32), %rdi
 	.endm
 
 #include "agent/quick_x86_64.inc"
@@ -67,7 +70,7 @@ gs_read:
 	jne by_tid
 	mov %gs:SLOT_SELF, %rdi
 found:
-	mov %rdi, SAVED_SLOT(%rsp)
+	mov %rdi, BELOW(SAVED_SLOT)
 	mov CONFIG(HEADER), %rdx
 	mov HEADER_OWNER(%rdx), %eax
 	and $OWNER_DIED, %eax
@@ -75,7 +78,7 @@ found:
 	jnz aside
 
 	/* The slot is at the top of the thread's private stack. */
-	mov %rsp, %rsi
+	lea BELOW(0), %rsi
 	mov %rsp, -8(%rdi)
 	lea -16(%rdi), %rsp
 	call agent_fire
@@ -86,18 +89,16 @@ fired:
 
 	/* From here to leave_end, the daemon may finish the hook in the thread's stead. */
 leave:
-	mov SAVED_SLOT(%rsp), %r9
+	mov BELOW(SAVED_SLOT), %r9
 	mov SLOT_DEFERRED(%r9), %rax
 	or SLOT_PARKED(%r9), %rax
 	jnz yield
 restore:
 	RESTORE_FIRST
-	mov 40(%rsp), %r8
-	mov 48(%rsp), %r9
-	mov 56(%rsp), %r10
-	mov 64(%rsp), %r11
-	lea SAVED_RETURN(%rsp), %rsp
-return:
+	mov BELOW(40), %r8
+	mov BELOW(48), %r9
+	mov BELOW(56), %r10
+	mov BELOW(64), %r11
 	ret
 
 yield:
@@ -137,6 +138,7 @@ leave_end:
 
 general:
 	mov 8(%rsp), %rsi
+	sub $SAVED_RETURN, %rsi
 	mov SAVED_SLOT(%rsi), %rdi
 	lea -16(%rsp), %rsp /* room for the flags, and for alignment */
 	push %r15

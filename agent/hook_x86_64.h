@@ -43,6 +43,9 @@
 #define SLOT_IDENTITY 64
 #define SLOT_CLOCK 72
 #define SLOT_CLOCKED 80
+#define SLOT_REGION 88
+#define SLOT_FRAME_BYTES 92
+#define SLOT_BIT_FLIP 96
 
 #define FRAME_KEY 0
 #define FRAME_RETURN 8
@@ -117,17 +120,12 @@ struct agent_labels {
 	uint32_t gs_read[HOOK_WAYS]; /* faults if the target has pointed GS at nothing */
 	uint32_t by_tid;             /* where to go on in that case */
 
-	/* Between each pair the probe is done, and rsp is at `struct saved`, except at the `ret`.
+	/* Between each pair the probe is done, and rsp is at the return address of struct saved.
 	 * The quick ways have saved only the registers up to rdi, and the flags. */
-	uint32_t leave, leave_end, ret;
-	uint32_t quick_leave, quick_ret;
+	uint32_t leave[HOOK_WAYS], leave_end[HOOK_WAYS];
 
 	uint32_t peek; /* faults on a bad address; the daemon goes on at peek_failed */
 	uint32_t peek_failed;
 	uint32_t on_trap, restorer;
-};
-
-enum {
-	HOOK_FIRST_STORE_AT = 5 /* in each way; before it, only the stack pointer has changed */
 };
 #endif

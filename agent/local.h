@@ -50,6 +50,9 @@ struct slot {
 	uint64_t quick_cookie;         /* the cookie again, if the quick ways may be taken */
 	uint64_t identity;             /* the last word of a frame that this thread opens */
 	uint64_t clock_ticks, clocked; /* what the quick way had read, if it gave up after that */
+	uint32_t region;               /* the quick ways' own */
+	uint32_t frame_bytes;          /* the config's frame_mask, for an offset in bytes */
+	uint32_t bit_flip;             /* see machine_bit_flip */
 	struct parked_question question;
 };
 

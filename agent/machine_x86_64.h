@@ -15,6 +15,16 @@ static inline uint64_t machine_ticks(void)
 	return __builtin_ia32_rdtsc();
 }
 
+/* What to xor lzcnt's result with, for the number of the highest bit. AMD's bsr is slow, and a
+ * processor that lacks lzcnt runs it as bsr. */
+static inline uint32_t machine_bit_flip(void)
+{
+	uint32_t value = 1;
+
+	__asm__("lzcnt %0, %0" : "+r"(value) : : "cc");
+	return value;
+}
+
 static inline int64_t machine_syscall(int64_t number, uint64_t a, uint64_t b, uint64_t c,
                                       uint64_t d)
 {

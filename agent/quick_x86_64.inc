@@ -1,43 +1,58 @@
 /* The quick ways: what calls.h does for a plain call, when its frame is at the first place tried
  * and its figures exist. They change nothing that matters until they can no longer give up. */
 
-#define TARGET_SP (SAVED_RETURN + 8 + RED_ZONE)
+#define TARGET_SP (8 + RED_ZONE)
 
-	/* Leaves the arena in rdi and the frame in rcx. */
-	.macro FIND_FRAME gs_label
+	/* Leaves the frame in rcx. */
+	.macro FIND_FRAME way
 	SAVE_FIRST
 	cmpl $0, CONFIG(USE_GS)
 	je unusual
 	mov CONFIG(COOKIE), %rax
-\gs_label:
+\way\()_gs_read:
 	cmp %gs:SLOT_QUICK_COOKIE, %rax
 	jne unusual
-	mov CONFIG(HEADER), %rdi
-	testl $OWNER_DIED, HEADER_OWNER(%rdi)
-	jnz unusual
 	lea TARGET_SP(%rsp), %rax
-	mov %rax, %rcx
-	mov %rax, %rdx
-	shr $16, %rcx
-	shr $4, %rdx
-	imul $FRAME_HASH, %ecx, %ecx
-	shr $12, %ecx
-	add %edx, %ecx
-	and CONFIG(FRAME_MASK), %ecx
-	shl $6, %ecx
+	mov %gs:SLOT_REGION, %ecx
+\way\()_in_region:
+	lea (%rcx, %rax, 4), %ecx
+	and %gs:SLOT_FRAME_BYTES, %ecx
 	add CONFIG(FRAMES), %rcx
 	cmp %rax, FRAME_KEY(%rcx)
-	jne unusual
+	jne \way\()_elsewhere
 	test $0xfff, %eax
 	jz unusual
 	.endm
 
-	/* Leaves the site's offset in edx, and the site in rsi. */
+	/* The slot remembers frame_place's hash for the 64 kB of stack that were last in use. */
+	.macro CHANGE_REGION way
+\way\()_elsewhere:
+	mov %rax, %rcx
+	shr $16, %rcx
+	imul $FRAME_HASH, %ecx, %ecx
+	shr $12, %ecx
+	shl $6, %ecx
+	cmp %ecx, %gs:SLOT_REGION
+	je unusual
+	mov %ecx, %gs:SLOT_REGION
+	jmp \way\()_in_region
+	.endm
+
+	/* Leaves the site's offset in edx, and the agent in rsi. */
 	.macro FIND_SITE
-	mov SAVED_RETURN(%rsp), %rdx
+	mov (%rsp), %rdx
 	lea start(%rip), %rsi
 	mov HOOK_SITE_AT - HOOK_RETURN_AT(%rdx), %edx
-	add %rdx, %rsi
+	.endm
+
+	.macro QUICK_LEAVE way
+\way\()_leave:
+	mov %gs:SLOT_DEFERRED, %rax
+	or %gs:SLOT_PARKED, %rax
+	jnz quick_yield
+	RESTORE_FIRST
+	ret
+\way\()_leave_end:
 	.endm
 
 	.macro READ_CLOCK
@@ -48,15 +63,18 @@
 
 	.balign 64
 hook_entry:
-	FIND_FRAME entry_gs_read
+	FIND_FRAME entry
+	mov CONFIG(HEADER), %rdi
+	testl $OWNER_DIED, HEADER_OWNER(%rdi)
+	jnz unusual
 	cmpl $0, FRAME_TAIL(%rcx)
 	jne unusual
 	FIND_SITE
 	mov %edx, FRAME_SITE(%rcx)
-	mov SITE_START(%rsi), %eax
+	mov SITE_START(%rsi, %rdx), %eax
 	mov %eax, FRAME_RANGE(%rcx)
-	movzwl SITE_FUNCTION + 1(%rsi), %eax
-	movzbl SITE_FUNCTION(%rsi), %edx
+	movzwl SITE_FUNCTION + 1(%rsi, %rdx), %eax
+	movzbl SITE_FUNCTION(%rsi, %rdx), %edx
 	mov %gs:SLOT_BLOCK, %rsi
 	mov BLOCK_LEAVES(%rsi, %rax, 4), %eax
 	and CONFIG(MASK), %eax
@@ -79,11 +97,11 @@ hook_entry:
 	READ_CLOCK
 	mov %rax, FRAME_STARTED(%rcx)
 	mov %rsi, FRAME_RETURN(%rcx)
-	jmp quick_leave
+	QUICK_LEAVE entry
 
 	.balign 64
 hook_return:
-	FIND_FRAME return_gs_read
+	FIND_FRAME return
 	mov TARGET_SP(%rsp), %rax
 	cmp %rax, FRAME_RETURN(%rcx)
 	jne unusual
@@ -92,58 +110,55 @@ hook_return:
 	mov %gs:SLOT_IDENTITY, %rax
 	cmp %rax, FRAME_IDENTITY(%rcx)
 	jne unusual
-	cmpl $0, FRAME_FIGURES(%rcx)
-	je unusual
 	FIND_SITE
-	mov SITE_START(%rsi), %eax
+	mov SITE_START(%rsi, %rdx), %eax
 	cmp %eax, FRAME_RANGE(%rcx)
 	jne in_another_range
 closing:
-	mov %gs:SLOT_BLOCK, %rdx
-	mov CONFIG(INNER_TICKS), %esi
-	add FRAME_STARTED(%rcx), %rsi
-	add BLOCK_OVERHEAD(%rdx), %rsi
-	sub FRAME_OVERHEAD(%rcx), %rsi
+	mov FRAME_FIGURES(%rcx), %esi
+	test %esi, %esi
+	jz unusual
+	mov %gs:SLOT_BLOCK, %rdi
 	READ_CLOCK
 	mov %rax, %gs:SLOT_CLOCK
-	xor %edx, %edx
-	sub %rsi, %rax
+	mov CONFIG(INNER_TICKS), %edx
+	add FRAME_STARTED(%rcx), %rdx
+	add BLOCK_OVERHEAD(%rdi), %rdx
+	sub FRAME_OVERHEAD(%rcx), %rdx
+	sub %rdx, %rax
+	mov $0, %edx
 	cmovs %rdx, %rax
-	mov %rax, %rdx
-	shr $30, %rdx
-	jnz clocked_unusual /* the product could overflow */
+	cmp $1 << 30, %rax
+	jae clocked_unusual /* the product could overflow */
 	imul CONFIG(NS_PER_TICK), %rax
 	shr $32, %rax
-	mov %rcx, SAVED_SLOT(%rsp)
-	mov FRAME_FIGURES(%rcx), %esi
-	add %rdi, %rsi
+	mov %rcx, BELOW(SAVED_SLOT)
+	mov CONFIG(HEADER), %rcx
+	add %rcx, %rsi
 
 	/* A store to an address that depends on the clock would hold up every load behind it, for
 	 * as long as all the rest takes. So each return is put in its bucket by the next. */
-	mov %gs:SLOT_BLOCK, %rcx
-	mov BLOCK_UNCOUNTED(%rcx), %edx
+	mov BLOCK_UNCOUNTED(%rdi), %edx
 	and CONFIG(MASK), %edx
 	jz 3f
-	movl $0, BLOCK_UNCOUNTED(%rcx)
-	incq (%rdi, %rdx)
+	movl $0, BLOCK_UNCOUNTED(%rdi)
+	incq (%rcx, %rdx)
 3:
-	/* bucket_of, with the row in ecx and the bucket in edx */
+	/* bucket_of, with the row in ecx and the place in it in edx */
 	mov %eax, %ecx
 	or $32, %ecx
-	bsr %ecx, %ecx
+	lzcnt %ecx, %ecx
+	xor %gs:SLOT_BIT_FLIP, %ecx
 	sub $5, %ecx
 	mov %eax, %edx
 	shr %cl, %edx
-	shl $5, %ecx
-	add %ecx, %edx
-	mov %edx, %ecx
-	shr $5, %ecx
+	cmp $32, %edx
+	sbb $-1, %ecx
 	and $31, %edx
 	mov FIGURES_ROWS(%rsi, %rcx, 4), %ecx
 	and CONFIG(MASK), %ecx
 	jz clocked_unusual
 	lea (%rcx, %rdx, 8), %ecx
-	mov %gs:SLOT_BLOCK, %rdi
 	mov %ecx, BLOCK_UNCOUNTED(%rdi)
 
 	add %rax, FIGURES_TOTAL(%rsi)
@@ -153,7 +168,7 @@ closing:
 	not %rdx
 	cmp FIGURES_INVERTED_MIN(%rsi), %rdx
 	ja shortest
-2:	mov SAVED_SLOT(%rsp), %rcx
+2:	mov BELOW(SAVED_SLOT), %rcx
 	mov BLOCK_SELF(%rdi), %rdx
 	sub FRAME_SELF(%rcx), %rdx
 	sub %rdx, %rax
@@ -165,20 +180,12 @@ closing:
 	add %rax, BLOCK_OVERHEAD(%rdi)
 	mov %rdx, FRAME_RETURN(%rcx)
 	mov %edx, FRAME_TAIL(%rcx)
-
-quick_leave:
-	mov %gs:SLOT_DEFERRED, %rax
-	or %gs:SLOT_PARKED, %rax
-	jnz quick_yield
-	RESTORE_FIRST
-	lea SAVED_RETURN(%rsp), %rsp
-quick_return:
-	ret
+	QUICK_LEAVE return
 
 quick_yield:
 	SAVE_REST
 	mov %gs:SLOT_SELF, %rax
-	mov %rax, SAVED_SLOT(%rsp)
+	mov %rax, BELOW(SAVED_SLOT)
 	jmp leave
 clocked_unusual:
 	movq $1, %gs:SLOT_CLOCKED
@@ -193,3 +200,5 @@ in_another_range:
 	cmpl $0, FRAME_TAIL(%rcx)
 	jne closing
 	jmp unusual
+	CHANGE_REGION entry
+	CHANGE_REGION return

@@ -158,12 +158,9 @@ static struct probe_costs run_agent(bool use_tsc)
 	struct slot *slot = (struct slot *)config.slots;
 
 	config.arena.header->used = PAGE_BYTES;
-	*slot = (struct slot){
-	        .cookie = config.cookie,
-	        .self = config.slots,
-	        .quick_cookie = use_tsc ? config.cookie : 0,
-	        .block = arena_at(&config.arena,
-	                          arena_allocate(&config.arena, sizeof(*slot->block)))};
+	slot->self = config.slots;
+	slot->block = arena_at(&config.arena, arena_allocate(&config.arena, sizeof(*slot->block)));
+	residence_fill_slot(&config, slot);
 	write_code(agent, code, &config);
 	if (!mprotect(agent, size.tables, PROT_READ | PROT_EXEC) &&
 	    !syscall(SYS_arch_prctl, ARCH_SET_GS, slot)) {

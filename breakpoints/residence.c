@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include "agent/machine_x86_64.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/file.h"
@@ -223,6 +224,15 @@ bool residence_write_config(const struct residence *residence, const struct memo
 	                                        (const char *)&residence->config + offset, size);
 }
 
+void residence_fill_slot(const struct agent_config *config, struct slot *slot)
+{
+	slot->cookie = config->cookie;
+	slot->quick_cookie = slot->mode == SLOT_ACTIVE && config->use_tsc ? slot->cookie : 0;
+	slot->frame_bytes = (uint32_t)(config->frame_mask * sizeof(struct frame));
+	slot->identity = (uint32_t)slot->tid | config->generation << 48;
+	slot->bit_flip = machine_bit_flip();
+}
+
 uint64_t residence_take_slot(struct residence *residence, const struct memory *memory,
                              struct slot slot)
 {
@@ -236,9 +246,7 @@ uint64_t residence_take_slot(struct residence *residence, const struct memory *m
 		slot.self = config->slots + (uint64_t)++residence->slots_used * SLOT_SIZE;
 	else
 		return config->slots;
-	slot.cookie = config->cookie;
-	slot.quick_cookie = slot.mode == SLOT_ACTIVE && config->use_tsc ? slot.cookie : 0;
-	slot.identity = (uint32_t)slot.tid | config->generation << 48;
+	residence_fill_slot(config, &slot);
 	memory_write(memory, slot.self, &slot, sizeof(slot));
 	if (slot.self >= config->slots_end) {
 		config->slots_end = slot.self + SLOT_SIZE;

@@ -54,6 +54,9 @@ bool residence_write_config(const struct residence *residence, const struct memo
 	residence_write_config(residence, memory, offsetof(struct agent_config, field),            \
 	                       sizeof(__typeof__((residence)->config.field)))
 
+/* Sets the fields of a slot that follow from the config, and from its mode and tid. */
+void residence_fill_slot(const struct agent_config *config, struct slot *slot);
+
 /* Writes a thread's slot and returns its address. Past the limit, or with no block, the thread
  * gets the slot that counts its events as lost: that is config.slots. */
 uint64_t residence_take_slot(struct residence *residence, const struct memory *memory,

@@ -49,18 +49,24 @@ bool settle_is_at_hook(const struct probes *probes, uint64_t pc)
 	return trampoline && trampoline_mark_at(trampoline, pc)->kind == MARK_HOOK;
 }
 
-static bool finish_hook(const struct probes *probes, struct cpu *cpu)
+/* The way whose hook is on its way out at pc, or HOOK_WAYS. */
+static enum hook_way leaving_way(const struct probes *probes, uint64_t pc)
+{
+	uint64_t offset = pc - probes->residence.agent;
+	enum hook_way way = 0;
+
+	while (way < HOOK_WAYS &&
+	       (offset < agent_labels()->leave[way] || offset >= agent_labels()->leave_end[way]))
+		way++;
+	return way;
+}
+
+static bool finish_hook(const struct probes *probes, enum hook_way way, struct cpu *cpu)
 {
 	struct user_regs_struct *r = &cpu->regs;
-	uint64_t at = r->rsp, offset = r->rip - probes->residence.agent;
+	uint64_t at = r->rsp - SAVED_RETURN;
 	struct saved saved;
 
-	if (offset == agent_labels()->ret || offset == agent_labels()->quick_ret) {
-		if (!memory_read(&probes->memory, at, &r->rip, sizeof(r->rip)))
-			return false;
-		r->rsp += sizeof(r->rip);
-		return true;
-	}
 	if (!memory_read(&probes->memory, at, &saved, sizeof(saved)))
 		return false;
 	r->rax = saved.rax;
@@ -68,7 +74,7 @@ static bool finish_hook(const struct probes *probes, struct cpu *cpu)
 	r->rdx = saved.rdx;
 	r->rsi = saved.rsi;
 	r->rdi = saved.rdi;
-	if (offset >= agent_labels()->leave) {
+	if (way == WAY_GENERAL) {
 		r->r8 = saved.r8;
 		r->r9 = saved.r9;
 		r->r10 = saved.r10;
@@ -183,19 +189,13 @@ static uint64_t step_stub(struct probes *probes, const struct trampoline *parent
 	return addr;
 }
 
-static bool is_leaving_hook(const struct probes *probes, uint64_t pc)
-{
-	uint64_t offset = pc - probes->residence.agent;
-
-	return (offset >= agent_labels()->leave && offset < agent_labels()->leave_end) ||
-	       (offset >= agent_labels()->quick_leave && offset <= agent_labels()->quick_ret);
-}
-
 enum settling settle_advance(struct probes *probes, pid_t tid, struct cpu *cpu, bool may_step,
                              bool *left_hook)
 {
-	if (is_leaving_hook(probes, cpu_pc(cpu))) {
-		*left_hook = finish_hook(probes, cpu);
+	enum hook_way way = leaving_way(probes, cpu_pc(cpu));
+
+	if (way != HOOK_WAYS) {
+		*left_hook = finish_hook(probes, way, cpu);
 		if (!*left_hook)
 			return SETTLE_STUCK;
 	}
@@ -239,19 +239,16 @@ static bool is_one_of(const uint32_t labels[HOOK_WAYS], uint64_t offset)
 	return false;
 }
 
-/* Until the registers are saved nothing else has changed, so the hook can be taken back. */
+/* If a hook's first store faults, nothing has changed yet, so the hook can be taken back. */
 static bool back_out_of_hook(const struct probes *probes, uint64_t *pc, uint64_t *sp)
 {
-	uint64_t offset = *pc - probes->residence.agent, at = *sp, back;
+	uint64_t back;
 
-	if (is_one_of(agent_labels()->hook, offset - HOOK_FIRST_STORE_AT))
-		at += SAVED_RETURN;
-	else if (!is_one_of(agent_labels()->hook, offset))
-		return false;
-	if (!memory_read(&probes->memory, at, &back, sizeof(back)))
+	if (!is_one_of(agent_labels()->hook, *pc - probes->residence.agent) ||
+	    !memory_read(&probes->memory, *sp, &back, sizeof(back)))
 		return false;
 	*pc = back - HOOK_RETURN_AT + HOOK_CALL_AT;
-	*sp = at + sizeof(back);
+	*sp += sizeof(back);
 	return true;
 }
 
