@@ -52,6 +52,8 @@ static void adopt_newborn(struct tracee *parent, pid_t tid, uint64_t flags)
 	struct tracee *child = tracee_create(process, tid);
 	struct stop *first = map_remove(&engine->orphans, (uint64_t)tid);
 
+	stop_finder_suspect(&engine->finder, parent->tid);
+	stop_finder_suspect(&engine->finder, tid);
 	child->is_new = true;
 	child->blocks_trap = parent->blocks_trap;
 	child->may_be_in_handler = parent->may_be_in_handler && !(flags & CLONE_VM);

@@ -17,7 +17,7 @@
 #include "tracer/cpu_x86_64.h"
 #include "tracer/inject.h"
 #include "tracer/restart.h"
-#include "tracer/stops.h"
+#include "tracer/stop_finder.h"
 
 typedef VEC(struct tracee *) tracee_vec;
 
@@ -154,7 +154,8 @@ struct engine {
 	VEC(struct space *) spaces;
 	struct map codes; /* the worker's: an image's serial -> its code */
 	bool has_agents, detaching, warned_blocked, warned_cut;
-	unsigned stops_since_sweep, errand_turn;
+	struct stop_finder finder;
+	unsigned errand_turn;
 	uint64_t next_deadline_ns, last_stop_ns, spin_from_ns;
 	bool in_burst; /* the last stop came soon after the one before */
 

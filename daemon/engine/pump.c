@@ -10,7 +10,6 @@
 #include "tracer/status.h"
 
 enum {
-	STOPS_PER_SWEEP = 32,
 	SPIN_NS = 50000,
 	LONG_YIELD_NS = 500000,
 	SPIN_BAN_NS = 500000000,
@@ -58,12 +57,10 @@ void pump_stop(struct engine *engine, struct stop stop)
 	}
 }
 
-/* The kernel always offers the same threads first, so a few hot ones could starve the rest. */
 static void sweep(struct engine *engine)
 {
 	pid_vec tids = {0};
 
-	engine->stops_since_sweep = 0;
 	map_foreach (entry, &engine->tracees)
 		vec_push(&tids, (pid_t)entry->key);
 	map_foreach (entry, &engine->orphans)
@@ -83,10 +80,15 @@ static void answer_questions(struct engine *engine)
 		tracee_answer(entry->value);
 }
 
+/* Of two deadlines, where 0 is none. */
+static uint64_t earlier(uint64_t a_ns, uint64_t b_ns)
+{
+	return a_ns && b_ns ? MIN_OF(a_ns, b_ns) : a_ns | b_ns;
+}
+
 void pump_wake_by(struct engine *engine, uint64_t deadline_ns)
 {
-	if (deadline_ns && (!engine->next_deadline_ns || deadline_ns < engine->next_deadline_ns))
-		engine->next_deadline_ns = deadline_ns;
+	engine->next_deadline_ns = earlier(engine->next_deadline_ns, deadline_ns);
 }
 
 /* Interrupts the calls whose timeouts have run out: see tracer/restart.h. Likewise the
@@ -115,15 +117,16 @@ static void sleep_until(struct engine *engine, uint64_t deadline_ns, uint64_t no
 	struct signalfd_siginfo info;
 	eventfd_t count;
 
-	if (engine->next_deadline_ns && (!deadline_ns || engine->next_deadline_ns < deadline_ns))
-		deadline_ns = engine->next_deadline_ns;
+	deadline_ns = earlier(deadline_ns, engine->next_deadline_ns);
+	if (engine->finder.owes_walk)
+		deadline_ns = earlier(deadline_ns, engine->finder.next_walk_ns);
 	if (deadline_ns && deadline_ns <= now)
 		return;
 	struct timespec timeout = clock_timespec(deadline_ns - now);
 
 	ppoll(fds, ARRAY_SIZE(fds), deadline_ns ? &timeout : NULL, NULL);
-	if (fds[0].revents && read(engine->signal_fd, &info, sizeof(info)) < 0)
-		return;
+	if (fds[0].revents && read(engine->signal_fd, &info, sizeof(info)) > 0)
+		stop_finder_suspect(&engine->finder, (pid_t)info.ssi_pid);
 	if (fds[1].revents)
 		eventfd_read(engine->wake_fd, &count);
 }
@@ -151,12 +154,12 @@ void pump(struct engine *engine, uint64_t deadline_ns)
 		meet_deadlines(engine, now);
 	if (atomic_exchange(&engine->bell_rang, false))
 		answer_questions(engine);
-	struct stop stop = stop_peek(0);
+	struct stop stop = stop_finder_peek(&engine->finder, engine->tracees.count, now);
 
 	if (stop.kind != STOP_NONE) {
 		engine->in_burst = now - engine->last_stop_ns < 2 * SPIN_NS;
 		pump_stop(engine, stop);
-		if (++engine->stops_since_sweep > STOPS_PER_SWEEP + engine->tracees.count)
+		if (stop_finder_wants_sweep(&engine->finder, engine->tracees.count))
 			sweep(engine);
 		engine->last_stop_ns = clock_now_ns();
 	} else if (!spin(engine, now)) {
