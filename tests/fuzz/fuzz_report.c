@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "stats/report_json.h"
 #include "stats/report_merge.h"
+#include "tests/fuzz/json_mutator.h"
 #include "ui/formats/diff.h"
 #include "ui/formats/formats.h"
 

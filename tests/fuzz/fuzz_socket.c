@@ -9,6 +9,7 @@
 #include "base/macros.h"
 #include "daemon/host/private.h"
 #include "daemon/timing/service.h"
+#include "tests/fuzz/json_mutator.h"
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
