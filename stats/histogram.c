@@ -130,20 +130,6 @@ uint64_t histogram_percentile(const struct histogram *histogram, double percent)
 	return 0;
 }
 
-uint64_t histogram_total_ns(const struct histogram *histogram)
-{
-	uint64_t total = 0;
-
-	vec_foreach (bin, &histogram->bins) {
-		uint64_t part;
-
-		if (__builtin_mul_overflow(bin->count, bucket_middle_ns(bin->bucket), &part))
-			return INT64_MAX;
-		total = count_add(total, part);
-	}
-	return total;
-}
-
 void histogram_octaves(const struct histogram *histogram, uint64_t counts[OCTAVE_COUNT])
 {
 	memset(counts, 0, OCTAVE_COUNT * sizeof(counts[0]));

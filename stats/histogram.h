@@ -56,9 +56,6 @@ void histogram_subtract(struct histogram *histogram, const struct histogram *ear
  * are none. */
 uint64_t histogram_percentile(const struct histogram *histogram, double percent);
 
-/* Estimates from the buckets' middles, for where the exact figure was not kept. */
-uint64_t histogram_total_ns(const struct histogram *histogram);
-
 /* Fills counts with the number of durations in each octave. */
 void histogram_octaves(const struct histogram *histogram, uint64_t counts[OCTAVE_COUNT]);
 

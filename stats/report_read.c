@@ -1,5 +1,6 @@
 /* report_from_json(). Every value is checked, and an error says where in the report it is. */
 #include <errno.h>
+#include <iconv.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <limits.h>
@@ -365,7 +366,7 @@ static bool read_summaries(struct report *report, json_t *json, const struct pla
 	int pid = 0;
 
 	if (!read_member_count(&lost, json, "lost", top) ||
-	    (saved_pid && !read_id(&pid, saved_pid, &pid_place)))
+	    (saved_pid && !json_is_null(saved_pid) && !read_id(&pid, saved_pid, &pid_place)))
 		return false;
 	report_add_loss(report, "no reason given", count_subtract(lost, report_lost(report)));
 	if (pid && !report->run.pids.count)
@@ -399,19 +400,10 @@ static bool explain_syntax(const char *text, size_t size, const json_error_t *pr
 	                 problem->line, problem->column, problem->text);
 }
 
-bool report_from_json(const char *text, size_t size, struct report *report, struct error *err)
+static bool read_utf8(const char *text, size_t size, struct report *report, struct error *err)
 {
-	static const char byte_order_mark[] = {'\xef', '\xbb', '\xbf'};
 	const struct place top = {.err = err};
 	json_error_t problem;
-
-	*report = (struct report){0};
-	if (size >= sizeof(byte_order_mark) &&
-	    !memcmp(text, byte_order_mark, sizeof(byte_order_mark))) {
-		text += sizeof(byte_order_mark);
-		size -= sizeof(byte_order_mark);
-	}
-
 	json_t *json = json_loadb(text, size, JSON_REJECT_DUPLICATES, &problem);
 
 	if (!json)
@@ -426,4 +418,42 @@ bool report_from_json(const char *text, size_t size, struct report *report, stru
 	if (!ok)
 		report_free(report);
 	return ok;
+}
+
+/* PowerShell's redirection saves UTF-16. What converts is read, so a cut is told as one. */
+static bool read_utf16(const char *text, size_t size, struct report *report, struct error *err)
+{
+	iconv_t converter = iconv_open("UTF-8", "UTF-16");
+
+	if ((intptr_t)converter == -1)
+		return error_set(
+		        err, "it is in UTF-16, which this system cannot convert; save it as UTF-8");
+	size_t room = 2 * size;
+	char *from = (char *)text, *converted = mem_zalloc(room), *to = converted;
+
+	iconv(converter, &from, &size, &to, &room);
+	iconv_close(converter);
+	bool ok = read_utf8(converted, (size_t)(to - converted), report, err);
+
+	free(converted);
+	return ok;
+}
+
+static bool starts_with(const char *text, size_t size, const char *mark)
+{
+	return size >= strlen(mark) && !strncmp(text, mark, strlen(mark));
+}
+
+bool report_from_json(const char *text, size_t size, struct report *report, struct error *err)
+{
+	static const char utf8_mark[] = "\xef\xbb\xbf";
+	size_t skipped = starts_with(text, size, utf8_mark) ? strlen(utf8_mark) : 0;
+
+	*report = (struct report){0};
+	if (starts_with(text, size, "\xff\xfe") || starts_with(text, size, "\xfe\xff"))
+		return read_utf16(text, size, report, err);
+	if (starts_with(text, size, "\x1f\x8b"))
+		return error_set(err, "it is compressed, or a pprof file, and not a sonde report; "
+		                      "unpack a saved one with gunzip");
+	return read_utf8(text + skipped, size - skipped, report, err);
 }

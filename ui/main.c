@@ -78,10 +78,12 @@ static int help(const char *topic)
 	const struct command *command = topic ? find_command(topic) : NULL;
 	struct buffer text = {0};
 
-	if (topic && !command)
-		return refuse_unknown(topic);
 	if (command)
 		options_help(command, &text);
+	else if (topic && dtrace_flags_begin_with(topic))
+		dtrace_flags_help(&text);
+	else if (topic)
+		return refuse_unknown(topic);
 	else
 		add_overview(&text);
 	return print(&text);

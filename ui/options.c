@@ -191,7 +191,7 @@ static bool check_whole(const struct options *options, struct error *err)
 		return error_set(err, "unexpected '%s'%s", options->operands.items[0],
 		                 command->options & OPTION_COMMAND
 		                         ? "; a command to launch goes after --"
-		                         : "");
+		                         : "; a process goes after -p or --name");
 	if (command->needs_operand && options->operands.count == 0)
 		return error_set(err, "no %s is given", command->operand);
 	if (command->needs_target && !(options->given & OPTIONS_TARGET))

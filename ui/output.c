@@ -17,6 +17,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/mem.h"
+#include "ui/say.h"
 
 enum {
 	MAX_LINKS = 40,
@@ -30,6 +31,7 @@ struct output {
 	int folder;  /* with name, where the file is, past any symbolic links */
 	char *name;
 	bool is_fifo;
+	bool has_advised;
 };
 
 static bool cannot_write(const struct output *output, int code, struct error *err)
@@ -292,10 +294,14 @@ bool output_write(struct output *output, const void *bytes, size_t size, struct 
 
 bool output_report(struct output *output, struct report *report, struct error *err)
 {
+	const char *advice = format_advice(output->format, report);
 	struct buffer text = {0};
 
 	if (!format_check(output->format, report->kind, err))
 		return false;
+	if (advice && !output->has_advised)
+		say("%s", advice);
+	output->has_advised = advice;
 	format_render(output->format, report, output_columns(output), &text);
 
 	bool written = output_write(output, buffer_text(&text), text.size, err);

@@ -14,7 +14,8 @@ struct output;
 struct output *output_open(const char *path, enum format format, struct error *err);
 
 /* Sorts, renders and writes a report. A regular file is replaced whole or not at all, each time;
- * but text, whose intervals follow each other, is added to after the first time. */
+ * but text, whose intervals follow each other, is added to after the first time. Says once if the
+ * format has nothing to show. */
 bool output_report(struct output *output, struct report *report, struct error *err);
 
 /* The same for bytes that are already rendered. */

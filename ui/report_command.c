@@ -18,18 +18,29 @@ enum {
 	FAILURES_NAMED = 10,
 };
 
+static bool is_standard_input(const char *path)
+{
+	return strcmp(path, "-") == 0;
+}
+
+static const char *shown(const char *path)
+{
+	return is_standard_input(path) ? "standard input" : path;
+}
+
 static bool read_file(const char *path, struct buffer *text, struct error *err)
 {
 	struct stat file;
 
-	if (strcmp(path, "-") != 0 && stat(path, &file) == 0 && file.st_size > FILE_MAX)
+	if (!is_standard_input(path) && stat(path, &file) == 0 && file.st_size > FILE_MAX)
 		errno = EFBIG;
-	else if (strcmp(path, "-") == 0 ? file_read_fd(STDIN_FILENO, FILE_MAX, text)
-	                                : file_read(path, FILE_MAX, text))
+	else if (is_standard_input(path) ? file_read_fd(STDIN_FILENO, FILE_MAX, text)
+	                                 : file_read(path, FILE_MAX, text))
 		return true;
 	if (errno == EFBIG)
-		return error_set(err, "%s is larger than 1 GiB, the limit for a report", path);
-	error_set_errno(err, errno, "cannot read %s", path);
+		return error_set(err, "%s is larger than 1 GiB, the limit for a report",
+		                 shown(path));
+	error_set_errno(err, errno, "cannot read %s", shown(path));
 	error_append(err, "; give a file that sonde wrote with --json -o FILE");
 	return false;
 }
@@ -40,8 +51,7 @@ static bool load(const char *path, struct report *report, struct error *err)
 	struct error why;
 	bool ok = read_file(path, &text, err) &&
 	          (report_from_json(buffer_text(&text), text.size, report, &why) ||
-	           error_set(err, "%s: %s", strcmp(path, "-") == 0 ? "standard input" : path,
-	                     why.message));
+	           error_set(err, "%s: %s", shown(path), why.message));
 
 	buffer_free(&text);
 	return ok;
@@ -57,8 +67,8 @@ static bool load_all(const word_vec *paths, struct report *sum, struct error *er
 
 		ok = load(paths->items[i], &next, err) &&
 		     (report_merge(sum, &next, &why) ||
-		      error_set(err, "cannot merge %s with %s: %s", paths->items[i],
-		                paths->items[0], why.message));
+		      error_set(err, "cannot merge %s with %s: %s", shown(paths->items[i]),
+		                shown(paths->items[0]), why.message));
 		report_free(&next);
 	}
 	return ok;
@@ -85,7 +95,8 @@ static int judge(const struct report_diff *diff, double limit_percent)
 	size_t failures = 0;
 
 	if (!diff->compared) {
-		say("the reports have nothing in common, so nothing was checked");
+		say("the reports have nothing in common, so nothing was checked; compare two runs "
+		    "that did the same work");
 		return EXIT_FAILURE;
 	}
 	vec_foreach (row, &diff->rows) {

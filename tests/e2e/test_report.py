@@ -1,12 +1,13 @@
 """`sonde report`: reading, merging and comparing saved reports."""
 
+import gzip
 import json
 import os
 import random
 
 import pytest
 
-from harness import SONDE, function
+from harness import SONDE, build, function, wait_until
 from saved_reports import (KINDS, histogram, render, render_json, sample, sample_path, save,
                            time_report, timed)
 
@@ -20,8 +21,10 @@ def test_version_1_reads_back_as_it_was_saved(lab, kind):
     lambda report: json.dumps(report, indent=4, sort_keys=True).encode(),
     lambda report: json.dumps(report, indent=1).replace("\n", "\r\n").encode(),
     lambda report: json.dumps(report).encode("utf-8-sig"),
+    lambda report: json.dumps(report, ensure_ascii=False).encode("utf-16"),
+    lambda report: ("\ufeff" + json.dumps(report)).encode("utf-16-be"),
     lambda report: json.dumps(report | {"from_the_future": [1]}).encode(),
-], ids=["reformatted", "crlf", "byte-order-mark", "unknown-field"])
+], ids=["reformatted", "crlf", "byte-order-mark", "utf-16", "utf-16-be", "unknown-field"])
 def test_another_spelling_reads_the_same(lab, rewrite):
     (lab.dir / "other").write_bytes(rewrite(sample("time")))
     assert lab.sonde("report", "other").stdout == lab.sonde("report", sample_path("time")).stdout
@@ -35,11 +38,13 @@ def test_standard_input(lab):
 @pytest.mark.parametrize("content, cause", [
     (b"", "empty"),
     (sample_path("time").read_bytes()[:900], "cut short"),
+    (sample_path("time").read_text().encode("utf-16")[:901], "cut short"),
+    (gzip.compress(sample_path("time").read_bytes()), "gunzip"),
     (b'{"name": "left-pad"}', "not a sonde report"),
     (b"\x7fELF\x02\x01\x01\0", "not a sonde report"),
     (json.dumps(time_report(version=2)).encode(), "newer"),
     (json.dumps(time_report(timed("step", [5], calls=-1))).encode(), "damaged"),
-], ids=["empty", "cut", "foreign", "binary", "newer", "damaged"])
+], ids=["empty", "cut", "cut-utf-16", "gzip", "foreign", "binary", "newer", "damaged"])
 def test_a_bad_file_is_refused_and_the_output_kept(lab, content, cause):
     (lab.dir / "bad.json").write_bytes(content)
     (lab.dir / "out").write_text("precious")
@@ -106,6 +111,27 @@ def test_diff_puts_what_got_slower_first(lab, pair):
         ("gone", "gone")]
     assert changes[0]["change_percent"] == pytest.approx(50)
     assert "+50%" in render(lab, "text", "--diff", *pair).read_text()
+
+
+def test_diff_tells_namesakes_apart(lab):
+    def run(name, libc_ns):
+        return save(lab, time_report(timed("malloc", [libc_ns] * 9, object="libc"),
+                                     timed("malloc", [500] * 9, object="libjemalloc")), name)
+
+    rows = lab.sonde("report", "--diff", run("a", 1000), run("b", 2000)).stdout.splitlines()[-2:]
+    assert [(row.split()[4], row.split()[-1]) for row in rows] == [
+        ("slower", "libc"), ("same", "libjemalloc")]
+
+
+def test_a_saved_report_shows_as_it_did_live(lab):
+    target = lab.target(build("serve.c"))
+    lab.sonde("start", "work", "--slower", "0", "--max-overhead", "0", "-p", target.pid)
+    target.work()
+    target.finish()
+    wait_until(lambda: "exited" in lab.sonde("status").stdout, "the trace to end")
+    live = lab.sonde("status", "-p", target.pid).stdout
+    lab.sonde("stop", "-p", target.pid, "--json", "-o", "saved")
+    assert lab.sonde("report", "saved").stdout == live and "Slowest calls of work" in live
 
 
 @pytest.mark.parametrize("flags, culprit", [(["--fail-over", "40"], "slower"),

@@ -10,7 +10,8 @@ import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from harness import CACHE, function
-from saved_reports import HOSTILE, KINDS, render, sample, sample_path, save, with_hostile_names
+from saved_reports import (HOSTILE, KINDS, render, sample, sample_path, save, time_report, timed,
+                           with_hostile_names)
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 
@@ -103,6 +104,12 @@ def test_perfetto_has_a_slice_for_each(lab, kind, durations_ns):
     assert set(durations_ns) <= {round(1000 * (span.get("dur") or ends[span["id"]] - span["ts"]))
                                  for span in spans}
     assert all(span["ts"] >= 0 and span["tid"] and HOSTILE in span["name"] for span in spans)
+
+
+def test_an_empty_timeline_says_what_would_fill_it(lab):
+    path = save(lab, time_report(timed("step", [5])))
+    process = lab.sonde("report", path, "--format", "perfetto")
+    assert "--slower" in process.stderr and "traceEvents" in json.loads(process.stdout)
 
 
 def test_a_profile_has_no_timeline(lab):

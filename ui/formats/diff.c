@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/buffer.h"
 #include "base/json.h"
@@ -53,8 +54,17 @@ static void add_other_change(struct table *table, const struct report_diff *diff
 	table_add(table, applies ? signed_percent(change).text : NULL);
 }
 
+/* Then two rows may have the same name. */
+static bool spans_objects(const struct report_diff *diff)
+{
+	vec_foreach (row, &diff->rows)
+		if (strcmp(row->object ?: "", diff->rows.items[0].object ?: "") != 0)
+			return true;
+	return false;
+}
+
 static void add_text_row(struct table *table, const struct report_diff *diff,
-                         const struct diff_row *row)
+                         const struct diff_row *row, bool with_object)
 {
 	struct buffer counts = {0};
 
@@ -69,6 +79,7 @@ static void add_text_row(struct table *table, const struct report_diff *diff,
 	buffer_printf(&counts, "%s to %s", text_count(row->before.count).text,
 	              text_count(row->after.count).text);
 	table_add(table, buffer_text(&counts));
+	table_add(table, with_object ? row->object : NULL);
 	buffer_free(&counts);
 }
 
@@ -85,14 +96,16 @@ static void diff_as_text(const struct report_diff *diff, const struct page *page
 	        {"P99", TABLE_NUMBER, 1},
 	        {"MEAN", TABLE_NUMBER, 2},
 	        {counted_titles[diff->kind], TABLE_NUMBER, 4},
+	        {"OBJECT", TABLE_WORDS, 5},
 	};
 	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
 	size_t counts[DIFF_GONE + 1] = {0}, hidden = 0;
 	struct buffer summary = {0};
+	bool with_objects = spans_objects(diff);
 
 	vec_foreach (row, &diff->rows) {
 		if (counts[row->verdict]++ < page_limit(page, 20, SIZE_MAX))
-			add_text_row(&table, diff, row);
+			add_text_row(&table, diff, row, with_objects);
 		else
 			hidden++;
 	}

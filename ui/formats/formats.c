@@ -49,6 +49,16 @@ bool format_check(enum format format, enum report_kind kind, struct error *err)
 	return true;
 }
 
+const char *format_advice(enum format format, const struct report *report)
+{
+	if (format != FORMAT_PERFETTO || report->kind != REPORT_TIME || report->slower_ns)
+		return NULL;
+	vec_foreach (function, &report->functions)
+		if (function->slowest.count)
+			return NULL;
+	return "a timeline shows only the calls that --slower keeps; trace with --slower TIME";
+}
+
 void format_render(enum format format, struct report *report, unsigned columns, struct buffer *out)
 {
 	report_sort(report);

@@ -31,6 +31,9 @@ static inline bool format_is_tabular(enum format format)
 /* Whether that kind of report comes in that format. Failure is a usage error: ask first. */
 bool format_check(enum format format, enum report_kind kind, struct error *err);
 
+/* Why the report will have nothing to show in that format, and the remedy; or NULL. */
+const char *format_advice(enum format format, const struct report *report);
+
 /* Appends the report in a format that applies to it. Text is laid out for `columns`, or with whole
  * names if that is 0. Sorts the report. */
 void format_render(enum format format, struct report *report, unsigned columns, struct buffer *out);

@@ -6,6 +6,8 @@ const report = JSON.parse(document.getElementById("report").textContent);
 const folded = JSON.parse(document.getElementById("folded").textContent);
 const ROWS_AT_A_TIME = 200;
 const STACKS_SHOWN = 20;
+const SPARK_OCTAVES_LEAST = 12;
+const HEATMAP_COLUMNS = 64;
 
 // el("td.name", {title: text}, children...). Children may be nested in arrays, or false.
 function el(spec, ...children) {
@@ -34,11 +36,14 @@ function duration(ns) {
 		return `${Math.round(ns)}ns`;
 	const units = [["µs", 1e3, 999.5], ["ms", 1e6, 999.5], ["s", 1e9, 120], ["m", 60e9, 120]];
 	const [unit, size] = units.find(([, size, limit]) => ns < size * limit) ?? ["h", 3600e9];
-	return (ns < size * 999.5 ? (ns / size).toPrecision(3) : Math.round(ns / size)) + unit;
+	const decimals = ns < size * 9.995 ? 2 : ns < size * 99.95 ? 1 : 0;
+	return (Math.round(ns * 10 ** decimals / size) / 10 ** decimals).toFixed(decimals) + unit;
 }
 
 function percent(part, whole) {
 	const share = whole ? 100 * part / whole : 0;
+	if (share > 99.95 && share < 100)
+		return ">99.9%";
 	return share > 0 && share < 0.05 ? "<0.1%" : `${share.toFixed(share % 100 ? 1 : 0)}%`;
 }
 
@@ -96,7 +101,8 @@ function histogram(title, bins) {
 
 // A column of small histograms on one axis, so that rows compare.
 function sparkColumn(items, binsOf) {
-	const [first, last] = octaveRange(items.flatMap(binsOf));
+	const [lowest, last] = octaveRange(items.flatMap(binsOf));
+	const first = Math.max(0, Math.min(lowest, last + 1 - SPARK_OCTAVES_LEAST));
 	const draw = item => {
 		const counts = Array(last - first + 1).fill(0);
 		for (const bin of binsOf(item))
@@ -105,14 +111,17 @@ function sparkColumn(items, binsOf) {
 		return el("div.spark", counts.map(n =>
 			el("i", {style: `height: ${n ? 12 + 88 * n / peak : 0}%`})));
 	};
-	return first <= last && {title: `${duration(2 ** first)} … ${duration(2 ** (last + 1))}`, draw};
+	return lowest <= last && {title: `${duration(2 ** first)} … ${duration(2 ** (last + 1))}`, draw};
 }
 
 function heatmap(map) {
 	if (!map)
 		return null;
 	const [first, last] = octaveRange(map.cells);
-	const columns = most(map.cells, cell => cell.column) + 1;
+	// The axis is the whole run, so that a function that fell silent shows it.
+	const longest = most(report.merged_runs ?? [report], run => run.duration_ns);
+	const columns = Math.max(most(map.cells, cell => cell.column) + 1,
+		Math.min(Math.round(longest / map.step_ns), HEATMAP_COLUMNS));
 	const peak = most(map.cells, cell => cell.count);
 	const grid = el("div.heatmap", {style: `grid-template-columns: 63px repeat(${columns}, 1fr)`});
 	for (let octave = first; octave <= last; octave++)
@@ -155,7 +164,7 @@ const countColumn = (title, value) => ({title, value, show: count});
 const timeColumn = (title, value) => ({title, value, show: ns => ns ? duration(ns) : "–"});
 
 // A table that sorts and filters, and below it describe(item) of the chosen row.
-function table(title, items, allColumns, describe) {
+function table(title, items, allColumns, describe, summary = count(items.length)) {
 	const columns = allColumns.filter(Boolean), order = [...items];
 	const body = el("tbody"), footer = el("p"), detail = el("section");
 	let wanted = "", limit = ROWS_AT_A_TIME, chosen = items[0];
@@ -200,7 +209,7 @@ function table(title, items, allColumns, describe) {
 	if (describe && chosen)
 		fill(detail, describe(chosen));
 	return [el("section",
-		heading(title, count(items.length) + (describe ? " · choose a row for its details" : ""),
+		heading(title, summary + (describe ? " · choose a row for its details" : ""),
 			searchBox("Filter by name", text => { wanted = text; draw(); })),
 		el("div.scroll", el("table", el("thead", el("tr", headers)), body)), footer), detail];
 }
@@ -223,10 +232,11 @@ function callTree() {
 	return root;
 }
 
-// Warm for code, and cool for what a thread waits in, which is named in brackets.
+// Warm for code, green for the kernel's, and blue for what a thread waits in, named in brackets.
 function frameColour(name) {
 	const hash = [...name].reduce((h, letter) => (h * 31 + letter.codePointAt(0)) % 9973, 7);
-	return `hsl(${(name.startsWith("[") ? 195 : 14) + hash % 32} 88% ${68 + hash % 9}%)`;
+	const [hue, saturation] = name.startsWith("[") ? [195, 88] : name.endsWith("_[k]") ? [95, 45] : [14, 88];
+	return `hsl(${hue + hash % 32} ${saturation}% ${68 + hash % 9}%)`;
 }
 
 function flameGraph(subject, show) {
@@ -313,7 +323,7 @@ function timeSections() {
 				timeColumn(title, f => f[`${title.toLowerCase()}_ns`])),
 			sparkColumn(functions, f => f.histogram),
 			functions.some(functionState) && wordsColumn("Note", functionState),
-		], functionDetail),
+		], functionDetail, `${count(sum(functions, f => f.calls > 0))} of ${count(functions.length)} called`),
 		flameGraph("self time; only slow calls have callers", duration),
 		unprobed.length && table("Not probed", unprobed, [nameColumn("Function"),
 			wordsColumn("Object", f => f.object), wordsColumn("Reason", f => f.reason ?? "")]),
@@ -363,7 +373,7 @@ function lockSections() {
 			timeColumn("Wait", lock => lock.wait_ns),
 			timeColumn("Longest wait", lock => lock.max_wait_ns ?? 0),
 			timeColumn("Hold", lock => lock.hold_ns), sparkColumn(locks, lock => lock.wait_histogram),
-		], lockDetail),
+		], lockDetail, `${count(sum(locks, lock => lock.contentions > 0))} of ${count(locks.length)} contended`),
 		report.kind === "locks" && flameGraph("time spent waiting", duration),
 		orders.slice(0, STACKS_SHOWN).map(orderWarning),
 		conditions.length && table("Condition waits, which are not contention", conditions, [
@@ -404,7 +414,7 @@ function header() {
 			["Traced for", duration(report.duration_ns)], ["Exit status", report.exit_status?.toString()],
 			["Samples", report.samples && count(sum(report.samples, sample => sample.count))],
 			["Rate", report.hz && `${report.hz} Hz`],
-			["Filtered out", report.lock_events &&
+			["Uncontended events", report.lock_events &&
 				percent(report.lock_events - report.lock_events_recorded, report.lock_events)],
 			["Overhead", report.overhead_percent && `about ${percent(report.overhead_percent, 100)}`],
 			["Times on traps", report.trap_error_ns && `± ${duration(report.trap_error_ns)}`],

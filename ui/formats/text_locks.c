@@ -1,5 +1,4 @@
 /* The text of `sonde locks`: the worst locks, who waited and who made them wait, and deadlocks. */
-
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "ui/formats/page.h"
@@ -52,7 +51,8 @@ static void print_table(const struct page *page, const struct report *report)
 		return;
 	}
 	page_line(page, "%s of %s %s contended.", text_count(contended).text,
-	          counted(report->locks.count, "lock").text, contended == 1 ? "was" : "were");
+	          counted(report->locks.count, "lock").text,
+	          contended == 1 || report->locks.count == 1 ? "was" : "were");
 	page_gap(page);
 	table_finish(&table, page->columns, page->out);
 	page_more(page, report->locks.count - shown, "with less waiting");
