@@ -25,6 +25,7 @@ struct classes {
 	enum word_class words[2];
 	uint64_t alignment;
 	bool has_x87;
+	unsigned fields_seen;
 };
 
 /* What is left for the values still to be placed. */
@@ -81,7 +82,7 @@ static void classify_scalar(const struct type *type, uint64_t offset, struct cla
 static void classify(const struct type *type, uint64_t offset, struct classes *classes,
                      unsigned depth)
 {
-	if (depth > DEBUG_DEPTH_MAX)
+	if (depth > DEBUG_DEPTH_MAX || ++classes->fields_seen > DEBUG_FIELDS_MAX)
 		return;
 	if (type->kind == TYPE_ARRAY) {
 		for (uint64_t i = 0;
@@ -144,7 +145,7 @@ static void locate_parameter(struct parameter *parameter, struct supply *supply)
 {
 	const struct type *type = type_complete(parameter->type);
 	struct location *location = &parameter->location;
-	struct classes classes = {{CLASS_INTEGER, CLASS_EMPTY}, WORD, false};
+	struct classes classes = {.words = {CLASS_INTEGER, CLASS_EMPTY}, .alignment = WORD};
 
 	location->is_indirect = type_is_passed_by_address(type);
 	if (!location->is_indirect)

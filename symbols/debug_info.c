@@ -75,18 +75,21 @@ static void index_units(struct debug_info *info)
 	vec_sort(&info->units, compare_units);
 }
 
-/* libdw trusts the last string of a section to end. It has unpacked the sections by now. */
+/* libdw trusts the last string of a section to end, so a section that could hold one that does not
+ * gets a NUL after it. libdw has unpacked the sections by now, and has yet to point into these. */
 static void end_strings(struct debug_info *info, const struct elf_file *file)
 {
 	for (size_t i = 0; i < file->section_count; i++) {
 		const char *name = file->sections[i].name;
 
-		if (!strstr(name, "debug_str") && !strstr(name, "debug_line_str"))
+		if (!strstr(name, "debug_str") && !strstr(name, "debug_line") &&
+		    !strstr(name, "debug_info") && !strstr(name, "debug_types"))
 			continue;
 		Elf_Data *data = elf_getdata(elf_getscn(info->elf, i), NULL);
 
-		if (data && data->d_buf && data->d_size && !strstr(name, "offsets"))
-			((char *)data->d_buf)[data->d_size - 1] = 0;
+		if (data && data->d_buf && data->d_size && ((char *)data->d_buf)[data->d_size - 1])
+			data->d_buf = memcpy(debug_keep(info, mem_zalloc(data->d_size + 1)),
+			                     data->d_buf, data->d_size);
 	}
 }
 

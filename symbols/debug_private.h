@@ -8,7 +8,8 @@
 #include "symbols/signature.h"
 
 enum {
-	DEBUG_DEPTH_MAX = 64 /* of nested entries and types, which damaged DWARF can make endless */
+	DEBUG_DEPTH_MAX = 64, /* of nested entries and types, which damaged DWARF makes endless */
+	DEBUG_FIELDS_MAX = 1 << 16, /* looked at in one value: depth alone would allow 2^64 */
 };
 
 struct unit_range {

@@ -37,11 +37,12 @@ static bool declares_copying(Dwarf_Die *method, Dwarf_Die *class)
 	return takes_own_kind && count == 2;
 }
 
-static bool copying_runs_code(const struct type *type, unsigned depth)
+static bool copying_runs_code(const struct type *type, unsigned depth, unsigned *fields_seen)
 {
 	while (type->kind == TYPE_ARRAY)
 		type = type->target;
-	if ((type->kind != TYPE_STRUCT && type->kind != TYPE_UNION) || depth > DEBUG_DEPTH_MAX)
+	if ((type->kind != TYPE_STRUCT && type->kind != TYPE_UNION) || depth > DEBUG_DEPTH_MAX ||
+	    ++*fields_seen > DEBUG_FIELDS_MAX)
 		return false;
 	Dwarf_Die *die = &((struct debug_type *)type_complete(type))->die;
 	uint64_t convention = die_number(die, DW_AT_calling_convention, 0);
@@ -59,14 +60,16 @@ static bool copying_runs_code(const struct type *type, unsigned depth)
 	const struct type_member *members = type_members(type, &count);
 
 	for (size_t i = 0; i < count; i++)
-		if (members[i].type && copying_runs_code(members[i].type, depth + 1))
+		if (members[i].type && copying_runs_code(members[i].type, depth + 1, fields_seen))
 			return true;
 	return false;
 }
 
 bool type_is_passed_by_address(const struct type *type)
 {
-	return copying_runs_code(type, 0);
+	unsigned fields_seen = 0;
+
+	return copying_runs_code(type, 0, &fields_seen);
 }
 
 static bool read_register(const Dwarf_Op *step, bool is_go, uint8_t *out)

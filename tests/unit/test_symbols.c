@@ -286,6 +286,31 @@ static void test_signature(void **state)
 	check_text(debug_name_data(img, image_lookup(img, "table") + 40), "table[2].lock");
 }
 
+static void test_struct_that_contains_itself(void **state)
+{
+	(void)state;
+	run("echo 'struct loop { int a, b; }; int f(struct loop l) { return l.a; }' | "
+	    "gcc -g -dA -S -o loop.s -xc - && "
+	    "at=$(sed -n 's/.*DIE (\\(.*\\)) DW_TAG_structure_type.*/\\1/p' loop.s) && "
+	    "sed -i \"s/0x.*# DW_AT_type/$at/\" loop.s && gcc -shared -o loop loop.s");
+	reopen("loop");
+	const struct type *type = signature_at(img, image_lookup(img, "f"))->parameters[0].type;
+	size_t count;
+
+	assert_ptr_equal(type_members(type, &count)->type, type);
+}
+
+static void test_name_that_runs_off_the_end_of_the_dwarf(void **state)
+{
+	(void)state;
+	/* A unit with one child, a base type, whose name is the section's last bytes. */
+	run("echo '.section .debug_abbrev; .byte 1, 0x11, 1, 0, 0, 2, 0x24, 0, 3, 8, 0, 0, 0;"
+	    ".section .debug_info; .long 24; .short 4; .long 0; .byte 8, 1, 2;"
+	    ".ascii \"without_an_end_\"' | gcc -shared -nostdlib -o endless -xassembler -");
+	reopen("endless");
+	assert_non_null(type_named(img, "without_an_end_"));
+}
+
 static void test_usdt(void **state)
 {
 	struct usdt_argument arguments[USDT_ARGUMENTS_MAX];
@@ -337,6 +362,8 @@ int main(void)
 	        cmocka_unit_test(test_bad_files),
 	        cmocka_unit_test(test_files_cut_short),
 	        cmocka_unit_test(test_signature),
+	        cmocka_unit_test(test_struct_that_contains_itself),
+	        cmocka_unit_test(test_name_that_runs_off_the_end_of_the_dwarf),
 	        cmocka_unit_test(test_usdt),
 	        cmocka_unit_test(test_image_from_memory),
 	};
