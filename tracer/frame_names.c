@@ -15,8 +15,10 @@ char *frame_name_in_image(struct image *img, uint64_t addr)
 
 	if (range && range->owner)
 		range = image_range_at(img, range->owner);
-	if (!range || range->is_plt)
-		return mem_printf("%s:[%s]", image_name(img), range ? "plt" : "unknown");
+	if (!range)
+		return mem_printf("%s+0x%" PRIx64, image_name(img), addr);
+	if (range->is_plt)
+		return mem_printf("%s:[plt]", image_name(img));
 	if (range->symbol)
 		return demangle(range->symbol->name);
 	return mem_printf("%s:0x%" PRIx64, image_name(img), range->addr);

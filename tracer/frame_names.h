@@ -7,7 +7,8 @@ struct image;
 struct layout;
 
 /* The function at an address of an image: demangled, with a cold part under its owner's name, and
- * as "OBJECT:0xSTART", which works as a FUNCTION argument, in stripped code. */
+ * as "OBJECT:0xSTART", which works as a FUNCTION argument, in stripped code. Where no unwind table
+ * says where that starts, as in musl, it is "OBJECT+0xADDRESS". */
 char *frame_name_in_image(struct image *img, uint64_t addr);
 
 /* The same for an address of a process. Outside its objects, the name is from the process's perf

@@ -84,16 +84,16 @@ static const struct function *user_function(struct sample_counts *counts,
 {
 	const struct layout_object *object = layout_find(sample->layout, addr);
 	struct image *image = object ? object->image : NULL;
-	const struct code_range *range = image ? image_range_at(image, addr - object->bias) : NULL;
-	uint64_t key[] = {image ? image_serial(image) : -(uint64_t)sample->pid, range ? range->addr
-	                                                                        : image ? 0
-	                                                                                : addr};
+	uint64_t site = image ? addr - object->bias : addr;
+	const struct code_range *range = image ? image_range_at(image, site) : NULL;
+	uint64_t key[] = {image ? image_serial(image) : -(uint64_t)sample->pid,
+	                  range ? range->addr : site};
 	struct function *function = intern(counts, map_hash(key, sizeof(key), 0));
 
 	if (!function || function->pid)
 		return function;
-	*function = (struct function){
-	        image ? frame_name_in_image(image, addr - object->bias) : NULL, sample->pid, addr};
+	*function = (struct function){image ? frame_name_in_image(image, site) : NULL, sample->pid,
+	                              addr};
 	return function;
 }
 

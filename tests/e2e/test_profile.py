@@ -34,6 +34,16 @@ def test_shares_of_cpu_time(lab, profile):
     assert heaviest[-1] == "_start"
 
 
+def test_code_with_no_symbols_or_unwind_tables_is_named_by_address(lab):
+    flags = "-static -fno-asynchronous-unwind-tables"
+    whole = build("profiled.c", cc="musl-gcc", flags=flags)
+    lab.run("strip", "-o", "bare", whole)
+    start, size = (int(number, 16) for number in re.search(
+        r"(\w+) (\w+) t count_down", lab.run("nm", "-S", whole).stdout).groups())
+    report = lab.report("profile", "--hz", "499", "--", "./bare", "shares", "50")
+    assert int(report["samples"][0]["stack"][0].removeprefix("bare+"), 16) - start in range(size)
+
+
 @pytest.mark.parametrize("user", [False, True])
 def test_attaches_and_sees_new_threads(lab, profile, user):
     # Sampling by ptrace sees only the threads that are alive at a tick, and ticks can be late.
