@@ -1,19 +1,17 @@
 /* The threads that are inside a lock call. */
 #include "daemon/locks/private.h"
 
-#include <ctype.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include "agent/locks_sight_x86_64.h"
+#include "daemon/activity.h"
 #include "daemon/stacks.h"
 #include "tracer/layout.h"
+#include "tracer/status.h"
 
 enum {
 	LIBRARY_FRAMES_MAX = 6, /* from a futex call out to the lock function that made it */
-	LINE_SIZE = 256,
 };
 
 struct lock_thread *locks_thread_of(struct locks *locks, struct tracee *tracee)
@@ -25,21 +23,6 @@ struct lock_thread *locks_thread_of(struct locks *locks, struct tracee *tracee)
 	             : NULL;
 }
 
-/* The first line of a thread's file in /proc that begins with prefix. */
-static bool read_line(pid_t pid, pid_t tid, const char *name, const char *prefix,
-                      char line[LINE_SIZE])
-{
-	snprintf(line, LINE_SIZE, "/proc/%d/task/%d/%s", pid, tid, name);
-	FILE *file = fopen(line, "re");
-	bool found = false;
-
-	while (file && !found && fgets(line, LINE_SIZE, file))
-		found = strncmp(line, prefix, strlen(prefix)) == 0;
-	if (file)
-		fclose(file);
-	return found;
-}
-
 /* A timed wait that was stopped goes on under another number, with the same arguments. */
 static bool is_futex_call(long number)
 {
@@ -48,24 +31,19 @@ static bool is_futex_call(long number)
 
 uint64_t locks_futex_of(pid_t pid, pid_t tid, uint32_t *expected)
 {
-	char line[LINE_SIZE], *at;
-	uint64_t args[3];
+	struct activity_wait wait;
 
-	if (!read_line(pid, tid, "syscall", "", line) || !is_futex_call(strtol(line, &at, 10)))
+	if (activity_read(pid, tid, &wait) != THREAD_WAITING || !is_futex_call(wait.system_call))
 		return 0;
-	for (size_t i = 0; i < ARRAY_SIZE(args); i++)
-		args[i] = strtoull(at, &at, 16);
-	*expected = (uint32_t)args[2];
-	return args[0];
+	*expected = (uint32_t)wait.args[2];
+	return wait.args[0];
 }
 
 pid_t locks_inner_tid(pid_t pid, pid_t tid)
 {
-	char line[LINE_SIZE];
-	const char *last =
-	        read_line(pid, tid, "status", "NSpid:", line) ? strrchr(line, '\t') : NULL;
+	struct status status;
 
-	return last ? (pid_t)strtol(last, NULL, 10) : 0;
+	return status_read(tid, &status) && status.pid == pid ? status.own_tid : 0;
 }
 
 /* The ids come from the shared memory, and must not lead the daemon into another process. */
@@ -200,10 +178,12 @@ static void list_thread(void *threads, struct tracee *tracee)
 /* One that was just stopped for the probes is "running" until it is back in its system call. */
 static bool may_wait_for_lock(const struct lock_waiter *thread)
 {
-	char line[LINE_SIZE];
+	struct activity_wait wait;
+	enum activity activity = activity_read(thread->pid, thread->tid, &wait);
 
-	return read_line(thread->pid, thread->tid, "syscall", "", line) &&
-	       (!isdigit((unsigned char)line[0]) || is_futex_call(strtol(line, NULL, 10)));
+	return activity == THREAD_RUNNING ||
+	       (activity == THREAD_WAITING &&
+	        (wait.system_call < 0 || is_futex_call(wait.system_call)));
 }
 
 void locks_adopt_waiters(struct locks *locks)

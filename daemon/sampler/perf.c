@@ -17,7 +17,6 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "tracer/layout.h"
 
 enum {
 	PAGE = 4096,
@@ -26,8 +25,9 @@ enum {
 	FAST_PERIOD_NS = 2000000,
 	BUFFERS_SIZE = 8 << 20, /* in all: what a user may lock in memory, by default */
 	BUFFER_SIZE_MIN = 256 << 10,
+	SAMPLE_COST_NS = 10000, /* about what the interrupt and the copying take from a thread */
 	EVENTS_MAX = 1 << 15,
-	SPARE_DESCRIPTORS = 512,
+	DESCRIPTORS_LEFT = 512,
 	LISTINGS = 4,
 };
 
@@ -57,8 +57,8 @@ struct sample_record {
 	uint64_t time_ns, event_id;
 	uint32_t cpu, reserved;
 	uint64_t chain_length;
-	uint64_t rest[]; /* the chain; the registers' kind and values; the stack's room, bytes, size
-	                  */
+	/* The chain; the registers' kind and values; the stack's room, bytes and size. */
+	uint64_t rest[];
 };
 
 static struct perf_event_attr attributes_for(const struct sampler_options *options)
@@ -114,8 +114,7 @@ static bool map_ring(struct perf *perf, struct ring *ring, int fd)
 
 		if (memory != MAP_FAILED) {
 			*ring = (struct ring){fd, memory, size};
-			/* By edge, since an event whose threads have all ended is for ever ready.
-			 */
+			/* By edge: an event whose threads have all ended is for ever ready. */
 			return !epoll_ctl(perf->epoll_fd, EPOLL_CTL_ADD, fd,
 			                  &(struct epoll_event){.events = EPOLLIN | EPOLLET});
 		}
@@ -174,15 +173,13 @@ static bool open_threads(struct perf *perf)
 }
 
 /* The rest of the daemon must still be able to open files. */
-static size_t allow_descriptors(void)
+static size_t spare_descriptors(void)
 {
 	struct rlimit limit;
 
 	if (getrlimit(RLIMIT_NOFILE, &limit))
 		return 0;
-	limit.rlim_cur = MAX_OF(limit.rlim_cur, MIN_OF(limit.rlim_max, (rlim_t)2 * EVENTS_MAX));
-	setrlimit(RLIMIT_NOFILE, &limit);
-	return MIN_OF(limit.rlim_cur - MIN_OF(limit.rlim_cur, (rlim_t)SPARE_DESCRIPTORS),
+	return MIN_OF(limit.rlim_cur - MIN_OF(limit.rlim_cur, (rlim_t)DESCRIPTORS_LEFT),
 	              (rlim_t)EVENTS_MAX);
 }
 
@@ -194,7 +191,7 @@ struct perf *perf_open(struct sampler *sampler, struct error *err)
 	perf->attributes = attributes_for(&sampler->options);
 	perf->cpu_count = (size_t)MAX_OF(sysconf(_SC_NPROCESSORS_CONF), 1);
 	perf->rings = mem_array(perf->cpu_count, sizeof(*perf->rings));
-	perf->events_max = allow_descriptors();
+	perf->events_max = spare_descriptors();
 	perf->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	if (perf->epoll_fd < 0 || !open_threads(perf)) {
 		error_set_errno(err, errno, "cannot sample with perf_event_open");
@@ -252,21 +249,19 @@ static void take_sample(struct perf *perf, const struct sample_record *record)
 	                        .system_call = SAMPLE_NO_SYSTEM_CALL,
 	                        .kernel = chain + has_marker,
 	                        .kernel_depth = record->chain_length - has_marker};
-	enum unwind_end end;
 
+	sampler->cost_ns += SAMPLE_COST_NS;
 	if (*registers != PERF_SAMPLE_REGS_ABI_64 || is_duplicate(perf, record))
 		return;
 	if (sampler->options.wall)
-		sample.count = sampler_claim_periods(sampler, sample.tid);
+		sample.count = wall_clock_claim_periods(sampler, sample.tid);
 	struct stack_copy stack = {.registers = perf_unwind_registers(registers + 1),
 	                           .bytes = (const uint8_t *)(room + 1),
 	                           .size = *room ? room[1 + *room / sizeof(*room)] : 0};
 
 	stack.start = stack.registers.value[REGISTER_SP];
-	if (!sample.count || !sampler_unwind(sampler, &stack, &sample, &end))
-		return;
-	sampler->options.handler(sampler->options.context, &sample);
-	layout_release(sample.layout);
+	if (sample.count)
+		sampler_hand_over(sampler, &stack, &sample);
 }
 
 /* In place, unless it wraps around the end. */

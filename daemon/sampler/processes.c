@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "daemon/activity.h"
 #include "daemon/engine.h"
 #include "tracer/layout.h"
 
@@ -17,7 +18,7 @@ struct process {
 	uint64_t patience_ns; /* before reading it again for unknown code, which a JIT always has */
 };
 
-/* All of these helpers want the lock held. */
+/* This and the next want the lock held. */
 static struct process *add_process(struct sampler *sampler, struct tracee *tracee)
 {
 	struct process *process = map_get(&sampler->processes, (uint64_t)tracee_pid(tracee));
@@ -48,11 +49,33 @@ static bool replace_layout(struct process *process, struct layout *layout)
 	return true;
 }
 
+static void note_ending(struct sampler *sampler, struct tracee *tracee)
+{
+	pid_t tid = tracee_tid(tracee);
+	struct ended_thread thread = {tid, activity_run_ns(tracee_pid(tracee), tid)};
+
+	pthread_mutex_lock(&sampler->lock);
+	vec_push(&sampler->ended_threads, thread);
+	pthread_mutex_unlock(&sampler->lock);
+}
+
+ended_thread_vec sampler_take_ended_threads(struct sampler *sampler)
+{
+	pthread_mutex_lock(&sampler->lock);
+	ended_thread_vec ended = sampler->ended_threads;
+
+	sampler->ended_threads = (ended_thread_vec){0};
+	pthread_mutex_unlock(&sampler->lock);
+	return ended;
+}
+
 void sampler_on_life(void *context, struct tracee *tracee, enum life_event event, long detail)
 {
 	struct sampler *sampler = context;
 
 	(void)detail;
+	if (event == LIFE_THREAD_ENDING && sampler->notes_endings)
+		note_ending(sampler, tracee);
 	if (!sampler->is_running || event == LIFE_FORKED || event == LIFE_THREAD_ENDING)
 		return;
 	bool changes_code = event == LIFE_EXECUTED || event == LIFE_PROCESS_ENDING;
@@ -165,6 +188,17 @@ bool sampler_unwind(struct sampler *sampler, const struct stack_copy *stack, str
 		return true;
 	layout_release(sample->layout);
 	return unwind_once(sampler, stack, sample, end);
+}
+
+void sampler_hand_over(struct sampler *sampler, const struct stack_copy *stack,
+                       struct sample *sample)
+{
+	enum unwind_end end;
+
+	if (!sampler_unwind(sampler, stack, sample, &end))
+		return;
+	sampler->options.handler(sampler->options.context, sample);
+	layout_release(sample->layout);
 }
 
 void sampler_forget_processes(struct sampler *sampler, uint64_t before_ns)

@@ -1,4 +1,4 @@
-/* The sampler's thread, and the choice between its two methods. */
+/* The sampler's thread, and the choice between its methods. */
 #include "daemon/sampler/private.h"
 
 #include <errno.h>
@@ -13,10 +13,6 @@
 #include "daemon/engine.h"
 
 #define DRAIN_NS (50 * NS_PER_MS)
-
-enum {
-	REST_FACTOR = 3 /* with very many threads, ticks are spread out to use a quarter of a CPU */
-};
 
 struct sampler *sampler_create(struct engine *engine)
 {
@@ -34,15 +30,14 @@ void sampler_destroy(struct sampler *sampler)
 	if (!sampler)
 		return;
 	sampler_forget_processes(sampler, UINT64_MAX);
+	vec_free(&sampler->ended_threads);
 	pthread_mutex_destroy(&sampler->lock);
 	free(sampler);
 }
 
-/* False once the sampler is to stop. */
-static bool wait_until(const struct sampler *sampler, uint64_t deadline_ns)
+bool sampler_wait_until(const struct sampler *sampler, int fd, uint64_t deadline_ns)
 {
-	struct pollfd fds[] = {{sampler->stop_fd, POLLIN, 0},
-	                       {sampler->perf ? perf_fd(sampler->perf) : -1, POLLIN, 0}};
+	struct pollfd fds[] = {{sampler->stop_fd, POLLIN, 0}, {fd, POLLIN, 0}};
 	uint64_t now_ns = clock_now_ns();
 	struct timespec timeout = clock_timespec(deadline_ns - MIN_OF(deadline_ns, now_ns));
 
@@ -50,34 +45,39 @@ static bool wait_until(const struct sampler *sampler, uint64_t deadline_ns)
 	return !fds[0].revents;
 }
 
-/* Runs a tick for the periods since *ticked_ns, and returns when the next one is due. */
-static uint64_t tick(struct sampler *sampler, uint64_t *ticked_ns)
+static void tick_if_due(struct sampler *sampler, struct pace *pace)
 {
-	uint64_t period_ns = sampler->options.period_ns;
-	uint64_t periods = (clock_now_ns() - *ticked_ns) / period_ns;
+	uint64_t periods = pace_take_periods(pace, clock_now_ns());
 	uint64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 
-	*ticked_ns += periods * period_ns;
-	sampler_tick(sampler, periods);
-	cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
-	return *ticked_ns + period_ns * (1 + (REST_FACTOR + 1) * cpu_ns / period_ns);
+	if (!periods)
+		return;
+	wall_clock_tick(sampler, periods);
+	pace_charge(pace, clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
 }
 
 static void *run(void *argument)
 {
 	struct sampler *sampler = argument;
-	bool uses_clock = sampler->options.wall || !sampler->perf, goes_on = true;
-	uint64_t ticked_ns = clock_now_ns();
-	uint64_t due_ns = uses_clock ? tick(sampler, &ticked_ns) : UINT64_MAX;
+	struct pace pace = pace_begin(sampler->options.period_ns, clock_now_ns());
+	int fd = sampler->perf ? perf_fd(sampler->perf) : -1;
 
-	while (goes_on) {
-		goes_on = wait_until(sampler, MIN_OF(due_ns, clock_now_ns() + DRAIN_NS));
+	if (!sampler->options.wall)
+		pace.due_ns = UINT64_MAX;
+	for (bool goes_on = true; goes_on;) {
+		goes_on = sampler_wait_until(sampler, fd,
+		                             MIN_OF(pace.due_ns, clock_now_ns() + DRAIN_NS));
+		if (!goes_on && sampler->cpu_clock)
+			cpu_clock_join(sampler->cpu_clock);
+
 		uint64_t now_ns = clock_now_ns();
 
 		if (sampler->perf)
 			perf_drain(sampler->perf);
-		if (goes_on && now_ns >= due_ns)
-			due_ns = tick(sampler, &ticked_ns);
+		if (sampler->cpu_clock)
+			cpu_clock_drain(sampler->cpu_clock);
+		if (goes_on)
+			tick_if_due(sampler, &pace);
 		sampler_forget_processes(sampler, now_ns - DRAIN_NS);
 	}
 	return NULL;
@@ -96,18 +96,25 @@ static bool choose_method(struct sampler *sampler, struct error *err)
 		perf_close(sampler->perf);
 		sampler->perf = NULL;
 	}
-	if (!sampler->perf)
-		sampler->status = (struct sampler_status){.method = SAMPLER_PTRACE};
-	return true;
+	if (sampler->perf)
+		return true;
+	sampler->status = (struct sampler_status){.method = SAMPLER_PTRACE};
+	if (sampler->options.wall)
+		return true;
+	sampler->notes_endings = true;
+	sampler->cpu_clock = cpu_clock_start(sampler, err);
+	return sampler->cpu_clock != NULL;
 }
 
 static void release(struct sampler *sampler)
 {
-	sampler->is_running = false;
+	sampler->is_running = sampler->notes_endings = false;
 	perf_close(sampler->perf);
 	sampler->perf = NULL;
+	cpu_clock_free(sampler->cpu_clock);
+	sampler->cpu_clock = NULL;
 	close(sampler->stop_fd);
-	sampler_forget_threads(sampler);
+	wall_clock_forget_threads(sampler);
 	sampler_forget_processes(sampler, UINT64_MAX);
 }
 
@@ -122,7 +129,7 @@ bool sampler_start(struct sampler *sampler, const struct sampler_options *option
 	if (sampler->stop_fd < 0)
 		return error_set_errno(err, errno, "cannot start sampling");
 	sampler->options = *options;
-	sampler->lost = 0;
+	sampler->lost = sampler->used_ns = sampler->sampled_ns = 0;
 	sampler->is_running = true;
 	if (choose_method(sampler, err)) {
 		int code = pthread_create(&sampler->thread, NULL, run, sampler);
@@ -130,6 +137,9 @@ bool sampler_start(struct sampler *sampler, const struct sampler_options *option
 		if (!code)
 			return true;
 		error_set_errno(err, code, "cannot start sampling");
+		eventfd_write(sampler->stop_fd, 1);
+		if (sampler->cpu_clock)
+			cpu_clock_join(sampler->cpu_clock);
 	}
 	release(sampler);
 	return false;
@@ -149,5 +159,8 @@ struct sampler_status sampler_status(const struct sampler *sampler)
 	struct sampler_status status = sampler->status;
 
 	status.lost = sampler->lost;
+	status.missed = count_subtract(sampler->used_ns, sampler->sampled_ns) /
+	                MAX_OF(sampler->options.period_ns, 1);
+	status.cost_ns = sampler->cost_ns;
 	return status;
 }

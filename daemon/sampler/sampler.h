@@ -21,11 +21,10 @@ enum {
 /* All of it is borrowed, for the length of the handler. */
 struct sample {
 	pid_t pid, tid;
-	int cpu; /* -1 if unknown */
-	uint64_t
-	        time_ns; /* CLOCK_MONOTONIC; a sample may be handed over 50 ms after it was taken */
-	uint64_t count;  /* the periods that it stands for: 1 or more */
-	bool waiting;    /* off the CPU */
+	int cpu;          /* -1 if unknown */
+	uint64_t time_ns; /* CLOCK_MONOTONIC; it may be handed over 50 ms later, or more */
+	uint64_t count;   /* the periods that it stands for: 1 or more */
+	bool waiting;     /* off the CPU */
 	long system_call; /* that it waits in, or SAMPLE_NO_SYSTEM_CALL */
 
 	struct layout *layout;             /* retain it to keep it */
@@ -73,6 +72,8 @@ struct sampler_status {
 	enum sampler_method method;
 	bool misses_kernel_time; /* time in the kernel gives no samples, for want of privilege */
 	uint64_t lost;           /* samples that the kernel had no room for */
+	uint64_t missed;  /* periods of CPU time for which no ptrace stop caught the thread */
+	uint64_t cost_ns; /* about what the target has lost to sampling, in all runs */
 };
 
 struct sampler_status sampler_status(const struct sampler *sampler);

@@ -5,10 +5,12 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/mem.h"
+#include "base/text.h"
 #include "daemon/sampler/counts.h"
 
 enum {
-	DEFAULT_HZ = 99 /* out of step with the timers that programs set */
+	DEFAULT_HZ = 99,  /* out of step with the timers that programs set */
+	MISSED_LEAST = 5, /* samples, and percent: less is the noise of sampling */
 };
 
 struct profile {
@@ -51,6 +53,20 @@ static void profile_stop(void *self)
 	sampler_stop(((struct profile *)self)->sampler);
 }
 
+static void note_missed(uint64_t missed, struct report *report)
+{
+	uint64_t total = missed;
+
+	vec_foreach (sample, &report->samples)
+		total += sample->count;
+	if (missed >= MISSED_LEAST && 100 * missed >= MISSED_LEAST * total)
+		report_add_string(
+		        &report->notes,
+		        "%s of the CPU time has no samples, because its threads had ended or "
+		        "gone to sleep by the next tick; --sampler perf misses none.",
+		        text_percent(100.0 * (double)missed / (double)total).text);
+}
+
 static void profile_report(void *self, const json_t *params, struct report *report)
 {
 	struct profile *profile = self;
@@ -64,6 +80,7 @@ static void profile_report(void *self, const json_t *params, struct report *repo
 		        mem_strdup(status.method == SAMPLER_PTRACE ? "ptrace" : "perf_event");
 	sample_counts_report(profile->counts, report);
 	report_add_loss(report, "samples that came faster than they could be unwound", status.lost);
+	note_missed(status.missed, report);
 	if (status.misses_kernel_time)
 		report_add_string(
 		        &report->notes,

@@ -46,13 +46,31 @@ def test_code_with_no_symbols_or_unwind_tables_is_named_by_address(lab):
 
 @pytest.mark.parametrize("user", [False, True])
 def test_attaches_and_sees_new_threads(lab, profile, user):
-    # Sampling by ptrace sees only the threads that are alive at a tick, and ticks can be late.
-    target = lab.target(program(), "shares", "300", "attach", user=user)
+    target = lab.target(program(), "shares", "60", "attach", user=user)
     tracer = lab.attach(target, *profile, "--hz", "499", user=user)
     target.work()
     report = tracer.report()
     target.finish()
     assert samples_in(report, "three_parts") > samples_in(report, "one_part") > 10
+
+
+def test_reading_symbols_hides_no_thread(lab, profile):
+    target = lab.target(build("profiled.c", flags="-DMANY_SYMBOLS"), "shares", "60", "attach")
+    tracer = lab.attach(target, *profile, "--hz", "499")
+    target.work()
+    report = tracer.report()
+    target.finish()
+    assert samples_in(report, "three_parts") > samples_in(report, "one_part") > 10
+
+
+def test_the_time_of_brief_threads_is_sampled_or_owned_up_to(lab):
+    """300 threads of a millisecond each: half a period."""
+    report = lab.report("profile", "--sampler", "ptrace", "--hz", "499", "--", program(), "brief",
+                        "300")
+    missed = re.search(r"([\d.]+)% of the CPU time has no samples", str(report.get("notes")))
+    assert samples_in(report, "one_part") > 0
+    samples = sum(sample["count"] for sample in report["samples"])
+    assert samples >= 140 * (1 - float(missed[1]) / 100 if missed else 0.95)
 
 
 def test_wall_clock_names_the_system_calls(lab, profile):

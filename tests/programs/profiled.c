@@ -4,6 +4,20 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 
+/* So many symbols take a tracer longer to read than a thread of this program lives. */
+#ifdef MANY_SYMBOLS
+__asm__(".macro filler\n"
+        ".type filler_\\@, @function\n"
+        "filler_\\@: .byte 0\n"
+        ".size filler_\\@, 1\n"
+        ".endm\n"
+        ".pushsection .text\n"
+        ".rept 300000\n"
+        "filler\n"
+        ".endr\n"
+        ".popsection");
+#endif
+
 static long cpu_ns(void)
 {
 	struct timespec t;
@@ -103,6 +117,9 @@ int main(int argc, char **argv)
 
 		three_parts(ms);
 		join_thread(thread);
+	} else if (has_argument(argv, "brief")) {
+		for (long i = 0; i < ms; i++)
+			join_thread(start_thread(one_part, 1));
 	} else if (has_argument(argv, "waits")) {
 		wait_about();
 	} else {

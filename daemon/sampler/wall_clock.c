@@ -1,24 +1,19 @@
-/* Samples by the clock. A thread that runs is stopped for its stack, unless perf events can give
- * one. A thread that waits is left alone, since a stop would disturb its system call: /proc says
- * where it stands, and its stack holds still. */
+/* Samples by the wall clock. A thread that runs is stopped for its stack, unless perf events can
+ * give one. A thread that waits is left alone, since a stop would disturb its system call: /proc
+ * says where it stands, and its stack holds still. */
 #include "daemon/sampler/private.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "daemon/activity.h"
 #include "daemon/engine.h"
-#include "daemon/stacks.h"
 #include "tracer/layout.h"
 
 enum {
-	LINE_SIZE = 256,
 	WAITING_STACK_SIZE = 16 << 10, /* the rest is read as it is needed */
 	COPY_ATTEMPTS = 3,
 	PLACES_KEPT = 16,
@@ -33,65 +28,10 @@ struct place {
 struct thread {
 	struct thread_id id;
 	uint64_t run_ns;         /* its CPU time when it was last looked at */
-	uint64_t unsampled_ns;   /* CPU time that no sample stands for yet */
-	uint64_t owed_periods;   /* see sampler_claim_periods */
+	uint64_t owed_periods;   /* see wall_clock_claim_periods */
 	struct sample last_wait; /* if it has not run since; owns its layout and frames */
 	VEC(struct place) places;
 };
-
-/* A line of /proc/TID/syscall. */
-struct wait {
-	long system_call;
-	uint64_t sp, pc;
-};
-
-enum activity {
-	THREAD_GONE,
-	THREAD_RUNNING,
-	THREAD_WAITING
-};
-
-static bool read_line(struct thread_id id, const char *file, char line[LINE_SIZE])
-{
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/task/%d/%s", id.pid, id.tid, file);
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-
-	if (fd < 0)
-		return false;
-	ssize_t length = read(fd, line, LINE_SIZE - 1);
-
-	close(fd);
-	line[MAX_OF(length, 0)] = 0;
-	return length > 0;
-}
-
-/* 0 if the kernel does not keep it. */
-static uint64_t read_run_ns(struct thread_id id)
-{
-	char line[LINE_SIZE];
-
-	return read_line(id, "schedstat", line) ? strtoull(line, NULL, 10) : 0;
-}
-
-/* "running", or the call's number, its arguments if it is in one, sp and pc. */
-static enum activity read_activity(struct thread_id id, struct wait *wait)
-{
-	char line[LINE_SIZE], *at = line;
-
-	*wait = (struct wait){0};
-	if (!read_line(id, "syscall", line))
-		return THREAD_GONE;
-	if (line[0] == 'r')
-		return THREAD_RUNNING;
-	wait->system_call = strtol(at, &at, 10);
-	while (at[0] == ' ' && at[1] == '0') {
-		wait->sp = wait->pc;
-		wait->pc = strtoull(at, &at, 16);
-	}
-	return wait->pc ? THREAD_WAITING : THREAD_GONE;
-}
 
 static size_t read_memory(pid_t tid, uint64_t addr, void *out, size_t size)
 {
@@ -104,36 +44,6 @@ static size_t read_memory(pid_t tid, uint64_t addr, void *out, size_t size)
 static bool read_stack(void *thread, uint64_t addr, void *out, size_t size)
 {
 	return read_memory(((struct thread *)thread)->id.tid, addr, out, size) == size;
-}
-
-static struct sample blank_sample(const struct thread *thread)
-{
-	return (struct sample){.pid = thread->id.pid,
-	                       .tid = thread->id.tid,
-	                       .cpu = -1,
-	                       .time_ns = clock_now_ns(),
-	                       .system_call = SAMPLE_NO_SYSTEM_CALL};
-}
-
-static void capture(void *stack, struct tracee *tracee)
-{
-	stack_capture(tracee, stack);
-}
-
-static void sample_by_stop(struct sampler *sampler, struct thread *thread, uint64_t count)
-{
-	struct captured_stack stack = {0};
-	enum unwind_end end;
-
-	engine_visit(sampler->engine, thread->id.tid, true, capture, &stack);
-	struct sample sample = blank_sample(thread);
-
-	sample.count = count;
-	if (stack.layout && sampler_unwind(sampler, &stack.copy, &sample, &end)) {
-		sampler->options.handler(sampler->options.context, &sample);
-		layout_release(sample.layout);
-	}
-	stack_capture_free(&stack);
 }
 
 static void take_registers(void *out, struct tracee *tracee)
@@ -183,10 +93,10 @@ static void forget_wait(struct thread *thread)
 }
 
 /* The copy is good if the thread still waits at the same place afterwards. */
-static void copy_waiting_stack(struct thread *thread, struct wait *wait, uint8_t *bytes,
+static void copy_waiting_stack(struct thread *thread, struct activity_wait *wait, uint8_t *bytes,
                                struct stack_copy *stack)
 {
-	struct wait after;
+	struct activity_wait after;
 
 	for (int attempt = 1;; attempt++) {
 		*stack = (struct stack_copy){
@@ -199,16 +109,17 @@ static void copy_waiting_stack(struct thread *thread, struct wait *wait, uint8_t
 		stack->registers.value[REGISTER_PC] = wait->pc;
 		stack->registers.value[REGISTER_SP] = wait->sp;
 		if (attempt == COPY_ATTEMPTS ||
-		    read_activity(thread->id, &after) != THREAD_WAITING ||
+		    activity_read(thread->id.pid, thread->id.tid, &after) != THREAD_WAITING ||
 		    (after.sp == wait->sp && after.pc == wait->pc))
 			return;
 		*wait = after;
 	}
 }
 
-static void unwind_wait(struct sampler *sampler, struct thread *thread, struct wait wait)
+static void unwind_wait(struct sampler *sampler, struct thread *thread, struct activity_wait wait)
 {
-	struct sample sample = blank_sample(thread);
+	struct sample sample = {
+	        .pid = thread->id.pid, .tid = thread->id.tid, .cpu = -1, .time_ns = clock_now_ns()};
 	uint8_t bytes[WAITING_STACK_SIZE];
 	struct stack_copy stack;
 	enum unwind_end end;
@@ -234,21 +145,23 @@ static void unwind_wait(struct sampler *sampler, struct thread *thread, struct w
 	thread->last_wait = sample;
 }
 
-static void look_by_wall_clock(struct sampler *sampler, struct thread *thread, uint64_t periods)
+static void look_at(struct sampler *sampler, struct thread *thread, uint64_t periods)
 {
-	uint64_t run_ns = read_run_ns(thread->id);
-	struct wait wait;
+	uint64_t run_ns = activity_run_ns(thread->id.pid, thread->id.tid);
+	struct activity_wait wait;
+	struct stop stop;
 
 	if (!run_ns || run_ns != thread->run_ns || !thread->last_wait.layout) {
-		enum activity activity = read_activity(thread->id, &wait);
+		enum activity activity = activity_read(thread->id.pid, thread->id.tid, &wait);
 
 		forget_wait(thread);
 		if (activity == THREAD_WAITING)
 			unwind_wait(sampler, thread, wait);
 		else if (activity == THREAD_RUNNING && sampler->perf)
 			thread->owed_periods += periods;
-		else if (activity == THREAD_RUNNING)
-			sample_by_stop(sampler, thread, periods);
+		else if (activity == THREAD_RUNNING &&
+		         sampler_take_stop(sampler, thread->id.tid, periods, &stop))
+			sampler_hand_over_stop(sampler, &stop);
 	}
 	thread->run_ns = run_ns;
 	if (thread->last_wait.layout) {
@@ -258,25 +171,7 @@ static void look_by_wall_clock(struct sampler *sampler, struct thread *thread, u
 	}
 }
 
-/* "Running" includes waiting for a CPU, so a sample counts for the CPU time that was really used.
- */
-static void look_by_cpu_time(struct sampler *sampler, struct thread *thread, uint64_t periods)
-{
-	uint64_t run_ns = read_run_ns(thread->id), period_ns = sampler->options.period_ns;
-	struct wait wait;
-
-	if (run_ns) {
-		thread->unsampled_ns += run_ns - MIN_OF(thread->run_ns, run_ns);
-		thread->run_ns = run_ns;
-		periods = thread->unsampled_ns / period_ns;
-	}
-	if (periods && read_activity(thread->id, &wait) == THREAD_RUNNING) {
-		thread->unsampled_ns %= period_ns;
-		sample_by_stop(sampler, thread, periods);
-	}
-}
-
-void sampler_tick(struct sampler *sampler, uint64_t periods)
+void wall_clock_tick(struct sampler *sampler, uint64_t periods)
 {
 	thread_id_vec ids = {0};
 	struct map alive = {0};
@@ -288,26 +183,16 @@ void sampler_tick(struct sampler *sampler, uint64_t periods)
 		if (!thread) {
 			thread = mem_zalloc(sizeof(*thread));
 			thread->id = *id;
-			thread->run_ns = read_run_ns(*id);
-			/* Rounds to the nearest period, so that short threads are not all left out.
-			 */
-			thread->unsampled_ns = sampler->options.period_ns / 2;
-			if (periods) /* it is new, so all its time counts */
-				thread->unsampled_ns += MIN_OF(
-				        thread->run_ns, periods * sampler->options.period_ns);
 		}
 		map_put(&alive, (uint64_t)id->tid, thread);
-		if (periods && sampler->options.wall)
-			look_by_wall_clock(sampler, thread, periods);
-		else if (periods)
-			look_by_cpu_time(sampler, thread, periods);
+		look_at(sampler, thread, periods);
 	}
-	sampler_forget_threads(sampler);
+	wall_clock_forget_threads(sampler);
 	sampler->threads = alive;
 	vec_free(&ids);
 }
 
-uint64_t sampler_claim_periods(struct sampler *sampler, pid_t tid)
+uint64_t wall_clock_claim_periods(struct sampler *sampler, pid_t tid)
 {
 	struct thread *thread = map_get(&sampler->threads, (uint64_t)tid);
 	uint64_t periods = thread ? thread->owed_periods : 0;
@@ -317,7 +202,7 @@ uint64_t sampler_claim_periods(struct sampler *sampler, pid_t tid)
 	return periods;
 }
 
-void sampler_forget_threads(struct sampler *sampler)
+void wall_clock_forget_threads(struct sampler *sampler)
 {
 	map_foreach (entry, &sampler->threads) {
 		struct thread *thread = entry->value;
