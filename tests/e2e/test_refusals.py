@@ -126,3 +126,13 @@ def test_a_setuid_program_is_warned_of(lab):
     program = lab.copy(build("serve.c"))
     program.chmod(0o4755)
     assert "setuid" in lab.sonde("time", "work", "--", program, user=True).stderr
+
+
+def test_a_debugger_is_named(lab):
+    target = lab.target(build("serve.c"))
+    seize = (f"import ctypes; assert ctypes.CDLL(None).ptrace(0x4206, {target.pid}, 0, 0) == 0; "
+             "print('ready', flush=True); open(0).read()")
+    debugger = lab.target("/usr/bin/python3", "-c", seize)
+    says(lab.sonde("locks", "-p", target.pid, status=1), rf"python3 \(pid {debugger.pid}\); detach")
+    debugger.finish()
+    unharmed(target)
