@@ -127,7 +127,7 @@ static bool map_residence(struct residence *residence, struct injection *injecti
 	if (start < 0)
 		return error_set_errno(
 		        err, (int)-start,
-		        "cannot reserve %zu MB in thread %d (see `prlimit --as --memlock`)",
+		        "cannot reserve %zu MB in thread %d (see 'prlimit --as --memlock')",
 		        (size_t)config->size / MB, injection->tid);
 	uint64_t agent = residence_lay_out(config, &residence->size, (uint64_t)start, arena_mask);
 	uint64_t arena = (uintptr_t)config->arena.header;

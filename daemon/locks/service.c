@@ -106,7 +106,7 @@ static void *locks_open(struct host *host, const void *config, struct error *err
 	        .records_all = options->all,
 	        .shares_memory = options->follow || has_several_processes(engine, options)};
 	if (!locks->constants.tables) {
-		error_set(err, "this trace has no memory left for locks; run `sonde locks` alone");
+		error_set(err, "this trace has no memory left for locks; run 'sonde locks' alone");
 		goto fail;
 	}
 	locks->start_unix_ns = clock_read_ns(CLOCK_REALTIME);
