@@ -6,6 +6,7 @@ const report = JSON.parse(document.getElementById("report").textContent);
 const folded = JSON.parse(document.getElementById("folded").textContent);
 const ROWS_AT_A_TIME = 200;
 const STACKS_SHOWN = 20;
+const NAMES_SHOWN = 4;
 const SPARK_OCTAVES_LEAST = 12;
 const HEATMAP_COLUMNS = 64;
 
@@ -287,7 +288,7 @@ function slowCall(call) {
 	const time = call.start_unix_ns && new Date(call.start_unix_ns / 1e6).toISOString();
 	return [el("b", duration(call.duration_ns)),
 		el("span.faint", time && `${time.slice(11, -1)} UTC, `, thread(call.tid)),
-		el("span.code", args && `(${args})`, call.retval !== null && ` returned ${call.retval}`)];
+		el("span.code.values", args && `(${args})`, call.retval !== null && ` returned ${call.retval}`)];
 }
 
 function functionDetail(f) {
@@ -333,7 +334,7 @@ function timeSections() {
 function blames(title, items) {
 	const total = sum(items, blame => blame.wait_ns);
 	return stackList(title, items, blame => [el("b", percent(blame.wait_ns, total)),
-		el("span.faint", duration(blame.wait_ns)), el("span.code", blame.stack.slice(0, 3).join(" < ") || "?")]);
+		el("span.faint", duration(blame.wait_ns)), el("span.code.preview", blame.stack.slice(0, 3).join(" < ") || "?")]);
 }
 
 function lockDetail(lock) {
@@ -404,17 +405,17 @@ function profileSections() {
 
 function header() {
 	const runs = report.merged_runs ?? [report];
-	const hosts = [...new Set(runs.map(run => run.host))];
-	const few = list => list.slice(0, 4).join(", ") + (list.length > 4 ? ", …" : "");
+	const few = (all, list = [...new Set(all)]) =>
+		list.slice(0, NAMES_SHOWN).join(", ") + (list.length > NAMES_SHOWN ? ", …" : "");
 	const start = report.start_unix_ns && new Date(report.start_unix_ns / 1e6).toISOString();
 	return el("header", el("div.brand", `sonde ${report.kind}`),
-		el("h1", report.command || few([...new Set(runs.map(run => run.command))])),
+		el("h1", report.command || few(runs.map(run => run.command))),
 		facts([["Runs merged", report.merged_runs?.length], ["Pid", few(report.pids)],
-			["Host", few(hosts)], ["Started", start && `${start.slice(0, 19).replace("T", " ")} UTC`],
+			["Host", few(runs.map(run => run.host))], ["Started", start && `${start.slice(0, 19).replace("T", " ")} UTC`],
 			["Traced for", duration(report.duration_ns)], ["Exit status", report.exit_status?.toString()],
 			["Samples", report.samples && count(sum(report.samples, sample => sample.count))],
 			["Rate", report.hz && `${report.hz} Hz`],
-			["Uncontended events", report.lock_events &&
+			["Events filtered as uncontended", report.lock_events &&
 				percent(report.lock_events - report.lock_events_recorded, report.lock_events)],
 			["Overhead", report.overhead_percent && `about ${percent(report.overhead_percent, 100)}`],
 			["Times on traps", report.trap_error_ns && `± ${duration(report.trap_error_ns)}`],
