@@ -29,7 +29,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
 	(void)argc, (void)argv;
 	for (enum report_kind kind = REPORT_TIME; kind < ARRAY_SIZE(seeds); kind++) {
-		char *path = mem_printf("tests/reports/v1-%s.json", report_kind_name(kind));
+		char *path = mem_printf("tests/fuzz/report/%s.json", report_kind_name(kind));
 		struct buffer text = {0};
 
 		if (!file_read(path, SIZE_MAX, &text) ||
