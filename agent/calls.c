@@ -74,25 +74,9 @@ static uint8_t fire_tail(const struct site *site, struct ledger *ledger, struct 
 	return NEEDS_NOTHING;
 }
 
-/* Locks are taken too often for the general path, unless a return also ends a timed call. */
-static __attribute__((noinline)) uint8_t choose_path(struct slot *slot, const struct saved *saved,
-                                                     const struct site *site)
+static APART uint8_t fire_timing(struct slot *slot, const struct saved *saved,
+                                 const struct site *site)
 {
-	if (!(site->flags & SITE_LOCKS))
-		return NEEDS_GENERAL;
-	const struct frame *frame = site->kind == SITE_RETURN ? frame_find(saved_sp(saved)) : NULL;
-
-	if (frame && frame->return_address)
-		return NEEDS_GENERAL;
-	return locks_fire_plainly(slot, saved, site) ? NEEDS_NOTHING : NEEDS_LOCKS;
-}
-
-uint8_t agent_fire(struct slot *slot, struct saved *saved)
-{
-	const struct site *site = site_at(saved_site(saved));
-
-	if (unlikely(site->flags & SITE_GENERAL))
-		return choose_path(slot, saved, site);
 	if (unlikely(site->kind == SITE_INSTRUCTION))
 		return NEEDS_NOTHING; /* only there to let the daemon in */
 	uint64_t sp = saved_sp(saved);
@@ -110,4 +94,24 @@ uint8_t agent_fire(struct slot *slot, struct saved *saved)
 	}
 	return likely(site->kind == SITE_RETURN) ? fire_return(&at, first)
 	                                         : fire_tail(site, at.ledger, first);
+}
+
+/* Locks are taken too often for the general path, unless a return also ends a timed call. */
+static APART uint8_t fire_lock_return(struct slot *slot, const struct saved *saved)
+{
+	const struct frame *frame = frame_find(saved_sp(saved));
+
+	return frame && frame->return_address ? NEEDS_GENERAL : locks_return_plainly(slot, saved);
+}
+
+uint8_t agent_fire(struct slot *slot, struct saved *saved)
+{
+	const struct site *site = site_at(saved_site(saved));
+
+	if (!(site->flags & SITE_GENERAL))
+		return fire_timing(slot, saved, site);
+	if (!(site->flags & SITE_LOCKS))
+		return NEEDS_GENERAL;
+	return site->kind == SITE_RETURN ? fire_lock_return(slot, saved)
+	                                 : locks_enter_plainly(slot, saved, site);
 }

@@ -333,10 +333,26 @@ __attribute__((flatten)) void locks_fire(struct slot *slot, const struct saved *
 
 /* ---- A free mutex, with only the registers that the hook has saved ---- */
 
-static struct lock_actor plain_actor(const struct locks_constants *constants,
-                                     struct lock_tables *tables, struct lock_thread *thread,
-                                     struct ledger *ledger)
+/* The thread's accounts, if it may take the plain way; else NULL. */
+static struct lock_thread *plain_thread(const struct slot *slot, struct lock_tables **tables)
 {
+	const struct locks_constants *constants = agent_config.constants[CONSUMER_LOCKS];
+	uint32_t root = LOAD(slot->block->roots[CONSUMER_LOCKS]);
+
+	if (unlikely(!constants || constants->records_all || root >= LOCK_THREAD_LIMIT))
+		return NULL;
+	*tables = tables_of(constants);
+	struct lock_thread *thread = &(*tables)->threads[root];
+
+	__asm__("" : "+r"(thread)); /* or the compiler works it out again for each field */
+	return likely(thread->tid == slot->tid) ? thread : NULL;
+}
+
+static struct lock_actor plain_actor(const struct slot *slot, struct lock_tables *tables,
+                                     struct lock_thread *thread)
+{
+	const struct locks_constants *constants = agent_config.constants[CONSUMER_LOCKS];
+	struct ledger *ledger = &slot->block->ledger;
 	struct lock_actor actor = {.tables = tables,
 	                           .thread = thread,
 	                           .now_ns = ticks_to_ns(read_clock() - constants->start_ticks),
@@ -346,50 +362,70 @@ static struct lock_actor plain_actor(const struct locks_constants *constants,
 	return actor;
 }
 
-__attribute__((flatten)) bool locks_fire_plainly(struct slot *slot, const struct saved *saved,
-                                                 const struct site *site)
+static APART uint8_t ask_plainly(struct slot *slot, const struct saved *saved,
+                                 const struct site *site)
 {
-	const struct locks_constants *constants = agent_config.constants[CONSUMER_LOCKS];
-	uint32_t root = LOAD(slot->block->roots[CONSUMER_LOCKS]);
-
-	if (unlikely(!constants || constants->records_all || root >= LOCK_THREAD_LIMIT))
-		return false;
-	struct lock_tables *tables = tables_of(constants);
-	struct lock_thread *thread = &tables->threads[root];
-	struct lock_call *call = &thread->calls[0];
 	union lock_probe probe = {.id = site->consumers[0].id};
 	uint64_t address = saved_argument(saved, 0);
-	struct lock_actor actor;
 
-	if (unlikely(thread->tid != slot->tid))
-		return false;
-	if (site->kind == SITE_RETURN) {
-		if (thread->call_count != 1 || call->sp != saved_sp(saved) ||
-		    (int)saved_result(saved) || !lock_answer_is_plain(tables, thread, call))
-			return false;
-		actor = plain_actor(constants, tables, thread, &slot->block->ledger);
-		STORE(thread->call_count, 0);
-		lock_answer_plainly(&actor, call);
-		return true;
-	}
-	if (probe.kind != LOCK_MUTEX)
-		return false;
-	if (probe.action == ACTION_RELEASE && lock_release_is_plain(tables, thread, address)) {
-		actor = plain_actor(constants, tables, thread, &slot->block->ledger);
-		lock_release_plainly(&actor);
-		return true;
-	}
-	if (probe.action != ACTION_ACQUIRE || probe.flags & CALL_TRY || !lock_ask_is_plain(thread))
-		return false;
+	probe.kind = LOCK_MUTEX; /* which it is, but now the compiler knows */
 	struct lock_sight sight = look_at(probe, address);
+	struct lock_tables *tables;
+	struct lock_thread *thread =
+	        sight.known && !sight.taken ? plain_thread(slot, &tables) : NULL;
+
+	if (!thread || !lock_ask_is_plain(thread))
+		return NEEDS_LOCKS;
+	struct lock_call *call = &thread->calls[0];
 
 	call->lock = lock_find(tables, lock_key_for(address, LOCK_MUTEX), (uint32_t)slot->pid);
-	if (!call->lock || !sight.known || sight.taken ||
-	    lock_queue_length(LOAD(lock_entry(tables->locks, call->lock)->queue)))
-		return false;
+	if (!call->lock || lock_queue_length(LOAD(lock_entry(tables->locks, call->lock)->queue)))
+		return NEEDS_LOCKS;
 	describe_call(call, probe, site->address, saved_sp(saved), address);
-	actor = plain_actor(constants, tables, thread, &slot->block->ledger);
+	struct lock_actor actor = plain_actor(slot, tables, thread);
+
 	lock_ask_plainly(&actor, call);
 	STORE(thread->call_count, 1);
-	return true;
+	return NEEDS_NOTHING;
+}
+
+static APART uint8_t release_plainly(struct slot *slot, uint64_t address)
+{
+	struct lock_tables *tables;
+	struct lock_thread *thread = plain_thread(slot, &tables);
+
+	if (!thread || !lock_release_is_plain(tables, thread, address))
+		return NEEDS_LOCKS;
+	struct lock_actor actor = plain_actor(slot, tables, thread);
+
+	lock_release_plainly(&actor);
+	return NEEDS_NOTHING;
+}
+
+uint8_t locks_enter_plainly(struct slot *slot, const struct saved *saved, const struct site *site)
+{
+	union lock_probe probe = {.id = site->consumers[0].id};
+
+	if (probe.kind != LOCK_MUTEX)
+		return NEEDS_LOCKS;
+	if (probe.action == ACTION_RELEASE)
+		return release_plainly(slot, saved_argument(saved, 0));
+	return probe.action == ACTION_ACQUIRE && !(probe.flags & CALL_TRY)
+	               ? ask_plainly(slot, saved, site)
+	               : NEEDS_LOCKS;
+}
+
+APART uint8_t locks_return_plainly(struct slot *slot, const struct saved *saved)
+{
+	struct lock_tables *tables;
+	struct lock_thread *thread = plain_thread(slot, &tables);
+
+	if (!thread || thread->call_count != 1 || thread->calls[0].sp != saved_sp(saved) ||
+	    (int)saved_result(saved) || !lock_answer_is_plain(tables, thread, &thread->calls[0]))
+		return NEEDS_LOCKS;
+	struct lock_actor actor = plain_actor(slot, tables, thread);
+
+	STORE(thread->call_count, 0);
+	lock_answer_plainly(&actor, &thread->calls[0]);
+	return NEEDS_NOTHING;
 }

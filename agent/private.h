@@ -7,6 +7,9 @@
 #include "agent/machine_x86_64.h"
 #include "base/macros.h"
 
+/* For a hot path that is reached by a jump, and so saves only the registers that it uses itself. */
+#define APART __attribute__((noinline, flatten))
+
 #pragma GCC visibility push(hidden)
 
 extern const struct agent_config agent_config;
@@ -17,8 +20,9 @@ uint8_t agent_fire(struct slot *slot, struct saved *saved);
 void agent_fire_general(struct slot *slot, struct saved *saved, const struct kept *kept);
 void locks_fire(struct slot *slot, const struct saved *saved, const struct kept *kept);
 
-/* For agent_fire, at a site with SITE_LOCKS. False if locks_fire must run instead. */
-bool locks_fire_plainly(struct slot *slot, const struct saved *saved, const struct site *site);
+/* For agent_fire, at a site with SITE_LOCKS. They return what it does. */
+uint8_t locks_enter_plainly(struct slot *slot, const struct saved *saved, const struct site *site);
+uint8_t locks_return_plainly(struct slot *slot, const struct saved *saved);
 
 /* Called by the SIGTRAP handler. Returns the target's handler if that is to run, else 0. */
 uint64_t agent_take_trap(int signal, const int32_t *info, uint64_t *context);
