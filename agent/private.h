@@ -56,5 +56,9 @@ static inline uint64_t read_clock(void)
 
 static inline uint64_t ticks_to_ns(uint64_t ticks)
 {
-	return (uint64_t)((unsigned __int128)ticks * agent_config.ns_per_tick >> 32);
+	unsigned __int128 product = (unsigned __int128)ticks * agent_config.ns_per_tick;
+	uint64_t high = (uint64_t)(product >> 64) << 32;
+
+	__asm__("" : "+r"(high)); /* a shift across two registers is slow on AMD's processors */
+	return high | (uint64_t)product >> 32;
 }
