@@ -60,13 +60,16 @@ AGENT_OBJECTS := $(AGENT_SOURCES:%=$(BUILD)/freestanding/%.o)
 AGENT_FLAGS := -O2 -g -fPIE -ffreestanding -fvisibility=hidden -mgeneral-regs-only \
 	-fno-stack-protector -fcf-protection=none -fno-asynchronous-unwind-tables \
 	-ffunction-sections -fdata-sections -U_FORTIFY_SOURCE
+# Inlining across its files saves a D probe some 6%. clang would need another linker for that.
+AGENT_FLAGS += $(if $(findstring clang,$(shell $(CC) --version)),,-flto -flto-partition=one)
 
 $(BUILD)/freestanding/%.o: % | $(BUILD)/.packages
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(AGENT_FLAGS) -MMD -MP -c -o $@ $<
 
 $(BUILD)/agent.elf: agent/agent.ld $(AGENT_OBJECTS)
-	$(LD) -pie --no-dynamic-linker --gc-sections -e 0 -o $@ -T $^
+	$(CC) $(AGENT_FLAGS) -nostdlib -pie -Wl,--no-dynamic-linker,--gc-sections,--build-id=none,-e,0 \
+		-o $@ -T $^
 
 $(BUILD)/agent.bin: $(BUILD)/agent.elf
 	objcopy -O binary -j .text $< $@
