@@ -56,7 +56,7 @@ def measure(lab: Lab) -> Iterator[Figure]:
         return tracer
 
     yield Figure("Untraced", throughput(redis, 200_000), "/s")
-    yield Figure("With sonde timing every `*Command`", kept(redis, sonde, 50_000, 31), "%",
+    yield Figure("With sonde timing every `*Command`", kept(redis, sonde, 50_000, 61), "%",
                  at_least=95)
     for name, attach, requests in ("bpftrace", bpftrace, 50_000), ("ltrace", ltrace, 5000):
         yield Figure(f"With {name} timing getCommand",

@@ -1,16 +1,16 @@
-"""Many functions and many threads: time to arm, cost per call, and memory."""
+"""Many functions, threads and locks: time to arm, cost per call, and memory."""
 
 import re
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 from harness import Lab, tracer_of
 
 from bench import calls
-from bench.measuring import Figure, fastest, program
+from bench.measuring import Figure, elapsed_ms, fastest, program
 
 GLOBS = {100: "many_00??", 1000: "many_0???", 10_000: "many_*"}
 SAME = 1.15  # A ratio of two costs that are the same, give or take the noise of a run.
@@ -36,9 +36,13 @@ def one_attach(lab: Lab, functions: int, threads: int) -> tuple[float, float]:
     return arm_ms, added_mb
 
 
-def attach_cost(lab: Lab, functions: int, threads: int) -> tuple[float, float]:
-    times, sizes = zip(*(one_attach(lab, functions, threads) for _ in range(3)))
+def median_pair(run: Callable[[], tuple[float, float]]) -> tuple[float, float]:
+    times, sizes = zip(*(run() for _ in range(3)))
     return statistics.median(times), statistics.median(sizes)
+
+
+def attach_cost(lab: Lab, functions: int, threads: int) -> tuple[float, float]:
+    return median_pair(partial(one_attach, lab, functions, threads))
 
 
 def growth(lab: Lab) -> Iterator[Figure]:
@@ -54,6 +58,32 @@ def growth(lab: Lab) -> Iterator[Figure]:
     yield Figure("Memory for 1,000 functions in 100 threads", usual_mb, "MB")
     yield Figure("... with ten times the functions", functions_mb / usual_mb, "x", at_most=10)
     yield Figure("... with ten times the threads", threads_mb / usual_mb, "x", at_most=10)
+
+
+def whole_trace(lab: Lab, command: list[object], *arguments: str) -> tuple[float, float]:
+    """Milliseconds to attach, see the job through and report; and the megabytes added."""
+    target = lab.target(*command)
+    before_mb, start = memory_mb(target.pid), time.perf_counter()
+    tracer = lab.attach(target, *arguments)
+    target.work()
+    seconds = time.perf_counter() - start
+    added_mb = memory_mb(target.pid, tracer.pid, tracer_of(target.pid)) - before_mb
+    total_ms = 1000 * seconds + elapsed_ms(tracer.interrupt)
+    target.finish()
+    return total_ms, added_mb
+
+
+def crowds(lab: Lab) -> Iterator[Figure]:
+    jobs: list[tuple[str, int, list[object], list[str]]] = [
+        ("threads", 800, [program("throng.c", "many.S")], ["time", GLOBS[1000]]),
+        ("locks", 50_000, [program("lock_costs.c"), "many"], ["locks"]),
+    ]
+    for things, usual, command, arguments in jobs:
+        costs = [median_pair(partial(whole_trace, lab, [*command, count], *arguments))
+                 for count in (usual, 10 * usual)]
+        for name, unit, (few, many) in zip(("Time", "Memory"), ("ms", "MB"), zip(*costs)):
+            yield Figure(f"{name} for a whole trace of {usual:,} {things}", few, unit)
+            yield Figure(f"... with ten times the {things}", many / few, "x", at_most=10)
 
 
 def pauses(lab: Lab) -> Iterator[Figure]:
@@ -92,5 +122,6 @@ def cost_per_call(lab: Lab) -> Iterator[Figure]:
 
 def measure(lab: Lab) -> Iterator[Figure]:
     yield from growth(lab)
+    yield from crowds(lab)
     yield from pauses(lab)
     yield from cost_per_call(lab)
