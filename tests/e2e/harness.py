@@ -66,11 +66,11 @@ def build(*sources, flags="", cc=None, name=None):
     else:
         command = [cc, "-O2", "-pthread", f"-I{PROGRAMS}", *paths, *flags, "-o", name]
 
-    digest = hashlib.sha256(repr(command).encode())
+    key = hashlib.sha256(repr(command).encode())
     included = {*PROGRAMS.glob("*.h"), *PROGRAMS.glob("*.inc"), *paths[0].parent.glob("*.h")}
     for path in paths + sorted(included):
-        digest.update(path.read_bytes())
-    folder = CACHE / digest.hexdigest()[:16]
+        key.update(path.read_bytes())
+    folder = CACHE / key.hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / ".lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -80,6 +80,11 @@ def build(*sources, flags="", cc=None, name=None):
             assert result.returncode == 0, f"cannot build {name}:\n{result.stderr}"
             (folder / ".built").touch()
     return folder / name
+
+
+def digest():
+    """The example program, which calls MD5_Update."""
+    return build(ROOT / "examples" / "digest.c", flags="-lcrypto")
 
 
 def wait_until(condition, what, timeout_s=TIMEOUT_S):
@@ -307,9 +312,9 @@ class Lab:
         copy = self.dir / word.name
         return copy if copy.exists() else self.copy(word)
 
-    def start(self, *command, user=False, env=None, cwd=None):
+    def start(self, *command, user=False, env=None):
         """Start a command in the lab's folder; as USER if user is set. env adds variables."""
-        options = {"cwd": cwd or self.dir, "env": self.environment(user) | (env or {})}
+        options = {"cwd": self.dir, "env": self.environment(user) | (env or {})}
         if user and IS_ROOT:
             command = [self._reachable(word) for word in command]
             options |= {"user": USER.pw_uid, "group": USER.pw_gid, "extra_groups": []}
@@ -327,6 +332,12 @@ class Lab:
     def sonde(self, *arguments, **options):
         """Run sonde to its end, as run() does."""
         return self.run(SONDE, *arguments, **options)
+
+    def tracer(self, *arguments, **options):
+        """Start sonde, and wait until it is tracing."""
+        process = self.start(SONDE, *arguments, **options)
+        process.expect("sonde: tracing", "stderr")
+        return process
 
     def _start_reporting(self, subcommand, arguments, options):
         path = self.dir / f"report-{len(self._processes)}.json"

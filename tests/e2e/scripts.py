@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from harness import SONDE, build
+from harness import build
 
 
 def subject():
@@ -26,9 +26,7 @@ def trace_command(lab, command, *flags, **options):
 
 
 def attach(lab, *flags, **options):
-    process = lab.start(SONDE, *flags, **options)
-    process.expect("sonde: tracing", "stderr")
-    return process
+    return lab.tracer(*flags, **options)
 
 
 def histograms(text):

@@ -85,9 +85,9 @@ class Postgres(Server):
 class Memcached(Server):
     """Runs as USER, since memcached refuses to run as root."""
 
-    def __init__(self, lab, prefix=(), threads=4):
+    def __init__(self, lab):
         path = lab.dir / "memcached.sock"
-        super().__init__(lab, path, [*prefix, "memcached", "-s", path, "-t", threads], user=True)
+        super().__init__(lab, path, ["memcached", "-s", path, "-t", 4], user=True)
 
     def load(self, rounds):
         """Store and fetch a value that many times on one connection, checking each answer."""

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import ROOT, build
+from harness import ROOT, digest
 from scripts import attach, histograms, subject, trace_command
 
 EXAMPLES = ROOT / "examples"
@@ -34,8 +34,7 @@ def test_syscall_latency(lab):
 
 
 def test_function_latency(lab):
-    digest = build(EXAMPLES / "digest.c", flags="-lcrypto")
-    tables = histograms(example(lab, "function-latency", [digest, 100, 1000], "MD5_Update").text)
+    tables = histograms(example(lab, "function-latency", [digest(), 100, 1000], "MD5_Update").text)
     assert {name: sum(table.values()) for name, table in tables.items()} == {"MD5_Update": 1000}
 
 

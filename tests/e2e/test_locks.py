@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import SONDE, Code, Lab, build, tracer_of
+from harness import Code, Lab, build, tracer_of
 
 MS = 1_000_000
 BUILDS = {
@@ -184,8 +184,7 @@ def test_a_thread_that_waits_for_itself(lab, engine):
 
 def test_a_deadlock_is_announced_and_outlives_its_process(lab):
     target = lab.target(build("lock_attach.c", flags="-g"), "late")
-    tracer = lab.start(SONDE, "locks", "-p", target.pid)
-    tracer.expect("sonde: tracing", "stderr")
+    tracer = lab.tracer("locks", "-p", target.pid)
     target.work()
     tracer.expect("deadlock of threads", "stderr")
     target.signal(signal.SIGKILL)

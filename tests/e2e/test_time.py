@@ -8,12 +8,8 @@ import signal
 import pytest
 
 import servers
-from harness import (ROOT, SONDE, Code, build, check_consistent, counts, function, mappings,
+from harness import (SONDE, Code, build, check_consistent, counts, digest, function, mappings,
                      proc_status, tracer_of, wait_until)
-
-
-def digest():
-    return build(ROOT / "examples" / "digest.c", flags="-lcrypto")
 
 
 def test_md5_example_is_counted_exactly(lab, engine):
@@ -145,8 +141,7 @@ def test_name_finds_every_process_of_that_name(lab):
     program = lab.copy(build("serve.c"), lab.dir.name[-12:].replace("-", "x"))
     targets = [lab.target(program) for _ in range(2)]
     path = lab.dir / "report.json"
-    tracer = lab.start(SONDE, "time", "--name", program.name, "--json", "-o", path, "work")
-    tracer.expect("sonde: tracing", "stderr")
+    tracer = lab.tracer("time", "--name", program.name, "--json", "-o", path, "work")
     for target in targets:
         target.work()
     tracer.interrupt()
@@ -200,8 +195,7 @@ def test_list_of_a_process_agrees_with_the_trace(lab, redis):
 
 def test_text_intervals_have_their_own_figures(lab):
     target = lab.target(build("serve.c"))
-    tracer = lab.start(SONDE, "time", "-i", "50ms", "work", "-p", target.pid)
-    tracer.expect("sonde: tracing", "stderr")
+    tracer = lab.tracer("time", "-i", "50ms", "work", "-p", target.pid)
     for _ in range(2):
         target.work()
         tracer.expect("--- from", count=tracer.stdout.count("--- from") + 3)
