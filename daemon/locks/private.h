@@ -202,9 +202,7 @@ char *lock_names_lock(struct lock_names *names, uint32_t index);
 /* A stack of one frame: the function that a call returns to, in the lock's process. */
 report_stack lock_names_caller(struct lock_names *names, uint32_t index, uint64_t return_address);
 
-/* ---- rows.c and report.c ---- */
+/* ---- rows.c ---- */
 
 /* Adds the report's locks and conditions. */
 void locks_report_rows(struct lock_names *names, bool brief, struct report *report);
-
-void locks_report(struct locks *locks, bool brief, struct report *report);

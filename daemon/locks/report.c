@@ -8,6 +8,10 @@
 enum {
 	ORDER_WARNINGS_MAX = 200,
 	EPISODE_DEPTH = 4,
+
+	/* Measured in timed calls, whose cost the engine knows for this machine. */
+	EVENT_COST = 2,
+	RECORDING_COST = 3, /* on top of that */
 };
 
 static report_stack copy_stack(struct lock_names *names, uint32_t stack)
@@ -91,6 +95,30 @@ static void add_timeline(struct lock_names *names, struct report *report)
 	}
 }
 
+struct event_counts {
+	uint64_t all, recorded;
+};
+
+static struct event_counts count_events(const struct lock_tables *tables)
+{
+	uint32_t last = LOAD(tables->thread_count);
+	struct event_counts counts = {0};
+
+	for (uint32_t i = 1; i <= last && i < LOCK_THREAD_LIMIT; i++) {
+		counts.recorded = count_add(counts.recorded, LOAD(tables->threads[i].recorded));
+		counts.all = count_add(counts.all, LOAD(tables->threads[i].events));
+	}
+	return counts;
+}
+
+uint64_t locks_cost_ns(const struct locks *locks)
+{
+	struct event_counts counts = count_events(locks->tables);
+
+	return (EVENT_COST * counts.all + RECORDING_COST * counts.recorded) *
+	       engine_call_cost_ns(locks->engine);
+}
+
 static void add_counts(const struct locks *locks, struct report *report)
 {
 	static const char *const reasons[LOCK_LOSS_KINDS] = {
@@ -101,14 +129,10 @@ static void add_counts(const struct locks *locks, struct report *report)
 	                "stacks and histogram entries with no room; the totals are exact",
 	};
 	const struct lock_tables *tables = locks->tables;
-	uint32_t last = LOAD(tables->thread_count);
+	struct event_counts counts = count_events(tables);
 
-	for (uint32_t i = 1; i <= last && i < LOCK_THREAD_LIMIT; i++) {
-		report->lock_events_recorded =
-		        count_add(report->lock_events_recorded, LOAD(tables->threads[i].recorded));
-		report->lock_events =
-		        count_add(report->lock_events, LOAD(tables->threads[i].events));
-	}
+	report->lock_events = counts.all;
+	report->lock_events_recorded = counts.recorded;
 	for (unsigned i = 0; i < LOCK_LOSS_KINDS; i++)
 		report_add_loss(report, reasons[i], LOAD(tables->lost[i]));
 	if (tables->frames_are_full)

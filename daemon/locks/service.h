@@ -7,7 +7,10 @@
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
+struct locks;
+struct report;
 struct service;
 
 enum {
@@ -26,3 +29,7 @@ struct locks_options {
 };
 
 extern const struct service locks_service;
+
+/* These take its state, as host_service(host, "locks") gives it. */
+void locks_report(struct locks *locks, bool brief, struct report *report);
+uint64_t locks_cost_ns(const struct locks *locks); /* about what its probes have taken so far */

@@ -1,6 +1,7 @@
 /* Estimating how much the probes slow the target, and pausing those that cost too much.
  *
- * The cost is the calls times the measured cost of a call on jumps, plus the time spent in traps.
+ * The cost is the calls times the measured cost of a call on jumps, plus the time spent in traps
+ * and what other analyses say that they have cost.
  * It is set against the processor time that the target used, or against the time that passed if
  * that is more: a target that mostly sleeps has time to spare. */
 #include "base/clock.h"
@@ -25,7 +26,7 @@ struct row_cost {
 
 /* What happened since the last estimate. */
 struct window {
-	uint64_t wall_ns;
+	uint64_t wall_ns, other_cost_ns;
 	struct timing_load load;
 	VEC(struct row_cost) rows;
 };
@@ -105,7 +106,8 @@ static void cost_rows(struct timing *timing, struct window *window, double trap_
 static struct window close_window(struct timing *timing, uint64_t cpu_ns)
 {
 	uint64_t now_ns = timing_now_ns(timing);
-	struct window window = {.wall_ns = count_subtract(now_ns, timing->window_ns)};
+	struct window window = {.wall_ns = count_subtract(now_ns, timing->window_ns),
+	                        .other_cost_ns = timing->other_cost_ns};
 
 	/* Getting into the kernel and back costs about as much again as the part that is seen. */
 	double trap_ns =
@@ -116,6 +118,8 @@ static struct window close_window(struct timing *timing, uint64_t cpu_ns)
 	timing->window_trap_ticks = timing->trap_ticks;
 	cost_rows(timing, &window, trap_ns);
 	window.load.span_ns = MAX_OF((double)window.wall_ns, (double)cpu_ns + trap_ns);
+	window.load.cost_ns += (double)window.other_cost_ns;
+	timing->other_cost_ns = 0;
 	timing->load.cost_ns += window.load.cost_ns;
 	timing->load.span_ns += window.load.span_ns;
 	return window;
@@ -130,7 +134,9 @@ static int compare_costs(const void *a, const void *b)
 /* A row that the user resumed may cost what it likes, and the others do not pay for it. */
 static bool pause_costliest(struct timing *timing, struct window *window)
 {
-	double allowed_ns = useful_ns(window->load) * timing->options.max_overhead_percent / 100;
+	struct timing_load own = {window->load.cost_ns - (double)window->other_cost_ns,
+	                          window->load.span_ns};
+	double allowed_ns = useful_ns(own) * timing->options.max_overhead_percent / 100;
 	double cost_ns = 0;
 	bool paused = false;
 
@@ -153,6 +159,11 @@ static bool pause_costliest(struct timing *timing, struct window *window)
 		cost_ns -= cost->cost_ns;
 	}
 	return paused;
+}
+
+void timing_add_cost(struct timing *timing, uint64_t cost_ns)
+{
+	timing->other_cost_ns = count_add(timing->other_cost_ns, cost_ns);
 }
 
 bool timing_tick(struct timing *timing)
@@ -210,11 +221,17 @@ static void warn_of_pauses(const struct timing *timing, struct report *report)
 static void warn_of_cost(const struct timing *timing, struct report *report)
 {
 	const struct timing_row *costliest = NULL;
+	double cost_ns = 0;
 
-	vec_foreach (row, &timing->rows)
+	vec_foreach (row, &timing->rows) {
+		cost_ns += (*row)->cost_ns;
 		if (!costliest || (*row)->cost_ns > costliest->cost_ns)
 			costliest = *row;
-	if (costliest && report->overhead_percent > WARNING_PERCENT)
+	}
+	if (costliest &&
+	    slowdown_percent((struct timing_load){cost_ns, timing->load.span_ns}) >
+	            WARNING_PERCENT &&
+	    report->overhead_percent > WARNING_PERCENT)
 		report_add_string(
 		        &report->warnings,
 		        "the overhead of the probes is about %s, most of all in %s; trace "

@@ -103,6 +103,7 @@ struct timing {
 
 	uint64_t window_ns, window_trap_ticks; /* as at the last estimate of the overhead */
 	struct map cpu_ns;                     /* a uint64_t by pid, as at that time too */
+	uint64_t other_cost_ns;                /* since that time: see timing_add_cost */
 	struct timing_load load, recent_load;
 	double excess_ns; /* spent in probes beyond the limit, and not yet made up for */
 };

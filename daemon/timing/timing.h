@@ -87,6 +87,10 @@ void timing_visit_block(struct timing *timing, const struct engine_block *block)
  * watches the overhead. True if it has paused probes: call engine_arm. */
 bool timing_tick(struct timing *timing);
 
+/* Counts time that the target has lost to another analysis in the overhead. No probe is paused to
+ * make up for it. */
+void timing_add_cost(struct timing *timing, uint64_t cost_ns);
+
 /* The run ends now: call it after engine_detach, so that later reports are all the same. */
 void timing_stop(struct timing *timing);
 

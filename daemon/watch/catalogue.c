@@ -16,6 +16,8 @@
 #include "symbols/pattern.h"
 #include "tracer/layout.h"
 
+#define UNNAMED_WEIGHT 0.1
+
 enum {
 	LOCATIONS_MOST = 200 /* looked up for one offer */
 };
@@ -183,14 +185,19 @@ static void search_layout(struct catalogue *catalogue, struct finder *finder,
 	}
 }
 
-/* Idle threads have no score, and a bare address tells the user little. */
+/* A bare address tells the user little. */
 static double score_of(const struct hit *hit)
 {
 	const struct sampled *sampled = hit->sampled;
 
-	if (!sampled)
-		return 0;
-	return (sampled->score + sampled->is_blocking * 1e-3) * (sampled->is_named ? 1 : 0.1);
+	return sampled ? sampled->score * (sampled->is_named ? 1 : UNNAMED_WEIGHT) : 0;
+}
+
+/* Among those with no score: where idle threads wait, and then whatever else was on a stack, such
+ * as main. */
+static int presence_of(const struct hit *hit)
+{
+	return hit->sampled ? 2 * hit->sampled->is_blocking + hit->sampled->is_named : 0;
 }
 
 static int compare_hits(const void *left, const void *right)
@@ -199,6 +206,7 @@ static int compare_hits(const void *left, const void *right)
 	int orders[] = {
 	        b->is_exact - a->is_exact,
 	        COMPARE(score_of(b), score_of(a)),
+	        presence_of(b) - presence_of(a),
 	        !a->entry.addr - !b->entry.addr,
 	        b->shelf->is_program - a->shelf->is_program,
 	        b->is_prefix - a->is_prefix,

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "daemon/locks/service.h"
 #include "daemon/timing/in_flight.h"
 #include "daemon/timing/slow_calls.h"
 #include "daemon/watch/private.h"
@@ -150,15 +151,11 @@ static void trim_blames(report_blames *blames)
 
 static bool add_locks(struct watcher *watcher, struct report *report)
 {
-	void *state = host_service(watcher->host, "locks");
+	struct locks *locks = host_service(watcher->host, "locks");
 
-	if (!state)
+	if (!locks)
 		return false;
-
-	json_t *params = json_pack("{sb}", "brief", true);
-
-	service_find("locks")->report(state, params, report);
-	json_decref(params);
+	locks_report(locks, true, report);
 	report_sort(report);
 	while (report->locks.count > LOCKS_SENT)
 		schema_free(&report_lock_schema, &report->locks.items[--report->locks.count]);

@@ -18,6 +18,7 @@ struct watcher {
 	struct catalogue catalogue;
 	struct map locations; /* "file.c:12" or "", by row */
 	VEC(struct trial) trials;
+	uint64_t cost_ns; /* of samples and lock probes, as last counted in the overhead */
 };
 
 static inline uint64_t request_number(const struct request *request, const char *key)

@@ -8,6 +8,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/channel.h"
+#include "daemon/locks/service.h"
 #include "daemon/timing/in_flight.h"
 #include "daemon/watch/offer.h"
 #include "daemon/watch/private.h"
@@ -37,7 +38,14 @@ static void *watch_open(struct host *host, const void *config, struct error *err
 
 static void watch_tick(void *self)
 {
-	watch_stacks_tick(((struct watcher *)self)->stacks);
+	struct watcher *watcher = self;
+	const struct locks *locks = host_service(watcher->host, "locks");
+	uint64_t cost_ns =
+	        watch_stacks_cost_ns(watcher->stacks) + (locks ? locks_cost_ns(locks) : 0);
+
+	timing_add_cost(watcher->time.timing, count_subtract(cost_ns, watcher->cost_ns));
+	watcher->cost_ns = cost_ns;
+	watch_stacks_tick(watcher->stacks);
 }
 
 static void watch_detaching(void *self)

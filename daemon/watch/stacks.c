@@ -177,6 +177,11 @@ bool watch_stacks_are_enough(const struct watch_stacks *stacks)
 	return clock_now_ns() - stacks->started_ns >= ENOUGH_NS;
 }
 
+uint64_t watch_stacks_cost_ns(const struct watch_stacks *stacks)
+{
+	return sampler_status(stacks->sampler).cost_ns;
+}
+
 /* ---- Ranking ---- */
 
 struct thread_tally {

@@ -21,7 +21,8 @@ void watch_stacks_destroy(struct watch_stacks *stacks); /* after the engine; acc
 bool watch_stacks_want(struct watch_stacks *stacks, uint64_t threads, struct error *err);
 void watch_stacks_tick(struct watch_stacks *stacks);
 void watch_stacks_stop(struct watch_stacks *stacks);
-bool watch_stacks_are_enough(const struct watch_stacks *stacks); /* to rank by */
+bool watch_stacks_are_enough(const struct watch_stacks *stacks);  /* to rank by */
+uint64_t watch_stacks_cost_ns(const struct watch_stacks *stacks); /* to the target, so far */
 
 /* Fit to be a sampler's handler, with the stacks as its context. */
 void watch_stacks_add(void *context, const struct sample *sample);

@@ -128,6 +128,9 @@ def test_function_picker(shop, top):
     shell.keys("a")
     shell.expect(r"\[ \] serve_order +shop +\d+% +shop.c:\d+")
     shell.expect(r"\[=\] wrap .* already traced")
+    shell.type("shop:")
+    shell.expect(r"\] main (.|\n)*\] count_cash ")
+    shell.keys("C-u")
     shell.type("shelf_of")
     shell.expect("- +shelf_of .* inlined only; see serve_order")
     shell.keys("C-u")
@@ -244,6 +247,26 @@ def test_locks_and_deadlock(shop, top):
     shell.keys("Escape", "Tab")
     shop.work("deadlock")
     shell.expect(r"\[Functions\].*\nDEADLOCK: \S+ waits for (left|right)_lock, held by")
+
+
+def test_a_deadlock_from_before_the_attach(shop, top):
+    shop.work("deadlock")
+    shell = top("-p", shop.pid, "wrap")
+    shell.expect(row("wrap"))
+    shell.keys("Tab")
+    shell.expect(r"DEADLOCK(.|\n)*^>(left|right)_lock +mutex .* 100% +[\d.]+m?s +1 ")
+    shell.keys("Enter")
+    assert " 0 " not in shell.expect("HELD MEANWHILE AT(.|\n)* in 1 wait").split("DEADLOCKED")[-1]
+
+
+def test_the_overhead_counts_lock_probes(shop, top):
+    shell = top("-p", shop.pid, "wrap")
+    shell.expect(row("wrap"))
+    shell.keys("Tab")
+    shop.work("churn")
+    shell.expect(r"overhead ~\d\d+%(.|\n)*till_lock")
+    shell.keys("Tab")
+    assert "paused" not in shell.expect(row("wrap"))
 
 
 def test_a_launched_command_keeps_off_the_screen(gate, top):

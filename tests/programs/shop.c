@@ -2,6 +2,7 @@
  * twentieth order is slow, in look_up. Each line of input is a command, answered with "done":
  *   hot       starts a thread that calls `tiny` as fast as it can
  *   lock      starts two threads that contend for till_lock
+ *   churn     starts a thread that takes till_lock as fast as it can
  *   deadlock  starts two threads that take two locks in opposite orders
  *   count     waits for a hundred more orders
  *   exit      exits with status 7 */
@@ -86,6 +87,13 @@ TRACED void *take_payment(void *unused)
 	return unused;
 }
 
+static void *churn(void *unused)
+{
+	for (;;)
+		use_till(0);
+	return unused;
+}
+
 TRACED void *take_both(void *reversed)
 {
 	pthread_mutex_lock(reversed ? &right_lock : &left_lock);
@@ -101,6 +109,8 @@ static void obey(const char *line)
 	} else if (!strcmp(line, "lock\n")) {
 		start_thread(count_cash, 0);
 		start_thread(take_payment, 0);
+	} else if (!strcmp(line, "churn\n")) {
+		start_thread(churn, 0);
 	} else if (!strcmp(line, "deadlock\n")) {
 		pthread_barrier_init(&both_hold, NULL, 2);
 		start_thread(take_both, 0);

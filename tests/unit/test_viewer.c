@@ -71,6 +71,11 @@ static void pass(struct rig *rig, uint32_t seconds)
 	watch_update_pack(&rig->totals, &wire);
 	assert_true(watch_update_unpack(wire.data, wire.size, &update, NULL));
 	buffer_free(&wire);
+	if (!model_wants_threads(&rig->view.model, rig->view.by_thread))
+		vec_foreach (each, &update.report.functions)
+			while (each->threads.count)
+				histogram_free(
+				        &each->threads.items[--each->threads.count].histogram);
 	model_apply(&rig->view.model, &update, rig->second);
 	vec_foreach (drill, &rig->view.drills)
 		drill_follow(drill, &rig->view.model, false);
@@ -386,6 +391,72 @@ static void test_shares_are_exact_or_bounds(void **state)
 	shows(rig, "├ +≤30% db_get.*\n ├ +≤25% wal_sync.*\n └ +45% ");
 }
 
+static void test_self_time_follows_a_drill_at_once(void **state)
+{
+	struct rig *rig = *state;
+
+	for (int i = 0; i < 12; i++) {
+		call(rig, HANDLE, 1000, 400000, 400000);
+		pass(rig, 1);
+	}
+	add_function(rig, "callee");
+	pass(rig, 0);
+	call(rig, HANDLE, 1000, 400000, 100000);
+	pass(rig, 1);
+	expect(draw(rig, 140, 24), "^>handle_request +1.0k +400ms +100ms ", true);
+}
+
+/* Calls of a millisecond, by the function's nth thread. */
+static void call_on_thread(struct rig *rig, uint64_t id, size_t nth, uint64_t count)
+{
+	struct report_function *row = function(rig, id);
+
+	if (nth == row->threads.count)
+		vec_push(&row->threads, (struct report_thread_figures){.tid = 7000 + (int)nth});
+
+	struct report_thread_figures *thread = &row->threads.items[nth];
+
+	call(rig, id, count, NS_PER_MS, NS_PER_MS);
+	thread->calls += count;
+	thread->returns += count;
+	thread->total_ns += count * NS_PER_MS;
+	histogram_add(&thread->histogram, NS_PER_MS, count);
+}
+
+static void test_threads_have_a_past_and_add_up(void **state)
+{
+	struct rig *rig = *state;
+
+	for (int i = 0; i < 12; i++) {
+		call_on_thread(rig, HANDLE, 0, 100);
+		if (i == 9)
+			call_on_thread(rig, HANDLE, 1, 500);
+		pass(rig, 1);
+	}
+	hides(rig, "7000");
+	rig->view.by_thread = true;
+	pass(rig, 0);
+	shows(rig, "last 10s");
+	shows(rig, "^>handle_request +150 +150ms.*\n ├ 7000 +100 +100ms.*\n └ 7001 +50 +50ms");
+}
+
+static void test_very_many_threads_start_afresh_with_their_function(void **state)
+{
+	struct rig *rig = *state;
+
+	for (size_t i = 0; i < 600; i++)
+		call_on_thread(rig, HANDLE, i, 1);
+	for (int i = 0; i < 3; i++)
+		pass(rig, 1);
+	assert_false(model_wants_threads(&rig->view.model, false));
+	rig->view.by_thread = true;
+	pass(rig, 0);
+	call_on_thread(rig, HANDLE, 5, 40);
+	pass(rig, 2);
+	shows(rig, "last 2s");
+	shows(rig, "^>handle_request +20 +20ms.*\n ├ 7005 +20 +20ms.*\n.* no calls in the last 2s");
+}
+
 static void test_a_share_fits_its_column(void **state)
 {
 	(void)state;
@@ -435,6 +506,38 @@ static void test_locks_and_the_deadlock_banner(void **state)
 	pass(rig, 1);
 	for (rig->view.tab = 0; rig->view.tab <= TAB_OUTPUT; rig->view.tab++)
 		shows(rig, "^DEADLOCK: 4122 waits for cache_lock, held by flush/4127, which waits");
+}
+
+static void test_a_wait_that_never_ends_stays_contended(void **state)
+{
+	struct rig *rig = *state;
+	struct report_lock stuck = {
+	        .name = mem_strdup("stuck"), .contentions = 1, .waiting_now = 1};
+
+	vec_push(&stuck.holders, (struct report_blame){{0}, 0, NS_PER_S});
+	vec_push(&rig->totals.report.locks, stuck);
+	rig->view.tab = TAB_LOCKS;
+	for (int i = 0; i < 13; i++) {
+		struct report_lock *lock = rig->totals.report.locks.items;
+
+		lock->max_wait_ns = lock->wait_ns += NS_PER_S;
+		pass(rig, 1);
+		shows(rig, "^>stuck .* 100% +[0-9.]+s +1 ");
+	}
+	type(rig, "\n");
+	shows(rig, "HELD MEANWHILE AT  [0-9.]+%, 1.0s$");
+}
+
+static void test_a_new_locks_first_waits_are_recent(void **state)
+{
+	struct rig *rig = *state;
+
+	rig->totals.has_locks = true;
+	pass(rig, 1);
+	add_locks(&rig->totals.report);
+	pass(rig, 1);
+	rig->view.tab = TAB_LOCKS;
+	shows(rig, "^>cache_lock +mutex +270ms +7.0% ");
 }
 
 static void test_narrow_screens_drop_columns_in_order(void **state)
@@ -606,10 +709,15 @@ int main(void)
 	        RIGGED(test_histogram_follows_the_picked_second),
 	        RIGGED(test_a_late_update_leaves_no_hole_in_the_heat_map),
 	        RIGGED(test_shares_are_exact_or_bounds),
+	        RIGGED(test_self_time_follows_a_drill_at_once),
+	        RIGGED(test_threads_have_a_past_and_add_up),
+	        RIGGED(test_very_many_threads_start_afresh_with_their_function),
 	        RIGGED(test_a_share_fits_its_column),
 	        RIGGED(test_callers_page),
 	        RIGGED(test_threshold_is_p99_or_a_call_a_second),
 	        RIGGED(test_locks_and_the_deadlock_banner),
+	        RIGGED(test_a_wait_that_never_ends_stays_contended),
+	        RIGGED(test_a_new_locks_first_waits_are_recent),
 	        RIGGED(test_narrow_screens_drop_columns_in_order),
 	        RIGGED(test_hostile_names_stay_text_on_every_screen),
 	        RIGGED(test_no_key_is_bound_twice_and_help_fits),

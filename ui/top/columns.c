@@ -57,6 +57,15 @@ static double alphabetical(const char *word)
 	return word && word[0] ? -(word[0] * 256 + word[1]) : 0;
 }
 
+/* A wait belongs to every window that it lasts into, whenever it began. */
+static double contended_percent(const struct row *row, const struct figures *figures)
+{
+	uint64_t waits =
+	        MAX_OF(figures->returns, MAX_OF(row->lock->waiting_now, figures->total_ns > 0));
+
+	return waits ? 100.0 * (double)waits / (double)MAX_OF(figures->calls, waits) : 0;
+}
+
 double column_value(enum column column, const struct row *row, enum window window)
 {
 	const struct figures *figures = row_figures(row, window);
@@ -69,18 +78,20 @@ double column_value(enum column column, const struct row *row, enum window windo
 	case COLUMN_WAIT:
 		return amount(figures, figures->total_ns, window);
 	case COLUMN_SELF:
-		return amount(figures, figures->self_ns, window);
+		return amount(figures, figures_self_ns(figures), window);
 	case COLUMN_P50:
 		return (double)series_percentile(&row->series, figures, 50);
 	case COLUMN_P99:
-	case COLUMN_WAIT_P99:
 		return (double)series_percentile(&row->series, figures, 99);
+	case COLUMN_WAIT_P99:
+		/* A wait that goes on and on need not have changed its bucket of late. */
+		return (double)(figures->histogram.count || !row->lock->waiting_now
+		                        ? series_percentile(&row->series, figures, 99)
+		                        : row->lock->max_wait_ns);
 	case COLUMN_MAX:
 		return (double)series_percentile(&row->series, figures, 100);
 	case COLUMN_CONTENDED:
-		return figures->returns ? 100.0 * (double)figures->returns /
-		                                  (double)MAX_OF(figures->calls, figures->returns)
-		                        : 0;
+		return contended_percent(row, figures);
 	case COLUMN_KIND:
 		return alphabetical(row->lock->kind);
 	case COLUMN_WAITERS:

@@ -98,7 +98,7 @@ static void add_figure_facts(const struct view *view, fact_vec *facts)
 	size_t first = facts->count;
 
 	if (view->window == WINDOW_RECENT)
-		add_fact(facts, 3, STYLE_PLAIN, "last %ds", RECENT_SECONDS);
+		add_fact(facts, 3, STYLE_PLAIN, "last %us", model_recent_seconds(&view->model));
 	else if (view->model.zeroed_ns)
 		add_fact(facts, 3, STYLE_PLAIN, "since %s", clock_text(view->model.zeroed_ns).text);
 	else
@@ -121,7 +121,7 @@ static int facts_width(const fact_vec *facts, size_t from)
 	return width;
 }
 
-void draw_header(const struct view *view, struct canvas *canvas)
+static void draw_header(const struct view *view, struct canvas *canvas)
 {
 	struct pen pen = {.canvas = canvas};
 	fact_vec facts = {0};

@@ -12,7 +12,6 @@ bool draw_has_pane(const struct view *view, int height);
 
 /* ---- The parts. Each fills the canvas that it is given. ---- */
 
-void draw_header(const struct view *view, struct canvas *canvas);
 void draw_table(struct view *view, struct canvas *canvas);
 void draw_function_detail(struct view *view, const struct line *line, struct canvas *canvas);
 void draw_lock_detail(const struct row *row, struct canvas *canvas);

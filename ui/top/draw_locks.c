@@ -1,5 +1,4 @@
-/* Who waits for a lock and who made them wait: in the detail pane, and as a page of whole stacks.
- */
+/* Who waits for a lock and who made them wait: in the detail pane, and as a page of stacks. */
 #include <string.h>
 
 #include "base/macros.h"
@@ -127,14 +126,16 @@ static void page_stack_lines(struct pen *pen, const report_stack *stack)
 }
 
 static void page_blames(const struct report_lock *lock, const report_blames *blames,
-                        const char *heading, struct pen *pen)
+                        const char *heading, const char *event, struct pen *pen)
 {
 	vec_foreach (blame, blames) {
 		pen_printf(pen, STYLE_HEADING, " %s", heading);
-		pen_printf(pen, STYLE_PLAIN, "  %s, %s in %s",
+		pen_printf(pen, STYLE_PLAIN, "  %s, %s",
 		           share_of(blame->wait_ns, whole_of(lock, blames)).text,
-		           text_duration_short(blame->wait_ns).text,
-		           counted(blame->count, "wait").text);
+		           text_duration_short(blame->wait_ns).text);
+		/* A holder that has yet to let go has caused waiting, and no release. */
+		if (blame->count)
+			pen_printf(pen, STYLE_PLAIN, " in %s", counted(blame->count, event).text);
 		page_stack_lines(pen, &blame->stack);
 	}
 }
@@ -170,8 +171,8 @@ void draw_lock_stacks(struct view *view, struct canvas *canvas)
 
 	draw_title(row, &(struct pen){.canvas = &title});
 	page_deadlocks(&view->model, row->name, &pen);
-	page_blames(row->lock, &row->lock->holders, "HELD MEANWHILE AT", &pen);
-	page_blames(row->lock, &row->lock->waiters, "WAITING AT", &pen);
+	page_blames(row->lock, &row->lock->holders, "HELD MEANWHILE AT", "hold", &pen);
+	page_blames(row->lock, &row->lock->waiters, "WAITING AT", "wait", &pen);
 	view->stacks.lines = (size_t)pen.y + view->stacks.top;
 	view->stacks.page = (size_t)page.height;
 	if (!view->stacks.lines)

@@ -110,7 +110,8 @@ static bool draw_excuse(const struct view *view, const struct row *row, struct p
 	} else {
 		style = STYLE_DIM;
 		if (row->series.whole.calls)
-			buffer_printf(&text, "no calls in the last %ds", RECENT_SECONDS);
+			buffer_printf(&text, "no calls in the last %us",
+			              model_recent_seconds(&view->model));
 		else
 			buffer_printf(&text, view->is_over ? "no calls" : "no calls yet");
 	}

@@ -115,6 +115,8 @@ static line_vec children_of(const struct build *build, const struct line *parent
 		vec_foreach (drill, build->source->drills)
 			if (drill->line == parent->key)
 				add_callees(build, parent, drill, &children);
+	if (!build->source->by_thread)
+		return children;
 
 	size_t first_thread = children.count;
 

@@ -50,6 +50,7 @@ struct listing_source {
 	const struct map *rows;
 	const drill_vec *drills; /* or NULL */
 	enum window window;
+	bool by_thread;
 	bool keep_order; /* the user is moving: lines stay where they were, and new ones go last */
 };
 

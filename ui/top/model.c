@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/macros.h"
 #include "base/mem.h"
 #include "ui/top/canvas.h"
 
@@ -12,6 +13,10 @@
 
 /* What was gained over a longer gap, as when the display was frozen, belongs to no one second. */
 #define GAP_NS (6 * NS_PER_S)
+
+enum {
+	UNSEEN_THREAD_ROWS_MAX = 500
+};
 
 static void rows_free(struct map *rows);
 
@@ -106,8 +111,8 @@ static void drop_unseen(const struct model *model, struct map *rows)
 static void read_threads(const struct model *model, struct row *row,
                          struct report_function *function, struct step step)
 {
-	/* A thread that joins those already shown has only just made its first call. */
-	step.fresh |= row->threads.count > 0;
+	/* A thread that joins those already followed has only just made its first call. */
+	step.fresh |= row->seen_in && !model->lacks_threads;
 	vec_foreach (thread, &function->threads) {
 		struct thread_label label = model_thread_label(model, thread->tid);
 
@@ -136,6 +141,7 @@ static void read_function(struct model *model, struct report_function *function,
 	row->paused = function->paused;
 	row->paused_here &= function->paused;
 	row->paused_ns = function->paused_ns;
+	read_threads(model, row, function, step);
 	read_row(model, row,
 	         (struct figures){.calls = function->calls,
 	                          .returns = function->returns,
@@ -143,7 +149,6 @@ static void read_function(struct model *model, struct report_function *function,
 	                          .self_ns = function->self_ns,
 	                          .histogram = take_histogram(&function->histogram)},
 	         function->max_ns, step);
-	read_threads(model, row, function, step);
 }
 
 static void pass_time(const struct model *model, struct row *row, uint64_t span_ns)
@@ -179,6 +184,61 @@ static void read_functions(struct model *model, struct step step)
 	}
 }
 
+static void visit_rows(struct map *rows, void (*visit)(struct series *series))
+{
+	map_foreach (entry, rows) {
+		struct row *row = entry->value;
+
+		visit(&row->series);
+		visit_rows(&row->threads, visit);
+	}
+}
+
+static void mark_self_stale(struct series *series)
+{
+	series->self_is_stale = true;
+}
+
+/* Self time leaves out the callees that are timed, so it means another thing once those change. */
+static void follow_probes(struct model *model)
+{
+	uint64_t probes = 0;
+
+	map_foreach (entry, &model->functions)
+		if (!((const struct row *)entry->value)->paused)
+			probes += map_hash(&entry->key, sizeof(entry->key), 0);
+	if (probes != model->probes && model->updates > 1)
+		visit_rows(&model->functions, mark_self_stale);
+	model->probes = probes;
+}
+
+static void align_threads(struct model *model)
+{
+	size_t count = 0;
+
+	map_foreach (entry, &model->functions) {
+		struct row *row = entry->value;
+
+		map_foreach (thread, &row->threads)
+			series_share_time(&((struct row *)thread->value)->series, &row->series);
+		count += row->threads.count;
+	}
+	model->drops_threads |= count > UNSEEN_THREAD_ROWS_MAX;
+}
+
+static void restart_recent(struct model *model)
+{
+	visit_rows(&model->functions, series_forget_recent);
+	visit_rows(&model->locks, series_forget_recent);
+	model->recent_from_ns = model_elapsed_ns(model);
+}
+
+/* Only the worst are sent, so a new row is a new lock only if the last update had them all. */
+static bool has_every_lock(const struct watch_update *update)
+{
+	return update->has_locks && update->report.locks.count >= update->report.locks_seen;
+}
+
 static void read_locks(struct model *model, struct step step)
 {
 	vec_foreach (lock, &model->latest.report.locks) {
@@ -207,9 +267,10 @@ void model_apply(struct model *model, struct watch_update *update, uint32_t seco
 {
 	uint64_t elapsed_ns = update->report.run.duration_ns;
 	uint64_t span_ns = count_subtract(elapsed_ns, model_elapsed_ns(model));
-	struct step step = {.span_ns = span_ns,
-	                    .fresh = !model->updates &&
-	                             elapsed_ns<YOUNG_NS, .is_gap = span_ns> GAP_NS};
+	bool is_young = !model->updates && elapsed_ns < YOUNG_NS;
+	bool has_past = !model->updates && !is_young, is_gap = span_ns > GAP_NS;
+	bool had_every_lock = has_every_lock(&model->latest);
+	bool regains_threads = model->lacks_threads && model->asks_for_threads;
 
 	if (!model->updates++)
 		model->first_second = second;
@@ -220,32 +281,43 @@ void model_apply(struct model *model, struct watch_update *update, uint32_t seco
 	map_free(&model->thread_names);
 	read_thread_names(model, &model->latest.report);
 	read_thread_names(model, &model->latest.focus);
-	read_functions(model, step);
-	read_locks(model, step);
-}
-
-static void zero_rows(struct map *rows)
-{
-	map_foreach (entry, rows) {
-		struct row *row = entry->value;
-
-		series_zero(&row->series);
-		zero_rows(&row->threads);
-	}
+	read_functions(model, (struct step){span_ns, is_young, is_gap});
+	read_locks(model, (struct step){span_ns, is_young || had_every_lock, is_gap});
+	follow_probes(model);
+	align_threads(model);
+	model->lacks_threads = !model->asks_for_threads;
+	if (regains_threads && model->zeroed_ns)
+		model_zero(model);
+	if (regains_threads || has_past || is_gap)
+		restart_recent(model);
 }
 
 void model_zero(struct model *model)
 {
-	zero_rows(&model->functions);
-	zero_rows(&model->locks);
-	model->zeroed_ns = model_elapsed_ns(model);
+	visit_rows(&model->functions, series_zero);
+	visit_rows(&model->locks, series_zero);
+	model->zeroed_ns = model->recent_from_ns = model_elapsed_ns(model);
 	model->first_second = model->second;
 }
 
-void model_forget_threads(struct model *model)
+bool model_wants_threads(struct model *model, bool shown)
 {
-	map_foreach (entry, &model->functions)
-		rows_free(&((struct row *)entry->value)->threads);
+	model->asks_for_threads = shown || !model->drops_threads;
+	if (!model->asks_for_threads)
+		map_foreach (entry, &model->functions)
+			rows_free(&((struct row *)entry->value)->threads);
+	else if (model->lacks_threads)
+		model->latest.since = 0; /* quiet rows have threads too */
+	return model->asks_for_threads;
+}
+
+unsigned model_recent_seconds(const struct model *model)
+{
+	uint64_t ns = count_subtract(model_elapsed_ns(model), model->recent_from_ns);
+
+	if (!model->recent_from_ns)
+		return RECENT_SECONDS;
+	return (unsigned)MIN_OF(MAX_OF((ns + NS_PER_S / 2) / NS_PER_S, 1), RECENT_SECONDS);
 }
 
 void model_free(struct model *model)

@@ -35,7 +35,14 @@ struct model {
 	uint64_t updates;
 	uint32_t second; /* the heat-map column that is being filled */
 	uint32_t first_second;
-	uint64_t zeroed_ns; /* how far into the run the figures were zeroed */
+	uint64_t zeroed_ns;      /* how far into the run the figures were zeroed */
+	uint64_t recent_from_ns; /* how far into it the recent figures began afresh, or 0 */
+	uint64_t probes;         /* a digest of which are in */
+
+	/* Each function's threads are followed unseen, so that a split by thread has their past. */
+	bool drops_threads;    /* not any more: they were too many */
+	bool asks_for_threads; /* in the next update */
+	bool lacks_threads;    /* the last update had none */
 };
 
 /* Takes the update over, and leaves it zeroed. What it gained belongs to `second`, which counts
@@ -43,7 +50,14 @@ struct model {
 void model_apply(struct model *model, struct watch_update *update, uint32_t second);
 
 void model_zero(struct model *model);
-void model_forget_threads(struct model *model);
+
+/* Says before each update whether threads are shown, and returns whether to ask for them. If they
+ * have not been followed, the recent figures of all rows begin afresh with them. */
+bool model_wants_threads(struct model *model, bool shown);
+
+/* How far back the recent figures reach. */
+unsigned model_recent_seconds(const struct model *model);
+
 void model_free(struct model *model);
 
 /* "worker/4127", or the number alone. */

@@ -17,6 +17,7 @@ static void figures_add(struct figures *into, const struct figures *from)
 	into->returns = count_add(into->returns, from->returns);
 	into->total_ns = count_add(into->total_ns, from->total_ns);
 	into->self_ns = count_add(into->self_ns, from->self_ns);
+	into->self_of_ns = count_add(into->self_of_ns, from->self_of_ns);
 	into->active_ns = count_add(into->active_ns, from->active_ns);
 	histogram_merge(&into->histogram, &from->histogram);
 }
@@ -27,6 +28,7 @@ static void figures_subtract(struct figures *figures, const struct figures *earl
 	figures->returns = count_subtract(figures->returns, earlier->returns);
 	figures->total_ns = count_subtract(figures->total_ns, earlier->total_ns);
 	figures->self_ns = count_subtract(figures->self_ns, earlier->self_ns);
+	figures->self_of_ns = count_subtract(figures->self_of_ns, earlier->self_of_ns);
 	figures->active_ns = count_subtract(figures->active_ns, earlier->active_ns);
 	if (earlier->histogram.count)
 		histogram_subtract(&figures->histogram, &earlier->histogram);
@@ -82,8 +84,18 @@ static void add_heat(struct series *series, const struct histogram *gained)
 	}
 }
 
+static void forget_recent_self(struct series *series)
+{
+	series->recent.self_ns = series->recent.self_of_ns = 0;
+	for (size_t i = 0; i < RECENT_SECONDS; i++)
+		series->seconds[i].self_ns = series->seconds[i].self_of_ns = 0;
+	series->self_is_stale = false;
+}
+
 static void add_gain(struct series *series, const struct figures *gain)
 {
+	if (series->self_is_stale && gain->total_ns)
+		forget_recent_self(series);
 	figures_add(&series->whole, gain);
 	figures_add(&series->recent, gain);
 	figures_add(&series->seconds[series->second % RECENT_SECONDS], gain);
@@ -95,6 +107,7 @@ void series_read(struct series *series, struct figures *reading, uint64_t max_ns
 {
 	struct figures gain = {0};
 
+	reading->self_of_ns = reading->total_ns;
 	figures_add(&gain, reading);
 	figures_subtract(&gain, &series->reading);
 	if (history)
@@ -114,12 +127,25 @@ void series_idle(struct series *series, uint64_t active_ns)
 	add_gain(series, &(struct figures){.active_ns = active_ns});
 }
 
-void series_zero(struct series *series)
+void series_share_time(struct series *series, const struct series *whole)
 {
-	figures_clear(&series->whole);
+	series->whole.active_ns = whole->whole.active_ns;
+	series->recent.active_ns = whole->recent.active_ns;
+	for (size_t i = 0; i < RECENT_SECONDS; i++)
+		series->seconds[i].active_ns = whole->seconds[i].active_ns;
+}
+
+void series_forget_recent(struct series *series)
+{
 	figures_clear(&series->recent);
 	for (size_t i = 0; i < RECENT_SECONDS; i++)
 		figures_clear(&series->seconds[i]);
+}
+
+void series_zero(struct series *series)
+{
+	figures_clear(&series->whole);
+	series_forget_recent(series);
 	vec_free(&series->heat);
 }
 
@@ -138,6 +164,16 @@ uint64_t series_percentile(const struct series *series, const struct figures *fi
 	if (ns && series->max_ns && percent >= 100 && bucket_of(ns) == bucket_of(series->max_ns))
 		return series->max_ns;
 	return series->max_ns ? MIN_OF(ns, series->max_ns) : ns;
+}
+
+uint64_t figures_self_ns(const struct figures *figures)
+{
+	if (!figures->self_of_ns || figures->self_of_ns == figures->total_ns)
+		return figures->self_ns;
+
+	double share = MIN_OF((double)figures->self_ns / (double)figures->self_of_ns, 1);
+
+	return (uint64_t)(share * (double)MIN_OF(figures->total_ns, INT64_MAX));
 }
 
 double figures_rate(const struct figures *figures, uint64_t amount)

@@ -14,7 +14,8 @@ enum {
 
 struct figures {
 	uint64_t calls, returns, total_ns, self_ns;
-	uint64_t active_ns; /* how long the probe was in: what rates are taken over */
+	uint64_t self_of_ns; /* the part of total_ns that self_ns was counted over */
+	uint64_t active_ns;  /* how long the probe was in: what rates are taken over */
 	struct histogram histogram;
 };
 
@@ -30,6 +31,7 @@ struct series {
 	struct figures seconds[RECENT_SECONDS];
 	uint32_t second;            /* the one that gains go to */
 	uint32_t skipped;           /* seconds before it that had no reading */
+	bool self_is_stale;         /* the next return replaces the recent self time */
 	VEC(struct heat_cell) heat; /* oldest first */
 };
 
@@ -43,12 +45,19 @@ void series_read(struct series *series, struct figures *reading, uint64_t max_ns
 /* The same for a reading in which only time has passed. */
 void series_idle(struct series *series, uint64_t active_ns);
 
+/* Takes rates over the same time as `whole`, of which it is a part, so that the parts add up. */
+void series_share_time(struct series *series, const struct series *whole);
+
+void series_forget_recent(struct series *series);
 void series_zero(struct series *series);
 void series_free(struct series *series);
 
 /* Of series->whole or series->recent; 100 gives the maximum. */
 uint64_t series_percentile(const struct series *series, const struct figures *figures,
                            double percent);
+
+/* The self time of those figures, at its share of the time over which it was counted. */
+uint64_t figures_self_ns(const struct figures *figures);
 
 /* An amount of those figures, per second. */
 double figures_rate(const struct figures *figures, uint64_t amount);

@@ -53,6 +53,7 @@ void view_rebuild(struct view *view)
 	struct listing_source source = {.model = &view->model,
 	                                .rows = &view->model.locks,
 	                                .window = view->window,
+	                                .by_thread = view->by_thread,
 	                                .keep_order = clock_now_ns() < view->hold_order_ns};
 
 	listing_build(&view->locks, &source);

@@ -70,11 +70,12 @@ void viewer_on_event(void *viewer, const char *event, const json_t *fields,
 
 static bool fetch(struct viewer *viewer, struct watch_update *update, struct error *err)
 {
-	const struct view *view = &viewer->view;
+	struct view *view = &viewer->view;
+	bool threads = model_wants_threads(&view->model, view->by_thread);
 	const struct row *focus = map_get(&view->model.functions, view->focus);
 	struct buffer bytes = {0};
 	json_t *params = json_pack("{sI sb sI sI}", "since", (json_int_t)view->model.latest.since,
-	                           "threads", view->by_thread, "focus", (json_int_t)view->focus,
+	                           "threads", threads, "focus", (json_int_t)view->focus,
 	                           "slower_ns", (json_int_t)(focus ? view_threshold_ns(focus) : 0));
 	json_t *result = trace_request(viewer->trace, "watch", "update", params, &bytes, err);
 	bool ok = result && watch_update_unpack(buffer_text(&bytes), bytes.size, update, err);

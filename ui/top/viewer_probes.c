@@ -360,8 +360,6 @@ static bool split_by_thread(struct viewer *viewer, struct error *err)
 		listing_select(&view->functions, line->parent);
 	view->by_thread = !view->by_thread;
 	view->hold_order_ns = 0;
-	view->model.latest.since = 0; /* quiet rows have threads too */
-	model_forget_threads(&view->model);
 	view_rebuild(view);
 	return viewer_update(viewer, err);
 }
