@@ -174,38 +174,33 @@ static int obey_shared(struct dtrace_flags *flags, const struct option_spec *spe
 	                                                   : 0;
 }
 
+static int obey_switch(struct dtrace_flags *flags, char letter)
+{
+	static const char letters[] = "CFHqwZ";
+	static const char *const options[] = {"cpp",   "flowindent",  "cpphdrs",
+	                                      "quiet", "destructive", "zdefs"};
+	const char *option = strchr(letters, letter);
+
+	flags->list |= letter == 'l';
+	flags->only_compile |= letter == 'e';
+	flags->version |= letter == 'V';
+	return option ? set_option(flags, options[option - letters], NULL) : 0;
+}
+
 static int obey(struct dtrace_flags *flags, char letter, const char *value)
 {
-	static const char option_letters[] = "bCDFHIqUwxZ", part_letters[] = "Pmfni";
-	static const char *const options[] = {"bufsize",     "cpp",    "define", "flowindent",
-	                                      "cpphdrs",     "incdir", "quiet",  "undef",
-	                                      "destructive", NULL,     "zdefs"};
+	static const char option_letters[] = "bDIUx", part_letters[] = "Pmfni";
+	static const char *const options[] = {"bufsize", "define", "incdir", "undef", NULL};
 	const char *option = strchr(option_letters, letter), *part = strchr(part_letters, letter);
 
 	if (option)
 		return set_option(flags, options[option - option_letters], value);
-	if (part) {
-		vec_push(&flags->sources,
-		         (struct script_source){NULL, value, strlen(value),
-		                                MIN_OF(part - part_letters, VM_NAME),
-		                                letter == 'i'});
-		return 0;
-	}
-	switch (letter) {
-	case 's':
-		return add_file(flags, value);
-	case 'c':
-		return set_command(flags, value);
-	case 'l':
-		flags->list = true;
-		return 0;
-	case 'e':
-		flags->only_compile = true;
-		return 0;
-	default:
-		flags->version = true;
-		return 0;
-	}
+	if (!part)
+		return letter == 's' ? add_file(flags, value) : set_command(flags, value);
+	vec_push(&flags->sources,
+	         (struct script_source){NULL, value, strlen(value),
+	                                MIN_OF(part - part_letters, VM_NAME), letter == 'i'});
+	return 0;
 }
 
 /* `attached` is the value in "--name=value" or "-nvalue", or NULL. */
@@ -221,8 +216,9 @@ static int read_value(struct dtrace_flags *flags, const struct option_spec *spec
 			return misused("%s needs a value: %s", spelling, spec->value);
 		value = *(*words)++;
 	}
-	return spec->name ? obey_shared(flags, spec, spelling, value)
-	                  : obey(flags, spec->letter, value);
+	if (spec->name)
+		return obey_shared(flags, spec, spelling, value);
+	return value ? obey(flags, spec->letter, value) : obey_switch(flags, spec->letter);
 }
 
 /* This and read_long read one word, and the next too if that is a value. A "#!" line gives all its
