@@ -4,7 +4,7 @@
  * ptrace thread: a slow call delays clients and never a target. Each may call the engine. Only
  * `open` and `close` are required. In order:
  *
- *     open, (attach), attached, (engine_arm), armed, { collect, tick, event, request, report },
+ *     open, (attach), attached, (engine_arm), armed, { collect, tick, request, report },
  *     (engine_detach), collect, detached, { request, report }, (engine_destroy), close
  *
  * A service that a client opens on a running trace gets the same calls. When a trace fails to
@@ -21,7 +21,7 @@
 struct buffer;
 struct host;
 
-/* A client's request. docs/architecture.md lists the daemon's own operations. */
+/* A client's request. docs/background.md lists the daemon's own operations. */
 struct request {
 	const char *op;
 	const json_t *params;   /* an object; untrusted */
@@ -50,9 +50,6 @@ struct service {
 	 * each report, and after the detach. `tick` follows each round. */
 	void (*collect)(void *self, const struct engine_block *block);
 	void (*tick)(void *self);
-
-	/* Every event of the engine, after the daemon has seen to it. */
-	void (*event)(void *self, const struct engine_event *event);
 
 	/* The targets are about to be let go: the last chance to look at them. */
 	void (*detaching)(void *self);

@@ -1,5 +1,6 @@
 #include "daemon/stacks.h"
 
+#include "base/map.h"
 #include "base/mem.h"
 #include "daemon/analysis.h"
 #include "tracer/frame_names.h"
@@ -53,6 +54,11 @@ struct image *stack_function_at(const struct layout *layout, uint64_t addr, uint
 	return object->image;
 }
 
+uint64_t stack_function_key(const struct image *image, uint64_t function)
+{
+	return map_hash(&function, sizeof(function), (uint64_t)image_serial(image) << 32);
+}
+
 void stack_name_frames(const struct layout *layout, pid_t pid, const struct unwind_frame *frames,
                        size_t count, bool lines, report_stack *out)
 {
@@ -62,12 +68,4 @@ void stack_name_frames(const struct layout *layout, pid_t pid, const struct unwi
 		vec_push(out, (struct report_frame){frame_name(layout, pid, site),
 		                                    lines ? frame_location(layout, site) : NULL});
 	}
-}
-
-void stack_name_captured(const struct captured_stack *stack, bool lines, report_stack *out)
-{
-	struct unwind_frame frames[UNWIND_DEPTH_MAX];
-	size_t count = unwind_stack(stack->layout, &stack->copy, frames, UNWIND_DEPTH_MAX, NULL);
-
-	stack_name_frames(stack->layout, stack->pid, frames, count, lines, out);
 }

@@ -26,10 +26,10 @@ struct unwind_registers stack_registers(const struct registers *registers);
  * parts included; or NULL. */
 struct image *stack_function_at(const struct layout *layout, uint64_t addr, uint64_t *function);
 
+/* A map's key for that function, the same in every process. */
+uint64_t stack_function_key(const struct image *image, uint64_t function);
+
 /* Appends frames to out by name and, with `lines`, with their files and lines, which is slow at
  * first: see symbols/debug_info.h. */
 void stack_name_frames(const struct layout *layout, pid_t pid, const struct unwind_frame *frames,
                        size_t count, bool lines, report_stack *out);
-
-/* Unwinds, and then does the same. */
-void stack_name_captured(const struct captured_stack *stack, bool lines, report_stack *out);

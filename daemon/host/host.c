@@ -247,7 +247,6 @@ static void handle_event(struct host *host, const struct engine_event *event)
 	case ENGINE_IDLE:
 		break;
 	}
-	TELL_SERVICES(host, event, event);
 }
 
 /* True if no process is left. */

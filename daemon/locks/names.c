@@ -10,17 +10,13 @@
 
 struct lock_names lock_names_begin(struct locks *locks, bool lines)
 {
-	struct lock_names names = {.locks = locks, .lines = lines};
-
-	engine_processes(locks->engine, &names.processes);
-	return names;
+	return (struct lock_names){
+	        .locks = locks, .lines = lines, .loaded = loaded_read(locks->engine)};
 }
 
 void lock_names_end(struct lock_names *names)
 {
-	vec_foreach (process, &names->processes)
-		layout_release(process->layout);
-	vec_free(&names->processes);
+	loaded_free(&names->loaded);
 	map_foreach (entry, &names->stacks) {
 		report_stack_free(entry->value);
 		free(entry->value);
@@ -57,7 +53,7 @@ static const struct layout *layout_with(struct lock_names *names, const struct l
 
 	if (first && layout_find(first, addr))
 		return first;
-	vec_foreach (process, &names->processes)
+	vec_foreach (process, &names->loaded.processes)
 		if (process->pid == pid && process->layout && layout_find(process->layout, addr))
 			return process->layout;
 	return NULL;

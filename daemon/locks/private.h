@@ -9,6 +9,7 @@
 #include "agent/locks.h"
 #include "base/map.h"
 #include "base/vec.h"
+#include "daemon/loaded.h"
 #include "daemon/locks/service.h"
 #include "daemon/service.h"
 #include "stats/lock_accounts.h"
@@ -188,7 +189,7 @@ uint64_t locks_lost_episodes(const struct locks *locks);
 struct lock_names {
 	struct locks *locks;
 	bool lines;
-	engine_process_vec processes;
+	struct loaded loaded;
 	struct map stacks;
 };
 

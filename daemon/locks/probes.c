@@ -16,15 +16,10 @@ struct chooser {
 	union lock_probe probe;
 };
 
-static uint64_t function_key(const struct image *img, uint64_t addr)
-{
-	return (uint64_t)image_serial(img) << 40 ^ addr;
-}
-
 static void remember(const struct chooser *chooser, uint64_t addr)
 {
 	struct locks *locks = chooser->locks;
-	uint64_t key = function_key(chooser->image, addr);
+	uint64_t key = stack_function_key(chooser->image, addr);
 
 	pthread_mutex_lock(&locks->mutex);
 	map_put(&locks->functions, key, (void *)(uintptr_t)chooser->probe.id);
@@ -126,7 +121,7 @@ union lock_probe locks_probe_at(struct locks *locks, const struct layout *layout
 
 	pthread_mutex_lock(&locks->mutex);
 	if (img)
-		probe.id = (uintptr_t)map_get(&locks->functions, function_key(img, function));
+		probe.id = (uintptr_t)map_get(&locks->functions, stack_function_key(img, function));
 	pthread_mutex_unlock(&locks->mutex);
 	return probe;
 }

@@ -5,8 +5,8 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/mem.h"
+#include "daemon/loaded.h"
 #include "symbols/pattern.h"
-#include "tracer/layout.h"
 
 uint64_t locks_now_ns(const struct locks *locks)
 {
@@ -76,14 +76,10 @@ static bool add_custom(struct locks *locks, const char *const *patterns, size_t 
 /* Also true if other processes are traced already, for a trace that a client adds locks to. */
 static bool has_several_processes(struct engine *engine, const struct locks_options *options)
 {
-	engine_process_vec processes = {0};
+	struct loaded loaded = loaded_read(engine);
+	bool several = options->several_processes || loaded.processes.count > 1;
 
-	engine_processes(engine, &processes);
-	bool several = options->several_processes || processes.count > 1;
-
-	vec_foreach (process, &processes)
-		layout_release(process->layout);
-	vec_free(&processes);
+	loaded_free(&loaded);
 	return several;
 }
 
@@ -125,29 +121,6 @@ fail:
 	return NULL;
 }
 
-static bool explain_miss(struct locks *locks, const struct pattern *pattern, struct error *err)
-{
-	engine_process_vec processes = {0};
-	VEC(struct image *) images = {0};
-
-	engine_processes(locks->engine, &processes);
-	vec_foreach (process, &processes) {
-		size_t count = 0;
-		const struct layout_object *objects =
-		        process->layout ? layout_objects(process->layout, &count) : NULL;
-
-		for (size_t i = 0; i < count; i++)
-			if (objects[i].image)
-				vec_push(&images, objects[i].image);
-	}
-	pattern_explain_miss(pattern, images.items, images.count, err);
-	vec_free(&images);
-	vec_foreach (process, &processes)
-		layout_release(process->layout);
-	vec_free(&processes);
-	return false;
-}
-
 static bool locks_armed(void *self, struct buffer *summary, struct error *err)
 {
 	struct locks *locks = self;
@@ -164,7 +137,7 @@ static bool locks_armed(void *self, struct buffer *summary, struct error *err)
 	if (host_launched(locks->host))
 		return true;
 	if (missed && !locks->follows)
-		return explain_miss(locks, missed, err);
+		return loaded_explain_miss(locks->engine, missed, err);
 	if (!probed && !locks->follows)
 		return error_set(err, "%s", locks_none_found);
 	locks_adopt_waiters(locks);

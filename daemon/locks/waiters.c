@@ -49,15 +49,12 @@ pid_t locks_inner_tid(pid_t pid, pid_t tid)
 /* The ids come from the shared memory, and must not lead the daemon into another process. */
 static bool is_traced(const struct locks *locks, const struct lock_waiter *waiter)
 {
-	engine_process_vec processes = {0};
+	struct loaded loaded = loaded_read(locks->engine);
 	bool found = false;
 
-	engine_processes(locks->engine, &processes);
-	vec_foreach (process, &processes) {
+	vec_foreach (process, &loaded.processes)
 		found |= process->pid == waiter->pid;
-		layout_release(process->layout);
-	}
-	vec_free(&processes);
+	loaded_free(&loaded);
 	return found && locks_inner_tid(waiter->pid, waiter->tid);
 }
 

@@ -8,7 +8,11 @@
 #include "tracer/layout.h"
 
 enum {
-	SETUP_SIZE_MAX = 48 /* of the code between loading the number and the call */
+	SETUP_SIZE_MAX = 48, /* of the code between loading the number and the call */
+	MOVE_TO_EAX = 0xb8,
+	MOVE_SIZE = 5,
+	REX_B = 0x41, /* makes that a move to %r8d */
+	SYSTEM_CALL_LIMIT = 512,
 };
 
 /* rax to rip, and r8 to r15. */
@@ -37,10 +41,9 @@ long system_call_before(const struct layout *layout, uint64_t pc)
 	if (!object || !object->image ||
 	    !image_read(object->image, pc - object->bias - sizeof(code), code, sizeof(code)))
 		return SAMPLE_NO_SYSTEM_CALL;
-	for (size_t at = sizeof(code) - 6; at-- > 1;) {
+	for (size_t at = sizeof(code) - MOVE_SIZE - 1; at-- > 1;) {
 		memcpy(&number, code + at + 1, sizeof(number));
-		if (code[at] == 0xb8 && code[at - 1] != 0x41 &&
-		    number < 512) /* 0x41 makes it %r8d */
+		if (code[at] == MOVE_TO_EAX && code[at - 1] != REX_B && number < SYSTEM_CALL_LIMIT)
 			return number;
 	}
 	return SAMPLE_NO_SYSTEM_CALL;

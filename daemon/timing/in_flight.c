@@ -45,7 +45,7 @@ struct in_flight {
 	struct engine *engine;
 	struct timing *timing;
 	struct map sightings; /* by tid */
-	struct map ids;       /* of the timed functions, by function_key */
+	struct map ids;       /* of the timed functions, by stack_function_key */
 	uint32_t id_count, ids_looked_for;
 	uint64_t armed_ns; /* 0 unless a look at every thread is due */
 	bool is_detached;
@@ -182,18 +182,13 @@ static void look_at(struct in_flight *flight, struct sighting *sighting)
 	pthread_mutex_unlock(&flight->lock);
 }
 
-static uint64_t function_key(const struct image *img, uint64_t addr)
-{
-	return map_hash(&addr, sizeof(addr), (uint64_t)image_serial(img) << 32);
-}
-
 static void learn_ids(struct in_flight *flight)
 {
 	uint64_t addr;
 
 	for (struct image *img;
 	     (img = timing_row_image(flight->timing, flight->id_count + 1, &addr));) {
-		map_put(&flight->ids, function_key(img, addr),
+		map_put(&flight->ids, stack_function_key(img, addr),
 		        (void *)(uintptr_t)++flight->id_count);
 		image_close(img);
 	}
@@ -208,7 +203,7 @@ static uint32_t id_of_frame(const struct in_flight *flight, const struct sightin
 
 	if (!img || site - layout_find(sighting->layout, site)->bias == addr)
 		return 0;
-	return (uint32_t)(uintptr_t)map_get(&flight->ids, function_key(img, addr));
+	return (uint32_t)(uintptr_t)map_get(&flight->ids, stack_function_key(img, addr));
 }
 
 /* 0 for the outermost frame. */
@@ -367,8 +362,8 @@ static void look_around(struct in_flight *flight, uint64_t age_min_ns, uint64_t 
 		struct sighting *sighting = sighting_of(flight, call->tid);
 
 		sighting->is_wanted = true;
-		if (now_ns - sighting->time_ns >
-		    call->age_ns) /* it was seen before this call began */
+		/* A stack from before this call began says nothing of it. */
+		if (now_ns - sighting->time_ns > call->age_ns)
 			sighting->time_ns = 0;
 	}
 	prune_sightings(flight, true);
@@ -407,8 +402,7 @@ static void add_earlier_calls(const struct in_flight *flight, const struct map *
 			struct report_function *function = map_get(functions, suspect->id);
 			uint64_t now_ns = flight->is_detached ? sighting->time_ns : clock_now_ns();
 
-			/* A function that has gone without its probes is entered unseen at any
-			 * time. */
+			/* While it had no probes, it could be entered unseen. */
 			if (!function || function->paused_ns ||
 			    function->engine == REPORT_ENGINE_NONE)
 				continue;

@@ -11,6 +11,7 @@
 #include "daemon/timing/private.h"
 
 #define TICK_NS (200 * NS_PER_MS)
+#define TICK_MOST_NS (5 * NS_PER_S)
 #define BURST_NS NS_PER_S /* a burst may spend the allowance of this long ahead */
 
 enum {
@@ -190,7 +191,7 @@ bool timing_tick(struct timing *timing)
 	timing->recent_load = window.load;
 	vec_free(&window.rows);
 	used_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - used_ns;
-	timing->next_tick_ns = began_ns + MIN_OF(used_ns * REST_PER_READING, 5 * NS_PER_S);
+	timing->next_tick_ns = began_ns + MIN_OF(used_ns * REST_PER_READING, TICK_MOST_NS);
 	return paused;
 }
 
@@ -228,15 +229,15 @@ static void warn_of_cost(const struct timing *timing, struct report *report)
 		if (!costliest || (*row)->cost_ns > costliest->cost_ns)
 			costliest = *row;
 	}
-	if (costliest &&
-	    slowdown_percent((struct timing_load){cost_ns, timing->load.span_ns}) >
-	            WARNING_PERCENT &&
-	    report->overhead_percent > WARNING_PERCENT)
+
+	double percent = slowdown_percent((struct timing_load){cost_ns, timing->load.span_ns});
+
+	if (costliest && percent > WARNING_PERCENT)
 		report_add_string(
 		        &report->warnings,
 		        "the overhead of the probes is about %s, most of all in %s; trace "
 		        "fewer hot functions, or set --max-overhead",
-		        text_percent(report->overhead_percent).text, costliest->name);
+		        text_percent(percent).text, costliest->name);
 }
 
 void timing_report_overhead(struct timing *timing, bool recent, struct report *report)

@@ -119,7 +119,6 @@ void timing_store_threshold(struct timing *timing, struct timing_row *row, uint6
 
 /* These take it. */
 void timing_choose(void *context, struct choice *choice);
-void timing_explain_miss(struct timing *timing, const struct pattern *pattern, struct error *err);
 void timing_read_threads(struct timing *timing);
 void timing_report_overhead(struct timing *timing, bool recent, struct report *report);
 

@@ -3,6 +3,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "daemon/loaded.h"
 #include "daemon/timing/private.h"
 #include "symbols/debug_info.h"
 #include "symbols/image.h"
@@ -313,7 +314,7 @@ static void add_unmatched(struct timing *timing, bool explain, struct report *re
 		report_add_string(&report->unmatched, "%s",
 		                  pattern_text(request->patterns.items[0]));
 		if (explain) {
-			timing_explain_miss(timing, request->patterns.items[0], &why);
+			loaded_explain_miss(timing->engine, request->patterns.items[0], &why);
 			report_add_string(&report->warnings, "%s", why.message);
 		}
 	}

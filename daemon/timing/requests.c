@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/mem.h"
 #include "breakpoints/survey.h"
+#include "daemon/loaded.h"
 #include "daemon/timing/private.h"
 #include "symbols/demangle.h"
 #include "symbols/image.h"
@@ -271,16 +272,6 @@ uint32_t timing_add_pattern(struct timing *timing, const char *text, struct erro
 	return submit(timing, request);
 }
 
-uint32_t timing_add_address(struct timing *timing, const char *object, uint64_t addr,
-                            struct error *err)
-{
-	char *text = mem_printf("%s:0x%" PRIx64, object, addr);
-	uint32_t number = timing_add_pattern(timing, text, err);
-
-	free(text);
-	return number;
-}
-
 /* A slot that is bound to no name belongs to an ifunc of the file itself. */
 static void add_unnamed_slot(struct timing_request *request, uint64_t slot)
 {
@@ -364,59 +355,6 @@ void timing_withdraw(struct timing *timing, uint32_t number)
 
 /* ---- Misses ---- */
 
-/* The readable objects of the traced processes. */
-struct loaded {
-	engine_process_vec processes;
-	VEC(const struct layout_object *) objects;
-};
-
-static struct loaded loaded_read(struct engine *engine)
-{
-	struct loaded loaded = {0};
-
-	engine_processes(engine, &loaded.processes);
-	vec_foreach (process, &loaded.processes) {
-		size_t count = 0;
-
-		if (!process->layout && process->traced)
-			process->layout = layout_read(process->pid, NULL);
-		const struct layout_object *objects =
-		        process->layout ? layout_objects(process->layout, &count) : NULL;
-
-		for (size_t i = 0; i < count; i++)
-			if (objects[i].image)
-				vec_push(&loaded.objects, &objects[i]);
-	}
-	return loaded;
-}
-
-static void loaded_free(struct loaded *loaded)
-{
-	vec_foreach (process, &loaded->processes)
-		layout_release(process->layout);
-	vec_free(&loaded->processes);
-	vec_free(&loaded->objects);
-}
-
-void timing_explain_miss(struct timing *timing, const struct pattern *pattern, struct error *err)
-{
-	struct loaded loaded = loaded_read(timing->engine);
-	VEC(struct image *) images = {0};
-	struct map seen = {0};
-
-	vec_foreach (object, &loaded.objects) {
-		struct image *img = (*object)->image;
-
-		if (!map_get(&seen, (uintptr_t)img))
-			vec_push(&images, img);
-		map_put(&seen, (uintptr_t)img, img);
-	}
-	pattern_explain_miss(pattern, images.items, images.count, err);
-	map_free(&seen);
-	vec_free(&images);
-	loaded_free(&loaded);
-}
-
 bool timing_check(struct timing *timing, struct error *err)
 {
 	struct loaded loaded = loaded_read(timing->engine);
@@ -439,7 +377,7 @@ bool timing_check(struct timing *timing, struct error *err)
 	pthread_mutex_unlock(&timing->lock);
 	if (!missed)
 		return true;
-	timing_explain_miss(timing, missed->patterns.items[0], err);
+	loaded_explain_miss(timing->engine, missed->patterns.items[0], err);
 	for (size_t i = first; i < timing->requests_checked; i++)
 		timing_withdraw(timing, (uint32_t)i + 1);
 	return false;

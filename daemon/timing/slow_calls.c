@@ -32,9 +32,8 @@ typedef VEC(struct slow_call *) call_vec;
 
 struct row {
 	uint64_t threshold_ns;                      /* that was asked for, if not the first */
-	uint64_t durations_ns[REPORT_SLOWEST_KEPT]; /* of the slowest that arrived; the least first
-	                                             */
-	call_vec kept;                              /* the event loop's alone; the slowest first */
+	uint64_t durations_ns[REPORT_SLOWEST_KEPT]; /* the slowest so far, the least first */
+	call_vec kept;                              /* the event loop's alone; slowest first */
 };
 
 struct slow_calls {
@@ -74,8 +73,7 @@ static uint64_t threshold_of(const struct row *row)
 	return MAX_OF(row->threshold_ns, row->durations_ns[0] ? row->durations_ns[0] + 1 : 0);
 }
 
-/* Whether a call is among the slowest so far. Keeps the target from asking about any that is not.
- */
+/* Whether a call is among the slowest so far. The target will not ask about a faster one. */
 static bool admit(struct slow_calls *slow, const struct timing_slow_call *call)
 {
 	pthread_mutex_lock(&slow->lock);

@@ -34,10 +34,6 @@ void timing_destroy(struct timing *timing);
  * to what is loaded later. Asking for a row that was removed brings it back. */
 uint32_t timing_add_pattern(struct timing *timing, const char *text, struct error *err);
 
-/* The function at a link-time address in the object with that path or file name. */
-uint32_t timing_add_address(struct timing *timing, const char *object, uint64_t addr,
-                            struct error *err);
-
 /* The functions that a row's function calls directly or through the PLT. */
 uint32_t timing_add_callees(struct timing *timing, uint32_t id, struct error *err);
 

@@ -5,7 +5,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
-#include "daemon/engine.h"
+#include "daemon/loaded.h"
 #include "daemon/watch/offer.h"
 #include "daemon/watch/sources.h"
 #include "daemon/watch/stacks.h"
@@ -167,8 +167,8 @@ static void advise(const struct shelf *shelf, struct watch_offer *offer)
 static void search_layout(struct catalogue *catalogue, struct finder *finder,
                           const struct layout *layout, struct watch_offer *offer)
 {
-	size_t count = 0;
-	const struct layout_object *objects = layout ? layout_objects(layout, &count) : NULL;
+	size_t count;
+	const struct layout_object *objects = layout_objects(layout, &count);
 
 	for (size_t i = 0; i < count; i++) {
 		if (!objects[i].image || objects[i].path[0] == '[' ||
@@ -294,27 +294,22 @@ void catalogue_search(struct catalogue *catalogue, const struct catalogue_search
                       struct watch_offer *offer)
 {
 	struct finder finder = {.search = search};
-	engine_process_vec processes = {0};
+	struct loaded loaded = loaded_read(search->engine);
 
 	parse_text(&finder, search->text);
 	vec_foreach (sampled, &search->ranking->functions)
 		map_put(&finder.sampled, place_key(image_name(sampled->image), sampled->addr),
 		        sampled);
-	engine_processes(search->engine, &processes);
-	vec_foreach (process, &processes) {
-		if (!process->layout && process->traced)
-			process->layout = layout_read(process->pid, NULL);
+	vec_foreach (process, &loaded.processes)
 		if (process->traced)
 			search_layout(catalogue, &finder, process->layout, offer);
-		layout_release(process->layout);
-	}
 	vec_sort(&finder.hits, compare_hits);
 	make_offer(&finder, offer);
 	offer->matched = finder.hits.count;
 	offer->total = MAX_OF(offer->total, offer->matched);
 	offer->is_glob = finder.pattern && pattern_is_glob(finder.pattern) &&
 	                 strcmp(pattern_text(finder.pattern), search->text) == 0;
-	vec_free(&processes);
+	loaded_free(&loaded);
 	vec_free(&finder.hits);
 	map_free(&finder.sampled);
 	map_free(&finder.seen_shelves);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "daemon/loaded.h"
 #include "daemon/locks/service.h"
 #include "daemon/timing/in_flight.h"
 #include "daemon/timing/slow_calls.h"
@@ -17,7 +18,6 @@
 #include "stats/schema.h"
 #include "symbols/debug_info.h"
 #include "symbols/image.h"
-#include "tracer/layout.h"
 
 enum {
 	LOOKUPS_MOST = 100, /* of locations, for one update */
@@ -169,11 +169,10 @@ static bool add_locks(struct watcher *watcher, struct report *report)
 
 uint64_t watch_count_threads(const struct watcher *watcher)
 {
-	engine_process_vec processes = {0};
+	struct loaded loaded = loaded_read(host_engine(watcher->host));
 	uint64_t count = 0;
 
-	engine_processes(host_engine(watcher->host), &processes);
-	vec_foreach (process, &processes) {
+	vec_foreach (process, &loaded.processes) {
 		char path[64];
 		struct stat facts;
 
@@ -181,9 +180,8 @@ uint64_t watch_count_threads(const struct watcher *watcher)
 		snprintf(path, sizeof(path), "/proc/%d/task", process->pid);
 		if (process->traced && stat(path, &facts) == 0)
 			count += count_subtract(facts.st_nlink, 2);
-		layout_release(process->layout);
 	}
-	vec_free(&processes);
+	loaded_free(&loaded);
 	return count;
 }
 

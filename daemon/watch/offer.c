@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/mem.h"
+#include "daemon/channel.h"
 
 void watch_offer_to_json(const struct watch_offer *offer, json_t *object)
 {
@@ -26,9 +27,7 @@ void watch_offer_to_json(const struct watch_offer *offer, json_t *object)
 
 static char *text_of(const json_t *object, const char *key)
 {
-	const char *text = json_string_value(json_object_get(object, key));
-
-	return mem_strdup(text ? text : "");
+	return mem_strdup(message_text(object, key));
 }
 
 static uint64_t count_of(const json_t *object, const char *key)

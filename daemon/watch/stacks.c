@@ -23,9 +23,11 @@
 enum {
 	BYTES_MAX = 16 << 20,
 	BUSIEST_COUNT = 12,
-	BLOCKING_DEPTH = 2, /* a system call's wrapper, and its caller */
+	BUSIEST_WITH_DOUBTFUL = 3 * BUSIEST_COUNT, /* with those that may never return */
+	BLOCKING_DEPTH = 2,                        /* a system call's wrapper, and its caller */
 	CALLERS_DEPTH = 6,
 	STIRRING_PART = 10,
+	IDLE_STIRS = 3, /* a first place of waiting, and one waking up */
 };
 
 struct function {
@@ -38,6 +40,7 @@ struct chain {
 	pid_t tid;
 	bool waiting;
 	uint64_t count;
+	uint64_t stirs; /* its samples, less those in which the thread had only gone on waiting */
 	size_t depth;
 	const struct function *functions[]; /* innermost first */
 };
@@ -48,6 +51,7 @@ struct watch_stacks {
 
 	pthread_mutex_t lock;         /* guards the rest */
 	struct map functions, chains; /* by hash */
+	struct map last_chains;       /* by tid */
 	size_t bytes;
 };
 
@@ -77,6 +81,7 @@ static void forget(struct watch_stacks *stacks)
 	}
 	free_values(&stacks->functions);
 	free_values(&stacks->chains);
+	map_free(&stacks->last_chains);
 	stacks->bytes = 0;
 }
 
@@ -90,21 +95,16 @@ void watch_stacks_destroy(struct watch_stacks *stacks)
 	free(stacks);
 }
 
-static uint64_t function_key(const struct image *image, uint64_t addr)
-{
-	return map_hash(&addr, sizeof(addr), (uint64_t)image_serial(image) << 32);
-}
-
 static const struct function *intern(struct watch_stacks *stacks, struct image *image,
                                      uint64_t addr)
 {
-	struct function *function = map_get(&stacks->functions, function_key(image, addr));
+	struct function *function = map_get(&stacks->functions, stack_function_key(image, addr));
 
 	if (!function) {
 		function = mem_zalloc(sizeof(*function));
 		*function = (struct function){image_retain(image), addr,
 		                              frame_name_in_image(image, addr)};
-		map_put(&stacks->functions, function_key(image, addr), function);
+		map_put(&stacks->functions, stack_function_key(image, addr), function);
 	}
 	return function;
 }
@@ -132,13 +132,19 @@ void watch_stacks_add(void *context, const struct sample *sample)
 
 	if (!chain && stacks->bytes < BYTES_MAX) {
 		chain = mem_zalloc(sizeof(*chain) + size);
-		*chain = (struct chain){sample->tid, sample->waiting, 0, depth};
+		*chain = (struct chain){
+		        .tid = sample->tid, .waiting = sample->waiting, .depth = depth};
 		memcpy(chain->functions, functions, size);
 		map_put(&stacks->chains, key, chain);
 		stacks->bytes += 2 * sizeof(*chain) + size;
 	}
-	if (chain)
+	if (chain) {
 		chain->count += sample->count;
+		chain->stirs += sample->waiting
+		                        ? chain != map_get(&stacks->last_chains, sample->tid)
+		                        : sample->count;
+		map_put(&stacks->last_chains, sample->tid, chain);
+	}
 	pthread_mutex_unlock(&stacks->lock);
 }
 
@@ -186,6 +192,7 @@ uint64_t watch_stacks_cost_ns(const struct watch_stacks *stacks)
 
 struct thread_tally {
 	uint64_t samples, longest_wait; /* the second in any one place */
+	uint64_t stirs;
 	bool moved;
 	struct map functions; /* those seen on it */
 };
@@ -279,29 +286,34 @@ static int compare_scores(const void *left, const void *right)
 	return order ? order : strcmp(a->name, b->name);
 }
 
-/* A thread that only wakes for a moment, beside one that works, has not moved. Returns whether any
- * has. */
+/* Beside a thread that works, one that only wakes for a moment has not moved, nor has one that has
+ * only changed its place of waiting. Returns whether any has. */
 static bool tally_threads(const struct map *chains, struct map *threads)
 {
 	uint64_t most = 0;
+	bool any_works = false;
 
 	map_foreach (entry, chains) {
 		const struct chain *chain = entry->value;
 		struct thread_tally *thread = tally_of(threads, chain->tid, sizeof(*thread));
 
 		thread->samples += chain->count;
+		thread->stirs += chain->stirs;
+		any_works |= thread->stirs > STIRRING_PART * IDLE_STIRS;
 		if (chain->waiting)
 			thread->longest_wait = MAX_OF(thread->longest_wait, chain->count);
 	}
 	map_foreach (entry, threads) {
 		const struct thread_tally *thread = entry->value;
 
-		most = MAX_OF(most, thread->samples - thread->longest_wait);
+		if (!any_works || thread->stirs > IDLE_STIRS)
+			most = MAX_OF(most, thread->samples - thread->longest_wait);
 	}
 	map_foreach (entry, threads) {
 		struct thread_tally *thread = entry->value;
 
-		thread->moved = thread->samples - thread->longest_wait > most / STIRRING_PART;
+		thread->moved = thread->samples - thread->longest_wait > most / STIRRING_PART &&
+		                (!any_works || thread->stirs > IDLE_STIRS);
 	}
 	return most;
 }
@@ -352,7 +364,7 @@ void ranking_keep_busiest(struct ranking *ranking)
 	vec_foreach (function, &ranking->functions) {
 		if (function->is_named < any_is_named ||
 		    !is_worth_tracing(function, ranking->idle) ||
-		    likely_to_return == BUSIEST_COUNT || kept == 3 * BUSIEST_COUNT)
+		    likely_to_return == BUSIEST_COUNT || kept == BUSIEST_WITH_DOUBTFUL)
 			continue;
 		likely_to_return += !function->is_constant || ranking->idle;
 		ranking->functions.items[kept++] = *function;
@@ -368,7 +380,8 @@ void watch_stacks_callers(struct watch_stacks *stacks, const struct image *image
 	struct map places = {0}; /* one more than the index of a sample, by its callers */
 
 	pthread_mutex_lock(&stacks->lock);
-	const struct function *wanted = map_get(&stacks->functions, function_key(image, addr));
+	const struct function *wanted =
+	        map_get(&stacks->functions, stack_function_key(image, addr));
 
 	map_foreach (entry, &stacks->chains) {
 		const struct chain *chain = entry->value;

@@ -91,6 +91,26 @@ static void test_an_idle_target_offers_where_it_is_blocked(void **state)
 	expect_busiest(false, "kernel_door 100, nap 100 always, ");
 }
 
+static void test_a_thread_that_changes_its_wait_once_is_idle(void **state)
+{
+	struct watch_stacks *stacks = watch_stacks_create(NULL);
+
+	(void)state;
+	for (int i = 0; i < 200; i++) {
+		add(stacks, 1, false, 1, parse, loop, NULL);
+		add(stacks, 2, true, 1, i < 80 ? kernel_door : nap, janitor, NULL);
+	}
+
+	struct ranking ranking = watch_stacks_rank(stacks);
+
+	ranking_keep_busiest(&ranking);
+	assert_int_equal(ranking.functions.count, 2);
+	vec_foreach (function, &ranking.functions)
+		assert_int_equal(function->percent, 100);
+	vec_free(&ranking.functions);
+	watch_stacks_destroy(stacks);
+}
+
 static void test_callers_start_above_recursion(void **state)
 {
 	struct watch_stacks *stacks = sample_a_server(true);
@@ -114,6 +134,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 	        cmocka_unit_test(test_the_busiest_leave_out_main_and_idle_threads),
 	        cmocka_unit_test(test_an_idle_target_offers_where_it_is_blocked),
+	        cmocka_unit_test(test_a_thread_that_changes_its_wait_once_is_idle),
 	        cmocka_unit_test(test_callers_start_above_recursion),
 	};
 

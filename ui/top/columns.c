@@ -10,8 +10,9 @@
 #include "ui/top/glyphs.h"
 
 enum {
-	NAME_WIDTH_LEAST = 13,
-	NAME_WIDTH_FAIR = 32, /* beyond this, a wider sparkline comes first */
+	NAME_WIDTH_FAIR = 32,    /* beyond this, a wider sparkline comes first */
+	NAME_WIDTH_FOR_SELF = 8, /* more than names need, before SELF gets a column */
+	NAME_WIDTH_AIR = 16,     /* more than is fair, on a wide screen */
 	LOCK_WIDTH_FAIR = 24,
 	SPARK_WIDTH_LEAST = 2 * SPARK_DECADES,
 	EXACT_COUNT_LIMIT = 10000000,
@@ -190,7 +191,7 @@ struct columns columns_of_functions(int width, enum window window, int name_want
 	};
 	int fair = MAX_OF(MIN_OF(name_wants, NAME_WIDTH_FAIR), name_needs);
 
-	if (spare(&columns, width, window) < MIN_OF(fair, name_needs + 8))
+	if (spare(&columns, width, window) < MIN_OF(fair, name_needs + NAME_WIDTH_FOR_SELF))
 		drop(&columns, COLUMN_SELF);
 	if (spare(&columns, width, window) < name_needs)
 		drop(&columns, COLUMN_MAX);
@@ -201,7 +202,8 @@ struct columns columns_of_functions(int width, enum window window, int name_want
 	while (columns.spark_width && columns.spark_width < SPARK_WIDTH_LIMIT &&
 	       spare(&columns, width, window) - SPARK_DECADES >= fair)
 		columns.spark_width += SPARK_DECADES;
-	columns.name_width = MIN_OF(spare(&columns, width, window), MAX_OF(name_wants, fair + 16));
+	columns.name_width =
+	        MIN_OF(spare(&columns, width, window), MAX_OF(name_wants, fair + NAME_WIDTH_AIR));
 	return columns;
 }
 
@@ -216,13 +218,13 @@ struct columns columns_of_locks(int width, enum window window, int name_wants)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(expendable); i++) {
-		int needs = expendable[i] == COLUMN_ACQUIRED ? LOCK_WIDTH_FAIR : NAME_WIDTH_LEAST;
+		int needs = expendable[i] == COLUMN_ACQUIRED ? LOCK_WIDTH_FAIR : NAME_COLUMN_LEAST;
 
 		if (spare(&columns, width, window) < needs)
 			drop(&columns, expendable[i]);
 	}
-	columns.name_width =
-	        MIN_OF(spare(&columns, width, window), MAX_OF(name_wants, NAME_WIDTH_FAIR + 16));
+	columns.name_width = MIN_OF(spare(&columns, width, window),
+	                            MAX_OF(name_wants, NAME_WIDTH_FAIR + NAME_WIDTH_AIR));
 	return columns;
 }
 

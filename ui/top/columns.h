@@ -54,7 +54,8 @@ struct columns {
 };
 
 enum {
-	SPARK_GAP = 2
+	SPARK_GAP = 2,
+	NAME_COLUMN_LEAST = 13,
 };
 
 /* Names get what they want where there is room, and columns go until they have `name_needs`. */

@@ -17,6 +17,8 @@ enum {
 	PANE_HEIGHT_LEAST = 9,
 	PANE_HEIGHT_MOST = 20,
 	HEADER_GAP = 2,
+	PROMPT_KEYS_WIDTH = 21,
+	HINT_SCREEN_WIDTH = 80, /* the least that has room for the picker's hint */
 	HIGH_OVERHEAD_PERCENT = 5,
 };
 
@@ -256,8 +258,8 @@ static void draw_last_line(struct view *view, struct canvas *canvas)
 			widget_input(&pen, "Search", &view->search, 0);
 		if (view->prompt == PROMPT_SEARCH && view->search_fails)
 			pen_text(&pen, STYLE_WARNING, " no match");
-		pen.x = MAX_OF(pen.x + 2, canvas->width - 21);
-	} else if (mode == MODE_PICKER && canvas->width >= 80) {
+		pen.x = MAX_OF(pen.x + 2, canvas->width - PROMPT_KEYS_WIDTH);
+	} else if (mode == MODE_PICKER && canvas->width >= HINT_SCREEN_WIDTH) {
 		pen_text(&pen, STYLE_PLAIN, "Type a name or glob  ");
 	}
 	widget_key_bar(&pen, &(struct key_bar){mode, relabel, view});

@@ -137,9 +137,11 @@ static void draw_time_axis(const struct chart *chart, const struct view *view, s
 
 void draw_describe_flight(const struct watch_flight *flight, struct buffer *out)
 {
-	buffer_printf(out, "%s in flight%s for %s%s", text_count(flight->count).text,
-	              flight->count > 1 ? ", one" : "", flight->is_older ? "over " : "",
-	              text_duration_short(flight->oldest_ns).text);
+	buffer_printf(out, "%s in flight", text_count(flight->count).text);
+	if (flight->oldest_ns) /* or it began while it was being listed */
+		buffer_printf(out, "%s for %s%s", flight->count > 1 ? ", one" : "",
+		              flight->is_older ? "over " : "",
+		              text_duration_short(flight->oldest_ns).text);
 }
 
 static void draw_title(const struct view *view, const struct line *line, struct pen *pen)

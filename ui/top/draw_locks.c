@@ -89,6 +89,11 @@ static void draw_blames(const struct report_lock *lock, const report_blames *bla
 	}
 }
 
+static const char *why_no_stacks(const struct report_lock *lock)
+{
+	return lock->waiting_now ? "No wait for it has ended yet." : "No thread has waited for it.";
+}
+
 void draw_lock_detail(const struct row *row, struct canvas *canvas)
 {
 	const struct report_lock *lock = row->lock;
@@ -100,9 +105,7 @@ void draw_lock_detail(const struct row *row, struct canvas *canvas)
 	draw_title(row, &pen);
 	pen.x = 1;
 	if (!lock->waiters.count && !lock->holders.count) {
-		pen_sentence(&pen, STYLE_DIM,
-		             lock->waiting_now ? "No wait for it has ended yet."
-		                               : "No thread has waited for it.");
+		pen_sentence(&pen, STYLE_DIM, why_no_stacks(lock));
 		return;
 	}
 	draw_blames(lock, &lock->waiters, "WAITING AT", pen, columns, lines);
@@ -176,5 +179,5 @@ void draw_lock_stacks(struct view *view, struct canvas *canvas)
 	view->stacks.lines = (size_t)pen.y + view->stacks.top;
 	view->stacks.page = (size_t)page.height;
 	if (!view->stacks.lines)
-		pen_text(&pen, STYLE_DIM, " No wait for it has ended yet.");
+		pen_printf(&pen, STYLE_DIM, " %s", why_no_stacks(row->lock));
 }

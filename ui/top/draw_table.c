@@ -10,7 +10,6 @@
 enum {
 	INDENT = 2,
 	SHARE_WIDTH = 6, /* with the space after it */
-	NAME_WIDTH_LEAST = 13,
 	NAME_WIDTH_FAIR = 17,
 	NAME_SHOWN_LEAST = 8,
 };
@@ -25,7 +24,7 @@ static int prefix_width(const struct line *line)
 static struct columns choose_columns(const struct view *view, const struct listing *listing,
                                      int width)
 {
-	int wants = NAME_WIDTH_LEAST, needs = NAME_WIDTH_LEAST;
+	int wants = NAME_COLUMN_LEAST, needs = NAME_COLUMN_LEAST;
 
 	vec_foreach (line, &listing->lines) {
 		int name = line->kind == LINE_SELF ? 0 : line->row->name_width;

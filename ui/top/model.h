@@ -30,7 +30,7 @@ struct row {
 
 struct model {
 	struct map functions, locks; /* rows, by id */
-	struct watch_update latest;  /* less its functions */
+	struct watch_update latest;  /* its rows have taken its histograms */
 	struct map thread_names;     /* by tid; borrowed from it */
 	uint64_t updates;
 	uint32_t second; /* the heat-map column that is being filled */

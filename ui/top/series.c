@@ -5,6 +5,10 @@
 #include "base/clock.h"
 #include "base/macros.h"
 
+enum {
+	HEAT_SLACK_SECONDS = 16
+};
+
 static void figures_clear(struct figures *figures)
 {
 	histogram_free(&figures->histogram);
@@ -61,8 +65,9 @@ void series_advance(struct series *series, uint32_t second)
 	}
 	series->skipped = second - series->second - 1;
 	series->second = second;
-	/* Now and then is enough, and spares moving every cell each second. */
-	if (second % 16 == 0)
+	/* Only once enough are old, which spares moving every cell each second. */
+	if (series->heat.count &&
+	    series->heat.items[0].second + HEAT_SECONDS + HEAT_SLACK_SECONDS <= second)
 		forget_heat(series);
 }
 

@@ -387,8 +387,8 @@ bool viewer_act(struct viewer *viewer, enum action action, struct error *err)
 		return turn_tab(viewer, action == ACTION_NEXT_TAB, err);
 	case ACTION_FREEZE:
 		view->frozen = !view->frozen && !view->is_over;
-		viewer->update_due_ns =
-		        clock_now_ns() + NS_PER_S; /* so that an early one follows */
+		/* Not due yet, so that an early update follows the thaw's. */
+		viewer->update_due_ns = clock_now_ns() + NS_PER_S;
 		return view->frozen || viewer_update(viewer, err);
 	default:
 		return act_on_line(viewer, action, err);
