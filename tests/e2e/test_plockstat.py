@@ -38,6 +38,6 @@ def test_events_and_their_arguments(lab, cc):
 
 
 def test_the_example_names_the_waiters(lab):
-    script = ROOT / "examples" / "lock-waits.d"
+    script = ROOT / "examples" / "lock_waits.d"
     output = lab.sonde("-s", script, "-c", build("lock_kinds.c", flags="-g")).stdout
     assert "plain_waiter" in output and "written_waiter" in output

@@ -1,7 +1,7 @@
 #!/usr/bin/env -S sonde -s
 /* Where threads wait for mutexes and rwlocks, and for how many nanoseconds. Ctrl-C prints it.
  *
- *     sonde -s lock-waits.d --name memcached
+ *     sonde -s lock_waits.d --name memcached
  */
 #pragma D option quiet
 
