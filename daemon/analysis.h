@@ -28,8 +28,7 @@ struct layout;
 pid_t choice_pid(const struct choice *choice);
 const char *choice_path(const struct choice *choice);
 bool choice_is_program(const struct choice *choice); /* the executable, not a library */
-uint64_t choice_bias(const struct choice *choice);
-struct image *choice_image(struct choice *choice); /* opens it; NULL if it cannot be read */
+struct image *choice_image(struct choice *choice);   /* opens it; NULL if it cannot be read */
 void choice_want(struct choice *choice, const struct want *want);
 
 /* The implementation that an ifunc's resolver has chosen in this object, or 0 if it has not run
@@ -43,7 +42,6 @@ pid_t tracee_tid(const struct tracee *tracee);
 struct arena_thread *tracee_block(struct tracee *tracee); /* NULL if the arena is full */
 bool tracee_registers(struct tracee *tracee, struct registers *out);
 size_t tracee_read(struct tracee *tracee, uint64_t addr, void *out, size_t size);
-bool tracee_write(struct tracee *tracee, uint64_t addr, const void *bytes, size_t size);
 struct layout *tracee_layout(struct tracee *tracee); /* borrowed: retain it to keep it */
 
 /* In `system_call`: at the entry, skips the call; at either end, sets what it returns. */

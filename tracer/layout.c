@@ -23,7 +23,6 @@ enum {
 
 struct layout {
 	atomic_uint references;
-	pid_t tid;
 	VEC(struct layout_object) objects;
 };
 
@@ -87,15 +86,15 @@ static void place(struct layout_object *object)
 	}
 }
 
-static void add_object(struct layout *layout, const struct maps *maps, const struct mapping *first,
-                       const struct mapping *code)
+static void add_object(struct layout *layout, pid_t tid, const struct maps *maps,
+                       const struct mapping *first, const struct mapping *code)
 {
 	struct error err = {0};
 	struct layout_object object = {.start = first->start,
 	                               .end = first->end,
 	                               .device = first->device,
 	                               .inode = first->inode,
-	                               .image = layout_image_open(layout->tid, first, &err)};
+	                               .image = layout_image_open(tid, first, &err)};
 
 	if (object.image) {
 		place(&object);
@@ -111,11 +110,11 @@ static void add_object(struct layout *layout, const struct maps *maps, const str
 	vec_push(&layout->objects, object);
 }
 
-static void put_program_first(struct layout *layout)
+static void put_program_first(struct layout *layout, pid_t tid)
 {
 	char link[32], path[PATH_MAX] = "";
 
-	snprintf(link, sizeof(link), "/proc/%d/exe", layout->tid);
+	snprintf(link, sizeof(link), "/proc/%d/exe", tid);
 	if (readlink(link, path, sizeof(path) - 1) < 0)
 		return;
 	for (size_t i = 0; i < layout->objects.count; i++) {
@@ -132,12 +131,12 @@ static void put_program_first(struct layout *layout)
 	}
 }
 
-static void find_loader(struct layout *layout)
+static void find_loader(struct layout *layout, pid_t tid)
 {
 	char path[32];
 	struct buffer vector = {0};
 
-	snprintf(path, sizeof(path), "/proc/%d/auxv", layout->tid);
+	snprintf(path, sizeof(path), "/proc/%d/auxv", tid);
 	file_read(path, PAGE, &vector);
 	for (size_t at = 0; at + sizeof(Elf64_auxv_t) <= vector.size; at += sizeof(Elf64_auxv_t)) {
 		Elf64_auxv_t entry;
@@ -155,7 +154,6 @@ struct layout *layout_from_maps(pid_t tid, const struct maps *maps)
 	struct layout *layout = mem_zalloc(sizeof(*layout));
 
 	layout->references = 1;
-	layout->tid = tid;
 	vec_foreach (mapping, &maps->list) {
 		/* In a small file, several segments can start in the first page. */
 		if (layout->objects.count && mapping->start < vec_last(&layout->objects)->end &&
@@ -164,10 +162,10 @@ struct layout *layout_from_maps(pid_t tid, const struct maps *maps)
 		const struct mapping *code = find_code(maps, mapping);
 
 		if (code)
-			add_object(layout, maps, mapping, code);
+			add_object(layout, tid, maps, mapping, code);
 	}
-	put_program_first(layout);
-	find_loader(layout);
+	put_program_first(layout, tid);
+	find_loader(layout, tid);
 	return layout;
 }
 
@@ -240,9 +238,4 @@ bool layout_equal(const struct layout *a, const struct layout *b)
 		if (!layout_find_same(b, object))
 			return false;
 	return a->objects.count == b->objects.count;
-}
-
-pid_t layout_tid(const struct layout *layout)
-{
-	return layout->tid;
 }

@@ -41,4 +41,3 @@ const struct layout_object *layout_find_same(const struct layout *layout,
                                              const struct layout_object *other);
 
 bool layout_equal(const struct layout *a, const struct layout *b);
-pid_t layout_tid(const struct layout *layout); /* the thread that it was read through */

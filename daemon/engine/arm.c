@@ -239,7 +239,8 @@ static bool plan_and_commit(struct space *space, struct planning *planning, stru
 	return ok;
 }
 
-bool arm_space(struct space *space, struct error *err)
+/* Runs its errands. */
+static bool arm_space(struct space *space, struct error *err)
 {
 	unsigned errands = space->errands, errand = ++space->errands_begun;
 	struct planning planning = {.space = space,

@@ -26,11 +26,6 @@ bool choice_is_program(const struct choice *choice)
 	return choice->loaded->is_program;
 }
 
-uint64_t choice_bias(const struct choice *choice)
-{
-	return choice->loaded->bias;
-}
-
 struct image *choice_image(struct choice *choice)
 {
 	return choice->loaded->image;

@@ -14,7 +14,7 @@ enum {
 	UNPARKABLE_PAUSE_US = 50,
 };
 
-bool hold_is_wanted(const struct tracee *tracee)
+static bool is_wanted(const struct tracee *tracee)
 {
 	const struct space *space = space_of(tracee);
 
@@ -37,7 +37,7 @@ static void resume(struct tracee *tracee, int signal, bool until_syscall)
 
 void hold_resume(struct tracee *tracee, int signal)
 {
-	if (hold_is_wanted(tracee) || tracee->entering_handler || tracee->owes_group_stop ||
+	if (is_wanted(tracee) || tracee->entering_handler || tracee->owes_group_stop ||
 	    tracee->is_parking || tracee->process->delivers_trap)
 		stop_interrupt(tracee->tid);
 	resume(tracee, signal, syscalls_are_watched(tracee));
@@ -186,7 +186,7 @@ void hold_on_quiet(struct tracee *tracee, bool group_stopped)
 	/* A thread that stays in a group stop is as good as held, and sonde may leave meanwhile. */
 	enum settling settling = hold_settle(tracee);
 
-	if (!hold_is_wanted(tracee) && !group_stopped) {
+	if (!is_wanted(tracee) && !group_stopped) {
 		go_on(tracee);
 	} else if (settling == SETTLE_RUN || settling == SETTLE_STEP) {
 		tracee->owes_group_stop = group_stopped;
@@ -194,7 +194,7 @@ void hold_on_quiet(struct tracee *tracee, bool group_stopped)
 		chase(tracee);
 	} else if (tracee->leaving) {
 		detach_tracee(tracee);
-	} else if (hold_is_wanted(tracee)) {
+	} else if (is_wanted(tracee)) {
 		tracee_flush(tracee);
 		tracee->held = tracee->stopped = stop_keep(tracee->tid);
 		tracee->exiting |= !tracee->held;
@@ -205,13 +205,13 @@ void hold_on_quiet(struct tracee *tracee, bool group_stopped)
 
 void hold_tracee(struct tracee *tracee)
 {
-	if (!tracee->held && hold_is_wanted(tracee))
+	if (!tracee->held && is_wanted(tracee))
 		stop_interrupt(tracee->tid);
 }
 
 void hold_release(struct tracee *tracee)
 {
-	if (tracee->held && !hold_is_wanted(tracee))
+	if (tracee->held && !is_wanted(tracee))
 		go_on(tracee);
 }
 

@@ -214,7 +214,6 @@ static inline bool is_probed(const struct space *space)
 /* hold.c */
 void hold_resume(struct tracee *tracee, int signal);
 void hold_on_quiet(struct tracee *tracee, bool group_stopped);
-bool hold_is_wanted(const struct tracee *tracee);
 void hold_tracee(struct tracee *tracee);                    /* asks for the stop */
 void hold_release(struct tracee *tracee);                   /* if nothing wants it held */
 bool hold_space(struct space *space, uint64_t deadline_ns); /* false if it has no thread left */
@@ -295,8 +294,7 @@ bool sigtrap_after_fork(struct tracee *tracee); /* in a quiet stop; false if the
 void sigtrap_after_exec(struct tracee *tracee);
 
 /* arm.c */
-bool arm_space(struct space *space, struct error *err); /* runs its errands */
-bool arm_run_errand(struct engine *engine);             /* false if there was none */
+bool arm_run_errand(struct engine *engine); /* false if there was none */
 void arm_refresh_layout(struct space *space);
 
 /* places.c */

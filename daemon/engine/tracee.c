@@ -126,11 +126,6 @@ size_t tracee_read(struct tracee *tracee, uint64_t addr, void *out, size_t size)
 	return memory_read_as(&probes_of(tracee)->memory, tracee->tid, addr, out, size);
 }
 
-bool tracee_write(struct tracee *tracee, uint64_t addr, const void *bytes, size_t size)
-{
-	return memory_write_as(&probes_of(tracee)->memory, tracee->tid, addr, bytes, size);
-}
-
 struct layout *tracee_layout(struct tracee *tracee)
 {
 	struct space *space = space_of(tracee);
