@@ -13,6 +13,7 @@
 #include "agent/arena.h"
 #include "agent/hook_x86_64.h"
 #include "agent/registers_x86_64.h"
+#include "base/macros.h"
 
 /* Names the layout of agent_config and journal_record, which a later release must still read. */
 #define AGENT_MAGIC UINT64_C(0x313065646e6f73) /* "sonde01" */
@@ -58,7 +59,6 @@ struct slot {
 
 enum {
 	SLOT_AT = SLOT_SIZE - 192, /* in the thread's SLOT_SIZE bytes; its stack is below */
-	PAGE_BYTES = 4096,
 	CHAIN_LIMIT = 4095, /* traced functions that tail-call each other before one returns */
 	CHAIN_SHIFT = 48,   /* a frame's key is its stack pointer, and its place in the chain */
 	TARGET_SLOTS = 1 << 15,

@@ -2,11 +2,8 @@
 
 #include "agent/consumer.h"
 #include "agent/locks.h"
+#include "base/macros.h"
 #include "stats/lock_accounts.h"
-
-enum {
-	PAGE = 4096,
-};
 
 /* Tells bounds that this thread wrote from anything else in the shared memory. */
 static uint64_t seal_of(const struct hit *hit, uint64_t start, uint64_t end)
@@ -19,7 +16,7 @@ static bool reach(const struct hit *hit, uint64_t addr, uint64_t *end)
 {
 	char byte;
 
-	for (; addr + sizeof(uint64_t) > *end; *end += PAGE)
+	for (; addr + sizeof(uint64_t) > *end; *end += PAGE_BYTES)
 		if (!agent_read(hit, &byte, *end, 1))
 			return false;
 	return true;
@@ -59,8 +56,8 @@ uint32_t locks_find_stack(const struct hit *hit, const struct lock_actor *actor,
 
 	if (thread->stack_seal != seal_of(hit, start, end) || actor->sp < start ||
 	    actor->sp >= end) {
-		start = ALIGN_DOWN(actor->sp, PAGE);
-		end = start + PAGE;
+		start = ALIGN_DOWN(actor->sp, PAGE_BYTES);
+		end = start + PAGE_BYTES;
 	}
 	bool is_whole = node && walk(hit, actor, &node, &end);
 

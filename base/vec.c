@@ -31,3 +31,8 @@ void *vec_duplicate(const void *items, size_t size)
 {
 	return size ? mem_dup(items, size) : NULL;
 }
+
+int address_compare(const void *left, const void *right)
+{
+	return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
+}

@@ -66,3 +66,8 @@ void *vec_search(const void *items, size_t count, size_t item_size, size_t key_o
 #define vec_floor(v, field, key)                                                                   \
 	((__typeof__((v)->items))vec_search((v)->items, (v)->count, vec_item_size(v),              \
 	                                    offsetof(__typeof__((v)->items[0]), field), key))
+
+typedef VEC(uint64_t) address_vec;
+
+/* For vec_sort, on addresses or on items that start with one. */
+int address_compare(const void *left, const void *right);

@@ -5,11 +5,6 @@
 #include "base/macros.h"
 #include "base/mem.h"
 
-int addr_compare(const void *left, const void *right)
-{
-	return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
-}
-
 struct code *code_open(struct image *img)
 {
 	struct code *code = mem_zalloc(sizeof(*code));
@@ -104,7 +99,7 @@ static struct body *list_body(struct code *code, uint64_t addr, uint64_t size)
 	else if (!size)
 		body->unit.problem = "it does not start with an instruction";
 	else
-		listing_make(body, &(addr_vec){0});
+		listing_make(body, &(address_vec){0});
 	return body;
 }
 

@@ -16,7 +16,6 @@ struct span {
 };
 
 typedef VEC(struct span) span_vec;
-typedef VEC(uint64_t) addr_vec;
 
 enum reference_kind {
 	REFERENCE_KNOWN,     /* control does come: a landing pad, an rseq abort handler */
@@ -85,10 +84,10 @@ struct code {
 
 	bool is_scanned;
 	reference_vec references;
-	uint32_t *buckets; /* by target: the first reference, counted from 1 */
-	addr_vec tables;   /* where tables of offsets start, sorted */
-	span_vec pinned;   /* by start */
-	addr_vec rseq_starts;
+	uint32_t *buckets;  /* by target: the first reference, counted from 1 */
+	address_vec tables; /* where tables of offsets start, sorted */
+	span_vec pinned;    /* by start */
+	address_vec rseq_starts;
 };
 
 /* A unit outside all ranges. */
@@ -140,7 +139,7 @@ uint64_t code_next_unit(const struct code *code, uint64_t addr); /* the first st
 uint64_t code_skip_padding(struct code *code, uint64_t addr);    /* stops at the next unit */
 
 /* listing.c: fills the steps, so that one starts at each of the sorted addresses. */
-void listing_make(struct body *body, const addr_vec *starts);
+void listing_make(struct body *body, const address_vec *starts);
 struct step *listing_step_over(const struct body *body, uint64_t addr); /* NULL outside the unit */
 struct step *listing_step_at(const struct body *body, uint64_t addr);   /* that starts there */
 struct instruction listing_decode(const struct body *body, const struct step *step);
@@ -162,7 +161,7 @@ enum reference_truth {
 };
 enum reference_truth reference_check(struct code *code, struct reference *reference);
 /* Appends base plus each 32-bit entry of a table, for as long as that is code. */
-void references_read_table(struct code *code, uint64_t table, uint64_t base, addr_vec *out);
+void references_read_table(struct code *code, uint64_t table, uint64_t base, address_vec *out);
 
 /* flow.c: finds what is reached, the ways in and the dead padding. */
 void flow_analyse(struct code *code, struct body *body);
@@ -180,7 +179,7 @@ enum indirect_kind {
 	INDIRECT_UNCLEAR,
 };
 enum indirect_kind indirect_examine(struct code *code, const struct body *body,
-                                    const struct step *step, addr_vec *targets);
+                                    const struct step *step, address_vec *targets);
 /* Whether the address in the step's operand is read from, by it or soon after. */
 bool indirect_reads_operand(const struct body *body, const struct step *step);
 
@@ -192,5 +191,3 @@ bool idioms_is_nonsense(const struct code *code, const struct body *body, const 
 bool idioms_takes_own_address(const struct body *body, const struct step *step); /* call, pop */
 bool idioms_on_goroutine(struct code *code, const struct body *body);
 bool idioms_calls_through_stack(const struct body *body, const struct step *step);
-
-int addr_compare(const void *left, const void *right);

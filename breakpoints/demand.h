@@ -15,8 +15,8 @@ struct trampoline;
 struct demands {
 	struct code *code; /* borrowed */
 	uint64_t bias;
-	struct map units;    /* a unit's address -> its demand */
-	VEC(uint64_t) dirty; /* units whose trampolines may have to change */
+	struct map units;  /* a unit's address -> its demand */
+	address_vec dirty; /* units whose trampolines may have to change */
 	unsigned visit;
 };
 

@@ -75,11 +75,11 @@ static bool add_cases(struct code *code, struct body *body, const struct step *s
 	uint64_t addr = step_addr(body, step);
 	size_t before = body->exits.count;
 	const struct code_range *last = NULL;
-	addr_vec targets = {0};
+	address_vec targets = {0};
 	bool stays = true;
 
 	indirect_examine(code, body, step, &targets);
-	vec_sort(&targets, addr_compare);
+	vec_sort(&targets, address_compare);
 	vec_foreach (target, &targets) {
 		/* clang points the cases that cannot happen at the function's end. */
 		if (body_holds(body, *target) || *target == body_end(body))

@@ -7,7 +7,6 @@ enum {
 	MOST_LISTINGS = 32,
 	CODE_ALIGNMENT = 16,
 	LONGEST_HOT_LOOP = 256,
-	PAGE_SIZE = 4096,
 };
 
 struct flow {
@@ -15,8 +14,8 @@ struct flow {
 	struct body *body;
 	reference_vec references; /* into the unit and its trailing padding; none is false */
 	uint64_t padding_end;     /* of what follows the unit and nothing refers to */
-	addr_vec starts;          /* of instructions that decoding from end to end stepped over */
-	addr_vec pending;
+	address_vec starts;       /* of instructions that decoding from end to end stepped over */
+	address_vec pending;
 	uint64_t opaque_from; /* where an opaque unit starts to be so */
 	bool runs_off;        /* control goes on past the unit's end */
 	bool has_indirect_jump, has_pointer, has_unclear, has_computed;
@@ -168,7 +167,7 @@ static void follow(struct flow *flow)
 }
 
 /* Nothing says where a table ends, so an entry that contradicts known code is not believed. */
-static void enter_cases(struct flow *flow, const addr_vec *targets)
+static void enter_cases(struct flow *flow, const address_vec *targets)
 {
 	struct body *body = flow->body;
 
@@ -188,7 +187,7 @@ static void enter_cases(struct flow *flow, const addr_vec *targets)
 /* Returns whether there was a new one. */
 static bool examine_indirect_transfers(struct flow *flow)
 {
-	addr_vec targets = {0};
+	address_vec targets = {0};
 	bool found = false;
 
 	vec_foreach (step, &flow->body->steps) {
@@ -217,7 +216,7 @@ static bool examine_indirect_transfers(struct flow *flow)
 
 static bool computes_targets(struct code *code, const struct body *body)
 {
-	addr_vec targets = {0};
+	address_vec targets = {0};
 	bool computes = false;
 
 	vec_foreach (step, &body->steps)
@@ -425,7 +424,7 @@ static bool padding_is_dead(const struct flow *flow, const struct step *first,
 /* What follows a segment in its last page is mapped with it, and used for nothing. */
 static uint64_t with_rest_of_page(const struct code *code, uint64_t end)
 {
-	uint64_t page_end = ALIGN_UP(end, PAGE_SIZE);
+	uint64_t page_end = ALIGN_UP(end, PAGE_BYTES);
 	size_t count;
 	const struct segment *segment = image_segments(code->img, &count);
 
@@ -564,7 +563,7 @@ void flow_analyse(struct code *code, struct body *body)
 			body->unit.problem = "its code and data cannot be told apart";
 			break;
 		}
-		vec_sort(&flow.starts, addr_compare);
+		vec_sort(&flow.starts, address_compare);
 		listing_make(body, &flow.starts);
 		body->is_regular = body->is_opaque = flow.runs_off = false;
 	}

@@ -110,7 +110,7 @@ static uint64_t constant_in(const struct body *body, const struct step *step, Zy
 /* A table of addresses counts as one only if some lead into the unit. */
 static enum indirect_kind examine_load(struct code *code, const struct body *body,
                                        const struct step *step, const ZydisDecodedOperandMem *from,
-                                       addr_vec *targets)
+                                       address_vec *targets)
 {
 	if (from->index == ZYDIS_REGISTER_NONE &&
 	    (from->base == ZYDIS_REGISTER_RSP || from->base == ZYDIS_REGISTER_RBP))
@@ -149,9 +149,9 @@ static enum indirect_kind examine_load(struct code *code, const struct body *bod
 /* Any table whose address the unit takes may be meant. Its offsets are from a label, as in printf,
  * or with no label from the table itself. */
 static void read_own_tables(struct code *code, const struct body *body, uint64_t label,
-                            addr_vec *targets)
+                            address_vec *targets)
 {
-	addr_vec found = {0};
+	address_vec found = {0};
 
 	vec_foreach (step, &body->steps) {
 		if (step->kind != INSTRUCTION_PLAIN || !step->target || step->size != 7 ||
@@ -178,7 +178,7 @@ static void read_own_tables(struct code *code, const struct body *body, uint64_t
 
 /* The target is offset + base. It is a table's if the offset is a 32-bit load. */
 static bool examine_sum(struct code *code, const struct body *body, const struct step *sum,
-                        ZydisRegister offset, ZydisRegister base, addr_vec *targets)
+                        ZydisRegister offset, ZydisRegister base, address_vec *targets)
 {
 	struct operation load;
 
@@ -211,7 +211,7 @@ static bool examine_sum(struct code *code, const struct body *body, const struct
 }
 
 enum indirect_kind indirect_examine(struct code *code, const struct body *body,
-                                    const struct step *step, addr_vec *targets)
+                                    const struct step *step, address_vec *targets)
 {
 	struct operation jump, source;
 

@@ -47,7 +47,7 @@ static bool is_regular(const struct body *body)
 	return true;
 }
 
-void listing_make(struct body *body, const addr_vec *starts)
+void listing_make(struct body *body, const address_vec *starts)
 {
 	size_t next = 0;
 

@@ -540,7 +540,7 @@ static void collect_windows(struct planner *p, struct plan *plan)
 			        window.diversion == DIVERT_TRAP ? PROBE_TRAP : PROBE_JUMP;
 		vec_push(&plan->windows, window);
 	}
-	vec_sort(&plan->windows, addr_compare);
+	vec_sort(&plan->windows, address_compare);
 	vec_foreach (window, &plan->windows)
 		claim(p, window);
 }

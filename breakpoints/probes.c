@@ -103,21 +103,15 @@ void probes_retire(struct probes *probes, const struct trampoline *trampoline)
 	pools_deallocate(&probes->pools, trampoline->addr);
 }
 
-static int by_value(const void *a, const void *b)
-{
-	return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
-static void sort_distinct(uint64_t *items, size_t *count)
+static void sort_distinct(address_vec *addresses)
 {
 	size_t kept = 0;
 
-	if (*count)
-		qsort(items, *count, sizeof(*items), by_value);
-	for (size_t i = 0; i < *count; i++)
-		if (!kept || items[i] != items[kept - 1])
-			items[kept++] = items[i];
-	*count = kept;
+	vec_sort(addresses, address_compare);
+	vec_foreach (addr, addresses)
+		if (!kept || *addr != addresses->items[kept - 1])
+			addresses->items[kept++] = *addr;
+	addresses->count = kept;
 }
 
 void probes_plan(struct probes *probes, struct object *object, const struct plan_limits *limits,
@@ -129,8 +123,8 @@ void probes_plan(struct probes *probes, struct object *object, const struct plan
 		probes->idle_site =
 		        residence_add(&probes->residence, &(struct site){.kind = SITE_INSTRUCTION},
 		                      sizeof(struct site));
-	sort_distinct(object->next_semaphores.items, &object->next_semaphores.count);
-	sort_distinct(demands->dirty.items, &demands->dirty.count);
+	sort_distinct(&object->next_semaphores);
+	sort_distinct(&demands->dirty);
 	vec_foreach (unit, &demands->dirty) {
 		const struct trampoline *old = map_get(&object->trampolines, *unit);
 

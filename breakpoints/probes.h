@@ -12,8 +12,6 @@ struct error;
 struct image;
 struct injection;
 
-typedef VEC(uint64_t) address_vec;
-
 /* A unit's next trampoline, or NULL for none. */
 struct replacement {
 	uint64_t unit;

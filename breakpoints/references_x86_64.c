@@ -257,7 +257,7 @@ static void find_rseq_sections(struct scan *scan)
 	uint64_t listed = 0, listed_size = 0;
 
 	image_section(code->img, "__rseq_cs", &listed, &listed_size);
-	vec_sort(&scan->pointers, addr_compare);
+	vec_sort(&scan->pointers, address_compare);
 	for (size_t i = 1; i < scan->pointers.count; i++) {
 		struct pointer start = scan->pointers.items[i - 1], abort = scan->pointers.items[i];
 		uint64_t length;
@@ -276,7 +276,7 @@ static void find_rseq_sections(struct scan *scan)
 	}
 }
 
-void references_read_table(struct code *code, uint64_t table, uint64_t base, addr_vec *out)
+void references_read_table(struct code *code, uint64_t table, uint64_t base, address_vec *out)
 {
 	const uint64_t *before =
 	        vec_search(code->tables.items, code->tables.count, sizeof(uint64_t), 0, table);
@@ -298,9 +298,9 @@ void references_read_table(struct code *code, uint64_t table, uint64_t base, add
 static void scan_tables(struct scan *scan)
 {
 	struct code *code = scan->code;
-	addr_vec targets = {0};
+	address_vec targets = {0};
 
-	vec_sort(&code->tables, addr_compare);
+	vec_sort(&code->tables, address_compare);
 	vec_foreach (table, &code->tables) {
 		if (table != code->tables.items && table[-1] == *table)
 			continue;

@@ -59,7 +59,7 @@ static struct verdict plan_exits(struct survey *survey, const struct unit *unit,
 		if (exit->kind != EXIT_PART && exit->addr != entry &&
 		    (!sites.count || vec_last(&sites)->addr != exit->addr))
 			vec_push(&sites, (struct plan_site){.addr = exit->addr});
-	vec_sort(&sites, addr_compare);
+	vec_sort(&sites, address_compare);
 	struct verdict verdict = try_sites(survey, unit, sites.items, sites.count);
 
 	vec_foreach (site, &sites)

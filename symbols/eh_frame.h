@@ -14,7 +14,6 @@ struct frame_entry {
 };
 
 typedef VEC(struct frame_entry) frame_entry_vec;
-typedef VEC(uint64_t) address_vec;
 
 /* Appends the entries of an .eh_frame section, in the section's order. */
 void eh_frame_parse(struct cursor section, frame_entry_vec *out);

@@ -9,8 +9,7 @@
 #include "base/macros.h"
 
 enum {
-	PAGE = 4096,
-	CHUNK = 16 * PAGE,
+	CHUNK = 16 * PAGE_BYTES,
 	PROGRAM_HEADERS_MAX = 64,
 };
 
@@ -43,7 +42,8 @@ static bool read_headers(struct source *source, const char *path, struct error *
 		                 path);
 	for (size_t i = 0; i < header->e_phnum; i++) {
 		if (source->programs[i].p_type == PT_LOAD) {
-			source->bias = source->base - ALIGN_DOWN(source->programs[i].p_vaddr, PAGE);
+			source->bias =
+			        source->base - ALIGN_DOWN(source->programs[i].p_vaddr, PAGE_BYTES);
 			break;
 		}
 	}

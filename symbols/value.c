@@ -12,7 +12,6 @@ enum {
 	VALUE_SIZE_MAX = 64, /* bytes of a struct that are looked at */
 	FIELDS_SHOWN = 6,
 	NESTING_SHOWN = 2,
-	PAGE = 4096,
 };
 
 struct formatter {
@@ -86,7 +85,7 @@ static void add_escaped(struct buffer *text, const char *bytes, size_t length, c
 static bool format_string(struct formatter *out, uint64_t addr)
 {
 	char bytes[VALUE_STRING_MAX + 1];
-	size_t size = MIN_OF(sizeof(bytes), PAGE - addr % PAGE);
+	size_t size = MIN_OF(sizeof(bytes), PAGE_BYTES - addr % PAGE_BYTES);
 
 	if (!read_memory(out->source, addr, bytes, size))
 		return false;

@@ -17,10 +17,6 @@
 #include "tracer/layout_images.h"
 #include "tracer/maps.h"
 
-enum {
-	PAGE = 4096
-};
-
 struct layout {
 	atomic_uint references;
 	VEC(struct layout_object) objects;
@@ -78,11 +74,11 @@ static void place(struct layout_object *object)
 	size_t count;
 	const struct segment *segments = image_segments(object->image, &count);
 
-	object->bias = object->start - ALIGN_DOWN(segments[0].addr, PAGE);
+	object->bias = object->start - ALIGN_DOWN(segments[0].addr, PAGE_BYTES);
 	for (size_t i = 0; i < count; i++) {
 		uint64_t end = object->bias + segments[i].addr + segments[i].memory_size;
 
-		object->end = MAX_OF(object->end, ALIGN_UP(end, PAGE));
+		object->end = MAX_OF(object->end, ALIGN_UP(end, PAGE_BYTES));
 	}
 }
 
@@ -137,7 +133,7 @@ static void find_loader(struct layout *layout, pid_t tid)
 	struct buffer vector = {0};
 
 	snprintf(path, sizeof(path), "/proc/%d/auxv", tid);
-	file_read(path, PAGE, &vector);
+	file_read(path, PAGE_BYTES, &vector);
 	for (size_t at = 0; at + sizeof(Elf64_auxv_t) <= vector.size; at += sizeof(Elf64_auxv_t)) {
 		Elf64_auxv_t entry;
 

@@ -19,7 +19,6 @@
 #include "base/mem.h"
 
 enum {
-	PAGE = 4096,
 	STACK_SIZE = 60 << 10,      /* a record holds 64 KiB at most */
 	FAST_STACK_SIZE = 16 << 10, /* at high rates, where copying is what slows the target */
 	FAST_PERIOD_NS = 2000000,
@@ -110,7 +109,8 @@ static bool map_ring(struct perf *perf, struct ring *ring, int fd)
 	while (size > BUFFER_SIZE_MIN && size * MAX_OF(perf->cpu_count, (size_t)2) > BUFFERS_SIZE)
 		size /= 2;
 	for (; size >= BUFFER_SIZE_MIN; size /= 2) {
-		void *memory = mmap(NULL, PAGE + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+		void *memory =
+		        mmap(NULL, PAGE_BYTES + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
 		if (memory != MAP_FAILED) {
 			*ring = (struct ring){fd, memory, size};
@@ -209,7 +209,7 @@ void perf_close(struct perf *perf)
 		return;
 	for (size_t cpu = 0; cpu < perf->cpu_count; cpu++)
 		if (perf->rings[cpu].header)
-			munmap(perf->rings[cpu].header, PAGE + perf->rings[cpu].size);
+			munmap(perf->rings[cpu].header, PAGE_BYTES + perf->rings[cpu].size);
 	vec_foreach (fd, &perf->events)
 		close(*fd);
 	if (perf->epoll_fd >= 0)
@@ -267,7 +267,7 @@ static void take_sample(struct perf *perf, const struct sample_record *record)
 /* In place, unless it wraps around the end. */
 static const void *record_at(struct perf *perf, const struct ring *ring, uint64_t position)
 {
-	const char *data = (const char *)ring->header + PAGE;
+	const char *data = (const char *)ring->header + PAGE_BYTES;
 	size_t offset = position % ring->size, first = ring->size - offset;
 	const struct perf_event_header *header = (const void *)(data + offset);
 

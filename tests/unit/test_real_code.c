@@ -134,14 +134,9 @@ static void disassemble(void)
 	assert_int_equal(pclose(listing), 0);
 }
 
-static int compare_addresses(const void *left, const void *right)
-{
-	return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
-}
-
 static void note_offset_tables(void)
 {
-	vec_sort(&taken, compare_addresses);
+	vec_sort(&taken, address_compare);
 	vec_foreach (table, &taken) {
 		uint64_t limit = table == vec_last(&taken) ? UINT64_MAX : table[1];
 		int32_t entry;
