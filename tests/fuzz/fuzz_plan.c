@@ -131,7 +131,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	if (size < 3 || size > LARGEST)
 		return -1;
-	struct plan_limits limits = {data[0] % 8 == 1, data[0] % 8 == 2, true};
+	struct plan_limits limits = {.trap_only = data[0] % 8 == 1,
+	                             .single_instructions = data[0] % 8 == 2};
 	struct image *img = wrap(data + 2, size - 2, data[1]);
 
 	require(img);
