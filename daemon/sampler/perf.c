@@ -24,7 +24,7 @@ enum {
 	FAST_PERIOD_NS = 2000000,
 	BUFFERS_SIZE = 8 << 20, /* in all: what a user may lock in memory, by default */
 	BUFFER_SIZE_MIN = 256 << 10,
-	SAMPLE_COST_NS = 10000, /* about what the interrupt and the copying take from a thread */
+	SAMPLE_COST_NS = 20000, /* about what the interrupt and the copying take from a thread */
 	EVENTS_MAX = 1 << 15,
 	DESCRIPTORS_LEFT = 512,
 	LISTINGS = 4,

@@ -6,7 +6,7 @@
 #include "tracer/layout.h"
 
 /* What a thread loses by a stop, apart from the copying: two wake-ups. */
-#define STOP_COST_NS (20 * NS_PER_US)
+#define STOP_COST_NS (40 * NS_PER_US)
 
 static void capture(void *context, struct tracee *tracee)
 {
