@@ -154,25 +154,6 @@ void status_descendants(pid_t pid, pid_vec *out)
 	vec_free(&parents);
 }
 
-bool status_blocked_at(pid_t tid, long *call, uint64_t *sp)
-{
-	struct buffer text = {0};
-
-	if (!read_proc(tid, "syscall", &text))
-		return false;
-	char *last = strrchr(text.data, ' ');
-
-	if (last)
-		*last = '\0';
-	last = strrchr(text.data, ' ');
-	if (last) {
-		*call = strtol(text.data, NULL, 10);
-		*sp = strtoull(last, NULL, 16);
-	}
-	buffer_free(&text);
-	return last;
-}
-
 uint64_t status_limit(pid_t pid, const char *name)
 {
 	struct buffer text = {0};

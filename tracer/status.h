@@ -31,8 +31,5 @@ void status_threads(pid_t pid, pid_vec *out);
 void status_descriptors(pid_t tid, pid_vec *out); /* the numbers of its open files */
 void status_descendants(pid_t pid, pid_vec *out);
 
-/* For a thread that is not running: its stack pointer, and the system call that it is in, or -1. */
-bool status_blocked_at(pid_t tid, long *number, uint64_t *sp);
-
 /* A soft limit, by its line in the limits file ("Max address space"); UINT64_MAX if unlimited. */
 uint64_t status_limit(pid_t pid, const char *name);

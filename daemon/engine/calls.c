@@ -1,7 +1,7 @@
 /* Reading the agent's frames: the calls in flight. */
 #include "daemon/engine/private.h"
+#include "tracer/activity.h"
 #include "tracer/maps.h"
-#include "tracer/status.h"
 
 typedef void frame_visitor(void *context, struct frame *frame, const struct site *entry,
                            uint64_t addr); /* of the frame in the target, or 0 */
@@ -56,14 +56,14 @@ struct listing {
 static uint64_t stack_pointer(struct listing *listing, struct tracee *tracee)
 {
 	uint64_t sp = (uintptr_t)map_get(&listing->stack_pointers, (uint64_t)tracee->tid);
-	long call;
+	struct activity_wait wait;
 
 	if (sp)
 		return sp;
 	if (tracee->stopped)
 		sp = cpu_sp(tracee_cpu(tracee));
-	else if (!status_blocked_at(tracee->tid, &call, &sp))
-		sp = 0;
+	else if (activity_read(tracee->process->pid, tracee->tid, &wait) == THREAD_WAITING)
+		sp = wait.sp;
 	map_put(&listing->stack_pointers, (uint64_t)tracee->tid, (void *)(sp | 1));
 	return sp | 1;
 }

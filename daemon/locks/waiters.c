@@ -5,8 +5,8 @@
 #include <sys/uio.h>
 
 #include "agent/locks_sight_x86_64.h"
-#include "daemon/activity.h"
 #include "daemon/stacks.h"
+#include "tracer/activity.h"
 #include "tracer/layout.h"
 #include "tracer/status.h"
 

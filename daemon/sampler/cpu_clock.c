@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "daemon/activity.h"
+#include "tracer/activity.h"
 
 enum {
 	QUEUE_BYTES_MAX = 32 << 20 /* while it is full, threads keep their time for a later stop */

@@ -5,8 +5,8 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "daemon/activity.h"
 #include "daemon/engine.h"
+#include "tracer/activity.h"
 #include "tracer/layout.h"
 
 #define REFRESH_NS NS_PER_S /* to notice a library that has taken the place of another */

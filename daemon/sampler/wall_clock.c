@@ -9,8 +9,8 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "daemon/activity.h"
 #include "daemon/engine.h"
+#include "tracer/activity.h"
 #include "tracer/layout.h"
 
 enum {

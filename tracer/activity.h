@@ -1,5 +1,4 @@
-/* What a thread is doing, by /proc: it is not stopped or disturbed. For any thread of the daemon.
- */
+/* What a thread is doing, by /proc: it is not stopped or disturbed. Thread-safe. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

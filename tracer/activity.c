@@ -1,4 +1,4 @@
-#include "daemon/activity.h"
+#include "tracer/activity.h"
 
 #include <fcntl.h>
 #include <stdio.h>
