@@ -78,34 +78,56 @@ static void offer_processes(const struct completion *completion, bool by_name)
 	vec_free(&pids);
 }
 
-/* The option that a word ends with, if that takes the next word as its value. */
-static const struct option_spec *awaits_value(const struct completion *completion, const char *word)
+/* The word's option that takes a value, or NULL. *value is that value if the word holds it too. */
+static const struct option_spec *takes_value(const struct completion *completion, const char *word,
+                                             const char **value)
 {
 	const struct option_spec *spec;
 
+	*value = NULL;
 	if (word[0] != '-')
 		return NULL;
 	if (word[1] == '-') {
-		spec = option_by_name(completion->table, word + 2);
+		const char *end = strchrnul(word, '=');
+		char *name = mem_strndup(word + 2, (size_t)(end - word) - 2);
+
+		spec = option_by_name(completion->table, name);
+		free(name);
+		*value = *end ? end + 1 : NULL;
 		return spec && spec->value ? spec : NULL;
 	}
-	while ((spec = option_by_letter(completion->table, *++word)))
-		if (spec->value)
-			return word[1] ? NULL : spec;
-	return NULL;
+	while ((spec = option_by_letter(completion->table, *++word)) && !spec->value)
+		continue;
+	*value = spec && word[1] ? word + 1 : NULL;
+	return spec;
 }
 
-static void add_named(image_vec *images, enum option_bit bit, const char *value)
+/* The option that a word ends with, if that takes the next word as its value. */
+static const struct option_spec *awaits_value(const struct completion *completion, const char *word)
 {
+	const char *value;
+	const struct option_spec *spec = takes_value(completion, word, &value);
+
+	return value ? NULL : spec;
+}
+
+/* The shell has not run a `$(pidof NAME)` yet, and bash gives it as two words. */
+static void add_named(image_vec *images, enum option_bit bit, const char *value, const char *next)
+{
+	char *both = mem_printf("%s %s", value, next ?: ""), name[256];
 	pid_vec pids = {0};
 
-	if (bit == OPTION_PID)
+	if (sscanf(both, "$(pidof %255[^) ]", name) == 1 ||
+	    sscanf(both, "$(pgrep %255[^) ]", name) == 1)
+		process_find(name, &pids);
+	else if (bit == OPTION_PID)
 		options_parse_pids(value, &pids, NULL);
 	else if (bit == OPTION_NAME)
 		process_find(value, &pids);
 	if (pids.count)
 		objects_add_process(images, pids.items[0], NULL, NULL);
 	vec_free(&pids);
+	free(both);
 }
 
 /* False if the line names no target, nor a file to list. */
@@ -114,13 +136,16 @@ static bool find_images(const struct completion *completion, image_vec *images)
 	bool lists = is_command(completion, "list"), found = false;
 
 	for (char **word = completion->words + 2; *word && !found; word++) {
-		const struct option_spec *spec = awaits_value(completion, *word);
+		const char *value;
+		const struct option_spec *spec = takes_value(completion, *word, &value);
 
 		if (word == completion->current)
 			continue;
-		if (spec && word[1]) {
+		if (spec && (value || word[1])) {
+			value = value ?: *++word;
 			found = spec->bit & OPTIONS_TARGET;
-			add_named(images, spec->bit, *++word);
+			if (found)
+				add_named(images, spec->bit, value, word[1]);
 		} else if (strcmp(*word, "--") == 0 && word[1]) {
 			found = true;
 			objects_add_file(images, word[1], NULL);

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 
 import pytest
@@ -152,6 +153,14 @@ def test_completion(lab):
                   ["list", program, "await_r|"]):
         assert completions(lab, *words) == ["words", "await_request"]
     assert "libc:malloc" in completions(lab, "time", "-p", target.pid, "libc:mall|")
+
+
+def test_completion_finds_the_target_however_it_is_written(lab):
+    name = f"serve{os.getpid()}"
+    pid = lab.target(lab.copy(build("serve.c"), name)).pid
+    for words in ([f"-fp{pid}"], [f"--pid={pid}"], [f"--name={name}"], ["-d1", "-p", pid],
+                  ["-p", f"$(pidof {name})"], ["-p", "$(pgrep", f"{name})"]):
+        assert completions(lab, "time", *words, "await_r|") == ["words", "await_request"], words
 
 
 @pytest.mark.parametrize("shell, set_up", [
