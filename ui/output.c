@@ -6,6 +6,7 @@
 #include <linux/magic.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -30,6 +31,7 @@ struct output {
 	int fd;      /* once there is one, every write is added to it */
 	int folder;  /* with name, where the file is, past any symbolic links */
 	char *name;
+	char *folder_path; /* absolute, and with no symbolic link in it; or NULL */
 	bool is_fifo;
 	bool has_advised;
 };
@@ -65,6 +67,35 @@ static bool enter(struct output *output, const char *path)
 	output->folder = folder;
 	output->name = mem_strdup(slash ? slash + 1 : path);
 	return true;
+}
+
+/* The caller frees it. NULL if it cannot be told. */
+static char *path_of(int fd)
+{
+	char link[32];
+
+	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+	return realpath(link, NULL);
+}
+
+/* A folder that was removed may have been made again, as by `make clean all`. A symbolic link that
+ * has taken its place is not followed. Keeps errno. */
+static bool reenter(struct output *output)
+{
+	int code = errno;
+	int folder = output->folder_path
+	                     ? open(output->folder_path, O_PATH | O_DIRECTORY | O_CLOEXEC)
+	                     : -1;
+	char *path = folder < 0 ? NULL : path_of(folder);
+	bool is_same = path && strcmp(path, output->folder_path) == 0;
+
+	if (folder >= 0)
+		close(is_same ? output->folder : folder);
+	if (is_same)
+		output->folder = folder;
+	free(path);
+	errno = code;
+	return is_same;
 }
 
 static bool is_in_proc(const struct output *output)
@@ -163,6 +194,7 @@ static bool prepare(struct output *output, const char *path)
 	}
 	if (!locate(output, path))
 		return false;
+	output->folder_path = path_of(output->folder);
 	if (!exists)
 		return can_create(output);
 	/* Opening a FIFO waits for its reader, who need not be there yet. */
@@ -271,7 +303,8 @@ static bool deliver(struct output *output, const void *bytes, size_t size)
 	}
 	if (output->fd >= 0)
 		return file_write_all(output->fd, bytes, size);
-	return replace(output, bytes, size);
+	return replace(output, bytes, size) ||
+	       (errno == ENOENT && reenter(output) && replace(output, bytes, size));
 }
 
 bool output_write(struct output *output, const void *bytes, size_t size, struct error *err)
@@ -329,5 +362,6 @@ void output_close(struct output *output)
 		close(output->folder);
 	free(output->shown);
 	free(output->name);
+	free(output->folder_path);
 	free(output);
 }

@@ -163,6 +163,17 @@ def test_completion_finds_the_target_however_it_is_written(lab):
         assert completions(lab, "time", *words, "await_r|") == ["words", "await_request"], words
 
 
+def test_the_output_folder_may_be_made_again_but_not_as_a_link(lab):
+    (lab.dir / "out").mkdir()
+    words = "time", "libc:malloc", "--json", "-o", "out/run.json", "--", "sh", "-c"
+    lab.sonde(*words, "rmdir out && mkdir out")
+    assert json.loads((lab.dir / "out/run.json").read_text())["functions"]
+
+    failed = lab.sonde(*words, "rm -r out && mkdir other && ln -s other out", status=1)
+    assert "cannot write 'out/run.json'" in failed.stderr
+    assert not list((lab.dir / "other").iterdir())
+
+
 @pytest.mark.parametrize("shell, set_up", [
     (["bash", "--norc"], f"source {ROOT}/packaging/sonde.bash"),
     (["zsh", "-f"], f"fpath+={ROOT}/packaging; autoload compinit; compinit -uD")],
