@@ -137,17 +137,30 @@ class Page(html.parser.HTMLParser):
         self.text += data * self._drawn
 
 
+def draw(lab, report):
+    path = render(lab, "html", report)
+    browser = lab.run("chromium", "--headless", "--no-sandbox", "--disable-gpu",
+                      "--host-resolver-rules=MAP * ~NOTFOUND", "--enable-logging=stderr",
+                      f"--user-data-dir={lab.dir}/browser", "--dump-dom", path.as_uri(),
+                      timeout_s=180)
+    assert "CONSOLE" not in browser.stderr
+    return Page(browser.stdout)
+
+
 @pytest.mark.parametrize("kind, words", [
     ("time", ["db_get", "12,001", "Histogram", "Heat map", "Slowest calls", "Flame graph"]),
     ("locks", ["cache_lock", "840", "Deadlock", "Held meanwhile", "Flame graph"]),
     ("profile", ["hash_key", "29.0%", "Flame graph"])])
 def test_chromium_draws_the_page_and_runs_no_name(lab, kind, words):
-    path = render(lab, "html", hostile(lab, kind))
-    browser = lab.run("chromium", "--headless", "--no-sandbox", "--disable-gpu",
-                      "--host-resolver-rules=MAP * ~NOTFOUND", "--enable-logging=stderr",
-                      f"--user-data-dir={lab.dir}/browser", "--dump-dom", path.as_uri(),
-                      timeout_s=180)
-    page = Page(browser.stdout)
-    assert "CONSOLE" not in browser.stderr
+    page = draw(lab, hostile(lab, kind))
     assert all(word in page.text for word in [*words, "<img src=x"]), page.text
     assert "img" not in page.tags and not page.attributes & {"src", "href", "onerror"}
+
+
+def test_the_table_keeps_the_own_part_of_a_long_name(lab):
+    owner = "Cache<int, std::map<int, char, std::less<int> > >"
+    names = f"{owner}::get(int)", f"{owner}::operator<({owner} const&)", "max<int>(int, int)"
+    report = time_report(*(timed(name, [100]) for name in names), overhead_percent=0.01)
+    text = draw(lab, save(lab, report)).text
+    assert "Cache<>::get(int)" in text and "Cache<>::operator<(Cache<> const&)" in text
+    assert names[2] in text and "Overhead<0.1%" in text

@@ -7,6 +7,7 @@ const folded = JSON.parse(document.getElementById("folded").textContent);
 const ROWS_AT_A_TIME = 200;
 const STACKS_SHOWN = 20;
 const NAMES_SHOWN = 4;
+const WHOLE_NAME_MOST = 40;
 const SPARK_OCTAVES_LEAST = 12;
 const HEATMAP_COLUMNS = 64;
 
@@ -159,7 +160,14 @@ function thread(tid) {
 
 // ---- Tables ----
 
-const nameColumn = title => ({title, style: ".name", value: item => item.name, show: String});
+// A long name is cut at its end, which must not leave only the template arguments of its class.
+function withoutTemplateArguments(name) {
+	const shorter = name.replace(/(?<=\w)(?<!\boperator)<[^<>]+>/g, "‹›");
+	return shorter === name ? name.replaceAll("‹›", "<>") : withoutTemplateArguments(shorter);
+}
+
+const nameColumn = title => ({title, style: ".name", value: item => item.name,
+	show: name => name.length > WHOLE_NAME_MOST ? withoutTemplateArguments(name) : name});
 const wordsColumn = (title, value) => ({title, style: ".words", value, show: String});
 const countColumn = (title, value) => ({title, value, show: count});
 const timeColumn = (title, value) => ({title, value, show: ns => ns ? duration(ns) : "–"});
@@ -417,7 +425,8 @@ function header() {
 			["Rate", report.hz && `${report.hz} Hz`],
 			["Events filtered as uncontended", report.lock_events &&
 				percent(report.lock_events - report.lock_events_recorded, report.lock_events)],
-			["Overhead", report.overhead_percent && `about ${percent(report.overhead_percent, 100)}`],
+			["Overhead", report.overhead_percent &&
+				percent(report.overhead_percent, 100).replace(/^\d/, "about $&")],
 			["Times on traps", report.trap_error_ns && `± ${duration(report.trap_error_ns)}`],
 			["Lost events", count(report.lost)]]),
 		(report.notes ?? []).map(note => el("p.faint", note)));
