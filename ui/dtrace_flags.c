@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/text.h"
 #include "ui/say.h"
 
 const struct option_spec dtrace_flag_table[] = {
@@ -167,6 +168,11 @@ static int obey_shared(struct dtrace_flags *flags, const struct option_spec *spe
 {
 	struct error err;
 
+	/* Here, unlike in the commands, a duration of 0 is allowed and sets no limit. */
+	if (spec->bit == OPTION_DURATION)
+		return text_parse_duration(value, &flags->target.duration_ns, &err)
+		               ? 0
+		               : misused("%s: %s", spelling, err.message);
 	if (!option_set(option_by_name(option_table, spec->name), spelling, value, &flags->target,
 	                &err))
 		return misused("%s", err.message);

@@ -50,7 +50,7 @@ def test_version_and_help(lab):
     ("start main -p 99999999 -i 1", "-o FILE"),
     ("status --format csv", "-p PID"),
     ("stop", "-p PID"),
-    ("-n BEGIN -d 0", "more than 0"),
+    ("-n BEGIN -d soon", "soon"),
     ("-n BEGIN --engine jet", "auto or trap"),
     ("-n BEGIN --pid main", "--name"),
     ("-n BEGIN --json", "does not apply"),

@@ -250,3 +250,8 @@ def test_listing_and_compiling_only(lab):
 @pytest.mark.parametrize("arguments", [["-n"], ["-y"], ["-q"], ["-l", "-c", "'open"]])
 def test_usage_errors(lab, arguments):
     assert "--help" in lab.sonde(*arguments, status=2).stderr
+
+
+def test_a_duration_of_zero_sets_no_limit(lab):
+    script = 'tick-50ms { printf("ticked"); exit(0); }'
+    assert lab.sonde("-q", "--duration", "0", "-n", script).stdout == "ticked\n"
