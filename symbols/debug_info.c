@@ -77,15 +77,21 @@ static void index_units(struct debug_info *info)
 
 /* libdw trusts the last string of a section to end, so a section that could hold one that does not
  * gets a NUL after it. libdw has unpacked the sections by now, and has yet to point into these. */
-static void end_strings(struct debug_info *info, const struct elf_file *file)
+static void end_strings(struct debug_info *info, Dwarf *dwarf)
 {
-	for (size_t i = 0; i < file->section_count; i++) {
-		const char *name = file->sections[i].name;
+	Elf *elf = dwarf ? dwarf_getelf(dwarf) : NULL;
+	size_t names;
 
-		if (!strstr(name, "debug_str") && !strstr(name, "debug_line") &&
-		    !strstr(name, "debug_info") && !strstr(name, "debug_types"))
+	if (!elf || elf_getshdrstrndx(elf, &names))
+		return;
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+		const Elf64_Shdr *header = elf64_getshdr(section);
+		const char *name = header ? elf_strptr(elf, names, header->sh_name) : NULL;
+
+		if (!name || (!strstr(name, "debug_str") && !strstr(name, "debug_line") &&
+		              !strstr(name, "debug_info") && !strstr(name, "debug_types")))
 			continue;
-		Elf_Data *data = elf_getdata(elf_getscn(info->elf, i), NULL);
+		Elf_Data *data = elf_getdata(section, NULL);
 
 		if (data && data->d_buf && data->d_size && ((char *)data->d_buf)[data->d_size - 1])
 			data->d_buf = memcpy(debug_keep(info, mem_zalloc(data->d_size + 1)),
@@ -105,7 +111,8 @@ static void open_dwarf(struct debug_info *info)
 	info->dwarf = info->elf ? dwarf_begin_elf(info->elf, DWARF_C_READ, NULL) : NULL;
 	if (!info->dwarf)
 		return;
-	end_strings(info, file);
+	end_strings(info, info->dwarf);
+	end_strings(info, dwarf_getalt(info->dwarf));
 	index_units(info);
 }
 

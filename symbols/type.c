@@ -64,14 +64,22 @@ static void name_tagged(struct debug_type *made)
 	made->type.name = !*name || is_c(&made->die) ? spelled : name;
 }
 
+/* Not one of the 16-bit formats, nor the 128-bit one that has the size of a long double. */
+static bool is_standard_float(const struct type *type)
+{
+	return type->size >= sizeof(float) && !strstr(type->name, "128");
+}
+
 static void convert_base(struct debug_type *made)
 {
 	uint64_t encoding = die_number(&made->die, DW_AT_encoding, 0);
 
 	if (encoding == DW_ATE_boolean)
 		made->type.kind = TYPE_BOOL;
-	else if (encoding == DW_ATE_float)
+	else if (encoding == DW_ATE_float && is_standard_float(&made->type))
 		made->type.kind = TYPE_FLOAT;
+	else if (encoding == DW_ATE_float) /* it is passed as a vector of one would be */
+		made->type.target = &made->type;
 	else if (encoding != DW_ATE_complex_float && encoding != DW_ATE_decimal_float)
 		made->type.kind = TYPE_INTEGER;
 	made->type.is_signed = encoding == DW_ATE_signed || encoding == DW_ATE_signed_char;

@@ -18,7 +18,7 @@ enum type_kind {
 	TYPE_STRUCT, /* classes too */
 	TYPE_UNION,
 	TYPE_FUNCTION,
-	TYPE_OTHER /* complex numbers, vectors, pointers to members */
+	TYPE_OTHER /* complex numbers, vectors, unusual floats, pointers to members */
 };
 
 /* A typedef or a qualified type differs from the type beneath it only in its name. */

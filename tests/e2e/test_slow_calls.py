@@ -101,3 +101,15 @@ def test_without_a_limit_time_only_warns(lab):
                                  target.pid)
     assert not any(entry["paused_ns"] for entry in report["functions"])
     assert report["overhead_percent"] > 5 and "--max-overhead" in process.stderr
+
+
+def test_unusual_floats_leave_the_other_arguments_in_place(lab):
+    source = lab.dir / "floats.c"
+    source.write_text("""
+        #include "check.h"
+        TRACED void mix(_Float128 wide, _Float16 narrow, double weight) { sleep_us(2000); }
+        int main(void) { mix(1, 2, 3.5); }""")
+    report = lab.report("time", "mix", "--slower", "1ms", "--", build(source, flags="-g"))
+    (call,) = function(report, "mix")["slowest"]
+    wide, narrow, weight = (argument["value"] for argument in call["args"])
+    assert weight == "3.5" and {wide, narrow} <= {"?", "{...}"}
