@@ -94,6 +94,16 @@ def test_kill_at_any_moment(lab, engine, victims, rounds):
     target.finish()
 
 
+def test_a_handler_that_has_returned_keeps_nothing_mapped(lab):
+    target = lab.target(build("dead_frame.c"))
+    kill("both", lab.attach(target, "time", "hot"), tracer_of(target.pid))
+    target.work()
+    assert remains(target.pid)
+    lab.attach(target, "time", "hot").report()
+    assert not remains(target.pid)
+    target.finish()
+
+
 def dying_environment(lab, trigger):
     return {"LD_PRELOAD": str(build("die_at.c", flags="-shared -fPIC")),
             "DIE_AT_FILE": str(trigger),
