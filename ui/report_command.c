@@ -125,6 +125,8 @@ static int compare(const struct options *options, struct output *output)
 	if (load(options->operands.items[0], &before, &err) &&
 	    load(options->operands.items[1], &after, &err) &&
 	    report_diff(&before, &after, options->measure, &diff, &err)) {
+		if ((options->given & OPTION_BY) && diff.kind != REPORT_TIME)
+			say("--by has no effect: it chooses the figure for reports of sonde time");
 		render_diff(options->format, &diff, output_columns(output), &text);
 		if (!output_write(output, buffer_text(&text), text.size, &err))
 			status = say_output_failure(&err);

@@ -146,3 +146,9 @@ def test_fail_over_does_not_pass_with_nothing_to_compare(lab, pair):
     other = save(lab, time_report(timed("unrelated", [5])))
     process = lab.sonde("report", "--diff", pair[0], other, "--fail-over", "5", status=1)
     assert "nothing in common" in process.stderr
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_by_says_when_it_has_no_effect(lab, kind):
+    process = lab.sonde("report", "--diff", sample_path(kind), sample_path(kind), "--by", "p99")
+    assert ("--by has no effect" in process.stderr) == (kind != "time")

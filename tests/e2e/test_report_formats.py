@@ -154,6 +154,7 @@ def draw(lab, report):
 def test_chromium_draws_the_page_and_runs_no_name(lab, kind, words):
     page = draw(lab, hostile(lab, kind))
     assert all(word in page.text for word in [*words, "<img src=x"]), page.text
+    assert "\\u202e" in page.text and not set(page.text) & {"\x1b", "\u202e", "\x9b"}
     assert "img" not in page.tags and not page.attributes & {"src", "href", "onerror"}
 
 

@@ -21,11 +21,20 @@ function el(spec, ...children) {
 	return fill(node, children);
 }
 
+// Control characters and direction marks could make one name look like another.
+function printable(text) {
+	return text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, character => {
+		const code = character.codePointAt(0), hex = code.toString(16);
+		return {"\n": "\\n", "\t": "\\t"}[character] ??
+			(code < 0x80 ? `\\x${hex.padStart(2, "0")}` : `\\u${hex.padStart(4, "0")}`);
+	});
+}
+
 function fill(node, children) {
 	node.replaceChildren();
 	for (const child of children.flat(Infinity))
 		if (child)
-			node.append(child);
+			node.append(typeof child === "string" ? printable(child) : child);
 	return node;
 }
 
