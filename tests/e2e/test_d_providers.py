@@ -380,9 +380,9 @@ def test_cxx_names(lab):
 
 
 def test_go_arguments(lab):
-    (lab.dir / "g.go").write_text("package main\n//go:noinline\n"
+    (lab.dir / "g.go").write_text('package main\nimport "fmt"\n//go:noinline\n'
                                   "func mix(a, b, c int) int { return a*b + c }\n"
-                                  "func main() { println(mix(2, 3, 4)) }\n")
+                                  "func main() { fmt.Println(mix(2, 3, 4)) }\n")
     process = trace_command(lab, [build(lab.dir / "g.go")], "-qn", r"""
         pid$target::main.mix:entry { printf("%d %d %d\n", arg0, arg1, arg2); }
         pid$target::main.mix:return { trace(arg1); }""")
@@ -390,8 +390,8 @@ def test_go_arguments(lab):
     command = [build(lab.dir / "g.go")]
     assert "use the return probe" in trace_command(
         lab, command, "-wqn", "pid$target::main.mix:entry { override(7); }", status=1).stderr
-    assert "\n7\n" in trace_command(
-        lab, command, "-wqn", "pid$target::main.mix:return { override(7); }").stderr
+    assert trace_command(
+        lab, command, "-wqn", "pid$target::main.mix:return { override(7); }").stdout == "7\n"
 
 
 def test_a_library_that_never_comes(lab):
