@@ -168,14 +168,26 @@ backwards:
 	add $64, %rsp
 	jmp fired
 
+	.macro MIND_HANDLER then
+	FIND_SITE
+	testb $FLAG_HANDLER, SITE_FLAGS(%rsi, %rdx)
+	jz \then
+	mov BELOW(16), %rdi /* its third argument */
+	lea -SAVED_RETURN(%rsp), %rsp
+	call agent_step_off_pad
+	lea SAVED_RETURN(%rsp), %rsp
+	jmp \then
+	.endm
+
 	/* The daemon is dead, or the thread is not to be counted, or it is past the limit. */
 aside:
 	test $2, %al
-	jz leave
+	jnz lost
+	MIND_HANDLER leave
 lost:
 	mov CONFIG(HEADER), %rdx
 	lock incq HEADER_LOST_THREADS(%rdx)
-	jmp restore
+	MIND_HANDLER restore
 
 	/* For a target that has its own use for GS. */
 by_tid:

@@ -59,8 +59,10 @@
 #define FRAME_IDENTITY 56
 #define FRAME_HASH 0x61c88647
 
+#define SITE_FLAGS 1
 #define SITE_FUNCTION 4
 #define SITE_START 8
+#define FLAG_HANDLER 0x80
 
 #define FIGURES_TOTAL 8
 #define FIGURES_SELF 16

@@ -20,6 +20,7 @@ enum site_flag {
 	SITE_FRAGMENT = 1 << 4,  /* in a split-off part, which ends the frame of any function */
 	SITE_INDIRECT = 1 << 5,  /* a tail jump whose target is `operand` */
 	SITE_LOCKS = 1 << 6,     /* a jump that serves only the lock analysis, and opens no frame */
+	SITE_HANDLER = 1 << 7,   /* the start of a signal handler that must never see a pad */
 };
 
 enum consumer_moment {

@@ -12,7 +12,7 @@
 struct demand {
 	const struct unit *unit;
 	VEC(struct want) wants;
-	bool exits, fragment;
+	bool exits, fragment, handler;
 	unsigned visit;
 };
 
@@ -182,6 +182,16 @@ bool demands_follow(struct demands *demands, uint64_t addr)
 	return demand;
 }
 
+void demands_mind_handler(struct demands *demands, uint64_t addr)
+{
+	struct demand *demand = demand_at(demands, addr);
+
+	if (!demand || demand->unit->addr != addr)
+		return;
+	demand->handler = true;
+	vec_push(&demands->dirty, addr);
+}
+
 bool demands_has_exits(const struct demands *demands, uint64_t addr)
 {
 	const struct demand *demand = find(demands, addr);
@@ -204,9 +214,9 @@ uint64_t demands_key(const struct demands *demands, uint64_t unit)
 {
 	const struct demand *demand = map_get(&demands->units, unit);
 
-	if (!demand || (!demand->exits && !demand->wants.count))
+	if (!demand || (!demand->exits && !demand->handler && !demand->wants.count))
 		return 0;
-	uint64_t key = 2U * demand->fragment + demand->exits;
+	uint64_t key = 4U * demand->handler + 2U * demand->fragment + demand->exits;
 
 	vec_foreach (want, &demand->wants) {
 		const uint64_t fields[] = {want->addr, want->consumer.kind, want->consumer.moment,
@@ -229,6 +239,9 @@ static draft_vec draft_hooks(const struct demand *demand)
 	draft_vec drafts = {0};
 	size_t kept = 0;
 
+	if (demand->handler)
+		vec_push(&drafts,
+		         (struct draft){.hook = {demand->unit->addr, HOOK_BEFORE, 0, WAY_GENERAL}});
 	vec_foreach (want, &demand->wants) {
 		if (wants_frame(demand->unit, want) || want->consumer.moment == ON_ENTRY)
 			vec_push(&drafts,
@@ -337,6 +350,8 @@ static void write_site(const struct demands *demands, const struct demand *deman
 		describe_tail(demands, draft->exit, site);
 	} else {
 		site->kind = draft->exit ? SITE_RETURN : SITE_INSTRUCTION;
+		if (demand->handler && !draft->exit && draft->hook.addr == unit->addr)
+			site->flags |= SITE_HANDLER;
 		vec_foreach (want, &demand->wants)
 			if (!is_timing(want) &&
 			    (draft->exit ? want->consumer.moment == ON_RETURN
@@ -374,8 +389,11 @@ struct trampoline *demands_make(struct demands *demands, uint64_t unit,
 	draft_vec drafts = key ? draft_hooks(demand) : (draft_vec){0};
 	VEC(struct hook) hooks = {0};
 	struct plan plan = {0};
+	struct plan_limits own = *limits;
 
-	make_plan(demands, code_unit_at(demands->code, unit), &drafts, limits, claims, &plan);
+	if (demand && demand->handler) /* it is never preempted, and must not need an int3 */
+		own.single_instructions = false;
+	make_plan(demands, code_unit_at(demands->code, unit), &drafts, &own, claims, &plan);
 	vec_foreach (draft, &drafts) {
 		const struct window *window = vec_floor(&plan.windows, addr, draft->hook.addr);
 

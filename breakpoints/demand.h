@@ -31,6 +31,9 @@ void demands_add(struct demands *demands, const struct want *want);
  * can be probed. */
 bool demands_follow(struct demands *demands, uint64_t addr);
 
+/* Asks for a site with SITE_HANDLER at the start of a signal handler. */
+void demands_mind_handler(struct demands *demands, uint64_t addr);
+
 bool demands_has_exits(const struct demands *demands, uint64_t addr); /* of the unit there */
 bool demands_has_frame(const struct demands *demands, uint64_t entry);
 

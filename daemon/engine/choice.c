@@ -89,6 +89,17 @@ static void watch_loader(struct choice *choice)
 	        debug ? debug + choice->object->bias + offsetof(struct r_debug, r_state) : 0;
 }
 
+/* See agent/off_pad_x86_64.c. Traps need no pads. */
+static void mind_go_handler(const struct space *space, struct object *object)
+{
+	if (!object->demands.units.count || !image_is_go(object->image) ||
+	    space->engine->options.trap_only || space->probes.is_bare)
+		return;
+	demands_mind_handler(&object->demands,
+	                     image_lookup(object->image, "runtime.sigtramp.abi0")
+	                             ?: image_lookup(object->image, "runtime.sigtramp"));
+}
+
 static void choose(struct engine *engine, struct planning *planning,
                    const struct layout_object *loaded)
 {
@@ -107,6 +118,7 @@ static void choose(struct engine *engine, struct planning *planning,
 			analysis->choose(analysis->context, &choice);
 		any |= analysis->choose != NULL;
 	}
+	mind_go_handler(planning->space, choice.object);
 	if (any)
 		watch_loader(&choice);
 }

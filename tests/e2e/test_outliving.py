@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from harness import (SONDE, Code, alive, build, children, counts, mappings, proc_status, tracer_of,
-                     wait_until)
+from harness import (SONDE, Code, alive, build, children, counts, function, mappings, proc_status,
+                     tracer_of, wait_until)
 
 HAZARDS = ("signals", "threads", "forks", "plugin")
 MOST_STEPS = 450  # More than an attach or a detach takes, without the traps that it serves.
@@ -101,6 +101,18 @@ def test_a_handler_that_has_returned_keeps_nothing_mapped(lab):
     assert remains(target.pid)
     lab.attach(target, "time", "hot").report()
     assert not remains(target.pid)
+    target.finish()
+
+
+@rounds(2, 50)
+def test_go_is_preempted_and_profiled_after_a_kill(lab, rounds):
+    target = lab.target(build("go_preempted.go"))
+    code = Code(target.pid)
+    for _ in range(rounds):
+        kill("both", lab.attach(target, "time", "main.hot"), tracer_of(target.pid))
+        target.work()
+        assert function(lab.attach(target, "time", "main.hot").report(), "main.hot")["calls"]
+        assert not code.changed() and not remains(target.pid)
     target.finish()
 
 
