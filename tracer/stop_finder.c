@@ -7,7 +7,7 @@ enum {
 	CROWD = 128,
 	WALKS_PER_SWEEP = 32, /* a sweep costs about half as much */
 	REST_PER_WALK = 8,    /* times as long as an empty walk took */
-	LONGEST_REST_NS = 2000000,
+	LONGEST_REST_NS = 8000000,
 };
 
 void stop_finder_suspect(struct stop_finder *finder, pid_t tid)
