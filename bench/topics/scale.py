@@ -76,7 +76,7 @@ def whole_trace(lab: Lab, command: list[object], *arguments: str) -> tuple[float
 def crowds(lab: Lab) -> Iterator[Figure]:
     jobs: list[tuple[str, int, list[object], list[str]]] = [
         ("threads", 800, [program("throng.c", "many.S")], ["time", GLOBS[1000]]),
-        ("locks", 50_000, [program("lock_costs.c"), "many"], ["locks"]),
+        ("locks", 10_000, [program("lock_costs.c"), "many"], ["locks"]),
     ]
     for things, usual, command, arguments in jobs:
         costs = [median_pair(partial(whole_trace, lab, [*command, count], *arguments))
