@@ -30,8 +30,10 @@ struct stopped {
 
 struct recovery {
 	pid_t pid;
+	bool has_stopped;
 	VEC(struct stopped) threads;
 	struct memory memory;
+	uint64_t floor; /* what lies below has been dealt with, though it may have had to stay */
 	uint64_t room, agent;
 	struct agent_config config;
 	record_vec records;
@@ -190,7 +192,7 @@ static bool find_remains(struct recovery *recovery)
 	restore_bare_objects(recovery, reader, &maps);
 	recovery->room = injection_find_room(&recovery->memory, &maps);
 	vec_foreach (mapping, &maps.list) {
-		if (found || !reader || !is_arena(mapping))
+		if (found || !reader || mapping->start < recovery->floor || !is_arena(mapping))
 			continue;
 		found = mapping->readable ? read_journal(recovery, mapping->start)
 		                          : take_unfinished(recovery, &maps, mapping);
@@ -393,31 +395,42 @@ static void let_go(struct recovery *recovery)
 	recovery->threads.count = 0;
 }
 
+/* Stops at the first trace whose memory is still in use after the last round. */
+static bool clear_remains(struct recovery *recovery, struct error *err)
+{
+	bool ok = true;
+
+	for (unsigned round = 0; ok && round <= ROUNDS && find_remains(recovery); round++) {
+		enum presence presence = ABSENT;
+
+		ok = stop_all(recovery, err);
+		if (ok && recovery->threads.count && find_remains(recovery)) {
+			presence = move_off_jumps(recovery);
+			restore_code(recovery);
+			if (presence == ABSENT || (round == ROUNDS && presence != PRESENT))
+				ok = clear_away(recovery, presence < IN_SIGNAL_FRAME, err);
+		}
+		let_go(recovery);
+		recovery->has_stopped = true;
+		if (presence != ABSENT)
+			usleep(100 + round * round * 50);
+	}
+	return ok;
+}
+
 bool engine_recover(pid_t pid, struct error *err)
 {
 	struct recovery recovery = {.pid = pid, .memory.fd = -1};
 	sigset_t child, before;
-	bool ok = true;
-	unsigned round = 0;
+	bool ok;
 
 	sigemptyset(&child);
 	sigaddset(&child, SIGCHLD);
 	pthread_sigmask(SIG_BLOCK, &child, &before);
-	for (; ok && round <= ROUNDS && find_remains(&recovery); round++) {
-		enum presence presence = ABSENT;
-
-		ok = stop_all(&recovery, err);
-		if (ok && recovery.threads.count && find_remains(&recovery)) {
-			presence = move_off_jumps(&recovery);
-			restore_code(&recovery);
-			if (presence == ABSENT || (round == ROUNDS && presence != PRESENT))
-				ok = clear_away(&recovery, presence < IN_SIGNAL_FRAME, err);
-		}
-		let_go(&recovery);
-		if (presence != ABSENT)
-			usleep(100 + round * round * 50);
-	}
-	if (round)
+	while ((ok = clear_remains(&recovery, err)) &&
+	       recovery.config.start + recovery.config.size > recovery.floor)
+		recovery.floor = recovery.config.start + recovery.config.size;
+	if (recovery.has_stopped)
 		kill(getpid(), SIGCHLD); /* in case we took one that the caller waits for */
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	memory_close(&recovery.memory);

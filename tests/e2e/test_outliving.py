@@ -95,12 +95,25 @@ def test_kill_at_any_moment(lab, engine, victims, rounds):
 
 
 def test_a_handler_that_has_returned_keeps_nothing_mapped(lab):
-    target = lab.target(build("dead_frame.c"))
+    target = lab.target(build("interrupted_probe.c"))
     kill("both", lab.attach(target, "time", "hot"), tracer_of(target.pid))
     target.work()
     assert remains(target.pid)
     lab.attach(target, "time", "hot").report()
     assert not remains(target.pid)
+    target.finish()
+
+
+def test_what_a_handler_keeps_mapped_hides_no_later_trace(lab):
+    target = lab.target(build("interrupted_probe.c"), "stay")
+    code, left = Code(target.pid), []
+    for _ in range(2):
+        kill("both", lab.attach(target, "time", "hot"), tracer_of(target.pid))
+        target.work()
+        left.append(remains(target.pid))
+    lab.attach(target, "time", "hot").report()
+    assert not code.changed() and remains(target.pid) == left[0]
+    target.work()
     target.finish()
 
 
