@@ -190,4 +190,7 @@ bool idioms_is_thunk_return(const struct body *body, const struct step *step);
 bool idioms_is_nonsense(const struct code *code, const struct body *body, const struct step *step);
 bool idioms_takes_own_address(const struct body *body, const struct step *step); /* call, pop */
 bool idioms_on_goroutine(struct code *code, const struct body *body);
+
+/* Whether it is the branch of a Go function's stack check. */
+bool idioms_is_never_preempted(const struct body *body, const struct step *step);
 bool idioms_calls_through_stack(const struct body *body, const struct step *step);

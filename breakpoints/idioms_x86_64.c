@@ -138,20 +138,28 @@ void idioms_mark(struct code *code, struct body *body)
 		body->unit.problem = "it is never called: goroutines return into its middle";
 }
 
-/* cmp 0x10(%r14), %reg: the function itself reads its goroutine's stack limit. */
-static bool checks_go_stack(const struct body *body)
+/* cmp 0x10(%r14), %reg: the function itself reads its goroutine's stack limit. Else NULL. */
+static const struct step *go_stack_check(const struct body *body)
 {
 	for (size_t i = 0; i < MIN_OF(body->steps.count, GO_PROLOGUE_STEPS); i++) {
 		const struct step *step = &body->steps.items[i];
 		const uint8_t *bytes = body->bytes + step->offset;
 
 		if (bytes[0] == 0x64) /* it has to fetch the goroutine first */
-			return false;
+			return NULL;
 		if (step->size == 4 && (bytes[0] & ~4) == 0x49 && bytes[1] == 0x3b &&
 		    (bytes[2] & 0xc7) == 0x46 && (bytes[3] == 0x10 || bytes[3] == 0x18))
-			return true;
+			return step;
 	}
-	return false;
+	return NULL;
+}
+
+/* The compiler marks that branch as no place to preempt, or the stack would grow for nothing. */
+bool idioms_is_never_preempted(const struct body *body, const struct step *step)
+{
+	const struct step *check = go_stack_check(body);
+
+	return check && step == check + 1 && step->kind == INSTRUCTION_BRANCH;
 }
 
 /* A wrapper that assembly calls loads r14 from thread-local storage before it calls on. */
@@ -173,7 +181,7 @@ bool idioms_on_goroutine(struct code *code, const struct body *body)
 
 	if (origin == GO_NONE || origin == GO_ASSEMBLY)
 		return false;
-	if (checks_go_stack(body))
+	if (go_stack_check(body))
 		return true;
 	/* Without that check, the runtime's own code may run on a thread that has no goroutine. */
 	return origin == GO_COMPILED && !fetches_goroutine(body) &&

@@ -11,6 +11,7 @@
 #include "base/mem.h"
 #include "breakpoints/claims.h"
 #include "breakpoints/neighbours.h"
+#include "symbols/image.h"
 
 enum {
 	COST_MOVE = 1,
@@ -226,6 +227,11 @@ static bool is_unwritten(const struct planner *p, uint64_t start, uint64_t end)
 	return !memchr(written_at(p, start), true, end - start);
 }
 
+static bool may_be_parked_at(const struct planner *p, int i)
+{
+	return p->limits->single_instructions && !idioms_is_never_preempted(p->body, &p->steps[i]);
+}
+
 /* Moves the steps after i that start before `end`, so that a patch can lie over them. */
 static bool clear_up_to(struct planner *p, int i, uint64_t end, bool may_use_padding)
 {
@@ -241,7 +247,7 @@ static bool clear_up_to(struct planner *p, int i, uint64_t end, bool may_use_pad
 				return false;
 			break;
 		}
-		if (p->nodes[++last].is_hard)
+		if (p->nodes[++last].is_hard || may_be_parked_at(p, last))
 			return false;
 	}
 	while (i++ < last) {
@@ -353,6 +359,8 @@ static bool settle_by_eviction(struct planner *p, int i, size_t next)
 	struct checkpoint start = checkpoint(p);
 	int first = i;
 
+	if (p->limits->single_instructions)
+		return false;
 	while (first && addr_of(p, first - 1) + JUMP_SIZE >= reach.start)
 		first--;
 	for (int host = first; host < p->count && addr_of(p, host) + JUMP_SIZE < reach.end;
@@ -465,8 +473,7 @@ static void link_steps(struct planner *p)
 		p->nodes[i] = (struct node){
 		        .choice.diversion = DIVERT_NONE,
 		        .is_hard = (p->steps[i].flags & STEP_HARD) ||
-		                   p->steps[i].kind == INSTRUCTION_FIXED ||
-		                   p->limits->single_instructions,
+		                   p->steps[i].kind == INSTRUCTION_FIXED,
 		        .first_branch = NO_STEP,
 		};
 	for (int i = 0; i < p->count; i++) {
@@ -543,6 +550,12 @@ static void collect_windows(struct planner *p, struct plan *plan)
 	vec_sort(&plan->windows, address_compare);
 	vec_foreach (window, &plan->windows)
 		claim(p, window);
+}
+
+/* Go parks a preempted goroutine at any instruction, where we cannot move it. */
+bool plan_has_parked_threads(const struct image *img)
+{
+	return image_is_go(img);
 }
 
 void plan_unit(struct code *code, const struct unit *unit, struct plan_site *sites, size_t count,

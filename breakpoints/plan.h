@@ -12,6 +12,7 @@
 #include "breakpoints/verdict.h"
 
 struct code;
+struct image;
 struct unit;
 
 enum diversion {
@@ -48,8 +49,13 @@ void claims_destroy(struct claims *claims); /* accepts NULL */
 
 struct plan_limits {
 	bool trap_only;
-	bool single_instructions; /* threads may be parked at any instruction, out of our sight */
+	/* Threads may be parked at any instruction, out of our sight. So a patch lies over only
+	 * one, and the rest of its window still works where it is. */
+	bool single_instructions;
 };
+
+/* Whether that limit holds once the image's code has begun to run. */
+bool plan_has_parked_threads(const struct image *img);
 
 struct plan {
 	VEC(struct window) windows; /* by address; neither they nor their patches overlap */

@@ -6,14 +6,13 @@
 
 struct survey {
 	struct code *code;
+	struct plan_limits limits;
 	struct claims *claims; /* empty between plans, so that no answer depends on another */
 	struct map verdicts;   /* of each unit's exits alone */
 	struct map slots;      /* relocations by address */
 };
 
 typedef VEC(const struct unit *) unit_vec;
-
-static const struct plan_limits no_limits;
 
 struct survey *survey_open(struct image *img)
 {
@@ -22,6 +21,11 @@ struct survey *survey_open(struct image *img)
 	survey->code = code_open(img);
 	survey->claims = claims_create();
 	return survey;
+}
+
+void survey_as_running(struct survey *survey)
+{
+	survey->limits.single_instructions = plan_has_parked_threads(survey->code->img);
 }
 
 void survey_close(struct survey *survey)
@@ -42,8 +46,8 @@ static struct verdict try_sites(struct survey *survey, const struct unit *unit,
 {
 	struct plan plan = {0}, nothing = {0};
 
-	plan_unit(survey->code, unit, sites, count, &no_limits, survey->claims, &plan);
-	plan_unit(survey->code, unit, NULL, 0, &no_limits, survey->claims, &nothing);
+	plan_unit(survey->code, unit, sites, count, &survey->limits, survey->claims, &plan);
+	plan_unit(survey->code, unit, NULL, 0, &survey->limits, survey->claims, &nothing);
 	vec_free(&plan.windows);
 	return plan.verdict;
 }

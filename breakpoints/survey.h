@@ -13,6 +13,9 @@ struct survey;
 struct survey *survey_open(struct image *img);
 void survey_close(struct survey *survey);
 
+/* Judges for a process that is already under way. Call it before any question. */
+void survey_as_running(struct survey *survey);
+
 /* How the function at addr would be timed, counting the parts and functions that it jumps to. */
 struct verdict survey_function(struct survey *survey, uint64_t addr);
 

@@ -36,6 +36,7 @@ struct wanted {
 
 struct listing {
 	image_vec images;
+	bool is_running;
 	VEC(struct wanted) wanted;
 	VEC(struct entry) entries;
 };
@@ -55,6 +56,8 @@ static void list_matches(struct listing *listing, struct image *img, match_vec *
 	size_t first = listing->entries.count;
 	struct map seen = {0};
 
+	if (listing->is_running)
+		survey_as_running(survey);
 	vec_foreach (match, matches) {
 		uint64_t key =
 		        2 * match->addr + match->is_ifunc; /* its resolver is a function too */
@@ -232,6 +235,7 @@ static int list(const struct options *options, struct listing *listing)
 	for (size_t i = of_file; i < words->count; i++)
 		if (!add_pattern(listing, words->items[i], &err))
 			return say_usage(options->command, "%s", err.message);
+	listing->is_running = !of_file;
 	if (!listing->wanted.count)
 		add_pattern(listing, "*", NULL);
 	if (of_file ? !objects_add_file(&listing->images, words->items[0], &err)

@@ -156,10 +156,10 @@ void choice_plan(struct engine *engine, void *context)
 
 		if (!object->demands.dirty.count && !object->next_semaphores.count)
 			continue;
-		/* Go parks a preempted goroutine at any instruction, where we cannot move it. */
 		struct plan_limits limits = {
 		        .trap_only = engine->options.trap_only || space->probes.is_bare,
-		        .single_instructions = image_is_go(object->image) && !planning->is_fresh};
+		        .single_instructions =
+		                plan_has_parked_threads(object->image) && !planning->is_fresh};
 
 		choice_open_code(engine, object);
 		probes_plan(&space->probes, object, &limits, tick, planning);

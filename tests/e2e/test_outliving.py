@@ -230,6 +230,18 @@ def test_attaches_do_no_harm_and_leave_nothing(lab, engine, rounds):
     target.finish()
 
 
+@rounds(3, 100)
+def test_attaches_on_jumps_while_goroutines_are_parked(lab, rounds):
+    target = lab.target(build("go_parked.go"))
+    for _ in range(rounds):
+        target.work()
+        tracer = lab.attach(target, "time", "main.hot*")
+        target.work()
+        for row in tracer.report()["functions"]:
+            assert row["engine"] == "jump" and row["calls"] - 20 <= row["returns"] <= row["calls"]
+    target.finish()
+
+
 @rounds(30, 1000)
 def test_attaches_in_the_middle_of_an_exec(lab, engine, rounds):
     target = lab.target(build("exec_loop.c"))

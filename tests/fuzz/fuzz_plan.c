@@ -102,8 +102,10 @@ static void check_window(const struct window *window, const struct plan_limits *
 		        (one.is_padding && one.size == window->size));
 		if (one.kind == INSTRUCTION_CALL || one.kind == INSTRUCTION_CALL_INDIRECT)
 			require(addr + one.size == end);
-		require(one.size == window->size ||
-		        !(limits->single_instructions || limits->trap_only));
+		require(one.size == window->size || !limits->trap_only);
+		if (limits->single_instructions && addr != window->addr)
+			require(addr >= window->addr + sizes[window->diversion] ||
+			        one.kind == INSTRUCTION_BRANCH); /* of Go's stack check */
 	}
 }
 

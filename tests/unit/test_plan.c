@@ -198,9 +198,13 @@ static void test_calls(void **state)
 static void test_single_instructions(void **state)
 {
 	(void)state;
-	assemble("FUNCTION f;" FIVE TWO TWO "ret; END f");
+	assemble("FUNCTION f;" FIVE "syscall;" FIVE TWO TWO "ret; END f; wall a\n"
+	         "FUNCTION g;" FIVE "syscall;" TWO TWO "ret; END g; wall b\n"
+	         "FUNCTION go; cmp 0x10(%r14), %rsp; jbe 1f; syscall;" FIVE "ret; 1: ud2; END go");
 	limits.single_instructions = true;
-	check("f", "jump 0+5, trap 9+1");
+	check("f", "jump 0+5, jump 7+10");
+	check("g", "jump 0+5, trap 11+1");
+	check("go", "jump 0+6, jump 8+6");
 }
 
 static void test_indirect_jumps(void **state)
