@@ -191,6 +191,9 @@ bool idioms_is_nonsense(const struct code *code, const struct body *body, const 
 bool idioms_takes_own_address(const struct body *body, const struct step *step); /* call, pop */
 bool idioms_on_goroutine(struct code *code, const struct body *body);
 
-/* Whether it is the branch of a Go function's stack check. */
+/* Where a Go function's stack check branches to, to spill and call for a larger stack; or NULL. */
+const struct step *idioms_go_growth(const struct body *body);
+
+/* Whether it is that branch, or follows the start of that code, up to its call. */
 bool idioms_is_never_preempted(const struct body *body, const struct step *step);
 bool idioms_calls_through_stack(const struct body *body, const struct step *step);

@@ -154,12 +154,25 @@ static const struct step *go_stack_check(const struct body *body)
 	return NULL;
 }
 
-/* The compiler marks that branch as no place to preempt, or the stack would grow for nothing. */
-bool idioms_is_never_preempted(const struct body *body, const struct step *step)
+const struct step *idioms_go_growth(const struct body *body)
 {
 	const struct step *check = go_stack_check(body);
 
-	return check && step == check + 1 && step->kind == INSTRUCTION_BRANCH;
+	return check && check < vec_last(&body->steps) && check[1].kind == INSTRUCTION_BRANCH
+	               ? listing_step_at(body, check[1].target)
+	               : NULL;
+}
+
+/* The compiler marks these as no place to preempt, or the stack would grow for nothing. */
+bool idioms_is_never_preempted(const struct body *body, const struct step *step)
+{
+	const struct step *growth = idioms_go_growth(body);
+
+	if (!growth || step <= growth)
+		return growth && step == go_stack_check(body) + 1;
+	while (growth < step && growth->kind == INSTRUCTION_PLAIN)
+		growth++;
+	return growth == step;
 }
 
 /* A wrapper that assembly calls loads r14 from thread-local storage before it calls on. */

@@ -359,14 +359,15 @@ static bool settle_by_eviction(struct planner *p, int i, size_t next)
 	struct checkpoint start = checkpoint(p);
 	int first = i;
 
-	if (p->limits->single_instructions)
-		return false;
 	while (first && addr_of(p, first - 1) + JUMP_SIZE >= reach.start)
 		first--;
 	for (int host = first; host < p->count && addr_of(p, host) + JUMP_SIZE < reach.end;
 	     host++) {
 		uint64_t pad = addr_of(p, host) + JUMP_SIZE;
 
+		/* A parked thread can come to any step, so one that is spoilt needs a patch. */
+		if (p->limits->single_instructions && !p->nodes[host].is_hard)
+			continue;
 		if ((host > i || pad + JUMP_SIZE <= addr_of(p, i)) &&
 		    clear_up_to(p, host, pad + JUMP_SIZE, false) && move(p, host) &&
 		    pad_fits(p, i, pad) && settle_with_pad(p, i, pad, next))
@@ -469,11 +470,14 @@ static const char *fit_site(struct planner *p, const struct plan_site *site)
 
 static void link_steps(struct planner *p)
 {
+	const struct step *growth =
+	        p->limits->single_instructions ? idioms_go_growth(p->body) : NULL;
+
 	for (int i = 0; i < p->count; i++)
 		p->nodes[i] = (struct node){
 		        .choice.diversion = DIVERT_NONE,
 		        .is_hard = (p->steps[i].flags & STEP_HARD) ||
-		                   p->steps[i].kind == INSTRUCTION_FIXED,
+		                   p->steps[i].kind == INSTRUCTION_FIXED || &p->steps[i] == growth,
 		        .first_branch = NO_STEP,
 		};
 	for (int i = 0; i < p->count; i++) {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/mem.h"
-#include "breakpoints/code.h"
+#include "breakpoints/code_private.h"
 #include "breakpoints/instruction_x86_64.h"
 #include "breakpoints/plan.h"
 #include "tests/fuzz/image_of.h"
@@ -82,7 +82,8 @@ static void take(bool *taken, uint64_t addr, size_t size)
 	}
 }
 
-static void check_window(const struct window *window, const struct plan_limits *limits)
+static void check_window(const struct unit *unit, const struct window *window,
+                         const struct plan_limits *limits)
 {
 	static const size_t sizes[] = {
 	        [DIVERT_JUMP] = 5, [DIVERT_SHORT] = 2, [DIVERT_TRAP] = 1, [DIVERT_NONE] = 0};
@@ -105,7 +106,7 @@ static void check_window(const struct window *window, const struct plan_limits *
 		require(one.size == window->size || !limits->trap_only);
 		if (limits->single_instructions && addr != window->addr)
 			require(addr >= window->addr + sizes[window->diversion] ||
-			        one.kind == INSTRUCTION_BRANCH); /* of Go's stack check */
+			        idioms_go_growth(body_of(unit)));
 	}
 }
 
@@ -122,7 +123,7 @@ static void plan_exits(struct code *code, const struct unit *unit, const struct 
 			sites[count++].addr = unit->exits[i].addr;
 	plan_unit(code, unit, sites, count, limits, claims, &plan);
 	vec_foreach (window, &plan.windows)
-		check_window(window, limits);
+		check_window(unit, window, limits);
 	for (size_t i = 0; i < count; i++)
 		require(sites[i].left || is_moved[sites[i].addr - BASE]);
 	vec_free(&plan.windows);

@@ -12,21 +12,22 @@ import (
 
 var progress [20]atomic.Int64
 
+// Its first instruction is short and slow, so goroutines are often parked at the second.
+//
 //go:noinline
-func hotLeaf(n int) int {
-	var frame [2]int
-	frame[n&1] = n
-	return frame[0] + frame[1] + 1
+func hotLeaf(last *int64, n int64) int64 {
+	return atomic.SwapInt64(last, n)
 }
 
 //go:noinline
-func hotCaller(n int) int {
-	return hotLeaf(n) + 1
+func hotCaller(last *int64, n int64) int64 {
+	return hotLeaf(last, n) + 1
 }
 
 func spin(turns *atomic.Int64) {
-	for n := 0; ; n++ {
-		if hotCaller(n) != n+2 || hotLeaf(n) != n+1 {
+	var last int64
+	for n := int64(1); ; n++ {
+		if hotCaller(&last, n) != n {
 			os.Exit(1)
 		}
 		if n%1024 == 0 {

@@ -200,11 +200,15 @@ static void test_single_instructions(void **state)
 	(void)state;
 	assemble("FUNCTION f;" FIVE "syscall;" FIVE TWO TWO "ret; END f; wall a\n"
 	         "FUNCTION g;" FIVE "syscall;" TWO TWO "ret; END g; wall b\n"
-	         "FUNCTION go; cmp 0x10(%r14), %rsp; jbe 1f; syscall;" FIVE "ret; 1: ud2; END go");
+	         "FUNCTION go; cmp 0x10(%r14), %rsp; jbe 1f; syscall;" FIVE
+	         "ret; 1: ud2; END go; wall c\n"
+	         "FUNCTION grows; 1: cmp 0x10(%r14), %rsp; jbe 2f; syscall;" TWO "ret; 2:" FIVE
+	         "call _start;" FIVE "jmp 1b; END grows");
 	limits.single_instructions = true;
 	check("f", "jump 0+5, jump 7+10");
 	check("g", "jump 0+5, trap 11+1");
 	check("go", "jump 0+6, jump 8+6");
+	check("grows", "jump 0+6, short 8+3>16, jump 11+10, jump 21+7");
 }
 
 static void test_indirect_jumps(void **state)
