@@ -7,6 +7,10 @@
 #include "tracer/permission.h"
 #include "tracer/status.h"
 
+enum {
+	EXECS_IN_A_ROW = 8
+};
+
 struct attachment {
 	pid_t pid;
 	bool launched, done;
@@ -32,13 +36,15 @@ static void let_ending_threads_go(struct process *process)
 	vec_free(&tids);
 }
 
-/* An exec may be under way. After it, the leader's tid is that of the thread that did it. */
+/* An exec may be under way. After it, the leader's tid is that of the thread that did it, and the
+ * kernel refuses us the leader that was, just as if we had no permission. */
 static bool seize_past_exec(struct process *process, pid_t tid)
 {
-	while (!stop_seize_briefly(tid)) {
-		if (errno != ETIMEDOUT)
-			return errno == EPERM && tid == process->pid && stop_seize_briefly(tid);
-		let_ending_threads_go(process);
+	for (unsigned execs = 0; !stop_seize_briefly(tid);) {
+		if (errno == ETIMEDOUT)
+			let_ending_threads_go(process);
+		else if (errno != EPERM || tid != process->pid || ++execs > EXECS_IN_A_ROW)
+			return false;
 	}
 	return true;
 }
