@@ -5,6 +5,7 @@ extern const char __executable_start[], etext[];
 
 TRACED long tiny(long n)
 {
+	KEEP(n); /* or clang uses the argument, and drops the call */
 	return n;
 }
 TRACED long roomy(long n)
