@@ -173,9 +173,9 @@ backwards:
 	testb $FLAG_HANDLER, SITE_FLAGS(%rsi, %rdx)
 	jz \then
 	mov BELOW(16), %rdi /* its third argument */
-	lea -SAVED_RETURN(%rsp), %rsp
+	lea -(SAVED_RETURN + 8)(%rsp), %rsp
 	call agent_step_off_pad
-	lea SAVED_RETURN(%rsp), %rsp
+	lea SAVED_RETURN + 8(%rsp), %rsp
 	jmp \then
 	.endm
 

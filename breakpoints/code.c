@@ -165,7 +165,7 @@ const struct unit *code_unit_at(struct code *code, uint64_t addr)
 		flow_analyse(code, body);
 		if (!body->unit.problem)
 			exits_find(code, body);
-		body->unit.on_goroutine = idioms_on_goroutine(code, body);
+		body->unit.on_goroutine = go_on_goroutine(code, body);
 	}
 	body->is_analysed = true;
 	return &body->unit;

@@ -43,13 +43,15 @@ enum step_flag {
 	STEP_REACHED = 1 << 2,  /* known to be code */
 	STEP_HARD = 1 << 3,     /* control may come here in a way that cannot be redirected */
 	STEP_PINNED = 1 << 4,   /* must stay where it is, and as it is */
+	STEP_STAYS = 1 << 5,    /* is moved for a probe on it, but not to make room for one */
 	STEP_DATA = 1 << 6,     /* something reads it */
 	STEP_DEAD = 1 << 7,     /* padding that never runs */
 	STEP_TABLE = 1 << 8,    /* an indirect jump through a table whose entries are known */
 	STEP_EXAMINED = 1 << 9, /* an indirect transfer that has been looked into */
 	STEP_TARGET = 1 << 10,  /* of one of the unit's own branches */
 	STEP_IN_LOOP = 1 << 11,
-	STEP_REFERRED = 1 << 12, /* to, by a reference */
+	STEP_REFERRED = 1 << 12,    /* to, by a reference */
+	STEP_UNPREEMPTED = 1 << 13, /* no goroutine is ever parked here */
 };
 
 /* An instruction of a unit, in brief. */
@@ -189,11 +191,8 @@ bool idioms_is_thunk(struct code *code, uint64_t addr, struct site_operand *oper
 bool idioms_is_thunk_return(const struct body *body, const struct step *step);
 bool idioms_is_nonsense(const struct code *code, const struct body *body, const struct step *step);
 bool idioms_takes_own_address(const struct body *body, const struct step *step); /* call, pop */
-bool idioms_on_goroutine(struct code *code, const struct body *body);
-
-/* Where a Go function's stack check branches to, to spill and call for a larger stack; or NULL. */
-const struct step *idioms_go_growth(const struct body *body);
-
-/* Whether it is that branch, or follows the start of that code, up to its call. */
-bool idioms_is_never_preempted(const struct body *body, const struct step *step);
 bool idioms_calls_through_stack(const struct body *body, const struct step *step);
+
+/* go_x86_64.c */
+void go_mark(struct code *code, struct body *body); /* of a Go function, once the rest is marked */
+bool go_on_goroutine(struct code *code, const struct body *body);

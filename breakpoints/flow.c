@@ -575,6 +575,8 @@ void flow_analyse(struct code *code, struct body *body)
 	if (!body->unit.problem)
 		find_dead_padding(&flow);
 	mark_branch_targets(body);
+	if (image_is_go(code->img))
+		go_mark(code, body);
 	vec_free(&flow.references);
 	vec_free(&flow.starts);
 	vec_free(&flow.pending);

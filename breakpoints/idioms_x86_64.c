@@ -8,7 +8,6 @@
 
 enum {
 	STORE_SIZE = 4,
-	GO_PROLOGUE_STEPS = 6,
 };
 
 /* mov %reg, (%rsp) */
@@ -94,13 +93,6 @@ static void pin_signal_return(struct body *body, struct step *syscall)
 			step[-1].flags |= STEP_PINNED;
 }
 
-static bool is_named(struct code *code, uint64_t addr, const char *prefix)
-{
-	const struct code_range *range = image_range_at(code->img, addr);
-
-	return range && range->symbol && !strncmp(range->symbol->name, prefix, strlen(prefix));
-}
-
 static void mark_call(struct code *code, struct body *body, struct step *call)
 {
 	struct site_operand operand;
@@ -119,9 +111,6 @@ static void mark_call(struct code *code, struct body *body, struct step *call)
 	if (vec_last(&body->steps) - call >= 2 && call[1].kind == INSTRUCTION_RETURN &&
 	    (call[2].flags & STEP_REACHED))
 		call[2].flags |= STEP_HARD;
-	/* Go resumes here after a panic is recovered. */
-	if (image_is_go(code->img) && is_named(code, call->target, "runtime.deferreturn"))
-		call->flags |= STEP_HARD;
 }
 
 void idioms_mark(struct code *code, struct body *body)
@@ -132,73 +121,4 @@ void idioms_mark(struct code *code, struct body *body)
 		else if (step->kind == INSTRUCTION_CALL)
 			mark_call(code, body, step);
 	}
-	if (image_is_go(code->img) && body->unit.size <= 32 &&
-	    is_named(code, body->unit.addr, "runtime.goexit") &&
-	    (body->steps.items[0].flags & STEP_PADDING))
-		body->unit.problem = "it is never called: goroutines return into its middle";
-}
-
-/* cmp 0x10(%r14), %reg: the function itself reads its goroutine's stack limit. Else NULL. */
-static const struct step *go_stack_check(const struct body *body)
-{
-	for (size_t i = 0; i < MIN_OF(body->steps.count, GO_PROLOGUE_STEPS); i++) {
-		const struct step *step = &body->steps.items[i];
-		const uint8_t *bytes = body->bytes + step->offset;
-
-		if (bytes[0] == 0x64) /* it has to fetch the goroutine first */
-			return NULL;
-		if (step->size == 4 && (bytes[0] & ~4) == 0x49 && bytes[1] == 0x3b &&
-		    (bytes[2] & 0xc7) == 0x46 && (bytes[3] == 0x10 || bytes[3] == 0x18))
-			return step;
-	}
-	return NULL;
-}
-
-const struct step *idioms_go_growth(const struct body *body)
-{
-	const struct step *check = go_stack_check(body);
-
-	return check && check < vec_last(&body->steps) && check[1].kind == INSTRUCTION_BRANCH
-	               ? listing_step_at(body, check[1].target)
-	               : NULL;
-}
-
-/* The compiler marks these as no place to preempt, or the stack would grow for nothing. */
-bool idioms_is_never_preempted(const struct body *body, const struct step *step)
-{
-	const struct step *growth = idioms_go_growth(body);
-
-	if (!growth || step <= growth)
-		return growth && step == go_stack_check(body) + 1;
-	while (growth < step && growth->kind == INSTRUCTION_PLAIN)
-		growth++;
-	return growth == step;
-}
-
-/* A wrapper that assembly calls loads r14 from thread-local storage before it calls on. */
-static bool fetches_goroutine(const struct body *body)
-{
-	vec_foreach (step, &body->steps) {
-		if (kind_is_call(step->kind))
-			break;
-		if (body->bytes[step->offset] == 0x64)
-			return true;
-	}
-	return false;
-}
-
-bool idioms_on_goroutine(struct code *code, const struct body *body)
-{
-	uint64_t addr = body->unit.addr;
-	enum go_origin origin = image_go_origin(code->img, addr);
-
-	if (origin == GO_NONE || origin == GO_ASSEMBLY)
-		return false;
-	if (go_stack_check(body))
-		return true;
-	/* Without that check, the runtime's own code may run on a thread that has no goroutine. */
-	return origin == GO_COMPILED && !fetches_goroutine(body) &&
-	       !is_named(code, addr, "runtime.") && !is_named(code, addr, "runtime/internal/") &&
-	       !is_named(code, addr, "runtime/cgo") && !is_named(code, addr, "internal/runtime/") &&
-	       !is_named(code, addr, "internal/abi.") && !is_named(code, addr, "internal/cpu.");
 }

@@ -135,3 +135,22 @@ const uint8_t *instruction_decode_in(struct image *img, uint64_t addr, struct in
 
 	return bytes && instruction_decode(bytes, available, addr, out) ? bytes : NULL;
 }
+
+bool instruction_may_fault(const uint8_t *bytes, size_t size)
+{
+	ZydisDecoder decoder;
+	ZydisDecodedInstruction decoded;
+	ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
+
+	ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+	if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, bytes, size, &decoded, operands)) ||
+	    decoded.mnemonic == ZYDIS_MNEMONIC_NOP)
+		return false;
+	for (const ZydisDecodedOperand *one = operands; one < operands + decoded.operand_count;
+	     one++)
+		if (one->type == ZYDIS_OPERAND_TYPE_MEMORY &&
+		    one->mem.type != ZYDIS_MEMOP_TYPE_AGEN && one->mem.base != ZYDIS_REGISTER_RSP &&
+		    one->mem.base != ZYDIS_REGISTER_RIP && one->mem.segment != ZYDIS_REGISTER_FS)
+			return true;
+	return false;
+}

@@ -50,3 +50,6 @@ bool instruction_decode(const uint8_t *bytes, size_t available, uint64_t addr,
 
 /* The same for the code of an image. Returns the bytes (borrowed), or NULL. */
 const uint8_t *instruction_decode_in(struct image *img, uint64_t addr, struct instruction *out);
+
+/* Whether it touches memory through a pointer: not on the stack, in the image or thread-local. */
+bool instruction_may_fault(const uint8_t *bytes, size_t size);

@@ -186,7 +186,7 @@ static bool move(struct planner *p, int i)
 	if (p->nodes[i].choice.is_moved)
 		return true;
 	/* The program's own int3 can be a trap of ours too, but is in no other window. */
-	if (why_unmovable(p, step) || step->kind == INSTRUCTION_FIXED)
+	if (why_unmovable(p, step) || step->kind == INSTRUCTION_FIXED || (step->flags & STEP_STAYS))
 		return false;
 	choose(p, i, DIVERT_NONE);
 	vec_push(&p->unsettled, i);
@@ -229,7 +229,7 @@ static bool is_unwritten(const struct planner *p, uint64_t start, uint64_t end)
 
 static bool may_be_parked_at(const struct planner *p, int i)
 {
-	return p->limits->single_instructions && !idioms_is_never_preempted(p->body, &p->steps[i]);
+	return p->limits->single_instructions && !(p->steps[i].flags & STEP_UNPREEMPTED);
 }
 
 /* Moves the steps after i that start before `end`, so that a patch can lie over them. */
@@ -470,14 +470,11 @@ static const char *fit_site(struct planner *p, const struct plan_site *site)
 
 static void link_steps(struct planner *p)
 {
-	const struct step *growth =
-	        p->limits->single_instructions ? idioms_go_growth(p->body) : NULL;
-
 	for (int i = 0; i < p->count; i++)
 		p->nodes[i] = (struct node){
 		        .choice.diversion = DIVERT_NONE,
 		        .is_hard = (p->steps[i].flags & STEP_HARD) ||
-		                   p->steps[i].kind == INSTRUCTION_FIXED || &p->steps[i] == growth,
+		                   p->steps[i].kind == INSTRUCTION_FIXED,
 		        .first_branch = NO_STEP,
 		};
 	for (int i = 0; i < p->count; i++) {

@@ -89,17 +89,6 @@ static void watch_loader(struct choice *choice)
 	        debug ? debug + choice->object->bias + offsetof(struct r_debug, r_state) : 0;
 }
 
-/* See agent/off_pad_x86_64.c. Traps need no pads. */
-static void mind_go_handler(const struct space *space, struct object *object)
-{
-	if (!object->demands.units.count || !image_is_go(object->image) ||
-	    space->engine->options.trap_only || space->probes.is_bare)
-		return;
-	demands_mind_handler(&object->demands,
-	                     image_lookup(object->image, "runtime.sigtramp.abi0")
-	                             ?: image_lookup(object->image, "runtime.sigtramp"));
-}
-
 static void choose(struct engine *engine, struct planning *planning,
                    const struct layout_object *loaded)
 {
@@ -118,9 +107,29 @@ static void choose(struct engine *engine, struct planning *planning,
 			analysis->choose(analysis->context, &choice);
 		any |= analysis->choose != NULL;
 	}
-	mind_go_handler(planning->space, choice.object);
 	if (any)
 		watch_loader(&choice);
+}
+
+/* See agent/off_pad_x86_64.c. The handler that serves a plugin is another object's. */
+static void mind_go_handlers(struct engine *engine, struct probes *probes)
+{
+	bool may_have_pads = false;
+
+	vec_foreach (object, &probes->objects)
+		may_have_pads |= (*object)->demands.units.count && image_is_go((*object)->image);
+	if (!may_have_pads || engine->options.trap_only || probes->is_bare)
+		return;
+	vec_foreach (object, &probes->objects) {
+		struct image *img = (*object)->image;
+
+		if (!img || !image_is_go(img))
+			continue;
+		choice_open_code(engine, *object);
+		demands_mind_handler(&(*object)->demands,
+		                     image_lookup(img, "runtime.sigtramp.abi0")
+		                             ?: image_lookup(img, "runtime.sigtramp"));
+	}
 }
 
 static void tick(void *context)
@@ -150,6 +159,7 @@ void choice_plan(struct engine *engine, void *context)
 	for (size_t i = 0; i < count; i++)
 		choose(engine, planning, &loaded[i]);
 	tails_plan(planning);
+	mind_go_handlers(engine, &space->probes);
 	planning->total = planning->placements.count;
 	vec_foreach (each, &space->probes.objects) {
 		struct object *object = *each;

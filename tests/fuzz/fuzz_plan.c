@@ -106,7 +106,7 @@ static void check_window(const struct unit *unit, const struct window *window,
 		require(one.size == window->size || !limits->trap_only);
 		if (limits->single_instructions && addr != window->addr)
 			require(addr >= window->addr + sizes[window->diversion] ||
-			        idioms_go_growth(body_of(unit)));
+			        (listing_step_at(body_of(unit), addr)->flags & STEP_UNPREEMPTED));
 	}
 }
 

@@ -1,5 +1,6 @@
 // Many goroutines call small functions without rest, so that at any moment most are parked at some
-// instruction of them. Each line of input is answered with "done" once every one has run again.
+// instruction of them. One never leaves a tight loop, and one recovers from faults. Each line of
+// input is answered with "done" once they have run again, and the runtime has stopped them all.
 package main
 
 import (
@@ -7,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"sync/atomic"
 )
 
@@ -24,6 +26,23 @@ func hotCaller(last *int64, n int64) int64 {
 	return hotLeaf(last, n) + 1
 }
 
+//go:noinline
+func hotLoop(flag *int64) {
+	for atomic.LoadInt64(flag) != 1 {
+	}
+}
+
+//go:noinline
+func hotFault(last, none *int64) int64 {
+	return hotLeaf(last, 1) + *none
+}
+
+func fault() {
+	defer func() { recover() }()
+	hotFault(new(int64), nil)
+	os.Exit(1)
+}
+
 func spin(turns *atomic.Int64) {
 	var last int64
 	for n := int64(1); ; n++ {
@@ -37,9 +56,17 @@ func spin(turns *atomic.Int64) {
 }
 
 func main() {
-	for i := range progress {
-		go spin(&progress[i])
+	debug.SetGCPercent(-1) // a collection takes seconds in such a crowd
+	for i := range progress[1:] {
+		go spin(&progress[i+1])
 	}
+	go hotLoop(new(int64))
+	go func() {
+		for ; ; progress[0].Add(1) {
+			fault()
+			runtime.Gosched()
+		}
+	}()
 	fmt.Println("ready")
 	for input := bufio.NewScanner(os.Stdin); input.Scan(); {
 		for i := range progress {
@@ -50,6 +77,7 @@ func main() {
 				runtime.Gosched()
 			}
 		}
+		runtime.ReadMemStats(new(runtime.MemStats))
 		fmt.Println("done")
 	}
 }

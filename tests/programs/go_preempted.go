@@ -44,6 +44,11 @@ func interrupt(tid int) {
 }
 
 func main() {
+	Run()
+}
+
+// Run is exported for a build as a plugin.
+func Run() {
 	runtime.GOMAXPROCS(3)
 	pprof.StartCPUProfile(io.Discard)
 	thread := make(chan int)

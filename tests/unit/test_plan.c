@@ -199,16 +199,30 @@ static void test_single_instructions(void **state)
 {
 	(void)state;
 	assemble("FUNCTION f;" FIVE "syscall;" FIVE TWO TWO "ret; END f; wall a\n"
-	         "FUNCTION g;" FIVE "syscall;" TWO TWO "ret; END g; wall b\n"
-	         "FUNCTION go; cmp 0x10(%r14), %rsp; jbe 1f; syscall;" FIVE
-	         "ret; 1: ud2; END go; wall c\n"
-	         "FUNCTION grows; 1: cmp 0x10(%r14), %rsp; jbe 2f; syscall;" TWO "ret; 2:" FIVE
-	         "call _start;" FIVE "jmp 1b; END grows");
+	         "FUNCTION g;" FIVE "syscall;" TWO TWO "ret; END g");
 	limits.single_instructions = true;
 	check("f", "jump 0+5, jump 7+10");
 	check("g", "jump 0+5, trap 11+1");
-	check("go", "jump 0+6, jump 8+6");
-	check("grows", "jump 0+6, short 8+3>16, jump 11+10, jump 21+7");
+}
+
+#define GO ".section .go.buildinfo, \"a\"; .byte 0; .text;"
+
+static void test_go_stack_checks(void **state)
+{
+	(void)state;
+	assemble(GO "FUNCTION f; 1: cmp 0x10(%r14), %rsp; jbe 2f; syscall;" TWO "ret; 2:" FIVE
+	            "call _start;" FIVE "jmp 1b; END f");
+	limits.single_instructions = true;
+	check("f", "jump 0+6, short 8+3>16, jump 11+10, jump 21+7");
+}
+
+static void test_go_keeps_faults_and_loops_in_place(void **state)
+{
+	(void)state;
+	assemble(GO "FUNCTION faults;" FIVE "mov 0x100(%rax), %eax; ret; END faults; wall a\n"
+	            "FUNCTION loops; 1:" FIVE FIVE FIVE "jz 1b;" FIVE "ret; END loops");
+	check("faults", "jump 0+5, trap 11+1");
+	check("loops", "jump 0+5, jump 15+8");
 }
 
 static void test_indirect_jumps(void **state)
@@ -280,6 +294,8 @@ int main(void)
 	        plan_test(test_bytes_that_only_look_like_a_jump),
 	        plan_test(test_calls),
 	        plan_test(test_single_instructions),
+	        plan_test(test_go_stack_checks),
+	        plan_test(test_go_keeps_faults_and_loops_in_place),
 	        plan_test(test_indirect_jumps),
 	        plan_test(test_offsets_from_a_label),
 	        plan_test(test_pinned_bytes),
