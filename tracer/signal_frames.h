@@ -9,7 +9,6 @@
 struct signal_frame {
 	uint64_t pc, sp;
 	uint64_t pc_at, sp_at; /* where they are saved */
-	bool on_idle_stack;    /* an alternate stack that the thread is not on, but only near */
 };
 
 typedef VEC(struct signal_frame) signal_frame_vec;

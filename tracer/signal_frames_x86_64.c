@@ -11,8 +11,6 @@ enum {
 	STACKS = 4,
 	CONTEXT_WORDS = 32,
 	GREGS = offsetof(ucontext_t, uc_mcontext.gregs) / sizeof(uint64_t),
-	ALTSTACK = offsetof(ucontext_t, uc_stack.ss_sp) / sizeof(uint64_t),
-	ALTSTACK_SIZE = offsetof(ucontext_t, uc_stack.ss_size) / sizeof(uint64_t),
 	FPSTATE = offsetof(ucontext_t, uc_mcontext.fpregs) / sizeof(uint64_t),
 	FPSTATE_WITHIN = 1024, /* bytes above the context */
 };
@@ -23,18 +21,6 @@ static bool is_context(const uint64_t *words, uint64_t addr)
 	return (words[0] | 1) == 7 && !words[1] &&
 	       (words[GREGS + REG_CSGSFS] & 0xffff) == CODE_SEGMENT_64 &&
 	       words[FPSTATE] - addr < FPSTATE_WITHIN;
-}
-
-static struct signal_frame frame_at(const uint64_t *words, uint64_t addr, uint64_t thread_sp)
-{
-	return (struct signal_frame){
-	        .pc = words[GREGS + REG_RIP],
-	        .sp = words[GREGS + REG_RSP],
-	        .pc_at = addr + (GREGS + REG_RIP) * sizeof(*words),
-	        .sp_at = addr + (GREGS + REG_RSP) * sizeof(*words),
-	        .on_idle_stack = addr - words[ALTSTACK] < words[ALTSTACK_SIZE] &&
-	                         thread_sp < words[ALTSTACK],
-	};
 }
 
 void signal_frames_find(const struct memory *memory, pid_t tid, uint64_t sp, signal_frame_vec *out)
@@ -51,7 +37,10 @@ void signal_frames_find(const struct memory *memory, pid_t tid, uint64_t sp, sig
 
 			if (!is_context(&words[i], addr))
 				continue;
-			struct signal_frame frame = frame_at(&words[i], addr, start);
+			struct signal_frame frame = {words[i + GREGS + REG_RIP],
+			                             words[i + GREGS + REG_RSP],
+			                             addr + (GREGS + REG_RIP) * sizeof(*words),
+			                             addr + (GREGS + REG_RSP) * sizeof(*words)};
 
 			vec_push(out, frame);
 			if (!sp && (frame.sp < start || frame.sp >= start + size))

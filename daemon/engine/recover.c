@@ -37,7 +37,6 @@ struct recovery {
 	uint64_t room, agent;
 	struct agent_config config;
 	record_vec records;
-	signal_frame_vec frames; /* those that lead into our code */
 };
 
 static void await_quiet(struct recovery *recovery, pid_t tid)
@@ -233,7 +232,6 @@ static uint64_t past_jump(const struct recovery *recovery, uint64_t pc)
 
 enum presence {
 	ABSENT,
-	IN_IDLE_FRAME,   /* which is a dead one, unless its handler has overrun the stack */
 	IN_SIGNAL_FRAME, /* which may be a dead one */
 	PRESENT,
 };
@@ -242,7 +240,6 @@ static enum presence move_off_jumps(struct recovery *recovery)
 {
 	enum presence presence = ABSENT;
 
-	recovery->frames.count = 0;
 	vec_foreach (thread, &recovery->threads) {
 		uint64_t pc = cpu_pc(&thread->cpu);
 		signal_frame_vec frames = {0};
@@ -258,30 +255,31 @@ static enum presence move_off_jumps(struct recovery *recovery)
 			pc = past_jump(recovery, frame->pc);
 			if (pc != frame->pc)
 				memory_write(&recovery->memory, frame->pc_at, &pc, sizeof(pc));
-			if (!is_ours(recovery, pc))
-				continue;
-			vec_push(&recovery->frames, *frame);
-			presence = MAX_OF(presence,
-			                  frame->on_idle_stack ? IN_IDLE_FRAME : IN_SIGNAL_FRAME);
+			if (is_ours(recovery, pc))
+				presence = MAX_OF(presence, IN_SIGNAL_FRAME);
 		}
 		vec_free(&frames);
 	}
 	return presence;
 }
 
-/* The records of traps stay, for a handler that is still looking its own up. */
+/* Nothing is undone twice, since by then the same bytes may be a later trace's. A patch keeps a
+ * record of no size, for a handler that is still looking its trap up. */
 static void restore_code(struct recovery *recovery)
 {
-	static const struct journal_record none;
 	record_vec records = recovery->records;
 
 	vec_unshare(&records);
 	records_undo(&records, &recovery->memory);
 	vec_free(&records);
-	for (size_t i = 0; i < recovery->records.count; i++)
-		if (recovery->records.items[i].kind == RECORD_SEMAPHORE)
-			memory_write(&recovery->memory, (uintptr_t)&recovery->config.journal[i],
-			             &none, sizeof(none));
+	vec_foreach (record, &recovery->records) {
+		if (record->kind == RECORD_SEMAPHORE)
+			record->kind = RECORD_FREE;
+		record->size = 0;
+	}
+	memory_write(&recovery->memory, (uintptr_t)recovery->config.journal,
+	             recovery->records.items,
+	             recovery->records.count * sizeof(*recovery->records.items));
 }
 
 static void restore_handler(struct recovery *recovery, struct injection *injection)
@@ -330,9 +328,6 @@ static void unmap_pools(struct recovery *recovery, struct injection *injection,
 
 static void unmap(struct recovery *recovery, struct injection *injection)
 {
-	/* These are dead, but would seem to lead into the code of the next trace. */
-	vec_foreach (frame, &recovery->frames)
-		memory_write(&recovery->memory, frame->pc_at, &(uint64_t){0}, sizeof(uint64_t));
 	unmap_pools(recovery, injection, RECORD_POOL);
 	unmap_pools(recovery, injection, RECORD_MAYBE_POOL);
 	inject(injection, SYS_munmap, recovery->config.start, recovery->config.size);
@@ -407,8 +402,8 @@ static bool clear_remains(struct recovery *recovery, struct error *err)
 		if (ok && recovery->threads.count && find_remains(recovery)) {
 			presence = move_off_jumps(recovery);
 			restore_code(recovery);
-			if (presence == ABSENT || (round == ROUNDS && presence != PRESENT))
-				ok = clear_away(recovery, presence < IN_SIGNAL_FRAME, err);
+			if (presence == ABSENT || (round == ROUNDS && presence == IN_SIGNAL_FRAME))
+				ok = clear_away(recovery, presence == ABSENT, err);
 		}
 		let_go(recovery);
 		recovery->has_stopped = true;
@@ -436,6 +431,5 @@ bool engine_recover(pid_t pid, struct error *err)
 	memory_close(&recovery.memory);
 	vec_free(&recovery.threads);
 	vec_free(&recovery.records);
-	vec_free(&recovery.frames);
 	return ok;
 }

@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from harness import (SONDE, Code, alive, build, children, counts, function, mappings, proc_status,
-                     tracer_of, wait_until)
+from harness import (SONDE, Code, alive, build, children, counts, mappings, proc_status, tracer_of,
+                     wait_until)
 
 HAZARDS = ("signals", "threads", "forks", "plugin")
 MOST_STEPS = 450  # More than an attach or a detach takes, without the traps that it serves.
@@ -94,18 +94,8 @@ def test_kill_at_any_moment(lab, engine, victims, rounds):
     target.finish()
 
 
-def test_a_handler_that_has_returned_keeps_nothing_mapped(lab):
-    target = lab.target(build("interrupted_probe.c"))
-    kill("both", lab.attach(target, "time", "hot"), tracer_of(target.pid))
-    target.work()
-    assert remains(target.pid)
-    lab.attach(target, "time", "hot").report()
-    assert not remains(target.pid)
-    target.finish()
-
-
 def test_what_a_handler_keeps_mapped_hides_no_later_trace(lab):
-    target = lab.target(build("interrupted_probe.c"), "stay")
+    target = lab.target(build("interrupted_probe.c"))
     code, left = Code(target.pid), []
     for _ in range(2):
         kill("both", lab.attach(target, "time", "hot"), tracer_of(target.pid))
@@ -117,15 +107,17 @@ def test_what_a_handler_keeps_mapped_hides_no_later_trace(lab):
     target.finish()
 
 
-@rounds(2, 50)
-def test_go_is_preempted_and_profiled_after_a_kill(lab, rounds):
-    target = lab.target(build("go_preempted.go"))
+@rounds(2, 20)
+@pytest.mark.parametrize("as_plugin", [False, pytest.param(True, marks=pytest.mark.soak)])
+def test_go_is_preempted_and_profiled_after_a_kill(lab, as_plugin, rounds):
+    program = build("go_preempted.go", flags="-buildmode=plugin" * as_plugin)
+    target = lab.target(*[build("go_plugin_host.go")] if as_plugin else [], program)
     code = Code(target.pid)
     for _ in range(rounds):
-        kill("both", lab.attach(target, "time", "main.hot"), tracer_of(target.pid))
+        kill("both", lab.attach(target, "time", "*.hot"), tracer_of(target.pid))
         target.work()
-        assert function(lab.attach(target, "time", "main.hot").report(), "main.hot")["calls"]
-        assert not code.changed() and not remains(target.pid)
+        assert lab.attach(target, "time", "*.hot").report()["functions"][0]["calls"]
+        assert not code.changed()
     target.finish()
 
 
@@ -237,9 +229,26 @@ def test_attaches_on_jumps_while_goroutines_are_parked(lab, rounds):
         target.work()
         tracer = lab.attach(target, "time", "main.hot*")
         target.work()
-        for row in tracer.report()["functions"]:
-            assert row["engine"] == "jump" and row["calls"] - 20 <= row["returns"] <= row["calls"]
+        report = tracer.report()
+        calls, returns = counts(report, "main.hotCaller")
+        assert 0 < calls - 20 <= returns <= calls
+        assert {row["engine"] for row in report["functions"]} == {"jump"}
     target.finish()
+
+
+@pytest.mark.parametrize("start", ["attach", "launch"])
+def test_go_preempts_and_recovers_with_sonde_and_after_a_kill(lab, start):
+    if start == "attach":
+        target = lab.target(build("go_parked.go"))
+        tracer, pid = lab.attach(target, "time", "main.hot*"), target.pid
+    else:
+        target = tracer = lab.target(SONDE, "time", "main.hot*", "--", build("go_parked.go"))
+        (pid,) = filter(tracer_of, children(tracer.pid))
+    target.work()
+    kill("both", tracer, tracer_of(pid))
+    target.send("go\n")
+    wait_until(lambda: target.stdout.count("done\n") == 2 or not alive(pid), "an answer")
+    assert alive(pid), target
 
 
 @rounds(30, 1000)

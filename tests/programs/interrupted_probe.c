@@ -1,8 +1,8 @@
-/* A line of input is answered with "done" once a signal has interrupted code that is not the
- * program's. Its frame then lies, dead, on an alternate stack just above the thread's own, as
- * those of Go's preemption do. With the argument "stay" the handler never returns: it frees
- * address space above whatever sonde has mapped, and answers the other lines itself. */
+/* At the first line of input, a signal interrupts code that is not the program's, and its handler
+ * never returns. It frees address space above whatever sonde has mapped, and calls hot() without
+ * rest. Each line is answered with "done". */
 #include "check.h"
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/time.h>
 #include <ucontext.h>
@@ -10,52 +10,47 @@
 #define RESERVED_BYTES (4UL << 30)
 
 extern char etext[], own_start[] __asm__("__executable_start");
-static volatile sig_atomic_t is_spinning, has_landed;
+static volatile sig_atomic_t is_spinning;
 static void *reserved;
 
-TRACED long hot(long n)
-{
-	FILLER();
-	return n + 1;
-}
+/* Its branch needs a short jump, and leads into the long one at its end. */
+long hot(long n);
+__asm__(".pushsection .text; .p2align 5\n"
+        ".type before, @function; before: ret; .size before, 1; .fill 31, 1, 0xcc\n"
+        ".type hot, @function; hot: mov $1, %eax; test %rdi, %rdi\n"
+        "1: jz 3f; 2: add $2, %rax; add $3, %rax; add $4, %rax; 3: ret; .size hot, . - hot\n"
+        ".type after, @function; after: mov $1, %eax; ret; .size after, . - after\n"
+        ".data; .quad 1b, 2b; .popsection");
 
-static void stay(void)
+static void spin(void)
 {
-	CHECK(munmap(reserved, RESERVED_BYTES) == 0);
-	do {
-		CHECK(hot(1) == 2);
-		announce_done();
-	} while (await_line());
-	_exit(0);
+	for (int i = 0; i < 10000; i++)
+		CHECK(hot(0) == 1 && hot(1) == 10);
 }
 
 static void on_alarm(int, siginfo_t *, void *context)
 {
 	uintptr_t pc = (uintptr_t)((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
 
-	if (!is_spinning || (pc >= (uintptr_t)own_start && pc < (uintptr_t)etext))
+	if (!is_spinning || (pc >= (uintptr_t)own_start && pc < (uintptr_t)etext)) {
 		setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 100}, NULL);
-	else if (reserved)
-		stay();
-	else
-		has_landed = 1;
+		return;
+	}
+	CHECK(munmap(reserved, RESERVED_BYTES) == 0);
+	do {
+		announce_done();
+		while (poll(&(struct pollfd){.fd = 0, .events = POLLIN}, 1, 0) <= 0)
+			spin();
+	} while (await_line());
+	_exit(0);
 }
 
-int main(int, char **argv)
+int main(void)
 {
-	char stack[1 << 16];
-
-	if (has_argument(argv, "stay"))
-		reserved = mmap(NULL, RESERVED_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	CHECK(sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL) == 0);
-	on_signal(SIGALRM, on_alarm, SA_ONSTACK);
-	announce_ready();
-	while (await_line()) {
-		raise(SIGALRM);
-		is_spinning = 1;
-		for (long n = 0; !has_landed; n++)
-			CHECK(hot(n) == n + 1);
-		is_spinning = has_landed = 0;
-		announce_done();
-	}
+	reserved = mmap(NULL, RESERVED_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	on_signal(SIGALRM, on_alarm, 0);
+	await_attach();
+	raise(SIGALRM);
+	for (is_spinning = 1;;)
+		spin();
 }
