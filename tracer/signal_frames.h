@@ -9,6 +9,7 @@
 struct signal_frame {
 	uint64_t pc, sp;
 	uint64_t pc_at, sp_at; /* where they are saved */
+	bool after_int3;       /* by its siginfo, which is stale if the handler takes none */
 };
 
 typedef VEC(struct signal_frame) signal_frame_vec;

@@ -9,7 +9,8 @@
 enum {
 	SEARCHED_BYTES = 1 << 20, /* how much stack a handler may have used */
 	STACKS = 4,
-	CONTEXT_WORDS = 32,
+	SIGINFO = 38, /* the kernel's context is shorter than libc's */
+	CONTEXT_WORDS = SIGINFO + 2,
 	GREGS = offsetof(ucontext_t, uc_mcontext.gregs) / sizeof(uint64_t),
 	FPSTATE = offsetof(ucontext_t, uc_mcontext.fpregs) / sizeof(uint64_t),
 	FPSTATE_WITHIN = 1024, /* bytes above the context */
@@ -21,6 +22,11 @@ static bool is_context(const uint64_t *words, uint64_t addr)
 	return (words[0] | 1) == 7 && !words[1] &&
 	       (words[GREGS + REG_CSGSFS] & 0xffff) == CODE_SEGMENT_64 &&
 	       words[FPSTATE] - addr < FPSTATE_WITHIN;
+}
+
+static bool is_of_int3(const uint64_t *words)
+{
+	return (uint32_t)words[SIGINFO] == SIGTRAP && (uint32_t)words[SIGINFO + 1] == SI_KERNEL;
 }
 
 void signal_frames_find(const struct memory *memory, pid_t tid, uint64_t sp, signal_frame_vec *out)
@@ -37,10 +43,10 @@ void signal_frames_find(const struct memory *memory, pid_t tid, uint64_t sp, sig
 
 			if (!is_context(&words[i], addr))
 				continue;
-			struct signal_frame frame = {words[i + GREGS + REG_RIP],
-			                             words[i + GREGS + REG_RSP],
-			                             addr + (GREGS + REG_RIP) * sizeof(*words),
-			                             addr + (GREGS + REG_RSP) * sizeof(*words)};
+			struct signal_frame frame = {
+			        words[i + GREGS + REG_RIP], words[i + GREGS + REG_RSP],
+			        addr + (GREGS + REG_RIP) * sizeof(*words),
+			        addr + (GREGS + REG_RSP) * sizeof(*words), is_of_int3(&words[i])};
 
 			vec_push(out, frame);
 			if (!sp && (frame.sp < start || frame.sp >= start + size))

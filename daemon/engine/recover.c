@@ -230,6 +230,16 @@ static uint64_t past_jump(const struct recovery *recovery, uint64_t pc)
 	return pc;
 }
 
+/* Such a frame only seems to stand at a jump that starts at the next byte. */
+static bool is_at_our_trap(const struct recovery *recovery, const struct signal_frame *frame)
+{
+	vec_foreach (record, &recovery->records)
+		if (frame->after_int3 && record->kind == RECORD_PATCH && record->value &&
+		    record->addr + TRAP_SIZE == frame->pc)
+			return true;
+	return false;
+}
+
 enum presence {
 	ABSENT,
 	IN_SIGNAL_FRAME, /* which may be a dead one */
@@ -252,7 +262,8 @@ static enum presence move_off_jumps(struct recovery *recovery)
 			presence = PRESENT;
 		signal_frames_find(&recovery->memory, thread->tid, cpu_sp(&thread->cpu), &frames);
 		vec_foreach (frame, &frames) {
-			pc = past_jump(recovery, frame->pc);
+			pc = is_at_our_trap(recovery, frame) ? frame->pc
+			                                     : past_jump(recovery, frame->pc);
 			if (pc != frame->pc)
 				memory_write(&recovery->memory, frame->pc_at, &pc, sizeof(pc));
 			if (is_ours(recovery, pc))
@@ -393,11 +404,15 @@ static void let_go(struct recovery *recovery)
 /* Stops at the first trace whose memory is still in use after the last round. */
 static bool clear_remains(struct recovery *recovery, struct error *err)
 {
+	uint64_t start = 0;
 	bool ok = true;
 
 	for (unsigned round = 0; ok && round <= ROUNDS && find_remains(recovery); round++) {
 		enum presence presence = ABSENT;
 
+		if (recovery->config.start > start)
+			round = 0;
+		start = MAX_OF(start, recovery->config.start);
 		ok = stop_all(recovery, err);
 		if (ok && recovery->threads.count && find_remains(recovery)) {
 			presence = move_off_jumps(recovery);

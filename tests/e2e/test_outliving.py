@@ -107,6 +107,15 @@ def test_what_a_handler_keeps_mapped_hides_no_later_trace(lab):
     target.finish()
 
 
+@rounds(4, 100)
+def test_a_jump_right_after_an_int3_is_cleaned_up(lab, rounds):
+    target = lab.target(build("jump_after_trap.c"))
+    for _ in range(rounds):
+        kill("daemon", lab.attach(target, "time", "trapped", "jumped"), tracer_of(target.pid))
+        target.work()
+    target.finish()
+
+
 @rounds(2, 20)
 @pytest.mark.parametrize("as_plugin", [False, pytest.param(True, marks=pytest.mark.soak)])
 def test_go_is_preempted_and_profiled_after_a_kill(lab, as_plugin, rounds):
