@@ -174,7 +174,7 @@ backwards:
 	jz \then
 	mov BELOW(16), %rdi /* its third argument */
 	lea -(SAVED_RETURN + 8)(%rsp), %rsp
-	call agent_step_off_pad
+	call agent_mend_context
 	lea SAVED_RETURN + 8(%rsp), %rsp
 	jmp \then
 	.endm

@@ -8,6 +8,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "breakpoints/bare.h"
+#include "breakpoints/instruction_x86_64.h"
 #include "breakpoints/probes.h"
 #include "breakpoints/settle.h"
 #include "breakpoints/trampoline.h"
@@ -314,10 +315,26 @@ static void swap_trampolines(struct probes *probes, struct object *object)
 	}
 }
 
+/* Go's handler makes the address of a fault a return address, so that must stay its own. No new
+ * patch lies over it, and a handler never returns to it under an older one. */
+static bool may_be_go_fault(const struct probes *probes, uint64_t pc)
+{
+	const struct object *object = probes_object_at(probes, pc);
+	size_t size;
+	const uint8_t *bytes = object && object->image && image_is_go(object->image)
+	                               ? image_bytes(object->image, pc - object->bias, &size)
+	                               : NULL;
+
+	return bytes && instruction_may_fault(bytes, size);
+}
+
 void probes_withdraw(struct probes *probes, resumption_vec *resumptions)
 {
 	record_vec old = {0};
 
+	vec_foreach (resumption, resumptions)
+		resumption->stays = !settle_is_needed(probes, resumption->pc) &&
+		                    may_be_go_fault(probes, resumption->pc);
 	translate(probes, resumptions);
 	vec_foreach (each, &probes->objects) {
 		struct object *object = *each;
@@ -338,7 +355,8 @@ void probes_withdraw(struct probes *probes, resumption_vec *resumptions)
 	vec_foreach (object, &probes->objects)
 		swap_trampolines(probes, *object);
 	vec_foreach (resumption, resumptions)
-		resumption->pc = probes_redirect(probes, resumption->pc, false);
+		if (!resumption->stays)
+			resumption->pc = probes_redirect(probes, resumption->pc, false);
 }
 
 void probes_plant(struct probes *probes)

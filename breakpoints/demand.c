@@ -408,6 +408,8 @@ struct trampoline *demands_make(struct demands *demands, uint64_t unit,
 
 	if (trampoline)
 		trampoline->key = key;
+	if (trampoline && demand->handler)
+		trampoline_patch_early(trampoline);
 	vec_free(&plan.windows);
 	vec_free(&hooks);
 	vec_free(&drafts);

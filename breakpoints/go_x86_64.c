@@ -72,6 +72,15 @@ static void mark_loop(struct body *body, struct step *branch)
 		branch->flags |= STEP_HARD;
 }
 
+/* With no frame, a fault at an unknown address is put down to the caller, and is still a panic. */
+static bool faults_in_frame(struct code *code, const struct body *body, const struct step *step)
+{
+	uint64_t size;
+
+	return instruction_may_fault(body->bytes + step->offset, step->size) &&
+	       (!image_go_frame_size(code->img, step_addr(body, step), &size) || size);
+}
+
 void go_mark(struct code *code, struct body *body)
 {
 	const struct step *check = go_stack_check(body);
@@ -87,7 +96,7 @@ void go_mark(struct code *code, struct body *body)
 		if (step->kind == INSTRUCTION_CALL &&
 		    is_named(code, step->target, "runtime.deferreturn"))
 			step->flags |= STEP_HARD;
-		if (step != check && instruction_may_fault(body->bytes + step->offset, step->size))
+		if (step != check && faults_in_frame(code, body, step))
 			step->flags |= STEP_STAYS | STEP_HARD;
 		if (kind_is_branch(step->kind) && body_holds(body, step->target) &&
 		    step->target <= step_addr(body, step))

@@ -503,7 +503,7 @@ static const char *why_trap(const struct planner *p, int i)
 		return "it is shorter than a jump, with too little padding around it";
 	if (i && kind_is_call(p->steps[i - 1].kind))
 		return "a call returns too close to its end for a jump to fit";
-	if ((i && (p->steps[i - 1].flags & STEP_PINNED)) ||
+	if ((i && (p->steps[i - 1].flags & (STEP_PINNED | STEP_STAYS))) ||
 	    (i && p->steps[i - 1].kind == INSTRUCTION_FIXED))
 		return "instructions that cannot be moved leave no room for a jump";
 	return "other code jumps too close to the probe for a jump to fit";
@@ -529,18 +529,20 @@ static void collect_windows(struct planner *p, struct plan *plan)
 		                        has_way_in(p, i) || p->limits->trap_only
 		                                ? p->nodes[i].choice.diversion
 		                                : DIVERT_NONE,
-		                        0};
+		                        0, false};
 
 		if (window.diversion == DIVERT_NONE && i && p->nodes[i - 1].choice.is_moved) {
 			vec_last(&plan->windows)->size += window.size;
 			continue;
 		}
+		window.only_by_patch =
+		        i && (p->steps[i].flags & STEP_STAYS) && window.diversion != DIVERT_TRAP;
 		if (window.diversion == DIVERT_SHORT)
 			window.pad = pad_of(p, i);
 		if (window.diversion == DIVERT_SHORT && p->nodes[i].choice.loan_size)
-			vec_push(&plan->windows,
-			         (struct window){window.pad - JUMP_SIZE,
-			                         p->nodes[i].choice.loan_size, DIVERT_JUMP, 0});
+			vec_push(&plan->windows, (struct window){window.pad - JUMP_SIZE,
+			                                         p->nodes[i].choice.loan_size,
+			                                         DIVERT_JUMP, 0, false});
 		if (window.diversion == DIVERT_TRAP && !plan->verdict.reason)
 			plan->verdict.reason = why_trap(p, i);
 		if (window.diversion != DIVERT_NONE)

@@ -32,6 +32,7 @@ struct window {
 	uint32_t size;
 	enum diversion diversion;
 	uint64_t pad;
+	bool only_by_patch; /* even moved code comes to it by way of its own address */
 };
 
 struct plan_site {

@@ -51,6 +51,7 @@ struct probes {
 /* Places that threads will go on from, which patching must keep right. The caller finds them. */
 struct resumption {
 	uint64_t pc, sp;
+	bool stays; /* for probes_withdraw's own use */
 };
 
 typedef VEC(struct resumption) resumption_vec;

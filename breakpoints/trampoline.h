@@ -68,6 +68,9 @@ struct trampoline {
 struct trampoline *trampoline_make(struct image *img, struct plan *plan, const struct hook *hooks,
                                    size_t count);
 
+/* Has its first window patched before any trampoline's short jump, unless it waits for another. */
+void trampoline_patch_early(struct trampoline *trampoline);
+
 /* A stub that runs the one plain instruction at a mark, then a hook, and goes back. */
 struct trampoline *trampoline_make_step(struct image *img, const struct trampoline *parent,
                                         const struct mark *piece, uint32_t site);

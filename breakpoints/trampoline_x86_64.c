@@ -227,12 +227,21 @@ static void store32(struct trampoline *trampoline, uint32_t offset, uint64_t val
 	memcpy(trampoline->code.data + offset, &low, sizeof(low));
 }
 
+static const struct window *window_at(const struct trampoline *trampoline, uint64_t addr)
+{
+	const struct window *window = vec_floor(&trampoline->windows, addr, addr);
+
+	return window && addr < window->addr + window->size ? window : NULL;
+}
+
 /* A call of a moved instruction is an entry, so it goes through the hook that branches skip. */
 static bool find_copy(const struct emitter *e, const struct reference *reference, uint32_t *offset)
 {
 	const struct label *label = vec_floor(&e->labels, addr, reference->addr);
+	const struct window *window = window_at(e->out, reference->addr);
 
-	if (!label || label->addr != reference->addr)
+	if (!label || label->addr != reference->addr ||
+	    (window->addr == label->addr && window->only_by_patch))
 		return false;
 	*offset = label->offset;
 	if (reference->kind == TO_CALLEE)
@@ -240,13 +249,6 @@ static bool find_copy(const struct emitter *e, const struct reference *reference
 			if (piece->is_label && piece->addr == reference->addr)
 				*offset = (uint32_t)piece->offset;
 	return true;
-}
-
-static const struct window *window_at(const struct trampoline *trampoline, uint64_t addr)
-{
-	const struct window *window = vec_floor(&trampoline->windows, addr, addr);
-
-	return window && addr < window->addr + window->size ? window : NULL;
 }
 
 static bool rank_above(struct trampoline *trampoline, const struct window *later,
@@ -319,7 +321,8 @@ struct trampoline *trampoline_make(struct image *img, struct plan *plan, const s
 	vec_foreach (window, &plan->windows) {
 		emit_window(&e, img, window,
 		            window < vec_last(&plan->windows) &&
-		                    window[1].addr == window->addr + window->size);
+		                    window[1].addr == window->addr + window->size &&
+		                    !window[1].only_by_patch);
 		vec_push(&e.out->windows, *window);
 		vec_push(&e.out->ranks, 1);
 	}
@@ -327,6 +330,13 @@ struct trampoline *trampoline_make(struct image *img, struct plan *plan, const s
 	e.out->verdict = plan->verdict;
 	vec_free(&plan->windows);
 	return finish(&e);
+}
+
+void trampoline_patch_early(struct trampoline *trampoline)
+{
+	if (trampoline->windows.count && trampoline->windows.items[0].diversion == DIVERT_JUMP &&
+	    trampoline->ranks.items[0] == 1)
+		trampoline->ranks.items[0] = 0;
 }
 
 struct trampoline *trampoline_make_step(struct image *img, const struct trampoline *parent,

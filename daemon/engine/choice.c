@@ -111,7 +111,7 @@ static void choose(struct engine *engine, struct planning *planning,
 		watch_loader(&choice);
 }
 
-/* See agent/off_pad_x86_64.c. The handler that serves a plugin is another object's. */
+/* See agent/go_signal_x86_64.c. The handler that serves a plugin is another object's. */
 static void mind_go_handlers(struct engine *engine, struct probes *probes)
 {
 	bool may_have_pads = false;

@@ -20,16 +20,18 @@ void places_find(struct places *places, struct space *space)
 			continue;
 		const struct cpu *cpu = tracee_cpu(tracee);
 
-		add_place(places, (struct place_origin){tracee, 0, 0, {cpu_pc(cpu), cpu_sp(cpu)}});
+		add_place(places, (struct place_origin){
+		                          tracee, 0, 0, {.pc = cpu_pc(cpu), .sp = cpu_sp(cpu)}});
 		if (tracee->may_be_in_handler)
 			signal_frames_find(&space->probes.memory, tracee->tid, cpu_sp(cpu),
 			                   &frames);
 		tracee->may_be_in_handler = frames.count;
 		vec_foreach (frame, &frames)
-			add_place(places, (struct place_origin){NULL,
-			                                        frame->pc_at,
-			                                        frame->sp_at,
-			                                        {frame->pc, frame->sp}});
+			add_place(places,
+			          (struct place_origin){NULL,
+			                                frame->pc_at,
+			                                frame->sp_at,
+			                                {.pc = frame->pc, .sp = frame->sp}});
 		vec_free(&frames);
 	}
 	vec_free(&threads);

@@ -1,5 +1,5 @@
 // Many goroutines call small functions without rest, so that at any moment most are parked at some
-// instruction of them. One never leaves a tight loop, and one recovers from faults. Each line of
+// instruction of them. Two never leave tight loops, and one recovers from faults. Each line of
 // input is answered with "done" once they have run again, and the runtime has stopped them all.
 package main
 
@@ -32,13 +32,30 @@ func hotLoop(flag *int64) {
 	}
 }
 
+// Both of its instructions have a probe or lead to one.
+//
+//go:noinline
+func hotForever(flag *bool) {
+	for !*flag {
+	}
+}
+
 //go:noinline
 func hotFault(last, none *int64) int64 {
 	return hotLeaf(last, 1) + *none
 }
 
+//go:noinline
+func hotFrameless(n int64, none *int64) int64 {
+	return (n+0x12345678)*3 ^ *none
+}
+
 func fault() {
 	defer func() { recover() }()
+	func() {
+		defer func() { recover() }()
+		hotFrameless(1, nil)
+	}()
 	hotFault(new(int64), nil)
 	os.Exit(1)
 }
@@ -61,6 +78,7 @@ func main() {
 		go spin(&progress[i+1])
 	}
 	go hotLoop(new(int64))
+	go hotForever(new(bool))
 	go func() {
 		for ; ; progress[0].Add(1) {
 			fault()
