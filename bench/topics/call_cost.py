@@ -1,51 +1,77 @@
-"""What timing a call adds to a 3 ns function, beside the other tracers."""
+"""What timing a call adds to a function of a few nanoseconds, beside the other tracers."""
 
+import statistics
 from collections.abc import Iterator
 from functools import partial
+from operator import truediv
+from pathlib import Path
 
 from harness import Lab
 
 from bench import calls, peers
-from bench.measuring import Figure, fastest, medians, ratio
+from bench.measuring import Figure, in_turn
 
 FAST_CALLS = 2_100_000
 SLOW_CALLS = 10_500
 
 
-def measure(lab: Lab) -> Iterator[Figure]:
-    binary = calls.install(lab)
+def added_ns(lab: Lab, commands: dict[str, list[object]], rounds: int) -> dict[str, list[float]]:
+    """What each adds to the command "untraced", turn by turn."""
+    samples = in_turn({name: partial(calls.ns_per_call, lab, *command)
+                       for name, command in commands.items()}, rounds)
+    untraced = statistics.median(samples["untraced"])
+    return {name: [value - untraced for value in values] for name, values in samples.items()}
+
+
+def typical(added: dict[str, list[float]], name: str) -> float | None:
+    return statistics.median(added[name]) if name in added else None
+
+
+def against(added: dict[str, list[float]], name: str, other: str) -> float | None:
+    """Within each turn, since the machine's speed changes from one second to the next."""
+    return statistics.median(map(truediv, added[name], added[other])) if other in added else None
+
+
+def quick_ones(lab: Lab, binary: Path) -> Iterator[Figure]:
     commands: dict[str, list[object]] = {
         "untraced": [binary, FAST_CALLS],
         "clock": [binary, FAST_CALLS, "clocked"],
         "jump": [*calls.timed_by_sonde(), binary, FAST_CALLS],
+    }
+    if peers.can_run("uftrace"):
+        commands["uftrace"] = ["uftrace", "record", "--no-libcall", "-P", "^subject$", binary,
+                               FAST_CALLS]
+    turns = added_ns(lab, commands, rounds=61)
+    best = {name: [min(values)] for name, values in turns.items()}
+    for added, runs in (turns, "the median of 61 turns"), (best, "the fastest run of each"):
+        yield Figure(f"Two clock reads (rdtsc) add, in {runs}", typical(added, "clock"), "ns")
+        yield Figure("... sonde on jumps adds", typical(added, "jump"), "ns")
+        yield Figure("... uftrace record -P adds", typical(added, "uftrace"), "ns")
+        yield Figure("... jumps against the clock reads", against(added, "jump", "clock"), "x",
+                     at_most=2)
+        yield Figure("... jumps against uftrace", against(added, "jump", "uftrace"), "x",
+                     at_most=1 / 4)
+
+
+def slow_ones(lab: Lab, binary: Path) -> Iterator[Figure]:
+    commands: dict[str, list[object]] = {
+        "untraced": [binary, FAST_CALLS],
         "trap": [*calls.timed_by_sonde("--engine", "trap"), binary, SLOW_CALLS],
     }
     others: dict[str, list[object]] = {
-        "uftrace": ["uftrace", "record", "--no-libcall", "-P", "^subject$", binary, FAST_CALLS],
         "ltrace": ["ltrace", "-c", "-L", "-x", "subject", binary, SLOW_CALLS],
         "bpftrace": [*peers.bpftrace_timing(lab, binary, "subject"), "-c",
                      f"{binary} {SLOW_CALLS * 5}"],
     }
     commands |= {name: command for name, command in others.items() if peers.can_run(name)}
-    times = medians({name: partial(calls.ns_per_call, lab, *command)
-                     for name, command in commands.items()}, rounds=5)
-    added = {name: value - times["untraced"] for name, value in times.items()}
+    added = added_ns(lab, commands, rounds=5)
+    yield Figure("bpftrace (uprobe and uretprobe) adds", typical(added, "bpftrace"), "ns")
+    yield Figure("sonde on traps adds", typical(added, "trap"), "ns")
+    yield Figure("ltrace -c -x adds", typical(added, "ltrace"), "ns")
+    yield Figure("Traps against ltrace", against(added, "trap", "ltrace"), "x", at_most=1 / 3)
 
-    yield Figure("The function, untraced", times["untraced"], "ns")
-    yield Figure("Two clock reads (rdtsc) add", added["clock"], "ns")
-    yield Figure("sonde on jumps adds", added["jump"], "ns")
-    yield Figure("uftrace record -P adds", added.get("uftrace"), "ns")
-    yield Figure("bpftrace (uprobe and uretprobe) adds", added.get("bpftrace"), "ns")
-    yield Figure("sonde on traps adds", added["trap"], "ns")
-    yield Figure("ltrace -c -x adds", added.get("ltrace"), "ns")
-    yield Figure("Jumps against the clock reads", added["jump"] / added["clock"], "x", at_most=2)
-    yield Figure("Jumps against uftrace", ratio(added["jump"], added.get("uftrace")), "x",
-                 at_most=1 / 4)
-    yield Figure("Traps against ltrace", ratio(added["trap"], added.get("ltrace")), "x",
-                 at_most=1 / 3)
 
-    best = fastest({name: partial(calls.ns_per_call, lab, *commands[name])
-                    for name in ("untraced", "clock", "jump")}, rounds=30)
-    jump, clock = (best[name] - best["untraced"] for name in ("jump", "clock"))
-    yield Figure("sonde on jumps adds, in the fastest of 30 more runs", jump, "ns")
-    yield Figure("... against the fastest clock reads", jump / clock, "x", at_most=2)
+def measure(lab: Lab) -> Iterator[Figure]:
+    binary = calls.install(lab)
+    yield from quick_ones(lab, binary)
+    yield from slow_ones(lab, binary)
