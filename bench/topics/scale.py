@@ -3,7 +3,7 @@
 import re
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from bench.measuring import Figure, elapsed_ms, fastest, program
 
 GLOBS = {100: "many_00??", 1000: "many_0???", 10_000: "many_*"}
 SAME = 1.15  # A ratio of two costs that are the same, give or take the noise of a run.
+Cost = tuple[float, float]  # Milliseconds and megabytes.
 
 
 def memory_mb(*pids: int) -> float:
@@ -22,7 +23,7 @@ def memory_mb(*pids: int) -> float:
     return sum(int(kb) for text in texts for kb in re.findall(r"^Pss: +(\d+)", text, re.M)) / 1000
 
 
-def one_attach(lab: Lab, functions: int, threads: int) -> tuple[float, float]:
+def one_attach(lab: Lab, functions: int, threads: int) -> Cost:
     """Milliseconds to arm, and the megabytes that sonde takes and adds to the target."""
     target = lab.target(program("throng.c", "many.S"), threads)
     target.work()
@@ -36,22 +37,20 @@ def one_attach(lab: Lab, functions: int, threads: int) -> tuple[float, float]:
     return arm_ms, added_mb
 
 
-def median_pair(run: Callable[[], tuple[float, float]]) -> tuple[float, float]:
-    times, sizes = zip(*(run() for _ in range(3)))
-    return statistics.median(times), statistics.median(sizes)
-
-
-def attach_cost(lab: Lab, functions: int, threads: int) -> tuple[float, float]:
-    return median_pair(partial(one_attach, lab, functions, threads))
+def median_pairs(runs: Sequence[Callable[[], Cost]], rounds: int) -> list[Cost]:
+    """The runs take turns."""
+    turns = [[run() for run in runs] for _ in range(rounds)]
+    return [(statistics.median(ms for ms, _ in costs), statistics.median(mb for _, mb in costs))
+            for costs in zip(*turns)]
 
 
 def growth(lab: Lab) -> Iterator[Figure]:
-    usual_ms, usual_mb = attach_cost(lab, 1000, 100)
-    functions_ms, functions_mb = attach_cost(lab, 10_000, 100)
-    threads_ms, threads_mb = attach_cost(lab, 1000, 1000)
+    sizes = (1000, 100), (10_000, 100), (1000, 1000), (10_000, 1000)
+    (usual_ms, usual_mb), (functions_ms, functions_mb), (threads_ms, threads_mb), (_, both_mb) = (
+        median_pairs([partial(one_attach, lab, *size) for size in sizes], rounds=3))
     yield Figure("Arming 10,000 functions", functions_ms, "ms", at_most=2000)
     yield Figure("Memory for 10,000 probes and 1,000 threads that call 10 each",
-                 attach_cost(lab, 10_000, 1000)[1], "MB", at_most=200)
+                 both_mb, "MB", at_most=200)
     yield Figure("Arming 1,000 functions in 100 threads", usual_ms, "ms")
     yield Figure("... with ten times the functions", functions_ms / usual_ms, "x", at_most=10)
     yield Figure("... with ten times the threads", threads_ms / usual_ms, "x", at_most=10)
@@ -60,7 +59,7 @@ def growth(lab: Lab) -> Iterator[Figure]:
     yield Figure("... with ten times the threads", threads_mb / usual_mb, "x", at_most=10)
 
 
-def whole_trace(lab: Lab, command: list[object], *arguments: str) -> tuple[float, float]:
+def whole_trace(lab: Lab, command: list[object], *arguments: str) -> Cost:
     """Milliseconds to attach, see the job through and report; and the megabytes added."""
     target = lab.target(*command)
     before_mb, start = memory_mb(target.pid), time.perf_counter()
@@ -79,8 +78,8 @@ def crowds(lab: Lab) -> Iterator[Figure]:
         ("locks", 10_000, [program("lock_costs.c"), "many"], ["locks"]),
     ]
     for things, usual, command, arguments in jobs:
-        costs = [median_pair(partial(whole_trace, lab, [*command, count], *arguments))
-                 for count in (usual, 10 * usual)]
+        costs = median_pairs([partial(whole_trace, lab, [*command, count], *arguments)
+                              for count in (usual, 10 * usual)], rounds=9)
         for name, unit, (few, many) in zip(("Time", "Memory"), ("ms", "MB"), zip(*costs)):
             yield Figure(f"{name} for a whole trace of {usual:,} {things}", few, unit)
             yield Figure(f"... with ten times the {things}", many / few, "x", at_most=10)
@@ -110,10 +109,10 @@ def cost_per_call(lab: Lab) -> Iterator[Figure]:
     binary = calls.install(lab)
 
     def run(threads: int, *more: str) -> float:
-        return calls.ns_per_call(lab, *calls.timed_by_sonde(*more), binary, 8_400_000, threads)
+        return calls.ns_per_call(lab, *calls.timed_by_sonde(*more), binary, 2_100_000, threads)
 
     times = fastest({"one": partial(run, 1), "functions": partial(run, 1, GLOBS[10_000]),
-                     "threads": partial(run, 64)}, rounds=12)
+                     "threads": partial(run, 64)}, rounds=60)
     yield Figure("A call with 10,000 functions armed, against 1",
                  times["functions"] / times["one"], "x", at_most=SAME)
     yield Figure("A call's processor time in 64 threads, against 1",
