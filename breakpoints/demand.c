@@ -390,8 +390,9 @@ struct trampoline *demands_make(struct demands *demands, uint64_t unit,
 	VEC(struct hook) hooks = {0};
 	struct plan plan = {0};
 	struct plan_limits own = *limits;
+	bool is_handler = demand && demand->handler;
 
-	if (demand && demand->handler) /* it is never preempted, and must not need an int3 */
+	if (is_handler) /* it is never preempted, and must not need an int3 */
 		own.single_instructions = false;
 	make_plan(demands, code_unit_at(demands->code, unit), &drafts, &own, claims, &plan);
 	vec_foreach (draft, &drafts) {
@@ -408,7 +409,7 @@ struct trampoline *demands_make(struct demands *demands, uint64_t unit,
 
 	if (trampoline)
 		trampoline->key = key;
-	if (trampoline && demand->handler)
+	if (trampoline && is_handler)
 		trampoline_patch_early(trampoline);
 	vec_free(&plan.windows);
 	vec_free(&hooks);
