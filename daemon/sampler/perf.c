@@ -17,6 +17,8 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "daemon/engine.h"
+#include "tracer/status.h"
 
 enum {
 	STACK_SIZE = 60 << 10,      /* a record holds 64 KiB at most */
@@ -149,6 +151,22 @@ static bool open_thread(struct perf *perf, pid_t tid, bool may_have_inherited)
 	return true;
 }
 
+static void do_nothing(void *context, struct tracee *tracee)
+{
+	(void)context;
+	(void)tracee;
+}
+
+/* A child that the thread had begun to make inherits nothing, and is listed only once the engine
+ * has heard of it. A thread tells of that before it stops for us. */
+static void await_births(struct perf *perf, pid_t tid)
+{
+	struct status status;
+
+	if (status_read(tid, &status) && (status.state == 'R' || status.state == 't'))
+		engine_visit(perf->sampler->engine, tid, true, do_nothing, NULL);
+}
+
 /* A thread that starts meanwhile inherits nothing if its parent's turn has not come, so the threads
  * are listed until none is new. */
 static bool open_threads(struct perf *perf)
@@ -165,6 +183,7 @@ static bool open_threads(struct perf *perf)
 				continue;
 			map_put(&perf->listed, (uint64_t)thread->tid, perf);
 			is_open = open_thread(perf, thread->tid, round > 0);
+			await_births(perf, thread->tid);
 			found_new = true;
 		}
 		vec_free(&threads);
