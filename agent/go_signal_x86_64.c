@@ -43,8 +43,10 @@ static uint64_t better_place(uint64_t pc)
 	return pc;
 }
 
-void agent_mend_context(uint64_t *context)
+bool agent_mend_context(uint64_t *context)
 {
-	if (agent_config.arena.header->owner & FUTEX_OWNER_DIED)
-		context[CONTEXT_PC] = better_place(context[CONTEXT_PC]);
+	if (!(agent_config.arena.header->owner & FUTEX_OWNER_DIED))
+		return false;
+	context[CONTEXT_PC] = better_place(context[CONTEXT_PC]);
+	return true;
 }

@@ -176,7 +176,9 @@ backwards:
 	lea -(SAVED_RETURN + 8)(%rsp), %rsp
 	call agent_mend_context
 	lea SAVED_RETURN + 8(%rsp), %rsp
-	jmp \then
+	test %al, %al
+	jz \then
+	jmp restore /* a signal that was held back is for the interrupted hook to unblock */
 	.endm
 
 	/* The daemon is dead, or the thread is not to be counted, or it is past the limit. */

@@ -27,8 +27,8 @@ uint8_t locks_return_plainly(struct slot *slot, const struct saved *saved);
 /* Called by the SIGTRAP handler. Returns the target's handler if that is to run, else 0. */
 uint64_t agent_take_trap(int signal, const int32_t *info, uint64_t *context);
 
-/* Called by a hook that steps aside at a site with SITE_HANDLER. */
-void agent_mend_context(uint64_t *context);
+/* Called by a hook that steps aside at a site with SITE_HANDLER. False if the daemon lives. */
+bool agent_mend_context(uint64_t *context);
 
 /* The word at an address that the target is about to read itself; 0 if that faults. */
 uint64_t agent_peek(uint64_t addr);
