@@ -1,5 +1,6 @@
 #include "ui/complete.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -14,10 +15,6 @@
 #include "ui/objects.h"
 #include "ui/option_table.h"
 
-/* A shell puts a candidate on the command line as it is. */
-static const char harmless[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,:/=@";
-
 struct completion {
 	const struct command *command; /* NULL in D mode */
 	const struct option_spec *table;
@@ -26,12 +23,28 @@ struct completion {
 	struct buffer *out;
 };
 
+/* A shell puts a candidate on the command line as it is. */
+static bool is_harmless(const char *word)
+{
+	static const char plain[] =
+	        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,:/=@";
+
+	for (const char *at = word; *at; at++)
+		if (isascii(*at) && !strchr(plain, *at))
+			return false;
+	char *shown = text_safe(word);
+	bool is_same = strcmp(shown, word) == 0;
+
+	free(shown);
+	return is_same;
+}
+
 static void offer(const struct completion *completion, const char *word, const char *description)
 {
 	char *whole = mem_printf("%s%s", completion->kept, word);
 	const char *typed = *completion->current;
 
-	if (*word && !whole[strspn(whole, harmless)] && strncmp(whole, typed, strlen(typed)) == 0) {
+	if (*word && strncmp(whole, typed, strlen(typed)) == 0 && is_harmless(whole)) {
 		char *line = mem_strndup(description, strcspn(description, "\n"));
 
 		buffer_printf(completion->out, "%s%s", whole, *line ? "\t" : "");
@@ -220,7 +233,9 @@ static bool complete_word(struct completion *completion)
 	bool joined = strchr(word, '=') && awaits_value(completion, option);
 	const struct option_spec *spec =
 	        awaits_value(completion, joined ? option : completion->current[-1]);
-	char *kept = mem_strndup(word, joined ? strlen(option) + 1 : 0);
+	const char *value = joined ? word + strlen(option) + 1 : word;
+	const char *comma = spec && spec->bit == OPTION_PID ? strrchr(value, ',') : NULL;
+	char *kept = mem_strndup(word, (size_t)((comma ? comma + 1 : value) - word));
 	bool is_word = true;
 
 	completion->kept = kept;

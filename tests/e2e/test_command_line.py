@@ -69,10 +69,10 @@ def test_a_message_keeps_controls_from_the_terminal(lab):
     assert "\x1b" not in lab.sonde("list", "no\x1b[2Jfile", status=1).stderr
 
 
-def completions(lab, *words):
+def completions(lab, *words, **options):
     index = next(i for i, word in enumerate(words, 1) if str(word).endswith("|"))
-    lines = lab.sonde("complete", index, "sonde",
-                      *(str(word).removesuffix("|") for word in words)).stdout.splitlines()
+    typed = (str(word).removesuffix("|") for word in words)
+    lines = lab.sonde("complete", index, "sonde", *typed, **options).stdout.splitlines()
     return [line.split("\t")[0] for line in lines]
 
 
@@ -147,12 +147,26 @@ def test_completion(lab):
     assert completions(lab, "time", "main", "--", "l|") == ["commands"]
     for words in ["time", "-p"], ["time", "-fp"], ["-n", "BEGIN", "-p"]:
         assert str(target.pid) in completions(lab, *words, "|")
+        assert f"7,8,{target.pid}" in completions(lab, *words, "7,8,|")
+    assert f"--pid=7,{target.pid}" in completions(lab, "time", "--pid=7,|")
     assert completions(lab, "-qs", "|") == ["files"]
     assert completions(lab, "-l", "-c", "|") == ["commands"]
     for words in (["time", "await_r|", "-p", target.pid], ["time", "await_r|", "--", program],
                   ["list", program, "await_r|"]):
         assert completions(lab, *words) == ["words", "await_request"]
     assert "libc:malloc" in completions(lab, "time", "-p", target.pid, "libc:mall|")
+
+
+def test_completion_offers_only_names_that_stay_plain_text_in_a_shell(lab):
+    offered = ["zone_größe", "zone_plain", "zone_長さ"]
+    withheld = ["zone_$HOME", "zone_a b", "zone_a;b", "zone_\u202eb", "zone_\x9b1m", "zone_\udcff"]
+    program = lab.copy(build("serve.c"))
+    lab.run("objcopy", *(f"--add-symbol={name}=.text:{offset},function,global"
+                         for offset, name in enumerate(offered + withheld, 1)), program)
+    assert lab.sonde("list", program, "zone_*").stdout.count("zone_") == len(offered + withheld)
+    for locale, names in ("C.UTF-8", offered), ("C", ["zone_plain"]):
+        found = completions(lab, "list", program, "zone_|", env={"LC_ALL": locale})
+        assert sorted(found[1:]) == names
 
 
 def test_completion_finds_the_target_however_it_is_written(lab):
