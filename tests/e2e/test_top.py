@@ -374,6 +374,13 @@ def test_a_pipe_gets_plain_tables(lab, shop):
     assert "\x1b" not in viewer.interrupt().stdout
 
 
+def test_a_reader_that_has_seen_enough_ends_the_viewer_well(lab, shop):
+    piped = lab.run("bash", "-o", "pipefail", "-c", '"$0" top -i 0.2 -p "$1" wrap | head -1',
+                    SONDE, shop.pid)
+    assert len(piped.stdout.splitlines()) == 1
+    assert "pipe" not in piped.stderr
+
+
 def test_a_dumb_terminal_gets_plain_tables(shop, terminal):
     shell = terminal("env", "TERM=dumb", SONDE, "top", "-p", shop.pid, "wrap", columns=70)
     shell.expect(rf"{row('wrap')}(.|\n)*{row('wrap')}")
