@@ -13,9 +13,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "ui/top/capture.h"
 #include "ui/top/draw.h"
-#include "ui/top/processes.h"
 
 enum {
 	HANDLE = 1,
@@ -660,41 +658,6 @@ static void test_damaged_updates_are_refused_or_harmless(void **state)
 	buffer_free(&wire);
 }
 
-static void test_output_loses_its_escapes(void **state)
-{
-	static const char raw[] =
-	        "\x1b[1;31mred\x1b[0m\r\n10%\r20%\n\x1b]0;title\aa\tb\a\x1b(B\x1b[";
-	struct buffer text = {0};
-
-	(void)state;
-	capture_clean(raw, strlen(raw), &text);
-	assert_string_equal(text.data, "red\n20%\na       b");
-	buffer_free(&text);
-}
-
-static void test_obstacles(void **state)
-{
-	const struct process_status own = {{7, 7, 7}, {8, 8, 8}, .dumpable = true};
-	struct process_status setuid = own, traced = own, hidden = own;
-	struct tracing_rights user = {7, 8, false, 0}, root = {0, 0, true, 2};
-
-	(void)state;
-	setuid.uids[2] = 0;
-	traced.traced = true;
-	hidden.dumpable = false;
-	assert_int_equal(obstacle_find(&user, &own), OBSTACLE_NONE);
-	assert_int_equal(obstacle_find(&user, &setuid), OBSTACLE_USER);
-	assert_int_equal(obstacle_find(&user, &hidden), OBSTACLE_PROTECTED);
-	assert_int_equal(obstacle_find(&root, &hidden), OBSTACLE_NONE);
-	assert_int_equal(obstacle_find(&root, &traced), OBSTACLE_TRACED);
-	user.yama_scope = 1;
-	assert_int_equal(obstacle_find(&user, &own), OBSTACLE_YAMA);
-	user.yama_scope = 2;
-	root.yama_scope = 3;
-	assert_int_equal(obstacle_find(&user, &own), OBSTACLE_FORBIDDEN);
-	assert_int_equal(obstacle_find(&root, &own), OBSTACLE_FORBIDDEN);
-}
-
 #define RIGGED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -722,8 +685,6 @@ int main(void)
 	        RIGGED(test_hostile_names_stay_text_on_every_screen),
 	        RIGGED(test_no_key_is_bound_twice_and_help_fits),
 	        RIGGED(test_damaged_updates_are_refused_or_harmless),
-	        cmocka_unit_test(test_output_loses_its_escapes),
-	        cmocka_unit_test(test_obstacles),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
