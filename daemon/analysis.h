@@ -88,4 +88,11 @@ struct analysis {
 	void (*signal)(void *context, struct tracee *tracee, const siginfo_t *info);
 
 	void (*life)(void *context, struct tracee *tracee, enum life_event event, long detail);
+
+	/* A thread has ended, and /proc has its final figures until this returns. */
+	void (*reaped)(void *context, pid_t pid, pid_t tid, bool is_last_thread);
+
+	/* See daemon/ticks.h. `tick` returns the time by which it wants its next call, or 0. */
+	uint64_t (*tick)(void *context, uint64_t now_ns);
+	void (*interrupted)(void *context, struct tracee *tracee);
 };

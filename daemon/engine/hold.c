@@ -21,7 +21,7 @@ static bool is_wanted(const struct tracee *tracee)
 	if (tracee->exiting ||
 	    (space->sparing_vforks && (tracee->process->borrower || order_is_owed(tracee))))
 		return false;
-	return space->holding || tracee->visited || tracee->leaving ||
+	return space->holding || tracee->visited || tracee->is_awaited_by_tick || tracee->leaving ||
 	       tracee->awaited_errand > space->errands_done;
 }
 
@@ -186,6 +186,8 @@ void hold_on_quiet(struct tracee *tracee, bool group_stopped)
 	/* A thread that stays in a group stop is as good as held, and sonde may leave meanwhile. */
 	enum settling settling = hold_settle(tracee);
 
+	if (settling != SETTLE_RUN && settling != SETTLE_STEP)
+		ticks_on_quiet(tracee);
 	if (!is_wanted(tracee) && !group_stopped) {
 		go_on(tracee);
 	} else if (settling == SETTLE_RUN || settling == SETTLE_STEP) {

@@ -42,6 +42,7 @@ struct tracee {
 	bool group_stopped;   /* as of its last quiet stop */
 	bool owes_group_stop; /* it was let run in spite of one, to get out of our code */
 	bool visited, is_parking;
+	bool is_awaited_by_tick; /* see ticks_interrupt */
 	unsigned awaited_errand; /* it is held until that one is done */
 	unsigned steps;          /* moved instructions run forward for one signal or one hold */
 
@@ -157,7 +158,8 @@ struct engine {
 	struct stop_finder finder;
 	unsigned errand_turn;
 	uint64_t next_deadline_ns, last_stop_ns, spin_from_ns;
-	bool in_burst; /* the last stop came soon after the one before */
+	uint64_t next_tick_ns; /* 0 if no analysis wants one */
+	bool in_burst;         /* the last stop came soon after the one before */
 
 	pthread_t ptrace_thread, worker_thread, bell_thread;
 	int signal_fd, wake_fd, event_fd;
@@ -186,6 +188,11 @@ void engine_warn(struct engine *engine, pid_t pid, const char *format, ...)
 void pump(struct engine *engine, uint64_t deadline_ns);
 void pump_stop(struct engine *engine, struct stop stop);
 void pump_wake_by(struct engine *engine, uint64_t deadline_ns); /* to meet a thread's; 0 is none */
+
+/* ticks.c */
+void ticks_run(struct engine *engine, uint64_t now_ns);
+void ticks_on_quiet(struct tracee *tracee); /* it is stopped, and outside our code */
+void ticks_on_end(struct tracee *tracee);   /* before it is collected */
 
 /* tracee.c */
 struct cpu *tracee_cpu(struct tracee *tracee); /* set cpu_changed after changing it */

@@ -31,6 +31,7 @@ void pump_stop(struct engine *engine, struct stop stop)
 	tracee->held = tracee->has_cpu = tracee->cpu_changed = tracee->in_vfork = false;
 	switch (stop.kind) {
 	case STOP_ENDED:
+		ticks_on_end(tracee);
 		stop_collect(stop.tid);
 		tracee->process->status = stop.value;
 		tracee_destroy(tracee, true);
@@ -118,6 +119,7 @@ static void sleep_until(struct engine *engine, uint64_t deadline_ns, uint64_t no
 	eventfd_t count;
 
 	deadline_ns = earlier(deadline_ns, engine->next_deadline_ns);
+	deadline_ns = earlier(deadline_ns, engine->next_tick_ns);
 	if (engine->finder.owes_walk)
 		deadline_ns = earlier(deadline_ns, engine->finder.next_walk_ns);
 	if (deadline_ns && deadline_ns <= now)
@@ -150,6 +152,8 @@ void pump(struct engine *engine, uint64_t deadline_ns)
 	/* After a stray write there, no thread would park. */
 	if (engine->shared.arena.header->owner != engine->owner)
 		engine->shared.arena.header->owner = engine->owner;
+	if (engine->next_tick_ns && engine->next_tick_ns <= now)
+		ticks_run(engine, now);
 	if (engine->next_deadline_ns && engine->next_deadline_ns <= now)
 		meet_deadlines(engine, now);
 	if (atomic_exchange(&engine->bell_rang, false))
