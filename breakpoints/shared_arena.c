@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/futex.h>
-#include <linux/openat2.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -118,19 +117,21 @@ static void on_bus_error(int number, siginfo_t *info, void *context)
 	errno = code;
 }
 
-/* No link of the target's making may lead out of its root. */
+/* No link of the target's making may lead out of its root, so none is followed. */
 static int open_folder(pid_t tid, const char *folder)
 {
-	struct open_how how = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
-	                       .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
 	char path[64];
 
 	snprintf(path, sizeof(path), "/proc/%d/root", tid);
-	int root = open(path, O_PATH | O_CLOEXEC);
-	int fd = root < 0 ? -1 : (int)syscall(SYS_openat2, root, folder, &how, sizeof(how));
+	int fd = open(path, O_PATH | O_CLOEXEC);
 
-	if (root >= 0)
-		close(root);
+	snprintf(path, sizeof(path), "%s", folder);
+	for (char *rest = path + 1, *name; fd >= 0 && (name = strsep(&rest, "/"));) {
+		int inner = openat(fd, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+		close(fd);
+		fd = inner;
+	}
 	return fd;
 }
 

@@ -31,6 +31,7 @@ bool cpu_write(pid_t tid, const struct cpu *cpu);
 #define cpu_result(cpu) ((cpu)->regs.rax)
 #define cpu_syscall(cpu) ((cpu)->regs.orig_rax) /* negative outside one */
 #define cpu_slot(cpu) ((cpu)->regs.gs_base)
+#define cpu_thread_pointer(cpu) ((cpu)->regs.fs_base)
 
 static inline bool cpu_is_64_bit(const struct cpu *cpu)
 {

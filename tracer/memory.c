@@ -3,8 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
+
+#include "tracer/maps.h"
+#include "tracer/trials.h"
 
 bool memory_open(struct memory *memory, pid_t tid)
 {
@@ -32,18 +36,37 @@ bool memory_write(const struct memory *memory, uint64_t addr, const void *bytes,
 	return pwrite(memory->fd, bytes, size, (off_t)addr) == (ssize_t)size;
 }
 
-/* The file goes on working when the process changes its user, or a filter forbids us the call. */
-static bool must_use_file(ssize_t result)
+/* Copies with process_vm_readv or process_vm_writev. False if a file must be used instead, which
+ * goes on working when the process changes its user, or a filter forbids us the call. */
+static bool copy_directly(long call, pid_t tid, uint64_t addr, void *ours, size_t size,
+                          ssize_t *done)
 {
-	return result < 0 && (errno == EPERM || errno == ENOSYS);
+	if (!trials_survives(call))
+		return false;
+	*done = (call == SYS_process_vm_readv ? process_vm_readv : process_vm_writev)(
+	        tid, &(struct iovec){ours, size}, 1, &(struct iovec){(void *)addr, size}, 1, 0);
+	return *done >= 0 || errno == EFAULT || errno == ESRCH;
+}
+
+/* A write through the file ignores protections, so the mappings are asked first. */
+static bool is_writable(pid_t tid, uint64_t addr, size_t size)
+{
+	struct maps maps = {0};
+	uint64_t end = addr;
+	bool is_known = maps_read(tid, &maps, NULL);
+
+	vec_foreach (mapping, &maps.list)
+		if (mapping->start <= end && end < mapping->end && mapping->writable)
+			end = mapping->end;
+	maps_free(&maps);
+	return !is_known || end - addr >= size;
 }
 
 size_t memory_read_as(const struct memory *memory, pid_t tid, uint64_t addr, void *out, size_t size)
 {
-	ssize_t done = process_vm_readv(tid, &(struct iovec){out, size}, 1,
-	                                &(struct iovec){(void *)addr, size}, 1, 0);
+	ssize_t done;
 
-	if (must_use_file(done))
+	if (!copy_directly(SYS_process_vm_readv, tid, addr, out, size, &done))
 		done = pread(memory->fd, out, size, (off_t)addr);
 	return done > 0 ? (size_t)done : 0;
 }
@@ -51,9 +74,33 @@ size_t memory_read_as(const struct memory *memory, pid_t tid, uint64_t addr, voi
 bool memory_write_as(const struct memory *memory, pid_t tid, uint64_t addr, const void *bytes,
                      size_t size)
 {
-	ssize_t done = process_vm_writev(tid, &(struct iovec){(void *)bytes, size}, 1,
-	                                 &(struct iovec){(void *)addr, size}, 1, 0);
+	ssize_t done;
 
-	return must_use_file(done) ? memory_write(memory, addr, bytes, size)
-	                           : done == (ssize_t)size;
+	if (copy_directly(SYS_process_vm_writev, tid, addr, (void *)bytes, size, &done))
+		return done == (ssize_t)size;
+	return is_writable(tid, addr, size) && memory_write(memory, addr, bytes, size);
+}
+
+size_t memory_peek(pid_t tid, uint64_t addr, void *out, size_t size)
+{
+	struct memory memory;
+	ssize_t done = 0;
+
+	if (!copy_directly(SYS_process_vm_readv, tid, addr, out, size, &done) &&
+	    memory_open(&memory, tid)) {
+		done = pread(memory.fd, out, size, (off_t)addr);
+		memory_close(&memory);
+	}
+	return done > 0 ? (size_t)done : 0;
+}
+
+bool memory_poke(pid_t tid, uint64_t addr, const void *bytes, size_t size)
+{
+	struct memory memory;
+
+	memory_open(&memory, tid);
+	bool written = memory_write_as(&memory, tid, addr, bytes, size);
+
+	memory_close(&memory);
+	return written;
 }

@@ -21,3 +21,7 @@ size_t memory_read_as(const struct memory *memory, pid_t tid, uint64_t addr, voi
                       size_t size);
 bool memory_write_as(const struct memory *memory, pid_t tid, uint64_t addr, const void *bytes,
                      size_t size);
+
+/* The same two, for a caller that has no memory open. Any thread may use them. */
+size_t memory_peek(pid_t tid, uint64_t addr, void *out, size_t size);
+bool memory_poke(pid_t tid, uint64_t addr, const void *bytes, size_t size);

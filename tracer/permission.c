@@ -77,7 +77,7 @@ bool permission_check(pid_t pid, struct error *err)
 	return true;
 }
 
-static bool has_ptrace_capability(void)
+bool permission_is_capable(void)
 {
 	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
 	struct __user_cap_data_struct data[2] = {0};
@@ -106,7 +106,7 @@ static bool is_dumpable(pid_t pid, uid_t uid)
 	return stat(path, &file) || file.st_uid == uid;
 }
 
-static void explain_owner(uid_t uid, struct error *err)
+static void explain_owner(uid_t uid, long scope, struct error *err)
 {
 	struct passwd entry, *user = NULL;
 	char strings[1024];
@@ -116,13 +116,13 @@ static void explain_owner(uid_t uid, struct error *err)
 		error_append(err, "it belongs to another user, %s", user->pw_name);
 	else
 		error_append(err, "it belongs to another user, %u", uid);
-	error_append(err, "; run sonde as that user, or with sudo");
+	error_append(err, "; run sonde %swith sudo", scope ? "" : "as that user, or ");
 }
 
 bool permission_explain(pid_t pid, int code, struct error *err)
 {
 	struct status status;
-	bool capable = has_ptrace_capability();
+	bool capable = permission_is_capable();
 	long scope = yama_scope();
 
 	if (code == ESRCH || !status_read(pid, &status))
@@ -150,11 +150,14 @@ bool permission_explain(pid_t pid, int code, struct error *err)
 		error_append(err, "we are root without CAP_SYS_PTRACE, as in a container; start it "
 		                  "with --cap-add=SYS_PTRACE, or run sonde on the host");
 	} else if (!capable && status.uid != getuid()) {
-		explain_owner(status.uid, err);
+		explain_owner(status.uid, scope, err);
 	} else if (!capable && !is_dumpable(pid, status.uid)) {
 		error_append(err,
 		             "it is not dumpable (it changed its user, or asked for that); run "
 		             "sonde with sudo");
+	} else if (!capable && scope == 2) {
+		error_append(err, "Yama lets only root trace (kernel.yama.ptrace_scope is 2); use "
+		                  "sudo, or run 'sudo sysctl kernel.yama.ptrace_scope=0'");
 	} else if (!capable && scope) {
 		error_append(
 		        err,

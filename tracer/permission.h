@@ -11,3 +11,6 @@ bool permission_check(pid_t pid, struct error *err);
 
 /* Explains the errno of a PTRACE_SEIZE that failed. Returns false. */
 bool permission_explain(pid_t pid, int code, struct error *err);
+
+/* Whether sonde has CAP_SYS_PTRACE, with which a traced exec gains privilege as usual. */
+bool permission_is_capable(void);

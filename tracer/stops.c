@@ -3,12 +3,14 @@
 #include <errno.h>
 #include <setjmp.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/macros.h"
 #include "tracer/status.h"
+#include "tracer/trials.h"
 
 enum {
 	OPTIONS = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK |
@@ -140,7 +142,7 @@ bool stop_seize_briefly(pid_t tid)
 	sigset_t alarm, before;
 	timer_t timer;
 
-	if (timer_create(CLOCK_MONOTONIC, &event, &timer))
+	if (!trials_survives(SYS_timer_create) || timer_create(CLOCK_MONOTONIC, &event, &timer))
 		return stop_seize(tid, true);
 	sigemptyset(&alarm);
 	sigaddset(&alarm, SIGRTMIN);

@@ -1,13 +1,13 @@
 /* sonde start: leaves a keeper, which is the daemon's guardian and writes the trace's file. */
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "daemon/daemon.h"
+#include "tracer/status.h"
 #include "ui/commands.h"
 #include "ui/say.h"
 #include "ui/time_command.h"
@@ -27,12 +27,14 @@ static void on_started(void *context)
 static void close_inherited(int kept, const char *output)
 {
 	bool names_descriptor = output && strstr(output, "/fd/");
+	pid_vec fds = {0};
 
-	if (names_descriptor)
-		return;
-	if (kept > STDERR_FILENO + 1)
-		close_range(STDERR_FILENO + 1, (unsigned)kept - 1, 0);
-	close_range((unsigned)kept + 1, UINT_MAX, 0);
+	if (!names_descriptor)
+		status_descriptors(getpid(), &fds);
+	vec_foreach (fd, &fds)
+		if (*fd > STDERR_FILENO && *fd != kept)
+			close(*fd);
+	vec_free(&fds);
 }
 
 static void __attribute__((noreturn))

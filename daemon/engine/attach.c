@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "daemon/engine/private.h"
+#include "tracer/kernel.h"
 #include "tracer/layout.h"
 #include "tracer/permission.h"
 #include "tracer/status.h"
@@ -147,12 +148,20 @@ static void attach(struct engine *engine, void *context)
 	space_release(space);
 }
 
+static bool check_kernel(const struct engine *engine, struct error *err)
+{
+	vec_foreach (analysis, &engine->analyses)
+		if (analysis->choose)
+			return kernel_can_patch(err);
+	return kernel_can_trace(err);
+}
+
 static bool attach_one(struct engine *engine, pid_t pid, struct error *err)
 {
 	struct attachment attachment = {.pid = pid, .err = err};
 	struct status status = {0};
 
-	if (!permission_check(pid, err))
+	if (!permission_check(pid, err) || !check_kernel(engine, err))
 		return false;
 	status_read(pid, &status);
 	if (status.pid)
@@ -211,6 +220,8 @@ bool engine_adopt(struct engine *engine, pid_t pid, struct error *err)
 {
 	struct attachment attachment = {.pid = pid, .launched = true, .err = err};
 
+	if (!check_kernel(engine, err))
+		return false;
 	engine_run_job(engine, attach, &attachment);
 	return attachment.done;
 }

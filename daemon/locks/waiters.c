@@ -2,12 +2,12 @@
 #include "daemon/locks/private.h"
 
 #include <sys/syscall.h>
-#include <sys/uio.h>
 
 #include "agent/locks_sight_x86_64.h"
 #include "daemon/stacks.h"
 #include "tracer/activity.h"
 #include "tracer/layout.h"
+#include "tracer/memory.h"
 #include "tracer/status.h"
 
 enum {
@@ -61,11 +61,9 @@ static bool is_traced(const struct locks *locks, const struct lock_waiter *waite
 pid_t locks_recorded_owner(const struct locks *locks, const struct lock_waiter *waiter)
 {
 	uint32_t words[LOCK_WORDS_MAX];
-	struct iovec ours = {words, sizeof(words)},
-	             theirs = {(void *)waiter->call.address, sizeof(words)};
 
 	if (!is_traced(locks, waiter) ||
-	    process_vm_readv(waiter->tid, &ours, 1, &theirs, 1, 0) != sizeof(words))
+	    memory_peek(waiter->tid, waiter->call.address, words, sizeof(words)) != sizeof(words))
 		return 0;
 	return (pid_t)lock_sight_owner(waiter->call.library, waiter->call.kind, words);
 }

@@ -19,6 +19,7 @@
 #include "base/mem.h"
 #include "daemon/engine.h"
 #include "tracer/status.h"
+#include "tracer/trials.h"
 
 enum {
 	STACK_SIZE = 60 << 10,      /* a record holds 64 KiB at most */
@@ -89,6 +90,10 @@ static int open_event(struct perf *perf, pid_t tid, size_t cpu)
 {
 	struct perf_event_attr *attributes = &perf->attributes;
 
+	if (!trials_survives(SYS_perf_event_open)) {
+		errno = EPERM;
+		return -1;
+	}
 	for (;;) {
 		int fd = (int)syscall(SYS_perf_event_open, attributes, tid, (int)cpu, -1,
 		                      PERF_FLAG_FD_CLOEXEC);

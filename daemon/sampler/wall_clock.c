@@ -4,7 +4,6 @@
 #include "daemon/sampler/private.h"
 
 #include <sys/syscall.h>
-#include <sys/uio.h>
 
 #include "base/clock.h"
 #include "base/macros.h"
@@ -12,6 +11,7 @@
 #include "daemon/engine.h"
 #include "tracer/activity.h"
 #include "tracer/layout.h"
+#include "tracer/memory.h"
 
 enum {
 	WAITING_STACK_SIZE = 16 << 10, /* the rest is read as it is needed */
@@ -33,17 +33,9 @@ struct thread {
 	VEC(struct place) places;
 };
 
-static size_t read_memory(pid_t tid, uint64_t addr, void *out, size_t size)
-{
-	ssize_t got = process_vm_readv(tid, &(struct iovec){out, size}, 1,
-	                               &(struct iovec){(void *)addr, size}, 1, 0);
-
-	return (size_t)MAX_OF(got, 0);
-}
-
 static bool read_stack(void *thread, uint64_t addr, void *out, size_t size)
 {
-	return read_memory(((struct thread *)thread)->id.tid, addr, out, size) == size;
+	return memory_peek(((struct thread *)thread)->id.tid, addr, out, size) == size;
 }
 
 static void take_registers(void *out, struct tracee *tracee)
@@ -103,7 +95,7 @@ static void copy_waiting_stack(struct thread *thread, struct activity_wait *wait
 		        .registers.known = 1 << REGISTER_PC | 1 << REGISTER_SP,
 		        .start = wait->sp,
 		        .bytes = bytes,
-		        .size = read_memory(thread->id.tid, wait->sp, bytes, WAITING_STACK_SIZE),
+		        .size = memory_peek(thread->id.tid, wait->sp, bytes, WAITING_STACK_SIZE),
 		        .read = read_stack,
 		        .context = thread};
 		stack->registers.value[REGISTER_PC] = wait->pc;

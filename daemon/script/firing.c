@@ -1,7 +1,6 @@
 /* The machine's host, in the daemon. */
 #include <sched.h>
 #include <string.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "agent/script_x86_64.h"
@@ -12,27 +11,24 @@
 #include "daemon/script/session_private.h"
 #include "daemon/script/spaces.h"
 #include "daemon/stacks.h"
+#include "tracer/memory.h"
 
 static bool read_target(struct vm_context *context, uint64_t address, void *out, size_t size)
 {
 	struct firing *firing = (struct firing *)context;
-	struct iovec here = {out, size}, there = {(void *)address, size};
 
 	if (firing->tracee)
 		return tracee_read(firing->tracee, address, out, size) == size;
-	return firing->sample &&
-	       process_vm_readv(firing->sample->tid, &here, 1, &there, 1, 0) == (ssize_t)size;
+	return firing->sample && memory_peek(firing->sample->tid, address, out, size) == size;
 }
 
 /* Unlike the tracer's own writes, this one respects the protection of the target's pages. */
 bool firing_write(struct vm_context *context, uint64_t address, const void *bytes, size_t size)
 {
 	struct firing *firing = (struct firing *)context;
-	struct iovec here = {(void *)bytes, size}, there = {(void *)address, size};
 
 	return firing->tracee && firing->session->script->options->destructive &&
-	       process_vm_writev(tracee_tid(firing->tracee), &here, 1, &there, 1, 0) ==
-	               (ssize_t)size;
+	       memory_poke(tracee_tid(firing->tracee), address, bytes, size);
 }
 
 static void user_stack(struct firing *firing, struct vm_stack *stack, size_t capacity)
