@@ -36,6 +36,8 @@ void code_close(struct code *code)
 	vec_free(&code->tables);
 	vec_free(&code->pinned);
 	vec_free(&code->rseq_starts);
+	map_free(&code->known_traps.sites);
+	map_free(&code->known_traps.exits);
 	free(code->bodies);
 	free(code->buckets);
 	image_close(code->img);
@@ -45,6 +47,11 @@ void code_close(struct code *code)
 struct image *code_image(const struct code *code)
 {
 	return code->img;
+}
+
+struct known_traps *code_known_traps(struct code *code)
+{
+	return &code->known_traps;
 }
 
 const struct code_range *code_range_after(const struct code *code, uint64_t addr)
@@ -169,4 +176,31 @@ const struct unit *code_unit_at(struct code *code, uint64_t addr)
 	}
 	body->is_analysed = true;
 	return &body->unit;
+}
+
+bool code_find_callers(struct code *code, uint64_t addr, address_vec *out)
+{
+	size_t count;
+	const struct relocation *relocations = image_relocations(code->img, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (relocations[i].symbol_addr == addr)
+			return false;
+	if (!code_unit_at(code, addr))
+		return false;
+	for (size_t i = 0; i < code->range_count; i++) {
+		const struct body *body =
+		        code->ranges[i].is_plt ? NULL : code_listed_range(code, &code->ranges[i]);
+
+		if (!body)
+			continue;
+		vec_foreach (step, &body->steps) {
+			if (step->target != addr || step->kind == INSTRUCTION_PLAIN)
+				continue;
+			if (step->kind != INSTRUCTION_CALL && step->kind != INSTRUCTION_JUMP)
+				return false;
+			vec_push(out, step_addr(body, step));
+		}
+	}
+	return out->count;
 }

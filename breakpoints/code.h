@@ -6,6 +6,8 @@
 #include <stdint.h>
 
 #include "agent/site.h"
+#include "base/map.h"
+#include "base/vec.h"
 
 struct code;
 struct image;
@@ -42,6 +44,19 @@ struct unit {
 struct code *code_open(struct image *img); /* retains it */
 void code_close(struct code *code);        /* accepts NULL */
 struct image *code_image(const struct code *code);
+
+/* The probes that planning has found to need an int3. Every process that has the code shares them,
+ * so that a function is left out of all or of none. */
+struct known_traps {
+	struct map sites; /* by the address of an entry, or of any other instruction */
+	struct map exits; /* by the address of their unit */
+};
+
+struct known_traps *code_known_traps(struct code *code);
+
+/* Appends each instruction that calls or jumps to addr. False if control may also come there in
+ * another way. It decodes the whole image. */
+bool code_find_callers(struct code *code, uint64_t addr, address_vec *out);
 
 /* The unit that holds addr, which lasts as long as the code. NULL outside code. In a PLT,
  * it is the jump through the GOT that addr leads straight to, or else NULL. */

@@ -90,6 +90,8 @@ struct code {
 	address_vec tables; /* where tables of offsets start, sorted */
 	span_vec pinned;    /* by start */
 	address_vec rseq_starts;
+
+	struct known_traps known_traps;
 };
 
 /* A unit outside all ranges. */

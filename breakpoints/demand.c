@@ -12,7 +12,7 @@
 struct demand {
 	const struct unit *unit;
 	VEC(struct want) wants;
-	bool exits, fragment, handler;
+	bool exits, exits_may_trap, fragment, handler;
 	unsigned visit;
 };
 
@@ -72,7 +72,7 @@ static bool leads_to_unit(const struct unit_exit *exit)
 	return exit->kind != EXIT_RETURN && exit->kind != EXIT_INDIRECT;
 }
 
-static void want_exits(struct demands *demands, struct demand *first)
+static void want_exits(struct demands *demands, struct demand *first, bool may_trap)
 {
 	demand_vec pending = {0};
 
@@ -80,9 +80,10 @@ static void want_exits(struct demands *demands, struct demand *first)
 	while (pending.count) {
 		struct demand *demand = pending.items[--pending.count];
 
-		if (demand->exits)
+		if (demand->exits && (demand->exits_may_trap || !may_trap))
 			continue;
 		demand->exits = true;
+		demand->exits_may_trap = may_trap;
 		vec_push(&demands->dirty, demand->unit->addr);
 		for (size_t i = 0; i < demand->unit->exit_count; i++) {
 			const struct unit_exit *exit = &demand->unit->exits[i];
@@ -136,7 +137,7 @@ static demand_vec reachable(struct demands *demands, struct demand *first)
 		for (size_t i = 0; i < unit->exit_count; i++) {
 			const struct unit_exit *exit = &unit->exits[i];
 			struct demand *next =
-			        leads_to_unit(exit) ? find(demands, exit->target) : NULL;
+			        leads_to_unit(exit) ? demand_at(demands, exit->target) : NULL;
 
 			if (next && next->visit != demands->visit) {
 				next->visit = demands->visit;
@@ -159,34 +160,71 @@ static void spread(struct demands *demands, struct demand *first, struct want wa
 	vec_free(&found);
 }
 
-void demands_add(struct demands *demands, const struct want *want)
+static bool wants_site(const struct unit *unit, const struct want *want)
+{
+	return wants_frame(unit, want) || !wants_return(want);
+}
+
+static bool site_needs_trap(const struct demands *demands, uint64_t addr)
+{
+	return map_get(&code_known_traps(demands->code)->sites, addr);
+}
+
+static bool exits_need_trap(struct demands *demands, struct demand *first)
+{
+	const struct map *known = &code_known_traps(demands->code)->exits;
+	demand_vec found = known->count ? reachable(demands, first) : (demand_vec){0};
+	bool needs_trap = false;
+
+	vec_foreach (demand, &found)
+		needs_trap |= map_get(known, (*demand)->unit->addr) != NULL;
+	vec_free(&found);
+	return needs_trap;
+}
+
+bool demands_leave_out(struct demands *demands, const struct want *want)
+{
+	struct demand *demand = want->may_trap ? NULL : demand_at(demands, want->addr);
+
+	if (!demand)
+		return false;
+	return ((want->all_or_none || wants_site(demand->unit, want)) &&
+	        site_needs_trap(demands, want->addr)) ||
+	       ((want->all_or_none || wants_return(want)) && exits_need_trap(demands, demand));
+}
+
+bool demands_add(struct demands *demands, const struct want *want)
 {
 	struct demand *demand = demand_at(demands, want->addr);
 
-	if (!demand)
-		return;
+	if (!demand || demands_leave_out(demands, want))
+		return false;
 	vec_push(&demand->wants, *want);
 	vec_push(&demands->dirty, demand->unit->addr);
 	if (wants_return(want))
-		want_exits(demands, demand);
+		want_exits(demands, demand, want->may_trap);
 	if (want->spreads)
 		spread(demands, demand, *want);
+	return true;
 }
 
-bool demands_follow(struct demands *demands, uint64_t addr)
+enum following demands_follow(struct demands *demands, uint64_t addr, bool may_trap)
 {
 	struct demand *demand = demand_at(demands, addr);
 
-	if (demand)
-		want_exits(demands, demand);
-	return demand;
+	if (!demand)
+		return FOLLOW_IMPOSSIBLE;
+	if (!may_trap && exits_need_trap(demands, demand))
+		return FOLLOW_NEEDS_TRAP;
+	want_exits(demands, demand, may_trap);
+	return FOLLOW_DONE;
 }
 
 void demands_mind_handler(struct demands *demands, uint64_t addr)
 {
 	struct demand *demand = demand_at(demands, addr);
 
-	if (!demand || demand->unit->addr != addr)
+	if (!demand || demand->unit->addr != addr || site_needs_trap(demands, addr))
 		return;
 	demand->handler = true;
 	vec_push(&demands->dirty, addr);
@@ -197,6 +235,13 @@ bool demands_has_exits(const struct demands *demands, uint64_t addr)
 	const struct demand *demand = find(demands, addr);
 
 	return demand && demand->exits;
+}
+
+bool demands_exits_may_trap(const struct demands *demands, uint64_t addr)
+{
+	const struct demand *demand = find(demands, addr);
+
+	return demand && demand->exits_may_trap;
 }
 
 bool demands_has_frame(const struct demands *demands, uint64_t entry)
@@ -210,11 +255,28 @@ bool demands_has_frame(const struct demands *demands, uint64_t entry)
 	return false;
 }
 
+static bool is_wanted(const struct demand *demand)
+{
+	return demand && (demand->exits || demand->handler || demand->wants.count);
+}
+
+enum demand_turn demands_turn(const struct demands *demands, uint64_t unit)
+{
+	const struct demand *demand = map_get(&demands->units, unit);
+
+	if (!is_wanted(demand))
+		return TURN_UNWANTED;
+	vec_foreach (want, &demand->wants)
+		if (want->may_trap)
+			return TURN_MAY_TRAP;
+	return demand->exits_may_trap ? TURN_MAY_TRAP : TURN_OTHER;
+}
+
 uint64_t demands_key(const struct demands *demands, uint64_t unit)
 {
 	const struct demand *demand = map_get(&demands->units, unit);
 
-	if (!demand || (!demand->exits && !demand->handler && !demand->wants.count))
+	if (!is_wanted(demand))
 		return 0;
 	uint64_t key = 4U * demand->handler + 2U * demand->fragment + demand->exits;
 
@@ -417,6 +479,71 @@ struct trampoline *demands_make(struct demands *demands, uint64_t unit,
 	return trampoline;
 }
 
+static bool draft_may_trap(const struct demand *demand, const struct draft *draft)
+{
+	if (draft->exit)
+		return demand->exits_may_trap;
+	vec_foreach (want, &demand->wants)
+		if (want->may_trap && want->addr == draft->hook.addr &&
+		    wants_site(demand->unit, want))
+			return true;
+	return false;
+}
+
+/* An int3 is on a hook's own instruction, or else on a branch back to an entry. */
+static draft_vec drafts_served_by(const draft_vec *drafts, const struct window *window)
+{
+	draft_vec served = {0};
+
+	vec_foreach (draft, drafts)
+		if (draft->hook.addr == window->addr)
+			vec_push(&served, *draft);
+	if (!served.count)
+		vec_foreach (draft, drafts)
+			if (draft->hook.point == HOOK_ENTRY)
+				vec_push(&served, *draft);
+	return served;
+}
+
+static bool note_if_unwanted(struct demands *demands, struct demand *demand,
+                             const draft_vec *served)
+{
+	struct known_traps *known = code_known_traps(demands->code);
+	size_t before = known->sites.count + known->exits.count;
+
+	vec_foreach (draft, served)
+		if (draft_may_trap(demand, draft))
+			return false;
+	vec_foreach (draft, served)
+		if (draft->exit)
+			map_put(&known->exits, demand->unit->addr, known);
+		else
+			map_put(&known->sites, draft->hook.addr, known);
+	return known->sites.count + known->exits.count > before;
+}
+
+bool demands_find_unwanted_trap(struct demands *demands, uint64_t unit,
+                                const struct trampoline *trampoline)
+{
+	struct demand *demand = map_get(&demands->units, unit);
+	bool found = false;
+
+	if (!demand || !trampoline || !(trampoline->verdict.engine & PROBE_TRAP))
+		return false;
+	draft_vec drafts = draft_hooks(demand);
+
+	vec_foreach (window, &trampoline->windows) {
+		if (window->diversion != DIVERT_TRAP)
+			continue;
+		draft_vec served = drafts_served_by(&drafts, window);
+
+		found |= note_if_unwanted(demands, demand, &served);
+		vec_free(&served);
+	}
+	vec_free(&drafts);
+	return found;
+}
+
 static void add_verdicts(struct demands *demands, const struct map *trampolines,
                          struct demand *first, struct verdict *sum)
 {
@@ -439,6 +566,9 @@ struct verdict demands_verdict(struct demands *demands, const struct map *trampo
 	if (!unit || unit->problem)
 		return (struct verdict){PROBE_NONE,
 		                        unit ? unit->problem : "there is no code there"};
+	if (demands_leave_out(demands, want))
+		return (struct verdict){PROBE_NONE,
+		                        "it needs a trap, so it is probed only if named exactly"};
 	struct demand *demand = map_get(&demands->units, unit->addr);
 	const struct trampoline *trampoline = map_get(trampolines, unit->addr);
 
@@ -446,7 +576,7 @@ struct verdict demands_verdict(struct demands *demands, const struct map *trampo
 		return (struct verdict){PROBE_NONE, "its probes could not be planted"};
 	struct verdict verdict = trampoline->verdict;
 
-	if ((wants_frame(unit, want) || !wants_return(want)) &&
+	if (wants_site(unit, want) &&
 	    !trampoline_copy_of(trampoline, want->addr + demands->bias, false))
 		verdict.engine = PROBE_NONE;
 	else if (wants_return(want))

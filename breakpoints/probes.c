@@ -114,10 +114,49 @@ static void sort_distinct(address_vec *addresses)
 	addresses->count = kept;
 }
 
-void probes_plan(struct probes *probes, struct object *object, const struct plan_limits *limits,
+/* Takes a unit's trampoline out of an earlier attempt at this change, if it has one there. */
+static void take_back(struct object *object, struct map *places, uint64_t unit)
+{
+	size_t place = (uintptr_t)map_remove(places, unit);
+
+	if (!place)
+		return;
+	trampoline_release(object->replacements.items[place - 1].trampoline);
+	vec_swap_remove(&object->replacements, place - 1);
+	if (place <= object->replacements.count)
+		map_put(places, object->replacements.items[place - 1].unit, (void *)place);
+}
+
+/* Returns the trampoline that the unit will have, or NULL. `places` has the units that have a
+ * replacement, each with one more than its index. */
+static const struct trampoline *plan_one(struct probes *probes, struct object *object,
+                                         uint64_t unit, const struct plan_limits *limits,
+                                         struct map *places)
+{
+	size_t place = (uintptr_t)map_get(places, unit);
+	const struct trampoline *planted = map_get(&object->trampolines, unit);
+	const struct trampoline *latest =
+	        place ? object->replacements.items[place - 1].trampoline : planted;
+
+	if (demands_key(&object->demands, unit) == (latest ? latest->key : 0))
+		return latest;
+	take_back(object, places, unit);
+	if (!object->next_claims)
+		object->next_claims = claims_copy(object->claims);
+	struct trampoline *next = demands_make(&object->demands, unit, limits, object->next_claims,
+	                                       &probes->residence);
+
+	if (next || planted)
+		vec_push(&object->replacements, (struct replacement){unit, next});
+	return next;
+}
+
+bool probes_plan(struct probes *probes, struct object *object, const struct plan_limits *limits,
                  void (*tick)(void *context), void *context)
 {
 	struct demands *demands = &object->demands;
+	struct map places = {0};
+	bool has_unwanted_trap = false;
 
 	if (!probes->idle_site)
 		probes->idle_site =
@@ -125,20 +164,22 @@ void probes_plan(struct probes *probes, struct object *object, const struct plan
 		                      sizeof(struct site));
 	sort_distinct(&object->next_semaphores);
 	sort_distinct(&demands->dirty);
-	vec_foreach (unit, &demands->dirty) {
-		const struct trampoline *old = map_get(&object->trampolines, *unit);
+	for (size_t i = 0; i < object->replacements.count; i++)
+		map_put(&places, object->replacements.items[i].unit, (void *)(i + 1));
+	for (enum demand_turn turn = 0; turn < DEMAND_TURNS; turn++)
+		vec_foreach (unit, &demands->dirty) {
+			if (demands_turn(demands, *unit) != turn)
+				continue;
+			size_t before = object->replacements.count;
 
-		if (demands_key(demands, *unit) == (old ? old->key : 0))
-			continue;
-		if (!object->next_claims)
-			object->next_claims = claims_copy(object->claims);
-		vec_push(&object->replacements,
-		         (struct replacement){*unit, demands_make(demands, *unit, limits,
-		                                                  object->next_claims,
-		                                                  &probes->residence)});
-		tick(context);
-	}
+			has_unwanted_trap |= demands_find_unwanted_trap(
+			        demands, *unit, plan_one(probes, object, *unit, limits, &places));
+			if (object->replacements.count > before)
+				tick(context);
+		}
+	map_free(&places);
 	vec_free(&demands->dirty);
+	return !has_unwanted_trap;
 }
 
 bool probes_have_changes(const struct probes *probes)

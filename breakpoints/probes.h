@@ -66,8 +66,9 @@ void probes_retire(struct probes *probes, const struct trampoline *trampoline);
 /* Forgets an object that was unmapped. */
 void probes_drop_object(struct probes *probes, struct object *object);
 
-/* Turns an object's dirty demands into replacements. Any thread may, while nothing is committed. */
-void probes_plan(struct probes *probes, struct object *object, const struct plan_limits *limits,
+/* Turns an object's dirty demands into replacements. Any thread may, while nothing is committed.
+ * False if one has an int3 that nobody allowed: make the demands anew, and call it again. */
+bool probes_plan(struct probes *probes, struct object *object, const struct plan_limits *limits,
                  void (*tick)(void *context), void *context);
 
 bool probes_have_changes(const struct probes *probes);

@@ -34,6 +34,10 @@ bool settle_emulate(const struct probes *probes, pid_t tid, const struct trampol
  * may be NULL) says whether that instruction's hooks have fired. False inside the agent. */
 bool settle_translate(const struct probes *probes, uint64_t *pc, uint64_t *sp, bool *after_hooks);
 
+/* Puts a thread that has just made the tail call at `site` back before that jump's hook. False,
+ * with cpu unchanged, unless the jump would bring it to where it stands now. */
+bool settle_repeat_tail(const struct probes *probes, pid_t tid, uint64_t site, struct cpu *cpu);
+
 /* For a fault in the agent that is the agent's own affair: mends cpu and returns true. */
 bool settle_absorb_fault(struct probes *probes, struct cpu *cpu);
 

@@ -273,6 +273,32 @@ bool settle_translate(const struct probes *probes, uint64_t *pc, uint64_t *sp, b
 	return true;
 }
 
+bool settle_repeat_tail(const struct probes *probes, pid_t tid, uint64_t site, struct cpu *cpu)
+{
+	const struct object *object = probes_object_at(probes, site);
+	const struct code_range *range =
+	        object && object->image ? image_range_at(object->image, site - object->bias) : NULL;
+	const struct trampoline *trampoline =
+	        range ? map_get(&object->trampolines, range->addr) : NULL;
+	uint64_t copy = trampoline ? trampoline_copy_of(trampoline, site, false) : 0;
+
+	if (!copy)
+		return false;
+	for (const struct mark *hook = trampoline_mark_at(trampoline, copy);
+	     hook < vec_last(&trampoline->marks) && !hook[1].is_label; hook++) {
+		struct cpu again = *cpu;
+
+		cpu_pc(&again) = trampoline->addr + hook[1].offset;
+		if (hook->kind != MARK_HOOK || hook[1].kind != MARK_TRANSFER ||
+		    !settle_emulate(probes, tid, trampoline, hook + 1, &again) ||
+		    cpu_pc(&again) != cpu_pc(cpu) || cpu_sp(&again) != cpu_sp(cpu))
+			continue;
+		cpu_pc(cpu) = trampoline->addr + hook->offset;
+		return true;
+	}
+	return false;
+}
+
 bool settle_absorb_fault(struct probes *probes, struct cpu *cpu)
 {
 	static const uint8_t rdtsc[] = {0x0f, 0x31};

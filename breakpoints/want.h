@@ -14,5 +14,7 @@ struct want {
 	                           * Timing: save the arguments, and ask about slow calls */
 	bool spreads;       /* ON_RETURN: spares the call a frame, by firing at every return of
 	                     * what the function jumps to, whoever called that */
+	bool may_trap;      /* the user named it exactly; else it is left out if it needs an int3 */
+	bool all_or_none;   /* it is also left out if the function's entry or an exit needs one */
 	uint64_t semaphore; /* a 16-bit counter that is raised while the probe is in, or 0 */
 };

@@ -24,8 +24,10 @@ restart, preload, frame pointer or kernel module: permission to *ptrace*(2) the
 process is enough.
 
 A probe is a jump to code that sonde places in the target, wherever that is
-provably safe, and an int3 trap elsewhere. A call costs tens of nanoseconds on
-jumps and tens of microseconds on traps. A detach restores every byte.
+provably safe. Elsewhere it is an int3 trap, which only a function that is
+named exactly gets: a glob leaves such matches out, and lists them. A call costs
+tens of nanoseconds on jumps and tens of microseconds on traps. A detach
+restores every byte.
 
 Once the probes are armed, a line starting "sonde: tracing" goes to standard
 error. SIGINT, SIGTERM, SIGHUP and the target's exit all end with a detach and

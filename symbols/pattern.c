@@ -217,10 +217,21 @@ bool pattern_matches_name(const struct pattern *pattern, const char *raw)
 	       (!pattern->is_glob && matches_form(pattern, raw, demangle_long));
 }
 
-static void add_match(match_vec *out, const struct symbol *symbol)
+static bool names_exactly(const struct pattern *pattern, const char *raw)
+{
+	struct pattern literal = *pattern;
+
+	literal.is_glob = false;
+	/* A name with a glob character in it has one of these too, which spares most demangling. */
+	return !pattern->is_glob ||
+	       ((strpbrk(pattern->function, "([<") || strstr(pattern->function, "operator")) &&
+	        pattern_matches_name(&literal, raw));
+}
+
+static void add_match(match_vec *out, const struct pattern *pattern, const struct symbol *symbol)
 {
 	vec_push(out, (struct match){symbol->addr, demangle(symbol->name), symbol->name,
-	                             symbol->is_ifunc});
+	                             symbol->is_ifunc, names_exactly(pattern, symbol->name)});
 }
 
 /* Only where a function is known to start: any other address might be inside an instruction. */
@@ -231,10 +242,11 @@ static void match_address(const struct pattern *pattern, struct image *img, matc
 	if (!range || range->addr != pattern->addr || range->owner || range->is_plt)
 		return;
 	if (range->symbol)
-		add_match(out, &(struct symbol){range->symbol->name, range->addr, false});
+		add_match(out, pattern, &(struct symbol){range->symbol->name, range->addr, false});
 	else
 		vec_push(out, (struct match){.addr = pattern->addr,
-		                             .name = mem_printf("0x%" PRIx64, pattern->addr)});
+		                             .name = mem_printf("0x%" PRIx64, pattern->addr),
+		                             .is_exact = true});
 }
 
 static bool any_name_matches(const struct pattern *pattern, struct image *img)
@@ -289,7 +301,7 @@ void pattern_match(const struct pattern *pattern, struct image *img, match_vec *
 		if (!pattern->is_glob && !strstr(pattern->function, ".part.") &&
 		    is_split_from_function(img, symbol->name))
 			continue;
-		add_match(out, symbol);
+		add_match(out, pattern, symbol);
 		last = symbol;
 	}
 }

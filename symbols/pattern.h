@@ -15,6 +15,7 @@ struct match {
 	char *name;      /* to show: demangled, and the alias that the pattern asked for */
 	const char *raw; /* borrowed from the image; NULL if it has no symbol */
 	bool is_ifunc;
+	bool is_exact; /* the pattern spells out its name or address, with no wildcard at work */
 };
 
 typedef VEC(struct match) match_vec;

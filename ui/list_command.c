@@ -62,9 +62,13 @@ static void list_matches(struct listing *listing, struct image *img, match_vec *
 		uint64_t key =
 		        2 * match->addr + match->is_ifunc; /* its resolver is a function too */
 
-		if (map_get(&seen, key))
+		size_t place = (uintptr_t)map_get(&seen, key);
+
+		if (place) {
+			listing->entries.items[place - 1].match.is_exact |= match->is_exact;
 			continue;
-		map_put(&seen, key, img);
+		}
+		map_put(&seen, key, (void *)(listing->entries.count + 1));
 		vec_push(&listing->entries,
 		         (struct entry){*match, image_name(img),
 		                        match->is_ifunc ? ifunc_survey(survey, img, match->addr)
@@ -93,6 +97,12 @@ static void list_image(struct listing *listing, struct image *img)
 	matches_free(&matches);
 }
 
+/* Whether a trace with the same patterns would leave the function out. */
+static bool is_left_out(const struct entry *entry)
+{
+	return (entry->verdict.engine & PROBE_TRAP) && !entry->match.is_exact;
+}
+
 static struct text_number address_of(const struct entry *entry)
 {
 	struct text_number address;
@@ -113,6 +123,8 @@ static void render_json(const struct listing *listing, struct buffer *out)
 		                        json_text(entry->verdict.reason), "ifunc",
 		                        match->is_ifunc ? json_true() : NULL);
 
+		if (is_left_out(entry))
+			json_object_set_new(row, "left_out", json_true());
 		if (match->raw && strcmp(match->raw, match->name) != 0)
 			json_object_set_new(row, "symbol", json_text(match->raw));
 		buffer_printf(out, "%s", entry == listing->entries.items ? "" : ",");
@@ -134,27 +146,8 @@ static void render_rows(const struct listing *listing, struct buffer *out)
 	}
 }
 
-static void render_table(const struct listing *listing, unsigned width, struct buffer *out)
+static void render_counts(const size_t *counts, size_t all, struct buffer *out)
 {
-	static const struct table_column columns[] = {
-	        {"FUNCTION", TABLE_NAME, 0},  {"OBJECT", TABLE_WORDS, 1},
-	        {"ADDRESS", TABLE_NUMBER, 2}, {"ENGINE", TABLE_WORDS, 0},
-	        {"REASON", TABLE_WORDS, 0},
-	};
-	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
-	size_t counts[ARRAY_SIZE(engine_names)] = {0}, all = listing->entries.count;
-
-	vec_foreach (entry, &listing->entries) {
-		table_add(&table, entry->match.name);
-		table_add(&table, entry->object);
-		table_add(&table, address_of(entry).text);
-		table_add(&table, engine_names[entry->verdict.engine]);
-		table_add(&table, entry->verdict.reason);
-		counts[entry->verdict.engine]++;
-	}
-	table_finish(&table, width, out);
-	if (all < 2)
-		return;
 	buffer_printf(out, "\n%s functions: %s on jumps", text_count(all).text,
 	              text_count(counts[PROBE_JUMP]).text);
 	if (counts[PROBE_TRAP] + counts[PROBE_MIXED])
@@ -164,6 +157,35 @@ static void render_table(const struct listing *listing, unsigned width, struct b
 		buffer_printf(out, ", %s that cannot be probed",
 		              text_count(counts[PROBE_NONE]).text);
 	buffer_printf(out, "\n");
+}
+
+static void render_table(const struct listing *listing, unsigned width, struct buffer *out)
+{
+	static const struct table_column columns[] = {
+	        {"FUNCTION", TABLE_NAME, 0},  {"OBJECT", TABLE_WORDS, 1},
+	        {"ADDRESS", TABLE_NUMBER, 2}, {"ENGINE", TABLE_WORDS, 0},
+	        {"REASON", TABLE_WORDS, 0},
+	};
+	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
+	size_t counts[ARRAY_SIZE(engine_names)] = {0}, all = listing->entries.count, left_out = 0;
+
+	vec_foreach (entry, &listing->entries) {
+		table_add(&table, entry->match.name);
+		table_add(&table, entry->object);
+		table_add(&table, address_of(entry).text);
+		table_add(&table, engine_names[entry->verdict.engine]);
+		table_add(&table, entry->verdict.reason);
+		counts[entry->verdict.engine]++;
+		left_out += is_left_out(entry);
+	}
+	table_finish(&table, width, out);
+	if (all > 1)
+		render_counts(counts, all, out);
+	if (left_out)
+		buffer_printf(out,
+		              "%sA glob leaves out the %s with traps; name a function exactly to "
+		              "probe it.\n",
+		              all > 1 ? "" : "\n", text_count(left_out).text);
 }
 
 static bool read_processes(const struct options *options, image_vec *images, struct error *err)
@@ -267,9 +289,11 @@ const struct command list_command = {
         .name = "list",
         .usage = "[OPTIONS] (-p PID | FILE) [FUNCTION...]",
         .summary = "show what can be probed, and how",
-        .details = "A probe is a jump where that is safe, and otherwise a trap, which costs far\n"
-                   "more. This reads the code, and neither stops nor changes a process.\n"
-                   "FORMAT is text, json or csv.\n",
+        .details =
+                "A probe is a jump where that is safe. A trap costs far more, so only a function\n"
+                "that is named exactly gets one, and a glob leaves it out. This reads the code,\n"
+                "and neither stops nor changes a process.\n"
+                "FORMAT is text, json or csv.\n",
         .examples = "  sonde list /lib/x86_64-linux-gnu/libc.so.6 'str*'\n"
                     "  sonde list -p $(pidof redis-server) '*Command'\n",
         .options = OPTION_PID | OPTION_NAME | OPTIONS_REPORT,

@@ -53,15 +53,46 @@ static bool is_beyond_bare(const struct space *space, const struct want *want)
 
 void choice_want(struct choice *choice, const struct want *want)
 {
-	if (is_beyond_bare(choice->planning->space, want)) {
-		vec_push(&choice->planning->placements, (struct placement){choice->object, *want});
+	struct placement placement = {choice->object, *want};
+
+	placement.want.may_trap |= planning_is_trap_only(choice->planning);
+	vec_push(&choice->planning->placements, placement);
+	if (is_beyond_bare(choice->planning->space, want))
 		return;
-	}
 	choice_open_code(choice->planning->space->engine, choice->object);
-	demands_add(&choice->object->demands, want);
-	if (want->semaphore)
+	if (demands_add(&choice->object->demands, &placement.want) && want->semaphore)
 		vec_push(&choice->object->next_semaphores, want->semaphore);
-	vec_push(&choice->planning->placements, (struct placement){choice->object, *want});
+}
+
+static struct want loader_want(uint64_t addr)
+{
+	return (struct want){.addr = addr, .consumer = {CONSUMER_ENGINE, ON_INSTRUCTION, 0}};
+}
+
+/* The notifier is a lone return, which may have no room for a jump. The calls of it always have,
+ * and do as well. Only if they cannot all be found does it get an int3. */
+static void want_notifier(struct choice *choice, uint64_t notifier)
+{
+	struct demands *demands = &choice->object->demands;
+	struct want own = loader_want(notifier);
+	address_vec callers = {0};
+
+	choice_open_code(choice->planning->space->engine, choice->object);
+	bool by_callers = demands_leave_out(demands, &own) &&
+	                  code_find_callers(demands->code, notifier, &callers);
+
+	vec_foreach (caller, &callers) {
+		struct want want = loader_want(*caller);
+
+		by_callers = by_callers && !demands_leave_out(demands, &want);
+	}
+	own.may_trap = demands_leave_out(demands, &own);
+	for (size_t i = 0; i < (by_callers ? callers.count : 1); i++) {
+		struct want want = by_callers ? loader_want(callers.items[i]) : own;
+
+		choice_want(choice, &want);
+	}
+	vec_free(&callers);
 }
 
 /* The loader calls this empty function whenever it has mapped or unmapped something. */
@@ -78,8 +109,7 @@ static void watch_loader(struct choice *choice)
 
 	if (!notifier)
 		return;
-	choice_want(choice, &(struct want){.addr = notifier,
-	                                   .consumer = {CONSUMER_ENGINE, ON_INSTRUCTION, 0}});
+	want_notifier(choice, notifier);
 	if (choice->loaded->is_program)
 		return;
 	uint64_t debug = image_lookup(img, "_r_debug");
@@ -90,13 +120,13 @@ static void watch_loader(struct choice *choice)
 }
 
 static void choose(struct engine *engine, struct planning *planning,
-                   const struct layout_object *loaded)
+                   const struct layout_object *loaded, bool again)
 {
 	struct choice choice = {planning, loaded,
 	                        probes_object_at(&planning->space->probes, loaded->start)};
 	bool any = false;
 
-	if (!choice.object || (choice.object->is_chosen && !planning->everything))
+	if (!choice.object || (choice.object->is_chosen && !again))
 		return;
 	choice.object->is_chosen = true;
 	choice.object->next_semaphores.count = 0;
@@ -142,12 +172,49 @@ static void tick(void *context)
 		                  MAX_OF(planning->total, planning->done));
 }
 
+static void forget_choice(struct planning *planning, struct object *object)
+{
+	size_t kept = 0;
+
+	vec_foreach (placement, &planning->placements)
+		if (placement->object != object)
+			planning->placements.items[kept++] = *placement;
+	planning->placements.count = kept;
+	object->is_chosen = false;
+}
+
+/* False if an object must be chosen again, to leave out what was found to need an int3. */
+static bool plan_objects(struct engine *engine, struct planning *planning)
+{
+	struct probes *probes = &planning->space->probes;
+	bool is_final = true;
+
+	vec_foreach (each, &probes->objects) {
+		struct object *object = *each;
+
+		if (!object->demands.dirty.count && !object->next_semaphores.count)
+			continue;
+		struct plan_limits limits = {.trap_only = planning_is_trap_only(planning),
+		                             .single_instructions =
+		                                     plan_has_parked_threads(object->image) &&
+		                                     !planning->is_fresh};
+
+		choice_open_code(engine, object);
+		if (probes_plan(probes, object, &limits, tick, planning))
+			continue;
+		forget_choice(planning, object);
+		is_final = false;
+	}
+	return is_final;
+}
+
 void choice_plan(struct engine *engine, void *context)
 {
 	struct planning *planning = context;
 	struct space *space = planning->space;
 	size_t count;
 	const struct layout_object *loaded = layout_objects(planning->layout, &count);
+	bool everything = planning->everything;
 
 	vec_foreach (resolution, &planning->resolutions) {
 		struct object *object = probes_object_at(&space->probes, resolution->resolver);
@@ -156,24 +223,15 @@ void choice_plan(struct engine *engine, void *context)
 		if (object)
 			object->is_chosen = false;
 	}
-	for (size_t i = 0; i < count; i++)
-		choose(engine, planning, &loaded[i]);
-	tails_plan(planning);
-	mind_go_handlers(engine, &space->probes);
-	planning->total = planning->placements.count;
-	vec_foreach (each, &space->probes.objects) {
-		struct object *object = *each;
-
-		if (!object->demands.dirty.count && !object->next_semaphores.count)
-			continue;
-		struct plan_limits limits = {
-		        .trap_only = engine->options.trap_only || space->probes.is_bare,
-		        .single_instructions =
-		                plan_has_parked_threads(object->image) && !planning->is_fresh};
-
-		choice_open_code(engine, object);
-		probes_plan(&space->probes, object, &limits, tick, planning);
-	}
+	do {
+		for (size_t i = 0; i < count; i++)
+			choose(engine, planning, &loaded[i], everything);
+		everything = false;
+		tails_plan(planning);
+		mind_go_handlers(engine, &space->probes);
+		planning->total = planning->placements.count;
+	} while (!plan_objects(engine, planning));
+	tails_warn(planning);
 	if (planning->done >= PROGRESS_EVERY && engine->options.progress)
 		engine->options.progress(engine->options.context, planning->done, planning->done);
 }

@@ -15,6 +15,11 @@ struct got_slot {
 	uint64_t addr;
 };
 
+/* A tail call that is not followed, because that would take an int3. */
+struct cut_tail {
+	uint64_t site, target;
+};
+
 struct planning {
 	struct space *space;
 	pid_t pid;
@@ -27,6 +32,7 @@ struct planning {
 
 	/* The worker's results. */
 	VEC(struct placement) placements;
+	VEC(struct cut_tail) cut_tails;
 	bool chose, dropped_tails, has_slots;
 	VEC(struct got_slot) slots;
 	size_t done, total;
@@ -45,6 +51,14 @@ void choice_report(struct engine *engine, void *context);
 /* Gives an object's demands its code, if it may be probed. On the worker. */
 void choice_open_code(struct engine *engine, struct object *object);
 
-/* tails.c. The first is the worker's, and asks for the exits of the targets. */
+/* Whether every probe is an int3, as the user asked. */
+static inline bool planning_is_trap_only(const struct planning *planning)
+{
+	return planning->space->engine->options.trap_only || planning->space->probes.is_bare;
+}
+
+/* tails.c. The first two are the worker's. They ask for the exits of the targets, and then tell
+ * the user of those that are left out. */
 void tails_plan(struct planning *planning);
+void tails_warn(struct planning *planning);
 void tails_publish(const struct planning *planning);

@@ -5,9 +5,11 @@
 #include "daemon/engine/lazy_binding.h"
 #include "daemon/engine/planning.h"
 #include "symbols/image.h"
+#include "tracer/frame_names.h"
 
 /* Another thread may bind the slot between a hook and its jump, which then skips the resolver. */
-static void follow_definitions(struct engine *engine, struct probes *probes, const char *name)
+static void follow_definitions(struct engine *engine, struct probes *probes, const char *name,
+                               bool may_trap)
 {
 	vec_foreach (each, &probes->objects) {
 		struct object *object = *each;
@@ -15,19 +17,30 @@ static void follow_definitions(struct engine *engine, struct probes *probes, con
 
 		if (addr) {
 			choice_open_code(engine, object);
-			demands_follow(&object->demands, addr);
+			demands_follow(&object->demands, addr, may_trap);
 		}
 	}
 }
 
-static bool follow(const struct planning *planning, uint64_t target)
+/* The target may have an int3 if a function that was named exactly leads to the jump. */
+static bool tail_may_trap(const struct planning *planning, const struct tail *tail)
+{
+	const struct object *object = probes_object_at(&planning->space->probes, tail->site);
+
+	return planning_is_trap_only(planning) ||
+	       (object && demands_exits_may_trap(&object->demands, tail->site - object->bias));
+}
+
+static enum following follow(const struct planning *planning, const struct tail *tail)
 {
 	struct engine *engine = planning->space->engine;
 	struct probes *probes = &planning->space->probes;
+	uint64_t target = tail->target;
 	struct object *object = probes_object_at(probes, target);
+	bool may_trap = tail_may_trap(planning, tail);
 
 	if (!object || !object->image)
-		return false;
+		return FOLLOW_IMPOSSIBLE;
 	const struct code_range *range = image_range_at(object->image, target - object->bias);
 	uint64_t resolver =
 	        range && range->is_plt ? lazy_resolver(probes, object, target - object->bias) : 0;
@@ -35,14 +48,14 @@ static bool follow(const struct planning *planning, uint64_t target)
 	if (resolver) {
 		if (planning->is_threaded)
 			follow_definitions(engine, probes,
-			                   lazy_symbol(object, target - object->bias));
+			                   lazy_symbol(object, target - object->bias), may_trap);
 		target = resolver;
 		object = probes_object_at(probes, target);
 		if (!object)
-			return false;
+			return FOLLOW_IMPOSSIBLE;
 	}
 	choice_open_code(engine, object);
-	return demands_follow(&object->demands, target - object->bias);
+	return demands_follow(&object->demands, target - object->bias, may_trap);
 }
 
 static bool is_hooked(const struct probes *probes, uint64_t site)
@@ -64,13 +77,13 @@ static void refollow(struct planning *planning)
 			struct tail tail = space->tails.items[i];
 
 			if (!is_hooked(&space->probes, tail.site) ||
-			    follow(planning, tail.target) != tail.followed)
+			    (follow(planning, &tail) == FOLLOW_DONE) != tail.followed)
 				continue;
 			space->tails.items[i] = space->tails.items[kept];
 			space->tails.items[kept++] = tail;
 		}
 	}
-	planning->dropped_tails = kept != space->tails.count;
+	planning->dropped_tails |= kept != space->tails.count;
 	space->tails.count = kept;
 }
 
@@ -78,8 +91,38 @@ void tails_plan(struct planning *planning)
 {
 	if (planning->chose || planning->unloaded)
 		refollow(planning);
-	vec_foreach (tail, &planning->tails)
-		tail->followed = follow(planning, tail->target);
+	planning->cut_tails.count = 0;
+	vec_foreach (tail, &planning->tails) {
+		enum following following = follow(planning, tail);
+
+		tail->followed = following == FOLLOW_DONE;
+		if (following == FOLLOW_NEEDS_TRAP)
+			vec_push(&planning->cut_tails, (struct cut_tail){tail->site, tail->target});
+	}
+}
+
+static char *name_at(const struct probes *probes, uint64_t addr)
+{
+	const struct object *object = probes_object_at(probes, addr);
+
+	return object && object->image ? frame_name_in_image(object->image, addr - object->bias)
+	                               : mem_strdup("a function");
+}
+
+void tails_warn(struct planning *planning)
+{
+	vec_foreach (tail, &planning->cut_tails) {
+		char *from = name_at(&planning->space->probes, tail->site);
+		char *to = name_at(&planning->space->probes, tail->target);
+
+		engine_warn(planning->space->engine, planning->pid,
+		            "calls that jump from %.150s to %.150s are timed only up to that jump, "
+		            "since the rest needs a trap; name the function exactly to allow one",
+		            from, to);
+		free(from);
+		free(to);
+	}
+	vec_free(&planning->cut_tails);
 }
 
 static void write_target(struct space *space, const struct tail *tail, bool now)
@@ -103,6 +146,26 @@ static void write_target(struct space *space, const struct tail *tail, bool now)
 	}
 }
 
+/* The thread that asked was told that its call goes on, and its return would never be seen. So it
+ * runs the hook again, which now ends the call at the jump. */
+static void take_back_answer(struct space *space, const struct tail *tail)
+{
+	tracee_vec threads = space_threads(space);
+
+	vec_foreach (each, &threads) {
+		struct tracee *tracee = *each;
+		struct slot slot;
+
+		if (tracee->held && tracee->slot &&
+		    tracee->awaited_errand == space->errands_begun &&
+		    memory_read(&space->probes.memory, tracee->slot, &slot, sizeof(slot)) &&
+		    slot.question.site == tail->site && slot.question.tail_target == tail->target &&
+		    settle_repeat_tail(&space->probes, tracee->tid, tail->site, tracee_cpu(tracee)))
+			tracee->cpu_changed = true;
+	}
+	vec_free(&threads);
+}
+
 /* Tells the agent what is known of tail calls, once their targets' exits are probed. */
 void tails_publish(const struct planning *planning)
 {
@@ -123,6 +186,9 @@ void tails_publish(const struct planning *planning)
 			             (uintptr_t)space->probes.residence.config.targets,
 			             space->targets, size);
 	}
-	vec_foreach (tail, &planning->tails)
+	vec_foreach (tail, &planning->tails) {
 		write_target(space, tail, true);
+		if (!tail->followed && !space->probes.is_bare)
+			take_back_answer(space, tail);
+	}
 }

@@ -26,7 +26,9 @@ static void remember(const struct chooser *chooser, uint64_t addr)
 	pthread_mutex_unlock(&locks->mutex);
 }
 
-static void want(struct chooser *chooser, uint64_t addr, union lock_probe probe)
+/* An acquisition that is not seen is only missing, but a release that is not seen would leave its
+ * lock held for ever. So the functions that release may have an int3 that nobody asked for. */
+static void want(struct chooser *chooser, uint64_t addr, union lock_probe probe, bool is_named)
 {
 	struct want entry = {.addr = addr, .consumer = {CONSUMER_LOCKS, ON_ENTRY, probe.id}};
 	struct want exit = {.addr = addr,
@@ -36,6 +38,8 @@ static void want(struct chooser *chooser, uint64_t addr, union lock_probe probe)
 	if (map_get(&chooser->wanted, addr))
 		return;
 	map_put(&chooser->wanted, addr, chooser);
+	entry.may_trap = exit.may_trap = is_named || probe.action != ACTION_ACQUIRE;
+	entry.all_or_none = exit.all_or_none = true;
 	choice_want(chooser->choice, &entry);
 	if (probe.action == ACTION_ACQUIRE || probe.action == ACTION_WAIT_FOR_CONDITION)
 		choice_want(chooser->choice, &exit);
@@ -56,7 +60,8 @@ static void choose_custom(struct chooser *chooser, struct custom_function *funct
 			want(chooser, addr,
 			     (union lock_probe){.kind = LOCK_CUSTOM,
 			                        .action = function->action,
-			                        .results = RESULTS_NONE});
+			                        .results = RESULTS_NONE},
+			     match->is_exact);
 	}
 	pthread_mutex_lock(&chooser->locks->mutex);
 	function->matched |= matches.count > 0;
@@ -80,7 +85,7 @@ static void choose_library(struct chooser *chooser)
 
 	lock_functions_find(chooser->image, &found);
 	vec_foreach (function, &found)
-		want(chooser, function->addr, function->probe);
+		want(chooser, function->addr, function->probe, false);
 	vec_foreach (function, &found) {
 		chooser->probe = function->probe;
 		if (function->probe.action == ACTION_ACQUIRE)

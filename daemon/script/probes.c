@@ -112,6 +112,7 @@ static void note_match(struct search *search, const struct probe *probe)
 void search_accept(struct search *search, const struct probe *probe)
 {
 	struct probes *probes = search->probes;
+	const char *name = search->description->parts[VM_NAME];
 	struct probe model = *probe;
 	char provider[256];
 
@@ -128,6 +129,8 @@ void search_accept(struct search *search, const struct probe *probe)
 		model.source = SOURCE_CODE;
 		model.code.image = search->object->image;
 	}
+	if (search->provider != &pid_provider) /* which goes by the function's name instead */
+		model.code.is_named = *name && !strpbrk(name, "*?[");
 	uint64_t names = hash_names(&model);
 	const uint64_t place[] = {(uintptr_t)probes->found, model.code.addr, model.code.moment};
 	uint64_t key = map_hash(place, sizeof(place), names);
@@ -137,6 +140,7 @@ void search_accept(struct search *search, const struct probe *probe)
 		known = add_probe(probes, &model, names);
 		map_put(&probes->by_place, key, known);
 	}
+	known->code.is_named |= model.code.is_named;
 	note_match(search, known);
 	if (!known->clauses.count || *vec_last(&known->clauses) != search->clause)
 		vec_push(&known->clauses, search->clause);

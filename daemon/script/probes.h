@@ -33,6 +33,7 @@ struct probe_code {
 	uint64_t semaphore;
 	enum consumer_moment moment;
 	bool is_ifunc;
+	bool is_named; /* exactly, by some description: only then may it have an int3 */
 	enum script_condition condition;
 	const struct script_operand *operands; /* NULL for the arguments of a call */
 	size_t operand_count;

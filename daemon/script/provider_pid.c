@@ -52,7 +52,7 @@ static bool wants_offsets(const struct script_description *description)
 }
 
 static void offer_instructions(struct search *search, struct survey *survey, const char *function,
-                               uint64_t addr, uint64_t origin)
+                               uint64_t addr, uint64_t origin, bool is_named)
 {
 	survey_instruction_vec instructions = {0};
 	uint64_t wanted;
@@ -67,7 +67,8 @@ static void offer_instructions(struct search *search, struct survey *survey, con
 		    (exact ? each->addr - origin == wanted : search_matches(search, VM_NAME, name)))
 			search_accept(search, &(struct probe){.names = {NULL, NULL, function, name},
 			                                      .code = {.addr = each->addr,
-			                                               .moment = ON_INSTRUCTION}});
+			                                               .moment = ON_INSTRUCTION,
+			                                               .is_named = is_named}});
 	}
 	vec_free(&instructions);
 }
@@ -80,9 +81,11 @@ static bool has_go_convention(struct image *image, const char *name)
 
 static void offer_function(struct search *search, const struct match *match)
 {
-	struct probe probe = {
-	        .names = {NULL, NULL, match->name, "entry"},
-	        .code = {.addr = match->addr, .moment = ON_ENTRY, .is_ifunc = match->is_ifunc}};
+	struct probe probe = {.names = {NULL, NULL, match->name, "entry"},
+	                      .code = {.addr = match->addr,
+	                               .moment = ON_ENTRY,
+	                               .is_ifunc = match->is_ifunc,
+	                               .is_named = match->is_exact}};
 	struct script_operand go_operands[GO_ARGUMENT_REGISTER_COUNT];
 
 	if (has_go_convention(search->object->image, match->name)) {
@@ -117,7 +120,7 @@ static void offer_address(struct search *search)
 		return;
 	struct survey *survey = survey_open(image);
 
-	offer_instructions(search, survey, "-", range->addr, 0);
+	offer_instructions(search, survey, "-", range->addr, 0, true);
 	survey_close(survey);
 }
 
@@ -144,7 +147,8 @@ static void offer(struct search *search)
 	vec_foreach (match, &matches) {
 		offer_function(search, match);
 		if (survey && !match->is_ifunc)
-			offer_instructions(search, survey, match->name, match->addr, match->addr);
+			offer_instructions(search, survey, match->name, match->addr, match->addr,
+			                   match->is_exact);
 	}
 	if (survey)
 		survey_close(survey);

@@ -71,6 +71,7 @@ static struct want want_of(struct choice *choice, const struct probe *probe)
 	return (struct want){.addr = code->is_ifunc ? choice_resolve(choice, code->addr)
 	                                            : code->addr,
 	                     .consumer = {CONSUMER_SCRIPT, code->moment, probe->offset},
+	                     .may_trap = code->is_named,
 	                     .semaphore = code->semaphore};
 }
 
@@ -82,16 +83,27 @@ static void want_overrider(struct running *running, struct choice *choice,
 		return;
 	struct want want = want_of(choice, probe);
 
+	want.all_or_none = true;
 	want.consumer.moment = ON_RETURN;
 	want.consumer.id |= SCRIPT_OVERRIDER;
 	if (want.addr)
 		choice_want(choice, &want);
 }
 
-static void want_probe(struct running *running, struct choice *choice, const struct probe *probe)
+/* A script that pairs entries with returns would go wrong with only one of the two. */
+static bool is_one_of_pair(const struct map *moments, const struct probe *probe)
+{
+	return probe->code.moment != ON_INSTRUCTION &&
+	       map_get(&moments[ON_ENTRY], probe->code.addr) &&
+	       map_get(&moments[ON_RETURN], probe->code.addr);
+}
+
+static void want_probe(struct running *running, struct choice *choice, const struct probe *probe,
+                       bool is_paired)
 {
 	struct want want = want_of(choice, probe);
 
+	want.all_or_none = is_paired || overrides(running->session->script, probe);
 	if (!probe->offset)
 		host_warn(running->host,
 		          "there is no room for so many probes, and some are not enabled; "
@@ -107,6 +119,7 @@ static void choose(void *context, struct choice *choice)
 	struct probe_object object = {choice_pid(choice), choice_path(choice), NULL,
 	                              choice_is_program(choice)};
 	probe_vec found = {0};
+	struct map moments[ON_INSTRUCTION + 1] = {0}; /* the probes of each, by address */
 
 	if (!probes_may_lie_in(probes, &object) || !(object.image = choice_image(choice)))
 		return;
@@ -115,7 +128,11 @@ static void choose(void *context, struct choice *choice)
 	vec_foreach (probe, &found)
 		want_overrider(running, choice, *probe);
 	vec_foreach (probe, &found)
-		want_probe(running, choice, *probe);
+		map_put(&moments[(*probe)->code.moment], (*probe)->code.addr, *probe);
+	vec_foreach (probe, &found)
+		want_probe(running, choice, *probe, is_one_of_pair(moments, *probe));
+	for (size_t i = 0; i < ARRAY_SIZE(moments); i++)
+		map_free(&moments[i]);
 	for (const struct provider *const *each = providers; *each; each++) {
 		const char *advice = (*each)->advise ? (*each)->advise(&found) : NULL;
 

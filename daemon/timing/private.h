@@ -49,7 +49,8 @@ struct timing_row {
 	bool is_ifunc, resolved;
 
 	VEC(struct timing_request *) requests;
-	uint32_t removed_after; /* requests up to this number no longer count */
+	VEC(struct timing_request *) namers; /* those of them in which the user named it exactly */
+	uint32_t removed_after;              /* requests up to this number no longer count */
 	bool shown, was_shown, paused, pinned, probed, saves_arguments;
 	double paused_at_rate; /* calls a second, if it was paused for its overhead */
 	uint64_t idle_since_ns, paused_ns;

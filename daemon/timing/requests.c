@@ -14,17 +14,21 @@
 
 /* ---- Rows ---- */
 
-static bool request_is_exact(const struct timing_request *request)
+/* Only a function that the user has named exactly may have an int3. */
+static bool row_is_named(const struct timing_row *row)
 {
-	return request->is_users && !pattern_is_glob(request->patterns.items[0]);
+	vec_foreach (request, &row->namers)
+		if (!(*request)->withdrawn && (*request)->number > row->removed_after)
+			return true;
+	return false;
 }
 
 bool timing_row_is_exact(const struct timing_row *row)
 {
 	vec_foreach (request, &row->requests)
-		if (!(*request)->withdrawn && (!(*request)->is_users || request_is_exact(*request)))
+		if (!(*request)->withdrawn && !(*request)->is_users)
 			return true;
-	return false;
+	return row_is_named(row);
 }
 
 static struct timing_row *create_row(struct timing *timing, struct timing_file *file,
@@ -84,7 +88,13 @@ static void add_match(struct timing *timing, struct timing_file *file,
 	if (!row || row_has_request(row, request))
 		return;
 	vec_push(&row->requests, request);
-	name_row(row, match, request_is_exact(request));
+	bool is_named = request->is_users && match->is_exact;
+
+	if (is_named)
+		vec_push(&row->namers, request);
+	if (is_named && row->verdict.engine == PROBE_NONE)
+		row->verdict.reason = NULL; /* it may have been left out as a glob's match */
+	name_row(row, match, is_named);
 	timing_row_update(timing, row);
 }
 
@@ -190,9 +200,13 @@ static void resolve_ifunc(struct timing *timing, struct choice *choice, struct t
 	pthread_mutex_lock(&timing->lock);
 	struct match match = {.addr = addr, .name = ifunc->name, .raw = ifunc->symbol};
 
-	vec_foreach (request, &ifunc->requests)
+	vec_foreach (request, &ifunc->requests) {
+		match.is_exact = false;
+		vec_foreach (namer, &ifunc->namers)
+			match.is_exact |= *namer == *request;
 		if ((*request)->number > ifunc->removed_after)
 			add_match(timing, ifunc->file, *request, &match);
+	}
 	if (!ifunc->resolved) {
 		ifunc->resolved = true;
 		timing_row_update(timing, ifunc);
@@ -240,7 +254,8 @@ void timing_choose(void *context, struct choice *choice)
 			vec_push(&wants,
 			         (struct want){.addr = row->addr,
 			                       .consumer = {.kind = CONSUMER_TIMING, .id = row->id},
-			                       .paired = row->saves_arguments});
+			                       .paired = row->saves_arguments,
+			                       .may_trap = row_is_named(row)});
 	}
 	pthread_mutex_unlock(&timing->lock);
 	vec_foreach (want, &wants)
@@ -259,7 +274,8 @@ static uint32_t submit(struct timing *timing, struct timing_request *request)
 	return request->number;
 }
 
-uint32_t timing_add_pattern(struct timing *timing, const char *text, struct error *err)
+static uint32_t submit_pattern(struct timing *timing, const char *text, bool is_users,
+                               struct error *err)
 {
 	struct pattern *pattern = pattern_parse(text, err);
 
@@ -267,9 +283,19 @@ uint32_t timing_add_pattern(struct timing *timing, const char *text, struct erro
 		return 0;
 	struct timing_request *request = mem_zalloc(sizeof(*request));
 
-	request->is_users = true;
+	request->is_users = is_users;
 	vec_push(&request->patterns, pattern);
 	return submit(timing, request);
+}
+
+uint32_t timing_add_pattern(struct timing *timing, const char *text, struct error *err)
+{
+	return submit_pattern(timing, text, true, err);
+}
+
+uint32_t timing_add_suggestion(struct timing *timing, const char *text)
+{
+	return submit_pattern(timing, text, false, NULL);
 }
 
 /* A slot that is bound to no name belongs to an ifunc of the file itself. */

@@ -102,6 +102,7 @@ static void free_row(struct timing_row *row)
 	free(row->symbol);
 	free(row->alias);
 	vec_free(&row->requests);
+	vec_free(&row->namers);
 	histogram_free(&row->figures.histogram);
 	heatmap_free(&row->heatmap);
 	free(row);

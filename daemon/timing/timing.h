@@ -34,6 +34,9 @@ void timing_destroy(struct timing *timing);
  * to what is loaded later. Asking for a row that was removed brings it back. */
 uint32_t timing_add_pattern(struct timing *timing, const char *text, struct error *err);
 
+/* The same for a function that sonde has picked by itself, which therefore gets no int3. */
+uint32_t timing_add_suggestion(struct timing *timing, const char *text);
+
 /* The functions that a row's function calls directly or through the PLT. */
 uint32_t timing_add_callees(struct timing *timing, uint32_t id, struct error *err);
 

@@ -143,7 +143,7 @@ static bool serve_busiest(struct watcher *watcher, struct request *request, stru
 	ranking_keep_busiest(&ranking);
 	vec_foreach (function, &ranking.functions) {
 		char *pattern = catalogue_pattern(function->image, function->addr);
-		uint32_t number = timing_add_pattern(watcher->time.timing, pattern, NULL);
+		uint32_t number = timing_add_suggestion(watcher->time.timing, pattern);
 
 		if (number)
 			vec_push(&requests, number);

@@ -109,7 +109,7 @@ def test_moved_code_does_the_same(lab, engine, seed):
     target = lab.target("./a.out")
     code = Code(target.pid)
     target.work()
-    tracer = lab.attach(target, "time", "--engine", engine, "generated_*")
+    tracer = lab.attach(target, "time", "--engine", engine, *names)
     target.work()
     report = tracer.report()
     assert not code.changed()
