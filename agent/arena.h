@@ -76,6 +76,7 @@ struct arena_thread {
 	 * before that is done, so read it after the buckets. */
 	uint32_t uncounted;
 	uint32_t leaves[FUNCTION_LEAVES]; /* each FUNCTIONS_PER_LEAF offsets of arena_figures */
+	uint32_t earlier_block;           /* the offset of the one that was made before, or 0 */
 };
 
 struct arena_header {
@@ -84,6 +85,10 @@ struct arena_header {
 	_Alignas(ARENA_ALIGNMENT) uint32_t doorbell; /* a futex, bumped after each question */
 	uint64_t used;
 	uint64_t lost[LOSS_KINDS];
+
+	/* For a guardian whose daemon has died: see daemon/timing/salvage.h. */
+	uint32_t newest_block, ended_block; /* offsets of struct arena_thread */
+	uint32_t is_folding;                /* figures are on their way to the second */
 };
 
 /* One process's view of the arena. */
@@ -96,6 +101,14 @@ struct arena {
 static inline void *arena_at(const struct arena *arena, uint64_t offset)
 {
 	return (char *)arena->header + (offset & arena->mask);
+}
+
+/* NULL unless the offset could be one that was handed out. */
+static inline void *arena_follow(const struct arena *arena, uint32_t offset)
+{
+	if (offset < sizeof(struct arena_header) || offset > arena->mask)
+		return NULL;
+	return arena_at(arena, offset);
 }
 
 /* Zeroed memory that is never freed, or 0 if the arena is full. Pages cost nothing until used. */

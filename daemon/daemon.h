@@ -8,6 +8,7 @@
 
 #include "base/process.h"
 
+struct checkpoints;
 struct service;
 
 struct daemon_plan {
@@ -19,6 +20,10 @@ struct daemon_plan {
 	bool background;      /* listen for other clients */
 	uint64_t duration_ns; /* or 0 */
 	sigset_t signals;     /* that end the trace; they are blocked already */
+
+	/* The guardian holds these two as well. */
+	struct checkpoints *checkpoints; /* or NULL */
+	int listener;                    /* with `background`: from rendezvous_socket */
 };
 
 /* Call it in the new process, with its end of a stream socket to the command. */

@@ -67,6 +67,8 @@ struct engine_event {
 int engine_event_fd(const struct engine *engine);
 bool engine_next_event(struct engine *engine, struct engine_event *event);
 
+int engine_arena_fd(const struct engine *engine); /* borrowed; final once a target is armed */
+
 /* Any thread may call these four, in callbacks too. */
 const struct arena *engine_arena(const struct engine *engine);
 uint64_t engine_ticks(const struct engine *engine); /* the agent's clock */

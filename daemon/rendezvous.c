@@ -83,6 +83,14 @@ static bool open_folder(struct folder *folder, bool create, struct error *err)
 	return false;
 }
 
+int rendezvous_open_folder(bool create, struct error *err)
+{
+	struct folder folder;
+
+	open_folder(&folder, create, err);
+	return folder.fd;
+}
+
 static struct sockaddr_un address_of(const struct folder *folder, pid_t pid)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -95,7 +103,7 @@ static struct sockaddr_un address_of(const struct folder *folder, pid_t pid)
 	return address;
 }
 
-static int new_socket(void)
+int rendezvous_socket(void)
 {
 	return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
@@ -113,7 +121,7 @@ static bool peer_is_us(int fd)
 static int dial(const struct folder *folder, pid_t pid)
 {
 	struct sockaddr_un address = address_of(folder, pid);
-	int fd = new_socket();
+	int fd = rendezvous_socket();
 
 	if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
 		return fd;
@@ -153,11 +161,11 @@ static bool take_name(struct rendezvous *place, pid_t pid, struct error *err)
 	return true;
 }
 
-struct rendezvous *rendezvous_listen(const pid_vec *pids, struct error *err)
+struct rendezvous *rendezvous_listen(int fd, const pid_vec *pids, struct error *err)
 {
 	struct rendezvous *place = mem_zalloc(sizeof(*place));
 
-	place->fd = new_socket();
+	place->fd = fd;
 	bool ok = open_folder(&place->folder, true, err);
 
 	if (ok) {

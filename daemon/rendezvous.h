@@ -9,8 +9,12 @@
 struct error;
 struct rendezvous;
 
-/* Listens under these pids, in place of any stale socket. Fails if one has a trace already. */
-struct rendezvous *rendezvous_listen(const pid_vec *pids, struct error *err);
+/* A socket for rendezvous_listen, or -1. Clients can connect for as long as any process has it. */
+int rendezvous_socket(void);
+
+/* Listens under these pids, in place of any stale socket. Fails if one has a trace already. Takes
+ * over the socket. */
+struct rendezvous *rendezvous_listen(int fd, const pid_vec *pids, struct error *err);
 int rendezvous_fd(const struct rendezvous *place);
 
 /* The next connection, or -1 if there is none or it is another user's. */
@@ -21,6 +25,9 @@ void rendezvous_close(struct rendezvous *place);
 
 /* Returns a connection to the trace of pid, or -1; err->code is ENOENT if there is none. */
 int rendezvous_connect(pid_t pid, struct error *err);
+
+/* Returns a descriptor of the folder, or -1. */
+int rendezvous_open_folder(bool create, struct error *err);
 
 /* Appends the pids that have a socket, live or stale, in order. */
 bool rendezvous_list(pid_vec *pids, struct error *err);

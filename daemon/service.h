@@ -29,6 +29,14 @@ struct request {
 	struct buffer *payload; /* empty; bytes to send with the result */
 };
 
+/* What a guardian has to work with once its daemon is dead. */
+struct salvage {
+	const void *config;         /* as for `open`, but the command's own copy */
+	const struct buffer *notes; /* from the service's last `save` */
+	const struct arena *arena;  /* a private copy, as the targets left it; untrusted */
+	uint64_t age_ns;            /* from that `save` to the end of the trace */
+};
+
 struct service {
 	const char *name;
 	enum report_kind kind; /* of its reports */
@@ -61,6 +69,15 @@ struct service {
 	 * Every open service adds to the same report. `params` is the client's object. */
 	void (*report)(void *self, const json_t *params, struct report *report);
 
+	/* Like `report`, for a checkpoint (daemon/checkpoint.h), so it stops no thread. It may add
+	 * notes for `salvage`. Without it, `report` is called, with the parameter "brief". */
+	void (*save)(void *self, struct report *report, struct buffer *notes);
+
+	/* Runs in the guardian, with no engine: adds to the checkpoint's report what the arena has
+	 * gained since. True if no count is then missing. Without it, checkpoints come more often.
+	 */
+	bool (*salvage)(const struct salvage *from, struct report *report);
+
 	/* Serves an operation of its own. False sends err to the client. */
 	bool (*request)(void *self, struct request *request, struct error *err);
 
@@ -81,6 +98,9 @@ void *host_service(const struct host *host, const char *name);
 
 /* Runs a round of `collect` and `tick` now. Not from either of them. */
 void host_collect(struct host *host);
+
+/* Has the next checkpoint taken as soon as its cost allows, since `salvage` needs newer notes. */
+void host_save_soon(struct host *host);
 
 /* For a service that makes reports of its own: fills in kind, run and warnings; and, once the
  * figures are in, the names of the threads that they mention. */

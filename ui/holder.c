@@ -14,8 +14,7 @@ enum {
 	COMMAND_COLUMNS = 100
 };
 
-/* The process that traces pid, or 0. */
-static pid_t tracer_of(pid_t pid)
+pid_t holder_tracer_of(pid_t pid)
 {
 	struct status target, tracer;
 
@@ -40,7 +39,7 @@ static bool listens_under(pid_t daemon, pid_t pid)
 
 pid_t holder_background_pid(pid_t pid)
 {
-	pid_t daemon = tracer_of(pid), found = 0;
+	pid_t daemon = holder_tracer_of(pid), found = 0;
 	pid_vec listed = {0};
 	struct error err;
 
@@ -68,7 +67,7 @@ static bool is_sonde(pid_t pid)
 
 bool holder_explain(pid_t pid, struct error *err)
 {
-	pid_t daemon = tracer_of(pid), listed = holder_background_pid(pid);
+	pid_t daemon = holder_tracer_of(pid), listed = holder_background_pid(pid);
 
 	if (!daemon || !(listed || is_sonde(daemon)))
 		return false;

@@ -5,6 +5,8 @@
 
 struct error;
 
+pid_t holder_tracer_of(pid_t pid); /* the process that traces pid, or 0 */
+
 /* The pid under which our user's background trace of pid is listed, or 0. It is another than pid
  * for a child that the trace has followed. */
 pid_t holder_background_pid(pid_t pid);

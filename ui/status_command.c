@@ -8,6 +8,7 @@
 #include "base/macros.h"
 #include "base/text.h"
 #include "daemon/channel.h"
+#include "daemon/kept_reports.h"
 #include "daemon/rendezvous.h"
 #include "stats/report_merge.h"
 #include "ui/commands.h"
@@ -38,24 +39,42 @@ static void leave_all(joined_vec *traces)
 	vec_free(traces);
 }
 
-/* A trace of several processes is joined once. */
-static bool join(joined_vec *traces, pid_t pid, struct error *err)
+static struct kept_name name_in(const json_t *status)
 {
-	struct joined joined = {.trace = trace_join(pid, NULL, err)};
+	return (struct kept_name){
+	        (int)json_integer_value(json_object_get(status, "pid")),
+	        (uint64_t)json_integer_value(json_object_get(status, "start_unix_ns"))};
+}
 
-	if (!joined.trace)
+static bool is_joined(const joined_vec *traces, struct kept_name name)
+{
+	vec_foreach (joined, traces)
+		if (name_in(joined->status).pid == name.pid &&
+		    name_in(joined->status).start_unix_ns == name.start_unix_ns)
+			return true;
+	return false;
+}
+
+/* Takes over the trace, which may be NULL. One of several processes is added once. */
+static bool add(joined_vec *traces, struct trace *trace, struct error *err)
+{
+	if (!trace)
 		return false;
-	joined.status = trace_request(joined.trace, NULL, "status", NULL, NULL, err);
-	bool answered = joined.status, known = false;
+	struct joined joined = {trace, trace_status(trace, err)};
+	bool answered = joined.status;
 
-	vec_foreach (other, traces)
-		known |= json_equal(json_object_get(other->status, "pids"),
-		                    json_object_get(joined.status, "pids"));
-	if (answered && !known)
+	if (answered && !is_joined(traces, name_in(joined.status)))
 		vec_push(traces, joined);
 	else
 		leave(&joined);
 	return answered;
+}
+
+static bool join(joined_vec *traces, pid_t pid, struct error *err)
+{
+	struct trace *trace = trace_join(pid, NULL, err);
+
+	return add(traces, trace || err->code != ENOENT ? trace : trace_recall(pid, NULL), err);
 }
 
 /* ---- The list ---- */
@@ -107,22 +126,41 @@ static void render_json(const joined_vec *traces, struct buffer *out)
 	buffer_printf(out, "\n");
 }
 
+/* A running trace has a kept report too. Those are listed first, so that a trace that starts
+ * meanwhile is not taken for one that has ended. */
+static bool join_all(joined_vec *traces, int *status, struct error *err)
+{
+	kept_name_vec kept = {0};
+	pid_vec pids = {0};
+
+	kept_list(&kept);
+	bool ok = rendezvous_list(&pids, err);
+
+	vec_foreach (pid, &pids) {
+		if (add(traces, trace_join(*pid, NULL, err), err) || err->code == ENOENT)
+			continue;
+		say("pid %d: %s", *pid, err->message);
+		*status = EXIT_FAILURE;
+		vec_foreach (name, &kept)
+			name->pid = name->pid == *pid ? 0 : name->pid;
+	}
+	vec_foreach (name, &kept)
+		if (name->pid && !is_joined(traces, *name))
+			add(traces, trace_recall(0, name), err);
+	vec_free(&kept);
+	vec_free(&pids);
+	return ok;
+}
+
 static int list_traces(const struct options *options, struct output *output)
 {
 	struct buffer text = {0};
 	joined_vec traces = {0};
-	pid_vec pids = {0};
 	struct error err;
 	int status = EXIT_SUCCESS;
 
-	if (!rendezvous_list(&pids, &err))
+	if (!join_all(&traces, &status, &err))
 		return say_failure(&err);
-	vec_foreach (pid, &pids) {
-		if (join(&traces, *pid, &err) || err.code == ENOENT)
-			continue;
-		say("pid %d: %s", *pid, err.message);
-		status = EXIT_FAILURE;
-	}
 	if (options->format == FORMAT_JSON)
 		render_json(&traces, &text);
 	else
@@ -131,7 +169,6 @@ static int list_traces(const struct options *options, struct output *output)
 		status = say_output_failure(&err);
 	buffer_free(&text);
 	leave_all(&traces);
-	vec_free(&pids);
 	return status;
 }
 
@@ -182,6 +219,7 @@ static void dismiss(struct trace *trace)
 {
 	uint64_t deadline_ns = clock_now_ns() + STOP_PATIENCE_NS;
 
+	trace_discard(trace);
 	trace_order(trace, "stop", NULL, NULL);
 	while (trace_end(trace) != TRACE_BROKEN && clock_now_ns() < deadline_ns)
 		trace_wait(trace, STOP_POLL_MS);

@@ -11,6 +11,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "daemon/checkpoint.h"
 #include "daemon/rendezvous.h"
 #include "stats/report_json.h"
 #include "ui/holder.h"
@@ -53,7 +54,7 @@ struct trace *trace_create(const struct trace_plan *plan, bool take_signals, str
 	struct trace *trace = mem_zalloc(sizeof(*trace));
 
 	trace->plan = *plan;
-	trace->channel.fd = trace->signal_fd = trace->patience_ms = -1;
+	trace->channel.fd = trace->signal_fd = trace->listener = trace->patience_ms = -1;
 	trace->began_ns = clock_now_ns();
 	trace->poll_fd = epoll_create1(EPOLL_CLOEXEC);
 	sigemptyset(&trace->signals);
@@ -81,6 +82,10 @@ void trace_free(struct trace *trace)
 		close(trace->signal_fd);
 	if (trace->poll_fd >= 0)
 		close(trace->poll_fd);
+	if (trace->listener >= 0)
+		close(trace->listener);
+	checkpoints_close(trace->checkpoints);
+	report_free(&trace->last);
 	vec_free(&trace->guarded);
 	free(trace);
 }
@@ -153,6 +158,7 @@ static void handle_event(struct trace *trace, const char *event, const struct me
 		bool exited = json_is_true(json_object_get(fields, "exited"));
 
 		trace->end = exited ? TRACE_EXITED : TRACE_DETACHED;
+		trace->ended_ns = clock_now_ns();
 		trace->guarded.count = 0;
 	} else if (strcmp(event, "stopped") == 0) {
 		trace->stopped = true;
@@ -167,9 +173,17 @@ static void lose_daemon(struct trace *trace, const struct error *why)
 {
 	if (trace_hang_up(trace))
 		error_set(&trace->failure, "the trace was stopped, or its daemon has died");
+	else
+		trace_salvage(trace);
+	/* Clients that came meanwhile have waited for this, and now look for the kept report. */
+	if (trace->listener >= 0)
+		close(trace->listener);
+	trace->listener = -1;
 	if (why)
 		error_set(&trace->failure, "cannot talk to the trace's daemon: %s", why->message);
 	trace->end = TRACE_BROKEN;
+	if (trace->has_last)
+		trace_warn(trace, trace->failure.message);
 }
 
 static void receive(struct trace *trace)
@@ -317,6 +331,10 @@ bool trace_report(struct trace *trace, json_t *params, struct report *report, st
 	json_t *result = trace_request(trace, NULL, "report", params, &text, err);
 
 	*report = (struct report){0};
+	if (!result && trace_has_last(trace)) {
+		report_copy(report, &trace->last);
+		return true;
+	}
 	bool ok = result && report_from_json(buffer_text(&text), text.size, report, err);
 
 	json_decref(result);
@@ -326,7 +344,7 @@ bool trace_report(struct trace *trace, json_t *params, struct report *report, st
 
 bool trace_detach(struct trace *trace, struct error *err)
 {
-	return trace_order(trace, "detach", NULL, err);
+	return trace_order(trace, "detach", NULL, err) || trace_has_last(trace);
 }
 
 /* ---- Joining ---- */
@@ -337,11 +355,15 @@ static bool greet(struct trace *trace, struct error *err)
 	json_t *status = trace_request(trace, NULL, "status", NULL, NULL, err);
 
 	trace->patience_ms = -1;
+	if (!status && trace->end == TRACE_BROKEN)
+		err->code = ENOENT;
 	if (!status)
 		return false;
 	const char *state = message_text(status, "state");
 
 	trace->armed = true;
+	trace->kept = (struct kept_name){(int)number_in(status, "pid"),
+	                                 (uint64_t)number_in(status, "start_unix_ns")};
 	if (strcmp(state, "tracing") != 0)
 		trace->end = strcmp(state, "exited") == 0 ? TRACE_EXITED : TRACE_DETACHED;
 	json_decref(status);

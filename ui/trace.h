@@ -1,5 +1,6 @@
 /* The command's side of a trace. It forks the daemon, launches or attaches, and is the daemon's
- * guardian: if the daemon dies, it restores the targets. One trace to a process, on one thread.
+ * guardian: if the daemon dies, it restores the targets and salvages the figures. One trace to a
+ * process, on one thread.
  *
  * A command that only prints reports needs trace_run (ui/trace_run.h). Others do:
  *
@@ -21,6 +22,7 @@
 
 struct buffer;
 struct error;
+struct kept_name;
 struct launch;
 struct report;
 struct service;
@@ -57,6 +59,13 @@ int trace_failure_status(const struct error *err);
  * does not end the trace. Fails with err->code ENOENT if there is none. */
 struct trace *trace_join(pid_t pid, const struct trace_plan *plan, struct error *err);
 
+/* Opens the kept report of a background trace whose processes have ended: the one of that name or,
+ * if it is NULL, the newest that has pid. The trace is TRACE_BROKEN. NULL if there is none. */
+struct trace *trace_recall(pid_t pid, const struct kept_name *name);
+
+/* Removes the kept report of a background trace that is over, once it has been handed out. */
+void trace_discard(struct trace *trace);
+
 /* Handles what has happened, after waiting up to timeout_ms (-1: for ever) for something to. */
 void trace_wait(struct trace *trace, int timeout_ms);
 int trace_fd(const struct trace *trace); /* readable when trace_wait has work */
@@ -66,7 +75,7 @@ enum trace_end {
 	TRACE_INTERRUPTED, /* we got a signal; the probes are in until trace_detach */
 	TRACE_DETACHED,    /* by -d, a service, a client or a signal to the daemon */
 	TRACE_EXITED,      /* no target is left */
-	TRACE_BROKEN,      /* the daemon died; every request fails, saying so */
+	TRACE_BROKEN,      /* the daemon has gone; requests fail, saying so */
 };
 
 enum trace_end trace_end(const struct trace *trace);
@@ -86,6 +95,12 @@ bool trace_order(struct trace *trace, const char *op, json_t *params, struct err
 /* Opens one more service (see service_find) and arms it. One that is open already is fine. */
 bool trace_open_service(struct trace *trace, const char *service, struct error *err);
 
+/* The daemon's answer to "status", or what the kept report says if the daemon has gone. */
+json_t *trace_status(struct trace *trace, struct error *err);
+
+/* Whether the trace is broken and its figures were saved, so that the next two still succeed. */
+bool trace_has_last(struct trace *trace);
+
 /* The totals so far, also once the trace is over. Takes over params, as above. */
 bool trace_report(struct trace *trace, json_t *params, struct report *report, struct error *err);
 
@@ -93,5 +108,6 @@ bool trace_report(struct trace *trace, json_t *params, struct report *report, st
 bool trace_detach(struct trace *trace, struct error *err);
 
 /* Ends a trace that we started, or leaves one that we joined, and frees it. Waits for a launched
- * command. Returns the status to exit with: `status` if it is not 0, else that command's. */
+ * command. Returns the status to exit with: `status` if it is not 0, else 1 if our daemon
+ * died, else that command's. */
 int trace_close(struct trace *trace, int status);

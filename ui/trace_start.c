@@ -7,8 +7,10 @@
 
 #include "base/clock.h"
 #include "base/mem.h"
+#include "daemon/checkpoint.h"
 #include "daemon/daemon.h"
 #include "daemon/engine.h"
+#include "daemon/rendezvous.h"
 #include "ui/holder.h"
 #include "ui/launch.h"
 #include "ui/say.h"
@@ -51,10 +53,10 @@ bool trace_hang_up(struct trace *trace)
 	if (status == 0)
 		return true;
 	if (WIFSIGNALED(status))
-		error_set(&trace->failure, "the daemon was killed (%s), and its figures are lost",
+		error_set(&trace->failure, "the daemon was killed (%s)",
 		          strsignal(WTERMSIG(status)));
 	else
-		error_set(&trace->failure, "the daemon failed, and its figures are lost");
+		error_set(&trace->failure, "the daemon failed");
 	restore_targets(trace);
 	return false;
 }
@@ -66,6 +68,12 @@ static bool fork_daemon(struct trace *trace, struct error *err)
 	const struct options *options = trace->plan.options;
 	int ends[2];
 
+	trace->first_pid = trace->guarded.count ? trace->guarded.items[0] : 0;
+	trace->checkpoints = checkpoints_open(err);
+	if (!trace->checkpoints)
+		return false;
+	if (trace->plan.background)
+		trace->listener = rendezvous_socket();
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return error_set_errno(err, errno, "cannot start the daemon");
 	pid_t pid = fork();
@@ -81,11 +89,15 @@ static bool fork_daemon(struct trace *trace, struct error *err)
 		        .background = trace->plan.background,
 		        .duration_ns = options->duration_ns,
 		        .signals = trace->signals,
+		        .checkpoints = trace->checkpoints,
+		        .listener = trace->listener,
 		};
 
 		close(ends[0]);
 		launch_forget(trace->launch);
 		trace->guarded = (pid_vec){0};
+		trace->checkpoints = NULL;
+		trace->listener = -1;
 		trace_free(trace);
 		daemon_run(&plan, ends[1]);
 	}
@@ -208,6 +220,8 @@ int trace_close(struct trace *trace, int status)
 		trace_detach(trace, NULL); /* so that we hear of every process to guard */
 	if (!trace_hang_up(trace) && trace->end == TRACE_RUNNING)
 		status = say_failure(&trace->failure);
+	if (trace->checkpoints && trace->has_last)
+		status = status ? status : EXIT_FAILURE;
 	if (trace->launch) {
 		int own = await_command(trace);
 

@@ -14,6 +14,10 @@ struct engine_block *blocks_take(struct engine *engine, pid_t pid, pid_t tid)
 		uint32_t offset = arena_allocate(arena, sizeof(*shared));
 
 		shared = offset ? arena_at(arena, offset) : NULL;
+		if (shared) {
+			shared->earlier_block = arena->header->newest_block;
+			arena->header->newest_block = offset;
+		}
 	}
 	if (shared) {
 		shared->ask.state = ASK_NONE;

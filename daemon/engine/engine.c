@@ -326,6 +326,11 @@ const struct arena *engine_arena(const struct engine *engine)
 	return &engine->shared.arena;
 }
 
+int engine_arena_fd(const struct engine *engine)
+{
+	return engine->shared.fd;
+}
+
 uint64_t engine_ticks(const struct engine *engine)
 {
 	return engine->config.use_tsc ? machine_ticks() : clock_now_ns();

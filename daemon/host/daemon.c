@@ -16,8 +16,7 @@
 #include "base/mem.h"
 #include "base/process.h"
 #include "daemon/host/private.h"
-
-#define ROUND_NS (100 * NS_PER_MS)
+#include "daemon/host/watchdog.h"
 
 enum {
 	CLIENTS_MAX = 64,
@@ -194,6 +193,8 @@ static void keep_time(struct host *host)
 		host->next_round_ns = now_ns + ROUND_NS;
 		host_collect(host);
 	}
+	if (host->phase == HOST_TRACING)
+		host_save(host);
 }
 
 /* False once the command has gone. */
@@ -258,7 +259,9 @@ void daemon_run(const struct daemon_plan *plan, int command_fd)
 	pollfd_vec fds = {0};
 
 	setsid();
+	signal(SIGXFSZ, SIG_IGN); /* a checkpoint that is too large is only not saved */
 	allow_all_files();
+	watchdog_start();
 	if (plan->background)
 		daemon_leave_terminal();
 	host.wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);

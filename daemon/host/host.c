@@ -136,6 +136,7 @@ static bool announce(struct host *host, struct error *err)
 	if (host->plan->duration_ns)
 		host->deadline_ns = count_add(clock_now_ns(), host->plan->duration_ns);
 	host->phase = HOST_TRACING;
+	host_save(host);
 	host_publish(host, "armed", json_pack("{so}", "text", json_text(buffer_text(&text))), NULL,
 	             0);
 	buffer_free(&text);
@@ -163,7 +164,7 @@ bool host_start(struct host *host, struct error *err)
 	host->phase = HOST_LOADING;
 	describe_run(host);
 	if (plan->background)
-		host->rendezvous = rendezvous_listen(&plan->pids, err);
+		host->rendezvous = rendezvous_listen(plan->listener, &plan->pids, err);
 	if (host->rendezvous || !plan->background)
 		host->engine = engine_create(&options, err);
 	if (host->engine)
@@ -308,6 +309,8 @@ void host_name_threads(struct host *host, struct report *report)
 
 void host_end(struct host *host, enum host_phase phase)
 {
+	bool was_tracing = host->phase == HOST_TRACING;
+
 	if (host->phase >= HOST_DETACHED)
 		return;
 	if (host->engine) {
@@ -323,6 +326,8 @@ void host_end(struct host *host, enum host_phase phase)
 		host_collect(host);
 		TELL_SERVICES(host, detached);
 	}
+	if (was_tracing && host->plan->background)
+		host_keep_last_report(host);
 	host_broadcast(host, "ended", json_pack("{sb}", "exited", phase == HOST_EXITED));
 }
 

@@ -2,11 +2,14 @@
 #pragma once
 #include <pthread.h>
 
+#include "base/clock.h"
 #include "daemon/channel.h"
 #include "daemon/daemon.h"
 #include "daemon/host/thread_names.h"
 #include "daemon/rendezvous.h"
 #include "daemon/service.h"
+
+#define ROUND_NS (100 * NS_PER_MS)
 
 struct hosted {
 	const struct service *service;
@@ -34,6 +37,11 @@ enum host_phase {
 	HOST_EXITED, /* no target is left */
 };
 
+struct saving {
+	uint64_t due_ns, file_due_ns;
+	uint64_t cost_ns, rested_ns; /* of the last checkpoint, and when that is made up for */
+};
+
 struct host {
 	const struct daemon_plan *plan;
 	struct engine *engine;
@@ -45,6 +53,8 @@ struct host {
 	struct report_run run; /* its duration is set at the end */
 	char *summary;         /* of what is traced */
 	uint64_t start_ns, deadline_ns, next_round_ns;
+
+	struct saving saving;
 
 	struct rendezvous *rendezvous;
 	VEC(struct client *) clients; /* other than the command */
@@ -71,6 +81,11 @@ void host_report(struct host *host, const json_t *params, struct report *report)
 struct hosted *host_find(const struct host *host, const char *name);
 uint64_t host_duration_ns(const struct host *host);
 void host_close(struct host *host);
+
+/* ---- Saving the figures: saving.c ---- */
+
+void host_save(struct host *host); /* takes a checkpoint, if one is due */
+void host_keep_last_report(struct host *host);
 
 /* ---- Telling: events.c ---- */
 

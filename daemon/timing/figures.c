@@ -8,6 +8,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/timing/private.h"
+#include "daemon/timing/salvage.h"
 
 enum {
 	ENDED_THREADS_KEPT = 64, /* for the figures of each thread */
@@ -16,19 +17,11 @@ enum {
 
 #define READ(word) __atomic_load_n(&(word), __ATOMIC_ACQUIRE)
 
-/* NULL unless the offset could be one that was handed out. */
-static void *follow(const struct arena *arena, uint32_t offset)
-{
-	if (offset < sizeof(struct arena_header) || offset > arena->mask)
-		return NULL;
-	return arena_at(arena, offset);
-}
-
 static void read_histogram(const struct arena *arena, struct arena_thread *block,
                            struct arena_figures *source, struct histogram *out)
 {
 	for (unsigned row = 0; row < BUCKET_ROWS; row++) {
-		uint64_t *counts = follow(arena, READ(source->rows[row]));
+		uint64_t *counts = arena_follow(arena, READ(source->rows[row]));
 
 		for (unsigned i = 0; counts && i < BUCKETS_PER_ROW; i++)
 			histogram_add_bucket(out, row * BUCKETS_PER_ROW + i, READ(counts[i]));
@@ -43,17 +36,6 @@ static void read_histogram(const struct arena *arena, struct arena_thread *block
 			        out, row * BUCKETS_PER_ROW + (uncounted - start) / sizeof(uint64_t),
 			        1);
 	}
-}
-
-static void clear_figures(const struct arena *arena, struct arena_figures *source)
-{
-	for (unsigned row = 0; row < BUCKET_ROWS; row++) {
-		uint64_t *counts = follow(arena, READ(source->rows[row]));
-
-		if (counts)
-			memset(counts, 0, BUCKET_ROW_SIZE);
-	}
-	memset(source, 0, offsetof(struct arena_figures, rows));
 }
 
 /* A coroutine's call can return on a thread that has made none. */
@@ -89,6 +71,19 @@ static bool take_largest(uint64_t now, uint64_t *copy, uint64_t *largest)
 	return true;
 }
 
+/* True if any has grown. */
+static bool take_words(struct arena_figures *source, struct timing_figures *copy,
+                       struct timing_figures *sum)
+{
+	bool changed = take_sum(READ(source->self_ns), &copy->self_ns, &sum->self_ns);
+	changed |= take_sum(READ(source->total_ns), &copy->total_ns, &sum->total_ns);
+	changed |= take_largest(READ(source->max_ns), &copy->max_ns, &sum->max_ns);
+	changed |= take_largest(READ(source->inverted_min_ns), &copy->inverted_min_ns,
+	                        &sum->inverted_min_ns);
+	changed |= take_sum(READ(source->calls), &copy->calls, &sum->calls);
+	return changed;
+}
+
 /* The buckets are read before the calls, so that no return is seen without its call. */
 static void take_figures(struct timing *timing, struct timing_row *row, struct arena_thread *block,
                          struct arena_figures *source, struct timing_figures *copy, uint64_t at_ns)
@@ -101,18 +96,16 @@ static void take_figures(struct timing *timing, struct timing_row *row, struct a
 	histogram_merge(&copy->histogram, &gained);
 	histogram_merge(&sum->histogram, &gained);
 	heatmap_add(&row->heatmap, at_ns, &gained);
-
-	bool changed = gained.count;
-
-	changed |= take_sum(READ(source->self_ns), &copy->self_ns, &sum->self_ns);
-	changed |= take_sum(READ(source->total_ns), &copy->total_ns, &sum->total_ns);
-	changed |= take_largest(READ(source->max_ns), &copy->max_ns, &sum->max_ns);
-	changed |= take_largest(READ(source->inverted_min_ns), &copy->inverted_min_ns,
-	                        &sum->inverted_min_ns);
-	changed |= take_sum(READ(source->calls), &copy->calls, &sum->calls);
-	if (changed)
+	if (take_words(source, copy, sum) || gained.count)
 		row->version = timing->version;
 	histogram_free(&gained);
+}
+
+void timing_add_figures(const struct arena *arena, struct arena_thread *block,
+                        struct arena_figures *source, struct timing_figures *sum)
+{
+	read_histogram(arena, block, source, &sum->histogram);
+	take_words(source, &(struct timing_figures){0}, sum);
 }
 
 static void read_function(struct timing *timing, struct timing_thread *thread,
@@ -144,25 +137,24 @@ static void read_thread(struct timing *timing, struct timing_thread *thread, boo
 
 	pthread_mutex_lock(&timing->lock);
 	for (size_t leaf = 0; leaf <= timing->rows.count / FUNCTIONS_PER_LEAF; leaf++) {
-		uint32_t *offsets = follow(arena, READ(block->leaves[leaf]));
+		uint32_t *offsets = arena_follow(arena, READ(block->leaves[leaf]));
 
 		for (size_t i = 0; offsets && i < FUNCTIONS_PER_LEAF; i++) {
-			struct arena_figures *source = follow(arena, READ(offsets[i]));
+			struct arena_figures *source = arena_follow(arena, READ(offsets[i]));
 			struct timing_row *row =
 			        source ? timing_row(timing, leaf * FUNCTIONS_PER_LEAF + i) : NULL;
 
-			if (!row)
-				continue;
-			read_function(timing, thread, row, source, at_ns);
-			if (clear && is_used(source))
-				clear_figures(arena, source);
+			if (row)
+				read_function(timing, thread, row, source, at_ns);
 		}
 	}
 	pthread_mutex_unlock(&timing->lock);
 	take_sum(READ(block->traps), &thread->traps, &timing->traps);
 	take_sum(READ(block->trap_ticks), &thread->trap_ticks, &timing->trap_ticks);
-	if (clear)
-		block->traps = block->trap_ticks = block->uncounted = 0;
+	if (clear) {
+		timing_fold_block(arena, block);
+		block->traps = block->trap_ticks = 0;
+	}
 }
 
 void timing_read_threads(struct timing *timing)

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "daemon/loaded.h"
 #include "daemon/timing/private.h"
+#include "daemon/timing/salvage.h"
 #include "symbols/debug_info.h"
 #include "symbols/image.h"
 #include "symbols/pattern.h"
@@ -87,10 +88,23 @@ static void describe_probes(const struct timing_row *row, struct report_function
 		                              text_count_short(row->paused_at_rate).text));
 }
 
+void timing_describe_figures(const struct timing_figures *figures, struct report_function *function)
+{
+	struct report_thread_figures agreed = reconcile(figures);
+
+	function->calls = agreed.calls;
+	function->returns = agreed.returns;
+	function->total_ns = agreed.total_ns;
+	function->self_ns = agreed.self_ns;
+	function->min_ns = agreed.min_ns;
+	function->max_ns = agreed.max_ns;
+	histogram_free(&function->histogram);
+	function->histogram = agreed.histogram;
+}
+
 static struct report_function describe_row(const struct timing *timing,
                                            const struct timing_row *row, bool brief)
 {
-	struct report_thread_figures figures = reconcile(&row->figures);
 	struct report_function function = {
 	        .name = mem_strdup(row->name),
 	        .symbol = row->symbol ? mem_strdup(row->symbol) : NULL,
@@ -99,17 +113,11 @@ static struct report_function describe_row(const struct timing *timing,
 	        .id = row->id,
 	        .from_glob = !timing_row_is_exact(row),
 	        .paused = row->paused,
-	        .calls = figures.calls,
-	        .returns = figures.returns,
 	        .abandoned = row->abandoned,
-	        .total_ns = figures.total_ns,
-	        .self_ns = figures.self_ns,
-	        .min_ns = figures.min_ns,
-	        .max_ns = figures.max_ns,
 	        .paused_ns = row->paused_ns,
-	        .histogram = figures.histogram,
 	};
 
+	timing_describe_figures(&row->figures, &function);
 	if (row->idle_since_ns)
 		function.paused_ns += count_subtract(timing_now_ns(timing), row->idle_since_ns);
 	if (!brief)
@@ -277,19 +285,23 @@ static void add_debug_information(const struct collection *collection)
 			look_up(collection->timing, function);
 }
 
-static void add_losses(struct timing *timing, struct report *report)
+void timing_add_losses(const struct arena *arena, struct report *report)
 {
 	static const char *const reasons[LOSS_KINDS] = {
 	        [LOSS_THREADS] = "too many threads at once",
 	        [LOSS_FRAMES] = "too many calls in flight",
 	        [LOSS_ARENA] = "no memory left for figures",
 	};
-	struct arena_header *header = engine_arena(timing->engine)->header;
+	struct arena_header *header = arena->header;
 
 	for (size_t kind = 0; kind < LOSS_KINDS; kind++)
 		report_add_loss(
 		        report, reasons[kind],
 		        count_add(__atomic_load_n(&header->lost[kind], __ATOMIC_RELAXED), 0));
+}
+
+static void warn_of_refused(struct timing *timing, struct report *report)
+{
 	pthread_mutex_lock(&timing->lock);
 	if (timing->functions_refused)
 		report_add_string(&report->warnings,
@@ -320,6 +332,17 @@ static void add_unmatched(struct timing *timing, bool explain, struct report *re
 	}
 }
 
+static void add_whole_trace(struct timing *timing, bool brief, struct report *report)
+{
+	warn_of_refused(timing, report);
+	add_unmatched(timing, timing->stop_ns && !brief, report);
+	timing_report_overhead(timing, brief, report);
+	report->slower_ns = timing->options.slower_ns;
+	if (timing->traps)
+		report->trap_error_ns = count_add(
+		        engine_ticks_to_ns(timing->engine, timing->trap_ticks / timing->traps), 0);
+}
+
 uint64_t timing_report(struct timing *timing, const struct timing_query *query,
                        struct report *report)
 {
@@ -335,14 +358,28 @@ uint64_t timing_report(struct timing *timing, const struct timing_query *query,
 		add_threads(&collection);
 	if (!query->brief)
 		add_debug_information(&collection);
-	add_losses(timing, report);
-	add_unmatched(timing, timing->stop_ns && !query->brief, report);
-	timing_report_overhead(timing, query->brief, report);
-	report->slower_ns = timing->options.slower_ns;
-	if (timing->traps)
-		report->trap_error_ns = count_add(
-		        engine_ticks_to_ns(timing->engine, timing->trap_ticks / timing->traps), 0);
+	timing_add_losses(engine_arena(timing->engine), report);
+	add_whole_trace(timing, query->brief, report);
 	vec_free(&collection.calls);
 	free(collection.rows);
 	return version;
+}
+
+size_t timing_save(struct timing *timing, struct report *report)
+{
+	timing_read_threads(timing);
+	pthread_mutex_lock(&timing->lock);
+	size_t count = timing->rows.count;
+
+	vec_foreach (row, &timing->rows)
+		if ((*row)->shown)
+			vec_push(&report->functions, describe_row(timing, *row, false));
+	pthread_mutex_unlock(&timing->lock);
+	add_whole_trace(timing, false, report);
+	return count;
+}
+
+bool timing_has_rows_beyond(const struct timing *timing, size_t count)
+{
+	return __atomic_load_n(&timing->row_count, __ATOMIC_ACQUIRE) > count;
 }

@@ -7,6 +7,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "daemon/timing/in_flight.h"
+#include "daemon/timing/salvage.h"
 #include "daemon/timing/slow_calls.h"
 
 struct time_state {
@@ -14,6 +15,7 @@ struct time_state {
 	struct host *host;
 	struct time_config config;
 	atomic_bool has_children;
+	size_t saved_rows;
 };
 
 static void on_life(void *context, struct tracee *tracee, enum life_event event, long detail)
@@ -33,6 +35,7 @@ static void *time_open(struct host *host, const void *config, struct error *err)
 	if (config)
 		state->config = *(const struct time_config *)config;
 	parts->timing = timing_create(host_engine(host), &state->config.options);
+	timing_make_ended_block(engine_arena(host_engine(host)));
 	parts->slow = slow_calls_create(parts->timing);
 	parts->flight = in_flight_create(host_engine(host), parts->timing);
 	engine_add_analysis(host_engine(host),
@@ -99,6 +102,8 @@ static void time_tick(void *self)
 	slow_calls_tick(state->parts.slow);
 	if (!host_tracing(state->host))
 		return;
+	if (timing_has_rows_beyond(state->parts.timing, state->saved_rows))
+		host_save_soon(state->host);
 	in_flight_tick(state->parts.flight);
 	if (!timing_tick(state->parts.timing))
 		return;
@@ -143,6 +148,15 @@ static void time_report(void *self, const json_t *params, struct report *report)
 	suggest_following(self, report);
 }
 
+static void time_save(void *self, struct report *report, struct buffer *notes)
+{
+	struct time_state *state = self;
+
+	state->saved_rows = timing_save(state->parts.timing, report);
+	slow_calls_report(state->parts.slow, report);
+	buffer_add(notes, &state->saved_rows, sizeof(state->saved_rows));
+}
+
 static void time_close(void *self)
 {
 	struct time_parts *parts = self;
@@ -164,5 +178,7 @@ const struct service time_service = {
         .detaching = time_detaching,
         .detached = time_detached,
         .report = time_report,
+        .save = time_save,
+        .salvage = timing_salvage,
         .close = time_close,
 };

@@ -200,8 +200,8 @@ def test_either_process_restores_the_target_if_the_other_ends(lab, engine, victi
     target.work()
     os.kill(daemon if victim == "daemon" else keeper, number)
     wait_until(lambda: not alive(daemon) and not alive(keeper), "the trace to end")
-    assert not code.changed() and not traces(lab)
-    if number == signal.SIGTERM:
+    assert not code.changed() and [trace["state"] for trace in traces(lab)] == ["detached"]
+    if (victim, number) != ("keeper", signal.SIGKILL):
         assert function(json.loads((lab.dir / "last").read_text()), "work")["calls"] == 100
     lab.sonde("start", "work", "-p", target.pid)
     check_stop(lab, target)

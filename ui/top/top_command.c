@@ -171,7 +171,8 @@ static bool print_report(struct top *top, struct error *err)
 		return false;
 	capture_release(viewer->capture);
 	/* A background trace that was stopped has given its report to `sonde stop`. */
-	if (viewer->view.is_joined && trace_is_stopped(viewer->trace))
+	if (viewer->view.is_joined && trace_is_stopped(viewer->trace) &&
+	    !trace_has_last(viewer->trace))
 		return true;
 	if (!trace_report(viewer->trace, NULL, &report, err))
 		return false;
@@ -195,7 +196,7 @@ static int watch_and_end(struct top *top)
 		say("the background trace has been stopped");
 		ok = true;
 	}
-	ok = ok && print_report(top, &err);
+	ok = (ok || trace_has_last(viewer->trace)) && print_report(top, &err);
 	capture_release(viewer->capture);
 
 	/* A reader such as head has seen enough. */

@@ -206,8 +206,8 @@ static void press(struct viewer *viewer, uint32_t key)
 	}
 }
 
-/* The figures stay, as the totals of the whole run. A background trace that is stopped may be gone
- * before it gives the very last. */
+/* The figures stay, as the totals of the whole run. The daemon may be gone before it gives the
+ * very last. */
 static bool take_last_figures(struct viewer *viewer, struct error *err)
 {
 	struct view *view = &viewer->view;
@@ -215,7 +215,7 @@ static bool take_last_figures(struct viewer *viewer, struct error *err)
 	view->window = WINDOW_WHOLE;
 	view->shows_picker = false;
 	view->hold_order_ns = 0;
-	view->is_over = viewer_update(viewer, err) || view->is_joined;
+	view->is_over = viewer_update(viewer, err) || trace_is_stopped(viewer->trace);
 	view_rebuild(view);
 	return view->is_over;
 }

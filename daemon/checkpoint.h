@@ -1,0 +1,40 @@
+/* Checkpoints: how a trace's figures outlast a daemon that is killed.
+ *
+ * The daemon posts them to a socket pair that its guardian holds too, and takes the older one back
+ * each time. So the newest whole checkpoint always waits in the kernel, at no cost to the guardian,
+ * which reads it only once the daemon is dead. Each carries the descriptor of the arena. */
+#pragma once
+#include "agent/arena.h"
+#include "base/buffer.h"
+#include "stats/report.h"
+
+struct checkpoints;
+struct error;
+struct service;
+
+/* One service's share of a checkpoint. The guardian is the daemon's parent by fork, so the pointer
+ * means the same in both. */
+struct checkpoint_part {
+	const struct service *service;
+	struct buffer notes;
+};
+
+struct checkpoint {
+	struct report report;
+	VEC(struct checkpoint_part) parts;
+	uint64_t taken_ns;
+	struct arena
+	        arena; /* the daemon gives its mask; the guardian gets a private mapping, or NULL */
+};
+
+/* Call it before the daemon is forked. NULL on failure, which checkpoints_close accepts. */
+struct checkpoints *checkpoints_open(struct error *err);
+void checkpoints_close(struct checkpoints *box);
+
+/* For the daemon. If it fails, the one before stays. */
+void checkpoints_post(struct checkpoints *box, const struct checkpoint *checkpoint, int arena_fd);
+
+/* For the guardian. False if none was posted. */
+bool checkpoints_receive(struct checkpoints *box, struct checkpoint *checkpoint);
+
+void checkpoint_free(struct checkpoint *checkpoint);

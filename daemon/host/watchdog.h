@@ -1,0 +1,6 @@
+/* Continues this process when something stops it, since a traced thread that gets a signal or
+ * starts another waits for the daemon. It needs no other process: the kernel sends the SIGCONT. */
+#pragma once
+
+/* It lasts until the process ends. Where no timer or thread can be had, it does nothing. */
+void watchdog_start(void);

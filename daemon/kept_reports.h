@@ -1,0 +1,28 @@
+/* The reports of background traces, kept as files beside their sockets until `sonde stop`, so that
+ * they outlast the trace's processes. A file is named for its trace's first pid and start. */
+#pragma once
+#include "stats/report.h"
+
+struct error;
+
+struct kept_name {
+	int pid;
+	uint64_t start_unix_ns;
+};
+
+typedef VEC(struct kept_name) kept_name_vec;
+
+struct kept_name kept_name_of(const struct report_run *run);
+
+/* Replaces the trace's file whole, or else leaves it as it was. */
+bool kept_write(const struct report *report, struct error *err);
+
+/* Appends the names, the newest first. Those of traces that still run are among them. */
+void kept_list(kept_name_vec *names);
+
+bool kept_read(struct kept_name name, struct report *report);
+
+/* Reads the newest report that has pid among its targets. */
+bool kept_find(int pid, struct report *report);
+
+void kept_remove(struct kept_name name);

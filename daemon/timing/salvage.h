@@ -1,0 +1,43 @@
+/* Keeping the timing analysis's counts when its daemon is killed. They are all in the arena, at
+ * every moment: in the blocks of the threads, and in one more block for the threads that ended. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+
+struct arena;
+struct arena_figures;
+struct arena_thread;
+struct report;
+struct report_function;
+struct salvage;
+struct timing;
+struct timing_figures;
+
+/* ---- In the daemon ---- */
+
+/* Like timing_report, but it leaves out whatever needs a look at the target. Returns the number of
+ * rows that the trace has had. */
+size_t timing_save(struct timing *timing, struct report *report);
+bool timing_has_rows_beyond(const struct timing *timing, size_t count);
+
+void timing_make_ended_block(const struct arena *arena);
+
+/* Moves the figures of an ended thread to the block for all such threads, which leaves its own
+ * block empty for the next. */
+void timing_fold_block(const struct arena *arena, struct arena_thread *block);
+
+/* ---- In the guardian ---- */
+
+/* The service's `salvage`. Its notes are what timing_save returned. */
+bool timing_salvage(const struct salvage *from, struct report *report);
+
+/* Adds one thread's figures of one function to a sum. */
+void timing_add_figures(const struct arena *arena, struct arena_thread *block,
+                        struct arena_figures *source, struct timing_figures *sum);
+
+/* Counts the events that the agent could not record. */
+void timing_add_losses(const struct arena *arena, struct report *report);
+
+/* Sets a function's counts, times and histogram. */
+void timing_describe_figures(const struct timing_figures *figures,
+                             struct report_function *function);

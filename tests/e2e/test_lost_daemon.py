@@ -1,0 +1,156 @@
+"""A daemon that is terminated, killed or stopped loses no figures and stalls no target."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from harness import (SONDE, Code, alive, build, check_consistent, counts, function, proc_status,
+                     tracer_of, wait_until)
+
+UNLIMITED = "--max-overhead", "0"
+
+
+def traces(lab):
+    return json.loads(lab.sonde("status", "--json").stdout)["traces"]
+
+
+def start(lab, target, *arguments):
+    """Starts a background trace, and returns its daemon and keeper."""
+    lab.sonde("start", *UNLIMITED, *arguments, "-p", target.pid)
+    daemon = tracer_of(target.pid)
+    return daemon, int(proc_status(daemon)["PPid"])
+
+
+def report_after_kill(tracer, pid):
+    os.kill(tracer_of(pid), signal.SIGKILL)
+    assert "the daemon was killed" in tracer.finish(1).stderr
+    return json.loads(tracer.report_path.read_text())
+
+
+def is_called_exact(report):
+    return any("no count is missing" in warning for warning in report["warnings"])
+
+
+@pytest.mark.parametrize("user", [False, True], ids=["ourselves", "unprivileged"])
+def test_the_command_reports_every_call_after_a_kill(lab, engine, user):
+    target = lab.target(build("serve.c"), user=user)
+    tracer = lab.attach(target, "time", "--engine", engine, "work", user=user)
+    target.work()
+    report = report_after_kill(tracer, target.pid)
+    check_consistent(report, engine)
+    assert counts(report, "work") == (100, 100) and is_called_exact(report)
+    assert 0 < function(report, "work")["total_ns"] < report["duration_ns"]
+    target.work()
+
+
+def test_the_calls_of_threads_that_came_and_went_are_kept(lab):
+    target = lab.target(build("serve_in_threads.c"))
+    tracer = lab.attach(target, "time", "work")
+    for _ in range(20):
+        target.work()
+    report = report_after_kill(tracer, target.pid)
+    check_consistent(report)
+    assert counts(report, "work") == (2000, 2000) or not is_called_exact(report)
+
+
+def test_a_launched_command_is_reported_and_runs_on(lab):
+    tracer = lab.target(SONDE, "time", "--json", "-o", "report", "work", "--", build("serve.c"))
+    tracer.expect("sonde: tracing", "stderr")
+    tracer.work()
+    pid = int(tracer.stderr.split("(pid ")[1].split(")")[0])
+    os.kill(tracer_of(pid), signal.SIGKILL)
+    tracer.expect("the daemon was killed", "stderr")
+    tracer.work()
+    tracer.finish(1)
+    assert counts(json.loads((lab.dir / "report").read_text()), "work") == (100, 100)
+
+
+def test_the_viewer_reports_after_a_kill(lab, terminal):
+    target = lab.target(build("serve.c"))
+    screen = terminal(SONDE, "top", "work", "-p", target.pid, "--json", "-o", "report")
+    screen.expect("work")
+    target.work()
+    os.kill(tracer_of(target.pid), signal.SIGKILL)
+    screen.expect("daemon was killed")
+    screen.keys("q")
+    wait_until(lambda: not alive(screen.pid), "the viewer to end")
+    assert counts(json.loads((lab.dir / "report").read_text()), "work") == (100, 100)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
+@pytest.mark.parametrize("victim", [0, 1], ids=["daemon", "keeper"])
+def test_stop_gives_the_figures_at_once_after_a_signal(lab, victim, number):
+    target = lab.target(build("serve.c"))
+    processes = start(lab, target, "work")
+    target.work()
+    os.kill(processes[victim], number)
+    assert counts(lab.report("stop", "-p", target.pid), "work") == (100, 100)
+    wait_until(lambda: not any(map(alive, processes)), "the trace to end")
+    assert not traces(lab)
+
+
+def test_a_kept_report_is_listed_and_survives_a_new_trace(lab):
+    targets = [lab.target(build("serve.c")) for _ in range(2)]
+    processes = start(lab, targets[1], "work", "-p", targets[0].pid)
+    targets[1].work()
+    for pid in processes:
+        os.kill(pid, signal.SIGTERM)
+    wait_until(lambda: not any(map(alive, processes)), "the trace to end")
+    (trace,) = traces(lab)
+    assert (trace["state"], trace["daemon"]) == ("detached", None)
+    assert trace["pids"] == [target.pid for target in targets]
+    assert counts(lab.report("status", "-p", targets[1].pid), "work") == (100, 100)
+    start(lab, targets[0], "work")
+    assert sorted(trace["state"] for trace in traces(lab)) == ["detached", "tracing"]
+    for calls in 0, 100:
+        assert function(lab.report("stop", "-p", targets[0].pid), "work")["calls"] == calls
+    assert not traces(lab)
+
+
+def test_with_both_killed_stop_gives_what_was_saved_and_cleans_up(lab):
+    target = lab.target(build("serve.c"))
+    code = Code(target.pid)
+    daemon, keeper = start(lab, target, "work")
+    target.work()
+    folder = lab.private_dir("home") / "sonde"
+    wait_until(lambda: any(counts(json.loads(path.read_text()), "work") == (100, 100)
+                           for path in folder.glob("*.json")), "a save")
+    os.kill(keeper, signal.SIGSTOP)
+    for pid in daemon, keeper:
+        os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not alive(daemon) and not alive(keeper), "the trace to end")
+    report = lab.report("stop", "-p", target.pid)
+    assert counts(report, "work") == (100, 100) and "later calls are missing" in str(report)
+    assert not code.changed() and not list(folder.iterdir())
+
+
+def test_a_report_that_waits_survives_a_kill_of_both(lab):
+    target = lab.target(build("serve.c"))
+    processes = start(lab, target, "work")
+    target.work()
+    target.finish()
+    wait_until(lambda: traces(lab)[0]["state"] == "exited", "the trace to notice")
+    for pid in reversed(processes):
+        os.kill(pid, signal.SIGKILL)
+    report = lab.report("stop", "-p", target.pid)
+    assert counts(report, "work") == (100, 100) and not report["warnings"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGTSTP], ids=["stop", "tstp"])
+@pytest.mark.parametrize("command", ["time", "top", "start"])
+def test_stopping_all_of_sonde_does_not_stop_the_target(lab, command, number):
+    """Each request starts threads, which wait for the daemon."""
+    target = lab.target(build("serve_in_threads.c"))
+    if command == "start":
+        start(lab, target, "work")
+    else:
+        lab.attach(target, command, *UNLIMITED, "work")
+    daemon = tracer_of(target.pid)
+    guardian = int(proc_status(daemon)["PPid"])
+    os.kill(guardian, signal.SIGSTOP)
+    for _ in range(3):
+        os.kill(daemon, number)
+        target.work()
+    assert tracer_of(target.pid) == daemon
