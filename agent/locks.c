@@ -7,6 +7,7 @@
 
 /* The daemon has its own copy of these. Here they are inlined into the probes. */
 #include "stats/lock_accounts.c" /* NOLINT(bugprone-suspicious-include) */
+#include "stats/lock_orders.c"   /* NOLINT(bugprone-suspicious-include) */
 #include "stats/lock_tables.c"   /* NOLINT(bugprone-suspicious-include) */
 
 struct firing {

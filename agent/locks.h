@@ -22,6 +22,7 @@ enum lock_library {
 	LIBRARY_UNKNOWN,
 	LIBRARY_GLIBC,
 	LIBRARY_MUSL,
+	LIBRARY_OLD_GLIBC, /* for a rwlock from before glibc 2.25, which laid it out anew */
 };
 
 enum lock_results {

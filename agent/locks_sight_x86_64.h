@@ -1,5 +1,5 @@
 /* What the memory of glibc's and musl's locks means. Programs embed these locks, and both
- * libraries share them between processes, so the layouts do not change. Freestanding. */
+ * libraries share them between processes, so the layouts hardly ever change. Freestanding. */
 #pragma once
 #include "agent/locks.h"
 #include "stats/lock_accounts.h"
@@ -14,6 +14,8 @@ enum {
 	GLIBC_RWLOCK_PHASE = 2,
 	GLIBC_RWLOCK_WRITERS = 3,
 	GLIBC_RWLOCK_OWNER = 6,
+	OLD_RWLOCK_READERS = 1,
+	OLD_RWLOCK_QUEUED_WRITERS = 5,
 	MUSL_MUTEX_STATE = 1,
 	MUSL_MUTEX_DEPTH = 5,
 
@@ -57,7 +59,9 @@ static inline unsigned lock_sight_words(enum lock_library library, enum lock_kin
 {
 	if (library == LIBRARY_UNKNOWN || kind == LOCK_CUSTOM)
 		return 0;
-	return kind == LOCK_MUTEX ? MUSL_MUTEX_DEPTH + 1 : 1;
+	if (kind == LOCK_MUTEX)
+		return MUSL_MUTEX_DEPTH + 1;
+	return library == LIBRARY_OLD_GLIBC ? GLIBC_RWLOCK_OWNER + 1 : 1;
 }
 
 static inline struct lock_sight mutex_sight(enum lock_library library,
@@ -99,6 +103,9 @@ static inline struct lock_sight lock_sight_of(enum lock_library library, enum lo
 	} else if (is_musl) {
 		sight.taken = count;
 		sight.taken_alone = count == MUSL_COUNT_BITS;
+	} else if (library == LIBRARY_OLD_GLIBC) {
+		sight.taken_alone = words[GLIBC_RWLOCK_OWNER];
+		sight.taken = sight.taken_alone || words[OLD_RWLOCK_READERS];
 	} else {
 		sight.taken = word & GLIBC_WRITE_LOCKED || word >> GLIBC_READERS_SHIFT;
 		sight.taken_alone = (word & writing) == writing;
@@ -121,8 +128,7 @@ static inline uint32_t lock_sight_owner(enum lock_library library, enum lock_kin
 	struct lock_sight sight = lock_sight_of(library, kind, words);
 
 	if (kind == LOCK_RWLOCK)
-		return library == LIBRARY_GLIBC && sight.taken_alone ? words[GLIBC_RWLOCK_OWNER]
-		                                                     : 0;
+		return library != LIBRARY_MUSL && sight.taken_alone ? words[GLIBC_RWLOCK_OWNER] : 0;
 	if (library == LIBRARY_MUSL)
 		return sight.checks_owner ? words[MUSL_MUTEX_STATE] & FUTEX_OWNER_BITS : 0;
 	if (words[GLIBC_MUTEX_TYPE] & (GLIBC_TYPE_ROBUST | GLIBC_TYPE_INHERITING))
@@ -136,7 +142,9 @@ static inline uint64_t lock_around_futex(enum lock_library library, enum lock_ki
 {
 	if (library == LIBRARY_MUSL && kind == LOCK_MUTEX)
 		return addr - MUSL_MUTEX_STATE * sizeof(uint32_t);
-	if (library != LIBRARY_GLIBC || kind != LOCK_RWLOCK || expected >> GLIBC_READERS_SHIFT)
+	if (library != LIBRARY_OLD_GLIBC &&
+	    (library != LIBRARY_GLIBC || kind != LOCK_RWLOCK || expected >> GLIBC_READERS_SHIFT))
 		return addr;
+	/* Both of glibc's layouts have the readers' and the writers' futexes in these places. */
 	return addr - (addr % 8 ? GLIBC_RWLOCK_WRITERS : GLIBC_RWLOCK_PHASE) * sizeof(uint32_t);
 }

@@ -1,6 +1,7 @@
 #include "stats/lock_accounts.h"
 
 #include "stats/bucket.h"
+#include "stats/lock_orders.h"
 
 /* A program may make and destroy a lock for each request. Past these numbers of destroyed locks,
  * those at one address share a row: first the uncontended ones, then all. */
@@ -45,7 +46,7 @@ static unsigned lane_of(const struct lock_actor *actor)
 
 RARE void lock_thread_reset(struct lock_thread *thread, int32_t pid, int32_t tid)
 {
-	thread->call_count = thread->hold_count = 0;
+	thread->call_count = thread->hold_count = thread->early_gates = 0;
 	thread->stack_start = thread->stack_end = 0;
 	for (unsigned i = 0; i < LOCK_REGIONS_KEPT; i++)
 		thread->regions[0][i].end = thread->regions[1][i].end = 0;
@@ -248,16 +249,9 @@ static RARE void settle(const struct lock_actor *actor, uint32_t index, bool con
 
 /* ---- What a thread holds ---- */
 
-static uint32_t hold_count(const struct lock_thread *thread)
-{
-	uint32_t count = LOAD(thread->hold_count);
-
-	return MIN_OF(count, (uint32_t)LOCK_HOLDS_KEPT);
-}
-
 static void drop_hold(struct lock_thread *thread, struct lock_hold *hold)
 {
-	uint32_t count = MAX_OF(hold_count(thread), 1);
+	uint32_t count = MAX_OF(lock_hold_count(thread), 1);
 
 	for (; hold + 1 < thread->holds + count; hold++)
 		hold[0] = hold[1];
@@ -268,7 +262,7 @@ static inline struct lock_hold *find_hold(const struct lock_actor *actor, uint32
 {
 	struct lock_thread *thread = actor->thread;
 
-	for (uint32_t i = hold_count(thread); i-- > 0;) {
+	for (uint32_t i = lock_hold_count(thread); i-- > 0;) {
 		if (thread->holds[i].lock != index)
 			continue;
 		if (likely(lock_hold_is_current(actor->tables, &thread->holds[i])))
@@ -282,7 +276,7 @@ static inline struct lock_hold *find_hold(const struct lock_actor *actor, uint32
 static struct lock_hold *add_hold(const struct lock_actor *actor)
 {
 	struct lock_thread *thread = actor->thread;
-	uint32_t count = hold_count(thread), stale = 0;
+	uint32_t count = lock_hold_count(thread), stale = 0;
 
 	if (unlikely(count == LOCK_HOLDS_KEPT)) {
 		while (stale < count && lock_hold_is_current(actor->tables, &thread->holds[stale]))
@@ -292,34 +286,6 @@ static struct lock_hold *add_hold(const struct lock_actor *actor)
 	}
 	thread->hold_count = count + 1;
 	return &thread->holds[count];
-}
-
-static RARE void note_order(const struct lock_actor *actor, struct lock_call *call)
-{
-	struct lock_table orders = lock_table_of(actor->tables->orders);
-
-	for (uint32_t i = 0; i < hold_count(actor->thread); i++)
-		if (actor->thread->holds[i].lock == call->lock &&
-		    lock_hold_is_current(actor->tables, &actor->thread->holds[i]))
-			return; /* taking it again cannot wait for another thread */
-	for (uint32_t i = 0; i < hold_count(actor->thread); i++) {
-		const struct lock_hold *hold = &actor->thread->holds[i];
-		uint64_t pair = (uint64_t)hold->lock << 32 | call->lock;
-
-		if (lock_table_find(orders, pair, 0) ||
-		    !lock_hold_is_current(actor->tables, hold) ||
-		    lock_kind(lock_at(actor, hold->lock)) == LOCK_SEMAPHORE ||
-		    (hold->shared && call->flags & CALL_SHARED))
-			continue;
-		uint32_t order = lock_table_allocate(orders);
-
-		if (!order)
-			return;
-		if (!call->stack)
-			call->stack = actor->stack(actor, 0);
-		lock_entry(actor->tables->orders, order)->stack = call->stack;
-		lock_table_publish(orders, order, pair, 0);
-	}
 }
 
 /* ---- Asking ---- */
@@ -359,7 +325,7 @@ void lock_ask(const struct lock_actor *actor, struct lock_call *call, struct loc
 	if (unlikely(!call->lock || call->flags & CALL_TRY))
 		return;
 	if (actor->thread->hold_count && call->kind != LOCK_SEMAPHORE)
-		note_order(actor, call);
+		lock_orders_note(actor, call);
 	if (is_writer(call))
 		FETCH_ADD(waits_at(actor, call->lock)->writers, 1);
 	unsigned others = join_queue(actor, call);
@@ -568,6 +534,8 @@ static RARE bool release_for_another(const struct lock_actor *actor, uint32_t in
 	struct lock *lock = lock_at(actor, index);
 	enum lock_kind kind = lock_kind(lock);
 
+	if (!lock->owner && kind != LOCK_SEMAPHORE)
+		lock_orders_add_early_gate(actor, index, kind == LOCK_RWLOCK && !sight.taken_alone);
 	if (kind == LOCK_RWLOCK && !lock->owner)
 		return sight.known ? sight.taken_alone : !lock->sharers;
 	if (lock->owner)

@@ -111,6 +111,13 @@ bool lock_release_is_plain(struct lock_tables *tables, const struct lock_thread 
                            uint64_t address);
 void lock_release_plainly(const struct lock_actor *actor);
 
+static inline uint32_t lock_hold_count(const struct lock_thread *thread)
+{
+	uint32_t count = LOAD(thread->hold_count);
+
+	return MIN_OF(count, (uint32_t)LOCK_HOLDS_KEPT);
+}
+
 /* Whether this record of a hold is still true. */
 static inline bool lock_hold_is_current(struct lock_tables *tables, const struct lock_hold *hold)
 {

@@ -23,6 +23,7 @@ enum {
 	LOCK_RING_SIZE = 1 << 15,
 	LOCK_CALLS_NESTED = 4,
 	LOCK_HOLDS_KEPT = 40,
+	LOCK_GATES_KEPT = 4,
 	LOCK_REGIONS_KEPT = 8,
 	LOCK_FRAME_SLOTS = 4,
 	LOCK_STACK_DEPTH = 48,
@@ -105,6 +106,8 @@ struct lock_lane_tally {
 struct lock_order {
 	struct lock_key key;
 	uint32_t stack;
+	int32_t taker;                   /* the thread that has taken this order, if only one has */
+	uint32_t gates[LOCK_GATES_KEPT]; /* see stats/lock_orders.h; 0 stands for none */
 };
 
 /* A node in the tree of the stacks seen so far; its index names the stack that ends there. The key
@@ -177,6 +180,7 @@ struct lock_thread {
 	struct lock_call calls[LOCK_CALLS_NESTED];
 	struct lock_hold holds[LOCK_HOLDS_KEPT];
 	struct lock_region regions[2][LOCK_REGIONS_KEPT]; /* private, then shared */
+	uint32_t early_gates; /* how many locks it has released that it was not seen to take */
 };
 
 enum lock_loss {

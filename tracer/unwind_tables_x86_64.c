@@ -148,6 +148,10 @@ bool unwind_by_tables(struct unwind_step *step, uint64_t entry, uint64_t start)
 	for (size_t i = 0; i < ARRAY_SIZE(preserved); i++)
 		if (recover(step, &cursor, preserved[i], &caller.value[preserved[i]]))
 			caller.known |= 1U << preserved[i];
+	/* The lock stubs of old glibc versions are jumped to, and their tables work out the way
+	 * back from the stub's own address. */
+	if ((caller.value[DWARF_RIP] - context.base) >> IMAGE_BITS == 0)
+		caller.value[DWARF_RIP] += step->object->bias - context.base + step->is_return;
 	step->registers = caller;
 	return true;
 }

@@ -98,6 +98,7 @@ static bool is_listed(const lock_function_vec *functions, uint64_t addr)
 void lock_functions_find(struct image *img, lock_function_vec *out)
 {
 	enum lock_library library = library_of(img);
+	bool has_old_rwlocks = library == LIBRARY_GLIBC && lock_functions_have_old_rwlocks(img);
 	size_t count;
 	const struct symbol *symbols = image_symbols(img, &count);
 
@@ -109,6 +110,8 @@ void lock_functions_find(struct image *img, lock_function_vec *out)
 		                          .results = known->results,
 		                          .library = library};
 
+		if (known->kind == LOCK_RWLOCK && has_old_rwlocks)
+			probe.library = LIBRARY_OLD_GLIBC;
 		if ((known->results == RESULTS_C11 && library != LIBRARY_MUSL) ||
 		    !image_lookup(img, known->name))
 			continue;

@@ -18,3 +18,7 @@ bool lock_functions_may_be_in(const char *path);
 
 /* Appends those that the image defines, in every version, and each address once. */
 void lock_functions_find(struct image *img, lock_function_vec *out);
+
+/* Whether a glibc's rwlocks are of the layout from before 2.25. The library's file name tells, and
+ * in a static program the code does. */
+bool lock_functions_have_old_rwlocks(struct image *img);

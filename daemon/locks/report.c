@@ -3,6 +3,7 @@
 
 #include "base/mem.h"
 #include "base/text.h"
+#include "stats/lock_orders.h"
 #include "symbols/pattern.h"
 
 enum {
@@ -56,7 +57,8 @@ static void add_order_warnings(struct lock_names *names, struct report *report)
 		uint32_t reverse = lock_table_find(lock_table_of(tables->orders),
 		                                   (uint64_t)second << 32 | first, 0);
 
-		if (reverse <= i || is_pooled(tables, first) || is_pooled(tables, second))
+		if (reverse <= i || is_pooled(tables, first) || is_pooled(tables, second) ||
+		    lock_orders_exclude(&order, &tables->orders.entries[reverse]))
 			continue;
 		vec_push(&report->order_warnings,
 		         (struct report_order_warning){

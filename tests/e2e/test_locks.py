@@ -124,6 +124,35 @@ def test_both_orders_give_a_warning(kinds):
     assert "take_forward" in warning["stack"] and "take_backward" in warning["reverse_stack"]
 
 
+@pytest.mark.parametrize("attach", [False, True])
+def test_an_outer_lock_makes_both_orders_safe(lab, attach):
+    program = build("lock_orders.c", flags="-g")
+    if attach:
+        target = lab.target(program, "early")
+        tracer = lab.attach(target, "locks")
+        target.work()
+        report = tracer.report()
+        target.finish()
+    else:
+        report = lab.report("locks", "--", program)
+    warnings = {warning["first"]: warning for warning in report["order_warnings"]}
+    assert set(warnings) == {"two_gates.first", "once_open.first", "both_read.first",
+                             "counted.first"}
+    assert "forget_the_gate" in warnings["once_open.first"]["stack"]
+
+
+def test_the_rwlocks_of_an_old_glibc(lab):
+    target = lab.target(build("lock_old_layout.c", flags="-g"))
+    tracer = lab.attach(target, "locks")
+    target.work()
+    report = tracer.report()
+    target.finish()
+    [deadlock] = report["deadlocks"]
+    assert sorted((thread["holds"], thread["waits_for"]) for thread in deadlock["threads"]) == [
+        (["first"], "second"), (["second"], "first")]
+    assert figures(lock(report, "read_only")) == (3, 0, 0)
+
+
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
 def test_cxx_locks(lab, level):
     report = lab.report("locks", "--", build("lock_classes.cc", flags=f"-g {level}"))

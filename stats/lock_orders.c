@@ -1,0 +1,132 @@
+#include "stats/lock_orders.h"
+
+#define GATE_SHARED (UINT32_C(1) << 31)
+
+enum {
+	SEVERAL_TAKERS = -1,
+	EARLY_GATES_MAX = 8, /* for one thread, since each costs a pass over the orders */
+};
+
+/* Anyone may post to a semaphore, and several threads may have it at once. */
+static bool is_real_hold(const struct lock_actor *actor, const struct lock_hold *hold)
+{
+	return lock_hold_is_current(actor->tables, hold) &&
+	       lock_kind(lock_entry(actor->tables->locks, hold->lock)) != LOCK_SEMAPHORE;
+}
+
+static const struct lock_hold *hold_of(const struct lock_actor *actor, uint32_t lock)
+{
+	for (uint32_t i = 0; i < lock_hold_count(actor->thread); i++)
+		if (actor->thread->holds[i].lock == lock &&
+		    lock_hold_is_current(actor->tables, &actor->thread->holds[i]))
+			return &actor->thread->holds[i];
+	return NULL;
+}
+
+/* A program's own lock shows that it has a shared mode only by having several holders. */
+static uint32_t gate_of(const struct lock_actor *actor, const struct lock_hold *hold)
+{
+	bool shared =
+	        hold->shared || LOAD(lock_entry(actor->tables->locks, hold->lock)->sharers) > 1;
+
+	return hold->lock | (shared ? GATE_SHARED : 0);
+}
+
+static uint32_t stack_of_call(const struct lock_actor *actor, struct lock_call *call)
+{
+	if (!call->stack)
+		call->stack = actor->stack(actor, 0);
+	return call->stack;
+}
+
+/* Returns the new order, or the one that another thread has just added; 0 if there is no room. */
+static uint32_t add_order(const struct lock_actor *actor, struct lock_call *call,
+                          const struct lock_hold *first, uint64_t pair)
+{
+	struct lock_table orders = lock_table_of(actor->tables->orders);
+	uint32_t index = lock_table_allocate(orders), count = 0;
+	struct lock_order *order = lock_entry(actor->tables->orders, index);
+
+	if (!index)
+		return 0;
+	for (uint32_t i = 0; i < lock_hold_count(actor->thread) && count < LOCK_GATES_KEPT; i++) {
+		const struct lock_hold *hold = &actor->thread->holds[i];
+
+		if (hold != first && is_real_hold(actor, hold))
+			order->gates[count++] = gate_of(actor, hold);
+	}
+	order->taker = actor->thread->tid;
+	order->stack = stack_of_call(actor, call);
+	return lock_table_publish(orders, index, pair, 0);
+}
+
+/* The stack of a call that lacks a gate is the one to show. */
+static void narrow_gates(const struct lock_actor *actor, struct lock_call *call,
+                         struct lock_order *order)
+{
+	if (order->taker != actor->thread->tid && order->taker != SEVERAL_TAKERS)
+		order->taker = SEVERAL_TAKERS;
+	for (unsigned i = 0; i < LOCK_GATES_KEPT; i++) {
+		uint32_t gate = LOAD(order->gates[i]);
+
+		if (!gate)
+			continue;
+		const struct lock_hold *hold = hold_of(actor, gate & ~GATE_SHARED);
+		uint32_t narrowed = hold ? gate | gate_of(actor, hold) : 0;
+
+		if (narrowed == gate)
+			continue;
+		if (narrowed)
+			__atomic_compare_exchange_n(&order->gates[i], &gate, narrowed, false,
+			                            __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+		else
+			STORE(order->gates[i], 0);
+		order->stack = stack_of_call(actor, call);
+	}
+}
+
+RARE void lock_orders_note(const struct lock_actor *actor, struct lock_call *call)
+{
+	if (hold_of(actor, call->lock))
+		return; /* taking it again cannot wait for another thread */
+	for (uint32_t i = 0; i < lock_hold_count(actor->thread); i++) {
+		const struct lock_hold *hold = &actor->thread->holds[i];
+		uint64_t pair = (uint64_t)hold->lock << 32 | call->lock;
+
+		if (!is_real_hold(actor, hold) || (hold->shared && call->flags & CALL_SHARED))
+			continue;
+		uint32_t index = lock_table_find(lock_table_of(actor->tables->orders), pair, 0)
+		                         ?: add_order(actor, call, hold, pair);
+
+		if (index)
+			narrow_gates(actor, call, lock_entry(actor->tables->orders, index));
+	}
+}
+
+RARE void lock_orders_add_early_gate(const struct lock_actor *actor, uint32_t lock, bool shared)
+{
+	if (actor->thread->early_gates >= EARLY_GATES_MAX)
+		return;
+	actor->thread->early_gates++;
+	for (uint32_t i = 1; i < lock_table_end(actor->tables->orders); i++) {
+		struct lock_order *order = &actor->tables->orders.entries[i];
+		unsigned place = 0;
+
+		while (place < LOCK_GATES_KEPT && LOAD(order->gates[place]))
+			place++;
+		if (order->taker == actor->thread->tid && place < LOCK_GATES_KEPT)
+			STORE(order->gates[place], lock | (shared ? GATE_SHARED : 0));
+	}
+}
+
+bool lock_orders_exclude(const struct lock_order *first, const struct lock_order *second)
+{
+	for (unsigned i = 0; i < LOCK_GATES_KEPT; i++)
+		for (unsigned j = 0; j < LOCK_GATES_KEPT; j++) {
+			uint32_t one = first->gates[i], other = second->gates[j];
+
+			if (one && !((one ^ other) & ~GATE_SHARED) && !(one & other & GATE_SHARED))
+				return true;
+		}
+	return false;
+}
