@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "symbols/go_table.h"
 
 enum {
 	GO_PROLOGUE_STEPS = 6
@@ -88,6 +89,10 @@ void go_mark(struct code *code, struct body *body)
 	if (body->unit.size <= 32 && is_named(code, body->unit.addr, "runtime.goexit") &&
 	    (body->steps.items[0].flags & STEP_PADDING))
 		body->unit.problem = "it is never called: goroutines return into its middle";
+	/* Without the runtime's names, its signal handler cannot be found, nor its rules kept. */
+	if (go_table_is_unreadable(code->img) && image_is_stripped(code->img) &&
+	    image_go_origin(code->img, body->unit.addr) != GO_NONE)
+		body->unit.problem = "it is stripped Go code, whose table sonde cannot read";
 	mark_stack_check(body);
 	vec_foreach (step, &body->steps) {
 		if (!(step->flags & STEP_REACHED))

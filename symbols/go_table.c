@@ -1,6 +1,10 @@
 /* Go's own table of functions, the pclntab, which stripping leaves in place. Go 1.16 and later. */
+#include "symbols/go_table.h"
+
+#include "base/macros.h"
 #include "symbols/image_private.h"
 
+#define MAGIC_LEAST 0xffffff00U
 #define MAGIC_1_16 0xfffffffaU
 #define MAGIC_1_18 0xfffffff0U
 #define MAGIC_1_20 0xfffffff1U
@@ -11,6 +15,8 @@ enum {
 	FLAGS_AT_1_18 = 37, /* in a function's record */
 	FLAGS_AT_1_20 = 41,
 	FLAG_ASSEMBLY = 4,
+	MODULE_TEXT_AT = 22 * sizeof(uint64_t), /* in the runtime's moduledata */
+	FUNCTIONS_TRIED = 64,
 };
 
 struct go_function {
@@ -24,68 +30,6 @@ static struct cursor tail(struct cursor cursor, uint64_t offset)
 {
 	cursor_seek(&cursor, offset);
 	return cursor_split(&cursor, cursor.size - cursor.at);
-}
-
-/* In a position-independent file, the table leaves this word to a relocation. */
-static uint64_t text_start(struct image *img, uint64_t word_addr, uint64_t word)
-{
-	uint64_t addr = 0, size;
-	size_t count;
-
-	if (word)
-		return word - img->applied_bias;
-	const struct relocation *relocations = image_relocations(img, &count);
-
-	for (size_t i = 0; i < count; i++)
-		if (relocations[i].addr == word_addr)
-			return (uint64_t)relocations[i].addend;
-	image_section(img, ".text", &addr, &size);
-	return addr;
-}
-
-static bool parse_header(struct image *img, struct cursor table)
-{
-	struct cursor header = table;
-	uint64_t magic = cursor_uint(&header, 4);
-	struct go_table go = {.field_size = magic == MAGIC_1_16 ? 8 : 4};
-
-	if ((magic != MAGIC_1_16 && magic != MAGIC_1_18 && magic != MAGIC_1_20) ||
-	    cursor_uint(&header, 4) != MACHINE_SIZES)
-		return false;
-	go.count = cursor_uint(&header, 8);
-	cursor_take(&header, 8); /* the number of files */
-	if (magic != MAGIC_1_16) {
-		uint64_t word_addr = header.addr + header.at;
-
-		go.flags_at = magic == MAGIC_1_18 ? FLAGS_AT_1_18 : FLAGS_AT_1_20;
-		go.text = text_start(img, word_addr, cursor_uint(&header, 8));
-	}
-	go.names = tail(table, cursor_uint(&header, 8));
-	cursor_take(&header, 16); /* where the units and the files are */
-	go.values = tail(table, cursor_uint(&header, 8));
-	go.functions = tail(table, cursor_uint(&header, 8));
-	if (header.failed || go.names.failed || go.values.failed || !go.count ||
-	    go.count >= go.functions.size / (2 * go.field_size))
-		return false;
-	img->go = go;
-	return true;
-}
-
-static void find_table(struct image *img)
-{
-	uint64_t addr, size;
-
-	if (image_section(img, ".gopclntab", &addr, &size) &&
-	    parse_header(img, image_cursor(img, addr)))
-		return;
-	/* Linking with C, or as a PIE, can leave the table with no section of its own. */
-	vec_foreach (segment, &img->segments) {
-		struct cursor all = image_cursor(img, segment->addr);
-
-		for (uint64_t at = -segment->addr % 8; at + 8 <= all.size; at += 8)
-			if (all.bytes[at + 3] == 0xff && parse_header(img, tail(all, at)))
-				return;
-	}
 }
 
 static uint64_t table_field(const struct go_table *go, uint64_t index)
@@ -131,6 +75,156 @@ static bool walk_frame_sizes(struct go_function function, uint64_t addr, uint64_
 	}
 	return false;
 }
+
+/* ---- Finding the table ---- */
+
+/* A pointer in the file, as a link-time address. It may be left to a relocation. */
+static uint64_t pointer_at(struct image *img, uint64_t addr)
+{
+	uint64_t word = 0;
+	size_t count;
+
+	if (image_read(img, addr, &word, sizeof(word)) && word)
+		return word - img->applied_bias;
+	const struct relocation *relocations = image_relocations(img, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (relocations[i].addr == addr)
+			return relocations[i].symbol_addr + (uint64_t)relocations[i].addend;
+	return 0;
+}
+
+/* The runtime's record of the module starts with pointers to the table and to its names. */
+static uint64_t text_of_module(struct image *img, uint64_t module, const struct go_table *go)
+{
+	return pointer_at(img, module + sizeof(uint64_t)) == go->names.addr
+	               ? pointer_at(img, module + MODULE_TEXT_AT)
+	               : 0;
+}
+
+/* Since Go 1.26, only that record says where the functions' offsets count from. C code may come
+ * first in .text, so the section does not. */
+static uint64_t find_text(struct image *img, uint64_t table, const struct go_table *go)
+{
+	uint64_t text = 0;
+	size_t count;
+
+	vec_foreach (segment, &img->segments) {
+		struct cursor data =
+		        segment->writable ? image_cursor(img, segment->addr) : (struct cursor){0};
+
+		for (cursor_take(&data, -segment->addr % 8); !text && cursor_more(&data);)
+			if (cursor_uint(&data, 8) == table + img->applied_bias)
+				text = text_of_module(img, data.addr + data.at - 8, go);
+	}
+	const struct relocation *relocations = image_relocations(img, &count);
+
+	for (size_t i = 0; !text && i < count; i++)
+		if ((uint64_t)relocations[i].addend == table)
+			text = text_of_module(img, relocations[i].addr, go);
+	return text;
+}
+
+/* Whether the function's record agrees with the index, and it ends where the code does: at the
+ * next function, or at the padding before that. */
+static bool is_plausible(struct image *img, const struct go_table *go, uint64_t index)
+{
+	struct go_function function = function_at_index(go, index);
+	uint64_t next = go->text + table_field(go, 2 * index + 2), frame_size, end;
+
+	walk_frame_sizes(function, UINT64_MAX, &frame_size, &end);
+	return function.addr == go->text + table_field(go, 2 * index) && *function.name &&
+	       image_is_code(img, function.addr) && end > function.addr && end <= next &&
+	       (end == next || machine_go_pads_after(img, end, next));
+}
+
+/* A wrong table would put probes in the middle of instructions. A few functions of a right one are
+ * marks with no code, or have C code after them. */
+static bool agrees_with_code(struct image *img, const struct go_table *go)
+{
+	uint64_t tried = MIN_OF(go->count, (uint64_t)FUNCTIONS_TRIED), plausible = 0;
+
+	for (uint64_t i = 0; i < tried; i++)
+		plausible += is_plausible(img, go, (2 * i + 1) * go->count / (2 * tried));
+	return plausible >= tried - tried / 8;
+}
+
+/* A version that is newer than those known is read like the last, if the code bears that out. */
+static bool parse_header(struct image *img, struct cursor table)
+{
+	struct cursor header = table;
+	uint64_t magic = cursor_uint(&header, 4), text_at = 0;
+	struct go_table go = {.field_size = magic == MAGIC_1_16 ? 8 : 4};
+
+	if (magic < MAGIC_LEAST || cursor_uint(&header, 4) != MACHINE_SIZES)
+		return false;
+	go.count = cursor_uint(&header, 8);
+	cursor_take(&header, 8); /* the number of files */
+	if (magic != MAGIC_1_16) {
+		text_at = header.addr + header.at;
+		cursor_take(&header, 8);
+	}
+	if (magic == MAGIC_1_18 || magic == MAGIC_1_20)
+		go.flags_at = magic == MAGIC_1_18 ? FLAGS_AT_1_18 : FLAGS_AT_1_20;
+	go.names = tail(table, cursor_uint(&header, 8));
+	cursor_take(&header, 16); /* where the units and the files are */
+	go.values = tail(table, cursor_uint(&header, 8));
+	go.functions = tail(table, cursor_uint(&header, 8));
+	if (header.failed || go.names.failed || go.values.failed || !go.count ||
+	    go.count >= go.functions.size / (2 * go.field_size))
+		return false;
+	if (text_at)
+		go.text = pointer_at(img, text_at) ?: find_text(img, table.addr, &go);
+	if (!agrees_with_code(img, &go))
+		return false;
+	img->go = go;
+	return true;
+}
+
+static void find_table(struct image *img)
+{
+	uint64_t addr, size;
+
+	if (image_section(img, ".gopclntab", &addr, &size) &&
+	    parse_header(img, image_cursor(img, addr)))
+		return;
+	/* Linking with C, or as a PIE, can leave the table with no section of its own. */
+	vec_foreach (segment, &img->segments) {
+		struct cursor all = image_cursor(img, segment->addr);
+
+		for (uint64_t at = -segment->addr % 8; at + 8 <= all.size; at += 8)
+			if (all.bytes[at + 3] == 0xff && parse_header(img, tail(all, at)))
+				return;
+	}
+}
+
+bool go_table_detect(struct image *img)
+{
+	static const char build_info[] = "\xff Go buildinf:";
+
+	if (img->file->has_go_note || elf_file_section(img->file, ".go.buildinfo") ||
+	    elf_file_section(img->file, ".gopclntab"))
+		return true;
+	/* A build may leave out the note, and a file may have lost its sections. */
+	vec_foreach (segment, &img->segments) {
+		struct cursor data = segment->writable && !elf_file_section(img->file, ".text")
+		                             ? image_cursor(img, segment->addr)
+		                             : (struct cursor){0};
+
+		if (data.size && memmem(data.bytes, data.size, build_info, strlen(build_info)))
+			return true;
+	}
+	return false;
+}
+
+bool go_table_is_unreadable(struct image *img)
+{
+	if (img->is_go)
+		image_need(img, INDEX_GO_TABLE, find_table);
+	return img->is_go && !img->go.count;
+}
+
+/* ---- Using it ---- */
 
 void go_table_add_names(struct image *img)
 {
@@ -184,6 +278,8 @@ enum go_origin image_go_origin(struct image *img, uint64_t addr)
 	struct go_function function;
 	uint64_t size;
 
+	if (go_table_is_unreadable(img)) /* only C code has unwind entries */
+		return image_frame_at(img, addr) ? GO_NONE : GO_UNSTATED;
 	if (!find_function(img, addr, &function, &size))
 		return GO_NONE;
 	if (!img->go.flags_at)

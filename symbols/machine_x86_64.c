@@ -3,6 +3,7 @@
 
 #include <dwarf.h>
 
+#include "symbols/go_table.h"
 #include "symbols/registers_x86_64.h"
 
 const uint32_t machine_relative_relocation = R_X86_64_RELATIVE;
@@ -36,4 +37,14 @@ enum frame_state machine_frame_state(Dwarf_Frame *frame)
 	    rule->number2 == 8)
 		return FRAME_EMPTY;
 	return FRAME_IN_USE;
+}
+
+bool machine_go_pads_after(struct image *img, uint64_t end, uint64_t next)
+{
+	const uint8_t int3 = 0xcc;
+	uint8_t around_end[2], last;
+
+	return image_read(img, end - 1, around_end, sizeof(around_end)) &&
+	       image_read(img, next - 1, &last, sizeof(last)) && around_end[0] != int3 &&
+	       around_end[1] == int3 && last == int3;
 }

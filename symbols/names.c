@@ -125,12 +125,22 @@ static void demote_go_marks(struct image *img)
 				name->kind = NAME_VARIABLE;
 }
 
+static bool has_go_symbols(const struct image *img)
+{
+	vec_foreach (name, &img->names)
+		if (img->has_symtab && name->kind == NAME_FUNCTION &&
+		    !strncmp(name->text, "runtime.", 8))
+			return true;
+	return false;
+}
+
 static void gather_names(struct image *img)
 {
 	add_dynamic_symbols(img);
 	/* A file that has lost only its local symbols still has them in its debug file. */
 	img->has_symtab = add_symtab(img, image_debug_file(img)) || add_symtab(img, img->file);
-	if (img->is_go && !img->has_symtab)
+	/* A C linker may keep its own symbols where Go's have been stripped. */
+	if (img->is_go && !has_go_symbols(img))
 		go_table_add_names(img);
 	if (img->is_go)
 		demote_go_marks(img);

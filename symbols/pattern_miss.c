@@ -8,6 +8,7 @@
 #include "base/near.h"
 #include "symbols/debug_info.h"
 #include "symbols/demangle.h"
+#include "symbols/go_table.h"
 #include "symbols/image_private.h"
 
 enum {
@@ -190,7 +191,12 @@ void pattern_explain_miss(const struct pattern *pattern, struct image *const *im
 		    explain_inlined(pattern, images[i], err))
 			return;
 	suggest_names(pattern, images, count, err);
-	if (first && image_is_stripped(first) && !image_is_go(first))
+	if (first && image_is_stripped(first) && go_table_is_unreadable(first))
+		error_append(err,
+		             " %s is a stripped Go program whose table of functions sonde cannot "
+		             "read: build it without -ldflags=-s, or use a newer sonde",
+		             image_name(first));
+	else if (first && image_is_stripped(first) && !image_is_go(first))
 		error_append(err,
 		             " %s is stripped, so only the functions that it exports have names: "
 		             "install its debug symbols, set DEBUGINFOD_URLS, or write "

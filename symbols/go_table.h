@@ -1,0 +1,15 @@
+/* What is known of an image from Go's own table of functions. See also image_go_origin. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+struct image;
+
+/* Whether the image holds Go code, by any of the marks that Go's linker leaves. */
+bool go_table_detect(struct image *img);
+
+/* Whether it does, and its table is missing, of an unknown layout, or at odds with the code. */
+bool go_table_is_unreadable(struct image *img);
+
+/* Whether the padding of Go's linker starts exactly at `end`, and reaches up to `next`. */
+bool machine_go_pads_after(struct image *img, uint64_t end, uint64_t next);
