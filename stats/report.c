@@ -105,6 +105,21 @@ uint64_t report_percentile(const struct report_function *function, double percen
 	return MIN_OF(MAX_OF(ns, function->min_ns), function->max_ns);
 }
 
+uint64_t report_outer_ns(const struct report_function *function)
+{
+	return count_subtract(function->total_ns, function->nested_ns);
+}
+
+uint64_t report_outer_error_ns(const struct report_function *function)
+{
+	if (function->error_ns <= function->total_ns / REPORT_ERROR_PARTS)
+		return 0;
+	if (!function->total_ns)
+		return function->error_ns;
+	return (uint64_t)((unsigned __int128)function->error_ns * report_outer_ns(function) /
+	                  function->total_ns);
+}
+
 uint64_t report_lock_percentile(const struct histogram *histogram, uint64_t max_ns, double percent)
 {
 	uint64_t ns = histogram_percentile(histogram, percent);

@@ -15,6 +15,7 @@
 enum {
 	REPORT_VERSION = 1,
 	REPORT_SLOWEST_KEPT = 10,     /* slow calls per function that a merge keeps, at least */
+	REPORT_ERROR_PARTS = 10,      /* an error is shown if it is over one such part of a time */
 	REPORT_EPISODES_KEPT = 10000, /* a bound for analyses on report.episodes */
 };
 
@@ -52,6 +53,7 @@ struct report_value {
 struct report_slow_call {
 	uint64_t duration_ns;
 	uint64_t start_unix_ns;
+	uint64_t elapsed_ns; /* from its start to its return, with sonde's own cost left in */
 	int pid, tid;
 	report_stack stack;
 	VEC(struct report_value) args;
@@ -69,8 +71,11 @@ struct report_in_flight {
 struct report_thread_figures {
 	int tid;
 	uint64_t calls, returns, total_ns, self_ns, min_ns, max_ns;
+	uint64_t nested_ns, error_ns;
 	struct histogram histogram;
 };
+
+typedef VEC(struct report_in_flight) report_open_calls;
 
 struct report_function {
 	char *name;       /* demangled; never NULL */
@@ -89,10 +94,14 @@ struct report_function {
 	uint64_t returns;   /* completed and timed */
 	uint64_t abandoned; /* left by an exception, longjmp or the thread's end */
 	uint64_t total_ns, self_ns, min_ns, max_ns;
+	uint64_t nested_ns; /* the part of total_ns in calls made inside another of the function */
+	uint64_t error_ns;  /* how far total_ns may be off, for probes and stops inside the calls */
+	bool knows_nested;  /* false for a report that was saved without these two */
 	uint64_t paused_ns;
 	struct histogram histogram;
 	struct heatmap heatmap;
-	VEC(struct report_in_flight) in_flight;
+	report_open_calls in_flight;
+	report_open_calls cut_short; /* abandoned calls that a failed process was in at its end */
 	VEC(struct report_slow_call) slowest;
 	VEC(struct report_thread_figures) threads; /* optional */
 };
@@ -255,7 +264,13 @@ void report_slow_call_free(struct report_slow_call *call);
 /* A percentile of the function's histogram, kept within its exact minimum and maximum. */
 uint64_t report_percentile(const struct report_function *function, double percent);
 
-/* The same for one of a lock's histograms, whose maximum is max_ns. */
+/* A function's time with each moment counted once, which tables show as its total. */
+uint64_t report_outer_ns(const struct report_function *function);
+
+/* How far that may be off, or 0 if it is too little to be worth showing. */
+uint64_t report_outer_error_ns(const struct report_function *function);
+
+/* A percentile of one of a lock's histograms, whose maximum is max_ns. */
 uint64_t report_lock_percentile(const struct histogram *histogram, uint64_t max_ns, double percent);
 
 /* The name of the traced program, without folder or arguments. The caller frees it. */

@@ -297,6 +297,17 @@ static bool read_field(const struct field *field, void *value, json_t *json, con
 	}
 }
 
+static bool read_derived(const struct field *field, void *record, json_t *json,
+                         const struct place *at)
+{
+	uint64_t saved = 0;
+
+	if (!read_count(&saved, json, at))
+		return false;
+	field->restore(record, saved);
+	return true;
+}
+
 static bool read_fields(const struct schema *schema, void *record, json_t *json,
                         const struct place *at)
 {
@@ -313,6 +324,8 @@ static bool read_fields(const struct schema *schema, void *record, json_t *json,
 			continue;
 		}
 		if (!read_field(field, value, saved, &inner))
+			return false;
+		if (field->restore && !read_derived(field, record, saved, &inner))
 			return false;
 		if (field->type == FIELD_STACK && !read_locations(field, value, json, at))
 			return false;

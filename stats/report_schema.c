@@ -19,6 +19,7 @@
 	}
 #define ALWAYS .presence = SAVED_ALWAYS
 #define REQUIRED .presence = SAVED_REQUIRED
+#define NEVER .presence = SAVED_NEVER
 #define SUM .rule = RULE_SUM
 #define MAXIMUM .rule = RULE_MAX
 
@@ -35,6 +36,7 @@ static const struct schema value_schema = SCHEMA(value_fields);
 static const struct field slow_call_fields[] = {
         FIELD(duration_ns, COUNT, REQUIRED, .key = KEY_NAME),
         FIELD(start_unix_ns, COUNT),
+        FIELD(elapsed_ns, COUNT),
         FIELD(pid, ID),
         FIELD(tid, ID, ALWAYS, .key = KEY_NAME),
         FIELD(stack, STACK, ALWAYS),
@@ -56,12 +58,58 @@ static const struct field in_flight_fields[] = {
 static const struct schema in_flight_schema = SCHEMA(in_flight_fields);
 #undef RECORD
 
+/* The model keeps nested_ns, which is 0 for a report that has no outer_ns. */
+static uint64_t thread_outer_ns(const void *record)
+{
+	const struct report_thread_figures *thread = record;
+
+	return count_subtract(thread->total_ns, thread->nested_ns);
+}
+
+static bool thread_has_nested(const void *thread)
+{
+	return ((const struct report_thread_figures *)thread)->nested_ns;
+}
+
+static void restore_thread_nested(void *record, uint64_t outer_ns)
+{
+	struct report_thread_figures *thread = record;
+
+	thread->nested_ns = count_subtract(thread->total_ns, outer_ns);
+}
+
+static uint64_t function_outer_ns(const void *function)
+{
+	return report_outer_ns(function);
+}
+
+static bool knows_nested(const void *function)
+{
+	return ((const struct report_function *)function)->knows_nested;
+}
+
+static void restore_function_nested(void *record, uint64_t outer_ns)
+{
+	struct report_function *function = record;
+
+	function->nested_ns = count_subtract(function->total_ns, outer_ns);
+	function->knows_nested = true;
+}
+
 #define RECORD struct report_thread_figures
 static const struct field thread_figures_fields[] = {
-        FIELD(tid, ID, REQUIRED, .key = KEY_NAME), FIELD(calls, COUNT, ALWAYS, SUM),
-        FIELD(returns, COUNT, ALWAYS, SUM),        FIELD(total_ns, COUNT, ALWAYS, SUM),
-        FIELD(self_ns, COUNT, ALWAYS, SUM),        FIELD(min_ns, COUNT, ALWAYS),
-        FIELD(max_ns, COUNT, ALWAYS, MAXIMUM),     FIELD(histogram, HISTOGRAM, ALWAYS, SUM),
+        FIELD(tid, ID, REQUIRED, .key = KEY_NAME),
+        FIELD(calls, COUNT, ALWAYS, SUM),
+        FIELD(returns, COUNT, ALWAYS, SUM),
+        FIELD(total_ns, COUNT, ALWAYS, SUM),
+        FIELD(self_ns, COUNT, ALWAYS, SUM),
+        FIELD(min_ns, COUNT, ALWAYS),
+        FIELD(max_ns, COUNT, ALWAYS, MAXIMUM),
+        FIELD(histogram, HISTOGRAM, ALWAYS, SUM),
+        FIELD(nested_ns, COUNT, NEVER, SUM),
+        DERIVED("outer_ns", thread_outer_ns, .when = thread_has_nested,
+                .restore = restore_thread_nested),
+        FIELD(error_ns, COUNT, SUM),
 };
 const struct schema report_thread_figures_schema = SCHEMA(thread_figures_fields);
 #undef RECORD
@@ -97,6 +145,11 @@ static const struct field function_fields[] = {
         FIELD(returns, COUNT, REQUIRED, SUM),
         FIELD(abandoned, COUNT, SUM),
         FIELD(total_ns, COUNT, REQUIRED, SUM),
+        FIELD(nested_ns, COUNT, NEVER, SUM),
+        DERIVED("outer_ns", function_outer_ns, .when = knows_nested,
+                .restore = restore_function_nested),
+        FIELD(error_ns, COUNT, SUM, .when = knows_nested),
+        FIELD(knows_nested, FLAG, NEVER),
         FIELD(self_ns, COUNT, REQUIRED, SUM),
         FIELD(min_ns, COUNT, REQUIRED),
         FIELD(max_ns, COUNT, REQUIRED, MAXIMUM),
@@ -108,6 +161,7 @@ static const struct field function_fields[] = {
         FIELD(paused, FLAG),
         FIELD(paused_ns, COUNT, ALWAYS, SUM),
         FIELD(in_flight, LIST, ALWAYS, .items = &in_flight_schema),
+        FIELD(cut_short, LIST, .items = &in_flight_schema),
         FIELD(slowest, LIST, ALWAYS, .rule = RULE_EVENTS, .items = &report_slow_call_schema),
         FIELD(threads, LIST, SUM, .items = &report_thread_figures_schema),
 };

@@ -47,7 +47,7 @@ static int compare_functions(const void *left, const void *right)
 {
 	const struct report_function *a = left, *b = right;
 
-	return COMPARE(b->total_ns, a->total_ns)   ?: COMPARE(b->calls, a->calls)
+	return COMPARE(report_outer_ns(b), report_outer_ns(a)) ?: COMPARE(b->calls, a->calls)
 	       ?: compare_text(a->name, b->name) ?: compare_text(a->object, b->object)
 	       ?: COMPARE(a->address, b->address);
 }
@@ -102,6 +102,7 @@ void report_sort(struct report *report)
 	vec_foreach (function, &report->functions) {
 		vec_sort(&function->slowest, compare_slow_calls);
 		vec_sort(&function->in_flight, compare_in_flight);
+		vec_sort(&function->cut_short, compare_in_flight);
 		vec_sort(&function->threads, compare_thread_figures);
 	}
 	vec_foreach (lock, &report->locks) {

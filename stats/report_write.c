@@ -220,11 +220,18 @@ static void write_field(struct buffer *out, const struct field *field, const voi
 	}
 }
 
+static bool is_saved(const struct field *field, const void *record)
+{
+	if (field->presence != SAVED_IF_SET)
+		return field->presence != SAVED_NEVER;
+	return (field->type != FIELD_DERIVED && field_is_set(field, record)) ||
+	       (field->when && field->when(record));
+}
+
 static void write_fields(struct buffer *out, const struct schema *schema, const void *record)
 {
 	schema_foreach (field, schema)
-		if (field->presence != SAVED_IF_SET || field_is_set(field, record) ||
-		    (field->when && field->when(record)))
+		if (is_saved(field, record))
 			write_field(out, field, record);
 }
 

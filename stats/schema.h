@@ -22,7 +22,7 @@ enum field_type {
 	FIELD_HISTOGRAM,
 	FIELD_HEATMAP,
 	FIELD_LIST,    /* a VEC of structs that `items` describes */
-	FIELD_DERIVED, /* computed when saving, and never read back */
+	FIELD_DERIVED, /* computed when saving, and read back only by `restore` */
 };
 
 /* What merging and subtracting do. */
@@ -45,6 +45,7 @@ enum field_presence {
 	SAVED_IF_SET,
 	SAVED_ALWAYS,
 	SAVED_REQUIRED, /* and a file without it is refused */
+	SAVED_NEVER,    /* a derived field stands for it */
 };
 
 struct field {
@@ -59,6 +60,7 @@ struct field {
 	bool (*select)(const void *item); /* if set, saves only these items of a list */
 	bool alias;                       /* another view of a field already listed */
 	uint64_t (*derive)(const void *record);
+	void (*restore)(void *record, uint64_t saved); /* given the fields listed before it */
 };
 
 struct schema {

@@ -55,6 +55,8 @@ static void put_thread(struct buffer *out, const struct report_thread_figures *t
 	put(out, thread->calls);
 	put(out, thread->returns);
 	put(out, thread->total_ns);
+	put(out, thread->nested_ns);
+	put(out, thread->error_ns);
 	put(out, thread->self_ns);
 	put(out, thread->max_ns);
 	put_histogram(out, &thread->histogram);
@@ -74,6 +76,8 @@ static void put_function(struct buffer *out, const struct report_function *funct
 	put(out, function->calls);
 	put(out, function->returns);
 	put(out, function->total_ns);
+	put(out, function->nested_ns);
+	put(out, function->error_ns);
 	put(out, function->self_ns);
 	put(out, function->max_ns);
 	put_histogram(out, &function->histogram);
@@ -204,6 +208,8 @@ static struct report_thread_figures get_thread(struct reader *reader)
 	thread.calls = get(reader);
 	thread.returns = get(reader);
 	thread.total_ns = get(reader);
+	thread.nested_ns = get(reader);
+	thread.error_ns = get(reader);
 	thread.self_ns = get(reader);
 	thread.max_ns = get(reader);
 	get_histogram(reader, &thread.histogram);
@@ -226,6 +232,8 @@ static struct report_function get_function(struct reader *reader)
 	function.calls = get(reader);
 	function.returns = get(reader);
 	function.total_ns = get(reader);
+	function.nested_ns = get(reader);
+	function.error_ns = get(reader);
 	function.self_ns = get(reader);
 	function.max_ns = get(reader);
 	get_histogram(reader, &function.histogram);

@@ -39,6 +39,21 @@ def test_csv_has_the_figures(lab):
             assert int(rows[entry["name"]][key]) == entry[key]
 
 
+def test_outer_time_and_error_reach_every_table(lab):
+    recursive = timed("descend", [10**9] * 4, outer_ns=10**9, self_ns=10**9)
+    doubtful = timed("step", [2 * 10**9], error_ns=10**9)
+    new = save(lab, time_report(recursive, doubtful))
+    old = save(lab, time_report(timed("descend", [10**9])), "old.json")
+    rows = re.findall(r"^(descend|step) +\d+ +(\S+)", render(lab, "text", new).read_text(), re.M)
+    assert rows == [("step", "1.0s..3.0s"), ("descend", "1.00s")]
+    figures = {row["name"]: (row["total_ns"], row["outer_ns"], row["error_ns"])
+               for row in read_csv(render(lab, "csv", new, new, old))}
+    assert figures == {"descend": ("9000000000", "3000000000", "0"),
+                       "step": ("4000000000", "4000000000", "2000000000")}
+    merged = json.loads(render(lab, "json", old, new).read_text())
+    assert function(merged, "descend")["outer_ns"] == 2 * 10**9
+
+
 @every_kind
 def test_no_csv_cell_is_a_formula(lab, kind):
     rows = read_csv(render(lab, "csv", hostile(lab, kind)))

@@ -72,6 +72,8 @@ static void add_function(struct buffer *out, const struct report_function *funct
 	add_counts(out, counts, ARRAY_SIZE(counts));
 	buffer_printf(out, ",0x%" PRIx64, function->address);
 	csv_text(out, function->location);
+	csv_count(out, report_outer_ns(function));
+	csv_count(out, function->error_ns);
 	csv_end_row(out);
 }
 
@@ -119,7 +121,7 @@ void render_csv(const struct report *report, struct buffer *out)
 		buffer_printf(out,
 		              "name,object,engine,calls,returns,total_ns,self_ns,min_ns,max_ns,"
 		              "p50_ns,p90_ns,p99_ns,paused_ns,abandoned,in_flight,address,"
-		              "location\n");
+		              "location,outer_ns,error_ns\n");
 		vec_foreach (function, &report->functions)
 			if (function->engine != REPORT_ENGINE_NONE)
 				add_function(out, function);

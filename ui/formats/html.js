@@ -308,6 +308,19 @@ function slowCall(call) {
 		el("span.code.values", args && `(${args})`, call.retval !== null && ` returned ${call.retval}`)];
 }
 
+// As in the text report: a range where the error is over a tenth.
+function total({total_ns, outer_ns = total_ns, error_ns = 0}) {
+	if (error_ns <= total_ns / 10)
+		return outer_ns ? duration(outer_ns) : "–";
+	const error = total_ns ? error_ns * outer_ns / total_ns : error_ns;
+	return `${duration(Math.max(outer_ns - error, 0))} to ${duration(outer_ns + error)}`;
+}
+
+function openCall(call) {
+	return [el("b", (call.before_attach ? "over " : "") + duration(call.age_ns)),
+		el("span.faint", thread(call.tid))];
+}
+
 function functionDetail(f) {
 	return [
 		el("h2.code", f.name),
@@ -319,9 +332,8 @@ function functionDetail(f) {
 			["Why not a jump", f.reason], ["Note", f.note]]),
 		el("div.halves", histogram("Histogram", f.histogram), heatmap(f.heatmap)),
 		stackList("Slowest calls", f.slowest, slowCall),
-		stackList("Still in flight", f.in_flight, call => [
-			el("b", (call.before_attach ? "over " : "") + duration(call.age_ns)),
-			el("span.faint", thread(call.tid))]),
+		stackList("Still in flight", f.in_flight, openCall),
+		stackList("Cut short by the end of their process", f.cut_short ?? [], openCall),
 	];
 }
 
@@ -337,7 +349,8 @@ function timeSections() {
 		table("Functions", functions, [
 			nameColumn("Function"), objects.size > 1 && wordsColumn("Object", f => f.object),
 			countColumn("Calls", f => f.calls),
-			...["Total", "Self", "p50", "p90", "p99", "Max"].map(title =>
+			{...timeColumn("Total", f => f.outer_ns ?? f.total_ns), draw: total},
+			...["Self", "p50", "p90", "p99", "Max"].map(title =>
 				timeColumn(title, f => f[`${title.toLowerCase()}_ns`])),
 			sparkColumn(functions, f => f.histogram),
 			functions.some(functionState) && wordsColumn("Note", functionState),

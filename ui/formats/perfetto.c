@@ -63,6 +63,9 @@ static json_t *values_of(const struct report_slow_call *call)
 		json_decref(name);
 	}
 	json_object_set_new(values, "arguments", arguments);
+	if (call->elapsed_ns)
+		json_object_set_new(values, "duration_ns",
+		                    json_integer((json_int_t)call->duration_ns));
 	if (call->retval)
 		json_object_set_new(values, "returned", json_text(call->retval));
 	return values;
@@ -90,7 +93,7 @@ static void collect(struct timeline *timeline)
 			          (struct slice){mem_strdup(function->name), "slow call", call->pid,
 			                         call->tid, call->start_unix_ns,
 			                         .args = values_of(call)},
-			          call->duration_ns, &call->stack);
+			          call->elapsed_ns ?: call->duration_ns, &call->stack);
 		vec_foreach (call, &function->in_flight)
 			add_slice(timeline,
 			          (struct slice){

@@ -17,7 +17,7 @@ static void visit_function(const struct report_function *function, stack_visitor
 	        function->name,
 	        &no_stack,
 	        {[TIME_SELF_NS] = function->self_ns,
-	         [TIME_TOTAL_NS] = function->total_ns,
+	         [TIME_TOTAL_NS] = report_outer_ns(function),
 	         [TIME_CALLS] = function->calls},
 	};
 

@@ -56,10 +56,24 @@ static void describe_state(struct buffer *remarks, const struct report_function 
 		add_remark(remarks, "paused", "");
 }
 
+static void add_total(struct table *table, const struct report_function *function)
+{
+	uint64_t ns = report_outer_ns(function), error_ns = report_outer_error_ns(function);
+	struct buffer cell = {0};
+
+	if (error_ns)
+		buffer_printf(&cell, "%s..%s",
+		              text_duration_short(count_subtract(ns, error_ns)).text,
+		              text_duration_short(count_add(ns, error_ns)).text);
+	else
+		buffer_printf(&cell, "%s", text_duration(ns).text);
+	table_add(table, function->returns ? buffer_text(&cell) : "-");
+	buffer_free(&cell);
+}
+
 static void add_row(struct table *table, const struct report_function *function, bool with_object)
 {
 	const uint64_t times_ns[] = {
-	        function->total_ns,
 	        function->self_ns,
 	        report_percentile(function, 50),
 	        report_percentile(function, 90),
@@ -70,6 +84,7 @@ static void add_row(struct table *table, const struct report_function *function,
 
 	table_add(table, function->name);
 	table_add(table, text_count(function->calls).text);
+	add_total(table, function);
 	for (size_t i = 0; i < ARRAY_SIZE(times_ns); i++)
 		table_add(table, function->returns ? text_duration(times_ns[i]).text : "-");
 	table_add(table, with_object ? function->object : NULL);
@@ -260,18 +275,19 @@ static int oldest_first(const void *left, const void *right)
 	       ?: COMPARE(a->call, b->call);
 }
 
-static void print_in_flight(const struct page *page, const struct report *report)
+static void print_open_calls(const struct page *page, const struct report *report, bool cut_short)
 {
 	VEC(struct flight) flights = {0};
 
 	vec_foreach (function, &report->functions)
-		vec_foreach (call, &function->in_flight)
+		vec_foreach (call, (cut_short ? &function->cut_short : &function->in_flight))
 			vec_push(&flights, (struct flight){function, call});
 	if (!flights.count)
 		return;
 	vec_sort(&flights, oldest_first);
 	page_gap(page);
-	page_line(page, "Calls still in flight, the oldest first:");
+	page_line(page, "Calls %s, the oldest first:",
+	          cut_short ? "cut short by the end of their process" : "still in flight");
 
 	size_t shown = MIN_OF(flights.count, page_limit(page, 10, 100));
 
@@ -286,7 +302,7 @@ static void print_in_flight(const struct page *page, const struct report *report
 		print_stack(page, &call->stack, i ? &flights.items[i - 1].call->stack : NULL);
 		buffer_free(&thread);
 	}
-	page_more(page, flights.count - shown, "in flight");
+	page_more(page, flights.count - shown, cut_short ? "cut short" : "in flight");
 	vec_free(&flights);
 }
 
@@ -341,7 +357,9 @@ void page_time(const struct page *page, const struct report *report)
 		print_histograms(page, report);
 	print_slow_calls(page, report);
 	if (!page->brief || report->run.exit_status)
-		print_in_flight(page, report);
+		print_open_calls(page, report, false);
+	if (!report->is_interval)
+		print_open_calls(page, report, true);
 	if (!report->is_interval)
 		print_caveats(page, report);
 }

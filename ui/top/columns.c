@@ -77,7 +77,7 @@ double column_value(enum column column, const struct row *row, enum window windo
 		return amount(figures, figures->calls, window);
 	case COLUMN_TIME:
 	case COLUMN_WAIT:
-		return amount(figures, figures->total_ns, window);
+		return amount(figures, figures_outer_ns(figures), window);
 	case COLUMN_SELF:
 		return amount(figures, figures_self_ns(figures), window);
 	case COLUMN_P50:
@@ -126,6 +126,14 @@ static struct column_text seconds_text(uint64_t ns)
 	return result;
 }
 
+static struct column_text rough_text(uint64_t ns)
+{
+	struct column_text result;
+
+	snprintf(result.text, sizeof(result.text), "~%.8s", text_duration_short(ns).text);
+	return result;
+}
+
 static struct column_text holder_text(const struct model *model, const struct report_lock *lock)
 {
 	if (lock->held_by > 0)
@@ -158,6 +166,8 @@ struct column_text column_text(enum column column, const struct model *model, co
 			return as_text("-");
 		if (window == WINDOW_RECENT && whole >= 60 * NS_PER_S && is_rate(column))
 			return seconds_text(whole);
+		if (column == COLUMN_TIME && figures_error_ns(row_figures(row, window)))
+			return rough_text(whole);
 		return as_text(text_duration_short(whole).text);
 	}
 }

@@ -163,8 +163,10 @@ static void draw_title(const struct view *view, const struct line *line, struct 
 	buffer_free(&facts);
 }
 
-static void draw_caveats(const struct line *line, struct pen *pen)
+static void draw_caveats(const struct line *line, enum window window, struct pen *pen)
 {
+	const struct figures *figures = row_figures(line->row, window);
+	uint64_t ns = figures_outer_ns(figures), error_ns = figures_error_ns(figures);
 	const struct row *function = line->function;
 	struct buffer text = {0};
 
@@ -174,6 +176,11 @@ static void draw_caveats(const struct line *line, struct pen *pen)
 		              text_percent(line->share.most).text);
 	if (function->reason && function->engine != REPORT_ENGINE_NONE)
 		buffer_printf(&text, "timed with traps, which are slow: %s; ", function->reason);
+	if (error_ns)
+		buffer_printf(&text,
+		              "with probes and stops inside, the calls took %s to %s in all; ",
+		              text_duration_short(count_subtract(ns, error_ns)).text,
+		              text_duration_short(count_add(ns, error_ns)).text);
 	if (function->note)
 		buffer_printf(&text, "%s; ", function->note);
 	if (text.size) {
@@ -197,7 +204,7 @@ void draw_function_detail(struct view *view, const struct line *line, struct can
 	view->has_picked_second &= chart.now - view->picked_second < chart.seconds;
 	draw_title(view, line, &pen);
 	if (canvas->height > 4)
-		draw_caveats(line, &pen);
+		draw_caveats(line, view->window, &pen);
 	histogram_octaves(&row_figures(line->row, view->window)->histogram, octaves);
 	fit_rows(&chart, octaves, (unsigned)MAX_OF(canvas->height - pen.y - !!chart.seconds, 0));
 	if (!chart.rows) {

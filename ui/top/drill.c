@@ -28,12 +28,12 @@ void drill_follow(struct drill *drill, const struct model *model, bool restart)
 	if (probes == drill->probes && !restart)
 		return;
 	drill->probes = probes;
-	drill->from_ns = caller ? caller->series.reading.total_ns : 0;
+	drill->from_ns = caller ? figures_outer_ns(&caller->series.reading) : 0;
 	drill->from_self_ns = caller ? caller->series.reading.self_ns : 0;
 	vec_foreach (callee, &drill->callees) {
 		const struct row *row = timed_row(model, callee->id);
 
-		callee->from_ns = row ? row->series.reading.total_ns : 0;
+		callee->from_ns = row ? figures_outer_ns(&row->series.reading) : 0;
 	}
 }
 
@@ -49,7 +49,7 @@ static struct parts find_parts(const struct drill *drill, const struct model *mo
 {
 	const struct row *caller = timed_row(model, drill->id);
 	const struct figures *now = caller ? &caller->series.reading : NULL;
-	double total_ns = now ? (double)count_subtract(now->total_ns, drill->from_ns) : 0;
+	double total_ns = now ? (double)count_subtract(figures_outer_ns(now), drill->from_ns) : 0;
 
 	if (!now || total_ns <= 0)
 		return (struct parts){0};
@@ -59,7 +59,9 @@ static struct parts find_parts(const struct drill *drill, const struct model *mo
 
 	vec_foreach (each, &drill->callees) {
 		const struct row *row = timed_row(model, each->id);
-		uint64_t ns = row ? count_subtract(row->series.reading.total_ns, each->from_ns) : 0;
+		uint64_t ns =
+		        row ? count_subtract(figures_outer_ns(&row->series.reading), each->from_ns)
+		            : 0;
 
 		parts.callees += 100 * (double)ns / total_ns;
 		if (each->id == callee)

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
+#include "stats/report.h"
 
 enum {
 	HEAT_SLACK_SECONDS = 16
@@ -20,6 +21,8 @@ static void figures_add(struct figures *into, const struct figures *from)
 	into->calls = count_add(into->calls, from->calls);
 	into->returns = count_add(into->returns, from->returns);
 	into->total_ns = count_add(into->total_ns, from->total_ns);
+	into->nested_ns = count_add(into->nested_ns, from->nested_ns);
+	into->error_ns = count_add(into->error_ns, from->error_ns);
 	into->self_ns = count_add(into->self_ns, from->self_ns);
 	into->self_of_ns = count_add(into->self_of_ns, from->self_of_ns);
 	into->active_ns = count_add(into->active_ns, from->active_ns);
@@ -31,6 +34,8 @@ static void figures_subtract(struct figures *figures, const struct figures *earl
 	figures->calls = count_subtract(figures->calls, earlier->calls);
 	figures->returns = count_subtract(figures->returns, earlier->returns);
 	figures->total_ns = count_subtract(figures->total_ns, earlier->total_ns);
+	figures->nested_ns = count_subtract(figures->nested_ns, earlier->nested_ns);
+	figures->error_ns = count_subtract(figures->error_ns, earlier->error_ns);
 	figures->self_ns = count_subtract(figures->self_ns, earlier->self_ns);
 	figures->self_of_ns = count_subtract(figures->self_of_ns, earlier->self_of_ns);
 	figures->active_ns = count_subtract(figures->active_ns, earlier->active_ns);
@@ -169,6 +174,18 @@ uint64_t series_percentile(const struct series *series, const struct figures *fi
 	if (ns && series->max_ns && percent >= 100 && bucket_of(ns) == bucket_of(series->max_ns))
 		return series->max_ns;
 	return series->max_ns ? MIN_OF(ns, series->max_ns) : ns;
+}
+
+uint64_t figures_outer_ns(const struct figures *figures)
+{
+	return count_subtract(figures->total_ns, figures->nested_ns);
+}
+
+uint64_t figures_error_ns(const struct figures *figures)
+{
+	return report_outer_error_ns(&(struct report_function){.total_ns = figures->total_ns,
+	                                                       .nested_ns = figures->nested_ns,
+	                                                       .error_ns = figures->error_ns});
 }
 
 uint64_t figures_self_ns(const struct figures *figures)

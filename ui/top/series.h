@@ -14,8 +14,9 @@ enum {
 
 struct figures {
 	uint64_t calls, returns, total_ns, self_ns;
-	uint64_t self_of_ns; /* the part of total_ns that self_ns was counted over */
-	uint64_t active_ns;  /* how long the probe was in: what rates are taken over */
+	uint64_t nested_ns, error_ns; /* as in struct report_function */
+	uint64_t self_of_ns;          /* the part of total_ns that self_ns was counted over */
+	uint64_t active_ns;           /* how long the probe was in: what rates are taken over */
 	struct histogram histogram;
 };
 
@@ -55,6 +56,12 @@ void series_free(struct series *series);
 /* Of series->whole or series->recent; 100 gives the maximum. */
 uint64_t series_percentile(const struct series *series, const struct figures *figures,
                            double percent);
+
+/* Their total, with each moment counted once. */
+uint64_t figures_outer_ns(const struct figures *figures);
+
+/* How far that may be off, or 0 if it is too little to be worth showing. */
+uint64_t figures_error_ns(const struct figures *figures);
 
 /* The self time of those figures, at its share of the time over which it was counted. */
 uint64_t figures_self_ns(const struct figures *figures);
