@@ -7,14 +7,16 @@
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "stats/chance.h"
 #include "stats/schema.h"
 #include "stats/shares.h"
 
 /* Taking the probes' cost out leaves about this much doubt in a time on jumps. */
 #define JUMP_ERROR_NS UINT64_C(15)
 
-/* A change in a profile's share counts once it is this many times its sampling error. */
-#define STANDARD_ERRORS 2.0
+/* The most chance at which a change counts, and the share of false alarms among many rows. */
+#define CHANCE_MOST 0.03
+#define FALSE_ALARM_SHARE 0.05
 
 double diff_change_percent(uint64_t before_ns, uint64_t after_ns)
 {
@@ -64,6 +66,25 @@ static struct diff_side function_side(const struct report_function *function)
 	};
 }
 
+static double function_chance(enum diff_measure measure, const struct report_function *then,
+                              const struct report_function *now)
+{
+	if (!then || !then->returns || !now->returns)
+		return 1;
+	if (measure == DIFF_MEAN)
+		return chance_of_mean_gap(spread_of(&then->histogram, then->returns,
+		                                    (double)then->total_ns / (double)then->returns),
+		                          spread_of(&now->histogram, now->returns,
+		                                    (double)now->total_ns / (double)now->returns),
+		                          (double)MIN_OF(then->returns, now->returns) - 1);
+	uint64_t then_ns = function_side(then).ns[measure], now_ns = function_side(now).ns[measure];
+
+	return then_ns < now_ns ? chance_of_percentile_gap(&then->histogram, then_ns,
+	                                                   &now->histogram, now_ns)
+	                        : chance_of_percentile_gap(&now->histogram, now_ns,
+	                                                   &then->histogram, then_ns);
+}
+
 static uint64_t timing_error_ns(const struct report *report, const struct report_function *function)
 {
 	bool on_traps = function && function->engine != REPORT_ENGINE_JUMP;
@@ -83,10 +104,12 @@ static void diff_functions(struct report_diff *diff, const struct report *before
 
 		if (then)
 			matched[then - before->functions.items] = true;
-		add_timed_row(diff,
-		              (struct diff_row){now->name, now->object, function_side(then),
-		                                .after = function_side(now)},
-		              MAX_OF(timing_error_ns(before, then), timing_error_ns(after, now)));
+		add_timed_row(
+		        diff,
+		        (struct diff_row){now->name, now->object, function_side(then),
+		                          .after = function_side(now),
+		                          .chance = function_chance(diff->measure, then, now)},
+		        MAX_OF(timing_error_ns(before, then), timing_error_ns(after, now)));
 	}
 	vec_foreach (then, &before->functions)
 		if (!matched[then - before->functions.items])
@@ -106,6 +129,29 @@ static struct diff_side lock_side(const struct report_lock *lock)
 	                          .ns[DIFF_MEAN] = lock->wait_ns / lock->acquisitions};
 }
 
+static struct spread lock_spread(const struct report_lock *lock)
+{
+	double wait_ns = (double)lock->wait_ns;
+	struct spread spread = spread_of(&lock->wait_histogram, lock->acquisitions,
+	                                 wait_ns / (double)lock->acquisitions);
+
+	/* With no histogram, the waits are taken to vary by as much as they last. */
+	if (!lock->wait_histogram.count)
+		spread.squares = 2 * wait_ns * wait_ns / (double)MAX_OF(lock->contentions, 1);
+	return spread;
+}
+
+/* However many acquisitions there were, the evidence is in those that waited. */
+static double lock_chance(const struct report_lock *then, const struct report_lock *now)
+{
+	if (!then || !then->acquisitions || !now->acquisitions)
+		return 1;
+	uint64_t evidence = MIN_OF(MAX_OF(then->contentions, now->contentions),
+	                           MIN_OF(then->acquisitions, now->acquisitions));
+
+	return chance_of_mean_gap(lock_spread(then), lock_spread(now), (double)evidence - 1);
+}
+
 static void diff_locks(struct report_diff *diff, const struct report *before,
                        const struct report *after)
 {
@@ -119,7 +165,8 @@ static void diff_locks(struct report_diff *diff, const struct report *before,
 			matched[then - before->locks.items] = true;
 		add_timed_row(diff,
 		              (struct diff_row){now->name, NULL, lock_side(then),
-		                                .after = lock_side(now)},
+		                                .after = lock_side(now),
+		                                .chance = lock_chance(then, now)},
 		              JUMP_ERROR_NS);
 	}
 	vec_foreach (then, &before->locks)
@@ -130,20 +177,23 @@ static void diff_locks(struct report_diff *diff, const struct report *before,
 	free(matches);
 }
 
-static void add_share_row(struct report_diff *diff, const char *name, const uint64_t self[2],
-                          const double samples[2])
+static struct diff_side share_side(struct proportion share)
 {
-	struct diff_row row = {
-	        .name = name,
-	        .before = {.count = self[0], .share_percent = (double)self[0] / samples[0] * 100},
-	        .after = {.count = self[1], .share_percent = (double)self[1] / samples[1] * 100},
-	};
-	double pooled = ((double)self[0] + (double)self[1]) / (samples[0] + samples[1]);
-	double error = sqrt(pooled * fmax(1 - pooled, 0) * (1 / samples[0] + 1 / samples[1])) * 100;
+	return (struct diff_side){.count = share.hits,
+	                          .share_percent = (double)share.hits / (double)share.all * 100};
+}
+
+static void add_share_row(struct report_diff *diff, const char *name, const uint64_t self[2],
+                          const uint64_t samples[2])
+{
+	const struct proportion then = {self[0], samples[0]}, now = {self[1], samples[1]};
+	struct diff_row row = {.name = name, .before = share_side(then), .after = share_side(now)};
 
 	row.change = row.after.share_percent - row.before.share_percent;
 	row.weight = fabs(row.change);
-	add_row(diff, row, row.weight > STANDARD_ERRORS * error);
+	row.chance =
+	        row.change > 0 ? chance_of_more_hits(then, now) : chance_of_more_hits(now, then);
+	add_row(diff, row, row.weight > 0);
 }
 
 static uint64_t key_of(const struct share *share)
@@ -154,8 +204,7 @@ static uint64_t key_of(const struct share *share)
 static void diff_profiles(struct report_diff *diff, const struct report *before,
                           const struct report *after)
 {
-	const double samples[] = {(double)shares_sample_count(before),
-	                          (double)shares_sample_count(after)};
+	const uint64_t samples[] = {shares_sample_count(before), shares_sample_count(after)};
 	struct map unmatched = {0};
 
 	if (!samples[0] || !samples[1])
@@ -177,6 +226,34 @@ static void diff_profiles(struct report_diff *diff, const struct report *before,
 	map_free(&unmatched);
 	vec_free(&earlier);
 	vec_free(&later);
+}
+
+static int compare_chances(const void *left, const void *right)
+{
+	return COMPARE(((const struct diff_row *)left)->chance,
+	               ((const struct diff_row *)right)->chance);
+}
+
+/* Among many rows, some look changed by luck. So the more rows there are, the less chance a change
+ * may have: this is the method of Benjamini and Hochberg. The rows are in order of chance. */
+static void dismiss_luck(struct report_diff *diff, enum diff_verdict verdict)
+{
+	double most = 0, rank = 0;
+
+	vec_foreach (row, &diff->rows) {
+		if (row->verdict != verdict)
+			continue;
+		rank++;
+		if (row->chance <=
+		    fmin(FALSE_ALARM_SHARE * rank / (double)diff->compared, CHANCE_MOST))
+			most = row->chance;
+	}
+	vec_foreach (row, &diff->rows) {
+		if (row->verdict == verdict && row->chance > most) {
+			row->verdict = DIFF_SAME;
+			row->is_in_doubt = true;
+		}
+	}
 }
 
 static int compare_rows(const void *left, const void *right)
@@ -209,6 +286,9 @@ bool report_diff(const struct report *before, const struct report *after, enum d
 		diff_locks(diff, before, after);
 	else
 		diff_profiles(diff, before, after);
+	vec_sort(&diff->rows, compare_chances);
+	dismiss_luck(diff, DIFF_SLOWER);
+	dismiss_luck(diff, DIFF_FASTER);
 	vec_sort(&diff->rows, compare_rows);
 	return true;
 }

@@ -22,7 +22,7 @@ struct diff_side {
 enum diff_verdict {
 	DIFF_SLOWER,
 	DIFF_FASTER,
-	DIFF_SAME, /* within what can be measured */
+	DIFF_SAME, /* within what can be measured, or within the sampling error */
 	DIFF_NEW,
 	DIFF_GONE,
 };
@@ -31,8 +31,10 @@ struct diff_row {
 	const char *name, *object;
 	struct diff_side before, after;
 	enum diff_verdict verdict;
-	double change; /* in percent; in a profile, in points of share */
-	double weight; /* the time or share gained in all, which orders the rows */
+	bool is_in_doubt; /* it is the same only because its change is within the sampling error */
+	double chance;    /* of such a change if nothing had changed */
+	double change;    /* in percent; in a profile, in points of share */
+	double weight;    /* the time or share gained in all, which orders the rows */
 };
 
 struct report_diff {

@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/map.h"
+#include "base/mem.h"
 #include "stats/schema.h"
 
 static void merge_record(const struct schema *schema, void *into, const void *from);
@@ -26,6 +28,32 @@ static void merge_list(const struct field *field, void *into, const struct list 
 	free(matches);
 }
 
+static uint64_t hash_text(const char *text)
+{
+	return map_hash(text, strlen(text), 0);
+}
+
+static struct map set_of(const report_strings *strings)
+{
+	struct map set = {0};
+
+	vec_foreach (text, strings)
+		map_put(&set, hash_text(*text), *text);
+	return set;
+}
+
+static void merge_strings(report_strings *into, const report_strings *from)
+{
+	struct map known = set_of(into);
+
+	vec_foreach (text, from) {
+		if (!map_get(&known, hash_text(*text)))
+			vec_push(into, mem_strdup(*text));
+		map_put(&known, hash_text(*text), *text);
+	}
+	map_free(&known);
+}
+
 static void merge_field(const struct field *field, void *into, const void *from)
 {
 	const void *other = field_in(field, from);
@@ -34,8 +62,7 @@ static void merge_field(const struct field *field, void *into, const void *from)
 	if (field->type == FIELD_LIST) {
 		merge_list(field, value, other);
 	} else if (field->type == FIELD_STRINGS) {
-		vec_foreach (text, (const report_strings *)other)
-			report_add_string(value, "%s", *text);
+		merge_strings(value, other);
 	} else if (field->type == FIELD_HISTOGRAM) {
 		histogram_merge(value, other);
 	} else if (field->type == FIELD_HEATMAP) {
@@ -68,18 +95,19 @@ static void merge_fields(const struct schema *schema, void *into, const void *fr
 			merge_field(field, into, from);
 }
 
+static int slowest_first(const void *left, const void *right)
+{
+	const struct report_slow_call *a = left, *b = right;
+
+	return COMPARE(b->duration_ns, a->duration_ns)
+	               ?: COMPARE(a->start_unix_ns, b->start_unix_ns);
+}
+
 static void keep_slowest(struct report_function *function, size_t count)
 {
-	while (function->slowest.count > count) {
-		size_t fastest = 0;
-
-		for (size_t i = 1; i < function->slowest.count; i++)
-			if (function->slowest.items[i].duration_ns <
-			    function->slowest.items[fastest].duration_ns)
-				fastest = i;
-		report_slow_call_free(&function->slowest.items[fastest]);
-		vec_swap_remove(&function->slowest, fastest);
-	}
+	vec_sort(&function->slowest, slowest_first);
+	while (function->slowest.count > count)
+		report_slow_call_free(&function->slowest.items[--function->slowest.count]);
 }
 
 static void merge_function(struct report_function *into, const struct report_function *from)
@@ -147,12 +175,13 @@ static void merge_runs(struct report *into, const struct report *from)
 /* A pattern is unmatched only if it matched in no run. */
 static report_strings unmatched_in_both(const struct report *a, const struct report *b)
 {
+	struct map others = set_of(&b->unmatched);
 	report_strings both = {0};
 
 	vec_foreach (pattern, &a->unmatched)
-		vec_foreach (other, &b->unmatched)
-			if (!strcmp(*pattern, *other))
-				report_add_string(&both, "%s", *pattern);
+		if (map_remove(&others, hash_text(*pattern)))
+			vec_push(&both, mem_strdup(*pattern));
+	map_free(&others);
 	return both;
 }
 

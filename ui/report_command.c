@@ -57,20 +57,22 @@ static bool load(const char *path, struct report *report, struct error *err)
 	return ok;
 }
 
-static bool load_all(const word_vec *paths, struct report *sum, struct error *err)
+/* By halves, since a merge costs as much as its larger side. */
+static bool load_all(const char *const *paths, size_t count, struct report *sum, struct error *err)
 {
-	bool ok = load(paths->items[0], sum, err);
+	struct report rest = {0};
+	struct error why;
+	size_t half = (count + 1) / 2;
 
-	for (size_t i = 1; ok && i < paths->count; i++) {
-		struct report next = {0};
-		struct error why;
+	if (count == 1)
+		return load(paths[0], sum, err);
+	bool ok = load_all(paths, half, sum, err) &&
+	          load_all(paths + half, count - half, &rest, err) &&
+	          (report_merge(sum, &rest, &why) ||
+	           error_set(err, "cannot merge %s with %s: %s", shown(paths[half]),
+	                     shown(paths[0]), why.message));
 
-		ok = load(paths->items[i], &next, err) &&
-		     (report_merge(sum, &next, &why) ||
-		      error_set(err, "cannot merge %s with %s: %s", shown(paths->items[i]),
-		                shown(paths->items[0]), why.message));
-		report_free(&next);
-	}
+	report_free(&rest);
 	return ok;
 }
 
@@ -80,7 +82,7 @@ static int show(const struct options *options, struct output *output)
 	struct error err;
 	int status = EXIT_SUCCESS;
 
-	if (!load_all(&options->operands, &report, &err))
+	if (!load_all(options->operands.items, options->operands.count, &report, &err))
 		status = say_failure(&err);
 	else if (!format_check(options->format, report.kind, &err))
 		status = say_usage(options->command, "%s", err.message);
@@ -92,7 +94,7 @@ static int show(const struct options *options, struct output *output)
 
 static int judge(const struct report_diff *diff, double limit_percent)
 {
-	size_t failures = 0;
+	size_t failures = 0, in_doubt = 0;
 
 	if (!diff->compared) {
 		say("the reports have nothing in common, so nothing was checked; compare two runs "
@@ -102,6 +104,7 @@ static int judge(const struct report_diff *diff, double limit_percent)
 	vec_foreach (row, &diff->rows) {
 		struct buffer change = {0};
 
+		in_doubt += row->is_in_doubt && row->change > limit_percent;
 		if (row->verdict != DIFF_SLOWER || row->change <= limit_percent ||
 		    failures++ >= FAILURES_NAMED)
 			continue;
@@ -111,6 +114,10 @@ static int judge(const struct report_diff *diff, double limit_percent)
 	}
 	if (failures > FAILURES_NAMED)
 		say("and so are %zu more", failures - FAILURES_NAMED);
+	if (in_doubt)
+		say("passed %zu larger change%s within the sampling error; trace for longer to "
+		    "tell",
+		    in_doubt, in_doubt == 1 ? "" : "s");
 	return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

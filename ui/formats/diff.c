@@ -99,11 +99,12 @@ static void diff_as_text(const struct report_diff *diff, const struct page *page
 	        {"OBJECT", TABLE_WORDS, 5},
 	};
 	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
-	size_t counts[DIFF_GONE + 1] = {0}, hidden = 0;
+	size_t counts[DIFF_GONE + 1] = {0}, hidden = 0, in_doubt = 0;
 	struct buffer summary = {0};
 	bool with_objects = spans_objects(diff);
 
 	vec_foreach (row, &diff->rows) {
+		in_doubt += row->is_in_doubt;
 		if (counts[row->verdict]++ < page_limit(page, 20, SIZE_MAX))
 			add_text_row(&table, diff, row, with_objects);
 		else
@@ -119,6 +120,13 @@ static void diff_as_text(const struct report_diff *diff, const struct page *page
 		page_gap(page);
 	table_finish(&table, page->columns, page->out);
 	page_more(page, hidden, "that weigh less");
+	if (in_doubt) {
+		page_gap(page);
+		page_line(page,
+		          "note: %s within the sampling error, and counted as the same; longer "
+		          "traces narrow it.",
+		          counted(in_doubt, "change").text);
+	}
 	buffer_free(&summary);
 }
 
@@ -147,22 +155,21 @@ static json_t *side_as_json(const struct report_diff *diff, const struct diff_si
 
 static void diff_as_json(const struct report_diff *diff, struct buffer *out)
 {
-	json_t *changes = json_array();
-
-	vec_foreach (row, &diff->rows)
-		json_array_append_new(changes,
-		                      json_pack("{so so ss sf so so}", "name", json_text(row->name),
-		                                "object", json_text(row->object), "verdict",
-		                                diff_verdict_name(row->verdict), "change_percent",
-		                                rounded(row->change), "before",
-		                                side_as_json(diff, &row->before), "after",
-		                                side_as_json(diff, &row->after)));
-	json_append(out, json_pack("{si ss ss ss so}", "version", REPORT_VERSION, "kind", "diff",
-	                           "of", report_kind_name(diff->kind), "by",
-	                           diff->kind == REPORT_PROFILE ? "share"
-	                                                        : diff_measure_name(diff->measure),
-	                           "changes", changes));
-	buffer_add(out, "\n", 1);
+	buffer_printf(out,
+	              "{\"version\":%d,\"kind\":\"diff\",\"of\":\"%s\",\"by\":\"%s\",\"changes\":[",
+	              REPORT_VERSION, report_kind_name(diff->kind),
+	              diff->kind == REPORT_PROFILE ? "share" : diff_measure_name(diff->measure));
+	vec_foreach (row, &diff->rows) {
+		buffer_add(out, ",", row != diff->rows.items);
+		json_append(out, json_pack("{so so ss so* sf so so}", "name", json_text(row->name),
+		                           "object", json_text(row->object), "verdict",
+		                           diff_verdict_name(row->verdict), "within_sampling_error",
+		                           row->is_in_doubt ? json_true() : NULL, "change_percent",
+		                           rounded(row->change), "before",
+		                           side_as_json(diff, &row->before), "after",
+		                           side_as_json(diff, &row->after)));
+	}
+	buffer_printf(out, "]}\n");
 }
 
 static void add_csv_side(const struct report_diff *diff, const struct diff_side *side,
