@@ -7,6 +7,8 @@
 
 /* From here on, the normal curve is close enough to the exact sum. */
 #define LARGE_VARIANCE 100.0
+/* A second test of the same calls gives luck another try, so its chance counts this many times. */
+#define SECOND_LOOK 4.0
 #define NEGLIGIBLE 1e-30
 
 static double normal_tail(double deviations)
@@ -72,8 +74,8 @@ double chance_of_percentile_gap(const struct histogram *fast, uint64_t fast_ns,
 
 	/* A few very long calls can put the middle beyond most of those that got longer. */
 	return fmin(chance_of_more_hits(above(fast, middle), above(slow, middle)),
-	            chance_of_more_hits(above(fast, bucket_of(fast_ns)),
-	                                above(slow, bucket_of(fast_ns))));
+	            SECOND_LOOK * chance_of_more_hits(above(fast, bucket_of(fast_ns)),
+	                                              above(slow, bucket_of(fast_ns))));
 }
 
 struct spread spread_of(const struct histogram *histogram, uint64_t count, double mean)

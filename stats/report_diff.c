@@ -14,9 +14,8 @@
 /* Taking the probes' cost out leaves about this much doubt in a time on jumps. */
 #define JUMP_ERROR_NS UINT64_C(15)
 
-/* The most chance at which a change counts, and the share of false alarms among many rows. */
-#define CHANCE_MOST 0.03
-#define FALSE_ALARM_SHARE 0.05
+/* The most chance that a comparison of two like runs may have of calling any row slower. */
+#define FALSE_ALARM_CHANCE 0.03
 
 double diff_change_percent(uint64_t before_ns, uint64_t after_ns)
 {
@@ -234,22 +233,24 @@ static int compare_chances(const void *left, const void *right)
 	               ((const struct diff_row *)right)->chance);
 }
 
-/* Among many rows, some look changed by luck. So the more rows there are, the less chance a change
- * may have: this is the method of Benjamini and Hochberg. The rows are in order of chance. */
-static void dismiss_luck(struct report_diff *diff, enum diff_verdict verdict)
+static bool is_changed(const struct diff_row *row)
 {
-	double most = 0, rank = 0;
+	return row->verdict == DIFF_SLOWER || row->verdict == DIFF_FASTER;
+}
 
-	vec_foreach (row, &diff->rows) {
-		if (row->verdict != verdict)
-			continue;
-		rank++;
-		if (row->chance <=
-		    fmin(FALSE_ALARM_SHARE * rank / (double)diff->compared, CHANCE_MOST))
+/* Among many rows, some look changed by luck. So the more rows are still in question, the less
+ * chance a change may have: this is Hochberg's method. */
+static void dismiss_luck(struct report_diff *diff)
+{
+	size_t in_question = diff->compared;
+	double most = 0;
+
+	vec_sort(&diff->rows, compare_chances);
+	vec_foreach (row, &diff->rows)
+		if (is_changed(row) && row->chance <= FALSE_ALARM_CHANCE / (double)in_question--)
 			most = row->chance;
-	}
 	vec_foreach (row, &diff->rows) {
-		if (row->verdict == verdict && row->chance > most) {
+		if (is_changed(row) && row->chance > most) {
 			row->verdict = DIFF_SAME;
 			row->is_in_doubt = true;
 		}
@@ -286,9 +287,7 @@ bool report_diff(const struct report *before, const struct report *after, enum d
 		diff_locks(diff, before, after);
 	else
 		diff_profiles(diff, before, after);
-	vec_sort(&diff->rows, compare_chances);
-	dismiss_luck(diff, DIFF_SLOWER);
-	dismiss_luck(diff, DIFF_FASTER);
+	dismiss_luck(diff);
 	vec_sort(&diff->rows, compare_rows);
 	return true;
 }
