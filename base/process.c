@@ -54,16 +54,16 @@ char *process_command_line(pid_t pid)
 	return process_name(pid);
 }
 
-/* A zombie whose other threads still run is alive. */
-static bool is_ours_and_alive(pid_t pid)
+/* A zombie whose other threads still run is alive, and a kernel thread is not. */
+static bool is_alive(pid_t pid, bool *ours)
 {
 	struct buffer status = read_proc(pid, "status");
 	const char *text = buffer_text(&status), *uid = strstr(text, "\nUid:\t");
-	bool ended = strstr(text, "\nState:\tZ") && strstr(text, "\nThreads:\t1\n");
-	bool ours = uid && strtoul(uid + strlen("\nUid:\t"), NULL, 10) == getuid();
+	bool ended = !uid || (!strstr(text, "\nVmSize:") && strstr(text, "\nThreads:\t1\n"));
 
+	*ours = uid && strtoul(uid + strlen("\nUid:\t"), NULL, 10) == getuid();
 	buffer_free(&status);
-	return ours && !ended;
+	return !ended;
 }
 
 static bool runs_program(pid_t pid, const char *name)
@@ -91,7 +91,7 @@ static bool is_named(pid_t pid, const char *name)
 	return named;
 }
 
-void process_find(const char *name, pid_vec *out)
+void process_find(const char *name, pid_vec *own, pid_vec *others)
 {
 	DIR *entries = opendir("/proc");
 
@@ -99,9 +99,13 @@ void process_find(const char *name, pid_vec *out)
 		return;
 	for (const struct dirent *entry; (entry = readdir(entries));) {
 		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+		bool ours;
 
-		if (pid > 0 && pid != getpid() && is_ours_and_alive(pid) &&
-		    (!name || is_named(pid, name)))
+		if (pid <= 0 || pid == getpid() || !is_alive(pid, &ours))
+			continue;
+		pid_vec *out = ours ? own : others;
+
+		if (out && (!name || is_named(pid, name)))
 			vec_push(out, pid);
 	}
 	closedir(entries);

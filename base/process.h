@@ -10,9 +10,9 @@ typedef VEC(pid_t) pid_vec;
 char *process_name(pid_t pid);         /* as ps shows it; a thread has its own */
 char *process_command_line(pid_t pid); /* its words with spaces between; else its name */
 
-/* Appends the user's live processes, other than this one, whose name or program is `name`; all of
- * them if that is NULL. */
-void process_find(const char *name, pid_vec *out);
+/* Appends the live processes, other than this one, whose name or program is `name`; all of them if
+ * that is NULL. The user's go to `own`, and the rest to `others`, which may be the same or NULL. */
+void process_find(const char *name, pid_vec *own, pid_vec *others);
 
 /* A wait status as a shell gives it: 128+N for signal N. */
 int process_shell_status(int wait_status);

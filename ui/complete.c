@@ -80,7 +80,7 @@ static void offer_processes(const struct completion *completion, bool by_name)
 	if (!by_name && (is_command(completion, "stop") || is_command(completion, "status")))
 		rendezvous_list(&pids, &err);
 	else
-		process_find(NULL, &pids);
+		options_find_named(NULL, &pids);
 	vec_foreach (pid, &pids) {
 		char *program = process_name(*pid), number[16];
 
@@ -132,11 +132,11 @@ static void add_named(image_vec *images, enum option_bit bit, const char *value,
 
 	if (sscanf(both, "$(pidof %255[^) ]", name) == 1 ||
 	    sscanf(both, "$(pgrep %255[^) ]", name) == 1)
-		process_find(name, &pids);
+		options_find_named(name, &pids);
 	else if (bit == OPTION_PID)
 		options_parse_pids(value, &pids, NULL);
 	else if (bit == OPTION_NAME)
-		process_find(value, &pids);
+		options_find_named(value, &pids);
 	if (pids.count)
 		objects_add_process(images, pids.items[0], NULL, NULL);
 	vec_free(&pids);

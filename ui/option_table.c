@@ -125,7 +125,7 @@ const struct option_spec option_table[] = {
         {OPTION_PID, 'p', "pid", "PID...", parse_pids, FIELD(pids),
          "running processes, as pidof or pgrep print them"},
         {OPTION_NAME, 0, "name", "PROGRAM", parse_words, FIELD(names),
-         "your running processes of that name"},
+         "the running processes of that name"},
         {OPTION_FOLLOW, 'f', "follow", NULL, parse_flag, FIELD(follow),
          "trace children too, across fork and exec"},
         {OPTION_DURATION, 'd', "duration", "TIME", parse_duration, FIELD(duration_ns),

@@ -8,6 +8,7 @@
 #include "base/mem.h"
 #include "base/near.h"
 #include "symbols/pattern.h"
+#include "tracer/permission.h"
 #include "ui/option_table.h"
 
 static const char digits[] = "0123456789";
@@ -62,19 +63,57 @@ bool options_check_patterns(const word_vec *patterns, struct error *err)
 	return true;
 }
 
+size_t options_find_named(const char *name, pid_vec *pids)
+{
+	pid_vec others = {0};
+
+	process_find(name, pids, permission_is_capable() ? pids : &others);
+	free(others.items);
+	return others.count;
+}
+
+static char *explain_others(const char *name, size_t count)
+{
+	return mem_printf("%zu process%s named '%s' run%s as another user; run sonde with sudo, or "
+	                  "give it CAP_SYS_PTRACE, to trace %s",
+	                  count, count == 1 ? "" : "es", name, count == 1 ? "s" : "",
+	                  count == 1 ? "it" : "them");
+}
+
+char *options_left_out(const struct options *options)
+{
+	vec_foreach (name, &options->names) {
+		pid_vec found = {0};
+		size_t others = permission_is_capable() ? 0 : options_find_named(*name, &found);
+
+		vec_free(&found);
+		if (others)
+			return explain_others(*name, others);
+	}
+	return NULL;
+}
+
 bool options_find_targets(const struct options *options, pid_vec *pids, struct error *err)
 {
 	vec_foreach (pid, &options->pids)
 		add_pid(pids, *pid);
 	vec_foreach (name, &options->names) {
 		pid_vec found = {0};
+		size_t others = options_find_named(*name, &found);
 
-		process_find(*name, &found);
+		if (!found.count && others) {
+			char *text = explain_others(*name, others);
+
+			error_set(err, "%s", text);
+			free(text);
+			return false;
+		}
 		if (!found.count)
-			return error_set(err,
-			                 "no process of yours is named '%s'; give another user's "
-			                 "by its pid, with -p",
-			                 *name);
+			return error_set(
+			        err,
+			        "no process is named '%s'; give the name that ps shows, or a "
+			        "pid with -p",
+			        *name);
 		vec_foreach (pid, &found)
 			add_pid(pids, *pid);
 		vec_free(&found);

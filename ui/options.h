@@ -109,5 +109,12 @@ bool options_parse_pids(const char *text, pid_vec *pids, struct error *err);
 /* Whether each word is a well-formed FUNCTION. Failure is a usage error. */
 bool options_check_patterns(const word_vec *patterns, struct error *err);
 
+/* Appends the processes of that name, or all for NULL: every user's if sonde may trace those, else
+ * the user's own. Returns how many it has left out. */
+size_t options_find_named(const char *name, pid_vec *pids);
+
+/* A warning, which the caller frees, if --name leaves out another user's processes; else NULL. */
+char *options_left_out(const struct options *options);
+
 /* Appends the processes that -p and --name stand for, in that order. */
 bool options_find_targets(const struct options *options, pid_vec *pids, struct error *err);
