@@ -38,6 +38,7 @@ struct unit {
 	const struct unit_exit *exits; /* the reachable ones, by address */
 	size_t exit_count;
 	const char *problem; /* static: why it must not be probed at all; else NULL */
+	const char *caveat;  /* static: why some of its exits may be missing; else NULL */
 	bool on_goroutine;   /* Go code, with its goroutine in r14 at the entry and the exits */
 };
 

@@ -52,6 +52,7 @@ enum step_flag {
 	STEP_IN_LOOP = 1 << 11,
 	STEP_REFERRED = 1 << 12,    /* to, by a reference */
 	STEP_UNPREEMPTED = 1 << 13, /* no goroutine is ever parked here */
+	STEP_NEWER = 1 << 14,       /* than the decoder */
 };
 
 /* An instruction of a unit, in brief. */

@@ -18,6 +18,7 @@ struct flow {
 	address_vec pending;
 	uint64_t opaque_from; /* where an opaque unit starts to be so */
 	bool runs_off;        /* control goes on past the unit's end */
+	bool meets_unknown;   /* control comes to bytes that the decoder does not know */
 	bool has_indirect_jump, has_pointer, has_unclear, has_computed;
 	bool takes_label, takes_start; /* as values, which arithmetic could start from */
 	bool lends_label;              /* another unit does so, and has such arithmetic */
@@ -75,8 +76,7 @@ static void follow_broken(struct flow *flow, const struct step *step)
 	struct instruction whole;
 
 	if (!instruction_decode_in(flow->code->img, addr, &whole)) {
-		flow->body->is_opaque = true; /* newer than the decoder, perhaps */
-		flow->runs_off = true;
+		flow->meets_unknown = true;
 		return;
 	}
 	pin(flow, (struct span){addr, addr + whole.size});
@@ -531,20 +531,63 @@ static void mark_branch_targets(struct body *body)
 	}
 }
 
+static bool is_known_code(const struct flow *flow)
+{
+	uint64_t start;
+
+	return image_frame_entry_at(flow->code->img, flow->body->unit.addr, &start) ||
+	       image_go_origin(flow->code->img, flow->body->unit.addr) != GO_NONE;
+}
+
 /* Hand-written tables in code can have names just like those of functions. */
 static bool may_be_data(const struct flow *flow)
 {
 	const struct body *body = flow->body;
-	uint64_t start;
 
-	if (image_frame_entry_at(flow->code->img, body->unit.addr, &start) ||
-	    image_go_origin(flow->code->img, body->unit.addr) != GO_NONE)
+	if (is_known_code(flow))
 		return false;
 	vec_foreach (step, &body->steps)
 		if (!is_idle(step) && !(step->flags & STEP_PINNED) &&
-		    idioms_is_nonsense(flow->code, body, step))
+		    ((step->flags & STEP_NEWER) || idioms_is_nonsense(flow->code, body, step)))
 			return true;
 	return body->steps.items[0].flags & STEP_DATA;
+}
+
+static bool has_unexplained_unknown(const struct flow *flow)
+{
+	const struct body *body = flow->body;
+	struct instruction whole;
+	bool may_run = false;
+
+	vec_foreach (step, &body->steps) {
+		may_run = (may_run || (step->flags & STEP_HARD)) && is_idle(step) &&
+		          !(step->flags & STEP_DATA);
+		if (may_run && (step->flags & STEP_BROKEN) &&
+		    !instruction_decode_in(flow->code->img, step_addr(body, step), &whole))
+			return true;
+		may_run &= kind_goes_on(step->kind);
+	}
+	return false;
+}
+
+/* Unknown bytes that control may or may not come to, as after a call, may be data or a new kind of
+ * instruction. The listing may be out of step after them, so a branch may start at any byte. */
+static void allow_for_unknown(struct flow *flow)
+{
+	struct body *body = flow->body;
+	struct instruction branch;
+
+	if (body->is_regular || !has_unexplained_unknown(flow))
+		return;
+	body->unit.caveat = "it has bytes that the decoder does not know; if they are code, a call "
+	                    "that runs them may show no return";
+	flow->runs_off |= is_idle(vec_last(&body->steps));
+	vec_foreach (step, &body->steps)
+		for (uint64_t at = 0; is_idle(step) && at < step->size; at++)
+			if (instruction_decode_in(flow->code->img, step_addr(body, step) + at,
+			                          &branch) &&
+			    kind_is_branch(branch.kind))
+				mark(flow, branch.target, STEP_HARD);
 }
 
 void flow_analyse(struct code *code, struct body *body)
@@ -565,10 +608,13 @@ void flow_analyse(struct code *code, struct body *body)
 		}
 		vec_sort(&flow.starts, address_compare);
 		listing_make(body, &flow.starts);
-		body->is_regular = body->is_opaque = flow.runs_off = false;
+		body->is_regular = body->is_opaque = flow.runs_off = flow.meets_unknown = false;
 	}
 	if (may_be_data(&flow))
-		body->unit.problem = "its bytes look like data, not code";
+		body->unit.problem = "its bytes look like data, or are unknown to the decoder";
+	else if (flow.meets_unknown)
+		body->unit.problem = "it has an instruction that the decoder does not know";
+	allow_for_unknown(&flow);
 	allow_for_unreached(&flow);
 	apply_pins(&flow);
 	idioms_mark(code, body);

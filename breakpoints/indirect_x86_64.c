@@ -75,6 +75,8 @@ static bool find_source(const struct body *body, const struct step *step, ZydisR
 		step = i < NEARBY ? predecessor(body, step) : step - 1;
 		if (step->kind == INSTRUCTION_CALL && reg == ZYDIS_REGISTER_RAX)
 			return decode(body, step, out);
+		if (step->flags & STEP_NEWER) /* it may write any register */
+			return false;
 		if (step->kind != INSTRUCTION_PLAIN || !decode(body, step, out) ||
 		    !writes(out, reg) || out->decoded.mnemonic == ZYDIS_MNEMONIC_CDQE)
 			continue;

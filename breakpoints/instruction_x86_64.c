@@ -1,8 +1,11 @@
 #include "breakpoints/instruction_x86_64.h"
 
 #include <Zydis/Zydis.h>
+#include <string.h>
 
 #include "agent/registers_x86_64.h"
+#include "base/macros.h"
+#include "breakpoints/encoding_x86_64.h"
 #include "symbols/image.h"
 
 static uint8_t register_number(ZydisRegister reg)
@@ -100,8 +103,8 @@ static enum instruction_kind kind_of(const ZydisDecoder *decoder,
 	                                                            : INSTRUCTION_PLAIN;
 }
 
-bool instruction_decode(const uint8_t *bytes, size_t available, uint64_t addr,
-                        struct instruction *out)
+static bool decode_known(const uint8_t *bytes, size_t available, uint64_t addr,
+                         struct instruction *out)
 {
 	ZydisDecoder decoder;
 	ZydisDecoderContext context;
@@ -128,6 +131,59 @@ bool instruction_decode(const uint8_t *bytes, size_t available, uint64_t addr,
 	return true;
 }
 
+static bool decode_rex2(const uint8_t *bytes, size_t available, uint64_t addr,
+                        struct instruction *out)
+{
+	uint8_t twin[LONGEST_INSTRUCTION];
+	bool has_new_registers;
+
+	available = MIN_OF(available, sizeof(twin));
+	memcpy(twin, bytes, available);
+	if (!encoding_replace_rex2(twin, available, &has_new_registers) ||
+	    !decode_known(twin, available, addr, out))
+		return false;
+	out->is_newer = true;
+	out->is_padding = false;
+	/* A hook cannot read the new registers, to see where a jump through one leads. */
+	if (out->kind == INSTRUCTION_CALL_INDIRECT && has_new_registers)
+		out->kind = INSTRUCTION_FIXED;
+	return out->kind != INSTRUCTION_JUMP_INDIRECT || !has_new_registers;
+}
+
+static bool decode_by_encoding(const uint8_t *bytes, size_t available, uint64_t addr,
+                               struct instruction *out)
+{
+	struct encoding encoding;
+	int32_t displacement;
+
+	if (!encoding_measure(bytes, available, &encoding))
+		return false;
+	*out = (struct instruction){.addr = addr,
+	                            .size = encoding.size,
+	                            .kind = INSTRUCTION_PLAIN,
+	                            .displacement_at = encoding.displacement_at,
+	                            .is_newer = true};
+	if (out->displacement_at) {
+		memcpy(&displacement, bytes + out->displacement_at, sizeof(displacement));
+		out->target = addr + out->size + (uint64_t)displacement;
+	}
+	return true;
+}
+
+bool instruction_decode(const uint8_t *bytes, size_t available, uint64_t addr,
+                        struct instruction *out)
+{
+	struct instruction newer;
+
+	if (decode_known(bytes, available, addr, out))
+		return true;
+	if (!decode_rex2(bytes, available, addr, &newer) &&
+	    !decode_by_encoding(bytes, available, addr, &newer))
+		return false;
+	*out = newer;
+	return true;
+}
+
 const uint8_t *instruction_decode_in(struct image *img, uint64_t addr, struct instruction *out)
 {
 	size_t available;
@@ -143,8 +199,9 @@ bool instruction_may_fault(const uint8_t *bytes, size_t size)
 	ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
 
 	ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-	if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, bytes, size, &decoded, operands)) ||
-	    decoded.mnemonic == ZYDIS_MNEMONIC_NOP)
+	if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, bytes, size, &decoded, operands)))
+		return true;
+	if (decoded.mnemonic == ZYDIS_MNEMONIC_NOP)
 		return false;
 	for (const ZydisDecodedOperand *one = operands; one < operands + decoded.operand_count;
 	     one++)

@@ -39,6 +39,7 @@ struct instruction {
 	uint8_t displacement_at; /* where the 32 bits relative to rip are, or 0 */
 	uint8_t modrm_at;        /* of an indirect transfer */
 	bool is_padding;         /* a nop of any length, or int3 */
+	bool is_newer;           /* than the decoder: only its form is known, not what it does */
 	uint16_t pops;
 	struct site_operand
 	        operand; /* relative to rip, it has no base and `target` as displacement */

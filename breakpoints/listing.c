@@ -65,7 +65,8 @@ void listing_make(struct body *body, const address_vec *starts)
 
 		if (instruction_decode(body->bytes + offset, limit - addr, addr, &found))
 			step = (struct step){found.target, offset, found.size, found.kind,
-			                     found.is_padding ? STEP_PADDING : 0};
+			                     (found.is_padding ? STEP_PADDING : 0) |
+			                             (found.is_newer ? STEP_NEWER : 0)};
 		vec_push(&body->steps, step);
 	}
 	body->is_regular = is_regular(body);

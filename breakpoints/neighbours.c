@@ -59,7 +59,7 @@ static bool is_wanted_by_exit(const struct body *lender, const struct step *step
 static bool can_lend(const struct body *lender, const struct step *step,
                      const struct body *borrower)
 {
-	uint16_t unfit = STEP_PADDING | STEP_BROKEN | STEP_PINNED | STEP_STAYS;
+	uint16_t unfit = STEP_PADDING | STEP_BROKEN | STEP_PINNED | STEP_STAYS | STEP_NEWER;
 
 	if (!(step->flags & STEP_REACHED) || (step->flags & unfit) || step->offset < JUMP_SIZE ||
 	    (step == vec_last(&lender->steps) && kind_goes_on(step->kind) &&

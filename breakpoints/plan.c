@@ -456,6 +456,8 @@ static const char *fit_site(struct planner *p, const struct plan_site *site)
 
 	if (reason)
 		return reason;
+	if (step->flags & STEP_NEWER)
+		return "an instruction that the decoder does not know is in the way";
 	int i = index_of(p, step), first = site->is_entry ? p->nodes[i].first_branch : NO_STEP;
 
 	for (int from = first; from != NO_STEP; from = p->nodes[from].next_branch)
@@ -491,12 +493,24 @@ static void link_steps(struct planner *p)
 	}
 }
 
+/* The processor may lack such an instruction too, and the program's SIGILL handler then reads it.
+ * So it may be moved, but no patch may lie over it. */
+static void spare_newer_instructions(struct planner *p)
+{
+	for (int i = 0; i < p->count; i++)
+		if ((p->steps[i].flags & STEP_NEWER) && (p->steps[i].flags & STEP_REACHED))
+			memset(written_at(p, addr_of(p, i)), true, p->steps[i].size);
+}
+
 static const char *why_trap(const struct planner *p, int i)
 {
 	if (p->limits->trap_only)
 		return NULL;
 	if (p->body->is_opaque)
 		return "it jumps to computed addresses, so no two instructions can share a jump";
+	if (p->steps[i - (i > 0)].flags & STEP_NEWER ||
+	    (i + 1 < p->count && p->steps[i + 1].flags & STEP_NEWER))
+		return "an instruction that the decoder does not know leaves no room for a jump";
 	if (p->limits->single_instructions)
 		return "a thread may be parked at any instruction, so no two can share a jump";
 	if (p->body->unit.size < JUMP_SIZE)
@@ -580,6 +594,7 @@ void plan_unit(struct code *code, const struct unit *unit, struct plan_site *sit
 	p.nodes = mem_array(body->steps.count, sizeof(*p.nodes));
 	p.written = mem_zalloc(unit->size + (size_t)2 * MARGIN);
 	link_steps(&p);
+	spare_newer_instructions(&p);
 	for (size_t i = 0; i < count; i++) {
 		int step = index_of(&p, listing_step_at(body, sites[i].addr));
 
@@ -592,6 +607,8 @@ void plan_unit(struct code *code, const struct unit *unit, struct plan_site *sit
 			plan->verdict.reason = sites[i].left;
 	}
 	collect_windows(&p, plan);
+	if (!plan->verdict.reason)
+		plan->verdict.reason = unit->caveat;
 	vec_free(&p.paddings);
 	vec_free(&p.loans);
 	vec_free(&p.changes);

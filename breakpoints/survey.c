@@ -212,5 +212,6 @@ void survey_instructions(struct survey *survey, uint64_t addr, survey_instructio
 		if (step->flags & STEP_REACHED)
 			vec_push(out, (struct survey_instruction){
 			                      step_addr(body, step),
-			                      !unit->problem && !plan_why_fixed(body, step)});
+			                      !unit->problem && !plan_why_fixed(body, step) &&
+			                              !(step->flags & STEP_NEWER)});
 }

@@ -122,6 +122,47 @@ static void test_named_tables_are_not_functions(void **state)
 	assert_null(unit_named("bare")->problem);
 }
 
+static void test_instructions_newer_than_the_decoder(void **state)
+{
+	static const struct {
+		const char *bytes;
+		int size;
+	} newer[] = {
+	        {"0xc4, 0xe2, 0xf5, 0xb4, 0xc3", 5},                    /* vpmadd52luq, in VEX */
+	        {"0xc4, 0xe3, 0x71, 0xde, 0x44, 0x24, 8, 0xc3", 8},     /* vsm3rnds2 $, 8(%rsp) */
+	        {"0x0f, 0x38, 0xfc, 0x05; .long 0xc3", 8},              /* aadd, relative to rip */
+	        {"0xd5, 0x18, 0x89, 0xc3", 4},                          /* mov %rax, %r19 */
+	        {"0xd5, 0x18, 0xb8; .quad 0xc3", 11},                   /* movabs $, %r16 */
+	        {"0xd5, 0x98, 0xaf, 0xc3", 4},                          /* imul %r19, %rax */
+	        {"0x62, 0xf4, 0xfc, 0x10, 0x81, 0xc0; .long 0xc3", 10}, /* add $, %rax, %r16 */
+	        {"0x62, 0xf4, 0x7d, 0x10, 0x81, 0xc0; .word 0xc3", 8},  /* the same in 16 bits */
+	};
+
+	(void)state;
+	for (size_t i = 0; i < sizeof(newer) / sizeof(*newer); i++) {
+		char *source =
+		        mem_printf("FUNCTION f; call f; .byte %s; ret; END f", newer[i].bytes);
+		char *exits = mem_printf("return+%d", 5 + newer[i].size);
+
+		assemble(source);
+		check_exits("f", exits);
+		assert_null(unit_named("f")->problem ?: unit_named("f")->caveat);
+		free(source);
+		free(exits);
+	}
+}
+
+static void test_unknown_instructions_give_a_reason(void **state)
+{
+	(void)state;
+	assemble("FUNCTION f; nop; .byte 0x0f, 0x04; ret; END f\n"
+	         "FUNCTION g; .byte 0xd5, 0x10, 0xff, 0xe0; END g\n" /* jmp *%r16 */
+	         "FUNCTION h; call f; nop; .byte 0x0f, 0x04; ret; END h");
+	assert_non_null(strstr(unit_named("f")->problem, "decoder"));
+	assert_non_null(strstr(unit_named("g")->problem, "decoder"));
+	assert_non_null(strstr(unit_named("h")->caveat, "decoder"));
+}
+
 static void test_retpolines(void **state)
 {
 	(void)state;
@@ -210,6 +251,8 @@ int main(void)
 	        shape_test(test_table_into_a_nameless_part),
 	        shape_test(test_data_has_no_exits),
 	        shape_test(test_named_tables_are_not_functions),
+	        shape_test(test_instructions_newer_than_the_decoder),
+	        shape_test(test_unknown_instructions_give_a_reason),
 	        shape_test(test_retpolines),
 	        shape_test(test_code_outside_ranges),
 	        shape_test(test_survey),

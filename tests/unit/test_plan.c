@@ -63,6 +63,16 @@ static void test_whole_instructions(void **state)
 	check("f", "jump 0+5, jump 7+5");
 }
 
+/* A SIGILL handler may read such an instruction, and step over it. */
+static void test_newer_instructions_are_not_overwritten(void **state)
+{
+	(void)state;
+	assemble("FUNCTION f;" FIVE ".byte 0xd5, 0x18, 0x89, 0xc3; ret; END f\n"
+	         "FUNCTION g; .byte 0xd5, 0x18, 0x89, 0xc3;" FIVE "ret; END g");
+	check("f", "jump 0+10");
+	check("g", "jump 4+6, left 0");
+}
+
 static void test_dead_padding(void **state)
 {
 	(void)state;
@@ -283,6 +293,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 	        plan_test(test_whole_instructions),
 	        plan_test(test_dead_padding),
+	        plan_test(test_newer_instructions_are_not_overwritten),
 	        plan_test(test_live_padding),
 	        plan_test(test_short_jumps_share_padding),
 	        plan_test(test_pad_in_moved_code),
