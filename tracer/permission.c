@@ -8,7 +8,9 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/buffer.h"
@@ -83,6 +85,20 @@ bool permission_is_capable(void)
 	struct __user_cap_data_struct data[2] = {0};
 
 	return !syscall(SYS_capget, &header, data) && (data[0].effective >> CAP_SYS_PTRACE & 1);
+}
+
+bool permission_is_privileged(const char *program)
+{
+	const mode_t setgid = S_ISGID | S_IXGRP;
+	struct statvfs mount;
+	struct stat file;
+
+	if (stat(program, &file) < 0 ||
+	    (statvfs(program, &mount) == 0 && (mount.f_flag & ST_NOSUID)))
+		return false;
+	return ((file.st_mode & S_ISUID) && file.st_uid != geteuid()) ||
+	       ((file.st_mode & setgid) == setgid && file.st_gid != getegid()) ||
+	       getxattr(program, "security.capability", NULL, 0) > 0;
 }
 
 static long yama_scope(void)

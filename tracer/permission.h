@@ -14,3 +14,6 @@ bool permission_explain(pid_t pid, int code, struct error *err);
 
 /* Whether sonde has CAP_SYS_PTRACE, with which a traced exec gains privilege as usual. */
 bool permission_is_capable(void);
+
+/* Whether running that file would give us another user, another group or capabilities. */
+bool permission_is_privileged(const char *program);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "base/clock.h"
 #include "base/file.h"
 
 static bool read_proc(pid_t tid, const char *name, struct buffer *out)
@@ -59,6 +60,8 @@ bool status_read(pid_t tid, struct status *out)
 	        .uid = (uid_t)number(&text, "\nUid:"),
 	        .file_uid = (uid_t)last_number(&text, "\nUid:", 0),
 	        .seccomp = (int)number(&text, "\nSeccomp:"),
+	        .filters = (unsigned)number(&text, "\nSeccomp_filters:"),
+	        .counts_filters = *field(&text, "\nSeccomp_filters:"),
 	        .size_bytes = number(&text, "\nVmSize:") * 1024,
 	        .data_bytes = number(&text, "\nVmData:") * 1024,
 	        .locked_bytes = number(&text, "\nVmLck:") * 1024,
@@ -69,6 +72,8 @@ bool status_read(pid_t tid, struct status *out)
 	        .has_memory = *field(&text, "\nVmSize:"),
 	        .has_shadow_stack = *field(&text, "\nx86_Thread_features:\tshstk"),
 	};
+	if (!out->counts_filters)
+		out->filters = out->seccomp == SECCOMP_MODE_FILTER;
 	buffer_free(&text);
 	return true;
 }
@@ -76,6 +81,65 @@ bool status_read(pid_t tid, struct status *out)
 bool status_read_living(pid_t tid, struct status *out)
 {
 	return status_read(tid, out) && out->state != 'Z' && out->state != 'X';
+}
+
+/* The value on a line of the sched file, which has spaces and a colon after its label. */
+static const char *sched_field(const struct buffer *text, const char *label)
+{
+	const char *at = field(text, label);
+
+	return at + strspn(at, " :");
+}
+
+bool status_scheduling(pid_t tid, struct scheduling *out)
+{
+	struct buffer text = {0};
+	char *fraction;
+
+	if (!read_proc(tid, "sched", &text))
+		return false;
+	out->ran_ns = strtoull(sched_field(&text, "\nse.exec_start"), &fraction, 10) * NS_PER_MS;
+	out->ran_ns += *fraction == '.' ? strtoull(fraction + 1, NULL, 10) : 0;
+	out->switches = strtoull(sched_field(&text, "\nnr_voluntary_switches"), NULL, 10);
+	buffer_free(&text);
+	return out->ran_ns;
+}
+
+/* A number of the stat file, counted from 1 as in proc(5); or -1. */
+static int stat_field(pid_t tid, unsigned number)
+{
+	struct buffer text = {0};
+	const char *at = read_proc(tid, "stat", &text) ? strrchr(buffer_text(&text), ')') : NULL;
+
+	for (unsigned passed = 2; at && passed < number; passed++)
+		at = strchr(at + 1, ' ');
+	int value = at ? (int)strtol(at, NULL, 10) : -1;
+
+	buffer_free(&text);
+	return value;
+}
+
+int status_processor(pid_t tid)
+{
+	return stat_field(tid, 39);
+}
+
+int status_of_zombie(pid_t pid)
+{
+	return stat_field(pid, 52);
+}
+
+int status_descriptor_flags(pid_t tid, int fd)
+{
+	struct buffer text = {0};
+	char name[32];
+
+	snprintf(name, sizeof(name), "fdinfo/%d", fd);
+	int flags =
+	        read_proc(tid, name, &text) ? (int)strtol(field(&text, "\nflags:"), NULL, 8) : 0;
+
+	buffer_free(&text);
+	return flags;
 }
 
 static void list_numbers(const char *path, pid_vec *out)

@@ -13,6 +13,8 @@ struct status {
 	pid_t own_tid;       /* in its own pid namespace */
 	uid_t uid, file_uid; /* the real one, and that of the files that it makes */
 	int seccomp;         /* a SECCOMP_MODE */
+	unsigned filters;    /* how many it has; at most 1 unless counts_filters */
+	bool counts_filters;
 	uint64_t size_bytes, data_bytes, locked_bytes;
 	uint64_t pending, blocked, ignored, caught; /* signals, the first in bit 0 */
 	bool has_memory;                            /* false for a kernel thread or a zombie */
@@ -25,6 +27,17 @@ bool status_read_living(pid_t tid, struct status *out); /* false for a zombie to
 /* The thread through which to read the process's memory: pid itself, unless that one has exited and
  * another lives. */
 pid_t status_live_thread(pid_t pid);
+
+/* What the scheduler says of a thread. */
+struct scheduling {
+	uint64_t ran_ns;   /* when it last ran, by its processor's own clock */
+	uint64_t switches; /* how often it has gone to sleep or stopped */
+};
+
+bool status_scheduling(pid_t tid, struct scheduling *out);
+int status_processor(pid_t tid);                /* where it last ran, or -1 */
+int status_of_zombie(pid_t pid);                /* its wait status, or -1 */
+int status_descriptor_flags(pid_t tid, int fd); /* as F_GETFL gives them */
 
 /* These append. */
 void status_threads(pid_t pid, pid_vec *out);

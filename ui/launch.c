@@ -7,14 +7,13 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <sys/wait.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/mem.h"
 #include "base/process.h"
+#include "tracer/permission.h"
 
 enum {
 	STATUS_CANNOT_RUN = 126,
@@ -185,16 +184,7 @@ bool launch_ended(struct launch *launch, int *status)
 
 bool launch_loses_privilege(const struct launch *launch)
 {
-	const mode_t setgid = S_ISGID | S_IXGRP;
-	struct statvfs mount;
-	struct stat file;
-
-	if (geteuid() == 0 || !launch->program || stat(launch->program, &file) < 0 ||
-	    (statvfs(launch->program, &mount) == 0 && (mount.f_flag & ST_NOSUID)))
-		return false;
-	return ((file.st_mode & S_ISUID) && file.st_uid != geteuid()) ||
-	       ((file.st_mode & setgid) == setgid && file.st_gid != getegid()) ||
-	       getxattr(launch->program, "security.capability", NULL, 0) > 0;
+	return geteuid() != 0 && launch->program && permission_is_privileged(launch->program);
 }
 
 void launch_free(struct launch *launch)
