@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 struct engine;
+struct tracee;
 
 /* Calls every analysis's `tick` now. When it returns, no earlier callback is still running. Not
  * for callbacks. */
@@ -15,3 +16,6 @@ void ticks_run_now(struct engine *engine);
  * its own code, every analysis's `interrupted` is called and the thread runs on. That never
  * happens if it ends or execs first. False if the thread is already stopped, or is not traced. */
 bool ticks_interrupt(struct engine *engine, pid_t tid);
+
+/* For `interrupted`: whether the stop found the thread in a wait, or on its way into one. */
+bool ticks_found_waiting(struct tracee *tracee);

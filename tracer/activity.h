@@ -23,3 +23,33 @@ enum activity activity_read(pid_t pid, pid_t tid, struct activity_wait *wait);
 /* The CPU time that a thread has used, which for a running one may be some milliseconds behind. 0
  * if it has gone, or the kernel does not keep it. */
 uint64_t activity_run_ns(pid_t pid, pid_t tid);
+
+/* The same, with the number of times that it has been put on a CPU. Zeros if either is unknown. */
+struct activity_turns {
+	uint64_t run_ns, arrivals;
+};
+
+struct activity_turns activity_turns(pid_t pid, pid_t tid);
+
+/* Unlike activity_read, this never waits for the thread. Zeros if it has gone. */
+struct activity_switches {
+	bool is_runnable;    /* on a CPU, or waiting for one */
+	uint64_t departures; /* the times that it has left a CPU */
+	uint64_t sleeps;     /* those of them that were to wait, or to stop */
+	uint64_t arrivals;   /* read a moment after the others */
+};
+
+struct activity_switches activity_switches(pid_t pid, pid_t tid);
+
+/* When the scheduler last saw a thread run, by the scheduler's clock on that CPU. 0 if the kernel
+ * does not tell, which takes CONFIG_SCHED_DEBUG before Linux 6.15. */
+uint64_t activity_last_ran_ns(pid_t pid, pid_t tid);
+
+/* The CPU time of all the threads that a process has had. The kernel knows its own share only by
+ * where its timer ticks have found them. */
+struct activity_usage {
+	uint64_t run_ns;
+	uint64_t ticked_ns, ticked_user_ns;
+};
+
+bool activity_usage(pid_t pid, struct activity_usage *out); /* false if it has gone */

@@ -64,6 +64,8 @@ static const struct sample_call samples[] = {
         {CALL(perf_event_open), CALL_IN_SONDE, {0}},
         {CALL(timer_create), CALL_IN_SONDE, {INT32_MAX}},
         {CALL(sched_setaffinity), CALL_IN_SONDE, {0}},
+        {CALL(sched_getattr), CALL_IN_SONDE, {0}},
+        {CALL(sched_setattr), CALL_IN_SONDE, {0}},
 };
 
 static bool is_fatal[ARRAY_SIZE(samples)];

@@ -39,6 +39,11 @@ bool ticks_interrupt(struct engine *engine, pid_t tid)
 	return true;
 }
 
+bool ticks_found_waiting(struct tracee *tracee)
+{
+	return cpu_will_restart(tracee_cpu(tracee));
+}
+
 void ticks_on_quiet(struct tracee *tracee)
 {
 	if (!tracee->is_awaited_by_tick)

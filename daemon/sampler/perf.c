@@ -1,66 +1,46 @@
 /* The kernel interrupts each thread after a period of its CPU time, and copies its registers and
  * the top of its stack into a buffer. There is an event for each thread and CPU, which new threads
  * inherit, and a buffer for each CPU: that is the only way in which events can be inherited. */
-#include "daemon/sampler/private.h"
+#include "daemon/sampler/perf_private.h"
 
 #include <errno.h>
-#include <linux/perf_event.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/engine.h"
 #include "tracer/status.h"
-#include "tracer/trials.h"
 
 enum {
 	STACK_SIZE = 60 << 10,      /* a record holds 64 KiB at most */
 	FAST_STACK_SIZE = 16 << 10, /* at high rates, where copying is what slows the target */
 	FAST_PERIOD_NS = 2000000,
-	BUFFERS_SIZE = 8 << 20, /* in all: what a user may lock in memory, by default */
-	BUFFER_SIZE_MIN = 256 << 10,
 	SAMPLE_COST_NS = 20000, /* about what the interrupt and the copying take from a thread */
 	EVENTS_MAX = 1 << 15,
 	DESCRIPTORS_LEFT = 512,
 	LISTINGS = 4,
 };
 
-struct ring {
-	int fd; /* of the first event on this CPU; the others write to its buffer */
-	struct perf_event_mmap_page *header;
-	size_t size;
-};
-
 struct perf {
 	struct sampler *sampler;
 	struct perf_event_attr attributes;
-	struct ring *rings;
-	size_t cpu_count;
+	ring_vec rings;
 	VEC(int) events;
 	size_t events_max;
+	struct early *early; /* NULL with `wall` */
+	uint64_t clock_offset_ns;
 	int epoll_fd;
 	struct map listed;   /* the threads that have events of their own */
 	struct map event_of; /* for those that may have inherited some too: see is_duplicate */
-	uint64_t record[(UINT16_MAX + 1) / sizeof(uint64_t)];
-};
-
-/* The fixed start of a sample, in the kernel's order. */
-struct sample_record {
-	struct perf_event_header header;
-	uint32_t pid, tid;
-	uint64_t time_ns, event_id;
-	uint32_t cpu, reserved;
-	uint64_t chain_length;
-	/* The chain; the registers' kind and values; the stack's room, bytes and size. */
-	uint64_t rest[];
+	uint64_t record[PERF_RECORD_SIZE_MAX / sizeof(uint64_t)];
 };
 
 static struct perf_event_attr attributes_for(const struct sampler_options *options)
@@ -86,72 +66,45 @@ static struct perf_event_attr attributes_for(const struct sampler_options *optio
 }
 
 /* Gives up what the kernel refuses, for this event and the later ones. */
-static int open_event(struct perf *perf, pid_t tid, size_t cpu)
+static int open_event(struct perf *perf, pid_t tid, int cpu)
 {
 	struct perf_event_attr *attributes = &perf->attributes;
 
-	if (!trials_survives(SYS_perf_event_open)) {
-		errno = EPERM;
-		return -1;
-	}
 	for (;;) {
-		int fd = (int)syscall(SYS_perf_event_open, attributes, tid, (int)cpu, -1,
-		                      PERF_FLAG_FD_CLOEXEC);
+		int fd = perf_event_open(attributes, tid, cpu);
 
 		if (fd >= 0)
 			return fd;
 		if (errno == EINVAL && attributes->inherit_thread) /* before Linux 5.13 */
 			attributes->inherit_thread = 0;
 		else if ((errno == EACCES || errno == EPERM) && !attributes->exclude_kernel)
-			attributes->exclude_kernel = 1;
+			attributes->exclude_kernel = attributes->exclude_callchain_kernel = 1;
 		else
 			return -1;
 	}
 }
 
-static bool map_ring(struct perf *perf, struct ring *ring, int fd)
-{
-	size_t size = BUFFERS_SIZE;
-
-	while (size > BUFFER_SIZE_MIN && size * MAX_OF(perf->cpu_count, (size_t)2) > BUFFERS_SIZE)
-		size /= 2;
-	for (; size >= BUFFER_SIZE_MIN; size /= 2) {
-		void *memory =
-		        mmap(NULL, PAGE_BYTES + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-
-		if (memory != MAP_FAILED) {
-			*ring = (struct ring){fd, memory, size};
-			/* By edge: an event whose threads have all ended is for ever ready. */
-			return !epoll_ctl(perf->epoll_fd, EPOLL_CTL_ADD, fd,
-			                  &(struct epoll_event){.events = EPOLLIN | EPOLLET});
-		}
-	}
-	return false;
-}
-
 static bool open_thread(struct perf *perf, pid_t tid, bool may_have_inherited)
 {
-	for (size_t cpu = 0; cpu < perf->cpu_count; cpu++) {
-		struct ring *ring = &perf->rings[cpu];
+	vec_foreach (ring, &perf->rings) {
 		uint64_t id;
 
 		if (perf->events.count == perf->events_max) {
 			errno = EMFILE;
 			return false;
 		}
-		int fd = open_event(perf, tid, cpu);
+		int fd = open_event(perf, tid, ring->cpu);
 
-		if (fd < 0 &&
-		    (errno == ESRCH || errno == ENODEV)) /* it has gone, or the CPU is off */
-			continue;
+		if (fd < 0 && errno == ESRCH) /* it has gone */
+			return true;
 		if (fd < 0)
 			return false;
 		vec_push(&perf->events, fd);
-		if (ring->header ? ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0
-		                 : !map_ring(perf, ring, fd))
+		if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd))
 			return false;
 		if (may_have_inherited && !ioctl(fd, PERF_EVENT_IOC_ID, &id))
-			map_put(&perf->event_of, (uint64_t)tid << 32 | cpu, (void *)(uintptr_t)id);
+			map_put(&perf->event_of, (uint64_t)tid << 32 | (uint32_t)ring->cpu,
+			        (void *)(uintptr_t)id);
 	}
 	return true;
 }
@@ -207,47 +160,92 @@ static size_t spare_descriptors(void)
 	              (rlim_t)EVENTS_MAX);
 }
 
+/* What our time namespace adds to CLOCK_MONOTONIC. The kernel stamps samples without it. */
+static uint64_t read_clock_offset(void)
+{
+	struct buffer text = {0};
+	uint64_t offset_ns = 0;
+
+	file_read("/proc/self/timens_offsets", PAGE_BYTES, &text);
+	char *at = strchr(buffer_text(&text), ' '); /* that clock has the first line */
+
+	if (at) {
+		offset_ns = (uint64_t)strtoll(at, &at, 10) * NS_PER_S;
+		offset_ns += strtoull(at, NULL, 10);
+	}
+	buffer_free(&text);
+	return offset_ns;
+}
+
+static bool watch_rings(struct perf *perf)
+{
+	perf->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	vec_foreach (ring, &perf->rings)
+		if (perf->epoll_fd < 0 ||
+		    epoll_ctl(perf->epoll_fd, EPOLL_CTL_ADD, ring->fd,
+		              &(struct epoll_event){.events = EPOLLIN | EPOLLET}))
+			return false;
+	return true;
+}
+
 struct perf *perf_open(struct sampler *sampler, struct error *err)
 {
 	struct perf *perf = mem_zalloc(sizeof(*perf));
 
 	perf->sampler = sampler;
 	perf->attributes = attributes_for(&sampler->options);
-	perf->cpu_count = (size_t)MAX_OF(sysconf(_SC_NPROCESSORS_CONF), 1);
-	perf->rings = mem_array(perf->cpu_count, sizeof(*perf->rings));
 	perf->events_max = spare_descriptors();
-	perf->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	if (perf->epoll_fd < 0 || !open_threads(perf)) {
-		error_set_errno(err, errno, "cannot sample with perf_event_open");
-		error_append(err, "; see kernel.perf_event_paranoid, or sample with ptrace");
-		perf_close(perf);
-		return NULL;
+	perf->clock_offset_ns = read_clock_offset();
+	perf->epoll_fd = -1;
+	if (!rings_open(&perf->rings, err))
+		goto fail;
+	if (!watch_rings(perf) || !open_threads(perf)) {
+		perf_explain_refusal(err, errno);
+		goto fail;
 	}
-	sampler->status.misses_kernel_time = perf->attributes.exclude_kernel;
+	if (!sampler->options.wall)
+		perf->early =
+		        early_create(&perf->attributes, perf->events_max - perf->events.count);
 	return perf;
+fail:
+	perf_close(perf);
+	return NULL;
 }
 
 void perf_close(struct perf *perf)
 {
 	if (!perf)
 		return;
-	for (size_t cpu = 0; cpu < perf->cpu_count; cpu++)
-		if (perf->rings[cpu].header)
-			munmap(perf->rings[cpu].header, PAGE_BYTES + perf->rings[cpu].size);
+	early_free(perf->early);
 	vec_foreach (fd, &perf->events)
 		close(*fd);
+	rings_close(&perf->rings);
 	if (perf->epoll_fd >= 0)
 		close(perf->epoll_fd);
 	vec_free(&perf->events);
 	map_free(&perf->listed);
 	map_free(&perf->event_of);
-	free(perf->rings);
 	free(perf);
 }
 
 int perf_fd(const struct perf *perf)
 {
 	return perf->epoll_fd;
+}
+
+bool perf_sees_kernel(const struct perf *perf)
+{
+	return !perf->attributes.exclude_kernel;
+}
+
+void perf_add_thread(struct perf *perf, struct thread_id id, bool is_new)
+{
+	early_add_thread(perf->early, id, is_new);
+}
+
+void perf_end_thread(struct perf *perf, struct thread_id id)
+{
+	early_end_thread(perf->early, id);
 }
 
 /* A thread that started while the events were being opened may have two on a CPU. */
@@ -259,7 +257,7 @@ static bool is_duplicate(const struct perf *perf, const struct sample_record *re
 	return id && id != record->event_id;
 }
 
-static void take_sample(struct perf *perf, const struct sample_record *record)
+static void take_sample(struct perf *perf, const struct sample_record *record, uint64_t periods)
 {
 	struct sampler *sampler = perf->sampler;
 	const uint64_t *chain = record->rest, *registers = chain + record->chain_length;
@@ -268,54 +266,61 @@ static void take_sample(struct perf *perf, const struct sample_record *record)
 	struct sample sample = {.pid = (pid_t)record->pid,
 	                        .tid = (pid_t)record->tid,
 	                        .cpu = (int)record->cpu,
-	                        .time_ns = record->time_ns,
-	                        .count = 1,
+	                        .time_ns = record->time_ns + perf->clock_offset_ns,
+	                        .count = periods,
 	                        .system_call = SAMPLE_NO_SYSTEM_CALL,
 	                        .kernel = chain + has_marker,
 	                        .kernel_depth = record->chain_length - has_marker};
 
 	sampler->cost_ns += SAMPLE_COST_NS;
-	if (*registers != PERF_SAMPLE_REGS_ABI_64 || is_duplicate(perf, record))
+	if (!periods || *registers != PERF_SAMPLE_REGS_ABI_64)
 		return;
-	if (sampler->options.wall)
-		sample.count = wall_clock_claim_periods(sampler, sample.tid);
 	struct stack_copy stack = {.registers = perf_unwind_registers(registers + 1),
 	                           .bytes = (const uint8_t *)(room + 1),
 	                           .size = *room ? room[1 + *room / sizeof(*room)] : 0};
 
 	stack.start = stack.registers.value[REGISTER_SP];
-	if (sample.count)
-		sampler_hand_over(sampler, &stack, &sample);
+	sampler_hand_over(sampler, &stack, &sample);
 }
 
-/* In place, unless it wraps around the end. */
-static const void *record_at(struct perf *perf, const struct ring *ring, uint64_t position)
+/* How many periods a sample from an inherited event stands for. */
+static uint64_t periods_of(struct perf *perf, const struct sample_record *record)
 {
-	const char *data = (const char *)ring->header + PAGE_BYTES;
-	size_t offset = position % ring->size, first = ring->size - offset;
-	const struct perf_event_header *header = (const void *)(data + offset);
-
-	if (header->size <= first)
-		return header;
-	memcpy(perf->record, header, first);
-	memcpy((char *)perf->record + first, data, header->size - first);
-	return perf->record;
+	if (is_duplicate(perf, record))
+		return 0;
+	if (perf->sampler->options.wall)
+		return wall_clock_claim_periods(perf->sampler, (pid_t)record->tid);
+	return early_admits(perf->early, (pid_t)record->tid);
 }
 
+/* It takes one ringful at most, so that a busy CPU cannot keep it from the others. */
 static void drain_ring(struct perf *perf, struct ring *ring)
 {
-	uint64_t head = __atomic_load_n(&ring->header->data_head, __ATOMIC_ACQUIRE);
+	const struct perf_event_header *header;
 
-	for (uint64_t tail = ring->header->data_tail; tail < head;) {
-		const struct perf_event_header *header = record_at(perf, ring, tail);
+	for (size_t taken = 0; taken < ring->size && (header = ring_peek(ring, perf->record));) {
+		const struct sample_record *record = (const void *)header;
 
 		if (header->type == PERF_RECORD_SAMPLE)
-			take_sample(perf, (const struct sample_record *)header);
+			take_sample(perf, record, periods_of(perf, record));
 		else if (header->type == PERF_RECORD_LOST) /* an event's id, then the count */
-			perf->sampler->lost += ((const uint64_t *)(header + 1))[1];
-		tail += header->size;
-		__atomic_store_n(&ring->header->data_tail, tail, __ATOMIC_RELEASE);
+			perf->sampler->lost_periods += ((const uint64_t *)(header + 1))[1];
+		else if (header->type == PERF_RECORD_THROTTLE)
+			perf->sampler->was_throttled = true;
+		taken += header->size;
+		ring_skip(ring, header);
 	}
+}
+
+static void drain_early(struct perf *perf)
+{
+	early_sample_vec samples = early_take_samples(perf->early);
+
+	vec_foreach (sample, &samples) {
+		take_sample(perf, sample->record, sample->periods);
+		free(sample->record);
+	}
+	vec_free(&samples);
 }
 
 void perf_drain(struct perf *perf)
@@ -323,7 +328,8 @@ void perf_drain(struct perf *perf)
 	struct epoll_event ready[16];
 
 	epoll_wait(perf->epoll_fd, ready, ARRAY_SIZE(ready), 0);
-	for (size_t cpu = 0; cpu < perf->cpu_count; cpu++)
-		if (perf->rings[cpu].header)
-			drain_ring(perf, &perf->rings[cpu]);
+	if (perf->early)
+		drain_early(perf);
+	vec_foreach (ring, &perf->rings)
+		drain_ring(perf, ring);
 }

@@ -16,80 +16,102 @@ struct thread_id {
 
 typedef VEC(struct thread_id) thread_id_vec;
 
-struct ended_thread {
-	pid_t tid;
-	uint64_t run_ns;
-};
-
-typedef VEC(struct ended_thread) ended_thread_vec;
-
 struct cpu_clock;
 struct perf;
+
+/* CPU time that the traced processes have used while they were sampled. */
+struct usage {
+	uint64_t run_ns;
+	uint64_t kernel_ns; /* about how much of that was in the kernel */
+	uint64_t exit_ns;   /* how much of that came after the last stop of a process */
+};
 
 struct sampler {
 	struct engine *engine;
 	struct sampler_options options;
-	struct sampler_status status;
-	atomic_uint_fast64_t lost, cost_ns;
-	atomic_uint_fast64_t used_ns, sampled_ns; /* of CPU time, as the CPU clock has counted it */
-	atomic_bool is_running, notes_endings;
+	atomic_uint_fast64_t cost_ns;
+	atomic_uint_fast64_t exec_periods; /* of stops that an exec forestalled */
+	atomic_bool is_running;
+	atomic_bool is_listening; /* the ptrace thread may use perf and cpu_clock */
 	pthread_t thread;
 	int stop_fd;
 
 	pthread_mutex_t lock;
-	struct map processes;           /* by pid */
-	ended_thread_vec ended_threads; /* with notes_endings */
+	struct sampler_status status;
+	struct map processes; /* by pid */
+	struct cpu_accounts *accounts;
 
 	struct perf *perf;           /* NULL with ptrace */
 	struct cpu_clock *cpu_clock; /* NULL with perf events, and with `wall` */
 	struct map threads;          /* by tid: those that the wall clock has looked at */
 
+	uint64_t handed_periods, lost_periods;
+	uint64_t unsampled_wall_periods;
+	bool was_throttled;
+
 	struct unwind_frame frames[UNWIND_DEPTH_MAX]; /* of the sample at hand */
 };
 
-/* Sleeps until then, or until fd is readable unless it is -1. False once the sampler is to stop. */
-bool sampler_wait_until(const struct sampler *sampler, int fd, uint64_t deadline_ns);
-
 /* ---- processes.c: which code a process had when a sample was taken ---- */
 
-void sampler_on_life(void *context, struct tracee *tracee, enum life_event event, long detail);
+void sampler_note_life(struct sampler *sampler, struct tracee *tracee, enum life_event event);
 
 /* Appends every traced thread, and takes note of its process. */
 void sampler_list_threads(struct sampler *sampler, thread_id_vec *out);
-
-/* Those that have ended since the last call. The caller frees them. */
-ended_thread_vec sampler_take_ended_threads(struct sampler *sampler);
 
 /* Gives a sample that has its ids and time its layout, which the caller releases, and its frames.
  * False if its process is not traced. */
 bool sampler_unwind(struct sampler *sampler, const struct stack_copy *stack, struct sample *sample,
                     enum unwind_end *end);
 
-/* Unwinds, and calls the handler. */
-void sampler_hand_over(struct sampler *sampler, const struct stack_copy *stack,
+/* Unwinds, and calls the handler. False if its process is not traced. */
+bool sampler_hand_over(struct sampler *sampler, const struct stack_copy *stack,
                        struct sample *sample);
 
 /* Forgets the processes that ended before that time or, for UINT64_MAX, all. */
 void sampler_forget_processes(struct sampler *sampler, uint64_t before_ns);
+
+/* ---- accounts.c: the CPU time that the samples must add up to. Thread-safe. ---- */
+
+struct cpu_accounts *accounts_create(void);
+void accounts_free(struct cpu_accounts *accounts); /* accepts NULL */
+
+/* Counts a process's time from now or, if it is new, from its birth. Harmless if it is known. */
+void accounts_add(struct cpu_accounts *accounts, pid_t pid, bool is_new);
+void accounts_on_exit(struct cpu_accounts *accounts, pid_t pid); /* at its last stop */
+void accounts_on_end(struct cpu_accounts *accounts, pid_t pid);  /* before it is collected */
+struct usage accounts_read(struct cpu_accounts *accounts);
 
 /* ---- perf.c: samples that the kernel takes ---- */
 
 struct perf *perf_open(struct sampler *sampler, struct error *err);
 void perf_close(struct perf *perf);   /* accepts NULL */
 int perf_fd(const struct perf *perf); /* readable when a buffer is filling up */
+bool perf_sees_kernel(const struct perf *perf);
 void perf_drain(struct perf *perf);
+
+/* Any thread may call these two. */
+void perf_add_thread(struct perf *perf, struct thread_id id, bool is_new);
+void perf_end_thread(struct perf *perf, struct thread_id id);
 
 /* ---- stops.c: samples that the sampler takes itself ---- */
 
 struct stop {
 	struct captured_stack stack;
-	uint64_t time_ns, copy_ns;
+	uint64_t time_ns;
 	uint64_t count; /* the periods that it stands for */
 };
 
-/* For any thread. False, with nothing to free, if the target's thread has gone. */
+/* For an engine callback. False, with nothing to free, if the thread has no stack to give. */
+bool sampler_copy_stop(struct sampler *sampler, struct tracee *tracee, uint64_t count,
+                       struct stop *stop);
+
+/* Stops a thread for that, and waits. False, with nothing to free, if the target's thread has gone.
+ */
 bool sampler_take_stop(struct sampler *sampler, pid_t tid, uint64_t count, struct stop *stop);
-void sampler_hand_over_stop(struct sampler *sampler, struct stop *stop); /* and frees it */
+
+/* Calls sampler_hand_over, and frees the stop. */
+bool sampler_hand_over_stop(struct sampler *sampler, struct stop *stop);
 
 /* ---- pace.c: when a clock ticks ---- */
 
@@ -108,13 +130,22 @@ uint64_t pace_take_periods(struct pace *pace, uint64_t now_ns);
 /* After a tick that used this much CPU time: sets when the next is due. */
 void pace_charge(struct pace *pace, uint64_t cpu_ns);
 
+/* Lets the calling thread take a CPU as soon as its timer wakes it. Otherwise it would often get
+ * one only when a thread of the target goes to sleep, and so never see that thread run. */
+void pace_wake_promptly(void);
+
 /* ---- cpu_clock.c: stops, by CPU time ---- */
 
-/* Its thread runs until the sampler is to stop: join it then, and drain once more. */
-struct cpu_clock *cpu_clock_start(struct sampler *sampler, struct error *err);
-void cpu_clock_drain(struct cpu_clock *clock);
-void cpu_clock_join(struct cpu_clock *clock);
+struct cpu_clock *cpu_clock_create(struct sampler *sampler);
 void cpu_clock_free(struct cpu_clock *clock); /* accepts NULL */
+void cpu_clock_drain(struct cpu_clock *clock);
+
+/* For the ptrace thread. */
+void cpu_clock_add_thread(struct cpu_clock *clock, struct thread_id id, bool is_new);
+void cpu_clock_end_thread(struct cpu_clock *clock, struct thread_id id);
+void cpu_clock_on_exec(struct cpu_clock *clock, pid_t pid);
+void cpu_clock_on_stop(struct cpu_clock *clock, struct tracee *tracee);
+uint64_t cpu_clock_tick(struct cpu_clock *clock, uint64_t now_ns); /* returns when it is next due */
 
 /* ---- wall_clock.c: every thread, running or not ---- */
 

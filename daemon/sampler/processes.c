@@ -6,7 +6,6 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/engine.h"
-#include "tracer/activity.h"
 #include "tracer/layout.h"
 
 #define REFRESH_NS NS_PER_S /* to notice a library that has taken the place of another */
@@ -49,34 +48,9 @@ static bool replace_layout(struct process *process, struct layout *layout)
 	return true;
 }
 
-static void note_ending(struct sampler *sampler, struct tracee *tracee)
+void sampler_note_life(struct sampler *sampler, struct tracee *tracee, enum life_event event)
 {
-	pid_t tid = tracee_tid(tracee);
-	struct ended_thread thread = {tid, activity_run_ns(tracee_pid(tracee), tid)};
-
-	pthread_mutex_lock(&sampler->lock);
-	vec_push(&sampler->ended_threads, thread);
-	pthread_mutex_unlock(&sampler->lock);
-}
-
-ended_thread_vec sampler_take_ended_threads(struct sampler *sampler)
-{
-	pthread_mutex_lock(&sampler->lock);
-	ended_thread_vec ended = sampler->ended_threads;
-
-	sampler->ended_threads = (ended_thread_vec){0};
-	pthread_mutex_unlock(&sampler->lock);
-	return ended;
-}
-
-void sampler_on_life(void *context, struct tracee *tracee, enum life_event event, long detail)
-{
-	struct sampler *sampler = context;
-
-	(void)detail;
-	if (event == LIFE_THREAD_ENDING && sampler->notes_endings)
-		note_ending(sampler, tracee);
-	if (!sampler->is_running || event == LIFE_FORKED || event == LIFE_THREAD_ENDING)
+	if (event == LIFE_FORKED || event == LIFE_THREAD_ENDING)
 		return;
 	bool changes_code = event == LIFE_EXECUTED || event == LIFE_PROCESS_ENDING;
 	struct layout *layout = changes_code ? layout_read(tracee_tid(tracee), NULL) : NULL;
@@ -190,15 +164,17 @@ bool sampler_unwind(struct sampler *sampler, const struct stack_copy *stack, str
 	return unwind_once(sampler, stack, sample, end);
 }
 
-void sampler_hand_over(struct sampler *sampler, const struct stack_copy *stack,
+bool sampler_hand_over(struct sampler *sampler, const struct stack_copy *stack,
                        struct sample *sample)
 {
 	enum unwind_end end;
 
 	if (!sampler_unwind(sampler, stack, sample, &end))
-		return;
+		return false;
 	sampler->options.handler(sampler->options.context, sample);
+	sampler->handed_periods += sample->count;
 	layout_release(sample->layout);
+	return true;
 }
 
 void sampler_forget_processes(struct sampler *sampler, uint64_t before_ns)

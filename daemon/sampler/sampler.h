@@ -43,9 +43,10 @@ enum sampler_method {
 };
 
 struct sampler_options {
-	uint64_t period_ns; /* of a thread's CPU time or, with `wall`, of the clock */
-	bool wall;          /* sample waiting threads too */
-	bool follow;        /* as the engine does */
+	uint64_t period_ns;     /* of a thread's CPU time or, with `wall`, of the clock */
+	bool wall;              /* sample waiting threads too */
+	bool follow;            /* as the engine does */
+	bool needs_kernel_time; /* SAMPLER_AUTO is to take a method that has stacks for that */
 	enum sampler_method method;
 
 	/* Runs on the sampler's own thread while the target runs on. It may call the engine. */
@@ -67,13 +68,17 @@ bool sampler_start(struct sampler *sampler, const struct sampler_options *option
  * not running. */
 void sampler_stop(struct sampler *sampler);
 
-/* Of the current or the last run. */
+/* Of the current or the last run. The samples that were handed over, `lost`, `in_kernel` and
+ * `unsampled` add up to the periods of CPU time that the threads have used or, with `wall`, to the
+ * periods that they have lived. */
 struct sampler_status {
 	enum sampler_method method;
 	bool misses_kernel_time; /* time in the kernel gives no samples, for want of privilege */
+	bool was_throttled;      /* by kernel.perf_event_max_sample_rate */
 	uint64_t lost;           /* samples that the kernel had no room for */
-	uint64_t missed;  /* periods of CPU time for which no ptrace stop caught the thread */
-	uint64_t cost_ns; /* about what the target has lost to sampling, in all runs */
+	uint64_t in_kernel;      /* periods in the kernel that gave no stack */
+	uint64_t unsampled;      /* all the other periods that gave none */
+	uint64_t cost_ns;        /* about what the target has lost to sampling, in all runs */
 };
 
-struct sampler_status sampler_status(const struct sampler *sampler);
+struct sampler_status sampler_status(struct sampler *sampler);

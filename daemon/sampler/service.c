@@ -5,12 +5,12 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/mem.h"
-#include "base/text.h"
 #include "daemon/sampler/counts.h"
+#include "stats/shares.h"
 
 enum {
-	DEFAULT_HZ = 99,  /* out of step with the timers that programs set */
-	MISSED_LEAST = 5, /* samples, and percent: less is the noise of sampling */
+	DEFAULT_HZ = 99,   /* out of step with the timers that programs set */
+	NOTABLE_LEAST = 5, /* samples, and percent: less is the noise of sampling */
 };
 
 struct profile {
@@ -33,11 +33,11 @@ static void *profile_open(struct host *host, const void *config, struct error *e
 	return profile;
 }
 
-static bool profile_armed(void *self, struct buffer *summary, struct error *err)
+/* A launched command is sampled from before its exec, so that none of its time is missed. */
+static bool profile_attached(void *self, struct error *err)
 {
 	struct profile *profile = self;
 
-	buffer_printf(summary, "stacks at %" PRIu64 " Hz", profile->config.hz);
 	return sampler_start(profile->sampler,
 	                     &(struct sampler_options){.period_ns = NS_PER_S / profile->config.hz,
 	                                               .wall = profile->config.wall,
@@ -48,23 +48,66 @@ static bool profile_armed(void *self, struct buffer *summary, struct error *err)
 	                     err);
 }
 
+static bool profile_armed(void *self, struct buffer *summary, struct error *err)
+{
+	(void)err;
+	buffer_printf(summary, "stacks at %" PRIu64 " Hz", ((struct profile *)self)->config.hz);
+	return true;
+}
+
 static void profile_stop(void *self)
 {
 	sampler_stop(((struct profile *)self)->sampler);
 }
 
-static void note_missed(uint64_t missed, struct report *report)
+static void add_row(struct report *report, const char *name, uint64_t count)
 {
-	uint64_t total = missed;
+	if (!count)
+		return;
+	vec_push(&report->samples, (struct report_sample){.count = count});
+	report_stack_push(&vec_last(&report->samples)->stack, name, NULL);
+}
 
-	vec_foreach (sample, &report->samples)
-		total += sample->count;
-	if (missed >= MISSED_LEAST && 100 * missed >= MISSED_LEAST * total)
+static bool is_notable(uint64_t count, const struct report *report)
+{
+	return count >= NOTABLE_LEAST && 100 * count >= NOTABLE_LEAST * shares_sample_count(report);
+}
+
+static const char *why_unsampled(const struct sampler_status *status, bool wall)
+{
+	if (status->was_throttled)
+		return "the kernel allows fewer samples a second; lower --hz, or raise "
+		       "kernel.perf_event_max_sample_rate";
+	if (wall)
+		return "its threads ended, or could not stop, before their stacks were taken";
+	if (status->method == SAMPLER_PTRACE)
+		return "sonde got no CPU while the threads ran; --sampler perf needs none";
+	return "its threads ran too briefly on each CPU, or sonde got no CPU; try a higher --hz";
+}
+
+/* Time that has no stack gets rows of its own, so that each share is one of the whole time. */
+static void report_gaps(const struct sampler_status *status, struct report *report)
+{
+	report_add_loss(report, "samples that came faster than they could be unwound",
+	                status->lost);
+	add_row(report, "[kernel]", status->in_kernel);
+	add_row(report, "[unsampled]", status->unsampled);
+	if (is_notable(status->unsampled, report))
+		report_add_string(&report->notes, "[unsampled] is time that has no samples: %s.",
+		                  why_unsampled(status, report->wall));
+	if (status->misses_kernel_time && report->wall)
 		report_add_string(
 		        &report->notes,
-		        "%s of the CPU time has no samples, because its threads had ended or "
-		        "gone to sleep by the next tick; --sampler perf misses none.",
-		        text_percent(100.0 * (double)missed / (double)total).text);
+		        "Time in the kernel is charged to the code that runs next, for "
+		        "want of privilege; --sampler ptrace charges it to the system calls.");
+	else if (is_notable(status->in_kernel, report) && status->misses_kernel_time)
+		report_add_string(&report->notes,
+		                  "[kernel] is time in the kernel, which has no stacks for want of "
+		                  "privilege; --sampler ptrace charges it to the system calls.");
+	else if (is_notable(status->in_kernel, report))
+		report_add_string(&report->notes,
+		                  "[kernel] is the time that the kernel took to start and end "
+		                  "programs.");
 }
 
 static void profile_report(void *self, const json_t *params, struct report *report)
@@ -79,13 +122,7 @@ static void profile_report(void *self, const json_t *params, struct report *repo
 		report->sampler =
 		        mem_strdup(status.method == SAMPLER_PTRACE ? "ptrace" : "perf_event");
 	sample_counts_report(profile->counts, report);
-	report_add_loss(report, "samples that came faster than they could be unwound", status.lost);
-	note_missed(status.missed, report);
-	if (status.misses_kernel_time)
-		report_add_string(
-		        &report->notes,
-		        "Time in the kernel is left out, for want of privilege; --sampler "
-		        "ptrace charges it to the system calls.");
+	report_gaps(&status, report);
 }
 
 static void profile_close(void *self)
@@ -101,6 +138,7 @@ const struct service profile_service = {
         .name = "profile",
         .kind = REPORT_PROFILE,
         .open = profile_open,
+        .attached = profile_attached,
         .armed = profile_armed,
         .detaching = profile_stop,
         .detached = profile_stop,

@@ -27,8 +27,9 @@ struct place {
 
 struct thread {
 	struct thread_id id;
-	uint64_t run_ns;         /* its CPU time when it was last looked at */
-	uint64_t owed_periods;   /* see wall_clock_claim_periods */
+	uint64_t run_ns;       /* its CPU time when it was last looked at */
+	uint64_t owed_periods; /* see wall_clock_claim_periods */
+	bool has_perf_samples;
 	struct sample last_wait; /* if it has not run since; owns its layout and frames */
 	VEC(struct place) places;
 };
@@ -137,11 +138,22 @@ static void unwind_wait(struct sampler *sampler, struct thread *thread, struct a
 	thread->last_wait = sample;
 }
 
+/* A thread that has yet to give perf a sample may end before it does. */
+static void sample_running(struct sampler *sampler, struct thread *thread, uint64_t periods)
+{
+	struct stop stop;
+
+	if (thread->has_perf_samples)
+		thread->owed_periods += periods;
+	else if (!sampler_take_stop(sampler, thread->id.tid, periods, &stop) ||
+	         !sampler_hand_over_stop(sampler, &stop))
+		sampler->unsampled_wall_periods += periods;
+}
+
 static void look_at(struct sampler *sampler, struct thread *thread, uint64_t periods)
 {
 	uint64_t run_ns = activity_run_ns(thread->id.pid, thread->id.tid);
 	struct activity_wait wait;
-	struct stop stop;
 
 	if (!run_ns || run_ns != thread->run_ns || !thread->last_wait.layout) {
 		enum activity activity = activity_read(thread->id.pid, thread->id.tid, &wait);
@@ -149,11 +161,10 @@ static void look_at(struct sampler *sampler, struct thread *thread, uint64_t per
 		forget_wait(thread);
 		if (activity == THREAD_WAITING)
 			unwind_wait(sampler, thread, wait);
-		else if (activity == THREAD_RUNNING && sampler->perf)
-			thread->owed_periods += periods;
-		else if (activity == THREAD_RUNNING &&
-		         sampler_take_stop(sampler, thread->id.tid, periods, &stop))
-			sampler_hand_over_stop(sampler, &stop);
+		if (activity == THREAD_WAITING && !thread->last_wait.layout)
+			sampler->unsampled_wall_periods += periods;
+		if (activity == THREAD_RUNNING)
+			sample_running(sampler, thread, periods);
 	}
 	thread->run_ns = run_ns;
 	if (thread->last_wait.layout) {
@@ -187,10 +198,13 @@ void wall_clock_tick(struct sampler *sampler, uint64_t periods)
 uint64_t wall_clock_claim_periods(struct sampler *sampler, pid_t tid)
 {
 	struct thread *thread = map_get(&sampler->threads, (uint64_t)tid);
-	uint64_t periods = thread ? thread->owed_periods : 0;
 
-	if (thread)
-		thread->owed_periods = 0;
+	if (!thread)
+		return 0;
+	uint64_t periods = thread->owed_periods;
+
+	thread->owed_periods = 0;
+	thread->has_perf_samples = true;
 	return periods;
 }
 
@@ -199,6 +213,7 @@ void wall_clock_forget_threads(struct sampler *sampler)
 	map_foreach (entry, &sampler->threads) {
 		struct thread *thread = entry->value;
 
+		sampler->unsampled_wall_periods += thread->owed_periods;
 		forget_wait(thread);
 		vec_free(&thread->places);
 		free(thread);

@@ -63,14 +63,11 @@ def test_reading_symbols_hides_no_thread(lab, profile):
     assert samples_in(report, "three_parts") > samples_in(report, "one_part") > 10
 
 
-def test_the_time_of_brief_threads_is_sampled_or_owned_up_to(lab):
+def test_brief_threads_are_sampled(lab, profile):
     """300 threads of a millisecond each: half a period."""
-    report = lab.report("profile", "--sampler", "ptrace", "--hz", "499", "--", program(), "brief",
-                        "300")
-    missed = re.search(r"([\d.]+)% of the CPU time has no samples", str(report.get("notes")))
-    assert samples_in(report, "one_part") > 0
-    samples = sum(sample["count"] for sample in report["samples"])
-    assert samples >= 140 * (1 - float(missed[1]) / 100 if missed else 0.95)
+    report = lab.report(*profile, "--hz", "499", "--", program(), "brief", "300")
+    assert samples_in(report, "one_part") >= 100
+    assert sum(sample["count"] for sample in report["samples"]) >= 145
 
 
 def test_wall_clock_names_the_system_calls(lab, profile):
