@@ -8,16 +8,21 @@
 static inline bool script_register(const struct registers *regs, uint64_t index, uint64_t *value)
 {
 	enum {
-		NONE = X86_REGISTERS
+		NONE = X86_REGISTERS,
+		USER_SS = 0x2b, /* the selectors that every 64-bit thread has */
+		USER_CS = 0x33
 	};
-	static const uint8_t order[] = {X86_R15,   X86_R14, X86_R13, X86_R12, X86_RBP, X86_RBX,
-	                                X86_R11,   X86_R10, X86_R9,  X86_R8,  X86_RAX, X86_RCX,
-	                                X86_RDX,   X86_RSI, X86_RDI, NONE,    X86_RIP, NONE,
-	                                X86_FLAGS, X86_RSP, NONE};
+	static const uint8_t order[] = {
+	        X86_R15,   X86_R14, X86_R13, X86_R12, X86_RBP, X86_RBX, X86_R11, X86_R10, X86_R9,
+	        X86_R8,    X86_RAX, X86_RCX, X86_RDX, X86_RSI, X86_RDI, NONE,    X86_RIP, USER_CS,
+	        X86_FLAGS, X86_RSP, USER_SS, NONE,    NONE,    NONE,    NONE,    NONE};
 
 	if (index >= sizeof(order))
 		return false;
-	*value = order[index] == NONE ? 0 : regs->value[order[index]];
+	if (order[index] < NONE)
+		*value = regs->value[order[index]];
+	else
+		*value = order[index] == NONE ? 0 : order[index];
 	return true;
 }
 

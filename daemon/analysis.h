@@ -58,7 +58,8 @@ enum life_event {
 	LIFE_ATTACHED,       /* a process was attached to, or a launched one is about to start */
 	LIFE_FORKED,         /* in the parent; the detail is the child's pid */
 	LIFE_EXECUTED,       /* after a successful exec */
-	LIFE_THREAD_STARTED, /* in the new thread, also a followed child's first */
+	LIFE_THREAD_STARTED, /* in the new thread, also a followed child's first; the detail is the
+	                      * number of the system call that made it */
 	LIFE_THREAD_ENDING,  /* its memory can still be read; the detail is a wait status */
 	LIFE_PROCESS_ENDING, /* the same, after the last thread's LIFE_THREAD_ENDING */
 };

@@ -283,7 +283,7 @@ static struct expr * override(struct compiler *c, struct call *call, int which)
 	const struct script_environment *environment = c->environment;
 	struct error err;
 
-	if (!c->dry_run) {
+	if (!c->dry_run && !c->current.clause->overrides) {
 		const char *tag =
 		        environment->override(environment->context, c->current.clause, &err);
 
@@ -325,9 +325,10 @@ static const struct action *find_action(const char *name)
 	return NULL;
 }
 
-bool is_action(const char *name)
+bool is_action(struct compiler *c, const char *name)
 {
-	return find_action(name) != NULL;
+	return find_action(name) &&
+	       (!same(name, "freopen") || c->options->version >= D_VERSION(1, 1, 0));
 }
 
 void actions_offer(struct near_search *near)

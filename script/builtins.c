@@ -211,7 +211,7 @@ static const struct function functions[] = {
         {"htons", "i", '2', 0, swapping, 3},
         {"index", "ss|i", 'i', VM_INDEX, plain, 1},
         {"inet_ntoa", "p", 's', VM_INET_NTOA, plain, 5},
-        {"inet_ntoa6", "p", 's', VM_INET_NTOA6, plain, 5},
+        {"inet_ntoa6", "p|i", 's', VM_INET_NTOA6, plain, 5},
         {"inet_ntop", "ip", 's', VM_INET_NTOP, plain, 5},
         {"jstack", "|ii", 0, VM_USER_STACK, stack, 0},
         {"lltostr", "i|i", 's', VM_LLTOSTR, plain, 0},
@@ -250,7 +250,7 @@ static const struct function functions[] = {
         {"__file_path", "i", 's', VM_FILE_PATH, asking, 0},
         {"__file_system", "i", 's', VM_FILE_SYSTEM, asking, 0},
         {"__process_args", "i", 's', VM_PROCESS_ARGS, asking, 0},
-        {"__process_fact", "i", 'i', VM_PROCESS_FACT, asking, 0},
+        {"__process_fact", "i", 'l', VM_PROCESS_FACT, asking, 0},
         {"__process_name", "i", 's', VM_PROCESS_NAME, asking, 0},
         {"__float_argument", "i", 'f', VM_ARGUMENT, reading, 0},
         {"__double_argument", "i", 'd', VM_ARGUMENT, reading, 0},
@@ -277,7 +277,7 @@ static const struct variable *find_variable(const char *name)
 
 bool is_builtin(struct compiler *c, const char *name)
 {
-	return find_variable(name) || find_function(c, name) || is_action(name) ||
+	return find_variable(name) || find_function(c, name) || is_action(c, name) ||
 	       is_one_of(name, AGGREGATING_FUNCTIONS);
 }
 
@@ -312,7 +312,9 @@ static struct expr *read_variable(struct compiler *c, const struct variable *var
 	case PROBE_ID:
 		return instruction(c, type, OP(.op = VM_PROBE_ID), NULL, 0);
 	case CLAUSE_NUMBER:
-		return constant(c, type, c->clause_starts.count + 1);
+		return instruction(c, type,
+		                   OP(.op = VM_PUSH, .c = (uint32_t)c->clause_starts.count + 1),
+		                   NULL, 0);
 	case STACK_DEPTH:
 		return convert(c,
 		               stack_word(c, capture_stack(c, which, SCRIPT_FRAME_LIMIT),
@@ -416,19 +418,21 @@ static _Noreturn void fail_on_function(struct compiler *c, const char *name)
 		     name);
 	if (name_find(c, NAMES_GLOBAL, name) || is_builtin(c, name))
 		fail(c, "D_FUNC_IDKIND", "%s is not a function of D", name);
-	builtins_offer(&near, true);
-	actions_offer(&near);
+	if (!c->is_tentative) {
+		builtins_offer(&near, true);
+		actions_offer(&near);
+	}
 	fail(c, "D_FUNC_UNDEF", "there is no function %s%s", name, suggestion(c, &near));
 }
 
 struct expr *check_call(struct compiler *c, const struct ast *ast)
 {
-	struct call *call = NEW(c, struct call, .name = ast->left->text);
+	struct call *call = NEW_TREE(c, struct call, .name = ast->left->text);
 	const struct function *function = find_function(c, call->name);
 
 	if (is_one_of(call->name, AGGREGATING_FUNCTIONS))
 		return constant(c, c->aggregating_type, 0);
-	if (!function && !is_action(call->name))
+	if (!function && !is_action(c, call->name))
 		fail_on_function(c, call->name);
 	check_list(c, ast->list, call);
 	if (!function)

@@ -130,15 +130,21 @@ void locate(struct compiler *c, const struct ast *ast); /* errors are now report
 /* check_operator.c */
 struct expr *check_unary(struct compiler *c, const struct ast *ast);
 struct expr *check_binary(struct compiler *c, const struct ast *ast);
-struct expr *check_condition(struct compiler *c, const struct ast *ast);
+
+/* For ?:. If the test is a constant, the result is the chosen arm as check_arm gives it. */
+struct expr *check_condition(struct compiler *c, const struct ast *ast,
+                             struct expr *(*check_arm)(struct compiler *c, const struct ast *ast));
 struct expr *binary(struct compiler *c, const char *symbol, struct expr *left, struct expr *right);
 
 /* check_assignment.c */
 struct expr *check_assignment(struct compiler *c, const struct ast *ast);
 struct expr *check_step(struct compiler *c, const struct ast *ast); /* ++ and -- */
 
+/* Declares the variable that an expression assigns, if it can, although that will never run. */
+void declare_assigned(struct compiler *c, const struct ast *ast);
+
 /* expand.c: inlines, translators and args[]. */
-void check_inline(struct compiler *c, struct dtype *type, const struct ast *body);
+struct expr *check_inline(struct compiler *c, struct dtype *type, const struct ast *body);
 void check_translation(struct compiler *c, const struct translator *translator,
                        const struct translation *member);
 struct expr *expand_inline(struct compiler *c, const struct name *name, struct call *keys);
@@ -171,7 +177,7 @@ enum effect {
 void note_effect(struct compiler *c, enum effect effect, const char *name);
 struct expr *default_action(struct compiler *c);
 struct expr *trace_value(struct compiler *c, struct expr *value);
-bool is_action(const char *name);
+bool is_action(struct compiler *c, const char *name);
 struct expr *check_action(struct compiler *c, struct call *call);
 void check_printa(struct compiler *c, const struct printa_use *use);
 void actions_offer(struct near_search *near);
@@ -191,8 +197,14 @@ void match_format(struct compiler *c, const struct script_format *format, struct
 void match_aggregation_format(struct compiler *c, const struct script_format *format,
                               const struct dtype *keyed);
 
+/* clause.c */
+void compile_clause(struct compiler *c, struct script_clause *clause,
+                    const struct clause_syntax *syntax);
+
 /* emit.c */
-void emit_clause(struct compiler *c, const struct expr *predicate, const struct expr *body);
+void emit_clause_start(struct compiler *c); /* with the current clause's predicate */
+void emit_statement(struct compiler *c, const struct expr *statement);
+void emit_clause_end(struct compiler *c);
 void emit_program(struct compiler *c);
 
 /* prelude.c: the types, constants and translators that every script has. */

@@ -158,7 +158,7 @@ struct expr *check_aggregate(struct compiler *c, const struct ast *assignment)
 	const struct ast *target = assignment->left;
 	bool keyed = target->kind == AST_INDEX;
 	struct name *name = check(c, keyed ? target->left : target)->aggregation;
-	struct call *keys = NEW(c, struct call, .name = name->text);
+	struct call *keys = NEW_TREE(c, struct call, .name = name->text);
 
 	check_list(c, keyed ? target->list : NULL, keys);
 	if (!name->type)
@@ -166,7 +166,7 @@ struct expr *check_aggregate(struct compiler *c, const struct ast *assignment)
 	match_keys(c, name->type, keys, false);
 
 	struct aggregation_shape shape = {.function = find_function(c, assignment->right)};
-	struct call *call = NEW(c, struct call, .name = functions[shape.function].name);
+	struct call *call = NEW_TREE(c, struct call, .name = functions[shape.function].name);
 	const char *prototype = functions[shape.function].prototype;
 
 	locate(c, assignment->right);
@@ -187,7 +187,7 @@ struct expr *check_aggregate(struct compiler *c, const struct ast *assignment)
 	c->aggregations.items[name->index].shape = shape;
 	note_effect(c, EFFECT_AGGREGATE, "an aggregation");
 
-	struct expr **operands = pool_allocate(c, (keys->count + 2) * sizeof(*operands));
+	struct expr **operands = tree_allocate(c, (keys->count + 2) * sizeof(*operands));
 	bool weighted = aggregation_is_histogram(&shape) && call->count == strlen(prototype) - 1;
 
 	memcpy(operands, keys->arguments, keys->count * sizeof(*operands));

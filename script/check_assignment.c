@@ -31,7 +31,7 @@ static struct expr *check_target(struct compiler *c, const struct ast *target, s
 	if (name->space == NAMES_THIS)
 		fail(c, "D_ARR_LOCAL", "an associative array cannot be clause-local; use self->%s",
 		     name->text);
-	struct call *keys = NEW(c, struct call, .name = name->text);
+	struct call *keys = NEW_TREE(c, struct call, .name = name->text);
 
 	check_list(c, target->list, keys);
 	return load_element(
@@ -112,6 +112,19 @@ static struct expr *check_compound(struct compiler *c, const struct ast *ast)
 	return modify(c, pool_text(c, ast->text, strlen(ast->text) - 1), target, operand, false);
 }
 
+/* The type of a variable that is first given this value. Scripts start a variable at 0 and keep a
+ * time in it later, which works since Solaris gives every scalar 64 bits. A cast says otherwise. */
+static struct dtype *implied_type(struct compiler *c, const struct ast *ast,
+                                  const struct expr *value)
+{
+	struct dtype *type = value->type;
+
+	if (is_integer(type) && type->size == 4 && ast->kind != AST_CAST &&
+	    (type->is_signed || (is_constant(value) && value->value <= INT32_MAX)))
+		return c->elastic_integers[type->is_signed];
+	return type;
+}
+
 struct expr *check_assignment(struct compiler *c, const struct ast *ast)
 {
 	if (!same(ast->text, "="))
@@ -119,7 +132,7 @@ struct expr *check_assignment(struct compiler *c, const struct ast *ast)
 	struct expr *value = materialize(c, check(c, ast->right));
 
 	locate(c, ast);
-	struct expr *target = check_target(c, ast->left, value->type);
+	struct expr *target = check_target(c, ast->left, implied_type(c, ast->right, value));
 	struct dtype *type = target->type;
 
 	locate(c, ast);
@@ -139,4 +152,20 @@ struct expr *check_assignment(struct compiler *c, const struct ast *ast)
 		fail(c, "D_OP_INCOMPAT", "these stacks are of different depths");
 	return store(c, target,
 	             convert(c, value, type->kind == DTYPE_ARRAY ? c->string_type : type));
+}
+
+static void check_unused(struct compiler *c, const void *ast)
+{
+	check(c, ast);
+}
+
+void declare_assigned(struct compiler *c, const struct ast *ast)
+{
+	bool was_dry = c->dry_run;
+
+	if (ast->kind != AST_ASSIGN || !new_name(c, ast->left))
+		return;
+	c->dry_run = true;
+	tentatively(c, check_unused, ast);
+	c->dry_run = was_dry;
 }

@@ -25,7 +25,7 @@ static void refuse_kernel_name(struct compiler *c, const char *name)
 		     "%s is a kernel symbol, and sonde does not trace the kernel; the target's own "
 		     "data can be read with copyin() or through args[]",
 		     name);
-	if (is_one_of(name, "curthread curcpu chip lgrp pset ipl"))
+	if (is_one_of(name, "curthread chip lgrp pset ipl"))
 		fail(c, "D_IDENT_UNDEF",
 		     "%s needs the kernel, which sonde does not trace; the nearest are tid, cpu, "
 		     "curpsinfo and curlwpsinfo",
@@ -37,21 +37,25 @@ static _Noreturn void fail_undefined(struct compiler *c, const struct ast *name)
 	struct near_search near = {.wanted = name->text};
 
 	locate(c, name);
-	names_offer(c, name->space, &near);
+	if (!c->is_tentative)
+		names_offer(c, name->space, &near);
 	if (name->space != NAMES_GLOBAL)
 		fail(c, "D_VAR_UNDEF", "%s->%s has not yet been declared or assigned%s",
 		     name->space == NAMES_SELF ? "self" : "this", name->text, suggestion(c, &near));
 	refuse_kernel_name(c, name->text);
-	builtins_offer(&near, false);
+	if (!c->is_tentative)
+		builtins_offer(&near, false);
 	fail(c, "D_IDENT_UNDEF", "%s has not yet been declared or assigned%s", name->text,
 	     suggestion(c, &near));
 }
 
 static struct expr *find_binding(struct compiler *c, const struct ast *ast)
 {
-	for (struct binding *binding = c->bindings; binding; binding = binding->next)
+	for (struct binding *binding = c->bindings; binding; binding = binding->next) {
 		if (ast->space == NAMES_GLOBAL && same(binding->name, ast->text))
 			return binding->value;
+		spend(c, 1);
+	}
 	return NULL;
 }
 
@@ -158,7 +162,7 @@ static struct expr *index_array(struct compiler *c, struct expr *array, struct e
 static struct expr *check_index(struct compiler *c, const struct ast *ast)
 {
 	const struct ast *left = ast->left;
-	struct call *keys = NEW(c, struct call, .name = left->text);
+	struct call *keys = NEW_TREE(c, struct call, .name = left->text);
 	struct expr *base;
 
 	check_list(c, ast->list, keys);
@@ -236,7 +240,7 @@ static struct expr *check_node(struct compiler *c, const struct ast *ast)
 	case AST_ASSIGN:
 		return check_assignment(c, ast);
 	case AST_CONDITION:
-		return check_condition(c, ast);
+		return check_condition(c, ast, check);
 	case AST_MEMBER:
 	case AST_POINTED:
 		return check_member(c, ast);
@@ -253,9 +257,18 @@ static struct expr *check_node(struct compiler *c, const struct ast *ast)
 	}
 }
 
+/* A long name or string counts for more. */
+static size_t steps_for(const struct ast *ast)
+{
+	bool names_left = ast->kind == AST_INDEX || ast->kind == AST_CALL;
+
+	return 1 + strlen(names_left ? ast->left->text : ast->text) / 64;
+}
+
 struct expr *check(struct compiler *c, const struct ast *ast)
 {
 	locate(c, ast);
+	spend(c, steps_for(ast));
 	descend(c);
 	struct expr *value = check_node(c, ast);
 
@@ -283,7 +296,7 @@ static struct expr *check_block(struct compiler *c, const struct ast *block)
 
 	for (const struct ast *statement = block->list; statement; statement = statement->next)
 		count++;
-	struct expr **steps = pool_allocate(c, (count + 1) * sizeof(*steps)), **step = steps;
+	struct expr **steps = tree_allocate(c, (count + 1) * sizeof(*steps)), **step = steps;
 
 	for (const struct ast *statement = block->list; statement; statement = statement->next)
 		*step++ = check_statement(c, statement);
@@ -319,6 +332,8 @@ struct expr *check_statement(struct compiler *c, const struct ast *ast)
 		return check_block(c, ast);
 	if (ast->kind == AST_IF)
 		return check_if(c, ast);
+	if (ast->kind == AST_CONDITION)
+		return check_condition(c, ast, check_statement);
 	if (ast->kind == AST_ASSIGN && same(ast->text, "=")) {
 		const struct ast *target =
 		        ast->left->kind == AST_INDEX ? ast->left->left : ast->left;

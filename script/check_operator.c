@@ -3,6 +3,8 @@
 
 static struct dtype *promoted(struct compiler *c, const struct dtype *type)
 {
+	if (type->is_elastic)
+		return c->elastic_integers[type->is_signed];
 	return type->size < 4 ? integer_type(c, 4, true)
 	                      : integer_type(c, type->size, type->is_signed);
 }
@@ -11,12 +13,13 @@ static struct dtype *promoted(struct compiler *c, const struct dtype *type)
 static struct dtype *common_type(struct compiler *c, const struct expr *left,
                                  const struct expr *right)
 {
-	struct dtype *a = integer_type(c, left->type->size, left->type->is_signed);
-	struct dtype *b = integer_type(c, right->type->size, right->type->is_signed);
+	struct dtype *a = integer_type(c, nominal_size(left->type), left->type->is_signed);
+	struct dtype *b = integer_type(c, nominal_size(right->type), right->type->is_signed);
+	struct dtype *common = a->size > b->size || (a->size == b->size && !a->is_signed) ? a : b;
 
-	if (a->size != b->size)
-		return a->size > b->size ? a : b;
-	return a->is_signed ? b : a;
+	if (common->size < 8 && (left->type->is_elastic || right->type->is_elastic))
+		return c->elastic_integers[common->is_signed];
+	return common;
 }
 
 static struct expr *truth(struct compiler *c, struct expr *value)
@@ -58,7 +61,8 @@ static struct expr *check_sizeof(struct compiler *c, const struct ast *ast)
 	}
 	if (!complete_type(c, type) || !size_of(c, type))
 		fail(c, "D_SIZEOF_TYPE", "the size of %s is not known", type->name);
-	return constant(c, integer_type(c, 8, false), size_of(c, type));
+	return constant(c, integer_type(c, 8, false),
+	                is_integer(type) ? nominal_size(type) : size_of(c, type));
 }
 
 static struct expr *take_address(struct compiler *c, struct expr *value)
@@ -214,6 +218,11 @@ struct expr *binary(struct compiler *c, const char *symbol, struct expr *left, s
 	bool shifts = is_one_of(symbol, "<< >>");
 	struct dtype *type = shifts ? promoted(c, left->type) : common_type(c, left, right);
 
+	if (*symbol == '<' && is_constant(left) && !is_constant(right) && type->is_signed &&
+	    type->size == 4)
+		type = c->elastic_integers[true]; /* 1 << n does not overflow either */
+	if (shifts && type->is_elastic && is_constant(right) && right->value >= 64)
+		type = integer_type(c, 4, type->is_signed); /* no more bits would help */
 	enum vm_op op = integer_operation(*symbol, type->is_signed);
 
 	/* Signed constants do not overflow: 1 << 40 and 5 * 1000000000 mean what they say. */
@@ -241,9 +250,17 @@ struct expr *check_binary(struct compiler *c, const struct ast *ast)
 	return sequence(c, LIST(left, right));
 }
 
-struct expr *check_condition(struct compiler *c, const struct ast *ast)
+struct expr *check_condition(struct compiler *c, const struct ast *ast,
+                             struct expr *(*check_arm)(struct compiler *c, const struct ast *ast))
 {
 	struct expr *test = check(c, ast->test);
+
+	if (is_constant(test)) {
+		struct expr *chosen = check_arm(c, test->value ? ast->left : ast->right);
+
+		declare_assigned(c, test->value ? ast->right : ast->left);
+		return chosen;
+	}
 	struct expr *then = materialize(c, check(c, ast->left));
 	struct expr *otherwise = materialize(c, check(c, ast->right));
 	struct dtype *type = then->type;
@@ -251,7 +268,8 @@ struct expr *check_condition(struct compiler *c, const struct ast *ast)
 	locate(c, ast);
 	require_scalar(c, "?:", test);
 	if (then->is_action || otherwise->is_action)
-		fail(c, "D_OP_ACT", "an action cannot be part of ?:; use if and else");
+		fail(c, "D_OP_ACT",
+		     "an action can be part of ?: only if the test is a constant; use if and else");
 	if (is_integer(type) && is_integer(otherwise->type))
 		type = common_type(c, then, otherwise);
 	else if (is_null(then) || otherwise->type->kind == DTYPE_STRING)

@@ -3,29 +3,31 @@
 #include "base/mem.h"
 #include "base/text.h"
 
-#define POOL_CHUNK 65536
 #define SHOWN_BEFORE 100
 #define SHOWN_AFTER 60
 
+static void *allocate(struct compiler *c, struct pool *pool, size_t size, const char *complaint)
+{
+	void *bytes = pool_take(pool, size, POOL_LIMIT);
+
+	if (bytes)
+		return bytes;
+	c->error_tag = "D_UNKNOWN";
+	c->error_message = complaint;
+	longjmp(*c->escape, 1);
+}
+
 void *pool_allocate(struct compiler *c, size_t size)
 {
-	size = ALIGN_UP(size + !size, 16);
-	if (size > (size_t)(c->spare_end - c->spare)) {
-		size_t chunk = MAX_OF(size, POOL_CHUNK);
+	return allocate(c, &c->pool, size,
+	                "the script is too large: its names, types and formats take over 64 MB");
+}
 
-		if (chunk > POOL_LIMIT - c->pool_size) {
-			c->error_tag = "D_UNKNOWN";
-			c->error_message = "the script is too large: with its inlines expanded, "
-			                   "it takes over 256 MB to compile";
-			longjmp(*c->escape, 1);
-		}
-		c->spare = mem_zalloc(chunk);
-		c->spare_end = c->spare + chunk;
-		c->pool_size += chunk;
-		vec_push(&c->pool, c->spare);
-	}
-	c->spare += size;
-	return c->spare - size;
+void *tree_allocate(struct compiler *c, size_t size)
+{
+	return allocate(c, &c->trees, size,
+	                "this statement is too large: with its inlines expanded, it takes over "
+	                "64 MB to compile; split it");
 }
 
 char *pool_text(struct compiler *c, const char *text, size_t length)
@@ -63,10 +65,53 @@ void fail(struct compiler *c, const char *tag, const char *format, ...)
 	va_list args;
 
 	va_start(args, format);
-	c->error_message = pool_vprintf(c, format, args);
+	c->error_message = c->is_tentative ? "" : pool_vprintf(c, format, args);
 	va_end(args);
 	c->error_tag = tag;
 	longjmp(*c->escape, 1);
+}
+
+bool attempt(struct compiler *c, compiler_stage *stage, const void *argument)
+{
+	jmp_buf escape, *outer = c->escape;
+	unsigned depth = c->depth, expanding = c->expanding;
+	struct binding *bindings = c->bindings;
+	struct lexer lexer = c->lexer;
+	bool dry_run = c->dry_run;
+
+	c->escape = &escape;
+	if (setjmp(escape)) {
+		c->escape = outer;
+		c->depth = depth;
+		c->expanding = expanding;
+		c->bindings = bindings;
+		c->lexer = lexer;
+		c->dry_run = dry_run;
+		return false;
+	}
+	stage(c, argument);
+	c->escape = outer;
+	return true;
+}
+
+bool tentatively(struct compiler *c, compiler_stage *stage, const void *argument)
+{
+	bool was_tentative = c->is_tentative;
+
+	c->is_tentative = true;
+	bool done = attempt(c, stage, argument);
+
+	c->is_tentative = was_tentative;
+	return done;
+}
+
+void spend(struct compiler *c, size_t steps)
+{
+	c->steps += steps;
+	if (c->steps > STEP_LIMIT)
+		fail(c, "D_UNKNOWN",
+		     "the script is too large: with its inlines expanded, it is over the limit of "
+		     "10 million steps");
 }
 
 void descend(struct compiler *c)
@@ -83,11 +128,18 @@ const char *suggestion(struct compiler *c, const struct near_search *near)
 
 bool is_one_of(const char *word, const char *list)
 {
-	size_t length = strlen(word);
+	while (*list) {
+		const char *at = word;
 
-	for (const char *at = list; length && (at = strstr(at, word)); at++)
-		if ((at == list || at[-1] == ' ') && (!at[length] || at[length] == ' '))
-			return !strchr(word, ' ');
+		while (*at && *at != ' ' && *at == *list) {
+			at++;
+			list++;
+		}
+		if (!*at && (!*list || *list == ' '))
+			return at > word;
+		while (*list && *list++ != ' ')
+			continue;
+	}
 	return false;
 }
 

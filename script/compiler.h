@@ -1,5 +1,5 @@
 /* Private to script/: the state of a compilation, its memory, its errors and its names.
- * Everything is allocated from one pool, so an error can leave by a jump and lose nothing. */
+ * Everything is allocated from pools, so an error can leave by a jump and lose nothing. */
 #pragma once
 #include <setjmp.h>
 #include <string.h>
@@ -8,10 +8,12 @@
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/near.h"
+#include "script/pool.h"
 #include "script/script.h"
 
 #define NESTING_LIMIT 1000
-#define POOL_LIMIT (256 << 20)
+#define POOL_LIMIT (64 << 20) /* of each pool */
+#define STEP_LIMIT 10000000
 #define OBJECT_LIMIT (16 << 20) /* of a type, and of each kind of variable in all */
 
 enum token_kind {
@@ -35,6 +37,8 @@ struct lexer {
 	struct script_position next; /* of the first character not read */
 	const char *end;
 	bool has_token, in_predicate;
+	bool is_replay;   /* a clause is being read again: see lexer_replay */
+	size_t next_type; /* in a replay, an index into parsed_types */
 	struct token token;
 };
 
@@ -78,7 +82,7 @@ struct translation {
 };
 
 struct translator {
-	struct translator *next;
+	struct translator *next; /* with the same output */
 	struct dtype *output, *input;
 	const char *parameter;
 	struct translation *members;
@@ -92,16 +96,26 @@ struct binding {
 	struct expr *value;
 };
 
+/* A type that is named in an expression, and where its text is. */
+struct parsed_type {
+	struct dtype *type;
+	const char *start, *end;
+};
+
+/* Where to read a clause again, from just after its descriptions. */
 struct clause_syntax {
-	struct ast *predicate, *body;
+	struct script_position start;
+	size_t first_type;
 };
 
 /* What the clause has done so far, which limits what may follow. */
 struct clause_state {
 	struct script_clause *clause;
 	struct expr *predicate;
-	unsigned effects; /* a bit for each enum effect */
+	uint32_t start, skip; /* its first instruction, and the jump that its predicate makes */
+	unsigned effects;     /* a bit for each enum effect */
 	uint32_t temporaries_size, record_size;
+	bool copies; /* into VM_REGION_COPIED */
 };
 
 struct printa_use {
@@ -115,14 +129,17 @@ struct compiler {
 	const struct script_target *target; /* or NULL */
 	const struct script_environment *environment;
 
-	VEC(void *) pool;
-	size_t pool_size;
-	char *spare, *spare_end;
+	struct pool pool;  /* lasts as long as the script */
+	struct pool trees; /* is emptied after each statement and each declaration */
+	bool keeps_syntax; /* of an inline or a translator, so it goes in the first pool */
+	VEC(char *) texts;
+	size_t steps;
 
 	jmp_buf *escape;
 	struct script_position position; /* where an error is reported */
 	const char *error_tag, *error_message;
 	unsigned depth;
+	bool is_tentative; /* an error would not be shown, so it needs no message */
 
 	struct lexer lexer;
 	struct script_macros macros;
@@ -131,11 +148,14 @@ struct compiler {
 	const char *pending_attributes; /* the name in a pragma that nothing has declared yet */
 
 	struct map names, imports;
+	struct map members;      /* of the script's own structs, by record and name */
+	struct map descriptions; /* the first of each that differs */
 	struct name *latest_name;
-	struct translator *translators;
 	struct dtype *integers[2][4]; /* by signedness, and the logarithm of the size */
+	struct dtype *elastic_integers[2];
 	struct dtype *void_type, *string_type, *aggregation_type, *aggregating_type;
 	VEC(struct clause_syntax) syntax;
+	VEC(struct parsed_type) parsed_types;
 
 	struct binding *bindings;
 	unsigned expanding; /* how many inlines and translators deep */
@@ -143,6 +163,9 @@ struct compiler {
 	struct clause_state current;
 	struct script_position destructive; /* the first such action, if its line is set */
 	bool speculates, uses_scratch;
+	uint32_t copying_clauses;
+	uint64_t copied_extra; /* the room that copies need beyond the bytes that copyin() asks for
+	                        */
 
 	struct vm_program layout; /* its sizes grow as clauses are checked */
 	struct buffer constants;  /* the start of the program */
@@ -157,15 +180,28 @@ struct compiler {
 };
 
 void *pool_allocate(struct compiler *c, size_t size) __attribute__((returns_nonnull)); /* zeroed */
+void *tree_allocate(struct compiler *c, size_t size) __attribute__((returns_nonnull)); /* zeroed */
 char *pool_text(struct compiler *c, const char *text, size_t length);
 char *pool_printf(struct compiler *c, const char *format, ...)
         __attribute__((format(printf, 2, 3)));
 #define NEW(c, type, ...)                                                                          \
 	((type *)memcpy(pool_allocate(c, sizeof(type)), &(type){__VA_ARGS__}, sizeof(type)))
+#define NEW_TREE(c, type, ...)                                                                     \
+	((type *)memcpy(tree_allocate(c, sizeof(type)), &(type){__VA_ARGS__}, sizeof(type)))
 
 /* Ends the compilation with an error at c->position. */
 _Noreturn void fail(struct compiler *c, const char *tag, const char *format, ...)
         __attribute__((format(printf, 3, 4)));
+
+/* These run a stage, and return false if it leaves by fail(). After the second, only the error's
+ * tag is known. */
+typedef void compiler_stage(struct compiler *c, const void *argument);
+bool attempt(struct compiler *c, compiler_stage *stage, const void *argument);
+bool tentatively(struct compiler *c, compiler_stage *stage, const void *argument);
+
+/* Bounds time. Whatever a short text can make the compiler repeat is counted, a step being about
+ * the work of checking one operator. */
+void spend(struct compiler *c, size_t steps);
 
 /* Bounds recursion. Pair it with c->depth--. */
 void descend(struct compiler *c);

@@ -58,7 +58,7 @@ static void set_option(struct compiler *c, char *line)
 		setting = pool_printf(c, "%.*s=%s%s", (int)(equals - setting), setting,
 		                      value ? value : "0", macro);
 	}
-	if (!script_option_assign(c->options, setting, OPTION_PRAGMA, &err))
+	if (!c->lexer.is_replay && !script_option_assign(c->options, setting, OPTION_PRAGMA, &err))
 		fail(c, "D_PRAGMA_OPTSET", "%s", err.message);
 }
 

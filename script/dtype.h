@@ -3,6 +3,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+struct translator;
 struct type;
 
 enum dtype_kind {
@@ -42,11 +43,14 @@ struct dtype {
 	uint32_t size; /* 0 for a string outside a struct, which the strsize option sizes */
 	uint32_t alignment;
 	bool is_signed, is_enum;
+	bool is_elastic; /* an int that holds 64 bits, and is printed as an int while it fits one */
 	bool incomplete;
 	bool is_implicit;     /* keys that were never declared */
 	struct dtype *target; /* what it points to, holds, returns or is translated to */
-	uint32_t count; /* of an array's elements; for a stack or symbol, its script_field_kind */
-	struct dtype_member *members;
-	struct dtype *pointer;       /* to this type, once made */
-	const struct type *imported; /* the target's type, whose members are read when needed */
+	uint32_t count; /* of elements or members; for a stack or symbol, its script_field_kind */
+	uint32_t depth; /* how many targets lie below it */
+	struct dtype_member *members, *last_member;
+	struct translator *translators; /* to this type, the latest first */
+	struct dtype *pointer;          /* to this type, once made */
+	const struct type *imported;    /* the target's type, whose members are read when needed */
 };

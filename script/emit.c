@@ -6,6 +6,7 @@
 #define TREE_DEPTH_LIMIT (8 * NESTING_LIMIT)
 #define ELEMENTS_LIMIT (256 << 20)
 #define RING_LIMIT (256 << 20)
+#define COPYING_CLAUSES 8 /* how many may each copy in all of scratchsize, in one firing */
 #define STATE_LIMIT (UINT64_C(640) << 20)
 
 static void emit(struct compiler *c, const struct expr *expr, unsigned height, bool wanted);
@@ -87,21 +88,31 @@ static void emit(struct compiler *c, const struct expr *expr, unsigned height, b
 	c->depth--;
 }
 
-void emit_clause(struct compiler *c, const struct expr *predicate, const struct expr *body)
+void emit_clause_start(struct compiler *c)
 {
-	size_t skip = 0;
+	const struct expr *predicate = c->current.predicate;
 
-	vec_push(&c->clause_starts, (uint32_t)c->code.count);
+	c->current.start = (uint32_t)c->code.count;
 	if (predicate) {
 		emit(c, predicate, 0, true);
-		skip = put(c, predicate, OP(.op = VM_JUMP_IF_ZERO));
+		c->current.skip = (uint32_t)put(c, predicate, OP(.op = VM_JUMP_IF_ZERO));
 	}
-	emit(c, body, 0, false);
-	if (predicate)
-		land(c, skip);
-	put(c, body, OP(.op = VM_END));
+}
+
+void emit_statement(struct compiler *c, const struct expr *statement)
+{
+	emit(c, statement, 0, false);
+}
+
+void emit_clause_end(struct compiler *c)
+{
+	if (c->current.skip)
+		land(c, c->current.skip);
+	put(c, nothing(c), OP(.op = VM_END));
+	vec_push(&c->clause_starts, c->current.start);
 	c->layout.temporaries_size =
 	        MAX_OF(c->layout.temporaries_size, c->current.temporaries_size);
+	c->copying_clauses += c->current.copies;
 	c->largest_record = MAX_OF(c->largest_record, c->current.record_size);
 }
 
@@ -164,6 +175,8 @@ static void lay_out_worker(struct compiler *c)
 	program->temporaries_size += c->largest_value;
 	program->scratch_size =
 	        c->uses_scratch ? (uint32_t)ALIGN_UP(c->options->scratchsize, 8) : 0;
+	program->copied_size = program->scratch_size * MIN_OF(c->copying_clauses, COPYING_CLAUSES) +
+	                       (uint32_t)MIN_OF(c->copied_extra, OBJECT_LIMIT);
 	program->locals = (uint32_t)reserve(&used, program->locals_size);
 	program->temporaries = (uint32_t)reserve(&used, program->temporaries_size);
 	program->key = (uint32_t)reserve(&used, c->largest_key);
@@ -171,6 +184,7 @@ static void lay_out_worker(struct compiler *c)
 	        (uint32_t)reserve(&used, sizeof(struct vm_record) + MAX_OF(c->largest_record, 16));
 	program->token = (uint32_t)reserve(&used, program->string_size + 1);
 	program->scratch = (uint32_t)reserve(&used, program->scratch_size);
+	program->copied = (uint32_t)reserve(&used, program->copied_size);
 	program->worker_size = (uint32_t)reserve(&used, 0);
 	program->ring_size = (uint32_t)ALIGN_UP(MIN_OF(c->options->bufsize, RING_LIMIT), 64);
 	program->table_size =

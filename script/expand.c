@@ -1,6 +1,10 @@
 /* What is checked anew at each use: inlines, the members of translators, and args[]. */
+#include <stdio.h>
+
 #include "base/error.h"
 #include "script/check.h"
+
+#define NAME_SIZE 216
 
 static struct expr *check_with(struct compiler *c, const struct ast *body, struct binding *bindings,
                                bool at_use)
@@ -19,7 +23,7 @@ static struct expr *check_with(struct compiler *c, const struct ast *body, struc
 static struct binding *bind(struct compiler *c, struct binding *next, const char *name,
                             struct expr *value)
 {
-	return NEW(c, struct binding, .next = next, .name = name, .value = value);
+	return NEW_TREE(c, struct binding, .next = next, .name = name, .value = value);
 }
 
 /* A value of that type that is not known. */
@@ -35,9 +39,8 @@ static const struct translator *find_translator(struct compiler *c, const struct
 
 	if (output->kind == DTYPE_POINTER)
 		output = output->target;
-	for (const struct translator *each = c->translators; each; each = each->next) {
-		if (each->output != output)
-			continue;
+	for (const struct translator *each = output->translators; each; each = each->next) {
+		spend(c, 1);
 		if (same_type(each->input, input->type))
 			return each;
 		if (!compatible && is_compatible(each->input, input))
@@ -55,9 +58,11 @@ struct expr *translate(struct compiler *c, struct dtype *output, struct expr *in
 		fail(c, "D_XLATE_NONE", "there is no translator from %s to %s", input->type->name,
 		     output->name);
 	struct expr *value = sequence(c, LIST(convert(c, input, translator->input)));
+	char *name = tree_allocate(c, NAME_SIZE);
 
-	value->type = NEW(c, struct dtype, .kind = DTYPE_TRANSLATED, .target = output,
-	                  .name = pool_printf(c, "translated %.200s", output->name));
+	snprintf(name, NAME_SIZE, "translated %.200s", output->name);
+	value->type =
+	        NEW_TREE(c, struct dtype, .kind = DTYPE_TRANSLATED, .target = output, .name = name);
 	value->translator = translator;
 	return value;
 }
@@ -74,14 +79,14 @@ static struct expr *as_inline(struct compiler *c, struct dtype *type, struct exp
 	return translate(c, type, value);
 }
 
-void check_inline(struct compiler *c, struct dtype *type, const struct ast *body)
+struct expr *check_inline(struct compiler *c, struct dtype *type, const struct ast *body)
 {
 	bool keyed = type->kind == DTYPE_ASSOCIATIVE;
 	struct binding *bindings = NULL;
 
 	for (struct dtype_member *key = keyed ? type->members : NULL; key; key = key->next)
 		bindings = bind(c, bindings, key->name, stand_in(c, key->type));
-	as_inline(c, keyed ? type->target : type, check_with(c, body, bindings, false));
+	return as_inline(c, keyed ? type->target : type, check_with(c, body, bindings, false));
 }
 
 struct expr *expand_inline(struct compiler *c, const struct name *name, struct call *keys)
@@ -131,9 +136,11 @@ struct expr *translated_member(struct compiler *c, const struct expr *translated
 {
 	const struct translator *translator = translated->translator;
 
-	for (const struct translation *each = translator->members; each; each = each->next)
+	for (const struct translation *each = translator->members; each; each = each->next) {
 		if (same(each->member, name))
 			return translate_member(c, translator, each, translated->operands[0], true);
+		spend(c, 1);
+	}
 	fail(c, "D_XLATE_NOCONV", "the translator to %s gives no value for %s",
 	     translator->output->name, name);
 }
@@ -166,10 +173,13 @@ struct expr *materialize(struct compiler *c, struct expr *value)
 
 static struct expr *check_text(struct compiler *c, const char *text)
 {
+	struct lexer outer = c->lexer;
+
 	c->expanding++;
-	lexer_start(c, NULL, pool_text(c, text, strlen(text)), strlen(text));
+	lexer_start(c, NULL, text, strlen(text));
 	const struct ast *ast = parse_expression(c);
 
+	c->lexer = outer;
 	c->expanding--;
 	return check_with(c, ast, NULL, true);
 }

@@ -5,11 +5,11 @@
 static struct expr *node(struct compiler *c, enum expr_kind kind, struct dtype *type,
                          struct expr *const *operands, size_t count)
 {
-	struct expr *expr = NEW(c, struct expr, .kind = kind, .type = type, .count = count,
-	                        .line = c->position.line);
+	struct expr *expr = NEW_TREE(c, struct expr, .kind = kind, .type = type, .count = count,
+	                             .line = c->position.line);
 
 	if (count)
-		expr->operands = memcpy(pool_allocate(c, count * sizeof(*operands)), operands,
+		expr->operands = memcpy(tree_allocate(c, count * sizeof(*operands)), operands,
 		                        count * sizeof(*operands));
 	return expr;
 }
@@ -130,6 +130,10 @@ struct expr *subroutine(struct compiler *c, struct dtype *type, enum vm_subrouti
                         uint32_t room, struct expr *const *arguments, size_t count)
 {
 	c->uses_scratch |= which == VM_ALLOCA || which == VM_COPYIN || which == VM_COPYOUT;
+	if (which == VM_COPYIN && !c->dry_run) {
+		c->current.copies = true;
+		c->copied_extra += 8;
+	}
 	if (type->kind == DTYPE_STRING)
 		room = MAX_OF(room, (uint32_t)c->options->strsize + 1);
 	return instruction(c, type,
@@ -197,12 +201,25 @@ struct expr *to_string(struct compiler *c, struct expr *value)
 	return subroutine(c, c->string_type, VM_STRINGOF, 0, LIST(value));
 }
 
+/* The next clause reuses the temporaries, where a string that has been worked out lies. A pointer
+ * to it may be kept in a this-> variable, so it gets a copy that lasts as long as that. */
+static struct expr *point_to_string(struct compiler *c, struct expr *string, struct dtype *type)
+{
+	if (string->kind == EXPR_CONSTANT)
+		return retyped(c, string, type);
+	if (!c->dry_run)
+		c->copied_extra += ALIGN_UP(c->options->strsize + 1, 8);
+	return subroutine(c, type, VM_KEEP, 0, LIST(string));
+}
+
 struct expr *convert(struct compiler *c, struct expr *value, struct dtype *type)
 {
 	const struct dtype *from = value->type;
 
 	if (type->kind == DTYPE_STRING)
 		return to_string(c, value);
+	if (type->kind == DTYPE_POINTER && from->kind == DTYPE_STRING)
+		return point_to_string(c, value, type);
 	if (is_record(type))
 		value = materialize(c, value);
 	if (!is_integer(type))
@@ -236,7 +253,9 @@ struct script_field field_of(struct compiler *c, struct dtype *type)
 {
 	struct script_field field = {.kind = FIELD_BYTES,
 	                             .size = size_of(c, type),
+	                             .first_size = nominal_size(type),
 	                             .is_signed = type->is_signed,
+	                             .is_elastic = type->is_elastic,
 	                             .is_text = is_text(type)};
 
 	if (is_scalar(type))
@@ -257,7 +276,7 @@ uint32_t add_tuple(struct compiler *c, const struct script_field *fields, size_t
                    uint32_t *size)
 {
 	size_t bytes = sizeof(struct vm_tuple) + count * sizeof(struct vm_field);
-	struct vm_tuple *tuple = pool_allocate(c, bytes);
+	struct vm_tuple *tuple = tree_allocate(c, bytes);
 
 	tuple->count = (uint32_t)count;
 	for (size_t i = 0; i < count; i++) {

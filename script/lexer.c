@@ -23,6 +23,14 @@ void lexer_start(struct compiler *c, const char *file, const char *text, size_t 
 	c->lexer = (struct lexer){.next = {file, text, text, 1}, .end = text + size};
 }
 
+void lexer_replay(struct compiler *c, const struct clause_syntax *syntax)
+{
+	c->lexer = (struct lexer){.next = syntax->start,
+	                          .end = syntax->start.at,
+	                          .is_replay = true,
+	                          .next_type = syntax->first_type};
+}
+
 /* Errors inside an inline or a translator are reported where it is used. */
 static void mark(struct compiler *c, const struct script_position *position)
 {
@@ -65,7 +73,7 @@ static void read_directive(struct compiler *c)
 	if (!next->at[length] && c->position.file)
 		fail(c, "D_SYNTAX", "the file ends inside this directive; add a newline");
 	next->at += length;
-	for (char *open; (open = strstr(line, "/*"));) {
+	for (char *open = line; (open = strstr(open, "/*"));) {
 		char *close = strstr(open + 2, "*/");
 
 		if (!close) {
@@ -137,12 +145,12 @@ static const char *read_integer(struct compiler *c, const char *text, struct tok
 	if (*end == '.' || ((*end | 0x20) == 'e' && strchr("+-0123456789", end[1]) && end[1]))
 		fail(c, "D_SYNTAX", "D has no floating-point constants; scale to an integer");
 	size_t suffix = strspn(end, "uUlL");
+	bool is_unsigned = memchr(end, 'u', suffix) || memchr(end, 'U', suffix);
 
-	token->type = constant_type(c, token->value, strcspn(end, "uU") < suffix,
-	                            strcspn(end, "lL") < suffix);
+	token->type = constant_type(c, token->value, is_unsigned,
+	                            memchr(end, 'l', suffix) || memchr(end, 'L', suffix));
 	/* Only hexadecimal and octal constants become unsigned by their size alone. */
-	if (*text != '0' && token->type->size == 4 && strcspn(end, "uU") >= suffix &&
-	    token->value > INT32_MAX)
+	if (*text != '0' && token->type->size == 4 && !is_unsigned && token->value > INT32_MAX)
 		token->type = integer_type(c, 8, true);
 	return end + suffix;
 }
@@ -287,6 +295,7 @@ static void read_macro(struct compiler *c, struct token *token)
 
 	if (!value)
 		value = quoted ? "" : "0";
+	spend(c, strlen(value) / 64);
 	const char *digits = value + (*value == '-' || *value == '+');
 
 	if (!quoted && isdigit((unsigned char)*digits)) {
@@ -336,6 +345,8 @@ static _Noreturn void fail_on_character(struct compiler *c, const char *at)
 static const char *read_punctuation(struct compiler *c, const char *at, struct token *token)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(punctuation); i++) {
+		if (*at != *punctuation[i])
+			continue;
 		size_t length = strlen(punctuation[i]);
 
 		if (strncmp(at, punctuation[i], length) == 0) {

@@ -8,6 +8,10 @@
 /* The text ends with a NUL, and outlives the compiler. */
 void lexer_start(struct compiler *c, const char *file, const char *text, size_t size);
 
+/* Starts again inside a clause that has been parsed. Later declarations must not change its syntax,
+ * so its types are those found the first time, and its pragmas are not obeyed again. */
+void lexer_replay(struct compiler *c, const struct clause_syntax *syntax);
+
 /* Skips blanks, comments and directives, and returns the text that follows. No token is pending. */
 const char *lexer_skip(struct compiler *c);
 

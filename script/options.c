@@ -98,6 +98,10 @@ static const struct option option_table[] = {
         IGNORED(aggrate, RATE, RUNNING),
         IGNORED(cleanrate, RATE, PRAGMA),
         IGNORED(statusrate, RATE, RUNNING),
+        IGNORED(agghist, FLAG, RUNNING),
+        IGNORED(aggpack, FLAG, RUNNING),
+        IGNORED(aggzoom, FLAG, RUNNING),
+        IGNORED(encoding, ANYTHING, PRAGMA),
         IGNORED(amin, ANYTHING, PRAGMA),
         IGNORED(btfpath, ANYTHING, COMMAND_LINE),
         IGNORED(ctfpath, ANYTHING, COMMAND_LINE),
@@ -235,8 +239,10 @@ static bool parse_value(const struct option *option, const char *text, uint64_t 
 	switch (option->kind) {
 	case FLAG:
 		index = word_index("no yes false true off on disable enable disabled enabled "
-		                   "unset set 0 1",
+		                   "unset set",
 		                   text);
+		if (index < 0 && parse_size(text, value))
+			index = *value != 0;
 		*value = index % 2;
 		return index >= 0 || error_set(err, "it takes no value, or yes or no");
 	case SIZE:

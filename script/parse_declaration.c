@@ -87,6 +87,17 @@ static void declare(struct compiler *c, const char *storage, const struct declar
 	                 declarator);
 }
 
+/* expression ; whose syntax is checked anew at each use. */
+static struct ast *parse_kept(struct compiler *c)
+{
+	c->keeps_syntax = true;
+	struct ast *body = parse_assignment(c);
+
+	c->keeps_syntax = false;
+	expect(c, ";");
+	return body;
+}
+
 /* inline specifiers declarator = expression ; */
 static void parse_inline(struct compiler *c)
 {
@@ -101,11 +112,16 @@ static void parse_inline(struct compiler *c)
 	require_unused_name(c, declarator.name);
 	require_complete(c, type->kind == DTYPE_ASSOCIATIVE ? type->target : type, declarator.name);
 	expect(c, "=");
-	struct ast *body = parse_assignment(c);
+	struct ast *body = parse_kept(c);
+	const struct expr *value = c->in_prelude ? NULL : check_inline(c, type, body);
 
-	expect(c, ";");
-	if (!c->in_prelude)
-		check_inline(c, type, body);
+	/* A constant is worked out once, so a chain of them costs no more than its length. */
+	if (value && is_constant(value))
+		*body = (struct ast){.kind = AST_INTEGER,
+		                     .position = body->position,
+		                     .text = "",
+		                     .type = value->type,
+		                     .value = value->value};
 	name_define(c, NAMES_GLOBAL, NAME_INLINE, declarator.name, type)->body = body;
 }
 
@@ -120,8 +136,7 @@ static struct translation *parse_translation(struct compiler *c, struct translat
 		     translator->output->name,
 		     suggest_member(c, translator->output, member->member));
 	expect(c, "=");
-	member->body = parse_assignment(c);
-	expect(c, ";");
+	member->body = parse_kept(c);
 	if (!c->in_prelude)
 		check_translation(c, translator, member);
 	return member;
@@ -147,20 +162,24 @@ static void parse_translator(struct compiler *c)
 		     "a translator's output must be a struct or union that is "
 		     "defined, and %s is not",
 		     translator->output->name);
-	for (const struct translator *other = c->translators; other; other = other->next)
-		if (other->output == translator->output && same_type(other->input, input.type) &&
+	for (const struct translator *other = translator->output->translators; other;
+	     other = other->next) {
+		spend(c, 1);
+		if (same_type(other->input, input.type) &&
 		    other->predefined == translator->predefined)
 			fail(c, "D_XLATE_REDECL", "there is already a translator from %s to %s",
 			     input.type->name, other->output->name);
+	}
 	while (!take_if(c, "}")) {
 		struct translation *member = parse_translation(c, translator);
 
 		member->next = translator->members;
 		translator->members = member;
+		pool_empty(&c->trees);
 	}
 	expect(c, ";");
-	translator->next = c->translators;
-	c->translators = translator;
+	translator->next = translator->output->translators;
+	translator->output->translators = translator;
 }
 
 static void parse_declarators(struct compiler *c, const struct specifiers *specifiers)

@@ -5,11 +5,46 @@
 #include "script/types.h"
 
 static struct ast *parse_unary(struct compiler *c);
+static struct ast *parse_block(struct compiler *c);
 
 static struct ast *node(struct compiler *c, enum ast_kind kind, const struct token *token)
 {
-	return NEW(c, struct ast, .kind = kind, .position = token->position, .text = token->text,
-	           .value = token->value, .type = token->type);
+	struct ast *ast = (c->keeps_syntax ? pool_allocate : tree_allocate)(c, sizeof(*ast));
+
+	*ast = (struct ast){.kind = kind,
+	                    .position = token->position,
+	                    .text = token->text,
+	                    .value = token->value,
+	                    .type = token->type};
+	return ast;
+}
+
+static bool at_replayed_type(struct compiler *c)
+{
+	const char *at = peek(c)->position.at;
+
+	return c->lexer.next_type < c->parsed_types.count &&
+	       c->parsed_types.items[c->lexer.next_type].start == at;
+}
+
+/* A type name in an expression. It is worked out once, since it may define a struct. */
+static struct dtype *parse_type_operand(struct compiler *c)
+{
+	struct parsed_type parsed = {.start = peek(c)->position.at};
+	size_t index = c->parsed_types.count;
+
+	if (c->lexer.is_replay) {
+		parsed = c->parsed_types.items[c->lexer.next_type++];
+		while (peek(c)->position.at < parsed.end)
+			take(c);
+		return parsed.type;
+	}
+	parsed.type = parse_type_name(c);
+	parsed.end = peek(c)->position.at;
+	c->parsed_types.count = index; /* a replay skips those inside this one too */
+	if (!c->expanding)
+		vec_push(&c->parsed_types, parsed);
+	return parsed.type;
 }
 
 static void note_assigned(struct compiler *c, const struct ast *target)
@@ -35,7 +70,7 @@ static struct ast *parse_offsetof(struct compiler *c, const struct token *token)
 	struct ast *ast = node(c, AST_OFFSETOF, token);
 
 	expect(c, "(");
-	ast->type = parse_type_name(c);
+	ast->type = parse_type_operand(c);
 	expect(c, ",");
 	ast->text = expect_member(c);
 	expect(c, ")");
@@ -48,7 +83,7 @@ static struct ast *parse_xlate(struct compiler *c, const struct token *token)
 	struct ast *ast = node(c, AST_XLATE, token);
 
 	expect(c, "<");
-	ast->type = parse_type_name(c);
+	ast->type = parse_type_operand(c);
 	expect(c, ">");
 	expect(c, "(");
 	ast->left = parse_expression(c);
@@ -72,7 +107,7 @@ static struct ast *parse_primary(struct compiler *c)
 		ast->text = expect_member(c);
 		return ast;
 	}
-	if (at_type(c))
+	if (!c->lexer.is_replay && at_type(c))
 		fail(c, "D_SYNTAX", "syntax error near \"%s\": declarations go outside clauses",
 		     token.text);
 	if (token.kind == TOKEN_END || token.kind == TOKEN_SYMBOL)
@@ -155,22 +190,29 @@ static bool must_end_type(const char *text)
 	return stars || isalnum((unsigned char)*operand);
 }
 
-/* What follows "(": a cast, the type of a sizeof, or an expression. */
-static struct ast *parse_parenthesized(struct compiler *c, const struct token *open, bool in_sizeof)
+static bool at_type_operand(struct compiler *c, bool in_sizeof)
 {
+	if (c->lexer.is_replay)
+		return at_replayed_type(c);
 	bool at_name = peek(c)->kind == TOKEN_NAME;
-	bool is_cast = at_name && must_end_type(peek_beyond(c));
-	struct ast *ast;
 
 	if (at_name && may_end_type(peek_beyond(c), in_sizeof))
 		import_typedef(c, peek(c)->text);
-	if (!at_type(c) && !is_cast) {
+	return at_type(c) || (at_name && must_end_type(peek_beyond(c)));
+}
+
+/* What follows "(": a cast, the type of a sizeof, or an expression. */
+static struct ast *parse_parenthesized(struct compiler *c, const struct token *open, bool in_sizeof)
+{
+	struct ast *ast;
+
+	if (!at_type_operand(c, in_sizeof)) {
 		ast = parse_expression(c);
 		expect(c, ")");
 		return parse_postfix(c, ast);
 	}
 	ast = node(c, in_sizeof ? AST_SIZEOF_TYPE : AST_CAST, open);
-	ast->type = parse_type_name(c);
+	ast->type = parse_type_operand(c);
 	expect(c, ")");
 	if (!in_sizeof)
 		ast->left = parse_unary(c);
@@ -212,9 +254,9 @@ static unsigned precedence(struct compiler *c)
 
 	if (peek(c)->kind != TOKEN_SYMBOL || at_predicate_end(c))
 		return 0;
-	for (unsigned i = 0; i < ARRAY_SIZE(levels); i++)
-		if (is_one_of(peek(c)->text, levels[i]))
-			return i + 1;
+	for (unsigned level = ARRAY_SIZE(levels); level; level--)
+		if (is_one_of(c->lexer.token.text, levels[level - 1]))
+			return level;
 	return 0;
 }
 
@@ -309,18 +351,54 @@ static struct ast *parse_statement(struct compiler *c)
 	return ast;
 }
 
-struct ast *parse_block(struct compiler *c)
+/* Takes the "}" of the block that opened at that line, if it is next. */
+static bool take_close(struct compiler *c, uint32_t line)
+{
+	if (peek(c)->kind == TOKEN_END)
+		fail_expecting(c, pool_printf(c, "\"}\" to close the \"{\" of line %u", line));
+	return take_if(c, "}");
+}
+
+static struct ast *parse_block(struct compiler *c)
 {
 	struct ast *block = node(c, AST_BLOCK, peek(c)), **link = &block->list;
 
 	expect(c, "{");
-	while (!take_if(c, "}")) {
-		if (peek(c)->kind == TOKEN_END)
-			fail_expecting(c, pool_printf(c, "\"}\" to close the \"{\" of line %u",
-			                              block->position.line));
+	while (!take_close(c, block->position.line)) {
 		*link = parse_statement(c);
 		if (*link)
 			link = &(*link)->next;
 	}
 	return block;
+}
+
+struct ast *parse_predicate(struct compiler *c)
+{
+	if (!take_if(c, "/"))
+		return NULL;
+	c->lexer.in_predicate = true;
+	struct ast *predicate = parse_expression(c);
+
+	if (!take_if(c, "/"))
+		fail_expecting(c, "the \"/\" that ends the predicate");
+	c->lexer.in_predicate = false;
+	return predicate;
+}
+
+size_t parse_body(struct compiler *c, void (*use)(struct compiler *c, const struct ast *statement))
+{
+	uint32_t line = peek(c)->position.line;
+	size_t count = 0;
+
+	if (!take_if(c, "{"))
+		return 0;
+	while (!take_close(c, line)) {
+		const struct ast *statement = parse_statement(c);
+
+		count += statement != NULL;
+		if (statement && use)
+			use(c, statement);
+		pool_empty(&c->trees);
+	}
+	return count;
 }

@@ -5,6 +5,7 @@
 #include "script/types.h"
 
 #define DESCRIPTION_LIMIT 1024
+#define DIFFERENT_DESCRIPTIONS_LIMIT 20000 /* each is matched against every probe */
 
 static size_t description_length(const char *text)
 {
@@ -91,6 +92,28 @@ static void fill_parts(struct compiler *c, struct script_description *descriptio
 		description->parts[i] = i >= first && i <= last_part ? parts[i - first] : "";
 }
 
+/* Returns whether no earlier description says the same. */
+static bool give_number(struct compiler *c, struct script_description *description)
+{
+	uint64_t hash = 2 * (uint64_t)description->id + description->names_target;
+
+	for (size_t i = 0; i < VM_NAME_PARTS; i++)
+		hash = map_hash(description->parts[i], strlen(description->parts[i]) + 1, hash);
+	const struct script_description *first = map_get(&c->descriptions, hash);
+
+	if (first) {
+		description->number = first->number;
+		return false;
+	}
+	if (c->script->different_descriptions == DIFFERENT_DESCRIPTIONS_LIMIT)
+		fail(c, "D_PDESC_INVAL",
+		     "the limit is %d different probe descriptions; let patterns stand for some",
+		     DIFFERENT_DESCRIPTIONS_LIMIT);
+	description->number = c->script->different_descriptions++;
+	map_put(&c->descriptions, hash, description);
+	return true;
+}
+
 static struct script_description *parse_description(struct compiler *c,
                                                     const struct script_source *source)
 {
@@ -113,7 +136,7 @@ static struct script_description *parse_description(struct compiler *c,
 	} else {
 		fill_parts(c, description, source->last_part);
 	}
-	if (c->target)
+	if (give_number(c, description) && c->target)
 		c->target->meet(c->target->context, description);
 	return description;
 }
@@ -123,23 +146,18 @@ static void parse_clause(struct compiler *c, const struct script_source *source,
 {
 	struct script_clause clause = {.source = index, .position = c->position};
 	struct script_description **link = &clause.descriptions;
-	struct clause_syntax syntax = {0};
 
 	do {
 		*link = parse_description(c, source);
 		link = &(*link)->next;
 	} while (take_if(c, ","));
-	if (take_if(c, "/")) {
-		c->lexer.in_predicate = true;
-		syntax.predicate = parse_expression(c);
-		if (!take_if(c, "/"))
-			fail_expecting(c, "the \"/\" that ends the predicate");
-		c->lexer.in_predicate = false;
-	}
+	struct clause_syntax syntax = {peek(c)->position, c->parsed_types.count};
+	bool has_predicate = parse_predicate(c) != NULL;
+
 	if (at_symbol(c, "{"))
-		syntax.body = parse_block(c);
+		parse_body(c, NULL);
 	else if (source->name || peek(c)->kind != TOKEN_END)
-		fail_expecting(c, syntax.predicate
+		fail_expecting(c, has_predicate
 		                          ? "\"{\" and the clause's actions"
 		                          : "a predicate or actions after the probe description");
 	vec_push(&c->script->clauses, clause);
@@ -190,6 +208,7 @@ void parse_program(struct compiler *c, const struct script_source *source, size_
 			parse_declaration(c);
 		else if (!skip_provider(c, at, word))
 			parse_clause(c, source, index);
+		pool_empty(&c->trees);
 	}
 	if (c->pending_attributes)
 		fail(c, "D_PRAGMA_UNUSED", "a pragma names %s, which is not declared after it",

@@ -14,11 +14,17 @@ struct type_words {
 	bool is_signed, is_unsigned;
 };
 
+/* DTrace keeps the types of the script in a scope D, and those of its headers in a scope C. */
+static const char *unscoped(const char *word)
+{
+	return (*word == 'D' || *word == 'C') && word[1] == '`' ? word + 2 : word;
+}
+
 bool starts_type(struct compiler *c, const char *word)
 {
 	return is_one_of(word, BASE_TYPES " " MODIFIERS " " QUALIFIERS " " STORAGE_CLASSES
 	                                  " enum struct union __signed__") ||
-	       name_find(c, NAMES_TYPEDEF, word);
+	       name_find(c, NAMES_TYPEDEF, unscoped(word));
 }
 
 static const char *peek_word(struct compiler *c)
@@ -165,7 +171,7 @@ static struct dtype *parse_tagged(struct compiler *c)
 
 	skip_qualifiers(c);
 	if (!at_symbol(c, "{")) {
-		name = pool_printf(c, "%s %s", keyword, expect_name(c));
+		name = pool_printf(c, "%s %s", keyword, unscoped(expect_name(c)));
 		known = name_find(c, NAMES_TAG, name);
 	}
 	bool defines = take_if(c, "{");
@@ -239,7 +245,7 @@ static bool parse_specifier(struct compiler *c, struct specifiers *out, struct t
 	/* In "self x;" the name is that of an int. */
 	if (wants_type && peek(c)->kind == TOKEN_NAME && !strchr(";,[", *peek_beyond(c)))
 		import_typedef(c, word);
-	const struct name *known = name_find(c, NAMES_TYPEDEF, word);
+	const struct name *known = name_find(c, NAMES_TYPEDEF, unscoped(word));
 	bool is_tag = is_one_of(word, "enum struct union");
 
 	if ((is_tag || is_one_of(word, BASE_TYPES)) && (words->base || out->type))
@@ -357,7 +363,7 @@ struct derivation {
 
 static struct derivation *parse_subscript(struct compiler *c)
 {
-	struct derivation *step = NEW(c, struct derivation, .kind = DTYPE_ARRAY);
+	struct derivation *step = NEW_TREE(c, struct derivation, .kind = DTYPE_ARRAY);
 
 	if (peek(c)->kind == TOKEN_NAME)
 		import_typedef(c, peek_word(c));
@@ -398,8 +404,8 @@ static struct derivation *parse_steps(struct compiler *c, const char **name)
 		struct derivation *step;
 
 		if (in_parameters || take_if(c, "("))
-			step = NEW(c, struct derivation, .kind = DTYPE_FUNCTION,
-			           .parameters = parse_parameters(c, false));
+			step = NEW_TREE(c, struct derivation, .kind = DTYPE_FUNCTION,
+			                .parameters = parse_parameters(c, false));
 		else if (take_if(c, "["))
 			step = parse_subscript(c);
 		else
@@ -409,7 +415,7 @@ static struct derivation *parse_steps(struct compiler *c, const char **name)
 	}
 	skip_qualifiers(c);
 	while (pointers--)
-		steps = NEW(c, struct derivation, .next = steps, .kind = DTYPE_POINTER);
+		steps = NEW_TREE(c, struct derivation, .next = steps, .kind = DTYPE_POINTER);
 	c->depth--;
 	return steps;
 }
@@ -438,7 +444,7 @@ struct declarator parse_declarator(struct compiler *c, struct dtype *base)
 		else
 			declarator.type =
 			        NEW(c, struct dtype, .kind = step->kind, .target = type,
-			            .members = step->parameters,
+			            .members = step->parameters, .depth = depth_above(c, type),
 			            .name = step->kind == DTYPE_FUNCTION ? "function"
 			                                                 : "associative array");
 	}

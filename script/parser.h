@@ -1,5 +1,6 @@
 /* Private to script/: the syntax tree, and the parser's parts. Declarations take effect as they
- * are parsed, since a typedef changes the syntax of what follows. Clauses are checked later. */
+ * are parsed, since a typedef changes the syntax of what follows. Clauses are checked later, in
+ * clause.c. */
 #pragma once
 #include "script/lexer.h"
 
@@ -40,7 +41,11 @@ struct ast {
 struct ast *parse_expression(struct compiler *c);
 struct ast *parse_conditional(struct compiler *c); /* no comma or assignment at its top */
 struct ast *parse_assignment(struct compiler *c);
-struct ast *parse_block(struct compiler *c);
+struct ast *parse_predicate(struct compiler *c); /* NULL if none comes next */
+
+/* Parses a clause's block, if one comes next, and returns how many statements it has. Each is given
+ * to `use`, which may be NULL, and then all trees are freed. */
+size_t parse_body(struct compiler *c, void (*use)(struct compiler *c, const struct ast *statement));
 
 /* parse_type.c */
 struct specifiers {

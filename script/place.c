@@ -67,7 +67,7 @@ struct expr *load(struct compiler *c, struct dtype *type, struct place place)
 		                     place.bit_size);
 	else
 		value = load_word(c, type, &place);
-	value->place = memcpy(pool_allocate(c, sizeof(place)), &place, sizeof(place));
+	value->place = memcpy(tree_allocate(c, sizeof(place)), &place, sizeof(place));
 	return value;
 }
 
@@ -132,7 +132,7 @@ struct dtype *keyed_type(struct compiler *c, struct dtype *value, struct call *k
 static void widen_key(struct dtype_member *key, struct dtype *type)
 {
 	if (!key->first_size)
-		key->first_size = (uint8_t)key->type->size;
+		key->first_size = (uint8_t)nominal_size(key->type);
 	key->type = type;
 }
 
@@ -160,7 +160,8 @@ void match_keys(struct compiler *c, struct dtype *type, struct call *keys, bool 
 		/* An undeclared key grows to fit, so that no two values are confused. */
 		if (declared || !is_integer(key->type))
 			*given = convert(c, *given, key->type);
-		else if ((*given)->type->size > key->type->size)
+		else if ((*given)->type->size > key->type->size ||
+		         nominal_size((*given)->type) > nominal_size(key->type))
 			widen_key(key, (*given)->type);
 	}
 }
@@ -174,7 +175,8 @@ struct script_field *key_fields(struct compiler *c, const struct dtype *type, si
 
 	for (const struct dtype_member *key = type->members; key; key = key->next, field++) {
 		*field = field_of(c, key->type);
-		field->first_size = key->first_size ? key->first_size : field->size;
+		if (key->first_size)
+			field->first_size = key->first_size;
 	}
 	return fields;
 }
@@ -279,7 +281,7 @@ static struct expr *store_value(struct compiler *c, struct expr *target, struct 
 
 	if (is_text(type))
 		copy = OP(.op = VM_STORE_STRING, .a = place->style,
-		          .c = place->style == VM_STRING_PLAIN ? type->size - 1
+		          .c = place->style == VM_STRING_PLAIN ? size_of(c, type) - 1
 		                                               : c->options->strsize);
 	return instruction(c, is_text(type) ? c->string_type : type, copy,
 	                   LIST(value, address_of(c, place, true)));

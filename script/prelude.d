@@ -6,26 +6,52 @@ typedef int int32_t, __s32, pid_t, lwpid_t, processorid_t, taskid_t, projid_t, z
 typedef long int64_t, intptr_t, ssize_t, ptrdiff_t, off_t, off64_t, time_t, clock_t, intmax_t;
 typedef long long __s64, hrtime_t, longlong_t, offset_t, loff_t;
 typedef unsigned char uint8_t, __u8, u8, uchar_t, u_char, bool, _Bool;
-typedef unsigned short uint16_t, __u16, u16, ushort_t, u_short, in_port_t, sa_family_t;
-typedef unsigned int uint32_t, __u32, u32, uint_t, u_int, uid_t, gid_t, id_t, mode_t;
+typedef unsigned short uint16_t, __u16, u16, ushort_t, u_short, ushort, in_port_t, sa_family_t;
+typedef unsigned int uint32_t, __u32, u32, uint_t, u_int, uint, uid_t, gid_t, id_t, mode_t;
 typedef unsigned int ipaddr_t, in_addr_t, socklen_t;
-typedef unsigned long uint64_t, uintptr_t, size_t, ulong_t, u_long, dev_t, ino_t, uintmax_t;
+typedef unsigned long uint64_t, uintptr_t, size_t, ulong_t, u_long, ulong, dev_t, ino_t, uintmax_t;
 typedef unsigned long long __u64, u64, u_longlong_t;
 typedef char *caddr_t;
 typedef void *__builtin_va_list;
 
-struct timespec { time_t tv_sec; long tv_nsec; };
+typedef struct timespec { time_t tv_sec; long tv_nsec; } timespec_t, timestruc_t;
 struct timeval { time_t tv_sec; long tv_usec; };
 struct iovec { void *iov_base; size_t iov_len; };
 struct in_addr { in_addr_t s_addr; };
-typedef struct in6_addr { uint8_t s6_addr[16]; } in6_addr_t;
+typedef struct in6_addr {
+	union {
+		uint8_t s6_addr[16];
+		uint16_t s6_addr16[8];
+		uint32_t s6_addr32[4];
+		union { uint8_t u6_addr8[16]; uint16_t u6_addr16[8]; uint32_t u6_addr32[4]; } in6_u;
+	};
+} in6_addr_t;
 struct sockaddr { sa_family_t sa_family; char sa_data[14]; };
 struct sockaddr_in { sa_family_t sin_family; in_port_t sin_port; struct in_addr sin_addr; char sin_zero[8]; };
+struct sockaddr_in6 {
+	sa_family_t sin6_family;
+	in_port_t sin6_port;
+	uint32_t sin6_flowinfo;
+	struct in6_addr sin6_addr;
+	uint32_t sin6_scope_id;
+};
+struct sockaddr_un { sa_family_t sun_family; char sun_path[108]; };
+struct pollfd { int fd; short events, revents; };
+struct msghdr {
+	void *msg_name;
+	socklen_t msg_namelen;
+	struct iovec *msg_iov;
+	size_t msg_iovlen;
+	void *msg_control;
+	size_t msg_controllen;
+	int msg_flags;
+};
+union sigval { int sival_int; void *sival_ptr; };
 struct utsname {
 	char sysname[65], nodename[65], release[65], version[65], machine[65], domainname[65];
 };
 
-inline long NULL = 0;
+inline int NULL = 0;
 
 enum {
 	DTRACEFLT_UNKNOWN, DTRACEFLT_BADADDR, DTRACEFLT_BADALIGN, DTRACEFLT_ILLOP, DTRACEFLT_DIVZERO,
@@ -42,7 +68,17 @@ typedef struct psinfo {
 	int pr_argc;
 	char pr_fname[16], pr_psargs[80];
 	size_t pr_size, pr_rssize;
+	uintptr_t pr_addr, pr_argv, pr_envp;
+	dev_t pr_ttydev;
+	char pr_dmodel;
+	taskid_t pr_taskid;
+	projid_t pr_projid;
+	zoneid_t pr_zoneid;
+	int pr_poolid, pr_contract;
 } psinfo_t;
+
+enum { PR_MODEL_ILP32 = 1, PR_MODEL_LP64 };
+enum { SSLEEP = 1, SRUN, SZOMB, SSTOP, SIDL, SONPROC, SWAIT };
 
 translator psinfo_t < pid_t P > {
 	pr_pid = P;
@@ -57,6 +93,18 @@ translator psinfo_t < pid_t P > {
 	pr_argc = __process_fact(P | 8L << 32);
 	pr_fname = __process_name(P);
 	pr_psargs = __process_args(P);
+	pr_size = __process_fact(P | 11L << 32) / 1024;
+	pr_rssize = __process_fact(P | 12L << 32) * __page_size / 1024;
+	pr_addr = P;
+	pr_argv = __process_fact(P | 13L << 32) + sizeof(long);
+	pr_envp = __process_fact(P | 13L << 32) + sizeof(long) * (__process_fact(P | 8L << 32) + 2);
+	pr_ttydev = __process_fact(P | 14L << 32) ? __process_fact(P | 14L << 32) : -1;
+	pr_dmodel = PR_MODEL_LP64;
+	pr_taskid = 0;
+	pr_projid = 0;
+	pr_zoneid = 0;
+	pr_poolid = 0;
+	pr_contract = 0;
 };
 
 typedef struct lwpsinfo {
@@ -64,8 +112,16 @@ typedef struct lwpsinfo {
 	int pr_flag, pr_pri;
 	char pr_nice, pr_oldpri, pr_cpu;
 	processorid_t pr_onpro;
-	char pr_name[16];
+	char pr_name[16], pr_clname[8];
+	char pr_state, pr_sname, pr_stype;
+	uintptr_t pr_addr, pr_wchan;
 } lwpsinfo_t;
+
+/* The thread of a firing is running, even if sonde has stopped it for that. */
+inline char __state_name[lwpid_t T] = T == tid ? 'O' : __process_fact(T | 17L << 32);
+inline char __state[char S] =
+	S == 'O' ? SONPROC : S == 'R' || S == 't' ? SRUN : S == 'Z' ? SZOMB : S == 'T' ? SSTOP : SSLEEP;
+inline string __class[int POLICY] = POLICY == 1 || POLICY == 2 ? "RT" : "TS";
 
 translator lwpsinfo_t < lwpid_t T > {
 	pr_lwpid = T;
@@ -73,10 +129,23 @@ translator lwpsinfo_t < lwpid_t T > {
 	pr_pri = __process_fact(T | 9L << 32);
 	pr_onpro = __process_fact(T | 10L << 32);
 	pr_name = __process_name(T);
+	pr_nice = __process_fact(T | 15L << 32);
+	pr_clname = __class[__process_fact(T | 16L << 32)];
+	pr_sname = __state_name[T];
+	pr_state = __state[__state_name[T]];
+	pr_stype = 0;
+	pr_addr = T;
+	pr_wchan = 0;
 };
+
+typedef struct cpuinfo { processorid_t cpu_id; } cpuinfo_t;
+
+translator cpuinfo_t < processorid_t C > { cpu_id = C; };
 
 inline psinfo_t *curpsinfo = xlate <psinfo_t *> (pid);
 inline lwpsinfo_t *curlwpsinfo = xlate <lwpsinfo_t *> (tid);
+inline cpuinfo_t *curcpu = xlate <cpuinfo_t *> (cpu);
+inline string zonename = "global";
 inline string execargs = __process_args(pid);
 inline string cwd = __file_path(-100);
 
@@ -100,9 +169,11 @@ typedef struct fileinfo {
 	int fi_oflags;
 } fileinfo_t;
 
+inline string __folder[string PATH] = PATH[0] == '/' ? dirname(PATH) : "<none>";
+
 translator fileinfo_t < int F > {
 	fi_name = basename(__file_path(F));
-	fi_dirname = dirname(__file_path(F));
+	fi_dirname = __folder[__file_path(F)];
 	fi_pathname = __file_path(F);
 	fi_offset = __file_offset(F);
 	fi_fs = __file_system(F);

@@ -4,25 +4,6 @@
 #include "script/check.h"
 #include "script/preprocess.h"
 
-/* Runs a stage, which may leave by fail(). */
-static bool attempt(struct compiler *c, void (*stage)(struct compiler *c, const void *argument),
-                    const void *argument)
-{
-	jmp_buf escape, *outer = c->escape;
-
-	c->escape = &escape;
-	if (setjmp(escape)) {
-		c->escape = outer;
-		c->depth = c->expanding = 0;
-		c->bindings = NULL;
-		c->dry_run = false;
-		return false;
-	}
-	stage(c, argument);
-	c->escape = outer;
-	return true;
-}
-
 struct source_list {
 	const struct script_source *items;
 	size_t count;
@@ -35,11 +16,11 @@ static void parse_source(struct compiler *c, const struct script_source *source,
 	bool readable = preprocess(source, c->options, &text, &err);
 	size_t size = text.size;
 
-	vec_push(&c->pool, buffer_take(&text));
+	vec_push(&c->texts, buffer_take(&text));
 	c->position = (struct script_position){.file = source->name};
 	if (!readable)
 		fail(c, "D_UNKNOWN", "%s", err.message);
-	lexer_start(c, source->name, *vec_last(&c->pool), size);
+	lexer_start(c, source->name, *vec_last(&c->texts), size);
 	parse_program(c, source, index);
 }
 
@@ -90,49 +71,6 @@ struct script *script_parse(const struct script_source *sources, size_t count,
 	return NULL;
 }
 
-static void check_predicate(struct compiler *c, const void *ast)
-{
-	c->current.predicate = check(c, ast);
-	locate(c, ast);
-	if (!is_scalar(c->current.predicate->type))
-		fail(c, "D_PRED_SCALAR",
-		     "a predicate must be an integer or a pointer, and this is %s%s",
-		     c->current.predicate->type->name,
-		     c->current.predicate->type->kind == DTYPE_STRING
-		             ? "; compare it with NULL or \"\""
-		             : "");
-}
-
-static void compile_clause(struct compiler *c, struct script_clause *clause,
-                           const struct clause_syntax *syntax)
-{
-	const struct script_environment *environment = c->environment;
-	struct error err;
-
-	for (struct script_description *each = clause->descriptions; each; each = each->next) {
-		const char *tag = environment->match(environment->context, each, &err);
-
-		c->position = each->position;
-		if (tag)
-			fail(c, tag, "%s", err.message);
-	}
-	c->current = (struct clause_state){.clause = clause};
-
-	/* A predicate may read a variable that only its own clause assigns. */
-	bool settled = !syntax->predicate || attempt(c, check_predicate, syntax->predicate);
-
-	if (!settled && !is_one_of(c->error_tag, "D_IDENT_UNDEF D_VAR_UNDEF"))
-		longjmp(*c->escape, 1);
-	struct expr *body = check_statement(c, syntax->body);
-
-	if (!settled)
-		check_predicate(c, syntax->predicate);
-	c->position = clause->position;
-	if (!syntax->body || !syntax->body->list || c->current.effects == 1U << EFFECT_SPECULATE)
-		body = sequence(c, LIST(body, default_action(c)));
-	emit_clause(c, c->current.predicate, body);
-}
-
 static void compile_all(struct compiler *c, const void *unused)
 {
 	(void)unused;
@@ -165,9 +103,14 @@ void script_free(struct script *script)
 		return;
 	struct compiler *c = script->compiler;
 
-	vec_foreach (chunk, &c->pool)
-		free(*chunk);
-	vec_free(&c->pool);
+	vec_foreach (text, &c->texts)
+		free(*text);
+	vec_free(&c->texts);
+	pool_empty(&c->pool);
+	pool_empty(&c->trees);
+	map_free(&c->members);
+	map_free(&c->descriptions);
+	vec_free(&c->parsed_types);
 	map_free(&c->names);
 	map_free(&c->imports);
 	buffer_free(&c->constants);

@@ -43,6 +43,7 @@ struct script_description {
 	const char *parts[VM_NAME_PARTS]; /* globs, with macros expanded; "" matches anything */
 	bool names_target;                /* $target followed the provider, and was left off it */
 	uint32_t id;                      /* instead of all these, if not 0 */
+	uint32_t number;                  /* from 0; the same for descriptions that say the same */
 	struct script_position position;
 };
 
@@ -69,8 +70,9 @@ enum script_field_kind {
 struct script_field {
 	enum script_field_kind kind;
 	uint32_t size;
-	uint32_t first_size; /* of an integer key, before a later use made it wider */
+	uint32_t first_size; /* of an integer that has grown wider since: it sets the layout */
 	bool is_signed;
+	bool is_elastic;     /* as its type is */
 	bool is_text;        /* an array of char */
 	bool is_authored;    /* a string that the script's author wrote */
 	const char *literal; /* and that string, if it is always the same */
@@ -137,6 +139,7 @@ struct script {
 	VEC(struct script_aggregation) aggregations;
 	VEC(uint32_t) lines; /* of each instruction */
 	struct vm_program *program;
+	uint32_t different_descriptions;
 	uint32_t requests;  /* a bit for each enum vm_request that it can make */
 	uint32_t variables; /* and for each enum vm_variable that it reads */
 	bool reads_credentials, names_addresses, exits;
@@ -155,7 +158,7 @@ struct script_argument {
 struct script_target {
 	void *context;
 
-	/* Is told of each description as it is parsed, since one may name a process. */
+	/* Is told of each new description as it is parsed, since one may name a process. */
 	void (*meet)(void *context, const struct script_description *description);
 
 	/* The target's files, the program first; NULL after the last. They outlive the script. */

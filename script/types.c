@@ -5,6 +5,7 @@
 #include "symbols/type.h"
 
 #define MEMBER_LIMIT 4096
+#define DERIVATION_LIMIT 100
 
 void types_start(struct compiler *c)
 {
@@ -17,6 +18,11 @@ void types_start(struct compiler *c)
 			c->integers[is_signed][i] = NEW(
 			        c, struct dtype, .kind = DTYPE_INTEGER, .name = names[is_signed][i],
 			        .size = 1U << i, .alignment = 1U << i, .is_signed = is_signed);
+	for (unsigned is_signed = 0; is_signed < 2; is_signed++) {
+		c->elastic_integers[is_signed] =
+		        renamed(c, integer_type(c, 8, is_signed), names[is_signed][2]);
+		c->elastic_integers[is_signed]->is_elastic = true;
+	}
 	c->void_type = NEW(c, struct dtype, .kind = DTYPE_VOID, .name = "void", .alignment = 1);
 	c->string_type = NEW(c, struct dtype, .kind = DTYPE_STRING, .name = "string",
 	                     .alignment = 1, .target = integer_type(c, 1, true));
@@ -39,6 +45,14 @@ struct dtype *float_type(struct compiler *c, unsigned size)
 	                               : "long double");
 }
 
+uint32_t depth_above(struct compiler *c, const struct dtype *target)
+{
+	if (target->depth == DERIVATION_LIMIT)
+		fail(c, "D_SYNTAX", "a type is over the limit of %d pointers and dimensions",
+		     DERIVATION_LIMIT);
+	return target->depth + 1;
+}
+
 struct dtype *pointer_to(struct compiler *c, struct dtype *target)
 {
 	if (!target->pointer)
@@ -46,7 +60,7 @@ struct dtype *pointer_to(struct compiler *c, struct dtype *target)
 		        NEW(c, struct dtype, .kind = DTYPE_POINTER, .size = 8, .alignment = 8,
 		            .name = pool_printf(c, "%.200s%s*", target->name,
 		                                target->kind == DTYPE_POINTER ? "" : " "),
-		            .target = target);
+		            .target = target, .depth = depth_above(c, target));
 	return target->pointer;
 }
 
@@ -67,7 +81,8 @@ struct dtype *array_of(struct compiler *c, struct dtype *element, uint64_t count
 		fail(c, "D_DECL_ARRBIG", "this array is over the limit of 2 GB");
 	return NEW(c, struct dtype, .kind = DTYPE_ARRAY, .size = (uint32_t)count * element->size,
 	           .name = pool_printf(c, "%.200s [%" PRIu64 "]", element->name, count),
-	           .alignment = element->alignment, .target = element, .count = (uint32_t)count);
+	           .alignment = element->alignment, .target = element, .count = (uint32_t)count,
+	           .depth = depth_above(c, element));
 }
 
 struct dtype *renamed(struct compiler *c, struct dtype *type, const char *name)
@@ -86,20 +101,23 @@ uint32_t size_of(const struct compiler *c, const struct dtype *type)
 	                                                 : type->size;
 }
 
+static uint64_t member_key(const struct dtype *record, const char *name)
+{
+	return map_hash(name, strlen(name), (uintptr_t)record);
+}
+
 void add_member(struct compiler *c, struct dtype *record, uint64_t *end_bits, const char *name,
                 struct dtype *type, unsigned bit_size)
 {
-	struct dtype_member **link = &record->members;
+	struct dtype_member **link =
+	        record->last_member ? &record->last_member->next : &record->members;
 	uint64_t unit = 8 * (uint64_t)MAX_OF(type->alignment, 1);
 	uint64_t start = record->kind == DTYPE_UNION ? 0 : *end_bits;
-	unsigned count = 0;
 
 	type = with_fixed_size(c, type);
-	for (; *link; link = &(*link)->next, count++)
-		if (*name && same((*link)->name, name))
-			fail(c, "D_UNKNOWN", "%s already has a member named %s", record->name,
-			     name);
-	if (count >= MEMBER_LIMIT)
+	if (*name && map_get(&c->members, member_key(record, name)))
+		fail(c, "D_UNKNOWN", "%s already has a member named %s", record->name, name);
+	if (record->count++ == MEMBER_LIMIT)
 		fail(c, "D_UNKNOWN", "%s is over the limit of %d members", record->name,
 		     MEMBER_LIMIT);
 	if (!bit_size || start % unit + bit_size > unit)
@@ -107,6 +125,8 @@ void add_member(struct compiler *c, struct dtype *record, uint64_t *end_bits, co
 	*link = NEW(c, struct dtype_member, .name = name, .type = type,
 	            .offset = (uint32_t)(ALIGN_DOWN(start, unit) / 8),
 	            .bit_offset = (uint8_t)(start % unit), .bit_size = (uint8_t)bit_size);
+	record->last_member = *link;
+	map_put(&c->members, member_key(record, name), *link);
 	*end_bits = MAX_OF(*end_bits, start + (bit_size ? bit_size : 8 * (uint64_t)type->size));
 	if (*end_bits > 8 * (uint64_t)OBJECT_LIMIT)
 		fail(c, "D_DECL_ARRBIG", "%s is over the limit of 16 MB", record->name);
@@ -117,12 +137,18 @@ void add_member(struct compiler *c, struct dtype *record, uint64_t *end_bits, co
 bool find_member(struct compiler *c, struct dtype *record, const char *name,
                  struct dtype_member *out)
 {
+	const struct dtype_member *own = map_get(&c->members, member_key(record, name));
 	bool found = false;
 
+	if (own) {
+		*out = *own;
+		return true;
+	}
 	descend(c);
 	complete_type(c, record);
 	for (struct dtype_member *member = record->members; member && !found;
 	     member = member->next) {
+		spend(c, 1);
 		if (same(member->name, name)) {
 			*out = *member;
 			found = true;
@@ -143,7 +169,8 @@ const char *suggest_member(struct compiler *c, const struct dtype *record, const
 {
 	struct near_search near = {.wanted = name};
 
-	for (const struct dtype_member *member = record->members; member; member = member->next)
+	for (const struct dtype_member *member = record->members; member && !c->is_tentative;
+	     member = member->next)
 		near_offer(&near, member->name);
 	return suggestion(c, &near);
 }

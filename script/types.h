@@ -9,6 +9,7 @@ struct dtype *float_type(struct compiler *c, unsigned size);
 struct dtype *pointer_to(struct compiler *c, struct dtype *target);
 struct dtype *array_of(struct compiler *c, struct dtype *element, uint64_t count);
 struct dtype *renamed(struct compiler *c, struct dtype *type, const char *name);
+uint32_t depth_above(struct compiler *c, const struct dtype *target); /* for a type made from it */
 
 uint32_t size_of(const struct compiler *c, const struct dtype *type);
 
@@ -36,6 +37,12 @@ bool complete_type(struct compiler *c, struct dtype *type);
 static inline bool is_integer(const struct dtype *type)
 {
 	return type->kind == DTYPE_INTEGER;
+}
+
+/* The size of an integer, as sizeof and the rules of conversion see it. */
+static inline uint32_t nominal_size(const struct dtype *type)
+{
+	return type->is_elastic ? 4 : type->size;
 }
 
 static inline bool is_scalar(const struct dtype *type)

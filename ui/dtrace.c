@@ -264,6 +264,10 @@ static int execute(struct run *run)
 		list_probes(run);
 		return 0;
 	}
+	if (!run->script->clauses.count) {
+		say("no probes specified: the script has no clause to run");
+		return EXIT_FAILURE;
+	}
 	if (run->targets.known.pids.count)
 		return run_on_targets(run, &plan);
 	vec_foreach (clause, &run->script->clauses)

@@ -1,5 +1,5 @@
 /* Private to vm/: the state of one firing, and what the machine's files offer each other.
- * A function that returns false has set the fault. */
+ * A function that returns false has set the fault, and the clause ends. */
 #pragma once
 #include "base/macros.h"
 #include "vm/vm.h"
@@ -28,9 +28,11 @@ struct vm_machine {
 	uint32_t clocks_read;
 	uint64_t clocks[VM_CLOCKS];
 
+	bool has_token; /* strtok() has been given a string */
+
 	/* The clause that is running. */
 	uint32_t record_size;
-	bool speculating, exiting, has_token;
+	bool speculating, exiting;
 	uint32_t exit_status;
 	uint64_t speculation;
 	enum vm_fault fault;
@@ -113,6 +115,7 @@ bool vm_record_action(struct vm_machine *vm, uint32_t action, const struct vm_tu
 void vm_record_finish(struct vm_machine *vm, uint32_t clause);
 void vm_record_fault(struct vm_machine *vm, uint32_t clause);
 uint64_t vm_speculation_begin(struct vm_machine *vm);
+bool vm_speculation_enter(struct vm_machine *vm, uint64_t id);
 bool vm_speculation_end(struct vm_machine *vm, uint64_t id, bool commit);
 
 /* subroutines.c and strings.c */

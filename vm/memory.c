@@ -173,7 +173,7 @@ bool vm_read_string(struct vm_machine *vm, uint64_t address, char *out, uint32_t
 	uint32_t length = 0;
 	struct vm_text text;
 
-	if (is_own(address)) {
+	if (limit && is_own(address)) {
 		if (!vm_text(vm, address, &text))
 			return false;
 		length = limit = MIN_OF(text.length, limit);

@@ -18,7 +18,8 @@ enum vm_region {
 	VM_REGION_SELF,
 	VM_REGION_THIS,
 	VM_REGION_TEMPORARY,
-	VM_REGION_SCRATCH,
+	VM_REGION_SCRATCH, /* from alloca(), until the clause ends */
+	VM_REGION_COPIED,  /* from copyin(), until the firing ends */
 	VM_REGION_COUNT
 };
 
@@ -106,6 +107,7 @@ enum vm_subroutine {
 	VM_COPYOUT,
 	VM_COPYOUTSTR,
 	VM_STRINGOF, /* (address, limit): as copyinstr, but NULL stays NULL */
+	VM_KEEP,     /* (string): the same text, at an address that lasts until the firing ends */
 	VM_SLICE,    /* (address, size, wanted): size bytes, of which only `wanted` are read */
 	VM_REQUEST,  /* (request, argument, size): the address of the host's answer. If the host
 	              * refuses, the value at fault is the request. */
@@ -184,11 +186,19 @@ enum vm_process_fact {
 	VM_FACT_ARGC,
 	VM_FACT_PRIORITY,
 	VM_FACT_CPU,
+	VM_FACT_SIZE_BYTES,
+	VM_FACT_RESIDENT_PAGES,
+	VM_FACT_STACK_START,
+	VM_FACT_TERMINAL,
+	VM_FACT_NICE,
+	VM_FACT_POLICY,
+	VM_FACT_STATE, /* the letter that ps shows */
+	VM_FACT_SUID,
 };
 
 /* The values are those of D's DTRACEFLT_ constants. */
 enum vm_fault {
-	VM_FAULT_NONE = 0,
+	VM_FAULT_NONE = 0, /* the clause ends early, and nothing is reported */
 	VM_FAULT_ADDRESS = 1,
 	VM_FAULT_OPERATION = 3,
 	VM_FAULT_DIVISION = 4,
@@ -261,9 +271,9 @@ struct vm_program {
 	uint32_t self_size;
 
 	/* Offsets into a worker, and sizes. Its buffers begin at worker_size. */
-	uint32_t locals, temporaries, scratch, key, record, token;
+	uint32_t locals, temporaries, scratch, copied, key, record, token;
 	uint32_t spare; /* among the temporaries: written when there is no room for an element */
-	uint32_t locals_size, temporaries_size, scratch_size, worker_size;
+	uint32_t locals_size, temporaries_size, scratch_size, copied_size, worker_size;
 	uint32_t ring_size, table_size;
 };
 

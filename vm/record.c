@@ -126,8 +126,7 @@ static void speculate(struct vm_machine *vm, const struct vm_record *record, uin
 void vm_record_finish(struct vm_machine *vm, uint32_t clause)
 {
 	if (vm->speculating) {
-		if (vm->speculation)
-			speculate(vm, finish_draft(vm, clause, 0), vm->record_size);
+		speculate(vm, finish_draft(vm, clause, 0), vm->record_size);
 	} else if (ring_has_room(vm, vm->record_size)) {
 		ring_add(vm, finish_draft(vm, clause, 0), vm->record_size);
 	} else {
@@ -159,6 +158,17 @@ uint64_t vm_speculation_begin(struct vm_machine *vm)
 	}
 	vm_count_drop(vm, VM_DROP_NO_SPECULATION);
 	return 0;
+}
+
+/* A script passes on whatever speculation() gave it, which is 0 when there was no buffer. */
+bool vm_speculation_enter(struct vm_machine *vm, uint64_t id)
+{
+	if (!id || id > vm->program->speculation_count ||
+	    (VM_READ(speculation_at(vm, id)->state) & STAGE_MASK) != ACTIVE)
+		return vm_fail(vm, VM_FAULT_NONE, id);
+	vm->speculating = true;
+	vm->speculation = id;
+	return true;
 }
 
 bool vm_speculation_end(struct vm_machine *vm, uint64_t id, bool commit)

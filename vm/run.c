@@ -311,9 +311,11 @@ static bool run_clause(struct vm_machine *vm, uint32_t index)
 
 	vm->regions[VM_REGION_SCRATCH].size = 0;
 	vm->record_size = 0;
-	vm->speculating = vm->exiting = vm->has_token = false;
+	vm->speculating = vm->exiting = false;
 	last = interpret(vm, code + starts[index]);
 	if (unlikely(last->op != VM_END)) {
+		if (vm->fault == VM_FAULT_NONE)
+			return true;
 		vm->fault_instruction = (uint64_t)(last - code);
 		vm_record_fault(vm, index);
 		return false;
@@ -390,6 +392,7 @@ static void set_regions(struct vm_machine *vm)
 	regions[VM_REGION_TEMPORARY] =
 	        (struct vm_span){vm_worker_at(vm, program->temporaries), program->temporaries_size};
 	regions[VM_REGION_SCRATCH].bytes = vm_worker_at(vm, program->scratch);
+	regions[VM_REGION_COPIED] = (struct vm_span){vm_worker_at(vm, program->copied), 0};
 }
 
 void vm_fire(struct vm_context *context, uint32_t probe)
@@ -400,6 +403,7 @@ void vm_fire(struct vm_context *context, uint32_t probe)
 	vm.program = context->program;
 	vm.worker = context->buffers.worker;
 	vm.clocks_read = 0;
+	vm.has_token = false;
 	vm.error_arguments = NULL;
 	set_regions(&vm);
 	if (vm.program->locals_size)

@@ -204,7 +204,8 @@ static bool is_among(char character, struct vm_text set)
 	return find_first(set, (struct vm_text){&character, 1}, 0) >= 0;
 }
 
-/* The worker keeps a copy of the string, for later calls that pass NULL. */
+/* The worker keeps a copy of the string, for later calls that pass NULL. Unlike C's strtok(),
+ * those start at the delimiter that ended the last token. */
 static bool next_token(struct vm_machine *vm, struct vm_call *call)
 {
 	char *kept = (char *)vm_worker_at(vm, vm->program->token);
@@ -226,7 +227,7 @@ static bool next_token(struct vm_machine *vm, struct vm_call *call)
 		start++;
 	for (end = start; end < limit && kept[end] && !is_among(kept[end], delimiters);)
 		end++;
-	vm->worker->token_at = end < limit && kept[end] ? end + 1 : end;
+	vm->worker->token_at = end;
 	if (start == end)
 		call->result = 0;
 	else

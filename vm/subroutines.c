@@ -4,26 +4,60 @@
 #define LINUX_AF_INET 2
 #define LINUX_AF_INET6 10
 
-static bool allocate(struct vm_machine *vm, uint64_t size, uint64_t *address)
+static bool allocate(struct vm_machine *vm, enum vm_region region, uint64_t size, uint64_t *address)
 {
-	struct vm_span *scratch = &vm->regions[VM_REGION_SCRATCH];
+	const struct vm_program *program = vm->program;
+	uint32_t room = region == VM_REGION_SCRATCH ? program->scratch_size : program->copied_size;
+	struct vm_span *used = &vm->regions[region];
 
-	if (size > vm->program->scratch_size - scratch->size)
+	if (size > room - used->size)
 		return vm_fail(vm, VM_FAULT_SCRATCH, size);
 	size = ALIGN_UP(size, 8);
-	vm_zero(scratch->bytes + scratch->size, size);
-	*address = VM_ADDRESS(VM_REGION_SCRATCH, scratch->size);
-	scratch->size += (uint32_t)size;
+	vm_zero(used->bytes + used->size, size);
+	*address = VM_ADDRESS(region, used->size);
+	used->size += (uint32_t)size;
 	return true;
 }
 
 static bool copy_to_scratch(struct vm_machine *vm, uint64_t from, uint64_t to, uint64_t size)
 {
-	if (VM_REGION_OF(to) != VM_REGION_SCRATCH)
+	if (VM_REGION_OF(to) != VM_REGION_SCRATCH && VM_REGION_OF(to) != VM_REGION_COPIED)
 		return vm_fail(vm, VM_FAULT_ADDRESS, to);
 	if (size > vm->program->scratch_size)
 		return vm_fail(vm, VM_FAULT_SIZE, size);
 	return !size || vm_copy(vm, from, to, (uint32_t)size);
+}
+
+/* A zero byte follows the copy, since scripts read it as a string or end it at [size]. */
+static bool copy_in(struct vm_machine *vm, uint64_t from, uint64_t size, uint64_t *copy)
+{
+	if (size > vm->program->scratch_size)
+		return vm_fail(vm, VM_FAULT_SCRATCH, size);
+	return allocate(vm, VM_REGION_COPIED, size + 1, copy) &&
+	       copy_to_scratch(vm, from, *copy, size);
+}
+
+static bool keep_string(struct vm_machine *vm, uint64_t string, uint64_t *kept)
+{
+	struct vm_text text;
+
+	*kept = string;
+	if (VM_REGION_OF(string) != VM_REGION_TEMPORARY)
+		return true;
+	return vm_text(vm, string, &text) &&
+	       allocate(vm, VM_REGION_COPIED, vm->program->string_size + 1, kept) &&
+	       vm_copy(vm, string, *kept, text.length);
+}
+
+/* tracemem() takes a constant size, so scripts ask it for more than copyin() has fetched. */
+static bool slice(struct vm_machine *vm, uint64_t from, char *out, uint64_t size)
+{
+	uint32_t end = vm->regions[VM_REGION_COPIED].size;
+
+	vm_zero(out, size);
+	if (VM_REGION_OF(from) == VM_REGION_COPIED && (uint32_t)from < end)
+		size = MIN_OF(size, end - (uint32_t)from);
+	return vm_read(vm, from, out, size);
 }
 
 static bool clear(struct vm_machine *vm, uint64_t address, uint64_t size)
@@ -77,6 +111,10 @@ static bool copy_string_in(struct vm_machine *vm, struct vm_call *call)
 	}
 	if (call->count > 1)
 		limit = MIN_OF(limit, call->arguments[1]);
+	/* What alloca(0) gives holds no characters. */
+	if (call->arguments[0] ==
+	    VM_ADDRESS(VM_REGION_SCRATCH, vm->regions[VM_REGION_SCRATCH].size))
+		limit = 0;
 	return vm_read_string(vm, call->arguments[0], call->out, (uint32_t)limit);
 }
 
@@ -153,7 +191,7 @@ static unsigned ipv6_group(const uint8_t *bytes, size_t index)
 }
 
 /* As RFC 5952 has it: the first longest run of two or more zero groups is left out. */
-static char *put_ipv6(char *out, const uint8_t *bytes)
+static char *put_ipv6(char *out, const uint8_t *bytes, bool is_strict)
 {
 	unsigned gap = 8, gap_length = 1;
 
@@ -167,6 +205,8 @@ static char *put_ipv6(char *out, const uint8_t *bytes)
 	bool holds_ipv4 = gap == 0 &&
 	                  (gap_length == 6 || (gap_length == 5 && ipv6_group(bytes, 5) == 0xffff));
 
+	if (holds_ipv4 && !is_strict)
+		return put_ipv4(out, bytes + 12);
 	for (unsigned i = 0; i < 8; i++) {
 		if (i == gap) {
 			*out++ = ':';
@@ -188,12 +228,13 @@ static bool address_to_string(struct vm_machine *vm, struct vm_call *call, uint6
 {
 	uint8_t bytes[16];
 	char text[48], *end;
+	bool is_strict = call->subroutine != VM_INET_NTOA6 || call->count < 2 || call->arguments[1];
 
 	if (family != LINUX_AF_INET && family != LINUX_AF_INET6)
 		return vm_fail(vm, VM_FAULT_OPERATION, family);
 	if (!vm_read(vm, address, bytes, family == LINUX_AF_INET ? 4 : 16))
 		return false;
-	end = family == LINUX_AF_INET ? put_ipv4(text, bytes) : put_ipv6(text, bytes);
+	end = family == LINUX_AF_INET ? put_ipv4(text, bytes) : put_ipv6(text, bytes, is_strict);
 	vm_return_text(vm, call, text, (uint32_t)(end - text));
 	return true;
 }
@@ -204,14 +245,13 @@ bool vm_call(struct vm_machine *vm, struct vm_call *call)
 
 	switch (call->subroutine) {
 	case VM_ALLOCA:
-		return allocate(vm, arguments[0], &call->result);
+		return allocate(vm, VM_REGION_SCRATCH, arguments[0], &call->result);
 	case VM_BCOPY:
 		return copy_to_scratch(vm, arguments[0], arguments[1], arguments[2]);
 	case VM_CLEAR:
 		return clear(vm, arguments[0], arguments[1]);
 	case VM_COPYIN:
-		return allocate(vm, arguments[1], &call->result) &&
-		       copy_to_scratch(vm, arguments[0], call->result, arguments[1]);
+		return copy_in(vm, arguments[0], arguments[1], &call->result);
 	case VM_COPYINTO:
 		return copy_to_scratch(vm, arguments[0], arguments[2], arguments[1]);
 	case VM_COPYINSTR:
@@ -221,8 +261,10 @@ bool vm_call(struct vm_machine *vm, struct vm_call *call)
 		return copy_out(vm, arguments[0], arguments[1], arguments[2]);
 	case VM_COPYOUTSTR:
 		return copy_string_out(vm, call);
+	case VM_KEEP:
+		return keep_string(vm, arguments[0], &call->result);
 	case VM_SLICE:
-		return vm_read(vm, arguments[0], call->out, MIN_OF(arguments[1], arguments[2]));
+		return slice(vm, arguments[0], call->out, MIN_OF(arguments[1], arguments[2]));
 	case VM_REQUEST:
 		return request(vm, call);
 	case VM_RAND:
@@ -235,10 +277,7 @@ bool vm_call(struct vm_machine *vm, struct vm_call *call)
 		call->result = vm_speculation_begin(vm);
 		return true;
 	case VM_SPECULATE:
-		vm->speculating = true;
-		vm->speculation = arguments[0];
-		return arguments[0] <= vm->program->speculation_count ||
-		       vm_fail(vm, VM_FAULT_OPERATION, arguments[0]);
+		return vm_speculation_enter(vm, arguments[0]);
 	case VM_COMMIT:
 	case VM_DISCARD:
 		return vm_speculation_end(vm, arguments[0], call->subroutine == VM_COMMIT);

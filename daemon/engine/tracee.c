@@ -26,6 +26,8 @@ void tracee_life(struct tracee *tracee, enum life_event event, long detail)
 {
 	if (tracee->process->muted)
 		return;
+	if (event == LIFE_THREAD_STARTED)
+		detail = (long)cpu_syscall(tracee_cpu(tracee));
 	vec_foreach (analysis, &engine_of(tracee)->analyses)
 		if (analysis->life)
 			analysis->life(analysis->context, tracee, event, detail);

@@ -1,10 +1,13 @@
 #include "daemon/script/facts.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statfs.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -109,8 +112,9 @@ static uint64_t stat_field(pid_t pid, unsigned number)
 
 	read_page(pid, "stat", &page);
 	const char *name_end = strrchr(page.text, ')');
+	const char *word = name_end ? skip_words(name_end + 1, number - 3) : "";
 
-	return name_end ? (uint64_t)strtoll(skip_words(name_end + 1, number - 3), NULL, 10) : 0;
+	return isalpha((unsigned char)*word) ? (uint64_t)*word : (uint64_t)strtoll(word, NULL, 10);
 }
 
 static uint64_t count_arguments(pid_t pid)
@@ -129,18 +133,25 @@ static uint64_t count_arguments(pid_t pid)
 
 uint64_t facts_process(pid_t pid, enum vm_process_fact fact)
 {
-	static const uint8_t stat_numbers[] = {
-	        [VM_FACT_PPID] = 4,     [VM_FACT_PGID] = 5,      [VM_FACT_SID] = 6,
-	        [VM_FACT_THREADS] = 20, [VM_FACT_PRIORITY] = 18, [VM_FACT_CPU] = 39};
+	static const uint8_t stat_numbers[VM_FACT_SUID + 1] = {
+	        [VM_FACT_STATE] = 3,        [VM_FACT_PPID] = 4,
+	        [VM_FACT_PGID] = 5,         [VM_FACT_SID] = 6,
+	        [VM_FACT_TERMINAL] = 7,     [VM_FACT_PRIORITY] = 18,
+	        [VM_FACT_NICE] = 19,        [VM_FACT_THREADS] = 20,
+	        [VM_FACT_SIZE_BYTES] = 23,  [VM_FACT_RESIDENT_PAGES] = 24,
+	        [VM_FACT_STACK_START] = 28, [VM_FACT_CPU] = 39,
+	        [VM_FACT_POLICY] = 41};
 	struct page page;
 
-	if (fact > VM_FACT_CPU)
+	if (fact >= ARRAY_SIZE(stat_numbers))
 		return 0;
 	if (stat_numbers[fact])
 		return stat_field(pid, stat_numbers[fact]);
 	if (fact == VM_FACT_ARGC)
 		return count_arguments(pid);
 	read_page(pid, "status", &page);
+	if (fact == VM_FACT_SUID)
+		return field_number(&page, "Uid", 2);
 	return field_number(&page, fact <= VM_FACT_EUID ? "Uid" : "Gid",
 	                    fact == VM_FACT_EUID || fact == VM_FACT_EGID);
 }
@@ -194,6 +205,55 @@ static void put_path(pid_t tid, int fd, char *out, size_t room)
 		snprintf(out, room, "<none>");
 }
 
+/* For a file under no mount point that the thread sees: a socket, a pipe or a memfd, say. */
+static const char *unmounted_type(pid_t tid, int fd)
+{
+	enum {
+		MQUEUE_MAGIC = 0x19800202,
+		PIDFS_MAGIC = 0x50494446
+	};
+	static const struct {
+		unsigned long magic;
+		const char *name;
+	} types[] = {{SOCKFS_MAGIC, "sockfs"},
+	             {PIPEFS_MAGIC, "pipefs"},
+	             {ANON_INODE_FS_MAGIC, "anon_inodefs"},
+	             {TMPFS_MAGIC, "tmpfs"},
+	             {HUGETLBFS_MAGIC, "hugetlbfs"},
+	             {NSFS_MAGIC, "nsfs"},
+	             {MQUEUE_MAGIC, "mqueue"},
+	             {PIDFS_MAGIC, "pidfs"},
+	             {DEVPTS_SUPER_MAGIC, "devpts"},
+	             {PROC_SUPER_MAGIC, "proc"},
+	             {EXT4_SUPER_MAGIC, "ext4"},
+	             {XFS_SUPER_MAGIC, "xfs"},
+	             {BTRFS_SUPER_MAGIC, "btrfs"},
+	             {OVERLAYFS_SUPER_MAGIC, "overlay"}};
+	char path[PROC_PATH_SIZE];
+	struct statfs system;
+
+	descriptor_link(tid, fd, path);
+	bool is_open = statfs(path, &system) == 0;
+
+	for (size_t i = 0; is_open && i < ARRAY_SIZE(types); i++)
+		if (types[i].magic == (unsigned long)system.f_type)
+			return types[i].name;
+	return is_open ? "<unknown>" : "<none>";
+}
+
+/* In mountinfo, a blank or a backslash in a path is written as an octal escape. */
+static void put_unescaped(char *out, size_t room, const char *word)
+{
+	for (; *word && *word != ' ' && room > 1; room--, out++) {
+		*out = *word++;
+		if (*out == '\\' && strspn(word, "01234567") >= 3) {
+			*out = (char)((word[0] & 7) << 6 | (word[1] & 7) << 3 | (word[2] & 7));
+			word += 3;
+		}
+	}
+	*out = '\0';
+}
+
 /* The mount point or the type of a descriptor's file system. */
 static void put_mount(pid_t tid, int fd, bool wants_type, char *out, size_t room)
 {
@@ -202,19 +262,19 @@ static void put_mount(pid_t tid, int fd, bool wants_type, char *out, size_t room
 	char path[PROC_PATH_SIZE], *rest;
 
 	snprintf(path, sizeof(path), "/proc/%d/mountinfo", tid);
-	snprintf(out, room, "<none>");
+	*out = '\0';
 	if (id && file_read(path, LONG_FILE_LIMIT, &table) && table.size) {
 		for (char *line = strtok_r(table.data, "\n", &rest); line;
 		     line = strtok_r(NULL, "\n", &rest)) {
 			const char *dash = strstr(line, " - ");
 
-			if (dash && strtoull(line, NULL, 10) == id) {
-				const char *word = wants_type ? dash + 3 : skip_words(line, 4);
-
-				put_text(out, room, word, strcspn(word, " "));
-			}
+			if (dash && strtoull(line, NULL, 10) == id)
+				put_unescaped(out, room,
+				              wants_type ? dash + 3 : skip_words(line, 4));
 		}
 	}
+	if (!*out)
+		snprintf(out, room, "%s", wants_type ? unmounted_type(tid, fd) : "<none>");
 	buffer_free(&table);
 }
 

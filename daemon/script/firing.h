@@ -37,6 +37,7 @@ struct io_transfer {
 
 struct thread_notes {
 	struct io_transfer transfers[2]; /* a read and a write */
+	bool is_sending_unforeseen;      /* signal-send has not fired for the call under way */
 };
 
 struct thread_notes *firing_notes(struct firing *firing);

@@ -40,7 +40,6 @@ static void add_integer(struct buffer *out, const struct script_format *format,
                         const struct value *value)
 {
 	const struct script_field *field = value->field;
-	unsigned size = format->narrow_size ? format->narrow_size : field->size;
 	char conversion = format->conversion, specification[32];
 
 	if (conversion == 'd' && !field->is_signed)
@@ -48,6 +47,7 @@ static void add_integer(struct buffer *out, const struct script_format *format,
 	if (conversion == 'p')
 		conversion = 'x';
 	bool is_signed = conversion == 'd' || conversion == 'i';
+	unsigned size = format->narrow_size ? format->narrow_size : shown_size(value, is_signed);
 
 	snprintf(specification, sizeof(specification), "%%%s*.*l%c", format->flags, conversion);
 	buffer_printf(out, specification, MAX_OF(format->width, 0), format->precision,

@@ -30,7 +30,7 @@ static void print_bar(struct buffer *out, const struct scale *scale, int64_t cou
 }
 
 static void print_label(struct buffer *out, const struct aggregation_shape *shape, uint32_t bucket,
-                        __int128 value)
+                        __int128 value, bool is_first)
 {
 	bool logarithmic = shape->function == AGGREGATE_LLQUANTIZE;
 	const char *prefix = "";
@@ -42,7 +42,7 @@ static void print_label(struct buffer *out, const struct aggregation_shape *shap
 		prefix = ">= ";
 	if (logarithmic && bucket == shape->words / 2 && shape->low) {
 		aggregation_bucket_value(shape, bucket + 1, &value);
-		prefix = "abs() < ";
+		prefix = is_first ? "< " : "abs() < ";
 	}
 	snprintf(label, sizeof(label), "%s%s%" PRIu64, prefix, value < 0 ? "-" : "",
 	         (uint64_t)(value < 0 ? -value : value));
@@ -62,6 +62,14 @@ static uint32_t widen(const struct aggregation_shape *shape, uint32_t bucket, in
 	return bucket;
 }
 
+/* The bucket around which a histogram with no counts is shown. */
+static uint32_t bucket_when_empty(const struct aggregation_shape *shape)
+{
+	if (shape->function == AGGREGATE_LQUANTIZE)
+		return 1;
+	return shape->words / 2 + (shape->function == AGGREGATE_LLQUANTIZE);
+}
+
 void print_histogram(struct buffer *out, const struct aggregation_shape *shape,
                      const uint64_t *data, int64_t normal)
 {
@@ -78,16 +86,17 @@ void print_histogram(struct buffer *out, const struct aggregation_shape *shape,
 		scale.has_negative |= (int64_t)data[i] < 0;
 	}
 	if (first == shape->words)
-		first = last = shape->function == AGGREGATE_LQUANTIZE ? 1 : shape->words / 2;
+		first = last = bucket_when_empty(shape);
 	buffer_printf(out, "\n%16s %41s %-9s\n", "value",
 	              "------------- Distribution -------------", "count");
+	first = widen(shape, first, -1);
 	last = widen(shape, last, 1);
-	for (uint32_t i = widen(shape, first, -1); i <= last; i++) {
+	for (uint32_t i = first; i <= last; i++) {
 		__int128 value;
 
 		if (!aggregation_bucket_value(shape, i, &value))
 			continue;
-		print_label(out, shape, i, value);
+		print_label(out, shape, i, value, i == first);
 		print_bar(out, &scale, (int64_t)data[i], normal);
 	}
 }

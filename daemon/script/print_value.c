@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "daemon/script/printer_private.h"
 #include "daemon/script/spaces.h"
+#include "vm/vm.h"
 
 bool unpack_values(const struct script_field *fields, size_t count, const uint8_t **at,
                    const uint8_t *end, struct value *values)
@@ -184,14 +185,16 @@ void print_traced(struct printer *printer, const struct value *value)
 	const struct script_field *field = value->field;
 	bool quiet = printer->options->quiet;
 
-	if (field->kind != FIELD_INTEGER)
+	if (field->kind != FIELD_INTEGER) {
 		print_other(printer, value, 33, quiet);
-	else
-		buffer_printf(&printer->out, field->is_signed ? "%s%*" PRId64 : "%s%*" PRIu64,
-		              quiet ? "" : " ",
-		              quiet ? 0
-		                    : widths[field->size] + (field->size == 8 && !field->is_signed),
-		              value_word(value, 0));
+		return;
+	}
+	int width = widths[field->first_size] + (field->first_size == 8 && !field->is_signed);
+	uint64_t word = value_word(value, 0);
+
+	buffer_printf(&printer->out, field->is_signed ? "%s%*" PRId64 : "%s%*" PRIu64,
+	              quiet ? "" : " ", quiet ? 0 : width,
+	              field->is_signed ? word : vm_extend(word, shown_size(value, false)));
 }
 
 void print_key(struct printer *printer, const struct value *value)

@@ -47,6 +47,16 @@ static inline uint64_t value_word(const struct value *value, size_t index)
 	return word;
 }
 
+/* The size at which an integer is printed, with a sign or without. */
+static inline uint32_t shown_size(const struct value *value, bool is_signed)
+{
+	int64_t word = (int64_t)value_word(value, 0);
+
+	if (value->field->is_elastic && word < 0 && word >= (is_signed ? INT32_MIN : -(1LL << 32)))
+		return 4;
+	return value->field->size;
+}
+
 /* printer.c */
 void flush_if_long(struct printer *printer);
 

@@ -11,7 +11,9 @@
 
 static bool glob_matches(const char *glob, const char *name)
 {
-	return !*glob || fnmatch(glob, name, 0) == 0;
+	if (!*glob)
+		return true;
+	return glob[strcspn(glob, "*?[\\")] ? fnmatch(glob, name, 0) == 0 : strcmp(glob, name) == 0;
 }
 
 bool search_matches(const struct search *search, enum vm_name_part part, const char *name)
@@ -89,18 +91,28 @@ static struct probe *add_probe(struct probes *probes, const struct probe *model,
 		map_put(&probes->by_names, names, probe);
 		map_put(&probes->by_id, probe->id, probe);
 	}
+	probes->rates += probe->provider == &profile_provider;
 	vec_push(&probes->all, probe);
 	if (probes->found)
 		vec_push(probes->found, probe);
 	return probe;
 }
 
-static void note_match(struct search *search, const struct probe *probe)
+static void add_clause(struct probes *probes, struct probe *probe, uint32_t clause)
+{
+	if (probe->clauses.count && *vec_last(&probe->clauses) == clause)
+		return;
+	vec_push(&probe->clauses, clause);
+	probes->enablings++;
+}
+
+static void note_match(struct search *search, struct probe *probe)
 {
 	struct probes *probes = search->probes;
-	uintptr_t key = (uintptr_t)search->description;
 
-	map_put(&probes->counts, key, (void *)((uintptr_t)map_get(&probes->counts, key) + 1));
+	probes->counts[search->description->number]++;
+	vec_push(probes->matches, probe);
+	add_clause(probes, probe, search->clause);
 	if (search->object)
 		return;
 	probes->sources |= 1U << probe->source;
@@ -142,8 +154,6 @@ void search_accept(struct search *search, const struct probe *probe)
 	}
 	known->code.is_named |= model.code.is_named;
 	note_match(search, known);
-	if (!known->clauses.count || *vec_last(&known->clauses) != search->clause)
-		vec_push(&known->clauses, search->clause);
 }
 
 static void offer_near(struct search *search, const struct probe *probe)
@@ -175,6 +185,22 @@ void search_offer(struct search *search, const struct probe *probe)
 	else if (search_matches(search, VM_FUNCTION, probe->names[VM_FUNCTION]) &&
 	         search_matches(search, VM_NAME, probe->names[VM_NAME]))
 		search_accept(search, probe);
+}
+
+void search_offer_event(struct search *search, const struct probe *probe)
+{
+	static const char *const kernels[] = {"",     "vmlinux", "genunix",
+	                                      "unix", "kernel",  "mach_kernel"};
+	bool names_kernel = false;
+
+	for (size_t i = 0; i < ARRAY_SIZE(kernels); i++)
+		names_kernel |= strcmp(search->description->parts[VM_MODULE], kernels[i]) == 0;
+	if (names_kernel &&
+	    strcmp(search->description->parts[VM_PROVIDER], search->provider->name) == 0 &&
+	    strcmp(search->description->parts[VM_NAME], probe->names[VM_NAME]) == 0)
+		search_accept(search, probe);
+	else
+		search_offer(search, probe);
 }
 
 /* A followed child's probes are those of the first target. */
@@ -222,14 +248,49 @@ void probes_search(struct probes *probes, const struct script_description *descr
 	}
 }
 
+/* What the descriptions that say the same have matched, so that only the first is searched for. */
+struct known_matches {
+	bool is_known;
+	uint32_t latest_clause;
+	probe_vec probes;
+};
+
+static void enable_matches(struct probes *probes, const struct script_description *description,
+                           uint32_t clause, const struct probe_object *object,
+                           struct known_matches *known)
+{
+	if (!known->is_known) {
+		probes->matches = &known->probes;
+		probes_search(probes, description, clause, object);
+		probes->matches = NULL;
+	} else if (known->latest_clause != clause) {
+		vec_foreach (probe, &known->probes)
+			add_clause(probes, *probe, clause);
+	}
+	known->is_known = true;
+	known->latest_clause = clause;
+}
+
 static void search_all(struct probes *probes, const struct probe_object *object)
 {
 	const struct script *script = probes->script;
+	struct known_matches *known = mem_array(script->different_descriptions + 1, sizeof(*known));
+	size_t work = 0;
 
-	for (uint32_t i = 0; i < script->clauses.count; i++)
+	for (uint32_t i = 0; i < script->clauses.count; i++) {
 		for (const struct script_description *each = script->clauses.items[i].descriptions;
-		     each; each = each->next)
-			probes_search(probes, each, i, object);
+		     each && work <= MATCH_LIMIT; each = each->next) {
+			struct known_matches *matches = &known[each->number];
+			bool is_repeat = matches->is_known && matches->latest_clause == i;
+
+			enable_matches(probes, each, i, object, matches);
+			work += is_repeat ? 0 : matches->probes.count;
+		}
+	}
+	probes->has_too_many |= work > MATCH_LIMIT || probes->enablings > MATCH_LIMIT;
+	for (size_t i = 0; i < script->different_descriptions; i++)
+		vec_free(&known[i].probes);
+	free(known);
 }
 
 bool probes_may_lie_in(const struct probes *probes, const struct probe_object *object)
@@ -265,7 +326,8 @@ static void publish(struct probes *probes, struct probe *probe)
 
 	for (size_t i = 0; i < VM_NAME_PARTS; i++)
 		needed += strlen(probe->names[i]);
-	if (!probes->region || probe->offset || needed > probes->region_size - probes->region_used)
+	if (!probes->region || probe->offset || probes->has_too_many ||
+	    needed > probes->region_size - probes->region_used)
 		return;
 	for (size_t i = 0; i < VM_NAME_PARTS; i++)
 		head.names[i] = put_bytes(probes, probe->names[i], strlen(probe->names[i]) + 1);
@@ -328,6 +390,7 @@ struct probes *probes_create(const struct script *script, const struct probe_tar
 	probes->script = script;
 	probes->targets = targets;
 	probes->next_id = FIRST_FREE_PROBE_ID;
+	probes->counts = mem_array(script->different_descriptions + 1, sizeof(*probes->counts));
 	pthread_mutex_init(&probes->lock, NULL);
 	search_all(probes, NULL);
 	vec_foreach (object, &targets->objects)
@@ -362,7 +425,8 @@ void probes_free(struct probes *probes)
 	map_free(&probes->by_names);
 	map_free(&probes->by_id);
 	map_free(&probes->by_offset);
-	map_free(&probes->counts);
+	free(probes->counts);
+	probes_forget_clauses(probes);
 	map_free(&probes->objects);
 	pthread_mutex_destroy(&probes->lock);
 	free(probes);
@@ -397,7 +461,11 @@ const struct probe *probes_by_offset(struct probes *probes, uint32_t offset)
 
 size_t probes_matched(struct probes *probes, const struct script_description *description)
 {
-	return (uintptr_t)look_up(probes, &probes->counts, (uintptr_t)description);
+	pthread_mutex_lock(&probes->lock);
+	size_t count = probes->counts[description->number];
+
+	pthread_mutex_unlock(&probes->lock);
+	return count;
 }
 
 bool probes_use(const struct probes *probes, enum probe_source source)

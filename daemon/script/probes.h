@@ -31,6 +31,7 @@ struct probe_code {
 	struct image *image;
 	uint64_t addr; /* link-time; of the function, for its entry or return */
 	uint64_t semaphore;
+	uint64_t companion_semaphore; /* of another probe, without which this one is not reached */
 	enum consumer_moment moment;
 	bool is_ifunc;
 	bool is_named; /* exactly, by some description: only then may it have an int3 */

@@ -6,11 +6,13 @@
 
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/mem.h"
 #include "daemon/script/probes_private.h"
 #include "symbols/type.h"
 #include "symbols/usdt.h"
 
 #define LEAST_ROOM (1 << 20)
+#define RATE_LIMIT 1000 /* each has a timer or a sampler of its own */
 #define ROOM_FOR_EACH 512
 #define ROOM_FOR_PATTERNS (32 << 20)
 #define MOST_ROOM (128 << 20)
@@ -151,6 +153,14 @@ static const char *match(void *context, const struct script_description *descrip
 	struct probes *probes = context;
 	const struct provider *provider = named_provider(description);
 
+	if (probes->has_too_many || probes->rates > RATE_LIMIT) {
+		error_set(err,
+		          probes->has_too_many
+		                  ? "the descriptions match probes over the limit of 4 million "
+		                    "times; narrow them, or join clauses"
+		                  : "the limit is 1,000 rates of tick and profile probes");
+		return "D_PDESC_INVAL";
+	}
 	if (probes_matched(probes, description) || probes->script->options->zdefs)
 		return NULL;
 	error_set(err, "probe description %s does not match any probes", description->text);
@@ -185,29 +195,45 @@ static bool same_argument(const struct script_argument *a, const struct script_a
 	return a->slot == b->slot && strcmp(a->type->name, b->type->name) == 0;
 }
 
-static bool has_clause(const struct probes *probes, const struct probe *probe,
-                       const struct script_clause *clause)
+static const probe_vec *probes_of_clause(struct probes *probes, const struct script_clause *clause)
 {
-	vec_foreach (each, &probe->clauses)
-		if (&probes->script->clauses.items[*each] == clause)
-			return true;
-	return false;
+	if (!probes->by_clause) {
+		probes->by_clause =
+		        mem_array(probes->script->clauses.count, sizeof(*probes->by_clause));
+		vec_foreach (probe, &probes->all)
+			vec_foreach (index, &(*probe)->clauses)
+				vec_push(&probes->by_clause[*index], *probe);
+	}
+	return &probes->by_clause[clause - probes->script->clauses.items];
 }
 
-static const char *argument(void *context, const struct script_clause *clause, uint64_t index,
-                            struct script_argument *out, struct error *err)
+static void forget_arguments(struct probes *probes)
 {
-	struct probes *probes = context;
+	map_foreach (entry, &probes->arguments)
+		free(entry->value);
+	map_free(&probes->arguments);
+}
+
+void probes_forget_clauses(struct probes *probes)
+{
+	for (size_t i = 0; probes->by_clause && i < probes->script->clauses.count; i++)
+		vec_free(&probes->by_clause[i]);
+	free(probes->by_clause);
+	forget_arguments(probes);
+}
+
+static const char *common_argument(struct probes *probes, const struct script_clause *clause,
+                                   uint64_t index, struct script_argument *out, struct error *err)
+{
+	const probe_vec *enabled = probes_of_clause(probes, clause);
 	const struct probe *first = NULL;
 
-	vec_foreach (each, &probes->all) {
+	vec_foreach (each, enabled) {
 		const struct probe *probe = *each;
 		const char *const *names = probe->names;
 		struct script_argument found = {0};
 		struct error why;
 
-		if (!has_clause(probes, probe, clause))
-			continue;
 		if (!find_argument(probe, index, &found, &why)) {
 			error_set(err, "args[%" PRId64 "] cannot be used in %s:%s:%s:%s: %s",
 			          (int64_t)index, names[0], names[1], names[2], names[3],
@@ -239,6 +265,25 @@ static const char *argument(void *context, const struct script_clause *clause, u
 	return "D_ARGS_NONE";
 }
 
+/* A clause may have thousands of probes and use args[] thousands of times. */
+static const char *argument(void *context, const struct script_clause *clause, uint64_t index,
+                            struct script_argument *out, struct error *err)
+{
+	struct probes *probes = context;
+
+	if (probes->asked_clause != clause)
+		forget_arguments(probes);
+	probes->asked_clause = clause;
+	const struct script_argument *known = map_get(&probes->arguments, index);
+	const char *tag = known ? NULL : common_argument(probes, clause, index, out, err);
+
+	if (known)
+		*out = *known;
+	else if (!tag)
+		map_put(&probes->arguments, index, mem_dup(out, sizeof(*out)));
+	return tag;
+}
+
 /* If only some probes can, a predicate may tell them apart, so the others are left to fault. */
 static const char * override(void *context, const struct script_clause *clause, struct error *err)
 {
@@ -248,9 +293,9 @@ static const char * override(void *context, const struct script_clause *clause, 
 	for (const struct script_description *each = clause->descriptions; each; each = each->next)
 		if (!probes_matched(probes, each))
 			return NULL; /* its probes are still to come */
-	vec_foreach (probe, &probes->all) {
-		if (!has_clause(probes, *probe, clause))
-			continue;
+	const probe_vec *enabled = probes_of_clause(probes, clause);
+
+	vec_foreach (probe, enabled) {
 		if (probe_can_override(*probe))
 			return NULL;
 		refused = refused ? refused : *probe;
@@ -268,7 +313,8 @@ static const char * override(void *context, const struct script_clause *clause, 
 /* A pattern for functions may match any number of them in a library that is still to come. */
 static uint32_t room_for_probes(const struct probes *probes)
 {
-	uint64_t size = LEAST_ROOM + ROOM_FOR_EACH * (uint64_t)probes->all.count;
+	uint64_t size = LEAST_ROOM + ROOM_FOR_EACH * (uint64_t)probes->all.count +
+	                sizeof(uint32_t) * probes->enablings;
 
 	vec_foreach (clause, &probes->script->clauses) {
 		for (const struct script_description *each = clause->descriptions; each;

@@ -31,6 +31,10 @@ bool search_matches_provider(const struct search *search, const char *name);
  * A probe that lies in no object may have a fixed id, below FIRST_FREE_PROBE_ID. */
 void search_offer(struct search *search, const struct probe *probe);
 
+/* The same for an event that DTrace sees inside the kernel. Scripts name the place there, as in
+ * io:genunix::start or proc::proc_exit:exit, and any function of the kernel's own will do. */
+void search_offer_event(struct search *search, const struct probe *probe);
+
 /* The same, when the provider has matched the function and the name by rules of its own. */
 void search_accept(struct search *search, const struct probe *probe);
 
@@ -54,9 +58,6 @@ struct provider {
 	/* Says why a description that names this provider matched nothing. Returns its tag. */
 	const char *(*explain)(const struct search *search, const probe_object_vec *objects,
 	                       struct error *err);
-
-	/* What the user should know, given the probes that are enabled in one object; or NULL. */
-	const char *(*advise)(const probe_vec *enabled);
 
 	/* The engine's events, for firing_fire (daemon/script/firing.h). */
 	void (*system_call)(struct firing *firing, const struct system_call *call);

@@ -20,7 +20,9 @@ enum {
 
 enum {
 	IO_START = IO_IDS,
-	IO_DONE
+	IO_DONE,
+	IO_WAIT_START,
+	IO_WAIT_DONE
 };
 
 #define NONE (-1)
@@ -44,12 +46,12 @@ static const struct transfer_call {
 
 static void offer(struct search *search)
 {
-	search_offer(search, &(struct probe){.id = IO_START,
-	                                     .names = {NULL, "", "", "start"},
-	                                     .source = SOURCE_SYSTEM_CALLS});
-	search_offer(search, &(struct probe){.id = IO_DONE,
-	                                     .names = {NULL, "", "", "done"},
-	                                     .source = SOURCE_SYSTEM_CALLS});
+	static const char *const names[] = {"start", "done", "wait-start", "wait-done"};
+
+	for (uint32_t i = 0; i < ARRAY_SIZE(names); i++)
+		search_offer_event(search, &(struct probe){.id = IO_START + i,
+		                                           .names = {NULL, "", "", names[i]},
+		                                           .source = SOURCE_SYSTEM_CALLS});
 }
 
 static const char *arguments(const struct probe *probe)
@@ -84,7 +86,7 @@ static void fire(struct firing *firing, uint32_t id, bool writes, uint64_t flags
 	firing_fire(firing, firing_probe(firing, id),
 	            FIRING(identity, 0, (uint64_t)transfer->fd, flags | (writes ? B_WRITE : B_READ),
 	                   size, firing->call->args[1], transfer->position,
-	                   id == IO_DONE && size < transfer->size ? transfer->size - size : 0));
+	                   flags & B_DONE && size < transfer->size ? transfer->size - size : 0));
 }
 
 /* Cuts *size to what the file has left to read. */
@@ -113,24 +115,30 @@ static void start(struct firing *firing, const struct transfer_call *form, bool 
 		                              MIN_OF(transfer->position, (uint64_t)file.st_size));
 	transfer->size = *size;
 	fire(firing, IO_START, writes, 0, *size);
+	fire(firing, IO_WAIT_START, writes, 0, *size);
 }
 
 static void finish(struct firing *firing, bool writes)
 {
 	struct io_transfer *transfer = &firing_notes(firing)->transfers[writes];
 	int64_t result = firing->call->result;
+	uint64_t flags = B_DONE | (result < 0 ? B_ERROR : 0);
 
-	if (transfer->active)
-		fire(firing, IO_DONE, writes, B_DONE | (result < 0 ? B_ERROR : 0),
-		     (uint64_t)MAX_OF(result, 0));
+	if (transfer->active) {
+		fire(firing, IO_DONE, writes, flags, (uint64_t)MAX_OF(result, 0));
+		fire(firing, IO_WAIT_DONE, writes, flags, (uint64_t)MAX_OF(result, 0));
+	}
 	transfer->active = false;
 }
 
 static void system_call(struct firing *firing, const struct system_call *call)
 {
 	const struct transfer_call *form = calls;
+	bool is_enabled = false;
 
-	if (!firing_probe(firing, IO_START) && !firing_probe(firing, IO_DONE))
+	for (uint32_t id = IO_START; id <= IO_WAIT_DONE; id++)
+		is_enabled |= firing_probe(firing, id) != NULL;
+	if (!is_enabled)
 		return;
 	while (form->number != call->number)
 		if (++form == calls + ARRAY_SIZE(calls))

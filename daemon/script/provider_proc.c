@@ -3,9 +3,9 @@
 #include <sys/wait.h>
 
 #include "base/macros.h"
-#include "daemon/script/facts.h"
 #include "daemon/script/firing.h"
 #include "daemon/script/provider.h"
+#include "daemon/script/recipients.h"
 
 enum event {
 	CREATE,
@@ -17,8 +17,12 @@ enum event {
 	LWP_START,
 	LWP_EXIT,
 	SIGNAL_SEND,
-	SIGNAL_HANDLE
+	SIGNAL_HANDLE,
+	SIGNAL_DISCARD,
+	SIGNAL_CLEAR
 };
+
+#define THREAD_AND_PROCESS "xlate <lwpsinfo_t *> ((lwpid_t)arg0);xlate <psinfo_t *> ((pid_t)arg1)"
 
 static const struct {
 	const char *name, *arguments;
@@ -32,10 +36,9 @@ static const struct {
         [EXIT] = {"exit", "(int)arg0;(int)arg1", SOURCE_DAEMON},
         [LWP_START] = {"lwp-start", "", SOURCE_DAEMON},
         [LWP_EXIT] = {"lwp-exit", "", SOURCE_DAEMON},
-        [SIGNAL_SEND] =
-                {"signal-send",
-                 "xlate <lwpsinfo_t *> ((lwpid_t)arg0);xlate <psinfo_t *> ((pid_t)arg1);(int)arg2",
-                 SOURCE_SYSTEM_CALLS},
+        [SIGNAL_SEND] = {"signal-send", THREAD_AND_PROCESS ";(int)arg2", SOURCE_SYSTEM_CALLS},
+        [SIGNAL_DISCARD] = {"signal-discard", THREAD_AND_PROCESS ";(int)arg2", SOURCE_SYSTEM_CALLS},
+        [SIGNAL_CLEAR] = {"signal-clear", "(int)arg0", SOURCE_SYSTEM_CALLS},
         [SIGNAL_HANDLE] = {"signal-handle", "(int)arg0;xlate <siginfo_t *> ((int)arg0)",
                            SOURCE_DAEMON},
 };
@@ -43,9 +46,9 @@ static const struct {
 static void offer(struct search *search)
 {
 	for (uint32_t i = 0; i < ARRAY_SIZE(events); i++)
-		search_offer(search, &(struct probe){.id = PROC_IDS + i,
-		                                     .names = {NULL, "", "", events[i].name},
-		                                     .source = events[i].source});
+		search_offer_event(search, &(struct probe){.id = PROC_IDS + i,
+		                                           .names = {NULL, "", "", events[i].name},
+		                                           .source = events[i].source});
 }
 
 static const char *arguments(const struct probe *probe)
@@ -58,46 +61,55 @@ static void fire(struct firing *firing, enum event event, const uint64_t values[
 	firing_fire(firing, firing_probe(firing, PROC_IDS + event), values);
 }
 
-/* It fires at the entry, since a signal to itself may be the last that the thread does. */
-static void fire_signal_send(struct firing *firing, const struct system_call *call)
+static void fire_sent(struct firing *firing, struct recipient recipient, int signal)
 {
-	const uint64_t *args = call->args;
-	pid_t pid = (pid_t)args[0], tid = pid;
-	uint64_t signal = args[1];
+	const uint64_t *values =
+	        FIRING((uint64_t)recipient.tid, (uint64_t)recipient.pid, (uint64_t)signal);
 
-	switch (call->number) {
-	case SYS_kill:
-	case SYS_rt_sigqueueinfo:
-		break;
-	case SYS_tkill:
-		pid = facts_pid_of(tid);
-		break;
-	case SYS_tgkill:
-	case SYS_rt_tgsigqueueinfo:
-		tid = (pid_t)args[1];
-		signal = args[2];
-		break;
-	case SYS_pidfd_send_signal:
-		pid = tid = (pid_t)facts_descriptor_number(tracee_tid(firing->tracee), (int)args[0],
-		                                           "Pid");
-		break;
-	default:
+	fire(firing, SIGNAL_SEND, values);
+	if (recipient.ignores)
+		fire(firing, SIGNAL_DISCARD, values);
+}
+
+/* If a call succeeds although no recipient was foreseen, the probe fires at its return. */
+static void fire_sending(struct firing *firing, const struct system_call *call)
+{
+	const struct sending sending = sending_of(firing->tracee, call);
+	bool *unforeseen = &firing_notes(firing)->is_sending_unforeseen;
+	recipient_vec recipients = {0};
+
+	if (!sending.signal)
+		return;
+	if (call->returning) {
+		if (*unforeseen && !call->result)
+			fire_sent(firing,
+			          (struct recipient){sending.pid,
+			                             sending.tid ? sending.tid : sending.pid,
+			                             false},
+			          sending.signal);
 		return;
 	}
-	if ((int)signal)
-		fire(firing, SIGNAL_SEND, FIRING((uint64_t)tid, (uint64_t)pid, (uint32_t)signal));
+	recipients_of(firing->tracee, &sending, &recipients);
+	vec_foreach (recipient, &recipients)
+		fire_sent(firing, *recipient, sending.signal);
+	*unforeseen = !recipients.count && !firing->overridden;
+	vec_free(&recipients);
 }
 
 static void system_call(struct firing *firing, const struct system_call *call)
 {
 	bool executes = call->number == SYS_execve || call->number == SYS_execveat;
+	uint64_t result = call->returning && call->result > 0 ? (uint64_t)call->result : 0;
 
 	if (executes && !call->returning)
 		fire(firing, EXEC, FIRING(call->args[call->number == SYS_execveat]));
 	else if (executes && system_call_failed(call->result))
 		fire(firing, EXEC_FAILURE, FIRING((uint64_t)-call->result));
-	else if (!call->returning && firing_probe(firing, PROC_IDS + SIGNAL_SEND))
-		fire_signal_send(firing, call);
+	else if (result && call->number == SYS_rt_sigtimedwait)
+		fire(firing, SIGNAL_CLEAR, FIRING(result));
+	else if (firing_probe(firing, PROC_IDS + SIGNAL_SEND) ||
+	         firing_probe(firing, PROC_IDS + SIGNAL_DISCARD))
+		fire_sending(firing, call);
 }
 
 static void on_signal(struct firing *firing, const siginfo_t *info)

@@ -46,7 +46,8 @@ static void offer(struct search *search)
 	}
 	named = true;
 	for (long number = 0; number < CALL_LIMIT; number++)
-		if (*names[number])
+		if (*names[number] && (search->suggesting || search->description->id ||
+		                       search_matches(search, VM_FUNCTION, names[number])))
 			offer_call(search, number, names[number]);
 }
 
@@ -73,5 +74,15 @@ static void system_call(struct firing *firing, const struct system_call *call)
 		            FIRING(args[0], args[1], args[2], args[3], args[4], args[5]));
 }
 
-const struct provider syscall_provider = {
-        .name = "syscall", .offer = offer, .arguments = arguments, .system_call = system_call};
+/* The call that has made a thread or a process returns in that too, with 0. */
+static void life(struct firing *firing, enum life_event event, long detail)
+{
+	if (event == LIFE_THREAD_STARTED)
+		system_call(firing, &(struct system_call){.returning = true, .number = detail});
+}
+
+const struct provider syscall_provider = {.name = "syscall",
+                                          .offer = offer,
+                                          .arguments = arguments,
+                                          .system_call = system_call,
+                                          .life = life};

@@ -54,6 +54,22 @@ static struct script_operand operand_of(const struct usdt_argument *argument, ui
 	return known ? operand : (struct script_operand){.kind = OPERAND_UNREADABLE};
 }
 
+/* Python 3.11 reaches function-entry and function-return only in the mode of its interpreter that
+ * the semaphore of its line probe turns on. Earlier versions, which lack Py_Version, need none. */
+static uint64_t companion_semaphore(struct image *image, const struct usdt_probe *note)
+{
+	size_t count;
+	const struct usdt_probe *notes = usdt_probes(image, &count);
+
+	if (strcmp(note->provider, "python") != 0 || fnmatch("function__*", note->name, 0) != 0 ||
+	    !image_lookup(image, "Py_Version"))
+		return 0;
+	for (size_t i = 0; i < count; i++)
+		if (strcmp(notes[i].provider, "python") == 0 && strcmp(notes[i].name, "line") == 0)
+			return notes[i].semaphore;
+	return 0;
+}
+
 static void offer_note(struct search *search, const struct usdt_probe *note)
 {
 	struct image *image = search->object->image;
@@ -68,6 +84,7 @@ static void offer_note(struct search *search, const struct usdt_probe *note)
 	                      .number = count,
 	                      .code = {.addr = note->addr,
 	                               .semaphore = note->semaphore,
+	                               .companion_semaphore = companion_semaphore(image, note),
 	                               .moment = ON_INSTRUCTION,
 	                               .operands = operands,
 	                               .operand_count = MAX_OF(count, 1)}};
@@ -141,22 +158,5 @@ static const char *explain(const struct search *search, const probe_object_vec *
 	return NULL;
 }
 
-static bool has_python_probe(const probe_vec *enabled, const char *glob)
-{
-	vec_foreach (probe, enabled)
-		if (strncmp((*probe)->names[VM_PROVIDER], "python", 6) == 0 &&
-		    fnmatch(glob, (*probe)->names[VM_NAME], 0) == 0)
-			return true;
-	return false;
-}
-
-static const char *advise(const probe_vec *enabled)
-{
-	if (!has_python_probe(enabled, "function-*") || has_python_probe(enabled, "line"))
-		return NULL;
-	return "Python 3.11 fires function-entry and function-return only while its line probe is "
-	       "enabled too; add the clause python$target:::line /0/ {}";
-}
-
 const struct provider usdt_provider = {
-        .advise = advise, .offer_in_object = offer, .argument = argument, .explain = explain};
+        .offer_in_object = offer, .argument = argument, .explain = explain};

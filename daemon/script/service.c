@@ -108,8 +108,14 @@ static void want_probe(struct running *running, struct choice *choice, const str
 		host_warn(running->host,
 		          "there is no room for so many probes, and some are not enabled; "
 		          "narrow the descriptions");
-	if (want.addr)
+	if (!want.addr)
+		return;
+	choice_want(choice, &want);
+	if (probe->code.companion_semaphore) {
+		want.semaphore = probe->code.companion_semaphore;
+		want.consumer.id = 0; /* which has no clauses */
 		choice_want(choice, &want);
+	}
 }
 
 static void choose(void *context, struct choice *choice)
@@ -133,12 +139,6 @@ static void choose(void *context, struct choice *choice)
 		want_probe(running, choice, *probe, is_one_of_pair(moments, *probe));
 	for (size_t i = 0; i < ARRAY_SIZE(moments); i++)
 		map_free(&moments[i]);
-	for (const struct provider *const *each = providers; *each; each++) {
-		const char *advice = (*each)->advise ? (*each)->advise(&found) : NULL;
-
-		if (advice)
-			host_warn(running->host, "%s", advice);
-	}
 	vec_free(&found);
 }
 

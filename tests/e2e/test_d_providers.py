@@ -341,13 +341,15 @@ def test_listing_a_process(lab):
         assert row in rows
 
 
-def test_python(lab):
-    (lab.dir / "p.py").write_text("def work(): pass\nfor _ in range(25): work()\n")
-    script = 'python$target:::function-entry /copyinstr(arg1) == "work"/ { @ = count(); }'
-    command = ["/usr/bin/python3", "-S", "p.py"]
-    assert "python$target:::line" in trace_command(lab, command, "-qn", script).stderr
-    process = trace_command(lab, command, "-qn", script + "python$target:::line /0/ {}")
-    assert process.lines == ["25"] and ":::line" not in process.stderr
+@pytest.mark.parametrize("names", [["entry"], ["return"], ["entry", "return"]])
+def test_python(lab, names):
+    (lab.dir / "p.py").write_text(
+        "def work(n): return 1 // n\n"
+        "for n in range(25):\n    try: work(n % 5)\n    except ZeroDivisionError: pass\n")
+    script = "".join(f'python$target:::function-{name} /copyinstr(arg1) == "work"/'
+                     "{ @[probename] = count(); }" for name in names)
+    process = trace_command(lab, ["/usr/bin/python3", "-S", "p.py"], "-qn", script)
+    assert process.lines == [f"function-{name} 25" for name in names]
 
 
 def test_java_monitors(lab):
