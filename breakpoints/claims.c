@@ -1,5 +1,7 @@
 #include "breakpoints/claims.h"
 
+#include <stdatomic.h>
+
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
@@ -15,6 +17,7 @@ struct claim {
 };
 
 struct claims {
+	atomic_uint references;
 	struct map chunks; /* in place of a pointer, each has a bit for every byte that is taken */
 	struct map by_unit;
 };
@@ -48,7 +51,13 @@ static void set_taken(struct claims *claims, const struct claim *claim, bool is_
 
 struct claims *claims_create(void)
 {
-	return mem_zalloc(sizeof(struct claims));
+	return claims_retain(mem_zalloc(sizeof(struct claims)));
+}
+
+struct claims *claims_retain(struct claims *claims)
+{
+	claims->references++;
+	return claims;
 }
 
 struct claims *claims_copy(const struct claims *claims)
@@ -63,7 +72,7 @@ struct claims *claims_copy(const struct claims *claims)
 
 void claims_destroy(struct claims *claims)
 {
-	if (!claims)
+	if (!claims || --claims->references)
 		return;
 	map_foreach (entry, &claims->by_unit)
 		for (struct claim *claim = entry->value, *next; claim; claim = next) {

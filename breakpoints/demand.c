@@ -33,8 +33,40 @@ static struct demand *find(const struct demands *demands, uint64_t addr)
 	return unit ? map_get(&demands->units, unit->addr) : NULL;
 }
 
+static void free_units(struct map *units, struct share *share)
+{
+	if (share_leave(share)) {
+		map_foreach (entry, units) {
+			struct demand *demand = entry->value;
+
+			vec_free(&demand->wants);
+			free(demand);
+		}
+		map_free(units);
+	}
+	*units = (struct map){0};
+}
+
+static void make_own(struct demands *demands)
+{
+	if (!share_has_others(&demands->share))
+		return;
+	struct map common = demands->units;
+
+	map_unshare(&demands->units);
+	map_foreach (entry, &demands->units) {
+		struct demand *demand = mem_dup(entry->value, sizeof(*demand));
+
+		vec_unshare(&demand->wants);
+		entry->value = demand;
+	}
+	free_units(&common, &demands->share);
+}
+
+/* The way to a demand that is to be changed. */
 static struct demand *demand_at(struct demands *demands, uint64_t addr)
 {
+	make_own(demands);
 	const struct unit *unit = demands->code ? code_unit_at(demands->code, addr) : NULL;
 
 	if (!unit || unit->problem)
@@ -51,20 +83,23 @@ static struct demand *demand_at(struct demands *demands, uint64_t addr)
 
 void demands_clear(struct demands *demands)
 {
-	map_foreach (entry, &demands->units) {
-		struct demand *demand = entry->value;
-
+	map_foreach (entry, &demands->units)
 		vec_push(&demands->dirty, entry->key);
-		vec_free(&demand->wants);
-		free(demand);
-	}
-	map_free(&demands->units);
+	free_units(&demands->units, &demands->share);
 }
 
 void demands_free(struct demands *demands)
 {
-	demands_clear(demands);
+	free_units(&demands->units, &demands->share);
 	vec_free(&demands->dirty);
+}
+
+void demands_share(struct demands *copy, struct demands *demands)
+{
+	*copy = (struct demands){.code = demands->code,
+	                         .bias = demands->bias,
+	                         .units = demands->units,
+	                         .share = share_extend(&demands->share)};
 }
 
 static bool leads_to_unit(const struct unit_exit *exit)
@@ -127,9 +162,10 @@ static bool wants_frame(const struct unit *unit, const struct want *want)
 /* `first`, and then the demands that its exits lead to, however far. The caller frees the list. */
 static demand_vec reachable(struct demands *demands, struct demand *first)
 {
+	static __thread unsigned visits;
 	demand_vec found = {0};
 
-	first->visit = ++demands->visit;
+	first->visit = ++visits;
 	vec_push(&found, first);
 	for (size_t done = 0; done < found.count; done++) {
 		const struct unit *unit = found.items[done]->unit;
@@ -139,8 +175,8 @@ static demand_vec reachable(struct demands *demands, struct demand *first)
 			struct demand *next =
 			        leads_to_unit(exit) ? demand_at(demands, exit->target) : NULL;
 
-			if (next && next->visit != demands->visit) {
-				next->visit = demands->visit;
+			if (next && next->visit != visits) {
+				next->visit = visits;
 				vec_push(&found, next);
 			}
 		}
@@ -210,6 +246,11 @@ bool demands_add(struct demands *demands, const struct want *want)
 
 enum following demands_follow(struct demands *demands, uint64_t addr, bool may_trap)
 {
+	const struct demand *known = find(demands, addr);
+
+	/* A forked child meets many tail calls that need no change, and so no copy of its own. */
+	if (known && known->exits && known->exits_may_trap == may_trap)
+		return FOLLOW_DONE;
 	struct demand *demand = demand_at(demands, addr);
 
 	if (!demand)
@@ -222,6 +263,10 @@ enum following demands_follow(struct demands *demands, uint64_t addr, bool may_t
 
 void demands_mind_handler(struct demands *demands, uint64_t addr)
 {
+	const struct demand *known = find(demands, addr);
+
+	if (known && known->handler)
+		return;
 	struct demand *demand = demand_at(demands, addr);
 
 	if (!demand || demand->unit->addr != addr || site_needs_trap(demands, addr))

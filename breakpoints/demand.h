@@ -4,6 +4,7 @@
 #include <stdbool.h>
 
 #include "base/map.h"
+#include "base/share.h"
 #include "base/vec.h"
 #include "breakpoints/plan.h"
 #include "breakpoints/want.h"
@@ -15,14 +16,15 @@ struct trampoline;
 struct demands {
 	struct code *code; /* borrowed */
 	uint64_t bias;
-	struct map units;  /* a unit's address -> its demand */
-	address_vec dirty; /* units whose trampolines may have to change */
-	unsigned visit;
+	struct map units;   /* a unit's address -> its demand */
+	address_vec dirty;  /* units whose trampolines may have to change */
+	struct share share; /* of the units */
 };
 
 /* Forgets every want, and marks the units that had one. */
 void demands_clear(struct demands *demands);
 void demands_free(struct demands *demands);
+void demands_share(struct demands *copy, struct demands *demands); /* copied only if needed */
 
 /* Whether the want may not have an int3, and is known to need one. */
 bool demands_leave_out(struct demands *demands, const struct want *want);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "base/mem.h"
 #include "breakpoints/instruction_x86_64.h"
 #include "tracer/memory.h"
 
@@ -17,10 +18,21 @@ static bool is_trap(const struct journal_record *record)
 	return record->kind == RECORD_PATCH && record->value;
 }
 
+static void make_own(struct journal *journal)
+{
+	if (!share_has_others(&journal->share))
+		return;
+	struct journal common = *journal;
+
+	journal_copy(journal, &common);
+	journal_free(&common);
+}
+
 void journal_add(struct journal *journal, const struct journal_record *record)
 {
 	size_t index = journal->records.count;
 
+	make_own(journal);
 	journal_remove(journal, record->addr);
 	if (journal->vacant.count) {
 		index = journal->vacant.items[--journal->vacant.count];
@@ -35,10 +47,11 @@ void journal_add(struct journal *journal, const struct journal_record *record)
 
 void journal_remove(struct journal *journal, uint64_t addr)
 {
+	if (!map_get(&journal->places, addr))
+		return;
+	make_own(journal);
 	size_t place = (size_t)map_remove(&journal->places, addr);
 
-	if (!place)
-		return;
 	journal->traps -= is_trap(&journal->records.items[place - 1]);
 	journal->records.items[place - 1] = (struct journal_record){0};
 	vec_push(&journal->vacant, (uint32_t)place - 1);
@@ -55,47 +68,58 @@ const struct journal_record *journal_find(const struct journal *journal, uint64_
 void journal_copy(struct journal *copy, const struct journal *journal)
 {
 	*copy = *journal;
+	copy->share = (struct share){0};
 	vec_unshare(&copy->records);
 	vec_unshare(&copy->vacant);
 	map_unshare(&copy->places);
 }
 
+void journal_share(struct journal *copy, struct journal *journal)
+{
+	*copy = *journal;
+	copy->share = share_extend(&journal->share);
+}
+
 void journal_free(struct journal *journal)
 {
-	vec_free(&journal->records);
-	vec_free(&journal->vacant);
-	map_free(&journal->places);
+	if (share_leave(&journal->share)) {
+		vec_free(&journal->records);
+		vec_free(&journal->vacant);
+		map_free(&journal->places);
+	}
 	*journal = (struct journal){0};
+}
+
+static bool write_records(const struct journal *journal, const struct memory *memory,
+                          const struct agent_config *config, size_t from, size_t to)
+{
+	return from >= to ||
+	       memory_write(memory, (uintptr_t)config->journal + from * sizeof(*config->journal),
+	                    &journal->records.items[from], (to - from) * sizeof(*config->journal));
+}
+
+bool journal_write_ahead(struct journal *journal, const struct memory *memory,
+                         const struct agent_config *config)
+{
+	journal->dirty_to = journal->dirty_from < journal->written
+	                            ? MIN_OF(journal->dirty_to, journal->written)
+	                            : 0;
+	return write_records(journal, memory, config, journal->written, journal->records.count);
 }
 
 bool journal_flush(struct journal *journal, const struct memory *memory, uint64_t agent,
                    const struct agent_config *config)
 {
 	uint64_t count = journal->records.count;
-	size_t from = journal->dirty_from, to = journal->dirty_to;
+	size_t from = journal->dirty_from, to = journal->dirty_to, written = journal->written;
 
 	journal->dirty_from = journal->dirty_to = 0;
-	return !to ||
-	       (memory_write(memory, (uintptr_t)config->journal + from * sizeof(*config->journal),
-	                     &journal->records.items[from],
-	                     (to - from) * sizeof(*config->journal)) &&
+	journal->written = count;
+	return write_records(journal, memory, config, from, to) &&
+	       (count == written ||
 	        memory_write(memory,
 	                     agent + CONFIG_AT + offsetof(struct agent_config, journal_count),
 	                     &count, sizeof(count)));
-}
-
-static int by_rising_rank(const void *left, const void *right)
-{
-	const struct journal_record *a = left, *b = right;
-
-	return a->rank != b->rank ? COMPARE(a->rank, b->rank) : COMPARE(a->addr, b->addr);
-}
-
-static int by_falling_rank(const void *left, const void *right)
-{
-	const struct journal_record *a = left, *b = right;
-
-	return a->rank != b->rank ? COMPARE(b->rank, a->rank) : COMPARE(a->addr, b->addr);
 }
 
 static void move_semaphore(const struct memory *memory, uint64_t addr, bool undo)
@@ -113,53 +137,84 @@ static bool is_patch(const struct journal_record *record)
 	return record->kind == RECORD_PATCH && record->size <= sizeof(record->patched);
 }
 
+/* The records' indexes by rank, and otherwise in their own order. The caller frees the list. */
+static uint32_t *order_by_rank(const record_vec *records, bool falling)
+{
+	uint32_t *order = mem_array(records->count, sizeof(*order));
+	size_t next[UINT8_MAX + 2] = {0};
+	uint8_t flip = falling ? UINT8_MAX : 0;
+
+	vec_foreach (record, records)
+		next[(record->rank ^ flip) + 1]++;
+	for (size_t rank = 1; rank < ARRAY_SIZE(next); rank++)
+		next[rank] += next[rank - 1];
+	for (size_t i = 0; i < records->count; i++)
+		order[next[records->items[i].rank ^ flip]++] = (uint32_t)i;
+	return order;
+}
+
 /* Patches of one rank that start on one page take one write. Returns how many there were. */
-static size_t patch_page(const struct journal_record *first, size_t count,
+static size_t patch_page(const struct journal_record *records, const uint32_t *order, size_t count,
                          const struct memory *memory, bool undo)
 {
+	const struct journal_record *first = &records[order[0]];
 	uint8_t bytes[PAGE_BYTES + sizeof(first->patched)];
-	size_t taken = 0, size = 0;
+	uint64_t start = first->addr, end = start;
+	size_t taken = 0;
 	bool changed = false;
 
-	for (; taken < count && is_patch(&first[taken]) && first[taken].rank == first->rank &&
-	       first[taken].addr / PAGE_BYTES == first->addr / PAGE_BYTES;
-	     taken++)
-		size = MAX_OF(size, first[taken].addr - first->addr + first[taken].size);
-	if (!memory_read(memory, first->addr, bytes, size))
-		return taken;
-	for (const struct journal_record *record = first; record < first + taken; record++) {
-		uint8_t *at = &bytes[record->addr - first->addr];
+	for (; taken < count; taken++) {
+		const struct journal_record *record = &records[order[taken]];
 
-		if (memcmp(at, undo ? record->patched : record->original, record->size))
-			continue;
-		memcpy(at, undo ? record->original : record->patched, record->size);
-		changed = true;
+		if (!is_patch(record) || record->rank != first->rank ||
+		    record->addr / PAGE_BYTES != first->addr / PAGE_BYTES)
+			break;
+		start = MIN_OF(start, record->addr);
+		end = MAX_OF(end, record->addr + record->size);
+	}
+	if (!memory_read(memory, start, bytes, end - start))
+		return taken;
+	for (size_t i = 0; i < taken; i++) {
+		const struct journal_record *record = &records[order[i]];
+		const uint8_t *from = undo ? record->patched : record->original;
+		const uint8_t *to = undo ? record->original : record->patched;
+		uint8_t *at = &bytes[record->addr - start], differs = 0;
+
+		/* For so few bytes, these loops are several times as quick as the library's. */
+		for (size_t byte = 0; byte < record->size; byte++)
+			differs |= at[byte] ^ from[byte];
+		for (size_t byte = 0; !differs && byte < record->size; byte++)
+			at[byte] = to[byte];
+		changed |= !differs;
 	}
 	if (changed)
-		memory_write(memory, first->addr, bytes, size);
+		memory_write(memory, start, bytes, end - start);
 	return taken;
 }
 
 static void change(const record_vec *records, const struct memory *memory, bool undo)
 {
+	uint32_t *order = order_by_rank(records, undo);
+
 	for (size_t i = 0; i < records->count;) {
-		const struct journal_record *record = &records->items[i];
+		const struct journal_record *record = &records->items[order[i]];
 
 		if (record->kind == RECORD_SEMAPHORE)
 			move_semaphore(memory, record->addr, undo);
-		i += is_patch(record) ? patch_page(record, records->count - i, memory, undo) : 1;
+		i += is_patch(record) ? patch_page(records->items, order + i, records->count - i,
+		                                   memory, undo)
+		                      : 1;
 	}
+	free(order);
 }
 
-void records_apply(record_vec *records, const struct memory *memory)
+void records_apply(const record_vec *records, const struct memory *memory)
 {
-	vec_sort(records, by_rising_rank);
 	change(records, memory, false);
 }
 
-void records_undo(record_vec *records, const struct memory *memory)
+void records_undo(const record_vec *records, const struct memory *memory)
 {
-	vec_sort(records, by_falling_rank);
 	change(records, memory, true);
 }
 

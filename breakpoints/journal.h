@@ -5,11 +5,16 @@
 
 #include "agent/local.h"
 #include "base/map.h"
+#include "base/share.h"
 #include "base/vec.h"
 
 struct memory;
 
 typedef VEC(struct journal_record) record_vec;
+
+enum {
+	LARGEST_PATCH = sizeof((struct journal_record){0}.patched)
+};
 
 /* The daemon's copy. A zeroed one is empty. */
 struct journal {
@@ -17,23 +22,31 @@ struct journal {
 	VEC(uint32_t) vacant;
 	struct map places; /* a record's address -> its index + 1 */
 	size_t dirty_from, dirty_to;
+	size_t written; /* how many records the target has been told of */
 	size_t traps;
+	struct share share;
 };
 
 void journal_add(struct journal *journal, const struct journal_record *record);
 void journal_remove(struct journal *journal, uint64_t addr);
 const struct journal_record *journal_find(const struct journal *journal, uint64_t addr);
 void journal_copy(struct journal *copy, const struct journal *journal);
+void journal_share(struct journal *copy, struct journal *journal); /* a copy, made only if needed */
 void journal_free(struct journal *journal);
+
+/* Writes the records that lie past the end of the target's journal. They count only from the next
+ * flush, which is then quick, so the target may be running. */
+bool journal_write_ahead(struct journal *journal, const struct memory *memory,
+                         const struct agent_config *config);
 
 /* Writes what has changed to the journal of the agent at that address. */
 bool journal_flush(struct journal *journal, const struct memory *memory, uint64_t agent,
                    const struct agent_config *config);
 
 /* Makes or undoes patches and semaphores, with every thread stopped. Code that is not as expected
- * is left alone. Reorders the records. */
-void records_apply(record_vec *records, const struct memory *memory);
-void records_undo(record_vec *records, const struct memory *memory);
+ * is left alone. It is quickest if the records of each page stand together. */
+void records_apply(const record_vec *records, const struct memory *memory);
+void records_undo(const record_vec *records, const struct memory *memory);
 
 /* Where the long jump that a record planted at pc leads, or 0. */
 uint64_t record_jump_target(const struct journal_record *record, uint64_t pc);

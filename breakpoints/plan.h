@@ -46,7 +46,8 @@ struct plan_site {
 struct claims;
 struct claims *claims_create(void);
 struct claims *claims_copy(const struct claims *claims);
-void claims_destroy(struct claims *claims); /* accepts NULL */
+struct claims *claims_retain(struct claims *claims); /* nobody may change them from then on */
+void claims_destroy(struct claims *claims);          /* drops one reference; accepts NULL */
 
 struct plan_limits {
 	bool trap_only;

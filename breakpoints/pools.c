@@ -19,18 +19,47 @@ bool pool_reaches(uint64_t addr, uint64_t size, struct reach reach)
 	return MAX_OF(addr + size, reach.end) - MIN_OF(addr, reach.start) < INT32_MAX;
 }
 
-static struct extent *reuse(struct pool *pool, uint64_t size)
+static void free_pool(struct pool *pool)
 {
-	for (size_t i = 0; pool->vacant && i < pool->extents.count; i++) {
-		struct extent *extent = &pool->extents.items[pool->rover];
+	if (!share_leave(&pool->share))
+		return;
+	vec_foreach (extent, &pool->extents)
+		trampoline_release(extent->trampoline);
+	vec_free(&pool->extents);
+	map_free(&pool->vacant);
+}
 
-		pool->rover = (pool->rover + 1) % pool->extents.count;
-		if (!extent->trampoline && extent->size == size) {
-			pool->vacant--;
-			return extent;
-		}
+static void make_own(struct pool *pool)
+{
+	if (!share_has_others(&pool->share))
+		return;
+	struct pool common = *pool;
+
+	pool->share = (struct share){0};
+	vec_unshare(&pool->extents);
+	map_unshare(&pool->vacant);
+	vec_foreach (extent, &pool->extents)
+		if (extent->trampoline)
+			extent->trampoline->references++;
+	free_pool(&common);
+}
+
+static struct extent *take_extent(struct pool *pool, uint64_t size)
+{
+	make_own(pool);
+	size_t place = (size_t)map_remove(&pool->vacant, size);
+
+	if (!place) {
+		vec_push(&pool->extents,
+		         (struct extent){.addr = pool->addr + pool->used, .size = size});
+		pool->used += size;
+		return vec_last(&pool->extents);
 	}
-	return NULL;
+	struct extent *extent = &pool->extents.items[place - 1];
+
+	if (extent->next_vacant)
+		map_put(&pool->vacant, size, (void *)extent->next_vacant);
+	return extent;
 }
 
 uint64_t pools_allocate(pool_vec *pools, struct reach reach, struct trampoline *trampoline,
@@ -39,21 +68,15 @@ uint64_t pools_allocate(pool_vec *pools, struct reach reach, struct trampoline *
 	uint64_t size = ALIGN_UP(trampoline->code.size, POOL_GRAIN);
 
 	vec_foreach (pool, pools) {
-		if (!pool_reaches(pool->addr, pool->size, reach))
+		if (!pool_reaches(pool->addr, pool->size, reach) ||
+		    (pool->used + size > pool->size / (sparing ? STUB_SHARE : 1) &&
+		     !map_get(&pool->vacant, size)))
 			continue;
-		struct extent *extent = reuse(pool, size);
+		struct extent *extent = take_extent(pool, size);
 
-		if (!extent && pool->used + size <= pool->size / (sparing ? STUB_SHARE : 1)) {
-			vec_push(&pool->extents,
-			         (struct extent){pool->addr + pool->used, size, NULL});
-			pool->used += size;
-			extent = vec_last(&pool->extents);
-		}
-		if (extent) {
-			extent->trampoline = trampoline;
-			trampoline->references++;
-			return extent->addr;
-		}
+		extent->trampoline = trampoline;
+		trampoline->references++;
+		return extent->addr;
 	}
 	return 0;
 }
@@ -69,13 +92,18 @@ static struct pool *pool_at(const pool_vec *pools, uint64_t addr)
 void pools_deallocate(pool_vec *pools, uint64_t addr)
 {
 	struct pool *pool = pool_at(pools, addr);
-	struct extent *extent = pool ? vec_floor(&pool->extents, addr, addr) : NULL;
+
+	if (!pool)
+		return;
+	make_own(pool);
+	struct extent *extent = vec_floor(&pool->extents, addr, addr);
 
 	if (!extent || !extent->trampoline)
 		return;
 	trampoline_release(extent->trampoline);
 	extent->trampoline = NULL;
-	pool->vacant++;
+	extent->next_vacant = (size_t)map_get(&pool->vacant, extent->size);
+	map_put(&pool->vacant, extent->size, (void *)(extent - pool->extents.items + 1));
 }
 
 uint64_t pools_size_for(uint64_t bytes)
@@ -110,7 +138,11 @@ const struct trampoline *pools_find(const pool_vec *pools, uint64_t pc)
 	const struct pool *pool = pool_at(pools, pc);
 	const struct extent *extent = pool ? vec_floor(&pool->extents, addr, pc) : NULL;
 
-	return extent && pc < extent->addr + extent->size ? extent->trampoline : NULL;
+	/* One that has only been given its room is not there yet. */
+	return extent && pc < extent->addr + extent->size && extent->trampoline &&
+	                       extent->trampoline->addr
+	               ? extent->trampoline
+	               : NULL;
 }
 
 bool pools_hold(const pool_vec *pools, uint64_t pc)
@@ -118,24 +150,17 @@ bool pools_hold(const pool_vec *pools, uint64_t pc)
 	return pool_at(pools, pc);
 }
 
-void pools_copy(pool_vec *copy, const pool_vec *pools)
+void pools_share(pool_vec *copy, pool_vec *pools)
 {
-	*copy = *pools;
-	vec_unshare(copy);
-	vec_foreach (pool, copy) {
-		vec_unshare(&pool->extents);
-		vec_foreach (extent, &pool->extents)
-			if (extent->trampoline)
-				extent->trampoline->references++;
+	vec_foreach (pool, pools) {
+		share_extend(&pool->share);
+		vec_push(copy, *pool);
 	}
 }
 
 void pools_free(pool_vec *pools)
 {
-	vec_foreach (pool, pools) {
-		vec_foreach (extent, &pool->extents)
-			trampoline_release(extent->trampoline);
-		vec_free(&pool->extents);
-	}
+	vec_foreach (pool, pools)
+		free_pool(pool);
 	vec_free(pools);
 }

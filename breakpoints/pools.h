@@ -3,6 +3,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/map.h"
+#include "base/share.h"
 #include "base/vec.h"
 
 struct maps;
@@ -15,12 +17,14 @@ enum {
 struct extent {
 	uint64_t addr, size;
 	struct trampoline *trampoline; /* a reference; NULL once it is free again */
+	size_t next_vacant;            /* of the same size, as one more than its index; or 0 */
 };
 
 struct pool {
 	uint64_t addr, size, used;
 	VEC(struct extent) extents; /* by address */
-	size_t vacant, rover;
+	struct map vacant;          /* a size -> one more than the index of a free extent */
+	struct share share;
 };
 
 typedef VEC(struct pool) pool_vec;
@@ -44,5 +48,5 @@ bool pool_reaches(uint64_t addr, uint64_t size, struct reach reach);
 const struct trampoline *pools_find(const pool_vec *pools, uint64_t pc); /* or NULL */
 bool pools_hold(const pool_vec *pools, uint64_t pc);
 
-void pools_copy(pool_vec *copy, const pool_vec *pools);
+void pools_share(pool_vec *copy, pool_vec *pools); /* a copy, made only if needed */
 void pools_free(pool_vec *pools);

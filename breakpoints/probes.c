@@ -1,8 +1,9 @@
-/* The objects of an address space, and looking things up in them. commit.c changes them. */
+/* The objects of an address space, and looking things up in them. change.h changes them. */
 #include "breakpoints/probes.h"
 
 #include "base/macros.h"
 #include "base/mem.h"
+#include "breakpoints/settle.h"
 #include "breakpoints/trampoline.h"
 #include "symbols/image.h"
 
@@ -19,6 +20,7 @@ struct object *probes_add_object(struct probes *probes, struct image *img, uint6
 	                          .start = start,
 	                          .end = end,
 	                          .bias = bias,
+	                          .patched_pages = mem_zalloc(sizeof(struct patched_pages)),
 	                          .claims = claims_create(),
 	                          .demands.bias = bias};
 	vec_push(&probes->objects, object);
@@ -48,8 +50,7 @@ void probes_abandon(struct probes *probes)
 		struct object *object = *each;
 
 		vec_foreach (replacement, &object->replacements)
-			if (replacement->trampoline && replacement->trampoline->addr)
-				pools_deallocate(&probes->pools, replacement->trampoline->addr);
+			pools_deallocate(&probes->pools, replacement->room);
 		drop_plans(object);
 		vec_free(&object->next_semaphores);
 		object->next_semaphores = object->semaphores;
@@ -57,12 +58,46 @@ void probes_abandon(struct probes *probes)
 	}
 }
 
-static void free_object(struct object *object)
+static void drop_trampolines(struct object *object)
 {
-	drop_plans(object);
+	if (!share_leave(&object->share))
+		return;
 	map_foreach (entry, &object->trampolines)
 		trampoline_release(entry->value);
 	map_free(&object->trampolines);
+	patched_pages_forget(object->patched_pages);
+	free(object->patched_pages);
+}
+
+void object_will_change(struct object *object)
+{
+	if (!share_has_others(&object->share)) {
+		patched_pages_forget(object->patched_pages);
+		return;
+	}
+	struct object common = *object;
+
+	object->share = (struct share){0};
+	object->patched_pages = mem_zalloc(sizeof(struct patched_pages));
+	map_unshare(&object->trampolines);
+	map_foreach (entry, &object->trampolines)
+		((struct trampoline *)entry->value)->references++;
+	drop_trampolines(&common);
+}
+
+void object_clear_demands(struct object *object)
+{
+	if (!object->demands.units.count) /* as in a child that did not inherit them */
+		map_foreach (entry, &object->trampolines)
+			vec_push(&object->demands.dirty, entry->key);
+	demands_clear(&object->demands);
+	object->next_semaphores.count = 0;
+}
+
+static void free_object(struct object *object)
+{
+	drop_plans(object);
+	drop_trampolines(object);
 	demands_free(&object->demands);
 	claims_destroy(object->claims);
 	vec_free(&object->semaphores);
@@ -71,36 +106,56 @@ static void free_object(struct object *object)
 	free(object);
 }
 
-void probes_drop_object(struct probes *probes, struct object *object)
+void probes_flush_journal(struct probes *probes)
 {
-	map_foreach (entry, &object->trampolines)
-		probes_retire(probes, entry->value);
-	vec_foreach (semaphore, &object->semaphores)
-		journal_remove(&probes->journal, *semaphore + object->bias);
 	if (probes->residence.agent)
 		journal_flush(&probes->journal, &probes->memory, probes->residence.agent,
 		              &probes->residence.config);
-	vec_remove_value(&probes->objects, object);
-	free_object(object);
 }
 
-void probes_retire(struct probes *probes, const struct trampoline *trampoline)
+void probes_record_pool(struct probes *probes, enum record_kind kind, uint64_t addr, uint64_t size)
 {
-	if (!trampoline->addr)
+	if (kind == RECORD_FREE)
+		journal_remove(&probes->journal, addr);
+	else if (addr)
+		journal_add(&probes->journal,
+		            &(struct journal_record){.addr = addr, .value = size, .kind = kind});
+	probes_flush_journal(probes);
+}
+
+void probes_free_room(struct probes *probes, const struct trampoline *trampoline)
+{
+	if (!trampoline->addr || probes->pinned)
 		return;
+	for (size_t i = 0; probes->steps.count && i < trampoline->marks.count; i++) {
+		uint64_t pc = trampoline->addr + trampoline->marks.items[i].offset;
+
+		pools_deallocate(&probes->pools, (uintptr_t)map_remove(&probes->steps, pc));
+	}
+	pools_deallocate(&probes->pools, trampoline->addr);
+}
+
+static void forget_patches(struct probes *probes, const struct trampoline *trampoline)
+{
 	vec_foreach (window, &trampoline->windows) {
 		struct patch patches[PATCHES_PER_WINDOW];
 
 		for (size_t i = trampoline_patches(trampoline, window, patches); i--;)
 			journal_remove(&probes->journal, patches[i].addr);
 	}
-	if (probes->pinned)
-		return;
-	vec_foreach (mark, &trampoline->marks)
-		pools_deallocate(
-		        &probes->pools,
-		        (uintptr_t)map_remove(&probes->steps, trampoline->addr + mark->offset));
-	pools_deallocate(&probes->pools, trampoline->addr);
+}
+
+void probes_drop_object(struct probes *probes, struct object *object)
+{
+	map_foreach (entry, &object->trampolines) {
+		forget_patches(probes, entry->value);
+		probes_free_room(probes, entry->value);
+	}
+	vec_foreach (semaphore, &object->semaphores)
+		journal_remove(&probes->journal, *semaphore + object->bias);
+	probes_flush_journal(probes);
+	vec_remove_value(&probes->objects, object);
+	free_object(object);
 }
 
 static void sort_distinct(address_vec *addresses)
@@ -147,16 +202,16 @@ static const struct trampoline *plan_one(struct probes *probes, struct object *o
 	                                       &probes->residence);
 
 	if (next || planted)
-		vec_push(&object->replacements, (struct replacement){unit, next});
+		vec_push(&object->replacements, (struct replacement){unit, next, 0});
 	return next;
 }
 
 bool probes_plan(struct probes *probes, struct object *object, const struct plan_limits *limits,
-                 void (*tick)(void *context), void *context)
+                 bool (*tick)(void *context), void *context)
 {
 	struct demands *demands = &object->demands;
 	struct map places = {0};
-	bool has_unwanted_trap = false;
+	bool has_unwanted_trap = false, is_wanted = true;
 
 	if (!probes->idle_site)
 		probes->idle_site =
@@ -168,14 +223,14 @@ bool probes_plan(struct probes *probes, struct object *object, const struct plan
 		map_put(&places, object->replacements.items[i].unit, (void *)(i + 1));
 	for (enum demand_turn turn = 0; turn < DEMAND_TURNS; turn++)
 		vec_foreach (unit, &demands->dirty) {
-			if (demands_turn(demands, *unit) != turn)
+			if (!is_wanted || demands_turn(demands, *unit) != turn)
 				continue;
 			size_t before = object->replacements.count;
 
 			has_unwanted_trap |= demands_find_unwanted_trap(
 			        demands, *unit, plan_one(probes, object, *unit, limits, &places));
 			if (object->replacements.count > before)
-				tick(context);
+				is_wanted = tick(context);
 		}
 	map_free(&places);
 	vec_free(&demands->dirty);
@@ -206,6 +261,13 @@ bool probes_will_trap(const struct probes *probes)
 					if (window->diversion == DIVERT_TRAP)
 						return true;
 	return false;
+}
+
+void probes_translate(struct probes *probes, resumption_vec *resumptions)
+{
+	vec_foreach (resumption, resumptions)
+		if (!settle_translate(probes, &resumption->pc, &resumption->sp, NULL))
+			probes->pinned = true;
 }
 
 static uint64_t copy_in(const struct trampoline *trampoline, uint64_t pc, bool after_hooks)
@@ -253,33 +315,42 @@ uint64_t probes_trap_at(const struct probes *probes, uint64_t addr)
 	return record && record->kind == RECORD_PATCH ? record->value : 0;
 }
 
-void probes_copy(struct probes *copy, const struct probes *probes)
+static struct object *inherit_object(struct object *from, bool with_demands)
 {
-	*copy = (struct probes){
-	        .memory = copy->memory, .idle_site = probes->idle_site, .pinned = probes->pinned};
-	copy->is_bare = probes->is_bare;
-	if (probes->is_bare)
-		buffer_add(&copy->bare_sites, probes->bare_sites.data, probes->bare_sites.size);
-	residence_copy(&copy->residence, &probes->residence);
-	journal_copy(&copy->journal, &probes->journal);
-	pools_copy(&copy->pools, &probes->pools);
-	vec_foreach (each, &probes->objects) {
-		const struct object *from = *each;
-		struct object *object =
-		        probes_add_object(copy, from->image, from->start, from->end, from->bias);
+	struct object *object = mem_zalloc(sizeof(*object));
 
-		object->trampolines = from->trampolines;
-		map_unshare(&object->trampolines);
-		map_foreach (entry, &object->trampolines) {
-			((struct trampoline *)entry->value)->references++;
-			vec_push(&object->demands.dirty, entry->key);
-		}
-		claims_destroy(object->claims);
-		object->claims = claims_copy(from->claims);
-		object->semaphores = from->semaphores;
-		vec_unshare(&object->semaphores);
-		object->demands.code = from->demands.code;
-	}
+	*object = (struct object){.image = from->image ? image_retain(from->image) : NULL,
+	                          .start = from->start,
+	                          .end = from->end,
+	                          .bias = from->bias,
+	                          .trampolines = from->trampolines,
+	                          .patched_pages = from->patched_pages,
+	                          .share = share_extend(&from->share),
+	                          .claims = claims_retain(from->claims),
+	                          .semaphores = from->semaphores,
+	                          .next_semaphores = from->semaphores,
+	                          .is_chosen = with_demands && from->is_chosen,
+	                          .demands.bias = from->bias};
+	vec_unshare(&object->semaphores);
+	vec_unshare(&object->next_semaphores);
+	if (with_demands)
+		demands_share(&object->demands, &from->demands);
+	return object;
+}
+
+void probes_inherit(struct probes *child, struct probes *parent, bool with_demands)
+{
+	*child = (struct probes){
+	        .memory = child->memory, .pinned = parent->pinned, .is_bare = parent->is_bare};
+	if (parent->bare_sites.size)
+		buffer_add(&child->bare_sites, parent->bare_sites.data, parent->bare_sites.size);
+	residence_inherit(&child->residence, &parent->residence);
+	if (parent->idle_site < child->residence.tables_written)
+		child->idle_site = parent->idle_site;
+	journal_share(&child->journal, &parent->journal);
+	pools_share(&child->pools, &parent->pools);
+	vec_foreach (object, &parent->objects)
+		vec_push(&child->objects, inherit_object(*object, with_demands));
 }
 
 void probes_deinit(struct probes *probes)

@@ -80,8 +80,13 @@ static void start_tables(struct residence *residence)
 	size_t size;
 	const uint8_t *image = agent_image(&size);
 
-	if (!residence->tables.size)
+	if (!residence->tables.size && !residence->tables_inherited)
 		buffer_add(&residence->tables, image, size);
+}
+
+static size_t tables_size(const struct residence *residence)
+{
+	return residence->tables_inherited + residence->tables.size;
 }
 
 static bool map_over(struct injection *injection, uint64_t start, uint64_t end, int protection,
@@ -101,15 +106,16 @@ static bool write_agent(struct residence *residence, const struct injection *inj
                         uint64_t agent, struct error *err)
 {
 	const struct agent_config *config = &residence->config;
+	size_t size;
 
+	agent_image(&size);
 	start_tables(residence);
 	memcpy(residence->tables.data + CONFIG_AT, config, sizeof(*config));
-	if (!memory_write(injection->memory, agent, residence->tables.data,
-	                  CONFIG_AT + CONFIG_SIZE) ||
+	if (!memory_write(injection->memory, agent, residence->tables.data, size) ||
 	    !memory_write(injection->memory, (uintptr_t)config->arena.header - sizeof(agent),
 	                  &agent, sizeof(agent)))
 		return error_set_errno(err, errno, "cannot write to thread %d", injection->tid);
-	residence->tables_written = CONFIG_AT + CONFIG_SIZE;
+	residence->tables_written = size;
 	return true;
 }
 
@@ -181,9 +187,9 @@ uint32_t residence_add(struct residence *residence, const void *bytes, size_t si
 	struct buffer *tables = &residence->tables;
 
 	start_tables(residence);
-	buffer_add(tables, padding, -tables->size % sizeof(padding));
+	buffer_add(tables, padding, -tables_size(residence) % sizeof(padding));
 	buffer_add(tables, bytes, size);
-	return (uint32_t)(tables->size - size);
+	return (uint32_t)(tables_size(residence) - size);
 }
 
 uint32_t residence_add_site(struct residence *residence, const struct site *site)
@@ -192,29 +198,35 @@ uint32_t residence_add_site(struct residence *residence, const struct site *site
 	uint64_t hash = map_hash(site, size, 0);
 	size_t offset = (size_t)map_get(&residence->sites, hash);
 
-	if (offset && offset + size <= residence->tables.size &&
-	    !memcmp(residence->tables.data + offset, site, size))
+	if (offset && offset + size <= tables_size(residence) &&
+	    !memcmp(residence->tables.data + (offset - residence->tables_inherited), site, size))
 		return (uint32_t)offset;
 	offset = residence_add(residence, site, size);
 	map_put(&residence->sites, hash, (void *)offset);
 	return (uint32_t)offset;
 }
 
-bool residence_flush(struct residence *residence, const struct memory *memory, size_t records,
+bool residence_write(const struct residence *residence, const struct memory *memory, size_t records,
                      struct error *err)
 {
-	size_t room = residence->size.tables / 2, from = residence->tables_written;
+	size_t room = residence->size.tables / 2;
+	size_t from = residence->tables_written, to = tables_size(residence);
 
-	if (residence->tables.size > room || (records + 1) * sizeof(struct journal_record) > room)
+	if (to > room || (records + 1) * sizeof(struct journal_record) > room)
 		return error_set(err,
 		                 "the probes need more than the %zu MB set aside for them in the "
 		                 "target; trace fewer functions",
 		                 residence->size.tables / MB);
-	if (!memory_write(memory, residence->agent + from, residence->tables.data + from,
-	                  residence->tables.size - from))
-		return error_set_errno(err, errno, "cannot write to the target");
-	residence->tables_written = residence->tables.size;
-	return true;
+	return from == to ||
+	       memory_write(memory, residence->agent + from,
+	                    residence->tables.data + (from - residence->tables_inherited),
+	                    to - from) ||
+	       error_set_errno(err, errno, "cannot write to the target");
+}
+
+void residence_confirm(struct residence *residence)
+{
+	residence->tables_written = tables_size(residence);
 }
 
 bool residence_write_config(const struct residence *residence, const struct memory *memory,
@@ -263,17 +275,15 @@ void residence_return_slot(struct residence *residence, const struct memory *mem
 	vec_push(&residence->vacant_slots, slot);
 }
 
-void residence_copy(struct residence *copy, const struct residence *residence)
+void residence_inherit(struct residence *child, const struct residence *parent)
 {
-	*copy = *residence;
-	copy->tables = (struct buffer){0};
-	if (residence->tables.size)
-		buffer_add(&copy->tables, residence->tables.data, residence->tables.size);
-	map_unshare(&copy->sites);
-	memset(&copy->vacant_slots, 0, sizeof(copy->vacant_slots));
-	copy->slots_used = 0;
-	copy->config.slots_end = 0;
-	copy->config.generation++;
+	*child = (struct residence){.agent = parent->agent,
+	                            .config = parent->config,
+	                            .size = parent->size,
+	                            .tables_inherited = parent->tables_written,
+	                            .tables_written = parent->tables_written};
+	child->config.slots_end = 0;
+	child->config.generation++;
 }
 
 void residence_free(struct residence *residence)

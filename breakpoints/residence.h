@@ -23,8 +23,10 @@ struct residence {
 	struct agent_config config; /* the daemon's copy */
 	struct residence_size size;
 
-	struct buffer tables; /* from the agent's first byte */
-	size_t tables_written;
+	/* Sizes and offsets count from the agent's first byte. A forked child keeps no copy of the
+	 * tables that it inherits, so `tables` starts at `tables_inherited`. */
+	struct buffer tables;
+	size_t tables_inherited, tables_written;
 	struct map sites; /* a hash of the bytes -> their offset */
 
 	uint32_t slots_used;
@@ -40,13 +42,16 @@ uint64_t residence_lay_out(struct agent_config *config, const struct residence_s
 bool residence_install(struct residence *residence, struct injection *injection,
                        struct shared_arena *shared, bool may_shrink, struct error *err);
 
-/* Both return an offset from the agent. The bytes reach the target at residence_flush. */
+/* Both return an offset from the agent. The bytes reach the target at residence_write. */
 uint32_t residence_add(struct residence *residence, const void *bytes, size_t size);
 uint32_t residence_add_site(struct residence *residence, const struct site *site);
 
-/* Writes the new tables. Fails if they, or that many journal records, do not fit. */
-bool residence_flush(struct residence *residence, const struct memory *memory, size_t records,
+/* Writes the new tables. Fails if they, or that many journal records, do not fit. The target may
+ * run and fork meanwhile, so they count as written only from residence_confirm, which needs every
+ * thread stopped. */
+bool residence_write(const struct residence *residence, const struct memory *memory, size_t records,
                      struct error *err);
+void residence_confirm(struct residence *residence);
 
 bool residence_write_config(const struct residence *residence, const struct memory *memory,
                             size_t offset, size_t size);
@@ -68,6 +73,7 @@ static inline bool residence_holds(const struct residence *residence, uint64_t a
 	return addr - residence->config.start < residence->config.size;
 }
 
-/* For a forked child, whose threads have no slots yet. */
-void residence_copy(struct residence *copy, const struct residence *residence);
+/* For a forked child, whose threads have no slots yet. Another thread may be adding to the
+ * parent's tables. */
+void residence_inherit(struct residence *child, const struct residence *parent);
 void residence_free(struct residence *residence);

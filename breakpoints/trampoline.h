@@ -1,6 +1,7 @@
 /* The out-of-line copy of a unit's windows, with its hooks. It is made for no address in
  * particular, and then placed once. Addresses of original code are link-time values. */
 #pragma once
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -52,7 +53,7 @@ struct fixup {
 };
 
 struct trampoline {
-	unsigned references;
+	atomic_uint references;
 	uint64_t addr, bias; /* once placed */
 	struct buffer code;
 	VEC(struct mark) marks;

@@ -18,13 +18,18 @@ struct engine_options {
 
 	/* Called on another thread while many functions are being armed. May be NULL. */
 	void (*progress)(void *context, size_t done, size_t total);
+
+	/* Asked now and then, on the thread that waits in engine_arm. If a process cannot be
+	 * stopped, `stall` says why and stalled_ns since when; else they are NULL and 0. May be
+	 * NULL. */
+	bool (*may_wait)(void *context, const char *stall, uint64_t stalled_ns);
 	void *context;
 };
 
 /* Create it before any other thread: it blocks SIGCHLD, which every thread must inherit. */
 struct engine *engine_create(const struct engine_options *options, struct error *err);
 
-/* Detaches if that is still to do. Accepts NULL. */
+/* Detaches if that is still to do, however long it takes. Accepts NULL. */
 void engine_destroy(struct engine *engine);
 
 /* Copies the description. Its probes go in at the next engine_arm, exec or library load. */
@@ -38,11 +43,17 @@ bool engine_attach(struct engine *engine, pid_t pid, struct error *err);
  * ENGINE_ARMED follows once its libraries are loaded and before any of their code has run. */
 bool engine_adopt(struct engine *engine, pid_t pid, struct error *err);
 
-/* Asks the analyses about every object again, and plants and removes probes to match. */
+/* Asks the analyses about every object again, and plants and removes probes to match. A process
+ * that cannot be stopped is waited for only while none has probes; otherwise there is a warning,
+ * and it gets them when it can. One thread at a time may call this or engine_detach. */
 bool engine_arm(struct engine *engine, struct error *err);
 
 /* Restores every target and lets it go. The figures and the calls in flight stay readable. */
 void engine_detach(struct engine *engine);
+
+/* After engine_detach: whether it had to leave a thread that could not be stopped. That one is let
+ * go when it does stop, which engine_destroy waits for. */
+bool engine_lingers(const struct engine *engine);
 
 /* Removes whatever a dead sonde left in a process, from the record in that process: for the
  * guardian. Needs no engine. True if nothing is left, or the process is gone. */

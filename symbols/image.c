@@ -150,6 +150,11 @@ const char *image_build_id(const struct image *img)
 	return img->file->build_id;
 }
 
+bool image_is_from_memory(const struct image *img)
+{
+	return img->is_from_memory;
+}
+
 bool image_is_go(const struct image *img)
 {
 	return img->is_go;

@@ -64,6 +64,7 @@ const char *image_path(const struct image *img);
 const char *image_name(const struct image *img);     /* the last part of the path */
 const char *image_build_id(const struct image *img); /* in hex; "" if there is none */
 bool image_is_stripped(struct image *img);           /* no .symtab here or in a debug file */
+bool image_is_from_memory(const struct image *img);  /* made by image_open_memory */
 bool image_is_go(const struct image *img);
 bool image_is_fixed(const struct image *img);               /* not position-independent */
 bool image_is_code(const struct image *img, uint64_t addr); /* in an executable segment */

@@ -103,7 +103,9 @@ struct image *image_open_memory(image_reader *read, void *context, uint64_t base
 	}
 	struct image *img = image_open_fd(fd, path, "", err);
 
-	if (img)
+	if (img) {
 		img->applied_bias = source.bias;
+		img->is_from_memory = true;
+	}
 	return img;
 }

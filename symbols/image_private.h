@@ -71,7 +71,7 @@ struct image {
 	char *path, *root;
 	struct elf_file *file, *debug_file;
 	uint64_t applied_bias; /* what the loader added to the words of an image read from memory */
-	bool is_go;
+	bool is_go, is_from_memory;
 
 	VEC(struct segment) segments;
 	_Atomic(uint8_t *) *segment_bytes;

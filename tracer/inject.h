@@ -29,6 +29,9 @@ struct injection {
 	bool suspended, broken;
 };
 
+/* Gives an injection in some stopped thread, for code that may turn out to need none; or NULL. */
+typedef struct injection *injection_source(void *context, struct error *err);
+
 /* The stub goes in the unused end of some mapping of code. Returns that place, or 0. */
 uint64_t injection_find_room(const struct memory *memory, const struct maps *maps);
 uint64_t injection_room_of(const struct memory *memory, pid_t tid); /* reads the maps itself */

@@ -21,7 +21,8 @@
 #define PROGRESS_AFTER_NS (200 * NS_PER_MS)
 
 enum {
-	JOIN_PATIENCE_MS = 10000
+	JOIN_PATIENCE_MS = 10000,
+	ARMING_GRACE_MS = 500,
 };
 
 static void watch_fd(const struct trace *trace, int fd)
@@ -159,6 +160,7 @@ static void handle_event(struct trace *trace, const char *event, const struct me
 
 		trace->end = exited ? TRACE_EXITED : TRACE_DETACHED;
 		trace->ended_ns = clock_now_ns();
+		trace->daemon_lingers = json_is_true(json_object_get(fields, "lingers"));
 		trace->guarded.count = 0;
 	} else if (strcmp(event, "stopped") == 0) {
 		trace->stopped = true;
@@ -266,13 +268,24 @@ bool trace_is_stopped(const struct trace *trace)
 
 /* ---- Requests ---- */
 
+/* A daemon that is arming hears no request, but it does look for signals. It gets a moment to
+ * finish, so that an early Ctrl-C still ends in a report. Returns how long to wait for it. */
+static int hurry_arming(const struct trace *trace, uint64_t asked_ns)
+{
+	if (!trace->interrupted || trace->armed || !trace->daemon || trace->end != TRACE_RUNNING)
+		return trace->patience_ms;
+	if (clock_now_ns() - asked_ns >= ARMING_GRACE_MS * NS_PER_MS)
+		kill(trace->daemon, SIGTERM);
+	return ARMING_GRACE_MS;
+}
+
 static bool await_reply(struct trace *trace, struct error *err)
 {
 	uint64_t asked_ns = clock_now_ns();
 
 	channel_flush(&trace->channel);
 	while (!trace->reply.body && trace->end != TRACE_BROKEN) {
-		trace_wait(trace, trace->patience_ms);
+		trace_wait(trace, hurry_arming(trace, asked_ns));
 		if (!trace->reply.body && trace->patience_ms >= 0 &&
 		    clock_now_ns() - asked_ns >= (uint64_t)trace->patience_ms * NS_PER_MS)
 			return error_set(err, "the trace's daemon does not answer; if it was "

@@ -13,8 +13,9 @@ struct trace {
 	int signal_fd, poll_fd;
 	sigset_t signals, old_mask; /* those that end the trace; the mask from before */
 
-	pid_t daemon;    /* our child, until it is reaped; 0 for a trace that we joined */
-	pid_vec guarded; /* the processes that may hold probes */
+	pid_t daemon;        /* our child, until it is reaped; 0 for a trace that we joined */
+	bool daemon_lingers; /* for a thread that cannot be let go yet, so it is not waited for */
+	pid_vec guarded;     /* the processes that may hold probes */
 	struct launch *launch;
 	pid_t first_pid;
 	struct checkpoints *checkpoints;

@@ -43,7 +43,7 @@ static void restore_targets(struct trace *trace)
 
 bool trace_hang_up(struct trace *trace)
 {
-	pid_t daemon = trace->daemon;
+	pid_t daemon = trace->daemon_lingers ? 0 : trace->daemon;
 	int status = 0;
 
 	channel_close(&trace->channel);
@@ -175,9 +175,9 @@ struct trace *trace_start(const struct trace_plan *plan, struct error *err)
 		if (begun)
 			return trace;
 		trace_hang_up(trace);
-		trace_abandon(trace);
-		if (!launch)
+		if (!launch && !trace->daemon_lingers)
 			blame_other_sonde(plan->options, err);
+		trace_abandon(trace);
 	}
 	launch_free(launch);
 	return NULL;

@@ -1,20 +1,47 @@
-/* Errands: bringing an address space's probes up to date, while its threads mostly run. */
+/* Errands: bringing an address space's probes up to date, while its threads mostly run.
+ *
+ * An errand goes in steps, which planning.h lists. Between them, while the worker has it or while
+ * a thread cannot be stopped, the ptrace thread deals with stops and with other spaces' errands. */
 #include <link.h>
 
 #include "daemon/engine/planning.h"
 #include "tracer/layout.h"
 
-struct reading {
-	pid_t tid;
-	struct layout *layout;
-};
+/* ---- The layout ---- */
 
 static void read_layout(struct engine *engine, void *context)
 {
-	struct reading *reading = context;
+	struct layout_reading *reading = context;
 
 	(void)engine;
 	reading->layout = layout_read(reading->tid, NULL);
+}
+
+/* The thread that it was read through may have ended meanwhile, and then showed no mappings. */
+static bool take_layout(struct space *space, struct layout_reading *reading)
+{
+	const struct tracee *tracee = map_get(&space->engine->tracees, (uint64_t)reading->tid);
+	bool is_sound = tracee && !tracee->exiting && space_of(tracee) == space;
+
+	if (is_sound && reading->layout) {
+		layout_release(space->layout);
+		space->layout = reading->layout;
+	} else {
+		layout_release(reading->layout);
+	}
+	reading->layout = NULL;
+	return is_sound;
+}
+
+void arm_refresh_layout(struct space *space)
+{
+	for (struct tracee *tracee; (tracee = space_any_thread(space));) {
+		struct layout_reading reading = {tracee->tid, NULL};
+
+		worker_run(space->engine, read_layout, &reading);
+		if (take_layout(space, &reading))
+			return;
+	}
 }
 
 static bool is_listed(const struct layout *layout, const struct object *object)
@@ -26,10 +53,10 @@ static bool is_listed(const struct layout *layout, const struct object *object)
 
 static void forget_object(struct space *space, struct object *object)
 {
-	for (size_t i = space->resolutions.count; i--;)
-		if (probes_object_at(&space->probes, space->resolutions.items[i].resolver) ==
+	for (size_t i = space->learnt.resolutions.count; i--;)
+		if (probes_object_at(&space->probes, space->learnt.resolutions.items[i].resolver) ==
 		    object)
-			vec_swap_remove(&space->resolutions, i);
+			vec_swap_remove(&space->learnt.resolutions, i);
 	probes_drop_object(&space->probes, object);
 }
 
@@ -51,142 +78,113 @@ static void update_objects(struct space *space, struct planning *planning)
 			                  loaded[i].bias);
 }
 
-/* The thread that it is read through may end meanwhile, and then shows no mappings. */
-void arm_refresh_layout(struct space *space)
-{
-	for (struct tracee *tracee; (tracee = space_any_thread(space));) {
-		struct reading reading = {tracee->tid, NULL};
+/* ---- The steps ---- */
 
-		engine_offload(space->engine, read_layout, &reading);
-		tracee = map_get(&space->engine->tracees, (uint64_t)reading.tid);
-		if (tracee && !tracee->exiting && space_of(tracee) == space) {
-			if (reading.layout) {
-				layout_release(space->layout);
-				space->layout = reading.layout;
-			}
-			return;
-		}
-		layout_release(reading.layout);
+static bool is_awaited_by_thread(const struct space *space)
+{
+	vec_foreach (process, &space->processes)
+		vec_foreach (tracee, &(*process)->threads)
+			if ((*tracee)->awaited_errand > space->errands_done)
+				return true;
+	return false;
+}
+
+static void offload(struct planning *planning, engine_task *run, void *context, enum step next)
+{
+	planning->step = next;
+	planning->work.run = run;
+	planning->work.context = context;
+	planning->work.is_urgent = next == STEP_PLANT || planning->space->is_fresh ||
+	                           is_awaited_by_thread(planning->space);
+	worker_submit(planning->space->engine, &planning->work);
+}
+
+void planning_offload(struct planning *planning, engine_task *run, enum step next)
+{
+	offload(planning, run, planning, next);
+}
+
+static void begin(struct space *space)
+{
+	struct planning *planning = mem_zalloc(sizeof(*planning));
+
+	planning->space = space;
+	planning->errands = space->errands;
+	planning->number = ++space->errands_begun;
+	planning->pid = space->processes.items[0]->pid;
+	planning->everything = space->errands & ERRAND_CHOOSE;
+	planning->is_fresh = space->is_fresh;
+	planning->tails = space->new_tails;
+	planning->resolutions = space->new_resolutions;
+	planning->before = space->learnt;
+	vec_unshare(&planning->before.tails);
+	vec_unshare(&planning->before.resolutions);
+	planning->step =
+	        (space->errands & ERRAND_LAYOUT) || !space->layout ? STEP_READ_LAYOUT : STEP_PLAN;
+	planning->work.done = true;
+	space->errands = 0;
+	space->new_tails = (tail_vec){0};
+	space->new_resolutions = (resolution_vec){0};
+	space->planning = planning;
+	space->references++;
+}
+
+static void plan(struct planning *planning)
+{
+	struct space *space = planning->space;
+
+	if (!space->layout) {
+		planning->step = STEP_CONCLUDE;
+		return;
 	}
+	update_objects(space, planning);
+	planning->is_threaded = space->processes.items[0]->threads.count > 1;
+	planning->layout = layout_retain(space->layout);
+	planning->had_probes = is_probed(space);
+	planning_offload(planning, choice_plan, STEP_ALLOCATE);
 }
 
-static void add_constants(struct space *space)
+/* Threads that must begin to stop at system calls need a stop first. */
+static bool has_unwatched_thread(const struct space *space)
 {
-	struct residence *residence = &space->probes.residence;
-
-	vec_foreach (analysis, &space->engine->analyses) {
-		if (!analysis->constants || residence->config.constants[analysis->kind])
-			continue;
-		residence->config.constants[analysis->kind] =
-		        (const void *)(residence->agent + residence_add(residence,
-		                                                        analysis->constants,
-		                                                        analysis->constants_size));
-		residence_update(residence, &space->probes.memory, constants);
-	}
+	vec_foreach (process, &space->processes)
+		vec_foreach (tracee, &(*process)->threads)
+			if (!(*tracee)->watched && syscalls_are_watched(*tracee))
+				return true;
+	return false;
 }
 
-static bool install_agent(struct injector *injector, struct error *err)
+static void allocate(struct planning *planning)
 {
-	struct space *space = injector->space;
-	struct residence *residence = &space->probes.residence;
-	tracee_vec threads = space_threads(space);
+	struct space *space = planning->space;
 
-	residence->config.use_gs = true;
-	vec_foreach (tracee, &threads)
-		if ((*tracee)->held && cpu_slot(tracee_cpu(*tracee)))
-			residence->config.use_gs = false;
-	vec_free(&threads);
-	struct injection *injection = injector_get(injector, err);
-
-	if (!injection || !residence_install(residence, injection, &space->engine->shared,
-	                                     !space->engine->has_agents, err))
-		return false;
-	space->engine->has_agents = true;
-	return true;
+	if (probes_have_changes(&space->probes))
+		planting_allocate(planning);
+	else if (!planning->everything || !has_unwatched_thread(space) ||
+	         planting_hold(space, HOLD_TO_PLANT) != HOLD_LATER)
+		planning->step = STEP_CONCLUDE;
 }
 
-static void prepare_threads(struct space *space)
+static void conclude(struct planning *planning)
 {
-	tracee_vec threads = space_threads(space);
+	struct space *space = planning->space;
 
-	vec_foreach (tracee, &threads) {
-		if (!(*tracee)->held)
-			continue;
-		tracee_give_slot(*tracee);
-		tracee_flush(*tracee);
-		if ((*tracee)->is_new)
-			tracee_life(*tracee, LIFE_THREAD_STARTED, 0);
-		(*tracee)->is_new = false;
-	}
-	vec_free(&threads);
-}
+	if (planning->has_failed)
+		vec_foreach (tail, &planning->tails)
+			tail->followed = false;
+	tails_publish(planning);
+	planting_prepare_threads(space);
+	space->errands_done = planning->number;
 
-/* A thread that was being made as we attached is not seized with its parent. */
-static bool hold_every_thread(struct space *space)
-{
-	bool alive = hold_space(space, 0);
-
-	while (alive && space->needs_rescan) {
-		size_t before = space->engine->tracees.count;
-
-		attach_threads(space->processes.items[0], NULL);
-		space->needs_rescan = space->engine->tracees.count != before;
-		alive = hold_space(space, 0);
-	}
-	return alive;
-}
-
-static bool commit(struct space *space, const struct planning *planning, struct error *err)
-{
-	struct probes *probes = &space->probes;
-	struct injector injector = {.space = space};
-	struct places places = {0};
-	bool alive = hold_every_thread(space);
-
-	space_settle_births(space->engine);
-	bool ok = alive &&
-	          (probes->residence.agent || probes->is_bare || install_agent(&injector, err));
-
-	if (ok)
-		add_constants(space);
-	ok = ok && probes_prepare(probes, injector_get, &injector, err);
-	if (ok && probes_will_trap(probes))
-		sigtrap_begin(&injector);
-	injector_end(&injector);
-	prepare_threads(space);
-	if (!ok) {
-		probes_abandon(probes);
-		return !alive || injector.injection.broken;
-	}
-	places_find(&places, space);
-	probes_withdraw(probes, &places.resumptions);
-	places_store(&places, space);
-	probes_plant(probes);
-	if (planning->everything && planning->had_probes)
-		calls_forget_unprobed(space);
-	if (!probes->journal.traps)
-		sigtrap_end(&injector);
-	injector_end(&injector);
-	return true;
-}
-
-/* Where the agent cannot be put in, all is planned again without it. */
-static bool commit_first(struct space *space, struct planning *planning, struct error *err)
-{
-	struct error why;
-
-	if (!bare_is_forced(space, &why) && commit(space, planning, &why))
-		return true;
+	/* A running target need not wait for the verdicts. A new one is not armed until they are
+	 * in. */
+	if (!space->is_fresh)
+		hold_release_space(space);
 	probes_abandon(&space->probes);
-	if (space->probes.residence.agent || !bare_begin(space, &why)) {
-		if (err)
-			*err = why;
-		return false;
-	}
-	planning->everything = true;
-	planning->placements.count = planning->resolutions.count = planning->done = 0;
-	engine_offload(space->engine, choice_plan, planning);
-	return !probes_have_changes(&space->probes) || commit(space, planning, err);
+	change_tidy(&planning->change, &space->probes);
+	planning->step = STEP_FINISH;
+	if (planning->placements.count)
+		planning_offload(planning, choice_report, STEP_FINISH);
 }
 
 /* A launched program is armed once the loader says that its libraries are all there. */
@@ -206,145 +204,155 @@ static void announce_armed(struct space *space, bool after_loader)
 	}
 }
 
-/* Threads that must begin to stop at system calls need a stop first. */
-static bool has_unwatched_thread(const struct space *space)
+static void free_planning(struct engine *engine, void *context)
 {
-	vec_foreach (process, &space->processes)
-		vec_foreach (tracee, &(*process)->threads)
-			if (!(*tracee)->watched && syscalls_are_watched(*tracee))
-				return true;
-	return false;
-}
+	struct planning *planning = context;
 
-static bool plan_and_commit(struct space *space, struct planning *planning, struct error *err)
-{
-	struct engine *engine = space->engine;
-	bool ok = true;
-
-	space_settle_births(engine);
-	update_objects(space, planning);
-	planning->layout = layout_retain(space->layout);
-	planning->had_probes = is_probed(space);
-	engine_offload(engine, choice_plan, planning);
-	if (probes_have_changes(&space->probes))
-		ok = planning->had_probes ? commit(space, planning, err)
-		                          : commit_first(space, planning, err);
-	else if (planning->everything && has_unwatched_thread(space))
-		hold_every_thread(space);
-	if (!ok)
-		vec_foreach (tail, &planning->tails)
-			tail->followed = false;
-	tails_publish(planning);
+	(void)engine;
+	change_free(&planning->change);
+	layout_release(planning->reading.layout);
 	layout_release(planning->layout);
-	return ok;
+	learnt_free(&planning->before);
+	vec_free(&planning->tails);
+	vec_free(&planning->resolutions);
+	vec_free(&planning->placements);
+	vec_free(&planning->slots);
+	free(planning);
 }
 
-/* Runs its errands. */
-static bool arm_space(struct space *space, struct error *err)
+static void end(struct planning *planning)
 {
-	unsigned errands = space->errands, errand = ++space->errands_begun;
-	struct planning planning = {.space = space,
-	                            .everything = errands & ERRAND_CHOOSE,
-	                            .is_fresh = space->is_fresh,
-	                            .tails = space->new_tails,
-	                            .resolutions = space->new_resolutions};
-	bool ok = true;
+	struct space *space = planning->space;
 
-	space->errands = 0;
-	space->new_tails = (tail_vec){0};
-	space->new_resolutions = (resolution_vec){0};
-	space->references++;
-	if ((errands & ERRAND_LAYOUT) || !space->layout)
-		arm_refresh_layout(space);
-	if (space->layout && space->processes.count) {
-		planning.pid = space->processes.items[0]->pid;
-		planning.is_threaded = space->processes.items[0]->threads.count > 1;
-		ok = plan_and_commit(space, &planning, err);
-	}
-	prepare_threads(space);
-	space->errands_done = errand;
-
-	/* A running target need not wait for the verdicts. A new one is not armed until they are
-	 * in. */
-	if (!space->is_fresh)
-		hold_release_space(space);
-	if (planning.placements.count && space_any_thread(space))
-		engine_offload(space->engine, choice_report, &planning);
-	space->watches_loader &= ok;
-	if (space->is_fresh && (errands & ERRAND_LAYOUT))
-		announce_armed(space, !planning.everything);
-	hold_release_space(space);
-	vec_free(&planning.tails);
-	vec_free(&planning.resolutions);
-	vec_free(&planning.placements);
-	vec_free(&planning.slots);
+	space->planning = NULL;
+	worker_run_later(space->engine, free_planning, planning);
 	space_release(space);
-	return ok;
+}
+
+static void finish(struct planning *planning)
+{
+	struct space *space = planning->space;
+
+	space->watches_loader &= !planning->has_failed;
+	if (space->is_fresh && (planning->errands & ERRAND_LAYOUT))
+		announce_armed(space, !planning->everything);
+	hold_release_space(space);
+	if (!waiting_on_errand(space, planning->everything ? planning->number : 0,
+	                       planning->has_failed ? &planning->error : NULL) &&
+	    planning->has_failed)
+		engine_warn(space->engine, planning->pid,
+		            "some probes are missing in process %d: %.400s", planning->pid,
+		            planning->error.message);
+	end(planning);
+}
+
+static void take_step(struct planning *planning)
+{
+	switch (planning->step) {
+	case STEP_READ_LAYOUT:
+		planning->reading.tid = space_any_thread(planning->space)->tid;
+		offload(planning, read_layout, &planning->reading, STEP_TAKE_LAYOUT);
+		break;
+	case STEP_TAKE_LAYOUT:
+		planning->step = take_layout(planning->space, &planning->reading)
+		                         ? STEP_PLAN
+		                         : STEP_READ_LAYOUT;
+		break;
+	case STEP_PLAN:
+		plan(planning);
+		break;
+	case STEP_ALLOCATE:
+		allocate(planning);
+		break;
+	case STEP_PLANT:
+		planting_plant(planning);
+		break;
+	case STEP_CONCLUDE:
+		conclude(planning);
+		break;
+	case STEP_FINISH:
+		finish(planning);
+		break;
+	}
+}
+
+/* ---- The errands of all spaces ---- */
+
+/* An errand is dropped when its space is to be let go, or has no thread left. Only the writing of
+ * trampolines must be waited for, since their memory is about to be unmapped. */
+static bool wind_up(struct space *space)
+{
+	struct planning *planning = space->planning;
+
+	if (planning && planning->work.done) {
+		end(planning);
+		return true;
+	}
+	if (planning)
+		planning->is_cancelled = true;
+	if (!(space->errands & ERRAND_RELEASE) || !space_any_thread(space) ||
+	    (planning && planning->step == STEP_PLANT) || !hold_may_begin(space))
+		return false;
+	detach_space(space);
+	return true;
+}
+
+static bool is_ending(const struct space *space)
+{
+	return (space->errands & ERRAND_RELEASE) || space->is_released || !space_any_thread(space);
+}
+
+/* Takes steps for as long as there is nothing to wait for. False if it took none. */
+static bool advance(struct space *space)
+{
+	bool moved = false;
+
+	if (is_ending(space))
+		return wind_up(space);
+	if (!space->planning)
+		begin(space);
+	while (space->planning && space->planning->work.done && !is_ending(space) &&
+	       hold_may_begin(space)) {
+		take_step(space->planning);
+		moved = true;
+	}
+	return moved;
 }
 
 bool arm_run_errand(struct engine *engine)
 {
-	struct error err;
-
-	space_settle_births(engine);
 	if (engine->orphans.count)
 		family_free_orphans(engine, false);
 	for (size_t i = 0; i < engine->spaces.count; i++) {
 		struct space *space =
 		        engine->spaces.items[++engine->errand_turn % engine->spaces.count];
-		struct tracee *tracee = space->errands ? space_any_thread(space) : NULL;
 
-		if (!tracee)
+		if (!space->errands && !space->planning)
 			continue;
-		pid_t pid = tracee->process->pid;
+		space->references++;
+		bool moved = advance(space);
 
-		if (space->errands & ERRAND_RELEASE)
-			detach_space(space);
-		else if (!arm_space(space, &err))
-			engine_warn(engine, pid, "some probes are missing in process %d: %.400s",
-			            pid, err.message);
-		return true;
+		space_release(space);
+		if (moved)
+			return true;
 	}
 	return false;
 }
 
-struct arming {
-	struct error *err;
-	bool ok;
-};
-
-static void arm_all(struct engine *engine, void *context)
+void arm_inherit(struct space *child, struct space *parent, bool is_followed)
 {
-	struct arming *arming = context;
-	VEC(struct space *) spaces = {0};
+	const struct planning *planning = parent->planning;
 
-	space_settle_births(engine);
-	vec_foreach (space, &engine->spaces) {
-		(*space)->references++;
-		vec_push(&spaces, *space);
-	}
-	vec_foreach (each, &spaces) {
-		struct space *space = *each;
-		const struct tracee *tracee = space_any_thread(space);
-
-		if (tracee && !tracee->process->launched && !tracee->leaving &&
-		    !(space->errands & ERRAND_RELEASE)) {
-			space->errands |= ERRAND_LAYOUT | ERRAND_CHOOSE;
-			arming->ok &= arm_space(space, arming->ok ? arming->err : NULL);
-		}
-		space_release(space);
-	}
-	vec_free(&spaces);
-
-	/* The caller expects verdicts, even for a process that has just replaced its program. */
-	for (size_t left = engine->spaces.count; left && arm_run_errand(engine);)
-		left--;
-}
-
-bool engine_arm(struct engine *engine, struct error *err)
-{
-	struct arming arming = {err, true};
-
-	engine_run_job(engine, arm_all, &arming);
-	return arming.ok;
+	probes_inherit(&child->probes, &parent->probes, is_followed && !planning);
+	child->room = parent->room;
+	child->layout = parent->layout ? layout_retain(parent->layout) : NULL;
+	if (!is_followed)
+		return;
+	child->learnt = planning ? planning->before : parent->learnt;
+	vec_unshare(&child->learnt.tails);
+	vec_unshare(&child->learnt.resolutions);
+	if (planning || (parent->errands & (ERRAND_LAYOUT | ERRAND_CHOOSE)))
+		child->errands = ERRAND_LAYOUT | ERRAND_CHOOSE;
+	if (child->probes.residence.agent)
+		residence_update(&child->probes.residence, &child->probes.memory, generation);
 }

@@ -245,5 +245,5 @@ static void list_processes(struct engine *engine, void *context)
 
 void engine_processes(struct engine *engine, engine_process_vec *out)
 {
-	engine_run_job(engine, list_processes, out);
+	engine_try_job(engine, list_processes, out);
 }

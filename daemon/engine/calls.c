@@ -155,5 +155,5 @@ static void list_all(struct engine *engine, void *context)
 
 void engine_calls_in_flight(struct engine *engine, engine_call_vec *out)
 {
-	engine_run_job(engine, list_all, out);
+	engine_try_job(engine, list_all, out);
 }

@@ -8,7 +8,8 @@
 #include "tracer/layout.h"
 
 enum {
-	PROGRESS_EVERY = 256
+	PROGRESS_EVERY = 256,
+	BREAK_EVERY = 64,
 };
 
 pid_t choice_pid(const struct choice *choice)
@@ -129,8 +130,7 @@ static void choose(struct engine *engine, struct planning *planning,
 	if (!choice.object || (choice.object->is_chosen && !again))
 		return;
 	choice.object->is_chosen = true;
-	choice.object->next_semaphores.count = 0;
-	demands_clear(&choice.object->demands);
+	object_clear_demands(choice.object);
 	planning->chose = true;
 	vec_foreach (analysis, &engine->analyses) {
 		if (analysis->choose)
@@ -162,7 +162,7 @@ static void mind_go_handlers(struct engine *engine, struct probes *probes)
 	}
 }
 
-static void tick(void *context)
+static bool tick(void *context)
 {
 	struct planning *planning = context;
 	const struct engine_options *options = &planning->space->engine->options;
@@ -170,6 +170,9 @@ static void tick(void *context)
 	if (++planning->done % PROGRESS_EVERY == 0 && options->progress)
 		options->progress(options->context, planning->done,
 		                  MAX_OF(planning->total, planning->done));
+	if (planning->done % BREAK_EVERY == 0)
+		worker_take_break(planning->space->engine);
+	return !planning->is_cancelled;
 }
 
 static void forget_choice(struct planning *planning, struct object *object)
@@ -219,13 +222,18 @@ void choice_plan(struct engine *engine, void *context)
 	vec_foreach (resolution, &planning->resolutions) {
 		struct object *object = probes_object_at(&space->probes, resolution->resolver);
 
-		vec_push(&space->resolutions, *resolution);
+		vec_push(&space->learnt.resolutions, *resolution);
 		if (object)
 			object->is_chosen = false;
 	}
 	do {
-		for (size_t i = 0; i < count; i++)
+		for (size_t i = 0; i < count && !planning->is_cancelled; i++) {
 			choose(engine, planning, &loaded[i], everything);
+			if (!planning->work.is_urgent)
+				worker_take_break(engine);
+		}
+		if (planning->is_cancelled)
+			return;
 		everything = false;
 		tails_plan(planning);
 		mind_go_handlers(engine, &space->probes);

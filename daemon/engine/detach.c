@@ -1,9 +1,6 @@
 /* Leaving a process as it was found. */
-#include "base/clock.h"
 #include "daemon/engine/private.h"
 #include "tracer/remainder.h"
-
-static const uint64_t vfork_patience_ns = NS_PER_S;
 
 static void clear_slot_pointer(struct tracee *tracee)
 {
@@ -30,16 +27,6 @@ void detach_tracee(struct tracee *tracee)
 		tracee->exiting = true; /* it was killed, and must still be waited for */
 }
 
-/* A thread in vfork cannot be touched until its child has gone, so children get a while. */
-static void hold_for_good(struct space *space)
-{
-	space->sparing_vforks = true;
-	hold_space(space, clock_now_ns() + vfork_patience_ns);
-	space->sparing_vforks = false;
-	hold_space(space, 0);
-	space_settle_births(space->engine);
-}
-
 static void take_out(struct space *space, const tracee_vec *threads)
 {
 	struct probes *probes = &space->probes;
@@ -47,7 +34,9 @@ static void take_out(struct space *space, const tracee_vec *threads)
 	struct places places = {0};
 
 	places_find(&places, space);
-	probes_remove_all(probes, &places.resumptions);
+	probes_remove_all(probes, &places.resumptions, injector_get, &injector,
+	                  &space->last_journal);
+	injector_end(&injector);
 	places_store(&places, space);
 	sigtrap_end(&injector);
 	injector_end(&injector);
@@ -72,15 +61,17 @@ static void take_out(struct space *space, const tracee_vec *threads)
 	probes->residence.agent = 0;
 }
 
-/* A thread that is still writing from the stub keeps it. */
-static void wipe_remainder_stub(struct space *space, const struct tracee *any)
+/* A thread that is still writing from the stub, or may be, keeps it. */
+static void wipe_remainder_stub(struct space *space, const tracee_vec *threads)
 {
 	const struct memory *memory = &space->probes.memory;
 	struct places places = {0};
 	bool in_use = false;
 
-	if (!remainder_left_stub(memory, injector_room(any)))
+	if (!remainder_left_stub(memory, injector_room(threads->items[0])))
 		return;
+	vec_foreach (tracee, threads)
+		in_use |= (*tracee)->passed_over_sp && (*tracee)->restart.remainder;
 	places_find(&places, space);
 	vec_foreach (place, &places.resumptions)
 		in_use |= remainder_is_in_stub(space->room, place->pc);
@@ -92,8 +83,15 @@ static void wipe_remainder_stub(struct space *space, const struct tracee *any)
 void detach_space(struct space *space)
 {
 	space->references++;
-	space->errands = 0;
-	hold_for_good(space);
+	space->errands = ERRAND_RELEASE;
+
+	/* A thread in vfork cannot be touched until its child has gone, so children get a while. */
+	space->sparing_vforks = !space->stall.is_overdue;
+	if (hold_space(space, HOLD_TO_REMOVE) == HOLD_LATER) {
+		space_release(space);
+		return;
+	}
+	space->sparing_vforks = false;
 	tracee_vec threads = space_threads(space);
 
 	vec_foreach (process, &space->processes)
@@ -102,7 +100,7 @@ void detach_space(struct space *space)
 	if (is_probed(space) && threads.count)
 		take_out(space, &threads);
 	if (threads.count)
-		wipe_remainder_stub(space, threads.items[0]);
+		wipe_remainder_stub(space, &threads);
 	space->errands = 0;
 	space->is_released = true;
 	vec_foreach (tracee, &threads) {
@@ -112,40 +110,4 @@ void detach_space(struct space *space)
 	}
 	vec_free(&threads);
 	space_release(space);
-}
-
-static struct space *next_to_detach(struct engine *engine)
-{
-	space_settle_births(engine);
-	vec_foreach (space, &engine->spaces)
-		if (!(*space)->is_released && space_any_thread(*space))
-			return *space;
-	return NULL;
-}
-
-static void detach_all(struct engine *engine, void *context)
-{
-	uint64_t deadline_ns = 0;
-
-	(void)context;
-	engine->detaching = true;
-	for (;;) {
-		struct space *space = next_to_detach(engine);
-
-		if (space) {
-			detach_space(space);
-			deadline_ns = 0;
-			continue;
-		}
-		deadline_ns = deadline_ns ? deadline_ns : clock_now_ns() + vfork_patience_ns;
-		if (!engine->tracees.count || clock_now_ns() >= deadline_ns)
-			break;
-		pump(engine, deadline_ns);
-	}
-	family_free_orphans(engine, true);
-}
-
-void engine_detach(struct engine *engine)
-{
-	engine_run_job(engine, detach_all, NULL);
 }

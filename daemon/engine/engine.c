@@ -21,19 +21,58 @@ enum {
 	WARNINGS_WAITING = 64
 };
 
-void engine_run_job(struct engine *engine, void (*run)(struct engine *, void *), void *context)
+#define RECHECK_NS (50 * NS_PER_MS)
+#define BLOCKED_AFTER_NS (3 * NS_PER_S)
+
+bool engine_is_blocked(const struct engine *engine)
 {
-	struct job job = {run, context, NULL, false}, **end = &engine->jobs;
+	uint64_t since_ns = engine->injecting_since_ns;
+
+	return since_ns && clock_now_ns() > since_ns + BLOCKED_AFTER_NS;
+}
+
+void engine_await_change(struct engine *engine)
+{
+	struct timespec until = clock_timespec(clock_now_ns() + RECHECK_NS);
+
+	pthread_cond_clockwait(&engine->changed, &engine->lock, CLOCK_MONOTONIC, &until);
+}
+
+/* Where a job is in the queue; for NULL, the queue's end. */
+static struct job **find_job(struct engine *engine, const struct job *job)
+{
+	struct job **place = &engine->jobs;
+
+	while (*place != job)
+		place = &(*place)->next;
+	return place;
+}
+
+static bool run_job(struct engine *engine, engine_task *run, void *context, bool may_give_up)
+{
+	struct job job = {.run = run, .context = context};
 
 	pthread_mutex_lock(&engine->lock);
-	while (*end)
-		end = &(*end)->next;
-	*end = &job;
+	*find_job(engine, NULL) = &job;
 	engine->has_jobs = true;
 	eventfd_write(engine->wake_fd, 1);
-	while (!job.done)
-		pthread_cond_wait(&engine->changed, &engine->lock);
+	do
+		engine_await_change(engine);
+	while (!job.done && (job.has_begun || !may_give_up || !engine_is_blocked(engine)));
+	if (!job.done)
+		*find_job(engine, &job) = job.next;
 	pthread_mutex_unlock(&engine->lock);
+	return job.done;
+}
+
+void engine_run_job(struct engine *engine, engine_task *run, void *context)
+{
+	run_job(engine, run, context, false);
+}
+
+bool engine_try_job(struct engine *engine, engine_task *run, void *context)
+{
+	return run_job(engine, run, context, true);
 }
 
 static bool run_next_job(struct engine *engine)
@@ -43,51 +82,20 @@ static bool run_next_job(struct engine *engine)
 	pthread_mutex_lock(&engine->lock);
 	struct job *job = engine->jobs;
 
-	engine->jobs = job->next;
-	engine->has_jobs = job->next;
+	if (job) {
+		job->has_begun = true;
+		engine->jobs = job->next;
+	}
+	engine->has_jobs = engine->jobs;
 	pthread_mutex_unlock(&engine->lock);
+	if (!job)
+		return false;
 	job->run(engine, job->context);
 	pthread_mutex_lock(&engine->lock);
 	job->done = true;
 	pthread_cond_broadcast(&engine->changed);
 	pthread_mutex_unlock(&engine->lock);
 	return true;
-}
-
-void engine_offload(struct engine *engine, void (*run)(struct engine *, void *), void *context)
-{
-	struct job job = {run, context, NULL, false};
-
-	pthread_mutex_lock(&engine->lock);
-	engine->work = &job;
-	engine->work_done = false;
-	pthread_cond_broadcast(&engine->changed);
-	pthread_mutex_unlock(&engine->lock);
-	while (!engine->work_done)
-		pump(engine, 0);
-} // NOLINT(clang-analyzer-core.StackAddressEscape): the worker has cleared engine->work
-
-static void *run_worker(void *context)
-{
-	struct engine *engine = context;
-
-	pthread_mutex_lock(&engine->lock);
-	while (engine->work || !engine->quitting) {
-		struct job *job = engine->work;
-
-		if (!job) {
-			pthread_cond_wait(&engine->changed, &engine->lock);
-			continue;
-		}
-		engine->work = NULL;
-		pthread_mutex_unlock(&engine->lock);
-		job->run(engine, job->context);
-		engine->work_done = true;
-		eventfd_write(engine->wake_fd, 1);
-		pthread_mutex_lock(&engine->lock);
-	}
-	pthread_mutex_unlock(&engine->lock);
-	return NULL;
 }
 
 /* A futex cannot be polled, so this thread turns the agent's doorbell into something that can. */
@@ -140,6 +148,7 @@ static void *run_ptrace(void *context)
 		bool busy = arm_run_errand(engine);
 
 		busy |= run_next_job(engine);
+		waiting_check(engine);
 		warn_if_cut(engine);
 		pump(engine, busy ? 1 : 0);
 	}
@@ -217,20 +226,19 @@ static void close_descriptors(struct engine *engine)
 
 static void stop_threads(struct engine *engine)
 {
-	const pthread_t threads[] = {engine->ptrace_thread, engine->worker_thread,
-	                             engine->bell_thread};
+	const pthread_t threads[] = {engine->ptrace_thread, engine->bell_thread};
 	uint32_t *doorbell = &engine->shared.arena.header->doorbell;
 
-	pthread_mutex_lock(&engine->lock);
 	engine->quitting = true;
-	pthread_cond_broadcast(&engine->changed);
-	pthread_mutex_unlock(&engine->lock);
 	eventfd_write(engine->wake_fd, 1);
 	__atomic_fetch_add(doorbell, 1, __ATOMIC_SEQ_CST);
 	syscall(SYS_futex, doorbell, FUTEX_WAKE, INT32_MAX);
 	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
 		if (threads[i])
 			pthread_join(threads[i], NULL);
+	worker_quit(&engine->worker);
+	if (engine->worker_thread)
+		pthread_join(engine->worker_thread, NULL);
 }
 
 static int start_threads(struct engine *engine)
@@ -240,7 +248,7 @@ static int start_threads(struct engine *engine)
 	sigfillset(&all);
 	sigdelset(&all, SIGBUS); /* see shared_arena_move */
 	pthread_sigmask(SIG_BLOCK, &all, &before);
-	int code = pthread_create(&engine->worker_thread, NULL, run_worker, engine);
+	int code = pthread_create(&engine->worker_thread, NULL, worker_main, engine);
 
 	code = code ? code : pthread_create(&engine->bell_thread, NULL, run_bell, engine);
 	code = code ? code : pthread_create(&engine->ptrace_thread, NULL, run_ptrace, engine);
@@ -263,6 +271,8 @@ struct engine *engine_create(const struct engine_options *options, struct error 
 	pthread_mutex_init(&engine->lock, NULL);
 	pthread_mutex_init(&engine->visit_lock, NULL);
 	pthread_cond_init(&engine->changed, NULL);
+	pthread_mutex_init(&engine->worker.lock, NULL);
+	pthread_cond_init(&engine->worker.changed, NULL);
 	engine->signal_fd = signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK);
 	engine->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	engine->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -284,7 +294,7 @@ void engine_destroy(struct engine *engine)
 {
 	if (!engine)
 		return;
-	engine_detach(engine);
+	waiting_until_all_are_gone(engine);
 	stop_threads(engine);
 	while (engine->tracees.count) /* the kernel has let these go */
 		tracee_destroy(map_next(&engine->tracees, NULL)->value, false);
@@ -313,6 +323,7 @@ void engine_destroy(struct engine *engine)
 
 static void add_analysis(struct engine *engine, void *analysis)
 {
+	worker_await_idle(engine);
 	vec_push(&engine->analyses, *(const struct analysis *)analysis);
 }
 

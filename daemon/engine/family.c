@@ -34,9 +34,8 @@ static struct process *create_child(struct process *parent, pid_t pid, bool shar
 	child->own_trap = parent->own_trap;
 	if (!shares_memory) {
 		child->doubts_trap = parent->wraps_trap && parent->threads.count > 1;
-		space->born_of = parent->space;
-		space->born_of->references++;
-		space->layout = parent->space->layout ? layout_retain(parent->space->layout) : NULL;
+		arm_inherit(space, parent->space, !child->muted);
+		child->is_awaited = parent->is_awaited && !child->muted;
 	}
 	if (!child->muted)
 		engine_post(engine, ENGINE_PROCESS_STARTED, pid, 0);
@@ -60,8 +59,8 @@ static void adopt_newborn(struct tracee *parent, pid_t tid, uint64_t flags)
 	if (!(flags & CLONE_VM)) {
 		child->faults = parent->faults;
 		vec_unshare(&child->faults);
-		hold_await_errand(child,
-		                  process->muted ? ERRAND_RELEASE : ERRAND_LAYOUT | ERRAND_CHOOSE);
+		if (process->muted || engine->detaching)
+			hold_await_errand(child, ERRAND_RELEASE);
 	}
 	if (!(flags & CLONE_THREAD)) {
 		tracee_life(parent, LIFE_FORKED, tid);
@@ -198,7 +197,7 @@ void family_on_exit(struct tracee *tracee)
 	int status = (int)stop_message(tracee->tid);
 	bool alone = cpu_syscall(tracee_cpu(tracee)) == SYS_exit, last = true;
 
-	if (!alone && !process->ending && !process->muted && !process->space->born_of) {
+	if (!alone && !process->ending && !process->muted) {
 		process->last_calls.count = 0;
 		calls_list(process, &process->last_calls);
 	}

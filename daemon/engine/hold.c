@@ -22,7 +22,8 @@ static bool is_wanted(const struct tracee *tracee)
 	    (space->sparing_vforks && (tracee->process->borrower || order_is_owed(tracee))))
 		return false;
 	return space->holding || tracee->visited || tracee->is_awaited_by_tick || tracee->leaving ||
-	       tracee->awaited_errand > space->errands_done;
+	       (space->stall.awaits_thread && space->stall.tid == tracee->tid) ||
+	       (tracee->awaited_errand > space->errands_done && !space->stall.is_overdue);
 }
 
 static void resume(struct tracee *tracee, int signal, bool until_syscall)
@@ -37,8 +38,11 @@ static void resume(struct tracee *tracee, int signal, bool until_syscall)
 
 void hold_resume(struct tracee *tracee, int signal)
 {
-	if (is_wanted(tracee) || tracee->entering_handler || tracee->owes_group_stop ||
-	    tracee->is_parking || tracee->process->delivers_trap)
+	/* A thread that could not be stopped when the agent came gets its slot at a quiet stop. */
+	bool needs_slot = !tracee->slot && probes_of(tracee)->residence.agent && !tracee->exiting;
+
+	if (is_wanted(tracee) || needs_slot || tracee->entering_handler ||
+	    tracee->owes_group_stop || tracee->is_parking || tracee->process->delivers_trap)
 		stop_interrupt(tracee->tid);
 	resume(tracee, signal, syscalls_are_watched(tracee));
 }
@@ -172,9 +176,9 @@ void hold_on_quiet(struct tracee *tracee, bool group_stopped)
 	}
 	tracee->owes_group_stop = false;
 	tracee_give_slot(tracee);
-	if (tracee->is_new && !space_of(tracee)->born_of)
+	if (tracee->is_new)
 		tracee_life(tracee, LIFE_THREAD_STARTED, 0);
-	tracee->is_new = tracee->is_new && space_of(tracee)->born_of;
+	tracee->is_new = false;
 	if (tracee->entering_handler) {
 		faults_on_handler(tracee);
 		sigtrap_on_handler(tracee);
@@ -215,37 +219,4 @@ void hold_release(struct tracee *tracee)
 {
 	if (tracee->held && !is_wanted(tracee))
 		go_on(tracee);
-}
-
-/* A thread in vfork is stopped by the kernel, and will report before it runs again. */
-static bool is_still(const struct space *space)
-{
-	vec_foreach (process, &space->processes)
-		vec_foreach (each, &(*process)->threads) {
-			const struct tracee *tracee = *each;
-
-			if (!tracee->held && !tracee->exiting &&
-			    (!tracee->in_vfork || space->sparing_vforks))
-				return false;
-		}
-	return true;
-}
-
-bool hold_space(struct space *space, uint64_t deadline_ns)
-{
-	space->holding = true;
-	vec_foreach (process, &space->processes)
-		vec_foreach (tracee, &(*process)->threads)
-			hold_tracee(*tracee);
-	while (!is_still(space) && (!deadline_ns || clock_now_ns() < deadline_ns))
-		pump(space->engine, deadline_ns);
-	return space_any_thread(space);
-}
-
-void hold_release_space(struct space *space)
-{
-	space->holding = false;
-	vec_foreach (process, &space->processes)
-		vec_foreach (tracee, &(*process)->threads)
-			hold_release(*tracee);
 }

@@ -1,4 +1,5 @@
 /* System calls of ours in a space, by way of whichever thread is held. */
+#include "base/clock.h"
 #include "daemon/engine/private.h"
 
 uint64_t injector_room(const struct tracee *tracee)
@@ -22,6 +23,7 @@ struct injection *injector_use(struct injector *injector, struct tracee *tracee,
 	                     injector_room(tracee), err))
 		return NULL;
 	injector->tracee = tracee;
+	space->engine->injecting_since_ns = clock_now_ns();
 	tracee->cpu = injector->injection.saved;
 	tracee->has_cpu = true;
 	return &injector->injection;
@@ -48,4 +50,5 @@ void injector_end(struct injector *injector)
 	if (tracee && !injection_end(&injector->injection, &tracee->group_stopped))
 		tracee->held = tracee->stopped = false; /* the pump will find how it ends */
 	injector->tracee = NULL;
+	injector->space->engine->injecting_since_ns = 0;
 }

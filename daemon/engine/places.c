@@ -16,15 +16,16 @@ void places_find(struct places *places, struct space *space)
 		struct tracee *tracee = *each;
 		signal_frame_vec frames = {0};
 
-		if (!tracee->held)
+		if (!tracee->held && !tracee->passed_over_sp)
 			continue;
-		const struct cpu *cpu = tracee_cpu(tracee);
+		uint64_t sp = tracee->held ? cpu_sp(tracee_cpu(tracee)) : tracee->passed_over_sp;
 
-		add_place(places, (struct place_origin){
-		                          tracee, 0, 0, {.pc = cpu_pc(cpu), .sp = cpu_sp(cpu)}});
+		if (tracee->held)
+			add_place(places,
+			          (struct place_origin){
+			                  tracee, 0, 0, {.pc = cpu_pc(&tracee->cpu), .sp = sp}});
 		if (tracee->may_be_in_handler)
-			signal_frames_find(&space->probes.memory, tracee->tid, cpu_sp(cpu),
-			                   &frames);
+			signal_frames_find(&space->probes.memory, tracee->tid, sp, &frames);
 		tracee->may_be_in_handler = frames.count;
 		vec_foreach (frame, &frames)
 			add_place(places,

@@ -1,6 +1,8 @@
-/* One round of deciding what a space's probes should be. arm.c starts it, the worker does it while
- * the target runs, and arm.c commits the result. */
+/* One errand: a round of deciding what a space's probes should be, and making them so. arm.c takes
+ * it through its steps, the worker plans while the target runs, and planting.c changes the target.
+ */
 #pragma once
+#include "breakpoints/change.h"
 #include "daemon/engine/private.h"
 
 struct layout_object;
@@ -20,8 +22,34 @@ struct cut_tail {
 	uint64_t site, target;
 };
 
+enum step {
+	STEP_READ_LAYOUT,
+	STEP_TAKE_LAYOUT,
+	STEP_PLAN,
+	STEP_ALLOCATE, /* and have the worker write the trampolines */
+	STEP_PLANT,
+	STEP_CONCLUDE, /* the threads go on, and the worker gives the analyses their verdicts */
+	STEP_FINISH,
+};
+
+struct layout_reading {
+	pid_t tid;
+	struct layout *layout;
+};
+
 struct planning {
-	struct space *space;
+	struct space *space; /* a reference */
+	enum step step;      /* the next, once the work is done */
+	struct work work;
+	unsigned errands, number;
+	atomic_bool is_cancelled; /* nobody needs the worker's results any more */
+	struct learnt before;     /* for a child that is forked while the worker has the space's */
+	struct layout_reading reading;
+	struct change change;
+	uint32_t constants_at[CONSUMER_KINDS];
+	bool will_trap, has_failed;
+	struct error error;
+
 	pid_t pid;
 	struct layout *layout;
 	bool everything; /* ask the analyses about the old objects too */
@@ -43,6 +71,15 @@ struct choice {
 	const struct layout_object *loaded;
 	struct object *object;
 };
+
+/* arm.c. Has the worker run a task, whose context is the planning, before the next step. */
+void planning_offload(struct planning *planning, engine_task *run, enum step next);
+
+/* planting.c. The first two are steps, which leave planning->step as it is to be tried again. */
+void planting_allocate(struct planning *planning);
+void planting_plant(struct planning *planning);
+enum holding planting_hold(struct space *space, enum hold_purpose purpose);
+void planting_prepare_threads(struct space *space); /* those that are held get their slots */
 
 /* choice.c: jobs for the worker, whose context is a planning. */
 void choice_plan(struct engine *engine, void *context);

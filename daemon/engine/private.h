@@ -1,8 +1,9 @@
 /* The engine's insides. All of it belongs to the ptrace thread, unless a comment says otherwise.
  *
  * pump.c takes each stop and deals with it at once. What takes longer, or needs every thread of an
- * address space stopped, becomes an errand of that space. Errands and jobs run one at a time, from
- * the top of the loop, and keep the pump going whenever they wait. */
+ * address space stopped, becomes an errand of that space. Jobs, and the steps of errands, run one
+ * at a time from the top of the loop. None waits for long, and they keep the pump going meanwhile.
+ */
 #pragma once
 #include <pthread.h>
 #include <stdatomic.h>
@@ -46,6 +47,9 @@ struct tracee {
 	unsigned awaited_errand; /* it is held until that one is done */
 	unsigned steps;          /* moved instructions run forward for one signal or one hold */
 
+	uint64_t
+	        passed_over_sp; /* if it counts as held though it has not stopped: see hold_all.c */
+
 	unsigned wary_stops; /* at system calls, still to come: see wary.c */
 
 	bool is_new, in_vfork, exiting;
@@ -79,6 +83,7 @@ struct process {
 	bool muted;    /* not followed: it is traced only while it has our code */
 	bool borrower; /* it shares another process's space */
 	bool launched, awaits_armed, in_namespace, ending;
+	bool is_awaited; /* by engine_arm */
 
 	bool tracks_trap, wraps_trap;
 	bool doubts_trap;   /* it was forked while another thread may have reset the handler */
@@ -102,6 +107,29 @@ struct resolution {
 typedef VEC(struct tail) tail_vec;
 typedef VEC(struct resolution) resolution_vec;
 
+/* What only the running program could tell. */
+struct learnt {
+	tail_vec tails;
+	resolution_vec resolutions;
+};
+
+enum stall_cause {
+	STALL_BLOCKED,
+	STALL_FROZEN,
+	STALL_VFORK,
+	STALL_RUNNABLE,
+};
+
+/* Why a space's threads could not all be stopped. A zeroed one says that they could. */
+struct stall {
+	unsigned failures;
+	enum stall_cause cause;
+	pid_t pid, tid;
+	uint64_t since_ns, retry_ns;
+	bool awaits_thread; /* which is held when it stops, for the next try */
+	bool is_overdue, was_told;
+};
+
 enum errand {
 	ERRAND_LAYOUT = 1 << 0, /* look for objects that came and went */
 	ERRAND_CHOOSE = 1 << 1, /* ask the analyses about every object again */
@@ -116,30 +144,72 @@ struct space {
 	VEC(struct process *) processes;
 	struct probes probes;
 	struct layout *layout;
-	struct space *born_of; /* a reference, until its probes have been copied from there */
-	uint64_t room;         /* for the injection stub */
+	uint64_t room; /* for the injection stub */
 	bool holding, sparing_vforks;
-	bool is_fresh; /* only the loader has run since its exec */
+	struct stall stall;
+	struct journal last_journal; /* from before the probes were removed, until it is freed */
+	bool is_fresh;               /* only the loader has run since its exec */
 	bool needs_rescan, is_released;
 	struct map bare_frames; /* by key, if there is no agent to keep them */
 
 	unsigned errands, errands_begun, errands_done;
+	unsigned first_awaited_errand; /* the earliest that engine_arm's caller can go by */
+	struct planning *planning;     /* the errand that is under way, or NULL */
 	tail_vec new_tails;
 	resolution_vec new_resolutions;
 
 	/* The worker's while it plans. */
-	tail_vec tails;
-	resolution_vec resolutions;
+	struct learnt learnt;
 	uint64_t *targets; /* the daemon's copy of the agent's table */
 	bool watches_loader;
 	uint64_t loader_state; /* where it says whether its libraries are consistent, or 0 */
 };
 
+typedef void engine_task(struct engine *engine, void *context);
+
+/* A task for the ptrace thread. */
 struct job {
-	void (*run)(struct engine *engine, void *context);
+	engine_task *run;
 	void *context;
 	struct job *next;
-	bool done;
+	bool has_begun, done;
+};
+
+/* A task for the worker. */
+struct work {
+	engine_task *run;
+	void *context;
+	bool is_urgent;   /* a target thread is waiting for it */
+	bool is_detached; /* nobody is, and it is freed when it is done */
+	atomic_bool done;
+	struct work *next;
+};
+
+struct worker {
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	struct work *queue;
+	atomic_size_t unfinished;
+	atomic_bool is_awaited, has_quit;
+	unsigned breaks; /* that the worker is in, one inside another */
+};
+
+enum wait_for {
+	WAIT_FOR_NOTHING,
+	WAIT_FOR_PROBES,
+	WAIT_FOR_DETACH,
+};
+
+/* What a caller of engine_arm or engine_detach is waiting for: see waiting.c. */
+struct waiting {
+	enum wait_for what;
+	bool has_armed; /* some process has had its probes, in this wait or an earlier one */
+	uint64_t give_up_ns;
+
+	/* These are under the engine's lock. */
+	bool is_over, has_failed;
+	uint64_t stalled_since_ns;
+	struct error error;
 };
 
 struct engine {
@@ -161,13 +231,18 @@ struct engine {
 	uint64_t next_tick_ns; /* 0 if no analysis wants one */
 	bool in_burst;         /* the last stop came soon after the one before */
 
+	struct worker worker;
+	struct waiting waiting;
+	_Atomic uint64_t injecting_since_ns; /* 0 unless a target is making a call of ours */
+	atomic_bool has_stragglers;          /* see engine_lingers */
+
 	pthread_t ptrace_thread, worker_thread, bell_thread;
 	int signal_fd, wake_fd, event_fd;
-	atomic_bool bell_rang, quitting, has_jobs, work_done;
+	atomic_bool bell_rang, quitting, has_jobs;
 
 	pthread_mutex_t lock; /* for what follows, which any thread may use */
 	pthread_cond_t changed;
-	struct job *jobs, *work;
+	struct job *jobs;
 	VEC(struct engine_event) events;
 	VEC(struct engine_block *) blocks;
 	VEC(struct arena_thread *) spare_blocks;
@@ -178,11 +253,38 @@ struct engine {
 };
 
 /* engine.c */
-void engine_run_job(struct engine *engine, void (*run)(struct engine *, void *), void *context);
-void engine_offload(struct engine *engine, void (*run)(struct engine *, void *), void *context);
+void engine_run_job(struct engine *engine, engine_task *run, void *context);
+
+/* The same, but it leaves the job undone, and is false, if engine_is_blocked. */
+bool engine_try_job(struct engine *engine, engine_task *run, void *context);
+
+/* Whether the ptrace thread has long been waiting for a call of ours in a target, which may have
+ * been frozen just then. Any thread may ask. */
+bool engine_is_blocked(const struct engine *engine);
+
+/* Waits a short while for `changed`, with the lock held. */
+void engine_await_change(struct engine *engine);
 void engine_post(struct engine *engine, enum engine_event_kind kind, pid_t pid, int status);
 void engine_warn(struct engine *engine, pid_t pid, const char *format, ...)
         __attribute__((format(printf, 3, 4)));
+
+/* worker.c */
+void worker_submit(struct engine *engine,
+                   struct work *work); /* the loop is woken when it is done */
+void worker_run(struct engine *engine, engine_task *run, void *context); /* and pumps until then */
+void worker_run_later(struct engine *engine, engine_task *run, void *context);
+void worker_take_break(struct engine *engine); /* on the worker, between parts of a long task */
+void worker_await_idle(struct engine *engine);
+void *worker_main(void *engine);
+void worker_quit(struct worker *worker); /* once its queue is empty */
+
+/* waiting.c */
+void waiting_check(struct engine *engine);
+void waiting_until_all_are_gone(struct engine *engine); /* on another thread; it detaches too */
+
+/* For an errand that has ended, with its number if it asked the analyses about everything, and its
+ * error if it failed. True if a caller of engine_arm was waiting for it, and so gets the error. */
+bool waiting_on_errand(struct space *space, unsigned number, const struct error *error);
 
 /* pump.c. The first deals with one stop, or else waits for one, until deadline_ns if not 0. */
 void pump(struct engine *engine, uint64_t deadline_ns);
@@ -221,13 +323,27 @@ static inline bool is_probed(const struct space *space)
 /* hold.c */
 void hold_resume(struct tracee *tracee, int signal);
 void hold_on_quiet(struct tracee *tracee, bool group_stopped);
-void hold_tracee(struct tracee *tracee);                    /* asks for the stop */
-void hold_release(struct tracee *tracee);                   /* if nothing wants it held */
-bool hold_space(struct space *space, uint64_t deadline_ns); /* false if it has no thread left */
-void hold_release_space(struct space *space);
+void hold_tracee(struct tracee *tracee);  /* asks for the stop */
+void hold_release(struct tracee *tracee); /* if nothing wants it held */
 void hold_await_errand(struct tracee *tracee, enum errand errand);
 void hold_take_question(struct tracee *tracee, const struct parked_question *question);
 enum settling hold_settle(struct tracee *tracee);
+
+/* hold_all.c */
+enum hold_purpose {
+	HOLD_TO_PLANT,
+	HOLD_TO_PLANT_TRAPS,
+	HOLD_TO_REMOVE,
+};
+enum holding {
+	HOLD_DONE,
+	HOLD_NOBODY, /* the space has no thread left */
+	HOLD_LATER,  /* the threads run on; try again once hold_may_begin */
+};
+enum holding hold_space(struct space *space, enum hold_purpose purpose);
+void hold_release_space(struct space *space);
+bool hold_may_begin(struct space *space); /* if not, the loop is woken when that may change */
+void hold_explain_stall(const struct stall *stall, char *text, size_t size);
 
 /* injector.c. `end` accepts one that was never begun. */
 struct injector {
@@ -243,11 +359,13 @@ uint64_t injector_room(const struct tracee *tracee); /* see injection_find_room 
 /* roster.c */
 struct space *space_create(struct engine *engine, pid_t tid);
 void space_release(struct space *space);
-void space_settle_births(struct engine *engine);
+void learnt_free(struct learnt *learnt);
 struct tracee *space_any_thread(const struct space *space);        /* a live one, or NULL */
 bool space_can_follow(const struct space *space, uint64_t target); /* a tail call to there */
 tracee_vec space_threads(const struct space *space); /* the live ones; the caller frees the list */
 struct process *process_create(struct engine *engine, pid_t pid, struct space *space);
+void process_mute(
+        struct process *process); /* the analyses hear no more of it, as if it had ended */
 void process_renew_space(struct process *process); /* after an exec */
 struct tracee *tracee_create(struct process *process, pid_t tid);
 void tracee_give_back(struct tracee *tracee); /* its slot and its block */
@@ -301,8 +419,12 @@ bool sigtrap_after_fork(struct tracee *tracee); /* in a quiet stop; false if the
 void sigtrap_after_exec(struct tracee *tracee);
 
 /* arm.c */
-bool arm_run_errand(struct engine *engine); /* false if there was none */
+bool arm_run_errand(struct engine *engine); /* false if none could go on */
 void arm_refresh_layout(struct space *space);
+
+/* Gives a forked child what its parent had at the fork, in a time that does not grow with the
+ * number of probes. */
+void arm_inherit(struct space *child, struct space *parent, bool is_followed);
 
 /* places.c */
 struct place_origin {
@@ -325,7 +447,7 @@ bool bare_begin(struct space *space, struct error *err); /* err says why there i
 bool bare_on_trap(struct tracee *tracee, uint64_t seen_ticks, siginfo_t *signal);
 
 /* detach.c */
-void detach_space(struct space *space);
+void detach_space(struct space *space); /* or leaves that as its errand, if a thread cannot stop */
 void detach_tracee(struct tracee *tracee);
 
 /* blocks.c */

@@ -28,6 +28,7 @@ void pump_stop(struct engine *engine, struct stop stop)
 		return;
 	}
 	tracee->stopped = true;
+	tracee->passed_over_sp = 0;
 	tracee->held = tracee->has_cpu = tracee->cpu_changed = tracee->in_vfork = false;
 	switch (stop.kind) {
 	case STOP_ENDED:
@@ -46,8 +47,6 @@ void pump_stop(struct engine *engine, struct stop stop)
 		hold_on_quiet(tracee, stop.value);
 		break;
 	case STOP_VFORK_DONE:
-		if (!tracee->slot) /* the agent may have come meanwhile */
-			stop_interrupt(stop.tid);
 		hold_resume(tracee, 0);
 		break;
 	case STOP_EXIT:

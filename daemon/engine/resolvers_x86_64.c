@@ -72,7 +72,7 @@ uint64_t choice_resolve(struct choice *choice, uint64_t resolver)
 	struct space *space = choice->planning->space;
 	const struct object *object = choice->object;
 
-	vec_foreach (resolution, &space->resolutions) {
+	vec_foreach (resolution, &space->learnt.resolutions) {
 		uint64_t chosen = resolution->chosen - object->bias;
 
 		if (resolution->resolver == resolver + object->bias)
@@ -81,7 +81,7 @@ uint64_t choice_resolve(struct choice *choice, uint64_t resolver)
 	uint64_t chosen = resolve_from_slots(choice, resolver);
 
 	if (chosen)
-		vec_push(&space->resolutions,
+		vec_push(&space->learnt.resolutions,
 		         (struct resolution){resolver + object->bias, chosen + object->bias});
 	else if (resolver <= UINT32_MAX)
 		choice_want(choice, &(struct want){.addr = resolver,

@@ -21,19 +21,24 @@ struct space *space_create(struct engine *engine, pid_t tid)
 	return space;
 }
 
-void space_release(struct space *space)
+void learnt_free(struct learnt *learnt)
 {
-	if (!space || --space->references)
-		return;
-	vec_remove_value(&space->engine->spaces, space);
-	space_release(space->born_of);
+	vec_free(&learnt->tails);
+	vec_free(&learnt->resolutions);
+}
+
+static void free_space(struct engine *engine, void *context)
+{
+	struct space *space = context;
+
+	(void)engine;
 	probes_deinit(&space->probes);
+	journal_free(&space->last_journal);
 	layout_release(space->layout);
 	vec_free(&space->processes);
 	vec_free(&space->new_tails);
 	vec_free(&space->new_resolutions);
-	vec_free(&space->tails);
-	vec_free(&space->resolutions);
+	learnt_free(&space->learnt);
 	free(space->targets);
 	map_foreach (entry, &space->bare_frames)
 		free(entry->value);
@@ -41,28 +46,13 @@ void space_release(struct space *space)
 	free(space);
 }
 
-/* A forked child has what its parent had at the fork. That is copied only once the worker is idle,
- * and before the parent changes. */
-void space_settle_births(struct engine *engine)
+void space_release(struct space *space)
 {
-	for (size_t i = 0; i < engine->spaces.count; i++) {
-		struct space *space = engine->spaces.items[i], *parent = space->born_of;
-
-		if (!parent)
-			continue;
-		probes_copy(&space->probes, &parent->probes);
-		space->room = parent->room;
-		space->tails = parent->tails;
-		space->resolutions = parent->resolutions;
-		vec_unshare(&space->tails);
-		vec_unshare(&space->resolutions);
-		if (space->probes.residence.agent)
-			residence_update(&space->probes.residence, &space->probes.memory,
-			                 generation);
-		space->born_of = NULL;
-		space_release(parent);
-		i = SIZE_MAX; /* the list may have changed */
-	}
+	if (!space || --space->references)
+		return;
+	vec_remove_value(&space->engine->spaces, space);
+	memory_close(&space->probes.memory);
+	worker_run_later(space->engine, free_space, space);
 }
 
 struct tracee *space_any_thread(const struct space *space)
@@ -125,10 +115,13 @@ struct process *process_create(struct engine *engine, pid_t pid, struct space *s
 	return process;
 }
 
-static void remember(struct process *process)
+void process_mute(struct process *process)
 {
 	struct engine *engine = process->engine;
 
+	if (process->muted)
+		return;
+	process->muted = true;
 	if (engine->past_processes.count < PAST_PROCESSES_KEPT && process->space->layout)
 		vec_push(&engine->past_processes,
 		         (struct engine_process){process->pid, false,
@@ -136,16 +129,16 @@ static void remember(struct process *process)
 	vec_foreach (call, &process->last_calls)
 		if (engine->past_calls.count < PAST_CALLS_KEPT)
 			vec_push(&engine->past_calls, *call);
+	process->last_calls.count = 0;
 }
 
 static void process_destroy(struct process *process, bool ended)
 {
 	struct engine *engine = process->engine;
 
-	if (!process->muted)
-		remember(process);
 	if (!process->muted && ended)
 		engine_post(engine, ENGINE_PROCESS_ENDED, process->pid, process->status);
+	process_mute(process);
 	vec_remove_value(&engine->processes, process);
 	if (!engine->processes.count && !engine->detaching)
 		engine_post(engine, ENGINE_IDLE, process->pid, process->status);

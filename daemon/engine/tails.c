@@ -73,18 +73,18 @@ static void refollow(struct planning *planning)
 
 	for (size_t before = SIZE_MAX; kept != before;) {
 		before = kept;
-		for (size_t i = kept; i < space->tails.count; i++) {
-			struct tail tail = space->tails.items[i];
+		for (size_t i = kept; i < space->learnt.tails.count; i++) {
+			struct tail tail = space->learnt.tails.items[i];
 
 			if (!is_hooked(&space->probes, tail.site) ||
 			    (follow(planning, &tail) == FOLLOW_DONE) != tail.followed)
 				continue;
-			space->tails.items[i] = space->tails.items[kept];
-			space->tails.items[kept++] = tail;
+			space->learnt.tails.items[i] = space->learnt.tails.items[kept];
+			space->learnt.tails.items[kept++] = tail;
 		}
 	}
-	planning->dropped_tails |= kept != space->tails.count;
-	space->tails.count = kept;
+	planning->dropped_tails |= kept != space->learnt.tails.count;
+	space->learnt.tails.count = kept;
 }
 
 void tails_plan(struct planning *planning)
@@ -135,7 +135,7 @@ static void write_target(struct space *space, const struct tail *tail, bool now)
 		if (*known && (*known & ~(uint64_t)TARGET_FOLLOWED) != key)
 			continue;
 		if (!*known && now)
-			vec_push(&space->tails, *tail);
+			vec_push(&space->learnt.tails, *tail);
 		*known = key | (tail->followed ? TARGET_FOLLOWED : 0);
 		if (now && !space->probes.is_bare)
 			memory_write(&space->probes.memory,
@@ -171,7 +171,7 @@ void tails_publish(const struct planning *planning)
 {
 	struct space *space = planning->space;
 	size_t size = TARGET_SLOTS * sizeof(*space->targets);
-	bool inherited = !space->targets && space->tails.count;
+	bool inherited = !space->targets && space->learnt.tails.count;
 
 	if (!is_probed(space) || !(planning->dropped_tails || planning->tails.count))
 		return;
@@ -179,7 +179,7 @@ void tails_publish(const struct planning *planning)
 		space->targets = mem_zalloc(size);
 	if (planning->dropped_tails || inherited) {
 		memset(space->targets, 0, size);
-		vec_foreach (tail, &space->tails)
+		vec_foreach (tail, &space->learnt.tails)
 			write_target(space, tail, false);
 		if (!space->probes.is_bare)
 			memory_write(&space->probes.memory,

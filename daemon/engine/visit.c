@@ -1,6 +1,10 @@
 /* Showing threads to a callback, stopped or not. */
+#include "base/clock.h"
 #include "daemon/engine/private.h"
 #include "tracer/status.h"
+
+#define LOOK_EVERY_NS (2 * NS_PER_MS)
+#define PATIENCE_NS (2 * NS_PER_S) /* for a thread that gets no processor time */
 
 struct visit {
 	pid_t tid;
@@ -16,6 +20,37 @@ static struct tracee *visitable(struct engine *engine, pid_t tid)
 	return tracee && !tracee->exiting && !tracee->process->muted ? tracee : NULL;
 }
 
+static bool cannot_stop(pid_t tid)
+{
+	struct status status;
+
+	return status_read(tid, &status) && status.state == 'D';
+}
+
+/* Returns the thread, stopped unless it cannot be; or NULL if it has gone. Errands go on meanwhile,
+ * since other threads may be waiting for them. */
+static struct tracee *await_stop(struct engine *engine, pid_t tid)
+{
+	uint64_t began_ns = clock_now_ns(), look_ns = began_ns + LOOK_EVERY_NS;
+
+	for (;;) {
+		struct tracee *tracee = visitable(engine, tid);
+		uint64_t now_ns = clock_now_ns();
+
+		if (!tracee || !tracee->visited) /* its tid may have gone to another, in an exec */
+			return NULL;
+		if (tracee->held || tracee->in_vfork)
+			return tracee;
+		if (now_ns >= look_ns) {
+			if (now_ns - began_ns >= PATIENCE_NS || cannot_stop(tid))
+				return tracee;
+			look_ns = now_ns + LOOK_EVERY_NS;
+		}
+		if (!arm_run_errand(engine))
+			pump(engine, look_ns);
+	}
+}
+
 static void visit_one(struct engine *engine, pid_t tid, const struct visit *visit)
 {
 	struct tracee *tracee = visitable(engine, tid);
@@ -23,12 +58,7 @@ static void visit_one(struct engine *engine, pid_t tid, const struct visit *visi
 	if (tracee && visit->stop) {
 		tracee->visited = true;
 		hold_tracee(tracee);
-		while (tracee && !tracee->held && !tracee->in_vfork) {
-			pump(engine, 0);
-			tracee = visitable(engine, tid);
-			if (tracee && !tracee->visited)
-				return; /* its tid went to another thread, in an exec */
-		}
+		tracee = await_stop(engine, tid);
 	}
 	if (!tracee)
 		return;
@@ -56,5 +86,5 @@ static void run_visit(struct engine *engine, void *context)
 void engine_visit(struct engine *engine, pid_t tid, bool stop,
                   void (*visit)(void *context, struct tracee *tracee), void *context)
 {
-	engine_run_job(engine, run_visit, &(struct visit){tid, stop, visit, context});
+	engine_try_job(engine, run_visit, &(struct visit){tid, stop, visit, context});
 }

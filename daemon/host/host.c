@@ -157,6 +157,7 @@ bool host_start(struct host *host, struct error *err)
 	const struct engine_options options = {.follow = plan->follow,
 	                                       .trap_only = plan->trap_only,
 	                                       .progress = host_progress,
+	                                       .may_wait = host_may_wait,
 	                                       .context = host};
 
 	if (host->phase != HOST_WAITING)
@@ -317,6 +318,7 @@ void host_end(struct host *host, enum host_phase phase)
 		TELL_SERVICES(host, detaching);
 		thread_names_detaching(host->thread_names);
 		engine_detach(host->engine);
+		host->lingers = engine_lingers(host->engine);
 	}
 	host->run.duration_ns = host_duration_ns(host);
 	host->phase = phase;
@@ -328,7 +330,9 @@ void host_end(struct host *host, enum host_phase phase)
 	}
 	if (was_tracing && host->plan->background)
 		host_keep_last_report(host);
-	host_broadcast(host, "ended", json_pack("{sb}", "exited", phase == HOST_EXITED));
+	host_broadcast(
+	        host, "ended",
+	        json_pack("{sbsb}", "exited", phase == HOST_EXITED, "lingers", host->lingers));
 }
 
 void host_stop(struct host *host)
@@ -350,6 +354,8 @@ void host_close(struct host *host)
 {
 	host_end(host, HOST_DETACHED);
 	rendezvous_close(host->rendezvous);
+	if (host->lingers)
+		daemon_leave_terminal();
 	engine_destroy(host->engine);
 	while (host->services.count) {
 		struct hosted hosted = host->services.items[--host->services.count];

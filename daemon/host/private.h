@@ -46,6 +46,7 @@ struct host {
 	const struct daemon_plan *plan;
 	struct engine *engine;
 	enum host_phase phase;
+	bool lingers; /* past the command's end, for a thread that cannot be let go yet */
 	VEC(struct hosted) services;
 	VEC(struct watch) watches;
 	struct thread_names *thread_names;
@@ -93,6 +94,12 @@ void host_keep_last_report(struct host *host);
 void host_broadcast(struct host *host, const char *event, json_t *fields);
 void host_relay_remarks(struct host *host); /* to the clients */
 void host_progress(void *context, size_t done, size_t total);
+
+/* ---- Waiting: patience.c ---- */
+
+/* Whether to go on waiting for what holds the event loop up. It tells the user of a stall, which
+ * may be NULL. Any thread may call it. */
+bool host_may_wait(void *context, const char *stall, uint64_t stalled_ns);
 
 /* ---- Requests: requests.c ---- */
 

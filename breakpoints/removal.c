@@ -1,0 +1,56 @@
+/* Taking every probe out of an address space, at a detach and in a child that is not followed. */
+#include <sys/syscall.h>
+
+#include "base/macros.h"
+#include "breakpoints/probes.h"
+#include "tracer/inject.h"
+
+static bool is_within(const page_span_vec *spans, uint64_t addr)
+{
+	vec_foreach (span, spans)
+		if (addr - span->start < span->size)
+			return true;
+	return false;
+}
+
+static void undo_all_but(const struct probes *probes, const page_span_vec *restored)
+{
+	record_vec rest = {0};
+
+	if (restored->count)
+		vec_foreach (record, &probes->journal.records)
+			if (!is_within(restored, record->addr) && record->kind != RECORD_FREE)
+				vec_push(&rest, *record);
+	records_undo(restored->count ? &rest : &probes->journal.records, &probes->memory);
+	vec_free(&rest);
+}
+
+void probes_remove_all(struct probes *probes, resumption_vec *resumptions,
+                       injection_source *injection, void *context, struct journal *last)
+{
+	page_span_vec restored = {0};
+
+	probes_translate(probes, resumptions);
+	if (!probes->is_bare)
+		patched_pages_discard(probes, injection, context, &restored);
+	undo_all_but(probes, &restored);
+	vec_free(&restored);
+	*last = probes->journal;
+	probes->journal = (struct journal){.written = last->written};
+	vec_foreach (pool, &probes->pools)
+		journal_add(&probes->journal, &(struct journal_record){.addr = pool->addr,
+		                                                       .value = pool->size,
+		                                                       .kind = RECORD_POOL});
+	probes_flush_journal(probes);
+}
+
+void probes_unmap(struct probes *probes, struct injection *injection)
+{
+	vec_foreach (pool, &probes->pools) {
+		probes_record_pool(probes, RECORD_MAYBE_POOL, pool->addr, pool->size);
+		inject(injection, SYS_munmap, pool->addr, pool->size);
+		probes_record_pool(probes, RECORD_FREE, pool->addr, pool->size);
+	}
+	inject(injection, SYS_munmap, probes->residence.config.start,
+	       probes->residence.config.size);
+}
