@@ -120,6 +120,16 @@ uint64_t report_outer_error_ns(const struct report_function *function)
 	                  function->total_ns);
 }
 
+bool report_lock_only_waits(const struct report_lock *lock)
+{
+	static const char *const kinds[] = {"futex", "java", "gil"};
+
+	for (size_t i = 0; lock->kind && i < ARRAY_SIZE(kinds); i++)
+		if (strcmp(lock->kind, kinds[i]) == 0)
+			return true;
+	return false;
+}
+
 uint64_t report_lock_percentile(const struct histogram *histogram, uint64_t max_ns, double percent)
 {
 	uint64_t ns = histogram_percentile(histogram, percent);

@@ -119,7 +119,7 @@ typedef VEC(struct report_blame) report_blames;
 
 struct report_lock {
 	char *name;       /* symbol and field, else "0x55d0c2a0 (conn_new)"; never NULL */
-	char *kind;       /* "mutex", "rwlock", "spinlock", "semaphore", "custom" */
+	char *kind;       /* "mutex", "futex" and the others in docs/locks.md */
 	char *first_used; /* the function that was first seen to use it */
 	uint64_t address;
 	int pid;
@@ -272,6 +272,9 @@ uint64_t report_outer_error_ns(const struct report_function *function);
 
 /* A percentile of one of a lock's histograms, whose maximum is max_ns. */
 uint64_t report_lock_percentile(const struct histogram *histogram, uint64_t max_ns, double percent);
+
+/* Whether it is of a kind whose acquisitions and holds are not seen. */
+bool report_lock_only_waits(const struct report_lock *lock);
 
 /* The name of the traced program, without folder or arguments. The caller frees it. */
 char *report_program(const struct report *report);

@@ -120,19 +120,25 @@ static void diff_functions(struct report_diff *diff, const struct report *before
 	free(matches);
 }
 
+/* What a lock's waiting is averaged over. */
+static uint64_t lock_uses(const struct report_lock *lock)
+{
+	return report_lock_only_waits(lock) ? lock->contentions : lock->acquisitions;
+}
+
 static struct diff_side lock_side(const struct report_lock *lock)
 {
-	if (!lock || !lock->acquisitions)
+	if (!lock || !lock_uses(lock))
 		return (struct diff_side){0};
-	return (struct diff_side){.count = lock->acquisitions,
-	                          .ns[DIFF_MEAN] = lock->wait_ns / lock->acquisitions};
+	return (struct diff_side){.count = lock_uses(lock),
+	                          .ns[DIFF_MEAN] = lock->wait_ns / lock_uses(lock)};
 }
 
 static struct spread lock_spread(const struct report_lock *lock)
 {
 	double wait_ns = (double)lock->wait_ns;
-	struct spread spread = spread_of(&lock->wait_histogram, lock->acquisitions,
-	                                 wait_ns / (double)lock->acquisitions);
+	struct spread spread = spread_of(&lock->wait_histogram, lock_uses(lock),
+	                                 wait_ns / (double)lock_uses(lock));
 
 	/* With no histogram, the waits are taken to vary by as much as they last. */
 	if (!lock->wait_histogram.count)
@@ -143,10 +149,10 @@ static struct spread lock_spread(const struct report_lock *lock)
 /* However many acquisitions there were, the evidence is in those that waited. */
 static double lock_chance(const struct report_lock *then, const struct report_lock *now)
 {
-	if (!then || !then->acquisitions || !now->acquisitions)
+	if (!then || !lock_uses(then) || !lock_uses(now))
 		return 1;
 	uint64_t evidence = MIN_OF(MAX_OF(then->contentions, now->contentions),
-	                           MIN_OF(then->acquisitions, now->acquisitions));
+	                           MIN_OF(lock_uses(then), lock_uses(now)));
 
 	return chance_of_mean_gap(lock_spread(then), lock_spread(now), (double)evidence - 1);
 }

@@ -371,7 +371,7 @@ function lockDetail(lock) {
 	return [
 		el("h2.code", lock.name),
 		facts([["Kind", lock.kind], ["Address", lock.address], ["First used in", lock.first_used],
-			["Contended", percent(lock.contentions, Math.max(lock.acquisitions, lock.contentions))],
+			["Contended", lock.acquisitions && percent(lock.contentions, Math.max(lock.acquisitions, lock.contentions))],
 			["Failed attempts", lock.failures && count(lock.failures)],
 			["Still waiting", lock.waiting_now], ["Held by", lock.held_by && thread(lock.held_by)]]),
 		el("div.halves", blames("Waiting at", lock.waiters), blames("Held meanwhile at", lock.holders)),
@@ -399,7 +399,7 @@ function lockSections() {
 		deadlocks.map(deadlock),
 		table("Locks", locks, [
 			nameColumn("Lock"), wordsColumn("Kind", lock => lock.kind),
-			countColumn("Acquired", lock => lock.acquisitions),
+			{...countColumn("Acquired", lock => lock.acquisitions), show: n => n ? count(n) : "–"},
 			countColumn("Contended", lock => lock.contentions),
 			timeColumn("Wait", lock => lock.wait_ns),
 			timeColumn("Longest wait", lock => lock.max_wait_ns ?? 0),

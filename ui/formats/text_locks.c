@@ -18,7 +18,7 @@ static void add_row(struct table *table, const struct report_lock *lock)
 {
 	table_add(table, lock->name);
 	table_add(table, lock->kind);
-	table_add(table, text_count(lock->acquisitions).text);
+	table_add(table, report_lock_only_waits(lock) ? "-" : text_count(lock->acquisitions).text);
 	table_add(table, text_count(lock->contentions).text);
 	add_time(table, lock->wait_ns);
 	add_time(table, report_lock_percentile(&lock->wait_histogram, lock->max_wait_ns, 99));
@@ -47,7 +47,7 @@ static void print_table(const struct page *page, const struct report *report)
 		}
 	}
 	if (!shown) {
-		page_line(page, "No lock was used.");
+		page_line(page, "No lock was seen.");
 		return;
 	}
 	page_line(page, "%s of %s %s contended.", text_count(contended).text,
@@ -98,7 +98,9 @@ static void print_lock(const struct page *page, const struct report_lock *lock)
 	struct buffer title = {0};
 
 	buffer_printf(&title, "%s  %s  ", lock->name, lock->kind ?: "lock");
-	if (lock->contentions <= lock->acquisitions)
+	if (report_lock_only_waits(lock))
+		buffer_printf(&title, "%s", counted(lock->contentions, "wait").text);
+	else if (lock->contentions <= lock->acquisitions)
 		buffer_printf(&title, "%s of %s contended",
 		              share_of(lock->contentions, lock->acquisitions).text,
 		              counted(lock->acquisitions, "acquisition").text);

@@ -147,6 +147,9 @@ struct column_text column_text(enum column column, const struct model *model, co
 	double value = column_value(column, row, window);
 	uint64_t whole = (uint64_t)fmin(round(value), 0x1p63);
 
+	if ((column == COLUMN_ACQUIRED || column == COLUMN_CONTENDED) &&
+	    report_lock_only_waits(row->lock))
+		return as_text("-");
 	switch (column) {
 	case COLUMN_CALLS:
 	case COLUMN_ACQUIRED:

@@ -34,8 +34,12 @@ static void draw_title(const struct row *row, struct pen *pen)
 	const struct report_lock *lock = row->lock;
 	struct buffer facts = {0};
 
-	buffer_printf(&facts, "in all: %s, %s contended", counted(lock->acquisitions, "use").text,
-	              text_count(lock->contentions).text);
+	if (report_lock_only_waits(lock))
+		buffer_printf(&facts, "in all: %s", counted(lock->contentions, "wait").text);
+	else
+		buffer_printf(&facts, "in all: %s, %s contended",
+		              counted(lock->acquisitions, "use").text,
+		              text_count(lock->contentions).text);
 	if (lock->wait_ns)
 		buffer_printf(&facts, ", waited %s", text_duration_short(lock->wait_ns).text);
 	if (lock->hold_ns)

@@ -149,7 +149,7 @@ static const char *why_empty(const struct view *view, const struct listing *list
 	if (listing->filter.text[0])
 		return "No row matches the filter. Esc clears it.";
 	if (view->tab == TAB_LOCKS)
-		return view->model.latest.has_locks ? "No lock has been used yet."
+		return view->model.latest.has_locks ? "No lock has been seen yet."
 		                                    : "Locks are not being traced.";
 	if (view->model.latest.report.unmatched.count)
 		return "No function that is loaded has matched yet.";
