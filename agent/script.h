@@ -9,6 +9,15 @@ struct script_root {
 	uint64_t wall_offset_ns;      /* from timestamp to walltimestamp */
 	uint32_t shared;              /* the offset of the struct vm_shared */
 	uint64_t unserved;            /* firings on threads for which there was no room */
+
+	/* For a guardian whose daemon has died: see daemon/script/salvage.h. */
+	uint64_t drains;        /* counts each time that the daemon takes something out */
+	uint32_t newest_worker; /* the offset of a struct script_worker_entry */
+};
+
+struct script_worker_entry {
+	uint32_t earlier, worker; /* offsets */
+	uint32_t ring_size, table_size;
 };
 
 enum {

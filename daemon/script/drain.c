@@ -24,6 +24,12 @@ static worker_vec copy_workers(struct session *session)
 	return workers;
 }
 
+/* Comes before anything is taken out, so that a guardian can tell if it may have been lost. */
+static void count_drain(struct session *session)
+{
+	__atomic_fetch_add(&session->root->drains, 1, __ATOMIC_SEQ_CST);
+}
+
 static void copy_from_ring(const struct session *session, const struct worker *worker, size_t size,
                            struct buffer *out)
 {
@@ -45,6 +51,7 @@ static void take_records(struct session *session, struct worker *worker, uint64_
 
 	if (!size)
 		return;
+	count_drain(session);
 	session->is_busy |= size > worker->buffers.ring_size / BUSY_SHARE;
 	if (!damaged)
 		copy_from_ring(session, worker, size, batch);
@@ -170,6 +177,7 @@ static void empty_table(struct session *session, struct worker *worker, uint32_t
 
 	if (!used)
 		return;
+	count_drain(session);
 	session->is_busy |= used > size / BUSY_SHARE;
 	buffer_add(&copy, (char *)table + start, MIN_OF(used, size - start));
 	memset(table, 0, start);

@@ -11,6 +11,7 @@
 #include "daemon/sampler/sampler.h"
 #include "daemon/script/facts.h"
 #include "daemon/script/provider.h"
+#include "daemon/script/salvage.h"
 #include "daemon/script/session_private.h"
 #include "daemon/script/spaces.h"
 #include "daemon/service.h"
@@ -34,6 +35,7 @@ struct running {
 	struct session *session;
 	VEC(struct sampling *) samplings;
 	bool begun, started;
+	uint64_t saved_drains;
 
 	pthread_mutex_t lock;  /* for the rest */
 	struct worker *worker; /* for stopped threads */
@@ -456,8 +458,19 @@ static void run(void *self)
 	struct running *running = self;
 
 	session_run(running->session, host_backlog(running->host) > BACKLOG_LIMIT);
+	if (session_drain_count(running->session) != running->saved_drains)
+		host_save_soon(running->host);
 	if (session_is_over(running->session))
 		host_finish(running->host);
+}
+
+static void save(void *self, struct report *report, struct buffer *notes)
+{
+	struct running *running = self;
+
+	(void)report;
+	running->saved_drains = session_drain_count(running->session);
+	session_save(running->session, notes);
 }
 
 static bool armed(void *self, struct buffer *summary, struct error *err)
@@ -561,5 +574,7 @@ const struct service script_service = {
         .tick = tick,
         .detaching = detaching,
         .detached = detached,
+        .save = save,
+        .salvage = session_salvage,
         .close = close_service,
 };

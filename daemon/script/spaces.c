@@ -69,6 +69,20 @@ uint64_t spaces_current(struct spaces *spaces, pid_t pid)
 	return number;
 }
 
+pid_t spaces_pid(uint64_t number)
+{
+	return (pid_t)(number >> 32);
+}
+
+void spaces_list_current(struct spaces *spaces, address_vec *numbers)
+{
+	pthread_mutex_lock(&spaces->lock);
+	map_foreach (entry, &spaces->current)
+		if (map_get(&spaces->known, (uintptr_t)entry->value))
+			vec_push(numbers, (uintptr_t)entry->value);
+	pthread_mutex_unlock(&spaces->lock);
+}
+
 void spaces_end(struct spaces *spaces, pid_t pid)
 {
 	pthread_mutex_lock(&spaces->lock);
@@ -201,7 +215,7 @@ void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_r
 	if (addr && !space)
 		name = name_in_kernel(spaces, addr, is_return);
 	else if (addr && kind != FIELD_MODULE)
-		name = frame_name_in_perf_map((pid_t)(space >> 32), addr - is_return);
+		name = frame_name_in_perf_map(spaces_pid(space), addr - is_return);
 	if (!name)
 		buffer_printf(out, "0x%" PRIx64, addr);
 	else if (!space)

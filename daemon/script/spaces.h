@@ -17,6 +17,10 @@ uint64_t spaces_current(struct spaces *spaces, pid_t pid);
 void spaces_end(struct spaces *spaces, pid_t pid); /* at an exec or an exit */
 void spaces_learn(struct spaces *spaces, uint64_t number, struct layout *layout); /* accepts NULL */
 
+/* Appends the spaces of live processes in which addresses have been wanted. */
+void spaces_list_current(struct spaces *spaces, address_vec *numbers);
+pid_t spaces_pid(uint64_t number);
+
 /* An address to stand for a kernel frame of which only the name is known. */
 uint64_t spaces_kernel_frame(struct spaces *spaces, const char *name);
 

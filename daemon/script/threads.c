@@ -137,10 +137,18 @@ static void allocate_worker(struct session *session, struct thread *thread)
 		buffers.ring_size = halved(buffers.ring_size);
 		buffers.table_size = halved(buffers.table_size);
 	}
-	thread->worker_offset = arena_allocate(arena, vm_buffers_size(session->program, &buffers));
+	uint32_t offset = arena_allocate(
+	        arena, ARENA_ALIGNMENT + vm_buffers_size(session->program, &buffers));
+	struct script_worker_entry *entry = arena_at(arena, offset);
+
+	if (!offset)
+		return;
+	thread->worker_offset = offset + ARENA_ALIGNMENT;
+	*entry = (struct script_worker_entry){session->root->newest_worker, thread->worker_offset,
+	                                      buffers.ring_size, buffers.table_size};
+	VM_WRITE(session->root->newest_worker, offset);
 	buffers.worker = arena_at(arena, thread->worker_offset);
-	if (thread->worker_offset)
-		thread->worker = add_worker(session, buffers);
+	thread->worker = add_worker(session, buffers);
 }
 
 static void check_filter(const struct session *session, struct thread *thread)

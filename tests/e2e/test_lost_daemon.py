@@ -154,3 +154,45 @@ def test_stopping_all_of_sonde_does_not_stop_the_target(lab, command, number):
         os.kill(daemon, number)
         target.work()
     assert tracer_of(target.pid) == daemon
+
+
+def script_output_after_kill(lab, target, script, act):
+    tracer = lab.tracer("-p", target.pid, "-q", "-n", script)
+    act(tracer)
+    os.kill(tracer_of(target.pid), signal.SIGKILL)
+    assert "the daemon was killed" in tracer.finish(1).stderr
+    target.work()
+    return tracer
+
+
+@pytest.mark.parametrize("program", ["serve.c", "serve_in_threads.c"])
+def test_a_script_ends_with_its_variables_and_aggregations(lab, program):
+    target = lab.target(build(program))
+    script = """pid$target::work:entry { @calls[probefunc] = count(); @where[ufunc(uregs[R_PC])] =
+                    count(); total++; }
+                END { printa("%s %@d\\n", @calls); printf("total %d\\n", total); }"""
+    tracer = script_output_after_kill(lab, target, script,
+                                      lambda _: [target.work() for _ in range(30)])
+    lines = [line.split() for line in tracer.stdout.splitlines() if line]
+    assert lines[1] == ["total", "3000"] and lines[2][0].endswith("`work")
+    assert lines[0] == ["work", "3000"] or "may lack" in tracer.stderr
+    assert 2000 < int(lines[0][1]) <= 3000 or "may lack" in tracer.stderr
+
+
+def test_what_a_script_has_just_recorded_is_printed(lab):
+    """The daemon is told to take nothing out of the arena for a minute."""
+    target = lab.target(build("serve.c"))
+    script = '#pragma D option switchrate=60s\npid$target::work:entry { printf("%d\\n", arg0); }'
+    tracer = script_output_after_kill(lab, target, script, lambda _: target.work())
+    assert tracer.stdout.split() == [str(number) for number in range(100)]
+
+
+def test_a_script_that_counts_in_the_daemon_says_what_it_may_lack(lab):
+    def act(tracer):
+        target.work()
+        tracer.expect("tick", count=tracer.stdout.count("tick") + 5)
+
+    target = lab.target(build("serve.c"))
+    script = 'syscall::write:entry { @["writes"] = count(); } tick-100ms { printf("tick\\n"); }'
+    tracer = script_output_after_kill(lab, target, script, act)
+    assert tracer.stdout.split()[-2:] == ["writes", "1"] and "may lack" in tracer.stderr
