@@ -37,8 +37,17 @@ enum loss {
 
 /* Running totals that a call subtracts from its own duration, by their growth while it lasted. */
 struct ledger {
-	uint64_t overhead_ticks; /* spent in probes */
+	uint64_t overhead_ticks; /* spent in probes and in stops */
 	uint64_t self_ns;        /* of all the calls that have ended */
+	uint64_t doubt_ticks;    /* that sonde may have cost besides; only the daemon adds to it */
+};
+
+/* What a hook adds to the ledger. */
+struct probe_costs {
+	uint32_t inner_ticks;   /* what an empty function would read as */
+	uint32_t timed_ticks;   /* of a hook that reads the clock */
+	uint32_t idle_ticks;    /* of one that does not */
+	uint32_t doubt_percent; /* how far off the ledger's overhead may be */
 };
 
 /* A question to the daemon, while the thread waits on `state`. */
@@ -59,29 +68,41 @@ struct arena_ask {
 /* One thread's calls of one function. The number of returns is the sum of the buckets. */
 struct arena_figures {
 	uint64_t calls, total_ns, self_ns, max_ns;
-	uint64_t inverted_min_ns;   /* so that zeroed figures are empty */
-	uint32_t rows[BUCKET_ROWS]; /* each a uint64_t[BUCKETS_PER_ROW], or 0 */
+	uint64_t inverted_min_ns; /* so that zeroed figures are empty */
+	uint64_t outer_ns;        /* total_ns, less the calls inside others of the function */
+	uint64_t removed_ticks, doubt_ticks; /* the ledger's growth during the calls */
+	uint32_t rows[BUCKET_ROWS];          /* each a uint64_t[BUCKETS_PER_ROW], or 0 */
 };
 
 /* Written by one thread, so it needs no atomics. When that thread ends, the block goes to a later
  * one, with everything that hangs from it: see engine_each_block. */
 struct arena_thread {
 	struct ledger ledger;
-	uint64_t trapped_at_ticks; /* set by the daemon at an int3, for the probe to account for */
-	uint64_t traps, trap_ticks;
-	uint32_t spare, spare_end; /* arena memory that the thread hands out to itself */
-	uint32_t roots[CONSUMER_KINDS];
-	struct arena_ask ask;
+	struct probe_costs costs; /* as the daemon has measured them in this thread */
 	/* The offset of the bucket that the last return has yet to be added to, or 0. It is cleared
 	 * before that is done, so read it after the buckets. */
 	uint32_t uncounted;
 	uint32_t leaves[FUNCTION_LEAVES]; /* each FUNCTIONS_PER_LEAF offsets of arena_figures */
-	uint32_t earlier_block;           /* the offset of the one that was made before, or 0 */
+	struct arena_ask ask;
+
+	/* The parts of the ledger's overhead that hooks have timed themselves, and that stops took.
+	 */
+	uint64_t measured_ticks, stopped_ticks;
+	uint64_t trapped_at_ticks; /* set by the daemon at an int3, for the probe to account for */
+	uint64_t last_goroutine;   /* that a hook ran in, and the ledger after that hook */
+	struct ledger at_last_goroutine;
+	struct { /* of the slow call that the thread is asking about */
+		uint64_t started_ticks, ended_ticks;
+		uint32_t strings; /* the offset of its struct entry_strings, or 0 */
+	} slow_call;
+	uint32_t earlier_block;    /* the offset of the one that was made before, or 0 */
+	uint32_t spare, spare_end; /* arena memory that the thread hands out to itself */
+	uint32_t roots[CONSUMER_KINDS];
 };
 
 struct arena_header {
 	uint32_t owner; /* a robust futex: the kernel marks it when the daemon dies */
-	uint32_t roots[CONSUMER_KINDS]; /* timing's: each function's slow-call threshold, in ns */
+	uint32_t roots[CONSUMER_KINDS];              /* for timing's, see agent/entry_strings.h */
 	_Alignas(ARENA_ALIGNMENT) uint32_t doorbell; /* a futex, bumped after each question */
 	uint64_t used;
 	uint64_t lost[LOSS_KINDS];

@@ -24,7 +24,7 @@ struct frame *calls_chain(struct frame *first)
 	return frame;
 }
 
-void calls_save_arguments(const struct frame *frame, const struct saved *saved)
+void calls_save_arguments(const struct place *at, struct frame *frame, const struct saved *saved)
 {
 	struct saved_arguments *arguments = frame_arguments(frame);
 	const uint64_t *stack = (const uint64_t *)saved_sp(saved);
@@ -37,6 +37,7 @@ void calls_save_arguments(const struct frame *frame, const struct saved *saved)
 	machine_save_arguments(saved, arguments);
 	for (unsigned i = 0; i < SAVED_STACK_ARGUMENTS; i++)
 		arguments->stack[i] = readable ? stack[i + 1] : 0;
+	entry_strings_copy(at, frame, saved_sp(saved));
 }
 
 ALWAYS_INLINE uint8_t fire_return(const struct place *at, struct frame *frame)
@@ -53,12 +54,13 @@ ALWAYS_INLINE uint8_t fire_return(const struct place *at, struct frame *frame)
 	frame->return_address = frame->tail_target = 0;
 	if (likely(entry->function))
 		count_return(at, frame, entry->function, ns);
-	at->ledger->overhead_ticks += agent_config.costs.timed_ticks;
+	at->ledger->overhead_ticks += costs_at(at)->timed_ticks;
 	return NEEDS_NOTHING;
 }
 
-static uint8_t fire_tail(const struct site *site, struct ledger *ledger, struct frame *first)
+static uint8_t fire_tail(const struct place *at, struct frame *first)
 {
+	const struct site *site = at->site;
 	uint64_t target = site->operand.displacement;
 
 	if (site->flags & SITE_INDIRECT) {
@@ -70,7 +72,7 @@ static uint8_t fire_tail(const struct site *site, struct ledger *ledger, struct 
 			return NEEDS_GENERAL;
 	}
 	first->tail_target = tail_mark(target);
-	ledger->overhead_ticks += agent_config.costs.idle_ticks;
+	at->ledger->overhead_ticks += costs_at(at)->idle_ticks;
 	return NEEDS_NOTHING;
 }
 
@@ -80,7 +82,7 @@ static APART uint8_t fire_timing(struct slot *slot, const struct saved *saved,
 	if (unlikely(site->kind == SITE_INSTRUCTION))
 		return NEEDS_NOTHING; /* only there to let the daemon in */
 	uint64_t sp = saved_sp(saved);
-	struct place at = {slot, site, sp, return_address_at(sp), &slot->block->ledger};
+	struct place at = {slot, site, sp, return_address_at(sp), &slot->block->ledger, 0};
 
 	if (site->kind == SITE_ENTRY) {
 		open_call(&at, saved);
@@ -89,11 +91,10 @@ static APART uint8_t fire_timing(struct slot *slot, const struct saved *saved,
 	struct frame *first = chain_at_exit(&at);
 
 	if (unlikely(!first)) {
-		at.ledger->overhead_ticks += agent_config.costs.idle_ticks;
+		at.ledger->overhead_ticks += costs_at(&at)->idle_ticks;
 		return NEEDS_NOTHING;
 	}
-	return likely(site->kind == SITE_RETURN) ? fire_return(&at, first)
-	                                         : fire_tail(site, at.ledger, first);
+	return likely(site->kind == SITE_RETURN) ? fire_return(&at, first) : fire_tail(&at, first);
 }
 
 /* Locks are taken too often for the general path, unless a return also ends a timed call. */

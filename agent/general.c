@@ -66,8 +66,36 @@ static void move_to_goroutine(struct firing *firing)
 	firing->at.key = GOROUTINE_KEY | (base - depth);
 	struct frame *holder = frame_claim(GOROUTINE_KEY | base);
 
-	if (holder)
-		firing->at.ledger = &holder->ledger;
+	if (!holder)
+		return;
+	firing->at.ledger = &holder->ledger;
+	firing->at.goroutine_key = GOROUTINE_KEY | base;
+}
+
+/* The daemon knows only the thread's ledger. What it has added there since the thread's last hook
+ * is the goroutine's too, if that hook was in the same one. */
+static void share_stops_with_goroutine(const struct place *at)
+{
+	struct arena_thread *block = at->slot->block;
+	struct ledger gained = ledger_since(&block->ledger, &block->at_last_goroutine);
+
+	if (block->last_goroutine == at->goroutine_key) {
+		at->ledger->overhead_ticks += gained.overhead_ticks;
+		at->ledger->doubt_ticks += gained.doubt_ticks;
+	}
+	block->last_goroutine = at->goroutine_key;
+}
+
+static void ask_about_slow_call(const struct firing *firing, const struct frame *frame, uint64_t ns)
+{
+	struct arena_thread *block = firing->hit.thread;
+
+	block->slow_call.started_ticks = frame->started_ticks;
+	block->slow_call.ended_ticks = firing->hit.ticks;
+	block->slow_call.strings = entry_strings_of(frame);
+	agent_ask(&firing->hit, CONSUMER_TIMING, ASK_SLOW_CALL,
+	          (uint64_t[]){site_at(frame->site)->function, ns,
+	                       (uintptr_t)frame_arguments(frame), machine_float_result()});
 }
 
 static void close_call(struct firing *firing, struct frame *frame, bool by_its_own_return)
@@ -80,10 +108,7 @@ static void close_call(struct firing *firing, struct frame *frame, bool by_its_o
 
 		count_return(&firing->at, frame, entry->function, ns);
 		if (call_is_slow(entry, ns))
-			agent_ask(&firing->hit, CONSUMER_TIMING, ASK_SLOW_CALL,
-			          (uint64_t[]){entry->function, ns,
-			                       (uintptr_t)frame_arguments(frame),
-			                       machine_float_result()});
+			ask_about_slow_call(firing, frame, ns);
 	}
 	consume(firing, by_its_own_return ? firing->at.site : entry, ON_RETURN, frame);
 }
@@ -141,7 +166,7 @@ static void fire_tail(struct firing *firing)
 	first->tail_target = tail_mark(target);
 }
 
-/* Only the part of a trap after the daemon saw it is known, and so only that is taken out. */
+/* The daemon has accounted for a trap up to the moment when it let the thread go on. */
 static void account_for_trap(struct firing *firing)
 {
 	struct arena_thread *block = firing->hit.thread;
@@ -150,9 +175,21 @@ static void account_for_trap(struct firing *firing)
 	block->trapped_at_ticks = 0;
 	if (since > firing->hit.ticks)
 		return;
-	block->traps++;
-	block->trap_ticks += firing->hit.ticks - since;
-	firing->at.ledger->overhead_ticks += firing->hit.ticks - since;
+	block->ledger.overhead_ticks += firing->hit.ticks - since;
+	block->stopped_ticks += firing->hit.ticks - since;
+}
+
+/* The time in the hook so far, less the stops in it, which the daemon has added already. */
+static void add_measured(const struct place *at, uint64_t since, uint64_t stopped_before)
+{
+	struct arena_thread *block = at->slot->block;
+	uint64_t ticks = read_clock() - since;
+	uint64_t stopped = MIN_OF(block->stopped_ticks - stopped_before, ticks);
+
+	at->ledger->overhead_ticks += at->goroutine_key ? ticks : ticks - stopped;
+	block->measured_ticks += ticks - stopped;
+	if (at->goroutine_key)
+		block->ledger.overhead_ticks -= stopped;
 }
 
 void agent_fire_general(struct slot *slot, struct saved *saved, const struct kept *kept)
@@ -162,7 +199,7 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 	struct registers regs;
 	struct firing firing = {
 	        .at = {slot, site, sp, site->kind == SITE_INSTRUCTION ? 0 : return_address_at(sp),
-	               &slot->block->ledger},
+	               &slot->block->ledger, 0},
 	        .hit = {&agent_config.arena, slot->block, &regs, site, slot->pid, slot->tid,
 	                read_clock(), NULL, 0},
 	};
@@ -172,6 +209,11 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 		move_to_goroutine(&firing);
 	if (slot->block->trapped_at_ticks)
 		account_for_trap(&firing);
+	if (firing.at.goroutine_key)
+		share_stops_with_goroutine(&firing.at);
+	uint64_t overhead_before = firing.at.ledger->overhead_ticks;
+	uint64_t stopped_before = slot->block->stopped_ticks;
+
 	if (site->kind == SITE_RETURN)
 		fire_return(&firing);
 	else if (site->kind == SITE_TAIL)
@@ -182,11 +224,16 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 
 	/* Measuring takes a clock read more, which is of no use to a script's own timestamps. */
 	if (!agent_config.constants[CONSUMER_SCRIPT])
-		firing.at.ledger->overhead_ticks += read_clock() - firing.hit.ticks;
+		add_measured(&firing.at, firing.hit.ticks, stopped_before);
 	if (site->flags & SITE_FRAME) {
-		firing.at.ledger->overhead_ticks += agent_config.costs.inner_ticks;
+		firing.at.ledger->overhead_ticks += costs_at(&firing.at)->inner_ticks;
 		open_call(&firing.at, saved);
 	} else {
-		firing.at.ledger->overhead_ticks += agent_config.costs.timed_ticks;
+		firing.at.ledger->overhead_ticks += costs_at(&firing.at)->timed_ticks;
+	}
+	if (firing.at.goroutine_key) {
+		slot->block->ledger.overhead_ticks +=
+		        firing.at.ledger->overhead_ticks - overhead_before;
+		slot->block->at_last_goroutine = slot->block->ledger;
 	}
 }

@@ -74,6 +74,7 @@ struct frame {
 	uint64_t return_address; /* 0 once it has returned */
 	uint64_t started_ticks;
 	struct ledger ledger;
+	uint64_t outer_ns;    /* what the function's outer_ns was at the entry */
 	uint32_t tail_target; /* in the first frame: tail_mark of the last tail jump, or 0 */
 	uint32_t figures;     /* where they are in the arena, if the quick way may end the call */
 	uint32_t site;        /* the entry, as an offset from the agent */
@@ -81,6 +82,8 @@ struct frame {
 	int32_t tid;
 	uint16_t chain;      /* in the first frame: how many follow */
 	uint16_t generation; /* of the process, since a forked child inherits its parent's frames */
+	uint32_t strings;    /* where its entry's strings are in the arena, or 0 */
+	uint32_t unused[11];
 };
 
 enum {
@@ -107,22 +110,14 @@ struct kernel_sigaction {
 	uint64_t handler, flags, restorer, mask;
 };
 
-/* What the probes cost, as calibrated. */
-struct probe_costs {
-	uint32_t inner_ticks; /* what an empty function would read as */
-	uint32_t timed_ticks; /* of a hook that reads the clock */
-	uint32_t idle_ticks;  /* of one that does not */
-	uint32_t unused;
-};
-
 struct agent_config {
 	uint64_t magic;
 	struct arena arena;
 	uint64_t cookie;
 	uint64_t slots, slots_end; /* the first slot, and past the last that was ever used */
 	uint32_t use_gs, use_tsc;
-	uint64_t ns_per_tick; /* with 32 bits of fraction */
-	struct probe_costs costs;
+	uint64_t ns_per_tick;     /* with 32 bits of fraction */
+	struct probe_costs costs; /* as calibrated */
 	struct frame *frames;
 	uint64_t frame_mask;
 	uint64_t generation;
@@ -136,4 +131,5 @@ struct agent_config {
 	uint64_t journal_count;
 	uint64_t on_trap;                 /* our SIGTRAP handler */
 	struct kernel_sigaction own_trap; /* the target's, while ours stands in for it */
+	uint64_t clock_lead_ns;           /* how far its time namespace is ahead of the daemon's */
 };

@@ -326,10 +326,12 @@ __attribute__((flatten)) void locks_fire(struct slot *slot, const struct saved *
 		enter(&firing, saved_argument(saved, 0), saved_argument(saved, 1));
 	else
 		leave(&firing, (int)saved_result(saved));
-	block->ledger.overhead_ticks +=
-	        agent_config.costs.timed_ticks + agent_config.costs.idle_ticks;
-	if (unlikely(lazy.is_made))
-		block->ledger.overhead_ticks += read_clock() - ticks;
+	block->ledger.overhead_ticks += block->costs.timed_ticks + block->costs.idle_ticks;
+	if (unlikely(lazy.is_made)) {
+		ticks = read_clock() - ticks;
+		block->ledger.overhead_ticks += ticks;
+		block->measured_ticks += ticks;
+	}
 }
 
 /* ---- A free mutex, with only the registers that the hook has saved ---- */
@@ -359,7 +361,7 @@ static struct lock_actor plain_actor(const struct slot *slot, struct lock_tables
 	                           .now_ns = ticks_to_ns(read_clock() - constants->start_ticks),
 	                           .overhead_ns = ticks_to_ns(ledger->overhead_ticks)};
 
-	ledger->overhead_ticks += agent_config.costs.timed_ticks;
+	ledger->overhead_ticks += slot->block->costs.timed_ticks;
 	return actor;
 }
 

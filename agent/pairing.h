@@ -58,15 +58,40 @@ static inline uint64_t target_find(const uint64_t *targets, const struct site *s
 	return key; /* no room to remember it, so it cannot be followed */
 }
 
-/* Counts a return, given the row that its duration's bucket is in. */
-static inline void figures_add(struct arena_figures *figures, uint64_t *row, uint64_t ns,
-                               uint64_t self_ns)
+/* How much a ledger has grown. */
+static inline struct ledger ledger_since(const struct ledger *now, const struct ledger *then)
 {
+	return (struct ledger){now->overhead_ticks - then->overhead_ticks,
+	                       now->self_ns - then->self_ns, now->doubt_ticks - then->doubt_ticks};
+}
+
+static inline uint64_t time_less(uint64_t ns, uint64_t part_ns)
+{
+	return ns > part_ns ? ns - part_ns : 0;
+}
+
+/* A call that has ended. */
+struct ended_call {
+	uint64_t ns;
+	uint64_t nested_ns;   /* the outer time of the same function's calls inside it */
+	struct ledger inside; /* the ledger's growth while it lasted */
+};
+
+/* Counts a return, given the row that its duration's bucket is in. Returns its self time. */
+static inline uint64_t figures_add(struct arena_figures *figures, uint64_t *row,
+                                   const struct ended_call *call)
+{
+	uint64_t ns = call->ns, self_ns = time_less(ns, call->inside.self_ns);
+
 	figures->total_ns += ns;
 	figures->self_ns += self_ns;
+	figures->outer_ns += time_less(ns, call->nested_ns);
+	figures->removed_ticks += call->inside.overhead_ticks;
+	figures->doubt_ticks += call->inside.doubt_ticks;
 	if (unlikely(ns > figures->max_ns))
 		figures->max_ns = ns;
 	if (unlikely(~ns > figures->inverted_min_ns))
 		figures->inverted_min_ns = ~ns;
 	row[bucket_of(ns) % BUCKETS_PER_ROW]++;
+	return self_ns;
 }

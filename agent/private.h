@@ -42,6 +42,9 @@ struct loaded agent_load(uint64_t addr);
 
 bool agent_can_read(uint64_t addr); /* asks the kernel */
 
+/* agent_read, for a caller that has only the target's stack pointer. */
+size_t agent_copy(uint64_t sp, void *out, uint64_t addr, size_t size);
+
 #pragma GCC visibility pop
 
 static inline const struct site *site_at(uint32_t offset)

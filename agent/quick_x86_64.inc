@@ -15,7 +15,7 @@
 	lea TARGET_SP(%rsp), %rax
 	mov %gs:SLOT_REGION, %ecx
 \way\()_in_region:
-	lea (%rcx, %rax, 4), %ecx
+	lea (%rcx, %rax, 1 << (FRAME_BITS - 4)), %ecx
 	and %gs:SLOT_FRAME_BYTES, %ecx
 	add CONFIG(FRAMES), %rcx
 	cmp %rax, FRAME_KEY(%rcx)
@@ -31,7 +31,7 @@
 	shr $16, %rcx
 	imul $FRAME_HASH, %ecx, %ecx
 	shr $12, %ecx
-	shl $6, %ecx
+	shl $FRAME_BITS, %ecx
 	cmp %ecx, %gs:SLOT_REGION
 	je unusual
 	mov %ecx, %gs:SLOT_REGION
@@ -85,14 +85,18 @@ hook_entry:
 	jz unusual
 	incq (%rdi, %rax)
 	mov %eax, FRAME_FIGURES(%rcx)
+	mov FIGURES_OUTER(%rdi, %rax), %rax
+	mov %rax, FRAME_OUTER(%rcx)
 	mov %gs:SLOT_IDENTITY, %rax
 	mov %rax, FRAME_IDENTITY(%rcx)
-	mov CONFIG(TIMED_TICKS), %eax
+	mov BLOCK_TIMED_TICKS(%rsi), %eax
 	add BLOCK_OVERHEAD(%rsi), %rax
 	mov %rax, BLOCK_OVERHEAD(%rsi)
 	mov %rax, FRAME_OVERHEAD(%rcx)
 	mov BLOCK_SELF(%rsi), %rax
 	mov %rax, FRAME_SELF(%rcx)
+	mov BLOCK_DOUBT(%rsi), %rax
+	mov %rax, FRAME_DOUBT(%rcx)
 	mov TARGET_SP(%rsp), %rsi
 	READ_CLOCK
 	mov %rax, FRAME_STARTED(%rcx)
@@ -121,7 +125,7 @@ closing:
 	mov %gs:SLOT_BLOCK, %rdi
 	READ_CLOCK
 	mov %rax, %gs:SLOT_CLOCK
-	mov CONFIG(INNER_TICKS), %edx
+	mov BLOCK_INNER_TICKS(%rdi), %edx
 	add FRAME_STARTED(%rcx), %rdx
 	add BLOCK_OVERHEAD(%rdi), %rdx
 	sub FRAME_OVERHEAD(%rcx), %rdx
@@ -169,19 +173,37 @@ closing:
 	cmp FIGURES_INVERTED_MIN(%rsi), %rdx
 	ja shortest
 2:	mov BELOW(SAVED_SLOT), %rcx
-	mov BLOCK_SELF(%rdi), %rdx
-	sub FRAME_SELF(%rcx), %rdx
-	sub %rdx, %rax
-	mov $0, %edx
-	cmovb %rdx, %rax
-	add %rax, FIGURES_SELF(%rsi)
+	mov BLOCK_DOUBT(%rdi), %rdx
+	sub FRAME_DOUBT(%rcx), %rdx
+	jnz in_doubt
+4:	mov BLOCK_OVERHEAD(%rdi), %rdx
+	sub FRAME_OVERHEAD(%rcx), %rdx
+	jnz had_hooks_inside
+	add %rax, FIGURES_OUTER(%rsi)
+5:	add %rax, FIGURES_SELF(%rsi) /* rdx is 0 here */
 	add %rax, BLOCK_SELF(%rdi)
-	mov CONFIG(TIMED_TICKS), %eax
+	mov BLOCK_TIMED_TICKS(%rdi), %eax
 	add %rax, BLOCK_OVERHEAD(%rdi)
 	mov %rdx, FRAME_RETURN(%rcx)
 	mov %edx, FRAME_TAIL(%rcx)
 	QUICK_LEAVE return
 
+had_hooks_inside:
+	add %rdx, FIGURES_REMOVED(%rsi)
+	mov FRAME_OUTER(%rcx), %rdx
+	add %rax, %rdx
+	cmp FIGURES_OUTER(%rsi), %rdx
+	cmovb FIGURES_OUTER(%rsi), %rdx
+	mov %rdx, FIGURES_OUTER(%rsi)
+	mov BLOCK_SELF(%rdi), %rdx
+	sub FRAME_SELF(%rcx), %rdx
+	sub %rdx, %rax
+	mov $0, %edx
+	cmovb %rdx, %rax
+	jmp 5b
+in_doubt:
+	add %rdx, FIGURES_DOUBT(%rsi)
+	jmp 4b
 quick_yield:
 	SAVE_REST
 	mov %gs:SLOT_SELF, %rax

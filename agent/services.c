@@ -17,7 +17,7 @@ uint64_t agent_ticks(void)
 	if (agent_config.use_tsc)
 		return machine_ticks();
 	machine_syscall(__NR_clock_gettime, CLOCK_MONOTONIC, (uintptr_t)now, 0, 0);
-	return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1];
+	return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1] - agent_config.clock_lead_ns;
 }
 
 uint64_t agent_ticks_to_ns(uint64_t ticks)
@@ -68,9 +68,9 @@ static bool copy_in_page(char *out, uint64_t addr, size_t size)
 	return true;
 }
 
-size_t agent_read(const struct hit *hit, void *out, uint64_t addr, size_t size)
+size_t agent_copy(uint64_t sp, void *out, uint64_t addr, size_t size)
 {
-	uint64_t stack_page = (registers_sp(hit->regs) - 1) / PAGE_BYTES;
+	uint64_t stack_page = (sp - 1) / PAGE_BYTES;
 	size_t done = 0;
 
 	while (done < size) {
@@ -83,6 +83,11 @@ size_t agent_read(const struct hit *hit, void *out, uint64_t addr, size_t size)
 		done += piece;
 	}
 	return done;
+}
+
+size_t agent_read(const struct hit *hit, void *out, uint64_t addr, size_t size)
+{
+	return agent_copy(registers_sp(hit->regs), out, addr, size);
 }
 
 uint64_t agent_ask(const struct hit *hit, enum consumer_kind consumer, uint16_t question,

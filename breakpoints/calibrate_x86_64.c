@@ -139,6 +139,25 @@ static struct probe_costs measure(const struct agent_config *config, const uint8
 	                            .idle_ticks = (uint32_t)((idle - MIN_OF(bare, idle)) / CALLS)};
 }
 
+/* Where this process may make no memory executable, the agent cannot be run in it. Most of what a
+ * warm hook costs is the reading of the clock. */
+static struct probe_costs estimate_from_clock(const struct agent_config *config)
+{
+	uint64_t least = UINT64_MAX;
+
+	for (int round = 0; round < ROUNDS; round++) {
+		uint64_t start = ticks(config), end = start;
+
+		for (int i = 0; i < CALLS; i++)
+			end = ticks(config);
+		least = MIN_OF(least, end - start);
+	}
+	uint32_t read = (uint32_t)MAX_OF(least / CALLS, 2);
+
+	return (struct probe_costs){
+	        .inner_ticks = read, .timed_ticks = read, .idle_ticks = read / 2};
+}
+
 static struct probe_costs run_agent(bool use_tsc)
 {
 	static const struct residence_size size = {.threads = 0, .frames = 1024, .tables = 1 << 20};
@@ -178,6 +197,8 @@ void calibrate(struct agent_config *config)
 	struct reading first = config->use_tsc ? read_both() : (struct reading){0}, last;
 
 	config->costs = run_agent(config->use_tsc);
+	if (!config->costs.timed_ticks)
+		config->costs = estimate_from_clock(config);
 	if (!config->use_tsc)
 		return;
 	do

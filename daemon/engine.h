@@ -104,13 +104,14 @@ struct engine_call {
 	uint32_t function;
 	pid_t pid, tid;
 	uint64_t age_ns;
-	uint64_t sp; /* where its return address is */
+	uint64_t sp;        /* where its return address is */
+	bool was_cut_short; /* by the end of its process */
 };
 
 typedef VEC(struct engine_call) engine_call_vec;
 
 /* Appends the calls in flight, leaving out those that an exception or longjmp has abandoned.
- * Stops nothing. For a process that has ended or been let go, they are as at that moment. */
+ * Stops nothing. For a process that has been let go or has failed, they are as at that moment. */
 void engine_calls_in_flight(struct engine *engine, engine_call_vec *out);
 
 /* Runs visit on the ptrace thread for one thread, or for all if tid is 0. With `stop`, each is

@@ -72,7 +72,8 @@ static struct activity_turns read_turns(int fd)
 	if (!read_and_close(fd, line, sizeof(line)) || !strchr(line, ' '))
 		return (struct activity_turns){0};
 	return (struct activity_turns){strtoull(line, NULL, 10),
-	                               strtoull(strrchr(line, ' '), NULL, 10)};
+	                               strtoull(strrchr(line, ' '), NULL, 10),
+	                               strtoull(strchr(line, ' '), NULL, 10)};
 }
 
 struct activity_turns activity_turns(pid_t pid, pid_t tid)

@@ -27,6 +27,7 @@ uint64_t activity_run_ns(pid_t pid, pid_t tid);
 /* The same, with the number of times that it has been put on a CPU. Zeros if either is unknown. */
 struct activity_turns {
 	uint64_t run_ns, arrivals;
+	uint64_t queued_ns; /* that it has waited for one */
 };
 
 struct activity_turns activity_turns(pid_t pid, pid_t tid);

@@ -71,6 +71,7 @@ static int run_start(const struct options *options)
 
 	if (!time_configure(options, UNATTENDED_OVERHEAD_PERCENT, &config, &err))
 		return say_usage(options->command, "%s", err.message);
+	config.options.retries = true;
 	if (options->interval_ns && !options->output)
 		return say_usage(
 		        options->command,

@@ -137,6 +137,7 @@ static void open_call(const struct firing *firing, uint32_t site)
 	frame->site = site;
 	frame->tid = firing->tracee->tid;
 	frame->ledger = firing->block->ledger;
+	frame->outer_ns = figures ? figures->outer_ns : 0;
 	frame->started_ticks = firing->ticks;
 	frame->return_address = firing->return_address;
 }
@@ -144,22 +145,24 @@ static void open_call(const struct firing *firing, uint32_t site)
 static void count_return(const struct firing *firing, const struct frame *frame, uint32_t function)
 {
 	struct ledger *ledger = &firing->block->ledger;
-	struct ledger since = frame->tid == firing->tracee->tid ? frame->ledger : *ledger;
-	uint64_t ns =
-	        engine_ticks_to_ns(firing->space->engine,
-	                           count_subtract(firing->ticks - frame->started_ticks,
-	                                          ledger->overhead_ticks - since.overhead_ticks));
-	uint64_t self_ns = count_subtract(ns, ledger->self_ns - since.self_ns);
+	bool same_thread = frame->tid == firing->tracee->tid;
+	struct ended_call call = {
+	        .inside = ledger_since(ledger, same_thread ? &frame->ledger : ledger)};
+
+	call.ns = engine_ticks_to_ns(
+	        firing->space->engine,
+	        count_subtract(firing->ticks - frame->started_ticks, call.inside.overhead_ticks));
 	struct arena_figures *figures = figures_of(firing, function);
-	unsigned bucket = bucket_of(ns);
+	unsigned bucket = bucket_of(call.ns);
 	uint64_t *row = figures ? follow(firing, &figures->rows[bucket / BUCKETS_PER_ROW],
 	                                 BUCKETS_PER_ROW * sizeof(*row))
 	                        : NULL;
 
 	if (!row)
 		return;
-	ledger->self_ns += self_ns;
-	figures_add(figures, row, ns, self_ns);
+	if (same_thread)
+		call.nested_ns = count_subtract(figures->outer_ns, frame->outer_ns);
+	ledger->self_ns += figures_add(figures, row, &call);
 }
 
 static void close_chain(const struct firing *firing, const struct frame *first)
@@ -273,12 +276,5 @@ bool bare_on_trap(struct tracee *tracee, uint64_t seen_ticks, siginfo_t *signal)
 	*signal = walk.signal;
 	if (firing.question.reasons)
 		hold_take_question(tracee, &firing.question);
-	if (firing.block) {
-		uint64_t ticks = engine_ticks(engine_of(tracee)) - seen_ticks;
-
-		firing.block->traps++;
-		firing.block->trap_ticks += ticks;
-		firing.block->ledger.overhead_ticks += ticks;
-	}
 	return true;
 }

@@ -104,7 +104,7 @@ static void list_call(void *context, struct frame *frame, const struct site *ent
 
 	vec_push(listing->out,
 	         (struct engine_call){entry->function, listing->process->pid, frame->tid,
-	                              engine_ticks_to_ns(engine, age), at});
+	                              engine_ticks_to_ns(engine, age), at, false});
 }
 
 void calls_list(struct process *process, engine_call_vec *out)
@@ -115,6 +115,16 @@ void calls_list(struct process *process, engine_call_vec *out)
 	each_live_frame(process->space, list_call, &listing);
 	maps_free(&listing.maps);
 	map_free(&listing.stack_pointers);
+}
+
+/* After a failure, they show where the process was. */
+void calls_note_end(struct process *process, int status)
+{
+	process->last_calls.count = 0;
+	if (status)
+		calls_list(process, &process->last_calls);
+	vec_foreach (call, &process->last_calls)
+		call->was_cut_short = true;
 }
 
 static void forget_if_unprobed(void *context, struct frame *frame, const struct site *entry,

@@ -53,6 +53,7 @@ static void adopt_newborn(struct tracee *parent, pid_t tid, uint64_t flags)
 
 	stop_finder_suspect(&engine->finder, parent->tid);
 	stop_finder_suspect(&engine->finder, tid);
+	costs_on_birth(child, parent);
 	child->is_new = true;
 	child->blocks_trap = parent->blocks_trap;
 	child->may_be_in_handler = parent->may_be_in_handler && !(flags & CLONE_VM);
@@ -140,6 +141,7 @@ static struct tracee *survivor_of_exec(struct engine *engine, pid_t pid)
 	                          .process = process,
 	                          .stopped = true,
 	                          .visited = tracee->visited && tracee->tid == pid,
+	                          .costs = tracee->costs,
 	                          .call = tracee->call,
 	                          .in_call = tracee->in_call};
 	map_put(&engine->tracees, (uint64_t)pid, tracee);
@@ -157,6 +159,7 @@ void family_on_exec(struct engine *engine, pid_t pid)
 	struct process *process = tracee->process;
 
 	process_renew_space(process);
+	costs_on_stop(tracee, STOP_EXEC);
 	int code = process->space->probes.memory.fd < 0 ? errno : 0;
 	bool foreign = !cpu_is_64_bit(tracee_cpu(tracee)) && cpu_pc(&tracee->cpu);
 	bool was_launched = process->launched;

@@ -30,6 +30,7 @@ static void resume(struct tracee *tracee, int signal, bool until_syscall)
 {
 	pump_wake_by(engine_of(tracee), tracee->restart.deadline_ns);
 	tracee_flush(tracee);
+	costs_on_resume(tracee);
 	tracee->stopped = tracee->held = tracee->has_cpu = false;
 	tracee->watched = until_syscall;
 	wary_before_resume(tracee);
@@ -52,15 +53,12 @@ static void go_on(struct tracee *tracee)
 	tracee->held = false;
 	if (tracee->process->doubts_trap && !sigtrap_after_fork(tracee))
 		return;
-	if (tracee->parked_at_ticks && tracee->block)
-		tracee->block->block->ledger.overhead_ticks +=
-		        engine_ticks(engine_of(tracee)) - tracee->parked_at_ticks;
-	tracee->parked_at_ticks = 0;
 	if (!tracee->group_stopped) {
 		resume(tracee, 0, syscalls_are_watched(tracee));
 		return;
 	}
 	tracee_flush(tracee);
+	costs_on_resume(tracee);
 	tracee->stopped = tracee->held = tracee->has_cpu = false;
 	stop_listen(tracee->tid);
 }

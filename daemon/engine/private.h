@@ -15,6 +15,7 @@
 #include "breakpoints/probes.h"
 #include "breakpoints/settle.h"
 #include "daemon/engine.h"
+#include "daemon/engine/costs.h"
 #include "tracer/cpu_x86_64.h"
 #include "tracer/inject.h"
 #include "tracer/restart.h"
@@ -61,6 +62,7 @@ struct tracee {
 	struct restart restart;
 	uint64_t asked_from; /* while it is being answered: where its registers are */
 	uint64_t parked_at_ticks;
+	struct thread_costs costs;
 
 	struct system_call call;
 	uint64_t call_pc;
@@ -93,6 +95,9 @@ struct process {
 	bool is_roused;                           /* see wary.c */
 	VEC(struct queued_signal) owed, requeued; /* see order.c */
 	engine_call_vec last_calls;
+
+	uint64_t cpu_ns; /* that it had used when costs.c last looked */
+	bool knows_cpu;
 };
 
 struct tail {
@@ -226,6 +231,7 @@ struct engine {
 	struct map codes; /* the worker's: an image's serial -> its code */
 	bool has_agents, detaching, warned_blocked, warned_cut;
 	struct stop_finder finder;
+	struct costs costs;
 	unsigned errand_turn;
 	uint64_t next_deadline_ns, last_stop_ns, spin_from_ns;
 	uint64_t next_tick_ns; /* 0 if no analysis wants one */
@@ -450,10 +456,14 @@ bool bare_on_trap(struct tracee *tracee, uint64_t seen_ticks, siginfo_t *signal)
 void detach_space(struct space *space); /* or leaves that as its errand, if a thread cannot stop */
 void detach_tracee(struct tracee *tracee);
 
+/* clocks.c */
+void clocks_align(const struct tracee *tracee); /* before the thread first runs a hook */
+
 /* blocks.c */
 struct engine_block *blocks_take(struct engine *engine, pid_t pid, pid_t tid);
 void blocks_end(struct engine *engine, struct engine_block *block);
 
 /* calls.c */
 void calls_list(struct process *process, engine_call_vec *out);
+void calls_note_end(struct process *process, int status);
 void calls_forget_unprobed(struct space *space);

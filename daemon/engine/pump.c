@@ -30,6 +30,7 @@ void pump_stop(struct engine *engine, struct stop stop)
 	tracee->stopped = true;
 	tracee->passed_over_sp = 0;
 	tracee->held = tracee->has_cpu = tracee->cpu_changed = tracee->in_vfork = false;
+	costs_on_stop(tracee, stop.kind);
 	switch (stop.kind) {
 	case STOP_ENDED:
 		ticks_on_end(tracee);

@@ -165,6 +165,7 @@ void tracee_give_back(struct tracee *tracee)
 {
 	struct probes *probes = probes_of(tracee);
 
+	costs_on_give_back(tracee);
 	if (tracee->slot && probes->residence.agent)
 		residence_return_slot(&probes->residence, &probes->memory, tracee->slot);
 	if (tracee->block)

@@ -40,6 +40,7 @@ void tracee_give_slot(struct tracee *tracee)
 
 	if (tracee->slot || !probes->residence.agent)
 		return;
+	clocks_align(tracee);
 	if (tracee->process->in_namespace)
 		status_read(tracee->tid, &status);
 	struct arena_thread *block = tracee_block(tracee);
@@ -102,8 +103,11 @@ pid_t tracee_tid(const struct tracee *tracee)
 
 struct arena_thread *tracee_block(struct tracee *tracee)
 {
-	if (!tracee->block)
+	if (!tracee->block) {
 		tracee->block = blocks_take(engine_of(tracee), tracee->process->pid, tracee->tid);
+		if (tracee->block)
+			costs_on_block(tracee);
+	}
 	return tracee->block ? tracee->block->block : NULL;
 }
 

@@ -49,7 +49,7 @@ static bool may_have_changed(struct arena_figures *source, const struct timing_f
 {
 	return READ(source->calls) != copy->calls || copy->histogram.count != copy->calls ||
 	       READ(source->total_ns) != copy->total_ns || READ(source->self_ns) != copy->self_ns ||
-	       READ(source->max_ns) != copy->max_ns ||
+	       READ(source->max_ns) != copy->max_ns || READ(source->outer_ns) != copy->outer_ns ||
 	       READ(source->inverted_min_ns) != copy->inverted_min_ns;
 }
 
@@ -77,11 +77,30 @@ static bool take_words(struct arena_figures *source, struct timing_figures *copy
 {
 	bool changed = take_sum(READ(source->self_ns), &copy->self_ns, &sum->self_ns);
 	changed |= take_sum(READ(source->total_ns), &copy->total_ns, &sum->total_ns);
+	changed |= take_sum(READ(source->outer_ns), &copy->outer_ns, &sum->outer_ns);
 	changed |= take_largest(READ(source->max_ns), &copy->max_ns, &sum->max_ns);
 	changed |= take_largest(READ(source->inverted_min_ns), &copy->inverted_min_ns,
 	                        &sum->inverted_min_ns);
 	changed |= take_sum(READ(source->calls), &copy->calls, &sum->calls);
 	return changed;
+}
+
+/* The error is a part of what was taken out of the calls, and all that was left in doubt. */
+static void take_error(const struct timing *timing, struct arena_thread *block,
+                       struct arena_figures *source, struct timing_figures *copy,
+                       struct timing_figures *sum)
+{
+	uint64_t removed = 0, doubt = 0;
+
+	take_sum(READ(source->removed_ticks), &copy->removed_ticks, &removed);
+	take_sum(READ(source->doubt_ticks), &copy->doubt_ticks, &doubt);
+	unsigned __int128 part =
+	        (unsigned __int128)removed * READ(block->costs.doubt_percent) / 100;
+	uint64_t error_ns = engine_ticks_to_ns(timing->engine,
+	                                       count_add((uint64_t)MIN_OF(part, INT64_MAX), doubt));
+
+	copy->error_ns = count_add(copy->error_ns, error_ns);
+	sum->error_ns = count_add(sum->error_ns, error_ns);
 }
 
 /* The buckets are read before the calls, so that no return is seen without its call. */
@@ -96,6 +115,7 @@ static void take_figures(struct timing *timing, struct timing_row *row, struct a
 	histogram_merge(&copy->histogram, &gained);
 	histogram_merge(&sum->histogram, &gained);
 	heatmap_add(&row->heatmap, at_ns, &gained);
+	take_error(timing, block, source, copy, sum);
 	if (take_words(source, copy, sum) || gained.count)
 		row->version = timing->version;
 	histogram_free(&gained);
@@ -149,12 +169,8 @@ static void read_thread(struct timing *timing, struct timing_thread *thread, boo
 		}
 	}
 	pthread_mutex_unlock(&timing->lock);
-	take_sum(READ(block->traps), &thread->traps, &timing->traps);
-	take_sum(READ(block->trap_ticks), &thread->trap_ticks, &timing->trap_ticks);
-	if (clear) {
+	if (clear)
 		timing_fold_block(arena, block);
-		block->traps = block->trap_ticks = 0;
-	}
 }
 
 void timing_read_threads(struct timing *timing)

@@ -36,7 +36,7 @@ struct sighting {
 	struct unwind_frame *frames;
 	size_t depth;
 	uint64_t time_ns;
-	bool is_wanted;
+	bool is_wanted, has_ended;
 	timing_ids calls; /* the functions whose calls in flight this stack was seen to hold */
 	VEC(struct suspect) suspects;
 };
@@ -50,7 +50,7 @@ struct in_flight {
 	uint64_t armed_ns; /* 0 unless a look at every thread is due */
 	bool is_detached;
 
-	/* The threads that ended last, for the calls that a crash or an exit leaves in flight. */
+	/* The threads that ended last, with a failure, for the calls that it has cut short. */
 	pthread_mutex_t lock;
 	struct captured_stack last_stacks[LAST_STACKS_KEPT];
 	size_t ended_count;
@@ -61,13 +61,12 @@ struct capture {
 	struct arena_thread *block;
 };
 
-static void on_life(void *context, struct tracee *tracee, enum life_event event, long detail)
+static void on_life(void *context, struct tracee *tracee, enum life_event event, long status)
 {
 	struct in_flight *flight = context;
 	struct captured_stack stack;
 
-	(void)detail;
-	if (event != LIFE_THREAD_ENDING || !stack_capture(tracee, &stack))
+	if (event != LIFE_THREAD_ENDING || !status || !stack_capture(tracee, &stack))
 		return;
 	pthread_mutex_lock(&flight->lock);
 	struct captured_stack *oldest =
@@ -175,6 +174,7 @@ static void look_at(struct in_flight *flight, struct sighting *sighting)
 		unwind_into(sighting, &taken.stack);
 	stack_capture_free(&taken.stack);
 
+	sighting->has_ended = !sighting->layout;
 	pthread_mutex_lock(&flight->lock);
 	for (size_t i = 0; i < LAST_STACKS_KEPT && !sighting->layout; i++)
 		if (flight->last_stacks[i].tid == sighting->tid)
@@ -406,13 +406,27 @@ static void add_earlier_calls(const struct in_flight *flight, const struct map *
 			if (!function || function->paused_ns ||
 			    function->engine == REPORT_ENGINE_NONE)
 				continue;
-			vec_push(&function->in_flight,
+			report_open_calls *calls =
+			        sighting->has_ended ? &function->cut_short : &function->in_flight;
+
+			vec_push(calls,
 			         (struct report_in_flight){.pid = sighting->pid,
 			                                   .tid = sighting->tid,
 			                                   .age_ns = now_ns - suspect->since_ns,
 			                                   .before_attach = true});
-			name_stack(sighting, lines, &vec_last(&function->in_flight)->stack);
+			name_stack(sighting, lines, &vec_last(calls)->stack);
 		}
+	}
+}
+
+static void add_stacks(const struct in_flight *flight, uint64_t id, bool lines,
+                       report_open_calls *calls)
+{
+	vec_foreach (call, calls) {
+		const struct sighting *sighting = map_get(&flight->sightings, (uint64_t)call->tid);
+
+		if (sighting && holds_call(sighting, id))
+			name_stack(sighting, lines, &call->stack);
 	}
 }
 
@@ -425,13 +439,8 @@ void in_flight_report(struct in_flight *flight, bool brief, struct report *repor
 		            brief ? BRIEF_REUSE_NS : 0);
 	vec_foreach (function, &report->functions) {
 		map_put(&functions, function->id, function);
-		vec_foreach (call, &function->in_flight) {
-			const struct sighting *sighting =
-			        map_get(&flight->sightings, (uint64_t)call->tid);
-
-			if (sighting && holds_call(sighting, function->id))
-				name_stack(sighting, !brief, &call->stack);
-		}
+		add_stacks(flight, function->id, !brief, &function->in_flight);
+		add_stacks(flight, function->id, !brief, &function->cut_short);
 	}
 	add_earlier_calls(flight, &functions, !brief);
 	map_free(&functions);

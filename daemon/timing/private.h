@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "base/map.h"
+#include "daemon/costs.h"
 #include "daemon/engine.h"
 #include "daemon/timing/timing.h"
 #include "stats/report.h"
@@ -32,7 +33,9 @@ struct timing_file {
 };
 
 struct timing_figures {
-	uint64_t calls, total_ns, self_ns, max_ns, inverted_min_ns;
+	uint64_t calls, total_ns, self_ns, max_ns, inverted_min_ns, outer_ns;
+	uint64_t removed_ticks, doubt_ticks; /* from which error_ns is worked out as they grow */
+	uint64_t error_ns;
 	struct histogram histogram;
 };
 
@@ -52,7 +55,10 @@ struct timing_row {
 	VEC(struct timing_request *) namers; /* those of them in which the user named it exactly */
 	uint32_t removed_after;              /* requests up to this number no longer count */
 	bool shown, was_shown, paused, pinned, probed, saves_arguments;
-	double paused_at_rate; /* calls a second, if it was paused for its overhead */
+	bool knows_pointers;
+	uint64_t pointer_words; /* see struct slow_call_rule */
+	bool is_too_costly;     /* it is paused for its overhead */
+	double paused_at_rate;  /* calls a second at that time */
 	uint64_t idle_since_ns, paused_ns;
 	struct verdict verdict;
 	uint64_t version; /* timing.version when it last changed */
@@ -68,13 +74,13 @@ struct timing_row {
 struct timing_thread {
 	struct arena_thread *block; /* NULL once it has ended */
 	pid_t pid, tid;
-	uint64_t traps, trap_ticks;
 	struct map figures; /* struct timing_figures as last read, by row id */
 };
 
-/* Time spent in probes, out of the time that the target spent in all. */
-struct timing_load {
-	double cost_ns, span_ns;
+/* What tracing had cost at some moment. */
+struct timing_mark {
+	struct engine_costs costs;
+	uint64_t other_ns; /* see timing_add_cost */
 };
 
 struct timing {
@@ -82,8 +88,8 @@ struct timing {
 	struct timing_options options;
 	timing_slow_handler *slow_handler;
 	void *slow_context;
-	uint32_t thresholds; /* in the arena; the copy in its header cannot be trusted */
-	uint32_t row_count;  /* may be read without the lock */
+	uint32_t rules;     /* in the arena; the copy in its header cannot be trusted */
+	uint32_t row_count; /* may be read without the lock */
 
 	/* Held while names are matched, which is slow. Guards `files`; taken before `lock`. */
 	pthread_mutex_t matching;
@@ -100,13 +106,14 @@ struct timing {
 	uint64_t start_ns, stop_ns, read_ns, next_tick_ns;
 	struct map threads; /* by block */
 	VEC(struct timing_thread *) ended_threads;
-	uint64_t traps, trap_ticks;
 
-	uint64_t window_ns, window_trap_ticks; /* as at the last estimate of the overhead */
-	struct map cpu_ns;                     /* a uint64_t by pid, as at that time too */
-	uint64_t other_cost_ns;                /* since that time: see timing_add_cost */
-	struct timing_load load, recent_load;
-	double excess_ns; /* spent in probes beyond the limit, and not yet made up for */
+	/* The overhead counts from `first`, and was last estimated at `latest`. */
+	struct timing_mark first, latest;
+	uint64_t other_cost_ns;
+	double recent_percent;
+	bool is_measured_out; /* the last estimate has been made */
+	double excess_ns;     /* spent in probes beyond the limit, and not yet made up for */
+	uint64_t retry_ns;    /* when the rows that were paused for their cost come back, or 0 */
 };
 
 /* The clock, which stands still once the run has ended. For the event loop. */
@@ -117,6 +124,7 @@ struct timing_row *timing_row(const struct timing *timing, uint64_t id); /* or N
 void timing_row_update(struct timing *timing, struct timing_row *row);   /* after any change */
 bool timing_row_is_exact(const struct timing_row *row); /* not only a wildcard asks for it */
 void timing_store_threshold(struct timing *timing, struct timing_row *row, uint64_t threshold_ns);
+void timing_store_pointers(struct timing *timing, struct timing_row *row, uint64_t words);
 
 /* These take it. */
 void timing_choose(void *context, struct choice *choice);

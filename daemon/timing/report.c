@@ -12,7 +12,8 @@
 
 enum {
 	IN_FLIGHT_KEPT = 1000, /* the oldest, of each function */
-	LOOKUPS_MOST = 100,    /* rows whose debug information is read for one report */
+	CUT_SHORT_KEPT = 16,
+	LOOKUPS_MOST = 100, /* rows whose debug information is read for one report */
 };
 
 static uint64_t clamp(uint64_t value, uint64_t least, uint64_t most)
@@ -50,6 +51,8 @@ static struct report_thread_figures reconcile(const struct timing_figures *figur
 	                     count_add(multiply(out.min_ns, out.returns - 1), out.max_ns),
 	                     multiply(out.max_ns, out.returns));
 	out.self_ns = MIN_OF(figures->self_ns, out.total_ns);
+	out.nested_ns = count_subtract(out.total_ns, MAX_OF(figures->outer_ns, out.self_ns));
+	out.error_ns = figures->error_ns;
 	histogram_merge(&out.histogram, histogram);
 	return out;
 }
@@ -83,7 +86,7 @@ static void describe_probes(const struct timing_row *row, struct report_function
 		function->reason = mem_strdup(reason);
 	if (row->alias)
 		add_note(function, mem_printf("the same code as %s", row->alias));
-	if (row->paused_at_rate > 0)
+	if (row->is_too_costly)
 		add_note(function, mem_printf("too hot (~%s calls/s)",
 		                              text_count_short(row->paused_at_rate).text));
 }
@@ -96,6 +99,9 @@ void timing_describe_figures(const struct timing_figures *figures, struct report
 	function->returns = agreed.returns;
 	function->total_ns = agreed.total_ns;
 	function->self_ns = agreed.self_ns;
+	function->nested_ns = agreed.nested_ns;
+	function->error_ns = MAX_OF(agreed.error_ns, function->error_ns); /* a salvage has none */
+	function->knows_nested = true;
 	function->min_ns = agreed.min_ns;
 	function->max_ns = agreed.max_ns;
 	histogram_free(&function->histogram);
@@ -163,7 +169,7 @@ static void read_figures(struct collection *collection)
 
 	engine_calls_in_flight(timing->engine, &collection->calls);
 	vec_foreach (call, &collection->calls)
-		if (call->function <= collection->row_count)
+		if (call->function <= collection->row_count && !call->was_cut_short)
 			collection->rows[call->function].in_flight++;
 	timing_read_threads(timing);
 }
@@ -220,15 +226,17 @@ static void add_calls_in_flight(struct collection *collection)
 	vec_sort(&collection->calls, compare_ages);
 	vec_foreach (call, &collection->calls) {
 		struct report_function *function = function_of(collection, call->function);
+		struct report_in_flight open = {.pid = call->pid,
+		                                .tid = call->tid,
+		                                .age_ns = MIN_OF(call->age_ns, INT64_MAX)};
 
-		if (!function || function->in_flight.count == IN_FLIGHT_KEPT)
+		if (function && call->was_cut_short && function->cut_short.count < CUT_SHORT_KEPT)
+			vec_push(&function->cut_short, open);
+		if (!function || call->was_cut_short || function->in_flight.count == IN_FLIGHT_KEPT)
 			continue;
 		uint64_t all = collection->rows[call->function].in_flight;
 
-		vec_push(&function->in_flight,
-		         (struct report_in_flight){.pid = call->pid,
-		                                   .tid = call->tid,
-		                                   .age_ns = MIN_OF(call->age_ns, INT64_MAX)});
+		vec_push(&function->in_flight, open);
 		if (function->in_flight.count == IN_FLIGHT_KEPT && all > IN_FLIGHT_KEPT)
 			add_note(function, mem_printf("%s calls in flight; the oldest are listed",
 			                              text_count(all).text));
@@ -332,15 +340,36 @@ static void add_unmatched(struct timing *timing, bool explain, struct report *re
 	}
 }
 
+static void note_errors(struct report *report)
+{
+	const struct report_function *worst = NULL;
+	size_t count = 0;
+
+	vec_foreach (function, &report->functions) {
+		if (!report_outer_error_ns(function))
+			continue;
+		count++;
+		if (!worst || function->error_ns > worst->error_ns)
+			worst = function;
+	}
+	if (worst)
+		report_add_string(&report->notes,
+		                  "what sonde's probes and stops cost inside %s%s is known only "
+		                  "roughly, so %s",
+		                  worst->name, count > 1 ? " and others" : "",
+		                  count > 1 ? "their totals are ranges" : "its total is a range");
+}
+
 static void add_whole_trace(struct timing *timing, bool brief, struct report *report)
 {
 	warn_of_refused(timing, report);
 	add_unmatched(timing, timing->stop_ns && !brief, report);
 	timing_report_overhead(timing, brief, report);
 	report->slower_ns = timing->options.slower_ns;
-	if (timing->traps)
-		report->trap_error_ns = count_add(
-		        engine_ticks_to_ns(timing->engine, timing->trap_ticks / timing->traps), 0);
+	if (timing->latest.costs.trap_stops_ns)
+		report->trap_error_ns = timing->latest.costs.unseen_ns;
+	if (!brief)
+		note_errors(report);
 }
 
 uint64_t timing_report(struct timing *timing, const struct timing_query *query,

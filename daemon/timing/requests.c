@@ -7,6 +7,7 @@
 #include "breakpoints/survey.h"
 #include "daemon/loaded.h"
 #include "daemon/timing/private.h"
+#include "daemon/timing/slow_values.h"
 #include "symbols/demangle.h"
 #include "symbols/image.h"
 #include "symbols/pattern.h"
@@ -235,6 +236,29 @@ static void resolve_ifuncs(struct timing *timing, struct choice *choice, struct 
 	vec_free(&ifuncs);
 }
 
+/* Debug information is slow to read, so the lock is not held meanwhile. */
+static void find_pointer_arguments(struct timing *timing, struct timing_file *file)
+{
+	VEC(struct timing_row *) rows = {0};
+
+	pthread_mutex_lock(&timing->lock);
+	map_foreach (entry, &file->rows) {
+		struct timing_row *row = entry->value;
+
+		if (row->probed && row->saves_arguments && !row->knows_pointers)
+			vec_push(&rows, row);
+	}
+	pthread_mutex_unlock(&timing->lock);
+	vec_foreach (row, &rows) {
+		uint64_t words = slow_values_pointer_words(file->image, (*row)->addr);
+
+		pthread_mutex_lock(&timing->lock);
+		timing_store_pointers(timing, *row, words);
+		pthread_mutex_unlock(&timing->lock);
+	}
+	vec_free(&rows);
+}
+
 void timing_choose(void *context, struct choice *choice)
 {
 	struct timing *timing = context;
@@ -246,6 +270,7 @@ void timing_choose(void *context, struct choice *choice)
 	struct timing_file *file = match_file(timing, choice_path(choice), img);
 
 	resolve_ifuncs(timing, choice, file);
+	find_pointer_arguments(timing, file);
 	pthread_mutex_lock(&timing->lock);
 	map_foreach (entry, &file->rows) {
 		const struct timing_row *row = entry->value;

@@ -40,6 +40,7 @@ static void fold_figures(const struct arena *arena, struct arena_figures *into,
 	into->calls += source->calls;
 	into->total_ns += source->total_ns;
 	into->self_ns += source->self_ns;
+	into->outer_ns += source->outer_ns;
 	into->max_ns = MAX_OF(into->max_ns, source->max_ns);
 	into->inverted_min_ns = MAX_OF(into->inverted_min_ns, source->inverted_min_ns);
 	memset(source, 0, offsetof(struct arena_figures, rows));

@@ -36,7 +36,7 @@ static void *time_open(struct host *host, const void *config, struct error *err)
 		state->config = *(const struct time_config *)config;
 	parts->timing = timing_create(host_engine(host), &state->config.options);
 	timing_make_ended_block(engine_arena(host_engine(host)));
-	parts->slow = slow_calls_create(parts->timing);
+	parts->slow = slow_calls_create(host_engine(host), parts->timing);
 	parts->flight = in_flight_create(host_engine(host), parts->timing);
 	engine_add_analysis(host_engine(host),
 	                    &(struct analysis){.context = state, .life = on_life});
@@ -79,6 +79,8 @@ static bool time_armed(void *self, struct buffer *summary, struct error *err)
 	if (!launched) {
 		timing_start(state->parts.timing);
 		in_flight_armed(state->parts.flight);
+	} else {
+		timing_overhead_begin(state->parts.timing);
 	}
 	buffer_printf(summary, "%s function%s", text_count(census.probed).text,
 	              census.probed == 1 ? "" : "s");
@@ -105,18 +107,22 @@ static void time_tick(void *self)
 	if (timing_has_rows_beyond(state->parts.timing, state->saved_rows))
 		host_save_soon(state->host);
 	in_flight_tick(state->parts.flight);
-	if (!timing_tick(state->parts.timing))
+	enum timing_adjustment change = timing_tick(state->parts.timing);
+
+	if (change == TIMING_UNCHANGED)
 		return;
-	if (engine_arm(host_engine(state->host), &err))
+	if (!engine_arm(host_engine(state->host), &err))
+		host_warn(state->host, "cannot %s the costliest probes: %s",
+		          change == TIMING_PAUSED_SOME ? "pause" : "resume", err.message);
+	else if (change == TIMING_PAUSED_SOME)
 		host_say(state->host,
 		         "paused the costliest probes, to keep the overhead below %g%%",
 		         state->config.options.max_overhead_percent);
-	else
-		host_warn(state->host, "cannot pause the costliest probes: %s", err.message);
 }
 
 static void time_detaching(void *self)
 {
+	timing_overhead_end(((struct time_parts *)self)->timing);
 	in_flight_detaching(((struct time_parts *)self)->flight);
 }
 

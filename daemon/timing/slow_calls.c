@@ -6,6 +6,7 @@
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "daemon/engine.h"
 #include "daemon/stacks.h"
 #include "daemon/timing/slow_values.h"
 #include "daemon/timing/timing.h"
@@ -14,12 +15,14 @@
 enum {
 	ARRIVED_BYTES_MAX = 64 << 20, /* of stacks that wait to be unwound */
 	FRAMES_KEPT = 128,
+	CLOCK_TRIES = 4,
 };
 
 /* A call goes through three forms, each made when it is first needed: a copy of its stack, its
  * frames, and its names and values. */
 struct slow_call {
 	uint32_t id;
+	uint64_t started_ticks, ended_ticks;
 	struct captured_stack stack;
 	struct slow_values values;
 	struct unwind_frame *frames;
@@ -36,8 +39,15 @@ struct row {
 	call_vec kept;                              /* the event loop's alone; slowest first */
 };
 
+/* The clocks at one moment. */
+struct moment {
+	uint64_t ticks, monotonic_ns, unix_ns;
+};
+
 struct slow_calls {
+	struct engine *engine;
 	struct timing *timing;
+	struct moment first, latest; /* ticks are placed on the line through these two */
 
 	/* The target waits for this lock, so nothing slow is done under it. */
 	pthread_mutex_t lock;
@@ -50,7 +60,6 @@ struct slow_calls {
 static void call_free(struct slow_call *call)
 {
 	stack_capture_free(&call->stack);
-	slow_values_free(&call->values);
 	report_slow_call_free(&call->described);
 	free(call->frames);
 	free(call);
@@ -99,16 +108,16 @@ static bool admit(struct slow_calls *slow, const struct timing_slow_call *call)
 static void on_slow_call(void *context, struct tracee *tracee, const struct timing_slow_call *event)
 {
 	struct slow_calls *slow = context;
-	uint64_t now_unix_ns = clock_read_ns(CLOCK_REALTIME);
 
 	if (!admit(slow, event))
 		return;
 	struct slow_call *call = mem_zalloc(sizeof(*call));
 
 	call->id = event->id;
+	call->started_ticks = event->started_ticks;
+	call->ended_ticks = event->ended_ticks;
 	call->described = (struct report_slow_call){
 	        .duration_ns = MIN_OF(event->duration_ns, (uint64_t)INT64_MAX),
-	        .start_unix_ns = now_unix_ns - MIN_OF(event->duration_ns, now_unix_ns),
 	        .pid = tracee_pid(tracee),
 	        .tid = tracee_tid(tracee)};
 	slow_values_capture(&call->values, tracee, event);
@@ -125,11 +134,45 @@ static void on_slow_call(void *context, struct tracee *tracee, const struct timi
 	timing_touch(slow->timing, event->id);
 }
 
-struct slow_calls *slow_calls_create(struct timing *timing)
+/* The tightest of a few tries, in case this thread is preempted. */
+static struct moment read_clocks(const struct engine *engine)
+{
+	struct moment best = {0};
+	uint64_t least = UINT64_MAX;
+
+	for (int i = 0; i < CLOCK_TRIES; i++) {
+		struct moment now = {.ticks = engine_ticks(engine)};
+
+		now.monotonic_ns = clock_now_ns();
+		now.unix_ns = clock_read_ns(CLOCK_REALTIME);
+		uint64_t took = engine_ticks(engine) - now.ticks;
+
+		if (took < least) {
+			least = took;
+			best = now;
+		}
+	}
+	return best;
+}
+
+/* All the calls of a report go by the same line, so they nest as they did in the program. */
+static uint64_t unix_time_ns(const struct slow_calls *slow, uint64_t ticks)
+{
+	const struct moment *first = &slow->first, *latest = &slow->latest;
+	uint64_t ago = latest->ticks - MIN_OF(MAX_OF(ticks, first->ticks), latest->ticks);
+
+	return latest->unix_ns -
+	       (uint64_t)((unsigned __int128)ago * (latest->monotonic_ns - first->monotonic_ns) /
+	                  MAX_OF(latest->ticks - first->ticks, 1));
+}
+
+struct slow_calls *slow_calls_create(struct engine *engine, struct timing *timing)
 {
 	struct slow_calls *slow = mem_zalloc(sizeof(*slow));
 
+	slow->engine = engine;
 	slow->timing = timing;
+	slow->first = read_clocks(engine);
 	pthread_mutex_init(&slow->lock, NULL);
 	timing_on_slow_call(timing, on_slow_call, slow);
 	return slow;
@@ -207,6 +250,8 @@ void slow_calls_tick(struct slow_calls *slow)
 	slow->arrived_bytes = 0;
 	pthread_mutex_unlock(&slow->lock);
 
+	if (arrived.count)
+		slow->latest = read_clocks(slow->engine);
 	vec_foreach (call, &arrived) {
 		call_vec *kept = &find_row(slow, (*call)->id)->kept;
 
@@ -250,7 +295,6 @@ static void describe(struct slow_calls *slow, struct slow_call *call, const char
 	slow_values_describe(&call->values, img, addr, &call->described);
 	image_close(img);
 	stack_capture_free(&call->stack);
-	slow_values_free(&call->values);
 }
 
 void slow_calls_report(struct slow_calls *slow, struct report *report)
@@ -264,6 +308,10 @@ void slow_calls_report(struct slow_calls *slow, struct report *report)
 
 			if (!call->is_described)
 				describe(slow, call, function->name);
+			call->described.start_unix_ns = unix_time_ns(slow, call->started_ticks);
+			call->described.elapsed_ns =
+			        count_subtract(unix_time_ns(slow, call->ended_ticks),
+			                       call->described.start_unix_ns);
 			vec_push(&function->slowest, report_slow_call_copy(&call->described));
 		}
 	}

@@ -4,13 +4,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+struct engine;
 struct report;
 struct slow_calls;
 struct timing;
 
 /* Becomes timing's handler of slow calls, so create it before arming, also with no threshold: it
  * then costs nothing. Destroy it after the engine. slow_calls_destroy accepts NULL. */
-struct slow_calls *slow_calls_create(struct timing *timing);
+struct slow_calls *slow_calls_create(struct engine *engine, struct timing *timing);
 void slow_calls_destroy(struct slow_calls *slow);
 
 /* Use this in place of timing_set_threshold, with the same result. Once a row has all the calls

@@ -1,31 +1,27 @@
-/* The arguments and the result of a slow call. They are copied while its thread waits, before
- * anyone has read the function's DWARF, so whatever might be a string is copied too. */
+/* The arguments and the result of a slow call, which are copied while its thread waits. */
 #pragma once
-#include "base/vec.h"
+#include "agent/entry_strings.h"
 #include "daemon/analysis.h"
 #include "symbols/value.h"
 
 struct report_slow_call;
 struct timing_slow_call;
 
-struct memory_piece {
-	uint64_t addr;
-	size_t size;
-	uint8_t bytes[VALUE_STRING_MAX + 1];
-};
-
 struct slow_values {
 	struct saved_arguments arguments;
 	struct registers at_return;
 	uint64_t float_result;
 	bool has_arguments, has_result;
-	VEC(struct memory_piece) memory;
+	struct entry_strings at_entry;
+	struct memory_piece returned; /* what the result points to, if it is an address */
 };
+
+/* For struct slow_call_rule, of the function at addr in img. It reads debug information. */
+uint64_t slow_values_pointer_words(struct image *img, uint64_t addr);
 
 /* For timing's handler of slow calls. */
 void slow_values_capture(struct slow_values *values, struct tracee *tracee,
                          const struct timing_slow_call *call);
-void slow_values_free(struct slow_values *values);
 
 /* Fills in out's args and retval, for the function at addr in img. */
 void slow_values_describe(const struct slow_values *values, struct image *img, uint64_t addr,

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/timing/timing.h"
 #include "stats/report.h"
@@ -10,20 +11,61 @@
 enum {
 	LOWEST_POINTER = 1 << 16,
 	POINTER_BITS = 56,
+	DEEPEST_MEMBER = 4,
 };
 
 /* The stack at the entry is given an address that no memory has, which keeps the arguments that
  * were saved then apart from what was read at the return. */
 #define ENTRY_SP (UINT64_C(1) << 62)
 
-static void copy_pointed_to(struct slow_values *values, struct tracee *tracee, uint64_t addr)
-{
-	struct memory_piece piece = {.addr = addr};
+_Static_assert(PIECE_BYTES == VALUE_STRING_MAX + 1, "the agent copies what a report shows");
 
-	if (addr >= LOWEST_POINTER && !(addr >> POINTER_BITS))
-		piece.size = tracee_read(tracee, addr, piece.bytes, sizeof(piece.bytes));
-	if (piece.size)
-		vec_push(&values->memory, piece);
+static bool is_string(const struct type *type)
+{
+	return type->kind == TYPE_POINTER && type->target->is_char;
+}
+
+/* A bit for each word of a value that points to a string. */
+static uint64_t string_words(const struct type *type, uint64_t offset, unsigned depth)
+{
+	uint64_t words = 0;
+	size_t count = 0;
+
+	if (offset >= ARGUMENT_WORDS * sizeof(uint64_t) || depth > DEEPEST_MEMBER)
+		return 0;
+	if (is_string(type))
+		return offset % sizeof(uint64_t) ? 0 : UINT64_C(1) << offset / sizeof(uint64_t);
+	const struct type_member *members =
+	        type->kind == TYPE_STRUCT ? type_members(type, &count) : NULL;
+
+	for (size_t i = 0; i < count; i++)
+		words |= string_words(members[i].type, offset + members[i].offset, depth + 1);
+	return words;
+}
+
+static uint64_t pointer_words_of(const struct parameter *parameter)
+{
+	const struct location *at = &parameter->location;
+	uint64_t own = at->is_indirect ? 1 : string_words(parameter->type, 0, 0), words = 0;
+	uint64_t first_on_stack = (uint64_t)at->value / sizeof(uint64_t) - 1;
+
+	if (at->kind == LOCATION_STACK && first_on_stack < SAVED_STACK_ARGUMENTS)
+		return own << (REGISTER_ARGUMENTS + first_on_stack);
+	for (size_t i = 0; at->kind == LOCATION_REGISTERS && i < ARRAY_SIZE(at->registers); i++)
+		for (unsigned n = 0; n < REGISTER_ARGUMENTS; n++)
+			if (at->registers[i] == argument_registers[n])
+				words |= (own >> i & 1) << n;
+	return words;
+}
+
+uint64_t slow_values_pointer_words(struct image *img, uint64_t addr)
+{
+	const struct signature *signature = signature_at(img, addr);
+	uint64_t words = 0;
+
+	for (size_t i = 0; signature && i < signature->count; i++)
+		words |= pointer_words_of(&signature->parameters[i]);
+	return words;
 }
 
 void slow_values_capture(struct slow_values *values, struct tracee *tracee,
@@ -35,16 +77,14 @@ void slow_values_capture(struct slow_values *values, struct tracee *tracee,
 	values->has_result = tracee_registers(tracee, &values->at_return);
 	values->has_arguments = tracee_read(tracee, call->arguments, arguments,
 	                                    sizeof(*arguments)) == sizeof(*arguments);
-	for (size_t i = 0; values->has_arguments && i < REGISTER_ARGUMENTS; i++)
-		copy_pointed_to(values, tracee, arguments->integers[i]);
-	for (size_t i = 0; values->has_arguments && i < SAVED_STACK_ARGUMENTS; i++)
-		copy_pointed_to(values, tracee, arguments->stack[i]);
-	copy_pointed_to(values, tracee, registers_result(&values->at_return));
-}
+	if (call->strings)
+		values->at_entry = *call->strings;
+	uint64_t result = registers_result(&values->at_return);
 
-void slow_values_free(struct slow_values *values)
-{
-	vec_free(&values->memory);
+	values->returned.addr = result;
+	if (result >= LOWEST_POINTER && !(result >> POINTER_BITS))
+		values->returned.size =
+		        (uint32_t)tracee_read(tracee, result, values->returned.bytes, PIECE_BYTES);
 }
 
 static bool read_from(const void *bytes, size_t available, uint64_t offset, void *out, size_t size)
@@ -55,12 +95,20 @@ static bool read_from(const void *bytes, size_t available, uint64_t offset, void
 	return true;
 }
 
-static bool read_copies(void *context, uint64_t addr, void *out, size_t size)
+static bool read_piece(void *context, uint64_t addr, void *out, size_t size)
 {
-	const struct slow_values *values = context;
+	const struct memory_piece *piece = context;
 
-	vec_foreach (piece, &values->memory)
-		if (read_from(piece->bytes, piece->size, addr - piece->addr, out, size))
+	return read_from(piece->bytes, MIN_OF(piece->size, PIECE_BYTES), addr - piece->addr, out,
+	                 size);
+}
+
+static bool read_at_entry(void *context, uint64_t addr, void *out, size_t size)
+{
+	struct slow_values *values = context;
+
+	for (size_t i = 0; i < MIN_OF(values->at_entry.count, PIECES_PER_CALL); i++)
+		if (read_piece(&values->at_entry.pieces[i], addr, out, size))
 			return true;
 	return read_from(values->arguments.stack, sizeof(values->arguments.stack),
 	                 addr - (ENTRY_SP + sizeof(uint64_t)), out, size);
@@ -74,7 +122,7 @@ static void set_register(struct value_source *source, unsigned number, uint64_t 
 
 static struct value_source source_at_entry(const struct slow_values *values)
 {
-	struct value_source source = {.read = read_copies, .context = (void *)values};
+	struct value_source source = {.read = read_at_entry, .context = (void *)values};
 
 	set_register(&source, DWARF_RSP, ENTRY_SP);
 	for (unsigned i = 0; i < REGISTER_ARGUMENTS; i++)
@@ -86,7 +134,7 @@ static struct value_source source_at_entry(const struct slow_values *values)
 
 static struct value_source source_at_return(const struct slow_values *values)
 {
-	struct value_source source = {.read = read_copies, .context = (void *)values};
+	struct value_source source = {.read = read_piece, .context = (void *)&values->returned};
 
 	set_register(&source, DWARF_RAX, values->at_return.value[X86_RAX]);
 	set_register(&source, DWARF_RDX, values->at_return.value[X86_RDX]);

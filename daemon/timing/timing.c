@@ -1,7 +1,9 @@
 /* The timing analysis's life, the state of its rows, and its engine callbacks. */
 #include "agent/consumer.h"
+#include "agent/entry_strings.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/timing/private.h"
 #include "symbols/image.h"
@@ -67,11 +69,18 @@ static uint64_t on_question(void *context, struct tracee *tracee, uint16_t quest
 	if (question != ASK_SLOW_CALL || !timing->slow_handler || !args[0] ||
 	    args[0] > __atomic_load_n(&timing->row_count, __ATOMIC_ACQUIRE))
 		return 0;
-	timing->slow_handler(timing->slow_context, tracee,
-	                     &(struct timing_slow_call){.id = (uint32_t)args[0],
-	                                                .duration_ns = args[1],
-	                                                .arguments = args[2],
-	                                                .float_result = args[3]});
+	const struct arena_thread *block = tracee_block(tracee);
+	const void *strings = arena_follow(engine_arena(timing->engine), block->slow_call.strings);
+
+	timing->slow_handler(
+	        timing->slow_context, tracee,
+	        &(struct timing_slow_call){.id = (uint32_t)args[0],
+	                                   .duration_ns = args[1],
+	                                   .arguments = args[2],
+	                                   .float_result = args[3],
+	                                   .started_ticks = block->slow_call.started_ticks,
+	                                   .ended_ticks = block->slow_call.ended_ticks,
+	                                   .strings = strings});
 	return 0;
 }
 
@@ -83,11 +92,13 @@ struct timing *timing_create(struct engine *engine, const struct timing_options 
 	timing->engine = engine;
 	timing->options = *options;
 	timing->version = 1;
-	timing->start_ns = timing->read_ns = timing->window_ns = clock_now_ns();
+	timing->start_ns = timing->read_ns = clock_now_ns();
 	pthread_mutex_init(&timing->matching, NULL);
 	pthread_mutex_init(&timing->lock, NULL);
-	timing->thresholds = arena_allocate(arena, FUNCTION_LIMIT * sizeof(uint64_t));
-	arena->header->roots[CONSUMER_TIMING] = timing->thresholds;
+	timing->rules = arena_allocate(arena, FUNCTION_LIMIT * sizeof(struct slow_call_rule));
+	arena->header->roots[CONSUMER_TIMING] = timing->rules;
+	costs_measure(engine);
+	timing_overhead_begin(timing);
 	engine_add_analysis(engine, &(struct analysis){.context = timing,
 	                                               .kind = CONSUMER_TIMING,
 	                                               .choose = timing_choose,
@@ -117,9 +128,6 @@ void timing_destroy(struct timing *timing)
 	vec_foreach (row, &timing->rows)
 		free_row(*row);
 	vec_free(&timing->rows);
-	map_foreach (entry, &timing->cpu_ns)
-		free(entry->value);
-	map_free(&timing->cpu_ns);
 	pthread_mutex_destroy(&timing->matching);
 	pthread_mutex_destroy(&timing->lock);
 	free(timing);
@@ -150,11 +158,13 @@ struct timing_census timing_census(struct timing *timing)
 
 void timing_start(struct timing *timing)
 {
-	timing->start_ns = timing->read_ns = timing->window_ns = clock_now_ns();
+	timing->start_ns = timing->read_ns = clock_now_ns();
+	timing_overhead_begin(timing);
 }
 
 void timing_stop(struct timing *timing)
 {
+	timing_overhead_end(timing);
 	timing->stop_ns = timing_now_ns(timing);
 }
 
@@ -167,7 +177,7 @@ static void apply_action(struct timing *timing, struct timing_row *row, enum tim
 	case TIMING_RESUME:
 		row->paused = false;
 		row->pinned = true;
-		row->paused_at_rate = 0;
+		row->is_too_costly = false;
 		break;
 	case TIMING_REMOVE:
 		row->removed_after = (uint32_t)timing->requests.count;
@@ -196,14 +206,28 @@ void timing_on_slow_call(struct timing *timing, timing_slow_handler *handler, vo
 	timing->slow_context = context;
 }
 
+static struct slow_call_rule *rule_of(const struct timing *timing, const struct timing_row *row)
+{
+	return (struct slow_call_rule *)arena_at(engine_arena(timing->engine), timing->rules) +
+	       row->id;
+}
+
 void timing_store_threshold(struct timing *timing, struct timing_row *row, uint64_t threshold_ns)
 {
-	if (!timing->thresholds)
+	if (!timing->rules)
 		return;
-	uint64_t *thresholds = arena_at(engine_arena(timing->engine), timing->thresholds);
+	struct slow_call_rule rule = {MIN_OF(threshold_ns, (UINT64_C(1) << THRESHOLD_BITS) - 1),
+	                              row->pointer_words};
 
-	__atomic_store_n(&thresholds[row->id], threshold_ns, __ATOMIC_RELAXED);
+	__atomic_store(rule_of(timing, row), &rule, __ATOMIC_RELAXED);
 	row->saves_arguments |= threshold_ns != 0;
+}
+
+void timing_store_pointers(struct timing *timing, struct timing_row *row, uint64_t words)
+{
+	row->pointer_words = words;
+	timing_store_threshold(timing, row, rule_of(timing, row)->threshold_ns);
+	row->knows_pointers = true;
 }
 
 bool timing_set_threshold(struct timing *timing, uint32_t id, uint64_t threshold_ns)

@@ -13,6 +13,7 @@
 
 struct engine;
 struct engine_block;
+struct entry_strings;
 struct error;
 struct image;
 struct report;
@@ -22,6 +23,7 @@ struct tracee;
 struct timing_options {
 	uint64_t slower_ns;          /* every row's first slow-call threshold, or 0 for none */
 	double max_overhead_percent; /* pause probes to stay below it; with 0, only warn */
+	bool retries; /* put such probes back once the target has made up for what they cost */
 };
 
 /* Adds the analysis to the engine. Destroy the engine first. timing_destroy accepts NULL. */
@@ -79,15 +81,25 @@ struct timing_census timing_census(struct timing *timing);
 /* The run begins now: call it once the probes are first armed. */
 void timing_start(struct timing *timing);
 
+/* The overhead counts from the first of these to the second, which leaves out the start-up of a
+ * launched program and the detach. timing_start makes the first call too. */
+void timing_overhead_begin(struct timing *timing);
+void timing_overhead_end(struct timing *timing);
+
 /* Pass it every block of every engine_each_block. It is cheap for a thread that has not ended. */
 void timing_visit_block(struct timing *timing, const struct engine_block *block);
 
 /* Call it after each engine_each_block, about ten times a second. It feeds the heat maps and
- * watches the overhead. True if it has paused probes: call engine_arm. */
-bool timing_tick(struct timing *timing);
+ * watches the overhead. After any change to the probes, call engine_arm. */
+enum timing_adjustment {
+	TIMING_UNCHANGED,
+	TIMING_PAUSED_SOME,
+	TIMING_RETRIED_SOME,
+};
 
-/* Counts time that the target has lost to another analysis in the overhead. No probe is paused to
- * make up for it. */
+enum timing_adjustment timing_tick(struct timing *timing);
+
+/* Says how much of the overhead is another analysis's. No probe is paused to make up for that. */
 void timing_add_cost(struct timing *timing, uint64_t cost_ns);
 
 /* The run ends now: call it after engine_detach, so that later reports are all the same. */
@@ -114,6 +126,8 @@ struct timing_slow_call {
 	uint64_t duration_ns;
 	uint64_t arguments; /* the address of its struct saved_arguments, in the target */
 	uint64_t float_result;
+	uint64_t started_ticks, ended_ticks;
+	const struct entry_strings *strings; /* in the arena, which the target can write; or NULL */
 };
 
 /* Runs as an engine callback, while the thread waits at the call's return. */
