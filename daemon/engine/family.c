@@ -200,10 +200,8 @@ void family_on_exit(struct tracee *tracee)
 	int status = (int)stop_message(tracee->tid);
 	bool alone = cpu_syscall(tracee_cpu(tracee)) == SYS_exit, last = true;
 
-	if (!alone && !process->ending && !process->muted) {
-		process->last_calls.count = 0;
-		calls_list(process, &process->last_calls);
-	}
+	if (!alone && !process->ending && !process->muted)
+		calls_note_end(process, status);
 	process->ending |= !alone;
 	tracee->exiting = true;
 	vec_foreach (other, &process->threads)
