@@ -3,6 +3,7 @@
 #include <ucontext.h>
 
 #include "base/macros.h"
+#include "base/map.h"
 #include "base/mem.h"
 #include "tracer/cpu_x86_64.h"
 
@@ -14,6 +15,11 @@ enum {
 	GREGS = offsetof(ucontext_t, uc_mcontext.gregs) / sizeof(uint64_t),
 	FPSTATE = offsetof(ucontext_t, uc_mcontext.fpregs) / sizeof(uint64_t),
 	FPSTATE_WITHIN = 1024, /* bytes above the context */
+	STACK_SEGMENT = 0x2b,
+	FLAGS_ALWAYS_SET = 0x202,
+	FLAGS_NEVER_SET = 0x28,
+	FLAG_BITS = 22,
+	CONTROL_BLOCK_ALIGNMENT = 64,
 };
 
 /* By its flags, its empty link, its code segment and its pointer to the vector registers. */
@@ -56,6 +62,67 @@ void signal_frames_find(const struct memory *memory, pid_t tid, uint64_t sp, sig
 	free(words);
 }
 
+/* The flags and the segments follow it. */
+static bool is_saved_pc(const uint64_t *pc)
+{
+	uint64_t flags = pc[REG_EFL - REG_RIP], segments = pc[REG_CSGSFS - REG_RIP];
+
+	return (segments & ~((uint64_t)STACK_SEGMENT << 48)) == CODE_SEGMENT_64 &&
+	       !(flags >> FLAG_BITS) &&
+	       (flags & (FLAGS_ALWAYS_SET | FLAGS_NEVER_SET)) == FLAGS_ALWAYS_SET &&
+	       *pc >= PAGE_BYTES;
+}
+
+void signal_frames_search(const uint64_t *words, size_t size, uint64_t addr, address_vec *out)
+{
+	for (size_t i = 0; i * sizeof(*words) + SIGNAL_FRAMES_MARK_BYTES < size; i++)
+		if (unlikely(is_saved_pc(&words[i])))
+			vec_push(out, addr + i * sizeof(*words));
+}
+
+/* Only a whole frame has a siginfo, and a copy of its registers may end sooner. */
+static bool read_frame(const struct memory *memory, uint64_t pc_at, struct signal_frame *out)
+{
+	uint64_t words[CONTEXT_WORDS] = {0}, sp_at = pc_at - (REG_RIP - REG_RSP) * sizeof(*words);
+	uint64_t *sp = &words[GREGS + REG_RSP], *pc = &words[GREGS + REG_RIP];
+
+	if ((!memory_read(memory, sp_at, sp, (size_t)(words + CONTEXT_WORDS - sp) * sizeof(*sp)) &&
+	     !memory_read(memory, sp_at, sp, (REG_CSGSFS + 1 - REG_RSP) * sizeof(*sp))) ||
+	    !is_saved_pc(pc))
+		return false;
+	*out = (struct signal_frame){*pc, *sp, pc_at, sp_at, is_of_int3(words)};
+	return true;
+}
+
+void signal_frames_add(const struct memory *memory, const address_vec *places,
+                       signal_frame_vec *frames)
+{
+	struct map seen = {0};
+	struct signal_frame frame;
+
+	vec_foreach (known, frames)
+		map_put(&seen, known->pc_at, frames);
+	vec_foreach (place, places) {
+		if (!map_get(&seen, *place) && read_frame(memory, *place, &frame))
+			vec_push(frames, frame);
+		map_put(&seen, *place, frames);
+	}
+	map_free(&seen);
+}
+
+/* The thread's control block is at the top, and its first and third words point at it. */
+bool signal_frames_is_thread_stack(const struct memory *memory, uint64_t mapping_end)
+{
+	uint64_t words[PAGE_BYTES / sizeof(uint64_t)], start = mapping_end - sizeof(words);
+
+	if (!memory_read(memory, start, words, sizeof(words)))
+		return false;
+	for (size_t i = 0; i < ARRAY_SIZE(words); i += CONTROL_BLOCK_ALIGNMENT / sizeof(*words))
+		if (words[i] == start + i * sizeof(*words) && words[i + 2] == words[i])
+			return true;
+	return false;
+}
+
 stack_t signal_frames_altstack(const struct memory *memory, uint64_t sp)
 {
 	uint64_t context = sp + sizeof(uint64_t);
@@ -64,4 +131,16 @@ stack_t signal_frames_altstack(const struct memory *memory, uint64_t sp)
 	return memory_read(memory, context + offsetof(ucontext_t, uc_stack), &stack, sizeof(stack))
 	               ? stack
 	               : (stack_t){0};
+}
+
+/* The next signal would overwrite the frame, unless the stack was given with SS_AUTODISARM. */
+stack_t signal_frames_fixed_altstack(const struct memory *memory, const struct signal_frame *frame)
+{
+	uint64_t handlers_sp = frame->pc_at - (GREGS + REG_RIP + 1) * sizeof(uint64_t);
+	stack_t stack = signal_frames_altstack(memory, handlers_sp);
+
+	return stack.ss_flags & ~SS_ONSTACK ||
+	                       frame->pc_at - (uintptr_t)stack.ss_sp >= stack.ss_size
+	               ? (stack_t){0}
+	               : stack;
 }

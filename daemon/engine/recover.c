@@ -11,6 +11,7 @@
 
 #include "breakpoints/bare.h"
 #include "daemon/engine/private.h"
+#include "tracer/context_search.h"
 #include "tracer/layout.h"
 #include "tracer/maps.h"
 #include "tracer/permission.h"
@@ -20,6 +21,7 @@
 enum {
 	ROUNDS = 30,
 	MOST_RECORDS = 1 << 22,
+	QUICK_SEARCH_BYTES = 256 << 20,
 	TRACER_PATIENCE_MS = 3000, /* for the kernel to finish ending the dead one */
 };
 
@@ -37,6 +39,7 @@ struct recovery {
 	uint64_t room, agent;
 	struct agent_config config;
 	record_vec records;
+	address_vec contexts; /* see tracer/context_search.h */
 };
 
 static void await_quiet(struct recovery *recovery, pid_t tid)
@@ -246,13 +249,66 @@ enum presence {
 	PRESENT,
 };
 
+/* While the probes are in, the search is short. False if there is no need for one. */
+static bool search_contexts(struct recovery *recovery, bool is_restored)
+{
+	struct status status;
+
+	if (!recovery->agent || !status_read(recovery->pid, &status) ||
+	    !context_search_is_needed(status.caught))
+		return false;
+	bool is_whole = is_restored && context_search_is_promising(status.caught);
+
+	context_search_all(
+	        &(struct context_search){.memory = &recovery->memory,
+	                                 .pid = recovery->pid,
+	                                 .skip_start = recovery->config.start,
+	                                 .skip_size = recovery->config.size,
+	                                 .most_bytes = is_whole ? UINT64_MAX : QUICK_SEARCH_BYTES,
+	                                 .reads_swap = is_whole},
+	        &recovery->contexts);
+	return true;
+}
+
+static bool is_on_idle_altstack(const struct recovery *recovery, const struct signal_frame *frame)
+{
+	stack_t stack = signal_frames_fixed_altstack(&recovery->memory, frame);
+
+	vec_foreach (thread, &recovery->threads)
+		if (cpu_sp(&thread->cpu) - (uintptr_t)stack.ss_sp < stack.ss_size)
+			return false;
+	return stack.ss_size;
+}
+
+/* Whether the frame is below a thread's stack pointer, or on a stack that is not in use. */
+static bool is_abandoned(const struct recovery *recovery, const struct signal_frame *frame,
+                         struct maps *maps)
+{
+	if (is_on_idle_altstack(recovery, frame))
+		return true;
+	if (!maps->list.count)
+		maps_read(recovery->threads.items[0].tid, maps, NULL);
+	const struct mapping *stack = maps_find(maps, frame->pc_at);
+	bool is_first = stack && !strcmp(stack->path, "[stack]"), has_owner = is_first;
+
+	if (!is_first && !(stack && signal_frames_is_thread_stack(&recovery->memory, stack->end)))
+		return false;
+	vec_foreach (thread, &recovery->threads) {
+		if (maps_find(maps, cpu_sp(&thread->cpu)) == stack)
+			return frame->pc_at < cpu_sp(&thread->cpu);
+		has_owner |= maps_find(maps, cpu_thread_pointer(&thread->cpu)) == stack;
+	}
+	return !has_owner;
+}
+
 static enum presence move_off_jumps(struct recovery *recovery)
 {
 	enum presence presence = ABSENT;
+	signal_frame_vec frames = {0};
+	struct maps maps = {0};
 
 	vec_foreach (thread, &recovery->threads) {
 		uint64_t pc = cpu_pc(&thread->cpu);
-		signal_frame_vec frames = {0};
 
 		if (!cpu_will_restart(&thread->cpu) && past_jump(recovery, pc) != pc) {
 			pc = cpu_pc(&thread->cpu) = past_jump(recovery, pc);
@@ -261,16 +317,20 @@ static enum presence move_off_jumps(struct recovery *recovery)
 		if (is_ours(recovery, pc))
 			presence = PRESENT;
 		signal_frames_find(&recovery->memory, thread->tid, cpu_sp(&thread->cpu), &frames);
-		vec_foreach (frame, &frames) {
-			pc = is_at_our_trap(recovery, frame) ? frame->pc
-			                                     : past_jump(recovery, frame->pc);
-			if (pc != frame->pc)
-				memory_write(&recovery->memory, frame->pc_at, &pc, sizeof(pc));
-			if (is_ours(recovery, pc))
-				presence = MAX_OF(presence, IN_SIGNAL_FRAME);
-		}
-		vec_free(&frames);
 	}
+	signal_frames_add(&recovery->memory, &recovery->contexts, &frames);
+	vec_foreach (frame, &frames) {
+		uint64_t pc = is_at_our_trap(recovery, frame) ? frame->pc
+		                                              : past_jump(recovery, frame->pc);
+
+		if (pc != frame->pc)
+			memory_write(&recovery->memory, frame->pc_at, &pc, sizeof(pc));
+		if (presence == ABSENT && is_ours(recovery, pc) &&
+		    !is_abandoned(recovery, frame, &maps))
+			presence = IN_SIGNAL_FRAME;
+	}
+	vec_free(&frames);
+	maps_free(&maps);
 	return presence;
 }
 
@@ -413,9 +473,14 @@ static bool clear_remains(struct recovery *recovery, struct error *err)
 		if (recovery->config.start > start)
 			round = 0;
 		start = MAX_OF(start, recovery->config.start);
+		/* A handler may park a context in our code until that has been restored. */
+		bool must_search_again = round < 2 && search_contexts(recovery, round) && !round;
+
 		ok = stop_all(recovery, err);
 		if (ok && recovery->threads.count && find_remains(recovery)) {
 			presence = move_off_jumps(recovery);
+			if (must_search_again)
+				presence = PRESENT;
 			restore_code(recovery);
 			if (presence == ABSENT || (round == ROUNDS && presence == IN_SIGNAL_FRAME))
 				ok = clear_away(recovery, presence == ABSENT, err);
@@ -428,7 +493,7 @@ static bool clear_remains(struct recovery *recovery, struct error *err)
 	return ok;
 }
 
-bool engine_recover(pid_t pid, struct error *err)
+static bool recover_process(pid_t pid, bool *had_remains, struct error *err)
 {
 	struct recovery recovery = {.pid = pid, .memory.fd = -1};
 	sigset_t child, before;
@@ -443,8 +508,26 @@ bool engine_recover(pid_t pid, struct error *err)
 	if (recovery.has_stopped)
 		kill(getpid(), SIGCHLD); /* in case we took one that the caller waits for */
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	*had_remains = recovery.has_stopped;
 	memory_close(&recovery.memory);
 	vec_free(&recovery.threads);
 	vec_free(&recovery.records);
+	vec_free(&recovery.contexts);
+	return ok;
+}
+
+/* A child that was forked since the daemon died has the probes too, and nobody knows of it. */
+bool engine_recover(pid_t pid, struct error *err)
+{
+	pid_vec descendants = {0};
+	struct status status;
+	bool had_remains, ok = recover_process(pid, &had_remains, err);
+
+	if (had_remains)
+		status_descendants(pid, &descendants);
+	vec_foreach (descendant, &descendants)
+		if (status_read_living(*descendant, &status) && !status.tracer)
+			recover_process(*descendant, &had_remains, NULL);
+	vec_free(&descendants);
 	return ok;
 }

@@ -107,6 +107,17 @@ def test_what_a_handler_keeps_mapped_hides_no_later_trace(lab):
     target.finish()
 
 
+def test_a_child_forked_after_the_kill_is_cleaned_up_too(lab):
+    target = lab.target("bash", "-c", "exec 3<&0; echo ready; read; read <&3 & echo done; wait")
+    kill("both", lab.attach(target, "time", "libc:malloc"), tracer_of(target.pid))
+    target.work()
+    (child,) = children(target.pid)
+    assert remains(child)
+    lab.attach(target, "time", "libc:malloc").report()
+    assert not remains(child) and not remains(target.pid)
+    target.finish()
+
+
 @rounds(4, 100)
 def test_a_jump_right_after_an_int3_is_cleaned_up(lab, rounds):
     target = lab.target(build("jump_after_trap.c"))
@@ -126,7 +137,7 @@ def test_go_is_preempted_and_profiled_after_a_kill(lab, as_plugin, rounds):
         kill("both", lab.attach(target, "time", "*.hot"), tracer_of(target.pid))
         target.work()
         assert lab.attach(target, "time", "*.hot").report()["functions"][0]["calls"]
-        assert not code.changed()
+        assert not code.changed() and not remains(target.pid)
     target.finish()
 
 

@@ -1,0 +1,27 @@
+/* Functions that fault inside their first or last five bytes, where nothing else leads. Each
+ * returns what its argument points at, plus one. */
+#include "asm.inc"
+
+FUNCTION load_early
+    push %rbx
+    .cfi_adjust_cfa_offset 8
+    mov (%rdi), %eax
+    add $0x1000, %eax
+    sub $0xfff, %eax
+    pop %rbx
+    .cfi_adjust_cfa_offset -8
+    ret
+END load_early
+
+FUNCTION load_late
+    mov $0, %eax
+    inc %eax
+    add (%rdi), %eax
+    ret
+END load_late
+
+FUNCTION jump_to                    /* Its second argument, with its first. */
+    mov $0, %eax
+    mov %rsi, %rcx
+    jmp *%rcx
+END jump_to

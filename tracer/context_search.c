@@ -1,0 +1,147 @@
+#include "tracer/context_search.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/macros.h"
+#include "base/mem.h"
+#include "tracer/maps.h"
+#include "tracer/signal_frames.h"
+#include "tracer/status.h"
+#include "tracer/stops.h"
+
+enum {
+	PAGES_READ = 64,     /* at once, so that they are still in the cache for the search */
+	PAGES_LISTED = 4096, /* likewise, from the kernel's map of pages */
+	FRAME_PAGES = 4, /* that the largest signal frame and a red zone can touch, and one more */
+	FIRST_FREE_SIGNAL = 34,
+};
+
+#define PAGE_PRESENT (UINT64_C(1) << 63)
+#define PAGE_SWAPPED (UINT64_C(1) << 62)
+#define PAGE_OF_FILE (UINT64_C(1) << 61)
+#define LARGEST_MAPPING (UINT64_C(64) << 30) /* a larger one is a sanitizer's, and nearly empty */
+
+struct searcher {
+	const struct context_search *search;
+	address_vec *out;
+	int pagemap;
+	uint64_t bytes_left;
+	uint64_t words[(PAGES_READ + 1) * PAGE_BYTES / sizeof(uint64_t)];
+	uint64_t pages[PAGES_LISTED + 1];
+};
+
+static bool is_worth_reading(const struct searcher *searcher, uint64_t page)
+{
+	return !(page & PAGE_OF_FILE) &&
+	       (page & (PAGE_PRESENT | (searcher->search->reads_swap ? PAGE_SWAPPED : 0)));
+}
+
+/* It reads through the file, since process_vm_readv would make the kernel copy each page that a
+ * forked process still shares. A context may run over into the next page. */
+static void search_pages(struct searcher *searcher, uint64_t addr, size_t count, bool has_next)
+{
+	const struct context_search *search = searcher->search;
+	size_t size = count * PAGE_BYTES + (has_next ? SIGNAL_FRAMES_MARK_BYTES : 0);
+
+	if (memory_read(search->memory, addr, searcher->words, size))
+		signal_frames_search(searcher->words, size, addr, searcher->out);
+	searcher->bytes_left -= MIN_OF(size, searcher->bytes_left);
+	if (search->go_on && !search->go_on(search->context))
+		searcher->bytes_left = 0;
+}
+
+static void search_stretch(struct searcher *searcher, uint64_t start, uint64_t mapping_end)
+{
+	size_t known = MIN_OF((mapping_end - start) / PAGE_BYTES, (uint64_t)PAGES_LISTED + 1);
+	size_t size = known * sizeof(*searcher->pages), last = MIN_OF(known, (size_t)PAGES_LISTED);
+
+	if (pread(searcher->pagemap, searcher->pages, size,
+	          (off_t)(start / PAGE_BYTES * sizeof(*searcher->pages))) != (ssize_t)size)
+		return;
+	searcher->bytes_left -= MIN_OF(size, searcher->bytes_left);
+	for (size_t first = 0, end; first < last && searcher->bytes_left;
+	     first = end + (end == first)) {
+		for (end = first; end < last && end - first < PAGES_READ &&
+		                  is_worth_reading(searcher, searcher->pages[end]);)
+			end++;
+		if (end > first)
+			search_pages(searcher, start + first * PAGE_BYTES, end - first,
+			             end < known &&
+			                     is_worth_reading(searcher, searcher->pages[end]));
+	}
+}
+
+static bool may_hold_stacks(const struct context_search *search, const struct mapping *mapping)
+{
+	return mapping->writable && !mapping->shared &&
+	       mapping->end - mapping->start <= LARGEST_MAPPING &&
+	       mapping->start - search->skip_start >= search->skip_size &&
+	       (strncmp(mapping->path, "/dev/", 5) != 0 || !strcmp(mapping->path, "/dev/zero"));
+}
+
+static int compare_sizes(const void *left, const void *right)
+{
+	const struct mapping *a = left, *b = right;
+
+	return COMPARE(a->end - a->start, b->end - b->start);
+}
+
+void context_search_all(const struct context_search *search, address_vec *out)
+{
+	struct searcher *searcher = mem_zalloc(sizeof(*searcher));
+	pid_t tid = status_live_thread(search->pid);
+	struct maps maps = {0};
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/pagemap", tid);
+	searcher->search = search;
+	searcher->out = out;
+	searcher->pagemap = open(path, O_RDONLY | O_CLOEXEC);
+	searcher->bytes_left = search->most_bytes;
+	maps_read(tid, &maps, NULL);
+	vec_sort(&maps.list, compare_sizes);
+	vec_foreach (mapping, &maps.list)
+		for (uint64_t addr = mapping->start; addr < mapping->end && searcher->bytes_left &&
+		                                     may_hold_stacks(search, mapping);
+		     addr += (uint64_t)PAGES_LISTED * PAGE_BYTES)
+			search_stretch(searcher, addr, mapping->end);
+	if (searcher->pagemap >= 0)
+		close(searcher->pagemap);
+	maps_free(&maps);
+	free(searcher);
+}
+
+void context_search_below(const struct memory *memory, uint64_t page, address_vec *out)
+{
+	uint64_t words[FRAME_PAGES * PAGE_BYTES / sizeof(uint64_t)];
+
+	/* The stack may end sooner. */
+	for (size_t size = sizeof(words); size; size -= PAGE_BYTES) {
+		uint64_t start = page + PAGE_BYTES - size;
+
+		if (memory_read(memory, start, words, size)) {
+			signal_frames_search(words, size, start, out);
+			return;
+		}
+	}
+}
+
+static uint64_t free_signals(void)
+{
+	return UINT64_MAX << (FIRST_FREE_SIGNAL - 1);
+}
+
+bool context_search_is_promising(uint64_t caught)
+{
+	return caught & (SIGNAL_BIT(SIGALRM) | SIGNAL_BIT(SIGVTALRM) | SIGNAL_BIT(SIGPROF) |
+	                 SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGIO) | SIGNAL_BIT(SIGUSR1) |
+	                 SIGNAL_BIT(SIGUSR2) | free_signals());
+}
+
+bool context_search_is_needed(uint64_t caught)
+{
+	return caught & (free_signals() | (SIGNAL_BIT(SIGSYS) * 2 - 1));
+}
