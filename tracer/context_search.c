@@ -17,6 +17,7 @@ enum {
 	PAGES_LISTED = 4096, /* likewise, from the kernel's map of pages */
 	FRAME_PAGES = 4, /* that the largest signal frame and a red zone can touch, and one more */
 	FIRST_FREE_SIGNAL = 34,
+	NEARLY_ALL_SIGNALS = 48,
 };
 
 #define PAGE_PRESENT (UINT64_C(1) << 63)
@@ -134,9 +135,11 @@ static uint64_t free_signals(void)
 	return UINT64_MAX << (FIRST_FREE_SIGNAL - 1);
 }
 
+/* Go catches every signal, and preempts in a way of its own. */
 bool context_search_is_promising(uint64_t caught)
 {
-	return caught & (SIGNAL_BIT(SIGALRM) | SIGNAL_BIT(SIGVTALRM) | SIGNAL_BIT(SIGPROF) |
+	return __builtin_popcountll(caught) < NEARLY_ALL_SIGNALS &&
+	       caught & (SIGNAL_BIT(SIGALRM) | SIGNAL_BIT(SIGVTALRM) | SIGNAL_BIT(SIGPROF) |
 	                 SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGIO) | SIGNAL_BIT(SIGUSR1) |
 	                 SIGNAL_BIT(SIGUSR2) | free_signals());
 }

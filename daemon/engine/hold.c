@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "daemon/engine/private.h"
+#include "daemon/engine/shadow_stack.h"
 
 enum {
 	STEP_LIMIT = 32, /* past it, the thread is in a loop that never leaves its trampoline */
@@ -81,6 +82,15 @@ void hold_take_question(struct tracee *tracee, const struct parked_question *que
 	if (question->reasons & PARKED_FOR_TAIL)
 		vec_push(&space->new_tails,
 		         (struct tail){question->site, question->tail_target, false});
+	if ((question->reasons & PARKED_FOR_RESOLVER) && question->resolver == SHADOW_STACK_PROBE) {
+		engine_warn(space->engine, tracee->process->pid,
+		            "process %d asks for a shadow stack, which probes would trip, so it "
+		            "runs on "
+		            "untraced; to trace it, set GLIBC_TUNABLES=glibc.cpu.hwcaps=-SHSTK",
+		            tracee->process->pid);
+		hold_await_errand(tracee, ERRAND_RELEASE);
+		return;
+	}
 	if ((question->reasons & PARKED_FOR_RESOLVER) && object)
 		vec_push(
 		        &space->new_resolutions,

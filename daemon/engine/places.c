@@ -1,4 +1,4 @@
-/* Where held threads will go on from: their registers, and the signal frames on their stacks. */
+/* Where held threads will go on from: their registers, and what signals have saved. */
 #include "daemon/engine/private.h"
 #include "tracer/signal_frames.h"
 
@@ -11,10 +11,11 @@ static void add_place(struct places *places, struct place_origin origin)
 void places_find(struct places *places, struct space *space)
 {
 	tracee_vec threads = space_threads(space);
+	signal_frame_vec frames = {0};
 
 	vec_foreach (each, &threads) {
 		struct tracee *tracee = *each;
-		signal_frame_vec frames = {0};
+		size_t before = frames.count;
 
 		if (!tracee->held && !tracee->passed_over_sp)
 			continue;
@@ -26,15 +27,15 @@ void places_find(struct places *places, struct space *space)
 			                  tracee, 0, 0, {.pc = cpu_pc(&tracee->cpu), .sp = sp}});
 		if (tracee->may_be_in_handler)
 			signal_frames_find(&space->probes.memory, tracee->tid, sp, &frames);
-		tracee->may_be_in_handler = frames.count;
-		vec_foreach (frame, &frames)
-			add_place(places,
-			          (struct place_origin){NULL,
-			                                frame->pc_at,
-			                                frame->sp_at,
-			                                {.pc = frame->pc, .sp = frame->sp}});
-		vec_free(&frames);
+		tracee->may_be_in_handler = frames.count > before;
 	}
+	contexts_add_frames(space, &frames);
+	vec_foreach (frame, &frames)
+		add_place(places, (struct place_origin){NULL,
+		                                        frame->pc_at,
+		                                        frame->sp_at,
+		                                        {.pc = frame->pc, .sp = frame->sp}});
+	vec_free(&frames);
 	vec_free(&threads);
 }
 
@@ -52,6 +53,9 @@ void places_store(struct places *places, struct space *space)
 			origin->tracee->cpu_changed = true;
 			tracee_flush(origin->tracee);
 		} else {
+			/* Its handler may switch away from that stack before the next stop. */
+			if (!space->contexts.is_searching)
+				vec_push(&space->contexts.known, origin->pc_at);
 			memory_write(&space->probes.memory, origin->pc_at, &now->pc,
 			             sizeof(now->pc));
 			memory_write(&space->probes.memory, origin->sp_at, &now->sp,

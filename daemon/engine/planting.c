@@ -165,6 +165,8 @@ void planting_allocate(struct planning *planning)
 {
 	struct space *space = planning->space;
 
+	if (!contexts_are_ready(planning))
+		return;
 	if (!(is_probed(space) && change_allocate(&space->probes, NULL, NULL, NULL)) &&
 	    !map_memory(planning))
 		return;
@@ -196,6 +198,8 @@ void planting_plant(struct planning *planning)
 		sigtrap_begin(&injector);
 	injector_end(&injector);
 	planting_prepare_threads(space);
+	if (!planning_is_trap_only(planning))
+		contexts_catch_up(space);
 	places_find(&places, space);
 	change_withdraw(&planning->change, probes, &places.resumptions);
 	places_store(&places, space);

@@ -15,6 +15,7 @@
 #include "breakpoints/probes.h"
 #include "breakpoints/settle.h"
 #include "daemon/engine.h"
+#include "daemon/engine/contexts.h"
 #include "daemon/engine/costs.h"
 #include "tracer/cpu_x86_64.h"
 #include "tracer/inject.h"
@@ -152,6 +153,7 @@ struct space {
 	uint64_t room; /* for the injection stub */
 	bool holding, sparing_vforks;
 	struct stall stall;
+	struct contexts contexts;
 	struct journal last_journal; /* from before the probes were removed, until it is freed */
 	bool is_fresh;               /* only the loader has run since its exec */
 	bool needs_rescan, is_released;

@@ -58,6 +58,7 @@ static void deliver(struct tracee *tracee, const siginfo_t *info)
 		        restart_mend(&tracee->restart, &tracee->cpu, &probes_of(tracee)->memory,
 		                     tracee->tid, info->si_signo);
 	tracee->may_be_in_handler = true;
+	contexts_note_signal(tracee);
 	process->is_roused = false;
 	tracee->entering_handler = process->tracks_trap || tracee->faults.count;
 	if (info->si_signo == SIGTRAP)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness import Code, build, tracer_of
-from test_outliving import kill
+from harness import Code, build, counts, tracer_of
+from test_outliving import kill, remains
 
 FUNCTIONS = ["load_early", "load_late"]
 
@@ -13,6 +13,34 @@ pytestmark = pytest.mark.parametrize("way", ["switched", "copied", "deep", "nest
 @pytest.fixture
 def target(lab, way):
     return lab.target(build("parked_contexts.c", "parked_contexts.S"), way)
+
+
+def test_resumed_after_the_attach(lab, target):
+    target.work("park")
+    tracer = lab.attach(target, "time", *FUNCTIONS)
+    for command in "release", "park", "release":
+        target.work(command)
+    report = tracer.report()
+    assert counts(report, "load_early") == counts(report, "load_late") == (1, 1)
+    assert {entry["engine"] for entry in report["functions"]} == {"jump"}
+    target.finish()
+
+
+def test_resumed_after_the_detach(lab, target):
+    code = Code(target.pid)
+    target.work("park")
+    lab.attach(target, "time", *FUNCTIONS).report()
+    assert not code.changed() and not remains(target.pid)
+    target.work("release")
+    target.finish()
+
+
+def test_resumed_after_more_probes_are_added(lab, target):
+    tracer = lab.attach(target, "time", "jump_to")
+    for command in "park", "jump", "release":
+        target.work(command)
+    assert counts(tracer.report(), "jump_to") == (1, 1)
+    target.finish()
 
 
 def test_parked_in_a_dead_sondes_code(lab, target):

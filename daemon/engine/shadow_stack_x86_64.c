@@ -1,0 +1,82 @@
+/* The function that turns a shadow stack on can never return, so the system call is written out in
+ * the loader or the program, near the instructions that load its number and its first argument. */
+#include "daemon/engine/shadow_stack.h"
+
+#include <string.h>
+
+#include "breakpoints/survey.h"
+#include "daemon/engine/planning.h"
+#include "symbols/image.h"
+#include "tracer/layout.h"
+
+enum {
+	NEARBY_BYTES = 96,
+	OPCODE_MOVE = 0xb8, /* plus a register */
+};
+
+static const char request[4] = "\x01\x50"; /* ARCH_SHSTK_ENABLE */
+static const char number[4] = "\x9e";      /* of arch_prctl */
+static const char instruction[2] = {0x0f, 0x05};
+
+static bool is_near_call(const uint8_t *at, const uint8_t *start, const uint8_t *end)
+{
+	const uint8_t *from = at - MIN_OF(at - start, NEARBY_BYTES);
+	const uint8_t *to = at + MIN_OF(end - at, NEARBY_BYTES);
+
+	return memmem(from, (size_t)(to - from), number, sizeof(number)) &&
+	       memmem(at, (size_t)(to - at), instruction, sizeof(instruction));
+}
+
+/* The instruction that holds the constant at addr, or 0. A loader's start has no unwind entry. */
+static uint64_t find_instruction(struct image *img, uint64_t addr, uint8_t byte_before)
+{
+	survey_instruction_vec instructions = {0};
+
+	if (!image_range_at(img, addr))
+		return (byte_before & ~7) == OPCODE_MOVE ? addr - 1 : 0;
+	struct survey *survey = survey_open(img);
+
+	survey_instructions(survey, addr, &instructions);
+	const struct survey_instruction *found = vec_floor(&instructions, addr, addr);
+	uint64_t start = found ? found->addr : 0;
+
+	vec_free(&instructions);
+	survey_close(survey);
+	return start;
+}
+
+static void watch_segment(struct choice *choice, struct image *img, uint64_t addr)
+{
+	size_t size;
+	const uint8_t *start = image_bytes(img, addr, &size);
+
+	for (const uint8_t *at = start;
+	     size &&
+	     (at = memmem(at + 1, size - (size_t)(at + 1 - start), request, sizeof(request)));) {
+		uint64_t site =
+		        is_near_call(at, start, start + size)
+		                ? find_instruction(img, addr + (uint64_t)(at - start), at[-1])
+		                : 0;
+
+		if (site)
+			choice_want(choice,
+			            &(struct want){.addr = site,
+			                           .consumer = {CONSUMER_ENGINE, ON_INSTRUCTION,
+			                                        SHADOW_STACK_PROBE}});
+	}
+}
+
+/* In a process that was attached to, a program's code is not read for this alone. */
+void shadow_stack_watch(struct choice *choice)
+{
+	struct image *img = choice->object->image;
+	size_t count = 0;
+	const struct segment *segments = img ? image_segments(img, &count) : NULL;
+
+	if (!(choice->loaded->is_program || choice->loaded->is_loader) ||
+	    !(choice->planning->is_fresh || choice->object->demands.code))
+		return;
+	for (size_t i = 0; i < count; i++)
+		if (segments[i].executable)
+			watch_segment(choice, img, segments[i].addr);
+}
