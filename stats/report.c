@@ -76,11 +76,20 @@ report_stack report_stack_copy(const report_stack *stack)
 
 void report_stack_free(report_stack *stack)
 {
-	vec_foreach (frame, stack) {
-		free(frame->name);
-		free(frame->location);
+	for (size_t i = 0; stack->capacity && i < stack->count; i++) {
+		free(stack->items[i].name);
+		free(stack->items[i].location);
 	}
 	vec_free(stack);
+}
+
+char *report_stack_make_packed(report_stack *stack, size_t count, size_t text_size)
+{
+	*stack = (report_stack){.count = count};
+	if (!count)
+		return NULL;
+	stack->items = mem_zalloc(count * sizeof(*stack->items) + text_size);
+	return (char *)(stack->items + count);
 }
 
 struct report_slow_call report_slow_call_copy(const struct report_slow_call *call)

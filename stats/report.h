@@ -257,6 +257,11 @@ void report_stack_push(report_stack *stack, const char *name, const char *locati
 report_stack report_stack_copy(const report_stack *stack);
 void report_stack_free(report_stack *stack);
 
+/* Makes a stack of `count` zeroed frames, and returns `text_size` bytes for their strings, all in
+ * one allocation. Such a stack has a capacity of 0, and can be freed but not changed. The stacks of
+ * a report that was read, copied or merged are like this, in a third of the memory. */
+char *report_stack_make_packed(report_stack *stack, size_t count, size_t text_size);
+
 /* For an analysis that keeps its slow calls in this form. */
 struct report_slow_call report_slow_call_copy(const struct report_slow_call *call);
 void report_slow_call_free(struct report_slow_call *call);

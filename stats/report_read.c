@@ -2,13 +2,12 @@
 #include <errno.h>
 #include <iconv.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <limits.h>
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/error.h"
+#include "base/json_view.h"
 #include "base/mem.h"
 #include "stats/report_json.h"
 #include "stats/schema.h"
@@ -23,7 +22,7 @@ struct place {
 	struct error *err;
 };
 
-static bool read_fields(const struct schema *schema, void *record, json_t *json,
+static bool read_record(const struct schema *schema, void *record, struct json_view json,
                         const struct place *at);
 
 static struct place member(const struct place *parent, const char *name)
@@ -55,104 +54,114 @@ static bool damaged(const struct place *at, const char *problem)
 	return false;
 }
 
-/* Tools that reformat JSON may write a large integer as 1.7e+18. */
-static bool get_integer(json_t *json, int64_t *number)
-{
-	double real = json_real_value(json);
-
-	if (json_is_integer(json))
-		*number = json_integer_value(json);
-	else if (json_is_real(json) && real == trunc(real) && fabs(real) < 0x1p63)
-		*number = (int64_t)real;
-	else
-		return false;
-	return true;
-}
-
-static bool read_count(uint64_t *count, json_t *json, const struct place *at)
+static bool read_count(uint64_t *count, struct json_view json, const struct place *at)
 {
 	int64_t number;
 
-	if (!json)
+	if (!json.start)
 		return damaged(at, "is missing");
-	if (!get_integer(json, &number) || number < 0)
+	if (!json_view_integer(json, &number) || number < 0)
 		return damaged(at, "is not a whole number of 0 or more");
 	*count = (uint64_t)number;
 	return true;
 }
 
-static bool read_member_count(uint64_t *count, json_t *json, const char *name,
+static bool read_member_count(uint64_t *count, struct json_members *object, const char *name,
                               const struct place *at)
 {
 	struct place inner = member(at, name);
 
-	return read_count(count, json_object_get(json, name), &inner);
+	return read_count(count, json_members_get(object, name), &inner);
 }
 
-static bool read_id(int *id, json_t *json, const struct place *at)
+/* Frees the members of the object at `at`. False if reading them failed, or one came twice. */
+static bool finish_object(struct json_members *object, bool ok, const struct place *at)
+{
+	struct place inner = member(at, object->repeated);
+
+	json_members_free(object);
+	return ok && (!inner.name || damaged(&inner, "is there twice"));
+}
+
+static bool read_id(int *id, struct json_view json, const struct place *at)
 {
 	int64_t number;
 
-	if (!get_integer(json, &number) || number < INT_MIN || number > INT_MAX)
+	if (!json_view_integer(json, &number) || number < INT_MIN || number > INT_MAX)
 		return damaged(at, "is not a 32-bit whole number");
 	*id = (int)number;
 	return true;
 }
 
-static bool read_address(uint64_t *address, json_t *json, const struct place *at)
+static bool read_address(uint64_t *address, struct json_view json, const struct place *at)
 {
-	const char *text = json_string_value(json);
-	char *end = NULL;
+	char *text = json_view_string(json), *end = NULL;
 
 	errno = 0;
 	if (text && !strncmp(text, "0x", 2))
 		*address = strtoull(text, &end, 16);
-	return (end && !*end && !errno) || damaged(at, "is not an address like \"0x1f00\"");
+	bool ok = end && !*end && !errno;
+
+	free(text);
+	return ok || damaged(at, "is not an address like \"0x1f00\"");
 }
 
-static bool read_engine(enum report_engine *engine, json_t *json, const struct place *at)
+static bool is_text(struct json_view json, const char *wanted)
 {
-	for (*engine = REPORT_ENGINE_NONE; json_is_string(json); ++*engine) {
-		if (!strcmp(json_string_value(json), report_engine_name(*engine)))
-			return true;
+	char *text = json_view_string(json);
+	bool same = text && !strcmp(text, wanted);
+
+	free(text);
+	return same;
+}
+
+static bool is_given(struct json_view json)
+{
+	return json_view_type(json) > VIEW_NULL;
+}
+
+static bool read_engine(enum report_engine *engine, struct json_view json, const struct place *at)
+{
+	for (*engine = REPORT_ENGINE_NONE; !is_text(json, report_engine_name(*engine)); ++*engine)
 		if (*engine == REPORT_ENGINE_MIXED)
-			break;
-	}
-	return damaged(at, "is not \"jump\", \"trap\", \"mixed\" or \"none\"");
-}
-
-static bool read_string(char **text, json_t *json, const struct place *at)
-{
-	if (!json_is_string(json))
-		return damaged(at, "is not a string");
-	*text = mem_strdup(json_string_value(json));
+			return damaged(at, "is not \"jump\", \"trap\", \"mixed\" or \"none\"");
 	return true;
 }
 
-static bool read_value(char **text, json_t *json, const struct place *at)
+static bool read_string(char **text, struct json_view json, const struct place *at)
+{
+	*text = json_view_string(json);
+	return *text || damaged(at, "is not a string");
+}
+
+static bool read_value(char **text, struct json_view json, const struct place *at)
 {
 	int64_t number;
 
-	if (!get_integer(json, &number))
+	if (!json_view_integer(json, &number))
 		return read_string(text, json, at);
 	*text = mem_printf("%" PRId64, number);
 	return true;
 }
 
-/* Reads an object with lo_ns, hi_ns and count. */
-static bool read_bucket(uint64_t *lo_ns, uint64_t *hi_ns, uint64_t *count, json_t *json,
-                        const struct place *at)
+/* Reads an object with lo_ns, hi_ns and count, and with a column unless that is NULL. */
+static bool read_bucket(uint64_t *column, uint64_t *lo_ns, uint64_t *hi_ns, uint64_t *count,
+                        struct json_view json, const struct place *at)
 {
-	return read_member_count(lo_ns, json, "lo_ns", at) &&
-	       read_member_count(hi_ns, json, "hi_ns", at) &&
-	       read_member_count(count, json, "count", at);
+	struct json_members object = json_members_of(json);
+	bool ok = (!column || read_member_count(column, &object, "column", at)) &&
+	          read_member_count(lo_ns, &object, "lo_ns", at) &&
+	          read_member_count(hi_ns, &object, "hi_ns", at) &&
+	          read_member_count(count, &object, "count", at);
+
+	return finish_object(&object, ok, at);
 }
 
-static bool read_bin(struct histogram *histogram, json_t *json, const struct place *at)
+static bool read_bin(struct histogram *histogram, struct json_view json, const struct place *at)
 {
 	uint64_t lo_ns, hi_ns, count;
 
-	if (!read_bucket(&lo_ns, &hi_ns, &count, json, at))
+	if (!read_bucket(NULL, &lo_ns, &hi_ns, &count, json, at))
 		return false;
 
 	unsigned bucket = bucket_of(lo_ns);
@@ -163,12 +172,11 @@ static bool read_bin(struct histogram *histogram, json_t *json, const struct pla
 	return true;
 }
 
-static bool read_cell(struct heatmap *map, json_t *json, const struct place *at)
+static bool read_cell(struct heatmap *map, struct json_view json, const struct place *at)
 {
 	uint64_t column, lo_ns, hi_ns, count;
 
-	if (!read_member_count(&column, json, "column", at) ||
-	    !read_bucket(&lo_ns, &hi_ns, &count, json, at))
+	if (!read_bucket(&column, &lo_ns, &hi_ns, &count, json, at))
 		return false;
 
 	unsigned octave = octave_of_bucket(bucket_of(lo_ns));
@@ -180,7 +188,7 @@ static bool read_cell(struct heatmap *map, json_t *json, const struct place *at)
 	return true;
 }
 
-static bool read_element(const struct field *field, void *value, json_t *json,
+static bool read_element(const struct field *field, void *value, struct json_view json,
                          const struct place *at)
 {
 	char *text = NULL;
@@ -197,72 +205,101 @@ static bool read_element(const struct field *field, void *value, json_t *json,
 			return false;
 		vec_push((report_strings *)value, text);
 		return true;
-	case FIELD_STACK:
-		if (!read_string(&text, json, at))
-			return false;
-		vec_push((report_stack *)value, (struct report_frame){.name = text});
-		return true;
 	case FIELD_HISTOGRAM:
 		return read_bin(value, json, at);
 	case FIELD_HEATMAP:
 		return read_cell(value, json, at);
 	default:
-		return read_fields(field->items, list_add(field->items, value), json, at);
+		return read_record(field->items, list_add(field->items, value), json, at);
 	}
 }
 
-static bool read_array(const struct field *field, void *value, json_t *json, const struct place *at)
+static bool read_array(const struct field *field, void *value, struct json_view json,
+                       const struct place *at)
 {
-	if (!json_is_array(json))
+	struct json_view item = {0};
+
+	if (json_view_type(json) != VIEW_ARRAY)
 		return damaged(at, "is not a list");
-	for (size_t i = 0; i < json_array_size(json); i++) {
+	for (size_t i = 0; json_view_next(json, &item); i++) {
 		struct place inner = element(at, i);
 
-		if (!read_element(field, value, json_array_get(json, i), &inner))
+		if (!read_element(field, value, item, &inner))
 			return false;
 	}
+	if (field->type == FIELD_LIST)
+		list_trim(field->items, value);
 	return true;
 }
 
-static bool read_heatmap(const struct field *field, struct heatmap *map, json_t *json,
+static bool read_heatmap(const struct field *field, struct heatmap *map, struct json_view json,
                          const struct place *at)
 {
+	struct json_members object = json_members_of(json);
 	struct place cells = member(at, "cells");
+	bool ok = read_member_count(&map->step_ns, &object, "step_ns", at) &&
+	          ((map->step_ns && map->step_ns <= INT64_MAX / HEATMAP_COLUMNS / 4) ||
+	           damaged(at, "has an impossible step_ns")) &&
+	          read_array(field, map, json_members_get(&object, "cells"), &cells);
 
-	if (!read_member_count(&map->step_ns, json, "step_ns", at))
-		return false;
-	if (!map->step_ns || map->step_ns > INT64_MAX / HEATMAP_COLUMNS / 4)
-		return damaged(at, "has an impossible step_ns");
-	return read_array(field, map, json_object_get(json, "cells"), &cells);
+	return finish_object(&object, ok, at);
 }
 
-/* Reads the list that runs beside a stack, in the object at `at`. */
-static bool read_locations(const struct field *field, report_stack *stack, json_t *object,
-                           const struct place *at)
+/* Counts a list's strings, and adds the most bytes that they can take to *size. */
+static bool measure_strings(struct json_view list, bool allows_null, size_t *count, size_t *size,
+                            const struct place *at)
 {
-	char name[64];
+	if (json_view_type(list) != VIEW_ARRAY)
+		return damaged(at, "is not a list");
+	for (struct json_view item = {0}; json_view_next(list, &item); ++*count) {
+		struct place inner = element(at, *count);
 
-	snprintf(name, sizeof(name), "%s_locations", field->name);
-
-	struct place list = member(at, name);
-	json_t *json = json_object_get(object, name);
-
-	if (!json || json_is_null(json))
-		return true;
-	if (!json_is_array(json) || json_array_size(json) != stack->count)
-		return damaged(&list, "is not a list as long as its stack");
-	for (size_t i = 0; i < stack->count; i++) {
-		struct place inner = element(&list, i);
-		json_t *location = json_array_get(json, i);
-
-		if (!json_is_null(location) &&
-		    !read_string(&stack->items[i].location, location, &inner))
-			return false;
+		if (json_view_type(item) == VIEW_STRING)
+			*size += json_view_string_room(item);
+		else if (!allows_null || is_given(item))
+			return damaged(&inner, "is not a string");
 	}
 	return true;
 }
 
-static bool read_field(const struct field *field, void *value, json_t *json, const struct place *at)
+/* Reads a stack, and the list of locations beside it, from the object at `at`. */
+static bool read_stack(const struct field *field, report_stack *stack, struct json_members *object,
+                       const struct place *at)
+{
+	char other[64];
+
+	strcpy(stpcpy(other, field->name), "_locations");
+	struct place names_at = member(at, field->name), locations_at = member(at, other);
+	struct json_view names = json_members_get(object, field->name), name = {0};
+	struct json_view locations = json_members_get(object, other), location = {0};
+	size_t count = 0, located = 0, size = 0;
+
+	if (object->repeated == other) {
+		object->repeated = NULL;
+		return damaged(&locations_at, "is there twice");
+	}
+	if (!measure_strings(names, false, &count, &size, &names_at) ||
+	    (is_given(locations) &&
+	     !measure_strings(locations, true, &located, &size, &locations_at)))
+		return false;
+	if (is_given(locations) && located != count)
+		return damaged(&locations_at, "is not a list as long as its stack");
+	char *text = report_stack_make_packed(stack, count, size);
+
+	vec_foreach (frame, stack) {
+		json_view_next(names, &name);
+		frame->name = text;
+		text = json_view_copy_string(name, text);
+		if (json_view_next(locations, &location) && is_given(location)) {
+			frame->location = text;
+			text = json_view_copy_string(location, text);
+		}
+	}
+	return true;
+}
+
+static bool read_field(const struct field *field, void *value, struct json_view json,
+                       const struct place *at)
 {
 	switch (field->type) {
 	case FIELD_DERIVED:
@@ -274,18 +311,17 @@ static bool read_field(const struct field *field, void *value, json_t *json, con
 	case FIELD_ID:
 		return read_id(value, json, at);
 	case FIELD_FLAG:
-		*(bool *)value = json_is_true(json);
-		return json_is_boolean(json) || damaged(at, "is not true or false");
+		*(bool *)value = json_view_type(json) == VIEW_TRUE;
+		return *(bool *)value || json_view_type(json) == VIEW_FALSE ||
+		       damaged(at, "is not true or false");
 	case FIELD_REAL:
-		*(double *)value = json_number_value(json);
-		return (json_is_number(json) && json_number_value(json) >= 0) ||
+		return (json_view_number(json, value) && *(double *)value >= 0) ||
 		       damaged(at, "is not a number of 0 or more");
 	case FIELD_ENGINE:
 		return read_engine(value, json, at);
 	case FIELD_STRING:
 		/* An unknown string that must be saved is saved as "". */
-		if (field->presence == SAVED_ALWAYS && json_is_string(json) &&
-		    !json_string_length(json))
+		if (field->presence == SAVED_ALWAYS && is_text(json, ""))
 			return true;
 		return read_string(value, json, at);
 	case FIELD_VALUE:
@@ -297,7 +333,7 @@ static bool read_field(const struct field *field, void *value, json_t *json, con
 	}
 }
 
-static bool read_derived(const struct field *field, void *record, json_t *json,
+static bool read_derived(const struct field *field, void *record, struct json_view json,
                          const struct place *at)
 {
 	uint64_t saved = 0;
@@ -308,46 +344,66 @@ static bool read_derived(const struct field *field, void *record, json_t *json,
 	return true;
 }
 
-static bool read_fields(const struct schema *schema, void *record, json_t *json,
+static bool read_fields(const struct schema *schema, void *record, struct json_members *object,
                         const struct place *at)
 {
-	if (!json_is_object(json))
-		return damaged(at, "is not an object");
 	schema_foreach (field, schema) {
 		struct place inner = member(at, field->name);
-		json_t *saved = json_object_get(json, field->name);
+		struct json_view saved = json_members_get(object, field->name);
 		void *value = field_in(field, record);
 
-		if (!saved || json_is_null(saved)) {
+		if (!is_given(saved)) {
 			if (field->presence == SAVED_REQUIRED)
 				return damaged(&inner, "is missing");
 			continue;
 		}
-		if (!read_field(field, value, saved, &inner))
+		if (field->type == FIELD_STACK ? !read_stack(field, value, object, at)
+		                               : !read_field(field, value, saved, &inner))
 			return false;
 		if (field->restore && !read_derived(field, record, saved, &inner))
-			return false;
-		if (field->type == FIELD_STACK && !read_locations(field, value, json, at))
 			return false;
 	}
 	return true;
 }
 
+static bool read_record(const struct schema *schema, void *record, struct json_view json,
+                        const struct place *at)
+{
+	if (json_view_type(json) != VIEW_OBJECT)
+		return damaged(at, "is not an object");
+	struct json_members object = json_members_of(json);
+	bool ok = read_fields(schema, record, &object, at) &&
+	          (object.list.count || damaged(at, "is empty"));
+
+	return finish_object(&object, ok, at);
+}
+
+static bool lists_addresses(struct json_view functions)
+{
+	struct json_view first = {0};
+
+	json_view_next(functions, &first);
+	struct json_members object = json_members_of(first);
+	bool is_listing = !json_members_get(&object, "calls").start &&
+	                  json_members_get(&object, "address").start;
+
+	json_members_free(&object);
+	return is_listing;
+}
+
 /* A report must hold the main list of its kind, which also tells the kind if it is not named. */
-static bool read_kind(struct report *report, json_t *json, struct error *err)
+static bool read_kind(struct report *report, struct json_members *top, struct error *err)
 {
 	static const char *const lists[] = {"functions", "locks", "samples"};
-	const char *name = json_string_value(json_object_get(json, "kind"));
-	json_t *first = json_array_get(json_object_get(json, "functions"), 0);
+	struct json_view name = json_members_get(top, "kind");
+	bool is_named = json_view_type(name) == VIEW_STRING;
 
-	if (name ? !strcmp(name, "list")
-	         : json_is_object(first) && !json_object_get(first, "calls") &&
-	                    json_object_get(first, "address"))
+	if (is_named ? is_text(name, "list") : lists_addresses(json_members_get(top, "functions")))
 		return error_set(err,
 		                 "it is the output of 'sonde list', and has no figures" REMEDY);
 	for (enum report_kind kind = REPORT_TIME; kind <= REPORT_PROFILE; kind++) {
-		if ((!name || !strcmp(name, report_kind_name(kind))) &&
-		    json_is_array(json_object_get(json, lists[kind]))) {
+		if ((!is_named || is_text(name, report_kind_name(kind))) &&
+		    json_view_type(json_members_get(top, lists[kind])) == VIEW_ARRAY) {
 			report->kind = kind;
 			return true;
 		}
@@ -355,11 +411,11 @@ static bool read_kind(struct report *report, json_t *json, struct error *err)
 	return error_set(err, "it is not a sonde report of functions, locks or samples" REMEDY);
 }
 
-static bool read_version(json_t *json, struct error *err)
+static bool read_version(struct json_members *top, struct error *err)
 {
 	int64_t version;
 
-	if (!get_integer(json_object_get(json, "version"), &version) || version < 1)
+	if (!json_view_integer(json_members_get(top, "version"), &version) || version < 1)
 		return error_set(err, "it is JSON, but not a sonde report: it has no \"version\" "
 		                      "number" REMEDY);
 	if (version > REPORT_VERSION)
@@ -371,15 +427,16 @@ static bool read_version(json_t *json, struct error *err)
 }
 
 /* "lost" and "pid" are saved for scripts, and count here only if their sources were stripped. */
-static bool read_summaries(struct report *report, json_t *json, const struct place *top)
+static bool read_summaries(struct report *report, struct json_members *object,
+                           const struct place *top)
 {
 	struct place pid_place = member(top, "pid");
-	json_t *saved_pid = json_object_get(json, "pid");
+	struct json_view saved_pid = json_members_get(object, "pid");
 	uint64_t lost;
 	int pid = 0;
 
-	if (!read_member_count(&lost, json, "lost", top) ||
-	    (saved_pid && !json_is_null(saved_pid) && !read_id(&pid, saved_pid, &pid_place)))
+	if (!read_member_count(&lost, object, "lost", top) ||
+	    (is_given(saved_pid) && !read_id(&pid, saved_pid, &pid_place)))
 		return false;
 	report_add_loss(report, "no reason given", count_subtract(lost, report_lost(report)));
 	if (pid && !report->run.pids.count)
@@ -387,7 +444,7 @@ static bool read_summaries(struct report *report, json_t *json, const struct pla
 	return true;
 }
 
-static bool explain_syntax(const char *text, size_t size, const json_error_t *problem,
+static bool explain_syntax(const char *text, size_t size, const struct json_fault *fault,
                            struct error *err)
 {
 	size_t blank = 0;
@@ -398,39 +455,38 @@ static bool explain_syntax(const char *text, size_t size, const json_error_t *pr
 		return error_set(err, "it is empty" REMEDY);
 	if (text[blank] != '{')
 		return error_set(err, "it is not a sonde report, which is a JSON object" REMEDY);
-	if (json_error_code(problem) == json_error_end_of_input_expected)
+	if (fault->kind == FAULT_MORE_TEXT)
 		return error_set(err,
-		                 "there is more after the report's end, on line %d; keep one "
+		                 "there is more after the report's end, on line %zu; keep one "
 		                 "report in a file, as -o FILE does",
-		                 problem->line);
-	/* A cut inside a word, an escape or a character is not reported as an early end. */
-	if (json_error_code(problem) == json_error_premature_end_of_input ||
-	    ((size_t)problem->position + 4 >= size && text[size - 1] != '}' &&
-	     text[size - 1] != '\n'))
+		                 fault->line);
+	if (fault->kind == FAULT_CUT_SHORT)
 		return error_set(err, "it is cut short after %zu bytes; copy or save it again",
 		                 size);
-	return error_set(err, "it is not valid JSON: line %d, column %d: %s; use an unedited copy",
-	                 problem->line, problem->column, problem->text);
+	return error_set(err,
+	                 "it is not valid JSON: line %zu, column %zu: %s; use an unedited copy",
+	                 fault->line, fault->column, fault->what);
 }
 
 static bool read_utf8(const char *text, size_t size, struct report *report, struct error *err)
 {
 	const struct place top = {.err = err};
-	json_error_t problem;
-	json_t *json = json_loadb(text, size, JSON_REJECT_DUPLICATES, &problem);
+	struct json_fault fault;
+	struct json_view json;
 
-	if (!json)
-		return explain_syntax(text, size, &problem, err);
+	if (!json_view_check(text, size, &json, &fault))
+		return explain_syntax(text, size, &fault, err);
 
-	bool ok = read_version(json, err) && read_kind(report, json, err) &&
-	          read_fields(&report_run_schema, &report->run, json, &top) &&
-	          read_fields(&report_schema, report, json, &top) &&
-	          read_summaries(report, json, &top);
+	struct json_members object = json_members_of(json);
+	bool ok = read_version(&object, err) && read_kind(report, &object, err) &&
+	          read_fields(&report_run_schema, &report->run, &object, &top) &&
+	          read_fields(&report_schema, report, &object, &top) &&
+	          read_summaries(report, &object, &top);
 
-	json_decref(json);
-	if (!ok)
-		report_free(report);
-	return ok;
+	if (finish_object(&object, ok, &top))
+		return true;
+	report_free(report);
+	return false;
 }
 
 /* PowerShell's redirection saves UTF-16. What converts is read, so a cut is told as one. */

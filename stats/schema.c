@@ -13,6 +13,14 @@ void *list_add(const struct schema *schema, void *list)
 	return memset(list_item(schema, vec, vec->count++), 0, schema->size);
 }
 
+void list_trim(const struct schema *schema, void *list)
+{
+	struct list *vec = list;
+
+	if (vec->count < vec->capacity)
+		vec->items = mem_resize(vec->items, vec->capacity = vec->count, schema->size);
+}
+
 /* The size of a field that owns no memory, or 0. */
 static size_t scalar_size(enum field_type type)
 {
@@ -58,6 +66,27 @@ bool field_is_set(const struct field *field, const void *record)
 	}
 }
 
+static report_stack copy_packed(const report_stack *stack)
+{
+	report_stack copy;
+	size_t size = 0;
+
+	vec_foreach (frame, stack)
+		size += strlen(frame->name) + 1 +
+		        (frame->location ? strlen(frame->location) + 1 : 0);
+	char *text = report_stack_make_packed(&copy, stack->count, size);
+
+	for (size_t i = 0; i < copy.count; i++) {
+		copy.items[i].name = text;
+		text = stpcpy(text, stack->items[i].name) + 1;
+		if (stack->items[i].location) {
+			copy.items[i].location = text;
+			text = stpcpy(text, stack->items[i].location) + 1;
+		}
+	}
+	return copy;
+}
+
 void field_copy(const struct field *field, void *copy, const void *record)
 {
 	const void *from = field_in(field, record);
@@ -79,7 +108,7 @@ void field_copy(const struct field *field, void *copy, const void *record)
 			vec_push((report_ids *)to, *id);
 		break;
 	case FIELD_STACK:
-		*(report_stack *)to = report_stack_copy(from);
+		*(report_stack *)to = copy_packed(from);
 		break;
 	case FIELD_HISTOGRAM:
 		histogram_merge(memset(to, 0, sizeof(struct histogram)), from);

@@ -96,6 +96,8 @@ static inline void *list_item(const struct schema *schema, const void *list, siz
 /* Adds a zeroed item to a VEC, and returns it. */
 void *list_add(const struct schema *schema, void *list);
 
+void list_trim(const struct schema *schema, void *list); /* frees its spare room */
+
 /* Whether the field holds anything but 0, NULL or nothing. */
 bool field_is_set(const struct field *field, const void *record);
 

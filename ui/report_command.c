@@ -31,8 +31,11 @@ static const char *shown(const char *path)
 static bool read_file(const char *path, struct buffer *text, struct error *err)
 {
 	struct stat file;
+	size_t size = !is_standard_input(path) && stat(path, &file) == 0 ? (size_t)file.st_size : 0;
 
-	if (!is_standard_input(path) && stat(path, &file) == 0 && file.st_size > FILE_MAX)
+	if (size <= FILE_MAX)
+		text->data = vec_grow(text->data, &text->capacity, size + 1, 1);
+	if (size > FILE_MAX)
 		errno = EFBIG;
 	else if (is_standard_input(path) ? file_read_fd(STDIN_FILENO, FILE_MAX, text)
 	                                 : file_read(path, FILE_MAX, text))

@@ -8,6 +8,8 @@
 #include "ui/formats/render.h"
 
 enum {
+	WARNINGS_SEARCHED = 100,
+	WARNING_BYTES_SEARCHED = 1024,
 	PIDS_SHOWN = 4,
 	COMMAND_COLUMNS = 60
 };
@@ -67,13 +69,17 @@ static void print_losses(const struct page *page, const struct report *report)
 			          loss->reason);
 }
 
+/* Only so many warnings are searched, to keep the time linear. At worst a pattern is named twice.
+ */
 static bool is_explained(const struct report *report, const char *pattern)
 {
 	char *quoted = mem_printf("matches '%s'", pattern);
 	bool found = false;
 
-	vec_foreach (warning, &report->warnings)
-		found |= strstr(*warning, quoted) != NULL;
+	for (size_t i = 0; i < MIN_OF(report->warnings.count, (size_t)WARNINGS_SEARCHED); i++)
+		found |= memmem(report->warnings.items[i],
+		                strnlen(report->warnings.items[i], WARNING_BYTES_SEARCHED), quoted,
+		                strlen(quoted)) != NULL;
 	free(quoted);
 	return found;
 }
