@@ -15,6 +15,7 @@ struct daemon_plan {
 	const struct service *service;
 	const void *config;
 	pid_vec pids;        /* to attach to, or the one child that waits to exec */
+	size_t pids_given;   /* the rest were found by name, and may have ended since */
 	char *const *launch; /* that child's command, or NULL */
 	bool follow, trap_only;
 	bool background;      /* listen for other clients */

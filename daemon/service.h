@@ -23,6 +23,7 @@ struct host;
 
 /* A client's request. docs/background.md lists the daemon's own operations. */
 struct request {
+	uint64_t client; /* which one asks; 0 is the command that started the trace */
 	const char *op;
 	const json_t *params;   /* an object; untrusted */
 	json_t *result;         /* an empty object, to fill in */
@@ -80,6 +81,13 @@ struct service {
 
 	/* Serves an operation of its own. False sends err to the client. */
 	bool (*request)(void *self, struct request *request, struct error *err);
+
+	/* A client has hung up or died while the trace runs: takes out what it had added. */
+	void (*client_left)(void *self, uint64_t client);
+
+	/* Every client that opened the service has left: takes its probes out. It then gets no call
+	 * but `close` until a client opens it again, which begins anew at `attached`. */
+	void (*rest)(void *self);
 
 	void (*close)(void *self);
 };

@@ -62,6 +62,11 @@ static bool find_targets(struct run *run, struct error *err)
 			vec_push(&pids, launch_pid(run->launch));
 	} else if (target->pids.count || target->names.count) {
 		found = options_find_targets(target, &pids, err);
+		char *left_out = found ? options_left_out(target) : NULL;
+
+		if (left_out)
+			say("%s", left_out);
+		free(left_out);
 	}
 	vec_foreach (pid, &pids)
 		vec_push(&known->pids, *pid);

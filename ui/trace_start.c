@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/mem.h"
 #include "daemon/checkpoint.h"
 #include "daemon/daemon.h"
@@ -83,6 +84,7 @@ static bool fork_daemon(struct trace *trace, struct error *err)
 		        .service = trace->plan.service,
 		        .config = trace->plan.config,
 		        .pids = trace->guarded,
+		        .pids_given = trace->launch ? 1 : options->pids.count,
 		        .launch = trace->launch ? launch_argv(trace->launch) : NULL,
 		        .follow = options->follow,
 		        .trap_only = options->trap_only,
@@ -125,6 +127,15 @@ static bool run_command(struct trace *trace, struct error *err)
 	return launch_release(launch, err);
 }
 
+static void warn_of_left_out(struct trace *trace)
+{
+	char *text = options_left_out(trace->plan.options);
+
+	if (text)
+		trace_order(trace, "warn", json_pack("{so}", "text", json_text(text)), NULL);
+	free(text);
+}
+
 static bool begin(struct trace *trace, struct error *err)
 {
 	struct launch *launch = trace->launch;
@@ -139,6 +150,7 @@ static bool begin(struct trace *trace, struct error *err)
 	if (!fork_daemon(trace, err) || (launch && !launch_permit(launch, trace->daemon, err)) ||
 	    !trace_order(trace, "start", NULL, err) || (launch && !run_command(trace, err)))
 		return false;
+	warn_of_left_out(trace);
 	while (!trace->armed && !trace->failed && !trace_is_over(trace))
 		trace_wait(trace, -1);
 	return !trace->failed || error_set(err, "%s", trace->failure.message);

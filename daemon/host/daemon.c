@@ -83,6 +83,7 @@ static bool answer(struct host *host, struct client *client)
 		return false;
 	client->leaving = result == CHANNEL_BAD;
 	client->has_spoken = true;
+	host->asker = client->id;
 	json_t *reply =
 	        client->leaving ? host_refusal(&err) : host_serve(host, message.body, &payload);
 
@@ -122,6 +123,7 @@ static void drop_client(struct host *host, size_t index)
 {
 	struct client **items = host->clients.items;
 
+	host_client_left(host, items[index]->id);
 	channel_close(&items[index]->channel);
 	free(items[index]);
 	host->clients.count--;
@@ -144,6 +146,7 @@ static void accept_client(struct host *host)
 		drop_client(host, silent % CLIENTS_MAX);
 	struct client *client = mem_zalloc(sizeof(*client));
 
+	client->id = ++host->last_client;
 	client->channel = (struct channel){.fd = fd, .limit = CHANNEL_REQUEST_MAX};
 	vec_push(&host->clients, client);
 }

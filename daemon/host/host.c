@@ -8,7 +8,9 @@
 #include "base/json.h"
 #include "base/mem.h"
 #include "base/process.h"
+#include "daemon/host/children.h"
 #include "daemon/host/private.h"
+#include "tracer/status.h"
 
 struct engine *host_engine(const struct host *host)
 {
@@ -37,13 +39,13 @@ void *host_service(const struct host *host, const char *name)
 {
 	const struct hosted *hosted = host_find(host, name);
 
-	return hosted && !hosted->failed ? hosted->state : NULL;
+	return hosted && hosted_is_active(hosted) ? hosted->state : NULL;
 }
 
 /* Makes one of the calls in struct service, on each service that has it. */
 #define TELL_SERVICES(host, call, ...)                                                             \
 	vec_foreach (hosted, &(host)->services)                                                    \
-		if (hosted->service->call && !hosted->failed)                                      \
+		if (hosted->service->call && hosted_is_active(hosted))                             \
 	hosted->service->call(hosted->state, ##__VA_ARGS__)
 
 static void visit_block(void *context, const struct engine_block *block)
@@ -145,10 +147,20 @@ static bool announce(struct host *host, struct error *err)
 
 static bool take_targets(struct host *host, struct error *err)
 {
-	vec_foreach (pid, &host->plan->pids)
-		if (!(host_launched(host) ? engine_adopt : engine_attach)(host->engine, *pid, err))
+	const struct daemon_plan *plan = host->plan;
+	bool has_any = !plan->pids.count;
+	struct status status;
+
+	for (size_t i = 0; i < plan->pids.count; i++) {
+		pid_t pid = plan->pids.items[i];
+
+		if ((host_launched(host) ? engine_adopt : engine_attach)(host->engine, pid, err))
+			has_any = true;
+		else if (i < plan->pids_given ||
+		         status_read_living(status_live_thread(pid), &status))
 			return false;
-	return true;
+	}
+	return has_any;
 }
 
 bool host_start(struct host *host, struct error *err)
@@ -175,6 +187,8 @@ bool host_start(struct host *host, struct error *err)
 	        host->engine ? open_service(host, plan->service, plan->config, err) : NULL;
 
 	if (first && take_targets(host, err) && tell_attached(first, err)) {
+		if (!plan->follow && plan->pids.count)
+			open_service(host, &children_service, &plan->pids, err);
 		/* The guardian learns of children before they are armed. */
 		host_handle_events(host);
 		if (host_launched(host) || host->phase != HOST_LOADING ||
@@ -185,22 +199,33 @@ bool host_start(struct host *host, struct error *err)
 	return false;
 }
 
+static void add_opener(struct hosted *hosted, uint64_t client)
+{
+	vec_remove_value(&hosted->openers, client);
+	vec_push(&hosted->openers, client);
+}
+
 bool host_open_service(struct host *host, const char *name, struct error *err)
 {
 	const struct service *service = service_find(name);
 	struct hosted *hosted = host_find(host, name);
 	struct buffer summary = {0};
 
-	if (hosted)
-		return !hosted->failed ||
-		       error_set(err, "'%s' could not start in this trace", name);
+	if (hosted && hosted->failed)
+		return error_set(err, "'%s' could not start in this trace", name);
+	if (hosted && !hosted->is_resting) {
+		add_opener(hosted, host->asker);
+		return true;
+	}
 	if (!service)
 		return error_set(err, "there is no service '%s'", name);
 	if (!host->engine)
 		return error_set(err, "this trace has not started");
-	hosted = open_service(host, service, NULL, err);
+	hosted = hosted ? hosted : open_service(host, service, NULL, err);
 	if (!hosted)
 		return false;
+	hosted->is_resting = false;
+	add_opener(hosted, host->asker);
 	if (!host_tracing(host)) {
 		if (service->detached)
 			service->detached(hosted->state);
@@ -211,7 +236,27 @@ bool host_open_service(struct host *host, const char *name, struct error *err)
 	buffer_free(&summary);
 	if (hosted->failed && service->detaching)
 		service->detaching(hosted->state);
+	if (hosted->failed && service->rest)
+		service->rest(hosted->state);
 	return !hosted->failed;
+}
+
+void host_client_left(struct host *host, uint64_t client)
+{
+	if (!host_tracing(host))
+		return;
+	TELL_SERVICES(host, client_left, client);
+	/* The first service is the trace's own. */
+	for (size_t i = 1; i < host->services.count; i++) {
+		struct hosted *hosted = &host->services.items[i];
+
+		vec_remove_value(&hosted->openers, client);
+		if (hosted->openers.count || !hosted_is_active(hosted) || !hosted->service->rest)
+			continue;
+		hosted->is_resting = true;
+		hosted->service->rest(hosted->state);
+		host_save_soon(host);
+	}
 }
 
 /* ---- Running ---- */
@@ -361,6 +406,7 @@ void host_close(struct host *host)
 		struct hosted hosted = host->services.items[--host->services.count];
 
 		hosted.service->close(hosted.state);
+		vec_free(&hosted.openers);
 	}
 	vec_free(&host->services);
 	vec_free(&host->watches);

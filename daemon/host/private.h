@@ -15,9 +15,19 @@ struct hosted {
 	const struct service *service;
 	void *state;
 	bool failed; /* to start: it is only kept to be closed */
+
+	/* The clients that opened it and are still there. 0, the command, never leaves. */
+	VEC(uint64_t) openers;
+	bool is_resting; /* they have all left: see `rest` in struct service */
 };
 
+static inline bool hosted_is_active(const struct hosted *hosted)
+{
+	return !hosted->failed && !hosted->is_resting;
+}
+
 struct client {
+	uint64_t id;
 	struct channel channel;
 	bool has_spoken; /* it has sent a whole request */
 	bool leaving;    /* close it once its replies are sent */
@@ -59,6 +69,7 @@ struct host {
 
 	struct rendezvous *rendezvous;
 	VEC(struct client *) clients; /* other than the command */
+	uint64_t last_client, asker;  /* ids: the newest, and the one that is being served */
 	size_t remarks_relayed;
 
 	int wake_fd;
@@ -75,6 +86,7 @@ struct host {
 
 bool host_start(struct host *host, struct error *err);
 bool host_open_service(struct host *host, const char *name, struct error *err);
+void host_client_left(struct host *host, uint64_t client);
 void host_handle_events(struct host *host);
 void host_end(struct host *host, enum host_phase phase); /* harmless if it has ended */
 void host_stop(struct host *host);                       /* ends it, and has the command close it */

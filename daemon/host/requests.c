@@ -92,7 +92,7 @@ static bool dispatch(struct host *host, const char *service, struct request *req
 	if (*service) {
 		const struct hosted *hosted = host_find(host, service);
 
-		if (!hosted || hosted->failed || !hosted->service->request)
+		if (!hosted || !hosted_is_active(hosted) || !hosted->service->request)
 			return error_set(err, "this trace has no service '%s' to ask", service);
 		return hosted->service->request(hosted->state, request, err);
 	}
@@ -111,7 +111,8 @@ json_t *host_serve(struct host *host, const json_t *body, struct buffer *payload
 {
 	json_t *given = json_object_get(body, "params");
 	json_t *params = json_is_object(given) ? json_incref(given) : json_object();
-	struct request request = {message_text(body, "op"), params, json_object(), payload};
+	struct request request = {host->asker, message_text(body, "op"), params, json_object(),
+	                          payload};
 	struct error err = {0};
 	bool ok = dispatch(host, message_text(body, "service"), &request, &err);
 

@@ -51,7 +51,7 @@ static bool take_checkpoint(struct host *host, struct checkpoint *checkpoint)
 		const struct service *service = hosted->service;
 		struct checkpoint_part part = {.service = service};
 
-		if (hosted->failed || !(service->save || service->report))
+		if (!hosted_is_active(hosted) || !(service->save || service->report))
 			continue;
 		if (service->save)
 			service->save(hosted->state, &checkpoint->report, &part.notes);

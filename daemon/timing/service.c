@@ -1,6 +1,7 @@
 #include "daemon/timing/service.h"
 
 #include <stdatomic.h>
+#include <string.h>
 
 #include "base/buffer.h"
 #include "base/error.h"
@@ -138,6 +139,9 @@ static void suggest_following(const struct time_state *state, struct report *rep
 
 	vec_foreach (function, &report->functions)
 		called |= function->calls > 0;
+	vec_foreach (warning, &report->warnings)
+		if (strstr(*warning, "traces children too"))
+			return;
 	if (state->has_children && !state->config.follow && (!called || report->unmatched.count))
 		report_add_string(&report->warnings, "the target started other processes, which "
 		                                     "ran unprobed; -f traces them too");

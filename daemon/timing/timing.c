@@ -245,6 +245,20 @@ bool timing_set_threshold(struct timing *timing, uint32_t id, uint64_t threshold
 	return is_first;
 }
 
+void timing_reset_row(struct timing *timing, uint32_t id)
+{
+	pthread_mutex_lock(&timing->lock);
+	struct timing_row *row = timing_row(timing, id);
+
+	if (row)
+		row->pinned = false;
+	if (row && !timing->options.slower_ns) {
+		timing_store_threshold(timing, row, 0);
+		row->saves_arguments = false;
+	}
+	pthread_mutex_unlock(&timing->lock);
+}
+
 void timing_touch(struct timing *timing, uint32_t id)
 {
 	pthread_mutex_lock(&timing->lock);

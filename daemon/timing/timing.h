@@ -67,6 +67,10 @@ enum timing_action {
 bool timing_change(struct timing *timing, uint32_t id, enum timing_action action,
                    struct error *err);
 
+/* Undoes what a viewer has asked of a row: its own slow-call threshold, and its being kept whatever
+ * it costs. */
+void timing_reset_row(struct timing *timing, uint32_t id);
+
 /* How the rows are probed. The strings are borrowed until the next request. */
 struct timing_census {
 	size_t probed, trapped;        /* rows that have probes, and those with a trap among them */

@@ -224,8 +224,10 @@ bool watch_serve_update(struct watcher *watcher, struct request *request, struct
 	uint64_t slower_ns = update.report.slower_ns ? update.report.slower_ns
 	                                             : request_number(request, "slower_ns");
 
-	if (focus)
+	if (focus) {
+		watch_note_row(watcher, request, focus_id);
 		add_focus(watcher, focus, slower_ns, &update.focus);
+	}
 	count_flights(watcher, &update);
 	update.has_locks = add_locks(watcher, &update.report);
 	host_name_threads(watcher->host, &update.report);

@@ -10,6 +10,13 @@ struct trial {
 	uint64_t until_ns;
 };
 
+/* A viewer. */
+struct visitor {
+	uint64_t client;
+	timing_ids requests;
+	struct map rows; /* a set: those that it has resumed, or asked for the slow calls of */
+};
+
 struct watcher {
 	struct host *host;
 	struct time_parts time;
@@ -18,6 +25,7 @@ struct watcher {
 	struct catalogue catalogue;
 	struct map locations; /* "file.c:12" or "", by row */
 	VEC(struct trial) trials;
+	VEC(struct visitor) visitors;
 	uint64_t cost_ns; /* of samples and lock probes, as last counted in the overhead */
 };
 
@@ -41,5 +49,12 @@ static inline bool request_flag(const struct request *request, const char *key)
 	return json_is_true(json_object_get(request->params, key));
 }
 
+/* visitors.c */
+void watch_note_request(struct watcher *watcher, const struct request *request, uint32_t number);
+void watch_note_row(struct watcher *watcher, const struct request *request, uint32_t id);
+void watch_client_left(void *self, uint64_t client);
+void watch_free_visitors(struct watcher *watcher);
+
+/* figures.c */
 uint64_t watch_count_threads(const struct watcher *watcher);
 bool watch_serve_update(struct watcher *watcher, struct request *request, struct error *err);

@@ -64,6 +64,7 @@ static void watch_close(void *self)
 		free(entry->value);
 	map_free(&watcher->locations);
 	vec_free(&watcher->trials);
+	watch_free_visitors(watcher);
 	free(watcher);
 }
 
@@ -76,7 +77,7 @@ static bool arm(struct watcher *watcher, struct error *err)
 }
 
 /* Plants what the requests ask for and answers with their rows, or withdraws them all. */
-static bool carry_out(struct watcher *watcher, const timing_ids *requests, json_t *result,
+static bool carry_out(struct watcher *watcher, const timing_ids *requests, struct request *request,
                       struct error *err)
 {
 	struct timing *timing = watcher->time.timing;
@@ -90,11 +91,13 @@ static bool carry_out(struct watcher *watcher, const timing_ids *requests, json_
 
 	json_t *ids = json_array();
 
-	vec_foreach (number, requests)
+	vec_foreach (number, requests) {
+		watch_note_request(watcher, request, *number);
 		timing_request_rows(timing, *number, &rows);
+	}
 	vec_foreach (id, &rows)
 		json_array_append_new(ids, json_integer(*id));
-	json_object_set_new(result, "ids", ids);
+	json_object_set_new(request->result, "ids", ids);
 	vec_free(&rows);
 	return true;
 }
@@ -117,7 +120,7 @@ static bool serve_add(struct watcher *watcher, struct request *request, struct e
 		ok = *vec_last(&requests);
 	}
 	if (ok)
-		ok = carry_out(watcher, &requests, request->result, err);
+		ok = carry_out(watcher, &requests, request, err);
 	else
 		vec_foreach (number, &requests)
 			timing_withdraw(watcher->time.timing, *number);
@@ -152,7 +155,7 @@ static bool serve_busiest(struct watcher *watcher, struct request *request, stru
 		free(pattern);
 	}
 
-	bool ok = requests.count ? carry_out(watcher, &requests, request->result, err)
+	bool ok = requests.count ? carry_out(watcher, &requests, request, err)
 	                         : error_set(err, "no function was seen on a stack; name one");
 
 	/* With nothing else to show, even a call that never ends is worth a row. */
@@ -171,7 +174,7 @@ static bool serve_callees(struct watcher *watcher, struct request *request, stru
 	uint32_t number = timing_add_callees(watcher->time.timing, request_id(request, "id"), err);
 
 	json_object_set_new(request->result, "request", json_integer(number));
-	return number && carry_out(watcher, &(timing_ids){&number, 1, 1}, request->result, err);
+	return number && carry_out(watcher, &(timing_ids){&number, 1, 1}, request, err);
 }
 
 static bool serve_withdraw(struct watcher *watcher, struct request *request, struct error *err)
@@ -188,11 +191,15 @@ static bool serve_change(struct watcher *watcher, struct request *request, struc
 	                                      [TIMING_RESTORE] = "restore"};
 	const char *action = message_text(request->params, "action");
 
-	for (size_t i = 0; i < ARRAY_SIZE(actions); i++)
-		if (strcmp(action, actions[i]) == 0)
-			return timing_change(watcher->time.timing, request_id(request, "id"), i,
-			                     err) &&
-			       arm(watcher, err);
+	for (size_t i = 0; i < ARRAY_SIZE(actions); i++) {
+		if (strcmp(action, actions[i]) != 0)
+			continue;
+		if (!timing_change(watcher->time.timing, request_id(request, "id"), i, err))
+			return false;
+		if (i == TIMING_RESUME)
+			watch_note_row(watcher, request, request_id(request, "id"));
+		return arm(watcher, err);
+	}
 	return error_set(err, "there is no action '%s'", action);
 }
 
@@ -256,5 +263,7 @@ const struct service watch_service = {
         .tick = watch_tick,
         .detaching = watch_detaching,
         .request = watch_request,
+        .client_left = watch_client_left,
+        .rest = watch_detaching,
         .close = watch_close,
 };

@@ -1,0 +1,71 @@
+"""What a viewer adds to a background trace leaves with it."""
+
+import os
+import signal
+
+import pytest
+
+from harness import SONDE, Code, alive, build, function, wait_until
+
+
+@pytest.fixture
+def shop(lab):
+    """A server whose serve_order is timed in the background."""
+    target = lab.target(build("shop.c", flags="-g"))
+    lab.sonde("start", "--max-overhead", "0", "serve_order", "-p", target.pid)
+    return target
+
+
+def so_far(lab, shop):
+    return lab.report("status", "-p", shop.pid)
+
+
+def names(lab, shop):
+    return {entry["name"] for entry in so_far(lab, shop)["functions"]}
+
+
+def leave(viewer, how):
+    if how == "quit":
+        viewer.keys("C-c")
+    else:
+        os.kill(viewer.pid, signal.SIGKILL)
+    wait_until(lambda: not alive(viewer.pid), "the viewer to end")
+
+
+@pytest.mark.parametrize("how", ["quit", "kill"])
+def test_a_function_stays_until_its_last_viewer_has_left(lab, shop, terminal, how):
+    first = terminal(SONDE, "top", "-p", shop.pid, "serve_order", "wrap", "look_up")
+    second = terminal(SONDE, "top", "-p", shop.pid, "wrap")
+    for viewer in first, second:
+        viewer.expect("3 probes")
+    leave(first, how)
+    wait_until(lambda: names(lab, shop) == {"serve_order", "wrap"}, "look_up to go")
+    second.expect("2 probes")
+    leave(second, how)
+    wait_until(lambda: names(lab, shop) == {"serve_order"}, "wrap to go")
+    calls = function(so_far(lab, shop), "serve_order")["calls"]
+    wait_until(lambda: function(so_far(lab, shop), "serve_order")["calls"] > calls, "more calls")
+
+
+def test_a_viewer_in_a_pipe_reports_its_functions_and_restores_their_code(lab, shop):
+    code = Code(shop.pid)
+    report = lab.report("top", "-d", "300ms", "-p", shop.pid, "libc:clock_nanosleep")
+    assert function(report, "clock_nanosleep")["calls"]
+    wait_until(lambda: not code.changed(), "the C library to be restored")
+
+
+def test_callees_and_slow_calls_leave_with_a_killed_viewer(lab, shop, terminal):
+    def slow_calls():
+        return function(so_far(lab, shop), "serve_order")["slowest"]
+
+    viewer = terminal(SONDE, "top", "-p", shop.pid)
+    viewer.expect(r"serve_order +\d")
+    viewer.keys("c")
+    viewer.expect("look_up")
+    viewer.keys("Enter")
+    wait_until(slow_calls, "a slow call")
+    leave(viewer, "kill")
+    wait_until(lambda: names(lab, shop) == {"serve_order"}, "the callees to go")
+    before = [call["duration_ns"] for call in slow_calls()]
+    shop.work("count")
+    assert [call["duration_ns"] for call in slow_calls()] == before
