@@ -137,6 +137,7 @@ static void update_status(struct sampler *sampler, struct usage usage)
 	                             ? usage.kernel_ns / period_ns
 	                             : usage.exit_ns / period_ns + sampler->exec_periods;
 
+	status->sampled = sampler->handed_periods;
 	status->was_throttled = sampler->was_throttled;
 	status->lost = sampler->options.wall ? 0 : sampler->lost_periods;
 	status->in_kernel = MIN_OF(in_kernel, missing);

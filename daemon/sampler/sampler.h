@@ -68,13 +68,14 @@ bool sampler_start(struct sampler *sampler, const struct sampler_options *option
  * not running. */
 void sampler_stop(struct sampler *sampler);
 
-/* Of the current or the last run. The samples that were handed over, `lost`, `in_kernel` and
+/* Of the current or the last run. `sampled`, `lost`, `in_kernel` and
  * `unsampled` add up to the periods of CPU time that the threads have used or, with `wall`, to the
  * periods that they have lived. */
 struct sampler_status {
 	enum sampler_method method;
 	bool misses_kernel_time; /* time in the kernel gives no samples, for want of privilege */
 	bool was_throttled;      /* by kernel.perf_event_max_sample_rate */
+	uint64_t sampled;        /* the periods that the samples stand for */
 	uint64_t lost;           /* samples that the kernel had no room for */
 	uint64_t in_kernel;      /* periods in the kernel that gave no stack */
 	uint64_t unsampled;      /* all the other periods that gave none */
@@ -82,3 +83,9 @@ struct sampler_status {
 };
 
 struct sampler_status sampler_status(struct sampler *sampler);
+
+/* Whether so many periods without samples are more than the noise of sampling. */
+static inline bool sampler_is_notable(uint64_t periods, uint64_t of_total)
+{
+	return periods >= 5 && 20 * periods >= of_total;
+}

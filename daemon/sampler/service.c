@@ -9,8 +9,7 @@
 #include "stats/shares.h"
 
 enum {
-	DEFAULT_HZ = 99,   /* out of step with the timers that programs set */
-	NOTABLE_LEAST = 5, /* samples, and percent: less is the noise of sampling */
+	DEFAULT_HZ = 99, /* out of step with the timers that programs set */
 };
 
 struct profile {
@@ -70,7 +69,7 @@ static void add_row(struct report *report, const char *name, uint64_t count)
 
 static bool is_notable(uint64_t count, const struct report *report)
 {
-	return count >= NOTABLE_LEAST && 100 * count >= NOTABLE_LEAST * shares_sample_count(report);
+	return sampler_is_notable(count, shares_sample_count(report));
 }
 
 static const char *why_unsampled(const struct sampler_status *status, bool wall)

@@ -170,6 +170,7 @@ static void look_at(struct sampler *sampler, struct thread *thread, uint64_t per
 	if (thread->last_wait.layout) {
 		thread->last_wait.count = periods;
 		thread->last_wait.time_ns = clock_now_ns();
+		sampler->handed_periods += periods;
 		sampler->options.handler(sampler->options.context, &thread->last_wait);
 	}
 }

@@ -360,6 +360,7 @@ static bool start_samplings(struct running *running, struct error *err)
 		const struct sampler_options options = {
 		        .period_ns = (*each)->probe->number,
 		        .follow = running->session->script->options->follow,
+		        .needs_kernel_time = true,
 		        .handler = on_sample,
 		        .context = *each};
 
@@ -522,11 +523,17 @@ static void report_gaps(struct running *running)
 		               "%zu more probes were not enabled; sonde list gives the reasons",
 		               running->refused.count - REFUSALS_NAMED);
 	vec_foreach (each, &running->samplings) {
-		uint64_t lost = sampler_status((*each)->sampler).lost;
+		struct sampler_status status = sampler_status((*each)->sampler);
+		uint64_t missed = status.in_kernel + status.unsampled;
+		const char *name = (*each)->probe->names[VM_NAME];
 
-		if (lost)
+		if (status.lost)
 			printer_notice(session->printer, "%s drops of %s; take a lower rate",
-			               text_count(lost).text, (*each)->probe->names[VM_NAME]);
+			               text_count(status.lost).text, name);
+		if (sampler_is_notable(missed, status.sampled + status.lost + missed))
+			printer_notice(session->printer,
+			               "%s drops of %s, for CPU time that could not be sampled",
+			               text_count(missed).text, name);
 	}
 }
 
