@@ -73,14 +73,57 @@ bool die_flag(Dwarf_Die *die, unsigned attribute);
 bool die_reference(Dwarf_Die *die, unsigned attribute, Dwarf_Die *out);
 const char *die_name(Dwarf_Die *die); /* "" if it has none */
 
-int die_language(Dwarf_Die *die); /* the DW_LANG_ of its unit, or -1 */
+int die_language(Dwarf_Die *die);         /* the DW_LANG_ of its unit, or -1 */
+const char *die_producer(Dwarf_Die *die); /* the compiler of its unit, often with options; or "" */
 
 const struct type *debug_type_of(struct debug_info *info, Dwarf_Die *die); /* its DW_AT_type */
 
-/* Whether C++ passes this struct by its address, because copying it runs code. */
-bool type_is_passed_by_address(const struct type *type);
+/* The entry beneath a type's typedefs and qualifiers. An array has none. */
+static inline Dwarf_Die *type_die(const struct type *type)
+{
+	return &((struct debug_type *)type)->die;
+}
 
-/* What depends on the processor: the locations that the C calling convention gives, and whether
- * a compiler's own convention might pass an argument in a register. */
-void machine_locate_arguments(struct signature *signature);
+/* frames.c: whether the function at addr keeps a register, by its DWARF number, for its caller. */
+bool image_prologue_saves(struct image *img, uint64_t addr, unsigned number);
+
+/* passing.c */
+enum passing {
+	PASSED_BY_VALUE,
+	PASSED_BY_ADDRESS,
+	PASSED_UNKNOWN
+};
+
+enum passing type_passing(const struct type *type);
+
+/* The most that the source asks for, for a struct or union or its own fields; or 1. */
+uint64_t type_stated_alignment(const struct type *type);
+
+/* stated.c */
+enum compiler_family {
+	COMPILER_OTHER,
+	COMPILER_GCC,
+	COMPILER_GCC_UNOPTIMISED,
+	COMPILER_LLVM,
+	COMPILER_GO
+};
+
+struct stated {
+	struct location location; /* if DWARF gives the whole value in a way that we can use */
+	uint8_t first_register;   /* of its first bytes or its address, or DWARF_NO_REGISTER */
+	bool is_indirect;         /* the function reaches it through a pointer */
+	bool is_somewhere, is_at_entry; /* it has a location at all, and one for the entry */
+	bool holds_throughout; /* that one is for the whole function, or for all but its prologue */
+	bool is_in_memory;     /* it is in memory, as all are in unoptimised code */
+};
+
+/* `parameter` is NULL if this copy of the function lacks it. */
+struct stated stated_location(Dwarf_Die *parameter, const struct type *type, uint64_t addr,
+                              enum compiler_family compiler);
+
+/* What depends on the processor: the locations that the C calling convention gives, as far as the
+ * types tell; whether a compiler's own convention might pass an argument in a register; and whether
+ * a place on the stack might be one that another convention leaves for the callee to fill. */
+void machine_locate_arguments(struct signature *signature, enum compiler_family compiler);
+bool machine_may_be_unfilled(const struct location *location);
 bool machine_may_pass_in(unsigned number, bool is_go);

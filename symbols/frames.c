@@ -1,7 +1,11 @@
 /* What an image's call frame information and exception tables say about its code. */
-#include "symbols/image_private.h"
+#include "symbols/debug_private.h"
 
 #include "base/macros.h"
+
+enum {
+	PROLOGUE_ROWS = 24 /* of a function's call frame information: one for each push, or so */
+};
 
 static int compare_frames(const void *left, const void *right)
 {
@@ -84,10 +88,18 @@ const uint64_t *image_landing_pads(struct image *img, size_t *count)
 	return img->landing_pads.items;
 }
 
+/* Wants the image's lock held. The caller frees the rules; NULL if addr has none. */
+static Dwarf_Frame *rules_at(struct image *img, uint64_t addr)
+{
+	Dwarf_Frame *frame;
+
+	if (!img->cfi)
+		img->cfi = dwarf_getcfi_elf(img->file->elf);
+	return img->cfi && !dwarf_cfi_addrframe(img->cfi, addr, &frame) ? frame : NULL;
+}
+
 enum frame_state image_frame_state(struct image *img, uint64_t addr)
 {
-	enum frame_state state = FRAME_UNKNOWN;
-	Dwarf_Frame *frame;
 	uint64_t size;
 
 	if (image_go_frame_size(img, addr, &size))
@@ -95,12 +107,34 @@ enum frame_state image_frame_state(struct image *img, uint64_t addr)
 	if (!image_frame_at(img, addr))
 		return FRAME_UNKNOWN;
 	pthread_mutex_lock(&img->lock);
-	if (!img->cfi)
-		img->cfi = dwarf_getcfi_elf(img->file->elf);
-	if (img->cfi && !dwarf_cfi_addrframe(img->cfi, addr, &frame)) {
-		state = machine_frame_state(frame);
+	Dwarf_Frame *frame = rules_at(img, addr);
+	enum frame_state state = frame ? machine_frame_state(frame) : FRAME_UNKNOWN;
+
+	free(frame);
+	pthread_mutex_unlock(&img->lock);
+	return state;
+}
+
+bool image_prologue_saves(struct image *img, uint64_t addr, unsigned number)
+{
+	const struct frame_entry *entry = image_frame_at(img, addr);
+	bool saves = false;
+
+	if (!entry)
+		return false;
+	pthread_mutex_lock(&img->lock);
+	for (int row = 0; row < PROLOGUE_ROWS && !saves && addr - entry->addr < entry->size;
+	     row++) {
+		Dwarf_Frame *frame = rules_at(img, addr);
+		Dwarf_Op room[3], *steps;
+		size_t count = 0;
+
+		if (!frame)
+			break;
+		saves = !dwarf_frame_register(frame, (int)number, room, &steps, &count) && count;
+		dwarf_frame_info(frame, NULL, &addr, NULL);
 		free(frame);
 	}
 	pthread_mutex_unlock(&img->lock);
-	return state;
+	return saves;
 }

@@ -1,108 +1,31 @@
 /* The calling convention says where arguments are, and in unoptimised code nothing else does. But
  * a compiler may call a function that only it can see in any way it likes, and Rust and Go have
- * ways of their own: then only DWARF's own locations are believed. */
+ * ways of their own: then only DWARF's own locations are believed. Where neither can be trusted,
+ * the location is left unknown. */
 #include "symbols/debug_private.h"
 
 #include "base/mem.h"
+#include "symbols/demangle.h"
 
 typedef VEC(Dwarf_Die) die_vec;
 
-static bool declares_copying(Dwarf_Die *method, Dwarf_Die *class)
-{
-	const char *name = die_name(method), *class_name = die_name(class);
-	size_t length = strcspn(class_name, "<"), count = 0;
-	bool takes_own_kind = false;
+enum {
+	/* From these versions on, a function whose signature was cut down is marked DW_CC_nocall.
+	 */
+	CLANG_MARKING_VERSION = 15,
+	RUST_MARKING_VERSION = 65,
+};
 
-	if (dwarf_hasattr(method, DW_AT_virtuality))
-		return true;
-	if (die_flag(method, DW_AT_artificial) || die_flag(method, DW_AT_deleted) ||
-	    die_number(method, DW_AT_defaulted, 0) == DW_DEFAULTED_in_class)
-		return false;
-	if (*name == '~')
-		return true;
-	if (strlen(name) != length || strncmp(name, class_name, length) != 0)
-		return false;
-	die_foreach_child (parameter, method) {
-		Dwarf_Die type;
-
-		if (dwarf_tag(&parameter) != DW_TAG_formal_parameter || ++count != 2 ||
-		    !die_reference(&parameter, DW_AT_type, &type))
-			continue;
-		takes_own_kind = (dwarf_tag(&type) == DW_TAG_reference_type ||
-		                  dwarf_tag(&type) == DW_TAG_rvalue_reference_type) &&
-		                 die_reference(&type, DW_AT_type, &type) &&
-		                 !dwarf_peel_type(&type, &type) &&
-		                 !strcmp(die_name(&type), class_name);
-	}
-	return takes_own_kind && count == 2;
-}
-
-static bool copying_runs_code(const struct type *type, unsigned depth, unsigned *fields_seen)
-{
-	while (type->kind == TYPE_ARRAY)
-		type = type->target;
-	if ((type->kind != TYPE_STRUCT && type->kind != TYPE_UNION) || depth > DEBUG_DEPTH_MAX ||
-	    ++*fields_seen > DEBUG_FIELDS_MAX)
-		return false;
-	Dwarf_Die *die = &((struct debug_type *)type_complete(type))->die;
-	uint64_t convention = die_number(die, DW_AT_calling_convention, 0);
-	size_t count;
-
-	if (convention) /* clang says, and gcc does not */
-		return convention == DW_CC_pass_by_reference;
-	if (dwarf_hasattr(die, DW_AT_declaration)) /* left to the file that has its methods */
-		return true;
-	die_foreach_child (child, die)
-		if (dwarf_tag(&child) == DW_TAG_subprogram
-		            ? declares_copying(&child, die)
-		            : dwarf_hasattr(&child, DW_AT_virtuality))
-			return true;
-	const struct type_member *members = type_members(type, &count);
-
-	for (size_t i = 0; i < count; i++)
-		if (members[i].type && copying_runs_code(members[i].type, depth + 1, fields_seen))
-			return true;
-	return false;
-}
-
-bool type_is_passed_by_address(const struct type *type)
-{
-	unsigned fields_seen = 0;
-
-	return copying_runs_code(type, 0, &fields_seen);
-}
-
-static bool read_register(const Dwarf_Op *step, bool is_go, uint8_t *out)
-{
-	uint64_t number =
-	        step->atom == DW_OP_regx ? step->number : (uint64_t)step->atom - DW_OP_reg0;
-
-	*out = (uint8_t)number;
-	return (step->atom == DW_OP_regx || number <= DW_OP_reg31 - DW_OP_reg0) &&
-	       number < DWARF_REGISTER_COUNT && machine_may_pass_in(*out, is_go);
-}
-
-/* One register, two that hold a word each, or a constant. */
-static struct location stated_location(Dwarf_Die *die, uint64_t addr, bool is_go)
-{
-	struct location location = {
-	        LOCATION_REGISTERS, {DWARF_NO_REGISTER, DWARF_NO_REGISTER}, 0, false};
-	Dwarf_Attribute attribute;
-	Dwarf_Word constant;
-	Dwarf_Op *steps;
-	size_t count;
-
-	if (!dwarf_formudata(dwarf_attr(die, DW_AT_const_value, &attribute), &constant))
-		return (struct location){.kind = LOCATION_CONSTANT, .value = (int64_t)constant};
-	if (!dwarf_attr(die, DW_AT_location, &attribute) ||
-	    dwarf_getlocation_addr(&attribute, addr, &steps, &count, 1) != 1 || !count ||
-	    !read_register(&steps[0], is_go, &location.registers[0]))
-		return (struct location){0};
-	if (count == 1 || (count == 4 && steps[1].atom == DW_OP_piece && steps[1].number == 8 &&
-	                   read_register(&steps[2], is_go, &location.registers[1])))
-		return location;
-	return (struct location){0};
-}
+/* The function whose signature is being read. */
+struct subject {
+	struct image *img;
+	uint64_t addr;
+	Dwarf_Die *die;
+	const char *symbol; /* its name, or "" */
+	enum compiler_family compiler;
+	struct signature *signature;
+	const struct stated *stated; /* for each parameter */
+};
 
 static void list_parameters(Dwarf_Die *scope, die_vec *out)
 {
@@ -136,45 +59,192 @@ static bool is_scalar(const struct type *type)
 	return type->kind <= TYPE_POINTER && type->size <= sizeof(uint64_t);
 }
 
-static bool keeps_convention(struct debug_info *info, Dwarf_Die *function, uint64_t addr,
-                             const struct signature *signature)
+/* gcc lists its options, unless it is told not to. */
+static enum compiler_family compiler_of(Dwarf_Die *function)
 {
-	const struct code_range *range = image_range_at(info->img, addr);
-	const char *name = range && range->symbol ? range->symbol->name : "";
-	int language = die_language(function);
+	const char *producer = die_producer(function), *level = NULL;
 
-	if (language == DW_LANG_Go || strstr(name, ".isra.") || strstr(name, ".constprop.") ||
-	    strstr(name, ".part.") ||
-	    die_number(function, DW_AT_calling_convention, DW_CC_normal) != DW_CC_normal)
+	if (die_language(function) == DW_LANG_Go)
+		return COMPILER_GO;
+	if (strstr(producer, "clang"))
+		return COMPILER_LLVM;
+	if (strncmp(producer, "GNU ", strlen("GNU ")) != 0)
+		return COMPILER_OTHER;
+	for (const char *at = producer; (at = strstr(at, " -O")); at++)
+		level = at;
+	return (level ? level[strlen(" -O")] == '0' : strstr(producer, " -g") != NULL)
+	               ? COMPILER_GCC_UNOPTIMISED
+	               : COMPILER_GCC;
+}
+
+static bool is_optimised_by_llvm(const struct subject *subject)
+{
+	bool is_optimised = dwarf_hasattr(subject->die, DW_AT_call_all_calls) ||
+	                    dwarf_hasattr(subject->die, DW_AT_GNU_all_call_sites);
+
+	for (size_t i = 0; i < subject->signature->count; i++)
+		is_optimised |= !subject->stated[i].is_in_memory;
+	return is_optimised && subject->compiler == COMPILER_LLVM;
+}
+
+static bool is_rewritten_by_gcc(const struct subject *subject)
+{
+	return strstr(subject->symbol, ".isra.") || strstr(subject->symbol, ".part.");
+}
+
+static bool keeps_convention(const struct subject *subject)
+{
+	const struct signature *signature = subject->signature;
+	bool is_rust = die_language(subject->die) == DW_LANG_Rust;
+
+	if (subject->compiler == COMPILER_GO || is_rewritten_by_gcc(subject) ||
+	    strstr(subject->symbol, ".constprop.") ||
+	    die_number(subject->die, DW_AT_calling_convention, DW_CC_normal) != DW_CC_normal ||
+	    (is_optimised_by_llvm(subject) && !die_flag(subject->die, DW_AT_external)))
 		return false;
-	for (size_t i = 0; language == DW_LANG_Rust && i < signature->count; i++)
+	/* gcc does not mark a function that has Microsoft's convention, but this gives it away. */
+	if (image_prologue_saves(subject->img, subject->addr, argument_registers[0]))
+		return false;
+	for (size_t i = 0; is_rust && i < signature->count; i++)
 		if (!is_scalar(signature->parameters[i].type))
 			return false;
-	return language != DW_LANG_Rust || is_scalar(signature->result.type);
+	return !is_rust || is_scalar(signature->result.type);
 }
 
-static bool contradicts(const struct location *stated, const struct location *expected)
+static long version_after(const char *producer, const char *label)
 {
-	return stated->kind == LOCATION_CONSTANT ||
-	       (stated->kind == LOCATION_REGISTERS &&
-	        (expected->kind != LOCATION_REGISTERS ||
-	         stated->registers[0] != expected->registers[0]));
+	const char *at = strstr(producer, label);
+
+	return at ? strtol(at + strlen(label), NULL, 10) : 0;
 }
 
-static void locate(struct debug_info *info, Dwarf_Die *function, uint64_t addr,
-                   struct signature *signature, const struct location *stated)
+/* A function that only the compiler can see stops returning a result that no caller uses. */
+static bool may_have_lost_result(const struct subject *subject)
 {
-	bool is_conventional = keeps_convention(info, function, addr, signature);
+	const char *producer = die_producer(subject->die);
 
-	machine_locate_arguments(signature);
-	for (size_t i = 0; i < signature->count; i++)
-		is_conventional &= !contradicts(&stated[i], &signature->parameters[i].location);
-	if (is_conventional)
-		return;
-	for (size_t i = 0; i < signature->count; i++)
-		signature->parameters[i].location = stated[i];
-	if (!is_scalar(signature->result.type))
+	if (is_rewritten_by_gcc(subject) ||
+	    die_number(subject->die, DW_AT_calling_convention, 0) == DW_CC_nocall)
+		return true;
+	return is_optimised_by_llvm(subject) && !die_flag(subject->die, DW_AT_external) &&
+	       version_after(producer, "clang version ") < CLANG_MARKING_VERSION &&
+	       version_after(producer, "rustc version 1.") < RUST_MARKING_VERSION;
+}
+
+/* LLVM's callers pass rubbish for any register that the function does not use. */
+static bool may_be_unused(const struct stated *stated, const struct parameter *parameter)
+{
+	const struct location *expected = &parameter->location;
+
+	if (expected->kind != LOCATION_REGISTERS)
+		return !stated->is_somewhere;
+	if (expected->registers[0] == DWARF_NO_REGISTER) /* an empty struct */
+		return false;
+	if (expected->registers[1] != DWARF_NO_REGISTER)
+		return !stated->is_in_memory && stated->location.kind != LOCATION_REGISTERS;
+	return is_scalar(parameter->type) ? !stated->is_at_entry : !stated->is_somewhere;
+}
+
+static bool contradicts(const struct stated *stated, const struct location *expected)
+{
+	if (expected->kind == LOCATION_NONE)
+		return false;
+	if (stated->location.kind == LOCATION_CONSTANT ||
+	    (stated->is_indirect && !expected->is_indirect))
+		return true;
+	if (stated->location.kind == LOCATION_STACK)
+		return expected->kind != LOCATION_STACK || expected->is_indirect ||
+		       expected->value != stated->location.value;
+	return stated->first_register != DWARF_NO_REGISTER &&
+	       (expected->kind != LOCATION_REGISTERS ||
+	        stated->first_register != expected->registers[0]);
+}
+
+/* Two parameters are said to be in one register if the function starts by assigning one to the
+ * other. Only one of them was passed there. */
+static bool shares_register(const struct subject *subject, size_t index)
+{
+	uint8_t own = subject->stated[index].first_register;
+
+	for (size_t i = 0; i < subject->signature->count && own != DWARF_NO_REGISTER; i++)
+		if (i != index && subject->stated[i].first_register == own)
+			return true;
+	return false;
+}
+
+static struct location believe_stated(const struct subject *subject, size_t index)
+{
+	const struct location *expected = &subject->signature->parameters[index].location;
+	const struct location *stated = &subject->stated[index].location;
+
+	if (expected->is_widened || shares_register(subject, index) ||
+	    (subject->stated[index].holds_throughout && machine_may_be_unfilled(stated)))
+		return (struct location){0};
+	return *stated;
+}
+
+static void locate(const struct subject *subject)
+{
+	struct signature *signature = subject->signature;
+	bool is_conventional = keeps_convention(subject);
+	bool drops_unused = is_optimised_by_llvm(subject);
+
+	machine_locate_arguments(signature, subject->compiler);
+	for (size_t i = 0; i < signature->count && is_conventional; i++)
+		is_conventional =
+		        !contradicts(&subject->stated[i], &signature->parameters[i].location);
+	for (size_t i = 0; i < signature->count; i++) {
+		struct parameter *parameter = &signature->parameters[i];
+
+		if (!is_conventional || parameter->location.kind == LOCATION_NONE)
+			parameter->location = believe_stated(subject, i);
+		else if (drops_unused && may_be_unused(&subject->stated[i], parameter))
+			parameter->location = (struct location){0};
+	}
+	if ((!is_conventional && !is_scalar(signature->result.type)) ||
+	    may_have_lost_result(subject))
 		signature->result.location = (struct location){0};
+}
+
+/* The number of parameters that a mangled C++ name spells, or 0. */
+static size_t count_mangled_parameters(const char *symbol)
+{
+	char *name = strncmp(symbol, "_Z", 2) ? NULL : demangle(symbol);
+	const char *end = name ? strrchr(name, ')') : NULL, *at = end;
+	size_t commas = 0, count = 0;
+
+	for (int depth = 1; end && at > name && depth;) {
+		at--;
+		depth += (strchr(")>]}", *at) != NULL) - (strchr("(<[{", *at) != NULL);
+		commas += depth == 1 && *at == ',';
+		if (!depth && at + 1 < end)
+			count = commas + (end[-1] != '.'); /* "..." is none */
+	}
+	free(name);
+	return count;
+}
+
+/* Unoptimised code from clang lacks any unused parameter that is passed by its address. There is
+ * then no telling which are left, nor where. */
+static bool lacks_parameters(const struct subject *subject, const die_vec *parameters)
+{
+	size_t count = 0;
+
+	if (subject->compiler != COMPILER_LLVM || die_language(subject->die) == DW_LANG_Rust)
+		return false;
+	vec_foreach (die, parameters)
+		count += !die_flag(die, DW_AT_artificial);
+	return count < count_mangled_parameters(subject->symbol);
+}
+
+/* C++ has a prototype for every function, and does not say so. */
+static bool lacks_prototype(Dwarf_Die *function)
+{
+	int language = die_language(function);
+	bool is_c = language == DW_LANG_C89 || language == DW_LANG_C || language == DW_LANG_C99 ||
+	            language == DW_LANG_C11;
+
+	return is_c && !die_flag(function, DW_AT_prototyped);
 }
 
 /* A C++ constructor's or destructor's source form has parameters that only some copies take. */
@@ -203,17 +273,32 @@ static struct signature *read_signature(struct debug_info *info, Dwarf_Die *func
 	signature->result = (struct parameter){.name = "", .type = debug_type_of(info, function)};
 	signature->parameters =
 	        debug_keep(info, mem_array(originals.count + 1, sizeof(struct parameter)));
-	struct location *stated = mem_array(originals.count + 1, sizeof(*stated));
+	struct stated *stated = mem_array(originals.count + 1, sizeof(*stated));
+	const struct code_range *range = image_range_at(info->img, addr);
+	struct subject subject = {info->img,
+	                          addr,
+	                          function,
+	                          range && range->symbol ? range->symbol->name : "",
+	                          compiler_of(function),
+	                          signature,
+	                          stated};
 
 	for (size_t i = 0; i < originals.count; i++) {
-		Dwarf_Die *original = &originals.items[i], *copy = find_copy(&copies, original);
+		Dwarf_Die *original = &originals.items[i];
+		const struct type *type = debug_type_of(info, original);
+		bool is_float = type->kind == TYPE_FLOAT && type->size == sizeof(float);
 
-		signature->parameters[i].name = die_name(original);
-		signature->parameters[i].type = debug_type_of(info, original);
-		if (copy)
-			stated[i] = stated_location(copy, addr, image_is_go(info->img));
+		signature->parameters[i] =
+		        (struct parameter){die_name(original),
+		                           type,
+		                           {.is_widened = is_float && lacks_prototype(function)}};
+		stated[i] =
+		        stated_location(find_copy(&copies, original), type, addr, subject.compiler);
 	}
-	locate(info, function, addr, signature, stated);
+	locate(&subject);
+	if (lacks_parameters(&subject, &originals))
+		for (size_t i = 0; i < signature->count; i++)
+			signature->parameters[i].location = (struct location){0};
 	free(stated);
 	vec_free(&originals);
 	vec_free(&copies);

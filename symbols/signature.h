@@ -17,6 +17,7 @@ struct location {
 	uint8_t registers[2]; /* an enum dwarf_register for each 8 bytes, or DWARF_NO_REGISTER */
 	int64_t value;        /* the constant, or the offset from the stack pointer (8 or more) */
 	bool is_indirect;     /* what is there is the value's address */
+	bool is_widened;      /* a float that is passed as a double, for want of a prototype */
 };
 
 struct parameter {

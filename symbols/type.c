@@ -70,6 +70,14 @@ static bool is_standard_float(const struct type *type)
 	return type->size >= sizeof(float) && !strstr(type->name, "128");
 }
 
+/* Not a complex one, which has a vendor's encoding, nor one that leaves bits unused. */
+static bool is_plain_integer(const struct type *type, uint64_t encoding)
+{
+	return encoding != DW_ATE_float && encoding != DW_ATE_complex_float &&
+	       encoding != DW_ATE_decimal_float && encoding < DW_ATE_lo_user &&
+	       !strstr(type->name, "_BitInt") && !strstr(type->name, "_ExtInt");
+}
+
 static void convert_base(struct debug_type *made)
 {
 	uint64_t encoding = die_number(&made->die, DW_AT_encoding, 0);
@@ -78,9 +86,7 @@ static void convert_base(struct debug_type *made)
 		made->type.kind = TYPE_BOOL;
 	else if (encoding == DW_ATE_float && is_standard_float(&made->type))
 		made->type.kind = TYPE_FLOAT;
-	else if (encoding == DW_ATE_float) /* it is passed as a vector of one would be */
-		made->type.target = &made->type;
-	else if (encoding != DW_ATE_complex_float && encoding != DW_ATE_decimal_float)
+	else if (is_plain_integer(&made->type, encoding))
 		made->type.kind = TYPE_INTEGER;
 	made->type.is_signed = encoding == DW_ATE_signed || encoding == DW_ATE_signed_char;
 	made->type.is_char = made->type.size == 1 && !strcmp(made->type.name, "char");
@@ -170,6 +176,13 @@ static void convert_by_tag(struct debug_type *made, unsigned depth)
 	case DW_TAG_reference_type:
 	case DW_TAG_rvalue_reference_type:
 		convert_pointer(made, tag == DW_TAG_reference_type ? "&" : "&&", depth);
+		break;
+	case DW_TAG_ptr_to_member_type: /* to a function, it also has an offset for `this` */
+		made->type.size =
+		        convert_target(made->info, &made->die, depth)->kind == TYPE_FUNCTION
+		                ? 2 * sizeof(uint64_t)
+		                : sizeof(uint64_t);
+		made->type.name = "member pointer";
 		break;
 	case DW_TAG_array_type:
 		convert_array(made, depth);

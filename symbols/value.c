@@ -1,5 +1,6 @@
 #include "symbols/value.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -108,26 +109,30 @@ static void format_pointer(struct formatter *out, const struct type *type, uint6
 		buffer_printf(&out->text, "0x%" PRIx64, addr);
 }
 
-/* With as few digits as give the same number back. */
-static void format_float(struct formatter *out, const uint8_t *bytes, uint64_t size)
+static long double float_at(const uint8_t *bytes, uint64_t size)
 {
 	long double extended = 0;
 	double value;
 	float single;
-	char text[32];
 
 	memcpy(&single, bytes, sizeof(single));
 	memcpy(&value, bytes, sizeof(value));
-	if (size == sizeof(extended)) {
-		memcpy(&extended, bytes, sizeof(extended));
-		value = (double)extended;
-	} else if (size == sizeof(single)) {
-		value = single;
-	}
-	for (int digits = 6; digits <= 17; digits++) {
-		snprintf(text, sizeof(text), "%.*g", digits, value);
-		if (size == sizeof(single) ? strtof(text, NULL) == single
-		                           : strtod(text, NULL) == value)
+	if (size != sizeof(extended))
+		return size == sizeof(single) ? single : value;
+	memcpy(&extended, bytes, sizeof(extended));
+	return extended;
+}
+
+/* With as few digits as give the same number back. */
+static void format_float(struct formatter *out, long double value, uint64_t size)
+{
+	char text[48];
+
+	for (int digits = FLT_DIG; digits <= LDBL_DECIMAL_DIG; digits++) {
+		snprintf(text, sizeof(text), "%.*Lg", digits, value);
+		if (value == (size == sizeof(float)    ? strtof(text, NULL)
+		              : size == sizeof(double) ? strtod(text, NULL)
+		                                       : strtold(text, NULL)))
 			break;
 	}
 	buffer_printf(&out->text, "%s", text);
@@ -181,20 +186,24 @@ static void format_struct(struct formatter *out, const struct type_member *field
 		              *member.name ? " = " : "");
 		format_field(out, member, depth + 1);
 	}
-	buffer_printf(&out->text, "%s}", shown == count ? "" : shown ? ", ..." : "...");
+	if (shown < count || !type_complete(field->type)->size) /* it may be only declared */
+		buffer_printf(&out->text, "%s...", shown ? ", " : "");
+	buffer_printf(&out->text, "}");
 }
 
 static void format_field(struct formatter *out, struct type_member field, unsigned depth)
 {
 	const struct type *type = field.type;
-	uint64_t word, high, size = field.bit_size ? 1 : type ? type->size : 0;
+	uint64_t word, high, size = type ? type->size : 0;
 
+	if (field.bit_size)
+		size = ALIGN_UP((uint64_t)field.bit_offset + field.bit_size, 8) / 8;
 	if (type && type->kind == TYPE_STRUCT && field.offset <= out->size) {
 		format_struct(out, &field, depth);
 		return;
 	}
 	if (!type || type->kind > TYPE_POINTER || field.offset > out->size ||
-	    size > out->size - field.offset) {
+	    size > out->size - field.offset || (field.bit_size && size > sizeof(word))) {
 		buffer_printf(&out->text, "{...}");
 		return;
 	}
@@ -202,7 +211,7 @@ static void format_field(struct formatter *out, struct type_member field, unsign
 	if (type->kind == TYPE_POINTER) {
 		format_pointer(out, type, word);
 	} else if (type->kind == TYPE_FLOAT) {
-		format_float(out, out->bytes + field.offset, size);
+		format_float(out, float_at(out->bytes + field.offset, size), size);
 	} else if (size > sizeof(word)) {
 		memcpy(&high, out->bytes + field.offset + sizeof(word), sizeof(high));
 		buffer_printf(&out->text, "0x%" PRIx64 "%016" PRIx64, high, word);
@@ -219,9 +228,13 @@ char *value_format(const struct parameter *parameter, const struct value_source 
 	struct formatter out = {.source = source,
 	                        .size = MIN_OF(type->size, (uint64_t)VALUE_SIZE_MAX)};
 
-	if (fetch(&out, &parameter->location))
-		format_field(&out, (struct type_member){.type = type}, 0);
-	else
+	if (parameter->location.is_widened)
+		out.size = sizeof(double);
+	if (!fetch(&out, &parameter->location))
 		buffer_printf(&out.text, "?");
+	else if (parameter->location.is_widened)
+		format_float(&out, (float)float_at(out.bytes, out.size), sizeof(float));
+	else
+		format_field(&out, (struct type_member){.type = type}, 0);
 	return buffer_take(&out.text);
 }

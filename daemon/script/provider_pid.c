@@ -198,25 +198,34 @@ static bool argument(const struct probe *probe, uint64_t index, struct script_ar
 		return error_set(
 		        err, "it has no debug information; build it with -g, or use arg0 to arg9");
 	if (returns) {
+		if (index != 1 || signature->result.type->kind == TYPE_VOID)
+			return error_set(err, "it has no such value");
 		out->type = signature->result.type;
 		out->slot = out->type->kind == TYPE_FLOAT ? SCRIPT_VECTOR_SLOT : 1;
-		return (index == 1 && out->type->kind != TYPE_VOID) ||
-		       error_set(err, "it has no such value");
+		return signature->result.location.kind != LOCATION_NONE ||
+		       error_set(err,
+		                 "the result may be optimised away, or is not one word; arg1 is "
+		                 "the register that would hold it");
 	}
 	if (index >= signature->count)
 		return error_set(err, "it has %zu argument%s", signature->count,
 		                 signature->count == 1 ? "" : "s");
 	const struct parameter *parameter = &signature->parameters[index];
 
-	if (parameter->location.kind == LOCATION_CONSTANT) {
+	if (parameter->location.kind == LOCATION_CONSTANT && parameter->type->kind != TYPE_FLOAT) {
 		snprintf(out->expression, sizeof(out->expression), "%" PRId64,
 		         parameter->location.value);
 		return true;
 	}
-	out->type = parameter->type;
-	return find_slot(&parameter->location, &out->slot) ||
-	       error_set(err, "%s is optimised away, or is not passed as one word",
-	                 parameter->name);
+	if (!find_slot(&parameter->location, &out->slot))
+		return error_set(err, "%s is optimised away, or is not passed as one word",
+		                 parameter->name);
+	if (parameter->location.is_widened)
+		snprintf(out->expression, sizeof(out->expression), "__double_argument(%u)",
+		         out->slot);
+	else
+		out->type = parameter->type;
+	return true;
 }
 
 /* An entry's override finds its return by thread and stack pointer, and Go keeps neither. */
