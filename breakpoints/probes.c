@@ -16,7 +16,7 @@ struct object *probes_add_object(struct probes *probes, struct image *img, uint6
 {
 	struct object *object = mem_zalloc(sizeof(*object));
 
-	*object = (struct object){.image = img ? image_retain(img) : NULL,
+	*object = (struct object){.image = image_use(img),
 	                          .start = start,
 	                          .end = end,
 	                          .bias = bias,
@@ -102,7 +102,7 @@ static void free_object(struct object *object)
 	claims_destroy(object->claims);
 	vec_free(&object->semaphores);
 	vec_free(&object->next_semaphores);
-	image_close(object->image);
+	image_end_use(object->image);
 	free(object);
 }
 
@@ -319,7 +319,7 @@ static struct object *inherit_object(struct object *from, bool with_demands)
 {
 	struct object *object = mem_zalloc(sizeof(*object));
 
-	*object = (struct object){.image = from->image ? image_retain(from->image) : NULL,
+	*object = (struct object){.image = image_use(from->image),
 	                          .start = from->start,
 	                          .end = from->end,
 	                          .bias = from->bias,

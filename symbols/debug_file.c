@@ -1,7 +1,6 @@
 /* Finds an image's separate debug file: by build id, by debuglink, then from debuginfod. */
 #include "symbols/image_private.h"
 
-#include <dlfcn.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -31,14 +30,19 @@ static bool belongs_to(const struct image *img, const struct elf_file *file, uin
 	return file_crc32(file->fd) == crc;
 }
 
-static bool try_fd(struct image *img, int fd, uint32_t crc)
+struct elf_file *debug_file_open(const struct image *img, int fd, uint32_t crc)
 {
 	struct elf_file *file = fd >= 0 ? elf_file_open(fd, "", NULL) : NULL;
 
 	if (file && belongs_to(img, file, crc))
-		img->debug_file = file;
-	else
-		elf_file_close(file);
+		return file;
+	elf_file_close(file);
+	return NULL;
+}
+
+static bool try_fd(struct image *img, int fd, uint32_t crc)
+{
+	img->debug_file = debug_file_open(img, fd, crc);
 	return img->debug_file != NULL;
 }
 
@@ -87,44 +91,98 @@ static bool try_debuglink(struct image *img)
 	return found;
 }
 
-/* The client library brings in curl and TLS, which take longer to load than all of a short trace,
- * so it is loaded only for those who ask for it. */
-static bool try_debuginfod(struct image *img)
+/* Frees folder, which may be NULL. */
+static bool try_cache(struct image *img, char *folder)
+{
+	if (!folder)
+		return false;
+	char *path = mem_printf("%s/%s/debuginfo", folder, img->file->build_id);
+	bool found = try_fd(img, open(path, ELF_OPEN_FLAGS), 0);
+
+	free(path);
+	free(folder);
+	return found;
+}
+
+static char *under_variable(const char *name, const char *path)
+{
+	const char *value = getenv(name);
+
+	return value ? mem_printf("%s%s", value, path) : NULL;
+}
+
+/* A file that was downloaded before needs no wait. debuginfod-client-config(7) has the places. */
+static bool try_caches(struct image *img)
+{
+	return try_cache(img, under_variable("DEBUGINFOD_CACHE_PATH", "")) ||
+	       try_cache(img, under_variable("XDG_CACHE_HOME", "/debuginfod_client")) ||
+	       try_cache(img, under_variable("HOME", "/.cache/debuginfod_client"));
+}
+
+static void search(struct image *img)
 {
 	const char *urls = getenv("DEBUGINFOD_URLS");
 
-	if (!urls || !*urls || !*img->file->build_id)
-		return false;
-	void *library = dlopen("libdebuginfod.so.1", RTLD_LAZY);
-
-	if (!library)
-		return false;
-	void *(*begin)(void) = dlsym(library, "debuginfod_begin");
-	int (*find)(void *, const char *, int, char **) =
-	        dlsym(library, "debuginfod_find_debuginfo");
-	void (*end)(void *) = dlsym(library, "debuginfod_end");
-	void *client = begin && find && end ? begin() : NULL;
-
-	if (!client)
-		return false;
-	int fd = find(client, img->file->build_id, 0, NULL);
-
-	end(client);
-	return try_fd(img, fd, 0);
+	if (elf_file_section_of_type(img->file, SHT_SYMTAB) &&
+	    elf_file_section(img->file, ".debug_info"))
+		return;
+	if (!try_build_id(img) && !try_debuglink(img) && urls && *urls && *img->file->build_id &&
+	    !try_caches(img))
+		download_begin(img);
 }
 
-static void find_debug_file(struct image *img)
+void debug_file_seek(struct image *img, bool may_wait)
 {
-	bool has_symtab = elf_file_section_of_type(img->file, SHT_SYMTAB);
+	pthread_mutex_lock(&img->search_lock);
+	if (!img->has_searched)
+		search(img);
+	img->has_searched = true;
+	pthread_mutex_unlock(&img->search_lock);
+	if (may_wait)
+		download_await(img);
+}
 
-	if (has_symtab && elf_file_section(img->file, ".debug_info"))
-		return;
-	if (!try_build_id(img) && !try_debuglink(img))
-		try_debuginfod(img);
+static void settle_on_debug_file(struct image *img)
+{
+	debug_file_seek(img, false);
+	if (!img->debug_file)
+		img->debug_file = download_take(img);
 }
 
 const struct elf_file *image_debug_file(struct image *img)
 {
-	image_need(img, INDEX_DEBUG_FILE, find_debug_file);
+	image_need(img, INDEX_DEBUG_FILE, settle_on_debug_file);
 	return img->debug_file;
+}
+
+/* The ranges stay as they are, since probes have been fitted to them. They only gain names. */
+bool debug_file_add_late(struct image *img, struct elf_file *file)
+{
+	struct image *fuller =
+	        image_open_fd(fcntl(img->file->fd, F_DUPFD_CLOEXEC, 0), img->path, img->root, NULL);
+	size_t count;
+
+	if (!fuller) {
+		elf_file_close(file);
+		return false;
+	}
+	fuller->applied_bias = img->applied_bias;
+	fuller->debug_file = file;
+	fuller->has_searched = true;
+	image_ranges(img, &count);
+	vec_foreach (range, &img->ranges) {
+		const struct code_range *named = image_range_at(fuller, range->addr);
+
+		if (!range->symbol && named && named->addr == range->addr)
+			__atomic_store_n(&range->symbol, named->symbol, __ATOMIC_RELEASE);
+	}
+	img->fuller = fuller;
+	return true;
+}
+
+struct image *image_fullest(struct image *img)
+{
+	struct image *fuller = img->fuller;
+
+	return fuller ? fuller : img;
 }

@@ -46,7 +46,7 @@ static bool has_dwarf(const struct elf_file *file)
 
 bool debug_info_exists(struct image *img)
 {
-	return has_dwarf(img->file) || has_dwarf(image_debug_file(img));
+	return has_dwarf(img->file) || has_dwarf(image_debug_file(image_fullest(img)));
 }
 
 static int compare_units(const void *left, const void *right)
@@ -118,7 +118,7 @@ static void open_dwarf(struct debug_info *info)
 
 struct debug_info *debug_lock(struct image *img)
 {
-	struct debug_info *info = img->debug_info;
+	struct debug_info *info = image_fullest(img)->debug_info;
 
 	pthread_mutex_lock(&info->lock);
 	if (!info->is_opened)

@@ -1,18 +1,33 @@
 #include "symbols/debug_private.h"
 
 #include <errno.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
 
+static bool rests_on_debug_file(enum image_index index)
+{
+	return index == INDEX_DEBUG_FILE || index == INDEX_NAMES || index == INDEX_RANGES ||
+	       index == INDEX_VARIABLES;
+}
+
 void image_need(struct image *img, enum image_index index, void (*build)(struct image *img))
 {
+	static __thread unsigned building;
+
 	if (atomic_load_explicit(&img->built[index], memory_order_acquire))
 		return;
+	/* A download is waited for outside the lock, which other threads cannot wait that long for.
+	 */
+	if (!building && rests_on_debug_file(index) && !img->built[INDEX_DEBUG_FILE])
+		debug_file_seek(img, true);
 	pthread_mutex_lock(&img->lock);
 	if (!img->built[index]) {
+		building++;
 		build(img);
+		building--;
 		img->built[index] = true;
 	}
 	pthread_mutex_unlock(&img->lock);
@@ -74,6 +89,7 @@ struct image *image_open_fd(int fd, const char *path, const char *root, struct e
 	img->serial = ++opened;
 	img->references = 1;
 	img->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+	pthread_mutex_init(&img->search_lock, NULL);
 	img->path = mem_strdup(path);
 	img->root = mem_strdup(root);
 	img->debug_info = debug_create(img);
@@ -126,6 +142,8 @@ void image_close(struct image *img)
 	vec_free(&img->relocations);
 	vec_free(&img->frames);
 	vec_free(&img->landing_pads);
+	image_close(img->fuller);
+	elf_file_close(img->downloaded);
 	elf_file_close(img->debug_file);
 	elf_file_close(img->file);
 	pthread_mutex_destroy(&img->lock);
@@ -133,6 +151,42 @@ void image_close(struct image *img)
 	free(img->path);
 	free(img->root);
 	free(img);
+}
+
+struct image *image_use(struct image *img)
+{
+	if (img)
+		image_retain(img)->uses++;
+	return img;
+}
+
+void image_end_use(struct image *img)
+{
+	if (img)
+		img->uses--;
+	image_close(img);
+}
+
+bool image_is_in_use(const struct image *img)
+{
+	return img->uses;
+}
+
+void image_retire(struct image *img)
+{
+	img->is_retired = true;
+}
+
+bool image_is_retired(const struct image *img)
+{
+	return img->is_retired;
+}
+
+bool image_is_deleted(const struct image *img)
+{
+	struct stat status;
+
+	return !img->is_from_memory && !fstat(img->file->fd, &status) && !status.st_nlink;
 }
 
 const char *image_path(const struct image *img)

@@ -60,6 +60,21 @@ struct image *image_open_memory(image_reader *read, void *context, uint64_t base
 struct image *image_retain(struct image *img);
 void image_close(struct image *img); /* drops one reference; accepts NULL */
 
+/* A reference that also says that some process has the image loaded. Both accept NULL. */
+struct image *image_use(struct image *img);
+void image_end_use(struct image *img);
+bool image_is_in_use(const struct image *img);
+
+/* A retired image is in no process and will not be used again, so whoever keeps it only in case
+ * should close it. */
+void image_retire(struct image *img);
+bool image_is_retired(const struct image *img);
+bool image_is_deleted(const struct image *img); /* its file has no name any more */
+
+/* The image to look names and types up in. That is img itself, unless its debug file came too late
+ * for its indexes: then it is another of the same file, borrowed from img. */
+struct image *image_fullest(struct image *img);
+
 const char *image_path(const struct image *img);
 const char *image_name(const struct image *img);     /* the last part of the path */
 const char *image_build_id(const struct image *img); /* in hex; "" if there is none */

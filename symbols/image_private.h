@@ -70,6 +70,12 @@ struct image {
 	uint32_t serial;
 	char *path, *root;
 	struct elf_file *file, *debug_file;
+	pthread_mutex_t search_lock; /* held to look for the debug file */
+	bool has_searched;
+	struct elf_file *downloaded;    /* a debug file that has not been taken yet */
+	_Atomic(struct image *) fuller; /* see image_fullest */
+	atomic_uint uses;
+	atomic_bool is_retired;
 	uint64_t applied_bias; /* what the loader added to the words of an image read from memory */
 	bool is_go, is_from_memory;
 
@@ -120,6 +126,17 @@ const struct elf_file *image_debug_file(struct image *img); /* the separate one,
 const struct name *image_names(struct image *img, size_t *count);
 const struct frame_entry *image_frames(struct image *img, size_t *count);
 const struct frame_entry *image_frame_at(struct image *img, uint64_t addr); /* or NULL */
+
+/* debug_file.c. The first looks for the file, once, and may wait for its download; for that, the
+ * image must not be locked. The others take over the descriptor and the file. */
+void debug_file_seek(struct image *img, bool may_wait);
+struct elf_file *debug_file_open(const struct image *img, int fd, uint32_t crc); /* or NULL */
+bool debug_file_add_late(struct image *img, struct elf_file *file);
+
+/* download.c. The last gives the file if it has come; one that comes after that is late. */
+void download_begin(struct image *img);
+void download_await(struct image *img); /* for as long as this thread's patience lasts */
+struct elf_file *download_take(struct image *img);
 
 /* Adds the functions in Go's own table to img->names. */
 void go_table_add_names(struct image *img);

@@ -288,6 +288,7 @@ void pattern_match(const struct pattern *pattern, struct image *img, match_vec *
 		match_address(pattern, img, out);
 		return;
 	}
+	img = image_fullest(img);
 	if (!any_name_matches(pattern, img))
 		return;
 	size_t count;

@@ -95,7 +95,7 @@ static void add_object(struct layout *layout, pid_t tid, const struct maps *maps
 	if (object.image) {
 		place(&object);
 		if (!is_loaded(&object, maps)) {
-			image_close(object.image);
+			image_end_use(object.image);
 			return;
 		}
 	} else {
@@ -188,7 +188,7 @@ void layout_release(struct layout *layout)
 	if (!layout || --layout->references)
 		return;
 	vec_foreach (object, &layout->objects) {
-		image_close(object->image);
+		image_end_use(object->image);
 		free((char *)object->path);
 		free((char *)object->problem);
 	}

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
 #include "base/vec.h"
@@ -15,7 +16,11 @@
 #include "tracer/maps.h"
 
 enum {
-	CACHE_SIZE = 256,   /* images, each holding a file or two open */
+	/* Of the images that no process has loaded, each of which holds memory and a file or two,
+	 * this many are kept in case they are loaded again. */
+	IDLE_KEPT = 4,
+	IDLE_FAVOURITES_KEPT = 64,
+	DROPPED_REMEMBERED = 512,
 	HEADERS_SIZE = 176, /* the ELF header and two segments'; what follows may hold probes */
 };
 
@@ -29,10 +34,15 @@ struct cached {
 	struct identity identity;
 	struct timespec modified; /* zero for an image that was read from memory */
 	struct image *image;
+	bool was_idle;
+	bool is_favourite; /* it has been wanted again after being idle, as a compiler is by a build
+	                    */
 };
 
 static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER;
-static VEC(struct cached) cache; /* the most recently used comes last */
+static VEC(struct cached) cache;             /* the most recently used comes last */
+static uint64_t dropped[DROPPED_REMEMBERED]; /* their keys, in a ring */
+static size_t dropped_count;
 
 static bool read_at(void *fd, uint64_t addr, void *out, size_t size)
 {
@@ -102,20 +112,54 @@ static struct image *cache_find(const struct cached *wanted, bool any_age)
 		                 entry.modified.tv_nsec != wanted->modified.tv_nsec))
 			continue;
 		cache_remove(i);
+		entry.is_favourite |= entry.was_idle;
 		vec_push(&cache, entry);
-		return image_retain(entry.image);
+		return image_use(entry.image);
 	}
 	return NULL;
 }
 
+static uint64_t key_of(const struct cached *entry)
+{
+	return map_hash(&entry->modified, sizeof(entry->modified),
+	                map_hash(&entry->identity, sizeof(entry->identity), 0));
+}
+
+/* Takes over the reference to the image. */
 static void cache_add(struct cached entry)
 {
-	if (cache.count == CACHE_SIZE) {
-		image_close(cache.items[0].image);
-		cache_remove(0);
-	}
-	image_retain(entry.image);
+	uint64_t key = key_of(&entry);
+
+	for (size_t i = 0; i < ARRAY_SIZE(dropped); i++)
+		entry.is_favourite |= dropped[i] == key;
 	vec_push(&cache, entry);
+}
+
+void layout_images_trim(void)
+{
+	VEC(struct image *) retired = {0};
+	size_t idle = 0, idle_favourites = 0;
+
+	pthread_mutex_lock(&cache_lock);
+	for (size_t i = cache.count; i--;) {
+		struct cached *entry = &cache.items[i];
+
+		if (image_is_in_use(entry->image))
+			continue;
+		entry->was_idle = true;
+		if (!image_is_deleted(entry->image) &&
+		    (entry->is_favourite ? idle_favourites++ < IDLE_FAVOURITES_KEPT
+		                         : idle++ < IDLE_KEPT))
+			continue;
+		dropped[dropped_count++ % ARRAY_SIZE(dropped)] = key_of(entry);
+		image_retire(entry->image);
+		vec_push(&retired, entry->image);
+		cache_remove(i);
+	}
+	pthread_mutex_unlock(&cache_lock);
+	vec_foreach (image, &retired)
+		image_close(*image);
+	vec_free(&retired);
 }
 
 /* Takes over fd, which is -1 if the file could not be opened. */
@@ -151,7 +195,7 @@ struct image *layout_image_open(pid_t tid, const struct mapping *first, struct e
 	entry.image = cache_find(&entry, fd < 0);
 	if (!entry.image) {
 		entry.image = load(tid, first, fd, memory, err);
-		if (entry.image)
+		if (image_use(entry.image))
 			cache_add(entry);
 	} else if (fd >= 0) {
 		close(fd);

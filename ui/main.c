@@ -5,10 +5,12 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/near.h"
 #include "base/text.h"
+#include "symbols/download.h"
 #include "ui/commands.h"
 #include "ui/complete.h"
 #include "ui/dtrace.h"
@@ -121,12 +123,27 @@ static void reserve_standard_streams(void)
 		close(fd);
 }
 
+/* The command can be interrupted at any time, so it waits for a download to its end. */
+static bool explain_download(void *context, const struct download_wait *wait)
+{
+	static uint64_t explained_ns;
+
+	(void)context;
+	if (wait->began_ns != explained_ns && clock_now_ns() - wait->began_ns >= NS_PER_S) {
+		explained_ns = wait->began_ns;
+		say("waiting, because the debug file of %s is being fetched from DEBUGINFOD_URLS",
+		    wait->path);
+	}
+	return true;
+}
+
 int main(int argc, char **argv)
 {
 	struct buffer text = {0};
 
 	reserve_standard_streams();
 	text_use_locale();
+	download_set_patience((struct download_patience){explain_download, NULL});
 	if (argc < 2) {
 		add_overview(&text);
 		file_write_all(STDERR_FILENO, text.data, text.size);

@@ -89,19 +89,30 @@ static bool is_awaited_by_thread(const struct space *space)
 	return false;
 }
 
-static void offload(struct planning *planning, engine_task *run, void *context, enum step next)
+static void run_task(struct engine *engine, void *context)
+{
+	struct planning *planning = context;
+	const struct download_patience patience = {images_may_download, planning};
+	const struct download_patience *outer = download_set_own_patience(&patience);
+
+	planning->task(engine, planning);
+	download_set_own_patience(outer);
+}
+
+void planning_offload(struct planning *planning, engine_task *task, enum step next)
 {
 	planning->step = next;
-	planning->work.run = run;
-	planning->work.context = context;
+	planning->task = task;
+	planning->work.run = run_task;
+	planning->work.context = planning;
 	planning->work.is_urgent = next == STEP_PLANT || planning->space->is_fresh ||
 	                           is_awaited_by_thread(planning->space);
 	worker_submit(planning->space->engine, &planning->work);
 }
 
-void planning_offload(struct planning *planning, engine_task *run, enum step next)
+static void read_planned_layout(struct engine *engine, void *planning)
 {
-	offload(planning, run, planning, next);
+	read_layout(engine, &((struct planning *)planning)->reading);
 }
 
 static void begin(struct space *space)
@@ -114,6 +125,9 @@ static void begin(struct space *space)
 	planning->pid = space->processes.items[0]->pid;
 	planning->everything = space->errands & ERRAND_CHOOSE;
 	planning->is_fresh = space->is_fresh;
+	planning->is_before_trace =
+	        space->processes.items[0]->awaits_armed ||
+	        (!space->engine->waiting.has_armed && !is_awaited_by_thread(space));
 	planning->tails = space->new_tails;
 	planning->resolutions = space->new_resolutions;
 	planning->before = space->learnt;
@@ -208,7 +222,6 @@ static void free_planning(struct engine *engine, void *context)
 {
 	struct planning *planning = context;
 
-	(void)engine;
 	change_free(&planning->change);
 	layout_release(planning->reading.layout);
 	layout_release(planning->layout);
@@ -217,6 +230,8 @@ static void free_planning(struct engine *engine, void *context)
 	vec_free(&planning->resolutions);
 	vec_free(&planning->placements);
 	vec_free(&planning->slots);
+	if (planning->unloaded)
+		images_tidy(engine);
 	free(planning);
 }
 
@@ -251,7 +266,7 @@ static void take_step(struct planning *planning)
 	switch (planning->step) {
 	case STEP_READ_LAYOUT:
 		planning->reading.tid = space_any_thread(planning->space)->tid;
-		offload(planning, read_layout, &planning->reading, STEP_TAKE_LAYOUT);
+		planning_offload(planning, read_planned_layout, STEP_TAKE_LAYOUT);
 		break;
 	case STEP_TAKE_LAYOUT:
 		planning->step = take_layout(planning->space, &planning->reading)

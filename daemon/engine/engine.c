@@ -14,7 +14,7 @@
 #include "base/clock.h"
 #include "breakpoints/calibrate.h"
 #include "breakpoints/code.h"
-#include "daemon/engine/private.h"
+#include "daemon/engine/planning.h"
 #include "tracer/layout.h"
 
 enum {
@@ -141,9 +141,11 @@ static void warn_if_cut(struct engine *engine)
 
 static void *run_ptrace(void *context)
 {
+	static const struct download_patience no_patience;
 	struct engine *engine = context;
 
 	own_arena(engine);
+	download_set_own_patience(&no_patience);
 	while (!engine->quitting) {
 		bool busy = arm_run_errand(engine);
 
@@ -280,8 +282,10 @@ struct engine *engine_create(const struct engine_options *options, struct error 
 	if (shared_arena_create(&engine->shared, err)) {
 		calibrate(&engine->config);
 		code = code ? code : start_threads(engine);
-		if (!code)
+		if (!code) {
+			download_on_late(images_on_late_debug_file, engine);
 			return engine;
+		}
 		error_set_errno(err, code, "cannot start the tracer");
 		stop_threads(engine);
 	}
@@ -295,6 +299,7 @@ void engine_destroy(struct engine *engine)
 	if (!engine)
 		return;
 	waiting_until_all_are_gone(engine);
+	download_on_late(NULL, NULL);
 	stop_threads(engine);
 	while (engine->tracees.count) /* the kernel has let these go */
 		tracee_destroy(map_next(&engine->tracees, NULL)->value, false);

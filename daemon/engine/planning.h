@@ -4,6 +4,7 @@
 #pragma once
 #include "breakpoints/change.h"
 #include "daemon/engine/private.h"
+#include "symbols/download.h"
 
 struct layout_object;
 
@@ -41,6 +42,7 @@ struct planning {
 	struct space *space; /* a reference */
 	enum step step;      /* the next, once the work is done */
 	struct work work;
+	engine_task *task; /* what the work is */
 	unsigned errands, number;
 	atomic_bool is_cancelled; /* nobody needs the worker's results any more */
 	struct learnt before;     /* for a child that is forked while the worker has the space's */
@@ -52,7 +54,8 @@ struct planning {
 
 	pid_t pid;
 	struct layout *layout;
-	bool everything; /* ask the analyses about the old objects too */
+	bool everything;      /* ask the analyses about the old objects too */
+	bool is_before_trace; /* no running program is kept waiting by it */
 	bool is_fresh, is_threaded, had_probes;
 	bool unloaded;              /* an object has gone */
 	tail_vec tails;             /* the new ones */
@@ -73,13 +76,18 @@ struct choice {
 };
 
 /* arm.c. Has the worker run a task, whose context is the planning, before the next step. */
-void planning_offload(struct planning *planning, engine_task *run, enum step next);
+void planning_offload(struct planning *planning, engine_task *task, enum step next);
 
 /* planting.c. The first two are steps, which leave planning->step as it is to be tried again. */
 void planting_allocate(struct planning *planning);
 void planting_plant(struct planning *planning);
 enum holding planting_hold(struct space *space, enum hold_purpose purpose);
 void planting_prepare_threads(struct space *space); /* those that are held get their slots */
+
+/* images.c. The first two are the worker's, and the second's context is a planning. */
+void images_tidy(struct engine *engine);
+bool images_may_download(void *context, const struct download_wait *wait);
+void images_on_late_debug_file(void *engine, struct image *img);
 
 /* choice.c: jobs for the worker, whose context is a planning. */
 void choice_plan(struct engine *engine, void *context);

@@ -1,12 +1,13 @@
 /* The engine's records of address spaces, processes and threads. */
 #include <string.h>
 
-#include "daemon/engine/private.h"
+#include "daemon/engine/planning.h"
 #include "tracer/layout.h"
 #include "tracer/status.h"
 
 enum {
 	PAST_PROCESSES_KEPT = 64,
+	PAST_PROGRAMS_KEPT = 4, /* among them, since each keeps its files open and in memory */
 	PAST_CALLS_KEPT = 100000,
 };
 
@@ -31,7 +32,6 @@ static void free_space(struct engine *engine, void *context)
 {
 	struct space *space = context;
 
-	(void)engine;
 	probes_deinit(&space->probes);
 	journal_free(&space->last_journal);
 	layout_release(space->layout);
@@ -44,6 +44,7 @@ static void free_space(struct engine *engine, void *context)
 		free(entry->value);
 	map_free(&space->bare_frames);
 	free(space);
+	images_tidy(engine);
 }
 
 void space_release(struct space *space)
@@ -115,6 +116,40 @@ struct process *process_create(struct engine *engine, pid_t pid, struct space *s
 	return process;
 }
 
+static const struct image *program_of(const struct layout *layout)
+{
+	size_t count;
+	const struct layout_object *objects = layout_objects(layout, &count);
+
+	return count ? objects[0].image : NULL;
+}
+
+static bool has_program(const struct engine_process *processes, size_t count,
+                        const struct layout *layout)
+{
+	for (size_t i = 0; i < count; i++)
+		if (program_of(processes[i].layout) == program_of(layout))
+			return true;
+	return false;
+}
+
+static void remember_layout(struct process *process)
+{
+	struct engine *engine = process->engine;
+	const engine_process_vec *past = &engine->past_processes;
+	struct layout *layout = process->space->layout;
+	size_t programs = 0;
+
+	if (!layout || past->count == PAST_PROCESSES_KEPT)
+		return;
+	for (size_t i = 0; i < past->count; i++)
+		programs += !has_program(past->items, i, past->items[i].layout);
+	if (programs < PAST_PROGRAMS_KEPT || has_program(past->items, past->count, layout) ||
+	    engine->detaching || engine->processes.count == 1)
+		vec_push(&engine->past_processes,
+		         (struct engine_process){process->pid, false, layout_retain(layout)});
+}
+
 void process_mute(struct process *process)
 {
 	struct engine *engine = process->engine;
@@ -122,10 +157,7 @@ void process_mute(struct process *process)
 	if (process->muted)
 		return;
 	process->muted = true;
-	if (engine->past_processes.count < PAST_PROCESSES_KEPT && process->space->layout)
-		vec_push(&engine->past_processes,
-		         (struct engine_process){process->pid, false,
-		                                 layout_retain(process->space->layout)});
+	remember_layout(process);
 	vec_foreach (call, &process->last_calls)
 		if (engine->past_calls.count < PAST_CALLS_KEPT)
 			vec_push(&engine->past_calls, *call);

@@ -1,8 +1,15 @@
 /* Ending a wait that keeps the event loop from hearing that the trace is to end. */
+#include "daemon/host/patience.h"
+
 #include <poll.h>
 
 #include "base/clock.h"
+#include "base/mem.h"
 #include "daemon/host/private.h"
+#include "symbols/download.h"
+
+#define QUIET_DOWNLOAD_NS (500 * NS_PER_MS) /* the user is told of one that takes longer */
+#define TRACING_DOWNLOAD_NS (2 * NS_PER_S)
 
 static bool has_signal(const struct host *host)
 {
@@ -28,4 +35,40 @@ bool host_may_wait(void *context, const char *stall, uint64_t stalled_ns)
 	if (stall && duration_ns && clock_now_ns() - stalled_ns >= duration_ns)
 		return false;
 	return !has_signal(host) && !has_lost_command(host);
+}
+
+/* Before the trace, a download is waited for as long as it gets on. During it, a wait holds up
+ * figures and requests. */
+static bool may_download(void *context, const struct download_wait *wait)
+{
+	struct host *host = context;
+	uint64_t waited_ns = clock_now_ns() - wait->began_ns;
+
+	if (host->phase != HOST_LOADING)
+		return waited_ns < TRACING_DOWNLOAD_NS;
+	if (waited_ns < QUIET_DOWNLOAD_NS)
+		return true;
+	char *stall = mem_printf("the debug file of %s is being fetched from DEBUGINFOD_URLS",
+	                         wait->path);
+	bool may_wait = host_may_wait(host, stall, wait->progress_ns);
+
+	free(stall);
+	return may_wait;
+}
+
+void host_limit_downloads(struct host *host)
+{
+	download_set_patience((struct download_patience){may_download, host});
+}
+
+void host_warn_of_downloads(struct host *host)
+{
+	char *path = download_still_missing();
+
+	if (path)
+		host_warn(host,
+		          "the debug file of %s did not come from DEBUGINFOD_URLS in time, so the "
+		          "functions that only it names are missing",
+		          path);
+	free(path);
 }
