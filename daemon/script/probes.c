@@ -70,6 +70,14 @@ static uint64_t hash_names(const struct probe *probe)
 	return hash;
 }
 
+static bool overrides_anything(const struct script *script)
+{
+	vec_foreach (clause, &script->clauses)
+		if (clause->overrides)
+			return true;
+	return false;
+}
+
 static struct probe *add_probe(struct probes *probes, const struct probe *model, uint64_t names)
 {
 	const struct probe *twin = map_get(&probes->by_names, names);
@@ -81,6 +89,10 @@ static struct probe *add_probe(struct probes *probes, const struct probe *model,
 	if (code->operands)
 		code->operands =
 		        mem_dup(code->operands, code->operand_count * sizeof(*code->operands));
+	/* Once the script is compiled, only override() needs it, and it would outlast its process.
+	 */
+	if (probes->region && !overrides_anything(probes->script))
+		code->image = NULL;
 	if (code->image)
 		image_retain(code->image);
 	if (probe->id)
@@ -356,7 +368,8 @@ static uint64_t object_key(const struct probes *probes, const struct probe_objec
 {
 	const char *build_id = image_build_id(object->image), *name = basename(object->path);
 	const uint64_t facts[] = {(uint64_t)naming_pid(probes->targets, object->pid),
-	                          object->is_program, *build_id ? 0 : image_serial(object->image)};
+	                          object->is_program, *build_id ? 0 : image_serial(object->image),
+	                          image_fullest(object->image) != object->image};
 
 	return map_hash(build_id, strlen(build_id),
 	                map_hash(name, strlen(name), map_hash(facts, sizeof(facts), 0)));

@@ -7,6 +7,7 @@
 #include "base/mem.h"
 #include "daemon/engine.h"
 #include "daemon/stacks.h"
+#include "daemon/timing/salvage.h"
 #include "daemon/timing/timing.h"
 #include "tracer/layout.h"
 
@@ -186,10 +187,12 @@ static void learn_ids(struct in_flight *flight)
 {
 	uint64_t addr;
 
-	for (struct image *img;
-	     (img = timing_row_image(flight->timing, flight->id_count + 1, &addr));) {
-		map_put(&flight->ids, stack_function_key(img, addr),
-		        (void *)(uintptr_t)++flight->id_count);
+	while (timing_has_rows_beyond(flight->timing, flight->id_count)) {
+		struct image *img = timing_row_image(flight->timing, ++flight->id_count, &addr);
+
+		if (img)
+			map_put(&flight->ids, stack_function_key(img, addr),
+			        (void *)(uintptr_t)flight->id_count);
 		image_close(img);
 	}
 }

@@ -24,12 +24,19 @@ struct timing_request {
 	bool matched, withdrawn;
 };
 
+enum {
+	LOOKUPS_MOST = 100 /* rows whose debug information is read for one report */
+};
+
 struct timing_file {
-	char *path;
-	struct image *image;
+	char *path, *build_id;
+	uint32_t serial;     /* of its image */
+	struct image *image; /* NULL once that is retired; changed under both locks */
+	struct timing_file *next_of_path;
 	size_t requests_applied;
-	struct map rows;   /* by address */
-	struct map ifuncs; /* by the resolver's address */
+	bool has_late_names; /* the requests have been applied to those of a late debug file */
+	struct map rows;     /* by address */
+	struct map ifuncs;   /* by the resolver's address */
 };
 
 struct timing_figures {
@@ -46,6 +53,10 @@ struct timing_row {
 	char *name, *symbol;
 	char *alias; /* another name that was asked for, and leads to the same code */
 	bool named_exactly;
+
+	/* The event loop's: see timing_look_up_source. */
+	bool has_source;
+	char *location, *inlined_in;
 
 	/* An ifunc's row is never probed. It stands in the reports until the implementation, which
 	 * gets a row of its own, is known. */
@@ -93,7 +104,8 @@ struct timing {
 
 	/* Held while names are matched, which is slow. Guards `files`; taken before `lock`. */
 	pthread_mutex_t matching;
-	VEC(struct timing_file *) files;
+	struct map files;                     /* the hash of a path -> the list of its files */
+	VEC(struct timing_file *) open_files; /* those that have an image */
 
 	/* Guards these, the rows, and the files' maps. */
 	pthread_mutex_t lock;
@@ -102,7 +114,7 @@ struct timing {
 	uint64_t version, functions_refused;
 
 	/* The rest is the event loop's alone. */
-	size_t requests_checked;
+	size_t requests_checked, early_lookups;
 	uint64_t start_ns, stop_ns, read_ns, next_tick_ns;
 	struct map threads; /* by block */
 	VEC(struct timing_thread *) ended_threads;
@@ -130,6 +142,12 @@ void timing_store_pointers(struct timing *timing, struct timing_row *row, uint64
 void timing_choose(void *context, struct choice *choice);
 void timing_read_threads(struct timing *timing);
 void timing_report_overhead(struct timing *timing, bool recent, struct report *report);
+
+/* files.c. The first needs `matching`. The next two are the event loop's, and need no lock. */
+struct timing_file *timing_find_file(struct timing *timing, const char *path, struct image *img);
+void timing_look_up_source(struct timing *timing, struct timing_row *row);
+void timing_close_retired_files(struct timing *timing);
+void timing_free_files(struct timing *timing);
 
 void timing_free_requests(struct timing *timing);
 void timing_free_threads(struct timing *timing);

@@ -1,4 +1,6 @@
 /* From the timing analysis's rows to a report. */
+#include <string.h>
+
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
@@ -6,14 +8,12 @@
 #include "daemon/loaded.h"
 #include "daemon/timing/private.h"
 #include "daemon/timing/salvage.h"
-#include "symbols/debug_info.h"
 #include "symbols/image.h"
 #include "symbols/pattern.h"
 
 enum {
 	IN_FLIGHT_KEPT = 1000, /* the oldest, of each function */
 	CUT_SHORT_KEPT = 16,
-	LOOKUPS_MOST = 100, /* rows whose debug information is read for one report */
 };
 
 static uint64_t clamp(uint64_t value, uint64_t least, uint64_t most)
@@ -114,7 +114,7 @@ static struct report_function describe_row(const struct timing *timing,
 	struct report_function function = {
 	        .name = mem_strdup(row->name),
 	        .symbol = row->symbol ? mem_strdup(row->symbol) : NULL,
-	        .object = mem_strdup(image_name(row->file->image)),
+	        .object = mem_strdup(basename(row->file->path)),
 	        .address = row->addr,
 	        .id = row->id,
 	        .from_glob = !timing_row_is_exact(row),
@@ -265,21 +265,16 @@ static void add_threads(const struct collection *collection)
 
 static void look_up(struct timing *timing, struct report_function *function)
 {
-	uint64_t addr;
-	struct image *img = timing_row_image(timing, (uint32_t)function->id, &addr);
-	const struct inlined_function *inlined = debug_inlined_at(img, addr);
-	struct source_line line;
+	pthread_mutex_lock(&timing->lock);
+	struct timing_row *row = timing_row(timing, function->id);
 
-	if (debug_line_at(img, addr, &line))
-		function->location = mem_printf("%s:%u", line.file, line.line);
-	if (inlined) {
-		char *callers = debug_inlined_callers(inlined);
-
-		add_note(function,
-		         mem_printf("also inlined, in %s: those calls are not counted", callers));
-		free(callers);
-	}
-	image_close(img);
+	pthread_mutex_unlock(&timing->lock);
+	timing_look_up_source(timing, row);
+	if (row->location)
+		function->location = mem_strdup(row->location);
+	if (row->inlined_in)
+		add_note(function, mem_printf("also inlined, in %s: those calls are not counted",
+		                              row->inlined_in));
 }
 
 /* Debug information is slow to read, so only for functions that were asked for by name. */

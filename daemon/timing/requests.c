@@ -125,27 +125,6 @@ static bool is_wanted(struct timing *timing, const char *path)
 	return false;
 }
 
-/* With no build id, only the same image proves that a path still holds the same code. */
-static struct timing_file *find_file(struct timing *timing, const char *path, struct image *img)
-{
-	const char *build_id = image_build_id(img);
-
-	vec_foreach (known, &timing->files) {
-		struct timing_file *file = *known;
-
-		if (strcmp(file->path, path) == 0 &&
-		    (file->image == img ||
-		     (*build_id && strcmp(image_build_id(file->image), build_id) == 0)))
-			return file;
-	}
-	struct timing_file *file = mem_zalloc(sizeof(*file));
-
-	file->path = mem_strdup(path);
-	file->image = image_retain(img);
-	vec_push(&timing->files, file);
-	return file;
-}
-
 static struct match match_place(struct image *img, const struct timing_place *place)
 {
 	const struct code_range *range = image_range_at(img, place->addr);
@@ -182,7 +161,7 @@ static struct timing_file *match_file(struct timing *timing, const char *path, s
 	struct timing_request *request;
 
 	pthread_mutex_lock(&timing->matching);
-	struct timing_file *file = find_file(timing, path, img);
+	struct timing_file *file = timing_find_file(timing, path, img);
 
 	for (; (request = request_at(timing, file->requests_applied)); file->requests_applied++)
 		apply_request(timing, file, request);
@@ -324,21 +303,22 @@ uint32_t timing_add_suggestion(struct timing *timing, const char *text)
 }
 
 /* A slot that is bound to no name belongs to an ifunc of the file itself. */
-static void add_unnamed_slot(struct timing_request *request, uint64_t slot)
+static void add_unnamed_slot(struct timing_request *request, struct image *img, uint64_t slot)
 {
 	size_t count;
-	const struct relocation *relocations = image_relocations(request->file->image, &count);
+	const struct relocation *relocations = image_relocations(img, &count);
 
 	for (size_t i = 0; i < count; i++) {
 		uint64_t addr = (uint64_t)relocations[i].addend;
 
-		if (relocations[i].addr == slot && image_range_at(request->file->image, addr))
+		if (relocations[i].addr == slot && image_range_at(img, addr))
 			vec_push(&request->places,
 			         (struct timing_place){.addr = addr, .is_ifunc = true});
 	}
 }
 
-static void add_callee(struct timing_request *request, const struct callee *callee)
+static void add_callee(struct timing_request *request, struct image *img,
+                       const struct callee *callee)
 {
 	if (callee->addr) {
 		vec_push(&request->places, (struct timing_place){.addr = callee->addr});
@@ -348,7 +328,7 @@ static void add_callee(struct timing_request *request, const struct callee *call
 		if (pattern)
 			vec_push(&request->patterns, pattern);
 	} else {
-		add_unnamed_slot(request, callee->slot);
+		add_unnamed_slot(request, img, callee->slot);
 	}
 }
 
@@ -362,17 +342,22 @@ uint32_t timing_add_callees(struct timing *timing, uint32_t id, struct error *er
 	pthread_mutex_unlock(&timing->lock);
 	if (!row || row->is_ifunc)
 		return error_set(err, "this trace probes no function number %u", id);
+	uint64_t addr;
+	struct image *img = timing_row_image(timing, id, &addr);
 
+	if (!img)
+		return error_set(err, "no traced process has this function any more");
 	struct timing_request *request = mem_zalloc(sizeof(*request));
-	struct survey *survey = survey_open(row->file->image);
+	struct survey *survey = survey_open(img);
 
 	request->file = row->file;
 	survey_callees(survey, row->addr, &callees);
 	vec_foreach (callee, &callees)
 		if (callee->addr != row->addr)
-			add_callee(request, callee);
+			add_callee(request, img, callee);
 	vec_free(&callees);
 	survey_close(survey);
+	image_close(img);
 	if (request->patterns.count || request->places.count)
 		return submit(timing, request);
 	free(request);
@@ -444,12 +429,5 @@ void timing_free_requests(struct timing *timing)
 		free(*request);
 	}
 	vec_free(&timing->requests);
-	vec_foreach (file, &timing->files) {
-		free((*file)->path);
-		image_close((*file)->image);
-		map_free(&(*file)->rows);
-		map_free(&(*file)->ifuncs);
-		free(*file);
-	}
-	vec_free(&timing->files);
+	timing_free_files(timing);
 }
