@@ -325,6 +325,12 @@ static const struct action *find_action(const char *name)
 	return NULL;
 }
 
+void add_action_words(struct compiler *c)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(actions); i++)
+		words_add(c, WORDS_BUILTIN, actions[i].name);
+}
+
 bool is_action(struct compiler *c, const char *name)
 {
 	return find_action(name) &&

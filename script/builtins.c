@@ -275,8 +275,20 @@ static const struct variable *find_variable(const char *name)
 	return NULL;
 }
 
+void add_builtin_words(struct compiler *c)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
+		words_add(c, WORDS_BUILTIN, variables[i].name);
+	for (size_t i = 0; i < ARRAY_SIZE(functions); i++)
+		words_add(c, WORDS_BUILTIN, functions[i].name);
+	words_add(c, WORDS_BUILTIN, AGGREGATING_FUNCTIONS);
+	add_action_words(c);
+}
+
 bool is_builtin(struct compiler *c, const char *name)
 {
+	if (!words_have(c, WORDS_BUILTIN, name))
+		return false;
 	return find_variable(name) || find_function(c, name) || is_action(c, name) ||
 	       is_one_of(name, AGGREGATING_FUNCTIONS);
 }

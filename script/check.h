@@ -154,6 +154,7 @@ struct expr *materialize(struct compiler *c, struct expr *value); /* a translate
 struct expr *typed_argument(struct compiler *c, struct expr *index);
 
 /* builtins.c */
+void add_builtin_words(struct compiler *c);
 bool is_builtin(struct compiler *c, const char *name);
 void builtins_offer(struct near_search *near, bool wants_functions);
 struct expr *builtin_variable(struct compiler *c, const char *name);                   /* or NULL */
@@ -177,6 +178,7 @@ enum effect {
 void note_effect(struct compiler *c, enum effect effect, const char *name);
 struct expr *default_action(struct compiler *c);
 struct expr *trace_value(struct compiler *c, struct expr *value);
+void add_action_words(struct compiler *c);
 bool is_action(struct compiler *c, const char *name);
 struct expr *check_action(struct compiler *c, struct call *call);
 void check_printa(struct compiler *c, const struct printa_use *use);

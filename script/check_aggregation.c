@@ -31,7 +31,8 @@ struct expr *name_aggregation(struct compiler *c, const char *text)
 			fail(c, "D_UNKNOWN", "the limit is %d aggregations", AGGREGATION_LIMIT);
 		name = name_define(c, NAMES_AGGREGATION, NAME_AGGREGATION, text, NULL);
 		name->index = (uint32_t)c->aggregations.count;
-		name->first_use = c->position;
+		name->first_use = memcpy(pool_allocate(c, sizeof(c->position)), &c->position,
+		                         sizeof(c->position));
 		vec_push(&c->aggregations, (struct vm_aggregation){0});
 		vec_push(&c->aggregation_names, name);
 	}
@@ -204,7 +205,7 @@ static _Noreturn void fail_unassigned(struct compiler *c, const struct name *nam
 	vec_foreach (other, &c->aggregation_names)
 		if ((*other)->placed)
 			near_offer(&near, (*other)->text);
-	c->position = name->first_use;
+	c->position = *name->first_use;
 	fail(c, "D_AGG_UNDEF", "%s is never assigned a function%s", name->text,
 	     suggestion(c, &near));
 }

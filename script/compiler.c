@@ -111,7 +111,7 @@ void spend(struct compiler *c, size_t steps)
 	if (c->steps > STEP_LIMIT)
 		fail(c, "D_UNKNOWN",
 		     "the script is too large: with its inlines expanded, it is over the limit of "
-		     "10 million steps");
+		     "5 million steps");
 }
 
 void descend(struct compiler *c)
@@ -141,6 +141,20 @@ bool is_one_of(const char *word, const char *list)
 			continue;
 	}
 	return false;
+}
+
+void words_add(struct compiler *c, enum word_set set, const char *list)
+{
+	for (size_t length; (length = strcspn(list, " ")); list += length + (list[length] == ' '))
+		map_put(&c->words[set], map_hash(list, length, 0), (void *)list);
+}
+
+bool words_have(const struct compiler *c, enum word_set set, const char *word)
+{
+	size_t length = strlen(word);
+	const char *found = map_get(&c->words[set], map_hash(word, length, 0));
+
+	return found && strncmp(found, word, length) == 0;
 }
 
 struct name *name_find(const struct compiler *c, enum name_space space, const char *text)

@@ -13,7 +13,7 @@
 
 #define NESTING_LIMIT 1000
 #define POOL_LIMIT (64 << 20) /* of each pool */
-#define STEP_LIMIT 10000000
+#define STEP_LIMIT 5000000
 #define OBJECT_LIMIT (16 << 20) /* of a type, and of each kind of variable in all */
 
 enum token_kind {
@@ -28,7 +28,7 @@ enum token_kind {
 struct token {
 	enum token_kind kind;
 	const char *text; /* a string's is its value */
-	uint64_t value;
+	uint64_t value;   /* a symbol's is how tightly it binds as a binary operator, or 0 */
 	struct dtype *type;
 	struct script_position position;
 };
@@ -48,8 +48,16 @@ enum name_space {
 	NAMES_THIS,
 	NAMES_TYPEDEF,
 	NAMES_TAG, /* "struct node" */
-	NAMES_AGGREGATION,
-	NAMES_ASSIGNED /* anywhere in the script, so they are variables and not the target's */
+	NAMES_AGGREGATION
+};
+
+/* The sets that every name of a script is looked up in. */
+enum word_set {
+	WORDS_KEYWORD,
+	WORDS_TYPE,     /* that a type or a declaration starts with */
+	WORDS_BUILTIN,  /* in some version of D */
+	WORDS_ASSIGNED, /* anywhere in the script, so they are variables and not the target's */
+	WORD_SETS
 };
 
 enum name_kind {
@@ -72,7 +80,7 @@ struct name {
 	uint32_t index;     /* an offset in its region, or an array's or aggregation's number */
 	int64_t value;
 	struct ast *body;
-	struct script_position first_use;
+	const struct script_position *first_use; /* of an aggregation */
 };
 
 struct translation {
@@ -147,7 +155,7 @@ struct compiler {
 	bool in_prelude;
 	const char *pending_attributes; /* the name in a pragma that nothing has declared yet */
 
-	struct map names, imports;
+	struct map names, imports, words[WORD_SETS];
 	struct map members;      /* of the script's own structs, by record and name */
 	struct map descriptions; /* the first of each that differs */
 	struct name *latest_name;
@@ -216,6 +224,9 @@ static inline bool same(const char *a, const char *b)
 
 /* Whether word is in a list that spaces separate. */
 bool is_one_of(const char *word, const char *list);
+
+void words_add(struct compiler *c, enum word_set set, const char *list); /* as for is_one_of */
+bool words_have(const struct compiler *c, enum word_set set, const char *word);
 
 struct name *name_find(const struct compiler *c, enum name_space space, const char *text);
 struct name *name_define(struct compiler *c, enum name_space space, enum name_kind kind,

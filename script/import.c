@@ -114,8 +114,8 @@ static const struct type *find_type(const struct compiler *c, const char *name)
 
 static bool has_meaning(struct compiler *c, const char *name)
 {
-	return name_find(c, NAMES_GLOBAL, name) || name_find(c, NAMES_ASSIGNED, name) ||
-	       is_builtin(c, name) || starts_type(c, name) || is_keyword(name);
+	return name_find(c, NAMES_GLOBAL, name) || words_have(c, WORDS_ASSIGNED, name) ||
+	       is_builtin(c, name) || starts_type(c, name) || words_have(c, WORDS_KEYWORD, name);
 }
 
 void import_typedef(struct compiler *c, const char *name)

@@ -6,17 +6,17 @@
 
 #include "script/types.h"
 
-#define KEYWORDS                                                                                   \
-	"auto break case char const continue default do double else enum extern float for goto "   \
-	"if inline int long offsetof register restrict return self short signed sizeof static "    \
-	"string stringof struct switch this translator typedef union unsigned userland void "      \
-	"volatile while xlate"
-
-static const char *const punctuation[] = {
-        "<<=", ">>=", "...", "->", "++", "--", "<<", ">>", "<=", ">=", "==", "!=",
-        "&&",  "||",  "^^",  "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "(",
-        ")",   "[",   "]",   "{",  "}",  ".",  ",",  ";",  ":",  "?",  "+",  "-",
-        "*",   "/",   "%",   "&",  "|",  "^",  "~",  "!",  "<",  ">",  "="};
+/* Of those that start alike, the longest is first. The number is a binary operator's precedence. */
+static const struct {
+	const char *text;
+	unsigned precedence;
+} punctuation[] = {{";", 0},   {",", 0},  {"(", 0},   {")", 0},  {"[", 0},  {"]", 0},  {"{", 0},
+                   {"}", 0},   {"==", 7}, {"=", 0},   {"->", 0}, {"--", 0}, {"-=", 0}, {"-", 10},
+                   {"++", 0},  {"+=", 0}, {"+", 10},  {"*=", 0}, {"*", 11}, {"/=", 0}, {"/", 11},
+                   {"%=", 0},  {"%", 11}, {"<<=", 0}, {"<<", 9}, {"<=", 8}, {"<", 8},  {">>=", 0},
+                   {">>", 9},  {">=", 8}, {">", 8},   {"!=", 7}, {"!", 0},  {"&&", 3}, {"&=", 0},
+                   {"&", 6},   {"||", 1}, {"|=", 0},  {"|", 4},  {"^^", 2}, {"^=", 0}, {"^", 5},
+                   {"...", 0}, {".", 0},  {":", 0},   {"?", 0},  {"~", 0}};
 
 void lexer_start(struct compiler *c, const char *file, const char *text, size_t size)
 {
@@ -274,14 +274,9 @@ const char *macro_value(struct compiler *c, const char **text)
 	return NULL;
 }
 
-bool is_keyword(const char *word)
+static void set_word(struct compiler *c, struct token *token, const char *word)
 {
-	return is_one_of(word, KEYWORDS);
-}
-
-static void set_word(struct token *token, const char *word)
-{
-	token->kind = is_keyword(word) ? TOKEN_SYMBOL : TOKEN_NAME;
+	token->kind = words_have(c, WORDS_KEYWORD, word) ? TOKEN_SYMBOL : TOKEN_NAME;
 	token->text = word;
 }
 
@@ -308,7 +303,7 @@ static void read_macro(struct compiler *c, struct token *token)
 			        c, token->type->is_signed ? token->type->size : 8, true);
 		}
 	} else if (!quoted && *value && identifier_length(value) == strlen(value)) {
-		set_word(token, value);
+		set_word(c, token, value);
 	} else {
 		token->kind = TOKEN_STRING;
 		token->text = value;
@@ -345,14 +340,13 @@ static _Noreturn void fail_on_character(struct compiler *c, const char *at)
 static const char *read_punctuation(struct compiler *c, const char *at, struct token *token)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(punctuation); i++) {
-		if (*at != *punctuation[i])
-			continue;
-		size_t length = strlen(punctuation[i]);
+		const char *text = punctuation[i].text;
 
-		if (strncmp(at, punctuation[i], length) == 0) {
+		if (*at == *text && strncmp(at, text, strlen(text)) == 0) {
 			token->kind = TOKEN_SYMBOL;
-			token->text = punctuation[i];
-			return at + length;
+			token->text = text;
+			token->value = punctuation[i].precedence;
+			return at + strlen(text);
 		}
 	}
 	fail_on_character(c, at);
@@ -365,7 +359,7 @@ static void read_token(struct compiler *c, struct token *token)
 
 	*token = (struct token){.kind = TOKEN_END, .text = "", .position = c->lexer.next};
 	if (length) {
-		set_word(token, pool_text(c, at, length));
+		set_word(c, token, pool_text(c, at, length));
 		*next += length;
 	} else if (isdigit((unsigned char)*at)) {
 		*next = read_integer(c, at, token);
@@ -410,7 +404,8 @@ struct token take(struct compiler *c)
 
 bool at_symbol(struct compiler *c, const char *symbol)
 {
-	return peek(c)->kind == TOKEN_SYMBOL && same(c->lexer.token.text, symbol);
+	return peek(c)->kind == TOKEN_SYMBOL && *c->lexer.token.text == *symbol &&
+	       same(c->lexer.token.text, symbol);
 }
 
 bool take_if(struct compiler *c, const char *symbol)

@@ -5,6 +5,12 @@
 
 #define WHITE_SPACE " \t\n\f\v"
 
+#define KEYWORDS                                                                                   \
+	"auto break case char const continue default do double else enum extern float for goto "   \
+	"if inline int long offsetof register restrict return self short signed sizeof static "    \
+	"string stringof struct switch this translator typedef union unsigned userland void "      \
+	"volatile while xlate"
+
 /* The text ends with a NUL, and outlives the compiler. */
 void lexer_start(struct compiler *c, const char *file, const char *text, size_t size);
 
@@ -28,7 +34,6 @@ _Noreturn void fail_expecting(struct compiler *c, const char *wanted);
 bool at_predicate_end(struct compiler *c);
 
 size_t identifier_length(const char *text);
-bool is_keyword(const char *word);
 
 /* The text of the macro named at *text, just past its "$" or "$$", which it steps over. NULL if
  * it has no value and the defaultargs option is set. */

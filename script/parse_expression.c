@@ -51,9 +51,8 @@ static void note_assigned(struct compiler *c, const struct ast *target)
 {
 	const struct ast *name = target->kind == AST_INDEX ? target->left : target;
 
-	if (name->kind == AST_NAME && name->space == NAMES_GLOBAL &&
-	    !name_find(c, NAMES_ASSIGNED, name->text))
-		name_define(c, NAMES_ASSIGNED, NAME_VARIABLE, name->text, NULL);
+	if (name->kind == AST_NAME && name->space == NAMES_GLOBAL && !c->lexer.is_replay)
+		words_add(c, WORDS_ASSIGNED, name->text);
 }
 
 /* A member may have the name of a keyword: the target's structs were not written for D. */
@@ -249,15 +248,9 @@ static struct ast *parse_unary(struct compiler *c)
 /* How tightly the next token binds as a binary operator; 0 if it is not one. */
 static unsigned precedence(struct compiler *c)
 {
-	static const char *const levels[] = {"||",    "^^",        "&&",    "|",   "^",    "&",
-	                                     "== !=", "< <= > >=", "<< >>", "+ -", "* / %"};
-
 	if (peek(c)->kind != TOKEN_SYMBOL || at_predicate_end(c))
 		return 0;
-	for (unsigned level = ARRAY_SIZE(levels); level; level--)
-		if (is_one_of(c->lexer.token.text, levels[level - 1]))
-			return level;
-	return 0;
+	return (unsigned)peek(c)->value;
 }
 
 static struct ast *parse_binary(struct compiler *c, unsigned weakest)
@@ -296,8 +289,8 @@ struct ast *parse_assignment(struct compiler *c)
 {
 	struct ast *left = parse_conditional(c), *ast;
 
-	if (peek(c)->kind != TOKEN_SYMBOL ||
-	    !is_one_of(peek(c)->text, "= += -= *= /= %= &= |= ^= <<= >>="))
+	/* What ends with "=" and compares has been taken by now. */
+	if (peek(c)->kind != TOKEN_SYMBOL || !strchr(peek(c)->text, '='))
 		return left;
 	note_assigned(c, left);
 	ast = node(c, AST_ASSIGN, peek(c));

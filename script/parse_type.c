@@ -20,11 +20,16 @@ static const char *unscoped(const char *word)
 	return (*word == 'D' || *word == 'C') && word[1] == '`' ? word + 2 : word;
 }
 
+void add_type_words(struct compiler *c)
+{
+	words_add(c, WORDS_TYPE,
+	          BASE_TYPES " " MODIFIERS " " QUALIFIERS " " STORAGE_CLASSES
+	                     " enum struct union __signed__");
+}
+
 bool starts_type(struct compiler *c, const char *word)
 {
-	return is_one_of(word, BASE_TYPES " " MODIFIERS " " QUALIFIERS " " STORAGE_CLASSES
-	                                  " enum struct union __signed__") ||
-	       name_find(c, NAMES_TYPEDEF, unscoped(word));
+	return words_have(c, WORDS_TYPE, word) || name_find(c, NAMES_TYPEDEF, unscoped(word));
 }
 
 static const char *peek_word(struct compiler *c)
@@ -56,7 +61,8 @@ static void skip_qualifiers(struct compiler *c)
 	for (;;) {
 		const char *word = peek_word(c);
 
-		if (!is_one_of(word, QUALIFIERS " __attribute__ __asm__"))
+		if (!identifier_length(word) ||
+		    !is_one_of(word, QUALIFIERS " __attribute__ __asm__"))
 			return;
 		take(c);
 		if (!is_one_of(word, QUALIFIERS))

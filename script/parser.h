@@ -60,6 +60,7 @@ struct declarator {
 	bool is_open_array;
 };
 
+void add_type_words(struct compiler *c);
 bool starts_type(struct compiler *c, const char *word);
 bool at_type(struct compiler *c);
 struct specifiers parse_specifiers(struct compiler *c);

@@ -31,6 +31,9 @@ static void parse_all(struct compiler *c, const void *argument)
 	c->dry_run = true;
 	c->macro_used = pool_allocate(c, c->macros.count);
 	add_constant(c, &c->layout, sizeof(c->layout));
+	words_add(c, WORDS_KEYWORD, KEYWORDS);
+	add_type_words(c);
+	add_builtin_words(c);
 	types_start(c);
 	define_prelude(c);
 	for (size_t i = 0; i < sources->count; i++)
@@ -108,6 +111,8 @@ void script_free(struct script *script)
 	vec_free(&c->texts);
 	pool_empty(&c->pool);
 	pool_empty(&c->trees);
+	for (size_t i = 0; i < WORD_SETS; i++)
+		map_free(&c->words[i]);
 	map_free(&c->members);
 	map_free(&c->descriptions);
 	vec_free(&c->parsed_types);
