@@ -69,9 +69,6 @@ static struct expr *record(struct compiler *c, struct script_action action,
 	                            .b = (uint16_t)c->script->actions.count,
 	                            .c = add_tuple(c, action.fields, count, &size)};
 
-	c->current.record_size += 8 + size;
-	if (c->current.record_size > OBJECT_LIMIT)
-		fail(c, "D_UNKNOWN", "this clause records over the limit of 16 MB");
 	vec_push(&c->script->actions, action);
 	return instruction(c, c->void_type, op, values, count);
 }

@@ -34,10 +34,22 @@ static void emit_constant(struct compiler *c, const struct expr *expr)
 		put(c, expr, OP(.op = VM_PUSH_WIDE, .c = add_constant(c, &expr->value, 8)));
 }
 
+/* Room is counted here, since an inline may repeat an argument that holds an action. */
+static void make_room_to_record(struct compiler *c, uint32_t tuple_offset)
+{
+	const struct vm_tuple *tuple = (const struct vm_tuple *)(c->constants.data + tuple_offset);
+
+	c->current.record_size += 8 + tuple->size;
+	if (c->current.record_size > OBJECT_LIMIT)
+		fail(c, "D_UNKNOWN", "this clause records over the limit of 16 MB");
+}
+
 static void emit_instruction(struct compiler *c, const struct expr *expr, bool wanted)
 {
 	struct vm_instruction instruction = expr->instruction;
 
+	if (instruction.op == VM_RECORD)
+		make_room_to_record(c, instruction.c);
 	if (!wanted && instruction.op == VM_STORE_VARIABLE)
 		instruction.op = VM_SET_VARIABLE;
 	put(c, expr, instruction);

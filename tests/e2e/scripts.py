@@ -1,9 +1,17 @@
-"""What the tests of D scripts on live processes share."""
+"""What the tests of D scripts share."""
 
 import re
 import shlex
 
 from harness import build
+
+
+def output(lab, text, *arguments):
+    """What a quiet script prints, without the newline that ends every run."""
+    process = lab.sonde("-q", "-n", text, "-n", "BEGIN { exit(0); }", *arguments)
+    assert process.stderr == ""
+    assert process.stdout.endswith("\n")
+    return process.stdout[:-1]
 
 
 def subject():

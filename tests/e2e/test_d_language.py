@@ -7,15 +7,7 @@ import signal
 import pytest
 
 from harness import SONDE, build
-
-
-def output(lab, text, *arguments):
-    """What a quiet script prints, without the newline that ends every run."""
-    process = lab.sonde("-q", "-n", text, "-n", "BEGIN { exit(0); }", *arguments)
-    assert process.stderr == ""
-    assert process.stdout.endswith("\n")
-    return process.stdout[:-1]
-
+from scripts import output
 
 VALUES = [
     ("-7 / 2", "-3"), ("-7 % 2", "-1"), ("7 % -2", "1"), ("-1 < 1u", "0"), ("-1 >> 1", "-1"),

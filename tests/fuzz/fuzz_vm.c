@@ -19,6 +19,8 @@ static const char text[] =
         "tick-1 { this->p = alloca(arg0 & 255); bcopy((void *)arg1, this->p, arg0 >> 8); }\n"
         "tick-1 { *(long *)arg0 = arg1; g.t = cleanpath(stringof(arg1)); print(g); trace(g); }\n"
         "tick-1 { g.t = strtok(name, \"1\"); trace(strtok(NULL, name)); trace(arg0 / arg1); }\n"
+        "tick-1 { this->c = copyin(arg1, arg0 & 255); this->k = (char *)toupper(name); }\n"
+        "tick-1 { *(string *)arg1 = this->k; tracemem(this->c, 40); trace(strtok(NULL, name)); }\n"
         "tick-1 /arg0 & 1/ { id_ = speculation(); }\n"
         "tick-1 { speculate(id_); tracemem(arg1, 20, arg0); ustack(3); }\n"
         "tick-1 /arg0 & 2/ { commit(id_); }\n"
