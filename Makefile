@@ -160,6 +160,15 @@ build/tidy/%.ok: %.c .clang-tidy
 FUZZERS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 FUZZ_SECONDS ?= 30
 
+# With FUZZ_RUNS, each fuzzer tries that many inputs, from its seeds alone and a fixed random seed.
+# It takes no hints from comparisons, since those hold addresses that vary from run to run.
+ifdef FUZZ_RUNS
+FUZZ_FLAGS = -runs=$(FUZZ_RUNS) -seed=1 -use_cmp=0 -use_memmem=0 -timeout=120 \
+	-seed_inputs=$$(find tests/fuzz -path 'tests/fuzz/$*/*' | sort | paste -sd,)
+else
+FUZZ_FLAGS = -timeout=10 $(BUILD)/corpus/$* $(wildcard tests/fuzz/$*/)
+endif
+
 fuzz:
 	@tools/packages install build fuzz
 	@$(MAKE) $(AGAIN) --output-sync FUZZ=1 CC=clang fuzz-all
@@ -168,9 +177,9 @@ fuzz-all: $(FUZZERS:%=fuzz-run-%)
 
 fuzz-run-%: $(BUILD)/fuzz_%
 	@mkdir -p $(BUILD)/corpus/$*
-	$< -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 -print_final_stats=1 \
+	$< -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_final_stats=1 \
 		-artifact_prefix=$(BUILD)/$*- $(addprefix -dict=,$(wildcard tests/fuzz/$*.dict)) \
-		$(BUILD)/corpus/$* $(wildcard tests/fuzz/$*/)
+		$(FUZZ_FLAGS)
 
 $(BUILD)/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(BUILD)/libsonde.a
 	$(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBS)

@@ -256,8 +256,8 @@ bool hold_may_begin(struct space *space)
 void hold_explain_stall(const struct stall *stall, char *text, size_t size)
 {
 	static const char *const causes[] = {
-	        [STALL_BLOCKED] = "is in an uninterruptible wait (a slow disk, a hung mount or a "
-	                          "frozen cgroup)",
+	        [STALL_BLOCKED] = ("is in an uninterruptible wait (a slow disk, a hung mount or a "
+	                           "frozen cgroup)"),
 	        [STALL_FROZEN] = "is in a frozen cgroup",
 	        [STALL_VFORK] = "is waiting for its vfork child",
 	        [STALL_RUNNABLE] = "is busy in the kernel, or gets no processor time",
