@@ -154,8 +154,10 @@ void pump(struct engine *engine, uint64_t deadline_ns)
 		engine->shared.arena.header->owner = engine->owner;
 	if (engine->next_tick_ns && engine->next_tick_ns <= now)
 		ticks_run(engine, now);
-	if (engine->next_deadline_ns && engine->next_deadline_ns <= now)
+	if (engine->next_deadline_ns && engine->next_deadline_ns <= now) {
 		meet_deadlines(engine, now);
+		deadline_ns = now; /* no sleep, since the caller may be waiting for that one */
+	}
 	if (atomic_exchange(&engine->bell_rang, false))
 		answer_questions(engine);
 	struct stop stop = stop_finder_peek(&engine->finder, engine->tracees.count, now);

@@ -143,10 +143,9 @@ void timing_choose(void *context, struct choice *choice);
 void timing_read_threads(struct timing *timing);
 void timing_report_overhead(struct timing *timing, bool recent, struct report *report);
 
-/* files.c. The first needs `matching`. The next two are the event loop's, and need no lock. */
+/* files.c. The first needs `matching`. The second is the event loop's, and needs no lock. */
 struct timing_file *timing_find_file(struct timing *timing, const char *path, struct image *img);
 void timing_look_up_source(struct timing *timing, struct timing_row *row);
-void timing_close_retired_files(struct timing *timing);
 void timing_free_files(struct timing *timing);
 
 void timing_free_requests(struct timing *timing);

@@ -108,6 +108,7 @@ static void time_tick(void *self)
 	if (timing_has_rows_beyond(state->parts.timing, state->saved_rows))
 		host_save_soon(state->host);
 	in_flight_tick(state->parts.flight);
+	timing_close_retired_files(state->parts.timing);
 	enum timing_adjustment change = timing_tick(state->parts.timing);
 
 	if (change == TIMING_UNCHANGED)

@@ -112,6 +112,8 @@ static void free_row(struct timing_row *row)
 	free(row->name);
 	free(row->symbol);
 	free(row->alias);
+	free(row->location);
+	free(row->inlined_in);
 	vec_free(&row->requests);
 	vec_free(&row->namers);
 	histogram_free(&row->figures.histogram);
@@ -273,10 +275,9 @@ struct image *timing_row_image(struct timing *timing, uint32_t id, uint64_t *add
 {
 	pthread_mutex_lock(&timing->lock);
 	const struct timing_row *row = timing_row(timing, id);
+	struct image *img = row && row->file->image ? image_retain(row->file->image) : NULL;
 
 	pthread_mutex_unlock(&timing->lock);
-	if (!row)
-		return NULL;
-	*addr = row->addr;
-	return image_retain(row->file->image);
+	*addr = row ? row->addr : 0;
+	return img;
 }

@@ -149,5 +149,9 @@ bool timing_set_threshold(struct timing *timing, uint32_t id, uint64_t threshold
 /* Makes a row count as changed, for what others add to it. Any thread may call it. */
 void timing_touch(struct timing *timing, uint32_t id);
 
-/* A row's file, which the caller closes, and its address there; or NULL. For any thread. */
+/* Lets go of the files that no process has any more. For the event loop. */
+void timing_close_retired_files(struct timing *timing);
+
+/* A row's file, which the caller closes, and its address there; NULL if there is no such row, or
+ * no process has that file any more. For any thread. */
 struct image *timing_row_image(struct timing *timing, uint32_t id, uint64_t *addr);

@@ -68,6 +68,8 @@ static char *look_up(struct watcher *watcher, uint32_t id)
 	struct source_line line;
 	char *location = NULL;
 
+	if (!image)
+		return mem_strdup("");
 	if (watch_sources_ready(watcher->sources, image))
 		location = debug_line_at(image, addr, &line)
 		                   ? mem_printf("%s:%u", basename(line.file), line.line)
@@ -135,7 +137,8 @@ static void add_focus(struct watcher *watcher, const struct report_function *fun
 		    !watch_stacks_want(watcher->stacks, watch_count_threads(watcher), &err))
 			report_add_string(&focus->warnings, "%s", err.message);
 	}
-	watch_stacks_callers(watcher->stacks, image, addr, focus);
+	if (image)
+		watch_stacks_callers(watcher->stacks, image, addr, focus);
 	slow_calls_report(watcher->time.slow, focus);
 	report_sort(focus);
 	drop_calls_in_flight(&focus->functions.items[0], FOCUS_IN_FLIGHT);
