@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "symbols/go_table.h"
 
 static bool rests_on_debug_file(enum image_index index)
 {
@@ -98,8 +99,7 @@ struct image *image_open_fd(int fd, const char *path, const char *root, struct e
 		image_close(img);
 		return NULL;
 	}
-	img->is_go = img->file->has_go_note || elf_file_section(img->file, ".go.buildinfo") ||
-	             elf_file_section(img->file, ".gopclntab");
+	img->is_go = go_table_detect(img);
 	return img;
 }
 

@@ -59,7 +59,7 @@ def change_layout(data):
     raise_version(data)
 
 
-@pytest.mark.parametrize("change", [None])
+@pytest.mark.parametrize("change", [None, remove_sections])
 @pytest.mark.parametrize("kind", BUILDS)
 def test_stripped_program_is_timed(lab, kind, change):
     path = program(lab, kind, change)
