@@ -178,6 +178,17 @@ const struct unit *code_unit_at(struct code *code, uint64_t addr)
 	return &body->unit;
 }
 
+bool code_add_way_in(struct code *code, uint64_t addr)
+{
+	const struct unit *unit = code_unit_at(code, addr);
+	struct step *step = unit ? listing_step_at(body_of(unit), addr) : NULL;
+
+	if (!step || (step->flags & STEP_HARD))
+		return false;
+	step->flags |= STEP_HARD;
+	return true;
+}
+
 bool code_find_callers(struct code *code, uint64_t addr, address_vec *out)
 {
 	size_t count;

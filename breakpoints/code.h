@@ -55,6 +55,9 @@ struct known_traps {
 
 struct known_traps *code_known_traps(struct code *code);
 
+/* Has later plans keep a way in at addr. False if they did already, or it is no instruction. */
+bool code_add_way_in(struct code *code, uint64_t addr);
+
 /* Appends each instruction that calls or jumps to addr. False if control may also come there in
  * another way. It decodes the whole image. */
 bool code_find_callers(struct code *code, uint64_t addr, address_vec *out);

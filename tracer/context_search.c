@@ -40,6 +40,29 @@ static bool is_worth_reading(const struct searcher *searcher, uint64_t page)
 	       (page & (PAGE_PRESENT | (searcher->search->reads_swap ? PAGE_SWAPPED : 0)));
 }
 
+/* Pointers come in runs to the same region, so the last gap between stretches is remembered. */
+static void find_lone_pcs(const struct searcher *searcher, uint64_t addr, size_t count)
+{
+	const code_stretch_vec *watched = &searcher->search->watched;
+	uint64_t first = watched->items[0].start, span = vec_last(watched)->end - first;
+	uint64_t gap = 0, gap_size = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		uint64_t word = searcher->words[i];
+
+		if (word - first >= span || word - gap < gap_size)
+			continue;
+		const struct code_stretch *stretch = vec_floor(watched, start, word);
+
+		if (word >= stretch->end) {
+			gap = stretch->end;
+			gap_size = stretch[1].start - gap;
+		} else if (signal_frames_may_be_lone_pc(searcher->words, count, i, addr)) {
+			vec_push(searcher->search->lone_pcs, word);
+		}
+	}
+}
+
 /* It reads through the file, since process_vm_readv would make the kernel copy each page that a
  * forked process still shares. A context may run over into the next page. */
 static void search_pages(struct searcher *searcher, uint64_t addr, size_t count, bool has_next)
@@ -47,8 +70,11 @@ static void search_pages(struct searcher *searcher, uint64_t addr, size_t count,
 	const struct context_search *search = searcher->search;
 	size_t size = count * PAGE_BYTES + (has_next ? SIGNAL_FRAMES_MARK_BYTES : 0);
 
-	if (memory_read(search->memory, addr, searcher->words, size))
+	if (memory_read(search->memory, addr, searcher->words, size)) {
 		signal_frames_search(searcher->words, size, addr, searcher->out);
+		if (search->watched.count)
+			find_lone_pcs(searcher, addr, size / sizeof(*searcher->words));
+	}
 	searcher->bytes_left -= MIN_OF(size, searcher->bytes_left);
 	if (search->go_on && !search->go_on(search->context))
 		searcher->bytes_left = 0;
@@ -135,10 +161,14 @@ static uint64_t free_signals(void)
 	return UINT64_MAX << (FIRST_FREE_SIGNAL - 1);
 }
 
-/* Go catches every signal, and preempts in a way of its own. */
+bool context_search_catches_all(uint64_t caught)
+{
+	return __builtin_popcountll(caught) >= NEARLY_ALL_SIGNALS;
+}
+
 bool context_search_is_promising(uint64_t caught)
 {
-	return __builtin_popcountll(caught) < NEARLY_ALL_SIGNALS &&
+	return !context_search_catches_all(caught) &&
 	       caught & (SIGNAL_BIT(SIGALRM) | SIGNAL_BIT(SIGVTALRM) | SIGNAL_BIT(SIGPROF) |
 	                 SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGIO) | SIGNAL_BIT(SIGUSR1) |
 	                 SIGNAL_BIT(SIGUSR2) | free_signals());

@@ -26,6 +26,10 @@ enum {
  * alone, so it also finds those that a handler has copied out of its frame. */
 void signal_frames_search(const uint64_t *words, size_t size, uint64_t addr, address_vec *out);
 
+/* Whether words[at], which points into code and is no saved pc of that kind, may still be one that
+ * a handler has put away by itself. addr is where the words are from. */
+bool signal_frames_may_be_lone_pc(const uint64_t *words, size_t count, size_t at, uint64_t addr);
+
 /* Appends what is at those of the addresses that still hold a saved pc, and are not in yet. */
 void signal_frames_add(const struct memory *memory, const address_vec *places,
                        signal_frame_vec *frames);

@@ -19,6 +19,10 @@ enum {
 	FLAGS_ALWAYS_SET = 0x202,
 	FLAGS_NEVER_SET = 0x28,
 	FLAG_BITS = 22,
+	FLAGS_OF_RESULTS = 0x10cd5, /* and the two others that ordinary code may have set */
+	FLAGS_WITHIN = 24,          /* words of a pc that is saved with them */
+	LARGEST_FRAME_BYTES = 16 << 10,
+	FAULT_ADDRESS = SIGINFO + 2,
 	CONTROL_BLOCK_ALIGNMENT = 64,
 };
 
@@ -62,13 +66,17 @@ void signal_frames_find(const struct memory *memory, pid_t tid, uint64_t sp, sig
 	free(words);
 }
 
+static bool has_segments(const uint64_t *pc)
+{
+	return (pc[REG_CSGSFS - REG_RIP] & ~((uint64_t)STACK_SEGMENT << 48)) == CODE_SEGMENT_64;
+}
+
 /* The flags and the segments follow it. */
 static bool is_saved_pc(const uint64_t *pc)
 {
-	uint64_t flags = pc[REG_EFL - REG_RIP], segments = pc[REG_CSGSFS - REG_RIP];
+	uint64_t flags = pc[REG_EFL - REG_RIP];
 
-	return (segments & ~((uint64_t)STACK_SEGMENT << 48)) == CODE_SEGMENT_64 &&
-	       !(flags >> FLAG_BITS) &&
+	return has_segments(pc) && !(flags >> FLAG_BITS) &&
 	       (flags & (FLAGS_ALWAYS_SET | FLAGS_NEVER_SET)) == FLAGS_ALWAYS_SET &&
 	       *pc >= PAGE_BYTES;
 }
@@ -78,6 +86,39 @@ void signal_frames_search(const uint64_t *words, size_t size, uint64_t addr, add
 	for (size_t i = 0; i * sizeof(*words) + SIGNAL_FRAMES_MARK_BYTES < size; i++)
 		if (unlikely(is_saved_pc(&words[i])))
 			vec_push(out, addr + i * sizeof(*words));
+}
+
+static bool is_ordinary_flags(uint64_t word)
+{
+	return (word & ~(uint64_t)FLAGS_OF_RESULTS) == FLAGS_ALWAYS_SET;
+}
+
+/* The pc of a frame that is whole or partly overwritten, or the copy of it in a siginfo. */
+static bool is_in_frame(const uint64_t *words, size_t count, size_t at, uint64_t addr)
+{
+	size_t from_pc = FAULT_ADDRESS - GREGS - REG_RIP;
+
+	if (at >= from_pc && words[at - from_pc] == words[at] && is_saved_pc(&words[at - from_pc]))
+		return true;
+	if (at + 2 >= count)
+		return false;
+	return has_segments(&words[at]) ||
+	       (at && is_ordinary_flags(words[at + 1]) &&
+	        words[at - 1] - (addr + at * sizeof(*words)) - RED_ZONE_SIZE < LARGEST_FRAME_BYTES);
+}
+
+bool signal_frames_may_be_lone_pc(const uint64_t *words, size_t count, size_t at, uint64_t addr)
+{
+	if (is_in_frame(words, count, at, addr))
+		return false;
+	if (words[at] > UINT32_MAX)
+		return true;
+	/* Where a program is at a fixed address, many a plain number looks like one in its code. */
+	for (size_t i = at - MIN_OF(at, (size_t)FLAGS_WITHIN); i < MIN_OF(count, at + FLAGS_WITHIN);
+	     i++)
+		if (is_ordinary_flags(words[i]))
+			return true;
+	return false;
 }
 
 /* Only a whole frame has a siginfo, and a copy of its registers may end sooner. */

@@ -4,6 +4,8 @@
  * the first jumps go in, the worker searches the whole process, which runs meanwhile. After that,
  * every signal passes through us and says roughly where its frame will be. With the threads
  * stopped, only those places are read again. */
+#include "breakpoints/code.h"
+#include "breakpoints/trampoline.h"
 #include "daemon/engine/planning.h"
 #include "tracer/context_search.h"
 #include "tracer/status.h"
@@ -37,10 +39,45 @@ static bool may_go_on(void *context)
 	return !planning->is_cancelled;
 }
 
+/* The instructions that the plan moves, but for the first of each window that has a patch. */
+static code_stretch_vec list_moved_code(const struct probes *probes)
+{
+	code_stretch_vec moved = {0};
+
+	vec_foreach (object, &probes->objects)
+		vec_foreach (replacement, &(*object)->replacements) {
+			if (!replacement->trampoline)
+				continue;
+			vec_foreach (window, &replacement->trampoline->windows) {
+				uint64_t addr = window->addr + (*object)->bias;
+
+				vec_push(&moved, (struct code_stretch){
+				                         addr + (window->diversion != DIVERT_NONE),
+				                         addr + window->size});
+			}
+		}
+	vec_sort(&moved, address_compare);
+	return moved;
+}
+
+/* A word that only may be a pc must not be changed, so the plan has to do without that place. */
+static void plan_around(struct space *space, const address_vec *lone_pcs)
+{
+	vec_foreach (pc, lone_pcs) {
+		const struct object *object = probes_object_at(&space->probes, *pc);
+
+		if (object && object->demands.code)
+			space->contexts.spoils_plan |=
+			        code_add_way_in(object->demands.code, *pc - object->bias);
+	}
+}
+
 /* A later search is for what no signal's stack pointer leads to: copies, and alternate stacks. */
 static void search_whole(struct planning *planning, address_vec *out)
 {
-	const struct space *space = planning->space;
+	struct space *space = planning->space;
+	code_stretch_vec moved = {0};
+	address_vec lone_pcs = {0};
 	struct status status;
 
 	if (!status_read(planning->pid, &status) || !context_search_is_needed(status.caught))
@@ -50,6 +87,8 @@ static void search_whole(struct planning *planning, address_vec *out)
 	uint64_t limit = is_first || !planning->work.is_urgent ? SEARCHED_BYTES
 	                                                       : SEARCHED_BYTES_WHILE_AWAITED;
 
+	if (planning->everything && !context_search_catches_all(status.caught))
+		moved = list_moved_code(&space->probes);
 	context_search_all(
 	        &(struct context_search){.memory = &space->probes.memory,
 	                                 .pid = planning->pid,
@@ -57,9 +96,14 @@ static void search_whole(struct planning *planning, address_vec *out)
 	                                 .skip_size = space->probes.residence.config.size,
 	                                 .most_bytes = is_unlimited ? UINT64_MAX : limit,
 	                                 .reads_swap = is_unlimited,
+	                                 .watched = moved,
+	                                 .lone_pcs = &lone_pcs,
 	                                 .go_on = may_go_on,
 	                                 .context = planning},
 	        out);
+	plan_around(space, &lone_pcs);
+	vec_free(&lone_pcs);
+	vec_free(&moved);
 }
 
 /* On the worker. Places that no longer hold a context are dropped. */
@@ -93,6 +137,17 @@ static bool plans_jumps(const struct planning *planning)
 	return false;
 }
 
+static void plan_again(struct planning *planning)
+{
+	struct contexts *contexts = &planning->space->contexts;
+
+	contexts->spoils_plan = contexts->is_complete = false;
+	contexts->errand = 0;
+	probes_abandon(&planning->space->probes);
+	planning->placements.count = planning->resolutions.count = planning->done = 0;
+	planning_offload(planning, choice_plan, planning->step);
+}
+
 bool contexts_are_ready(struct planning *planning)
 {
 	struct contexts *contexts = &planning->space->contexts;
@@ -105,6 +160,10 @@ bool contexts_are_ready(struct planning *planning)
 		contexts->found = (address_vec){0};
 		contexts->is_complete = true;
 		contexts->is_searching = false;
+	}
+	if (contexts->spoils_plan) {
+		plan_again(planning);
+		return false;
 	}
 	if (contexts->errand == planning->number ||
 	    (contexts->is_complete && !contexts->recent.count) || !plans_jumps(planning))

@@ -12,16 +12,17 @@ struct contexts {
 	struct map recent; /* the pages of the stack pointers at which signals have come since */
 	bool is_complete;  /* it also has what was saved before the attach */
 
-	/* While the worker searches, it only reads the rest, and writes `found`. */
+	/* While the worker searches, it only reads the rest, and writes the last two. */
 	bool is_searching;
 	unsigned errand;     /* that searched last */
 	struct map searched; /* what was recent when it began */
 	address_vec found;
+	bool spoils_plan; /* a pc that cannot be moved is where a jump was to go */
 };
 
 void contexts_note_signal(struct tracee *tracee); /* as it is delivered */
 
-/* Ask before planting. If false, the worker is searching, and the same step then comes again. */
+/* Ask before planting. If false, the worker has the errand, and the same step comes again. */
 bool contexts_are_ready(struct planning *planning);
 
 /* With every thread stopped. The first finds what signals have saved since the search. The second

@@ -7,12 +7,21 @@ from test_outliving import kill, remains
 
 FUNCTIONS = ["load_early", "load_late"]
 
-pytestmark = pytest.mark.parametrize("way", ["switched", "copied", "deep", "nested"])
+
+@pytest.fixture(params=["switched", "copied", "deep", "nested"])
+def target(lab, request):
+    return lab.target(build("parked_contexts.c", "parked_contexts.S"), request.param)
 
 
-@pytest.fixture
-def target(lab, way):
-    return lab.target(build("parked_contexts.c", "parked_contexts.S"), way)
+@pytest.mark.parametrize("flags", ["", "-no-pie"])
+def test_a_pushed_pc_is_planned_around(lab, flags):
+    target = lab.target(build("parked_contexts.c", "parked_contexts.S", flags=flags), "pushed")
+    target.work("park")
+    tracer = lab.attach(target, "time", *FUNCTIONS)
+    for command in "release", "park", "release":
+        target.work(command)
+    assert counts(tracer.report(), "load_late") == (1, 1)
+    target.finish()
 
 
 def test_resumed_after_the_attach(lab, target):

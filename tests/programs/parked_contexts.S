@@ -25,3 +25,18 @@ FUNCTION jump_to                    /* Its second argument, with its first. */
     mov %rsi, %rcx
     jmp *%rcx
 END jump_to
+
+FUNCTION yield_saving_registers     /* Those that the first two need. It skips the red zone. */
+    pushf
+    push %rax
+    push %rdi
+    push %rbp
+    mov %rsp, %rbp
+    and $-16, %rsp
+    call yield_to_scheduler
+    leave
+    pop %rdi
+    pop %rax
+    popf
+    ret $128
+END yield_saving_registers

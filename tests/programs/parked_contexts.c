@@ -4,6 +4,7 @@
  *
  *   switched  on coroutines' stacks, which the handler has switched away from
  *   copied    in a table, where the handler has copied them before returning to another context
+ *   pushed    on coroutines' stacks, where the handler has pushed the pc as if for a call
  *   deep      far above handlers that are still running
  *   nested    on the first of many stacks, each with a handler that is still running */
 #include "check.h"
@@ -16,10 +17,12 @@ enum {
 	STACK_BYTES = 1 << 16,
 	DEEP_BYTES = 3 << 20,
 	NESTING = 8,
+	RED_ZONE = 128,
 	AUTODISARM = (int)(1U << 31),
 };
 
 int load_early(int *), load_late(int *), jump_to(int *, int (*)(int *));
+void yield_saving_registers(void);
 
 static int (*const functions[CONTEXTS])(int *) = {load_early, load_late};
 static int guarded[1024] __attribute__((aligned(4096))) = {41};
@@ -89,12 +92,26 @@ static void copy_in(int, siginfo_t *, void *context)
 	memcpy(((ucontext_t *)context)->uc_mcontext.gregs, copies[current], sizeof(gregset_t));
 }
 
+void yield_to_scheduler(void)
+{
+	CHECK(swapcontext(&coroutines[current], &scheduler) == 0);
+}
+
+static void push_call(greg_t *registers)
+{
+	registers[REG_RSP] -= RED_ZONE + 8;
+	*(greg_t *)registers[REG_RSP] = registers[REG_RIP];
+	registers[REG_RIP] = (greg_t)yield_saving_registers;
+}
+
 static void on_fault(int, siginfo_t *, void *context)
 {
 	if (has_argument(arguments, "switched"))
 		CHECK(swapcontext(&coroutines[current], &scheduler) == 0);
 	else if (has_argument(arguments, "copied"))
 		copy_out(((ucontext_t *)context)->uc_mcontext.gregs);
+	else if (has_argument(arguments, "pushed"))
+		push_call(((ucontext_t *)context)->uc_mcontext.gregs);
 	else if (has_argument(arguments, "deep"))
 		wait_deep();
 	else
@@ -156,7 +173,7 @@ static void release(void)
 	for (current = 0; current < CONTEXTS; current++) {
 		if (uses_threads())
 			sem_post(&released);
-		else if (has_argument(arguments, "switched"))
+		else if (!has_argument(arguments, "copied"))
 			CHECK(swapcontext(&scheduler, &coroutines[current]) == 0);
 		else
 			resume_copy();
@@ -177,7 +194,7 @@ int main(int, char **argv)
 	arguments = argv;
 	sem_init(&waiting, 0, 0);
 	sem_init(&released, 0, 0);
-	if (has_argument(argv, "copied"))
+	if (has_argument(argv, "copied") || has_argument(argv, "pushed"))
 		CHECK(sigaltstack(&alternate, NULL) == 0);
 	on_signal(SIGSEGV, on_fault, SA_ONSTACK);
 	on_signal(SIGILL, nest, SA_ONSTACK | SA_NODEFER);
