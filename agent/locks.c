@@ -1,5 +1,5 @@
 /* The lock analysis inside the target: it turns lock calls into entries in the accounts. */
-#include "agent/locks.h"
+#include "agent/locks_private.h"
 
 #include "agent/locks_sight_x86_64.h"
 #include "agent/locks_stack.h"
@@ -10,17 +10,6 @@
 #include "stats/lock_orders.c"   /* NOLINT(bugprone-suspicious-include) */
 #include "stats/lock_tables.c"   /* NOLINT(bugprone-suspicious-include) */
 
-struct firing {
-	struct lock_actor actor; /* first, for stack_of */
-	const struct locks_constants *constants;
-	union lock_probe probe;
-	uint64_t function; /* at an entry */
-
-	/* Only a question or a careful read needs a hit, so locks_fire makes none until then. */
-	const struct hit *hit;
-	struct lazy_hit *lazy;
-};
-
 struct lazy_hit {
 	const struct saved *saved;
 	const struct kept *kept;
@@ -30,7 +19,7 @@ struct lazy_hit {
 	struct hit hit;
 };
 
-static RARE const struct hit *hit_of(const struct firing *firing)
+static RARE const struct hit *hit_of(const struct lock_firing *firing)
 {
 	struct lazy_hit *lazy = firing->lazy;
 
@@ -50,7 +39,7 @@ static RARE const struct hit *hit_of(const struct firing *firing)
 
 static uint32_t stack_of(const struct lock_actor *actor, uint64_t acquirer)
 {
-	return locks_find_stack(hit_of((const struct firing *)actor), actor, acquirer);
+	return locks_find_stack(hit_of((const struct lock_firing *)actor), actor, acquirer);
 }
 
 /* ---- Finding the lock ---- */
@@ -66,7 +55,7 @@ static const struct lock_region *find_region(const struct lock_thread *thread, u
 }
 
 /* Changes a process's own key for a lock into the one that all who share it use. */
-static void share_key(const struct firing *firing, uint64_t address, uint64_t *wide,
+static void share_key(const struct lock_firing *firing, uint64_t address, uint64_t *wide,
                       uint32_t *space)
 {
 	const struct lock_region *region = find_region(firing->actor.thread, address);
@@ -82,7 +71,7 @@ static void share_key(const struct firing *firing, uint64_t address, uint64_t *w
 	}
 }
 
-static RARE uint32_t find_unfamiliar(const struct firing *firing, uint64_t address,
+static RARE uint32_t find_unfamiliar(const struct lock_firing *firing, uint64_t address,
                                      enum lock_kind kind)
 {
 	uint64_t wide = lock_key_for(address, kind);
@@ -94,12 +83,24 @@ static RARE uint32_t find_unfamiliar(const struct firing *firing, uint64_t addre
 	               ?: lock_create(&firing->actor, wide, space);
 }
 
-static inline uint32_t find_lock(const struct firing *firing, uint64_t address, enum lock_kind kind)
+static inline uint32_t find_lock(const struct lock_firing *firing, uint64_t address,
+                                 enum lock_kind kind)
 {
 	uint32_t index = lock_find(firing->actor.tables, lock_key_for(address, kind),
 	                           (uint32_t)firing->actor.thread->pid);
 
 	return likely(index) ? index : find_unfamiliar(firing, address, kind);
+}
+
+uint32_t locks_find_known(const struct lock_firing *firing, uint64_t address, bool may_be_shared)
+{
+	uint64_t wide = lock_key_for(address, firing->probe.kind);
+	uint32_t space = (uint32_t)firing->actor.thread->pid;
+
+	if (may_be_shared && firing->constants->shares_memory &&
+	    !lock_find(firing->actor.tables, wide, space))
+		share_key(firing, address, &wide, &space);
+	return lock_find(firing->actor.tables, wide, space);
 }
 
 /* A bad address is tried first, since its fault is the program's to take. */
@@ -125,14 +126,14 @@ static struct lock_call *last_call(struct lock_thread *thread)
 	return count && count <= LOCK_CALLS_NESTED ? &thread->calls[count - 1] : NULL;
 }
 
-static RARE void abandon_call(const struct firing *firing, struct lock_call *call)
+static RARE void abandon_call(const struct lock_firing *firing, struct lock_call *call)
 {
 	lock_abandon(&firing->actor, call);
 	firing->actor.thread->call_count--;
 }
 
 /* A call that longjmp or cancellation has left is below the stack pointer, or overwritten. */
-static bool is_in_progress(const struct firing *firing, const struct lock_call *call)
+static bool is_in_progress(const struct lock_firing *firing, const struct lock_call *call)
 {
 	uint64_t word;
 
@@ -143,16 +144,24 @@ static bool is_in_progress(const struct firing *firing, const struct lock_call *
 	       word == call->return_address;
 }
 
-/* Whether this is one lock function at work for another, as musl's all are. */
-static RARE bool is_inner_call(const struct firing *firing, uint64_t address, enum lock_kind kind)
+struct lock_call *locks_call_in_progress(const struct lock_firing *firing)
 {
 	struct lock_call *call;
 
+	while ((call = last_call(firing->actor.thread)) && !is_in_progress(firing, call))
+		abandon_call(firing, call);
+	return call;
+}
+
+/* Whether this is one lock function at work for another, as musl's all are. */
+static RARE bool is_inner_call(const struct lock_firing *firing, uint64_t address,
+                               enum lock_kind kind)
+{
 	/* A signal handler may post to a semaphore, from any stack. */
 	if (kind == LOCK_SEMAPHORE && firing->probe.action == ACTION_RELEASE)
 		return false;
-	while ((call = last_call(firing->actor.thread)) && !is_in_progress(firing, call))
-		abandon_call(firing, call);
+	const struct lock_call *call = locks_call_in_progress(firing);
+
 	return call && call->address == address && call->kind == kind;
 }
 
@@ -169,7 +178,7 @@ static void describe_call(struct lock_call *call, union lock_probe probe, uint64
 	call->results = probe.results;
 }
 
-static struct lock_call *begin_call(const struct firing *firing, uint64_t address)
+struct lock_call *locks_begin_call(const struct lock_firing *firing, uint64_t address)
 {
 	struct lock_thread *thread = firing->actor.thread;
 	uint32_t count = LOAD(thread->call_count);
@@ -186,17 +195,22 @@ static struct lock_call *begin_call(const struct firing *firing, uint64_t addres
 
 /* ---- Entries and returns ---- */
 
-static void ask(const struct firing *firing, uint64_t address)
+static void ask(const struct lock_firing *firing, uint64_t address)
 {
-	struct lock_call *call = begin_call(firing, address);
+	struct lock_call *call = locks_begin_call(firing, address);
 
 	if (unlikely(!call))
 		return;
-	lock_ask(&firing->actor, call, look_at(firing->probe, address));
+	if (unlikely(call->kind == LOCK_JAVA)) {
+		call->stack = stack_of(&firing->actor, 0);
+		lock_begin_wait(&firing->actor, call);
+	} else {
+		lock_ask(&firing->actor, call, look_at(firing->probe, address));
+	}
 	STORE(firing->actor.thread->call_count, firing->actor.thread->call_count + 1);
 }
 
-static void release(const struct firing *firing, uint32_t index, uint64_t address)
+static void release(const struct lock_firing *firing, uint32_t index, uint64_t address)
 {
 	struct lock_sight sight = {0};
 
@@ -206,21 +220,34 @@ static void release(const struct firing *firing, uint32_t index, uint64_t addres
 	lock_release(&firing->actor, index, sight);
 }
 
-static RARE void wait_for_condition(const struct firing *firing, uint64_t condition, uint64_t mutex)
+/* Java's monitors and CPython's GIL are locks that wait on a condition. */
+static uint32_t find_condition(const struct lock_firing *firing, uint64_t address, uint32_t stack)
 {
-	struct lock_call *call = begin_call(firing, mutex);
+	const struct lock_call *outer = last_call(firing->actor.thread);
+	bool is_gil = firing->probe.flags & CALL_TIMED &&
+	              lock_entry(firing->actor.tables->frames, stack)->role == STACK_IN_CPYTHON;
+
+	if (outer && outer->kind == LOCK_JAVA)
+		return 0;
+	return find_lock(firing, address, is_gil ? LOCK_GIL : LOCK_CONDITION);
+}
+
+static RARE void wait_for_condition(const struct lock_firing *firing, uint64_t condition,
+                                    uint64_t mutex)
+{
+	struct lock_call *call = locks_begin_call(firing, mutex);
 
 	if (!call)
 		return;
-	call->condition = find_lock(firing, condition, LOCK_CONDITION);
 	call->stack = stack_of(&firing->actor, 0);
+	call->condition = find_condition(firing, condition, call->stack);
 	call->start_ns = firing->actor.now_ns;
 	call->flags |= CALL_ON_CONDITION;
 	release(firing, call->lock, mutex);
 	STORE(firing->actor.thread->call_count, firing->actor.thread->call_count + 1);
 }
 
-static RARE void retire(const struct firing *firing, uint64_t address)
+static RARE void retire(const struct lock_firing *firing, uint64_t address)
 {
 	uint64_t wide = lock_key_for(address, firing->probe.kind);
 	uint32_t space = (uint32_t)firing->actor.thread->pid;
@@ -230,7 +257,7 @@ static RARE void retire(const struct firing *firing, uint64_t address)
 	lock_retire(firing->actor.tables, wide, space);
 }
 
-static void enter(const struct firing *firing, uint64_t first, uint64_t second)
+static void enter(const struct lock_firing *firing, uint64_t first, uint64_t second)
 {
 	enum lock_action action = firing->probe.action;
 	enum lock_kind kind = firing->probe.kind;
@@ -249,7 +276,7 @@ static void enter(const struct firing *firing, uint64_t first, uint64_t second)
 }
 
 /* It fires at any return that may be a lock call's, and the stack pointer tells if it is. */
-static void leave(const struct firing *firing, int result)
+static void leave(const struct lock_firing *firing, int result)
 {
 	struct lock_thread *thread = firing->actor.thread;
 	struct lock_call *call;
@@ -268,8 +295,8 @@ static struct lock_tables *tables_of(const struct locks_constants *constants)
 }
 
 /* Fills in all but the hit and the stack pointer. False if the thread cannot be counted. */
-static bool prepare(struct firing *firing, struct arena_thread *block, int32_t pid, int32_t tid,
-                    uint64_t ticks)
+static bool prepare(struct lock_firing *firing, struct arena_thread *block, int32_t pid,
+                    int32_t tid, uint64_t ticks)
 {
 	const struct locks_constants *constants = agent_config.constants[CONSUMER_LOCKS];
 	struct lock_actor *actor = &firing->actor;
@@ -286,16 +313,41 @@ static bool prepare(struct firing *firing, struct arena_thread *block, int32_t p
 	return actor->thread;
 }
 
+static RARE void fire_custom(struct lock_firing *firing, bool is_entry)
+{
+	struct lock_convention convention = firing->probe.convention;
+	const struct hit *hit = hit_of(firing);
+
+	firing->probe.library = LIBRARY_UNKNOWN;
+	if (!locks_custom_actor(hit, convention, &firing->actor))
+		return;
+	if (is_entry)
+		enter(firing, locks_custom_address(hit, convention), 0);
+	else
+		leave(firing, 0);
+}
+
+static bool has_own_convention(union lock_probe probe)
+{
+	return probe.kind == LOCK_CUSTOM && (probe.convention.place || probe.convention.caller);
+}
+
 void locks_consume(struct hit *hit, const struct consumer *consumer)
 {
-	struct firing firing = {.actor.sp = registers_sp(hit->regs),
-	                        .probe.id = consumer->id,
-	                        .function = hit->site->address,
-	                        .hit = hit};
+	struct lock_firing firing = {.actor.sp = registers_sp(hit->regs),
+	                             .probe.id = consumer->id,
+	                             .function = hit->site->address,
+	                             .hit = hit};
 
 	if (!prepare(&firing, hit->thread, hit->pid, hit->tid, hit->ticks))
 		return;
-	if (consumer->moment == ON_ENTRY)
+	if (firing.probe.action == ACTION_END_WAIT)
+		locks_after_system_call(&firing);
+	else if (firing.probe.kind == LOCK_FUTEX)
+		locks_before_system_call(&firing);
+	else if (has_own_convention(firing.probe))
+		fire_custom(&firing, consumer->moment == ON_ENTRY);
+	else if (consumer->moment == ON_ENTRY)
 		enter(&firing, registers_argument(hit->regs, 0), registers_argument(hit->regs, 1));
 	else
 		leave(&firing, (int)registers_result(hit->regs));
@@ -308,7 +360,7 @@ __attribute__((flatten)) void locks_fire(struct slot *slot, const struct saved *
 	const struct site *site = site_at(saved_site(saved));
 	struct arena_thread *block = slot->block;
 	uint64_t ticks = read_clock();
-	struct firing firing;
+	struct lock_firing firing;
 	struct lazy_hit lazy;
 
 	lazy.saved = saved;
@@ -322,7 +374,9 @@ __attribute__((flatten)) void locks_fire(struct slot *slot, const struct saved *
 	firing.function = site->address;
 	if (unlikely(!prepare(&firing, block, slot->pid, slot->tid, ticks)))
 		return;
-	if (site->kind == SITE_ENTRY)
+	if (unlikely(has_own_convention(firing.probe)))
+		fire_custom(&firing, site->kind == SITE_ENTRY);
+	else if (site->kind == SITE_ENTRY)
 		enter(&firing, saved_argument(saved, 0), saved_argument(saved, 1));
 	else
 		leave(&firing, (int)saved_result(saved));

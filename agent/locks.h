@@ -15,6 +15,7 @@ enum lock_action {
 	ACTION_RELEASE,
 	ACTION_RETIRE,
 	ACTION_WAIT_FOR_CONDITION,
+	ACTION_END_WAIT, /* after a system call; ACTION_ACQUIRE or ACTION_RELEASE is before it */
 };
 
 /* Whose locks they are, which tells what their memory means. */
@@ -32,6 +33,25 @@ enum lock_results {
 	RESULTS_NONE,      /* it always gets the lock */
 };
 
+/* Where the function of a program's own lock is given the lock. */
+enum lock_place {
+	PLACE_USUAL,                       /* as C's first argument */
+	PLACE_NONE,                        /* it takes no argument, so there is one such lock */
+	PLACE_REGISTER,                    /* plus the register's number */
+	PLACE_STACK = PLACE_REGISTER + 32, /* plus the word, counted from the return address up */
+	PLACES = 64,
+};
+
+enum lock_caller {
+	CALLER_THREAD,
+	CALLER_GOROUTINE, /* which is in a register */
+	CALLER_GOROUTINE_IN_TLS,
+};
+
+struct lock_convention {
+	uint8_t place : 6, caller : 2;
+};
+
 /* What a probed function does: the id of its consumers. */
 union lock_probe {
 	uint32_t id;
@@ -39,7 +59,10 @@ union lock_probe {
 		uint8_t kind;  /* enum lock_kind */
 		uint8_t flags; /* enum lock_call_flag */
 		uint8_t action : 4, results : 4;
-		uint8_t library;
+		union {
+			uint8_t library;
+			struct lock_convention convention; /* for LOCK_CUSTOM */
+		};
 	};
 };
 
@@ -50,6 +73,10 @@ enum lock_question {
 	/* With an address. The daemon adds its mapping to the thread's regions. */
 	ASK_LOCK_REGION,
 };
+
+/* Marks an acquirer that is no such thing, but the place of a futex call in the middle of a
+ * function. The stack begins there, and the actor's `sp` is the stack pointer. */
+#define LOCK_STACK_AT_SITE (UINT64_C(1) << 62)
 
 /* The key of the node that a stack's innermost frame hangs from. Its `narrow` is 0. */
 static inline uint64_t lock_stack_root(uint64_t acquirer)

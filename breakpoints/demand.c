@@ -81,6 +81,18 @@ static struct demand *demand_at(struct demands *demands, uint64_t addr)
 	return demand;
 }
 
+static struct demand *demand_for(struct demands *demands, const struct want *want)
+{
+	if (want->code_start && demands->code)
+		code_unit_at(demands->code, want->code_start);
+	return demand_at(demands, want->addr);
+}
+
+static enum hook_point point_of(const struct want *want)
+{
+	return want->fires_after ? HOOK_AFTER : HOOK_BEFORE;
+}
+
 void demands_clear(struct demands *demands)
 {
 	map_foreach (entry, &demands->units)
@@ -220,10 +232,12 @@ static bool exits_need_trap(struct demands *demands, struct demand *first)
 
 bool demands_leave_out(struct demands *demands, const struct want *want)
 {
-	struct demand *demand = want->may_trap ? NULL : demand_at(demands, want->addr);
+	struct demand *demand = want->may_trap ? NULL : demand_for(demands, want);
 
 	if (!demand)
 		return false;
+	if (want->partner && site_needs_trap(demands, want->partner))
+		return true;
 	return ((want->all_or_none || wants_site(demand->unit, want)) &&
 	        site_needs_trap(demands, want->addr)) ||
 	       ((want->all_or_none || wants_return(want)) && exits_need_trap(demands, demand));
@@ -231,7 +245,7 @@ bool demands_leave_out(struct demands *demands, const struct want *want)
 
 bool demands_add(struct demands *demands, const struct want *want)
 {
-	struct demand *demand = demand_at(demands, want->addr);
+	struct demand *demand = demand_for(demands, want);
 
 	if (!demand || demands_leave_out(demands, want))
 		return false;
@@ -354,8 +368,8 @@ static draft_vec draft_hooks(const struct demand *demand)
 			vec_push(&drafts,
 			         (struct draft){.hook = {want->addr, HOOK_ENTRY, 0, WAY_GENERAL}});
 		else if (want->consumer.moment == ON_INSTRUCTION)
-			vec_push(&drafts,
-			         (struct draft){.hook = {want->addr, HOOK_BEFORE, 0, WAY_GENERAL}});
+			vec_push(&drafts, (struct draft){.hook = {want->addr, point_of(want), 0,
+			                                          WAY_GENERAL}});
 	}
 	for (size_t i = 0; demand->exits && i < demand->unit->exit_count; i++) {
 		const struct unit_exit *exit = &demand->unit->exits[i];
@@ -463,7 +477,8 @@ static void write_site(const struct demands *demands, const struct demand *deman
 			if (!is_timing(want) &&
 			    (draft->exit ? want->consumer.moment == ON_RETURN
 			                 : want->consumer.moment == ON_INSTRUCTION &&
-			                           want->addr == draft->hook.addr))
+			                           want->addr == draft->hook.addr &&
+			                           point_of(want) == draft->hook.point))
 				add_consumer(site, want, true);
 	}
 	if (!trapped && serves_only_locks(site))
@@ -487,6 +502,23 @@ static void make_plan(struct demands *demands, const struct unit *unit, const dr
 	vec_free(&sites);
 }
 
+static const struct window *window_over(const struct plan *plan, uint64_t addr)
+{
+	const struct window *window = vec_floor(&plan->windows, addr, addr);
+
+	return window && addr < window->addr + window->size ? window : NULL;
+}
+
+static bool lacks_partner(const struct demand *demand, const struct plan *plan,
+                          const struct hook *hook)
+{
+	vec_foreach (want, &demand->wants)
+		if (want->partner && want->addr == hook->addr && point_of(want) == hook->point &&
+		    !window_over(plan, want->partner))
+			return true;
+	return false;
+}
+
 struct trampoline *demands_make(struct demands *demands, uint64_t unit,
                                 const struct plan_limits *limits, struct claims *claims,
                                 struct residence *residence)
@@ -503,9 +535,9 @@ struct trampoline *demands_make(struct demands *demands, uint64_t unit,
 		own.single_instructions = false;
 	make_plan(demands, code_unit_at(demands->code, unit), &drafts, &own, claims, &plan);
 	vec_foreach (draft, &drafts) {
-		const struct window *window = vec_floor(&plan.windows, addr, draft->hook.addr);
+		const struct window *window = window_over(&plan, draft->hook.addr);
 
-		if (!window || draft->hook.addr >= window->addr + window->size)
+		if (!window || lacks_partner(demand, &plan, &draft->hook))
 			continue;
 		write_site(demands, demand, draft, window->diversion == DIVERT_TRAP, residence);
 		vec_push(&hooks, draft->hook);

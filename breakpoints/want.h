@@ -12,9 +12,12 @@ struct want {
 	                           * moment; a function has one such id */
 	bool paired;              /* ON_RETURN: give the consumer the entry's time and arguments.
 	                           * Timing: save the arguments, and ask about slow calls */
-	bool spreads;       /* ON_RETURN: spares the call a frame, by firing at every return of
-	                     * what the function jumps to, whoever called that */
-	bool may_trap;      /* the user named it exactly; else it is left out if it needs an int3 */
-	bool all_or_none;   /* it is also left out if the function's entry or an exit needs one */
-	uint64_t semaphore; /* a 16-bit counter that is raised while the probe is in, or 0 */
+	bool spreads;     /* ON_RETURN: spares the call a frame, by firing at every return of
+	                   * what the function jumps to, whoever called that */
+	bool may_trap;    /* the user named it exactly; else it is left out if it needs an int3 */
+	bool all_or_none; /* it is also left out if the function's entry or an exit needs one */
+	bool fires_after; /* ON_INSTRUCTION: where it runs on to the next, which may be fixed */
+	uint64_t partner; /* ON_INSTRUCTION: another want in its unit; without that, it stays out */
+	uint64_t code_start; /* where no range covers addr, the start of the code around it; or 0 */
+	uint64_t semaphore;  /* a 16-bit counter that is raised while the probe is in, or 0 */
 };

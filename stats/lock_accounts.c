@@ -15,6 +15,11 @@ enum {
 	RING_STEPS = 8,
 };
 
+/* Keeps the sum of a futex's signs from overflowing. */
+enum {
+	LIKENESS_MAX = 1 << 20
+};
+
 static struct lock *lock_at(const struct lock_actor *actor, uint32_t index)
 {
 	return lock_entry(actor->tables->locks, index);
@@ -47,11 +52,40 @@ static unsigned lane_of(const struct lock_actor *actor)
 RARE void lock_thread_reset(struct lock_thread *thread, int32_t pid, int32_t tid)
 {
 	thread->call_count = thread->hold_count = thread->early_gates = 0;
-	thread->stack_start = thread->stack_end = 0;
+	thread->stack_start = thread->stack_end = thread->last_futex = 0;
 	for (unsigned i = 0; i < LOCK_REGIONS_KEPT; i++)
 		thread->regions[0][i].end = thread->regions[1][i].end = 0;
 	thread->pid = pid;
 	STORE(thread->tid, tid);
+}
+
+RARE struct lock_thread *lock_goroutine_for(const struct lock_actor *actor, uint64_t goroutine,
+                                            uint64_t stack_top)
+{
+	struct lock_tables *tables = actor->tables;
+	int32_t pid = actor->thread->pid;
+	uint32_t index =
+	        lock_table_intern(lock_table_of(tables->goroutines), goroutine, (uint32_t)pid);
+
+	if (!index) {
+		FETCH_ADD(tables->lost[LOCK_LOST_THREADS], 1);
+		return NULL;
+	}
+	struct lock_thread *thread =
+	        lock_thread_for(tables, &lock_entry(tables->goroutines, index)->thread, pid,
+	                        LOCK_GOROUTINE_ID + (int32_t)index);
+
+	if (!thread)
+		return NULL;
+	thread->runs_on = actor->thread->tid;
+	uint64_t moved = stack_top - thread->stack_top; /* Go copies a stack to grow or shrink it */
+
+	for (unsigned i = 0; moved && i < LOCK_CALLS_NESTED; i++)
+		thread->calls[i].sp += moved;
+	for (unsigned i = 0; moved && i < lock_hold_count(thread); i++)
+		thread->holds[i].sp += moved;
+	thread->stack_top = stack_top;
+	return thread;
 }
 
 RARE uint32_t lock_create(const struct lock_actor *actor, uint64_t wide, uint32_t space)
@@ -443,8 +477,28 @@ static RARE void fail(const struct lock_actor *actor, struct lock_call *call, bo
 
 static RARE void end_condition_wait(const struct lock_actor *actor, struct lock_call *call)
 {
-	if (call->condition)
-		record_wait(actor, call->condition, call);
+	if (!call->condition)
+		return;
+	record_wait(actor, call->condition, call);
+	if (lock_kind(lock_at(actor, call->condition)) == LOCK_GIL)
+		record_episode(actor, call->condition, call->stack, false, call->start_ns);
+}
+
+static void weigh_futex(const struct lock_actor *actor, uint32_t index, enum lock_futex_sign sign)
+{
+	int32_t *likeness = &waits_at(actor, index)->likeness, sum = LOAD(*likeness);
+
+	if (sign > 0 ? sum < LIKENESS_MAX : sum > -LIKENESS_MAX)
+		FETCH_ADD(*likeness, sign);
+}
+
+static RARE void end_wait(const struct lock_actor *actor, struct lock_call *call, bool timed_out)
+{
+	leave_queue(actor, call, true);
+	settle(actor, call->lock, false, true);
+	record_contention(actor, call);
+	if (timed_out && call->kind == LOCK_FUTEX)
+		weigh_futex(actor, call->lock, FUTEX_NO_LOCK);
 }
 
 void lock_answer(const struct lock_actor *actor, struct lock_call *call, enum lock_outcome outcome)
@@ -458,6 +512,8 @@ void lock_answer(const struct lock_actor *actor, struct lock_call *call, enum lo
 	actor->thread->events++;
 	if (unlikely(!call->lock))
 		FETCH_ADD(actor->tables->lost[LOCK_LOST_LOCKS], 1);
+	else if (unlikely(lock_kind_only_waits(call->kind)))
+		end_wait(actor, call, outcome == LOCK_GAVE_UP);
 	else if (likely(outcome == LOCK_ACQUIRED))
 		acquire(actor, call);
 	else
@@ -480,7 +536,10 @@ RARE void lock_abandon(const struct lock_actor *actor, struct lock_call *call)
 		end_condition_wait(&elsewhere, call);
 	} else if (call->lock) {
 		actor->thread->events++;
-		fail(&elsewhere, call, call->flags & CALL_QUEUED);
+		if (lock_kind_only_waits(call->kind))
+			end_wait(&elsewhere, call, false);
+		else
+			fail(&elsewhere, call, call->flags & CALL_QUEUED);
 	}
 }
 
@@ -594,6 +653,44 @@ void lock_release(const struct lock_actor *actor, uint32_t index, struct lock_si
 	/* Last, so that it counts for those who began to ask meanwhile. */
 	if (unlikely(awaited || is_awaited(actor, index, alone, sight)))
 		FETCH_ADD(lock->handovers, 1);
+}
+
+/* ---- Locks of which only the waits are seen ---- */
+
+RARE void lock_begin_wait(const struct lock_actor *actor, struct lock_call *call)
+{
+	call->start_ns = actor->now_ns;
+	call->flags |= CALL_BUSY;
+	if (call->lock)
+		join_queue(actor, call);
+}
+
+void lock_futex_sleep(const struct lock_actor *actor, struct lock_call *call,
+                      const struct lock_futex_wait *wait)
+{
+	lock_begin_wait(actor, call);
+	if (!call->lock)
+		return;
+	weigh_futex(actor, call->lock, wait->sign);
+	if (wait->has_second_word)
+		set_flag(lock_at(actor, call->lock), LOCK_HAS_SECOND_WORD);
+	actor->thread->last_futex = wait->turns_tell ? call->lock : 0;
+}
+
+void lock_futex_wake(const struct lock_actor *actor, uint32_t index, bool is_counter)
+{
+	struct lock *lock = lock_at(actor, index);
+
+	if (LOAD(lock->wakes) < INT32_MAX) {
+		FETCH_ADD(lock->wakes, 1);
+		if (actor->thread->last_futex == index)
+			FETCH_ADD(lock->passes, 1);
+	}
+	if (is_counter)
+		weigh_futex(actor, index, FUTEX_NO_LOCK);
+	actor->thread->events++;
+	if (lock_queue_length(LOAD(lock->queue)))
+		record_release(actor, index, NULL, true);
 }
 
 /* ---- The commonest case ---- */

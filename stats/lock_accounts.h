@@ -50,6 +50,18 @@ static inline struct lock_thread *lock_thread_for(struct lock_tables *tables, ui
 	return &tables->threads[index];
 }
 
+/* The record of the goroutine that the actor's thread is running. NULL if there is no room. */
+struct lock_thread *lock_goroutine_for(const struct lock_actor *actor, uint64_t goroutine,
+                                       uint64_t stack_top);
+
+/* The thread that a record stands for, or on which its goroutine ran last. */
+static inline int32_t lock_thread_tid(const struct lock_thread *thread)
+{
+	int32_t tid = LOAD(thread->tid);
+
+	return tid & LOCK_GOROUTINE_ID ? thread->runs_on : tid;
+}
+
 /* The live lock with this key, or 0. */
 static inline uint32_t lock_find(struct lock_tables *tables, uint64_t wide, uint32_t space)
 {
@@ -88,6 +100,42 @@ static inline bool lock_release_is_odd(const struct lock_actor *actor, const str
 }
 
 void lock_release(const struct lock_actor *actor, uint32_t index, struct lock_sight sight);
+
+/* ---- Locks of which only the waits are seen. lock_answer ends such a wait. ---- */
+
+/* The caller has filled in the call, its stack included. */
+void lock_begin_wait(const struct lock_actor *actor, struct lock_call *call);
+
+/* What one event says for a futex being a lock, or against it. */
+enum lock_futex_sign {
+	FUTEX_SURELY_LOCK = 8,
+	FUTEX_LIKE_LOCK = 1,
+	FUTEX_UNLIKE_LOCK = -1,
+	FUTEX_NO_LOCK = -2, /* it outweighs the wait that it ends */
+};
+
+struct lock_futex_wait {
+	uint64_t address;
+	enum lock_futex_sign sign;
+	bool has_second_word;
+	bool turns_tell; /* it speaks for a lock if this thread later wakes another there */
+};
+
+void lock_futex_sleep(const struct lock_actor *actor, struct lock_call *call,
+                      const struct lock_futex_wait *wait);
+
+/* The waker is taken for the holder. `is_counter` says that the word has gone up like one. */
+void lock_futex_wake(const struct lock_actor *actor, uint32_t index, bool is_counter);
+
+/* A futex is a lock if its waits looked like it, or if its users take turns: those who wake others
+ * have mostly waited themselves. A thread that hands out work never does. */
+static inline bool lock_futex_is_lock(struct lock_tables *tables, uint32_t index)
+{
+	const struct lock *lock = lock_entry(tables->locks, index);
+
+	return tables->waits[index % LOCK_LIMIT].likeness > 0 ||
+	       (lock->passes && lock->passes >= lock->wakes / 2);
+}
 
 /* ---- The commonest case: a thread that holds nothing takes a free mutex, and releases it ----
  *

@@ -41,8 +41,18 @@ enum lock_kind {
 	LOCK_SEMAPHORE,
 	LOCK_CUSTOM,
 	LOCK_CONDITION,
+
+	/* Of these, only the waits are seen. */
+	LOCK_FUTEX,
+	LOCK_JAVA,
+	LOCK_GIL,
 	LOCK_KINDS,
 };
+
+static inline bool lock_kind_only_waits(enum lock_kind kind)
+{
+	return kind >= LOCK_FUTEX;
+}
 
 /* Every entry starts with this. `wide` is 0 in one that is not in use. */
 struct lock_key {
@@ -55,6 +65,7 @@ enum lock_flag {
 	LOCK_OWED = 1 << 1,     /* a waiter gave up, and the holder has yet to be blamed */
 	LOCK_RETIRED = 1 << 2,  /* destroyed: `successor` is the lock at its address now, or 0 */
 	LOCK_POOLED = 1 << 3,   /* stands for several locks that had this address in turn */
+	LOCK_HAS_SECOND_WORD = 1 << 4, /* threads also sleep on the futex that follows this one */
 };
 
 /* All that an uncontended lock touches. The key is the address, with the kind in its top byte, and
@@ -67,6 +78,10 @@ struct lock {
 	union {
 		uint64_t since_ns; /* when the last holder got it */
 		uint32_t successor;
+		struct {
+			uint32_t wakes;  /* of a futex */
+			uint32_t passes; /* those by a thread that had waited for it */
+		};
 	};
 	int32_t owner; /* the thread that holds it alone; of a custom lock, the last to get it */
 	uint32_t first_stack;
@@ -81,7 +96,10 @@ struct lock_waits {
 	uint64_t contentions, failures, wait_ns;
 	uint64_t blamed_ns;     /* how much of the queue's waiting the holders have been charged */
 	uint32_t last_releaser; /* one more than a stack: who is charged until the lock is taken */
-	uint32_t writers;       /* that are asking for a rwlock */
+	union {
+		uint32_t writers; /* that are asking for a rwlock */
+		int32_t likeness; /* of a futex to a lock: the sum of its enum lock_futex_sign */
+	};
 };
 
 enum lock_role {
@@ -110,12 +128,24 @@ struct lock_order {
 	uint32_t gates[LOCK_GATES_KEPT]; /* see stats/lock_orders.h; 0 stands for none */
 };
 
+/* What a stack tells of a wait in it. */
+enum lock_stack_role {
+	STACK_UNKNOWN,
+	STACK_LOCK,
+	STACK_LIKELY_LOCK,
+	STACK_LIKELY_IDLE,
+	STACK_IDLE_UNLESS_TAKEN, /* the futex's value decides, once and for all */
+	STACK_IDLE,
+	STACK_IN_CPYTHON, /* a call on the interpreter's own state, where the GIL is */
+};
+
 /* A node in the tree of the stacks seen so far; its index names the stack that ends there. The key
  * is a return address and the node before it. A slot tells where, above the stack pointer at the
  * lock call, the next return address has been found. Only the daemon writes these. */
 struct lock_frame {
 	struct lock_key key;
 	uint32_t slots[LOCK_FRAME_SLOTS]; /* one more than an offset; 0 after the last */
+	uint8_t role;                     /* enum lock_stack_role */
 };
 
 /* A wait or a hold, for the timeline. */
@@ -171,6 +201,17 @@ struct lock_region {
 	uint32_t space;
 };
 
+/* The key is the address of a goroutine's record, and its process. */
+struct lock_goroutine {
+	struct lock_key key;
+	uint32_t thread;
+};
+
+/* A goroutine has a thread's record, whose `tid` is its place in the table plus this. */
+enum {
+	LOCK_GOROUTINE_ID = 1 << 30
+};
+
 /* Written by one thread at a time. The counts go on from thread to thread. */
 struct lock_thread {
 	_Alignas(CACHE_LINE) int32_t pid, tid; /* tid is 0 once it has ended */
@@ -181,6 +222,9 @@ struct lock_thread {
 	struct lock_hold holds[LOCK_HOLDS_KEPT];
 	struct lock_region regions[2][LOCK_REGIONS_KEPT]; /* private, then shared */
 	uint32_t early_gates; /* how many locks it has released that it was not seen to take */
+	uint32_t last_futex;  /* the lock that it waited for last */
+	int32_t runs_on;      /* the thread that a goroutine was last seen on */
+	uint64_t stack_top;   /* a goroutine's, at that time */
 };
 
 enum lock_loss {
@@ -210,6 +254,7 @@ struct lock_tables {
 	quiet_tallies; /* uncontended holds, in lane 0 */
 	LOCK_TABLE(struct lock_order, LOCK_ORDER_LIMIT) orders;
 	LOCK_TABLE(struct lock_frame, LOCK_FRAME_LIMIT) frames;
+	LOCK_TABLE(struct lock_goroutine, LOCK_THREAD_LIMIT) goroutines;
 	struct lock_waits waits[LOCK_LIMIT];
 	struct lock_ring rings[LOCK_LANES];
 	struct lock_thread threads[LOCK_THREAD_LIMIT];

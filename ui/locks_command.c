@@ -48,6 +48,7 @@ const struct command locks_command = {
         .summary = "show who waits for which lock, and who holds it",
         .details =
                 "Covers pthread mutexes, rwlocks, spinlocks and semaphores, and finds deadlocks.\n"
+                "Any other lock that sleeps on a futex shows by its waits.\n"
                 "Reports when the target exits, after -d, or on Ctrl-C.\n",
         .examples = "  sonde locks -p $(pidof memcached) -d 10\n"
                     "  sonde locks -f --name postgres --acquire LWLockAcquire --release "

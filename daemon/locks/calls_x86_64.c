@@ -1,38 +1,67 @@
 /* What the code around a lock call tells. */
 #include "daemon/locks/private.h"
 
-#include <linux/futex.h>
 #include <string.h>
+#include <sys/syscall.h>
 
+#include "agent/locks_futex_x86_64.h"
 #include "breakpoints/instruction_x86_64.h"
 #include "daemon/stacks.h"
 #include "symbols/image.h"
+#include "tracer/activity.h"
 #include "tracer/layout.h"
 
 enum {
 	CALL_SIZE = 5,
 };
 
-uint64_t locks_futex_at_stop(struct tracee *tracee, uint32_t *expected, bool *is_timed)
+/* A timed wait that was stopped goes on under another number, and so does a sleep. */
+static bool is_futex_call(struct tracee *tracee, long number, const struct futex_call *call)
+{
+	uint32_t word;
+
+	return number == SYS_futex ||
+	       (number == SYS_restart_syscall && call->is_timed &&
+	        tracee_read(tracee, call->address, &word, sizeof(word)) == sizeof(word) &&
+	        (call->command != FUTEX_WAIT || call->expected || !word));
+}
+
+uint64_t locks_futex_at_stop(struct tracee *tracee, struct futex_call *out)
 {
 	static const uint8_t system_call[] = {0x0f, 0x05};
 	uint8_t code[2 * sizeof(system_call)];
+	struct activity_wait wait;
 	struct registers regs;
 
-	/* It stands after the instruction or, if that is to be restarted, at it. */
 	if (!tracee_registers(tracee, &regs) ||
 	    tracee_read(tracee, registers_pc(&regs) - sizeof(system_call), code, sizeof(code)) !=
-	            sizeof(code) ||
-	    !memmem(code, sizeof(code), system_call, sizeof(system_call)))
+	            sizeof(code))
 		return 0;
-	int operation = (int)registers_argument(&regs, 1) & FUTEX_CMD_MASK;
+	uint64_t end = registers_pc(&regs);
 
-	*expected = (uint32_t)registers_argument(&regs, 2);
-	*is_timed = regs.value[X86_R10] != 0;
-	return operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET ||
-	                       operation == FUTEX_LOCK_PI
-	               ? registers_argument(&regs, 0)
+	/* It stands after the instruction or, if that is to be restarted, at it. */
+	activity_read(tracee_pid(tracee), tracee_tid(tracee), &wait);
+	if (memcmp(code + sizeof(system_call), system_call, sizeof(system_call)) == 0) {
+		wait.system_call = (long)registers_result(&regs);
+		end += sizeof(system_call);
+	} else if (memcmp(code, system_call, sizeof(system_call)) != 0) {
+		return 0;
+	}
+	*out = futex_call_of(&regs);
+	return futex_command_waits(out->command) && is_futex_call(tracee, wait.system_call, out)
+	               ? end
 	               : 0;
+}
+
+uint64_t locks_next_instruction(const struct layout *layout, uint64_t addr)
+{
+	const struct layout_object *object = layout_find(layout, addr);
+	struct instruction at;
+
+	return object && object->image &&
+	                       instruction_decode_in(object->image, addr - object->bias, &at)
+	               ? addr + at.size
+	               : addr;
 }
 
 void locks_each_tail_call(struct image *img, uint64_t function,

@@ -77,7 +77,8 @@ static bool is_stalled(const struct graph *graph, const struct lock_waiter *wait
 	const struct lock_call *call = &waiter->call;
 	struct lock_hold holds[LOCK_HOLDS_KEPT];
 
-	if (call->kind == LOCK_SEMAPHORE || is_in_known_deadlock(graph->locks, waiter) ||
+	if (call->kind == LOCK_SEMAPHORE || lock_kind_only_waits(call->kind) ||
+	    is_in_known_deadlock(graph->locks, waiter) ||
 	    (call->start_ns + STALLED_NS > graph->now_ns && !(call->flags & CALL_EARLY)))
 		return false;
 	if (!(call->flags & CALL_ON_CONDITION))
@@ -229,7 +230,7 @@ static void announce(const struct locks *locks, const struct deadlock *deadlock)
 	struct buffer threads = {0};
 
 	vec_foreach (member, &deadlock->members)
-		buffer_printf(&threads, "%s%d", threads.size ? ", " : "", member->waiter.tid);
+		buffer_printf(&threads, "%s%d", threads.size ? ", " : "", member->waiter.shown_tid);
 	host_say(locks->host, "deadlock of thread%s %s; the report will show the cycle",
 	         deadlock->members.count > 1 ? "s" : "", buffer_text(&threads));
 	buffer_free(&threads);

@@ -3,17 +3,14 @@
 #include "base/macros.h"
 #include "symbols/image.h"
 
-struct decoding decoding_begin(struct image *img, uint64_t addr)
+struct decoding decoding_begin(struct image *img, uint64_t start, uint64_t end)
 {
-	const struct code_range *range = image_range_at(img, addr);
-	struct decoding at = {0};
 	size_t available = 0;
+	struct decoding at = {.addr = start, .bytes = image_bytes(img, start, &available)};
 
 	ZydisDecoderInit(&at.decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-	if (range && (at.bytes = image_bytes(img, range->addr, &available))) {
-		at.addr = range->addr;
-		at.left = MIN_OF(available, range->size);
-	}
+	if (at.bytes && end > start)
+		at.left = MIN_OF(available, end - start);
 	return at;
 }
 
@@ -26,4 +23,12 @@ bool decoding_next(struct decoding *at)
 	at->left -= at->instruction.length;
 	return ZYAN_SUCCESS(ZydisDecoderDecodeFull(&at->decoder, at->bytes, at->left,
 	                                           &at->instruction, at->operands));
+}
+
+bool decoding_goes_on(const struct decoding *at)
+{
+	ZydisMnemonic mnemonic = at->instruction.mnemonic;
+
+	return mnemonic != ZYDIS_MNEMONIC_RET && mnemonic != ZYDIS_MNEMONIC_JMP &&
+	       mnemonic != ZYDIS_MNEMONIC_HLT && mnemonic != ZYDIS_MNEMONIC_UD2;
 }

@@ -16,8 +16,11 @@ struct decoding {
 	size_t left;
 };
 
-/* Stands before the code range that holds addr. If there is none, the walk is empty. */
-struct decoding decoding_begin(struct image *img, uint64_t addr);
+/* Stands before the instruction at `start`. */
+struct decoding decoding_begin(struct image *img, uint64_t start, uint64_t end);
 
-/* False at the range's end, or at bytes that are no instruction. */
+/* False at the end, or at bytes that are no instruction. */
 bool decoding_next(struct decoding *at);
+
+/* Whether control can run on to the next instruction. */
+bool decoding_goes_on(const struct decoding *at);

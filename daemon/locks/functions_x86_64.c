@@ -15,7 +15,12 @@ enum {
 /* The old unlock looks at the count of queued writers, where the new layout has padding. */
 static bool unlock_counts_writers(struct image *img)
 {
-	struct decoding at = decoding_begin(img, image_lookup(img, "pthread_rwlock_unlock"));
+	const struct code_range *unlock =
+	        image_range_at(img, image_lookup(img, "pthread_rwlock_unlock"));
+
+	if (!unlock)
+		return false;
+	struct decoding at = decoding_begin(img, unlock->addr, unlock->addr + unlock->size);
 
 	while (decoding_next(&at))
 		for (unsigned i = 0; i < at.instruction.operand_count_visible; i++) {

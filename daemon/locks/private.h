@@ -15,6 +15,7 @@
 #include "stats/lock_accounts.h"
 
 struct captured_stack;
+struct futex_call;
 struct pattern;
 struct unwind_frame;
 
@@ -45,6 +46,7 @@ struct shared_space {
 struct lock_waiter {
 	uint32_t thread; /* an index of the tables */
 	pid_t pid, tid;
+	pid_t shown_tid; /* the same, but for a goroutine the thread that it ran on last */
 	struct lock_call call;
 };
 
@@ -67,6 +69,7 @@ struct locks {
 	struct locks_constants constants;
 	struct lock_tables *tables;
 	bool follows;
+	bool joins_trace; /* a client opened it on a trace that was running */
 	uint64_t start_unix_ns;
 	uint64_t stop_ns; /* once detached */
 
@@ -76,6 +79,11 @@ struct locks {
 	size_t probed;
 	const char *refusal; /* why some probe could not be placed */
 	bool has_traps;
+	struct map futex_ends;     /* the instructions after the futex calls that may wait */
+	struct map indexed_images; /* by serial: those whose symbols have been read */
+	bool misses_futexes;       /* some futex call has no probe */
+	bool has_go, has_java, has_stripped_java;
+	char *unplaced_lock; /* a custom function whose first argument may be elsewhere */
 	VEC(struct known_frame) frames;
 	struct map frame_indexes; /* by key */
 	uint64_t fruitless_questions;
@@ -101,6 +109,36 @@ void locks_choose(void *context, struct choice *choice);
  * thread, without the mutex. */
 union lock_probe locks_probe_at(struct locks *locks, const struct layout *layout, uint64_t addr);
 
+/* ---- futexes.c ---- */
+
+/* Asks for probes around the object's futex calls, but not in the lock functions, which are by
+ * address. Returns how many of those calls may wait. */
+size_t locks_choose_futexes(struct locks *locks, struct choice *choice,
+                            const struct map *lock_functions);
+
+/* Whether a probe will tell when the system call before addr returns. */
+bool locks_sees_futex_end(struct locks *locks, struct tracee *tracee, uint64_t addr);
+
+/* ---- roles.c ---- */
+
+/* Reads an image's symbols, so that they can be used while a thread waits. */
+void locks_index_names(struct locks *locks, struct image *img);
+
+/* `frames` begin at the futex call. */
+enum lock_stack_role locks_role_of_futex(struct locks *locks, const struct layout *layout,
+                                         const struct unwind_frame *frames, size_t count);
+
+/* Of a lock function's call, by its callers and its first argument. */
+enum lock_stack_role locks_role_of_call(struct locks *locks, const struct layout *layout,
+                                        const struct unwind_frame *frames, size_t count,
+                                        uint64_t argument);
+
+/* ---- conventions_x86_64.c ---- */
+
+/* For a custom function. False if the compiler has rearranged its arguments and does not say how;
+ * the usual convention is then given. */
+bool locks_find_convention(struct image *img, uint64_t addr, struct lock_convention *out);
+
 /* ---- stacks.c ---- */
 
 /* Answers ASK_LOCK_STACK. */
@@ -108,7 +146,12 @@ uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uin
 
 /* Adds a stack to the tree. `frames` begin with the caller of the lock function. */
 uint32_t locks_add_stack(struct locks *locks, const struct captured_stack *stack,
-                         const struct unwind_frame *frames, size_t count, uint64_t acquirer);
+                         const struct unwind_frame *frames, size_t count, uint64_t acquirer,
+                         enum lock_stack_role role);
+
+/* The same, with `frames` that begin at a futex call. `site` is the address of its probe. */
+uint32_t locks_add_futex_stack(struct locks *locks, const struct captured_stack *stack,
+                               const struct unwind_frame *frames, size_t count, uint64_t site);
 
 /* The process that a stack was first seen in, or a frame with no layout. */
 struct known_frame locks_frame(struct locks *locks, uint32_t stack);
@@ -126,8 +169,12 @@ void locks_free_stacks(struct locks *locks);
 size_t locks_missing_frames(struct locks *locks, const struct layout *layout,
                             uint64_t return_address, uint64_t acquirer, uint64_t missing[2]);
 
-/* The futex that a stopped thread is in the system call to wait for, or 0. */
-uint64_t locks_futex_at_stop(struct tracee *tracee, uint32_t *expected, bool *is_timed);
+/* If a stopped thread is in the system call to wait for a futex, describes it and returns the
+ * address at which the thread will go on; else 0. */
+uint64_t locks_futex_at_stop(struct tracee *tracee, struct futex_call *out);
+
+/* The address of the instruction after the one at addr; addr itself if that cannot be read. */
+uint64_t locks_next_instruction(const struct layout *layout, uint64_t addr);
 
 /* Calls visit for each place outside a function that it jumps to, or 0 for a computed one. */
 void locks_each_tail_call(struct image *img, uint64_t function,
@@ -154,6 +201,9 @@ void locks_adopt_waiters(struct locks *locks);
 
 /* Closes the accounts of a thread that ends, or runs another program. */
 void locks_end_thread(struct locks *locks, struct tracee *tracee);
+
+/* The same for all the goroutines of its process. */
+void locks_end_goroutines(struct locks *locks, struct tracee *tracee);
 
 /* Appends every call in progress, a thread's outermost first. */
 void locks_list_waiters(const struct locks *locks, lock_waiter_vec *out);
@@ -204,6 +254,10 @@ char *lock_names_lock(struct lock_names *names, uint32_t index);
 report_stack lock_names_caller(struct lock_names *names, uint32_t index, uint64_t return_address);
 
 /* ---- rows.c ---- */
+
+/* The kind that a lock is shown as: a futex or semaphore on which threads are idle is a condition.
+ */
+enum lock_kind locks_shown_kind(const struct locks *locks, uint32_t index);
 
 /* Adds the report's locks and conditions. */
 void locks_report_rows(struct lock_names *names, bool brief, struct report *report);

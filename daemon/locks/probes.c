@@ -4,9 +4,11 @@
 #include <string.h>
 
 #include "daemon/locks/functions.h"
+#include "daemon/locks/futex_sites.h"
 #include "daemon/stacks.h"
 #include "symbols/image.h"
 #include "symbols/pattern.h"
+#include "tracer/frame_names.h"
 
 struct chooser {
 	struct locks *locks;
@@ -47,6 +49,17 @@ static void want(struct chooser *chooser, uint64_t addr, union lock_probe probe,
 	remember(chooser, addr);
 }
 
+static void note_unplaced(const struct chooser *chooser, uint64_t addr)
+{
+	struct locks *locks = chooser->locks;
+	char *name = frame_name_in_image(chooser->image, addr);
+
+	pthread_mutex_lock(&locks->mutex);
+	free(locks->unplaced_lock);
+	locks->unplaced_lock = name;
+	pthread_mutex_unlock(&locks->mutex);
+}
+
 static void choose_custom(struct chooser *chooser, struct custom_function *function)
 {
 	match_vec matches = {0};
@@ -56,12 +69,14 @@ static void choose_custom(struct chooser *chooser, struct custom_function *funct
 		uint64_t addr = match->is_ifunc ? choice_resolve(chooser->choice, match->addr)
 		                                : match->addr;
 
-		if (addr)
-			want(chooser, addr,
-			     (union lock_probe){.kind = LOCK_CUSTOM,
-			                        .action = function->action,
-			                        .results = RESULTS_NONE},
-			     match->is_exact);
+		union lock_probe probe = {
+		        .kind = LOCK_CUSTOM, .action = function->action, .results = RESULTS_NONE};
+
+		if (!addr)
+			continue;
+		if (!locks_find_convention(chooser->image, addr, &probe.convention))
+			note_unplaced(chooser, addr);
+		want(chooser, addr, probe, match->is_exact);
 	}
 	pthread_mutex_lock(&chooser->locks->mutex);
 	function->matched |= matches.count > 0;
@@ -95,25 +110,66 @@ static void choose_library(struct chooser *chooser)
 	vec_free(&found);
 }
 
+/* HotSpot calls one of these, by its version, once it has given up spinning for a monitor. */
+static void choose_java(struct chooser *chooser)
+{
+	static const char *const prefixes[] = {"_ZN13ObjectMonitor6EnterIEP",
+	                                       "_ZN13ObjectMonitor14enter_internalEP"};
+	union lock_probe probe = {.kind = LOCK_JAVA, .results = RESULTS_NONE};
+	size_t count, before = chooser->wanted.count;
+	const struct symbol *symbols = image_symbols(chooser->image, &count);
+
+	for (const struct symbol *symbol = symbols; symbol < symbols + count; symbol++)
+		for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+			if (strncmp(symbol->name, prefixes[i], strlen(prefixes[i])) == 0 &&
+			    !strchr(symbol->name, '.'))
+				want(chooser, symbol->addr, probe, false);
+	pthread_mutex_lock(&chooser->locks->mutex);
+	chooser->locks->has_java = true;
+	chooser->locks->has_stripped_java |= chooser->wanted.count == before;
+	pthread_mutex_unlock(&chooser->locks->mutex);
+}
+
+/* Returns how many futex calls it has asked for. */
+static size_t choose_known_locks(struct chooser *chooser)
+{
+	const char *name = image_name(chooser->image);
+	bool is_java = strcmp(name, "libjvm.so") == 0;
+	bool may_have_functions = choice_is_program(chooser->choice) ||
+	                          lock_functions_may_be_in(choice_path(chooser->choice));
+	bool may_have_futexes = may_have_functions || futex_sites_may_be_in(chooser->image);
+	uint64_t start;
+
+	if (!may_have_futexes && !is_java && strncmp(name, "libpython", strlen("libpython")) != 0)
+		return 0;
+	/* Reads the names and unwind tables now, and not while a thread waits with a lock. */
+	locks_index_names(chooser->locks, chooser->image);
+	image_frame_entry_at(chooser->image, 0, &start);
+	if (may_have_functions)
+		choose_library(chooser);
+	if (is_java)
+		choose_java(chooser);
+	return may_have_futexes
+	               ? locks_choose_futexes(chooser->locks, chooser->choice, &chooser->wanted)
+	               : 0;
+}
+
 void locks_choose(void *context, struct choice *choice)
 {
 	struct locks *locks = context;
-	struct chooser chooser = {.locks = locks, .choice = choice};
-	const char *path = choice_path(choice);
-	uint64_t start;
+	struct chooser chooser = {.locks = locks, .choice = choice, .image = choice_image(choice)};
 
-	if ((choice_is_program(choice) || lock_functions_may_be_in(path)) &&
-	    (chooser.image = choice_image(choice))) {
-		choose_library(&chooser);
-		/* Reads the unwind tables now, and not while a thread waits with a lock. */
-		image_frame_entry_at(chooser.image, 0, &start);
-	}
+	if (!chooser.image)
+		return;
+	size_t futexes = choose_known_locks(&chooser);
+	bool is_go = image_is_go(chooser.image);
+
 	vec_foreach (function, &locks->custom)
-		if (pattern_wants_object(function->pattern, path) &&
-		    (chooser.image = choice_image(choice)))
+		if (pattern_wants_object(function->pattern, choice_path(choice)))
 			choose_custom(&chooser, function);
 	pthread_mutex_lock(&locks->mutex);
-	locks->probed += chooser.wanted.count;
+	locks->probed += chooser.wanted.count + futexes;
+	locks->has_go |= is_go;
 	pthread_mutex_unlock(&locks->mutex);
 	map_free(&chooser.wanted);
 }

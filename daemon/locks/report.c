@@ -28,7 +28,7 @@ static void add_deadlock(struct lock_names *names, const struct deadlock *deadlo
 	vec_foreach (member, &deadlock->members) {
 		const struct lock_call *call = &member->waiter.call;
 		struct report_deadlock_thread thread = {
-		        .tid = member->waiter.tid,
+		        .tid = member->waiter.shown_tid,
 		        .waits_for = lock_names_lock(names, call->lock),
 		        .wait_ns = count_subtract(deadlock->seen_ns, call->start_ns),
 		        .stack = copy_stack(names, call->stack)};
@@ -82,6 +82,8 @@ static void add_timeline(struct lock_names *names, struct report *report)
 	report_add_loss(report, "timeline entries with no room; the totals are exact",
 	                locks_lost_episodes(locks));
 	vec_foreach (episode, &locks->episodes) {
+		if (locks_shown_kind(locks, episode->lock) == LOCK_CONDITION)
+			continue;
 		const report_stack *stack = lock_names_stack(names, episode->stack);
 		struct report_episode entry = {.lock = lock_names_lock(names, episode->lock),
 		                               .pid = episode->pid,
@@ -161,11 +163,55 @@ static void add_probe_warnings(struct locks *locks, struct report *report)
 		        &report->warnings,
 		        "a lock function could not be probed, so its calls are missing: %s",
 		        locks->refusal);
+	if (locks->unplaced_lock)
+		report_add_string(
+		        &report->warnings,
+		        "the compiler has rearranged the arguments of %s, so its first may "
+		        "not be the lock; build with -g, or name a function that calls it",
+		        locks->unplaced_lock);
 	if (locks->has_traps)
 		report_add_string(&report->notes,
 		                  "Some lock functions were probed with traps, which "
 		                  "lengthen holds and waits by tens of microseconds.");
 	pthread_mutex_unlock(&locks->mutex);
+}
+
+static bool has_contention(const struct report *report)
+{
+	vec_foreach (lock, &report->locks)
+		if (lock->contentions)
+			return true;
+	return false;
+}
+
+/* What the program may wait for that the report cannot show. */
+static void add_blind_spots(struct locks *locks, struct report *report)
+{
+	pthread_mutex_lock(&locks->mutex);
+	if (locks->has_go)
+		report_add_string(&report->warnings,
+		                  "waits for Go's own mutexes and channels are not seen, so this "
+		                  "report cannot rule them out");
+	if (locks->has_stripped_java)
+		report_add_string(
+		        &report->warnings,
+		        "libjvm.so has no symbols, so waits for Java's monitors are listed "
+		        "with the conditions; install its debug symbols");
+	if (locks->misses_futexes)
+		report_add_string(&report->warnings,
+		                  "a futex call has no room for probes, so its waits are missing");
+	if (locks->has_java)
+		report_add_string(
+		        &report->notes,
+		        "Waits for the locks of java.util.concurrent look like those of idle "
+		        "threads, and are listed with the conditions.");
+	pthread_mutex_unlock(&locks->mutex);
+	if (!has_contention(report))
+		report_add_string(
+		        &report->notes,
+		        "sonde does not see a program's own spin locks, locks that it builds "
+		        "on a condition variable, or file locks. --acquire and --release can "
+		        "name their functions.");
 }
 
 void locks_report(struct locks *locks, bool brief, struct report *report)
@@ -180,5 +226,6 @@ void locks_report(struct locks *locks, bool brief, struct report *report)
 	if (!brief)
 		add_timeline(&names, report);
 	add_probe_warnings(locks, report);
+	add_blind_spots(locks, report);
 	lock_names_end(&names);
 }

@@ -19,6 +19,7 @@ enum {
 static const char *const kind_names[LOCK_KINDS] = {
         [LOCK_MUTEX] = "mutex",         [LOCK_RWLOCK] = "rwlock", [LOCK_SPINLOCK] = "spinlock",
         [LOCK_SEMAPHORE] = "semaphore", [LOCK_CUSTOM] = "custom", [LOCK_CONDITION] = "condition",
+        [LOCK_FUTEX] = "futex",         [LOCK_JAVA] = "java",     [LOCK_GIL] = "gil",
 };
 
 struct rank {
@@ -52,11 +53,26 @@ struct table {
 	struct map row_of; /* by lock */
 	struct report_lock others[LOCK_KINDS];
 	uint64_t other_counts[LOCK_KINDS];
+	uint64_t unclear_ns; /* of waiting for the futexes that are shown as conditions */
 };
 
 static struct lock *lock_at(const struct table *table, uint32_t index)
 {
 	return lock_entry(table->locks->tables->locks, index);
+}
+
+enum lock_kind locks_shown_kind(const struct locks *locks, uint32_t index)
+{
+	const struct lock *lock = lock_entry(locks->tables->locks, index);
+	enum lock_kind kind = lock_kind(lock);
+	bool is_idle =
+	        kind == LOCK_FUTEX
+	                ? !lock_futex_is_lock(locks->tables, index)
+	                : kind == LOCK_SEMAPHORE &&
+	                          lock_entry(locks->tables->frames, lock->first_stack)->role ==
+	                                  STACK_IDLE;
+
+	return is_idle ? LOCK_CONDITION : kind;
 }
 
 /* Reading a page of the shared memory makes it real, so the unused ones are left alone. */
@@ -91,7 +107,7 @@ static int compare_ranks(const void *left, const void *right)
 
 static void fold(struct table *table, uint32_t index)
 {
-	enum lock_kind kind = lock_kind(lock_at(table, index));
+	enum lock_kind kind = locks_shown_kind(table->locks, index);
 
 	add_totals(table, index, &table->others[kind]);
 	table->other_counts[kind]++;
@@ -120,7 +136,8 @@ static void choose_rows(struct table *table)
 
 		if (lock_kind(lock) == LOCK_NONE)
 			continue;
-		table->report->locks_seen += lock_kind(lock) != LOCK_CONDITION;
+		table->report->locks_seen +=
+		        locks_shown_kind(table->locks, index) != LOCK_CONDITION;
 		has_pooled |= (lock->flags & LOCK_POOLED) != 0;
 		if (compare_ranks(&rank, &least) > 0)
 			fold(table, index);
@@ -195,7 +212,8 @@ static void add_waiter(struct table *table, const struct lock_waiter *waiter)
 	figures->max_wait_ns = MAX_OF(figures->max_wait_ns, wait_ns);
 	histogram_add(&figures->wait_histogram, wait_ns, 1);
 	vec_push(&row->waiters, (struct share){call->stack, 1, wait_ns});
-	if (on_condition || figures->waiting_now > 1 || lock_at(table, call->lock)->owner)
+	if (on_condition || lock_kind_only_waits(call->kind) || figures->waiting_now > 1 ||
+	    lock_at(table, call->lock)->owner)
 		return;
 	pid_t owner = locks_recorded_owner(table->locks, waiter);
 
@@ -226,7 +244,8 @@ static void add_present(struct table *table)
 
 			if (!row)
 				continue;
-			row->figures.held_by = table->locks->tables->threads[thread].tid;
+			row->figures.held_by =
+			        lock_thread_tid(&table->locks->tables->threads[thread]);
 			row->acquired_at = holds[i].return_address;
 		}
 	}
@@ -307,7 +326,7 @@ static void finish_row(struct table *table, struct row *row)
 {
 	const struct lock *lock = lock_at(table, row->index);
 	struct report_lock *figures = &row->figures;
-	enum lock_kind kind = lock_kind(lock);
+	enum lock_kind kind = locks_shown_kind(table->locks, row->index);
 	report_stack holder = {0};
 
 	figures->name = lock_names_lock(table->names, row->index);
@@ -315,6 +334,8 @@ static void finish_row(struct table *table, struct row *row)
 	figures->pid = locks_pid_of(table->locks, lock);
 	figures->waiters = name_shares(table, &row->waiters, 0, NULL);
 	if (kind == LOCK_CONDITION) {
+		if (lock_kind(lock) == LOCK_FUTEX)
+			table->unclear_ns = count_add(table->unclear_ns, figures->wait_ns);
 		add_condition(table->report, figures);
 		vec_free(&row->holders);
 		return;
@@ -336,9 +357,9 @@ static void add_others(struct table *table, enum lock_kind kind)
 	struct report_lock *others = &table->others[kind];
 
 	others->name = mem_printf("(other %s%ss)", kind_names[kind],
-	                          kind == LOCK_MUTEX    ? "e"
-	                          : kind == LOCK_CUSTOM ? " lock"
-	                                                : "");
+	                          kind == LOCK_MUTEX || kind == LOCK_FUTEX   ? "e"
+	                          : kind == LOCK_CUSTOM || kind > LOCK_FUTEX ? " lock"
+	                                                                     : "");
 	if (kind == LOCK_CONDITION) {
 		add_condition(table->report, others);
 		return;
@@ -369,6 +390,11 @@ void locks_report_rows(struct lock_names *names, bool brief, struct report *repo
 	for (enum lock_kind kind = LOCK_MUTEX; kind < LOCK_KINDS && !brief; kind++)
 		if (table.other_counts[kind])
 			add_others(&table, kind);
+	if (table.unclear_ns >= SURELY_WAITING_NS)
+		report_add_string(
+		        &report->notes,
+		        "Some waits are listed with the conditions because their futexes do "
+		        "not behave like locks. Their stacks tell whether they are.");
 	vec_free(&table.ranks);
 	vec_free(&table.rows);
 	map_free(&table.row_of);

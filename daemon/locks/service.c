@@ -18,10 +18,12 @@ uint64_t locks_now_ns(const struct locks *locks)
 static void on_placed(void *context, const struct consumer *consumer, const struct verdict *verdict)
 {
 	struct locks *locks = context;
+	union lock_probe probe = {.id = consumer->id};
 
-	(void)consumer;
 	pthread_mutex_lock(&locks->mutex);
-	if (verdict->engine == PROBE_NONE)
+	if (verdict->engine == PROBE_NONE && probe.kind == LOCK_FUTEX)
+		locks->misses_futexes |= probe.action != ACTION_RELEASE;
+	else if (verdict->engine == PROBE_NONE)
 		locks->refusal = verdict->reason;
 	locks->has_traps |= (verdict->engine & PROBE_TRAP) != 0;
 	pthread_mutex_unlock(&locks->mutex);
@@ -42,6 +44,8 @@ static void on_life(void *context, struct tracee *tracee, enum life_event event,
 	(void)detail;
 	if (event == LIFE_THREAD_ENDING || event == LIFE_EXECUTED)
 		locks_end_thread(context, tracee);
+	if (event == LIFE_PROCESS_ENDING || event == LIFE_EXECUTED)
+		locks_end_goroutines(context, tracee);
 }
 
 static void locks_close(void *self)
@@ -52,6 +56,9 @@ static void locks_close(void *self)
 		pattern_free(function->pattern);
 	vec_free(&locks->custom);
 	map_free(&locks->functions);
+	map_free(&locks->futex_ends);
+	map_free(&locks->indexed_images);
+	free(locks->unplaced_lock);
 	locks_free_stacks(locks);
 	locks_free_deadlocks(locks);
 	vec_free(&locks->spaces);
@@ -92,6 +99,7 @@ static void *locks_open(struct host *host, const void *config, struct error *err
 	locks->host = host;
 	locks->engine = engine;
 	locks->follows = options->follow;
+	locks->joins_trace = !config;
 	pthread_mutex_init(&locks->mutex, NULL);
 	if (!add_custom(locks, options->acquire, options->acquire_count, ACTION_ACQUIRE, err) ||
 	    !add_custom(locks, options->release, options->release_count, ACTION_RELEASE, err))
@@ -134,8 +142,11 @@ static bool locks_armed(void *self, struct buffer *summary, struct error *err)
 			missed = function->pattern;
 	pthread_mutex_unlock(&locks->mutex);
 	buffer_printf(summary, "locks");
-	if (host_launched(locks->host))
+	if (host_launched(locks->host)) {
+		if (locks->joins_trace)
+			locks_adopt_waiters(locks);
 		return true;
+	}
 	if (missed && !locks->follows)
 		return loaded_explain_miss(locks->engine, missed, err);
 	if (!probed && !locks->follows)
@@ -171,8 +182,8 @@ static void report_on_locks(void *self, const json_t *params, struct report *rep
 }
 
 const char locks_none_found[] =
-        "the program has no pthread lock functions that sonde can find: it is static and stripped, "
-        "or has locks of its own; name those with --acquire and --release";
+        "the program has no lock functions or futex calls that sonde can probe: its locks spin, or "
+        "are Go's; name their functions with --acquire and --release";
 
 const struct service locks_service = {
         .name = "locks",

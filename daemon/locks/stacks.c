@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "daemon/locks/functions.h"
 #include "daemon/stacks.h"
 #include "symbols/image.h"
 #include "tracer/frame_names.h"
@@ -117,12 +118,20 @@ static size_t steady_depth(const struct layout *layout, const struct unwind_fram
 }
 
 uint32_t locks_add_stack(struct locks *locks, const struct captured_stack *stack,
-                         const struct unwind_frame *frames, size_t count, uint64_t acquirer)
+                         const struct unwind_frame *frames, size_t count, uint64_t acquirer,
+                         enum lock_stack_role role)
 {
 	struct step steps[LOCK_STACK_DEPTH + 1] = {0};
+	struct unwind_frame innermost = frames[0];
+	bool is_at_site = acquirer & LOCK_STACK_AT_SITE, is_added = false;
 	size_t depth = 0;
 
 	count = steady_depth(stack->layout, frames, count);
+	if (is_at_site) { /* the root stands for the first frame */
+		innermost.sp += sizeof(uint64_t);
+		frames++;
+		count--;
+	}
 	pthread_mutex_lock(&locks->mutex);
 	if (locks->frames.count + ARRAY_SIZE(steps) >= LOCK_FRAME_LIMIT ||
 	    locks->fruitless_questions > FRUITLESS_QUESTIONS_MAX) {
@@ -130,17 +139,44 @@ uint32_t locks_add_stack(struct locks *locks, const struct captured_stack *stack
 	} else {
 		steps[0] = intern_frame(locks, stack, 0, lock_stack_root(acquirer));
 		for (uint32_t slot; depth < MIN_OF(count, (size_t)LOCK_STACK_DEPTH) &&
-		                    (slot = slot_of(&stack->copy, &frames[depth], frames));
+		                    (slot = slot_of(&stack->copy, &frames[depth], &innermost));
 		     depth++) {
 			steps[depth + 1] =
 			        intern_frame(locks, stack, steps[depth].index, frames[depth].pc);
 			steps[depth + 1].slot = slot;
 		}
-		if (depth)
-			publish(locks, steps, depth + 1);
+		is_added = depth || is_at_site;
+	}
+	if (is_added) {
+		STORE(locks->tables->frames.entries[steps[depth].index].role, role);
+		publish(locks, steps, depth + 1);
 	}
 	pthread_mutex_unlock(&locks->mutex);
-	return depth ? steps[depth].index : 0;
+	return is_added ? steps[depth].index : 0;
+}
+
+uint32_t locks_add_futex_stack(struct locks *locks, const struct captured_stack *stack,
+                               const struct unwind_frame *frames, size_t count, uint64_t site)
+{
+	return locks_add_stack(locks, stack, frames, count, site | LOCK_STACK_AT_SITE,
+	                       locks_role_of_futex(locks, stack->layout, frames, count));
+}
+
+/* The probe before a system call has the address of the instruction that it follows, which may
+ * have moved the stack pointer. */
+static uint32_t learn_futex_stack(struct locks *locks, struct tracee *tracee, uint64_t site)
+{
+	struct unwind_frame frames[LOCK_STACK_DEPTH];
+	struct captured_stack stack;
+
+	if (!stack_capture(tracee, &stack))
+		return 0;
+	stack.copy.registers.value[REGISTER_PC] = locks_next_instruction(stack.layout, site);
+	size_t count = unwind_stack(stack.layout, &stack.copy, frames, ARRAY_SIZE(frames), NULL);
+	uint32_t index = locks_add_futex_stack(locks, &stack, frames, count, site);
+
+	stack_capture_free(&stack);
+	return index;
 }
 
 uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uint64_t args[4])
@@ -149,6 +185,8 @@ uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uin
 	struct captured_stack stack;
 	uint64_t return_address;
 
+	if (args[1] & LOCK_STACK_AT_SITE)
+		return learn_futex_stack(locks, tracee, args[1] ^ LOCK_STACK_AT_SITE);
 	if (tracee_read(tracee, args[0], &return_address, sizeof(uint64_t)) != sizeof(uint64_t) ||
 	    !stack_capture(tracee, &stack))
 		return 0;
@@ -159,7 +197,10 @@ uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uin
 
 	frames[0].pc = return_address;
 	frames[0].is_return = true;
-	uint32_t index = locks_add_stack(locks, &stack, frames, count, args[1]);
+	uint64_t argument = stack.copy.registers.value[argument_registers[0]];
+	uint32_t index =
+	        locks_add_stack(locks, &stack, frames, count, args[1],
+	                        locks_role_of_call(locks, stack.layout, frames, count, argument));
 
 	stack_capture_free(&stack);
 	return index;
@@ -212,6 +253,43 @@ static void add_frame(report_stack *out, const struct known_frame *seen, uint64_
 		                                                : NULL});
 }
 
+/* The layers between a futex call and the code that wants the lock. */
+static bool is_futex_plumbing(const struct known_frame *seen, uint64_t addr)
+{
+	static const char *const parts[] = {
+	        "futex",      "lll_",         "_L_lock_",       "_L_unlock_",      "std::sys::",
+	        "__lockfile", "__unlockfile", "std::__atomic_", "std::__detail::", "std::atomic"};
+	const struct layout_object *object = layout_find(seen->layout, addr);
+	const struct code_range *range =
+	        object && object->image ? image_range_at(object->image, addr - object->bias) : NULL;
+
+	if (!range || !range->symbol)
+		return object && lock_functions_may_be_in(object->path);
+	char *name = frame_name(seen->layout, seen->pid, addr);
+	bool is_own =
+	        !lock_functions_may_be_in(object->path) && name[0] != '_' && !strstr(name, "std::");
+	bool found = strcmp(name, "syscall") == 0;
+
+	name[strcspn(name, "(")] = '\0';
+	for (size_t i = 0; i < ARRAY_SIZE(parts) && !is_own; i++)
+		found |= strstr(name, parts[i]) != NULL;
+	free(name);
+	return found;
+}
+
+/* `pcs` are return addresses, the outermost first. */
+static report_stack name_futex_stack(const struct known_frame *seen, uint64_t site,
+                                     const uint64_t *pcs, size_t depth, bool lines)
+{
+	report_stack out = {0};
+
+	for (; depth; site = pcs[--depth] - 1)
+		if (out.count || !is_futex_plumbing(seen, site))
+			add_frame(&out, seen, site, lines);
+	add_frame(&out, seen, site, lines);
+	return out;
+}
+
 report_stack locks_name_stack(struct locks *locks, uint32_t stack, bool lines)
 {
 	struct known_frame seen = locks_frame(locks, stack), frame = seen;
@@ -221,11 +299,14 @@ report_stack locks_name_stack(struct locks *locks, uint32_t stack, bool lines)
 
 	for (; frame.parent && depth < LOCK_STACK_DEPTH; frame = locks_frame(locks, frame.parent))
 		pcs[depth++] = frame.pc;
+	uint64_t acquirer = frame.pc ^ lock_stack_root(0);
+
+	if (frame.layout && acquirer & LOCK_STACK_AT_SITE)
+		return name_futex_stack(&seen, acquirer ^ LOCK_STACK_AT_SITE, pcs, depth, lines);
 	if (!depth)
 		return out;
 	while (depth > 1 && returns_to_wrapper(&seen, pcs[depth - 1]))
 		depth--;
-	uint64_t acquirer = frame.pc ^ lock_stack_root(0);
 	size_t count = locks_missing_frames(locks, seen.layout, pcs[depth - 1], acquirer, missing);
 
 	for (size_t i = 0; i < count; i++)

@@ -3,6 +3,7 @@
 
 #include <sys/syscall.h>
 
+#include "agent/locks_futex_x86_64.h"
 #include "agent/locks_sight_x86_64.h"
 #include "daemon/stacks.h"
 #include "tracer/activity.h"
@@ -115,44 +116,90 @@ static uint32_t find_lock(struct adoption *adoption, struct tracee *tracee,
 	               ?: lock_create(&adoption->actor, wide, space);
 }
 
+static void adopt_lock_call(struct adoption *adoption, struct tracee *tracee,
+                            const struct futex_call *futex, union lock_probe probe,
+                            const struct unwind_frame *caller)
+{
+	struct lock_call *call = &adoption->actor.thread->calls[0];
+
+	/* The function does not tell whether it is timed: an untimed one may jump to its twin. */
+	*call = (struct lock_call){.sp = caller->sp - sizeof(uint64_t),
+	                           .return_address = caller->pc,
+	                           .address = lock_around_futex(probe.library, probe.kind,
+	                                                        futex->address, futex->expected),
+	                           .stack = adoption->stack,
+	                           .kind = probe.kind,
+	                           .flags = (probe.flags & CALL_SHARED) |
+	                                    (futex->is_timed ? CALL_TIMED : 0) | CALL_EARLY,
+	                           .library = probe.library,
+	                           .results = probe.results};
+	call->lock = find_lock(adoption, tracee, call);
+	if (lock_kind_only_waits(call->kind))
+		lock_begin_wait(&adoption->actor, call);
+	else
+		lock_ask(&adoption->actor, call,
+		         (struct lock_sight){.known = true, .taken = true, .taken_alone = true});
+	STORE(adoption->actor.thread->call_count, 1);
+}
+
+static uint64_t read_word(const void *tracee, uint64_t address)
+{
+	uint64_t word = 0;
+
+	tracee_read((struct tracee *)tracee, address, &word, sizeof(word));
+	return word;
+}
+
+static void adopt_futex_call(struct adoption *adoption, struct tracee *tracee,
+                             const struct futex_call *futex)
+{
+	struct lock_call *call = &adoption->actor.thread->calls[0];
+	struct lock_futex_wait wait;
+
+	if (!futex_judge_wait(futex,
+	                      lock_entry(adoption->locks->tables->frames, adoption->stack)->role,
+	                      (struct futex_reader){read_word, tracee}, &wait))
+		return;
+	*call = (struct lock_call){.sp = futex->sp,
+	                           .return_address = read_word(tracee, futex->sp),
+	                           .address = wait.address,
+	                           .stack = adoption->stack,
+	                           .kind = LOCK_FUTEX,
+	                           .flags = CALL_EARLY};
+	call->lock = find_lock(adoption, tracee, call);
+	lock_futex_sleep(&adoption->actor, call, &wait);
+	STORE(adoption->actor.thread->call_count, 1);
+}
+
 static void adopt_call(struct locks *locks, struct tracee *tracee,
                        const struct captured_stack *stack)
 {
+	struct futex_call futex;
+	uint64_t end = locks_futex_at_stop(tracee, &futex);
+	struct adoption adoption = {{.tables = locks->tables,
+	                             .thread = end ? locks_thread_of(locks, tracee) : NULL,
+	                             .now_ns = locks_now_ns(locks),
+	                             .stack = adopted_stack},
+	                            locks,
+	                            0};
+
+	if (!adoption.actor.thread || adoption.actor.thread->call_count)
+		return;
 	struct unwind_frame frames[LIBRARY_FRAMES_MAX + LOCK_STACK_DEPTH];
 	size_t count = unwind_stack(stack->layout, &stack->copy, frames, ARRAY_SIZE(frames), NULL);
 	union lock_probe probe = {0};
 	size_t caller = find_lock_call(locks, stack->layout, frames, count, &probe);
-	uint32_t expected = 0;
-	bool is_timed = false; /* the function does not tell: an untimed one may jump to its twin */
-	uint64_t futex = caller ? locks_futex_at_stop(tracee, &expected, &is_timed) : 0;
 
-	if (!futex || probe.action != ACTION_ACQUIRE)
-		return;
-	struct adoption adoption = {
-	        {.tables = locks->tables,
-	         .thread = locks_thread_of(locks, tracee),
-	         .now_ns = locks_now_ns(locks),
-	         .stack = adopted_stack},
-	        locks,
-	        locks_add_stack(locks, stack, frames + caller, count - caller, 0)};
-	struct lock_thread *thread = adoption.actor.thread;
-
-	if (!thread || thread->call_count)
-		return;
-	struct lock_call call = {
-	        .sp = frames[caller].sp - sizeof(uint64_t),
-	        .return_address = frames[caller].pc,
-	        .address = lock_around_futex(probe.library, probe.kind, futex, expected),
-	        .kind = probe.kind,
-	        .flags = (probe.flags & CALL_SHARED) | (is_timed ? CALL_TIMED : 0) | CALL_EARLY,
-	        .library = probe.library,
-	        .results = probe.results};
-
-	call.lock = find_lock(&adoption, tracee, &call);
-	lock_ask(&adoption.actor, &call,
-	         (struct lock_sight){.known = true, .taken = true, .taken_alone = true});
-	thread->calls[0] = call;
-	STORE(thread->call_count, 1);
+	if (caller && probe.action == ACTION_ACQUIRE) {
+		adoption.stack =
+		        locks_add_stack(locks, stack, frames + caller, count - caller, 0,
+		                        locks_role_of_call(locks, stack->layout, frames + caller,
+		                                           count - caller, futex.address));
+		adopt_lock_call(&adoption, tracee, &futex, probe, &frames[caller]);
+	} else if (!caller && locks_sees_futex_end(locks, tracee, end)) {
+		adoption.stack = locks_add_futex_stack(locks, stack, frames, count, end - 1);
+		adopt_futex_call(&adoption, tracee, &futex);
+	}
 }
 
 static void adopt_thread(void *locks, struct tracee *tracee)
@@ -194,11 +241,8 @@ void locks_adopt_waiters(struct locks *locks)
 
 /* ---- The threads' records ---- */
 
-void locks_end_thread(struct locks *locks, struct tracee *tracee)
+static void end_record(struct locks *locks, uint32_t index)
 {
-	struct arena_thread *block = tracee_block(tracee);
-	uint32_t index = block ? LOAD(block->roots[CONSUMER_LOCKS]) : 0;
-
 	if (!index || index >= LOCK_THREAD_LIMIT)
 		return;
 	struct lock_thread *thread = &locks->tables->threads[index];
@@ -212,6 +256,24 @@ void locks_end_thread(struct locks *locks, struct tracee *tracee)
 	lock_thread_reset(thread, 0, 0);
 }
 
+void locks_end_thread(struct locks *locks, struct tracee *tracee)
+{
+	struct arena_thread *block = tracee_block(tracee);
+
+	if (block)
+		end_record(locks, LOAD(block->roots[CONSUMER_LOCKS]));
+}
+
+void locks_end_goroutines(struct locks *locks, struct tracee *tracee)
+{
+	for (uint32_t i = 1; i < lock_table_end(locks->tables->goroutines); i++) {
+		const struct lock_goroutine *goroutine = &locks->tables->goroutines.entries[i];
+
+		if (goroutine->key.narrow == (uint32_t)tracee_pid(tracee))
+			end_record(locks, LOAD(goroutine->thread));
+	}
+}
+
 void locks_list_waiters(const struct locks *locks, lock_waiter_vec *out)
 {
 	uint32_t last = LOAD(locks->tables->thread_count);
@@ -222,7 +284,7 @@ void locks_list_waiters(const struct locks *locks, lock_waiter_vec *out)
 
 		for (uint32_t i = 0; i < count && i < LOCK_CALLS_NESTED; i++) {
 			struct lock_waiter waiter = {index, thread->pid, thread->tid,
-			                             thread->calls[i]};
+			                             lock_thread_tid(thread), thread->calls[i]};
 
 			waiter.call.lock %= LOCK_LIMIT;
 			if (waiter.tid > 0 && waiter.call.lock && !(waiter.call.flags & CALL_TRY) &&

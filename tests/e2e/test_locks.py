@@ -347,11 +347,8 @@ def test_refusals(lab):
     missing = lab.sonde("locks", "--acquire", "late_waitr", "--release", "early_waiter", "-p",
                         target.pid, status=1)
     assert "late_waiter" in missing.stderr
-    stripped = lab.target(build("lock_attach.c", flags="-static -s"), "held")
-    assert "--acquire" in lab.sonde("locks", "-p", stripped.pid, status=1).stderr
-    for process in target, stripped:
-        process.work()
-        process.finish()
+    target.work()
+    target.finish()
 
 
 def test_memcached_under_load(lab, memcached):
