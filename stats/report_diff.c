@@ -84,11 +84,17 @@ static double function_chance(enum diff_measure measure, const struct report_fun
 	                                                   &then->histogram, then_ns);
 }
 
-static uint64_t timing_error_ns(const struct report *report, const struct report_function *function)
+/* The doubt that the probes leave in a function's figure, which has its share of the row's. */
+static uint64_t timing_error_ns(const struct report *report, const struct report_function *function,
+                                enum diff_measure measure)
 {
-	bool on_traps = function && function->engine != REPORT_ENGINE_JUMP;
+	if (!function)
+		return JUMP_ERROR_NS;
+	uint64_t trap_ns = function->engine != REPORT_ENGINE_JUMP ? report->trap_error_ns : 0;
+	unsigned __int128 share_ns = (unsigned __int128)function_side(function).ns[measure] *
+	                             function->error_ns / MAX_OF(function->total_ns, 1);
 
-	return MAX_OF(on_traps ? report->trap_error_ns : 0, JUMP_ERROR_NS);
+	return MAX_OF(MAX_OF(trap_ns, (uint64_t)MIN_OF(share_ns, INT64_MAX)), JUMP_ERROR_NS);
 }
 
 static void diff_functions(struct report_diff *diff, const struct report *before,
@@ -108,7 +114,8 @@ static void diff_functions(struct report_diff *diff, const struct report *before
 		        (struct diff_row){now->name, now->object, function_side(then),
 		                          .after = function_side(now),
 		                          .chance = function_chance(diff->measure, then, now)},
-		        MAX_OF(timing_error_ns(before, then), timing_error_ns(after, now)));
+		        MAX_OF(timing_error_ns(before, then, diff->measure),
+		               timing_error_ns(after, now, diff->measure)));
 	}
 	vec_foreach (then, &before->functions)
 		if (!matched[then - before->functions.items])

@@ -80,3 +80,10 @@ def test_a_profile_of_many_functions(lab):
                 "samples": [{"stack": [f"f{name}"], "count": 1} for name in names]}
 
     assert changed(verdicts(lab, run(10), run(30))) == {"f0": "slower"}
+
+
+def test_a_change_within_the_probes_own_error_is_the_same(lab):
+    def run(ns):
+        return time_report(timed("sure", [ns] * 100), timed("unsure", [ns] * 100, error_ns=30 * ns))
+
+    assert changed(verdicts(lab, run(10_000), run(12_000))) == {"sure": "slower"}

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/macros.h"
+#include "base/map.h"
 #include "base/mem.h"
 #include "ui/formats/render.h"
 
@@ -12,8 +13,9 @@ struct slice {
 	char *name;
 	const char *category;
 	int pid, tid;
-	uint64_t start_ns, end_ns; /* Unix time */
-	json_t *args;
+	uint64_t start_ns, end_ns;           /* Unix time */
+	const struct report_slow_call *call; /* or NULL */
+	const report_stack *stack;
 	size_t order;
 };
 
@@ -33,17 +35,7 @@ static int pid_or_first(const struct report *report, int pid)
 static void add_slice(struct timeline *timeline, struct slice slice, uint64_t duration_ns,
                       const report_stack *stack)
 {
-	json_t *frames = json_array();
-
-	vec_foreach (frame, stack) {
-		char *text = mem_printf("%s%s%s", frame->name, frame->location ? " " : "",
-		                        frame->location ?: "");
-
-		json_array_append_new(frames, json_text(text));
-		free(text);
-	}
-	slice.args = slice.args ?: json_object();
-	json_object_set_new(slice.args, "stack", frames);
+	slice.stack = stack;
 	slice.pid = pid_or_first(timeline->report, slice.pid);
 	slice.start_ns = slice.start_ns ?: timeline->report->run.start_unix_ns;
 	slice.end_ns = count_add(slice.start_ns, duration_ns);
@@ -71,36 +63,50 @@ static json_t *values_of(const struct report_slow_call *call)
 	return values;
 }
 
-/* When the run that had this process ended, which is what an age counts back from. */
-static uint64_t end_of_run_ns(const struct report *report, int pid)
+static json_t *args_of(const struct slice *slice)
 {
-	const struct report_run *found = &report->run;
+	json_t *args = slice->call ? values_of(slice->call) : json_object(), *frames = json_array();
 
-	vec_foreach (run, &report->merged_runs)
-		vec_foreach (member, &run->pids)
-			if (*member == pid)
-				found = run;
+	vec_foreach (frame, slice->stack) {
+		char *text = mem_printf("%s%s%s", frame->name, frame->location ? " " : "",
+		                        frame->location ?: "");
+
+		json_array_append_new(frames, json_text(text));
+		free(text);
+	}
+	json_object_set_new(args, "stack", frames);
+	return args;
+}
+
+/* When the run that had this process ended, which is what an age counts back from. */
+static uint64_t end_of_run_ns(const struct report *report, const struct map *runs, int pid)
+{
+	const struct report_run *found = map_get(runs, (uint64_t)pid) ?: &report->run;
+
 	return count_add(found->start_unix_ns, found->duration_ns);
 }
 
 static void collect(struct timeline *timeline)
 {
 	const struct report *report = timeline->report;
+	struct map runs = {0}; /* by pid */
 
+	vec_foreach (run, &report->merged_runs)
+		vec_foreach (pid, &run->pids)
+			map_put(&runs, (uint64_t)*pid, run);
 	vec_foreach (function, &report->functions) {
 		vec_foreach (call, &function->slowest)
 			add_slice(timeline,
 			          (struct slice){mem_strdup(function->name), "slow call", call->pid,
-			                         call->tid, call->start_unix_ns,
-			                         .args = values_of(call)},
+			                         call->tid, call->start_unix_ns, .call = call},
 			          call->elapsed_ns ?: call->duration_ns, &call->stack);
 		vec_foreach (call, &function->in_flight)
 			add_slice(timeline,
-			          (struct slice){
-			                  mem_printf("%s (in flight)", function->name), "in flight",
-			                  call->pid, call->tid,
-			                  .start_ns = count_subtract(
-			                          end_of_run_ns(report, call->pid), call->age_ns)},
+			          (struct slice){mem_printf("%s (in flight)", function->name),
+			                         "in flight", call->pid, call->tid,
+			                         .start_ns = count_subtract(
+			                                 end_of_run_ns(report, &runs, call->pid),
+			                                 call->age_ns)},
 			          call->age_ns, &call->stack);
 	}
 	vec_foreach (episode, &report->episodes)
@@ -110,6 +116,7 @@ static void collect(struct timeline *timeline)
 		                         episode->holding ? "lock hold" : "lock wait", episode->pid,
 		                         episode->tid, .start_ns = episode->start_unix_ns},
 		          episode->duration_ns, &episode->stack);
+	map_free(&runs);
 }
 
 /* Leaves the event's object open. */
@@ -152,7 +159,7 @@ static void write_nested(struct timeline *timeline, const struct slice *slice)
 {
 	begin_slice_event(timeline, 'X', slice, slice->start_ns);
 	add_microseconds(timeline->out, "dur", slice->end_ns - slice->start_ns);
-	end_event(timeline, slice->args);
+	end_event(timeline, args_of(slice));
 }
 
 /* Slices of one thread must nest. Locks taken hand over hand and coroutines do not, and such a
@@ -161,7 +168,7 @@ static void write_overlapping(struct timeline *timeline, const struct slice *sli
 {
 	begin_slice_event(timeline, 'b', slice, slice->start_ns);
 	buffer_printf(timeline->out, ",\"id\":%zu", slice->order + 1);
-	end_event(timeline, slice->args);
+	end_event(timeline, args_of(slice));
 	begin_slice_event(timeline, 'e', slice, slice->end_ns);
 	buffer_printf(timeline->out, ",\"id\":%zu}", slice->order + 1);
 }
