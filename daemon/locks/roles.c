@@ -21,36 +21,23 @@ struct clue {
 /* Parts of the names, mangled or not, that well-known libraries have. The first that fits counts.
  */
 static const struct clue known_names[] = {
-        {"pthread_cond_", STACK_IDLE},
-        {"pthread_barrier_", STACK_IDLE},
-        {"pthread_join", STACK_IDLE},
-        {"pthread_clockjoin", STACK_IDLE},
-        {"pthread_timedjoin", STACK_IDLE},
-        {"g_cond_wait", STACK_IDLE},
-        {"7Condvar", STACK_IDLE},
-        {"7Barrier4wait", STACK_IDLE},
-        {"7CondVar", STACK_IDLE},
-        {"14QWaitCondition", STACK_IDLE},
-        {"_M_futex_wait_until", STACK_IDLE}, /* std::future */
-        {"St5latch", STACK_IDLE},
-        {"St7barrier", STACK_IDLE},
-        {"__tree_barrier", STACK_IDLE},
-        {"WaitBarrier", STACK_IDLE}, /* Java's safepoints */
-        {"gomp_barrier_", STACK_IDLE},
-        {"gomp_team_barrier_", STACK_IDLE},
+        {"pthread_cond_", STACK_IDLE},     {"pthread_barrier_", STACK_IDLE},
+        {"pthread_join", STACK_IDLE},      {"pthread_clockjoin", STACK_IDLE},
+        {"pthread_timedjoin", STACK_IDLE}, {"__tl_sync", STACK_IDLE}, /* part of a join, in musl */
+        {"g_cond_wait", STACK_IDLE},       {"7Condvar", STACK_IDLE},
+        {"7Barrier4wait", STACK_IDLE},     {"7CondVar", STACK_IDLE},
+        {"14QWaitCondition", STACK_IDLE},  {"_M_futex_wait_until", STACK_IDLE}, /* std::future */
+        {"St5latch", STACK_IDLE},          {"St7barrier", STACK_IDLE},
+        {"__tree_barrier", STACK_IDLE},    {"WaitBarrier", STACK_IDLE}, /* Java's safepoints */
+        {"gomp_barrier_", STACK_IDLE},     {"gomp_team_barrier_", STACK_IDLE},
 
-        {"lll_lock_wait", STACK_LOCK},
-        {"__lockfile", STACK_LOCK},
-        {"pthread_mutex_", STACK_LOCK},
-        {"pthread_rwlock_", STACK_LOCK},
-        {"g_mutex_lock", STACK_LOCK},
-        {"gomp_mutex_lock", STACK_LOCK},
+        {"lll_lock_wait", STACK_LOCK},     {"__lockfile", STACK_LOCK},
+        {"pthread_mutex_", STACK_LOCK},    {"pthread_rwlock_", STACK_LOCK},
+        {"g_mutex_lock", STACK_LOCK},      {"gomp_mutex_lock", STACK_LOCK},
         {"14lock_contended", STACK_LOCK}, /* Rust's */
-        {"14read_contended", STACK_LOCK},
-        {"15write_contended", STACK_LOCK},
-        {"8RawMutex", STACK_LOCK}, /* parking_lot's */
-        {"9RawRwLock", STACK_LOCK},
-        {"5Mutex5Block", STACK_LOCK}, /* Abseil's */
+        {"14read_contended", STACK_LOCK},  {"15write_contended", STACK_LOCK},
+        {"8RawMutex", STACK_LOCK},                                       /* parking_lot's */
+        {"9RawRwLock", STACK_LOCK},        {"5Mutex5Block", STACK_LOCK}, /* Abseil's */
         {"11QBasicMutex", STACK_LOCK},
 };
 
@@ -62,9 +49,15 @@ static const char *const idle_callers[] = {
 
 /* Words in any other name, which the way that threads use the futex may still overrule. */
 static const struct clue words[] = {
-        {"idle", STACK_LIKELY_IDLE},    {"park", STACK_LIKELY_IDLE}, {"cond", STACK_LIKELY_IDLE},
-        {"barrier", STACK_LIKELY_IDLE}, {"lock", STACK_LIKELY_LOCK}, {"mutex", STACK_LIKELY_LOCK},
+        {"idle", STACK_LIKELY_IDLE},
+        {"park", STACK_LIKELY_IDLE},
+        {"cond", STACK_LIKELY_IDLE},
+        {"barrier", STACK_LIKELY_IDLE},
+        {"lock", STACK_LIKELY_LOCK},
+        {"mutex", STACK_LIKELY_LOCK},
         {"rwlock", STACK_LIKELY_LOCK},
+        {"pthread_create", STACK_LIKELY_LOCK}, /* musl locks its list of threads */
+        {"pthread_exit", STACK_LIKELY_LOCK},
 };
 
 /* A word starts after what is no letter, or with a capital. */
