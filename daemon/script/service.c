@@ -80,8 +80,8 @@ static struct want want_of(struct choice *choice, const struct probe *probe)
 static void want_overrider(struct running *running, struct choice *choice,
                            const struct probe *probe)
 {
-	if (probe->code.moment != ON_ENTRY || !probe_can_override(probe) ||
-	    !overrides(running->session->script, probe))
+	if (probe->code.moment != ON_ENTRY || !overrides(running->session->script, probe) ||
+	    !probe_can_override(probe))
 		return;
 	struct want want = want_of(choice, probe);
 

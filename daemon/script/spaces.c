@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "base/buffer.h"
 #include "base/map.h"
@@ -12,8 +13,10 @@
 #include "symbols/image.h"
 #include "tracer/frame_names.h"
 #include "tracer/layout.h"
+#include "tracer/status.h"
 
 #define LAYOUTS_KEPT 64
+#define DESCRIPTORS_PER_SPACE 8 /* that are set aside for the files that it may keep open */
 #define KERNEL_FRAME_BASE (UINT64_C(0xfffe) << 48) /* where nothing is ever mapped */
 
 struct space {
@@ -25,27 +28,39 @@ struct spaces {
 	struct map current; /* from a pid to a number */
 	struct map known;   /* from a number to a struct space, for those that have a layout */
 	uint32_t count;
+	size_t forget_at; /* that many known spaces */
 	VEC(char *) kernel_frames;
 };
+
+static size_t spaces_allowed(void)
+{
+	struct rlimit files = {0};
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	return files.rlim_max / DESCRIPTORS_PER_SPACE;
+}
+
+static void free_space(struct space *space)
+{
+	vec_foreach (layout, &space->layouts)
+		layout_release(*layout);
+	vec_free(&space->layouts);
+	free(space);
+}
 
 struct spaces *spaces_create(void)
 {
 	struct spaces *spaces = mem_zalloc(sizeof(*spaces));
 
+	spaces->forget_at = spaces_allowed();
 	pthread_mutex_init(&spaces->lock, NULL);
 	return spaces;
 }
 
 void spaces_free(struct spaces *spaces)
 {
-	map_foreach (entry, &spaces->known) {
-		struct space *space = entry->value;
-
-		vec_foreach (layout, &space->layouts)
-			layout_release(*layout);
-		vec_free(&space->layouts);
-		free(space);
-	}
+	map_foreach (entry, &spaces->known)
+		free_space(entry->value);
 	vec_foreach (name, &spaces->kernel_frames)
 		free(*name);
 	vec_free(&spaces->kernel_frames);
@@ -101,6 +116,28 @@ static bool includes(const struct layout *whole, const struct layout *part)
 	return true;
 }
 
+/* A script may print an address of any process that ever ran. But if their files used up the
+ * descriptors, no new process could be traced, so then the older ones' addresses lose their names.
+ */
+static void forget_old_spaces(struct spaces *spaces)
+{
+	address_vec numbers = {0};
+	struct status status;
+
+	map_foreach (entry, &spaces->known) {
+		pid_t pid = spaces_pid(entry->key);
+
+		if (spaces->count - (uint32_t)entry->key > spaces_allowed() / 2 &&
+		    ((uintptr_t)map_get(&spaces->current, (uint64_t)pid) != entry->key ||
+		     !status_read(pid, &status)))
+			vec_push(&numbers, entry->key);
+	}
+	vec_foreach (number, &numbers)
+		free_space(map_remove(&spaces->known, *number));
+	vec_free(&numbers);
+	spaces->forget_at = spaces->known.count + spaces_allowed() / 2;
+}
+
 void spaces_learn(struct spaces *spaces, uint64_t number, struct layout *layout)
 {
 	if (!layout)
@@ -109,6 +146,8 @@ void spaces_learn(struct spaces *spaces, uint64_t number, struct layout *layout)
 	struct space *space = map_get(&spaces->known, number);
 
 	if (!space) {
+		if (spaces->known.count >= spaces->forget_at)
+			forget_old_spaces(spaces);
 		space = mem_zalloc(sizeof(*space));
 		map_put(&spaces->known, number, space);
 	}
