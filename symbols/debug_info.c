@@ -172,6 +172,16 @@ int die_language(Dwarf_Die *die)
 	return dwarf_diecu(die, &unit, NULL, NULL) ? dwarf_srclang(&unit) : -1;
 }
 
+const char *die_producer(Dwarf_Die *die)
+{
+	Dwarf_Attribute found;
+	Dwarf_Die unit;
+
+	if (!dwarf_diecu(die, &unit, NULL, NULL))
+		return "";
+	return dwarf_formstring(dwarf_attr(&unit, DW_AT_producer, &found)) ?: "";
+}
+
 static void walk_children(struct debug_info *info, Dwarf_Die *parent, die_visitor *visit,
                           void *context, unsigned depth)
 {
@@ -223,6 +233,14 @@ static struct unit_range *unit_at(struct debug_info *info, uint64_t addr)
 	struct unit_range *range = vec_floor(&info->units, start, addr);
 
 	return range && addr < range->end ? range : NULL;
+}
+
+void debug_walk_unit_at(struct debug_info *info, uint64_t addr, die_visitor *visit, void *context)
+{
+	struct unit_range *range = unit_at(info, addr);
+
+	if (range)
+		walk_children(info, &range->unit, visit, context, 0);
 }
 
 bool debug_function_at(struct debug_info *info, uint64_t addr, Dwarf_Die *function)

@@ -64,6 +64,7 @@ void *debug_keep(struct debug_info *info, void *block);
 /* Calls visit on every entry of every unit, and goes into those for which it returns true. */
 typedef bool die_visitor(struct debug_info *info, Dwarf_Die *die, void *context);
 void debug_walk(struct debug_info *info, die_visitor *visit, void *context);
+void debug_walk_unit_at(struct debug_info *info, uint64_t addr, die_visitor *visit, void *context);
 
 bool debug_function_at(struct debug_info *info, uint64_t addr, Dwarf_Die *function);
 
@@ -75,6 +76,9 @@ const char *die_name(Dwarf_Die *die); /* "" if it has none */
 
 int die_language(Dwarf_Die *die);         /* the DW_LANG_ of its unit, or -1 */
 const char *die_producer(Dwarf_Die *die); /* the compiler of its unit, often with options; or "" */
+
+/* Of a variable that has one fixed place. For a thread-local one, that is its offset in PT_TLS. */
+bool die_variable_address(Dwarf_Die *die, uint64_t *addr, bool *is_thread_local);
 
 const struct type *debug_type_of(struct debug_info *info, Dwarf_Die *die); /* its DW_AT_type */
 

@@ -103,10 +103,6 @@ const struct symbol *image_symbols(struct image *img, size_t *count);
 /* The address of a function or variable by its exact name, or 0. */
 uint64_t image_lookup(struct image *img, const char *name);
 
-/* How far a program's thread-local variable is from the thread pointer: below it, so never 0.
- * 0 if there is no such variable. */
-int64_t image_thread_offset(struct image *img, const char *name);
-
 const struct variable *image_variable_at(struct image *img, uint64_t addr); /* or NULL */
 
 const struct code_range *image_ranges(struct image *img, size_t *count);   /* sorted by address */

@@ -90,7 +90,7 @@ struct image {
 	VEC(struct code_range) ranges;
 	address_vec labels;
 	VEC(struct variable) variables;
-	VEC(struct variable) thread_locals; /* by their offsets in PT_TLS */
+	VEC(struct name) thread_locals; /* by their offsets in PT_TLS */
 	VEC(struct relocation) relocations;
 
 	struct cursor eh_frame;

@@ -46,17 +46,15 @@ static bool classify(const struct image *img, const struct elf_file *file, const
 static void add_symbol(struct image *img, const struct elf_file *file, const Elf64_Sym *symbol,
                        struct name name)
 {
-	if (ELF64_ST_TYPE(symbol->st_info) == STT_TLS && symbol->st_shndx != SHN_UNDEF)
-		vec_push(&img->thread_locals,
-		         (struct variable){name.text, symbol->st_value, symbol->st_size});
-	if (!*name.text || !classify(img, file, symbol, &name.kind))
-		return;
 	name.addr = symbol->st_value;
 	name.size = symbol->st_size;
 	name.is_local = ELF64_ST_BIND(symbol->st_info) == STB_LOCAL;
 	if (!name.is_local)
 		name.unit = 0;
-	vec_push(&img->names, name);
+	if (ELF64_ST_TYPE(symbol->st_info) == STT_TLS && symbol->st_shndx != SHN_UNDEF)
+		vec_push(&img->thread_locals, name);
+	else if (*name.text && classify(img, file, symbol, &name.kind))
+		vec_push(&img->names, name);
 }
 
 static void add_dynamic_symbols(struct image *img)
@@ -196,18 +194,6 @@ uint64_t image_lookup(struct image *img, const char *name)
 		                      best->is_local + 2 * best->is_old_version))
 			best = candidate;
 	return best ? best->addr : 0;
-}
-
-int64_t image_thread_offset(struct image *img, const char *name)
-{
-	const Elf64_Phdr *block = elf_file_program(img->file, PT_TLS);
-
-	image_need(img, INDEX_NAMES, gather_names);
-	vec_foreach (variable, &img->thread_locals)
-		if (block && !strcmp(variable->name, name))
-			return (int64_t)(variable->addr -
-			                 ALIGN_UP(block->p_memsz, MAX_OF(block->p_align, 1)));
-	return 0;
 }
 
 static int compare_variables(const void *left, const void *right)

@@ -7,16 +7,6 @@ enum {
 	WORD = sizeof(uint64_t)
 };
 
-const char *die_producer(Dwarf_Die *die)
-{
-	Dwarf_Attribute found;
-	Dwarf_Die unit;
-
-	if (!dwarf_diecu(die, &unit, NULL, NULL))
-		return "";
-	return dwarf_formstring(dwarf_attr(&unit, DW_AT_producer, &found)) ?: "";
-}
-
 /* A parameter that the function assigns to at once has two entries that start at the first
  * instruction. Only the first, whose range is empty, tells what was passed. */
 static size_t steps_at_entry(Dwarf_Attribute *attribute, uint64_t addr, Dwarf_Op **steps,

@@ -244,21 +244,32 @@ static void remember(struct debug_info *info, struct map *map, uint64_t key, con
 		map_put(map, key, debug_keep(info, mem_dup(die, sizeof(*die))));
 }
 
-static void remember_variable(struct debug_info *info, Dwarf_Die *die)
+bool die_variable_address(Dwarf_Die *die, uint64_t *addr, bool *is_thread_local)
 {
 	Dwarf_Attribute location, indexed;
-	Dwarf_Addr addr;
 	Dwarf_Op *steps;
 	size_t count;
 
 	if (!dwarf_attr(die, DW_AT_location, &location) ||
-	    dwarf_getlocation(&location, &steps, &count) || count != 1)
-		return;
-	if (steps->atom == DW_OP_addr)
-		remember(info, &info->variables, steps->number, die);
-	else if (steps->atom == DW_OP_addrx &&
-	         !dwarf_getlocation_attr(&location, steps, &indexed) &&
-	         !dwarf_formaddr(&indexed, &addr))
+	    dwarf_getlocation(&location, &steps, &count) || !count)
+		return false;
+	*is_thread_local = count == 2 && (steps[1].atom == DW_OP_form_tls_address ||
+	                                  steps[1].atom == DW_OP_GNU_push_tls_address);
+	*addr = steps->number;
+	if (*is_thread_local)
+		return steps->atom == DW_OP_const4u || steps->atom == DW_OP_const8u;
+	return count == 1 &&
+	       (steps->atom == DW_OP_addr || (steps->atom == DW_OP_addrx &&
+	                                      !dwarf_getlocation_attr(&location, steps, &indexed) &&
+	                                      !dwarf_formaddr(&indexed, addr)));
+}
+
+static void remember_variable(struct debug_info *info, Dwarf_Die *die)
+{
+	bool is_thread_local;
+	uint64_t addr;
+
+	if (die_variable_address(die, &addr, &is_thread_local) && !is_thread_local)
 		remember(info, &info->variables, addr, die);
 }
 

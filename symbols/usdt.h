@@ -13,7 +13,7 @@ enum {
 };
 
 enum usdt_operand {
-	USDT_UNREADABLE, /* a form that we do not know, or a symbol that was stripped */
+	USDT_UNREADABLE, /* a form that we do not know, or a symbol that is stripped or ambiguous */
 	USDT_CONSTANT,   /* the value is `offset` */
 	USDT_REGISTER,   /* the value is `base` shifted right by `shift` bits */
 	USDT_MEMORY      /* the value is at `offset` + `base` + `index` * `scale` */
@@ -44,5 +44,5 @@ const struct usdt_probe *usdt_probes(struct image *img, size_t *count); /* borro
 char *usdt_dashed_name(const char *name);
 
 /* Parses a probe's operands and returns their number. img gives symbols their addresses. */
-size_t usdt_parse_arguments(const char *operands, struct image *img,
+size_t usdt_parse_arguments(const struct usdt_probe *probe, struct image *img,
                             struct usdt_argument arguments[USDT_ARGUMENTS_MAX]);

@@ -12,7 +12,13 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
-#include "symbols/image.h"
+#include "symbols/operand_names.h"
+
+/* Where the names in an operand are looked up. */
+struct scope {
+	struct image *img;
+	uint64_t site;
+};
 
 static bool accept_text(const char **at, const char *text)
 {
@@ -69,7 +75,8 @@ static bool parse_address_register(const char **at, uint8_t *number)
 	return parse_register(at, number, &shift) && !shift && *number < DWARF_RIP;
 }
 
-static bool parse_symbol(const char **at, struct image *img, uint64_t *addr, bool *needs_bias)
+static bool parse_symbol(const char **at, const struct scope *scope, uint64_t *addr,
+                         bool *needs_bias)
 {
 	size_t length = 0;
 
@@ -82,13 +89,14 @@ static bool parse_symbol(const char **at, struct image *img, uint64_t *addr, boo
 	*needs_bias = !accept_text(at, "@tpoff") && !accept_text(at, "@TPOFF");
 	*addr = 0;
 	if (length)
-		*addr = *needs_bias ? image_lookup(img, name)
-		                    : (uint64_t)image_thread_offset(img, name);
+		*addr = *needs_bias
+		                ? operand_address(scope->img, scope->site, name)
+		                : (uint64_t)operand_thread_offset(scope->img, scope->site, name);
 	free(name);
 	return *addr != 0;
 }
 
-static bool parse_sum(const char **at, struct image *img, struct usdt_argument *argument)
+static bool parse_sum(const char **at, const struct scope *scope, struct usdt_argument *argument)
 {
 	uint64_t sum = 0, term;
 	char *end;
@@ -102,7 +110,7 @@ static bool parse_sum(const char **at, struct image *img, struct usdt_argument *
 			term = strtoull(*at, &end, 0);
 			*at = end;
 		} else if (is_negative || argument->needs_bias ||
-		           !parse_symbol(at, img, &term, &argument->needs_bias)) {
+		           !parse_symbol(at, scope, &term, &argument->needs_bias)) {
 			return false;
 		}
 		sum += is_negative ? -term : term;
@@ -111,15 +119,16 @@ static bool parse_sum(const char **at, struct image *img, struct usdt_argument *
 	return true;
 }
 
-static bool parse_memory(const char **at, struct image *img, struct usdt_argument *argument)
+static bool parse_memory(const char **at, const struct scope *scope, struct usdt_argument *argument)
 {
 	argument->needs_thread_pointer = accept_text(at, "%fs:");
-	if (**at != '(' && !parse_sum(at, img, argument))
+	if (**at != '(' && !parse_sum(at, scope, argument))
 		return false;
 	if (accept_text(at, "(%rip)")) /* "symbol(%rip)" is the symbol's own address */
 		return argument->needs_bias;
-	if (!accept_text(at, "("))
-		return true;
+	if (!accept_text(at,
+	                 "(")) /* a bare number is a constant in Intel's syntax, not an address */
+		return argument->needs_bias || argument->needs_thread_pointer;
 	if (**at != ',' && !parse_address_register(at, &argument->base))
 		return false;
 	if (accept_text(at, ",") && !parse_address_register(at, &argument->index))
@@ -157,7 +166,7 @@ static bool parse_size(const char **at, struct usdt_argument *argument)
 	return true;
 }
 
-static struct usdt_argument parse_argument(const char *at, struct image *img)
+static struct usdt_argument parse_argument(const char *at, const struct scope *scope)
 {
 	const struct usdt_argument unreadable = {
 	        .size = 8, .base = DWARF_NO_REGISTER, .index = DWARF_NO_REGISTER, .scale = 1};
@@ -166,13 +175,13 @@ static struct usdt_argument parse_argument(const char *at, struct image *img)
 
 	if (accept_text(&at, "$")) {
 		argument.operand = USDT_CONSTANT;
-		is_valid &= parse_sum(&at, img, &argument);
+		is_valid &= parse_sum(&at, scope, &argument);
 	} else if (*at == '%' && !strchr(at, ':')) {
 		argument.operand = USDT_REGISTER;
 		is_valid &= parse_register(&at, &argument.base, &argument.shift);
 	} else {
 		argument.operand = USDT_MEMORY;
-		is_valid &= parse_memory(&at, img, &argument);
+		is_valid &= parse_memory(&at, scope, &argument);
 	}
 	return is_valid && !*at ? argument : unreadable;
 }
@@ -190,15 +199,16 @@ static char *next_word(const char **at)
 	return word;
 }
 
-size_t usdt_parse_arguments(const char *operands, struct image *img,
+size_t usdt_parse_arguments(const struct usdt_probe *probe, struct image *img,
                             struct usdt_argument arguments[USDT_ARGUMENTS_MAX])
 {
+	const char *operands = probe->operands;
 	size_t count = 0;
 
 	while (*(operands += strspn(operands, " ")) && count < USDT_ARGUMENTS_MAX) {
 		char *word = next_word(&operands);
 
-		arguments[count++] = parse_argument(word, img);
+		arguments[count++] = parse_argument(word, &(struct scope){img, probe->addr});
 		free(word);
 	}
 	return count;

@@ -75,7 +75,7 @@ static void offer_note(struct search *search, const struct usdt_probe *note)
 	struct image *image = search->object->image;
 	struct usdt_argument arguments[USDT_ARGUMENTS_MAX];
 	struct script_operand operands[USDT_ARGUMENTS_MAX] = {0};
-	size_t count = usdt_parse_arguments(note->operands, image, arguments);
+	size_t count = usdt_parse_arguments(note, image, arguments);
 	const struct code_range *range = image_range_at(image, note->addr);
 	char *function =
 	        range && range->symbol ? frame_name_in_image(image, note->addr) : mem_strdup("");

@@ -116,3 +116,16 @@ def test_time_before_the_attach_does_not_count(lab, sampler):
 def test_short_threads_by_the_wall_clock(lab, sampler):
     result = profile(lab, sampler, "threads", 1000, 600, options=["--wall"])
     assert result.count("burst") > 0.5 * (result.earned["opening"] + result.earned["closing"])
+
+
+@pytest.mark.parametrize("user", [False, True])
+@pytest.mark.parametrize("shape", ["threads", "kernel"])
+def test_the_profile_provider_fires_for_all_the_time(lab, shape, user):
+    program = lab.copy(build("cpu_shapes.c"))
+    process = lab.sonde("-q", "-n", f"profile-{HZ} {{ @ = count(); }}", "-c",
+                        f"{program} {shape} 700 600", user=user)
+    earned = json.loads(process.stdout.splitlines()[0])["total"] * HZ / 1000
+    fired = int(process.stdout.split()[-1])
+    dropped = sum(int(count) for count in re.findall(r"(\d+) drops", process.stderr))
+    assert fired + dropped == pytest.approx(earned, rel=0.15)
+    assert fired > 0.7 * earned

@@ -82,7 +82,7 @@ static void ask_everything(struct image *img)
 	const struct usdt_probe *probes = usdt_probes(img, &count);
 
 	for (size_t i = 0; i < count; i++)
-		usdt_parse_arguments(probes[i].operands, img, arguments);
+		usdt_parse_arguments(&probes[i], img, arguments);
 	matches_free(&matches);
 	survey_close(survey);
 	pattern_free(all);

@@ -30,7 +30,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	char *operands = mem_strndup((const char *)data, size);
 	struct usdt_argument arguments[USDT_ARGUMENTS_MAX];
-	size_t count = usdt_parse_arguments(operands, img, arguments);
+	size_t count =
+	        usdt_parse_arguments(&(struct usdt_probe){.operands = operands}, img, arguments);
 
 	if (count > USDT_ARGUMENTS_MAX)
 		abort();

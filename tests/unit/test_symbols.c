@@ -323,7 +323,7 @@ static void test_usdt(void **state)
 	assert_int_equal(count, 1);
 	assert_int_equal(image_range_at(img, probe->addr)->addr, image_lookup(img, "original"));
 	check_text(usdt_dashed_name(probe->name), "step-done");
-	assert_int_equal(usdt_parse_arguments(probe->operands, img, arguments), 2);
+	assert_int_equal(usdt_parse_arguments(probe, img, arguments), 2);
 	assert_true(arguments[0].operand == USDT_REGISTER && arguments[0].base == DWARF_RDI &&
 	            arguments[0].is_signed && arguments[0].size == 4);
 	assert_true(arguments[1].operand == USDT_MEMORY && arguments[1].needs_bias);
