@@ -122,6 +122,13 @@ static struct expr *swapping(struct compiler *c, const struct function *function
 	                  LIST(call->arguments[0], number(c, type->size)));
 }
 
+/* b_edev has the major number in its high half. `which` is the shift. */
+static struct expr *halving(struct compiler *c, const struct function *function, struct call *call)
+{
+	return operate(c, type_of_letter(c, function->result), VM_SHR, call->arguments[0],
+	               number(c, function->which));
+}
+
 static struct expr *speculating(struct compiler *c, const struct function *function,
                                 struct call *call)
 {
@@ -206,6 +213,8 @@ static const struct function functions[] = {
         {"copyoutstr", "sai", 'v', VM_COPYOUTSTR, writing, 0},
         {"dirname", "s", 's', VM_DIRNAME, plain, 0},
         {"func", "a", 0, FIELD_FUNCTION, symbol, 2},
+        {"getmajor", "i", '4', 32, halving, 0},
+        {"getminor", "i", '4', 0, halving, 0},
         {"htonl", "i", '4', 0, swapping, 3},
         {"htonll", "i", '8', 0, swapping, 3},
         {"htons", "i", '2', 0, swapping, 3},
@@ -420,10 +429,9 @@ static _Noreturn void fail_on_function(struct compiler *c, const char *name)
 {
 	struct near_search near = {.wanted = name};
 
-	if (is_one_of(name,
-	              "breakpoint chill d_path ddi_pathname getmajor getminor link_ntop msgdsize "
-	              "msgsize mutex_owned mutex_owner mutex_type_adaptive mutex_type_spin "
-	              "panic pcap rw_iswriter rw_read_held rw_write_held"))
+	if (is_one_of(name, "breakpoint chill d_path ddi_pathname link_ntop msgdsize "
+	                    "msgsize mutex_owned mutex_owner mutex_type_adaptive mutex_type_spin "
+	                    "panic pcap rw_iswriter rw_read_held rw_write_held"))
 		fail(c, "D_FUNC_UNDEF",
 		     "%s() needs the kernel, which sonde does not trace; the nearest are fds[] for "
 		     "files, plockstat for locks, and stop() to hold a process",

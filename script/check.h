@@ -140,6 +140,10 @@ struct expr *binary(struct compiler *c, const char *symbol, struct expr *left, s
 struct expr *check_assignment(struct compiler *c, const struct ast *ast);
 struct expr *check_step(struct compiler *c, const struct ast *ast); /* ++ and -- */
 
+/* The operand of ! + - or ~. As in DTrace, a self-> or this-> variable or an element that is new
+ * there is declared as an int64_t, so /!self->seen/ may come before any assignment. */
+struct expr *check_operand(struct compiler *c, const struct ast *ast);
+
 /* Declares the variable that an expression assigns, if it can, although that will never run. */
 void declare_assigned(struct compiler *c, const struct ast *ast);
 

@@ -40,6 +40,15 @@ static struct expr *check_target(struct compiler *c, const struct ast *target, s
 	        keys);
 }
 
+struct expr *check_operand(struct compiler *c, const struct ast *ast)
+{
+	bool is_plain_name = ast->kind == AST_NAME && ast->space == NAMES_GLOBAL;
+
+	if (is_plain_name || c->is_tentative || c->expanding || !c->current.clause)
+		return check(c, ast);
+	return check_target(c, ast, integer_type(c, 8, true));
+}
+
 static void require_assignable(struct compiler *c, const char *symbol, const struct expr *target)
 {
 	if (target->aggregation)
@@ -112,16 +121,22 @@ static struct expr *check_compound(struct compiler *c, const struct ast *ast)
 	return modify(c, pool_text(c, ast->text, strlen(ast->text) - 1), target, operand, false);
 }
 
-/* The type of a variable that is first given this value. Scripts start a variable at 0 and keep a
- * time in it later, which works since Solaris gives every scalar 64 bits. A cast says otherwise. */
-static struct dtype *implied_type(struct compiler *c, const struct ast *ast,
+/* The type that an assignment gives to a new variable. Scripts start one at 0 and keep a time in it
+ * later, which works since Solaris gives every scalar 64 bits; a cast says otherwise. They also
+ * keep (char *)execname or the like for a later firing, which takes a copy of the text here. */
+static struct dtype *implied_type(struct compiler *c, const struct ast *assignment,
                                   const struct expr *value)
 {
 	struct dtype *type = value->type;
+	bool is_cast = assignment->right->kind == AST_CAST;
+	bool points_to_string = value->kind == EXPR_INSTRUCTION &&
+	                        value->instruction.op == VM_CALL && value->instruction.a == VM_KEEP;
 
-	if (is_integer(type) && type->size == 4 && ast->kind != AST_CAST &&
+	if (is_integer(type) && type->size == 4 && !is_cast &&
 	    (type->is_signed || (is_constant(value) && value->value <= INT32_MAX)))
 		return c->elastic_integers[type->is_signed];
+	if (points_to_string && is_text(type) && assignment->left->space != NAMES_THIS)
+		return c->string_type;
 	return type;
 }
 
@@ -132,7 +147,7 @@ struct expr *check_assignment(struct compiler *c, const struct ast *ast)
 	struct expr *value = materialize(c, check(c, ast->right));
 
 	locate(c, ast);
-	struct expr *target = check_target(c, ast->left, implied_type(c, ast->right, value));
+	struct expr *target = check_target(c, ast->left, implied_type(c, ast, value));
 	struct dtype *type = target->type;
 
 	locate(c, ast);

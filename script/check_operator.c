@@ -83,9 +83,9 @@ struct expr *check_unary(struct compiler *c, const struct ast *ast)
 {
 	if (ast->kind == AST_SIZEOF_TYPE || same(ast->text, "sizeof"))
 		return check_sizeof(c, ast);
-	struct expr *value = check(c, ast->left);
-	struct dtype *type = value->type;
 	char symbol = ast->text[0];
+	struct expr *value = (strchr("!+-~", symbol) ? check_operand : check)(c, ast->left);
+	struct dtype *type = value->type;
 
 	locate(c, ast);
 	if (symbol == '*')

@@ -70,8 +70,8 @@ static void read_directive(struct compiler *c)
 	char *line = pool_text(c, next->at + 1, length - 1);
 
 	mark(c, next);
-	if (!next->at[length] && c->position.file)
-		fail(c, "D_SYNTAX", "the file ends inside this directive; add a newline");
+	if (!next->at[length] && same(line, "pragma"))
+		fail(c, "D_SYNTAX", "the script ends inside this directive");
 	next->at += length;
 	for (char *open = line; (open = strstr(open, "/*"));) {
 		char *close = strstr(open + 2, "*/");

@@ -81,6 +81,14 @@ void require_complete(struct compiler *c, struct dtype *type, const char *name)
 		     type->name);
 }
 
+/* C's headers hold a few things that D refuses in a script. */
+static bool is_in_header(const struct compiler *c)
+{
+	const char *suffix = c->position.file ? strrchr(c->position.file, '.') : NULL;
+
+	return suffix && same(suffix, ".h");
+}
+
 static unsigned parse_bit_size(struct compiler *c, const struct dtype *type, const char *name)
 {
 	int64_t size;
@@ -146,8 +154,9 @@ static void parse_enumerators(struct compiler *c, struct dtype *type)
 		if (take_if(c, "=") && !constant_value(c, parse_conditional(c), &value))
 			fail(c, "D_DECL_ENCONST", "the value of %s must be an integer constant",
 			     name);
-		if (value < INT32_MIN || value > INT32_MAX)
+		if (value < INT32_MIN || value > (is_in_header(c) ? UINT32_MAX : INT32_MAX))
 			fail(c, "D_DECL_ENOFLOW", "the value of %s does not fit in an int", name);
+		type->is_signed &= value <= INT32_MAX;
 		name_define(c, NAMES_GLOBAL, NAME_ENUMERATOR, name, type)->value = value;
 		*link = NEW(c, struct dtype_member, .name = name, .value = value++);
 		link = &(*link)->next;
@@ -377,7 +386,8 @@ static struct derivation *parse_subscript(struct compiler *c)
 		step->kind = DTYPE_ASSOCIATIVE;
 		step->parameters = parse_parameters(c, true);
 	} else if (!take_if(c, "]")) {
-		if (!constant_value(c, parse_conditional(c), &step->count) || step->count <= 0)
+		if (!constant_value(c, parse_conditional(c), &step->count) ||
+		    step->count < !is_in_header(c))
 			fail(c, "D_DECL_ARRSUB",
 			     "an array's size must be a positive constant, or the "
 			     "types of its keys");

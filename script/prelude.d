@@ -12,7 +12,13 @@ typedef unsigned int ipaddr_t, in_addr_t, socklen_t;
 typedef unsigned long uint64_t, uintptr_t, size_t, ulong_t, u_long, ulong, dev_t, ino_t, uintmax_t;
 typedef unsigned long long __u64, u64, u_longlong_t;
 typedef char *caddr_t;
+
+/* What the compiler of C has built in, and its headers use. */
 typedef void *__builtin_va_list;
+typedef float _Float32;
+typedef double _Float64, _Float32x;
+typedef long double _Float64x;
+typedef union { uint64_t words[2]; long double for_alignment; } __int128_t, __uint128_t, _Float128;
 
 typedef struct timespec { time_t tv_sec; long tv_nsec; } timespec_t, timestruc_t;
 struct timeval { time_t tv_sec; long tv_usec; };

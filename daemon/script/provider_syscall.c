@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/macros.h"
 #include "daemon/script/firing.h"
 #include "daemon/script/provider.h"
 
@@ -14,22 +15,40 @@ static uint32_t id_of(long number, bool returning)
 	return SYSCALL_IDS + 2 * (uint32_t)number + returning;
 }
 
-static void offer_call(struct search *search, long number, const char *name)
+/* DTrace for Linux names some calls as the kernel's source does. */
+static const char *usual_name(const char *name)
 {
-	struct probe probe = {.id = id_of(number, false),
-	                      .names = {NULL, "vmlinux", name, "entry"},
-	                      .source = SOURCE_SYSTEM_CALLS};
+	static const char *const names[][2] = {{"newstat", "stat"},        {"newlstat", "lstat"},
+	                                       {"newfstat", "fstat"},      {"newuname", "uname"},
+	                                       {"sendfile64", "sendfile"}, {"umount", "umount2"}};
 
-	search_offer(search, &probe);
-	probe.id++;
-	probe.names[VM_NAME] = "return";
-	search_offer(search, &probe);
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		if (strcmp(name, names[i][0]) == 0)
+			return names[i][1];
+	return NULL;
+}
+
+static void offer_call(struct search *search, long number, const char *name, bool is_renamed)
+{
+	for (int returning = 0; returning < 2; returning++) {
+		const struct probe probe = {
+		        .id = id_of(number, returning),
+		        .names = {NULL, "vmlinux", name, returning ? "return" : "entry"},
+		        .source = SOURCE_SYSTEM_CALLS};
+
+		if (!is_renamed)
+			search_offer(search, &probe);
+		else if (search_matches(search, VM_MODULE, probe.names[VM_MODULE]) &&
+		         search_matches(search, VM_NAME, probe.names[VM_NAME]))
+			search_accept(search, &probe);
+	}
 }
 
 static void offer(struct search *search)
 {
 	static char names[CALL_LIMIT][32];
 	static bool named;
+	const char *usual = usual_name(search->description->parts[VM_FUNCTION]);
 
 	if (!search->suggesting && !search_matches(search, VM_NAME, "entry") &&
 	    !search_matches(search, VM_NAME, "return"))
@@ -45,10 +64,14 @@ static void offer(struct search *search)
 		free(name);
 	}
 	named = true;
-	for (long number = 0; number < CALL_LIMIT; number++)
-		if (*names[number] && (search->suggesting || search->description->id ||
-		                       search_matches(search, VM_FUNCTION, names[number])))
-			offer_call(search, number, names[number]);
+	for (long number = 0; number < CALL_LIMIT; number++) {
+		bool is_renamed = usual && strcmp(usual, names[number]) == 0;
+
+		if (*names[number] &&
+		    (is_renamed || search->suggesting || search->description->id ||
+		     search_matches(search, VM_FUNCTION, names[number])))
+			offer_call(search, number, names[number], is_renamed);
+	}
 }
 
 static const char *arguments(const struct probe *probe)

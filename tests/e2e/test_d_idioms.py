@@ -70,6 +70,34 @@ def test_strings_and_names(lab, text, expected):
     assert output(lab, text) == expected
 
 
+@pytest.mark.parametrize("text, expected", [
+    ('BEGIN /!pending["a"] && !self->seen/ { trace(-this->n); } BEGIN { pending["a"]++; }', "0"),
+    ("BEGIN /!self->p/ { self->p = alloca(1); trace(self->p != NULL); }", "1"),
+    ('BEGIN { kept[1] = (char *)toupper("a"); } END { trace(strjoin("b", kept[1])); }', "bA"),
+    ("BEGIN { trace(getmajor(3L << 32 | 4) * 10 + getminor(3L << 32 | 4)); }", "34"),
+])
+def test_variables_that_are_not_declared(lab, text, expected):
+    assert output(lab, text) == expected
+
+
+def test_the_last_line_may_be_a_pragma_with_no_newline(lab):
+    (lab.dir / "s.d").write_text("BEGIN { trace(1); exit(0); }\n#pragma D option quiet")
+    assert lab.sonde("-s", "s.d").stdout == "1\n"
+
+
+def test_the_headers_of_the_c_library_can_be_included(lab):
+    headers = "link math netdb pthread signal stdio sys/epoll sys/mman sys/stat sys/sysinfo"
+    (lab.dir / "s.d").write_text(
+        "".join(f"#include <{name}.h>\n" for name in headers.split())
+        + 'BEGIN { printf("%x %d", EPOLLET, sizeof(struct sysinfo)); exit(0); }')
+    assert lab.sonde("-qCs", "s.d").stdout == "80000000 112\n"
+
+
+def test_a_system_call_by_its_name_in_the_kernel(lab):
+    lines = lab.sonde("-ln", "syscall::newuname:entry").stdout.splitlines()
+    assert [line.split()[-2:] for line in lines[1:]] == [["uname", "entry"]]
+
+
 def test_strtok_does_not_resume_in_another_firing(lab):
     process = lab.sonde("-qn", 'BEGIN { strtok("a b", " "); exit(0); }'
                         'END { trace(strtok(NULL, " ")); }')
