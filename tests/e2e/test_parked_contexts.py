@@ -3,7 +3,7 @@
 import pytest
 
 from harness import Code, build, counts, tracer_of
-from test_outliving import kill, remains
+from test_outliving import kill, remains, rounds
 
 FUNCTIONS = ["load_early", "load_late"]
 
@@ -59,4 +59,17 @@ def test_parked_in_a_dead_sondes_code(lab, target):
     lab.attach(target, "time", "main").report()
     assert not code.changed()
     target.work("release")
+    target.finish()
+
+
+@rounds(8, 300)
+def test_attaches_while_coroutines_are_preempted(lab, rounds):
+    target = lab.target(build("green_threads.c", "parked_contexts.S"))
+    for _ in range(rounds):
+        tracer = lab.attach(target, "time", *FUNCTIONS)
+        target.work()
+        report = tracer.report()
+        assert {entry["engine"] for entry in report["functions"]} == {"jump"}
+        assert not remains(target.pid)
+        target.work()
     target.finish()

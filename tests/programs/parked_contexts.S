@@ -26,6 +26,7 @@ FUNCTION jump_to                    /* Its second argument, with its first. */
     jmp *%rcx
 END jump_to
 
+    .weak yield_to_scheduler
 FUNCTION yield_saving_registers     /* Those that the first two need. It skips the red zone. */
     pushf
     push %rax
