@@ -39,6 +39,7 @@ struct unit {
 	size_t exit_count;
 	const char *problem; /* static: why it must not be probed at all; else NULL */
 	const char *caveat;  /* static: why some of its exits may be missing; else NULL */
+	bool has_newer;      /* instructions than the decoder knows */
 	bool on_goroutine;   /* Go code, with its goroutine in r14 at the entry and the exits */
 };
 

@@ -621,6 +621,27 @@ bool demands_find_unwanted_trap(struct demands *demands, uint64_t unit,
 	return found;
 }
 
+static bool jumps_to_unprobed_code(const struct demands *demands, const struct unit *unit)
+{
+	for (size_t i = 0; i < unit->exit_count; i++) {
+		const struct unit *next =
+		        leads_to_unit(&unit->exits[i])
+		                ? code_unit_at(demands->code, unit->exits[i].target)
+		                : NULL;
+
+		if (next && next->problem)
+			return true;
+	}
+	return false;
+}
+
+static const char *why_left_out(const struct unit *unit)
+{
+	return unit->has_newer ? "it needs a trap beside an instruction that the decoder does not "
+	                         "know, so it is probed only if named exactly"
+	                       : "it needs a trap, so it is probed only if named exactly";
+}
+
 static void add_verdicts(struct demands *demands, const struct map *trampolines,
                          struct demand *first, struct verdict *sum)
 {
@@ -631,6 +652,10 @@ static void add_verdicts(struct demands *demands, const struct map *trampolines,
 
 		if (trampoline)
 			verdict_add(sum, trampoline->verdict);
+		if (!sum->reason && jumps_to_unprobed_code(demands, (*demand)->unit))
+			sum->reason =
+			        "it jumps to code that cannot be decoded or probed, and such a "
+			        "call ends at the jump or shows no return";
 	}
 	vec_free(&found);
 }
@@ -644,8 +669,7 @@ struct verdict demands_verdict(struct demands *demands, const struct map *trampo
 		return (struct verdict){PROBE_NONE,
 		                        unit ? unit->problem : "there is no code there"};
 	if (demands_leave_out(demands, want))
-		return (struct verdict){PROBE_NONE,
-		                        "it needs a trap, so it is probed only if named exactly"};
+		return (struct verdict){PROBE_NONE, why_left_out(unit)};
 	struct demand *demand = map_get(&demands->units, unit->addr);
 	const struct trampoline *trampoline = map_get(trampolines, unit->addr);
 

@@ -614,6 +614,8 @@ void flow_analyse(struct code *code, struct body *body)
 		body->unit.problem = "its bytes look like data, or are unknown to the decoder";
 	else if (flow.meets_unknown)
 		body->unit.problem = "it has an instruction that the decoder does not know";
+	vec_foreach (step, &body->steps)
+		body->unit.has_newer |= (step->flags & STEP_NEWER) && !is_idle(step);
 	allow_for_unknown(&flow);
 	allow_for_unreached(&flow);
 	apply_pins(&flow);

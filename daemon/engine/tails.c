@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "agent/pairing.h"
+#include "breakpoints/code.h"
 #include "daemon/engine/lazy_binding.h"
 #include "daemon/engine/planning.h"
 #include "symbols/image.h"
@@ -87,6 +88,17 @@ static void refollow(struct planning *planning)
 	space->learnt.tails.count = kept;
 }
 
+/* Why the code there must not be probed, or NULL. */
+static const char *problem_at(const struct probes *probes, uint64_t addr)
+{
+	const struct object *object = probes_object_at(probes, addr);
+	const struct unit *unit = object && object->demands.code
+	                                  ? code_unit_at(object->demands.code, addr - object->bias)
+	                                  : NULL;
+
+	return unit ? unit->problem : NULL;
+}
+
 void tails_plan(struct planning *planning)
 {
 	if (planning->chose || planning->unloaded)
@@ -96,7 +108,8 @@ void tails_plan(struct planning *planning)
 		enum following following = follow(planning, tail);
 
 		tail->followed = following == FOLLOW_DONE;
-		if (following == FOLLOW_NEEDS_TRAP)
+		if (following == FOLLOW_NEEDS_TRAP ||
+		    problem_at(&planning->space->probes, tail->target))
 			vec_push(&planning->cut_tails, (struct cut_tail){tail->site, tail->target});
 	}
 }
@@ -115,10 +128,12 @@ void tails_warn(struct planning *planning)
 		char *from = name_at(&planning->space->probes, tail->site);
 		char *to = name_at(&planning->space->probes, tail->target);
 
-		engine_warn(planning->space->engine, planning->pid,
-		            "calls that jump from %.150s to %.150s are timed only up to that jump, "
-		            "since the rest needs a trap; name the function exactly to allow one",
-		            from, to);
+		engine_warn(
+		        planning->space->engine, planning->pid,
+		        "calls that jump from %.150s to %.150s are timed only up to that jump: %s",
+		        from, to,
+		        problem_at(&planning->space->probes, tail->target)
+		                ?: "the rest needs a trap; name the function exactly to allow one");
 		free(from);
 		free(to);
 	}
