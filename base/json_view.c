@@ -259,9 +259,13 @@ static const char *skip_value(const char *at, const char *end)
 	if (*at != '"' && *at != '[' && *at != '{')
 		return skip_word(at, end);
 	do {
+		if (*at == '"') {
+			at = skip_string(at, end);
+			continue;
+		}
 		depth += *at == '[' || *at == '{';
 		depth -= *at == ']' || *at == '}';
-		at = *at == '"' ? skip_string(at, end) : at + 1;
+		at++;
 	} while (depth && at);
 	return at;
 }

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/json_view.h"
+#include "base/map.h"
 #include "base/mem.h"
 #include "stats/report_json.h"
 #include "stats/schema.h"
@@ -214,22 +215,42 @@ static bool read_element(const struct field *field, void *value, struct json_vie
 	}
 }
 
+/* Adds the last sample to an earlier one of the same stack, if there is one. `places` has one more
+ * than the index of each. */
+static void fold_sample(struct list *samples, struct map *places)
+{
+	struct report_sample *all = (struct report_sample *)samples->items,
+	                     *last = &all[samples->count - 1];
+	uint64_t key = schema_hash_keys(&report_sample_schema, last, KEY_EXACTLY);
+	size_t place = (uintptr_t)map_get(places, key);
+
+	if (!place) {
+		map_put(places, key, (void *)(uintptr_t)samples->count);
+		return;
+	}
+	all[place - 1].count = count_add(all[place - 1].count, last->count);
+	schema_free(&report_sample_schema, last);
+	samples->count--;
+}
+
 static bool read_array(const struct field *field, void *value, struct json_view json,
                        const struct place *at)
 {
+	bool ok = json_view_type(json) == VIEW_ARRAY || damaged(at, "is not a list");
 	struct json_view item = {0};
+	struct map places = {0};
 
-	if (json_view_type(json) != VIEW_ARRAY)
-		return damaged(at, "is not a list");
-	for (size_t i = 0; json_view_next(json, &item); i++) {
+	for (size_t i = 0; ok && json_view_next(json, &item); i++) {
 		struct place inner = element(at, i);
 
-		if (!read_element(field, value, item, &inner))
-			return false;
+		ok = read_element(field, value, item, &inner);
+		if (ok && field->items == &report_sample_schema)
+			fold_sample(value, &places);
 	}
 	if (field->type == FIELD_LIST)
 		list_trim(field->items, value);
-	return true;
+	map_free(&places);
+	return ok;
 }
 
 static bool read_heatmap(const struct field *field, struct heatmap *map, struct json_view json,

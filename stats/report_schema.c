@@ -260,7 +260,7 @@ static const struct field sample_fields[] = {
         FIELD(syscall, STRING, .key = KEY_NAME),
         FIELD(tid, ID, .key = KEY_NAME),
 };
-static const struct schema sample_schema = SCHEMA(sample_fields);
+const struct schema report_sample_schema = SCHEMA(sample_fields);
 #undef RECORD
 
 #define RECORD struct report_thread
@@ -369,6 +369,6 @@ static const struct field report_fields[] = {
         FIELD(hz, COUNT, .when = is_profile),
         FIELD(wall, FLAG, .when = is_profile),
         FIELD(sampler, STRING),
-        FIELD(samples, LIST, SUM, .items = &sample_schema, .when = is_profile),
+        FIELD(samples, LIST, SUM, .items = &report_sample_schema, .when = is_profile),
 };
 const struct schema report_schema = SCHEMA(report_fields);

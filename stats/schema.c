@@ -183,7 +183,7 @@ static uint64_t hash_string(const char *text, uint64_t seed)
 	return map_hash(text, strlen(text) + 1, seed);
 }
 
-static uint64_t hash_keys(const struct schema *schema, const void *record, enum field_key finest)
+uint64_t schema_hash_keys(const struct schema *schema, const void *record, enum field_key finest)
 {
 	uint64_t hash = 0;
 
@@ -220,7 +220,7 @@ static void match_on(const struct schema *schema, const struct list *list, void 
 		if (!candidates[i].item)
 			continue;
 
-		uint64_t hash = hash_keys(schema, candidates[i].item, finest);
+		uint64_t hash = schema_hash_keys(schema, candidates[i].item, finest);
 
 		candidates[i].next = map_get(&first, hash);
 		map_put(&first, hash, &candidates[i]);
@@ -229,7 +229,7 @@ static void match_on(const struct schema *schema, const struct list *list, void 
 		if (matches[i])
 			continue;
 
-		uint64_t hash = hash_keys(schema, list_item(schema, list, i), finest);
+		uint64_t hash = schema_hash_keys(schema, list_item(schema, list, i), finest);
 		struct candidate *found = map_remove(&first, hash);
 
 		if (!found)

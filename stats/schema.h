@@ -76,7 +76,8 @@ struct __attribute__((may_alias)) list {
 };
 
 extern const struct schema report_schema, report_run_schema, report_function_schema,
-        report_thread_figures_schema, report_slow_call_schema, report_lock_schema;
+        report_thread_figures_schema, report_slow_call_schema, report_lock_schema,
+        report_sample_schema;
 
 #define schema_foreach(field, schema)                                                              \
 	for (const struct field *field = (schema)->fields;                                         \
@@ -106,6 +107,9 @@ void field_copy(const struct field *field, void *copy, const void *record);
 void schema_copy(const struct schema *schema, void *copy, const void *record);
 
 void schema_free(const struct schema *schema, void *record); /* and zeroes it */
+
+/* Equal for records that agree on the keys up to `finest`. */
+uint64_t schema_hash_keys(const struct schema *schema, const void *record, enum field_key finest);
 
 /* For each item of the VEC `list`, the item of the VEC `others` that it corresponds to, or NULL.
  * They agree at least on the keys up to `least`, and no item of `others` is given twice. The caller
