@@ -37,6 +37,7 @@ CONSUMER void locks_consume(struct hit *hit, const struct consumer *consumer);
 
 /* The clock. Differences convert with agent_ticks_to_ns; the daemon reads the same clock. */
 uint64_t agent_ticks(void);
+bool agent_may_read_clock(void); /* with clock_gettime, which a seccomp filter may forbid */
 uint64_t agent_ticks_to_ns(uint64_t ticks);
 
 /* The read-only bytes that the analysis gave the engine (struct analysis), or NULL. */
@@ -62,5 +63,6 @@ enum {
 
 /* The engine's, about a new target of a tail call: TARGET_FOLLOWED if it can be probed, or 0. */
 enum {
-	ASK_TAIL
+	ASK_TAIL,
+	ASK_WATCH_CALLS, /* how many of the thread's system calls are to stop */
 };

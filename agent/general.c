@@ -1,5 +1,6 @@
 /* The general path: consumers, chains of tail calls, slow calls, goroutines and traps. */
 #include "agent/calls.h"
+#include "agent/lookouts.h"
 
 struct firing {
 	struct place at;
@@ -46,6 +47,8 @@ static void consume(struct firing *firing, const struct site *site, enum consume
 			locks_consume(&firing->hit, consumer);
 		else if (consumer->kind == CONSUMER_SCRIPT)
 			script_consume(&firing->hit, consumer);
+		else if (consumer->kind == CONSUMER_ENGINE && moment == ON_ENTRY)
+			lookouts_consume(&firing->hit, consumer);
 		else if (consumer->kind == CONSUMER_ENGINE)
 			engine_consume(firing, consumer);
 	}

@@ -104,6 +104,11 @@ restore:
 yield:
 	cmpq $0, SLOT_DEFERRED(%r9)
 	je park
+	testl $FORBIDS_SIGPROCMASK, CONFIG(FORBIDDEN)
+	jz unblock
+	movq $1, SLOT_PARKED(%r9) /* the daemon unblocks them as it takes the thread out */
+	jmp park
+unblock:
 	mov $__NR_rt_sigprocmask, %eax
 	mov $1, %edi /* SIG_UNBLOCK */
 	lea SLOT_DEFERRED(%r9), %rsi
@@ -121,6 +126,9 @@ park:
 	movl $STATE_PARKED, BLOCK_ASK_STATE(%rax)
 	add $HEADER_DOORBELL, %rdi
 	lock incl (%rdi)
+	pause
+	testl $FORBIDS_FUTEX, CONFIG(FORBIDDEN)
+	jnz park
 	mov $__NR_futex, %eax
 	mov $1, %esi /* FUTEX_WAKE */
 	mov $1, %edx
@@ -194,6 +202,8 @@ lost:
 	/* For a target that has its own use for GS. */
 by_tid:
 	SAVE_REST
+	testl $FORBIDS_GETTID, CONFIG(FORBIDDEN)
+	jnz lost
 	mov $__NR_gettid, %eax
 	syscall
 	mov CONFIG(SLOTS), %rdi

@@ -132,4 +132,7 @@ struct agent_config {
 	uint64_t on_trap;                 /* our SIGTRAP handler */
 	struct kernel_sigaction own_trap; /* the target's, while ours stands in for it */
 	uint64_t clock_lead_ns;           /* how far its time namespace is ahead of the daemon's */
+
+	uint32_t forbidden_calls;  /* FORBIDS_ bits: what a seccomp filter keeps the probes from */
+	uint32_t harmless_filters; /* a thread with no more filters than this may be cleaned up */
 };

@@ -23,6 +23,7 @@ SAME_OFFSET(arena_header, lost[LOSS_THREADS], HEADER_LOST_THREADS);
 SAME_OFFSET(arena_thread, ask.state, BLOCK_ASK_STATE);
 SAME_OFFSET(agent_config, arena.mask, CONFIG_MASK);
 SAME_OFFSET(agent_config, ns_per_tick, CONFIG_NS_PER_TICK);
+SAME_OFFSET(agent_config, forbidden_calls, CONFIG_FORBIDDEN);
 SAME_OFFSET(agent_config, frames, CONFIG_FRAMES);
 SAME_OFFSET(agent_config, frame_mask, CONFIG_FRAME_MASK);
 SAME_OFFSET(slot, quick_cookie, SLOT_QUICK_COOKIE);

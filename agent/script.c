@@ -140,7 +140,7 @@ static bool read_variable(struct vm_context *context, enum vm_variable variable,
 	else if (variable == VM_ERRNO)
 		*value = (uint64_t)inside->thread->last_errno;
 	else if (variable == VM_VTIMESTAMP && inside->thread->is_unfiltered)
-		*value = script_cpu_time_ns();
+		*value = agent_may_read_clock() ? script_cpu_time_ns() : 0;
 	else if (variable == VM_UCALLER && (inside->is_entry || hit->site->kind == SITE_RETURN))
 		return read_word(inside, registers_sp(hit->regs), 8, value);
 	else

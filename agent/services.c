@@ -10,13 +10,19 @@ enum {
 	SPARE_SIZE = 4096
 };
 
+bool agent_may_read_clock(void)
+{
+	return !(agent_config.forbidden_calls & FORBIDS_CLOCK);
+}
+
 uint64_t agent_ticks(void)
 {
 	int64_t now[2] = {0};
 
 	if (agent_config.use_tsc)
 		return machine_ticks();
-	machine_syscall(__NR_clock_gettime, CLOCK_MONOTONIC, (uintptr_t)now, 0, 0);
+	if (agent_may_read_clock())
+		machine_syscall(__NR_clock_gettime, CLOCK_MONOTONIC, (uintptr_t)now, 0, 0);
 	return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1] - agent_config.clock_lead_ns;
 }
 
@@ -47,9 +53,12 @@ uint32_t agent_allocate(struct arena_thread *thread, uint32_t size)
 	return offset;
 }
 
-/* rt_sigprocmask reads its set before it rejects a bad `how`, and every filter allows it. */
+/* rt_sigprocmask reads its set before it rejects a bad `how`, and few filters forbid it. Under
+ * one that does, the word is simply loaded, and the daemon takes a fault back. */
 bool agent_can_read(uint64_t addr)
 {
+	if (agent_config.forbidden_calls & FORBIDS_SIGPROCMASK)
+		return addr >= PAGE_BYTES && agent_load(ALIGN_DOWN(addr, 8)).succeeded;
 	return addr >= PAGE_BYTES && machine_syscall(__NR_rt_sigprocmask, UINT32_MAX,
 	                                             ALIGN_DOWN(addr, 8), 0, 8) == -EINVAL;
 }
@@ -113,6 +122,9 @@ uint64_t agent_ask(const struct hit *hit, enum consumer_kind consumer, uint16_t 
 			__atomic_store_n(&ask->state, ASK_POSED, __ATOMIC_RELEASE);
 		}
 		__atomic_fetch_add(&header->doorbell, 1, __ATOMIC_SEQ_CST);
+		if (__atomic_load_n(&agent_config.forbidden_calls, __ATOMIC_RELAXED) &
+		    FORBIDS_FUTEX)
+			continue;
 		machine_syscall(__NR_futex, (uintptr_t)&header->doorbell, FUTEX_WAKE, 1, 0);
 		machine_syscall(__NR_futex, (uintptr_t)&ask->state, FUTEX_WAIT, ASK_POSED,
 		                (uintptr_t)agent_patience);

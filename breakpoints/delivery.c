@@ -136,7 +136,8 @@ static int64_t open_somehow(struct injection *injection, struct shared_arena *sh
 {
 	int64_t fd = open_through_proc(injection, shared->fd);
 
-	if (!is_settled(fd) && !injection->filtered)
+	if (!is_settled(fd) && injection_allows(injection, SYS_socketpair) &&
+	    injection_allows(injection, SYS_recvmsg))
 		fd = pass_through_socket(injection, shared->fd);
 	if (!is_settled(fd) &&
 	    (*shared->path || (may_move && shared_arena_move(shared, injection->tid))))

@@ -155,7 +155,7 @@ static uint32_t *order_by_rank(const record_vec *records, bool falling)
 
 /* Patches of one rank that start on one page take one write. Returns how many there were. */
 static size_t patch_page(const struct journal_record *records, const uint32_t *order, size_t count,
-                         const struct memory *memory, bool undo)
+                         const struct memory *memory, bool undo, bool *failed)
 {
 	const struct journal_record *first = &records[order[0]];
 	uint8_t bytes[PAGE_BYTES + sizeof(first->patched)];
@@ -187,14 +187,16 @@ static size_t patch_page(const struct journal_record *records, const uint32_t *o
 			at[byte] = to[byte];
 		changed |= !differs;
 	}
-	if (changed)
-		memory_write(memory, start, bytes, end - start);
+	/* If it cannot be read any more either, the process has gone. */
+	if (changed && !memory_write(memory, start, bytes, end - start))
+		*failed |= memory_read(memory, start, bytes, 1);
 	return taken;
 }
 
-static void change(const record_vec *records, const struct memory *memory, bool undo)
+static bool change(const record_vec *records, const struct memory *memory, bool undo)
 {
 	uint32_t *order = order_by_rank(records, undo);
+	bool failed = false;
 
 	for (size_t i = 0; i < records->count;) {
 		const struct journal_record *record = &records->items[order[i]];
@@ -202,10 +204,11 @@ static void change(const record_vec *records, const struct memory *memory, bool 
 		if (record->kind == RECORD_SEMAPHORE)
 			move_semaphore(memory, record->addr, undo);
 		i += is_patch(record) ? patch_page(records->items, order + i, records->count - i,
-		                                   memory, undo)
+		                                   memory, undo, &failed)
 		                      : 1;
 	}
 	free(order);
+	return !failed;
 }
 
 void records_apply(const record_vec *records, const struct memory *memory)
@@ -213,9 +216,9 @@ void records_apply(const record_vec *records, const struct memory *memory)
 	change(records, memory, false);
 }
 
-void records_undo(const record_vec *records, const struct memory *memory)
+bool records_undo(const record_vec *records, const struct memory *memory)
 {
-	change(records, memory, true);
+	return change(records, memory, true);
 }
 
 uint64_t record_jump_target(const struct journal_record *record, uint64_t pc)

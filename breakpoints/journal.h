@@ -46,7 +46,8 @@ bool journal_flush(struct journal *journal, const struct memory *memory, uint64_
 /* Makes or undoes patches and semaphores, with every thread stopped. Code that is not as expected
  * is left alone. It is quickest if the records of each page stand together. */
 void records_apply(const record_vec *records, const struct memory *memory);
-void records_undo(const record_vec *records, const struct memory *memory);
+bool records_undo(const record_vec *records,
+                  const struct memory *memory); /* false if a write failed */
 
 /* Where the long jump that a record planted at pc leads, or 0. */
 uint64_t record_jump_target(const struct journal_record *record, uint64_t pc);

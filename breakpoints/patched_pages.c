@@ -154,7 +154,7 @@ void patched_pages_discard(const struct probes *probes, injection_source *inject
 		struct injection *thread =
 		        object->patched_pages->bytes ? injection(context, NULL) : NULL;
 
-		if (thread && !thread->filtered &&
+		if (thread && injection_allows(thread, SYS_madvise) &&
 		    (maps.text || maps_read(thread->tid, &maps, NULL)) &&
 		    is_mapped_from_file(object, &maps) && discard(object->patched_pages, thread))
 			vec_push(restored, object->patched_pages->span);

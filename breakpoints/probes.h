@@ -97,10 +97,11 @@ void probes_flush_journal(struct probes *probes);
 void probes_record_pool(struct probes *probes, enum record_kind kind, uint64_t addr, uint64_t size);
 
 /* With every thread stopped outside our code: takes everything out, and says where each resumption
- * must be moved to. The journal as it was goes to `last`, to be freed when nothing is waiting. */
-void probes_remove_all(struct probes *probes, resumption_vec *resumptions,
+ * must be moved to. The journal as it was goes to `last`, to be freed when nothing is waiting. Each
+ * of the two is false if it could not. */
+bool probes_remove_all(struct probes *probes, resumption_vec *resumptions,
                        injection_source *injection, void *context, struct journal *last);
-void probes_unmap(struct probes *probes, struct injection *injection);
+bool probes_unmap(struct probes *probes, struct injection *injection);
 
 /* Where a thread that is about to run the original instruction at pc must really go. */
 uint64_t probes_redirect(const struct probes *probes, uint64_t pc, bool after_hooks);

@@ -13,7 +13,7 @@ static bool is_within(const page_span_vec *spans, uint64_t addr)
 	return false;
 }
 
-static void undo_all_but(const struct probes *probes, const page_span_vec *restored)
+static bool undo_all_but(const struct probes *probes, const page_span_vec *restored)
 {
 	record_vec rest = {0};
 
@@ -21,11 +21,14 @@ static void undo_all_but(const struct probes *probes, const page_span_vec *resto
 		vec_foreach (record, &probes->journal.records)
 			if (!is_within(restored, record->addr) && record->kind != RECORD_FREE)
 				vec_push(&rest, *record);
-	records_undo(restored->count ? &rest : &probes->journal.records, &probes->memory);
+	bool undone =
+	        records_undo(restored->count ? &rest : &probes->journal.records, &probes->memory);
+
 	vec_free(&rest);
+	return undone;
 }
 
-void probes_remove_all(struct probes *probes, resumption_vec *resumptions,
+bool probes_remove_all(struct probes *probes, resumption_vec *resumptions,
                        injection_source *injection, void *context, struct journal *last)
 {
 	page_span_vec restored = {0};
@@ -33,8 +36,11 @@ void probes_remove_all(struct probes *probes, resumption_vec *resumptions,
 	probes_translate(probes, resumptions);
 	if (!probes->is_bare)
 		patched_pages_discard(probes, injection, context, &restored);
-	undo_all_but(probes, &restored);
+	bool undone = undo_all_but(probes, &restored);
+
 	vec_free(&restored);
+	if (!undone)
+		return false;
 	*last = probes->journal;
 	probes->journal = (struct journal){.written = last->written};
 	vec_foreach (pool, &probes->pools)
@@ -42,15 +48,18 @@ void probes_remove_all(struct probes *probes, resumption_vec *resumptions,
 		                                                       .value = pool->size,
 		                                                       .kind = RECORD_POOL});
 	probes_flush_journal(probes);
+	return true;
 }
 
-void probes_unmap(struct probes *probes, struct injection *injection)
+bool probes_unmap(struct probes *probes, struct injection *injection)
 {
+	if (!injection_allows(injection, SYS_munmap))
+		return false;
 	vec_foreach (pool, &probes->pools) {
 		probes_record_pool(probes, RECORD_MAYBE_POOL, pool->addr, pool->size);
 		inject(injection, SYS_munmap, pool->addr, pool->size);
 		probes_record_pool(probes, RECORD_FREE, pool->addr, pool->size);
 	}
-	inject(injection, SYS_munmap, probes->residence.config.start,
-	       probes->residence.config.size);
+	return !inject(injection, SYS_munmap, probes->residence.config.start,
+	               probes->residence.config.size);
 }

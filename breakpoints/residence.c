@@ -170,10 +170,10 @@ bool residence_install(struct residence *residence, struct injection *injection,
 		config->size = 0;
 		return false;
 	}
-	if (!injection->filtered) { /* huge pages would make sparse tables dense */
-		inject(injection, SYS_madvise, config->start, config->size, MADV_DONTDUMP);
-		inject(injection, SYS_madvise, config->start, config->size, MADV_NOHUGEPAGE);
-	}
+
+	/* These may be refused. Huge pages would make sparse tables dense. */
+	inject(injection, SYS_madvise, config->start, config->size, MADV_DONTDUMP);
+	inject(injection, SYS_madvise, config->start, config->size, MADV_NOHUGEPAGE);
 	struct slot overflow = {
 	        .cookie = config->cookie, .self = config->slots, .mode = SLOT_OVERFLOW};
 

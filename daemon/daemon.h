@@ -17,7 +17,7 @@ struct daemon_plan {
 	pid_vec pids;        /* to attach to, or the one child that waits to exec */
 	size_t pids_given;   /* the rest were found by name, and may have ended since */
 	char *const *launch; /* that child's command, or NULL */
-	bool follow, trap_only;
+	bool follow, trap_only, no_agent, trust_seccomp;
 	bool background;      /* listen for other clients */
 	uint64_t duration_ns; /* or 0 */
 	sigset_t signals;     /* that end the trace; they are blocked already */

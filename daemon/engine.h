@@ -13,8 +13,10 @@ struct engine;
 struct error;
 
 struct engine_options {
-	bool follow;    /* trace children too, those already running included */
-	bool trap_only; /* plant int3 only */
+	bool follow;        /* trace children too, those already running included */
+	bool no_agent;      /* map nothing, and time calls in the daemon */
+	bool trust_seccomp; /* go ahead under a filter that is not known */
+	bool trap_only;     /* plant int3 only */
 
 	/* Called on another thread while many functions are being armed. May be NULL. */
 	void (*progress)(void *context, size_t done, size_t total);
@@ -64,6 +66,7 @@ enum engine_event_kind {
 	ENGINE_PROCESS_STARTED, /* before anything is planted in it: tell the guardian */
 	ENGINE_PROCESS_ENDED,   /* with its wait status */
 	ENGINE_IDLE,            /* no traced process is left */
+	ENGINE_UNRESTORED,      /* a process was let go with its probes in; a warning has said so */
 	ENGINE_WARNING,         /* something that the user should know, once */
 };
 

@@ -116,6 +116,14 @@ that a command takes. A _TIME_ is written as 10, 1.5s, 200ms or 2m.
 *--engine* auto|trap
 	With trap, plant int3 only.
 
+*--no-agent*
+	Map nothing into the target, for one that can hold no code. Every probe
+	is an int3, which kills the target if sonde dies by SIGKILL.
+
+*--trust-seccomp*
+	Go ahead under a seccomp filter that sonde cannot read. If it kills for
+	one of sonde's system calls, the target dies.
+
 *--slower* _TIME_
 	Keep calls slower than that, with thread, stack, arguments and return
 	value.
@@ -173,7 +181,7 @@ of dtrace(1), and long flags mean what they do above.
 *-c* _COMMAND_; *-p*, *--pid* _PID_; *--name* _PROGRAM_
 	The target. A command, or a list of pids, is one word.
 
-*-d*, *--duration* _TIME_; *--follow*; *--engine* auto|trap
+*-d*, *--duration* _TIME_; *--follow*; *--engine* auto|trap; *--trust-seccomp*
 	As above.
 
 *-l*

@@ -1,9 +1,12 @@
 /* A stopped thread's registers. */
 #pragma once
+#include <linux/audit.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 #include <sys/user.h>
+
+#define CPU_AUDIT_ARCH AUDIT_ARCH_X86_64 /* how a seccomp filter knows the processor */
 
 enum {
 	SYSCALL_SIZE = 2,

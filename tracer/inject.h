@@ -10,6 +10,7 @@
 #include "tracer/memory.h"
 
 struct error;
+struct filters;
 struct maps;
 
 enum {
@@ -19,8 +20,8 @@ enum {
 struct injection {
 	pid_t tid;
 	const struct memory *memory;
-	uint64_t scratch; /* that many bytes in the target, for arguments */
-	bool filtered;    /* a seccomp filter is watching: call only what the loader does */
+	uint64_t scratch;              /* that many bytes in the target, for arguments */
+	const struct filters *filters; /* that judge each call, or NULL if none does */
 
 	struct cpu saved; /* what it will go on with: see tracer/rseq.h */
 
@@ -41,15 +42,20 @@ bool injection_left_stub(const struct memory *memory, uint64_t room);
 bool injection_is_in_stub(uint64_t room, uint64_t pc);
 void injection_wipe(const struct memory *memory, uint64_t room);
 
-/* The thread must be in a quiet stop. */
+/* The thread must be in a quiet stop. Its seccomp filters are added to `filters`. */
 bool injection_begin(struct injection *injection, pid_t tid, const struct memory *memory,
-                     uint64_t room, struct error *err);
+                     uint64_t room, struct filters *filters, struct error *err);
 
-/* Returns the call's result, which is a negated errno on failure; -ESRCH if the thread is gone. */
+/* Returns the call's result, which is a negated errno on failure; -ESRCH if the thread is gone.
+ * A call that a filter might kill for is not made, and gives -EPERM. Where the filter is sonde's
+ * own, that is any call that tracer/trials.c does not list. */
 int64_t injection_call(struct injection *injection, long number,
                        const uint64_t args[SYSCALL_ARGUMENTS]);
 #define inject(injection, number, ...)                                                             \
 	injection_call(injection, number, (uint64_t[SYSCALL_ARGUMENTS]){__VA_ARGS__})
+
+/* Whether the filters let the call through, in each form that sonde uses. */
+bool injection_allows(const struct injection *injection, long number);
 
 /* Leaves the thread as it was, in a new quiet stop that is collected, and says whether that is a
  * group stop. False if the thread is ending, which the caller will learn from its next stop. */

@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "base/macros.h"
+#include "tracer/filters.h"
+#include "tracer/kernel.h"
 #include "tracer/maps.h"
 #include "tracer/rseq.h"
 #include "tracer/status.h"
@@ -115,26 +117,26 @@ static bool aim(const struct injection *injection, long number, const uint64_t *
 	return cpu_write(injection->tid, &cpu);
 }
 
-static bool pass_seccomp(struct injection *injection, struct error *err)
+static void meet_filters(struct injection *injection, struct filters *filters)
 {
 	struct status status = {0};
 
 	status_read(injection->tid, &status);
-	injection->suspended = status.seccomp && stop_suspend_seccomp(injection->tid, true);
-	injection->filtered = status.seccomp && !injection->suspended;
-	if (status.seccomp != SECCOMP_MODE_STRICT)
-		return true;
-	stop_suspend_seccomp(injection->tid, false);
-	error_set(err,
-	          "thread %d is in seccomp's strict mode, where any call of ours would kill it",
-	          injection->tid);
-	if (err)
-		err->code = ENOSYS;
-	return false;
+	filters_learn(filters, injection->tid, &status);
+	injection->suspended = status.seccomp && kernel_shows_filters() &&
+	                       stop_suspend_seccomp(injection->tid, true);
+	injection->filters = status.seccomp && !injection->suspended ? filters : NULL;
+}
+
+bool injection_allows(const struct injection *injection, long number)
+{
+	return !injection->filters ||
+	       filters_judge_samples(injection->filters, number, injection->stub + SYSCALL_SIZE) ==
+	               FATE_ALLOWED;
 }
 
 bool injection_begin(struct injection *injection, pid_t tid, const struct memory *memory,
-                     uint64_t room, struct error *err)
+                     uint64_t room, struct filters *filters, struct error *err)
 {
 	*injection = (struct injection){.tid = tid, .memory = memory, .stub = room};
 	if (!room)
@@ -156,11 +158,10 @@ bool injection_begin(struct injection *injection, pid_t tid, const struct memory
 	                     sizeof(stack)))
 		return error_set(err, "thread %d has no room on its stack for sonde to work from",
 		                 tid);
-	if (!pass_seccomp(injection, err))
-		return false;
 	if (!memory_write(memory, room, injection_stub, ROOM) || !aim(injection, 0, NULL))
 		return error_set_errno(err, errno, "cannot write to the code of thread %d", tid);
 	stop_set_mask(tid, UINT64_MAX);
+	meet_filters(injection, filters);
 	return true;
 }
 
@@ -188,6 +189,9 @@ int64_t injection_call(struct injection *injection, long number,
 {
 	struct cpu cpu;
 
+	if (injection->filters && filters_judge(injection->filters, number, args,
+	                                        injection->stub + SYSCALL_SIZE) != FATE_ALLOWED)
+		return -EPERM;
 	do {
 		if (injection->broken || !aim(injection, number, args) ||
 		    !run_to_syscall_stop(injection) || !run_to_syscall_stop(injection) ||

@@ -42,6 +42,7 @@ enum step {
 	STEP_READ = STEP_REQUESTS + ARRAY_SIZE(requests),
 	STEP_PATCH,
 	STEP_DONE,
+	STEP_SUSPENDED, /* the subject's seccomp filters, which takes privilege */
 };
 
 static size_t reached;
@@ -70,8 +71,12 @@ static void try_requests(pid_t subject, uint64_t code, volatile size_t *step)
 	if (!memory_open(&memory, subject) || !memory_read(&memory, code, &data, 1))
 		return;
 	*step = STEP_PATCH;
-	if (memory_write(&memory, code, &data, 1))
-		*step = STEP_DONE;
+	if (!memory_write(&memory, code, &data, 1))
+		return;
+	*step = STEP_DONE;
+	if (!syscall(SYS_ptrace, PTRACE_SETOPTIONS, subject, 0,
+	             PTRACE_O_EXITKILL | PTRACE_O_SUSPEND_SECCOMP))
+		*step = STEP_SUSPENDED;
 }
 
 /* The subject ends when this process does, however that comes about. */
@@ -139,4 +144,9 @@ bool kernel_can_patch(struct error *err)
 	                 "this kernel or sandbox refuses writes to code through /proc/PID/mem, "
 	                 "which probes need; look for proc_mem.force_override in "
 	                 "/proc/cmdline, or use 'sonde profile', which has no probes");
+}
+
+bool kernel_shows_filters(void)
+{
+	return kernel_can_trace(NULL) && reached == STEP_SUSPENDED;
 }

@@ -9,3 +9,6 @@ struct error;
  * they are true, since tracer/permission.h explains that better. */
 bool kernel_can_trace(struct error *err);
 bool kernel_can_patch(struct error *err); /* write to another process's code */
+
+/* Whether sonde may read a target's seccomp filters, and suspend them. */
+bool kernel_shows_filters(void);

@@ -6,15 +6,11 @@
 #include <stdint.h>
 
 #include "tracer/cpu_x86_64.h"
+#include "tracer/descriptor.h"
 #include "tracer/memory.h"
 
 /* For a thread at the end of a system call, to which `signal` is being delivered if not 0.
  * *stub says where the thread was sent, until it is back, and is otherwise 0.
  * True if it changed the registers. */
-bool remainder_mend(uint64_t *stub, struct cpu *cpu, const struct memory *memory, pid_t tid,
-                    int signal);
-
-/* The stub lies beside the room of tracer/inject.h, until it is wiped. */
-bool remainder_left_stub(const struct memory *memory, uint64_t room);
-bool remainder_is_in_stub(uint64_t room, uint64_t pc);
-void remainder_wipe(const struct memory *memory, uint64_t room);
+bool remainder_mend(uint64_t *stub, struct descriptor *descriptor, struct cpu *cpu,
+                    const struct memory *memory, pid_t tid, int signal);

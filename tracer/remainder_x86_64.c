@@ -1,23 +1,18 @@
 #include "tracer/remainder.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
-#include <unistd.h>
 
-#include "tracer/descriptor.h"
-#include "tracer/inject.h"
 #include "tracer/status.h"
 #include "tracer/stops.h"
+#include "tracer/stubs.h"
 
 enum {
-	STUB_SIZE = 32,
 	MOST_PIECES = 8, /* the copy goes on a stack that may be a goroutine's */
 };
 
@@ -30,6 +25,7 @@ struct stub_frame {
 };
 
 __asm__(".pushsection .rodata\n"
+        ".globl remainder_stub; .hidden remainder_stub\n"
         "remainder_stub:\n"
         "	syscall\n"
         "	test %rax, %rax; jns 1f; xor %eax, %eax\n" /* an error leaves what was done */
@@ -43,43 +39,6 @@ __asm__(".pushsection .rodata\n"
 _Static_assert(sizeof(struct stub_frame) - offsetof(struct stub_frame, number) + RED_ZONE_SIZE ==
                        320,
                "the stub drops that many bytes");
-
-extern const uint8_t remainder_stub[STUB_SIZE] __attribute__((visibility("hidden")));
-static const uint8_t empty[STUB_SIZE];
-
-static bool holds(const struct memory *memory, uint64_t addr, const uint8_t *expected)
-{
-	uint8_t bytes[STUB_SIZE];
-
-	return memory_read(memory, addr, bytes, STUB_SIZE) && !memcmp(bytes, expected, STUB_SIZE);
-}
-
-bool remainder_left_stub(const struct memory *memory, uint64_t room)
-{
-	return room && holds(memory, room - STUB_SIZE, remainder_stub);
-}
-
-bool remainder_is_in_stub(uint64_t room, uint64_t pc)
-{
-	return room && pc - (room - STUB_SIZE) < STUB_SIZE;
-}
-
-void remainder_wipe(const struct memory *memory, uint64_t room)
-{
-	if (remainder_left_stub(memory, room))
-		memory_write(memory, room - STUB_SIZE, empty, STUB_SIZE);
-}
-
-static uint64_t plant_stub(const struct memory *memory, pid_t tid)
-{
-	uint64_t room = injection_room_of(memory, tid);
-
-	if (remainder_left_stub(memory, room) ||
-	    (room && holds(memory, room - STUB_SIZE, empty) &&
-	     memory_write(memory, room - STUB_SIZE, remainder_stub, STUB_SIZE)))
-		return room - STUB_SIZE;
-	return 0;
-}
 
 /* Does what the rest of the stub would. */
 static void leave_stub(uint64_t stub, struct cpu *cpu, const struct memory *memory)
@@ -157,33 +116,13 @@ static bool aim_at_rest(struct user_regs_struct *r, struct stub_frame *frame,
 	return frame->done < frame->rdx;
 }
 
-static bool is_patient_stream(int fd, bool receiving)
-{
-	struct timeval timeout = {0};
-	int type = 0;
-
-	getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)});
-	getsockopt(fd, SOL_SOCKET, receiving ? SO_RCVTIMEO : SO_SNDTIMEO, &timeout,
-	           &(socklen_t){sizeof(timeout)});
-	return type == SOCK_STREAM && !timeout.tv_sec && !timeout.tv_usec;
-}
-
 /* Whether only a signal can have made the call give up. */
-static bool would_have_waited(pid_t tid, int fd, bool receiving)
+static bool would_have_waited(struct descriptor *descriptor, pid_t tid, int fd, bool receiving)
 {
-	struct pollfd copy = {.fd = descriptor_copy(tid, fd)};
-	struct stat file;
-
-	if (copy.fd < 0)
+	if (!descriptor_describe(descriptor, tid, fd) || !descriptor->is_stream)
 		return false;
-	bool waits = !(fcntl(copy.fd, F_GETFL) & O_NONBLOCK) && !fstat(copy.fd, &file) &&
-	             (S_ISFIFO(file.st_mode) ||
-	              (S_ISSOCK(file.st_mode) ? is_patient_stream(copy.fd, receiving)
-	                                      : S_ISCHR(file.st_mode) && isatty(copy.fd))) &&
-	             (!poll(&copy, 1, 0) || (receiving && !(copy.revents & POLLERR)));
-
-	close(copy.fd);
-	return waits;
+	return receiving ? !descriptor->receive_timeout_ns && !(descriptor->trouble & POLLERR)
+	                 : !descriptor->send_timeout_ns && !descriptor->trouble;
 }
 
 static bool handler_will_run(pid_t tid, int signal)
@@ -195,7 +134,8 @@ static bool handler_will_run(pid_t tid, int signal)
 	        status.caught);
 }
 
-static uint64_t enter_stub(struct cpu *cpu, const struct memory *memory, pid_t tid, int signal)
+static uint64_t enter_stub(struct descriptor *descriptor, struct cpu *cpu,
+                           const struct memory *memory, pid_t tid, int signal)
 {
 	struct user_regs_struct r = cpu->regs;
 	struct stub_frame frame = {
@@ -203,10 +143,10 @@ static uint64_t enter_stub(struct cpu *cpu, const struct memory *memory, pid_t t
 
 	r.rsp -= RED_ZONE_SIZE + sizeof(frame);
 	if ((int64_t)r.rax <= 0 || r.rcx != r.rip || !aim_at_rest(&r, &frame, memory) ||
-	    !would_have_waited(tid, (int)r.rdi, r.orig_rax == SYS_recvfrom) ||
+	    !would_have_waited(descriptor, tid, (int)r.rdi, r.orig_rax == SYS_recvfrom) ||
 	    handler_will_run(tid, signal))
 		return 0;
-	uint64_t stub = plant_stub(memory, tid);
+	uint64_t stub = stubs_plant(STUB_TRANSFER, memory, tid);
 
 	if (!stub || !memory_write_as(memory, tid, r.rsp, &frame, sizeof(frame)))
 		return 0;
@@ -216,13 +156,13 @@ static uint64_t enter_stub(struct cpu *cpu, const struct memory *memory, pid_t t
 	return stub;
 }
 
-bool remainder_mend(uint64_t *stub, struct cpu *cpu, const struct memory *memory, pid_t tid,
-                    int signal)
+bool remainder_mend(uint64_t *stub, struct descriptor *descriptor, struct cpu *cpu,
+                    const struct memory *memory, pid_t tid, int signal)
 {
 	bool inside = *stub && (cpu_pc(cpu) == *stub || cpu_pc(cpu) == *stub + SYSCALL_SIZE);
 
 	if (inside)
 		leave_stub(*stub, cpu, memory);
-	*stub = enter_stub(cpu, memory, tid, signal);
+	*stub = enter_stub(descriptor, cpu, memory, tid, signal);
 	return inside || *stub;
 }

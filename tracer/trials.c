@@ -50,6 +50,7 @@ static const struct sample_call samples[] = {
         {CALL(restart_syscall), CALL_BASIC, {0}},
         {CALL(madvise), CALL_EXTRA, {0, 0, MADV_DONTDUMP}},
         {CALL(madvise), CALL_EXTRA, {0, 0, MADV_NOHUGEPAGE}},
+        {CALL(madvise), CALL_EXTRA, {0, 0, MADV_DONTNEED}},
         {CALL(socketpair), CALL_EXTRA, {AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC}},
         {CALL(recvmsg), CALL_EXTRA, {INT32_MAX, 0, MSG_CMSG_CLOEXEC | MSG_DONTWAIT}},
         {CALL(getsockopt), CALL_EXTRA, {INT32_MAX, SOL_SOCKET, SO_TYPE}},
@@ -74,6 +75,14 @@ const struct sample_call *trials_samples(size_t *count)
 {
 	*count = ARRAY_SIZE(samples);
 	return samples;
+}
+
+const struct sample_call *trials_find(long number)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(samples); i++)
+		if (samples[i].number == number)
+			return &samples[i];
+	return NULL;
 }
 
 bool trials_run(void (*steps)(volatile size_t *step), size_t *step)

@@ -23,6 +23,7 @@ struct sample_call {
 
 /* Every call that sonde may cause in a target is listed, some in several forms. */
 const struct sample_call *trials_samples(size_t *count);
+const struct sample_call *trials_find(long number); /* its first form, or NULL */
 
 /* Whether the call is listed, and no form of it killed the child. It may still fail. */
 bool trials_survives(long number);

@@ -229,6 +229,7 @@ static int run_on_targets(struct run *run, const struct session_plan *plan)
 	const struct script_options *script_options = &run->flags.script_options;
 	struct options options = {.follow = script_options->follow,
 	                          .trap_only = script_options->trap_only,
+	                          .trust_seccomp = run->flags.target.trust_seccomp,
 	                          .duration_ns = run->flags.target.duration_ns};
 	const struct trace_plan trace_plan = {.options = &options,
 	                                      .service = &script_service,

@@ -28,6 +28,8 @@ const struct option_spec dtrace_flag_table[] = {
          .help = "detach after that long: 10, 1.5s, 200ms, 2m"},
         {OPTION_OUTPUT, 'o', "output", "FILE", .help = "append the output to a file"},
         {OPTION_ENGINE, 0, "engine", "auto|trap", .help = "trap plants int3 only, and no jumps"},
+        {OPTION_TRUST_SECCOMP, 0, "trust-seccomp",
+         .help = "go ahead under an unreadable seccomp filter"},
         {.letter = 'l', .help = "list the probes that match, or all"},
         {.letter = 'e', .help = "compile only"},
         {.letter = 'q', .help = "print only what the script prints"},

@@ -53,7 +53,8 @@ const struct command locks_command = {
         .examples = "  sonde locks -p $(pidof memcached) -d 10\n"
                     "  sonde locks -f --name postgres --acquire LWLockAcquire --release "
                     "LWLockRelease\n",
-        .options = OPTIONS_TRACE | OPTION_ENGINE | OPTION_ALL | OPTION_ACQUIRE | OPTION_RELEASE,
+        .options = OPTIONS_TRACE | OPTION_ENGINE | OPTION_TRUST_SECCOMP | OPTION_ALL |
+                   OPTION_ACQUIRE | OPTION_RELEASE,
         .needs_target = true,
         .run = run_locks,
 };

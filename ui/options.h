@@ -41,6 +41,8 @@ enum option_bit {
 	OPTION_BY = 1 << 20,
 	OPTION_SAMPLER = 1 << 21,
 	OPTION_HELP = 1 << 22, /* which every command takes */
+	OPTION_NO_AGENT = 1 << 23,
+	OPTION_TRUST_SECCOMP = 1 << 24,
 
 	OPTIONS_TARGET = OPTION_PID | OPTION_NAME | OPTION_COMMAND,
 	OPTIONS_REPORT = OPTION_OUTPUT | OPTION_FORMAT | OPTION_JSON | OPTION_ASCII,
@@ -61,7 +63,7 @@ struct options {
 	word_vec names;
 	char **launch; /* the command to run, ending with NULL */
 
-	bool follow, trap_only, ascii;
+	bool follow, trap_only, no_agent, trust_seccomp, ascii;
 	uint64_t duration_ns, interval_ns, slower_ns;
 	double max_overhead_percent; /* 0 is no limit */
 	const char *output;

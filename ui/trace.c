@@ -162,6 +162,8 @@ static void handle_event(struct trace *trace, const char *event, const struct me
 		trace->ended_ns = clock_now_ns();
 		trace->daemon_lingers = json_is_true(json_object_get(fields, "lingers"));
 		trace->guarded.count = 0;
+	} else if (strcmp(event, "unrestored") == 0) {
+		trace->is_unrestored = true;
 	} else if (strcmp(event, "stopped") == 0) {
 		trace->stopped = true;
 	} else if (strcmp(event, "warning") == 0) {

@@ -24,6 +24,7 @@ struct trace {
 	struct kept_name kept; /* of a background trace that we joined */
 	struct report last;    /* the figures, once the daemon has gone */
 	bool has_last;
+	bool is_unrestored; /* a target was left with its probes in */
 
 	enum trace_end end; /* as the daemon has it: never TRACE_INTERRUPTED */
 	bool armed, failed, stopped, interrupted;

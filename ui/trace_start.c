@@ -88,6 +88,8 @@ static bool fork_daemon(struct trace *trace, struct error *err)
 		        .launch = trace->launch ? launch_argv(trace->launch) : NULL,
 		        .follow = options->follow,
 		        .trap_only = options->trap_only,
+		        .no_agent = options->no_agent,
+		        .trust_seccomp = options->trust_seccomp,
 		        .background = trace->plan.background,
 		        .duration_ns = options->duration_ns,
 		        .signals = trace->signals,
@@ -232,7 +234,7 @@ int trace_close(struct trace *trace, int status)
 		trace_detach(trace, NULL); /* so that we hear of every process to guard */
 	if (!trace_hang_up(trace) && trace->end == TRACE_RUNNING)
 		status = say_failure(&trace->failure);
-	if (trace->checkpoints && trace->has_last)
+	if ((trace->checkpoints && trace->has_last) || trace->is_unrestored)
 		status = status ? status : EXIT_FAILURE;
 	if (trace->launch) {
 		int own = await_command(trace);

@@ -151,6 +151,12 @@ static void plan(struct planning *planning)
 		planning->step = STEP_CONCLUDE;
 		return;
 	}
+	if (space->engine->options.no_agent && !space->probes.is_bare &&
+	    !bare_begin(space, &planning->error)) {
+		planning->has_failed = true;
+		planning->step = STEP_CONCLUDE;
+		return;
+	}
 	update_objects(space, planning);
 	planning->is_threaded = space->processes.items[0]->threads.count > 1;
 	planning->layout = layout_retain(space->layout);

@@ -148,11 +148,11 @@ static void attach(struct engine *engine, void *context)
 	space_release(space);
 }
 
-static bool check_kernel(const struct engine *engine, struct error *err)
+static bool check_surroundings(const struct engine *engine, pid_t pid, struct error *err)
 {
 	vec_foreach (analysis, &engine->analyses)
 		if (analysis->choose)
-			return kernel_can_patch(err);
+			return kernel_can_patch(err) && confinement_check(engine, pid, err);
 	return kernel_can_trace(err);
 }
 
@@ -161,7 +161,7 @@ static bool attach_one(struct engine *engine, pid_t pid, struct error *err)
 	struct attachment attachment = {.pid = pid, .err = err};
 	struct status status = {0};
 
-	if (!permission_check(pid, err) || !check_kernel(engine, err))
+	if (!permission_check(pid, err) || !check_surroundings(engine, pid, err))
 		return false;
 	status_read(pid, &status);
 	if (status.pid)
@@ -220,7 +220,7 @@ bool engine_adopt(struct engine *engine, pid_t pid, struct error *err)
 {
 	struct attachment attachment = {.pid = pid, .launched = true, .err = err};
 
-	if (!check_kernel(engine, err))
+	if (!check_surroundings(engine, pid, err))
 		return false;
 	engine_run_job(engine, attach, &attachment);
 	return attachment.done;

@@ -2,6 +2,8 @@
  * It keeps the frames itself, and writes the same figures as the agent. */
 #include "breakpoints/bare.h"
 
+#include <sys/syscall.h>
+
 #include "agent/machine_x86_64.h"
 #include "agent/pairing.h"
 #include "daemon/engine/private.h"
@@ -21,39 +23,25 @@ struct firing {
 	uint64_t key, return_address;
 };
 
-bool bare_is_forced(const struct space *space, struct error *err)
-{
-	vec_foreach (process, &space->processes)
-		vec_foreach (tracee, &(*process)->threads) {
-			struct status status;
-
-			if (status_read((*tracee)->tid, &status) &&
-			    status.seccomp == SECCOMP_MODE_STRICT)
-				return !error_set(err, "thread %d is in seccomp's strict mode",
-				                  (*tracee)->tid);
-		}
-	return false;
-}
-
 bool bare_begin(struct space *space, struct error *err)
 {
 	const struct tracee *tracee = space_any_thread(space);
 	struct status status;
 
 	if (!tracee || !status_read(tracee->tid, &status))
-		return false;
-	if (bare_is_forced(space, NULL) &&
-	    ((status.ignored | status.caught) & SIGNAL_BIT(SIGTRAP))) {
-		error_append(err, ", and an int3 could reset its action for SIGTRAP for good");
-		return false;
-	}
-	engine_warn(
-	        space->engine, tracee->process->pid,
-	        "%.200s, so process %d gets only int3 probes: they can count and time calls but "
-	        "no more, and could kill it if sonde were killed with SIGKILL (any other way "
-	        "of ending is safe)",
-	        err->message, tracee->process->pid);
-	space->probes.is_bare = true;
+		return error_set(err, "the process has ended");
+	confinement_admits(space, NULL);
+	if (((status.ignored | status.caught) & SIGNAL_BIT(SIGTRAP)) &&
+	    !confinement_allows(tracee, SYS_rt_sigaction))
+		return error_set(err,
+		                 "process %d catches or ignores SIGTRAP, an int3 could reset that, "
+		                 "and its seccomp filter may not let sonde put it back",
+		                 tracee->process->pid);
+	if (!space->engine->warned_bare)
+		engine_warn(space->engine, tracee->process->pid,
+		            "with --no-agent every probe is an int3, which could kill the target "
+		            "if sonde were killed with SIGKILL (any other way of ending is safe)");
+	space->probes.is_bare = space->engine->warned_bare = true;
 	return true;
 }
 

@@ -137,8 +137,10 @@ static void choose(struct engine *engine, struct planning *planning,
 			analysis->choose(analysis->context, &choice);
 		any |= analysis->choose != NULL;
 	}
-	if (any)
-		watch_loader(&choice);
+	if (!any && !lookouts_need_agent(planning))
+		return;
+	watch_loader(&choice);
+	lookouts_post(&choice);
 }
 
 /* See agent/go_signal_x86_64.c. The handler that serves a plugin is another object's. */

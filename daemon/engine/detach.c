@@ -1,12 +1,16 @@
 /* Leaving a process as it was found. */
+#include <linux/futex.h>
+#include <sys/syscall.h>
+
 #include "daemon/engine/private.h"
-#include "tracer/remainder.h"
+#include "tracer/stubs.h"
 
 static void clear_slot_pointer(struct tracee *tracee)
 {
 	struct cpu *cpu = tracee_cpu(tracee);
 
-	if (!residence_holds(&probes_of(tracee)->residence, cpu_slot(cpu)))
+	if (space_of(tracee)->is_unrestored ||
+	    !residence_holds(&probes_of(tracee)->residence, cpu_slot(cpu)))
 		return;
 	cpu_slot(cpu) = 0;
 	tracee->cpu_changed = true;
@@ -18,13 +22,33 @@ void detach_tracee(struct tracee *tracee)
 	struct injector injector = {.space = space_of(tracee)};
 
 	clear_slot_pointer(tracee);
-	sigtrap_end_in(&injector, tracee);
+	if (!injector.space->is_unrestored)
+		sigtrap_end_in(&injector, tracee);
 	injector_end(&injector);
+	waits_hand_over(tracee);
 	tracee_flush(tracee);
 	if (stop_detach(tracee->tid, 0))
 		tracee_destroy(tracee, false);
 	else
 		tracee->exiting = true; /* it was killed, and must still be waited for */
+}
+
+/* The process is left as it would be by a daemon that had died. */
+static void give_up(struct space *space)
+{
+	struct engine *engine = space->engine;
+	pid_t pid = space->processes.items[0]->pid;
+
+	engine_warn(engine, pid,
+	            "could not restore process %d, since a write to its code failed: %s", pid,
+	            space->probes.is_bare
+	                    ? "it will die if it meets one of the int3 probes, unless sonde can "
+	                      "attach again first"
+	                    : "its probes stay in, idle, until sonde next attaches to it");
+	engine_post(engine, ENGINE_UNRESTORED, pid, 0);
+	space->probes.residence.agent = 0;
+	if (engine->detaching)
+		engine->owner = engine->shared.arena.header->owner = FUTEX_OWNER_DIED;
 }
 
 static void take_out(struct space *space, const tracee_vec *threads)
@@ -34,10 +58,14 @@ static void take_out(struct space *space, const tracee_vec *threads)
 	struct places places = {0};
 
 	places_find(&places, space);
-	probes_remove_all(probes, &places.resumptions, injector_get, &injector,
-	                  &space->last_journal);
+	space->is_unrestored = !probes_remove_all(probes, &places.resumptions, injector_get,
+	                                          &injector, &space->last_journal);
 	injector_end(&injector);
 	places_store(&places, space);
+	if (space->is_unrestored) {
+		give_up(space);
+		return;
+	}
 	sigtrap_end(&injector);
 	injector_end(&injector);
 	if (probes->is_bare)
@@ -54,30 +82,37 @@ static void take_out(struct space *space, const tracee_vec *threads)
 			clear_slot_pointer(tracee);
 	}
 	struct injection *injection = probes->pinned ? NULL : injector_get(&injector, NULL);
+	const struct process *process = threads->items[0]->process;
+	bool stays = injection ? !probes_unmap(probes, injection) && !injection->broken
+	                       : !confinement_allows(threads->items[0], SYS_rt_sigaction);
 
-	if (injection)
-		probes_unmap(probes, injection);
+	if (stays && !process->muted)
+		engine_warn(space->engine, process->pid,
+		            "the code of process %d is restored, but sonde's memory stays mapped "
+		            "there, unused: its seccomp filter may not allow the calls that would "
+		            "remove it",
+		            process->pid);
 	injector_end(&injector);
 	probes->residence.agent = 0;
 }
 
-/* A thread that is still writing from the stub, or may be, keeps it. */
-static void wipe_remainder_stub(struct space *space, const tracee_vec *threads)
+/* A thread that is still in a stub, or may be, keeps them. */
+static void wipe_stubs(struct space *space, const tracee_vec *threads)
 {
 	const struct memory *memory = &space->probes.memory;
 	struct places places = {0};
 	bool in_use = false;
 
-	if (!remainder_left_stub(memory, injector_room(threads->items[0])))
+	if (!stubs_are_left(memory, injector_room(threads->items[0])))
 		return;
 	vec_foreach (tracee, threads)
 		in_use |= (*tracee)->passed_over_sp && (*tracee)->restart.remainder;
 	places_find(&places, space);
 	vec_foreach (place, &places.resumptions)
-		in_use |= remainder_is_in_stub(space->room, place->pc);
+		in_use |= stubs_contain(space->room, place->pc);
 	places_store(&places, space);
 	if (!in_use)
-		remainder_wipe(memory, space->room);
+		stubs_wipe(memory, space->room);
 }
 
 void detach_space(struct space *space)
@@ -100,7 +135,7 @@ void detach_space(struct space *space)
 	if (is_probed(space) && threads.count)
 		take_out(space, &threads);
 	if (threads.count)
-		wipe_remainder_stub(space, &threads);
+		wipe_stubs(space, &threads);
 	space->errands = 0;
 	space->is_released = true;
 	vec_foreach (tracee, &threads) {

@@ -18,7 +18,8 @@
 #include "tracer/layout.h"
 
 enum {
-	WARNINGS_WAITING = 64
+	WARNINGS_WAITING = 64,
+	BELL_POLL_NS = 200000,
 };
 
 #define RECHECK_NS (50 * NS_PER_MS)
@@ -103,9 +104,11 @@ static void *run_bell(void *context)
 {
 	struct engine *engine = context;
 	uint32_t *doorbell = &engine->shared.arena.header->doorbell, seen = 0;
-	struct timespec patience = clock_timespec(NS_PER_S);
 
 	while (!engine->quitting) {
+		struct timespec patience =
+		        clock_timespec(engine->polls_bell ? BELL_POLL_NS : NS_PER_S);
+
 		syscall(SYS_futex, doorbell, FUTEX_WAIT, seen, &patience);
 		uint32_t now = __atomic_load_n(doorbell, __ATOMIC_ACQUIRE);
 
@@ -152,7 +155,7 @@ static void *run_ptrace(void *context)
 		busy |= run_next_job(engine);
 		waiting_check(engine);
 		warn_if_cut(engine);
-		pump(engine, busy ? 1 : 0);
+		pump(engine, busy ? 1 : aside_poll(engine));
 	}
 	return NULL;
 }
@@ -322,6 +325,7 @@ void engine_destroy(struct engine *engine)
 	vec_free(&engine->spare_blocks);
 	vec_free(&engine->past_processes);
 	vec_free(&engine->past_calls);
+	vec_free(&engine->set_aside);
 	close_descriptors(engine);
 	free(engine);
 }

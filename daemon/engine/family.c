@@ -21,8 +21,9 @@ static uint64_t clone_flags(struct tracee *parent, enum stop_kind kind)
 	return flags;
 }
 
-static struct process *create_child(struct process *parent, pid_t pid, bool shares_memory)
+static struct process *create_child(const struct tracee *thread, pid_t pid, bool shares_memory)
 {
+	struct process *parent = thread->process;
 	struct engine *engine = parent->engine;
 	struct space *space = shares_memory ? parent->space : space_create(engine, pid);
 	struct process *child = process_create(engine, pid, space);
@@ -32,9 +33,12 @@ static struct process *create_child(struct process *parent, pid_t pid, bool shar
 	child->tracks_trap = parent->tracks_trap;
 	child->wraps_trap = parent->wraps_trap;
 	child->own_trap = parent->own_trap;
+	confinement_inherit(child, parent);
+	escort_begin(child, thread);
 	if (!shares_memory) {
 		child->doubts_trap = parent->wraps_trap && parent->threads.count > 1;
-		arm_inherit(space, parent->space, !child->muted);
+		arm_inherit(space, parent->space, !child->muted || child->escort.calls);
+		space->suspicion = parent->space->suspicion;
 		child->is_awaited = parent->is_awaited && !child->muted;
 	}
 	if (!child->muted)
@@ -47,7 +51,7 @@ static void adopt_newborn(struct tracee *parent, pid_t tid, uint64_t flags)
 	struct engine *engine = engine_of(parent);
 	struct process *process = flags & CLONE_THREAD
 	                                  ? parent->process
-	                                  : create_child(parent->process, tid, flags & CLONE_VM);
+	                                  : create_child(parent, tid, flags & CLONE_VM);
 	struct tracee *child = tracee_create(process, tid);
 	struct stop *first = map_remove(&engine->orphans, (uint64_t)tid);
 
@@ -60,7 +64,7 @@ static void adopt_newborn(struct tracee *parent, pid_t tid, uint64_t flags)
 	if (!(flags & CLONE_VM)) {
 		child->faults = parent->faults;
 		vec_unshare(&child->faults);
-		if (process->muted || engine->detaching)
+		if ((process->muted && !process->escort.calls) || engine->detaching)
 			hold_await_errand(child, ERRAND_RELEASE);
 	}
 	if (!(flags & CLONE_THREAD)) {
@@ -182,7 +186,8 @@ void family_on_exec(struct engine *engine, pid_t pid)
 		        "process %d now runs a program whose memory we may not read (%s), and goes "
 		        "on untraced; run sonde with sudo",
 		        pid, strerror(code));
-	if (process->muted || foreign || code || engine->detaching) {
+	if ((process->muted && !escort_outlasts_exec(process)) || process->is_set_aside ||
+	    foreign || code || engine->detaching) {
 		stop_detach(pid, 0);
 		tracee_destroy(tracee, false);
 		return;
@@ -190,7 +195,8 @@ void family_on_exec(struct engine *engine, pid_t pid)
 	if (was_launched)
 		tracee_life(tracee, LIFE_ATTACHED, 0);
 	tracee_life(tracee, LIFE_EXECUTED, 0);
-	hold_await_errand(tracee, ERRAND_LAYOUT | ERRAND_CHOOSE);
+	if (!process->muted)
+		hold_await_errand(tracee, ERRAND_LAYOUT | ERRAND_CHOOSE);
 	hold_resume(tracee, 0);
 }
 

@@ -23,6 +23,7 @@ static bool is_wanted(const struct tracee *tracee)
 	    (space->sparing_vforks && (tracee->process->borrower || order_is_owed(tracee))))
 		return false;
 	return space->holding || tracee->visited || tracee->is_awaited_by_tick || tracee->leaving ||
+	       tracee->awaited_release ||
 	       (space->stall.awaits_thread && space->stall.tid == tracee->tid) ||
 	       (tracee->awaited_errand > space->errands_done && !space->stall.is_overdue);
 }
@@ -152,6 +153,7 @@ enum settling hold_settle(struct tracee *tracee)
 
 static void chase(struct tracee *tracee)
 {
+	confinement_refresh(tracee);
 	if (can_park(tracee)) {
 		pump_wake_by(engine_of(tracee), clock_now_ns() + PARKING_PATIENCE_MS * NS_PER_MS);
 		tracee->is_parking = true;
@@ -183,6 +185,10 @@ void hold_on_quiet(struct tracee *tracee, bool group_stopped)
 		return;
 	}
 	tracee->owes_group_stop = false;
+	if (tracee->process->is_confined && !tracee->has_shown_filters)
+		confinement_refresh(tracee);
+	if (tracee->calls_to_watch)
+		tracee_answer(tracee);
 	tracee_give_slot(tracee);
 	if (tracee->is_new)
 		tracee_life(tracee, LIFE_THREAD_STARTED, 0);
@@ -191,9 +197,9 @@ void hold_on_quiet(struct tracee *tracee, bool group_stopped)
 		faults_on_handler(tracee);
 		sigtrap_on_handler(tracee);
 	}
-	if (!residence_holds(&probes->residence, cpu_pc(cpu)))
-		tracee->cpu_changed |=
-		        restart_mend(&tracee->restart, cpu, &probes->memory, tracee->tid, 0);
+	if (!residence_holds(&probes->residence, cpu_pc(cpu)) && !waits_on_quiet(tracee))
+		return;
+	group_stopped = tracee->group_stopped;
 
 	/* A thread that stays in a group stop is as good as held, and sonde may leave meanwhile. */
 	enum settling settling = hold_settle(tracee);

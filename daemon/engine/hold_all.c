@@ -196,6 +196,7 @@ enum holding hold_space(struct space *space, enum hold_purpose purpose)
 
 	if (any && is_frozen(any))
 		return postpone(space, any, STALL_FROZEN, THAW_POLL_NS);
+	waits_foresee(space);
 	space->holding = true;
 	vec_foreach (process, &space->processes)
 		vec_foreach (tracee, &(*process)->threads) {

@@ -20,7 +20,7 @@ struct injection *injector_use(struct injector *injector, struct tracee *tracee,
 	injector_end(injector);
 	tracee_flush(tracee);
 	if (!injection_begin(&injector->injection, tracee->tid, &space->probes.memory,
-	                     injector_room(tracee), err))
+	                     injector_room(tracee), &tracee->process->filters, err))
 		return NULL;
 	injector->tracee = tracee;
 	space->engine->injecting_since_ns = clock_now_ns();

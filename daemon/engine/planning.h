@@ -102,6 +102,10 @@ static inline bool planning_is_trap_only(const struct planning *planning)
 	return planning->space->engine->options.trap_only || planning->space->probes.is_bare;
 }
 
+/* lookouts.c, on the worker */
+bool lookouts_need_agent(struct planning *planning);
+void lookouts_post(struct choice *choice);
+
 /* tails.c. The first two are the worker's. They ask for the exits of the targets, and then tell
  * the user of those that are left out. */
 void tails_plan(struct planning *planning);

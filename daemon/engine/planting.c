@@ -44,8 +44,9 @@ static bool install_agent(struct injector *injector, struct error *err)
 	vec_free(&threads);
 	struct injection *injection = injector_get(injector, err);
 
-	if (!injection || !residence_install(residence, injection, &space->engine->shared,
-	                                     !space->engine->has_agents, err))
+	if (!injection || !confinement_fits_agent(injector, err) ||
+	    !residence_install(residence, injection, &space->engine->shared,
+	                       !space->engine->has_agents, err))
 		return false;
 	space->engine->has_agents = true;
 	return true;
@@ -98,30 +99,14 @@ static void fail(struct planning *planning)
 	planning->step = STEP_CONCLUDE;
 }
 
-/* Where the agent cannot be put in, all is planned again without it. */
-static void plan_without_agent(struct planning *planning)
-{
-	struct space *space = planning->space;
-
-	probes_abandon(&space->probes);
-	if (!bare_begin(space, &planning->error)) {
-		fail(planning);
-		return;
-	}
-	hold_release_space(space);
-	planning->everything = true;
-	planning->placements.count = planning->resolutions.count = planning->done = 0;
-	planning_offload(planning, choice_plan, STEP_ALLOCATE);
-}
-
 /* False if the errand goes on in another way. */
 static bool map_memory(struct planning *planning)
 {
 	struct space *space = planning->space;
 	struct injector injector = {.space = space};
 
-	if (!is_probed(space) && bare_is_forced(space, &planning->error)) {
-		plan_without_agent(planning);
+	if (!is_probed(space) && !confinement_admits(space, &planning->error)) {
+		fail(planning);
 		return false;
 	}
 	if (!hold_or_leave(planning, HOLD_TO_PLANT))
@@ -133,12 +118,12 @@ static bool map_memory(struct planning *planning)
 	planting_prepare_threads(space);
 	if (mapped)
 		return true;
+	if (!is_probed(space))
+		error_append(&planning->error, NO_AGENT_REMEDY);
 	if (injector.injection.broken)
 		planning->step = STEP_CONCLUDE;
-	else if (is_probed(space))
-		fail(planning);
 	else
-		plan_without_agent(planning);
+		fail(planning);
 	return false;
 }
 

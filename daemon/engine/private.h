@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/process.h"
 #include "breakpoints/delivery.h"
 #include "breakpoints/probes.h"
 #include "breakpoints/settle.h"
@@ -18,6 +19,7 @@
 #include "daemon/engine/contexts.h"
 #include "daemon/engine/costs.h"
 #include "tracer/cpu_x86_64.h"
+#include "tracer/filters.h"
 #include "tracer/inject.h"
 #include "tracer/restart.h"
 #include "tracer/stop_finder.h"
@@ -70,11 +72,24 @@ struct tracee {
 	bool in_call, call_interrupted, call_overridden;
 	int64_t override;
 	struct kernel_sigaction next_trap_action; /* what rt_sigaction is about to set */
+
+	unsigned calls_to_watch; /* see lookouts.c */
+	bool has_crashed;        /* and is in the handler of that signal */
+	unsigned filters_seen;   /* how many it had at the last confinement_refresh */
+	bool has_shown_filters, is_installing_filter;
+	struct process *awaited_release; /* it is held until that one has been let go */
+	bool is_call_postponed, believes_traced;
 };
 
 struct queued_signal {
 	pid_t taker; /* the thread that it first came to */
 	siginfo_t info;
+};
+
+/* See escort.c. */
+struct escort {
+	unsigned calls; /* that are still to stop */
+	bool outlasts_exec;
 };
 
 struct process {
@@ -96,6 +111,13 @@ struct process {
 	bool is_roused;                           /* see wary.c */
 	VEC(struct queued_signal) owed, requeued; /* see order.c */
 	engine_call_vec last_calls;
+
+	struct filters filters;
+	bool is_confined; /* some thread of it has a seccomp filter */
+	bool avoids_restart_call;
+	bool is_set_aside;   /* see aside.c */
+	bool admits_tracers; /* it has told Yama that any process may trace it */
+	struct escort escort;
 
 	uint64_t cpu_ns; /* that it had used when costs.c last looked */
 	bool knows_cpu;
@@ -143,6 +165,13 @@ enum errand {
 	ERRAND_RELEASE = 1 << 3,
 };
 
+/* What a program's files say of its use of ptrace. The worker fills it in: see lookouts.c. */
+struct suspicion {
+	bool is_studied, has_leak_checker;
+	bool needs_agent; /* for the lookouts, even in a trace that has no other probes */
+	bool may_trace;   /* so its children are escorted */
+};
+
 /* An address space: that of one process, and of its vfork children. */
 struct space {
 	unsigned references;
@@ -157,6 +186,8 @@ struct space {
 	struct journal last_journal; /* from before the probes were removed, until it is freed */
 	bool is_fresh;               /* only the loader has run since its exec */
 	bool needs_rescan, is_released;
+	bool is_unrestored; /* its probes could not be taken out */
+	struct suspicion suspicion;
 	struct map bare_frames; /* by key, if there is no agent to keep them */
 
 	unsigned errands, errands_begun, errands_done;
@@ -231,7 +262,7 @@ struct engine {
 	VEC(struct process *) processes;
 	VEC(struct space *) spaces;
 	struct map codes; /* the worker's: an image's serial -> its code */
-	bool has_agents, detaching, warned_blocked, warned_cut;
+	bool has_agents, detaching, warned_bare, warned_blocked, warned_cut;
 	struct stop_finder finder;
 	struct costs costs;
 	unsigned errand_turn;
@@ -255,6 +286,10 @@ struct engine {
 	VEC(struct engine_block *) blocks;
 	VEC(struct arena_thread *) spare_blocks;
 	pthread_mutex_t visit_lock; /* held throughout engine_each_block */
+
+	pid_vec set_aside; /* processes that were let go, and whose end the trace waits for */
+	uint64_t next_aside_poll_ns;
+	atomic_bool polls_bell; /* since some probes may not call futex */
 
 	engine_process_vec past_processes;
 	engine_call_vec past_calls;
@@ -390,6 +425,49 @@ void family_free_orphans(struct engine *engine, bool all);
 /* attach.c */
 bool attach_threads(struct process *process, struct error *err); /* those that are new to us */
 
+/* waits.c. The first two restart a call that a stop has cut short. */
+bool waits_mend(struct tracee *tracee, int signal); /* true if it changed the registers */
+bool waits_on_quiet(struct tracee *tracee);         /* false if the thread is ending */
+void waits_foresee(struct space *space);            /* before its threads are interrupted */
+void waits_hand_over(struct tracee *tracee);        /* before it is let go */
+
+/* confinement.c. The first two ask whether probes may go in, and stop no thread. */
+#define NO_AGENT_REMEDY "; 'sonde time --no-agent' can still count and time its calls, by int3"
+bool confinement_check(const struct engine *engine, pid_t pid, struct error *err);
+bool confinement_admits(struct space *space, struct error *err);
+bool confinement_fits_agent(const struct injector *injector, struct error *err);
+bool confinement_allows(const struct tracee *tracee, long number);
+void confinement_refresh(struct tracee *tracee); /* before a stopped thread makes a call of ours */
+void confinement_inherit(struct process *child, const struct process *parent);
+void confinement_before_call(struct tracee *tracee);
+void confinement_after_call(struct tracee *tracee);
+
+/* lookouts.c. Here and below, a function of a call is false if it has let the thread go. */
+bool lookouts_hear(struct tracee *tracee, uint64_t calls); /* true once they will stop */
+void lookouts_on_signal(struct tracee *tracee, int signal);
+bool lookouts_before_call(struct tracee *tracee);
+bool lookouts_after_call(struct tracee *tracee);
+
+/* aside.c. The reason completes "process 7 ...". */
+void aside_step(struct process *process, const char *reason);
+void aside_before_call(struct tracee *tracee);
+bool aside_after_call(struct tracee *tracee);
+void aside_on_gone(struct process *process, bool ended);
+uint64_t aside_poll(struct engine *engine); /* returns when to call it again, or 0 */
+
+/* At a call's entry: the thread is to make the call only once its process has been let go. The
+ * last is for the stop at that call's exit. */
+bool aside_may_postpone(const struct tracee *tracee);
+void aside_postpone_call(struct tracee *tracee, bool is_confined);
+void aside_resume_postponed(struct tracee *tracee);
+
+/* escort.c */
+void escort_begin(struct process *child, const struct tracee *parent);
+bool escort_before_call(struct tracee *tracee);
+bool escort_outlasts_exec(struct process *process);
+void escort_drop(struct tracee *tracee); /* lets it go as it is, from any stop */
+void escort_end_if_alone(struct engine *engine);
+
 /* signals.c */
 void signals_on_stop(struct tracee *tracee, int signal);
 
@@ -448,8 +526,7 @@ void places_find(struct places *places, struct space *space);
 void places_store(struct places *places, struct space *space); /* and frees them */
 
 /* bare.c */
-bool bare_is_forced(const struct space *space, struct error *err); /* and says why */
-bool bare_begin(struct space *space, struct error *err); /* err says why there is no agent */
+bool bare_begin(struct space *space, struct error *err);
 
 /* After our int3. False if the thread is ending. Gives a signal to deliver, or the number 0. */
 bool bare_on_trap(struct tracee *tracee, uint64_t seen_ticks, siginfo_t *signal);

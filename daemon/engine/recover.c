@@ -39,6 +39,8 @@ struct recovery {
 	uint64_t room, agent;
 	struct agent_config config;
 	record_vec records;
+	struct filters filters;
+	bool is_stuck;        /* what is left may not be removed */
 	address_vec contexts; /* see tracer/context_search.h */
 };
 
@@ -336,13 +338,16 @@ static enum presence move_off_jumps(struct recovery *recovery)
 
 /* Nothing is undone twice, since by then the same bytes may be a later trace's. A patch keeps a
  * record of no size, for a handler that is still looking its trap up. */
-static void restore_code(struct recovery *recovery)
+static bool restore_code(struct recovery *recovery)
 {
 	record_vec records = recovery->records;
 
 	vec_unshare(&records);
-	records_undo(&records, &recovery->memory);
+	bool restored = records_undo(&records, &recovery->memory);
+
 	vec_free(&records);
+	if (!restored)
+		return false;
 	vec_foreach (record, &recovery->records) {
 		if (record->kind == RECORD_SEMAPHORE)
 			record->kind = RECORD_FREE;
@@ -351,6 +356,7 @@ static void restore_code(struct recovery *recovery)
 	memory_write(&recovery->memory, (uintptr_t)recovery->config.journal,
 	             recovery->records.items,
 	             recovery->records.count * sizeof(*recovery->records.items));
+	return true;
 }
 
 static void restore_handler(struct recovery *recovery, struct injection *injection)
@@ -437,16 +443,20 @@ static bool clear_away(struct recovery *recovery, bool may_unmap, struct error *
 	}
 	vec_foreach (thread, &recovery->threads)
 		begun = begun || injection_begin(&injection, thread->tid, &recovery->memory,
-		                                 recovery->room, err);
+		                                 recovery->room, &recovery->filters, err);
 	if (!begun) {
 		injection_wipe(&recovery->memory, recovery->room);
 		return false;
 	}
+	/* The dead sonde has noted how many of the filters it knew to be harmless. */
+	recovery->filters.is_trusted = recovery->filters.most <= recovery->config.harmless_filters;
+	recovery->is_stuck = !injection_allows(&injection, SYS_munmap) ||
+	                     !injection_allows(&injection, SYS_rt_sigaction);
 	if (was_injecting)
 		close_arena(&injection);
 	if (recovery->agent)
 		restore_handler(recovery, &injection);
-	if (may_unmap && recovery->config.size)
+	if (may_unmap && !recovery->is_stuck && recovery->config.size)
 		unmap(recovery, &injection);
 	injection_end(&injection, &group_stopped);
 	return true;
@@ -467,7 +477,9 @@ static bool clear_remains(struct recovery *recovery, struct error *err)
 	uint64_t start = 0;
 	bool ok = true;
 
-	for (unsigned round = 0; ok && round <= ROUNDS && find_remains(recovery); round++) {
+	recovery->is_stuck = false;
+	for (unsigned round = 0;
+	     ok && round <= ROUNDS && !recovery->is_stuck && find_remains(recovery); round++) {
 		enum presence presence = ABSENT;
 
 		if (recovery->config.start > start)
@@ -481,8 +493,11 @@ static bool clear_remains(struct recovery *recovery, struct error *err)
 			presence = move_off_jumps(recovery);
 			if (must_search_again)
 				presence = PRESENT;
-			restore_code(recovery);
-			if (presence == ABSENT || (round == ROUNDS && presence == IN_SIGNAL_FRAME))
+			if (!restore_code(recovery))
+				ok = error_set(err, "a write to the code of process %d failed",
+				               recovery->pid);
+			else if (presence == ABSENT ||
+			         (round == ROUNDS && presence == IN_SIGNAL_FRAME))
 				ok = clear_away(recovery, presence == ABSENT, err);
 		}
 		let_go(recovery);
@@ -512,6 +527,7 @@ static bool recover_process(pid_t pid, bool *had_remains, struct error *err)
 	memory_close(&recovery.memory);
 	vec_free(&recovery.threads);
 	vec_free(&recovery.records);
+	filters_free(&recovery.filters);
 	vec_free(&recovery.contexts);
 	return ok;
 }

@@ -106,11 +106,13 @@ void process_renew_space(struct process *process)
 struct process *process_create(struct engine *engine, pid_t pid, struct space *space)
 {
 	struct process *process = mem_zalloc(sizeof(*process));
-	struct status status;
+	struct status status = {0};
 
 	process->pid = pid;
 	process->engine = engine;
 	process->in_namespace = status_read(pid, &status) && status.own_tid != pid;
+	process->is_confined = status.seccomp;
+	process->filters.is_trusted = engine->options.trust_seccomp;
 	join_space(process, space);
 	vec_push(&engine->processes, process);
 	return process;
@@ -170,11 +172,14 @@ static void process_destroy(struct process *process, bool ended)
 
 	if (!process->muted && ended)
 		engine_post(engine, ENGINE_PROCESS_ENDED, process->pid, process->status);
+	aside_on_gone(process, ended);
 	process_mute(process);
 	vec_remove_value(&engine->processes, process);
-	if (!engine->processes.count && !engine->detaching)
+	escort_end_if_alone(engine);
+	if (!engine->processes.count && !engine->set_aside.count && !engine->detaching)
 		engine_post(engine, ENGINE_IDLE, process->pid, process->status);
 	leave_space(process);
+	filters_free(&process->filters);
 	vec_free(&process->threads);
 	vec_free(&process->owed);
 	vec_free(&process->requeued);

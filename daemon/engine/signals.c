@@ -38,6 +38,7 @@ static bool defer(struct tracee *tracee, int signal)
 	if (!tracee->slot || tracee->slot == probes->residence.config.slots ||
 	    !memory_read(&probes->memory, at, &deferred, sizeof(deferred)))
 		return false;
+	confinement_refresh(tracee);
 	deferred |= SIGNAL_BIT(signal);
 	tracee->has_deferred = true;
 	memory_write(&probes->memory, at, &deferred, sizeof(deferred));
@@ -54,9 +55,8 @@ static void deliver(struct tracee *tracee, const siginfo_t *info)
 			if (analysis->signal)
 				analysis->signal(analysis->context, tracee, info);
 	if (!residence_holds(&probes_of(tracee)->residence, cpu_pc(&tracee->cpu)))
-		tracee->cpu_changed |=
-		        restart_mend(&tracee->restart, &tracee->cpu, &probes_of(tracee)->memory,
-		                     tracee->tid, info->si_signo);
+		waits_mend(tracee, info->si_signo);
+	lookouts_on_signal(tracee, info->si_signo);
 	tracee->may_be_in_handler = true;
 	contexts_note_signal(tracee);
 	process->is_roused = false;

@@ -30,7 +30,7 @@ static struct kernel_sigaction stand_in(const struct process *process)
 	return action;
 }
 
-static void install(struct injection *injection, struct process *process)
+static bool install(struct injection *injection, struct process *process)
 {
 	struct probes *probes = &process->space->probes;
 	struct kernel_sigaction action =
@@ -40,9 +40,10 @@ static void install(struct injection *injection, struct process *process)
 		probes->residence.config.own_trap = process->own_trap;
 		residence_update(&probes->residence, &probes->memory, own_trap);
 	}
-	if (injection && memory_write(&probes->memory, injection->scratch, &action, sizeof(action)))
-		inject(injection, SYS_rt_sigaction, SIGTRAP, injection->scratch, 0,
-		       sizeof(action.mask));
+	return injection &&
+	       memory_write(&probes->memory, injection->scratch, &action, sizeof(action)) &&
+	       !inject(injection, SYS_rt_sigaction, SIGTRAP, injection->scratch, 0,
+	               sizeof(action.mask));
 }
 
 static struct tracee *held_thread(const struct process *process)
@@ -105,8 +106,8 @@ void sigtrap_end_in(struct injector *injector, struct tracee *tracee)
 	bool wrapped = process->wraps_trap;
 
 	process->tracks_trap = process->wraps_trap = false;
-	if (wrapped)
-		install(injector_use(injector, tracee, NULL), process);
+	if (wrapped && !install(injector_use(injector, tracee, NULL), process))
+		process->space->probes.pinned = true; /* the stand-in is still its handler */
 }
 
 void sigtrap_end(struct injector *injector)

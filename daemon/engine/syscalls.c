@@ -16,6 +16,7 @@ static bool are_reported(const struct tracee *tracee)
 bool syscalls_are_watched(const struct tracee *tracee)
 {
 	return tracee->process->tracks_trap || tracee->wary_stops || tracee->faults.count ||
+	       tracee->calls_to_watch || tracee->process->escort.calls ||
 	       tracee->restart.deadline_ns || tracee->restart.remainder || are_reported(tracee);
 }
 
@@ -33,7 +34,8 @@ void tracee_override(struct tracee *tracee, int64_t result)
 	tracee->override = result;
 }
 
-static void on_entry(struct tracee *tracee, struct cpu *cpu)
+/* Each of these two is true if the thread is still to be resumed. */
+static bool on_entry(struct tracee *tracee, struct cpu *cpu)
 {
 	long number = (long)cpu_syscall(cpu);
 
@@ -41,7 +43,7 @@ static void on_entry(struct tracee *tracee, struct cpu *cpu)
 		tracee->call_interrupted = false;
 		if (cpu_pc(cpu) == tracee->call_pc &&
 		    (number == tracee->call.number || number == SYS_restart_syscall))
-			return;
+			return true;
 		tracee->call.returning = true; /* a handler runs, and the call is over */
 		tracee->call.result = -EINTR;
 		report(tracee);
@@ -57,18 +59,20 @@ static void on_entry(struct tracee *tracee, struct cpu *cpu)
 	if (tracee->call_overridden) { /* a filter would see -1 too, and might kill for it */
 		cpu_syscall(cpu) = SYS_getpid;
 		tracee->cpu_changed = true;
-	} else {
-		sigtrap_before_syscall(tracee);
+		return true;
 	}
+	sigtrap_before_syscall(tracee);
+	return lookouts_before_call(tracee);
 }
 
-/* True if the thread is still to be resumed. */
 static bool on_exit_stop(struct tracee *tracee, struct cpu *cpu)
 {
-	if (restart_mend(&tracee->restart, cpu, &probes_of(tracee)->memory, tracee->tid, 0)) {
-		tracee->cpu_changed = true;
-		stop_interrupt(tracee->tid); /* so that the kernel looks at the new result */
+	if (tracee->is_call_postponed) {
+		aside_resume_postponed(tracee);
+		return true;
 	}
+	if (waits_mend(tracee, 0))
+		stop_interrupt(tracee->tid); /* so that the kernel looks at the new result */
 	if (!tracee->in_call)
 		return true;
 	tracee->call_interrupted = cpu_will_restart(cpu);
@@ -82,6 +86,8 @@ static bool on_exit_stop(struct tracee *tracee, struct cpu *cpu)
 		faults_on_return(tracee);
 	tracee->call.returning = true;
 	tracee->call.result = skipped ? tracee->override : (int64_t)cpu_result(cpu);
+	if (!skipped && !lookouts_after_call(tracee))
+		return false;
 	report(tracee);
 	if (tracee->call_overridden) {
 		cpu_result(cpu) = (uint64_t)tracee->override;
@@ -96,11 +102,8 @@ void syscalls_on_stop(struct tracee *tracee)
 	struct cpu *cpu = tracee_cpu(tracee);
 
 	tracee->wary_stops -= tracee->wary_stops > 0;
-	if (!residence_holds(&probes_of(tracee)->residence, cpu_pc(cpu))) {
-		if (stop_is_syscall_entry(tracee->tid))
-			on_entry(tracee, cpu);
-		else if (!on_exit_stop(tracee, cpu))
-			return;
-	}
+	if (!residence_holds(&probes_of(tracee)->residence, cpu_pc(cpu)) &&
+	    !(stop_is_syscall_entry(tracee->tid) ? on_entry : on_exit_stop)(tracee, cpu))
+		return;
 	hold_resume(tracee, 0);
 }

@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "agent/consumer.h"
 #include "daemon/engine/private.h"
 #include "tracer/layout.h"
 #include "tracer/status.h"
@@ -77,8 +78,12 @@ void tracee_answer(struct tracee *tracee)
 		return;
 	struct arena_ask ask = *shared;
 	uint64_t answer = 0;
+	bool is_lookout = ask.consumer == CONSUMER_ENGINE && ask.question == ASK_WATCH_CALLS;
 
-	if (ask.consumer == CONSUMER_ENGINE && space_can_follow(space_of(tracee), ask.args[0]))
+	if (is_lookout && !lookouts_hear(tracee, ask.args[0]))
+		return;
+	if (ask.consumer == CONSUMER_ENGINE && !is_lookout &&
+	    space_can_follow(space_of(tracee), ask.args[0]))
 		answer = TARGET_FOLLOWED;
 	tracee->asked_from = ask.registers;
 	vec_foreach (analysis, &engine_of(tracee)->analyses)

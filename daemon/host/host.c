@@ -168,6 +168,8 @@ bool host_start(struct host *host, struct error *err)
 	const struct daemon_plan *plan = host->plan;
 	const struct engine_options options = {.follow = plan->follow,
 	                                       .trap_only = plan->trap_only,
+	                                       .no_agent = plan->no_agent,
+	                                       .trust_seccomp = plan->trust_seccomp,
 	                                       .progress = host_progress,
 	                                       .may_wait = host_may_wait,
 	                                       .context = host};
@@ -287,6 +289,9 @@ static void handle_event(struct host *host, const struct engine_event *event)
 			host->run.exited = true;
 			host->run.exit_status = process_shell_status(event->status);
 		}
+		break;
+	case ENGINE_UNRESTORED:
+		host_broadcast(host, "unrestored", NULL);
 		break;
 	case ENGINE_WARNING:
 		host_warn(host, "%s", event->text);

@@ -2,8 +2,10 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <sys/syscall.h>
 
 #include "base/clock.h"
+#include "tracer/trials.h"
 
 #define BEAT_NS (100 * NS_PER_MS)
 #define FIRST_ALARM_NS (150 * NS_PER_MS)
@@ -22,7 +24,8 @@ static void *put_off_alarms(void *unused)
 	timer_t alarms[ALARMS];
 	int count = 0;
 
-	while (count < ALARMS && timer_create(CLOCK_MONOTONIC, &event, &alarms[count]) == 0)
+	while (count < ALARMS && trials_survives(SYS_timer_create) &&
+	       timer_create(CLOCK_MONOTONIC, &event, &alarms[count]) == 0)
 		count++;
 	while (count) {
 		for (int i = count; i-- > 0;)

@@ -13,6 +13,7 @@ from harness import (IS_ROOT, SONDE, Code, build, check_consistent, children, co
 
 either_user = pytest.mark.parametrize("user", [False, True], ids=["ourselves", "unprivileged"])
 sandboxes = pytest.mark.parametrize("policy", ["docker", "systemd"])
+TRUST = "--trust-seccomp"  # without privilege, sonde cannot read the filter
 
 
 def sandbox(policy):
@@ -30,9 +31,10 @@ def install_server(lab):
     return lab.copy(build("serve.c", flags=["-DPLUGIN", plugin(), "-Wl,-rpath,$ORIGIN"]))
 
 
-def check_traced(lab, target, pid, engine="auto", user=False):
+def check_traced(lab, target, pid, engine="auto", user=False, options=()):
     code = Code(pid)
-    tracer = lab.attach(pid, "time", "--engine", engine, "work", "libplugin:plugin_step", user=user)
+    tracer = lab.attach(pid, "time", "--engine", engine, *options, "work",
+                        "libplugin:plugin_step", user=user)
     target.work()
     report = tracer.report()
     for name in "work", "plugin_step":
@@ -47,7 +49,7 @@ def check_traced(lab, target, pid, engine="auto", user=False):
 @sandboxes
 def test_probes_are_jumps_under_seccomp(lab, engine, policy, user):
     target = lab.target(*sandbox(policy), install_server(lab), user=user)
-    check_traced(lab, target, target.pid, engine, user)
+    check_traced(lab, target, target.pid, engine, user, [TRUST])
 
 
 @pytest.mark.skipif(not IS_ROOT, reason="needs two users")
@@ -56,7 +58,7 @@ def test_root_traces_the_filtered_service_of_another_user(lab, capability):
     """Root in a container cannot suspend a filter, and the target cannot see root's files."""
     target = lab.target(*sandbox("systemd"), build("serve.c"), user=True)
     tracer = lab.start("setpriv", f"--bounding-set={capability}", SONDE, "time", "--json", "-p",
-                       target.pid, "work")
+                       target.pid, TRUST, "work")
     tracer.expect("sonde: tracing", "stderr")
     target.work()
     entry = function(json.loads(tracer.interrupt().stdout), "work")
@@ -71,7 +73,7 @@ def test_threads_children_and_libraries_under_seccomp(lab, policy, user):
     target = lab.target(*sandbox(policy), build("busy.c"), "signals", "threads", "forks", "plugin",
                         user=user)
     for _ in range(2):
-        tracer = lab.attach(target, "time", "-f", "counted", "hot_*", user=user)
+        tracer = lab.attach(target, "time", TRUST, "-f", "counted", "hot_*", user=user)
         target.work()
         report = tracer.report()
         assert counts(report, "counted") == (100, 100)
@@ -82,16 +84,17 @@ def test_threads_children_and_libraries_under_seccomp(lab, policy, user):
 @either_user
 def test_redis_as_a_systemd_service(lab, user):
     redis = servers.Redis(lab, prefix=sandbox("systemd"), user=user)
-    tracer = lab.attach(redis, "time", "*Command", user=user)
+    tracer = lab.attach(redis, "time", TRUST, "*Command", user=user)
     redis.benchmark("-n", 500, "-t", "get").finish()
     entry = function(tracer.report(), "getCommand")
     assert (entry["calls"], entry["engine"]) == (redis.command_calls()["get"], "jump")
 
 
-@pytest.mark.parametrize("source", ["attach_seccomp.c", "attach_strict.c"])
-def test_a_filter_that_kills_is_not_tripped_without_privilege(lab, engine, source):
+@pytest.mark.parametrize("source, option", [("attach_seccomp.c", TRUST),
+                                            ("attach_strict.c", "--no-agent")])
+def test_a_filter_that_kills_is_not_tripped_without_privilege(lab, engine, source, option):
     target = lab.target(build(source), user=True)
-    tracer = lab.attach(target, "time", "--engine", engine, "work", user=True)
+    tracer = lab.attach(target, "time", "--engine", engine, option, "work", user=True)
     target.work()
     assert counts(tracer.report(), "work") == (500, 500)
     target.finish()
@@ -110,8 +113,10 @@ def test_a_target_that_can_hold_no_code_is_timed_by_the_daemon(lab):
     target = lab.target(*sandbox("no-new-code"), build("busy.c"), "signals", "threads", "forks",
                         "plugin", user=True)
     code = Code(target.pid, but=library)
+    refusal = lab.sonde("time", TRUST, "counted", "-p", target.pid, status=1, user=True)
+    assert "--no-agent" in refusal.stderr
     for follow in [], ["-f"]:
-        tracer = lab.attach(target, "time", *follow, "counted", "hot_*", user=True)
+        tracer = lab.attach(target, "time", "--no-agent", *follow, "counted", "hot_*", user=True)
         target.work()
         report = tracer.report()
         check_consistent(report, "trap")
@@ -124,7 +129,7 @@ def test_a_target_that_can_hold_no_code_is_timed_by_the_daemon(lab):
 def test_the_guardian_restores_an_idle_target_in_strict_mode(lab):
     target = lab.target(build("attach_strict.c"))
     code = Code(target.pid)
-    tracer = lab.attach(target, "time", "work")
+    tracer = lab.attach(target, "time", "--no-agent", "work")
     os.kill(tracer_of(target.pid), signal.SIGKILL)
     wait_until(tracer.ended, "sonde to end")
     assert not code.changed()
@@ -199,7 +204,7 @@ def start_container(lab, *command):
 
 def test_a_rootless_container_gets_jumps(lab):
     target, pid, shm = start_container(lab, build("busy.c"), "signals", "threads", "forks")
-    tracer = lab.attach(pid, "time", "-f", "counted", "hot_*", user=True)
+    tracer = lab.attach(pid, "time", TRUST, "-f", "counted", "hot_*", user=True)
     target.work()
     entry = function(tracer.report(), "counted")
     assert (entry["returns"], entry["engine"]) == (100, "jump")
@@ -210,7 +215,7 @@ def test_a_rootless_container_gets_jumps(lab):
 def test_the_file_in_a_container_goes_when_the_daemon_is_killed(lab):
     target, pid, shm = start_container(lab, build("serve.c"))
     code = Code(pid)
-    tracer = lab.attach(pid, "time", "work", user=True)
+    tracer = lab.attach(pid, "time", TRUST, "work", user=True)
     assert len(list(shm.iterdir())) == 1
     os.kill(tracer_of(pid), signal.SIGKILL)
     wait_until(tracer.ended, "sonde to end")
@@ -222,7 +227,7 @@ def test_the_file_in_a_container_goes_when_the_daemon_is_killed(lab):
 def test_both_sides_survive_when_that_file_is_cut_short(lab):
     target, pid, shm = start_container(lab, build("busy.c"), "threads")
     code = Code(pid)
-    tracer = lab.attach(pid, "time", "counted", "hot_*", user=True)
+    tracer = lab.attach(pid, "time", TRUST, "counted", "hot_*", user=True)
     for _ in range(3):
         os.truncate(next(shm.iterdir()), 0)
         target.work()
@@ -236,7 +241,10 @@ def test_a_target_with_no_free_descriptor(lab, hard_limit, probes):
     target = lab.target("prlimit", f"--nofile=16:{hard_limit}", build("serve.c"), "full",
                         user=True)
     limits = Path(f"/proc/{target.pid}/limits").read_text()
-    tracer = lab.attach(target, "time", "work", user=True)
+    options = ["--no-agent"] if probes == "trap" else []
+    if options:
+        assert options[0] in lab.sonde("time", "work", "-p", target.pid, status=1, user=True).stderr
+    tracer = lab.attach(target, "time", *options, "work", user=True)
     assert Path(f"/proc/{target.pid}/limits").read_text() == limits
     target.work()
     entry = function(tracer.report(), "work")

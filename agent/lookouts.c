@@ -1,0 +1,56 @@
+/* Telling the daemon of a system call that it must see, just before the thread makes it. */
+#include "agent/lookouts.h"
+
+#include <asm/unistd.h>
+#include <linux/prctl.h>
+#include <linux/ptrace.h>
+#include <linux/sched.h>
+
+#include "agent/private.h"
+
+/* For how many system calls the thread is then to stop. */
+enum {
+	THIS_CALL = 4, /* with a few to spare, for a signal handler's */
+	FEW_CALLS = 32,
+};
+
+static uint64_t calls_to_watch(uint64_t number, uint64_t first)
+{
+	uint32_t request = (uint32_t)first;
+
+	if (number == __NR_prctl && request == PR_SET_NO_NEW_PRIVS)
+		return FEW_CALLS; /* a filter follows, perhaps by an inline instruction */
+	bool matters =
+	        number == __NR_seccomp || (number == __NR_clone && (first & CLONE_UNTRACED)) ||
+	        (number == __NR_prctl &&
+	         (request == PR_SET_SECCOMP || request == PR_SET_PTRACER)) ||
+	        (number == __NR_ptrace && (request == PTRACE_TRACEME || request == PTRACE_ATTACH ||
+	                                   request == PTRACE_SEIZE));
+
+	return matters ? THIS_CALL : 0;
+}
+
+static uint64_t judge(enum lookout lookout, const struct registers *regs)
+{
+	switch (lookout) {
+	case LOOKOUT_PTRACE:
+		return calls_to_watch(__NR_ptrace, registers_argument(regs, 0));
+	case LOOKOUT_PRCTL:
+		return calls_to_watch(__NR_prctl, registers_argument(regs, 0));
+	case LOOKOUT_SYSCALL:
+		return calls_to_watch((uint32_t)registers_argument(regs, 0),
+		                      registers_argument(regs, 1));
+	case LOOKOUT_CLONE:
+		return calls_to_watch(__NR_clone, registers_argument(regs, 2));
+	default:
+		return FEW_CALLS;
+	}
+}
+
+void lookouts_consume(const struct hit *hit, const struct consumer *consumer)
+{
+	uint64_t calls = judge(consumer->id, hit->regs);
+
+	if (calls)
+		agent_ask(hit, CONSUMER_ENGINE, ASK_WATCH_CALLS, (uint64_t[4]){calls});
+}

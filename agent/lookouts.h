@@ -1,0 +1,18 @@
+/* The engine's probes on the ways to ptrace and seccomp: see daemon/engine/lookouts.c.
+ * Freestanding. */
+#pragma once
+
+struct consumer;
+struct hit;
+
+/* A consumer's id, which says how to read the function's arguments. */
+enum lookout {
+	LOOKOUT_NONE,
+	LOOKOUT_PTRACE,
+	LOOKOUT_PRCTL,
+	LOOKOUT_SYSCALL,
+	LOOKOUT_CLONE,
+	LOOKOUT_LEAK_CHECK,
+};
+
+void lookouts_consume(const struct hit *hit, const struct consumer *consumer);

@@ -1,0 +1,135 @@
+"""Seccomp filters that would kill a target for a system call of sonde's."""
+
+import json
+import shlex
+
+import pytest
+
+from harness import IS_ROOT, SONDE, Code, build, counts, function, mappings, proc_status
+
+needs_root = pytest.mark.skipif(not IS_ROOT or proc_status("self")["Seccomp"] != "0",
+                                reason="needs the privilege to read a filter")
+either_user = pytest.mark.parametrize("user", [False, True], ids=["ourselves", "unprivileged"])
+STRINGS = "pid$target::work:entry { @[copyinstr(arg0)] = count(); }"
+
+
+def forbid(*rules):
+    return build("forbid.c", flags="-lseccomp"), *rules, "--"
+
+
+def holds_sonde(pid):
+    return any("sonde" in name and "memfd" in name for *_, name in mappings(pid))
+
+
+def test_a_filter_that_cannot_be_known_is_refused(lab):
+    target = lab.target(build("narrow_filter.c"), "seccomp", "early", user=True)
+    for command in ["time", "work"], ["locks"], ["-n", STRINGS]:
+        refusal = lab.sonde(*command, "-p", target.pid, status=1, user=True).stderr
+        assert "seccomp" in refusal and "--trust-seccomp" in refusal
+    target.work()
+    target.finish()
+
+
+def test_another_filter_is_not_taken_for_sondes_own(lab):
+    target = lab.target(build("narrow_filter.c"), "seccomp", "early")
+    refusal = lab.run(*forbid("kill:reboot"), SONDE, "time", "work", "-p", target.pid, status=1)
+    assert "--trust-seccomp" in refusal.stderr
+    target.work()
+    target.finish()
+
+
+@needs_root
+@pytest.mark.parametrize("action", ["kill", "trap"])
+def test_root_reads_the_filter_and_does_without_its_calls(lab, engine, action):
+    target = lab.target(build("narrow_filter.c"), "seccomp", "early", action)
+    code = Code(target.pid)
+    tracer = lab.attach(target, "time", "--engine", engine, "work", "leaf")
+    target.work()
+    assert counts(tracer.report(), "work") == (1001, 1001)
+    assert not code.changed() and not holds_sonde(target.pid)
+    target.work()
+    target.finish()
+
+
+@either_user
+@pytest.mark.parametrize("way", ["prctl", "seccomp", "inline"])
+def test_a_filter_that_is_installed_during_the_trace(lab, engine, way, user):
+    target = lab.target(build("narrow_filter.c"), way, user=user)
+    code = Code(target.pid)
+    tracer = lab.attach(target, "time", "--engine", engine, "work", "leaf", user=user)
+    target.work()
+    report = tracer.report()
+    assert counts(report, "work") == (1001, 1001) and not code.changed()
+    assert holds_sonde(target.pid) == any("stays mapped" in text for text in report["warnings"])
+    target.work()
+    target.finish()
+
+
+@either_user
+def test_a_script_reads_memory_under_a_filter_that_comes_later(lab, user):
+    target = lab.target(build("narrow_filter.c"), "seccomp", user=user)
+    tracer = lab.start(SONDE, "-n", STRINGS, "-p", target.pid, user=user)
+    tracer.expect("matched", "stderr")
+    target.work()
+    assert ["text", "1001"] in [line.split() for line in tracer.interrupt().stdout.splitlines()]
+    target.finish()
+
+
+@either_user
+@pytest.mark.parametrize("policy", ["docker", "systemd"])
+def test_a_launcher_installs_the_filter(lab, policy, user):
+    program = lab.copy(build("serve.c"))
+    tracer = lab.target(SONDE, "time", "--json", "-o", "report.json", "-f", "work", "--",
+                        build("sandbox.c", flags="-lseccomp"), policy, program, user=user)
+    tracer.work()
+    tracer.finish()
+    entry = function(json.loads((lab.dir / "report.json").read_text()), "work")
+    assert (entry["returns"], entry["engine"]) == (100, "jump")
+
+
+def in_container(lab, rules, user):
+    """Attaches to a target that has the same filter as sonde, and has it work once."""
+    program, sonde = (shlex.quote(str(lab.copy(path))) for path in (build("serve.c"), SONDE))
+    script = f"""mkfifo input; {program} < input > output & exec 3> input
+        until grep -qs ready output; do sleep 0.01; done; target=$!
+        {sonde} time --json -o report.json work -p $target 2> errors 3>&- & tracer=$!
+        until grep -qs sonde: errors; do sleep 0.01; done
+        echo go >&3; until grep -qs done output; do sleep 0.01; done
+        kill $tracer 2> /dev/null; wait $tracer; exec 3>&-; wait $target"""
+    # The shell that waits has the filter too, as a container's first process does.
+    lab.run(*forbid(*rules), "sh", "-c", script, user=user, env={"ASAN_OPTIONS": "detect_leaks=0"})
+    return (lab.dir / "errors").read_text()
+
+
+@either_user
+@pytest.mark.parametrize("rules", [["1:reboot", "1:pidfd_getfd"],
+                                   ["kill:recvmsg", "kill:pidfd_getfd", "trap:getsockopt"]],
+                         ids=["ordinary", "deadly"])
+def test_sondes_own_filter_is_tried_in_a_child(lab, rules, user):
+    assert "sonde: tracing" in in_container(lab, rules, user)
+    entry = function(json.loads((lab.dir / "report.json").read_text()), "work")
+    assert (entry["returns"], entry["engine"]) == (100, "jump")
+
+
+def test_a_call_that_kills_the_child_is_not_made_in_the_target(lab):
+    """The rule hits munmap only as the trial makes it, so that sonde itself can run."""
+    errors = in_container(lab, ["kill:munmap:0"], user=False)
+    assert "munmap" in errors and "--no-agent" in errors
+
+
+def test_the_mode_with_no_agent_must_be_asked_for(lab):
+    target = lab.target(build("attach_strict.c"))
+    refusal = lab.sonde("time", "work", "-p", target.pid, status=1).stderr
+    assert "strict mode" in refusal and "--no-agent" in refusal
+    tracer = lab.attach(target, "time", "--no-agent", "work")
+    target.work()
+    assert counts(tracer.report(), "work") == (500, 500)
+    target.finish()
+
+
+def test_no_agent_is_needed_under_a_filter_that_cannot_be_known(lab):
+    target = lab.target(*forbid("kill:mmap:1", "kill:munmap:1"), build("serve.c"), user=True)
+    tracer = lab.attach(target, "time", "--no-agent", "work", user=True)
+    target.work()
+    assert not holds_sonde(target.pid) and counts(tracer.report(), "work") == (100, 100)
+    target.finish()
