@@ -5,6 +5,7 @@
  * belongs to the daemon's event loop. */
 #pragma once
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "agent/locks.h"
 #include "base/map.h"
@@ -63,19 +64,27 @@ struct deadlock {
 	uint64_t found_ns, seen_ns;
 };
 
+/* An entry of locks.functions, in a form that means the same in another process. */
+struct listed_function {
+	uint64_t image; /* see locks_image_key */
+	uint64_t addr, id;
+};
+
 struct locks {
 	struct host *host;
 	struct engine *engine;
 	struct locks_constants constants;
 	struct lock_tables *tables;
 	bool follows;
-	bool joins_trace; /* a client opened it on a trace that was running */
+	bool joins_trace;       /* a client opened it on a trace that was running */
+	atomic_bool is_resting; /* those clients have left, so it wants no probes */
 	uint64_t start_unix_ns;
 	uint64_t stop_ns; /* once detached */
 
 	pthread_mutex_t mutex;
 	VEC(struct custom_function) custom;
 	struct map functions; /* the id of each probed function, and of what it tail-calls */
+	VEC(struct listed_function) function_list;
 	size_t probed;
 	const char *refusal; /* why some probe could not be placed */
 	bool has_traps;
@@ -100,6 +109,14 @@ struct locks {
 extern const char locks_none_found[];
 
 uint64_t locks_now_ns(const struct locks *locks);
+
+/* ---- rest.c and salvage.c: calls of the service ---- */
+
+void locks_rest(void *self);
+bool locks_wake(void *self, struct error *err);
+void locks_save(void *self, struct report *report, struct buffer *notes);
+bool locks_salvage(const struct salvage *from, struct report *report);
+uint64_t locks_image_key(struct image *img);
 
 /* ---- probes.c: which functions are locks' ---- */
 
@@ -252,6 +269,11 @@ char *lock_names_lock(struct lock_names *names, uint32_t index);
 
 /* A stack of one frame: the function that a call returns to, in the lock's process. */
 report_stack lock_names_caller(struct lock_names *names, uint32_t index, uint64_t return_address);
+
+/* ---- report.c ---- */
+
+/* The part of a report that comes from the shared tables alone. */
+void locks_report_accounts(struct lock_names *names, bool brief, struct report *report);
 
 /* ---- rows.c ---- */
 

@@ -24,6 +24,10 @@ static void remember(const struct chooser *chooser, uint64_t addr)
 	uint64_t key = stack_function_key(chooser->image, addr);
 
 	pthread_mutex_lock(&locks->mutex);
+	if (!map_get(&locks->functions, key))
+		vec_push(&locks->function_list,
+		         (struct listed_function){locks_image_key(chooser->image), addr,
+		                                  chooser->probe.id});
 	map_put(&locks->functions, key, (void *)(uintptr_t)chooser->probe.id);
 	pthread_mutex_unlock(&locks->mutex);
 }
@@ -159,7 +163,7 @@ void locks_choose(void *context, struct choice *choice)
 	struct locks *locks = context;
 	struct chooser chooser = {.locks = locks, .choice = choice, .image = choice_image(choice)};
 
-	if (!chooser.image)
+	if (!chooser.image || locks->is_resting)
 		return;
 	size_t futexes = choose_known_locks(&chooser);
 	bool is_go = image_is_go(chooser.image);

@@ -214,15 +214,20 @@ static void add_blind_spots(struct locks *locks, struct report *report)
 		        "name their functions.");
 }
 
+void locks_report_accounts(struct lock_names *names, bool brief, struct report *report)
+{
+	add_counts(names->locks, report);
+	locks_report_rows(names, brief, report);
+	add_order_warnings(names, report);
+}
+
 void locks_report(struct locks *locks, bool brief, struct report *report)
 {
 	struct lock_names names = lock_names_begin(locks, !brief);
 
-	add_counts(locks, report);
-	locks_report_rows(&names, brief, report);
+	locks_report_accounts(&names, brief, report);
 	vec_foreach (deadlock, &locks->deadlocks)
 		add_deadlock(&names, deadlock, report);
-	add_order_warnings(&names, report);
 	if (!brief)
 		add_timeline(&names, report);
 	add_probe_warnings(locks, report);

@@ -56,6 +56,7 @@ static void locks_close(void *self)
 		pattern_free(function->pattern);
 	vec_free(&locks->custom);
 	map_free(&locks->functions);
+	vec_free(&locks->function_list);
 	map_free(&locks->futex_ends);
 	map_free(&locks->indexed_images);
 	free(locks->unplaced_lock);
@@ -160,6 +161,9 @@ static void locks_tick(void *self)
 	struct locks *locks = self;
 
 	locks_drain_episodes(locks, false);
+	/* With several processes, a guardian is likelier to need the checkpoint's own rows. */
+	if (locks->constants.shares_memory)
+		host_save_soon(locks->host);
 	if (host_tracing(locks->host))
 		locks_find_deadlocks(locks);
 }
@@ -189,10 +193,14 @@ const struct service locks_service = {
         .name = "locks",
         .kind = REPORT_LOCKS,
         .open = locks_open,
+        .attached = locks_wake,
         .armed = locks_armed,
         .tick = locks_tick,
         .detaching = locks_detaching,
         .detached = locks_detached,
         .report = report_on_locks,
+        .save = locks_save,
+        .salvage = locks_salvage,
+        .rest = locks_rest,
         .close = locks_close,
 };

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 
 import pytest
 
@@ -154,6 +155,33 @@ def test_stopping_all_of_sonde_does_not_stop_the_target(lab, command, number):
         os.kill(daemon, number)
         target.work()
     assert tracer_of(target.pid) == daemon
+
+
+@pytest.mark.parametrize("flags", [[], ["-f"]], ids=["alone", "following"])
+def test_locks_are_reported_after_a_kill(lab, flags):
+    target = lab.target(build("serve_in_threads.c", flags="-g"))
+    tracer = lab.attach(target, "locks", *flags)
+    target.work()
+    if flags:
+        time.sleep(1)  # With several processes, a stack must have been saved to be named.
+    target.work()
+    report = report_after_kill(tracer, target.pid)
+    (lock,) = (lock for lock in report["locks"] if lock["name"] == "turn")
+    if is_called_exact(report) or not flags:
+        assert lock["acquisitions"] == 200 and is_called_exact(report)
+    assert lock["contentions"] and {blame["stack"][0] for blame in lock["waiters"]} == {"call"}
+    target.work()
+
+
+def test_a_profile_is_reported_after_a_kill(lab):
+    target = lab.target(build("busy.c"))
+    tracer = lab.attach(target, "profile", "--wall", "-i", "100ms")
+    wait_until(lambda: tracer.report_path.exists()
+               and json.loads(tracer.report_path.read_text())["duration_ns"] > 10**9, "a second")
+    report = report_after_kill(tracer, target.pid)
+    assert any("await_line" in sample["stack"] or "main" in sample["stack"]
+               for sample in report["samples"])
+    assert any("may lack up to the last" in warning for warning in report["warnings"])
 
 
 def script_output_after_kill(lab, target, script, act):

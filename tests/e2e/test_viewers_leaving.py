@@ -69,3 +69,26 @@ def test_callees_and_slow_calls_leave_with_a_killed_viewer(lab, shop, terminal):
     before = [call["duration_ns"] for call in slow_calls()]
     shop.work("count")
     assert [call["duration_ns"] for call in slow_calls()] == before
+
+
+def test_lock_probes_leave_with_their_last_viewer_and_can_come_back(lab, shop, terminal):
+    def watch_locks():
+        viewer = terminal(SONDE, "top", "-p", shop.pid)
+        viewer.expect(r"serve_order +\d")
+        viewer.keys("Tab")
+        viewer.expect("till_lock")
+        viewer.expect("Adding the lock probes", present=False)
+        return viewer
+
+    code = Code(shop.pid)
+    shop.work("lock")
+    for _ in range(2):
+        first, second = watch_locks(), watch_locks()
+        leave(first, "kill")
+        report = so_far(lab, shop)
+        assert "till_lock" in [lock["name"] for lock in report["locks"]] and code.changed()
+        assert not report.get("deadlocks") and not report["lost"]
+        leave(second, "kill")
+        wait_until(lambda: not code.changed(), "the lock probes to go")
+        assert "locks" not in so_far(lab, shop)
+    shop.work("count")

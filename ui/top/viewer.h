@@ -18,6 +18,7 @@ struct viewer {
 	uint64_t deadline_ns;  /* of -d, or 0 */
 	VEC(uint64_t) removed; /* the rows that u brings back, the latest last */
 	VEC(char *) warnings;  /* that were shown */
+	bool has_opened_locks; /* their probes stay for as long as one such viewer does */
 	bool quits;
 };
 

@@ -345,10 +345,11 @@ static bool turn_tab(struct viewer *viewer, bool forward, struct error *err)
 	view->tab = (view->tab + (forward ? 1 : count - 1)) % count;
 	view->output_back.top = 0;
 	view->has_picked_second = false;
-	if (view->tab != TAB_LOCKS || view->model.latest.has_locks || view->is_over)
+	if (view->tab != TAB_LOCKS || viewer->has_opened_locks || view->is_over)
 		return true;
 	viewer_announce(viewer, "Adding the lock probes");
-	return trace_open_service(viewer->trace, "locks", err) && viewer_update(viewer, err);
+	viewer->has_opened_locks = trace_open_service(viewer->trace, "locks", err);
+	return viewer->has_opened_locks && viewer_update(viewer, err);
 }
 
 static bool split_by_thread(struct viewer *viewer, struct error *err)
