@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "daemon/rendezvous.h"
+#include "daemon/kept_reports.h"
 #include "symbols/image.h"
 #include "symbols/pattern.h"
 #include "ui/dtrace_flags.h"
@@ -75,12 +75,16 @@ static void offer_options(struct completion *completion)
 static void offer_processes(const struct completion *completion, bool by_name)
 {
 	pid_vec pids = {0};
-	struct error err;
+	kept_name_vec traces = {0};
 
+	/* Every background trace has a kept report, whether or not it still runs. */
 	if (!by_name && (is_command(completion, "stop") || is_command(completion, "status")))
-		rendezvous_list(&pids, &err);
+		kept_list(&traces);
 	else
 		options_find_named(NULL, &pids);
+	vec_foreach (trace, &traces)
+		vec_push(&pids, trace->pid);
+	vec_free(&traces);
 	vec_foreach (pid, &pids) {
 		char *program = process_name(*pid), number[16];
 

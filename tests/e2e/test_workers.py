@@ -22,6 +22,12 @@ def test_a_name_takes_the_workers_whatever_their_user(lab, program):
     assert function(report, "handle")["calls"] and not report["warnings"]
 
 
+def test_a_viewer_joins_a_server_by_the_name_that_started_its_trace(lab, program):
+    lab.target(program, USER.pw_uid)
+    lab.sonde("start", "handle", "--name", program.name)
+    assert "goes on" in lab.sonde("top", "-d", "100ms", "--name", program.name).stderr
+
+
 @needs_root
 @pytest.mark.parametrize("words", [["time", "handle"], ["-n", "pid$target::handle:entry {}"]],
                          ids=["time", "script"])

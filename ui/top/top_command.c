@@ -87,12 +87,13 @@ static bool start(struct top *top, struct error *err)
 	                          .context = &top->viewer};
 	pid_vec pids = {0};
 	bool found = options_find_targets(&top->options, &pids, err);
-	pid_t only = pids.count == 1 ? pids.items[0] : 0;
+	/* A name stands for a whole server, as it did for the `sonde start` that traces it. */
+	bool may_join = pids.count == 1 || !top->options.pids.count, is_settled = !found;
 
+	for (size_t i = 0; may_join && !is_settled && i < pids.count; i++)
+		is_settled = join(top, &plan, pids.items[i], err) || err->code != ENOENT;
 	vec_free(&pids);
-	if (!found)
-		return false;
-	if (only && (join(top, &plan, only, err) || err->code != ENOENT))
+	if (is_settled)
 		return top->viewer.trace;
 	if (top->options.launch && !top->viewer.view.is_plain) {
 		plan.launch = prepare_captured(top, err);
