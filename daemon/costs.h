@@ -9,8 +9,10 @@ struct engine_costs {
 	uint64_t at_ns;  /* when they were taken, on the monotonic clock */
 	uint64_t cpu_ns; /* that the traced processes have used, hooks included */
 
-	uint64_t hooks_ns;  /* spent in the probes' code */
-	uint64_t queued_ns; /* that threads with hot probes have waited for a processor */
+	double hooks_ns;     /* spent in the probes' code */
+	uint64_t sampled_ns; /* the processor time that samples stand for */
+	uint64_t own_ns;     /* the part of it that they found in the target's own code */
+	uint64_t queued_ns;  /* that threads with hot probes have waited for a processor */
 
 	uint64_t stops_ns;      /* that threads have lost in ptrace stops */
 	uint64_t trap_stops_ns; /* the part of it that int3 probes caused */

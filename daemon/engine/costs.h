@@ -1,5 +1,6 @@
 /* The engine's accounts of what tracing costs: stop_costs.c for ptrace stops, hook_costs.c for the
- * probes' code, and costs.c for the totals. All of it belongs to the ptrace thread. */
+ * probes' code, fork_costs.c for sonde's pages, and costs.c for the totals. All of it belongs to
+ * the ptrace thread. */
 #pragma once
 #include <stdbool.h>
 
@@ -18,6 +19,13 @@ struct hook_samples {
 	double found, expected;
 };
 
+/* Fading sums, in ns: hooks at their calibrated cost, hooks that timed themselves, and the time on
+ * a processor and waiting for one. */
+struct hook_times {
+	double calibrated, measured, run, queued;
+	double count; /* of lives, where those are summed */
+};
+
 /* One thread's account. Times are in the agent's ticks, unless their names say otherwise. */
 struct thread_costs {
 	uint64_t lost; /* to stops and hooks in all */
@@ -32,20 +40,27 @@ struct thread_costs {
 	pid_t creator;         /* the thread that started it, or 0 */
 	uint64_t creator_lost; /* that thread's `lost` at the time */
 
+	uint64_t last_pages, last_run_ns; /* at its last stop, if fork_costs.c measures its end */
+
 	/* The block's counters as they were last read, and what they have gained in all. */
 	uint64_t overhead_read, measured_read, stopped_read;
 	uint64_t charged, measured_or_stopped;
 
 	double scale; /* of the costs in its block, against the calibrated ones */
 	struct hook_samples samples;
-	bool is_active;             /* it has run hooks since the last tick */
-	uint64_t sampled_at_ns;     /* when it was last chosen for a sample */
-	uint64_t run_ns, queued_ns; /* the scheduler's totals at that time */
+	bool is_active;                       /* it has run hooks since the last tick */
+	uint64_t chosen_at_ns, sampled_at_ns; /* for its last sample */
+	uint64_t sample_ns;                   /* the processor time that the sample stands for */
+	double sample_hooks_ns, unsampled_hooks_ns; /* counted in that time, and since */
+	uint64_t run_ns, queued_ns;                 /* the scheduler's totals at that time */
 
-	/* Fading sums of its recent past, in ns. */
-	struct {
-		double calibrated, measured, run, queued;
-	} recent;
+	struct hook_times recent, whole; /* the second has only its hooks, and does not fade */
+};
+
+struct fork_costs {
+	unsigned ends, measurements;
+	double page_ns;
+	uint64_t records_counted, patched_pages;
 };
 
 struct costs {
@@ -56,13 +71,21 @@ struct costs {
 	unsigned stalled_threads;
 	uint64_t stalled_until; /* the time up to which stalls are in the totals */
 	unsigned stop_count, echo_count;
+	uint64_t echoed_at_ns;
 	uint64_t echoes[ECHOES_KEPT];
 	uint64_t unseen_low, unseen_mean; /* see stop_costs.c */
 	double stop_cpu_ns;
 
+	struct fork_costs forks;
+
 	struct hook_samples samples; /* of all threads: where a new one starts from */
-	uint64_t ticked_at_ns, next_tick_ns, ticked_hooks_ns;
-	double share; /* of a processor, that hooks have taken of late */
+	uint64_t sample_count;
+	bool copies_in_kernel; /* the target makes calls that a sample could cut short */
+	unsigned exit_count;
+	struct hook_times brief_lives; /* of threads that ended within a tick */
+	uint64_t ticked_at_ns, next_tick_ns;
+	double fresh_hooks_ns; /* since the last tick */
+	double share;          /* of a processor, that hooks have taken of late */
 };
 
 /* For the rest of the engine. The first is given the thread with no registers read yet, and the
@@ -80,8 +103,14 @@ void stop_costs_end(struct tracee *tracee);
 
 /* hook_costs.c */
 void hook_costs_collect(struct tracee *tracee);
-void hook_costs_take_sample(struct tracee *tracee);
+void hook_costs_on_exit(struct tracee *tracee);
+void hook_costs_take_sample(struct tracee *tracee, enum stop_kind kind);
 uint64_t hook_costs_tick(struct engine *engine, uint64_t now_ns); /* returns the next one's time */
+
+/* fork_costs.c. The last two are for a forked child that has one thread. */
+uint64_t fork_costs_ns(const struct tracee *tracee); /* of a fork there, and again of an end */
+void fork_costs_on_exit(struct tracee *tracee);
+void fork_costs_on_end(struct tracee *tracee);
 
 /* costs.c */
 void costs_read_cpu(struct tracee *tracee); /* of its whole process */

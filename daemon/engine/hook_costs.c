@@ -9,20 +9,29 @@
 #include "daemon/engine/private.h"
 #include "stats/histogram.h"
 #include "tracer/activity.h"
+#include "tracer/short_counts.h"
 
 #define IDLE_TICK_NS (25 * NS_PER_MS)
+#define BRIEF_LIFE_NS (2 * IDLE_TICK_NS) /* of processor time */
+#define EXITS_PER_READING 4
 #define SHORTEST_TICK_NS (500 * NS_PER_US)
 #define TICK_NS_PER_THREAD (10 * NS_PER_US) /* a tick reads every thread's block */
 
-#define LEAST_SHARE 0.002  /* of a processor: cheaper hooks than that are not sampled */
-#define BUDGET 0.04        /* what samples may cost, as a part of what the hooks cost */
+#define LEAST_SHARE 0.002 /* of a processor: cheaper hooks than that are not sampled */
+#define BUDGET 0.04       /* what samples may cost, as a part of what the hooks cost */
+#define FIRST_BUDGET 0.2  /* the same, until FIRST_SAMPLES have found a thread in a hook */
+#define FIRST_SAMPLES 20
+#define QUEUED_AFTER_STOPS                                                                         \
+	20                 /* a thread that takes as long as this many to stop was not running     \
+	                    */
 #define LEAST_BUDGET 0.001 /* or this part of a processor */
-#define PRIOR_SAMPLES 2.0  /* what the cost that a thread starts from is worth */
+#define PRIOR_SAMPLES 1.5  /* what the cost that a thread starts from is worth */
 #define SAMPLES_KEPT 100.0 /* found in hooks; older ones fade */
 #define RECENT_FADE 0.95   /* at each sample */
 #define LEAST_SCALE 0.8
 #define MOST_SCALE 50.0
-#define HOOKS_DOUBT 0.07 /* what no sample shows: how hooks slow the target's own code */
+#define HOOKS_DOUBT 0.07      /* what no sample shows: how hooks slow the target's own code */
+#define LEAST_OWN_SHARE 0.005 /* of a thread that samples only ever find in hooks */
 #define MEASURED_DOUBT 0.05
 
 static double ticks_to_ns(const struct engine *engine, uint64_t ticks)
@@ -37,17 +46,23 @@ static double scale_of(struct hook_samples samples, double prior)
 	return MIN_OF(MAX_OF(scale, LEAST_SCALE), MOST_SCALE);
 }
 
+/* How long the thread has lately waited for a processor, for each unit of time that it ran. */
+static double queued_ratio(const struct thread_costs *own)
+{
+	return own->recent.run > 0 ? own->recent.queued / own->recent.run : 0;
+}
+
 /* Hooks also make a thread wait longer for a processor, and that stays in its calls. */
 static uint32_t doubt_percent(const struct tracee *tracee)
 {
 	const struct thread_costs *own = &tracee->costs;
 	double found = MAX_OF(own->samples.found, engine_of(tracee)->costs.samples.found / 4);
-	double queued = own->recent.run > 0 ? own->recent.queued / own->recent.run : 0;
 	double of_charged = HOOKS_DOUBT + 1 / (1 + MAX_OF(found, 0) / 4);
 	double charged = (double)own->charged + 1, others = (double)own->measured_or_stopped;
 
-	return (uint32_t)ceil(100 * (charged * (of_charged + queued) + others * MEASURED_DOUBT) /
-	                      (charged + others));
+	return (uint32_t)ceil(
+	        100 * (charged * (of_charged + queued_ratio(own)) + others * MEASURED_DOUBT) /
+	        (charged + others));
 }
 
 /* The hook's own time before the call's clock starts and after it stops meets most of the cache
@@ -107,56 +122,69 @@ void hook_costs_collect(struct tracee *tracee)
 	own->measured_or_stopped += measured + stopped;
 	own->recent.calibrated += ticks_to_ns(engine, charged) / own->scale;
 	own->recent.measured += ticks_to_ns(engine, measured);
-	engine->costs.totals.hooks_ns += engine_ticks_to_ns(engine, charged + measured);
+	own->whole.calibrated += ticks_to_ns(engine, charged) / own->scale;
+	own->whole.measured += ticks_to_ns(engine, measured);
+
+	/* What a hook times by the clock includes the thread's waits for a processor. */
+	double cpu_ns = ticks_to_ns(engine, charged) +
+	                ticks_to_ns(engine, measured) / (1 + queued_ratio(own));
+
+	own->unsampled_hooks_ns += cpu_ns;
+	engine->costs.totals.hooks_ns += cpu_ns;
+	engine->costs.fresh_hooks_ns += cpu_ns;
 	write_costs(tracee);
 }
 
-static void add_sample(struct hook_samples *samples, double found, double expected)
+static void add_sample(struct hook_samples *samples, double found, double expected, double share)
 {
-	double fade = 1 - MAX_OF(found, expected) / SAMPLES_KEPT;
+	double fade = 1 - share / SAMPLES_KEPT;
 
 	samples->found = samples->found * fade + found;
 	samples->expected = samples->expected * fade + expected;
 }
 
-void hook_costs_take_sample(struct tracee *tracee)
+/* Where hooks take nearly all the time, what the ledger was charged is too coarse to tell the rest,
+ * and the totals go by the sample itself. Where they take little, one sample says too little. */
+static void correct_totals(struct tracee *tracee, bool is_in_hook, double share)
 {
-	struct costs *costs = &engine_of(tracee)->costs;
-	struct thread_costs *own = &tracee->costs;
-	const struct probes *probes = probes_of(tracee);
-	uint64_t pc = cpu_pc(tracee_cpu(tracee));
-	bool is_in_hook = settle_is_needed(probes, pc) || journal_find(&probes->journal, pc);
+	struct engine_costs *totals = &engine_of(tracee)->costs.totals;
+	const struct thread_costs *own = &tracee->costs;
+	double count = (double)engine_of(tracee)->costs.sample_count++ + 8;
 
-	if (!tracee->block || own->recent.run <= 0)
-		return;
-	hook_costs_collect(tracee);
-	double found = is_in_hook - MIN_OF(own->recent.measured / own->recent.run, 1);
-	double expected = MIN_OF(own->recent.calibrated / own->recent.run, 1);
+	/* The second term adds up to one sample in the target's own code, which a few may all miss.
+	 */
+	double own_ns =
+	        (double)own->sample_ns * (is_in_hook ? LEAST_OWN_SHARE + 8 / count / count : 1);
+	double weight = MIN_OF(MAX_OF(4 * share - 2, 0), 1);
 
-	add_sample(&costs->samples, found, expected);
-	add_sample(&own->samples, found, expected);
-	own->scale = scale_of(own->samples, scale_of(costs->samples, 1));
-	write_costs(tracee);
+	totals->sampled_ns += own->sample_ns;
+	totals->own_ns += (uint64_t)own_ns;
+	totals->hooks_ns += weight * ((double)own->sample_ns - own_ns - own->sample_hooks_ns);
 }
 
-/* Reads what the thread has run since its last sample, and starts afresh if that is long ago. */
-static void read_schedule(struct tracee *tracee, uint64_t now_ns)
+/* Reads what the thread has run since its last sample, and starts afresh if that is long ago.
+ * The figures are exact only while it is stopped. */
+static void read_schedule(struct tracee *tracee)
 {
+	uint64_t now_ns = clock_now_ns();
 	struct costs *costs = &engine_of(tracee)->costs;
 	struct thread_costs *own = &tracee->costs;
 	struct activity_turns schedule = activity_turns(tracee->process->pid, tracee->tid);
 	uint64_t run_ns = count_subtract(schedule.run_ns, own->run_ns);
 	uint64_t queued_ns = count_subtract(schedule.queued_ns, own->queued_ns);
 	bool has_start = own->sampled_at_ns ? now_ns - own->sampled_at_ns < NS_PER_S
-	                                    : own->creator && run_ns < 2 * IDLE_TICK_NS;
+	                                    : own->creator && run_ns < BRIEF_LIFE_NS;
 
+	own->sample_hooks_ns = own->unsampled_hooks_ns;
+	own->unsampled_hooks_ns = 0;
 	own->sampled_at_ns = now_ns;
 	own->run_ns = schedule.run_ns;
 	own->queued_ns = schedule.queued_ns;
 	if (!has_start) {
-		own->recent = (__typeof__(own->recent)){0};
+		own->recent = (struct hook_times){0};
 		return;
 	}
+	own->sample_ns = run_ns;
 	own->recent.calibrated *= RECENT_FADE;
 	own->recent.measured *= RECENT_FADE;
 	own->recent.run = (own->recent.run + (double)run_ns) * RECENT_FADE;
@@ -164,21 +192,93 @@ static void read_schedule(struct tracee *tracee, uint64_t now_ns)
 	costs->totals.queued_ns += queued_ns;
 }
 
-static void ask_for_sample(struct tracee *tracee, uint64_t now_ns)
+void hook_costs_on_exit(struct tracee *tracee)
+{
+	struct costs *costs = &engine_of(tracee)->costs;
+	const struct thread_costs *own = &tracee->costs;
+	struct hook_times *lives = &costs->brief_lives;
+
+	if (!own->creator || !tracee->block || costs->exit_count++ % EXITS_PER_READING)
+		return;
+	struct activity_turns turns = activity_turns(tracee->process->pid, tracee->tid);
+
+	hook_costs_collect(tracee);
+	if (turns.run_ns >= BRIEF_LIFE_NS)
+		return;
+	lives->calibrated = lives->calibrated * RECENT_FADE + own->whole.calibrated;
+	lives->measured = lives->measured * RECENT_FADE + own->whole.measured;
+	lives->count = lives->count * RECENT_FADE + 1;
+	lives->run = lives->run * RECENT_FADE + (double)turns.run_ns;
+	lives->queued = lives->queued * RECENT_FADE + (double)turns.queued_ns;
+}
+
+/* A new thread's past says little about its present, since it starts slowly. So it is sampled from
+ * its birth on, and set against the whole lives of those that came before it. */
+static bool is_like_brief_lives(const struct tracee *tracee)
+{
+	const struct hook_times *lives = &engine_of(tracee)->costs.brief_lives;
+
+	return tracee->costs.creator && tracee->block &&
+	       lives->calibrated > lives->run * LEAST_SHARE &&
+	       (double)tracee->costs.run_ns < 4 * lives->run / lives->count;
+}
+
+/* Where a thread waits for a processor is not where it runs. A fork, though, is slow to stop. */
+static bool was_queued(const struct tracee *tracee, enum stop_kind kind)
+{
+	const struct engine *engine = engine_of(tracee);
+
+	return kind == STOP_QUIET && engine->costs.unseen_low &&
+	       (double)(clock_now_ns() - tracee->costs.chosen_at_ns) >
+	               QUEUED_AFTER_STOPS * ticks_to_ns(engine, engine->costs.unseen_low);
+}
+
+void hook_costs_take_sample(struct tracee *tracee, enum stop_kind kind)
+{
+	struct costs *costs = &engine_of(tracee)->costs;
+	struct thread_costs *own = &tracee->costs;
+	const struct probes *probes = probes_of(tracee);
+	uint64_t pc = cpu_pc(tracee_cpu(tracee));
+	bool is_in_hook = settle_is_needed(probes, pc) || journal_find(&probes->journal, pc);
+
+	if (kind == STOP_QUIET) {
+		tracee->cpu_changed |= short_count_mend(&tracee->cpu, tracee->tid);
+		costs->copies_in_kernel |= short_count_is_final(&tracee->cpu);
+	}
+	if (was_queued(tracee, kind))
+		return;
+	hook_costs_collect(tracee);
+	read_schedule(tracee);
+	if (!tracee->block || own->recent.run <= 0)
+		return;
+	bool is_brief = is_like_brief_lives(tracee);
+	const struct hook_times *times = is_brief ? &costs->brief_lives : &own->recent;
+	double timed = MIN_OF(times->measured / (times->run + times->queued), 1);
+	double expected = MIN_OF(times->calibrated / times->run, 1);
+	double share = MIN_OF(timed + expected * own->scale, 1);
+
+	correct_totals(tracee, is_in_hook, is_brief ? 0 : share);
+	add_sample(&costs->samples, is_in_hook - timed, expected, share);
+	add_sample(&own->samples, is_in_hook - timed, expected, share);
+	own->scale = scale_of(own->samples, scale_of(costs->samples, 1));
+	write_costs(tracee);
+}
+
+static void ask_for_sample(struct tracee *tracee)
 {
 	struct activity_wait wait;
 
-	read_schedule(tracee, now_ns);
-	if (tracee->costs.recent.run > 0 &&
-	    activity_read(tracee->process->pid, tracee->tid, &wait) == THREAD_RUNNING)
+	tracee->costs.chosen_at_ns = clock_now_ns();
+	if (activity_read(tracee->process->pid, tracee->tid, &wait) == THREAD_RUNNING)
 		tracee->costs.awaits_sample = stop_interrupt(tracee->tid);
 }
 
 static bool can_be_sampled(const struct tracee *tracee)
 {
-	return tracee->costs.is_active && !tracee->stopped && !tracee->costs.awaits_sample &&
-	       !tracee->costs.awaits_echo && !tracee->exiting && !tracee->is_parking &&
-	       !tracee->in_vfork && !tracee->group_stopped && !tracee->leaving;
+	return (tracee->costs.is_active || is_like_brief_lives(tracee)) && !tracee->stopped &&
+	       !tracee->costs.awaits_sample && !tracee->costs.awaits_echo && !tracee->exiting &&
+	       !tracee->is_parking && !tracee->in_vfork && !tracee->group_stopped &&
+	       !tracee->leaving && !tracee->watched;
 }
 
 uint64_t hook_costs_tick(struct engine *engine, uint64_t now_ns)
@@ -191,25 +291,26 @@ uint64_t hook_costs_tick(struct engine *engine, uint64_t now_ns)
 
 		hook_costs_collect(tracee);
 		if (can_be_sampled(tracee) &&
-		    (!chosen || tracee->costs.sampled_at_ns < chosen->costs.sampled_at_ns))
+		    (!chosen || tracee->costs.chosen_at_ns < chosen->costs.chosen_at_ns))
 			chosen = tracee;
 		tracee->costs.is_active = false;
 	}
 	double passed_ns = (double)(now_ns - costs->ticked_at_ns) + 1;
-	double share = (double)(costs->totals.hooks_ns - costs->ticked_hooks_ns) / passed_ns;
+	double share = costs->fresh_hooks_ns / passed_ns;
 	double wait_ns = IDLE_TICK_NS;
 
 	/* It falls slowly, so that the pace holds through the gaps between bursts of calls. */
 	costs->share = MAX_OF(share, costs->share * exp(-passed_ns / IDLE_TICK_NS));
 	costs->ticked_at_ns = now_ns;
-	costs->ticked_hooks_ns = costs->totals.hooks_ns;
+	costs->fresh_hooks_ns = 0;
 	if (costs->share >= LEAST_SHARE) {
-		double sample_ns = 2 * ticks_to_ns(engine, costs->unseen_mean);
+		double sample_ns = 2 * ticks_to_ns(engine, costs->unseen_low ?: costs->unseen_mean);
+		double budget = costs->samples.found < FIRST_SAMPLES ? FIRST_BUDGET : BUDGET;
 
-		wait_ns = MIN_OF(sample_ns / MAX_OF(costs->share * BUDGET, LEAST_BUDGET),
+		wait_ns = MIN_OF(sample_ns / MAX_OF(costs->share * budget, LEAST_BUDGET),
 		                 4 * wait_ns);
-		if (chosen && !engine->detaching)
-			ask_for_sample(chosen, now_ns);
+		if (chosen && !engine->detaching && !costs->copies_in_kernel)
+			ask_for_sample(chosen);
 	}
 	wait_ns = MAX_OF(wait_ns, SHORTEST_TICK_NS + TICK_NS_PER_THREAD * engine->tracees.count);
 

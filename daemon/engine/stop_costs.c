@@ -15,14 +15,20 @@
 enum {
 	FIRST_ECHOES = 6,
 	STOPS_PER_ECHO = 37,
-	UNSEEN_GUESS_NS = 10000, /* until the first echo */
+	ECHO_AFTER_NS = 200000000, /* where stops are rare */
+	UNSEEN_GUESS_NS = 10000,   /* until the first echo */
 	LONG_STOP_NS = 200000,
 	OUTLIER_FACTOR = 8,
 };
 
+static uint64_t ns_to_ticks(const struct engine *engine, uint64_t ns)
+{
+	return (uint64_t)(((unsigned __int128)ns << 32) / engine->config.ns_per_tick);
+}
+
 void stop_costs_init(struct engine *engine)
 {
-	engine->costs.unseen_mean = ((uint64_t)UNSEEN_GUESS_NS << 32) / engine->config.ns_per_tick;
+	engine->costs.unseen_mean = ns_to_ticks(engine, UNSEEN_GUESS_NS);
 }
 
 static int compare_ticks(const void *a, const void *b)
@@ -99,6 +105,12 @@ static bool is_for_traps(struct tracee *tracee, enum stop_kind kind)
 	        probes_trap_at(probes, cpu_pc(tracee_cpu(tracee)) - TRAP_SIZE));
 }
 
+static bool is_lone_child(const struct tracee *tracee)
+{
+	return engine_of(tracee)->costs.is_measuring && tracee->costs.creator &&
+	       tracee->tid == tracee->process->pid && tracee->process->threads.count == 1;
+}
+
 void costs_on_stop(struct tracee *tracee, enum stop_kind kind)
 {
 	struct engine *engine = engine_of(tracee);
@@ -108,12 +120,18 @@ void costs_on_stop(struct tracee *tracee, enum stop_kind kind)
 
 	if (kind == STOP_ENDED && tracee->tid == tracee->process->pid)
 		costs_read_cpu(tracee);
+	if (kind == STOP_ENDED && is_lone_child(tracee))
+		fork_costs_on_end(tracee);
 	if (kind == STOP_ENDED || own->stopped_at)
 		return;
 	if (is_echo)
 		learn_from_echo(tracee, now - own->resumed_at);
-	else if (own->awaits_sample && kind == STOP_QUIET)
-		hook_costs_take_sample(tracee);
+	else if (own->awaits_sample)
+		hook_costs_take_sample(tracee, kind);
+	if (kind == STOP_EXIT && is_lone_child(tracee))
+		fork_costs_on_exit(tracee);
+	if (kind == STOP_EXIT && engine->costs.is_measuring)
+		hook_costs_on_exit(tracee);
 	own->awaits_echo = own->awaits_sample = false;
 	own->stopped_at = now;
 	own->stop_kind = kind;
@@ -155,14 +173,15 @@ static void pass_to_creator(struct tracee *tracee, uint64_t ticks)
 	struct tracee *creator = map_get(&engine_of(tracee)->tracees, (uint64_t)own->creator);
 	struct activity_wait wait;
 
-	if (!creator || !creator->block || creator->stopped)
+	if (!creator || !creator->block)
 		return;
 	hook_costs_collect(creator);
 	uint64_t owed = count_subtract(own->lost + own->creator_lost, creator->costs.lost);
-
-	if (!owed || activity_read(creator->process->pid, creator->tid, &wait) != THREAD_WAITING)
-		return;
-	uint64_t taken = creator->in_vfork || waits_for_others(&wait) ? MIN_OF(ticks, owed) : 0;
+	bool is_waiting =
+	        owed && !creator->stopped &&
+	        activity_read(creator->process->pid, creator->tid, &wait) == THREAD_WAITING &&
+	        (creator->in_vfork || waits_for_others(&wait));
+	uint64_t taken = is_waiting ? MIN_OF(ticks, owed) : 0;
 	bool is_last = own->stop_kind == STOP_EXIT || tracee->process->muted;
 
 	charge(creator, taken, taken / 4 + (is_last ? owed - taken : 0));
@@ -203,6 +222,23 @@ static void count_stop(struct tracee *tracee, uint64_t seen_ticks, uint64_t now)
 		count_stall_until(engine, now + costs->unseen_mean / 2);
 }
 
+/* The work on sonde's pages comes just before a fork's stop, and just after a child's last. */
+static uint64_t charge_pages(struct tracee *tracee)
+{
+	struct engine *engine = engine_of(tracee);
+	enum stop_kind kind = tracee->costs.stop_kind;
+
+	if (kind != STOP_FORK && !(kind == STOP_EXIT && is_lone_child(tracee)))
+		return 0;
+	uint64_t ns = fork_costs_ns(tracee), ticks = ns_to_ticks(engine, ns);
+
+	engine->costs.totals.stops_ns += ns;
+	engine->costs.totals.stalled_ns += ns;
+	engine->costs.totals.stops_cpu_ns += ns;
+	charge(tracee, ticks, ticks);
+	return ticks;
+}
+
 /* A thread that parked itself has been waiting since then, asleep in the agent. */
 void stop_costs_end(struct tracee *tracee)
 {
@@ -226,11 +262,13 @@ void stop_costs_end(struct tracee *tracee)
 	if (own->is_stalled)
 		count_stop(tracee, seen, now);
 	engine->costs.totals.stops_cpu_ns += (uint64_t)engine->costs.stop_cpu_ns;
+	uint64_t for_pages = charge_pages(tracee);
+
 	hook_costs_collect(tracee);
 	if (engine->costs.is_measuring && own->creator &&
 	    (own->stop_kind == STOP_EXIT || engine_ticks_to_ns(engine, seen) >= LONG_STOP_NS ||
 	     tracee->process->muted))
-		pass_to_creator(tracee, seen + engine->costs.unseen_low);
+		pass_to_creator(tracee, seen + engine->costs.unseen_low + for_pages);
 	tracee->parked_at_ticks = own->stopped_at = 0;
 	own->resumed_at = now;
 }
@@ -245,13 +283,19 @@ static bool can_echo(const struct tracee *tracee)
 	       (own->stop_kind == STOP_QUIET || own->stop_kind == STOP_SIGNAL);
 }
 
+static bool is_echo_due(struct costs *costs)
+{
+	return costs->stop_count++ < FIRST_ECHOES || costs->stop_count % STOPS_PER_ECHO == 0 ||
+	       clock_now_ns() - costs->echoed_at_ns > ECHO_AFTER_NS;
+}
+
 void costs_on_resume(struct tracee *tracee)
 {
 	struct costs *costs = &engine_of(tracee)->costs;
 	struct thread_costs *own = &tracee->costs;
 
-	if (costs->is_measuring && can_echo(tracee) &&
-	    (costs->stop_count++ < FIRST_ECHOES || costs->stop_count % STOPS_PER_ECHO == 0)) {
+	if (costs->is_measuring && can_echo(tracee) && is_echo_due(costs)) {
+		costs->echoed_at_ns = clock_now_ns();
 		own->echo_run_ns = activity_run_ns(tracee->process->pid, tracee->tid);
 		own->awaits_echo = stop_interrupt(tracee->tid);
 	}

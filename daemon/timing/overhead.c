@@ -56,7 +56,7 @@ static struct load load_between(const struct timing_mark *from, const struct tim
 {
 #define GAINED(field) ((double)count_subtract(to->costs.field, from->costs.field))
 	struct load load = {.wall_ns = GAINED(at_ns),
-	                    .hooks_ns = GAINED(hooks_ns),
+	                    .hooks_ns = MAX_OF(to->costs.hooks_ns - from->costs.hooks_ns, 0),
 	                    .other_analyses_ns = (double)(to->other_ns - from->other_ns)};
 	double cpu_ns = MAX_OF(GAINED(cpu_ns) - GAINED(stops_cpu_ns), 0);
 	double stalled_ns = GAINED(stalled_ns);
@@ -67,6 +67,9 @@ static struct load load_between(const struct timing_mark *from, const struct tim
 	load.other_stops_ns = stops_ns - load.trap_stops_ns;
 	load.useful_ns =
 	        MAX_OF(load.wall_ns - GAINED(queued_ns) - cost_of(&load), cpu_ns - load.hooks_ns);
+	if (GAINED(sampled_ns) > 0) /* samples go to the hottest threads, so this is the least */
+		load.useful_ns =
+		        MAX_OF(load.useful_ns, cpu_ns * GAINED(own_ns) / GAINED(sampled_ns));
 	load.useful_ns = MAX_OF(load.useful_ns, load.wall_ns / MOST_SLOWDOWN);
 	return load;
 #undef GAINED

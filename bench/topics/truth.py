@@ -1,0 +1,80 @@
+"""The overhead and the callers' times that sonde reports, against the untraced program's own."""
+
+import json
+import re
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from harness import Lab, Process, function
+
+from bench.measuring import Figure, program
+
+ROUNDS = 5
+
+QUERY = """.timer on
+with recursive n(i) as (select 1 union all select i + 1 from n where i < 200000)
+select sum(length(hex(i))) from n;
+"""
+
+PYTHON = """
+import json, time
+began = time.perf_counter()
+for i in range(30000):
+    json.loads(json.dumps({"id": i, "tags": sorted(str(i)), "name": f"user {i}".title()}))
+print("real", time.perf_counter() - began)
+"""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A command that prints "real SECONDS", nearly all of which it spends in `caller`."""
+
+    name: str
+    command: list[object]
+    probes: list[str]
+    caller: str
+    stdin: str = ""
+
+
+def seconds(process: Process) -> float:
+    found = re.search(r"real (\S+)", process.stdout)
+    assert found, f"no time from {process}"
+    return float(found[1])
+
+
+def one_round(lab: Lab, work: Workload) -> tuple[float, ...]:
+    """The machine's speed drifts, so the truth is the mean of a run before and one after."""
+    before = seconds(lab.run(*work.command, stdin=work.stdin))
+    process = lab.sonde("time", "--json", "-o", "truth.json", *work.probes, "--", *work.command,
+                        stdin=work.stdin, timeout_s=600)
+    alone = (before + seconds(lab.run(*work.command, stdin=work.stdin))) / 2
+    report = json.loads((lab.dir / "truth.json").read_text())
+    caller = function(report, work.caller)
+    true_percent = 100 * (seconds(process) / alone - 1)
+    return (true_percent, report["overhead_percent"], report["overhead_percent"] / true_percent,
+            caller["outer_ns"] / 1e9 / alone,
+            abs(caller["outer_ns"] - alone * 1e9) / max(caller["error_ns"], 1))
+
+
+def compare(lab: Lab, work: Workload) -> Iterator[Figure]:
+    rounds = [one_round(lab, work) for _ in range(ROUNDS)]
+    true, reported, factor, caller, off = map(statistics.median, zip(*rounds))
+    yield Figure(f"{work.name}: slowed by", true, "%")
+    yield Figure("... reported as", reported, "%")
+    yield Figure("... the factor between them, round by round", max(factor, 1 / factor), "x",
+                 at_most=1.3)
+    yield Figure(f"... {work.caller}'s total, against its untraced time", caller, "x")
+    yield Figure("... the difference, against its error_ns", off, "x", at_most=1)
+
+
+def measure(lab: Lab) -> Iterator[Figure]:
+    for work in (
+        Workload("SQLite, every function", ["sqlite3"], ["libsqlite3:sqlite3*"], "sqlite3_step",
+                 QUERY),
+        Workload("CPython, every exported function", ["/usr/bin/python3", "-S", "-c", PYTHON],
+                 ["python3*:Py*", "python3*:_Py*"], "PyRun_SimpleStringFlags"),
+        Workload("A forking server, all of libc", [program("forking_server.c")],
+                 ["-f", "serve_request", "libc:*"], "serve_request"),
+    ):
+        yield from compare(lab, work)
