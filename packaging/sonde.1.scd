@@ -130,7 +130,8 @@ that a command takes. A _TIME_ is written as 10, 1.5s, 200ms or 2m.
 
 *--max-overhead* _PERCENT_
 	Pause the costliest probes to stay below that, and say so. The default is
-	5 for *top* and *start*, while *time* only warns; 0 is no limit.
+	5 for *top* and *start*, while *time* only warns; 0 is no limit. *start*
+	tries a paused probe again once the target has made up for its cost.
 
 *-h*, *--help*
 	Print the command's help. *sonde --version* prints the version.
