@@ -7,6 +7,8 @@ ifdef FUZZ
 BUILD := build/fuzz
 CFLAGS ?= -O1 -g
 SANITIZERS := -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+# Tracing comparisons would take most of the time here, and the dictionary gives the same hints.
+$(BUILD)/script/%.o $(BUILD)/vm/%.o: SANITIZERS += -fno-sanitize-coverage=trace-cmp
 else ifdef SANITIZE
 BUILD := build/sanitize
 CFLAGS ?= -O1 -g

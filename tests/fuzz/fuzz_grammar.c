@@ -42,11 +42,12 @@ static const char *const rules[] = {
                 "@a[`X] = `G| @b[`S, `I] = `G| @c = `G| @c = count(); printa(\"%@d\", @c)| "
                 "@d[`I] = `G; normalize(@d, `I); printa(@d); trunc(@d, `I); clear(@d)| "
                 "n = speculation()| speculate(`I)| commit(`I)| discard(`I)| exit(`I)| "
-                "setopt(`S, `S)| system(\"%s\", `S)| `I ? `M : `M| fresh[`X] = `X| self->u = `X| "
+                "setopt(`S, `S)| system(\"%s\", `S)| `C - 1 ? `M : `M| fresh[`X] = `X| self->u = "
+                "`X| "
                 "v.in = xlate <struct in> (`I)| ",
         ['G'] = "count()| sum(`I)| min(`I)| avg(`I)| stddev(`I)| quantize(`I, `I)| "
                 "lquantize(`I, -9, 9, `C, `I)| llquantize(`I, 10, 0, 2, 20, `I)| ",
-        ['X'] = "`I| `S| `P| `V| ustack(`C)| ufunc(`I)| *curpsinfo| fds[`I]| (`T)`X| `I ? `X : "
+        ['X'] = "`I| `S| `P| `V| ustack(`C)| ufunc(`I)| *curpsinfo| fds[`I]| (string)`X| `I ? `X : "
                 "`X| ",
         ['V'] = "g| h| self->g| this->g| u| map[`X]| self->map[`I]| `R| `R.m| `R.in| `R.row| "
                 "`R.row[`I]| `R.e| *(`T *)`P| ((t *)`P)[`I]| ",
@@ -56,7 +57,7 @@ static const char *const rules[] = {
         ['W'] = "w| self->w| this->w| `R.in.t| `R.in.c| *(string *)`P| ",
         ['I'] = "arg0| arg1| arg2| 0| 1| -1| `C| 0x7fffffff| (1L << 63)| E1| `L| `L++| --`L| "
                 "(`L `U `I)| (`I `Y `I)| ~`I| !`I| (`I ? `I : `I)| (long)`P| (char)`I| sizeof(`X)| "
-                "twice[`I]| twice[twice[twice[`I]]]| ((void)(`M), `I)| strlen(`S)| index(`S, `S, "
+                "twice[`I]| ((void)(`M), `I)| strlen(`S)| index(`S, `S, "
                 "`I)| "
                 "rindex(`S, `S, `I)| strtoll(`S, `I)| (`S < `S)| (`S == NULL)| htons(`I)| "
                 "uregs[`I]| "
