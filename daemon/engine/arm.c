@@ -366,6 +366,7 @@ void arm_inherit(struct space *child, struct space *parent, bool is_followed)
 
 	probes_inherit(&child->probes, &parent->probes, is_followed && !planning);
 	child->room = parent->room;
+	contexts_inherit(&child->contexts, &parent->contexts);
 	child->layout = parent->layout ? layout_retain(parent->layout) : NULL;
 	if (!is_followed)
 		return;

@@ -4,6 +4,7 @@
 
 #include "breakpoints/code.h"
 #include "daemon/engine/planning.h"
+#include "daemon/engine/shadow_stack.h"
 #include "symbols/image.h"
 #include "tracer/layout.h"
 
@@ -141,6 +142,7 @@ static void choose(struct engine *engine, struct planning *planning,
 		return;
 	watch_loader(&choice);
 	lookouts_post(&choice);
+	shadow_stack_watch(&choice);
 }
 
 /* See agent/go_signal_x86_64.c. The handler that serves a plugin is another object's. */

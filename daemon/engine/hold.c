@@ -86,8 +86,8 @@ void hold_take_question(struct tracee *tracee, const struct parked_question *que
 	if ((question->reasons & PARKED_FOR_RESOLVER) && question->resolver == SHADOW_STACK_PROBE) {
 		engine_warn(space->engine, tracee->process->pid,
 		            "process %d asks for a shadow stack, which probes would trip, so it "
-		            "runs on "
-		            "untraced; to trace it, set GLIBC_TUNABLES=glibc.cpu.hwcaps=-SHSTK",
+		            "runs on untraced; to trace it, set "
+		            "GLIBC_TUNABLES=glibc.cpu.hwcaps=-SHSTK",
 		            tracee->process->pid);
 		hold_await_errand(tracee, ERRAND_RELEASE);
 		return;

@@ -39,6 +39,7 @@ static void free_space(struct engine *engine, void *context)
 	vec_free(&space->new_tails);
 	vec_free(&space->new_resolutions);
 	learnt_free(&space->learnt);
+	contexts_free(&space->contexts);
 	free(space->targets);
 	map_foreach (entry, &space->bare_frames)
 		free(entry->value);

@@ -73,3 +73,14 @@ def test_attaches_while_coroutines_are_preempted(lab, rounds):
         assert not remains(target.pid)
         target.work()
     target.finish()
+
+
+@pytest.mark.parametrize("follow", [[], ["-f"]])
+def test_resumed_in_a_forked_child(lab, follow):
+    target = lab.target(build("parked_contexts.c", "parked_contexts.S"), "switched")
+    target.work("park")
+    tracer = lab.attach(target, "time", *follow, *FUNCTIONS)
+    target.work("fork")
+    tracer.report()
+    target.work("release")
+    target.finish()

@@ -1,10 +1,11 @@
 """Only a function that is named exactly gets an int3. A glob leaves such a one out, and says so."""
 
 import json
+import shlex
 
 import pytest
 
-from harness import build, counts, function
+from harness import SONDE, build, counts, function
 
 
 @pytest.fixture
@@ -40,6 +41,17 @@ def test_exact_name_gets_a_trap_beside_a_glob(lab, tight, name, calls):
     assert counts(report, name) == (calls, calls)
     assert "tight_entry" in left_out(report)
     assert name != "tight_indirect" or not report["warnings"]
+
+
+def test_drill_down_brings_in_no_trap(lab, terminal, tight):
+    target = lab.target(tight, "serve")
+    shell = terminal()
+    shell.enter(shlex.join([str(SONDE), "top", "-p", str(target.pid), "call_all"]))
+    shell.expect(">call_all")
+    shell.keys("c")
+    shell.expect("tight_exit +not probed: it needs a trap")
+    target.send("\n")
+    target.expect("jumps\n")
 
 
 def test_trap_engine_takes_every_match(lab, tight):

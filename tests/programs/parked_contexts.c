@@ -185,7 +185,18 @@ static void release(void)
 	}
 }
 
-/* Each line of input is a command: "park", "release", or "jump" for a tail call. */
+/* The child reads the commands from here on. */
+static void hand_over_to_child(void)
+{
+	pid_t child = fork();
+
+	if (child) {
+		reap(child);
+		exit(0);
+	}
+}
+
+/* Each line of input is a command: "park", "release", "fork", or "jump" for a tail call. */
 int main(int, char **argv)
 {
 	stack_t alternate = new_stack(0);
@@ -203,6 +214,8 @@ int main(int, char **argv)
 	while (fgets(line, sizeof(line), stdin)) {
 		if (line[0] == 'p')
 			park();
+		else if (line[0] == 'f')
+			hand_over_to_child();
 		else if (line[0] == 'j')
 			CHECK(jump_to(&(int){41}, load_late) == 42);
 		else
