@@ -18,7 +18,7 @@
 #define TICK_NS_PER_THREAD (10 * NS_PER_US) /* a tick reads every thread's block */
 
 #define LEAST_SHARE 0.002 /* of a processor: cheaper hooks than that are not sampled */
-#define BUDGET 0.04       /* what samples may cost, as a part of what the hooks cost */
+#define BUDGET 0.02       /* what samples may cost, as a part of what the hooks cost */
 #define FIRST_BUDGET 0.2  /* the same, until FIRST_SAMPLES have found a thread in a hook */
 #define FIRST_SAMPLES 20
 #define QUEUED_AFTER_STOPS                                                                         \
@@ -281,6 +281,17 @@ static bool can_be_sampled(const struct tracee *tracee)
 	       !tracee->leaving && !tracee->watched;
 }
 
+/* On a busy machine a stop costs far more than the least that it can, and only the first samples
+ * are worth that. */
+static double sample_interval_ns(const struct engine *engine)
+{
+	const struct costs *costs = &engine->costs;
+	bool is_early = costs->samples.found < FIRST_SAMPLES && costs->unseen_low;
+	double stop_ns = 2 * ticks_to_ns(engine, is_early ? costs->unseen_low : costs->unseen_mean);
+
+	return stop_ns / MAX_OF(costs->share * (is_early ? FIRST_BUDGET : BUDGET), LEAST_BUDGET);
+}
+
 uint64_t hook_costs_tick(struct engine *engine, uint64_t now_ns)
 {
 	struct costs *costs = &engine->costs;
@@ -304,11 +315,7 @@ uint64_t hook_costs_tick(struct engine *engine, uint64_t now_ns)
 	costs->ticked_at_ns = now_ns;
 	costs->fresh_hooks_ns = 0;
 	if (costs->share >= LEAST_SHARE) {
-		double sample_ns = 2 * ticks_to_ns(engine, costs->unseen_low ?: costs->unseen_mean);
-		double budget = costs->samples.found < FIRST_SAMPLES ? FIRST_BUDGET : BUDGET;
-
-		wait_ns = MIN_OF(sample_ns / MAX_OF(costs->share * budget, LEAST_BUDGET),
-		                 4 * wait_ns);
+		wait_ns = MIN_OF(sample_interval_ns(engine), 4 * wait_ns);
 		if (chosen && !engine->detaching && !costs->copies_in_kernel)
 			ask_for_sample(chosen);
 	}

@@ -18,7 +18,8 @@ enum {
 	ECHO_AFTER_NS = 200000000, /* where stops are rare */
 	UNSEEN_GUESS_NS = 10000,   /* until the first echo */
 	LONG_STOP_NS = 200000,
-	OUTLIER_FACTOR = 8,
+	LONGEST_WAKING_NS =
+	        80000, /* more than that is a wait for a processor, which varies widely */
 };
 
 static uint64_t ns_to_ticks(const struct engine *engine, uint64_t ns)
@@ -37,7 +38,7 @@ static int compare_ticks(const void *a, const void *b)
 }
 
 /* Calls have the lower quartile taken out, so that few are made shorter than they were. The
- * overhead rests on the mean, in which one echo that met a busy processor must not weigh much. */
+ * overhead rests on the mean, in which the longest echo counts only as much as the next. */
 static void learn_from_echo(struct tracee *tracee, uint64_t ticks)
 {
 	struct costs *costs = &engine_of(tracee)->costs;
@@ -51,8 +52,11 @@ static void learn_from_echo(struct tracee *tracee, uint64_t ticks)
 		sorted[i] = costs->echoes[i];
 	qsort(sorted, count, sizeof(sorted[0]), compare_ticks);
 	for (size_t i = 0; i < count; i++)
-		sum += MIN_OF(sorted[i], OUTLIER_FACTOR * sorted[(count - 1) / 2]);
-	costs->unseen_low = count >= FIRST_ECHOES / 2 ? sorted[count / 4] : 0;
+		sum += sorted[i && i == count - 1 ? i - 1 : i];
+	costs->unseen_low = count >= FIRST_ECHOES / 2
+	                            ? MIN_OF(sorted[count / 4],
+	                                     ns_to_ticks(engine_of(tracee), LONGEST_WAKING_NS))
+	                            : 0;
 	costs->unseen_mean = sum / count;
 	costs->stop_cpu_ns +=
 	        ((double)count_subtract(run_ns, tracee->costs.echo_run_ns) - costs->stop_cpu_ns) /
