@@ -74,7 +74,7 @@ _TARGET_ is one of:
 	Running processes, separated by spaces, newlines or commas.
 
 *--name* _PROGRAM_
-	Your running processes of that name.
+	The running processes of that name: every user's for root, else your own.
 
 *--* _COMMAND_ _ARG_...
 	A command to launch. It keeps its terminal, standard streams and job

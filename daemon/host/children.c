@@ -16,7 +16,7 @@
 #include "tracer/status.h"
 
 #define FIRST_LOOK_NS (300 * NS_PER_MS)
-#define LOOKS_APART_MOST_NS (10 * NS_PER_S)
+#define LOOKS_APART_MOST_NS (30 * NS_PER_S)
 #define WORK_LEAST_NS (2 * NS_PER_MS)
 
 enum {
@@ -40,6 +40,7 @@ struct children {
 	struct map usages; /* by pid: the targets and their descendants, at the last look */
 	uint64_t targets_ns, others_ns, began_ns, due_ns;
 	atomic_int newest_child;
+	bool had_children; /* at the start */
 	bool has_warned;
 };
 
@@ -158,6 +159,8 @@ static void count_gains(struct children *children, const struct map *family)
 
 static void look(struct children *children)
 {
+	if (!children->had_children && !children->newest_child)
+		return;
 	uint64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID), now_ns = clock_now_ns();
 	struct map family = read_family(children);
 
@@ -166,10 +169,12 @@ static void look(struct children *children)
 	children->usages = family;
 	children->has_warned = children->others_ns >= WORK_LEAST_NS &&
 	                       children->others_ns / BUSIER > children->targets_ns;
-	if (children->has_warned)
+	if (children->has_warned) {
 		host_warn(children->host,
 		          "the target was nearly idle while its child processes did the work; %s",
 		          advice);
+		host_save_soon(children->host);
+	}
 	cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
 	children->due_ns = now_ns + MAX_OF(MIN_OF(now_ns - children->began_ns, LOOKS_APART_MOST_NS),
 	                                   REST_PER_COST * cpu_ns);
@@ -190,12 +195,14 @@ static void *children_open(struct host *host, const void *config, struct error *
 	children->host = host;
 	vec_foreach (pid, (const pid_vec *)config)
 		map_put(&children->targets, (uint64_t)*pid, children);
-	if (!host_launched(host))
-		children->usages = read_family(children);
-	children->began_ns = clock_now_ns();
-	children->due_ns = children->began_ns + FIRST_LOOK_NS;
 	engine_add_analysis(host_engine(host),
 	                    &(struct analysis){.context = children, .life = on_life});
+	if (!host_launched(host))
+		children->usages = read_family(children);
+	map_foreach (entry, &children->usages)
+		children->had_children |= !map_get(&children->targets, entry->key);
+	children->began_ns = clock_now_ns();
+	children->due_ns = children->began_ns + FIRST_LOOK_NS;
 	return children;
 }
 

@@ -9,11 +9,12 @@
 
 /* Where the guardian can read the counts in the arena, a checkpoint adds little but names. */
 #define PERIOD_WITH_SALVAGE_NS NS_PER_S
+#define PERIOD_MOST_NS (60 * NS_PER_S)
 #define FILE_PERIOD_LEAST_NS (500 * NS_PER_MS)
-#define FILE_PERIOD_MOST_NS (60 * NS_PER_S)
 
 enum {
 	REST_PER_COST = 50,
+	PERIOD_PER_COST = 1000, /* with salvage */
 	FILE_PERIODS_PER_AGE = 10,
 };
 
@@ -36,8 +37,8 @@ static void keep_figures_so_far(struct host *host, struct report *report)
 	                  "both processes of the trace were killed; these are the figures that it "
 	                  "had last saved, and later calls are missing");
 	write_file(host, report);
-	host->saving.file_due_ns = clock_now_ns() + MIN_OF(MAX_OF(period_ns, FILE_PERIOD_LEAST_NS),
-	                                                   FILE_PERIOD_MOST_NS);
+	host->saving.file_due_ns =
+	        clock_now_ns() + MIN_OF(MAX_OF(period_ns, FILE_PERIOD_LEAST_NS), PERIOD_MOST_NS);
 }
 
 /* True if every service can bring it up to date from the arena. */
@@ -87,7 +88,10 @@ void host_save(struct host *host)
 
 	saving->rested_ns = clock_now_ns() + REST_PER_COST * MIN_OF(cost_ns, saving->cost_ns);
 	saving->cost_ns = cost_ns;
-	saving->due_ns = now_ns + (all_salvage ? PERIOD_WITH_SALVAGE_NS : ROUND_NS / 2);
+	uint64_t period_ns =
+	        MIN_OF(MAX_OF(PERIOD_PER_COST * cost_ns, PERIOD_WITH_SALVAGE_NS), PERIOD_MOST_NS);
+
+	saving->due_ns = now_ns + (all_salvage ? period_ns : ROUND_NS / 2);
 }
 
 void host_save_soon(struct host *host)

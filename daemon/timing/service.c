@@ -2,14 +2,17 @@
 
 #include <stdatomic.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "daemon/loaded.h"
 #include "daemon/timing/in_flight.h"
 #include "daemon/timing/salvage.h"
 #include "daemon/timing/slow_calls.h"
+#include "tracer/status.h"
 
 struct time_state {
 	struct time_parts parts; /* first: see the header */
@@ -52,6 +55,23 @@ static bool add_patterns(struct time_state *state, struct error *err)
 	return true;
 }
 
+/* sonde itself is one if the target is the shell that it was started from. */
+static bool has_children(const struct time_state *state)
+{
+	struct loaded loaded = loaded_read(host_engine(state->host));
+	pid_vec descendants = {0};
+
+	if (loaded.processes.count)
+		status_descendants(loaded.processes.items[0].pid, &descendants);
+	vec_remove_value(&descendants, getpid());
+	vec_remove_value(&descendants, getppid());
+	bool found = descendants.count;
+
+	vec_free(&descendants);
+	loaded_free(&loaded);
+	return found;
+}
+
 static bool time_attached(void *self, struct error *err)
 {
 	struct time_state *state = self;
@@ -61,8 +81,11 @@ static bool time_attached(void *self, struct error *err)
 		return false;
 	if (host_launched(state->host) || timing_check(state->parts.timing, err))
 		return true;
-	if (!state->config.follow)
+	if (!state->config.follow) {
+		if (has_children(state))
+			error_append(err, "; if it is in a child process, add -f");
 		return false;
+	}
 	/* A child may yet run a program that has the function. */
 	host_say(state->host, "%s", err->message);
 	return add_patterns(state, err);
@@ -113,6 +136,7 @@ static void time_tick(void *self)
 
 	if (change == TIMING_UNCHANGED)
 		return;
+	host_save_soon(state->host);
 	if (!engine_arm(host_engine(state->host), &err))
 		host_warn(state->host, "cannot %s the costliest probes: %s",
 		          change == TIMING_PAUSED_SOME ? "pause" : "resume", err.message);

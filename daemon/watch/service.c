@@ -73,6 +73,7 @@ static bool arm(struct watcher *watcher, struct error *err)
 	if (!engine_arm(host_engine(watcher->host), err))
 		return false;
 	in_flight_armed(watcher->time.flight);
+	host_save_soon(watcher->host);
 	return true;
 }
 

@@ -41,6 +41,7 @@ static void undo(struct watcher *watcher, const struct visitor *visitor)
 	map_foreach (entry, &visitor->rows)
 		if (!is_wanted(watcher, entry->key))
 			timing_reset_row(timing, (uint32_t)entry->key);
+	host_save_soon(watcher->host);
 	if (!engine_arm(host_engine(watcher->host), &err))
 		host_warn(watcher->host, "cannot remove a viewer's probes: %s", err.message);
 }

@@ -56,6 +56,19 @@ def test_the_calls_of_threads_that_came_and_went_are_kept(lab):
     assert counts(report, "work") == (2000, 2000) or not is_called_exact(report)
 
 
+def test_a_library_that_was_loaded_later_is_counted_or_its_calls_are_lost(lab):
+    lab.copy(build("reload_plugin.c", flags="-shared -fPIC -DSTRIDE=1"), "libplugin.so")
+    tracer = lab.target(SONDE, "time", "--json", "-o", "report", "plugin_step", "counted", "--",
+                        build("busy.c"), "plugin")
+    tracer.expect("sonde: tracing", "stderr")
+    tracer.work()
+    os.kill(tracer_of(int(tracer.stderr.split("(pid ")[1].split(")")[0])), signal.SIGKILL)
+    tracer.finish(1)
+    report = json.loads((lab.dir / "report").read_text())
+    assert counts(report, "counted") == (100, 100)
+    assert report["lost"] or function(report, "plugin_step")["calls"]
+
+
 def test_a_launched_command_is_reported_and_runs_on(lab):
     tracer = lab.target(SONDE, "time", "--json", "-o", "report", "work", "--", build("serve.c"))
     tracer.expect("sonde: tracing", "stderr")

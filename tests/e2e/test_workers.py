@@ -73,6 +73,11 @@ def test_a_wrapper_script_whose_children_have_ended(lab):
     assert IDLE in lab.run(SONDE, "profile", "--", "sh", "-c", f"{loop}; exit").stderr
 
 
+def test_a_function_that_only_a_child_has(lab, program):
+    wrapper = lab.target("sh", "-c", '"$0" "$1"; exit', program, USER.pw_uid)
+    assert "add -f" in lab.sonde("time", "handle", "-p", wrapper.pid, status=1).stderr
+
+
 def test_a_server_that_turns_into_a_daemon(lab):
     assert "runs on; -f" in lab.sonde("profile", "--", "sh", "-c", "sleep 60 &").stderr
 
