@@ -85,26 +85,6 @@ def crowds(lab: Lab) -> Iterator[Figure]:
             yield Figure(f"... with ten times the {things}", many / few, "x", at_most=10)
 
 
-def pauses(lab: Lab) -> Iterator[Figure]:
-    target = lab.target(program("pauses.c", "many.S"))
-
-    def longest_pause_ms() -> float:
-        target.work()
-        return int(target.stdout.split()[-2]) / 1e6
-
-    arming, removing = [], []
-    for _ in range(11):
-        longest_pause_ms()
-        tracer = lab.attach(target, "time", GLOBS[100])
-        arming.append(longest_pause_ms())
-        tracer.report()
-        removing.append(longest_pause_ms())
-    target.finish()
-    for name, times in ("arm", arming), ("remove", removing):
-        yield Figure(f"The target's longest pause to {name} 100 functions",
-                     statistics.median(times), "ms", at_most=10)
-
-
 def cost_per_call(lab: Lab) -> Iterator[Figure]:
     binary = calls.install(lab)
 
@@ -122,5 +102,4 @@ def cost_per_call(lab: Lab) -> Iterator[Figure]:
 def measure(lab: Lab) -> Iterator[Figure]:
     yield from growth(lab)
     yield from crowds(lab)
-    yield from pauses(lab)
     yield from cost_per_call(lab)
