@@ -1,6 +1,7 @@
 #include "base/map.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/mem.h"
 
@@ -19,12 +20,18 @@ static struct map_entry *find(const struct map *map, uint64_t key)
 	return &map->entries[i];
 }
 
-static void grow(struct map *map)
+void map_reserve(struct map *map, size_t count)
 {
 	struct map old = *map;
 
-	map->capacity = old.capacity ? old.capacity * 2 : 16;
-	map->entries = mem_array(map->capacity, sizeof(*map->entries));
+	if (count * 2 <= old.capacity)
+		return;
+	for (map->capacity = 16; map->capacity < count * 2;)
+		map->capacity *= 2;
+
+	/* Writing the zeros faults each page in once, where a search would read it first. */
+	map->entries = mem_resize(NULL, map->capacity, sizeof(*map->entries));
+	memset(map->entries, 0, map->capacity * sizeof(*map->entries));
 	map_foreach (entry, &old)
 		*find(map, entry->key) = *entry;
 	free(old.entries);
@@ -37,8 +44,7 @@ void *map_get(const struct map *map, uint64_t key)
 
 void map_put(struct map *map, uint64_t key, void *value)
 {
-	if (map->count * 2 >= map->capacity)
-		grow(map);
+	map_reserve(map, map->count + 1);
 	struct map_entry *entry = find(map, key);
 
 	map->count += !entry->value;

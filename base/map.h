@@ -17,6 +17,7 @@ struct map {
 void *map_get(const struct map *map, uint64_t key); /* NULL if absent */
 void map_put(struct map *map, uint64_t key, void *value);
 void *map_remove(struct map *map, uint64_t key); /* returns the value, or NULL */
+void map_reserve(struct map *map, size_t count); /* so that puts up to that many take no memory */
 void map_free(struct map *map);
 void map_unshare(struct map *map); /* gives a map that was copied by assignment its own entries */
 

@@ -9,6 +9,7 @@
 /* A change that is ready to be made, and afterwards what it has replaced. */
 struct change {
 	record_vec old, fresh;
+	uint32_t *fresh_order;
 	struct map pages;       /* a page's number -> its bytes, when the code was checked */
 	struct journal journal; /* the next one, if has_journal; after the change, the last one */
 	bool has_journal;
@@ -27,6 +28,9 @@ bool change_allocate(struct probes *probes, injection_source *injection, void *c
 /* Step 2, on any thread and while the target runs: writes all that nothing leads to yet. The
  * change must be zeroed. */
 bool change_stage(struct change *change, struct probes *probes, struct error *err);
+
+/* Before step 3, while the target still runs: takes the daemon's memory that it will need. */
+void change_reserve(struct probes *probes);
 
 /* Step 3, with every thread stopped outside our code: takes out what is being replaced, and says
  * where each resumption must be moved to. */

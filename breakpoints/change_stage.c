@@ -283,6 +283,7 @@ static void list_patches(struct change *change, const struct probes *probes)
 	vec_foreach (object, &probes->objects)
 		list_new(&listing, *object);
 	map_free(&listing.withdrawn);
+	change->fresh_order = records_order(&change->fresh);
 }
 
 void change_record(const struct change *change, struct journal *journal)
@@ -336,6 +337,8 @@ void change_free(struct change *change)
 {
 	vec_free(&change->old);
 	vec_free(&change->fresh);
+	free(change->fresh_order);
+	change->fresh_order = NULL;
 	map_foreach (entry, &change->pages)
 		free(entry->value);
 	map_free(&change->pages);

@@ -1,6 +1,7 @@
 /* The steps of a change for which the target's threads are stopped: see change.h. */
 #include <string.h>
 
+#include "base/macros.h"
 #include "breakpoints/bare.h"
 #include "breakpoints/change.h"
 #include "breakpoints/instruction_x86_64.h"
@@ -34,6 +35,19 @@ static void prepare_bare(struct probes *probes)
 
 		if (mark)
 			mark_as_bare(probes, mark + object->bias);
+	}
+}
+
+void change_reserve(struct probes *probes)
+{
+	vec_foreach (each, &probes->objects) {
+		struct object *object = *each;
+
+		if (!object->replacements.count)
+			continue;
+		object_will_change(object);
+		map_reserve(&object->trampolines,
+		            MAX_OF(object->trampolines.count, object->replacements.count));
 	}
 }
 
@@ -105,7 +119,7 @@ void change_withdraw(struct change *change, struct probes *probes, resumption_ve
 void change_plant(struct change *change, struct probes *probes)
 {
 	probes_flush_journal(probes);
-	records_apply(&change->fresh, &probes->memory);
+	records_apply(&change->fresh, change->fresh_order, &probes->memory);
 }
 
 void change_tidy(const struct change *change, struct probes *probes)

@@ -193,9 +193,9 @@ static size_t patch_page(const struct journal_record *records, const uint32_t *o
 	return taken;
 }
 
-static bool change(const record_vec *records, const struct memory *memory, bool undo)
+static bool change(const record_vec *records, const uint32_t *order, const struct memory *memory,
+                   bool undo)
 {
-	uint32_t *order = order_by_rank(records, undo);
 	bool failed = false;
 
 	for (size_t i = 0; i < records->count;) {
@@ -207,18 +207,26 @@ static bool change(const record_vec *records, const struct memory *memory, bool 
 		                                   memory, undo, &failed)
 		                      : 1;
 	}
-	free(order);
 	return !failed;
 }
 
-void records_apply(const record_vec *records, const struct memory *memory)
+uint32_t *records_order(const record_vec *records)
 {
-	change(records, memory, false);
+	return order_by_rank(records, false);
+}
+
+void records_apply(const record_vec *records, const uint32_t *order, const struct memory *memory)
+{
+	change(records, order, memory, false);
 }
 
 bool records_undo(const record_vec *records, const struct memory *memory)
 {
-	return change(records, memory, true);
+	uint32_t *order = order_by_rank(records, true);
+	bool undone = change(records, order, memory, true);
+
+	free(order);
+	return undone;
 }
 
 uint64_t record_jump_target(const struct journal_record *record, uint64_t pc)

@@ -43,9 +43,12 @@ bool journal_write_ahead(struct journal *journal, const struct memory *memory,
 bool journal_flush(struct journal *journal, const struct memory *memory, uint64_t agent,
                    const struct agent_config *config);
 
+/* The order in which to apply records, as their indexes. The caller frees it. */
+uint32_t *records_order(const record_vec *records);
+
 /* Makes or undoes patches and semaphores, with every thread stopped. Code that is not as expected
  * is left alone. It is quickest if the records of each page stand together. */
-void records_apply(const record_vec *records, const struct memory *memory);
+void records_apply(const record_vec *records, const uint32_t *order, const struct memory *memory);
 bool records_undo(const record_vec *records,
                   const struct memory *memory); /* false if a write failed */
 

@@ -176,6 +176,7 @@ void planting_plant(struct planning *planning)
 		fail(planning);
 		return;
 	}
+	change_reserve(probes);
 	if (!hold_or_leave(planning, planning->will_trap ? HOLD_TO_PLANT_TRAPS : HOLD_TO_PLANT))
 		return;
 	publish_constants(planning);
