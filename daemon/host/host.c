@@ -9,6 +9,7 @@
 #include "base/mem.h"
 #include "base/process.h"
 #include "daemon/host/children.h"
+#include "daemon/host/patience.h"
 #include "daemon/host/private.h"
 #include "tracer/status.h"
 
@@ -177,6 +178,7 @@ bool host_start(struct host *host, struct error *err)
 	if (host->phase != HOST_WAITING)
 		return error_set(err, "this trace has started already");
 	host->phase = HOST_LOADING;
+	host_limit_downloads(host);
 	describe_run(host);
 	if (plan->background)
 		host->rendezvous = rendezvous_listen(plan->listener, &plan->pids, err);
@@ -377,6 +379,7 @@ void host_end(struct host *host, enum host_phase phase)
 		drain_events(host);
 		host_collect(host);
 		TELL_SERVICES(host, detached);
+		host_warn_of_downloads(host);
 	}
 	if (was_tracing && host->plan->background)
 		host_keep_last_report(host);
