@@ -12,16 +12,40 @@
 #include "daemon/daemon.h"
 #include "daemon/engine.h"
 #include "daemon/rendezvous.h"
+#include "tracer/obstacle.h"
 #include "ui/holder.h"
 #include "ui/launch.h"
 #include "ui/say.h"
 #include "ui/trace_private.h"
 
 enum {
+	OBSTACLE_PATIENCE_MS = 500,
 	QUIET_WAIT_MS = 1000 /* for a launched command, before saying why we are still there */
 };
 
 /* ---- The guardian ---- */
+
+/* A process with a thread that cannot stop is restored later, by a child that nobody waits for.
+ * Under Yama only we may trace a launched command, and we wait for its end anyway. */
+static bool restore_later(struct trace *trace, pid_t pid)
+{
+	if (trace->launch || !obstacle_lasts(pid, OBSTACLE_PATIENCE_MS))
+		return false;
+	pid_t child = fork();
+
+	if (child == 0) {
+		setsid();
+		closefrom(STDERR_FILENO + 1);
+		daemon_leave_terminal();
+		_exit(engine_recover(pid, NULL) ? EXIT_SUCCESS : EXIT_FAILURE);
+	}
+	if (child > 0)
+		error_append(&trace->failure,
+		             "; a thread of pid %d cannot be stopped now, so process %d stays to "
+		             "remove the probes when it can",
+		             pid, child);
+	return child > 0;
+}
 
 static void restore_targets(struct trace *trace)
 {
@@ -29,13 +53,16 @@ static void restore_targets(struct trace *trace)
 	bool restored = true;
 
 	vec_foreach (pid, &trace->guarded) {
-		if (engine_recover(*pid, &why))
+		bool is_put_off = restore_later(trace, *pid);
+
+		if (!is_put_off && engine_recover(*pid, &why))
 			continue;
 		restored = false;
-		error_append(
-		        &trace->failure,
-		        "; pid %d runs on, but keeps its probes until sonde next attaches (%s)",
-		        *pid, why.message);
+		if (!is_put_off)
+			error_append(&trace->failure,
+			             "; pid %d runs on, but keeps its probes until sonde next "
+			             "attaches (%s)",
+			             *pid, why.message);
 	}
 	if (restored && trace->guarded.count)
 		error_append(&trace->failure, "; the probes were removed");

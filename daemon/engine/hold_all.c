@@ -5,15 +5,12 @@
  * own code before it does. If nothing is to change where it will go on from, it is passed over.
  * Otherwise the others are let go, and the errand is tried again when that thread has stopped. */
 #include <stdio.h>
-#include <string.h>
 #include <sys/syscall.h>
 
-#include "base/buffer.h"
 #include "base/clock.h"
-#include "base/file.h"
 #include "daemon/engine/private.h"
 #include "tracer/activity.h"
-#include "tracer/status.h"
+#include "tracer/obstacle.h"
 
 #define LOOK_EVERY_NS (2 * NS_PER_MS)
 #define BLOCKED_PATIENCE_NS (20 * NS_PER_MS)
@@ -91,32 +88,14 @@ static bool may_pass_over(const struct tracee *tracee, const struct activity_wai
 static bool look_at(struct tracee *tracee, enum hold_purpose purpose)
 {
 	struct activity_wait wait;
-	struct status status;
 
 	/* The state is read last: if it is not stopped by then, it was not at the first read. */
 	if (activity_read(tracee->process->pid, tracee->tid, &wait) != THREAD_WAITING ||
-	    !status_read(tracee->tid, &status) || status.state != 'D')
+	    !obstacle_is_blocked(tracee->tid))
 		return false;
 	if (!tracee->in_vfork && may_pass_over(tracee, &wait, purpose))
 		tracee->passed_over_sp = wait.sp;
 	return true;
-}
-
-/* A thread of a frozen version 2 cgroup can be stopped, but would never make our system calls. It
- * sleeps where the kernel looks for signals, as no other thread does. */
-static bool is_frozen(const struct tracee *tracee)
-{
-	struct buffer where = {0};
-	char path[48];
-
-	snprintf(path, sizeof(path), "/proc/%d/wchan", tracee->tid);
-	bool frozen = !tracee->stopped && !tracee->is_new && file_read(path, 128, &where) &&
-	              (!strcmp(buffer_text(&where), "do_freezer_trap") ||
-	               !strcmp(buffer_text(&where), "get_signal"));
-	struct status status;
-
-	buffer_free(&where);
-	return frozen && status_read(tracee->tid, &status) && status.state == 'S';
 }
 
 static enum holding postpone(struct space *space, const struct tracee *laggard,
@@ -194,7 +173,7 @@ enum holding hold_space(struct space *space, enum hold_purpose purpose)
 {
 	const struct tracee *any = space_any_thread(space);
 
-	if (any && is_frozen(any))
+	if (any && !any->stopped && !any->is_new && obstacle_is_frozen(any->tid))
 		return postpone(space, any, STALL_FROZEN, THAW_POLL_NS);
 	waits_foresee(space);
 	space->holding = true;

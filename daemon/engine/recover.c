@@ -9,17 +9,22 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "breakpoints/bare.h"
+#include "breakpoints/instruction_x86_64.h"
 #include "daemon/engine/private.h"
 #include "tracer/context_search.h"
 #include "tracer/layout.h"
 #include "tracer/maps.h"
+#include "tracer/obstacle.h"
 #include "tracer/permission.h"
 #include "tracer/signal_frames.h"
 #include "tracer/status.h"
 
 enum {
 	ROUNDS = 30,
+	FIRST_PATIENCE_MS = 20, /* for a thread that cannot stop, while the others are stopped */
+	MOST_PATIENCE_MS = 640,
 	MOST_RECORDS = 1 << 22,
 	QUICK_SEARCH_BYTES = 256 << 20,
 	TRACER_PATIENCE_MS = 3000, /* for the kernel to finish ending the dead one */
@@ -38,7 +43,7 @@ struct recovery {
 	uint64_t floor; /* what lies below has been dealt with, though it may have had to stay */
 	uint64_t room, agent;
 	struct agent_config config;
-	record_vec records;
+	record_vec records, pools;
 	struct filters filters;
 	bool is_stuck;        /* what is left may not be removed */
 	address_vec contexts; /* see tracer/context_search.h */
@@ -86,7 +91,44 @@ static bool seize(pid_t tid, struct error *err, bool *seized)
 	return true;
 }
 
-static bool stop_all(struct recovery *recovery, struct error *err)
+static void let_go(struct recovery *recovery)
+{
+	vec_foreach (thread, &recovery->threads)
+		if (!stop_detach(thread->tid, 0) && thread->tid != recovery->pid &&
+		    stop_await(thread->tid).kind == STOP_ENDED)
+			stop_collect(thread->tid);
+	recovery->threads.count = 0;
+}
+
+static bool is_blocked_until(pid_t tid, uint64_t deadline_ns)
+{
+	struct status status;
+
+	while (stop_peek(tid).kind == STOP_NONE && status_read_living(tid, &status)) {
+		if (clock_now_ns() >= deadline_ns && obstacle_is_blocked(tid))
+			return true;
+		usleep(100);
+	}
+	return false;
+}
+
+/* A thread can be let go only once it has stopped. Each is, at once, so none waits for another. */
+static void let_laggards_go(struct recovery *recovery, pid_vec *laggards)
+{
+	for (; laggards->count; usleep(10000)) {
+		for (size_t i = laggards->count; i--;) {
+			if (is_blocked_until(laggards->items[i], 0))
+				continue;
+			await_quiet(recovery, laggards->items[i]);
+			let_go(recovery);
+			vec_swap_remove(laggards, i);
+		}
+	}
+}
+
+/* Appends the threads that were still in an uninterruptible wait at the deadline. */
+static bool try_to_stop_all(struct recovery *recovery, uint64_t deadline_ns, pid_vec *laggards,
+                            struct error *err)
 {
 	struct map seen = {0};
 	bool ok = true;
@@ -107,12 +149,34 @@ static bool stop_all(struct recovery *recovery, struct error *err)
 				vec_push(&fresh, *tid);
 		}
 		vec_foreach (tid, &fresh)
-			await_quiet(recovery, *tid);
+			if (is_blocked_until(*tid, deadline_ns))
+				vec_push(laggards, *tid);
+			else
+				await_quiet(recovery, *tid);
 		vec_free(&tids);
 		vec_free(&fresh);
 	}
 	map_free(&seen);
 	return ok;
+}
+
+static bool stop_all(struct recovery *recovery, struct error *err)
+{
+	for (unsigned patience_ms = FIRST_PATIENCE_MS;;
+	     patience_ms = MIN_OF(2 * patience_ms, MOST_PATIENCE_MS)) {
+		pid_vec laggards = {0};
+		bool ok = try_to_stop_all(recovery, clock_now_ns() + patience_ms * NS_PER_MS,
+		                          &laggards, err);
+
+		if (!laggards.count)
+			return ok;
+		let_go(recovery);
+		let_laggards_go(recovery, &laggards);
+		vec_free(&laggards);
+		if (!ok)
+			return false;
+		usleep(4 * patience_ms * 1000);
+	}
 }
 
 static bool read_journal(struct recovery *recovery, uint64_t arena)
@@ -207,6 +271,10 @@ static bool find_remains(struct recovery *recovery)
 		recovery->config = (struct agent_config){0};
 		recovery->agent = recovery->records.count = 0;
 	}
+	recovery->pools.count = 0;
+	vec_foreach (record, &recovery->records)
+		if (record->kind == RECORD_POOL)
+			vec_push(&recovery->pools, *record);
 	maps_free(&maps);
 	vec_free(&tids);
 	return found || injection_left_stub(&recovery->memory, recovery->room);
@@ -214,8 +282,8 @@ static bool find_remains(struct recovery *recovery)
 
 static bool is_ours(const struct recovery *recovery, uint64_t addr)
 {
-	vec_foreach (record, &recovery->records)
-		if (record->kind == RECORD_POOL && addr - record->addr < record->value)
+	vec_foreach (pool, &recovery->pools)
+		if (addr - pool->addr < pool->value)
 			return true;
 	return addr - recovery->config.start < recovery->config.size ||
 	       injection_is_in_stub(recovery->room, addr);
@@ -224,12 +292,18 @@ static bool is_ours(const struct recovery *recovery, uint64_t addr)
 /* A thread at a long jump in padding must take it before the padding is restored. */
 static uint64_t past_jump(const struct recovery *recovery, uint64_t pc)
 {
+	uint8_t bytes[JUMP_SIZE];
+	struct instruction instruction;
+
+	/* The journal may be long, and few threads stand at a jump. */
+	if (!memory_read(&recovery->memory, pc, bytes, sizeof(bytes)) ||
+	    !instruction_decode(bytes, sizeof(bytes), pc, &instruction) ||
+	    instruction.kind != INSTRUCTION_JUMP)
+		return pc;
 	vec_foreach (record, &recovery->records) {
 		uint64_t target = record_jump_target(record, pc);
-		uint8_t bytes[sizeof(record->patched)];
 
-		if (target && memory_read(&recovery->memory, pc, bytes, sizeof(bytes)) &&
-		    !memcmp(bytes, record->patched, sizeof(bytes)))
+		if (target && !memcmp(bytes, record->patched, sizeof(bytes)))
 			return target;
 	}
 	return pc;
@@ -238,8 +312,10 @@ static uint64_t past_jump(const struct recovery *recovery, uint64_t pc)
 /* Such a frame only seems to stand at a jump that starts at the next byte. */
 static bool is_at_our_trap(const struct recovery *recovery, const struct signal_frame *frame)
 {
+	if (!frame->after_int3)
+		return false;
 	vec_foreach (record, &recovery->records)
-		if (frame->after_int3 && record->kind == RECORD_PATCH && record->value &&
+		if (record->kind == RECORD_PATCH && record->value &&
 		    record->addr + TRAP_SIZE == frame->pc)
 			return true;
 	return false;
@@ -462,15 +538,6 @@ static bool clear_away(struct recovery *recovery, bool may_unmap, struct error *
 	return true;
 }
 
-static void let_go(struct recovery *recovery)
-{
-	vec_foreach (thread, &recovery->threads)
-		if (!stop_detach(thread->tid, 0) && thread->tid != recovery->pid &&
-		    stop_await(thread->tid).kind == STOP_ENDED)
-			stop_collect(thread->tid);
-	recovery->threads.count = 0;
-}
-
 /* Stops at the first trace whose memory is still in use after the last round. */
 static bool clear_remains(struct recovery *recovery, struct error *err)
 {
@@ -527,6 +594,7 @@ static bool recover_process(pid_t pid, bool *had_remains, struct error *err)
 	memory_close(&recovery.memory);
 	vec_free(&recovery.threads);
 	vec_free(&recovery.records);
+	vec_free(&recovery.pools);
 	filters_free(&recovery.filters);
 	vec_free(&recovery.contexts);
 	return ok;

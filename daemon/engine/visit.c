@@ -1,6 +1,7 @@
 /* Showing threads to a callback, stopped or not. */
 #include "base/clock.h"
 #include "daemon/engine/private.h"
+#include "tracer/obstacle.h"
 #include "tracer/status.h"
 
 #define LOOK_EVERY_NS (2 * NS_PER_MS)
@@ -20,13 +21,6 @@ static struct tracee *visitable(struct engine *engine, pid_t tid)
 	return tracee && !tracee->exiting && !tracee->process->muted ? tracee : NULL;
 }
 
-static bool cannot_stop(pid_t tid)
-{
-	struct status status;
-
-	return status_read(tid, &status) && status.state == 'D';
-}
-
 /* Returns the thread, stopped unless it cannot be; or NULL if it has gone. Errands go on meanwhile,
  * since other threads may be waiting for them. */
 static struct tracee *await_stop(struct engine *engine, pid_t tid)
@@ -42,7 +36,7 @@ static struct tracee *await_stop(struct engine *engine, pid_t tid)
 		if (tracee->held || tracee->in_vfork)
 			return tracee;
 		if (now_ns >= look_ns) {
-			if (now_ns - began_ns >= PATIENCE_NS || cannot_stop(tid))
+			if (now_ns - began_ns >= PATIENCE_NS || obstacle_is_blocked(tid))
 				return tracee;
 			look_ns = now_ns + LOOK_EVERY_NS;
 		}

@@ -1,0 +1,219 @@
+"""Threads that cannot be stopped keep neither the other threads nor the user waiting.
+
+Nothing here is timed: each test shows that something gets done while the thread is still stuck.
+"""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import Code, alive, build, counts, mappings, state, tracer_of, wait_until
+
+
+class Stuck:
+    """The program stuck_thread.c."""
+
+    def __init__(self, lab, *arguments):
+        self.target = lab.target(build("stuck_thread.c"), *arguments)
+        self.pid = self.target.pid
+        self.code = Code(self.pid)
+
+    def stuck_threads(self):
+        return [int(tid) for tid in os.listdir(f"/proc/{self.pid}/task") if state(tid) == "D"]
+
+    def stick(self):
+        self.target.send("stick\n")
+        try:
+            wait_until(self.stuck_threads, "a thread in state D", timeout_s=10)
+        except AssertionError:
+            pytest.skip("this kernel's wait for a pipe's lock can be interrupted")
+
+    def stick_another(self):
+        self.stick()
+        self.target.expect("done\n")
+
+    def release(self):
+        assert self.stuck_threads()
+        os.kill(int(self.target.stdout.split()[0]), signal.SIGUSR1)
+        self.target.expect("written\n")
+
+    def check_left_clean(self):
+        threads = f"/proc/{self.pid}/task"
+        wait_until(lambda: not any(map(tracer_of, os.listdir(threads))), "the last detach")
+        assert not self.code.changed()
+        assert not [name for *_, name in mappings(self.pid) if "sonde-arena" in name]
+        self.target.finish()
+
+
+def test_probes_go_in_past_a_stuck_thread(lab):
+    stuck = Stuck(lab)
+    stuck.stick_another()
+    tracer = lab.attach(stuck.pid, "time", "work")
+    stuck.target.work()
+    stuck.release()
+    assert counts(tracer.report(), "work") == (101, 101)
+    stuck.check_left_clean()
+
+
+def test_probes_come_out_past_a_stuck_thread(lab, engine):
+    stuck = Stuck(lab)
+    tracer = lab.attach(stuck.pid, "time", "work", "--engine", engine)
+    daemon = tracer_of(stuck.pid)
+    stuck.stick_another()
+    stuck.target.work()
+    assert counts(tracer.report(), "work") == (100, 100)
+    assert f"thread {stuck.stuck_threads()[0]} of process {stuck.pid}" in tracer.stderr
+    assert not stuck.code.changed() and not tracer_of(stuck.pid)
+    stuck.target.work()
+    stuck.release()
+    stuck.check_left_clean()
+    wait_until(lambda: not alive(daemon), "the daemon's end")
+
+
+def test_traps_wait_for_a_stuck_thread_while_the_others_run(lab):
+    stuck = Stuck(lab)
+    stuck.stick_another()
+    tracer = lab.attach(stuck.pid, "time", "work", "--engine", "trap", wait=False)
+    tracer.expect("uninterruptible wait", "stderr")
+    stuck.target.work()
+    assert "sonde: tracing" not in tracer.stderr
+    stuck.release()
+    tracer.expect("sonde: tracing", "stderr")
+    before = stuck.target.stdout.count("written")
+    stuck.target.work()
+    assert before == 1 and counts(tracer.report(), "work") in ((100, 100), (101, 101))
+    stuck.check_left_clean()
+
+
+@pytest.mark.parametrize("command", [("profile",), ("profile", "--sampler", "ptrace", "--wall"),
+                                     ("locks",)], ids=" ".join)
+def test_other_commands_report_past_a_stuck_thread(lab, command):
+    stuck = Stuck(lab)
+    stuck.stick_another()
+    assert lab.report(*command, "-p", stuck.pid, "-d", "0.3")["kind"] == command[0]
+    stuck.target.work()
+    stuck.release()
+    stuck.check_left_clean()
+
+
+@pytest.mark.parametrize("ending", ["-d", signal.SIGINT, signal.SIGTERM], ids=str)
+def test_an_attach_that_cannot_begin_can_be_ended(lab, ending):
+    stuck = Stuck(lab, "alone")
+    stuck.stick()
+    limit = ["-d", "1"] if ending == "-d" else []
+    tracer = lab.attach(stuck.pid, "time", "work", *limit, wait=False)
+    tracer.expect("waiting, because thread", "stderr")
+    if not limit:
+        tracer.signal(ending)
+    tracer.finish(1)
+    assert "the probes could not go in" in tracer.stderr
+    stuck.release()
+    stuck.check_left_clean()
+
+
+def test_a_detach_that_cannot_begin_still_reports(lab, engine):
+    stuck = Stuck(lab, "alone")
+    tracer = lab.attach(stuck.pid, "time", "work", "--engine", engine)
+    stuck.target.work()
+    stuck.stick()
+    assert counts(tracer.report(), "work") == (100, 100)
+    assert "until it can remove the probes" in tracer.stderr
+    stuck.release()
+    stuck.check_left_clean()
+
+
+def test_the_clean_up_after_a_kill_does_not_hold_the_other_threads(lab):
+    stuck = Stuck(lab)
+    tracer = lab.attach(stuck.pid, "time", "work")
+    stuck.stick_another()
+    os.kill(tracer_of(stuck.pid), signal.SIGKILL)
+    tracer.finish(1)
+    stuck.target.work()
+    stuck.release()
+    wait_until(lambda: not stuck.code.changed(), "the code to be restored")
+    stuck.target.finish()
+
+
+class Freezer:
+    """A cgroup of the test's own, of either version."""
+
+    def __init__(self, version, name):
+        mounts = (line.split() for line in Path("/proc/self/mounts").read_text().splitlines())
+        roots = [folder for _, folder, kind, options, *_ in mounts
+                 if (kind == "cgroup2" if version == 2 else "freezer" in options.split(","))]
+        if not roots or not os.access(roots[0], os.W_OK):
+            pytest.skip(f"needs to make a cgroup of version {version} with a freezer")
+        self._version = version
+        self.dir = Path(roots[0]) / name
+        self.dir.mkdir()
+
+    def freeze(self, pid):
+        (self.dir / "cgroup.procs").write_text(str(pid))
+        self._set(True)
+
+    def thaw(self):
+        self._set(False)
+
+    def _set(self, frozen):
+        if self._version == 2:
+            (self.dir / "cgroup.freeze").write_text(str(int(frozen)))
+            path, wanted = self.dir / "cgroup.events", f"frozen {int(frozen)}"
+        else:
+            path, wanted = self.dir / "freezer.state", "FROZEN" if frozen else "THAWED"
+            path.write_text(wanted)
+        wait_until(lambda: wanted in path.read_text(), wanted)
+
+    def close(self):
+        self.thaw()
+        for pid in (self.dir / "cgroup.procs").read_text().split():
+            (self.dir.parent / "cgroup.procs").write_text(pid)
+        wait_until(lambda: not (self.dir / "cgroup.procs").read_text(), "an empty cgroup")
+        self.dir.rmdir()
+
+
+@pytest.fixture(params=[1, 2], ids="cgroup-v{}".format)
+def freezer(request, lab):
+    freezer = Freezer(request.param, lab.dir.name)
+    yield freezer
+    freezer.close()
+
+
+def test_an_attach_to_a_frozen_process_waits_for_the_thaw(lab, freezer):
+    stuck = Stuck(lab)
+    freezer.freeze(stuck.pid)
+    tracer = lab.attach(stuck.pid, "time", "work", wait=False)
+    tracer.expect("frozen cgroup", "stderr")
+    freezer.thaw()
+    tracer.expect("sonde: tracing", "stderr")
+    stuck.target.work()
+    assert counts(tracer.report(), "work") == (100, 100)
+    stuck.check_left_clean()
+
+
+def test_an_attach_to_a_frozen_process_ends_on_time(lab, freezer):
+    stuck = Stuck(lab)
+    freezer.freeze(stuck.pid)
+    assert "frozen cgroup" in lab.sonde("time", "work", "-p", stuck.pid, "-d", "1", status=1).stderr
+    freezer.thaw()
+    stuck.target.work()
+    stuck.check_left_clean()
+
+
+def test_a_frozen_process_keeps_no_other_from_being_traced(lab, freezer):
+    frozen, running = Stuck(lab), Stuck(lab)
+    freezer.freeze(frozen.pid)
+    tracer = lab.attach(f"{frozen.pid},{running.pid}", "time", "work")
+    running.target.work()
+    freezer.thaw()
+    wait_until(frozen.code.changed, "the late probes")
+    frozen.target.work()
+    freezer.freeze(frozen.pid)
+    report = tracer.report()
+    assert counts(report, "work") == (200, 200)
+    assert any(f"process {frozen.pid}" in warning for warning in report["warnings"])
+    running.check_left_clean()
+    freezer.thaw()
+    frozen.target.work()
+    frozen.check_left_clean()
