@@ -21,6 +21,7 @@
 #define BUDGET 0.02       /* what samples may cost, as a part of what the hooks cost */
 #define FIRST_BUDGET 0.2  /* the same, until FIRST_SAMPLES have found a thread in a hook */
 #define FIRST_SAMPLES 20
+#define EARLY_SAMPLES 300
 #define QUEUED_AFTER_STOPS                                                                         \
 	20                 /* a thread that takes as long as this many to stop was not running     \
 	                    */
@@ -281,15 +282,16 @@ static bool can_be_sampled(const struct tracee *tracee)
 	       !tracee->leaving && !tracee->watched;
 }
 
-/* On a busy machine a stop costs far more than the least that it can, and only the first samples
+/* On a busy machine a stop costs far more than the least that it can, and only the early samples
  * are worth that. */
 static double sample_interval_ns(const struct engine *engine)
 {
 	const struct costs *costs = &engine->costs;
-	bool is_early = costs->samples.found < FIRST_SAMPLES && costs->unseen_low;
+	bool is_early = costs->sample_count < EARLY_SAMPLES && costs->unseen_low;
 	double stop_ns = 2 * ticks_to_ns(engine, is_early ? costs->unseen_low : costs->unseen_mean);
+	double budget = costs->samples.found < FIRST_SAMPLES ? FIRST_BUDGET : BUDGET;
 
-	return stop_ns / MAX_OF(costs->share * (is_early ? FIRST_BUDGET : BUDGET), LEAST_BUDGET);
+	return stop_ns / MAX_OF(costs->share * budget, LEAST_BUDGET);
 }
 
 uint64_t hook_costs_tick(struct engine *engine, uint64_t now_ns)

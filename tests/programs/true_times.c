@@ -76,7 +76,7 @@ TRACED long hand_on(long (*to)(long), long value)
 TRACED void churn(long rounds)
 {
 	for (long i = 0; i < rounds; i = hand_on(tiny, i))
-		for (int step = 0; step < 40; step++)
+		for (int step = 0; step < 200; step++)
 			KEEP(step);
 }
 
@@ -84,7 +84,7 @@ static void hooks(void)
 {
 	long began_ns = cpu_ns();
 
-	churn(4000000);
+	churn(3000000);
 	printf("%ld\n", cpu_ns() - began_ns);
 }
 
