@@ -7,6 +7,7 @@
 #include "breakpoints/code.h"
 #include "breakpoints/trampoline.h"
 #include "daemon/engine/planning.h"
+#include "symbols/image.h"
 #include "tracer/context_search.h"
 #include "tracer/status.h"
 
@@ -19,6 +20,14 @@ enum {
 /* The values in contexts.recent. */
 static char in_own_code, in_our_code;
 
+/* Its handlers run on a stack of their own, and return at once. */
+static bool is_in_go(const struct probes *probes, uint64_t pc)
+{
+	const struct object *object = probes_object_at(probes, pc);
+
+	return object && object->image && image_is_go(object->image);
+}
+
 void contexts_note_signal(struct tracee *tracee)
 {
 	struct map *recent = &space_of(tracee)->contexts.recent;
@@ -26,7 +35,7 @@ void contexts_note_signal(struct tracee *tracee)
 
 	if (settle_is_needed(probes_of(tracee), cpu_pc(&tracee->cpu)))
 		map_put(recent, page, &in_our_code);
-	else if (!map_get(recent, page))
+	else if (!map_get(recent, page) && !is_in_go(probes_of(tracee), cpu_pc(&tracee->cpu)))
 		map_put(recent, page, &in_own_code);
 }
 
@@ -176,10 +185,13 @@ bool contexts_are_ready(struct planning *planning)
 	return false;
 }
 
-void contexts_catch_up(struct space *space)
+void contexts_catch_up(const struct planning *planning)
 {
+	struct space *space = planning->space;
 	struct contexts *contexts = &space->contexts;
 
+	if (!plans_jumps(planning)) /* so there was no search, and these may be many */
+		return;
 	map_foreach (entry, &contexts->recent)
 		context_search_below(&space->probes.memory, entry->key, &contexts->known);
 }

@@ -27,7 +27,7 @@ bool contexts_are_ready(struct planning *planning);
 
 /* With every thread stopped. The first finds what signals have saved since the search. The second
  * appends all that is known, and what may have been saved in our code. */
-void contexts_catch_up(struct space *space);
+void contexts_catch_up(const struct planning *planning);
 void contexts_add_frames(const struct space *space, signal_frame_vec *frames);
 
 void contexts_inherit(struct contexts *child, const struct contexts *parent);

@@ -184,8 +184,7 @@ void planting_plant(struct planning *planning)
 		sigtrap_begin(&injector);
 	injector_end(&injector);
 	planting_prepare_threads(space);
-	if (!planning_is_trap_only(planning))
-		contexts_catch_up(space);
+	contexts_catch_up(planning);
 	places_find(&places, space);
 	change_withdraw(&planning->change, probes, &places.resumptions);
 	places_store(&places, space);
