@@ -67,7 +67,9 @@ static void wake(const struct lock_firing *firing, const struct futex_call *fute
 			agent_read(firing->hit, &value, futex->address, sizeof(value));
 	}
 	if (index)
-		lock_futex_wake(&firing->actor, index, futex_has_counted_up(value));
+		lock_futex_wake(&firing->actor, index,
+		                (struct lock_futex_wake){futex_has_counted_up(value),
+		                                         futex_wakes_all(futex)});
 }
 
 void locks_before_system_call(struct lock_firing *firing)

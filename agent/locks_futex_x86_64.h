@@ -61,6 +61,12 @@ static inline bool futex_command_wakes(uint32_t command)
 	       command == FUTEX_UNLOCK_PI;
 }
 
+/* For a wake, the third argument is the number of threads to wake. */
+static inline bool futex_wakes_all(const struct futex_call *call)
+{
+	return call->command != FUTEX_UNLOCK_PI && call->expected > 1;
+}
+
 /* Reads eight bytes of the target, or gives 0. */
 struct futex_reader {
 	uint64_t (*read)(const void *context, uint64_t address);
@@ -97,34 +103,36 @@ static inline bool futex_is_rust_writer(const struct futex_call *call, struct fu
 
 /* A lock has a few small states, or flags in its top bits beside an owner or a count. An idle
  * thread mostly waits on 0, on a counter, or on a word in its own stack frame. */
-static inline bool futex_looks_taken(const struct futex_call *call)
+static inline enum lock_futex_sign futex_sign_of_value(const struct futex_call *call)
 {
 	uint32_t value = call->expected;
 
-	if (call->address - call->sp < FUTEX_OWN_FRAMES_SIZE)
-		return false;
-	return (value && value <= FUTEX_SMALL_STATE_MAX) || (value >> 30 && value << 2);
+	if (!value || call->address - call->sp < FUTEX_OWN_FRAMES_SIZE)
+		return FUTEX_UNLIKE_LOCK;
+	if (value <= FUTEX_SMALL_STATE_MAX || value == UINT32_MAX)
+		return FUTEX_LIKE_LOCK;
+	return value >> 30 && value << 2 ? FUTEX_MUCH_LIKE_LOCK : FUTEX_UNLIKE_LOCK;
 }
 
 /* Describes a wait for the accounts. False if it is certainly an idle one. */
 static inline bool futex_judge_wait(const struct futex_call *call, enum lock_stack_role role,
                                     struct futex_reader reader, struct lock_futex_wait *wait)
 {
-	bool looks_taken = futex_looks_taken(call);
+	enum lock_futex_sign sign = futex_sign_of_value(call);
 
 	*wait = (struct lock_futex_wait){.address = call->address, .sign = FUTEX_SURELY_LOCK};
 	if (futex_command_locks(call->command))
 		return true;
-	if (role == STACK_IDLE || (role == STACK_IDLE_UNLESS_TAKEN && !looks_taken) ||
+	if (role == STACK_IDLE || (role == STACK_IDLE_UNLESS_TAKEN && sign < 0) ||
 	    (role != STACK_LOCK && (futex_is_parking(call) || futex_is_join(call, reader))))
 		return false;
 	if (futex_is_rust_writer(call, reader)) {
 		wait->address -= sizeof(uint32_t);
 		wait->has_second_word = true;
+	} else if (role == STACK_LIKELY_LOCK) {
+		wait->sign = MAX_OF(sign, FUTEX_LIKE_LOCK);
 	} else if (role != STACK_LOCK) {
-		wait->sign = role == STACK_LIKELY_LOCK || (looks_taken && role != STACK_LIKELY_IDLE)
-		                     ? FUTEX_LIKE_LOCK
-		                     : FUTEX_UNLIKE_LOCK;
+		wait->sign = role == STACK_LIKELY_IDLE ? FUTEX_UNLIKE_LOCK : sign;
 	}
 	/* Rust's and glibc's condition variables use the other command, and threads that take turns
 	 * on one wake each other as a lock's users do. */

@@ -1,7 +1,7 @@
 #include "agent/locks_stack.h"
 
-#include "agent/consumer.h"
 #include "agent/locks.h"
+#include "agent/private.h"
 #include "base/macros.h"
 #include "stats/lock_accounts.h"
 
@@ -51,8 +51,9 @@ uint32_t locks_find_stack(const struct hit *hit, const struct lock_actor *actor,
 {
 	struct lock_thread *thread = actor->thread;
 	uint64_t start = thread->stack_start, end = thread->stack_end;
-	uint32_t node =
-	        lock_table_find(lock_table_of(actor->tables->frames), lock_stack_root(acquirer), 0);
+	uint32_t program = lock_stack_program(agent_config.cookie);
+	uint32_t node = lock_table_find(lock_table_of(actor->tables->frames),
+	                                lock_stack_root(acquirer), program);
 
 	if (thread->stack_seal != seal_of(hit, start, end) || actor->sp < start ||
 	    actor->sp >= end) {
@@ -67,5 +68,5 @@ uint32_t locks_find_stack(const struct hit *hit, const struct lock_actor *actor,
 	if (likely(is_whole) || actor->tables->frames_are_full)
 		return node;
 	return (uint32_t)agent_ask(hit, CONSUMER_LOCKS, ASK_LOCK_STACK,
-	                           (const uint64_t[4]){actor->sp, acquirer});
+	                           (const uint64_t[4]){actor->sp, acquirer, agent_config.cookie});
 }

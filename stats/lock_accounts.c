@@ -484,7 +484,7 @@ static RARE void end_condition_wait(const struct lock_actor *actor, struct lock_
 		record_episode(actor, call->condition, call->stack, false, call->start_ns);
 }
 
-static void weigh_futex(const struct lock_actor *actor, uint32_t index, enum lock_futex_sign sign)
+static void weigh_futex(const struct lock_actor *actor, uint32_t index, int32_t sign)
 {
 	int32_t *likeness = &waits_at(actor, index)->likeness, sum = LOAD(*likeness);
 
@@ -674,22 +674,26 @@ void lock_futex_sleep(const struct lock_actor *actor, struct lock_call *call,
 	weigh_futex(actor, call->lock, wait->sign);
 	if (wait->has_second_word)
 		set_flag(lock_at(actor, call->lock), LOCK_HAS_SECOND_WORD);
+	if (wait->turns_tell)
+		set_flag(lock_at(actor, call->lock), LOCK_TURNS_TELL);
 	actor->thread->last_futex = wait->turns_tell ? call->lock : 0;
 }
 
-void lock_futex_wake(const struct lock_actor *actor, uint32_t index, bool is_counter)
+void lock_futex_wake(const struct lock_actor *actor, uint32_t index, struct lock_futex_wake wake)
 {
 	struct lock *lock = lock_at(actor, index);
+	int32_t waiters = (int32_t)lock_queue_length(LOAD(lock->queue));
 
 	if (LOAD(lock->wakes) < INT32_MAX) {
 		FETCH_ADD(lock->wakes, 1);
 		if (actor->thread->last_futex == index)
 			FETCH_ADD(lock->passes, 1);
 	}
-	if (is_counter)
-		weigh_futex(actor, index, FUTEX_NO_LOCK);
+	/* A lock that wakes all its waiters has to show itself by their taking turns. */
+	if (wake.is_counter || (wake.is_for_all && lock->flags & LOCK_TURNS_TELL))
+		weigh_futex(actor, index, FUTEX_NO_LOCK * (wake.is_for_all ? waiters : 1));
 	actor->thread->events++;
-	if (lock_queue_length(LOAD(lock->queue)))
+	if (waiters)
 		record_release(actor, index, NULL, true);
 }
 

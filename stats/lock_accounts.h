@@ -109,6 +109,7 @@ void lock_begin_wait(const struct lock_actor *actor, struct lock_call *call);
 /* What one event says for a futex being a lock, or against it. */
 enum lock_futex_sign {
 	FUTEX_SURELY_LOCK = 8,
+	FUTEX_MUCH_LIKE_LOCK = 3,
 	FUTEX_LIKE_LOCK = 1,
 	FUTEX_UNLIKE_LOCK = -1,
 	FUTEX_NO_LOCK = -2, /* it outweighs the wait that it ends */
@@ -124,8 +125,13 @@ struct lock_futex_wait {
 void lock_futex_sleep(const struct lock_actor *actor, struct lock_call *call,
                       const struct lock_futex_wait *wait);
 
-/* The waker is taken for the holder. `is_counter` says that the word has gone up like one. */
-void lock_futex_wake(const struct lock_actor *actor, uint32_t index, bool is_counter);
+struct lock_futex_wake {
+	bool is_counter; /* the word has gone up like one */
+	bool is_for_all; /* as when an event has come */
+};
+
+/* The waker is taken for the holder. */
+void lock_futex_wake(const struct lock_actor *actor, uint32_t index, struct lock_futex_wake wake);
 
 /* A futex is a lock if its waits looked like it, or if its users take turns: those who wake others
  * have mostly waited themselves. A thread that hands out work never does. */

@@ -61,45 +61,68 @@ static uint32_t add_order(const struct lock_actor *actor, struct lock_call *call
 }
 
 /* The stack of a call that lacks a gate is the one to show. */
-static void narrow_gates(const struct lock_actor *actor, struct lock_call *call,
-                         struct lock_order *order)
+static RARE void narrow_gate(const struct lock_actor *actor, struct lock_call *call,
+                             struct lock_order *order, uint32_t *place)
 {
-	if (order->taker != actor->thread->tid && order->taker != SEVERAL_TAKERS)
+	uint32_t gate = LOAD(*place);
+	const struct lock_hold *hold = hold_of(actor, gate & ~GATE_SHARED);
+	uint32_t narrowed = hold ? gate | gate_of(actor, hold) : 0;
+
+	if (narrowed == gate)
+		return;
+	if (narrowed)
+		__atomic_compare_exchange_n(place, &gate, narrowed, false, __ATOMIC_SEQ_CST,
+		                            __ATOMIC_SEQ_CST);
+	else
+		STORE(*place, 0);
+	order->stack = stack_of_call(actor, call);
+}
+
+/* A quick test, which may say no for a gate that the thread has. */
+static bool has_gate_alone(const struct lock_actor *actor, uint32_t gate)
+{
+	const struct lock *lock = lock_entry(actor->tables->locks, gate & ~GATE_SHARED);
+
+	return lock->owner == actor->thread->tid && lock->sharers <= 1;
+}
+
+static RARE void update_order(const struct lock_actor *actor, struct lock_call *call,
+                              const struct lock_hold *first, uint32_t index)
+{
+	if (!is_real_hold(actor, first) || (first->shared && call->flags & CALL_SHARED))
+		return;
+	index = index ?: add_order(actor, call, first, (uint64_t)first->lock << 32 | call->lock);
+	struct lock_order *order = lock_entry(actor->tables->orders, index);
+
+	if (index && order->taker != actor->thread->tid && order->taker != SEVERAL_TAKERS)
 		order->taker = SEVERAL_TAKERS;
-	for (unsigned i = 0; i < LOCK_GATES_KEPT; i++) {
-		uint32_t gate = LOAD(order->gates[i]);
+	for (unsigned i = 0; index && i < LOCK_GATES_KEPT; i++)
+		if (LOAD(order->gates[i]))
+			narrow_gate(actor, call, order, &order->gates[i]);
+}
 
-		if (!gate)
-			continue;
-		const struct lock_hold *hold = hold_of(actor, gate & ~GATE_SHARED);
-		uint32_t narrowed = hold ? gate | gate_of(actor, hold) : 0;
-
-		if (narrowed == gate)
-			continue;
-		if (narrowed)
-			__atomic_compare_exchange_n(&order->gates[i], &gate, narrowed, false,
-			                            __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
-		else
-			STORE(order->gates[i], 0);
-		order->stack = stack_of_call(actor, call);
-	}
+/* Whether this occurrence surely adds nothing to what is known. */
+static bool is_as_before(const struct lock_actor *actor, const struct lock_order *order)
+{
+	for (unsigned i = 0; i < LOCK_GATES_KEPT; i++)
+		if (order->gates[i] && !has_gate_alone(actor, order->gates[i]))
+			return false;
+	return order->taker == SEVERAL_TAKERS || order->taker == actor->thread->tid;
 }
 
 RARE void lock_orders_note(const struct lock_actor *actor, struct lock_call *call)
 {
+	uint32_t count = lock_hold_count(actor->thread);
+
 	if (hold_of(actor, call->lock))
 		return; /* taking it again cannot wait for another thread */
-	for (uint32_t i = 0; i < lock_hold_count(actor->thread); i++) {
-		const struct lock_hold *hold = &actor->thread->holds[i];
-		uint64_t pair = (uint64_t)hold->lock << 32 | call->lock;
+	for (const struct lock_hold *hold = actor->thread->holds; count--; hold++) {
+		uint32_t index = lock_table_find(lock_table_of(actor->tables->orders),
+		                                 (uint64_t)hold->lock << 32 | call->lock, 0);
 
-		if (!is_real_hold(actor, hold) || (hold->shared && call->flags & CALL_SHARED))
-			continue;
-		uint32_t index = lock_table_find(lock_table_of(actor->tables->orders), pair, 0)
-		                         ?: add_order(actor, call, hold, pair);
-
-		if (index)
-			narrow_gates(actor, call, lock_entry(actor->tables->orders, index));
+		if (unlikely(!index ||
+		             !is_as_before(actor, lock_entry(actor->tables->orders, index))))
+			update_order(actor, call, hold, index);
 	}
 }
 

@@ -66,6 +66,7 @@ enum lock_flag {
 	LOCK_RETIRED = 1 << 2,  /* destroyed: `successor` is the lock at its address now, or 0 */
 	LOCK_POOLED = 1 << 3,   /* stands for several locks that had this address in turn */
 	LOCK_HAS_SECOND_WORD = 1 << 4, /* threads also sleep on the futex that follows this one */
+	LOCK_TURNS_TELL = 1 << 5,      /* see struct lock_futex_wait */
 };
 
 /* All that an uncontended lock touches. The key is the address, with the kind in its top byte, and

@@ -310,6 +310,18 @@ const uint8_t *image_bytes(struct image *img, uint64_t addr, size_t *available)
 	return *bytes + (addr - segment->addr);
 }
 
+uint8_t *image_copy_bytes(struct image *img, const struct segment *segment, uint64_t offset,
+                          size_t size)
+{
+	const uint8_t *loaded = img->segment_bytes[segment - img->segments.items];
+
+	if (offset > segment->file_size || size > segment->file_size - offset)
+		return NULL;
+	if (loaded)
+		return memcpy(mem_resize(NULL, size + 1, 1), loaded + offset, size);
+	return elf_file_read(img->file, segment->file_offset + offset, size);
+}
+
 struct cursor image_cursor(struct image *img, uint64_t addr)
 {
 	size_t available;

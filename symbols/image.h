@@ -94,6 +94,11 @@ void image_code_bounds(const struct image *img, uint64_t *start, uint64_t *end);
  * read (not mapped: the file may be truncated under us) when it is first asked for. */
 const uint8_t *image_bytes(struct image *img, uint64_t addr, size_t *available);
 
+/* A copy of some of a segment's bytes, for the caller to free; or NULL. Unlike image_bytes, it
+ * keeps nothing, which suits one pass over a large file. */
+uint8_t *image_copy_bytes(struct image *img, const struct segment *segment, uint64_t offset,
+                          size_t size);
+
 /* Where an allocated section is. False if it, or the section table, is missing. */
 bool image_section(struct image *img, const char *name, uint64_t *addr, uint64_t *size);
 

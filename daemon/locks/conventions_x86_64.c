@@ -78,3 +78,16 @@ bool locks_find_convention(struct image *img, uint64_t addr, struct lock_convent
 		out->place = PLACE_USUAL;
 	return stated != PLACE_USUAL || !is_rearranged;
 }
+
+bool locks_is_abi_wrapper(struct image *img, uint64_t addr, uint64_t other)
+{
+	const char *name = name_at(img, addr), *other_name = name_at(img, other);
+	const char *suffix = strstr(name, ".abi0"), *other_suffix = strstr(other_name, ".abi0");
+	size_t length = suffix ? (size_t)(suffix - name) : strlen(name);
+
+	if (addr == other || image_go_origin(img, addr) == GO_NONE ||
+	    image_go_origin(img, addr) == GO_ASSEMBLY || strncmp(name, other_name, length) != 0 ||
+	    (other_name[length] && other_name + length != other_suffix))
+		return false;
+	return suffix || image_go_origin(img, other) == GO_ASSEMBLY;
+}

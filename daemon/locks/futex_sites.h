@@ -12,12 +12,19 @@ struct futex_site {
 	uint64_t before; /* the instruction that runs on into it; 0 if none does */
 	uint64_t after;  /* the instruction that follows it */
 	bool only_wakes;
-	bool is_general; /* it makes whatever call it is asked to, as syscall(2) does */
+	bool is_fallback; /* it may be there only for kernels that lack the call before it */
+	bool is_general;  /* it makes whatever call it is asked to, as syscall(2) does */
 };
 
 typedef VEC(struct futex_site) futex_site_vec;
 
-/* Whether the futex call's number is anywhere in the code: a quick look, with no decoding. */
-bool futex_sites_may_be_in(struct image *img);
+enum futex_use {
+	FUTEX_UNUSED,
+	FUTEX_THROUGH_LIBRARY, /* it may hand the call's number to syscall(2) */
+	FUTEX_BY_INSTRUCTION,
+};
+
+/* A quick look at the bytes, with no decoding, for where the futex call's number is. */
+enum futex_use futex_sites_guess_use(struct image *img);
 
 void futex_sites_find(struct image *img, futex_site_vec *out);

@@ -1,6 +1,8 @@
 /* Follows constants through the registers, from the start of a function down to each `syscall`. */
 #include "daemon/locks/futex_sites.h"
 
+#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 
@@ -12,6 +14,9 @@ enum {
 	GENERAL_REGISTERS = 16,
 	NO_NUMBER = GENERAL_REGISTERS,
 	SYSCALL_SIZE = 2,
+	NEAR_BYTES = 48,  /* from setting eax to the system call */
+	FAR_BYTES = 2048, /* from setting another register, ahead of a loop */
+	CHUNK_BYTES = 256 << 10,
 	PRESERVED_BY_CALLS = 1 << X86_RBX | 1 << X86_RBP | 0xf << X86_R12,
 };
 
@@ -45,22 +50,61 @@ static const uint8_t *code_of(struct image *img, const struct segment *segment, 
 	return segment->executable ? image_bytes(img, segment->addr, size) : NULL;
 }
 
-bool futex_sites_may_be_in(struct image *img)
+/* Whether the number, in the register at `from`, may be what a `syscall` further on is given. */
+static bool may_reach_instruction(const uint8_t *from, const uint8_t *end, bool is_in_place)
 {
-	const uint32_t number = SYS_futex;
-	size_t count, size;
+	const uint8_t *at = from;
 
-	for (const struct segment *segment = image_segments(img, &count); count--; segment++) {
-		const uint8_t *code = code_of(img, segment, &size), *at = code;
-
-		/* Either form of a move into a register. */
-		while (code && size > 2 &&
-		       (at = memmem(at + 2, size - (size_t)(at + 2 - code), &number,
-		                    sizeof(number))))
-			if ((at[-1] & 0xf8) == 0xb8 || (at[-2] == 0xc7 && (at[-1] & 0xf8) == 0xc0))
-				return true;
+	end = MIN_OF(end, from + (is_in_place ? NEAR_BYTES : FAR_BYTES));
+	for (; (at = memmem(at, (size_t)(end - at), "\x0f\x05", SYSCALL_SIZE)); at++) {
+		for (const uint8_t *move = MAX_OF(from, at - NEAR_BYTES); move + 1 < at; move++)
+			is_in_place |= move[0] == 0x89 && (move[1] & 0xc7) == 0xc0; /* to eax */
+		if (is_in_place)
+			return true;
 	}
 	return false;
+}
+
+static enum futex_use guess_in(const uint8_t *code, size_t size)
+{
+	const uint32_t number = SYS_futex;
+	const uint8_t *at = code + 1, *end = code + size;
+	enum futex_use use = FUTEX_UNUSED;
+
+	while (at + 1 < end &&
+	       (at = memmem(at + 1, (size_t)(end - at - 1), &number, sizeof(number)))) {
+		unsigned target = at[-1] & 7;
+
+		/* Either form of a move into a register. */
+		if ((at[-1] & 0xf8) != 0xb8 && (at[-2] != 0xc7 || (at[-1] & 0xf8) != 0xc0))
+			continue;
+		if (may_reach_instruction(at, end, target == X86_RAX) ||
+		    (target == X86_RAX && may_reach_instruction(at, end, false))) /* it may be r8 */
+			return FUTEX_BY_INSTRUCTION;
+		if (target == X86_RDI)
+			use = FUTEX_THROUGH_LIBRARY;
+	}
+	return use;
+}
+
+enum futex_use futex_sites_guess_use(struct image *img)
+{
+	enum futex_use use = FUTEX_UNUSED;
+	size_t count;
+
+	for (const struct segment *segment = image_segments(img, &count); count--; segment++)
+		for (uint64_t offset = 0; segment->executable && offset < segment->file_size &&
+		                          use != FUTEX_BY_INSTRUCTION;
+		     offset += CHUNK_BYTES) {
+			size_t size = MIN_OF(segment->file_size - offset,
+			                     (uint64_t)CHUNK_BYTES + FAR_BYTES);
+			uint8_t *code = image_copy_bytes(img, segment, offset, size);
+			enum futex_use here = code ? guess_in(code, size) : FUTEX_UNUSED;
+
+			use = MAX_OF(use, here);
+			free(code);
+		}
+	return use;
 }
 
 static unsigned number_of(const ZydisDecodedOperand *operand)
@@ -155,20 +199,26 @@ static void scan_function(struct image *img, uint64_t start, uint64_t end, futex
 	struct scan scan = {.is_described = image_range_at(img, start)};
 	struct decoding at = decoding_begin(img, start, end);
 	uint64_t before = 0;
+	bool has_tested = false; /* for ENOSYS, since the last call */
 
 	for (unsigned i = 0; i < GENERAL_REGISTERS; i++)
 		scan.registers[i] =
 		        (struct value){is_argument(i) ? VALUE_ARGUMENT : VALUE_INHERITED, i};
 	while (decoding_next(&at)) {
 		ZydisMnemonic mnemonic = at.instruction.mnemonic;
+		struct futex_site site = {.code = start,
+		                          .before = before,
+		                          .after = at.addr + SYSCALL_SIZE,
+		                          .is_fallback = has_tested};
 
-		if (mnemonic == ZYDIS_MNEMONIC_SYSCALL)
-			vec_push(&scan.candidates,
-			         (struct candidate){{.code = start,
-			                             .before = before,
-			                             .after = at.addr + SYSCALL_SIZE},
-			                            scan.registers[X86_RAX],
-			                            scan.registers[X86_RSI]});
+		if (mnemonic == ZYDIS_MNEMONIC_SYSCALL) {
+			vec_push(&scan.candidates, (struct candidate){site, scan.registers[X86_RAX],
+			                                              scan.registers[X86_RSI]});
+			has_tested = false;
+		}
+		has_tested |= mnemonic == ZYDIS_MNEMONIC_CMP &&
+		              at.operands[1].type == ZYDIS_OPERAND_TYPE_IMMEDIATE &&
+		              at.operands[1].imm.value.s == -ENOSYS;
 		follow(&scan, &at);
 		if (!decoding_goes_on(&at) || mnemonic == ZYDIS_MNEMONIC_CALL)
 			before = 0;

@@ -27,6 +27,7 @@ static void want_site(struct choice *choice, const struct futex_site *site)
 	                           .action = site->only_wakes ? ACTION_RELEASE : ACTION_ACQUIRE};
 	union lock_probe after = {.kind = LOCK_FUTEX, .action = ACTION_END_WAIT};
 
+	before.sees_waits = after.sees_waits = !site->only_wakes && !site->is_fallback;
 	choice_want(choice, &(struct want){.addr = site->before,
 	                                   .consumer = {CONSUMER_LOCKS, ON_INSTRUCTION, before.id},
 	                                   .fires_after = true,
@@ -57,7 +58,7 @@ size_t locks_choose_futexes(struct locks *locks, struct choice *choice,
 			continue;
 		count += site->before != 0;
 		pthread_mutex_lock(&locks->mutex);
-		locks->misses_futexes |= !site->before;
+		locks->misses_futexes |= !site->before && !site->is_fallback;
 		map_put(&locks->futex_ends, stack_function_key(img, site->after), locks);
 		pthread_mutex_unlock(&locks->mutex);
 	}

@@ -62,9 +62,10 @@ static const struct layout *layout_with(struct lock_names *names, const struct l
 char *lock_names_lock(struct lock_names *names, uint32_t index)
 {
 	const struct lock *lock = lock_entry(names->locks->tables->locks, index);
+	const char *kept = map_get(&names->locks->kept_locks, index);
 
-	if (lock_kind(lock) == LOCK_GIL)
-		return mem_strdup("GIL");
+	if (kept || lock_kind(lock) == LOCK_GIL)
+		return mem_strdup(kept ?: "GIL");
 	uint64_t address = lock_address(lock);
 	const struct layout *layout = layout_with(names, lock, address);
 	const struct layout_object *object = layout ? layout_find(layout, address) : NULL;

@@ -29,11 +29,19 @@ struct custom_function {
 
 /* The daemon's own copy of a struct lock_frame, which no target can spoil. */
 struct known_frame {
-	uint64_t pc; /* for a root, the acquirer */
-	uint32_t parent;
+	uint64_t pc;          /* for a root, the acquirer */
+	uint64_t jumped_from; /* the frame outside a stub that leaves no return address, or 0 */
+	uint32_t parent;      /* 0 for a root */
 	uint32_t slots[LOCK_FRAME_SLOTS];
 	pid_t pid;
-	struct layout *layout;
+	bool ends_stack;
+	struct layout *layout; /* NULL once it has been released: see kept_names.c */
+};
+
+/* What a stack hangs from, and what it says. */
+struct stack_origin {
+	uint64_t acquirer, program; /* see lock_stack_root and lock_stack_program */
+	enum lock_stack_role role;
 };
 
 /* Memory that processes share. */
@@ -96,12 +104,14 @@ struct locks {
 	VEC(struct known_frame) frames;
 	struct map frame_indexes; /* by key */
 	uint64_t fruitless_questions;
+	unsigned new_layouts; /* about how many the frames have got since some were released */
 	VEC(struct shared_space) spaces;
 
 	VEC(struct lock_episode) episodes;
 	uint32_t episodes_read[LOCK_LANES];
 	uint64_t shortest_episode_ns, unfinished_episodes;
 	VEC(struct deadlock) deadlocks;
+	struct map kept_stacks, kept_locks; /* names, by index, whose layouts have been released */
 };
 
 /* ---- service.c ---- */
@@ -156,6 +166,10 @@ enum lock_stack_role locks_role_of_call(struct locks *locks, const struct layout
  * the usual convention is then given. */
 bool locks_find_convention(struct image *img, uint64_t addr, struct lock_convention *out);
 
+/* Whether the function at addr only converts a call for the function at `other`, as Go's wrappers
+ * between its two conventions do. The same call would be seen in both. */
+bool locks_is_abi_wrapper(struct image *img, uint64_t addr, uint64_t other);
+
 /* ---- stacks.c ---- */
 
 /* Answers ASK_LOCK_STACK. */
@@ -163,20 +177,29 @@ uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uin
 
 /* Adds a stack to the tree. `frames` begin with the caller of the lock function. */
 uint32_t locks_add_stack(struct locks *locks, const struct captured_stack *stack,
-                         const struct unwind_frame *frames, size_t count, uint64_t acquirer,
-                         enum lock_stack_role role);
+                         const struct unwind_frame *frames, size_t count,
+                         struct stack_origin origin);
 
 /* The same, with `frames` that begin at a futex call. `site` is the address of its probe. */
 uint32_t locks_add_futex_stack(struct locks *locks, const struct captured_stack *stack,
-                               const struct unwind_frame *frames, size_t count, uint64_t site);
+                               const struct unwind_frame *frames, size_t count, uint64_t site,
+                               uint64_t program);
 
 /* The process that a stack was first seen in, or a frame with no layout. */
 struct known_frame locks_frame(struct locks *locks, uint32_t stack);
 
+void locks_free_stacks(struct locks *locks);
+
+/* ---- stack_names.c ---- */
+
 /* A stack by name, from the program's own code outwards. The caller frees it. */
 report_stack locks_name_stack(struct locks *locks, uint32_t stack, bool lines);
 
-void locks_free_stacks(struct locks *locks);
+/* ---- kept_names.c ---- */
+
+/* Now and then, lets go of the files that no traced process has loaded any more. */
+void locks_release_layouts(struct locks *locks);
+void locks_free_kept_names(struct locks *locks);
 
 /* ---- calls_x86_64.c ---- */
 

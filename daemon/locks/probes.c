@@ -10,6 +10,10 @@
 #include "symbols/pattern.h"
 #include "tracer/frame_names.h"
 
+enum {
+	LARGE_CODE_SIZE = 16 << 20
+};
+
 struct chooser {
 	struct locks *locks;
 	struct choice *choice;
@@ -64,6 +68,15 @@ static void note_unplaced(const struct chooser *chooser, uint64_t addr)
 	pthread_mutex_unlock(&locks->mutex);
 }
 
+static bool wraps_another(struct image *img, uint64_t addr, const match_vec *matches)
+{
+	if (image_is_go(img))
+		vec_foreach (match, matches)
+			if (locks_is_abi_wrapper(img, addr, match->addr))
+				return true;
+	return false;
+}
+
 static void choose_custom(struct chooser *chooser, struct custom_function *function)
 {
 	match_vec matches = {0};
@@ -76,7 +89,7 @@ static void choose_custom(struct chooser *chooser, struct custom_function *funct
 		union lock_probe probe = {
 		        .kind = LOCK_CUSTOM, .action = function->action, .results = RESULTS_NONE};
 
-		if (!addr)
+		if (!addr || wraps_another(chooser->image, addr, &matches))
 			continue;
 		if (!locks_find_convention(chooser->image, addr, &probe.convention))
 			note_unplaced(chooser, addr);
@@ -134,6 +147,17 @@ static void choose_java(struct chooser *chooser)
 	pthread_mutex_unlock(&chooser->locks->mutex);
 }
 
+/* A very large library has the futex call's number somewhere by chance, and its names take long to
+ * read. Without them, its waits are still seen. */
+static bool has_telling_names(const struct image *img, enum futex_use use)
+{
+	uint64_t start, end;
+
+	image_code_bounds(img, &start, &end);
+	return use == FUTEX_BY_INSTRUCTION ||
+	       (use == FUTEX_THROUGH_LIBRARY && end - start < LARGE_CODE_SIZE);
+}
+
 /* Returns how many futex calls it has asked for. */
 static size_t choose_known_locks(struct chooser *chooser)
 {
@@ -141,10 +165,12 @@ static size_t choose_known_locks(struct chooser *chooser)
 	bool is_java = strcmp(name, "libjvm.so") == 0;
 	bool may_have_functions = choice_is_program(chooser->choice) ||
 	                          lock_functions_may_be_in(choice_path(chooser->choice));
-	bool may_have_futexes = may_have_functions || futex_sites_may_be_in(chooser->image);
+	enum futex_use use =
+	        may_have_functions ? FUTEX_BY_INSTRUCTION : futex_sites_guess_use(chooser->image);
 	uint64_t start;
 
-	if (!may_have_futexes && !is_java && strncmp(name, "libpython", strlen("libpython")) != 0)
+	if (!has_telling_names(chooser->image, use) && !is_java &&
+	    strncmp(name, "libpython", strlen("libpython")) != 0)
 		return 0;
 	/* Reads the names and unwind tables now, and not while a thread waits with a lock. */
 	locks_index_names(chooser->locks, chooser->image);
@@ -153,7 +179,7 @@ static size_t choose_known_locks(struct chooser *chooser)
 		choose_library(chooser);
 	if (is_java)
 		choose_java(chooser);
-	return may_have_futexes
+	return use == FUTEX_BY_INSTRUCTION
 	               ? locks_choose_futexes(chooser->locks, chooser->choice, &chooser->wanted)
 	               : 0;
 }

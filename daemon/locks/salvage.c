@@ -91,13 +91,14 @@ static bool load_frames(struct lock_names *names, const struct saved_locks *save
 		struct layout *layout =
 		        layout_of(&names->loaded, pid) ?: layout_of(&names->loaded, first_pid);
 
-		if (key.narrow >= i ||
+		if (lock_stack_parent(key.narrow) >= i ||
 		    (i < saved->frames && object_key(layout, key.wide) != known[i].object))
 			return false;
-		vec_push(&locks->frames, (struct known_frame){.pc = key.wide,
-		                                              .parent = key.narrow,
-		                                              .pid = pid,
-		                                              .layout = layout_retain(layout)});
+		vec_push(&locks->frames,
+		         (struct known_frame){.pc = key.wide,
+		                              .parent = lock_stack_parent(key.narrow),
+		                              .pid = pid,
+		                              .layout = layout_retain(layout)});
 	}
 	return true;
 }

@@ -22,7 +22,7 @@ static void on_placed(void *context, const struct consumer *consumer, const stru
 
 	pthread_mutex_lock(&locks->mutex);
 	if (verdict->engine == PROBE_NONE && probe.kind == LOCK_FUTEX)
-		locks->misses_futexes |= probe.action != ACTION_RELEASE;
+		locks->misses_futexes |= probe.sees_waits;
 	else if (verdict->engine == PROBE_NONE)
 		locks->refusal = verdict->reason;
 	locks->has_traps |= (verdict->engine & PROBE_TRAP) != 0;
@@ -161,6 +161,7 @@ static void locks_tick(void *self)
 	struct locks *locks = self;
 
 	locks_drain_episodes(locks, false);
+	locks_release_layouts(locks);
 	/* With several processes, a guardian is likelier to need the checkpoint's own rows. */
 	if (locks->constants.shares_memory)
 		host_save_soon(locks->host);

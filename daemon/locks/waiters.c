@@ -191,13 +191,17 @@ static void adopt_call(struct locks *locks, struct tracee *tracee,
 	size_t caller = find_lock_call(locks, stack->layout, frames, count, &probe);
 
 	if (caller && probe.action == ACTION_ACQUIRE) {
+		struct stack_origin origin = {
+		        .program = (uint64_t)stack->pid,
+		        .role = locks_role_of_call(locks, stack->layout, frames + caller,
+		                                   count - caller, futex.address)};
+
 		adoption.stack =
-		        locks_add_stack(locks, stack, frames + caller, count - caller, 0,
-		                        locks_role_of_call(locks, stack->layout, frames + caller,
-		                                           count - caller, futex.address));
+		        locks_add_stack(locks, stack, frames + caller, count - caller, origin);
 		adopt_lock_call(&adoption, tracee, &futex, probe, &frames[caller]);
 	} else if (!caller && locks_sees_futex_end(locks, tracee, end)) {
-		adoption.stack = locks_add_futex_stack(locks, stack, frames, count, end - 1);
+		adoption.stack = locks_add_futex_stack(locks, stack, frames, count, end - 1,
+		                                       (uint64_t)stack->pid);
 		adopt_futex_call(&adoption, tracee, &futex);
 	}
 }

@@ -2,11 +2,14 @@
 
 import contextlib
 import json
+import os
 import re
+import shlex
+import signal
 
 import pytest
 
-from harness import PROGRAMS, Code, Lab, build
+from harness import PROGRAMS, SONDE, Code, Lab, build, tracer_of
 
 MS = 1_000_000
 BUILDS = {
@@ -101,6 +104,22 @@ def test_waits_that_are_under_way_at_the_attach(lab, library):
         assert not [name for name in IDLERS if waited_in(report, name)]
 
 
+def test_attaching_and_dying_under_load(lab):
+    target = lab.target(build("lock_futex_load.c", flags="-g"))
+    code = Code(target.pid)
+    for _ in range(3):
+        report = lab.report("locks", "-p", target.pid, "-d", "200ms")
+        assert not code.changed() and report["lost"] == 0
+        assert waited_in(report, "fight") > 0
+        assert sum(entry.get("waiting_now", 0) for entry in report["locks"]) <= 4
+    tracer = lab.attach(target, "locks")
+    os.kill(tracer_of(target.pid), signal.SIGKILL)
+    tracer.finish(status=None)
+    assert not code.changed()
+    target.work()
+    target.finish()
+
+
 @pytest.mark.parametrize("flags", ["", "-C strip=symbols", "-C opt-level=0"])
 def test_rust(lab, flags):
     process, report = lab.traced("locks", "--", build("lock_std.rs", flags=flags))
@@ -162,3 +181,17 @@ def test_text_and_exports(lab):
     events = json.loads(lab.sonde("report", "--format", "perfetto", saved).stdout)["traceEvents"]
     assert any("inline_word" in event["name"] for event in events)
     assert re.search(r"three_states .* 3 to 3", lab.sonde("report", "--diff", saved, saved).stdout)
+
+
+def test_the_viewer(lab, terminal):
+    target = lab.target(build("lock_futexes.c", flags="-g"), "attach")
+    shell = terminal()
+    shell.expect(r"^\$$")
+    shell.enter(shlex.join([str(SONDE), "top", "-p", str(target.pid), "meet"]))
+    shell.expect(r"\[Functions\]")
+    shell.keys("Tab")
+    screen = shell.expect(r"^.stuck +futex +- ")
+    assert not re.search(r"^.(work|never|nap) ", screen, re.MULTILINE)
+    shell.keys("Enter")
+    shell.expect(r"WAITING AT(.|\n)*(stuck|stream)_waiter")
+    shell.keys("q")

@@ -60,6 +60,23 @@ def test_profile(lab):
     assert any("work" in sample["stack"] for sample in tracer.report()["samples"])
 
 
+@pytest.mark.parametrize("how", ["delete", "keep"])
+def test_locks(lab, how):
+    tracer = run_copies(lab, how, lambda pid: lab.attach(pid, "locks", "-f", "--all"))
+    locks = [entry for entry in tracer.report()["locks"] if entry.get("first_used") == "work"]
+    assert len(locks) == ROUNDS
+    for entry in locks:
+        assert entry["name"].startswith("lock") and entry["acquisitions"] == 1
+        assert "short_lived.c:" in entry["waiters"][0]["stack_locations"][0]
+
+
+def test_programs_at_the_same_address_keep_their_own_names(lab):
+    programs = [build("short_lived.c", flags=f"-g -no-pie -Dwork={name}", name=name)
+                for name in ("toil", "slog")]
+    report = lab.report("locks", "-f", "--", "sh", "-c", '"$0" && "$1"; :', *programs)
+    assert {"toil", "slog"} <= {entry.get("first_used") for entry in report["locks"]}
+
+
 def total(tracer):
     return sum(int(line.split()[-1]) for line in tracer.interrupt().stdout.splitlines() if line)
 

@@ -71,7 +71,8 @@ int main()
 {
 	std::latch done(1);
 	std::promise<void> news;
-	std::jthread latched([&] { done.wait(); }), promised([&] { news.get_future().wait(); });
+	std::jthread latched([&]() __attribute__((flatten)) { done.wait(); }),
+	        promised([&] { news.get_future().wait(); });
 
 	run("on_word", on_word);
 	run("on_flag", on_flag);
