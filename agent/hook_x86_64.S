@@ -193,6 +193,14 @@ backwards:
 aside:
 	test $2, %al
 	jnz lost
+	test $OWNER_DIED, %eax
+	jnz idle
+	lea BELOW(0), %rsi
+	mov %rsp, -8(%rdi)
+	lea -16(%rdi), %rsp
+	call lookouts_fire_muted
+	mov 8(%rsp), %rsp
+idle:
 	MIND_HANDLER leave
 lost:
 	mov CONFIG(HEADER), %rdx

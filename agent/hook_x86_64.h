@@ -34,6 +34,7 @@
 #define FORBIDS_SIGPROCMASK 2
 #define FORBIDS_GETTID 4
 #define FORBIDS_CLOCK 8
+#define FORBIDS_RESTART 16 /* of no concern to the probes, but to whoever cleans up */
 
 #define SLOT_SIZE 32768
 #define SLOT_COOKIE 0

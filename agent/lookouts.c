@@ -42,15 +42,46 @@ static uint64_t judge(enum lookout lookout, const struct registers *regs)
 		                      registers_argument(regs, 1));
 	case LOOKOUT_CLONE:
 		return calls_to_watch(__NR_clone, registers_argument(regs, 2));
+	case LOOKOUT_EXEC:
+		return 0;
 	default:
 		return FEW_CALLS;
 	}
 }
 
-void lookouts_consume(const struct hit *hit, const struct consumer *consumer)
+static void ask_to_watch(const struct hit *hit, uint64_t calls)
 {
-	uint64_t calls = judge(consumer->id, hit->regs);
-
 	if (calls)
 		agent_ask(hit, CONSUMER_ENGINE, ASK_WATCH_CALLS, (uint64_t[4]){calls});
+}
+
+void lookouts_consume(const struct hit *hit, const struct consumer *consumer)
+{
+	ask_to_watch(hit, judge(consumer->id, hit->regs));
+}
+
+static bool leads_to_exec(enum lookout lookout, const struct registers *regs)
+{
+	uint32_t number = (uint32_t)registers_argument(regs, 0);
+
+	return lookout == LOOKOUT_EXEC ||
+	       (lookout == LOOKOUT_SYSCALL && (number == __NR_execve || number == __NR_execveat));
+}
+
+void lookouts_fire_muted(struct slot *slot, struct saved *saved)
+{
+	static const struct kept unsaved;
+	const struct site *site = site_at(saved_site(saved));
+	struct registers regs;
+	const struct hit hit = {.thread = slot->block, .regs = &regs};
+
+	for (unsigned i = 0; site->kind == SITE_ENTRY && i < site->consumer_count; i++) {
+		const struct consumer *consumer = &site->consumers[i];
+
+		if (consumer->kind != CONSUMER_ENGINE || consumer->moment != ON_ENTRY)
+			continue;
+		machine_registers(saved, &unsaved, site->address, &regs);
+		ask_to_watch(&hit, leads_to_exec(consumer->id, &regs) ? THIS_CALL
+		                                                      : judge(consumer->id, &regs));
+	}
 }

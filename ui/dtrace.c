@@ -253,6 +253,8 @@ static int run_on_targets(struct run *run, const struct session_plan *plan)
 		say("pid %d has exited", options.pids.items[0]);
 	if (!trace_detach(trace, &err))
 		run->status = say_failure(&err);
+	if (trace_is_unrestored(trace) && !run->status)
+		run->status = EXIT_FAILURE;
 	trace_close(trace, 0);
 	return run->status;
 }

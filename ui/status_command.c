@@ -238,11 +238,16 @@ static int stop_traces(const struct options *options, struct output *output)
 		                   "'sonde stop'");
 		ok = false;
 	}
-	vec_foreach (joined, &traces)
+	int status = ok ? EXIT_SUCCESS : say_failure(&err);
+
+	vec_foreach (joined, &traces) {
+		if (trace_is_unrestored(joined->trace))
+			status = EXIT_FAILURE;
 		if (ok)
 			dismiss(joined->trace);
+	}
 	leave_all(&traces);
-	return ok ? EXIT_SUCCESS : say_failure(&err);
+	return status;
 }
 
 static int with_output(const struct options *options,

@@ -263,6 +263,11 @@ bool trace_is_interrupted(const struct trace *trace)
 	return trace->interrupted;
 }
 
+bool trace_is_unrestored(const struct trace *trace)
+{
+	return trace->is_unrestored;
+}
+
 bool trace_is_stopped(const struct trace *trace)
 {
 	return trace->stopped || trace->end == TRACE_BROKEN;

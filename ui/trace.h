@@ -101,6 +101,9 @@ json_t *trace_status(struct trace *trace, struct error *err);
 /* Whether the trace is broken and its figures were saved, so that the next two still succeed. */
 bool trace_has_last(struct trace *trace);
 
+/* Whether the daemon has said that it left a target with its probes in. */
+bool trace_is_unrestored(const struct trace *trace);
+
 /* The totals so far, also once the trace is over. Takes over params, as above. */
 bool trace_report(struct trace *trace, json_t *params, struct report *report, struct error *err);
 

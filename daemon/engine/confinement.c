@@ -102,6 +102,15 @@ static void poll_bell(struct engine *engine)
 		syscall(SYS_futex, &engine->shared.arena.header->doorbell, FUTEX_WAKE, 1);
 }
 
+/* An unknown filter is given the benefit of the doubt here, as by a Ctrl-Z. */
+static bool allows_restart_call(const struct process *process)
+{
+	struct filters trusted = process->filters;
+
+	trusted.is_trusted = true;
+	return filters_judge_samples(&trusted, SYS_restart_syscall, 0) == FATE_ALLOWED;
+}
+
 static void restrain_agent(struct process *process)
 {
 	struct probes *probes = &process->space->probes;
@@ -109,7 +118,9 @@ static void restrain_agent(struct process *process)
 	bool may_clean_up = is_allowed(process, SYS_munmap) && is_allowed(process, SYS_close) &&
 	                    is_allowed(process, SYS_rt_sigaction);
 
+	process->avoids_restart_call = !allows_restart_call(process);
 	config->forbidden_calls |=
+	        (process->avoids_restart_call ? FORBIDS_RESTART : 0) |
 	        (is_allowed(process, SYS_futex) ? 0 : FORBIDS_FUTEX) |
 	        (is_allowed(process, SYS_rt_sigprocmask) ? 0 : FORBIDS_SIGPROCMASK) |
 	        (is_allowed(process, SYS_gettid) ? 0 : FORBIDS_GETTID) |
@@ -119,13 +130,6 @@ static void restrain_agent(struct process *process)
 	residence_update(&probes->residence, &probes->memory, harmless_filters);
 	if (config->forbidden_calls & FORBIDS_FUTEX)
 		poll_bell(process->engine);
-
-	/* An unknown filter is given the benefit of the doubt here, as by a Ctrl-Z. */
-	struct filters known = process->filters;
-
-	known.is_trusted = true;
-	process->avoids_restart_call =
-	        filters_judge_samples(&known, SYS_restart_syscall, 0) != FATE_ALLOWED;
 }
 
 bool confinement_fits_agent(const struct injector *injector, struct error *err)

@@ -13,11 +13,16 @@
 #include "tracer/permission.h"
 
 enum {
-	SHORT_ESCORT_CALLS = 32,
+	SHORT_ESCORT_CALLS = 128,
 	LONG_ESCORT_CALLS = 20000, /* a debugger makes thousands before it attaches */
 };
 
-void escort_begin(struct process *child, const struct tracee *parent)
+static bool stays_unprobed(const struct space *space)
+{
+	return !is_probed(space) && !space->planning && !space->errands;
+}
+
+void escort_begin(struct process *child, struct tracee *parent)
 {
 	const struct process *process = parent->process;
 	bool is_suspect = parent->has_crashed || process->escort.outlasts_exec;
@@ -27,10 +32,13 @@ void escort_begin(struct process *child, const struct tracee *parent)
 	if (!child->muted || child->engine->detaching)
 		return;
 	child->escort.outlasts_exec = is_suspect;
-	if (child->borrower)
-		child->escort.calls = may_trace || !permission_is_capable() ? LONG_ESCORT_CALLS : 0;
-	else if (may_trace)
-		child->escort.calls = is_suspect ? LONG_ESCORT_CALLS : SHORT_ESCORT_CALLS;
+	if (may_trace) {
+		child->escort.calls =
+		        is_suspect || child->borrower ? LONG_ESCORT_CALLS : SHORT_ESCORT_CALLS;
+	} else if (child->borrower && !permission_is_capable() && !lookouts_will_see_exec(parent)) {
+		child->escort.calls = LONG_ESCORT_CALLS;
+		child->escort.is_needless = stays_unprobed(process->space);
+	}
 }
 
 static void end(struct process *process)
@@ -81,7 +89,8 @@ bool escort_before_call(struct tracee *tracee)
 {
 	struct process *process = tracee->process;
 
-	if (process->muted && process->threads.count == 1 && runs_privileged_program(tracee)) {
+	if (process->muted && process->threads.count == 1 &&
+	    (process->escort.is_needless || runs_privileged_program(tracee))) {
 		escort_drop(tracee);
 		return false;
 	}
@@ -107,7 +116,8 @@ static bool runs_debugger(pid_t pid)
 bool escort_outlasts_exec(struct process *process)
 {
 	if (!process->escort.outlasts_exec && runs_debugger(process->pid))
-		process->escort = (struct escort){LONG_ESCORT_CALLS, true};
+		process->escort =
+		        (struct escort){.calls = LONG_ESCORT_CALLS, .outlasts_exec = true};
 	return process->escort.outlasts_exec;
 }
 

@@ -21,7 +21,7 @@ static uint64_t clone_flags(struct tracee *parent, enum stop_kind kind)
 	return flags;
 }
 
-static struct process *create_child(const struct tracee *thread, pid_t pid, bool shares_memory)
+static struct process *create_child(struct tracee *thread, pid_t pid, bool shares_memory)
 {
 	struct process *parent = thread->process;
 	struct engine *engine = parent->engine;

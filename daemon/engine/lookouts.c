@@ -15,6 +15,7 @@
 #include "symbols/image.h"
 #include "tracer/kernel.h"
 #include "tracer/layout.h"
+#include "tracer/permission.h"
 #include "tracer/status.h"
 
 enum {
@@ -146,6 +147,23 @@ static bool is_c_library(const struct layout_object *loaded)
 	       !strncmp(name, "ld-musl", strlen("ld-musl"));
 }
 
+static void post_on_exec(struct choice *choice)
+{
+	const struct layout_object *loaded = choice->loaded;
+	struct suspicion *suspicion = &choice->planning->space->suspicion;
+	uint64_t execve = image_lookup(loaded->image, "execve");
+
+	if (!execve || image_is_go(loaded->image) ||
+	    !image_read(loaded->image, execve, suspicion->exec_code, sizeof(suspicion->exec_code)))
+		return;
+	post(choice, execve, LOOKOUT_EXEC);
+	post(choice, image_lookup(loaded->image, "execveat"), LOOKOUT_EXEC);
+	post(choice, image_lookup(loaded->image, "fexecve"), LOOKOUT_EXEC);
+	suspicion->library_start = loaded->start;
+	suspicion->library_end = loaded->end;
+	suspicion->exec_at = execve + loaded->bias;
+}
+
 void lookouts_post(struct choice *choice)
 {
 	struct space *space = choice->planning->space;
@@ -175,6 +193,8 @@ void lookouts_post(struct choice *choice)
 	post(choice, image_lookup(img, "prctl"), LOOKOUT_PRCTL);
 	post(choice, image_lookup(img, "syscall"), LOOKOUT_SYSCALL);
 	post(choice, image_lookup(img, "clone"), LOOKOUT_CLONE);
+	if (!permission_is_capable())
+		post_on_exec(choice);
 }
 
 /* ---- Watching ---- */
@@ -192,6 +212,18 @@ bool lookouts_hear(struct tracee *tracee, uint64_t calls)
 		return true;
 	stop_interrupt(tracee->tid);
 	return false;
+}
+
+/* A child that the C library has made can be expected to exec through it too. */
+bool lookouts_will_see_exec(struct tracee *parent)
+{
+	const struct suspicion *suspicion = &space_of(parent)->suspicion;
+	uint64_t pc = cpu_pc(tracee_cpu(parent));
+	uint8_t code[sizeof(suspicion->exec_code)];
+
+	return pc >= suspicion->library_start && pc < suspicion->library_end &&
+	       memory_read(&probes_of(parent)->memory, suspicion->exec_at, code, sizeof(code)) &&
+	       memcmp(code, suspicion->exec_code, sizeof(code)) != 0;
 }
 
 void lookouts_on_signal(struct tracee *tracee, int signal)

@@ -90,6 +90,7 @@ struct queued_signal {
 struct escort {
 	unsigned calls; /* that are still to stop */
 	bool outlasts_exec;
+	bool is_needless; /* there are no probes for it to meet, so it is dropped at once */
 };
 
 struct process {
@@ -170,6 +171,11 @@ struct suspicion {
 	bool is_studied, has_leak_checker;
 	bool needs_agent; /* for the lookouts, even in a trace that has no other probes */
 	bool may_trace;   /* so its children are escorted */
+
+	/* The C library, if it was to get a lookout on execve; and that function's own first bytes.
+	 */
+	uint64_t library_start, library_end, exec_at;
+	uint8_t exec_code[16];
 };
 
 /* An address space: that of one process, and of its vfork children. */
@@ -444,6 +450,7 @@ void confinement_after_call(struct tracee *tracee);
 
 /* lookouts.c. Here and below, a function of a call is false if it has let the thread go. */
 bool lookouts_hear(struct tracee *tracee, uint64_t calls); /* true once they will stop */
+bool lookouts_will_see_exec(struct tracee *parent); /* of the child that it has just vforked */
 void lookouts_on_signal(struct tracee *tracee, int signal);
 bool lookouts_before_call(struct tracee *tracee);
 bool lookouts_after_call(struct tracee *tracee);
@@ -462,7 +469,7 @@ void aside_postpone_call(struct tracee *tracee, bool is_confined);
 void aside_resume_postponed(struct tracee *tracee);
 
 /* escort.c */
-void escort_begin(struct process *child, const struct tracee *parent);
+void escort_begin(struct process *child, struct tracee *parent);
 bool escort_before_call(struct tracee *tracee);
 bool escort_outlasts_exec(struct process *process);
 void escort_drop(struct tracee *tracee); /* lets it go as it is, from any stop */

@@ -70,7 +70,10 @@ static void await_quiet(struct recovery *recovery, pid_t tid)
 		stop_resume(tid, stop.kind == STOP_SIGNAL ? stop.value : 0, false);
 	}
 	cpu_read(tid, &thread.cpu);
-	if (restart_mend(&(struct restart){0}, &thread.cpu, &recovery->memory, tid, 0))
+	struct restart restart = {.avoids_restart_call =
+	                                  recovery->config.forbidden_calls & FORBIDS_RESTART};
+
+	if (restart_mend(&restart, &thread.cpu, &recovery->memory, tid, 0))
 		cpu_write(tid, &thread.cpu);
 	vec_push(&recovery->threads, thread);
 }

@@ -58,18 +58,24 @@ def test_without_writes_to_code_only_a_profile_goes_ahead(lab):
     target.finish()
 
 
-def test_code_that_cannot_be_restored_is_a_failure(lab):
+@pytest.mark.parametrize("way", ["time", "start", "script"])
+def test_code_that_cannot_be_restored_is_a_failure(lab, way):
     target = lab.target(build("serve.c"))
     code = Code(target.pid)
     preload = build("failing_writes.c", flags="-shared -fPIC", name="failing_writes.so")
     options = lab.environment()["ASAN_OPTIONS"] + ":verify_asan_link_order=0"
-    tracer = lab.attach(target, "time", "work",
+    script = "pid$target::work:entry { @ = count(); }"
+    arguments = ["-n", script] if way == "script" else [way, "work"]
+    tracer = lab.tracer(*arguments, "-p", target.pid,
                         env={"LD_PRELOAD": str(preload), "ASAN_OPTIONS": options})
     target.work()
     (lab.dir / "fail").touch()
-    tracer.signal(signal.SIGINT)
+    if way == "start":
+        tracer = lab.start(SONDE, "stop", "-p", target.pid)
+    else:
+        tracer.signal(signal.SIGINT)
     assert f"could not restore process {target.pid}" in tracer.finish(status=1).stderr
-    assert counts(json.loads(tracer.report_path.read_text()), "work") == (100, 100)
+    assert "100" in tracer.stdout.split()
     target.work()
     assert code.changed()
     lab.attach(target, "time", "work").interrupt()

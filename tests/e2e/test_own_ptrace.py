@@ -25,8 +25,8 @@ def check_as_untraced(lab, command, *options, calls=100, user=False):
 def leak_checked(checker):
     """The start of a command whose sanitizer writes to its standard error."""
     cc, flags = LEAK_CHECKERS[checker]
-    return "env", "-u", "ASAN_OPTIONS", "-u", "UBSAN_OPTIONS", build("leak_check.c", cc=cc,
-                                                                      flags=flags)
+    program = build("leak_check.c", cc=cc, flags=flags)
+    return "env", "-u", "ASAN_OPTIONS", "-u", "UBSAN_OPTIONS", program
 
 
 @pytest.mark.parametrize("checker", LEAK_CHECKERS)
@@ -90,8 +90,9 @@ def test_strace_runs_under_sonde(lab, follow):
 
 
 @pytest.mark.skipif(not IS_ROOT, reason="needs two users")
-def test_a_child_that_is_not_followed_keeps_its_setuid(lab, engine):
-    program = build("spawn_setuid.c")
+@pytest.mark.parametrize("cc, flags", [("gcc", ""), ("gcc", "-static"), ("musl-gcc", "")])
+def test_a_child_that_is_not_followed_keeps_its_setuid(lab, engine, cc, flags):
+    program = build("spawn_setuid.c", cc=cc, flags=flags)
     privileged = lab.copy(program, "privileged")
     os.chown(privileged, USER.pw_uid - 1, USER.pw_gid)
     privileged.chmod(0o4711)
@@ -103,3 +104,14 @@ def test_a_child_that_is_not_followed_keeps_its_setuid(lab, engine):
         traced, report = lab.traced("time", "--engine", engine, "work", "--", program, name,
                                     **options)
         assert traced.stdout == expected and counts(report, "work") == (1, 1)
+    profiled = lab.sonde("profile", "-o", "profile", "--", program, privileged, user=True)
+    assert profiled.stdout == expected
+
+
+def test_a_spawned_child_is_not_stopped_at_each_call(lab):
+    """glibc's posix_spawn makes over a hundred system calls in the child before its exec."""
+    script = "import os; print(os.wait4(os.posix_spawn('/bin/true', ['true'], {}), 0)[2].ru_nvcsw)"
+    for command in ["time", "libc:getenv"], ["profile"]:
+        traced = lab.sonde(*command, "-o", command[0], "--", "/usr/bin/python3", "-c", script,
+                           user=True)
+        assert int(traced.stdout) < 50

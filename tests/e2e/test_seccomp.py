@@ -1,11 +1,14 @@
 """Seccomp filters that would kill a target for a system call of sonde's."""
 
 import json
+import os
 import shlex
+import signal
 
 import pytest
 
-from harness import IS_ROOT, SONDE, Code, build, counts, function, mappings, proc_status
+from harness import (IS_ROOT, SONDE, Code, build, counts, function, mappings, proc_status,
+                     tracer_of)
 
 needs_root = pytest.mark.skipif(not IS_ROOT or proc_status("self")["Seccomp"] != "0",
                                 reason="needs the privilege to read a filter")
@@ -61,6 +64,19 @@ def test_a_filter_that_is_installed_during_the_trace(lab, engine, way, user):
     report = tracer.report()
     assert counts(report, "work") == (1001, 1001) and not code.changed()
     assert holds_sonde(target.pid) == any("stays mapped" in text for text in report["warnings"])
+    target.work()
+    target.finish()
+
+
+@either_user
+def test_the_clean_up_after_a_kill_heeds_the_filter(lab, user):
+    target = lab.target(build("narrow_filter.c"), "seccomp", "may-wake", user=user)
+    code = Code(target.pid)
+    tracer = lab.attach(target, "time", "work", user=user)
+    target.work()
+    os.kill(tracer_of(target.pid), signal.SIGKILL)
+    tracer.finish(status=1)
+    assert not code.changed()
     target.work()
     target.finish()
 

@@ -1,7 +1,8 @@
-/* usage: narrow_filter prctl|seccomp|inline [trap] [early]
+/* usage: narrow_filter prctl|seccomp|inline [trap] [early] [may-wake]
  * Installs, in that way, a filter that kills (or traps) for all but the few calls that it makes
  * itself. That is after the first line of input, or with "early" before it is ready. For each line
- * it calls work 1000 times under a storm of signals. Another thread sleeps all the while. */
+ * it calls work 1000 times under a storm of signals. Another thread sleeps all the while,
+ * and with "may-wake" takes an EINTR in its stride. */
 #include "check.h"
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -35,14 +36,14 @@ static void on_tick(int, siginfo_t *, void *)
 	ticks++;
 }
 
-static void *sleeper(void *)
+static void *sleeper(void *may_wake)
 {
 	sigset_t all;
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, NULL);
 	for (is_asleep = 1;;)
-		CHECK(syscall(SYS_nanosleep, &(struct timespec){1, 0}, NULL) == 0);
+		CHECK(syscall(SYS_nanosleep, &(struct timespec){1, 0}, NULL) == 0 || may_wake);
 }
 
 static long inline_call(long number, long a, long b, void *c)
@@ -101,7 +102,7 @@ int main(int, char **argv)
 	int is_confined = has_argument(argv, "early");
 
 	on_signal(SIGALRM, on_tick, SA_RESTART);
-	start_thread(sleeper, 0);
+	start_thread(sleeper, has_argument(argv, "may-wake"));
 	while (!is_asleep)
 		sleep_us(1000);
 	prctl(PR_SET_PTRACER, getppid());
