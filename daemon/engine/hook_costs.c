@@ -234,13 +234,18 @@ static bool was_queued(const struct tracee *tracee, enum stop_kind kind)
 	               QUEUED_AFTER_STOPS * ticks_to_ns(engine, engine->costs.unseen_low);
 }
 
+/* The instructions that a trampoline has moved are the target's own, and may be a whole loop. */
+static bool is_ours(const struct probes *probes, uint64_t pc)
+{
+	return residence_holds(&probes->residence, pc) || settle_is_at_hook(probes, pc) ||
+	       journal_find(&probes->journal, pc);
+}
+
 void hook_costs_take_sample(struct tracee *tracee, enum stop_kind kind)
 {
 	struct costs *costs = &engine_of(tracee)->costs;
 	struct thread_costs *own = &tracee->costs;
-	const struct probes *probes = probes_of(tracee);
-	uint64_t pc = cpu_pc(tracee_cpu(tracee));
-	bool is_in_hook = settle_is_needed(probes, pc) || journal_find(&probes->journal, pc);
+	bool is_in_hook = is_ours(probes_of(tracee), cpu_pc(tracee_cpu(tracee)));
 
 	if (kind == STOP_QUIET) {
 		tracee->cpu_changed |= short_count_mend(&tracee->cpu, tracee->tid);
