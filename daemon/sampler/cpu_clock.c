@@ -16,13 +16,20 @@
 #include "tracer/activity.h"
 
 #define BATCH_NS (100 * NS_PER_US) /* of looking at threads, before the engine gets a turn */
-#define DISPLACED_NS (30 * NS_PER_US)
+#define DISPLACED_NS                                                                               \
+	(2 * NS_PER_US) /* from one thread's leaving a CPU to the next one's arrival               \
+	                 */
+#define SHORT_SLEEP_NS (100 * NS_PER_US)
+#define LONG_TURN_NS NS_PER_MS
+#define PUNCTUAL_NS (40 * NS_PER_US)
 #define STALL_NS (200 * NS_PER_MS)
 
 enum {
 	QUEUE_BYTES_MAX = 32 << 20,
 	STOPS_PER_CALIBRATION = 16,
 	TICKS_PER_CHECK = 8,
+	RETRIES_MAX = 4,        /* of one tick that was not punctual */
+	TICKS_OF_RETRYING = 64, /* after a thread was passed over for that reason */
 
 	/* A thread's debt is CPU time that no sample stands for. These count it in ticks. */
 	DEBT_BY_CHANCE = 2, /* so much needs no correction */
@@ -40,12 +47,14 @@ struct thread {
 	 * and then fails to count an arrival. This is how often it has. */
 	int64_t uncounted_arrivals;
 
+	bool takes_long_turns;
+	bool is_restless; /* it might sleep and wake again between a look and the interrupt */
 	int64_t debt_ns;
 	uint64_t stops;
 	uint64_t checked_tick;
 
-	bool is_awaited;       /* it has been interrupted, and has yet to stop */
-	bool is_in_doubt;      /* only that stop can tell whether it was on a CPU */
+	bool is_awaited; /* it has been interrupted, and has yet to stop */
+	bool needs_calibration;
 	uint64_t stop_periods; /* what that stop is to stand for */
 };
 
@@ -61,10 +70,12 @@ struct cpu_clock {
 	struct pace pace;
 	unsigned short random[3];
 	uint64_t due_ns, ticks;
+	uint64_t retries, retries_until_tick;
 
 	/* Of the tick that is under way. */
 	thread_id_vec unvisited;
-	int64_t tick_ns;  /* the time that it stands for */
+	int64_t tick_ns; /* the time that it stands for */
+	bool is_punctual;
 	bool is_stalled;  /* it comes far too late to stand for the time since the one before */
 	uint64_t woke_ns; /* as activity_last_ran_ns tells time */
 	uint64_t cpu_ns;  /* what it has cost so far */
@@ -120,12 +131,14 @@ static bool update_turns(struct cpu_clock *clock, struct thread *thread)
 {
 	struct activity_turns now = activity_turns(thread->id.pid, thread->id.tid);
 	uint64_t gained_ns = count_subtract(now.run_ns, thread->turns.run_ns);
-	bool has_run = gained_ns || now.arrivals != thread->turns.arrivals;
+	uint64_t arrivals = count_subtract(now.arrivals, thread->turns.arrivals);
 
 	if (!clock->is_stalled)
 		add_debt(clock, &thread->debt_ns, (int64_t)gained_ns);
+	thread->takes_long_turns = gained_ns >= arrivals * LONG_TURN_NS;
+	thread->is_restless = arrivals * 2 * SHORT_SLEEP_NS > (uint64_t)clock->tick_ns;
 	thread->turns = now;
-	return has_run || !clock->knows_turns;
+	return gained_ns || arrivals || !clock->knows_turns;
 }
 
 static int64_t instalment_of(const struct cpu_clock *clock, int64_t debt_ns)
@@ -161,21 +174,28 @@ static int64_t excess_departures(const struct thread *thread)
 	return (int64_t)(thread->switches.departures - thread->switches.arrivals);
 }
 
-/* The thread from which the ptrace thread has just taken its CPU counts as being on it. Where the
- * kernel does not tell which that was, any thread that has not slept since the last look will do.
+/* The thread from which the ptrace thread has just taken its CPU counts as being on it. But if we
+ * had to wait for the CPU, that thread's own rhythm may have chosen the moment, which matters if it
+ * sleeps often. Where the kernel does not tell which thread it was, any that has not slept will do.
  */
-static bool is_displaced(const struct cpu_clock *clock, const struct thread *thread,
+static bool is_displaced(struct cpu_clock *clock, const struct thread *thread,
                          uint64_t earlier_sleeps)
 {
+	bool has_slept = thread->switches.sleeps > earlier_sleeps + 1; /* a stop of ours counts */
+
 	if (!clock->woke_ns)
-		return thread->switches.sleeps <=
-		       earlier_sleeps + 1; /* a stop of ours is a sleep */
+		return !has_slept;
+	if (!clock->is_punctual && has_slept && !thread->takes_long_turns) {
+		clock->retries_until_tick = clock->ticks + TICKS_OF_RETRYING;
+		return false;
+	}
 	uint64_t ran_ns = activity_last_ran_ns(thread->id.pid, thread->id.tid);
 
 	return ran_ns <= clock->woke_ns && clock->woke_ns - ran_ns < DISPLACED_NS;
 }
 
-/* An uncounted arrival that we do not know of makes a thread seem never to be on a CPU. */
+/* An uncounted arrival that we do not know of makes a thread seem never to be on a CPU. Only
+ * a stop, which gives no sample, can tell. */
 static bool needs_check(const struct cpu_clock *clock, const struct thread *thread)
 {
 	return excess_departures(thread) > thread->uncounted_arrivals ||
@@ -190,6 +210,8 @@ static void look_at(struct cpu_clock *clock, struct thread *thread)
 
 	if (!has_run && !earlier.is_runnable)
 		return;
+	uint64_t start_ns = clock_now_ns();
+
 	thread->switches = activity_switches(thread->id.pid, thread->id.tid);
 	if (!thread->switches.is_runnable)
 		return;
@@ -203,28 +225,27 @@ static void look_at(struct cpu_clock *clock, struct thread *thread)
 		return;
 	/* A thread in a long system call is still on its way to the stop of an earlier tick. */
 	thread->stop_periods += is_on_cpu ? take_periods(clock, thread) : 0;
-	thread->is_in_doubt = !is_on_cpu;
+	thread->needs_calibration = !is_on_cpu;
+	thread->is_restless |= clock_now_ns() - start_ns > SHORT_SLEEP_NS;
 	thread->is_awaited = true;
 }
 
-/* For a stopped thread, which is surely off its CPU. Returns whether it has been on one all the
- * time from the last look to this stop. */
-static bool calibrate(struct cpu_clock *clock, struct thread *thread)
+/* For a stopped thread, which is surely off its CPU. */
+static void calibrate(struct cpu_clock *clock, struct thread *thread)
 {
-	uint64_t arrivals = thread->switches.arrivals;
-
 	update_turns(clock, thread);
 	thread->switches = activity_switches(thread->id.pid, thread->id.tid);
 	thread->uncounted_arrivals = excess_departures(thread);
 	thread->checked_tick = clock->ticks;
-	return thread->switches.arrivals == arrivals;
 }
 
 /* A thread may fall asleep in the microseconds between the look and the interrupt. To count that
- * would give the wait a large share of any thread that runs only briefly between two waits. */
+ * would give the wait a large share of any thread that runs only briefly between two waits. A
+ * restless one may even have been woken again by then. Any other that has slept has waited for a
+ * disk, within the very call that it was seen running in. */
 static bool fell_asleep_first(const struct thread *thread, struct tracee *tracee)
 {
-	return ticks_found_waiting(tracee) &&
+	return (thread->is_restless || ticks_found_waiting(tracee)) &&
 	       activity_switches(thread->id.pid, thread->id.tid).sleeps >
 	               thread->switches.sleeps + 1; /* this stop is a sleep too */
 }
@@ -237,6 +258,7 @@ static void begin_tick(struct cpu_clock *clock, uint64_t now_ns)
 	uint64_t periods = pace_take_periods(&clock->pace, now_ns);
 
 	clock->woke_ns = activity_last_ran_ns(getpid(), gettid());
+	clock->is_punctual = now_ns - clock->due_ns < PUNCTUAL_NS;
 	clock->is_stalled = now_ns - clock->due_ns > STALL_NS;
 	if (!clock->is_stalled)
 		clock->tick_ns = (int64_t)(periods * period_ns);
@@ -256,13 +278,28 @@ static void plan_tick(struct cpu_clock *clock)
 	clock->is_stalled = false;
 }
 
+/* On a busy machine, puts off a tick that is not punctual, in the hope of a better moment. */
+static bool retry_later(struct cpu_clock *clock, uint64_t now_ns)
+{
+	uint64_t late_ns = now_ns - clock->due_ns;
+
+	if (late_ns < PUNCTUAL_NS || late_ns > STALL_NS || clock->retries == RETRIES_MAX ||
+	    clock->ticks >= clock->retries_until_tick) {
+		clock->retries = 0;
+		return false;
+	}
+	clock->retries++;
+	clock->due_ns = now_ns + (uint64_t)nrand48(clock->random) % (clock->pace.period_ns / 2);
+	return true;
+}
+
 uint64_t cpu_clock_tick(struct cpu_clock *clock, uint64_t now_ns)
 {
 	if (!clock->due_ns) {
 		pace_wake_promptly();
 		plan_tick(clock);
 	}
-	if (now_ns < clock->due_ns)
+	if (now_ns < clock->due_ns || (!clock->unvisited.count && retry_later(clock, now_ns)))
 		return clock->due_ns;
 	if (!clock->unvisited.count)
 		begin_tick(clock, now_ns);
@@ -305,13 +342,11 @@ void cpu_clock_on_stop(struct cpu_clock *clock, struct tracee *tracee)
 	if (!thread || !thread->is_awaited)
 		return;
 	thread->stops++;
-	if (!thread->is_in_doubt && fell_asleep_first(thread, tracee)) {
+	if (thread->stop_periods && fell_asleep_first(thread, tracee)) {
 		thread->debt_ns += (int64_t)(thread->stop_periods * clock->pace.period_ns);
 		thread->stop_periods = 0;
 	}
-	if (thread->is_in_doubt && calibrate(clock, thread))
-		thread->stop_periods = take_periods(clock, thread);
-	else if (thread->stops % STOPS_PER_CALIBRATION == 0)
+	if (thread->needs_calibration || thread->stops % STOPS_PER_CALIBRATION == 0)
 		calibrate(clock, thread);
 	if (sampler_copy_stop(clock->sampler, tracee, thread->stop_periods, &stop))
 		queue_stop(clock, &stop);

@@ -16,8 +16,9 @@
 #include "base/mem.h"
 #include "tracer/activity.h"
 
-#define DELAY_MIN_NS (10 * NS_PER_US) /* the kernel's shortest period */
-#define RING_KEPT_NS NS_PER_S         /* at least, for a new thread that has yet to run so far */
+/* An event that may not sample the kernel keeps interrupting a thread there at this interval. */
+#define DELAY_MIN_NS (NS_PER_S / SAMPLER_HZ_MAX)
+#define RING_KEPT_NS NS_PER_S /* at least, for a new thread that has yet to run so far */
 
 enum {
 	RINGS_MAX = 256,

@@ -7,6 +7,7 @@
 #include "base/mem.h"
 #include "daemon/engine.h"
 #include "tracer/layout.h"
+#include "tracer/status.h"
 
 #define REFRESH_NS NS_PER_S /* to notice a library that has taken the place of another */
 
@@ -25,6 +26,7 @@ static struct process *add_process(struct sampler *sampler, struct tracee *trace
 
 	if (!process) {
 		process = mem_zalloc(sizeof(*process));
+		process->read_ns = clock_now_ns();
 		map_put(&sampler->processes, (uint64_t)tracee_pid(tracee), process);
 	}
 	if (!process->layout && layout)
@@ -48,16 +50,31 @@ static bool replace_layout(struct process *process, struct layout *layout)
 	return true;
 }
 
+/* The engine's layout may lack the libraries, and a child may exec before we have read its own.
+ * Wants the lock held. */
+static void inherit_layout(struct sampler *sampler, struct process *child, pid_t parent_pid)
+{
+	const struct process *parent = map_get(&sampler->processes, (uint64_t)parent_pid);
+
+	if (parent && parent->layout)
+		replace_layout(child, layout_retain(parent->layout));
+}
+
 void sampler_note_life(struct sampler *sampler, struct tracee *tracee, enum life_event event)
 {
 	if (event == LIFE_FORKED || event == LIFE_THREAD_ENDING)
 		return;
 	bool changes_code = event == LIFE_EXECUTED || event == LIFE_PROCESS_ENDING;
 	struct layout *layout = changes_code ? layout_read(tracee_tid(tracee), NULL) : NULL;
+	struct status status;
+	bool is_forked = event == LIFE_THREAD_STARTED && tracee_tid(tracee) == tracee_pid(tracee) &&
+	                 status_read(tracee_pid(tracee), &status);
 
 	pthread_mutex_lock(&sampler->lock);
 	struct process *process = add_process(sampler, tracee);
 
+	if (is_forked)
+		inherit_layout(sampler, process, status.parent);
 	if (event == LIFE_EXECUTED) {
 		layout_release(process->before_exec);
 		*process =
@@ -88,15 +105,16 @@ void sampler_list_threads(struct sampler *sampler, thread_id_vec *out)
 	engine_visit(sampler->engine, 0, false, list_thread, &(struct listing){sampler, out});
 }
 
-static struct layout *layout_for(struct sampler *sampler, const struct sample *sample)
+/* The last part of an exec already has the registers of the new program. */
+static struct layout *layout_for(struct sampler *sampler, const struct sample *sample, uint64_t pc)
 {
 	pthread_mutex_lock(&sampler->lock);
 	const struct process *process = map_get(&sampler->processes, (uint64_t)sample->pid);
-	struct layout *layout = NULL;
+	struct layout *layout = process ? process->layout : NULL;
 
-	if (process)
-		layout =
-		        sample->time_ns < process->exec_ns ? process->before_exec : process->layout;
+	if (process && sample->time_ns < process->exec_ns && process->before_exec &&
+	    (layout_find(process->before_exec, pc) || !layout || !layout_find(layout, pc)))
+		layout = process->before_exec;
 	if (layout)
 		layout_retain(layout);
 	pthread_mutex_unlock(&sampler->lock);
@@ -140,7 +158,7 @@ static bool refresh(struct sampler *sampler, const struct sample *sample, bool h
 static bool unwind_once(struct sampler *sampler, const struct stack_copy *stack,
                         struct sample *sample, enum unwind_end *end)
 {
-	sample->layout = layout_for(sampler, sample);
+	sample->layout = layout_for(sampler, sample, stack->registers.value[REGISTER_PC]);
 	if (!sample->layout)
 		return false;
 	sample->frames = sampler->frames;

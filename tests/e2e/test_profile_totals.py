@@ -129,3 +129,19 @@ def test_the_profile_provider_fires_for_all_the_time(lab, shape, user):
     dropped = sum(int(count) for count in re.findall(r"(\d+) drops", process.stderr))
     assert fired + dropped == pytest.approx(earned, rel=0.15)
     assert fired > 0.7 * earned
+
+
+@needs_perf
+def test_samples_that_find_no_room_are_still_counted(lab):
+    """Small buffers, the highest rate, and one CPU for both sonde and the target."""
+    profile(lab, "perf", "sleeps", 50000, 300, options=["--hz", 10000], user=True,
+            under=("prlimit", "--memlock=0", *ONE_CPU)).check_total()
+
+
+@needs_perf
+def test_children_that_soon_exec_have_names(lab):
+    report = lab.report("profile", "--sampler", "perf", "--hz", 999, "-f", "--", "bash", "-c",
+                        "for i in {1..150}; do /bin/true; done")
+    unknown = sum(sample["count"] for sample in report["samples"]
+                  if sample["stack"][-1] == "[unknown]")
+    assert unknown < 0.08 * sum(sample["count"] for sample in report["samples"])
