@@ -44,10 +44,9 @@ static void learn_from_echo(struct tracee *tracee, uint64_t ticks)
 	struct costs *costs = &engine_of(tracee)->costs;
 	uint64_t sorted[ECHOES_KEPT], sum = 0;
 	uint64_t run_ns = activity_run_ns(tracee->process->pid, tracee->tid);
+	size_t count = MIN_OF(costs->echo_count, ECHOES_KEPT - 1U) + 1;
 
 	costs->echoes[costs->echo_count++ % ECHOES_KEPT] = ticks;
-	size_t count = MIN_OF(costs->echo_count, ECHOES_KEPT);
-
 	for (size_t i = 0; i < count; i++)
 		sorted[i] = costs->echoes[i];
 	qsort(sorted, count, sizeof(sorted[0]), compare_ticks);
