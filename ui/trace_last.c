@@ -12,6 +12,9 @@
 #include "ui/holder.h"
 #include "ui/trace_private.h"
 
+/* What a checkpoint can lack already: samples and records that had yet to be read. */
+#define UNREAD_NS (50 * NS_PER_MS)
+
 /* ---- In the guardian ---- */
 
 /* True if no count is missing. */
@@ -55,7 +58,7 @@ void trace_salvage(struct trace *trace)
 	bool is_exact = update_from_arena(trace, &checkpoint, age_ns);
 	char *gap = is_exact ? mem_strdup("no count is missing")
 	                     : mem_printf("the figures may lack up to the last %s",
-	                                  text_duration_short(age_ns).text);
+	                                  text_duration_short(age_ns + UNREAD_NS).text);
 
 	if (is_exact)
 		report->run.duration_ns += age_ns;

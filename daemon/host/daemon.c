@@ -284,5 +284,6 @@ void daemon_run(const struct daemon_plan *plan, int command_fd)
 	vec_free(&host.clients);
 	channel_close(&host.command.channel);
 	vec_free(&fds);
+	watchdog_stop();
 	process_exit(EXIT_SUCCESS);
 }
