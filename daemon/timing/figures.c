@@ -11,6 +11,7 @@
 #include "daemon/timing/salvage.h"
 
 enum {
+	TICK_FRACTION_BITS = 32, /* of an ns_per_tick */
 	ENDED_THREADS_KEPT = 64, /* for the figures of each thread */
 	BUCKET_ROW_SIZE = BUCKETS_PER_ROW * sizeof(uint64_t),
 };
@@ -85,8 +86,13 @@ static bool take_words(struct arena_figures *source, struct timing_figures *copy
 	return changed;
 }
 
+uint64_t timing_ns_per_tick(const struct timing *timing)
+{
+	return engine_ticks_to_ns(timing->engine, UINT64_C(1) << TICK_FRACTION_BITS);
+}
+
 /* The error is a part of what was taken out of the calls, and all that was left in doubt. */
-static void take_error(const struct timing *timing, struct arena_thread *block,
+static void take_error(uint64_t ns_per_tick, struct arena_thread *block,
                        struct arena_figures *source, struct timing_figures *copy,
                        struct timing_figures *sum)
 {
@@ -96,8 +102,8 @@ static void take_error(const struct timing *timing, struct arena_thread *block,
 	take_sum(READ(source->doubt_ticks), &copy->doubt_ticks, &doubt);
 	unsigned __int128 part =
 	        (unsigned __int128)removed * READ(block->costs.doubt_percent) / 100;
-	uint64_t error_ns = engine_ticks_to_ns(timing->engine,
-	                                       count_add((uint64_t)MIN_OF(part, INT64_MAX), doubt));
+	unsigned __int128 ticks = count_add((uint64_t)MIN_OF(part, INT64_MAX), doubt);
+	uint64_t error_ns = (uint64_t)(ticks * ns_per_tick >> TICK_FRACTION_BITS);
 
 	copy->error_ns = count_add(copy->error_ns, error_ns);
 	sum->error_ns = count_add(sum->error_ns, error_ns);
@@ -115,17 +121,18 @@ static void take_figures(struct timing *timing, struct timing_row *row, struct a
 	histogram_merge(&copy->histogram, &gained);
 	histogram_merge(&sum->histogram, &gained);
 	heatmap_add(&row->heatmap, at_ns, &gained);
-	take_error(timing, block, source, copy, sum);
+	take_error(timing_ns_per_tick(timing), block, source, copy, sum);
 	if (take_words(source, copy, sum) || gained.count)
 		row->version = timing->version;
 	histogram_free(&gained);
 }
 
-void timing_add_figures(const struct arena *arena, struct arena_thread *block,
+void timing_add_figures(const struct arena *arena, uint64_t ns_per_tick, struct arena_thread *block,
                         struct arena_figures *source, struct timing_figures *sum)
 {
 	read_histogram(arena, block, source, &sum->histogram);
 	take_words(source, &(struct timing_figures){0}, sum);
+	take_error(ns_per_tick, block, source, &(struct timing_figures){0}, sum);
 }
 
 static void read_function(struct timing *timing, struct timing_thread *thread,

@@ -100,7 +100,7 @@ void timing_describe_figures(const struct timing_figures *figures, struct report
 	function->total_ns = agreed.total_ns;
 	function->self_ns = agreed.self_ns;
 	function->nested_ns = agreed.nested_ns;
-	function->error_ns = MAX_OF(agreed.error_ns, function->error_ns); /* a salvage has none */
+	function->error_ns = agreed.error_ns;
 	function->knows_nested = true;
 	function->min_ns = agreed.min_ns;
 	function->max_ns = agreed.max_ns;

@@ -41,6 +41,8 @@ static void fold_figures(const struct arena *arena, struct arena_figures *into,
 	into->total_ns += source->total_ns;
 	into->self_ns += source->self_ns;
 	into->outer_ns += source->outer_ns;
+	into->removed_ticks += source->removed_ticks;
+	into->doubt_ticks += source->doubt_ticks;
 	into->max_ns = MAX_OF(into->max_ns, source->max_ns);
 	into->inverted_min_ns = MAX_OF(into->inverted_min_ns, source->inverted_min_ns);
 	memset(source, 0, offsetof(struct arena_figures, rows));
@@ -77,6 +79,7 @@ void timing_fold_block(const struct arena *arena, struct arena_thread *block)
 	uint64_t *bucket = arena_follow(arena, block->uncounted);
 
 	__atomic_store_n(&header->is_folding, true, __ATOMIC_SEQ_CST);
+	ended->costs.doubt_percent = MAX_OF(ended->costs.doubt_percent, block->costs.doubt_percent);
 	block->uncounted = 0;
 	if (bucket)
 		++*bucket;
@@ -89,7 +92,8 @@ void timing_fold_block(const struct arena *arena, struct arena_thread *block)
 
 /* ---- Salvaging ---- */
 
-static void add_block(const struct arena *arena, struct arena_thread *block, struct map *sums)
+static void add_block(const struct arena *arena, uint64_t ns_per_tick, struct arena_thread *block,
+                      struct map *sums)
 {
 	for (size_t leaf = 0; leaf < FUNCTION_LEAVES; leaf++) {
 		const uint32_t *offsets = arena_follow(arena, block->leaves[leaf]);
@@ -102,31 +106,30 @@ static void add_block(const struct arena *arena, struct arena_thread *block, str
 				continue;
 			if (!map_get(sums, id))
 				map_put(sums, id, mem_zalloc(sizeof(struct timing_figures)));
-			timing_add_figures(arena, block, source, map_get(sums, id));
+			timing_add_figures(arena, ns_per_tick, block, source, map_get(sums, id));
 		}
 	}
 }
 
 /* Each block links to one that lies before it, so even a damaged chain ends. */
-static void add_blocks(const struct arena *arena, struct map *sums)
+static void add_blocks(const struct arena *arena, uint64_t ns_per_tick, struct map *sums)
 {
 	uint32_t offset = arena->header->newest_block;
 
 	for (struct arena_thread *block; (block = arena_follow(arena, offset));) {
-		add_block(arena, block, sums);
+		add_block(arena, ns_per_tick, block, sums);
 		offset = block->earlier_block < offset ? block->earlier_block : 0;
 	}
-	add_block(arena, arena_at(arena, arena->header->ended_block), sums);
+	add_block(arena, ns_per_tick, arena_at(arena, arena->header->ended_block), sums);
 }
 
 bool timing_salvage(const struct salvage *from, struct report *report)
 {
 	bool is_exact = !from->arena->header->is_folding;
 	struct map sums = {0};
-	size_t known_rows;
+	const struct timing_notes *notes = (const void *)from->notes->data;
 
-	memcpy(&known_rows, from->notes->data, sizeof(known_rows));
-	add_blocks(from->arena, &sums);
+	add_blocks(from->arena, notes->ns_per_tick, &sums);
 	timing_add_losses(from->arena, report);
 	vec_foreach (function, &report->functions) {
 		const struct timing_figures *sum = map_get(&sums, function->id);
@@ -140,7 +143,7 @@ bool timing_salvage(const struct salvage *from, struct report *report)
 	map_foreach (entry, &sums) {
 		struct timing_figures *sum = entry->value;
 
-		if (entry->key > known_rows && sum->calls) {
+		if (entry->key > notes->rows && sum->calls) {
 			report_add_loss(report, "calls of functions whose names were not saved",
 			                sum->calls);
 			is_exact = false;
@@ -149,7 +152,7 @@ bool timing_salvage(const struct salvage *from, struct report *report)
 		free(sum);
 	}
 	map_free(&sums);
-	report_add_string(&report->notes, "Calls in flight are not listed, and the latest slow "
-	                                  "calls and heat-map cells may be missing.");
+	report_add_string(&report->notes, "Calls in flight are not listed. The overhead, slow "
+	                                  "calls and heat maps are as last saved.");
 	return is_exact;
 }

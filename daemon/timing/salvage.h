@@ -3,6 +3,7 @@
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 struct arena;
 struct arena_figures;
@@ -13,7 +14,15 @@ struct salvage;
 struct timing;
 struct timing_figures;
 
+/* The notes of a checkpoint. */
+struct timing_notes {
+	size_t rows; /* that the trace has had */
+	uint64_t ns_per_tick;
+};
+
 /* ---- In the daemon ---- */
+
+uint64_t timing_ns_per_tick(const struct timing *timing); /* as a binary fraction */
 
 /* Like timing_report, but it leaves out whatever needs a look at the target. Returns the number of
  * rows that the trace has had. */
@@ -28,11 +37,11 @@ void timing_fold_block(const struct arena *arena, struct arena_thread *block);
 
 /* ---- In the guardian ---- */
 
-/* The service's `salvage`. Its notes are what timing_save returned. */
+/* The service's `salvage`. */
 bool timing_salvage(const struct salvage *from, struct report *report);
 
 /* Adds one thread's figures of one function to a sum. */
-void timing_add_figures(const struct arena *arena, struct arena_thread *block,
+void timing_add_figures(const struct arena *arena, uint64_t ns_per_tick, struct arena_thread *block,
                         struct arena_figures *source, struct timing_figures *sum);
 
 /* Counts the events that the agent could not record. */

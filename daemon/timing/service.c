@@ -189,7 +189,10 @@ static void time_save(void *self, struct report *report, struct buffer *notes)
 
 	state->saved_rows = timing_save(state->parts.timing, report);
 	slow_calls_report(state->parts.slow, report);
-	buffer_add(notes, &state->saved_rows, sizeof(state->saved_rows));
+	buffer_add(
+	        notes,
+	        &(struct timing_notes){state->saved_rows, timing_ns_per_tick(state->parts.timing)},
+	        sizeof(struct timing_notes));
 }
 
 static void time_close(void *self)

@@ -56,6 +56,13 @@ def test_the_calls_of_threads_that_came_and_went_are_kept(lab):
     assert counts(report, "work") == (2000, 2000) or not is_called_exact(report)
 
 
+def test_a_caller_keeps_its_error_after_a_kill(lab):
+    target = lab.target(build("serve_in_threads.c"))
+    tracer = lab.attach(target, "time", "--engine", "trap", "call", "work")
+    target.work()
+    assert function(report_after_kill(tracer, target.pid), "call")["error_ns"] > 0
+
+
 def test_a_library_that_was_loaded_later_is_counted_or_its_calls_are_lost(lab):
     lab.copy(build("reload_plugin.c", flags="-shared -fPIC -DSTRIDE=1"), "libplugin.so")
     tracer = lab.target(SONDE, "time", "--json", "-o", "report", "plugin_step", "counted", "--",
