@@ -115,11 +115,29 @@ bool trials_run(void (*steps)(volatile size_t *step), size_t *step)
 	return finished;
 }
 
+static void do_nothing(int number)
+{
+	(void)number;
+}
+
+/* A child inherits the wait that restart_syscall would resume, until a handler has returned. */
+static void forget_interrupted_wait(void)
+{
+	sigset_t none;
+
+	sigemptyset(&none);
+	signal(SIGURG, do_nothing);
+	pthread_sigmask(SIG_SETMASK, &none, NULL);
+	raise(SIGURG);
+}
+
 static void make_calls(volatile size_t *next)
 {
 	for (; *next < ARRAY_SIZE(samples); ++*next) {
 		const uint64_t *args = samples[*next].args;
 
+		if (samples[*next].number == SYS_restart_syscall)
+			forget_interrupted_wait();
 		syscall(samples[*next].number, args[0], args[1], args[2], args[3], args[4],
 		        args[5]);
 	}
