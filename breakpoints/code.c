@@ -178,15 +178,20 @@ const struct unit *code_unit_at(struct code *code, uint64_t addr)
 	return &body->unit;
 }
 
-bool code_add_way_in(struct code *code, uint64_t addr)
+void code_add_way_in(struct code *code, uint64_t addr)
 {
 	const struct unit *unit = code_unit_at(code, addr);
 	struct step *step = unit ? listing_step_at(body_of(unit), addr) : NULL;
 
 	if (!step || (step->flags & STEP_HARD))
-		return false;
+		return;
 	step->flags |= STEP_HARD;
-	return true;
+	code->added_ways_in++;
+}
+
+size_t code_revision(const struct code *code)
+{
+	return code->known_traps.sites.count + code->known_traps.exits.count + code->added_ways_in;
 }
 
 bool code_find_callers(struct code *code, uint64_t addr, address_vec *out)

@@ -56,8 +56,11 @@ struct known_traps {
 
 struct known_traps *code_known_traps(struct code *code);
 
-/* Has later plans keep a way in at addr. False if they did already, or it is no instruction. */
-bool code_add_way_in(struct code *code, uint64_t addr);
+/* Has later plans keep a way in at addr, if an instruction starts there. */
+void code_add_way_in(struct code *code, uint64_t addr);
+
+/* How many known traps and added ways in there are. The plan of any process can add to them. */
+size_t code_revision(const struct code *code);
 
 /* Appends each instruction that calls or jumps to addr. False if control may also come there in
  * another way. It decodes the whole image. */

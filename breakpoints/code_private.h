@@ -93,6 +93,7 @@ struct code {
 	address_vec rseq_starts;
 
 	struct known_traps known_traps;
+	size_t added_ways_in;
 };
 
 /* A unit outside all ranges. */

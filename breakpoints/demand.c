@@ -73,6 +73,8 @@ static struct demand *demand_at(struct demands *demands, uint64_t addr)
 		return NULL;
 	struct demand *demand = map_get(&demands->units, unit->addr);
 
+	if (!demands->units.count)
+		demands->revision = code_revision(demands->code);
 	if (!demand) {
 		demand = mem_zalloc(sizeof(*demand));
 		demand->unit = unit;
@@ -111,7 +113,13 @@ void demands_share(struct demands *copy, struct demands *demands)
 	*copy = (struct demands){.code = demands->code,
 	                         .bias = demands->bias,
 	                         .units = demands->units,
-	                         .share = share_extend(&demands->share)};
+	                         .share = share_extend(&demands->share),
+	                         .revision = demands->revision};
+}
+
+bool demands_are_outdated(const struct demands *demands)
+{
+	return demands->units.count && demands->revision != code_revision(demands->code);
 }
 
 static bool leads_to_unit(const struct unit_exit *exit)
@@ -303,9 +311,9 @@ bool demands_exits_may_trap(const struct demands *demands, uint64_t addr)
 	return demand && demand->exits_may_trap;
 }
 
-bool demands_has_frame(const struct demands *demands, uint64_t entry)
+bool demands_has_frame(const struct demands *demands, uint64_t unit, uint64_t entry)
 {
-	const struct demand *demand = find(demands, entry);
+	const struct demand *demand = map_get(&demands->units, unit);
 
 	if (demand)
 		vec_foreach (want, &demand->wants)
@@ -586,7 +594,6 @@ static bool note_if_unwanted(struct demands *demands, struct demand *demand,
                              const draft_vec *served)
 {
 	struct known_traps *known = code_known_traps(demands->code);
-	size_t before = known->sites.count + known->exits.count;
 
 	vec_foreach (draft, served)
 		if (draft_may_trap(demand, draft))
@@ -596,7 +603,7 @@ static bool note_if_unwanted(struct demands *demands, struct demand *demand,
 			map_put(&known->exits, demand->unit->addr, known);
 		else
 			map_put(&known->sites, draft->hook.addr, known);
-	return known->sites.count + known->exits.count > before;
+	return demands_are_outdated(demands);
 }
 
 bool demands_find_unwanted_trap(struct demands *demands, uint64_t unit,

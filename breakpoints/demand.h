@@ -19,12 +19,16 @@ struct demands {
 	struct map units;   /* a unit's address -> its demand */
 	address_vec dirty;  /* units whose trampolines may have to change */
 	struct share share; /* of the units */
+	size_t revision;    /* of the code, when the first unit was added */
 };
 
 /* Forgets every want, and marks the units that had one. */
 void demands_clear(struct demands *demands);
 void demands_free(struct demands *demands);
 void demands_share(struct demands *copy, struct demands *demands); /* copied only if needed */
+
+/* Whether something has been learnt of the code since these demands were begun. */
+bool demands_are_outdated(const struct demands *demands);
 
 /* Whether the want may not have an int3, and is known to need one. */
 bool demands_leave_out(struct demands *demands, const struct want *want);
@@ -47,7 +51,9 @@ void demands_mind_handler(struct demands *demands, uint64_t addr);
 
 bool demands_has_exits(const struct demands *demands, uint64_t addr);      /* of the unit there */
 bool demands_exits_may_trap(const struct demands *demands, uint64_t addr); /* likewise */
-bool demands_has_frame(const struct demands *demands, uint64_t entry);
+
+/* It does not look at the code, which the planner may be working on for another process. */
+bool demands_has_frame(const struct demands *demands, uint64_t unit, uint64_t entry);
 
 /* Names what a unit needs, for comparing with a trampoline's key; 0 if it needs nothing. */
 uint64_t demands_key(const struct demands *demands, uint64_t unit);

@@ -133,7 +133,8 @@ static void forget_if_unprobed(void *context, struct frame *frame, const struct 
 	const struct probes *probes = context;
 	const struct object *object = probes_object_at(probes, entry->address);
 
-	if (object && demands_has_frame(&object->demands, entry->address - object->bias))
+	if (object && demands_has_frame(&object->demands, entry->start - object->bias,
+	                                entry->address - object->bias))
 		return;
 	frame->return_address = 0;
 	if (addr)

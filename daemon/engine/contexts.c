@@ -75,9 +75,10 @@ static void plan_around(struct space *space, const address_vec *lone_pcs)
 	vec_foreach (pc, lone_pcs) {
 		const struct object *object = probes_object_at(&space->probes, *pc);
 
-		if (object && object->demands.code)
-			space->contexts.spoils_plan |=
-			        code_add_way_in(object->demands.code, *pc - object->bias);
+		if (!object || !object->demands.code)
+			continue;
+		code_add_way_in(object->demands.code, *pc - object->bias);
+		space->contexts.spoils_plan |= demands_are_outdated(&object->demands);
 	}
 }
 

@@ -24,6 +24,20 @@ def test_a_pushed_pc_is_planned_around(lab, flags):
     target.finish()
 
 
+def test_a_pushed_pc_is_planned_around_in_each_process(lab):
+    program = build("parked_contexts.c", "parked_contexts.S")
+    targets = [lab.target(program, "pushed") for _ in range(2)]
+    for target in targets:
+        target.work("park")
+    tracer = lab.attach(targets[0], "time", "-p", targets[1].pid, *FUNCTIONS)
+    for target in targets:
+        for command in "release", "park", "release":
+            target.work(command)
+    assert counts(tracer.report(), "load_late") == (2, 2)
+    for target in targets:
+        target.finish()
+
+
 def test_resumed_after_the_attach(lab, target):
     target.work("park")
     tracer = lab.attach(target, "time", *FUNCTIONS)

@@ -33,6 +33,14 @@ def test_every_function_brings_in_no_trap(lab):
     assert {entry["engine"] for entry in report["functions"]} == {"jump"}
 
 
+def test_programs_that_are_planned_at_once_bring_in_no_trap(lab):
+    program = build("thousand.S", "tight.c", "tight.S")
+    traced, report = lab.traced("time", "-f", "tight_*", "part_*", "--",
+                                "sh", "-c", 4 * f"{program} & " + "wait")
+    assert traced.stdout == 4 * "jumps\n"
+    assert counts(report, "tight_roomy") == (40, 40)
+
+
 @pytest.mark.parametrize("name, calls", [("tight_exit", 30), ("tight_direct", 10),
                                          ("tight_indirect", 10), ("tight::take(char*)", 10)])
 def test_exact_name_gets_a_trap_beside_a_glob(lab, tight, name, calls):
