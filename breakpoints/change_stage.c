@@ -257,19 +257,37 @@ static void list_old(const struct listing *listing, struct object *object)
 	}
 }
 
-static void list_new(const struct listing *listing, const struct object *object)
+static void raise_no_more_semaphores(struct object *object)
 {
-	list_semaphores(object, &object->next_semaphores, &object->semaphores,
-	                &listing->change->fresh);
+	size_t kept = 0;
+
+	vec_foreach (addr, &object->next_semaphores)
+		if (has_address(&object->semaphores, *addr))
+			object->next_semaphores.items[kept++] = *addr;
+	object->next_semaphores.count = kept;
+}
+
+/* If none of its code is found, the object may have been unloaded and its memory used again. */
+static void list_new(const struct listing *listing, struct object *object)
+{
+	bool some_is_found = false, some_differs = false;
+
 	vec_foreach (replacement, &object->replacements) {
 		if (!replacement->trampoline)
 			continue;
-		if (is_unchanged(listing, object, replacement->trampoline))
+		if (is_unchanged(listing, object, replacement->trampoline)) {
+			some_is_found |= replacement->trampoline->windows.count > 0;
 			list_fresh(listing, replacement->trampoline);
-		else
+		} else {
+			some_differs = true;
 			refuse(replacement->trampoline,
 			       "its code in memory differs from the file's");
+		}
 	}
+	if (some_differs && !some_is_found)
+		raise_no_more_semaphores(object);
+	list_semaphores(object, &object->next_semaphores, &object->semaphores,
+	                &listing->change->fresh);
 }
 
 static void list_patches(struct change *change, const struct probes *probes)

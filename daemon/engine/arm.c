@@ -110,9 +110,26 @@ void planning_offload(struct planning *planning, engine_task *task, enum step ne
 	worker_submit(planning->space->engine, &planning->work);
 }
 
+void planning_hasten(struct planning *planning)
+{
+	struct space *space = planning->space;
+
+	if (!space->processes.items[0]->awaits_armed)
+		planning->is_before_trace = false;
+	worker_hasten(space->engine, &planning->work);
+}
+
 static void read_planned_layout(struct engine *engine, void *planning)
 {
 	read_layout(engine, &((struct planning *)planning)->reading);
+}
+
+static bool has_trampolines(const struct space *space)
+{
+	vec_foreach (object, &space->probes.objects)
+		if ((*object)->trampolines.count)
+			return true;
+	return false;
 }
 
 static void begin(struct space *space)
@@ -123,7 +140,8 @@ static void begin(struct space *space)
 	planning->errands = space->errands;
 	planning->number = ++space->errands_begun;
 	planning->pid = space->processes.items[0]->pid;
-	planning->everything = space->errands & ERRAND_CHOOSE;
+	planning->everything = planning->answers_arm = space->errands & ERRAND_CHOOSE;
+	planning->was_unwatched = !space->is_fresh && !has_trampolines(space);
 	planning->is_fresh = space->is_fresh;
 	planning->is_before_trace =
 	        space->processes.items[0]->awaits_armed ||
@@ -195,6 +213,8 @@ static void conclude(struct planning *planning)
 	tails_publish(planning);
 	planting_prepare_threads(space);
 	space->errands_done = planning->number;
+	space->stall =
+	        (struct stall){0}; /* the step that stalled may have needed no hold in the end */
 
 	/* A running target need not wait for the verdicts. A new one is not armed until they are
 	 * in. */
@@ -250,6 +270,18 @@ static void end(struct planning *planning)
 	space_release(space);
 }
 
+/* The program ran while its first probes were planned, and may have loaded or unloaded objects. */
+static void look_again(struct planning *planning)
+{
+	struct space *space = planning->space;
+	bool answers_arm = planning->answers_arm;
+
+	end(planning);
+	space->errands |= ERRAND_LAYOUT;
+	begin(space);
+	space->planning->answers_arm |= answers_arm;
+}
+
 static void finish(struct planning *planning)
 {
 	struct space *space = planning->space;
@@ -258,7 +290,12 @@ static void finish(struct planning *planning)
 	if (space->is_fresh && (planning->errands & ERRAND_LAYOUT))
 		announce_armed(space, !planning->everything);
 	hold_release_space(space);
-	if (!waiting_on_errand(space, planning->everything ? planning->number : 0,
+	if (planning->was_unwatched && !planning->has_failed && has_trampolines(space) &&
+	    !(space->errands & ERRAND_RELEASE)) {
+		look_again(planning);
+		return;
+	}
+	if (!waiting_on_errand(space, planning->answers_arm ? planning->number : 0,
 	                       planning->has_failed ? &planning->error : NULL) &&
 	    planning->has_failed)
 		engine_warn(space->engine, planning->pid,
@@ -370,7 +407,8 @@ void arm_inherit(struct space *child, struct space *parent, bool is_followed)
 	child->layout = parent->layout ? layout_retain(parent->layout) : NULL;
 	if (!is_followed)
 		return;
-	child->learnt = planning ? planning->before : parent->learnt;
+	child->learnt =
+	        planning && planning->step != STEP_FINISH ? planning->before : parent->learnt;
 	vec_unshare(&child->learnt.tails);
 	vec_unshare(&child->learnt.resolutions);
 	if (planning || (parent->errands & (ERRAND_LAYOUT | ERRAND_CHOOSE)))

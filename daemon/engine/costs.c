@@ -62,6 +62,7 @@ static uint64_t tick(void *context, uint64_t now_ns)
 static void start_measuring(struct engine *engine, void *context)
 {
 	(void)context;
+	worker_await_idle(engine); /* since it reads the list of analyses */
 	engine->costs.is_measuring = true;
 	stop_costs_init(engine);
 	engine->costs.ticked_at_ns = clock_now_ns();
@@ -93,6 +94,6 @@ static void refresh(struct engine *engine, void *context)
 
 struct engine_costs costs_now(struct engine *engine)
 {
-	engine_run_job(engine, refresh, NULL);
+	engine_try_job(engine, refresh, NULL);
 	return costs_lately(engine);
 }

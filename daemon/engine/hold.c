@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "daemon/engine/private.h"
+#include "daemon/engine/planning.h"
 #include "daemon/engine/shadow_stack.h"
 
 enum {
@@ -71,6 +71,8 @@ void hold_await_errand(struct tracee *tracee, enum errand errand)
 
 	space->errands |= errand;
 	tracee->awaited_errand = space->errands_begun + 1;
+	if (space->planning)
+		planning_hasten(space->planning);
 }
 
 void hold_take_question(struct tracee *tracee, const struct parked_question *question)

@@ -54,8 +54,10 @@ struct planning {
 
 	pid_t pid;
 	struct layout *layout;
-	bool everything;      /* ask the analyses about the old objects too */
-	bool is_before_trace; /* no running program is kept waiting by it */
+	bool everything;             /* ask the analyses about the old objects too */
+	bool answers_arm;            /* engine_arm's caller can go by it */
+	bool was_unwatched;          /* at its start, no probe would have told of a dlopen */
+	atomic_bool is_before_trace; /* no running program is kept waiting by it */
 	bool is_fresh, is_threaded, had_probes;
 	bool unloaded;              /* an object has gone */
 	tail_vec tails;             /* the new ones */
@@ -77,6 +79,12 @@ struct choice {
 
 /* arm.c. Has the worker run a task, whose context is the planning, before the next step. */
 void planning_offload(struct planning *planning, engine_task *task, enum step next);
+
+/* A thread has begun to wait for the errand, so its work goes before that of other spaces. */
+void planning_hasten(struct planning *planning);
+
+/* worker.c. Makes work urgent, if it is still in the queue. */
+void worker_hasten(struct engine *engine, struct work *work);
 
 /* planting.c. The first two are steps, which leave planning->step as it is to be tried again. */
 void planting_allocate(struct planning *planning);

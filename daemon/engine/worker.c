@@ -4,21 +4,27 @@
  * is done, so that one process never waits for the planning of another. */
 #include <sys/eventfd.h>
 
-#include "daemon/engine/private.h"
+#include "daemon/engine/planning.h"
 
 enum {
 	NESTED_BREAKS = 8
 };
 
-static void enqueue(struct worker *worker, struct work *work)
+/* The lock is held. */
+static void insert(struct worker *worker, struct work *work)
 {
 	struct work **end = &worker->queue;
 
-	pthread_mutex_lock(&worker->lock);
 	while (*end && ((*end)->is_urgent || !work->is_urgent))
 		end = &(*end)->next;
 	work->next = *end;
 	*end = work;
+}
+
+static void enqueue(struct worker *worker, struct work *work)
+{
+	pthread_mutex_lock(&worker->lock);
+	insert(worker, work);
 	worker->unfinished++;
 	pthread_cond_signal(&worker->changed);
 	pthread_mutex_unlock(&worker->lock);
@@ -28,6 +34,22 @@ void worker_submit(struct engine *engine, struct work *work)
 {
 	work->done = false;
 	enqueue(&engine->worker, work);
+}
+
+void worker_hasten(struct engine *engine, struct work *work)
+{
+	struct worker *worker = &engine->worker;
+	struct work **place = &worker->queue;
+
+	pthread_mutex_lock(&worker->lock);
+	while (*place && *place != work)
+		place = &(*place)->next;
+	if (*place && !work->is_urgent) {
+		*place = work->next;
+		work->is_urgent = true;
+		insert(worker, work);
+	}
+	pthread_mutex_unlock(&worker->lock);
 }
 
 void worker_run(struct engine *engine, engine_task *run, void *context)

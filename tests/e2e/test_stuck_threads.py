@@ -87,6 +87,19 @@ def test_traps_wait_for_a_stuck_thread_while_the_others_run(lab):
     stuck.check_left_clean()
 
 
+def test_a_library_that_is_loaded_before_the_probes_are_in_is_probed(lab):
+    stuck = Stuck(lab, build("late_plugin.c", flags="-g -shared -fPIC"))
+    stuck.stick_another()
+    tracer = lab.attach(stuck.pid, "time", "work*", "--engine", "trap", wait=False)
+    tracer.expect("uninterruptible wait", "stderr")
+    stuck.target.work("load")
+    stuck.release()
+    tracer.expect("sonde: tracing", "stderr")
+    stuck.target.work("load")
+    assert counts(tracer.report(), "work_exported") == (1, 1)
+    stuck.target.finish()
+
+
 @pytest.mark.parametrize("command", [("profile",), ("profile", "--sampler", "ptrace", "--wall"),
                                      ("locks",)], ids=" ".join)
 def test_other_commands_report_past_a_stuck_thread(lab, command):

@@ -2,9 +2,11 @@
  * from an empty socket, which holds a pipe's lock, and the thread's write to that pipe waits for
  * the lock in state D. SIGUSR1 to the releaser, whose pid is printed first, ends the wait.
  *
- * The line "stick" starts the write, on the main thread if the argument is "alone". Any other line
- * makes 100 calls. Each write must return its full count, and is followed by one call. */
+ * The line "stick" starts the write, on the main thread if the argument is "alone". The line "load"
+ * calls the library that the argument names, and any other line makes 100 calls. Each write must
+ * return its full count, and is followed by one call. */
 #include "check.h"
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/socket.h>
 
@@ -59,6 +61,13 @@ static void await_splice(pid_t pid)
 	}
 }
 
+static void call_library(const char *path)
+{
+	long (*function)(long) = (long (*)(long))dlsym(dlopen(path, RTLD_NOW), "work_exported");
+
+	CHECK(function && function(1) == 2);
+}
+
 int main(int argc, char **argv)
 {
 	pthread_t writer = 0;
@@ -82,7 +91,9 @@ int main(int argc, char **argv)
 	printf("%d\n", releaser);
 	announce_ready();
 	while (fgets(line, sizeof line, stdin)) {
-		if (strcmp(line, "stick\n") != 0)
+		if (!strcmp(line, "load\n"))
+			call_library(argv[1]);
+		else if (strcmp(line, "stick\n") != 0)
 			for (long i = 0; i < 100; i++)
 				CHECK(work(i) == i + 1);
 		else if (has_argument(argv, "alone"))
