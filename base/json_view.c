@@ -274,7 +274,7 @@ static const char *skip_value(const char *at, const char *end)
 static bool next_inside(struct json_view outer, struct json_view *item)
 {
 	const char *last = outer.end - 1;
-	const char *at = skip_blanks(item->start ? item->end : outer.start, last);
+	const char *at = skip_blanks(item->end ?: outer.start, last);
 
 	at = at == last ? last : skip_blanks(at + 1, last); /* past a bracket, comma or colon */
 	if (at == last)

@@ -289,7 +289,7 @@ static bool read_stack(const struct field *field, report_stack *stack, struct js
 {
 	char other[64];
 
-	strcpy(stpcpy(other, field->name), "_locations");
+	snprintf(other, sizeof(other), "%s_locations", field->name);
 	struct place names_at = member(at, field->name), locations_at = member(at, other);
 	struct json_view names = json_members_get(object, field->name), name = {0};
 	struct json_view locations = json_members_get(object, other), location = {0};

@@ -273,6 +273,11 @@ bool trace_is_stopped(const struct trace *trace)
 	return trace->stopped || trace->end == TRACE_BROKEN;
 }
 
+const char *trace_failure(const struct trace *trace)
+{
+	return trace->failure.message;
+}
+
 /* ---- Requests ---- */
 
 /* A daemon that is arming hears no request, but it does look for signals. It gets a moment to

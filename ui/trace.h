@@ -83,6 +83,8 @@ bool trace_is_over(const struct trace *trace);
 bool trace_is_interrupted(const struct trace *trace); /* also if it was over before the signal */
 bool trace_is_stopped(const struct trace *trace);     /* a background trace has no more to keep */
 
+const char *trace_failure(const struct trace *trace); /* why it is broken */
+
 /* Sends a request to a service, or to the daemon itself if that is NULL, and waits for the
  * result, which the caller releases. Takes over params, an object or NULL. Appends the reply's
  * bytes to payload unless that is NULL. On failure returns NULL and fills err. */

@@ -94,8 +94,6 @@ def test_the_viewer_reports_after_a_kill(lab, terminal):
     screen.expect("work")
     target.work()
     os.kill(tracer_of(target.pid), signal.SIGKILL)
-    screen.expect("daemon was killed")
-    screen.keys("q")
     wait_until(lambda: not alive(screen.pid), "the viewer to end")
     assert counts(json.loads((lab.dir / "report").read_text()), "work") == (100, 100)
 

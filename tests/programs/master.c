@@ -10,14 +10,14 @@ TRACED long handle(long n)
 
 static void serve(int is_busy)
 {
-	for (long n = 0; is_busy;) {
+	for (long n = 0;;) {
+		if (!is_busy)
+			pause();
 		for (int i = 0; i < 100000; i++)
 			KEEP(i);
 		n = handle(n);
 		sleep_us(500);
 	}
-	for (;;)
-		pause();
 }
 
 int main(int, char **argv)

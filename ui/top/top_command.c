@@ -197,6 +197,9 @@ static int watch_and_end(struct top *top)
 		say("the background trace has been stopped");
 		ok = true;
 	}
+	/* The screen that showed why has gone. */
+	if (!viewer->view.is_plain && !viewer->view.is_joined && trace_has_last(viewer->trace))
+		say("%s", trace_failure(viewer->trace));
 	ok = (ok || trace_has_last(viewer->trace)) && print_report(top, &err);
 	capture_release(viewer->capture);
 

@@ -238,10 +238,12 @@ static bool keep_up(struct viewer *viewer, struct error *err)
 	return trace_is_over(viewer->trace) && take_last_figures(viewer, err);
 }
 
-/* The end of the trace leaves the viewer open, unless -d shows that nobody need be there. */
+/* The end of the trace leaves the viewer open, unless -d shows that nobody need be there, or our
+ * own daemon has died, so that the report has later figures than the screen. */
 static bool must_end(const struct viewer *viewer)
 {
 	return viewer->quits || trace_is_interrupted(viewer->trace) ||
+	       (trace_end(viewer->trace) == TRACE_BROKEN && !viewer->view.is_joined) ||
 	       (viewer->deadline_ns &&
 	        (trace_is_over(viewer->trace) || clock_now_ns() >= viewer->deadline_ns));
 }
