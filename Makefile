@@ -165,10 +165,11 @@ FUZZ_SECONDS ?= 30
 # With FUZZ_RUNS, each fuzzer tries that many inputs, from its seeds alone and a fixed random seed.
 # It takes no hints from comparisons, since those hold addresses that vary from run to run.
 ifdef FUZZ_RUNS
-FUZZ_FLAGS = -runs=$(FUZZ_RUNS) -seed=1 -use_cmp=0 -use_memmem=0 -timeout=120 \
-	-seed_inputs=$$(find tests/fuzz -path 'tests/fuzz/$*/*' | sort | paste -sd,)
+FUZZ_FLAGS := -runs=$(FUZZ_RUNS) -seed=1 -use_cmp=0 -use_memmem=0 -reload=0 -timeout=120
+CORPUS := $(BUILD)/fresh-corpus
 else
-FUZZ_FLAGS = -timeout=10 $(BUILD)/corpus/$* $(wildcard tests/fuzz/$*/)
+FUZZ_FLAGS := -timeout=10
+CORPUS := $(BUILD)/corpus
 endif
 
 fuzz:
@@ -178,10 +179,10 @@ fuzz:
 fuzz-all: $(FUZZERS:%=fuzz-run-%)
 
 fuzz-run-%: $(BUILD)/fuzz_%
-	@mkdir -p $(BUILD)/corpus/$*
+	@rm -rf $(BUILD)/fresh-corpus/$* && mkdir -p $(CORPUS)/$*
 	$< -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_final_stats=1 \
 		-artifact_prefix=$(BUILD)/$*- $(addprefix -dict=,$(wildcard tests/fuzz/$*.dict)) \
-		$(FUZZ_FLAGS)
+		$(FUZZ_FLAGS) $(CORPUS)/$* $(wildcard tests/fuzz/$*/)
 
 $(BUILD)/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(BUILD)/libsonde.a
 	$(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBS)
