@@ -47,7 +47,7 @@ struct thread {
 	 * and then fails to count an arrival. This is how often it has. */
 	int64_t uncounted_arrivals;
 
-	bool takes_long_turns;
+	bool was_active, takes_long_turns;
 	bool is_restless; /* it might sleep and wake again between a look and the interrupt */
 	int64_t debt_ns;
 	uint64_t stops;
@@ -208,7 +208,8 @@ static void look_at(struct cpu_clock *clock, struct thread *thread)
 	struct activity_switches earlier = thread->switches;
 	bool has_run = update_turns(clock, thread);
 
-	if (!has_run && !earlier.is_runnable)
+	thread->was_active = has_run || earlier.is_runnable;
+	if (!thread->was_active)
 		return;
 	uint64_t start_ns = clock_now_ns();
 
@@ -252,6 +253,16 @@ static bool fell_asleep_first(const struct thread *thread, struct tracee *tracee
 
 /* ---- Ticks ---- */
 
+static void list_threads(struct cpu_clock *clock, bool lately_active)
+{
+	map_foreach (entry, &clock->threads) {
+		const struct thread *thread = entry->value;
+
+		if (thread->was_active == lately_active)
+			vec_push(&clock->unvisited, thread->id);
+	}
+}
+
 static void begin_tick(struct cpu_clock *clock, uint64_t now_ns)
 {
 	uint64_t period_ns = clock->pace.period_ns;
@@ -264,8 +275,10 @@ static void begin_tick(struct cpu_clock *clock, uint64_t now_ns)
 		clock->tick_ns = (int64_t)(periods * period_ns);
 	clock->ticks++;
 	clock->cpu_ns = 0;
-	map_foreach (entry, &clock->threads)
-		vec_push(&clock->unvisited, ((const struct thread *)entry->value)->id);
+
+	/* The last are visited first, while they are still where this tick has found them. */
+	list_threads(clock, false);
+	list_threads(clock, true);
 }
 
 /* A tick comes at a random moment of its period, so that no loop of the target's keeps step. */
@@ -356,7 +369,7 @@ void cpu_clock_on_stop(struct cpu_clock *clock, struct tracee *tracee)
 
 void cpu_clock_add_thread(struct cpu_clock *clock, struct thread_id id, bool is_new)
 {
-	struct thread thread = {.id = id, .switches.is_runnable = true};
+	struct thread thread = {.id = id, .switches.is_runnable = true, .was_active = true};
 
 	if (map_get(&clock->threads, (uint64_t)id.tid))
 		return;
