@@ -52,7 +52,7 @@ void watchdog_start(void)
 	sigset_t all, before;
 
 	signal(SIGCONT, SIG_DFL);
-	while (watchdog.count < ALARMS &&
+	while (watchdog.count < ALARMS && trials_survives(SYS_timer_create) &&
 	       timer_create(CLOCK_MONOTONIC, &event, &watchdog.alarms[watchdog.count]) == 0)
 		watchdog.count++;
 	put_off_alarms();
