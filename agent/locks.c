@@ -223,11 +223,11 @@ static void release(const struct lock_firing *firing, uint32_t index, uint64_t a
 /* Java's monitors and CPython's GIL are locks that wait on a condition. */
 static uint32_t find_condition(const struct lock_firing *firing, uint64_t address, uint32_t stack)
 {
-	const struct lock_call *outer = last_call(firing->actor.thread);
+	const struct lock_thread *thread = firing->actor.thread;
 	bool is_gil = firing->probe.flags & CALL_TIMED &&
 	              lock_entry(firing->actor.tables->frames, stack)->role == STACK_IN_CPYTHON;
 
-	if (outer && outer->kind == LOCK_JAVA)
+	if (thread->call_count && thread->calls[0].kind == LOCK_JAVA)
 		return 0;
 	return find_lock(firing, address, is_gil ? LOCK_GIL : LOCK_CONDITION);
 }
@@ -446,17 +446,36 @@ static APART uint8_t ask_plainly(struct slot *slot, const struct saved *saved,
 	return NEEDS_NOTHING;
 }
 
+static uint8_t release_last(struct slot *slot, struct lock_tables *tables,
+                            struct lock_thread *thread, uint32_t last, uint64_t address)
+{
+	if (!lock_release_is_plain(tables, thread, last, address))
+		return NEEDS_LOCKS;
+	struct lock_actor actor = plain_actor(slot, tables, thread);
+
+	lock_release_plainly(&actor, last);
+	return NEEDS_NOTHING;
+}
+
+static APART uint8_t release_inner(struct slot *slot, struct lock_tables *tables,
+                                   struct lock_thread *thread, uint64_t address)
+{
+	uint32_t last = LOAD(thread->hold_count) - 1;
+
+	return last < LOCK_HOLDS_KEPT ? release_last(slot, tables, thread, last, address)
+	                              : NEEDS_LOCKS;
+}
+
+/* A thread's only hold is at a fixed place, which is quicker to reach. */
 static APART uint8_t release_plainly(struct slot *slot, uint64_t address)
 {
 	struct lock_tables *tables;
 	struct lock_thread *thread = plain_thread(slot, &tables);
 
-	if (!thread || !lock_release_is_plain(tables, thread, address))
+	if (!thread)
 		return NEEDS_LOCKS;
-	struct lock_actor actor = plain_actor(slot, tables, thread);
-
-	lock_release_plainly(&actor);
-	return NEEDS_NOTHING;
+	return likely(thread->hold_count == 1) ? release_last(slot, tables, thread, 0, address)
+	                                       : release_inner(slot, tables, thread, address);
 }
 
 uint8_t locks_enter_plainly(struct slot *slot, const struct saved *saved, const struct site *site)

@@ -732,25 +732,25 @@ void lock_answer_plainly(const struct lock_actor *actor, const struct lock_call 
 }
 
 bool lock_release_is_plain(struct lock_tables *tables, const struct lock_thread *thread,
-                           uint64_t address)
+                           uint32_t last, uint64_t address)
 {
-	const struct lock_hold *hold = &thread->holds[0];
+	const struct lock_hold *hold = &thread->holds[last];
 	const struct lock *lock = lock_entry(tables->locks, hold->lock);
 
-	return !thread->call_count && thread->hold_count == 1 && hold->depth == 1 &&
+	return !thread->call_count && hold->depth == 1 &&
 	       lock->key.wide == lock_key_for(address, LOCK_MUTEX) &&
 	       lock_hold_is_current(tables, hold) && !(lock->flags & LOCK_OWED) &&
 	       !lock_queue_length(LOAD(lock->queue));
 }
 
-void lock_release_plainly(const struct lock_actor *actor)
+void lock_release_plainly(const struct lock_actor *actor, uint32_t last)
 {
-	const struct lock_hold *hold = &actor->thread->holds[0];
+	const struct lock_hold *hold = &actor->thread->holds[last];
 	struct lock *lock = lock_at(actor, hold->lock);
 
 	actor->thread->events++;
 	release_own(actor, hold);
-	actor->thread->hold_count = 0;
+	actor->thread->hold_count = last;
 	if (unlikely(lock_queue_length(LOAD(lock->queue))))
 		FETCH_ADD(lock->handovers, 1);
 }

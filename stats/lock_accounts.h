@@ -161,9 +161,10 @@ bool lock_answer_is_plain(struct lock_tables *tables, const struct lock_thread *
                           const struct lock_call *call);
 void lock_answer_plainly(const struct lock_actor *actor, const struct lock_call *call);
 
+/* These also serve a thread that holds more. `last` is the place of its latest hold. */
 bool lock_release_is_plain(struct lock_tables *tables, const struct lock_thread *thread,
-                           uint64_t address);
-void lock_release_plainly(const struct lock_actor *actor);
+                           uint32_t last, uint64_t address);
+void lock_release_plainly(const struct lock_actor *actor, uint32_t last);
 
 static inline uint32_t lock_hold_count(const struct lock_thread *thread)
 {

@@ -104,13 +104,18 @@ static RARE void update_order(const struct lock_actor *actor, struct lock_call *
 /* Whether this occurrence surely adds nothing to what is known. */
 static bool is_as_before(const struct lock_actor *actor, const struct lock_order *order)
 {
+	uint32_t any = 0;
+
+#pragma GCC unroll 4
 	for (unsigned i = 0; i < LOCK_GATES_KEPT; i++)
+		any |= order->gates[i];
+	for (unsigned i = 0; any && i < LOCK_GATES_KEPT; i++)
 		if (order->gates[i] && !has_gate_alone(actor, order->gates[i]))
 			return false;
 	return order->taker == SEVERAL_TAKERS || order->taker == actor->thread->tid;
 }
 
-RARE void lock_orders_note(const struct lock_actor *actor, struct lock_call *call)
+void lock_orders_note(const struct lock_actor *actor, struct lock_call *call)
 {
 	uint32_t count = lock_hold_count(actor->thread);
 

@@ -71,8 +71,10 @@ static enum futex_use guess_in(const uint8_t *code, size_t size)
 	const uint8_t *at = code + 1, *end = code + size;
 	enum futex_use use = FUTEX_UNUSED;
 
-	while (at + 1 < end &&
-	       (at = memmem(at + 1, (size_t)(end - at - 1), &number, sizeof(number)))) {
+	while (at + 1 < end && (at = memchr(at + 1, SYS_futex, (size_t)(end - at - 1)))) {
+		if (end - at < (ptrdiff_t)sizeof(number) ||
+		    memcmp(at, &number, sizeof(number)) != 0)
+			continue;
 		unsigned target = at[-1] & 7;
 
 		/* Either form of a move into a register. */
