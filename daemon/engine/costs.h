@@ -48,7 +48,8 @@ struct thread_costs {
 
 	double scale; /* of the costs in its block, against the calibrated ones */
 	struct hook_samples samples;
-	bool is_active;                       /* it has run hooks since the last tick */
+	double own_share, share_count; /* the mean of its recent samples, and how many those are */
+	bool is_active;                /* it has run hooks since the last tick */
 	uint64_t chosen_at_ns, sampled_at_ns; /* for its last sample */
 	uint64_t sample_ns;                   /* the processor time that the sample stands for */
 	double sample_hooks_ns, unsampled_hooks_ns; /* counted in that time, and since */

@@ -13,6 +13,7 @@
 
 #define IDLE_TICK_NS (25 * NS_PER_MS)
 #define BRIEF_LIFE_NS (2 * IDLE_TICK_NS) /* of processor time */
+#define LONGEST_SAMPLE_NS (5 * NS_PER_MS)
 #define EXITS_PER_READING 4
 #define SHORTEST_TICK_NS (500 * NS_PER_US)
 #define TICK_NS_PER_THREAD (10 * NS_PER_US) /* a tick reads every thread's block */
@@ -21,6 +22,7 @@
 #define BUDGET 0.02       /* what samples may cost, as a part of what the hooks cost */
 #define FIRST_BUDGET 0.2  /* the same, until FIRST_SAMPLES have found a thread in a hook */
 #define FIRST_SAMPLES 20
+#define HOT_SHARE 0.1 /* cooler hooks than that get no such haste */
 #define EARLY_SAMPLES 300
 #define QUEUED_AFTER_STOPS                                                                         \
 	20                 /* a thread that takes as long as this many to stop was not running     \
@@ -31,7 +33,7 @@
 #define RECENT_FADE 0.95   /* at each sample */
 #define LEAST_SCALE 0.8
 #define MOST_SCALE 50.0
-#define HOOKS_DOUBT 0.07      /* what no sample shows: how hooks slow the target's own code */
+#define HOOKS_DOUBT 0.18      /* what no sample shows: how hooks slow the target's own code */
 #define LEAST_OWN_SHARE 0.005 /* of a thread that samples only ever find in hooks */
 #define MEASURED_DOUBT 0.05
 
@@ -144,18 +146,30 @@ static void add_sample(struct hook_samples *samples, double found, double expect
 	samples->expected = samples->expected * fade + expected;
 }
 
+/* The part of a sample's time that was the target's own. One sample speaks for a few milliseconds
+ * at most, and the thread's recent ones for the rest. */
+static double own_time_ns(struct tracee *tracee, bool is_in_hook)
+{
+	struct thread_costs *own = &tracee->costs;
+	double count = (double)engine_of(tracee)->costs.sample_count++ + 8;
+	double direct_ns = (double)MIN_OF(own->sample_ns, LONGEST_SAMPLE_NS);
+
+	/* The second term adds up to one sample in the target's own code, which a few may all miss.
+	 */
+	double share = is_in_hook ? LEAST_OWN_SHARE + 8 / count / count : 1;
+
+	own->share_count = MIN_OF(own->share_count + 1, 2 * SAMPLES_KEPT);
+	own->own_share += (share - own->own_share) / own->share_count;
+	return direct_ns * share + ((double)own->sample_ns - direct_ns) * own->own_share;
+}
+
 /* Where hooks take nearly all the time, what the ledger was charged is too coarse to tell the rest,
  * and the totals go by the sample itself. Where they take little, one sample says too little. */
 static void correct_totals(struct tracee *tracee, bool is_in_hook, double share)
 {
 	struct engine_costs *totals = &engine_of(tracee)->costs.totals;
 	const struct thread_costs *own = &tracee->costs;
-	double count = (double)engine_of(tracee)->costs.sample_count++ + 8;
-
-	/* The second term adds up to one sample in the target's own code, which a few may all miss.
-	 */
-	double own_ns =
-	        (double)own->sample_ns * (is_in_hook ? LEAST_OWN_SHARE + 8 / count / count : 1);
+	double own_ns = own_time_ns(tracee, is_in_hook);
 	double weight = MIN_OF(MAX_OF(4 * share - 2, 0), 1);
 
 	totals->sampled_ns += own->sample_ns;
@@ -251,9 +265,10 @@ void hook_costs_take_sample(struct tracee *tracee, enum stop_kind kind)
 		tracee->cpu_changed |= short_count_mend(&tracee->cpu, tracee->tid);
 		costs->copies_in_kernel |= short_count_is_final(&tracee->cpu);
 	}
+	hook_costs_collect(tracee);
+	own->is_active = false; /* or it could be sampled again before it has moved on */
 	if (was_queued(tracee, kind))
 		return;
-	hook_costs_collect(tracee);
 	read_schedule(tracee);
 	if (!tracee->block || own->recent.run <= 0)
 		return;
@@ -294,7 +309,9 @@ static double sample_interval_ns(const struct engine *engine)
 	const struct costs *costs = &engine->costs;
 	bool is_early = costs->sample_count < EARLY_SAMPLES && costs->unseen_low;
 	double stop_ns = 2 * ticks_to_ns(engine, is_early ? costs->unseen_low : costs->unseen_mean);
-	double budget = costs->samples.found < FIRST_SAMPLES ? FIRST_BUDGET : BUDGET;
+	double budget = costs->samples.found < FIRST_SAMPLES && costs->share > HOT_SHARE
+	                        ? FIRST_BUDGET
+	                        : BUDGET;
 
 	return stop_ns / MAX_OF(costs->share * budget, LEAST_BUDGET);
 }
