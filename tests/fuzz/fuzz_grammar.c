@@ -11,6 +11,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 /* `X stands for one of the rules under that letter, which "|" and a blank end. The first rule of
  * each soon comes to an end, and is the one taken when the input has run out. */
+// NOLINTBEGIN(bugprone-suspicious-missing-comma)
 static const char *const rules[] = {
         ['A'] = "`O`O`O struct in { int a : 3; unsigned long b : 40; char c[`C]; string t; };"
                 "struct s { `T m; struct in in; `T row[`C]; union { long l; char *p; }; char e[]; "
@@ -72,6 +73,7 @@ static const char *const rules[] = {
         ['P'] = "alloca(600)| alloca(`I)| copyin((long)`P, `I)| (void *)`I| (void *)`S| (void *)p| "
                 "(void *)this->q| (void *)((char *)`P + `I)| (void *)&`R.in| (void *)row| ",
 };
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 struct input {
 	const uint8_t *at, *end;

@@ -54,13 +54,22 @@ static void take(int number)
 	(void)number;
 }
 
+static pid_t fork_idler(void)
+{
+	pid_t child = fork();
+
+	check(child >= 0);
+	if (child)
+		return child;
+	for (;;)
+		pause();
+}
+
 static void failed_signals(void)
 {
 	siginfo_t forged = {.si_signo = SIGUSR2, .si_code = SI_USER};
-	pid_t child = fork();
+	pid_t child = fork_idler();
 
-	while (child == 0)
-		pause();
 	check(kill(INT_MAX, SIGUSR2) < 0);
 	check(kill(-INT_MAX, SIGUSR2) < 0);
 	check(kill(getpid(), 999) < 0);
@@ -83,10 +92,8 @@ static void sent_signals(void)
 	check(setpgid(0, 0) == 0);
 	signal(SIGUSR1, take);
 	signal(SIGHUP, SIG_IGN);
-	pid_t child = fork();
+	pid_t child = fork_idler();
 
-	while (child == 0)
-		pause();
 	check(kill(0, SIGUSR1) == 0);
 	check(sigqueue(child, SIGHUP, (union sigval){0}) == 0);
 	sigemptyset(&awaited);
