@@ -62,7 +62,7 @@ static bool write_trampolines(const struct probes *probes, const struct object *
 	bool ok = true;
 
 	vec_foreach (replacement, &object->replacements) {
-		if (!ok || !replacement->room)
+		if (!ok || !replacement->trampoline || !replacement->room)
 			continue;
 		if (trampoline_place(replacement->trampoline, replacement->room, object->bias,
 		                     probes->residence.agent))

@@ -537,7 +537,7 @@ struct trampoline *demands_make(struct demands *demands, uint64_t unit,
 	VEC(struct hook) hooks = {0};
 	struct plan plan = {0};
 	struct plan_limits own = *limits;
-	bool is_handler = demand && demand->handler;
+	bool is_handler = key && demand->handler;
 
 	if (is_handler) /* it is never preempted, and must not need an int3 */
 		own.single_instructions = false;
