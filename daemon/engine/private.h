@@ -324,7 +324,7 @@ void worker_run(struct engine *engine, engine_task *run, void *context); /* and 
 void worker_run_later(struct engine *engine, engine_task *run, void *context);
 void worker_take_break(struct engine *engine); /* on the worker, between parts of a long task */
 void worker_await_idle(struct engine *engine);
-void *worker_main(void *engine);
+void *worker_main(void *context);        /* which is the engine */
 void worker_quit(struct worker *worker); /* once its queue is empty */
 
 /* waiting.c */
