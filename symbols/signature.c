@@ -87,6 +87,20 @@ static bool is_optimised_by_llvm(const struct subject *subject)
 	return is_optimised && subject->compiler == COMPILER_LLVM;
 }
 
+/* Link-time optimisation makes a function local while DWARF still calls it external. */
+static bool is_private_to_llvm(const struct subject *subject)
+{
+	if (!is_optimised_by_llvm(subject))
+		return false;
+	size_t count;
+	const struct name *names = image_names(subject->img, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (names[i].addr == subject->addr && !names[i].is_local)
+			return false;
+	return true;
+}
+
 static bool is_rewritten_by_gcc(const struct subject *subject)
 {
 	return strstr(subject->symbol, ".isra.") || strstr(subject->symbol, ".part.");
@@ -100,7 +114,7 @@ static bool keeps_convention(const struct subject *subject)
 	if (subject->compiler == COMPILER_GO || is_rewritten_by_gcc(subject) ||
 	    strstr(subject->symbol, ".constprop.") ||
 	    die_number(subject->die, DW_AT_calling_convention, DW_CC_normal) != DW_CC_normal ||
-	    (is_optimised_by_llvm(subject) && !die_flag(subject->die, DW_AT_external)))
+	    is_private_to_llvm(subject))
 		return false;
 	/* gcc does not mark a function that has Microsoft's convention, but this gives it away. */
 	if (image_prologue_saves(subject->img, subject->addr, argument_registers[0]))
@@ -126,7 +140,7 @@ static bool may_have_lost_result(const struct subject *subject)
 	if (is_rewritten_by_gcc(subject) ||
 	    die_number(subject->die, DW_AT_calling_convention, 0) == DW_CC_nocall)
 		return true;
-	return is_optimised_by_llvm(subject) && !die_flag(subject->die, DW_AT_external) &&
+	return is_private_to_llvm(subject) &&
 	       version_after(producer, "clang version ") < CLANG_MARKING_VERSION &&
 	       version_after(producer, "rustc version 1.") < RUST_MARKING_VERSION;
 }

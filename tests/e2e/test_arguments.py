@@ -12,14 +12,14 @@ SEEDS = range(int(os.environ.get("SIGNATURE_SEEDS", 1)))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("level", ["-O0", "-O2"])
+@pytest.mark.parametrize("level", ["-O0", "-O2", "-O2 -flto"])
 @pytest.mark.parametrize("cc", ["gcc", "clang", "g++", "clang++"])
 def test_random_signatures(lab, cc, level, seed):
     program = Program(f"{cc}{level}{seed}", cc.endswith("++"), level != "-O0", 100)
     source = lab.dir / ("random.cc" if program.is_cxx else "random.c")
     source.write_text(program.source())
-    lab.run(cc, level, "-g", "-w", "-std=gnu++17" if program.is_cxx else "-std=gnu11", source,
-            "-o", "random")
+    lab.run(cc, *level.split(), "-g", "-w", "-std=gnu++17" if program.is_cxx else "-std=gnu11",
+            source, "-o", "random")
     report = lab.report("time", "--slower", "100us", "random:with_*", "--", "./random")
     calls = {re.match(r"with_\d+", entry["name"])[0]: entry["slowest"][0]
              for entry in report["functions"] if entry["slowest"]}
@@ -34,7 +34,7 @@ def test_random_signatures(lab, cc, level, seed):
             if not re.fullmatch(f"{pattern}|{UNKNOWN}", value):
                 mistakes.append(f"{value} for {pattern} in {function.source}")
     assert not mistakes, "\n".join(mistakes)
-    assert known > 0.5 * knowable
+    assert known > (0.25 if "-flto" in level else 0.5) * knowable
 
 
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
