@@ -520,6 +520,8 @@ static const struct window *window_over(const struct plan *plan, uint64_t addr)
 static bool lacks_partner(const struct demand *demand, const struct plan *plan,
                           const struct hook *hook)
 {
+	if (!demand)
+		return false;
 	vec_foreach (want, &demand->wants)
 		if (want->partner && want->addr == hook->addr && point_of(want) == hook->point &&
 		    !window_over(plan, want->partner))
