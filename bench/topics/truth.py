@@ -59,7 +59,8 @@ def one_round(lab: Lab, work: Workload) -> tuple[float, ...]:
 
 def compare(lab: Lab, work: Workload) -> Iterator[Figure]:
     rounds = [one_round(lab, work) for _ in range(ROUNDS)]
-    true, reported, factor, caller, off = map(statistics.median, zip(*rounds))
+    true, reported, factor, caller, off = (statistics.median(figures[i] for figures in rounds)
+                                           for i in range(len(rounds[0])))
     yield Figure(f"{work.name}: slowed by", true, "%")
     yield Figure("... reported as", reported, "%")
     yield Figure("... the factor between them, round by round", max(factor, 1 / factor), "x",

@@ -87,8 +87,10 @@ struct engine_costs costs_lately(struct engine *engine)
 static void refresh(struct engine *engine, void *context)
 {
 	(void)context;
-	map_foreach (entry, &engine->tracees)
+	map_foreach (entry, &engine->tracees) {
 		hook_costs_collect(entry->value);
+		hook_costs_count_queued(entry->value);
+	}
 	publish(engine);
 }
 

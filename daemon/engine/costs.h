@@ -46,7 +46,8 @@ struct thread_costs {
 	uint64_t overhead_read, measured_read, stopped_read;
 	uint64_t charged, measured_or_stopped;
 
-	double scale; /* of the costs in its block, against the calibrated ones */
+	double scale;               /* of the costs in its block, against the calibrated ones */
+	uint64_t queued_counted_ns; /* of its waits for a processor, in the totals; 0 if unknown */
 	struct hook_samples samples;
 	double own_share, share_count; /* the mean of its recent samples, and how many those are */
 	bool is_active;                /* it has run hooks since the last tick */
@@ -104,6 +105,7 @@ void stop_costs_end(struct tracee *tracee);
 
 /* hook_costs.c */
 void hook_costs_collect(struct tracee *tracee);
+void hook_costs_count_queued(struct tracee *tracee);
 void hook_costs_on_exit(struct tracee *tracee);
 void hook_costs_take_sample(struct tracee *tracee, enum stop_kind kind);
 uint64_t hook_costs_tick(struct engine *engine, uint64_t now_ns); /* returns the next one's time */

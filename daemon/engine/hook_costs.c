@@ -14,6 +14,7 @@
 #define IDLE_TICK_NS (25 * NS_PER_MS)
 #define BRIEF_LIFE_NS (2 * IDLE_TICK_NS) /* of processor time */
 #define LONGEST_SAMPLE_NS (5 * NS_PER_MS)
+#define FEW_THREADS 16
 #define EXITS_PER_READING 4
 #define SHORTEST_TICK_NS (500 * NS_PER_US)
 #define TICK_NS_PER_THREAD (10 * NS_PER_US) /* a tick reads every thread's block */
@@ -177,12 +178,28 @@ static void correct_totals(struct tracee *tracee, bool is_in_hook, double share)
 	totals->hooks_ns += weight * ((double)own->sample_ns - own_ns - own->sample_hooks_ns);
 }
 
+/* Only for threads that have been sampled: the others' readings just say where to count from. */
+static void count_queued(struct tracee *tracee, uint64_t queued_ns)
+{
+	struct thread_costs *own = &tracee->costs;
+
+	if (own->sampled_at_ns && (own->queued_counted_ns || own->creator))
+		engine_of(tracee)->costs.totals.queued_ns +=
+		        count_subtract(queued_ns, own->queued_counted_ns);
+	own->queued_counted_ns = queued_ns + 1;
+}
+
+void hook_costs_count_queued(struct tracee *tracee)
+{
+	if (tracee->costs.sampled_at_ns || engine_of(tracee)->tracees.count <= FEW_THREADS)
+		count_queued(tracee, activity_turns(tracee->process->pid, tracee->tid).queued_ns);
+}
+
 /* Reads what the thread has run since its last sample, and starts afresh if that is long ago.
  * The figures are exact only while it is stopped. */
 static void read_schedule(struct tracee *tracee)
 {
 	uint64_t now_ns = clock_now_ns();
-	struct costs *costs = &engine_of(tracee)->costs;
 	struct thread_costs *own = &tracee->costs;
 	struct activity_turns schedule = activity_turns(tracee->process->pid, tracee->tid);
 	uint64_t run_ns = count_subtract(schedule.run_ns, own->run_ns);
@@ -193,6 +210,7 @@ static void read_schedule(struct tracee *tracee)
 	own->sample_hooks_ns = own->unsampled_hooks_ns;
 	own->unsampled_hooks_ns = 0;
 	own->sampled_at_ns = now_ns;
+	count_queued(tracee, schedule.queued_ns);
 	own->run_ns = schedule.run_ns;
 	own->queued_ns = schedule.queued_ns;
 	if (!has_start) {
@@ -204,7 +222,6 @@ static void read_schedule(struct tracee *tracee)
 	own->recent.measured *= RECENT_FADE;
 	own->recent.run = (own->recent.run + (double)run_ns) * RECENT_FADE;
 	own->recent.queued = (own->recent.queued + (double)queued_ns) * RECENT_FADE;
-	costs->totals.queued_ns += queued_ns;
 }
 
 void hook_costs_on_exit(struct tracee *tracee)
@@ -213,6 +230,8 @@ void hook_costs_on_exit(struct tracee *tracee)
 	const struct thread_costs *own = &tracee->costs;
 	struct hook_times *lives = &costs->brief_lives;
 
+	if (own->sampled_at_ns)
+		hook_costs_count_queued(tracee);
 	if (!own->creator || !tracee->block || costs->exit_count++ % EXITS_PER_READING)
 		return;
 	struct activity_turns turns = activity_turns(tracee->process->pid, tracee->tid);
