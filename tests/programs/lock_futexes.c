@@ -99,6 +99,12 @@ static inline void take_ticket(void)
 		futex(&serving, FUTEX_WAIT, now, NULL);
 }
 
+static inline void give_ticket(void)
+{
+	serving++;
+	futex(&serving, FUTEX_WAKE, INT_MAX, NULL);
+}
+
 static inline void take_inheriting(void)
 {
 	int owner = 0;
@@ -110,7 +116,7 @@ static inline void take_inheriting(void)
 SIDES(called, take_three(&three_states), give_three(&three_states))
 SIDES(inlined, while (atomic_exchange(&inline_word, 1)) inline_futex(&inline_word, FUTEX_WAIT, 1),
       (inline_word = 0, inline_futex(&inline_word, FUTEX_WAKE, 1)))
-SIDES(ticket, take_ticket(), (serving++, futex(&serving, FUTEX_WAKE, INT_MAX, NULL)))
+SIDES(ticket, take_ticket(), give_ticket())
 SIDES(priority, take_inheriting(), futex(&inheriting, FUTEX_UNLOCK_PI, 0, NULL))
 SIDES(posix, pthread_mutex_lock(&mutex), pthread_mutex_unlock(&mutex))
 
