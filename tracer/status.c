@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/buffer.h"
 #include "base/clock.h"
@@ -232,4 +233,15 @@ uint64_t status_limit(pid_t pid, const char *name)
 		limit = UINT64_MAX;
 	buffer_free(&text);
 	return limit;
+}
+
+void status_close_descriptors(int kept)
+{
+	pid_vec fds = {0};
+
+	status_descriptors(getpid(), &fds);
+	vec_foreach (fd, &fds)
+		if (*fd > STDERR_FILENO && *fd != kept)
+			close(*fd);
+	vec_free(&fds);
 }

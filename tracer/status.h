@@ -44,5 +44,9 @@ void status_threads(pid_t pid, pid_vec *out);
 void status_descriptors(pid_t tid, pid_vec *out); /* the numbers of its open files */
 void status_descendants(pid_t pid, pid_vec *out);
 
+/* Closes our own descriptors, but for the standard ones and `kept`. A seccomp filter that is older
+ * than close_range may kill for that. */
+void status_close_descriptors(int kept);
+
 /* A soft limit, by its line in the limits file ("Max address space"); UINT64_MAX if unlimited. */
 uint64_t status_limit(pid_t pid, const char *name);

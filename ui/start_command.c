@@ -26,15 +26,8 @@ static void on_started(void *context)
 /* A descriptor of the caller's may be a lock, or a pipe whose end someone waits for. */
 static void close_inherited(int kept, const char *output)
 {
-	bool names_descriptor = output && strstr(output, "/fd/");
-	pid_vec fds = {0};
-
-	if (!names_descriptor)
-		status_descriptors(getpid(), &fds);
-	vec_foreach (fd, &fds)
-		if (*fd > STDERR_FILENO && *fd != kept)
-			close(*fd);
-	vec_free(&fds);
+	if (!output || !strstr(output, "/fd/"))
+		status_close_descriptors(kept);
 }
 
 static void __attribute__((noreturn))

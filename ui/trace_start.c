@@ -13,6 +13,7 @@
 #include "daemon/engine.h"
 #include "daemon/rendezvous.h"
 #include "tracer/obstacle.h"
+#include "tracer/status.h"
 #include "ui/holder.h"
 #include "ui/launch.h"
 #include "ui/say.h"
@@ -35,7 +36,7 @@ static bool restore_later(struct trace *trace, pid_t pid)
 
 	if (child == 0) {
 		setsid();
-		closefrom(STDERR_FILENO + 1);
+		status_close_descriptors(-1);
 		daemon_leave_terminal();
 		_exit(engine_recover(pid, NULL) ? EXIT_SUCCESS : EXIT_FAILURE);
 	}

@@ -2,13 +2,16 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "daemon/engine/private.h"
 #include "tracer/kernel.h"
 #include "tracer/layout.h"
+#include "tracer/obstacle.h"
 #include "tracer/permission.h"
 #include "tracer/status.h"
 
 enum {
+	OBSTACLE_PATIENCE_MS = 500,
 	EXECS_IN_A_ROW = 8
 };
 
@@ -156,6 +159,27 @@ static bool check_surroundings(const struct engine *engine, pid_t pid, struct er
 	return kernel_can_trace(err);
 }
 
+/* The clean-up after a dead sonde needs every thread stopped, and cannot be ended once it has
+ * begun. If it is not permitted, the attach says why. */
+static bool clean_up(struct engine *engine, pid_t pid, struct error *err)
+{
+	const struct engine_options *options = &engine->options;
+	uint64_t began_ns = clock_now_ns();
+	struct error stall;
+
+	if (!recover_is_needed(pid))
+		return true;
+	error_set(&stall,
+	          "process %d has the probes of a sonde that was killed, and a thread that cannot "
+	          "be stopped now",
+	          pid);
+	while (options->may_wait && obstacle_lasts(pid, OBSTACLE_PATIENCE_MS))
+		if (!options->may_wait(options->context, stall.message, began_ns))
+			return error_set(err, "the probes could not go in: %.400s", stall.message);
+	engine_recover(pid, NULL);
+	return true;
+}
+
 static bool attach_one(struct engine *engine, pid_t pid, struct error *err)
 {
 	struct attachment attachment = {.pid = pid, .err = err};
@@ -166,8 +190,8 @@ static bool attach_one(struct engine *engine, pid_t pid, struct error *err)
 	status_read(pid, &status);
 	if (status.pid)
 		attachment.pid = status.pid;
-	if (!status.tracer) /* if this is not permitted, the attach says why */
-		engine_recover(attachment.pid, NULL);
+	if (!status.tracer && !clean_up(engine, attachment.pid, err))
+		return false;
 	engine_run_job(engine, attach, &attachment);
 	return attachment.done;
 }

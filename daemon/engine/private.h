@@ -475,6 +475,9 @@ bool escort_outlasts_exec(struct process *process);
 void escort_drop(struct tracee *tracee); /* lets it go as it is, from any stop */
 void escort_end_if_alone(struct engine *engine);
 
+/* recover.c */
+bool recover_is_needed(pid_t pid); /* a dead sonde has left something in it; for any thread */
+
 /* signals.c */
 void signals_on_stop(struct tracee *tracee, int signal);
 

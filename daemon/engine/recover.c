@@ -578,6 +578,16 @@ static bool clear_remains(struct recovery *recovery, struct error *err)
 	return ok;
 }
 
+static void free_recovery(struct recovery *recovery)
+{
+	memory_close(&recovery->memory);
+	vec_free(&recovery->threads);
+	vec_free(&recovery->records);
+	vec_free(&recovery->pools);
+	filters_free(&recovery->filters);
+	vec_free(&recovery->contexts);
+}
+
 static bool recover_process(pid_t pid, bool *had_remains, struct error *err)
 {
 	struct recovery recovery = {.pid = pid, .memory.fd = -1};
@@ -594,13 +604,17 @@ static bool recover_process(pid_t pid, bool *had_remains, struct error *err)
 		kill(getpid(), SIGCHLD); /* in case we took one that the caller waits for */
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	*had_remains = recovery.has_stopped;
-	memory_close(&recovery.memory);
-	vec_free(&recovery.threads);
-	vec_free(&recovery.records);
-	vec_free(&recovery.pools);
-	filters_free(&recovery.filters);
-	vec_free(&recovery.contexts);
+	free_recovery(&recovery);
 	return ok;
+}
+
+bool recover_is_needed(pid_t pid)
+{
+	struct recovery recovery = {.pid = pid, .memory.fd = -1};
+	bool is_needed = find_remains(&recovery);
+
+	free_recovery(&recovery);
+	return is_needed;
 }
 
 /* A child that was forked since the daemon died has the probes too, and nobody knows of it. */

@@ -23,7 +23,7 @@ static void run_now(struct engine *engine, void *context)
 
 void ticks_run_now(struct engine *engine)
 {
-	engine_run_job(engine, run_now, NULL);
+	engine_try_job(engine, run_now, NULL);
 }
 
 bool ticks_interrupt(struct engine *engine, pid_t tid)

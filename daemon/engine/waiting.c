@@ -172,12 +172,20 @@ static void check_detaching(struct engine *engine)
 
 void waiting_check(struct engine *engine)
 {
+	bool is_any_stalled = false;
+
 	vec_foreach (each, &engine->spaces) {
 		struct space *space = *each;
 
+		is_any_stalled |= space->stall.is_overdue;
 		if (space->stall.is_overdue && !space->stall.was_told && !engine->detaching &&
 		    !(space->errands & ERRAND_RELEASE))
 			tell_of_stall(space);
+	}
+	if (!is_any_stalled && engine->waiting.stalled_since_ns) {
+		pthread_mutex_lock(&engine->lock);
+		engine->waiting.stalled_since_ns = 0;
+		pthread_mutex_unlock(&engine->lock);
 	}
 	bool has_stragglers = false;
 

@@ -149,6 +149,23 @@ def test_the_clean_up_after_a_kill_does_not_hold_the_other_threads(lab):
     stuck.target.finish()
 
 
+def test_an_attach_that_cannot_clean_up_after_a_kill_ends_on_time(lab):
+    stuck = Stuck(lab)
+    tracer = lab.attach(stuck.pid, "time", "work")
+    daemon = tracer_of(stuck.pid)
+    stuck.stick_another()
+    tracer.signal(signal.SIGSTOP)
+    wait_until(lambda: state(tracer.pid) == "T", "the command to stop")
+    os.kill(daemon, signal.SIGKILL)
+    tracer.signal(signal.SIGKILL)
+    wait_until(lambda: not tracer_of(stuck.pid), "the daemon's end")
+    second = lab.sonde("time", "work", "-p", stuck.pid, "-d", "1", status=1)
+    assert "a sonde that was killed" in second.stderr
+    stuck.release()
+    lab.report("time", "work", "-p", stuck.pid, "-d", "0.1")
+    stuck.check_left_clean()
+
+
 class Freezer:
     """A cgroup of the test's own, of either version."""
 
