@@ -82,7 +82,7 @@ struct costs {
 
 	struct hook_samples samples; /* of all threads: where a new one starts from */
 	uint64_t sample_count;
-	bool copies_in_kernel; /* the target makes calls that a sample could cut short */
+	bool has_spliced; /* a sample could cut that call short, so there are no more */
 	unsigned exit_count;
 	struct hook_times brief_lives; /* of threads that ended within a tick */
 	uint64_t ticked_at_ns, next_tick_ns;

@@ -4,12 +4,12 @@
  * A thread that runs many hooks is interrupted now and then, to see whether it is in sonde's code.
  * The share of such samples scales the costs in its block, which the hooks add to its ledger. */
 #include <math.h>
+#include <sys/syscall.h>
 
 #include "base/clock.h"
 #include "daemon/engine/private.h"
 #include "stats/histogram.h"
 #include "tracer/activity.h"
-#include "tracer/short_counts.h"
 
 #define IDLE_TICK_NS (25 * NS_PER_MS)
 #define BRIEF_LIFE_NS (2 * IDLE_TICK_NS) /* of processor time */
@@ -25,13 +25,11 @@
 #define FIRST_SAMPLES 20
 #define HOT_SHARE 0.1 /* cooler hooks than that get no such haste */
 #define EARLY_SAMPLES 300
-#define QUEUED_AFTER_STOPS                                                                         \
-	20                 /* a thread that takes as long as this many to stop was not running     \
-	                    */
-#define LEAST_BUDGET 0.001 /* or this part of a processor */
-#define PRIOR_SAMPLES 1.5  /* what the cost that a thread starts from is worth */
-#define SAMPLES_KEPT 100.0 /* found in hooks; older ones fade */
-#define RECENT_FADE 0.95   /* at each sample */
+#define LEAST_BUDGET 0.001    /* or this part of a processor */
+#define QUEUED_AFTER_STOPS 20 /* a thread that takes that long to stop was not running */
+#define PRIOR_SAMPLES 1.5     /* what the cost that a thread starts from is worth */
+#define SAMPLES_KEPT 100.0    /* found in hooks; older ones fade */
+#define RECENT_FADE 0.95      /* at each sample */
 #define LEAST_SCALE 0.8
 #define MOST_SCALE 50.0
 #define HOOKS_DOUBT 0.18      /* what no sample shows: how hooks slow the target's own code */
@@ -280,10 +278,7 @@ void hook_costs_take_sample(struct tracee *tracee, enum stop_kind kind)
 	struct thread_costs *own = &tracee->costs;
 	bool is_in_hook = is_ours(probes_of(tracee), cpu_pc(tracee_cpu(tracee)));
 
-	if (kind == STOP_QUIET) {
-		tracee->cpu_changed |= short_count_mend(&tracee->cpu, tracee->tid);
-		costs->copies_in_kernel |= short_count_is_final(&tracee->cpu);
-	}
+	costs->has_spliced |= kind == STOP_QUIET && cpu_syscall(&tracee->cpu) == SYS_splice;
 	hook_costs_collect(tracee);
 	own->is_active = false; /* or it could be sampled again before it has moved on */
 	if (was_queued(tracee, kind))
@@ -359,7 +354,7 @@ uint64_t hook_costs_tick(struct engine *engine, uint64_t now_ns)
 	costs->fresh_hooks_ns = 0;
 	if (costs->share >= LEAST_SHARE) {
 		wait_ns = MIN_OF(sample_interval_ns(engine), 4 * wait_ns);
-		if (chosen && !engine->detaching && !costs->copies_in_kernel)
+		if (chosen && !engine->detaching && !costs->has_spliced)
 			ask_for_sample(chosen);
 	}
 	wait_ns = MAX_OF(wait_ns, SHORTEST_TICK_NS + TICK_NS_PER_THREAD * engine->tracees.count);

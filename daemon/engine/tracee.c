@@ -6,6 +6,7 @@
 #include "agent/consumer.h"
 #include "daemon/engine/private.h"
 #include "tracer/layout.h"
+#include "tracer/remainder.h"
 #include "tracer/status.h"
 
 struct cpu *tracee_cpu(struct tracee *tracee)
@@ -123,6 +124,8 @@ bool tracee_registers(struct tracee *tracee, struct registers *out)
 	if (!tracee->stopped || !cpu_pc(tracee_cpu(tracee)))
 		return false;
 	struct cpu own = tracee->cpu;
+
+	remainder_leave(tracee->restart.remainder, &own, &probes_of(tracee)->memory);
 	uint64_t pc = cpu_pc(&own), sp = cpu_sp(&own);
 
 	settle_translate(probes_of(tracee), &pc, &sp, NULL);

@@ -12,6 +12,7 @@
 #include "tracer/activity.h"
 #include "tracer/layout.h"
 #include "tracer/memory.h"
+#include "tracer/remainder.h"
 
 enum {
 	WAITING_STACK_SIZE = 16 << 10, /* the rest is read as it is needed */
@@ -92,15 +93,18 @@ static void copy_waiting_stack(struct thread *thread, struct activity_wait *wait
 	struct activity_wait after;
 
 	for (int attempt = 1;; attempt++) {
+		uint64_t pc = wait->pc, sp = wait->sp;
+
+		remainder_see_through(thread->id.tid, &pc, &sp);
 		*stack = (struct stack_copy){
 		        .registers.known = 1 << REGISTER_PC | 1 << REGISTER_SP,
-		        .start = wait->sp,
+		        .start = sp,
 		        .bytes = bytes,
-		        .size = memory_peek(thread->id.tid, wait->sp, bytes, WAITING_STACK_SIZE),
+		        .size = memory_peek(thread->id.tid, sp, bytes, WAITING_STACK_SIZE),
 		        .read = read_stack,
 		        .context = thread};
-		stack->registers.value[REGISTER_PC] = wait->pc;
-		stack->registers.value[REGISTER_SP] = wait->sp;
+		stack->registers.value[REGISTER_PC] = pc;
+		stack->registers.value[REGISTER_SP] = sp;
 		if (attempt == COPY_ATTEMPTS ||
 		    activity_read(thread->id.pid, thread->id.tid, &after) != THREAD_WAITING ||
 		    (after.sp == wait->sp && after.pc == wait->pc))
