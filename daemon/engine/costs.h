@@ -31,7 +31,7 @@ struct thread_costs {
 	uint64_t lost; /* to stops and hooks in all */
 
 	uint64_t stopped_at; /* when the daemon saw the stop that it is in, or 0 */
-	uint64_t resumed_at;
+	uint64_t resumed_at, lost_at_resume;
 	enum stop_kind stop_kind;
 	bool was_asleep, is_stalled, stopped_for_traps;
 	bool awaits_echo, awaits_sample;

@@ -197,6 +197,17 @@ void costs_on_birth(struct tracee *child, const struct tracee *parent)
 	child->process->knows_cpu |= child->process != parent->process;
 }
 
+/* The time from the thread's last resumption to this stop that is not in its ledger already. Echoes
+ * from a busier moment must not take more than that out of its calls. */
+static uint64_t uncharged_ticks(struct tracee *tracee)
+{
+	const struct thread_costs *own = &tracee->costs;
+
+	hook_costs_collect(tracee);
+	return count_subtract(count_subtract(own->stopped_at, own->resumed_at),
+	                      own->lost - own->lost_at_resume);
+}
+
 /* After an int3, the hook measures the time from trapped_at_ticks to itself. */
 static void charge_stop(struct tracee *tracee, uint64_t seen_ticks, uint64_t now)
 {
@@ -209,7 +220,10 @@ static void charge_stop(struct tracee *tracee, uint64_t seen_ticks, uint64_t now
 			unseen /= 2;
 		block->trapped_at_ticks = now;
 	}
-	charge(tracee, seen_ticks + unseen, costs->unseen_mean - costs->unseen_low / 2);
+	uint64_t most = uncharged_ticks(tracee);
+
+	charge(tracee, seen_ticks + MIN_OF(unseen, most),
+	       costs->unseen_mean - costs->unseen_low / 2);
 }
 
 static void count_stop(struct tracee *tracee, uint64_t seen_ticks, uint64_t now)
@@ -274,6 +288,7 @@ void stop_costs_end(struct tracee *tracee)
 		pass_to_creator(tracee, seen + engine->costs.unseen_low + for_pages);
 	tracee->parked_at_ticks = own->stopped_at = 0;
 	own->resumed_at = now;
+	own->lost_at_resume = own->lost;
 }
 
 /* An interrupt that comes before a system call has begun, or during a sleep, could cut it short. */

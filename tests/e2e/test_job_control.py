@@ -103,7 +103,7 @@ def test_ctrl_c_ends_the_command_and_reports(lab, terminal, engine):
 
 def test_suspending_sonde_does_not_stall_an_attached_target(lab, terminal, engine):
     target = lab.target(build("serve.c"))
-    shell = terminal()
+    shell = terminal(rows=60)  # The histogram may have a row for each power of two.
     shell.enter(f"{shlex.quote(str(SONDE))} time --engine {engine} work -p {target.pid}")
     shell.expect("sonde: tracing")
     shell.keys("C-z")
