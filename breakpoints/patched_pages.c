@@ -31,15 +31,24 @@ static bool is_patch_in(const struct journal_record *record, const struct object
 
 static struct page_span span_of_patches(const struct journal *journal, const struct object *object)
 {
-	uint64_t start = UINT64_MAX, end = 0;
+	struct page_span span = {.start = UINT64_MAX};
+	uint64_t end = 0;
 
-	vec_foreach (record, &journal->records) {
-		if (is_patch_in(record, object)) {
-			start = MIN_OF(start, ALIGN_DOWN(record->addr, PAGE_BYTES));
-			end = MAX_OF(end, ALIGN_UP(record->addr + record->size, PAGE_BYTES));
+	for (size_t i = 0, run = 0; i < journal->records.count; i++) {
+		const struct journal_record *record = &journal->records.items[i];
+
+		run = is_patch_in(record, object) ? run + 1 : 0;
+		if (!run)
+			continue;
+		span.start = MIN_OF(span.start, ALIGN_DOWN(record->addr, PAGE_BYTES));
+		end = MAX_OF(end, ALIGN_UP(record->addr + record->size, PAGE_BYTES));
+		if (run > span.record_count) {
+			span.first_record = i + 1 - run;
+			span.record_count = run;
 		}
 	}
-	return (struct page_span){start, end ? end - start : 0};
+	span.size = end ? end - span.start : 0;
+	return span;
 }
 
 /* The segment of code whose pages include the whole span, or NULL. */
@@ -115,15 +124,16 @@ static bool is_mapped_from_file(const struct object *object, const struct maps *
 	       code->offset - code->start == segment->file_offset - (object->bias + segment->addr);
 }
 
-/* Whether the first `size` bytes of the span are as they were when it was learnt. */
-static bool is_still_patched(const struct memory *memory, pid_t tid,
-                             const struct patched_pages *pages, uint64_t size)
+/* Whether the first `size` bytes of the span are as they were when it was learnt. process_vm_readv
+ * would pin the pages, which in a forked child makes the kernel copy each. */
+static bool is_still_patched(const struct memory *memory, const struct patched_pages *pages,
+                             uint64_t size)
 {
 	uint8_t chunk[CHUNK_BYTES];
 
 	for (uint64_t done = 0, part; done < size; done += part) {
 		part = MIN_OF(size - done, sizeof(chunk));
-		if (memory_read_as(memory, tid, pages->span.start + done, chunk, part) != part ||
+		if (!memory_read(memory, pages->span.start + done, chunk, part) ||
 		    memcmp(chunk, pages->bytes + done, part) != 0)
 			return false;
 	}
@@ -133,10 +143,10 @@ static bool is_still_patched(const struct memory *memory, pid_t tid,
 /* A seccomp filter can make a call seem to succeed, so the first page is looked at afterwards. */
 static bool discard(const struct patched_pages *pages, struct injection *injection)
 {
-	return is_still_patched(injection->memory, injection->tid, pages, pages->span.size) &&
+	return is_still_patched(injection->memory, pages, pages->span.size) &&
 	       !inject(injection, SYS_madvise, pages->span.start, pages->span.size,
 	               MADV_DONTNEED) &&
-	       !is_still_patched(injection->memory, injection->tid, pages, PAGE_BYTES);
+	       !is_still_patched(injection->memory, pages, PAGE_BYTES);
 }
 
 void patched_pages_discard(const struct probes *probes, injection_source *injection, void *context,

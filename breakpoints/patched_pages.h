@@ -12,6 +12,9 @@ struct probes;
 
 struct page_span {
 	uint64_t start, size;
+
+	/* The longest run of the journal's records that all lie in it. A record keeps its place. */
+	size_t first_record, record_count;
 };
 
 typedef VEC(struct page_span) page_span_vec;

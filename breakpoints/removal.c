@@ -5,22 +5,27 @@
 #include "breakpoints/probes.h"
 #include "tracer/inject.h"
 
-static bool is_within(const page_span_vec *spans, uint64_t addr)
+static const struct page_span *span_at(const page_span_vec *spans, uint64_t addr)
 {
 	vec_foreach (span, spans)
 		if (addr - span->start < span->size)
-			return true;
-	return false;
+			return span;
+	return NULL;
 }
 
 static bool undo_all_but(const struct probes *probes, const page_span_vec *restored)
 {
 	record_vec rest = {0};
 
-	if (restored->count)
-		vec_foreach (record, &probes->journal.records)
-			if (!is_within(restored, record->addr) && record->kind != RECORD_FREE)
-				vec_push(&rest, *record);
+	for (size_t i = 0; restored->count && i < probes->journal.records.count; i++) {
+		const struct journal_record *record = &probes->journal.records.items[i];
+		const struct page_span *span = span_at(restored, record->addr);
+
+		if (span && i == span->first_record)
+			i += span->record_count - 1;
+		else if (!span && record->kind != RECORD_FREE)
+			vec_push(&rest, *record);
+	}
 	bool undone =
 	        records_undo(restored->count ? &rest : &probes->journal.records, &probes->memory);
 
