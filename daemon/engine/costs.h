@@ -36,6 +36,7 @@ struct thread_costs {
 	bool was_asleep, is_stalled, stopped_for_traps;
 	bool awaits_echo, awaits_sample;
 	uint64_t echo_run_ns;
+	uint64_t stops_cpu_ns; /* that it has spent in the kernel to stop and go on */
 
 	pid_t creator;         /* the thread that started it, or 0 */
 	uint64_t creator_lost; /* that thread's `lost` at the time */

@@ -193,13 +193,22 @@ void hook_costs_count_queued(struct tracee *tracee)
 		count_queued(tracee, activity_turns(tracee->process->pid, tracee->tid).queued_ns);
 }
 
+/* No sample can fall in the time that a thread takes to stop and go on, so that is left out. */
+static struct activity_turns read_turns(const struct tracee *tracee)
+{
+	struct activity_turns turns = activity_turns(tracee->process->pid, tracee->tid);
+
+	turns.run_ns -= MIN_OF(tracee->costs.stops_cpu_ns, turns.run_ns / 2);
+	return turns;
+}
+
 /* Reads what the thread has run since its last sample, and starts afresh if that is long ago.
  * The figures are exact only while it is stopped. */
 static void read_schedule(struct tracee *tracee)
 {
 	uint64_t now_ns = clock_now_ns();
 	struct thread_costs *own = &tracee->costs;
-	struct activity_turns schedule = activity_turns(tracee->process->pid, tracee->tid);
+	struct activity_turns schedule = read_turns(tracee);
 	uint64_t run_ns = count_subtract(schedule.run_ns, own->run_ns);
 	uint64_t queued_ns = count_subtract(schedule.queued_ns, own->queued_ns);
 	bool has_start = own->sampled_at_ns ? now_ns - own->sampled_at_ns < NS_PER_S
@@ -232,7 +241,7 @@ void hook_costs_on_exit(struct tracee *tracee)
 		hook_costs_count_queued(tracee);
 	if (!own->creator || !tracee->block || costs->exit_count++ % EXITS_PER_READING)
 		return;
-	struct activity_turns turns = activity_turns(tracee->process->pid, tracee->tid);
+	struct activity_turns turns = read_turns(tracee);
 
 	hook_costs_collect(tracee);
 	if (turns.run_ns >= BRIEF_LIFE_NS)

@@ -279,6 +279,7 @@ void stop_costs_end(struct tracee *tracee)
 	if (own->is_stalled)
 		count_stop(tracee, seen, now);
 	engine->costs.totals.stops_cpu_ns += (uint64_t)engine->costs.stop_cpu_ns;
+	own->stops_cpu_ns += (uint64_t)engine->costs.stop_cpu_ns;
 	uint64_t for_pages = charge_pages(tracee);
 
 	hook_costs_collect(tracee);
