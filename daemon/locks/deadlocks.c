@@ -106,8 +106,10 @@ static void add_recorded_owner(struct graph *graph, const struct lock_waiter *wa
 	if (claims->was_read || claims->holders.count || LOAD(lock->owner))
 		return;
 	claims->was_read = true;
-	pid_t owner = locks_recorded_owner(graph->locks, waiter);
+	struct loaded loaded = loaded_read(graph->locks->engine);
+	pid_t owner = locks_recorded_owner(&loaded, waiter);
 
+	loaded_free(&loaded);
 	vec_foreach (node, &graph->nodes) {
 		const struct lock_waiter *other = &node->member.waiter;
 

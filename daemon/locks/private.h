@@ -254,7 +254,7 @@ uint64_t locks_futex_of(pid_t pid, pid_t tid, uint32_t *expected);
 
 /* The holder of the lock that a thread waits for, by the lock's own memory; 0 if it does not say.
  * The number is the one in that process's pid namespace, as locks_inner_tid's is. */
-pid_t locks_recorded_owner(const struct locks *locks, const struct lock_waiter *waiter);
+pid_t locks_recorded_owner(const struct loaded *loaded, const struct lock_waiter *waiter);
 pid_t locks_inner_tid(pid_t pid, pid_t tid);
 
 /* Copies a thread's holds that are still true, and returns their number. */

@@ -215,7 +215,7 @@ static void add_waiter(struct table *table, const struct lock_waiter *waiter)
 	if (on_condition || lock_kind_only_waits(call->kind) || figures->waiting_now > 1 ||
 	    lock_at(table, call->lock)->owner)
 		return;
-	pid_t owner = locks_recorded_owner(table->locks, waiter);
+	pid_t owner = locks_recorded_owner(&table->names->loaded, waiter);
 
 	if (owner && locks_inner_tid(waiter->pid, owner) == owner)
 		figures->held_by = owner;

@@ -48,22 +48,20 @@ pid_t locks_inner_tid(pid_t pid, pid_t tid)
 }
 
 /* The ids come from the shared memory, and must not lead the daemon into another process. */
-static bool is_traced(const struct locks *locks, const struct lock_waiter *waiter)
+static bool is_traced(const struct loaded *loaded, const struct lock_waiter *waiter)
 {
-	struct loaded loaded = loaded_read(locks->engine);
 	bool found = false;
 
-	vec_foreach (process, &loaded.processes)
+	vec_foreach (process, &loaded->processes)
 		found |= process->pid == waiter->pid;
-	loaded_free(&loaded);
 	return found && locks_inner_tid(waiter->pid, waiter->tid);
 }
 
-pid_t locks_recorded_owner(const struct locks *locks, const struct lock_waiter *waiter)
+pid_t locks_recorded_owner(const struct loaded *loaded, const struct lock_waiter *waiter)
 {
 	uint32_t words[LOCK_WORDS_MAX];
 
-	if (!is_traced(locks, waiter) ||
+	if (!is_traced(loaded, waiter) ||
 	    memory_peek(waiter->tid, waiter->call.address, words, sizeof(words)) != sizeof(words))
 		return 0;
 	return (pid_t)lock_sight_owner(waiter->call.library, waiter->call.kind, words);

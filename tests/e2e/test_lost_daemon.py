@@ -191,6 +191,14 @@ def test_locks_are_reported_after_a_kill(lab, flags):
     target.work()
 
 
+def test_a_wait_from_before_the_attach_is_reported_after_a_kill(lab):
+    target = lab.target(build("lock_attach.c", flags="-g"), "held")
+    report = report_after_kill(lab.attach(target, "locks"), target.pid)
+    (lock,) = (lock for lock in report["locks"] if lock["name"] == "awaited")
+    assert (lock["waiting_now"], lock["held_by"]) == (1, target.pid) and is_called_exact(report)
+    target.work()
+
+
 def test_a_profile_is_reported_after_a_kill(lab):
     target = lab.target(build("busy.c"))
     tracer = lab.attach(target, "profile", "--wall", "-i", "100ms")
