@@ -133,6 +133,7 @@ static inline bool futex_judge_wait(const struct futex_call *call, enum lock_sta
 		wait->sign = MAX_OF(sign, FUTEX_LIKE_LOCK);
 	} else if (role != STACK_LOCK) {
 		wait->sign = role == STACK_LIKELY_IDLE ? FUTEX_UNLIKE_LOCK : sign;
+		wait->may_be_nap = call->is_timed && wait->sign == FUTEX_LIKE_LOCK;
 	}
 	/* Rust's and glibc's condition variables use the other command, and threads that take turns
 	 * on one wake each other as a lock's users do. */

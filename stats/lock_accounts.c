@@ -492,13 +492,19 @@ static void weigh_futex(const struct lock_actor *actor, uint32_t index, int32_t 
 		FETCH_ADD(*likeness, sign);
 }
 
-static RARE void end_wait(const struct lock_actor *actor, struct lock_call *call, bool timed_out)
+static RARE void end_wait(const struct lock_actor *actor, struct lock_call *call,
+                          enum lock_outcome outcome)
 {
 	leave_queue(actor, call, true);
 	settle(actor, call->lock, false, true);
 	record_contention(actor, call);
-	if (timed_out && call->kind == LOCK_FUTEX)
-		weigh_futex(actor, call->lock, FUTEX_NO_LOCK);
+	if (call->kind != LOCK_FUTEX)
+		return;
+	bool was_in_doubt = call->flags & CALL_TIMED && outcome != LOCK_REFUSED;
+
+	weigh_futex(actor, call->lock,
+	            (was_in_doubt ? FUTEX_LIKE_LOCK : 0) +
+	                    (outcome == LOCK_GAVE_UP ? FUTEX_NO_LOCK : 0));
 }
 
 void lock_answer(const struct lock_actor *actor, struct lock_call *call, enum lock_outcome outcome)
@@ -513,7 +519,7 @@ void lock_answer(const struct lock_actor *actor, struct lock_call *call, enum lo
 	if (unlikely(!call->lock))
 		FETCH_ADD(actor->tables->lost[LOCK_LOST_LOCKS], 1);
 	else if (unlikely(lock_kind_only_waits(call->kind)))
-		end_wait(actor, call, outcome == LOCK_GAVE_UP);
+		end_wait(actor, call, outcome);
 	else if (likely(outcome == LOCK_ACQUIRED))
 		acquire(actor, call);
 	else
@@ -537,7 +543,7 @@ RARE void lock_abandon(const struct lock_actor *actor, struct lock_call *call)
 	} else if (call->lock) {
 		actor->thread->events++;
 		if (lock_kind_only_waits(call->kind))
-			end_wait(&elsewhere, call, false);
+			end_wait(&elsewhere, call, LOCK_REFUSED);
 		else
 			fail(&elsewhere, call, call->flags & CALL_QUEUED);
 	}
@@ -671,7 +677,10 @@ void lock_futex_sleep(const struct lock_actor *actor, struct lock_call *call,
 	lock_begin_wait(actor, call);
 	if (!call->lock)
 		return;
-	weigh_futex(actor, call->lock, wait->sign);
+	if (wait->may_be_nap)
+		call->flags |= CALL_TIMED;
+	else
+		weigh_futex(actor, call->lock, wait->sign);
 	if (wait->has_second_word)
 		set_flag(lock_at(actor, call->lock), LOCK_HAS_SECOND_WORD);
 	if (wait->turns_tell)

@@ -119,6 +119,8 @@ struct lock_futex_wait {
 	uint64_t address;
 	enum lock_futex_sign sign;
 	bool has_second_word;
+	bool may_be_nap; /* its sign, FUTEX_LIKE_LOCK, counts only once it ends before its time-out
+	                  */
 	bool turns_tell; /* it speaks for a lock if this thread later wakes another there */
 };
 
