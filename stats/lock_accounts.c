@@ -360,6 +360,9 @@ void lock_ask(const struct lock_actor *actor, struct lock_call *call, struct loc
 		return;
 	if (actor->thread->hold_count && call->kind != LOCK_SEMAPHORE)
 		lock_orders_note(actor, call);
+	else if (unlikely(call->kind == LOCK_SEMAPHORE) && taken && LOAD(lock->sharers) == 1 &&
+	         find_hold(actor, call->lock))
+		set_flag(lock, LOCK_SIGNALS); /* there is no other holder to wait for */
 	if (is_writer(call))
 		FETCH_ADD(waits_at(actor, call->lock)->writers, 1);
 	unsigned others = join_queue(actor, call);
@@ -581,12 +584,14 @@ static RARE void record_release(const struct lock_actor *actor, uint32_t index,
 		add_to_sum(tally_for(actor, index, TALLY_HOLDER, stack), 1, 0);
 		return;
 	}
+	if (lock_entry(actor->tables->frames, stack)->role == STACK_ENDS_THREAD)
+		set_flag(lock, LOCK_SIGNALS);
 	/* Those who hold it together share what they overlapped; the last takes the rest. */
 	if (hold && sharers > 1)
 		limit_ns =
 		        lock_queue_difference_ns(waited_ns(actor, lock), hold->waited_ns) / sharers;
 	else if (lock->flags & LOCK_OWED)
-		__atomic_fetch_and(&lock->flags, (uint8_t)~LOCK_OWED, __ATOMIC_SEQ_CST);
+		__atomic_fetch_and(&lock->flags, (uint16_t)~LOCK_OWED, __ATOMIC_SEQ_CST);
 	blame(actor, index, stack, 1, limit_ns);
 	if (awaited)
 		STORE(waits_at(actor, index)->last_releaser, stack + 1);
@@ -646,6 +651,8 @@ void lock_release(const struct lock_actor *actor, uint32_t index, struct lock_si
 		actor->thread->recorded += actor->records_all;
 		return;
 	}
+	if (unlikely(lock_kind(lock) == LOCK_SEMAPHORE))
+		set_flag(lock, hold ? LOCK_GIVEN_BACK : LOCK_POSTED);
 	bool alone =
 	        likely(hold) ? release_own(actor, hold) : release_for_another(actor, index, sight);
 	bool awaited = is_awaited(actor, index, alone, sight);

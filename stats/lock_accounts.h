@@ -145,6 +145,18 @@ static inline bool lock_futex_is_lock(struct lock_tables *tables, uint32_t index
 	       (lock->passes && lock->passes >= lock->wakes / 2);
 }
 
+/* A semaphore is a lock if those who take it give it back, or if one has it and has yet to. Idle
+ * threads wait on one that only others post to, or that nothing happens to at all. */
+static inline bool lock_semaphore_is_lock(const struct lock *lock)
+{
+	unsigned flags = LOAD(lock->flags);
+
+	if (flags & LOCK_SIGNALS && !(flags & LOCK_POOLED))
+		return false;
+	return flags & LOCK_GIVEN_BACK ||
+	       (lock->acquisitions && !(flags & (LOCK_POSTED | LOCK_SIGNALS)));
+}
+
 /* ---- The commonest case: a thread that holds nothing takes a free mutex, and releases it ----
  *
  * Each test reads no clock and changes nothing. If it passes, the function after it does what

@@ -67,6 +67,11 @@ enum lock_flag {
 	LOCK_POOLED = 1 << 3,   /* stands for several locks that had this address in turn */
 	LOCK_HAS_SECOND_WORD = 1 << 4, /* threads also sleep on the futex that follows this one */
 	LOCK_TURNS_TELL = 1 << 5,      /* see struct lock_futex_wait */
+
+	/* Of a semaphore: see lock_semaphore_is_lock. */
+	LOCK_GIVEN_BACK = 1 << 6, /* a thread that had taken it has posted to it */
+	LOCK_POSTED = 1 << 7,     /* so has one that had not */
+	LOCK_SIGNALS = 1 << 8,    /* a wait was surely one for an event */
 };
 
 /* All that an uncontended lock touches. The key is the address, with the kind in its top byte, and
@@ -89,7 +94,7 @@ struct lock {
 	uint16_t sharers;    /* holders of a lock that may have several */
 	uint16_t handovers;  /* goes up at each release that someone was waiting for */
 	uint16_t generation; /* goes up when the threads' records of holding it become false */
-	uint8_t flags;
+	uint16_t flags;
 };
 
 /* The rest of a lock, under the same index. */
@@ -137,7 +142,8 @@ enum lock_stack_role {
 	STACK_LIKELY_IDLE,
 	STACK_IDLE_UNLESS_TAKEN, /* the futex's value decides, once and for all */
 	STACK_IDLE,
-	STACK_IN_CPYTHON, /* a call on the interpreter's own state, where the GIL is */
+	STACK_IN_CPYTHON,  /* a call on the interpreter's own state, where the GIL is */
+	STACK_ENDS_THREAD, /* CPython's release of the lock on which a thread is joined */
 };
 
 /* A node in the tree of the stacks seen so far; its index names the stack that ends there. The key

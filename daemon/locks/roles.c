@@ -11,6 +11,7 @@
 enum {
 	TELLING_FRAMES = 6,
 	HINTING_FRAMES = 4,
+	PYTHON_EXIT_FRAMES_MAX = 7, /* from a thread's last release out to its start */
 };
 
 struct clue {
@@ -131,6 +132,48 @@ enum lock_stack_role locks_role_of_futex(struct locks *locks, const struct layou
 	return known ?: hinted;
 }
 
+static const char *name_of_frame(struct locks *locks, const struct layout *layout,
+                                 const struct unwind_frame *frame)
+{
+	uint64_t site = unwind_frame_site(frame);
+
+	return name_in(indexed_object(locks, layout, site), site);
+}
+
+/* Up to 3.12, a thread of CPython holds a lock for its whole life, and a join waits for that. The
+ * functions that release it are often stripped, but no Python code is left on the stack by then. */
+static bool ends_python_thread(struct locks *locks, const struct layout *layout,
+                               const struct unwind_frame *frames, size_t count)
+{
+	if (!count || count > PYTHON_EXIT_FRAMES_MAX)
+		return false;
+	const struct layout_object *object =
+	        indexed_object(locks, layout, unwind_frame_site(frames));
+
+	if (!object || !strstr(image_name(object->image), "python"))
+		return false;
+	for (size_t i = 0; i < count; i++)
+		if (strstr(name_of_frame(locks, layout, &frames[i]), "PyEval_"))
+			return false;
+	return true;
+}
+
+/* A lock may park each of its waiters on a semaphore of that waiter's own, as PostgreSQL's do.
+ * What CPython calls a lock also serves its queues and events. */
+static bool is_inside_lock(struct locks *locks, const struct layout *layout,
+                           const struct unwind_frame *frames, size_t count)
+{
+	for (size_t i = 0; i < count && i < HINTING_FRAMES; i++) {
+		const char *name = name_of_frame(locks, layout, &frames[i]);
+
+		if (strstr(name, "PyThread_"))
+			return false;
+		if (has_word(name, "lock") || has_word(name, "mutex"))
+			return true;
+	}
+	return false;
+}
+
 enum lock_stack_role locks_role_of_call(struct locks *locks, const struct layout *layout,
                                         const struct unwind_frame *frames, size_t count,
                                         uint64_t argument)
@@ -143,12 +186,13 @@ enum lock_stack_role locks_role_of_call(struct locks *locks, const struct layout
 	    (strcmp(variable->name, "_PyRuntime") == 0 || strcmp(variable->name, "gil_cond") == 0))
 		return STACK_IN_CPYTHON;
 	for (size_t i = 0; i < count && i < HINTING_FRAMES; i++) {
-		uint64_t site = unwind_frame_site(&frames[i]);
-		const char *name = name_in(indexed_object(locks, layout, site), site);
+		const char *name = name_of_frame(locks, layout, &frames[i]);
 
 		for (size_t k = 0; k < ARRAY_SIZE(idle_callers); k++)
 			if (strstr(name, idle_callers[k]))
 				return STACK_IDLE;
 	}
-	return STACK_UNKNOWN;
+	if (ends_python_thread(locks, layout, frames, count))
+		return STACK_ENDS_THREAD;
+	return is_inside_lock(locks, layout, frames, count) ? STACK_LIKELY_LOCK : STACK_UNKNOWN;
 }

@@ -53,7 +53,7 @@ struct table {
 	struct map row_of; /* by lock */
 	struct report_lock others[LOCK_KINDS];
 	uint64_t other_counts[LOCK_KINDS];
-	uint64_t unclear_ns; /* of waiting for the futexes that are shown as conditions */
+	uint64_t unclear_ns; /* of waiting for the futexes and semaphores shown as conditions */
 };
 
 static struct lock *lock_at(const struct table *table, uint32_t index)
@@ -61,16 +61,24 @@ static struct lock *lock_at(const struct table *table, uint32_t index)
 	return lock_entry(table->locks->tables->locks, index);
 }
 
+/* One that no thread has waited for is no condition, whatever it is for. */
+static bool is_idle_semaphore(struct lock_tables *tables, const struct lock *lock)
+{
+	enum lock_stack_role role = lock_entry(tables->frames, lock->first_stack)->role;
+	bool is_eventful =
+	        LOAD(lock->flags) & LOCK_EVENTFUL || lock_queue_length(LOAD(lock->queue));
+
+	return role == STACK_IDLE ||
+	       (role != STACK_LIKELY_LOCK && is_eventful && !lock_semaphore_is_lock(lock));
+}
+
 enum lock_kind locks_shown_kind(const struct locks *locks, uint32_t index)
 {
 	const struct lock *lock = lock_entry(locks->tables->locks, index);
 	enum lock_kind kind = lock_kind(lock);
-	bool is_idle =
-	        kind == LOCK_FUTEX
-	                ? !lock_futex_is_lock(locks->tables, index)
-	                : kind == LOCK_SEMAPHORE &&
-	                          lock_entry(locks->tables->frames, lock->first_stack)->role ==
-	                                  STACK_IDLE;
+	bool is_idle = kind == LOCK_FUTEX
+	                       ? !lock_futex_is_lock(locks->tables, index)
+	                       : kind == LOCK_SEMAPHORE && is_idle_semaphore(locks->tables, lock);
 
 	return is_idle ? LOCK_CONDITION : kind;
 }
@@ -334,7 +342,7 @@ static void finish_row(struct table *table, struct row *row)
 	figures->pid = locks_pid_of(table->locks, lock);
 	figures->waiters = name_shares(table, &row->waiters, 0, NULL);
 	if (kind == LOCK_CONDITION) {
-		if (lock_kind(lock) == LOCK_FUTEX)
+		if (lock_kind(lock) != LOCK_CONDITION)
 			table->unclear_ns = count_add(table->unclear_ns, figures->wait_ns);
 		add_condition(table->report, figures);
 		vec_free(&row->holders);
@@ -393,8 +401,8 @@ void locks_report_rows(struct lock_names *names, bool brief, struct report *repo
 	if (table.unclear_ns >= SURELY_WAITING_NS)
 		report_add_string(
 		        &report->notes,
-		        "Some waits are listed with the conditions because their futexes do "
-		        "not behave like locks. Their stacks tell whether they are.");
+		        "Some waits are listed with the conditions because their futexes or "
+		        "semaphores do not behave like locks. Their stacks tell whether they are.");
 	vec_free(&table.ranks);
 	vec_free(&table.rows);
 	map_free(&table.row_of);

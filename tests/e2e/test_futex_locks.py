@@ -167,6 +167,43 @@ def test_the_gil(lab):
     assert gil["address"] not in [entry["address"] for entry in report["conditions"]]
 
 
+@pytest.mark.parametrize("library", ["glibc", "musl"])
+def test_idle_waits_on_semaphores_are_not_contention(lab, library):
+    report = lab.report("locks", "--", build("lock_semaphores.c", **BUILDS[library]))
+    assert {entry["name"] for entry in report["locks"] if entry["kind"] == "semaphore"
+            and entry["wait_ns"] >= 15 * MS} == {"guard", "kept", "parking"}
+    assert {entry["name"] for entry in report["conditions"]
+            if entry["wait_ns"] >= 15 * MS} == {"jobs", "unused"}
+
+
+def test_of_pythons_waits_only_those_for_a_lock_are_contention(lab):
+    script = """if True:
+        import concurrent.futures, threading, time
+        lock, event = threading.Lock(), threading.Event()
+        def run(function):
+            thread = threading.Thread(target=function)
+            thread.start()
+            return thread
+        def want():
+            with lock: pass
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            for _ in range(3):
+                pool.submit(int).result()
+                time.sleep(0.1)
+        waiter = run(event.wait)
+        run(lambda: time.sleep(0.3)).join()
+        event.set()
+        with lock:
+            rival = run(want)
+            time.sleep(0.3)
+        """
+    report = lab.report("locks", "--", "/usr/bin/python3", "-c", script)
+    [entry] = [entry for entry in report["locks"]
+               if entry["kind"] == "semaphore" and entry["wait_ns"] > 100 * MS]
+    assert (entry["acquisitions"], entry["contentions"]) == (2, 1)
+    assert sum(entry["wait_ns"] > 100 * MS for entry in report["conditions"]) >= 3
+
+
 def test_a_report_with_no_waits_says_what_it_cannot_see(lab):
     text = lab.sonde("locks", "--", "true").stdout
     assert "does not see a program's own spin locks" in " ".join(text.split())
