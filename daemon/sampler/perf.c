@@ -4,20 +4,17 @@
 #include "daemon/sampler/perf_private.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/buffer.h"
-#include "base/clock.h"
 #include "base/error.h"
-#include "base/file.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/engine.h"
 #include "tracer/status.h"
+#include "tracer/time_namespace.h"
 
 enum {
 	STACK_SIZE = 60 << 10,      /* a record holds 64 KiB at most */
@@ -35,8 +32,8 @@ struct perf {
 	ring_vec rings;
 	VEC(int) events;
 	size_t events_max;
-	struct early *early; /* NULL with `wall` */
-	uint64_t clock_offset_ns;
+	struct early *early;      /* NULL with `wall` */
+	uint64_t clock_offset_ns; /* of our time namespace: the kernel stamps samples without it */
 	int epoll_fd;
 	struct map listed;   /* the threads that have events of their own */
 	struct map event_of; /* for those that may have inherited some too: see is_duplicate */
@@ -160,23 +157,6 @@ static size_t spare_descriptors(void)
 	              (rlim_t)EVENTS_MAX);
 }
 
-/* What our time namespace adds to CLOCK_MONOTONIC. The kernel stamps samples without it. */
-static uint64_t read_clock_offset(void)
-{
-	struct buffer text = {0};
-	uint64_t offset_ns = 0;
-
-	file_read("/proc/self/timens_offsets", PAGE_BYTES, &text);
-	char *at = strchr(buffer_text(&text), ' '); /* that clock has the first line */
-
-	if (at) {
-		offset_ns = (uint64_t)strtoll(at, &at, 10) * NS_PER_S;
-		offset_ns += strtoull(at, NULL, 10);
-	}
-	buffer_free(&text);
-	return offset_ns;
-}
-
 static bool watch_rings(struct perf *perf)
 {
 	perf->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
@@ -195,7 +175,7 @@ struct perf *perf_open(struct sampler *sampler, struct error *err)
 	perf->sampler = sampler;
 	perf->attributes = attributes_for(&sampler->options);
 	perf->events_max = spare_descriptors();
-	perf->clock_offset_ns = read_clock_offset();
+	perf->clock_offset_ns = (uint64_t)time_namespace_offset_ns(getpid());
 	perf->epoll_fd = -1;
 	if (!rings_open(&perf->rings, err))
 		goto fail;

@@ -1,9 +1,11 @@
 #include "daemon/sampler/service.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/sampler/counts.h"
 #include "stats/shares.h"
@@ -16,6 +18,7 @@ struct profile {
 	struct profile_config config;
 	struct sampler *sampler;
 	struct sample_counts *counts;
+	uint64_t shown_in_kernel, shown_unsampled; /* in the last report that was asked for */
 };
 
 static void *profile_open(struct host *host, const void *config, struct error *err)
@@ -109,12 +112,29 @@ static void report_gaps(const struct sampler_status *status, struct report *repo
 		                  "programs.");
 }
 
+/* The samples run a little ahead of the CPU time or behind it, so a gap can shrink. But successive
+ * reports are subtracted and exported as counters, so no row may fall below what it has shown. */
+static void keep_gaps_from_falling(const struct profile *profile, struct sampler_status *status)
+{
+	uint64_t missing = status->in_kernel + status->unsampled;
+	uint64_t in_kernel =
+	        MIN_OF(status->in_kernel, count_subtract(missing, profile->shown_unsampled));
+
+	status->in_kernel = MAX_OF(in_kernel, profile->shown_in_kernel);
+	status->unsampled =
+	        MAX_OF(count_subtract(missing, status->in_kernel), profile->shown_unsampled);
+}
+
 static void profile_report(void *self, const json_t *params, struct report *report)
 {
 	struct profile *profile = self;
 	struct sampler_status status = sampler_status(profile->sampler);
 
-	(void)params;
+	keep_gaps_from_falling(profile, &status);
+	if (!json_is_true(json_object_get(params, "brief"))) { /* a checkpoint is shown to nobody */
+		profile->shown_in_kernel = status.in_kernel;
+		profile->shown_unsampled = status.unsampled;
+	}
 	report->hz = profile->config.hz;
 	report->wall = profile->config.wall;
 	if (status.method != SAMPLER_AUTO)

@@ -138,6 +138,17 @@ def test_samples_that_find_no_room_are_still_counted(lab):
             under=("prlimit", "--memlock=0", *ONE_CPU)).check_total()
 
 
+def test_no_row_falls_from_one_report_to_the_next(lab, sampler):
+    process = lab.sonde("profile", "--sampler", sampler, "--hz", HZ, "-i", "100ms", "--json", "--",
+                        build("cpu_shapes.c"), "threads", 700, 900)
+    reports = [json.loads(line) for line in process.stdout.splitlines() if '"samples"' in line]
+    assert len(reports) > 3
+    for row in "[kernel]", "[unsampled]":
+        counts = [sum(sample["count"] for sample in report["samples"] if sample["stack"] == [row])
+                  for report in reports]
+        assert counts == sorted(counts)
+
+
 @needs_perf
 def test_children_that_soon_exec_have_names(lab):
     report = lab.report("profile", "--sampler", "perf", "--hz", 999, "-f", "--", "bash", "-c",
