@@ -62,14 +62,16 @@ static struct lock *lock_at(const struct table *table, uint32_t index)
 }
 
 /* One that no thread has waited for is no condition, whatever it is for. */
-static bool is_idle_semaphore(struct lock_tables *tables, const struct lock *lock)
+static bool is_idle_semaphore(struct lock_tables *tables, uint32_t index)
 {
+	const struct lock *lock = lock_entry(tables->locks, index);
 	enum lock_stack_role role = lock_entry(tables->frames, lock->first_stack)->role;
-	bool is_eventful =
-	        LOAD(lock->flags) & LOCK_EVENTFUL || lock_queue_length(LOAD(lock->queue));
+	bool has_waits = lock_queue_length(LOAD(lock->queue)) ||
+	                 (LOAD(lock->flags) & LOCK_EVENTFUL &&
+	                  tables->waits[index % LOCK_LIMIT].contentions);
 
 	return role == STACK_IDLE ||
-	       (role != STACK_LIKELY_LOCK && is_eventful && !lock_semaphore_is_lock(lock));
+	       (role != STACK_LIKELY_LOCK && has_waits && !lock_semaphore_is_lock(lock));
 }
 
 enum lock_kind locks_shown_kind(const struct locks *locks, uint32_t index)
@@ -78,7 +80,7 @@ enum lock_kind locks_shown_kind(const struct locks *locks, uint32_t index)
 	enum lock_kind kind = lock_kind(lock);
 	bool is_idle = kind == LOCK_FUTEX
 	                       ? !lock_futex_is_lock(locks->tables, index)
-	                       : kind == LOCK_SEMAPHORE && is_idle_semaphore(locks->tables, lock);
+	                       : kind == LOCK_SEMAPHORE && is_idle_semaphore(locks->tables, index);
 
 	return is_idle ? LOCK_CONDITION : kind;
 }
