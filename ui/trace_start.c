@@ -166,6 +166,14 @@ static void warn_of_left_out(struct trace *trace)
 	free(text);
 }
 
+/* The daemon says that it is tracing before it answers. If it dies in between, an attach still has
+ * figures to report. */
+static bool order_start(struct trace *trace, struct error *err)
+{
+	return trace_order(trace, "start", NULL, err) ||
+	       (trace->armed && trace->has_last && !trace->launch && !trace->plan.background);
+}
+
 static bool begin(struct trace *trace, struct error *err)
 {
 	struct launch *launch = trace->launch;
@@ -178,7 +186,7 @@ static bool begin(struct trace *trace, struct error *err)
 		if (*pid == getpid())
 			return error_set(err, "pid %d is this sonde; name another process", *pid);
 	if (!fork_daemon(trace, err) || (launch && !launch_permit(launch, trace->daemon, err)) ||
-	    !trace_order(trace, "start", NULL, err) || (launch && !run_command(trace, err)))
+	    !order_start(trace, err) || (launch && !run_command(trace, err)))
 		return false;
 	warn_of_left_out(trace);
 	while (!trace->armed && !trace->failed && !trace_is_over(trace))
