@@ -8,6 +8,10 @@
 #include "base/mem.h"
 #include "symbols/go_table.h"
 
+enum {
+	SEARCH_STEP_BYTES = 64 << 10
+};
+
 static bool rests_on_debug_file(enum image_index index)
 {
 	return index == INDEX_DEBUG_FILE || index == INDEX_NAMES || index == INDEX_RANGES ||
@@ -320,6 +324,24 @@ uint8_t *image_copy_bytes(struct image *img, const struct segment *segment, uint
 	if (loaded)
 		return memcpy(mem_resize(NULL, size + 1, 1), loaded + offset, size);
 	return elf_file_read(img->file, segment->file_offset + offset, size);
+}
+
+uint64_t image_find(const struct image *img, uint64_t addr, uint64_t end, const void *bytes,
+                    size_t size)
+{
+	uint64_t found = 0;
+
+	end = MIN_OF(end, addr + image_available(img, addr));
+	for (; !found && addr < end; addr += SEARCH_STEP_BYTES) {
+		size_t length = MIN_OF(end - addr, SEARCH_STEP_BYTES + size - 1);
+		char *piece = image_copy(img, addr, length);
+		const char *at = piece ? memmem(piece, length, bytes, size) : NULL;
+
+		if (at)
+			found = addr + (uint64_t)(at - piece);
+		free(piece);
+	}
+	return found;
 }
 
 struct cursor image_cursor(struct image *img, uint64_t addr)

@@ -99,6 +99,11 @@ const uint8_t *image_bytes(struct image *img, uint64_t addr, size_t *available);
 uint8_t *image_copy_bytes(struct image *img, const struct segment *segment, uint64_t offset,
                           size_t size);
 
+/* Where the file first has those bytes, from addr up to end or the end of that segment; or 0. It
+ * keeps nothing either. */
+uint64_t image_find(const struct image *img, uint64_t addr, uint64_t end, const void *bytes,
+                    size_t size);
+
 /* Where an allocated section is. False if it, or the section table, is missing. */
 bool image_section(struct image *img, const char *name, uint64_t *addr, uint64_t *size);
 

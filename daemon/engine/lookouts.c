@@ -37,17 +37,13 @@ struct clue {
 static bool section_has(struct image *img, const char *name, const struct clue *clues)
 {
 	uint64_t addr, size;
-	bool found = false;
 
-	if (!image_section(img, name, &addr, &size) || !size || size > LARGEST_SEARCH)
+	if (!image_section(img, name, &addr, &size) || size > LARGEST_SEARCH)
 		return false;
-	char *bytes = mem_resize(NULL, 1, size);
-
-	if (image_read(img, addr, bytes, size))
-		for (; clues->bytes && !found; clues++)
-			found = memmem(bytes, size, clues->bytes, clues->size);
-	free(bytes);
-	return found;
+	for (; clues->bytes; clues++)
+		if (image_find(img, addr, addr + size, clues->bytes, clues->size))
+			return true;
+	return false;
 }
 
 static bool has_leak_checker(struct image *img)

@@ -2,8 +2,6 @@
  * the loader or the program, near the instructions that load its number and its first argument. */
 #include "daemon/engine/shadow_stack.h"
 
-#include <string.h>
-
 #include "breakpoints/survey.h"
 #include "daemon/engine/planning.h"
 #include "symbols/image.h"
@@ -18,22 +16,24 @@ static const char request[4] = "\x01\x50"; /* ARCH_SHSTK_ENABLE */
 static const char number[4] = "\x9e";      /* of arch_prctl */
 static const char instruction[2] = {0x0f, 0x05};
 
-static bool is_near_call(const uint8_t *at, const uint8_t *start, const uint8_t *end)
+static bool is_near_call(const struct image *img, uint64_t at, uint64_t start)
 {
-	const uint8_t *from = at - MIN_OF(at - start, NEARBY_BYTES);
-	const uint8_t *to = at + MIN_OF(end - at, NEARBY_BYTES);
+	uint64_t from = at - MIN_OF(at - start, (uint64_t)NEARBY_BYTES), to = at + NEARBY_BYTES;
 
-	return memmem(from, (size_t)(to - from), number, sizeof(number)) &&
-	       memmem(at, (size_t)(to - at), instruction, sizeof(instruction));
+	return image_find(img, from, to, number, sizeof(number)) &&
+	       image_find(img, at, to, instruction, sizeof(instruction));
 }
 
 /* The instruction that holds the constant at addr, or 0. A loader's start has no unwind entry. */
-static uint64_t find_instruction(struct image *img, uint64_t addr, uint8_t byte_before)
+static uint64_t find_instruction(struct image *img, uint64_t addr)
 {
 	survey_instruction_vec instructions = {0};
+	uint8_t opcode = 0;
 
-	if (!image_range_at(img, addr))
-		return (byte_before & ~7) == OPCODE_MOVE ? addr - 1 : 0;
+	if (!image_range_at(img, addr)) {
+		image_read(img, addr - 1, &opcode, sizeof(opcode));
+		return (opcode & ~7) == OPCODE_MOVE ? addr - 1 : 0;
+	}
 	struct survey *survey = survey_open(img);
 
 	survey_instructions(survey, addr, &instructions);
@@ -45,18 +45,11 @@ static uint64_t find_instruction(struct image *img, uint64_t addr, uint8_t byte_
 	return start;
 }
 
-static void watch_segment(struct choice *choice, struct image *img, uint64_t addr)
+static void watch_segment(struct choice *choice, struct image *img, uint64_t start)
 {
-	size_t size;
-	const uint8_t *start = image_bytes(img, addr, &size);
-
-	for (const uint8_t *at = start;
-	     size &&
-	     (at = memmem(at + 1, size - (size_t)(at + 1 - start), request, sizeof(request)));) {
-		uint64_t site =
-		        is_near_call(at, start, start + size)
-		                ? find_instruction(img, addr + (uint64_t)(at - start), at[-1])
-		                : 0;
+	for (uint64_t at = start;
+	     (at = image_find(img, at + 1, UINT64_MAX, request, sizeof(request)));) {
+		uint64_t site = is_near_call(img, at, start) ? find_instruction(img, at) : 0;
 
 		if (site)
 			choice_want(choice,

@@ -265,6 +265,24 @@ static void test_files_cut_short(void **state)
 	}
 }
 
+/* The file is read in steps, and some of these starts put the text across the end of one. */
+static void test_search(void **state)
+{
+	const size_t gap = 70000;
+	uint64_t addr, size;
+
+	(void)state;
+	run("echo '.section .rodata; .skip 70000; .ascii \"needle\"' | "
+	    "gcc -shared -nostdlib -o haystack -x assembler -");
+	reopen("haystack");
+	assert_true(image_section(img, ".rodata", &addr, &size));
+	for (size_t skipped = gap - (64 << 10) - 8; skipped < gap - (64 << 10) + 8; skipped++)
+		assert_int_equal(image_find(img, addr + skipped, UINT64_MAX, "needle", 6),
+		                 addr + gap);
+	assert_int_equal(image_find(img, addr, addr + size - 1, "needle", 6), 0);
+	assert_int_equal(image_find(img, addr + gap + 1, UINT64_MAX, "needle", 6), 0);
+}
+
 static void test_signature(void **state)
 {
 	static const char *const shown[] = {"{x = 1, y = -1}", "GREEN", "true", "1.5", "NULL"};
@@ -361,6 +379,7 @@ int main(void)
 	        cmocka_unit_test(test_debuginfod),
 	        cmocka_unit_test(test_bad_files),
 	        cmocka_unit_test(test_files_cut_short),
+	        cmocka_unit_test(test_search),
 	        cmocka_unit_test(test_signature),
 	        cmocka_unit_test(test_struct_that_contains_itself),
 	        cmocka_unit_test(test_name_that_runs_off_the_end_of_the_dwarf),
