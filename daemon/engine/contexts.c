@@ -93,7 +93,9 @@ static void search_whole(struct planning *planning, address_vec *out)
 	if (!status_read(planning->pid, &status) || !context_search_is_needed(status.caught))
 		return;
 	bool is_first = !space->contexts.is_complete;
-	bool is_unlimited = is_first && context_search_is_promising(status.caught);
+	/* Once there are probes, a thread that loads a library has to wait for the search. */
+	bool is_unlimited =
+	        is_first && !planning->had_probes && context_search_is_promising(status.caught);
 	uint64_t limit = is_first || !planning->work.is_urgent ? SEARCHED_BYTES
 	                                                       : SEARCHED_BYTES_WHILE_AWAITED;
 
