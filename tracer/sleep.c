@@ -1,5 +1,6 @@
 #include "tracer/sleep.h"
 
+#include <pthread.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -8,25 +9,45 @@
 #include "tracer/status.h"
 #include "tracer/trials.h"
 
+#define PATIENCE_NS (200 * NS_PER_MS)
+#define NO_LEAD UINT64_MAX
+
 /* The scheduler's clock leaves out interrupts and stolen time, so this lead only grows, and a
  * moment in the past that is moved by today's lead comes out late rather than early. */
-static uint64_t measure_lead_ns(unsigned processor)
+static void *read_lead(void *lead_ns)
 {
 	struct scheduling own = {0};
-	cpu_set_t before, there;
 
-	CPU_ZERO(&there);
-	CPU_SET(processor, &there);
-	if (!trials_survives(SYS_sched_setaffinity) ||
-	    sched_getaffinity(0, sizeof(before), &before) ||
-	    sched_setaffinity(0, sizeof(there), &there))
-		return 0;
 	clock_read_ns(CLOCK_THREAD_CPUTIME_ID); /* which brings our own record up to date */
 	status_scheduling(gettid(), &own);
-	uint64_t now_ns = clock_now_ns();
+	*(uint64_t *)lead_ns = own.ran_ns ? clock_now_ns() - own.ran_ns : NO_LEAD;
+	return NULL;
+}
 
-	sched_setaffinity(0, sizeof(before), &before);
-	return own.ran_ns ? now_ns - own.ran_ns : 0;
+/* Another thread goes to that processor, since a real-time thread may never leave it. */
+static uint64_t measure_lead_ns(unsigned processor)
+{
+	struct timespec deadline = clock_timespec(clock_now_ns() + PATIENCE_NS);
+	uint64_t lead_ns = NO_LEAD;
+	pthread_attr_t attributes;
+	cpu_set_t ours, there;
+	pthread_t thread;
+
+	if (!trials_survives(SYS_sched_setaffinity) || sched_getaffinity(0, sizeof(ours), &ours))
+		return NO_LEAD;
+	CPU_ZERO(&there);
+	CPU_SET(processor, &there);
+	pthread_attr_init(&attributes);
+	pthread_attr_setaffinity_np(&attributes, sizeof(there), &there);
+	bool started = !pthread_create(&thread, &attributes, read_lead, &lead_ns);
+
+	pthread_attr_destroy(&attributes);
+	if (!started || !pthread_clockjoin_np(thread, NULL, CLOCK_MONOTONIC, &deadline))
+		return lead_ns;
+	CPU_CLR(processor, &ours);
+	pthread_setaffinity_np(thread, sizeof(ours), &ours);
+	pthread_join(thread, NULL);
+	return NO_LEAD;
 }
 
 struct sleep sleep_note(pid_t tid, struct sleep_clocks *clocks)
@@ -42,7 +63,8 @@ struct sleep sleep_note(pid_t tid, struct sleep_clocks *clocks)
 
 	if (!lead_ns && (lead_ns = measure_lead_ns((unsigned)processor)))
 		map_put(&clocks->leads, key, (void *)lead_ns);
-	return (struct sleep){lead_ns ? first.ran_ns + lead_ns : 0, first.switches};
+	return (struct sleep){lead_ns && lead_ns != NO_LEAD ? first.ran_ns + lead_ns : 0,
+	                      first.switches};
 }
 
 void sleep_clocks_free(struct sleep_clocks *clocks)
