@@ -47,7 +47,7 @@ def forks(lab: Lab) -> Iterator[Figure]:
         return took_ns / 1000
 
     yield Figure("A fork and the child's exit, untraced", answer(target) / 1000, "us")
-    for name, options in ("not followed", []), ("followed", ["-f"]):
+    for name, options in ("not followed", list[str]()), ("followed", ["-f"]):
         took = medians({"few": partial(traced_us, 10, *options),
                         "many": partial(traced_us, 10_000, *options)}, rounds=5)
         yield Figure(f"... {name}, with 10 functions probed", took["few"], "us")
