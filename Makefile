@@ -1,14 +1,16 @@
 # sonde's one Makefile. SANITIZE=1 builds with ASan and UBSan, into build/sanitize.
 
 VERSION := 0.1.0
-PARTS := base stats vm symbols tracer agent breakpoints script daemon ui
+ARCH := x86_64
+PARTS := ui analyses daemon sampler d engine stacks breakpoints agent tracer symbols vm report \
+	stats base
 
 ifdef FUZZ
 BUILD := build/fuzz
 CFLAGS ?= -O1 -g
 SANITIZERS := -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
 # Tracing comparisons would take most of the time here, and the dictionary gives the same hints.
-$(BUILD)/script/%.o $(BUILD)/vm/%.o: SANITIZERS += -fno-sanitize-coverage=trace-cmp
+$(BUILD)/d/compiler/%.o $(BUILD)/vm/%.o: SANITIZERS += -fno-sanitize-coverage=trace-cmp
 else ifdef SANITIZE
 BUILD := build/sanitize
 CFLAGS ?= -O1 -g
@@ -27,9 +29,9 @@ LINK = $(CC) $(CFLAGS) $(SANITIZERS) -pthread $(LDFLAGS)
 LIBS := -Wl,--no-as-needed -lgcc_s -Wl,--as-needed -lunwind-generic \
 	-ldw -lelf -lZydis -lncursesw -ltinfo -liberty -ljansson -lz -lseccomp -lm
 
-SOURCES := $(sort $(shell find $(filter-out agent,$(PARTS)) -name '*.c'))
+SOURCES := $(sort $(shell find $(PARTS) arch/$(ARCH) -name agent -prune -o -name '*.c' -print))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
-UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/test_*.c))
 
 .PHONY: all unit install uninstall demo deb test soak bench lint lint-all fuzz fuzz-all clean
 .SECONDARY:
@@ -37,10 +39,10 @@ UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 
 all: $(BUILD)/sonde
 
-$(BUILD)/sonde: $(BUILD)/ui/main.o $(BUILD)/libsonde.a
+$(BUILD)/sonde: $(BUILD)/ui/cli/main.o $(BUILD)/libsonde.a
 	$(LINK) -o $@ $^ $(LIBS)
 
-$(BUILD)/libsonde.a: $(filter-out $(BUILD)/ui/main.o,$(OBJECTS))
+$(BUILD)/libsonde.a: $(filter-out $(BUILD)/ui/cli/main.o,$(OBJECTS))
 	@rm -f $@
 	@$(AR) qcsT $@ $^
 
@@ -53,11 +55,11 @@ $(BUILD)/%.o: %.c | $(BUILD)/.packages
 	@mkdir -p $(@D)
 	$(COMPILE) -c -o $@ $<
 
-$(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/libsonde.a
+$(UNIT_TESTS): %: %.o $(BUILD)/libsonde.a
 	$(LINK) -o $@ $^ $(LIBS) -lcmocka
 
 # The agent runs inside the target, so it takes none of the flags above.
-AGENT_SOURCES := $(sort $(wildcard agent/*.[cS] vm/*.c))
+AGENT_SOURCES := $(sort $(shell find agent arch/$(ARCH)/agent vm -name '*.[cS]'))
 AGENT_OBJECTS := $(AGENT_SOURCES:%=$(BUILD)/freestanding/%.o)
 AGENT_FLAGS := -O2 -g -fPIE -ffreestanding -fvisibility=hidden -mgeneral-regs-only \
 	-fno-stack-protector -fcf-protection=none -fno-asynchronous-unwind-tables \
@@ -76,10 +78,10 @@ $(BUILD)/agent.elf: agent/agent.ld $(AGENT_OBJECTS)
 $(BUILD)/agent.bin: $(BUILD)/agent.elf
 	objcopy -O binary -j .text $< $@
 
-$(BUILD)/breakpoints/agent_image.o: $(BUILD)/agent.bin
-$(BUILD)/breakpoints/agent_image.o: private CPPFLAGS += -DAGENT_FILE='"$(BUILD)/agent.bin"'
+$(BUILD)/breakpoints/patch/agent_image.o: $(BUILD)/agent.bin
+$(BUILD)/breakpoints/patch/agent_image.o: private CPPFLAGS += -DAGENT_FILE='"$(BUILD)/agent.bin"'
 $(BUILD)/ui/formats/html.o: ui/formats/html.css ui/formats/html.js
-$(BUILD)/script/prelude.o: script/prelude.d
+$(BUILD)/d/compiler/prelude.o: d/compiler/prelude.d
 
 unit: $(UNIT_TESTS)
 
@@ -137,7 +139,7 @@ bench:
 	@$(MAKE) $(AGAIN) all
 	@SONDE=$(BUILD)/sonde PYTHONPATH=tests/e2e $(PYTHON) -m bench $(TOPICS)
 
-C_FILES = $(shell find $(PARTS) tests bench examples -name '*.[ch]' -o -name '*.cc')
+C_FILES = $(shell find $(PARTS) arch tests bench examples -name '*.[ch]' -o -name '*.cc')
 TIDY_STAMPS := $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 lint:
@@ -146,9 +148,9 @@ lint:
 
 lint-all: $(TIDY_STAMPS)
 	@clang-format --dry-run --Werror $(C_FILES)
-	tools/check-includes $(PARTS)
+	$(PYTHON) tools/check_layout.py
 	$(PYTHON) -m flake8
-	$(PYTHON) -m mypy bench
+	$(PYTHON) -m mypy bench tools
 	shellcheck .ci/run $(shell grep -rlE '^#(!/bin/sh| shellcheck shell=)' tools packaging)
 
 build/tidy/%.ok: %.c .clang-tidy

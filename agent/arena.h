@@ -107,7 +107,7 @@ struct arena_header {
 	uint64_t used;
 	uint64_t lost[LOSS_KINDS];
 
-	/* For a guardian whose daemon has died: see daemon/timing/salvage.h. */
+	/* For a guardian whose daemon has died: see analyses/timing/salvage.h. */
 	uint32_t newest_block, ended_block; /* offsets of struct arena_thread */
 	uint32_t is_folding;                /* figures are on their way to the second */
 };

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/mem.h"
-#include "stats/report_json.h"
+#include "report/report_json.h"
 
 struct checkpoints {
 	int ends[2];

@@ -6,7 +6,7 @@
 #pragma once
 #include "agent/arena.h"
 #include "base/buffer.h"
-#include "stats/report.h"
+#include "report/report.h"
 
 struct checkpoints;
 struct error;

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/process.h"
+#include "tracer/proc/process.h"
 
 struct checkpoints;
 struct service;

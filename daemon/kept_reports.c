@@ -14,7 +14,7 @@
 #include "base/macros.h"
 #include "daemon/channel.h"
 #include "daemon/rendezvous.h"
-#include "stats/report_json.h"
+#include "report/report_json.h"
 
 struct file_name {
 	char text[64];

@@ -1,7 +1,7 @@
 /* The reports of background traces, kept as files beside their sockets until `sonde stop`, so that
  * they outlast the trace's processes. A file is named for its trace's first pid and start. */
 #pragma once
-#include "stats/report.h"
+#include "report/report.h"
 
 struct error;
 

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "base/process.h"
+#include "tracer/proc/process.h"
 
 struct error;
 struct rendezvous;

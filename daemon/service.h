@@ -15,8 +15,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "daemon/engine.h"
-#include "stats/report.h"
+#include "engine/engine.h"
+#include "report/report.h"
 
 struct buffer;
 struct host;

@@ -1,4 +1,4 @@
-#include "symbols/debug_private.h"
+#include "symbols/dwarf/debug_private.h"
 
 #include <errno.h>
 #include <sys/stat.h>

@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/mem.h"
 #include "base/near.h"
-#include "symbols/debug_info.h"
 #include "symbols/demangle.h"
+#include "symbols/dwarf/debug_info.h"
 #include "symbols/go_table.h"
 #include "symbols/image_private.h"
 

@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "symbols/registers_x86_64.h"
+#include "arch/x86_64/symbols/registers.h"
 
 struct image;
 

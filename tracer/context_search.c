@@ -7,9 +7,9 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
-#include "tracer/maps.h"
+#include "tracer/proc/maps.h"
+#include "tracer/proc/status.h"
 #include "tracer/signal_frames.h"
-#include "tracer/status.h"
 #include "tracer/stops.h"
 
 enum {

@@ -14,7 +14,7 @@
 
 #include "base/clock.h"
 #include "tracer/inject.h"
-#include "tracer/status.h"
+#include "tracer/proc/status.h"
 #include "tracer/trials.h"
 
 enum {

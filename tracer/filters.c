@@ -9,7 +9,7 @@
 #include "tracer/filter_program.h"
 #include "tracer/kernel.h"
 #include "tracer/memory.h"
-#include "tracer/status.h"
+#include "tracer/proc/status.h"
 #include "tracer/trials.h"
 
 enum {

@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "tracer/memory.h"
-#include "tracer/status.h"
+#include "tracer/proc/status.h"
 #include "tracer/trials.h"
 
 #define REQUEST(name) #name, name

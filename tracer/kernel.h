@@ -6,7 +6,7 @@
 struct error;
 
 /* Each is false, with the cause, if something is missing. Where ptrace is forbidden altogether
- * they are true, since tracer/permission.h explains that better. */
+ * they are true, since tracer/proc/permission.h explains that better. */
 bool kernel_can_trace(struct error *err);
 bool kernel_can_patch(struct error *err); /* write to another process's code */
 

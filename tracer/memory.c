@@ -7,7 +7,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "tracer/maps.h"
+#include "tracer/proc/maps.h"
 #include "tracer/trials.h"
 
 bool memory_open(struct memory *memory, pid_t tid)

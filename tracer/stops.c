@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
-#include "tracer/status.h"
+#include "tracer/proc/status.h"
 #include "tracer/trials.h"
 
 enum {

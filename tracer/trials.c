@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #include "base/macros.h"
-#include "tracer/status.h"
+#include "tracer/proc/status.h"
 
 #define NO_FD UINT64_MAX
 #define CALL(name) #name, SYS_##name

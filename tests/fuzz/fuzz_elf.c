@@ -5,11 +5,11 @@
 
 #include "base/error.h"
 #include "base/macros.h"
-#include "breakpoints/survey.h"
-#include "symbols/debug_info.h"
+#include "breakpoints/plan/survey.h"
+#include "symbols/dwarf/debug_info.h"
+#include "symbols/dwarf/value.h"
 #include "symbols/pattern.h"
 #include "symbols/usdt.h"
-#include "symbols/value.h"
 #include "tests/fuzz/image_of.h"
 #include "tests/fuzz/sample.h"
 

@@ -2,10 +2,10 @@
 #include <elf.h>
 #include <string.h>
 
+#include "arch/x86_64/breakpoints/code/instruction.h"
 #include "base/mem.h"
-#include "breakpoints/code_private.h"
-#include "breakpoints/instruction_x86_64.h"
-#include "breakpoints/plan.h"
+#include "breakpoints/code/code_private.h"
+#include "breakpoints/plan/plan.h"
 #include "tests/fuzz/image_of.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -5,10 +5,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "analyses/timing/service.h"
 #include "base/error.h"
 #include "base/macros.h"
-#include "daemon/host/private.h"
-#include "daemon/timing/service.h"
+#include "daemon/private.h"
 #include "tests/fuzz/json_mutator.h"
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/script/session_private.h"
+#include "analyses/script/session_private.h"
 
 #define RIG_OUTPUT_LIMIT (64 << 20)
 

@@ -9,7 +9,7 @@
 #include "base/macros.h"
 #include "ui/formats/csv.h"
 #include "ui/formats/page.h"
-#include "ui/table.h"
+#include "ui/formats/table.h"
 
 static struct text_number signed_percent(double change)
 {

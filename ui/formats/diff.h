@@ -1,6 +1,6 @@
 /* A comparison of two reports, as text, JSON or CSV. */
 #pragma once
-#include "stats/report_diff.h"
+#include "report/report_diff.h"
 #include "ui/formats/formats.h"
 
 /* columns is as for format_render(). */

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/macros.h"
-#include "stats/report_json.h"
+#include "report/report_json.h"
 #include "ui/formats/render.h"
 
 static const struct {

@@ -2,7 +2,7 @@
 #pragma once
 #include <stdbool.h>
 
-#include "stats/report.h"
+#include "report/report.h"
 
 struct buffer;
 struct error;

@@ -4,7 +4,7 @@
 #include "base/buffer.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "stats/report_json.h"
+#include "report/report_json.h"
 #include "ui/formats/render.h"
 
 #define EMBED(symbol, path)                                                                        \

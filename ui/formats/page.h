@@ -1,7 +1,7 @@
 /* What the text reports are built from. Every string given to these may be untrusted. */
 #pragma once
 #include "base/text.h"
-#include "stats/report.h"
+#include "report/report.h"
 
 struct page {
 	struct buffer *out;

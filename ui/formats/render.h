@@ -1,6 +1,6 @@
 /* One function per format, each appending a sorted report, for format_render to choose among. */
 #pragma once
-#include "stats/report.h"
+#include "report/report.h"
 
 struct buffer;
 

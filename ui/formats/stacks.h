@@ -1,6 +1,6 @@
 /* Any kind of report as weighted stacks, for folded text, pprof and the flame graph. */
 #pragma once
-#include "stats/report.h"
+#include "report/report.h"
 
 /* What each kind puts in values. The first weighs a flame graph, and no time is in it twice. */
 enum {

@@ -2,7 +2,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "ui/formats/page.h"
-#include "ui/table.h"
+#include "ui/formats/table.h"
 
 static bool is_contended(const struct report_lock *lock)
 {

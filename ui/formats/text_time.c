@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "ui/formats/page.h"
-#include "ui/table.h"
+#include "ui/formats/table.h"
 
 static bool was_active(const struct report_function *function)
 {

@@ -18,7 +18,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "ui/say.h"
+#include "ui/client/say.h"
 
 enum {
 	KEPT_BYTES = 4 << 20,

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/text.h"
-#include "ui/top/glyphs.h"
+#include "ui/top/terminal/glyphs.h"
 
 enum {
 	NAME_WIDTH_FAIR = 32,    /* beyond this, a wider sparkline comes first */

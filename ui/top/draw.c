@@ -10,7 +10,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "ui/formats/page.h"
-#include "ui/top/widgets.h"
+#include "ui/top/terminal/widgets.h"
 
 enum {
 	PANE_SCREEN_HEIGHT = 20, /* below it, the detail pane opens only when asked to */

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "ui/formats/page.h"
 #include "ui/top/draw.h"
-#include "ui/top/widgets.h"
+#include "ui/top/terminal/widgets.h"
 
 enum {
 	DURATION_WIDTH = 9,

@@ -7,8 +7,8 @@
 #include "base/text.h"
 #include "ui/formats/page.h"
 #include "ui/top/draw.h"
-#include "ui/top/glyphs.h"
-#include "ui/top/widgets.h"
+#include "ui/top/terminal/glyphs.h"
+#include "ui/top/terminal/widgets.h"
 
 enum {
 	LABEL_WIDTH = 6,

@@ -4,7 +4,7 @@
 #include "base/macros.h"
 #include "base/text.h"
 #include "ui/top/draw.h"
-#include "ui/top/widgets.h"
+#include "ui/top/terminal/widgets.h"
 
 enum {
 	NAME_LEFT = 5,

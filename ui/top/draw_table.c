@@ -4,8 +4,8 @@
 #include "base/macros.h"
 #include "base/text.h"
 #include "ui/top/draw.h"
-#include "ui/top/glyphs.h"
-#include "ui/top/widgets.h"
+#include "ui/top/terminal/glyphs.h"
+#include "ui/top/terminal/widgets.h"
 
 enum {
 	INDENT = 2,

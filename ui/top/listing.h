@@ -7,7 +7,7 @@
 
 #include "ui/top/columns.h"
 #include "ui/top/drill.h"
-#include "ui/top/input.h"
+#include "ui/top/terminal/input.h"
 
 enum line_kind {
 	LINE_ROW,

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "ui/top/canvas.h"
+#include "ui/top/terminal/canvas.h"
 
 /* A trace younger than this has no past: all that it has counted is recent. */
 #define YOUNG_NS (2 * NS_PER_S)

@@ -4,8 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "analyses/watch/update.h"
 #include "base/map.h"
-#include "daemon/watch/update.h"
 #include "ui/top/series.h"
 
 /* A function, a thread's part in a function, or a lock. For a lock, calls are acquisitions,

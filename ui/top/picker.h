@@ -1,8 +1,8 @@
 /* The function picker, as plain data: what was typed, what the daemon offers for it, and what is
  * marked. A zeroed one is empty. */
 #pragma once
-#include "daemon/watch/offer.h"
-#include "ui/top/input.h"
+#include "analyses/watch/offer.h"
+#include "ui/top/terminal/input.h"
 
 typedef VEC(char *) pattern_vec;
 

@@ -7,8 +7,8 @@
 #include "base/macros.h"
 #include "base/text.h"
 #include "ui/top/listing.h"
-#include "ui/top/screen.h"
-#include "ui/top/widgets.h"
+#include "ui/top/terminal/screen.h"
+#include "ui/top/terminal/widgets.h"
 
 #define FIRST_SPAN_NS (250 * NS_PER_MS) /* of the first measure of processor time */
 #define RESCAN_NS (2 * NS_PER_S)

@@ -1,7 +1,7 @@
 /* The screen on which the user chooses a process. */
 #pragma once
-#include "ui/top/input.h"
 #include "ui/top/processes.h"
+#include "ui/top/terminal/input.h"
 
 struct canvas;
 

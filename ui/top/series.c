@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
-#include "stats/report.h"
+#include "report/report.h"
 
 enum {
 	HEAT_SLACK_SECONDS = 16

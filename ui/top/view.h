@@ -1,9 +1,9 @@
 /* Everything that decides what is on the screen, as plain data. */
 #pragma once
 #include "base/buffer.h"
-#include "ui/top/canvas.h"
 #include "ui/top/listing.h"
 #include "ui/top/picker.h"
+#include "ui/top/terminal/canvas.h"
 
 enum tab {
 	TAB_FUNCTIONS,

@@ -12,12 +12,12 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/channel.h"
-#include "ui/say.h"
+#include "ui/client/say.h"
+#include "ui/client/trace.h"
 #include "ui/top/capture.h"
 #include "ui/top/draw.h"
-#include "ui/top/screen.h"
-#include "ui/top/widgets.h"
-#include "ui/trace.h"
+#include "ui/top/terminal/screen.h"
+#include "ui/top/terminal/widgets.h"
 
 /* Figures that have only just begun are shown early. */
 #define EARLY_NS (300 * NS_PER_MS)

@@ -4,8 +4,8 @@
 #include "base/json.h"
 #include "base/macros.h"
 #include "base/text.h"
+#include "ui/client/trace.h"
 #include "ui/top/viewer.h"
-#include "ui/trace.h"
 
 #define FIRST_OFFERS_NS (200 * NS_PER_MS) /* apart, until the sample is in */
 #define SAMPLING_MOST_NS (30 * NS_PER_S)

@@ -1,0 +1,507 @@
+/* The lock analysis inside the target: it turns lock calls into entries in the accounts. */
+#include "agent/consumers/locks_private.h"
+
+#include "agent/consumers/locks_stack.h"
+#include "agent/private.h"
+#include "arch/x86_64/agent/consumers/locks_sight.h"
+
+/* The daemon has its own copy of these. Here they are inlined into the probes. */
+#include "stats/lock_accounts.c" /* NOLINT(bugprone-suspicious-include) */
+#include "stats/lock_orders.c"   /* NOLINT(bugprone-suspicious-include) */
+#include "stats/lock_tables.c"   /* NOLINT(bugprone-suspicious-include) */
+
+struct lazy_hit {
+	const struct saved *saved;
+	const struct kept *kept;
+	const struct site *site;
+	bool is_made;
+	struct registers regs;
+	struct hit hit;
+};
+
+static RARE const struct hit *hit_of(const struct lock_firing *firing)
+{
+	struct lazy_hit *lazy = firing->lazy;
+
+	if (firing->hit)
+		return firing->hit;
+	if (!lazy->is_made) {
+		const struct slot *slot = (const struct slot *)lazy->saved->slot;
+
+		machine_registers(lazy->saved, lazy->kept, lazy->site->address, &lazy->regs);
+		lazy->hit = (struct hit){
+		        &agent_config.arena, slot->block, &lazy->regs, lazy->site, slot->pid,
+		        slot->tid,           0,           NULL,        0};
+		lazy->is_made = true;
+	}
+	return &lazy->hit;
+}
+
+static uint32_t stack_of(const struct lock_actor *actor, uint64_t acquirer)
+{
+	return locks_find_stack(hit_of((const struct lock_firing *)actor), actor, acquirer);
+}
+
+/* ---- Finding the lock ---- */
+
+static const struct lock_region *find_region(const struct lock_thread *thread, uint64_t address)
+{
+	for (unsigned shared = 0; shared < 2; shared++)
+		for (unsigned i = 0; i < LOCK_REGIONS_KEPT; i++)
+			if (address >= thread->regions[shared][i].start &&
+			    address < thread->regions[shared][i].end)
+				return &thread->regions[shared][i];
+	return NULL;
+}
+
+/* Changes a process's own key for a lock into the one that all who share it use. */
+static void share_key(const struct lock_firing *firing, uint64_t address, uint64_t *wide,
+                      uint32_t *space)
+{
+	const struct lock_region *region = find_region(firing->actor.thread, address);
+
+	if (!region) {
+		agent_ask(hit_of(firing), CONSUMER_LOCKS, ASK_LOCK_REGION,
+		          (const uint64_t[4]){address});
+		region = find_region(firing->actor.thread, address);
+	}
+	if (region && region->space) {
+		*wide += region->shift;
+		*space = region->space;
+	}
+}
+
+static RARE uint32_t find_unfamiliar(const struct lock_firing *firing, uint64_t address,
+                                     enum lock_kind kind)
+{
+	uint64_t wide = lock_key_for(address, kind);
+	uint32_t space = (uint32_t)firing->actor.thread->pid;
+
+	if (firing->constants->shares_memory)
+		share_key(firing, address, &wide, &space);
+	return lock_find(firing->actor.tables, wide, space)
+	               ?: lock_create(&firing->actor, wide, space);
+}
+
+static inline uint32_t find_lock(const struct lock_firing *firing, uint64_t address,
+                                 enum lock_kind kind)
+{
+	uint32_t index = lock_find(firing->actor.tables, lock_key_for(address, kind),
+	                           (uint32_t)firing->actor.thread->pid);
+
+	return likely(index) ? index : find_unfamiliar(firing, address, kind);
+}
+
+uint32_t locks_find_known(const struct lock_firing *firing, uint64_t address, bool may_be_shared)
+{
+	uint64_t wide = lock_key_for(address, firing->probe.kind);
+	uint32_t space = (uint32_t)firing->actor.thread->pid;
+
+	if (may_be_shared && firing->constants->shares_memory &&
+	    !lock_find(firing->actor.tables, wide, space))
+		share_key(firing, address, &wide, &space);
+	return lock_find(firing->actor.tables, wide, space);
+}
+
+/* A bad address is tried first, since its fault is the program's to take. */
+static inline struct lock_sight look_at(union lock_probe probe, uint64_t address)
+{
+	enum lock_library library = probe.library;
+	enum lock_kind kind = probe.kind;
+	size_t size = lock_sight_words(library, kind) * sizeof(uint32_t);
+	uint64_t last = ALIGN_DOWN(address + size - 1, sizeof(uint64_t));
+
+	if (!size || !agent_load(last).succeeded ||
+	    unlikely(last / PAGE_BYTES != address / PAGE_BYTES && !agent_can_read(address)))
+		return (struct lock_sight){0};
+	return lock_sight_of(library, kind, (const uint32_t *)address);
+}
+
+/* ---- Calls in progress ---- */
+
+static struct lock_call *last_call(struct lock_thread *thread)
+{
+	uint32_t count = LOAD(thread->call_count);
+
+	return count && count <= LOCK_CALLS_NESTED ? &thread->calls[count - 1] : NULL;
+}
+
+static RARE void abandon_call(const struct lock_firing *firing, struct lock_call *call)
+{
+	lock_abandon(&firing->actor, call);
+	firing->actor.thread->call_count--;
+}
+
+/* A call that longjmp or cancellation has left is below the stack pointer, or overwritten. */
+static bool is_in_progress(const struct lock_firing *firing, const struct lock_call *call)
+{
+	uint64_t word;
+
+	if (call->sp < firing->actor.sp ||
+	    (call->sp == firing->actor.sp && call->function == firing->function))
+		return false;
+	return agent_read(hit_of(firing), &word, call->sp, sizeof(word)) == sizeof(word) &&
+	       word == call->return_address;
+}
+
+struct lock_call *locks_call_in_progress(const struct lock_firing *firing)
+{
+	struct lock_call *call;
+
+	while ((call = last_call(firing->actor.thread)) && !is_in_progress(firing, call))
+		abandon_call(firing, call);
+	return call;
+}
+
+/* Whether this is one lock function at work for another, as musl's all are. */
+static RARE bool is_inner_call(const struct lock_firing *firing, uint64_t address,
+                               enum lock_kind kind)
+{
+	/* A signal handler may post to a semaphore, from any stack. */
+	if (kind == LOCK_SEMAPHORE && firing->probe.action == ACTION_RELEASE)
+		return false;
+	const struct lock_call *call = locks_call_in_progress(firing);
+
+	return call && call->address == address && call->kind == kind;
+}
+
+static void describe_call(struct lock_call *call, union lock_probe probe, uint64_t function,
+                          uint64_t sp, uint64_t address)
+{
+	call->sp = sp;
+	call->return_address = *(const uint64_t *)sp;
+	call->function = function;
+	call->address = address;
+	call->kind = probe.kind;
+	call->flags = probe.flags;
+	call->library = probe.library;
+	call->results = probe.results;
+}
+
+struct lock_call *locks_begin_call(const struct lock_firing *firing, uint64_t address)
+{
+	struct lock_thread *thread = firing->actor.thread;
+	uint32_t count = LOAD(thread->call_count);
+
+	if (unlikely(count >= LOCK_CALLS_NESTED)) {
+		FETCH_ADD(firing->actor.tables->lost[LOCK_LOST_CALLS], 1);
+		return NULL;
+	}
+	describe_call(&thread->calls[count], firing->probe, firing->function, firing->actor.sp,
+	              address);
+	thread->calls[count].lock = find_lock(firing, address, firing->probe.kind);
+	return &thread->calls[count];
+}
+
+/* ---- Entries and returns ---- */
+
+static void ask(const struct lock_firing *firing, uint64_t address)
+{
+	struct lock_call *call = locks_begin_call(firing, address);
+
+	if (unlikely(!call))
+		return;
+	if (unlikely(call->kind == LOCK_JAVA)) {
+		call->stack = stack_of(&firing->actor, 0);
+		lock_begin_wait(&firing->actor, call);
+	} else {
+		lock_ask(&firing->actor, call, look_at(firing->probe, address));
+	}
+	STORE(firing->actor.thread->call_count, firing->actor.thread->call_count + 1);
+}
+
+static void release(const struct lock_firing *firing, uint32_t index, uint64_t address)
+{
+	struct lock_sight sight = {0};
+
+	if (unlikely(lock_release_is_odd(&firing->actor,
+	                                 lock_entry(firing->actor.tables->locks, index))))
+		sight = look_at(firing->probe, address);
+	lock_release(&firing->actor, index, sight);
+}
+
+/* Java's monitors and CPython's GIL are locks that wait on a condition. */
+static uint32_t find_condition(const struct lock_firing *firing, uint64_t address, uint32_t stack)
+{
+	const struct lock_thread *thread = firing->actor.thread;
+	bool is_gil = firing->probe.flags & CALL_TIMED &&
+	              lock_entry(firing->actor.tables->frames, stack)->role == STACK_IN_CPYTHON;
+
+	if (thread->call_count && thread->calls[0].kind == LOCK_JAVA)
+		return 0;
+	return find_lock(firing, address, is_gil ? LOCK_GIL : LOCK_CONDITION);
+}
+
+static RARE void wait_for_condition(const struct lock_firing *firing, uint64_t condition,
+                                    uint64_t mutex)
+{
+	struct lock_call *call = locks_begin_call(firing, mutex);
+
+	if (!call)
+		return;
+	call->stack = stack_of(&firing->actor, 0);
+	call->condition = find_condition(firing, condition, call->stack);
+	call->start_ns = firing->actor.now_ns;
+	call->flags |= CALL_ON_CONDITION;
+	release(firing, call->lock, mutex);
+	STORE(firing->actor.thread->call_count, firing->actor.thread->call_count + 1);
+}
+
+static RARE void retire(const struct lock_firing *firing, uint64_t address)
+{
+	uint64_t wide = lock_key_for(address, firing->probe.kind);
+	uint32_t space = (uint32_t)firing->actor.thread->pid;
+
+	if (firing->constants->shares_memory && !lock_find(firing->actor.tables, wide, space))
+		share_key(firing, address, &wide, &space);
+	lock_retire(firing->actor.tables, wide, space);
+}
+
+static void enter(const struct lock_firing *firing, uint64_t first, uint64_t second)
+{
+	enum lock_action action = firing->probe.action;
+	enum lock_kind kind = firing->probe.kind;
+	uint64_t address = action == ACTION_WAIT_FOR_CONDITION ? second : first;
+
+	if (unlikely(firing->actor.thread->call_count) && is_inner_call(firing, address, kind))
+		return;
+	if (action == ACTION_ACQUIRE)
+		ask(firing, address);
+	else if (action == ACTION_RELEASE)
+		release(firing, find_lock(firing, address, kind), address);
+	else if (action == ACTION_RETIRE)
+		retire(firing, address);
+	else
+		wait_for_condition(firing, first, address);
+}
+
+/* It fires at any return that may be a lock call's, and the stack pointer tells if it is. */
+static void leave(const struct lock_firing *firing, int result)
+{
+	struct lock_thread *thread = firing->actor.thread;
+	struct lock_call *call;
+
+	while ((call = last_call(thread)) && unlikely(call->sp < firing->actor.sp))
+		abandon_call(firing, call);
+	if (!call || call->sp != firing->actor.sp)
+		return;
+	STORE(thread->call_count, thread->call_count - 1);
+	lock_answer(&firing->actor, call, lock_outcome_of(call->results, result));
+}
+
+static struct lock_tables *tables_of(const struct locks_constants *constants)
+{
+	return (void *)((char *)agent_config.arena.header + constants->tables);
+}
+
+/* Fills in all but the hit and the stack pointer. False if the thread cannot be counted. */
+static bool prepare(struct lock_firing *firing, struct arena_thread *block, int32_t pid,
+                    int32_t tid, uint64_t ticks)
+{
+	const struct locks_constants *constants = agent_config.constants[CONSUMER_LOCKS];
+	struct lock_actor *actor = &firing->actor;
+
+	if (unlikely(!constants))
+		return false;
+	firing->constants = constants;
+	actor->tables = tables_of(constants);
+	actor->thread = lock_thread_for(actor->tables, &block->roots[CONSUMER_LOCKS], pid, tid);
+	actor->now_ns = ticks_to_ns(ticks - constants->start_ticks);
+	actor->overhead_ns = ticks_to_ns(block->ledger.overhead_ticks);
+	actor->records_all = constants->records_all;
+	actor->stack = stack_of;
+	return actor->thread;
+}
+
+static RARE void fire_custom(struct lock_firing *firing, bool is_entry)
+{
+	struct lock_convention convention = firing->probe.convention;
+	const struct hit *hit = hit_of(firing);
+
+	firing->probe.library = LIBRARY_UNKNOWN;
+	if (!locks_custom_actor(hit, convention, &firing->actor))
+		return;
+	if (is_entry)
+		enter(firing, locks_custom_address(hit, convention), 0);
+	else
+		leave(firing, 0);
+}
+
+static bool has_own_convention(union lock_probe probe)
+{
+	return probe.kind == LOCK_CUSTOM && (probe.convention.place || probe.convention.caller);
+}
+
+void locks_consume(struct hit *hit, const struct consumer *consumer)
+{
+	struct lock_firing firing = {.actor.sp = registers_sp(hit->regs),
+	                             .probe.id = consumer->id,
+	                             .function = hit->site->address,
+	                             .hit = hit};
+
+	if (!prepare(&firing, hit->thread, hit->pid, hit->tid, hit->ticks))
+		return;
+	if (firing.probe.action == ACTION_END_WAIT)
+		locks_after_system_call(&firing);
+	else if (firing.probe.kind == LOCK_FUTEX)
+		locks_before_system_call(&firing);
+	else if (has_own_convention(firing.probe))
+		fire_custom(&firing, consumer->moment == ON_ENTRY);
+	else if (consumer->moment == ON_ENTRY)
+		enter(&firing, registers_argument(hit->regs, 0), registers_argument(hit->regs, 1));
+	else
+		leave(&firing, (int)registers_result(hit->regs));
+}
+
+/* It reads the clock once, and lacks the flags, which no lock function takes or gives. */
+__attribute__((flatten)) void locks_fire(struct slot *slot, const struct saved *saved,
+                                         const struct kept *kept)
+{
+	const struct site *site = site_at(saved_site(saved));
+	struct arena_thread *block = slot->block;
+	uint64_t ticks = read_clock();
+	struct lock_firing firing;
+	struct lazy_hit lazy;
+
+	lazy.saved = saved;
+	lazy.kept = kept;
+	lazy.site = site;
+	lazy.is_made = false;
+	firing.hit = NULL;
+	firing.lazy = &lazy;
+	firing.actor.sp = saved_sp(saved);
+	firing.probe.id = site->consumers[0].id;
+	firing.function = site->address;
+	if (unlikely(!prepare(&firing, block, slot->pid, slot->tid, ticks)))
+		return;
+	if (unlikely(has_own_convention(firing.probe)))
+		fire_custom(&firing, site->kind == SITE_ENTRY);
+	else if (site->kind == SITE_ENTRY)
+		enter(&firing, saved_argument(saved, 0), saved_argument(saved, 1));
+	else
+		leave(&firing, (int)saved_result(saved));
+	block->ledger.overhead_ticks += block->costs.timed_ticks + block->costs.idle_ticks;
+	if (unlikely(lazy.is_made)) {
+		ticks = read_clock() - ticks;
+		block->ledger.overhead_ticks += ticks;
+		block->measured_ticks += ticks;
+	}
+}
+
+/* ---- A free mutex, with only the registers that the hook has saved ---- */
+
+/* The thread's accounts, if it may take the plain way; else NULL. */
+static struct lock_thread *plain_thread(const struct slot *slot, struct lock_tables **tables)
+{
+	const struct locks_constants *constants = agent_config.constants[CONSUMER_LOCKS];
+	uint32_t root = LOAD(slot->block->roots[CONSUMER_LOCKS]);
+
+	if (unlikely(!constants || constants->records_all || root >= LOCK_THREAD_LIMIT))
+		return NULL;
+	*tables = tables_of(constants);
+	struct lock_thread *thread = &(*tables)->threads[root];
+
+	__asm__("" : "+r"(thread)); /* or the compiler works it out again for each field */
+	return likely(thread->tid == slot->tid) ? thread : NULL;
+}
+
+static struct lock_actor plain_actor(const struct slot *slot, struct lock_tables *tables,
+                                     struct lock_thread *thread)
+{
+	const struct locks_constants *constants = agent_config.constants[CONSUMER_LOCKS];
+	struct ledger *ledger = &slot->block->ledger;
+	struct lock_actor actor = {.tables = tables,
+	                           .thread = thread,
+	                           .now_ns = ticks_to_ns(read_clock() - constants->start_ticks),
+	                           .overhead_ns = ticks_to_ns(ledger->overhead_ticks)};
+
+	ledger->overhead_ticks += slot->block->costs.timed_ticks;
+	return actor;
+}
+
+static APART uint8_t ask_plainly(struct slot *slot, const struct saved *saved,
+                                 const struct site *site)
+{
+	union lock_probe probe = {.id = site->consumers[0].id};
+	uint64_t address = saved_argument(saved, 0);
+
+	probe.kind = LOCK_MUTEX; /* which it is, but now the compiler knows */
+	struct lock_sight sight = look_at(probe, address);
+	struct lock_tables *tables;
+	struct lock_thread *thread =
+	        sight.known && !sight.taken ? plain_thread(slot, &tables) : NULL;
+
+	if (!thread || !lock_ask_is_plain(thread))
+		return NEEDS_LOCKS;
+	struct lock_call *call = &thread->calls[0];
+
+	call->lock = lock_find(tables, lock_key_for(address, LOCK_MUTEX), (uint32_t)slot->pid);
+	if (!call->lock || lock_queue_length(LOAD(lock_entry(tables->locks, call->lock)->queue)))
+		return NEEDS_LOCKS;
+	describe_call(call, probe, site->address, saved_sp(saved), address);
+	struct lock_actor actor = plain_actor(slot, tables, thread);
+
+	lock_ask_plainly(&actor, call);
+	STORE(thread->call_count, 1);
+	return NEEDS_NOTHING;
+}
+
+static uint8_t release_last(struct slot *slot, struct lock_tables *tables,
+                            struct lock_thread *thread, uint32_t last, uint64_t address)
+{
+	if (!lock_release_is_plain(tables, thread, last, address))
+		return NEEDS_LOCKS;
+	struct lock_actor actor = plain_actor(slot, tables, thread);
+
+	lock_release_plainly(&actor, last);
+	return NEEDS_NOTHING;
+}
+
+static APART uint8_t release_inner(struct slot *slot, struct lock_tables *tables,
+                                   struct lock_thread *thread, uint64_t address)
+{
+	uint32_t last = LOAD(thread->hold_count) - 1;
+
+	return last < LOCK_HOLDS_KEPT ? release_last(slot, tables, thread, last, address)
+	                              : NEEDS_LOCKS;
+}
+
+/* A thread's only hold is at a fixed place, which is quicker to reach. */
+static APART uint8_t release_plainly(struct slot *slot, uint64_t address)
+{
+	struct lock_tables *tables;
+	struct lock_thread *thread = plain_thread(slot, &tables);
+
+	if (!thread)
+		return NEEDS_LOCKS;
+	return likely(thread->hold_count == 1) ? release_last(slot, tables, thread, 0, address)
+	                                       : release_inner(slot, tables, thread, address);
+}
+
+uint8_t locks_enter_plainly(struct slot *slot, const struct saved *saved, const struct site *site)
+{
+	union lock_probe probe = {.id = site->consumers[0].id};
+
+	if (probe.kind != LOCK_MUTEX)
+		return NEEDS_LOCKS;
+	if (probe.action == ACTION_RELEASE)
+		return release_plainly(slot, saved_argument(saved, 0));
+	return probe.action == ACTION_ACQUIRE && !(probe.flags & CALL_TRY)
+	               ? ask_plainly(slot, saved, site)
+	               : NEEDS_LOCKS;
+}
+
+APART uint8_t locks_return_plainly(struct slot *slot, const struct saved *saved)
+{
+	struct lock_tables *tables;
+	struct lock_thread *thread = plain_thread(slot, &tables);
+
+	if (!thread || thread->call_count != 1 || thread->calls[0].sp != saved_sp(saved) ||
+	    (int)saved_result(saved) || !lock_answer_is_plain(tables, thread, &thread->calls[0]))
+		return NEEDS_LOCKS;
+	struct lock_actor actor = plain_actor(slot, tables, thread);
+
+	STORE(thread->call_count, 0);
+	lock_answer_plainly(&actor, &thread->calls[0]);
+	return NEEDS_NOTHING;
+}

@@ -1,0 +1,99 @@
+/* Locks that have no functions to probe, seen by their futex calls. */
+#include "agent/consumers/locks_private.h"
+
+#include <asm/errno.h>
+#include <asm/unistd.h>
+
+#include "agent/consumers/locks_stack.h"
+#include "arch/x86_64/agent/consumers/locks_futex.h"
+
+static uint64_t read_word(const void *hit, uint64_t address)
+{
+	uint64_t word = 0;
+
+	agent_read(hit, &word, address, sizeof(word));
+	return word;
+}
+
+static uint32_t stack_at_site(const struct lock_actor *actor, uint64_t acquirer)
+{
+	const struct hit *hit = ((const struct lock_firing *)actor)->hit;
+
+	(void)acquirer;
+	return locks_find_stack(hit, actor, hit->site->address | LOCK_STACK_AT_SITE);
+}
+
+/* The lock whose second word this futex is known to be, or 0. */
+static uint32_t lock_before(const struct lock_firing *firing, const struct futex_call *futex)
+{
+	uint32_t index = locks_find_known(firing, futex->address - sizeof(uint32_t), false);
+
+	return lock_entry(firing->actor.tables->locks, index)->flags & LOCK_HAS_SECOND_WORD ? index
+	                                                                                    : 0;
+}
+
+static void begin_wait(const struct lock_firing *firing, const struct futex_call *futex)
+{
+	const struct lock_actor *actor = &firing->actor;
+	struct lock_futex_wait wait;
+
+	/* The wait of a lock function is counted as that lock's. */
+	if (locks_call_in_progress(firing))
+		return;
+	uint32_t stack = stack_at_site(actor, 0);
+
+	if (!futex_judge_wait(futex, lock_entry(actor->tables->frames, stack)->role,
+	                      (struct futex_reader){read_word, firing->hit}, &wait))
+		return;
+	struct lock_call *call = locks_begin_call(
+	        firing,
+	        lock_before(firing, futex) ? futex->address - sizeof(uint32_t) : wait.address);
+
+	if (!call)
+		return;
+	call->stack = stack;
+	lock_futex_sleep(actor, call, &wait);
+	STORE(actor->thread->call_count, actor->thread->call_count + 1);
+}
+
+static void wake(const struct lock_firing *firing, const struct futex_call *futex)
+{
+	struct lock_tables *tables = firing->actor.tables;
+	uint32_t index = lock_before(firing, futex), value = 0;
+
+	if (!index) {
+		index = locks_find_known(firing, futex->address, !futex->is_private);
+		if (lock_queue_length(LOAD(lock_entry(tables->locks, index)->queue)))
+			agent_read(firing->hit, &value, futex->address, sizeof(value));
+	}
+	if (index)
+		lock_futex_wake(&firing->actor, index,
+		                (struct lock_futex_wake){futex_has_counted_up(value),
+		                                         futex_wakes_all(futex)});
+}
+
+void locks_before_system_call(struct lock_firing *firing)
+{
+	struct futex_call futex = futex_call_of(firing->hit->regs);
+
+	if ((uint32_t)registers_result(firing->hit->regs) != __NR_futex)
+		return;
+	firing->actor.stack = stack_at_site;
+	if (futex_command_waits(futex.command))
+		begin_wait(firing, &futex);
+	else if (futex_command_wakes(futex.command))
+		wake(firing, &futex);
+}
+
+void locks_after_system_call(const struct lock_firing *firing)
+{
+	struct lock_thread *thread = firing->actor.thread;
+	uint32_t count = LOAD(thread->call_count);
+	struct lock_call *call = &thread->calls[(count - 1) % LOCK_CALLS_NESTED];
+	bool timed_out = (int)registers_result(firing->hit->regs) == -ETIMEDOUT;
+
+	if (!count || call->kind != LOCK_FUTEX || call->sp != firing->actor.sp)
+		return;
+	STORE(thread->call_count, count - 1);
+	lock_answer(&firing->actor, call, timed_out ? LOCK_GAVE_UP : LOCK_ACQUIRED);
+}

@@ -1,0 +1,94 @@
+/* What a script's daemon and its code inside the target share. Freestanding. */
+#pragma once
+#include "agent/consumers/plockstat.h"
+#include "vm/state.h"
+
+/* At the arena's root for CONSUMER_SCRIPT. */
+struct script_root {
+	uint64_t base_ticks, base_ns; /* one moment, on the agent's clock and as `timestamp` */
+	uint64_t wall_offset_ns;      /* from timestamp to walltimestamp */
+	uint32_t shared;              /* the offset of the struct vm_shared */
+	uint64_t unserved;            /* firings on threads for which there was no room */
+
+	/* For a guardian whose daemon has died: see analyses/script/salvage.h. */
+	uint64_t drains;        /* counts each time that the daemon takes something out */
+	uint32_t newest_worker; /* the offset of a struct script_worker_entry */
+};
+
+struct script_worker_entry {
+	uint32_t earlier, worker; /* offsets */
+	uint32_t ring_size, table_size;
+};
+
+enum {
+	SCRIPT_OVERRIDES = 16
+};
+
+/* The result that override() was given at a call's entry, and the offset of that probe. */
+struct script_override {
+	uint64_t sp, value, probe;
+};
+
+/* At a thread's root, for as long as its facts name that thread. */
+struct script_thread {
+	uint32_t worker, ring_size, table_size;
+	int32_t last_errno;
+	uint32_t is_unfiltered; /* no seccomp filter can object to a system call */
+
+	uint32_t override_count;
+	struct script_override overrides[SCRIPT_OVERRIDES];
+
+	struct plockstat_call lock_calls[PLOCKSTAT_EVENTS];
+	struct vm_thread vm;
+};
+
+enum script_operand_kind {
+	OPERAND_ZERO,
+	OPERAND_UNREADABLE,
+	OPERAND_REGISTER,      /* offset + base + index * scale, shifted right by `shift` bits */
+	OPERAND_MEMORY,        /* what is at that address */
+	OPERAND_THREAD_MEMORY, /* the same, from the thread pointer */
+	OPERAND_VECTOR,        /* vector register number `offset` */
+	OPERAND_RESULT,        /* at a return */
+	OPERAND_OFFSET,        /* of the probed instruction, in its function */
+};
+
+/* Where one of a probe's arguments is. Registers are enum register_number, or NO_REGISTER, so a
+ * constant is an OPERAND_REGISTER with neither. */
+struct script_operand {
+	int64_t offset;
+	uint8_t kind;
+	uint8_t width; /* as the machine has it; 0 is a whole word */
+	uint8_t base, index, scale, shift;
+};
+
+enum script_condition {
+	FIRES_ALWAYS,
+	FIRES_FOR_LOCK, /* as plockstat_fires says, whose detail is the one operand's offset */
+};
+
+/* What a vm_probe's detail leads to. With no operands, the arguments are those of a call. */
+struct script_site {
+	uint32_t condition;
+	uint32_t operand_count;
+	struct script_operand operands[];
+};
+
+/* A consumer's id is the offset of its vm_probe. With this bit, it only carries out, at the return,
+ * what that probe's override() asked for at the entry. */
+enum {
+	SCRIPT_OVERRIDER = 1
+};
+
+/* From this index on, the machine's arguments are the vector registers. */
+enum {
+	SCRIPT_VECTOR_SLOT = 1 << 20
+};
+
+/* The questions, and their arguments. Each is answered with 0 on failure. */
+enum script_question {
+	SCRIPT_ASK_THREAD,   /* gives the offset of the asking thread's struct script_thread */
+	SCRIPT_ASK_REQUEST,  /* enum vm_request, its argument, the answer's offset and size */
+	SCRIPT_ASK_WRITE,    /* to, from, size */
+	SCRIPT_ASK_VARIABLE, /* enum vm_variable; gives its value */
+};

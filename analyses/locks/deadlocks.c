@@ -1,0 +1,294 @@
+/* Deadlocks: cycles of threads, each of which waits for a lock that the next one holds. */
+#include "analyses/locks/private.h"
+
+#include "arch/x86_64/agent/consumers/locks_sight.h"
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/mem.h"
+
+#define STALLED_NS (10 * NS_PER_MS)
+
+/* Another thread may be about to unlock a mutex that its holder waits for, and a program's own lock
+ * may give up or be shared. Such cycles must last this long, and any must before it is announced.
+ */
+#define DOUBT_NS NS_PER_S
+
+enum mark {
+	UNSEEN,
+	ON_PATH,
+	DONE
+};
+
+struct node {
+	struct deadlock_member member;
+	enum mark mark;
+	size_t next_tried; /* of the nodes that it may be waiting for */
+};
+
+typedef VEC(struct node *) node_vec;
+
+/* The stalled threads that have to do with one lock. */
+struct claims {
+	node_vec holders, writers;
+	bool is_held_alone, was_read;
+};
+
+struct graph {
+	struct locks *locks;
+	uint64_t now_ns;
+	VEC(struct node) nodes;
+	struct map claims; /* by lock */
+};
+
+static struct claims *claims_on(struct graph *graph, uint32_t lock)
+{
+	struct claims *claims = map_get(&graph->claims, lock);
+
+	if (!claims) {
+		claims = mem_zalloc(sizeof(*claims));
+		map_put(&graph->claims, lock, claims);
+	}
+	return claims;
+}
+
+static bool sleeps_on_its_lock(const struct lock_waiter *waiter)
+{
+	const struct lock_call *call = &waiter->call;
+	uint32_t expected = 0;
+	uint64_t futex = locks_futex_of(waiter->pid, waiter->tid, &expected);
+
+	return futex &&
+	       (call->library == LIBRARY_UNKNOWN ||
+	        lock_around_futex(call->library, call->kind, futex, expected) == call->address);
+}
+
+static bool is_in_known_deadlock(const struct locks *locks, const struct lock_waiter *waiter)
+{
+	vec_foreach (deadlock, &locks->deadlocks)
+		vec_foreach (member, &deadlock->members)
+			if (member->waiter.tid == waiter->tid &&
+			    member->waiter.call.start_ns == waiter->call.start_ns)
+				return true;
+	return false;
+}
+
+static bool is_stalled(const struct graph *graph, const struct lock_waiter *waiter)
+{
+	const struct lock_call *call = &waiter->call;
+	struct lock_hold holds[LOCK_HOLDS_KEPT];
+
+	if (call->kind == LOCK_SEMAPHORE || lock_kind_only_waits(call->kind) ||
+	    is_in_known_deadlock(graph->locks, waiter) ||
+	    (call->start_ns + STALLED_NS > graph->now_ns && !(call->flags & CALL_EARLY)))
+		return false;
+	if (!(call->flags & CALL_ON_CONDITION))
+		return !(call->flags & CALL_TIMED);
+	/* Once woken, it waits for its mutex with no limit. */
+	return locks_holds_of(graph->locks, waiter->thread, holds) &&
+	       call->library != LIBRARY_UNKNOWN && sleeps_on_its_lock(waiter);
+}
+
+static void add_hold(struct graph *graph, struct node *node, uint32_t lock, bool shared)
+{
+	struct claims *claims = claims_on(graph, lock);
+
+	vec_push(&node->member.holds, lock);
+	vec_push(&claims->holders, node);
+	claims->is_held_alone |= !shared;
+}
+
+/* A lock that was taken before the tracing began may name its owner itself. */
+static void add_recorded_owner(struct graph *graph, const struct lock_waiter *waiter)
+{
+	struct claims *claims = claims_on(graph, waiter->call.lock);
+	const struct lock *lock = lock_entry(graph->locks->tables->locks, waiter->call.lock);
+
+	if (claims->was_read || claims->holders.count || LOAD(lock->owner))
+		return;
+	claims->was_read = true;
+	struct loaded loaded = loaded_read(graph->locks->engine);
+	pid_t owner = locks_recorded_owner(&loaded, waiter);
+
+	loaded_free(&loaded);
+	vec_foreach (node, &graph->nodes) {
+		const struct lock_waiter *other = &node->member.waiter;
+
+		if (owner && (other->pid == waiter->pid || lock->key.narrow & LOCK_SHARED_SPACE) &&
+		    locks_inner_tid(other->pid, other->tid) == owner) {
+			add_hold(graph, node, waiter->call.lock, false);
+			return;
+		}
+	}
+}
+
+static void build(struct graph *graph)
+{
+	struct lock_hold holds[LOCK_HOLDS_KEPT];
+	lock_waiter_vec waiters = {0};
+
+	locks_list_waiters(graph->locks, &waiters);
+	vec_foreach (waiter, &waiters)
+		if ((!graph->nodes.count ||
+		     vec_last(&graph->nodes)->member.waiter.tid != waiter->tid) &&
+		    is_stalled(graph, waiter))
+			vec_push(&graph->nodes, (struct node){.member.waiter = *waiter});
+	vec_free(&waiters);
+	vec_foreach (node, &graph->nodes) {
+		const struct lock_waiter *waiter = &node->member.waiter;
+		size_t count = locks_holds_of(graph->locks, waiter->thread, holds);
+
+		for (size_t i = 0; i < count; i++)
+			add_hold(graph, node, holds[i].lock, holds[i].shared);
+		if (!(waiter->call.flags & CALL_SHARED))
+			vec_push(&claims_on(graph, waiter->call.lock)->writers, node);
+	}
+	vec_foreach (node, &graph->nodes)
+		add_recorded_owner(graph, &node->member.waiter);
+}
+
+/* A reader that waits while only readers hold the lock is queued behind a writer. */
+static const node_vec *blockers_of(struct graph *graph, const struct node *node)
+{
+	const struct lock_call *call = &node->member.waiter.call;
+	const struct claims *claims = claims_on(graph, call->lock);
+
+	return call->flags & CALL_SHARED && !claims->is_held_alone ? &claims->writers
+	                                                           : &claims->holders;
+}
+
+/* What was read of each thread is of one moment if none of them has moved since. */
+static bool is_real(const struct graph *graph, struct node *const *cycle, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		const struct lock_waiter *waiter = &cycle[i]->member.waiter;
+		enum lock_kind kind = waiter->call.kind;
+		bool is_doubtful =
+		        kind == LOCK_CUSTOM || (count == 1 && !(waiter->call.flags & CALL_EARLY));
+		/* It may have got the lock, and not yet have reached the probe at its return. */
+		bool may_have_it = count == 1 ? kind == LOCK_MUTEX || kind == LOCK_RWLOCK
+		                              : (waiter->call.flags & (CALL_SHARED | CALL_EARLY)) ==
+		                                        CALL_SHARED;
+
+		if ((is_doubtful && waiter->call.start_ns + DOUBT_NS > graph->now_ns) ||
+		    (may_have_it && !sleeps_on_its_lock(waiter)) ||
+		    is_in_known_deadlock(graph->locks, waiter) ||
+		    !locks_still_waits(graph->locks, waiter))
+			return false;
+	}
+	return true;
+}
+
+static void note_cycle(struct graph *graph, const node_vec *path, const struct node *first)
+{
+	struct deadlock deadlock = {.found_ns = graph->now_ns, .seen_ns = graph->now_ns};
+	size_t start = 0;
+
+	while (path->items[start] != first)
+		start++;
+	if (!is_real(graph, path->items + start, path->count - start))
+		return;
+	for (size_t i = start; i < path->count; i++) {
+		vec_push(&deadlock.members, path->items[i]->member);
+		path->items[i]->member.holds = (lock_index_vec){0};
+	}
+	vec_push(&graph->locks->deadlocks, deadlock);
+}
+
+static void search_from(struct graph *graph, struct node *root)
+{
+	node_vec path = {0};
+
+	root->mark = ON_PATH;
+	vec_push(&path, root);
+	while (path.count) {
+		struct node *node = *vec_last(&path);
+		const node_vec *blockers = blockers_of(graph, node);
+		struct node *next = node->next_tried < blockers->count
+		                            ? blockers->items[node->next_tried++]
+		                            : NULL;
+
+		if (!next) {
+			node->mark = DONE;
+			path.count--;
+		} else if (next->mark == ON_PATH) {
+			note_cycle(graph, &path, next);
+		} else if (next->mark == UNSEEN) {
+			next->mark = ON_PATH;
+			vec_push(&path, next);
+		}
+	}
+	vec_free(&path);
+}
+
+static void free_deadlock(struct deadlock *deadlock)
+{
+	vec_foreach (member, &deadlock->members)
+		vec_free(&member->holds);
+	vec_free(&deadlock->members);
+}
+
+static void announce(const struct locks *locks, const struct deadlock *deadlock)
+{
+	struct buffer threads = {0};
+
+	vec_foreach (member, &deadlock->members)
+		buffer_printf(&threads, "%s%d", threads.size ? ", " : "", member->waiter.shown_tid);
+	host_say(locks->host, "deadlock of thread%s %s; the report will show the cycle",
+	         deadlock->members.count > 1 ? "s" : "", buffer_text(&threads));
+	buffer_free(&threads);
+}
+
+/* False once a member has gone on. A deadlock that its threads died in stays. */
+static bool review(const struct locks *locks, struct deadlock *deadlock, uint64_t now_ns)
+{
+	bool is_alive = true;
+
+	vec_foreach (member, &deadlock->members) {
+		bool waits = locks_still_waits(locks, &member->waiter);
+
+		if (LOAD(locks->tables->threads[member->waiter.thread].tid) != member->waiter.tid)
+			is_alive = false;
+		else if (!waits)
+			return false;
+	}
+	if (is_alive && deadlock->seen_ns < deadlock->found_ns + DOUBT_NS &&
+	    now_ns >= deadlock->found_ns + DOUBT_NS)
+		announce(locks, deadlock);
+	if (is_alive)
+		deadlock->seen_ns = now_ns;
+	return true;
+}
+
+void locks_find_deadlocks(struct locks *locks)
+{
+	struct graph graph = {.locks = locks, .now_ns = locks_now_ns(locks)};
+
+	for (size_t i = locks->deadlocks.count; i-- > 0;) {
+		if (!review(locks, &locks->deadlocks.items[i], graph.now_ns)) {
+			free_deadlock(&locks->deadlocks.items[i]);
+			vec_swap_remove(&locks->deadlocks, i);
+		}
+	}
+	build(&graph);
+	vec_foreach (node, &graph.nodes)
+		if (node->mark == UNSEEN)
+			search_from(&graph, node);
+	vec_foreach (node, &graph.nodes)
+		vec_free(&node->member.holds);
+	vec_free(&graph.nodes);
+	map_foreach (entry, &graph.claims) {
+		struct claims *claims = entry->value;
+
+		vec_free(&claims->holders);
+		vec_free(&claims->writers);
+		free(claims);
+	}
+	map_free(&graph.claims);
+}
+
+void locks_free_deadlocks(struct locks *locks)
+{
+	vec_foreach (deadlock, &locks->deadlocks)
+		free_deadlock(deadlock);
+	vec_free(&locks->deadlocks);
+}

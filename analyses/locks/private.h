@@ -1,0 +1,308 @@
+/* The inside of the lock analysis. The targets keep the accounts, in the shared tables; this side
+ * chooses the probes, unwinds stacks, looks for deadlocks and writes the report.
+ *
+ * `mutex` guards what the engine's callbacks touch: the functions, frames and spaces. The rest
+ * belongs to the daemon's event loop. */
+#pragma once
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "agent/consumers/locks.h"
+#include "analyses/locks/service.h"
+#include "base/map.h"
+#include "base/vec.h"
+#include "daemon/service.h"
+#include "engine/loaded.h"
+#include "stats/lock_accounts.h"
+
+struct captured_stack;
+struct futex_call;
+struct pattern;
+struct unwind_frame;
+
+/* An --acquire or a --release. */
+struct custom_function {
+	struct pattern *pattern;
+	enum lock_action action;
+	bool matched;
+};
+
+/* The daemon's own copy of a struct lock_frame, which no target can spoil. */
+struct known_frame {
+	uint64_t pc;          /* for a root, the acquirer */
+	uint64_t jumped_from; /* the frame outside a stub that leaves no return address, or 0 */
+	uint32_t parent;      /* 0 for a root */
+	uint32_t slots[LOCK_FRAME_SLOTS];
+	pid_t pid;
+	bool ends_stack;
+	struct layout *layout; /* NULL once it has been released: see kept_names.c */
+};
+
+/* What a stack hangs from, and what it says. */
+struct stack_origin {
+	uint64_t acquirer, program; /* see lock_stack_root and lock_stack_program */
+	enum lock_stack_role role;
+};
+
+/* Memory that processes share. */
+struct shared_space {
+	uint64_t device, inode;
+	uint64_t base; /* where its offset 0 is for `pid`, the first to use a lock in it */
+	pid_t pid;
+};
+
+/* A thread inside a call that asks for a lock. */
+struct lock_waiter {
+	uint32_t thread; /* an index of the tables */
+	pid_t pid, tid;
+	pid_t shown_tid; /* the same, but for a goroutine the thread that it ran on last */
+	struct lock_call call;
+};
+
+typedef VEC(struct lock_waiter) lock_waiter_vec;
+typedef VEC(uint32_t) lock_index_vec;
+
+struct deadlock_member {
+	struct lock_waiter waiter;
+	lock_index_vec holds;
+};
+
+struct deadlock {
+	VEC(struct deadlock_member) members;
+	uint64_t found_ns, seen_ns;
+};
+
+/* An entry of locks.functions, in a form that means the same in another process. */
+struct listed_function {
+	uint64_t image; /* see locks_image_key */
+	uint64_t addr, id;
+};
+
+struct locks {
+	struct host *host;
+	struct engine *engine;
+	struct locks_constants constants;
+	struct lock_tables *tables;
+	bool follows;
+	bool joins_trace;       /* a client opened it on a trace that was running */
+	atomic_bool is_resting; /* those clients have left, so it wants no probes */
+	uint64_t start_unix_ns;
+	uint64_t stop_ns; /* once detached */
+
+	pthread_mutex_t mutex;
+	VEC(struct custom_function) custom;
+	struct map functions; /* the id of each probed function, and of what it tail-calls */
+	VEC(struct listed_function) function_list;
+	size_t probed;
+	const char *refusal; /* why some probe could not be placed */
+	bool has_traps;
+	struct map futex_ends;     /* the instructions after the futex calls that may wait */
+	struct map indexed_images; /* by serial: those whose symbols have been read */
+	bool misses_futexes;       /* some futex call has no probe */
+	bool has_go, has_java, has_stripped_java;
+	char *unplaced_lock; /* a custom function whose first argument may be elsewhere */
+	VEC(struct known_frame) frames;
+	struct map frame_indexes; /* by key */
+	uint64_t fruitless_questions;
+	unsigned new_layouts; /* about how many the frames have got since some were released */
+	VEC(struct shared_space) spaces;
+
+	VEC(struct lock_episode) episodes;
+	uint32_t episodes_read[LOCK_LANES];
+	uint64_t shortest_episode_ns, unfinished_episodes;
+	VEC(struct deadlock) deadlocks;
+	struct map kept_stacks, kept_locks; /* names, by index, whose layouts have been released */
+};
+
+/* ---- service.c ---- */
+
+extern const char locks_none_found[];
+
+uint64_t locks_now_ns(const struct locks *locks);
+
+/* ---- rest.c and salvage.c: calls of the service ---- */
+
+void locks_rest(void *self);
+bool locks_wake(void *self, struct error *err);
+void locks_save(void *self, struct report *report, struct buffer *notes);
+bool locks_salvage(const struct salvage *from, struct report *report);
+uint64_t locks_image_key(struct image *img);
+
+/* ---- probes.c: which functions are locks' ---- */
+
+void locks_choose(void *context, struct choice *choice);
+
+/* What the function around addr does for a lock; its id is 0 if it is none of them. For any
+ * thread, without the mutex. */
+union lock_probe locks_probe_at(struct locks *locks, const struct layout *layout, uint64_t addr);
+
+/* ---- futexes.c ---- */
+
+/* Asks for probes around the object's futex calls, but not in the lock functions, which are by
+ * address. Returns how many of those calls may wait. */
+size_t locks_choose_futexes(struct locks *locks, struct choice *choice,
+                            const struct map *lock_functions);
+
+/* Whether a probe will tell when the system call before addr returns. */
+bool locks_sees_futex_end(struct locks *locks, struct tracee *tracee, uint64_t addr);
+
+/* ---- roles.c ---- */
+
+/* Reads an image's symbols, so that they can be used while a thread waits. */
+void locks_index_names(struct locks *locks, struct image *img);
+
+/* `frames` begin at the futex call. */
+enum lock_stack_role locks_role_of_futex(struct locks *locks, const struct layout *layout,
+                                         const struct unwind_frame *frames, size_t count);
+
+/* Of a lock function's call, by its callers and its first argument. */
+enum lock_stack_role locks_role_of_call(struct locks *locks, const struct layout *layout,
+                                        const struct unwind_frame *frames, size_t count,
+                                        uint64_t argument);
+
+/* ---- conventions_x86_64.c ---- */
+
+/* For a custom function. False if the compiler has rearranged its arguments and does not say how;
+ * the usual convention is then given. */
+bool locks_find_convention(struct image *img, uint64_t addr, struct lock_convention *out);
+
+/* Whether the function at addr only converts a call for the function at `other`, as Go's wrappers
+ * between its two conventions do. The same call would be seen in both. */
+bool locks_is_abi_wrapper(struct image *img, uint64_t addr, uint64_t other);
+
+/* ---- stacks.c ---- */
+
+/* Answers ASK_LOCK_STACK. */
+uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uint64_t args[4]);
+
+/* Adds a stack to the tree. `frames` begin with the caller of the lock function. */
+uint32_t locks_add_stack(struct locks *locks, const struct captured_stack *stack,
+                         const struct unwind_frame *frames, size_t count,
+                         struct stack_origin origin);
+
+/* The same, with `frames` that begin at a futex call. `site` is the address of its probe. */
+uint32_t locks_add_futex_stack(struct locks *locks, const struct captured_stack *stack,
+                               const struct unwind_frame *frames, size_t count, uint64_t site,
+                               uint64_t program);
+
+/* The process that a stack was first seen in, or a frame with no layout. */
+struct known_frame locks_frame(struct locks *locks, uint32_t stack);
+
+void locks_free_stacks(struct locks *locks);
+
+/* ---- stack_names.c ---- */
+
+/* A stack by name, from the program's own code outwards. The caller frees it. */
+report_stack locks_name_stack(struct locks *locks, uint32_t stack, bool lines);
+
+/* ---- kept_names.c ---- */
+
+/* Now and then, lets go of the files that no traced process has loaded any more. */
+void locks_release_layouts(struct locks *locks);
+void locks_free_kept_names(struct locks *locks);
+
+/* ---- calls_x86_64.c ---- */
+
+/* The functions that a stack lacks between a lock function and its innermost return address,
+ * because they left by tail calls. Fills addresses in them, innermost first, and returns how many.
+ */
+size_t locks_missing_frames(struct locks *locks, const struct layout *layout,
+                            uint64_t return_address, uint64_t acquirer, uint64_t missing[2]);
+
+/* If a stopped thread is in the system call to wait for a futex, describes it and returns the
+ * address at which the thread will go on; else 0. */
+uint64_t locks_futex_at_stop(struct tracee *tracee, struct futex_call *out);
+
+/* The address of the instruction after the one at addr; addr itself if that cannot be read. */
+uint64_t locks_next_instruction(const struct layout *layout, uint64_t addr);
+
+/* Calls visit for each place outside a function that it jumps to, or 0 for a computed one. */
+void locks_each_tail_call(struct image *img, uint64_t function,
+                          void (*visit)(void *context, uint64_t target), void *context);
+
+/* ---- spaces.c: locks in memory that processes share ---- */
+
+/* The mapping at an address of a thread that is held. Its `end` is 0 if there is none. */
+struct lock_region locks_find_region(struct locks *locks, struct tracee *tracee, uint64_t address);
+
+/* Answers ASK_LOCK_REGION. */
+void locks_learn_region(struct locks *locks, struct tracee *tracee, uint64_t address);
+
+/* The process whose address the lock's is. */
+pid_t locks_pid_of(struct locks *locks, const struct lock *lock);
+
+/* ---- waiters.c: the threads that are waiting now ---- */
+
+/* The record of a thread that is held, or NULL. */
+struct lock_thread *locks_thread_of(struct locks *locks, struct tracee *tracee);
+
+/* Finds the threads that began to wait before the probes went in, and puts them in the queues. */
+void locks_adopt_waiters(struct locks *locks);
+
+/* Closes the accounts of a thread that ends, or runs another program. */
+void locks_end_thread(struct locks *locks, struct tracee *tracee);
+
+/* The same for all the goroutines of its process. */
+void locks_end_goroutines(struct locks *locks, struct tracee *tracee);
+
+/* Appends every call in progress, a thread's outermost first. */
+void locks_list_waiters(const struct locks *locks, lock_waiter_vec *out);
+bool locks_still_waits(const struct locks *locks, const struct lock_waiter *waiter);
+
+/* The futex that a thread sleeps on, or 0. */
+uint64_t locks_futex_of(pid_t pid, pid_t tid, uint32_t *expected);
+
+/* The holder of the lock that a thread waits for, by the lock's own memory; 0 if it does not say.
+ * The number is the one in that process's pid namespace, as locks_inner_tid's is. */
+pid_t locks_recorded_owner(const struct loaded *loaded, const struct lock_waiter *waiter);
+pid_t locks_inner_tid(pid_t pid, pid_t tid);
+
+/* Copies a thread's holds that are still true, and returns their number. */
+size_t locks_holds_of(const struct locks *locks, uint32_t thread,
+                      struct lock_hold holds[LOCK_HOLDS_KEPT]);
+
+/* ---- deadlocks.c ---- */
+
+void locks_find_deadlocks(struct locks *locks);
+void locks_free_deadlocks(struct locks *locks);
+
+/* ---- timeline.c ---- */
+
+/* Empties the rings into locks->episodes. With `trim`, leaves the longest REPORT_EPISODES_KEPT. */
+void locks_drain_episodes(struct locks *locks, bool trim);
+
+/* Those that found no room, and may have been among the longest. */
+uint64_t locks_lost_episodes(const struct locks *locks);
+
+/* ---- names.c: what one report calls things ---- */
+
+struct lock_names {
+	struct locks *locks;
+	bool lines;
+	struct loaded loaded;
+	struct map stacks;
+};
+
+struct lock_names lock_names_begin(struct locks *locks, bool lines);
+void lock_names_end(struct lock_names *names);
+
+const report_stack *lock_names_stack(struct lock_names *names, uint32_t stack); /* borrowed */
+const char *lock_names_first_user(struct lock_names *names, uint32_t lock); /* borrowed, or NULL */
+char *lock_names_lock(struct lock_names *names, uint32_t index);
+
+/* A stack of one frame: the function that a call returns to, in the lock's process. */
+report_stack lock_names_caller(struct lock_names *names, uint32_t index, uint64_t return_address);
+
+/* ---- report.c ---- */
+
+/* The part of a report that comes from the shared tables alone. */
+void locks_report_accounts(struct lock_names *names, bool brief, struct report *report);
+
+/* ---- rows.c ---- */
+
+/* The kind that a lock is shown as: a futex or semaphore on which threads are idle is a condition.
+ */
+enum lock_kind locks_shown_kind(const struct locks *locks, uint32_t index);
+
+/* Adds the report's locks and conditions. */
+void locks_report_rows(struct lock_names *names, bool brief, struct report *report);

@@ -1,0 +1,218 @@
+/* The lock functions of the C libraries, and the program's own. */
+#include "analyses/locks/private.h"
+
+#include <string.h>
+
+#include "analyses/locks/functions.h"
+#include "analyses/locks/futex_sites.h"
+#include "stacks/frame_names.h"
+#include "stacks/stacks.h"
+#include "symbols/image.h"
+#include "symbols/pattern.h"
+
+enum {
+	LARGE_CODE_SIZE = 16 << 20
+};
+
+struct chooser {
+	struct locks *locks;
+	struct choice *choice;
+	struct image *image;
+	struct map wanted; /* by address: an alias is probed once, under its first name */
+	union lock_probe probe;
+};
+
+static void remember(const struct chooser *chooser, uint64_t addr)
+{
+	struct locks *locks = chooser->locks;
+	uint64_t key = stack_function_key(chooser->image, addr);
+
+	pthread_mutex_lock(&locks->mutex);
+	if (!map_get(&locks->functions, key))
+		vec_push(&locks->function_list,
+		         (struct listed_function){locks_image_key(chooser->image), addr,
+		                                  chooser->probe.id});
+	map_put(&locks->functions, key, (void *)(uintptr_t)chooser->probe.id);
+	pthread_mutex_unlock(&locks->mutex);
+}
+
+/* An acquisition that is not seen is only missing, but a release that is not seen would leave its
+ * lock held for ever. So the functions that release may have an int3 that nobody asked for. */
+static void want(struct chooser *chooser, uint64_t addr, union lock_probe probe, bool is_named)
+{
+	struct want entry = {.addr = addr, .consumer = {CONSUMER_LOCKS, ON_ENTRY, probe.id}};
+	struct want exit = {.addr = addr,
+	                    .consumer = {CONSUMER_LOCKS, ON_RETURN, probe.id},
+	                    .spreads = probe.kind != LOCK_CUSTOM};
+
+	if (map_get(&chooser->wanted, addr))
+		return;
+	map_put(&chooser->wanted, addr, chooser);
+	entry.may_trap = exit.may_trap = is_named || probe.action != ACTION_ACQUIRE;
+	entry.all_or_none = exit.all_or_none = true;
+	choice_want(chooser->choice, &entry);
+	if (probe.action == ACTION_ACQUIRE || probe.action == ACTION_WAIT_FOR_CONDITION)
+		choice_want(chooser->choice, &exit);
+	chooser->probe = probe;
+	remember(chooser, addr);
+}
+
+static void note_unplaced(const struct chooser *chooser, uint64_t addr)
+{
+	struct locks *locks = chooser->locks;
+	char *name = frame_name_in_image(chooser->image, addr);
+
+	pthread_mutex_lock(&locks->mutex);
+	free(locks->unplaced_lock);
+	locks->unplaced_lock = name;
+	pthread_mutex_unlock(&locks->mutex);
+}
+
+static bool wraps_another(struct image *img, uint64_t addr, const match_vec *matches)
+{
+	if (image_is_go(img))
+		vec_foreach (match, matches)
+			if (locks_is_abi_wrapper(img, addr, match->addr))
+				return true;
+	return false;
+}
+
+static void choose_custom(struct chooser *chooser, struct custom_function *function)
+{
+	match_vec matches = {0};
+
+	pattern_match(function->pattern, chooser->image, &matches);
+	vec_foreach (match, &matches) {
+		uint64_t addr = match->is_ifunc ? choice_resolve(chooser->choice, match->addr)
+		                                : match->addr;
+
+		union lock_probe probe = {
+		        .kind = LOCK_CUSTOM, .action = function->action, .results = RESULTS_NONE};
+
+		if (!addr || wraps_another(chooser->image, addr, &matches))
+			continue;
+		if (!locks_find_convention(chooser->image, addr, &probe.convention))
+			note_unplaced(chooser, addr);
+		want(chooser, addr, probe, match->is_exact);
+	}
+	pthread_mutex_lock(&chooser->locks->mutex);
+	function->matched |= matches.count > 0;
+	pthread_mutex_unlock(&chooser->locks->mutex);
+	matches_free(&matches);
+}
+
+/* A thread that waits already may be in what a lock function jumped to. */
+static void remember_tail_callee(void *context, uint64_t addr)
+{
+	struct chooser *chooser = context;
+	const struct code_range *range = addr ? image_range_at(chooser->image, addr) : NULL;
+
+	if (range && !range->is_plt && !range->owner && !map_get(&chooser->wanted, range->addr))
+		remember(chooser, range->addr);
+}
+
+static void choose_library(struct chooser *chooser)
+{
+	lock_function_vec found = {0};
+
+	lock_functions_find(chooser->image, &found);
+	vec_foreach (function, &found)
+		want(chooser, function->addr, function->probe, false);
+	vec_foreach (function, &found) {
+		chooser->probe = function->probe;
+		if (function->probe.action == ACTION_ACQUIRE)
+			locks_each_tail_call(chooser->image, function->addr, remember_tail_callee,
+			                     chooser);
+	}
+	vec_free(&found);
+}
+
+/* HotSpot calls one of these, by its version, once it has given up spinning for a monitor. */
+static void choose_java(struct chooser *chooser)
+{
+	static const char *const prefixes[] = {"_ZN13ObjectMonitor6EnterIEP",
+	                                       "_ZN13ObjectMonitor14enter_internalEP"};
+	union lock_probe probe = {.kind = LOCK_JAVA, .results = RESULTS_NONE};
+	size_t count, before = chooser->wanted.count;
+	const struct symbol *symbols = image_symbols(chooser->image, &count);
+
+	for (const struct symbol *symbol = symbols; symbol < symbols + count; symbol++)
+		for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+			if (strncmp(symbol->name, prefixes[i], strlen(prefixes[i])) == 0 &&
+			    !strchr(symbol->name, '.'))
+				want(chooser, symbol->addr, probe, false);
+	pthread_mutex_lock(&chooser->locks->mutex);
+	chooser->locks->has_java = true;
+	chooser->locks->has_stripped_java |= chooser->wanted.count == before;
+	pthread_mutex_unlock(&chooser->locks->mutex);
+}
+
+/* A very large library has the futex call's number somewhere by chance, and its names take long to
+ * read. Without them, its waits are still seen. */
+static bool has_telling_names(const struct image *img, enum futex_use use)
+{
+	uint64_t start, end;
+
+	image_code_bounds(img, &start, &end);
+	return use == FUTEX_BY_INSTRUCTION ||
+	       (use == FUTEX_THROUGH_LIBRARY && end - start < LARGE_CODE_SIZE);
+}
+
+/* Returns how many futex calls it has asked for. */
+static size_t choose_known_locks(struct chooser *chooser)
+{
+	const char *name = image_name(chooser->image);
+	bool is_java = strcmp(name, "libjvm.so") == 0;
+	bool may_have_functions = choice_is_program(chooser->choice) ||
+	                          lock_functions_may_be_in(choice_path(chooser->choice));
+	enum futex_use use =
+	        may_have_functions ? FUTEX_BY_INSTRUCTION : futex_sites_guess_use(chooser->image);
+	uint64_t start;
+
+	if (!has_telling_names(chooser->image, use) && !is_java &&
+	    strncmp(name, "libpython", strlen("libpython")) != 0)
+		return 0;
+	/* Reads the names and unwind tables now, and not while a thread waits with a lock. */
+	locks_index_names(chooser->locks, chooser->image);
+	image_frame_entry_at(chooser->image, 0, &start);
+	if (may_have_functions)
+		choose_library(chooser);
+	if (is_java)
+		choose_java(chooser);
+	return use == FUTEX_BY_INSTRUCTION
+	               ? locks_choose_futexes(chooser->locks, chooser->choice, &chooser->wanted)
+	               : 0;
+}
+
+void locks_choose(void *context, struct choice *choice)
+{
+	struct locks *locks = context;
+	struct chooser chooser = {.locks = locks, .choice = choice, .image = choice_image(choice)};
+
+	if (!chooser.image || locks->is_resting)
+		return;
+	size_t futexes = choose_known_locks(&chooser);
+	bool is_go = image_is_go(chooser.image);
+
+	vec_foreach (function, &locks->custom)
+		if (pattern_wants_object(function->pattern, choice_path(choice)))
+			choose_custom(&chooser, function);
+	pthread_mutex_lock(&locks->mutex);
+	locks->probed += chooser.wanted.count + futexes;
+	locks->has_go |= is_go;
+	pthread_mutex_unlock(&locks->mutex);
+	map_free(&chooser.wanted);
+}
+
+union lock_probe locks_probe_at(struct locks *locks, const struct layout *layout, uint64_t addr)
+{
+	union lock_probe probe = {0};
+	uint64_t function;
+	const struct image *img = stack_function_at(layout, addr, &function);
+
+	pthread_mutex_lock(&locks->mutex);
+	if (img)
+		probe.id = (uintptr_t)map_get(&locks->functions, stack_function_key(img, function));
+	pthread_mutex_unlock(&locks->mutex);
+	return probe;
+}

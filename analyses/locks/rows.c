@@ -1,0 +1,411 @@
+/* A report's rows for locks and conditions, from the tables and the waits in progress. */
+#include "analyses/locks/private.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "base/text.h"
+
+enum {
+	ROWS_MAX = 120000, /* up to this many, each lock has a row */
+	ROWS_KEPT = 10000, /* past it, this many have, and the rest share one for each kind */
+	BRIEF_STACKS_MAX = 16,
+};
+
+/* A call that found its lock free is not taken for a wait until it has lasted this long. */
+#define SURELY_WAITING_NS (10 * NS_PER_MS)
+
+static const char *const kind_names[LOCK_KINDS] = {
+        [LOCK_MUTEX] = "mutex",         [LOCK_RWLOCK] = "rwlock", [LOCK_SPINLOCK] = "spinlock",
+        [LOCK_SEMAPHORE] = "semaphore", [LOCK_CUSTOM] = "custom", [LOCK_CONDITION] = "condition",
+        [LOCK_FUTEX] = "futex",         [LOCK_JAVA] = "java",     [LOCK_GIL] = "gil",
+};
+
+struct rank {
+	uint32_t index;
+	bool is_awaited;
+	uint64_t wait_ns, acquisitions;
+};
+
+struct share {
+	uint32_t stack;
+	uint64_t count, ns;
+};
+
+typedef VEC(struct share) share_vec;
+
+struct row {
+	struct report_lock figures; /* with no names and stacks yet */
+	uint32_t index;
+	share_vec waiters, holders;
+	uint64_t acquired_at; /* where the present holder's call returned to, or 0 */
+};
+
+struct table {
+	struct lock_names *names;
+	struct locks *locks;
+	struct report *report;
+	bool brief;
+	uint64_t now_ns;
+	VEC(struct rank) ranks;
+	VEC(struct row) rows;
+	struct map row_of; /* by lock */
+	struct report_lock others[LOCK_KINDS];
+	uint64_t other_counts[LOCK_KINDS];
+	uint64_t unclear_ns; /* of waiting for the futexes and semaphores shown as conditions */
+};
+
+static struct lock *lock_at(const struct table *table, uint32_t index)
+{
+	return lock_entry(table->locks->tables->locks, index);
+}
+
+/* One that no thread has waited for is no condition, whatever it is for. */
+static bool is_idle_semaphore(struct lock_tables *tables, uint32_t index)
+{
+	const struct lock *lock = lock_entry(tables->locks, index);
+	enum lock_stack_role role = lock_entry(tables->frames, lock->first_stack)->role;
+	bool has_waits = lock_queue_length(LOAD(lock->queue)) ||
+	                 (LOAD(lock->flags) & LOCK_EVENTFUL &&
+	                  tables->waits[index % LOCK_LIMIT].contentions);
+
+	return role == STACK_IDLE ||
+	       (role != STACK_LIKELY_LOCK && has_waits && !lock_semaphore_is_lock(lock));
+}
+
+enum lock_kind locks_shown_kind(const struct locks *locks, uint32_t index)
+{
+	const struct lock *lock = lock_entry(locks->tables->locks, index);
+	enum lock_kind kind = lock_kind(lock);
+	bool is_idle = kind == LOCK_FUTEX
+	                       ? !lock_futex_is_lock(locks->tables, index)
+	                       : kind == LOCK_SEMAPHORE && is_idle_semaphore(locks->tables, index);
+
+	return is_idle ? LOCK_CONDITION : kind;
+}
+
+/* Reading a page of the shared memory makes it real, so the unused ones are left alone. */
+static struct lock_waits waits_of(const struct table *table, uint32_t index)
+{
+	return LOAD(lock_at(table, index)->flags) & LOCK_EVENTFUL
+	               ? table->locks->tables->waits[index]
+	               : (struct lock_waits){0};
+}
+
+static void add_totals(const struct table *table, uint32_t index, struct report_lock *into)
+{
+	const struct lock *lock = lock_at(table, index);
+	struct lock_waits waits = waits_of(table, index);
+
+	into->acquisitions = count_add(into->acquisitions, lock->acquisitions);
+	into->hold_ns = count_add(into->hold_ns, lock->hold_ns);
+	into->contentions = count_add(into->contentions, waits.contentions);
+	into->failures = count_add(into->failures, waits.failures);
+	into->wait_ns = count_add(into->wait_ns, waits.wait_ns);
+}
+
+/* ---- Which locks get a row ---- */
+
+static int compare_ranks(const void *left, const void *right)
+{
+	const struct rank *a = left, *b = right;
+
+	return COMPARE(b->is_awaited, a->is_awaited) ?: COMPARE(b->wait_ns, a->wait_ns)
+	       ?: COMPARE(b->acquisitions, a->acquisitions) ?: COMPARE(a->index, b->index);
+}
+
+static void fold(struct table *table, uint32_t index)
+{
+	enum lock_kind kind = locks_shown_kind(table->locks, index);
+
+	add_totals(table, index, &table->others[kind]);
+	table->other_counts[kind]++;
+}
+
+/* Returns the least of those that it keeps. */
+static struct rank keep_worst(struct table *table, size_t count)
+{
+	vec_sort(&table->ranks, compare_ranks);
+	while (table->ranks.count > count)
+		fold(table, table->ranks.items[--table->ranks.count].index);
+	return *vec_last(&table->ranks);
+}
+
+static void choose_rows(struct table *table)
+{
+	uint32_t end = lock_table_end(table->locks->tables->locks);
+	size_t limit = table->brief ? LOCKS_BRIEF_ROWS : end > ROWS_MAX ? ROWS_KEPT : ROWS_MAX;
+	struct rank least = {.index = UINT32_MAX};
+	bool has_pooled = false;
+
+	for (uint32_t index = 1; index < end; index++) {
+		const struct lock *lock = lock_at(table, index);
+		struct rank rank = {index, lock_queue_length(lock->queue) > 0,
+		                    waits_of(table, index).wait_ns, lock->acquisitions};
+
+		if (lock_kind(lock) == LOCK_NONE)
+			continue;
+		table->report->locks_seen +=
+		        locks_shown_kind(table->locks, index) != LOCK_CONDITION;
+		has_pooled |= (lock->flags & LOCK_POOLED) != 0;
+		if (compare_ranks(&rank, &least) > 0)
+			fold(table, index);
+		else
+			vec_push(&table->ranks, rank);
+		if (table->ranks.count == 2 * limit)
+			least = keep_worst(table, limit);
+	}
+	if (table->ranks.count)
+		keep_worst(table, limit);
+	if (has_pooled)
+		report_add_string(
+		        &table->report->notes,
+		        "So many locks were destroyed that later ones share a row with the "
+		        "others at their address.");
+	vec_foreach (rank, &table->ranks) {
+		vec_push(&table->rows, (struct row){.index = rank->index});
+		add_totals(table, rank->index, &vec_last(&table->rows)->figures);
+	}
+	vec_foreach (row, &table->rows)
+		map_put(&table->row_of, row->index, row);
+}
+
+/* ---- Their figures ---- */
+
+static void add_duration(struct histogram *histogram, uint64_t *max_ns, uint32_t bucket,
+                         const struct lock_tally *tally)
+{
+	histogram_add_bucket(histogram, bucket % BUCKET_COUNT, tally->count);
+	*max_ns = MAX_OF(*max_ns, tally->ns);
+}
+
+static void add_tallies(struct table *table, struct lock_table tallies, uint32_t end)
+{
+	for (uint32_t i = 1; i < end; i++) {
+		struct lock_tally tally = *(const struct lock_tally *)lock_table_key(tallies, i);
+		struct row *row = map_get(&table->row_of, tally.key.wide >> 32);
+		enum lock_role role = tally.key.narrow / LOCK_LANES;
+		uint32_t detail = (uint32_t)tally.key.wide;
+
+		if (!row)
+			continue;
+		struct report_lock *figures = &row->figures;
+
+		if (role == TALLY_WAITER)
+			vec_push(&row->waiters, (struct share){detail, tally.count, tally.ns});
+		else if (role == TALLY_HOLDER)
+			vec_push(&row->holders, (struct share){detail, tally.count, tally.ns});
+		else if (role == TALLY_WAIT_TIME)
+			add_duration(&figures->wait_histogram, &figures->max_wait_ns, detail,
+			             &tally);
+		else
+			add_duration(&figures->hold_histogram, &figures->max_hold_ns, detail,
+			             &tally);
+	}
+}
+
+static void add_waiter(struct table *table, const struct lock_waiter *waiter)
+{
+	const struct lock_call *call = &waiter->call;
+	bool on_condition = call->flags & CALL_ON_CONDITION;
+	struct row *row = map_get(&table->row_of, on_condition ? call->condition : call->lock);
+	uint64_t wait_ns = count_subtract(table->now_ns, call->start_ns);
+
+	if (!row || (wait_ns < SURELY_WAITING_NS && !on_condition && !(call->flags & CALL_BUSY)))
+		return;
+	struct report_lock *figures = &row->figures;
+
+	figures->waiting_now++;
+	figures->contentions = count_add(figures->contentions, 1);
+	figures->wait_ns = count_add(figures->wait_ns, wait_ns);
+	figures->max_wait_ns = MAX_OF(figures->max_wait_ns, wait_ns);
+	histogram_add(&figures->wait_histogram, wait_ns, 1);
+	vec_push(&row->waiters, (struct share){call->stack, 1, wait_ns});
+	if (on_condition || lock_kind_only_waits(call->kind) || figures->waiting_now > 1 ||
+	    lock_at(table, call->lock)->owner)
+		return;
+	pid_t owner = locks_recorded_owner(&table->names->loaded, waiter);
+
+	if (owner && locks_inner_tid(waiter->pid, owner) == owner)
+		figures->held_by = owner;
+	else if (!owner && call->flags & CALL_EARLY && call->kind != LOCK_SEMAPHORE)
+		report_add_string(
+		        &table->report->notes,
+		        "A thread has waited since before tracing began for a lock that does "
+		        "not record its holder, so a deadlock through it would not be found.");
+}
+
+static void add_present(struct table *table)
+{
+	uint32_t last = LOAD(table->locks->tables->thread_count);
+	struct lock_hold holds[LOCK_HOLDS_KEPT];
+	lock_waiter_vec waiters = {0};
+
+	locks_list_waiters(table->locks, &waiters);
+	vec_foreach (waiter, &waiters)
+		add_waiter(table, waiter);
+	vec_free(&waiters);
+	for (uint32_t thread = 1; thread <= last && thread < LOCK_THREAD_LIMIT; thread++) {
+		size_t count = locks_holds_of(table->locks, thread, holds);
+
+		for (size_t i = 0; i < count; i++) {
+			struct row *row = map_get(&table->row_of, holds[i].lock);
+
+			if (!row)
+				continue;
+			row->figures.held_by =
+			        lock_thread_tid(&table->locks->tables->threads[thread]);
+			row->acquired_at = holds[i].return_address;
+		}
+	}
+}
+
+/* ---- Their stacks ---- */
+
+/* Stacks are one if they have the same functions, and the same line in the innermost. */
+static uint64_t stack_key(const report_stack *stack)
+{
+	const char *location = stack->count ? stack->items[0].location : NULL;
+	uint64_t key = location ? map_hash(location, strlen(location), 0) : 0;
+
+	vec_foreach (frame, stack)
+		key = map_hash(frame->name, strlen(frame->name) + 1, key);
+	return key;
+}
+
+static void add_blame(report_blames *blames, struct map *places, const report_stack *stack,
+                      struct share share)
+{
+	uint64_t key = stack_key(stack);
+	size_t place = (uintptr_t)map_get(places, key);
+
+	if (!place) {
+		vec_push(blames, (struct report_blame){.stack = report_stack_copy(stack)});
+		place = blames->count;
+		map_put(places, key, (void *)(uintptr_t)place);
+	}
+	struct report_blame *blame = &blames->items[place - 1];
+
+	blame->count = count_add(blame->count, share.count);
+	blame->wait_ns = count_add(blame->wait_ns, share.ns);
+}
+
+static int compare_shares(const void *left, const void *right)
+{
+	const struct share *a = left, *b = right;
+
+	return COMPARE(b->ns, a->ns) ?: COMPARE(a->stack, b->stack);
+}
+
+/* What the shares leave of the row's waiting goes to `rest`. Frees the shares. */
+static report_blames name_shares(struct table *table, share_vec *shares, uint64_t total_ns,
+                                 const report_stack *rest)
+{
+	report_blames blames = {0};
+	struct map places = {0};
+
+	vec_sort(shares, compare_shares);
+	vec_foreach (share, shares) {
+		total_ns = count_subtract(total_ns, share->ns);
+		if (!table->brief || blames.count < BRIEF_STACKS_MAX)
+			add_blame(&blames, &places, lock_names_stack(table->names, share->stack),
+			          *share);
+	}
+	if (total_ns && rest)
+		add_blame(&blames, &places, rest, (struct share){.ns = total_ns});
+	map_free(&places);
+	vec_free(shares);
+	return blames;
+}
+
+static void add_condition(struct report *report, struct report_lock *figures)
+{
+	vec_push(&report->conditions,
+	         (struct report_condition){.name = figures->name,
+	                                   .address = figures->address,
+	                                   .pid = figures->pid,
+	                                   .waits = figures->contentions,
+	                                   .wait_ns = figures->wait_ns,
+	                                   .wait_histogram = figures->wait_histogram,
+	                                   .waiters = figures->waiters});
+	histogram_free(&figures->hold_histogram);
+}
+
+static void finish_row(struct table *table, struct row *row)
+{
+	const struct lock *lock = lock_at(table, row->index);
+	struct report_lock *figures = &row->figures;
+	enum lock_kind kind = locks_shown_kind(table->locks, row->index);
+	report_stack holder = {0};
+
+	figures->name = lock_names_lock(table->names, row->index);
+	figures->address = lock_address(lock);
+	figures->pid = locks_pid_of(table->locks, lock);
+	figures->waiters = name_shares(table, &row->waiters, 0, NULL);
+	if (kind == LOCK_CONDITION) {
+		if (lock_kind(lock) != LOCK_CONDITION)
+			table->unclear_ns = count_add(table->unclear_ns, figures->wait_ns);
+		add_condition(table->report, figures);
+		vec_free(&row->holders);
+		return;
+	}
+	const char *user = lock_names_first_user(table->names, row->index);
+
+	figures->kind = mem_strdup(kind_names[kind] ?: "lock");
+	figures->first_used = user ? mem_strdup(user) : NULL;
+	/* A holder that has yet to let go is known only by where it took the lock. */
+	if (figures->waiting_now && row->acquired_at)
+		holder = lock_names_caller(table->names, row->index, row->acquired_at);
+	figures->holders = name_shares(table, &row->holders, figures->wait_ns, &holder);
+	report_stack_free(&holder);
+	vec_push(&table->report->locks, *figures);
+}
+
+static void add_others(struct table *table, enum lock_kind kind)
+{
+	struct report_lock *others = &table->others[kind];
+
+	others->name = mem_printf("(other %s%ss)", kind_names[kind],
+	                          kind == LOCK_MUTEX || kind == LOCK_FUTEX   ? "e"
+	                          : kind == LOCK_CUSTOM || kind > LOCK_FUTEX ? " lock"
+	                                                                     : "");
+	if (kind == LOCK_CONDITION) {
+		add_condition(table->report, others);
+		return;
+	}
+	others->kind = mem_strdup(kind_names[kind]);
+	vec_push(&table->report->locks, *others);
+	report_add_string(&table->report->notes, "The row %s sums %s with the least waiting.",
+	                  others->name, text_count(table->other_counts[kind]).text);
+}
+
+void locks_report_rows(struct lock_names *names, bool brief, struct report *report)
+{
+	struct lock_tables *tables = names->locks->tables;
+	struct table table = {.names = names,
+	                      .locks = names->locks,
+	                      .report = report,
+	                      .brief = brief,
+	                      .now_ns = locks_now_ns(names->locks)};
+
+	choose_rows(&table);
+	add_tallies(&table, lock_table_of(tables->tallies), lock_table_end(tables->tallies));
+	if (!brief)
+		add_tallies(&table, lock_table_of(tables->quiet_tallies),
+		            lock_table_end(tables->quiet_tallies));
+	add_present(&table);
+	vec_foreach (row, &table.rows)
+		finish_row(&table, row);
+	for (enum lock_kind kind = LOCK_MUTEX; kind < LOCK_KINDS && !brief; kind++)
+		if (table.other_counts[kind])
+			add_others(&table, kind);
+	if (table.unclear_ns >= SURELY_WAITING_NS)
+		report_add_string(
+		        &report->notes,
+		        "Some waits are listed with the conditions because their futexes or "
+		        "semaphores do not behave like locks. Their stacks tell whether they are.");
+	vec_free(&table.ranks);
+	vec_free(&table.rows);
+	map_free(&table.row_of);
+}

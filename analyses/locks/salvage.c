@@ -1,0 +1,179 @@
+/* Reporting on locks after the daemon was killed. The accounts are all in the arena, so the
+ * guardian only has to name them again, from the processes as they are now. If it cannot, the
+ * checkpoint's rows stay. */
+#include "analyses/locks/private.h"
+
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/mem.h"
+#include "stacks/stacks.h"
+#include "tracer/proc/layout.h"
+#include "tracer/proc/status.h"
+
+/* The notes are this, and then the frames, functions and spaces. */
+struct saved_locks {
+	struct locks_constants constants;
+	uint64_t now_ns;
+	size_t frames, functions, spaces;
+};
+
+struct saved_frame {
+	uint64_t object; /* see object_key */
+	int64_t pid;
+};
+
+/* The same wherever one file is loaded at one address, as in a process and its forks. */
+static uint64_t object_key(const struct layout *layout, uint64_t addr)
+{
+	const struct layout_object *object = layout ? layout_find(layout, addr) : NULL;
+
+	return object ? map_hash(&object->bias, sizeof(object->bias), object->inode) : 0;
+}
+
+uint64_t locks_image_key(struct image *img)
+{
+	return map_hash(image_name(img), strlen(image_name(img)), 0);
+}
+
+void locks_save(void *self, struct report *report, struct buffer *notes)
+{
+	struct locks *locks = self;
+
+	locks_report(locks, true, report);
+	pthread_mutex_lock(&locks->mutex);
+	buffer_add(notes,
+	           &(struct saved_locks){locks->constants, locks_now_ns(locks), locks->frames.count,
+	                                 locks->function_list.count, locks->spaces.count},
+	           sizeof(struct saved_locks));
+	vec_foreach (frame, &locks->frames)
+		buffer_add(notes,
+		           &(struct saved_frame){object_key(frame->layout, frame->pc), frame->pid},
+		           sizeof(struct saved_frame));
+	buffer_add(notes, locks->function_list.items,
+	           locks->function_list.count * sizeof(struct listed_function));
+	buffer_add(notes, locks->spaces.items, locks->spaces.count * sizeof(struct shared_space));
+	pthread_mutex_unlock(&locks->mutex);
+}
+
+/* Borrowed from `loaded`; NULL if the process has ended. */
+static struct layout *layout_of(struct loaded *loaded, pid_t pid)
+{
+	struct status status;
+
+	vec_foreach (process, &loaded->processes)
+		if (process->pid == pid)
+			return process->layout;
+	pid_t tid = status_live_thread(pid);
+	struct layout *layout = status_read_living(tid, &status) ? layout_read(tid, NULL) : NULL;
+
+	if (layout)
+		vec_push(&loaded->processes, (struct engine_process){pid, .layout = layout});
+	return layout;
+}
+
+/* A stack that is newer than the checkpoint can be placed only if there is one process. */
+static bool load_frames(struct lock_names *names, const struct saved_locks *saved, pid_t first_pid)
+{
+	const struct saved_frame *known = (const void *)(saved + 1);
+	struct locks *locks = names->locks;
+	size_t end = MAX_OF(saved->frames, 1U);
+
+	while (end < LOCK_FRAME_LIMIT && locks->tables->frames.entries[end].key.wide)
+		end++;
+	if (!layout_of(&names->loaded, first_pid) ||
+	    (saved->constants.shares_memory && end > MAX_OF(saved->frames, 1U)))
+		return false;
+	vec_push(&locks->frames, (struct known_frame){0});
+	for (uint32_t i = 1; i < end; i++) {
+		struct lock_key key = locks->tables->frames.entries[i].key;
+		pid_t pid = i < saved->frames ? (pid_t)known[i].pid : first_pid;
+		struct layout *layout =
+		        layout_of(&names->loaded, pid) ?: layout_of(&names->loaded, first_pid);
+
+		if (lock_stack_parent(key.narrow) >= i ||
+		    (i < saved->frames && object_key(layout, key.wide) != known[i].object))
+			return false;
+		vec_push(&locks->frames,
+		         (struct known_frame){.pc = key.wide,
+		                              .parent = lock_stack_parent(key.narrow),
+		                              .pid = pid,
+		                              .layout = layout_retain(layout)});
+	}
+	return true;
+}
+
+static void load_functions(struct locks *locks, const struct layout *layout,
+                           const struct listed_function *functions, size_t count)
+{
+	size_t object_count;
+	const struct layout_object *objects = layout_objects(layout, &object_count);
+
+	for (size_t i = 0; i < object_count; i++) {
+		struct image *img = objects[i].image;
+		uint64_t key = img ? locks_image_key(img) : 0;
+
+		for (const struct listed_function *each = functions;
+		     img && each < functions + count; each++)
+			if (each->image == key)
+				map_put(&locks->functions, stack_function_key(img, each->addr),
+				        (void *)(uintptr_t)each->id);
+	}
+}
+
+static uint64_t lost_for(const struct report *report, const char *reason)
+{
+	vec_foreach (loss, &report->losses)
+		if (strcmp(loss->reason, reason) == 0)
+			return loss->count;
+	return 0;
+}
+
+static void replace_accounts(struct lock_names *names, struct report *report)
+{
+	struct report old = {.locks = report->locks,
+	                     .conditions = report->conditions,
+	                     .order_warnings = report->order_warnings},
+	              now = {.notes = report->notes};
+
+	locks_report_accounts(names, false, &now);
+	vec_foreach (loss, &now.losses)
+		report_add_loss(report, loss->reason,
+		                count_subtract(loss->count, lost_for(report, loss->reason)));
+	old.losses = now.losses;
+	report_free(&old);
+	report->locks = now.locks;
+	report->conditions = now.conditions;
+	report->order_warnings = now.order_warnings;
+	report->notes = now.notes;
+	report->locks_seen = now.locks_seen;
+	report->lock_events = now.lock_events;
+	report->lock_events_recorded = now.lock_events_recorded;
+}
+
+bool locks_salvage(const struct salvage *from, struct report *report)
+{
+	const struct saved_locks *saved = (const void *)from->notes->data;
+	const struct listed_function *functions =
+	        (const void *)((const struct saved_frame *)(saved + 1) + saved->frames);
+	const struct shared_space *spaces = (const void *)(functions + saved->functions);
+	struct locks locks = {.constants = saved->constants,
+	                      .tables = arena_at(from->arena, saved->constants.tables),
+	                      .stop_ns = saved->now_ns + from->age_ns,
+	                      .mutex = PTHREAD_MUTEX_INITIALIZER};
+	struct lock_names names = {.locks = &locks, .lines = true};
+	bool can_name =
+	        report->run.pids.count && load_frames(&names, saved, report->run.pids.items[0]);
+
+	for (size_t i = 0; i < saved->spaces; i++)
+		vec_push(&locks.spaces, spaces[i]);
+	vec_foreach (process, &names.loaded.processes)
+		load_functions(&locks, process->layout, functions, saved->functions);
+	if (can_name)
+		replace_accounts(&names, report);
+	lock_names_end(&names);
+	locks_free_stacks(&locks);
+	map_free(&locks.functions);
+	vec_free(&locks.spaces);
+	return can_name;
+}

@@ -1,0 +1,326 @@
+/* The threads that are inside a lock call. */
+#include "analyses/locks/private.h"
+
+#include <sys/syscall.h>
+
+#include "arch/x86_64/agent/consumers/locks_futex.h"
+#include "arch/x86_64/agent/consumers/locks_sight.h"
+#include "stacks/stacks.h"
+#include "tracer/memory.h"
+#include "tracer/proc/activity.h"
+#include "tracer/proc/layout.h"
+#include "tracer/proc/status.h"
+
+enum {
+	LIBRARY_FRAMES_MAX = 6, /* from a futex call out to the lock function that made it */
+};
+
+struct lock_thread *locks_thread_of(struct locks *locks, struct tracee *tracee)
+{
+	struct arena_thread *block = tracee_block(tracee);
+
+	return block ? lock_thread_for(locks->tables, &block->roots[CONSUMER_LOCKS],
+	                               tracee_pid(tracee), tracee_tid(tracee))
+	             : NULL;
+}
+
+/* A timed wait that was stopped goes on under another number, with the same arguments. */
+static bool is_futex_call(long number)
+{
+	return number == SYS_futex || number == SYS_restart_syscall;
+}
+
+uint64_t locks_futex_of(pid_t pid, pid_t tid, uint32_t *expected)
+{
+	struct activity_wait wait;
+
+	if (activity_read(pid, tid, &wait) != THREAD_WAITING || !is_futex_call(wait.system_call))
+		return 0;
+	*expected = (uint32_t)wait.args[2];
+	return wait.args[0];
+}
+
+pid_t locks_inner_tid(pid_t pid, pid_t tid)
+{
+	struct status status;
+
+	return status_read(tid, &status) && status.pid == pid ? status.own_tid : 0;
+}
+
+/* The ids come from the shared memory, and must not lead the daemon into another process. */
+static bool is_traced(const struct loaded *loaded, const struct lock_waiter *waiter)
+{
+	bool found = false;
+
+	vec_foreach (process, &loaded->processes)
+		found |= process->pid == waiter->pid;
+	return found && locks_inner_tid(waiter->pid, waiter->tid);
+}
+
+pid_t locks_recorded_owner(const struct loaded *loaded, const struct lock_waiter *waiter)
+{
+	uint32_t words[LOCK_WORDS_MAX];
+
+	if (!is_traced(loaded, waiter) ||
+	    memory_peek(waiter->tid, waiter->call.address, words, sizeof(words)) != sizeof(words))
+		return 0;
+	return (pid_t)lock_sight_owner(waiter->call.library, waiter->call.kind, words);
+}
+
+/* ---- Waits that began before the tracing ---- */
+
+struct adoption {
+	struct lock_actor actor; /* first, for adopted_stack */
+	struct locks *locks;
+	uint32_t stack;
+};
+
+static uint32_t adopted_stack(const struct lock_actor *actor, uint64_t acquirer)
+{
+	(void)acquirer;
+	return ((const struct adoption *)actor)->stack;
+}
+
+/* The frame that called a lock function, or 0 if no frame did. */
+static size_t find_lock_call(struct locks *locks, const struct layout *layout,
+                             const struct unwind_frame *frames, size_t count,
+                             union lock_probe *probe)
+{
+	size_t caller = 0;
+
+	for (size_t i = 0; i + 1 < count && i < LIBRARY_FRAMES_MAX; i++) {
+		union lock_probe here =
+		        locks_probe_at(locks, layout, unwind_frame_site(&frames[i]));
+
+		if (here.id && here.kind != LOCK_CUSTOM) {
+			*probe = here;
+			caller = i + 1;
+		}
+	}
+	return caller;
+}
+
+static uint32_t find_lock(struct adoption *adoption, struct tracee *tracee,
+                          const struct lock_call *call)
+{
+	struct lock_region region = {0};
+
+	if (adoption->locks->constants.shares_memory)
+		region = locks_find_region(adoption->locks, tracee, call->address);
+	uint64_t wide = lock_key_for(call->address + region.shift, call->kind);
+	uint32_t space = region.space ?: (uint32_t)tracee_pid(tracee);
+
+	return lock_find(adoption->actor.tables, wide, space)
+	               ?: lock_create(&adoption->actor, wide, space);
+}
+
+static void adopt_lock_call(struct adoption *adoption, struct tracee *tracee,
+                            const struct futex_call *futex, union lock_probe probe,
+                            const struct unwind_frame *caller)
+{
+	struct lock_call *call = &adoption->actor.thread->calls[0];
+
+	/* The function does not tell whether it is timed: an untimed one may jump to its twin. */
+	*call = (struct lock_call){.sp = caller->sp - sizeof(uint64_t),
+	                           .return_address = caller->pc,
+	                           .address = lock_around_futex(probe.library, probe.kind,
+	                                                        futex->address, futex->expected),
+	                           .stack = adoption->stack,
+	                           .kind = probe.kind,
+	                           .flags = (probe.flags & CALL_SHARED) |
+	                                    (futex->is_timed ? CALL_TIMED : 0) | CALL_EARLY,
+	                           .library = probe.library,
+	                           .results = probe.results};
+	call->lock = find_lock(adoption, tracee, call);
+	if (lock_kind_only_waits(call->kind))
+		lock_begin_wait(&adoption->actor, call);
+	else
+		lock_ask(&adoption->actor, call,
+		         (struct lock_sight){.known = true, .taken = true, .taken_alone = true});
+	STORE(adoption->actor.thread->call_count, 1);
+}
+
+static uint64_t read_word(const void *tracee, uint64_t address)
+{
+	uint64_t word = 0;
+
+	tracee_read((struct tracee *)tracee, address, &word, sizeof(word));
+	return word;
+}
+
+static void adopt_futex_call(struct adoption *adoption, struct tracee *tracee,
+                             const struct futex_call *futex)
+{
+	struct lock_call *call = &adoption->actor.thread->calls[0];
+	struct lock_futex_wait wait;
+
+	if (!futex_judge_wait(futex,
+	                      lock_entry(adoption->locks->tables->frames, adoption->stack)->role,
+	                      (struct futex_reader){read_word, tracee}, &wait))
+		return;
+	*call = (struct lock_call){.sp = futex->sp,
+	                           .return_address = read_word(tracee, futex->sp),
+	                           .address = wait.address,
+	                           .stack = adoption->stack,
+	                           .kind = LOCK_FUTEX,
+	                           .flags = CALL_EARLY};
+	call->lock = find_lock(adoption, tracee, call);
+	lock_futex_sleep(&adoption->actor, call, &wait);
+	STORE(adoption->actor.thread->call_count, 1);
+}
+
+static void adopt_call(struct locks *locks, struct tracee *tracee,
+                       const struct captured_stack *stack)
+{
+	struct futex_call futex;
+	uint64_t end = locks_futex_at_stop(tracee, &futex);
+	struct adoption adoption = {{.tables = locks->tables,
+	                             .thread = end ? locks_thread_of(locks, tracee) : NULL,
+	                             .now_ns = locks_now_ns(locks),
+	                             .stack = adopted_stack},
+	                            locks,
+	                            0};
+
+	if (!adoption.actor.thread || adoption.actor.thread->call_count)
+		return;
+	struct unwind_frame frames[LIBRARY_FRAMES_MAX + LOCK_STACK_DEPTH];
+	size_t count = unwind_stack(stack->layout, &stack->copy, frames, ARRAY_SIZE(frames), NULL);
+	union lock_probe probe = {0};
+	size_t caller = find_lock_call(locks, stack->layout, frames, count, &probe);
+
+	if (caller && probe.action == ACTION_ACQUIRE) {
+		struct stack_origin origin = {
+		        .program = (uint64_t)stack->pid,
+		        .role = locks_role_of_call(locks, stack->layout, frames + caller,
+		                                   count - caller, futex.address)};
+
+		adoption.stack =
+		        locks_add_stack(locks, stack, frames + caller, count - caller, origin);
+		adopt_lock_call(&adoption, tracee, &futex, probe, &frames[caller]);
+	} else if (!caller && locks_sees_futex_end(locks, tracee, end)) {
+		adoption.stack = locks_add_futex_stack(locks, stack, frames, count, end - 1,
+		                                       (uint64_t)stack->pid);
+		adopt_futex_call(&adoption, tracee, &futex);
+	}
+}
+
+static void adopt_thread(void *locks, struct tracee *tracee)
+{
+	struct captured_stack stack;
+
+	if (stack_capture(tracee, &stack))
+		adopt_call(locks, tracee, &stack);
+	stack_capture_free(&stack);
+}
+
+static void list_thread(void *threads, struct tracee *tracee)
+{
+	vec_push((lock_waiter_vec *)threads,
+	         (struct lock_waiter){.pid = tracee_pid(tracee), .tid = tracee_tid(tracee)});
+}
+
+/* One that was just stopped for the probes is "running" until it is back in its system call. */
+static bool may_wait_for_lock(const struct lock_waiter *thread)
+{
+	struct activity_wait wait;
+	enum activity activity = activity_read(thread->pid, thread->tid, &wait);
+
+	return activity == THREAD_RUNNING ||
+	       (activity == THREAD_WAITING &&
+	        (wait.system_call < 0 || is_futex_call(wait.system_call)));
+}
+
+void locks_adopt_waiters(struct locks *locks)
+{
+	lock_waiter_vec threads = {0};
+
+	engine_visit(locks->engine, 0, false, list_thread, &threads);
+	vec_foreach (thread, &threads)
+		if (may_wait_for_lock(thread))
+			engine_visit(locks->engine, thread->tid, true, adopt_thread, locks);
+	vec_free(&threads);
+}
+
+/* ---- The threads' records ---- */
+
+static void end_record(struct locks *locks, uint32_t index)
+{
+	if (!index || index >= LOCK_THREAD_LIMIT)
+		return;
+	struct lock_thread *thread = &locks->tables->threads[index];
+	struct lock_actor actor = {
+	        .tables = locks->tables, .thread = thread, .now_ns = locks_now_ns(locks)};
+	uint32_t count = LOAD(thread->call_count);
+
+	for (uint32_t i = 0; i < count && i < LOCK_CALLS_NESTED; i++)
+		lock_abandon(&actor, &thread->calls[i]);
+	STORE(thread->tid, 0); /* first, or a deadlock that it died in would seem to have ended */
+	lock_thread_reset(thread, 0, 0);
+}
+
+void locks_end_thread(struct locks *locks, struct tracee *tracee)
+{
+	struct arena_thread *block = tracee_block(tracee);
+
+	if (block)
+		end_record(locks, LOAD(block->roots[CONSUMER_LOCKS]));
+}
+
+void locks_end_goroutines(struct locks *locks, struct tracee *tracee)
+{
+	for (uint32_t i = 1; i < lock_table_end(locks->tables->goroutines); i++) {
+		const struct lock_goroutine *goroutine = &locks->tables->goroutines.entries[i];
+
+		if (goroutine->key.narrow == (uint32_t)tracee_pid(tracee))
+			end_record(locks, LOAD(goroutine->thread));
+	}
+}
+
+void locks_list_waiters(const struct locks *locks, lock_waiter_vec *out)
+{
+	uint32_t last = LOAD(locks->tables->thread_count);
+
+	for (uint32_t index = 1; index <= last && index < LOCK_THREAD_LIMIT; index++) {
+		const struct lock_thread *thread = &locks->tables->threads[index];
+		uint32_t count = LOAD(thread->call_count);
+
+		for (uint32_t i = 0; i < count && i < LOCK_CALLS_NESTED; i++) {
+			struct lock_waiter waiter = {index, thread->pid, thread->tid,
+			                             lock_thread_tid(thread), thread->calls[i]};
+
+			waiter.call.lock %= LOCK_LIMIT;
+			if (waiter.tid > 0 && waiter.call.lock && !(waiter.call.flags & CALL_TRY) &&
+			    locks_still_waits(locks, &waiter))
+				vec_push(out, waiter);
+		}
+	}
+}
+
+bool locks_still_waits(const struct locks *locks, const struct lock_waiter *waiter)
+{
+	const struct lock_thread *thread = &locks->tables->threads[waiter->thread];
+	uint32_t count = LOAD(thread->call_count);
+
+	for (uint32_t i = 0; i < count && i < LOCK_CALLS_NESTED; i++)
+		if (LOAD(thread->calls[i].start_ns) == waiter->call.start_ns &&
+		    LOAD(thread->calls[i].lock) == waiter->call.lock)
+			return LOAD(thread->tid) == waiter->tid;
+	return false;
+}
+
+size_t locks_holds_of(const struct locks *locks, uint32_t thread,
+                      struct lock_hold holds[LOCK_HOLDS_KEPT])
+{
+	const struct lock_thread *record = &locks->tables->threads[thread];
+	uint32_t count = LOAD(record->hold_count);
+	size_t kept = 0;
+
+	for (uint32_t i = 0; i < count && i < LOCK_HOLDS_KEPT; i++) {
+		holds[kept] = record->holds[i];
+		holds[kept].lock %= LOCK_LIMIT;
+		kept += lock_hold_is_current(locks->tables, &holds[kept]) &&
+		        lock_kind(lock_entry(locks->tables->locks, holds[kept].lock)) !=
+		                LOCK_SEMAPHORE;
+	}
+	return kept;
+}

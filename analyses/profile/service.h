@@ -1,0 +1,13 @@
+/* The service "profile": a sampler whose stacks are counted. */
+#pragma once
+#include "daemon/service.h"
+#include "sampler/sampler.h"
+
+/* The service's config. NULL stands for a zeroed one. */
+struct profile_config {
+	uint64_t hz; /* 0 for the default */
+	bool wall, follow;
+	enum sampler_method method;
+};
+
+extern const struct service profile_service;

@@ -1,0 +1,203 @@
+/* The machine's host, in the daemon. */
+#include <sched.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "analyses/script/facts.h"
+#include "analyses/script/session_private.h"
+#include "analyses/script/spaces.h"
+#include "arch/x86_64/agent/consumers/script.h"
+#include "base/clock.h"
+#include "base/macros.h"
+#include "sampler/sampler.h"
+#include "stacks/stacks.h"
+#include "tracer/memory.h"
+
+static bool read_target(struct vm_context *context, uint64_t address, void *out, size_t size)
+{
+	struct firing *firing = (struct firing *)context;
+
+	if (firing->tracee)
+		return tracee_read(firing->tracee, address, out, size) == size;
+	return firing->sample && memory_peek(firing->sample->tid, address, out, size) == size;
+}
+
+/* Unlike the tracer's own writes, this one respects the protection of the target's pages. */
+bool firing_write(struct vm_context *context, uint64_t address, const void *bytes, size_t size)
+{
+	struct firing *firing = (struct firing *)context;
+
+	return firing->tracee && firing->session->script->options->destructive &&
+	       memory_poke(tracee_tid(firing->tracee), address, bytes, size);
+}
+
+static void user_stack(struct firing *firing, struct vm_stack *stack, size_t capacity)
+{
+	struct spaces *spaces = firing->session->spaces;
+	struct unwind_frame unwound[SCRIPT_FRAME_LIMIT];
+	const struct unwind_frame *frames = unwound;
+	struct captured_stack captured = {0};
+	uint64_t space = spaces_current(spaces, firing->thread->pid);
+	size_t count = 0;
+
+	capacity = MIN_OF(capacity, SCRIPT_FRAME_LIMIT);
+	if (firing->sample) {
+		frames = firing->sample->frames;
+		count = MIN_OF(firing->sample->depth, capacity);
+	} else if (firing->tracee && capacity && stack_capture(firing->tracee, &captured)) {
+		spaces_learn(spaces, space, captured.layout);
+		count = unwind_stack(captured.layout, &captured.copy, unwound, capacity, NULL);
+		stack_capture_free(&captured);
+	}
+	stack->space = space;
+	stack->count = count;
+	for (size_t i = 0; i < count; i++)
+		stack->frames[i] = frames[i].pc;
+}
+
+static void kernel_stack(const struct firing *firing, struct vm_stack *stack, size_t capacity)
+{
+	size_t count = firing->sample ? MIN_OF(firing->sample->kernel_depth, capacity) : 0;
+	struct buffer names = {0};
+
+	for (size_t i = 0; i < count; i++)
+		stack->frames[i] = firing->sample->kernel[i];
+	if (firing->tracee && !firing->is_asking)
+		facts_kernel_stack(firing->thread->tid, &names);
+	for (char *name = names.data, *end; name && count < capacity && (end = strchr(name, '\n'));
+	     name = end + 1) {
+		*end = '\0';
+		stack->frames[count++] = spaces_kernel_frame(firing->session->spaces, name);
+	}
+	stack->count = count;
+	buffer_free(&names);
+}
+
+static bool read_register(struct firing *firing, uint64_t index, uint64_t *value)
+{
+	struct registers registers = {0};
+
+	if (firing->tracee && !tracee_registers(firing->tracee, &registers))
+		return false;
+	if (firing->sample)
+		script_set_place(&registers, firing->sample->frames[0].pc,
+		                 firing->sample->frames[0].sp);
+	return script_register(&registers, index, value);
+}
+
+static uint64_t find_cpu(const struct firing *firing)
+{
+	if (firing->sample && firing->sample->cpu >= 0)
+		return (uint64_t)firing->sample->cpu;
+	if (firing->sample || (firing->tracee && firing->wants_cpu))
+		return facts_process(firing->thread->tid, VM_FACT_CPU);
+	return (uint64_t)MAX_OF(sched_getcpu(), 0);
+}
+
+static uint64_t find_caller(struct firing *firing)
+{
+	uint64_t words[4] = {0};
+
+	user_stack(firing, (struct vm_stack *)words, 2);
+	return words[3];
+}
+
+bool firing_variable(struct vm_context *context, enum vm_variable variable, uint64_t index,
+                     uint64_t *value)
+{
+	struct firing *firing = (struct firing *)context;
+
+	switch (variable) {
+	case VM_ARGUMENT:
+		*value = index < FIRING_ARGUMENTS ? firing->arguments[index] : 0;
+		break;
+	case VM_REGISTER:
+		return read_register(firing, index, value);
+	case VM_TIMESTAMP:
+		*value = session_now_ns(firing->session);
+		if (firing->sample)
+			*value -= clock_now_ns() - firing->sample->time_ns;
+		break;
+	case VM_VTIMESTAMP:
+		*value = firing->tracee || firing->sample ? facts_cpu_time_ns(firing->thread->tid)
+		                                          : clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+		break;
+	case VM_WALLTIMESTAMP:
+		*value = clock_read_ns(CLOCK_REALTIME);
+		break;
+	case VM_CPU:
+		*value = find_cpu(firing);
+		break;
+	case VM_ERRNO:
+		*value = (uint64_t)firing->thread->state->last_errno;
+		break;
+	default:
+		*value = find_caller(firing);
+	}
+	return true;
+}
+
+bool firing_request(struct vm_context *context, enum vm_request request, uint64_t argument,
+                    void *answer, size_t size)
+{
+	struct firing *firing = (struct firing *)context;
+	const struct thread *thread = firing->thread;
+
+	switch (request) {
+	case VM_USER_STACK:
+	case VM_KERNEL_STACK:
+		if (size < sizeof(struct vm_stack))
+			return false;
+		if (request == VM_USER_STACK)
+			user_stack(firing, answer, (size - sizeof(struct vm_stack)) / 8);
+		else
+			kernel_stack(firing, answer, (size - sizeof(struct vm_stack)) / 8);
+		return true;
+	case VM_STOP:
+	case VM_RAISE:
+		return (firing->tracee || firing->sample) && argument < NSIG &&
+		       tgkill(thread->pid, thread->tid,
+		              request == VM_STOP ? SIGSTOP : (int)argument) == 0;
+	case VM_OVERRIDE:
+		firing->overridden = firing->call != NULL;
+		firing->result = (int64_t)argument;
+		return firing->overridden;
+	default:
+		return facts_answer(thread->tid, request, argument, answer, size);
+	}
+}
+
+void firing_start(struct firing *firing, struct session *session, struct worker *worker,
+                  struct thread *thread)
+{
+	const struct script *script = session->script;
+
+	*firing = (struct firing){
+	        .vm = {session->program,
+	               session->shared,
+	               &thread->state->vm,
+	               worker->buffers,
+	               {read_target, firing_write, firing_variable, firing_request},
+	               VM_TRACING},
+	        .session = session,
+	        .thread = thread,
+	        .wants_cpu = !script->options->quiet || script->variables & 1U << VM_CPU};
+}
+
+struct thread_notes *firing_notes(struct firing *firing)
+{
+	return &firing->thread->notes;
+}
+
+const struct probe *firing_probe(const struct firing *firing, uint32_t id)
+{
+	return probes_by_id(firing->session->probes, id);
+}
+
+void firing_fire(struct firing *firing, const struct probe *probe,
+                 const uint64_t arguments[FIRING_ARGUMENTS])
+{
+	firing->arguments = arguments;
+	if (probe)
+		vm_fire(&firing->vm, probe->offset);
+}

@@ -1,0 +1,57 @@
+/* Running clauses in the daemon: for BEGIN, END and tick, for a sample, or for a target's thread
+ * that is stopped. */
+#pragma once
+#include "engine/analysis.h"
+#include "vm/vm.h"
+
+struct probe;
+struct sample;
+struct session;
+struct thread;
+
+enum {
+	FIRING_ARGUMENTS = 10
+};
+
+struct firing {
+	struct vm_context vm;
+	struct session *session;
+	struct thread *thread;
+	struct tracee *tracee;          /* or NULL */
+	const struct sample *sample;    /* or NULL */
+	const struct system_call *call; /* or NULL */
+	const uint64_t *arguments;
+	bool is_asking; /* its clause runs inside the target, and waits for an answer */
+	bool wants_cpu; /* a stopped thread's takes a read of /proc */
+
+	bool overridden; /* the call has been given this result */
+	int64_t result;
+};
+
+/* The thread's own for as long as it lives, to carry a provider's facts from entry to return. */
+struct io_transfer {
+	bool active;
+	int fd;
+	uint64_t size, position;
+};
+
+struct thread_notes {
+	struct io_transfer transfers[2]; /* a read and a write */
+	bool is_sending_unforeseen;      /* signal-send has not fired for the call under way */
+};
+
+struct thread_notes *firing_notes(struct firing *firing);
+
+/* The probe with that fixed id, or NULL if it is not enabled. */
+const struct probe *firing_probe(const struct firing *firing, uint32_t id);
+
+/* Does nothing if the probe is NULL. */
+void firing_fire(struct firing *firing, const struct probe *probe,
+                 const uint64_t arguments[FIRING_ARGUMENTS]);
+
+#define FIRING(...) ((const uint64_t[FIRING_ARGUMENTS]){__VA_ARGS__})
+
+static inline bool system_call_failed(int64_t result)
+{
+	return result < 0 && result >= -4095;
+}

@@ -1,0 +1,49 @@
+/* Private to the files that implement probes.h. */
+#pragma once
+#include <pthread.h>
+
+#include "analyses/script/provider.h"
+#include "base/map.h"
+#include "base/near.h"
+
+#define MATCH_LIMIT 4000000 /* of a description with a probe */
+
+struct probes {
+	const struct script *script;
+	const struct probe_targets *targets;
+	const struct probe *fixed[FIRST_FREE_PROBE_ID]; /* by id; never changes once made */
+	unsigned sources;                               /* a bit for each that is used */
+	const struct script_description *needs_target;
+
+	pthread_mutex_t lock; /* for the rest */
+	probe_vec all;
+	struct map by_place, by_names, by_id, by_offset;
+	size_t *counts;     /* of matches, by the number of the description */
+	probe_vec *matches; /* of the description being searched for */
+	size_t enablings;   /* of a clause in a probe */
+	size_t rates;       /* how many tick and profile probes there are */
+	bool has_too_many;  /* so the search was cut short */
+	struct map objects; /* a probe_vec for each that has been searched */
+	probe_vec *found;   /* that of the object being searched */
+	uint32_t next_id;
+	uint8_t *region;
+	size_t region_size, region_used;
+
+	/* For the compiler's questions, once it has one. */
+	probe_vec *by_clause;
+	const struct script_clause *asked_clause;
+	struct map arguments; /* the struct script_argument for each index that it has asked for */
+
+	/* While this is set, offers are only looked at, for a name near the one in that part. */
+	struct near_search *near;
+	enum vm_name_part near_part;
+	VEC(char *) near_names;
+};
+
+void probes_forget_clauses(struct probes *probes); /* frees what the questions needed */
+
+bool module_matches(const char *glob, const struct probe_object *object);
+
+/* Matches one description against the object or, if that is NULL, against what lies in none. */
+void probes_search(struct probes *probes, const struct script_description *description,
+                   uint32_t clause, const struct probe_object *object);

@@ -1,0 +1,90 @@
+/* What a provider of probes is. To add one, define it in a file of its own and list it in
+ * providers.c. */
+#pragma once
+#include <signal.h>
+
+#include "analyses/script/probes.h"
+#include "engine/analysis.h"
+
+struct error;
+struct firing;
+
+/* One description, being matched against one provider. */
+struct search {
+	struct probes *probes;
+	const struct provider *provider;
+	const struct script_description *description;
+	const struct probe_object *object; /* or NULL */
+	bool listing;
+	bool suggesting; /* offers are only looked at, for a name near a misspelt one */
+	uint32_t clause;
+	pid_t pid; /* that follows the provider's name in an object's probes */
+};
+
+/* Whether a part of the description matches that name. */
+bool search_matches(const struct search *search, enum vm_name_part part, const char *name);
+
+/* The same for the provider of an object's probes, given without the pid. */
+bool search_matches_provider(const struct search *search, const char *name);
+
+/* Enables a copy of the probe if the description matches it. The provider's name may be left NULL.
+ * A probe that lies in no object may have a fixed id, below FIRST_FREE_PROBE_ID. */
+void search_offer(struct search *search, const struct probe *probe);
+
+/* The same for an event that DTrace sees inside the kernel. Scripts name the place there, as in
+ * io:genunix::start or proc::proc_exit:exit, and any function of the kernel's own will do. */
+void search_offer_event(struct search *search, const struct probe *probe);
+
+/* The same, when the provider has matched the function and the name by rules of its own. */
+void search_accept(struct search *search, const struct probe *probe);
+
+/* Any callback may be NULL. */
+struct provider {
+	const char *name; /* NULL if each object names its own */
+
+	void (*offer)(struct search *search);           /* the probes that lie in no object */
+	void (*offer_in_object)(struct search *search); /* its module has matched already */
+
+	/* The D text of args[0] and on, separated by ";", in terms of arg0 to arg9. */
+	const char *(*arguments)(const struct probe *probe);
+
+	/* Instead of that, for types that must be looked up. */
+	bool (*argument)(const struct probe *probe, uint64_t index, struct script_argument *out,
+	                 struct error *err);
+
+	/* Whether override() works in a probe in an object. */
+	bool (*can_override)(const struct probe *probe);
+
+	/* Says why a description that names this provider matched nothing. Returns its tag. */
+	const char *(*explain)(const struct search *search, const probe_object_vec *objects,
+	                       struct error *err);
+
+	/* The engine's events, for firing_fire (analyses/script/firing.h). */
+	void (*system_call)(struct firing *firing, const struct system_call *call);
+	void (*signal)(struct firing *firing, const siginfo_t *info);
+	void (*life)(struct firing *firing, enum life_event event, long detail);
+};
+
+extern const struct provider *const providers[]; /* ends with NULL */
+
+extern const struct provider dtrace_provider, profile_provider, syscall_provider, proc_provider,
+        io_provider, pid_provider, plockstat_provider, usdt_provider;
+
+static inline bool probe_can_override(const struct probe *probe)
+{
+	return probe->source == SOURCE_SYSTEM_CALLS ||
+	       (probe->provider->can_override && probe->provider->can_override(probe));
+}
+
+#define WHERE_OVERRIDE_WORKS "the entry or return of a system call or a function"
+
+/* The first fixed id of each provider that has them. */
+enum {
+	PROFILE_IDS = 10,
+	PROC_IDS = 50,
+	IO_IDS = 90,
+	SYSCALL_IDS = 100
+};
+
+/* Whether any of the objects declares static probes under a provider that matches the glob. */
+bool usdt_has_provider(const probe_object_vec *objects, const char *glob);

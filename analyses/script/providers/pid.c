@@ -1,0 +1,281 @@
+/* pid: the entry and return of each function, and each of its instructions. */
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "analyses/script/machine.h"
+#include "analyses/script/probes_private.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "breakpoints/plan/survey.h"
+#include "symbols/dwarf/signature.h"
+#include "symbols/image.h"
+#include "symbols/pattern.h"
+
+static const struct script_operand return_operands[] = {{.kind = OPERAND_OFFSET},
+                                                        {.kind = OPERAND_RESULT}};
+
+/* D escapes the colons of a C++ name, and a pattern does not. */
+static struct pattern *function_pattern(const struct script_description *description)
+{
+	const char *glob = description->parts[VM_FUNCTION];
+	char *text = mem_printf("*:%s", *glob ? glob : "*"), *out = text;
+
+	for (const char *at = text; *at; at++)
+		if (at[0] != '\\' || at[1] != ':')
+			*out++ = *at;
+	*out = '\0';
+	struct pattern *pattern = pattern_parse(text, NULL);
+
+	free(text);
+	return pattern;
+}
+
+static bool parse_offset(const char *name, uint64_t *offset)
+{
+	char *end;
+
+	*offset = strtoull(name, &end, 16);
+	return isxdigit((unsigned char)*name) && !*end;
+}
+
+/* Offsets are matched only in functions that are named, or by a name that is not blank. */
+static bool wants_offsets(const struct script_description *description)
+{
+	const char *name = description->parts[VM_NAME], *function = description->parts[VM_FUNCTION];
+
+	if (!*name || strcmp(name, "*") == 0)
+		return function[strspn(function, "*")];
+	return !name[strspn(name, "0123456789abcdefABCDEFx*?[]-!")];
+}
+
+static void offer_instructions(struct search *search, struct survey *survey, const char *function,
+                               uint64_t addr, uint64_t origin, bool is_named)
+{
+	survey_instruction_vec instructions = {0};
+	uint64_t wanted;
+	bool exact = parse_offset(search->description->parts[VM_NAME], &wanted);
+
+	survey_instructions(survey, addr, &instructions);
+	vec_foreach (each, &instructions) {
+		char name[24];
+
+		snprintf(name, sizeof(name), "%" PRIx64, each->addr - origin);
+		if (each->can_probe && each->addr >= origin &&
+		    (exact ? each->addr - origin == wanted : search_matches(search, VM_NAME, name)))
+			search_accept(search, &(struct probe){.names = {NULL, NULL, function, name},
+			                                      .code = {.addr = each->addr,
+			                                               .moment = ON_INSTRUCTION,
+			                                               .is_named = is_named}});
+	}
+	vec_free(&instructions);
+}
+
+/* A Go program may also hold C and assembly, which have conventions of their own. */
+static bool has_go_convention(struct image *image, const char *name)
+{
+	return image_is_go(image) && strchr(name, '.') && !strstr(name, ".abi0");
+}
+
+static void offer_function(struct search *search, const struct match *match)
+{
+	struct probe probe = {.names = {NULL, NULL, match->name, "entry"},
+	                      .code = {.addr = match->addr,
+	                               .moment = ON_ENTRY,
+	                               .is_ifunc = match->is_ifunc,
+	                               .is_named = match->is_exact}};
+	struct script_operand go_operands[GO_ARGUMENT_REGISTER_COUNT];
+
+	if (has_go_convention(search->object->image, match->name)) {
+		for (size_t i = 0; i < ARRAY_SIZE(go_operands); i++) {
+			go_operands[i] = (struct script_operand){.kind = OPERAND_REGISTER,
+			                                         .index = NO_REGISTER};
+			machine_register(go_argument_registers[i], &go_operands[i].base);
+		}
+		probe.code.operands = go_operands;
+		probe.code.operand_count = ARRAY_SIZE(go_operands);
+	}
+	if (search_matches(search, VM_NAME, "entry"))
+		search_accept(search, &probe);
+	probe.names[VM_NAME] = "return";
+	probe.code.moment = ON_RETURN;
+	probe.code.operands = return_operands;
+	probe.code.operand_count = ARRAY_SIZE(return_operands);
+	if (search_matches(search, VM_NAME, "return"))
+		search_accept(search, &probe);
+}
+
+/* The function "-" takes an address in the object for its name. */
+static void offer_address(struct search *search)
+{
+	struct image *image = search->object->image;
+	uint64_t addr;
+	const struct code_range *range = parse_offset(search->description->parts[VM_NAME], &addr)
+	                                         ? image_range_at(image, addr)
+	                                         : NULL;
+
+	if (!range)
+		return;
+	struct survey *survey = survey_open(image);
+
+	offer_instructions(search, survey, "-", range->addr, 0, true);
+	survey_close(survey);
+}
+
+static void offer(struct search *search)
+{
+	const struct script_description *description = search->description;
+	match_vec matches = {0};
+
+	if (search->suggesting || (!*description->parts[VM_PROVIDER] && !search->listing))
+		return;
+	if (strcmp(description->parts[VM_FUNCTION], "-") == 0) {
+		offer_address(search);
+		return;
+	}
+	struct pattern *pattern = function_pattern(description);
+
+	if (pattern)
+		pattern_match(pattern, search->object->image, &matches);
+	struct survey *survey =
+	        matches.count && *description->parts[VM_PROVIDER] && wants_offsets(description)
+	                ? survey_open(search->object->image)
+	                : NULL;
+
+	vec_foreach (match, &matches) {
+		offer_function(search, match);
+		if (survey && !match->is_ifunc)
+			offer_instructions(search, survey, match->name, match->addr, match->addr,
+			                   match->is_exact);
+	}
+	if (survey)
+		survey_close(survey);
+	matches_free(&matches);
+	if (pattern)
+		pattern_free(pattern);
+}
+
+/* The number under which the agent finds an argument: the registers, then the stack's words. */
+static bool find_slot(const struct location *location, unsigned *slot)
+{
+	if (location->is_indirect)
+		return false;
+	if (location->kind == LOCATION_REGISTERS && machine_vector(location->registers[0]) >= 0) {
+		*slot = SCRIPT_VECTOR_SLOT + (unsigned)machine_vector(location->registers[0]);
+		return true;
+	}
+	if (location->kind == LOCATION_STACK) {
+		*slot = ARGUMENT_REGISTER_COUNT + (unsigned)(location->value / 8 - 1);
+		return location->value % 8 == 0;
+	}
+	for (*slot = 0; location->kind == LOCATION_REGISTERS && *slot < ARGUMENT_REGISTER_COUNT;
+	     ++*slot)
+		if (argument_registers[*slot] == location->registers[0])
+			return true;
+	return false;
+}
+
+static bool argument(const struct probe *probe, uint64_t index, struct script_argument *out,
+                     struct error *err)
+{
+	bool returns = probe->code.moment == ON_RETURN;
+
+	if (probe->code.moment == ON_INSTRUCTION)
+		return error_set(err, "an instruction has no arguments; use uregs[]");
+	if (has_go_convention(probe->code.image, probe->names[VM_FUNCTION]))
+		return error_set(err,
+		                 "a Go function's arguments have no types here; use arg0 to arg8");
+	if (returns && !index) {
+		strcpy(out->expression, "(int)arg0");
+		return true;
+	}
+	const struct signature *signature =
+	        probe->code.is_ifunc ? NULL : signature_at(probe->code.image, probe->code.addr);
+
+	if (!signature)
+		return error_set(
+		        err, "it has no debug information; build it with -g, or use arg0 to arg9");
+	if (returns) {
+		if (index != 1 || signature->result.type->kind == TYPE_VOID)
+			return error_set(err, "it has no such value");
+		out->type = signature->result.type;
+		out->slot = out->type->kind == TYPE_FLOAT ? SCRIPT_VECTOR_SLOT : 1;
+		return signature->result.location.kind != LOCATION_NONE ||
+		       error_set(err,
+		                 "the result may be optimised away, or is not one word; arg1 is "
+		                 "the register that would hold it");
+	}
+	if (index >= signature->count)
+		return error_set(err, "it has %zu argument%s", signature->count,
+		                 signature->count == 1 ? "" : "s");
+	const struct parameter *parameter = &signature->parameters[index];
+
+	if (parameter->location.kind == LOCATION_CONSTANT && parameter->type->kind != TYPE_FLOAT) {
+		snprintf(out->expression, sizeof(out->expression), "%" PRId64,
+		         parameter->location.value);
+		return true;
+	}
+	if (!find_slot(&parameter->location, &out->slot))
+		return error_set(err, "%s is optimised away, or is not passed as one word",
+		                 parameter->name);
+	if (parameter->location.is_widened)
+		snprintf(out->expression, sizeof(out->expression), "__double_argument(%u)",
+		         out->slot);
+	else
+		out->type = parameter->type;
+	return true;
+}
+
+/* An entry's override finds its return by thread and stack pointer, and Go keeps neither. */
+static bool can_override(const struct probe *probe)
+{
+	return probe->code.moment == ON_RETURN ||
+	       (probe->code.moment == ON_ENTRY &&
+	        !has_go_convention(probe->code.image, probe->names[VM_FUNCTION]));
+}
+
+static const char *explain(const struct search *search, const probe_object_vec *objects,
+                           struct error *err)
+{
+	const char *const *parts = search->description->parts;
+	struct pattern *pattern = function_pattern(search->description);
+	VEC(struct image *) images = {0};
+	match_vec matches = {0};
+	const char *tag = "D_PROC_FUNC";
+	struct error why;
+	uint64_t offset;
+
+	vec_foreach (object, objects) {
+		if (pattern && module_matches(parts[VM_MODULE], object)) {
+			vec_push(&images, object->image);
+			pattern_match(pattern, object->image, &matches);
+		}
+	}
+	if (matches.count || strcmp(parts[VM_FUNCTION], "-") == 0) {
+		tag = parse_offset(parts[VM_NAME], &offset) ? "D_PROC_OFF" : "D_PROC_NAME";
+		error_append(
+		        err,
+		        "; its name must be entry, return, or the offset in hex of an instruction "
+		        "that can be probed, as -l lists them");
+	} else if (pattern) {
+		struct pattern *plain = pattern_parse(pattern_function(pattern), NULL);
+
+		pattern_explain_miss(plain ? plain : pattern, images.items, images.count, &why);
+		error_append(err, ": %s (for a library that is loaded later, add -Z)", why.message);
+		if (plain)
+			pattern_free(plain);
+	}
+	if (pattern)
+		pattern_free(pattern);
+	matches_free(&matches);
+	vec_free(&images);
+	return tag;
+}
+
+const struct provider pid_provider = {.name = "pid",
+                                      .offer_in_object = offer,
+                                      .argument = argument,
+                                      .can_override = can_override,
+                                      .explain = explain};

@@ -1,0 +1,240 @@
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "analyses/script/session_private.h"
+#include "analyses/script/spaces.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "engine/engine.h"
+
+#define OWN_ARENA_SIZE (UINT64_C(1) << 30)
+#define LONGEST_WAIT_NS (50 * NS_PER_MS) /* for exit() inside a target to be noticed */
+#define BUSY_WAIT_NS (5 * NS_PER_MS)
+#define TICKS_IN_A_ROUND 1000
+
+static bool map_state(struct session *session, struct error *err)
+{
+	struct arena *own = &session->own_arena;
+	const struct arena *arena = session->engine ? engine_arena(session->engine) : own;
+
+	session->arena = arena;
+	if (!session->engine) {
+		void *memory = mmap(NULL, OWN_ARENA_SIZE + ARENA_SLACK, PROT_READ | PROT_WRITE,
+		                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+		if (memory == MAP_FAILED)
+			return error_set_errno(err, errno,
+			                       "cannot map memory for the script's variables");
+		*own = (struct arena){memory, OWN_ARENA_SIZE - 8};
+		arena->header->used = ALIGN_UP(sizeof(*arena->header), ARENA_ALIGNMENT);
+	}
+	uint32_t root = arena_allocate(arena, sizeof(*session->root));
+	uint32_t shared = arena_allocate(arena, session->program->shared_size);
+
+	session->own_thread = threads_make(session);
+	session->own_worker = threads_add_worker(session);
+	if (!root || !shared || !session->own_thread || !session->own_worker)
+		return error_set(
+		        err, "there is no room for the script's variables and buffers; lower the "
+		             "options dynvarsize, bufsize, nspec or specsize");
+	session->root = arena_at(arena, root);
+	session->shared = arena_at(arena, shared);
+	session->root->shared = shared;
+	session->root->base_ticks = session->base_ticks =
+	        session->engine ? engine_ticks(session->engine) : 0;
+	session->root->base_ns = session->base_ns = clock_now_ns();
+	arena->header->roots[CONSUMER_SCRIPT] = root;
+	return true;
+}
+
+struct session *session_create(const struct session_plan *plan, struct engine *engine,
+                               struct error *err)
+{
+	struct session *session = mem_zalloc(sizeof(*session));
+	const struct vm_program *program = plan->script->program;
+
+	session->script = plan->script;
+	session->program = program;
+	session->probes = plan->probes;
+	session->engine = engine;
+	session->spaces = spaces_create();
+	session->printer = printer_create(plan->script, plan->probes, session->spaces, &plan->sink,
+	                                  drain_aggregations, session);
+	pthread_mutex_init(&session->lock, NULL);
+	session->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	if (session->timer < 0)
+		error_set_errno(err, errno, "cannot make a timer");
+	if (session->timer < 0 || !map_state(session, err)) {
+		session_free(session);
+		return NULL;
+	}
+	probes_publish(plan->probes, (char *)session->shared + program->probes,
+	               program->probes_size);
+	const struct probe *error_probe = probes_by_id(plan->probes, PROBE_ERROR);
+
+	session->shared->error_probe = error_probe ? error_probe->offset : 0;
+	threads_assign(session, session->own_thread, plan->command_pid, plan->command_pid);
+	return session;
+}
+
+void session_free(struct session *session)
+{
+	if (!session)
+		return;
+	threads_free(session);
+	printer_free(session->printer);
+	spaces_free(session->spaces);
+	if (session->own_arena.header)
+		munmap(session->own_arena.header, OWN_ARENA_SIZE + ARENA_SLACK);
+	if (session->timer >= 0)
+		close(session->timer);
+	pthread_mutex_destroy(&session->lock);
+	vec_free(&session->ticks);
+	buffer_free(&session->held);
+	free(session);
+}
+
+static void fire_own(struct session *session, const struct probe *probe, enum vm_phase phase,
+                     uint64_t arg1)
+{
+	struct firing firing;
+
+	firing_start(&firing, session, session->own_worker, session->own_thread);
+	firing.vm.phase = phase;
+	firing_fire(&firing, probe, FIRING(0, arg1));
+}
+
+uint64_t session_now_ns(const struct session *session)
+{
+	if (!session->engine)
+		return clock_now_ns();
+	return session->base_ns +
+	       engine_ticks_to_ns(session->engine,
+	                          engine_ticks(session->engine) - session->base_ticks);
+}
+
+static void set_wall_clock(struct session *session)
+{
+	VM_WRITE(session->root->wall_offset_ns,
+	         clock_read_ns(CLOCK_REALTIME) - session_now_ns(session));
+}
+
+void session_begin(struct session *session)
+{
+	set_wall_clock(session);
+	fire_own(session, probes_by_id(session->probes, PROBE_BEGIN), VM_BEGINNING, 0);
+	if (!session_is_over(session))
+		VM_WRITE(session->shared->phase, VM_TRACING);
+}
+
+static struct tick *next_tick(const struct session *session)
+{
+	struct tick *next = NULL;
+
+	vec_foreach (tick, &session->ticks)
+		if (!next || tick->due_ns < next->due_ns)
+			next = tick;
+	return next;
+}
+
+static void set_timer(struct session *session, uint64_t now)
+{
+	const struct tick *tick = next_tick(session);
+	uint64_t due = MIN_OF(session->drain_due_ns, now + LONGEST_WAIT_NS);
+	struct itimerspec setting = {
+	        .it_value = clock_timespec(tick ? MIN_OF(due, tick->due_ns) : due)};
+
+	timerfd_settime(session->timer, TFD_TIMER_ABSTIME, &setting, NULL);
+}
+
+void session_start(struct session *session)
+{
+	uint64_t now = clock_now_ns();
+	probe_vec probes = {0};
+
+	probes_all(session->probes, &probes);
+	vec_foreach (probe, &probes)
+		if ((*probe)->source == SOURCE_TIMER)
+			vec_push(&session->ticks, (struct tick){*probe, now + (*probe)->number});
+	vec_free(&probes);
+	session->drain_due_ns = now;
+	session->drops_due_ns = now + NS_PER_S;
+	set_timer(session, now);
+}
+
+int session_fd(const struct session *session)
+{
+	return session->timer;
+}
+
+bool session_is_over(const struct session *session)
+{
+	return (session->script->exits && VM_READ(session->shared->exited)) || session->is_full;
+}
+
+/* Each tick's records are acted on before the next fires, so that printa() and clear() see the
+ * aggregations as they were at that tick. */
+void session_run(struct session *session, bool reader_lags)
+{
+	uint64_t now = clock_now_ns();
+	bool drains = now >= session->drain_due_ns && !reader_lags;
+
+	if (drains)
+		drain_records(session);
+	for (int i = 0; i < TICKS_IN_A_ROUND && !session_is_over(session); i++) {
+		struct tick *tick = next_tick(session);
+
+		if (!tick || tick->due_ns > now)
+			break;
+		/* After a long stop, the ticks that were missed are not made up for. */
+		tick->due_ns =
+		        (now - tick->due_ns > NS_PER_S ? now : tick->due_ns) + tick->probe->number;
+		/* As in a profile probe, arg1 is a program counter outside the kernel. */
+		fire_own(session, tick->probe, VM_TRACING, (uintptr_t)session_run);
+		if (!reader_lags && session->own_worker->ring_tail !=
+		                            session->own_worker->buffers.worker->ring_head)
+			drain_records(session);
+	}
+	if (now >= session->drain_due_ns || now >= session->merge_due_ns) {
+		drain_aggregations(session);
+		set_wall_clock(session);
+		session->merge_due_ns = now + LONGEST_WAIT_NS;
+	}
+	if (now >= session->drain_due_ns)
+		session->drain_due_ns =
+		        now + MAX_OF(session->script->options->switchrate, NS_PER_MS);
+	if (session->is_busy)
+		session->drain_due_ns = MIN_OF(session->drain_due_ns, now + BUSY_WAIT_NS);
+	session->is_busy = false;
+	if (now >= session->drops_due_ns) {
+		drain_drops(session);
+		session->drops_due_ns = now + NS_PER_S;
+	}
+	printer_flush(session->printer);
+	set_timer(session, now);
+}
+
+void session_stop(struct session *session)
+{
+	VM_WRITE(session->shared->phase, VM_STOPPED);
+	timerfd_settime(session->timer, 0, &(struct itimerspec){0}, NULL);
+}
+
+int session_end(struct session *session)
+{
+	session_stop(session);
+	session->ending = true;
+	drain_records(session);
+	drain_aggregations(session);
+	fire_own(session, probes_by_id(session->probes, PROBE_END), VM_STOPPED, 0);
+	drain_records(session);
+	drain_held(session);
+	drain_aggregations(session);
+	drain_drops(session);
+	printer_finish(session->printer);
+	return session->script->exits ? (int)(VM_READ(session->shared->exit_status) & 0xff) : 0;
+}

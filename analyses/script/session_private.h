@@ -1,0 +1,94 @@
+/* Private to daemon/script: the parts of a session. */
+#pragma once
+#include <pthread.h>
+
+#include "analyses/script/firing.h"
+#include "analyses/script/probes.h"
+#include "analyses/script/session.h"
+#include "base/buffer.h"
+#include "base/map.h"
+
+/* The daemon's own account of a worker, since what is in the worker can be overwritten. */
+struct worker {
+	struct vm_buffers buffers;
+	uint64_t ring_tail;
+	uint64_t drops[VM_DROP_KINDS]; /* counted so far */
+	uint32_t table;                /* that it should be filling */
+	bool other_is_full;            /* the other table waits to be emptied */
+	bool is_mapped;                /* in the daemon's own memory */
+};
+
+/* It outlives its thread, and then serves a later one. */
+struct thread {
+	pid_t pid, tid;
+	struct script_thread *state;
+	uint32_t offset;       /* of that, in the arena */
+	struct worker *worker; /* for clauses that run inside the target, once one does */
+	uint32_t worker_offset;
+	struct thread_notes notes;
+};
+
+struct tick {
+	const struct probe *probe;
+	uint64_t due_ns;
+};
+
+struct session {
+	const struct script *script;
+	const struct vm_program *program;
+	struct probes *probes;
+	struct spaces *spaces;
+	struct printer *printer;
+	struct engine *engine;     /* or NULL */
+	const struct arena *arena; /* the engine's, which may shrink until a target maps it */
+	struct arena own_arena;
+	struct script_root *root;
+	struct vm_shared *shared;
+	uint64_t base_ticks, base_ns;
+
+	pthread_mutex_t lock; /* for these */
+	struct map threads;   /* by tid */
+	VEC(struct thread *) all_threads, spare_threads;
+	VEC(struct worker *) workers;
+	uint64_t serials;
+
+	struct thread *own_thread;
+	struct worker *own_worker;
+	int timer;
+	VEC(struct tick) ticks;
+	uint64_t drain_due_ns, merge_due_ns, drops_due_ns;
+	uint64_t drops[VM_DROP_KINDS], unserved; /* the first are yet to be reported */
+	bool ending, is_full;
+	bool is_busy;       /* a buffer was filling fast, so the next reading comes sooner */
+	struct buffer held; /* records, under the buffer policies that print only at the end */
+};
+
+/* session.c: the value of `timestamp`, which is on the agent's clock if there is a target. */
+uint64_t session_now_ns(const struct session *session);
+
+/* threads.c. These give NULL when the arena is full. */
+struct thread *threads_find(struct session *session, pid_t pid, pid_t tid); /* made if need be */
+struct thread *threads_make(struct session *session);                       /* of no thread yet */
+void threads_assign(struct session *session, struct thread *thread, pid_t pid, pid_t tid);
+bool threads_equip(struct session *session, struct thread *thread); /* to run clauses itself */
+struct thread *threads_known(struct session *session, pid_t tid);   /* or NULL */
+void threads_retire(struct session *session, pid_t tid);
+void threads_retire_process(struct session *session, pid_t pid, pid_t kept_tid);
+void threads_refresh(struct session *session, pid_t pid);   /* their facts; all, for pid 0 */
+struct worker *threads_add_worker(struct session *session); /* for a thread of the daemon */
+void threads_free(struct session *session);
+
+/* firing.c. The last three are the machine's host, whose context is a struct firing. */
+void firing_start(struct firing *firing, struct session *session, struct worker *worker,
+                  struct thread *thread);
+bool firing_variable(struct vm_context *context, enum vm_variable variable, uint64_t index,
+                     uint64_t *value);
+bool firing_request(struct vm_context *context, enum vm_request request, uint64_t argument,
+                    void *answer, size_t size);
+bool firing_write(struct vm_context *context, uint64_t address, const void *bytes, size_t size);
+
+/* drain.c */
+void drain_records(struct session *session);
+void drain_aggregations(void *context); /* the session */
+void drain_held(struct session *session);
+void drain_drops(struct session *session); /* reports them */

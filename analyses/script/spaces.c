@@ -1,0 +1,279 @@
+#include "analyses/script/spaces.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "base/buffer.h"
+#include "base/map.h"
+#include "base/mem.h"
+#include "base/text.h"
+#include "stacks/frame_names.h"
+#include "symbols/demangle.h"
+#include "symbols/image.h"
+#include "tracer/proc/layout.h"
+#include "tracer/proc/status.h"
+
+#define LAYOUTS_KEPT 64
+#define DESCRIPTORS_PER_SPACE 8 /* that are set aside for the files that it may keep open */
+#define KERNEL_FRAME_BASE (UINT64_C(0xfffe) << 48) /* where nothing is ever mapped */
+
+struct space {
+	VEC(struct layout *) layouts; /* oldest first; each has an object that the next has not */
+};
+
+struct spaces {
+	pthread_mutex_t lock;
+	struct map current; /* from a pid to a number */
+	struct map known;   /* from a number to a struct space, for those that have a layout */
+	uint32_t count;
+	size_t forget_at; /* that many known spaces */
+	VEC(char *) kernel_frames;
+};
+
+static size_t spaces_allowed(void)
+{
+	struct rlimit files = {0};
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	return files.rlim_max / DESCRIPTORS_PER_SPACE;
+}
+
+static void free_space(struct space *space)
+{
+	vec_foreach (layout, &space->layouts)
+		layout_release(*layout);
+	vec_free(&space->layouts);
+	free(space);
+}
+
+struct spaces *spaces_create(void)
+{
+	struct spaces *spaces = mem_zalloc(sizeof(*spaces));
+
+	spaces->forget_at = spaces_allowed();
+	pthread_mutex_init(&spaces->lock, NULL);
+	return spaces;
+}
+
+void spaces_free(struct spaces *spaces)
+{
+	map_foreach (entry, &spaces->known)
+		free_space(entry->value);
+	vec_foreach (name, &spaces->kernel_frames)
+		free(*name);
+	vec_free(&spaces->kernel_frames);
+	map_free(&spaces->known);
+	map_free(&spaces->current);
+	pthread_mutex_destroy(&spaces->lock);
+	free(spaces);
+}
+
+/* A space's number has its pid in the high half. */
+uint64_t spaces_current(struct spaces *spaces, pid_t pid)
+{
+	pthread_mutex_lock(&spaces->lock);
+	uint64_t number = (uintptr_t)map_get(&spaces->current, (uint64_t)pid);
+
+	if (!number) {
+		number = (uint64_t)pid << 32 | ++spaces->count;
+		map_put(&spaces->current, (uint64_t)pid, (void *)number);
+	}
+	pthread_mutex_unlock(&spaces->lock);
+	return number;
+}
+
+pid_t spaces_pid(uint64_t number)
+{
+	return (pid_t)(number >> 32);
+}
+
+void spaces_list_current(struct spaces *spaces, address_vec *numbers)
+{
+	pthread_mutex_lock(&spaces->lock);
+	map_foreach (entry, &spaces->current)
+		if (map_get(&spaces->known, (uintptr_t)entry->value))
+			vec_push(numbers, (uintptr_t)entry->value);
+	pthread_mutex_unlock(&spaces->lock);
+}
+
+void spaces_end(struct spaces *spaces, pid_t pid)
+{
+	pthread_mutex_lock(&spaces->lock);
+	map_remove(&spaces->current, (uint64_t)pid);
+	pthread_mutex_unlock(&spaces->lock);
+}
+
+static bool includes(const struct layout *whole, const struct layout *part)
+{
+	size_t count;
+	const struct layout_object *objects = layout_objects(part, &count);
+
+	for (size_t i = 0; whole != part && i < count; i++)
+		if (!layout_find_same(whole, &objects[i]))
+			return false;
+	return true;
+}
+
+/* A script may print an address of any process that ever ran. But if their files used up the
+ * descriptors, no new process could be traced, so then the older ones' addresses lose their names.
+ */
+static void forget_old_spaces(struct spaces *spaces)
+{
+	address_vec numbers = {0};
+	struct status status;
+
+	map_foreach (entry, &spaces->known) {
+		pid_t pid = spaces_pid(entry->key);
+
+		if (spaces->count - (uint32_t)entry->key > spaces_allowed() / 2 &&
+		    ((uintptr_t)map_get(&spaces->current, (uint64_t)pid) != entry->key ||
+		     !status_read(pid, &status)))
+			vec_push(&numbers, entry->key);
+	}
+	vec_foreach (number, &numbers)
+		free_space(map_remove(&spaces->known, *number));
+	vec_free(&numbers);
+	spaces->forget_at = spaces->known.count + spaces_allowed() / 2;
+}
+
+void spaces_learn(struct spaces *spaces, uint64_t number, struct layout *layout)
+{
+	if (!layout)
+		return;
+	pthread_mutex_lock(&spaces->lock);
+	struct space *space = map_get(&spaces->known, number);
+
+	if (!space) {
+		if (spaces->known.count >= spaces->forget_at)
+			forget_old_spaces(spaces);
+		space = mem_zalloc(sizeof(*space));
+		map_put(&spaces->known, number, space);
+	}
+	struct layout *last = space->layouts.count ? *vec_last(&space->layouts) : NULL;
+
+	if (!last || !includes(last, layout)) {
+		if (last && (includes(layout, last) || space->layouts.count == LAYOUTS_KEPT))
+			layout_release(space->layouts.items[--space->layouts.count]);
+		vec_push(&space->layouts, layout_retain(layout));
+	}
+	pthread_mutex_unlock(&spaces->lock);
+}
+
+/* The latest layout that has an object at addr, retained; or NULL. */
+static struct layout *find_layout(struct spaces *spaces, uint64_t number, uint64_t addr)
+{
+	struct layout *found = NULL;
+
+	pthread_mutex_lock(&spaces->lock);
+	const struct space *space = map_get(&spaces->known, number);
+
+	for (size_t i = space ? space->layouts.count : 0; i-- && !found;)
+		if (layout_find(space->layouts.items[i], addr))
+			found = layout_retain(space->layouts.items[i]);
+	pthread_mutex_unlock(&spaces->lock);
+	return found;
+}
+
+/* The name of the function or variable at addr, which the caller frees, and its start; or NULL. */
+static char *find_symbol(const struct layout_object *object, uint64_t addr, uint64_t *start)
+{
+	if (!object->image)
+		return NULL;
+	const struct code_range *range = image_range_at(object->image, addr - object->bias);
+	const struct variable *variable =
+	        range ? NULL : image_variable_at(object->image, addr - object->bias);
+
+	if (range || variable)
+		*start = object->bias + (range ? range->addr : variable->addr);
+	if (range && range->symbol)
+		return demangle(range->symbol->name);
+	return variable ? demangle(variable->name) : NULL;
+}
+
+static void name_in_object(const struct layout_object *object, uint64_t addr, bool is_return,
+                           enum script_field_kind kind, struct buffer *out)
+{
+	uint64_t start = addr;
+
+	text_add_printable(out, basename(object->path));
+	if (kind == FIELD_MODULE)
+		return;
+	char *name = find_symbol(object, addr - is_return, &start);
+
+	buffer_add(out, "`", 1);
+	text_add_printable(out, name);
+	if (!name)
+		buffer_printf(out, "0x%" PRIx64,
+		              (kind == FIELD_FUNCTION ? start : addr) - object->bias);
+	else if (kind != FIELD_FUNCTION && addr != start)
+		buffer_printf(out, "+0x%" PRIx64, addr - start);
+	free(name);
+}
+
+uint64_t spaces_kernel_frame(struct spaces *spaces, const char *name)
+{
+	size_t index = 0;
+
+	pthread_mutex_lock(&spaces->lock);
+	while (index < spaces->kernel_frames.count &&
+	       strcmp(spaces->kernel_frames.items[index], name) != 0)
+		index++;
+	if (index == spaces->kernel_frames.count)
+		vec_push(&spaces->kernel_frames, mem_strdup(name));
+	pthread_mutex_unlock(&spaces->lock);
+	return KERNEL_FRAME_BASE + index;
+}
+
+static char *name_in_kernel(struct spaces *spaces, uint64_t addr, bool is_return)
+{
+	uint64_t index = addr - KERNEL_FRAME_BASE;
+
+	pthread_mutex_lock(&spaces->lock);
+	char *name = index < spaces->kernel_frames.count
+	                     ? mem_strdup(spaces->kernel_frames.items[index])
+	                     : NULL;
+
+	pthread_mutex_unlock(&spaces->lock);
+	return name ? name : frame_name_in_kernel(addr - is_return);
+}
+
+void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_return,
+                 enum script_field_kind kind, struct buffer *out)
+{
+	struct layout *layout = find_layout(spaces, space, addr - is_return);
+
+	if (layout) {
+		name_in_object(layout_find(layout, addr - is_return), addr, is_return, kind, out);
+		layout_release(layout);
+		return;
+	}
+	char *name = NULL;
+
+	if (addr && !space)
+		name = name_in_kernel(spaces, addr, is_return);
+	else if (addr && kind != FIELD_MODULE)
+		name = frame_name_in_perf_map(spaces_pid(space), addr - is_return);
+	if (!name)
+		buffer_printf(out, "0x%" PRIx64, addr);
+	else if (!space)
+		buffer_printf(out, kind == FIELD_MODULE ? "vmlinux" : "vmlinux`");
+	if (kind != FIELD_MODULE)
+		text_add_printable(out, name);
+	free(name);
+}
+
+uint64_t spaces_round(struct spaces *spaces, uint64_t space, uint64_t addr,
+                      enum script_field_kind kind)
+{
+	struct layout *layout = find_layout(spaces, space, addr);
+	const struct layout_object *object = layout ? layout_find(layout, addr) : NULL;
+
+	if (object && kind == FIELD_MODULE)
+		addr = object->start;
+	else if (object)
+		free(find_symbol(object, addr, &addr));
+	layout_release(layout);
+	return addr;
+}

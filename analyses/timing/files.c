@@ -1,0 +1,152 @@
+/* The files that rows belong to. A row outlasts the programs that had its function, but the file's
+ * image does not: it is closed when it is retired, and is found again if the file comes back. */
+#include <string.h>
+
+#include "analyses/timing/private.h"
+#include "base/mem.h"
+#include "symbols/dwarf/debug_info.h"
+#include "symbols/image.h"
+
+static uint64_t key_of(const char *path)
+{
+	return map_hash(path, strlen(path), 0);
+}
+
+/* With no build id, only the same image proves that a path still holds the same code. */
+static bool is_file_of(const struct timing_file *file, const char *path, const struct image *img)
+{
+	return strcmp(file->path, path) == 0 &&
+	       (file->serial == image_serial(img) ||
+	        (*file->build_id && strcmp(file->build_id, image_build_id(img)) == 0));
+}
+
+static void set_image(struct timing *timing, struct timing_file *file, struct image *img)
+{
+	struct image *old = file->image;
+
+	pthread_mutex_lock(&timing->lock);
+	file->image = img ? image_retain(img) : NULL;
+	pthread_mutex_unlock(&timing->lock);
+	image_close(old);
+}
+
+struct timing_file *timing_find_file(struct timing *timing, const char *path, struct image *img)
+{
+	struct timing_file *first = map_get(&timing->files, key_of(path)), *file = first;
+
+	while (file && !is_file_of(file, path, img))
+		file = file->next_of_path;
+	if (!file) {
+		file = mem_zalloc(sizeof(*file));
+		*file = (struct timing_file){.path = mem_strdup(path),
+		                             .build_id = mem_strdup(image_build_id(img)),
+		                             .next_of_path = first};
+		map_put(&timing->files, key_of(path), file);
+	}
+	if (!file->image)
+		vec_push(&timing->open_files, file);
+
+	/* A debug file that came late has names that no request has been tried on. */
+	bool has_new_names = image_fullest(img) != img && !file->has_late_names;
+
+	if (has_new_names) {
+		file->has_late_names = true;
+		file->requests_applied = 0;
+	}
+	if (!file->image || image_is_retired(file->image) || has_new_names) {
+		file->serial = image_serial(img);
+		set_image(timing, file, img);
+	}
+	return file;
+}
+
+static void free_file(struct timing_file *file)
+{
+	free(file->path);
+	free(file->build_id);
+	image_close(file->image);
+	map_free(&file->rows);
+	map_free(&file->ifuncs);
+	free(file);
+}
+
+static void forget_file(struct timing *timing, struct timing_file *file)
+{
+	uint64_t key = key_of(file->path);
+	struct timing_file *first = map_remove(&timing->files, key), **place = &first;
+
+	while (*place != file)
+		place = &(*place)->next_of_path;
+	*place = file->next_of_path;
+	if (first)
+		map_put(&timing->files, key, first);
+	free_file(file);
+}
+
+void timing_look_up_source(struct timing *timing, struct timing_row *row)
+{
+	uint64_t addr;
+	struct image *img = row->has_source ? NULL : timing_row_image(timing, row->id, &addr);
+	struct source_line line;
+
+	if (!img)
+		return;
+	const struct inlined_function *inlined = debug_inlined_at(img, addr);
+
+	row->has_source = true;
+	if (debug_line_at(img, addr, &line))
+		row->location = mem_printf("%s:%u", line.file, line.line);
+	if (inlined)
+		row->inlined_in = debug_inlined_callers(inlined);
+	image_close(img);
+}
+
+/* What a report says of the functions that were named exactly must be read before it is too late.
+ */
+static void look_up_sources(struct timing *timing, const struct timing_file *file)
+{
+	VEC(struct timing_row *) rows = {0};
+
+	pthread_mutex_lock(&timing->lock);
+	map_foreach (entry, &file->rows)
+		if (timing_row_is_exact(entry->value) && timing->early_lookups < LOOKUPS_MOST) {
+			timing->early_lookups++;
+			vec_push(&rows, entry->value);
+		}
+	pthread_mutex_unlock(&timing->lock);
+	vec_foreach (row, &rows)
+		timing_look_up_source(timing, *row);
+	vec_free(&rows);
+}
+
+void timing_close_retired_files(struct timing *timing)
+{
+	/* If the worker is matching names, which may take long, the next round will do. */
+	if (pthread_mutex_trylock(&timing->matching))
+		return;
+	for (size_t i = timing->open_files.count; i--;) {
+		struct timing_file *file = timing->open_files.items[i];
+
+		if (!image_is_retired(file->image))
+			continue;
+		vec_swap_remove(&timing->open_files, i);
+		if (file->rows.count || file->ifuncs.count) {
+			look_up_sources(timing, file);
+			set_image(timing, file, NULL);
+		} else {
+			forget_file(timing, file);
+		}
+	}
+	pthread_mutex_unlock(&timing->matching);
+}
+
+void timing_free_files(struct timing *timing)
+{
+	map_foreach (entry, &timing->files)
+		for (struct timing_file *file = entry->value, *next; file; file = next) {
+			next = file->next_of_path;
+			free_file(file);
+		}
+	map_free(&timing->files);
+	vec_free(&timing->open_files);
+}

@@ -1,0 +1,322 @@
+/* How much tracing slows the target, and pausing the probes that cost too much.
+ *
+ * The engine measures the time that the target loses to hooks and to stops. It is set against the
+ * time that the target would have needed without them: the rest of its processor time, or the rest
+ * of the time that passed if that is more, since a target that mostly sleeps has time to spare. */
+#include <sys/sysinfo.h>
+
+#include "analyses/timing/private.h"
+#include "base/clock.h"
+#include "base/macros.h"
+#include "base/text.h"
+
+#define TICK_NS (200 * NS_PER_MS)
+#define TICK_MOST_NS (5 * NS_PER_S)
+#define BURST_NS NS_PER_S /* a burst may spend the allowance of this long ahead */
+#define LEAST_REST_NS (2 * NS_PER_S)
+#define REST_MARGIN 1.5 /* a rest is this much longer than it takes to make up for the excess */
+
+enum {
+	REST_PER_READING = 100, /* reading the arena takes at most this part of a core */
+	WARNING_PERCENT = 5,
+	MOST_SLOWDOWN = 10000,     /* times, where the measured cost exceeds the time there was */
+	LEAST_ALLOWANCE_PARTS = 5, /* probes keep this part of the limit, whatever stops cost */
+};
+
+/* Where the target's time went between two marks. */
+struct load {
+	double wall_ns, useful_ns;
+	double hooks_ns, trap_stops_ns, other_stops_ns, other_analyses_ns;
+};
+
+struct row_cost {
+	struct timing_row *row;
+	double calls, cost_ns;
+};
+
+/* What happened since the last estimate. */
+struct window {
+	struct load load;
+	VEC(struct row_cost) rows;
+};
+
+static double cost_of(const struct load *load)
+{
+	return MAX_OF(load->hooks_ns + load->trap_stops_ns + load->other_stops_ns,
+	              load->other_analyses_ns);
+}
+
+static double percent_of(double cost_ns, const struct load *load)
+{
+	return load->useful_ns > 0 ? 100 * cost_ns / load->useful_ns : 0;
+}
+
+/* Stops that overlap cost no more than the threads that would have been running meanwhile. */
+static struct load load_between(const struct timing_mark *from, const struct timing_mark *to)
+{
+#define GAINED(field) ((double)count_subtract(to->costs.field, from->costs.field))
+	struct load load = {.wall_ns = GAINED(at_ns),
+	                    .hooks_ns = MAX_OF(to->costs.hooks_ns - from->costs.hooks_ns, 0),
+	                    .other_analyses_ns = (double)(to->other_ns - from->other_ns)};
+	double cpu_ns = MAX_OF(GAINED(cpu_ns) - GAINED(stops_cpu_ns), 0);
+	double stalled_ns = GAINED(stalled_ns);
+	double running = MIN_OF(cpu_ns / MAX_OF(load.wall_ns - stalled_ns, 1), get_nprocs());
+	double stops_ns = MAX_OF(stalled_ns, MIN_OF(GAINED(stops_ns), stalled_ns * running));
+
+	load.trap_stops_ns = stops_ns * GAINED(trap_stops_ns) / MAX_OF(GAINED(stops_ns), 1);
+	load.other_stops_ns = stops_ns - load.trap_stops_ns;
+	load.useful_ns =
+	        MAX_OF(load.wall_ns - GAINED(queued_ns) - cost_of(&load), cpu_ns - load.hooks_ns);
+	if (GAINED(sampled_ns) > 0) /* samples go to the hottest threads, so this is the least */
+		load.useful_ns =
+		        MAX_OF(load.useful_ns, cpu_ns * GAINED(own_ns) / GAINED(sampled_ns));
+	load.useful_ns = MAX_OF(load.useful_ns, load.wall_ns / MOST_SLOWDOWN);
+	return load;
+#undef GAINED
+}
+
+/* An int3 that is never reached still makes threads stop at their system calls. */
+static double traps_of(const struct row_cost *cost)
+{
+	enum probe_engine engine = cost->row->verdict.engine;
+
+	return engine == PROBE_TRAP    ? 2 * cost->calls + 1
+	       : engine == PROBE_MIXED ? cost->calls + 1
+	                               : 0;
+}
+
+/* Hooks and stops are measured by thread, so their time is shared out by the rows' calls. */
+static void cost_rows(struct timing *timing, struct window *window)
+{
+	double call_ns = (double)engine_call_cost_ns(timing->engine), traps = 0;
+	double calibrated_ns = window->load.other_analyses_ns + 1;
+
+	vec_foreach (item, &timing->rows) {
+		struct timing_row *row = *item;
+		struct row_cost cost = {row, (double)(row->figures.calls - row->window_calls), 0};
+
+		row->window_calls = row->figures.calls;
+		if (cost.calls <= 0 && !(row->probed && traps_of(&cost) > 0))
+			continue;
+		vec_push(&window->rows, cost);
+		calibrated_ns += cost.calls * call_ns;
+		traps += traps_of(&cost);
+	}
+	vec_foreach (cost, &window->rows) {
+		cost->cost_ns = window->load.hooks_ns * cost->calls * call_ns / calibrated_ns +
+		                window->load.trap_stops_ns * traps_of(cost) / MAX_OF(traps, 1);
+		cost->row->cost_ns += cost->cost_ns;
+	}
+}
+
+/* Needs the lock. The caller frees the rows. */
+static struct window close_window(struct timing *timing, struct engine_costs costs)
+{
+	struct timing_mark mark = {costs, timing->other_cost_ns};
+	struct window window = {.load = load_between(&timing->latest, &mark)};
+
+	timing->latest = mark;
+	timing->recent_percent = percent_of(cost_of(&window.load), &window.load);
+	cost_rows(timing, &window);
+	return window;
+}
+
+static int compare_costs(const void *a, const void *b)
+{
+	return COMPARE(((const struct row_cost *)b)->cost_ns,
+	               ((const struct row_cost *)a)->cost_ns);
+}
+
+/* Paused probes stay out for long enough that the overhead, over all that time, is in its limit. */
+static void plan_retry(struct timing *timing, const struct load *load)
+{
+	double lost_ns = timing->excess_ns * load->wall_ns / (cost_of(load) + load->useful_ns);
+	double rest_ns = REST_MARGIN * lost_ns * 100 / timing->options.max_overhead_percent;
+
+	timing->retry_ns = count_add(MAX_OF(timing->retry_ns, clock_now_ns()),
+	                             (uint64_t)MIN_OF(MAX_OF(rest_ns, LEAST_REST_NS), 0x1p62));
+}
+
+/* A row that the user resumed may cost what it likes, and the others do not pay for it. */
+static bool pause_costliest(struct timing *timing, struct window *window)
+{
+	const struct load *load = &window->load;
+	double limit_ns = load->useful_ns * timing->options.max_overhead_percent / 100;
+	double allowed_ns =
+	        MAX_OF(limit_ns - load->other_stops_ns, limit_ns / LEAST_ALLOWANCE_PARTS);
+	double cost_ns = 0;
+	bool paused = false;
+
+	vec_sort(&window->rows, compare_costs);
+	vec_foreach (cost, &window->rows)
+		if (cost->row->probed && !cost->row->pinned)
+			cost_ns += cost->cost_ns;
+	timing->excess_ns = MAX_OF(timing->excess_ns + cost_ns - allowed_ns, 0);
+	if (timing->excess_ns <= BURST_NS * timing->options.max_overhead_percent / 100)
+		return false;
+	vec_foreach (cost, &window->rows) {
+		if (cost_ns <= allowed_ns)
+			break;
+		if (!cost->row->probed || cost->row->pinned)
+			continue;
+		cost->row->paused = cost->row->is_too_costly = paused = true;
+		cost->row->paused_at_rate = cost->calls * NS_PER_S / load->wall_ns;
+		timing_row_update(timing, cost->row);
+		cost_ns -= cost->cost_ns;
+	}
+	if (paused && timing->options.retries)
+		plan_retry(timing, load);
+	timing->excess_ns = 0;
+	return paused;
+}
+
+static bool retry_paused(struct timing *timing)
+{
+	bool any = false;
+
+	if (!timing->retry_ns || clock_now_ns() < timing->retry_ns)
+		return false;
+	timing->retry_ns = 0;
+	vec_foreach (item, &timing->rows) {
+		struct timing_row *row = *item;
+
+		if (!row->is_too_costly)
+			continue;
+		row->paused = row->is_too_costly = false;
+		timing_row_update(timing, row);
+		any = true;
+	}
+	return any;
+}
+
+void timing_add_cost(struct timing *timing, uint64_t cost_ns)
+{
+	timing->other_cost_ns = count_add(timing->other_cost_ns, cost_ns);
+}
+
+void timing_overhead_begin(struct timing *timing)
+{
+	timing->first = timing->latest =
+	        (struct timing_mark){costs_now(timing->engine), timing->other_cost_ns};
+}
+
+void timing_overhead_end(struct timing *timing)
+{
+	if (timing->is_measured_out)
+		return;
+	struct engine_costs costs = costs_now(timing->engine);
+
+	timing->is_measured_out = true;
+	timing_read_threads(timing);
+	pthread_mutex_lock(&timing->lock);
+	struct window window = close_window(timing, costs);
+
+	pthread_mutex_unlock(&timing->lock);
+	vec_free(&window.rows);
+}
+
+enum timing_adjustment timing_tick(struct timing *timing)
+{
+	uint64_t began_ns = clock_now_ns(), used_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+	struct engine_costs costs = costs_lately(timing->engine);
+	enum timing_adjustment change = TIMING_UNCHANGED;
+
+	if (timing->is_measured_out || began_ns < timing->next_tick_ns ||
+	    costs.at_ns < timing->latest.costs.at_ns + TICK_NS / 2)
+		return change;
+	timing_read_threads(timing);
+	pthread_mutex_lock(&timing->lock);
+	struct window window = close_window(timing, costs);
+
+	if (timing->options.max_overhead_percent > 0 && pause_costliest(timing, &window))
+		change = TIMING_PAUSED_SOME;
+	else if (retry_paused(timing))
+		change = TIMING_RETRIED_SOME;
+	pthread_mutex_unlock(&timing->lock);
+	vec_free(&window.rows);
+	used_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - used_ns;
+	timing->next_tick_ns =
+	        began_ns + MAX_OF(MIN_OF(used_ns * REST_PER_READING, TICK_MOST_NS), TICK_NS);
+	return change;
+}
+
+static void warn_of_pauses(const struct timing *timing, struct report *report)
+{
+	const struct timing_row *hottest = NULL;
+	const char *until = timing->options.retries ? "until the next try" : "there";
+	size_t count = 0;
+
+	vec_foreach (row, &timing->rows) {
+		if (!(*row)->shown || !(*row)->is_too_costly)
+			continue;
+		count++;
+		if (!hottest || (*row)->paused_at_rate > hottest->paused_at_rate)
+			hottest = *row;
+	}
+	if (count == 1)
+		report_add_string(&report->warnings,
+		                  "%s was paused to keep the overhead below %g%%, so its figures "
+		                  "stop %s; raise --max-overhead to keep it",
+		                  hottest->name, timing->options.max_overhead_percent, until);
+	else if (count)
+		report_add_string(&report->warnings,
+		                  "%s and %zu more were paused to keep the overhead below %g%%, so "
+		                  "their figures stop %s; raise --max-overhead to keep them",
+		                  hottest->name, count - 1, timing->options.max_overhead_percent,
+		                  until);
+}
+
+/* Less than the allowance for a burst is not worth a warning, however short the run. */
+static bool is_over(double cost_ns, const struct load *load, double limit_percent)
+{
+	return percent_of(cost_ns, load) > limit_percent &&
+	       cost_ns > BURST_NS * limit_percent / 100;
+}
+
+static void warn_of_probes(const struct timing *timing, const struct load *load,
+                           struct report *report)
+{
+	const struct timing_row *costliest = NULL;
+	double cost_ns = 0;
+
+	vec_foreach (row, &timing->rows) {
+		cost_ns += (*row)->cost_ns;
+		if (!costliest || (*row)->cost_ns > costliest->cost_ns)
+			costliest = *row;
+	}
+	if (costliest && percent_of(cost_ns, load) > WARNING_PERCENT)
+		report_add_string(
+		        &report->warnings,
+		        "the overhead of the probes is about %s, most of all in %s; trace "
+		        "fewer hot functions, or set --max-overhead",
+		        text_percent(percent_of(cost_ns, load)).text, costliest->name);
+}
+
+static void warn_of_stops(const struct timing *timing, const struct load *load,
+                          struct report *report)
+{
+	double limit_percent = timing->options.max_overhead_percent;
+
+	if (load->other_stops_ns > load->hooks_ns / LEAST_ALLOWANCE_PARTS &&
+	    is_over(load->other_stops_ns, load,
+	            limit_percent > 0 ? limit_percent : WARNING_PERCENT))
+		report_add_string(&report->warnings,
+		                  "stops at the target's forks, thread starts, signals and library "
+		                  "loads add an overhead of about %s, which pausing probes cannot "
+		                  "lower; trace it for less time, or trace one of its workers",
+		                  text_percent(percent_of(load->other_stops_ns, load)).text);
+}
+
+void timing_report_overhead(struct timing *timing, bool recent, struct report *report)
+{
+	struct load load = load_between(&timing->first, &timing->latest);
+
+	pthread_mutex_lock(&timing->lock);
+	report->overhead_percent =
+	        recent ? timing->recent_percent : percent_of(cost_of(&load), &load);
+	warn_of_pauses(timing, report);
+	if (timing->options.max_overhead_percent <= 0)
+		warn_of_probes(timing, &load, report);
+	warn_of_stops(timing, &load, report);
+	pthread_mutex_unlock(&timing->lock);
+}

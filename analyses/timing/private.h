@@ -1,0 +1,152 @@
+/* What the files of the timing analysis share. */
+#pragma once
+#include <pthread.h>
+
+#include "analyses/timing/timing.h"
+#include "base/map.h"
+#include "engine/engine.h"
+#include "engine/overhead.h"
+#include "report/report.h"
+
+/* A function of one file. */
+struct timing_place {
+	uint64_t addr;
+	bool is_ifunc;
+};
+
+/* Apart from the two flags, it never changes once it is in timing.requests. */
+struct timing_request {
+	uint32_t number;
+	VEC(struct pattern *) patterns;
+	struct timing_file *file; /* where the places are, or NULL */
+	VEC(struct timing_place) places;
+	bool is_users; /* one pattern, as it was typed */
+	bool matched, withdrawn;
+};
+
+enum {
+	LOOKUPS_MOST = 100 /* rows whose debug information is read for one report */
+};
+
+struct timing_file {
+	char *path, *build_id;
+	uint32_t serial;     /* of its image */
+	struct image *image; /* NULL once that is retired; changed under both locks */
+	struct timing_file *next_of_path;
+	size_t requests_applied;
+	bool has_late_names; /* the requests have been applied to those of a late debug file */
+	struct map rows;     /* by address */
+	struct map ifuncs;   /* by the resolver's address */
+};
+
+struct timing_figures {
+	uint64_t calls, total_ns, self_ns, max_ns, inverted_min_ns, outer_ns;
+	uint64_t removed_ticks, doubt_ticks; /* from which error_ns is worked out as they grow */
+	uint64_t error_ns;
+	struct histogram histogram;
+};
+
+struct timing_row {
+	uint32_t id;
+	struct timing_file *file;
+	uint64_t addr;
+	char *name, *symbol;
+	char *alias; /* another name that was asked for, and leads to the same code */
+	bool named_exactly;
+
+	/* The event loop's: see timing_look_up_source. */
+	bool has_source;
+	char *location, *inlined_in;
+
+	/* An ifunc's row is never probed. It stands in the reports until the implementation, which
+	 * gets a row of its own, is known. */
+	bool is_ifunc, resolved;
+
+	VEC(struct timing_request *) requests;
+	VEC(struct timing_request *) namers; /* those of them in which the user named it exactly */
+	uint32_t removed_after;              /* requests up to this number no longer count */
+	bool shown, was_shown, paused, pinned, probed, saves_arguments;
+	bool knows_pointers;
+	uint64_t pointer_words; /* see struct slow_call_rule */
+	bool is_too_costly;     /* it is paused for its overhead */
+	double paused_at_rate;  /* calls a second at that time */
+	uint64_t idle_since_ns, paused_ns;
+	struct verdict verdict;
+	uint64_t version; /* timing.version when it last changed */
+
+	struct timing_figures figures;
+	struct heatmap heatmap;
+	uint64_t abandoned;
+	bool had_calls_in_flight;
+	uint64_t window_calls; /* figures.calls when the overhead was last estimated */
+	double cost_ns;        /* of its probes, over the whole run */
+};
+
+struct timing_thread {
+	struct arena_thread *block; /* NULL once it has ended */
+	pid_t pid, tid;
+	struct map figures; /* struct timing_figures as last read, by row id */
+};
+
+/* What tracing had cost at some moment. */
+struct timing_mark {
+	struct engine_costs costs;
+	uint64_t other_ns; /* see timing_add_cost */
+};
+
+struct timing {
+	struct engine *engine;
+	struct timing_options options;
+	timing_slow_handler *slow_handler;
+	void *slow_context;
+	uint32_t rules;     /* in the arena; the copy in its header cannot be trusted */
+	uint32_t row_count; /* may be read without the lock */
+
+	/* Held while names are matched, which is slow. Guards `files`; taken before `lock`. */
+	pthread_mutex_t matching;
+	struct map files;                     /* the hash of a path -> the list of its files */
+	VEC(struct timing_file *) open_files; /* those that have an image */
+
+	/* Guards these, the rows, and the files' maps. */
+	pthread_mutex_t lock;
+	VEC(struct timing_request *) requests;
+	VEC(struct timing_row *) rows; /* row n is at n - 1 */
+	uint64_t version, functions_refused;
+
+	/* The rest is the event loop's alone. */
+	size_t requests_checked, early_lookups;
+	uint64_t start_ns, stop_ns, read_ns, next_tick_ns;
+	struct map threads; /* by block */
+	VEC(struct timing_thread *) ended_threads;
+
+	/* The overhead counts from `first`, and was last estimated at `latest`. */
+	struct timing_mark first, latest;
+	uint64_t other_cost_ns;
+	double recent_percent;
+	bool is_measured_out; /* the last estimate has been made */
+	double excess_ns;     /* spent in probes beyond the limit, and not yet made up for */
+	uint64_t retry_ns;    /* when the rows that were paused for their cost come back, or 0 */
+};
+
+/* The clock, which stands still once the run has ended. For the event loop. */
+uint64_t timing_now_ns(const struct timing *timing);
+
+/* These need the lock. */
+struct timing_row *timing_row(const struct timing *timing, uint64_t id); /* or NULL */
+void timing_row_update(struct timing *timing, struct timing_row *row);   /* after any change */
+bool timing_row_is_exact(const struct timing_row *row); /* not only a wildcard asks for it */
+void timing_store_threshold(struct timing *timing, struct timing_row *row, uint64_t threshold_ns);
+void timing_store_pointers(struct timing *timing, struct timing_row *row, uint64_t words);
+
+/* These take it. */
+void timing_choose(void *context, struct choice *choice);
+void timing_read_threads(struct timing *timing);
+void timing_report_overhead(struct timing *timing, bool recent, struct report *report);
+
+/* files.c. The first needs `matching`. The second is the event loop's, and needs no lock. */
+struct timing_file *timing_find_file(struct timing *timing, const char *path, struct image *img);
+void timing_look_up_source(struct timing *timing, struct timing_row *row);
+void timing_free_files(struct timing *timing);
+
+void timing_free_requests(struct timing *timing);
+void timing_free_threads(struct timing *timing);

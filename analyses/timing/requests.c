@@ -1,0 +1,433 @@
+/* From what was asked for, to rows, to the probes that the engine is told to plant. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "analyses/timing/private.h"
+#include "analyses/timing/slow_values.h"
+#include "base/error.h"
+#include "base/mem.h"
+#include "breakpoints/plan/survey.h"
+#include "engine/loaded.h"
+#include "symbols/demangle.h"
+#include "symbols/image.h"
+#include "symbols/pattern.h"
+#include "tracer/proc/layout.h"
+
+/* ---- Rows ---- */
+
+/* Only a function that the user has named exactly may have an int3. */
+static bool row_is_named(const struct timing_row *row)
+{
+	vec_foreach (request, &row->namers)
+		if (!(*request)->withdrawn && (*request)->number > row->removed_after)
+			return true;
+	return false;
+}
+
+bool timing_row_is_exact(const struct timing_row *row)
+{
+	vec_foreach (request, &row->requests)
+		if (!(*request)->withdrawn && !(*request)->is_users)
+			return true;
+	return row_is_named(row);
+}
+
+static struct timing_row *create_row(struct timing *timing, struct timing_file *file,
+                                     const struct match *match)
+{
+	if (timing->rows.count + 1 >= FUNCTION_LIMIT) {
+		timing->functions_refused++;
+		return NULL;
+	}
+	struct timing_row *row = mem_zalloc(sizeof(*row));
+
+	vec_push(&timing->rows, row);
+	row->id = (uint32_t)timing->rows.count;
+	row->file = file;
+	row->addr = match->addr;
+	row->is_ifunc = match->is_ifunc;
+	map_put(row->is_ifunc ? &file->ifuncs : &file->rows, row->addr, row);
+	if (timing->options.slower_ns)
+		timing_store_threshold(timing, row, timing->options.slower_ns);
+	__atomic_store_n(&timing->row_count, row->id, __ATOMIC_RELEASE);
+	return row;
+}
+
+/* A row goes by the first name that was typed in full, else by the first that matched. */
+static void name_row(struct timing_row *row, const struct match *match, bool exactly)
+{
+	if (row->name && (row->named_exactly || !exactly)) {
+		if (exactly && !row->alias && strcmp(row->name, match->name) != 0)
+			row->alias = mem_strdup(match->name);
+		return;
+	}
+	free(row->name);
+	free(row->symbol);
+	row->name = mem_strdup(match->name);
+	row->symbol =
+	        match->raw && strcmp(match->raw, match->name) != 0 ? mem_strdup(match->raw) : NULL;
+	row->named_exactly = exactly;
+}
+
+static bool row_has_request(const struct timing_row *row, const struct timing_request *request)
+{
+	vec_foreach (known, &row->requests)
+		if (*known == request)
+			return true;
+	return false;
+}
+
+static void add_match(struct timing *timing, struct timing_file *file,
+                      struct timing_request *request, const struct match *match)
+{
+	struct timing_row *row =
+	        map_get(match->is_ifunc ? &file->ifuncs : &file->rows, match->addr);
+
+	request->matched = true;
+	if (!row)
+		row = create_row(timing, file, match);
+	if (!row || row_has_request(row, request))
+		return;
+	vec_push(&row->requests, request);
+	bool is_named = request->is_users && match->is_exact;
+
+	if (is_named)
+		vec_push(&row->namers, request);
+	if (is_named && row->verdict.engine == PROBE_NONE)
+		row->verdict.reason = NULL; /* it may have been left out as a glob's match */
+	name_row(row, match, is_named);
+	timing_row_update(timing, row);
+}
+
+/* ---- Matching ---- */
+
+static struct timing_request *request_at(struct timing *timing, size_t index)
+{
+	pthread_mutex_lock(&timing->lock);
+	struct timing_request *request =
+	        index < timing->requests.count ? timing->requests.items[index] : NULL;
+
+	pthread_mutex_unlock(&timing->lock);
+	return request;
+}
+
+static bool is_wanted(struct timing *timing, const char *path)
+{
+	const struct timing_request *request;
+
+	for (size_t i = 0; (request = request_at(timing, i)); i++) {
+		if (request->file && strcmp(request->file->path, path) == 0)
+			return true;
+		vec_foreach (pattern, &request->patterns)
+			if (pattern_wants_object(*pattern, path))
+				return true;
+	}
+	return false;
+}
+
+static struct match match_place(struct image *img, const struct timing_place *place)
+{
+	const struct code_range *range = image_range_at(img, place->addr);
+	const char *raw =
+	        range && range->symbol && range->addr == place->addr ? range->symbol->name : NULL;
+
+	return (struct match){.addr = place->addr,
+	                      .name = raw ? demangle(raw) : mem_printf("0x%" PRIx64, place->addr),
+	                      .raw = raw,
+	                      .is_ifunc = place->is_ifunc};
+}
+
+static void apply_request(struct timing *timing, struct timing_file *file,
+                          struct timing_request *request)
+{
+	match_vec matches = {0};
+
+	vec_foreach (pattern, &request->patterns)
+		if (pattern_wants_object(*pattern, file->path))
+			pattern_match(*pattern, file->image, &matches);
+	if (request->file == file)
+		vec_foreach (place, &request->places)
+			vec_push(&matches, match_place(file->image, place));
+	pthread_mutex_lock(&timing->lock);
+	vec_foreach (match, &matches)
+		add_match(timing, file, request, match);
+	pthread_mutex_unlock(&timing->lock);
+	matches_free(&matches);
+}
+
+/* Each request is matched against a file once, however often the file is loaded or armed. */
+static struct timing_file *match_file(struct timing *timing, const char *path, struct image *img)
+{
+	struct timing_request *request;
+
+	pthread_mutex_lock(&timing->matching);
+	struct timing_file *file = timing_find_file(timing, path, img);
+
+	for (; (request = request_at(timing, file->requests_applied)); file->requests_applied++)
+		apply_request(timing, file, request);
+	pthread_mutex_unlock(&timing->matching);
+	return file;
+}
+
+/* ---- Choosing ---- */
+
+static void resolve_ifunc(struct timing *timing, struct choice *choice, struct timing_row *ifunc)
+{
+	uint64_t addr = choice_resolve(choice, ifunc->addr);
+
+	if (!addr)
+		return;
+	pthread_mutex_lock(&timing->lock);
+	struct match match = {.addr = addr, .name = ifunc->name, .raw = ifunc->symbol};
+
+	vec_foreach (request, &ifunc->requests) {
+		match.is_exact = false;
+		vec_foreach (namer, &ifunc->namers)
+			match.is_exact |= *namer == *request;
+		if ((*request)->number > ifunc->removed_after)
+			add_match(timing, ifunc->file, *request, &match);
+	}
+	if (!ifunc->resolved) {
+		ifunc->resolved = true;
+		timing_row_update(timing, ifunc);
+	}
+	pthread_mutex_unlock(&timing->lock);
+}
+
+static int compare_row_ids(const void *a, const void *b)
+{
+	const struct timing_row *const *left = a, *const *right = b;
+
+	return (int)(*left)->id - (int)(*right)->id;
+}
+
+static void resolve_ifuncs(struct timing *timing, struct choice *choice, struct timing_file *file)
+{
+	VEC(struct timing_row *) ifuncs = {0};
+
+	pthread_mutex_lock(&timing->lock);
+	map_foreach (entry, &file->ifuncs)
+		vec_push(&ifuncs, entry->value);
+	pthread_mutex_unlock(&timing->lock);
+	vec_sort(&ifuncs, compare_row_ids); /* so that the first name asked for wins */
+	vec_foreach (ifunc, &ifuncs)
+		resolve_ifunc(timing, choice, *ifunc);
+	vec_free(&ifuncs);
+}
+
+/* Debug information is slow to read, so the lock is not held meanwhile. */
+static void find_pointer_arguments(struct timing *timing, struct timing_file *file)
+{
+	VEC(struct timing_row *) rows = {0};
+
+	pthread_mutex_lock(&timing->lock);
+	map_foreach (entry, &file->rows) {
+		struct timing_row *row = entry->value;
+
+		if (row->probed && row->saves_arguments && !row->knows_pointers)
+			vec_push(&rows, row);
+	}
+	pthread_mutex_unlock(&timing->lock);
+	vec_foreach (row, &rows) {
+		uint64_t words = slow_values_pointer_words(file->image, (*row)->addr);
+
+		pthread_mutex_lock(&timing->lock);
+		timing_store_pointers(timing, *row, words);
+		pthread_mutex_unlock(&timing->lock);
+	}
+	vec_free(&rows);
+}
+
+void timing_choose(void *context, struct choice *choice)
+{
+	struct timing *timing = context;
+	struct image *img = is_wanted(timing, choice_path(choice)) ? choice_image(choice) : NULL;
+	VEC(struct want) wants = {0};
+
+	if (!img)
+		return;
+	struct timing_file *file = match_file(timing, choice_path(choice), img);
+
+	resolve_ifuncs(timing, choice, file);
+	find_pointer_arguments(timing, file);
+	pthread_mutex_lock(&timing->lock);
+	map_foreach (entry, &file->rows) {
+		const struct timing_row *row = entry->value;
+
+		if (row->probed)
+			vec_push(&wants,
+			         (struct want){.addr = row->addr,
+			                       .consumer = {.kind = CONSUMER_TIMING, .id = row->id},
+			                       .paired = row->saves_arguments,
+			                       .may_trap = row_is_named(row)});
+	}
+	pthread_mutex_unlock(&timing->lock);
+	vec_foreach (want, &wants)
+		choice_want(choice, want);
+	vec_free(&wants);
+}
+
+/* ---- Requests ---- */
+
+static uint32_t submit(struct timing *timing, struct timing_request *request)
+{
+	pthread_mutex_lock(&timing->lock);
+	vec_push(&timing->requests, request);
+	request->number = (uint32_t)timing->requests.count;
+	pthread_mutex_unlock(&timing->lock);
+	return request->number;
+}
+
+static uint32_t submit_pattern(struct timing *timing, const char *text, bool is_users,
+                               struct error *err)
+{
+	struct pattern *pattern = pattern_parse(text, err);
+
+	if (!pattern)
+		return 0;
+	struct timing_request *request = mem_zalloc(sizeof(*request));
+
+	request->is_users = is_users;
+	vec_push(&request->patterns, pattern);
+	return submit(timing, request);
+}
+
+uint32_t timing_add_pattern(struct timing *timing, const char *text, struct error *err)
+{
+	return submit_pattern(timing, text, true, err);
+}
+
+uint32_t timing_add_suggestion(struct timing *timing, const char *text)
+{
+	return submit_pattern(timing, text, false, NULL);
+}
+
+/* A slot that is bound to no name belongs to an ifunc of the file itself. */
+static void add_unnamed_slot(struct timing_request *request, struct image *img, uint64_t slot)
+{
+	size_t count;
+	const struct relocation *relocations = image_relocations(img, &count);
+
+	for (size_t i = 0; i < count; i++) {
+		uint64_t addr = (uint64_t)relocations[i].addend;
+
+		if (relocations[i].addr == slot && image_range_at(img, addr))
+			vec_push(&request->places,
+			         (struct timing_place){.addr = addr, .is_ifunc = true});
+	}
+}
+
+static void add_callee(struct timing_request *request, struct image *img,
+                       const struct callee *callee)
+{
+	if (callee->addr) {
+		vec_push(&request->places, (struct timing_place){.addr = callee->addr});
+	} else if (callee->symbol) {
+		struct pattern *pattern = pattern_parse(callee->symbol, NULL);
+
+		if (pattern)
+			vec_push(&request->patterns, pattern);
+	} else {
+		add_unnamed_slot(request, img, callee->slot);
+	}
+}
+
+uint32_t timing_add_callees(struct timing *timing, uint32_t id, struct error *err)
+{
+	callee_vec callees = {0};
+
+	pthread_mutex_lock(&timing->lock);
+	const struct timing_row *row = timing_row(timing, id);
+
+	pthread_mutex_unlock(&timing->lock);
+	if (!row || row->is_ifunc)
+		return error_set(err, "this trace probes no function number %u", id);
+	uint64_t addr;
+	struct image *img = timing_row_image(timing, id, &addr);
+
+	if (!img)
+		return error_set(err, "no traced process has this function any more");
+	struct timing_request *request = mem_zalloc(sizeof(*request));
+	struct survey *survey = survey_open(img);
+
+	request->file = row->file;
+	survey_callees(survey, row->addr, &callees);
+	vec_foreach (callee, &callees)
+		if (callee->addr != row->addr)
+			add_callee(request, img, callee);
+	vec_free(&callees);
+	survey_close(survey);
+	image_close(img);
+	if (request->patterns.count || request->places.count)
+		return submit(timing, request);
+	free(request);
+	return error_set(err, "this function calls no other, unless through a pointer");
+}
+
+void timing_request_rows(struct timing *timing, uint32_t number, timing_ids *out)
+{
+	const struct timing_request *request = request_at(timing, (size_t)number - 1);
+
+	pthread_mutex_lock(&timing->lock);
+	vec_foreach (row, &timing->rows)
+		if ((*row)->shown && row_has_request(*row, request))
+			vec_push(out, (*row)->id);
+	pthread_mutex_unlock(&timing->lock);
+}
+
+void timing_withdraw(struct timing *timing, uint32_t number)
+{
+	struct timing_request *request = request_at(timing, (size_t)number - 1);
+
+	if (!request)
+		return;
+	pthread_mutex_lock(&timing->lock);
+	request->withdrawn = true;
+	vec_foreach (row, &timing->rows)
+		if (row_has_request(*row, request))
+			timing_row_update(timing, *row);
+	pthread_mutex_unlock(&timing->lock);
+}
+
+/* ---- Misses ---- */
+
+bool timing_check(struct timing *timing, struct error *err)
+{
+	struct loaded loaded = loaded_read(timing->engine);
+	const struct timing_request *missed = NULL;
+	size_t first = timing->requests_checked;
+
+	vec_foreach (object, &loaded.objects)
+		if (is_wanted(timing, (*object)->path))
+			match_file(timing, (*object)->path, (*object)->image);
+	loaded_free(&loaded);
+
+	pthread_mutex_lock(&timing->lock);
+	timing->requests_checked = timing->requests.count;
+	for (size_t i = first; i < timing->requests.count && !missed; i++) {
+		const struct timing_request *request = timing->requests.items[i];
+
+		if (request->is_users && !request->matched && !request->withdrawn)
+			missed = request;
+	}
+	pthread_mutex_unlock(&timing->lock);
+	if (!missed)
+		return true;
+	loaded_explain_miss(timing->engine, missed->patterns.items[0], err);
+	for (size_t i = first; i < timing->requests_checked; i++)
+		timing_withdraw(timing, (uint32_t)i + 1);
+	return false;
+}
+
+void timing_free_requests(struct timing *timing)
+{
+	vec_foreach (request, &timing->requests) {
+		vec_foreach (pattern, &(*request)->patterns)
+			pattern_free(*pattern);
+		vec_free(&(*request)->patterns);
+		vec_free(&(*request)->places);
+		free(*request);
+	}
+	vec_free(&timing->requests);
+	timing_free_files(timing);
+}

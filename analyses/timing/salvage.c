@@ -1,0 +1,158 @@
+#include "analyses/timing/salvage.h"
+
+#include <string.h>
+
+#include "analyses/timing/private.h"
+#include "base/buffer.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "daemon/service.h"
+
+/* ---- Folding ---- */
+
+void timing_make_ended_block(const struct arena *arena)
+{
+	arena->header->ended_block = arena_allocate(arena, sizeof(struct arena_thread));
+}
+
+static void fold_buckets(const struct arena *arena, struct arena_figures *into,
+                         struct arena_figures *source)
+{
+	for (unsigned row = 0; row < BUCKET_ROWS; row++) {
+		uint64_t *counts = arena_follow(arena, source->rows[row]),
+		         *sums = arena_follow(arena, into->rows[row]);
+
+		if (counts && !sums) {
+			into->rows[row] = source->rows[row];
+			source->rows[row] = 0;
+		}
+		for (unsigned i = 0; counts && sums && i < BUCKETS_PER_ROW; i++) {
+			sums[i] += counts[i];
+			counts[i] = 0;
+		}
+	}
+}
+
+static void fold_figures(const struct arena *arena, struct arena_figures *into,
+                         struct arena_figures *source)
+{
+	fold_buckets(arena, into, source);
+	into->calls += source->calls;
+	into->total_ns += source->total_ns;
+	into->self_ns += source->self_ns;
+	into->outer_ns += source->outer_ns;
+	into->removed_ticks += source->removed_ticks;
+	into->doubt_ticks += source->doubt_ticks;
+	into->max_ns = MAX_OF(into->max_ns, source->max_ns);
+	into->inverted_min_ns = MAX_OF(into->inverted_min_ns, source->inverted_min_ns);
+	memset(source, 0, offsetof(struct arena_figures, rows));
+}
+
+/* What the sum has no memory for yet is handed over whole, so a full arena is no obstacle. */
+static bool hand_over(const struct arena *arena, uint32_t *to, uint32_t *from)
+{
+	if (!arena_follow(arena, *from))
+		return true;
+	if (arena_follow(arena, *to))
+		return false;
+	*to = *from;
+	*from = 0;
+	return true;
+}
+
+static void fold_leaf(const struct arena *arena, uint32_t *into, uint32_t *offsets)
+{
+	for (size_t i = 0; i < FUNCTIONS_PER_LEAF; i++) {
+		if (hand_over(arena, &into[i], &offsets[i]))
+			continue;
+		struct arena_figures *source = arena_at(arena, offsets[i]);
+
+		if (source->calls || source->inverted_min_ns)
+			fold_figures(arena, arena_at(arena, into[i]), source);
+	}
+}
+
+void timing_fold_block(const struct arena *arena, struct arena_thread *block)
+{
+	struct arena_header *header = arena->header;
+	struct arena_thread *ended = arena_at(arena, header->ended_block);
+	uint64_t *bucket = arena_follow(arena, block->uncounted);
+
+	__atomic_store_n(&header->is_folding, true, __ATOMIC_SEQ_CST);
+	ended->costs.doubt_percent = MAX_OF(ended->costs.doubt_percent, block->costs.doubt_percent);
+	block->uncounted = 0;
+	if (bucket)
+		++*bucket;
+	for (size_t leaf = 0; leaf < FUNCTION_LEAVES; leaf++)
+		if (!hand_over(arena, &ended->leaves[leaf], &block->leaves[leaf]))
+			fold_leaf(arena, arena_at(arena, ended->leaves[leaf]),
+			          arena_at(arena, block->leaves[leaf]));
+	__atomic_store_n(&header->is_folding, false, __ATOMIC_SEQ_CST);
+}
+
+/* ---- Salvaging ---- */
+
+static void add_block(const struct arena *arena, uint64_t ns_per_tick, struct arena_thread *block,
+                      struct map *sums)
+{
+	for (size_t leaf = 0; leaf < FUNCTION_LEAVES; leaf++) {
+		const uint32_t *offsets = arena_follow(arena, block->leaves[leaf]);
+
+		for (size_t i = 0; offsets && i < FUNCTIONS_PER_LEAF; i++) {
+			struct arena_figures *source = arena_follow(arena, offsets[i]);
+			uint64_t id = leaf * FUNCTIONS_PER_LEAF + i;
+
+			if (!source || !id)
+				continue;
+			if (!map_get(sums, id))
+				map_put(sums, id, mem_zalloc(sizeof(struct timing_figures)));
+			timing_add_figures(arena, ns_per_tick, block, source, map_get(sums, id));
+		}
+	}
+}
+
+/* Each block links to one that lies before it, so even a damaged chain ends. */
+static void add_blocks(const struct arena *arena, uint64_t ns_per_tick, struct map *sums)
+{
+	uint32_t offset = arena->header->newest_block;
+
+	for (struct arena_thread *block; (block = arena_follow(arena, offset));) {
+		add_block(arena, ns_per_tick, block, sums);
+		offset = block->earlier_block < offset ? block->earlier_block : 0;
+	}
+	add_block(arena, ns_per_tick, arena_at(arena, arena->header->ended_block), sums);
+}
+
+bool timing_salvage(const struct salvage *from, struct report *report)
+{
+	bool is_exact = !from->arena->header->is_folding;
+	struct map sums = {0};
+	const struct timing_notes *notes = (const void *)from->notes->data;
+
+	add_blocks(from->arena, notes->ns_per_tick, &sums);
+	timing_add_losses(from->arena, report);
+	vec_foreach (function, &report->functions) {
+		const struct timing_figures *sum = map_get(&sums, function->id);
+
+		/* Fewer than were saved: the target has written over them. */
+		if ((sum ? sum->calls : 0) < function->calls)
+			is_exact = false;
+		else if (sum && !from->arena->header->is_folding)
+			timing_describe_figures(sum, function);
+	}
+	map_foreach (entry, &sums) {
+		struct timing_figures *sum = entry->value;
+
+		if (entry->key > notes->rows && sum->calls) {
+			report_add_loss(report, "calls of functions whose names were not saved",
+			                sum->calls);
+			is_exact = false;
+		}
+		histogram_free(&sum->histogram);
+		free(sum);
+	}
+	map_free(&sums);
+	report_add_string(&report->notes, "Calls in flight are not listed. The overhead, slow "
+	                                  "calls and heat maps are as last saved.");
+	return is_exact;
+}

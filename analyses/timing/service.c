@@ -1,0 +1,222 @@
+#include "analyses/timing/service.h"
+
+#include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "analyses/timing/in_flight.h"
+#include "analyses/timing/salvage.h"
+#include "analyses/timing/slow_calls.h"
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/mem.h"
+#include "base/text.h"
+#include "engine/loaded.h"
+#include "tracer/proc/status.h"
+
+struct time_state {
+	struct time_parts parts; /* first: see the header */
+	struct host *host;
+	struct time_config config;
+	atomic_bool has_children;
+	size_t saved_rows;
+};
+
+static void on_life(void *context, struct tracee *tracee, enum life_event event, long detail)
+{
+	(void)tracee, (void)detail;
+	if (event == LIFE_FORKED)
+		((struct time_state *)context)->has_children = true;
+}
+
+static void *time_open(struct host *host, const void *config, struct error *err)
+{
+	struct time_state *state = mem_zalloc(sizeof(*state));
+	struct time_parts *parts = &state->parts;
+
+	(void)err;
+	state->host = host;
+	if (config)
+		state->config = *(const struct time_config *)config;
+	parts->timing = timing_create(host_engine(host), &state->config.options);
+	timing_make_ended_block(engine_arena(host_engine(host)));
+	parts->slow = slow_calls_create(host_engine(host), parts->timing);
+	parts->flight = in_flight_create(host_engine(host), parts->timing);
+	engine_add_analysis(host_engine(host),
+	                    &(struct analysis){.context = state, .life = on_life});
+	return state;
+}
+
+static bool add_patterns(struct time_state *state, struct error *err)
+{
+	for (size_t i = 0; i < state->config.pattern_count; i++)
+		if (!timing_add_pattern(state->parts.timing, state->config.patterns[i], err))
+			return false;
+	return true;
+}
+
+/* sonde itself is one if the target is the shell that it was started from. */
+static bool has_children(const struct time_state *state)
+{
+	struct loaded loaded = loaded_read(host_engine(state->host));
+	pid_vec descendants = {0};
+
+	if (loaded.processes.count)
+		status_descendants(loaded.processes.items[0].pid, &descendants);
+	vec_remove_value(&descendants, getpid());
+	vec_remove_value(&descendants, getppid());
+	bool found = descendants.count;
+
+	vec_free(&descendants);
+	loaded_free(&loaded);
+	return found;
+}
+
+static bool time_attached(void *self, struct error *err)
+{
+	struct time_state *state = self;
+
+	timing_start(state->parts.timing);
+	if (!add_patterns(state, err))
+		return false;
+	if (host_launched(state->host) || timing_check(state->parts.timing, err))
+		return true;
+	if (!state->config.follow) {
+		if (has_children(state))
+			error_append(err, "; if it is in a child process, add -f");
+		return false;
+	}
+	/* A child may yet run a program that has the function. */
+	host_say(state->host, "%s", err->message);
+	return add_patterns(state, err);
+}
+
+static bool time_armed(void *self, struct buffer *summary, struct error *err)
+{
+	struct time_state *state = self;
+	struct timing_census census = timing_census(state->parts.timing);
+	bool launched = host_launched(state->host);
+
+	if (!launched && !state->config.follow && !census.probed && census.refusal)
+		return error_set(err, "cannot probe %s: %s; trace a caller instead", census.refused,
+		                 census.refusal);
+	if (!launched) {
+		timing_start(state->parts.timing);
+		in_flight_armed(state->parts.flight);
+	} else {
+		timing_overhead_begin(state->parts.timing);
+	}
+	buffer_printf(summary, "%s function%s", text_count(census.probed).text,
+	              census.probed == 1 ? "" : "s");
+	if (census.trapped)
+		buffer_printf(summary, " (%s with traps)", text_count(census.trapped).text);
+	if (census.pending)
+		buffer_printf(summary, " so far");
+	return true;
+}
+
+static void time_collect(void *self, const struct engine_block *block)
+{
+	timing_visit_block(((struct time_parts *)self)->timing, block);
+}
+
+static void time_tick(void *self)
+{
+	struct time_state *state = self;
+	struct error err;
+
+	slow_calls_tick(state->parts.slow);
+	if (!host_tracing(state->host))
+		return;
+	if (timing_has_rows_beyond(state->parts.timing, state->saved_rows))
+		host_save_soon(state->host);
+	in_flight_tick(state->parts.flight);
+	timing_close_retired_files(state->parts.timing);
+	enum timing_adjustment change = timing_tick(state->parts.timing);
+
+	if (change == TIMING_UNCHANGED)
+		return;
+	host_save_soon(state->host);
+	if (!engine_arm(host_engine(state->host), &err))
+		host_warn(state->host, "cannot %s the costliest probes: %s",
+		          change == TIMING_PAUSED_SOME ? "pause" : "resume", err.message);
+	else if (change == TIMING_PAUSED_SOME)
+		host_say(state->host,
+		         "paused the costliest probes, to keep the overhead below %g%%",
+		         state->config.options.max_overhead_percent);
+}
+
+static void time_detaching(void *self)
+{
+	timing_overhead_end(((struct time_parts *)self)->timing);
+	in_flight_detaching(((struct time_parts *)self)->flight);
+}
+
+static void time_detached(void *self)
+{
+	timing_stop(((struct time_parts *)self)->timing);
+}
+
+/* The usual reason for an empty report: the work is done under a script, or in workers. */
+static void suggest_following(const struct time_state *state, struct report *report)
+{
+	bool called = false;
+
+	vec_foreach (function, &report->functions)
+		called |= function->calls > 0;
+	vec_foreach (warning, &report->warnings)
+		if (strstr(*warning, "traces children too"))
+			return;
+	if (state->has_children && !state->config.follow && (!called || report->unmatched.count))
+		report_add_string(&report->warnings, "the target started other processes, which "
+		                                     "ran unprobed; -f traces them too");
+}
+
+static void time_report(void *self, const json_t *params, struct report *report)
+{
+	struct time_parts *parts = self;
+
+	(void)params;
+	timing_report(parts->timing, NULL, report);
+	slow_calls_report(parts->slow, report);
+	in_flight_report(parts->flight, false, report);
+	suggest_following(self, report);
+}
+
+static void time_save(void *self, struct report *report, struct buffer *notes)
+{
+	struct time_state *state = self;
+
+	state->saved_rows = timing_save(state->parts.timing, report);
+	slow_calls_report(state->parts.slow, report);
+	buffer_add(
+	        notes,
+	        &(struct timing_notes){state->saved_rows, timing_ns_per_tick(state->parts.timing)},
+	        sizeof(struct timing_notes));
+}
+
+static void time_close(void *self)
+{
+	struct time_parts *parts = self;
+
+	in_flight_destroy(parts->flight);
+	slow_calls_destroy(parts->slow);
+	timing_destroy(parts->timing);
+	free(self);
+}
+
+const struct service time_service = {
+        .name = "time",
+        .kind = REPORT_TIME,
+        .open = time_open,
+        .attached = time_attached,
+        .armed = time_armed,
+        .collect = time_collect,
+        .tick = time_tick,
+        .detaching = time_detaching,
+        .detached = time_detached,
+        .report = time_report,
+        .save = time_save,
+        .salvage = timing_salvage,
+        .close = time_close,
+};

@@ -1,0 +1,321 @@
+#include "analyses/timing/slow_calls.h"
+
+#include <pthread.h>
+
+#include "analyses/timing/slow_values.h"
+#include "analyses/timing/timing.h"
+#include "base/clock.h"
+#include "base/macros.h"
+#include "base/map.h"
+#include "base/mem.h"
+#include "engine/engine.h"
+#include "stacks/frame_names.h"
+#include "stacks/stacks.h"
+
+enum {
+	ARRIVED_BYTES_MAX = 64 << 20, /* of stacks that wait to be unwound */
+	FRAMES_KEPT = 128,
+	CLOCK_TRIES = 4,
+};
+
+/* A call goes through three forms, each made when it is first needed: a copy of its stack, its
+ * frames, and its names and values. */
+struct slow_call {
+	uint32_t id;
+	uint64_t started_ticks, ended_ticks;
+	struct captured_stack stack;
+	struct slow_values values;
+	struct unwind_frame *frames;
+	size_t depth;
+	bool is_described;
+	struct report_slow_call described;
+};
+
+typedef VEC(struct slow_call *) call_vec;
+
+struct row {
+	uint64_t threshold_ns;                      /* that was asked for, if not the first */
+	uint64_t durations_ns[REPORT_SLOWEST_KEPT]; /* the slowest so far, the least first */
+	call_vec kept;                              /* the event loop's alone; slowest first */
+};
+
+/* The clocks at one moment. */
+struct moment {
+	uint64_t ticks, monotonic_ns, unix_ns;
+};
+
+struct slow_calls {
+	struct engine *engine;
+	struct timing *timing;
+	struct moment first, latest; /* ticks are placed on the line through these two */
+
+	/* The target waits for this lock, so nothing slow is done under it. */
+	pthread_mutex_t lock;
+	struct map rows; /* by id */
+	call_vec arrived;
+	size_t arrived_bytes;
+	uint64_t stacks_dropped;
+};
+
+static void call_free(struct slow_call *call)
+{
+	stack_capture_free(&call->stack);
+	report_slow_call_free(&call->described);
+	free(call->frames);
+	free(call);
+}
+
+/* Wants the lock held. */
+static struct row *row_of(struct slow_calls *slow, uint32_t id)
+{
+	struct row *row = map_get(&slow->rows, id);
+
+	if (!row) {
+		row = mem_zalloc(sizeof(*row));
+		map_put(&slow->rows, id, row);
+	}
+	return row;
+}
+
+static uint64_t threshold_of(const struct row *row)
+{
+	return MAX_OF(row->threshold_ns, row->durations_ns[0] ? row->durations_ns[0] + 1 : 0);
+}
+
+/* Whether a call is among the slowest so far. The target will not ask about a faster one. */
+static bool admit(struct slow_calls *slow, const struct timing_slow_call *call)
+{
+	pthread_mutex_lock(&slow->lock);
+	struct row *row = row_of(slow, call->id);
+	bool is_admitted = call->duration_ns > row->durations_ns[0];
+	size_t at = 0;
+
+	if (is_admitted) {
+		for (;
+		     at + 1 < REPORT_SLOWEST_KEPT && row->durations_ns[at + 1] < call->duration_ns;
+		     at++)
+			row->durations_ns[at] = row->durations_ns[at + 1];
+		row->durations_ns[at] = call->duration_ns;
+	}
+	uint64_t threshold_ns = row->durations_ns[0] ? threshold_of(row) : 0;
+
+	pthread_mutex_unlock(&slow->lock);
+	if (threshold_ns)
+		timing_set_threshold(slow->timing, call->id, threshold_ns);
+	return is_admitted;
+}
+
+static void on_slow_call(void *context, struct tracee *tracee, const struct timing_slow_call *event)
+{
+	struct slow_calls *slow = context;
+
+	if (!admit(slow, event))
+		return;
+	struct slow_call *call = mem_zalloc(sizeof(*call));
+
+	call->id = event->id;
+	call->started_ticks = event->started_ticks;
+	call->ended_ticks = event->ended_ticks;
+	call->described = (struct report_slow_call){
+	        .duration_ns = MIN_OF(event->duration_ns, (uint64_t)INT64_MAX),
+	        .pid = tracee_pid(tracee),
+	        .tid = tracee_tid(tracee)};
+	slow_values_capture(&call->values, tracee, event);
+	stack_capture(tracee, &call->stack);
+
+	pthread_mutex_lock(&slow->lock);
+	if (slow->arrived_bytes > ARRIVED_BYTES_MAX) {
+		stack_capture_free(&call->stack);
+		slow->stacks_dropped++;
+	}
+	slow->arrived_bytes += call->stack.copy.size;
+	vec_push(&slow->arrived, call);
+	pthread_mutex_unlock(&slow->lock);
+	timing_touch(slow->timing, event->id);
+}
+
+/* The tightest of a few tries, in case this thread is preempted. */
+static struct moment read_clocks(const struct engine *engine)
+{
+	struct moment best = {0};
+	uint64_t least = UINT64_MAX;
+
+	for (int i = 0; i < CLOCK_TRIES; i++) {
+		struct moment now = {.ticks = engine_ticks(engine)};
+
+		now.monotonic_ns = clock_now_ns();
+		now.unix_ns = clock_read_ns(CLOCK_REALTIME);
+		uint64_t took = engine_ticks(engine) - now.ticks;
+
+		if (took < least) {
+			least = took;
+			best = now;
+		}
+	}
+	return best;
+}
+
+/* All the calls of a report go by the same line, so they nest as they did in the program. */
+static uint64_t unix_time_ns(const struct slow_calls *slow, uint64_t ticks)
+{
+	const struct moment *first = &slow->first, *latest = &slow->latest;
+	uint64_t ago = latest->ticks - MIN_OF(MAX_OF(ticks, first->ticks), latest->ticks);
+
+	return latest->unix_ns -
+	       (uint64_t)((unsigned __int128)ago * (latest->monotonic_ns - first->monotonic_ns) /
+	                  MAX_OF(latest->ticks - first->ticks, 1));
+}
+
+struct slow_calls *slow_calls_create(struct engine *engine, struct timing *timing)
+{
+	struct slow_calls *slow = mem_zalloc(sizeof(*slow));
+
+	slow->engine = engine;
+	slow->timing = timing;
+	slow->first = read_clocks(engine);
+	pthread_mutex_init(&slow->lock, NULL);
+	timing_on_slow_call(timing, on_slow_call, slow);
+	return slow;
+}
+
+static void free_calls(call_vec *calls)
+{
+	vec_foreach (call, calls)
+		call_free(*call);
+	vec_free(calls);
+}
+
+void slow_calls_destroy(struct slow_calls *slow)
+{
+	if (!slow)
+		return;
+	map_foreach (entry, &slow->rows) {
+		free_calls(&((struct row *)entry->value)->kept);
+		free(entry->value);
+	}
+	free_calls(&slow->arrived);
+	map_free(&slow->rows);
+	pthread_mutex_destroy(&slow->lock);
+	free(slow);
+}
+
+bool slow_calls_set_threshold(struct slow_calls *slow, uint32_t id, uint64_t threshold_ns)
+{
+	if (!id || id >= FUNCTION_LIMIT)
+		return false;
+	pthread_mutex_lock(&slow->lock);
+	struct row *row = row_of(slow, id);
+
+	row->threshold_ns = threshold_ns;
+	threshold_ns = threshold_ns ? threshold_of(row) : 0;
+	pthread_mutex_unlock(&slow->lock);
+	return timing_set_threshold(slow->timing, id, threshold_ns);
+}
+
+static void unwind(struct slow_call *call)
+{
+	struct unwind_frame frames[FRAMES_KEPT];
+	struct stack_copy *copy = &call->stack.copy;
+
+	if (!call->stack.layout)
+		return;
+	call->depth = unwind_stack(call->stack.layout, copy, frames, FRAMES_KEPT, NULL);
+	call->frames = mem_dup(frames, call->depth * sizeof(frames[0]));
+	free((void *)copy->bytes);
+	*copy = (struct stack_copy){0};
+}
+
+static int compare_calls(const void *left, const void *right)
+{
+	const struct slow_call *const *a = left, *const *b = right;
+
+	return COMPARE((*b)->described.duration_ns, (*a)->described.duration_ns);
+}
+
+static struct row *find_row(struct slow_calls *slow, uint64_t id)
+{
+	pthread_mutex_lock(&slow->lock);
+	struct row *row = map_get(&slow->rows, id);
+
+	pthread_mutex_unlock(&slow->lock);
+	return row;
+}
+
+void slow_calls_tick(struct slow_calls *slow)
+{
+	pthread_mutex_lock(&slow->lock);
+	call_vec arrived = slow->arrived;
+
+	slow->arrived = (call_vec){0};
+	slow->arrived_bytes = 0;
+	pthread_mutex_unlock(&slow->lock);
+
+	if (arrived.count)
+		slow->latest = read_clocks(slow->engine);
+	vec_foreach (call, &arrived) {
+		call_vec *kept = &find_row(slow, (*call)->id)->kept;
+
+		unwind(*call);
+		vec_push(kept, *call);
+		vec_sort(kept, compare_calls);
+		if (kept->count > REPORT_SLOWEST_KEPT)
+			call_free(kept->items[--kept->count]);
+	}
+	vec_free(&arrived);
+}
+
+/* After a tail call, the thread returns from another function than the one that was called. */
+static void blame_function(struct slow_call *call, const char *name, struct image *img,
+                           uint64_t addr)
+{
+	struct report_frame *innermost = &call->described.stack.items[0];
+	uint64_t returned_from;
+
+	free(innermost->name);
+	innermost->name = mem_strdup(name);
+	if (stack_function_at(call->stack.layout, call->frames[0].pc, &returned_from) != img ||
+	    returned_from != addr) {
+		free(innermost->location);
+		innermost->location = frame_location_in_image(img, addr);
+	}
+}
+
+static void describe(struct slow_calls *slow, struct slow_call *call, const char *name)
+{
+	uint64_t addr;
+	struct image *img = timing_row_image(slow->timing, call->id, &addr);
+
+	call->is_described = true;
+	if (!img)
+		return;
+	stack_name_frames(call->stack.layout, call->stack.pid, call->frames, call->depth, true,
+	                  &call->described.stack);
+	if (call->depth)
+		blame_function(call, name, img, addr);
+	slow_values_describe(&call->values, img, addr, &call->described);
+	image_close(img);
+	stack_capture_free(&call->stack);
+}
+
+void slow_calls_report(struct slow_calls *slow, struct report *report)
+{
+	slow_calls_tick(slow);
+	vec_foreach (function, &report->functions) {
+		const struct row *row = find_row(slow, function->id);
+
+		for (size_t i = 0; row && i < row->kept.count; i++) {
+			struct slow_call *call = row->kept.items[i];
+
+			if (!call->is_described)
+				describe(slow, call, function->name);
+			call->described.start_unix_ns = unix_time_ns(slow, call->started_ticks);
+			call->described.elapsed_ns =
+			        count_subtract(unix_time_ns(slow, call->ended_ticks),
+			                       call->described.start_unix_ns);
+			vec_push(&function->slowest, report_slow_call_copy(&call->described));
+		}
+	}
+	pthread_mutex_lock(&slow->lock);
+	report_add_loss(report, "stacks of slow calls that came too fast", slow->stacks_dropped);
+	pthread_mutex_unlock(&slow->lock);
+}

@@ -1,0 +1,283 @@
+/* The timing analysis's life, the state of its rows, and its engine callbacks. */
+#include "agent/consumer.h"
+#include "agent/entry_strings.h"
+#include "analyses/timing/private.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "symbols/image.h"
+
+uint64_t timing_now_ns(const struct timing *timing)
+{
+	return timing->stop_ns ? timing->stop_ns : clock_now_ns();
+}
+
+struct timing_row *timing_row(const struct timing *timing, uint64_t id)
+{
+	return id && id <= timing->rows.count ? timing->rows.items[id - 1] : NULL;
+}
+
+static bool is_asked_for(const struct timing_row *row)
+{
+	vec_foreach (request, &row->requests)
+		if (!(*request)->withdrawn && (*request)->number > row->removed_after)
+			return true;
+	return false;
+}
+
+void timing_row_update(struct timing *timing, struct timing_row *row)
+{
+	bool was_probed = row->probed;
+
+	row->shown = is_asked_for(row) && !row->resolved;
+	row->was_shown |= row->shown;
+	row->probed = row->shown && !row->paused && !row->is_ifunc;
+	row->version = timing->version;
+	if (was_probed && !row->probed) {
+		row->idle_since_ns = clock_now_ns();
+	} else if (row->probed && row->idle_since_ns) {
+		row->paused_ns += clock_now_ns() - row->idle_since_ns;
+		row->idle_since_ns = 0;
+	}
+}
+
+static void on_placed(void *context, const struct consumer *consumer, const struct verdict *verdict)
+{
+	struct timing *timing = context;
+
+	pthread_mutex_lock(&timing->lock);
+	struct timing_row *row = timing_row(timing, consumer->id);
+
+	if (row) {
+		struct verdict old = row->verdict;
+
+		row->verdict.engine |= verdict->engine;
+		if (verdict->reason)
+			row->verdict.reason = verdict->reason;
+		if (old.engine != row->verdict.engine || old.reason != row->verdict.reason)
+			row->version = timing->version;
+	}
+	pthread_mutex_unlock(&timing->lock);
+}
+
+static uint64_t on_question(void *context, struct tracee *tracee, uint16_t question,
+                            const uint64_t args[4])
+{
+	struct timing *timing = context;
+
+	if (question != ASK_SLOW_CALL || !timing->slow_handler || !args[0] ||
+	    args[0] > __atomic_load_n(&timing->row_count, __ATOMIC_ACQUIRE))
+		return 0;
+	const struct arena_thread *block = tracee_block(tracee);
+	const void *strings = arena_follow(engine_arena(timing->engine), block->slow_call.strings);
+
+	timing->slow_handler(
+	        timing->slow_context, tracee,
+	        &(struct timing_slow_call){.id = (uint32_t)args[0],
+	                                   .duration_ns = args[1],
+	                                   .arguments = args[2],
+	                                   .float_result = args[3],
+	                                   .started_ticks = block->slow_call.started_ticks,
+	                                   .ended_ticks = block->slow_call.ended_ticks,
+	                                   .strings = strings});
+	return 0;
+}
+
+struct timing *timing_create(struct engine *engine, const struct timing_options *options)
+{
+	struct timing *timing = mem_zalloc(sizeof(*timing));
+	const struct arena *arena = engine_arena(engine);
+
+	timing->engine = engine;
+	timing->options = *options;
+	timing->version = 1;
+	timing->start_ns = timing->read_ns = clock_now_ns();
+	pthread_mutex_init(&timing->matching, NULL);
+	pthread_mutex_init(&timing->lock, NULL);
+	timing->rules = arena_allocate(arena, FUNCTION_LIMIT * sizeof(struct slow_call_rule));
+	arena->header->roots[CONSUMER_TIMING] = timing->rules;
+	costs_measure(engine);
+	timing_overhead_begin(timing);
+	engine_add_analysis(engine, &(struct analysis){.context = timing,
+	                                               .kind = CONSUMER_TIMING,
+	                                               .choose = timing_choose,
+	                                               .placed = on_placed,
+	                                               .answer = on_question});
+	return timing;
+}
+
+static void free_row(struct timing_row *row)
+{
+	free(row->name);
+	free(row->symbol);
+	free(row->alias);
+	free(row->location);
+	free(row->inlined_in);
+	vec_free(&row->requests);
+	vec_free(&row->namers);
+	histogram_free(&row->figures.histogram);
+	heatmap_free(&row->heatmap);
+	free(row);
+}
+
+void timing_destroy(struct timing *timing)
+{
+	if (!timing)
+		return;
+	timing_free_threads(timing);
+	timing_free_requests(timing);
+	vec_foreach (row, &timing->rows)
+		free_row(*row);
+	vec_free(&timing->rows);
+	pthread_mutex_destroy(&timing->matching);
+	pthread_mutex_destroy(&timing->lock);
+	free(timing);
+}
+
+struct timing_census timing_census(struct timing *timing)
+{
+	struct timing_census census = {0};
+
+	pthread_mutex_lock(&timing->lock);
+	vec_foreach (item, &timing->rows) {
+		const struct timing_row *row = *item;
+
+		if (!row->probed)
+			continue;
+		census.probed += row->verdict.engine != PROBE_NONE;
+		census.trapped += (row->verdict.engine & PROBE_TRAP) != 0;
+		if (row->verdict.engine == PROBE_NONE && row->verdict.reason) {
+			census.refused = row->name;
+			census.refusal = row->verdict.reason;
+		}
+	}
+	vec_foreach (request, &timing->requests)
+		census.pending += !(*request)->matched && !(*request)->withdrawn;
+	pthread_mutex_unlock(&timing->lock);
+	return census;
+}
+
+void timing_start(struct timing *timing)
+{
+	timing->start_ns = timing->read_ns = clock_now_ns();
+	timing_overhead_begin(timing);
+}
+
+void timing_stop(struct timing *timing)
+{
+	timing_overhead_end(timing);
+	timing->stop_ns = timing_now_ns(timing);
+}
+
+static void apply_action(struct timing *timing, struct timing_row *row, enum timing_action action)
+{
+	switch (action) {
+	case TIMING_PAUSE:
+		row->paused = true;
+		break;
+	case TIMING_RESUME:
+		row->paused = false;
+		row->pinned = true;
+		row->is_too_costly = false;
+		break;
+	case TIMING_REMOVE:
+		row->removed_after = (uint32_t)timing->requests.count;
+		break;
+	case TIMING_RESTORE:
+		row->removed_after = 0;
+		break;
+	}
+	timing_row_update(timing, row);
+}
+
+bool timing_change(struct timing *timing, uint32_t id, enum timing_action action, struct error *err)
+{
+	pthread_mutex_lock(&timing->lock);
+	struct timing_row *row = timing_row(timing, id);
+
+	if (row)
+		apply_action(timing, row, action);
+	pthread_mutex_unlock(&timing->lock);
+	return row || error_set(err, "this trace has no function number %u", id);
+}
+
+void timing_on_slow_call(struct timing *timing, timing_slow_handler *handler, void *context)
+{
+	timing->slow_handler = handler;
+	timing->slow_context = context;
+}
+
+static struct slow_call_rule *rule_of(const struct timing *timing, const struct timing_row *row)
+{
+	return (struct slow_call_rule *)arena_at(engine_arena(timing->engine), timing->rules) +
+	       row->id;
+}
+
+void timing_store_threshold(struct timing *timing, struct timing_row *row, uint64_t threshold_ns)
+{
+	if (!timing->rules)
+		return;
+	struct slow_call_rule rule = {MIN_OF(threshold_ns, (UINT64_C(1) << THRESHOLD_BITS) - 1),
+	                              row->pointer_words};
+
+	__atomic_store(rule_of(timing, row), &rule, __ATOMIC_RELAXED);
+	row->saves_arguments |= threshold_ns != 0;
+}
+
+void timing_store_pointers(struct timing *timing, struct timing_row *row, uint64_t words)
+{
+	row->pointer_words = words;
+	timing_store_threshold(timing, row, rule_of(timing, row)->threshold_ns);
+	row->knows_pointers = true;
+}
+
+bool timing_set_threshold(struct timing *timing, uint32_t id, uint64_t threshold_ns)
+{
+	bool is_first = false;
+
+	pthread_mutex_lock(&timing->lock);
+	struct timing_row *row = timing_row(timing, id);
+
+	if (row) {
+		is_first = threshold_ns && !row->saves_arguments;
+		timing_store_threshold(timing, row, threshold_ns);
+	}
+	pthread_mutex_unlock(&timing->lock);
+	return is_first;
+}
+
+void timing_reset_row(struct timing *timing, uint32_t id)
+{
+	pthread_mutex_lock(&timing->lock);
+	struct timing_row *row = timing_row(timing, id);
+
+	if (row)
+		row->pinned = false;
+	if (row && !timing->options.slower_ns) {
+		timing_store_threshold(timing, row, 0);
+		row->saves_arguments = false;
+	}
+	pthread_mutex_unlock(&timing->lock);
+}
+
+void timing_touch(struct timing *timing, uint32_t id)
+{
+	pthread_mutex_lock(&timing->lock);
+	struct timing_row *row = timing_row(timing, id);
+
+	if (row)
+		row->version = timing->version;
+	pthread_mutex_unlock(&timing->lock);
+}
+
+struct image *timing_row_image(struct timing *timing, uint32_t id, uint64_t *addr)
+{
+	pthread_mutex_lock(&timing->lock);
+	const struct timing_row *row = timing_row(timing, id);
+	struct image *img = row && row->file->image ? image_retain(row->file->image) : NULL;
+
+	pthread_mutex_unlock(&timing->lock);
+	*addr = row ? row->addr : 0;
+	return img;
+}

@@ -1,0 +1,317 @@
+#include "analyses/watch/catalogue.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "analyses/watch/offer.h"
+#include "analyses/watch/sources.h"
+#include "analyses/watch/stacks.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "engine/loaded.h"
+#include "report/report.h"
+#include "symbols/demangle.h"
+#include "symbols/dwarf/debug_info.h"
+#include "symbols/image.h"
+#include "symbols/pattern.h"
+#include "tracer/proc/layout.h"
+
+#define UNNAMED_WEIGHT 0.1
+
+enum {
+	LOCATIONS_MOST = 200 /* looked up for one offer */
+};
+
+struct entry {
+	uint64_t addr; /* 0 if it is only inlined */
+	char *name;
+	const char *raw;
+	bool is_ifunc;
+	const struct inlined_function *inlined; /* if it is only inlined */
+};
+
+struct shelf {
+	struct image *image;
+	bool is_program, has_inlined;
+	VEC(struct entry) entries;
+};
+
+struct hit {
+	const struct shelf *shelf;
+	struct entry entry; /* borrowed */
+	const struct sampled *sampled;
+	bool is_exact, is_prefix;
+};
+
+struct finder {
+	const struct catalogue_search *search;
+	struct pattern *pattern; /* NULL if the text is none */
+	const char *text;        /* less the object */
+	struct map sampled, seen_shelves;
+	VEC(struct hit) hits;
+};
+
+char *catalogue_pattern(const struct image *image, uint64_t addr)
+{
+	return mem_printf("%s:0x%" PRIx64, image_name(image), addr);
+}
+
+static struct shelf *shelf_of(struct catalogue *catalogue, const struct layout_object *object)
+{
+	struct shelf *shelf = map_get(&catalogue->shelves, image_serial(object->image));
+
+	if (shelf)
+		return shelf;
+
+	struct pattern *everything = pattern_parse("*", NULL);
+	match_vec matches = {0};
+
+	shelf = mem_zalloc(sizeof(*shelf));
+	shelf->image = image_retain(object->image);
+	shelf->is_program = object->is_program;
+	pattern_match(everything, shelf->image, &matches);
+	vec_foreach (match, &matches)
+		if (match->raw)
+			vec_push(&shelf->entries,
+			         (struct entry){match->addr, mem_strdup(match->name), match->raw,
+			                        match->is_ifunc, NULL});
+	matches_free(&matches);
+	pattern_free(everything);
+	map_put(&catalogue->shelves, image_serial(shelf->image), shelf);
+	return shelf;
+}
+
+/* For the program alone: a library's would only be noise. */
+static void add_inlined(struct shelf *shelf, struct watch_sources *sources)
+{
+	size_t count;
+
+	if (!shelf->is_program || shelf->has_inlined || !watch_sources_ready(sources, shelf->image))
+		return;
+
+	const struct inlined_function *functions = debug_inlined_functions(shelf->image, &count);
+
+	shelf->has_inlined = true;
+	for (size_t i = 0; i < count; i++)
+		if (!functions[i].has_own_code)
+			vec_push(&shelf->entries, (struct entry){.name = demangle(functions[i].raw),
+			                                         .raw = functions[i].raw,
+			                                         .inlined = &functions[i]});
+}
+
+void catalogue_free(struct catalogue *catalogue)
+{
+	map_foreach (item, &catalogue->shelves) {
+		struct shelf *shelf = item->value;
+
+		vec_foreach (entry, &shelf->entries)
+			free(entry->name);
+		vec_free(&shelf->entries);
+		image_close(shelf->image);
+		free(shelf);
+	}
+	map_free(&catalogue->shelves);
+}
+
+static uint64_t place_key(const char *object, uint64_t addr)
+{
+	return map_hash(object, strlen(object), map_hash(&addr, sizeof(addr), 0));
+}
+
+static uint64_t name_key(const char *object, const char *name)
+{
+	return map_hash(object, strlen(object), map_hash(name, strlen(name), 1));
+}
+
+static void consider(struct finder *finder, const struct shelf *shelf, const struct entry *entry)
+{
+	bool is_glob = finder->pattern && pattern_is_glob(finder->pattern);
+	const char *found = strcasestr(entry->name, finder->text);
+
+	if (is_glob ? !entry->addr || !entry->raw ||
+	                      !pattern_matches_name(finder->pattern, entry->raw)
+	            : !found)
+		return;
+	vec_push(&finder->hits,
+	         (struct hit){.shelf = shelf,
+	                      .entry = *entry,
+	                      .sampled = map_get(&finder->sampled,
+	                                         place_key(image_name(shelf->image), entry->addr)),
+	                      .is_exact = strcmp(entry->name, finder->text) == 0,
+	                      .is_prefix = found == entry->name});
+}
+
+static void search_shelf(struct finder *finder, const struct shelf *shelf)
+{
+	if (finder->pattern && !pattern_wants_object(finder->pattern, image_path(shelf->image)))
+		return;
+	vec_foreach (entry, &shelf->entries)
+		consider(finder, shelf, entry);
+	vec_foreach (sampled, &finder->search->ranking->functions)
+		if (sampled->image == shelf->image && !sampled->is_named)
+			consider(finder, shelf,
+			         &(struct entry){.addr = sampled->addr,
+			                         .name = (char *)sampled->name});
+}
+
+static void advise(const struct shelf *shelf, struct watch_offer *offer)
+{
+	if (offer->advice || !shelf->is_program || !image_is_stripped(shelf->image))
+		return;
+	offer->advice = mem_printf("%s is stripped, so only exported and library functions have "
+	                           "names. For the rest, install its debug symbols or set "
+	                           "DEBUGINFOD_URLS.",
+	                           image_name(shelf->image));
+}
+
+static void search_layout(struct catalogue *catalogue, struct finder *finder,
+                          const struct layout *layout, struct watch_offer *offer)
+{
+	size_t count;
+	const struct layout_object *objects = layout_objects(layout, &count);
+
+	for (size_t i = 0; i < count; i++) {
+		if (!objects[i].image || objects[i].path[0] == '[' ||
+		    map_get(&finder->seen_shelves, image_serial(objects[i].image)))
+			continue;
+
+		struct shelf *shelf = shelf_of(catalogue, &objects[i]);
+
+		map_put(&finder->seen_shelves, image_serial(shelf->image), shelf);
+		add_inlined(shelf, finder->search->sources);
+		advise(shelf, offer);
+		search_shelf(finder, shelf);
+		offer->total += shelf->entries.count;
+	}
+}
+
+/* A bare address tells the user little. */
+static double score_of(const struct hit *hit)
+{
+	const struct sampled *sampled = hit->sampled;
+
+	return sampled ? sampled->score * (sampled->is_named ? 1 : UNNAMED_WEIGHT) : 0;
+}
+
+/* Among those with no score: where idle threads wait, and then whatever else was on a stack, such
+ * as main. */
+static int presence_of(const struct hit *hit)
+{
+	return hit->sampled ? 2 * hit->sampled->is_blocking + hit->sampled->is_named : 0;
+}
+
+static int compare_hits(const void *left, const void *right)
+{
+	const struct hit *a = left, *b = right;
+	int orders[] = {
+	        b->is_exact - a->is_exact,
+	        COMPARE(score_of(b), score_of(a)),
+	        presence_of(b) - presence_of(a),
+	        !a->entry.addr - !b->entry.addr,
+	        b->shelf->is_program - a->shelf->is_program,
+	        b->is_prefix - a->is_prefix,
+	        (a->entry.name[0] == '_') - (b->entry.name[0] == '_'),
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(orders); i++)
+		if (orders[i])
+			return orders[i];
+
+	int by_name = strcmp(a->entry.name, b->entry.name);
+
+	return by_name ? by_name : COMPARE(a->entry.addr, b->entry.addr);
+}
+
+static char *note_of(const struct hit *hit, struct watch_sources *sources, bool locate)
+{
+	struct image *image = hit->shelf->image;
+	struct source_line line;
+
+	if (hit->entry.inlined) {
+		char *callers = debug_inlined_callers(hit->entry.inlined);
+		char *note = mem_printf("inlined only; see %s", callers);
+
+		free(callers);
+		return note;
+	}
+	if (hit->sampled && hit->sampled->is_blocking)
+		return mem_strdup("a thread waits here");
+	if (locate && watch_sources_ready(sources, image) &&
+	    debug_line_at(image, hit->entry.addr, &line))
+		return mem_printf("%s:%u", basename(line.file), line.line);
+	return mem_strdup("");
+}
+
+/* An ifunc goes by name, since its address is only that of its resolver. */
+static char *pattern_of(const struct hit *hit)
+{
+	if (hit->entry.is_ifunc)
+		return mem_printf("%s:%s", image_name(hit->shelf->image), hit->entry.raw);
+	return hit->entry.addr ? catalogue_pattern(hit->shelf->image, hit->entry.addr)
+	                       : mem_strdup("");
+}
+
+static void make_offer(const struct finder *finder, struct watch_offer *offer)
+{
+	struct map traced = {0};
+
+	vec_foreach (function, &finder->search->traced->functions) {
+		map_put(&traced, place_key(function->object, function->address), function);
+		map_put(&traced, name_key(function->object, function->name), function);
+	}
+	for (size_t i = 0; i < MIN_OF(finder->hits.count, finder->search->limit); i++) {
+		const struct hit *hit = &finder->hits.items[i];
+		const char *object = image_name(hit->shelf->image);
+
+		vec_push(&offer->functions,
+		         (struct offered_function){
+		                 .name = mem_strdup(hit->entry.name),
+		                 .object = mem_strdup(object),
+		                 .pattern = pattern_of(hit),
+		                 .note = note_of(hit, finder->search->sources, i < LOCATIONS_MOST),
+		                 .on_stack_percent = hit->sampled ? hit->sampled->percent : 0,
+		                 .traced = map_get(&traced,
+		                                   hit->entry.is_ifunc
+		                                           ? name_key(object, hit->entry.name)
+		                                           : place_key(object, hit->entry.addr))});
+	}
+	map_free(&traced);
+}
+
+/* "libc:" is not yet a pattern, and means all of that object. */
+static void parse_text(struct finder *finder, const char *text)
+{
+	size_t length = strlen(text);
+	bool is_object = length > 1 && strchr(text, ':') == text + length - 1;
+	char *whole = mem_printf("%s%s", text, is_object ? "*" : "");
+
+	finder->pattern = pattern_parse(whole, NULL);
+	finder->text = finder->pattern ? pattern_function(finder->pattern) : text;
+	free(whole);
+}
+
+void catalogue_search(struct catalogue *catalogue, const struct catalogue_search *search,
+                      struct watch_offer *offer)
+{
+	struct finder finder = {.search = search};
+	struct loaded loaded = loaded_read(search->engine);
+
+	parse_text(&finder, search->text);
+	vec_foreach (sampled, &search->ranking->functions)
+		map_put(&finder.sampled, place_key(image_name(sampled->image), sampled->addr),
+		        sampled);
+	vec_foreach (process, &loaded.processes)
+		if (process->traced)
+			search_layout(catalogue, &finder, process->layout, offer);
+	vec_sort(&finder.hits, compare_hits);
+	make_offer(&finder, offer);
+	offer->matched = finder.hits.count;
+	offer->total = MAX_OF(offer->total, offer->matched);
+	offer->is_glob = finder.pattern && pattern_is_glob(finder.pattern) &&
+	                 strcmp(pattern_text(finder.pattern), search->text) == 0;
+	loaded_free(&loaded);
+	vec_free(&finder.hits);
+	map_free(&finder.sampled);
+	map_free(&finder.seen_shelves);
+	pattern_free(finder.pattern);
+}

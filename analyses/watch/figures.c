@@ -1,0 +1,240 @@
+/* The operation "update": the figures that a viewer shows. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "analyses/locks/service.h"
+#include "analyses/timing/in_flight.h"
+#include "analyses/timing/slow_calls.h"
+#include "analyses/watch/private.h"
+#include "analyses/watch/sources.h"
+#include "analyses/watch/stacks.h"
+#include "analyses/watch/update.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "engine/loaded.h"
+#include "report/schema.h"
+#include "symbols/dwarf/debug_info.h"
+#include "symbols/image.h"
+
+enum {
+	LOOKUPS_MOST = 100, /* of locations, for one update */
+	FOCUS_IN_FLIGHT = 5,
+	LOCKS_SENT = 200,
+	BLAMES_SENT = 8,
+};
+
+static struct report_function *find_function(const struct report *report, uint64_t id)
+{
+	vec_foreach (function, &report->functions)
+		if (function->id == id)
+			return function;
+	return NULL;
+}
+
+/* Returns whether probes were taken out. */
+static bool judge_trials(struct watcher *watcher, struct report *report)
+{
+	bool withdrew = false;
+
+	for (size_t i = watcher->trials.count; i--;) {
+		struct trial trial = watcher->trials.items[i];
+		struct report_function *function = find_function(report, trial.id);
+		bool was_called = function && function->calls;
+		bool is_due = clock_now_ns() > trial.until_ns;
+
+		if (was_called || is_due)
+			vec_swap_remove(&watcher->trials, i);
+		if (was_called)
+			continue;
+		if (function) {
+			schema_free(&report_function_schema, function);
+			vec_swap_remove(&report->functions, function - report->functions.items);
+		}
+		if (is_due)
+			timing_withdraw(watcher->time.timing, trial.request);
+		withdrew |= is_due;
+	}
+	return withdrew;
+}
+
+/* NULL while the debug information is being read. */
+static char *look_up(struct watcher *watcher, uint32_t id)
+{
+	uint64_t addr;
+	struct image *image = timing_row_image(watcher->time.timing, id, &addr);
+	struct source_line line;
+	char *location = NULL;
+
+	if (!image)
+		return mem_strdup("");
+	if (watch_sources_ready(watcher->sources, image))
+		location = debug_line_at(image, addr, &line)
+		                   ? mem_printf("%s:%u", basename(line.file), line.line)
+		                   : mem_strdup("");
+	image_close(image);
+	return location;
+}
+
+static void add_locations(struct watcher *watcher, struct report *report)
+{
+	size_t lookups = 0;
+
+	vec_foreach (function, &report->functions) {
+		char *location = map_get(&watcher->locations, function->id);
+
+		if (!location && lookups++ < LOOKUPS_MOST &&
+		    (location = look_up(watcher, (uint32_t)function->id)))
+			map_put(&watcher->locations, function->id, location);
+		if (!location)
+			timing_touch(watcher->time.timing, (uint32_t)function->id);
+		else if (*location)
+			function->location = mem_strdup(location);
+	}
+}
+
+static void drop_calls_in_flight(struct report_function *function, size_t kept)
+{
+	while (function->in_flight.count > kept)
+		report_stack_free(&function->in_flight.items[--function->in_flight.count].stack);
+}
+
+static void count_flights(struct watcher *watcher, struct watch_update *update)
+{
+	vec_foreach (function, &update->report.functions) {
+		struct watch_flight flight = {.id = function->id,
+		                              .count = function->in_flight.count};
+
+		vec_foreach (call, &function->in_flight) {
+			flight.oldest_ns = MAX_OF(flight.oldest_ns, call->age_ns);
+			flight.is_older |= call->before_attach;
+			/* The timing analysis knows nothing of it, and would leave the row out. */
+			if (call->before_attach)
+				timing_touch(watcher->time.timing, (uint32_t)function->id);
+		}
+		if (flight.count)
+			vec_push(&update->flights, flight);
+		drop_calls_in_flight(function, 0);
+	}
+}
+
+static void add_focus(struct watcher *watcher, const struct report_function *function,
+                      uint64_t slower_ns, struct report *focus)
+{
+	uint64_t addr;
+	struct image *image = timing_row_image(watcher->time.timing, (uint32_t)function->id, &addr);
+	struct error err;
+
+	schema_copy(&report_function_schema, list_add(&report_function_schema, &focus->functions),
+	            function);
+	focus->slower_ns = slower_ns;
+	if (host_tracing(watcher->host)) {
+		if ((slow_calls_set_threshold(watcher->time.slow, (uint32_t)function->id,
+		                              slower_ns) &&
+		     !engine_arm(host_engine(watcher->host), &err)) ||
+		    !watch_stacks_want(watcher->stacks, watch_count_threads(watcher), &err))
+			report_add_string(&focus->warnings, "%s", err.message);
+	}
+	if (image)
+		watch_stacks_callers(watcher->stacks, image, addr, focus);
+	slow_calls_report(watcher->time.slow, focus);
+	report_sort(focus);
+	drop_calls_in_flight(&focus->functions.items[0], FOCUS_IN_FLIGHT);
+	host_name_threads(watcher->host, focus);
+	image_close(image);
+}
+
+static void trim_blames(report_blames *blames)
+{
+	while (blames->count > BLAMES_SENT)
+		report_stack_free(&blames->items[--blames->count].stack);
+}
+
+static bool add_locks(struct watcher *watcher, struct report *report)
+{
+	struct locks *locks = host_service(watcher->host, "locks");
+
+	if (!locks)
+		return false;
+	locks_report(locks, true, report);
+	report_sort(report);
+	while (report->locks.count > LOCKS_SENT)
+		schema_free(&report_lock_schema, &report->locks.items[--report->locks.count]);
+	vec_foreach (lock, &report->locks) {
+		histogram_free(&lock->hold_histogram);
+		trim_blames(&lock->waiters);
+		trim_blames(&lock->holders);
+	}
+	return true;
+}
+
+uint64_t watch_count_threads(const struct watcher *watcher)
+{
+	struct loaded loaded = loaded_read(host_engine(watcher->host));
+	uint64_t count = 0;
+
+	vec_foreach (process, &loaded.processes) {
+		char path[64];
+		struct stat facts;
+
+		/* A folder has two links, and one more for each folder in it. */
+		snprintf(path, sizeof(path), "/proc/%d/task", process->pid);
+		if (process->traced && stat(path, &facts) == 0)
+			count += count_subtract(facts.st_nlink, 2);
+	}
+	loaded_free(&loaded);
+	return count;
+}
+
+static void add_functions(struct watcher *watcher, const struct request *request,
+                          struct watch_update *update)
+{
+	timing_ids gone = {0};
+	struct timing_query query = {.since = request_number(request, "since"),
+	                             .per_thread = request_flag(request, "threads"),
+	                             .brief = true,
+	                             .gone = &gone};
+	struct error err;
+
+	update->since = timing_report(watcher->time.timing, &query, &update->report);
+	vec_foreach (id, &gone)
+		vec_push(&update->gone, *id);
+	vec_free(&gone);
+	if (judge_trials(watcher, &update->report) && host_tracing(watcher->host) &&
+	    !engine_arm(host_engine(watcher->host), &err))
+		host_warn(watcher->host, "cannot remove probes: %s", err.message);
+	if (request_id(request, "focus"))
+		in_flight_report(watcher->time.flight, true, &update->report);
+	else
+		in_flight_report_earlier(watcher->time.flight, &update->report);
+	add_locations(watcher, &update->report);
+}
+
+bool watch_serve_update(struct watcher *watcher, struct request *request, struct error *err)
+{
+	struct watch_update update = {.thread_count = watch_count_threads(watcher)};
+	uint32_t focus_id = request_id(request, "focus");
+
+	(void)err;
+	host_collect(watcher->host);
+	timing_touch(watcher->time.timing, focus_id);
+	host_describe(watcher->host, &update.report);
+	add_functions(watcher, request, &update);
+
+	const struct report_function *focus = find_function(&update.report, focus_id);
+	uint64_t slower_ns = update.report.slower_ns ? update.report.slower_ns
+	                                             : request_number(request, "slower_ns");
+
+	if (focus) {
+		watch_note_row(watcher, request, focus_id);
+		add_focus(watcher, focus, slower_ns, &update.focus);
+	}
+	count_flights(watcher, &update);
+	update.has_locks = add_locks(watcher, &update.report);
+	host_name_threads(watcher->host, &update.report);
+	watch_update_pack(&update, request->payload);
+	watch_update_free(&update);
+	return true;
+}

@@ -1,0 +1,101 @@
+/* The agent's few instructions that C cannot say, and its view of saved registers. */
+#pragma once
+#include <stdint.h>
+
+#include "arch/x86_64/agent/hook.h"
+#include "arch/x86_64/agent/registers.h"
+
+enum { /* words of a ucontext */
+	CONTEXT_PC = 21,
+	CONTEXT_MASK = 37,
+};
+
+static inline uint64_t machine_ticks(void)
+{
+	return __builtin_ia32_rdtsc();
+}
+
+/* What to xor lzcnt's result with, for the number of the highest bit. AMD's bsr is slow, and a
+ * processor that lacks lzcnt runs it as bsr. */
+static inline uint32_t machine_bit_flip(void)
+{
+	uint32_t value = 1;
+
+	__asm__("lzcnt %0, %0" : "+r"(value) : : "cc");
+	return value;
+}
+
+static inline int64_t machine_syscall(int64_t number, uint64_t a, uint64_t b, uint64_t c,
+                                      uint64_t d)
+{
+	register uint64_t r10 __asm__("r10") = d;
+
+	__asm__ volatile("syscall"
+	                 : "+a"(number)
+	                 : "D"(a), "S"(b), "d"(c), "r"(r10)
+	                 : "rcx", "r11", "memory");
+	return number;
+}
+
+static inline uint64_t saved_sp(const struct saved *saved)
+{
+	return (uintptr_t)(saved + 1) + RED_ZONE;
+}
+
+static inline uint32_t saved_site(const struct saved *saved)
+{
+	typedef uint32_t unaligned __attribute__((aligned(1)));
+
+	return *(const unaligned *)(saved->return_address + HOOK_SITE_AT - HOOK_RETURN_AT);
+}
+
+static inline uint64_t machine_float_result(void)
+{
+	uint64_t value;
+
+	__asm__ volatile("movq %%xmm0, %0" : "=r"(value));
+	return value;
+}
+
+static inline void machine_save_arguments(const struct saved *saved, struct saved_arguments *out)
+{
+	out->integers[0] = saved->rdi;
+	out->integers[1] = saved->rsi;
+	out->integers[2] = saved->rdx;
+	out->integers[3] = saved->rcx;
+	out->integers[4] = saved->r8;
+	out->integers[5] = saved->r9;
+	__asm__ volatile(".irp n,0,1,2,3,4,5,6,7; movq %%xmm\\n, 8*\\n(%1); .endr"
+	                 : "=m"(out->floats)
+	                 : "r"(out->floats));
+}
+
+static inline void machine_registers(const struct saved *saved, const struct kept *kept,
+                                     uint64_t pc, struct registers *out)
+{
+	*out = (struct registers){{saved->rax, saved->rcx, saved->rdx, kept->rbx, saved_sp(saved),
+	                           kept->rbp, saved->rsi, saved->rdi, saved->r8, saved->r9,
+	                           saved->r10, saved->r11, kept->r12, kept->r13, kept->r14,
+	                           kept->r15, pc, saved_flags(saved, kept->flags)}};
+}
+
+/* One of the first two. */
+static inline uint64_t saved_argument(const struct saved *saved, unsigned n)
+{
+	return n ? saved->rsi : saved->rdi;
+}
+
+static inline uint64_t saved_result(const struct saved *saved)
+{
+	return saved->rax;
+}
+
+static inline void saved_set_result(struct saved *saved, const struct registers *regs)
+{
+	saved->rax = registers_result(regs);
+}
+
+static inline uint64_t registers_goroutine(const struct registers *regs)
+{
+	return regs->value[X86_R14];
+}

@@ -1,0 +1,26 @@
+#include "analyses/script/machine.h"
+
+#include "agent/site.h"
+#include "arch/x86_64/agent/registers.h"
+#include "arch/x86_64/symbols/registers.h"
+
+const unsigned char go_argument_registers[GO_ARGUMENT_REGISTER_COUNT] = {
+        DWARF_RAX, DWARF_RBX, DWARF_RCX, DWARF_RDI, DWARF_RSI,
+        DWARF_R8,  DWARF_R9,  DWARF_R10, DWARF_R11};
+
+bool machine_register(unsigned dwarf, uint8_t *number)
+{
+	static const uint8_t first[] = {X86_RAX, X86_RDX, X86_RCX, X86_RBX,
+	                                X86_RSI, X86_RDI, X86_RBP, X86_RSP};
+
+	if (dwarf == DWARF_NO_REGISTER)
+		*number = NO_REGISTER;
+	else if (dwarf <= DWARF_RIP)
+		*number = dwarf < DWARF_R8 ? first[dwarf] : (uint8_t)(X86_R8 + dwarf - DWARF_R8);
+	return dwarf == DWARF_NO_REGISTER || dwarf <= DWARF_RIP;
+}
+
+int machine_vector(unsigned dwarf)
+{
+	return dwarf >= DWARF_XMM0 && dwarf <= DWARF_XMM15 ? (int)(dwarf - DWARF_XMM0) : -1;
+}

@@ -1,0 +1,362 @@
+#include "breakpoints/patch/settle.h"
+
+#include <string.h>
+
+#include "arch/x86_64/breakpoints/code/instruction.h"
+#include "arch/x86_64/tracer/cpu.h"
+#include "breakpoints/patch/agent_image.h"
+#include "breakpoints/patch/probes.h"
+#include "breakpoints/plan/trampoline.h"
+#include "symbols/image.h"
+
+enum {
+	EMULATED_LIMIT = 64,
+	FLAG_CARRY = 1 << 0,
+	FLAG_PARITY = 1 << 2,
+	FLAG_ZERO = 1 << 6,
+	FLAG_SIGN = 1 << 7,
+	FLAG_OVERFLOW = 1 << 11,
+	OPCODE_PUSH = 0x50, /* plus the register */
+	OPCODE_LOOPNE = 0xe0,
+	OPCODE_LOOPE,
+	OPCODE_LOOP,
+	OPCODE_JRCXZ,
+	PREFIX_ADDRESS_SIZE = 0x67,
+};
+
+/* The long jump in padding that a short one leads to is our code too. A window's own patch leads
+ * to a door that stands for the same address. */
+static uint64_t pad_target(const struct probes *probes, uint64_t pc)
+{
+	uint64_t door = record_jump_target(journal_find(&probes->journal, pc), pc);
+	const struct trampoline *trampoline = door ? pools_find(&probes->pools, door) : NULL;
+
+	if (!trampoline || trampoline_mark_at(trampoline, door)->addr + trampoline->bias == pc)
+		return 0;
+	return door;
+}
+
+bool settle_is_needed(const struct probes *probes, uint64_t pc)
+{
+	return residence_holds(&probes->residence, pc) || pools_hold(&probes->pools, pc) ||
+	       pad_target(probes, pc);
+}
+
+bool settle_is_at_hook(const struct probes *probes, uint64_t pc)
+{
+	const struct trampoline *trampoline = pools_find(&probes->pools, pc);
+
+	return trampoline && trampoline_mark_at(trampoline, pc)->kind == MARK_HOOK;
+}
+
+/* The way whose hook is on its way out at pc, or HOOK_WAYS. */
+static enum hook_way leaving_way(const struct probes *probes, uint64_t pc)
+{
+	uint64_t offset = pc - probes->residence.agent;
+	enum hook_way way = 0;
+
+	while (way < HOOK_WAYS &&
+	       (offset < agent_labels()->leave[way] || offset >= agent_labels()->leave_end[way]))
+		way++;
+	return way;
+}
+
+static bool finish_hook(const struct probes *probes, enum hook_way way, struct cpu *cpu)
+{
+	struct user_regs_struct *r = &cpu->regs;
+	uint64_t at = r->rsp - SAVED_RETURN;
+	struct saved saved;
+
+	if (!memory_read(&probes->memory, at, &saved, sizeof(saved)))
+		return false;
+	r->rax = saved.rax;
+	r->rcx = saved.rcx;
+	r->rdx = saved.rdx;
+	r->rsi = saved.rsi;
+	r->rdi = saved.rdi;
+	if (way == WAY_GENERAL) {
+		r->r8 = saved.r8;
+		r->r9 = saved.r9;
+		r->r10 = saved.r10;
+		r->r11 = saved.r11;
+	}
+	r->eflags = saved_flags(&saved, r->eflags);
+	r->rip = saved.return_address;
+	r->rsp = at + sizeof(saved);
+	r->orig_rax = UINT64_MAX; /* whatever call it was waiting in is not to be restarted */
+	return true;
+}
+
+static bool condition_holds(unsigned condition, uint64_t flags)
+{
+	bool less = !(flags & FLAG_SIGN) != !(flags & FLAG_OVERFLOW);
+	const bool holds[] = {flags & FLAG_OVERFLOW,
+	                      flags & FLAG_CARRY,
+	                      flags & FLAG_ZERO,
+	                      flags & (FLAG_CARRY | FLAG_ZERO),
+	                      flags & FLAG_SIGN,
+	                      flags & FLAG_PARITY,
+	                      less,
+	                      less || (flags & FLAG_ZERO)};
+
+	return holds[condition / 2 % 8] != condition % 2;
+}
+
+static bool loop_is_taken(const struct instruction *insn, const uint8_t *bytes, struct cpu *cpu)
+{
+	uint64_t mask =
+	        memchr(bytes, PREFIX_ADDRESS_SIZE, insn->size - 2U) ? UINT32_MAX : UINT64_MAX;
+	bool zero = cpu->regs.eflags & FLAG_ZERO;
+
+	if (insn->condition == OPCODE_JRCXZ)
+		return !(cpu->regs.rcx & mask);
+	cpu->regs.rcx = (cpu->regs.rcx - 1) & mask;
+	return cpu->regs.rcx &&
+	       (insn->condition == OPCODE_LOOP || zero == (insn->condition == OPCODE_LOOPE));
+}
+
+static bool load(const struct probes *probes, pid_t tid, uint64_t addr, uint64_t *out)
+{
+	return memory_read_as(&probes->memory, tid, addr, out, sizeof(*out)) == sizeof(*out);
+}
+
+bool settle_emulate(const struct probes *probes, pid_t tid, const struct trampoline *trampoline,
+                    const struct mark *mark, struct cpu *cpu)
+{
+	const uint8_t *bytes = (const uint8_t *)trampoline->code.data + mark->offset;
+	struct instruction insn;
+	struct registers regs;
+	uint64_t next, pushed;
+
+	if (!instruction_decode(bytes, trampoline->code.size - mark->offset, cpu_pc(cpu), &insn))
+		return false;
+	next = insn.addr + insn.size;
+	switch (insn.kind) {
+	case INSTRUCTION_RETURN:
+		if (!load(probes, tid, cpu_sp(cpu), &next))
+			return false;
+		cpu_sp(cpu) += sizeof(next) + insn.pops;
+		break;
+	case INSTRUCTION_JUMP:
+		next = insn.target;
+		break;
+	case INSTRUCTION_BRANCH:
+		next = condition_holds(insn.condition, cpu->regs.eflags) ? insn.target : next;
+		break;
+	case INSTRUCTION_LOOP:
+		next = loop_is_taken(&insn, bytes, cpu) ? insn.target : next;
+		break;
+	case INSTRUCTION_JUMP_INDIRECT:
+		cpu_general_registers(cpu, regs.value);
+		next = site_operand_sum(&insn.operand, &regs);
+		if (insn.operand.load && !load(probes, tid, next, &next))
+			return false;
+		break;
+	default: /* the push of a return address */
+		memcpy(&pushed, trampoline->code.data + (insn.target - trampoline->addr),
+		       sizeof(pushed));
+		if (!memory_write_as(&probes->memory, tid, cpu_sp(cpu) - sizeof(pushed), &pushed,
+		                     sizeof(pushed)))
+			return false;
+		cpu_sp(cpu) -= sizeof(pushed);
+	}
+	cpu_pc(cpu) = next;
+	return true;
+}
+
+static uint64_t step_stub(struct probes *probes, const struct trampoline *parent,
+                          const struct mark *mark)
+{
+	uint64_t pc = parent->addr + mark->offset, addr = (uintptr_t)map_get(&probes->steps, pc);
+	const struct object *object = probes_object_at(probes, mark->addr + parent->bias);
+
+	if (addr || !object)
+		return addr;
+	struct trampoline *stub =
+	        trampoline_make_step(object->image, parent, mark, probes->idle_site);
+
+	if (stub)
+		addr = pools_allocate(&probes->pools, (struct reach){object->start, object->end},
+		                      stub, false);
+	if (addr && !(trampoline_place(stub, addr, parent->bias, probes->residence.agent) &&
+	              memory_write(&probes->memory, addr, stub->code.data, stub->code.size))) {
+		pools_deallocate(&probes->pools, addr);
+		addr = 0;
+	}
+	if (addr)
+		map_put(&probes->steps, pc, (void *)addr);
+	trampoline_release(stub);
+	return addr;
+}
+
+enum settling settle_advance(struct probes *probes, pid_t tid, struct cpu *cpu, bool may_step,
+                             bool *left_hook)
+{
+	enum hook_way way = leaving_way(probes, cpu_pc(cpu));
+
+	if (way != HOOK_WAYS) {
+		*left_hook = finish_hook(probes, way, cpu);
+		if (!*left_hook)
+			return SETTLE_STUCK;
+	}
+	if (residence_holds(&probes->residence, cpu_pc(cpu)))
+		return SETTLE_RUN;
+	for (unsigned i = 0; i < EMULATED_LIMIT; i++) {
+		uint64_t door = pad_target(probes, cpu_pc(cpu)), pc = door ? door : cpu_pc(cpu);
+		const struct trampoline *trampoline = pools_find(&probes->pools, pc);
+
+		if (!trampoline)
+			return SETTLED;
+		const struct mark *mark = trampoline_mark_at(trampoline, pc);
+		uint64_t within = pc - trampoline->addr - mark->offset;
+
+		if (mark->is_door && !within) {
+			cpu_pc(cpu) = mark->addr + trampoline->bias;
+			return SETTLED;
+		}
+		if (mark->kind == MARK_STEP || (mark->kind == MARK_HOOK && within < HOOK_RETURN_AT))
+			return SETTLE_RUN;
+		if (mark->kind == MARK_HOOK) {
+			cpu_pc(cpu) += HOOK_SIZE - within;
+			cpu_sp(cpu) += RED_ZONE;
+		} else if (mark->kind == MARK_PLAIN) {
+			uint64_t stub = may_step ? step_stub(probes, trampoline, mark) : 0;
+
+			cpu_pc(cpu) = stub ? stub : pc;
+			return stub ? SETTLE_STEP : SETTLE_STUCK;
+		} else if (!settle_emulate(probes, tid, trampoline, mark, cpu)) {
+			break;
+		}
+	}
+	return SETTLE_STUCK;
+}
+
+static bool is_one_of(const uint32_t labels[HOOK_WAYS], uint64_t offset)
+{
+	for (size_t way = 0; way < HOOK_WAYS; way++)
+		if (labels[way] == offset)
+			return true;
+	return false;
+}
+
+/* If a hook's first store faults, nothing has changed yet, so the hook can be taken back. */
+static bool back_out_of_hook(const struct probes *probes, uint64_t *pc, uint64_t *sp)
+{
+	uint64_t back;
+
+	if (!is_one_of(agent_labels()->hook, *pc - probes->residence.agent) ||
+	    !memory_read(&probes->memory, *sp, &back, sizeof(back)))
+		return false;
+	*pc = back - HOOK_RETURN_AT + HOOK_CALL_AT;
+	*sp += sizeof(back);
+	return true;
+}
+
+bool settle_translate(const struct probes *probes, uint64_t *pc, uint64_t *sp, bool *after_hooks)
+{
+	if (residence_holds(&probes->residence, *pc) && !back_out_of_hook(probes, pc, sp))
+		return false;
+	uint64_t door = pad_target(probes, *pc), at = door ? door : *pc;
+	const struct trampoline *trampoline = pools_find(&probes->pools, at);
+
+	if (!trampoline)
+		return true;
+	const struct mark *mark = trampoline_mark_at(trampoline, at);
+
+	if (mark->kind == MARK_HOOK && at != trampoline->addr + mark->offset)
+		*sp += RED_ZONE;
+	if (mark->kind == MARK_PUSHED)
+		*sp += sizeof(uint64_t);
+	if (after_hooks)
+		*after_hooks = mark->kind != MARK_HOOK;
+	*pc = mark->addr + trampoline->bias;
+	return true;
+}
+
+bool settle_repeat_tail(const struct probes *probes, pid_t tid, uint64_t site, struct cpu *cpu)
+{
+	const struct object *object = probes_object_at(probes, site);
+	const struct code_range *range =
+	        object && object->image ? image_range_at(object->image, site - object->bias) : NULL;
+	const struct trampoline *trampoline =
+	        range ? map_get(&object->trampolines, range->addr) : NULL;
+	uint64_t copy = trampoline ? trampoline_copy_of(trampoline, site, false) : 0;
+
+	if (!copy)
+		return false;
+	for (const struct mark *hook = trampoline_mark_at(trampoline, copy);
+	     hook < vec_last(&trampoline->marks) && !hook[1].is_label; hook++) {
+		struct cpu again = *cpu;
+
+		cpu_pc(&again) = trampoline->addr + hook[1].offset;
+		if (hook->kind != MARK_HOOK || hook[1].kind != MARK_TRANSFER ||
+		    !settle_emulate(probes, tid, trampoline, hook + 1, &again) ||
+		    cpu_pc(&again) != cpu_pc(cpu) || cpu_sp(&again) != cpu_sp(cpu))
+			continue;
+		cpu_pc(cpu) = trampoline->addr + hook->offset;
+		return true;
+	}
+	return false;
+}
+
+bool settle_absorb_fault(struct probes *probes, struct cpu *cpu)
+{
+	static const uint8_t rdtsc[] = {0x0f, 0x31};
+	struct residence *residence = &probes->residence;
+	const struct agent_labels *labels = agent_labels();
+	uint64_t offset = cpu_pc(cpu) - residence->agent;
+	size_t size;
+	const uint8_t *image = agent_image(&size);
+
+	if (!residence->agent || offset >= size - sizeof(rdtsc))
+		return false;
+	if (offset == labels->peek) {
+		cpu_pc(cpu) = residence->agent + labels->peek_failed;
+	} else if (is_one_of(labels->gs_read, offset)) {
+		residence->config.use_gs = false;
+		residence_update(residence, &probes->memory, use_gs);
+		cpu_pc(cpu) = residence->agent + labels->by_tid;
+	} else if (!memcmp(image + offset, rdtsc, sizeof(rdtsc))) { /* forbidden by PR_SET_TSC */
+		uint64_t ticks = __builtin_ia32_rdtsc();
+
+		cpu->regs.rax = (uint32_t)ticks;
+		cpu->regs.rdx = ticks >> 32;
+		cpu_pc(cpu) += sizeof(rdtsc);
+	} else {
+		return false;
+	}
+	return true;
+}
+
+static bool was_called_at(const struct probes *probes, uint64_t return_address, uint64_t pc)
+{
+	uint64_t addr = return_address - JUMP_SIZE;
+	uint8_t bytes[JUMP_SIZE];
+	struct instruction call;
+
+	return memory_read(&probes->memory, addr, bytes, sizeof(bytes)) &&
+	       instruction_decode(bytes, sizeof(bytes), addr, &call) &&
+	       call.kind == INSTRUCTION_CALL && call.target == pc;
+}
+
+bool settle_is_past_trap(const struct probes *probes, const struct cpu *cpu)
+{
+	uint64_t pc = cpu_pc(cpu), top;
+	const struct object *object = probes_object_at(probes, pc - 1);
+	struct instruction insn;
+	const uint8_t *bytes =
+	        object ? instruction_decode_in(object->image, pc - 1 - object->bias, &insn) : NULL;
+	struct registers regs;
+
+	if (!bytes)
+		return false;
+	if (insn.size > 1)
+		return true;
+	if (!memory_read(&probes->memory, cpu_sp(cpu), &top, sizeof(top)))
+		return false;
+	if (insn.kind == INSTRUCTION_RETURN)
+		return !was_called_at(probes, top, pc);
+	cpu_general_registers(cpu, regs.value);
+	return bytes[0] >> 3 == OPCODE_PUSH >> 3 && bytes[0] % 8 != X86_RSP &&
+	       top != regs.value[bytes[0] % 8];
+}

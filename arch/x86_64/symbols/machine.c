@@ -1,0 +1,50 @@
+/* What reading an image needs to know about x86-64. */
+#include "symbols/image_private.h"
+
+#include <dwarf.h>
+
+#include "arch/x86_64/symbols/registers.h"
+#include "symbols/go_table.h"
+
+const uint32_t machine_relative_relocation = R_X86_64_RELATIVE;
+
+bool machine_is_supported(const Elf64_Ehdr *header)
+{
+	return header->e_machine == EM_X86_64 && header->e_ident[EI_DATA] == ELFDATA2LSB;
+}
+
+/* A PLT starts with a push from the GOT, or with a jump through it that other code follows. */
+bool machine_code_is_plt(const uint8_t *code, size_t size)
+{
+	if (size < 8 || size % 8)
+		return false;
+	if (size >= 16 && !memcmp(code, "\xf3\x0f\x1e\xfa", 4)) /* endbr64 */
+		code += 4;
+	if (code[0] == 0xf2) /* bnd */
+		code++;
+	return code[0] == 0xff && (code[1] == 0x25 || (code[1] == 0x35 && size >= 16 &&
+	                                               (code[6] == 0xff || code[6] == 0xf2)));
+}
+
+enum frame_state machine_frame_state(Dwarf_Frame *frame)
+{
+	Dwarf_Op *rule;
+	size_t length;
+
+	if (dwarf_frame_cfa(frame, &rule, &length) || !length)
+		return FRAME_UNKNOWN;
+	if (length == 1 && rule->atom == DW_OP_bregx && rule->number == DWARF_RSP &&
+	    rule->number2 == 8)
+		return FRAME_EMPTY;
+	return FRAME_IN_USE;
+}
+
+bool machine_go_pads_after(struct image *img, uint64_t end, uint64_t next)
+{
+	const uint8_t int3 = 0xcc;
+	uint8_t around_end[2], last;
+
+	return image_read(img, end - 1, around_end, sizeof(around_end)) &&
+	       image_read(img, next - 1, &last, sizeof(last)) && around_end[0] != int3 &&
+	       around_end[1] == int3 && last == int3;
+}

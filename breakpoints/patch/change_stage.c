@@ -1,0 +1,372 @@
+/* The second step of a change, which runs beside the target: writing the new trampolines and
+ * tables, and listing the patches. It leaves alone all that the ptrace thread looks at. */
+#include <errno.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "breakpoints/patch/bare.h"
+#include "breakpoints/patch/change.h"
+#include "breakpoints/plan/trampoline.h"
+#include "symbols/image.h"
+
+enum {
+	/* More records than this take too long to put in the journal while the target waits. */
+	FEW_RECORDS = 2048
+};
+
+/* Leaves a trampoline that only says why there is no probe. */
+static void refuse(struct trampoline *trampoline, const char *reason)
+{
+	trampoline->addr = 0;
+	trampoline->windows.count = trampoline->marks.count = 0;
+	trampoline->verdict = (struct verdict){PROBE_NONE, reason};
+}
+
+/* ---- Writing trampolines ---- */
+
+/* Neighbouring trampolines go out in one write. */
+struct batch {
+	uint64_t addr;
+	struct buffer bytes;
+};
+
+static bool write_batch(const struct probes *probes, struct batch *batch)
+{
+	bool written =
+	        memory_write(&probes->memory, batch->addr, batch->bytes.data, batch->bytes.size);
+
+	batch->bytes.size = 0;
+	return written;
+}
+
+static bool add_to_batch(const struct probes *probes, struct batch *batch,
+                         const struct trampoline *trampoline)
+{
+	static const uint8_t gap[POOL_GRAIN];
+
+	if (batch->addr + batch->bytes.size != trampoline->addr) {
+		if (!write_batch(probes, batch))
+			return false;
+		batch->addr = trampoline->addr;
+	}
+	buffer_add(&batch->bytes, trampoline->code.data, trampoline->code.size);
+	buffer_add(&batch->bytes, gap, -trampoline->code.size % POOL_GRAIN);
+	return true;
+}
+
+static bool write_trampolines(const struct probes *probes, const struct object *object)
+{
+	struct batch batch = {0};
+	bool ok = true;
+
+	vec_foreach (replacement, &object->replacements) {
+		if (!ok || !replacement->trampoline || !replacement->room)
+			continue;
+		if (trampoline_place(replacement->trampoline, replacement->room, object->bias,
+		                     probes->residence.agent))
+			ok = add_to_batch(probes, &batch, replacement->trampoline);
+		else
+			refuse(replacement->trampoline, "it refers to memory more than 2 GB away");
+	}
+	ok = ok && write_batch(probes, &batch);
+	buffer_free(&batch.bytes);
+	return ok;
+}
+
+static bool write_all(const struct probes *probes, struct error *err)
+{
+	size_t records = probes->journal.records.count + probes->objects.count;
+
+	vec_foreach (object, &probes->objects) {
+		records += (*object)->next_semaphores.count;
+		vec_foreach (replacement, &(*object)->replacements)
+			if (replacement->trampoline)
+				records +=
+				        PATCHES_PER_WINDOW * replacement->trampoline->windows.count;
+	}
+	if (!residence_write(&probes->residence, &probes->memory, records, err))
+		return false;
+	vec_foreach (object, &probes->objects)
+		if (!write_trampolines(probes, *object))
+			return error_set_errno(err, errno, "cannot write to the target");
+	return true;
+}
+
+static void place_bare(const struct object *object)
+{
+	uint64_t mark = bare_mark_at(object->image), start, size;
+	bool has_rseq = image_section(object->image, "__rseq_cs", &start, &size);
+
+	vec_foreach (replacement, &object->replacements) {
+		struct trampoline *trampoline = replacement->trampoline;
+
+		if (!trampoline || !trampoline->windows.count)
+			continue;
+		if (!mark)
+			refuse(trampoline, "there is no padding to run its instructions in");
+		else if (has_rseq)
+			refuse(trampoline, "a stop could abort a restartable sequence every time");
+		else if (!trampoline_place(trampoline, object->end + PAGE_BYTES, object->bias, 0))
+			refuse(trampoline, "it refers to memory more than 2 GB away");
+	}
+}
+
+/* ---- Checking the code ---- */
+
+struct listing {
+	struct change *change;
+	const struct probes *probes;
+	struct map withdrawn; /* an address -> the old record that starts there */
+};
+
+/* NULL if it cannot be read. */
+static const uint8_t *page_at(const struct listing *listing, uint64_t addr)
+{
+	uint8_t *page = map_get(&listing->change->pages, addr / PAGE_BYTES);
+
+	if (page)
+		return page;
+	page = mem_resize(NULL, 1, PAGE_BYTES);
+	if (!memory_read(&listing->probes->memory, ALIGN_DOWN(addr, PAGE_BYTES), page,
+	                 PAGE_BYTES)) {
+		free(page);
+		return NULL;
+	}
+	map_put(&listing->change->pages, addr / PAGE_BYTES, page);
+	return page;
+}
+
+/* Reads code as it will be once the old patches are out. */
+static bool read_unpatched(const struct listing *listing, uint64_t addr, uint8_t *out, size_t size)
+{
+	const uint8_t *page = NULL;
+
+	for (size_t i = 0; i < size; i++) {
+		if ((!page || !((addr + i) % PAGE_BYTES)) && !(page = page_at(listing, addr + i)))
+			return false;
+		out[i] = page[(addr + i) % PAGE_BYTES];
+	}
+	for (uint64_t at = addr - LARGEST_PATCH; listing->withdrawn.count && ++at < addr + size;) {
+		const struct journal_record *record = map_get(&listing->withdrawn, at);
+
+		for (size_t i = 0; record && i < record->size; i++)
+			if (at + i - addr < size && out[at + i - addr] == record->patched[i])
+				out[at + i - addr] = record->original[i];
+	}
+	return true;
+}
+
+static bool is_as_in_file(const struct listing *listing, const struct object *object, uint64_t addr,
+                          size_t size)
+{
+	size_t available;
+	const uint8_t *expected = image_bytes(object->image, addr, &available);
+	uint8_t actual[64];
+
+	size = MIN_OF(size, available);
+	for (size_t done = 0, part; done < size; done += part) {
+		part = MIN_OF(size - done, sizeof(actual));
+		if (!read_unpatched(listing, addr + object->bias + done, actual, part) ||
+		    memcmp(actual, expected + done, part) != 0)
+			return false;
+	}
+	return true;
+}
+
+/* The plan was made from the file. The program, a debugger or the kernel may have patched it. */
+static bool is_unchanged(const struct listing *listing, const struct object *object,
+                         const struct trampoline *trampoline)
+{
+	vec_foreach (window, &trampoline->windows)
+		if (!is_as_in_file(listing, object, window->addr,
+		                   MAX_OF(window->size, diversion_size(window->diversion))) ||
+		    (window->diversion == DIVERT_SHORT &&
+		     !is_as_in_file(listing, object, window->pad, diversion_size(DIVERT_JUMP))))
+			return false;
+	return true;
+}
+
+/* ---- Listing the patches ---- */
+
+static void list_planted(const struct listing *listing, const struct trampoline *trampoline)
+{
+	vec_foreach (window, &trampoline->windows) {
+		struct patch patches[PATCHES_PER_WINDOW];
+
+		for (size_t i = trampoline_patches(trampoline, window, patches); i--;) {
+			const struct journal_record *record =
+			        journal_find(&listing->probes->journal, patches[i].addr);
+
+			if (record)
+				vec_push(&listing->change->old, *record);
+		}
+	}
+}
+
+/* The original bytes are read from memory, since padding past a segment's end is in no file's. */
+static void list_fresh(const struct listing *listing, const struct trampoline *trampoline)
+{
+	vec_foreach (window, &trampoline->windows) {
+		struct patch patches[PATCHES_PER_WINDOW];
+
+		for (size_t i = trampoline_patches(trampoline, window, patches); i--;) {
+			struct journal_record record = {
+			        .addr = patches[i].addr,
+			        .value = window->diversion == DIVERT_TRAP ? patches[i].door : 0,
+			        .kind = RECORD_PATCH,
+			        .size = patches[i].size,
+			        .rank = patches[i].rank};
+
+			memcpy(record.patched, patches[i].bytes, record.size);
+			read_unpatched(listing, record.addr, record.original, record.size);
+			vec_push(&listing->change->fresh, record);
+		}
+	}
+}
+
+static bool has_address(const address_vec *addresses, uint64_t addr)
+{
+	const uint64_t *found =
+	        vec_search(addresses->items, addresses->count, sizeof(addr), 0, addr);
+
+	return found && *found == addr;
+}
+
+static void list_semaphores(const struct object *object, const address_vec *these,
+                            const address_vec *but_not, record_vec *out)
+{
+	vec_foreach (addr, these)
+		if (!has_address(but_not, *addr))
+			vec_push(out, (struct journal_record){.addr = *addr + object->bias,
+			                                      .kind = RECORD_SEMAPHORE});
+}
+
+static void list_old(const struct listing *listing, struct object *object)
+{
+	list_semaphores(object, &object->semaphores, &object->next_semaphores,
+	                &listing->change->old);
+	vec_sort(&object->replacements,
+	         address_compare); /* so that a page's patches are together */
+	vec_foreach (replacement, &object->replacements) {
+		const struct trampoline *planted = map_get(&object->trampolines, replacement->unit);
+
+		if (planted)
+			list_planted(listing, planted);
+	}
+}
+
+static void raise_no_more_semaphores(struct object *object)
+{
+	size_t kept = 0;
+
+	vec_foreach (addr, &object->next_semaphores)
+		if (has_address(&object->semaphores, *addr))
+			object->next_semaphores.items[kept++] = *addr;
+	object->next_semaphores.count = kept;
+}
+
+/* If none of its code is found, the object may have been unloaded and its memory used again. */
+static void list_new(const struct listing *listing, struct object *object)
+{
+	bool some_is_found = false, some_differs = false;
+
+	vec_foreach (replacement, &object->replacements) {
+		if (!replacement->trampoline)
+			continue;
+		if (is_unchanged(listing, object, replacement->trampoline)) {
+			some_is_found |= replacement->trampoline->windows.count > 0;
+			list_fresh(listing, replacement->trampoline);
+		} else {
+			some_differs = true;
+			refuse(replacement->trampoline,
+			       "its code in memory differs from the file's");
+		}
+	}
+	if (some_differs && !some_is_found)
+		raise_no_more_semaphores(object);
+	list_semaphores(object, &object->next_semaphores, &object->semaphores,
+	                &listing->change->fresh);
+}
+
+static void list_patches(struct change *change, const struct probes *probes)
+{
+	struct listing listing = {.change = change, .probes = probes};
+
+	vec_foreach (object, &probes->objects)
+		list_old(&listing, *object);
+	vec_foreach (record, &change->old)
+		map_put(&listing.withdrawn, record->addr, record);
+	vec_foreach (object, &probes->objects)
+		list_new(&listing, *object);
+	map_free(&listing.withdrawn);
+	change->fresh_order = records_order(&change->fresh);
+}
+
+void change_record(const struct change *change, struct journal *journal)
+{
+	vec_foreach (record, &change->old)
+		journal_remove(journal, record->addr);
+	vec_foreach (record, &change->fresh)
+		journal_add(journal, record);
+}
+
+bool change_stage(struct change *change, struct probes *probes, struct error *err)
+{
+	if (probes->is_bare)
+		vec_foreach (object, &probes->objects) {
+			if ((*object)->replacements.count)
+				place_bare(*object);
+		}
+	else if (!write_all(probes, err))
+		return false;
+	list_patches(change, probes);
+	change->has_journal = change->old.count + change->fresh.count > FEW_RECORDS;
+	if (!change->has_journal)
+		return true;
+	journal_copy(&change->journal, &probes->journal);
+	change_record(change, &change->journal);
+	return probes->is_bare ||
+	       journal_write_ahead(&change->journal, &probes->memory, &probes->residence.config) ||
+	       error_set_errno(err, errno, "cannot write to the target");
+}
+
+static bool code_is_as_checked(const struct change *change, const struct memory *memory)
+{
+	uint8_t page[PAGE_BYTES];
+
+	map_foreach (entry, &change->pages)
+		if (!memory_read(memory, entry->key * PAGE_BYTES, page, sizeof(page)) ||
+		    memcmp(page, entry->value, sizeof(page)) != 0)
+			return false;
+	return true;
+}
+
+void change_check_again(struct change *change, struct probes *probes)
+{
+	if (code_is_as_checked(change, &probes->memory))
+		return;
+	change_free(change);
+	list_patches(change, probes);
+}
+
+void change_free(struct change *change)
+{
+	vec_free(&change->old);
+	vec_free(&change->fresh);
+	free(change->fresh_order);
+	change->fresh_order = NULL;
+	map_foreach (entry, &change->pages)
+		free(entry->value);
+	map_free(&change->pages);
+	journal_free(&change->journal);
+	vec_foreach (trampoline, &change->retired)
+		trampoline_release(*trampoline);
+	vec_free(&change->retired);
+	vec_foreach (claims, &change->retired_claims)
+		claims_destroy(*claims);
+	vec_free(&change->retired_claims);
+	vec_free(&change->unused_rooms);
+	change->has_journal = false;
+}

@@ -1,0 +1,367 @@
+/* The objects of an address space, and looking things up in them. change.h changes them. */
+#include "breakpoints/patch/probes.h"
+
+#include "base/macros.h"
+#include "base/mem.h"
+#include "breakpoints/patch/settle.h"
+#include "breakpoints/plan/trampoline.h"
+#include "symbols/image.h"
+
+enum {
+	NEIGHBOURHOOD = 512
+};
+
+struct object *probes_add_object(struct probes *probes, struct image *img, uint64_t start,
+                                 uint64_t end, uint64_t bias)
+{
+	struct object *object = mem_zalloc(sizeof(*object));
+
+	*object = (struct object){.image = image_use(img),
+	                          .start = start,
+	                          .end = end,
+	                          .bias = bias,
+	                          .patched_pages = mem_zalloc(sizeof(struct patched_pages)),
+	                          .claims = claims_create(),
+	                          .demands.bias = bias};
+	vec_push(&probes->objects, object);
+	return object;
+}
+
+struct object *probes_object_at(const struct probes *probes, uint64_t addr)
+{
+	vec_foreach (object, &probes->objects)
+		if (addr >= (*object)->start && addr < (*object)->end)
+			return *object;
+	return NULL;
+}
+
+static void drop_plans(struct object *object)
+{
+	vec_foreach (replacement, &object->replacements)
+		trampoline_release(replacement->trampoline);
+	vec_free(&object->replacements);
+	claims_destroy(object->next_claims);
+	object->next_claims = NULL;
+}
+
+void probes_abandon(struct probes *probes)
+{
+	vec_foreach (each, &probes->objects) {
+		struct object *object = *each;
+
+		vec_foreach (replacement, &object->replacements)
+			pools_deallocate(&probes->pools, replacement->room);
+		drop_plans(object);
+		vec_free(&object->next_semaphores);
+		object->next_semaphores = object->semaphores;
+		vec_unshare(&object->next_semaphores);
+	}
+}
+
+static void drop_trampolines(struct object *object)
+{
+	if (!share_leave(&object->share))
+		return;
+	map_foreach (entry, &object->trampolines)
+		trampoline_release(entry->value);
+	map_free(&object->trampolines);
+	patched_pages_forget(object->patched_pages);
+	free(object->patched_pages);
+}
+
+void object_will_change(struct object *object)
+{
+	if (!share_has_others(&object->share)) {
+		patched_pages_forget(object->patched_pages);
+		return;
+	}
+	struct object common = *object;
+
+	object->share = (struct share){0};
+	object->patched_pages = mem_zalloc(sizeof(struct patched_pages));
+	map_unshare(&object->trampolines);
+	map_foreach (entry, &object->trampolines)
+		((struct trampoline *)entry->value)->references++;
+	drop_trampolines(&common);
+}
+
+void object_clear_demands(struct object *object)
+{
+	if (!object->demands.units.count) /* as in a child that did not inherit them */
+		map_foreach (entry, &object->trampolines)
+			vec_push(&object->demands.dirty, entry->key);
+	demands_clear(&object->demands);
+	object->next_semaphores.count = 0;
+}
+
+static void free_object(struct object *object)
+{
+	drop_plans(object);
+	drop_trampolines(object);
+	demands_free(&object->demands);
+	claims_destroy(object->claims);
+	vec_free(&object->semaphores);
+	vec_free(&object->next_semaphores);
+	image_end_use(object->image);
+	free(object);
+}
+
+void probes_flush_journal(struct probes *probes)
+{
+	if (probes->residence.agent)
+		journal_flush(&probes->journal, &probes->memory, probes->residence.agent,
+		              &probes->residence.config);
+}
+
+void probes_record_pool(struct probes *probes, enum record_kind kind, uint64_t addr, uint64_t size)
+{
+	if (kind == RECORD_FREE)
+		journal_remove(&probes->journal, addr);
+	else if (addr)
+		journal_add(&probes->journal,
+		            &(struct journal_record){.addr = addr, .value = size, .kind = kind});
+	probes_flush_journal(probes);
+}
+
+void probes_free_room(struct probes *probes, const struct trampoline *trampoline)
+{
+	if (!trampoline->addr || probes->pinned)
+		return;
+	for (size_t i = 0; probes->steps.count && i < trampoline->marks.count; i++) {
+		uint64_t pc = trampoline->addr + trampoline->marks.items[i].offset;
+
+		pools_deallocate(&probes->pools, (uintptr_t)map_remove(&probes->steps, pc));
+	}
+	pools_deallocate(&probes->pools, trampoline->addr);
+}
+
+static void forget_patches(struct probes *probes, const struct trampoline *trampoline)
+{
+	vec_foreach (window, &trampoline->windows) {
+		struct patch patches[PATCHES_PER_WINDOW];
+
+		for (size_t i = trampoline_patches(trampoline, window, patches); i--;)
+			journal_remove(&probes->journal, patches[i].addr);
+	}
+}
+
+void probes_drop_object(struct probes *probes, struct object *object)
+{
+	map_foreach (entry, &object->trampolines) {
+		forget_patches(probes, entry->value);
+		probes_free_room(probes, entry->value);
+	}
+	vec_foreach (semaphore, &object->semaphores)
+		journal_remove(&probes->journal, *semaphore + object->bias);
+	probes_flush_journal(probes);
+	vec_remove_value(&probes->objects, object);
+	free_object(object);
+}
+
+static void sort_distinct(address_vec *addresses)
+{
+	size_t kept = 0;
+
+	vec_sort(addresses, address_compare);
+	vec_foreach (addr, addresses)
+		if (!kept || *addr != addresses->items[kept - 1])
+			addresses->items[kept++] = *addr;
+	addresses->count = kept;
+}
+
+/* Takes a unit's trampoline out of an earlier attempt at this change, if it has one there. */
+static void take_back(struct object *object, struct map *places, uint64_t unit)
+{
+	size_t place = (uintptr_t)map_remove(places, unit);
+
+	if (!place)
+		return;
+	trampoline_release(object->replacements.items[place - 1].trampoline);
+	vec_swap_remove(&object->replacements, place - 1);
+	if (place <= object->replacements.count)
+		map_put(places, object->replacements.items[place - 1].unit, (void *)place);
+}
+
+/* Returns the trampoline that the unit will have, or NULL. `places` has the units that have a
+ * replacement, each with one more than its index. */
+static const struct trampoline *plan_one(struct probes *probes, struct object *object,
+                                         uint64_t unit, const struct plan_limits *limits,
+                                         struct map *places)
+{
+	size_t place = (uintptr_t)map_get(places, unit);
+	const struct trampoline *planted = map_get(&object->trampolines, unit);
+	const struct trampoline *latest =
+	        place ? object->replacements.items[place - 1].trampoline : planted;
+
+	if (demands_key(&object->demands, unit) == (latest ? latest->key : 0))
+		return latest;
+	take_back(object, places, unit);
+	if (!object->next_claims)
+		object->next_claims = claims_copy(object->claims);
+	struct trampoline *next = demands_make(&object->demands, unit, limits, object->next_claims,
+	                                       &probes->residence);
+
+	if (next || planted)
+		vec_push(&object->replacements, (struct replacement){unit, next, 0});
+	return next;
+}
+
+bool probes_plan(struct probes *probes, struct object *object, const struct plan_limits *limits,
+                 bool (*tick)(void *context), void *context)
+{
+	struct demands *demands = &object->demands;
+	struct map places = {0};
+	bool has_unwanted_trap = false, is_wanted = true;
+
+	if (!probes->idle_site)
+		probes->idle_site =
+		        residence_add(&probes->residence, &(struct site){.kind = SITE_INSTRUCTION},
+		                      sizeof(struct site));
+	sort_distinct(&object->next_semaphores);
+	sort_distinct(&demands->dirty);
+	for (size_t i = 0; i < object->replacements.count; i++)
+		map_put(&places, object->replacements.items[i].unit, (void *)(i + 1));
+	for (enum demand_turn turn = 0; turn < DEMAND_TURNS; turn++)
+		vec_foreach (unit, &demands->dirty) {
+			if (!is_wanted || demands_turn(demands, *unit) != turn)
+				continue;
+			size_t before = object->replacements.count;
+
+			has_unwanted_trap |= demands_find_unwanted_trap(
+			        demands, *unit, plan_one(probes, object, *unit, limits, &places));
+			if (object->replacements.count > before)
+				is_wanted = tick(context);
+		}
+	map_free(&places);
+	vec_free(&demands->dirty);
+	return !has_unwanted_trap;
+}
+
+bool probes_have_changes(const struct probes *probes)
+{
+	vec_foreach (each, &probes->objects) {
+		const struct object *object = *each;
+
+		if (object->replacements.count ||
+		    object->semaphores.count != object->next_semaphores.count)
+			return true;
+		for (size_t i = 0; i < object->semaphores.count; i++)
+			if (object->semaphores.items[i] != object->next_semaphores.items[i])
+				return true;
+	}
+	return false;
+}
+
+bool probes_will_trap(const struct probes *probes)
+{
+	vec_foreach (object, &probes->objects)
+		vec_foreach (replacement, &(*object)->replacements)
+			if (replacement->trampoline)
+				vec_foreach (window, &replacement->trampoline->windows)
+					if (window->diversion == DIVERT_TRAP)
+						return true;
+	return false;
+}
+
+void probes_translate(struct probes *probes, resumption_vec *resumptions)
+{
+	vec_foreach (resumption, resumptions)
+		if (!settle_translate(probes, &resumption->pc, &resumption->sp, NULL))
+			probes->pinned = true;
+}
+
+static uint64_t copy_in(const struct trampoline *trampoline, uint64_t pc, bool after_hooks)
+{
+	return trampoline && trampoline->addr ? trampoline_copy_of(trampoline, pc, after_hooks) : 0;
+}
+
+/* A unit may have borrowed a window from a neighbour, within the reach of a short jump. */
+static uint64_t find_copy(const struct object *object, uint64_t pc, bool after_hooks)
+{
+	uint64_t addr = pc - object->bias, copy = 0;
+	const struct code_range *range = image_range_at(object->image, addr);
+	size_t count;
+
+	if (!range) {
+		map_foreach (entry, &object->trampolines)
+			copy = copy ? copy : copy_in(entry->value, pc, after_hooks);
+		return copy;
+	}
+	const struct code_range *ranges = image_ranges(object->image, &count);
+
+	while (range > ranges && range[-1].addr + range[-1].size + NEIGHBOURHOOD > addr)
+		range--;
+	for (; !copy && range < ranges + count && range->addr < addr + NEIGHBOURHOOD; range++)
+		copy = copy_in(map_get(&object->trampolines, range->addr), pc, after_hooks);
+	return copy;
+}
+
+uint64_t probes_redirect(const struct probes *probes, uint64_t pc, bool after_hooks)
+{
+	const struct object *object = probes_object_at(probes, pc);
+	uint64_t copy = object && object->trampolines.count && !probes->is_bare
+	                        ? find_copy(object, pc, after_hooks)
+	                        : 0;
+
+	if (!copy)
+		return pc;
+	return trampoline_mark_at(pools_find(&probes->pools, copy), copy)->is_door ? pc : copy;
+}
+
+uint64_t probes_trap_at(const struct probes *probes, uint64_t addr)
+{
+	const struct journal_record *record = journal_find(&probes->journal, addr);
+
+	return record && record->kind == RECORD_PATCH ? record->value : 0;
+}
+
+static struct object *inherit_object(struct object *from, bool with_demands)
+{
+	struct object *object = mem_zalloc(sizeof(*object));
+
+	*object = (struct object){.image = image_use(from->image),
+	                          .start = from->start,
+	                          .end = from->end,
+	                          .bias = from->bias,
+	                          .trampolines = from->trampolines,
+	                          .patched_pages = from->patched_pages,
+	                          .share = share_extend(&from->share),
+	                          .claims = claims_retain(from->claims),
+	                          .semaphores = from->semaphores,
+	                          .next_semaphores = from->semaphores,
+	                          .is_chosen = with_demands && from->is_chosen,
+	                          .demands.bias = from->bias};
+	vec_unshare(&object->semaphores);
+	vec_unshare(&object->next_semaphores);
+	if (with_demands)
+		demands_share(&object->demands, &from->demands);
+	return object;
+}
+
+void probes_inherit(struct probes *child, struct probes *parent, bool with_demands)
+{
+	*child = (struct probes){
+	        .memory = child->memory, .pinned = parent->pinned, .is_bare = parent->is_bare};
+	if (parent->bare_sites.size)
+		buffer_add(&child->bare_sites, parent->bare_sites.data, parent->bare_sites.size);
+	residence_inherit(&child->residence, &parent->residence);
+	if (parent->idle_site < child->residence.tables_written)
+		child->idle_site = parent->idle_site;
+	journal_share(&child->journal, &parent->journal);
+	pools_share(&child->pools, &parent->pools);
+	vec_foreach (object, &parent->objects)
+		vec_push(&child->objects, inherit_object(*object, with_demands));
+}
+
+void probes_deinit(struct probes *probes)
+{
+	vec_foreach (object, &probes->objects)
+		free_object(*object);
+	vec_free(&probes->objects);
+	pools_free(&probes->pools);
+	journal_free(&probes->journal);
+	residence_free(&probes->residence);
+	map_free(&probes->steps);
+	buffer_free(&probes->bare_sites);
+	memory_close(&probes->memory);
+}

@@ -1,0 +1,115 @@
+/* All that is planted in one address space, and the planning of changes to it. change.h makes
+ * them. */
+#pragma once
+#include <stdbool.h>
+
+#include "breakpoints/patch/journal.h"
+#include "breakpoints/patch/patched_pages.h"
+#include "breakpoints/patch/pools.h"
+#include "breakpoints/patch/residence.h"
+#include "breakpoints/plan/demand.h"
+#include "tracer/memory.h"
+
+struct error;
+struct image;
+
+/* A unit's next trampoline, or NULL for none. */
+struct replacement {
+	uint64_t unit;
+	struct trampoline *trampoline;
+	uint64_t room; /* its place in a pool, once it has one */
+};
+
+/* A loaded object. */
+struct object {
+	struct image *image; /* a reference */
+	uint64_t start, end, bias;
+	struct map trampolines; /* a unit's address -> a reference to what is planted there */
+	struct patched_pages *patched_pages;
+	struct share share; /* of those two, with forked children: see object_will_change */
+	struct claims *claims;
+	address_vec semaphores; /* raised, by link-time address */
+
+	/* The planner's, which may work on them while the target runs. */
+	bool is_chosen; /* its demands are up to date */
+	struct demands demands;
+	struct claims *next_claims;
+	address_vec next_semaphores; /* sorted and distinct */
+	VEC(struct replacement) replacements;
+};
+
+struct probes {
+	struct memory memory;
+	struct residence residence;
+	struct journal journal;
+	pool_vec pools;
+	VEC(struct object *) objects;
+	struct map steps; /* a pc in a trampoline -> the address of its step stub */
+	uint32_t idle_site;
+	bool pinned; /* a signal handler may return into our code, so it must stay where it is */
+
+	bool is_bare;             /* see breakpoints/patch/bare.h */
+	struct buffer bare_sites; /* a copy of the tables, which the planner does not disturb */
+};
+
+/* Places that threads will go on from, which patching must keep right. The caller finds them. */
+struct resumption {
+	uint64_t pc, sp;
+	bool stays; /* for probes_withdraw's own use */
+};
+
+typedef VEC(struct resumption) resumption_vec;
+
+struct object *probes_add_object(struct probes *probes, struct image *img, uint64_t start,
+                                 uint64_t end, uint64_t bias);
+struct object *probes_object_at(const struct probes *probes, uint64_t addr); /* or NULL */
+
+/* Comes before any change to an object's trampolines. */
+void object_will_change(struct object *object);
+
+/* Forgets what was demanded of an object, so that the next plan looks at all that is planted. */
+void object_clear_demands(struct object *object);
+
+/* Frees the room of a trampoline that nothing leads to any more. */
+void probes_free_room(struct probes *probes, const struct trampoline *trampoline);
+
+/* Forgets an object that was unmapped. */
+void probes_drop_object(struct probes *probes, struct object *object);
+
+/* Turns an object's dirty demands into replacements. Any thread may, while nothing is committed.
+ * False if one has an int3 that nobody allowed: make the demands anew, and call it again. It calls
+ * `tick` after each, and leaves the plan unfinished if that is false. */
+bool probes_plan(struct probes *probes, struct object *object, const struct plan_limits *limits,
+                 bool (*tick)(void *context), void *context);
+
+bool probes_have_changes(const struct probes *probes);
+bool probes_will_trap(const struct probes *probes);
+
+/* Gives up what is left of a plan. */
+void probes_abandon(struct probes *probes);
+
+/* Brings resumptions out of our code. Only signal frames can still be there. */
+void probes_translate(struct probes *probes, resumption_vec *resumptions);
+
+void probes_flush_journal(struct probes *probes);
+
+/* Writes a pool's state to the journal at once; RECORD_FREE forgets it. */
+void probes_record_pool(struct probes *probes, enum record_kind kind, uint64_t addr, uint64_t size);
+
+/* With every thread stopped outside our code: takes everything out, and says where each resumption
+ * must be moved to. The journal as it was goes to `last`, to be freed when nothing is waiting. Each
+ * of the two is false if it could not. */
+bool probes_remove_all(struct probes *probes, resumption_vec *resumptions,
+                       injection_source *injection, void *context, struct journal *last);
+bool probes_unmap(struct probes *probes, struct injection *injection);
+
+/* Where a thread that is about to run the original instruction at pc must really go. */
+uint64_t probes_redirect(const struct probes *probes, uint64_t pc, bool after_hooks);
+
+/* Where to go on after our int3 at addr; 0 if it is not ours. */
+uint64_t probes_trap_at(const struct probes *probes, uint64_t addr);
+
+/* For a forked child: all but the memory. The two share whatever is large until one changes it.
+ * The planner may be at work on the parent, unless the child is to have its demands too. */
+void probes_inherit(struct probes *child, struct probes *parent, bool with_demands);
+void probes_deinit(struct probes *probes);

@@ -1,0 +1,70 @@
+/* Which instructions of a unit to move so that its probes fit, and how to divert control to them.
+ *
+ * A window is a run of whole instructions that is executed out of line. Wherever a moved direct
+ * jump or branch leads to a moved instruction of the same unit, it goes straight to the copy. So a
+ * window needs no way in but its first byte and moved branches. One may also lie in a neighbouring
+ * unit, with no site in it, to hold a pad. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/vec.h"
+#include "breakpoints/plan/verdict.h"
+
+struct code;
+struct image;
+struct unit;
+
+enum diversion {
+	DIVERT_JUMP,  /* 5 bytes at addr, which may run past the window into dead padding */
+	DIVERT_SHORT, /* 2 bytes at addr, likewise, which jump to 5 of dead padding at `pad` */
+	DIVERT_TRAP,  /* int3 at addr */
+	DIVERT_NONE,  /* nothing: only moved branches, or the window before, lead here */
+};
+
+size_t diversion_size(enum diversion diversion); /* of the patch at addr */
+
+/* It holds no INSTRUCTION_FIXED but a lone int3, and a call only as its last instruction, never
+ * through rsp. Dead padding includes the rest of a segment's last page, and what a window's patch
+ * leaves of it. */
+struct window {
+	uint64_t addr;
+	uint32_t size;
+	enum diversion diversion;
+	uint64_t pad;
+	bool only_by_patch; /* even moved code comes to it by way of its own address */
+};
+
+struct plan_site {
+	uint64_t addr;    /* an instruction that must be in a window */
+	bool is_entry;    /* Control comes here from outside, so it starts a window, and the unit's
+	                   * own jumps and branches to it are moved too: they are not calls. */
+	const char *left; /* set to a static reason if the site could not be given any window */
+};
+
+/* Which unit has taken each stretch of code and dead padding, in one loaded copy of an image. */
+struct claims;
+struct claims *claims_create(void);
+struct claims *claims_copy(const struct claims *claims);
+struct claims *claims_retain(struct claims *claims); /* nobody may change them from then on */
+void claims_destroy(struct claims *claims);          /* drops one reference; accepts NULL */
+
+struct plan_limits {
+	bool trap_only;
+	/* Threads may be parked at any instruction, out of our sight. So a patch lies over only
+	 * one, and the rest of its window still works where it is. */
+	bool single_instructions;
+};
+
+/* Whether that limit holds once the image's code has begun to run. */
+bool plan_has_parked_threads(const struct image *img);
+
+struct plan {
+	VEC(struct window) windows; /* by address; neither they nor their patches overlap */
+	struct verdict verdict;     /* over all the sites, with the reason for a trap or a gap */
+};
+
+/* Fills a zeroed plan, whose windows the caller frees. The sites are sorted and distinct. It first
+ * gives up the unit's earlier claims, so with no sites it does only that. */
+void plan_unit(struct code *code, const struct unit *unit, struct plan_site *sites, size_t count,
+               const struct plan_limits *limits, struct claims *claims, struct plan *plan);

@@ -1,0 +1,42 @@
+/* What probing would do to an image's functions, worked out from the file alone. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/vec.h"
+#include "breakpoints/plan/verdict.h"
+
+struct image;
+struct survey;
+
+/* Retains the image. Use a survey from one thread at a time. */
+struct survey *survey_open(struct image *img);
+void survey_close(struct survey *survey);
+
+/* Judges for a process that is already under way. Call it before any question. */
+void survey_as_running(struct survey *survey);
+
+/* How the function at addr would be timed, counting the parts and functions that it jumps to. */
+struct verdict survey_function(struct survey *survey, uint64_t addr);
+
+/* A function that another one calls or tail-calls, by address or through a GOT slot. */
+struct callee {
+	uint64_t addr;      /* in this image, or 0 */
+	uint64_t slot;      /* else the slot that holds its address at run time */
+	const char *symbol; /* and the name that the slot is bound to (borrowed), or NULL */
+};
+
+typedef VEC(struct callee) callee_vec;
+
+/* Appends each callee of the function at addr once. Calls through pointers are left out. */
+void survey_callees(struct survey *survey, uint64_t addr, callee_vec *out);
+
+/* An instruction, for probes by offset. */
+struct survey_instruction {
+	uint64_t addr;
+	bool can_probe;
+};
+
+typedef VEC(struct survey_instruction) survey_instruction_vec;
+
+void survey_instructions(struct survey *survey, uint64_t addr, survey_instruction_vec *out);

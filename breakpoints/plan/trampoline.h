@@ -1,0 +1,104 @@
+/* The out-of-line copy of a unit's windows, with its hooks. It is made for no address in
+ * particular, and then placed once. Addresses of original code are link-time values. */
+#pragma once
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "arch/x86_64/agent/hook.h"
+#include "base/buffer.h"
+#include "base/vec.h"
+#include "breakpoints/plan/plan.h"
+
+struct image;
+
+/* In the order in which they fire at one instruction. */
+enum hook_point {
+	HOOK_ENTRY, /* skipped by the unit's own branches */
+	HOOK_BEFORE,
+	HOOK_LEAVE, /* before a return or a jump, and on a branch only when it is taken */
+	HOOK_AFTER, /* where the instruction runs on to the next */
+};
+
+struct hook {
+	uint64_t addr;
+	enum hook_point point;
+	uint32_t site; /* what the agent is told */
+	enum hook_way way;
+};
+
+enum mark_kind {
+	MARK_HOOK,
+	MARK_PLAIN,    /* a moved instruction that only the processor can run */
+	MARK_STEP,     /* the same in a step stub, where a hook follows */
+	MARK_TRANSFER, /* a jump, branch or return */
+	MARK_PUSH,     /* of a moved call's return address */
+	MARK_PUSHED,   /* the jump that follows that */
+};
+
+/* One piece of the trampoline. */
+struct mark {
+	uint64_t offset;
+	uint64_t addr; /* the original instruction that a thread here has yet to run */
+	uint8_t kind;
+	bool is_label; /* control that arrives at addr comes here */
+	bool is_body;  /* it is that instruction itself, after its hooks */
+	bool is_door;  /* a window's patch leads here, so addr is just as good a place to be */
+};
+
+struct fixup {
+	uint32_t offset;
+	uint8_t tail; /* bytes from there to the instruction's end; 0 for a whole address */
+	uint64_t addr;
+};
+
+struct trampoline {
+	atomic_uint references;
+	uint64_t addr, bias; /* once placed */
+	struct buffer code;
+	VEC(struct mark) marks;
+	VEC(struct fixup) fixups;
+	VEC(struct window) windows;
+	VEC(uint8_t) ranks; /* of each window: above those of the windows that branch into it */
+	uint32_t hook_at;
+	struct verdict verdict;
+	uint64_t key; /* for the caller: what it was made from */
+};
+
+/* The hooks are sorted by address and point. Takes over the plan's windows. */
+struct trampoline *trampoline_make(struct image *img, struct plan *plan, const struct hook *hooks,
+                                   size_t count);
+
+/* Has its first window patched before any trampoline's short jump, unless it waits for another. */
+void trampoline_patch_early(struct trampoline *trampoline);
+
+/* A stub that runs the one plain instruction at a mark, then a hook, and goes back. */
+struct trampoline *trampoline_make_step(struct image *img, const struct trampoline *parent,
+                                        const struct mark *piece, uint32_t site);
+
+/* Fills in the addresses, the agent's too. False if something is out of a jump's reach. */
+bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bias, uint64_t agent);
+
+void trampoline_release(struct trampoline *trampoline); /* accepts NULL */
+
+/* For a placed one, by addresses in the process. */
+const struct mark *trampoline_mark_at(const struct trampoline *trampoline, uint64_t pc);
+
+/* Where the instruction at an original address now runs, before or after its hooks; or 0. */
+uint64_t trampoline_copy_of(const struct trampoline *trampoline, uint64_t pc, bool after_hooks);
+
+/* The bytes that divert control to a placed trampoline. */
+struct patch {
+	uint64_t addr; /* in the process */
+	uint64_t door; /* where it leads in the trampoline */
+	uint8_t size, rank;
+	uint8_t bytes[5];
+};
+
+enum {
+	PATCHES_PER_WINDOW = 2
+};
+
+/* Returns how many it has. */
+size_t trampoline_patches(const struct trampoline *trampoline, const struct window *window,
+                          struct patch out[PATCHES_PER_WINDOW]);

@@ -1,0 +1,289 @@
+/* The daemon's process, its event loop and its clients. */
+#include "daemon/daemon.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "daemon/private.h"
+#include "daemon/watchdog.h"
+#include "tracer/proc/process.h"
+
+enum {
+	CLIENTS_MAX = 64,
+	REQUESTS_AT_ONCE = 16, /* of one client, before the others have their turn */
+};
+
+/* The first descriptors that the loop polls; the clients and the watches follow. */
+enum slot {
+	SLOT_COMMAND,
+	SLOT_WAKE,
+	SLOT_SIGNALS,
+	SLOT_ENGINE,
+	SLOT_LISTENER,
+	SLOTS
+};
+
+typedef VEC(struct pollfd) pollfd_vec;
+
+void host_watch(struct host *host, int fd, void (*ready)(void *context), void *context)
+{
+	vec_push(&host->watches, (struct watch){fd, ready, context});
+}
+
+void host_unwatch(struct host *host, int fd)
+{
+	for (size_t i = host->watches.count; i-- > 0;)
+		if (host->watches.items[i].fd == fd)
+			vec_swap_remove(&host->watches, i);
+}
+
+/* A watch may add and remove others. */
+static void run_watch(struct host *host, int fd)
+{
+	vec_foreach (watch, &host->watches) {
+		if (watch->fd == fd) {
+			watch->ready(watch->context);
+			return;
+		}
+	}
+}
+
+/* ---- Clients ---- */
+
+/* Returns the bytes that are still unsent. */
+static size_t flush(struct host *host, struct client *client)
+{
+	pthread_mutex_lock(&host->lock);
+	client->leaving |= !channel_flush(&client->channel);
+	size_t unsent = channel_unsent(&client->channel);
+
+	pthread_mutex_unlock(&host->lock);
+	return unsent;
+}
+
+/* False if no request waits. */
+static bool answer(struct host *host, struct client *client)
+{
+	struct buffer payload = {0};
+	struct message message;
+	struct error err;
+	enum channel_result result = channel_take(&client->channel, &message, &err);
+
+	if (result == CHANNEL_EMPTY)
+		return false;
+	client->leaving = result == CHANNEL_BAD;
+	client->has_spoken = true;
+	host->asker = client->id;
+	json_t *reply =
+	        client->leaving ? host_refusal(&err) : host_serve(host, message.body, &payload);
+
+	pthread_mutex_lock(&host->lock);
+	channel_put(&client->channel, reply, payload.data, payload.size);
+	pthread_mutex_unlock(&host->lock);
+	buffer_free(&payload);
+	message_free(&message);
+	return true;
+}
+
+/* A client is heard only when it has read its replies, and read from only when it has no request
+ * waiting, which bounds what it costs. The command is always heard, since events may never let up.
+ * False once it has gone. */
+static bool serve(struct host *host, struct client *client, short revents)
+{
+	bool is_command = client == &host->command, may_read = revents & ~POLLOUT;
+
+	for (int turn = 0; turn < REQUESTS_AT_ONCE; turn++) {
+		size_t unsent = flush(host, client);
+
+		if (client->leaving || (unsent && !is_command))
+			return unsent > 0;
+		if (answer(host, client))
+			continue;
+		if (!may_read)
+			return true;
+		if (!channel_fill(&client->channel))
+			return false;
+		may_read = false;
+	}
+	eventfd_write(host->wake_fd, 1);
+	return true;
+}
+
+static void drop_client(struct host *host, size_t index)
+{
+	struct client **items = host->clients.items;
+
+	host_client_left(host, items[index]->id);
+	channel_close(&items[index]->channel);
+	free(items[index]);
+	host->clients.count--;
+	for (size_t i = index; i < host->clients.count; i++)
+		items[i] = items[i + 1];
+}
+
+/* Room is made at the cost of the oldest silent client, or else the oldest, so that no number of
+ * them can keep `sonde stop` out. */
+static void accept_client(struct host *host)
+{
+	int fd = rendezvous_accept(host->rendezvous);
+	size_t silent = 0;
+
+	if (fd < 0)
+		return;
+	while (silent < host->clients.count && host->clients.items[silent]->has_spoken)
+		silent++;
+	if (host->clients.count == CLIENTS_MAX)
+		drop_client(host, silent % CLIENTS_MAX);
+	struct client *client = mem_zalloc(sizeof(*client));
+
+	client->id = ++host->last_client;
+	client->channel = (struct channel){.fd = fd, .limit = CHANNEL_REQUEST_MAX};
+	vec_push(&host->clients, client);
+}
+
+/* ---- The loop ---- */
+
+static void add_fd(pollfd_vec *fds, int fd, short events)
+{
+	vec_push(fds, (struct pollfd){.fd = fd, .events = events});
+}
+
+static void list_fds(struct host *host, int signal_fd, pollfd_vec *fds)
+{
+	fds->count = 0;
+	add_fd(fds, host->command.channel.fd, host_backlog(host) ? POLLIN | POLLOUT : POLLIN);
+	add_fd(fds, host->wake_fd, POLLIN);
+	add_fd(fds, signal_fd, POLLIN);
+	add_fd(fds, host->engine ? engine_event_fd(host->engine) : -1, POLLIN);
+	add_fd(fds, host->rendezvous ? rendezvous_fd(host->rendezvous) : -1, POLLIN);
+	vec_foreach (client, &host->clients)
+		add_fd(fds, (*client)->channel.fd,
+		       channel_unsent(&(*client)->channel) ? POLLOUT : POLLIN);
+	vec_foreach (watch, &host->watches)
+		add_fd(fds, watch->fd, POLLIN);
+}
+
+static void wait_for_work(const struct host *host, pollfd_vec *fds)
+{
+	uint64_t until_ns = host->deadline_ns ? MIN_OF(host->deadline_ns, host->next_round_ns)
+	                                      : host->next_round_ns;
+	struct timespec left = clock_timespec(count_subtract(until_ns, clock_now_ns()));
+
+	ppoll(fds->items, fds->count, host_tracing(host) ? &left : NULL, NULL);
+}
+
+static void keep_time(struct host *host)
+{
+	uint64_t now_ns = clock_now_ns();
+
+	pthread_mutex_lock(&host->lock);
+	bool finishing = host->finishing;
+
+	pthread_mutex_unlock(&host->lock);
+	if (finishing || (host->deadline_ns && now_ns >= host->deadline_ns))
+		host_end(host, HOST_DETACHED);
+	if (host_tracing(host) && now_ns >= host->next_round_ns) {
+		host->next_round_ns = now_ns + ROUND_NS;
+		host_collect(host);
+	}
+	if (host->phase == HOST_TRACING)
+		host_save(host);
+}
+
+/* False once the command has gone. */
+static bool turn(struct host *host, const pollfd_vec *fds)
+{
+	const struct pollfd *ready = fds->items;
+	size_t clients = host->clients.count;
+	struct signalfd_siginfo info;
+	eventfd_t wakes;
+
+	if (ready[SLOT_WAKE].revents)
+		eventfd_read(host->wake_fd, &wakes);
+	if (ready[SLOT_ENGINE].revents)
+		host_handle_events(host);
+	if (ready[SLOT_SIGNALS].revents && read(ready[SLOT_SIGNALS].fd, &info, sizeof(info)) > 0)
+		host_stop(host);
+	for (size_t i = SLOTS + clients; i < fds->count; i++)
+		if (ready[i].revents)
+			run_watch(host, ready[i].fd);
+	keep_time(host);
+	host_relay_remarks(host);
+	for (size_t i = clients; i-- > 0;)
+		if (!serve(host, host->clients.items[i], ready[SLOTS + i].revents))
+			drop_client(host, i);
+	if (ready[SLOT_LISTENER].revents && host->rendezvous)
+		accept_client(host);
+	return serve(host, &host->command, ready[SLOT_COMMAND].revents);
+}
+
+/* ---- The process ---- */
+
+void daemon_leave_terminal(void)
+{
+	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+	for (int fd = STDIN_FILENO; null >= 0 && fd <= STDERR_FILENO; fd++)
+		dup2(null, fd);
+	if (null > STDERR_FILENO)
+		close(null);
+	if (chdir("/") < 0)
+		return; /* it only keeps a file system busy */
+}
+
+/* Every traced process and open object takes descriptors. */
+static void allow_all_files(void)
+{
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+}
+
+void daemon_run(const struct daemon_plan *plan, int command_fd)
+{
+	struct host host = {
+	        .plan = plan,
+	        .lock = PTHREAD_MUTEX_INITIALIZER,
+	        .command.channel = {.fd = command_fd, .limit = CHANNEL_REQUEST_MAX},
+	};
+	pollfd_vec fds = {0};
+
+	setsid();
+	signal(SIGXFSZ, SIG_IGN); /* a checkpoint that is too large is only not saved */
+	allow_all_files();
+	watchdog_start();
+	if (plan->background)
+		daemon_leave_terminal();
+	host.wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	int signal_fd = signalfd(-1, &plan->signals, SFD_NONBLOCK | SFD_CLOEXEC);
+
+	if (host.wake_fd < 0 || signal_fd < 0)
+		process_exit(EXIT_FAILURE);
+	do {
+		list_fds(&host, signal_fd, &fds);
+		wait_for_work(&host, &fds);
+	} while (turn(&host, &fds));
+	host_close(&host);
+	vec_foreach (client, &host.clients)
+		flush(&host, *client);
+	while (host.clients.count)
+		drop_client(&host, host.clients.count - 1);
+	vec_free(&host.clients);
+	channel_close(&host.command.channel);
+	vec_free(&fds);
+	watchdog_stop();
+	process_exit(EXIT_SUCCESS);
+}

@@ -1,0 +1,74 @@
+/* Ending a wait that keeps the event loop from hearing that the trace is to end. */
+#include "daemon/patience.h"
+
+#include <poll.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "daemon/private.h"
+#include "symbols/download.h"
+
+#define QUIET_DOWNLOAD_NS (500 * NS_PER_MS) /* the user is told of one that takes longer */
+#define TRACING_DOWNLOAD_NS (2 * NS_PER_S)
+
+static bool has_signal(const struct host *host)
+{
+	sigset_t pending;
+
+	sigpending(&pending);
+	sigandset(&pending, &pending, &host->plan->signals);
+	return !sigisemptyset(&pending);
+}
+
+static bool has_lost_command(const struct host *host)
+{
+	return poll(&(struct pollfd){host->command.channel.fd, POLLRDHUP, 0}, 1, 0) > 0;
+}
+
+bool host_may_wait(void *context, const char *stall, uint64_t stalled_ns)
+{
+	struct host *host = context;
+	uint64_t duration_ns = host->plan->duration_ns;
+
+	if (stall)
+		host_say(host, "waiting, because %s", stall);
+	if (stall && duration_ns && clock_now_ns() - stalled_ns >= duration_ns)
+		return false;
+	return !has_signal(host) && !has_lost_command(host);
+}
+
+/* Before the trace, a download is waited for as long as it gets on. During it, a wait holds up
+ * figures and requests. */
+static bool may_download(void *context, const struct download_wait *wait)
+{
+	struct host *host = context;
+	uint64_t waited_ns = clock_now_ns() - wait->began_ns;
+
+	if (host->phase != HOST_LOADING)
+		return waited_ns < TRACING_DOWNLOAD_NS;
+	if (waited_ns < QUIET_DOWNLOAD_NS)
+		return true;
+	char *stall = mem_printf("the debug file of %s is being fetched from DEBUGINFOD_URLS",
+	                         wait->path);
+	bool may_wait = host_may_wait(host, stall, wait->progress_ns);
+
+	free(stall);
+	return may_wait;
+}
+
+void host_limit_downloads(struct host *host)
+{
+	download_set_patience((struct download_patience){may_download, host});
+}
+
+void host_warn_of_downloads(struct host *host)
+{
+	char *path = download_still_missing();
+
+	if (path)
+		host_warn(host,
+		          "the debug file of %s did not come from DEBUGINFOD_URLS in time, so the "
+		          "functions that only it names are missing",
+		          path);
+	free(path);
+}

@@ -1,0 +1,273 @@
+/* Taking hold of processes. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "engine/private.h"
+#include "tracer/kernel.h"
+#include "tracer/proc/layout.h"
+#include "tracer/proc/obstacle.h"
+#include "tracer/proc/permission.h"
+#include "tracer/proc/status.h"
+
+enum {
+	OBSTACLE_PATIENCE_MS = 500,
+	EXECS_IN_A_ROW = 8
+};
+
+struct attachment {
+	pid_t pid;
+	bool launched, done;
+	struct error *err;
+};
+
+static void let_ending_threads_go(struct process *process)
+{
+	pid_vec tids = {0};
+
+	status_threads(process->pid, &tids);
+	vec_foreach (tid, &tids) {
+		struct tracee *tracee = map_get(&process->engine->tracees, (uint64_t)*tid);
+		enum stop_kind kind = stop_peek(*tid).kind;
+
+		if (kind == STOP_ENDED && *tid != process->pid)
+			stop_collect(*tid);
+		else if (kind != STOP_EXIT || !stop_detach(*tid, 0))
+			continue;
+		if (tracee)
+			tracee_forget(tracee);
+	}
+	vec_free(&tids);
+}
+
+/* An exec may be under way. After it, the leader's tid is that of the thread that did it, and the
+ * kernel refuses us the leader that was, just as if we had no permission. */
+static bool seize_past_exec(struct process *process, pid_t tid)
+{
+	for (unsigned execs = 0; !stop_seize_briefly(tid);) {
+		if (errno == ETIMEDOUT)
+			let_ending_threads_go(process);
+		else if (errno != EPERM || tid != process->pid || ++execs > EXECS_IN_A_ROW)
+			return false;
+	}
+	return true;
+}
+
+/* Returns the errno of a refusal. Threads that are ending, or already ours, are none. */
+static int seize(struct process *process, pid_t tid, bool *found)
+{
+	struct status status;
+
+	if (map_get(&process->engine->tracees, (uint64_t)tid))
+		return 0;
+	if (seize_past_exec(process, tid)) {
+		tid = stop_is_ours(tid) ? tid : process->pid;
+		if (!map_get(&process->engine->tracees, (uint64_t)tid))
+			tracee_create(process, tid)->may_be_in_handler = true;
+		*found = true;
+		return 0;
+	}
+	int code = errno;
+
+	/* After an exec, it may be there under another tid. */
+	*found |= code == ETIMEDOUT || (code == ESRCH && !process->threads.count);
+	if (code == ESRCH || code == ETIMEDOUT || stop_is_ours(tid) ||
+	    !status_read_living(tid, &status))
+		return 0;
+	return code;
+}
+
+bool attach_threads(struct process *process, struct error *err)
+{
+	for (bool found = true; found;) {
+		pid_vec tids = {0};
+		int code = 0;
+		pid_t refused = 0;
+
+		found = false;
+		status_threads(process->pid, &tids);
+		vec_foreach (tid, &tids) {
+			if (!code) {
+				code = seize(process, *tid, &found);
+				refused = *tid;
+			}
+		}
+		vec_free(&tids);
+		if (code)
+			return permission_explain(refused, code, err);
+	}
+	return process->threads.count || permission_explain(process->pid, ESRCH, err);
+}
+
+static void give_up(struct process *process)
+{
+	struct space *space = process->space;
+	struct engine *engine = process->engine;
+	bool was_detaching = engine->detaching;
+
+	process->muted = engine->detaching = true;
+	if (process->threads.count)
+		detach_space(space);
+	else
+		tracee_destroy(tracee_create(process, process->pid), false);
+	engine->detaching = was_detaching;
+}
+
+static void attach(struct engine *engine, void *context)
+{
+	struct attachment *attachment = context;
+	pid_t pid = attachment->pid;
+
+	vec_foreach (process, &engine->processes)
+		attachment->done |= (*process)->pid == pid;
+	if (attachment->done)
+		return;
+	engine->detaching = false;
+	struct space *space = space_create(engine, pid);
+	struct process *process = process_create(engine, pid, space);
+
+	process->launched = process->awaits_armed = attachment->launched;
+	if (!attach_threads(process, attachment->err)) {
+		give_up(process);
+		return;
+	}
+	struct tracee *first = process->threads.items[0];
+
+	memory_close(&space->probes.memory); /* a leader that has exited has none */
+	if (!memory_open(&space->probes.memory, first->tid)) {
+		permission_explain(pid, errno, attachment->err);
+		give_up(process);
+		return;
+	}
+	attachment->done = true;
+	engine_post(engine, ENGINE_PROCESS_STARTED, pid, 0);
+	if (attachment->launched)
+		return;
+	space->needs_rescan = true;
+	space->references++;
+	arm_refresh_layout(space);
+	if ((first = space_any_thread(space)))
+		tracee_life(first, LIFE_ATTACHED, 0);
+	space_release(space);
+}
+
+static bool check_surroundings(const struct engine *engine, pid_t pid, struct error *err)
+{
+	vec_foreach (analysis, &engine->analyses)
+		if (analysis->choose)
+			return kernel_can_patch(err) && confinement_check(engine, pid, err);
+	return kernel_can_trace(err);
+}
+
+/* The clean-up after a dead sonde needs every thread stopped, and cannot be ended once it has
+ * begun. If it is not permitted, the attach says why. */
+static bool clean_up(struct engine *engine, pid_t pid, struct error *err)
+{
+	const struct engine_options *options = &engine->options;
+	uint64_t began_ns = clock_now_ns();
+	struct error stall;
+
+	if (!recover_is_needed(pid))
+		return true;
+	error_set(&stall,
+	          "process %d has the probes of a sonde that was killed, and a thread that cannot "
+	          "be stopped now",
+	          pid);
+	while (options->may_wait && obstacle_lasts(pid, OBSTACLE_PATIENCE_MS))
+		if (!options->may_wait(options->context, stall.message, began_ns))
+			return error_set(err, "the probes could not go in: %.400s", stall.message);
+	engine_recover(pid, NULL);
+	return true;
+}
+
+static bool attach_one(struct engine *engine, pid_t pid, struct error *err)
+{
+	struct attachment attachment = {.pid = pid, .err = err};
+	struct status status = {0};
+
+	if (!permission_check(pid, err) || !check_surroundings(engine, pid, err))
+		return false;
+	status_read(pid, &status);
+	if (status.pid)
+		attachment.pid = status.pid;
+	if (!status.tracer && !clean_up(engine, attachment.pid, err))
+		return false;
+	engine_run_job(engine, attach, &attachment);
+	return attachment.done;
+}
+
+static bool is_sonde(pid_t pid)
+{
+	return pid == getpid() || pid == getppid();
+}
+
+static void attach_descendants(struct engine *engine, pid_t pid)
+{
+	struct map seen = {0};
+
+	/* One that is not yet attached to may fork meanwhile. */
+	for (bool found = true; found;) {
+		pid_vec descendants = {0};
+
+		found = false;
+		status_descendants(pid, &descendants);
+		vec_foreach (child, &descendants) {
+			struct status status;
+			struct error err;
+
+			if (map_get(&seen, (uint64_t)*child) || is_sonde(*child) ||
+			    !status_read_living(*child, &status) ||
+			    (status.tracer && status_read(status.tracer, &status) &&
+			     status.pid == getpid()))
+				continue;
+			map_put(&seen, (uint64_t)*child, &seen);
+			found = true;
+			if (!attach_one(engine, *child, &err) && err.code != ESRCH)
+				engine_warn(engine, *child, "a child runs untraced: %.400s",
+				            err.message);
+		}
+		vec_free(&descendants);
+	}
+	map_free(&seen);
+}
+
+bool engine_attach(struct engine *engine, pid_t pid, struct error *err)
+{
+	if (!attach_one(engine, pid, err))
+		return false;
+	if (engine->options.follow)
+		attach_descendants(engine, pid);
+	return true;
+}
+
+bool engine_adopt(struct engine *engine, pid_t pid, struct error *err)
+{
+	struct attachment attachment = {.pid = pid, .launched = true, .err = err};
+
+	if (!check_surroundings(engine, pid, err))
+		return false;
+	engine_run_job(engine, attach, &attachment);
+	return attachment.done;
+}
+
+static void list_processes(struct engine *engine, void *context)
+{
+	engine_process_vec *out = context;
+
+	vec_foreach (each, &engine->processes) {
+		const struct process *process = *each;
+
+		if (!process->muted && process->space->layout)
+			vec_push(out,
+			         (struct engine_process){process->pid, true,
+			                                 layout_retain(process->space->layout)});
+	}
+	vec_foreach (past, &engine->past_processes)
+		vec_push(out,
+		         (struct engine_process){past->pid, false, layout_retain(past->layout)});
+}
+
+void engine_processes(struct engine *engine, engine_process_vec *out)
+{
+	engine_try_job(engine, list_processes, out);
+}

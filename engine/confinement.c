@@ -1,0 +1,244 @@
+/* Targets under seccomp: whether sonde may go in, and which calls its probes must then do without.
+ * tracer/filters.h says how a filter comes to be known. */
+#include <limits.h>
+#include <linux/futex.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "engine/private.h"
+#include "tracer/kernel.h"
+#include "tracer/proc/status.h"
+#include "tracer/trials.h"
+
+static bool is_allowed(const struct process *process, long number)
+{
+	return !process->is_confined ||
+	       filters_judge_samples(&process->filters, number,
+	                             process->space->probes.residence.agent) == FATE_ALLOWED;
+}
+
+bool confinement_allows(const struct tracee *tracee, long number)
+{
+	return is_allowed(tracee->process, number);
+}
+
+/* ---- Going in ---- */
+
+/* Learns what can be learnt of running threads. True if any of them is confined. */
+static bool survey(pid_t pid, struct filters *filters)
+{
+	pid_vec tids = {0};
+	bool is_confined = false;
+
+	status_threads(pid, &tids);
+	vec_foreach (tid, &tids) {
+		struct status status;
+
+		if (!status_read_living(*tid, &status) || !status.seccomp)
+			continue;
+		is_confined = true;
+		if (status.seccomp == SECCOMP_MODE_STRICT || !kernel_shows_filters())
+			filters_learn(filters, *tid, &status);
+	}
+	vec_free(&tids);
+	return is_confined;
+}
+
+static bool check_known(const struct filters *filters, pid_t pid, struct error *err)
+{
+	if (filters->is_strict)
+		return error_set(err, "process %d is in seccomp's strict mode" NO_AGENT_REMEDY,
+		                 pid);
+	return !filters->is_unknown || filters->is_trusted ||
+	       error_set(err,
+	                 "process %d has a seccomp filter that sonde may not read, and that could "
+	                 "kill it for a system call of sonde's; run sonde as root outside any "
+	                 "container, or go ahead with --trust-seccomp",
+	                 pid);
+}
+
+bool confinement_check(const struct engine *engine, pid_t pid, struct error *err)
+{
+	struct filters filters = {.is_trusted = engine->options.trust_seccomp};
+
+	survey(pid, &filters);
+	bool is_known = engine->options.no_agent || check_known(&filters, pid, err);
+
+	filters_free(&filters);
+	return is_known;
+}
+
+bool confinement_admits(struct space *space, struct error *err)
+{
+	vec_foreach (each, &space->processes) {
+		struct process *process = *each;
+
+		process->is_confined |= survey(process->pid, &process->filters);
+		if (!space->engine->options.no_agent &&
+		    !check_known(&process->filters, process->pid, err))
+			return false;
+	}
+	return true;
+}
+
+/* The name of a call that the probes cannot do without and may not make, or NULL. */
+static const char *missing_call(const struct process *process)
+{
+	const struct agent_config *config = &process->space->probes.residence.config;
+
+	if (!config->use_tsc && !is_allowed(process, SYS_clock_gettime))
+		return "clock_gettime";
+	return !config->use_gs && !is_allowed(process, SYS_gettid) ? "gettid" : NULL;
+}
+
+/* ---- Restraining the agent ---- */
+
+/* A probe that may not call futex cannot wake the bell thread, which must then look by itself. */
+static void poll_bell(struct engine *engine)
+{
+	if (!atomic_exchange(&engine->polls_bell, true))
+		syscall(SYS_futex, &engine->shared.arena.header->doorbell, FUTEX_WAKE, 1);
+}
+
+/* An unknown filter is given the benefit of the doubt here, as by a Ctrl-Z. */
+static bool allows_restart_call(const struct process *process)
+{
+	struct filters trusted = process->filters;
+
+	trusted.is_trusted = true;
+	return filters_judge_samples(&trusted, SYS_restart_syscall, 0) == FATE_ALLOWED;
+}
+
+static void restrain_agent(struct process *process)
+{
+	struct probes *probes = &process->space->probes;
+	struct agent_config *config = &probes->residence.config;
+	bool may_clean_up = is_allowed(process, SYS_munmap) && is_allowed(process, SYS_close) &&
+	                    is_allowed(process, SYS_rt_sigaction);
+
+	process->avoids_restart_call = !allows_restart_call(process);
+	config->forbidden_calls |=
+	        (process->avoids_restart_call ? FORBIDS_RESTART : 0) |
+	        (is_allowed(process, SYS_futex) ? 0 : FORBIDS_FUTEX) |
+	        (is_allowed(process, SYS_rt_sigprocmask) ? 0 : FORBIDS_SIGPROCMASK) |
+	        (is_allowed(process, SYS_gettid) ? 0 : FORBIDS_GETTID) |
+	        (is_allowed(process, SYS_clock_gettime) ? 0 : FORBIDS_CLOCK);
+	config->harmless_filters = may_clean_up ? process->filters.most : 0;
+	residence_update(&probes->residence, &probes->memory, forbidden_calls);
+	residence_update(&probes->residence, &probes->memory, harmless_filters);
+	if (config->forbidden_calls & FORBIDS_FUTEX)
+		poll_bell(process->engine);
+}
+
+bool confinement_fits_agent(const struct injector *injector, struct error *err)
+{
+	static const long needed[] = {SYS_mmap, SYS_munmap, SYS_close};
+	const struct process *process = injector->tracee->process;
+	const char *missing = missing_call(process);
+
+	for (size_t i = 0; !missing && i < ARRAY_SIZE(needed); i++)
+		if (!injection_allows(&injector->injection, needed[i]))
+			missing = trials_find(needed[i])->name;
+	restrain_agent(injector->tracee->process);
+	return !missing ||
+	       error_set(err, "the seccomp filter of process %d forbids the %s that sonde needs",
+	                 process->pid, missing);
+}
+
+/* True if the process is being let go. */
+static bool leave_if_needed(struct process *process)
+{
+	const char *missing = process->space->probes.residence.agent ? missing_call(process) : NULL;
+	char reason[96];
+
+	if (!missing)
+		return false;
+	snprintf(reason, sizeof(reason),
+	         "has a seccomp filter that may forbid the %s that probes need", missing);
+	aside_step(process, reason);
+	return true;
+}
+
+void confinement_inherit(struct process *child, const struct process *parent)
+{
+	filters_copy(&child->filters, &parent->filters);
+	child->is_confined |= parent->is_confined;
+	child->avoids_restart_call = parent->avoids_restart_call;
+}
+
+void confinement_refresh(struct tracee *tracee)
+{
+	struct process *process = tracee->process;
+	struct status status;
+
+	if (!status_read(tracee->tid, &status))
+		return;
+	unsigned filters = status.seccomp == SECCOMP_MODE_STRICT ? UINT_MAX : status.filters;
+	bool is_news = filters != tracee->filters_seen;
+
+	tracee->filters_seen = filters;
+	tracee->has_shown_filters = true;
+	if (!is_news)
+		return;
+	process->is_confined = true;
+	filters_learn(&process->filters, tracee->tid, &status);
+	restrain_agent(process);
+	leave_if_needed(process);
+}
+
+/* ---- Filters that are installed during the trace ---- */
+
+static int mode_being_set(const struct system_call *call)
+{
+	if (call->number == SYS_prctl && (int)call->args[0] == PR_SET_SECCOMP)
+		return (int)call->args[1];
+	if (call->number == SYS_seccomp && (unsigned)call->args[0] == SECCOMP_SET_MODE_FILTER)
+		return SECCOMP_MODE_FILTER;
+
+	/* libseccomp asks for strict mode with a bad flag, to see whether the call exists. */
+	return call->number == SYS_seccomp && (unsigned)call->args[0] == SECCOMP_SET_MODE_STRICT &&
+	                       !(unsigned)call->args[1]
+	               ? SECCOMP_MODE_STRICT
+	               : SECCOMP_MODE_DISABLED;
+}
+
+/* The filter is heeded before it holds, since it may be for every thread at once. */
+void confinement_before_call(struct tracee *tracee)
+{
+	struct process *process = tracee->process;
+	int mode = mode_being_set(&tracee->call);
+
+	tracee->is_installing_filter = false;
+	if (mode != SECCOMP_MODE_STRICT && mode != SECCOMP_MODE_FILTER)
+		return;
+	confinement_refresh(tracee);
+	bool may_postpone = aside_may_postpone(tracee);
+
+	if (mode == SECCOMP_MODE_STRICT)
+		process->filters.is_strict |= !tracee->filters_seen;
+	else if (filters_add_from(&process->filters, &probes_of(tracee)->memory,
+	                          tracee->call.args[2]))
+		tracee->is_installing_filter = true;
+	else
+		return;
+	bool was_confined = process->is_confined;
+
+	process->is_confined = true;
+	restrain_agent(process);
+	if (leave_if_needed(process) && may_postpone)
+		aside_postpone_call(tracee, was_confined);
+}
+
+void confinement_after_call(struct tracee *tracee)
+{
+	struct filters *filters = &tracee->process->filters;
+
+	if (!tracee->is_installing_filter)
+		return;
+	tracee->is_installing_filter = false;
+	if (tracee->call.result >= 0 && tracee->filters_seen == filters->known)
+		filters->known++;
+	confinement_refresh(tracee);
+}

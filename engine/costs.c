@@ -1,0 +1,101 @@
+/* The totals of what tracing costs, and how they reach the rest of the daemon. */
+#include "base/clock.h"
+#include "engine/private.h"
+#include "stats/histogram.h"
+
+#define PUBLISH_EVERY_NS (50 * NS_PER_MS)
+
+static void read_process_cpu(struct process *process)
+{
+	clockid_t clock;
+	struct timespec used;
+
+	if (clock_getcpuclockid(process->pid, &clock) != 0 || clock_gettime(clock, &used) != 0)
+		return;
+	uint64_t cpu_ns = (uint64_t)used.tv_sec * NS_PER_S + (uint64_t)used.tv_nsec;
+
+	if (process->knows_cpu)
+		process->engine->costs.totals.cpu_ns += count_subtract(cpu_ns, process->cpu_ns);
+	process->cpu_ns = cpu_ns;
+	process->knows_cpu = true;
+}
+
+void costs_read_cpu(struct tracee *tracee)
+{
+	if (engine_of(tracee)->costs.is_measuring)
+		read_process_cpu(tracee->process);
+}
+
+void costs_on_give_back(struct tracee *tracee)
+{
+	hook_costs_collect(tracee);
+	stop_costs_end(tracee);
+}
+
+static void publish(struct engine *engine)
+{
+	struct costs *costs = &engine->costs;
+
+	vec_foreach (process, &engine->processes)
+		read_process_cpu(*process);
+	stop_costs_catch_up(engine);
+	costs->totals.at_ns = clock_now_ns();
+	costs->totals.unseen_ns = engine_ticks_to_ns(engine, costs->unseen_mean);
+	pthread_mutex_lock(&engine->lock);
+	costs->published = costs->totals;
+	pthread_mutex_unlock(&engine->lock);
+}
+
+static uint64_t tick(void *context, uint64_t now_ns)
+{
+	struct engine *engine = context;
+	struct costs *costs = &engine->costs;
+
+	if (now_ns < costs->next_tick_ns)
+		return costs->next_tick_ns;
+	costs->next_tick_ns = hook_costs_tick(engine, now_ns);
+	if (now_ns >= costs->totals.at_ns + PUBLISH_EVERY_NS)
+		publish(engine);
+	return costs->next_tick_ns;
+}
+
+static void start_measuring(struct engine *engine, void *context)
+{
+	(void)context;
+	worker_await_idle(engine); /* since it reads the list of analyses */
+	engine->costs.is_measuring = true;
+	stop_costs_init(engine);
+	engine->costs.ticked_at_ns = clock_now_ns();
+	vec_push(&engine->analyses, (struct analysis){.context = engine, .tick = tick});
+	ticks_run(engine, clock_now_ns());
+}
+
+void costs_measure(struct engine *engine)
+{
+	engine_run_job(engine, start_measuring, NULL);
+}
+
+struct engine_costs costs_lately(struct engine *engine)
+{
+	pthread_mutex_lock(&engine->lock);
+	struct engine_costs totals = engine->costs.published;
+
+	pthread_mutex_unlock(&engine->lock);
+	return totals;
+}
+
+static void refresh(struct engine *engine, void *context)
+{
+	(void)context;
+	map_foreach (entry, &engine->tracees) {
+		hook_costs_collect(entry->value);
+		hook_costs_count_queued(entry->value);
+	}
+	publish(engine);
+}
+
+struct engine_costs costs_now(struct engine *engine)
+{
+	engine_try_job(engine, refresh, NULL);
+	return costs_lately(engine);
+}

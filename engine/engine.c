@@ -1,0 +1,367 @@
+/* The engine's three threads, and what passes between them and the rest of the daemon. */
+#include <errno.h>
+#include <linux/futex.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "arch/x86_64/agent/machine.h"
+#include "base/clock.h"
+#include "breakpoints/code/code.h"
+#include "breakpoints/patch/calibrate.h"
+#include "engine/planning.h"
+#include "tracer/proc/layout.h"
+
+enum {
+	WARNINGS_WAITING = 64,
+	BELL_POLL_NS = 200000,
+};
+
+#define RECHECK_NS (50 * NS_PER_MS)
+#define BLOCKED_AFTER_NS (3 * NS_PER_S)
+
+bool engine_is_blocked(const struct engine *engine)
+{
+	uint64_t since_ns = engine->injecting_since_ns;
+
+	return since_ns && clock_now_ns() > since_ns + BLOCKED_AFTER_NS;
+}
+
+void engine_await_change(struct engine *engine)
+{
+	struct timespec until = clock_timespec(clock_now_ns() + RECHECK_NS);
+
+	pthread_cond_clockwait(&engine->changed, &engine->lock, CLOCK_MONOTONIC, &until);
+}
+
+/* Where a job is in the queue; for NULL, the queue's end. */
+static struct job **find_job(struct engine *engine, const struct job *job)
+{
+	struct job **place = &engine->jobs;
+
+	while (*place != job)
+		place = &(*place)->next;
+	return place;
+}
+
+static bool run_job(struct engine *engine, engine_task *run, void *context, bool may_give_up)
+{
+	struct job job = {.run = run, .context = context};
+
+	pthread_mutex_lock(&engine->lock);
+	*find_job(engine, NULL) = &job;
+	engine->has_jobs = true;
+	eventfd_write(engine->wake_fd, 1);
+	do
+		engine_await_change(engine);
+	while (!job.done && (job.has_begun || !may_give_up || !engine_is_blocked(engine)));
+	if (!job.done)
+		*find_job(engine, &job) = job.next;
+	pthread_mutex_unlock(&engine->lock);
+	return job.done;
+}
+
+void engine_run_job(struct engine *engine, engine_task *run, void *context)
+{
+	run_job(engine, run, context, false);
+}
+
+bool engine_try_job(struct engine *engine, engine_task *run, void *context)
+{
+	return run_job(engine, run, context, true);
+}
+
+static bool run_next_job(struct engine *engine)
+{
+	if (!engine->has_jobs)
+		return false;
+	pthread_mutex_lock(&engine->lock);
+	struct job *job = engine->jobs;
+
+	if (job) {
+		job->has_begun = true;
+		engine->jobs = job->next;
+	}
+	engine->has_jobs = engine->jobs;
+	pthread_mutex_unlock(&engine->lock);
+	if (!job)
+		return false;
+	job->run(engine, job->context);
+	pthread_mutex_lock(&engine->lock);
+	job->done = true;
+	pthread_cond_broadcast(&engine->changed);
+	pthread_mutex_unlock(&engine->lock);
+	return true;
+}
+
+/* A futex cannot be polled, so this thread turns the agent's doorbell into something that can. */
+static void *run_bell(void *context)
+{
+	struct engine *engine = context;
+	uint32_t *doorbell = &engine->shared.arena.header->doorbell, seen = 0;
+
+	while (!engine->quitting) {
+		struct timespec patience =
+		        clock_timespec(engine->polls_bell ? BELL_POLL_NS : NS_PER_S);
+
+		syscall(SYS_futex, doorbell, FUTEX_WAIT, seen, &patience);
+		uint32_t now = __atomic_load_n(doorbell, __ATOMIC_ACQUIRE);
+
+		if (now != seen && !atomic_exchange(&engine->bell_rang, true))
+			eventfd_write(engine->wake_fd, 1);
+		seen = now;
+	}
+	return NULL;
+}
+
+/* The kernel marks the word as this thread dies, and before it lets go of the tracees. */
+static void own_arena(struct engine *engine)
+{
+	static __thread struct robust_list_head head;
+	static __thread struct robust_list entry;
+	uint32_t *owner = &engine->shared.arena.header->owner;
+
+	*owner = engine->owner = (uint32_t)gettid();
+	head.list.next = &entry;
+	entry.next = &head.list;
+	head.futex_offset = (long)((uintptr_t)owner - (uintptr_t)&entry);
+	syscall(SYS_set_robust_list, &head, sizeof(head));
+}
+
+static void warn_if_cut(struct engine *engine)
+{
+	if (!engine->shared.cuts || engine->warned_cut)
+		return;
+	engine->warned_cut = true;
+	engine_warn(engine, 0, "something cut sonde's file %s short, so the figures are wrong",
+	            engine->shared.path);
+}
+
+static void *run_ptrace(void *context)
+{
+	static const struct download_patience no_patience;
+	struct engine *engine = context;
+
+	own_arena(engine);
+	download_set_own_patience(&no_patience);
+	while (!engine->quitting) {
+		bool busy = arm_run_errand(engine);
+
+		busy |= run_next_job(engine);
+		waiting_check(engine);
+		warn_if_cut(engine);
+		pump(engine, busy ? 1 : aside_poll(engine));
+	}
+	return NULL;
+}
+
+static void post(struct engine *engine, const struct engine_event *event)
+{
+	pthread_mutex_lock(&engine->lock);
+	if (event->kind != ENGINE_WARNING || engine->events.count < WARNINGS_WAITING)
+		vec_push(&engine->events, *event);
+	eventfd_write(engine->event_fd, 1);
+	pthread_mutex_unlock(&engine->lock);
+}
+
+void engine_post(struct engine *engine, enum engine_event_kind kind, pid_t pid, int status)
+{
+	post(engine, &(struct engine_event){.kind = kind, .pid = pid, .status = status});
+}
+
+void engine_warn(struct engine *engine, pid_t pid, const char *format, ...)
+{
+	struct engine_event event = {.kind = ENGINE_WARNING, .pid = pid};
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(event.text, sizeof(event.text), format, args);
+	va_end(args);
+	post(engine, &event);
+}
+
+int engine_event_fd(const struct engine *engine)
+{
+	return engine->event_fd;
+}
+
+bool engine_next_event(struct engine *engine, struct engine_event *event)
+{
+	eventfd_t count;
+
+	pthread_mutex_lock(&engine->lock);
+	bool any = engine->events.count;
+
+	if (any) {
+		*event = engine->events.items[0];
+		memmove(engine->events.items, engine->events.items + 1,
+		        --engine->events.count * sizeof(*event));
+	}
+	if (!engine->events.count)
+		eventfd_read(engine->event_fd, &count);
+	pthread_mutex_unlock(&engine->lock);
+	return any;
+}
+
+/* Each traced process takes a descriptor, and so does each file that it has loaded. */
+static void allow_many_files(void)
+{
+	struct rlimit files;
+
+	if (!getrlimit(RLIMIT_NOFILE, &files)) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+}
+
+static void close_descriptors(struct engine *engine)
+{
+	const int fds[] = {engine->signal_fd, engine->wake_fd, engine->event_fd};
+
+	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
+		if (fds[i] >= 0)
+			close(fds[i]);
+	shared_arena_destroy(&engine->shared);
+}
+
+static void stop_threads(struct engine *engine)
+{
+	const pthread_t threads[] = {engine->ptrace_thread, engine->bell_thread};
+	uint32_t *doorbell = &engine->shared.arena.header->doorbell;
+
+	engine->quitting = true;
+	eventfd_write(engine->wake_fd, 1);
+	__atomic_fetch_add(doorbell, 1, __ATOMIC_SEQ_CST);
+	syscall(SYS_futex, doorbell, FUTEX_WAKE, INT32_MAX);
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+		if (threads[i])
+			pthread_join(threads[i], NULL);
+	worker_quit(&engine->worker);
+	if (engine->worker_thread)
+		pthread_join(engine->worker_thread, NULL);
+}
+
+static int start_threads(struct engine *engine)
+{
+	sigset_t all, before;
+
+	sigfillset(&all);
+	sigdelset(&all, SIGBUS); /* see shared_arena_move */
+	pthread_sigmask(SIG_BLOCK, &all, &before);
+	int code = pthread_create(&engine->worker_thread, NULL, worker_main, engine);
+
+	code = code ? code : pthread_create(&engine->bell_thread, NULL, run_bell, engine);
+	code = code ? code : pthread_create(&engine->ptrace_thread, NULL, run_ptrace, engine);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return code;
+}
+
+struct engine *engine_create(const struct engine_options *options, struct error *err)
+{
+	struct engine *engine = mem_zalloc(sizeof(*engine));
+	sigset_t child;
+	int code;
+
+	sigemptyset(&child);
+	sigaddset(&child, SIGCHLD);
+	signal(SIGCHLD, SIG_DFL); /* if it were ignored, none would be sent */
+	pthread_sigmask(SIG_BLOCK, &child, NULL);
+	allow_many_files();
+	engine->options = *options;
+	pthread_mutex_init(&engine->lock, NULL);
+	pthread_mutex_init(&engine->visit_lock, NULL);
+	pthread_cond_init(&engine->changed, NULL);
+	pthread_mutex_init(&engine->worker.lock, NULL);
+	pthread_cond_init(&engine->worker.changed, NULL);
+	engine->signal_fd = signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK);
+	engine->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	engine->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	code = engine->signal_fd < 0 || engine->wake_fd < 0 || engine->event_fd < 0 ? errno : 0;
+	if (shared_arena_create(&engine->shared, err)) {
+		calibrate(&engine->config);
+		code = code ? code : start_threads(engine);
+		if (!code) {
+			download_on_late(images_on_late_debug_file, engine);
+			return engine;
+		}
+		error_set_errno(err, code, "cannot start the tracer");
+		stop_threads(engine);
+	}
+	close_descriptors(engine);
+	free(engine);
+	return NULL;
+}
+
+void engine_destroy(struct engine *engine)
+{
+	if (!engine)
+		return;
+	waiting_until_all_are_gone(engine);
+	download_on_late(NULL, NULL);
+	stop_threads(engine);
+	while (engine->tracees.count) /* the kernel has let these go */
+		tracee_destroy(map_next(&engine->tracees, NULL)->value, false);
+	map_foreach (entry, &engine->codes)
+		code_close(entry->value);
+	map_foreach (entry, &engine->orphans)
+		free(entry->value);
+	vec_foreach (block, &engine->blocks)
+		free(*block);
+	vec_foreach (process, &engine->past_processes)
+		layout_release(process->layout);
+	map_free(&engine->codes);
+	map_free(&engine->tracees);
+	map_free(&engine->orphans);
+	vec_free(&engine->analyses);
+	vec_free(&engine->processes);
+	vec_free(&engine->spaces);
+	vec_free(&engine->events);
+	vec_free(&engine->blocks);
+	vec_free(&engine->spare_blocks);
+	vec_free(&engine->past_processes);
+	vec_free(&engine->past_calls);
+	vec_free(&engine->set_aside);
+	close_descriptors(engine);
+	free(engine);
+}
+
+static void add_analysis(struct engine *engine, void *analysis)
+{
+	worker_await_idle(engine);
+	vec_push(&engine->analyses, *(const struct analysis *)analysis);
+}
+
+void engine_add_analysis(struct engine *engine, const struct analysis *analysis)
+{
+	engine_run_job(engine, add_analysis, (void *)analysis);
+}
+
+const struct arena *engine_arena(const struct engine *engine)
+{
+	return &engine->shared.arena;
+}
+
+int engine_arena_fd(const struct engine *engine)
+{
+	return engine->shared.fd;
+}
+
+uint64_t engine_ticks(const struct engine *engine)
+{
+	return engine->config.use_tsc ? machine_ticks() : clock_now_ns();
+}
+
+uint64_t engine_ticks_to_ns(const struct engine *engine, uint64_t ticks)
+{
+	return (uint64_t)((unsigned __int128)ticks * engine->config.ns_per_tick >> 32);
+}
+
+uint64_t engine_call_cost_ns(const struct engine *engine)
+{
+	return engine_ticks_to_ns(engine, 2 * (uint64_t)engine->config.costs.timed_ticks);
+}

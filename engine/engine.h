@@ -1,0 +1,136 @@
+/* The engine of one trace: it owns the thread that alone calls ptrace, follows processes, threads
+ * and libraries, and keeps the probes that its analyses want planted.
+ *
+ * Any thread of the daemon may call these functions, except from a callback. Most hand a job to
+ * the ptrace thread and wait for it. */
+#pragma once
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "engine/analysis.h"
+
+struct engine;
+struct error;
+
+struct engine_options {
+	bool follow;        /* trace children too, those already running included */
+	bool no_agent;      /* map nothing, and time calls in the daemon */
+	bool trust_seccomp; /* go ahead under a filter that is not known */
+	bool trap_only;     /* plant int3 only */
+
+	/* Called on another thread while many functions are being armed. May be NULL. */
+	void (*progress)(void *context, size_t done, size_t total);
+
+	/* Asked now and then, on the thread that waits in engine_arm. If a process cannot be
+	 * stopped, `stall` says why and stalled_ns since when; else they are NULL and 0. May be
+	 * NULL. */
+	bool (*may_wait)(void *context, const char *stall, uint64_t stalled_ns);
+	void *context;
+};
+
+/* Create it before any other thread: it blocks SIGCHLD, which every thread must inherit. */
+struct engine *engine_create(const struct engine_options *options, struct error *err);
+
+/* Detaches if that is still to do, however long it takes. Accepts NULL. */
+void engine_destroy(struct engine *engine);
+
+/* Copies the description. Its probes go in at the next engine_arm, exec or library load. */
+void engine_add_analysis(struct engine *engine, const struct analysis *analysis);
+
+/* Attaches to every thread of a running process, without stopping or changing it, except to clean
+ * up after a sonde that was killed. An error says why it is not permitted, and the remedy. */
+bool engine_attach(struct engine *engine, pid_t pid, struct error *err);
+
+/* Attaches to a process that waits to exec the command. It is armed by itself at that exec, and
+ * ENGINE_ARMED follows once its libraries are loaded and before any of their code has run. */
+bool engine_adopt(struct engine *engine, pid_t pid, struct error *err);
+
+/* Asks the analyses about every object again, and plants and removes probes to match. A process
+ * that cannot be stopped is waited for only while none has probes; otherwise there is a warning,
+ * and it gets them when it can. One thread at a time may call this or engine_detach. */
+bool engine_arm(struct engine *engine, struct error *err);
+
+/* Restores every target and lets it go. The figures and the calls in flight stay readable. */
+void engine_detach(struct engine *engine);
+
+/* After engine_detach: whether it had to leave a thread that could not be stopped. That one is let
+ * go when it does stop, which engine_destroy waits for. */
+bool engine_lingers(const struct engine *engine);
+
+/* Removes whatever a dead sonde left in a process, from the record in that process: for the
+ * guardian. Needs no engine. True if nothing is left, or the process is gone. */
+bool engine_recover(pid_t pid, struct error *err);
+
+enum engine_event_kind {
+	ENGINE_ARMED,           /* see engine_adopt */
+	ENGINE_PROCESS_STARTED, /* before anything is planted in it: tell the guardian */
+	ENGINE_PROCESS_ENDED,   /* with its wait status */
+	ENGINE_IDLE,            /* no traced process is left */
+	ENGINE_UNRESTORED,      /* a process was let go with its probes in; a warning has said so */
+	ENGINE_WARNING,         /* something that the user should know, once */
+};
+
+struct engine_event {
+	enum engine_event_kind kind;
+	pid_t pid;
+	int status;
+	char text[512];
+};
+
+/* Readable while events wait. engine_next_event never blocks, and is false when none does. */
+int engine_event_fd(const struct engine *engine);
+bool engine_next_event(struct engine *engine, struct engine_event *event);
+
+int engine_arena_fd(const struct engine *engine); /* borrowed; final once a target is armed */
+
+/* Any thread may call these four, in callbacks too. */
+const struct arena *engine_arena(const struct engine *engine);
+uint64_t engine_ticks(const struct engine *engine); /* the agent's clock */
+uint64_t engine_ticks_to_ns(const struct engine *engine, uint64_t ticks);
+uint64_t engine_call_cost_ns(const struct engine *engine); /* of a timed call on jumps */
+
+/* A block of the arena, and the thread that has or had it. */
+struct engine_block {
+	struct arena_thread *block;
+	pid_t pid, tid;
+	bool ended; /* this is the last visit: take its figures, and leave them zeroed */
+};
+
+/* Visits each block on the calling thread, without troubling the ptrace thread. An ended
+ * thread's block is reused after its visit, so one place in the daemon makes this call, often
+ * enough to keep memory flat under thread churn: ten times a second does. */
+void engine_each_block(struct engine *engine, void (*visit)(void *, const struct engine_block *),
+                       void *context);
+
+/* A timed call that has not come back. */
+struct engine_call {
+	uint32_t function;
+	pid_t pid, tid;
+	uint64_t age_ns;
+	uint64_t sp;        /* where its return address is */
+	bool was_cut_short; /* by the end of its process */
+};
+
+typedef VEC(struct engine_call) engine_call_vec;
+
+/* Appends the calls in flight, leaving out those that an exception or longjmp has abandoned.
+ * Stops nothing. For a process that has been let go or has failed, they are as at that moment. */
+void engine_calls_in_flight(struct engine *engine, engine_call_vec *out);
+
+/* Runs visit on the ptrace thread for one thread, or for all if tid is 0. With `stop`, each is
+ * stopped briefly, at an address of its own code, and has registers; its system call goes on
+ * undisturbed. Without, it runs on and tracee_registers fails. */
+void engine_visit(struct engine *engine, pid_t tid, bool stop,
+                  void (*visit)(void *context, struct tracee *tracee), void *context);
+
+/* A traced process, or one that was. The caller releases the layout. */
+struct engine_process {
+	pid_t pid;
+	bool traced;
+	struct layout *layout;
+};
+
+typedef VEC(struct engine_process) engine_process_vec;
+
+/* Appends the traced processes, and the first few that have ended or been let go. */
+void engine_processes(struct engine *engine, engine_process_vec *out);

@@ -1,0 +1,225 @@
+/* The stops at births, execs and ends. */
+#include <errno.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+#include "engine/private.h"
+#include "tracer/proc/layout.h"
+#include "tracer/proc/status.h"
+
+static uint64_t clone_flags(struct tracee *parent, enum stop_kind kind)
+{
+	uint64_t args[SYSCALL_ARGUMENTS], flags = kind == STOP_VFORK ? CLONE_VM : 0;
+	const struct cpu *cpu = tracee_cpu(parent);
+
+	cpu_syscall_arguments(cpu, args);
+	if (cpu_syscall(cpu) == SYS_clone)
+		return args[0];
+	if (cpu_syscall(cpu) == SYS_clone3)
+		memory_read(&probes_of(parent)->memory, args[0], &flags, sizeof(flags));
+	return flags;
+}
+
+static struct process *create_child(struct tracee *thread, pid_t pid, bool shares_memory)
+{
+	struct process *parent = thread->process;
+	struct engine *engine = parent->engine;
+	struct space *space = shares_memory ? parent->space : space_create(engine, pid);
+	struct process *child = process_create(engine, pid, space);
+
+	child->borrower = shares_memory;
+	child->muted = parent->muted || !engine->options.follow;
+	child->tracks_trap = parent->tracks_trap;
+	child->wraps_trap = parent->wraps_trap;
+	child->own_trap = parent->own_trap;
+	confinement_inherit(child, parent);
+	escort_begin(child, thread);
+	if (!shares_memory) {
+		child->doubts_trap = parent->wraps_trap && parent->threads.count > 1;
+		arm_inherit(space, parent->space, !child->muted || child->escort.calls);
+		space->suspicion = parent->space->suspicion;
+		child->is_awaited = parent->is_awaited && !child->muted;
+	}
+	if (!child->muted)
+		engine_post(engine, ENGINE_PROCESS_STARTED, pid, 0);
+	return child;
+}
+
+static void adopt_newborn(struct tracee *parent, pid_t tid, uint64_t flags)
+{
+	struct engine *engine = engine_of(parent);
+	struct process *process = flags & CLONE_THREAD
+	                                  ? parent->process
+	                                  : create_child(parent, tid, flags & CLONE_VM);
+	struct tracee *child = tracee_create(process, tid);
+	struct stop *first = map_remove(&engine->orphans, (uint64_t)tid);
+
+	stop_finder_suspect(&engine->finder, parent->tid);
+	stop_finder_suspect(&engine->finder, tid);
+	costs_on_birth(child, parent);
+	child->is_new = true;
+	child->blocks_trap = parent->blocks_trap;
+	child->may_be_in_handler = parent->may_be_in_handler && !(flags & CLONE_VM);
+	if (!(flags & CLONE_VM)) {
+		child->faults = parent->faults;
+		vec_unshare(&child->faults);
+		if ((process->muted && !process->escort.calls) || engine->detaching)
+			hold_await_errand(child, ERRAND_RELEASE);
+	}
+	if (!(flags & CLONE_THREAD)) {
+		tracee_life(parent, LIFE_FORKED, tid);
+		wary_expect_child(parent);
+	}
+	if (first)
+		pump_stop(engine, *first);
+	free(first);
+}
+
+void family_on_birth(struct tracee *parent, enum stop_kind kind)
+{
+	pid_t tid = (pid_t)stop_message(parent->tid);
+	uint64_t flags = clone_flags(parent, kind);
+
+	if (tid && cpu_pc(&parent->cpu) && !map_get(&engine_of(parent)->tracees, (uint64_t)tid) &&
+	    stop_is_ours(tid))
+		adopt_newborn(parent, tid, flags);
+	hold_resume(parent, 0);
+	parent->in_vfork = kind == STOP_VFORK;
+}
+
+void family_on_orphan(struct engine *engine, struct stop stop)
+{
+	free(map_remove(&engine->orphans, (uint64_t)stop.tid));
+	if (stop.kind == STOP_EXIT) {
+		stop_resume(stop.tid, 0, false);
+		return;
+	}
+	if (stop.kind == STOP_ENDED)
+		stop_collect(stop.tid);
+	else if (stop_keep(stop.tid))
+		map_put(&engine->orphans, (uint64_t)stop.tid, mem_dup(&stop, sizeof(stop)));
+}
+
+/* A parent that is killed in fork never says so, and we know nothing of its child's state. */
+void family_free_orphans(struct engine *engine, bool all)
+{
+	pid_vec lost = {0};
+
+	map_foreach (entry, &engine->orphans) {
+		struct status status = {0};
+		bool expected = false;
+
+		status_read((pid_t)entry->key, &status);
+		vec_foreach (process, &engine->processes)
+			expected |=
+			        (*process)->pid == status.pid || (*process)->pid == status.parent;
+		if (all || !expected)
+			vec_push(&lost, (pid_t)entry->key);
+	}
+	vec_foreach (tid, &lost) {
+		free(map_remove(&engine->orphans, (uint64_t)*tid));
+		stop_detach(*tid, 0);
+		engine_recover(*tid, NULL);
+	}
+	vec_free(&lost);
+}
+
+/* Whichever thread did it now has the pid, and the others are gone. */
+static struct tracee *survivor_of_exec(struct engine *engine, pid_t pid)
+{
+	stop_keep(pid); /* until then, the kernel refuses requests under the new tid */
+	struct tracee *tracee = map_get(&engine->tracees, stop_message(pid));
+
+	if (!tracee) /* it was seized halfway through */
+		tracee = map_get(&engine->tracees, (uint64_t)pid);
+	if (!tracee)
+		return NULL;
+	struct process *process = tracee->process;
+
+	while (process->threads.count > 1)
+		tracee_destroy(process->threads.items[process->threads.items[0] == tracee], true);
+	tracee_give_back(tracee);
+	map_remove(&engine->tracees, (uint64_t)tracee->tid);
+	*tracee = (struct tracee){.tid = pid,
+	                          .process = process,
+	                          .stopped = true,
+	                          .visited = tracee->visited && tracee->tid == pid,
+	                          .costs = tracee->costs,
+	                          .call = tracee->call,
+	                          .in_call = tracee->in_call};
+	map_put(&engine->tracees, (uint64_t)pid, tracee);
+	return tracee;
+}
+
+void family_on_exec(struct engine *engine, pid_t pid)
+{
+	struct tracee *tracee = survivor_of_exec(engine, pid);
+
+	if (!tracee) {
+		stop_resume(pid, 0, false);
+		return;
+	}
+	struct process *process = tracee->process;
+
+	process_renew_space(process);
+	costs_on_stop(tracee, STOP_EXEC);
+	int code = process->space->probes.memory.fd < 0 ? errno : 0;
+	bool foreign = !cpu_is_64_bit(tracee_cpu(tracee)) && cpu_pc(&tracee->cpu);
+	bool was_launched = process->launched;
+
+	process->borrower = process->launched = process->ending = false;
+	process->space->is_fresh = true;
+	process->last_calls.count = 0;
+	if (!foreign && !code)
+		sigtrap_after_exec(tracee);
+	if (!tracee->stopped)
+		return;
+	if (foreign && !process->muted)
+		engine_warn(engine, pid,
+		            "process %d now runs a 32-bit program, which goes on untraced: "
+		            "sonde traces only 64-bit x86-64 ones",
+		            pid);
+	else if (code && !process->muted)
+		engine_warn(
+		        engine, pid,
+		        "process %d now runs a program whose memory we may not read (%s), and goes "
+		        "on untraced; run sonde with sudo",
+		        pid, strerror(code));
+	if ((process->muted && !escort_outlasts_exec(process)) || process->is_set_aside ||
+	    foreign || code || engine->detaching) {
+		stop_detach(pid, 0);
+		tracee_destroy(tracee, false);
+		return;
+	}
+	if (was_launched)
+		tracee_life(tracee, LIFE_ATTACHED, 0);
+	tracee_life(tracee, LIFE_EXECUTED, 0);
+	if (!process->muted)
+		hold_await_errand(tracee, ERRAND_LAYOUT | ERRAND_CHOOSE);
+	hold_resume(tracee, 0);
+}
+
+void family_on_exit(struct tracee *tracee)
+{
+	struct process *process = tracee->process;
+	int status = (int)stop_message(tracee->tid);
+	bool alone = cpu_syscall(tracee_cpu(tracee)) == SYS_exit, last = true;
+
+	if (!alone && !process->ending && !process->muted)
+		calls_note_end(process, status);
+	process->ending |= !alone;
+	tracee->exiting = true;
+	vec_foreach (other, &process->threads)
+		last &= (*other)->exiting;
+	if (!process->launched)
+		tracee_life(tracee, LIFE_THREAD_ENDING, status);
+	if (last && !process->launched)
+		tracee_life(tracee, LIFE_PROCESS_ENDING, status);
+
+	/* A leader that exits first could be neither waited for nor let go while others live. */
+	if (alone && !last && tracee->tid == process->pid && stop_detach(tracee->tid, 0))
+		tracee_destroy(tracee, true);
+	else
+		hold_resume(tracee, 0);
+}

@@ -1,0 +1,86 @@
+/* Faults in moved instructions: a handler sees the original address, and may return to it. */
+#include "engine/private.h"
+#include "tracer/signal_frames.h"
+
+enum {
+	FAULTS_KEPT = 16,
+	SAME_STACK_BYTES = 8 << 20,
+};
+
+void faults_remember(struct tracee *tracee, struct fault fault)
+{
+	for (size_t i = 0; i < tracee->faults.count; i++)
+		if (tracee->faults.items[i].sp == fault.sp || tracee->faults.count == FAULTS_KEPT)
+			vec_swap_remove(&tracee->faults, i);
+	vec_push(&tracee->faults, fault);
+}
+
+/* Shows the handler the original address. faults_on_return maps it back. */
+void faults_translate(struct tracee *tracee, siginfo_t *info)
+{
+	struct cpu *cpu = tracee_cpu(tracee);
+	struct fault fault = {.pc = cpu_pc(cpu), .sp = cpu_sp(cpu)};
+
+	if (!settle_translate(probes_of(tracee), &fault.pc, &fault.sp, &fault.after_hooks) ||
+	    fault.pc == cpu_pc(cpu))
+		return;
+	if ((uintptr_t)info->si_addr == cpu_pc(cpu)) {
+		info->si_addr = (void *)fault.pc;
+		stop_set_info(tracee->tid, info);
+	}
+	cpu_pc(cpu) = fault.pc;
+	cpu_sp(cpu) = fault.sp;
+	tracee->cpu_changed = true;
+	hold_settle(tracee);
+	faults_remember(tracee, fault);
+}
+
+void faults_on_handler(struct tracee *tracee)
+{
+	vec_foreach (fault, &tracee->faults) {
+		if (!fault->in_handler)
+			fault->altstack = signal_frames_altstack(&probes_of(tracee)->memory,
+			                                         cpu_sp(tracee_cpu(tracee)));
+		fault->in_handler = true;
+	}
+}
+
+/* A handler may also step over the instruction that faulted, or into the window in another way. */
+void faults_on_return(struct tracee *tracee)
+{
+	struct cpu *cpu = tracee_cpu(tracee);
+	bool after_hooks = false;
+
+	for (size_t i = 0; i < tracee->faults.count; i++) {
+		const struct fault *fault = &tracee->faults.items[i];
+
+		if (fault->sp - cpu_sp(cpu) >
+		    sizeof(uint64_t)) /* Go's handler makes a call there */
+			continue;
+		after_hooks = fault->after_hooks && fault->pc == cpu_pc(cpu);
+		vec_swap_remove(&tracee->faults, i);
+		break;
+	}
+	uint64_t pc = probes_redirect(probes_of(tracee), cpu_pc(cpu), after_hooks);
+
+	if (after_hooks && probes_of(tracee)->is_bare)
+		tracee->hooked_at = pc;
+	tracee->cpu_changed |= pc != cpu_pc(cpu);
+	cpu_pc(cpu) = pc;
+}
+
+/* A handler that left by longjmp or by an exception never returns. */
+void faults_forget_abandoned(struct tracee *tracee)
+{
+	uint64_t sp = cpu_sp(&tracee->cpu);
+
+	for (size_t i = 0; i < tracee->faults.count; i++) {
+		const struct fault *fault = &tracee->faults.items[i];
+
+		if (sp - fault->sp < SAME_STACK_BYTES &&
+		    sp - (uintptr_t)fault->altstack.ss_sp >= fault->altstack.ss_size &&
+		    !(stop_get_mask(tracee->tid) & (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) |
+		                                    SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE))))
+			vec_swap_remove(&tracee->faults, i);
+	}
+}

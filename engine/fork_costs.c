@@ -1,0 +1,87 @@
+/* What sonde's pages in a process add to each fork, which copies their page tables, and to the
+ * child's end, which takes them down again.
+ *
+ * The cost of a page is measured at the end: it is the processor time from a child's last stop to
+ * its death, shared among its resident pages. The copy is taken to cost the same. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "engine/private.h"
+#include "stats/histogram.h"
+#include "tracer/proc/activity.h"
+
+enum {
+	ENDS_PER_MEASUREMENT = 8,
+	MEASUREMENTS_KEPT = 8,
+};
+
+static uint64_t resident_pages(pid_t pid)
+{
+	char path[32];
+	struct buffer text = {0};
+
+	snprintf(path, sizeof(path), "/proc/%d/statm", pid);
+	const char *at =
+	        file_read(path, PAGE_BYTES, &text) ? strchr(buffer_text(&text), ' ') : NULL;
+	uint64_t pages = at ? strtoull(at, NULL, 10) : 0;
+
+	buffer_free(&text);
+	return pages;
+}
+
+/* A family's journals are all the same, so the count is kept for as long as their size stays. */
+static uint64_t patched_pages(struct fork_costs *costs, const struct journal *journal)
+{
+	struct map pages = {0};
+
+	if (costs->records_counted == journal->records.count)
+		return costs->patched_pages;
+	vec_foreach (record, &journal->records)
+		if (record->kind == RECORD_PATCH)
+			map_put(&pages, record->addr / PAGE_BYTES, record);
+	costs->records_counted = journal->records.count;
+	costs->patched_pages = pages.count;
+	map_free(&pages);
+	return costs->patched_pages;
+}
+
+uint64_t fork_costs_ns(const struct tracee *tracee)
+{
+	struct fork_costs *costs = &engine_of(tracee)->costs.forks;
+	const struct probes *probes = probes_of(tracee);
+	uint64_t bytes = probes->residence.tables_written +
+	                 probes->journal.records.count * sizeof(struct journal_record);
+
+	if (!costs->measurements || tracee->process->borrower)
+		return 0;
+	vec_foreach (pool, &probes->pools)
+		bytes += pool->used;
+	uint64_t pages = bytes / PAGE_BYTES + patched_pages(costs, &probes->journal);
+
+	return (uint64_t)(costs->page_ns * (double)pages);
+}
+
+void fork_costs_on_exit(struct tracee *tracee)
+{
+	struct fork_costs *costs = &engine_of(tracee)->costs.forks;
+
+	if (tracee->process->borrower || costs->ends++ % ENDS_PER_MEASUREMENT)
+		return;
+	tracee->costs.last_pages = resident_pages(tracee->tid);
+	tracee->costs.last_run_ns = activity_run_ns(tracee->tid, tracee->tid);
+}
+
+void fork_costs_on_end(struct tracee *tracee)
+{
+	struct fork_costs *costs = &engine_of(tracee)->costs.forks;
+	const struct thread_costs *own = &tracee->costs;
+
+	if (!own->last_pages)
+		return;
+	uint64_t ns = count_subtract(activity_run_ns(tracee->tid, tracee->tid), own->last_run_ns);
+
+	costs->measurements = MIN_OF(costs->measurements + 1, MEASUREMENTS_KEPT);
+	costs->page_ns +=
+	        ((double)ns / (double)own->last_pages - costs->page_ns) / costs->measurements;
+}

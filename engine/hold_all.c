@@ -1,0 +1,248 @@
+/* Stopping every thread of an address space, without keeping any of them waiting for one that
+ * cannot stop.
+ *
+ * A thread in an uninterruptible wait, as for a disk, has been asked to stop and so cannot run its
+ * own code before it does. If nothing is to change where it will go on from, it is passed over.
+ * Otherwise the others are let go, and the errand is tried again when that thread has stopped. */
+#include <stdio.h>
+#include <sys/syscall.h>
+
+#include "base/clock.h"
+#include "engine/private.h"
+#include "tracer/proc/activity.h"
+#include "tracer/proc/obstacle.h"
+
+#define LOOK_EVERY_NS (2 * NS_PER_MS)
+#define BLOCKED_PATIENCE_NS (20 * NS_PER_MS)
+#define RUNNABLE_PATIENCE_NS (50 * NS_PER_MS) /* doubled at each failure, a few times */
+#define PATIENCE_PER_THREAD_NS (200 * NS_PER_US)
+#define THAW_POLL_NS (50 * NS_PER_MS)
+#define BLOCKED_OVERDUE_NS (500 * NS_PER_MS)
+#define RUNNABLE_OVERDUE_NS (5 * NS_PER_S)
+
+enum {
+	MOST_DOUBLINGS = 3,
+	REST_PER_PAUSE = 4, /* after a failure, the threads run this many times as long */
+};
+
+/* A thread in vfork is stopped by the kernel, and will report before it runs again. */
+static bool is_still(const struct tracee *tracee)
+{
+	return tracee->held || tracee->exiting || tracee->passed_over_sp ||
+	       (tracee->in_vfork && !space_of(tracee)->sparing_vforks);
+}
+
+static bool has_held_thread(const struct process *process)
+{
+	vec_foreach (tracee, &process->threads)
+		if ((*tracee)->held)
+			return true;
+	return false;
+}
+
+/* The first thread that is still to be waited for. A process needs one that is really stopped, to
+ * make our system calls. */
+static struct tracee *first_laggard(const struct space *space)
+{
+	vec_foreach (process, &space->processes) {
+		struct tracee *passed_over = NULL;
+
+		vec_foreach (tracee, &(*process)->threads) {
+			if (!is_still(*tracee))
+				return *tracee;
+			if ((*tracee)->passed_over_sp)
+				passed_over = *tracee;
+		}
+		if (passed_over && !has_held_thread(*process))
+			return passed_over;
+	}
+	return NULL;
+}
+
+/* These calls copy the address space, replace it, or go on from somewhere else. */
+static bool moves_thread_or_memory(long call)
+{
+	return call == SYS_fork || call == SYS_vfork || call == SYS_clone || call == SYS_clone3 ||
+	       call == SYS_execve || call == SYS_execveat || call == SYS_rt_sigreturn;
+}
+
+/* The instruction of a system call is never moved, and no jump lies over the start of the next. A
+ * thread in a page fault can be anywhere. */
+static bool may_pass_over(const struct tracee *tracee, const struct activity_wait *wait,
+                          enum hold_purpose purpose)
+{
+	const struct probes *probes = probes_of(tracee);
+
+	if (purpose == HOLD_TO_PLANT_TRAPS || tracee->is_parking ||
+	    settle_is_needed(probes, wait->pc))
+		return false;
+	if (wait->system_call >= 0)
+		return !moves_thread_or_memory(wait->system_call);
+	const struct object *object = probes_object_at(probes, wait->pc);
+
+	return !probes->journal.traps &&
+	       (purpose == HOLD_TO_REMOVE || !object || !object->replacements.count);
+}
+
+/* True if the thread is waiting in the kernel for something that no signal can hurry. */
+static bool look_at(struct tracee *tracee, enum hold_purpose purpose)
+{
+	struct activity_wait wait;
+
+	/* The state is read last: if it is not stopped by then, it was not at the first read. */
+	if (activity_read(tracee->process->pid, tracee->tid, &wait) != THREAD_WAITING ||
+	    !obstacle_is_blocked(tracee->tid))
+		return false;
+	if (!tracee->in_vfork && may_pass_over(tracee, &wait, purpose))
+		tracee->passed_over_sp = wait.sp;
+	return true;
+}
+
+static enum holding postpone(struct space *space, const struct tracee *laggard,
+                             enum stall_cause cause, uint64_t rest_ns)
+{
+	struct stall *stall = &space->stall;
+	uint64_t now_ns = clock_now_ns();
+
+	if (!stall->failures++)
+		stall->since_ns = now_ns;
+	stall->cause = cause;
+	stall->pid = laggard->process->pid;
+	stall->tid = laggard->tid;
+	stall->awaits_thread = cause != STALL_FROZEN;
+	stall->retry_ns = now_ns + rest_ns;
+	hold_release_space(space);
+	return HOLD_LATER;
+}
+
+static size_t count_threads(const struct space *space, bool only_held)
+{
+	size_t count = 0;
+
+	vec_foreach (process, &space->processes)
+		vec_foreach (tracee, &(*process)->threads)
+			count += !only_held || (*tracee)->held;
+	return count;
+}
+
+static uint64_t patience_ns(const struct space *space, enum stall_cause cause)
+{
+	return count_threads(space, false) * PATIENCE_PER_THREAD_NS +
+	       (cause == STALL_RUNNABLE
+	                ? RUNNABLE_PATIENCE_NS << MIN_OF(space->stall.failures, MOST_DOUBLINGS)
+	                : BLOCKED_PATIENCE_NS);
+}
+
+static enum holding await_all(struct space *space, enum hold_purpose purpose)
+{
+	uint64_t began_ns = clock_now_ns(), look_ns = began_ns + LOOK_EVERY_NS;
+
+	for (struct tracee *laggard; (laggard = first_laggard(space));) {
+		uint64_t now_ns = clock_now_ns();
+
+		if (now_ns < look_ns) {
+			pump(space->engine, look_ns);
+			continue;
+		}
+		struct stop stop = stop_peek(laggard->tid);
+
+		if (stop.kind != STOP_NONE) {
+			pump_stop(space->engine, stop);
+			look_ns = now_ns + LOOK_EVERY_NS;
+			continue;
+		}
+		bool was_passed_over = laggard->passed_over_sp;
+		enum stall_cause cause = laggard->in_vfork           ? STALL_VFORK
+		                         : look_at(laggard, purpose) ? STALL_BLOCKED
+		                                                     : STALL_RUNNABLE;
+
+		if (laggard->passed_over_sp && !was_passed_over)
+			continue;
+		if (now_ns - began_ns >= patience_ns(space, cause))
+			return postpone(space, laggard, cause,
+			                count_threads(space, true)
+			                        ? REST_PER_PAUSE * (now_ns - began_ns)
+			                        : 0);
+		look_ns = now_ns + LOOK_EVERY_NS;
+	}
+	space->stall = (struct stall){0};
+	return space_any_thread(space) ? HOLD_DONE : HOLD_NOBODY;
+}
+
+enum holding hold_space(struct space *space, enum hold_purpose purpose)
+{
+	const struct tracee *any = space_any_thread(space);
+
+	if (any && !any->stopped && !any->is_new && obstacle_is_frozen(any->tid))
+		return postpone(space, any, STALL_FROZEN, THAW_POLL_NS);
+	waits_foresee(space);
+	space->holding = true;
+	vec_foreach (process, &space->processes)
+		vec_foreach (tracee, &(*process)->threads) {
+			(*tracee)->passed_over_sp = 0;
+			hold_tracee(*tracee);
+		}
+	return await_all(space, purpose);
+}
+
+void hold_release_space(struct space *space)
+{
+	space->holding = false;
+	vec_foreach (process, &space->processes)
+		vec_foreach (tracee, &(*process)->threads) {
+			(*tracee)->passed_over_sp = 0;
+			hold_release(*tracee);
+		}
+}
+
+/* Threads that wait for the errand wait no longer, once it is overdue. */
+static void keep_time(struct space *space, uint64_t now_ns)
+{
+	struct stall *stall = &space->stall;
+	uint64_t due_ns = stall->since_ns + (stall->cause == STALL_RUNNABLE ? RUNNABLE_OVERDUE_NS
+	                                                                    : BLOCKED_OVERDUE_NS);
+
+	if (now_ns < due_ns) {
+		pump_wake_by(space->engine, due_ns);
+	} else if (!stall->is_overdue) {
+		stall->is_overdue = true;
+		space->sparing_vforks = false;
+		hold_release_space(space);
+	}
+}
+
+bool hold_may_begin(struct space *space)
+{
+	struct stall *stall = &space->stall;
+
+	if (!stall->failures)
+		return true;
+	uint64_t now_ns = clock_now_ns();
+
+	keep_time(space, now_ns);
+	struct tracee *laggard = map_get(&space->engine->tracees, (uint64_t)stall->tid);
+
+	if (stall->awaits_thread && laggard && space_of(laggard) == space && !is_still(laggard))
+		return false;
+	if (now_ns >= stall->retry_ns)
+		return true;
+	stall->awaits_thread = false;
+	if (laggard)
+		hold_release(laggard);
+	pump_wake_by(space->engine, stall->retry_ns);
+	return false;
+}
+
+void hold_explain_stall(const struct stall *stall, char *text, size_t size)
+{
+	static const char *const causes[] = {
+	        [STALL_BLOCKED] = ("is in an uninterruptible wait (a slow disk, a hung mount or a "
+	                           "frozen cgroup)"),
+	        [STALL_FROZEN] = "is in a frozen cgroup",
+	        [STALL_VFORK] = "is waiting for its vfork child",
+	        [STALL_RUNNABLE] = "is busy in the kernel, or gets no processor time",
+	};
+
+	snprintf(text, size, "thread %d of process %d %s", stall->tid, stall->pid,
+	         causes[stall->cause]);
+}

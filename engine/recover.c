@@ -1,0 +1,634 @@
+/* Cleaning up after a sonde that died, from the journal in the target.
+ *
+ * Once the code is restored no thread enters a trampoline, and those inside leave by themselves.
+ * So the process is stopped and let go a few times, until none is inside and all can be unmapped.
+ */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "arch/x86_64/breakpoints/code/instruction.h"
+#include "base/clock.h"
+#include "breakpoints/patch/bare.h"
+#include "engine/private.h"
+#include "tracer/context_search.h"
+#include "tracer/proc/layout.h"
+#include "tracer/proc/maps.h"
+#include "tracer/proc/obstacle.h"
+#include "tracer/proc/permission.h"
+#include "tracer/proc/status.h"
+#include "tracer/signal_frames.h"
+
+enum {
+	ROUNDS = 30,
+	FIRST_PATIENCE_MS = 20, /* for a thread that cannot stop, while the others are stopped */
+	MOST_PATIENCE_MS = 640,
+	MOST_RECORDS = 1 << 22,
+	QUICK_SEARCH_BYTES = 256 << 20,
+	TRACER_PATIENCE_MS = 3000, /* for the kernel to finish ending the dead one */
+};
+
+struct stopped {
+	pid_t tid;
+	struct cpu cpu;
+};
+
+struct recovery {
+	pid_t pid;
+	bool has_stopped;
+	VEC(struct stopped) threads;
+	struct memory memory;
+	uint64_t floor; /* what lies below has been dealt with, though it may have had to stay */
+	uint64_t room, agent;
+	struct agent_config config;
+	record_vec records, pools;
+	struct filters filters;
+	bool is_stuck;        /* what is left may not be removed */
+	address_vec contexts; /* see tracer/context_search.h */
+};
+
+static void await_quiet(struct recovery *recovery, pid_t tid)
+{
+	struct stopped thread = {.tid = tid};
+	struct status status = {0};
+
+	for (;;) {
+		struct stop stop = stop_await(tid);
+
+		if (stop.kind == STOP_QUIET && !stop_has_queued_trap(tid))
+			break;
+		if (stop.kind == STOP_ENDED &&
+		    !(tid == recovery->pid && status_read(tid, &status) &&
+		      status.parent == getpid()))
+			stop_collect(tid); /* but our own child's exit status is the caller's */
+		if (stop.kind == STOP_ENDED || stop.kind == STOP_NONE)
+			return;
+		if (stop.kind != STOP_QUIET)
+			stop_interrupt(tid);
+		stop_resume(tid, stop.kind == STOP_SIGNAL ? stop.value : 0, false);
+	}
+	cpu_read(tid, &thread.cpu);
+	struct restart restart = {.avoids_restart_call =
+	                                  recovery->config.forbidden_calls & FORBIDS_RESTART};
+
+	if (restart_mend(&restart, &thread.cpu, &recovery->memory, tid, 0))
+		cpu_write(tid, &thread.cpu);
+	vec_push(&recovery->threads, thread);
+}
+
+static bool seize(pid_t tid, struct error *err, bool *seized)
+{
+	for (unsigned waited_ms = 0; !(*seized = stop_seize(tid, false)); waited_ms++) {
+		struct status status;
+		int code = errno;
+
+		if (code == ESRCH || !status_read_living(tid, &status))
+			return true;
+		if (waited_ms >= (status.tracer ? TRACER_PATIENCE_MS : 2))
+			return permission_explain(tid, code, err);
+		usleep(1000);
+	}
+	stop_interrupt(tid);
+	return true;
+}
+
+static void let_go(struct recovery *recovery)
+{
+	vec_foreach (thread, &recovery->threads)
+		if (!stop_detach(thread->tid, 0) && thread->tid != recovery->pid &&
+		    stop_await(thread->tid).kind == STOP_ENDED)
+			stop_collect(thread->tid);
+	recovery->threads.count = 0;
+}
+
+static bool is_blocked_until(pid_t tid, uint64_t deadline_ns)
+{
+	struct status status;
+
+	while (stop_peek(tid).kind == STOP_NONE && status_read_living(tid, &status)) {
+		if (clock_now_ns() >= deadline_ns && obstacle_is_blocked(tid))
+			return true;
+		usleep(100);
+	}
+	return false;
+}
+
+/* A thread can be let go only once it has stopped. Each is, at once, so none waits for another. */
+static void let_laggards_go(struct recovery *recovery, pid_vec *laggards)
+{
+	for (; laggards->count; usleep(10000)) {
+		for (size_t i = laggards->count; i--;) {
+			if (is_blocked_until(laggards->items[i], 0))
+				continue;
+			await_quiet(recovery, laggards->items[i]);
+			let_go(recovery);
+			vec_swap_remove(laggards, i);
+		}
+	}
+}
+
+/* Appends the threads that were still in an uninterruptible wait at the deadline. */
+static bool try_to_stop_all(struct recovery *recovery, uint64_t deadline_ns, pid_vec *laggards,
+                            struct error *err)
+{
+	struct map seen = {0};
+	bool ok = true;
+
+	for (size_t before = SIZE_MAX; ok && seen.count != before;) {
+		pid_vec tids = {0}, fresh = {0};
+
+		before = seen.count;
+		status_threads(recovery->pid, &tids);
+		vec_foreach (tid, &tids) {
+			bool seized = false;
+
+			if (!ok || map_get(&seen, (uint64_t)*tid))
+				continue;
+			map_put(&seen, (uint64_t)*tid, &seen);
+			ok = seize(*tid, err, &seized);
+			if (seized)
+				vec_push(&fresh, *tid);
+		}
+		vec_foreach (tid, &fresh)
+			if (is_blocked_until(*tid, deadline_ns))
+				vec_push(laggards, *tid);
+			else
+				await_quiet(recovery, *tid);
+		vec_free(&tids);
+		vec_free(&fresh);
+	}
+	map_free(&seen);
+	return ok;
+}
+
+static bool stop_all(struct recovery *recovery, struct error *err)
+{
+	for (unsigned patience_ms = FIRST_PATIENCE_MS;;
+	     patience_ms = MIN_OF(2 * patience_ms, MOST_PATIENCE_MS)) {
+		pid_vec laggards = {0};
+		bool ok = try_to_stop_all(recovery, clock_now_ns() + patience_ms * NS_PER_MS,
+		                          &laggards, err);
+
+		if (!laggards.count)
+			return ok;
+		let_go(recovery);
+		let_laggards_go(recovery, &laggards);
+		vec_free(&laggards);
+		if (!ok)
+			return false;
+		usleep(4 * patience_ms * 1000);
+	}
+}
+
+static bool read_journal(struct recovery *recovery, uint64_t arena)
+{
+	struct agent_config *config = &recovery->config;
+
+	if (!memory_read(&recovery->memory, arena - sizeof(uint64_t), &recovery->agent,
+	                 sizeof(uint64_t)) ||
+	    !memory_read(&recovery->memory, recovery->agent + CONFIG_AT, config, sizeof(*config)) ||
+	    config->magic != AGENT_MAGIC || (uintptr_t)config->arena.header != arena ||
+	    config->journal_count > MOST_RECORDS)
+		return false;
+	vec_reserve(&recovery->records, config->journal_count);
+	recovery->records.count = config->journal_count;
+	return memory_read(&recovery->memory, (uintptr_t)config->journal, recovery->records.items,
+	                   config->journal_count * sizeof(*config->journal));
+}
+
+static bool is_arena(const struct mapping *mapping)
+{
+	return mapping->shared && !mapping->offset && shared_arena_is_named(mapping->path);
+}
+
+/* A residence that was never finished: its reserved start, perhaps the agent, perhaps the arena. */
+static bool take_unfinished(struct recovery *recovery, const struct maps *maps,
+                            const struct mapping *first)
+{
+	const struct mapping *last = first;
+
+	for (const struct mapping *next = first + 1;
+	     next <= first + 2 && next <= vec_last(&maps->list) && next->start == next[-1].end;
+	     next++)
+		if (last == first && is_arena(next) && next->inode == first->inode)
+			last = next;
+	recovery->config =
+	        (struct agent_config){.start = first->start, .size = last->end - first->start};
+	recovery->agent = recovery->records.count = 0;
+	return true;
+}
+
+/* An int3 is one byte, so it can be taken out while the threads run. */
+static void restore_bare_objects(const struct recovery *recovery, pid_t tid,
+                                 const struct maps *maps)
+{
+	bool marked = false;
+	size_t count;
+
+	vec_foreach (mapping, &maps->list) {
+		char end[BARE_MARK_SIZE];
+
+		marked = marked || (mapping->executable && mapping->inode &&
+		                    memory_read(&recovery->memory, mapping->end - sizeof(end), end,
+		                                sizeof(end)) &&
+		                    !memcmp(end, BARE_MARK, sizeof(end)));
+	}
+	if (!marked)
+		return;
+	struct layout *layout = layout_from_maps(tid, maps);
+	const struct layout_object *objects = layout_objects(layout, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (objects[i].image)
+			bare_restore(objects[i].image, objects[i].bias, &recovery->memory);
+	layout_release(layout);
+}
+
+/* False if nothing of ours is in the process. */
+static bool find_remains(struct recovery *recovery)
+{
+	pid_vec tids = {0};
+	struct maps maps = {0};
+	pid_t reader = 0;
+	bool found = false;
+
+	memory_close(&recovery->memory);
+	status_threads(recovery->pid, &tids);
+	vec_foreach (tid, &tids)
+		if (!reader && maps_read(*tid, &maps, NULL) && maps.list.count &&
+		    memory_open(&recovery->memory, *tid))
+			reader = *tid;
+	restore_bare_objects(recovery, reader, &maps);
+	recovery->room = injection_find_room(&recovery->memory, &maps);
+	vec_foreach (mapping, &maps.list) {
+		if (found || !reader || mapping->start < recovery->floor || !is_arena(mapping))
+			continue;
+		found = mapping->readable ? read_journal(recovery, mapping->start)
+		                          : take_unfinished(recovery, &maps, mapping);
+		if (found)
+			shared_arena_unlink(reader, mapping);
+	}
+	if (!found) {
+		recovery->config = (struct agent_config){0};
+		recovery->agent = recovery->records.count = 0;
+	}
+	recovery->pools.count = 0;
+	vec_foreach (record, &recovery->records)
+		if (record->kind == RECORD_POOL)
+			vec_push(&recovery->pools, *record);
+	maps_free(&maps);
+	vec_free(&tids);
+	return found || injection_left_stub(&recovery->memory, recovery->room);
+}
+
+static bool is_ours(const struct recovery *recovery, uint64_t addr)
+{
+	vec_foreach (pool, &recovery->pools)
+		if (addr - pool->addr < pool->value)
+			return true;
+	return addr - recovery->config.start < recovery->config.size ||
+	       injection_is_in_stub(recovery->room, addr);
+}
+
+/* A thread at a long jump in padding must take it before the padding is restored. */
+static uint64_t past_jump(const struct recovery *recovery, uint64_t pc)
+{
+	uint8_t bytes[JUMP_SIZE];
+	struct instruction instruction;
+
+	/* The journal may be long, and few threads stand at a jump. */
+	if (!memory_read(&recovery->memory, pc, bytes, sizeof(bytes)) ||
+	    !instruction_decode(bytes, sizeof(bytes), pc, &instruction) ||
+	    instruction.kind != INSTRUCTION_JUMP)
+		return pc;
+	vec_foreach (record, &recovery->records) {
+		uint64_t target = record_jump_target(record, pc);
+
+		if (target && !memcmp(bytes, record->patched, sizeof(bytes)))
+			return target;
+	}
+	return pc;
+}
+
+/* Such a frame only seems to stand at a jump that starts at the next byte. */
+static bool is_at_our_trap(const struct recovery *recovery, const struct signal_frame *frame)
+{
+	if (!frame->after_int3)
+		return false;
+	vec_foreach (record, &recovery->records)
+		if (record->kind == RECORD_PATCH && record->value &&
+		    record->addr + TRAP_SIZE == frame->pc)
+			return true;
+	return false;
+}
+
+enum presence {
+	ABSENT,
+	IN_SIGNAL_FRAME, /* which may be a dead one */
+	PRESENT,
+};
+
+/* While the probes are in, the search is short. False if there is no need for one. */
+static bool search_contexts(struct recovery *recovery, bool is_restored)
+{
+	struct status status;
+
+	if (!recovery->agent || !status_read(recovery->pid, &status) ||
+	    !context_search_is_needed(status.caught))
+		return false;
+	bool is_whole = is_restored && context_search_is_promising(status.caught);
+
+	context_search_all(
+	        &(struct context_search){.memory = &recovery->memory,
+	                                 .pid = recovery->pid,
+	                                 .skip_start = recovery->config.start,
+	                                 .skip_size = recovery->config.size,
+	                                 .most_bytes = is_whole ? UINT64_MAX : QUICK_SEARCH_BYTES,
+	                                 .reads_swap = is_whole},
+	        &recovery->contexts);
+	return true;
+}
+
+static bool is_on_idle_altstack(const struct recovery *recovery, const struct signal_frame *frame)
+{
+	stack_t stack = signal_frames_fixed_altstack(&recovery->memory, frame);
+
+	vec_foreach (thread, &recovery->threads)
+		if (cpu_sp(&thread->cpu) - (uintptr_t)stack.ss_sp < stack.ss_size)
+			return false;
+	return stack.ss_size;
+}
+
+/* Whether the frame is below a thread's stack pointer, or on a stack that is not in use. */
+static bool is_abandoned(const struct recovery *recovery, const struct signal_frame *frame,
+                         struct maps *maps)
+{
+	if (is_on_idle_altstack(recovery, frame))
+		return true;
+	if (!maps->list.count)
+		maps_read(recovery->threads.items[0].tid, maps, NULL);
+	const struct mapping *stack = maps_find(maps, frame->pc_at);
+	bool is_first = stack && !strcmp(stack->path, "[stack]"), has_owner = is_first;
+
+	if (!is_first && !(stack && signal_frames_is_thread_stack(&recovery->memory, stack->end)))
+		return false;
+	vec_foreach (thread, &recovery->threads) {
+		if (maps_find(maps, cpu_sp(&thread->cpu)) == stack)
+			return frame->pc_at < cpu_sp(&thread->cpu);
+		has_owner |= maps_find(maps, cpu_thread_pointer(&thread->cpu)) == stack;
+	}
+	return !has_owner;
+}
+
+static enum presence move_off_jumps(struct recovery *recovery)
+{
+	enum presence presence = ABSENT;
+	signal_frame_vec frames = {0};
+	struct maps maps = {0};
+
+	vec_foreach (thread, &recovery->threads) {
+		uint64_t pc = cpu_pc(&thread->cpu);
+
+		if (!cpu_will_restart(&thread->cpu) && past_jump(recovery, pc) != pc) {
+			pc = cpu_pc(&thread->cpu) = past_jump(recovery, pc);
+			cpu_write(thread->tid, &thread->cpu);
+		}
+		if (is_ours(recovery, pc))
+			presence = PRESENT;
+		signal_frames_find(&recovery->memory, thread->tid, cpu_sp(&thread->cpu), &frames);
+	}
+	signal_frames_add(&recovery->memory, &recovery->contexts, &frames);
+	vec_foreach (frame, &frames) {
+		uint64_t pc = is_at_our_trap(recovery, frame) ? frame->pc
+		                                              : past_jump(recovery, frame->pc);
+
+		if (pc != frame->pc)
+			memory_write(&recovery->memory, frame->pc_at, &pc, sizeof(pc));
+		if (presence == ABSENT && is_ours(recovery, pc) &&
+		    !is_abandoned(recovery, frame, &maps))
+			presence = IN_SIGNAL_FRAME;
+	}
+	vec_free(&frames);
+	maps_free(&maps);
+	return presence;
+}
+
+/* Nothing is undone twice, since by then the same bytes may be a later trace's. A patch keeps a
+ * record of no size, for a handler that is still looking its trap up. */
+static bool restore_code(struct recovery *recovery)
+{
+	record_vec records = recovery->records;
+
+	vec_unshare(&records);
+	bool restored = records_undo(&records, &recovery->memory);
+
+	vec_free(&records);
+	if (!restored)
+		return false;
+	vec_foreach (record, &recovery->records) {
+		if (record->kind == RECORD_SEMAPHORE)
+			record->kind = RECORD_FREE;
+		record->size = 0;
+	}
+	memory_write(&recovery->memory, (uintptr_t)recovery->config.journal,
+	             recovery->records.items,
+	             recovery->records.count * sizeof(*recovery->records.items));
+	return true;
+}
+
+static void restore_handler(struct recovery *recovery, struct injection *injection)
+{
+	struct kernel_sigaction action;
+
+	if (!inject(injection, SYS_rt_sigaction, SIGTRAP, 0, injection->scratch,
+	            sizeof(action.mask)) &&
+	    memory_read(&recovery->memory, injection->scratch, &action, sizeof(action)) &&
+	    action.handler == recovery->config.on_trap &&
+	    memory_write(&recovery->memory, injection->scratch, &recovery->config.own_trap,
+	                 sizeof(action)))
+		inject(injection, SYS_rt_sigaction, SIGTRAP, injection->scratch, 0,
+		       sizeof(action.mask));
+}
+
+/* If it was not mapped when the daemon died, the target may have used the address since. */
+static bool looks_like_pool(pid_t tid, const struct journal_record *record)
+{
+	struct maps maps = {0};
+	const struct mapping *found =
+	        maps_read(tid, &maps, NULL) ? maps_find(&maps, record->addr) : NULL;
+	bool alike = found && found->start == record->addr &&
+	             found->end - found->start == record->value && found->executable &&
+	             !found->writable && !*found->path;
+
+	maps_free(&maps);
+	return alike;
+}
+
+static void unmap_pools(struct recovery *recovery, struct injection *injection,
+                        enum record_kind kind)
+{
+	static const struct journal_record none;
+
+	for (size_t i = 0; i < recovery->records.count; i++) {
+		const struct journal_record *record = &recovery->records.items[i];
+
+		if (record->kind == kind &&
+		    (kind == RECORD_POOL || looks_like_pool(injection->tid, record)) &&
+		    memory_write(&recovery->memory, (uintptr_t)&recovery->config.journal[i], &none,
+		                 sizeof(none)))
+			inject(injection, SYS_munmap, record->addr, record->value);
+	}
+}
+
+static void unmap(struct recovery *recovery, struct injection *injection)
+{
+	unmap_pools(recovery, injection, RECORD_POOL);
+	unmap_pools(recovery, injection, RECORD_MAYBE_POOL);
+	inject(injection, SYS_munmap, recovery->config.start, recovery->config.size);
+}
+
+/* The daemon may have died between opening the arena in the target and closing it. */
+static void close_arena(struct injection *injection)
+{
+	pid_vec fds = {0};
+
+	status_descriptors(injection->tid, &fds);
+	vec_foreach (fd, &fds) {
+		char link[64], path[128] = "";
+
+		snprintf(link, sizeof(link), "/proc/%d/fd/%d", injection->tid, *fd);
+		if (readlink(link, path, sizeof(path) - 1) > 0 && shared_arena_is_named(path))
+			inject(injection, SYS_close, (uint64_t)*fd);
+	}
+	vec_free(&fds);
+}
+
+static bool clear_away(struct recovery *recovery, bool may_unmap, struct error *err)
+{
+	struct injection injection;
+	bool group_stopped, begun = false;
+	bool was_injecting = injection_left_stub(&recovery->memory, recovery->room);
+
+	if (recovery->agent)
+		memory_write(&recovery->memory, recovery->agent + CONFIG_AT + CONFIG_USE_GS,
+		             &(uint32_t){0}, sizeof(uint32_t));
+	vec_foreach (thread, &recovery->threads) {
+		if (is_ours(recovery, cpu_slot(&thread->cpu))) {
+			cpu_slot(&thread->cpu) = 0;
+			cpu_write(thread->tid, &thread->cpu);
+		}
+	}
+	vec_foreach (thread, &recovery->threads)
+		begun = begun || injection_begin(&injection, thread->tid, &recovery->memory,
+		                                 recovery->room, &recovery->filters, err);
+	if (!begun) {
+		injection_wipe(&recovery->memory, recovery->room);
+		return false;
+	}
+	/* The dead sonde has noted how many of the filters it knew to be harmless. */
+	recovery->filters.is_trusted = recovery->filters.most <= recovery->config.harmless_filters;
+	recovery->is_stuck = !injection_allows(&injection, SYS_munmap) ||
+	                     !injection_allows(&injection, SYS_rt_sigaction);
+	if (was_injecting)
+		close_arena(&injection);
+	if (recovery->agent)
+		restore_handler(recovery, &injection);
+	if (may_unmap && !recovery->is_stuck && recovery->config.size)
+		unmap(recovery, &injection);
+	injection_end(&injection, &group_stopped);
+	return true;
+}
+
+/* Stops at the first trace whose memory is still in use after the last round. */
+static bool clear_remains(struct recovery *recovery, struct error *err)
+{
+	uint64_t start = 0;
+	bool ok = true;
+
+	recovery->is_stuck = false;
+	for (unsigned round = 0;
+	     ok && round <= ROUNDS && !recovery->is_stuck && find_remains(recovery); round++) {
+		enum presence presence = ABSENT;
+
+		if (recovery->config.start > start)
+			round = 0;
+		start = MAX_OF(start, recovery->config.start);
+		/* A handler may park a context in our code until that has been restored. */
+		bool must_search_again = round < 2 && search_contexts(recovery, round) && !round;
+
+		ok = stop_all(recovery, err);
+		if (ok && recovery->threads.count && find_remains(recovery)) {
+			presence = move_off_jumps(recovery);
+			if (must_search_again)
+				presence = PRESENT;
+			if (!restore_code(recovery))
+				ok = error_set(err, "a write to the code of process %d failed",
+				               recovery->pid);
+			else if (presence == ABSENT ||
+			         (round == ROUNDS && presence == IN_SIGNAL_FRAME))
+				ok = clear_away(recovery, presence == ABSENT, err);
+		}
+		let_go(recovery);
+		recovery->has_stopped = true;
+		if (presence != ABSENT)
+			usleep(100 + round * round * 50);
+	}
+	return ok;
+}
+
+static void free_recovery(struct recovery *recovery)
+{
+	memory_close(&recovery->memory);
+	vec_free(&recovery->threads);
+	vec_free(&recovery->records);
+	vec_free(&recovery->pools);
+	filters_free(&recovery->filters);
+	vec_free(&recovery->contexts);
+}
+
+static bool recover_process(pid_t pid, bool *had_remains, struct error *err)
+{
+	struct recovery recovery = {.pid = pid, .memory.fd = -1};
+	sigset_t child, before;
+	bool ok;
+
+	sigemptyset(&child);
+	sigaddset(&child, SIGCHLD);
+	pthread_sigmask(SIG_BLOCK, &child, &before);
+	while ((ok = clear_remains(&recovery, err)) &&
+	       recovery.config.start + recovery.config.size > recovery.floor)
+		recovery.floor = recovery.config.start + recovery.config.size;
+	if (recovery.has_stopped)
+		kill(getpid(), SIGCHLD); /* in case we took one that the caller waits for */
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	*had_remains = recovery.has_stopped;
+	free_recovery(&recovery);
+	return ok;
+}
+
+bool recover_is_needed(pid_t pid)
+{
+	struct recovery recovery = {.pid = pid, .memory.fd = -1};
+	bool is_needed = find_remains(&recovery);
+
+	free_recovery(&recovery);
+	return is_needed;
+}
+
+/* A child that was forked since the daemon died has the probes too, and nobody knows of it. */
+bool engine_recover(pid_t pid, struct error *err)
+{
+	pid_vec descendants = {0};
+	struct status status;
+	bool had_remains, ok = recover_process(pid, &had_remains, err);
+
+	if (had_remains)
+		status_descendants(pid, &descendants);
+	vec_foreach (descendant, &descendants)
+		if (status_read_living(*descendant, &status) && !status.tracer)
+			recover_process(*descendant, &had_remains, NULL);
+	vec_free(&descendants);
+	return ok;
+}

@@ -1,0 +1,209 @@
+/* Tail calls whose targets are known only once the program makes them. */
+#include <string.h>
+
+#include "agent/pairing.h"
+#include "breakpoints/code/code.h"
+#include "engine/lazy_binding.h"
+#include "engine/planning.h"
+#include "stacks/frame_names.h"
+#include "symbols/image.h"
+
+/* Another thread may bind the slot between a hook and its jump, which then skips the resolver. */
+static void follow_definitions(struct engine *engine, struct probes *probes, const char *name,
+                               bool may_trap)
+{
+	vec_foreach (each, &probes->objects) {
+		struct object *object = *each;
+		uint64_t addr = name && object->image ? image_lookup(object->image, name) : 0;
+
+		if (addr) {
+			choice_open_code(engine, object);
+			demands_follow(&object->demands, addr, may_trap);
+		}
+	}
+}
+
+/* The target may have an int3 if a function that was named exactly leads to the jump. */
+static bool tail_may_trap(const struct planning *planning, const struct tail *tail)
+{
+	const struct object *object = probes_object_at(&planning->space->probes, tail->site);
+
+	return planning_is_trap_only(planning) ||
+	       (object && demands_exits_may_trap(&object->demands, tail->site - object->bias));
+}
+
+static enum following follow(const struct planning *planning, const struct tail *tail)
+{
+	struct engine *engine = planning->space->engine;
+	struct probes *probes = &planning->space->probes;
+	uint64_t target = tail->target;
+	struct object *object = probes_object_at(probes, target);
+	bool may_trap = tail_may_trap(planning, tail);
+
+	if (!object || !object->image)
+		return FOLLOW_IMPOSSIBLE;
+	const struct code_range *range = image_range_at(object->image, target - object->bias);
+	uint64_t resolver =
+	        range && range->is_plt ? lazy_resolver(probes, object, target - object->bias) : 0;
+
+	if (resolver) {
+		if (planning->is_threaded)
+			follow_definitions(engine, probes,
+			                   lazy_symbol(object, target - object->bias), may_trap);
+		target = resolver;
+		object = probes_object_at(probes, target);
+		if (!object)
+			return FOLLOW_IMPOSSIBLE;
+	}
+	choice_open_code(engine, object);
+	return demands_follow(&object->demands, target - object->bias, may_trap);
+}
+
+static bool is_hooked(const struct probes *probes, uint64_t site)
+{
+	const struct object *object = probes_object_at(probes, site);
+
+	return object && demands_has_exits(&object->demands, site - object->bias);
+}
+
+/* Follows the known tail calls again, from whatever is still probed, and drops the rest. */
+static void refollow(struct planning *planning)
+{
+	struct space *space = planning->space;
+	size_t kept = 0;
+
+	for (size_t before = SIZE_MAX; kept != before;) {
+		before = kept;
+		for (size_t i = kept; i < space->learnt.tails.count; i++) {
+			struct tail tail = space->learnt.tails.items[i];
+
+			if (!is_hooked(&space->probes, tail.site) ||
+			    (follow(planning, &tail) == FOLLOW_DONE) != tail.followed)
+				continue;
+			space->learnt.tails.items[i] = space->learnt.tails.items[kept];
+			space->learnt.tails.items[kept++] = tail;
+		}
+	}
+	planning->dropped_tails |= kept != space->learnt.tails.count;
+	space->learnt.tails.count = kept;
+}
+
+/* Why the code there must not be probed, or NULL. */
+static const char *problem_at(const struct probes *probes, uint64_t addr)
+{
+	const struct object *object = probes_object_at(probes, addr);
+	const struct unit *unit = object && object->demands.code
+	                                  ? code_unit_at(object->demands.code, addr - object->bias)
+	                                  : NULL;
+
+	return unit ? unit->problem : NULL;
+}
+
+void tails_plan(struct planning *planning)
+{
+	if (planning->chose || planning->unloaded)
+		refollow(planning);
+	planning->cut_tails.count = 0;
+	vec_foreach (tail, &planning->tails) {
+		enum following following = follow(planning, tail);
+
+		tail->followed = following == FOLLOW_DONE;
+		if (following == FOLLOW_NEEDS_TRAP ||
+		    problem_at(&planning->space->probes, tail->target))
+			vec_push(&planning->cut_tails, (struct cut_tail){tail->site, tail->target});
+	}
+}
+
+static char *name_at(const struct probes *probes, uint64_t addr)
+{
+	const struct object *object = probes_object_at(probes, addr);
+
+	return object && object->image ? frame_name_in_image(object->image, addr - object->bias)
+	                               : mem_strdup("a function");
+}
+
+void tails_warn(struct planning *planning)
+{
+	vec_foreach (tail, &planning->cut_tails) {
+		char *from = name_at(&planning->space->probes, tail->site);
+		char *to = name_at(&planning->space->probes, tail->target);
+
+		engine_warn(
+		        planning->space->engine, planning->pid,
+		        "calls that jump from %.150s to %.150s are timed only up to that jump: %s",
+		        from, to,
+		        problem_at(&planning->space->probes, tail->target)
+		                ?: "the rest needs a trap; name the function exactly to allow one");
+		free(from);
+		free(to);
+	}
+	vec_free(&planning->cut_tails);
+}
+
+static void write_target(struct space *space, const struct tail *tail, bool now)
+{
+	uint64_t key = target_key(tail->site, tail->target);
+
+	for (unsigned probe = 0; probe < TARGET_PROBES; probe++) {
+		uint64_t *known = &space->targets[target_place(key, probe)];
+
+		if (*known && (*known & ~(uint64_t)TARGET_FOLLOWED) != key)
+			continue;
+		if (!*known && now)
+			vec_push(&space->learnt.tails, *tail);
+		*known = key | (tail->followed ? TARGET_FOLLOWED : 0);
+		if (now && !space->probes.is_bare)
+			memory_write(&space->probes.memory,
+			             (uintptr_t)&space->probes.residence.config
+			                     .targets[known - space->targets],
+			             known, sizeof(*known));
+		return;
+	}
+}
+
+/* The thread that asked was told that its call goes on, and its return would never be seen. So it
+ * runs the hook again, which now ends the call at the jump. */
+static void take_back_answer(struct space *space, const struct tail *tail)
+{
+	tracee_vec threads = space_threads(space);
+
+	vec_foreach (each, &threads) {
+		struct tracee *tracee = *each;
+		struct slot slot;
+
+		if (tracee->held && tracee->slot &&
+		    tracee->awaited_errand == space->errands_begun &&
+		    memory_read(&space->probes.memory, tracee->slot, &slot, sizeof(slot)) &&
+		    slot.question.site == tail->site && slot.question.tail_target == tail->target &&
+		    settle_repeat_tail(&space->probes, tracee->tid, tail->site, tracee_cpu(tracee)))
+			tracee->cpu_changed = true;
+	}
+	vec_free(&threads);
+}
+
+/* Tells the agent what is known of tail calls, once their targets' exits are probed. */
+void tails_publish(const struct planning *planning)
+{
+	struct space *space = planning->space;
+	size_t size = TARGET_SLOTS * sizeof(*space->targets);
+	bool inherited = !space->targets && space->learnt.tails.count;
+
+	if (!is_probed(space) || !(planning->dropped_tails || planning->tails.count))
+		return;
+	if (!space->targets)
+		space->targets = mem_zalloc(size);
+	if (planning->dropped_tails || inherited) {
+		memset(space->targets, 0, size);
+		vec_foreach (tail, &space->learnt.tails)
+			write_target(space, tail, false);
+		if (!space->probes.is_bare)
+			memory_write(&space->probes.memory,
+			             (uintptr_t)space->probes.residence.config.targets,
+			             space->targets, size);
+	}
+	vec_foreach (tail, &planning->tails) {
+		write_target(space, tail, true);
+		if (!tail->followed && !space->probes.is_bare)
+			take_back_answer(space, tail);
+	}
+}

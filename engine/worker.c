@@ -1,0 +1,138 @@
+/* The worker: the thread that reads files, plans and frees, so that the ptrace thread never has to.
+ *
+ * Work that a target thread is waiting for goes first. Long work takes breaks, in which such work
+ * is done, so that one process never waits for the planning of another. */
+#include <sys/eventfd.h>
+
+#include "engine/planning.h"
+
+enum {
+	NESTED_BREAKS = 8
+};
+
+/* The lock is held. */
+static void insert(struct worker *worker, struct work *work)
+{
+	struct work **end = &worker->queue;
+
+	while (*end && ((*end)->is_urgent || !work->is_urgent))
+		end = &(*end)->next;
+	work->next = *end;
+	*end = work;
+}
+
+static void enqueue(struct worker *worker, struct work *work)
+{
+	pthread_mutex_lock(&worker->lock);
+	insert(worker, work);
+	worker->unfinished++;
+	pthread_cond_signal(&worker->changed);
+	pthread_mutex_unlock(&worker->lock);
+}
+
+void worker_submit(struct engine *engine, struct work *work)
+{
+	work->done = false;
+	enqueue(&engine->worker, work);
+}
+
+void worker_hasten(struct engine *engine, struct work *work)
+{
+	struct worker *worker = &engine->worker;
+	struct work **place = &worker->queue;
+
+	pthread_mutex_lock(&worker->lock);
+	while (*place && *place != work)
+		place = &(*place)->next;
+	if (*place && !work->is_urgent) {
+		*place = work->next;
+		work->is_urgent = true;
+		insert(worker, work);
+	}
+	pthread_mutex_unlock(&worker->lock);
+}
+
+void worker_run(struct engine *engine, engine_task *run, void *context)
+{
+	struct work work = {.run = run, .context = context, .is_urgent = true};
+
+	worker_submit(engine, &work);
+	while (!work.done)
+		pump(engine, 0);
+} // NOLINT(clang-analyzer-core.StackAddressEscape): the worker has taken it off the queue
+
+void worker_run_later(struct engine *engine, engine_task *run, void *context)
+{
+	struct work work = {.run = run, .context = context, .is_detached = true};
+
+	if (engine->worker.has_quit)
+		run(engine, context);
+	else
+		enqueue(&engine->worker, mem_dup(&work, sizeof(work)));
+}
+
+/* Does the first work in the queue. The lock is held before and after. */
+static void do_first(struct engine *engine)
+{
+	struct worker *worker = &engine->worker;
+	struct work *work = worker->queue;
+	bool is_detached = work->is_detached;
+
+	worker->queue = work->next;
+	pthread_mutex_unlock(&worker->lock);
+	work->run(engine, work->context);
+	worker->unfinished--;
+	if (is_detached)
+		free(work);
+	else
+		work->done = true;
+	if (!is_detached || worker->is_awaited)
+		eventfd_write(engine->wake_fd, 1);
+	pthread_mutex_lock(&worker->lock);
+}
+
+void worker_take_break(struct engine *engine)
+{
+	struct worker *worker = &engine->worker;
+
+	if (worker->breaks == NESTED_BREAKS)
+		return;
+	worker->breaks++;
+	pthread_mutex_lock(&worker->lock);
+	while (worker->queue && worker->queue->is_urgent)
+		do_first(engine);
+	pthread_mutex_unlock(&worker->lock);
+	worker->breaks--;
+}
+
+void worker_await_idle(struct engine *engine)
+{
+	engine->worker.is_awaited = true;
+	while (engine->worker.unfinished)
+		pump(engine, 0);
+	engine->worker.is_awaited = false;
+}
+
+void *worker_main(void *context)
+{
+	struct engine *engine = context;
+	struct worker *worker = &engine->worker;
+
+	pthread_mutex_lock(&worker->lock);
+	while (worker->queue || !worker->has_quit) {
+		if (worker->queue)
+			do_first(engine);
+		else
+			pthread_cond_wait(&worker->changed, &worker->lock);
+	}
+	pthread_mutex_unlock(&worker->lock);
+	return NULL;
+}
+
+void worker_quit(struct worker *worker)
+{
+	pthread_mutex_lock(&worker->lock);
+	worker->has_quit = true;
+	pthread_cond_signal(&worker->changed);
+	pthread_mutex_unlock(&worker->lock);
+}

@@ -1,0 +1,549 @@
+/* report_from_json(). Every value is checked, and an error says where in the report it is. */
+#include <errno.h>
+#include <iconv.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/json_view.h"
+#include "base/map.h"
+#include "base/mem.h"
+#include "report/report_json.h"
+#include "report/schema.h"
+
+#define REMEDY "; make one with 'sonde time --json -o FILE ...'"
+
+/* Where a value is: a member of its parent if it has a name, else an element. */
+struct place {
+	const struct place *parent;
+	const char *name;
+	size_t index;
+	struct error *err;
+};
+
+static bool read_record(const struct schema *schema, void *record, struct json_view json,
+                        const struct place *at);
+
+static struct place member(const struct place *parent, const char *name)
+{
+	return (struct place){parent, name, 0, parent->err};
+}
+
+static struct place element(const struct place *parent, size_t index)
+{
+	return (struct place){parent, NULL, index, parent->err};
+}
+
+static void describe(const struct place *at)
+{
+	if (!at->parent)
+		return;
+	describe(at->parent);
+	if (at->name)
+		error_append(at->err, "%s%s", at->parent->parent ? "." : "", at->name);
+	else
+		error_append(at->err, "[%zu]", at->index);
+}
+
+static bool damaged(const struct place *at, const char *problem)
+{
+	error_set(at->err, "the report is damaged: ");
+	describe(at);
+	error_append(at->err, " %s; use an unedited copy", problem);
+	return false;
+}
+
+static bool read_count(uint64_t *count, struct json_view json, const struct place *at)
+{
+	int64_t number;
+
+	if (!json.start)
+		return damaged(at, "is missing");
+	if (!json_view_integer(json, &number) || number < 0)
+		return damaged(at, "is not a whole number of 0 or more");
+	*count = (uint64_t)number;
+	return true;
+}
+
+static bool read_member_count(uint64_t *count, struct json_members *object, const char *name,
+                              const struct place *at)
+{
+	struct place inner = member(at, name);
+
+	return read_count(count, json_members_get(object, name), &inner);
+}
+
+/* Frees the members of the object at `at`. False if reading them failed, or one came twice. */
+static bool finish_object(struct json_members *object, bool ok, const struct place *at)
+{
+	struct place inner = member(at, object->repeated);
+
+	json_members_free(object);
+	return ok && (!inner.name || damaged(&inner, "is there twice"));
+}
+
+static bool read_id(int *id, struct json_view json, const struct place *at)
+{
+	int64_t number;
+
+	if (!json_view_integer(json, &number) || number < INT_MIN || number > INT_MAX)
+		return damaged(at, "is not a 32-bit whole number");
+	*id = (int)number;
+	return true;
+}
+
+static bool read_address(uint64_t *address, struct json_view json, const struct place *at)
+{
+	char *text = json_view_string(json), *end = NULL;
+
+	errno = 0;
+	if (text && !strncmp(text, "0x", 2))
+		*address = strtoull(text, &end, 16);
+	bool ok = end && !*end && !errno;
+
+	free(text);
+	return ok || damaged(at, "is not an address like \"0x1f00\"");
+}
+
+static bool is_text(struct json_view json, const char *wanted)
+{
+	char *text = json_view_string(json);
+	bool same = text && !strcmp(text, wanted);
+
+	free(text);
+	return same;
+}
+
+static bool is_given(struct json_view json)
+{
+	return json_view_type(json) > VIEW_NULL;
+}
+
+static bool read_engine(enum report_engine *engine, struct json_view json, const struct place *at)
+{
+	for (*engine = REPORT_ENGINE_NONE; !is_text(json, report_engine_name(*engine)); ++*engine)
+		if (*engine == REPORT_ENGINE_MIXED)
+			return damaged(at, "is not \"jump\", \"trap\", \"mixed\" or \"none\"");
+	return true;
+}
+
+static bool read_string(char **text, struct json_view json, const struct place *at)
+{
+	*text = json_view_string(json);
+	return *text || damaged(at, "is not a string");
+}
+
+static bool read_value(char **text, struct json_view json, const struct place *at)
+{
+	int64_t number;
+
+	if (!json_view_integer(json, &number))
+		return read_string(text, json, at);
+	*text = mem_printf("%" PRId64, number);
+	return true;
+}
+
+/* Reads an object with lo_ns, hi_ns and count, and with a column unless that is NULL. */
+static bool read_bucket(uint64_t *column, uint64_t *lo_ns, uint64_t *hi_ns, uint64_t *count,
+                        struct json_view json, const struct place *at)
+{
+	struct json_members object = json_members_of(json);
+	bool ok = (!column || read_member_count(column, &object, "column", at)) &&
+	          read_member_count(lo_ns, &object, "lo_ns", at) &&
+	          read_member_count(hi_ns, &object, "hi_ns", at) &&
+	          read_member_count(count, &object, "count", at);
+
+	return finish_object(&object, ok, at);
+}
+
+static bool read_bin(struct histogram *histogram, struct json_view json, const struct place *at)
+{
+	uint64_t lo_ns, hi_ns, count;
+
+	if (!read_bucket(NULL, &lo_ns, &hi_ns, &count, json, at))
+		return false;
+
+	unsigned bucket = bucket_of(lo_ns);
+
+	if (lo_ns != bucket_lo_ns(bucket) || hi_ns != bucket_lo_ns(bucket + 1))
+		return damaged(at, "does not have the bounds of one of sonde's buckets");
+	histogram_add_bucket(histogram, bucket, count);
+	return true;
+}
+
+static bool read_cell(struct heatmap *map, struct json_view json, const struct place *at)
+{
+	uint64_t column, lo_ns, hi_ns, count;
+
+	if (!read_bucket(&column, &lo_ns, &hi_ns, &count, json, at))
+		return false;
+
+	unsigned octave = octave_of_bucket(bucket_of(lo_ns));
+
+	if (column >= HEATMAP_COLUMNS || lo_ns != octave_lo_ns(octave) ||
+	    hi_ns != octave_lo_ns(octave + 1))
+		return damaged(at, "is not a cell of one of sonde's heat maps");
+	heatmap_add_octave(map, column * map->step_ns, octave, count);
+	return true;
+}
+
+static bool read_element(const struct field *field, void *value, struct json_view json,
+                         const struct place *at)
+{
+	char *text = NULL;
+	int id = 0;
+
+	switch (field->type) {
+	case FIELD_IDS:
+		if (!read_id(&id, json, at))
+			return false;
+		vec_push((report_ids *)value, id);
+		return true;
+	case FIELD_STRINGS:
+		if (!read_string(&text, json, at))
+			return false;
+		vec_push((report_strings *)value, text);
+		return true;
+	case FIELD_HISTOGRAM:
+		return read_bin(value, json, at);
+	case FIELD_HEATMAP:
+		return read_cell(value, json, at);
+	default:
+		return read_record(field->items, list_add(field->items, value), json, at);
+	}
+}
+
+/* Adds the last sample to an earlier one of the same stack, if there is one. `places` has one more
+ * than the index of each. */
+static void fold_sample(struct list *samples, struct map *places)
+{
+	struct report_sample *all = (struct report_sample *)samples->items,
+	                     *last = &all[samples->count - 1];
+	uint64_t key = schema_hash_keys(&report_sample_schema, last, KEY_EXACTLY);
+	size_t place = (uintptr_t)map_get(places, key);
+
+	if (!place) {
+		map_put(places, key, (void *)(uintptr_t)samples->count);
+		return;
+	}
+	all[place - 1].count = count_add(all[place - 1].count, last->count);
+	schema_free(&report_sample_schema, last);
+	samples->count--;
+}
+
+static bool read_array(const struct field *field, void *value, struct json_view json,
+                       const struct place *at)
+{
+	bool ok = json_view_type(json) == VIEW_ARRAY || damaged(at, "is not a list");
+	struct json_view item = {0};
+	struct map places = {0};
+
+	for (size_t i = 0; ok && json_view_next(json, &item); i++) {
+		struct place inner = element(at, i);
+
+		ok = read_element(field, value, item, &inner);
+		if (ok && field->items == &report_sample_schema)
+			fold_sample(value, &places);
+	}
+	if (field->type == FIELD_LIST)
+		list_trim(field->items, value);
+	map_free(&places);
+	return ok;
+}
+
+static bool read_heatmap(const struct field *field, struct heatmap *map, struct json_view json,
+                         const struct place *at)
+{
+	struct json_members object = json_members_of(json);
+	struct place cells = member(at, "cells");
+	bool ok = read_member_count(&map->step_ns, &object, "step_ns", at) &&
+	          ((map->step_ns && map->step_ns <= INT64_MAX / HEATMAP_COLUMNS / 4) ||
+	           damaged(at, "has an impossible step_ns")) &&
+	          read_array(field, map, json_members_get(&object, "cells"), &cells);
+
+	return finish_object(&object, ok, at);
+}
+
+/* Counts a list's strings, and adds the most bytes that they can take to *size. */
+static bool measure_strings(struct json_view list, bool allows_null, size_t *count, size_t *size,
+                            const struct place *at)
+{
+	if (json_view_type(list) != VIEW_ARRAY)
+		return damaged(at, "is not a list");
+	for (struct json_view item = {0}; json_view_next(list, &item); ++*count) {
+		struct place inner = element(at, *count);
+
+		if (json_view_type(item) == VIEW_STRING)
+			*size += json_view_string_room(item);
+		else if (!allows_null || is_given(item))
+			return damaged(&inner, "is not a string");
+	}
+	return true;
+}
+
+/* Reads a stack, and the list of locations beside it, from the object at `at`. */
+static bool read_stack(const struct field *field, report_stack *stack, struct json_members *object,
+                       const struct place *at)
+{
+	char other[64];
+
+	snprintf(other, sizeof(other), "%s_locations", field->name);
+	struct place names_at = member(at, field->name), locations_at = member(at, other);
+	struct json_view names = json_members_get(object, field->name), name = {0};
+	struct json_view locations = json_members_get(object, other), location = {0};
+	size_t count = 0, located = 0, size = 0;
+
+	if (object->repeated == other) {
+		object->repeated = NULL;
+		return damaged(&locations_at, "is there twice");
+	}
+	if (!measure_strings(names, false, &count, &size, &names_at) ||
+	    (is_given(locations) &&
+	     !measure_strings(locations, true, &located, &size, &locations_at)))
+		return false;
+	if (is_given(locations) && located != count)
+		return damaged(&locations_at, "is not a list as long as its stack");
+	char *text = report_stack_make_packed(stack, count, size);
+
+	vec_foreach (frame, stack) {
+		json_view_next(names, &name);
+		frame->name = text;
+		text = json_view_copy_string(name, text);
+		if (json_view_next(locations, &location) && is_given(location)) {
+			frame->location = text;
+			text = json_view_copy_string(location, text);
+		}
+	}
+	return true;
+}
+
+static bool read_field(const struct field *field, void *value, struct json_view json,
+                       const struct place *at)
+{
+	switch (field->type) {
+	case FIELD_DERIVED:
+		return true;
+	case FIELD_COUNT:
+		return read_count(value, json, at);
+	case FIELD_ADDRESS:
+		return read_address(value, json, at);
+	case FIELD_ID:
+		return read_id(value, json, at);
+	case FIELD_FLAG:
+		*(bool *)value = json_view_type(json) == VIEW_TRUE;
+		return *(bool *)value || json_view_type(json) == VIEW_FALSE ||
+		       damaged(at, "is not true or false");
+	case FIELD_REAL:
+		return (json_view_number(json, value) && *(double *)value >= 0) ||
+		       damaged(at, "is not a number of 0 or more");
+	case FIELD_ENGINE:
+		return read_engine(value, json, at);
+	case FIELD_STRING:
+		/* An unknown string that must be saved is saved as "". */
+		if (field->presence == SAVED_ALWAYS && is_text(json, ""))
+			return true;
+		return read_string(value, json, at);
+	case FIELD_VALUE:
+		return read_value(value, json, at);
+	case FIELD_HEATMAP:
+		return read_heatmap(field, value, json, at);
+	default:
+		return read_array(field, value, json, at);
+	}
+}
+
+static bool read_derived(const struct field *field, void *record, struct json_view json,
+                         const struct place *at)
+{
+	uint64_t saved = 0;
+
+	if (!read_count(&saved, json, at))
+		return false;
+	field->restore(record, saved);
+	return true;
+}
+
+static bool read_fields(const struct schema *schema, void *record, struct json_members *object,
+                        const struct place *at)
+{
+	schema_foreach (field, schema) {
+		struct place inner = member(at, field->name);
+		struct json_view saved = json_members_get(object, field->name);
+		void *value = field_in(field, record);
+
+		if (!is_given(saved)) {
+			if (field->presence == SAVED_REQUIRED)
+				return damaged(&inner, "is missing");
+			continue;
+		}
+		if (field->type == FIELD_STACK ? !read_stack(field, value, object, at)
+		                               : !read_field(field, value, saved, &inner))
+			return false;
+		if (field->restore && !read_derived(field, record, saved, &inner))
+			return false;
+	}
+	return true;
+}
+
+static bool read_record(const struct schema *schema, void *record, struct json_view json,
+                        const struct place *at)
+{
+	if (json_view_type(json) != VIEW_OBJECT)
+		return damaged(at, "is not an object");
+	struct json_members object = json_members_of(json);
+	bool ok = read_fields(schema, record, &object, at) &&
+	          (object.list.count || damaged(at, "is empty"));
+
+	return finish_object(&object, ok, at);
+}
+
+static bool lists_addresses(struct json_view functions)
+{
+	struct json_view first = {0};
+
+	json_view_next(functions, &first);
+	struct json_members object = json_members_of(first);
+	bool is_listing = !json_members_get(&object, "calls").start &&
+	                  json_members_get(&object, "address").start;
+
+	json_members_free(&object);
+	return is_listing;
+}
+
+/* A report must hold the main list of its kind, which also tells the kind if it is not named. */
+static bool read_kind(struct report *report, struct json_members *top, struct error *err)
+{
+	static const char *const lists[] = {"functions", "locks", "samples"};
+	struct json_view name = json_members_get(top, "kind");
+	bool is_named = json_view_type(name) == VIEW_STRING;
+
+	if (is_named ? is_text(name, "list") : lists_addresses(json_members_get(top, "functions")))
+		return error_set(err,
+		                 "it is the output of 'sonde list', and has no figures" REMEDY);
+	for (enum report_kind kind = REPORT_TIME; kind <= REPORT_PROFILE; kind++) {
+		if ((!is_named || is_text(name, report_kind_name(kind))) &&
+		    json_view_type(json_members_get(top, lists[kind])) == VIEW_ARRAY) {
+			report->kind = kind;
+			return true;
+		}
+	}
+	return error_set(err, "it is not a sonde report of functions, locks or samples" REMEDY);
+}
+
+static bool read_version(struct json_members *top, struct error *err)
+{
+	int64_t version;
+
+	if (!json_view_integer(json_members_get(top, "version"), &version) || version < 1)
+		return error_set(err, "it is JSON, but not a sonde report: it has no \"version\" "
+		                      "number" REMEDY);
+	if (version > REPORT_VERSION)
+		return error_set(err,
+		                 "it has format version %" PRId64 ", and this sonde reads up to "
+		                 "version %d; use a newer sonde",
+		                 version, REPORT_VERSION);
+	return true;
+}
+
+/* "lost" and "pid" are saved for scripts, and count here only if their sources were stripped. */
+static bool read_summaries(struct report *report, struct json_members *object,
+                           const struct place *top)
+{
+	struct place pid_place = member(top, "pid");
+	struct json_view saved_pid = json_members_get(object, "pid");
+	uint64_t lost;
+	int pid = 0;
+
+	if (!read_member_count(&lost, object, "lost", top) ||
+	    (is_given(saved_pid) && !read_id(&pid, saved_pid, &pid_place)))
+		return false;
+	report_add_loss(report, "no reason given", count_subtract(lost, report_lost(report)));
+	if (pid && !report->run.pids.count)
+		vec_push(&report->run.pids, pid);
+	return true;
+}
+
+static bool explain_syntax(const char *text, size_t size, const struct json_fault *fault,
+                           struct error *err)
+{
+	size_t blank = 0;
+
+	while (blank < size && text[blank] && strchr(" \t\r\n", text[blank]))
+		blank++;
+	if (blank == size)
+		return error_set(err, "it is empty" REMEDY);
+	if (text[blank] != '{')
+		return error_set(err, "it is not a sonde report, which is a JSON object" REMEDY);
+	if (fault->kind == FAULT_MORE_TEXT)
+		return error_set(err,
+		                 "there is more after the report's end, on line %zu; keep one "
+		                 "report in a file, as -o FILE does",
+		                 fault->line);
+	if (fault->kind == FAULT_CUT_SHORT)
+		return error_set(err, "it is cut short after %zu bytes; copy or save it again",
+		                 size);
+	return error_set(err,
+	                 "it is not valid JSON: line %zu, column %zu: %s; use an unedited copy",
+	                 fault->line, fault->column, fault->what);
+}
+
+static bool read_utf8(const char *text, size_t size, struct report *report, struct error *err)
+{
+	const struct place top = {.err = err};
+	struct json_fault fault;
+	struct json_view json;
+
+	if (!json_view_check(text, size, &json, &fault))
+		return explain_syntax(text, size, &fault, err);
+
+	struct json_members object = json_members_of(json);
+	bool ok = read_version(&object, err) && read_kind(report, &object, err) &&
+	          read_fields(&report_run_schema, &report->run, &object, &top) &&
+	          read_fields(&report_schema, report, &object, &top) &&
+	          read_summaries(report, &object, &top);
+
+	if (finish_object(&object, ok, &top))
+		return true;
+	report_free(report);
+	return false;
+}
+
+/* PowerShell's redirection saves UTF-16. What converts is read, so a cut is told as one. */
+static bool read_utf16(const char *text, size_t size, struct report *report, struct error *err)
+{
+	iconv_t converter = iconv_open("UTF-8", "UTF-16");
+
+	if ((intptr_t)converter == -1)
+		return error_set(
+		        err, "it is in UTF-16, which this system cannot convert; save it as UTF-8");
+	size_t room = 2 * size;
+	char *from = (char *)text, *converted = mem_zalloc(room), *to = converted;
+
+	iconv(converter, &from, &size, &to, &room);
+	iconv_close(converter);
+	bool ok = read_utf8(converted, (size_t)(to - converted), report, err);
+
+	free(converted);
+	return ok;
+}
+
+static bool starts_with(const char *text, size_t size, const char *mark)
+{
+	return size >= strlen(mark) && !strncmp(text, mark, strlen(mark));
+}
+
+bool report_from_json(const char *text, size_t size, struct report *report, struct error *err)
+{
+	static const char utf8_mark[] = "\xef\xbb\xbf";
+	size_t skipped = starts_with(text, size, utf8_mark) ? strlen(utf8_mark) : 0;
+
+	*report = (struct report){0};
+	if (starts_with(text, size, "\xff\xfe") || starts_with(text, size, "\xfe\xff"))
+		return read_utf16(text, size, report, err);
+	if (starts_with(text, size, "\x1f\x8b"))
+		return error_set(err, "it is compressed, or a pprof file, and not a sonde report; "
+		                      "unpack a saved one with gunzip");
+	return read_utf8(text + skipped, size - skipped, report, err);
+}

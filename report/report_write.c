@@ -1,0 +1,245 @@
+/* report_to_json(). It writes as it walks: a tree of 100,000 functions would take ten times the
+ * memory and time. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/json.h"
+#include "base/macros.h"
+#include "report/report_json.h"
+#include "report/schema.h"
+
+static void write_fields(struct buffer *out, const struct schema *schema, const void *record);
+
+static void put(struct buffer *out, const char *text)
+{
+	buffer_add(out, text, strlen(text));
+}
+
+/* Adds the comma that is due unless an object or array has just begun. */
+static void separate(struct buffer *out)
+{
+	if (out->data[out->size - 1] != '{' && out->data[out->size - 1] != '[')
+		put(out, ",");
+}
+
+static void write_key(struct buffer *out, const char *name, const char *suffix)
+{
+	separate(out);
+	put(out, "\"");
+	put(out, name);
+	put(out, suffix);
+	put(out, "\":");
+}
+
+static void write_count(struct buffer *out, uint64_t count)
+{
+	char digits[20], *first = digits + sizeof(digits);
+
+	count = MIN_OF(count, (uint64_t)INT64_MAX);
+	do {
+		*--first = (char)('0' + count % 10);
+	} while (count /= 10);
+	buffer_add(out, first, (size_t)(digits + sizeof(digits) - first));
+}
+
+/* Whether text is an integer that every JSON reader keeps exactly, and spells back the same. */
+static bool is_exact_integer(const char *text)
+{
+	const long long limit = 1LL << 53;
+	long long number = strtoll(text, NULL, 10);
+	char again[24];
+
+	snprintf(again, sizeof(again), "%lld", number);
+	return number > -limit && number < limit && !strcmp(text, again);
+}
+
+static void write_value(struct buffer *out, const char *text)
+{
+	if (!text)
+		put(out, "null");
+	else if (is_exact_integer(text))
+		put(out, text);
+	else
+		json_append(out, json_text(text));
+}
+
+static void write_strings(struct buffer *out, const report_strings *strings)
+{
+	put(out, "[");
+	vec_foreach (text, strings) {
+		separate(out);
+		json_append(out, json_text(*text));
+	}
+	put(out, "]");
+}
+
+static void write_ids(struct buffer *out, const report_ids *ids)
+{
+	put(out, "[");
+	vec_foreach (id, ids) {
+		separate(out);
+		buffer_printf(out, "%d", *id);
+	}
+	put(out, "]");
+}
+
+static void write_stack(struct buffer *out, const char *name, const report_stack *stack)
+{
+	bool located = false;
+
+	put(out, "[");
+	vec_foreach (frame, stack) {
+		separate(out);
+		json_append(out, json_text(frame->name));
+		located |= frame->location != NULL;
+	}
+	put(out, "]");
+	if (!located)
+		return;
+	write_key(out, name, "_locations");
+	put(out, "[");
+	vec_foreach (frame, stack) {
+		separate(out);
+		json_append(out, frame->location ? json_text(frame->location) : json_null());
+	}
+	put(out, "]");
+}
+
+static void write_bucket(struct buffer *out, uint64_t lo_ns, uint64_t hi_ns, uint64_t count)
+{
+	put(out, "\"lo_ns\":");
+	write_count(out, lo_ns);
+	put(out, ",\"hi_ns\":");
+	write_count(out, hi_ns);
+	put(out, ",\"count\":");
+	write_count(out, count);
+	put(out, "}");
+}
+
+static void write_histogram(struct buffer *out, const struct histogram *histogram)
+{
+	put(out, "[");
+	vec_foreach (bin, &histogram->bins) {
+		separate(out);
+		put(out, "{");
+		write_bucket(out, bucket_lo_ns(bin->bucket), bucket_lo_ns(bin->bucket + 1),
+		             bin->count);
+	}
+	put(out, "]");
+}
+
+static void write_heatmap(struct buffer *out, const struct heatmap *map)
+{
+	put(out, "{\"step_ns\":");
+	write_count(out, map->step_ns);
+	put(out, ",\"cells\":[");
+	vec_foreach (cell, &map->cells) {
+		separate(out);
+		put(out, "{\"column\":");
+		write_count(out, cell->column);
+		put(out, ",");
+		write_bucket(out, octave_lo_ns(cell->octave), octave_lo_ns(cell->octave + 1U),
+		             cell->count);
+	}
+	put(out, "]}");
+}
+
+static void write_list(struct buffer *out, const struct field *field, const struct list *list)
+{
+	put(out, "[");
+	for (size_t i = 0; i < list->count; i++) {
+		const void *item = list_item(field->items, list, i);
+
+		if (field->select && !field->select(item))
+			continue;
+		separate(out);
+		put(out, "{");
+		write_fields(out, field->items, item);
+		put(out, "}");
+	}
+	put(out, "]");
+}
+
+static void write_field(struct buffer *out, const struct field *field, const void *record)
+{
+	const void *value = field_in(field, record);
+
+	write_key(out, field->name, "");
+	switch (field->type) {
+	case FIELD_COUNT:
+		write_count(out, *(const uint64_t *)value);
+		break;
+	case FIELD_DERIVED:
+		write_count(out, field->derive(record));
+		break;
+	case FIELD_ADDRESS:
+		buffer_printf(out, "\"0x%" PRIx64 "\"", *(const uint64_t *)value);
+		break;
+	case FIELD_ID:
+		buffer_printf(out, "%d", *(const int *)value);
+		break;
+	case FIELD_FLAG:
+		put(out, *(const bool *)value ? "true" : "false");
+		break;
+	case FIELD_REAL:
+		json_append(out, json_real(isfinite(*(const double *)value)
+		                                   ? fmin(fmax(*(const double *)value, 0), 1e18)
+		                                   : 0));
+		break;
+	case FIELD_ENGINE:
+		buffer_printf(out, "\"%s\"",
+		              report_engine_name(*(const enum report_engine *)value));
+		break;
+	case FIELD_STRING:
+		json_append(out, json_text(*(char *const *)value));
+		break;
+	case FIELD_VALUE:
+		write_value(out, *(char *const *)value);
+		break;
+	case FIELD_STRINGS:
+		write_strings(out, value);
+		break;
+	case FIELD_IDS:
+		write_ids(out, value);
+		break;
+	case FIELD_STACK:
+		write_stack(out, field->name, value);
+		break;
+	case FIELD_HISTOGRAM:
+		write_histogram(out, value);
+		break;
+	case FIELD_HEATMAP:
+		write_heatmap(out, value);
+		break;
+	case FIELD_LIST:
+		write_list(out, field, value);
+		break;
+	}
+}
+
+static bool is_saved(const struct field *field, const void *record)
+{
+	if (field->presence != SAVED_IF_SET)
+		return field->presence != SAVED_NEVER;
+	return (field->type != FIELD_DERIVED && field_is_set(field, record)) ||
+	       (field->when && field->when(record));
+}
+
+static void write_fields(struct buffer *out, const struct schema *schema, const void *record)
+{
+	schema_foreach (field, schema)
+		if (is_saved(field, record))
+			write_field(out, field, record);
+}
+
+void report_to_json(const struct report *report, struct buffer *out)
+{
+	buffer_printf(out, "{\"version\":%d,\"kind\":\"%s\"", REPORT_VERSION,
+	              report_kind_name(report->kind));
+	write_fields(out, &report_run_schema, &report->run);
+	write_fields(out, &report_schema, report);
+	put(out, "}\n");
+}

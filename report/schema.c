@@ -1,0 +1,258 @@
+#include "report/schema.h"
+
+#include <string.h>
+
+#include "base/map.h"
+#include "base/mem.h"
+
+void *list_add(const struct schema *schema, void *list)
+{
+	struct list *vec = list;
+
+	vec->items = vec_grow(vec->items, &vec->capacity, vec->count + 1, schema->size);
+	return memset(list_item(schema, vec, vec->count++), 0, schema->size);
+}
+
+void list_trim(const struct schema *schema, void *list)
+{
+	struct list *vec = list;
+
+	if (vec->count < vec->capacity)
+		vec->items = mem_resize(vec->items, vec->capacity = vec->count, schema->size);
+}
+
+/* The size of a field that owns no memory, or 0. */
+static size_t scalar_size(enum field_type type)
+{
+	switch (type) {
+	case FIELD_COUNT:
+	case FIELD_ADDRESS:
+		return sizeof(uint64_t);
+	case FIELD_ID:
+		return sizeof(int);
+	case FIELD_FLAG:
+		return sizeof(bool);
+	case FIELD_REAL:
+		return sizeof(double);
+	case FIELD_ENGINE:
+		return sizeof(enum report_engine);
+	default:
+		return 0;
+	}
+}
+
+bool field_is_set(const struct field *field, const void *record)
+{
+	static const uint64_t zero;
+	const void *value = field_in(field, record);
+
+	switch (field->type) {
+	case FIELD_STRING:
+	case FIELD_VALUE:
+		return *(char *const *)value;
+	case FIELD_STRINGS:
+	case FIELD_IDS:
+	case FIELD_STACK:
+	case FIELD_LIST:
+		return ((const struct list *)value)->count;
+	case FIELD_HISTOGRAM:
+		return ((const struct histogram *)value)->count;
+	case FIELD_HEATMAP:
+		return ((const struct heatmap *)value)->cells.count;
+	case FIELD_DERIVED:
+		return field->derive(record);
+	default:
+		return memcmp(value, &zero, scalar_size(field->type)) != 0;
+	}
+}
+
+static report_stack copy_packed(const report_stack *stack)
+{
+	report_stack copy;
+	size_t size = 0;
+
+	vec_foreach (frame, stack)
+		size += strlen(frame->name) + 1 +
+		        (frame->location ? strlen(frame->location) + 1 : 0);
+	char *text = report_stack_make_packed(&copy, stack->count, size);
+
+	for (size_t i = 0; i < copy.count; i++) {
+		copy.items[i].name = text;
+		text = stpcpy(text, stack->items[i].name) + 1;
+		if (stack->items[i].location) {
+			copy.items[i].location = text;
+			text = stpcpy(text, stack->items[i].location) + 1;
+		}
+	}
+	return copy;
+}
+
+void field_copy(const struct field *field, void *copy, const void *record)
+{
+	const void *from = field_in(field, record);
+	void *to = field_in(field, copy);
+
+	switch (field->type) {
+	case FIELD_STRING:
+	case FIELD_VALUE:
+		*(char **)to = *(char *const *)from ? mem_strdup(*(char *const *)from) : NULL;
+		break;
+	case FIELD_STRINGS:
+		*(report_strings *)to = (report_strings){0};
+		vec_foreach (text, (const report_strings *)from)
+			vec_push((report_strings *)to, mem_strdup(*text));
+		break;
+	case FIELD_IDS:
+		*(report_ids *)to = (report_ids){0};
+		vec_foreach (id, (const report_ids *)from)
+			vec_push((report_ids *)to, *id);
+		break;
+	case FIELD_STACK:
+		*(report_stack *)to = copy_packed(from);
+		break;
+	case FIELD_HISTOGRAM:
+		histogram_merge(memset(to, 0, sizeof(struct histogram)), from);
+		break;
+	case FIELD_HEATMAP:
+		heatmap_merge(memset(to, 0, sizeof(struct heatmap)), from);
+		break;
+	case FIELD_LIST:
+		*(struct list *)to = (struct list){0};
+		for (size_t i = 0; i < ((const struct list *)from)->count; i++)
+			schema_copy(field->items, list_add(field->items, to),
+			            list_item(field->items, from, i));
+		break;
+	default:
+		memcpy(to, from, scalar_size(field->type));
+	}
+}
+
+void schema_copy(const struct schema *schema, void *copy, const void *record)
+{
+	memcpy(copy, record, schema->size);
+	schema_foreach (field, schema)
+		if (!field->alias)
+			field_copy(field, copy, record);
+}
+
+static void field_free(const struct field *field, void *value)
+{
+	switch (field->type) {
+	case FIELD_STRING:
+	case FIELD_VALUE:
+		free(*(char **)value);
+		break;
+	case FIELD_STRINGS:
+		vec_foreach (text, (report_strings *)value)
+			free(*text);
+		vec_free((report_strings *)value);
+		break;
+	case FIELD_IDS:
+		vec_free((report_ids *)value);
+		break;
+	case FIELD_STACK:
+		report_stack_free(value);
+		break;
+	case FIELD_HISTOGRAM:
+		histogram_free(value);
+		break;
+	case FIELD_HEATMAP:
+		heatmap_free(value);
+		break;
+	case FIELD_LIST:
+		for (size_t i = 0; i < ((struct list *)value)->count; i++)
+			schema_free(field->items, list_item(field->items, value, i));
+		vec_free((struct list *)value);
+		break;
+	default:
+		break;
+	}
+}
+
+void schema_free(const struct schema *schema, void *record)
+{
+	schema_foreach (field, schema)
+		if (!field->alias)
+			field_free(field, field_in(field, record));
+	memset(record, 0, schema->size);
+}
+
+static uint64_t hash_string(const char *text, uint64_t seed)
+{
+	text = text ? text : "";
+	return map_hash(text, strlen(text) + 1, seed);
+}
+
+uint64_t schema_hash_keys(const struct schema *schema, const void *record, enum field_key finest)
+{
+	uint64_t hash = 0;
+
+	schema_foreach (field, schema) {
+		const void *value = field_in(field, record);
+
+		if (field->key == KEY_NONE || field->key > finest)
+			continue;
+		if (field->type == FIELD_STRING) {
+			hash = hash_string(*(char *const *)value, hash);
+		} else if (field->type == FIELD_STACK) {
+			vec_foreach (frame, (const report_stack *)value)
+				hash = hash_string(frame->location, hash_string(frame->name, hash));
+			hash = hash_string("", hash);
+		} else {
+			hash = map_hash(value, scalar_size(field->type), hash);
+		}
+	}
+	return hash;
+}
+
+/* An item of `others`, chained to the next one with the same keys. */
+struct candidate {
+	void *item; /* NULL once given away */
+	struct candidate *next;
+};
+
+static void match_on(const struct schema *schema, const struct list *list, void **matches,
+                     struct candidate *candidates, size_t candidate_count, enum field_key finest)
+{
+	struct map first = {0};
+
+	for (size_t i = candidate_count; i--;) {
+		if (!candidates[i].item)
+			continue;
+
+		uint64_t hash = schema_hash_keys(schema, candidates[i].item, finest);
+
+		candidates[i].next = map_get(&first, hash);
+		map_put(&first, hash, &candidates[i]);
+	}
+	for (size_t i = 0; i < list->count && first.count; i++) {
+		if (matches[i])
+			continue;
+
+		uint64_t hash = schema_hash_keys(schema, list_item(schema, list, i), finest);
+		struct candidate *found = map_remove(&first, hash);
+
+		if (!found)
+			continue;
+		matches[i] = found->item;
+		found->item = NULL;
+		if (found->next)
+			map_put(&first, hash, found->next);
+	}
+	map_free(&first);
+}
+
+void **schema_match(const struct schema *schema, const void *list, const void *others,
+                    enum field_key least)
+{
+	size_t count = ((const struct list *)others)->count;
+	struct candidate *candidates = mem_array(count, sizeof(*candidates));
+	void **matches = mem_array(((const struct list *)list)->count, sizeof(*matches));
+
+	for (size_t i = 0; i < count; i++)
+		candidates[i].item = list_item(schema, others, i);
+	for (enum field_key finest = KEY_EXACTLY; finest >= least && finest != KEY_NONE; finest--)
+		match_on(schema, list, matches, candidates, count, finest);
+	free(candidates);
+	return matches;
+}

@@ -1,0 +1,21 @@
+/* A profile's samples, summed three ways. Everything here borrows from the report. */
+#pragma once
+#include "report/report.h"
+
+struct share {
+	const char *name;                   /* of the function or system call */
+	const struct report_sample *sample; /* one of those counted */
+	uint64_t self;                      /* samples taken in it */
+	uint64_t total;                     /* samples with it on the stack, each counted once */
+};
+
+typedef VEC(struct share) share_list; /* the heaviest first; release with vec_free() */
+
+uint64_t shares_sample_count(const struct report *report);
+share_list shares_by_function(const struct report *report);
+
+/* Samples that were waiting. The name is NULL outside any system call. */
+share_list shares_by_syscall(const struct report *report);
+
+/* Samples with the same functions and the same wait, whatever the lines and threads. */
+share_list shares_by_path(const struct report *report);

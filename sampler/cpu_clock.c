@@ -1,0 +1,419 @@
+/* Samples by CPU time where perf events cannot. At moments that have nothing to do with what the
+ * target does, the ptrace thread interrupts the threads that are on a CPU just then. So each
+ * microsecond of CPU time has the same chance of a sample, however short its thread's life or its
+ * run between two sleeps. A thread that only waits for a CPU is left alone: it stands where it last
+ * slept or was preempted, which says little about where it uses its time.
+ *
+ * The stacks are queued, and unwound on the sampler's thread. */
+#include "sampler/private.h"
+
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "engine/ticks.h"
+#include "tracer/proc/activity.h"
+
+#define BATCH_NS (100 * NS_PER_US) /* of looking at threads, before the engine gets a turn */
+#define DISPLACED_NS                                                                               \
+	(2 * NS_PER_US) /* from one thread's leaving a CPU to the next one's arrival               \
+	                 */
+#define SHORT_SLEEP_NS (100 * NS_PER_US)
+#define LONG_TURN_NS NS_PER_MS
+#define PUNCTUAL_NS (40 * NS_PER_US)
+#define STALL_NS (200 * NS_PER_MS)
+
+enum {
+	QUEUE_BYTES_MAX = 32 << 20,
+	STOPS_PER_CALIBRATION = 16,
+	TICKS_PER_CHECK = 8,
+	RETRIES_MAX = 4,        /* of one tick that was not punctual */
+	TICKS_OF_RETRYING = 64, /* after a thread was passed over for that reason */
+
+	/* A thread's debt is CPU time that no sample stands for. These count it in ticks. */
+	DEBT_BY_CHANCE = 2, /* so much needs no correction */
+	DEBT_SUSPECT = 4,
+	DEBT_MAX = 32, /* any more stays unsampled, or it would go to code that runs much later */
+	DEBT_INSTALMENTS = 8 /* the samples over which the rest is spread */
+};
+
+struct thread {
+	struct thread_id id;
+	struct activity_turns turns; /* these two are as of the last look */
+	struct activity_switches switches;
+
+	/* A thread on a CPU has arrived once more than it has departed, except that the kernel now
+	 * and then fails to count an arrival. This is how often it has. */
+	int64_t uncounted_arrivals;
+
+	bool was_active, takes_long_turns;
+	bool is_restless; /* it might sleep and wake again between a look and the interrupt */
+	int64_t debt_ns;
+	uint64_t stops;
+	uint64_t checked_tick;
+
+	bool is_awaited; /* it has been interrupted, and has yet to stop */
+	bool needs_calibration;
+	uint64_t stop_periods; /* what that stop is to stand for */
+};
+
+typedef VEC(struct stop) stop_vec;
+
+struct cpu_clock {
+	struct sampler *sampler;
+	bool knows_turns;
+
+	/* These belong to the ptrace thread. */
+	struct map threads;    /* by tid */
+	int64_t ended_debt_ns; /* what the threads that have ended leave to those that start */
+	struct pace pace;
+	unsigned short random[3];
+	uint64_t due_ns, ticks;
+	uint64_t retries, retries_until_tick;
+
+	/* Of the tick that is under way. */
+	thread_id_vec unvisited;
+	int64_t tick_ns; /* the time that it stands for */
+	bool is_punctual;
+	bool is_stalled;  /* it comes far too late to stand for the time since the one before */
+	uint64_t woke_ns; /* as activity_last_ran_ns tells time */
+	uint64_t cpu_ns;  /* what it has cost so far */
+
+	pthread_mutex_t lock; /* guards the queue */
+	stop_vec queue;
+	size_t queue_bytes;
+};
+
+struct cpu_clock *cpu_clock_create(struct sampler *sampler)
+{
+	struct cpu_clock *clock = mem_zalloc(sizeof(*clock));
+	uint64_t now_ns = clock_now_ns();
+
+	clock->sampler = sampler;
+	clock->knows_turns = activity_turns(getpid(), gettid()).arrivals;
+	clock->pace = pace_begin(sampler->options.period_ns, now_ns);
+	clock->tick_ns = (int64_t)sampler->options.period_ns;
+	clock->random[1] = (unsigned short)now_ns;
+	pthread_mutex_init(&clock->lock, NULL);
+	return clock;
+}
+
+void cpu_clock_free(struct cpu_clock *clock)
+{
+	if (!clock)
+		return;
+	vec_foreach (stop, &clock->queue)
+		stack_capture_free(&stop->stack);
+	vec_free(&clock->queue);
+	vec_free(&clock->unvisited);
+	map_foreach (entry, &clock->threads)
+		free(entry->value);
+	map_free(&clock->threads);
+	pthread_mutex_destroy(&clock->lock);
+	free(clock);
+}
+
+/* ---- How much a sample stands for ---- */
+
+static int64_t clamp(int64_t value, int64_t limit)
+{
+	return MAX_OF(MIN_OF(value, limit), -limit);
+}
+
+static void add_debt(const struct cpu_clock *clock, int64_t *debt_ns, int64_t more_ns)
+{
+	*debt_ns = clamp(*debt_ns + more_ns, DEBT_MAX * clock->tick_ns);
+}
+
+/* Returns whether the thread has run since the last look. */
+static bool update_turns(struct cpu_clock *clock, struct thread *thread)
+{
+	struct activity_turns now = activity_turns(thread->id.pid, thread->id.tid);
+	uint64_t gained_ns = count_subtract(now.run_ns, thread->turns.run_ns);
+	uint64_t arrivals = count_subtract(now.arrivals, thread->turns.arrivals);
+
+	if (!clock->is_stalled)
+		add_debt(clock, &thread->debt_ns, (int64_t)gained_ns);
+	thread->takes_long_turns = gained_ns >= arrivals * LONG_TURN_NS;
+	thread->is_restless = arrivals * 2 * SHORT_SLEEP_NS > (uint64_t)clock->tick_ns;
+	thread->turns = now;
+	return gained_ns || arrivals || !clock->knows_turns;
+}
+
+static int64_t instalment_of(const struct cpu_clock *clock, int64_t debt_ns)
+{
+	return (debt_ns - clamp(debt_ns, DEBT_BY_CHANCE * clock->tick_ns)) / DEBT_INSTALMENTS;
+}
+
+/* A sample stands for the time of its tick. To let it stand for all that its thread has used since
+ * the last one would favour the code that follows a long run. But some threads are caught less
+ * often than they should be, above all on a busy machine, and their samples count for more. */
+static uint64_t take_periods(struct cpu_clock *clock, struct thread *thread)
+{
+	int64_t period_ns = (int64_t)clock->sampler->options.period_ns;
+	int64_t own_ns = 0, inherited_ns = 0;
+
+	if (clock->knows_turns)
+		own_ns = instalment_of(clock, thread->debt_ns);
+	if (clock->knows_turns && thread->stops < DEBT_INSTALMENTS)
+		inherited_ns = instalment_of(clock, clock->ended_debt_ns);
+
+	int64_t share_ns = MAX_OF(clock->tick_ns + own_ns + inherited_ns, 0);
+	int64_t periods = (share_ns + nrand48(clock->random) % period_ns) / period_ns;
+
+	clock->ended_debt_ns -= inherited_ns;
+	thread->debt_ns -= periods * period_ns - inherited_ns;
+	return (uint64_t)periods;
+}
+
+/* ---- Which threads are on a CPU ---- */
+
+static int64_t excess_departures(const struct thread *thread)
+{
+	return (int64_t)(thread->switches.departures - thread->switches.arrivals);
+}
+
+/* The thread from which the ptrace thread has just taken its CPU counts as being on it. But if we
+ * had to wait for the CPU, that thread's own rhythm may have chosen the moment, which matters if it
+ * sleeps often. Where the kernel does not tell which thread it was, any that has not slept will do.
+ */
+static bool is_displaced(struct cpu_clock *clock, const struct thread *thread,
+                         uint64_t earlier_sleeps)
+{
+	bool has_slept = thread->switches.sleeps > earlier_sleeps + 1; /* a stop of ours counts */
+
+	if (!clock->woke_ns)
+		return !has_slept;
+	if (!clock->is_punctual && has_slept && !thread->takes_long_turns) {
+		clock->retries_until_tick = clock->ticks + TICKS_OF_RETRYING;
+		return false;
+	}
+	uint64_t ran_ns = activity_last_ran_ns(thread->id.pid, thread->id.tid);
+
+	return ran_ns <= clock->woke_ns && clock->woke_ns - ran_ns < DISPLACED_NS;
+}
+
+/* An uncounted arrival that we do not know of makes a thread seem never to be on a CPU. Only
+ * a stop, which gives no sample, can tell. */
+static bool needs_check(const struct cpu_clock *clock, const struct thread *thread)
+{
+	return excess_departures(thread) > thread->uncounted_arrivals ||
+	       (thread->debt_ns > DEBT_SUSPECT * clock->tick_ns &&
+	        clock->ticks >= thread->checked_tick + TICKS_PER_CHECK);
+}
+
+static void look_at(struct cpu_clock *clock, struct thread *thread)
+{
+	struct activity_switches earlier = thread->switches;
+	bool has_run = update_turns(clock, thread);
+
+	thread->was_active = has_run || earlier.is_runnable;
+	if (!thread->was_active)
+		return;
+	uint64_t start_ns = clock_now_ns();
+
+	thread->switches = activity_switches(thread->id.pid, thread->id.tid);
+	if (!thread->switches.is_runnable)
+		return;
+	bool is_on_cpu = !clock->knows_turns ||
+	                 excess_departures(thread) < thread->uncounted_arrivals ||
+	                 (has_run && is_displaced(clock, thread, earlier.sleeps));
+
+	if (!is_on_cpu && (thread->is_awaited || !has_run || !needs_check(clock, thread)))
+		return;
+	if (!ticks_interrupt(clock->sampler->engine, thread->id.tid))
+		return;
+	/* A thread in a long system call is still on its way to the stop of an earlier tick. */
+	thread->stop_periods += is_on_cpu ? take_periods(clock, thread) : 0;
+	thread->needs_calibration = !is_on_cpu;
+	thread->is_restless |= clock_now_ns() - start_ns > SHORT_SLEEP_NS;
+	thread->is_awaited = true;
+}
+
+/* For a stopped thread, which is surely off its CPU. */
+static void calibrate(struct cpu_clock *clock, struct thread *thread)
+{
+	update_turns(clock, thread);
+	thread->switches = activity_switches(thread->id.pid, thread->id.tid);
+	thread->uncounted_arrivals = excess_departures(thread);
+	thread->checked_tick = clock->ticks;
+}
+
+/* A thread may fall asleep in the microseconds between the look and the interrupt. To count that
+ * would give the wait a large share of any thread that runs only briefly between two waits. A
+ * restless one may even have been woken again by then. Any other that has slept has waited for a
+ * disk, within the very call that it was seen running in. */
+static bool fell_asleep_first(const struct thread *thread, struct tracee *tracee)
+{
+	return (thread->is_restless || ticks_found_waiting(tracee)) &&
+	       activity_switches(thread->id.pid, thread->id.tid).sleeps >
+	               thread->switches.sleeps + 1; /* this stop is a sleep too */
+}
+
+/* ---- Ticks ---- */
+
+static void list_threads(struct cpu_clock *clock, bool lately_active)
+{
+	map_foreach (entry, &clock->threads) {
+		const struct thread *thread = entry->value;
+
+		if (thread->was_active == lately_active)
+			vec_push(&clock->unvisited, thread->id);
+	}
+}
+
+static void begin_tick(struct cpu_clock *clock, uint64_t now_ns)
+{
+	uint64_t period_ns = clock->pace.period_ns;
+	uint64_t periods = pace_take_periods(&clock->pace, now_ns);
+
+	clock->woke_ns = activity_last_ran_ns(getpid(), gettid());
+	clock->is_punctual = now_ns - clock->due_ns < PUNCTUAL_NS;
+	clock->is_stalled = now_ns - clock->due_ns > STALL_NS;
+	if (!clock->is_stalled)
+		clock->tick_ns = (int64_t)(periods * period_ns);
+	clock->ticks++;
+	clock->cpu_ns = 0;
+
+	/* The last are visited first, while they are still where this tick has found them. */
+	list_threads(clock, false);
+	list_threads(clock, true);
+}
+
+/* A tick comes at a random moment of its period, so that no loop of the target's keeps step. */
+static void plan_tick(struct cpu_clock *clock)
+{
+	double delay_ns = erand48(clock->random) * (double)clock->pace.period_ns;
+
+	pace_charge(&clock->pace, clock->cpu_ns);
+	clock->due_ns = clock->pace.due_ns + (uint64_t)delay_ns;
+	clock->is_stalled = false;
+}
+
+/* On a busy machine, puts off a tick that is not punctual, in the hope of a better moment. */
+static bool retry_later(struct cpu_clock *clock, uint64_t now_ns)
+{
+	uint64_t late_ns = now_ns - clock->due_ns;
+
+	if (late_ns < PUNCTUAL_NS || late_ns > STALL_NS || clock->retries == RETRIES_MAX ||
+	    clock->ticks >= clock->retries_until_tick) {
+		clock->retries = 0;
+		return false;
+	}
+	clock->retries++;
+	clock->due_ns = now_ns + (uint64_t)nrand48(clock->random) % (clock->pace.period_ns / 2);
+	return true;
+}
+
+uint64_t cpu_clock_tick(struct cpu_clock *clock, uint64_t now_ns)
+{
+	if (!clock->due_ns) {
+		pace_wake_promptly();
+		plan_tick(clock);
+	}
+	if (now_ns < clock->due_ns || (!clock->unvisited.count && retry_later(clock, now_ns)))
+		return clock->due_ns;
+	if (!clock->unvisited.count)
+		begin_tick(clock, now_ns);
+
+	uint64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+	uint64_t until_ns = clock_now_ns() + BATCH_NS;
+
+	while (clock->unvisited.count && clock_now_ns() < until_ns) {
+		struct thread_id id = clock->unvisited.items[--clock->unvisited.count];
+		struct thread *thread = map_get(&clock->threads, (uint64_t)id.tid);
+
+		if (thread)
+			look_at(clock, thread);
+	}
+	clock->cpu_ns += clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
+	if (!clock->unvisited.count)
+		plan_tick(clock);
+	return clock->due_ns;
+}
+
+/* ---- Stops, and the lives of threads ---- */
+
+static void queue_stop(struct cpu_clock *clock, struct stop *stop)
+{
+	pthread_mutex_lock(&clock->lock);
+	if (clock->queue_bytes < QUEUE_BYTES_MAX) {
+		vec_push(&clock->queue, *stop);
+		clock->queue_bytes += sizeof(*stop) + stop->stack.copy.size;
+	} else {
+		stack_capture_free(&stop->stack);
+	}
+	pthread_mutex_unlock(&clock->lock);
+}
+
+void cpu_clock_on_stop(struct cpu_clock *clock, struct tracee *tracee)
+{
+	struct thread *thread = map_get(&clock->threads, (uint64_t)tracee_tid(tracee));
+	struct stop stop;
+
+	if (!thread || !thread->is_awaited)
+		return;
+	thread->stops++;
+	if (thread->stop_periods && fell_asleep_first(thread, tracee)) {
+		thread->debt_ns += (int64_t)(thread->stop_periods * clock->pace.period_ns);
+		thread->stop_periods = 0;
+	}
+	if (thread->needs_calibration || thread->stops % STOPS_PER_CALIBRATION == 0)
+		calibrate(clock, thread);
+	if (sampler_copy_stop(clock->sampler, tracee, thread->stop_periods, &stop))
+		queue_stop(clock, &stop);
+	thread->is_awaited = false;
+	thread->stop_periods = 0;
+}
+
+void cpu_clock_add_thread(struct cpu_clock *clock, struct thread_id id, bool is_new)
+{
+	struct thread thread = {.id = id, .switches.is_runnable = true, .was_active = true};
+
+	if (map_get(&clock->threads, (uint64_t)id.tid))
+		return;
+	if (!is_new)
+		thread.turns = activity_turns(id.pid, id.tid);
+	map_put(&clock->threads, (uint64_t)id.tid, mem_dup(&thread, sizeof(thread)));
+}
+
+void cpu_clock_end_thread(struct cpu_clock *clock, struct thread_id id)
+{
+	struct thread *thread = map_remove(&clock->threads, (uint64_t)id.tid);
+
+	if (!thread)
+		return;
+	update_turns(clock, thread);
+	if (thread->stops < DEBT_INSTALMENTS)
+		add_debt(clock, &clock->ended_debt_ns, thread->debt_ns);
+	free(thread);
+}
+
+/* The thread that now has the pid may have had another tid, and other counts. */
+void cpu_clock_on_exec(struct cpu_clock *clock, pid_t pid)
+{
+	struct thread *thread = map_get(&clock->threads, (uint64_t)pid);
+
+	if (!thread) {
+		cpu_clock_add_thread(clock, (struct thread_id){pid, pid}, false);
+		return;
+	}
+	clock->sampler->exec_periods += thread->stop_periods;
+	thread->is_awaited = false;
+	thread->stop_periods = 0;
+	calibrate(clock, thread);
+}
+
+void cpu_clock_drain(struct cpu_clock *clock)
+{
+	pthread_mutex_lock(&clock->lock);
+	stop_vec stops = clock->queue;
+
+	clock->queue = (stop_vec){0};
+	clock->queue_bytes = 0;
+	pthread_mutex_unlock(&clock->lock);
+	vec_foreach (stop, &stops)
+		sampler_hand_over_stop(clock->sampler, stop);
+	vec_free(&stops);
+}

@@ -1,0 +1,315 @@
+/* The kernel interrupts each thread after a period of its CPU time, and copies its registers and
+ * the top of its stack into a buffer. There is an event for each thread and CPU, which new threads
+ * inherit, and a buffer for each CPU: that is the only way in which events can be inherited. */
+#include "sampler/perf_private.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "engine/engine.h"
+#include "tracer/proc/status.h"
+#include "tracer/proc/time_namespace.h"
+
+enum {
+	STACK_SIZE = 60 << 10,      /* a record holds 64 KiB at most */
+	FAST_STACK_SIZE = 16 << 10, /* at high rates, where copying is what slows the target */
+	FAST_PERIOD_NS = 2000000,
+	SAMPLE_COST_NS = 20000, /* about what the interrupt and the copying take from a thread */
+	EVENTS_MAX = 1 << 15,
+	DESCRIPTORS_LEFT = 512,
+	LISTINGS = 4,
+};
+
+struct perf {
+	struct sampler *sampler;
+	struct perf_event_attr attributes;
+	ring_vec rings;
+	VEC(int) events;
+	size_t events_max;
+	struct early *early;      /* NULL with `wall` */
+	uint64_t clock_offset_ns; /* of our time namespace: the kernel stamps samples without it */
+	int epoll_fd;
+	struct map listed;   /* the threads that have events of their own */
+	struct map event_of; /* for those that may have inherited some too: see is_duplicate */
+	uint64_t record[PERF_RECORD_SIZE_MAX / sizeof(uint64_t)];
+};
+
+static struct perf_event_attr attributes_for(const struct sampler_options *options)
+{
+	return (struct perf_event_attr){
+	        .size = sizeof(struct perf_event_attr),
+	        .type = PERF_TYPE_SOFTWARE,
+	        .config = PERF_COUNT_SW_CPU_CLOCK,
+	        .sample_period = options->period_ns,
+	        .sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID |
+	                       PERF_SAMPLE_CPU | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER |
+	                       PERF_SAMPLE_STACK_USER,
+	        .sample_regs_user = perf_register_mask,
+	        .sample_stack_user =
+	                options->period_ns < FAST_PERIOD_NS ? FAST_STACK_SIZE : STACK_SIZE,
+	        .exclude_callchain_user = 1,
+	        .exclude_hv = 1,
+	        .inherit = 1,
+	        .inherit_thread = !options->follow,
+	        .use_clockid = 1,
+	        .clockid = CLOCK_MONOTONIC,
+	};
+}
+
+/* Gives up what the kernel refuses, for this event and the later ones. */
+static int open_event(struct perf *perf, pid_t tid, int cpu)
+{
+	struct perf_event_attr *attributes = &perf->attributes;
+
+	for (;;) {
+		int fd = perf_event_open(attributes, tid, cpu);
+
+		if (fd >= 0)
+			return fd;
+		if (errno == EINVAL && attributes->inherit_thread) /* before Linux 5.13 */
+			attributes->inherit_thread = 0;
+		else if ((errno == EACCES || errno == EPERM) && !attributes->exclude_kernel)
+			attributes->exclude_kernel = attributes->exclude_callchain_kernel = 1;
+		else
+			return -1;
+	}
+}
+
+static bool open_thread(struct perf *perf, pid_t tid, bool may_have_inherited)
+{
+	vec_foreach (ring, &perf->rings) {
+		uint64_t id;
+
+		if (perf->events.count == perf->events_max) {
+			errno = EMFILE;
+			return false;
+		}
+		int fd = open_event(perf, tid, ring->cpu);
+
+		if (fd < 0 && errno == ESRCH) /* it has gone */
+			return true;
+		if (fd < 0)
+			return false;
+		vec_push(&perf->events, fd);
+		if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd))
+			return false;
+		if (may_have_inherited && !ioctl(fd, PERF_EVENT_IOC_ID, &id))
+			map_put(&perf->event_of, (uint64_t)tid << 32 | (uint32_t)ring->cpu,
+			        (void *)(uintptr_t)id);
+	}
+	return true;
+}
+
+static void do_nothing(void *context, struct tracee *tracee)
+{
+	(void)context;
+	(void)tracee;
+}
+
+/* A child that the thread had begun to make inherits nothing, and is listed only once the engine
+ * has heard of it. A thread tells of that before it stops for us. */
+static void await_births(struct perf *perf, pid_t tid)
+{
+	struct status status;
+
+	if (status_read(tid, &status) && (status.state == 'R' || status.state == 't'))
+		engine_visit(perf->sampler->engine, tid, true, do_nothing, NULL);
+}
+
+/* A thread that starts meanwhile inherits nothing if its parent's turn has not come, so the threads
+ * are listed until none is new. */
+static bool open_threads(struct perf *perf)
+{
+	bool is_open = true, found_new = true;
+
+	for (int round = 0; round < LISTINGS && is_open && found_new; round++) {
+		thread_id_vec threads = {0};
+
+		sampler_list_threads(perf->sampler, &threads);
+		found_new = false;
+		vec_foreach (thread, &threads) {
+			if (!is_open || map_get(&perf->listed, (uint64_t)thread->tid))
+				continue;
+			map_put(&perf->listed, (uint64_t)thread->tid, perf);
+			is_open = open_thread(perf, thread->tid, round > 0);
+			await_births(perf, thread->tid);
+			found_new = true;
+		}
+		vec_free(&threads);
+	}
+	return is_open;
+}
+
+/* The rest of the daemon must still be able to open files. */
+static size_t spare_descriptors(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit))
+		return 0;
+	return MIN_OF(limit.rlim_cur - MIN_OF(limit.rlim_cur, (rlim_t)DESCRIPTORS_LEFT),
+	              (rlim_t)EVENTS_MAX);
+}
+
+static bool watch_rings(struct perf *perf)
+{
+	perf->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	vec_foreach (ring, &perf->rings)
+		if (perf->epoll_fd < 0 ||
+		    epoll_ctl(perf->epoll_fd, EPOLL_CTL_ADD, ring->fd,
+		              &(struct epoll_event){.events = EPOLLIN | EPOLLET}))
+			return false;
+	return true;
+}
+
+struct perf *perf_open(struct sampler *sampler, struct error *err)
+{
+	struct perf *perf = mem_zalloc(sizeof(*perf));
+
+	perf->sampler = sampler;
+	perf->attributes = attributes_for(&sampler->options);
+	perf->events_max = spare_descriptors();
+	perf->clock_offset_ns = (uint64_t)time_namespace_offset_ns(getpid());
+	perf->epoll_fd = -1;
+	if (!rings_open(&perf->rings, err))
+		goto fail;
+	if (!watch_rings(perf) || !open_threads(perf)) {
+		perf_explain_refusal(err, errno);
+		goto fail;
+	}
+	if (!sampler->options.wall)
+		perf->early =
+		        early_create(&perf->attributes, perf->events_max - perf->events.count);
+	return perf;
+fail:
+	perf_close(perf);
+	return NULL;
+}
+
+void perf_close(struct perf *perf)
+{
+	if (!perf)
+		return;
+	early_free(perf->early);
+	vec_foreach (fd, &perf->events)
+		close(*fd);
+	rings_close(&perf->rings);
+	if (perf->epoll_fd >= 0)
+		close(perf->epoll_fd);
+	vec_free(&perf->events);
+	map_free(&perf->listed);
+	map_free(&perf->event_of);
+	free(perf);
+}
+
+int perf_fd(const struct perf *perf)
+{
+	return perf->epoll_fd;
+}
+
+bool perf_sees_kernel(const struct perf *perf)
+{
+	return !perf->attributes.exclude_kernel;
+}
+
+void perf_add_thread(struct perf *perf, struct thread_id id, bool is_new)
+{
+	early_add_thread(perf->early, id, is_new);
+}
+
+void perf_end_thread(struct perf *perf, struct thread_id id)
+{
+	early_end_thread(perf->early, id);
+}
+
+/* A thread that started while the events were being opened may have two on a CPU. */
+static bool is_duplicate(const struct perf *perf, const struct sample_record *record)
+{
+	uint64_t id =
+	        (uintptr_t)map_get(&perf->event_of, (uint64_t)record->tid << 32 | record->cpu);
+
+	return id && id != record->event_id;
+}
+
+static void take_sample(struct perf *perf, const struct sample_record *record, uint64_t periods)
+{
+	struct sampler *sampler = perf->sampler;
+	const uint64_t *chain = record->rest, *registers = chain + record->chain_length;
+	const uint64_t *room = registers + 1 + __builtin_popcountll(perf_register_mask);
+	bool has_marker = record->chain_length && chain[0] == (uint64_t)PERF_CONTEXT_KERNEL;
+	struct sample sample = {.pid = (pid_t)record->pid,
+	                        .tid = (pid_t)record->tid,
+	                        .cpu = (int)record->cpu,
+	                        .time_ns = record->time_ns + perf->clock_offset_ns,
+	                        .count = periods,
+	                        .system_call = SAMPLE_NO_SYSTEM_CALL,
+	                        .kernel = chain + has_marker,
+	                        .kernel_depth = record->chain_length - has_marker};
+
+	sampler->cost_ns += SAMPLE_COST_NS;
+	if (!periods || *registers != PERF_SAMPLE_REGS_ABI_64)
+		return;
+	struct stack_copy stack = {.registers = perf_unwind_registers(registers + 1),
+	                           .bytes = (const uint8_t *)(room + 1),
+	                           .size = *room ? room[1 + *room / sizeof(*room)] : 0};
+
+	stack.start = stack.registers.value[REGISTER_SP];
+	sampler_hand_over(sampler, &stack, &sample);
+}
+
+/* How many periods a sample from an inherited event stands for. */
+static uint64_t periods_of(struct perf *perf, const struct sample_record *record)
+{
+	if (is_duplicate(perf, record))
+		return 0;
+	if (perf->sampler->options.wall)
+		return wall_clock_claim_periods(perf->sampler, (pid_t)record->tid);
+	return early_admits(perf->early, (pid_t)record->tid);
+}
+
+/* It takes one ringful at most, so that a busy CPU cannot keep it from the others. */
+static void drain_ring(struct perf *perf, struct ring *ring)
+{
+	const struct perf_event_header *header;
+
+	for (size_t taken = 0; taken < ring->size && (header = ring_peek(ring, perf->record));) {
+		const struct sample_record *record = (const void *)header;
+
+		if (header->type == PERF_RECORD_SAMPLE)
+			take_sample(perf, record, periods_of(perf, record));
+		else if (header->type == PERF_RECORD_LOST) /* an event's id, then the count */
+			perf->sampler->lost_periods += ((const uint64_t *)(header + 1))[1];
+		else if (header->type == PERF_RECORD_THROTTLE)
+			perf->sampler->was_throttled = true;
+		taken += header->size;
+		ring_skip(ring, header);
+	}
+}
+
+static void drain_early(struct perf *perf)
+{
+	early_sample_vec samples = early_take_samples(perf->early);
+
+	vec_foreach (sample, &samples) {
+		take_sample(perf, sample->record, sample->periods);
+		free(sample->record);
+	}
+	vec_free(&samples);
+}
+
+void perf_drain(struct perf *perf)
+{
+	struct epoll_event ready[16];
+
+	epoll_wait(perf->epoll_fd, ready, ARRAY_SIZE(ready), 0);
+	if (perf->early)
+		drain_early(perf);
+	vec_foreach (ring, &perf->rings)
+		drain_ring(perf, ring);
+}

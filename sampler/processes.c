@@ -1,0 +1,218 @@
+/* A sample is unwound a little after it was taken, when its process may have loaded a library, run
+ * another program or ended. So the sampler keeps its own snapshots of each process's objects. */
+#include "sampler/private.h"
+
+#include "base/clock.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "engine/engine.h"
+#include "tracer/proc/layout.h"
+#include "tracer/proc/status.h"
+
+#define REFRESH_NS NS_PER_S /* to notice a library that has taken the place of another */
+
+struct process {
+	struct layout *layout, *before_exec;
+	uint64_t exec_ns, ended_ns;
+	uint64_t read_ns;     /* when the layout was last read */
+	uint64_t patience_ns; /* before reading it again for unknown code, which a JIT always has */
+};
+
+/* This and the next want the lock held. */
+static struct process *add_process(struct sampler *sampler, struct tracee *tracee)
+{
+	struct process *process = map_get(&sampler->processes, (uint64_t)tracee_pid(tracee));
+	struct layout *layout = tracee_layout(tracee);
+
+	if (!process) {
+		process = mem_zalloc(sizeof(*process));
+		process->read_ns = clock_now_ns();
+		map_put(&sampler->processes, (uint64_t)tracee_pid(tracee), process);
+	}
+	if (!process->layout && layout)
+		process->layout = layout_retain(layout);
+	return process;
+}
+
+/* Takes over layout. That of a thread which has just gone is NULL or empty. */
+static bool replace_layout(struct process *process, struct layout *layout)
+{
+	size_t count = 0;
+
+	if (layout)
+		layout_objects(layout, &count);
+	if (!count || (process->layout && layout_equal(layout, process->layout))) {
+		layout_release(layout);
+		return false;
+	}
+	layout_release(process->layout);
+	process->layout = layout;
+	return true;
+}
+
+/* The engine's layout may lack the libraries, and a child may exec before we have read its own.
+ * Wants the lock held. */
+static void inherit_layout(struct sampler *sampler, struct process *child, pid_t parent_pid)
+{
+	const struct process *parent = map_get(&sampler->processes, (uint64_t)parent_pid);
+
+	if (parent && parent->layout)
+		replace_layout(child, layout_retain(parent->layout));
+}
+
+void sampler_note_life(struct sampler *sampler, struct tracee *tracee, enum life_event event)
+{
+	if (event == LIFE_FORKED || event == LIFE_THREAD_ENDING)
+		return;
+	bool changes_code = event == LIFE_EXECUTED || event == LIFE_PROCESS_ENDING;
+	struct layout *layout = changes_code ? layout_read(tracee_tid(tracee), NULL) : NULL;
+	struct status status;
+	bool is_forked = event == LIFE_THREAD_STARTED && tracee_tid(tracee) == tracee_pid(tracee) &&
+	                 status_read(tracee_pid(tracee), &status);
+
+	pthread_mutex_lock(&sampler->lock);
+	struct process *process = add_process(sampler, tracee);
+
+	if (is_forked)
+		inherit_layout(sampler, process, status.parent);
+	if (event == LIFE_EXECUTED) {
+		layout_release(process->before_exec);
+		*process =
+		        (struct process){.before_exec = process->layout, .exec_ns = clock_now_ns()};
+	}
+	process->ended_ns = event == LIFE_PROCESS_ENDING ? clock_now_ns() : 0;
+	replace_layout(process, layout);
+	pthread_mutex_unlock(&sampler->lock);
+}
+
+struct listing {
+	struct sampler *sampler;
+	thread_id_vec *out;
+};
+
+static void list_thread(void *context, struct tracee *tracee)
+{
+	struct listing *listing = context;
+
+	pthread_mutex_lock(&listing->sampler->lock);
+	add_process(listing->sampler, tracee);
+	pthread_mutex_unlock(&listing->sampler->lock);
+	vec_push(listing->out, (struct thread_id){tracee_pid(tracee), tracee_tid(tracee)});
+}
+
+void sampler_list_threads(struct sampler *sampler, thread_id_vec *out)
+{
+	engine_visit(sampler->engine, 0, false, list_thread, &(struct listing){sampler, out});
+}
+
+/* The last part of an exec already has the registers of the new program. */
+static struct layout *layout_for(struct sampler *sampler, const struct sample *sample, uint64_t pc)
+{
+	pthread_mutex_lock(&sampler->lock);
+	const struct process *process = map_get(&sampler->processes, (uint64_t)sample->pid);
+	struct layout *layout = process ? process->layout : NULL;
+
+	if (process && sample->time_ns < process->exec_ns && process->before_exec &&
+	    (layout_find(process->before_exec, pc) || !layout || !layout_find(layout, pc)))
+		layout = process->before_exec;
+	if (layout)
+		layout_retain(layout);
+	pthread_mutex_unlock(&sampler->lock);
+	return layout;
+}
+
+/* Reads the objects again if that is due, and tells whether they have changed. Only this thread
+ * frees a process, so the lock can be let go meanwhile. */
+static bool refresh(struct sampler *sampler, const struct sample *sample, bool has_unknown_code)
+{
+	pthread_mutex_lock(&sampler->lock);
+	struct process *process = map_get(&sampler->processes, (uint64_t)sample->pid);
+	uint64_t exec_ns = process->exec_ns, now_ns = clock_now_ns();
+	bool is_due = !process->ended_ns && sample->time_ns >= exec_ns &&
+	              sample->time_ns > process->read_ns + (has_unknown_code ? process->patience_ns
+	                                                                     : REFRESH_NS);
+
+	pthread_mutex_unlock(&sampler->lock);
+	if (!is_due)
+		return false;
+	struct layout *layout = layout_read(sample->tid, NULL);
+
+	if (!layout)
+		layout = layout_read(sample->pid, NULL);
+	pthread_mutex_lock(&sampler->lock);
+	if (process->exec_ns != exec_ns) {
+		layout_release(layout);
+		layout = NULL;
+	}
+	bool changed = replace_layout(process, layout);
+
+	process->read_ns = now_ns;
+	if (changed)
+		process->patience_ns = 0;
+	else if (has_unknown_code)
+		process->patience_ns = MIN_OF(2 * process->patience_ns + NS_PER_MS, REFRESH_NS);
+	pthread_mutex_unlock(&sampler->lock);
+	return changed;
+}
+
+static bool unwind_once(struct sampler *sampler, const struct stack_copy *stack,
+                        struct sample *sample, enum unwind_end *end)
+{
+	sample->layout = layout_for(sampler, sample, stack->registers.value[REGISTER_PC]);
+	if (!sample->layout)
+		return false;
+	sample->frames = sampler->frames;
+	sample->depth = unwind_stack(sample->layout, stack, sampler->frames, UNWIND_DEPTH_MAX, end);
+	sample->is_cut_short = *end != UNWIND_COMPLETE;
+	return true;
+}
+
+bool sampler_unwind(struct sampler *sampler, const struct stack_copy *stack, struct sample *sample,
+                    enum unwind_end *end)
+{
+	bool has_unknown_code = false;
+
+	if (!unwind_once(sampler, stack, sample, end))
+		return false;
+	for (size_t i = 0; i < sample->depth; i++)
+		has_unknown_code |= !layout_find(sample->layout, sample->frames[i].pc);
+	if (!refresh(sampler, sample, has_unknown_code))
+		return true;
+	layout_release(sample->layout);
+	return unwind_once(sampler, stack, sample, end);
+}
+
+bool sampler_hand_over(struct sampler *sampler, const struct stack_copy *stack,
+                       struct sample *sample)
+{
+	enum unwind_end end;
+
+	if (!sampler_unwind(sampler, stack, sample, &end))
+		return false;
+	sampler->options.handler(sampler->options.context, sample);
+	sampler->handed_periods += sample->count;
+	layout_release(sample->layout);
+	return true;
+}
+
+void sampler_forget_processes(struct sampler *sampler, uint64_t before_ns)
+{
+	struct map kept = {0};
+
+	pthread_mutex_lock(&sampler->lock);
+	map_foreach (entry, &sampler->processes) {
+		struct process *process = entry->value;
+
+		if (before_ns != UINT64_MAX &&
+		    (!process->ended_ns || process->ended_ns >= before_ns)) {
+			map_put(&kept, entry->key, process);
+			continue;
+		}
+		layout_release(process->layout);
+		layout_release(process->before_exec);
+		free(process);
+	}
+	map_free(&sampler->processes);
+	sampler->processes = kept;
+	pthread_mutex_unlock(&sampler->lock);
+}

@@ -1,0 +1,140 @@
+/* What an image's call frame information and exception tables say about its code. */
+#include "symbols/dwarf/debug_private.h"
+
+#include "base/macros.h"
+
+enum {
+	PROLOGUE_ROWS = 24 /* of a function's call frame information: one for each push, or so */
+};
+
+static int compare_frames(const void *left, const void *right)
+{
+	const struct frame_entry *a = left, *b = right;
+
+	return COMPARE(a->addr, b->addr);
+}
+
+static void read_frames(struct image *img)
+{
+	const Elf64_Phdr *header = elf_file_program(img->file, PT_GNU_EH_FRAME);
+	uint64_t addr, size;
+
+	if (!image_section(img, ".eh_frame", &addr, &size)) {
+		if (!header)
+			return;
+		addr = eh_frame_locate(image_cursor(img, header->p_vaddr));
+		size = image_available(img, addr);
+	}
+	img->eh_frame = cursor_over(image_keep(img, image_copy(img, addr, size)), size, addr);
+	eh_frame_parse(img->eh_frame, &img->frames);
+	vec_sort(&img->frames, compare_frames);
+}
+
+const struct frame_entry *image_frames(struct image *img, size_t *count)
+{
+	image_need(img, INDEX_FRAMES, read_frames);
+	*count = img->frames.count;
+	return img->frames.items;
+}
+
+const struct frame_entry *image_frame_at(struct image *img, uint64_t addr)
+{
+	image_need(img, INDEX_FRAMES, read_frames);
+	const struct frame_entry *frame = vec_floor(&img->frames, addr, addr);
+
+	return frame && addr - frame->addr < frame->size ? frame : NULL;
+}
+
+uint64_t image_frame_entry_at(struct image *img, uint64_t addr, uint64_t *start)
+{
+	const struct frame_entry *frame = image_frame_at(img, addr);
+
+	if (!frame)
+		return 0;
+	*start = frame->addr;
+	return frame->entry_addr;
+}
+
+bool image_read(struct image *img, uint64_t addr, void *out, size_t size)
+{
+	image_need(img, INDEX_FRAMES, read_frames);
+	struct cursor cursor = img->eh_frame;
+
+	cursor_seek(&cursor, addr - cursor.addr);
+	const uint8_t *bytes = cursor_take(&cursor, size);
+
+	if (!bytes) {
+		cursor = image_cursor(img, addr);
+		bytes = cursor_take(&cursor, size);
+	}
+	if (bytes)
+		memcpy(out, bytes, size);
+	return bytes != NULL;
+}
+
+static void read_landing_pads(struct image *img)
+{
+	image_need(img, INDEX_FRAMES, read_frames);
+	vec_foreach (frame, &img->frames)
+		if (frame->lsda)
+			eh_frame_landing_pads(image_cursor(img, frame->lsda), frame->addr,
+			                      &img->landing_pads);
+}
+
+const uint64_t *image_landing_pads(struct image *img, size_t *count)
+{
+	image_need(img, INDEX_LANDING_PADS, read_landing_pads);
+	*count = img->landing_pads.count;
+	return img->landing_pads.items;
+}
+
+/* Wants the image's lock held. The caller frees the rules; NULL if addr has none. */
+static Dwarf_Frame *rules_at(struct image *img, uint64_t addr)
+{
+	Dwarf_Frame *frame;
+
+	if (!img->cfi)
+		img->cfi = dwarf_getcfi_elf(img->file->elf);
+	return img->cfi && !dwarf_cfi_addrframe(img->cfi, addr, &frame) ? frame : NULL;
+}
+
+enum frame_state image_frame_state(struct image *img, uint64_t addr)
+{
+	uint64_t size;
+
+	if (image_go_frame_size(img, addr, &size))
+		return size ? FRAME_IN_USE : FRAME_EMPTY;
+	if (!image_frame_at(img, addr))
+		return FRAME_UNKNOWN;
+	pthread_mutex_lock(&img->lock);
+	Dwarf_Frame *frame = rules_at(img, addr);
+	enum frame_state state = frame ? machine_frame_state(frame) : FRAME_UNKNOWN;
+
+	free(frame);
+	pthread_mutex_unlock(&img->lock);
+	return state;
+}
+
+bool image_prologue_saves(struct image *img, uint64_t addr, unsigned number)
+{
+	const struct frame_entry *entry = image_frame_at(img, addr);
+	bool saves = false;
+
+	if (!entry)
+		return false;
+	pthread_mutex_lock(&img->lock);
+	for (int row = 0; row < PROLOGUE_ROWS && !saves && addr - entry->addr < entry->size;
+	     row++) {
+		Dwarf_Frame *frame = rules_at(img, addr);
+		Dwarf_Op room[3], *steps;
+		size_t count = 0;
+
+		if (!frame)
+			break;
+		saves = !dwarf_frame_register(frame, (int)number, room, &steps, &count) && count;
+		dwarf_frame_info(frame, NULL, &addr, NULL);
+		free(frame);
+	}
+	pthread_mutex_unlock(&img->lock);
+	return saves;
+}

@@ -1,0 +1,36 @@
+/* A function's parameters and result, and where each is, from DWARF. Thread-safe, and as slow at
+ * first as symbols/dwarf/debug_info.h. */
+#pragma once
+#include "arch/x86_64/symbols/registers.h"
+#include "symbols/dwarf/type.h"
+
+enum location_kind {
+	LOCATION_NONE, /* optimised away, or somewhere that we cannot tell */
+	LOCATION_REGISTERS,
+	LOCATION_STACK,
+	LOCATION_CONSTANT /* the compiler made this copy of the function for one value */
+};
+
+/* Where a parameter is before the function's first instruction, or its result after the last. */
+struct location {
+	enum location_kind kind;
+	uint8_t registers[2]; /* an enum dwarf_register for each 8 bytes, or DWARF_NO_REGISTER */
+	int64_t value;        /* the constant, or the offset from the stack pointer (8 or more) */
+	bool is_indirect;     /* what is there is the value's address */
+	bool is_widened;      /* a float that is passed as a double, for want of a prototype */
+};
+
+struct parameter {
+	const char *name; /* "" if it has none */
+	const struct type *type;
+	struct location location;
+};
+
+struct signature {
+	struct parameter result; /* of TYPE_VOID if there is none */
+	struct parameter *parameters;
+	size_t count;
+};
+
+/* Of the function that starts at addr, borrowed from the image. NULL if DWARF does not have it. */
+const struct signature *signature_at(struct image *img, uint64_t addr);

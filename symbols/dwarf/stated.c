@@ -1,0 +1,116 @@
+/* Where DWARF itself says that a parameter is at its function's first instruction. */
+#include "symbols/dwarf/debug_private.h"
+
+#include "base/macros.h"
+
+enum {
+	WORD = sizeof(uint64_t)
+};
+
+/* A parameter that the function assigns to at once has two entries that start at the first
+ * instruction. Only the first, whose range is empty, tells what was passed. */
+static size_t steps_at_entry(Dwarf_Attribute *attribute, uint64_t addr, Dwarf_Op **steps,
+                             bool *holds_throughout)
+{
+	Dwarf_Addr base, start, end;
+	size_t count;
+
+	for (ptrdiff_t at = 0;
+	     (at = dwarf_getlocations(attribute, at, &base, &start, &end, steps, &count)) > 0;) {
+		*holds_throughout = !start && end == (Dwarf_Addr)-1;
+		if (start == addr || (start < addr && addr < end))
+			return count;
+	}
+	return 0;
+}
+
+/* first_atom is that of register 0: DW_OP_reg0 for a value in it, DW_OP_breg0 for an address. */
+static uint8_t register_of(const Dwarf_Op *step, unsigned first_atom, bool is_go)
+{
+	uint64_t number = (uint64_t)step->atom - first_atom;
+
+	if (step->atom == DW_OP_regx && first_atom == DW_OP_reg0)
+		number = step->number;
+	else if (number > DW_OP_reg31 - DW_OP_reg0)
+		return DWARF_NO_REGISTER;
+	return number < DWARF_REGISTER_COUNT && machine_may_pass_in((unsigned)number, is_go)
+	               ? (uint8_t)number
+	               : DWARF_NO_REGISTER;
+}
+
+static bool is_piece(const Dwarf_Op *step, uint64_t size)
+{
+	return step->atom == DW_OP_piece && step->number == size;
+}
+
+/* The whole value must be there: in one register, or in two that hold a word each. */
+static void read_registers(const Dwarf_Op *steps, size_t count, uint64_t size, bool is_go,
+                           struct stated *stated)
+{
+	uint8_t first = register_of(&steps[0], DW_OP_reg0, is_go), second = DWARF_NO_REGISTER;
+
+	if (first == DWARF_NO_REGISTER)
+		return;
+	if (count == 1 || steps[1].atom == DW_OP_piece)
+		stated->first_register = first;
+	if (count == 4 && is_piece(&steps[1], WORD) && is_piece(&steps[3], size - WORD))
+		second = register_of(&steps[2], DW_OP_reg0, is_go);
+	if (second != DWARF_NO_REGISTER || (count == 1 && size <= WORD))
+		stated->location =
+		        (struct location){LOCATION_REGISTERS, .registers = {first, second}};
+}
+
+/* Only gcc's locations in memory can be used. It counts them from the stack pointer before the
+ * call, and it never describes a copy on the stack by a pointer to that. */
+static void read_gcc_memory(const Dwarf_Op *steps, size_t count, struct stated *stated)
+{
+	uint8_t pointer = register_of(&steps[0], DW_OP_breg0, false);
+
+	if (count == 1 && steps[0].atom == DW_OP_fbreg && (int64_t)steps[0].number >= 0)
+		stated->location = (struct location){.kind = LOCATION_STACK,
+		                                     .value = (int64_t)(steps[0].number + WORD)};
+	if (count == 1 && pointer != DWARF_NO_REGISTER && !steps[0].number) {
+		stated->first_register = pointer;
+		stated->location = (struct location){
+		        LOCATION_REGISTERS, {pointer, DWARF_NO_REGISTER}, .is_indirect = true};
+	}
+	stated->is_indirect =
+	        stated->location.is_indirect ||
+	        (count == 2 && steps[0].atom == DW_OP_fbreg && steps[1].atom == DW_OP_deref);
+}
+
+struct stated stated_location(Dwarf_Die *parameter, const struct type *type, uint64_t addr,
+                              enum compiler_family compiler)
+{
+	struct stated stated = {.first_register = DWARF_NO_REGISTER};
+	uint64_t size = type_complete(type)->size;
+	Dwarf_Attribute attribute;
+	Dwarf_Word constant;
+	Dwarf_Op *steps;
+
+	if (!parameter)
+		return stated;
+	if (!dwarf_formudata(dwarf_attr(parameter, DW_AT_const_value, &attribute), &constant) &&
+	    size <= WORD)
+		stated.location =
+		        (struct location){.kind = LOCATION_CONSTANT, .value = (int64_t)constant};
+	if (!dwarf_attr(parameter, DW_AT_location, &attribute))
+		return stated;
+	size_t count = steps_at_entry(&attribute, addr, &steps, &stated.holds_throughout);
+
+	stated.is_somewhere = true;
+	stated.is_at_entry = count;
+	if (!count)
+		return stated;
+	stated.is_in_memory =
+	        steps[count - 1].atom == DW_OP_deref ||
+	        (count == 1 && (steps[0].atom == DW_OP_fbreg ||
+	                        (steps[0].atom >= DW_OP_breg0 && steps[0].atom <= DW_OP_breg31)));
+
+	/* A `register` parameter is in its place only once the prologue has moved it there. */
+	if (!stated.holds_throughout || compiler != COMPILER_GCC_UNOPTIMISED)
+		read_registers(steps, count, size, compiler == COMPILER_GO, &stated);
+	if (compiler == COMPILER_GCC || compiler == COMPILER_GCC_UNOPTIMISED)
+		read_gcc_memory(steps, count, &stated);
+	return stated;
+}

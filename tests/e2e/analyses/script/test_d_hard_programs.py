@@ -1,0 +1,40 @@
+"""The programs of cases.toml behave as they do untraced under a script too, with exact counts."""
+
+import re
+import shlex
+
+import pytest
+
+from hard_programs import CASES, install, run_untraced, variants
+from scripts import trace_command
+
+SCRIPT = """
+    {entries} {{ self->t[self->depth++ & 15] = timestamp; @calls[probefunc] = count(); }}
+    {entries} /(self->n++ & 255) == 0/ {{ this->s = ustack(4); copyinstr(arg0); }}
+    {returns} {{ self->t[--self->depth & 15] = 0; }}
+    END {{ printa("%s %@d\\n", @calls); }}"""
+
+
+def suits(case):
+    return "attach" not in case and "functions" not in case and all(
+        re.fullmatch(r"\w+", name) for name in case["expect"])
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if suits(case)])
+def test_case(lab, name):
+    case = CASES[name]
+    command = ["./target", *case.get("arguments", [])]
+    install(lab, case, *variants(case)[0])
+    untraced = run_untraced(lab, case, command)
+    probes = {moment: ",".join(f"pid$target::{function}:{word}" for function in case["expect"])
+              for moment, word in [("entries", "entry"), ("returns", "return")]}
+    follow = ["-xfollow"] if {"-f", "--follow"} & set(case.get("options", [])) else []
+    traced = trace_command(lab, command, "-qZ", *follow, "-n", SCRIPT.format(**probes))
+    assert traced.stdout == untraced.stdout and "check failed" not in traced.stderr
+    wanted = {function: figures.get("calls") for function, figures in case["expect"].items()}
+    wanted |= {function: int(calls) for function, calls in
+               re.findall(r"^expect (\S+) (\d+)", traced.stderr, re.MULTILINE)}
+    counted = dict(line.rsplit(maxsplit=1) for line in traced.lines)
+    for function, calls in wanted.items():
+        if isinstance(calls, int):
+            assert int(counted.get(function, 0)) == calls, f"{function} in {shlex.join(command)}"

@@ -1,0 +1,221 @@
+/* Unwinds copies of this program's own stack, which was built with no frame pointers. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include <alloca.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+#include "base/mem.h"
+#include "stacks/frame_names.h"
+#include "stacks/unwind.h"
+#include "tracer/proc/layout.h"
+#include "tracer/proc/maps.h"
+
+#define SEPARATE __attribute__((noinline, used))
+#define NO_TAIL_CALL() __asm__ volatile("")
+
+static uint8_t bytes[1 << 16];
+static struct stack_copy copy;
+static struct unwind_frame frames[UNWIND_DEPTH_MAX];
+static enum unwind_end end;
+static unsigned capture_line;
+
+static SEPARATE void capture(void)
+{
+	static const int slots[] = {REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI,
+	                            REG_RBP, REG_RSP, REG_R8,  REG_R9,  REG_R10, REG_R11,
+	                            REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP};
+	static ucontext_t context;
+	int memory = open("/proc/self/mem", O_RDONLY);
+
+	getcontext(&context);
+	copy = (struct stack_copy){.registers.known = UNWIND_ALL_REGISTERS, .bytes = bytes};
+	for (size_t i = 0; i < REGISTER_GENERAL_COUNT; i++)
+		copy.registers.value[i] = (uint64_t)context.uc_mcontext.gregs[slots[i]];
+	copy.start = copy.registers.value[REGISTER_SP];
+	copy.size = (size_t)pread(memory, bytes, sizeof(bytes), (off_t)copy.start);
+	close(memory);
+}
+
+static SEPARATE void inner(void)
+{
+	capture(), capture_line = __LINE__;
+}
+
+static SEPARATE void with_alloca(size_t size)
+{
+	__asm__ volatile("" : : "r"(alloca(size)) : "memory");
+	inner();
+	NO_TAIL_CALL();
+}
+
+static SEPARATE void handler(int number)
+{
+	(void)number;
+	inner();
+	NO_TAIL_CALL();
+}
+
+/* No unwind table, no frame pointer, and a word in the frame that is not a return address. */
+void bare_assembly(void (*callee)(void));
+__asm__(".text; .globl bare_assembly; .type bare_assembly, @function\n"
+        "bare_assembly: push %rdi; call *%rdi; pop %rdi; ret\n"
+        ".size bare_assembly, . - bare_assembly");
+
+/* Requires that the stack has each of these runs of names, as in "inner<outer<", in this order. */
+static void expect_stack(const char *first, const char *second)
+{
+	struct layout *layout = layout_read(getpid(), NULL);
+	size_t count = unwind_stack(layout, &copy, frames, UNWIND_DEPTH_MAX, &end);
+	struct buffer text = {0};
+
+	for (size_t i = 0; i < count; i++) {
+		char *name = frame_name(layout, getpid(), unwind_frame_site(&frames[i]));
+
+		buffer_printf(&text, "%.*s<", (int)strcspn(name, "."), name);
+		free(name);
+	}
+	const char *found = strstr(buffer_text(&text), first);
+
+	if (!found || !strstr(found, second))
+		fail_msg("%s and %s are not in %s", first, second, buffer_text(&text));
+	buffer_free(&text);
+	layout_release(layout);
+}
+
+static void reaches_the_first_frame(void **state)
+{
+	(void)state;
+	with_alloca(1000 + (size_t)getpid() % 8);
+	expect_stack("capture<inner<with_alloca<reaches_the_first_frame<", "_start<");
+	assert_int_equal(end, UNWIND_COMPLETE);
+}
+
+static void crosses_a_signal_frame(void **state)
+{
+	(void)state;
+	signal(SIGUSR1, handler);
+	raise(SIGUSR1);
+	expect_stack("inner<handler<", "<crosses_a_signal_frame<");
+}
+
+static void crosses_code_with_no_tables(void **state)
+{
+	(void)state;
+	bare_assembly(inner);
+	expect_stack("inner<bare_assembly<crosses_code_with_no_tables<", "main<");
+}
+
+static void says_why_it_stopped(void **state)
+{
+	(void)state;
+	with_alloca(1000 + (size_t)getpid() % 8);
+	copy.size = 1000;
+	expect_stack("capture<inner<with_alloca<", "");
+	assert_int_equal(end, UNWIND_CUT_SHORT);
+}
+
+static void gives_the_line_of_the_call(void **state)
+{
+	struct layout *layout = layout_read(getpid(), NULL);
+
+	(void)state;
+	inner();
+	assert_int_equal(unwind_stack(layout, &copy, frames, 2, &end), 2);
+	assert_int_equal(end, UNWIND_CUT_SHORT);
+	char *location = frame_location(layout, unwind_frame_site(&frames[1]));
+	char *expected = mem_printf("test_unwind.c:%u", capture_line);
+
+	assert_string_equal(location, expected);
+	free(location);
+	free(expected);
+	layout_release(layout);
+}
+
+static void survives_any_stack(void **state)
+{
+	struct layout *layout = layout_read(getpid(), NULL);
+	unsigned seed = 1;
+
+	(void)state;
+	for (int round = 0; round < 300; round++) {
+		with_alloca(64 + (size_t)round);
+		for (int i = 0; i < 40; i++)
+			bytes[(size_t)rand_r(&seed) % 2048] = (uint8_t)rand_r(&seed);
+		assert_in_range(unwind_stack(layout, &copy, frames, 64, NULL), 1, 64);
+	}
+	layout_release(layout);
+}
+
+static void expect_jit_name(uint64_t addr, const char *expected)
+{
+	char *name = frame_name_in_perf_map(getpid(), addr);
+
+	assert_string_equal(name ? name : "", expected);
+	free(name);
+}
+
+static void names_jit_code_by_the_latest_line(void **state)
+{
+	char *path = mem_printf("/tmp/perf-%d.map", getpid());
+	FILE *map = fopen(path, "w");
+
+	(void)state;
+	fputs("1000 100 old one\nnonsense\n0x2000 0x10 other\n", map);
+	fflush(map);
+	expect_jit_name(0x10ff, "old one");
+	expect_jit_name(0x1100, "");
+	fputs("ff0 40 new\n3000 10 unfinis", map);
+	fclose(map);
+	expect_jit_name(0x1010, "new");
+	expect_jit_name(0x2001, "other");
+	expect_jit_name(0x3000, "");
+	unlink(path);
+	free(path);
+}
+
+static void parses_odd_paths_in_maps(void **state)
+{
+	struct maps maps = {0};
+
+	(void)state;
+	maps_parse(mem_strdup("1000-3000 r-xp 00002000 fd:01 42     /a b\\012c (deleted)\n"
+	                      "4000-5000 rw-s 00000000 00:00 0 \n"),
+	           &maps);
+	const struct mapping *file = maps_find(&maps, 0x2fff);
+
+	assert_string_equal(file->path, "/a b\nc");
+	assert_true(file->deleted && file->executable && !file->writable);
+	assert_int_equal(file->offset, 0x2000);
+	assert_int_equal(file->inode, 42);
+	assert_null(maps_find(&maps, 0x3000));
+	assert_string_equal(maps_find(&maps, 0x4000)->path, "");
+	maps_free(&maps);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+	        cmocka_unit_test(reaches_the_first_frame),
+	        cmocka_unit_test(crosses_a_signal_frame),
+	        cmocka_unit_test(crosses_code_with_no_tables),
+	        cmocka_unit_test(says_why_it_stopped),
+	        cmocka_unit_test(gives_the_line_of_the_call),
+	        cmocka_unit_test(survives_any_stack),
+	        cmocka_unit_test(names_jit_code_by_the_latest_line),
+	        cmocka_unit_test(parses_odd_paths_in_maps),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

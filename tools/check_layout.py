@@ -1,0 +1,56 @@
+"""Checks that includes point down tools/layers.txt, and that no folder has too many modules."""
+
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+MOST_MODULES = 20
+SUFFIXES = (".c", ".h", ".S", ".inc")
+INCLUDE = re.compile(r'#\s*include "(.+)"')
+
+
+def read_layers() -> list[str]:
+    lines = Path("tools/layers.txt").read_text().splitlines()
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def layer_of(path: Path) -> str:
+    return "/".join(path.parts[2 if path.parts[0] == "arch" else 0:-1])
+
+
+def check_includes(path: Path, layers: list[str]) -> Iterator[str]:
+    layer = layer_of(path)
+    if layer not in layers:
+        yield f"{path}: add {layer} to tools/layers.txt"
+        return
+    allowed = layers[layers.index(layer):]
+    for number, line in enumerate(path.read_text().splitlines(), 1):
+        if (match := INCLUDE.match(line)) and layer_of(Path(match[1])) not in allowed:
+            yield f"{path}:{number}: {match[1]} is not in a folder below {layer}"
+
+
+def check_sizes(sources: list[Path]) -> Iterator[str]:
+    modules = defaultdict(set)
+    for path in sources:
+        modules[path.parent].add(path.stem)
+    for folder, names in modules.items():
+        if len(names) > MOST_MODULES:
+            yield f"{folder}: {len(names)} modules are more than {MOST_MODULES}; split the folder"
+
+
+def main() -> int:
+    layers = read_layers()
+    parts = {layer.split("/")[0] for layer in layers} | {"arch"}
+    sources = sorted(path for part in parts for path in Path(part).rglob("*")
+                     if path.suffix in SUFFIXES)
+    faults = [fault for path in sources for fault in check_includes(path, layers)]
+    faults += check_sizes(sources)
+    for fault in faults:
+        print(fault, file=sys.stderr)
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,237 @@
+#include "tracer/proc/layout.h"
+
+#include <elf.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "base/vec.h"
+#include "symbols/image.h"
+#include "tracer/proc/layout_images.h"
+#include "tracer/proc/maps.h"
+
+struct layout {
+	atomic_uint references;
+	VEC(struct layout_object) objects;
+};
+
+static bool same_file(const struct mapping *a, const struct mapping *b)
+{
+	return a->inode == b->inode && a->device == b->device;
+}
+
+/* The first mapping of code from the file whose start `first` maps; NULL if the file is mapped
+ * only as data. */
+static const struct mapping *find_code(const struct maps *maps, const struct mapping *first)
+{
+	const struct mapping *end = maps->list.items + maps->list.count;
+
+	if (!strcmp(first->path, "[vdso]"))
+		return first;
+	if (!first->inode || first->offset || first->shared)
+		return NULL;
+	for (const struct mapping *next = first; next < end; next++) {
+		if (next->inode && !same_file(first, next))
+			break;
+		if (next->inode && next->executable)
+			return next;
+	}
+	return NULL;
+}
+
+/* A program may also map a library's file to read it. Only a loader leaves every segment of code
+ * where the headers want it. */
+static bool is_loaded(const struct layout_object *object, const struct maps *maps)
+{
+	size_t count;
+	const struct segment *segments = image_segments(object->image, &count);
+
+	for (size_t i = 0; i < count; i++) {
+		uint64_t addr = object->bias + segments[i].addr;
+		const struct mapping *mapping = maps_find(maps, addr);
+
+		if (!segments[i].executable || !segments[i].file_size)
+			continue;
+		if (!mapping || !mapping->executable)
+			return false;
+		/* Anonymous code is that of a program which moved its text to huge pages. */
+		if (mapping->inode == object->inode && mapping->inode &&
+		    mapping->offset + (addr - mapping->start) != segments[i].file_offset)
+			return false;
+	}
+	return true;
+}
+
+static void place(struct layout_object *object)
+{
+	size_t count;
+	const struct segment *segments = image_segments(object->image, &count);
+
+	object->bias = object->start - ALIGN_DOWN(segments[0].addr, PAGE_BYTES);
+	for (size_t i = 0; i < count; i++) {
+		uint64_t end = object->bias + segments[i].addr + segments[i].memory_size;
+
+		object->end = MAX_OF(object->end, ALIGN_UP(end, PAGE_BYTES));
+	}
+}
+
+static void add_object(struct layout *layout, pid_t tid, const struct maps *maps,
+                       const struct mapping *first, const struct mapping *code)
+{
+	struct error err = {0};
+	struct layout_object object = {.start = first->start,
+	                               .end = first->end,
+	                               .device = first->device,
+	                               .inode = first->inode,
+	                               .image = layout_image_open(tid, first, &err)};
+
+	if (object.image) {
+		place(&object);
+		if (!is_loaded(&object, maps)) {
+			image_end_use(object.image);
+			return;
+		}
+	} else {
+		object.end = code->end;
+		object.problem = mem_strdup(err.message);
+	}
+	object.path = mem_strdup(first->path);
+	vec_push(&layout->objects, object);
+}
+
+static void put_program_first(struct layout *layout, pid_t tid)
+{
+	char link[32], path[PATH_MAX] = "";
+
+	snprintf(link, sizeof(link), "/proc/%d/exe", tid);
+	if (readlink(link, path, sizeof(path) - 1) < 0)
+		return;
+	for (size_t i = 0; i < layout->objects.count; i++) {
+		struct layout_object *objects = layout->objects.items, program = objects[i];
+		size_t length = strlen(program.path);
+
+		if (strncmp(path, program.path, length) != 0 ||
+		    (path[length] && strcmp(path + length, " (deleted)") != 0))
+			continue;
+		program.is_program = true;
+		memmove(objects + 1, objects, i * sizeof(*objects));
+		objects[0] = program;
+		return;
+	}
+}
+
+static void find_loader(struct layout *layout, pid_t tid)
+{
+	char path[32];
+	struct buffer vector = {0};
+
+	snprintf(path, sizeof(path), "/proc/%d/auxv", tid);
+	file_read(path, PAGE_BYTES, &vector);
+	for (size_t at = 0; at + sizeof(Elf64_auxv_t) <= vector.size; at += sizeof(Elf64_auxv_t)) {
+		Elf64_auxv_t entry;
+
+		memcpy(&entry, vector.data + at, sizeof(entry));
+		if (entry.a_type == AT_BASE)
+			vec_foreach (object, &layout->objects)
+				object->is_loader = object->start == entry.a_un.a_val;
+	}
+	buffer_free(&vector);
+}
+
+struct layout *layout_from_maps(pid_t tid, const struct maps *maps)
+{
+	struct layout *layout = mem_zalloc(sizeof(*layout));
+
+	layout->references = 1;
+	vec_foreach (mapping, &maps->list) {
+		/* In a small file, several segments can start in the first page. */
+		if (layout->objects.count && mapping->start < vec_last(&layout->objects)->end &&
+		    mapping->inode == vec_last(&layout->objects)->inode)
+			continue;
+		const struct mapping *code = find_code(maps, mapping);
+
+		if (code)
+			add_object(layout, tid, maps, mapping, code);
+	}
+	put_program_first(layout, tid);
+	find_loader(layout, tid);
+	return layout;
+}
+
+struct layout *layout_read(pid_t tid, struct error *err)
+{
+	struct maps maps = {0};
+
+	if (!maps_read(tid, &maps, err))
+		return NULL;
+	struct layout *layout = layout_from_maps(tid, &maps);
+
+	maps_free(&maps);
+	return layout;
+}
+
+struct layout *layout_retain(struct layout *layout)
+{
+	layout->references++;
+	return layout;
+}
+
+void layout_release(struct layout *layout)
+{
+	if (!layout || --layout->references)
+		return;
+	vec_foreach (object, &layout->objects) {
+		image_end_use(object->image);
+		free((char *)object->path);
+		free((char *)object->problem);
+	}
+	vec_free(&layout->objects);
+	free(layout);
+}
+
+const struct layout_object *layout_objects(const struct layout *layout, size_t *count)
+{
+	*count = layout->objects.count;
+	return layout->objects.items;
+}
+
+const struct layout_object *layout_find(const struct layout *layout, uint64_t addr)
+{
+	const struct layout_object *first = layout->objects.items;
+
+	if (!layout->objects.count)
+		return NULL;
+	if (addr >= first->start && addr < first->end)
+		return first;
+	const struct layout_object *object =
+	        vec_search(first + 1, layout->objects.count - 1, sizeof(*first),
+	                   offsetof(struct layout_object, start), addr);
+
+	return object && addr < object->end ? object : NULL;
+}
+
+const struct layout_object *layout_find_same(const struct layout *layout,
+                                             const struct layout_object *other)
+{
+	const struct layout_object *object = layout_find(layout, other->start);
+
+	return object && object->start == other->start && object->end == other->end &&
+	                       object->device == other->device && object->inode == other->inode
+	               ? object
+	               : NULL;
+}
+
+bool layout_equal(const struct layout *a, const struct layout *b)
+{
+	vec_foreach (object, &a->objects)
+		if (!layout_find_same(b, object))
+			return false;
+	return a->objects.count == b->objects.count;
+}

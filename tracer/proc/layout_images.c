@@ -1,0 +1,207 @@
+#include "tracer/proc/layout_images.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/macros.h"
+#include "base/map.h"
+#include "base/mem.h"
+#include "base/vec.h"
+#include "symbols/image.h"
+#include "tracer/proc/maps.h"
+
+enum {
+	/* Of the images that no process has loaded, each of which holds memory and a file or two,
+	 * this many are kept in case they are loaded again. */
+	IDLE_KEPT = 4,
+	IDLE_FAVOURITES_KEPT = 64,
+	DROPPED_REMEMBERED = 512,
+	HEADERS_SIZE = 176, /* the ELF header and two segments'; what follows may hold probes */
+};
+
+/* An inode's number can be used again, and a file can be rewritten in place. So a file's
+ * headers, which tell its size, are part of its identity, and so is its age. */
+struct identity {
+	uint64_t device, inode, headers_hash;
+};
+
+struct cached {
+	struct identity identity;
+	struct timespec modified; /* zero for an image that was read from memory */
+	struct image *image;
+	bool was_idle;
+	bool is_favourite; /* it has been wanted again after being idle, as a compiler is by a build
+	                    */
+};
+
+static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER;
+static VEC(struct cached) cache;             /* the most recently used comes last */
+static uint64_t dropped[DROPPED_REMEMBERED]; /* their keys, in a ring */
+static size_t dropped_count;
+
+static bool read_at(void *fd, uint64_t addr, void *out, size_t size)
+{
+	return pread(*(int *)fd, out, size, (off_t)addr) == (ssize_t)size;
+}
+
+/* 0 if they cannot be read. */
+static uint64_t hash_headers(int fd, uint64_t offset)
+{
+	char headers[HEADERS_SIZE];
+
+	return read_at(&fd, offset, headers, sizeof(headers))
+	               ? map_hash(headers, sizeof(headers), 0)
+	               : 0;
+}
+
+/* Frees path. Looks before it opens, since the target decides what is at that path. */
+static int open_if_mapped(char *path, const struct mapping *first, const struct identity *identity)
+{
+	struct stat status;
+	int fd = -1;
+
+	/* Devices are not compared: on overlayfs and btrfs, stat and maps disagree about them. */
+	if (!stat(path, &status) && S_ISREG(status.st_mode) && status.st_ino == first->inode)
+		fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	free(path);
+	if (fd >= 0 && identity->headers_hash && hash_headers(fd, 0) != identity->headers_hash) {
+		close(fd);
+		return -1;
+	}
+	return fd;
+}
+
+static int open_file(pid_t tid, const struct mapping *first, const struct identity *identity)
+{
+	if (!first->inode)
+		return -1;
+	int fd = open_if_mapped(mem_printf("/proc/%d/root%s", tid, first->path), first, identity);
+
+	if (fd < 0) /* the paths of a process in a chroot are given from our root */
+		fd = open_if_mapped(mem_strdup(first->path), first, identity);
+	if (fd < 0)
+		fd = open_if_mapped(mem_printf("/proc/%d/exe", tid), first, identity);
+	if (fd < 0)
+		fd = open_if_mapped(mem_printf("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, tid,
+		                               first->start, first->end),
+		                    first, identity);
+	return fd;
+}
+
+static void cache_remove(size_t index)
+{
+	cache.count--;
+	memmove(&cache.items[index], &cache.items[index + 1],
+	        (cache.count - index) * sizeof(cache.items[0]));
+}
+
+/* A file that can no longer be opened cannot have changed either, so then any age will do. */
+static struct image *cache_find(const struct cached *wanted, bool any_age)
+{
+	for (size_t i = cache.count; i--;) {
+		struct cached entry = cache.items[i];
+
+		if (memcmp(&entry.identity, &wanted->identity, sizeof(entry.identity)) != 0)
+			continue;
+		if (!any_age && (entry.modified.tv_sec != wanted->modified.tv_sec ||
+		                 entry.modified.tv_nsec != wanted->modified.tv_nsec))
+			continue;
+		cache_remove(i);
+		entry.is_favourite |= entry.was_idle;
+		vec_push(&cache, entry);
+		return image_use(entry.image);
+	}
+	return NULL;
+}
+
+static uint64_t key_of(const struct cached *entry)
+{
+	return map_hash(&entry->modified, sizeof(entry->modified),
+	                map_hash(&entry->identity, sizeof(entry->identity), 0));
+}
+
+/* Takes over the reference to the image. */
+static void cache_add(struct cached entry)
+{
+	uint64_t key = key_of(&entry);
+
+	for (size_t i = 0; i < ARRAY_SIZE(dropped); i++)
+		entry.is_favourite |= dropped[i] == key;
+	vec_push(&cache, entry);
+}
+
+void layout_images_trim(void)
+{
+	VEC(struct image *) retired = {0};
+	size_t idle = 0, idle_favourites = 0;
+
+	pthread_mutex_lock(&cache_lock);
+	for (size_t i = cache.count; i--;) {
+		struct cached *entry = &cache.items[i];
+
+		if (image_is_in_use(entry->image))
+			continue;
+		entry->was_idle = true;
+		if (!image_is_deleted(entry->image) &&
+		    (entry->is_favourite ? idle_favourites++ < IDLE_FAVOURITES_KEPT
+		                         : idle++ < IDLE_KEPT))
+			continue;
+		dropped[dropped_count++ % ARRAY_SIZE(dropped)] = key_of(entry);
+		image_retire(entry->image);
+		vec_push(&retired, entry->image);
+		cache_remove(i);
+	}
+	pthread_mutex_unlock(&cache_lock);
+	vec_foreach (image, &retired)
+		image_close(*image);
+	vec_free(&retired);
+}
+
+/* Takes over fd, which is -1 if the file could not be opened. */
+static struct image *load(pid_t tid, const struct mapping *first, int fd, int memory,
+                          struct error *err)
+{
+	struct image *image = NULL;
+	char root[32];
+
+	snprintf(root, sizeof(root), "/proc/%d/root", tid);
+	if (fd >= 0)
+		image = image_open_fd(fd, first->path, root, err);
+	if (!image)
+		image = image_open_memory(read_at, &memory, first->start, first->path,
+		                          fd >= 0 ? NULL : err);
+	return image;
+}
+
+struct image *layout_image_open(pid_t tid, const struct mapping *first, struct error *err)
+{
+	char path[32];
+	struct stat status;
+
+	snprintf(path, sizeof(path), "/proc/%d/mem", tid);
+	int memory = open(path, O_RDONLY | O_CLOEXEC);
+	struct cached entry = {
+	        .identity = {first->device, first->inode, hash_headers(memory, first->start)}};
+	int fd = open_file(tid, first, &entry.identity);
+
+	if (fd >= 0 && !fstat(fd, &status))
+		entry.modified = status.st_mtim;
+	pthread_mutex_lock(&cache_lock);
+	entry.image = cache_find(&entry, fd < 0);
+	if (!entry.image) {
+		entry.image = load(tid, first, fd, memory, err);
+		if (image_use(entry.image))
+			cache_add(entry);
+	} else if (fd >= 0) {
+		close(fd);
+	}
+	pthread_mutex_unlock(&cache_lock);
+	if (memory >= 0)
+		close(memory);
+	return entry.image;
+}

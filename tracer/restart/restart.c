@@ -1,0 +1,203 @@
+#include "tracer/restart/restart.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/syscall.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+#include "tracer/proc/activity.h"
+#include "tracer/restart/remainder.h"
+#include "tracer/restart/shorten.h"
+
+enum timeout_form {
+	UNTIMED,
+	MILLISECONDS,
+	TIMESPEC,
+	RECEIVE_OPTION, /* of the socket in that argument */
+	SEND_OPTION,
+};
+
+struct fragile_call {
+	long number;
+	enum timeout_form form;
+	unsigned argument;
+	int timed_out; /* its result then */
+};
+
+static const struct fragile_call fragile_calls[] = {
+        {SYS_epoll_wait, MILLISECONDS, 3, 0},
+        {SYS_epoll_pwait, MILLISECONDS, 3, 0},
+        {SYS_epoll_pwait2, TIMESPEC, 3, 0},
+        {SYS_rt_sigtimedwait, TIMESPEC, 2, -EAGAIN},
+        {SYS_semop, UNTIMED, 0, 0},
+        {SYS_semtimedop, TIMESPEC, 3, -EAGAIN},
+        {SYS_io_getevents, TIMESPEC, 4, 0},
+        {SYS_io_uring_enter, UNTIMED, 0, 0},
+        {SYS_read, RECEIVE_OPTION, 0, -EAGAIN},
+        {SYS_readv, RECEIVE_OPTION, 0, -EAGAIN},
+        {SYS_recvfrom, RECEIVE_OPTION, 0, -EAGAIN},
+        {SYS_recvmsg, RECEIVE_OPTION, 0, -EAGAIN},
+        {SYS_recvmmsg, RECEIVE_OPTION, 0, -EAGAIN},
+        {SYS_accept, RECEIVE_OPTION, 0, -EAGAIN},
+        {SYS_accept4, RECEIVE_OPTION, 0, -EAGAIN},
+        {SYS_write, SEND_OPTION, 0, -EAGAIN},
+        {SYS_writev, SEND_OPTION, 0, -EAGAIN},
+        {SYS_sendto, SEND_OPTION, 0, -EAGAIN},
+        {SYS_sendmsg, SEND_OPTION, 0, -EAGAIN},
+        {SYS_sendmmsg, SEND_OPTION, 0, -EAGAIN},
+        {SYS_sendfile, SEND_OPTION, 0, -EAGAIN},
+        {SYS_connect, SEND_OPTION, 0, -EINPROGRESS},
+};
+
+/* The kernel goes on with these through restart_syscall, and keeps their deadlines itself. */
+static const struct fragile_call resumed_calls[] = {
+        {SYS_nanosleep, TIMESPEC, 0, 0},
+        {SYS_clock_nanosleep, TIMESPEC, 2, 0},
+        {SYS_poll, MILLISECONDS, 2, 0},
+        {SYS_futex, UNTIMED, 0, 0},
+};
+
+/* A deadline this near to where the timeout would end anyway is not worth handing over. */
+static const uint64_t tolerance_ns = 2 * NS_PER_MS;
+
+static const struct fragile_call *find_call(const struct restart *restart, long number)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(fragile_calls); i++)
+		if (fragile_calls[i].number == number)
+			return &fragile_calls[i];
+	for (size_t i = 0; restart->avoids_restart_call && i < ARRAY_SIZE(resumed_calls); i++)
+		if (resumed_calls[i].number == number)
+			return &resumed_calls[i];
+	return NULL;
+}
+
+/* 0 if there is none, or the thread must be asked. */
+static uint64_t timeout_ns(struct restart *restart, const struct fragile_call *call,
+                           const struct waiter *waiter)
+{
+	struct descriptor *descriptor = &restart->descriptor;
+	uint64_t args[SYSCALL_ARGUMENTS];
+	struct timespec time;
+
+	cpu_syscall_arguments(waiter->cpu, args);
+	uint64_t argument = args[call->argument];
+
+	switch (call->form) {
+	case MILLISECONDS:
+		return (int)argument > 0 ? (uint32_t)argument * NS_PER_MS : 0;
+	case TIMESPEC:
+		if (!argument || !memory_read(waiter->memory, argument, &time, sizeof(time)) ||
+		    time.tv_sec > INT32_MAX)
+			return 0;
+		return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+	case RECEIVE_OPTION:
+	case SEND_OPTION:
+		if (!descriptor_describe(descriptor, waiter->tid, (int)argument))
+			return 0;
+		return call->form == SEND_OPTION ? descriptor->send_timeout_ns
+		                                 : descriptor->receive_timeout_ns;
+	default:
+		return 0;
+	}
+}
+
+void restart_foresee(struct restart *restart, pid_t tid, struct sleep_clocks *clocks)
+{
+	struct activity_wait wait;
+	const struct fragile_call *call =
+	        !restart->deadline_ns && activity_read(tid, tid, &wait) == THREAD_WAITING
+	                ? find_call(restart, wait.system_call)
+	                : NULL;
+
+	restart->sleep =
+	        call && call->form != UNTIMED ? sleep_note(tid, clocks) : (struct sleep){0};
+}
+
+static void set_deadline(struct restart *restart, const struct fragile_call *call,
+                         const struct waiter *waiter)
+{
+	uint64_t timeout = timeout_ns(restart, call, waiter);
+
+	if (!restart->began_ns && (timeout || restart->descriptor.must_ask))
+		restart->began_ns = sleep_began_ns(&restart->sleep, waiter->tid) ?: clock_now_ns();
+	restart->deadline_ns = timeout ? restart->began_ns + timeout : 0;
+	if (!restart->descriptor.must_ask)
+		restart->began_ns = 0;
+}
+
+static bool was_cut_short(const struct restart *restart, const struct cpu *cpu)
+{
+	int64_t result = (int64_t)cpu_result(cpu);
+
+	return result == -EINTR || (result == RESTART_BLOCK && restart->avoids_restart_call) ||
+	       (result == RESTART_NO_HANDLER && restart->began_ns);
+}
+
+/* Once a call has been resumed, its own number is gone from the registers, though its arguments are
+ * not. If it must be repeated and was never seen, it fails with EINTR, and this is false. */
+static bool recall_resumed(struct restart *restart, struct cpu *cpu)
+{
+	if (cpu_syscall(cpu) != SYS_restart_syscall) {
+		restart->resumed_call = (long)cpu_syscall(cpu);
+		restart->resumed_pc = cpu_pc(cpu);
+	} else if (restart->avoids_restart_call && restart->resumed_pc == cpu_pc(cpu)) {
+		cpu_syscall(cpu) = (uint64_t)restart->resumed_call;
+	} else if (restart->avoids_restart_call) {
+		cpu_result(cpu) = (uint64_t)-EINTR;
+		return false;
+	}
+	return true;
+}
+
+bool restart_mend(struct restart *restart, struct cpu *cpu, const struct memory *memory, pid_t tid,
+                  int signal)
+{
+	restart->descriptor.must_ask = false;
+	if (remainder_mend(&restart->remainder, &restart->descriptor, cpu, memory, tid, signal)) {
+		restart->deadline_ns = restart->began_ns = 0;
+		return true;
+	}
+	if ((int64_t)cpu_result(cpu) == RESTART_BLOCK && !recall_resumed(restart, cpu))
+		return true;
+	const struct fragile_call *call =
+	        was_cut_short(restart, cpu) ? find_call(restart, (long)cpu_syscall(cpu)) : NULL;
+
+	if (!call) {
+		if (!cpu_will_restart(cpu))
+			restart->deadline_ns = restart->began_ns = 0;
+		return false;
+	}
+	/* A sleep may have overwritten its timeout with what is left of it. */
+	if ((int64_t)cpu_result(cpu) == RESTART_BLOCK)
+		restart->sleep.since_ns = 0;
+	cpu_result(cpu) = (uint64_t)RESTART_NO_HANDLER;
+	if (!restart->deadline_ns) {
+		set_deadline(restart, call, &(struct waiter){tid, cpu, memory});
+	} else if (clock_now_ns() >= restart->deadline_ns) {
+		cpu_result(cpu) = (uint64_t)(int64_t)call->timed_out;
+		restart->deadline_ns = 0;
+	}
+	return true;
+}
+
+bool restart_hand_over(struct restart *restart, struct cpu *cpu, const struct memory *memory,
+                       pid_t tid, bool may_poll)
+{
+	const struct fragile_call *call = find_call(restart, (long)cpu_syscall(cpu));
+	const struct waiter waiter = {tid, cpu, memory};
+
+	if (!restart->deadline_ns || !call || (int64_t)cpu_result(cpu) != RESTART_NO_HANDLER)
+		return false;
+	uint64_t now_ns = clock_now_ns();
+	uint64_t left_ns = restart->deadline_ns > now_ns ? restart->deadline_ns - now_ns : 0;
+
+	if (call->form == RECEIVE_OPTION || call->form == SEND_OPTION)
+		return may_poll &&
+		       shorten_by_polling(&waiter, call->form == SEND_OPTION ? POLLOUT : POLLIN,
+		                          call->timed_out, left_ns);
+	if (left_ns + tolerance_ns > timeout_ns(restart, call, &waiter))
+		return false;
+	return (call->form == TIMESPEC ? shorten_timespec
+	                               : shorten_milliseconds)(&waiter, call->argument, left_ns);
+}

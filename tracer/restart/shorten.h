@@ -1,0 +1,24 @@
+/* Making a wait that is about to be restarted end earlier, with no more help from sonde.
+ *
+ * Each function changes the registers of a thread that stands at the end of the interrupted call,
+ * and is false if it could not. The program sees its own arguments afterwards. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "arch/x86_64/tracer/cpu.h"
+#include "tracer/memory.h"
+
+struct waiter {
+	pid_t tid;
+	struct cpu *cpu;
+	const struct memory *memory;
+};
+
+/* For a call whose timeout is the argument with that index, one of the first four. */
+bool shorten_milliseconds(const struct waiter *waiter, unsigned argument, uint64_t left_ns);
+bool shorten_timespec(const struct waiter *waiter, unsigned argument, uint64_t left_ns);
+
+/* For a call on a socket that has a timeout. The thread polls for the events instead. If they come
+ * it makes the call again, and otherwise the call's result is `timed_out`. */
+bool shorten_by_polling(const struct waiter *waiter, short events, int timed_out, uint64_t left_ns);

@@ -1,0 +1,83 @@
+#include "tracer/restart/sleep.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "tracer/proc/status.h"
+#include "tracer/trials.h"
+
+#define PATIENCE_NS (200 * NS_PER_MS)
+#define NO_LEAD UINT64_MAX
+
+/* The scheduler's clock leaves out interrupts and stolen time, so this lead only grows, and a
+ * moment in the past that is moved by today's lead comes out late rather than early. */
+static void *read_lead(void *lead_ns)
+{
+	struct scheduling own = {0};
+
+	clock_read_ns(CLOCK_THREAD_CPUTIME_ID); /* which brings our own record up to date */
+	status_scheduling(gettid(), &own);
+	*(uint64_t *)lead_ns = own.ran_ns ? clock_now_ns() - own.ran_ns : NO_LEAD;
+	return NULL;
+}
+
+/* Another thread goes to that processor, since a real-time thread may never leave it. */
+static uint64_t measure_lead_ns(unsigned processor)
+{
+	struct timespec deadline = clock_timespec(clock_now_ns() + PATIENCE_NS);
+	uint64_t lead_ns = NO_LEAD;
+	pthread_attr_t attributes;
+	cpu_set_t ours, there;
+	pthread_t thread;
+
+	if (!trials_survives(SYS_sched_setaffinity) || sched_getaffinity(0, sizeof(ours), &ours))
+		return NO_LEAD;
+	CPU_ZERO(&there);
+	CPU_SET(processor, &there);
+	pthread_attr_init(&attributes);
+	pthread_attr_setaffinity_np(&attributes, sizeof(there), &there);
+	bool started = !pthread_create(&thread, &attributes, read_lead, &lead_ns);
+
+	pthread_attr_destroy(&attributes);
+	if (!started || !pthread_clockjoin_np(thread, NULL, CLOCK_MONOTONIC, &deadline))
+		return lead_ns;
+	CPU_CLR(processor, &ours);
+	pthread_setaffinity_np(thread, sizeof(ours), &ours);
+	pthread_join(thread, NULL);
+	return NO_LEAD;
+}
+
+struct sleep sleep_note(pid_t tid, struct sleep_clocks *clocks)
+{
+	struct scheduling first, second;
+	int processor;
+
+	/* If the two readings are alike, the thread did not run in the middle of either. */
+	if (!status_scheduling(tid, &first) || (processor = status_processor(tid)) < 0 ||
+	    !status_scheduling(tid, &second) || first.ran_ns != second.ran_ns)
+		return (struct sleep){0};
+	uint64_t key = (uint64_t)processor + 1, lead_ns = (uintptr_t)map_get(&clocks->leads, key);
+
+	if (!lead_ns && (lead_ns = measure_lead_ns((unsigned)processor)))
+		map_put(&clocks->leads, key, (void *)lead_ns);
+	return (struct sleep){lead_ns && lead_ns != NO_LEAD ? first.ran_ns + lead_ns : 0,
+	                      first.switches};
+}
+
+void sleep_clocks_free(struct sleep_clocks *clocks)
+{
+	map_free(&clocks->leads);
+}
+
+uint64_t sleep_began_ns(const struct sleep *sleep, pid_t tid)
+{
+	struct scheduling now;
+
+	return sleep->since_ns && status_scheduling(tid, &now) &&
+	                       now.switches == sleep->switches + 1
+	               ? sleep->since_ns
+	               : 0;
+}

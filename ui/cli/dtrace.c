@@ -1,0 +1,329 @@
+#include "ui/cli/dtrace.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "analyses/script/probes.h"
+#include "analyses/script/service.h"
+#include "analyses/script/session.h"
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/macros.h"
+#include "base/text.h"
+#include "ui/cli/dtrace_flags.h"
+#include "ui/cli/dtrace_output.h"
+#include "ui/cli/dtrace_targets.h"
+#include "ui/client/launch.h"
+#include "ui/client/say.h"
+#include "ui/client/trace.h"
+
+struct run {
+	struct dtrace_flags flags;
+	struct dtrace_targets targets;
+	struct script_target script_target;
+	struct launch *launch;
+	struct script *script;
+	struct probes *probes;
+	struct dtrace_output output;
+	int status;
+};
+
+/* The compiler's messages have several lines, and are safe already. */
+static int report_problem(struct buffer *problem)
+{
+	file_write_all(STDERR_FILENO, "sonde: ", 7);
+	file_write_all(STDERR_FILENO, problem->data, problem->size);
+	buffer_free(problem);
+	return EXIT_FAILURE;
+}
+
+static bool find_targets(struct run *run, struct error *err)
+{
+	struct probe_targets *known = &run->targets.known;
+	const struct options *target = &run->flags.target;
+	pid_vec pids = {0};
+	bool found = true;
+
+	run->targets.options = &run->flags.script_options;
+	known->listing = run->flags.list;
+	known->launched = target->launch != NULL;
+	if (known->launched) {
+		run->targets.command = target->launch[0];
+		run->launch = launch_prepare(target->launch, NULL, err);
+		found = run->launch != NULL;
+		if (found)
+			vec_push(&pids, launch_pid(run->launch));
+	} else if (target->pids.count || target->names.count) {
+		found = options_find_targets(target, &pids, err);
+		char *left_out = found ? options_left_out(target) : NULL;
+
+		if (left_out)
+			say("%s", left_out);
+		free(left_out);
+	}
+	vec_foreach (pid, &pids)
+		vec_push(&known->pids, *pid);
+	known->given = pids.count;
+	vec_free(&pids);
+	return found;
+}
+
+/* A command that cannot run is let go, so that its exec gives the reason. */
+static bool check_command(struct run *run, struct error *err)
+{
+	const char *command = run->targets.command;
+	char *program = command ? launch_find_program(command) : NULL;
+	bool can_run = program && access(program, X_OK) == 0;
+
+	free(program);
+	return !command || can_run ||
+	       (launch_release(run->launch, err) && error_set(err, "cannot run %s", command));
+}
+
+static int compile(struct run *run)
+{
+	struct dtrace_flags *flags = &run->flags;
+	const struct probe_targets *known = &run->targets.known;
+	struct buffer problem = {0};
+	struct error err;
+
+	if (!find_targets(run, &err) || !check_command(run, &err))
+		return say_failure(&err);
+	const struct script_macros macros = {flags->macros.items, flags->macros.count,
+	                                     known->given ? known->pids.items[0] : 0};
+
+	run->script_target = dtrace_targets_for_script(&run->targets);
+	run->script = script_parse(flags->sources.items, flags->sources.count, &macros,
+	                           &run->script_target, &flags->script_options, &problem);
+	/* A process that cannot be read may be why the script's names mean nothing. */
+	if (!dtrace_targets_read(&run->targets, &err)) {
+		buffer_free(&problem);
+		return say_failure(&err);
+	}
+	if (!run->script)
+		return report_problem(&problem);
+	run->probes = probes_create(run->script, known);
+	const struct script_environment environment =
+	        probes_environment(run->probes, !flags->list && !flags->only_compile);
+
+	return script_compile(run->script, &environment, &problem) ? 0 : report_problem(&problem);
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+	return COMPARE((*(struct probe *const *)a)->id, (*(struct probe *const *)b)->id);
+}
+
+static void list_probes(struct run *run)
+{
+	static const size_t widths[VM_NAME_PARTS] = {10, 17, 33, 0};
+	struct buffer text = {0};
+	probe_vec probes = {0};
+
+	probes_all(run->probes, &probes);
+	vec_sort(&probes, compare_ids);
+	buffer_printf(&text, "%5s %10s %17s %33s %s\n", "ID", "PROVIDER", "MODULE", "FUNCTION",
+	              "NAME");
+	for (size_t i = 0; i < probes.count; i++) {
+		if (i && probes.items[i]->id == probes.items[i - 1]->id)
+			continue;
+		buffer_printf(&text, "%5u", probes.items[i]->id);
+		for (size_t part = 0; part < VM_NAME_PARTS; part++) {
+			buffer_add(&text, " ", 1);
+			text_add_right(&text, probes.items[i]->names[part], widths[part]);
+		}
+		buffer_add(&text, "\n", 1);
+	}
+	dtrace_output_deliver(&run->output, DELIVER_OUTPUT, text.data, text.size);
+	buffer_free(&text);
+	vec_free(&probes);
+}
+
+static void say_matches(struct run *run)
+{
+	const struct dtrace_flags *flags = &run->flags;
+
+	for (size_t i = 0; i < flags->sources.count && !flags->script_options.quiet; i++) {
+		const struct script_source *source = &flags->sources.items[i];
+		size_t count = 0;
+
+		vec_foreach (clause, &run->script->clauses)
+			for (const struct script_description *each = clause->descriptions; each;
+			     each = each->next)
+				count +=
+				        clause->source == i ? probes_matched(run->probes, each) : 0;
+		const char *text =
+		        source->name ? source->name : source->text + strspn(source->text, " \t\n");
+
+		say("%s '%.*s' matched %zu probe%s", source->name ? "script" : "description",
+		    (int)strcspn(text, source->name ? "" : "/{\n"), text, count,
+		    count == 1 ? "" : "s");
+	}
+}
+
+static int catch_signals(void)
+{
+	struct sigaction hang_up;
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
+	sigaction(SIGHUP, NULL, &hang_up);
+	if (hang_up.sa_handler != SIG_IGN)
+		sigaddset(&signals, SIGHUP);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	return signalfd(-1, &signals, SFD_CLOEXEC);
+}
+
+/* With no target there is nothing to guard, so the script runs in this process. */
+static int run_alone(struct run *run, const struct session_plan *plan)
+{
+	uint64_t duration_ns = run->flags.target.duration_ns, began_ns = clock_now_ns();
+	struct error err;
+	struct session *session = session_create(plan, NULL, &err);
+
+	if (!session)
+		return say_failure(&err);
+	struct pollfd fds[] = {{session_fd(session), POLLIN, 0}, {catch_signals(), POLLIN, 0}};
+
+	say_matches(run);
+	session_begin(session);
+	session_start(session);
+	while (!session_is_over(session) && !run->output.failure && !fds[1].revents &&
+	       (!duration_ns || clock_now_ns() - began_ns < duration_ns))
+		if (poll(fds, ARRAY_SIZE(fds), -1) > 0 && fds[0].revents)
+			session_run(session, false);
+	int status = session_end(session);
+
+	session_free(session);
+	close(fds[1].fd);
+	return status;
+}
+
+static void on_event(void *context, const char *event, const json_t *fields,
+                     const struct buffer *payload)
+{
+	struct run *run = context;
+
+	if (strcmp(event, "script") == 0)
+		dtrace_output_deliver(&run->output,
+		                      json_integer_value(json_object_get(fields, "kind")),
+		                      buffer_text(payload), payload->size);
+	else if (strcmp(event, "script-end") == 0)
+		run->status = (int)json_integer_value(json_object_get(fields, "status"));
+	else if (json_is_string(json_object_get(fields, "text")))
+		say("%s", json_string_value(json_object_get(fields, "text")));
+}
+
+/* As with dtrace, the exit status is the script's, and never the command's. */
+static int run_on_targets(struct run *run, const struct session_plan *plan)
+{
+	const struct script_options *script_options = &run->flags.script_options;
+	struct options options = {.follow = script_options->follow,
+	                          .trap_only = script_options->trap_only,
+	                          .trust_seccomp = run->flags.target.trust_seccomp,
+	                          .duration_ns = run->flags.target.duration_ns};
+	const struct trace_plan trace_plan = {.options = &options,
+	                                      .service = &script_service,
+	                                      .config = plan,
+	                                      .launch = run->launch,
+	                                      .on_event = on_event,
+	                                      .context = run};
+	struct error err;
+
+	options.pids.items = run->targets.known.pids.items;
+	options.pids.count = run->targets.known.pids.count;
+	run->launch = NULL;
+	struct trace *trace = trace_start(&trace_plan, &err);
+
+	if (!trace)
+		return say_failure(&err);
+	say_matches(run);
+	while (!trace_is_over(trace) && !run->output.failure)
+		trace_wait(trace, -1);
+	if (trace_end(trace) == TRACE_EXITED && !script_options->quiet)
+		say("pid %d has exited", options.pids.items[0]);
+	if (!trace_detach(trace, &err))
+		run->status = say_failure(&err);
+	if (trace_is_unrestored(trace) && !run->status)
+		run->status = EXIT_FAILURE;
+	trace_close(trace, 0);
+	return run->status;
+}
+
+static int execute(struct run *run)
+{
+	const struct script_description *needy = probes_need_target(run->probes);
+	const struct session_plan plan = {
+	        run->script,
+	        run->probes,
+	        {dtrace_output_deliver, &run->output, isatty(run->output.first)},
+	        getpid()};
+
+	if (run->flags.list) {
+		list_probes(run);
+		return 0;
+	}
+	if (!run->script->clauses.count) {
+		say("no probes specified: the script has no clause to run");
+		return EXIT_FAILURE;
+	}
+	if (run->targets.known.pids.count)
+		return run_on_targets(run, &plan);
+	vec_foreach (clause, &run->script->clauses)
+		for (const struct script_description *each = clause->descriptions; each && !needy;
+		     each = each->next)
+			needy = each->names_target ? each : NULL;
+	if (!needy)
+		return run_alone(run, &plan);
+	say("%s needs a target, since sonde does not watch the whole system: name one with "
+	    "-c COMMAND, -p PID or --name PROGRAM",
+	    needy->text);
+	return EXIT_FAILURE;
+}
+
+static int compile_and_run(struct run *run)
+{
+	struct error err;
+	int status = compile(run);
+
+	if (status || run->flags.only_compile)
+		return status;
+	if (!dtrace_output_open(&run->output, run->flags.target.output, &err))
+		return say_failure(&err);
+	return dtrace_output_close(&run->output, execute(run));
+}
+
+int dtrace_main(int argc, char **argv)
+{
+	struct run run = {0};
+	int status = dtrace_flags_parse(argv, &run.flags);
+
+	(void)argc;
+	if (!status && (run.flags.target.help || run.flags.version)) {
+		struct buffer text = {0};
+
+		if (run.flags.target.help)
+			dtrace_flags_help(&text);
+		else
+			buffer_printf(&text, "sonde %s, D 2.0\n", SONDE_VERSION);
+		status = !file_write_all(STDOUT_FILENO, text.data, text.size);
+		buffer_free(&text);
+	} else if (!status) {
+		status = compile_and_run(&run);
+	}
+	launch_free(run.launch);
+	probes_free(run.probes);
+	script_free(run.script);
+	dtrace_targets_free(&run.targets);
+	dtrace_flags_free(&run.flags);
+	return status;
+}

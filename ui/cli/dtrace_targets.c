@@ -1,0 +1,222 @@
+#include "ui/cli/dtrace_targets.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/mem.h"
+#include "symbols/image.h"
+#include "tracer/proc/layout.h"
+#include "ui/cli/objects.h"
+#include "ui/client/launch.h"
+
+#define INTERPRETER_LIMIT 4
+#define LISTING_LIMIT (1 << 20)
+
+static void add_object(struct dtrace_targets *targets, pid_t pid, const char *path,
+                       struct image *image, bool is_program)
+{
+	vec_push(&targets->known.objects,
+	         (struct probe_object){pid, mem_strdup(path), image, is_program});
+}
+
+static bool add_process(struct dtrace_targets *targets, pid_t pid, struct error *err)
+{
+	struct layout *layout = objects_read_layout(pid, err);
+	size_t count;
+
+	if (!layout)
+		return false;
+	vec_push(&targets->layouts, layout);
+	const struct layout_object *objects = layout_objects(layout, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (objects[i].image)
+			add_object(targets, pid, objects[i].path, image_retain(objects[i].image),
+			           objects[i].is_program);
+	return true;
+}
+
+/* Returns its image, borrowed; or NULL. */
+static struct image *add_file(struct dtrace_targets *targets, const char *path, bool is_program,
+                              struct error *err)
+{
+	char real[PATH_MAX];
+
+	if (!realpath(path, real)) {
+		error_set_errno(err, errno, "cannot open %s", path);
+		return NULL;
+	}
+	vec_foreach (object, &targets->known.objects)
+		if (strcmp(object->path, real) == 0)
+			return object->image;
+	struct image *image = image_open(real, err);
+
+	if (image)
+		add_object(targets, targets->known.pids.items[0], real, image, is_program);
+	return image;
+}
+
+/* The file that runs for that one: for a script, its interpreter. Takes over path. */
+static char *follow_interpreters(char *path)
+{
+	for (int i = 0; path && i < INTERPRETER_LIMIT; i++) {
+		char start[256] = "", *rest;
+		int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+		bool is_script = fd >= 0 && read(fd, start, sizeof(start) - 1) > 2 &&
+		                 strncmp(start, "#!", 2) == 0;
+
+		if (fd >= 0)
+			close(fd);
+		start[strcspn(start, "\n")] = '\0';
+		const char *word = is_script ? strtok_r(start + 2, " \t", &rest) : NULL;
+
+		if (!word)
+			break;
+		if (strcmp(basename(word), "env") == 0)
+			word = strtok_r(NULL, " \t", &rest);
+		free(path);
+		path = word ? launch_find_program(word) : NULL;
+	}
+	return path;
+}
+
+/* The dynamic loader says which libraries it would load, and runs none of their code. */
+static void ask_loader(const char *loader, const char *program, struct buffer *out)
+{
+	const char *const argv[] = {loader, "--list", program, NULL};
+	posix_spawn_file_actions_t actions;
+	int ends[2];
+	pid_t pid;
+
+	if (pipe2(ends, O_CLOEXEC))
+		return;
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+	posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+	posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+	int code = posix_spawn(&pid, loader, &actions, NULL, (char *const *)argv, environ);
+
+	posix_spawn_file_actions_destroy(&actions);
+	close(ends[1]);
+	file_read_fd(ends[0], LISTING_LIMIT, out);
+	close(ends[0]);
+	if (!code)
+		waitpid(pid, NULL, 0);
+}
+
+/* Only the system's loader is run, so that listing a program's probes runs none of its code. */
+static bool find_loader(struct image *program, char loader[PATH_MAX])
+{
+	char named[PATH_MAX] = "";
+	uint64_t addr, size;
+
+	return image_section(program, ".interp", &addr, &size) && size < sizeof(named) &&
+	       image_read(program, addr, named, size) && realpath(named, loader) &&
+	       (strncmp(loader, "/lib", 4) == 0 || strncmp(loader, "/usr/lib", 8) == 0) &&
+	       strncmp(basename(named), "ld-", 3) == 0;
+}
+
+static void add_command(struct dtrace_targets *targets)
+{
+	char *path = follow_interpreters(launch_find_program(targets->command));
+	struct image *program = path ? add_file(targets, path, true, NULL) : NULL;
+	struct buffer listing = {0};
+	char loader[PATH_MAX], *rest;
+
+	if (program && find_loader(program, loader))
+		ask_loader(loader, image_path(program), &listing);
+	for (char *line = listing.size ? strtok_r(listing.data, "\n", &rest) : NULL; line;
+	     line = strtok_r(NULL, "\n", &rest)) {
+		char *arrow = strstr(line, " => "), *address = strstr(line, " (0x");
+
+		if (!address)
+			continue;
+		*address = '\0';
+		const char *library = arrow ? arrow + 4 : line + strspn(line, "\t ");
+
+		if (strchr(library, '/'))
+			add_file(targets, library, false, NULL);
+	}
+	buffer_free(&listing);
+	free(path);
+}
+
+bool dtrace_targets_read(struct dtrace_targets *targets, struct error *err)
+{
+	const struct script_options *options = targets->options;
+
+	for (; targets->pids_read < targets->known.pids.count; targets->pids_read++) {
+		if (targets->command)
+			add_command(targets);
+		else if (!add_process(targets, targets->known.pids.items[targets->pids_read], err))
+			return false;
+	}
+	for (; targets->pids_read && targets->loads_read < options->loads.count;
+	     targets->loads_read++)
+		if (!add_file(targets, options->loads.items[targets->loads_read], false, err))
+			return false;
+	return true;
+}
+
+static void add_named(struct probe_targets *known, const char *provider)
+{
+	const char *digits = provider + strlen(provider);
+
+	while (digits > provider && isdigit((unsigned char)digits[-1]))
+		digits--;
+	long pid = strtol(digits, NULL, 10);
+	bool is_pid_provider = digits == provider + 3 && strncmp(provider, "pid", 3) == 0;
+
+	/* Other providers may have digits in their own names. */
+	if (pid <= 0 || pid > INT_MAX || digits == provider || (known->given && !is_pid_provider))
+		return;
+	vec_foreach (each, &known->pids)
+		if (*each == pid)
+			return;
+	vec_push(&known->pids, (pid_t)pid);
+}
+
+static void meet(void *context, const struct script_description *description)
+{
+	struct dtrace_targets *targets = context;
+
+	if (!targets->command && !description->names_target)
+		add_named(&targets->known, description->parts[VM_PROVIDER]);
+}
+
+/* What cannot be read is reported once the script has been parsed. */
+static struct image *image_at(void *context, size_t index)
+{
+	struct dtrace_targets *targets = context;
+	const probe_object_vec *objects = &targets->known.objects;
+
+	dtrace_targets_read(targets, NULL);
+	return index < objects->count ? objects->items[index].image : NULL;
+}
+
+struct script_target dtrace_targets_for_script(struct dtrace_targets *targets)
+{
+	return (struct script_target){targets, meet, image_at};
+}
+
+void dtrace_targets_free(struct dtrace_targets *targets)
+{
+	vec_foreach (object, &targets->known.objects) {
+		free((char *)object->path);
+		image_close(object->image);
+	}
+	vec_foreach (layout, &targets->layouts)
+		layout_release(*layout);
+	vec_free(&targets->known.objects);
+	vec_free(&targets->known.pids);
+	vec_free(&targets->layouts);
+}

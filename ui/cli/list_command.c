@@ -1,0 +1,302 @@
+/* sonde list: what can be probed, and how. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/macros.h"
+#include "base/map.h"
+#include "base/text.h"
+#include "breakpoints/code/ifunc.h"
+#include "symbols/image.h"
+#include "symbols/pattern.h"
+#include "ui/cli/commands.h"
+#include "ui/cli/objects.h"
+#include "ui/client/say.h"
+#include "ui/formats/csv.h"
+#include "ui/formats/table.h"
+
+static const char *const engine_names[] = {[PROBE_NONE] = "none",
+                                           [PROBE_JUMP] = "jump",
+                                           [PROBE_TRAP] = "trap",
+                                           [PROBE_MIXED] = "mixed"};
+
+struct entry {
+	struct match match;
+	const char *object;
+	struct verdict verdict;
+};
+
+struct wanted {
+	struct pattern *pattern;
+	bool matched;
+};
+
+struct listing {
+	image_vec images;
+	bool is_running;
+	VEC(struct wanted) wanted;
+	VEC(struct entry) entries;
+};
+
+static int compare_entries(const void *left, const void *right)
+{
+	const struct match *a = &((const struct entry *)left)->match;
+	const struct match *b = &((const struct entry *)right)->match;
+	int order = strcmp(a->name, b->name);
+
+	return order ? order : COMPARE(a->addr, b->addr);
+}
+
+static void list_matches(struct listing *listing, struct image *img, match_vec *matches)
+{
+	struct survey *survey = survey_open(img);
+	size_t first = listing->entries.count;
+	struct map seen = {0};
+
+	if (listing->is_running)
+		survey_as_running(survey);
+	vec_foreach (match, matches) {
+		uint64_t key =
+		        2 * match->addr + match->is_ifunc; /* its resolver is a function too */
+
+		size_t place = (uintptr_t)map_get(&seen, key);
+
+		if (place) {
+			listing->entries.items[place - 1].match.is_exact |= match->is_exact;
+			continue;
+		}
+		map_put(&seen, key, (void *)(listing->entries.count + 1));
+		vec_push(&listing->entries,
+		         (struct entry){*match, image_name(img),
+		                        match->is_ifunc ? ifunc_survey(survey, img, match->addr)
+		                                        : survey_function(survey, match->addr)});
+		match->name = NULL;
+	}
+	qsort(listing->entries.items + first, listing->entries.count - first, sizeof(struct entry),
+	      compare_entries);
+	map_free(&seen);
+	survey_close(survey);
+}
+
+static void list_image(struct listing *listing, struct image *img)
+{
+	match_vec matches = {0};
+
+	vec_foreach (wanted, &listing->wanted) {
+		size_t before = matches.count;
+
+		if (pattern_wants_object(wanted->pattern, image_path(img)))
+			pattern_match(wanted->pattern, img, &matches);
+		wanted->matched |= matches.count > before;
+	}
+	if (matches.count)
+		list_matches(listing, img, &matches);
+	matches_free(&matches);
+}
+
+/* Whether a trace with the same patterns would leave the function out. */
+static bool is_left_out(const struct entry *entry)
+{
+	return (entry->verdict.engine & PROBE_TRAP) && !entry->match.is_exact;
+}
+
+static struct text_number address_of(const struct entry *entry)
+{
+	struct text_number address;
+
+	snprintf(address.text, sizeof(address.text), "0x%" PRIx64, entry->match.addr);
+	return address;
+}
+
+static void render_json(const struct listing *listing, struct buffer *out)
+{
+	buffer_printf(out, "{\"version\":%d,\"kind\":\"list\",\"lost\":0,\"functions\":[",
+	              REPORT_VERSION);
+	vec_foreach (entry, &listing->entries) {
+		const struct match *match = &entry->match;
+		json_t *row = json_pack("{sososssssoso*}", "name", json_text(match->name), "object",
+		                        json_text(entry->object), "address", address_of(entry).text,
+		                        "engine", engine_names[entry->verdict.engine], "reason",
+		                        json_text(entry->verdict.reason), "ifunc",
+		                        match->is_ifunc ? json_true() : NULL);
+
+		if (is_left_out(entry))
+			json_object_set_new(row, "left_out", json_true());
+		if (match->raw && strcmp(match->raw, match->name) != 0)
+			json_object_set_new(row, "symbol", json_text(match->raw));
+		buffer_printf(out, "%s", entry == listing->entries.items ? "" : ",");
+		json_append(out, row);
+	}
+	buffer_printf(out, "]}\n");
+}
+
+static void render_rows(const struct listing *listing, struct buffer *out)
+{
+	buffer_printf(out, "name,object,address,engine,reason\n");
+	vec_foreach (entry, &listing->entries) {
+		csv_text(out, entry->match.name);
+		csv_text(out, entry->object);
+		csv_text(out, address_of(entry).text);
+		csv_text(out, engine_names[entry->verdict.engine]);
+		csv_text(out, entry->verdict.reason);
+		csv_end_row(out);
+	}
+}
+
+static void render_counts(const size_t *counts, size_t all, struct buffer *out)
+{
+	buffer_printf(out, "\n%s functions: %s on jumps", text_count(all).text,
+	              text_count(counts[PROBE_JUMP]).text);
+	if (counts[PROBE_TRAP] + counts[PROBE_MIXED])
+		buffer_printf(out, ", %s with traps",
+		              text_count(counts[PROBE_TRAP] + counts[PROBE_MIXED]).text);
+	if (counts[PROBE_NONE])
+		buffer_printf(out, ", %s that cannot be probed",
+		              text_count(counts[PROBE_NONE]).text);
+	buffer_printf(out, "\n");
+}
+
+static void render_table(const struct listing *listing, unsigned width, struct buffer *out)
+{
+	static const struct table_column columns[] = {
+	        {"FUNCTION", TABLE_NAME, 0},  {"OBJECT", TABLE_WORDS, 1},
+	        {"ADDRESS", TABLE_NUMBER, 2}, {"ENGINE", TABLE_WORDS, 0},
+	        {"REASON", TABLE_WORDS, 0},
+	};
+	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
+	size_t counts[ARRAY_SIZE(engine_names)] = {0}, all = listing->entries.count, left_out = 0;
+
+	vec_foreach (entry, &listing->entries) {
+		table_add(&table, entry->match.name);
+		table_add(&table, entry->object);
+		table_add(&table, address_of(entry).text);
+		table_add(&table, engine_names[entry->verdict.engine]);
+		table_add(&table, entry->verdict.reason);
+		counts[entry->verdict.engine]++;
+		left_out += is_left_out(entry);
+	}
+	table_finish(&table, width, out);
+	if (all > 1)
+		render_counts(counts, all, out);
+	if (left_out)
+		buffer_printf(out,
+		              "%sA glob leaves out the %s with traps; name a function exactly to "
+		              "probe it.\n",
+		              all > 1 ? "" : "\n", text_count(left_out).text);
+}
+
+static bool read_processes(const struct options *options, image_vec *images, struct error *err)
+{
+	struct buffer problems = {0};
+	pid_vec pids = {0};
+	bool ok = options_find_targets(options, &pids, err);
+
+	vec_foreach (pid, &pids)
+		ok = ok && objects_add_process(images, *pid, &problems, err);
+	if (ok && !images->count)
+		ok = error_set(err, "%s",
+		               problems.size ? problems.data : "the process has no code to list");
+	else if (problems.size)
+		say("%s", problems.data);
+	buffer_free(&problems);
+	vec_free(&pids);
+	return ok;
+}
+
+static bool add_pattern(struct listing *listing, const char *text, struct error *err)
+{
+	struct pattern *pattern = pattern_parse(text, err);
+
+	if (pattern)
+		vec_push(&listing->wanted, (struct wanted){.pattern = pattern});
+	return pattern;
+}
+
+static int print_listing(const struct options *options, struct listing *listing,
+                         struct output *output)
+{
+	struct buffer text = {0};
+	struct error err;
+	int status = EXIT_SUCCESS;
+
+	vec_foreach (img, &listing->images)
+		list_image(listing, *img);
+	if (options->format == FORMAT_JSON)
+		render_json(listing, &text);
+	else if (options->format == FORMAT_CSV)
+		render_rows(listing, &text);
+	else
+		render_table(listing, output_columns(output), &text);
+	if (!output_write(output, buffer_text(&text), text.size, &err))
+		status = say_output_failure(&err);
+	buffer_free(&text);
+	vec_foreach (wanted, &listing->wanted) {
+		if (wanted->matched)
+			continue;
+		pattern_explain_miss(wanted->pattern, listing->images.items, listing->images.count,
+		                     &err);
+		status = say_failure(&err);
+	}
+	return status;
+}
+
+static int list(const struct options *options, struct listing *listing)
+{
+	const word_vec *words = &options->operands;
+	bool of_file = !(options->given & OPTIONS_TARGET);
+	struct error err;
+
+	if (of_file && !words->count)
+		return say_usage(options->command, "nothing to list; give a FILE, or -p PID");
+	if (!format_is_tabular(options->format))
+		return say_usage(options->command,
+		                 "a list of functions comes as text, json or csv");
+	for (size_t i = of_file; i < words->count; i++)
+		if (!add_pattern(listing, words->items[i], &err))
+			return say_usage(options->command, "%s", err.message);
+	listing->is_running = !of_file;
+	if (!listing->wanted.count)
+		add_pattern(listing, "*", NULL);
+	if (of_file ? !objects_add_file(&listing->images, words->items[0], &err)
+	            : !read_processes(options, &listing->images, &err))
+		return say_failure(&err);
+	struct output *output = output_open(options->output, options->format, &err);
+	int status = output ? print_listing(options, listing, output) : say_failure(&err);
+
+	output_close(output);
+	return status;
+}
+
+static int run_list(const struct options *options)
+{
+	struct listing listing = {0};
+	int status = list(options, &listing);
+
+	vec_foreach (entry, &listing.entries)
+		free(entry->match.name);
+	vec_free(&listing.entries);
+	vec_foreach (wanted, &listing.wanted)
+		pattern_free(wanted->pattern);
+	vec_free(&listing.wanted);
+	objects_free(&listing.images);
+	return status;
+}
+
+const struct command list_command = {
+        .name = "list",
+        .usage = "[OPTIONS] (-p PID | FILE) [FUNCTION...]",
+        .summary = "show what can be probed, and how",
+        .details =
+                "A probe is a jump where that is safe. A trap costs far more, so only a function\n"
+                "that is named exactly gets one, and a glob leaves it out. This reads the code,\n"
+                "and neither stops nor changes a process.\n"
+                "FORMAT is text, json or csv.\n",
+        .examples = "  sonde list /lib/x86_64-linux-gnu/libc.so.6 'str*'\n"
+                    "  sonde list -p $(pidof redis-server) '*Command'\n",
+        .options = OPTION_PID | OPTION_NAME | OPTIONS_REPORT,
+        .operand = "FUNCTION",
+        .run = run_list,
+};

@@ -1,0 +1,261 @@
+/* sonde top: finds or starts the trace, runs the viewer on it, and prints the report. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/mem.h"
+#include "ui/cli/commands.h"
+#include "ui/cli/time_command.h"
+#include "ui/client/launch.h"
+#include "ui/client/say.h"
+#include "ui/client/trace.h"
+#include "ui/formats/render.h"
+#include "ui/top/capture.h"
+#include "ui/top/process_picker.h"
+#include "ui/top/terminal/screen.h"
+#include "ui/top/viewer.h"
+
+struct top {
+	struct options options; /* a shallow copy, whose target the picker may fill in */
+	struct time_config config;
+	struct output *output;
+	struct viewer viewer;
+	pid_t picked, launched;
+};
+
+/* ---- Starting ---- */
+
+static struct launch *prepare_captured(struct top *top, struct error *err)
+{
+	int streams[3];
+
+	top->viewer.capture = capture_start(streams, err);
+	if (!top->viewer.capture)
+		return NULL;
+
+	struct launch *launch = launch_prepare(top->options.launch, streams, err);
+
+	for (int i = 0; i < 3; i++)
+		if (streams[i] >= 0)
+			close(streams[i]);
+	top->viewer.view.has_output = true;
+	top->launched = launch ? launch_pid(launch) : 0;
+	return launch;
+}
+
+/* Options that say how to trace come too late for a trace that is running. */
+static bool join(struct top *top, const struct trace_plan *plan, pid_t pid, struct error *err)
+{
+	const struct options *options = &top->options;
+	struct trace *trace = trace_join(pid, plan, err);
+
+	if (!trace)
+		return false;
+
+	json_t *patterns = json_array(), *result = NULL;
+
+	vec_foreach (pattern, &options->operands)
+		json_array_append_new(patterns, json_text(*pattern));
+	if (options->given & (OPTIONS_TIMING | OPTION_FOLLOW))
+		error_set(err,
+		          "pid %d has a background trace, whose options stand; leave out -f, "
+		          "--engine, --slower and --max-overhead, or end it with 'sonde stop'",
+		          pid);
+	else if (trace_open_service(trace, "watch", err))
+		result = options->operands.count
+		                 ? trace_request(trace, "watch", "add",
+		                                 json_pack("{sO}", "patterns", patterns), NULL, err)
+		                 : json_object();
+	top->viewer.trace = result ? trace : NULL;
+	top->viewer.view.is_joined = result;
+	if (!result)
+		trace_close(trace, 0);
+	json_decref(patterns);
+	json_decref(result);
+	return top->viewer.trace;
+}
+
+static bool start(struct top *top, struct error *err)
+{
+	struct trace_plan plan = {.options = &top->options,
+	                          .service = &time_service,
+	                          .config = &top->config,
+	                          .quiet = !top->viewer.view.is_plain,
+	                          .on_event = viewer_on_event,
+	                          .context = &top->viewer};
+	pid_vec pids = {0};
+	bool found = options_find_targets(&top->options, &pids, err);
+	/* A name stands for a whole server, as it did for the `sonde start` that traces it. */
+	bool may_join = pids.count == 1 || !top->options.pids.count, is_settled = !found;
+
+	for (size_t i = 0; may_join && !is_settled && i < pids.count; i++)
+		is_settled = join(top, &plan, pids.items[i], err) || err->code != ENOENT;
+	vec_free(&pids);
+	if (is_settled)
+		return top->viewer.trace;
+	if (top->options.launch && !top->viewer.view.is_plain) {
+		plan.launch = prepare_captured(top, err);
+		if (!plan.launch)
+			return false;
+	}
+	top->viewer.trace = trace_start(&plan, err);
+	return top->viewer.trace;
+}
+
+/* The screen is closed while the daemon is forked. True with no trace if the user gave up. */
+static bool pick_and_start(struct top *top, struct error *err)
+{
+	struct process_picker picker = {0};
+	bool ok;
+
+	while ((ok = screen_open(err))) {
+		top->picked = process_picker_run(&picker);
+		screen_close();
+		top->options.pids = (pid_vec){&top->picked, 1, 1};
+		if (!top->picked || start(top, err))
+			break;
+		picker.problem = mem_strdup(err->message);
+	}
+	process_picker_free(&picker);
+	return ok;
+}
+
+/* ---- Running and ending ---- */
+
+static bool watch(struct top *top, struct error *err)
+{
+	const struct options *options = &top->options;
+	struct viewer *viewer = &top->viewer;
+	bool choose = !options->operands.count;
+
+	if (options->duration_ns)
+		viewer->deadline_ns = count_add(clock_now_ns(), options->duration_ns);
+	if (viewer->view.is_plain) {
+		/* Tables would spoil a report in another format on the same stream. */
+		bool has_tables = options->format == FORMAT_TEXT || options->output;
+		uint64_t interval_ns = options->interval_ns ? options->interval_ns : NS_PER_S;
+
+		return viewer_run_plain(viewer, choose, has_tables ? interval_ns : 0, err);
+	}
+
+	bool ok = screen_open(err) && viewer_run(viewer, choose, err);
+
+	screen_close();
+	return ok;
+}
+
+static bool print_briefly(struct output *output, struct report *report, struct error *err)
+{
+	struct buffer text = {0};
+
+	if (!report->functions.count && !report->locks.count && !report->unmatched.count)
+		return true;
+	report_sort(report);
+	render_text_brief(report, output_columns(output), &text);
+
+	bool ok = output_write(output, text.data, text.size, err);
+
+	buffer_free(&text);
+	return ok;
+}
+
+static bool print_report(struct top *top, struct error *err)
+{
+	struct viewer *viewer = &top->viewer;
+	struct report report;
+
+	if (viewer->view.is_joined)
+		viewer_close_drills(viewer);
+	else if (!trace_detach(viewer->trace, err))
+		return false;
+	capture_release(viewer->capture);
+	/* A background trace that was stopped has given its report to `sonde stop`. */
+	if (viewer->view.is_joined && trace_is_stopped(viewer->trace) &&
+	    !trace_has_last(viewer->trace))
+		return true;
+	if (!trace_report(viewer->trace, NULL, &report, err))
+		return false;
+
+	bool is_for_eyes = !viewer->view.is_plain && !top->options.output &&
+	                   top->options.format == FORMAT_TEXT;
+	bool ok = is_for_eyes ? print_briefly(top->output, &report, err)
+	                      : output_report(top->output, &report, err);
+
+	report_free(&report);
+	return ok;
+}
+
+static int watch_and_end(struct top *top)
+{
+	struct viewer *viewer = &top->viewer;
+	struct error err = {0};
+	bool ok = watch(top, &err);
+
+	if (!ok && viewer->view.is_joined && trace_is_stopped(viewer->trace)) {
+		say("the background trace has been stopped");
+		ok = true;
+	}
+	/* The screen that showed why has gone. */
+	if (!viewer->view.is_plain && !viewer->view.is_joined && trace_has_last(viewer->trace))
+		say("%s", trace_failure(viewer->trace));
+	ok = (ok || trace_has_last(viewer->trace)) && print_report(top, &err);
+	capture_release(viewer->capture);
+
+	/* A reader such as head has seen enough. */
+	int status = ok || err.code == EPIPE ? EXIT_SUCCESS : say_failure(&err);
+
+	if (viewer->view.is_joined && !trace_is_over(viewer->trace))
+		say("the background trace goes on; 'sonde stop' ends it");
+	if (top->launched && trace_end(viewer->trace) != TRACE_EXITED)
+		say("%s (pid %d) runs on without probes; Ctrl-C interrupts it",
+		    top->options.launch[0], top->launched);
+	return trace_close(viewer->trace, status);
+}
+
+static int run_top(const struct options *options)
+{
+	struct top top = {.options = *options};
+	bool has_target = options->given & OPTIONS_TARGET, is_plain = !screen_is_possible();
+	struct error err;
+	int status = EXIT_SUCCESS;
+
+	if (!time_configure(options, UNATTENDED_OVERHEAD_PERCENT, &top.config, &err) ||
+	    !format_check(options->format, REPORT_TIME, &err))
+		return say_usage(options->command, "%s", err.message);
+	if (is_plain && !has_target)
+		return say_usage(options->command, "with no terminal to choose a process on, give "
+		                                   "-p PID, --name PROGRAM or -- COMMAND");
+	top.output = output_open(options->output, options->format, &err);
+	if (!top.output)
+		return say_failure(&err);
+	viewer_init(&top.viewer);
+	top.viewer.view.is_plain = is_plain;
+	if (!(has_target ? start(&top, &err) : pick_and_start(&top, &err))) {
+		capture_release(top.viewer.capture);
+		say_failure(&err);
+		status = trace_failure_status(&err);
+	} else if (top.viewer.trace) {
+		status = watch_and_end(&top);
+	}
+	capture_free(top.viewer.capture);
+	viewer_free(&top.viewer);
+	output_close(top.output);
+	return status;
+}
+
+const struct command top_command = {
+        .name = "top",
+        .usage = "[OPTIONS] [FUNCTION...] [TARGET]",
+        .summary = "watch the calls of some functions, live",
+        .details = "With no target or no function it offers a picker; ? lists the keys. Quitting\n"
+                   "detaches and prints the report. A background trace is joined, and goes on.\n"
+                   "Into a pipe, it prints a table each second, or each -i.\n",
+        .examples = "  sonde top\n"
+                    "  sonde top -p $(pidof redis-server) '*Command'\n"
+                    "  sonde top malloc free -- du -sh /usr\n",
+        .options = OPTIONS_TRACE | OPTIONS_TIMING,
+        .operand = "FUNCTION",
+        .run = run_top,
+};

@@ -1,0 +1,118 @@
+/* The command's side of a trace. It forks the daemon, launches or attaches, and is the daemon's
+ * guardian: if the daemon dies, it restores the targets and salvages the figures. One trace to a
+ * process, on one thread.
+ *
+ * A command that only prints reports needs trace_run (ui/client/trace_run.h). Others do:
+ *
+ *     trace = trace_start(&plan, &err);
+ *     while (!trace_is_over(trace))
+ *             trace_wait(trace, -1);          or poll trace_fd, then trace_wait(trace, 0)
+ *     trace_detach(trace, &err);
+ *     trace_report(trace, NULL, &report, &err);
+ *     return trace_close(trace, status);
+ *
+ * From trace_start on, SIGINT, SIGTERM, SIGHUP, SIGCHLD and SIGPIPE are blocked; the first three
+ * make the trace over. */
+#pragma once
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "ui/cli/options.h"
+
+struct buffer;
+struct error;
+struct kept_name;
+struct launch;
+struct report;
+struct service;
+struct trace;
+
+struct trace_plan {
+	/* Read for the target (there may be none), follow, trap_only and duration_ns. */
+	const struct options *options;
+
+	const struct service *service;
+	const void *config; /* for its `open`, in the daemon */
+
+	/* A child from launch_prepare, which the trace takes over, for a caller that needs its pid
+	 * early or redirects it. If NULL, options->launch is launched. */
+	struct launch *launch;
+
+	bool quiet;      /* no "sonde: tracing" line and no progress */
+	bool background; /* serve other clients too, and keep the last report for `sonde stop` */
+
+	/* Gets what a service publishes, and, in place of standard error, "warning" with a "text".
+	 * It may be called during any call here, and may make none itself. May be NULL. */
+	void (*on_event)(void *context, const char *event, const json_t *fields,
+	                 const struct buffer *payload);
+	void *context;
+};
+
+/* Returns once the probes are armed, or a launched command has ended without getting that far.
+ * On failure returns NULL and fills err; trace_failure_status then gives the exit status. */
+struct trace *trace_start(const struct trace_plan *plan, struct error *err);
+int trace_failure_status(const struct error *err);
+
+/* Joins the background trace that has pid, as a target or as a child that it followed. Only
+ * on_event and context are read from the plan; with none, signals keep their usual effect. Leaving
+ * does not end the trace. Fails with err->code ENOENT if there is none. */
+struct trace *trace_join(pid_t pid, const struct trace_plan *plan, struct error *err);
+
+/* Opens the kept report of a background trace whose processes have ended: the one of that name or,
+ * if it is NULL, the newest that has pid. The trace is TRACE_BROKEN. NULL if there is none. */
+struct trace *trace_recall(pid_t pid, const struct kept_name *name);
+
+/* Removes the kept report of a background trace that is over, once it has been handed out. */
+void trace_discard(struct trace *trace);
+
+/* Handles what has happened, after waiting up to timeout_ms (-1: for ever) for something to. */
+void trace_wait(struct trace *trace, int timeout_ms);
+int trace_fd(const struct trace *trace); /* readable when trace_wait has work */
+
+enum trace_end {
+	TRACE_RUNNING,
+	TRACE_INTERRUPTED, /* we got a signal; the probes are in until trace_detach */
+	TRACE_DETACHED,    /* by -d, a service, a client or a signal to the daemon */
+	TRACE_EXITED,      /* no target is left */
+	TRACE_BROKEN,      /* the daemon has gone; requests fail, saying so */
+};
+
+enum trace_end trace_end(const struct trace *trace);
+bool trace_is_over(const struct trace *trace);
+bool trace_is_interrupted(const struct trace *trace); /* also if it was over before the signal */
+bool trace_is_stopped(const struct trace *trace);     /* a background trace has no more to keep */
+
+const char *trace_failure(const struct trace *trace); /* why it is broken */
+
+/* Sends a request to a service, or to the daemon itself if that is NULL, and waits for the
+ * result, which the caller releases. Takes over params, an object or NULL. Appends the reply's
+ * bytes to payload unless that is NULL. On failure returns NULL and fills err. */
+json_t *trace_request(struct trace *trace, const char *service, const char *op, json_t *params,
+                      struct buffer *payload, struct error *err);
+
+/* The same for an operation of the daemon's whose result says nothing. */
+bool trace_order(struct trace *trace, const char *op, json_t *params, struct error *err);
+
+/* Opens one more service (see service_find) and arms it. One that is open already is fine. */
+bool trace_open_service(struct trace *trace, const char *service, struct error *err);
+
+/* The daemon's answer to "status", or what the kept report says if the daemon has gone. */
+json_t *trace_status(struct trace *trace, struct error *err);
+
+/* Whether the trace is broken and its figures were saved, so that the next two still succeed. */
+bool trace_has_last(struct trace *trace);
+
+/* Whether the daemon has said that it left a target with its probes in. */
+bool trace_is_unrestored(const struct trace *trace);
+
+/* The totals so far, also once the trace is over. Takes over params, as above. */
+bool trace_report(struct trace *trace, json_t *params, struct report *report, struct error *err);
+
+/* Restores the targets and lets them go. Harmless if that is done already. */
+bool trace_detach(struct trace *trace, struct error *err);
+
+/* Ends a trace that we started, or leaves one that we joined, and frees it. Waits for a launched
+ * command. Returns the status to exit with: `status` if it is not 0, else 1 if our daemon
+ * died, else that command's. */
+int trace_close(struct trace *trace, int status);

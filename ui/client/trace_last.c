@@ -1,0 +1,146 @@
+/* The last figures of a trace whose daemon has gone: salvaged by its guardian, or kept in a file.
+ */
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/mem.h"
+#include "base/text.h"
+#include "daemon/checkpoint.h"
+#include "daemon/service.h"
+#include "report/report_json.h"
+#include "ui/client/holder.h"
+#include "ui/client/trace_private.h"
+
+/* What a checkpoint can lack already: samples and records that had yet to be read. */
+#define UNREAD_NS (50 * NS_PER_MS)
+
+/* ---- In the guardian ---- */
+
+/* True if no count is missing. */
+static bool update_from_arena(const struct trace *trace, struct checkpoint *checkpoint,
+                              uint64_t age_ns)
+{
+	bool is_exact = true;
+
+	vec_foreach (part, &checkpoint->parts) {
+		const struct service *service = part->service;
+		const struct salvage from = {
+		        .config = service == trace->plan.service ? trace->plan.config : NULL,
+		        .notes = &part->notes,
+		        .arena = &checkpoint->arena,
+		        .age_ns = age_ns};
+
+		is_exact &= service->salvage && checkpoint->arena.header &&
+		            service->salvage(&from, &checkpoint->report);
+	}
+	return is_exact;
+}
+
+void trace_salvage(struct trace *trace)
+{
+	struct checkpoint checkpoint;
+	struct report *report = &checkpoint.report;
+	struct error err;
+
+	/* A daemon that has ended its trace has printed a script's results, or kept the report. */
+	if (trace->ended_ns && !trace->plan.service->report)
+		return;
+	if (trace->ended_ns && trace->plan.background) {
+		trace->has_last = kept_find(trace->first_pid, &trace->last);
+		return;
+	}
+	if (!checkpoints_receive(trace->checkpoints, &checkpoint)) {
+		error_append(&trace->failure, "; it had saved no figures yet");
+		return;
+	}
+	uint64_t age_ns = count_subtract(trace->ended_ns ?: clock_now_ns(), checkpoint.taken_ns);
+	bool is_exact = update_from_arena(trace, &checkpoint, age_ns);
+	char *gap = is_exact ? mem_strdup("no count is missing")
+	                     : mem_printf("the figures may lack up to the last %s",
+	                                  text_duration_short(age_ns + UNREAD_NS).text);
+
+	if (is_exact)
+		report->run.duration_ns += age_ns;
+	report_add_string(&report->warnings, "the trace's daemon died before it could report; %s",
+	                  gap);
+	if (!trace->plan.service->report)
+		error_append(&trace->failure, "; %s", gap);
+	free(gap);
+	if (trace->plan.background && !kept_write(report, &err))
+		error_append(&trace->failure, "; %s", err.message);
+	trace->has_last = trace->plan.service->report;
+	trace->last = *report;
+	*report = (struct report){0};
+	checkpoint_free(&checkpoint);
+}
+
+/* ---- In a client ---- */
+
+struct trace *trace_recall(pid_t pid, const struct kept_name *name)
+{
+	struct report report;
+
+	if (!(name ? kept_read(*name, &report) : kept_find(pid, &report)))
+		return NULL;
+	struct trace *trace = trace_create(&(struct trace_plan){0}, false, NULL);
+
+	if (!trace) {
+		report_free(&report);
+		return NULL;
+	}
+	trace->last = report;
+	trace->has_last = true;
+	trace->end = TRACE_BROKEN;
+	trace->kept = kept_name_of(&report.run);
+	return trace;
+}
+
+bool trace_has_last(struct trace *trace)
+{
+	struct error err;
+
+	if (trace->end != TRACE_BROKEN || trace->has_last || !trace->kept.pid)
+		return trace->has_last;
+	/* The keeper holds the socket open until it has written the file, so this waits for that.
+	 */
+	struct trace *again = trace_join(trace->kept.pid, NULL, &err);
+
+	if (again)
+		trace_free(again);
+	trace->has_last = kept_read(trace->kept, &trace->last);
+	return trace->has_last;
+}
+
+static json_t *describe_last(const struct report *report)
+{
+	const struct report_run *run = &report->run;
+	size_t count = report->functions.count;
+	json_t *pids = json_array();
+
+	vec_foreach (pid, &run->pids)
+		json_array_append_new(pids, json_integer(*pid));
+	return json_pack(
+	        "{sO* so so ss so* so sI sI sn}", "pid", json_array_get(pids, 0), "pids", pids,
+	        "command", json_text(run->command), "state", run->exited ? "exited" : "detached",
+	        "exit_status", run->exited ? json_integer(run->exit_status) : NULL, "probes",
+	        json_sprintf("%s function%s", text_count(count).text, count == 1 ? "" : "s"),
+	        "start_unix_ns", (json_int_t)run->start_unix_ns, "duration_ns",
+	        (json_int_t)run->duration_ns, "daemon");
+}
+
+json_t *trace_status(struct trace *trace, struct error *err)
+{
+	json_t *status = trace_request(trace, NULL, "status", NULL, NULL, err);
+
+	return status || !trace_has_last(trace) ? status : describe_last(&trace->last);
+}
+
+void trace_discard(struct trace *trace)
+{
+	kept_remove(trace->kept);
+	/* If the daemon and its keeper were both killed, their probes are still there. */
+	vec_foreach (pid, &trace->last.run.pids)
+		if (!holder_tracer_of(*pid))
+			engine_recover(*pid, &(struct error){0});
+}

@@ -1,0 +1,182 @@
+#include "ui/client/trace_run.h"
+
+#include <limits.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "daemon/channel.h"
+#include "daemon/service.h"
+#include "report/report_merge.h"
+#include "ui/client/say.h"
+
+struct run {
+	const struct trace_plan *plan;
+	const struct options *options;
+	struct trace *trace;
+	struct output *output; /* NULL for a background trace with no file */
+	struct report earlier; /* the totals at the last interval, for text */
+	VEC(char *) said;
+};
+
+static void warn_once(struct run *run, const char *text)
+{
+	vec_foreach (said, &run->said)
+		if (strcmp(*said, text) == 0)
+			return;
+	vec_push(&run->said, mem_strdup(text));
+	say("%s", text);
+}
+
+static void on_event(void *context, const char *event, const json_t *fields,
+                     const struct buffer *payload)
+{
+	struct run *run = context;
+
+	if (run->plan->on_event)
+		run->plan->on_event(run->plan->context, event, fields, payload);
+	else if (strcmp(event, "warning") == 0)
+		warn_once(run, message_text(fields, "text"));
+}
+
+static bool write_interval(struct run *run, struct error *err)
+{
+	struct report report, totals;
+
+	if (!trace_report(run->trace, NULL, &report, err))
+		return false;
+	if (run->options->format == FORMAT_TEXT) {
+		report_copy(&totals, &report);
+		run->earlier.kind = report.kind;
+		report_subtract(&report, &run->earlier);
+		report_free(&run->earlier);
+		run->earlier = totals;
+	}
+	bool ok = output_report(run->output, &report, err);
+
+	report_free(&report);
+	return ok;
+}
+
+/* In the background nobody hears of a failure now, and the next write may work. */
+static bool bear_failure(struct run *run, const struct error *err)
+{
+	return run->plan->background &&
+	       trace_order(run->trace, "warn", json_pack("{so}", "text", json_text(err->message)),
+	                   NULL);
+}
+
+static bool watch(struct run *run, struct error *err)
+{
+	uint64_t interval_ns = run->output ? run->options->interval_ns : 0;
+	uint64_t due_ns = count_add(clock_now_ns(), interval_ns);
+
+	while (!trace_is_over(run->trace)) {
+		uint64_t now_ns = clock_now_ns();
+
+		if (!interval_ns) {
+			trace_wait(run->trace, -1);
+		} else if (now_ns < due_ns) {
+			trace_wait(run->trace,
+			           (int)MIN_OF((due_ns - now_ns) / NS_PER_MS + 1, INT_MAX));
+		} else if (write_interval(run, err) || bear_failure(run, err)) {
+			due_ns += ((clock_now_ns() - due_ns) / interval_ns + 1) * interval_ns;
+		} else {
+			return false;
+		}
+	}
+	return true;
+}
+
+/* Figures that may have taken hours are not lost to a full disk. */
+static void rescue(struct report *report, enum format format)
+{
+	struct buffer text = {0};
+
+	say("the report follows here instead");
+	format_render(format == FORMAT_JSON ? FORMAT_JSON : FORMAT_TEXT, report, 0, &text);
+	file_write_all(STDERR_FILENO, text.data, text.size);
+	buffer_free(&text);
+}
+
+static int write_last(struct run *run)
+{
+	const struct options *options = run->options;
+	struct report report;
+	struct error err;
+	int status = EXIT_SUCCESS;
+
+	if (!trace_detach(run->trace, &err))
+		return say_failure(&err);
+	if (!run->output)
+		return status;
+	if (!trace_report(run->trace, NULL, &report, &err))
+		return say_failure(&err);
+	if (!output_report(run->output, &report, &err)) {
+		status = say_output_failure(&err);
+		if (options->output && !bear_failure(run, &err))
+			rescue(&report, options->format);
+	} else if (options->output || options->format != FORMAT_TEXT) {
+		/* No person is reading the report itself. */
+		vec_foreach (warning, &report.warnings)
+			warn_once(run, *warning);
+	}
+	report_free(&report);
+	return status;
+}
+
+static int run_trace(struct run *run, void (*started)(void *context), void *context)
+{
+	struct trace_plan plan = *run->plan;
+	struct error err;
+
+	plan.on_event = on_event;
+	plan.context = run;
+	run->trace = trace_start(&plan, &err);
+	if (!run->trace) {
+		say_failure(&err);
+		return trace_failure_status(&err);
+	}
+	if (started)
+		started(context);
+	int status = watch(run, &err) ? write_last(run) : say_output_failure(&err);
+
+	while (plan.background && !trace_is_stopped(run->trace) &&
+	       !trace_is_interrupted(run->trace))
+		trace_wait(run->trace, -1);
+	return trace_close(run->trace, status);
+}
+
+int trace_keep(const struct trace_plan *plan, void (*started)(void *context), void *context)
+{
+	const struct options *options = plan->options;
+	struct run run = {.plan = plan, .options = options};
+	struct error err;
+
+	if (!format_check(options->format, plan->service->kind, &err))
+		return say_usage(options->command, "%s", err.message);
+	if (options->output || !plan->background) {
+		run.output = output_open(options->output, options->format, &err);
+		if (!run.output)
+			return say_failure(&err);
+	}
+	int status = run_trace(&run, started, context);
+
+	output_close(run.output);
+	report_free(&run.earlier);
+	vec_foreach (said, &run.said)
+		free(*said);
+	vec_free(&run.said);
+	return status;
+}
+
+int trace_run(const struct trace_plan *plan)
+{
+	return trace_keep(plan, NULL, NULL);
+}

@@ -1,0 +1,283 @@
+/* Starting a daemon, guarding its targets, and seeing it and a launched command to their ends. */
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/mem.h"
+#include "daemon/checkpoint.h"
+#include "daemon/daemon.h"
+#include "daemon/rendezvous.h"
+#include "engine/engine.h"
+#include "tracer/proc/obstacle.h"
+#include "tracer/proc/status.h"
+#include "ui/client/holder.h"
+#include "ui/client/launch.h"
+#include "ui/client/say.h"
+#include "ui/client/trace_private.h"
+
+enum {
+	OBSTACLE_PATIENCE_MS = 500,
+	QUIET_WAIT_MS = 1000 /* for a launched command, before saying why we are still there */
+};
+
+/* ---- The guardian ---- */
+
+/* A process with a thread that cannot stop is restored later, by a child that nobody waits for.
+ * Under Yama only we may trace a launched command, and we wait for its end anyway. */
+static bool restore_later(struct trace *trace, pid_t pid)
+{
+	if (trace->launch || !obstacle_lasts(pid, OBSTACLE_PATIENCE_MS))
+		return false;
+	pid_t child = fork();
+
+	if (child == 0) {
+		setsid();
+		status_close_descriptors(-1);
+		daemon_leave_terminal();
+		_exit(engine_recover(pid, NULL) ? EXIT_SUCCESS : EXIT_FAILURE);
+	}
+	if (child > 0)
+		error_append(&trace->failure,
+		             "; a thread of pid %d cannot be stopped now, so process %d stays to "
+		             "remove the probes when it can",
+		             pid, child);
+	return child > 0;
+}
+
+static void restore_targets(struct trace *trace)
+{
+	struct error why;
+	bool restored = true;
+
+	vec_foreach (pid, &trace->guarded) {
+		bool is_put_off = restore_later(trace, *pid);
+
+		if (!is_put_off && engine_recover(*pid, &why))
+			continue;
+		restored = false;
+		if (!is_put_off)
+			error_append(&trace->failure,
+			             "; pid %d runs on, but keeps its probes until sonde next "
+			             "attaches (%s)",
+			             *pid, why.message);
+	}
+	if (restored && trace->guarded.count)
+		error_append(&trace->failure, "; the probes were removed");
+	trace->guarded.count = 0;
+}
+
+bool trace_hang_up(struct trace *trace)
+{
+	pid_t daemon = trace->daemon_lingers ? 0 : trace->daemon;
+	int status = 0;
+
+	channel_close(&trace->channel);
+	trace->daemon = 0;
+	while (daemon && waitpid(daemon, &status, 0) < 0 && errno == EINTR)
+		continue;
+	if (status == 0)
+		return true;
+	if (WIFSIGNALED(status))
+		error_set(&trace->failure, "the daemon was killed (%s)",
+		          strsignal(WTERMSIG(status)));
+	else
+		error_set(&trace->failure, "the daemon failed");
+	restore_targets(trace);
+	return false;
+}
+
+/* ---- Starting ---- */
+
+static bool fork_daemon(struct trace *trace, struct error *err)
+{
+	const struct options *options = trace->plan.options;
+	int ends[2];
+
+	trace->first_pid = trace->guarded.count ? trace->guarded.items[0] : 0;
+	trace->checkpoints = checkpoints_open(err);
+	if (!trace->checkpoints)
+		return false;
+	if (trace->plan.background)
+		trace->listener = rendezvous_socket();
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return error_set_errno(err, errno, "cannot start the daemon");
+	pid_t pid = fork();
+
+	if (pid == 0) {
+		const struct daemon_plan plan = {
+		        .service = trace->plan.service,
+		        .config = trace->plan.config,
+		        .pids = trace->guarded,
+		        .pids_given = trace->launch ? 1 : options->pids.count,
+		        .launch = trace->launch ? launch_argv(trace->launch) : NULL,
+		        .follow = options->follow,
+		        .trap_only = options->trap_only,
+		        .no_agent = options->no_agent,
+		        .trust_seccomp = options->trust_seccomp,
+		        .background = trace->plan.background,
+		        .duration_ns = options->duration_ns,
+		        .signals = trace->signals,
+		        .checkpoints = trace->checkpoints,
+		        .listener = trace->listener,
+		};
+
+		close(ends[0]);
+		launch_forget(trace->launch);
+		trace->guarded = (pid_vec){0};
+		trace->checkpoints = NULL;
+		trace->listener = -1;
+		trace_free(trace);
+		daemon_run(&plan, ends[1]);
+	}
+	if (pid < 0)
+		error_set_errno(err, errno, "cannot start the daemon");
+	close(ends[1]);
+	trace_connect(trace, ends[0]);
+	trace->daemon = pid < 0 ? 0 : pid;
+	return pid > 0;
+}
+
+static bool run_command(struct trace *trace, struct error *err)
+{
+	struct launch *launch = trace->launch;
+
+	if (launch_loses_privilege(launch)) {
+		char *text =
+		        mem_printf("%s is setuid, setgid or has capabilities, and runs without "
+		                   "them while it is traced; run sonde with sudo to keep them",
+		                   launch_argv(launch)[0]);
+
+		trace_warn(trace, text);
+		free(text);
+	}
+	return launch_release(launch, err);
+}
+
+static void warn_of_left_out(struct trace *trace)
+{
+	char *text = options_left_out(trace->plan.options);
+
+	if (text)
+		trace_order(trace, "warn", json_pack("{so}", "text", json_text(text)), NULL);
+	free(text);
+}
+
+/* The daemon says that it is tracing before it answers. If it dies in between, an attach still has
+ * figures to report. */
+static bool order_start(struct trace *trace, struct error *err)
+{
+	return trace_order(trace, "start", NULL, err) ||
+	       (trace->armed && trace->has_last && !trace->launch && !trace->plan.background);
+}
+
+static bool begin(struct trace *trace, struct error *err)
+{
+	struct launch *launch = trace->launch;
+
+	if (launch)
+		vec_push(&trace->guarded, launch_pid(launch));
+	else if (!options_find_targets(trace->plan.options, &trace->guarded, err))
+		return false;
+	vec_foreach (pid, &trace->guarded)
+		if (*pid == getpid())
+			return error_set(err, "pid %d is this sonde; name another process", *pid);
+	if (!fork_daemon(trace, err) || (launch && !launch_permit(launch, trace->daemon, err)) ||
+	    !order_start(trace, err) || (launch && !run_command(trace, err)))
+		return false;
+	warn_of_left_out(trace);
+	while (!trace->armed && !trace->failed && !trace_is_over(trace))
+		trace_wait(trace, -1);
+	return !trace->failed || error_set(err, "%s", trace->failure.message);
+}
+
+/* The daemon knows only that ptrace was refused. */
+static void blame_other_sonde(const struct options *options, struct error *err)
+{
+	pid_vec pids = {0};
+
+	options_find_targets(options, &pids, NULL);
+	vec_foreach (pid, &pids)
+		if (holder_explain(*pid, err))
+			break;
+	vec_free(&pids);
+}
+
+struct trace *trace_start(const struct trace_plan *plan, struct error *err)
+{
+	struct launch *launch = plan->launch;
+
+	if (!launch && plan->options->launch) {
+		launch = launch_prepare(plan->options->launch, NULL, err);
+		if (!launch)
+			return NULL;
+	}
+	struct trace *trace = trace_create(plan, true, err);
+
+	if (trace) {
+		trace->launch = launch;
+		bool begun = begin(trace, err);
+
+		say_progress_done();
+		if (begun)
+			return trace;
+		trace_hang_up(trace);
+		if (!launch && !trace->daemon_lingers)
+			blame_other_sonde(plan->options, err);
+		trace_abandon(trace);
+	}
+	launch_free(launch);
+	return NULL;
+}
+
+int trace_failure_status(const struct error *err)
+{
+	return err->code < 0 ? -err->code : EXIT_FAILURE;
+}
+
+/* ---- Ending ---- */
+
+/* The terminal's signals reach the command too, which decides what they mean. One that a process
+ * sends to us now ends the wait, and the command runs on. */
+static int await_command(struct trace *trace)
+{
+	uint64_t began_ns = clock_now_ns();
+	int status;
+
+	trace_wait(trace, 0);
+	bool must_explain = trace->sent_signal && !trace->plan.quiet;
+
+	trace->sent_signal = 0;
+	while (!launch_ended(trace->launch, &status)) {
+		if (trace->sent_signal)
+			return process_shell_status(W_EXITCODE(0, trace->sent_signal));
+		if (must_explain && clock_now_ns() - began_ns >= QUIET_WAIT_MS * NS_PER_MS) {
+			say("waiting for %s (pid %d) to end; another signal leaves it running",
+			    launch_argv(trace->launch)[0], launch_pid(trace->launch));
+			must_explain = false;
+		}
+		trace_wait(trace, must_explain ? QUIET_WAIT_MS : -1);
+	}
+	return status;
+}
+
+int trace_close(struct trace *trace, int status)
+{
+	if (trace->daemon && trace->end == TRACE_RUNNING)
+		trace_detach(trace, NULL); /* so that we hear of every process to guard */
+	if (!trace_hang_up(trace) && trace->end == TRACE_RUNNING)
+		status = say_failure(&trace->failure);
+	if ((trace->checkpoints && trace->has_last) || trace->is_unrestored)
+		status = status ? status : EXIT_FAILURE;
+	if (trace->launch) {
+		int own = await_command(trace);
+
+		status = status ? status : own;
+		launch_free(trace->launch);
+	}
+	trace_free(trace);
+	return status;
+}
