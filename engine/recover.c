@@ -11,7 +11,7 @@
 
 #include "arch/x86_64/breakpoints/code/instruction.h"
 #include "base/clock.h"
-#include "breakpoints/patch/bare.h"
+#include "breakpoints/patch/agentless.h"
 #include "engine/private.h"
 #include "tracer/context_search.h"
 #include "tracer/proc/layout.h"

@@ -7,7 +7,7 @@
 #include "engine/private.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/status.h"
-#include "tracer/restart/remainder.h"
+#include "tracer/restart/partial_call.h"
 
 struct cpu *tracee_cpu(struct tracee *tracee)
 {

@@ -12,7 +12,7 @@
 #include "tracer/memory.h"
 #include "tracer/proc/activity.h"
 #include "tracer/proc/layout.h"
-#include "tracer/restart/remainder.h"
+#include "tracer/restart/partial_call.h"
 
 enum {
 	WAITING_STACK_SIZE = 16 << 10, /* the rest is read as it is needed */

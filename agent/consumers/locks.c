@@ -3,7 +3,7 @@
 
 #include "agent/consumers/locks_stack.h"
 #include "agent/private.h"
-#include "arch/x86_64/agent/consumers/locks_sight.h"
+#include "arch/x86_64/agent/consumers/libc_lock_layout.h"
 
 /* The daemon has its own copy of these. Here they are inlined into the probes. */
 #include "stats/lock_accounts.c" /* NOLINT(bugprone-suspicious-include) */

@@ -4,7 +4,7 @@
  * are stopped only for the writes to its code. The target works after every step, whatever becomes
  * of sonde, provided that the caller moves the threads as it is told to. */
 #pragma once
-#include "breakpoints/patch/probes.h"
+#include "breakpoints/patch/patch_set.h"
 
 /* A change that is ready to be made, and afterwards what it has replaced. */
 struct change {

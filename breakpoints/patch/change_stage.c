@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "breakpoints/patch/bare.h"
+#include "breakpoints/patch/agentless.h"
 #include "breakpoints/patch/change.h"
 #include "breakpoints/plan/trampoline.h"
 #include "symbols/image.h"

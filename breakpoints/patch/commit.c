@@ -3,9 +3,9 @@
 
 #include "arch/x86_64/breakpoints/code/instruction.h"
 #include "base/macros.h"
-#include "breakpoints/patch/bare.h"
+#include "breakpoints/patch/agentless.h"
 #include "breakpoints/patch/change.h"
-#include "breakpoints/patch/settle.h"
+#include "breakpoints/patch/leave_probe.h"
 #include "breakpoints/plan/trampoline.h"
 #include "symbols/image.h"
 

@@ -6,7 +6,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
-#include "breakpoints/patch/probes.h"
+#include "breakpoints/patch/patch_set.h"
 #include "symbols/image.h"
 #include "tracer/proc/maps.h"
 

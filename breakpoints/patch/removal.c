@@ -2,7 +2,7 @@
 #include <sys/syscall.h>
 
 #include "base/macros.h"
-#include "breakpoints/patch/probes.h"
+#include "breakpoints/patch/patch_set.h"
 #include "tracer/inject.h"
 
 static const struct page_span *span_at(const page_span_vec *spans, uint64_t addr)

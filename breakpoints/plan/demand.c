@@ -6,7 +6,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "breakpoints/code/code.h"
-#include "breakpoints/patch/residence.h"
+#include "breakpoints/patch/agent_mapping.h"
 #include "breakpoints/plan/trampoline.h"
 
 struct demand {

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "tracer/proc/activity.h"
-#include "tracer/restart/remainder.h"
+#include "tracer/restart/partial_call.h"
 #include "tracer/restart/shorten.h"
 
 enum timeout_form {

@@ -13,7 +13,8 @@
  * interrupted when it has passed. */
 struct restart {
 	uint64_t deadline_ns;
-	uint64_t remainder; /* see tracer/restart/remainder.h; it must then stop at system calls too
+	uint64_t remainder; /* see tracer/restart/partial_call.h; it must then stop at system calls
+	                     * too
 	                     */
 	struct sleep sleep;
 	uint64_t began_ns; /* of the wait, while its socket is being asked about */

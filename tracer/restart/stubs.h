@@ -8,7 +8,7 @@
 #include "tracer/memory.h"
 
 enum stub {
-	STUB_TRANSFER, /* see tracer/restart/remainder.h */
+	STUB_TRANSFER, /* see tracer/restart/partial_call.h */
 	STUB_WAIT,     /* see tracer/restart/shorten.h */
 	STUB_KINDS
 };

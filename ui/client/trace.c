@@ -14,7 +14,7 @@
 #include "daemon/checkpoint.h"
 #include "daemon/rendezvous.h"
 #include "report/report_json.h"
-#include "ui/client/holder.h"
+#include "ui/client/other_tracer.h"
 #include "ui/client/say.h"
 #include "ui/client/trace_private.h"
 

@@ -9,7 +9,7 @@
 #include "daemon/checkpoint.h"
 #include "daemon/service.h"
 #include "report/report_json.h"
-#include "ui/client/holder.h"
+#include "ui/client/other_tracer.h"
 #include "ui/client/trace_private.h"
 
 /* What a checkpoint can lack already: samples and records that had yet to be read. */

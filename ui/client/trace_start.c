@@ -14,8 +14,8 @@
 #include "engine/engine.h"
 #include "tracer/proc/obstacle.h"
 #include "tracer/proc/status.h"
-#include "ui/client/holder.h"
 #include "ui/client/launch.h"
+#include "ui/client/other_tracer.h"
 #include "ui/client/say.h"
 #include "ui/client/trace_private.h"
 

@@ -3,7 +3,7 @@
 #include <elf.h>
 #include <string.h>
 
-#include "breakpoints/patch/probes.h"
+#include "breakpoints/patch/patch_set.h"
 #include "symbols/image.h"
 
 enum {

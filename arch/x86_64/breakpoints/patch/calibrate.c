@@ -10,7 +10,7 @@
 #include "base/file.h"
 #include "base/macros.h"
 #include "breakpoints/patch/agent_image.h"
-#include "breakpoints/patch/residence.h"
+#include "breakpoints/patch/agent_mapping.h"
 
 enum {
 	ROUNDS = 24,

@@ -3,10 +3,10 @@
 #pragma once
 #include <stdbool.h>
 
+#include "breakpoints/patch/agent_mapping.h"
 #include "breakpoints/patch/journal.h"
 #include "breakpoints/patch/patched_pages.h"
 #include "breakpoints/patch/pools.h"
-#include "breakpoints/patch/residence.h"
 #include "breakpoints/plan/demand.h"
 #include "tracer/memory.h"
 
@@ -48,7 +48,7 @@ struct probes {
 	uint32_t idle_site;
 	bool pinned; /* a signal handler may return into our code, so it must stay where it is */
 
-	bool is_bare;             /* see breakpoints/patch/bare.h */
+	bool is_bare;             /* see breakpoints/patch/agentless.h */
 	struct buffer bare_sites; /* a copy of the tables, which the planner does not disturb */
 };
 

@@ -1,4 +1,4 @@
-#include "tracer/restart/remainder.h"
+#include "tracer/restart/partial_call.h"
 
 #include <errno.h>
 #include <limits.h>

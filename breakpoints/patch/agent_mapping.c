@@ -1,4 +1,4 @@
-#include "breakpoints/patch/residence.h"
+#include "breakpoints/patch/agent_mapping.h"
 
 #include <errno.h>
 #include <string.h>

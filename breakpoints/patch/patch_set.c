@@ -1,9 +1,9 @@
 /* The objects of an address space, and looking things up in them. change.h changes them. */
-#include "breakpoints/patch/probes.h"
+#include "breakpoints/patch/patch_set.h"
 
 #include "base/macros.h"
 #include "base/mem.h"
-#include "breakpoints/patch/settle.h"
+#include "breakpoints/patch/leave_probe.h"
 #include "breakpoints/plan/trampoline.h"
 #include "symbols/image.h"
 

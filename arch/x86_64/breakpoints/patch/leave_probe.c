@@ -1,11 +1,11 @@
-#include "breakpoints/patch/settle.h"
+#include "breakpoints/patch/leave_probe.h"
 
 #include <string.h>
 
 #include "arch/x86_64/breakpoints/code/instruction.h"
 #include "arch/x86_64/tracer/cpu.h"
 #include "breakpoints/patch/agent_image.h"
-#include "breakpoints/patch/probes.h"
+#include "breakpoints/patch/patch_set.h"
 #include "breakpoints/plan/trampoline.h"
 #include "symbols/image.h"
 

@@ -1,4 +1,4 @@
-#include "ui/client/holder.h"
+#include "ui/client/other_tracer.h"
 
 #include <string.h>
 #include <sys/socket.h>

@@ -1,12 +1,12 @@
-#include "breakpoints/patch/bare.h"
+#include "breakpoints/patch/agentless.h"
 
 #include <string.h>
 
 #include "arch/x86_64/breakpoints/code/instruction.h"
 #include "arch/x86_64/tracer/cpu.h"
 #include "base/macros.h"
-#include "breakpoints/patch/probes.h"
-#include "breakpoints/patch/settle.h"
+#include "breakpoints/patch/leave_probe.h"
+#include "breakpoints/patch/patch_set.h"
 #include "breakpoints/plan/trampoline.h"
 #include "symbols/image.h"
 #include "tracer/stops.h"

@@ -1,6 +1,7 @@
-/* Timing in the daemon, for a process that cannot hold the agent: see breakpoints/patch/bare.h.
- * It keeps the frames itself, and writes the same figures as the agent. */
-#include "breakpoints/patch/bare.h"
+/* Timing in the daemon, for a process that cannot hold the agent: see
+ * breakpoints/patch/agentless.h. It keeps the frames itself, and writes the same figures as the
+ * agent. */
+#include "breakpoints/patch/agentless.h"
 
 #include <sys/syscall.h>
 
