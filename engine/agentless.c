@@ -24,7 +24,7 @@ struct firing {
 	uint64_t key, return_address;
 };
 
-bool bare_begin(struct space *space, struct error *err)
+bool agentless_begin(struct space *space, struct error *err)
 {
 	const struct tracee *tracee = space_any_thread(space);
 	struct status status;
@@ -38,17 +38,17 @@ bool bare_begin(struct space *space, struct error *err)
 		                 "process %d catches or ignores SIGTRAP, an int3 could reset that, "
 		                 "and its seccomp filter may not let sonde put it back",
 		                 tracee->process->pid);
-	if (!space->engine->warned_bare)
+	if (!space->engine->warned_agentless)
 		engine_warn(space->engine, tracee->process->pid,
 		            "with --no-agent every probe is an int3, which could kill the target "
 		            "if sonde were killed with SIGKILL (any other way of ending is safe)");
-	space->probes.is_bare = space->engine->warned_bare = true;
+	space->patch_set.is_agentless = space->engine->warned_agentless = true;
 	return true;
 }
 
 static const struct site *site_at(const struct space *space, uint32_t offset)
 {
-	return (const void *)(space->probes.bare_sites.data + offset);
+	return (const void *)(space->patch_set.agentless_sites.data + offset);
 }
 
 static void count_loss(const struct firing *firing, enum loss loss)
@@ -90,7 +90,7 @@ static uint64_t peek(const struct firing *firing, uint64_t addr)
 
 static struct frame *frame_of(const struct firing *firing, unsigned link)
 {
-	return map_get(&firing->space->bare_frames, chain_key(firing->key, link));
+	return map_get(&firing->space->agentless_frames, chain_key(firing->key, link));
 }
 
 static struct frame *claim_frame(const struct firing *firing, unsigned link)
@@ -100,7 +100,7 @@ static struct frame *claim_frame(const struct firing *firing, unsigned link)
 	if (!frame) {
 		frame = mem_zalloc(sizeof(*frame));
 		frame->key = chain_key(firing->key, link);
-		map_put(&firing->space->bare_frames, frame->key, frame);
+		map_put(&firing->space->agentless_frames, frame->key, frame);
 	}
 	return frame;
 }
@@ -246,16 +246,17 @@ static void fire(void *context, uint32_t site, const struct cpu *cpu)
 		open_call(firing, site);
 }
 
-bool bare_on_trap(struct tracee *tracee, uint64_t seen_ticks, siginfo_t *signal)
+bool agentless_on_trap(struct tracee *tracee, uint64_t seen_ticks, siginfo_t *signal)
 {
 	struct firing firing = {tracee, space_of(tracee), tracee_block(tracee),
 	                        .ticks = seen_ticks};
 	struct cpu *cpu = tracee_cpu(tracee);
-	struct bare_walk walk = {.tid = tracee->tid, .cpu = cpu, .fire = fire, .context = &firing};
+	struct agentless_walk walk = {
+	        .tid = tracee->tid, .cpu = cpu, .fire = fire, .context = &firing};
 
 	cpu_pc(cpu) -= TRAP_SIZE;
 	walk.after_hooks = tracee->hooked_at == cpu_pc(cpu);
-	if (!bare_walk(probes_of(tracee), &walk)) {
+	if (!agentless_walk(patch_set_of(tracee), &walk)) {
 		tracee->stopped = tracee->has_cpu = false; /* the pump will find how it ends */
 		return false;
 	}

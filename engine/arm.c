@@ -54,28 +54,28 @@ static bool is_listed(const struct layout *layout, const struct object *object)
 static void forget_object(struct space *space, struct object *object)
 {
 	for (size_t i = space->learnt.resolutions.count; i--;)
-		if (probes_object_at(&space->probes, space->learnt.resolutions.items[i].resolver) ==
-		    object)
+		if (patch_set_object_at(&space->patch_set,
+		                        space->learnt.resolutions.items[i].resolver) == object)
 			vec_swap_remove(&space->learnt.resolutions, i);
-	probes_drop_object(&space->probes, object);
+	patch_set_drop_object(&space->patch_set, object);
 }
 
 static void update_objects(struct space *space, struct planning *planning)
 {
-	struct probes *probes = &space->probes;
+	struct patch_set *patch_set = &space->patch_set;
 	size_t count;
 	const struct layout_object *loaded = layout_objects(space->layout, &count);
 
-	for (size_t i = probes->objects.count; i--;) {
-		if (is_listed(space->layout, probes->objects.items[i]))
+	for (size_t i = patch_set->objects.count; i--;) {
+		if (is_listed(space->layout, patch_set->objects.items[i]))
 			continue;
-		forget_object(space, probes->objects.items[i]);
+		forget_object(space, patch_set->objects.items[i]);
 		planning->unloaded = true;
 	}
 	for (size_t i = 0; i < count; i++)
-		if (!probes_object_at(probes, loaded[i].start))
-			probes_add_object(probes, loaded[i].image, loaded[i].start, loaded[i].end,
-			                  loaded[i].bias);
+		if (!patch_set_object_at(patch_set, loaded[i].start))
+			patch_set_add_object(patch_set, loaded[i].image, loaded[i].start,
+			                     loaded[i].end, loaded[i].bias);
 }
 
 /* ---- The steps ---- */
@@ -126,7 +126,7 @@ static void read_planned_layout(struct engine *engine, void *planning)
 
 static bool has_trampolines(const struct space *space)
 {
-	vec_foreach (object, &space->probes.objects)
+	vec_foreach (object, &space->patch_set.objects)
 		if ((*object)->trampolines.count)
 			return true;
 	return false;
@@ -169,8 +169,8 @@ static void plan(struct planning *planning)
 		planning->step = STEP_CONCLUDE;
 		return;
 	}
-	if (space->engine->options.no_agent && !space->probes.is_bare &&
-	    !bare_begin(space, &planning->error)) {
+	if (space->engine->options.no_agent && !space->patch_set.is_agentless &&
+	    !agentless_begin(space, &planning->error)) {
 		planning->has_failed = true;
 		planning->step = STEP_CONCLUDE;
 		return;
@@ -196,7 +196,7 @@ static void allocate(struct planning *planning)
 {
 	struct space *space = planning->space;
 
-	if (probes_have_changes(&space->probes))
+	if (patch_set_has_changes(&space->patch_set))
 		planting_allocate(planning);
 	else if (!planning->everything || !has_unwatched_thread(space) ||
 	         planting_hold(space, HOLD_TO_PLANT) != HOLD_LATER)
@@ -220,8 +220,8 @@ static void conclude(struct planning *planning)
 	 * in. */
 	if (!space->is_fresh)
 		hold_release_space(space);
-	probes_abandon(&space->probes);
-	change_tidy(&planning->change, &space->probes);
+	patch_set_abandon(&space->patch_set);
+	change_tidy(&planning->change, &space->patch_set);
 	planning->step = STEP_FINISH;
 	if (planning->placements.count)
 		planning_offload(planning, choice_report, STEP_FINISH);
@@ -233,7 +233,7 @@ static void announce_armed(struct space *space, bool after_loader)
 	int state = RT_CONSISTENT;
 
 	if (space->loader_state)
-		memory_read(&space->probes.memory, space->loader_state, &state, sizeof(state));
+		memory_read(&space->patch_set.memory, space->loader_state, &state, sizeof(state));
 	if (space->watches_loader && (!after_loader || state != RT_CONSISTENT))
 		return;
 	space->is_fresh = false;
@@ -401,7 +401,7 @@ void arm_inherit(struct space *child, struct space *parent, bool is_followed)
 {
 	const struct planning *planning = parent->planning;
 
-	probes_inherit(&child->probes, &parent->probes, is_followed && !planning);
+	patch_set_inherit(&child->patch_set, &parent->patch_set, is_followed && !planning);
 	child->room = parent->room;
 	contexts_inherit(&child->contexts, &parent->contexts);
 	child->layout = parent->layout ? layout_retain(parent->layout) : NULL;
@@ -413,6 +413,7 @@ void arm_inherit(struct space *child, struct space *parent, bool is_followed)
 	vec_unshare(&child->learnt.resolutions);
 	if (planning || (parent->errands & (ERRAND_LAYOUT | ERRAND_CHOOSE)))
 		child->errands = ERRAND_LAYOUT | ERRAND_CHOOSE;
-	if (child->probes.residence.agent)
-		residence_update(&child->probes.residence, &child->probes.memory, generation);
+	if (child->patch_set.agent_mapping.agent)
+		agent_mapping_update(&child->patch_set.agent_mapping, &child->patch_set.memory,
+		                     generation);
 }

@@ -118,7 +118,7 @@ void aside_before_call(struct tracee *tracee)
 	uint64_t flags = call->number == SYS_clone ? call->args[0] : 0;
 
 	if (call->number == SYS_clone3)
-		memory_read(&probes_of(tracee)->memory, call->args[0], &flags, sizeof(flags));
+		memory_read(&patch_set_of(tracee)->memory, call->args[0], &flags, sizeof(flags));
 	if (!(flags & CLONE_UNTRACED))
 		return;
 	confinement_refresh(tracee);

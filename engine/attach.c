@@ -133,8 +133,8 @@ static void attach(struct engine *engine, void *context)
 	}
 	struct tracee *first = process->threads.items[0];
 
-	memory_close(&space->probes.memory); /* a leader that has exited has none */
-	if (!memory_open(&space->probes.memory, first->tid)) {
+	memory_close(&space->patch_set.memory); /* a leader that has exited has none */
+	if (!memory_open(&space->patch_set.memory, first->tid)) {
 		permission_explain(pid, errno, attachment->err);
 		give_up(process);
 		return;

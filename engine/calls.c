@@ -8,28 +8,29 @@ typedef void frame_visitor(void *context, struct frame *frame, const struct site
 
 static void each_live_frame(const struct space *space, frame_visitor *visit, void *context)
 {
-	const struct probes *probes = &space->probes;
-	const struct agent_config *config = &probes->residence.config;
+	const struct patch_set *patch_set = &space->patch_set;
+	const struct agent_config *config = &patch_set->agent_mapping.config;
 	size_t pages = (config->frame_mask + 1) / FRAMES_PER_PAGE, words = ALIGN_UP(pages, 64) / 64;
 
-	map_foreach (entry, &space->bare_frames) {
+	map_foreach (entry, &space->agentless_frames) {
 		struct frame *frame = entry->value;
 
 		if (frame->return_address)
-			visit(context, frame, (const void *)(probes->bare_sites.data + frame->site),
-			      0);
+			visit(context, frame,
+			      (const void *)(patch_set->agentless_sites.data + frame->site), 0);
 	}
-	if (!probes->residence.agent)
+	if (!patch_set->agent_mapping.agent)
 		return;
 	uint64_t *used = mem_array(words, sizeof(*used));
 
-	memory_read(&probes->memory, (uintptr_t)config->frame_pages, used, words * sizeof(*used));
+	memory_read(&patch_set->memory, (uintptr_t)config->frame_pages, used,
+	            words * sizeof(*used));
 	for (size_t page = 0; page < pages; page++) {
 		uint64_t addr = (uintptr_t)config->frames + page * PAGE_BYTES;
 		struct frame frames[FRAMES_PER_PAGE];
 
 		if (!(used[page / 64] >> page % 64 & 1) ||
-		    !memory_read(&probes->memory, addr, frames, sizeof(frames)))
+		    !memory_read(&patch_set->memory, addr, frames, sizeof(frames)))
 			continue;
 		for (size_t i = 0; i < FRAMES_PER_PAGE; i++) {
 			/* From the target, as the worker may be growing our copy. */
@@ -37,8 +38,9 @@ static void each_live_frame(const struct space *space, frame_visitor *visit, voi
 
 			if (frames[i].return_address &&
 			    frames[i].generation == (uint16_t)config->generation &&
-			    memory_read(&probes->memory, probes->residence.agent + frames[i].site,
-			                &entry, sizeof(entry)))
+			    memory_read(&patch_set->memory,
+			                patch_set->agent_mapping.agent + frames[i].site, &entry,
+			                sizeof(entry)))
 				visit(context, &frames[i], &entry, addr + i * sizeof(*frames));
 		}
 	}
@@ -74,7 +76,7 @@ static bool is_abandoned(struct listing *listing, struct tracee *tracee, const s
 {
 	uint64_t word;
 
-	if (!memory_read(&probes_of(tracee)->memory, at, &word, sizeof(word)) ||
+	if (!memory_read(&patch_set_of(tracee)->memory, at, &word, sizeof(word)) ||
 	    word != frame->return_address)
 		return true;
 	uint64_t sp = stack_pointer(listing, tracee) - 1;
@@ -130,22 +132,22 @@ void calls_note_end(struct process *process, int status)
 static void forget_if_unprobed(void *context, struct frame *frame, const struct site *entry,
                                uint64_t addr)
 {
-	const struct probes *probes = context;
-	const struct object *object = probes_object_at(probes, entry->address);
+	const struct patch_set *patch_set = context;
+	const struct object *object = patch_set_object_at(patch_set, entry->address);
 
 	if (object && demands_has_frame(&object->demands, entry->start - object->bias,
 	                                entry->address - object->bias))
 		return;
 	frame->return_address = 0;
 	if (addr)
-		memory_write(&probes->memory, addr + offsetof(struct frame, return_address),
+		memory_write(&patch_set->memory, addr + offsetof(struct frame, return_address),
 		             &(uint64_t){0}, sizeof(uint64_t));
 }
 
 /* Else, once the probe is back, such a frame could be paired with the return of a later call. */
 void calls_forget_unprobed(struct space *space)
 {
-	each_live_frame(space, forget_if_unprobed, &space->probes);
+	each_live_frame(space, forget_if_unprobed, &space->patch_set);
 }
 
 static void list_all(struct engine *engine, void *context)

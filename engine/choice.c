@@ -47,9 +47,9 @@ void choice_open_code(struct engine *engine, struct object *object)
 	object->demands.code = code;
 }
 
-static bool is_beyond_bare(const struct space *space, const struct want *want)
+static bool is_beyond_agentless(const struct space *space, const struct want *want)
 {
-	return space->probes.is_bare && want->consumer.kind != CONSUMER_ENGINE &&
+	return space->patch_set.is_agentless && want->consumer.kind != CONSUMER_ENGINE &&
 	       want->consumer.kind != CONSUMER_TIMING;
 }
 
@@ -59,7 +59,7 @@ void choice_want(struct choice *choice, const struct want *want)
 
 	placement.want.may_trap |= planning_is_trap_only(choice->planning);
 	vec_push(&choice->planning->placements, placement);
-	if (is_beyond_bare(choice->planning->space, want))
+	if (is_beyond_agentless(choice->planning->space, want))
 		return;
 	choice_open_code(choice->planning->space->engine, choice->object);
 	if (demands_add(&choice->object->demands, &placement.want) && want->semaphore)
@@ -125,7 +125,7 @@ static void choose(struct engine *engine, struct planning *planning,
                    const struct layout_object *loaded, bool again)
 {
 	struct choice choice = {planning, loaded,
-	                        probes_object_at(&planning->space->probes, loaded->start)};
+	                        patch_set_object_at(&planning->space->patch_set, loaded->start)};
 	bool any = false;
 
 	if (!choice.object || (choice.object->is_chosen && !again))
@@ -146,15 +146,15 @@ static void choose(struct engine *engine, struct planning *planning,
 }
 
 /* See arch/x86_64/agent/go_signal.c. The handler that serves a plugin is another object's. */
-static void mind_go_handlers(struct engine *engine, struct probes *probes)
+static void mind_go_handlers(struct engine *engine, struct patch_set *patch_set)
 {
 	bool may_have_pads = false;
 
-	vec_foreach (object, &probes->objects)
+	vec_foreach (object, &patch_set->objects)
 		may_have_pads |= (*object)->demands.units.count && image_is_go((*object)->image);
-	if (!may_have_pads || engine->options.trap_only || probes->is_bare)
+	if (!may_have_pads || engine->options.trap_only || patch_set->is_agentless)
 		return;
-	vec_foreach (object, &probes->objects) {
+	vec_foreach (object, &patch_set->objects) {
 		struct image *img = (*object)->image;
 
 		if (!img || !image_is_go(img))
@@ -193,10 +193,10 @@ static void forget_choice(struct planning *planning, struct object *object)
 /* False if an object must be chosen again, to leave out what was found to need an int3. */
 static bool plan_objects(struct engine *engine, struct planning *planning)
 {
-	struct probes *probes = &planning->space->probes;
+	struct patch_set *patch_set = &planning->space->patch_set;
 	bool is_final = true;
 
-	vec_foreach (each, &probes->objects) {
+	vec_foreach (each, &patch_set->objects) {
 		struct object *object = *each;
 
 		if (!object->demands.dirty.count && !object->next_semaphores.count)
@@ -207,7 +207,7 @@ static bool plan_objects(struct engine *engine, struct planning *planning)
 		                                     !planning->is_fresh};
 
 		choice_open_code(engine, object);
-		if (probes_plan(probes, object, &limits, tick, planning))
+		if (patch_set_plan(patch_set, object, &limits, tick, planning))
 			continue;
 		forget_choice(planning, object);
 		is_final = false;
@@ -224,7 +224,8 @@ void choice_plan(struct engine *engine, void *context)
 	bool everything = planning->everything;
 
 	vec_foreach (resolution, &planning->resolutions) {
-		struct object *object = probes_object_at(&space->probes, resolution->resolver);
+		struct object *object =
+		        patch_set_object_at(&space->patch_set, resolution->resolver);
 
 		vec_push(&space->learnt.resolutions, *resolution);
 		if (object)
@@ -240,7 +241,7 @@ void choice_plan(struct engine *engine, void *context)
 			return;
 		everything = false;
 		tails_plan(planning);
-		mind_go_handlers(engine, &space->probes);
+		mind_go_handlers(engine, &space->patch_set);
 		planning->total = planning->placements.count;
 	} while (!plan_objects(engine, planning));
 	tails_warn(planning);
@@ -258,7 +259,7 @@ void choice_report(struct engine *engine, void *context)
 		struct verdict verdict =
 		        demands_verdict(&object->demands, &object->trampolines, &placement->want);
 
-		if (is_beyond_bare(planning->space, &placement->want))
+		if (is_beyond_agentless(planning->space, &placement->want))
 			verdict = (struct verdict){PROBE_NONE,
 			                           "the process cannot hold sonde's code"};
 		if (consumer->kind == CONSUMER_ENGINE && !consumer->id && !verdict.engine)

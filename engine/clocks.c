@@ -7,15 +7,15 @@
 /* The time-stamp counter is the same in every time namespace, and the monotonic clock is not. */
 void clocks_align(const struct tracee *tracee)
 {
-	struct probes *probes = probes_of(tracee);
+	struct patch_set *patch_set = patch_set_of(tracee);
 
-	if (probes->residence.config.use_tsc || tracee->process->borrower)
+	if (patch_set->agent_mapping.config.use_tsc || tracee->process->borrower)
 		return;
 	uint64_t lead_ns = (uint64_t)(time_namespace_offset_ns(tracee->tid) -
 	                              time_namespace_offset_ns(getpid()));
 
-	if (lead_ns == probes->residence.config.clock_lead_ns)
+	if (lead_ns == patch_set->agent_mapping.config.clock_lead_ns)
 		return;
-	probes->residence.config.clock_lead_ns = lead_ns;
-	residence_update(&probes->residence, &probes->memory, clock_lead_ns);
+	patch_set->agent_mapping.config.clock_lead_ns = lead_ns;
+	agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, clock_lead_ns);
 }

@@ -16,7 +16,7 @@ static bool is_allowed(const struct process *process, long number)
 {
 	return !process->is_confined ||
 	       filters_judge_samples(&process->filters, number,
-	                             process->space->probes.residence.agent) == FATE_ALLOWED;
+	                             process->space->patch_set.agent_mapping.agent) == FATE_ALLOWED;
 }
 
 bool confinement_allows(const struct tracee *tracee, long number)
@@ -86,7 +86,7 @@ bool confinement_admits(struct space *space, struct error *err)
 /* The name of a call that the probes cannot do without and may not make, or NULL. */
 static const char *missing_call(const struct process *process)
 {
-	const struct agent_config *config = &process->space->probes.residence.config;
+	const struct agent_config *config = &process->space->patch_set.agent_mapping.config;
 
 	if (!config->use_tsc && !is_allowed(process, SYS_clock_gettime))
 		return "clock_gettime";
@@ -113,8 +113,8 @@ static bool allows_restart_call(const struct process *process)
 
 static void restrain_agent(struct process *process)
 {
-	struct probes *probes = &process->space->probes;
-	struct agent_config *config = &probes->residence.config;
+	struct patch_set *patch_set = &process->space->patch_set;
+	struct agent_config *config = &patch_set->agent_mapping.config;
 	bool may_clean_up = is_allowed(process, SYS_munmap) && is_allowed(process, SYS_close) &&
 	                    is_allowed(process, SYS_rt_sigaction);
 
@@ -126,8 +126,8 @@ static void restrain_agent(struct process *process)
 	        (is_allowed(process, SYS_gettid) ? 0 : FORBIDS_GETTID) |
 	        (is_allowed(process, SYS_clock_gettime) ? 0 : FORBIDS_CLOCK);
 	config->harmless_filters = may_clean_up ? process->filters.most : 0;
-	residence_update(&probes->residence, &probes->memory, forbidden_calls);
-	residence_update(&probes->residence, &probes->memory, harmless_filters);
+	agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, forbidden_calls);
+	agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, harmless_filters);
 	if (config->forbidden_calls & FORBIDS_FUTEX)
 		poll_bell(process->engine);
 }
@@ -150,7 +150,8 @@ bool confinement_fits_agent(const struct injector *injector, struct error *err)
 /* True if the process is being let go. */
 static bool leave_if_needed(struct process *process)
 {
-	const char *missing = process->space->probes.residence.agent ? missing_call(process) : NULL;
+	const char *missing =
+	        process->space->patch_set.agent_mapping.agent ? missing_call(process) : NULL;
 	char reason[96];
 
 	if (!missing)
@@ -218,7 +219,7 @@ void confinement_before_call(struct tracee *tracee)
 
 	if (mode == SECCOMP_MODE_STRICT)
 		process->filters.is_strict |= !tracee->filters_seen;
-	else if (filters_add_from(&process->filters, &probes_of(tracee)->memory,
+	else if (filters_add_from(&process->filters, &patch_set_of(tracee)->memory,
 	                          tracee->call.args[2]))
 		tracee->is_installing_filter = true;
 	else

@@ -21,9 +21,9 @@ enum {
 static char in_own_code, in_our_code;
 
 /* Its handlers run on a stack of their own, and return at once. */
-static bool is_in_go(const struct probes *probes, uint64_t pc)
+static bool is_in_go(const struct patch_set *patch_set, uint64_t pc)
 {
-	const struct object *object = probes_object_at(probes, pc);
+	const struct object *object = patch_set_object_at(patch_set, pc);
 
 	return object && object->image && image_is_go(object->image);
 }
@@ -33,9 +33,9 @@ void contexts_note_signal(struct tracee *tracee)
 	struct map *recent = &space_of(tracee)->contexts.recent;
 	uint64_t page = ALIGN_DOWN(cpu_sp(&tracee->cpu), PAGE_BYTES);
 
-	if (settle_is_needed(probes_of(tracee), cpu_pc(&tracee->cpu)))
+	if (leave_probe_is_needed(patch_set_of(tracee), cpu_pc(&tracee->cpu)))
 		map_put(recent, page, &in_our_code);
-	else if (!map_get(recent, page) && !is_in_go(probes_of(tracee), cpu_pc(&tracee->cpu)))
+	else if (!map_get(recent, page) && !is_in_go(patch_set_of(tracee), cpu_pc(&tracee->cpu)))
 		map_put(recent, page, &in_own_code);
 }
 
@@ -49,11 +49,11 @@ static bool may_go_on(void *context)
 }
 
 /* The instructions that the plan moves, but for the first of each window that has a patch. */
-static code_stretch_vec list_moved_code(const struct probes *probes)
+static code_stretch_vec list_moved_code(const struct patch_set *patch_set)
 {
 	code_stretch_vec moved = {0};
 
-	vec_foreach (object, &probes->objects)
+	vec_foreach (object, &patch_set->objects)
 		vec_foreach (replacement, &(*object)->replacements) {
 			if (!replacement->trampoline)
 				continue;
@@ -73,7 +73,7 @@ static code_stretch_vec list_moved_code(const struct probes *probes)
 static void plan_around(struct space *space, const address_vec *lone_pcs)
 {
 	vec_foreach (pc, lone_pcs) {
-		const struct object *object = probes_object_at(&space->probes, *pc);
+		const struct object *object = patch_set_object_at(&space->patch_set, *pc);
 
 		if (!object || !object->demands.code)
 			continue;
@@ -100,12 +100,12 @@ static void search_whole(struct planning *planning, address_vec *out)
 	                                                       : SEARCHED_BYTES_WHILE_AWAITED;
 
 	if (planning->everything && !context_search_catches_all(status.caught))
-		moved = list_moved_code(&space->probes);
+		moved = list_moved_code(&space->patch_set);
 	context_search_all(
-	        &(struct context_search){.memory = &space->probes.memory,
+	        &(struct context_search){.memory = &space->patch_set.memory,
 	                                 .pid = planning->pid,
-	                                 .skip_start = space->probes.residence.config.start,
-	                                 .skip_size = space->probes.residence.config.size,
+	                                 .skip_start = space->patch_set.agent_mapping.config.start,
+	                                 .skip_size = space->patch_set.agent_mapping.config.size,
 	                                 .most_bytes = is_unlimited ? UINT64_MAX : limit,
 	                                 .reads_swap = is_unlimited,
 	                                 .watched = moved,
@@ -123,7 +123,7 @@ static void search(struct engine *engine, void *context)
 {
 	struct planning *planning = context;
 	struct contexts *contexts = &planning->space->contexts;
-	const struct memory *memory = &planning->space->probes.memory;
+	const struct memory *memory = &planning->space->patch_set.memory;
 	address_vec places = contexts->known;
 	signal_frame_vec frames = {0};
 
@@ -142,7 +142,7 @@ static void search(struct engine *engine, void *context)
 
 static bool plans_jumps(const struct planning *planning)
 {
-	vec_foreach (object, &planning->space->probes.objects)
+	vec_foreach (object, &planning->space->patch_set.objects)
 		vec_foreach (replacement, &(*object)->replacements)
 			if (replacement->trampoline && !planning_is_trap_only(planning))
 				return true;
@@ -155,7 +155,7 @@ static void plan_again(struct planning *planning)
 
 	contexts->spoils_plan = contexts->is_complete = false;
 	contexts->errand = 0;
-	probes_abandon(&planning->space->probes);
+	patch_set_abandon(&planning->space->patch_set);
 	planning->placements.count = planning->resolutions.count = planning->done = 0;
 	planning_offload(planning, choice_plan, planning->step);
 }
@@ -196,31 +196,31 @@ void contexts_catch_up(const struct planning *planning)
 	if (!plans_jumps(planning)) /* so there was no search, and these may be many */
 		return;
 	map_foreach (entry, &contexts->recent)
-		context_search_below(&space->probes.memory, entry->key, &contexts->known);
+		context_search_below(&space->patch_set.memory, entry->key, &contexts->known);
 }
 
 static void search_where_ours(const struct space *space, const struct map *pages, address_vec *out)
 {
 	map_foreach (entry, pages)
 		if (entry->value == &in_our_code)
-			context_search_below(&space->probes.memory, entry->key, out);
+			context_search_below(&space->patch_set.memory, entry->key, out);
 }
 
 void contexts_add_frames(const struct space *space, signal_frame_vec *frames)
 {
-	const struct probes *probes = &space->probes;
+	const struct patch_set *patch_set = &space->patch_set;
 	address_vec ours = {0};
 	size_t first = frames->count;
 
-	signal_frames_add(&probes->memory, &space->contexts.known, frames);
+	signal_frames_add(&patch_set->memory, &space->contexts.known, frames);
 
 	/* One in the agent is left from an earlier trace that had the same addresses. */
 	for (size_t i = frames->count; i-- > first;)
-		if (residence_holds(&probes->residence, frames->items[i].pc))
+		if (agent_mapping_holds(&patch_set->agent_mapping, frames->items[i].pc))
 			vec_swap_remove(frames, i);
 	search_where_ours(space, &space->contexts.recent, &ours);
 	search_where_ours(space, &space->contexts.searched, &ours);
-	signal_frames_add(&probes->memory, &ours, frames);
+	signal_frames_add(&patch_set->memory, &ours, frames);
 	vec_free(&ours);
 }
 

@@ -10,7 +10,7 @@ static void clear_slot_pointer(struct tracee *tracee)
 	struct cpu *cpu = tracee_cpu(tracee);
 
 	if (space_of(tracee)->is_unrestored ||
-	    !residence_holds(&probes_of(tracee)->residence, cpu_slot(cpu)))
+	    !agent_mapping_holds(&patch_set_of(tracee)->agent_mapping, cpu_slot(cpu)))
 		return;
 	cpu_slot(cpu) = 0;
 	tracee->cpu_changed = true;
@@ -41,25 +41,25 @@ static void give_up(struct space *space)
 
 	engine_warn(engine, pid,
 	            "could not restore process %d, since a write to its code failed: %s", pid,
-	            space->probes.is_bare
+	            space->patch_set.is_agentless
 	                    ? "it will die if it meets one of the int3 probes, unless sonde can "
 	                      "attach again first"
 	                    : "its probes stay in, idle, until sonde next attaches to it");
 	engine_post(engine, ENGINE_UNRESTORED, pid, 0);
-	space->probes.residence.agent = 0;
+	space->patch_set.agent_mapping.agent = 0;
 	if (engine->detaching)
 		engine->owner = engine->shared.arena.header->owner = FUTEX_OWNER_DIED;
 }
 
 static void take_out(struct space *space, const tracee_vec *threads)
 {
-	struct probes *probes = &space->probes;
+	struct patch_set *patch_set = &space->patch_set;
 	struct injector injector = {.space = space};
 	struct places places = {0};
 
 	places_find(&places, space);
-	space->is_unrestored = !probes_remove_all(probes, &places.resumptions, injector_get,
-	                                          &injector, &space->last_journal);
+	space->is_unrestored = !patch_set_remove_all(patch_set, &places.resumptions, injector_get,
+	                                             &injector, &space->last_journal);
 	injector_end(&injector);
 	places_store(&places, space);
 	if (space->is_unrestored) {
@@ -68,22 +68,22 @@ static void take_out(struct space *space, const tracee_vec *threads)
 	}
 	sigtrap_end(&injector);
 	injector_end(&injector);
-	if (probes->is_bare)
+	if (patch_set->is_agentless)
 		return;
 
 	/* Once the agent has gone, nothing could tell its slots from the target's own GS. */
-	probes->residence.config.use_gs = false;
-	residence_update(&probes->residence, &probes->memory, use_gs);
+	patch_set->agent_mapping.config.use_gs = false;
+	agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, use_gs);
 	vec_foreach (each, threads) {
 		struct tracee *tracee = *each;
 
-		probes->pinned |= !tracee->held && tracee->process->wraps_trap;
+		patch_set->pinned |= !tracee->held && tracee->process->wraps_trap;
 		if (tracee->held)
 			clear_slot_pointer(tracee);
 	}
-	struct injection *injection = probes->pinned ? NULL : injector_get(&injector, NULL);
+	struct injection *injection = patch_set->pinned ? NULL : injector_get(&injector, NULL);
 	const struct process *process = threads->items[0]->process;
-	bool stays = injection ? !probes_unmap(probes, injection) && !injection->broken
+	bool stays = injection ? !patch_set_unmap(patch_set, injection) && !injection->broken
 	                       : !confinement_allows(threads->items[0], SYS_rt_sigaction);
 
 	if (stays && !process->muted)
@@ -93,13 +93,13 @@ static void take_out(struct space *space, const tracee_vec *threads)
 		            "remove it",
 		            process->pid);
 	injector_end(&injector);
-	probes->residence.agent = 0;
+	patch_set->agent_mapping.agent = 0;
 }
 
 /* A thread that is still in a stub, or may be, keeps them. */
 static void wipe_stubs(struct space *space, const tracee_vec *threads)
 {
-	const struct memory *memory = &space->probes.memory;
+	const struct memory *memory = &space->patch_set.memory;
 	struct places places = {0};
 	bool in_use = false;
 

@@ -51,11 +51,11 @@ static void end(struct process *process)
 /* Should the thread still meet a probe, it does so as one that is past the limit on threads. */
 void escort_drop(struct tracee *tracee)
 {
-	const struct residence *residence = &probes_of(tracee)->residence;
+	const struct agent_mapping *agent_mapping = &patch_set_of(tracee)->agent_mapping;
 	struct cpu *cpu = tracee_cpu(tracee);
 
-	if (residence->agent && residence_holds(residence, cpu_slot(cpu))) {
-		cpu_slot(cpu) = residence->config.slots;
+	if (agent_mapping->agent && agent_mapping_holds(agent_mapping, cpu_slot(cpu))) {
+		cpu_slot(cpu) = agent_mapping->config.slots;
 		tracee->cpu_changed = true;
 	}
 	tracee_flush(tracee);

@@ -17,7 +17,7 @@ static uint64_t clone_flags(struct tracee *parent, enum stop_kind kind)
 	if (cpu_syscall(cpu) == SYS_clone)
 		return args[0];
 	if (cpu_syscall(cpu) == SYS_clone3)
-		memory_read(&probes_of(parent)->memory, args[0], &flags, sizeof(flags));
+		memory_read(&patch_set_of(parent)->memory, args[0], &flags, sizeof(flags));
 	return flags;
 }
 
@@ -164,7 +164,7 @@ void family_on_exec(struct engine *engine, pid_t pid)
 
 	process_renew_space(process);
 	costs_on_stop(tracee, STOP_EXEC);
-	int code = process->space->probes.memory.fd < 0 ? errno : 0;
+	int code = process->space->patch_set.memory.fd < 0 ? errno : 0;
 	bool foreign = !cpu_is_64_bit(tracee_cpu(tracee)) && cpu_pc(&tracee->cpu);
 	bool was_launched = process->launched;
 

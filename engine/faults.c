@@ -21,7 +21,8 @@ void faults_translate(struct tracee *tracee, siginfo_t *info)
 	struct cpu *cpu = tracee_cpu(tracee);
 	struct fault fault = {.pc = cpu_pc(cpu), .sp = cpu_sp(cpu)};
 
-	if (!settle_translate(probes_of(tracee), &fault.pc, &fault.sp, &fault.after_hooks) ||
+	if (!leave_probe_translate(patch_set_of(tracee), &fault.pc, &fault.sp,
+	                           &fault.after_hooks) ||
 	    fault.pc == cpu_pc(cpu))
 		return;
 	if ((uintptr_t)info->si_addr == cpu_pc(cpu)) {
@@ -31,7 +32,7 @@ void faults_translate(struct tracee *tracee, siginfo_t *info)
 	cpu_pc(cpu) = fault.pc;
 	cpu_sp(cpu) = fault.sp;
 	tracee->cpu_changed = true;
-	hold_settle(tracee);
+	hold_leave_probe(tracee);
 	faults_remember(tracee, fault);
 }
 
@@ -39,7 +40,7 @@ void faults_on_handler(struct tracee *tracee)
 {
 	vec_foreach (fault, &tracee->faults) {
 		if (!fault->in_handler)
-			fault->altstack = signal_frames_altstack(&probes_of(tracee)->memory,
+			fault->altstack = signal_frames_altstack(&patch_set_of(tracee)->memory,
 			                                         cpu_sp(tracee_cpu(tracee)));
 		fault->in_handler = true;
 	}
@@ -61,9 +62,9 @@ void faults_on_return(struct tracee *tracee)
 		vec_swap_remove(&tracee->faults, i);
 		break;
 	}
-	uint64_t pc = probes_redirect(probes_of(tracee), cpu_pc(cpu), after_hooks);
+	uint64_t pc = patch_set_redirect(patch_set_of(tracee), cpu_pc(cpu), after_hooks);
 
-	if (after_hooks && probes_of(tracee)->is_bare)
+	if (after_hooks && patch_set_of(tracee)->is_agentless)
 		tracee->hooked_at = pc;
 	tracee->cpu_changed |= pc != cpu_pc(cpu);
 	cpu_pc(cpu) = pc;

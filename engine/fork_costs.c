@@ -49,15 +49,15 @@ static uint64_t patched_pages(struct fork_costs *costs, const struct journal *jo
 uint64_t fork_costs_ns(const struct tracee *tracee)
 {
 	struct fork_costs *costs = &engine_of(tracee)->costs.forks;
-	const struct probes *probes = probes_of(tracee);
-	uint64_t bytes = probes->residence.tables_written +
-	                 probes->journal.records.count * sizeof(struct journal_record);
+	const struct patch_set *patch_set = patch_set_of(tracee);
+	uint64_t bytes = patch_set->agent_mapping.tables_written +
+	                 patch_set->journal.records.count * sizeof(struct journal_record);
 
 	if (!costs->measurements || tracee->process->borrower)
 		return 0;
-	vec_foreach (pool, &probes->pools)
+	vec_foreach (pool, &patch_set->pools)
 		bytes += pool->used;
-	uint64_t pages = bytes / PAGE_BYTES + patched_pages(costs, &probes->journal);
+	uint64_t pages = bytes / PAGE_BYTES + patched_pages(costs, &patch_set->journal);
 
 	return (uint64_t)(costs->page_ns * (double)pages);
 }

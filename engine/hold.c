@@ -42,7 +42,8 @@ static void resume(struct tracee *tracee, int signal, bool until_syscall)
 void hold_resume(struct tracee *tracee, int signal)
 {
 	/* A thread that could not be stopped when the agent came gets its slot at a quiet stop. */
-	bool needs_slot = !tracee->slot && probes_of(tracee)->residence.agent && !tracee->exiting;
+	bool needs_slot =
+	        !tracee->slot && patch_set_of(tracee)->agent_mapping.agent && !tracee->exiting;
 
 	if (is_wanted(tracee) || needs_slot || tracee->entering_handler ||
 	    tracee->owes_group_stop || tracee->is_parking || tracee->process->delivers_trap)
@@ -78,7 +79,7 @@ void hold_await_errand(struct tracee *tracee, enum errand errand)
 void hold_take_question(struct tracee *tracee, const struct parked_question *question)
 {
 	struct space *space = space_of(tracee);
-	const struct object *object = probes_object_at(&space->probes, question->site);
+	const struct object *object = patch_set_object_at(&space->patch_set, question->site);
 
 	if (!tracee->parked_at_ticks)
 		tracee->parked_at_ticks = question->ticks;
@@ -101,7 +102,7 @@ void hold_take_question(struct tracee *tracee, const struct parked_question *que
 
 	/* At start-up the loader calls into libraries before it has announced them. */
 	bool unannounced = space->is_fresh && (question->reasons & PARKED_FOR_TAIL) &&
-	                   !probes_object_at(&space->probes, question->tail_target);
+	                   !patch_set_object_at(&space->patch_set, question->tail_target);
 
 	hold_await_errand(tracee, unannounced || (question->reasons & PARKED_FOR_LIBRARIES)
 	                                  ? ERRAND_LAYOUT
@@ -110,14 +111,14 @@ void hold_take_question(struct tracee *tracee, const struct parked_question *que
 
 static bool can_park(const struct tracee *tracee)
 {
-	return tracee->slot && tracee->slot != probes_of(tracee)->residence.config.slots;
+	return tracee->slot && tracee->slot != patch_set_of(tracee)->agent_mapping.config.slots;
 }
 
 /* Does what the end of the hook would have done. The thread's new registers are written only after
  * this, so that it still unblocks its signals if we die. */
 static void clear_slot(struct tracee *tracee)
 {
-	const struct memory *memory = &probes_of(tracee)->memory;
+	const struct memory *memory = &patch_set_of(tracee)->memory;
 	struct slot slot;
 
 	if (!can_park(tracee) || !memory_read(memory, tracee->slot, &slot, sizeof(slot)))
@@ -133,23 +134,23 @@ static void clear_slot(struct tracee *tracee)
 	memory_write(memory, tracee->slot, &slot, sizeof(slot));
 }
 
-enum settling hold_settle(struct tracee *tracee)
+enum leaving hold_leave_probe(struct tracee *tracee)
 {
 	struct cpu *cpu = tracee_cpu(tracee);
-	enum settling settling = SETTLED;
+	enum leaving settling = LEAVE_DONE;
 	bool left_hook = false;
 
-	if (settle_is_needed(probes_of(tracee), cpu_pc(cpu))) {
-		settling =
-		        settle_advance(probes_of(tracee), tracee->tid, cpu,
-		                       tracee->steps < STEP_LIMIT && can_park(tracee), &left_hook);
+	if (leave_probe_is_needed(patch_set_of(tracee), cpu_pc(cpu))) {
+		settling = leave_probe_advance(patch_set_of(tracee), tracee->tid, cpu,
+		                               tracee->steps < STEP_LIMIT && can_park(tracee),
+		                               &left_hook);
 		tracee->cpu_changed = true;
 	}
 	if (left_hook || ((tracee->has_deferred || tracee->is_parking) &&
-	                  (settling == SETTLED || settling == SETTLE_STUCK)))
+	                  (settling == LEAVE_DONE || settling == LEAVE_STUCK)))
 		clear_slot(tracee);
-	if (settling != SETTLE_RUN)
-		tracee->steps = settling == SETTLE_STEP ? tracee->steps + 1 : 0;
+	if (settling != LEAVE_RUN)
+		tracee->steps = settling == LEAVE_STEP ? tracee->steps + 1 : 0;
 	return settling;
 }
 
@@ -159,8 +160,8 @@ static void chase(struct tracee *tracee)
 	if (can_park(tracee)) {
 		pump_wake_by(engine_of(tracee), clock_now_ns() + PARKING_PATIENCE_MS * NS_PER_MS);
 		tracee->is_parking = true;
-		memory_write(&probes_of(tracee)->memory, tracee->slot + SLOT_PARKED, &(uint64_t){1},
-		             sizeof(uint64_t));
+		memory_write(&patch_set_of(tracee)->memory, tracee->slot + SLOT_PARKED,
+		             &(uint64_t){1}, sizeof(uint64_t));
 		resume(tracee, 0, true);
 		return;
 	}
@@ -171,13 +172,13 @@ static void chase(struct tracee *tracee)
 
 static bool has_unreported_trap(struct tracee *tracee)
 {
-	return probes_trap_at(probes_of(tracee), cpu_pc(tracee_cpu(tracee)) - TRAP_SIZE) &&
+	return patch_set_trap_at(patch_set_of(tracee), cpu_pc(tracee_cpu(tracee)) - TRAP_SIZE) &&
 	       stop_has_queued_trap(tracee->tid);
 }
 
 void hold_on_quiet(struct tracee *tracee, bool group_stopped)
 {
-	struct probes *probes = probes_of(tracee);
+	struct patch_set *patch_set = patch_set_of(tracee);
 	struct cpu *cpu = tracee_cpu(tracee);
 
 	tracee->group_stopped = group_stopped;
@@ -199,18 +200,18 @@ void hold_on_quiet(struct tracee *tracee, bool group_stopped)
 		faults_on_handler(tracee);
 		sigtrap_on_handler(tracee);
 	}
-	if (!residence_holds(&probes->residence, cpu_pc(cpu)) && !waits_on_quiet(tracee))
+	if (!agent_mapping_holds(&patch_set->agent_mapping, cpu_pc(cpu)) && !waits_on_quiet(tracee))
 		return;
 	group_stopped = tracee->group_stopped;
 
 	/* A thread that stays in a group stop is as good as held, and sonde may leave meanwhile. */
-	enum settling settling = hold_settle(tracee);
+	enum leaving settling = hold_leave_probe(tracee);
 
-	if (settling != SETTLE_RUN && settling != SETTLE_STEP)
+	if (settling != LEAVE_RUN && settling != LEAVE_STEP)
 		ticks_on_quiet(tracee);
 	if (!is_wanted(tracee) && !group_stopped) {
 		go_on(tracee);
-	} else if (settling == SETTLE_RUN || settling == SETTLE_STEP) {
+	} else if (settling == LEAVE_RUN || settling == LEAVE_STEP) {
 		tracee->owes_group_stop = group_stopped;
 		tracee_answer(tracee);
 		chase(tracee);

@@ -71,16 +71,16 @@ static bool moves_thread_or_memory(long call)
 static bool may_pass_over(const struct tracee *tracee, const struct activity_wait *wait,
                           enum hold_purpose purpose)
 {
-	const struct probes *probes = probes_of(tracee);
+	const struct patch_set *patch_set = patch_set_of(tracee);
 
 	if (purpose == HOLD_TO_PLANT_TRAPS || tracee->is_parking ||
-	    settle_is_needed(probes, wait->pc))
+	    leave_probe_is_needed(patch_set, wait->pc))
 		return false;
 	if (wait->system_call >= 0)
 		return !moves_thread_or_memory(wait->system_call);
-	const struct object *object = probes_object_at(probes, wait->pc);
+	const struct object *object = patch_set_object_at(patch_set, wait->pc);
 
-	return !probes->journal.traps &&
+	return !patch_set->journal.traps &&
 	       (purpose == HOLD_TO_REMOVE || !object || !object->replacements.count);
 }
 

@@ -275,17 +275,17 @@ static bool was_queued(const struct tracee *tracee, enum stop_kind kind)
 }
 
 /* The instructions that a trampoline has moved are the target's own, and may be a whole loop. */
-static bool is_ours(const struct probes *probes, uint64_t pc)
+static bool is_ours(const struct patch_set *patch_set, uint64_t pc)
 {
-	return residence_holds(&probes->residence, pc) || settle_is_at_hook(probes, pc) ||
-	       journal_find(&probes->journal, pc);
+	return agent_mapping_holds(&patch_set->agent_mapping, pc) ||
+	       leave_probe_is_at_hook(patch_set, pc) || journal_find(&patch_set->journal, pc);
 }
 
 void hook_costs_take_sample(struct tracee *tracee, enum stop_kind kind)
 {
 	struct costs *costs = &engine_of(tracee)->costs;
 	struct thread_costs *own = &tracee->costs;
-	bool is_in_hook = is_ours(probes_of(tracee), cpu_pc(tracee_cpu(tracee)));
+	bool is_in_hook = is_ours(patch_set_of(tracee), cpu_pc(tracee_cpu(tracee)));
 
 	costs->has_spliced |= kind == STOP_QUIET && cpu_syscall(&tracee->cpu) == SYS_splice;
 	hook_costs_collect(tracee);

@@ -42,7 +42,7 @@ static void choose_again(struct engine *engine, void *img)
 		const struct tracee *tracee = space_any_thread(space);
 
 		if (tracee && !tracee->process->muted && !engine->detaching)
-			vec_foreach (object, &space->probes.objects)
+			vec_foreach (object, &space->patch_set.objects)
 				if ((*object)->image == img)
 					space->errands |= ERRAND_CHOOSE;
 	}

@@ -7,7 +7,7 @@ uint64_t injector_room(const struct tracee *tracee)
 	struct space *space = space_of(tracee);
 
 	if (!space->room)
-		space->room = injection_room_of(&space->probes.memory, tracee->tid);
+		space->room = injection_room_of(&space->patch_set.memory, tracee->tid);
 	return space->room;
 }
 
@@ -19,7 +19,7 @@ struct injection *injector_use(struct injector *injector, struct tracee *tracee,
 		return &injector->injection;
 	injector_end(injector);
 	tracee_flush(tracee);
-	if (!injection_begin(&injector->injection, tracee->tid, &space->probes.memory,
+	if (!injection_begin(&injector->injection, tracee->tid, &space->patch_set.memory,
 	                     injector_room(tracee), &tracee->process->filters, err))
 		return NULL;
 	injector->tracee = tracee;

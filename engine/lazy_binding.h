@@ -3,10 +3,11 @@
 #include <stdint.h>
 
 struct object;
-struct probes;
+struct patch_set;
 
 /* Where the unbound entry at addr leads in the process: the loader's resolver. Else 0. */
-uint64_t lazy_resolver(const struct probes *probes, const struct object *object, uint64_t addr);
+uint64_t lazy_resolver(const struct patch_set *patch_set, const struct object *object,
+                       uint64_t addr);
 
 /* The name that it will be bound to (borrowed), or NULL. */
 const char *lazy_symbol(const struct object *object, uint64_t addr);

@@ -218,7 +218,7 @@ bool lookouts_will_see_exec(struct tracee *parent)
 	uint8_t code[sizeof(suspicion->exec_code)];
 
 	return pc >= suspicion->library_start && pc < suspicion->library_end &&
-	       memory_read(&probes_of(parent)->memory, suspicion->exec_at, code, sizeof(code)) &&
+	       memory_read(&patch_set_of(parent)->memory, suspicion->exec_at, code, sizeof(code)) &&
 	       memcmp(code, suspicion->exec_code, sizeof(code)) != 0;
 }
 

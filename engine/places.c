@@ -26,7 +26,7 @@ void places_find(struct places *places, struct space *space)
 			          (struct place_origin){
 			                  tracee, 0, 0, {.pc = cpu_pc(&tracee->cpu), .sp = sp}});
 		if (tracee->may_be_in_handler)
-			signal_frames_find(&space->probes.memory, tracee->tid, sp, &frames);
+			signal_frames_find(&space->patch_set.memory, tracee->tid, sp, &frames);
 		tracee->may_be_in_handler = frames.count > before;
 	}
 	contexts_add_frames(space, &frames);
@@ -56,9 +56,9 @@ void places_store(struct places *places, struct space *space)
 			/* Its handler may switch away from that stack before the next stop. */
 			if (!space->contexts.is_searching)
 				vec_push(&space->contexts.known, origin->pc_at);
-			memory_write(&space->probes.memory, origin->pc_at, &now->pc,
+			memory_write(&space->patch_set.memory, origin->pc_at, &now->pc,
 			             sizeof(now->pc));
-			memory_write(&space->probes.memory, origin->sp_at, &now->sp,
+			memory_write(&space->patch_set.memory, origin->sp_at, &now->sp,
 			             sizeof(now->sp));
 		}
 	}

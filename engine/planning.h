@@ -107,7 +107,8 @@ void choice_open_code(struct engine *engine, struct object *object);
 /* Whether every probe is an int3, as the user asked. */
 static inline bool planning_is_trap_only(const struct planning *planning)
 {
-	return planning->space->engine->options.trap_only || planning->space->probes.is_bare;
+	return planning->space->engine->options.trap_only ||
+	       planning->space->patch_set.is_agentless;
 }
 
 /* lookouts.c, on the worker */

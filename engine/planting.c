@@ -10,43 +10,44 @@ enum {
  * get the tables that they are in. */
 static void add_constants(struct planning *planning)
 {
-	struct residence *residence = &planning->space->probes.residence;
+	struct agent_mapping *agent_mapping = &planning->space->patch_set.agent_mapping;
 
 	vec_foreach (analysis, &planning->space->engine->analyses)
-		if (analysis->constants && !residence->config.constants[analysis->kind])
-			planning->constants_at[analysis->kind] = residence_add(
-			        residence, analysis->constants, analysis->constants_size);
+		if (analysis->constants && !agent_mapping->config.constants[analysis->kind])
+			planning->constants_at[analysis->kind] = agent_mapping_add(
+			        agent_mapping, analysis->constants, analysis->constants_size);
 }
 
 static void publish_constants(const struct planning *planning)
 {
-	struct probes *probes = &planning->space->probes;
+	struct patch_set *patch_set = &planning->space->patch_set;
 
 	for (size_t kind = 0; kind < CONSUMER_KINDS; kind++) {
 		if (!planning->constants_at[kind])
 			continue;
-		probes->residence.config.constants[kind] =
-		        (const void *)(probes->residence.agent + planning->constants_at[kind]);
-		residence_update(&probes->residence, &probes->memory, constants);
+		patch_set->agent_mapping.config.constants[kind] =
+		        (const void *)(patch_set->agent_mapping.agent +
+		                       planning->constants_at[kind]);
+		agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, constants);
 	}
 }
 
 static bool install_agent(struct injector *injector, struct error *err)
 {
 	struct space *space = injector->space;
-	struct residence *residence = &space->probes.residence;
+	struct agent_mapping *agent_mapping = &space->patch_set.agent_mapping;
 	tracee_vec threads = space_threads(space);
 
-	residence->config.use_gs = true;
+	agent_mapping->config.use_gs = true;
 	vec_foreach (tracee, &threads)
 		if ((*tracee)->held && cpu_slot(tracee_cpu(*tracee)))
-			residence->config.use_gs = false;
+			agent_mapping->config.use_gs = false;
 	vec_free(&threads);
 	struct injection *injection = injector_get(injector, err);
 
 	if (!injection || !confinement_fits_agent(injector, err) ||
-	    !residence_install(residence, injection, &space->engine->shared,
-	                       !space->engine->has_agents, err))
+	    !agent_mapping_install(agent_mapping, injection, &space->engine->shared,
+	                           !space->engine->has_agents, err))
 		return false;
 	space->engine->has_agents = true;
 	return true;
@@ -112,7 +113,7 @@ static bool map_memory(struct planning *planning)
 	if (!hold_or_leave(planning, HOLD_TO_PLANT))
 		return false;
 	bool mapped = (is_probed(space) || install_agent(&injector, &planning->error)) &&
-	              change_allocate(&space->probes, injector_get, &injector, &planning->error);
+	              change_allocate(&space->patch_set, injector_get, &injector, &planning->error);
 
 	injector_end(&injector);
 	planting_prepare_threads(space);
@@ -130,18 +131,18 @@ static bool map_memory(struct planning *planning)
 static void stage(struct engine *engine, void *context)
 {
 	struct planning *planning = context;
-	struct probes *probes = &planning->space->probes;
+	struct patch_set *patch_set = &planning->space->patch_set;
 
 	(void)engine;
-	planning->has_failed = !change_stage(&planning->change, probes, &planning->error);
-	planning->will_trap = probes_will_trap(probes);
+	planning->has_failed = !change_stage(&planning->change, patch_set, &planning->error);
+	planning->will_trap = patch_set_will_trap(patch_set);
 }
 
-static size_t count_replacements(const struct probes *probes)
+static size_t count_replacements(const struct patch_set *patch_set)
 {
 	size_t count = 0;
 
-	vec_foreach (object, &probes->objects)
+	vec_foreach (object, &patch_set->objects)
 		count += (*object)->replacements.count;
 	return count;
 }
@@ -152,11 +153,11 @@ void planting_allocate(struct planning *planning)
 
 	if (!contexts_are_ready(planning))
 		return;
-	if (!(is_probed(space) && change_allocate(&space->probes, NULL, NULL, NULL)) &&
+	if (!(is_probed(space) && change_allocate(&space->patch_set, NULL, NULL, NULL)) &&
 	    !map_memory(planning))
 		return;
 	add_constants(planning);
-	if (space->holding && count_replacements(&space->probes) <= FEW_UNITS) {
+	if (space->holding && count_replacements(&space->patch_set) <= FEW_UNITS) {
 		stage(space->engine, planning);
 		planning->step = STEP_PLANT;
 	} else {
@@ -168,7 +169,7 @@ void planting_allocate(struct planning *planning)
 void planting_plant(struct planning *planning)
 {
 	struct space *space = planning->space;
-	struct probes *probes = &space->probes;
+	struct patch_set *patch_set = &space->patch_set;
 	struct injector injector = {.space = space};
 	struct places places = {0};
 
@@ -176,7 +177,7 @@ void planting_plant(struct planning *planning)
 		fail(planning);
 		return;
 	}
-	change_reserve(probes);
+	change_reserve(patch_set);
 	if (!hold_or_leave(planning, planning->will_trap ? HOLD_TO_PLANT_TRAPS : HOLD_TO_PLANT))
 		return;
 	publish_constants(planning);
@@ -186,12 +187,12 @@ void planting_plant(struct planning *planning)
 	planting_prepare_threads(space);
 	contexts_catch_up(planning);
 	places_find(&places, space);
-	change_withdraw(&planning->change, probes, &places.resumptions);
+	change_withdraw(&planning->change, patch_set, &places.resumptions);
 	places_store(&places, space);
-	change_plant(&planning->change, probes);
+	change_plant(&planning->change, patch_set);
 	if (planning->everything && planning->had_probes)
 		calls_forget_unprobed(space);
-	if (!probes->journal.traps)
+	if (!patch_set->journal.traps)
 		sigtrap_end(&injector);
 	injector_end(&injector);
 	planning->step = STEP_CONCLUDE;

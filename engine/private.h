@@ -183,7 +183,7 @@ struct space {
 	unsigned references;
 	struct engine *engine;
 	VEC(struct process *) processes;
-	struct probes probes;
+	struct patch_set patch_set;
 	struct layout *layout;
 	uint64_t room; /* for the injection stub */
 	bool holding, sparing_vforks;
@@ -194,7 +194,7 @@ struct space {
 	bool needs_rescan, is_released;
 	bool is_unrestored; /* its probes could not be taken out */
 	struct suspicion suspicion;
-	struct map bare_frames; /* by key, if there is no agent to keep them */
+	struct map agentless_frames; /* by key, if there is no agent to keep them */
 
 	unsigned errands, errands_begun, errands_done;
 	unsigned first_awaited_errand; /* the earliest that engine_arm's caller can go by */
@@ -268,7 +268,7 @@ struct engine {
 	VEC(struct process *) processes;
 	VEC(struct space *) spaces;
 	struct map codes; /* the worker's: an image's serial -> its code */
-	bool has_agents, detaching, warned_bare, warned_blocked, warned_cut;
+	bool has_agents, detaching, warned_agentless, warned_blocked, warned_cut;
 	struct stop_finder finder;
 	struct costs costs;
 	unsigned errand_turn;
@@ -355,9 +355,9 @@ static inline struct space *space_of(const struct tracee *tracee)
 {
 	return tracee->process->space;
 }
-static inline struct probes *probes_of(const struct tracee *tracee)
+static inline struct patch_set *patch_set_of(const struct tracee *tracee)
 {
-	return &tracee->process->space->probes;
+	return &tracee->process->space->patch_set;
 }
 static inline struct engine *engine_of(const struct tracee *tracee)
 {
@@ -366,7 +366,7 @@ static inline struct engine *engine_of(const struct tracee *tracee)
 
 static inline bool is_probed(const struct space *space)
 {
-	return space->probes.residence.agent || space->probes.is_bare;
+	return space->patch_set.agent_mapping.agent || space->patch_set.is_agentless;
 }
 
 /* hold.c */
@@ -376,7 +376,7 @@ void hold_tracee(struct tracee *tracee);  /* asks for the stop */
 void hold_release(struct tracee *tracee); /* if nothing wants it held */
 void hold_await_errand(struct tracee *tracee, enum errand errand);
 void hold_take_question(struct tracee *tracee, const struct parked_question *question);
-enum settling hold_settle(struct tracee *tracee);
+enum leaving hold_leave_probe(struct tracee *tracee);
 
 /* hold_all.c */
 enum hold_purpose {
@@ -536,10 +536,10 @@ void places_find(struct places *places, struct space *space);
 void places_store(struct places *places, struct space *space); /* and frees them */
 
 /* bare.c */
-bool bare_begin(struct space *space, struct error *err);
+bool agentless_begin(struct space *space, struct error *err);
 
 /* After our int3. False if the thread is ending. Gives a signal to deliver, or the number 0. */
-bool bare_on_trap(struct tracee *tracee, uint64_t seen_ticks, siginfo_t *signal);
+bool agentless_on_trap(struct tracee *tracee, uint64_t seen_ticks, siginfo_t *signal);
 
 /* detach.c */
 void detach_space(struct space *space); /* or leaves that as its errand, if a thread cannot stop */

@@ -221,19 +221,19 @@ static bool take_unfinished(struct recovery *recovery, const struct maps *maps,
 }
 
 /* An int3 is one byte, so it can be taken out while the threads run. */
-static void restore_bare_objects(const struct recovery *recovery, pid_t tid,
-                                 const struct maps *maps)
+static void restore_agentless_objects(const struct recovery *recovery, pid_t tid,
+                                      const struct maps *maps)
 {
 	bool marked = false;
 	size_t count;
 
 	vec_foreach (mapping, &maps->list) {
-		char end[BARE_MARK_SIZE];
+		char end[AGENTLESS_MARK_SIZE];
 
 		marked = marked || (mapping->executable && mapping->inode &&
 		                    memory_read(&recovery->memory, mapping->end - sizeof(end), end,
 		                                sizeof(end)) &&
-		                    !memcmp(end, BARE_MARK, sizeof(end)));
+		                    !memcmp(end, AGENTLESS_MARK, sizeof(end)));
 	}
 	if (!marked)
 		return;
@@ -242,7 +242,7 @@ static void restore_bare_objects(const struct recovery *recovery, pid_t tid,
 
 	for (size_t i = 0; i < count; i++)
 		if (objects[i].image)
-			bare_restore(objects[i].image, objects[i].bias, &recovery->memory);
+			agentless_restore(objects[i].image, objects[i].bias, &recovery->memory);
 	layout_release(layout);
 }
 
@@ -260,7 +260,7 @@ static bool find_remains(struct recovery *recovery)
 		if (!reader && maps_read(*tid, &maps, NULL) && maps.list.count &&
 		    memory_open(&recovery->memory, *tid))
 			reader = *tid;
-	restore_bare_objects(recovery, reader, &maps);
+	restore_agentless_objects(recovery, reader, &maps);
 	recovery->room = injection_find_room(&recovery->memory, &maps);
 	vec_foreach (mapping, &maps.list) {
 		if (found || !reader || mapping->start < recovery->floor || !is_arena(mapping))

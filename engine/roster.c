@@ -16,8 +16,8 @@ struct space *space_create(struct engine *engine, pid_t tid)
 	struct space *space = mem_zalloc(sizeof(*space));
 
 	space->engine = engine;
-	space->probes.residence.config = engine->config;
-	memory_open(&space->probes.memory, tid);
+	space->patch_set.agent_mapping.config = engine->config;
+	memory_open(&space->patch_set.memory, tid);
 	vec_push(&engine->spaces, space);
 	return space;
 }
@@ -32,7 +32,7 @@ static void free_space(struct engine *engine, void *context)
 {
 	struct space *space = context;
 
-	probes_deinit(&space->probes);
+	patch_set_deinit(&space->patch_set);
 	journal_free(&space->last_journal);
 	layout_release(space->layout);
 	vec_free(&space->processes);
@@ -41,9 +41,9 @@ static void free_space(struct engine *engine, void *context)
 	learnt_free(&space->learnt);
 	contexts_free(&space->contexts);
 	free(space->targets);
-	map_foreach (entry, &space->bare_frames)
+	map_foreach (entry, &space->agentless_frames)
 		free(entry->value);
-	map_free(&space->bare_frames);
+	map_free(&space->agentless_frames);
 	free(space);
 	images_tidy(engine);
 }
@@ -53,7 +53,7 @@ void space_release(struct space *space)
 	if (!space || --space->references)
 		return;
 	vec_remove_value(&space->engine->spaces, space);
-	memory_close(&space->probes.memory);
+	memory_close(&space->patch_set.memory);
 	worker_run_later(space->engine, free_space, space);
 }
 
@@ -201,11 +201,12 @@ struct tracee *tracee_create(struct process *process, pid_t tid)
 
 void tracee_give_back(struct tracee *tracee)
 {
-	struct probes *probes = probes_of(tracee);
+	struct patch_set *patch_set = patch_set_of(tracee);
 
 	costs_on_give_back(tracee);
-	if (tracee->slot && probes->residence.agent)
-		residence_return_slot(&probes->residence, &probes->memory, tracee->slot);
+	if (tracee->slot && patch_set->agent_mapping.agent)
+		agent_mapping_return_slot(&patch_set->agent_mapping, &patch_set->memory,
+		                          tracee->slot);
 	if (tracee->block)
 		blocks_end(engine_of(tracee), tracee->block);
 	tracee->slot = 0;

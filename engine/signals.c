@@ -32,16 +32,16 @@ static int screen_job_control(const struct tracee *tracee, int signal, bool *has
 
 static bool defer(struct tracee *tracee, int signal)
 {
-	struct probes *probes = probes_of(tracee);
+	struct patch_set *patch_set = patch_set_of(tracee);
 	uint64_t at = tracee->slot + SLOT_DEFERRED, deferred;
 
-	if (!tracee->slot || tracee->slot == probes->residence.config.slots ||
-	    !memory_read(&probes->memory, at, &deferred, sizeof(deferred)))
+	if (!tracee->slot || tracee->slot == patch_set->agent_mapping.config.slots ||
+	    !memory_read(&patch_set->memory, at, &deferred, sizeof(deferred)))
 		return false;
 	confinement_refresh(tracee);
 	deferred |= SIGNAL_BIT(signal);
 	tracee->has_deferred = true;
-	memory_write(&probes->memory, at, &deferred, sizeof(deferred));
+	memory_write(&patch_set->memory, at, &deferred, sizeof(deferred));
 	tracee_flush(tracee);
 	return stop_set_mask(tracee->tid, stop_get_mask(tracee->tid) | SIGNAL_BIT(signal));
 }
@@ -54,7 +54,7 @@ static void deliver(struct tracee *tracee, const siginfo_t *info)
 		vec_foreach (analysis, &engine_of(tracee)->analyses)
 			if (analysis->signal)
 				analysis->signal(analysis->context, tracee, info);
-	if (!residence_holds(&probes_of(tracee)->residence, cpu_pc(&tracee->cpu)))
+	if (!agent_mapping_holds(&patch_set_of(tracee)->agent_mapping, cpu_pc(&tracee->cpu)))
 		waits_mend(tracee, info->si_signo);
 	lookouts_on_signal(tracee, info->si_signo);
 	tracee->may_be_in_handler = true;
@@ -67,11 +67,11 @@ static void deliver(struct tracee *tracee, const siginfo_t *info)
 		hold_resume(tracee, info->si_signo);
 }
 
-static void take_bare_trap(struct tracee *tracee, const siginfo_t *info, uint64_t seen_ticks)
+static void take_agentless_trap(struct tracee *tracee, const siginfo_t *info, uint64_t seen_ticks)
 {
 	siginfo_t next;
 
-	if (!bare_on_trap(tracee, seen_ticks, &next))
+	if (!agentless_on_trap(tracee, seen_ticks, &next))
 		return;
 	stop_set_info(tracee->tid, next.si_signo ? &next : info);
 	if (!next.si_signo) {
@@ -91,9 +91,9 @@ static void take_bare_trap(struct tracee *tracee, const siginfo_t *info, uint64_
 
 static bool take_our_trap(struct tracee *tracee, const siginfo_t *info, uint64_t seen_ticks)
 {
-	struct probes *probes = probes_of(tracee);
+	struct patch_set *patch_set = patch_set_of(tracee);
 	struct cpu *cpu = tracee_cpu(tracee);
-	uint64_t door = probes_trap_at(probes, cpu_pc(cpu) - TRAP_SIZE);
+	uint64_t door = patch_set_trap_at(patch_set, cpu_pc(cpu) - TRAP_SIZE);
 
 	/* An int3 brings out a SIGTRAP that was already pending, in the place of its own. */
 	bool was_pending = info->si_code != SI_KERNEL;
@@ -101,19 +101,19 @@ static bool take_our_trap(struct tracee *tracee, const siginfo_t *info, uint64_t
 	if (!door)
 		return false;
 	if (was_pending && !tracee->blocks_trap) {
-		if (settle_is_past_trap(probes, cpu)) {
+		if (leave_probe_is_past_trap(patch_set, cpu)) {
 			cpu_pc(cpu) -= TRAP_SIZE; /* it runs again after the handler */
 			tracee->cpu_changed = true;
 		}
 		return false;
 	}
-	if (probes->is_bare) {
-		take_bare_trap(tracee, info, seen_ticks);
+	if (patch_set->is_agentless) {
+		take_agentless_trap(tracee, info, seen_ticks);
 		return true;
 	}
 	cpu_pc(cpu) = door;
 	tracee->cpu_changed = true;
-	if (tracee->block && !tracee->process->muted && settle_is_at_hook(probes, door))
+	if (tracee->block && !tracee->process->muted && leave_probe_is_at_hook(patch_set, door))
 		tracee->block->block->trapped_at_ticks = seen_ticks;
 	sigtrap_repair(tracee, was_pending);
 	return true;
@@ -128,13 +128,13 @@ void signals_on_stop(struct tracee *tracee, int signal)
 	stop_get_info(tracee->tid, &info);
 	if (signal == SIGTRAP && take_our_trap(tracee, &info, seen_ticks))
 		return;
-	if (is_fault(&info) && settle_absorb_fault(probes_of(tracee), cpu)) {
+	if (is_fault(&info) && leave_probe_absorb_fault(patch_set_of(tracee), cpu)) {
 		tracee->cpu_changed = true;
 		hold_resume(tracee, 0);
 		return;
 	}
 	if (signal == SIGBUS && is_fault(&info) &&
-	    residence_holds(&probes_of(tracee)->residence, (uintptr_t)info.si_addr) &&
+	    agent_mapping_holds(&patch_set_of(tracee)->agent_mapping, (uintptr_t)info.si_addr) &&
 	    shared_arena_mend(&engine_of(tracee)->shared)) {
 		hold_resume(tracee, 0);
 		return;
@@ -144,8 +144,8 @@ void signals_on_stop(struct tracee *tracee, int signal)
 	if (is_fault(&info)) {
 		faults_translate(tracee, &info);
 	} else if (signal != SIGSTOP) {
-		enum settling settling = hold_settle(tracee);
-		bool must_wait = settling == SETTLE_RUN || settling == SETTLE_STEP;
+		enum leaving settling = hold_leave_probe(tracee);
+		bool must_wait = settling == LEAVE_RUN || settling == LEAVE_STEP;
 
 		if (must_wait && !screen_job_control(tracee, signal, &must_wait)) {
 			hold_resume(tracee, 0);

@@ -17,11 +17,11 @@ enum {
 
 static struct kernel_sigaction stand_in(const struct process *process)
 {
-	const struct residence *residence = &process->space->probes.residence;
+	const struct agent_mapping *agent_mapping = &process->space->patch_set.agent_mapping;
 	const struct kernel_sigaction *own = &process->own_trap;
-	struct kernel_sigaction action = {residence->config.on_trap,
-	                                  SA_SIGINFO | SA_ONSTACK | SA_RESTART | FLAG_RESTORER,
-	                                  residence->agent + agent_labels()->restorer, UINT64_MAX};
+	struct kernel_sigaction action = {
+	        agent_mapping->config.on_trap, SA_SIGINFO | SA_ONSTACK | SA_RESTART | FLAG_RESTORER,
+	        agent_mapping->agent + agent_labels()->restorer, UINT64_MAX};
 
 	if (own->handler > HANDLER_IGNORE) {
 		action.flags = (own->flags | SA_SIGINFO) & ~(uint64_t)SA_RESETHAND;
@@ -32,16 +32,16 @@ static struct kernel_sigaction stand_in(const struct process *process)
 
 static bool install(struct injection *injection, struct process *process)
 {
-	struct probes *probes = &process->space->probes;
+	struct patch_set *patch_set = &process->space->patch_set;
 	struct kernel_sigaction action =
 	        process->wraps_trap ? stand_in(process) : process->own_trap;
 
 	if (process->wraps_trap && !process->borrower) {
-		probes->residence.config.own_trap = process->own_trap;
-		residence_update(&probes->residence, &probes->memory, own_trap);
+		patch_set->agent_mapping.config.own_trap = process->own_trap;
+		agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, own_trap);
 	}
 	return injection &&
-	       memory_write(&probes->memory, injection->scratch, &action, sizeof(action)) &&
+	       memory_write(&patch_set->memory, injection->scratch, &action, sizeof(action)) &&
 	       !inject(injection, SYS_rt_sigaction, SIGTRAP, injection->scratch, 0,
 	               sizeof(action.mask));
 }
@@ -95,7 +95,8 @@ void sigtrap_begin(struct injector *injector)
 		    !memory_read(injection->memory, injection->scratch, &process->own_trap,
 		                 sizeof(process->own_trap)))
 			continue;
-		process->wraps_trap = !process->borrower && !injector->space->probes.is_bare;
+		process->wraps_trap =
+		        !process->borrower && !injector->space->patch_set.is_agentless;
 		install(injection, process);
 	}
 }
@@ -107,7 +108,7 @@ void sigtrap_end_in(struct injector *injector, struct tracee *tracee)
 
 	process->tracks_trap = process->wraps_trap = false;
 	if (wrapped && !install(injector_use(injector, tracee, NULL), process))
-		process->space->probes.pinned = true; /* the stand-in is still its handler */
+		process->space->patch_set.pinned = true; /* the stand-in is still its handler */
 }
 
 void sigtrap_end(struct injector *injector)
@@ -165,7 +166,7 @@ void sigtrap_repair(struct tracee *tracee, bool requeue)
 
 static bool lets_through(struct process *process, const siginfo_t *info)
 {
-	struct probes *probes = &process->space->probes;
+	struct patch_set *patch_set = &process->space->patch_set;
 
 	if (!process->wraps_trap || process->own_trap.handler > HANDLER_IGNORE)
 		return true;
@@ -173,9 +174,9 @@ static bool lets_through(struct process *process, const siginfo_t *info)
 		return false;
 
 	/* It is fatal. The stand-in must not take it for one of ours at the same address. */
-	probes->residence.config.journal_count = 0;
+	patch_set->agent_mapping.config.journal_count = 0;
 	if (!process->borrower)
-		residence_update(&probes->residence, &probes->memory, journal_count);
+		agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, journal_count);
 	return true;
 }
 
@@ -228,7 +229,7 @@ static bool is_trap_action(const struct tracee *tracee)
 void sigtrap_before_syscall(struct tracee *tracee)
 {
 	if (is_trap_action(tracee) && tracee->call.args[1])
-		memory_read(&probes_of(tracee)->memory, tracee->call.args[1],
+		memory_read(&patch_set_of(tracee)->memory, tracee->call.args[1],
 		            &tracee->next_trap_action, sizeof(tracee->next_trap_action));
 }
 
@@ -243,7 +244,7 @@ bool sigtrap_after_syscall(struct tracee *tracee)
 	if (!is_trap_action(tracee) || call->result)
 		return true;
 	if (call->args[2] && process->wraps_trap)
-		memory_write(&process->space->probes.memory, call->args[2], &process->own_trap,
+		memory_write(&process->space->patch_set.memory, call->args[2], &process->own_trap,
 		             sizeof(process->own_trap));
 	if (!call->args[1])
 		return true;
@@ -262,7 +263,7 @@ static void enter_own_handler(struct tracee *tracee)
 	struct kernel_sigaction *own = &process->own_trap;
 	uint64_t mask, context = cpu_sp(&tracee->cpu) + sizeof(uint64_t);
 
-	if (!memory_read(&process->space->probes.memory, context + CONTEXT_MASK * sizeof(mask),
+	if (!memory_read(&process->space->patch_set.memory, context + CONTEXT_MASK * sizeof(mask),
 	                 &mask, sizeof(mask)))
 		return;
 	cpu_pc(&tracee->cpu) = own->handler;
@@ -282,7 +283,7 @@ void sigtrap_on_handler(struct tracee *tracee)
 
 	tracee->entering_handler = false;
 	if (process->wraps_trap && process->own_trap.handler > HANDLER_IGNORE &&
-	    cpu_pc(tracee_cpu(tracee)) == process->space->probes.residence.config.on_trap)
+	    cpu_pc(tracee_cpu(tracee)) == process->space->patch_set.agent_mapping.config.on_trap)
 		enter_own_handler(tracee);
 	note_mask(tracee);
 }

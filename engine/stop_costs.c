@@ -99,13 +99,13 @@ static bool was_woken_from_sleep(struct tracee *tracee, enum stop_kind kind)
 
 static bool is_for_traps(struct tracee *tracee, enum stop_kind kind)
 {
-	const struct probes *probes = probes_of(tracee);
+	const struct patch_set *patch_set = patch_set_of(tracee);
 
-	if (!probes->journal.traps)
+	if (!patch_set->journal.traps)
 		return false;
 	return kind == STOP_SYSCALL ||
 	       (kind == STOP_SIGNAL &&
-	        probes_trap_at(probes, cpu_pc(tracee_cpu(tracee)) - TRAP_SIZE));
+	        patch_set_trap_at(patch_set, cpu_pc(tracee_cpu(tracee)) - TRAP_SIZE));
 }
 
 static bool is_lone_child(const struct tracee *tracee)

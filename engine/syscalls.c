@@ -102,7 +102,7 @@ void syscalls_on_stop(struct tracee *tracee)
 	struct cpu *cpu = tracee_cpu(tracee);
 
 	tracee->wary_stops -= tracee->wary_stops > 0;
-	if (!residence_holds(&probes_of(tracee)->residence, cpu_pc(cpu)) &&
+	if (!agent_mapping_holds(&patch_set_of(tracee)->agent_mapping, cpu_pc(cpu)) &&
 	    !(stop_is_syscall_entry(tracee->tid) ? on_entry : on_exit_stop)(tracee, cpu))
 		return;
 	hold_resume(tracee, 0);

@@ -9,10 +9,10 @@
 #include "symbols/image.h"
 
 /* Another thread may bind the slot between a hook and its jump, which then skips the resolver. */
-static void follow_definitions(struct engine *engine, struct probes *probes, const char *name,
+static void follow_definitions(struct engine *engine, struct patch_set *patch_set, const char *name,
                                bool may_trap)
 {
-	vec_foreach (each, &probes->objects) {
+	vec_foreach (each, &patch_set->objects) {
 		struct object *object = *each;
 		uint64_t addr = name && object->image ? image_lookup(object->image, name) : 0;
 
@@ -26,7 +26,7 @@ static void follow_definitions(struct engine *engine, struct probes *probes, con
 /* The target may have an int3 if a function that was named exactly leads to the jump. */
 static bool tail_may_trap(const struct planning *planning, const struct tail *tail)
 {
-	const struct object *object = probes_object_at(&planning->space->probes, tail->site);
+	const struct object *object = patch_set_object_at(&planning->space->patch_set, tail->site);
 
 	return planning_is_trap_only(planning) ||
 	       (object && demands_exits_may_trap(&object->demands, tail->site - object->bias));
@@ -35,23 +35,24 @@ static bool tail_may_trap(const struct planning *planning, const struct tail *ta
 static enum following follow(const struct planning *planning, const struct tail *tail)
 {
 	struct engine *engine = planning->space->engine;
-	struct probes *probes = &planning->space->probes;
+	struct patch_set *patch_set = &planning->space->patch_set;
 	uint64_t target = tail->target;
-	struct object *object = probes_object_at(probes, target);
+	struct object *object = patch_set_object_at(patch_set, target);
 	bool may_trap = tail_may_trap(planning, tail);
 
 	if (!object || !object->image)
 		return FOLLOW_IMPOSSIBLE;
 	const struct code_range *range = image_range_at(object->image, target - object->bias);
-	uint64_t resolver =
-	        range && range->is_plt ? lazy_resolver(probes, object, target - object->bias) : 0;
+	uint64_t resolver = range && range->is_plt
+	                            ? lazy_resolver(patch_set, object, target - object->bias)
+	                            : 0;
 
 	if (resolver) {
 		if (planning->is_threaded)
-			follow_definitions(engine, probes,
+			follow_definitions(engine, patch_set,
 			                   lazy_symbol(object, target - object->bias), may_trap);
 		target = resolver;
-		object = probes_object_at(probes, target);
+		object = patch_set_object_at(patch_set, target);
 		if (!object)
 			return FOLLOW_IMPOSSIBLE;
 	}
@@ -59,9 +60,9 @@ static enum following follow(const struct planning *planning, const struct tail 
 	return demands_follow(&object->demands, target - object->bias, may_trap);
 }
 
-static bool is_hooked(const struct probes *probes, uint64_t site)
+static bool is_hooked(const struct patch_set *patch_set, uint64_t site)
 {
-	const struct object *object = probes_object_at(probes, site);
+	const struct object *object = patch_set_object_at(patch_set, site);
 
 	return object && demands_has_exits(&object->demands, site - object->bias);
 }
@@ -77,7 +78,7 @@ static void refollow(struct planning *planning)
 		for (size_t i = kept; i < space->learnt.tails.count; i++) {
 			struct tail tail = space->learnt.tails.items[i];
 
-			if (!is_hooked(&space->probes, tail.site) ||
+			if (!is_hooked(&space->patch_set, tail.site) ||
 			    (follow(planning, &tail) == FOLLOW_DONE) != tail.followed)
 				continue;
 			space->learnt.tails.items[i] = space->learnt.tails.items[kept];
@@ -89,9 +90,9 @@ static void refollow(struct planning *planning)
 }
 
 /* Why the code there must not be probed, or NULL. */
-static const char *problem_at(const struct probes *probes, uint64_t addr)
+static const char *problem_at(const struct patch_set *patch_set, uint64_t addr)
 {
-	const struct object *object = probes_object_at(probes, addr);
+	const struct object *object = patch_set_object_at(patch_set, addr);
 	const struct unit *unit = object && object->demands.code
 	                                  ? code_unit_at(object->demands.code, addr - object->bias)
 	                                  : NULL;
@@ -109,14 +110,14 @@ void tails_plan(struct planning *planning)
 
 		tail->followed = following == FOLLOW_DONE;
 		if (following == FOLLOW_NEEDS_TRAP ||
-		    problem_at(&planning->space->probes, tail->target))
+		    problem_at(&planning->space->patch_set, tail->target))
 			vec_push(&planning->cut_tails, (struct cut_tail){tail->site, tail->target});
 	}
 }
 
-static char *name_at(const struct probes *probes, uint64_t addr)
+static char *name_at(const struct patch_set *patch_set, uint64_t addr)
 {
-	const struct object *object = probes_object_at(probes, addr);
+	const struct object *object = patch_set_object_at(patch_set, addr);
 
 	return object && object->image ? frame_name_in_image(object->image, addr - object->bias)
 	                               : mem_strdup("a function");
@@ -125,14 +126,14 @@ static char *name_at(const struct probes *probes, uint64_t addr)
 void tails_warn(struct planning *planning)
 {
 	vec_foreach (tail, &planning->cut_tails) {
-		char *from = name_at(&planning->space->probes, tail->site);
-		char *to = name_at(&planning->space->probes, tail->target);
+		char *from = name_at(&planning->space->patch_set, tail->site);
+		char *to = name_at(&planning->space->patch_set, tail->target);
 
 		engine_warn(
 		        planning->space->engine, planning->pid,
 		        "calls that jump from %.150s to %.150s are timed only up to that jump: %s",
 		        from, to,
-		        problem_at(&planning->space->probes, tail->target)
+		        problem_at(&planning->space->patch_set, tail->target)
 		                ?: "the rest needs a trap; name the function exactly to allow one");
 		free(from);
 		free(to);
@@ -152,9 +153,9 @@ static void write_target(struct space *space, const struct tail *tail, bool now)
 		if (!*known && now)
 			vec_push(&space->learnt.tails, *tail);
 		*known = key | (tail->followed ? TARGET_FOLLOWED : 0);
-		if (now && !space->probes.is_bare)
-			memory_write(&space->probes.memory,
-			             (uintptr_t)&space->probes.residence.config
+		if (now && !space->patch_set.is_agentless)
+			memory_write(&space->patch_set.memory,
+			             (uintptr_t)&space->patch_set.agent_mapping.config
 			                     .targets[known - space->targets],
 			             known, sizeof(*known));
 		return;
@@ -173,9 +174,10 @@ static void take_back_answer(struct space *space, const struct tail *tail)
 
 		if (tracee->held && tracee->slot &&
 		    tracee->awaited_errand == space->errands_begun &&
-		    memory_read(&space->probes.memory, tracee->slot, &slot, sizeof(slot)) &&
+		    memory_read(&space->patch_set.memory, tracee->slot, &slot, sizeof(slot)) &&
 		    slot.question.site == tail->site && slot.question.tail_target == tail->target &&
-		    settle_repeat_tail(&space->probes, tracee->tid, tail->site, tracee_cpu(tracee)))
+		    leave_probe_repeat_tail(&space->patch_set, tracee->tid, tail->site,
+		                            tracee_cpu(tracee)))
 			tracee->cpu_changed = true;
 	}
 	vec_free(&threads);
@@ -196,14 +198,14 @@ void tails_publish(const struct planning *planning)
 		memset(space->targets, 0, size);
 		vec_foreach (tail, &space->learnt.tails)
 			write_target(space, tail, false);
-		if (!space->probes.is_bare)
-			memory_write(&space->probes.memory,
-			             (uintptr_t)space->probes.residence.config.targets,
+		if (!space->patch_set.is_agentless)
+			memory_write(&space->patch_set.memory,
+			             (uintptr_t)space->patch_set.agent_mapping.config.targets,
 			             space->targets, size);
 	}
 	vec_foreach (tail, &planning->tails) {
 		write_target(space, tail, true);
-		if (!tail->followed && !space->probes.is_bare)
+		if (!tail->followed && !space->patch_set.is_agentless)
 			take_back_answer(space, tail);
 	}
 }

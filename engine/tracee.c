@@ -37,10 +37,10 @@ void tracee_life(struct tracee *tracee, enum life_event event, long detail)
 
 void tracee_give_slot(struct tracee *tracee)
 {
-	struct probes *probes = probes_of(tracee);
+	struct patch_set *patch_set = patch_set_of(tracee);
 	struct status status = {.own_tid = tracee->tid};
 
-	if (tracee->slot || !probes->residence.agent)
+	if (tracee->slot || !patch_set->agent_mapping.agent)
 		return;
 	clocks_align(tracee);
 	if (tracee->process->in_namespace)
@@ -49,16 +49,17 @@ void tracee_give_slot(struct tracee *tracee)
 	uint64_t offset = (uintptr_t)block - (uintptr_t)engine_arena(engine_of(tracee))->header;
 	struct cpu *cpu = tracee_cpu(tracee);
 
-	tracee->slot = residence_take_slot(
-	        &probes->residence, &probes->memory,
-	        (struct slot){.block = block ? arena_at(&probes->residence.config.arena, offset)
-	                                     : NULL,
-	                      .own_tid = status.own_tid,
-	                      .mode = tracee->process->muted ? SLOT_MUTED : SLOT_ACTIVE,
-	                      .pid = tracee->process->pid,
-	                      .tid = tracee->tid});
-	if (residence_holds(&probes->residence, cpu_slot(cpu)) ||
-	    (!cpu_slot(cpu) && probes->residence.config.use_gs)) {
+	tracee->slot = agent_mapping_take_slot(
+	        &patch_set->agent_mapping, &patch_set->memory,
+	        (struct slot){
+	                .block = block ? arena_at(&patch_set->agent_mapping.config.arena, offset)
+	                               : NULL,
+	                .own_tid = status.own_tid,
+	                .mode = tracee->process->muted ? SLOT_MUTED : SLOT_ACTIVE,
+	                .pid = tracee->process->pid,
+	                .tid = tracee->tid});
+	if (agent_mapping_holds(&patch_set->agent_mapping, cpu_slot(cpu)) ||
+	    (!cpu_slot(cpu) && patch_set->agent_mapping.config.use_gs)) {
 		cpu_slot(cpu) = tracee->slot;
 		tracee->cpu_changed = true;
 	}
@@ -125,10 +126,10 @@ bool tracee_registers(struct tracee *tracee, struct registers *out)
 		return false;
 	struct cpu own = tracee->cpu;
 
-	remainder_leave(tracee->restart.remainder, &own, &probes_of(tracee)->memory);
+	partial_call_leave(tracee->restart.remainder, &own, &patch_set_of(tracee)->memory);
 	uint64_t pc = cpu_pc(&own), sp = cpu_sp(&own);
 
-	settle_translate(probes_of(tracee), &pc, &sp, NULL);
+	leave_probe_translate(patch_set_of(tracee), &pc, &sp, NULL);
 	cpu_pc(&own) = pc;
 	cpu_sp(&own) = sp;
 	cpu_general_registers(&own, out->value);
@@ -137,7 +138,7 @@ bool tracee_registers(struct tracee *tracee, struct registers *out)
 
 size_t tracee_read(struct tracee *tracee, uint64_t addr, void *out, size_t size)
 {
-	return memory_read_as(&probes_of(tracee)->memory, tracee->tid, addr, out, size);
+	return memory_read_as(&patch_set_of(tracee)->memory, tracee->tid, addr, out, size);
 }
 
 struct layout *tracee_layout(struct tracee *tracee)

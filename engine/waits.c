@@ -9,7 +9,7 @@ static bool mend(struct tracee *tracee, int signal)
 
 	restart->descriptor.may_ask = true;
 	restart->avoids_restart_call = tracee->process->avoids_restart_call;
-	bool changed = restart_mend(restart, tracee_cpu(tracee), &probes_of(tracee)->memory,
+	bool changed = restart_mend(restart, tracee_cpu(tracee), &patch_set_of(tracee)->memory,
 	                            tracee->tid, signal);
 
 	tracee->cpu_changed |= changed;
@@ -60,6 +60,7 @@ void waits_hand_over(struct tracee *tracee)
 	bool may_poll =
 	        confinement_allows(tracee, SYS_poll) && !tracee->process->avoids_restart_call;
 
-	tracee->cpu_changed |= restart_hand_over(&tracee->restart, tracee_cpu(tracee),
-	                                         &probes_of(tracee)->memory, tracee->tid, may_poll);
+	tracee->cpu_changed |=
+	        restart_hand_over(&tracee->restart, tracee_cpu(tracee),
+	                          &patch_set_of(tracee)->memory, tracee->tid, may_poll);
 }

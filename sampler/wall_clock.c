@@ -95,7 +95,7 @@ static void copy_waiting_stack(struct thread *thread, struct activity_wait *wait
 	for (int attempt = 1;; attempt++) {
 		uint64_t pc = wait->pc, sp = wait->sp;
 
-		remainder_see_through(thread->id.tid, &pc, &sp);
+		partial_call_see_through(thread->id.tid, &pc, &sp);
 		*stack = (struct stack_copy){
 		        .registers.known = 1 << REGISTER_PC | 1 << REGISTER_SP,
 		        .start = sp,

@@ -345,16 +345,16 @@ static unsigned join_queue(const struct lock_actor *actor, struct lock_call *cal
 	return lock_queue_length(FETCH_ADD(lock->queue, 1 - (actor->now_ns << LOCK_QUEUE_BITS)));
 }
 
-void lock_ask(const struct lock_actor *actor, struct lock_call *call, struct lock_sight sight)
+void lock_ask(const struct lock_actor *actor, struct lock_call *call, struct lock_snapshot snapshot)
 {
 	struct lock *lock = lock_at(actor, call->lock);
-	bool taken = call->flags & CALL_SHARED ? sight.taken_alone : sight.taken;
+	bool taken = call->flags & CALL_SHARED ? snapshot.taken_alone : snapshot.taken;
 
 	call->start_ns = actor->now_ns;
 	call->stack = 0;
-	if (sight.known && !sight.taken)
+	if (snapshot.known && !snapshot.taken)
 		call->flags |= CALL_FREE;
-	else if (taken && !sight.recursive)
+	else if (taken && !snapshot.recursive)
 		call->flags |= CALL_BUSY;
 	if (unlikely(!call->lock || call->flags & CALL_TRY))
 		return;
@@ -368,7 +368,7 @@ void lock_ask(const struct lock_actor *actor, struct lock_call *call, struct loc
 	unsigned others = join_queue(actor, call);
 
 	/* Now is the time for a stack: later, others may be waiting for this thread. */
-	if ((taken || (!sight.known && (lock->owner || lock->sharers)) ||
+	if ((taken || (!snapshot.known && (lock->owner || lock->sharers)) ||
 	     (others && !(call->flags & CALL_SHARED))) &&
 	    !call->stack)
 		call->stack = actor->stack(actor, 0);
@@ -556,7 +556,7 @@ RARE void lock_abandon(const struct lock_actor *actor, struct lock_call *call)
 
 /* Whether this release is one that those who ask may be waiting for. */
 static bool is_awaited(const struct lock_actor *actor, uint32_t index, bool alone,
-                       struct lock_sight sight)
+                       struct lock_snapshot snapshot)
 {
 	const struct lock *lock = lock_at(actor, index);
 
@@ -564,7 +564,7 @@ static bool is_awaited(const struct lock_actor *actor, uint32_t index, bool alon
 		return false;
 	if (lock_kind(lock) == LOCK_RWLOCK && !alone)
 		return lock->flags & LOCK_EVENTFUL && LOAD(waits_at(actor, index)->writers);
-	return lock_kind(lock) != LOCK_SEMAPHORE || !sight.known || sight.taken;
+	return lock_kind(lock) != LOCK_SEMAPHORE || !snapshot.known || snapshot.taken;
 }
 
 /* `hold` is NULL if this thread was not seen to take the lock. */
@@ -599,15 +599,16 @@ static RARE void record_release(const struct lock_actor *actor, uint32_t index,
 
 /* A release by a thread that was not seen to take the lock. True if it had one holder. */
 static RARE bool release_for_another(const struct lock_actor *actor, uint32_t index,
-                                     struct lock_sight sight)
+                                     struct lock_snapshot snapshot)
 {
 	struct lock *lock = lock_at(actor, index);
 	enum lock_kind kind = lock_kind(lock);
 
 	if (!lock->owner && kind != LOCK_SEMAPHORE)
-		lock_orders_add_early_gate(actor, index, kind == LOCK_RWLOCK && !sight.taken_alone);
+		lock_orders_add_early_gate(actor, index,
+		                           kind == LOCK_RWLOCK && !snapshot.taken_alone);
 	if (kind == LOCK_RWLOCK && !lock->owner)
-		return sight.known ? sight.taken_alone : !lock->sharers;
+		return snapshot.known ? snapshot.taken_alone : !lock->sharers;
 	if (lock->owner)
 		record_hold(actor, index, false, elapsed_ns(lock->since_ns, actor->now_ns));
 	if (lock->owner != actor->thread->tid) {
@@ -633,7 +634,7 @@ static bool release_own(const struct lock_actor *actor, const struct lock_hold *
 	return alone;
 }
 
-void lock_release(const struct lock_actor *actor, uint32_t index, struct lock_sight sight)
+void lock_release(const struct lock_actor *actor, uint32_t index, struct lock_snapshot snapshot)
 {
 	struct lock *lock = lock_at(actor, index);
 	struct lock_hold *hold = find_hold(actor, index);
@@ -644,7 +645,7 @@ void lock_release(const struct lock_actor *actor, uint32_t index, struct lock_si
 		return;
 	}
 	if (unlikely(hold ? hold->depth > 1
-	                  : sight.checks_owner && lock->owner &&
+	                  : snapshot.checks_owner && lock->owner &&
 	                             lock_release_is_odd(actor, lock))) {
 		if (hold)
 			hold->depth--;
@@ -653,9 +654,9 @@ void lock_release(const struct lock_actor *actor, uint32_t index, struct lock_si
 	}
 	if (unlikely(lock_kind(lock) == LOCK_SEMAPHORE))
 		set_flag(lock, hold ? LOCK_GIVEN_BACK : LOCK_POSTED);
-	bool alone =
-	        likely(hold) ? release_own(actor, hold) : release_for_another(actor, index, sight);
-	bool awaited = is_awaited(actor, index, alone, sight);
+	bool alone = likely(hold) ? release_own(actor, hold)
+	                          : release_for_another(actor, index, snapshot);
+	bool awaited = is_awaited(actor, index, alone, snapshot);
 
 	if (unlikely(awaited || actor->records_all || lock->flags & LOCK_OWED))
 		record_release(actor, index, hold, awaited);
@@ -664,7 +665,7 @@ void lock_release(const struct lock_actor *actor, uint32_t index, struct lock_si
 	if (hold)
 		drop_hold(actor->thread, hold);
 	/* Last, so that it counts for those who began to ask meanwhile. */
-	if (unlikely(awaited || is_awaited(actor, index, alone, sight)))
+	if (unlikely(awaited || is_awaited(actor, index, alone, snapshot)))
 		FETCH_ADD(lock->handovers, 1);
 }
 

@@ -22,7 +22,7 @@ struct lock_actor {
 };
 
 /* What a lock's own memory shows. All is false if its layout is not known. */
-struct lock_sight {
+struct lock_snapshot {
 	bool known;
 	bool taken;        /* one who wants it alone would wait */
 	bool taken_alone;  /* so would one who wants to share it */
@@ -79,7 +79,8 @@ uint32_t lock_create(const struct lock_actor *actor, uint64_t wide, uint32_t spa
 void lock_retire(struct lock_tables *tables, uint64_t wide, uint32_t space);
 
 /* The caller has filled in the call's lock, kind, flags and places. */
-void lock_ask(const struct lock_actor *actor, struct lock_call *call, struct lock_sight sight);
+void lock_ask(const struct lock_actor *actor, struct lock_call *call,
+              struct lock_snapshot snapshot);
 
 enum lock_outcome {
 	LOCK_ACQUIRED,
@@ -99,7 +100,7 @@ static inline bool lock_release_is_odd(const struct lock_actor *actor, const str
 	return lock->owner != actor->thread->tid;
 }
 
-void lock_release(const struct lock_actor *actor, uint32_t index, struct lock_sight sight);
+void lock_release(const struct lock_actor *actor, uint32_t index, struct lock_snapshot snapshot);
 
 /* ---- Locks of which only the waits are seen. lock_answer ends such a wait. ---- */
 

@@ -104,17 +104,17 @@ uint32_t locks_find_known(const struct lock_firing *firing, uint64_t address, bo
 }
 
 /* A bad address is tried first, since its fault is the program's to take. */
-static inline struct lock_sight look_at(union lock_probe probe, uint64_t address)
+static inline struct lock_snapshot look_at(union lock_probe probe, uint64_t address)
 {
 	enum lock_library library = probe.library;
 	enum lock_kind kind = probe.kind;
-	size_t size = lock_sight_words(library, kind) * sizeof(uint32_t);
+	size_t size = lock_snapshot_words(library, kind) * sizeof(uint32_t);
 	uint64_t last = ALIGN_DOWN(address + size - 1, sizeof(uint64_t));
 
 	if (!size || !agent_load(last).succeeded ||
 	    unlikely(last / PAGE_BYTES != address / PAGE_BYTES && !agent_can_read(address)))
-		return (struct lock_sight){0};
-	return lock_sight_of(library, kind, (const uint32_t *)address);
+		return (struct lock_snapshot){0};
+	return lock_snapshot_of(library, kind, (const uint32_t *)address);
 }
 
 /* ---- Calls in progress ---- */
@@ -212,12 +212,12 @@ static void ask(const struct lock_firing *firing, uint64_t address)
 
 static void release(const struct lock_firing *firing, uint32_t index, uint64_t address)
 {
-	struct lock_sight sight = {0};
+	struct lock_snapshot snapshot = {0};
 
 	if (unlikely(lock_release_is_odd(&firing->actor,
 	                                 lock_entry(firing->actor.tables->locks, index))))
-		sight = look_at(firing->probe, address);
-	lock_release(&firing->actor, index, sight);
+		snapshot = look_at(firing->probe, address);
+	lock_release(&firing->actor, index, snapshot);
 }
 
 /* Java's monitors and CPython's GIL are locks that wait on a condition. */
@@ -426,10 +426,10 @@ static APART uint8_t ask_plainly(struct slot *slot, const struct saved *saved,
 	uint64_t address = saved_argument(saved, 0);
 
 	probe.kind = LOCK_MUTEX; /* which it is, but now the compiler knows */
-	struct lock_sight sight = look_at(probe, address);
+	struct lock_snapshot snapshot = look_at(probe, address);
 	struct lock_tables *tables;
 	struct lock_thread *thread =
-	        sight.known && !sight.taken ? plain_thread(slot, &tables) : NULL;
+	        snapshot.known && !snapshot.taken ? plain_thread(slot, &tables) : NULL;
 
 	if (!thread || !lock_ask_is_plain(thread))
 		return NEEDS_LOCKS;

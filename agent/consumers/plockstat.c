@@ -13,7 +13,7 @@ struct firing {
 
 /* What the lock's memory shows. */
 struct view {
-	struct lock_sight sight;
+	struct lock_snapshot snapshot;
 	bool is_mine, is_nested;
 };
 
@@ -21,16 +21,16 @@ static struct view view_of(const struct firing *firing, uint64_t lock)
 {
 	enum lock_library library = firing->probe.library;
 	enum lock_kind kind = firing->probe.kind;
-	size_t size = lock_sight_words(library, kind) * sizeof(uint32_t);
+	size_t size = lock_snapshot_words(library, kind) * sizeof(uint32_t);
 	uint32_t words[LOCK_WORDS_MAX] = {0};
 
 	if (!size || agent_read(firing->hit, words, lock, size) != size)
 		return (struct view){0};
-	struct lock_sight sight = lock_sight_of(library, kind, words);
+	struct lock_snapshot snapshot = lock_snapshot_of(library, kind, words);
 
-	return (struct view){sight,
-	                     lock_sight_owner(library, kind, words) == (uint32_t)firing->hit->tid,
-	                     sight.recursive && lock_sight_is_nested(library, words)};
+	return (struct view){
+	        snapshot, lock_snapshot_owner(library, kind, words) == (uint32_t)firing->hit->tid,
+	        snapshot.recursive && lock_snapshot_is_nested(library, words)};
 }
 
 /* A rwlock's probes all have a second argument that tells a writer. */
@@ -60,9 +60,9 @@ static bool will_block(const struct firing *firing, uint64_t lock)
 {
 	struct view view = view_of(firing, lock);
 
-	if (view.is_mine && view.sight.checks_owner)
+	if (view.is_mine && view.snapshot.checks_owner)
 		return false;
-	return firing->probe.flags & CALL_SHARED ? view.sight.taken_alone : view.sight.taken;
+	return firing->probe.flags & CALL_SHARED ? view.snapshot.taken_alone : view.snapshot.taken;
 }
 
 static bool enter(const struct firing *firing)
@@ -89,7 +89,7 @@ static bool enter(const struct firing *firing)
 	struct view view = view_of(firing, lock);
 
 	fire_with(firing, lock, 0);
-	firing->args[1] = view.is_nested || view.sight.taken_alone;
+	firing->args[1] = view.is_nested || view.snapshot.taken_alone;
 	return true;
 }
 

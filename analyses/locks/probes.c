@@ -43,7 +43,7 @@ static void want(struct chooser *chooser, uint64_t addr, union lock_probe probe,
 	struct want entry = {.addr = addr, .consumer = {CONSUMER_LOCKS, ON_ENTRY, probe.id}};
 	struct want exit = {.addr = addr,
 	                    .consumer = {CONSUMER_LOCKS, ON_RETURN, probe.id},
-	                    .spreads = probe.kind != LOCK_CUSTOM};
+	                    .at_tail_callee_returns = probe.kind != LOCK_CUSTOM};
 
 	if (map_get(&chooser->wanted, addr))
 		return;

@@ -64,7 +64,7 @@ pid_t locks_recorded_owner(const struct loaded *loaded, const struct lock_waiter
 	if (!is_traced(loaded, waiter) ||
 	    memory_peek(waiter->tid, waiter->call.address, words, sizeof(words)) != sizeof(words))
 		return 0;
-	return (pid_t)lock_sight_owner(waiter->call.library, waiter->call.kind, words);
+	return (pid_t)lock_snapshot_owner(waiter->call.library, waiter->call.kind, words);
 }
 
 /* ---- Waits that began before the tracing ---- */
@@ -136,7 +136,7 @@ static void adopt_lock_call(struct adoption *adoption, struct tracee *tracee,
 		lock_begin_wait(&adoption->actor, call);
 	else
 		lock_ask(&adoption->actor, call,
-		         (struct lock_sight){.known = true, .taken = true, .taken_alone = true});
+		         (struct lock_snapshot){.known = true, .taken = true, .taken_alone = true});
 	STORE(adoption->actor.thread->call_count, 1);
 }
 

@@ -78,7 +78,8 @@ static bool overrides_anything(const struct script *script)
 	return false;
 }
 
-static struct probe *add_probe(struct probes *probes, const struct probe *model, uint64_t names)
+static struct probe *add_probe(struct script_probes *probes, const struct probe *model,
+                               uint64_t names)
 {
 	const struct probe *twin = map_get(&probes->by_names, names);
 	struct probe *probe = mem_dup(model, sizeof(*model));
@@ -110,7 +111,7 @@ static struct probe *add_probe(struct probes *probes, const struct probe *model,
 	return probe;
 }
 
-static void add_clause(struct probes *probes, struct probe *probe, uint32_t clause)
+static void add_clause(struct script_probes *probes, struct probe *probe, uint32_t clause)
 {
 	if (probe->clauses.count && *vec_last(&probe->clauses) == clause)
 		return;
@@ -120,7 +121,7 @@ static void add_clause(struct probes *probes, struct probe *probe, uint32_t clau
 
 static void note_match(struct search *search, struct probe *probe)
 {
-	struct probes *probes = search->probes;
+	struct script_probes *probes = search->probes;
 
 	probes->counts[search->description->number]++;
 	vec_push(probes->matches, probe);
@@ -135,7 +136,7 @@ static void note_match(struct search *search, struct probe *probe)
 
 void search_accept(struct search *search, const struct probe *probe)
 {
-	struct probes *probes = search->probes;
+	struct script_probes *probes = search->probes;
 	const char *name = search->description->parts[VM_NAME];
 	struct probe model = *probe;
 	char provider[256];
@@ -170,7 +171,7 @@ void search_accept(struct search *search, const struct probe *probe)
 
 static void offer_near(struct search *search, const struct probe *probe)
 {
-	struct probes *probes = search->probes;
+	struct script_probes *probes = search->probes;
 	enum vm_name_part other = probes->near_part == VM_NAME ? VM_FUNCTION : VM_NAME;
 	const char *name = probe->names[probes->near_part];
 
@@ -234,7 +235,7 @@ static bool may_name_object_provider(const struct script_description *descriptio
 	return !description->id;
 }
 
-void probes_search(struct probes *probes, const struct script_description *description,
+void probes_search(struct script_probes *probes, const struct script_description *description,
                    uint32_t clause, const struct probe_object *object)
 {
 	struct search search = {.probes = probes,
@@ -267,9 +268,9 @@ struct known_matches {
 	probe_vec probes;
 };
 
-static void enable_matches(struct probes *probes, const struct script_description *description,
-                           uint32_t clause, const struct probe_object *object,
-                           struct known_matches *known)
+static void enable_matches(struct script_probes *probes,
+                           const struct script_description *description, uint32_t clause,
+                           const struct probe_object *object, struct known_matches *known)
 {
 	if (!known->is_known) {
 		probes->matches = &known->probes;
@@ -283,7 +284,7 @@ static void enable_matches(struct probes *probes, const struct script_descriptio
 	known->latest_clause = clause;
 }
 
-static void search_all(struct probes *probes, const struct probe_object *object)
+static void search_all(struct script_probes *probes, const struct probe_object *object)
 {
 	const struct script *script = probes->script;
 	struct known_matches *known = mem_array(script->different_descriptions + 1, sizeof(*known));
@@ -305,7 +306,7 @@ static void search_all(struct probes *probes, const struct probe_object *object)
 	free(known);
 }
 
-bool probes_may_lie_in(const struct probes *probes, const struct probe_object *object)
+bool probes_may_lie_in(const struct script_probes *probes, const struct probe_object *object)
 {
 	vec_foreach (clause, &probes->script->clauses)
 		for (const struct script_description *each = clause->descriptions; each;
@@ -316,7 +317,7 @@ bool probes_may_lie_in(const struct probes *probes, const struct probe_object *o
 	return false;
 }
 
-static uint32_t put_bytes(struct probes *probes, const void *bytes, size_t size)
+static uint32_t put_bytes(struct script_probes *probes, const void *bytes, size_t size)
 {
 	size_t offset = probes->region_used;
 
@@ -327,7 +328,7 @@ static uint32_t put_bytes(struct probes *probes, const void *bytes, size_t size)
 }
 
 /* A probe for which there is no room keeps the offset 0. */
-static void publish(struct probes *probes, struct probe *probe)
+static void publish(struct script_probes *probes, struct probe *probe)
 {
 	const struct probe_code *code = &probe->code;
 	struct vm_probe head = {.id = probe->id, .clause_count = (uint32_t)probe->clauses.count};
@@ -352,7 +353,7 @@ static void publish(struct probes *probes, struct probe *probe)
 	map_put(&probes->by_offset, probe->offset, probe);
 }
 
-void probes_publish(struct probes *probes, void *region, size_t size)
+void probes_publish(struct script_probes *probes, void *region, size_t size)
 {
 	pthread_mutex_lock(&probes->lock);
 	probes->region = region;
@@ -364,7 +365,7 @@ void probes_publish(struct probes *probes, void *region, size_t size)
 }
 
 /* One file may be opened twice, by the command and by the daemon. */
-static uint64_t object_key(const struct probes *probes, const struct probe_object *object)
+static uint64_t object_key(const struct script_probes *probes, const struct probe_object *object)
 {
 	const char *build_id = image_build_id(object->image), *name = basename(object->path);
 	const uint64_t facts[] = {(uint64_t)naming_pid(probes->targets, object->pid),
@@ -375,7 +376,8 @@ static uint64_t object_key(const struct probes *probes, const struct probe_objec
 	                map_hash(name, strlen(name), map_hash(facts, sizeof(facts), 0)));
 }
 
-void probes_in_object(struct probes *probes, const struct probe_object *object, probe_vec *out)
+void probes_in_object(struct script_probes *probes, const struct probe_object *object,
+                      probe_vec *out)
 {
 	uint64_t key = object_key(probes, object);
 
@@ -395,9 +397,10 @@ void probes_in_object(struct probes *probes, const struct probe_object *object, 
 	pthread_mutex_unlock(&probes->lock);
 }
 
-struct probes *probes_create(const struct script *script, const struct probe_targets *targets)
+struct script_probes *probes_create(const struct script *script,
+                                    const struct probe_targets *targets)
 {
-	struct probes *probes = mem_zalloc(sizeof(*probes));
+	struct script_probes *probes = mem_zalloc(sizeof(*probes));
 	probe_vec found = {0};
 
 	probes->script = script;
@@ -412,7 +415,7 @@ struct probes *probes_create(const struct script *script, const struct probe_tar
 	return probes;
 }
 
-void probes_free(struct probes *probes)
+void probes_free(struct script_probes *probes)
 {
 	if (!probes)
 		return;
@@ -445,7 +448,7 @@ void probes_free(struct probes *probes)
 	free(probes);
 }
 
-void probes_all(struct probes *probes, probe_vec *out)
+void probes_all(struct script_probes *probes, probe_vec *out)
 {
 	pthread_mutex_lock(&probes->lock);
 	vec_foreach (probe, &probes->all)
@@ -453,7 +456,7 @@ void probes_all(struct probes *probes, probe_vec *out)
 	pthread_mutex_unlock(&probes->lock);
 }
 
-static void *look_up(struct probes *probes, const struct map *map, uint64_t key)
+static void *look_up(struct script_probes *probes, const struct map *map, uint64_t key)
 {
 	pthread_mutex_lock(&probes->lock);
 	void *value = map_get(map, key);
@@ -462,17 +465,17 @@ static void *look_up(struct probes *probes, const struct map *map, uint64_t key)
 	return value;
 }
 
-const struct probe *probes_by_id(struct probes *probes, uint32_t id)
+const struct probe *probes_by_id(struct script_probes *probes, uint32_t id)
 {
 	return id < FIRST_FREE_PROBE_ID ? probes->fixed[id] : look_up(probes, &probes->by_id, id);
 }
 
-const struct probe *probes_by_offset(struct probes *probes, uint32_t offset)
+const struct probe *probes_by_offset(struct script_probes *probes, uint32_t offset)
 {
 	return look_up(probes, &probes->by_offset, offset);
 }
 
-size_t probes_matched(struct probes *probes, const struct script_description *description)
+size_t probes_matched(struct script_probes *probes, const struct script_description *description)
 {
 	pthread_mutex_lock(&probes->lock);
 	size_t count = probes->counts[description->number];
@@ -481,12 +484,12 @@ size_t probes_matched(struct probes *probes, const struct script_description *de
 	return count;
 }
 
-bool probes_use(const struct probes *probes, enum probe_source source)
+bool probes_use(const struct script_probes *probes, enum probe_source source)
 {
 	return probes->sources & 1U << source;
 }
 
-const struct script_description *probes_need_target(const struct probes *probes)
+const struct script_description *probes_need_target(const struct script_probes *probes)
 {
 	return probes->needs_target;
 }

@@ -8,7 +8,7 @@
 #include "d/script.h"
 
 struct image;
-struct probes;
+struct script_probes;
 struct provider;
 
 enum probe_source {
@@ -74,30 +74,32 @@ struct probe_targets {
 	bool listing;  /* a description with no provider also matches functions */
 };
 
-struct probes *probes_create(const struct script *script, const struct probe_targets *targets);
-void probes_free(struct probes *probes); /* accepts NULL */
+struct script_probes *probes_create(const struct script *script,
+                                    const struct probe_targets *targets);
+void probes_free(struct script_probes *probes); /* accepts NULL */
 
 /* For script_compile. */
-struct script_environment probes_environment(struct probes *probes, bool will_run);
+struct script_environment probes_environment(struct script_probes *probes, bool will_run);
 
 /* Appends every probe so far, in the order of finding. They live as long as the set. */
-void probes_all(struct probes *probes, probe_vec *out);
+void probes_all(struct script_probes *probes, probe_vec *out);
 
 /* Whether any description could match in that object, which need not be open yet. */
-bool probes_may_lie_in(const struct probes *probes, const struct probe_object *object);
+bool probes_may_lie_in(const struct script_probes *probes, const struct probe_object *object);
 
 /* Appends those that lie in an object. */
-void probes_in_object(struct probes *probes, const struct probe_object *object, probe_vec *out);
+void probes_in_object(struct script_probes *probes, const struct probe_object *object,
+                      probe_vec *out);
 
 /* These give NULL for a probe that is not enabled. */
-const struct probe *probes_by_id(struct probes *probes, uint32_t id);
-const struct probe *probes_by_offset(struct probes *probes, uint32_t offset);
+const struct probe *probes_by_id(struct script_probes *probes, uint32_t id);
+const struct probe *probes_by_offset(struct script_probes *probes, uint32_t offset);
 
-bool probes_use(const struct probes *probes, enum probe_source source);
-size_t probes_matched(struct probes *probes, const struct script_description *description);
+bool probes_use(const struct script_probes *probes, enum probe_source source);
+size_t probes_matched(struct script_probes *probes, const struct script_description *description);
 
 /* The first description that can fire only in a traced process, or NULL. */
-const struct script_description *probes_need_target(const struct probes *probes);
+const struct script_description *probes_need_target(const struct script_probes *probes);
 
 /* From now on, writes each probe into that region of the shared state. */
-void probes_publish(struct probes *probes, void *region, size_t size);
+void probes_publish(struct script_probes *probes, void *region, size_t size);

@@ -51,7 +51,7 @@ static bool explain_kernel(const char *provider, struct error *err)
 	return false;
 }
 
-static bool suggest_part(struct probes *probes, const struct script_description *description,
+static bool suggest_part(struct script_probes *probes, const struct script_description *description,
                          enum vm_name_part part, struct error *err)
 {
 	struct near_search near = {.wanted = description->parts[part]};
@@ -83,7 +83,8 @@ static const struct provider *named_provider(const struct script_description *de
 	return *name ? &usdt_provider : &profile_provider;
 }
 
-static bool has_module(const struct probes *probes, const struct script_description *description)
+static bool has_module(const struct script_probes *probes,
+                       const struct script_description *description)
 {
 	vec_foreach (object, &probes->targets->objects)
 		if (module_matches(description->parts[VM_MODULE], object))
@@ -92,7 +93,8 @@ static bool has_module(const struct probes *probes, const struct script_descript
 }
 
 /* A command that has not started may yet load a library, or start children that are followed. */
-static bool may_match_later(struct probes *probes, const struct script_description *description,
+static bool may_match_later(struct script_probes *probes,
+                            const struct script_description *description,
                             const struct provider *provider)
 {
 	if (!probes->targets->launched || probes->targets->listing || !provider->offer_in_object)
@@ -103,7 +105,8 @@ static bool may_match_later(struct probes *probes, const struct script_descripti
 	       !usdt_has_provider(&probes->targets->objects, description->parts[VM_PROVIDER]);
 }
 
-static const char *explain(struct probes *probes, const struct script_description *description,
+static const char *explain(struct script_probes *probes,
+                           const struct script_description *description,
                            const struct provider *provider, struct error *err)
 {
 	const char *const *parts = description->parts;
@@ -150,7 +153,7 @@ static const char *explain(struct probes *probes, const struct script_descriptio
 static const char *match(void *context, const struct script_description *description,
                          struct error *err)
 {
-	struct probes *probes = context;
+	struct script_probes *probes = context;
 	const struct provider *provider = named_provider(description);
 
 	if (probes->has_too_many || probes->rates > RATE_LIMIT) {
@@ -195,7 +198,8 @@ static bool same_argument(const struct script_argument *a, const struct script_a
 	return a->slot == b->slot && strcmp(a->type->name, b->type->name) == 0;
 }
 
-static const probe_vec *probes_of_clause(struct probes *probes, const struct script_clause *clause)
+static const probe_vec *probes_of_clause(struct script_probes *probes,
+                                         const struct script_clause *clause)
 {
 	if (!probes->by_clause) {
 		probes->by_clause =
@@ -207,14 +211,14 @@ static const probe_vec *probes_of_clause(struct probes *probes, const struct scr
 	return &probes->by_clause[clause - probes->script->clauses.items];
 }
 
-static void forget_arguments(struct probes *probes)
+static void forget_arguments(struct script_probes *probes)
 {
 	map_foreach (entry, &probes->arguments)
 		free(entry->value);
 	map_free(&probes->arguments);
 }
 
-void probes_forget_clauses(struct probes *probes)
+void probes_forget_clauses(struct script_probes *probes)
 {
 	for (size_t i = 0; probes->by_clause && i < probes->script->clauses.count; i++)
 		vec_free(&probes->by_clause[i]);
@@ -222,7 +226,7 @@ void probes_forget_clauses(struct probes *probes)
 	forget_arguments(probes);
 }
 
-static const char *common_argument(struct probes *probes, const struct script_clause *clause,
+static const char *common_argument(struct script_probes *probes, const struct script_clause *clause,
                                    uint64_t index, struct script_argument *out, struct error *err)
 {
 	const probe_vec *enabled = probes_of_clause(probes, clause);
@@ -269,7 +273,7 @@ static const char *common_argument(struct probes *probes, const struct script_cl
 static const char *argument(void *context, const struct script_clause *clause, uint64_t index,
                             struct script_argument *out, struct error *err)
 {
-	struct probes *probes = context;
+	struct script_probes *probes = context;
 
 	if (probes->asked_clause != clause)
 		forget_arguments(probes);
@@ -287,7 +291,7 @@ static const char *argument(void *context, const struct script_clause *clause, u
 /* If only some probes can, a predicate may tell them apart, so the others are left to fault. */
 static const char * override(void *context, const struct script_clause *clause, struct error *err)
 {
-	struct probes *probes = context;
+	struct script_probes *probes = context;
 	const struct probe *refused = NULL;
 
 	for (const struct script_description *each = clause->descriptions; each; each = each->next)
@@ -311,7 +315,7 @@ static const char * override(void *context, const struct script_clause *clause, 
 }
 
 /* A pattern for functions may match any number of them in a library that is still to come. */
-static uint32_t room_for_probes(const struct probes *probes)
+static uint32_t room_for_probes(const struct script_probes *probes)
 {
 	uint64_t size = LEAST_ROOM + ROOM_FOR_EACH * (uint64_t)probes->all.count +
 	                sizeof(uint32_t) * probes->enablings;
@@ -329,7 +333,7 @@ static uint32_t room_for_probes(const struct probes *probes)
 	return (uint32_t)MIN_OF(size, MOST_ROOM);
 }
 
-struct script_environment probes_environment(struct probes *probes, bool will_run)
+struct script_environment probes_environment(struct script_probes *probes, bool will_run)
 {
 	return (struct script_environment){
 	        probes, match, argument, override, room_for_probes(probes), will_run};

@@ -8,7 +8,7 @@
 
 #define MATCH_LIMIT 4000000 /* of a description with a probe */
 
-struct probes {
+struct script_probes {
 	const struct script *script;
 	const struct probe_targets *targets;
 	const struct probe *fixed[FIRST_FREE_PROBE_ID]; /* by id; never changes once made */
@@ -40,10 +40,10 @@ struct probes {
 	VEC(char *) near_names;
 };
 
-void probes_forget_clauses(struct probes *probes); /* frees what the questions needed */
+void probes_forget_clauses(struct script_probes *probes); /* frees what the questions needed */
 
 bool module_matches(const char *glob, const struct probe_object *object);
 
 /* Matches one description against the object or, if that is NULL, against what lies in none. */
-void probes_search(struct probes *probes, const struct script_description *description,
+void probes_search(struct script_probes *probes, const struct script_description *description,
                    uint32_t clause, const struct probe_object *object);

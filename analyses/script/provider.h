@@ -11,7 +11,7 @@ struct firing;
 
 /* One description, being matched against one provider. */
 struct search {
-	struct probes *probes;
+	struct script_probes *probes;
 	const struct provider *provider;
 	const struct script_description *description;
 	const struct probe_object *object; /* or NULL */

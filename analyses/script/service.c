@@ -123,7 +123,7 @@ static void want_probe(struct running *running, struct choice *choice, const str
 static void choose(void *context, struct choice *choice)
 {
 	struct running *running = context;
-	struct probes *probes = running->session->probes;
+	struct script_probes *probes = running->session->probes;
 	struct probe_object object = {choice_pid(choice), choice_path(choice), NULL,
 	                              choice_is_program(choice)};
 	probe_vec found = {0};

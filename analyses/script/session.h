@@ -10,7 +10,7 @@ struct session;
 
 struct session_plan {
 	const struct script *script;
-	struct probes *probes;
+	struct script_probes *probes;
 	struct sink sink;
 	pid_t command_pid; /* that BEGIN, END and tick seem to fire in */
 };

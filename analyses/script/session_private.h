@@ -36,7 +36,7 @@ struct tick {
 struct session {
 	const struct script *script;
 	const struct vm_program *program;
-	struct probes *probes;
+	struct script_probes *probes;
 	struct spaces *spaces;
 	struct printer *printer;
 	struct engine *engine;     /* or NULL */

@@ -27,7 +27,7 @@ enum {
 	BLOCKING_DEPTH = 2,                        /* a system call's wrapper, and its caller */
 	CALLERS_DEPTH = 6,
 	STIRRING_PART = 10,
-	IDLE_STIRS = 3, /* a first place of waiting, and one waking up */
+	IDLE_ACTIVE_SAMPLES = 3, /* a first place of waiting, and one waking up */
 };
 
 struct function {
@@ -40,7 +40,8 @@ struct chain {
 	pid_t tid;
 	bool waiting;
 	uint64_t count;
-	uint64_t stirs; /* its samples, less those in which the thread had only gone on waiting */
+	uint64_t active_samples; /* its samples, less those in which the thread had only gone on
+	                            waiting */
 	size_t depth;
 	const struct function *functions[]; /* innermost first */
 };
@@ -140,8 +141,8 @@ void watch_stacks_add(void *context, const struct sample *sample)
 	}
 	if (chain) {
 		chain->count += sample->count;
-		chain->stirs += sample->waiting
-		                        ? chain != map_get(&stacks->last_chains, sample->tid)
+		chain->active_samples +=
+		        sample->waiting ? chain != map_get(&stacks->last_chains, sample->tid)
 		                        : sample->count;
 		map_put(&stacks->last_chains, sample->tid, chain);
 	}
@@ -192,7 +193,7 @@ uint64_t watch_stacks_cost_ns(const struct watch_stacks *stacks)
 
 struct thread_tally {
 	uint64_t samples, longest_wait; /* the second in any one place */
-	uint64_t stirs;
+	uint64_t active_samples;
 	bool moved;
 	struct map functions; /* those seen on it */
 };
@@ -298,22 +299,22 @@ static bool tally_threads(const struct map *chains, struct map *threads)
 		struct thread_tally *thread = tally_of(threads, chain->tid, sizeof(*thread));
 
 		thread->samples += chain->count;
-		thread->stirs += chain->stirs;
-		any_works |= thread->stirs > STIRRING_PART * IDLE_STIRS;
+		thread->active_samples += chain->active_samples;
+		any_works |= thread->active_samples > STIRRING_PART * IDLE_ACTIVE_SAMPLES;
 		if (chain->waiting)
 			thread->longest_wait = MAX_OF(thread->longest_wait, chain->count);
 	}
 	map_foreach (entry, threads) {
 		const struct thread_tally *thread = entry->value;
 
-		if (!any_works || thread->stirs > IDLE_STIRS)
+		if (!any_works || thread->active_samples > IDLE_ACTIVE_SAMPLES)
 			most = MAX_OF(most, thread->samples - thread->longest_wait);
 	}
 	map_foreach (entry, threads) {
 		struct thread_tally *thread = entry->value;
 
 		thread->moved = thread->samples - thread->longest_wait > most / STIRRING_PART &&
-		                (!any_works || thread->stirs > IDLE_STIRS);
+		                (!any_works || thread->active_samples > IDLE_ACTIVE_SAMPLES);
 	}
 	return most;
 }

@@ -19,8 +19,10 @@
 
 /* Address space, of which only what is touched costs memory. The small one is for targets that
  * are charged for address space too. Half of the tables is the journal. */
-static const struct residence_size roomy = {.threads = 8192, .frames = 1 << 20, .tables = 64 * MB};
-static const struct residence_size small = {.threads = 128, .frames = 1 << 13, .tables = 4 * MB};
+static const struct agent_mapping_size roomy = {
+        .threads = 8192, .frames = 1 << 20, .tables = 64 * MB};
+static const struct agent_mapping_size small = {
+        .threads = 128, .frames = 1 << 13, .tables = 4 * MB};
 static const uint64_t roomy_needs_bytes = 8192 * MB, small_arena_spare_bytes = 4 * MB;
 
 static uint64_t take(uint64_t *at, uint64_t size)
@@ -31,8 +33,8 @@ static uint64_t take(uint64_t *at, uint64_t size)
 	return start;
 }
 
-uint64_t residence_lay_out(struct agent_config *config, const struct residence_size *size,
-                           uint64_t start, uint64_t arena_mask)
+uint64_t agent_mapping_lay_out(struct agent_config *config, const struct agent_mapping_size *size,
+                               uint64_t start, uint64_t arena_mask)
 {
 	uint64_t at = start;
 
@@ -75,18 +77,18 @@ static bool pays_for_address_space(pid_t tid)
 	       status_limit(tid, "Max data size") < status.data_bytes + roomy_needs_bytes;
 }
 
-static void start_tables(struct residence *residence)
+static void start_tables(struct agent_mapping *agent_mapping)
 {
 	size_t size;
 	const uint8_t *image = agent_image(&size);
 
-	if (!residence->tables.size && !residence->tables_inherited)
-		buffer_add(&residence->tables, image, size);
+	if (!agent_mapping->tables.size && !agent_mapping->tables_inherited)
+		buffer_add(&agent_mapping->tables, image, size);
 }
 
-static size_t tables_size(const struct residence *residence)
+static size_t tables_size(const struct agent_mapping *agent_mapping)
 {
-	return residence->tables_inherited + residence->tables.size;
+	return agent_mapping->tables_inherited + agent_mapping->tables.size;
 }
 
 static bool map_over(struct injection *injection, uint64_t start, uint64_t end, int protection,
@@ -102,31 +104,31 @@ static bool map_over(struct injection *injection, uint64_t start, uint64_t end, 
 	                       protection & PROT_EXEC ? "code" : "memory", injection->tid);
 }
 
-static bool write_agent(struct residence *residence, const struct injection *injection,
+static bool write_agent(struct agent_mapping *agent_mapping, const struct injection *injection,
                         uint64_t agent, struct error *err)
 {
-	const struct agent_config *config = &residence->config;
+	const struct agent_config *config = &agent_mapping->config;
 	size_t size;
 
 	agent_image(&size);
-	start_tables(residence);
-	memcpy(residence->tables.data + CONFIG_AT, config, sizeof(*config));
-	if (!memory_write(injection->memory, agent, residence->tables.data, size) ||
+	start_tables(agent_mapping);
+	memcpy(agent_mapping->tables.data + CONFIG_AT, config, sizeof(*config));
+	if (!memory_write(injection->memory, agent, agent_mapping->tables.data, size) ||
 	    !memory_write(injection->memory, (uintptr_t)config->arena.header - sizeof(agent),
 	                  &agent, sizeof(agent)))
 		return error_set_errno(err, errno, "cannot write to thread %d", injection->tid);
-	residence->tables_written = size;
+	agent_mapping->tables_written = size;
 	return true;
 }
 
 /* It is reserved under the arena's name and filled in from the end, so that whenever we are
  * killed, a later sonde can tell what is ours. */
-static bool map_residence(struct residence *residence, struct injection *injection, int fd,
-                          uint64_t arena_mask, struct error *err)
+static bool map_agent(struct agent_mapping *agent_mapping, struct injection *injection, int fd,
+                      uint64_t arena_mask, struct error *err)
 {
-	struct agent_config *config = &residence->config;
+	struct agent_config *config = &agent_mapping->config;
 
-	residence_lay_out(config, &residence->size, 0, arena_mask);
+	agent_mapping_lay_out(config, &agent_mapping->size, 0, arena_mask);
 	int64_t start =
 	        inject(injection, SYS_mmap, 0, config->size, PROT_NONE, MAP_SHARED, (uint64_t)fd);
 
@@ -135,35 +137,36 @@ static bool map_residence(struct residence *residence, struct injection *injecti
 		        err, (int)-start,
 		        "cannot reserve %zu MB in thread %d (see 'prlimit --as --memlock')",
 		        (size_t)config->size / MB, injection->tid);
-	uint64_t agent = residence_lay_out(config, &residence->size, (uint64_t)start, arena_mask);
+	uint64_t agent =
+	        agent_mapping_lay_out(config, &agent_mapping->size, (uint64_t)start, arena_mask);
 	uint64_t arena = (uintptr_t)config->arena.header;
 
 	config->cookie = map_hash(&agent, sizeof(agent), clock_now_ns()) | 1;
 	if (map_over(injection, arena, config->start + config->size, PROT_READ | PROT_WRITE, fd,
 	             err) &&
 	    map_over(injection, agent, arena, PROT_READ | PROT_EXEC, -1, err) &&
-	    write_agent(residence, injection, agent, err) &&
+	    write_agent(agent_mapping, injection, agent, err) &&
 	    map_over(injection, config->start, agent, PROT_READ | PROT_WRITE, -1, err))
-		residence->agent = agent;
+		agent_mapping->agent = agent;
 	else
 		inject(injection, SYS_munmap, config->start, config->size);
-	return residence->agent;
+	return agent_mapping->agent;
 }
 
-bool residence_install(struct residence *residence, struct injection *injection,
-                       struct shared_arena *shared, bool may_shrink, struct error *err)
+bool agent_mapping_install(struct agent_mapping *agent_mapping, struct injection *injection,
+                           struct shared_arena *shared, bool may_shrink, struct error *err)
 {
-	struct agent_config *config = &residence->config;
+	struct agent_config *config = &agent_mapping->config;
 	bool frugal = pays_for_address_space(injection->tid);
 
 	if (frugal && may_shrink)
 		shared_arena_shrink(shared, small_arena_spare_bytes);
-	residence->size = frugal ? small : roomy;
+	agent_mapping->size = frugal ? small : roomy;
 	int fd = delivery_open(injection, shared, may_shrink, err);
 
 	if (fd < 0)
 		return false;
-	bool mapped = map_residence(residence, injection, fd, shared->arena.mask, err);
+	bool mapped = map_agent(agent_mapping, injection, fd, shared->arena.mask, err);
 
 	inject(injection, SYS_close, (uint64_t)fd);
 	if (!mapped) {
@@ -181,62 +184,64 @@ bool residence_install(struct residence *residence, struct injection *injection,
 	       error_set_errno(err, errno, "cannot write to thread %d", injection->tid);
 }
 
-uint32_t residence_add(struct residence *residence, const void *bytes, size_t size)
+uint32_t agent_mapping_add(struct agent_mapping *agent_mapping, const void *bytes, size_t size)
 {
 	static const uint8_t padding[8];
-	struct buffer *tables = &residence->tables;
+	struct buffer *tables = &agent_mapping->tables;
 
-	start_tables(residence);
-	buffer_add(tables, padding, -tables_size(residence) % sizeof(padding));
+	start_tables(agent_mapping);
+	buffer_add(tables, padding, -tables_size(agent_mapping) % sizeof(padding));
 	buffer_add(tables, bytes, size);
-	return (uint32_t)(tables_size(residence) - size);
+	return (uint32_t)(tables_size(agent_mapping) - size);
 }
 
-uint32_t residence_add_site(struct residence *residence, const struct site *site)
+uint32_t agent_mapping_add_site(struct agent_mapping *agent_mapping, const struct site *site)
 {
 	size_t size = sizeof(*site) + site->consumer_count * sizeof(site->consumers[0]);
 	uint64_t hash = map_hash(site, size, 0);
-	size_t offset = (size_t)map_get(&residence->sites, hash);
+	size_t offset = (size_t)map_get(&agent_mapping->sites, hash);
 
-	if (offset && offset + size <= tables_size(residence) &&
-	    !memcmp(residence->tables.data + (offset - residence->tables_inherited), site, size))
+	if (offset && offset + size <= tables_size(agent_mapping) &&
+	    !memcmp(agent_mapping->tables.data + (offset - agent_mapping->tables_inherited), site,
+	            size))
 		return (uint32_t)offset;
-	offset = residence_add(residence, site, size);
-	map_put(&residence->sites, hash, (void *)offset);
+	offset = agent_mapping_add(agent_mapping, site, size);
+	map_put(&agent_mapping->sites, hash, (void *)offset);
 	return (uint32_t)offset;
 }
 
-bool residence_write(const struct residence *residence, const struct memory *memory, size_t records,
-                     struct error *err)
+bool agent_mapping_write(const struct agent_mapping *agent_mapping, const struct memory *memory,
+                         size_t records, struct error *err)
 {
-	size_t room = residence->size.tables / 2;
-	size_t from = residence->tables_written, to = tables_size(residence);
+	size_t room = agent_mapping->size.tables / 2;
+	size_t from = agent_mapping->tables_written, to = tables_size(agent_mapping);
 
 	if (to > room || (records + 1) * sizeof(struct journal_record) > room)
 		return error_set(err,
 		                 "the probes need more than the %zu MB set aside for them in the "
 		                 "target; trace fewer functions",
-		                 residence->size.tables / MB);
+		                 agent_mapping->size.tables / MB);
 	return from == to ||
-	       memory_write(memory, residence->agent + from,
-	                    residence->tables.data + (from - residence->tables_inherited),
+	       memory_write(memory, agent_mapping->agent + from,
+	                    agent_mapping->tables.data + (from - agent_mapping->tables_inherited),
 	                    to - from) ||
 	       error_set_errno(err, errno, "cannot write to the target");
 }
 
-void residence_confirm(struct residence *residence)
+void agent_mapping_confirm(struct agent_mapping *agent_mapping)
 {
-	residence->tables_written = tables_size(residence);
+	agent_mapping->tables_written = tables_size(agent_mapping);
 }
 
-bool residence_write_config(const struct residence *residence, const struct memory *memory,
-                            size_t offset, size_t size)
+bool agent_mapping_write_config(const struct agent_mapping *agent_mapping,
+                                const struct memory *memory, size_t offset, size_t size)
 {
-	return residence->agent && memory_write(memory, residence->agent + CONFIG_AT + offset,
-	                                        (const char *)&residence->config + offset, size);
+	return agent_mapping->agent &&
+	       memory_write(memory, agent_mapping->agent + CONFIG_AT + offset,
+	                    (const char *)&agent_mapping->config + offset, size);
 }
 
-void residence_fill_slot(const struct agent_config *config, struct slot *slot)
+void agent_mapping_fill_slot(const struct agent_config *config, struct slot *slot)
 {
 	slot->cookie = config->cookie;
 	slot->quick_cookie = slot->mode == SLOT_ACTIVE && config->use_tsc ? slot->cookie : 0;
@@ -245,51 +250,52 @@ void residence_fill_slot(const struct agent_config *config, struct slot *slot)
 	slot->bit_flip = machine_bit_flip();
 }
 
-uint64_t residence_take_slot(struct residence *residence, const struct memory *memory,
-                             struct slot slot)
+uint64_t agent_mapping_take_slot(struct agent_mapping *agent_mapping, const struct memory *memory,
+                                 struct slot slot)
 {
-	struct agent_config *config = &residence->config;
+	struct agent_config *config = &agent_mapping->config;
 
 	if (!slot.block)
 		return config->slots;
-	if (residence->vacant_slots.count)
-		slot.self = residence->vacant_slots.items[--residence->vacant_slots.count];
-	else if (residence->slots_used < residence->size.threads)
-		slot.self = config->slots + (uint64_t)++residence->slots_used * SLOT_SIZE;
+	if (agent_mapping->vacant_slots.count)
+		slot.self = agent_mapping->vacant_slots.items[--agent_mapping->vacant_slots.count];
+	else if (agent_mapping->slots_used < agent_mapping->size.threads)
+		slot.self = config->slots + (uint64_t)++agent_mapping->slots_used * SLOT_SIZE;
 	else
 		return config->slots;
-	residence_fill_slot(config, &slot);
+	agent_mapping_fill_slot(config, &slot);
 	memory_write(memory, slot.self, &slot, sizeof(slot));
 	if (slot.self >= config->slots_end) {
 		config->slots_end = slot.self + SLOT_SIZE;
-		residence_update(residence, memory, slots_end);
+		agent_mapping_update(agent_mapping, memory, slots_end);
 	}
 	return slot.self;
 }
 
-void residence_return_slot(struct residence *residence, const struct memory *memory, uint64_t slot)
+void agent_mapping_return_slot(struct agent_mapping *agent_mapping, const struct memory *memory,
+                               uint64_t slot)
 {
-	if (slot == residence->config.slots)
+	if (slot == agent_mapping->config.slots)
 		return;
 	memory_write(memory, slot + SLOT_OWN_TID, &(int32_t){0}, sizeof(int32_t));
-	vec_push(&residence->vacant_slots, slot);
+	vec_push(&agent_mapping->vacant_slots, slot);
 }
 
-void residence_inherit(struct residence *child, const struct residence *parent)
+void agent_mapping_inherit(struct agent_mapping *child, const struct agent_mapping *parent)
 {
-	*child = (struct residence){.agent = parent->agent,
-	                            .config = parent->config,
-	                            .size = parent->size,
-	                            .tables_inherited = parent->tables_written,
-	                            .tables_written = parent->tables_written};
+	*child = (struct agent_mapping){.agent = parent->agent,
+	                                .config = parent->config,
+	                                .size = parent->size,
+	                                .tables_inherited = parent->tables_written,
+	                                .tables_written = parent->tables_written};
 	child->config.slots_end = 0;
 	child->config.generation++;
 }
 
-void residence_free(struct residence *residence)
+void agent_mapping_free(struct agent_mapping *agent_mapping)
 {
-	buffer_free(&residence->tables);
-	map_free(&residence->sites);
-	vec_free(&residence->vacant_slots);
-	*residence = (struct residence){0};
+	buffer_free(&agent_mapping->tables);
+	map_free(&agent_mapping->sites);
+	vec_free(&agent_mapping->vacant_slots);
+	*agent_mapping = (struct agent_mapping){0};
 }

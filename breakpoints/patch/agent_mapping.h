@@ -13,15 +13,15 @@ struct injection;
 struct memory;
 struct shared_arena;
 
-struct residence_size {
+struct agent_mapping_size {
 	size_t threads, frames, tables;
 };
 
 /* A zeroed one has no agent yet, but already takes sites and constants. */
-struct residence {
+struct agent_mapping {
 	uint64_t agent;             /* its address, or 0 */
 	struct agent_config config; /* the daemon's copy */
-	struct residence_size size;
+	struct agent_mapping_size size;
 
 	/* Sizes and offsets count from the agent's first byte. A forked child keeps no copy of the
 	 * tables that it inherits, so `tables` starts at `tables_inherited`. */
@@ -34,46 +34,47 @@ struct residence {
 };
 
 /* Fills in the addresses in a config, for a reservation at `start`. Returns the agent's. */
-uint64_t residence_lay_out(struct agent_config *config, const struct residence_size *size,
-                           uint64_t start, uint64_t arena_mask);
+uint64_t agent_mapping_lay_out(struct agent_config *config, const struct agent_mapping_size *size,
+                               uint64_t start, uint64_t arena_mask);
 
 /* Maps the agent and the arena. The config's clock and costs are already set. With `may_shrink`,
  * the arena is made smaller if the target's limits ask for that. */
-bool residence_install(struct residence *residence, struct injection *injection,
-                       struct shared_arena *shared, bool may_shrink, struct error *err);
+bool agent_mapping_install(struct agent_mapping *agent_mapping, struct injection *injection,
+                           struct shared_arena *shared, bool may_shrink, struct error *err);
 
-/* Both return an offset from the agent. The bytes reach the target at residence_write. */
-uint32_t residence_add(struct residence *residence, const void *bytes, size_t size);
-uint32_t residence_add_site(struct residence *residence, const struct site *site);
+/* Both return an offset from the agent. The bytes reach the target at agent_mapping_write. */
+uint32_t agent_mapping_add(struct agent_mapping *agent_mapping, const void *bytes, size_t size);
+uint32_t agent_mapping_add_site(struct agent_mapping *agent_mapping, const struct site *site);
 
 /* Writes the new tables. Fails if they, or that many journal records, do not fit. The target may
- * run and fork meanwhile, so they count as written only from residence_confirm, which needs every
- * thread stopped. */
-bool residence_write(const struct residence *residence, const struct memory *memory, size_t records,
-                     struct error *err);
-void residence_confirm(struct residence *residence);
+ * run and fork meanwhile, so they count as written only from agent_mapping_confirm, which needs
+ * every thread stopped. */
+bool agent_mapping_write(const struct agent_mapping *agent_mapping, const struct memory *memory,
+                         size_t records, struct error *err);
+void agent_mapping_confirm(struct agent_mapping *agent_mapping);
 
-bool residence_write_config(const struct residence *residence, const struct memory *memory,
-                            size_t offset, size_t size);
-#define residence_update(residence, memory, field)                                                 \
-	residence_write_config(residence, memory, offsetof(struct agent_config, field),            \
-	                       sizeof(__typeof__((residence)->config.field)))
+bool agent_mapping_write_config(const struct agent_mapping *agent_mapping,
+                                const struct memory *memory, size_t offset, size_t size);
+#define agent_mapping_update(agent_mapping, memory, field)                                         \
+	agent_mapping_write_config(agent_mapping, memory, offsetof(struct agent_config, field),    \
+	                           sizeof(__typeof__((agent_mapping)->config.field)))
 
 /* Sets the fields of a slot that follow from the config, and from its mode and tid. */
-void residence_fill_slot(const struct agent_config *config, struct slot *slot);
+void agent_mapping_fill_slot(const struct agent_config *config, struct slot *slot);
 
 /* Writes a thread's slot and returns its address. Past the limit, or with no block, the thread
  * gets the slot that counts its events as lost: that is config.slots. */
-uint64_t residence_take_slot(struct residence *residence, const struct memory *memory,
-                             struct slot slot);
-void residence_return_slot(struct residence *residence, const struct memory *memory, uint64_t slot);
+uint64_t agent_mapping_take_slot(struct agent_mapping *agent_mapping, const struct memory *memory,
+                                 struct slot slot);
+void agent_mapping_return_slot(struct agent_mapping *agent_mapping, const struct memory *memory,
+                               uint64_t slot);
 
-static inline bool residence_holds(const struct residence *residence, uint64_t addr)
+static inline bool agent_mapping_holds(const struct agent_mapping *agent_mapping, uint64_t addr)
 {
-	return addr - residence->config.start < residence->config.size;
+	return addr - agent_mapping->config.start < agent_mapping->config.size;
 }
 
 /* For a forked child, whose threads have no slots yet. Another thread may be adding to the
  * parent's tables. */
-void residence_inherit(struct residence *child, const struct residence *parent);
-void residence_free(struct residence *residence);
+void agent_mapping_inherit(struct agent_mapping *child, const struct agent_mapping *parent);
+void agent_mapping_free(struct agent_mapping *agent_mapping);

@@ -11,20 +11,21 @@
 struct cpu;
 struct image;
 struct memory;
-struct probes;
+struct patch_set;
 
 /* It ends the padding of an object that has such traps, as they are in no journal. */
-#define BARE_MARK "sonde"
+#define AGENTLESS_MARK "sonde"
 enum {
-	BARE_MARK_SIZE = sizeof(BARE_MARK) - 1
+	AGENTLESS_MARK_SIZE = sizeof(AGENTLESS_MARK) - 1
 };
 
-uint64_t bare_mark_at(const struct image *img); /* a link-time address; 0 if there is no room */
+uint64_t
+agentless_mark_at(const struct image *img); /* a link-time address; 0 if there is no room */
 
 /* Takes the traps out of a marked object, by comparing it with its file. */
-void bare_restore(struct image *img, uint64_t bias, const struct memory *memory);
+void agentless_restore(struct image *img, uint64_t bias, const struct memory *memory);
 
-struct bare_walk {
+struct agentless_walk {
 	pid_t tid;
 	struct cpu *cpu;  /* at the address of our int3 */
 	bool after_hooks; /* they have fired there already; afterwards, the same for the new pc */
@@ -38,4 +39,4 @@ struct bare_walk {
 
 /* Leaves cpu at an address of the thread's own, and the thread in a signal stop. False if the
  * thread is ending instead. */
-bool bare_walk(const struct probes *probes, struct bare_walk *walk);
+bool agentless_walk(const struct patch_set *patch_set, struct agentless_walk *walk);

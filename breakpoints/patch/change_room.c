@@ -10,7 +10,7 @@
 #include "tracer/inject.h"
 #include "tracer/proc/maps.h"
 
-static bool add_pool(struct probes *probes, struct injection *injection,
+static bool add_pool(struct patch_set *patch_set, struct injection *injection,
                      const struct object *object, uint64_t bytes, struct error *err)
 {
 	struct reach reach = {object->start, object->end};
@@ -22,12 +22,12 @@ static bool add_pool(struct probes *probes, struct injection *injection,
 	uint64_t gap = pools_find_gap(&maps, reach, size);
 
 	maps_free(&maps);
-	probes_record_pool(probes, RECORD_MAYBE_POOL, gap, size);
+	patch_set_record_pool(patch_set, RECORD_MAYBE_POOL, gap, size);
 	int64_t addr = inject(injection, SYS_mmap, gap, size, PROT_READ | PROT_EXEC,
 	                      MAP_PRIVATE | MAP_ANONYMOUS, UINT64_MAX);
 
 	if ((uint64_t)addr != gap)
-		probes_record_pool(probes, RECORD_FREE, gap, size);
+		patch_set_record_pool(patch_set, RECORD_FREE, gap, size);
 	if (addr < 0)
 		return error_set_errno(err, (int)-addr, "cannot map code in thread %d",
 		                       injection->tid);
@@ -36,8 +36,8 @@ static bool add_pool(struct probes *probes, struct injection *injection,
 		return error_set(err, "there is no free address within 2 GB of %s",
 		                 image_path(object->image));
 	}
-	vec_push(&probes->pools, (struct pool){.addr = (uint64_t)addr, .size = size});
-	probes_record_pool(probes, RECORD_POOL, (uint64_t)addr, size);
+	vec_push(&patch_set->pools, (struct pool){.addr = (uint64_t)addr, .size = size});
+	patch_set_record_pool(patch_set, RECORD_POOL, (uint64_t)addr, size);
 	return true;
 }
 
@@ -57,21 +57,21 @@ static uint64_t bytes_to_place(const struct object *object)
 	return bytes;
 }
 
-bool change_allocate(struct probes *probes, injection_source *injection, void *context,
+bool change_allocate(struct patch_set *patch_set, injection_source *injection, void *context,
                      struct error *err)
 {
-	if (probes->is_bare)
+	if (patch_set->is_agentless)
 		return true;
-	vec_foreach (each, &probes->objects) {
+	vec_foreach (each, &patch_set->objects) {
 		struct object *object = *each;
 		struct reach reach = {object->start, object->end};
 
 		vec_foreach (replacement, &object->replacements) {
 			while (needs_room(replacement)) {
-				replacement->room = pools_allocate(&probes->pools, reach,
+				replacement->room = pools_allocate(&patch_set->pools, reach,
 				                                   replacement->trampoline, true);
 				if (!replacement->room &&
-				    (!injection || !add_pool(probes, injection(context, err),
+				    (!injection || !add_pool(patch_set, injection(context, err),
 				                             object, bytes_to_place(object), err)))
 					return false;
 			}

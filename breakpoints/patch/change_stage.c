@@ -32,22 +32,22 @@ struct batch {
 	struct buffer bytes;
 };
 
-static bool write_batch(const struct probes *probes, struct batch *batch)
+static bool write_batch(const struct patch_set *patch_set, struct batch *batch)
 {
 	bool written =
-	        memory_write(&probes->memory, batch->addr, batch->bytes.data, batch->bytes.size);
+	        memory_write(&patch_set->memory, batch->addr, batch->bytes.data, batch->bytes.size);
 
 	batch->bytes.size = 0;
 	return written;
 }
 
-static bool add_to_batch(const struct probes *probes, struct batch *batch,
+static bool add_to_batch(const struct patch_set *patch_set, struct batch *batch,
                          const struct trampoline *trampoline)
 {
 	static const uint8_t gap[POOL_GRAIN];
 
 	if (batch->addr + batch->bytes.size != trampoline->addr) {
-		if (!write_batch(probes, batch))
+		if (!write_batch(patch_set, batch))
 			return false;
 		batch->addr = trampoline->addr;
 	}
@@ -56,7 +56,7 @@ static bool add_to_batch(const struct probes *probes, struct batch *batch,
 	return true;
 }
 
-static bool write_trampolines(const struct probes *probes, const struct object *object)
+static bool write_trampolines(const struct patch_set *patch_set, const struct object *object)
 {
 	struct batch batch = {0};
 	bool ok = true;
@@ -65,38 +65,38 @@ static bool write_trampolines(const struct probes *probes, const struct object *
 		if (!ok || !replacement->trampoline || !replacement->room)
 			continue;
 		if (trampoline_place(replacement->trampoline, replacement->room, object->bias,
-		                     probes->residence.agent))
-			ok = add_to_batch(probes, &batch, replacement->trampoline);
+		                     patch_set->agent_mapping.agent))
+			ok = add_to_batch(patch_set, &batch, replacement->trampoline);
 		else
 			refuse(replacement->trampoline, "it refers to memory more than 2 GB away");
 	}
-	ok = ok && write_batch(probes, &batch);
+	ok = ok && write_batch(patch_set, &batch);
 	buffer_free(&batch.bytes);
 	return ok;
 }
 
-static bool write_all(const struct probes *probes, struct error *err)
+static bool write_all(const struct patch_set *patch_set, struct error *err)
 {
-	size_t records = probes->journal.records.count + probes->objects.count;
+	size_t records = patch_set->journal.records.count + patch_set->objects.count;
 
-	vec_foreach (object, &probes->objects) {
+	vec_foreach (object, &patch_set->objects) {
 		records += (*object)->next_semaphores.count;
 		vec_foreach (replacement, &(*object)->replacements)
 			if (replacement->trampoline)
 				records +=
 				        PATCHES_PER_WINDOW * replacement->trampoline->windows.count;
 	}
-	if (!residence_write(&probes->residence, &probes->memory, records, err))
+	if (!agent_mapping_write(&patch_set->agent_mapping, &patch_set->memory, records, err))
 		return false;
-	vec_foreach (object, &probes->objects)
-		if (!write_trampolines(probes, *object))
+	vec_foreach (object, &patch_set->objects)
+		if (!write_trampolines(patch_set, *object))
 			return error_set_errno(err, errno, "cannot write to the target");
 	return true;
 }
 
-static void place_bare(const struct object *object)
+static void place_agentless(const struct object *object)
 {
-	uint64_t mark = bare_mark_at(object->image), start, size;
+	uint64_t mark = agentless_mark_at(object->image), start, size;
 	bool has_rseq = image_section(object->image, "__rseq_cs", &start, &size);
 
 	vec_foreach (replacement, &object->replacements) {
@@ -117,7 +117,7 @@ static void place_bare(const struct object *object)
 
 struct listing {
 	struct change *change;
-	const struct probes *probes;
+	const struct patch_set *patch_set;
 	struct map withdrawn; /* an address -> the old record that starts there */
 };
 
@@ -129,7 +129,7 @@ static const uint8_t *page_at(const struct listing *listing, uint64_t addr)
 	if (page)
 		return page;
 	page = mem_resize(NULL, 1, PAGE_BYTES);
-	if (!memory_read(&listing->probes->memory, ALIGN_DOWN(addr, PAGE_BYTES), page,
+	if (!memory_read(&listing->patch_set->memory, ALIGN_DOWN(addr, PAGE_BYTES), page,
 	                 PAGE_BYTES)) {
 		free(page);
 		return NULL;
@@ -197,7 +197,7 @@ static void list_planted(const struct listing *listing, const struct trampoline 
 
 		for (size_t i = trampoline_patches(trampoline, window, patches); i--;) {
 			const struct journal_record *record =
-			        journal_find(&listing->probes->journal, patches[i].addr);
+			        journal_find(&listing->patch_set->journal, patches[i].addr);
 
 			if (record)
 				vec_push(&listing->change->old, *record);
@@ -290,15 +290,15 @@ static void list_new(const struct listing *listing, struct object *object)
 	                &listing->change->fresh);
 }
 
-static void list_patches(struct change *change, const struct probes *probes)
+static void list_patches(struct change *change, const struct patch_set *patch_set)
 {
-	struct listing listing = {.change = change, .probes = probes};
+	struct listing listing = {.change = change, .patch_set = patch_set};
 
-	vec_foreach (object, &probes->objects)
+	vec_foreach (object, &patch_set->objects)
 		list_old(&listing, *object);
 	vec_foreach (record, &change->old)
 		map_put(&listing.withdrawn, record->addr, record);
-	vec_foreach (object, &probes->objects)
+	vec_foreach (object, &patch_set->objects)
 		list_new(&listing, *object);
 	map_free(&listing.withdrawn);
 	change->fresh_order = records_order(&change->fresh);
@@ -312,23 +312,24 @@ void change_record(const struct change *change, struct journal *journal)
 		journal_add(journal, record);
 }
 
-bool change_stage(struct change *change, struct probes *probes, struct error *err)
+bool change_stage(struct change *change, struct patch_set *patch_set, struct error *err)
 {
-	if (probes->is_bare)
-		vec_foreach (object, &probes->objects) {
+	if (patch_set->is_agentless)
+		vec_foreach (object, &patch_set->objects) {
 			if ((*object)->replacements.count)
-				place_bare(*object);
+				place_agentless(*object);
 		}
-	else if (!write_all(probes, err))
+	else if (!write_all(patch_set, err))
 		return false;
-	list_patches(change, probes);
+	list_patches(change, patch_set);
 	change->has_journal = change->old.count + change->fresh.count > FEW_RECORDS;
 	if (!change->has_journal)
 		return true;
-	journal_copy(&change->journal, &probes->journal);
+	journal_copy(&change->journal, &patch_set->journal);
 	change_record(change, &change->journal);
-	return probes->is_bare ||
-	       journal_write_ahead(&change->journal, &probes->memory, &probes->residence.config) ||
+	return patch_set->is_agentless ||
+	       journal_write_ahead(&change->journal, &patch_set->memory,
+	                           &patch_set->agent_mapping.config) ||
 	       error_set_errno(err, errno, "cannot write to the target");
 }
 
@@ -343,12 +344,12 @@ static bool code_is_as_checked(const struct change *change, const struct memory 
 	return true;
 }
 
-void change_check_again(struct change *change, struct probes *probes)
+void change_check_again(struct change *change, struct patch_set *patch_set)
 {
-	if (code_is_as_checked(change, &probes->memory))
+	if (code_is_as_checked(change, &patch_set->memory))
 		return;
 	change_free(change);
-	list_patches(change, probes);
+	list_patches(change, patch_set);
 }
 
 void change_free(struct change *change)

@@ -9,38 +9,39 @@
 #include "breakpoints/plan/trampoline.h"
 #include "symbols/image.h"
 
-static void mark_as_bare(struct probes *probes, uint64_t addr)
+static void mark_as_agentless(struct patch_set *patch_set, uint64_t addr)
 {
-	struct journal_record mark = {.addr = addr, .kind = RECORD_PATCH, .size = BARE_MARK_SIZE};
+	struct journal_record mark = {
+	        .addr = addr, .kind = RECORD_PATCH, .size = AGENTLESS_MARK_SIZE};
 
-	memcpy(mark.patched, BARE_MARK, mark.size);
-	if (!memory_read(&probes->memory, addr, mark.original, mark.size) ||
+	memcpy(mark.patched, AGENTLESS_MARK, mark.size);
+	if (!memory_read(&patch_set->memory, addr, mark.original, mark.size) ||
 	    !memcmp(mark.original, mark.patched, mark.size))
 		return;
-	journal_add(&probes->journal, &mark);
-	memory_write(&probes->memory, addr, mark.patched, mark.size);
+	journal_add(&patch_set->journal, &mark);
+	memory_write(&patch_set->memory, addr, mark.patched, mark.size);
 }
 
-static void prepare_bare(struct probes *probes)
+static void prepare_agentless(struct patch_set *patch_set)
 {
-	const struct residence *residence = &probes->residence;
-	size_t copied = probes->bare_sites.size - residence->tables_inherited;
+	const struct agent_mapping *agent_mapping = &patch_set->agent_mapping;
+	size_t copied = patch_set->agentless_sites.size - agent_mapping->tables_inherited;
 
-	if (residence->tables.size > copied)
-		buffer_add(&probes->bare_sites, residence->tables.data + copied,
-		           residence->tables.size - copied);
-	vec_foreach (each, &probes->objects) {
+	if (agent_mapping->tables.size > copied)
+		buffer_add(&patch_set->agentless_sites, agent_mapping->tables.data + copied,
+		           agent_mapping->tables.size - copied);
+	vec_foreach (each, &patch_set->objects) {
 		const struct object *object = *each;
-		uint64_t mark = object->replacements.count ? bare_mark_at(object->image) : 0;
+		uint64_t mark = object->replacements.count ? agentless_mark_at(object->image) : 0;
 
 		if (mark)
-			mark_as_bare(probes, mark + object->bias);
+			mark_as_agentless(patch_set, mark + object->bias);
 	}
 }
 
-void change_reserve(struct probes *probes)
+void change_reserve(struct patch_set *patch_set)
 {
-	vec_foreach (each, &probes->objects) {
+	vec_foreach (each, &patch_set->objects) {
 		struct object *object = *each;
 
 		if (!object->replacements.count)
@@ -79,9 +80,9 @@ static void swap_trampolines(struct change *change, struct object *object)
 
 /* Go's handler makes the address of a fault a return address, so that must stay its own. No new
  * patch lies over it, and a handler never returns to it under an older one. */
-static bool may_be_go_fault(const struct probes *probes, uint64_t pc)
+static bool may_be_go_fault(const struct patch_set *patch_set, uint64_t pc)
 {
-	const struct object *object = probes_object_at(probes, pc);
+	const struct object *object = patch_set_object_at(patch_set, pc);
 	size_t size;
 	const uint8_t *bytes = object && object->image && image_is_go(object->image)
 	                               ? image_bytes(object->image, pc - object->bias, &size)
@@ -90,42 +91,43 @@ static bool may_be_go_fault(const struct probes *probes, uint64_t pc)
 	return bytes && instruction_may_fault(bytes, size);
 }
 
-void change_withdraw(struct change *change, struct probes *probes, resumption_vec *resumptions)
+void change_withdraw(struct change *change, struct patch_set *patch_set,
+                     resumption_vec *resumptions)
 {
-	change_check_again(change, probes);
+	change_check_again(change, patch_set);
 	vec_foreach (resumption, resumptions)
-		resumption->stays = !settle_is_needed(probes, resumption->pc) &&
-		                    may_be_go_fault(probes, resumption->pc);
-	probes_translate(probes, resumptions);
-	records_undo(&change->old, &probes->memory);
+		resumption->stays = !leave_probe_is_needed(patch_set, resumption->pc) &&
+		                    may_be_go_fault(patch_set, resumption->pc);
+	patch_set_translate(patch_set, resumptions);
+	records_undo(&change->old, &patch_set->memory);
 	if (change->has_journal) {
-		struct journal last = probes->journal;
+		struct journal last = patch_set->journal;
 
-		probes->journal = change->journal;
+		patch_set->journal = change->journal;
 		change->journal = last;
 	} else {
-		change_record(change, &probes->journal);
+		change_record(change, &patch_set->journal);
 	}
-	if (probes->is_bare)
-		prepare_bare(probes);
-	residence_confirm(&probes->residence);
-	vec_foreach (object, &probes->objects)
+	if (patch_set->is_agentless)
+		prepare_agentless(patch_set);
+	agent_mapping_confirm(&patch_set->agent_mapping);
+	vec_foreach (object, &patch_set->objects)
 		swap_trampolines(change, *object);
 	vec_foreach (resumption, resumptions)
 		if (!resumption->stays)
-			resumption->pc = probes_redirect(probes, resumption->pc, false);
+			resumption->pc = patch_set_redirect(patch_set, resumption->pc, false);
 }
 
-void change_plant(struct change *change, struct probes *probes)
+void change_plant(struct change *change, struct patch_set *patch_set)
 {
-	probes_flush_journal(probes);
-	records_apply(&change->fresh, change->fresh_order, &probes->memory);
+	patch_set_flush_journal(patch_set);
+	records_apply(&change->fresh, change->fresh_order, &patch_set->memory);
 }
 
-void change_tidy(const struct change *change, struct probes *probes)
+void change_tidy(const struct change *change, struct patch_set *patch_set)
 {
 	vec_foreach (room, &change->unused_rooms)
-		pools_deallocate(&probes->pools, *room);
+		pools_deallocate(&patch_set->pools, *room);
 	vec_foreach (trampoline, &change->retired)
-		probes_free_room(probes, *trampoline);
+		patch_set_free_room(patch_set, *trampoline);
 }

@@ -9,38 +9,41 @@
 
 struct cpu;
 struct mark;
-struct probes;
+struct patch_set;
 struct trampoline;
 
-enum settling {
-	SETTLED,
-	SETTLE_RUN,   /* let it run: it will come to the end of a hook before any code of its own */
-	SETTLE_STEP,  /* the same, but it will have run one moved instruction */
-	SETTLE_STUCK, /* it is at a moved instruction that cannot be run forward */
+enum leaving {
+	LEAVE_DONE,
+	LEAVE_RUN,   /* let it run: it will come to the end of a hook before any code of its own */
+	LEAVE_STEP,  /* the same, but it will have run one moved instruction */
+	LEAVE_STUCK, /* it is at a moved instruction that cannot be run forward */
 };
 
-bool settle_is_needed(const struct probes *probes, uint64_t pc);
-bool settle_is_at_hook(const struct probes *probes, uint64_t pc);
+bool leave_probe_is_needed(const struct patch_set *patch_set, uint64_t pc);
+bool leave_probe_is_at_hook(const struct patch_set *patch_set, uint64_t pc);
 
 /* Changes cpu, and sets *left_hook if it did a hook's end in the thread's stead. */
-enum settling settle_advance(struct probes *probes, pid_t tid, struct cpu *cpu, bool may_step,
-                             bool *left_hook);
+enum leaving leave_probe_advance(struct patch_set *patch_set, pid_t tid, struct cpu *cpu,
+                                 bool may_step, bool *left_hook);
 
 /* Runs a piece that is no hook and no plain instruction. False if that would fault. */
-bool settle_emulate(const struct probes *probes, pid_t tid, const struct trampoline *trampoline,
-                    const struct mark *mark, struct cpu *cpu);
+bool leave_probe_emulate(const struct patch_set *patch_set, pid_t tid,
+                         const struct trampoline *trampoline, const struct mark *mark,
+                         struct cpu *cpu);
 
 /* Gives the original address that pc stands for, and the stack pointer there. *after_hooks (which
  * may be NULL) says whether that instruction's hooks have fired. False inside the agent. */
-bool settle_translate(const struct probes *probes, uint64_t *pc, uint64_t *sp, bool *after_hooks);
+bool leave_probe_translate(const struct patch_set *patch_set, uint64_t *pc, uint64_t *sp,
+                           bool *after_hooks);
 
 /* Puts a thread that has just made the tail call at `site` back before that jump's hook. False,
  * with cpu unchanged, unless the jump would bring it to where it stands now. */
-bool settle_repeat_tail(const struct probes *probes, pid_t tid, uint64_t site, struct cpu *cpu);
+bool leave_probe_repeat_tail(const struct patch_set *patch_set, pid_t tid, uint64_t site,
+                             struct cpu *cpu);
 
 /* For a fault in the agent that is the agent's own affair: mends cpu and returns true. */
-bool settle_absorb_fault(struct probes *probes, struct cpu *cpu);
+bool leave_probe_absorb_fault(struct patch_set *patch_set, struct cpu *cpu);
 
 /* For a thread just past one of our int3: whether it has run that, and not the instruction under
  * it. For an instruction of one byte, this is judged from the stack. */
-bool settle_is_past_trap(const struct probes *probes, const struct cpu *cpu);
+bool leave_probe_is_past_trap(const struct patch_set *patch_set, const struct cpu *cpu);

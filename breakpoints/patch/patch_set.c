@@ -11,8 +11,8 @@ enum {
 	NEIGHBOURHOOD = 512
 };
 
-struct object *probes_add_object(struct probes *probes, struct image *img, uint64_t start,
-                                 uint64_t end, uint64_t bias)
+struct object *patch_set_add_object(struct patch_set *patch_set, struct image *img, uint64_t start,
+                                    uint64_t end, uint64_t bias)
 {
 	struct object *object = mem_zalloc(sizeof(*object));
 
@@ -23,13 +23,13 @@ struct object *probes_add_object(struct probes *probes, struct image *img, uint6
 	                          .patched_pages = mem_zalloc(sizeof(struct patched_pages)),
 	                          .claims = claims_create(),
 	                          .demands.bias = bias};
-	vec_push(&probes->objects, object);
+	vec_push(&patch_set->objects, object);
 	return object;
 }
 
-struct object *probes_object_at(const struct probes *probes, uint64_t addr)
+struct object *patch_set_object_at(const struct patch_set *patch_set, uint64_t addr)
 {
-	vec_foreach (object, &probes->objects)
+	vec_foreach (object, &patch_set->objects)
 		if (addr >= (*object)->start && addr < (*object)->end)
 			return *object;
 	return NULL;
@@ -44,13 +44,13 @@ static void drop_plans(struct object *object)
 	object->next_claims = NULL;
 }
 
-void probes_abandon(struct probes *probes)
+void patch_set_abandon(struct patch_set *patch_set)
 {
-	vec_foreach (each, &probes->objects) {
+	vec_foreach (each, &patch_set->objects) {
 		struct object *object = *each;
 
 		vec_foreach (replacement, &object->replacements)
-			pools_deallocate(&probes->pools, replacement->room);
+			pools_deallocate(&patch_set->pools, replacement->room);
 		drop_plans(object);
 		vec_free(&object->next_semaphores);
 		object->next_semaphores = object->semaphores;
@@ -106,55 +106,56 @@ static void free_object(struct object *object)
 	free(object);
 }
 
-void probes_flush_journal(struct probes *probes)
+void patch_set_flush_journal(struct patch_set *patch_set)
 {
-	if (probes->residence.agent)
-		journal_flush(&probes->journal, &probes->memory, probes->residence.agent,
-		              &probes->residence.config);
+	if (patch_set->agent_mapping.agent)
+		journal_flush(&patch_set->journal, &patch_set->memory,
+		              patch_set->agent_mapping.agent, &patch_set->agent_mapping.config);
 }
 
-void probes_record_pool(struct probes *probes, enum record_kind kind, uint64_t addr, uint64_t size)
+void patch_set_record_pool(struct patch_set *patch_set, enum record_kind kind, uint64_t addr,
+                           uint64_t size)
 {
 	if (kind == RECORD_FREE)
-		journal_remove(&probes->journal, addr);
+		journal_remove(&patch_set->journal, addr);
 	else if (addr)
-		journal_add(&probes->journal,
+		journal_add(&patch_set->journal,
 		            &(struct journal_record){.addr = addr, .value = size, .kind = kind});
-	probes_flush_journal(probes);
+	patch_set_flush_journal(patch_set);
 }
 
-void probes_free_room(struct probes *probes, const struct trampoline *trampoline)
+void patch_set_free_room(struct patch_set *patch_set, const struct trampoline *trampoline)
 {
-	if (!trampoline->addr || probes->pinned)
+	if (!trampoline->addr || patch_set->pinned)
 		return;
-	for (size_t i = 0; probes->steps.count && i < trampoline->marks.count; i++) {
+	for (size_t i = 0; patch_set->steps.count && i < trampoline->marks.count; i++) {
 		uint64_t pc = trampoline->addr + trampoline->marks.items[i].offset;
 
-		pools_deallocate(&probes->pools, (uintptr_t)map_remove(&probes->steps, pc));
+		pools_deallocate(&patch_set->pools, (uintptr_t)map_remove(&patch_set->steps, pc));
 	}
-	pools_deallocate(&probes->pools, trampoline->addr);
+	pools_deallocate(&patch_set->pools, trampoline->addr);
 }
 
-static void forget_patches(struct probes *probes, const struct trampoline *trampoline)
+static void forget_patches(struct patch_set *patch_set, const struct trampoline *trampoline)
 {
 	vec_foreach (window, &trampoline->windows) {
 		struct patch patches[PATCHES_PER_WINDOW];
 
 		for (size_t i = trampoline_patches(trampoline, window, patches); i--;)
-			journal_remove(&probes->journal, patches[i].addr);
+			journal_remove(&patch_set->journal, patches[i].addr);
 	}
 }
 
-void probes_drop_object(struct probes *probes, struct object *object)
+void patch_set_drop_object(struct patch_set *patch_set, struct object *object)
 {
 	map_foreach (entry, &object->trampolines) {
-		forget_patches(probes, entry->value);
-		probes_free_room(probes, entry->value);
+		forget_patches(patch_set, entry->value);
+		patch_set_free_room(patch_set, entry->value);
 	}
 	vec_foreach (semaphore, &object->semaphores)
-		journal_remove(&probes->journal, *semaphore + object->bias);
-	probes_flush_journal(probes);
-	vec_remove_value(&probes->objects, object);
+		journal_remove(&patch_set->journal, *semaphore + object->bias);
+	patch_set_flush_journal(patch_set);
+	vec_remove_value(&patch_set->objects, object);
 	free_object(object);
 }
 
@@ -184,7 +185,7 @@ static void take_back(struct object *object, struct map *places, uint64_t unit)
 
 /* Returns the trampoline that the unit will have, or NULL. `places` has the units that have a
  * replacement, each with one more than its index. */
-static const struct trampoline *plan_one(struct probes *probes, struct object *object,
+static const struct trampoline *plan_one(struct patch_set *patch_set, struct object *object,
                                          uint64_t unit, const struct plan_limits *limits,
                                          struct map *places)
 {
@@ -199,24 +200,24 @@ static const struct trampoline *plan_one(struct probes *probes, struct object *o
 	if (!object->next_claims)
 		object->next_claims = claims_copy(object->claims);
 	struct trampoline *next = demands_make(&object->demands, unit, limits, object->next_claims,
-	                                       &probes->residence);
+	                                       &patch_set->agent_mapping);
 
 	if (next || planted)
 		vec_push(&object->replacements, (struct replacement){unit, next, 0});
 	return next;
 }
 
-bool probes_plan(struct probes *probes, struct object *object, const struct plan_limits *limits,
-                 bool (*tick)(void *context), void *context)
+bool patch_set_plan(struct patch_set *patch_set, struct object *object,
+                    const struct plan_limits *limits, bool (*tick)(void *context), void *context)
 {
 	struct demands *demands = &object->demands;
 	struct map places = {0};
 	bool has_unwanted_trap = false, is_wanted = true;
 
-	if (!probes->idle_site)
-		probes->idle_site =
-		        residence_add(&probes->residence, &(struct site){.kind = SITE_INSTRUCTION},
-		                      sizeof(struct site));
+	if (!patch_set->idle_site)
+		patch_set->idle_site = agent_mapping_add(&patch_set->agent_mapping,
+		                                         &(struct site){.kind = SITE_INSTRUCTION},
+		                                         sizeof(struct site));
 	sort_distinct(&object->next_semaphores);
 	sort_distinct(&demands->dirty);
 	for (size_t i = 0; i < object->replacements.count; i++)
@@ -228,7 +229,8 @@ bool probes_plan(struct probes *probes, struct object *object, const struct plan
 			size_t before = object->replacements.count;
 
 			has_unwanted_trap |= demands_find_unwanted_trap(
-			        demands, *unit, plan_one(probes, object, *unit, limits, &places));
+			        demands, *unit,
+			        plan_one(patch_set, object, *unit, limits, &places));
 			if (object->replacements.count > before)
 				is_wanted = tick(context);
 		}
@@ -237,9 +239,9 @@ bool probes_plan(struct probes *probes, struct object *object, const struct plan
 	return !has_unwanted_trap;
 }
 
-bool probes_have_changes(const struct probes *probes)
+bool patch_set_has_changes(const struct patch_set *patch_set)
 {
-	vec_foreach (each, &probes->objects) {
+	vec_foreach (each, &patch_set->objects) {
 		const struct object *object = *each;
 
 		if (object->replacements.count ||
@@ -252,9 +254,9 @@ bool probes_have_changes(const struct probes *probes)
 	return false;
 }
 
-bool probes_will_trap(const struct probes *probes)
+bool patch_set_will_trap(const struct patch_set *patch_set)
 {
-	vec_foreach (object, &probes->objects)
+	vec_foreach (object, &patch_set->objects)
 		vec_foreach (replacement, &(*object)->replacements)
 			if (replacement->trampoline)
 				vec_foreach (window, &replacement->trampoline->windows)
@@ -263,11 +265,11 @@ bool probes_will_trap(const struct probes *probes)
 	return false;
 }
 
-void probes_translate(struct probes *probes, resumption_vec *resumptions)
+void patch_set_translate(struct patch_set *patch_set, resumption_vec *resumptions)
 {
 	vec_foreach (resumption, resumptions)
-		if (!settle_translate(probes, &resumption->pc, &resumption->sp, NULL))
-			probes->pinned = true;
+		if (!leave_probe_translate(patch_set, &resumption->pc, &resumption->sp, NULL))
+			patch_set->pinned = true;
 }
 
 static uint64_t copy_in(const struct trampoline *trampoline, uint64_t pc, bool after_hooks)
@@ -296,21 +298,21 @@ static uint64_t find_copy(const struct object *object, uint64_t pc, bool after_h
 	return copy;
 }
 
-uint64_t probes_redirect(const struct probes *probes, uint64_t pc, bool after_hooks)
+uint64_t patch_set_redirect(const struct patch_set *patch_set, uint64_t pc, bool after_hooks)
 {
-	const struct object *object = probes_object_at(probes, pc);
-	uint64_t copy = object && object->trampolines.count && !probes->is_bare
+	const struct object *object = patch_set_object_at(patch_set, pc);
+	uint64_t copy = object && object->trampolines.count && !patch_set->is_agentless
 	                        ? find_copy(object, pc, after_hooks)
 	                        : 0;
 
 	if (!copy)
 		return pc;
-	return trampoline_mark_at(pools_find(&probes->pools, copy), copy)->is_door ? pc : copy;
+	return trampoline_mark_at(pools_find(&patch_set->pools, copy), copy)->is_door ? pc : copy;
 }
 
-uint64_t probes_trap_at(const struct probes *probes, uint64_t addr)
+uint64_t patch_set_trap_at(const struct patch_set *patch_set, uint64_t addr)
 {
-	const struct journal_record *record = journal_find(&probes->journal, addr);
+	const struct journal_record *record = journal_find(&patch_set->journal, addr);
 
 	return record && record->kind == RECORD_PATCH ? record->value : 0;
 }
@@ -338,14 +340,16 @@ static struct object *inherit_object(struct object *from, bool with_demands)
 	return object;
 }
 
-void probes_inherit(struct probes *child, struct probes *parent, bool with_demands)
+void patch_set_inherit(struct patch_set *child, struct patch_set *parent, bool with_demands)
 {
-	*child = (struct probes){
-	        .memory = child->memory, .pinned = parent->pinned, .is_bare = parent->is_bare};
-	if (parent->bare_sites.size)
-		buffer_add(&child->bare_sites, parent->bare_sites.data, parent->bare_sites.size);
-	residence_inherit(&child->residence, &parent->residence);
-	if (parent->idle_site < child->residence.tables_written)
+	*child = (struct patch_set){.memory = child->memory,
+	                            .pinned = parent->pinned,
+	                            .is_agentless = parent->is_agentless};
+	if (parent->agentless_sites.size)
+		buffer_add(&child->agentless_sites, parent->agentless_sites.data,
+		           parent->agentless_sites.size);
+	agent_mapping_inherit(&child->agent_mapping, &parent->agent_mapping);
+	if (parent->idle_site < child->agent_mapping.tables_written)
 		child->idle_site = parent->idle_site;
 	journal_share(&child->journal, &parent->journal);
 	pools_share(&child->pools, &parent->pools);
@@ -353,15 +357,15 @@ void probes_inherit(struct probes *child, struct probes *parent, bool with_deman
 		vec_push(&child->objects, inherit_object(*object, with_demands));
 }
 
-void probes_deinit(struct probes *probes)
+void patch_set_deinit(struct patch_set *patch_set)
 {
-	vec_foreach (object, &probes->objects)
+	vec_foreach (object, &patch_set->objects)
 		free_object(*object);
-	vec_free(&probes->objects);
-	pools_free(&probes->pools);
-	journal_free(&probes->journal);
-	residence_free(&probes->residence);
-	map_free(&probes->steps);
-	buffer_free(&probes->bare_sites);
-	memory_close(&probes->memory);
+	vec_free(&patch_set->objects);
+	pools_free(&patch_set->pools);
+	journal_free(&patch_set->journal);
+	agent_mapping_free(&patch_set->agent_mapping);
+	map_free(&patch_set->steps);
+	buffer_free(&patch_set->agentless_sites);
+	memory_close(&patch_set->memory);
 }

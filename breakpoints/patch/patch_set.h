@@ -38,9 +38,9 @@ struct object {
 	VEC(struct replacement) replacements;
 };
 
-struct probes {
+struct patch_set {
 	struct memory memory;
-	struct residence residence;
+	struct agent_mapping agent_mapping;
 	struct journal journal;
 	pool_vec pools;
 	VEC(struct object *) objects;
@@ -48,21 +48,22 @@ struct probes {
 	uint32_t idle_site;
 	bool pinned; /* a signal handler may return into our code, so it must stay where it is */
 
-	bool is_bare;             /* see breakpoints/patch/agentless.h */
-	struct buffer bare_sites; /* a copy of the tables, which the planner does not disturb */
+	bool is_agentless; /* see breakpoints/patch/agentless.h */
+	struct buffer
+	        agentless_sites; /* a copy of the tables, which the planner does not disturb */
 };
 
 /* Places that threads will go on from, which patching must keep right. The caller finds them. */
 struct resumption {
 	uint64_t pc, sp;
-	bool stays; /* for probes_withdraw's own use */
+	bool stays; /* for patch_set_withdraw's own use */
 };
 
 typedef VEC(struct resumption) resumption_vec;
 
-struct object *probes_add_object(struct probes *probes, struct image *img, uint64_t start,
-                                 uint64_t end, uint64_t bias);
-struct object *probes_object_at(const struct probes *probes, uint64_t addr); /* or NULL */
+struct object *patch_set_add_object(struct patch_set *patch_set, struct image *img, uint64_t start,
+                                    uint64_t end, uint64_t bias);
+struct object *patch_set_object_at(const struct patch_set *patch_set, uint64_t addr); /* or NULL */
 
 /* Comes before any change to an object's trampolines. */
 void object_will_change(struct object *object);
@@ -71,45 +72,46 @@ void object_will_change(struct object *object);
 void object_clear_demands(struct object *object);
 
 /* Frees the room of a trampoline that nothing leads to any more. */
-void probes_free_room(struct probes *probes, const struct trampoline *trampoline);
+void patch_set_free_room(struct patch_set *patch_set, const struct trampoline *trampoline);
 
 /* Forgets an object that was unmapped. */
-void probes_drop_object(struct probes *probes, struct object *object);
+void patch_set_drop_object(struct patch_set *patch_set, struct object *object);
 
 /* Turns an object's dirty demands into replacements. Any thread may, while nothing is committed.
  * False if one has an int3 that nobody allowed: make the demands anew, and call it again. It calls
  * `tick` after each, and leaves the plan unfinished if that is false. */
-bool probes_plan(struct probes *probes, struct object *object, const struct plan_limits *limits,
-                 bool (*tick)(void *context), void *context);
+bool patch_set_plan(struct patch_set *patch_set, struct object *object,
+                    const struct plan_limits *limits, bool (*tick)(void *context), void *context);
 
-bool probes_have_changes(const struct probes *probes);
-bool probes_will_trap(const struct probes *probes);
+bool patch_set_has_changes(const struct patch_set *patch_set);
+bool patch_set_will_trap(const struct patch_set *patch_set);
 
 /* Gives up what is left of a plan. */
-void probes_abandon(struct probes *probes);
+void patch_set_abandon(struct patch_set *patch_set);
 
 /* Brings resumptions out of our code. Only signal frames can still be there. */
-void probes_translate(struct probes *probes, resumption_vec *resumptions);
+void patch_set_translate(struct patch_set *patch_set, resumption_vec *resumptions);
 
-void probes_flush_journal(struct probes *probes);
+void patch_set_flush_journal(struct patch_set *patch_set);
 
 /* Writes a pool's state to the journal at once; RECORD_FREE forgets it. */
-void probes_record_pool(struct probes *probes, enum record_kind kind, uint64_t addr, uint64_t size);
+void patch_set_record_pool(struct patch_set *patch_set, enum record_kind kind, uint64_t addr,
+                           uint64_t size);
 
 /* With every thread stopped outside our code: takes everything out, and says where each resumption
  * must be moved to. The journal as it was goes to `last`, to be freed when nothing is waiting. Each
  * of the two is false if it could not. */
-bool probes_remove_all(struct probes *probes, resumption_vec *resumptions,
-                       injection_source *injection, void *context, struct journal *last);
-bool probes_unmap(struct probes *probes, struct injection *injection);
+bool patch_set_remove_all(struct patch_set *patch_set, resumption_vec *resumptions,
+                          injection_source *injection, void *context, struct journal *last);
+bool patch_set_unmap(struct patch_set *patch_set, struct injection *injection);
 
 /* Where a thread that is about to run the original instruction at pc must really go. */
-uint64_t probes_redirect(const struct probes *probes, uint64_t pc, bool after_hooks);
+uint64_t patch_set_redirect(const struct patch_set *patch_set, uint64_t pc, bool after_hooks);
 
 /* Where to go on after our int3 at addr; 0 if it is not ours. */
-uint64_t probes_trap_at(const struct probes *probes, uint64_t addr);
+uint64_t patch_set_trap_at(const struct patch_set *patch_set, uint64_t addr);
 
 /* For a forked child: all but the memory. The two share whatever is large until one changes it.
  * The planner may be at work on the parent, unless the child is to have its demands too. */
-void probes_inherit(struct probes *child, struct probes *parent, bool with_demands);
-void probes_deinit(struct probes *probes);
+void patch_set_inherit(struct patch_set *child, struct patch_set *parent, bool with_demands);
+void patch_set_deinit(struct patch_set *patch_set);

@@ -90,12 +90,12 @@ static bool differs_only_by_patches(const struct journal *journal, const struct 
 	return same;
 }
 
-static void learn(const struct probes *probes, const struct object *object)
+static void learn(const struct patch_set *patch_set, const struct object *object)
 {
 	struct patched_pages *pages = object->patched_pages;
 
 	pages->is_known = true;
-	pages->span = span_of_patches(&probes->journal, object);
+	pages->span = span_of_patches(&patch_set->journal, object);
 	const struct segment *segment = segment_of(object, pages->span);
 
 	if (!pages->span.size || !segment || image_is_from_memory(object->image) ||
@@ -103,8 +103,8 @@ static void learn(const struct probes *probes, const struct object *object)
 		return;
 	uint8_t *bytes = mem_resize(NULL, 1, pages->span.size);
 
-	if (memory_read(&probes->memory, pages->span.start, bytes, pages->span.size) &&
-	    differs_only_by_patches(&probes->journal, object, segment, bytes))
+	if (memory_read(&patch_set->memory, pages->span.start, bytes, pages->span.size) &&
+	    differs_only_by_patches(&patch_set->journal, object, segment, bytes))
 		pages->bytes = bytes;
 	else
 		free(bytes);
@@ -149,18 +149,18 @@ static bool discard(const struct patched_pages *pages, struct injection *injecti
 	       !is_still_patched(injection->memory, pages, PAGE_BYTES);
 }
 
-void patched_pages_discard(const struct probes *probes, injection_source *injection, void *context,
-                           page_span_vec *restored)
+void patched_pages_discard(const struct patch_set *patch_set, injection_source *injection,
+                           void *context, page_span_vec *restored)
 {
 	struct maps maps = {0};
 
-	vec_foreach (each, &probes->objects) {
+	vec_foreach (each, &patch_set->objects) {
 		const struct object *object = *each;
 
 		if (object->trampolines.count < FEWEST_UNITS)
 			continue;
 		if (!object->patched_pages->is_known)
-			learn(probes, object);
+			learn(patch_set, object);
 		struct injection *thread =
 		        object->patched_pages->bytes ? injection(context, NULL) : NULL;
 

@@ -8,7 +8,7 @@
 #include "base/vec.h"
 #include "tracer/inject.h"
 
-struct probes;
+struct patch_set;
 
 struct page_span {
 	uint64_t start, size;
@@ -31,5 +31,5 @@ void patched_pages_forget(struct patched_pages *pages);
 
 /* Restores the objects for which this is quicker and safe, and appends the spans that are now as
  * in their files. Every thread must be stopped. */
-void patched_pages_discard(const struct probes *probes, injection_source *injection, void *context,
-                           page_span_vec *restored);
+void patched_pages_discard(const struct patch_set *patch_set, injection_source *injection,
+                           void *context, page_span_vec *restored);

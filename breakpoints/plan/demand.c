@@ -173,8 +173,8 @@ static bool wants_frame(const struct unit *unit, const struct want *want)
 	if (!wants_return(want))
 		return false;
 	for (size_t i = 0; i < unit->exit_count; i++)
-		if (want->spreads ? unit->exits[i].kind == EXIT_INDIRECT
-		                  : unit->exits[i].kind != EXIT_RETURN)
+		if (want->at_tail_callee_returns ? unit->exits[i].kind == EXIT_INDIRECT
+		                                 : unit->exits[i].kind != EXIT_RETURN)
 			return true;
 	return is_timing(want) || want->paired;
 }
@@ -261,7 +261,7 @@ bool demands_add(struct demands *demands, const struct want *want)
 	vec_push(&demands->dirty, demand->unit->addr);
 	if (wants_return(want))
 		want_exits(demands, demand, want->may_trap);
-	if (want->spreads)
+	if (want->at_tail_callee_returns)
 		spread(demands, demand, *want);
 	return true;
 }
@@ -459,7 +459,7 @@ static enum hook_way way_for(const struct site *site)
 
 /* Fills in the hook's site and way. */
 static void write_site(const struct demands *demands, const struct demand *demand,
-                       struct draft *draft, bool trapped, struct residence *residence)
+                       struct draft *draft, bool trapped, struct agent_mapping *agent_mapping)
 {
 	const struct unit *unit = demand->unit;
 	struct site *site =
@@ -491,7 +491,7 @@ static void write_site(const struct demands *demands, const struct demand *deman
 	}
 	if (!trapped && serves_only_locks(site))
 		site->flags |= SITE_LOCKS;
-	draft->hook.site = residence_add_site(residence, site);
+	draft->hook.site = agent_mapping_add_site(agent_mapping, site);
 	draft->hook.way = way_for(site);
 	free(site);
 }
@@ -531,7 +531,7 @@ static bool lacks_partner(const struct demand *demand, const struct plan *plan,
 
 struct trampoline *demands_make(struct demands *demands, uint64_t unit,
                                 const struct plan_limits *limits, struct claims *claims,
-                                struct residence *residence)
+                                struct agent_mapping *agent_mapping)
 {
 	const struct demand *demand = map_get(&demands->units, unit);
 	uint64_t key = demands_key(demands, unit);
@@ -549,7 +549,7 @@ struct trampoline *demands_make(struct demands *demands, uint64_t unit,
 
 		if (!window || lacks_partner(demand, &plan, &draft->hook))
 			continue;
-		write_site(demands, demand, draft, window->diversion == DIVERT_TRAP, residence);
+		write_site(demands, demand, draft, window->diversion == DIVERT_TRAP, agent_mapping);
 		vec_push(&hooks, draft->hook);
 	}
 	struct trampoline *trampoline =

@@ -9,7 +9,7 @@
 #include "breakpoints/plan/plan.h"
 #include "breakpoints/plan/want.h"
 
-struct residence;
+struct agent_mapping;
 struct trampoline;
 
 /* A zeroed one, given its code and bias, wants nothing. */
@@ -71,7 +71,7 @@ enum demand_turn demands_turn(const struct demands *demands, uint64_t unit);
 /* Plans and makes a unit's trampoline; for a key of 0 it only gives up claims, and is NULL. */
 struct trampoline *demands_make(struct demands *demands, uint64_t unit,
                                 const struct plan_limits *limits, struct claims *claims,
-                                struct residence *residence);
+                                struct agent_mapping *agent_mapping);
 
 /* Looks in a unit's trampoline for an int3 that no want allows. If there is one, it must not be
  * planted: what needs it is left out from now on, and the caller starts again with the wants. */

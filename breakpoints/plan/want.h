@@ -12,8 +12,8 @@ struct want {
 	                           * moment; a function has one such id */
 	bool paired;              /* ON_RETURN: give the consumer the entry's time and arguments.
 	                           * Timing: save the arguments, and ask about slow calls */
-	bool spreads;     /* ON_RETURN: spares the call a frame, by firing at every return of
-	                   * what the function jumps to, whoever called that */
+	bool at_tail_callee_returns; /* ON_RETURN: spares the call a frame, by firing at every
+	                              * return of what the function jumps to, whoever called that */
 	bool may_trap;    /* the user named it exactly; else it is left out if it needs an int3 */
 	bool all_or_none; /* it is also left out if the function's entry or an exit needs one */
 	bool fires_after; /* ON_INSTRUCTION: where it runs on to the next, which may be fixed */

@@ -10,7 +10,7 @@
 #define FLUSH_SIZE (256 << 10)
 #define INDENT_LIMIT 4096
 
-struct printer *printer_create(const struct script *script, struct probes *probes,
+struct printer *printer_create(const struct script *script, struct script_probes *probes,
                                struct spaces *spaces, const struct sink *sink,
                                void (*merge)(void *context), void *context)
 {

@@ -4,7 +4,7 @@
 #include "d/script.h"
 
 struct printer;
-struct probes;
+struct script_probes;
 struct spaces;
 
 enum delivery {
@@ -23,7 +23,7 @@ struct sink {
 };
 
 /* `merge` is called before an action on an aggregation, to bring it up to date. */
-struct printer *printer_create(const struct script *script, struct probes *probes,
+struct printer *printer_create(const struct script *script, struct script_probes *probes,
                                struct spaces *spaces, const struct sink *sink,
                                void (*merge)(void *context), void *context);
 void printer_free(struct printer *printer);

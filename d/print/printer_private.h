@@ -16,7 +16,7 @@ struct kept_aggregation {
 struct printer {
 	const struct script *script;
 	struct script_options *options;
-	struct probes *probes;
+	struct script_probes *probes;
 	struct spaces *spaces;
 	struct sink sink;
 	void (*merge)(void *context);

@@ -11,7 +11,7 @@ struct rig {
 	struct script_options options;
 	struct probe_targets targets;
 	struct script *script;
-	struct probes *probes;
+	struct script_probes *probes;
 	struct session *session;
 	struct buffer output, notices;
 };

@@ -13,11 +13,11 @@
 /* For a thread at the end of a system call, to which `signal` is being delivered if not 0.
  * *stub says where the thread was sent, until it is back, and is otherwise 0.
  * True if it changed the registers. */
-bool remainder_mend(uint64_t *stub, struct descriptor *descriptor, struct cpu *cpu,
-                    const struct memory *memory, pid_t tid, int signal);
+bool partial_call_mend(uint64_t *stub, struct descriptor *descriptor, struct cpu *cpu,
+                       const struct memory *memory, pid_t tid, int signal);
 
 /* Makes the registers those of the call's own end, if the thread is in the stub. True if it was. */
-bool remainder_leave(uint64_t stub, struct cpu *cpu, const struct memory *memory);
+bool partial_call_leave(uint64_t stub, struct cpu *cpu, const struct memory *memory);
 
 /* The same for a thread that is not stopped, but waits in a system call at that pc and sp. */
-void remainder_see_through(pid_t tid, uint64_t *pc, uint64_t *sp);
+void partial_call_see_through(pid_t tid, uint64_t *pc, uint64_t *sp);

@@ -154,7 +154,8 @@ bool restart_mend(struct restart *restart, struct cpu *cpu, const struct memory 
                   int signal)
 {
 	restart->descriptor.must_ask = false;
-	if (remainder_mend(&restart->remainder, &restart->descriptor, cpu, memory, tid, signal)) {
+	if (partial_call_mend(&restart->remainder, &restart->descriptor, cpu, memory, tid,
+	                      signal)) {
 		restart->deadline_ns = restart->began_ns = 0;
 		return true;
 	}

@@ -8,14 +8,14 @@ enum {
 	ALL_STUBS_SIZE = 96
 };
 
-extern const uint8_t remainder_stub[] __attribute__((visibility("hidden")));
+extern const uint8_t partial_call_stub[] __attribute__((visibility("hidden")));
 extern const uint8_t shorten_stub[] __attribute__((visibility("hidden")));
 
 static const struct {
 	const uint8_t *code;
 	uint64_t size, below_room;
 } stubs[STUB_KINDS] = {
-        [STUB_TRANSFER] = {remainder_stub, 32, 32},
+        [STUB_TRANSFER] = {partial_call_stub, 32, 32},
         [STUB_WAIT] = {shorten_stub, 64, ALL_STUBS_SIZE},
 };
 static const uint8_t empty[ALL_STUBS_SIZE];

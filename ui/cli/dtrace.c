@@ -30,7 +30,7 @@ struct run {
 	struct script_target script_target;
 	struct launch *launch;
 	struct script *script;
-	struct probes *probes;
+	struct script_probes *probes;
 	struct dtrace_output output;
 	int status;
 };

@@ -14,7 +14,7 @@ enum {
 	COMMAND_COLUMNS = 100
 };
 
-pid_t holder_tracer_of(pid_t pid)
+pid_t other_tracer_of(pid_t pid)
 {
 	struct status target, tracer;
 
@@ -37,9 +37,9 @@ static bool listens_under(pid_t daemon, pid_t pid)
 	return peer.pid == daemon;
 }
 
-pid_t holder_background_pid(pid_t pid)
+pid_t other_tracer_background_pid(pid_t pid)
 {
-	pid_t daemon = holder_tracer_of(pid), found = 0;
+	pid_t daemon = other_tracer_of(pid), found = 0;
 	pid_vec listed = {0};
 	struct error err;
 
@@ -65,9 +65,9 @@ static bool is_sonde(pid_t pid)
 	return same;
 }
 
-bool holder_explain(pid_t pid, struct error *err)
+bool other_tracer_explain(pid_t pid, struct error *err)
 {
-	pid_t daemon = holder_tracer_of(pid), listed = holder_background_pid(pid);
+	pid_t daemon = other_tracer_of(pid), listed = other_tracer_background_pid(pid);
 
 	if (!daemon || !(listed || is_sonde(daemon)))
 		return false;

@@ -5,11 +5,11 @@
 
 struct error;
 
-pid_t holder_tracer_of(pid_t pid); /* the process that traces pid, or 0 */
+pid_t other_tracer_of(pid_t pid); /* the process that traces pid, or 0 */
 
 /* The pid under which our user's background trace of pid is listed, or 0. It is another than pid
  * for a child that the trace has followed. */
-pid_t holder_background_pid(pid_t pid);
+pid_t other_tracer_background_pid(pid_t pid);
 
 /* If a sonde traces pid, says in err which one and what to do, and returns true. */
-bool holder_explain(pid_t pid, struct error *err);
+bool other_tracer_explain(pid_t pid, struct error *err);

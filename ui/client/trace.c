@@ -401,11 +401,11 @@ static int connect_to_trace_of(pid_t pid, struct error *err)
 
 	if (fd >= 0 || err->code != ENOENT)
 		return fd;
-	pid_t listed = holder_background_pid(pid);
+	pid_t listed = other_tracer_background_pid(pid);
 
 	if (listed)
 		return rendezvous_connect(listed, err);
-	holder_explain(pid, err);
+	other_tracer_explain(pid, err);
 	err->code = ENOENT;
 	return -1;
 }

@@ -141,6 +141,6 @@ void trace_discard(struct trace *trace)
 	kept_remove(trace->kept);
 	/* If the daemon and its keeper were both killed, their probes are still there. */
 	vec_foreach (pid, &trace->last.run.pids)
-		if (!holder_tracer_of(*pid))
+		if (!other_tracer_of(*pid))
 			engine_recover(*pid, &(struct error){0});
 }

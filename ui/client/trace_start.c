@@ -201,7 +201,7 @@ static void blame_other_sonde(const struct options *options, struct error *err)
 
 	options_find_targets(options, &pids, NULL);
 	vec_foreach (pid, &pids)
-		if (holder_explain(*pid, err))
+		if (other_tracer_explain(*pid, err))
 			break;
 	vec_free(&pids);
 }

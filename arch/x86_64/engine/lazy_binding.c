@@ -11,7 +11,8 @@ enum {
 };
 
 /* A PLT entry that is not bound yet pushes its number, and ends up in the loader's resolver. */
-uint64_t lazy_resolver(const struct probes *probes, const struct object *object, uint64_t addr)
+uint64_t lazy_resolver(const struct patch_set *patch_set, const struct object *object,
+                       uint64_t addr)
 {
 	static const uint8_t endbr[] = {0xf3, 0x0f, 0x1e, 0xfa}, push = 0x68;
 	size_t available;
@@ -21,7 +22,7 @@ uint64_t lazy_resolver(const struct probes *probes, const struct object *object,
 	if (bytes && available > sizeof(endbr) &&
 	    bytes[memcmp(bytes, endbr, sizeof(endbr)) ? 0 : sizeof(endbr)] == push &&
 	    image_section(object->image, ".got.plt", &table, &size))
-		memory_read(&probes->memory,
+		memory_read(&patch_set->memory,
 		            object->bias + table + RESOLVER_SLOT * sizeof(resolver), &resolver,
 		            sizeof(resolver));
 	return resolver;

@@ -15,7 +15,7 @@ static bool is_implementation(const struct object *object, uint64_t addr, uint64
 /* The slots that the loader fills for an ifunc, in any object: by its resolver, or by a name. */
 static void index_slots(struct planning *planning)
 {
-	vec_foreach (each, &planning->space->probes.objects) {
+	vec_foreach (each, &planning->space->patch_set.objects) {
 		const struct object *object = *each;
 		size_t count = 0;
 		const struct relocation *relocations =
@@ -42,7 +42,7 @@ static uint64_t read_slots(struct choice *choice, uint64_t key, uint64_t resolve
 		uint64_t value;
 
 		if (slot->key == key &&
-		    memory_read(&choice->planning->space->probes.memory, slot->addr, &value,
+		    memory_read(&choice->planning->space->patch_set.memory, slot->addr, &value,
 		                sizeof(value)) &&
 		    is_implementation(choice->object, value - choice->object->bias, resolver))
 			return value - choice->object->bias;

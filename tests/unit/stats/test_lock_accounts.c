@@ -43,7 +43,7 @@ static void ask(uint64_t now_ns, int thread, enum lock_kind kind, uint8_t flags)
 	                                                   ?: lock_create(&actor, key, PID),
 	                                   .kind = kind,
 	                                   .flags = flags};
-	lock_ask(&actor, &calls[thread], (struct lock_sight){0});
+	lock_ask(&actor, &calls[thread], (struct lock_snapshot){0});
 }
 
 static void answer(uint64_t now_ns, int thread, enum lock_outcome outcome)
@@ -63,7 +63,7 @@ static void release(uint64_t now_ns, int thread)
 {
 	struct lock_actor actor = at(now_ns, thread);
 
-	lock_release(&actor, 1, (struct lock_sight){0});
+	lock_release(&actor, 1, (struct lock_snapshot){0});
 }
 
 static uint64_t tallied_ns(enum lock_role role, uint32_t stack)

@@ -55,7 +55,7 @@ static inline enum lock_outcome lock_outcome_of(enum lock_results results, int r
 }
 
 /* How many words of a lock tell its state; 0 if it has nothing to tell. */
-static inline unsigned lock_sight_words(enum lock_library library, enum lock_kind kind)
+static inline unsigned lock_snapshot_words(enum lock_library library, enum lock_kind kind)
 {
 	if (library == LIBRARY_UNKNOWN || kind == LOCK_CUSTOM)
 		return 0;
@@ -64,76 +64,78 @@ static inline unsigned lock_sight_words(enum lock_library library, enum lock_kin
 	return library == LIBRARY_OLD_GLIBC ? GLIBC_RWLOCK_OWNER + 1 : 1;
 }
 
-static inline struct lock_sight mutex_sight(enum lock_library library,
-                                            const volatile uint32_t *words)
+static inline struct lock_snapshot mutex_snapshot(enum lock_library library,
+                                                  const volatile uint32_t *words)
 {
-	struct lock_sight sight = {.known = true};
+	struct lock_snapshot snapshot = {.known = true};
 
 	if (library == LIBRARY_MUSL) {
-		sight.taken = words[MUSL_MUTEX_STATE] & FUTEX_OWNER_BITS;
-		sight.recursive = (words[0] & 3) == MUSL_TYPE_RECURSIVE;
-		sight.checks_owner = words[0] & MUSL_TYPE_BITS;
-		return sight;
+		snapshot.taken = words[MUSL_MUTEX_STATE] & FUTEX_OWNER_BITS;
+		snapshot.recursive = (words[0] & 3) == MUSL_TYPE_RECURSIVE;
+		snapshot.checks_owner = words[0] & MUSL_TYPE_BITS;
+		return snapshot;
 	}
 	uint32_t type = words[GLIBC_MUTEX_TYPE];
 
-	sight.taken = words[0] & (type & GLIBC_TYPE_PROTECTING ? (1 << GLIBC_CEILING_BITS) - 1
-	                                                       : FUTEX_OWNER_BITS);
-	sight.recursive = (type & GLIBC_TYPE_BITS) == GLIBC_TYPE_RECURSIVE;
-	sight.checks_owner = sight.recursive || (type & GLIBC_TYPE_BITS) == GLIBC_TYPE_CHECKING ||
-	                     type & (GLIBC_TYPE_ROBUST | GLIBC_TYPE_INHERITING);
-	return sight;
+	snapshot.taken = words[0] & (type & GLIBC_TYPE_PROTECTING ? (1 << GLIBC_CEILING_BITS) - 1
+	                                                          : FUTEX_OWNER_BITS);
+	snapshot.recursive = (type & GLIBC_TYPE_BITS) == GLIBC_TYPE_RECURSIVE;
+	snapshot.checks_owner = snapshot.recursive ||
+	                        (type & GLIBC_TYPE_BITS) == GLIBC_TYPE_CHECKING ||
+	                        type & (GLIBC_TYPE_ROBUST | GLIBC_TYPE_INHERITING);
+	return snapshot;
 }
 
-static inline struct lock_sight lock_sight_of(enum lock_library library, enum lock_kind kind,
-                                              const volatile uint32_t *words)
+static inline struct lock_snapshot lock_snapshot_of(enum lock_library library, enum lock_kind kind,
+                                                    const volatile uint32_t *words)
 {
 	const uint32_t writing = GLIBC_WRITE_PHASE | GLIBC_WRITE_LOCKED;
-	struct lock_sight sight = {.known = true};
+	struct lock_snapshot snapshot = {.known = true};
 	bool is_musl = library == LIBRARY_MUSL;
 
 	if (kind == LOCK_MUTEX)
-		return mutex_sight(library, words);
+		return mutex_snapshot(library, words);
 	uint32_t word = words[0], count = word & MUSL_COUNT_BITS;
 
 	if (kind == LOCK_SPINLOCK) {
-		sight.taken = is_musl ? word != 0 : (int32_t)word <= 0;
+		snapshot.taken = is_musl ? word != 0 : (int32_t)word <= 0;
 	} else if (kind == LOCK_SEMAPHORE) {
-		sight.taken = !count || (is_musl && word == UINT32_MAX);
+		snapshot.taken = !count || (is_musl && word == UINT32_MAX);
 	} else if (is_musl) {
-		sight.taken = count;
-		sight.taken_alone = count == MUSL_COUNT_BITS;
+		snapshot.taken = count;
+		snapshot.taken_alone = count == MUSL_COUNT_BITS;
 	} else if (library == LIBRARY_OLD_GLIBC) {
-		sight.taken_alone = words[GLIBC_RWLOCK_OWNER];
-		sight.taken = sight.taken_alone || words[OLD_RWLOCK_READERS];
+		snapshot.taken_alone = words[GLIBC_RWLOCK_OWNER];
+		snapshot.taken = snapshot.taken_alone || words[OLD_RWLOCK_READERS];
 	} else {
-		sight.taken = word & GLIBC_WRITE_LOCKED || word >> GLIBC_READERS_SHIFT;
-		sight.taken_alone = (word & writing) == writing;
+		snapshot.taken = word & GLIBC_WRITE_LOCKED || word >> GLIBC_READERS_SHIFT;
+		snapshot.taken_alone = (word & writing) == writing;
 	}
-	return sight;
+	return snapshot;
 }
 
 /* Whether a recursive mutex's owner has taken it more than once. */
-static inline bool lock_sight_is_nested(enum lock_library library, const uint32_t *words)
+static inline bool lock_snapshot_is_nested(enum lock_library library, const uint32_t *words)
 {
 	return library == LIBRARY_MUSL ? words[MUSL_MUTEX_DEPTH] > 0 : words[GLIBC_MUTEX_DEPTH] > 1;
 }
 
 /* The thread that has the lock alone, as its own process numbers it; 0 if the lock does not say. */
-static inline uint32_t lock_sight_owner(enum lock_library library, enum lock_kind kind,
-                                        const uint32_t words[LOCK_WORDS_MAX])
+static inline uint32_t lock_snapshot_owner(enum lock_library library, enum lock_kind kind,
+                                           const uint32_t words[LOCK_WORDS_MAX])
 {
-	if (!lock_sight_words(library, kind) || kind == LOCK_SPINLOCK || kind == LOCK_SEMAPHORE)
+	if (!lock_snapshot_words(library, kind) || kind == LOCK_SPINLOCK || kind == LOCK_SEMAPHORE)
 		return 0;
-	struct lock_sight sight = lock_sight_of(library, kind, words);
+	struct lock_snapshot snapshot = lock_snapshot_of(library, kind, words);
 
 	if (kind == LOCK_RWLOCK)
-		return library != LIBRARY_MUSL && sight.taken_alone ? words[GLIBC_RWLOCK_OWNER] : 0;
+		return library != LIBRARY_MUSL && snapshot.taken_alone ? words[GLIBC_RWLOCK_OWNER]
+		                                                       : 0;
 	if (library == LIBRARY_MUSL)
-		return sight.checks_owner ? words[MUSL_MUTEX_STATE] & FUTEX_OWNER_BITS : 0;
+		return snapshot.checks_owner ? words[MUSL_MUTEX_STATE] & FUTEX_OWNER_BITS : 0;
 	if (words[GLIBC_MUTEX_TYPE] & (GLIBC_TYPE_ROBUST | GLIBC_TYPE_INHERITING))
 		return words[0] & FUTEX_OWNER_BITS;
-	return sight.taken ? words[GLIBC_MUTEX_OWNER] : 0;
+	return snapshot.taken ? words[GLIBC_MUTEX_OWNER] : 0;
 }
 
 /* The lock for which a thread sleeps on the futex at addr, expecting that value. */

@@ -21,7 +21,7 @@ enum {
 static const uint64_t faults = SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) |
                                SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGTRAP);
 
-uint64_t bare_mark_at(const struct image *img)
+uint64_t agentless_mark_at(const struct image *img)
 {
 	size_t count;
 	const struct segment *segments = image_segments(img, &count);
@@ -29,8 +29,8 @@ uint64_t bare_mark_at(const struct image *img)
 	for (size_t i = 0; i < count; i++) {
 		uint64_t end = segments[i].addr + segments[i].memory_size;
 
-		if (segments[i].executable && -end % PAGE_BYTES >= COPY_SIZE + BARE_MARK_SIZE)
-			return ALIGN_UP(end, PAGE_BYTES) - BARE_MARK_SIZE;
+		if (segments[i].executable && -end % PAGE_BYTES >= COPY_SIZE + AGENTLESS_MARK_SIZE)
+			return ALIGN_UP(end, PAGE_BYTES) - AGENTLESS_MARK_SIZE;
 	}
 	return 0;
 }
@@ -53,15 +53,15 @@ static void restore_segment(struct image *img, const struct segment *segment, ui
 	}
 }
 
-void bare_restore(struct image *img, uint64_t bias, const struct memory *memory)
+void agentless_restore(struct image *img, uint64_t bias, const struct memory *memory)
 {
-	uint64_t mark = bare_mark_at(img);
-	char bytes[BARE_MARK_SIZE];
+	uint64_t mark = agentless_mark_at(img);
+	char bytes[AGENTLESS_MARK_SIZE];
 	size_t count;
 	const struct segment *segments = image_segments(img, &count);
 
 	if (!mark || !memory_read(memory, mark + bias, bytes, sizeof(bytes)) ||
-	    memcmp(bytes, BARE_MARK, sizeof(bytes)))
+	    memcmp(bytes, AGENTLESS_MARK, sizeof(bytes)))
 		return;
 	for (size_t i = 0; i < count; i++)
 		if (segments[i].executable)
@@ -71,8 +71,8 @@ void bare_restore(struct image *img, uint64_t bias, const struct memory *memory)
 }
 
 struct walker {
-	struct bare_walk *walk;
-	const struct probes *probes;
+	struct agentless_walk *walk;
+	const struct patch_set *patch_set;
 	const struct trampoline *trampoline;
 	uint64_t padding;
 };
@@ -84,7 +84,7 @@ enum outcome {
 };
 
 /* Runs until a trap or a fault. A signal of those kinds that was only sent is kept for later. */
-static bool run_to_fault(struct bare_walk *walk, bool one_step, siginfo_t *info)
+static bool run_to_fault(struct agentless_walk *walk, bool one_step, siginfo_t *info)
 {
 	for (int signal = 0;
 	     one_step ? stop_step(walk->tid, signal) : stop_resume(walk->tid, signal, false);) {
@@ -109,8 +109,8 @@ static bool run_to_fault(struct bare_walk *walk, bool one_step, siginfo_t *info)
 static enum outcome run_copy(const struct walker *walker, const uint8_t *bytes, size_t size,
                              bool jumps)
 {
-	const struct memory *memory = &walker->probes->memory;
-	struct bare_walk *walk = walker->walk;
+	const struct memory *memory = &walker->patch_set->memory;
+	struct agentless_walk *walk = walker->walk;
 	uint64_t mask = stop_get_mask(walk->tid), end = walker->padding + size + TRAP_SIZE;
 	uint8_t before[COPY_SIZE], copy[COPY_SIZE];
 	siginfo_t info = {0};
@@ -153,7 +153,8 @@ static enum outcome run_piece(const struct walker *walker, const struct mark *ma
 			return outcome;
 		cpu_sp(cpu) += sizeof(uint64_t);
 		cpu_pc(cpu) = pc;
-		return settle_emulate(walker->probes, walker->walk->tid, trampoline, mark, cpu)
+		return leave_probe_emulate(walker->patch_set, walker->walk->tid, trampoline, mark,
+		                           cpu)
 		               ? RAN
 		               : GONE;
 	}
@@ -172,7 +173,7 @@ static enum outcome run_piece(const struct walker *walker, const struct mark *ma
 
 static void move_fault(const struct walker *walker, const struct mark *mark)
 {
-	struct bare_walk *walk = walker->walk;
+	struct agentless_walk *walk = walker->walk;
 	uint64_t pc = mark->addr + walker->trampoline->bias + cpu_pc(walk->cpu) - walker->padding;
 
 	if ((uintptr_t)walk->signal.si_addr == cpu_pc(walk->cpu))
@@ -207,13 +208,13 @@ static const struct trampoline *trampoline_of(const struct object *object, uint6
 }
 
 /* A trampoline is made as if it lay just past its object, where no direct jump can lead. */
-bool bare_walk(const struct probes *probes, struct bare_walk *walk)
+bool agentless_walk(const struct patch_set *patch_set, struct agentless_walk *walk)
 {
 	struct cpu *cpu = walk->cpu;
-	const struct object *object = probes_object_at(probes, cpu_pc(cpu));
+	const struct object *object = patch_set_object_at(patch_set, cpu_pc(cpu));
 	const struct trampoline *trampoline = trampoline_of(object, cpu_pc(cpu));
-	struct walker walker = {walk, probes, trampoline,
-	                        bare_mark_at(object->image) + object->bias - COPY_SIZE};
+	struct walker walker = {walk, patch_set, trampoline,
+	                        agentless_mark_at(object->image) + object->bias - COPY_SIZE};
 
 	cpu_pc(cpu) = trampoline_copy_of(trampoline, cpu_pc(cpu), walk->after_hooks);
 	walk->after_hooks = false;
@@ -237,7 +238,7 @@ bool bare_walk(const struct probes *probes, struct bare_walk *walk)
 			continue;
 		}
 		if (mark->kind == MARK_PLAIN ||
-		    !settle_emulate(probes, walk->tid, trampoline, mark, cpu))
+		    !leave_probe_emulate(patch_set, walk->tid, trampoline, mark, cpu))
 			outcome = run_piece(&walker, mark);
 		if (outcome == FAULTED)
 			move_fault(&walker, mark);

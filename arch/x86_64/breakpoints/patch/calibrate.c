@@ -160,26 +160,27 @@ static struct probe_costs estimate_from_clock(const struct agent_config *config)
 
 static struct probe_costs run_agent(bool use_tsc)
 {
-	static const struct residence_size size = {.threads = 0, .frames = 1024, .tables = 1 << 20};
+	static const struct agent_mapping_size size = {
+	        .threads = 0, .frames = 1024, .tables = 1 << 20};
 	struct agent_config config = {
 	        .use_tsc = use_tsc, .use_gs = true, .cookie = 1, .ns_per_tick = UINT64_C(1) << 32};
 	struct probe_costs costs = {0};
 
-	residence_lay_out(&config, &size, 0, ARENA_SIZE - sizeof(uint64_t));
+	agent_mapping_lay_out(&config, &size, 0, ARENA_SIZE - sizeof(uint64_t));
 	void *start =
 	        mmap(NULL, config.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (start == MAP_FAILED)
 		return costs;
-	uint8_t *agent =
-	        (uint8_t *)residence_lay_out(&config, &size, (uintptr_t)start, config.arena.mask);
+	uint8_t *agent = (uint8_t *)agent_mapping_lay_out(&config, &size, (uintptr_t)start,
+	                                                  config.arena.mask);
 	uint8_t *code = (uint8_t *)config.journal;
 	struct slot *slot = (struct slot *)config.slots;
 
 	config.arena.header->used = PAGE_BYTES;
 	slot->self = config.slots;
 	slot->block = arena_at(&config.arena, arena_allocate(&config.arena, sizeof(*slot->block)));
-	residence_fill_slot(&config, slot);
+	agent_mapping_fill_slot(&config, slot);
 	write_code(agent, code, &config);
 	if (!mprotect(agent, size.tables, PROT_READ | PROT_EXEC) &&
 	    !syscall(SYS_arch_prctl, ARCH_SET_GS, slot)) {

@@ -26,33 +26,33 @@ enum {
 
 /* The long jump in padding that a short one leads to is our code too. A window's own patch leads
  * to a door that stands for the same address. */
-static uint64_t pad_target(const struct probes *probes, uint64_t pc)
+static uint64_t pad_target(const struct patch_set *patch_set, uint64_t pc)
 {
-	uint64_t door = record_jump_target(journal_find(&probes->journal, pc), pc);
-	const struct trampoline *trampoline = door ? pools_find(&probes->pools, door) : NULL;
+	uint64_t door = record_jump_target(journal_find(&patch_set->journal, pc), pc);
+	const struct trampoline *trampoline = door ? pools_find(&patch_set->pools, door) : NULL;
 
 	if (!trampoline || trampoline_mark_at(trampoline, door)->addr + trampoline->bias == pc)
 		return 0;
 	return door;
 }
 
-bool settle_is_needed(const struct probes *probes, uint64_t pc)
+bool leave_probe_is_needed(const struct patch_set *patch_set, uint64_t pc)
 {
-	return residence_holds(&probes->residence, pc) || pools_hold(&probes->pools, pc) ||
-	       pad_target(probes, pc);
+	return agent_mapping_holds(&patch_set->agent_mapping, pc) ||
+	       pools_hold(&patch_set->pools, pc) || pad_target(patch_set, pc);
 }
 
-bool settle_is_at_hook(const struct probes *probes, uint64_t pc)
+bool leave_probe_is_at_hook(const struct patch_set *patch_set, uint64_t pc)
 {
-	const struct trampoline *trampoline = pools_find(&probes->pools, pc);
+	const struct trampoline *trampoline = pools_find(&patch_set->pools, pc);
 
 	return trampoline && trampoline_mark_at(trampoline, pc)->kind == MARK_HOOK;
 }
 
 /* The way whose hook is on its way out at pc, or HOOK_WAYS. */
-static enum hook_way leaving_way(const struct probes *probes, uint64_t pc)
+static enum hook_way leaving_way(const struct patch_set *patch_set, uint64_t pc)
 {
-	uint64_t offset = pc - probes->residence.agent;
+	uint64_t offset = pc - patch_set->agent_mapping.agent;
 	enum hook_way way = 0;
 
 	while (way < HOOK_WAYS &&
@@ -61,13 +61,13 @@ static enum hook_way leaving_way(const struct probes *probes, uint64_t pc)
 	return way;
 }
 
-static bool finish_hook(const struct probes *probes, enum hook_way way, struct cpu *cpu)
+static bool finish_hook(const struct patch_set *patch_set, enum hook_way way, struct cpu *cpu)
 {
 	struct user_regs_struct *r = &cpu->regs;
 	uint64_t at = r->rsp - SAVED_RETURN;
 	struct saved saved;
 
-	if (!memory_read(&probes->memory, at, &saved, sizeof(saved)))
+	if (!memory_read(&patch_set->memory, at, &saved, sizeof(saved)))
 		return false;
 	r->rax = saved.rax;
 	r->rcx = saved.rcx;
@@ -115,13 +115,14 @@ static bool loop_is_taken(const struct instruction *insn, const uint8_t *bytes, 
 	       (insn->condition == OPCODE_LOOP || zero == (insn->condition == OPCODE_LOOPE));
 }
 
-static bool load(const struct probes *probes, pid_t tid, uint64_t addr, uint64_t *out)
+static bool load(const struct patch_set *patch_set, pid_t tid, uint64_t addr, uint64_t *out)
 {
-	return memory_read_as(&probes->memory, tid, addr, out, sizeof(*out)) == sizeof(*out);
+	return memory_read_as(&patch_set->memory, tid, addr, out, sizeof(*out)) == sizeof(*out);
 }
 
-bool settle_emulate(const struct probes *probes, pid_t tid, const struct trampoline *trampoline,
-                    const struct mark *mark, struct cpu *cpu)
+bool leave_probe_emulate(const struct patch_set *patch_set, pid_t tid,
+                         const struct trampoline *trampoline, const struct mark *mark,
+                         struct cpu *cpu)
 {
 	const uint8_t *bytes = (const uint8_t *)trampoline->code.data + mark->offset;
 	struct instruction insn;
@@ -133,7 +134,7 @@ bool settle_emulate(const struct probes *probes, pid_t tid, const struct trampol
 	next = insn.addr + insn.size;
 	switch (insn.kind) {
 	case INSTRUCTION_RETURN:
-		if (!load(probes, tid, cpu_sp(cpu), &next))
+		if (!load(patch_set, tid, cpu_sp(cpu), &next))
 			return false;
 		cpu_sp(cpu) += sizeof(next) + insn.pops;
 		break;
@@ -149,13 +150,13 @@ bool settle_emulate(const struct probes *probes, pid_t tid, const struct trampol
 	case INSTRUCTION_JUMP_INDIRECT:
 		cpu_general_registers(cpu, regs.value);
 		next = site_operand_sum(&insn.operand, &regs);
-		if (insn.operand.load && !load(probes, tid, next, &next))
+		if (insn.operand.load && !load(patch_set, tid, next, &next))
 			return false;
 		break;
 	default: /* the push of a return address */
 		memcpy(&pushed, trampoline->code.data + (insn.target - trampoline->addr),
 		       sizeof(pushed));
-		if (!memory_write_as(&probes->memory, tid, cpu_sp(cpu) - sizeof(pushed), &pushed,
+		if (!memory_write_as(&patch_set->memory, tid, cpu_sp(cpu) - sizeof(pushed), &pushed,
 		                     sizeof(pushed)))
 			return false;
 		cpu_sp(cpu) -= sizeof(pushed);
@@ -164,71 +165,71 @@ bool settle_emulate(const struct probes *probes, pid_t tid, const struct trampol
 	return true;
 }
 
-static uint64_t step_stub(struct probes *probes, const struct trampoline *parent,
+static uint64_t step_stub(struct patch_set *patch_set, const struct trampoline *parent,
                           const struct mark *mark)
 {
-	uint64_t pc = parent->addr + mark->offset, addr = (uintptr_t)map_get(&probes->steps, pc);
-	const struct object *object = probes_object_at(probes, mark->addr + parent->bias);
+	uint64_t pc = parent->addr + mark->offset, addr = (uintptr_t)map_get(&patch_set->steps, pc);
+	const struct object *object = patch_set_object_at(patch_set, mark->addr + parent->bias);
 
 	if (addr || !object)
 		return addr;
 	struct trampoline *stub =
-	        trampoline_make_step(object->image, parent, mark, probes->idle_site);
+	        trampoline_make_step(object->image, parent, mark, patch_set->idle_site);
 
 	if (stub)
-		addr = pools_allocate(&probes->pools, (struct reach){object->start, object->end},
+		addr = pools_allocate(&patch_set->pools, (struct reach){object->start, object->end},
 		                      stub, false);
-	if (addr && !(trampoline_place(stub, addr, parent->bias, probes->residence.agent) &&
-	              memory_write(&probes->memory, addr, stub->code.data, stub->code.size))) {
-		pools_deallocate(&probes->pools, addr);
+	if (addr && !(trampoline_place(stub, addr, parent->bias, patch_set->agent_mapping.agent) &&
+	              memory_write(&patch_set->memory, addr, stub->code.data, stub->code.size))) {
+		pools_deallocate(&patch_set->pools, addr);
 		addr = 0;
 	}
 	if (addr)
-		map_put(&probes->steps, pc, (void *)addr);
+		map_put(&patch_set->steps, pc, (void *)addr);
 	trampoline_release(stub);
 	return addr;
 }
 
-enum settling settle_advance(struct probes *probes, pid_t tid, struct cpu *cpu, bool may_step,
-                             bool *left_hook)
+enum leaving leave_probe_advance(struct patch_set *patch_set, pid_t tid, struct cpu *cpu,
+                                 bool may_step, bool *left_hook)
 {
-	enum hook_way way = leaving_way(probes, cpu_pc(cpu));
+	enum hook_way way = leaving_way(patch_set, cpu_pc(cpu));
 
 	if (way != HOOK_WAYS) {
-		*left_hook = finish_hook(probes, way, cpu);
+		*left_hook = finish_hook(patch_set, way, cpu);
 		if (!*left_hook)
-			return SETTLE_STUCK;
+			return LEAVE_STUCK;
 	}
-	if (residence_holds(&probes->residence, cpu_pc(cpu)))
-		return SETTLE_RUN;
+	if (agent_mapping_holds(&patch_set->agent_mapping, cpu_pc(cpu)))
+		return LEAVE_RUN;
 	for (unsigned i = 0; i < EMULATED_LIMIT; i++) {
-		uint64_t door = pad_target(probes, cpu_pc(cpu)), pc = door ? door : cpu_pc(cpu);
-		const struct trampoline *trampoline = pools_find(&probes->pools, pc);
+		uint64_t door = pad_target(patch_set, cpu_pc(cpu)), pc = door ? door : cpu_pc(cpu);
+		const struct trampoline *trampoline = pools_find(&patch_set->pools, pc);
 
 		if (!trampoline)
-			return SETTLED;
+			return LEAVE_DONE;
 		const struct mark *mark = trampoline_mark_at(trampoline, pc);
 		uint64_t within = pc - trampoline->addr - mark->offset;
 
 		if (mark->is_door && !within) {
 			cpu_pc(cpu) = mark->addr + trampoline->bias;
-			return SETTLED;
+			return LEAVE_DONE;
 		}
 		if (mark->kind == MARK_STEP || (mark->kind == MARK_HOOK && within < HOOK_RETURN_AT))
-			return SETTLE_RUN;
+			return LEAVE_RUN;
 		if (mark->kind == MARK_HOOK) {
 			cpu_pc(cpu) += HOOK_SIZE - within;
 			cpu_sp(cpu) += RED_ZONE;
 		} else if (mark->kind == MARK_PLAIN) {
-			uint64_t stub = may_step ? step_stub(probes, trampoline, mark) : 0;
+			uint64_t stub = may_step ? step_stub(patch_set, trampoline, mark) : 0;
 
 			cpu_pc(cpu) = stub ? stub : pc;
-			return stub ? SETTLE_STEP : SETTLE_STUCK;
-		} else if (!settle_emulate(probes, tid, trampoline, mark, cpu)) {
+			return stub ? LEAVE_STEP : LEAVE_STUCK;
+		} else if (!leave_probe_emulate(patch_set, tid, trampoline, mark, cpu)) {
 			break;
 		}
 	}
-	return SETTLE_STUCK;
+	return LEAVE_STUCK;
 }
 
 static bool is_one_of(const uint32_t labels[HOOK_WAYS], uint64_t offset)
@@ -240,24 +241,26 @@ static bool is_one_of(const uint32_t labels[HOOK_WAYS], uint64_t offset)
 }
 
 /* If a hook's first store faults, nothing has changed yet, so the hook can be taken back. */
-static bool back_out_of_hook(const struct probes *probes, uint64_t *pc, uint64_t *sp)
+static bool back_out_of_hook(const struct patch_set *patch_set, uint64_t *pc, uint64_t *sp)
 {
 	uint64_t back;
 
-	if (!is_one_of(agent_labels()->hook, *pc - probes->residence.agent) ||
-	    !memory_read(&probes->memory, *sp, &back, sizeof(back)))
+	if (!is_one_of(agent_labels()->hook, *pc - patch_set->agent_mapping.agent) ||
+	    !memory_read(&patch_set->memory, *sp, &back, sizeof(back)))
 		return false;
 	*pc = back - HOOK_RETURN_AT + HOOK_CALL_AT;
 	*sp += sizeof(back);
 	return true;
 }
 
-bool settle_translate(const struct probes *probes, uint64_t *pc, uint64_t *sp, bool *after_hooks)
+bool leave_probe_translate(const struct patch_set *patch_set, uint64_t *pc, uint64_t *sp,
+                           bool *after_hooks)
 {
-	if (residence_holds(&probes->residence, *pc) && !back_out_of_hook(probes, pc, sp))
+	if (agent_mapping_holds(&patch_set->agent_mapping, *pc) &&
+	    !back_out_of_hook(patch_set, pc, sp))
 		return false;
-	uint64_t door = pad_target(probes, *pc), at = door ? door : *pc;
-	const struct trampoline *trampoline = pools_find(&probes->pools, at);
+	uint64_t door = pad_target(patch_set, *pc), at = door ? door : *pc;
+	const struct trampoline *trampoline = pools_find(&patch_set->pools, at);
 
 	if (!trampoline)
 		return true;
@@ -273,9 +276,10 @@ bool settle_translate(const struct probes *probes, uint64_t *pc, uint64_t *sp, b
 	return true;
 }
 
-bool settle_repeat_tail(const struct probes *probes, pid_t tid, uint64_t site, struct cpu *cpu)
+bool leave_probe_repeat_tail(const struct patch_set *patch_set, pid_t tid, uint64_t site,
+                             struct cpu *cpu)
 {
-	const struct object *object = probes_object_at(probes, site);
+	const struct object *object = patch_set_object_at(patch_set, site);
 	const struct code_range *range =
 	        object && object->image ? image_range_at(object->image, site - object->bias) : NULL;
 	const struct trampoline *trampoline =
@@ -290,7 +294,7 @@ bool settle_repeat_tail(const struct probes *probes, pid_t tid, uint64_t site, s
 
 		cpu_pc(&again) = trampoline->addr + hook[1].offset;
 		if (hook->kind != MARK_HOOK || hook[1].kind != MARK_TRANSFER ||
-		    !settle_emulate(probes, tid, trampoline, hook + 1, &again) ||
+		    !leave_probe_emulate(patch_set, tid, trampoline, hook + 1, &again) ||
 		    cpu_pc(&again) != cpu_pc(cpu) || cpu_sp(&again) != cpu_sp(cpu))
 			continue;
 		cpu_pc(cpu) = trampoline->addr + hook->offset;
@@ -299,23 +303,23 @@ bool settle_repeat_tail(const struct probes *probes, pid_t tid, uint64_t site, s
 	return false;
 }
 
-bool settle_absorb_fault(struct probes *probes, struct cpu *cpu)
+bool leave_probe_absorb_fault(struct patch_set *patch_set, struct cpu *cpu)
 {
 	static const uint8_t rdtsc[] = {0x0f, 0x31};
-	struct residence *residence = &probes->residence;
+	struct agent_mapping *agent_mapping = &patch_set->agent_mapping;
 	const struct agent_labels *labels = agent_labels();
-	uint64_t offset = cpu_pc(cpu) - residence->agent;
+	uint64_t offset = cpu_pc(cpu) - agent_mapping->agent;
 	size_t size;
 	const uint8_t *image = agent_image(&size);
 
-	if (!residence->agent || offset >= size - sizeof(rdtsc))
+	if (!agent_mapping->agent || offset >= size - sizeof(rdtsc))
 		return false;
 	if (offset == labels->peek) {
-		cpu_pc(cpu) = residence->agent + labels->peek_failed;
+		cpu_pc(cpu) = agent_mapping->agent + labels->peek_failed;
 	} else if (is_one_of(labels->gs_read, offset)) {
-		residence->config.use_gs = false;
-		residence_update(residence, &probes->memory, use_gs);
-		cpu_pc(cpu) = residence->agent + labels->by_tid;
+		agent_mapping->config.use_gs = false;
+		agent_mapping_update(agent_mapping, &patch_set->memory, use_gs);
+		cpu_pc(cpu) = agent_mapping->agent + labels->by_tid;
 	} else if (!memcmp(image + offset, rdtsc, sizeof(rdtsc))) { /* forbidden by PR_SET_TSC */
 		uint64_t ticks = __builtin_ia32_rdtsc();
 
@@ -328,21 +332,21 @@ bool settle_absorb_fault(struct probes *probes, struct cpu *cpu)
 	return true;
 }
 
-static bool was_called_at(const struct probes *probes, uint64_t return_address, uint64_t pc)
+static bool was_called_at(const struct patch_set *patch_set, uint64_t return_address, uint64_t pc)
 {
 	uint64_t addr = return_address - JUMP_SIZE;
 	uint8_t bytes[JUMP_SIZE];
 	struct instruction call;
 
-	return memory_read(&probes->memory, addr, bytes, sizeof(bytes)) &&
+	return memory_read(&patch_set->memory, addr, bytes, sizeof(bytes)) &&
 	       instruction_decode(bytes, sizeof(bytes), addr, &call) &&
 	       call.kind == INSTRUCTION_CALL && call.target == pc;
 }
 
-bool settle_is_past_trap(const struct probes *probes, const struct cpu *cpu)
+bool leave_probe_is_past_trap(const struct patch_set *patch_set, const struct cpu *cpu)
 {
 	uint64_t pc = cpu_pc(cpu), top;
-	const struct object *object = probes_object_at(probes, pc - 1);
+	const struct object *object = patch_set_object_at(patch_set, pc - 1);
 	struct instruction insn;
 	const uint8_t *bytes =
 	        object ? instruction_decode_in(object->image, pc - 1 - object->bias, &insn) : NULL;
@@ -352,10 +356,10 @@ bool settle_is_past_trap(const struct probes *probes, const struct cpu *cpu)
 		return false;
 	if (insn.size > 1)
 		return true;
-	if (!memory_read(&probes->memory, cpu_sp(cpu), &top, sizeof(top)))
+	if (!memory_read(&patch_set->memory, cpu_sp(cpu), &top, sizeof(top)))
 		return false;
 	if (insn.kind == INSTRUCTION_RETURN)
-		return !was_called_at(probes, top, pc);
+		return !was_called_at(patch_set, top, pc);
 	cpu_general_registers(cpu, regs.value);
 	return bytes[0] >> 3 == OPCODE_PUSH >> 3 && bytes[0] % 8 != X86_RSP &&
 	       top != regs.value[bytes[0] % 8];

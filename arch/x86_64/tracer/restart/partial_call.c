@@ -33,8 +33,8 @@ struct stub_frame {
 };
 
 __asm__(".pushsection .rodata\n"
-        ".globl remainder_stub; .hidden remainder_stub\n"
-        "remainder_stub:\n"
+        ".globl partial_call_stub; .hidden partial_call_stub\n"
+        "partial_call_stub:\n"
         "	syscall\n"
         "	cltd; not %edx; and %edx, %eax\n" /* an error counts as 0, and leaves what was done
                                                    */
@@ -43,7 +43,7 @@ __asm__(".pushsection .rodata\n"
         "	push %r11; popf\n"
         "	lea 320(%rsp), %rsp\n"
         "	jmp *%rcx\n"
-        "	.org remainder_stub + 32\n"
+        "	.org partial_call_stub + 32\n"
         ".popsection");
 _Static_assert(sizeof(struct stub_frame) - offsetof(struct stub_frame, number) + RED_ZONE_SIZE ==
                        320,
@@ -240,7 +240,7 @@ static uint64_t enter_stub(struct descriptor *descriptor, struct cpu *cpu,
 	return stub;
 }
 
-bool remainder_leave(uint64_t stub, struct cpu *cpu, const struct memory *memory)
+bool partial_call_leave(uint64_t stub, struct cpu *cpu, const struct memory *memory)
 {
 	bool inside = stub && (cpu_pc(cpu) == stub || cpu_pc(cpu) == stub + SYSCALL_SIZE);
 
@@ -249,24 +249,24 @@ bool remainder_leave(uint64_t stub, struct cpu *cpu, const struct memory *memory
 	return inside;
 }
 
-void remainder_see_through(pid_t tid, uint64_t *pc, uint64_t *sp)
+void partial_call_see_through(pid_t tid, uint64_t *pc, uint64_t *sp)
 {
-	extern const uint8_t remainder_stub[STUB_SIZE] __attribute__((visibility("hidden")));
+	extern const uint8_t partial_call_stub[STUB_SIZE] __attribute__((visibility("hidden")));
 	uint8_t code[STUB_SIZE];
 	struct stub_frame frame;
 
 	if (memory_peek(tid, *pc - SYSCALL_SIZE, code, sizeof(code)) == sizeof(code) &&
-	    !memcmp(code, remainder_stub, sizeof(code)) &&
+	    !memcmp(code, partial_call_stub, sizeof(code)) &&
 	    memory_peek(tid, *sp, &frame, sizeof(frame)) == sizeof(frame)) {
 		*pc = frame.rip;
 		*sp += sizeof(frame) + RED_ZONE_SIZE;
 	}
 }
 
-bool remainder_mend(uint64_t *stub, struct descriptor *descriptor, struct cpu *cpu,
-                    const struct memory *memory, pid_t tid, int signal)
+bool partial_call_mend(uint64_t *stub, struct descriptor *descriptor, struct cpu *cpu,
+                       const struct memory *memory, pid_t tid, int signal)
 {
-	bool was_inside = remainder_leave(*stub, cpu, memory);
+	bool was_inside = partial_call_leave(*stub, cpu, memory);
 
 	*stub = enter_stub(descriptor, cpu, memory, tid, signal);
 	return was_inside || *stub;
