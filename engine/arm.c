@@ -211,6 +211,7 @@ static void conclude(struct planning *planning)
 		vec_foreach (tail, &planning->tails)
 			tail->followed = false;
 	tails_publish(planning);
+	tails_tell_parent(planning);
 	planting_prepare_threads(space);
 	space->errands_done = planning->number;
 	space->stall =
@@ -407,6 +408,7 @@ void arm_inherit(struct space *child, struct space *parent, bool is_followed)
 	child->layout = parent->layout ? layout_retain(parent->layout) : NULL;
 	if (!is_followed)
 		return;
+	child->forked_from = parent->processes.items[0]->pid;
 	child->learnt =
 	        planning && planning->step != STEP_FINISH ? planning->before : parent->learnt;
 	vec_unshare(&child->learnt.tails);

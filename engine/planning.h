@@ -120,3 +120,7 @@ void lookouts_post(struct choice *choice);
 void tails_plan(struct planning *planning);
 void tails_warn(struct planning *planning);
 void tails_publish(const struct planning *planning);
+
+/* Has the parent of a forked process follow the tail calls that this one has met. Its later
+ * children are then born with those probes, and do not each wait to have them planned. */
+void tails_tell_parent(const struct planning *planning);

@@ -185,7 +185,8 @@ struct space {
 	VEC(struct process *) processes;
 	struct patch_set patch_set;
 	struct layout *layout;
-	uint64_t room; /* for the injection stub */
+	uint64_t room;     /* for the injection stub */
+	pid_t forked_from; /* the process that it is a followed copy of, or 0 */
 	bool holding, sparing_vforks;
 	struct stall stall;
 	struct contexts contexts;

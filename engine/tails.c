@@ -209,3 +209,46 @@ void tails_publish(const struct planning *planning)
 			take_back_answer(space, tail);
 	}
 }
+
+/* Whether the space's table has no answer for this tail call, and has room for one. */
+static bool is_new_to(const struct space *space, const struct tail *tail)
+{
+	uint64_t key = target_key(tail->site, tail->target);
+
+	for (unsigned probe = 0; space->targets && probe < TARGET_PROBES; probe++) {
+		uint64_t known = space->targets[target_place(key, probe)];
+
+		if (!known || (known & ~(uint64_t)TARGET_FOLLOWED) == key)
+			return !known;
+	}
+	return !space->targets;
+}
+
+static bool has_same_code_at(const struct space *one, const struct space *other, uint64_t addr)
+{
+	const struct object *ours = patch_set_object_at(&one->patch_set, addr);
+	const struct object *theirs = patch_set_object_at(&other->patch_set, addr);
+
+	return ours && theirs && ours->image == theirs->image && ours->bias == theirs->bias;
+}
+
+/* An int3 would slow every system call of a parent that may never make the call itself. */
+void tails_tell_parent(const struct planning *planning)
+{
+	const struct space *child = planning->space;
+	const struct tracee *forker =
+	        map_get(&child->engine->tracees, (uint64_t)child->forked_from);
+	struct space *parent = forker ? space_of(forker) : NULL;
+
+	if (!parent || parent == child || !is_probed(parent) || parent->is_released ||
+	    (child->patch_set.journal.traps && !parent->patch_set.journal.traps))
+		return;
+	vec_foreach (tail, &planning->tails) {
+		if (!tail->followed || !is_new_to(parent, tail) ||
+		    !has_same_code_at(child, parent, tail->site) ||
+		    !has_same_code_at(child, parent, tail->target))
+			continue;
+		vec_push(&parent->new_tails, *tail);
+		parent->errands |= ERRAND_ANSWER;
+	}
+}

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import build, check_consistent, children, mappings
+from harness import build, check_consistent, children, counts, mappings, wait_until
 
 
 def program():
@@ -53,4 +53,19 @@ def test_children_that_live_on_are_each_restored(lab):
     assert calls_of_each(tracer.report()) == {1}
     family = {target.pid, *children(target.pid)}
     assert len(family) == 4 and [text_of(pid) for pid in family] == 4 * [original]
+    target.finish()
+
+
+def test_later_children_are_born_with_the_tail_calls_that_earlier_ones_met(lab):
+    """Otherwise each child of a forking server would wait for the same probes to be planned."""
+    target = lab.target(build("forks_tail_calls.c"))
+    original = text_of(target.pid)
+    tracer = lab.attach(target, "time", "-f", "dispatch")
+    armed = text_of(target.pid)
+    target.work()
+    wait_until(lambda: any(code != armed[start] for start, code in text_of(target.pid).items()
+                           if start in original), "the parent to get the handler's probes")
+    target.work()
+    assert counts(tracer.report(), "dispatch") == (2, 2)
+    assert text_of(target.pid) == original
     target.finish()
