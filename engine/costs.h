@@ -28,7 +28,9 @@ struct hook_times {
 
 /* One thread's account. Times are in the agent's ticks, unless their names say otherwise. */
 struct thread_costs {
-	uint64_t lost; /* to stops and hooks in all */
+	uint64_t lost;              /* to stops and hooks in all */
+	uint64_t uncollected_stops; /* what the daemon has added to the ledger since it last read it
+	                             */
 
 	uint64_t stopped_at; /* when the daemon saw the stop that it is in, or 0 */
 	uint64_t resumed_at, lost_at_resume;

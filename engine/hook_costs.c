@@ -119,7 +119,10 @@ void hook_costs_collect(struct tracee *tracee)
 	if (!overhead)
 		return;
 	own->is_active |= charged > stopped / 4; /* else samples would mostly find it stopped */
-	own->lost += charged + measured;
+
+	/* Of the stops, a hook adds the time that the thread took to wake up after a trap. */
+	own->lost += charged + measured + count_subtract(stopped, own->uncollected_stops);
+	own->uncollected_stops = 0;
 	own->charged += charged;
 	own->measured_or_stopped += measured + stopped;
 	own->recent.calibrated += ticks_to_ns(engine, charged) / own->scale;

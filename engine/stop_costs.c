@@ -158,6 +158,7 @@ static void charge(struct tracee *tracee, uint64_t ticks, uint64_t doubt_ticks)
 		return; /* the thread may be running, and then these two are its own to write */
 	block->ledger.overhead_ticks += ticks;
 	block->stopped_ticks += ticks;
+	tracee->costs.uncollected_stops += ticks;
 }
 
 /* Whether only another thread or a child can end the wait. */
