@@ -21,7 +21,7 @@ CFLAGS ?= -O2 -g
 endif
 
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Werror
-LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -DSONDE_VERSION='"$(VERSION)"'
+LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -Iarch/$(ARCH) -DSONDE_VERSION='"$(VERSION)"'
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(SANITIZERS) -pthread -MMD -MP
 LINK = $(CC) $(CFLAGS) $(SANITIZERS) -pthread $(LDFLAGS)
 

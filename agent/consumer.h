@@ -8,8 +8,8 @@
 #include <stdbool.h>
 
 #include "agent/arena.h"
+#include "agent/registers.h"
 #include "agent/site.h"
-#include "arch/x86_64/agent/registers.h"
 
 enum {
 	AGENT_STACK_SIZE = 32 << 10

@@ -2,7 +2,7 @@
  * by its return, the function may have changed or freed them. Freestanding. */
 #pragma once
 #include "agent/arena.h"
-#include "arch/x86_64/agent/registers.h"
+#include "agent/registers.h"
 
 enum {
 	ARGUMENT_WORDS = REGISTER_ARGUMENTS + SAVED_STACK_ARGUMENTS,

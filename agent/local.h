@@ -11,8 +11,8 @@
 #include <stdint.h>
 
 #include "agent/arena.h"
-#include "arch/x86_64/agent/hook.h"
-#include "arch/x86_64/agent/registers.h"
+#include "agent/hook.h"
+#include "agent/registers.h"
 #include "base/macros.h"
 
 /* Names the layout of agent_config and journal_record, which a later release must still read. */

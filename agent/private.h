@@ -4,7 +4,7 @@
 
 #include "agent/consumer.h"
 #include "agent/local.h"
-#include "arch/x86_64/agent/machine.h"
+#include "agent/machine.h"
 #include "base/macros.h"
 
 /* For a hot path that is reached by a jump, and so saves only the registers that it uses itself. */

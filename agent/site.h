@@ -3,7 +3,7 @@
 #pragma once
 #include <stdint.h>
 
-#include "arch/x86_64/agent/registers.h"
+#include "agent/registers.h"
 
 enum site_kind {
 	SITE_ENTRY,       /* a function's first byte, reached from outside it */

@@ -5,8 +5,8 @@
 
 #include <sys/syscall.h>
 
+#include "agent/machine.h"
 #include "agent/pairing.h"
-#include "arch/x86_64/agent/machine.h"
 #include "engine/private.h"
 #include "stats/histogram.h"
 #include "tracer/proc/status.h"

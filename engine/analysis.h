@@ -14,8 +14,8 @@
 #include <sys/types.h>
 
 #include "agent/arena.h"
+#include "agent/registers.h"
 #include "agent/site.h"
-#include "arch/x86_64/agent/registers.h"
 #include "base/vec.h"
 #include "breakpoints/plan/verdict.h"
 #include "breakpoints/plan/want.h"

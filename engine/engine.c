@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "arch/x86_64/agent/machine.h"
+#include "agent/machine.h"
 #include "base/clock.h"
 #include "breakpoints/code/code.h"
 #include "breakpoints/patch/calibrate.h"

@@ -8,7 +8,6 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "arch/x86_64/tracer/cpu.h"
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
@@ -18,6 +17,7 @@
 #include "engine/contexts.h"
 #include "engine/costs.h"
 #include "engine/engine.h"
+#include "tracer/cpu.h"
 #include "tracer/filters.h"
 #include "tracer/inject.h"
 #include "tracer/proc/process.h"

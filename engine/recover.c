@@ -9,8 +9,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "arch/x86_64/breakpoints/code/instruction.h"
 #include "base/clock.h"
+#include "breakpoints/code/instruction.h"
 #include "breakpoints/patch/agentless.h"
 #include "engine/private.h"
 #include "tracer/context_search.h"

@@ -5,7 +5,7 @@
  * handler. So its threads stop at system calls, and both are tracked and put back. */
 #include <sys/syscall.h>
 
-#include "arch/x86_64/agent/machine.h"
+#include "agent/machine.h"
 #include "breakpoints/patch/agent_image.h"
 #include "engine/private.h"
 #include "tracer/proc/status.h"

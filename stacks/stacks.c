@@ -8,7 +8,6 @@
 
 enum {
 	STACK_COPY_MAX = 128 << 10,
-	RED_ZONE = 128, /* where an epilogue's popped registers still are, as the tables expect */
 };
 
 bool stack_capture(struct tracee *tracee, struct captured_stack *out)
@@ -20,11 +19,11 @@ bool stack_capture(struct tracee *tracee, struct captured_stack *out)
 	if (!layout || !tracee_registers(tracee, &registers))
 		return false;
 	uint8_t *bytes = mem_resize(NULL, STACK_COPY_MAX, 1);
-	uint64_t start = registers_sp(&registers) - RED_ZONE;
+	uint64_t start = registers_sp(&registers) - RED_ZONE_SIZE;
 	size_t size = tracee_read(tracee, start, bytes, STACK_COPY_MAX);
 
 	if (!size) {
-		start += RED_ZONE;
+		start += RED_ZONE_SIZE;
 		size = tracee_read(tracee, start, bytes, STACK_COPY_MAX);
 	}
 	out->layout = layout_retain(layout);

@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "arch/x86_64/symbols/registers.h"
 #include "symbols/image.h"
+#include "symbols/registers.h"
 
 struct layout;
 

@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "arch/x86_64/symbols/registers.h"
+#include "symbols/registers.h"
 
 struct image;
 

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "arch/x86_64/tracer/cpu.h"
+#include "tracer/cpu.h"
 #include "tracer/memory.h"
 
 struct error;

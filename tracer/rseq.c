@@ -4,8 +4,8 @@
 #include <linux/rseq.h>
 #include <sys/ptrace.h>
 
-#include "arch/x86_64/tracer/cpu.h"
 #include "base/macros.h"
+#include "tracer/cpu.h"
 
 enum {
 	SEARCHED_PAGES = 8 /* on each side of the thread pointer */

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "arch/x86_64/tracer/cpu.h"
+#include "tracer/cpu.h"
 
 enum call_use {
 	CALL_IN_SONDE, /* sonde makes it, and can do without */

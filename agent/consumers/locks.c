@@ -1,9 +1,9 @@
 /* The lock analysis inside the target: it turns lock calls into entries in the accounts. */
 #include "agent/consumers/locks_private.h"
 
+#include "agent/consumers/libc_lock_layout.h"
 #include "agent/consumers/locks_stack.h"
 #include "agent/private.h"
-#include "arch/x86_64/agent/consumers/libc_lock_layout.h"
 
 /* The daemon has its own copy of these. Here they are inlined into the probes. */
 #include "stats/lock_accounts.c" /* NOLINT(bugprone-suspicious-include) */

@@ -4,8 +4,8 @@
 #include <asm/errno.h>
 #include <asm/unistd.h>
 
+#include "agent/consumers/locks_futex.h"
 #include "agent/consumers/locks_stack.h"
-#include "arch/x86_64/agent/consumers/locks_futex.h"
 
 static uint64_t read_word(const void *hit, uint64_t address)
 {

@@ -1,7 +1,7 @@
 #include "agent/consumers/plockstat.h"
 
 #include "agent/consumer.h"
-#include "arch/x86_64/agent/consumers/libc_lock_layout.h"
+#include "agent/consumers/libc_lock_layout.h"
 
 struct firing {
 	const struct hit *hit;

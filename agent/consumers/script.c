@@ -2,8 +2,8 @@
 #include "agent/consumers/script.h"
 
 #include "agent/consumer.h"
+#include "agent/consumers/script_machine.h"
 #include "agent/site.h"
-#include "arch/x86_64/agent/consumers/script.h"
 #include "base/macros.h"
 #include "vm/vm.h"
 

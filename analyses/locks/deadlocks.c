@@ -1,7 +1,7 @@
 /* Deadlocks: cycles of threads, each of which waits for a lock that the next one holds. */
 #include "analyses/locks/private.h"
 
-#include "arch/x86_64/agent/consumers/libc_lock_layout.h"
+#include "agent/consumers/libc_lock_layout.h"
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/mem.h"

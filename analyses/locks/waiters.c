@@ -3,8 +3,8 @@
 
 #include <sys/syscall.h>
 
-#include "arch/x86_64/agent/consumers/libc_lock_layout.h"
-#include "arch/x86_64/agent/consumers/locks_futex.h"
+#include "agent/consumers/libc_lock_layout.h"
+#include "agent/consumers/locks_futex.h"
 #include "stacks/stacks.h"
 #include "tracer/memory.h"
 #include "tracer/proc/activity.h"

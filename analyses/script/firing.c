@@ -3,10 +3,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "agent/consumers/script_machine.h"
 #include "analyses/script/facts.h"
 #include "analyses/script/session_private.h"
 #include "analyses/script/spaces.h"
-#include "arch/x86_64/agent/consumers/script.h"
 #include "base/clock.h"
 #include "base/macros.h"
 #include "sampler/sampler.h"

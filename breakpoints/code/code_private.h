@@ -1,9 +1,9 @@
 /* The inside of a code, shared by the files that analyse it and plan on it. */
 #pragma once
-#include "arch/x86_64/breakpoints/code/instruction.h"
 #include "base/map.h"
 #include "base/vec.h"
 #include "breakpoints/code/code.h"
+#include "breakpoints/code/instruction.h"
 #include "symbols/image.h"
 
 enum {

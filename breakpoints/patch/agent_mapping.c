@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "arch/x86_64/agent/machine.h"
+#include "agent/machine.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/file.h"

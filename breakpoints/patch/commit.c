@@ -1,8 +1,8 @@
 /* The steps of a change for which the target's threads are stopped: see change.h. */
 #include <string.h>
 
-#include "arch/x86_64/breakpoints/code/instruction.h"
 #include "base/macros.h"
+#include "breakpoints/code/instruction.h"
 #include "breakpoints/patch/agentless.h"
 #include "breakpoints/patch/change.h"
 #include "breakpoints/patch/leave_probe.h"

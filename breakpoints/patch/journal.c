@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "arch/x86_64/breakpoints/code/instruction.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "breakpoints/code/instruction.h"
 #include "tracer/memory.h"
 
 static void touch(struct journal *journal, size_t index)

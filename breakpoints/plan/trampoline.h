@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "arch/x86_64/agent/hook.h"
+#include "agent/hook.h"
 #include "base/buffer.h"
 #include "base/vec.h"
 #include "breakpoints/plan/plan.h"

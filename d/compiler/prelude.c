@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "arch/x86_64/d/compiler/registers.h"
+#include "d/compiler/arch_registers.h"
 #include "d/compiler/check.h"
 
 __asm__(".pushsection .rodata\n"

@@ -1,8 +1,8 @@
 /* A function's parameters and result, and where each is, from DWARF. Thread-safe, and as slow at
  * first as symbols/dwarf/debug_info.h. */
 #pragma once
-#include "arch/x86_64/symbols/registers.h"
 #include "symbols/dwarf/type.h"
+#include "symbols/registers.h"
 
 enum location_kind {
 	LOCATION_NONE, /* optimised away, or somewhere that we cannot tell */

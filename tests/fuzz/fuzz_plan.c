@@ -2,9 +2,9 @@
 #include <elf.h>
 #include <string.h>
 
-#include "arch/x86_64/breakpoints/code/instruction.h"
 #include "base/mem.h"
 #include "breakpoints/code/code_private.h"
+#include "breakpoints/code/instruction.h"
 #include "breakpoints/plan/plan.h"
 #include "tests/fuzz/image_of.h"
 

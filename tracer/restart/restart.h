@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "arch/x86_64/tracer/cpu.h"
+#include "tracer/cpu.h"
 #include "tracer/descriptor.h"
 #include "tracer/memory.h"
 #include "tracer/restart/sleep.h"

@@ -1,7 +1,7 @@
 /* The way from a trampoline into the agent and back. */
 #include <asm/unistd.h>
 
-#include "arch/x86_64/agent/hook.h"
+#include "agent/hook.h"
 
 #define CONFIG(field) agent_config + CONFIG_##field(%rip)
 

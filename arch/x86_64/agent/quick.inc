@@ -1,7 +1,7 @@
 /* The quick ways: what calls.h does for a plain call, when its frame is at the first place tried
  * and its figures exist. They change nothing that matters until they can no longer give up. */
 
-#define TARGET_SP (8 + RED_ZONE)
+#define TARGET_SP (8 + RED_ZONE_SIZE)
 
 	/* Leaves the frame in rcx. */
 	.macro FIND_FRAME way

@@ -1,7 +1,7 @@
 /* Renumbers registers, from the agent's order to DWARF's. */
 #include "stacks/stacks.h"
 
-#include "arch/x86_64/agent/registers.h"
+#include "agent/registers.h"
 
 struct unwind_registers stack_registers(const struct registers *registers)
 {

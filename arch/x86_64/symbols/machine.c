@@ -3,8 +3,8 @@
 
 #include <dwarf.h>
 
-#include "arch/x86_64/symbols/registers.h"
 #include "symbols/go_table.h"
+#include "symbols/registers.h"
 
 const uint32_t machine_relative_relocation = R_X86_64_RELATIVE;
 

@@ -1,4 +1,4 @@
-#include "arch/x86_64/tracer/cpu.h"
+#include "tracer/cpu.h"
 
 #include <string.h>
 #include <sys/ptrace.h>

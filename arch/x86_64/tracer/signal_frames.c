@@ -2,10 +2,10 @@
 
 #include <ucontext.h>
 
-#include "arch/x86_64/tracer/cpu.h"
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "tracer/cpu.h"
 
 enum {
 	SEARCHED_BYTES = 1 << 20, /* how much stack a handler may have used */

@@ -1,7 +1,7 @@
 /* Units, their exits and their callees, on assembled shapes. */
 #include "tests/unit/breakpoints/shapes.h"
 
-#include "arch/x86_64/agent/registers.h"
+#include "agent/registers.h"
 #include "breakpoints/plan/survey.h"
 
 /* As "return+3 jump+5", with offsets from the unit's start. */

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/syscall.h>
 
-#include "arch/x86_64/agent/consumers/locks_futex.h"
-#include "arch/x86_64/breakpoints/code/instruction.h"
+#include "agent/consumers/locks_futex.h"
+#include "breakpoints/code/instruction.h"
 #include "stacks/stacks.h"
 #include "symbols/image.h"
 #include "tracer/proc/activity.h"

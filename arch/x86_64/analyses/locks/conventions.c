@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "arch/x86_64/agent/registers.h"
+#include "agent/registers.h"
 #include "symbols/dwarf/signature.h"
 #include "symbols/image.h"
 

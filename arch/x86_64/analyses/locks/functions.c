@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "arch/x86_64/agent/consumers/libc_lock_layout.h"
+#include "agent/consumers/libc_lock_layout.h"
 #include "arch/x86_64/analyses/locks/decoding.h"
 #include "symbols/image.h"
 

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
-#include "arch/x86_64/agent/consumers/locks_futex.h"
+#include "agent/consumers/locks_futex.h"
 #include "arch/x86_64/analyses/locks/decoding.h"
 #include "symbols/image.h"
 

@@ -1,8 +1,8 @@
 #include "analyses/script/machine.h"
 
+#include "agent/registers.h"
 #include "agent/site.h"
-#include "arch/x86_64/agent/registers.h"
-#include "arch/x86_64/symbols/registers.h"
+#include "symbols/registers.h"
 
 const unsigned char go_argument_registers[GO_ARGUMENT_REGISTER_COUNT] = {
         DWARF_RAX, DWARF_RBX, DWARF_RCX, DWARF_RDI, DWARF_RSI,

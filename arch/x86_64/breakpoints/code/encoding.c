@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "arch/x86_64/breakpoints/code/instruction.h"
+#include "breakpoints/code/instruction.h"
 
 enum {
 	PREFIX_VEX2 = 0xc5,

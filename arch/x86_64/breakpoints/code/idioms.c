@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "arch/x86_64/agent/registers.h"
+#include "agent/registers.h"
 #include "base/macros.h"
 
 enum {

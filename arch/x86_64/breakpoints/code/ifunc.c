@@ -1,6 +1,6 @@
 #include "breakpoints/code/ifunc.h"
 
-#include "arch/x86_64/breakpoints/code/instruction.h"
+#include "breakpoints/code/instruction.h"
 #include "symbols/image.h"
 
 /* A resolver takes the address of each candidate relative to rip. */

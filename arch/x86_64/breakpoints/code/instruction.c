@@ -1,9 +1,9 @@
-#include "arch/x86_64/breakpoints/code/instruction.h"
+#include "breakpoints/code/instruction.h"
 
 #include <Zydis/Zydis.h>
 #include <string.h>
 
-#include "arch/x86_64/agent/registers.h"
+#include "agent/registers.h"
 #include "arch/x86_64/breakpoints/code/encoding.h"
 #include "base/macros.h"
 #include "symbols/image.h"

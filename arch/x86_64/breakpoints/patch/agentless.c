@@ -2,13 +2,13 @@
 
 #include <string.h>
 
-#include "arch/x86_64/breakpoints/code/instruction.h"
-#include "arch/x86_64/tracer/cpu.h"
 #include "base/macros.h"
+#include "breakpoints/code/instruction.h"
 #include "breakpoints/patch/leave_probe.h"
 #include "breakpoints/patch/patch_set.h"
 #include "breakpoints/plan/trampoline.h"
 #include "symbols/image.h"
+#include "tracer/cpu.h"
 #include "tracer/stops.h"
 
 enum {

@@ -2,12 +2,12 @@
 
 #include <string.h>
 
-#include "arch/x86_64/breakpoints/code/instruction.h"
-#include "arch/x86_64/tracer/cpu.h"
+#include "breakpoints/code/instruction.h"
 #include "breakpoints/patch/agent_image.h"
 #include "breakpoints/patch/patch_set.h"
 #include "breakpoints/plan/trampoline.h"
 #include "symbols/image.h"
+#include "tracer/cpu.h"
 
 enum {
 	EMULATED_LIMIT = 64,
@@ -219,7 +219,7 @@ enum leaving leave_probe_advance(struct patch_set *patch_set, pid_t tid, struct 
 			return LEAVE_RUN;
 		if (mark->kind == MARK_HOOK) {
 			cpu_pc(cpu) += HOOK_SIZE - within;
-			cpu_sp(cpu) += RED_ZONE;
+			cpu_sp(cpu) += RED_ZONE_SIZE;
 		} else if (mark->kind == MARK_PLAIN) {
 			uint64_t stub = may_step ? step_stub(patch_set, trampoline, mark) : 0;
 
@@ -267,7 +267,7 @@ bool leave_probe_translate(const struct patch_set *patch_set, uint64_t *pc, uint
 	const struct mark *mark = trampoline_mark_at(trampoline, at);
 
 	if (mark->kind == MARK_HOOK && at != trampoline->addr + mark->offset)
-		*sp += RED_ZONE;
+		*sp += RED_ZONE_SIZE;
 	if (mark->kind == MARK_PUSHED)
 		*sp += sizeof(uint64_t);
 	if (after_hooks)

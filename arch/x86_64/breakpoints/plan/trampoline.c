@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "arch/x86_64/breakpoints/code/instruction.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "breakpoints/code/instruction.h"
 #include "breakpoints/patch/agent_image.h"
 #include "symbols/image.h"
 
@@ -67,7 +67,7 @@ static void emit_hook(struct emitter *e, uint32_t site, enum hook_way way, uint6
 	refer(e, TO_HOOK, way);
 	EMIT(e, 0x0f, 0x1f, 0x80); /* nopl site(%rax) */
 	buffer_add(&e->out->code, &site, sizeof(site));
-	EMIT(e, 0x48, 0x8d, 0xa4, 0x24, RED_ZONE, 0, 0, 0); /* lea 128(%rsp), %rsp */
+	EMIT(e, 0x48, 0x8d, 0xa4, 0x24, RED_ZONE_SIZE, 0, 0, 0); /* lea 128(%rsp), %rsp */
 }
 
 static bool has_hook(struct emitter *e, uint64_t addr, enum hook_point point)

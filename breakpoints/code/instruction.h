@@ -1,22 +1,16 @@
-/* One x86-64 instruction, as far as moving it and following it require. */
+/* One instruction, as far as moving it and following it require.
+ *
+ * A port supplies the functions below, LONGEST_INSTRUCTION, and JUMP_SIZE: the length of the jump
+ * that leads to a trampoline. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #include "agent/site.h"
+#include "breakpoints/code/arch_instruction.h"
 
 struct image;
-
-enum {
-	LONGEST_INSTRUCTION = 15,
-	JUMP_SIZE = 5,
-	SHORT_JUMP_SIZE = 2,
-	OPCODE_INT3 = 0xcc,
-	OPCODE_CALL = 0xe8,
-	OPCODE_JUMP = 0xe9,
-	OPCODE_SHORT_JUMP = 0xeb,
-};
 
 enum instruction_kind {
 	INSTRUCTION_PLAIN,         /* goes on to the next */

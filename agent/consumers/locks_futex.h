@@ -6,8 +6,9 @@
 #pragma once
 #include <linux/futex.h>
 
+#include "agent/consumers/arch_locks.h"
 #include "agent/consumers/locks.h"
-#include "arch/x86_64/agent/registers.h"
+#include "agent/registers.h"
 #include "stats/lock_accounts.h"
 
 enum {
@@ -15,10 +16,6 @@ enum {
 	FUTEX_SMALL_STATE_MAX = 3,   /* a lock's word is 1, 2 or 3 while it is taken */
 	FUTEX_OWN_FRAMES_SIZE = 512,
 
-	/* How far into a thread's record the word is on which another thread joins it. Each record
-	 * starts with its own address. */
-	GLIBC_JOIN_OFFSET = 720,
-	MUSL_JOIN_OFFSET = 56,
 	MUSL_JOINABLE = 2,
 
 	RUST_HOLDER_BITS = 0x3fffffff, /* of a RwLock: all set for a writer, else the readers */
@@ -34,14 +31,14 @@ struct futex_call {
 /* From the registers just before or after the system call. */
 static inline struct futex_call futex_call_of(const struct registers *regs)
 {
-	uint32_t operation = (uint32_t)regs->value[X86_RSI];
+	uint32_t operation = (uint32_t)registers_syscall_argument(regs, 1);
 
-	return (struct futex_call){.address = regs->value[X86_RDI],
+	return (struct futex_call){.address = registers_syscall_argument(regs, 0),
 	                           .sp = registers_sp(regs),
 	                           .command = operation & (uint32_t)FUTEX_CMD_MASK,
-	                           .expected = (uint32_t)regs->value[X86_RDX],
+	                           .expected = (uint32_t)registers_syscall_argument(regs, 2),
 	                           .is_private = operation & FUTEX_PRIVATE_FLAG,
-	                           .is_timed = regs->value[X86_R10] != 0};
+	                           .is_timed = registers_syscall_argument(regs, 3) != 0};
 }
 
 static inline bool futex_command_locks(uint32_t command)

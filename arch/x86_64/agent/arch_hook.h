@@ -1,12 +1,12 @@
 /* The numbers that the hook's assembly shares with C, where assertions hold them true. */
 #pragma once
+#include "base/abi.h"
 
 /* A hook in a trampoline: lea -128(%rsp),%rsp; call *hook; nopl SITE(%rax); lea 128(%rsp),%rsp */
 #define HOOK_CALL_AT 5
 #define HOOK_RETURN_AT 11
 #define HOOK_SITE_AT 14
 #define HOOK_SIZE 26
-#define RED_ZONE 128
 
 #define SAVED_FLAGS 72
 #define SAVED_SLOT 80

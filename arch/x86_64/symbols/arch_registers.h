@@ -35,8 +35,3 @@ enum dwarf_register {
 enum {
 	ARGUMENT_REGISTER_COUNT = 6
 };
-
-/* Those that carry a call's first integers and pointers, in order. */
-extern const unsigned char argument_registers[ARGUMENT_REGISTER_COUNT];
-
-const char *register_name(unsigned number); /* "rdi"; of a general register only */

@@ -2,7 +2,7 @@
 #pragma once
 #include <stdbool.h>
 
-#include "arch/x86_64/agent/registers.h"
+#include "agent/registers.h"
 
 /* uregs[index], which is laid out as ptrace's registers are. Those that are not kept read 0. */
 static inline bool script_register(const struct registers *regs, uint64_t index, uint64_t *value)

@@ -2,8 +2,8 @@
 #pragma once
 #include <stdint.h>
 
-#include "arch/x86_64/agent/hook.h"
-#include "arch/x86_64/agent/registers.h"
+#include "agent/hook.h"
+#include "agent/registers.h"
 
 enum { /* words of a ucontext */
 	CONTEXT_PC = 21,
@@ -39,7 +39,7 @@ static inline int64_t machine_syscall(int64_t number, uint64_t a, uint64_t b, ui
 
 static inline uint64_t saved_sp(const struct saved *saved)
 {
-	return (uintptr_t)(saved + 1) + RED_ZONE;
+	return (uintptr_t)(saved + 1) + RED_ZONE_SIZE;
 }
 
 static inline uint32_t saved_site(const struct saved *saved)

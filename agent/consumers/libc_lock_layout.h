@@ -1,23 +1,13 @@
 /* What the memory of glibc's and musl's locks means. Programs embed these locks, and both
  * libraries share them between processes, so the layouts hardly ever change. Freestanding. */
 #pragma once
+#include "agent/consumers/arch_locks.h"
 #include "agent/consumers/locks.h"
 #include "stats/lock_accounts.h"
 
 enum {
 	LOCK_WORDS_MAX = 7,
 	FUTEX_OWNER_BITS = 0x3fffffff,
-
-	GLIBC_MUTEX_DEPTH = 1, /* indexes of 32-bit words */
-	GLIBC_MUTEX_OWNER = 2,
-	GLIBC_MUTEX_TYPE = 4,
-	GLIBC_RWLOCK_PHASE = 2,
-	GLIBC_RWLOCK_WRITERS = 3,
-	GLIBC_RWLOCK_OWNER = 6,
-	OLD_RWLOCK_READERS = 1,
-	OLD_RWLOCK_QUEUED_WRITERS = 5,
-	MUSL_MUTEX_STATE = 1,
-	MUSL_MUTEX_DEPTH = 5,
 
 	GLIBC_TYPE_BITS = 3,
 	GLIBC_TYPE_RECURSIVE = 1,
@@ -98,7 +88,7 @@ static inline struct lock_snapshot lock_snapshot_of(enum lock_library library, e
 	uint32_t word = words[0], count = word & MUSL_COUNT_BITS;
 
 	if (kind == LOCK_SPINLOCK) {
-		snapshot.taken = is_musl ? word != 0 : (int32_t)word <= 0;
+		snapshot.taken = is_musl ? word != 0 : glibc_spinlock_is_taken(word);
 	} else if (kind == LOCK_SEMAPHORE) {
 		snapshot.taken = !count || (is_musl && word == UINT32_MAX);
 	} else if (is_musl) {

@@ -1,4 +1,4 @@
-/* A thread's registers at a probe. Freestanding. */
+/* x86-64's side of agent/registers.h. Freestanding. */
 #pragma once
 #include <stdint.h>
 
@@ -49,6 +49,11 @@ static inline uint64_t registers_argument(const struct registers *regs, unsigned
 	                                                  X86_RCX, X86_R8,  X86_R9};
 
 	return regs->value[order[n]];
+}
+
+static inline uint64_t registers_syscall_argument(const struct registers *regs, unsigned n)
+{
+	return n == 3 ? regs->value[X86_R10] : registers_argument(regs, n);
 }
 
 static inline uint64_t registers_result(const struct registers *regs)

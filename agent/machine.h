@@ -1,0 +1,13 @@
+/* What the agent needs of the processor and C cannot say. Freestanding.
+ *
+ * A port supplies:
+ *   machine_ticks                  the clock: a cheap counter that runs at a constant rate
+ *   machine_syscall                a system call that does not go through libc
+ *   machine_registers              all the registers at a hook
+ *   machine_save_arguments, machine_float_result
+ *   saved_sp, saved_site, saved_argument, saved_result, saved_set_result
+ *                                  single values, read from struct saved on the quick paths
+ *   registers_goroutine            the running goroutine, in Go's code
+ *   CONTEXT_PC, CONTEXT_MASK       where a signal's ucontext has them, in words */
+#pragma once
+#include "agent/arch_machine.h"

@@ -1,0 +1,13 @@
+/* A thread's registers at a probe, and the calling convention. Freestanding.
+ *
+ * A port supplies:
+ *   struct registers             the general registers; the pc is the probed instruction's
+ *                                original address
+ *   registers_pc, registers_sp
+ *   registers_argument           a call's nth integer argument, n < REGISTER_ARGUMENTS
+ *   registers_syscall_argument   the same for a system call
+ *   registers_result             a call's integer result
+ *   struct saved_arguments       a call's arguments as they were at its entry */
+#pragma once
+#include "agent/arch_registers.h"
+#include "base/abi.h"
