@@ -49,13 +49,20 @@ PR_SET_CHILD_SUBREAPER = 36
 COMPILERS = {".c": "gcc", ".S": "gcc", ".cc": "g++", ".rs": "rustc", ".go": "go"}
 
 
+def source(name):
+    """The path of a file in one of the folders of tests/programs. An absolute path is kept."""
+    found = [Path(name)] if Path(name).is_absolute() else list(PROGRAMS.glob(f"*/{name}"))
+    assert len(found) == 1, f"{len(found)} programs are named {name}"
+    return found[0]
+
+
 def build(*sources, flags="", cc=None, name=None):
-    """Compile sources (in tests/programs, or absolute) once, and return the result's path.
+    """Compile sources (named as for source()) once, and return the result's path.
 
     C and C++ get `-O2 -pthread`, then `flags` (a string or a list), which may override them.
     The result is shared between tests and runs: copy it before changing it.
     """
-    paths = [PROGRAMS / source for source in sources]
+    paths = [source(name) for name in sources]
     flags = shlex.split(flags) if isinstance(flags, str) else [str(flag) for flag in flags]
     cc = cc or COMPILERS[paths[0].suffix]
     name = name or paths[0].stem

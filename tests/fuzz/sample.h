@@ -11,12 +11,12 @@ struct sample {
 	size_t size;
 };
 
-/* Builds tests/programs/symbols.c, with more arguments for the compiler. */
+/* Builds tests/programs/symbols/symbols.c, with more arguments for the compiler. */
 static inline void sample_build(struct sample *sample, const char *more)
 {
 	char *command = mem_printf(
 	        "f=$(mktemp) && cc -O2 -fexceptions -Wl,-z,noseparate-code,-z,norelro -o $f "
-	        "tests/programs/symbols.c %s && cat $f; rm $f",
+	        "tests/programs/symbols/symbols.c %s && cat $f; rm $f",
 	        more);
 	FILE *built = popen(command, "r");
 

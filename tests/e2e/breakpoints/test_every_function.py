@@ -6,7 +6,7 @@ import re
 import pytest
 
 import servers
-from harness import PROGRAMS, SONDE, Code, build, check_consistent, counts, function
+from harness import SONDE, Code, build, check_consistent, counts, function, source
 from real_files import REAL_FILES, jump_percent
 
 SQL = """create table t(n, word);
@@ -34,7 +34,7 @@ fib 4; printf '%s\\n' {c..a} | sort | while read -r word; do echo "${word^^}"; d
 
 
 def java(lab):
-    lab.run("javac", "-d", lab.dir, PROGRAMS / "Everyday.java")
+    lab.run("javac", "-d", lab.dir, source("Everyday.java"))
     return ["java", "-Xmx64m", "-XX:-UsePerfData", "-cp", lab.dir, "Everyday"]
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from harness import PROGRAMS, Code, check_consistent, counts
+from harness import PROGRAMS, Code, check_consistent, counts, source
 
 FUNCTIONS = 150
 STATES = 8  # generated_driver.c calls each function from this many.
@@ -102,9 +102,9 @@ def generate(seed):
 @pytest.mark.parametrize("seed", [seed if seed < 4 else pytest.param(seed, marks=pytest.mark.soak)
                                   for seed in range(100)])
 def test_moved_code_does_the_same(lab, engine, seed):
-    source, names = generate(seed)
-    (lab.dir / "generated.S").write_text(source)
-    lab.run("gcc", "-O2", f"-I{PROGRAMS}", PROGRAMS / "generated_driver.c", "generated.S",
+    text, names = generate(seed)
+    (lab.dir / "generated.S").write_text(text)
+    lab.run("gcc", "-O2", f"-I{PROGRAMS}", source("generated_driver.c"), "generated.S",
             *(["-no-pie"] if seed % 2 else []))
     target = lab.target("./a.out")
     code = Code(target.pid)

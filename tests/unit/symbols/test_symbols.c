@@ -1,4 +1,4 @@
-/* Reads builds of tests/programs/symbols.c: whole, stripped, split from debug files, and cut. */
+/* Reads builds of the program symbols.c: whole, stripped, split from debug files, and cut. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -44,7 +44,7 @@ static void check_text(char *text, const char *expected)
 
 static int build(void **state)
 {
-	char *source = realpath("tests/programs/symbols.c", NULL);
+	char *source = realpath("tests/programs/symbols/symbols.c", NULL);
 
 	(void)state;
 	setenv("SOURCE", source, true);

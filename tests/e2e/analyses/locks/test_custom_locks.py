@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import CACHE, PROGRAMS, build
+from harness import CACHE, build, source
 
 MS = 1_000_000
 GO_FUNCTIONS = {"method": ("main.(*gate).enter", "main.(*gate).leave"),
@@ -15,7 +15,7 @@ def custom(report):
 
 def build_gates(lab, flags=""):
     """A Go program with assembly in it is built from its folder."""
-    lab.run("env", "-C", PROGRAMS / "lock_gates", f"GOCACHE={CACHE / 'go-cache'}", "go", "build",
+    lab.run("env", "-C", source("lock_gates"), f"GOCACHE={CACHE / 'go-cache'}", "go", "build",
             "-buildvcs=false", f"-ldflags={flags}", "-o", lab.dir / "gates")
     return lab.dir / "gates"
 

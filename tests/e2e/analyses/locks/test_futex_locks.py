@@ -9,7 +9,7 @@ import signal
 
 import pytest
 
-from harness import PROGRAMS, SONDE, Code, Lab, build, tracer_of
+from harness import SONDE, Code, Lab, build, source, tracer_of
 
 MS = 1_000_000
 BUILDS = {
@@ -144,7 +144,7 @@ def test_cxx_atomic_waits(lab, level):
 
 
 def test_java_monitors(lab):
-    lab.run("javac", "-d", lab.dir, PROGRAMS / "LockMonitors.java")
+    lab.run("javac", "-d", lab.dir, source("LockMonitors.java"))
     process, report = lab.traced("locks", "--", "java", "-XX:-UsePerfData", "-cp", lab.dir,
                                  "LockMonitors")
     monitor = next(entry for entry in report["locks"] if entry["kind"] == "java")

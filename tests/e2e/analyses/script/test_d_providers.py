@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from harness import IS_ROOT, PROGRAMS, SONDE, Code, build, state, tracer_of, wait_until
+from harness import IS_ROOT, SONDE, Code, build, source, state, tracer_of, wait_until
 from scripts import attach, histograms, subject, trace, trace_command
 
 LATENCY = """
@@ -353,7 +353,7 @@ def test_python(lab, names):
 
 
 def test_java_monitors(lab):
-    lab.run("javac", "-d", lab.dir, PROGRAMS / "Monitors.java")
+    lab.run("javac", "-d", lab.dir, source("Monitors.java"))
     command = ["java", "-XX:+DTraceMonitorProbes", "-XX:-UsePerfData", "-cp", lab.dir, "Monitors"]
     process = trace_command(lab, command, "-qn", 'hotspot$target:::monitor-wait'
                             '/copyinstr(arg2, arg3) == "Monitors"/ { @[arg4] = count(); }')
