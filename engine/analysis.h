@@ -65,10 +65,12 @@ enum life_event {
 };
 
 struct analysis {
+	unsigned id; /* set by the engine, in its copy; a later analysis has a higher one */
 	void *context;
 	enum consumer_kind kind; /* whose questions and verdicts it gets; CONSUMER_ENGINE: none */
 
-	/* Copied, read-only, into each target for agent_constants. Must outlive the engine. */
+	/* Copied, read-only, into each target for agent_constants. Must stay valid until removal.
+	 */
 	const void *constants;
 	size_t constants_size;
 

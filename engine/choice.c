@@ -215,12 +215,27 @@ static bool plan_objects(struct engine *engine, struct planning *planning)
 	return is_final;
 }
 
+/* An analysis that follows a removed one of its kind must replace all of that one's probes in the
+ * same hold as its constants, or a probe would run with constants that are not its own. */
+static void note_analyses(const struct engine *engine, struct planning *planning)
+{
+	planning->newest_analysis = engine->newest_analysis;
+	vec_foreach (analysis, &engine->analyses) {
+		unsigned owner = planning->space->constants_of[analysis->kind];
+
+		if (analysis->constants && owner && owner != analysis->id)
+			planning->replaces_constants = planning->everything = true;
+	}
+}
+
 void choice_plan(struct engine *engine, void *context)
 {
 	struct planning *planning = context;
 	struct space *space = planning->space;
 	size_t count;
 	const struct layout_object *loaded = layout_objects(planning->layout, &count);
+
+	note_analyses(engine, planning);
 	bool everything = planning->everything;
 
 	vec_foreach (resolution, &planning->resolutions) {
@@ -266,7 +281,8 @@ void choice_report(struct engine *engine, void *context)
 			planning->space->watches_loader = false;
 		vec_foreach (analysis, &engine->analyses)
 			if (analysis->placed && analysis->kind == consumer->kind &&
-			    consumer->kind != CONSUMER_ENGINE)
+			    consumer->kind != CONSUMER_ENGINE &&
+			    analysis->id <= planning->newest_analysis)
 				analysis->placed(analysis->context, consumer, &verdict);
 	}
 }

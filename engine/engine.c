@@ -330,15 +330,39 @@ void engine_destroy(struct engine *engine)
 	free(engine);
 }
 
-static void add_analysis(struct engine *engine, void *analysis)
+/* The worker reads the list of analyses, so the list changes only while the worker is idle. */
+static void add_analysis(struct engine *engine, void *context)
 {
+	struct analysis *analysis = context;
+
 	worker_await_idle(engine);
-	vec_push(&engine->analyses, *(const struct analysis *)analysis);
+	analysis->id = ++engine->newest_analysis;
+	vec_push(&engine->analyses, *analysis);
 }
 
-void engine_add_analysis(struct engine *engine, const struct analysis *analysis)
+unsigned engine_add_analysis(struct engine *engine, const struct analysis *analysis)
 {
-	engine_run_job(engine, add_analysis, (void *)analysis);
+	struct analysis copy = *analysis;
+
+	engine_run_job(engine, add_analysis, &copy);
+	return copy.id;
+}
+
+static void remove_analysis(struct engine *engine, void *id)
+{
+	size_t kept = 0;
+
+	worker_await_idle(engine);
+	vec_foreach (analysis, &engine->analyses)
+		if (analysis->id != *(unsigned *)id)
+			engine->analyses.items[kept++] = *analysis;
+	engine->analyses.count = kept;
+}
+
+void engine_remove_analysis(struct engine *engine, unsigned id)
+{
+	if (id)
+		engine_run_job(engine, remove_analysis, &id);
 }
 
 const struct arena *engine_arena(const struct engine *engine)

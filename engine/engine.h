@@ -34,8 +34,14 @@ struct engine *engine_create(const struct engine_options *options, struct error 
 /* Detaches if that is still to do, however long it takes. Accepts NULL. */
 void engine_destroy(struct engine *engine);
 
-/* Copies the description. Its probes go in at the next engine_arm, exec or library load. */
-void engine_add_analysis(struct engine *engine, const struct analysis *analysis);
+/* Copies the description, and returns its id, which is never 0. Its probes go in at the next
+ * engine_arm, exec or library load. */
+unsigned engine_add_analysis(struct engine *engine, const struct analysis *analysis);
+
+/* When this returns, no callback of the analysis is running or will run, and its context and
+ * constants may be freed. Its probes fire until the next engine_arm takes them out, and their
+ * questions get the answer 0. Its kind may be added again. Accepts 0, and works after a detach. */
+void engine_remove_analysis(struct engine *engine, unsigned id);
 
 /* Attaches to every thread of a running process, without stopping or changing it, except to clean
  * up after a sonde that was killed. An error says why it is not permitted, and the remedy. */

@@ -48,7 +48,10 @@ struct planning {
 	struct learnt before;     /* for a child that is forked while the worker has the space's */
 	struct layout_reading reading;
 	struct change change;
-	uint32_t constants_at[CONSUMER_KINDS];
+	struct {
+		uint32_t offset;
+		unsigned analysis;
+	} constants[CONSUMER_KINDS]; /* those that go in with the probes */
 	bool will_trap, has_failed;
 	struct error error;
 
@@ -64,6 +67,8 @@ struct planning {
 	resolution_vec resolutions; /* likewise */
 
 	/* The worker's results. */
+	unsigned newest_analysis; /* those that were added later have no part in the plan */
+	bool replaces_constants;  /* the space still has those of an analysis that was removed */
 	VEC(struct placement) placements;
 	VEC(struct cut_tail) cut_tails;
 	bool chose, dropped_tails, has_slots;

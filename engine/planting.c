@@ -12,10 +12,14 @@ static void add_constants(struct planning *planning)
 {
 	struct agent_mapping *agent_mapping = &planning->space->patch_set.agent_mapping;
 
-	vec_foreach (analysis, &planning->space->engine->analyses)
-		if (analysis->constants && !agent_mapping->config.constants[analysis->kind])
-			planning->constants_at[analysis->kind] = agent_mapping_add(
-			        agent_mapping, analysis->constants, analysis->constants_size);
+	vec_foreach (analysis, &planning->space->engine->analyses) {
+		if (!analysis->constants || analysis->id > planning->newest_analysis ||
+		    analysis->id == planning->space->constants_of[analysis->kind])
+			continue;
+		planning->constants[analysis->kind].analysis = analysis->id;
+		planning->constants[analysis->kind].offset = agent_mapping_add(
+		        agent_mapping, analysis->constants, analysis->constants_size);
+	}
 }
 
 static void publish_constants(const struct planning *planning)
@@ -23,11 +27,12 @@ static void publish_constants(const struct planning *planning)
 	struct patch_set *patch_set = &planning->space->patch_set;
 
 	for (size_t kind = 0; kind < CONSUMER_KINDS; kind++) {
-		if (!planning->constants_at[kind])
+		if (!planning->constants[kind].offset)
 			continue;
+		planning->space->constants_of[kind] = planning->constants[kind].analysis;
 		patch_set->agent_mapping.config.constants[kind] =
 		        (const void *)(patch_set->agent_mapping.agent +
-		                       planning->constants_at[kind]);
+		                       planning->constants[kind].offset);
 		agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, constants);
 	}
 }
