@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 
 #include "base/clock.h"
-#include "tracer/trials.h"
+#include "tracer/own_filter.h"
 
 #define BEAT_NS (100 * NS_PER_MS)
 #define FIRST_ALARM_NS (150 * NS_PER_MS)
@@ -52,7 +52,7 @@ void watchdog_start(void)
 	sigset_t all, before;
 
 	signal(SIGCONT, SIG_DFL);
-	while (watchdog.count < ALARMS && trials_survives(SYS_timer_create) &&
+	while (watchdog.count < ALARMS && own_filter_tolerates(SYS_timer_create) &&
 	       timer_create(CLOCK_MONOTONIC, &event, &watchdog.alarms[watchdog.count]) == 0)
 		watchdog.count++;
 	put_off_alarms();

@@ -6,12 +6,12 @@
 #include "engine/private.h"
 #include "tracer/kernel.h"
 #include "tracer/proc/layout.h"
-#include "tracer/proc/obstacle.h"
 #include "tracer/proc/permission.h"
 #include "tracer/proc/status.h"
+#include "tracer/proc/stuck.h"
 
 enum {
-	OBSTACLE_PATIENCE_MS = 500,
+	STUCK_PATIENCE_MS = 500,
 	EXECS_IN_A_ROW = 8
 };
 
@@ -173,7 +173,7 @@ static bool clean_up(struct engine *engine, pid_t pid, struct error *err)
 	          "process %d has the probes of a sonde that was killed, and a thread that cannot "
 	          "be stopped now",
 	          pid);
-	while (options->may_wait && obstacle_lasts(pid, OBSTACLE_PATIENCE_MS))
+	while (options->may_wait && stuck_for_long(pid, STUCK_PATIENCE_MS))
 		if (!options->may_wait(options->context, stall.message, began_ns))
 			return error_set(err, "the probes could not go in: %.400s", stall.message);
 	engine_recover(pid, NULL);

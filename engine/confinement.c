@@ -9,8 +9,8 @@
 
 #include "engine/private.h"
 #include "tracer/kernel.h"
+#include "tracer/own_filter.h"
 #include "tracer/proc/status.h"
-#include "tracer/trials.h"
 
 static bool is_allowed(const struct process *process, long number)
 {
@@ -140,7 +140,7 @@ bool confinement_fits_agent(const struct injector *injector, struct error *err)
 
 	for (size_t i = 0; !missing && i < ARRAY_SIZE(needed); i++)
 		if (!injection_allows(&injector->injection, needed[i]))
-			missing = trials_find(needed[i])->name;
+			missing = own_filter_sample(needed[i])->name;
 	restrain_agent(injector->tracee->process);
 	return !missing ||
 	       error_set(err, "the seccomp filter of process %d forbids the %s that sonde needs",

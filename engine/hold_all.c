@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "engine/private.h"
 #include "tracer/proc/activity.h"
-#include "tracer/proc/obstacle.h"
+#include "tracer/proc/stuck.h"
 
 #define LOOK_EVERY_NS (2 * NS_PER_MS)
 #define BLOCKED_PATIENCE_NS (20 * NS_PER_MS)
@@ -91,7 +91,7 @@ static bool look_at(struct tracee *tracee, enum hold_purpose purpose)
 
 	/* The state is read last: if it is not stopped by then, it was not at the first read. */
 	if (activity_read(tracee->process->pid, tracee->tid, &wait) != THREAD_WAITING ||
-	    !obstacle_is_blocked(tracee->tid))
+	    !stuck_in_kernel(tracee->tid))
 		return false;
 	if (!tracee->in_vfork && may_pass_over(tracee, &wait, purpose))
 		tracee->passed_over_sp = wait.sp;
@@ -173,7 +173,7 @@ enum holding hold_space(struct space *space, enum hold_purpose purpose)
 {
 	const struct tracee *any = space_any_thread(space);
 
-	if (any && !any->stopped && !any->is_new && obstacle_is_frozen(any->tid))
+	if (any && !any->stopped && !any->is_new && stuck_in_freezer(any->tid))
 		return postpone(space, any, STALL_FROZEN, THAW_POLL_NS);
 	waits_foresee(space);
 	space->holding = true;

@@ -16,9 +16,9 @@
 #include "tracer/context_search.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/maps.h"
-#include "tracer/proc/obstacle.h"
 #include "tracer/proc/permission.h"
 #include "tracer/proc/status.h"
+#include "tracer/proc/stuck.h"
 #include "tracer/signal_frames.h"
 
 enum {
@@ -108,7 +108,7 @@ static bool is_blocked_until(pid_t tid, uint64_t deadline_ns)
 	struct status status;
 
 	while (stop_peek(tid).kind == STOP_NONE && status_read_living(tid, &status)) {
-		if (clock_now_ns() >= deadline_ns && obstacle_is_blocked(tid))
+		if (clock_now_ns() >= deadline_ns && stuck_in_kernel(tid))
 			return true;
 		usleep(100);
 	}

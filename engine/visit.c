@@ -1,8 +1,8 @@
 /* Showing threads to a callback, stopped or not. */
 #include "base/clock.h"
 #include "engine/private.h"
-#include "tracer/proc/obstacle.h"
 #include "tracer/proc/status.h"
+#include "tracer/proc/stuck.h"
 
 #define LOOK_EVERY_NS (2 * NS_PER_MS)
 #define PATIENCE_NS (2 * NS_PER_S) /* for a thread that gets no processor time */
@@ -36,7 +36,7 @@ static struct tracee *await_stop(struct engine *engine, pid_t tid)
 		if (tracee->held || tracee->in_vfork)
 			return tracee;
 		if (now_ns >= look_ns) {
-			if (now_ns - began_ns >= PATIENCE_NS || obstacle_is_blocked(tid))
+			if (now_ns - began_ns >= PATIENCE_NS || stuck_in_kernel(tid))
 				return tracee;
 			look_ns = now_ns + LOOK_EVERY_NS;
 		}

@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
-#include "tracer/trials.h"
+#include "tracer/own_filter.h"
 
 /* Over time, ticks use at most a quarter of a CPU: with very many threads they are spread out. A
  * cost that comes once, such as reading a file's symbols, is paid from what earlier ticks left
@@ -57,7 +57,7 @@ void pace_wake_promptly(void)
 
 	/* From Linux 6.12, a thread that asks for short turns may preempt those with longer ones.
 	 */
-	if (!trials_survives(SYS_sched_getattr) || !trials_survives(SYS_sched_setattr) ||
+	if (!own_filter_tolerates(SYS_sched_getattr) || !own_filter_tolerates(SYS_sched_setattr) ||
 	    syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) ||
 	    attributes.policy != SCHED_OTHER)
 		return;

@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/macros.h"
-#include "tracer/trials.h"
+#include "tracer/own_filter.h"
 
 enum {
 	RINGS_SIZE = 8 << 20,       /* in all, unless there are very many CPUs */
@@ -20,7 +20,7 @@ enum {
 
 int perf_event_open(const struct perf_event_attr *attributes, pid_t tid, int cpu)
 {
-	if (!trials_survives(SYS_perf_event_open)) {
+	if (!own_filter_tolerates(SYS_perf_event_open)) {
 		errno = EPERM;
 		return -1;
 	}

@@ -14,8 +14,8 @@
 
 #include "base/clock.h"
 #include "tracer/inject.h"
+#include "tracer/own_filter.h"
 #include "tracer/proc/status.h"
-#include "tracer/trials.h"
 
 enum {
 	PIDFD_OF_THREAD = O_EXCL
@@ -25,7 +25,7 @@ int descriptor_copy(pid_t tid, int fd)
 {
 	struct status status = {.pid = tid};
 
-	if (!trials_survives(SYS_pidfd_open) || !trials_survives(SYS_pidfd_getfd))
+	if (!own_filter_tolerates(SYS_pidfd_open) || !own_filter_tolerates(SYS_pidfd_getfd))
 		return -EPERM;
 	int process = (int)syscall(SYS_pidfd_open, tid, PIDFD_OF_THREAD);
 

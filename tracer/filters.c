@@ -9,8 +9,8 @@
 #include "tracer/filter_program.h"
 #include "tracer/kernel.h"
 #include "tracer/memory.h"
+#include "tracer/own_filter.h"
 #include "tracer/proc/status.h"
-#include "tracer/trials.h"
 
 enum {
 	MOST_ANCESTORS = 1024
@@ -113,7 +113,7 @@ void filters_learn(struct filters *filters, pid_t tid, const struct status *stat
 
 static bool is_basic(long number)
 {
-	const struct sample_call *sample = trials_find(number);
+	const struct sample_call *sample = own_filter_sample(number);
 
 	return sample && sample->use == CALL_BASIC;
 }
@@ -138,7 +138,7 @@ enum call_fate filters_judge(const struct filters *filters, long number, const u
 	struct seccomp_data call = {(int)number, CPU_AUDIT_ARCH, pc, {0}};
 	enum call_fate worst = FATE_ALLOWED;
 
-	if (filters->is_strict || (filters->has_ours && !trials_survives(number)) ||
+	if (filters->is_strict || (filters->has_ours && !own_filter_tolerates(number)) ||
 	    (filters->is_unknown && !(filters->is_trusted && is_basic(number))))
 		return FATE_FATAL;
 	memcpy(call.args, args, sizeof(call.args));
@@ -155,7 +155,7 @@ enum call_fate filters_judge_samples(const struct filters *filters, long number,
 {
 	enum call_fate worst = FATE_ALLOWED;
 	size_t count;
-	const struct sample_call *samples = trials_samples(&count);
+	const struct sample_call *samples = own_filter_samples(&count);
 
 	for (size_t i = 0; i < count; i++) {
 		enum call_fate fate = samples[i].number == number

@@ -21,7 +21,7 @@ struct filters {
 	VEC(filter_program) programs;
 	unsigned known;  /* a thread that has no more filters than this has only known ones */
 	unsigned most;   /* the most that any thread was found to have */
-	bool has_ours;   /* the first of them are sonde's own: see tracer/trials.h */
+	bool has_ours;   /* the first of them are sonde's own: see tracer/own_filter.h */
 	bool is_strict;  /* a thread is in seccomp's strict mode */
 	bool is_unknown; /* a thread has a filter that is not known */
 	bool is_trusted; /* the user says that an unknown filter allows the basic calls */

@@ -48,7 +48,7 @@ bool injection_begin(struct injection *injection, pid_t tid, const struct memory
 
 /* Returns the call's result, which is a negated errno on failure; -ESRCH if the thread is gone.
  * A call that a filter might kill for is not made, and gives -EPERM. Where the filter is sonde's
- * own, that is any call that tracer/trials.c does not list. */
+ * own, that is any call that tracer/own_filter.c does not list. */
 int64_t injection_call(struct injection *injection, long number,
                        const uint64_t args[SYSCALL_ARGUMENTS]);
 #define inject(injection, number, ...)                                                             \

@@ -12,8 +12,8 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "tracer/memory.h"
+#include "tracer/own_filter.h"
 #include "tracer/proc/status.h"
-#include "tracer/trials.h"
 
 #define REQUEST(name) #name, name
 
@@ -104,8 +104,9 @@ static void try_on_child(volatile size_t *step)
 
 static void find_out(void)
 {
-	trials_survives(SYS_getpid); /* so that those trials too come before any target's stop */
-	trials_run(try_on_child, &reached);
+	own_filter_tolerates(
+	        SYS_getpid); /* so that those trials too come before any target's stop */
+	own_filter_run_child(try_on_child, &reached);
 }
 
 static const char *name_of(size_t step)

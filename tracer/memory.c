@@ -7,8 +7,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "tracer/own_filter.h"
 #include "tracer/proc/maps.h"
-#include "tracer/trials.h"
 
 bool memory_open(struct memory *memory, pid_t tid)
 {
@@ -41,7 +41,7 @@ bool memory_write(const struct memory *memory, uint64_t addr, const void *bytes,
 static bool copy_directly(long call, pid_t tid, uint64_t addr, void *ours, size_t size,
                           ssize_t *done)
 {
-	if (!trials_survives(call))
+	if (!own_filter_tolerates(call))
 		return false;
 	*done = (call == SYS_process_vm_readv ? process_vm_readv : process_vm_writev)(
 	        tid, &(struct iovec){ours, size}, 1, &(struct iovec){(void *)addr, size}, 1, 0);

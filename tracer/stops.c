@@ -9,8 +9,8 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
+#include "tracer/own_filter.h"
 #include "tracer/proc/status.h"
-#include "tracer/trials.h"
 
 enum {
 	OPTIONS = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK |
@@ -142,7 +142,8 @@ bool stop_seize_briefly(pid_t tid)
 	sigset_t alarm, before;
 	timer_t timer;
 
-	if (!trials_survives(SYS_timer_create) || timer_create(CLOCK_MONOTONIC, &event, &timer))
+	if (!own_filter_tolerates(SYS_timer_create) ||
+	    timer_create(CLOCK_MONOTONIC, &event, &timer))
 		return stop_seize(tid, true);
 	sigemptyset(&alarm);
 	sigaddset(&alarm, SIGRTMIN);

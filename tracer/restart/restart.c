@@ -8,7 +8,7 @@
 #include "base/macros.h"
 #include "tracer/proc/activity.h"
 #include "tracer/restart/partial_call.h"
-#include "tracer/restart/shorten.h"
+#include "tracer/restart/timeout.h"
 
 enum timeout_form {
 	UNTIMED,
@@ -194,11 +194,11 @@ bool restart_hand_over(struct restart *restart, struct cpu *cpu, const struct me
 	uint64_t left_ns = restart->deadline_ns > now_ns ? restart->deadline_ns - now_ns : 0;
 
 	if (call->form == RECEIVE_OPTION || call->form == SEND_OPTION)
-		return may_poll &&
-		       shorten_by_polling(&waiter, call->form == SEND_OPTION ? POLLOUT : POLLIN,
-		                          call->timed_out, left_ns);
+		return may_poll && timeout_shorten_by_polling(
+		                           &waiter, call->form == SEND_OPTION ? POLLOUT : POLLIN,
+		                           call->timed_out, left_ns);
 	if (left_ns + tolerance_ns > timeout_ns(restart, call, &waiter))
 		return false;
-	return (call->form == TIMESPEC ? shorten_timespec
-	                               : shorten_milliseconds)(&waiter, call->argument, left_ns);
+	return (call->form == TIMESPEC ? timeout_shorten_timespec
+	                               : timeout_shorten_ms)(&waiter, call->argument, left_ns);
 }

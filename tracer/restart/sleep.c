@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "tracer/own_filter.h"
 #include "tracer/proc/status.h"
-#include "tracer/trials.h"
 
 #define PATIENCE_NS (200 * NS_PER_MS)
 #define NO_LEAD UINT64_MAX
@@ -33,7 +33,8 @@ static uint64_t measure_lead_ns(unsigned processor)
 	cpu_set_t ours, there;
 	pthread_t thread;
 
-	if (!trials_survives(SYS_sched_setaffinity) || sched_getaffinity(0, sizeof(ours), &ours))
+	if (!own_filter_tolerates(SYS_sched_setaffinity) ||
+	    sched_getaffinity(0, sizeof(ours), &ours))
 		return NO_LEAD;
 	CPU_ZERO(&there);
 	CPU_SET(processor, &there);

@@ -9,7 +9,7 @@
 
 enum stub {
 	STUB_TRANSFER, /* see tracer/restart/partial_call.h */
-	STUB_WAIT,     /* see tracer/restart/shorten.h */
+	STUB_WAIT,     /* see tracer/restart/timeout.h */
 	STUB_KINDS
 };
 

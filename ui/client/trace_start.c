@@ -12,15 +12,15 @@
 #include "daemon/daemon.h"
 #include "daemon/rendezvous.h"
 #include "engine/engine.h"
-#include "tracer/proc/obstacle.h"
 #include "tracer/proc/status.h"
+#include "tracer/proc/stuck.h"
 #include "ui/client/launch.h"
 #include "ui/client/other_tracer.h"
 #include "ui/client/say.h"
 #include "ui/client/trace_private.h"
 
 enum {
-	OBSTACLE_PATIENCE_MS = 500,
+	STUCK_PATIENCE_MS = 500,
 	QUIET_WAIT_MS = 1000 /* for a launched command, before saying why we are still there */
 };
 
@@ -30,7 +30,7 @@ enum {
  * Under Yama only we may trace a launched command, and we wait for its end anyway. */
 static bool restore_later(struct trace *trace, pid_t pid)
 {
-	if (trace->launch || !obstacle_lasts(pid, OBSTACLE_PATIENCE_MS))
+	if (trace->launch || !stuck_for_long(pid, STUCK_PATIENCE_MS))
 		return false;
 	pid_t child = fork();
 

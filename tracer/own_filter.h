@@ -22,11 +22,11 @@ struct sample_call {
 };
 
 /* Every call that sonde may cause in a target is listed, some in several forms. */
-const struct sample_call *trials_samples(size_t *count);
-const struct sample_call *trials_find(long number); /* its first form, or NULL */
+const struct sample_call *own_filter_samples(size_t *count);
+const struct sample_call *own_filter_sample(long number); /* its first form, or NULL */
 
 /* Whether the call is listed, and no form of it killed the child. It may still fail. */
-bool trials_survives(long number);
+bool own_filter_tolerates(long number);
 
 /* Runs `steps` in a child, which stores in *step how far it has come. True if it ran to the end. */
-bool trials_run(void (*steps)(volatile size_t *step), size_t *step);
+bool own_filter_run_child(void (*steps)(volatile size_t *step), size_t *step);

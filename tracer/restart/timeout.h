@@ -16,9 +16,10 @@ struct waiter {
 };
 
 /* For a call whose timeout is the argument with that index, one of the first four. */
-bool shorten_milliseconds(const struct waiter *waiter, unsigned argument, uint64_t left_ns);
-bool shorten_timespec(const struct waiter *waiter, unsigned argument, uint64_t left_ns);
+bool timeout_shorten_ms(const struct waiter *waiter, unsigned argument, uint64_t left_ns);
+bool timeout_shorten_timespec(const struct waiter *waiter, unsigned argument, uint64_t left_ns);
 
 /* For a call on a socket that has a timeout. The thread polls for the events instead. If they come
  * it makes the call again, and otherwise the call's result is `timed_out`. */
-bool shorten_by_polling(const struct waiter *waiter, short events, int timed_out, uint64_t left_ns);
+bool timeout_shorten_by_polling(const struct waiter *waiter, short events, int timed_out,
+                                uint64_t left_ns);

@@ -1,4 +1,4 @@
-#include "tracer/restart/shorten.h"
+#include "tracer/restart/timeout.h"
 
 #include <Zydis/Zydis.h>
 #include <poll.h>
@@ -153,7 +153,7 @@ static uint64_t milliseconds(uint64_t ns)
 	return MIN_OF((ns + NS_PER_MS - 1) / NS_PER_MS, INT32_MAX);
 }
 
-bool shorten_milliseconds(const struct waiter *waiter, unsigned argument, uint64_t left_ns)
+bool timeout_shorten_ms(const struct waiter *waiter, unsigned argument, uint64_t left_ns)
 {
 	if ((argument != FOURTH_ARGUMENT || may_read_r10(waiter->memory, cpu_pc(waiter->cpu))) &&
 	    !enter_stub(waiter, (struct stub_frame){.call_if_positive = -1}))
@@ -162,7 +162,7 @@ bool shorten_milliseconds(const struct waiter *waiter, unsigned argument, uint64
 	return true;
 }
 
-bool shorten_timespec(const struct waiter *waiter, unsigned argument, uint64_t left_ns)
+bool timeout_shorten_timespec(const struct waiter *waiter, unsigned argument, uint64_t left_ns)
 {
 	uint64_t timeout =
 	        argument > FOURTH_ARGUMENT
@@ -176,7 +176,8 @@ bool shorten_timespec(const struct waiter *waiter, unsigned argument, uint64_t l
 	return timeout;
 }
 
-bool shorten_by_polling(const struct waiter *waiter, short events, int timed_out, uint64_t left_ns)
+bool timeout_shorten_by_polling(const struct waiter *waiter, short events, int timed_out,
+                                uint64_t left_ns)
 {
 	struct user_regs_struct *r = &waiter->cpu->regs;
 	uint64_t poll =

@@ -1,4 +1,4 @@
-#include "tracer/proc/obstacle.h"
+#include "tracer/proc/stuck.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -19,13 +19,13 @@ static bool is_in_state(pid_t tid, char state)
 	return status_read(tid, &status) && status.state == state;
 }
 
-bool obstacle_is_blocked(pid_t tid)
+bool stuck_in_kernel(pid_t tid)
 {
 	return is_in_state(tid, 'D');
 }
 
 /* Such a thread sleeps where the kernel looks for signals, as no other does. */
-bool obstacle_is_frozen(pid_t tid)
+bool stuck_in_freezer(pid_t tid)
 {
 	struct buffer where = {0};
 	char path[48];
@@ -39,15 +39,14 @@ bool obstacle_is_frozen(pid_t tid)
 	return is_there && is_in_state(tid, 'S');
 }
 
-bool obstacle_lasts(pid_t pid, unsigned patience_ms)
+bool stuck_for_long(pid_t pid, unsigned patience_ms)
 {
 	pid_vec tids = {0};
 
 	status_threads(pid, &tids);
 	for (unsigned waited_ms = 0;; waited_ms += LOOK_EVERY_MS) {
 		for (size_t i = tids.count; i--;)
-			if (!obstacle_is_blocked(tids.items[i]) &&
-			    !obstacle_is_frozen(tids.items[i]))
+			if (!stuck_in_kernel(tids.items[i]) && !stuck_in_freezer(tids.items[i]))
 				vec_swap_remove(&tids, i);
 		if (!tids.count || waited_ms >= patience_ms)
 			break;

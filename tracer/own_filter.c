@@ -1,4 +1,4 @@
-#include "tracer/trials.h"
+#include "tracer/own_filter.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -71,13 +71,13 @@ static const struct sample_call samples[] = {
 
 static bool is_fatal[ARRAY_SIZE(samples)];
 
-const struct sample_call *trials_samples(size_t *count)
+const struct sample_call *own_filter_samples(size_t *count)
 {
 	*count = ARRAY_SIZE(samples);
 	return samples;
 }
 
-const struct sample_call *trials_find(long number)
+const struct sample_call *own_filter_sample(long number)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(samples); i++)
 		if (samples[i].number == number)
@@ -85,7 +85,7 @@ const struct sample_call *trials_find(long number)
 	return NULL;
 }
 
-bool trials_run(void (*steps)(volatile size_t *step), size_t *step)
+bool own_filter_run_child(void (*steps)(volatile size_t *step), size_t *step)
 {
 	volatile struct {
 		size_t step;
@@ -149,11 +149,12 @@ static void try_all(void)
 
 	if (status_read(getpid(), &own) && !own.seccomp)
 		return;
-	for (size_t next = 0; !trials_run(make_calls, &next) && next < ARRAY_SIZE(samples); next++)
+	for (size_t next = 0;
+	     !own_filter_run_child(make_calls, &next) && next < ARRAY_SIZE(samples); next++)
 		is_fatal[next] = true;
 }
 
-bool trials_survives(long number)
+bool own_filter_tolerates(long number)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	bool is_listed = false;

@@ -5,10 +5,10 @@
 
 /* It is in a wait that no signal can hurry: for a disk, a mount, or the thaw of a version 1 cgroup.
  * A request to stop is met only after that. */
-bool obstacle_is_blocked(pid_t tid);
+bool stuck_in_kernel(pid_t tid);
 
 /* It is in a frozen version 2 cgroup. It can be stopped, but would never make a call of ours. */
-bool obstacle_is_frozen(pid_t tid);
+bool stuck_in_freezer(pid_t tid);
 
 /* Whether some thread of the process has either obstacle now, and still has after patience_ms. */
-bool obstacle_lasts(pid_t pid, unsigned patience_ms);
+bool stuck_for_long(pid_t pid, unsigned patience_ms);
