@@ -53,3 +53,6 @@ bool text_parse_count(const char *text, uint64_t *count, struct error *err);
 
 /* Reads "5", "2.5" or "5%"; never negative. */
 bool text_parse_percent(const char *text, double *percent, struct error *err);
+
+/* Reads a number as in C, perhaps with k, m, g or t for a power of 1,024: "4096", "0x10", "16M". */
+bool text_parse_size(const char *text, uint64_t *size);

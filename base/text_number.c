@@ -1,7 +1,10 @@
 /* The numbers of base/text.h: durations, counts and percentages, to text and back. */
+#include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -201,4 +204,21 @@ bool text_parse_percent(const char *text, double *percent, struct error *err)
 		return error_set(err, "'%s' is not a percentage; write it like 5 or 2.5%%", text);
 	*percent = (double)millionths / MILLIONTHS;
 	return true;
+}
+
+bool text_parse_size(const char *text, uint64_t *size)
+{
+	static const char suffixes[] = "kmgt";
+	char *end;
+
+	errno = 0;
+	*size = strtoull(text, &end, 0);
+	if (!isdigit((unsigned char)*text) || errno)
+		return false;
+	if (!*end)
+		return true;
+	const char *suffix = strchr(suffixes, tolower((unsigned char)*end));
+
+	return suffix && !end[1] &&
+	       !__builtin_mul_overflow(*size, UINT64_C(1) << 10 * (suffix - suffixes + 1), size);
 }

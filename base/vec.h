@@ -67,6 +67,7 @@ void *vec_search(const void *items, size_t count, size_t item_size, size_t key_o
 	((__typeof__((v)->items))vec_search((v)->items, (v)->count, vec_item_size(v),              \
 	                                    offsetof(__typeof__((v)->items[0]), field), key))
 
+typedef VEC(const char *) word_vec; /* the strings are borrowed */
 typedef VEC(uint64_t) address_vec;
 
 /* For vec_sort, on addresses or on items that start with one. */

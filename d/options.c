@@ -11,6 +11,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/near.h"
+#include "base/text.h"
 
 #define KB UINT64_C(1024)
 #define MB (KB * KB)
@@ -204,18 +205,6 @@ bool script_parse_period(const char *text, uint64_t *ns)
 	return unit >= 0 && !__builtin_mul_overflow(count, units[unit / 2], ns) && *ns <= INT64_MAX;
 }
 
-static bool parse_size(const char *text, uint64_t *size)
-{
-	const char *suffix;
-
-	if (!parse_digits(text, 0, size, &suffix))
-		return false;
-	int power = *suffix ? word_index("k m g t", suffix) + 1 : 0;
-
-	return (power || !*suffix) &&
-	       !__builtin_mul_overflow(*size, UINT64_C(1) << 10 * power, size);
-}
-
 static bool parse_version(const char *text, uint64_t *version)
 {
 	uint64_t parts[3] = {0};
@@ -241,12 +230,12 @@ static bool parse_value(const struct option *option, const char *text, uint64_t 
 		index = word_index("no yes false true off on disable enable disabled enabled "
 		                   "unset set",
 		                   text);
-		if (index < 0 && parse_size(text, value))
+		if (index < 0 && text_parse_size(text, value))
 			index = *value != 0;
 		*value = index % 2;
 		return index >= 0 || error_set(err, "it takes no value, or yes or no");
 	case SIZE:
-		return (parse_size(text, value) && *value >= option->least &&
+		return (text_parse_size(text, value) && *value >= option->least &&
 		        *value <= option->most) ||
 		       (option->most == INT64_MAX
 		                ? error_set(err, "it takes a size, such as 4096, 512k or 16m")

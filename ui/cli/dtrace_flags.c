@@ -175,8 +175,8 @@ static int obey_shared(struct dtrace_flags *flags, const struct option_spec *spe
 		return text_parse_duration(value, &flags->target.duration_ns, &err)
 		               ? 0
 		               : misused("%s: %s", spelling, err.message);
-	if (!option_set(option_by_name(option_table, spec->name), spelling, value, &flags->target,
-	                &err))
+	if (!spec_set(option_by_name(option_table, spec->name), spelling, value, &flags->target,
+	              &err))
 		return misused("%s", err.message);
 	return spec->bit & (OPTION_FOLLOW | OPTION_ENGINE) ? set_option(flags, spec->name, value)
 	                                                   : 0;

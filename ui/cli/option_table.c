@@ -185,8 +185,8 @@ const struct option_spec *option_by_letter(const struct option_spec *table, char
 	return NULL;
 }
 
-bool option_set(const struct option_spec *spec, const char *spelling, const char *value,
-                struct options *options, struct error *err)
+bool spec_set(const struct option_spec *spec, const char *spelling, const char *value,
+              struct options *options, struct error *err)
 {
 	struct error cause;
 

@@ -25,8 +25,8 @@ const struct option_spec *option_by_name(const struct option_spec *table, const 
 const struct option_spec *option_by_letter(const struct option_spec *table, char letter);
 
 /* Stores the value of a row of option_table. The error starts with the spelling. */
-bool option_set(const struct option_spec *spec, const char *spelling, const char *value,
-                struct options *options, struct error *err);
+bool spec_set(const struct option_spec *spec, const char *spelling, const char *value,
+              struct options *options, struct error *err);
 
 /* Appends its lines of --help. */
 void option_add_help(const struct option_spec *spec, struct buffer *out);

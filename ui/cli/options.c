@@ -146,7 +146,7 @@ static bool apply(struct parser *parser, const struct option_spec *spec, const c
 			                                : "");
 		value = *parser->next++;
 	}
-	while (option_set(spec, spelling, value, options, parser->err)) {
+	while (spec_set(spec, spelling, value, options, parser->err)) {
 		/* An unquoted $(pidof x) comes as several words. */
 		if (spec->bit != OPTION_PID || !looks_like_pids(*parser->next))
 			return true;

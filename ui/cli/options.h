@@ -50,8 +50,6 @@ enum option_bit {
 	        OPTIONS_TARGET | OPTIONS_REPORT | OPTION_FOLLOW | OPTION_DURATION | OPTION_INTERVAL,
 };
 
-typedef VEC(const char *) word_vec;
-
 /* Strings are borrowed from argv. What was not given is zero. */
 struct options {
 	const struct command *command;

@@ -14,8 +14,6 @@
 #include "base/macros.h"
 #include "base/mem.h"
 
-typedef VEC(const char *) word_vec;
-
 static bool is_utf16(const struct script_source *source)
 {
 	return source->size >= 2 && (memcmp(source->text, "\xff\xfe", 2) == 0 ||
