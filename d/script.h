@@ -47,6 +47,8 @@ struct script_description {
 	struct script_position position;
 };
 
+#define WHERE_OVERRIDE_WORKS "the entry or return of a system call or a function"
+
 struct script_clause {
 	struct script_description *descriptions;
 	size_t source;

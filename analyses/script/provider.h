@@ -76,8 +76,6 @@ static inline bool probe_can_override(const struct probe *probe)
 	       (probe->provider->can_override && probe->provider->can_override(probe));
 }
 
-#define WHERE_OVERRIDE_WORKS "the entry or return of a system call or a function"
-
 /* The first fixed id of each provider that has them. */
 enum {
 	PROFILE_IDS = 10,

@@ -51,19 +51,39 @@ static bool map_state(struct session *session, struct error *err)
 	return true;
 }
 
+static const char *const *probe_names(void *session, uint32_t id)
+{
+	const struct probe *probe = probes_by_id(((struct session *)session)->probes, id);
+
+	return probe ? probe->names : NULL;
+}
+
+static void name_address(void *session, uint64_t space, uint64_t addr, bool is_return,
+                         enum script_field_kind kind, struct buffer *out)
+{
+	spaces_name(((struct session *)session)->spaces, space, addr, is_return, kind, out);
+}
+
+static uint64_t round_address(void *session, uint64_t space, uint64_t addr,
+                              enum script_field_kind kind)
+{
+	return spaces_round(((struct session *)session)->spaces, space, addr, kind);
+}
+
 struct session *session_create(const struct session_plan *plan, struct engine *engine,
                                struct error *err)
 {
 	struct session *session = mem_zalloc(sizeof(*session));
 	const struct vm_program *program = plan->script->program;
+	const struct printer_source source = {session, drain_aggregations, probe_names,
+	                                      name_address, round_address};
 
 	session->script = plan->script;
 	session->program = program;
 	session->probes = plan->probes;
 	session->engine = engine;
 	session->spaces = spaces_create();
-	session->printer = printer_create(plan->script, plan->probes, session->spaces, &plan->sink,
-	                                  drain_aggregations, session);
+	session->printer = printer_create(plan->script, &source, &plan->sink);
 	pthread_mutex_init(&session->lock, NULL);
 	session->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
 	if (session->timer < 0)

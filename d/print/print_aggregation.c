@@ -1,7 +1,6 @@
 /* Keeping, sorting and printing aggregations. */
 #include <inttypes.h>
 
-#include "analyses/script/spaces.h"
 #include "base/mem.h"
 #include "d/print/printer_private.h"
 
@@ -37,7 +36,8 @@ static uint64_t round_address(struct printer *printer, const struct value *value
 	struct buffer name = {0};
 
 	if (space)
-		return spaces_round(printer->spaces, space, addr, value->field->kind);
+		return printer->source.round_address(printer->source.context, space, addr,
+		                                     value->field->kind);
 	print_symbol(printer, &name, value);
 	uint64_t hash = map_hash(name.data, name.size, 0);
 

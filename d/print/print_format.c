@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "analyses/script/spaces.h"
 #include "base/clock.h"
 #include "d/print/printer_private.h"
 #include "vm/vm.h"
@@ -96,9 +95,10 @@ static void add_words(struct printer *printer, struct buffer *out,
 		if (value->field->kind != FIELD_INTEGER)
 			print_symbol(printer, out, value);
 		else
-			spaces_name(printer->spaces,
-			            format->conversion == 'A' ? printer->target_space : 0,
-			            value_word(value, 0), false, FIELD_ADDRESS, out);
+			printer->source.name_address(
+			        printer->source.context,
+			        format->conversion == 'A' ? printer->target_space : 0,
+			        value_word(value, 0), false, FIELD_ADDRESS, out);
 		break;
 	default:
 		add_time(out, format->conversion, value_word(value, 0));

@@ -2,7 +2,6 @@
 #include <ctype.h>
 #include <inttypes.h>
 
-#include "analyses/script/spaces.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "d/print/printer_private.h"
@@ -61,17 +60,18 @@ void print_stack(struct printer *printer, struct buffer *out, const struct value
 	buffer_add(out, "\n", 1);
 	for (size_t i = 0; i < value_word(value, 1); i++) {
 		buffer_printf(out, "%*s", indent, "");
-		spaces_name(printer->spaces, space, value_word(value, 2 + i), i > 0, FIELD_ADDRESS,
-		            out);
+		printer->source.name_address(printer->source.context, space,
+		                             value_word(value, 2 + i), i > 0, FIELD_ADDRESS, out);
 		buffer_add(out, "\n", 1);
 	}
 }
 
 void print_symbol(struct printer *printer, struct buffer *out, const struct value *value)
 {
-	spaces_name(printer->spaces,
-	            printer->options->noresolve ? UINT64_MAX : value_word(value, 0),
-	            value_word(value, 1), false, value->field->kind, out);
+	printer->source.name_address(printer->source.context,
+	                             printer->options->noresolve ? UINT64_MAX
+	                                                         : value_word(value, 0),
+	                             value_word(value, 1), false, value->field->kind, out);
 }
 
 void print_bytes(struct buffer *out, const uint8_t *bytes, size_t size)

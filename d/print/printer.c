@@ -1,28 +1,23 @@
 /* Records: the probe's line, the actions, and faults. */
 #include <inttypes.h>
 
-#include "analyses/script/provider.h"
+#include "agent/consumers/script.h"
 #include "base/error.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "d/print/printer_private.h"
+#include "vm/vm.h"
 
 #define FLUSH_SIZE (256 << 10)
 #define INDENT_LIMIT 4096
 
-struct printer *printer_create(const struct script *script, struct script_probes *probes,
-                               struct spaces *spaces, const struct sink *sink,
-                               void (*merge)(void *context), void *context)
+struct printer *printer_create(const struct script *script, const struct printer_source *source,
+                               const struct sink *sink)
 {
 	struct printer *printer = mem_zalloc(sizeof(*printer));
 
-	*printer = (struct printer){.script = script,
-	                            .options = script->options,
-	                            .probes = probes,
-	                            .spaces = spaces,
-	                            .sink = *sink,
-	                            .merge = merge,
-	                            .context = context};
+	*printer = (struct printer){
+	        .script = script, .options = script->options, .source = *source, .sink = *sink};
 	printer->aggregations =
 	        mem_array(script->aggregations.count + 1, sizeof(*printer->aggregations));
 	for (size_t i = 0; i < script->aggregations.count; i++)
@@ -83,11 +78,12 @@ void printer_notice(struct printer *printer, const char *format, ...)
 static void report_error(struct printer *printer, const struct vm_record *record, uint32_t line,
                          const char *what)
 {
-	const struct probe *probe = probes_by_id(printer->probes, record->probe_id);
+	const char *const *names =
+	        printer->source.probe_names(printer->source.context, record->probe_id);
 	const char *file = printer->script->clauses.items[record->clause].position.file;
 
-	printer_notice(printer, "error in probe ID %u (%s:%s:%s:%s) at line %u%s%s: %s", probe->id,
-	               probe->names[0], probe->names[1], probe->names[2], probe->names[3], line,
+	printer_notice(printer, "error in probe ID %u (%s:%s:%s:%s) at line %u%s%s: %s",
+	               record->probe_id, names[0], names[1], names[2], names[3], line,
 	               file ? " of " : "", file ? file : "", what);
 }
 
@@ -158,16 +154,15 @@ static bool is_same_firing(const struct vm_record *earlier, const struct vm_reco
 }
 
 /* Of the records of one firing, the first opens a call and the last closes it. */
-static void add_flow(struct printer *printer, const struct probe *probe,
+static void add_flow(struct printer *printer, const char *const *names,
                      const struct vm_record *record, const struct vm_record *next,
                      struct buffer *name)
 {
 	uintptr_t indent = (uintptr_t)map_remove(&printer->flows, (uint64_t)record->tid);
-	bool enters = strcmp(probe->names[VM_NAME], "entry") == 0 &&
-	              !is_same_firing(&printer->last, record);
-	bool returns =
-	        strcmp(probe->names[VM_NAME], "return") == 0 && !is_same_firing(record, next);
-	bool is_system = probe->provider == &syscall_provider;
+	bool enters =
+	        strcmp(names[VM_NAME], "entry") == 0 && !is_same_firing(&printer->last, record);
+	bool returns = strcmp(names[VM_NAME], "return") == 0 && !is_same_firing(record, next);
+	bool is_system = strcmp(names[VM_PROVIDER], "syscall") == 0;
 
 	if (returns && indent)
 		indent -= 2;
@@ -175,10 +170,10 @@ static void add_flow(struct printer *printer, const struct probe *probe,
 	              enters    ? (is_system ? " => " : " -> ")
 	              : returns ? (is_system ? " <= " : " <- ")
 	                        : " | ");
-	text_add_printable(name, probe->names[VM_FUNCTION]);
+	text_add_printable(name, names[VM_FUNCTION]);
 	if (!enters && !returns) {
 		buffer_add(name, ":", 1);
-		text_add_printable(name, probe->names[VM_NAME]);
+		text_add_printable(name, names[VM_NAME]);
 	}
 	if (indent || enters)
 		map_put(&printer->flows, (uint64_t)record->tid,
@@ -186,7 +181,7 @@ static void add_flow(struct printer *printer, const struct probe *probe,
 	printer->last = *record;
 }
 
-static void print_probe(struct printer *printer, const struct probe *probe,
+static void print_probe(struct printer *printer, const char *const *names,
                         const struct vm_record *record, const struct vm_record *next)
 {
 	struct buffer name = {0}, *out = &printer->out;
@@ -194,15 +189,16 @@ static void print_probe(struct printer *printer, const struct probe *probe,
 	if (printer->options->flowindent) {
 		if (!printer->has_heading)
 			buffer_printf(out, "%3s %-41s\n", "CPU", "FUNCTION");
-		add_flow(printer, probe, record, next, &name);
+		add_flow(printer, names, record, next, &name);
 		buffer_printf(out, "%3u %-41s ", record->cpu, buffer_text(&name));
 	} else {
 		if (!printer->has_heading)
 			buffer_printf(out, "%3s %6s %32s\n", "CPU", "ID", "FUNCTION:NAME");
-		text_add_printable(&name, probe->names[VM_FUNCTION]);
+		text_add_printable(&name, names[VM_FUNCTION]);
 		buffer_add(&name, ":", 1);
-		text_add_printable(&name, probe->names[VM_NAME]);
-		buffer_printf(out, "%3u %6u %32s ", record->cpu, probe->id, buffer_text(&name));
+		text_add_printable(&name, names[VM_NAME]);
+		buffer_printf(out, "%3u %6u %32s ", record->cpu, record->probe_id,
+		              buffer_text(&name));
 	}
 	printer->has_heading = true;
 	buffer_free(&name);
@@ -298,19 +294,20 @@ void printer_record(struct printer *printer, const struct vm_record *record,
                     const struct vm_record *next)
 {
 	const struct script *script = printer->script;
-	const struct probe *probe = probes_by_id(printer->probes, record->probe_id);
+	const char *const *names =
+	        printer->source.probe_names(printer->source.context, record->probe_id);
 	const uint8_t *at = (const uint8_t *)(record + 1),
 	              *end = (const uint8_t *)record + record->size;
 	bool merged = false;
 
-	if (!probe || record->clause >= script->clauses.count)
+	if (!names || record->clause >= script->clauses.count)
 		return;
 	if (record->fault) {
 		report_fault(printer, record);
 		return;
 	}
 	if (!printer->options->quiet)
-		print_probe(printer, probe, record, next);
+		print_probe(printer, names, record, next);
 	while (at < end && *(const uint64_t *)at < script->actions.count) {
 		const struct script_action *action = &script->actions.items[*(const uint64_t *)at];
 		struct value values[SCRIPT_TUPLE_LIMIT];
@@ -320,7 +317,7 @@ void printer_record(struct printer *printer, const struct vm_record *record,
 			break;
 		/* Once to a record, so that nothing is lost between a printa() and a trunc(). */
 		if (action->aggregation_count && !merged) {
-			printer->merge(printer->context);
+			printer->source.merge(printer->source.context);
 			merged = true;
 		}
 		act(printer, record, action, values);

@@ -3,9 +3,8 @@
 #pragma once
 #include "d/script.h"
 
+struct buffer;
 struct printer;
-struct script_probes;
-struct spaces;
 
 enum delivery {
 	DELIVER_OUTPUT,
@@ -22,10 +21,29 @@ struct sink {
 	bool is_terminal; /* so control characters from the target are spelled out */
 };
 
-/* `merge` is called before an action on an aggregation, to bring it up to date. */
-struct printer *printer_create(const struct script *script, struct script_probes *probes,
-                               struct spaces *spaces, const struct sink *sink,
-                               void (*merge)(void *context), void *context);
+/* What the printer asks of the run whose records it prints. A `space` is the number of an address
+ * space, as it stands in a record. */
+struct printer_source {
+	void *context;
+
+	/* Brings the aggregations up to date with printer_merge, before an action on one. */
+	void (*merge)(void *context);
+
+	/* The VM_NAME_PARTS names of a probe, or NULL if it is not enabled. */
+	const char *const *(*probe_names)(void *context, uint32_t id);
+
+	/* Appends "module`function+0x10", or less of it for FIELD_FUNCTION and FIELD_MODULE. */
+	void (*name_address)(void *context, uint64_t space, uint64_t addr, bool is_return,
+	                     enum script_field_kind kind, struct buffer *out);
+
+	/* The first address of the function or module that has addr. */
+	uint64_t (*round_address)(void *context, uint64_t space, uint64_t addr,
+	                          enum script_field_kind kind);
+};
+
+/* Copies the source and the sink. The script must outlive the printer. */
+struct printer *printer_create(const struct script *script, const struct printer_source *source,
+                               const struct sink *sink);
 void printer_free(struct printer *printer);
 
 /* The address space in which %A names a plain integer. */

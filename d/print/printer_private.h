@@ -16,11 +16,8 @@ struct kept_aggregation {
 struct printer {
 	const struct script *script;
 	struct script_options *options;
-	struct script_probes *probes;
-	struct spaces *spaces;
+	struct printer_source source;
 	struct sink sink;
-	void (*merge)(void *context);
-	void *context;
 
 	struct buffer out;
 	struct kept_aggregation *aggregations;

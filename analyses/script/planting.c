@@ -1,0 +1,123 @@
+/* Tells the engine which probes a script wants in each object, and tells the user which of them
+ * could not be planted. */
+#include "analyses/script/provider.h"
+#include "analyses/script/service_private.h"
+#include "base/macros.h"
+
+#define REFUSALS_NAMED 5
+
+static bool overrides(const struct script *script, const struct probe *probe)
+{
+	vec_foreach (clause, &probe->clauses)
+		if (script->clauses.items[*clause].overrides)
+			return true;
+	return false;
+}
+
+/* The address is 0 if the probe cannot be planted, or not yet. */
+static struct want want_of(struct choice *choice, const struct probe *probe)
+{
+	const struct probe_code *code = &probe->code;
+
+	if (!probe->offset)
+		return (struct want){0};
+	return (struct want){.addr = code->is_ifunc ? choice_resolve(choice, code->addr)
+	                                            : code->addr,
+	                     .consumer = {CONSUMER_SCRIPT, code->moment, probe->offset},
+	                     .may_trap = code->is_named,
+	                     .semaphore = code->semaphore};
+}
+
+static void want_overrider(struct script_instance *instance, struct choice *choice,
+                           const struct probe *probe)
+{
+	if (probe->code.moment != ON_ENTRY || !overrides(instance->session->script, probe) ||
+	    !probe_can_override(probe))
+		return;
+	struct want want = want_of(choice, probe);
+
+	want.all_or_none = true;
+	want.consumer.moment = ON_RETURN;
+	want.consumer.id |= SCRIPT_OVERRIDER;
+	if (want.addr)
+		choice_want(choice, &want);
+}
+
+/* A script that pairs entries with returns would go wrong with only one of the two. */
+static bool is_one_of_pair(const struct map *moments, const struct probe *probe)
+{
+	return probe->code.moment != ON_INSTRUCTION &&
+	       map_get(&moments[ON_ENTRY], probe->code.addr) &&
+	       map_get(&moments[ON_RETURN], probe->code.addr);
+}
+
+static void want_probe(struct script_instance *instance, struct choice *choice,
+                       const struct probe *probe, bool is_paired)
+{
+	struct want want = want_of(choice, probe);
+
+	want.all_or_none = is_paired || overrides(instance->session->script, probe);
+	if (!probe->offset)
+		host_warn(instance->host,
+		          "there is no room for so many probes, and some are not enabled; "
+		          "narrow the descriptions");
+	if (!want.addr)
+		return;
+	choice_want(choice, &want);
+	if (probe->code.companion_semaphore) {
+		want.semaphore = probe->code.companion_semaphore;
+		want.consumer.id = 0; /* which has no clauses */
+		choice_want(choice, &want);
+	}
+}
+
+void planting_choose(void *context, struct choice *choice)
+{
+	struct script_instance *instance = context;
+	struct script_probes *probes = instance->session->probes;
+	struct probe_object object = {choice_pid(choice), choice_path(choice), NULL,
+	                              choice_is_program(choice)};
+	probe_vec found = {0};
+	struct map moments[ON_INSTRUCTION + 1] = {0}; /* the probes of each, by address */
+
+	if (!probes_may_lie_in(probes, &object) || !(object.image = choice_image(choice)))
+		return;
+	probes_in_object(probes, &object, &found);
+	/* Consumers run in this order, so a return probe sees a result that has been replaced. */
+	vec_foreach (probe, &found)
+		want_overrider(instance, choice, *probe);
+	vec_foreach (probe, &found)
+		map_put(&moments[(*probe)->code.moment], (*probe)->code.addr, *probe);
+	vec_foreach (probe, &found)
+		want_probe(instance, choice, *probe, is_one_of_pair(moments, *probe));
+	for (size_t i = 0; i < ARRAY_SIZE(moments); i++)
+		map_free(&moments[i]);
+	vec_free(&found);
+}
+
+void planting_placed(void *context, const struct consumer *consumer, const struct verdict *verdict)
+{
+	struct script_instance *instance = context;
+	const struct probe *probe =
+	        verdict->engine == PROBE_NONE
+	                ? probes_by_offset(instance->session->probes, consumer->id)
+	                : NULL;
+
+	if (!probe)
+		return;
+	pthread_mutex_lock(&instance->lock);
+	if (!map_get(&instance->refused, consumer->id) && instance->refused.count < REFUSALS_NAMED)
+		host_warn(instance->host, "%s:%s:%s:%s is not enabled: %s", probe->names[0],
+		          probe->names[1], probe->names[2], probe->names[3],
+		          verdict->reason ? verdict->reason : "it cannot be probed");
+	map_put(&instance->refused, consumer->id, (void *)probe);
+	pthread_mutex_unlock(&instance->lock);
+}
+
+void planting_report_refusals(struct script_instance *instance)
+{
+	if (instance->refused.count > REFUSALS_NAMED)
+		printer_notice(instance->session->printer,
+		               "%zu more probes were not enabled; sonde list gives the reasons",
+		               instance->refused.count - REFUSALS_NAMED);
+}

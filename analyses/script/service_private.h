@@ -1,0 +1,38 @@
+/* What the files of the service "script" share. */
+#pragma once
+#include "analyses/script/session_private.h"
+#include "daemon/service.h"
+
+struct sampling;
+
+struct script_instance {
+	struct host *host;
+	struct session *session;
+	VEC(struct sampling *) samplings;
+	bool begun, started;   /* BEGIN has fired; the session's timer is watched */
+	uint64_t saved_drains; /* session_drain_count at the last checkpoint */
+
+	pthread_mutex_t lock;  /* for the rest */
+	struct worker *worker; /* for the clauses that the daemon runs for stopped threads */
+	struct map refused;    /* the offsets of the probes that could not be planted */
+};
+
+/* service.c: keeps a process's layout, if the script names addresses. For any thread. */
+void session_learn_layout(struct session *session, pid_t pid, struct layout *layout);
+
+/* planting.c and events.c: the callbacks of struct analysis, whose context is the instance. */
+void planting_choose(void *context, struct choice *choice);
+void planting_placed(void *context, const struct consumer *consumer, const struct verdict *verdict);
+void planting_report_refusals(struct script_instance *instance);
+uint64_t events_answer(void *context, struct tracee *tracee, uint16_t question,
+                       const uint64_t args[4]);
+void events_system_call(void *context, struct tracee *tracee, const struct system_call *call);
+void events_signal(void *context, struct tracee *tracee, const siginfo_t *info);
+void events_life(void *context, struct tracee *tracee, enum life_event event, long detail);
+
+/* samplings.c: a sampler for each profile-N probe. */
+bool samplings_add(struct script_instance *instance, struct error *err);
+bool samplings_start(struct script_instance *instance, struct error *err);
+void samplings_stop(struct script_instance *instance);
+void samplings_report_drops(struct script_instance *instance);
+void samplings_free(struct script_instance *instance);
