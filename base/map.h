@@ -28,5 +28,6 @@ struct map_entry *map_next(const struct map *map, struct map_entry *entry);
 #define map_foreach(entry, map)                                                                    \
 	for (struct map_entry *entry = map_next(map, NULL); entry; entry = map_next(map, entry))
 
-/* A key for some bytes. Chain calls through seed to hash several fields. */
+/* A hash of some bytes. Chain calls through seed to hash several fields. Different bytes can have
+ * the same hash, so to look something up by its bytes, use base/dict.h. */
 uint64_t map_hash(const void *bytes, size_t size, uint64_t seed);
