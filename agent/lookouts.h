@@ -1,4 +1,4 @@
-/* The engine's probes on the ways to ptrace and seccomp: see engine/lookouts.c.
+/* The engine's probes on the ways to ptrace and seccomp: see engine/tasks/tripwire_probes.c.
  * Freestanding. */
 #pragma once
 

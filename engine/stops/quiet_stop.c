@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "engine/planning.h"
-#include "engine/shadow_stack.h"
+#include "engine/tasks/shadow_stack.h"
+#include "engine/tasks/space_task.h"
 
 enum {
 	STEP_LIMIT = 32, /* past it, the thread is in a loop that never leaves its trampoline */

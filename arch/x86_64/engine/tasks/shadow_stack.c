@@ -1,9 +1,9 @@
 /* The function that turns a shadow stack on can never return, so the system call is written out in
  * the loader or the program, near the instructions that load its number and its first argument. */
-#include "engine/shadow_stack.h"
+#include "engine/tasks/shadow_stack.h"
 
 #include "breakpoints/plan/survey.h"
-#include "engine/planning.h"
+#include "engine/tasks/space_task.h"
 #include "symbols/image.h"
 #include "tracer/proc/layout.h"
 

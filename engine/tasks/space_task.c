@@ -5,7 +5,7 @@
 #include <link.h>
 #include <string.h>
 
-#include "engine/planning.h"
+#include "engine/tasks/space_task.h"
 #include "tracer/proc/layout.h"
 
 /* ---- The layout ---- */

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "breakpoints/code/code.h"
-#include "engine/planning.h"
-#include "engine/shadow_stack.h"
+#include "engine/tasks/shadow_stack.h"
+#include "engine/tasks/space_task.h"
 #include "symbols/image.h"
 #include "tracer/proc/layout.h"
 

@@ -2,7 +2,7 @@
 #include <elf.h>
 #include <string.h>
 
-#include "engine/planning.h"
+#include "engine/tasks/space_task.h"
 #include "symbols/image.h"
 
 static bool is_implementation(const struct object *object, uint64_t addr, uint64_t resolver)

@@ -3,8 +3,8 @@
 
 #include "agent/pairing.h"
 #include "breakpoints/code/code.h"
-#include "engine/lazy_binding.h"
-#include "engine/planning.h"
+#include "engine/tasks/lazy_binding.h"
+#include "engine/tasks/space_task.h"
 #include "stacks/frame_names.h"
 #include "symbols/image.h"
 

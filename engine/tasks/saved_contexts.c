@@ -6,7 +6,7 @@
  * stopped, only those places are read again. */
 #include "breakpoints/code/code.h"
 #include "breakpoints/plan/trampoline.h"
-#include "engine/planning.h"
+#include "engine/tasks/space_task.h"
 #include "symbols/image.h"
 #include "tracer/context_search.h"
 #include "tracer/proc/status.h"

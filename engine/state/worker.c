@@ -4,7 +4,7 @@
  * is done, so that one process never waits for the planning of another. */
 #include <sys/eventfd.h>
 
-#include "engine/planning.h"
+#include "engine/tasks/space_task.h"
 
 enum {
 	NESTED_BREAKS = 8

@@ -1,7 +1,7 @@
 /* The engine's dealings with the files of its targets: letting go of those that no process has
  * loaded any more, and what it does about debug files that are being downloaded. */
 #include "breakpoints/code/code.h"
-#include "engine/planning.h"
+#include "engine/tasks/space_task.h"
 #include "symbols/image.h"
 #include "tracer/proc/layout_images.h"
 

@@ -1,4 +1,4 @@
-#include "engine/lazy_binding.h"
+#include "engine/tasks/lazy_binding.h"
 
 #include <elf.h>
 #include <string.h>

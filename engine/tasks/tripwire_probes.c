@@ -11,7 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "engine/planning.h"
+#include "engine/tasks/space_task.h"
 #include "symbols/image.h"
 #include "tracer/kernel.h"
 #include "tracer/proc/layout.h"

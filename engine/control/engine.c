@@ -14,7 +14,7 @@
 #include "base/clock.h"
 #include "breakpoints/code/code.h"
 #include "breakpoints/patch/calibrate.h"
-#include "engine/planning.h"
+#include "engine/tasks/space_task.h"
 #include "tracer/proc/layout.h"
 
 enum {

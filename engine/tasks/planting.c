@@ -1,5 +1,5 @@
 /* The steps of an errand that change the target: mapping memory, and planting what was planned. */
-#include "engine/planning.h"
+#include "engine/tasks/space_task.h"
 
 enum {
 	FEW_UNITS =

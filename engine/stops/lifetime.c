@@ -1,7 +1,7 @@
 /* The engine's records of address spaces, processes and threads. */
 #include <string.h>
 
-#include "engine/planning.h"
+#include "engine/tasks/space_task.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/status.h"
 
