@@ -1,5 +1,8 @@
 /* Facts of the platform that every layer may need, assembly included.
  *
- * A port supplies RED_ZONE_SIZE: how many bytes below the stack pointer code may be using. */
+ * A port supplies:
+ *   RED_ZONE_SIZE   how many bytes below the stack pointer code may be using
+ *   JUMP_SIZE       the length of the jump that leads to a trampoline, which is the largest patch
+ */
 #pragma once
 #include "base/arch_abi.h"

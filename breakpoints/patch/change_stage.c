@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "breakpoints/patch/agent_image.h"
 #include "breakpoints/patch/agentless.h"
 #include "breakpoints/patch/change.h"
 #include "breakpoints/plan/trampoline.h"
@@ -65,7 +66,7 @@ static bool write_trampolines(const struct patch_set *patch_set, const struct ob
 		if (!ok || !replacement->trampoline || !replacement->room)
 			continue;
 		if (trampoline_place(replacement->trampoline, replacement->room, object->bias,
-		                     patch_set->agent_mapping.agent))
+		                     patch_set->agent_mapping.agent, agent_labels()))
 			ok = add_to_batch(patch_set, &batch, replacement->trampoline);
 		else
 			refuse(replacement->trampoline, "it refers to memory more than 2 GB away");
@@ -108,7 +109,8 @@ static void place_agentless(const struct object *object)
 			refuse(trampoline, "there is no padding to run its instructions in");
 		else if (has_rseq)
 			refuse(trampoline, "a stop could abort a restartable sequence every time");
-		else if (!trampoline_place(trampoline, object->end + PAGE_BYTES, object->bias, 0))
+		else if (!trampoline_place(trampoline, object->end + PAGE_BYTES, object->bias, 0,
+		                           agent_labels()))
 			refuse(trampoline, "it refers to memory more than 2 GB away");
 	}
 }

@@ -4,6 +4,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "breakpoints/patch/leave_probe.h"
+#include "breakpoints/patch/unit_probes.h"
 #include "breakpoints/plan/trampoline.h"
 #include "symbols/image.h"
 
@@ -199,8 +200,8 @@ static const struct trampoline *plan_one(struct patch_set *patch_set, struct obj
 	take_back(object, places, unit);
 	if (!object->next_claims)
 		object->next_claims = claims_copy(object->claims);
-	struct trampoline *next = demands_make(&object->demands, unit, limits, object->next_claims,
-	                                       &patch_set->agent_mapping);
+	struct trampoline *next = unit_probes_make(&object->demands, unit, limits,
+	                                           object->next_claims, &patch_set->agent_mapping);
 
 	if (next || planted)
 		vec_push(&object->replacements, (struct replacement){unit, next, 0});
@@ -228,7 +229,7 @@ bool patch_set_plan(struct patch_set *patch_set, struct object *object,
 				continue;
 			size_t before = object->replacements.count;
 
-			has_unwanted_trap |= demands_find_unwanted_trap(
+			has_unwanted_trap |= unit_probes_find_unwanted_trap(
 			        demands, *unit,
 			        plan_one(patch_set, object, *unit, limits, &places));
 			if (object->replacements.count > before)

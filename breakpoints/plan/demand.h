@@ -9,9 +9,6 @@
 #include "breakpoints/plan/plan.h"
 #include "breakpoints/plan/want.h"
 
-struct agent_mapping;
-struct trampoline;
-
 /* A zeroed one, given its code and bias, wants nothing. */
 struct demands {
 	struct code *code; /* borrowed */
@@ -67,16 +64,6 @@ enum demand_turn {
 };
 
 enum demand_turn demands_turn(const struct demands *demands, uint64_t unit);
-
-/* Plans and makes a unit's trampoline; for a key of 0 it only gives up claims, and is NULL. */
-struct trampoline *demands_make(struct demands *demands, uint64_t unit,
-                                const struct plan_limits *limits, struct claims *claims,
-                                struct agent_mapping *agent_mapping);
-
-/* Looks in a unit's trampoline for an int3 that no want allows. If there is one, it must not be
- * planted: what needs it is left out from now on, and the caller starts again with the wants. */
-bool demands_find_unwanted_trap(struct demands *demands, uint64_t unit,
-                                const struct trampoline *trampoline);
 
 /* How a want is served by these trampolines, which are by their units' addresses. */
 struct verdict demands_verdict(struct demands *demands, const struct map *trampolines,

@@ -35,6 +35,16 @@ struct window {
 	bool only_by_patch; /* even moved code comes to it by way of its own address */
 };
 
+typedef VEC(struct window) window_vec; /* by address */
+
+/* The window that holds addr, or NULL. */
+static inline const struct window *window_at(const window_vec *windows, uint64_t addr)
+{
+	const struct window *window = vec_floor(windows, addr, addr);
+
+	return window && addr < window->addr + window->size ? window : NULL;
+}
+
 struct plan_site {
 	uint64_t addr;    /* an instruction that must be in a window */
 	bool is_entry;    /* Control comes here from outside, so it starts a window, and the unit's
@@ -60,8 +70,8 @@ struct plan_limits {
 bool plan_has_parked_threads(const struct image *img);
 
 struct plan {
-	VEC(struct window) windows; /* by address; neither they nor their patches overlap */
-	struct verdict verdict;     /* over all the sites, with the reason for a trap or a gap */
+	window_vec windows;     /* neither they nor their patches overlap */
+	struct verdict verdict; /* over all the sites, with the reason for a trap or a gap */
 };
 
 /* Fills a zeroed plan, whose windows the caller frees. The sites are sorted and distinct. It first

@@ -19,6 +19,10 @@ void survey_as_running(struct survey *survey);
 /* How the function at addr would be timed, counting the parts and functions that it jumps to. */
 struct verdict survey_function(struct survey *survey, uint64_t addr);
 
+/* The same for all the implementations that the ifunc resolver at addr chooses among, taken
+ * together. The port supplies it. */
+struct verdict survey_ifunc(struct survey *survey, struct image *img, uint64_t addr);
+
 /* A function that another one calls or tail-calls, by address or through a GOT slot. */
 struct callee {
 	uint64_t addr;      /* in this image, or 0 */

@@ -58,7 +58,7 @@ struct trampoline {
 	struct buffer code;
 	VEC(struct mark) marks;
 	VEC(struct fixup) fixups;
-	VEC(struct window) windows;
+	window_vec windows;
 	VEC(uint8_t) ranks; /* of each window: above those of the windows that branch into it */
 	uint32_t hook_at;
 	struct verdict verdict;
@@ -77,7 +77,8 @@ struct trampoline *trampoline_make_step(struct image *img, const struct trampoli
                                         const struct mark *piece, uint32_t site);
 
 /* Fills in the addresses, the agent's too. False if something is out of a jump's reach. */
-bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bias, uint64_t agent);
+bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bias, uint64_t agent,
+                      const struct agent_labels *labels);
 
 void trampoline_release(struct trampoline *trampoline); /* accepts NULL */
 
@@ -92,7 +93,7 @@ struct patch {
 	uint64_t addr; /* in the process */
 	uint64_t door; /* where it leads in the trampoline */
 	uint8_t size, rank;
-	uint8_t bytes[5];
+	uint8_t bytes[JUMP_SIZE];
 };
 
 enum {

@@ -9,7 +9,6 @@
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/text.h"
-#include "breakpoints/code/ifunc.h"
 #include "symbols/image.h"
 #include "symbols/pattern.h"
 #include "ui/cli/commands.h"
@@ -71,7 +70,7 @@ static void list_matches(struct listing *listing, struct image *img, match_vec *
 		map_put(&seen, key, (void *)(listing->entries.count + 1));
 		vec_push(&listing->entries,
 		         (struct entry){*match, image_name(img),
-		                        match->is_ifunc ? ifunc_survey(survey, img, match->addr)
+		                        match->is_ifunc ? survey_ifunc(survey, img, match->addr)
 		                                        : survey_function(survey, match->addr)});
 		match->name = NULL;
 	}

@@ -2,3 +2,4 @@
 #pragma once
 
 #define RED_ZONE_SIZE 128
+#define JUMP_SIZE 5

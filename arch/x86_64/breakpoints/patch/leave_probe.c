@@ -179,7 +179,8 @@ static uint64_t step_stub(struct patch_set *patch_set, const struct trampoline *
 	if (stub)
 		addr = pools_allocate(&patch_set->pools, (struct reach){object->start, object->end},
 		                      stub, false);
-	if (addr && !(trampoline_place(stub, addr, parent->bias, patch_set->agent_mapping.agent) &&
+	if (addr && !(trampoline_place(stub, addr, parent->bias, patch_set->agent_mapping.agent,
+	                               agent_labels()) &&
 	              memory_write(&patch_set->memory, addr, stub->code.data, stub->code.size))) {
 		pools_deallocate(&patch_set->pools, addr);
 		addr = 0;

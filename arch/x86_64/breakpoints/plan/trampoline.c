@@ -5,7 +5,6 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "breakpoints/code/instruction.h"
-#include "breakpoints/patch/agent_image.h"
 #include "symbols/image.h"
 
 enum {
@@ -227,18 +226,11 @@ static void store32(struct trampoline *trampoline, uint32_t offset, uint64_t val
 	memcpy(trampoline->code.data + offset, &low, sizeof(low));
 }
 
-static const struct window *window_at(const struct trampoline *trampoline, uint64_t addr)
-{
-	const struct window *window = vec_floor(&trampoline->windows, addr, addr);
-
-	return window && addr < window->addr + window->size ? window : NULL;
-}
-
 /* A call of a moved instruction is an entry, so it goes through the hook that branches skip. */
 static bool find_copy(const struct emitter *e, const struct reference *reference, uint32_t *offset)
 {
 	const struct label *label = vec_floor(&e->labels, addr, reference->addr);
-	const struct window *window = window_at(e->out, reference->addr);
+	const struct window *window = window_at(&e->out->windows, reference->addr);
 
 	if (!label || label->addr != reference->addr ||
 	    (window->addr == label->addr && window->only_by_patch))
@@ -274,15 +266,16 @@ static void rank_windows(struct emitter *e)
 	for (bool changed = true; changed;) {
 		changed = false;
 		vec_foreach (reference, &e->references) {
-			const struct window *into = window_at(out, reference->addr);
+			const struct window *into = window_at(&out->windows, reference->addr);
 
 			if (reference->kind == TO_CODE && into && into->addr != reference->addr)
-				changed |=
-				        rank_above(out, into, window_at(out, reference->from), 1);
+				changed |= rank_above(out, into,
+				                      window_at(&out->windows, reference->from), 1);
 		}
 		vec_foreach (window, &out->windows)
 			if (window->diversion == DIVERT_SHORT)
-				changed |= rank_above(out, window, window_at(out, window->pad), 2);
+				changed |= rank_above(out, window,
+				                      window_at(&out->windows, window->pad), 2);
 	}
 }
 
@@ -362,10 +355,11 @@ static bool in_reach(uint64_t distance)
 	return (int64_t)distance == (int32_t)distance;
 }
 
-bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bias, uint64_t agent)
+bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bias, uint64_t agent,
+                      const struct agent_labels *labels)
 {
 	for (size_t way = 0; way < HOOK_WAYS; way++) {
-		uint64_t hook = agent + agent_labels()->hook[way];
+		uint64_t hook = agent + labels->hook[way];
 
 		memcpy(trampoline->code.data + trampoline->hook_at + way * sizeof(hook), &hook,
 		       sizeof(hook));

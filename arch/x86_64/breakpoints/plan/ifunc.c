@@ -1,4 +1,4 @@
-#include "breakpoints/code/ifunc.h"
+#include "breakpoints/plan/survey.h"
 
 #include "breakpoints/code/instruction.h"
 #include "symbols/image.h"
@@ -13,7 +13,7 @@ static bool names_function(struct image *img, const struct instruction *instruct
 	return range && range->addr == instruction->target && !range->is_plt;
 }
 
-struct verdict ifunc_survey(struct survey *survey, struct image *img, uint64_t addr)
+struct verdict survey_ifunc(struct survey *survey, struct image *img, uint64_t addr)
 {
 	const struct code_range *range = image_range_at(img, addr);
 	struct verdict all = {0};

@@ -1,0 +1,100 @@
+#include "breakpoints/plan/sites.h"
+
+#include "base/mem.h"
+
+static void add_consumer(struct site *site, const struct want *want, bool fires_here)
+{
+	if (site->consumer_count < UINT16_MAX)
+		site->consumers[site->consumer_count++] = want->consumer;
+	if (fires_here)
+		site->flags |= SITE_GENERAL;
+}
+
+static void describe_entry(const struct demand *demand, uint64_t addr, struct site *site)
+{
+	site->kind = SITE_ENTRY;
+	vec_foreach (want, &demand->wants) {
+		if (want->addr != addr)
+			continue;
+		if (want_needs_frame(demand->unit, want))
+			site->flags |= SITE_FRAME | (want->paired ? SITE_ARGUMENTS : 0);
+		if (want_is_timing(want))
+			site->function = want->consumer.id < FUNCTION_LIMIT ? want->consumer.id : 0;
+		else if (want->consumer.moment != ON_INSTRUCTION)
+			add_consumer(site, want, want->consumer.moment == ON_ENTRY);
+	}
+}
+
+static void describe_tail(const struct demands *demands, const struct unit_exit *exit,
+                          struct site *site)
+{
+	site->kind = SITE_TAIL;
+	if (exit->kind == EXIT_INDIRECT) {
+		site->operand.displacement =
+		        exit->operand.displacement + (exit->operand_in_image ? demands->bias : 0);
+		site->operand.base = exit->operand.base;
+		site->operand.index = exit->operand.index;
+		site->operand.shift = exit->operand.shift;
+		site->operand.load = exit->operand.load;
+	} else {
+		site->operand.displacement = exit->target + demands->bias;
+		site->operand.base = site->operand.index = NO_REGISTER;
+	}
+	/* The daemon is asked about a target with no probes, and the call then ends at the jump. */
+	if (exit->kind == EXIT_INDIRECT || !demands_has_exits(demands, exit->target))
+		site->flags |= SITE_INDIRECT;
+}
+
+static bool serves_only_locks(const struct site *site)
+{
+	for (unsigned i = 0; i < site->consumer_count; i++)
+		if (site->consumers[i].kind != CONSUMER_LOCKS)
+			return false;
+	return site->consumer_count && !(site->flags & (SITE_FRAME | SITE_GOROUTINE)) &&
+	       (site->kind == SITE_RETURN ||
+	        (site->kind == SITE_ENTRY && site->consumers[0].moment == ON_ENTRY));
+}
+
+enum hook_way site_way(const struct site *site)
+{
+	if (site_is_plain_entry(site))
+		return WAY_ENTRY;
+	return site->kind == SITE_RETURN && !(site->flags & ~SITE_FRAGMENT) && !site->consumer_count
+	               ? WAY_RETURN
+	               : WAY_GENERAL;
+}
+
+struct site *site_make(const struct demands *demands, const struct demand *demand,
+                       const struct hook *hook, const struct unit_exit *exit, bool trapped)
+{
+	const struct unit *unit = demand->unit;
+	struct site *site =
+	        mem_zalloc(sizeof(*site) + demand->wants.count * sizeof(site->consumers[0]));
+
+	site->start = unit->addr + demands->bias;
+	site->end = site->start + unit->size;
+	site->address = hook->addr + demands->bias;
+	site->flags =
+	        (trapped ? SITE_GENERAL : 0) | (exit && demand->fragment ? SITE_FRAGMENT : 0) |
+	        (unit->on_goroutine && hook->point != HOOK_BEFORE ? SITE_GENERAL | SITE_GOROUTINE
+	                                                          : 0);
+	if (hook->point == HOOK_ENTRY) {
+		describe_entry(demand, hook->addr, site);
+	} else if (exit && exit->kind != EXIT_RETURN) {
+		describe_tail(demands, exit, site);
+	} else {
+		site->kind = exit ? SITE_RETURN : SITE_INSTRUCTION;
+		if (demand->handler && !exit && hook->addr == unit->addr)
+			site->flags |= SITE_HANDLER;
+		vec_foreach (want, &demand->wants)
+			if (!want_is_timing(want) &&
+			    (exit ? want->consumer.moment == ON_RETURN
+			          : want->consumer.moment == ON_INSTRUCTION &&
+			                     want->addr == hook->addr &&
+			                     want_point(want) == hook->point))
+				add_consumer(site, want, true);
+	}
+	if (!trapped && serves_only_locks(site))
+		site->flags |= SITE_LOCKS;
+	return site;
+}
