@@ -1,4 +1,5 @@
-"""Checks that includes point down tools/layers.txt, and that no folder has too many modules."""
+"""Checks that includes point down tools/layers.txt, that only arch/ knows the processor, and that
+no folder has too many modules."""
 
 import re
 import sys
@@ -9,6 +10,16 @@ from pathlib import Path
 MOST_MODULES = 20
 SUFFIXES = (".c", ".h", ".S", ".inc")
 INCLUDE = re.compile(r'#\s*include "(.+)"')
+
+# Registers, instructions and the decoder. They count in any case, and as parts of longer names.
+X86_WORDS = re.compile(r"""(?<![a-z0-9])(
+    x86 | amd64 | i386 | ia32 | zydis[a-z]* | [re]flags
+    | [re][abcd]x | [re][sd]i | [re][sb]p | rip | r[89] | r1[0-5] | [xyz]mm[0-9]* | x87
+    | gs | fs_?base | gsbase | (wr|rd)[fg]sbase | arch_prctl
+    | int3s? | rdtscp? | tsc | cpuid | endbr(64)? | ud2 | hlt | jrcxz | xbegin | lea | jmp(?!_buf)
+    | jcc | nop[lws]? | mov[lq]? | lahf | lzcnt | cmpxchg | modrm | e?vex | rex2? | avx | sse
+)(?![a-z0-9])""", re.IGNORECASE | re.VERBOSE)
+TOKEN = re.compile(r"""/\*.*?\*/|//[^\n]*|'(?:\\.|[^'])+'|("(?:\\.|[^"\\])*")""", re.DOTALL)
 
 
 def read_layers() -> list[str]:
@@ -31,6 +42,18 @@ def check_includes(path: Path, layers: list[str]) -> Iterator[str]:
             yield f"{path}:{number}: {match[1]} is not in a folder below {layer}"
 
 
+def check_portable(path: Path) -> Iterator[str]:
+    text = path.read_text()
+    for number, line in enumerate(text.splitlines(), 1):
+        if (match := INCLUDE.match(line)) and match[1].startswith("arch/"):
+            yield f"{path}:{number}: include a portable header, and not {match[1]}"
+    # What users are shown may name the processor, so string literals do not count.
+    text = TOKEN.sub(lambda token: "" if token[1] else token[0], text)
+    for number, line in enumerate(text.splitlines(), 1):
+        if match := X86_WORDS.search(line):
+            yield f"{path}:{number}: only arch/ may say {match[0]}"
+
+
 def check_sizes(sources: list[Path]) -> Iterator[str]:
     modules = defaultdict(set)
     for path in sources:
@@ -46,6 +69,8 @@ def main() -> int:
     sources = sorted(path for part in parts for path in Path(part).rglob("*")
                      if path.suffix in SUFFIXES)
     faults = [fault for path in sources for fault in check_includes(path, layers)]
+    faults += [fault for path in sources if path.parts[0] != "arch"
+               for fault in check_portable(path)]
     faults += check_sizes(sources)
     for fault in faults:
         print(fault, file=sys.stderr)
