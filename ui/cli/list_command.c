@@ -9,6 +9,7 @@
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/text.h"
+#include "breakpoints/plan/survey.h"
 #include "symbols/image.h"
 #include "symbols/pattern.h"
 #include "ui/cli/commands.h"
