@@ -1,6 +1,5 @@
 #include "daemon/children.h"
 
-#include <dirent.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,7 +7,6 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
@@ -23,7 +21,6 @@ enum {
 	BUSIER = 4, /* how many times the targets' CPU time the children must use */
 	REST_PER_COST = 200,
 	DEPTH_MOST = 64,
-	STAT_SIZE_MOST = 4096,
 };
 
 static const char advice[] = "-f (in a D script, --follow) traces children too";
@@ -46,31 +43,16 @@ struct children {
 
 static bool read_usage(pid_t pid, struct usage *usage)
 {
-	enum {
-		PARENT = 4, /* the fields as proc(5) numbers them */
-		REAPED_USER = 16,
-		REAPED_SYSTEM
-	};
-	uint64_t fields[REAPED_SYSTEM + 1] = {0};
-	struct buffer text = {0};
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
-	char *at = file_read(path, STAT_SIZE_MOST, &text) ? strrchr(buffer_text(&text), ')') : NULL;
-
-	for (size_t i = PARENT - 1; at && i <= REAPED_SYSTEM; i++) {
-		at = strchr(at + 1, ' ');
-		fields[i] = at ? strtoull(at, NULL, 10) : 0;
-	}
 	uint64_t tick_ns = NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK);
+	int64_t stat[STAT_FIELDS];
 
-	*usage = (struct usage){.parent = (pid_t)fields[PARENT],
-	                        .reaped_ns =
-	                                (fields[REAPED_USER] + fields[REAPED_SYSTEM]) * tick_ns};
-	bool ok = at;
-
-	buffer_free(&text);
-	return ok;
+	if (!proc_stat(pid, stat))
+		return false;
+	*usage = (struct usage){.parent = (pid_t)stat[STAT_PARENT],
+	                        .reaped_ns = (uint64_t)(stat[STAT_REAPED_USER_TIME] +
+	                                                stat[STAT_REAPED_SYSTEM_TIME]) *
+	                                     tick_ns};
+	return true;
 }
 
 static uint64_t cpu_time_ns(pid_t pid)
@@ -108,17 +90,14 @@ static bool is_of_family(const struct children *children, const struct map *all,
 static struct map read_family(const struct children *children)
 {
 	struct map all = {0}, family = {0};
-	DIR *entries = opendir("/proc");
+	pid_vec pids = {0};
 	struct usage usage;
 
-	for (const struct dirent *entry; entries && (entry = readdir(entries));) {
-		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-
-		if (pid > 0 && read_usage(pid, &usage))
-			map_put(&all, (uint64_t)pid, mem_dup(&usage, sizeof(usage)));
-	}
-	if (entries)
-		closedir(entries);
+	proc_list_processes(&pids);
+	vec_foreach (pid, &pids)
+		if (read_usage(*pid, &usage))
+			map_put(&all, (uint64_t)*pid, mem_dup(&usage, sizeof(usage)));
+	vec_free(&pids);
 	map_foreach (entry, &all) {
 		if (!is_of_family(children, &all, (pid_t)entry->key))
 			continue;

@@ -3,13 +3,12 @@
  *
  * The cost of a page is measured at the end: it is the processor time from a child's last stop to
  * its death, shared among its resident pages. The copy is taken to cost the same. */
-#include <stdio.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "engine/private.h"
 #include "stats/histogram.h"
 #include "tracer/proc/activity.h"
+#include "tracer/proc/files.h"
 
 enum {
 	ENDS_PER_MEASUREMENT = 8,
@@ -18,16 +17,10 @@ enum {
 
 static uint64_t resident_pages(pid_t pid)
 {
-	char path[32];
-	struct buffer text = {0};
+	char sizes[256];
 
-	snprintf(path, sizeof(path), "/proc/%d/statm", pid);
-	const char *at =
-	        file_read(path, PAGE_BYTES, &text) ? strchr(buffer_text(&text), ' ') : NULL;
-	uint64_t pages = at ? strtoull(at, NULL, 10) : 0;
-
-	buffer_free(&text);
-	return pages;
+	proc_read(proc_path(pid, "statm"), sizes, sizeof(sizes));
+	return strtoull(sizes + strcspn(sizes, " "), NULL, 10);
 }
 
 /* A family's journals are all the same, so the count is kept for as long as their size stays. */

@@ -94,7 +94,7 @@ static bool parse_kernel_line(char *line, struct listed *out)
 
 static struct perf_map *perf_map_of(pid_t pid)
 {
-	struct status status = {.own_tid = pid, .file_uid = geteuid()};
+	struct status status = {.own_tid = pid, .uids[ID_FILES] = geteuid()};
 
 	for (size_t i = 0; i < PERF_MAPS_KEPT; i++)
 		if (perf_maps[i].pid == pid)
@@ -103,7 +103,8 @@ static struct perf_map *perf_map_of(pid_t pid)
 
 	list_free(&map->list);
 	status_read(pid, &status);
-	*map = (struct perf_map){.pid = pid, .inner_pid = status.own_tid, .owner = status.file_uid};
+	*map = (struct perf_map){
+	        .pid = pid, .inner_pid = status.own_tid, .owner = status.uids[ID_FILES]};
 	return map;
 }
 

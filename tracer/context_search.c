@@ -1,7 +1,6 @@
 #include "tracer/context_search.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -121,12 +120,10 @@ void context_search_all(const struct context_search *search, address_vec *out)
 	struct searcher *searcher = mem_zalloc(sizeof(*searcher));
 	pid_t tid = status_live_thread(search->pid);
 	struct maps maps = {0};
-	char path[64];
 
-	snprintf(path, sizeof(path), "/proc/%d/pagemap", tid);
 	searcher->search = search;
 	searcher->out = out;
-	searcher->pagemap = open(path, O_RDONLY | O_CLOEXEC);
+	searcher->pagemap = proc_open(proc_path(tid, "pagemap"), O_RDONLY);
 	searcher->bytes_left = search->most_bytes;
 	maps_read(tid, &maps, NULL);
 	vec_sort(&maps.list, compare_sizes);

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -123,15 +122,16 @@ static void set_type(struct descriptor *descriptor, int flags, mode_t mode)
 
 static void describe_from_proc(struct descriptor *descriptor, pid_t tid)
 {
-	char path[64], protocol[32] = "";
+	struct proc_path path = proc_descriptor_path(tid, descriptor->fd);
+	char protocol[32] = "";
 	struct stat file;
 
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", tid, descriptor->fd);
-	if (stat(path, &file))
+	if (stat(path.text, &file))
 		return;
-	set_type(descriptor, status_descriptor_flags(tid, descriptor->fd), file.st_mode);
+	set_type(descriptor, (int)proc_descriptor_number(tid, descriptor->fd, "flags:"),
+	         file.st_mode);
 	if (descriptor->type == S_IFSOCK &&
-	    getxattr(path, "system.sockprotoname", protocol, sizeof(protocol) - 1) > 0)
+	    getxattr(path.text, "system.sockprotoname", protocol, sizeof(protocol) - 1) > 0)
 		descriptor->is_stream = strstr(protocol, "TCP") || strstr(protocol, "STREAM");
 }
 

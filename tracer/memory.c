@@ -2,20 +2,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include "tracer/own_filter.h"
+#include "tracer/proc/files.h"
 #include "tracer/proc/maps.h"
 
 bool memory_open(struct memory *memory, pid_t tid)
 {
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/mem", tid);
-	memory->fd = open(path, O_RDWR | O_CLOEXEC);
+	memory->fd = proc_open(proc_path(tid, "mem"), O_RDWR);
 	return memory->fd >= 0;
 }
 

@@ -1,7 +1,5 @@
 #include "analyses/script/facts.h"
 
-#include <ctype.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <linux/magic.h>
 #include <stdio.h>
@@ -12,34 +10,11 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
-#include "base/file.h"
 #include "base/macros.h"
 #include "tracer/proc/status.h"
 
 #define ANCESTOR_LIMIT 256
-#define PROC_PATH_SIZE 64
-#define LONG_FILE_LIMIT (16 << 20)
-
-/* The start of a file in /proc. Of a status, it surely holds only what precedes the groups. */
-struct page {
-	char text[4096];
-	size_t size;
-};
-
-static bool read_page(pid_t tid, const char *name, struct page *page)
-{
-	char path[PROC_PATH_SIZE];
-
-	snprintf(path, sizeof(path), "/proc/%d/%s", tid, name);
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-	ssize_t size = fd < 0 ? 0 : read(fd, page->text, sizeof(page->text) - 1);
-
-	if (fd >= 0)
-		close(fd);
-	page->size = (size_t)MAX_OF(size, 0);
-	page->text[page->size] = '\0';
-	return size > 0;
-}
+#define TEXT_SIZE 4096
 
 static const char *skip_words(const char *text, unsigned count)
 {
@@ -48,33 +23,11 @@ static const char *skip_words(const char *text, unsigned count)
 	return text;
 }
 
-/* A word of the line "FIELD: ...". */
-static uint64_t field_number(const struct page *page, const char *field, unsigned word)
-{
-	size_t length = strlen(field);
-
-	for (const char *line = page->text; *line;
-	     line += strcspn(line, "\n") + !!strchr(line, '\n'))
-		if (strncmp(line, field, length) == 0 && line[length] == ':')
-			return strtoull(skip_words(line + length + 1, word), NULL, 0);
-	return 0;
-}
-
 pid_t facts_pid_of(pid_t tid)
 {
 	struct status status;
 
 	return status_read(tid, &status) ? status.pid : 0;
-}
-
-uint64_t facts_descriptor_number(pid_t tid, int fd, const char *field)
-{
-	struct page page;
-	char name[32];
-
-	snprintf(name, sizeof(name), "fdinfo/%d", fd);
-	read_page(tid, name, &page);
-	return field_number(&page, field, 0);
 }
 
 static void put_text(char *out, size_t room, const char *text, size_t length)
@@ -86,45 +39,32 @@ static void put_text(char *out, size_t room, const char *text, size_t length)
 
 static void put_name(pid_t pid, char *out, size_t room)
 {
-	struct page page;
+	char name[256];
+	size_t length = proc_read(proc_path(pid, "comm"), name, sizeof(name));
 
-	if (read_page(pid, "comm", &page))
-		put_text(out, room, page.text, page.size - 1);
+	if (length)
+		put_text(out, room, name, length - 1);
 }
 
 bool facts_refresh(struct vm_facts *facts)
 {
-	struct page page;
+	struct status status;
 
-	if (!read_page(facts->pid, "status", &page))
+	if (!status_read(facts->pid, &status))
 		return false;
-	facts->ppid = (int32_t)field_number(&page, "PPid", 0);
-	facts->uid = (uint32_t)field_number(&page, "Uid", 0);
-	facts->gid = (uint32_t)field_number(&page, "Gid", 0);
+	facts->ppid = status.parent;
+	facts->uid = status.uids[ID_REAL];
+	facts->gid = status.gids[ID_REAL];
 	put_name(facts->pid, facts->execname, sizeof(facts->execname));
 	return true;
-}
-
-/* By the numbers of proc(5). */
-static uint64_t stat_field(pid_t pid, unsigned number)
-{
-	struct page page;
-
-	read_page(pid, "stat", &page);
-	const char *name_end = strrchr(page.text, ')');
-	const char *word = name_end ? skip_words(name_end + 1, number - 3) : "";
-
-	return isalpha((unsigned char)*word) ? (uint64_t)*word : (uint64_t)strtoll(word, NULL, 10);
 }
 
 static uint64_t count_arguments(pid_t pid)
 {
 	struct buffer words = {0};
 	uint64_t count = 0;
-	char path[PROC_PATH_SIZE];
 
-	snprintf(path, sizeof(path), "/proc/%d/cmdline", pid);
-	file_read(path, LONG_FILE_LIMIT, &words);
+	proc_read_all(proc_path(pid, "cmdline"), &words);
 	for (size_t i = 0; i < words.size; i++)
 		count += !words.data[i];
 	buffer_free(&words);
@@ -133,46 +73,53 @@ static uint64_t count_arguments(pid_t pid)
 
 uint64_t facts_process(pid_t pid, enum vm_process_fact fact)
 {
-	static const uint8_t stat_numbers[VM_FACT_SUID + 1] = {
-	        [VM_FACT_STATE] = 3,        [VM_FACT_PPID] = 4,
-	        [VM_FACT_PGID] = 5,         [VM_FACT_SID] = 6,
-	        [VM_FACT_TERMINAL] = 7,     [VM_FACT_PRIORITY] = 18,
-	        [VM_FACT_NICE] = 19,        [VM_FACT_THREADS] = 20,
-	        [VM_FACT_SIZE_BYTES] = 23,  [VM_FACT_RESIDENT_PAGES] = 24,
-	        [VM_FACT_STACK_START] = 28, [VM_FACT_CPU] = 39,
-	        [VM_FACT_POLICY] = 41};
-	struct page page;
+	static const uint8_t stat_fields[VM_FACT_SUID + 1] = {
+	        [VM_FACT_STATE] = STAT_STATE,
+	        [VM_FACT_PPID] = STAT_PARENT,
+	        [VM_FACT_PGID] = STAT_GROUP,
+	        [VM_FACT_SID] = STAT_SESSION,
+	        [VM_FACT_TERMINAL] = STAT_TERMINAL,
+	        [VM_FACT_PRIORITY] = STAT_PRIORITY,
+	        [VM_FACT_NICE] = STAT_NICE,
+	        [VM_FACT_THREADS] = STAT_THREADS,
+	        [VM_FACT_SIZE_BYTES] = STAT_SIZE_BYTES,
+	        [VM_FACT_RESIDENT_PAGES] = STAT_RESIDENT_PAGES,
+	        [VM_FACT_STACK_START] = STAT_STACK_START,
+	        [VM_FACT_CPU] = STAT_PROCESSOR,
+	        [VM_FACT_POLICY] = STAT_POLICY};
+	int64_t stat[STAT_FIELDS];
+	struct status status;
 
-	if (fact >= ARRAY_SIZE(stat_numbers))
+	if (fact >= ARRAY_SIZE(stat_fields))
 		return 0;
-	if (stat_numbers[fact])
-		return stat_field(pid, stat_numbers[fact]);
+	if (stat_fields[fact])
+		return proc_stat(pid, stat) ? (uint64_t)stat[stat_fields[fact]] : 0;
 	if (fact == VM_FACT_ARGC)
 		return count_arguments(pid);
-	read_page(pid, "status", &page);
+	if (!status_read(pid, &status))
+		return 0;
+	if (fact == VM_FACT_GID || fact == VM_FACT_EGID)
+		return status.gids[fact == VM_FACT_GID ? ID_REAL : ID_EFFECTIVE];
 	if (fact == VM_FACT_SUID)
-		return field_number(&page, "Uid", 2);
-	return field_number(&page, fact <= VM_FACT_EUID ? "Uid" : "Gid",
-	                    fact == VM_FACT_EUID || fact == VM_FACT_EGID);
+		return status.uids[ID_SAVED];
+	return status.uids[fact == VM_FACT_UID ? ID_REAL : ID_EFFECTIVE];
 }
 
 uint64_t facts_cpu_time_ns(pid_t tid)
 {
-	struct page page;
+	char times[256];
 
-	read_page(tid, "schedstat", &page);
-	return strtoull(page.text, NULL, 10);
+	proc_read(proc_path(tid, "schedstat"), times, sizeof(times));
+	return strtoull(times, NULL, 10);
 }
 
 /* Its lines are like "[<0>] do_syscall_64+0x5b/0x80". */
 void facts_kernel_stack(pid_t tid, struct buffer *out)
 {
-	struct page page;
-	char *rest;
+	char text[TEXT_SIZE], *rest;
 
-	read_page(tid, "stack", &page);
-	for (char *line = strtok_r(page.text, "\n", &rest); line;
-	     line = strtok_r(NULL, "\n", &rest)) {
+	proc_read(proc_path(tid, "stack"), text, sizeof(text));
+	for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
 		const char *name = skip_words(line, 1);
 
 		if (strncmp(name, "ptrace_", 7) != 0)
@@ -180,28 +127,14 @@ void facts_kernel_stack(pid_t tid, struct buffer *out)
 	}
 }
 
-static void descriptor_link(pid_t tid, int fd, char path[PROC_PATH_SIZE])
-{
-	if (fd == AT_FDCWD)
-		snprintf(path, PROC_PATH_SIZE, "/proc/%d/cwd", tid);
-	else
-		snprintf(path, PROC_PATH_SIZE, "/proc/%d/fd/%d", tid, fd);
-}
-
 bool facts_stat(pid_t tid, int fd, struct stat *out)
 {
-	char path[PROC_PATH_SIZE];
-
-	descriptor_link(tid, fd, path);
-	return stat(path, out) == 0;
+	return stat(proc_descriptor_path(tid, fd).text, out) == 0;
 }
 
 static void put_path(pid_t tid, int fd, char *out, size_t room)
 {
-	char path[PROC_PATH_SIZE];
-
-	descriptor_link(tid, fd, path);
-	if (readlink(path, out, room - 1) < 0)
+	if (readlink(proc_descriptor_path(tid, fd).text, out, room - 1) < 0)
 		snprintf(out, room, "<none>");
 }
 
@@ -229,11 +162,8 @@ static const char *unmounted_type(pid_t tid, int fd)
 	             {XFS_SUPER_MAGIC, "xfs"},
 	             {BTRFS_SUPER_MAGIC, "btrfs"},
 	             {OVERLAYFS_SUPER_MAGIC, "overlay"}};
-	char path[PROC_PATH_SIZE];
 	struct statfs system;
-
-	descriptor_link(tid, fd, path);
-	bool is_open = statfs(path, &system) == 0;
+	bool is_open = statfs(proc_descriptor_path(tid, fd).text, &system) == 0;
 
 	for (size_t i = 0; is_open && i < ARRAY_SIZE(types); i++)
 		if (types[i].magic == (unsigned long)system.f_type)
@@ -257,13 +187,12 @@ static void put_unescaped(char *out, size_t room, const char *word)
 /* The mount point or the type of a descriptor's file system. */
 static void put_mount(pid_t tid, int fd, bool wants_type, char *out, size_t room)
 {
-	uint64_t id = facts_descriptor_number(tid, fd, "mnt_id");
+	uint64_t id = proc_descriptor_number(tid, fd, "mnt_id:");
 	struct buffer table = {0};
-	char path[PROC_PATH_SIZE], *rest;
+	char *rest;
 
-	snprintf(path, sizeof(path), "/proc/%d/mountinfo", tid);
 	*out = '\0';
-	if (id && file_read(path, LONG_FILE_LIMIT, &table) && table.size) {
+	if (id && proc_read_all(proc_path(tid, "mountinfo"), &table) && table.size) {
 		for (char *line = strtok_r(table.data, "\n", &rest); line;
 		     line = strtok_r(NULL, "\n", &rest)) {
 			const char *dash = strstr(line, " - ");
@@ -292,7 +221,7 @@ static uint64_t device_of(pid_t tid, int fd)
 static void put_device(pid_t tid, int fd, char *out, size_t room)
 {
 	uint64_t device = device_of(tid, fd);
-	char path[PROC_PATH_SIZE], link[PATH_MAX] = "";
+	char path[64], link[PATH_MAX] = "";
 
 	snprintf(path, sizeof(path), "/sys/dev/block/%u:%u", (unsigned)(device >> 32),
 	         (unsigned)device);
@@ -304,14 +233,13 @@ static void put_device(pid_t tid, int fd, char *out, size_t room)
 
 static void put_arguments(pid_t pid, char *out, size_t room)
 {
-	struct page page;
+	char words[TEXT_SIZE];
+	size_t size = proc_read(proc_path(pid, "cmdline"), words, sizeof(words));
 
-	if (!read_page(pid, "cmdline", &page))
-		return;
-	for (size_t i = 0; i + 1 < page.size; i++)
-		if (!page.text[i])
-			page.text[i] = ' ';
-	put_text(out, room, page.text, strlen(page.text));
+	for (size_t i = 0; i + 1 < size; i++)
+		if (!words[i])
+			words[i] = ' ';
+	put_text(out, room, words, strlen(words));
 }
 
 static bool is_progeny(pid_t tid, pid_t ancestor)
@@ -328,8 +256,8 @@ static bool answer_word(pid_t tid, enum vm_request request, uint64_t argument, u
 	if (request == VM_PROGENY_OF)
 		*word = is_progeny(tid, (pid_t)argument);
 	else if (request == VM_FILE_OFFSET || request == VM_FILE_FLAGS)
-		*word = facts_descriptor_number(tid, (int)argument,
-		                                request == VM_FILE_FLAGS ? "flags" : "pos");
+		*word = proc_descriptor_number(tid, (int)argument,
+		                               request == VM_FILE_FLAGS ? "flags:" : "pos:");
 	else if (request == VM_FILE_DEVICE)
 		*word = device_of(tid, (int)argument);
 	else if (request == VM_PROCESS_FACT)

@@ -13,7 +13,6 @@ struct buffer;
 bool facts_refresh(struct vm_facts *facts);
 
 pid_t facts_pid_of(pid_t tid);
-uint64_t facts_descriptor_number(pid_t tid, int fd, const char *field); /* in its fdinfo */
 bool facts_stat(pid_t tid, int fd, struct stat *out);
 uint64_t facts_process(pid_t pid, enum vm_process_fact fact);
 uint64_t facts_cpu_time_ns(pid_t tid);

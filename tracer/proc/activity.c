@@ -1,16 +1,16 @@
 #include "tracer/proc/activity.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/macros.h"
+#include "tracer/proc/files.h"
 
 enum {
 	LINE_SIZE = 256,
+	SCHED_SIZE = 4096,
 	STATUS_SIZE = 16 << 10, /* enough for a user in a thousand groups */
 
 	/* The low bits of the id of a process's clock choose what it counts. */
@@ -19,32 +19,13 @@ enum {
 	CLOCK_KIND_TICKED_USER = 1,
 };
 
-static int open_file(pid_t pid, pid_t tid, const char *file)
-{
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/task/%d/%s", pid, tid, file);
-	return open(path, O_RDONLY | O_CLOEXEC);
-}
-
-/* Reads as much of the file's start as fits, and closes it. Accepts -1. */
-static bool read_and_close(int fd, char *text, size_t size)
-{
-	ssize_t length = fd < 0 ? 0 : read(fd, text, size - 1);
-
-	if (fd >= 0)
-		close(fd);
-	text[MAX_OF(length, 0)] = 0;
-	return length > 0;
-}
-
 /* The line is "running", or the call's number, its arguments if it is in one, sp and pc. */
 enum activity activity_read(pid_t pid, pid_t tid, struct activity_wait *wait)
 {
 	char line[LINE_SIZE], *at = line;
 
 	*wait = (struct activity_wait){0};
-	if (!read_and_close(open_file(pid, tid, "syscall"), line, sizeof(line)))
+	if (!proc_read(proc_task_path(pid, tid, "syscall"), line, sizeof(line)))
 		return THREAD_GONE;
 	if (line[0] == 'r')
 		return THREAD_RUNNING;
@@ -69,7 +50,7 @@ static struct activity_turns read_turns(int fd)
 {
 	char line[LINE_SIZE];
 
-	if (!read_and_close(fd, line, sizeof(line)) || !strchr(line, ' '))
+	if (!proc_read_and_close(fd, line, sizeof(line)) || !strchr(line, ' '))
 		return (struct activity_turns){0};
 	return (struct activity_turns){strtoull(line, NULL, 10),
 	                               strtoull(strrchr(line, ' '), NULL, 10),
@@ -78,45 +59,53 @@ static struct activity_turns read_turns(int fd)
 
 struct activity_turns activity_turns(pid_t pid, pid_t tid)
 {
-	return read_turns(open_file(pid, tid, "schedstat"));
-}
-
-static uint64_t number_after(const char *text, const char *label)
-{
-	const char *at = strstr(text, label);
-
-	return at ? strtoull(at + strlen(label), NULL, 10) : 0;
+	return read_turns(proc_open(proc_task_path(pid, tid, "schedstat"), O_RDONLY));
 }
 
 struct activity_switches activity_switches(pid_t pid, pid_t tid)
 {
-	int turns_fd =
-	        open_file(pid, tid, "schedstat"); /* first, to read both at nearly one moment */
+	/* This is opened first, so that both files are read at nearly the same moment. */
+	int turns_fd = proc_open(proc_task_path(pid, tid, "schedstat"), O_RDONLY);
 	char text[STATUS_SIZE];
 
-	read_and_close(open_file(pid, tid, "status"), text, sizeof(text));
+	proc_read(proc_task_path(pid, tid, "status"), text, sizeof(text));
 
-	uint64_t sleeps = number_after(text, "\nvoluntary_ctxt_switches:");
-	struct activity_switches switches = {
-	        .is_runnable = strstr(text, "\nState:\tR"),
-	        .departures = sleeps + number_after(text, "\nnonvoluntary_ctxt_switches:"),
-	        .sleeps = sleeps};
+	uint64_t arrivals = read_turns(turns_fd).arrivals;
+	uint64_t sleeps = proc_number(text, "voluntary_ctxt_switches:");
 
-	switches.arrivals = read_turns(turns_fd).arrivals;
-	return switches;
+	return (struct activity_switches){
+	        .is_runnable = *proc_field(text, "State:") == 'R',
+	        .departures = sleeps + proc_number(text, "nonvoluntary_ctxt_switches:"),
+	        .sleeps = sleeps,
+	        .arrivals = arrivals};
 }
 
-/* The line is "se.exec_start : MILLISECONDS.NANOSECONDS", after one with the thread's name. */
+/* The line is "se.exec_start : MILLISECONDS.NANOSECONDS". The spaces in the label make it longer
+ * than a thread's name can be, since the name starts the file. */
+static uint64_t parse_last_ran_ns(const char *sched)
+{
+	char *fraction;
+	uint64_t ms = strtoull(proc_field(sched, "se.exec_start    "), &fraction, 10);
+
+	return ms * NS_PER_MS + (*fraction == '.' ? strtoull(fraction + 1, NULL, 10) : 0);
+}
+
 uint64_t activity_last_ran_ns(pid_t pid, pid_t tid)
 {
-	char text[LINE_SIZE], *at;
+	char text[LINE_SIZE];
 
-	if (!read_and_close(open_file(pid, tid, "sched"), text, sizeof(text)) ||
-	    !(at = strstr(text, "\nse.exec_start    ")) || !(at = strchr(at, ':')))
-		return 0;
-	uint64_t ms = strtoull(at + 1, &at, 10);
+	proc_read(proc_task_path(pid, tid, "sched"), text, sizeof(text));
+	return parse_last_ran_ns(text);
+}
 
-	return ms * NS_PER_MS + number_after(at, ".");
+bool activity_scheduling(pid_t tid, struct scheduling *out)
+{
+	char text[SCHED_SIZE];
+
+	proc_read(proc_path(tid, "sched"), text, sizeof(text));
+	*out = (struct scheduling){parse_last_ran_ns(text),
+	                           proc_number(text, "nr_voluntary_switches")};
+	return out->ran_ns;
 }
 
 static bool read_clock(clockid_t clock, uint64_t *ns)

@@ -1,4 +1,4 @@
-/* What a thread is doing, by /proc: it is not stopped or disturbed. Thread-safe. */
+/* What a thread is doing, read from /proc without stopping or disturbing it. Thread-safe. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -10,7 +10,7 @@ enum activity {
 	THREAD_WAITING,
 };
 
-/* Where a waiting thread stands. */
+/* The system call and the position of a waiting thread. */
 struct activity_wait {
 	long system_call; /* negative if it is in none, and then it has no arguments */
 	uint64_t args[6];
@@ -27,7 +27,7 @@ uint64_t activity_run_ns(pid_t pid, pid_t tid);
 /* The same, with the number of times that it has been put on a CPU. Zeros if either is unknown. */
 struct activity_turns {
 	uint64_t run_ns, arrivals;
-	uint64_t queued_ns; /* that it has waited for one */
+	uint64_t queued_ns; /* the time that it has waited for a CPU */
 };
 
 struct activity_turns activity_turns(pid_t pid, pid_t tid);
@@ -42,12 +42,20 @@ struct activity_switches {
 
 struct activity_switches activity_switches(pid_t pid, pid_t tid);
 
-/* When the scheduler last saw a thread run, by the scheduler's clock on that CPU. 0 if the kernel
- * does not tell, which takes CONFIG_SCHED_DEBUG before Linux 6.15. */
+/* When the scheduler last saw a thread run, by the scheduler's clock on that CPU. It is 0 on a
+ * kernel before 6.15 that lacks CONFIG_SCHED_DEBUG. */
 uint64_t activity_last_ran_ns(pid_t pid, pid_t tid);
 
-/* The CPU time of all the threads that a process has had. The kernel knows its own share only by
- * where its timer ticks have found them. */
+/* The same, with a count that is read at the same moment. False if the time is unknown. */
+struct scheduling {
+	uint64_t ran_ns;
+	uint64_t switches; /* how often it has gone to sleep or stopped */
+};
+
+bool activity_scheduling(pid_t tid, struct scheduling *out);
+
+/* The CPU time of all the threads that a process has had. The total is exact, but the split between
+ * user and kernel time is only sampled, at each timer tick. */
 struct activity_usage {
 	uint64_t run_ns;
 	uint64_t ticked_ns, ticked_user_ns;

@@ -3,17 +3,15 @@
 #include <elf.h>
 #include <limits.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/buffer.h"
 #include "base/error.h"
-#include "base/file.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/vec.h"
 #include "symbols/image.h"
+#include "tracer/proc/files.h"
 #include "tracer/proc/layout_images.h"
 #include "tracer/proc/maps.h"
 
@@ -108,10 +106,9 @@ static void add_object(struct layout *layout, pid_t tid, const struct maps *maps
 
 static void put_program_first(struct layout *layout, pid_t tid)
 {
-	char link[32], path[PATH_MAX] = "";
+	char path[PATH_MAX] = "";
 
-	snprintf(link, sizeof(link), "/proc/%d/exe", tid);
-	if (readlink(link, path, sizeof(path) - 1) < 0)
+	if (readlink(proc_path(tid, "exe").text, path, sizeof(path) - 1) < 0)
 		return;
 	for (size_t i = 0; i < layout->objects.count; i++) {
 		struct layout_object *objects = layout->objects.items, program = objects[i];
@@ -129,20 +126,13 @@ static void put_program_first(struct layout *layout, pid_t tid)
 
 static void find_loader(struct layout *layout, pid_t tid)
 {
-	char path[32];
-	struct buffer vector = {0};
+	Elf64_auxv_t vector[128];
+	size_t size = proc_read(proc_path(tid, "auxv"), (char *)vector, sizeof(vector));
 
-	snprintf(path, sizeof(path), "/proc/%d/auxv", tid);
-	file_read(path, PAGE_BYTES, &vector);
-	for (size_t at = 0; at + sizeof(Elf64_auxv_t) <= vector.size; at += sizeof(Elf64_auxv_t)) {
-		Elf64_auxv_t entry;
-
-		memcpy(&entry, vector.data + at, sizeof(entry));
-		if (entry.a_type == AT_BASE)
+	for (size_t i = 0; i < size / sizeof(*vector); i++)
+		if (vector[i].a_type == AT_BASE)
 			vec_foreach (object, &layout->objects)
-				object->is_loader = object->start == entry.a_un.a_val;
-	}
-	buffer_free(&vector);
+				object->is_loader = object->start == vector[i].a_un.a_val;
 }
 
 struct layout *layout_from_maps(pid_t tid, const struct maps *maps)

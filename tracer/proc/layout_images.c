@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,6 +12,7 @@
 #include "base/mem.h"
 #include "base/vec.h"
 #include "symbols/image.h"
+#include "tracer/proc/files.h"
 #include "tracer/proc/maps.h"
 
 enum {
@@ -167,11 +167,9 @@ static struct image *load(pid_t tid, const struct mapping *first, int fd, int me
                           struct error *err)
 {
 	struct image *image = NULL;
-	char root[32];
 
-	snprintf(root, sizeof(root), "/proc/%d/root", tid);
 	if (fd >= 0)
-		image = image_open_fd(fd, first->path, root, err);
+		image = image_open_fd(fd, first->path, proc_path(tid, "root").text, err);
 	if (!image)
 		image = image_open_memory(read_at, &memory, first->start, first->path,
 		                          fd >= 0 ? NULL : err);
@@ -180,11 +178,8 @@ static struct image *load(pid_t tid, const struct mapping *first, int fd, int me
 
 struct image *layout_image_open(pid_t tid, const struct mapping *first, struct error *err)
 {
-	char path[32];
 	struct stat status;
-
-	snprintf(path, sizeof(path), "/proc/%d/mem", tid);
-	int memory = open(path, O_RDONLY | O_CLOEXEC);
+	int memory = proc_open(proc_path(tid, "mem"), O_RDONLY);
 	struct cached entry = {
 	        .identity = {first->device, first->inode, hash_headers(memory, first->start)}};
 	int fd = open_file(tid, first, &entry.identity);

@@ -1,17 +1,12 @@
 #include "tracer/proc/maps.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/sysmacros.h>
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "base/file.h"
-
-enum {
-	MAPS_SIZE_MAX = 1 << 30
-};
+#include "tracer/proc/files.h"
 
 /* Reads a number and the one character that ends it. */
 static uint64_t next_number(char **at, int base)
@@ -73,10 +68,8 @@ void maps_parse(char *text, struct maps *maps)
 bool maps_read(pid_t tid, struct maps *maps, struct error *err)
 {
 	struct buffer text = {0};
-	char path[32];
 
-	snprintf(path, sizeof(path), "/proc/%d/maps", tid);
-	if (!file_read(path, MAPS_SIZE_MAX, &text)) {
+	if (!proc_read_all(proc_path(tid, "maps"), &text)) {
 		error_set_errno(err, errno, "cannot read the mappings of process %d", tid);
 		buffer_free(&text);
 		return false;

@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <pwd.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -13,9 +12,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "base/buffer.h"
 #include "base/error.h"
-#include "base/file.h"
 #include "tracer/proc/status.h"
 
 static bool no_such_process(pid_t pid, struct error *err)
@@ -29,19 +26,11 @@ static bool no_such_process(pid_t pid, struct error *err)
 
 static bool is_foreign(pid_t pid)
 {
-	char path[64];
 	Elf64_Ehdr header;
 
-	snprintf(path, sizeof(path), "/proc/%d/exe", pid);
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-
-	if (fd < 0)
-		return false;
-	bool foreign = read(fd, &header, sizeof(header)) == sizeof(header) &&
-	               (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64);
-
-	close(fd);
-	return foreign;
+	return proc_read(proc_path(pid, "exe"), (char *)&header, sizeof(header)) >=
+	               offsetof(Elf64_Ehdr, e_version) &&
+	       (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64);
 }
 
 bool permission_check(pid_t pid, struct error *err)
@@ -57,7 +46,7 @@ bool permission_check(pid_t pid, struct error *err)
 	size_t count = threads.count;
 
 	vec_free(&threads);
-	if (!status.has_memory) /* as the leader has not, while another thread is in exec */
+	if (!status.has_memory) /* the leader has none while another thread is in exec */
 		status_read(pid, &status);
 	if (status.state == 'Z' && count <= 1)
 		return error_set(err,
@@ -101,28 +90,23 @@ bool permission_is_privileged(const char *program)
 	       getxattr(program, "security.capability", NULL, 0) > 0;
 }
 
-static long yama_scope(void)
+int permission_yama_scope(void)
 {
-	struct buffer text = {0};
-	long scope = file_read("/proc/sys/kernel/yama/ptrace_scope", 64, &text)
-	                     ? strtol(buffer_text(&text), NULL, 10)
-	                     : 0;
+	char text[16];
 
-	buffer_free(&text);
-	return scope;
+	proc_read((struct proc_path){"/proc/sys/kernel/yama/ptrace_scope"}, text, sizeof(text));
+	return (int)strtol(text, NULL, 10);
 }
 
 /* The files of a process that is not dumpable belong to root. */
-static bool is_dumpable(pid_t pid, uid_t uid)
+bool permission_is_dumpable(pid_t pid, uid_t uid)
 {
-	char path[64];
 	struct stat file;
 
-	snprintf(path, sizeof(path), "/proc/%d/mem", pid);
-	return stat(path, &file) || file.st_uid == uid;
+	return stat(proc_path(pid, "mem").text, &file) || file.st_uid == uid;
 }
 
-static void explain_owner(uid_t uid, long scope, struct error *err)
+static void explain_owner(uid_t uid, int scope, struct error *err)
 {
 	struct passwd entry, *user = NULL;
 	char strings[1024];
@@ -139,7 +123,7 @@ bool permission_explain(pid_t pid, int code, struct error *err)
 {
 	struct status status;
 	bool capable = permission_is_capable();
-	long scope = yama_scope();
+	int scope = permission_yama_scope();
 
 	if (code == ESRCH || !status_read(pid, &status))
 		return no_such_process(pid, err);
@@ -165,9 +149,9 @@ bool permission_explain(pid_t pid, int code, struct error *err)
 	} else if (!capable && !geteuid()) {
 		error_append(err, "we are root without CAP_SYS_PTRACE, as in a container; start it "
 		                  "with --cap-add=SYS_PTRACE, or run sonde on the host");
-	} else if (!capable && status.uid != getuid()) {
-		explain_owner(status.uid, scope, err);
-	} else if (!capable && !is_dumpable(pid, status.uid)) {
+	} else if (!capable && status.uids[ID_REAL] != getuid()) {
+		explain_owner(status.uids[ID_REAL], scope, err);
+	} else if (!capable && !permission_is_dumpable(pid, status.uids[ID_REAL])) {
 		error_append(err,
 		             "it is not dumpable (it changed its user, or asked for that); run "
 		             "sonde with sudo");
@@ -177,7 +161,7 @@ bool permission_explain(pid_t pid, int code, struct error *err)
 	} else if (!capable && scope) {
 		error_append(
 		        err,
-		        "Yama forbids it (kernel.yama.ptrace_scope is %ld); use sudo, launch the "
+		        "Yama forbids it (kernel.yama.ptrace_scope is %d); use sudo, launch the "
 		        "program with 'sonde ... -- COMMAND', or run 'sudo sysctl "
 		        "kernel.yama.ptrace_scope=0'",
 		        scope);

@@ -15,5 +15,11 @@ bool permission_explain(pid_t pid, int code, struct error *err);
 /* Whether sonde has CAP_SYS_PTRACE, with which a traced exec gains privilege as usual. */
 bool permission_is_capable(void);
 
+int permission_yama_scope(void); /* kernel.yama.ptrace_scope; 0 if there is no Yama */
+
+/* Whether the kernel lets `uid`, which must be the process's own user, trace it or dump its core.
+ */
+bool permission_is_dumpable(pid_t pid, uid_t uid);
+
 /* Whether running that file would give us another user, another group or capabilities. */
 bool permission_is_privileged(const char *program);

@@ -1,47 +1,33 @@
 #include "tracer/proc/process.h"
 
-#include <dirent.h>
 #include <limits.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/buffer.h"
-#include "base/file.h"
 #include "base/mem.h"
+#include "tracer/proc/status.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
 #endif
 
-enum {
-	PROC_FILE_MAX = 1 << 20
-};
-
-static struct buffer read_proc(pid_t pid, const char *file)
-{
-	struct buffer text = {0};
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/%s", pid, file);
-	file_read(path, PROC_FILE_MAX, &text);
-	return text;
-}
-
 char *process_name(pid_t pid)
 {
-	struct buffer name = read_proc(pid, "comm");
+	char name[256];
+	size_t length = proc_read(proc_path(pid, "comm"), name, sizeof(name));
 
-	if (name.size)
-		name.data[--name.size] = '\0';
-	return buffer_take(&name);
+	if (length)
+		name[length - 1] = '\0'; /* the newline */
+	return mem_strdup(name);
 }
 
 char *process_command_line(pid_t pid)
 {
-	struct buffer line = read_proc(pid, "cmdline");
+	struct buffer line = {0};
 
+	proc_read_all(proc_path(pid, "cmdline"), &line);
 	/* A server that sets its title pads it with NULs or spaces. */
 	while (line.size && (line.data[line.size - 1] == '\0' || line.data[line.size - 1] == ' '))
 		line.data[--line.size] = '\0';
@@ -54,25 +40,12 @@ char *process_command_line(pid_t pid)
 	return process_name(pid);
 }
 
-/* A zombie whose other threads still run is alive, and a kernel thread is not. */
-static bool is_alive(pid_t pid, bool *ours)
-{
-	struct buffer status = read_proc(pid, "status");
-	const char *text = buffer_text(&status), *uid = strstr(text, "\nUid:\t");
-	bool ended = !uid || (!strstr(text, "\nVmSize:") && strstr(text, "\nThreads:\t1\n"));
-
-	*ours = uid && strtoul(uid + strlen("\nUid:\t"), NULL, 10) == getuid();
-	buffer_free(&status);
-	return !ended;
-}
-
 static bool runs_program(pid_t pid, const char *name)
 {
 	static const char deleted[] = " (deleted)";
-	char link[64], path[PATH_MAX] = "";
-
-	snprintf(link, sizeof(link), "/proc/%d/exe", pid);
-	ssize_t length = readlink(link, path, sizeof(path) - 1) - (ssize_t)strlen(deleted);
+	char path[PATH_MAX] = "";
+	ssize_t length = readlink(proc_path(pid, "exe").text, path, sizeof(path) - 1) -
+	                 (ssize_t)strlen(deleted);
 
 	if (length > 0 && strcmp(path + length, deleted) == 0)
 		path[length] = '\0';
@@ -82,7 +55,9 @@ static bool runs_program(pid_t pid, const char *name)
 static bool is_named(pid_t pid, const char *name)
 {
 	char *own = process_name(pid);
-	struct buffer words = read_proc(pid, "cmdline");
+	struct buffer words = {0};
+
+	proc_read_all(proc_path(pid, "cmdline"), &words);
 	bool named = strcmp(own, name) == 0 || strcmp(basename(buffer_text(&words)), name) == 0 ||
 	             runs_program(pid, name);
 
@@ -93,22 +68,21 @@ static bool is_named(pid_t pid, const char *name)
 
 void process_find(const char *name, pid_vec *own, pid_vec *others)
 {
-	DIR *entries = opendir("/proc");
+	pid_vec all = {0};
+	struct status status;
 
-	if (!entries)
-		return;
-	for (const struct dirent *entry; (entry = readdir(entries));) {
-		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-		bool ours;
-
-		if (pid <= 0 || pid == getpid() || !is_alive(pid, &ours))
+	proc_list_processes(&all);
+	vec_foreach (pid, &all) {
+		/* A zombie whose other threads still run is alive, and a kernel thread is not. */
+		if (*pid == getpid() || !status_read(*pid, &status) ||
+		    (!status.has_memory && status.threads == 1))
 			continue;
-		pid_vec *out = ours ? own : others;
+		pid_vec *out = status.uids[ID_REAL] == getuid() ? own : others;
 
-		if (out && (!name || is_named(pid, name)))
-			vec_push(out, pid);
+		if (out && (!name || is_named(*pid, name)))
+			vec_push(out, *pid);
 	}
-	closedir(entries);
+	vec_free(&all);
 }
 
 int process_shell_status(int wait_status)

@@ -1,14 +1,10 @@
-/* Facts on processes, from /proc and from wait. */
+/* Finding and naming processes, and ending them. */
 #pragma once
-#include <sys/types.h>
-
-#include "base/vec.h"
-
-typedef VEC(pid_t) pid_vec;
+#include "tracer/proc/files.h"
 
 /* The caller frees these. Each is "" if the process has gone. */
 char *process_name(pid_t pid);         /* as ps shows it; a thread has its own */
-char *process_command_line(pid_t pid); /* its words with spaces between; else its name */
+char *process_command_line(pid_t pid); /* joined by spaces; its name if it has none */
 
 /* Appends the live processes, other than this one, whose name or program is `name`; all of them if
  * that is NULL. The user's go to `own`, and the rest to `others`, which may be the same or NULL. */

@@ -1,82 +1,78 @@
 #include "tracer/proc/status.h"
 
 #include <ctype.h>
-#include <dirent.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/buffer.h"
-#include "base/clock.h"
-#include "base/file.h"
 
-static bool read_proc(pid_t tid, const char *name, struct buffer *out)
+enum {
+	USUAL_STATUS_BYTES = 8192, /* only a long list of groups makes the file longer */
+	LIMITS_BYTES = 4096,
+};
+
+static pid_t innermost_tid(const char *text, pid_t tid)
 {
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/%s", tid, name);
-	if (file_read(path, 1 << 20, out) && out->size)
-		return true;
-	buffer_free(out);
-	return false;
+	for (char *at = (char *)proc_field(text, "NSpid:"); isdigit((unsigned char)*at);
+	     at += *at == '\t')
+		tid = (pid_t)strtol(at, &at, 10);
+	return tid;
 }
 
-/* The text after a label, which starts with the newline before it; "" if there is none. */
-static const char *field(const struct buffer *text, const char *label)
+static void parse_ids(const char *text, const char *label, unsigned ids[ID_KINDS])
 {
-	const char *at = strstr(buffer_text(text), label);
+	char *at = (char *)proc_field(text, label);
 
-	return at ? at + strlen(label) : "";
+	for (size_t i = 0; i < ID_KINDS; i++)
+		ids[i] = (unsigned)strtoul(at, &at, 10);
 }
 
-static uint64_t number(const struct buffer *text, const char *label)
+static uint64_t signals(const char *text, const char *label)
 {
-	return strtoull(field(text, label), NULL, 10);
+	return strtoull(proc_field(text, label), NULL, 16);
 }
 
-static uint64_t last_number(const struct buffer *text, const char *label, uint64_t otherwise)
+static void parse(const char *text, pid_t tid, struct status *out)
 {
-	for (char *at = (char *)field(text, label); *at == '\t' && isdigit((unsigned char)at[1]);)
-		otherwise = strtoull(at, &at, 10);
-	return otherwise;
-}
-
-static uint64_t signals(const struct buffer *text, const char *label)
-{
-	return strtoull(field(text, label), NULL, 16);
+	*out = (struct status){
+	        .state = *proc_field(text, "State:"),
+	        .pid = (pid_t)proc_number(text, "Tgid:"),
+	        .parent = (pid_t)proc_number(text, "PPid:"),
+	        .tracer = (pid_t)proc_number(text, "TracerPid:"),
+	        .own_tid = innermost_tid(text, tid),
+	        .threads = (unsigned)proc_number(text, "Threads:"),
+	        .seccomp = (int)proc_number(text, "Seccomp:"),
+	        .filters = (unsigned)proc_number(text, "Seccomp_filters:"),
+	        .counts_filters = *proc_field(text, "Seccomp_filters:"),
+	        .size_bytes = proc_number(text, "VmSize:") * 1024,
+	        .data_bytes = proc_number(text, "VmData:") * 1024,
+	        .locked_bytes = proc_number(text, "VmLck:") * 1024,
+	        .pending = signals(text, "SigPnd:") | signals(text, "ShdPnd:"),
+	        .blocked = signals(text, "SigBlk:"),
+	        .ignored = signals(text, "SigIgn:"),
+	        .caught = signals(text, "SigCgt:"),
+	        .has_memory = *proc_field(text, "VmSize:"),
+	        .has_shadow_stack = *proc_field(text, "x86_Thread_features:\tshstk"),
+	};
+	parse_ids(text, "Uid:", out->uids);
+	parse_ids(text, "Gid:", out->gids);
+	if (!out->counts_filters)
+		out->filters = out->seccomp == SECCOMP_MODE_FILTER;
 }
 
 bool status_read(pid_t tid, struct status *out)
 {
-	struct buffer text = {0};
+	struct proc_path path = proc_path(tid, "status");
+	struct buffer whole = {0};
+	char start[USUAL_STATUS_BYTES];
+	size_t length = proc_read(path, start, sizeof(start));
+	bool fits = length < sizeof(start) - 1;
+	bool ok = fits ? length > 0 : proc_read_all(path, &whole);
 
-	if (!read_proc(tid, "status", &text))
-		return false;
-	*out = (struct status){
-	        .state = *field(&text, "\nState:\t"),
-	        .pid = (pid_t)number(&text, "\nTgid:"),
-	        .parent = (pid_t)number(&text, "\nPPid:"),
-	        .tracer = (pid_t)number(&text, "\nTracerPid:"),
-	        .own_tid = (pid_t)last_number(&text, "\nNSpid:", (uint64_t)tid),
-	        .uid = (uid_t)number(&text, "\nUid:"),
-	        .file_uid = (uid_t)last_number(&text, "\nUid:", 0),
-	        .seccomp = (int)number(&text, "\nSeccomp:"),
-	        .filters = (unsigned)number(&text, "\nSeccomp_filters:"),
-	        .counts_filters = *field(&text, "\nSeccomp_filters:"),
-	        .size_bytes = number(&text, "\nVmSize:") * 1024,
-	        .data_bytes = number(&text, "\nVmData:") * 1024,
-	        .locked_bytes = number(&text, "\nVmLck:") * 1024,
-	        .pending = signals(&text, "\nSigPnd:") | signals(&text, "\nShdPnd:"),
-	        .blocked = signals(&text, "\nSigBlk:"),
-	        .ignored = signals(&text, "\nSigIgn:"),
-	        .caught = signals(&text, "\nSigCgt:"),
-	        .has_memory = *field(&text, "\nVmSize:"),
-	        .has_shadow_stack = *field(&text, "\nx86_Thread_features:\tshstk"),
-	};
-	if (!out->counts_filters)
-		out->filters = out->seccomp == SECCOMP_MODE_FILTER;
-	buffer_free(&text);
-	return true;
+	if (ok)
+		parse(fits ? start : buffer_text(&whole), tid, out);
+	buffer_free(&whole);
+	return ok;
 }
 
 bool status_read_living(pid_t tid, struct status *out)
@@ -84,83 +80,16 @@ bool status_read_living(pid_t tid, struct status *out)
 	return status_read(tid, out) && out->state != 'Z' && out->state != 'X';
 }
 
-/* The value on a line of the sched file, which has spaces and a colon after its label. */
-static const char *sched_field(const struct buffer *text, const char *label)
-{
-	const char *at = field(text, label);
-
-	return at + strspn(at, " :");
-}
-
-bool status_scheduling(pid_t tid, struct scheduling *out)
-{
-	struct buffer text = {0};
-	char *fraction;
-
-	if (!read_proc(tid, "sched", &text))
-		return false;
-	out->ran_ns = strtoull(sched_field(&text, "\nse.exec_start"), &fraction, 10) * NS_PER_MS;
-	out->ran_ns += *fraction == '.' ? strtoull(fraction + 1, NULL, 10) : 0;
-	out->switches = strtoull(sched_field(&text, "\nnr_voluntary_switches"), NULL, 10);
-	buffer_free(&text);
-	return out->ran_ns;
-}
-
-/* A number of the stat file, counted from 1 as in proc(5); or -1. */
-static int stat_field(pid_t tid, unsigned number)
-{
-	struct buffer text = {0};
-	const char *at = read_proc(tid, "stat", &text) ? strrchr(buffer_text(&text), ')') : NULL;
-
-	for (unsigned passed = 2; at && passed < number; passed++)
-		at = strchr(at + 1, ' ');
-	int value = at ? (int)strtol(at, NULL, 10) : -1;
-
-	buffer_free(&text);
-	return value;
-}
-
-int status_processor(pid_t tid)
-{
-	return stat_field(tid, 39);
-}
-
 int status_of_zombie(pid_t pid)
 {
-	return stat_field(pid, 52);
-}
+	int64_t fields[STAT_FIELDS];
 
-int status_descriptor_flags(pid_t tid, int fd)
-{
-	struct buffer text = {0};
-	char name[32];
-
-	snprintf(name, sizeof(name), "fdinfo/%d", fd);
-	int flags =
-	        read_proc(tid, name, &text) ? (int)strtol(field(&text, "\nflags:"), NULL, 8) : 0;
-
-	buffer_free(&text);
-	return flags;
-}
-
-static void list_numbers(const char *path, pid_vec *out)
-{
-	DIR *folder = opendir(path);
-
-	if (!folder)
-		return;
-	for (const struct dirent *entry; (entry = readdir(folder));)
-		if (isdigit((unsigned char)entry->d_name[0]))
-			vec_push(out, (pid_t)strtol(entry->d_name, NULL, 10));
-	closedir(folder);
+	return proc_stat(pid, fields) ? (int)fields[STAT_WAIT_STATUS] : -1;
 }
 
 void status_threads(pid_t pid, pid_vec *out)
 {
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/task", pid);
-	list_numbers(path, out);
+	proc_list(proc_path(pid, "task"), out);
 }
 
 static bool has_memory(pid_t tid)
@@ -186,10 +115,7 @@ pid_t status_live_thread(pid_t pid)
 
 void status_descriptors(pid_t tid, pid_vec *out)
 {
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/fd", tid);
-	list_numbers(path, out);
+	proc_list(proc_path(tid, "fd"), out);
 }
 
 /* Not every kernel has the `children` file, so this asks each process for its parent. */
@@ -198,7 +124,7 @@ void status_descendants(pid_t pid, pid_vec *out)
 	pid_vec all = {0}, parents = {0};
 	size_t next = out->count;
 
-	list_numbers("/proc", &all);
+	proc_list_processes(&all);
 	vec_foreach (other, &all) {
 		struct status status = {0};
 
@@ -221,18 +147,11 @@ void status_descendants(pid_t pid, pid_vec *out)
 
 uint64_t status_limit(pid_t pid, const char *name)
 {
-	struct buffer text = {0};
-	char *end;
+	char text[LIMITS_BYTES];
 
-	if (!read_proc(pid, "limits", &text))
-		return UINT64_MAX;
-	const char *start = field(&text, name);
-	uint64_t limit = strtoull(start, &end, 10);
-
-	if (end == start)
-		limit = UINT64_MAX;
-	buffer_free(&text);
-	return limit;
+	proc_read(proc_path(pid, "limits"), text, sizeof(text));
+	return isdigit((unsigned char)*proc_field(text, name)) ? proc_number(text, name)
+	                                                       : UINT64_MAX;
 }
 
 void status_close_descriptors(int kept)

@@ -1,11 +1,8 @@
 #include "tracer/proc/stuck.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/buffer.h"
-#include "base/file.h"
 #include "tracer/proc/status.h"
 
 enum {
@@ -24,19 +21,14 @@ bool stuck_in_kernel(pid_t tid)
 	return is_in_state(tid, 'D');
 }
 
-/* Such a thread sleeps where the kernel looks for signals, as no other does. */
+/* A frozen thread sleeps in the kernel's code for delivering signals, where no other does. */
 bool stuck_in_freezer(pid_t tid)
 {
-	struct buffer where = {0};
-	char path[48];
+	char where[128];
 
-	snprintf(path, sizeof(path), "/proc/%d/wchan", tid);
-	bool is_there =
-	        file_read(path, 128, &where) && (!strcmp(buffer_text(&where), "do_freezer_trap") ||
-	                                         !strcmp(buffer_text(&where), "get_signal"));
-
-	buffer_free(&where);
-	return is_there && is_in_state(tid, 'S');
+	proc_read(proc_path(tid, "wchan"), where, sizeof(where));
+	return (!strcmp(where, "do_freezer_trap") || !strcmp(where, "get_signal")) &&
+	       is_in_state(tid, 'S');
 }
 
 bool stuck_for_long(pid_t pid, unsigned patience_ms)

@@ -7,7 +7,8 @@
 
 #include "base/clock.h"
 #include "tracer/own_filter.h"
-#include "tracer/proc/status.h"
+#include "tracer/proc/activity.h"
+#include "tracer/proc/files.h"
 
 #define PATIENCE_NS (200 * NS_PER_MS)
 #define NO_LEAD UINT64_MAX
@@ -19,7 +20,7 @@ static void *read_lead(void *lead_ns)
 	struct scheduling own = {0};
 
 	clock_read_ns(CLOCK_THREAD_CPUTIME_ID); /* which brings our own record up to date */
-	status_scheduling(gettid(), &own);
+	activity_scheduling(gettid(), &own);
 	*(uint64_t *)lead_ns = own.ran_ns ? clock_now_ns() - own.ran_ns : NO_LEAD;
 	return NULL;
 }
@@ -54,15 +55,16 @@ static uint64_t measure_lead_ns(unsigned processor)
 struct sleep sleep_note(pid_t tid, struct sleep_clocks *clocks)
 {
 	struct scheduling first, second;
-	int processor;
+	int64_t stat[STAT_FIELDS];
 
 	/* If the two readings are alike, the thread did not run in the middle of either. */
-	if (!status_scheduling(tid, &first) || (processor = status_processor(tid)) < 0 ||
-	    !status_scheduling(tid, &second) || first.ran_ns != second.ran_ns)
+	if (!activity_scheduling(tid, &first) || !proc_stat(tid, stat) ||
+	    !activity_scheduling(tid, &second) || first.ran_ns != second.ran_ns)
 		return (struct sleep){0};
-	uint64_t key = (uint64_t)processor + 1, lead_ns = (uintptr_t)map_get(&clocks->leads, key);
+	unsigned processor = (unsigned)stat[STAT_PROCESSOR];
+	uint64_t key = processor + 1, lead_ns = (uintptr_t)map_get(&clocks->leads, key);
 
-	if (!lead_ns && (lead_ns = measure_lead_ns((unsigned)processor)))
+	if (!lead_ns && (lead_ns = measure_lead_ns(processor)))
 		map_put(&clocks->leads, key, (void *)lead_ns);
 	return (struct sleep){lead_ns && lead_ns != NO_LEAD ? first.ran_ns + lead_ns : 0,
 	                      first.switches};
@@ -77,7 +79,7 @@ uint64_t sleep_began_ns(const struct sleep *sleep, pid_t tid)
 {
 	struct scheduling now;
 
-	return sleep->since_ns && status_scheduling(tid, &now) &&
+	return sleep->since_ns && activity_scheduling(tid, &now) &&
 	                       now.switches == sleep->switches + 1
 	               ? sleep->since_ns
 	               : 0;

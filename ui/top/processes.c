@@ -1,22 +1,19 @@
 #include "ui/top/processes.h"
 
-#include <dirent.h>
-#include <fcntl.h>
-#include <linux/capability.h>
 #include <pwd.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "tracer/proc/permission.h"
+#include "tracer/proc/status.h"
 
 enum {
 	KERNEL_THREAD_FLAG = 0x00200000,
-	TEXT_SIZE = 4096,
+	LONGEST_COMMAND = 4095,
 };
 
 static const struct {
@@ -65,90 +62,35 @@ enum obstacle obstacle_find(const struct tracing_rights *rights,
 	return rights->yama_scope == 1 ? OBSTACLE_YAMA : OBSTACLE_NONE;
 }
 
-/* The start of a file in /proc. */
-struct text {
-	char bytes[TEXT_SIZE];
-	size_t size;
-	uid_t owner;
-};
-
-static bool read_text(const char *path, struct text *out)
-{
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-	ssize_t size = fd < 0 ? -1 : read(fd, out->bytes, sizeof(out->bytes) - 1);
-	struct stat facts;
-
-	out->size = size > 0 ? (size_t)size : 0;
-	out->bytes[out->size] = '\0';
-	out->owner = fd >= 0 && fstat(fd, &facts) == 0 ? facts.st_uid : 0;
-	if (fd >= 0)
-		close(fd);
-	return size > 0;
-}
-
-static bool read_of(pid_t pid, const char *name, struct text *out)
-{
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/%s", pid, name);
-	return read_text(path, out);
-}
-
-/* What follows a label such as "\nUid:". */
-static const char *field(const struct text *status, const char *label)
-{
-	const char *at = strstr(status->bytes, label);
-
-	return at ? at + strlen(label) : "";
-}
-
-static struct tracing_rights own_rights(void)
-{
-	struct tracing_rights rights = {.uid = getuid(), .gid = getgid()};
-	struct text text;
-
-	read_of(getpid(), "status", &text);
-	rights.privileged = strtoull(field(&text, "\nCapEff:"), NULL, 16) >> CAP_SYS_PTRACE & 1;
-	read_text("/proc/sys/kernel/yama/ptrace_scope", &text);
-	rights.yama_scope = (int)strtol(text.bytes, NULL, 10);
-	return rights;
-}
-
 static struct process_status read_status(pid_t pid)
 {
-	struct process_status status = {0};
-	struct text text;
+	struct status status = {0};
 
-	read_of(pid, "status", &text);
-	sscanf(field(&text, "\nUid:"), "%u %u %u", status.uids, status.uids + 1, status.uids + 2);
-	sscanf(field(&text, "\nGid:"), "%u %u %u", status.gids, status.gids + 1, status.gids + 2);
-	status.dumpable = text.owner == status.uids[1];
+	status_read(pid, &status);
+	struct process_status out = {.dumpable =
+	                                     permission_is_dumpable(pid, status.uids[ID_EFFECTIVE]),
+	                             .traced = status.tracer};
 
-	pid_t tracer = (pid_t)strtol(field(&text, "\nTracerPid:"), NULL, 10);
+	memcpy(out.uids, status.uids, sizeof(out.uids));
+	memcpy(out.gids, status.gids, sizeof(out.gids));
+	if (status.tracer) {
+		char *name = process_name(status.tracer);
 
-	status.traced = tracer;
-	status.traced_by_sonde = tracer && read_of(tracer, "comm", &text) &&
-	                         strncmp(text.bytes, "sonde", strlen("sonde")) == 0;
-	return status;
+		out.traced_by_sonde = strncmp(name, "sonde", strlen("sonde")) == 0;
+		free(name);
+	}
+	return out;
 }
 
-/* With the program's folder left out, since its name is what one looks for. */
+/* Leaves out the program's folder, since the user looks for its name. */
 static char *read_command(pid_t pid)
 {
-	struct text text;
+	char *line = process_command_line(pid);
+	const char *slash = line[0] == '/' ? memrchr(line, '/', strcspn(line, " ")) : NULL;
+	char *command = mem_printf("%.*s", LONGEST_COMMAND, slash ? slash + 1 : line);
 
-	if (!read_of(pid, "cmdline", &text) && read_of(pid, "comm", &text))
-		text.bytes[--text.size] = '\0';
-	while (text.size && !text.bytes[text.size - 1])
-		text.size--;
-
-	const char *slash =
-	        text.bytes[0] == '/' ? memrchr(text.bytes, '/', strcspn(text.bytes, " ")) : NULL;
-
-	for (size_t i = 0; i < text.size; i++)
-		if (!text.bytes[i])
-			text.bytes[i] = ' ';
-	return mem_strdup(slash ? slash + 1 : text.bytes);
+	free(line);
+	return command;
 }
 
 struct scan {
@@ -173,31 +115,24 @@ static char *user_name(struct scan *scan, uid_t uid)
 
 static bool read_process(struct scan *scan, pid_t pid, struct process *out)
 {
-	struct text text;
-	const char *fields = read_of(pid, "stat", &text) ? strrchr(text.bytes, ')') : NULL;
-	unsigned long long user, system, started;
-	unsigned flags, threads;
-	char state;
+	int64_t stat[STAT_FIELDS];
 
-	if (!fields ||
-	    sscanf(fields,
-	           ") %c %*s %*s %*s %*s %*s %u %*s %*s %*s %*s %llu %llu %*s %*s %*s %*s "
-	           "%u %*s %llu",
-	           &state, &flags, &user, &system, &threads, &started) != 6 ||
-	    flags & KERNEL_THREAD_FLAG || (state == 'Z' && threads < 2))
+	if (!proc_stat(pid, stat) || stat[STAT_FLAGS] & KERNEL_THREAD_FLAG ||
+	    (stat[STAT_STATE] == 'Z' && stat[STAT_THREADS] < 2))
 		return false;
 
 	struct process_status status = read_status(pid);
 	const struct process *before = map_get(&scan->before, (uint64_t)pid);
-	double ticks = (double)(user + system) - (before ? (double)before->cpu_ticks : 0);
+	uint64_t cpu_ticks = (uint64_t)(stat[STAT_USER_TIME] + stat[STAT_SYSTEM_TIME]);
+	double ticks = (double)cpu_ticks - (before ? (double)before->cpu_ticks : 0);
 	double span_s = before ? scan->since_before_s
-	                       : scan->uptime_s - (double)started / scan->ticks_per_s;
+	                       : scan->uptime_s - (double)stat[STAT_START_TIME] / scan->ticks_per_s;
 
 	*out = (struct process){
 	        .pid = pid,
-	        .user = user_name(scan, status.uids[1]),
+	        .user = user_name(scan, status.uids[ID_EFFECTIVE]),
 	        .command = read_command(pid),
-	        .cpu_ticks = user + system,
+	        .cpu_ticks = cpu_ticks,
 	        .cpu_percent = 100 * MAX_OF(ticks, 0) / scan->ticks_per_s / MAX_OF(span_s, 0.1),
 	        .obstacle = obstacle_find(&scan->rights, &status),
 	};
@@ -218,24 +153,21 @@ void processes_scan(struct processes *processes)
 {
 	struct processes now = {.scanned_ns = clock_now_ns()};
 	struct scan scan = {
-	        .rights = own_rights(),
+	        .rights = {getuid(), getgid(), permission_is_capable(), permission_yama_scope()},
 	        .ticks_per_s = (double)sysconf(_SC_CLK_TCK),
 	        .since_before_s = (double)(now.scanned_ns - processes->scanned_ns) / NS_PER_S,
 	        .uptime_s = (double)clock_read_ns(CLOCK_BOOTTIME) / NS_PER_S,
 	};
-	DIR *proc = opendir("/proc");
+	pid_vec pids = {0};
 	struct process process;
 
 	vec_foreach (before, &processes->list)
 		map_put(&scan.before, (uint64_t)before->pid, before);
-	for (const struct dirent *entry; proc && (entry = readdir(proc));) {
-		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-
-		if (pid > 0 && pid != getpid() && read_process(&scan, pid, &process))
+	proc_list_processes(&pids);
+	vec_foreach (pid, &pids)
+		if (*pid != getpid() && read_process(&scan, *pid, &process))
 			vec_push(&now.list, process);
-	}
-	if (proc)
-		closedir(proc);
+	vec_free(&pids);
 	map_foreach (entry, &scan.users)
 		free(entry->value);
 	map_free(&scan.users);

@@ -9,6 +9,7 @@
 #include "analyses/script/firing.h"
 #include "analyses/script/provider.h"
 #include "base/macros.h"
+#include "tracer/proc/files.h"
 
 /* As d/compiler/prelude.d has them. */
 enum {
@@ -109,7 +110,7 @@ static void start(struct firing *firing, const struct transfer_call *form, bool 
 	else if (writes || form->position_pointer == NONE ||
 	         tracee_read(firing->tracee, args[form->position_pointer], &transfer->position,
 	                     8) != 8)
-		transfer->position = facts_descriptor_number(tid, transfer->fd, "pos");
+		transfer->position = proc_descriptor_number(tid, transfer->fd, "pos:");
 	if (!writes && file.st_size > 0)
 		*size = MIN_OF(*size, (uint64_t)file.st_size -
 		                              MIN_OF(transfer->position, (uint64_t)file.st_size));

@@ -1,9 +1,7 @@
 #include "analyses/script/providers/recipients.h"
 
-#include <glob.h>
 #include <limits.h>
 #include <linux/capability.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -36,7 +34,7 @@ struct sending sending_of(struct tracee *sender, const struct system_call *call)
 		is_valid = is_valid && second > 0 && (sending.info || call->number == SYS_tgkill);
 		break;
 	case SYS_pidfd_send_signal:
-		sending.pid = (pid_t)facts_descriptor_number(tracee_tid(sender), first, "Pid");
+		sending.pid = (pid_t)proc_descriptor_number(tracee_tid(sender), first, "Pid:");
 		sending.info = args[2];
 		sending.by_descriptor = true;
 		is_valid = sending.pid > 0;
@@ -47,26 +45,6 @@ struct sending sending_of(struct tracee *sender, const struct system_call *call)
 	if (!is_valid || sending.signal < 0 || sending.signal >= NSIG)
 		sending.signal = 0;
 	return sending;
-}
-
-static ino_t namespace_of(pid_t tid)
-{
-	char path[64];
-	struct stat link;
-
-	snprintf(path, sizeof(path), "/proc/%d/ns/pid", tid);
-	return stat(path, &link) == 0 ? link.st_ino : 0;
-}
-
-static void list_processes(pid_vec *out)
-{
-	glob_t found;
-
-	if (glob("/proc/[0-9]*", GLOB_NOSORT, NULL, &found) != 0)
-		return;
-	for (size_t i = 0; i < found.gl_pathc; i++)
-		vec_push(out, (pid_t)strtol(basename(found.gl_pathv[i]), NULL, 10));
-	globfree(&found);
 }
 
 static pid_t thread_numbered(pid_t pid, pid_t number)
@@ -86,17 +64,17 @@ static pid_t thread_numbered(pid_t pid, pid_t number)
 /* Our number for the thread that the sender knows by that one, or 0. */
 static pid_t our_number(struct tracee *sender, pid_t number)
 {
-	ino_t namespace = namespace_of(tracee_tid(sender));
+	ino_t namespace = proc_namespace(tracee_tid(sender), "ns/pid");
 	pid_vec processes = {0};
 
-	if (!number || namespace == namespace_of(getpid()))
+	if (!number || namespace == proc_namespace(getpid(), "ns/pid"))
 		return number;
 	pid_t found = thread_numbered(tracee_pid(sender), number);
 
 	if (!found)
-		list_processes(&processes);
+		proc_list_processes(&processes);
 	vec_foreach (pid, &processes)
-		if (!found && namespace_of(*pid) == namespace)
+		if (!found && proc_namespace(*pid, "ns/pid") == namespace)
 			found = thread_numbered(*pid, number);
 	vec_free(&processes);
 	return found;
@@ -152,14 +130,15 @@ static void consider(struct tracee *sender, const struct sending *sending, pid_t
 /* For kill(-1, ...), which spares the sender and init. */
 static bool is_among_all(struct tracee *sender, pid_t pid)
 {
-	ino_t namespace = namespace_of(tracee_tid(sender));
+	ino_t namespace = proc_namespace(tracee_tid(sender), "ns/pid");
 	struct status status;
 
 	if (pid == tracee_pid(sender))
 		return false;
-	if (namespace == namespace_of(getpid()))
+	if (namespace == proc_namespace(getpid(), "ns/pid"))
 		return pid > 1;
-	return namespace_of(pid) == namespace && status_read(pid, &status) && status.own_tid > 1;
+	return proc_namespace(pid, "ns/pid") == namespace && status_read(pid, &status) &&
+	       status.own_tid > 1;
 }
 
 static void consider_group(struct tracee *sender, const struct sending *sending, recipient_vec *out)
@@ -168,7 +147,7 @@ static void consider_group(struct tracee *sender, const struct sending *sending,
 	        sending->pid ? our_number(sender, -sending->pid) : getpgid(tracee_pid(sender));
 	pid_vec processes = {0};
 
-	list_processes(&processes);
+	proc_list_processes(&processes);
 	vec_foreach (pid, &processes)
 		if (sending->pid == -1 ? is_among_all(sender, *pid)
 		                       : group && getpgid(*pid) == group)

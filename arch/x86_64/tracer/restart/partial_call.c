@@ -4,7 +4,6 @@
 #include <limits.h>
 #include <linux/major.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -162,11 +161,9 @@ static bool would_have_waited(struct descriptor *descriptor, pid_t tid, int fd, 
 
 static struct stat file_of(pid_t tid, int fd)
 {
-	char path[64];
 	struct stat file;
 
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", tid, fd);
-	return stat(path, &file) ? (struct stat){0} : file;
+	return stat(proc_descriptor_path(tid, fd).text, &file) ? (struct stat){0} : file;
 }
 
 /* /dev/zero, /dev/full, /dev/random or /dev/urandom. */
