@@ -24,7 +24,8 @@ static worker_vec copy_workers(struct session *session)
 	return workers;
 }
 
-/* Comes before anything is taken out, so that a guardian can tell if it may have been lost. */
+/* Call this before anything is taken out of the arena. By comparing the count with its
+ * checkpoint's, a guardian can tell whether a dead daemon took records with it. */
 static void count_drain(struct session *session)
 {
 	__atomic_fetch_add(&session->root->drains, 1, __ATOMIC_SEQ_CST);
@@ -97,7 +98,8 @@ static void print_records(struct session *session, const struct buffer *batch)
 	vec_free(&records);
 }
 
-/* The policy `fill` keeps the first bufsize of records, then ends; `ring` keeps the last. */
+/* The buffer policy `fill` keeps the first bufsize bytes of records and then ends the script. The
+ * policy `ring` keeps the last bufsize bytes. */
 static void hold_records(struct session *session, const struct buffer *batch)
 {
 	struct buffer *held = &session->held;
@@ -119,8 +121,9 @@ static void hold_records(struct session *session, const struct buffer *batch)
 	vec_free(&records);
 }
 
-/* A record that is numbered after the first look is left for the next round, since one that the
- * same thread made before it may lie in a ring that has been read already. */
+/* Records that get their numbers during this round are left for the next one. Otherwise a record
+ * could be printed before an earlier one of the same thread, which went into a ring that this round
+ * had read already. */
 void drain_records(struct session *session)
 {
 	uint64_t limit = session->ending ? UINT64_MAX : VM_READ(session->shared->sequence);
@@ -185,7 +188,9 @@ static void empty_table(struct session *session, struct worker *worker, uint32_t
 	buffer_free(&copy);
 }
 
-/* A thread that is held up in the middle of an update keeps its table until a later round. */
+/* Each worker has two tables: it fills one while the daemon empties the other. Returns false if a
+ * thread is still in the middle of an update to the other table, which is then left for a later
+ * round. */
 static bool empty_other_table(struct session *session, struct worker *worker)
 {
 	for (int i = 0; worker->other_is_full && i < SWITCH_TRIES; i++) {

@@ -10,7 +10,7 @@
 
 #define WRITE_LIMIT (16 << 20)
 
-/* If it is true, leave() must follow. */
+/* Prepares a firing for a stopped thread. If it returns true, the caller must call leave(). */
 static bool enter(struct script_instance *instance, struct tracee *tracee, struct firing *firing)
 {
 	struct session *session = instance->session;
@@ -41,7 +41,8 @@ static bool write_for(struct firing *firing, uint64_t to, uint64_t from, uint64_
 	return done;
 }
 
-/* A target may ask only what the script could, and the answer is worked out away from its reach. */
+/* The request comes from the target, so it is refused unless the script itself makes such requests.
+ * The answer is built in the daemon's memory, where the target cannot change it halfway. */
 static bool request_for(struct firing *firing, const uint64_t args[4])
 {
 	const struct session *session = firing->session;

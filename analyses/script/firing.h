@@ -21,14 +21,14 @@ struct firing {
 	const struct sample *sample;    /* or NULL */
 	const struct system_call *call; /* or NULL */
 	const uint64_t *arguments;
-	bool is_asking; /* its clause runs inside the target, and waits for an answer */
-	bool wants_cpu; /* a stopped thread's takes a read of /proc */
+	bool is_asking; /* the clause runs inside the target, and waits for an answer */
+	bool wants_cpu; /* finding a stopped thread's CPU costs a read of /proc */
 
-	bool overridden; /* the call has been given this result */
+	bool overridden; /* override() has given the system call `result` */
 	int64_t result;
 };
 
-/* The thread's own for as long as it lives, to carry a provider's facts from entry to return. */
+/* A read or write that is under way. */
 struct io_transfer {
 	bool active;
 	int fd;

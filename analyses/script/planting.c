@@ -14,7 +14,7 @@ static bool overrides(const struct script *script, const struct probe *probe)
 	return false;
 }
 
-/* The address is 0 if the probe cannot be planted, or not yet. */
+/* The want's address is 0 if the probe cannot be planted, or cannot be yet. */
 static struct want want_of(struct choice *choice, const struct probe *probe)
 {
 	const struct probe_code *code = &probe->code;
@@ -43,7 +43,8 @@ static void want_overrider(struct script_instance *instance, struct choice *choi
 		choice_want(choice, &want);
 }
 
-/* A script that pairs entries with returns would go wrong with only one of the two. */
+/* Whether the script has both the entry and the return probe of a function. It gets both or
+ * neither, since one alone would mislead a script that pairs them. */
 static bool is_one_of_pair(const struct map *moments, const struct probe *probe)
 {
 	return probe->code.moment != ON_INSTRUCTION &&
@@ -66,7 +67,7 @@ static void want_probe(struct script_instance *instance, struct choice *choice,
 	choice_want(choice, &want);
 	if (probe->code.companion_semaphore) {
 		want.semaphore = probe->code.companion_semaphore;
-		want.consumer.id = 0; /* which has no clauses */
+		want.consumer.id = 0; /* the probe at offset 0 has no clauses */
 		choice_want(choice, &want);
 	}
 }

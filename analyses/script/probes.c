@@ -41,7 +41,7 @@ bool search_matches_provider(const struct search *search, const char *name)
 	       search_matches(search, VM_PROVIDER, name);
 }
 
-/* libc.so.6 is also libc.so and libc. */
+/* A module may be named without its endings: libc.so and libc both match libc.so.6. */
 bool module_matches(const char *glob, const struct probe_object *object)
 {
 	char name[256];
@@ -90,8 +90,8 @@ static struct probe *add_probe(struct script_probes *probes, const struct probe 
 	if (code->operands)
 		code->operands =
 		        mem_dup(code->operands, code->operand_count * sizeof(*code->operands));
-	/* Once the script is compiled, only override() needs it, and it would outlast its process.
-	 */
+	/* After compilation only override() needs the image. Keeping it otherwise would hold the
+	 * file open long after its process has gone. */
 	if (probes->region && !overrides_anything(probes->script))
 		code->image = NULL;
 	if (code->image)
@@ -154,7 +154,8 @@ void search_accept(struct search *search, const struct probe *probe)
 		model.source = SOURCE_CODE;
 		model.code.image = search->object->image;
 	}
-	if (search->provider != &pid_provider) /* which goes by the function's name instead */
+	/* The pid provider has set is_named already, from the function's name. */
+	if (search->provider != &pid_provider)
 		model.code.is_named = *name && !strpbrk(name, "*?[");
 	uint64_t names = hash_names(&model);
 	const uint64_t place[] = {(uintptr_t)probes->found, model.code.addr, model.code.moment};
@@ -216,7 +217,8 @@ void search_offer_event(struct search *search, const struct probe *probe)
 		search_offer(search, probe);
 }
 
-/* A followed child's probes are those of the first target. */
+/* The pid that goes into the names of a process's probes. A followed child uses the pid of the
+ * first target. */
 static pid_t naming_pid(const struct probe_targets *targets, pid_t pid)
 {
 	vec_foreach (known, &targets->pids)
@@ -261,7 +263,8 @@ void probes_search(struct script_probes *probes, const struct script_description
 	}
 }
 
-/* What the descriptions that say the same have matched, so that only the first is searched for. */
+/* The matches of one description. Descriptions with the same text share them, so that only the
+ * first one needs a search. */
 struct known_matches {
 	bool is_known;
 	uint32_t latest_clause;
@@ -327,7 +330,8 @@ static uint32_t put_bytes(struct script_probes *probes, const void *bytes, size_
 	return (uint32_t)offset;
 }
 
-/* A probe for which there is no room keeps the offset 0. */
+/* Writes a probe into the shared state, where the virtual machine finds it. If there is no room,
+ * the probe's offset stays 0. */
 static void publish(struct script_probes *probes, struct probe *probe)
 {
 	const struct probe_code *code = &probe->code;
@@ -364,7 +368,8 @@ void probes_publish(struct script_probes *probes, void *region, size_t size)
 	pthread_mutex_unlock(&probes->lock);
 }
 
-/* One file may be opened twice, by the command and by the daemon. */
+/* The key does not use the image's address, since the command and the daemon may each open the same
+ * file. */
 static uint64_t object_key(const struct script_probes *probes, const struct probe_object *object)
 {
 	const char *build_id = image_build_id(object->image), *name = basename(object->path);

@@ -31,22 +31,24 @@ struct probe_code {
 	struct image *image;
 	uint64_t addr; /* link-time; of the function, for its entry or return */
 	uint64_t semaphore;
-	uint64_t companion_semaphore; /* of another probe, without which this one is not reached */
+	/* The semaphore of another probe, which must be raised for this one to be reached. */
+	uint64_t companion_semaphore;
 	enum consumer_moment moment;
 	bool is_ifunc;
-	bool is_named; /* exactly, by some description: only then may it have an int3 */
+	/* Some description names it without a glob. Only such a probe may be a trap. */
+	bool is_named;
 	enum script_condition condition;
 	const struct script_operand *operands; /* NULL for the arguments of a call */
 	size_t operand_count;
 };
 
-/* A probe that fires at several places is one of these for each, all with one id. */
+/* A probe that fires at several places has one of these for each place, all with the same id. */
 struct probe {
 	const struct provider *provider;
 	uint32_t id;
 	const char *names[VM_NAME_PARTS];
 	enum probe_source source;
-	uint64_t number; /* the provider's own */
+	uint64_t number; /* its meaning is up to the provider */
 	struct probe_code code;
 
 	VEC(uint32_t) clauses;
@@ -68,9 +70,9 @@ typedef VEC(struct probe_object) probe_object_vec;
 /* What is known of the targets before they are traced. It must outlive the probes. */
 struct probe_targets {
 	VEC(pid_t) pids;
-	size_t given; /* the first so many are $target; the script itself named the others */
+	size_t given; /* how many pids are $target; the script named the rest */
 	probe_object_vec objects;
-	bool launched; /* so more objects may come */
+	bool launched; /* the target is a new command, which may load more objects */
 	bool listing;  /* a description with no provider also matches functions */
 };
 
@@ -87,7 +89,7 @@ void probes_all(struct script_probes *probes, probe_vec *out);
 /* Whether any description could match in that object, which need not be open yet. */
 bool probes_may_lie_in(const struct script_probes *probes, const struct probe_object *object);
 
-/* Appends those that lie in an object. */
+/* Appends the probes that lie in an object. */
 void probes_in_object(struct script_probes *probes, const struct probe_object *object,
                       probe_vec *out);
 
@@ -101,5 +103,6 @@ size_t probes_matched(struct script_probes *probes, const struct script_descript
 /* The first description that can fire only in a traced process, or NULL. */
 const struct script_description *probes_need_target(const struct script_probes *probes);
 
-/* From now on, writes each probe into that region of the shared state. */
+/* Writes the probes so far into that region of the shared state, and later ones as they are
+ * found. */
 void probes_publish(struct script_probes *probes, void *region, size_t size);

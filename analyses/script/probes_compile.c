@@ -269,7 +269,8 @@ static const char *common_argument(struct script_probes *probes, const struct sc
 	return "D_ARGS_NONE";
 }
 
-/* A clause may have thousands of probes and use args[] thousands of times. */
+/* The answers are cached, since a clause may have thousands of probes and use args[] thousands of
+ * times. */
 static const char *argument(void *context, const struct script_clause *clause, uint64_t index,
                             struct script_argument *out, struct error *err)
 {
@@ -288,7 +289,8 @@ static const char *argument(void *context, const struct script_clause *clause, u
 	return tag;
 }
 
-/* If only some probes can, a predicate may tell them apart, so the others are left to fault. */
+/* Refuses override() only if it works in none of the clause's probes. If it works in some, a
+ * predicate may pick those, and in the others it faults at run time. */
 static const char * override(void *context, const struct script_clause *clause, struct error *err)
 {
 	struct script_probes *probes = context;
@@ -314,7 +316,8 @@ static const char * override(void *context, const struct script_clause *clause, 
 	return "D_ACT_PROBE";
 }
 
-/* A pattern for functions may match any number of them in a library that is still to come. */
+/* The bytes to set aside for probes in the shared state. A glob on functions gets extra room, since
+ * it may match any number of them in a library that is loaded later. */
 static uint32_t room_for_probes(const struct script_probes *probes)
 {
 	uint64_t size = LEAST_ROOM + ROOM_FOR_EACH * (uint64_t)probes->all.count +

@@ -16,26 +16,28 @@ struct search {
 	const struct script_description *description;
 	const struct probe_object *object; /* or NULL */
 	bool listing;
-	bool suggesting; /* offers are only looked at, for a name near a misspelt one */
+	/* The search enables nothing, and only looks for a name like a misspelt one. */
+	bool suggesting;
 	uint32_t clause;
-	pid_t pid; /* that follows the provider's name in an object's probes */
+	pid_t pid; /* the number after the provider's name, as in pid1234 */
 };
 
 /* Whether a part of the description matches that name. */
 bool search_matches(const struct search *search, enum vm_name_part part, const char *name);
 
-/* The same for the provider of an object's probes, given without the pid. */
+/* Like search_matches, for the provider of an object's probes. Give its name without the pid. */
 bool search_matches_provider(const struct search *search, const char *name);
 
 /* Enables a copy of the probe if the description matches it. The provider's name may be left NULL.
  * A probe that lies in no object may have a fixed id, below FIRST_FREE_PROBE_ID. */
 void search_offer(struct search *search, const struct probe *probe);
 
-/* The same for an event that DTrace sees inside the kernel. Scripts name the place there, as in
- * io:genunix::start or proc::proc_exit:exit, and any function of the kernel's own will do. */
+/* Like search_offer, for an event that DTrace sees inside the kernel. Scripts may name a place in
+ * the kernel, as in io:genunix::start or proc::proc_exit:exit, so any function is accepted
+ * there. */
 void search_offer_event(struct search *search, const struct probe *probe);
 
-/* The same, when the provider has matched the function and the name by rules of its own. */
+/* Enables a copy of a probe that the provider has matched by rules of its own. */
 void search_accept(struct search *search, const struct probe *probe);
 
 /* Any callback may be NULL. */
@@ -48,18 +50,20 @@ struct provider {
 	/* The D text of args[0] and on, separated by ";", in terms of arg0 to arg9. */
 	const char *(*arguments)(const struct probe *probe);
 
-	/* Instead of that, for types that must be looked up. */
+	/* Replaces `arguments` in a provider whose types must be looked up. */
 	bool (*argument)(const struct probe *probe, uint64_t index, struct script_argument *out,
 	                 struct error *err);
 
 	/* Whether override() works in a probe in an object. */
 	bool (*can_override)(const struct probe *probe);
 
-	/* Says why a description that names this provider matched nothing. Returns its tag. */
+	/* Appends to err why a description that names this provider matched nothing. Returns the
+	 * error's tag, or NULL for the usual one. */
 	const char *(*explain)(const struct search *search, const probe_object_vec *objects,
 	                       struct error *err);
 
-	/* The engine's events, for firing_fire (analyses/script/firing.h). */
+	/* These get the engine's events, and fire probes with firing_fire
+	 * (analyses/script/firing.h). */
 	void (*system_call)(struct firing *firing, const struct system_call *call);
 	void (*signal)(struct firing *firing, const siginfo_t *info);
 	void (*life)(struct firing *firing, enum life_event event, long detail);

@@ -42,7 +42,7 @@ static void offer_rate(struct search *search, const char *name, uint32_t id)
 		search_offer(search, &probe);
 }
 
-/* Any rate can be asked for by name. These are the ones that a pattern matches. */
+/* A script may name any rate. A glob matches only the rates that are listed here. */
 static void offer_profile(struct search *search)
 {
 	static const char *const usual[] = {

@@ -8,7 +8,8 @@
 #include "tracer/proc/layout.h"
 #include "tracer/proc/status.h"
 
-/* The notes are words. A run of bytes is its size, and then words, since all come in eights. */
+/* The notes are a sequence of 64-bit words. A run of bytes is saved as its size and then its
+ * contents; every such size is a multiple of 8. */
 
 static void put_word(struct buffer *notes, uint64_t word)
 {
@@ -75,7 +76,8 @@ void session_save(struct session *session, struct buffer *notes)
 		save_aggregation(&printer->aggregations[i], notes);
 }
 
-/* Addresses in a process that has ended stay numbers. */
+/* Reads the layouts of the processes that are still alive. Addresses in any other are printed as
+ * numbers. */
 static void learn_spaces(struct session *session, const uint64_t **at)
 {
 	size_t size;
@@ -113,7 +115,7 @@ static bool fits(const struct arena *arena, uint64_t offset, uint64_t size)
 	       offset <= arena->mask - size;
 }
 
-/* All but the probes, which this session has written for itself. */
+/* Copies the shared state except for the probes, which this session has published for itself. */
 static bool copy_variables(struct session *session, const struct arena *arena, uint32_t offset)
 {
 	const struct vm_program *program = session->program;
@@ -151,7 +153,8 @@ static bool adopt_workers(struct session *session, const struct arena *arena, ui
 	return true;
 }
 
-/* What a clause records in the daemon is in that process's own memory. */
+/* Whether any probe fires in the daemon. Its records were in the daemon's own memory, and are
+ * lost. */
 static bool fires_in_daemon(struct session *session)
 {
 	probe_vec probes = {0};

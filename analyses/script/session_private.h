@@ -1,4 +1,4 @@
-/* Private to daemon/script: the parts of a session. */
+/* The parts of a session, for the files of analyses/script. */
 #pragma once
 #include <pthread.h>
 
@@ -8,21 +8,22 @@
 #include "base/buffer.h"
 #include "base/map.h"
 
-/* The daemon's own account of a worker, since what is in the worker can be overwritten. */
+/* A worker is a set of buffers that one thread records into. This is the daemon's own account of
+ * one, since a target can overwrite what is in the buffers. */
 struct worker {
 	struct vm_buffers buffers;
 	uint64_t ring_tail;
 	uint64_t drops[VM_DROP_KINDS]; /* counted so far */
-	uint32_t table;                /* that it should be filling */
+	uint32_t table;                /* which of its two tables it should be filling */
 	bool other_is_full;            /* the other table waits to be emptied */
-	bool is_mapped;                /* in the daemon's own memory */
+	bool is_mapped;                /* the buffers are in the daemon's memory, not the arena */
 };
 
-/* It outlives its thread, and then serves a later one. */
+/* One thread's variables. When the thread ends, they are reused for a later one. */
 struct thread {
 	pid_t pid, tid;
 	struct script_thread *state;
-	uint32_t offset;       /* of that, in the arena */
+	uint32_t offset;       /* of `state`, in the arena */
 	struct worker *worker; /* for clauses that run inside the target, once one does */
 	uint32_t worker_offset;
 	struct thread_notes notes;
@@ -57,7 +58,8 @@ struct session {
 	int timer;
 	VEC(struct tick) ticks;
 	uint64_t drain_due_ns, merge_due_ns, drops_due_ns;
-	uint64_t drops[VM_DROP_KINDS], unserved; /* the first are yet to be reported */
+	/* The drops that are yet to be reported, and the unserved firings that have been. */
+	uint64_t drops[VM_DROP_KINDS], unserved;
 	bool ending, is_full;
 	bool is_busy;       /* a buffer was filling fast, so the next reading comes sooner */
 	struct buffer held; /* records, under the buffer policies that print only at the end */
@@ -68,17 +70,18 @@ uint64_t session_now_ns(const struct session *session);
 
 /* threads.c. These give NULL when the arena is full. */
 struct thread *threads_find(struct session *session, pid_t pid, pid_t tid); /* made if need be */
-struct thread *threads_make(struct session *session);                       /* of no thread yet */
+struct thread *threads_make(struct session *session); /* to be assigned later */
 void threads_assign(struct session *session, struct thread *thread, pid_t pid, pid_t tid);
-bool threads_equip(struct session *session, struct thread *thread); /* to run clauses itself */
+bool threads_equip(struct session *session, struct thread *thread); /* gives it a worker */
 struct thread *threads_known(struct session *session, pid_t tid);   /* or NULL */
 void threads_retire(struct session *session, pid_t tid);
 void threads_retire_process(struct session *session, pid_t pid, pid_t kept_tid);
-void threads_refresh(struct session *session, pid_t pid);   /* their facts; all, for pid 0 */
+void threads_refresh(struct session *session, pid_t pid);   /* rereads facts; pid 0 is all */
 struct worker *threads_add_worker(struct session *session); /* for a thread of the daemon */
 void threads_free(struct session *session);
 
-/* firing.c. The last three are the machine's host, whose context is a struct firing. */
+/* firing.c. The last three are the virtual machine's callbacks, whose context is a struct
+ * firing. */
 void firing_start(struct firing *firing, struct session *session, struct worker *worker,
                   struct thread *thread);
 bool firing_variable(struct vm_context *context, enum vm_variable variable, uint64_t index,

@@ -123,7 +123,8 @@ static uint32_t halved(uint32_t size)
 	return size / 2 < LEAST_BUFFER ? size : ALIGN_UP(size / 2, 64);
 }
 
-/* A thread takes up to an eighth of what is left of the arena, and each later one less. */
+/* A thread's buffers take at most an eighth of what is left of the arena, and each later thread's a
+ * smaller share. */
 static void allocate_worker(struct session *session, struct thread *thread)
 {
 	const struct arena *arena = session->arena;
@@ -175,7 +176,7 @@ bool threads_equip(struct session *session, struct thread *thread)
 	return true;
 }
 
-/* Its worker stays among those that are drained, whatever it still holds. */
+/* The thread's worker is still drained afterwards, since it may hold records. */
 static void retire(struct session *session, struct thread *thread)
 {
 	map_remove(&session->threads, (uint64_t)thread->tid);

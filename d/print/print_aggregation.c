@@ -137,7 +137,8 @@ static void sort_rows(struct joint *joint, struct aggregation_row **rows, size_t
 	}
 }
 
-/* A negative count keeps the least values in place of the greatest. */
+/* A positive count keeps the rows with the greatest values, and a negative one those with the
+ * least. */
 void truncate_aggregation(struct printer *printer, uint32_t index, int64_t count)
 {
 	struct aggregation *kept = &printer->aggregations[index].data;

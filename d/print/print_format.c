@@ -185,8 +185,9 @@ static char open_quote(const char *text)
 	return quote;
 }
 
-/* Text never becomes part of the command: the command refers to it as a parameter, so that the
- * shell cannot take it for syntax. A record could be forged, so a constant is not read from it. */
+/* A string value is never pasted into the command. The command refers to it as a parameter, so that
+ * the shell cannot take it for syntax. A constant is taken from the script and not from the record,
+ * which a target could forge. */
 void print_command(struct printer *printer, struct buffer *out, const struct script_format *format,
                    const struct value *values)
 {

@@ -7,7 +7,7 @@
 
 #define MARGIN 44
 #define DEPTH_LIMIT 64
-#define VISIT_LIMIT (1 << 17) /* unions can hold far more members than bytes */
+#define VISIT_LIMIT (1 << 17) /* on members, since unions can have far more of them than bytes */
 
 struct walk {
 	struct printer *printer;

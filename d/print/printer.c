@@ -153,7 +153,8 @@ static bool is_same_firing(const struct vm_record *earlier, const struct vm_reco
 	       earlier->clause < later->clause;
 }
 
-/* Of the records of one firing, the first opens a call and the last closes it. */
+/* One firing can make several records. Only the first record of an entry increases the indentation,
+ * and only the last of a return decreases it. */
 static void add_flow(struct printer *printer, const char *const *names,
                      const struct vm_record *record, const struct vm_record *next,
                      struct buffer *name)
@@ -237,7 +238,8 @@ static void set_option(struct printer *printer, const struct vm_record *record,
 		             err.message);
 }
 
-/* What goes to a shell or names a file is not for the terminal, and keeps its bytes. */
+/* Carries out system() or freopen(). Their text does not go to the terminal, so its control
+ * characters are left as they are. */
 static void act_outside(struct printer *printer, const struct script_action *action,
                         const struct value *values)
 {
@@ -315,7 +317,8 @@ void printer_record(struct printer *printer, const struct vm_record *record,
 		at += 8;
 		if (!unpack_values(action->fields, action->field_count, &at, end, values))
 			break;
-		/* Once to a record, so that nothing is lost between a printa() and a trunc(). */
+		/* Merge only once for each record, so that no data arrives between a printa() and a
+		 * trunc() and is lost. */
 		if (action->aggregation_count && !merged) {
 			printer->source.merge(printer->source.context);
 			merged = true;

@@ -1,5 +1,5 @@
-/* Turns records and aggregated data into DTrace's output. Nothing that it is given is trusted.
- * For one thread. */
+/* Turns records and aggregated data into DTrace's output. The records and the data come from the
+ * target and are not trusted. Use a printer from one thread. */
 #pragma once
 #include "d/script.h"
 
@@ -18,7 +18,7 @@ enum delivery {
 struct sink {
 	void (*deliver)(void *context, enum delivery kind, const char *bytes, size_t size);
 	void *context;
-	bool is_terminal; /* so control characters from the target are spelled out */
+	bool is_terminal; /* control characters from the target are then spelled out */
 };
 
 /* What the printer asks of the run whose records it prints. A `space` is the number of an address
@@ -49,11 +49,13 @@ void printer_free(struct printer *printer);
 /* The address space in which %A names a plain integer. */
 void printer_set_target(struct printer *printer, uint64_t space);
 
-/* A whole record, aligned to 8. `next` is the one that follows, if it is known. */
+/* Prints a whole record, which must be aligned to 8 bytes. `next` is the record that follows, or
+ * NULL if that is not known. */
 void printer_record(struct printer *printer, const struct vm_record *record,
                     const struct vm_record *next);
 
-/* Adds a table's entry, whose words it may change. False if it was dropped. */
+/* Adds an entry of a worker's table to an aggregation. It may change the key. Returns false if the
+ * entry was dropped. */
 bool printer_merge(struct printer *printer, uint32_t aggregation, uint64_t *key, size_t key_size,
                    const uint64_t *data);
 

@@ -41,7 +41,8 @@ static bool parse_offset(const char *name, uint64_t *offset)
 	return isxdigit((unsigned char)*name) && !*end;
 }
 
-/* Offsets are matched only in functions that are named, or by a name that is not blank. */
+/* Whether the description asks for instructions. With a blank name it does only if it names a
+ * function. Otherwise the name must look like a glob on hex digits. */
 static bool wants_offsets(const struct script_description *description)
 {
 	const char *name = description->parts[VM_NAME], *function = description->parts[VM_FUNCTION];
@@ -228,7 +229,8 @@ static bool argument(const struct probe *probe, uint64_t index, struct script_ar
 	return true;
 }
 
-/* An entry's override finds its return by thread and stack pointer, and Go keeps neither. */
+/* An override at the entry is matched with its return by thread and stack pointer, and in Go both
+ * may change during the call. */
 static bool can_override(const struct probe *probe)
 {
 	return probe->code.moment == ON_RETURN ||

@@ -57,7 +57,8 @@ static void offer_event(struct search *search, const struct lock_function *funct
 		search_offer(search, &probe);
 }
 
-/* Spares BEGIN, and other descriptions with no provider, a look at the C library's symbols. */
+/* A quick check, so that BEGIN and other descriptions with no provider do not cause a search of the
+ * C library's symbols. */
 static bool may_match(const struct search *search)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(events); i++)

@@ -5,7 +5,7 @@
 
 struct recipient {
 	pid_t pid, tid;
-	bool ignores; /* the signal, so the kernel discards it */
+	bool ignores; /* it ignores the signal, so the kernel discards it */
 };
 
 typedef VEC(struct recipient) recipient_vec;
@@ -16,10 +16,11 @@ struct sending {
 	pid_t pid;     /* as kill() takes it, unless there is a tid; then 0 is for any process */
 	pid_t tid;     /* or 0 */
 	uint64_t info; /* the address of a siginfo_t that the sender has filled in, or 0 */
-	bool by_descriptor; /* so the pid is one of our own namespace */
+	bool by_descriptor; /* it is sent to a pidfd, so pid is in sonde's namespace */
 };
 
 struct sending sending_of(struct tracee *sender, const struct system_call *call);
 
-/* Appends those that the kernel will let the signal reach: none if the call is going to fail. */
+/* Appends the recipients that the signal will reach. There are none if the call is going to
+ * fail. */
 void recipients_of(struct tracee *sender, const struct sending *sending, recipient_vec *out);

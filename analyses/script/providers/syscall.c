@@ -97,7 +97,7 @@ static void system_call(struct firing *firing, const struct system_call *call)
 		            FIRING(args[0], args[1], args[2], args[3], args[4], args[5]));
 }
 
-/* The call that has made a thread or a process returns in that too, with 0. */
+/* The call that made a new thread or process also returns in the new one, with the result 0. */
 static void life(struct firing *firing, enum life_event event, long detail)
 {
 	if (event == LIFE_THREAD_STARTED)

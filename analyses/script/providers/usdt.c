@@ -13,7 +13,8 @@
 #include "symbols/image.h"
 #include "symbols/usdt.h"
 
-/* A probe's number is its count of arguments and, from this bit up, which are floating-point. */
+/* A probe's `number` has the count of its arguments in its low bits. From this bit up, it has a bit
+ * for each argument that is floating-point. */
 #define FLOAT_BITS 8
 
 static struct script_operand operand_of(const struct usdt_argument *argument, uint64_t probe_addr)
@@ -40,7 +41,8 @@ static struct script_operand operand_of(const struct usdt_argument *argument, ui
 		        argument->needs_thread_pointer ? OPERAND_THREAD_MEMORY : OPERAND_MEMORY;
 		operand.scale = argument->scale;
 	}
-	/* An address in the object is as far from the probe wherever the object is loaded. */
+	/* An address in the object is made relative to the probe's own, since that distance is the
+	 * same wherever the object is loaded. */
 	if (argument->needs_bias) {
 		if (operand.index == NO_REGISTER) {
 			operand.index = operand.base;
@@ -109,7 +111,8 @@ static void offer(struct search *search)
 	const struct usdt_probe *notes = usdt_probes(search->object->image, &count);
 	const char *wanted = search->description->parts[VM_NAME];
 
-	/* These are the daemon's, and must not cost a look at every object's symbols. */
+	/* These probes fire in the daemon, so there is no need to read every object's symbols for
+	 * them. */
 	if (!*search->description->parts[VM_PROVIDER] &&
 	    (strcmp(wanted, "BEGIN") == 0 || strcmp(wanted, "END") == 0 ||
 	     strcmp(wanted, "ERROR") == 0 || strncmp(wanted, "tick-", 5) == 0 ||
