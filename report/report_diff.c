@@ -7,8 +7,8 @@
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "report/kinds/profile_shares.h"
 #include "report/schema.h"
-#include "report/shares.h"
 #include "stats/chance.h"
 
 /* Taking the probes' cost out leaves about this much doubt in a time on jumps. */

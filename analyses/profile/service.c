@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "report/shares.h"
+#include "report/kinds/profile_shares.h"
 
 enum {
 	DEFAULT_HZ = 99, /* out of step with the timers that programs set */

@@ -11,10 +11,10 @@
 #include "daemon/kept_reports.h"
 #include "daemon/rendezvous.h"
 #include "report/report_merge.h"
+#include "report/text/table.h"
 #include "ui/cli/commands.h"
 #include "ui/client/say.h"
 #include "ui/client/trace.h"
-#include "ui/formats/table.h"
 
 #define STOP_PATIENCE_NS (10 * NS_PER_S)
 #define STOP_POLL_MS 100

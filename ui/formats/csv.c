@@ -7,7 +7,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/text.h"
-#include "report/shares.h"
+#include "report/kinds/profile_shares.h"
 #include "ui/formats/render.h"
 
 static bool begins_line(const struct buffer *out)

@@ -7,9 +7,9 @@
 #include "base/buffer.h"
 #include "base/json.h"
 #include "base/macros.h"
+#include "report/text/page.h"
+#include "report/text/table.h"
 #include "ui/formats/csv.h"
-#include "ui/formats/page.h"
-#include "ui/formats/table.h"
 
 static struct text_number signed_percent(double change)
 {

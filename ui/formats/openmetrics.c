@@ -7,7 +7,7 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "report/shares.h"
+#include "report/kinds/profile_shares.h"
 #include "ui/formats/render.h"
 
 /* Every host gives the same bounds, from 16 ns to 69 s, or a fleet could not be summed. */

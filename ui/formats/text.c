@@ -4,7 +4,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "ui/formats/page.h"
+#include "report/text/page.h"
 #include "ui/formats/render.h"
 
 enum {

@@ -9,7 +9,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "ui/formats/page.h"
+#include "report/text/page.h"
 #include "ui/top/terminal/widgets.h"
 
 enum {

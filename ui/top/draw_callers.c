@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/text.h"
-#include "ui/formats/page.h"
+#include "report/text/page.h"
 #include "ui/top/draw.h"
 #include "ui/top/terminal/widgets.h"
 

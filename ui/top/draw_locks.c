@@ -3,7 +3,7 @@
 
 #include "base/macros.h"
 #include "base/text.h"
-#include "ui/formats/page.h"
+#include "report/text/page.h"
 #include "ui/top/draw.h"
 #include "ui/top/terminal/widgets.h"
 

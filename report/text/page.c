@@ -1,4 +1,4 @@
-#include "ui/formats/page.h"
+#include "report/text/page.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -3,9 +3,9 @@
 
 #include "base/buffer.h"
 #include "base/macros.h"
-#include "report/shares.h"
-#include "ui/formats/page.h"
-#include "ui/formats/table.h"
+#include "report/kinds/profile_shares.h"
+#include "report/text/page.h"
+#include "report/text/table.h"
 
 /* A function that only calls others is listed if it is on this share of the stacks. */
 enum {

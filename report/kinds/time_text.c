@@ -4,8 +4,8 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/macros.h"
-#include "ui/formats/page.h"
-#include "ui/formats/table.h"
+#include "report/text/page.h"
+#include "report/text/table.h"
 
 static bool was_active(const struct report_function *function)
 {

@@ -1,8 +1,8 @@
 /* The text of `sonde locks`: the worst locks, who waited and who made them wait, and deadlocks. */
 #include "base/buffer.h"
 #include "base/macros.h"
-#include "ui/formats/page.h"
-#include "ui/formats/table.h"
+#include "report/text/page.h"
+#include "report/text/table.h"
 
 static bool is_contended(const struct report_lock *lock)
 {

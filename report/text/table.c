@@ -1,4 +1,4 @@
-#include "ui/formats/table.h"
+#include "report/text/table.h"
 
 #include "base/buffer.h"
 #include "base/macros.h"

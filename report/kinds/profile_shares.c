@@ -1,4 +1,4 @@
-#include "report/shares.h"
+#include "report/kinds/profile_shares.h"
 
 #include <string.h>
 
