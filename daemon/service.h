@@ -40,7 +40,7 @@ struct salvage {
 
 struct service {
 	const char *name;
-	enum report_kind kind; /* of its reports */
+	const struct report_kind *kind; /* of its reports */
 
 	/* Returns the service's state, or NULL and fills err. Call engine_add_analysis here.
 	 * `config` is what the command put in its trace_plan: the daemon is a fork of the command,

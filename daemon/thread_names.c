@@ -124,8 +124,10 @@ struct naming {
 	bool has_listed;
 };
 
-static void mention(struct naming *naming, int tid)
+static void mention(int tid, void *context)
 {
+	struct naming *naming = context;
+
 	if (!tid || map_get(&naming->done, (uint64_t)tid))
 		return;
 	map_put(&naming->done, (uint64_t)tid, naming);
@@ -139,37 +141,12 @@ static void mention(struct naming *naming, int tid)
 		vec_push(&naming->report->threads, thread);
 }
 
-static void mention_function(struct naming *naming, const struct report_function *function)
-{
-	vec_foreach (call, &function->slowest)
-		mention(naming, call->tid);
-	vec_foreach (call, &function->in_flight)
-		mention(naming, call->tid);
-	vec_foreach (figures, &function->threads)
-		mention(naming, figures->tid);
-}
-
-static void mention_locks(struct naming *naming, const struct report *report)
-{
-	vec_foreach (lock, &report->locks)
-		mention(naming, lock->held_by);
-	vec_foreach (episode, &report->episodes)
-		mention(naming, episode->tid);
-	vec_foreach (deadlock, &report->deadlocks)
-		vec_foreach (thread, &deadlock->threads)
-			mention(naming, thread->tid);
-}
-
 void thread_names_report(struct thread_names *names, struct report *report)
 {
 	struct naming naming = {.names = names, .report = report};
 
 	vec_foreach (thread, &report->threads)
 		map_put(&naming.done, (uint64_t)thread->tid, report);
-	vec_foreach (function, &report->functions)
-		mention_function(&naming, function);
-	mention_locks(&naming, report);
-	vec_foreach (sample, &report->samples)
-		mention(&naming, sample->tid);
+	report_visit_threads(report, mention, &naming);
 	map_free(&naming.done);
 }

@@ -6,10 +6,40 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "report/kind.h"
 #include "report/schema.h"
+
+static void *find_part(const struct report *report, const struct report_kind *kind)
+{
+	vec_foreach (part, &report->parts)
+		if (part->kind == kind)
+			return part->figures;
+	return NULL;
+}
+
+void *report_part(struct report *report, const struct report_kind *kind)
+{
+	void *figures = find_part(report, kind);
+
+	if (!figures) {
+		figures = mem_zalloc(kind->schema->size);
+		vec_push(&report->parts, (struct report_part){kind, figures});
+	}
+	return figures;
+}
+
+const void *report_read_part(const struct report *report, const struct report_kind *kind)
+{
+	return find_part(report, kind) ?: kind->empty;
+}
 
 void report_free(struct report *report)
 {
+	vec_foreach (part, &report->parts) {
+		schema_free(part->kind->schema, part->figures);
+		free(part->figures);
+	}
+	vec_free(&report->parts);
 	schema_free(&report_run_schema, &report->run);
 	schema_free(&report_schema, report);
 }
@@ -18,6 +48,23 @@ void report_copy(struct report *copy, const struct report *report)
 {
 	schema_copy(&report_schema, copy, report);
 	schema_copy(&report_run_schema, &copy->run, &report->run);
+	memset(&copy->parts, 0, sizeof(copy->parts));
+	vec_foreach (part, &report->parts)
+		schema_copy(part->kind->schema, report_part(copy, part->kind), part->figures);
+}
+
+void report_sort(struct report *report)
+{
+	schema_sort(&report_schema, report);
+	vec_foreach (part, &report->parts)
+		schema_sort(part->kind->schema, part->figures);
+}
+
+void report_visit_threads(const struct report *report, report_thread_visitor *visit, void *context)
+{
+	report_kinds_foreach (kind)
+		if (kind->threads)
+			kind->threads(report, visit, context);
 }
 
 void report_add_loss(struct report *report, const char *reason, uint64_t count)
@@ -83,6 +130,24 @@ void report_stack_free(report_stack *stack)
 	vec_free(stack);
 }
 
+int report_compare_text(const char *a, const char *b)
+{
+	return strcmp(a ? a : "", b ? b : "");
+}
+
+int report_compare_stacks(const report_stack *a, const report_stack *b)
+{
+	for (size_t i = 0; i < a->count && i < b->count; i++) {
+		int order =
+		        report_compare_text(a->items[i].name, b->items[i].name)
+		                ?: report_compare_text(a->items[i].location, b->items[i].location);
+
+		if (order)
+			return order;
+	}
+	return COMPARE(a->count, b->count);
+}
+
 char *report_stack_make_packed(report_stack *stack, size_t count, size_t text_size)
 {
 	*stack = (report_stack){.count = count};
@@ -92,60 +157,6 @@ char *report_stack_make_packed(report_stack *stack, size_t count, size_t text_si
 	return (char *)(stack->items + count);
 }
 
-struct report_slow_call report_slow_call_copy(const struct report_slow_call *call)
-{
-	struct report_slow_call copy;
-
-	schema_copy(&report_slow_call_schema, &copy, call);
-	return copy;
-}
-
-void report_slow_call_free(struct report_slow_call *call)
-{
-	schema_free(&report_slow_call_schema, call);
-}
-
-uint64_t report_percentile(const struct report_function *function, double percent)
-{
-	uint64_t ns = histogram_percentile(&function->histogram, percent);
-
-	if (!function->histogram.count || !function->max_ns)
-		return ns;
-	return MIN_OF(MAX_OF(ns, function->min_ns), function->max_ns);
-}
-
-uint64_t report_outer_ns(const struct report_function *function)
-{
-	return count_subtract(function->total_ns, function->nested_ns);
-}
-
-uint64_t report_outer_error_ns(const struct report_function *function)
-{
-	if (function->error_ns <= function->total_ns / REPORT_ERROR_PARTS)
-		return 0;
-	if (!function->total_ns)
-		return function->error_ns;
-	return (uint64_t)((unsigned __int128)function->error_ns * report_outer_ns(function) /
-	                  function->total_ns);
-}
-
-bool report_lock_only_waits(const struct report_lock *lock)
-{
-	static const char *const kinds[] = {"futex", "java", "gil"};
-
-	for (size_t i = 0; lock->kind && i < ARRAY_SIZE(kinds); i++)
-		if (strcmp(lock->kind, kinds[i]) == 0)
-			return true;
-	return false;
-}
-
-uint64_t report_lock_percentile(const struct histogram *histogram, uint64_t max_ns, double percent)
-{
-	uint64_t ns = histogram_percentile(histogram, percent);
-
-	return max_ns ? MIN_OF(ns, max_ns) : ns;
-}
-
 char *report_program(const struct report *report)
 {
 	const char *command = report->run.command ?: "", *end = strchrnul(command, ' ');
@@ -153,18 +164,4 @@ char *report_program(const struct report *report)
 	const char *name = slash ? slash + 1 : command;
 
 	return mem_strndup(name, (size_t)(end - name));
-}
-
-const char *report_kind_name(enum report_kind kind)
-{
-	static const char *const names[] = {"time", "locks", "profile"};
-
-	return names[kind];
-}
-
-const char *report_engine_name(enum report_engine engine)
-{
-	static const char *const names[] = {"none", "jump", "trap", "mixed"};
-
-	return names[engine];
 }

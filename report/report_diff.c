@@ -7,7 +7,11 @@
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "report/kind.h"
+#include "report/kinds/locks.h"
+#include "report/kinds/profile.h"
 #include "report/kinds/profile_shares.h"
+#include "report/kinds/time.h"
 #include "report/schema.h"
 #include "stats/chance.h"
 
@@ -27,7 +31,7 @@ static void add_row(struct report_diff *diff, struct diff_row row, bool is_measu
 	if (!row.before.count && !row.after.count)
 		return;
 	/* A function that a profile lacks has a share of 0, which compares like any other. */
-	if ((row.before.count && row.after.count) || diff->kind == REPORT_PROFILE) {
+	if ((row.before.count && row.after.count) || diff->kind == &report_kind_profile) {
 		row.verdict = !is_measurable   ? DIFF_SAME
 		              : row.change > 0 ? DIFF_SLOWER
 		                               : DIFF_FASTER;
@@ -90,7 +94,8 @@ static uint64_t timing_error_ns(const struct report *report, const struct report
 {
 	if (!function)
 		return JUMP_ERROR_NS;
-	uint64_t trap_ns = function->engine != REPORT_ENGINE_JUMP ? report->trap_error_ns : 0;
+	uint64_t trap_ns =
+	        function->engine != REPORT_ENGINE_JUMP ? report_time(report)->trap_error_ns : 0;
 	unsigned __int128 share_ns = (unsigned __int128)function_side(function).ns[measure] *
 	                             function->error_ns / MAX_OF(function->total_ns, 1);
 
@@ -100,15 +105,16 @@ static uint64_t timing_error_ns(const struct report *report, const struct report
 static void diff_functions(struct report_diff *diff, const struct report *before,
                            const struct report *after)
 {
-	void **matches = schema_match(&report_function_schema, &after->functions,
-	                              &before->functions, KEY_NAME);
-	bool *matched = mem_array(before->functions.count, sizeof(*matched));
+	void **matches = schema_match(&report_function_schema, &report_time(after)->functions,
+	                              &report_time(before)->functions, KEY_NAME);
+	bool *matched = mem_array(report_time(before)->functions.count, sizeof(*matched));
 
-	vec_foreach (now, &after->functions) {
-		const struct report_function *then = matches[now - after->functions.items];
+	vec_foreach (now, &report_time(after)->functions) {
+		const struct report_function *then =
+		        matches[now - report_time(after)->functions.items];
 
 		if (then)
-			matched[then - before->functions.items] = true;
+			matched[then - report_time(before)->functions.items] = true;
 		add_timed_row(
 		        diff,
 		        (struct diff_row){now->name, now->object, function_side(then),
@@ -117,8 +123,8 @@ static void diff_functions(struct report_diff *diff, const struct report *before
 		        MAX_OF(timing_error_ns(before, then, diff->measure),
 		               timing_error_ns(after, now, diff->measure)));
 	}
-	vec_foreach (then, &before->functions)
-		if (!matched[then - before->functions.items])
+	vec_foreach (then, &report_time(before)->functions)
+		if (!matched[then - report_time(before)->functions.items])
 			add_timed_row(diff,
 			              (struct diff_row){then->name, then->object,
 			                                .before = function_side(then)},
@@ -167,22 +173,23 @@ static double lock_chance(const struct report_lock *then, const struct report_lo
 static void diff_locks(struct report_diff *diff, const struct report *before,
                        const struct report *after)
 {
-	void **matches = schema_match(&report_lock_schema, &after->locks, &before->locks, KEY_NAME);
-	bool *matched = mem_array(before->locks.count, sizeof(*matched));
+	void **matches = schema_match(&report_lock_schema, &report_locks(after)->locks,
+	                              &report_locks(before)->locks, KEY_NAME);
+	bool *matched = mem_array(report_locks(before)->locks.count, sizeof(*matched));
 
-	vec_foreach (now, &after->locks) {
-		const struct report_lock *then = matches[now - after->locks.items];
+	vec_foreach (now, &report_locks(after)->locks) {
+		const struct report_lock *then = matches[now - report_locks(after)->locks.items];
 
 		if (then)
-			matched[then - before->locks.items] = true;
+			matched[then - report_locks(before)->locks.items] = true;
 		add_timed_row(diff,
 		              (struct diff_row){now->name, NULL, lock_side(then),
 		                                .after = lock_side(now),
 		                                .chance = lock_chance(then, now)},
 		              JUMP_ERROR_NS);
 	}
-	vec_foreach (then, &before->locks)
-		if (!matched[then - before->locks.items])
+	vec_foreach (then, &report_locks(before)->locks)
+		if (!matched[then - report_locks(before)->locks.items])
 			add_timed_row(diff,
 			              (struct diff_row){then->name, .before = lock_side(then)}, 0);
 	free(matched);
@@ -283,20 +290,20 @@ bool report_diff(const struct report *before, const struct report *after, enum d
 {
 	*diff = (struct report_diff){
 	        .kind = before->kind,
-	        .measure = before->kind == REPORT_TIME ? measure : DIFF_MEAN,
+	        .measure = before->kind == &report_kind_time ? measure : DIFF_MEAN,
 	};
 	if (before->kind != after->kind)
 		return error_set(
 		        err,
 		        "a %s report does not compare with a %s report; give reports of one "
 		        "kind",
-		        report_kind_name(before->kind), report_kind_name(after->kind));
-	if (before->wall != after->wall)
+		        before->kind->name, after->kind->name);
+	if (report_profile(before)->wall != report_profile(after)->wall)
 		return error_set(err, "a profile taken with --wall does not compare with one taken "
 		                      "without; give profiles of one sort");
-	if (diff->kind == REPORT_TIME)
+	if (diff->kind == &report_kind_time)
 		diff_functions(diff, before, after);
-	else if (diff->kind == REPORT_LOCKS)
+	else if (diff->kind == &report_kind_locks)
 		diff_locks(diff, before, after);
 	else
 		diff_profiles(diff, before, after);

@@ -38,7 +38,7 @@ struct diff_row {
 };
 
 struct report_diff {
-	enum report_kind kind;
+	const struct report_kind *kind;
 	enum diff_measure measure; /* what verdicts go by */
 	VEC(struct diff_row) rows; /* by verdict, then the weightiest first */
 	size_t compared;           /* rows that are on both sides */

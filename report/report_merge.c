@@ -1,15 +1,14 @@
 #include "report/report_merge.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "report/kind.h"
 #include "report/schema.h"
 
-static void merge_record(const struct schema *schema, void *into, const void *from);
 static void subtract_record(const struct schema *schema, void *record, const void *earlier);
 
 static void merge_list(const struct field *field, void *into, const struct list *from)
@@ -21,7 +20,8 @@ static void merge_list(const struct field *field, void *into, const struct list 
 	/* Matches come first, since growing the list moves them. */
 	for (size_t i = 0; matches && i < from->count; i++)
 		if (matches[i])
-			merge_record(schema, matches[i], list_item(schema, from, i));
+			(schema->merge ?: schema_merge_fields)(schema, matches[i],
+			                                       list_item(schema, from, i));
 	for (size_t i = 0; i < from->count; i++)
 		if (!matches || !matches[i])
 			schema_copy(schema, list_add(schema, into), list_item(schema, from, i));
@@ -80,67 +80,11 @@ static void merge_field(const struct field *field, void *into, const void *from)
 	}
 }
 
-/* A minimum means nothing where no call returned. */
-static uint64_t merge_minimum(uint64_t a_ns, uint64_t a_returns, uint64_t b_ns, uint64_t b_returns)
-{
-	if (!a_returns || !b_returns)
-		return a_returns ? a_ns : b_ns;
-	return MIN_OF(a_ns, b_ns);
-}
-
-static void merge_fields(const struct schema *schema, void *into, const void *from)
+void schema_merge_fields(const struct schema *schema, void *into, const void *from)
 {
 	schema_foreach (field, schema)
 		if (!field->alias && field->type != FIELD_DERIVED)
 			merge_field(field, into, from);
-}
-
-static int slowest_first(const void *left, const void *right)
-{
-	const struct report_slow_call *a = left, *b = right;
-
-	return COMPARE(b->duration_ns, a->duration_ns)
-	               ?: COMPARE(a->start_unix_ns, b->start_unix_ns);
-}
-
-static void keep_slowest(struct report_function *function, size_t count)
-{
-	vec_sort(&function->slowest, slowest_first);
-	while (function->slowest.count > count)
-		report_slow_call_free(&function->slowest.items[--function->slowest.count]);
-}
-
-static void merge_function(struct report_function *into, const struct report_function *from)
-{
-	uint64_t min_ns = merge_minimum(into->min_ns, into->returns, from->min_ns, from->returns);
-	size_t slowest = MAX_OF(into->slowest.count, from->slowest.count);
-	bool from_glob = into->from_glob && from->from_glob;
-
-	merge_fields(&report_function_schema, into, from);
-	into->min_ns = min_ns;
-	into->from_glob = from_glob;
-	if (from->engine != REPORT_ENGINE_NONE && from->engine != into->engine)
-		into->engine = REPORT_ENGINE_MIXED;
-	keep_slowest(into, MAX_OF(slowest, (size_t)REPORT_SLOWEST_KEPT));
-}
-
-static void merge_thread_figures(struct report_thread_figures *into,
-                                 const struct report_thread_figures *from)
-{
-	uint64_t min_ns = merge_minimum(into->min_ns, into->returns, from->min_ns, from->returns);
-
-	merge_fields(&report_thread_figures_schema, into, from);
-	into->min_ns = min_ns;
-}
-
-static void merge_record(const struct schema *schema, void *into, const void *from)
-{
-	if (schema == &report_function_schema)
-		merge_function(into, from);
-	else if (schema == &report_thread_figures_schema)
-		merge_thread_figures(into, from);
-	else
-		merge_fields(schema, into, from);
 }
 
 static void forget_if_different(char **text, const char *other)
@@ -165,8 +109,9 @@ static void merge_runs(struct report *into, const struct report *from)
 	forget_if_different(&run->host, from->run.host);
 	vec_foreach (pid, &from->run.pids)
 		vec_push(&run->pids, *pid);
-	run->start_unix_ns = merge_minimum(run->start_unix_ns, run->start_unix_ns,
-	                                   from->run.start_unix_ns, from->run.start_unix_ns);
+	if (from->run.start_unix_ns)
+		run->start_unix_ns =
+		        MIN_OF(run->start_unix_ns ?: UINT64_MAX, from->run.start_unix_ns);
 	run->duration_ns = count_add(run->duration_ns, from->run.duration_ns);
 	run->exited = false;
 	run->exit_status = 0;
@@ -185,34 +130,23 @@ static report_strings unmatched_in_both(const struct report *a, const struct rep
 	return both;
 }
 
-static bool check_alike(const struct report *a, const struct report *b, struct error *err)
-{
-	if (a->kind != b->kind)
-		return error_set(err,
-		                 "a %s report does not merge with a %s report; give reports of "
-		                 "one kind",
-		                 report_kind_name(b->kind), report_kind_name(a->kind));
-	if (a->wall != b->wall)
-		return error_set(err, "a profile taken with --wall does not merge with one taken "
-		                      "without; give profiles of one sort");
-	if (a->hz && b->hz && a->hz != b->hz)
-		return error_set(err,
-		                 "samples taken at %" PRIu64
-		                 " Hz do not merge with samples taken at "
-		                 "%" PRIu64 " Hz; profile with the same --hz",
-		                 b->hz, a->hz);
-	return true;
-}
-
 bool report_merge(struct report *into, const struct report *from, struct error *err)
 {
-	if (!check_alike(into, from, err))
+	if (into->kind != from->kind)
+		return error_set(
+		        err,
+		        "a %s report does not merge with a %s report; give reports of one kind",
+		        from->kind->name, into->kind->name);
+	if (into->kind->can_merge && !into->kind->can_merge(into, from, err))
 		return false;
 
 	report_strings unmatched = unmatched_in_both(into, from);
 
 	merge_runs(into, from);
-	merge_fields(&report_schema, into, from);
+	schema_merge_fields(&report_schema, into, from);
+	vec_foreach (part, &from->parts)
+		schema_merge_fields(part->kind->schema, report_part(into, part->kind),
+		                    part->figures);
 	vec_foreach (pattern, &into->unmatched)
 		free(*pattern);
 	vec_free(&into->unmatched);
@@ -255,8 +189,7 @@ static void subtract_field(const struct field *field, void *value, const void *e
 		*(uint64_t *)value = count_subtract(*(uint64_t *)value, *(const uint64_t *)earlier);
 }
 
-/* An extreme that has not moved belongs to the past; then the histogram tells the interval's. */
-static void narrow(uint64_t *extreme_ns, uint64_t earlier_ns, const struct histogram *histogram,
+void schema_narrow(uint64_t *extreme_ns, uint64_t earlier_ns, const struct histogram *histogram,
                    bool maximum)
 {
 	uint64_t estimate_ns = histogram_percentile(histogram, maximum ? 100 : 0);
@@ -268,47 +201,21 @@ static void narrow(uint64_t *extreme_ns, uint64_t earlier_ns, const struct histo
 		                      : MAX_OF(estimate_ns, *extreme_ns);
 }
 
-static void narrow_range(uint64_t *min_ns, uint64_t *max_ns, uint64_t earlier_min_ns,
-                         uint64_t earlier_max_ns, const struct histogram *histogram)
-{
-	uint64_t least_ns = *min_ns;
-
-	narrow(max_ns, earlier_max_ns, histogram, true);
-	narrow(min_ns, earlier_min_ns, histogram, false);
-	if (histogram->count)
-		*max_ns = MAX_OF(*max_ns, least_ns);
-	*min_ns = MIN_OF(*min_ns, *max_ns);
-}
-
 static void subtract_record(const struct schema *schema, void *record, const void *earlier)
 {
 	schema_foreach (field, schema)
 		if (field->rule == RULE_SUM || field->rule == RULE_EVENTS)
 			subtract_field(field, field_in(field, record), field_in(field, earlier));
-	if (schema == &report_function_schema) {
-		const struct report_function *then = earlier;
-		struct report_function *now = record;
-
-		narrow_range(&now->min_ns, &now->max_ns, then->min_ns, then->max_ns,
-		             &now->histogram);
-	} else if (schema == &report_thread_figures_schema) {
-		const struct report_thread_figures *then = earlier;
-		struct report_thread_figures *now = record;
-
-		narrow_range(&now->min_ns, &now->max_ns, then->min_ns, then->max_ns,
-		             &now->histogram);
-	} else if (schema == &report_lock_schema) {
-		const struct report_lock *then = earlier;
-		struct report_lock *now = record;
-
-		narrow(&now->max_wait_ns, then->max_wait_ns, &now->wait_histogram, true);
-		narrow(&now->max_hold_ns, then->max_hold_ns, &now->hold_histogram, true);
-	}
+	if (schema->after_subtract)
+		schema->after_subtract(record, earlier);
 }
 
 void report_subtract(struct report *report, const struct report *earlier)
 {
 	subtract_record(&report_schema, report, earlier);
+	vec_foreach (part, &report->parts)
+		subtract_record(part->kind->schema, part->figures,
+		                report_read_part(earlier, part->kind));
 	report->is_interval = true;
 	report->interval_start_ns = earlier->run.duration_ns;
 	report->run.duration_ns = count_subtract(report->run.duration_ns, earlier->run.duration_ns);

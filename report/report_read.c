@@ -6,10 +6,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/json_view.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "report/kind.h"
 #include "report/report_json.h"
 #include "report/schema.h"
 
@@ -121,12 +123,21 @@ static bool is_given(struct json_view json)
 	return json_view_type(json) > VIEW_NULL;
 }
 
-static bool read_engine(enum report_engine *engine, struct json_view json, const struct place *at)
+static bool read_choice(const char *const *choices, unsigned *choice, struct json_view json,
+                        const struct place *at)
 {
-	for (*engine = REPORT_ENGINE_NONE; !is_text(json, report_engine_name(*engine)); ++*engine)
-		if (*engine == REPORT_ENGINE_MIXED)
-			return damaged(at, "is not \"jump\", \"trap\", \"mixed\" or \"none\"");
-	return true;
+	struct buffer problem = {0};
+
+	for (*choice = 0; choices[*choice]; ++*choice)
+		if (is_text(json, choices[*choice]))
+			return true;
+	/* The first choice stands for none of the others, so it is named last. */
+	for (size_t i = 1; choices[i]; i++)
+		buffer_printf(&problem, "%s\"%s\"", i == 1 ? "is not " : ", ", choices[i]);
+	buffer_printf(&problem, " or \"%s\"", choices[0]);
+	damaged(at, buffer_text(&problem));
+	buffer_free(&problem);
+	return false;
 }
 
 static bool read_string(char **text, struct json_view json, const struct place *at)
@@ -215,22 +226,21 @@ static bool read_element(const struct field *field, void *value, struct json_vie
 	}
 }
 
-/* Adds the last sample to an earlier one of the same stack, if there is one. `places` has one more
- * than the index of each. */
-static void fold_sample(struct list *samples, struct map *places)
+/* Merges the list's last item into an earlier one with the same keys, if there is one. `places`
+ * maps the keys of each item to its index plus one. */
+static void fold_last(const struct schema *schema, struct list *list, struct map *places)
 {
-	struct report_sample *all = (struct report_sample *)samples->items,
-	                     *last = &all[samples->count - 1];
-	uint64_t key = schema_hash_keys(&report_sample_schema, last, KEY_EXACTLY);
+	void *last = list_item(schema, list, list->count - 1);
+	uint64_t key = schema_hash_keys(schema, last, KEY_EXACTLY);
 	size_t place = (uintptr_t)map_get(places, key);
 
 	if (!place) {
-		map_put(places, key, (void *)(uintptr_t)samples->count);
+		map_put(places, key, (void *)(uintptr_t)list->count);
 		return;
 	}
-	all[place - 1].count = count_add(all[place - 1].count, last->count);
-	schema_free(&report_sample_schema, last);
-	samples->count--;
+	schema_merge_fields(schema, list_item(schema, list, place - 1), last);
+	schema_free(schema, last);
+	list->count--;
 }
 
 static bool read_array(const struct field *field, void *value, struct json_view json,
@@ -244,8 +254,8 @@ static bool read_array(const struct field *field, void *value, struct json_view 
 		struct place inner = element(at, i);
 
 		ok = read_element(field, value, item, &inner);
-		if (ok && field->items == &report_sample_schema)
-			fold_sample(value, &places);
+		if (ok && field->items && field->items->folds_repeats)
+			fold_last(field->items, value, &places);
 	}
 	if (field->type == FIELD_LIST)
 		list_trim(field->items, value);
@@ -338,8 +348,8 @@ static bool read_field(const struct field *field, void *value, struct json_view 
 	case FIELD_REAL:
 		return (json_view_number(json, value) && *(double *)value >= 0) ||
 		       damaged(at, "is not a number of 0 or more");
-	case FIELD_ENGINE:
-		return read_engine(value, json, at);
+	case FIELD_CHOICE:
+		return read_choice(field->choices, value, json, at);
 	case FIELD_STRING:
 		/* An unknown string that must be saved is saved as "". */
 		if (field->presence == SAVED_ALWAYS && is_text(json, ""))
@@ -415,16 +425,15 @@ static bool lists_addresses(struct json_view functions)
 /* A report must hold the main list of its kind, which also tells the kind if it is not named. */
 static bool read_kind(struct report *report, struct json_members *top, struct error *err)
 {
-	static const char *const lists[] = {"functions", "locks", "samples"};
 	struct json_view name = json_members_get(top, "kind");
 	bool is_named = json_view_type(name) == VIEW_STRING;
 
 	if (is_named ? is_text(name, "list") : lists_addresses(json_members_get(top, "functions")))
 		return error_set(err,
 		                 "it is the output of 'sonde list', and has no figures" REMEDY);
-	for (enum report_kind kind = REPORT_TIME; kind <= REPORT_PROFILE; kind++) {
-		if ((!is_named || is_text(name, report_kind_name(kind))) &&
-		    json_view_type(json_members_get(top, lists[kind])) == VIEW_ARRAY) {
+	report_kinds_foreach (kind) {
+		if ((!is_named || is_text(name, kind->name)) &&
+		    json_view_type(json_members_get(top, kind->main_list)) == VIEW_ARRAY) {
 			report->kind = kind;
 			return true;
 		}
@@ -504,6 +513,8 @@ static bool read_utf8(const char *text, size_t size, struct report *report, stru
 	          read_fields(&report_schema, report, &object, &top) &&
 	          read_summaries(report, &object, &top);
 
+	report_kinds_foreach (kind)
+		ok = ok && read_fields(kind->schema, report_part(report, kind), &object, &top);
 	if (finish_object(&object, ok, &top))
 		return true;
 	report_free(report);

@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/json.h"
 #include "base/macros.h"
+#include "report/kind.h"
 #include "report/report_json.h"
 #include "report/schema.h"
 
@@ -189,9 +190,8 @@ static void write_field(struct buffer *out, const struct field *field, const voi
 		                                   ? fmin(fmax(*(const double *)value, 0), 1e18)
 		                                   : 0));
 		break;
-	case FIELD_ENGINE:
-		buffer_printf(out, "\"%s\"",
-		              report_engine_name(*(const enum report_engine *)value));
+	case FIELD_CHOICE:
+		buffer_printf(out, "\"%s\"", field->choices[*(const unsigned *)value]);
 		break;
 	case FIELD_STRING:
 		json_append(out, json_text(*(char *const *)value));
@@ -237,9 +237,17 @@ static void write_fields(struct buffer *out, const struct schema *schema, const 
 
 void report_to_json(const struct report *report, struct buffer *out)
 {
-	buffer_printf(out, "{\"version\":%d,\"kind\":\"%s\"", REPORT_VERSION,
-	              report_kind_name(report->kind));
+	buffer_printf(out, "{\"version\":%d,\"kind\":\"%s\"", REPORT_VERSION, report->kind->name);
 	write_fields(out, &report_run_schema, &report->run);
 	write_fields(out, &report_schema, report);
+	report_kinds_foreach (kind) {
+		const void *figures = report_read_part(report, kind);
+
+		/* Of the other kinds, only what the report happens to carry is saved. */
+		schema_foreach (field, kind->schema)
+			if (is_saved(field, figures) &&
+			    (kind == report->kind || field_is_set(field, figures)))
+				write_field(out, field, figures);
+	}
 	put(out, "}\n");
 }

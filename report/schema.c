@@ -29,13 +29,12 @@ static size_t scalar_size(enum field_type type)
 	case FIELD_ADDRESS:
 		return sizeof(uint64_t);
 	case FIELD_ID:
+	case FIELD_CHOICE:
 		return sizeof(int);
 	case FIELD_FLAG:
 		return sizeof(bool);
 	case FIELD_REAL:
 		return sizeof(double);
-	case FIELD_ENGINE:
-		return sizeof(enum report_engine);
 	default:
 		return 0;
 	}
@@ -175,6 +174,21 @@ void schema_free(const struct schema *schema, void *record)
 		if (!field->alias)
 			field_free(field, field_in(field, record));
 	memset(record, 0, schema->size);
+}
+
+void schema_sort(const struct schema *schema, void *record)
+{
+	schema_foreach (field, schema) {
+		if (field->type != FIELD_LIST || field->alias)
+			continue;
+
+		struct list *list = field_in(field, record);
+
+		for (size_t i = 0; i < list->count; i++)
+			schema_sort(field->items, list_item(field->items, list, i));
+		if (field->items->compare && list->count)
+			qsort(list->items, list->count, field->items->size, field->items->compare);
+	}
 }
 
 static uint64_t hash_string(const char *text, uint64_t seed)

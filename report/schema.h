@@ -13,7 +13,7 @@ enum field_type {
 	FIELD_ID,      /* int */
 	FIELD_FLAG,    /* bool */
 	FIELD_REAL,    /* double */
-	FIELD_ENGINE,  /* enum report_engine */
+	FIELD_CHOICE,  /* an enum, saved as one of `choices` */
 	FIELD_STRING,  /* char * */
 	FIELD_VALUE,   /* char *, saved as a number if it spells a whole one */
 	FIELD_STRINGS, /* report_strings */
@@ -56,6 +56,7 @@ struct field {
 	enum field_rule rule;
 	enum field_key key;
 	const struct schema *items;
+	const char *const *choices;       /* ends in NULL */
 	bool (*when)(const void *record); /* if set, saves the field, even if 0, whenever true */
 	bool (*select)(const void *item); /* if set, saves only these items of a list */
 	bool alias;                       /* another view of a field already listed */
@@ -67,6 +68,14 @@ struct schema {
 	size_t size;
 	const struct field *fields;
 	size_t field_count;
+
+	/* The rest is optional. */
+	int (*compare)(const void *a, const void *b); /* the order in which a list is shown */
+	/* Merges records that need more than their fields' rules. It calls schema_merge_fields().
+	 */
+	void (*merge)(const struct schema *schema, void *into, const void *from);
+	void (*after_subtract)(void *record, const void *earlier);
+	bool folds_repeats; /* the reader merges the items of a list that have the same keys */
 };
 
 /* Any VEC, seen without its item type. */
@@ -75,9 +84,7 @@ struct __attribute__((may_alias)) list {
 	size_t count, capacity;
 };
 
-extern const struct schema report_schema, report_run_schema, report_function_schema,
-        report_thread_figures_schema, report_slow_call_schema, report_lock_schema,
-        report_sample_schema;
+extern const struct schema report_schema, report_run_schema;
 
 #define schema_foreach(field, schema)                                                              \
 	for (const struct field *field = (schema)->fields;                                         \
@@ -107,6 +114,17 @@ void field_copy(const struct field *field, void *copy, const void *record);
 void schema_copy(const struct schema *schema, void *copy, const void *record);
 
 void schema_free(const struct schema *schema, void *record); /* and zeroes it */
+
+/* Sorts every list in the record, at any depth, whose schema has an order. */
+void schema_sort(const struct schema *schema, void *record);
+
+/* Adds each field of `from` to that of `into`, by the field's rule. */
+void schema_merge_fields(const struct schema *schema, void *into, const void *from);
+
+/* For after_subtract: makes a minimum or maximum that of the interval. If it has not changed since
+ * `earlier_ns`, it was set before the interval, and is estimated from the interval's histogram. */
+void schema_narrow(uint64_t *extreme_ns, uint64_t earlier_ns, const struct histogram *histogram,
+                   bool maximum);
 
 /* Equal for records that agree on the keys up to `finest`. */
 uint64_t schema_hash_keys(const struct schema *schema, const void *record, enum field_key finest);

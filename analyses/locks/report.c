@@ -3,6 +3,7 @@
 
 #include "base/mem.h"
 #include "base/text.h"
+#include "report/kinds/locks.h"
 #include "stats/lock_orders.h"
 #include "symbols/pattern.h"
 
@@ -37,7 +38,7 @@ static void add_deadlock(struct lock_names *names, const struct deadlock *deadlo
 			vec_push(&thread.holds, lock_names_lock(names, *held));
 		vec_push(&cycle.threads, thread);
 	}
-	vec_push(&report->deadlocks, cycle);
+	vec_push(&report_locks(report)->deadlocks, cycle);
 }
 
 static bool is_pooled(struct lock_tables *tables, uint32_t lock)
@@ -50,7 +51,8 @@ static void add_order_warnings(struct lock_names *names, struct report *report)
 	struct lock_tables *tables = names->locks->tables;
 	uint32_t end = lock_table_end(tables->orders);
 
-	for (uint32_t i = 1; i < end && report->order_warnings.count < ORDER_WARNINGS_MAX; i++) {
+	for (uint32_t i = 1;
+	     i < end && report_locks(report)->order_warnings.count < ORDER_WARNINGS_MAX; i++) {
 		struct lock_order order = tables->orders.entries[i];
 		uint32_t first = (uint32_t)(order.key.wide >> 32),
 		         second = (uint32_t)order.key.wide;
@@ -60,7 +62,7 @@ static void add_order_warnings(struct lock_names *names, struct report *report)
 		if (reverse <= i || is_pooled(tables, first) || is_pooled(tables, second) ||
 		    lock_orders_exclude(&order, &tables->orders.entries[reverse]))
 			continue;
-		vec_push(&report->order_warnings,
+		vec_push(&report_locks(report)->order_warnings,
 		         (struct report_order_warning){
 		                 .first = lock_names_lock(names, first),
 		                 .second = lock_names_lock(names, second),
@@ -95,7 +97,7 @@ static void add_timeline(struct lock_names *names, struct report *report)
 
 		for (size_t i = 0; i < stack->count && i < EPISODE_DEPTH; i++)
 			report_stack_push(&entry.stack, stack->items[i].name, NULL);
-		vec_push(&report->episodes, entry);
+		vec_push(&report_locks(report)->episodes, entry);
 	}
 }
 
@@ -135,8 +137,8 @@ static void add_counts(const struct locks *locks, struct report *report)
 	const struct lock_tables *tables = locks->tables;
 	struct event_counts counts = count_events(tables);
 
-	report->lock_events = counts.all;
-	report->lock_events_recorded = counts.recorded;
+	report_locks(report)->lock_events = counts.all;
+	report_locks(report)->lock_events_recorded = counts.recorded;
 	for (unsigned i = 0; i < LOCK_LOSS_KINDS; i++)
 		report_add_loss(report, reasons[i], LOAD(tables->lost[i]));
 	if (tables->frames_are_full)
@@ -178,7 +180,7 @@ static void add_probe_warnings(struct locks *locks, struct report *report)
 
 static bool has_contention(const struct report *report)
 {
-	vec_foreach (lock, &report->locks)
+	vec_foreach (lock, &report_locks(report)->locks)
 		if (lock->contentions)
 			return true;
 	return false;

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "report/kinds/locks.h"
 
 enum {
 	ROWS_MAX = 120000, /* up to this many, each lock has a row */
@@ -146,7 +147,7 @@ static void choose_rows(struct table *table)
 
 		if (lock_kind(lock) == LOCK_NONE)
 			continue;
-		table->report->locks_seen +=
+		report_locks(table->report)->locks_seen +=
 		        locks_shown_kind(table->locks, index) != LOCK_CONDITION;
 		has_pooled |= (lock->flags & LOCK_POOLED) != 0;
 		if (compare_ranks(&rank, &least) > 0)
@@ -321,7 +322,7 @@ static report_blames name_shares(struct table *table, share_vec *shares, uint64_
 
 static void add_condition(struct report *report, struct report_lock *figures)
 {
-	vec_push(&report->conditions,
+	vec_push(&report_locks(report)->conditions,
 	         (struct report_condition){.name = figures->name,
 	                                   .address = figures->address,
 	                                   .pid = figures->pid,
@@ -359,7 +360,7 @@ static void finish_row(struct table *table, struct row *row)
 		holder = lock_names_caller(table->names, row->index, row->acquired_at);
 	figures->holders = name_shares(table, &row->holders, figures->wait_ns, &holder);
 	report_stack_free(&holder);
-	vec_push(&table->report->locks, *figures);
+	vec_push(&report_locks(table->report)->locks, *figures);
 }
 
 static void add_others(struct table *table, enum lock_kind kind)
@@ -375,7 +376,7 @@ static void add_others(struct table *table, enum lock_kind kind)
 		return;
 	}
 	others->kind = mem_strdup(kind_names[kind]);
-	vec_push(&table->report->locks, *others);
+	vec_push(&report_locks(table->report)->locks, *others);
 	report_add_string(&table->report->notes, "The row %s sums %s with the least waiting.",
 	                  others->name, text_count(table->other_counts[kind]).text);
 }

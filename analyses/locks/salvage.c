@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "base/mem.h"
+#include "report/kinds/locks.h"
 #include "stacks/stacks.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/status.h"
@@ -131,24 +132,25 @@ static uint64_t lost_for(const struct report *report, const char *reason)
 
 static void replace_accounts(struct lock_names *names, struct report *report)
 {
-	struct report old = {.locks = report->locks,
-	                     .conditions = report->conditions,
-	                     .order_warnings = report->order_warnings},
-	              now = {.notes = report->notes};
+	struct report now = {.notes = report->notes};
 
 	locks_report_accounts(names, false, &now);
 	vec_foreach (loss, &now.losses)
 		report_add_loss(report, loss->reason,
 		                count_subtract(loss->count, lost_for(report, loss->reason)));
-	old.losses = now.losses;
-	report_free(&old);
-	report->locks = now.locks;
-	report->conditions = now.conditions;
-	report->order_warnings = now.order_warnings;
+
+	struct report_locks *kept = report_locks(report), *fresh = report_locks(&now), old = *kept;
+
+	/* The accounts say nothing of episodes or deadlocks, so those of the checkpoint stay. */
+	*kept = *fresh;
+	kept->episodes = old.episodes;
+	kept->deadlocks = old.deadlocks;
+	*fresh = (struct report_locks){.locks = old.locks,
+	                               .conditions = old.conditions,
+	                               .order_warnings = old.order_warnings};
 	report->notes = now.notes;
-	report->locks_seen = now.locks_seen;
-	report->lock_events = now.lock_events;
-	report->lock_events_recorded = now.lock_events_recorded;
+	now.notes = (report_strings){0};
+	report_free(&now);
 }
 
 bool locks_salvage(const struct salvage *from, struct report *report)

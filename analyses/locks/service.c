@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/mem.h"
 #include "engine/loaded.h"
+#include "report/kinds/locks.h"
 #include "symbols/pattern.h"
 
 uint64_t locks_now_ns(const struct locks *locks)
@@ -192,7 +193,7 @@ const char locks_none_found[] =
 
 const struct service locks_service = {
         .name = "locks",
-        .kind = REPORT_LOCKS,
+        .kind = &report_kind_locks,
         .open = locks_open,
         .attached = locks_wake,
         .armed = locks_armed,

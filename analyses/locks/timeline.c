@@ -1,5 +1,6 @@
 /* The longest waits and holds. Once there are enough, the targets leave out the shorter ones. */
 #include "analyses/locks/private.h"
+#include "report/kinds/locks.h"
 
 static int compare_longest_first(const void *left, const void *right)
 {

@@ -7,7 +7,7 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "report/report.h"
+#include "report/kinds/profile.h"
 #include "sampler/sampler.h"
 #include "stacks/frame_names.h"
 #include "tracer/proc/layout.h"
@@ -201,12 +201,13 @@ void sample_counts_report(struct sample_counts *counts, struct report *report)
 		size_t place = (uintptr_t)map_get(&places, key);
 
 		if (place) {
-			report->samples.items[place - 1].count += sample.count;
+			report_profile(report)->samples.items[place - 1].count += sample.count;
 			report_stack_free(&sample.stack);
 			free(sample.syscall);
 		} else {
-			vec_push(&report->samples, sample);
-			map_put(&places, key, (void *)(uintptr_t)report->samples.count);
+			vec_push(&report_profile(report)->samples, sample);
+			map_put(&places, key,
+			        (void *)(uintptr_t)report_profile(report)->samples.count);
 		}
 	}
 	report_add_loss(report, "samples with new stacks after memory for them ran out",

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "report/kinds/profile.h"
 #include "report/kinds/profile_shares.h"
 
 enum {
@@ -66,8 +67,8 @@ static void add_row(struct report *report, const char *name, uint64_t count)
 {
 	if (!count)
 		return;
-	vec_push(&report->samples, (struct report_sample){.count = count});
-	report_stack_push(&vec_last(&report->samples)->stack, name, NULL);
+	vec_push(&report_profile(report)->samples, (struct report_sample){.count = count});
+	report_stack_push(&vec_last(&report_profile(report)->samples)->stack, name, NULL);
 }
 
 static bool is_notable(uint64_t count, const struct report *report)
@@ -96,8 +97,8 @@ static void report_gaps(const struct sampler_status *status, struct report *repo
 	add_row(report, "[unsampled]", status->unsampled);
 	if (is_notable(status->unsampled, report))
 		report_add_string(&report->notes, "[unsampled] is time that has no samples: %s.",
-		                  why_unsampled(status, report->wall));
-	if (status->misses_kernel_time && report->wall)
+		                  why_unsampled(status, report_profile(report)->wall));
+	if (status->misses_kernel_time && report_profile(report)->wall)
 		report_add_string(
 		        &report->notes,
 		        "Time in the kernel is charged to the code that runs next, for "
@@ -135,10 +136,10 @@ static void profile_report(void *self, const json_t *params, struct report *repo
 		profile->shown_in_kernel = status.in_kernel;
 		profile->shown_unsampled = status.unsampled;
 	}
-	report->hz = profile->config.hz;
-	report->wall = profile->config.wall;
+	report_profile(report)->hz = profile->config.hz;
+	report_profile(report)->wall = profile->config.wall;
 	if (status.method != SAMPLER_AUTO)
-		report->sampler =
+		report_profile(report)->sampler =
 		        mem_strdup(status.method == SAMPLER_PTRACE ? "ptrace" : "perf_event");
 	sample_counts_report(profile->counts, report);
 	report_gaps(&status, report);
@@ -155,7 +156,7 @@ static void profile_close(void *self)
 
 const struct service profile_service = {
         .name = "profile",
-        .kind = REPORT_PROFILE,
+        .kind = &report_kind_profile,
         .open = profile_open,
         .attached = profile_attached,
         .armed = profile_armed,

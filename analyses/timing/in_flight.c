@@ -8,6 +8,7 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "engine/engine.h"
+#include "report/kinds/time.h"
 #include "stacks/stacks.h"
 #include "tracer/proc/layout.h"
 
@@ -440,7 +441,7 @@ void in_flight_report(struct in_flight *flight, bool brief, struct report *repor
 	if (!flight->is_detached)
 		look_around(flight, brief ? BRIEF_AGE_MIN_NS : AGE_MIN_NS,
 		            brief ? BRIEF_REUSE_NS : 0);
-	vec_foreach (function, &report->functions) {
+	vec_foreach (function, &report_time(report)->functions) {
 		map_put(&functions, function->id, function);
 		add_stacks(flight, function->id, !brief, &function->in_flight);
 		add_stacks(flight, function->id, !brief, &function->cut_short);
@@ -455,7 +456,7 @@ void in_flight_report_earlier(struct in_flight *flight, struct report *report)
 
 	if (!flight->is_detached)
 		look_around(flight, UINT64_MAX, BRIEF_REUSE_NS);
-	vec_foreach (function, &report->functions)
+	vec_foreach (function, &report_time(report)->functions)
 		map_put(&functions, function->id, function);
 	add_earlier_calls(flight, &functions, false);
 	map_free(&functions);

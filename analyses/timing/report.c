@@ -8,6 +8,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "engine/loaded.h"
+#include "report/kinds/time.h"
 #include "symbols/image.h"
 #include "symbols/pattern.h"
 
@@ -150,7 +151,7 @@ static struct report_function *function_of(const struct collection *collection, 
 {
 	size_t place = id <= collection->row_count ? collection->rows[id].place : 0;
 
-	return place ? &collection->report->functions.items[place - 1] : NULL;
+	return place ? &report_time(collection->report)->functions.items[place - 1] : NULL;
 }
 
 /* A call that was counted before the calls in flight were listed, is not among them, and has not
@@ -200,8 +201,9 @@ static uint64_t add_rows(struct collection *collection, const struct timing_quer
 		if (row->version <= query->since)
 			continue;
 		if (row->shown) {
-			vec_push(&report->functions, describe_row(timing, row, query->brief));
-			collection->rows[id].place = report->functions.count;
+			vec_push(&report_time(report)->functions,
+			         describe_row(timing, row, query->brief));
+			collection->rows[id].place = report_time(report)->functions.count;
 		} else if (row->was_shown && query->gone) {
 			vec_push(query->gone, row->id);
 		}
@@ -282,7 +284,7 @@ static void add_debug_information(const struct collection *collection)
 {
 	size_t lookups = 0;
 
-	vec_foreach (function, &collection->report->functions)
+	vec_foreach (function, &report_time(collection->report)->functions)
 		if (function_of(collection, function->id) == function && !function->from_glob &&
 		    lookups++ < LOOKUPS_MOST)
 			look_up(collection->timing, function);
@@ -340,7 +342,7 @@ static void note_errors(struct report *report)
 	const struct report_function *worst = NULL;
 	size_t count = 0;
 
-	vec_foreach (function, &report->functions) {
+	vec_foreach (function, &report_time(report)->functions) {
 		if (!report_outer_error_ns(function))
 			continue;
 		count++;
@@ -360,9 +362,9 @@ static void add_whole_trace(struct timing *timing, bool brief, struct report *re
 	warn_of_refused(timing, report);
 	add_unmatched(timing, timing->stop_ns && !brief, report);
 	timing_report_overhead(timing, brief, report);
-	report->slower_ns = timing->options.slower_ns;
+	report_time(report)->slower_ns = timing->options.slower_ns;
 	if (timing->latest.costs.trap_stops_ns)
-		report->trap_error_ns = timing->latest.costs.unseen_ns;
+		report_time(report)->trap_error_ns = timing->latest.costs.unseen_ns;
 	if (!brief)
 		note_errors(report);
 }
@@ -397,7 +399,8 @@ size_t timing_save(struct timing *timing, struct report *report)
 
 	vec_foreach (row, &timing->rows)
 		if ((*row)->shown)
-			vec_push(&report->functions, describe_row(timing, *row, false));
+			vec_push(&report_time(report)->functions,
+			         describe_row(timing, *row, false));
 	pthread_mutex_unlock(&timing->lock);
 	add_whole_trace(timing, false, report);
 	return count;

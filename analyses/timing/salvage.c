@@ -7,6 +7,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/service.h"
+#include "report/kinds/time.h"
 
 /* ---- Folding ---- */
 
@@ -131,7 +132,7 @@ bool timing_salvage(const struct salvage *from, struct report *report)
 
 	add_blocks(from->arena, notes->ns_per_tick, &sums);
 	timing_add_losses(from->arena, report);
-	vec_foreach (function, &report->functions) {
+	vec_foreach (function, &report_time(report)->functions) {
 		const struct timing_figures *sum = map_get(&sums, function->id);
 
 		/* Fewer than were saved: the target has written over them. */

@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "report/kinds/time.h"
+
 struct arena;
 struct arena_figures;
 struct arena_thread;

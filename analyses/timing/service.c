@@ -12,6 +12,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "engine/loaded.h"
+#include "report/kinds/time.h"
 #include "tracer/proc/status.h"
 
 struct time_state {
@@ -162,7 +163,7 @@ static void suggest_following(const struct time_state *state, struct report *rep
 {
 	bool called = false;
 
-	vec_foreach (function, &report->functions)
+	vec_foreach (function, &report_time(report)->functions)
 		called |= function->calls > 0;
 	vec_foreach (warning, &report->warnings)
 		if (strstr(*warning, "traces children too"))
@@ -207,7 +208,7 @@ static void time_close(void *self)
 
 const struct service time_service = {
         .name = "time",
-        .kind = REPORT_TIME,
+        .kind = &report_kind_time,
         .open = time_open,
         .attached = time_attached,
         .armed = time_armed,

@@ -9,6 +9,7 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "engine/engine.h"
+#include "report/kinds/time.h"
 #include "stacks/frame_names.h"
 #include "stacks/stacks.h"
 
@@ -300,7 +301,7 @@ static void describe(struct slow_calls *slow, struct slow_call *call, const char
 void slow_calls_report(struct slow_calls *slow, struct report *report)
 {
 	slow_calls_tick(slow);
-	vec_foreach (function, &report->functions) {
+	vec_foreach (function, &report_time(report)->functions) {
 		const struct row *row = find_row(slow, function->id);
 
 		for (size_t i = 0; row && i < row->kept.count; i++) {

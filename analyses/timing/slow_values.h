@@ -2,6 +2,7 @@
 #pragma once
 #include "agent/entry_strings.h"
 #include "engine/analysis.h"
+#include "report/kinds/time.h"
 #include "symbols/dwarf/value.h"
 
 struct report_slow_call;

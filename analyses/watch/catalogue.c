@@ -9,7 +9,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "engine/loaded.h"
-#include "report/report.h"
+#include "report/kinds/time.h"
 #include "symbols/demangle.h"
 #include "symbols/dwarf/debug_info.h"
 #include "symbols/image.h"
@@ -255,7 +255,7 @@ static void make_offer(const struct finder *finder, struct watch_offer *offer)
 {
 	struct map traced = {0};
 
-	vec_foreach (function, &finder->search->traced->functions) {
+	vec_foreach (function, &report_time(finder->search->traced)->functions) {
 		map_put(&traced, place_key(function->object, function->address), function);
 		map_put(&traced, name_key(function->object, function->name), function);
 	}

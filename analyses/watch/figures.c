@@ -15,6 +15,8 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "engine/loaded.h"
+#include "report/kinds/locks.h"
+#include "report/kinds/time.h"
 #include "report/schema.h"
 #include "symbols/dwarf/debug_info.h"
 #include "symbols/image.h"
@@ -28,7 +30,7 @@ enum {
 
 static struct report_function *find_function(const struct report *report, uint64_t id)
 {
-	vec_foreach (function, &report->functions)
+	vec_foreach (function, &report_time(report)->functions)
 		if (function->id == id)
 			return function;
 	return NULL;
@@ -51,7 +53,8 @@ static bool judge_trials(struct watcher *watcher, struct report *report)
 			continue;
 		if (function) {
 			schema_free(&report_function_schema, function);
-			vec_swap_remove(&report->functions, function - report->functions.items);
+			vec_swap_remove(&report_time(report)->functions,
+			                function - report_time(report)->functions.items);
 		}
 		if (is_due)
 			timing_withdraw(watcher->time.timing, trial.request);
@@ -82,7 +85,7 @@ static void add_locations(struct watcher *watcher, struct report *report)
 {
 	size_t lookups = 0;
 
-	vec_foreach (function, &report->functions) {
+	vec_foreach (function, &report_time(report)->functions) {
 		char *location = map_get(&watcher->locations, function->id);
 
 		if (!location && lookups++ < LOOKUPS_MOST &&
@@ -103,7 +106,7 @@ static void drop_calls_in_flight(struct report_function *function, size_t kept)
 
 static void count_flights(struct watcher *watcher, struct watch_update *update)
 {
-	vec_foreach (function, &update->report.functions) {
+	vec_foreach (function, &report_time(&update->report)->functions) {
 		struct watch_flight flight = {.id = function->id,
 		                              .count = function->in_flight.count};
 
@@ -127,9 +130,10 @@ static void add_focus(struct watcher *watcher, const struct report_function *fun
 	struct image *image = timing_row_image(watcher->time.timing, (uint32_t)function->id, &addr);
 	struct error err;
 
-	schema_copy(&report_function_schema, list_add(&report_function_schema, &focus->functions),
-	            function);
-	focus->slower_ns = slower_ns;
+	schema_copy(&report_function_schema,
+	            list_add(&report_function_schema, &report_time(focus)->functions), function);
+	focus->kind = &report_kind_time;
+	report_time(focus)->slower_ns = slower_ns;
 	if (host_tracing(watcher->host)) {
 		if ((slow_calls_set_threshold(watcher->time.slow, (uint32_t)function->id,
 		                              slower_ns) &&
@@ -141,7 +145,7 @@ static void add_focus(struct watcher *watcher, const struct report_function *fun
 		watch_stacks_callers(watcher->stacks, image, addr, focus);
 	slow_calls_report(watcher->time.slow, focus);
 	report_sort(focus);
-	drop_calls_in_flight(&focus->functions.items[0], FOCUS_IN_FLIGHT);
+	drop_calls_in_flight(&report_time(focus)->functions.items[0], FOCUS_IN_FLIGHT);
 	host_name_threads(watcher->host, focus);
 	image_close(image);
 }
@@ -160,9 +164,11 @@ static bool add_locks(struct watcher *watcher, struct report *report)
 		return false;
 	locks_report(locks, true, report);
 	report_sort(report);
-	while (report->locks.count > LOCKS_SENT)
-		schema_free(&report_lock_schema, &report->locks.items[--report->locks.count]);
-	vec_foreach (lock, &report->locks) {
+	while (report_locks(report)->locks.count > LOCKS_SENT)
+		schema_free(
+		        &report_lock_schema,
+		        &report_locks(report)->locks.items[--report_locks(report)->locks.count]);
+	vec_foreach (lock, &report_locks(report)->locks) {
 		histogram_free(&lock->hold_histogram);
 		trim_blames(&lock->waiters);
 		trim_blames(&lock->holders);
@@ -224,8 +230,9 @@ bool watch_serve_update(struct watcher *watcher, struct request *request, struct
 	add_functions(watcher, request, &update);
 
 	const struct report_function *focus = find_function(&update.report, focus_id);
-	uint64_t slower_ns = update.report.slower_ns ? update.report.slower_ns
-	                                             : request_number(request, "slower_ns");
+	uint64_t slower_ns = report_time(&update.report)->slower_ns
+	                             ? report_time(&update.report)->slower_ns
+	                             : request_number(request, "slower_ns");
 
 	if (focus) {
 		watch_note_row(watcher, request, focus_id);

@@ -14,6 +14,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/channel.h"
+#include "report/kinds/time.h"
 
 #define TRIAL_NS (2 * NS_PER_S)
 
@@ -259,7 +260,7 @@ static bool watch_request(void *self, struct request *request, struct error *err
 
 const struct service watch_service = {
         .name = "watch",
-        .kind = REPORT_TIME,
+        .kind = &report_kind_time,
         .open = watch_open,
         .tick = watch_tick,
         .detaching = watch_detaching,

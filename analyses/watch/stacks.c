@@ -7,7 +7,7 @@
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
-#include "report/report.h"
+#include "report/kinds/profile.h"
 #include "sampler/sampler.h"
 #include "stacks/frame_names.h"
 #include "stacks/stacks.h"
@@ -398,13 +398,16 @@ void watch_stacks_callers(struct watch_stacks *stacks, const struct image *image
 		uint64_t key = map_hash(callers, depth * sizeof(callers[0]), 0);
 
 		if (!map_get(&places, key)) {
-			vec_push(&report->samples, (struct report_sample){0});
-			map_put(&places, key, (void *)(uintptr_t)report->samples.count);
+			vec_push(&report_profile(report)->samples, (struct report_sample){0});
+			map_put(&places, key,
+			        (void *)(uintptr_t)report_profile(report)->samples.count);
 			for (size_t i = 0; i < depth; i++)
-				report_stack_push(&vec_last(&report->samples)->stack,
-				                  callers[i]->name, NULL);
+				report_stack_push(
+				        &vec_last(&report_profile(report)->samples)->stack,
+				        callers[i]->name, NULL);
 		}
-		report->samples.items[(uintptr_t)map_get(&places, key) - 1].count += chain->count;
+		report_profile(report)->samples.items[(uintptr_t)map_get(&places, key) - 1].count +=
+		        chain->count;
 	}
 	pthread_mutex_unlock(&stacks->lock);
 	map_free(&places);

@@ -49,6 +49,7 @@ struct ranking watch_stacks_rank(struct watch_stacks *stacks);
 /* Leaves only the few that are worth tracing when the user names none. */
 void ranking_keep_busiest(struct ranking *ranking);
 
-/* Adds to report->samples the chains of callers that the function was seen under. */
+/* Adds to report_profile(report)->samples the chains of callers that the function was seen under.
+ */
 void watch_stacks_callers(struct watch_stacks *stacks, const struct image *image, uint64_t addr,
                           struct report *report);

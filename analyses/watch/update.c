@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/mem.h"
+#include "report/kinds/time.h"
 #include "report/report_json.h"
 
 enum {
@@ -95,14 +96,17 @@ static void put_report(struct buffer *out, const struct report *report)
 	buffer_free(&json);
 }
 
-void watch_update_pack(const struct watch_update *update, struct buffer *out)
+void watch_update_pack(struct watch_update *update, struct buffer *out)
 {
-	struct report rest = update->report;
+	struct report_time *time = report_time(&update->report);
+	size_t function_count = time->functions.count;
 
-	rest.functions.count = 0;
-	put_report(out, &rest);
-	put(out, update->focus.functions.count);
-	if (update->focus.functions.count)
+	/* The functions are packed below, so they are hidden from the JSON. */
+	time->functions.count = 0;
+	put_report(out, &update->report);
+	time->functions.count = function_count;
+	put(out, report_time(&update->focus)->functions.count);
+	if (report_time(&update->focus)->functions.count)
 		put_report(out, &update->focus);
 	put(out, update->since);
 	put(out, update->thread_count);
@@ -117,8 +121,8 @@ void watch_update_pack(const struct watch_update *update, struct buffer *out)
 		put(out, flight->oldest_ns);
 		put(out, flight->is_older);
 	}
-	put(out, update->report.functions.count);
-	vec_foreach (function, &update->report.functions)
+	put(out, report_time(&update->report)->functions.count);
+	vec_foreach (function, &report_time(&update->report)->functions)
 		put_function(out, function);
 }
 
@@ -277,7 +281,7 @@ bool watch_update_unpack(const void *bytes, size_t size, struct watch_update *up
 	for (size_t n = get_count(&reader); n && !reader.failed; n--)
 		vec_push(&update->flights, get_flight(&reader));
 	for (size_t n = get_count(&reader); n && !reader.failed; n--)
-		vec_push(&update->report.functions, get_function(&reader));
+		vec_push(&report_time(&update->report)->functions, get_function(&reader));
 	if (!reader.failed && reader.at == reader.end)
 		return true;
 	watch_update_free(update);

@@ -34,7 +34,7 @@ struct watch_update {
 	struct report focus;
 };
 
-void watch_update_pack(const struct watch_update *update, struct buffer *out);
+void watch_update_pack(struct watch_update *update, struct buffer *out);
 
 /* Overwrites *update, and leaves it zeroed on failure. The bytes are untrusted. */
 bool watch_update_unpack(const void *bytes, size_t size, struct watch_update *update,

@@ -1,6 +1,7 @@
 /* The text of `sonde locks`: the worst locks, who waited and who made them wait, and deadlocks. */
 #include "base/buffer.h"
 #include "base/macros.h"
+#include "report/kinds/locks.h"
 #include "report/text/page.h"
 #include "report/text/table.h"
 
@@ -39,7 +40,7 @@ static void print_table(const struct page *page, const struct report *report)
 	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
 	size_t contended = 0, quiet = 0, shown = 0;
 
-	vec_foreach (lock, &report->locks) {
+	vec_foreach (lock, &report_locks(report)->locks) {
 		if (is_contended(lock) ? contended++ < page_limit(page, 30, 1000)
 		                       : quiet++ < page_limit(page, 5, 20)) {
 			add_row(&table, lock);
@@ -51,11 +52,11 @@ static void print_table(const struct page *page, const struct report *report)
 		return;
 	}
 	page_line(page, "%s of %s %s contended.", text_count(contended).text,
-	          counted(report->locks.count, "lock").text,
-	          contended == 1 || report->locks.count == 1 ? "was" : "were");
+	          counted(report_locks(report)->locks.count, "lock").text,
+	          contended == 1 || report_locks(report)->locks.count == 1 ? "was" : "were");
 	page_gap(page);
 	table_finish(&table, page->columns, page->out);
-	page_more(page, report->locks.count - shown, "with less waiting");
+	page_more(page, report_locks(report)->locks.count - shown, "with less waiting");
 }
 
 static void print_blames(const struct page *page, const char *title, const report_blames *blames)
@@ -131,12 +132,13 @@ static void print_conditions(const struct page *page, const struct report *repor
 	        {"P99", TABLE_NUMBER, 2},
 	};
 	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
-	size_t shown = MIN_OF(report->conditions.count, page_limit(page, 5, 20));
+	size_t shown = MIN_OF(report_locks(report)->conditions.count, page_limit(page, 5, 20));
 
 	if (!shown)
 		return;
 	for (size_t i = 0; i < shown; i++) {
-		const struct report_condition *condition = &report->conditions.items[i];
+		const struct report_condition *condition =
+		        &report_locks(report)->conditions.items[i];
 
 		table_add(&table, condition->name);
 		table_add(&table, text_count(condition->waits).text);
@@ -147,15 +149,16 @@ static void print_conditions(const struct page *page, const struct report *repor
 	page_gap(page);
 	page_line(page, "Waits for a condition, which are not contention:");
 	table_finish(&table, page->columns, page->out);
-	page_more(page, report->conditions.count - shown, "with less waiting");
+	page_more(page, report_locks(report)->conditions.count - shown, "with less waiting");
 }
 
 static void print_order_warnings(const struct page *page, const struct report *report)
 {
-	size_t shown = MIN_OF(report->order_warnings.count, page_limit(page, 5, 50));
+	size_t shown = MIN_OF(report_locks(report)->order_warnings.count, page_limit(page, 5, 50));
 
 	for (size_t i = 0; i < shown; i++) {
-		const struct report_order_warning *order = &report->order_warnings.items[i];
+		const struct report_order_warning *order =
+		        &report_locks(report)->order_warnings.items[i];
 
 		page_gap(page);
 		page_line(page, "warning: %s and %s are taken in both orders, which can deadlock",
@@ -167,7 +170,7 @@ static void print_order_warnings(const struct page *page, const struct report *r
 			page_line(page, "  %s, then %s:", order->second, order->first);
 		page_stack(page, 6, &order->reverse_stack);
 	}
-	page_more(page, report->order_warnings.count - shown, "taken in both orders");
+	page_more(page, report_locks(report)->order_warnings.count - shown, "taken in both orders");
 }
 
 static void print_deadlock(const struct page *page, const struct report_deadlock *deadlock)
@@ -191,14 +194,15 @@ static void print_deadlock(const struct page *page, const struct report_deadlock
 
 static void print_filtered(const struct page *page, const struct report *report)
 {
-	uint64_t filtered = count_subtract(report->lock_events, report->lock_events_recorded);
+	uint64_t filtered = count_subtract(report_locks(report)->lock_events,
+	                                   report_locks(report)->lock_events_recorded);
 
-	if (!report->lock_events)
+	if (!report_locks(report)->lock_events)
 		return;
 	page_gap(page);
 	page_line(page, "%s of %s were filtered out as uncontended; the totals include them.",
-	          share_of(filtered, report->lock_events).text,
-	          counted(report->lock_events, "lock event").text);
+	          share_of(filtered, report_locks(report)->lock_events).text,
+	          counted(report_locks(report)->lock_events, "lock event").text);
 }
 
 void page_locks(const struct page *page, const struct report *report)
@@ -206,7 +210,7 @@ void page_locks(const struct page *page, const struct report *report)
 	size_t detailed = 0;
 
 	print_table(page, report);
-	vec_foreach (lock, &report->locks)
+	vec_foreach (lock, &report_locks(report)->locks)
 		if (is_contended(lock) && detailed++ < page_limit(page, 3, 20))
 			print_lock(page, lock);
 	print_conditions(page, report);
@@ -214,6 +218,6 @@ void page_locks(const struct page *page, const struct report *report)
 	/* The gravest comes last, where a terminal leaves it in sight. */
 	if (!report->is_interval)
 		print_order_warnings(page, report);
-	vec_foreach (deadlock, &report->deadlocks)
+	vec_foreach (deadlock, &report_locks(report)->deadlocks)
 		print_deadlock(page, deadlock);
 }

@@ -5,6 +5,7 @@
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "report/kinds/profile.h"
 
 static uint64_t hash_name(const char *name, uint64_t seed)
 {
@@ -56,7 +57,7 @@ uint64_t shares_sample_count(const struct report *report)
 {
 	uint64_t count = 0;
 
-	vec_foreach (sample, &report->samples)
+	vec_foreach (sample, &report_profile(report)->samples)
 		count = count_add(count, sample->count);
 	return count;
 }
@@ -65,7 +66,7 @@ share_list shares_by_function(const struct report *report)
 {
 	struct map shares = {0};
 
-	vec_foreach (sample, &report->samples) {
+	vec_foreach (sample, &report_profile(report)->samples) {
 		for (size_t i = 0; i < MAX_OF(sample->stack.count, 1U); i++) {
 			const char *name = sample->stack.count ? sample->stack.items[i].name : "?";
 			struct share *share = count_in(&shares, hash_name(name, 0), name, sample);
@@ -81,7 +82,7 @@ share_list shares_by_syscall(const struct report *report)
 {
 	struct map shares = {0};
 
-	vec_foreach (sample, &report->samples) {
+	vec_foreach (sample, &report_profile(report)->samples) {
 		if (!sample->waiting && !sample->syscall)
 			continue;
 
@@ -97,7 +98,7 @@ share_list shares_by_path(const struct report *report)
 {
 	struct map shares = {0};
 
-	vec_foreach (sample, &report->samples) {
+	vec_foreach (sample, &report_profile(report)->samples) {
 		uint64_t key = hash_name(sample->syscall, sample->waiting ? UINT32_MAX : 0);
 
 		vec_foreach (frame, &sample->stack)

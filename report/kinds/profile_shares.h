@@ -1,5 +1,6 @@
 /* A profile's samples, summed three ways. Everything here borrows from the report. */
 #pragma once
+#include "report/kinds/profile.h"
 #include "report/report.h"
 
 struct share {

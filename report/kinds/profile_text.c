@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/macros.h"
+#include "report/kinds/profile.h"
 #include "report/kinds/profile_shares.h"
 #include "report/text/page.h"
 #include "report/text/table.h"
@@ -17,14 +18,15 @@ static void print_summary(const struct page *page, const struct report *report, 
 	struct buffer line = {0};
 
 	buffer_printf(&line, "%s", counted(samples, "sample").text);
-	if (report->hz)
-		buffer_printf(&line, " at %" PRIu64 " Hz", report->hz);
-	buffer_printf(&line, report->wall ? ", of running and waiting threads" : ", on CPU");
-	if (report->sampler)
-		buffer_printf(&line, ", by %s", report->sampler);
+	if (report_profile(report)->hz)
+		buffer_printf(&line, " at %" PRIu64 " Hz", report_profile(report)->hz);
+	buffer_printf(&line, report_profile(report)->wall ? ", of running and waiting threads"
+	                                                  : ", on CPU");
+	if (report_profile(report)->sampler)
+		buffer_printf(&line, ", by %s", report_profile(report)->sampler);
 	page_line(page, "%s.", buffer_text(&line));
 	buffer_free(&line);
-	if (!samples && !report->wall)
+	if (!samples && !report_profile(report)->wall)
 		page_line(page,
 		          "The target hardly ran. Profile it for longer, or add --wall to see "
 		          "where it waits.");

@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/macros.h"
+#include "report/kinds/time.h"
 #include "report/text/page.h"
 #include "report/text/table.h"
 
@@ -28,7 +29,7 @@ static bool spans_objects(const struct report *report)
 {
 	const char *first = NULL;
 
-	vec_foreach (function, &report->functions) {
+	vec_foreach (function, &report_time(report)->functions) {
 		if (!has_row(function) || !function->object)
 			continue;
 		if (first && strcmp(first, function->object) != 0)
@@ -105,7 +106,7 @@ static void print_table(const struct page *page, const struct report *report)
 	size_t rows = 0, hidden = 0, uncalled = 0;
 	bool with_objects = spans_objects(report);
 
-	vec_foreach (function, &report->functions) {
+	vec_foreach (function, &report_time(report)->functions) {
 		if (!has_row(function))
 			uncalled += function->engine != REPORT_ENGINE_NONE;
 		else if (rows++ < page_limit(page, 50, SIZE_MAX) || !function->from_glob)
@@ -147,7 +148,7 @@ static void print_histograms(const struct page *page, const struct report *repor
 {
 	size_t seen = 0, hidden = 0;
 
-	vec_foreach (function, &report->functions) {
+	vec_foreach (function, &report_time(report)->functions) {
 		if (!function->histogram.count)
 			continue;
 		if (seen++ >= page_limit(page, 10, 50) && function->from_glob) {
@@ -238,7 +239,7 @@ static void print_slow_calls(const struct page *page, const struct report *repor
 {
 	size_t functions = 0, hidden = 0;
 
-	vec_foreach (function, &report->functions) {
+	vec_foreach (function, &report_time(report)->functions) {
 		const struct report_slow_call *calls = function->slowest.items;
 		size_t shown = MIN_OF(function->slowest.count, page_limit(page, 5, 20));
 
@@ -249,16 +250,18 @@ static void print_slow_calls(const struct page *page, const struct report *repor
 			continue;
 		page_gap(page);
 		page_line(page, "Slowest calls of %s%s%s:", function->name,
-		          report->slower_ns ? ", over " : "",
-		          report->slower_ns ? text_duration(report->slower_ns).text : "");
+		          report_time(report)->slower_ns ? ", over " : "",
+		          report_time(report)->slower_ns
+		                  ? text_duration(report_time(report)->slower_ns).text
+		                  : "");
 		for (size_t i = 0; i < shown; i++)
 			print_slow_call(page, report, &calls[i], i ? &calls[i - 1].stack : NULL);
 	}
 	page_more(page, hidden, hidden == 1 ? "slow call" : "slow calls");
-	if (report->slower_ns && !functions) {
+	if (report_time(report)->slower_ns && !functions) {
 		page_gap(page);
 		page_line(page, "No call slower than %s was caught.",
-		          text_duration(report->slower_ns).text);
+		          text_duration(report_time(report)->slower_ns).text);
 	}
 }
 
@@ -279,7 +282,7 @@ static void print_open_calls(const struct page *page, const struct report *repor
 {
 	VEC(struct flight) flights = {0};
 
-	vec_foreach (function, &report->functions)
+	vec_foreach (function, &report_time(report)->functions)
 		vec_foreach (call, (cut_short ? &function->cut_short : &function->in_flight))
 			vec_push(&flights, (struct flight){function, call});
 	if (!flights.count)
@@ -325,7 +328,7 @@ static void print_caveats(const struct page *page, const struct report *report)
 	size_t seen = 0, hidden = 0;
 	bool on_traps = false;
 
-	vec_foreach (function, &report->functions) {
+	vec_foreach (function, &report_time(report)->functions) {
 		struct buffer text = {0};
 
 		on_traps |= is_on_traps(function) && function->returns;
@@ -343,9 +346,9 @@ static void print_caveats(const struct page *page, const struct report *report)
 	if (!on_traps)
 		return;
 	page_gap(page);
-	if (report->trap_error_ns)
+	if (report_time(report)->trap_error_ns)
 		page_line(page, "Times on traps are coarse: each may be off by about %s.",
-		          text_duration_short(report->trap_error_ns).text);
+		          text_duration_short(report_time(report)->trap_error_ns).text);
 	else
 		page_line(page, "Times on traps are coarse: each call includes two stops.");
 }

@@ -40,8 +40,3 @@ struct counted counted(uint64_t count, const char *noun);
 
 /* part as a percentage of whole. */
 struct text_number share_of(uint64_t part, uint64_t whole);
-
-/* The body of each kind of report. */
-void page_time(const struct page *page, const struct report *report);
-void page_locks(const struct page *page, const struct report *report);
-void page_profile(const struct page *page, const struct report *report);

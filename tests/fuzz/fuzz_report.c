@@ -7,9 +7,9 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "report/kind.h"
 #include "report/report_json.h"
 #include "report/report_merge.h"
 #include "tests/fuzz/json_mutator.h"
@@ -23,17 +23,18 @@ enum {
 	COLUMNS_MOST = 100
 };
 
-static struct report seeds[REPORT_PROFILE + 1];
+static VEC(struct report) seeds; /* one of each kind */
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
 	(void)argc, (void)argv;
-	for (enum report_kind kind = REPORT_TIME; kind < ARRAY_SIZE(seeds); kind++) {
-		char *path = mem_printf("tests/fuzz/report/%s.json", report_kind_name(kind));
+	report_kinds_foreach (kind) {
+		char *path = mem_printf("tests/fuzz/report/%s.json", kind->name);
 		struct buffer text = {0};
 
+		vec_push(&seeds, (struct report){0});
 		if (!file_read(path, SIZE_MAX, &text) ||
-		    !report_from_json(text.data, text.size, &seeds[kind], NULL))
+		    !report_from_json(text.data, text.size, vec_last(&seeds), NULL))
 			abort();
 		buffer_free(&text);
 		free(path);
@@ -118,8 +119,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	render_all(&report, size % COLUMNS_MOST);
 	if (!combine(&report, &report, size))
 		abort();
-	combine(&seeds[report.kind], &report, size);
-	combine(&report, &seeds[size % ARRAY_SIZE(seeds)], size);
+	vec_foreach (seed, &seeds)
+		if (seed->kind == report.kind)
+			combine(seed, &report, size);
+	combine(&report, &seeds.items[size % seeds.count], size);
 	report_free(&report);
 	return 0;
 }

@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "report/kinds/time.h"
 #include "report/report_json.h"
 #include "report/report_merge.h"
 #include "ui/cli/commands.h"
@@ -135,7 +136,7 @@ static int compare(const struct options *options, struct output *output)
 	if (load(options->operands.items[0], &before, &err) &&
 	    load(options->operands.items[1], &after, &err) &&
 	    report_diff(&before, &after, options->measure, &diff, &err)) {
-		if ((options->given & OPTION_BY) && diff.kind != REPORT_TIME)
+		if ((options->given & OPTION_BY) && diff.kind != &report_kind_time)
 			say("--by has no effect: it chooses the figure for reports of sonde time");
 		render_diff(options->format, &diff, output_columns(output), &text);
 		if (!output_write(output, buffer_text(&text), text.size, &err))

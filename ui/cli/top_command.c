@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/mem.h"
+#include "report/kinds/locks.h"
+#include "report/kinds/time.h"
 #include "ui/cli/commands.h"
 #include "ui/cli/time_command.h"
 #include "ui/client/launch.h"
@@ -150,7 +152,8 @@ static bool print_briefly(struct output *output, struct report *report, struct e
 {
 	struct buffer text = {0};
 
-	if (!report->functions.count && !report->locks.count && !report->unmatched.count)
+	if (!report_time(report)->functions.count && !report_locks(report)->locks.count &&
+	    !report->unmatched.count)
 		return true;
 	report_sort(report);
 	render_text_brief(report, output_columns(output), &text);
@@ -222,7 +225,7 @@ static int run_top(const struct options *options)
 	int status = EXIT_SUCCESS;
 
 	if (!time_configure(options, UNATTENDED_OVERHEAD_PERCENT, &top.config, &err) ||
-	    !format_check(options->format, REPORT_TIME, &err))
+	    !format_check(options->format, &report_kind_time, &err))
 		return say_usage(options->command, "%s", err.message);
 	if (is_plain && !has_target)
 		return say_usage(options->command, "with no terminal to choose a process on, give "

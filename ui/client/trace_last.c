@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "daemon/checkpoint.h"
 #include "daemon/service.h"
+#include "report/kinds/time.h"
 #include "report/report_json.h"
 #include "ui/client/other_tracer.h"
 #include "ui/client/trace_private.h"
@@ -115,7 +116,7 @@ bool trace_has_last(struct trace *trace)
 static json_t *describe_last(const struct report *report)
 {
 	const struct report_run *run = &report->run;
-	size_t count = report->functions.count;
+	size_t count = report_time(report)->functions.count;
 	json_t *pids = json_array();
 
 	vec_foreach (pid, &run->pids)

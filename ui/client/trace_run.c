@@ -53,7 +53,6 @@ static bool write_interval(struct run *run, struct error *err)
 		return false;
 	if (run->options->format == FORMAT_TEXT) {
 		report_copy(&totals, &report);
-		run->earlier.kind = report.kind;
 		report_subtract(&report, &run->earlier);
 		report_free(&run->earlier);
 		run->earlier = totals;

@@ -7,7 +7,9 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/text.h"
+#include "report/kinds/locks.h"
 #include "report/kinds/profile_shares.h"
+#include "report/kinds/time.h"
 #include "ui/formats/render.h"
 
 static bool begins_line(const struct buffer *out)
@@ -116,25 +118,21 @@ static void add_profile(struct buffer *out, const struct report *report)
 
 void render_csv(const struct report *report, struct buffer *out)
 {
-	switch (report->kind) {
-	case REPORT_TIME:
+	if (report->kind == &report_kind_time) {
 		buffer_printf(out,
 		              "name,object,engine,calls,returns,total_ns,self_ns,min_ns,max_ns,"
 		              "p50_ns,p90_ns,p99_ns,paused_ns,abandoned,in_flight,address,"
 		              "location,outer_ns,error_ns\n");
-		vec_foreach (function, &report->functions)
+		vec_foreach (function, &report_time(report)->functions)
 			if (function->engine != REPORT_ENGINE_NONE)
 				add_function(out, function);
-		break;
-	case REPORT_LOCKS:
+	} else if (report->kind == &report_kind_locks) {
 		buffer_printf(out, "name,address,kind,acquisitions,contentions,wait_ns,hold_ns,"
 		                   "failures,p50_wait_ns,p99_wait_ns,max_wait_ns,p50_hold_ns,"
 		                   "p99_hold_ns,max_hold_ns\n");
-		vec_foreach (lock, &report->locks)
+		vec_foreach (lock, &report_locks(report)->locks)
 			add_lock(out, lock);
-		break;
-	case REPORT_PROFILE:
+	} else {
 		add_profile(out, report);
-		break;
 	}
 }

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "base/macros.h"
+#include "report/kinds/profile.h"
+#include "report/kinds/time.h"
 #include "report/report_json.h"
 #include "ui/formats/render.h"
 
@@ -40,9 +42,9 @@ const char *format_name(enum format format)
 	return format < ARRAY_SIZE(formats) ? formats[format].name : NULL;
 }
 
-bool format_check(enum format format, enum report_kind kind, struct error *err)
+bool format_check(enum format format, const struct report_kind *kind, struct error *err)
 {
-	if (format == FORMAT_PERFETTO && kind == REPORT_PROFILE)
+	if (format == FORMAT_PERFETTO && kind == &report_kind_profile)
 		return error_set(err,
 		                 "a profile has no timeline for the perfetto format; use pprof, "
 		                 "folded or html");
@@ -51,9 +53,10 @@ bool format_check(enum format format, enum report_kind kind, struct error *err)
 
 const char *format_advice(enum format format, const struct report *report)
 {
-	if (format != FORMAT_PERFETTO || report->kind != REPORT_TIME || report->slower_ns)
+	if (format != FORMAT_PERFETTO || report->kind != &report_kind_time ||
+	    report_time(report)->slower_ns)
 		return NULL;
-	vec_foreach (function, &report->functions)
+	vec_foreach (function, &report_time(report)->functions)
 		if (function->slowest.count)
 			return NULL;
 	return "a timeline shows only the calls that --slower keeps; trace with --slower TIME";

@@ -29,7 +29,7 @@ static inline bool format_is_tabular(enum format format)
 }
 
 /* Whether that kind of report comes in that format. Failure is a usage error: ask first. */
-bool format_check(enum format format, enum report_kind kind, struct error *err);
+bool format_check(enum format format, const struct report_kind *kind, struct error *err);
 
 /* Why the report will have nothing to show in that format, and the remedy; or NULL. */
 const char *format_advice(enum format format, const struct report *report);

@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "report/kind.h"
 #include "report/report_json.h"
 #include "ui/formats/render.h"
 
@@ -53,7 +54,7 @@ void render_html(const struct report *report, struct buffer *out)
 	              "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
 	              "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n"
 	              "<title>sonde %s ",
-	              report_kind_name(report->kind));
+	              report->kind->name);
 	text_add_printable(&text, program);
 	free(program);
 	add_markup_text(out, &text);

@@ -7,7 +7,9 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "report/kinds/locks.h"
 #include "report/kinds/profile_shares.h"
+#include "report/kinds/time.h"
 #include "ui/formats/render.h"
 
 /* Every host gives the same bounds, from 16 ns to 69 s, or a fleet could not be summed. */
@@ -157,27 +159,27 @@ static bool is_detailed(const struct report_function *function)
 
 static void write_functions(struct writer *writer, const struct report *report)
 {
-	vec_foreach (function, &report->functions)
+	vec_foreach (function, &report_time(report)->functions)
 		if (is_detailed(function))
 			histogram_merge(
 			        &observe_function(writer, function, function->total_ns)->histogram,
 			        &function->histogram);
 	flush(writer, METRIC_HISTOGRAM, "sonde_call_duration_seconds",
 	      "How long the calls that returned took, callees included.");
-	vec_foreach (function, &report->functions)
+	vec_foreach (function, &report_time(report)->functions)
 		if (function->engine != REPORT_ENGINE_NONE)
 			observe_function(writer, function, function->calls);
 	flush(writer, METRIC_COUNTER, "sonde_calls_total", "Calls entered.");
-	vec_foreach (function, &report->functions)
+	vec_foreach (function, &report_time(report)->functions)
 		if (is_detailed(function))
 			observe_function(writer, function, function->self_ns);
 	flush(writer, METRIC_SECONDS_COUNTER, "sonde_call_self_seconds_total",
 	      "Time in the function, less that in traced callees.");
-	vec_foreach (function, &report->functions)
+	vec_foreach (function, &report_time(report)->functions)
 		if (is_detailed(function))
 			observe_function(writer, function, function->in_flight.count);
 	flush(writer, METRIC_GAUGE, "sonde_calls_in_flight", "Calls that have not yet returned.");
-	vec_foreach (function, &report->functions)
+	vec_foreach (function, &report_time(report)->functions)
 		if (function->paused_ns)
 			observe_function(writer, function, function->paused_ns);
 	flush(writer, METRIC_SECONDS_COUNTER, "sonde_paused_seconds_total",
@@ -194,33 +196,33 @@ static struct series *observe_lock(struct writer *writer, const struct report_lo
 
 static void write_locks(struct writer *writer, const struct report *report)
 {
-	vec_foreach (lock, &report->locks)
+	vec_foreach (lock, &report_locks(report)->locks)
 		observe_lock(writer, lock, lock->acquisitions);
 	flush(writer, METRIC_COUNTER, "sonde_lock_acquisitions_total", "Times the lock was taken.");
-	vec_foreach (lock, &report->locks)
+	vec_foreach (lock, &report_locks(report)->locks)
 		observe_lock(writer, lock, lock->contentions);
 	flush(writer, METRIC_COUNTER, "sonde_lock_contentions_total",
 	      "Times a thread had to wait for the lock.");
-	vec_foreach (lock, &report->locks)
+	vec_foreach (lock, &report_locks(report)->locks)
 		if (lock->wait_histogram.count)
 			histogram_merge(&observe_lock(writer, lock, lock->wait_ns)->histogram,
 			                &lock->wait_histogram);
 	flush(writer, METRIC_HISTOGRAM, "sonde_lock_wait_seconds",
 	      "How long threads waited for a contended lock.");
-	vec_foreach (lock, &report->locks)
+	vec_foreach (lock, &report_locks(report)->locks)
 		if (lock->contentions && lock->hold_histogram.count)
 			histogram_merge(&observe_lock(writer, lock, lock->hold_ns)->histogram,
 			                &lock->hold_histogram);
 	flush(writer, METRIC_HISTOGRAM, "sonde_lock_hold_seconds",
 	      "How long a lock that has seen contention was held.");
-	vec_foreach (condition, &report->conditions) {
+	vec_foreach (condition, &report_locks(report)->conditions) {
 		add_label(&writer->labels, "condition", condition->name);
 		observe(writer, condition->wait_ns);
 	}
 	flush(writer, METRIC_SECONDS_COUNTER, "sonde_condition_wait_seconds_total",
 	      "Time spent waiting for the condition variable.");
-	if (report->kind == REPORT_LOCKS)
-		observe(writer, report->deadlocks.count);
+	if (report->kind == &report_kind_locks)
+		observe(writer, report_locks(report)->deadlocks.count);
 	flush(writer, METRIC_GAUGE, "sonde_deadlocks",
 	      "Cycles of threads that wait for each other.");
 }

@@ -7,6 +7,8 @@
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "report/kinds/locks.h"
+#include "report/kinds/time.h"
 #include "ui/formats/render.h"
 
 struct slice {
@@ -94,7 +96,7 @@ static void collect(struct timeline *timeline)
 	vec_foreach (run, &report->merged_runs)
 		vec_foreach (pid, &run->pids)
 			map_put(&runs, (uint64_t)*pid, run);
-	vec_foreach (function, &report->functions) {
+	vec_foreach (function, &report_time(report)->functions) {
 		vec_foreach (call, &function->slowest)
 			add_slice(timeline,
 			          (struct slice){mem_strdup(function->name), "slow call", call->pid,
@@ -109,7 +111,7 @@ static void collect(struct timeline *timeline)
 			                                 call->age_ns)},
 			          call->age_ns, &call->stack);
 	}
-	vec_foreach (episode, &report->episodes)
+	vec_foreach (episode, &report_locks(report)->episodes)
 		add_slice(timeline,
 		          (struct slice){mem_printf("%s %s", episode->holding ? "hold" : "wait for",
 		                                    episode->lock),

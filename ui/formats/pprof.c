@@ -8,6 +8,9 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "report/kinds/locks.h"
+#include "report/kinds/profile.h"
+#include "report/kinds/time.h"
 #include "ui/formats/render.h"
 #include "ui/formats/stacks.h"
 
@@ -183,27 +186,29 @@ static void add_value_type(struct encoder *encoder, unsigned field, struct value
 static void add_value_types(struct encoder *encoder, const struct report *report)
 {
 	const struct value_type types_of[][STACK_VALUES] = {
-	        [REPORT_TIME] = {[TIME_SELF_NS] = {"self", "nanoseconds"},
-	                         [TIME_TOTAL_NS] = {"total", "nanoseconds"},
-	                         [TIME_CALLS] = {"calls", "count"}},
-	        [REPORT_LOCKS] = {[LOCK_WAIT_NS] = {"delay", "nanoseconds"},
-	                          [LOCK_CAUSED_NS] = {"caused", "nanoseconds"},
-	                          [LOCK_CONTENTIONS] = {"contentions", "count"}},
-	        [REPORT_PROFILE] = {[PROFILE_SAMPLES] = {"samples", "count"},
-	                            [PROFILE_NS] = {report->wall ? "wall" : "cpu", "nanoseconds"}},
+	        {[TIME_SELF_NS] = {"self", "nanoseconds"},
+	         [TIME_TOTAL_NS] = {"total", "nanoseconds"},
+	         [TIME_CALLS] = {"calls", "count"}},
+	        {[LOCK_WAIT_NS] = {"delay", "nanoseconds"},
+	         [LOCK_CAUSED_NS] = {"caused", "nanoseconds"},
+	         [LOCK_CONTENTIONS] = {"contentions", "count"}},
+	        {[PROFILE_SAMPLES] = {"samples", "count"},
+	         [PROFILE_NS] = {report_profile(report)->wall ? "wall" : "cpu", "nanoseconds"}},
 	};
-	const struct value_type *types = types_of[report->kind];
-	bool is_timed_profile = report->kind == REPORT_PROFILE && report->hz;
+	const struct value_type *types = types_of[report->kind == &report_kind_time    ? 0
+	                                          : report->kind == &report_kind_locks ? 1
+	                                                                               : 2];
+	bool is_timed_profile = report->kind == &report_kind_profile && report_profile(report)->hz;
 
 	encoder->value_count =
-	        report->kind != REPORT_PROFILE ? STACK_VALUES : 1U + is_timed_profile;
+	        report->kind != &report_kind_profile ? STACK_VALUES : 1U + is_timed_profile;
 	for (size_t i = 0; i < encoder->value_count; i++)
 		add_value_type(encoder, PPROF_SAMPLE_TYPE, types[i]);
 	add_number(&encoder->profile, PPROF_DEFAULT_SAMPLE_TYPE,
 	           string_index(encoder, types[is_timed_profile ? PROFILE_NS : 0].name));
 	if (is_timed_profile) {
 		add_value_type(encoder, PPROF_PERIOD_TYPE, types[PROFILE_NS]);
-		add_number(&encoder->profile, PPROF_PERIOD, NS_PER_S / report->hz);
+		add_number(&encoder->profile, PPROF_PERIOD, NS_PER_S / report_profile(report)->hz);
 	}
 }
 

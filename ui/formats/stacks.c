@@ -5,6 +5,9 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "report/kinds/locks.h"
+#include "report/kinds/profile.h"
+#include "report/kinds/time.h"
 
 static const report_stack no_stack;
 
@@ -93,18 +96,14 @@ static void visit_sample(const struct report_sample *sample, uint64_t hz, stack_
 
 void stacks_visit(const struct report *report, stack_visitor *visit, void *context)
 {
-	switch (report->kind) {
-	case REPORT_TIME:
-		vec_foreach (function, &report->functions)
+	if (report->kind == &report_kind_time) {
+		vec_foreach (function, &report_time(report)->functions)
 			visit_function(function, visit, context);
-		break;
-	case REPORT_LOCKS:
-		vec_foreach (lock, &report->locks)
+	} else if (report->kind == &report_kind_locks) {
+		vec_foreach (lock, &report_locks(report)->locks)
 			visit_lock(lock, visit, context);
-		break;
-	case REPORT_PROFILE:
-		vec_foreach (sample, &report->samples)
-			visit_sample(sample, report->hz, visit, context);
-		break;
+	} else {
+		vec_foreach (sample, &report_profile(report)->samples)
+			visit_sample(sample, report_profile(report)->hz, visit, context);
 	}
 }

@@ -4,6 +4,9 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "report/kinds/locks.h"
+#include "report/kinds/profile.h"
+#include "report/kinds/time.h"
 #include "report/text/page.h"
 #include "ui/formats/render.h"
 
@@ -102,10 +105,10 @@ static void print_remarks(const struct page *page, const struct report *report)
 
 static bool has_locks_to_show(const struct report *report, bool brief)
 {
-	vec_foreach (lock, &report->locks)
+	vec_foreach (lock, &report_locks(report)->locks)
 		if (!brief || lock->contentions)
 			return true;
-	return report->deadlocks.count;
+	return report_locks(report)->deadlocks.count;
 }
 
 static void render(const struct report *report, unsigned columns, bool brief, struct buffer *out)
@@ -114,13 +117,13 @@ static void render(const struct report *report, unsigned columns, bool brief, st
 	const struct page page = {out, columns, brief}, footer = {&remarks, columns, brief};
 
 	print_heading(&page, report);
-	if (report->kind == REPORT_TIME)
+	if (report->kind == &report_kind_time)
 		page_time(&page, report);
-	if (report->kind == REPORT_TIME && has_locks_to_show(report, brief))
+	if (report->kind == &report_kind_time && has_locks_to_show(report, brief))
 		page_gap(&page);
-	if (report->kind == REPORT_LOCKS || has_locks_to_show(report, brief))
+	if (report->kind == &report_kind_locks || has_locks_to_show(report, brief))
 		page_locks(&page, report);
-	if (report->kind == REPORT_PROFILE)
+	if (report->kind == &report_kind_profile)
 		page_profile(&page, report);
 
 	/* What holds for the whole run is said once, in its last report. */

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/text.h"
+#include "report/kinds/locks.h"
 #include "ui/top/terminal/glyphs.h"
 
 enum {

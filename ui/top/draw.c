@@ -9,6 +9,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "report/kinds/locks.h"
 #include "report/text/page.h"
 #include "ui/top/terminal/widgets.h"
 
@@ -165,11 +166,16 @@ static void count_locks(const struct report *report, struct buffer *out)
 {
 	size_t contended = 0;
 
-	vec_foreach (lock, &report->locks)
+	vec_foreach (lock, &report_locks(report)->locks)
 		contended += lock->contentions || lock->waiting_now;
 	buffer_printf(out, "%s%s contended of %s seen", text_count(contended).text,
-	              contended == report->locks.count && report->locks_seen > contended ? "+" : "",
-	              text_count(MAX_OF(report->locks_seen, report->locks.count)).text);
+	              contended == report_locks(report)->locks.count &&
+	                              report_locks(report)->locks_seen > contended
+	                      ? "+"
+	                      : "",
+	              text_count(MAX_OF(report_locks(report)->locks_seen,
+	                                report_locks(report)->locks.count))
+	                      .text);
 }
 
 static void draw_tabs(struct view *view, struct canvas *canvas)
@@ -199,13 +205,13 @@ static void draw_banner(const struct model *model, struct canvas *rest)
 	const struct report *report = &model->latest.report;
 	struct buffer text = {0};
 
-	if (!report->deadlocks.count)
+	if (!report_locks(report)->deadlocks.count)
 		return;
 	buffer_printf(&text, "DEADLOCK");
-	if (report->deadlocks.count > 1)
-		buffer_printf(&text, " (1 of %zu)", report->deadlocks.count);
+	if (report_locks(report)->deadlocks.count > 1)
+		buffer_printf(&text, " (1 of %zu)", report_locks(report)->deadlocks.count);
 	buffer_printf(&text, ": ");
-	draw_describe_deadlock(model, &report->deadlocks.items[0], &text);
+	draw_describe_deadlock(model, &report_locks(report)->deadlocks.items[0], &text);
 
 	int lines = pen_count_lines(text.data, rest->width);
 	struct canvas band = canvas_take_top(rest, MIN_OF(lines, 1 + rest->height / 12));

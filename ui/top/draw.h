@@ -1,5 +1,6 @@
 /* Draws a view on a canvas. Drawing also notes in the view what fitted, for the keys that page. */
 #pragma once
+#include "report/kinds/locks.h"
 #include "ui/top/view.h"
 
 void draw_view(struct view *view, struct canvas *canvas);

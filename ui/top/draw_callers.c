@@ -6,6 +6,8 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/text.h"
+#include "report/kinds/profile.h"
+#include "report/kinds/time.h"
 #include "report/text/page.h"
 #include "ui/top/draw.h"
 #include "ui/top/terminal/widgets.h"
@@ -140,11 +142,11 @@ static void draw_sampled_callers(const struct view *view, struct pen pen)
 	int left = pen.x;
 	uint64_t total = 0;
 
-	vec_foreach (sample, &focus->samples)
+	vec_foreach (sample, &report_profile(focus)->samples)
 		total += sample->count;
 	pen_text(&pen, STYLE_HEADING, "CALLERS");
 	pen_printf(&pen, STYLE_DIM, "  by time, from %s", counted(total, "stack sample").text);
-	vec_foreach (sample, &focus->samples) {
+	vec_foreach (sample, &report_profile(focus)->samples) {
 		pen.x = left;
 		if (++pen.y >= pen.canvas->height)
 			return;
@@ -159,7 +161,8 @@ static void draw_lower_part(const struct view *view, const struct call *call, st
 	struct pen pen = {.canvas = canvas};
 	char *values = describe_values(call, true);
 	char *name = text_safe(model_thread_label(&view->model, call->tid).text);
-	int callers = 1 + (int)MIN_OF(view->model.latest.focus.samples.count, CALLERS_LINES_LEAST);
+	int callers = 1 + (int)MIN_OF(report_profile(&view->model.latest.focus)->samples.count,
+	                              CALLERS_LINES_LEAST);
 
 	widget_title(&pen, text_duration(call->duration_ns).text, name);
 	pen.x = 1;
@@ -186,7 +189,8 @@ static void draw_lower_part(const struct view *view, const struct call *call, st
 
 static void draw_title(const struct view *view, const struct row *row, struct canvas *canvas)
 {
-	uint64_t slower_ns = view_focus(view) ? view->model.latest.focus.slower_ns : 0;
+	uint64_t slower_ns =
+	        view_focus(view) ? report_time(&view->model.latest.focus)->slower_ns : 0;
 	struct buffer facts = {0};
 
 	if (row->location)

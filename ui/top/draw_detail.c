@@ -5,6 +5,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "report/kinds/time.h"
 #include "report/text/page.h"
 #include "ui/top/draw.h"
 #include "ui/top/terminal/glyphs.h"

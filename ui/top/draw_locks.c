@@ -3,6 +3,7 @@
 
 #include "base/macros.h"
 #include "base/text.h"
+#include "report/kinds/locks.h"
 #include "report/text/page.h"
 #include "ui/top/draw.h"
 #include "ui/top/terminal/widgets.h"
@@ -157,7 +158,7 @@ static bool involves(const struct report_deadlock *deadlock, const char *lock)
 
 static void page_deadlocks(const struct model *model, const char *lock, struct pen *pen)
 {
-	vec_foreach (deadlock, &model->latest.report.deadlocks) {
+	vec_foreach (deadlock, &report_locks(&model->latest.report)->deadlocks) {
 		if (!involves(deadlock, lock))
 			continue;
 		vec_foreach (thread, &deadlock->threads) {

@@ -6,6 +6,8 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "report/kinds/locks.h"
+#include "report/kinds/time.h"
 #include "ui/top/terminal/canvas.h"
 
 /* A trace younger than this has no past: all that it has counted is recent. */
@@ -169,7 +171,7 @@ static void read_functions(struct model *model, struct step step)
 
 	vec_foreach (id, &update->gone)
 		row_free(map_remove(&model->functions, *id));
-	vec_foreach (function, &update->report.functions)
+	vec_foreach (function, &report_time(&update->report)->functions)
 		read_function(model, function, step);
 	map_foreach (entry, &model->functions) {
 		struct row *row = entry->value;
@@ -240,12 +242,13 @@ static void restart_recent(struct model *model)
 /* Only the worst are sent, so a new row is a new lock only if the last update had them all. */
 static bool has_every_lock(const struct watch_update *update)
 {
-	return update->has_locks && update->report.locks.count >= update->report.locks_seen;
+	return update->has_locks && report_locks(&update->report)->locks.count >=
+	                                    report_locks(&update->report)->locks_seen;
 }
 
 static void read_locks(struct model *model, struct step step)
 {
-	vec_foreach (lock, &model->latest.report.locks) {
+	vec_foreach (lock, &report_locks(&model->latest.report)->locks) {
 		uint64_t id = map_hash(lock->name, strlen(lock->name), lock->address + lock->pid);
 		struct row *row = find_or_add(&model->locks, id, lock->name);
 

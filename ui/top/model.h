@@ -6,6 +6,8 @@
 
 #include "analyses/watch/update.h"
 #include "base/map.h"
+#include "report/kinds/locks.h"
+#include "report/kinds/time.h"
 #include "ui/top/series.h"
 
 /* A function, a thread's part in a function, or a lock. For a lock, calls are acquisitions,

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
-#include "report/report.h"
+#include "report/kinds/time.h"
 
 enum {
 	HEAT_SLACK_SECONDS = 16

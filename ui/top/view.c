@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
+#include "report/kinds/time.h"
 
 #define HOLD_ORDER_NS (3 * NS_PER_S)
 #define NOTICE_NS (8 * NS_PER_S)
@@ -86,7 +87,7 @@ void view_dismiss_notice(struct view *view)
 
 const struct report_function *view_focus(const struct view *view)
 {
-	vec_foreach (function, &view->model.latest.focus.functions)
+	vec_foreach (function, &report_time(&view->model.latest.focus)->functions)
 		if (function->id == view->focus)
 			return function;
 	return NULL;

@@ -1,6 +1,7 @@
 /* Everything that decides what is on the screen, as plain data. */
 #pragma once
 #include "base/buffer.h"
+#include "report/kinds/time.h"
 #include "ui/top/listing.h"
 #include "ui/top/picker.h"
 #include "ui/top/terminal/canvas.h"

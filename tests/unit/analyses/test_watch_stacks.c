@@ -9,7 +9,7 @@
 
 #include "analyses/watch/stacks.h"
 #include "base/buffer.h"
-#include "report/report.h"
+#include "report/kinds/profile.h"
 #include "sampler/sampler.h"
 #include "tracer/proc/layout.h"
 
@@ -120,11 +120,12 @@ static void test_callers_start_above_recursion(void **state)
 	(void)state;
 	watch_stacks_callers(stacks, program->image, (uintptr_t)parse - program->bias, &report);
 	report_sort(&report);
-	assert_int_equal(report.samples.count, 2);
-	assert_int_equal(report.samples.items[0].count, 300);
-	assert_string_equal(report.samples.items[0].stack.items[0].name, "handle");
-	assert_int_equal(report.samples.items[1].count, 100);
-	assert_string_equal(report.samples.items[1].stack.items[0].name, "loop");
+	assert_int_equal(report_profile(&report)->samples.count, 2);
+	assert_int_equal(report_profile(&report)->samples.items[0].count, 300);
+	assert_string_equal(report_profile(&report)->samples.items[0].stack.items[0].name,
+	                    "handle");
+	assert_int_equal(report_profile(&report)->samples.items[1].count, 100);
+	assert_string_equal(report_profile(&report)->samples.items[1].stack.items[0].name, "loop");
 	report_free(&report);
 	watch_stacks_destroy(stacks);
 }

@@ -14,6 +14,7 @@
 #include "base/file.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "report/kinds/time.h"
 #include "report/report_json.h"
 #include "report/report_merge.h"
 #include "ui/client/output.h"
@@ -21,10 +22,11 @@
 static struct report_function *add_function(struct report *report, const char *name,
                                             uint64_t address)
 {
-	vec_push(&report->functions, (struct report_function){.name = mem_strdup(name),
-	                                                      .address = address,
-	                                                      .engine = REPORT_ENGINE_JUMP});
-	return vec_last(&report->functions);
+	vec_push(&report_time(report)->functions,
+	         (struct report_function){.name = mem_strdup(name),
+	                                  .address = address,
+	                                  .engine = REPORT_ENGINE_JUMP});
+	return vec_last(&report_time(report)->functions);
 }
 
 static void add_calls(struct report_function *function, uint64_t count, uint64_t ns)
@@ -49,12 +51,13 @@ static void an_interval_holds_only_its_own_calls(void **state)
 	report_add_loss(&earlier, "too deep", 4);
 	report_copy(&now, &earlier);
 	now.run.duration_ns = 3 * NS_PER_S;
-	add_calls(&now.functions.items[1], 10, 2000);
+	add_calls(&report_time(&now)->functions.items[1], 10, 2000);
 	add_calls(add_function(&now, "loaded_later", 0x30), 1, 50);
 	report_sort(&now);
 	report_subtract(&now, &earlier);
 
-	const struct report_function *busy = &now.functions.items[0], *idle = busy + 1;
+	const struct report_function *busy = &report_time(&now)->functions.items[0],
+	                             *idle = busy + 1;
 
 	assert_int_equal(busy->address, 0x10);
 	assert_int_equal(busy->calls, 10);
@@ -64,7 +67,7 @@ static void an_interval_holds_only_its_own_calls(void **state)
 	assert_int_equal(busy->slowest.count, 1);
 	assert_int_equal(busy->slowest.items[0].duration_ns, 2000);
 	assert_int_equal(idle->calls + idle->max_ns + idle->histogram.count, 0);
-	assert_int_equal(now.functions.items[2].calls, 1);
+	assert_int_equal(report_time(&now)->functions.items[2].calls, 1);
 	assert_int_equal(report_lost(&now), 0);
 	format_render(FORMAT_TEXT, &now, 0, &text);
 	assert_non_null(strstr(text.data, "from 1.00s to 3.00s"));
@@ -76,16 +79,16 @@ static void an_interval_holds_only_its_own_calls(void **state)
 
 static void any_bytes_and_any_count_can_be_saved(void **state)
 {
-	struct report report = {0}, read;
+	struct report report = {.kind = &report_kind_time}, read;
 	struct buffer json = {0};
 
 	(void)state;
 	add_function(&report, "caf\xe9\n", UINT64_MAX)->calls = UINT64_MAX;
 	report_to_json(&report, &json);
 	assert_true(report_from_json(json.data, json.size, &read, NULL));
-	assert_string_equal(read.functions.items[0].name, "caf\\xe9\n");
-	assert_int_equal(read.functions.items[0].address, UINT64_MAX);
-	assert_int_equal(read.functions.items[0].calls, INT64_MAX);
+	assert_string_equal(report_time(&read)->functions.items[0].name, "caf\\xe9\n");
+	assert_int_equal(report_time(&read)->functions.items[0].address, UINT64_MAX);
+	assert_int_equal(report_time(&read)->functions.items[0].calls, INT64_MAX);
 	buffer_free(&json);
 	report_free(&report);
 	report_free(&read);

@@ -13,6 +13,9 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "report/kinds/locks.h"
+#include "report/kinds/profile.h"
+#include "report/kinds/time.h"
 #include "ui/top/draw.h"
 
 enum {
@@ -34,16 +37,17 @@ struct rig {
 
 static struct report_function *function(struct rig *rig, uint64_t id)
 {
-	return &rig->totals.report.functions.items[id - 1];
+	return &report_time(&rig->totals.report)->functions.items[id - 1];
 }
 
 static void add_function(struct rig *rig, const char *name)
 {
-	vec_push(&rig->totals.report.functions,
+	vec_push(&report_time(&rig->totals.report)->functions,
 	         (struct report_function){.name = mem_strdup(name),
 	                                  .object = mem_strdup("kvserver"),
 	                                  .engine = REPORT_ENGINE_JUMP,
-	                                  .id = rig->totals.report.functions.count + 1});
+	                                  .id = report_time(&rig->totals.report)->functions.count +
+	                                        1});
 }
 
 static void call(struct rig *rig, uint64_t id, uint64_t count, uint64_t ns, uint64_t self_ns)
@@ -70,7 +74,7 @@ static void pass(struct rig *rig, uint32_t seconds)
 	assert_true(watch_update_unpack(wire.data, wire.size, &update, NULL));
 	buffer_free(&wire);
 	if (!model_wants_threads(&rig->view.model, rig->view.by_thread))
-		vec_foreach (each, &update.report.functions)
+		vec_foreach (each, &report_time(&update.report)->functions)
 			while (each->threads.count)
 				histogram_free(
 				        &each->threads.items[--each->threads.count].histogram);
@@ -115,9 +119,9 @@ static void add_locks(struct report *report)
 	vec_push(&lock.waiters, (struct report_blame){stack_of("db_get", "handle"), 70, 270000000});
 	vec_push(&lock.holders, (struct report_blame){stack_of("evict", "flush"), 50, 216000000});
 	vec_push(&lock.holders, (struct report_blame){{0}, 20, 54000000});
-	vec_push(&report->locks, lock);
+	vec_push(&report_locks(report)->locks, lock);
 	vec_push(&report->threads, (struct report_thread){4121, 4127, mem_strdup("flush")});
-	report->locks_seen = 37;
+	report_locks(report)->locks_seen = 37;
 }
 
 static void add_deadlock(struct report *report)
@@ -128,7 +132,7 @@ static void add_deadlock(struct report *report)
 	                                    .tid = 4122, .waits_for = mem_strdup("cache_lock")});
 	vec_push(&deadlock.threads,
 	         (struct report_deadlock_thread){.tid = 4127, .waits_for = mem_strdup("log_lock")});
-	vec_push(&report->deadlocks, deadlock);
+	vec_push(&report_locks(report)->deadlocks, deadlock);
 }
 
 static void add_focus(struct report *focus)
@@ -143,11 +147,13 @@ static void add_focus(struct report *focus)
 	                                           mem_strdup("\"cold\"")});
 	vec_push(&function.slowest, slow);
 	vec_push(&function.in_flight, (struct report_in_flight){.tid = 4122, .age_ns = 3000000});
-	vec_push(&focus->functions, function);
-	vec_push(&focus->samples,
+	vec_push(&report_time(focus)->functions, function);
+	vec_push(&report_profile(focus)->samples,
 	         (struct report_sample){stack_of("handle_request", "work"), .count = 9});
-	vec_push(&focus->samples, (struct report_sample){stack_of("warm_up", "work"), .count = 1});
-	focus->slower_ns = 5000000;
+	vec_push(&report_profile(focus)->samples,
+	         (struct report_sample){stack_of("warm_up", "work"), .count = 1});
+	report_time(focus)->slower_ns = 5000000;
+	focus->kind = &report_kind_time;
 }
 
 static int set_up(void **state)
@@ -158,6 +164,7 @@ static int set_up(void **state)
 
 	text_set_ascii(false);
 	view_init(&rig->view);
+	rig->totals.report.kind = &report_kind_time;
 	rig->totals.report.run.command = mem_strdup("/opt/kvserver --port 1");
 	vec_push(&rig->totals.report.run.pids, 4121);
 	rig->totals.thread_count = 8;
@@ -513,10 +520,10 @@ static void test_a_wait_that_never_ends_stays_contended(void **state)
 	        .name = mem_strdup("stuck"), .contentions = 1, .waiting_now = 1};
 
 	vec_push(&stuck.holders, (struct report_blame){{0}, 0, NS_PER_S});
-	vec_push(&rig->totals.report.locks, stuck);
+	vec_push(&report_locks(&rig->totals.report)->locks, stuck);
 	rig->view.tab = TAB_LOCKS;
 	for (int i = 0; i < 13; i++) {
-		struct report_lock *lock = rig->totals.report.locks.items;
+		struct report_lock *lock = report_locks(&rig->totals.report)->locks.items;
 
 		lock->max_wait_ns = lock->wait_ns += NS_PER_S;
 		pass(rig, 1);

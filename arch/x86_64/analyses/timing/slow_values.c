@@ -6,7 +6,7 @@
 #include "analyses/timing/timing.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "report/report.h"
+#include "report/kinds/time.h"
 
 enum {
 	LOWEST_POINTER = 1 << 16,

@@ -1,0 +1,33 @@
+/* How the figures of `sonde profile` are saved, sorted, merged and subtracted. */
+#include "report/kinds/profile.h"
+
+#include "report/fields.h"
+
+static int compare_samples(const void *left, const void *right)
+{
+	const struct report_sample *a = left, *b = right;
+
+	return COMPARE(b->count, a->count) ?: report_compare_stacks(&a->stack, &b->stack)
+	       ?: report_compare_text(a->syscall, b->syscall) ?: COMPARE(a->tid, b->tid);
+}
+
+#define RECORD struct report_sample
+static const struct field sample_fields[] = {
+        FIELD(stack, STACK, REQUIRED, .key = KEY_NAME),
+        FIELD(count, COUNT, REQUIRED, SUM),
+        FIELD(waiting, FLAG, .key = KEY_NAME),
+        FIELD(syscall, STRING, .key = KEY_NAME),
+        FIELD(tid, ID, .key = KEY_NAME),
+};
+static const struct schema sample_schema =
+        SCHEMA(sample_fields, .compare = compare_samples, .folds_repeats = true);
+#undef RECORD
+
+#define RECORD struct report_profile
+static const struct field profile_fields[] = {
+        FIELD(hz, COUNT, ALWAYS),
+        FIELD(wall, FLAG, ALWAYS),
+        FIELD(sampler, STRING),
+        FIELD(samples, LIST, SUM, .items = &sample_schema, ALWAYS),
+};
+const struct schema report_profile_schema = SCHEMA(profile_fields);
