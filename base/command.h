@@ -3,8 +3,11 @@
 #pragma once
 #include "base/option.h"
 
+struct options;
+
 /* Groups of shared options, for command.shared. Each name is followed by a space. */
-#define SHARED_PROCESSES "pid name "
+#define SHARED_REPORT "output format json "
+#define SHARED_PROCESSES SHARED_REPORT "pid name "
 #define SHARED_TRACE SHARED_PROCESSES "follow duration interval "
 #define SHARED_PROBES "engine trust-seccomp "
 
@@ -15,13 +18,17 @@ struct command {
 	const char *details;  /* lines for its own --help, or NULL */
 	const char *examples; /* lines, each indented by two spaces */
 
-	/* The names of the shared options that it takes (ui/cli/shared_options.c), besides those
-	 * for the output, which every command takes. */
+	/* The names of the shared options that it takes (ui/cli/shared_options.c). With these
+	 * come --ascii and --help. It is NULL for D mode, whose own table has all its flags. */
 	const char *shared;
-	const struct option_table *options; /* its own */
+	const struct option_table *options; /* its own, or NULL */
 
 	/* The name of the row in `options` that gets the words which are no options, or NULL. */
 	const char *operands;
 	bool needs_operand, needs_target;
 	bool launches; /* the target may be `-- COMMAND ARG...` */
+
+	/* Returns the exit status. It is NULL for the command of an analysis, which runs a trace
+	 * with that analysis and writes its report. */
+	int (*run)(const struct options *options);
 };

@@ -18,6 +18,16 @@ struct engine *host_engine(const struct host *host)
 	return host->engine;
 }
 
+bool host_follows(const struct host *host)
+{
+	return host->plan->follow;
+}
+
+bool host_has_several_processes(const struct host *host)
+{
+	return host->plan->follow || host->plan->pids.count > 1;
+}
+
 bool host_launched(const struct host *host)
 {
 	return host->plan->launch != NULL;

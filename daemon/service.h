@@ -19,6 +19,7 @@
 #include "report/report.h"
 
 struct buffer;
+struct command;
 struct host;
 
 /* A client's request. docs/background.md lists the daemon's own operations. */
@@ -40,6 +41,7 @@ struct salvage {
 
 struct service {
 	const char *name;
+	const struct command *command;  /* with the table of its config; NULL if it has none */
 	const struct report_kind *kind; /* of its reports */
 
 	/* Returns the service's state, or NULL and fills err. Call engine_add_analysis here.
@@ -99,7 +101,9 @@ const struct service *service_find(const char *name);
 
 struct engine *host_engine(const struct host *host);
 bool host_launched(const struct host *host); /* a command, so more code may yet be loaded */
-bool host_tracing(const struct host *host);  /* false once detached */
+bool host_follows(const struct host *host);  /* children are traced too */
+bool host_has_several_processes(const struct host *host); /* or may come to have */
+bool host_tracing(const struct host *host);               /* false once detached */
 
 /* The state of another open service, or NULL. */
 void *host_service(const struct host *host, const char *name);

@@ -119,6 +119,18 @@ void pattern_free(struct pattern *pattern)
 	free(pattern);
 }
 
+bool patterns_check(const word_vec *words, struct error *err)
+{
+	vec_foreach (word, words) {
+		struct pattern *pattern = pattern_parse(*word, err);
+
+		if (!pattern)
+			return false;
+		pattern_free(pattern);
+	}
+	return true;
+}
+
 const char *pattern_text(const struct pattern *pattern)
 {
 	return pattern->text;

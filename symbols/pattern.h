@@ -25,6 +25,9 @@ void pattern_free(struct pattern *pattern);
 const char *pattern_text(const struct pattern *pattern);
 bool pattern_is_glob(const struct pattern *pattern); /* may it name more than one function? */
 
+/* Whether each word is a well-formed pattern. */
+bool patterns_check(const word_vec *words, struct error *err);
+
 /* Whether the pattern applies to the object at path. Costs nothing, so ask before opening it. */
 bool pattern_wants_object(const struct pattern *pattern, const char *path);
 

@@ -69,11 +69,11 @@ static void locks_close(void *self)
 	free(locks);
 }
 
-static bool add_custom(struct locks *locks, const char *const *patterns, size_t count,
-                       enum lock_action action, struct error *err)
+static bool add_custom(struct locks *locks, const word_vec *patterns, enum lock_action action,
+                       struct error *err)
 {
-	for (size_t i = 0; i < count; i++) {
-		struct pattern *pattern = pattern_parse(patterns[i], err);
+	vec_foreach (text, patterns) {
+		struct pattern *pattern = pattern_parse(*text, err);
 
 		if (!pattern)
 			return false;
@@ -83,10 +83,10 @@ static bool add_custom(struct locks *locks, const char *const *patterns, size_t 
 }
 
 /* Also true if other processes are traced already, for a trace that a client adds locks to. */
-static bool has_several_processes(struct engine *engine, const struct locks_options *options)
+static bool has_several_processes(const struct host *host)
 {
-	struct loaded loaded = loaded_read(engine);
-	bool several = options->several_processes || loaded.processes.count > 1;
+	struct loaded loaded = loaded_read(host_engine(host));
+	bool several = host_has_several_processes(host) || loaded.processes.count > 1;
 
 	loaded_free(&loaded);
 	return several;
@@ -94,23 +94,23 @@ static bool has_several_processes(struct engine *engine, const struct locks_opti
 
 static void *locks_open(struct host *host, const void *config, struct error *err)
 {
-	const struct locks_options *options = config ?: &(const struct locks_options){0};
+	const struct locks_config *options = config ?: &(const struct locks_config){0};
 	struct locks *locks = mem_zalloc(sizeof(*locks));
 	struct engine *engine = host_engine(host);
 
 	locks->host = host;
 	locks->engine = engine;
-	locks->follows = options->follow;
+	locks->follows = host_follows(host);
 	locks->joins_trace = !config;
 	pthread_mutex_init(&locks->mutex, NULL);
-	if (!add_custom(locks, options->acquire, options->acquire_count, ACTION_ACQUIRE, err) ||
-	    !add_custom(locks, options->release, options->release_count, ACTION_RELEASE, err))
+	if (!add_custom(locks, &options->acquire, ACTION_ACQUIRE, err) ||
+	    !add_custom(locks, &options->release, ACTION_RELEASE, err))
 		goto fail;
 	locks->constants = (struct locks_constants){
 	        .start_ticks = engine_ticks(engine),
 	        .tables = arena_allocate(engine_arena(engine), sizeof(struct lock_tables)),
 	        .records_all = options->all,
-	        .shares_memory = options->follow || has_several_processes(engine, options)};
+	        .shares_memory = has_several_processes(host)};
 	if (!locks->constants.tables) {
 		error_set(err, "this trace has no memory left for locks; run 'sonde locks' alone");
 		goto fail;
@@ -193,6 +193,7 @@ const char locks_none_found[] =
 
 const struct service locks_service = {
         .name = "locks",
+        .command = &locks_command,
         .kind = &report_kind_locks,
         .open = locks_open,
         .attached = locks_wake,

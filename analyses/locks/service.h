@@ -9,6 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/vec.h"
+
 struct locks;
 struct report;
 struct service;
@@ -18,16 +20,14 @@ enum {
 };
 
 /* The service's config. NULL stands for a zeroed one. */
-struct locks_options {
+struct locks_config {
 	bool all; /* record uncontended events too */
-	bool follow;
-	bool several_processes; /* more than one was named */
 
 	/* FUNCTION patterns for the program's own locks, which are their first argument. */
-	const char *const *acquire, *const *release;
-	size_t acquire_count, release_count;
+	word_vec acquire, release;
 };
 
+extern const struct command locks_command;
 extern const struct service locks_service;
 
 /* These take its state, as host_service(host, "locks") gives it. */

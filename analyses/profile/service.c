@@ -16,6 +16,7 @@ enum {
 };
 
 struct profile {
+	struct host *host;
 	struct profile_config config;
 	struct sampler *sampler;
 	struct sample_counts *counts;
@@ -27,6 +28,7 @@ static void *profile_open(struct host *host, const void *config, struct error *e
 	struct profile *profile = mem_zalloc(sizeof(*profile));
 
 	(void)err;
+	profile->host = host;
 	if (config)
 		profile->config = *(const struct profile_config *)config;
 	if (!profile->config.hz)
@@ -44,7 +46,7 @@ static bool profile_attached(void *self, struct error *err)
 	return sampler_start(profile->sampler,
 	                     &(struct sampler_options){.period_ns = NS_PER_S / profile->config.hz,
 	                                               .wall = profile->config.wall,
-	                                               .follow = profile->config.follow,
+	                                               .follow = host_follows(profile->host),
 	                                               .method = profile->config.method,
 	                                               .handler = sample_counts_add,
 	                                               .context = profile->counts},
@@ -156,6 +158,7 @@ static void profile_close(void *self)
 
 const struct service profile_service = {
         .name = "profile",
+        .command = &profile_command,
         .kind = &report_kind_profile,
         .open = profile_open,
         .attached = profile_attached,

@@ -6,8 +6,9 @@
 /* The service's config. NULL stands for a zeroed one. */
 struct profile_config {
 	uint64_t hz; /* 0 for the default */
-	bool wall, follow;
+	bool wall;
 	enum sampler_method method;
 };
 
+extern const struct command profile_command;
 extern const struct service profile_service;

@@ -50,8 +50,8 @@ static void *time_open(struct host *host, const void *config, struct error *err)
 
 static bool add_patterns(struct time_state *state, struct error *err)
 {
-	for (size_t i = 0; i < state->config.pattern_count; i++)
-		if (!timing_add_pattern(state->parts.timing, state->config.patterns[i], err))
+	for (size_t i = 0; i < state->config.patterns.count; i++)
+		if (!timing_add_pattern(state->parts.timing, state->config.patterns.items[i], err))
 			return false;
 	return true;
 }
@@ -82,7 +82,7 @@ static bool time_attached(void *self, struct error *err)
 		return false;
 	if (host_launched(state->host) || timing_check(state->parts.timing, err))
 		return true;
-	if (!state->config.follow) {
+	if (!host_follows(state->host)) {
 		if (has_children(state))
 			error_append(err, "; if it is in a child process, add -f");
 		return false;
@@ -98,7 +98,7 @@ static bool time_armed(void *self, struct buffer *summary, struct error *err)
 	struct timing_census census = timing_census(state->parts.timing);
 	bool launched = host_launched(state->host);
 
-	if (!launched && !state->config.follow && !census.probed && census.refusal)
+	if (!launched && !host_follows(state->host) && !census.probed && census.refusal)
 		return error_set(err, "cannot probe %s: %s; trace a caller instead", census.refused,
 		                 census.refusal);
 	if (!launched) {
@@ -168,7 +168,8 @@ static void suggest_following(const struct time_state *state, struct report *rep
 	vec_foreach (warning, &report->warnings)
 		if (strstr(*warning, "traces children too"))
 			return;
-	if (state->has_children && !state->config.follow && (!called || report->unmatched.count))
+	if (state->has_children && !host_follows(state->host) &&
+	    (!called || report->unmatched.count))
 		report_add_string(&report->warnings, "the target started other processes, which "
 		                                     "ran unprobed; -f traces them too");
 }
@@ -208,6 +209,7 @@ static void time_close(void *self)
 
 const struct service time_service = {
         .name = "time",
+        .command = &time_command,
         .kind = &report_kind_time,
         .open = time_open,
         .attached = time_attached,

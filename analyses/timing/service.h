@@ -1,15 +1,23 @@
 /* The service "time": the timing analysis, with its slow calls and calls in flight. */
 #pragma once
 #include "analyses/timing/timing.h"
+#include "base/command.h"
 #include "daemon/service.h"
 
 struct time_config {
-	const char *const *patterns; /* may be none */
-	size_t pattern_count;
+	word_vec patterns; /* may be empty */
 	struct timing_options options;
-	bool follow;
 };
 
+/* What `sonde top` and `sonde start` have in common with `sonde time`. */
+#define TIME_SHARED SHARED_TRACE SHARED_PROBES "no-agent "
+extern const struct option_table time_options;
+
+enum {
+	UNATTENDED_OVERHEAD_PERCENT = 5 /* the default --max-overhead of top and start */
+};
+
+extern const struct command time_command;
 extern const struct service time_service;
 
 /* Its state, as host_service(host, "time") gives it to a service that builds on it. */

@@ -13,11 +13,10 @@
 #include "symbols/pattern.h"
 #include "ui/cli/dtrace_flags.h"
 #include "ui/cli/objects.h"
-#include "ui/cli/option_table.h"
 
 struct completion {
-	const struct command *command; /* NULL in D mode */
-	const struct option_spec *table;
+	const struct command *command;
+	option_row_vec rows;
 	char **words, **current;
 	const char *kept; /* the start of the current word, which every candidate gets too */
 	struct buffer *out;
@@ -57,18 +56,21 @@ static void offer(const struct completion *completion, const char *word, const c
 
 static bool is_command(const struct completion *completion, const char *name)
 {
-	return completion->command && strcmp(completion->command->name, name) == 0;
+	return strcmp(completion->command->name, name) == 0;
+}
+
+static bool is_named(const struct option_row *row, const char *name)
+{
+	return row->name && strcmp(row->name, name) == 0;
 }
 
 static void offer_options(struct completion *completion)
 {
-	option_foreach (spec, completion->table) {
-		if (completion->command && !command_takes(completion->command, spec->bit))
-			continue;
+	vec_foreach (row, &completion->rows) {
 		completion->kept = "-";
-		offer(completion, (char[]){spec->letter, '\0'}, spec->help);
+		offer(completion, (char[]){(*row)->letter, '\0'}, (*row)->help);
 		completion->kept = "--";
-		offer(completion, spec->name ?: "", spec->help);
+		offer(completion, (*row)->name ?: "", (*row)->help);
 	}
 }
 
@@ -96,40 +98,34 @@ static void offer_processes(const struct completion *completion, bool by_name)
 }
 
 /* The word's option that takes a value, or NULL. *value is that value if the word holds it too. */
-static const struct option_spec *takes_value(const struct completion *completion, const char *word,
-                                             const char **value)
+static const struct option_row *takes_value(const struct completion *completion, const char *word,
+                                            const char **value)
 {
-	const struct option_spec *spec;
+	char *argv[] = {"sonde", (char *)word, NULL};
+	struct scanner scanner;
+	struct token token;
 
-	*value = NULL;
-	if (word[0] != '-')
-		return NULL;
-	if (word[1] == '-') {
-		const char *end = strchrnul(word, '=');
-		char *name = mem_strndup(word + 2, (size_t)(end - word) - 2);
-
-		spec = option_by_name(completion->table, name);
-		free(name);
-		*value = *end ? end + 1 : NULL;
-		return spec && spec->value ? spec : NULL;
-	}
-	while ((spec = option_by_letter(completion->table, *++word)) && !spec->value)
-		continue;
-	*value = spec && word[1] ? word + 1 : NULL;
-	return spec;
+	scanner_start(&scanner, &completion->rows, argv);
+	do
+		token = scanner_next(&scanner);
+	while (token.row && !token.row->value);
+	scanner_free(&scanner);
+	*value = token.value;
+	return token.row;
 }
 
 /* The option that a word ends with, if that takes the next word as its value. */
-static const struct option_spec *awaits_value(const struct completion *completion, const char *word)
+static const struct option_row *awaits_value(const struct completion *completion, const char *word)
 {
 	const char *value;
-	const struct option_spec *spec = takes_value(completion, word, &value);
+	const struct option_row *row = takes_value(completion, word, &value);
 
-	return value ? NULL : spec;
+	return value ? NULL : row;
 }
 
 /* The shell has not run a `$(pidof NAME)` yet, and bash gives it as two words. */
-static void add_named(image_vec *images, enum option_bit bit, const char *value, const char *next)
+static void add_named(image_vec *images, const struct option_row *row, const char *value,
+                      const char *next)
 {
 	char *both = mem_printf("%s %s", value, next ?: ""), name[256];
 	pid_vec pids = {0};
@@ -137,9 +133,9 @@ static void add_named(image_vec *images, enum option_bit bit, const char *value,
 	if (sscanf(both, "$(pidof %255[^) ]", name) == 1 ||
 	    sscanf(both, "$(pgrep %255[^) ]", name) == 1)
 		options_find_named(name, &pids);
-	else if (bit == OPTION_PID)
+	else if (is_named(row, "pid"))
 		options_parse_pids(value, &pids, NULL);
-	else if (bit == OPTION_NAME)
+	else
 		options_find_named(value, &pids);
 	if (pids.count)
 		objects_add_process(images, pids.items[0], NULL, NULL);
@@ -154,15 +150,15 @@ static bool find_images(const struct completion *completion, image_vec *images)
 
 	for (char **word = completion->words + 2; *word && !found; word++) {
 		const char *value;
-		const struct option_spec *spec = takes_value(completion, *word, &value);
+		const struct option_row *row = takes_value(completion, *word, &value);
 
 		if (word == completion->current)
 			continue;
-		if (spec && (value || word[1])) {
+		if (row && (value || word[1])) {
 			value = value ?: *++word;
-			found = spec->bit & OPTIONS_TARGET;
+			found = is_named(row, "pid") || is_named(row, "name");
 			if (found)
-				add_named(images, spec->bit, value, word[1]);
+				add_named(images, row, value, word[1]);
 		} else if (strcmp(*word, "--") == 0 && word[1]) {
 			found = true;
 			objects_add_file(images, word[1], NULL);
@@ -211,64 +207,63 @@ static bool complete_function(struct completion *completion)
 	return found;
 }
 
-static bool complete_value(struct completion *completion, const struct option_spec *spec)
+static bool complete_value(struct completion *completion, const struct option_row *row)
 {
-	if (spec->bit & OPTIONS_TARGET)
-		offer_processes(completion, spec->bit == OPTION_NAME);
-	if (strcmp(spec->value, "FUNCTION") == 0)
+	if (is_named(row, "pid") || is_named(row, "name"))
+		offer_processes(completion, is_named(row, "name"));
+	if (strcmp(row->value, "FUNCTION") == 0)
 		return complete_function(completion);
-	for (enum format format = 0; spec->bit == OPTION_FORMAT && format_name(format); format++)
+	for (enum format format = 0; is_named(row, "format") && format_name(format); format++)
 		offer(completion, format_name(format), "");
-	if (strchr(spec->value, '|')) {
-		char *choices = mem_strdup(spec->value);
+	if (strchr(row->value, '|')) {
+		char *choices = mem_strdup(row->value);
 
 		for (char *rest = choices; rest;)
 			offer(completion, strsep(&rest, "|"), "");
 		free(choices);
 	}
-	return strcmp(spec->value, "FILE") != 0 && strcmp(spec->value, "FOLDER") != 0;
+	return strcmp(row->value, "FILE") != 0 && strcmp(row->value, "FOLDER") != 0;
 }
 
 static bool complete_word(struct completion *completion)
 {
 	const char *word = *completion->current;
-	const char *operand = completion->command ? completion->command->operand : NULL;
+	const struct option_row *operands = command_operands(completion->command);
 	char *option = mem_strndup(word, strcspn(word, "="));
 	bool joined = strchr(word, '=') && awaits_value(completion, option);
-	const struct option_spec *spec =
+	const struct option_row *row =
 	        awaits_value(completion, joined ? option : completion->current[-1]);
 	const char *value = joined ? word + strlen(option) + 1 : word;
-	const char *comma = spec && spec->bit == OPTION_PID ? strrchr(value, ',') : NULL;
+	const char *comma = row && is_named(row, "pid") ? strrchr(value, ',') : NULL;
 	char *kept = mem_strndup(word, (size_t)((comma ? comma + 1 : value) - word));
 	bool is_word = true;
 
 	completion->kept = kept;
-	if (spec)
-		is_word = complete_value(completion, spec);
-	else if (*word == '-' || !operand)
+	if (row)
+		is_word = complete_value(completion, row);
+	else if (*word == '-' || !operands)
 		offer_options(completion);
 	else
-		is_word = strcmp(operand, "FUNCTION") == 0 && complete_function(completion);
+		is_word = strcmp(operands->value, "FUNCTION") == 0 && complete_function(completion);
 	free(option);
 	free(kept);
 	return is_word;
 }
 
-static const char *choose(const struct command *const *commands, struct completion *completion)
+static const char *choose(struct completion *completion)
 {
 	char **words = completion->words;
 	bool is_first = completion->current == words + 1;
 
-	for (; *commands; commands++) {
-		if (is_first)
-			offer(completion, (*commands)->name, (*commands)->summary);
-		else if (strcmp((*commands)->name, words[1]) == 0)
-			completion->command = *commands;
-	}
-	if (!completion->command && words[1][0] != '-')
-		return is_first ? "words" : "files";
-	completion->table = completion->command ? option_table : dtrace_flag_table;
-	if (!completion->command && strcmp(completion->current[-1], "-c") == 0)
+	for (const struct command *const *command = commands(); is_first && *command; command++)
+		offer(completion, (*command)->name, (*command)->summary);
+	if (is_first && words[1][0] != '-')
+		return "words";
+	completion->command = words[1][0] == '-' ? &dtrace_command : command_find(words[1]);
+	if (!completion->command)
+		return "files";
+	command_options(completion->command, &completion->rows);
+	if (completion->command == &dtrace_command && strcmp(completion->current[-1], "-c") == 0)
 		return "commands";
 	for (char **word = words + 2; word < completion->current; word++)
 		if (strcmp(*word, "--") == 0)
@@ -276,8 +271,7 @@ static const char *choose(const struct command *const *commands, struct completi
 	return complete_word(completion) ? "words" : "files";
 }
 
-void complete(const struct command *const *commands, char **words, unsigned long index,
-              struct buffer *out)
+void complete(char **words, unsigned long index, struct buffer *out)
 {
 	struct buffer candidates = {0};
 	struct completion completion = {.words = words, .kept = "", .out = &candidates};
@@ -288,8 +282,9 @@ void complete(const struct command *const *commands, char **words, unsigned long
 		count++;
 	if (index >= 1 && index < count) {
 		completion.current = words + index;
-		kind = choose(commands, &completion);
+		kind = choose(&completion);
 	}
 	buffer_printf(out, "%s\n%s", kind, buffer_text(&candidates));
 	buffer_free(&candidates);
+	vec_free(&completion.rows);
 }

@@ -2,10 +2,8 @@
 #pragma once
 
 struct buffer;
-struct command;
 
 /* Appends what could stand as word `index` of a command line, in which "sonde" is word 0: a line
  * with the kind ("words", "commands" or "files") and, for words, a line for each, with a tab before
- * any description. Both lists end with NULL. */
-void complete(const struct command *const *commands, char **words, unsigned long index,
-              struct buffer *out);
+ * any description. The words end with NULL. */
+void complete(char **words, unsigned long index, struct buffer *out);

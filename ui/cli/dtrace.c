@@ -20,6 +20,7 @@
 #include "ui/cli/dtrace_flags.h"
 #include "ui/cli/dtrace_output.h"
 #include "ui/cli/dtrace_targets.h"
+#include "ui/cli/help.h"
 #include "ui/client/launch.h"
 #include "ui/client/say.h"
 #include "ui/client/trace.h"
@@ -312,7 +313,7 @@ int dtrace_main(int argc, char **argv)
 		struct buffer text = {0};
 
 		if (run.flags.target.help)
-			dtrace_flags_help(&text);
+			help_d_mode(&text);
 		else
 			buffer_printf(&text, "sonde %s, D 2.0\n", SONDE_VERSION);
 		status = !file_write_all(STDOUT_FILENO, text.data, text.size);

@@ -1,5 +1,6 @@
 #include "ui/cli/dtrace_flags.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <string.h>
@@ -10,80 +11,95 @@
 #include "base/file.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "base/text.h"
+#include "ui/cli/command_line.h"
 #include "ui/client/say.h"
 
-const struct option_spec dtrace_flag_table[] = {
-        {.letter = 'n', .value = "PROGRAM", .help = "clauses, whose descriptions end at the name"},
-        {.letter = 'f', .value = "PROGRAM", .help = "the same, ending at the function"},
-        {.letter = 'm', .value = "PROGRAM", .help = "the same, ending at the module"},
-        {.letter = 'P', .value = "PROGRAM", .help = "the same, ending at the provider"},
-        {.letter = 'i', .value = "PROGRAM", .help = "the same, for a probe's id"},
+/* A row with a name stands for the shared option of that name, and is stored as that is. The
+ * functions below obey the others by their letters. */
+static const struct option_row rows[] = {
+        {.letter = 'n',
+         .value = "PROGRAM",
+         .help = "clauses, whose descriptions end at the name",
+         .manual = "Clauses of the script. Give as many of `-n` and `-s` as you like."},
+        {.letter = 'f',
+         .value = "PROGRAM",
+         .help = "the same, ending at the function",
+         .manual = "As `-n`, with descriptions that end at the function."},
+        {.letter = 'm',
+         .value = "PROGRAM",
+         .help = "the same, ending at the module",
+         .manual = "As `-n`, with descriptions that end at the module."},
+        {.letter = 'P',
+         .value = "PROGRAM",
+         .help = "the same, ending at the provider",
+         .manual = "As `-n`, with descriptions that end at the provider."},
+        {.letter = 'i',
+         .value = "PROGRAM",
+         .help = "the same, for a probe's id",
+         .manual = "As `-n`, with descriptions that are a probe's id."},
         {.letter = 's', .value = "FILE", .help = "clauses from a file; - is standard input"},
-        {.letter = 'c', .value = "COMMAND", .help = "launch it, given as one word: -c 'ls -l'"},
-        {OPTION_PID, 'p', "pid", "PID", .help = "running processes, as one word: -p 7,8"},
-        {OPTION_NAME, 0, "name", "PROGRAM", .help = "your running processes of that name"},
-        {OPTION_FOLLOW, 0, "follow", .help = "trace children too, across fork and exec"},
-        {OPTION_DURATION, 'd', "duration", "TIME",
-         .help = "detach after that long: 10, 1.5s, 200ms, 2m"},
-        {OPTION_OUTPUT, 'o', "output", "FILE", .help = "append the output to a file"},
-        {OPTION_ENGINE, 0, "engine", "auto|trap", .help = "trap plants int3 only, and no jumps"},
-        {OPTION_TRUST_SECCOMP, 0, "trust-seccomp",
-         .help = "go ahead under an unreadable seccomp filter"},
-        {.letter = 'l', .help = "list the probes that match, or all"},
+        {.letter = 'c',
+         .value = "COMMAND",
+         .help = "launch it, given as one word: -c 'ls -l'",
+         .manual = "Launch the target, `$target`. The command is one word, which sonde splits at "
+                   "blanks. It obeys quotes, but runs no shell."},
+        {"pid", 'p', .value = "PID", .help = "running processes, as one word: -p 7,8"},
+        {"name", .value = "PROGRAM", .help = "your running processes of that name"},
+        {"follow", .help = "trace children too, across fork and exec"},
+        {"duration", 'd', .value = "TIME", .help = "detach after that long: 10, 1.5s, 200ms, 2m",
+         .manual = "End after that long; 0 is no limit."},
+        {"output", 'o', .value = "FILE", .help = "append the output to a file"},
+        {"engine", .value = "auto|trap", .help = "trap plants int3 only, and no jumps",
+         .manual = "As for [every command](commands.md#options)."},
+        {"trust-seccomp", .help = "go ahead under an unreadable seccomp filter"},
+        {.letter = 'l',
+         .help = "list the probes that match, or all",
+         .manual = "List the probes that match, or all, instead of enabling them."},
         {.letter = 'e', .help = "compile only"},
         {.letter = 'q', .help = "print only what the script prints"},
         {.letter = 'F', .help = "indent by function entry and return"},
         {.letter = 'w', .help = "allow destructive actions"},
         {.letter = 'Z', .help = "allow descriptions that match nothing yet"},
         {.letter = 'b', .value = "SIZE", .help = "the size of each thread's buffer"},
-        {.letter = 'x', .value = "OPTION[=VALUE]", .help = "set an option"},
+        {.letter = 'x',
+         .value = "OPTION[=VALUE]",
+         .help = "set an option",
+         .manual = "Set any [option](d-language.md#options)."},
         {.letter = 'C', .help = "preprocess files with cpp"},
         {.letter = 'D', .value = "NAME[=VALUE]", .help = "with -C, define a macro"},
-        {.letter = 'U', .value = "NAME", .help = "with -C, undefine one"},
+        {.letter = 'U',
+         .value = "NAME",
+         .help = "with -C, undefine one",
+         .manual = "With -C, undefine a macro."},
         {.letter = 'I', .value = "FOLDER", .help = "with -C, look for headers there"},
         {.letter = 'H', .help = "with -C, print the path of each header"},
         {.letter = 'V', .help = "print the versions of sonde and of D"},
-        {OPTION_HELP, 0, "help", .help = "show this help"},
-        {0},
+        {"help", .help = "show this help", .manual = "Print the flags."},
 };
 
-/* Enough of a command for say_usage. */
-static const struct command d_mode = {
-        .name = "-n", .usage = "PROGRAM | -s FILE | -l  [OPTIONS] [TARGET] [ARGUMENT...]"};
+static const struct option_table table = {.rows = rows, .count = ARRAY_SIZE(rows)};
 
-void dtrace_flags_help(struct buffer *out)
-{
-	buffer_printf(
-	        out,
-	        "usage: sonde %s %s\n\n"
-	        "Runs a D script, as dtrace(1) does. ARGUMENTs are its $1, $2 and so on.\n"
-	        "TARGET is -c, -p or --name: it is $target, and the only thing that is traced.\n"
-	        "\nOptions:\n",
-	        d_mode.name, d_mode.usage);
-	option_foreach (spec, dtrace_flag_table)
-		option_add_help(spec, out);
-	buffer_printf(
-	        out,
-	        "\nExamples:\n"
-	        "  sonde -n 'syscall:::entry { @[probefunc] = count(); }' -c ls\n"
-	        "  sonde -n 'pid$target:libc:malloc:entry { @ = quantize(arg0); }' -c 'ls -l'\n"
-	        "  sonde -l -n 'pid$target:libc:str*:entry' -c ls\n");
-}
-
-/* The row for "--name" or "--name=value", or NULL. */
-static const struct option_spec *find_long(const char *word)
-{
-	char *name = mem_strndup(word + 2, strcspn(word + 2, "="));
-	const struct option_spec *spec = option_by_name(dtrace_flag_table, name);
-
-	free(name);
-	return spec;
-}
+const struct command dtrace_command = {
+        .name = "-n",
+        .usage = "PROGRAM | -s FILE | -l  [OPTIONS] [TARGET] [ARGUMENT...]",
+        .details =
+                "Runs a D script, as dtrace(1) does. ARGUMENTs are its $1, $2 and so on.\n"
+                "TARGET is -c, -p or --name: it is $target, and the only thing that is traced.\n",
+        .examples = "  sonde -n 'syscall:::entry { @[probefunc] = count(); }' -c ls\n"
+                    "  sonde -n 'pid$target:libc:malloc:entry { @ = quantize(arg0); }' -c 'ls -l'\n"
+                    "  sonde -l -n 'pid$target:libc:str*:entry' -c ls\n",
+        .options = &table,
+};
 
 bool dtrace_flags_begin_with(const char *word)
 {
-	return word[0] == '-' && (word[1] != '-' || find_long(word));
+	if (strncmp(word, "--", 2) != 0)
+		return word[0] == '-';
+	char *name = mem_strndup(word + 2, strcspn(word + 2, "="));
+	bool is_known = option_find(&table, name);
+
+	free(name);
+	return is_known;
 }
 
 static int misused(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -95,7 +111,7 @@ static int misused(const char *format, ...)
 	va_start(args, format);
 	buffer_vprintf(&text, format, args);
 	va_end(args);
-	say_usage(&d_mode, "%s", buffer_text(&text));
+	say_usage(&dtrace_command, "%s", buffer_text(&text));
 	buffer_free(&text);
 	return EXIT_USAGE;
 }
@@ -165,21 +181,17 @@ static int set_option(struct dtrace_flags *flags, const char *name, const char *
 	return done ? 0 : say_failure(&err);
 }
 
-static int obey_shared(struct dtrace_flags *flags, const struct option_spec *spec,
-                       const char *spelling, const char *value)
+/* Two of the shared options are also options of the script, which a pragma can set. */
+static int obey_shared(struct dtrace_flags *flags, const struct token *token)
 {
+	const char *name = token->row->name;
 	struct error err;
 
-	/* Here, unlike in the commands, a duration of 0 is allowed and sets no limit. */
-	if (spec->bit == OPTION_DURATION)
-		return text_parse_duration(value, &flags->target.duration_ns, &err)
-		               ? 0
-		               : misused("%s: %s", spelling, err.message);
-	if (!spec_set(option_by_name(option_table, spec->name), spelling, value, &flags->target,
-	              &err))
+	if (!command_line_set(token, &flags->target, &err))
 		return misused("%s", err.message);
-	return spec->bit & (OPTION_FOLLOW | OPTION_ENGINE) ? set_option(flags, spec->name, value)
-	                                                   : 0;
+	if (strcmp(name, "follow") == 0 || strcmp(name, "engine") == 0)
+		return set_option(flags, name, token->value);
+	return 0;
 }
 
 static int obey_switch(struct dtrace_flags *flags, char letter)
@@ -211,64 +223,76 @@ static int obey(struct dtrace_flags *flags, char letter, const char *value)
 	return 0;
 }
 
-/* `attached` is the value in "--name=value" or "-nvalue", or NULL. */
-static int read_value(struct dtrace_flags *flags, const struct option_spec *spec,
-                      const char *spelling, const char *attached, char ***words)
+static int refuse_unknown(const char *spelling)
 {
-	const char *value = attached;
-
-	if (!spec->value && value)
-		return misused("%s takes no value", spelling);
-	if (spec->value && !value) {
-		if (!**words)
-			return misused("%s needs a value: %s", spelling, spec->value);
-		value = *(*words)++;
-	}
-	if (spec->name)
-		return obey_shared(flags, spec, spelling, value);
-	return value ? obey(flags, spec->letter, value) : obey_switch(flags, spec->letter);
+	if (spelling[1] == '-' && commands_have_option(0, spelling + 2))
+		return misused("%s does not apply to D scripts", spelling);
+	if (strchr("aAGhSv", spelling[1]))
+		return misused("sonde does not have dtrace's %s", spelling);
+	return misused("unknown option %s", spelling);
 }
 
-/* This and read_long read one word, and the next too if that is a value. A "#!" line gives all its
- * flags as one word, with their spaces and, if the file has one, a carriage return. */
-static int read_letters(struct dtrace_flags *flags, char ***words)
+static int obey_token(struct dtrace_flags *flags, const struct token *token)
 {
+	struct error err;
+
+	if (token->kind == TOKEN_UNKNOWN)
+		return refuse_unknown(token->spelling);
+	if (!token_check_value(token, &err))
+		return misused("%s", err.message);
+	if (token->row->name)
+		return obey_shared(flags, token);
+	return token->value ? obey(flags, token->row->letter, token->value)
+	                    : obey_switch(flags, token->row->letter);
+}
+
+static bool takes_value(char letter)
+{
+	option_foreach (row, &table)
+		if (row->letter == letter)
+			return row->value;
+	return false;
+}
+
+/* The kernel passes all the flags of a "#!" line as one word, with their spaces and with the line's
+ * carriage return if it has one. This rewrites "-q -s\r" as "-qs", which getopt can split. What
+ * follows a letter that takes a value is that value, and stays as it is. */
+static void tidy_letters(char *word)
+{
+	char *from = word + 1, *to = from;
+
+	for (; *from && !takes_value(*from); from++)
+		if (*from != ' ' && *from != '-')
+			*to++ = *from;
+	if (*from && strcmp(from + 1, "\r") == 0)
+		from[1] = '\0';
+	memmove(to, from, strlen(from) + 1);
+}
+
+/* A negative number is an argument of the script. */
+static bool is_flag(const char *word)
+{
+	return word[0] == '-' && word[1] && !isdigit((unsigned char)word[1]);
+}
+
+static int scan(struct dtrace_flags *flags, struct scanner *scanner)
+{
+	bool flags_ended = false;
 	int status = 0;
 
-	for (const char *at = *(*words)++ + 1; *at && !status; at++) {
-		const struct option_spec *spec = option_by_letter(dtrace_flag_table, *at);
-		const char spelling[] = {'-', *at, '\0'};
-		bool is_joined = at[1] && strcmp(at + 1, "\r") != 0;
-
-		if (*at == ' ' || *at == '-')
+	for (char *word; !status && (word = *scanner_rest(scanner));) {
+		if (!flags_ended && is_flag(word) && word[1] != '-')
+			tidy_letters(word);
+		if (flags_ended || !is_flag(word)) {
+			vec_push(&flags->macros, scanner_take(scanner));
 			continue;
-		if (!spec)
-			return strchr("aAGhSv", *at)
-			               ? misused("sonde does not have dtrace's %s", spelling)
-			               : misused("unknown option %s", spelling);
-		if (spec->value)
-			return read_value(flags, spec, spelling, is_joined ? at + 1 : NULL, words);
-		status = read_value(flags, spec, spelling, NULL, words);
+		}
+		struct token token = scanner_next(scanner);
+
+		flags_ended = token.kind == TOKEN_END;
+		status = flags_ended ? 0 : obey_token(flags, &token);
 	}
 	return status;
-}
-
-static int read_long(struct dtrace_flags *flags, char ***words)
-{
-	const char *word = *(*words)++, *equals = strchr(word, '=');
-	const char *spelling = own(flags, mem_strndup(word, strcspn(word, "=")));
-	const struct option_spec *spec = find_long(word);
-
-	if (spec)
-		return read_value(flags, spec, spelling, equals ? equals + 1 : NULL, words);
-	return option_by_name(option_table, spelling + 2)
-	               ? misused("%s does not apply to D scripts", spelling)
-	               : misused("unknown option %s", spelling);
-}
-
-static bool is_negative_number(const char *word)
-{
-	return word[0] == '-' && word[1] >= '0' && word[1] <= '9';
 }
 
 static int check(struct dtrace_flags *flags)
@@ -289,33 +313,29 @@ static int check(struct dtrace_flags *flags)
 
 int dtrace_flags_parse(char **argv, struct dtrace_flags *flags)
 {
-	bool flags_ended = false;
-	int status = 0;
+	option_row_vec all = {0};
+	struct scanner scanner;
 
 	*flags = (struct dtrace_flags){0};
 	script_options_init(&flags->script_options);
 	vec_push(&flags->macros, argv[0]);
 	for (char **word = argv + 1; *word && strcmp(*word, "--") != 0; word++)
 		flags->target.help |= strcmp(*word, "--help") == 0;
-	for (char **words = argv + 1; *words && !status && !flags->target.help;) {
-		if (flags_ended || (*words)[0] != '-' || !(*words)[1] ||
-		    is_negative_number(*words)) {
-			vec_push(&flags->macros, *words++);
-		} else if (strcmp(*words, "--") == 0) {
-			flags_ended = true;
-			words++;
-		} else {
-			status = (*words)[1] == '-' ? read_long(flags, &words)
-			                            : read_letters(flags, &words);
-		}
-	}
+	if (flags->target.help)
+		return 0;
+	command_options(&dtrace_command, &all);
+	scanner_start(&scanner, &all, argv);
+	int status = scan(flags, &scanner);
+
+	scanner_free(&scanner);
+	vec_free(&all);
 	return status || flags->target.help ? status : check(flags);
 }
 
 void dtrace_flags_free(struct dtrace_flags *flags)
 {
 	script_options_free(&flags->script_options);
-	options_free(&flags->target);
+	command_line_free(&flags->target);
 	vec_foreach (text, &flags->owned)
 		free(*text);
 	vec_free(&flags->owned);

@@ -1,13 +1,13 @@
 /* The command line of D mode. */
 #pragma once
 #include "d/script.h"
-#include "ui/cli/option_table.h"
+#include "ui/cli/commands.h"
 
 struct dtrace_flags {
 	struct script_options script_options;
 	VEC(struct script_source) sources;
 	VEC(char *) macros;    /* $0 and on */
-	struct options target; /* and the other flags that every command has */
+	struct options target; /* and the other flags that D mode shares with the commands */
 	bool list, only_compile, version;
 	VEC(char *) command; /* the words of -c, and NULL */
 	VEC(char *) owned;
@@ -20,7 +20,5 @@ void dtrace_flags_free(struct dtrace_flags *flags);
 /* Whether a command line that starts with this word is one of D mode. */
 bool dtrace_flags_begin_with(const char *word);
 
-void dtrace_flags_help(struct buffer *out);
-
-/* Rows that have a name mean what they do in option_table, and are read as there. */
-extern const struct option_spec dtrace_flag_table[];
+/* D mode's help and flags. It is not among commands(). */
+extern const struct command dtrace_command;

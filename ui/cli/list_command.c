@@ -245,8 +245,8 @@ static int print_listing(const struct options *options, struct listing *listing,
 
 static int list(const struct options *options, struct listing *listing)
 {
-	const word_vec *words = &options->operands;
-	bool of_file = !(options->given & OPTIONS_TARGET);
+	const word_vec *words = options->config;
+	bool of_file = !options_have_target(options);
 	struct error err;
 
 	if (of_file && !words->count)
@@ -285,6 +285,10 @@ static int run_list(const struct options *options)
 	return status;
 }
 
+/* The config is only the vector of operands. */
+static const struct option_row operands = {"words", .type = OPTION_WORDS, .value = "FUNCTION"};
+static const struct option_table list_options = {&operands, 1, sizeof(word_vec), NULL};
+
 const struct command list_command = {
         .name = "list",
         .usage = "[OPTIONS] (-p PID | FILE) [FUNCTION...]",
@@ -296,7 +300,8 @@ const struct command list_command = {
                 "FORMAT is text, json or csv.\n",
         .examples = "  sonde list /lib/x86_64-linux-gnu/libc.so.6 'str*'\n"
                     "  sonde list -p $(pidof redis-server) '*Command'\n",
-        .options = OPTION_PID | OPTION_NAME | OPTIONS_REPORT,
-        .operand = "FUNCTION",
+        .shared = SHARED_PROCESSES,
+        .options = &list_options,
+        .operands = "words",
         .run = run_list,
 };

@@ -11,16 +11,12 @@
 #include "base/near.h"
 #include "base/text.h"
 #include "symbols/download.h"
-#include "ui/cli/commands.h"
+#include "ui/cli/command_line.h"
 #include "ui/cli/complete.h"
 #include "ui/cli/dtrace.h"
 #include "ui/cli/dtrace_flags.h"
+#include "ui/cli/help.h"
 #include "ui/client/say.h"
-
-static const struct command *const commands[] = {
-        &time_command,   &top_command,   &locks_command,  &profile_command, &list_command,
-        &report_command, &start_command, &status_command, &stop_command,    NULL,
-};
 
 /* Frees text. */
 static int print(struct buffer *text)
@@ -33,39 +29,12 @@ static int print(struct buffer *text)
 	return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static void add_overview(struct buffer *out)
-{
-	buffer_printf(out, "sonde times the functions of a running program, with no rebuild, "
-	                   "restart or root.\n\n"
-	                   "usage: sonde COMMAND [OPTIONS] ...\n"
-	                   "       sonde -n PROGRAM | -s FILE | -l ...   D scripts, with the flags "
-	                   "of dtrace(1)\n\nCommands:\n");
-	for (const struct command *const *command = commands; *command; command++)
-		buffer_printf(out, "  %-9s%s\n", (*command)->name, (*command)->summary);
-	buffer_printf(out,
-	              "\nExamples:\n"
-	              "  sonde top\n"
-	              "  sonde time malloc free -- ls -l\n"
-	              "  sonde time -p $(pidof redis-server) '*Command' -d 10\n"
-	              "  sonde -n 'syscall:::entry { @[probefunc] = count(); }' -c ls\n"
-	              "\n'sonde COMMAND --help' has a command's options, and 'sonde -n --help' "
-	              "those of\nD scripts. 'sonde --version' prints the version.\n");
-}
-
-static const struct command *find_command(const char *name)
-{
-	for (const struct command *const *command = commands; *command; command++)
-		if (strcmp((*command)->name, name) == 0)
-			return *command;
-	return NULL;
-}
-
 static int refuse_unknown(const char *word)
 {
 	struct near_search search = {.wanted = word + strspn(word, "-")};
 	const char *what = word[0] == '-' ? "option" : "command";
 
-	for (const struct command *const *command = commands; *command; command++)
+	for (const struct command *const *command = commands(); *command; command++)
 		near_offer(&search, (*command)->name);
 	near_offer(&search, "help");
 	near_offer(&search, "version");
@@ -77,36 +46,36 @@ static int refuse_unknown(const char *word)
 
 static int help(const char *topic)
 {
-	const struct command *command = topic ? find_command(topic) : NULL;
+	const struct command *command = topic ? command_find(topic) : NULL;
 	struct buffer text = {0};
 
 	if (command)
-		options_help(command, &text);
+		help_command(command, &text);
 	else if (topic && dtrace_flags_begin_with(topic))
-		dtrace_flags_help(&text);
+		help_d_mode(&text);
 	else if (topic)
 		return refuse_unknown(topic);
 	else
-		add_overview(&text);
+		help_overview(&text);
 	return print(&text);
 }
 
-static int run(const struct command *command, char **words)
+static int run(const struct command *command, char **argv)
 {
 	struct options options;
 	struct error err;
 	int status;
 
-	if (!options_parse(command, words, &options, &err)) {
+	if (!command_line_read(command, argv, &options, &err)) {
 		status = say_usage(command, "%s", err.message);
 	} else if (options.help) {
 		status = help(command->name);
 	} else {
 		if (options.ascii)
 			text_set_ascii(true);
-		status = command->run(&options);
+		status = command_run(&options);
 	}
-	options_free(&options);
+	command_line_free(&options);
 	return status;
 }
 
@@ -145,7 +114,7 @@ int main(int argc, char **argv)
 	text_use_locale();
 	download_set_patience((struct download_patience){explain_download, NULL});
 	if (argc < 2) {
-		add_overview(&text);
+		help_overview(&text);
 		file_write_all(STDERR_FILENO, text.data, text.size);
 		buffer_free(&text);
 		return EXIT_USAGE;
@@ -158,11 +127,11 @@ int main(int argc, char **argv)
 		return print(&text);
 	}
 	if (strcmp(first, "complete") == 0 && argc > 2) {
-		complete(commands, argv + 3, strtoul(argv[2], NULL, 10), &text);
+		complete(argv + 3, strtoul(argv[2], NULL, 10), &text);
 		return print(&text);
 	}
 	if (dtrace_flags_begin_with(first))
 		return dtrace_main(argc, argv);
-	const struct command *command = find_command(first);
-	return command ? run(command, argv + 2) : refuse_unknown(first);
+	const struct command *command = command_find(first);
+	return command ? run(command, argv + 1) : refuse_unknown(first);
 }

@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/macros.h"
 #include "report/kinds/time.h"
 #include "report/report_json.h"
 #include "report/report_merge.h"
@@ -17,6 +18,13 @@
 enum {
 	FILE_MAX = 1 << 30,
 	FAILURES_NAMED = 10,
+};
+
+struct report_config {
+	word_vec files;
+	bool diff;
+	double fail_over_percent;
+	enum diff_measure measure;
 };
 
 static bool is_standard_input(const char *path)
@@ -82,11 +90,12 @@ static bool load_all(const char *const *paths, size_t count, struct report *sum,
 
 static int show(const struct options *options, struct output *output)
 {
+	const struct report_config *config = options->config;
 	struct report report = {0};
 	struct error err;
 	int status = EXIT_SUCCESS;
 
-	if (!load_all(options->operands.items, options->operands.count, &report, &err))
+	if (!load_all(config->files.items, config->files.count, &report, &err))
 		status = say_failure(&err);
 	else if (!format_check(options->format, report.kind, &err))
 		status = say_usage(options->command, "%s", err.message);
@@ -127,22 +136,23 @@ static int judge(const struct report_diff *diff, double limit_percent)
 
 static int compare(const struct options *options, struct output *output)
 {
+	const struct report_config *config = options->config;
 	struct report before = {0}, after = {0};
 	struct report_diff diff = {0};
 	struct buffer text = {0};
 	struct error err;
 	int status = EXIT_SUCCESS;
 
-	if (load(options->operands.items[0], &before, &err) &&
-	    load(options->operands.items[1], &after, &err) &&
-	    report_diff(&before, &after, options->measure, &diff, &err)) {
-		if ((options->given & OPTION_BY) && diff.kind != &report_kind_time)
+	if (load(config->files.items[0], &before, &err) &&
+	    load(config->files.items[1], &after, &err) &&
+	    report_diff(&before, &after, config->measure, &diff, &err)) {
+		if (options_given(options, "by") && diff.kind != &report_kind_time)
 			say("--by has no effect: it chooses the figure for reports of sonde time");
 		render_diff(options->format, &diff, output_columns(output), &text);
 		if (!output_write(output, buffer_text(&text), text.size, &err))
 			status = say_output_failure(&err);
-		else if (options->given & OPTION_FAIL_OVER)
-			status = judge(&diff, options->fail_over_percent);
+		else if (options_given(options, "fail-over"))
+			status = judge(&diff, config->fail_over_percent);
 	} else {
 		status = say_failure(&err);
 	}
@@ -155,27 +165,46 @@ static int compare(const struct options *options, struct output *output)
 
 static const char *misuse(const struct options *options)
 {
-	if (!options->diff && (options->given & (OPTION_FAIL_OVER | OPTION_BY)))
+	const struct report_config *config = options->config;
+
+	if (!config->diff && (options_given(options, "fail-over") || options_given(options, "by")))
 		return "--fail-over and --by go with --diff BEFORE AFTER";
-	if (options->diff && options->operands.count != 2)
+	if (config->diff && config->files.count != 2)
 		return "--diff compares two files: BEFORE and AFTER";
-	if (options->diff && !format_is_tabular(options->format))
+	if (config->diff && !format_is_tabular(options->format))
 		return "a comparison comes as text, json or csv";
 	return NULL;
 }
 
 static int run_report(const struct options *options)
 {
+	const struct report_config *config = options->config;
 	struct error err;
 
 	if (misuse(options))
 		return say_usage(options->command, "%s", misuse(options));
 	struct output *output = output_open(options->output, options->format, &err);
-	int status = output ? (options->diff ? compare : show)(options, output) : say_failure(&err);
+	int status = output ? (config->diff ? compare : show)(options, output) : say_failure(&err);
 
 	output_close(output);
 	return status;
 }
+
+#define AT(field) .offset = offsetof(struct report_config, field)
+
+static const struct option_row rows[] = {
+        {"files", .type = OPTION_WORDS, AT(files), .value = "FILE"},
+        {"diff", .type = OPTION_FLAG, AT(diff), .help = "show what changed between two reports",
+         .manual =
+                 "Show [what changed](reports.md#comparing) from the first report to the second."},
+        {"fail-over", .type = OPTION_PERCENT, AT(fail_over_percent), .value = "PERCENT",
+         .help = "with --diff, fail if anything got that much slower"},
+        {"by", .type = OPTION_CHOICE, AT(measure), .value = "p50|p90|p99|mean", .noun = "figure",
+         .help = "with --diff, the figure to compare; p50 by default"},
+};
+
+static const struct option_table report_options = {rows, ARRAY_SIZE(rows),
+                                                   sizeof(struct report_config), NULL};
 
 const struct command report_command = {
         .name = "report",
@@ -186,8 +215,9 @@ const struct command report_command = {
         .examples = "  sonde report run.json\n"
                     "  sonde report host1.json host2.json --format html -o fleet.html\n"
                     "  sonde report --diff before.json after.json --fail-over 10\n",
-        .options = OPTIONS_REPORT | OPTION_DIFF | OPTION_FAIL_OVER | OPTION_BY,
-        .operand = "FILE",
+        .shared = SHARED_REPORT,
+        .options = &report_options,
+        .operands = "files",
         .needs_operand = true,
         .run = run_report,
 };

@@ -5,11 +5,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "analyses/timing/service.h"
 #include "base/error.h"
 #include "daemon/daemon.h"
 #include "tracer/proc/status.h"
 #include "ui/cli/commands.h"
-#include "ui/cli/time_command.h"
 #include "ui/client/say.h"
 #include "ui/client/trace_run.h"
 
@@ -58,13 +58,13 @@ static int await_keeper(pid_t keeper, int ready_fd)
 
 static int run_start(const struct options *options)
 {
-	struct time_config config;
+	struct time_config *config = options->config;
 	struct error err;
 	int ends[2];
 
-	if (!time_configure(options, UNATTENDED_OVERHEAD_PERCENT, &config, &err))
-		return say_usage(options->command, "%s", err.message);
-	config.options.retries = true;
+	if (!options_given(options, "max-overhead"))
+		config->options.max_overhead_percent = UNATTENDED_OVERHEAD_PERCENT;
+	config->options.retries = true;
 	if (options->interval_ns && !options->output)
 		return say_usage(
 		        options->command,
@@ -78,7 +78,7 @@ static int run_start(const struct options *options)
 	}
 	close(ends[keeper == 0 ? 0 : 1]);
 	if (keeper == 0)
-		keep(options, &config, ends[1]);
+		keep(options, config, ends[1]);
 	int status = await_keeper(keeper, ends[0]);
 
 	close(ends[0]);
@@ -95,8 +95,9 @@ const struct command start_command = {
         .examples = "  sonde start '*Command' -p $(pidof redis-server)\n"
                     "  sonde start '*Command' -p $(pidof redis-server) \\\n"
                     "      -i 15s --format openmetrics -o redis.prom\n",
-        .options = (OPTIONS_TRACE & ~OPTION_COMMAND) | OPTIONS_TIMING,
-        .operand = "FUNCTION",
+        .shared = TIME_SHARED,
+        .options = &time_options,
+        .operands = "functions",
         .needs_operand = true,
         .needs_target = true,
         .run = run_start,

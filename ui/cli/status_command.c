@@ -263,7 +263,7 @@ static int with_output(const struct options *options,
 
 static int run_status(const struct options *options)
 {
-	if (options->given & OPTIONS_TARGET)
+	if (options_have_target(options))
 		return with_output(options, report_so_far);
 	if (options->format != FORMAT_TEXT && options->format != FORMAT_JSON)
 		return say_usage(
@@ -283,7 +283,7 @@ const struct command status_command = {
         .summary = "list the background traces, or show one's report so far",
         .examples = "  sonde status\n"
                     "  sonde status -p $(pidof redis-server)\n",
-        .options = OPTION_PID | OPTION_NAME | OPTIONS_REPORT,
+        .shared = SHARED_PROCESSES,
         .run = run_status,
 };
 
@@ -293,7 +293,7 @@ const struct command stop_command = {
         .summary = "end a background trace, and show its report",
         .examples = "  sonde stop -p $(pidof redis-server)\n"
                     "  sonde stop -p $(pidof redis-server) --json -o run.json\n",
-        .options = OPTION_PID | OPTION_NAME | OPTIONS_REPORT,
+        .shared = SHARED_PROCESSES,
         .needs_target = true,
         .run = run_stop,
 };

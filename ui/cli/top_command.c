@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "analyses/timing/service.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/json.h"
@@ -9,7 +10,6 @@
 #include "report/kinds/locks.h"
 #include "report/kinds/time.h"
 #include "ui/cli/commands.h"
-#include "ui/cli/time_command.h"
 #include "ui/client/launch.h"
 #include "ui/client/say.h"
 #include "ui/client/trace.h"
@@ -21,7 +21,7 @@
 
 struct top {
 	struct options options; /* a shallow copy, whose target the picker may fill in */
-	struct time_config config;
+	struct time_config *config;
 	struct output *output;
 	struct viewer viewer;
 	pid_t picked, launched;
@@ -47,6 +47,15 @@ static struct launch *prepare_captured(struct top *top, struct error *err)
 	return launch;
 }
 
+static bool says_how_to_trace(const struct options *options)
+{
+	option_foreach (row, &time_options)
+		if (options_given(options, row->name))
+			return true;
+	return options->follow || options->no_agent || options->trust_seccomp ||
+	       options_given(options, "engine");
+}
+
 /* Options that say how to trace come too late for a trace that is running. */
 static bool join(struct top *top, const struct trace_plan *plan, pid_t pid, struct error *err)
 {
@@ -58,15 +67,15 @@ static bool join(struct top *top, const struct trace_plan *plan, pid_t pid, stru
 
 	json_t *patterns = json_array(), *result = NULL;
 
-	vec_foreach (pattern, &options->operands)
+	vec_foreach (pattern, &top->config->patterns)
 		json_array_append_new(patterns, json_text(*pattern));
-	if (options->given & (OPTIONS_TIMING | OPTION_FOLLOW))
+	if (says_how_to_trace(options))
 		error_set(err,
 		          "pid %d has a background trace, whose options stand; leave out -f, "
 		          "--engine, --slower and --max-overhead, or end it with 'sonde stop'",
 		          pid);
 	else if (trace_open_service(trace, "watch", err))
-		result = options->operands.count
+		result = top->config->patterns.count
 		                 ? trace_request(trace, "watch", "add",
 		                                 json_pack("{sO}", "patterns", patterns), NULL, err)
 		                 : json_object();
@@ -83,7 +92,7 @@ static bool start(struct top *top, struct error *err)
 {
 	struct trace_plan plan = {.options = &top->options,
 	                          .service = &time_service,
-	                          .config = &top->config,
+	                          .config = top->config,
 	                          .quiet = !top->viewer.view.is_plain,
 	                          .on_event = viewer_on_event,
 	                          .context = &top->viewer};
@@ -130,7 +139,7 @@ static bool watch(struct top *top, struct error *err)
 {
 	const struct options *options = &top->options;
 	struct viewer *viewer = &top->viewer;
-	bool choose = !options->operands.count;
+	bool choose = !top->config->patterns.count;
 
 	if (options->duration_ns)
 		viewer->deadline_ns = count_add(clock_now_ns(), options->duration_ns);
@@ -219,13 +228,14 @@ static int watch_and_end(struct top *top)
 
 static int run_top(const struct options *options)
 {
-	struct top top = {.options = *options};
-	bool has_target = options->given & OPTIONS_TARGET, is_plain = !screen_is_possible();
+	struct top top = {.options = *options, .config = options->config};
+	bool has_target = options_have_target(options), is_plain = !screen_is_possible();
 	struct error err;
 	int status = EXIT_SUCCESS;
 
-	if (!time_configure(options, UNATTENDED_OVERHEAD_PERCENT, &top.config, &err) ||
-	    !format_check(options->format, &report_kind_time, &err))
+	if (!options_given(options, "max-overhead"))
+		top.config->options.max_overhead_percent = UNATTENDED_OVERHEAD_PERCENT;
+	if (!format_check(options->format, &report_kind_time, &err))
 		return say_usage(options->command, "%s", err.message);
 	if (is_plain && !has_target)
 		return say_usage(options->command, "with no terminal to choose a process on, give "
@@ -258,7 +268,9 @@ const struct command top_command = {
         .examples = "  sonde top\n"
                     "  sonde top -p $(pidof redis-server) '*Command'\n"
                     "  sonde top malloc free -- du -sh /usr\n",
-        .options = OPTIONS_TRACE | OPTIONS_TIMING,
-        .operand = "FUNCTION",
+        .shared = TIME_SHARED,
+        .options = &time_options,
+        .operands = "functions",
+        .launches = true,
         .run = run_top,
 };

@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "base/command.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "ui/cli/options.h"
 
 static const char erase_line[] = "\r\033[K";
 static bool progress_shown;

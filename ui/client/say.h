@@ -5,6 +5,10 @@
 struct command;
 struct error;
 
+enum {
+	EXIT_USAGE = 2
+};
+
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* These return the exit status: 1 for a failure, 2 for a usage error. `command`, which may be

@@ -18,7 +18,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "ui/cli/options.h"
+#include "ui/client/options.h"
 
 struct buffer;
 struct error;

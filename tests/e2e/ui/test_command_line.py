@@ -33,7 +33,11 @@ def test_version_and_help(lab):
     ("time main -p 99999999 -- touch ran", "not both"),
     ("time main --slowr 1ms -- touch ran", "--slower"),
     ("time main -d soon -- touch ran", "soon"),
-    ("time main -d 0 -- touch ran", "more than 0"),
+    ("time main -d -1 -- touch ran", "not a time"),
+    ("time main --dur 1 -- touch ran", "did you mean --duration"),
+    ("time main -output -- touch ran", "did you mean --output"),
+    ("time main -o -- touch ran", "needs a value"),
+    ("time main --follow=1 -- touch ran", "takes no value"),
     ("time main -i 1us -- touch ran", "shortest"),
     ("time main --engine jet -- touch ran", "auto or trap"),
     ("time main --format xml -- touch ran", "openmetrics"),
@@ -63,6 +67,11 @@ def test_a_usage_error_says_what_to_do_and_runs_nothing(lab, line, hint):
     assert hint in process.stderr.splitlines()[0]
     assert re.search(r"\nTry 'sonde (\S+ )?--help'.\n$", process.stderr)
     assert not process.stdout and not (lab.dir / "ran").exists()
+
+
+def test_a_duration_of_zero_is_no_limit(lab):
+    report = lab.sonde("time", "-d", "0", "--json", "libc:exit", "--", "sleep", "0.3").stdout
+    assert [row["calls"] for row in json.loads(report)["functions"]] == [1]
 
 
 def test_a_message_keeps_controls_from_the_terminal(lab):

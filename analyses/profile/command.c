@@ -1,0 +1,48 @@
+/* The command `sonde profile`, and its options. */
+#include "base/command.h"
+
+#include "analyses/profile/service.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/text.h"
+
+static bool parse_hz(const char *text, void *field, struct error *err)
+{
+	uint64_t *hz = field;
+
+	return text_parse_count(text, hz, err) &&
+	       ((*hz >= 1 && *hz <= SAMPLER_HZ_MAX) ||
+	        error_set(err, "the rate is from 1 to %d", SAMPLER_HZ_MAX));
+}
+
+#define AT(field) .offset = offsetof(struct profile_config, field)
+
+static const struct option_row rows[] = {
+        {"hz", .type = OPTION_COUNT, AT(hz), .value = "N", .parse = parse_hz,
+         .help = "samples a second, for each thread; 99 by default",
+         .manual = "Take that many samples a second of each thread. The default is 99."},
+        {"wall", .type = OPTION_FLAG, AT(wall), .help = "sample waiting threads too",
+         .manual = "Sample waiting threads too, each with its system call."},
+        {"sampler", .type = OPTION_CHOICE, AT(method), .value = "auto|perf|ptrace",
+         .help = "perf events where allowed, else ptrace stops",
+         .manual = "By default, [sample](profile.md) with `perf_event_open`(2) where that is "
+                   "allowed, and with ptrace stops elsewhere."},
+};
+
+static const struct option_table options = {rows, ARRAY_SIZE(rows), sizeof(struct profile_config),
+                                            NULL};
+
+const struct command profile_command = {
+        .name = "profile",
+        .usage = "[OPTIONS] TARGET",
+        .summary = "sample stacks, to show where the time goes",
+        .details =
+                "Needs no frame pointers. Reports when the target exits, after -d, or on Ctrl-C.\n",
+        .examples = "  sonde profile -p $(pidof redis-server) -d 10\n"
+                    "  sonde profile --wall -- sleep 1\n"
+                    "  sonde profile --format folded -o gzip.folded -- gzip -k big.tar\n",
+        .shared = SHARED_TRACE,
+        .options = &options,
+        .needs_target = true,
+        .launches = true,
+};
