@@ -1,4 +1,4 @@
-#include "arch/x86_64/breakpoints/plan/claims.h"
+#include "breakpoints/plan/claims.h"
 
 #include <stdatomic.h>
 

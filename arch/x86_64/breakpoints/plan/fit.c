@@ -7,10 +7,10 @@
 #include <limits.h>
 #include <string.h>
 
-#include "arch/x86_64/breakpoints/plan/claims.h"
 #include "arch/x86_64/breakpoints/plan/neighbours.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "breakpoints/plan/claims.h"
 #include "symbols/image.h"
 
 enum {
