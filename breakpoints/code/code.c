@@ -121,7 +121,8 @@ struct body *code_listed_range(struct code *code, const struct code_range *range
 	return *body;
 }
 
-/* With a size of 0, it reaches as far as its code does. */
+/* The unit at an address that no range covers. With a size of 0, it reaches as far as its code
+ * does. */
 static struct body *stray_at(struct code *code, uint64_t addr, uint64_t size)
 {
 	size_t index = strays_up_to(code, addr);
@@ -183,9 +184,9 @@ void code_add_way_in(struct code *code, uint64_t addr)
 	const struct unit *unit = code_unit_at(code, addr);
 	struct step *step = unit ? listing_step_at(body_of(unit), addr) : NULL;
 
-	if (!step || (step->flags & STEP_HARD))
+	if (!step || (step->flags & STEP_WAY_IN))
 		return;
-	step->flags |= STEP_HARD;
+	step->flags |= STEP_WAY_IN;
 	code->added_ways_in++;
 }
 

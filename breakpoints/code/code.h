@@ -1,5 +1,6 @@
-/* An image's code, understood: its units, and how control leaves each. Addresses are link-time
- * values. Work is done when first needed, and kept. Use a code from one thread at a time. */
+/* What is known of an image's code: its units, and how control leaves each. Addresses are link-time
+ * values. Each unit is analysed when it is first asked for, and kept. Use a code from one thread at
+ * a time. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -39,15 +40,15 @@ struct unit {
 	size_t exit_count;
 	const char *problem; /* static: why it must not be probed at all; else NULL */
 	const char *caveat;  /* static: why some of its exits may be missing; else NULL */
-	bool has_newer;      /* instructions than the decoder knows */
-	bool on_goroutine;   /* Go code, with its goroutine in r14 at the entry and the exits */
+	bool has_newer;      /* it has instructions that are newer than the decoder */
+	bool on_goroutine;   /* Go code whose goroutine is in a register at the entry and exits */
 };
 
 struct code *code_open(struct image *img); /* retains it */
 void code_close(struct code *code);        /* accepts NULL */
 struct image *code_image(const struct code *code);
 
-/* The probes that planning has found to need an int3. Every process that has the code shares them,
+/* The probes that planning has found to need a trap. Every process that has the code shares them,
  * so that a function is left out of all or of none. */
 struct known_traps {
 	struct map sites; /* by the address of an entry, or of any other instruction */
@@ -56,7 +57,8 @@ struct known_traps {
 
 struct known_traps *code_known_traps(struct code *code);
 
-/* Has later plans keep a way in at addr, if an instruction starts there. */
+/* Makes later plans allow for control arriving at addr from outside, if an instruction starts
+ * there. */
 void code_add_way_in(struct code *code, uint64_t addr);
 
 /* How many known traps and added ways in there are. The plan of any process can add to them. */

@@ -1,10 +1,6 @@
 /* Lists the ways in which control leaves a unit. */
 #include "breakpoints/code/code_private.h"
 
-enum {
-	LONGEST_PLT_ENTRY = 3 /* in instructions, up to its jump */
-};
-
 bool exits_plt_jump(struct code *code, uint64_t addr, struct instruction *jump)
 {
 	const struct code_range *range = image_range_at(code->img, addr);
@@ -42,7 +38,8 @@ static bool stays_in_function(struct code *code, const struct body *body, uint64
 	if (to && body->range && function_of(to) == function_of(body->range) &&
 	    target != function_of(to))
 		return true;
-	/* Functions that share a body may have pushed registers, and not said so. */
+	/* A jump into the middle of another function shares its body. Registers may have been
+	 * pushed without the unwind tables saying so. */
 	if (to && !to->is_plt && target != to->addr)
 		return true;
 	enum frame_state state = image_frame_state(code->img, addr);
@@ -124,8 +121,8 @@ static void add_fall(struct code *code, struct body *body)
 	while (real > body->steps.items && (real->flags & STEP_PADDING) &&
 	       real->kind == INSTRUCTION_PLAIN && (real[-1].flags & STEP_REACHED))
 		real--;
-	if (!(last->flags & STEP_REACHED) || !kind_goes_on(last->kind) ||
-	    kind_is_call(real->kind) || real->kind == INSTRUCTION_FIXED)
+	if (!step_is_reached(last) || !kind_goes_on(last->kind) || kind_is_call(real->kind) ||
+	    real->kind == INSTRUCTION_FIXED)
 		return;
 	uint64_t target = code_skip_padding(code, body_end(body));
 	enum exit_kind kind = stays_in_function(code, body, addr, target) &&
@@ -155,7 +152,8 @@ static bool is_dead_end(struct code *code, uint64_t addr)
 	return true;
 }
 
-/* Right after a call there is no room for a jump, so it pays to see if that call can return. */
+/* A return right after a call has no room for a jump, so it pays to see whether that call can
+ * return at all. */
 static bool is_real_return(struct code *code, const struct body *body, const struct step *step)
 {
 	return !idioms_is_thunk_return(body, step) &&
@@ -169,7 +167,7 @@ void exits_find(struct code *code, struct body *body)
 	vec_foreach (step, &body->steps) {
 		uint64_t addr = step_addr(body, step);
 
-		if (!(step->flags & STEP_REACHED))
+		if (!step_is_reached(step))
 			continue;
 		if (step->kind == INSTRUCTION_RETURN && is_real_return(code, body, step))
 			vec_push(&body->exits,

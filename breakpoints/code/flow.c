@@ -5,31 +5,30 @@
 
 enum {
 	MOST_LISTINGS = 32,
-	CODE_ALIGNMENT = 16,
 	LONGEST_HOT_LOOP = 256,
 };
 
 struct flow {
 	struct code *code;
 	struct body *body;
-	reference_vec references; /* into the unit and its trailing padding; none is false */
-	uint64_t padding_end;     /* of what follows the unit and nothing refers to */
+	reference_vec references; /* into the unit, but for those that are known to be false */
+	uint64_t padding_end;     /* of the padding after the unit that nothing refers to */
 	address_vec starts;       /* of instructions that decoding from end to end stepped over */
-	address_vec pending;
-	uint64_t opaque_from; /* where an opaque unit starts to be so */
-	bool runs_off;        /* control goes on past the unit's end */
-	bool meets_unknown;   /* control comes to bytes that the decoder does not know */
+	address_vec pending; /* addresses that control comes to, and that are yet to be followed */
+	bool meets_unknown;  /* control comes to bytes that the decoder does not know */
+
+	/* The kinds of indirect transfer that the unit has: see enum indirect_kind. */
 	bool has_indirect_jump, has_pointer, has_unclear, has_computed;
-	bool takes_label, takes_start; /* as values, which arithmetic could start from */
-	bool lends_label;              /* another unit does so, and has such arithmetic */
-	uint64_t first_label; /* the lowest of those addresses, and of the jumps that use them */
+
+	/* A label is an address inside the unit that code takes as a value, so that arithmetic
+	 * could start from it. */
+	bool takes_label;
+	bool takes_start;     /* the unit takes its own first address in that way */
+	bool lends_label;     /* another unit takes one of its labels, and has such arithmetic */
+	uint64_t first_label; /* the lowest of the labels, and of the indirect jumps */
 };
 
-static bool is_idle(const struct step *step)
-{
-	return !(step->flags & STEP_REACHED);
-}
-
+/* Notes that control comes to addr. */
 static void go_to(struct flow *flow, uint64_t addr)
 {
 	if (body_holds(flow->body, addr))
@@ -38,17 +37,10 @@ static void go_to(struct flow *flow, uint64_t addr)
 		flow->padding_end = MIN_OF(flow->padding_end, addr);
 }
 
-static void mark(struct flow *flow, uint64_t addr, uint16_t flags)
-{
-	struct step *step = listing_step_at(flow->body, addr);
-
-	if (step)
-		step->flags |= flags;
-}
-
+/* The same, for control that comes in a way that cannot be redirected. */
 static void enter(struct flow *flow, uint64_t addr)
 {
-	mark(flow, addr, STEP_HARD);
+	listing_mark(flow->body, addr, STEP_WAY_IN);
 	go_to(flow, addr);
 }
 
@@ -69,7 +61,7 @@ static void pin(struct flow *flow, struct span span)
 		step->flags |= STEP_PINNED;
 }
 
-/* Two instructions share bytes, as when a branch skips a lock prefix. Neither can be touched. */
+/* Two instructions share bytes, as when a branch skips a prefix. Neither can be touched. */
 static void follow_broken(struct flow *flow, const struct step *step)
 {
 	uint64_t addr = step_addr(flow->body, step);
@@ -92,7 +84,7 @@ static bool looks_like_code(const struct flow *flow, const struct step *step)
 	const struct body *body = flow->body;
 	bool has_content = false;
 
-	for (; step <= vec_last(&body->steps) && is_idle(step); step++) {
+	for (; step <= vec_last(&body->steps) && !step_is_reached(step); step++) {
 		if ((step->flags & STEP_DATA) || idioms_is_nonsense(flow->code, body, step))
 			return false;
 		if (!kind_goes_on(step->kind) || kind_is_call(step->kind) ||
@@ -103,10 +95,11 @@ static bool looks_like_code(const struct flow *flow, const struct step *step)
 	return step <= vec_last(&body->steps) || !has_content || body->is_regular;
 }
 
-/* What follows a call, or a system call, that never returns may be anything. */
+/* Whether control seems to come back after a call or a system call. One that never returns may be
+ * followed by anything. */
 static bool goes_on_after(struct flow *flow, struct step *step)
 {
-	step[1].flags |= STEP_HARD;
+	step[1].flags |= STEP_WAY_IN;
 	if (idioms_takes_own_address(flow->body, step)) {
 		note_label(flow, step_addr(flow->body, step + 1));
 		if (step->target != step_addr(flow->body, step + 1))
@@ -127,7 +120,7 @@ static void follow_run(struct flow *flow, struct step *step)
 {
 	struct body *body = flow->body;
 
-	for (; is_idle(step); step++) {
+	for (; !step_is_reached(step); step++) {
 		step->flags |= STEP_REACHED;
 		if (step->flags & STEP_BROKEN) {
 			follow_broken(flow, step);
@@ -144,7 +137,7 @@ static void follow_run(struct flow *flow, struct step *step)
 		if (!kind_goes_on(step->kind))
 			return;
 		if (step == vec_last(&body->steps)) {
-			flow->runs_off = true;
+			body->runs_off = true;
 			return;
 		}
 		if ((kind_is_call(step->kind) || step->kind == INSTRUCTION_FIXED) &&
@@ -166,7 +159,8 @@ static void follow(struct flow *flow)
 	}
 }
 
-/* Nothing says where a table ends, so an entry that contradicts known code is not believed. */
+/* Nothing says where a table ends, so an entry that leads into the middle of a known instruction is
+ * not believed. */
 static void enter_cases(struct flow *flow, const address_vec *targets)
 {
 	struct body *body = flow->body;
@@ -178,13 +172,13 @@ static void enter_cases(struct flow *flow, const address_vec *targets)
 	vec_foreach (target, targets) {
 		const struct step *step = listing_step_over(body, *target);
 
-		if (step && is_idle(step) && !(step->flags & STEP_PADDING))
+		if (step && !step_is_reached(step) && !(step->flags & STEP_PADDING))
 			enter(flow, *target);
 	}
 	follow(flow);
 }
 
-/* Returns whether there was a new one. */
+/* Returns whether it found one that had not been examined yet. */
 static bool examine_indirect_transfers(struct flow *flow)
 {
 	address_vec targets = {0};
@@ -193,7 +187,7 @@ static bool examine_indirect_transfers(struct flow *flow)
 	vec_foreach (step, &flow->body->steps) {
 		bool is_jump = step->kind == INSTRUCTION_JUMP_INDIRECT;
 
-		if (is_idle(step) || (step->flags & STEP_EXAMINED) ||
+		if (!step_is_reached(step) || (step->flags & STEP_EXAMINED) ||
 		    !(is_jump || (step->kind == INSTRUCTION_CALL_INDIRECT && flow->takes_label)))
 			continue;
 		targets.count = 0;
@@ -201,7 +195,6 @@ static bool examine_indirect_transfers(struct flow *flow)
 
 		step->flags |= STEP_EXAMINED | (kind == INDIRECT_TABLE ? STEP_TABLE : 0);
 		flow->has_indirect_jump |= is_jump;
-
 		flow->has_pointer |= kind == INDIRECT_POINTER && is_jump;
 		flow->has_computed |= kind == INDIRECT_COMPUTED;
 		flow->has_unclear |= kind == INDIRECT_UNCLEAR && is_jump;
@@ -259,7 +252,7 @@ static void apply_references(struct flow *flow)
 	struct body *body = flow->body;
 
 	vec_foreach (reference, &flow->references) {
-		mark(flow, reference->target, STEP_HARD | STEP_REFERRED);
+		listing_mark(flow->body, reference->target, STEP_WAY_IN | STEP_REFERRED);
 		if (reference->kind == REFERENCE_KNOWN)
 			go_to(flow, reference->target);
 		else if (reference->kind == REFERENCE_OPERAND)
@@ -286,7 +279,7 @@ static void follow_doubtful(struct flow *flow)
 		                 reference->kind == REFERENCE_TABLE || flow->has_indirect_jump ||
 		                 may_be_part;
 
-		if (step && is_idle(step) && body->is_regular && is_likely &&
+		if (step && !step_is_reached(step) && body->is_regular && is_likely &&
 		    looks_like_code(flow, step))
 			go_to(flow, reference->target);
 	}
@@ -299,26 +292,27 @@ static struct step *next_unexplained(const struct body *body, struct step *step)
 	bool in_data = false;
 
 	for (; step <= vec_last(&body->steps); step++) {
-		in_data = is_idle(step) && (in_data || (step->flags & STEP_DATA));
-		if (is_idle(step) && !in_data && !(step->flags & STEP_PADDING))
+		in_data = !step_is_reached(step) && (in_data || (step->flags & STEP_DATA));
+		if (!step_is_reached(step) && !in_data && !(step->flags & STEP_PADDING))
 			return step;
 	}
 	return NULL;
 }
 
-static bool has_idle_reference(const struct flow *flow)
+static bool refers_to_unreached(const struct flow *flow)
 {
 	vec_foreach (reference, &flow->references) {
 		const struct step *step = listing_step_at(flow->body, reference->target);
 
-		if (step && is_idle(step))
+		if (step && !step_is_reached(step))
 			return true;
 	}
 	return false;
 }
 
-/* Computed targets lie after a label, or in the run that leads down to it. The blocks above that
- * are clear of them, if there is no block among those that only such a jump would explain. */
+/* Where an opaque unit starts to be so. Computed targets lie after a label, or in the run of code
+ * that leads down to it. The code before that is safe, unless it has a block that nothing but a
+ * computed jump would explain. */
 static uint64_t first_computed_target(const struct flow *flow, const struct step *unexplained)
 {
 	const struct body *body = flow->body;
@@ -341,7 +335,7 @@ static void follow_everything(struct flow *flow)
 	while (examine_indirect_transfers(flow))
 		continue;
 	do {
-		if (has_idle_reference(flow))
+		if (refers_to_unreached(flow))
 			follow_doubtful(flow);
 	} while (examine_indirect_transfers(flow));
 	struct step *unexplained = next_unexplained(body, body->steps.items);
@@ -351,7 +345,7 @@ static void follow_everything(struct flow *flow)
 	                   (flow->has_unclear && flow->takes_label) ||
 	                   (unexplained && (flow->has_computed || flow->has_unclear ||
 	                                    (flow->has_pointer && flow->takes_label)));
-	flow->opaque_from = first_computed_target(flow, unexplained);
+	body->opaque_from = first_computed_target(flow, unexplained);
 	/* Go's runtime resumes a function that has recovered at code that nothing else leads to. */
 	if (!body->is_regular || !(body->is_opaque || image_is_go(flow->code->img)))
 		return;
@@ -364,11 +358,6 @@ static void follow_everything(struct flow *flow)
 		continue;
 }
 
-static bool is_opaque_at(const struct flow *flow, const struct step *step)
-{
-	return flow->body->is_opaque && step_addr(flow->body, step) >= flow->opaque_from;
-}
-
 /* What was not reached may still run, so all that it leads to is a way in. */
 static void allow_for_unreached(struct flow *flow)
 {
@@ -376,96 +365,23 @@ static void allow_for_unreached(struct flow *flow)
 	bool may_run = false;
 
 	vec_foreach (step, &body->steps) {
-		if (may_run || (is_opaque_at(flow, step) && !is_idle(step)))
-			step->flags |= STEP_HARD;
-		if (!is_idle(step)) {
+		if (may_run || (body_is_opaque_at(body, step) && step_is_reached(step)))
+			step->flags |= STEP_WAY_IN;
+		if (step_is_reached(step)) {
 			may_run = false;
 			continue;
 		}
 		if (!(step->flags & STEP_PADDING))
-			step->flags |= STEP_HARD;
+			step->flags |= STEP_WAY_IN;
 		if (kind_is_branch(step->kind) || step->kind == INSTRUCTION_CALL) {
-			mark(flow, step->target, STEP_HARD);
+			listing_mark(flow->body, step->target, STEP_WAY_IN);
 			if (step->target >= body_end(body))
 				go_to(flow, step->target);
 		}
-		may_run = (step->flags & STEP_HARD) && !(step->flags & STEP_BROKEN) &&
+		may_run = (step->flags & STEP_WAY_IN) && !(step->flags & STEP_BROKEN) &&
 		          kind_goes_on(step->kind);
 	}
-	flow->runs_off |= may_run;
-}
-
-static void add_padding(struct body *body, struct span span)
-{
-	if (span.start >= span.end)
-		return;
-	if (body->paddings.count && vec_last(&body->paddings)->end == span.start)
-		vec_last(&body->paddings)->end = span.end;
-	else
-		vec_push(&body->paddings, span);
-}
-
-/* Padding is dead between an instruction that does not go on and one that is known code. */
-static bool padding_is_dead(const struct flow *flow, const struct step *first,
-                            const struct step *after)
-{
-	const struct body *body = flow->body;
-
-	if (is_idle(first - 1) || kind_goes_on(first[-1].kind))
-		return false;
-	if (after > vec_last(&body->steps))
-		return !body->is_opaque;
-	if (is_idle(after))
-		return false;
-	return !is_opaque_at(flow, first) || (step_addr(body, first) % CODE_ALIGNMENT &&
-	                                      step_addr(body, after) % CODE_ALIGNMENT == 0);
-}
-
-/* What follows a segment in its last page is mapped with it, and used for nothing. */
-static uint64_t with_rest_of_page(const struct code *code, uint64_t end)
-{
-	uint64_t page_end = ALIGN_UP(end, PAGE_BYTES);
-	size_t count;
-	const struct segment *segment = image_segments(code->img, &count);
-
-	for (; count--; segment++)
-		if (segment->addr < page_end && segment->addr + segment->memory_size > end)
-			return end;
-	return page_end;
-}
-
-static void find_dead_padding(struct flow *flow)
-{
-	struct body *body = flow->body;
-	struct step *last = vec_last(&body->steps);
-
-	for (struct step *step = body->steps.items + 1; step <= last; step++) {
-		struct step *first = step;
-
-		while (step <= last && (step->flags & ~(STEP_HARD | STEP_REFERRED)) == STEP_PADDING)
-			step++;
-		if (step == first || !padding_is_dead(flow, first, step))
-			continue;
-		for (; first < step && !(first->flags & STEP_HARD); first++) {
-			uint64_t addr = step_addr(body, first);
-
-			first->flags |= STEP_DEAD;
-			add_padding(body, (struct span){addr, addr + first->size});
-		}
-	}
-	if (!flow->runs_off && ((last->flags & STEP_DEAD) || !kind_goes_on(last->kind)))
-		add_padding(body, (struct span){body_end(body),
-		                                with_rest_of_page(flow->code, flow->padding_end)});
-}
-
-/* Unless a unit follows, the last of the padding could be the start of data. */
-static uint64_t trailing_padding_end(struct code *code, const struct body *body)
-{
-	uint64_t end = code_skip_padding(code, body_end(body));
-
-	if (end == code_next_unit(code, body_end(body)))
-		return end;
-	return MAX_OF(ALIGN_DOWN(end, CODE_ALIGNMENT), body_end(body));
+	body->runs_off |= may_run;
 }
 
 static void gather_references(struct flow *flow)
@@ -473,7 +389,7 @@ static void gather_references(struct flow *flow)
 	struct body *body = flow->body;
 	size_t kept = 0;
 
-	flow->padding_end = trailing_padding_end(flow->code, body);
+	flow->padding_end = padding_trailing_end(flow->code, body);
 	references_into(flow->code, body, (struct span){body->unit.addr, flow->padding_end},
 	                &flow->references);
 	vec_foreach (reference, &flow->references) {
@@ -498,7 +414,8 @@ static void apply_pins(struct flow *flow)
 	vec_foreach (span, &flow->code->pinned)
 		if (span->end > body->unit.addr && span->start < flow->padding_end)
 			pin(flow, *span);
-	/* Preempted between arming a sequence and starting it, a thread would run it unguarded. */
+	/* The instruction that arms a restartable sequence stays too. A thread that was preempted
+	 * between a copy of it and the sequence would run the sequence unguarded. */
 	vec_foreach (start, &flow->code->rseq_starts) {
 		struct step *arming = listing_step_over(body, *start - 1);
 
@@ -510,7 +427,7 @@ static void apply_pins(struct flow *flow)
 static void mark_branch_targets(struct body *body)
 {
 	vec_foreach (step, &body->steps) {
-		struct step *to = kind_is_branch(step->kind) && !is_idle(step)
+		struct step *to = kind_is_branch(step->kind) && step_is_reached(step)
 		                          ? listing_step_at(body, step->target)
 		                          : NULL;
 
@@ -531,65 +448,6 @@ static void mark_branch_targets(struct body *body)
 	}
 }
 
-static bool is_known_code(const struct flow *flow)
-{
-	uint64_t start;
-
-	return image_frame_entry_at(flow->code->img, flow->body->unit.addr, &start) ||
-	       image_go_origin(flow->code->img, flow->body->unit.addr) != GO_NONE;
-}
-
-/* Hand-written tables in code can have names just like those of functions. */
-static bool may_be_data(const struct flow *flow)
-{
-	const struct body *body = flow->body;
-
-	if (is_known_code(flow))
-		return false;
-	vec_foreach (step, &body->steps)
-		if (!is_idle(step) && !(step->flags & STEP_PINNED) &&
-		    ((step->flags & STEP_NEWER) || idioms_is_nonsense(flow->code, body, step)))
-			return true;
-	return body->steps.items[0].flags & STEP_DATA;
-}
-
-static bool has_unexplained_unknown(const struct flow *flow)
-{
-	const struct body *body = flow->body;
-	struct instruction whole;
-	bool may_run = false;
-
-	vec_foreach (step, &body->steps) {
-		may_run = (may_run || (step->flags & STEP_HARD)) && is_idle(step) &&
-		          !(step->flags & STEP_DATA);
-		if (may_run && (step->flags & STEP_BROKEN) &&
-		    !instruction_decode_in(flow->code->img, step_addr(body, step), &whole))
-			return true;
-		may_run &= kind_goes_on(step->kind);
-	}
-	return false;
-}
-
-/* Unknown bytes that control may or may not come to, as after a call, may be data or a new kind of
- * instruction. The listing may be out of step after them, so a branch may start at any byte. */
-static void allow_for_unknown(struct flow *flow)
-{
-	struct body *body = flow->body;
-	struct instruction branch;
-
-	if (body->is_regular || !has_unexplained_unknown(flow))
-		return;
-	body->unit.caveat = "it has bytes that the decoder does not know; if they are code, a call "
-	                    "that runs them may show no return";
-	flow->runs_off |= is_idle(vec_last(&body->steps));
-	vec_foreach (step, &body->steps)
-		for (uint64_t at = 0; is_idle(step) && at < step->size; at++)
-			if (instruction_decode_in(flow->code->img, step_addr(body, step) + at,
-			                          &branch) &&
-			    kind_is_branch(branch.kind))
-				mark(flow, branch.target, STEP_HARD);
-}
-
 void flow_analyse(struct code *code, struct body *body)
 {
 	struct flow flow = {.code = code, .body = body, .first_label = UINT64_MAX};
@@ -608,20 +466,20 @@ void flow_analyse(struct code *code, struct body *body)
 		}
 		vec_sort(&flow.starts, address_compare);
 		listing_make(body, &flow.starts);
-		body->is_regular = body->is_opaque = flow.runs_off = flow.meets_unknown = false;
+		body->is_regular = body->is_opaque = body->runs_off = flow.meets_unknown = false;
 	}
-	if (may_be_data(&flow))
+	if (unknown_may_be_data(code, body))
 		body->unit.problem = "its bytes look like data, or are unknown to the decoder";
 	else if (flow.meets_unknown)
 		body->unit.problem = "it has an instruction that the decoder does not know";
 	vec_foreach (step, &body->steps)
-		body->unit.has_newer |= (step->flags & STEP_NEWER) && !is_idle(step);
-	allow_for_unknown(&flow);
+		body->unit.has_newer |= (step->flags & STEP_NEWER) && step_is_reached(step);
+	unknown_allow_for(code, body);
 	allow_for_unreached(&flow);
 	apply_pins(&flow);
 	idioms_mark(code, body);
 	if (!body->unit.problem)
-		find_dead_padding(&flow);
+		padding_find_dead(code, body, flow.padding_end);
 	mark_branch_targets(body);
 	if (image_is_go(code->img))
 		go_mark(code, body);

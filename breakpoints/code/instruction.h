@@ -1,7 +1,11 @@
 /* One instruction, as far as moving it and following it require.
  *
- * A port supplies the functions below, LONGEST_INSTRUCTION, and JUMP_SIZE: the length of the jump
- * that leads to a trampoline. */
+ * A port supplies the functions below, and:
+ *   LONGEST_INSTRUCTION   in bytes
+ *   LONGEST_PLT_ENTRY     in instructions, up to the entry's jump
+ *   CODE_ALIGNMENT        to which compilers pad functions and loops
+ *   JUMP_REACH            how far the jump to a trampoline can lead
+ *   SHORT_JUMP_SIZE       the length of a jump that can only lead nearby */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -14,29 +18,34 @@ struct image;
 
 enum instruction_kind {
 	INSTRUCTION_PLAIN,         /* goes on to the next */
-	INSTRUCTION_RETURN,        /* a near one, which may pop `pops` bytes more */
+	INSTRUCTION_RETURN,        /* which may pop `pops` bytes more */
 	INSTRUCTION_JUMP,          /* to `target` */
 	INSTRUCTION_BRANCH,        /* to `target` if `condition` holds */
-	INSTRUCTION_LOOP,          /* jrcxz and the loops, which have only a short form */
+	INSTRUCTION_LOOP,          /* a branch that has only a short form */
 	INSTRUCTION_CALL,          /* of `target` */
 	INSTRUCTION_JUMP_INDIRECT, /* to `operand` */
 	INSTRUCTION_CALL_INDIRECT,
-	INSTRUCTION_HALT,  /* ud2 and hlt: they fault where they stand, and nothing follows */
-	INSTRUCTION_FIXED, /* cannot be moved: system calls, interrupts, xbegin, far transfers */
+	INSTRUCTION_HALT,  /* faults where it stands, and nothing follows */
+	INSTRUCTION_FIXED, /* cannot be moved, such as a system call or a trap */
 };
 
 struct instruction {
 	uint64_t addr;
-	uint64_t target;         /* of a direct transfer, or of an operand relative to rip */
-	uint8_t size, kind;      /* enum instruction_kind */
-	uint8_t condition;       /* a branch's low four opcode bits; a loop's opcode */
-	uint8_t displacement_at; /* where the 32 bits relative to rip are, or 0 */
-	uint8_t modrm_at;        /* of an indirect transfer */
-	bool is_padding;         /* a nop of any length, or int3 */
-	bool is_newer;           /* than the decoder: only its form is known, not what it does */
+	uint64_t target; /* of a direct transfer, or of an operand relative to the pc */
+	uint8_t size;
+	uint8_t kind;            /* enum instruction_kind */
+	uint8_t displacement_at; /* where in it an operand's offset from the pc is, or 0 */
+	bool is_padding;
+	bool is_newer; /* than the decoder, so only its form is known and not what it does */
+
+	/* Of an indirect transfer. One that is relative to the pc has no base, and `target` as its
+	 * displacement. */
+	struct site_operand operand;
+
+	/* Only the port reads these. */
+	uint8_t condition;  /* of a branch or a loop */
+	uint8_t operand_at; /* where an indirect transfer's operand is encoded */
 	uint16_t pops;
-	struct site_operand
-	        operand; /* relative to rip, it has no base and `target` as displacement */
 };
 
 /* False if the bytes are no instruction. */

@@ -28,6 +28,14 @@ struct step *listing_step_at(const struct body *body, uint64_t addr)
 	return step && step_addr(body, step) == addr ? step : NULL;
 }
 
+void listing_mark(struct body *body, uint64_t addr, uint16_t flags)
+{
+	struct step *step = listing_step_at(body, addr);
+
+	if (step)
+		step->flags |= flags;
+}
+
 struct instruction listing_decode(const struct body *body, const struct step *step)
 {
 	struct instruction instruction = {.kind = INSTRUCTION_FIXED};
@@ -72,7 +80,7 @@ void listing_make(struct body *body, const address_vec *starts)
 	body->is_regular = is_regular(body);
 }
 
-/* It ends where control cannot go on, unless a branch has led further. A long jump is not
+/* A stray unit ends where control cannot go on, unless a branch has led further. A long jump is not
  * followed, as it may well be a tail call. */
 uint64_t listing_stray_size(struct code *code, uint64_t addr)
 {

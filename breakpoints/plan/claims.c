@@ -1,6 +1,7 @@
 #include "breakpoints/plan/claims.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #include "base/macros.h"
 #include "base/map.h"

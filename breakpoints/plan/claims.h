@@ -1,6 +1,15 @@
-/* The planner's side of the claims in plan.h. A unit is named by its address. */
+/* Which unit has taken each stretch of code and dead padding, in one loaded copy of an image.
+ * A unit is named by its address. */
 #pragma once
-#include "breakpoints/plan/plan.h"
+#include <stdbool.h>
+#include <stdint.h>
+
+struct claims;
+
+struct claims *claims_create(void);
+struct claims *claims_copy(const struct claims *claims);
+struct claims *claims_retain(struct claims *claims); /* nobody may change them from then on */
+void claims_destroy(struct claims *claims);          /* drops one reference; accepts NULL */
 
 bool claims_are_free(const struct claims *claims, uint64_t start, uint64_t end);
 void claims_take(struct claims *claims, uint64_t unit, uint64_t start, uint64_t end);

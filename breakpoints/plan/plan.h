@@ -1,14 +1,17 @@
 /* Which instructions of a unit to move so that its probes fit, and how to divert control to them.
+ * The port supplies the planner.
  *
- * A window is a run of whole instructions that is executed out of line. Wherever a moved direct
- * jump or branch leads to a moved instruction of the same unit, it goes straight to the copy. So a
- * window needs no way in but its first byte and moved branches. One may also lie in a neighbouring
- * unit, with no site in it, to hold a pad. */
+ * A window is a run of whole instructions that is executed out of line, in a trampoline. A moved
+ * jump or branch that leads to a moved instruction of the same unit goes straight to the copy. So
+ * control must enter a window only at its first byte, or by moved branches. A pad is a jump in
+ * spare bytes that a short jump leads to. A window with no site in it may lie in a neighbouring
+ * unit, to make room for a pad. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "base/vec.h"
+#include "breakpoints/plan/claims.h"
 #include "breakpoints/plan/verdict.h"
 
 struct code;
@@ -16,17 +19,17 @@ struct image;
 struct unit;
 
 enum diversion {
-	DIVERT_JUMP,  /* 5 bytes at addr, which may run past the window into dead padding */
-	DIVERT_SHORT, /* 2 bytes at addr, likewise, which jump to 5 of dead padding at `pad` */
-	DIVERT_TRAP,  /* int3 at addr */
+	DIVERT_JUMP,  /* a jump at addr, which may run past the window into dead padding */
+	DIVERT_SHORT, /* a short jump at addr, likewise, which leads to a jump at `pad` */
+	DIVERT_TRAP,  /* a trap at addr */
 	DIVERT_NONE,  /* nothing: only moved branches, or the window before, lead here */
 };
 
 size_t diversion_size(enum diversion diversion); /* of the patch at addr */
 
-/* It holds no INSTRUCTION_FIXED but a lone int3, and a call only as its last instruction, never
- * through rsp. Dead padding includes the rest of a segment's last page, and what a window's patch
- * leaves of it. */
+/* A window holds no INSTRUCTION_FIXED but a lone trap of the program's own. It holds a call only as
+ * its last instruction, and never one whose operand uses the stack pointer. Dead padding includes
+ * the rest of a segment's last page, and what a window's patch leaves of the window. */
 struct window {
 	uint64_t addr;
 	uint32_t size;
@@ -52,21 +55,14 @@ struct plan_site {
 	const char *left; /* set to a static reason if the site could not be given any window */
 };
 
-/* Which unit has taken each stretch of code and dead padding, in one loaded copy of an image. */
-struct claims;
-struct claims *claims_create(void);
-struct claims *claims_copy(const struct claims *claims);
-struct claims *claims_retain(struct claims *claims); /* nobody may change them from then on */
-void claims_destroy(struct claims *claims);          /* drops one reference; accepts NULL */
-
 struct plan_limits {
 	bool trap_only;
-	/* Threads may be parked at any instruction, out of our sight. So a patch lies over only
-	 * one, and the rest of its window still works where it is. */
+	/* Threads may be parked at any instruction, where we cannot find them. So a patch lies over
+	 * only one instruction, and the rest of its window still works where it is. */
 	bool single_instructions;
 };
 
-/* Whether that limit holds once the image's code has begun to run. */
+/* Whether single_instructions is needed once the image's code has begun to run. */
 bool plan_has_parked_threads(const struct image *img);
 
 struct plan {

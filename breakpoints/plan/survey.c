@@ -8,7 +8,7 @@ struct survey {
 	struct code *code;
 	struct plan_limits limits;
 	struct claims *claims; /* empty between plans, so that no answer depends on another */
-	struct map verdicts;   /* of each unit's exits alone */
+	struct map verdicts;   /* a unit's address -> the verdict on its exits alone */
 	struct map slots;      /* relocations by address */
 };
 
@@ -52,7 +52,7 @@ static struct verdict try_sites(struct survey *survey, const struct unit *unit,
 	return plan.verdict;
 }
 
-/* Of the unit's exits and, unless it is 0, the entry. */
+/* The verdict on the unit's exits and, unless it is 0, on the entry. */
 static struct verdict plan_exits(struct survey *survey, const struct unit *unit, uint64_t entry)
 {
 	VEC(struct plan_site) sites = {0};
@@ -160,7 +160,7 @@ static bool find_callee(struct survey *survey, const struct body *body, const st
 	bool is_direct = step->kind == INSTRUCTION_CALL || kind_is_branch(step->kind);
 	struct site_operand operand;
 
-	if (!(step->flags & STEP_REACHED) || !step->target ||
+	if (!step_is_reached(step) || !step->target ||
 	    (body_holds(body, step->target) && step->target != body->unit.addr) ||
 	    !(kind_is_call(step->kind) ||
 	      (step->kind != INSTRUCTION_PLAIN && is_tail_call(body, step))))
@@ -209,7 +209,7 @@ void survey_instructions(struct survey *survey, uint64_t addr, survey_instructio
 	const struct body *body = body_of(unit);
 
 	vec_foreach (step, &body->steps)
-		if (step->flags & STEP_REACHED)
+		if (step_is_reached(step))
 			vec_push(out, (struct survey_instruction){
 			                      step_addr(body, step),
 			                      !unit->problem && !plan_why_fixed(body, step) &&

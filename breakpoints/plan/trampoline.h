@@ -1,5 +1,6 @@
 /* The out-of-line copy of a unit's windows, with its hooks. It is made for no address in
- * particular, and then placed once. Addresses of original code are link-time values. */
+ * particular, and then placed once. Addresses of original code are link-time values. The port
+ * supplies the functions that make and place one, and that give its patches. */
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -30,9 +31,9 @@ struct hook {
 enum mark_kind {
 	MARK_HOOK,
 	MARK_PLAIN,    /* a moved instruction that only the processor can run */
-	MARK_STEP,     /* the same in a step stub, where a hook follows */
+	MARK_STEP,     /* the same in a stub of trampoline_make_step */
 	MARK_TRANSFER, /* a jump, branch or return */
-	MARK_PUSH,     /* of a moved call's return address */
+	MARK_PUSH,     /* pushes a moved call's return address */
 	MARK_PUSHED,   /* the jump that follows that */
 };
 
@@ -43,9 +44,10 @@ struct mark {
 	uint8_t kind;
 	bool is_label; /* control that arrives at addr comes here */
 	bool is_body;  /* it is that instruction itself, after its hooks */
-	bool is_door;  /* a window's patch leads here, so addr is just as good a place to be */
+	bool is_door;  /* a window's patch leads here, so a thread can be put back at addr */
 };
 
+/* An address in the code that trampoline_place fills in. */
 struct fixup {
 	uint32_t offset;
 	uint8_t tail; /* bytes from there to the instruction's end; 0 for a whole address */
@@ -59,8 +61,8 @@ struct trampoline {
 	VEC(struct mark) marks;
 	VEC(struct fixup) fixups;
 	window_vec windows;
-	VEC(uint8_t) ranks; /* of each window: above those of the windows that branch into it */
-	uint32_t hook_at;
+	VEC(uint8_t) ranks; /* the order in which to patch the windows, lowest first */
+	uint32_t hook_at;   /* where in the code the addresses of the agent's hooks are kept */
 	struct verdict verdict;
 	uint64_t key; /* for the caller: what it was made from */
 };
@@ -69,10 +71,12 @@ struct trampoline {
 struct trampoline *trampoline_make(struct image *img, struct plan *plan, const struct hook *hooks,
                                    size_t count);
 
-/* Has its first window patched before any trampoline's short jump, unless it waits for another. */
+/* Has the first window patched before any trampoline's short jump, unless that window must itself
+ * wait for another. */
 void trampoline_patch_early(struct trampoline *trampoline);
 
-/* A stub that runs the one plain instruction at a mark, then a hook, and goes back. */
+/* Makes a stub that runs the plain instruction at a mark, then a hook, and goes back to the parent.
+ * It takes the place of a single step. NULL if the instruction cannot be read. */
 struct trampoline *trampoline_make_step(struct image *img, const struct trampoline *parent,
                                         const struct mark *piece, uint32_t site);
 
@@ -82,7 +86,7 @@ bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bia
 
 void trampoline_release(struct trampoline *trampoline); /* accepts NULL */
 
-/* For a placed one, by addresses in the process. */
+/* The piece that holds pc. From here on, a trampoline is placed and addresses are the process's. */
 const struct mark *trampoline_mark_at(const struct trampoline *trampoline, uint64_t pc);
 
 /* Where the instruction at an original address now runs, before or after its hooks; or 0. */
@@ -100,6 +104,6 @@ enum {
 	PATCHES_PER_WINDOW = 2
 };
 
-/* Returns how many it has. */
+/* Returns how many patches the window has. */
 size_t trampoline_patches(const struct trampoline *trampoline, const struct window *window,
                           struct patch out[PATCHES_PER_WINDOW]);

@@ -14,7 +14,7 @@ struct verdict {
 	const char *reason; /* static: why there is a trap, no probe, or a gap; else NULL */
 };
 
-/* Makes `sum` that of one more part of a function. The first reason stands. */
+/* Adds the verdict on one more part of a function to `sum`. The first reason stands. */
 static inline void verdict_add(struct verdict *sum, struct verdict part)
 {
 	sum->engine |= part.engine;

@@ -18,7 +18,7 @@ static bool is_named(struct code *code, uint64_t addr, const char *prefix)
 	return range && range->symbol && !strncmp(range->symbol->name, prefix, strlen(prefix));
 }
 
-/* cmp 0x10(%r14), %reg: the function itself reads its goroutine's stack limit. Else NULL. */
+/* The prologue's cmp 0x10(%r14), %reg, which reads the goroutine's stack limit; or NULL. */
 static const struct step *go_stack_check(const struct body *body)
 {
 	for (size_t i = 0; i < MIN_OF(body->steps.count, GO_PROLOGUE_STEPS); i++) {
@@ -34,8 +34,8 @@ static const struct step *go_stack_check(const struct body *body)
 	return NULL;
 }
 
-/* The compiler marks the check's branch as no place to preempt, and what that leads to as far as
- * the call for a larger stack. Else the stack would grow for nothing. */
+/* Go never preempts at the stack check's branch, nor from its target up to the call for a larger
+ * stack, since the stack would then grow for nothing. */
 static void mark_stack_check(struct body *body)
 {
 	const struct step *check = go_stack_check(body), *last = vec_last(&body->steps);
@@ -48,7 +48,7 @@ static void mark_stack_check(struct body *body)
 	branch->flags |= STEP_UNPREEMPTED;
 	if (!growth || growth <= branch)
 		return;
-	growth->flags |= STEP_HARD; /* so that it has a patch, if a pad spoils what follows */
+	growth->flags |= STEP_WAY_IN; /* it needs a patch if a pad overwrites what follows */
 	for (; growth < last && growth->kind == INSTRUCTION_PLAIN; growth++)
 		growth[1].flags |= STEP_UNPREEMPTED;
 }
@@ -63,17 +63,18 @@ static void mark_loop(struct body *body, struct step *branch)
 		step--;
 		if (kind_is_call(step->kind))
 			return;
-		if (step == first || !kind_goes_on(step->kind) || !(step->flags & STEP_REACHED))
+		if (step == first || !kind_goes_on(step->kind) || !step_is_reached(step))
 			break;
 		if (kept == branch || (!(kept->flags & STEP_STAYS) && step->offset >= JUMP_SIZE))
 			kept = step;
 	}
-	kept->flags |= STEP_STAYS | STEP_HARD;
+	kept->flags |= STEP_STAYS | STEP_WAY_IN;
 	if (branch->target == body->unit.addr) /* a goroutine that is parked here makes no call */
-		branch->flags |= STEP_HARD;
+		branch->flags |= STEP_WAY_IN;
 }
 
-/* With no frame, a fault at an unknown address is put down to the caller, and is still a panic. */
+/* Whether the step may fault while the function has a frame. With no frame, Go puts a fault at an
+ * unknown address down to the caller, and still panics. */
 static bool faults_in_frame(struct code *code, const struct body *body, const struct step *step)
 {
 	uint64_t size;
@@ -95,14 +96,14 @@ void go_mark(struct code *code, struct body *body)
 		body->unit.problem = "it is stripped Go code, whose table sonde cannot read";
 	mark_stack_check(body);
 	vec_foreach (step, &body->steps) {
-		if (!(step->flags & STEP_REACHED))
+		if (!step_is_reached(step))
 			continue;
 		/* Go resumes here after a panic is recovered. */
 		if (step->kind == INSTRUCTION_CALL &&
 		    is_named(code, step->target, "runtime.deferreturn"))
-			step->flags |= STEP_HARD;
+			step->flags |= STEP_WAY_IN;
 		if (step != check && faults_in_frame(code, body, step))
-			step->flags |= STEP_STAYS | STEP_HARD;
+			step->flags |= STEP_STAYS | STEP_WAY_IN;
 		if (kind_is_branch(step->kind) && body_holds(body, step->target) &&
 		    step->target <= step_addr(body, step))
 			mark_loop(body, step);

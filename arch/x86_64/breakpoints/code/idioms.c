@@ -42,7 +42,7 @@ bool idioms_is_thunk_return(const struct body *body, const struct step *step)
 	uint8_t reg;
 
 	return step - body->steps.items >= 2 && step[-1].size == STORE_SIZE &&
-	       (step[-1].flags & STEP_HARD) && !kind_is_call(step[-2].kind) &&
+	       (step[-1].flags & STEP_WAY_IN) && !kind_is_call(step[-2].kind) &&
 	       replaces_return_address(body->bytes + step[-1].offset, &reg);
 }
 
@@ -110,7 +110,7 @@ static void mark_call(struct code *code, struct body *body, struct step *call)
 	/* With split stacks, __morestack calls what follows the return that follows its call. */
 	if (vec_last(&body->steps) - call >= 2 && call[1].kind == INSTRUCTION_RETURN &&
 	    (call[2].flags & STEP_REACHED))
-		call[2].flags |= STEP_HARD;
+		call[2].flags |= STEP_WAY_IN;
 }
 
 void idioms_mark(struct code *code, struct body *body)

@@ -80,7 +80,7 @@ static bool find_source(const struct body *body, const struct step *step, ZydisR
 		if (step->kind != INSTRUCTION_PLAIN || !decode(body, step, out) ||
 		    !writes(out, reg) || out->decoded.mnemonic == ZYDIS_MNEMONIC_CDQE)
 			continue;
-		/* An epilogue on the way is on another path. */
+		/* This is an epilogue that the search has strayed into from another path. */
 		if (out->decoded.mnemonic == ZYDIS_MNEMONIC_POP && distance == FAR)
 			continue;
 		if (!is_move(out) || out->operands[1].type != ZYDIS_OPERAND_TYPE_REGISTER)
@@ -134,7 +134,8 @@ static enum indirect_kind examine_load(struct code *code, const struct body *bod
 		} else {
 			const struct code_range *range = image_range_at(code->img, entry);
 
-			/* The next function's table follows with no gap. Parts lie further off. */
+			/* The next function's table follows with no gap, so only entries that lead
+			 * to parts of this function count. */
 			if (entry != body_end(body) &&
 			    (!range || (range->symbol ? range->owner != body->unit.addr
 			                              : entry > body->unit.addr)))

@@ -19,7 +19,7 @@ static uint8_t register_number(ZydisRegister reg)
 static bool read_operand(const ZydisDecodedInstruction *decoded, const ZydisDecodedOperand *operand,
                          struct instruction *out)
 {
-	out->modrm_at = decoded->raw.modrm.offset;
+	out->operand_at = decoded->raw.modrm.offset;
 	if (operand->type == ZYDIS_OPERAND_TYPE_REGISTER) {
 		out->operand = (struct site_operand){.base = register_number(operand->reg.value),
 		                                     .index = NO_REGISTER};

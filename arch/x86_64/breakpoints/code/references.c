@@ -26,7 +26,7 @@ struct pointer {
 struct scan {
 	struct code *code;
 	uint8_t *starts; /* a bit for each byte of code: whether a range starts there */
-	VEC(struct pointer) pointers; /* those placed as in an rseq descriptor */
+	VEC(struct pointer) pointers; /* those that are aligned as in an rseq descriptor */
 	size_t range;                 /* the first that ends after the byte being looked at */
 };
 
@@ -240,7 +240,8 @@ static void scan_relocations(struct scan *scan)
 	}
 }
 
-/* The usual signature, or any other inside one of the instructions that are made to hold it. */
+/* Whether addr follows the usual rseq signature, or any other that lies inside one of the
+ * instructions that are made to hold it. */
 static bool follows_rseq_signature(struct code *code, uint64_t addr)
 {
 	uint8_t before[3 + RSEQ_SIGNATURE_SIZE];

@@ -49,7 +49,7 @@ static bool is_wanted_by_exit(const struct body *lender, const struct step *step
 		if (exit->kind == EXIT_PART)
 			continue;
 		if (exit->addr == addr ||
-		    (!(step[1].flags & STEP_HARD) &&
+		    (!(step[1].flags & STEP_WAY_IN) &&
 		     exit->addr + listing_step_at(lender, exit->addr)->size < end + JUMP_SIZE))
 			return true;
 	}
@@ -61,11 +61,11 @@ static bool can_lend(const struct body *lender, const struct step *step,
 {
 	uint16_t unfit = STEP_PADDING | STEP_BROKEN | STEP_PINNED | STEP_STAYS | STEP_NEWER;
 
-	if (!(step->flags & STEP_REACHED) || (step->flags & unfit) || step->offset < JUMP_SIZE ||
+	if (!step_is_reached(step) || (step->flags & unfit) || step->offset < JUMP_SIZE ||
 	    (step == vec_last(&lender->steps) && kind_goes_on(step->kind) &&
 	     !kind_is_call(step->kind)))
 		return false;
-	/* Moved, a branch would pass by the borrower's entry probe, or fail to pass by the
+	/* If it were moved, such a branch would skip the borrower's entry probe, or fire the
 	 * lender's. */
 	if (kind_is_branch(step->kind) &&
 	    (body_holds(borrower, step->target) || step->target == lender->unit.addr))
@@ -82,7 +82,7 @@ static struct loan loan_at(const struct body *lender, const struct step *first,
 
 	for (const struct step *step = first; loan.size < 2 * JUMP_SIZE; step++) {
 		if (step > vec_last(&lender->steps) || !can_lend(lender, step, borrower) ||
-		    (step > first && (step->flags & (STEP_HARD | STEP_TARGET))))
+		    (step > first && (step->flags & (STEP_WAY_IN | STEP_TARGET))))
 			return (struct loan){0};
 		loan.size += step->size;
 		loan.has_call |= step->kind == INSTRUCTION_CALL;

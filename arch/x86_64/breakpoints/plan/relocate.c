@@ -1,3 +1,5 @@
+/* Makes trampolines: rewrites each moved instruction so that it does the same at its new address,
+ * and puts the hooks between them. */
 #include "breakpoints/plan/trampoline.h"
 
 #include <string.h>
@@ -89,7 +91,8 @@ static void emit_jump(struct emitter *e, uint64_t target)
 	refer(e, TO_CODE, target);
 }
 
-/* To the original, and so through its patch and its entry hook, even if it has been moved. */
+/* Jumps to the original address even if that instruction has been moved, and so passes through its
+ * patch and its entry hook. */
 static void emit_jump_out(struct emitter *e, enum mark_kind kind, uint64_t addr, uint64_t target)
 {
 	mark(e, kind, addr);
@@ -121,7 +124,7 @@ static void emit_call(struct emitter *e, const struct instruction *insn, const u
 		refer(e, TO_CALLEE, insn->target);
 		return;
 	}
-	uint32_t modrm = here(e) + insn->modrm_at;
+	uint32_t modrm = here(e) + insn->operand_at;
 
 	emit_copy(e, MARK_PUSHED, insn, bytes);
 	e->out->code.data[modrm] ^= (0x2 ^ 0x4) << 3; /* from call to jmp */
@@ -177,7 +180,7 @@ static void emit_body(struct emitter *e, const struct instruction *insn, const u
 	}
 }
 
-/* True if control can run on to the next. */
+/* Returns whether control can run on to the next instruction. */
 static bool emit_instruction(struct emitter *e, const struct instruction *insn,
                              const uint8_t *bytes, bool is_door)
 {
@@ -192,7 +195,8 @@ static bool emit_instruction(struct emitter *e, const struct instruction *insn,
 
 	if (!conditional)
 		emit_hooks(e, insn->addr, HOOK_LEAVE, insn->addr);
-	if (insn->kind != INSTRUCTION_JUMP_INDIRECT) /* whose hook must see it if it is retried */
+	if (insn->kind != INSTRUCTION_JUMP_INDIRECT) /* if that is retried, its hook must run
+	                                              * again */
 		body = e->out->marks.count;
 	emit_body(e, insn, bytes);
 	emit_hooks(e, insn->addr, HOOK_AFTER, insn->addr + insn->size);
@@ -325,13 +329,6 @@ struct trampoline *trampoline_make(struct image *img, struct plan *plan, const s
 	return finish(&e);
 }
 
-void trampoline_patch_early(struct trampoline *trampoline)
-{
-	if (trampoline->windows.count && trampoline->windows.items[0].diversion == DIVERT_JUMP &&
-	    trampoline->ranks.items[0] == 1)
-		trampoline->ranks.items[0] = 0;
-}
-
 struct trampoline *trampoline_make_step(struct image *img, const struct trampoline *parent,
                                         const struct mark *piece, uint32_t site)
 {
@@ -379,32 +376,6 @@ bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bia
 	}
 	vec_free(&trampoline->fixups);
 	return true;
-}
-
-void trampoline_release(struct trampoline *trampoline)
-{
-	if (!trampoline || --trampoline->references)
-		return;
-	buffer_free(&trampoline->code);
-	vec_free(&trampoline->marks);
-	vec_free(&trampoline->fixups);
-	vec_free(&trampoline->windows);
-	vec_free(&trampoline->ranks);
-	free(trampoline);
-}
-
-const struct mark *trampoline_mark_at(const struct trampoline *trampoline, uint64_t pc)
-{
-	return vec_floor(&trampoline->marks, offset, pc - trampoline->addr);
-}
-
-uint64_t trampoline_copy_of(const struct trampoline *trampoline, uint64_t pc, bool after_hooks)
-{
-	vec_foreach (piece, &trampoline->marks)
-		if (piece->addr + trampoline->bias == pc &&
-		    (after_hooks ? piece->is_body : piece->is_label))
-			return trampoline->addr + piece->offset;
-	return 0;
 }
 
 static struct patch long_jump(uint64_t addr, uint64_t door, uint8_t rank)
