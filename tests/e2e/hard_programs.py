@@ -1,5 +1,6 @@
 """Builds and runs the programs that cases.toml describes."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -40,3 +41,13 @@ def run_untraced(lab, case, command):
     if "attach" in case:
         target.work()
     return target.finish(status if status <= 128 else 128 - status)
+
+
+def expected(case, stderr):
+    """The case's figures as {glob: {figure: (low, high)}}, with the counts that its run stated."""
+    expect = dict(case["expect"])
+    for name, calls, returns in re.findall(r"^expect (\S+) (\d+) (\d+)$", stderr, re.MULTILINE):
+        expect[name] = {"calls": int(calls), "returns": int(returns)}
+    assert all(expect.values()), f"the program did not state all of its calls: {expect}"
+    return {glob: {key: wanted if isinstance(wanted, list) else (wanted, wanted)
+                   for key, wanted in figures.items()} for glob, figures in expect.items()}

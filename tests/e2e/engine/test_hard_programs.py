@@ -1,11 +1,10 @@
 """Each program of cases.toml behaves as it does untraced, and sonde's figures for it are right."""
 
-import re
 from fnmatch import fnmatchcase
 
 import pytest
 
-from hard_programs import CASES, install, run_untraced, variants
+from hard_programs import CASES, expected, install, run_untraced, variants
 from harness import check_consistent
 
 SUMMED = ("calls", "returns", "total_ns", "self_ns")
@@ -39,19 +38,15 @@ def run_traced(lab, case, command, engine):
 
 
 def check_figures(case, report, stderr):
-    expect = dict(case["expect"])
-    for name, calls, returns in re.findall(r"^expect (\S+) (\d+) (\d+)$", stderr, re.MULTILINE):
-        expect[name] = {"calls": int(calls), "returns": int(returns)}
+    expect = expected(case, stderr)
     called = [entry for entry in report["functions"] if entry["calls"] or entry["returns"]]
     problems = [f"{entry['name']}: unexpected calls" for entry in called
                 if not any(fnmatchcase(entry["name"], glob) for glob in expect)]
     for glob, figures in expect.items():
-        assert figures, f"the program did not state its calls of {glob}"
         entries = [entry for entry in called if fnmatchcase(entry["name"], glob)]
-        for key, wanted in figures.items():
-            low, high = wanted if isinstance(wanted, list) else (wanted, wanted)
+        for key, (low, high) in figures.items():
             values = [entry[key] for entry in entries]
-            problems += [f"{glob}: {key} is {value}, expected {wanted}"
+            problems += [f"{glob}: {key} is {value}, expected {low} to {high}"
                          for value in ([sum(values)] if key in SUMMED else values)
                          if not low <= value <= high]
     assert not problems, "\n".join(problems)

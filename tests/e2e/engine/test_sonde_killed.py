@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from harness import (SONDE, Code, alive, build, children, counts, mappings, proc_status, tracer_of,
-                     wait_until)
+from harness import (SONDE, Code, alive, build, check_consistent, children, counts, mappings,
+                     proc_status, tracer_of, wait_until)
 from killing import kill, remains, rounds
 
 HAZARDS = ("signals", "threads", "forks", "plugin")
@@ -95,9 +95,11 @@ def test_a_child_forked_after_the_kill_is_cleaned_up_too(lab):
 @rounds(4, 100)
 def test_a_jump_right_after_an_int3_is_cleaned_up(lab, rounds):
     target = lab.target(build("jump_after_trap.c"))
+    code = Code(target.pid)
     for _ in range(rounds):
         kill("daemon", lab.attach(target, "time", "trapped", "jumped"), tracer_of(target.pid))
         target.work()
+        assert not code.changed() and not remains(target.pid)
     target.finish()
 
 
@@ -163,6 +165,7 @@ def test_kill_at_every_step_of_a_launch(lab, engine, stride):
                          stdin="go\n", status=None, env=dying_environment(lab, trigger))
         wait_until(lambda: tracer.stdout.startswith("ready\ndone\n"), f"the answer: {tracer}")
         if "was killed" not in tracer.stderr:
+            assert step > stride
             break
 
 
@@ -248,8 +251,12 @@ def test_go_preempts_and_recovers_with_sonde_and_after_a_kill(lab, start):
 @rounds(30, 1000)
 def test_attaches_in_the_middle_of_an_exec(lab, engine, rounds):
     target = lab.target(build("exec_loop.c"))
+    returns = 0
     for _ in range(rounds):
-        lab.attach(target, "time", "-f", "--engine", engine, "work").report()
+        report = lab.attach(target, "time", "-f", "--engine", engine, "work").report()
+        check_consistent(report, engine)
+        returns += sum(entry["returns"] for entry in report["functions"])
+    assert returns
     target.finish()
 
 

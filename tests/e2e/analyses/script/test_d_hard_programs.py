@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from hard_programs import CASES, install, run_untraced, variants
+from hard_programs import CASES, expected, install, run_untraced, variants
 from scripts import trace_command
 
 SCRIPT = """
@@ -31,10 +31,7 @@ def test_case(lab, name):
     follow = ["-xfollow"] if {"-f", "--follow"} & set(case.get("options", [])) else []
     traced = trace_command(lab, command, "-qZ", *follow, "-n", SCRIPT.format(**probes))
     assert traced.stdout == untraced.stdout and "check failed" not in traced.stderr
-    wanted = {function: figures.get("calls") for function, figures in case["expect"].items()}
-    wanted |= {function: int(calls) for function, calls in
-               re.findall(r"^expect (\S+) (\d+)", traced.stderr, re.MULTILINE)}
     counted = dict(line.rsplit(maxsplit=1) for line in traced.lines)
-    for function, calls in wanted.items():
-        if isinstance(calls, int):
-            assert int(counted.get(function, 0)) == calls, f"{function} in {shlex.join(command)}"
+    for function, figures in expected(case, traced.stderr).items():
+        low, high = figures["calls"]
+        assert low <= int(counted.get(function, 0)) <= high, f"{function} in {shlex.join(command)}"

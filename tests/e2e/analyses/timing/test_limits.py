@@ -8,7 +8,8 @@ from harness import build, counts, function
 def test_recursion_past_the_depth_limit(lab):
     report = lab.report("time", "descend", "afterwards", "--", build("abyss.c"))
     calls, returns = counts(report, "descend")
-    assert calls == 3_000_000 and returns + report["lost"] >= calls
+    assert calls == 3_000_000 and returns + report["lost"] == calls
+    assert [loss["reason"] for loss in report["losses"]] == ["too many calls in flight"]
     assert counts(report, "afterwards") == (100, 100)
 
 
@@ -16,8 +17,9 @@ def test_recursion_past_the_depth_limit(lab):
 def test_many_threads_at_once(lab, engine, threads):
     report = lab.report("time", "--engine", engine, "meet", "--", build("crowd.c"), threads,
                         timeout_s=600)
-    assert counts(report, "meet")[1] + report["lost"] >= threads
-    assert threads > 1000 or (counts(report, "meet"), report["lost"]) == ((threads, threads), 0)
+    calls, returns = counts(report, "meet")
+    assert calls == returns and report["lost"] == 2 * (threads - calls)  # An entry and an exit.
+    assert calls == threads if threads == 1000 else calls > 8000
 
 
 def test_max_overhead_pauses_the_costly_probe_and_says_so(lab, engine):
