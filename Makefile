@@ -31,7 +31,7 @@ LIBS := -Wl,--no-as-needed -lgcc_s -Wl,--as-needed -lunwind-generic \
 
 SOURCES := $(sort $(shell find $(PARTS) arch/$(ARCH) -name agent -prune -o -name '*.c' -print))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
-UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/test_*.c))
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(shell find tests/unit -name 'test_*.c'))
 
 .PHONY: all unit install uninstall demo deb test soak bench lint lint-all fuzz fuzz-all clean
 .SECONDARY:
@@ -127,11 +127,14 @@ deb:
 # Debian's own Python, which is the one that its pytest, flake8 and mypy are installed for.
 PYTHON ?= /usr/bin/python3
 
+# `make test PART=engine` runs only that folder of tests/unit and of tests/e2e.
+TEST_FOLDERS = $(or $(wildcard tests/unit/$(PART) tests/e2e/$(PART)),$(error $(PART) has no tests))
+
 soak: override PYTEST_FLAGS += -m soak
 test soak:
 	@tools/packages install build demo deb test
 	@$(MAKE) $(AGAIN) all unit
-	@SONDE=$(BUILD)/sonde $(PYTHON) -m pytest -q -n $(shell nproc) $(PYTEST_FLAGS)
+	@SONDE=$(BUILD)/sonde $(PYTHON) -m pytest -q -n $(shell nproc) $(TEST_FOLDERS) $(PYTEST_FLAGS)
 
 # `make bench TOPICS='call_cost redis'` runs only those modules of bench/topics.
 bench:
