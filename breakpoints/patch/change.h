@@ -20,8 +20,8 @@ struct change {
 };
 
 /* Step 1: finds room for the new trampolines. If that takes more memory, it is mapped with
- * `injection`, for which every thread must be stopped. Without one, it then returns false, and
- * can be called again. */
+ * `injection`, for which every thread must be stopped. If more is needed and `injection` is NULL,
+ * it returns false, and can be called again with one. */
 bool change_allocate(struct patch_set *patch_set, injection_source *injection, void *context,
                      struct error *err);
 

@@ -1,5 +1,5 @@
-/* The second step of a change, which runs beside the target: writing the new trampolines and
- * tables, and listing the patches. It leaves alone all that the ptrace thread looks at. */
+/* The second step of a change, while the target runs: writes the new trampolines and tables, and
+ * lists the patches. It changes nothing that the ptrace thread reads. */
 #include <errno.h>
 #include <string.h>
 
@@ -117,41 +117,41 @@ static void place_agentless(const struct object *object)
 
 /* ---- Checking the code ---- */
 
-struct listing {
+struct checker {
 	struct change *change;
 	const struct patch_set *patch_set;
 	struct map withdrawn; /* an address -> the old record that starts there */
 };
 
 /* NULL if it cannot be read. */
-static const uint8_t *page_at(const struct listing *listing, uint64_t addr)
+static const uint8_t *page_at(const struct checker *checker, uint64_t addr)
 {
-	uint8_t *page = map_get(&listing->change->pages, addr / PAGE_BYTES);
+	uint8_t *page = map_get(&checker->change->pages, addr / PAGE_BYTES);
 
 	if (page)
 		return page;
 	page = mem_resize(NULL, 1, PAGE_BYTES);
-	if (!memory_read(&listing->patch_set->memory, ALIGN_DOWN(addr, PAGE_BYTES), page,
+	if (!memory_read(&checker->patch_set->memory, ALIGN_DOWN(addr, PAGE_BYTES), page,
 	                 PAGE_BYTES)) {
 		free(page);
 		return NULL;
 	}
-	map_put(&listing->change->pages, addr / PAGE_BYTES, page);
+	map_put(&checker->change->pages, addr / PAGE_BYTES, page);
 	return page;
 }
 
 /* Reads code as it will be once the old patches are out. */
-static bool read_unpatched(const struct listing *listing, uint64_t addr, uint8_t *out, size_t size)
+static bool read_unpatched(const struct checker *checker, uint64_t addr, uint8_t *out, size_t size)
 {
 	const uint8_t *page = NULL;
 
 	for (size_t i = 0; i < size; i++) {
-		if ((!page || !((addr + i) % PAGE_BYTES)) && !(page = page_at(listing, addr + i)))
+		if ((!page || !((addr + i) % PAGE_BYTES)) && !(page = page_at(checker, addr + i)))
 			return false;
 		out[i] = page[(addr + i) % PAGE_BYTES];
 	}
-	for (uint64_t at = addr - LARGEST_PATCH; listing->withdrawn.count && ++at < addr + size;) {
-		const struct journal_record *record = map_get(&listing->withdrawn, at);
+	for (uint64_t at = addr - LARGEST_PATCH; checker->withdrawn.count && ++at < addr + size;) {
+		const struct journal_record *record = map_get(&checker->withdrawn, at);
 
 		for (size_t i = 0; record && i < record->size; i++)
 			if (at + i - addr < size && out[at + i - addr] == record->patched[i])
@@ -160,7 +160,7 @@ static bool read_unpatched(const struct listing *listing, uint64_t addr, uint8_t
 	return true;
 }
 
-static bool is_as_in_file(const struct listing *listing, const struct object *object, uint64_t addr,
+static bool is_as_in_file(const struct checker *checker, const struct object *object, uint64_t addr,
                           size_t size)
 {
 	size_t available;
@@ -170,7 +170,7 @@ static bool is_as_in_file(const struct listing *listing, const struct object *ob
 	size = MIN_OF(size, available);
 	for (size_t done = 0, part; done < size; done += part) {
 		part = MIN_OF(size - done, sizeof(actual));
-		if (!read_unpatched(listing, addr + object->bias + done, actual, part) ||
+		if (!read_unpatched(checker, addr + object->bias + done, actual, part) ||
 		    memcmp(actual, expected + done, part) != 0)
 			return false;
 	}
@@ -178,37 +178,38 @@ static bool is_as_in_file(const struct listing *listing, const struct object *ob
 }
 
 /* The plan was made from the file. The program, a debugger or the kernel may have patched it. */
-static bool is_unchanged(const struct listing *listing, const struct object *object,
+static bool is_unchanged(const struct checker *checker, const struct object *object,
                          const struct trampoline *trampoline)
 {
 	vec_foreach (window, &trampoline->windows)
-		if (!is_as_in_file(listing, object, window->addr,
+		if (!is_as_in_file(checker, object, window->addr,
 		                   MAX_OF(window->size, diversion_size(window->diversion))) ||
 		    (window->diversion == DIVERT_SHORT &&
-		     !is_as_in_file(listing, object, window->pad, diversion_size(DIVERT_JUMP))))
+		     !is_as_in_file(checker, object, window->pad, diversion_size(DIVERT_JUMP))))
 			return false;
 	return true;
 }
 
 /* ---- Listing the patches ---- */
 
-static void list_planted(const struct listing *listing, const struct trampoline *trampoline)
+static void list_planted(const struct checker *checker, const struct trampoline *trampoline)
 {
 	vec_foreach (window, &trampoline->windows) {
 		struct patch patches[PATCHES_PER_WINDOW];
 
 		for (size_t i = trampoline_patches(trampoline, window, patches); i--;) {
 			const struct journal_record *record =
-			        journal_find(&listing->patch_set->journal, patches[i].addr);
+			        journal_find(&checker->patch_set->journal, patches[i].addr);
 
 			if (record)
-				vec_push(&listing->change->old, *record);
+				vec_push(&checker->change->old, *record);
 		}
 	}
 }
 
-/* The original bytes are read from memory, since padding past a segment's end is in no file's. */
-static void list_fresh(const struct listing *listing, const struct trampoline *trampoline)
+/* The original bytes are read from memory, since the padding past a segment's end is not in the
+ * file. */
+static void list_fresh(const struct checker *checker, const struct trampoline *trampoline)
 {
 	vec_foreach (window, &trampoline->windows) {
 		struct patch patches[PATCHES_PER_WINDOW];
@@ -222,8 +223,8 @@ static void list_fresh(const struct listing *listing, const struct trampoline *t
 			        .rank = patches[i].rank};
 
 			memcpy(record.patched, patches[i].bytes, record.size);
-			read_unpatched(listing, record.addr, record.original, record.size);
-			vec_push(&listing->change->fresh, record);
+			read_unpatched(checker, record.addr, record.original, record.size);
+			vec_push(&checker->change->fresh, record);
 		}
 	}
 }
@@ -245,17 +246,17 @@ static void list_semaphores(const struct object *object, const address_vec *thes
 			                                      .kind = RECORD_SEMAPHORE});
 }
 
-static void list_old(const struct listing *listing, struct object *object)
+static void list_old(const struct checker *checker, struct object *object)
 {
 	list_semaphores(object, &object->semaphores, &object->next_semaphores,
-	                &listing->change->old);
-	vec_sort(&object->replacements,
-	         address_compare); /* so that a page's patches are together */
+	                &checker->change->old);
+	/* In this order, the patches of each page stand together. */
+	vec_sort(&object->replacements, address_compare);
 	vec_foreach (replacement, &object->replacements) {
 		const struct trampoline *planted = map_get(&object->trampolines, replacement->unit);
 
 		if (planted)
-			list_planted(listing, planted);
+			list_planted(checker, planted);
 	}
 }
 
@@ -270,16 +271,16 @@ static void raise_no_more_semaphores(struct object *object)
 }
 
 /* If none of its code is found, the object may have been unloaded and its memory used again. */
-static void list_new(const struct listing *listing, struct object *object)
+static void list_new(const struct checker *checker, struct object *object)
 {
 	bool some_is_found = false, some_differs = false;
 
 	vec_foreach (replacement, &object->replacements) {
 		if (!replacement->trampoline)
 			continue;
-		if (is_unchanged(listing, object, replacement->trampoline)) {
+		if (is_unchanged(checker, object, replacement->trampoline)) {
 			some_is_found |= replacement->trampoline->windows.count > 0;
-			list_fresh(listing, replacement->trampoline);
+			list_fresh(checker, replacement->trampoline);
 		} else {
 			some_differs = true;
 			refuse(replacement->trampoline,
@@ -289,20 +290,20 @@ static void list_new(const struct listing *listing, struct object *object)
 	if (some_differs && !some_is_found)
 		raise_no_more_semaphores(object);
 	list_semaphores(object, &object->next_semaphores, &object->semaphores,
-	                &listing->change->fresh);
+	                &checker->change->fresh);
 }
 
 static void list_patches(struct change *change, const struct patch_set *patch_set)
 {
-	struct listing listing = {.change = change, .patch_set = patch_set};
+	struct checker checker = {.change = change, .patch_set = patch_set};
 
 	vec_foreach (object, &patch_set->objects)
-		list_old(&listing, *object);
+		list_old(&checker, *object);
 	vec_foreach (record, &change->old)
-		map_put(&listing.withdrawn, record->addr, record);
+		map_put(&checker.withdrawn, record->addr, record);
 	vec_foreach (object, &patch_set->objects)
-		list_new(&listing, *object);
-	map_free(&listing.withdrawn);
+		list_new(&checker, *object);
+	map_free(&checker.withdrawn);
 	change->fresh_order = records_order(&change->fresh);
 }
 

@@ -78,8 +78,9 @@ static void swap_trampolines(struct change *change, struct object *object)
 	vec_unshare(&object->semaphores);
 }
 
-/* Go's handler makes the address of a fault a return address, so that must stay its own. No new
- * patch lies over it, and a handler never returns to it under an older one. */
+/* Go's signal handler turns the address of a fault into a return address, which its tables must
+ * know, so such a pc is not moved into a trampoline. That is safe: no new patch lies over it, and
+ * the handler never returns to it. */
 static bool may_be_go_fault(const struct patch_set *patch_set, uint64_t pc)
 {
 	const struct object *object = patch_set_object_at(patch_set, pc);

@@ -26,7 +26,8 @@ static bool same_file(const char *path, const char *other)
 	return !stat(path, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
-/* Takes only calls that the loader makes, but the target must be able to reach our file there. */
+/* This needs only system calls that the loader makes too, so filters allow it. But the path must
+ * lead the target to our file. */
 static int64_t open_by_path(struct injection *injection, int fd, const char *path)
 {
 	char ours[64], seen[128];
@@ -48,7 +49,8 @@ static int64_t open_through_proc(struct injection *injection, int fd)
 	return open_by_path(injection, fd, path);
 }
 
-/* In a container of ours, the target may be a user that we cannot give a file to. */
+/* In a container, the target may be a user to whom we cannot give the file, so it is opened to all
+ * for a moment. */
 static int64_t open_file(struct injection *injection, const struct shared_arena *shared)
 {
 	int64_t fd = open_by_path(injection, shared->fd, shared->path);
@@ -127,19 +129,20 @@ static int64_t pass_through_socket(struct injection *injection, int fd)
 	return result;
 }
 
-static bool is_settled(int64_t fd)
+/* Whether there is no point in trying another way. */
+static bool is_final(int64_t fd)
 {
 	return fd >= 0 || fd == -EMFILE || fd == -ESRCH;
 }
 
-static int64_t open_somehow(struct injection *injection, struct shared_arena *shared, bool may_move)
+static int64_t try_each_way(struct injection *injection, struct shared_arena *shared, bool may_move)
 {
 	int64_t fd = open_through_proc(injection, shared->fd);
 
-	if (!is_settled(fd) && injection_allows(injection, SYS_socketpair) &&
+	if (!is_final(fd) && injection_allows(injection, SYS_socketpair) &&
 	    injection_allows(injection, SYS_recvmsg))
 		fd = pass_through_socket(injection, shared->fd);
-	if (!is_settled(fd) &&
+	if (!is_final(fd) &&
 	    (*shared->path || (may_move && shared_arena_move(shared, injection->tid))))
 		fd = open_file(injection, shared);
 	return fd;
@@ -159,7 +162,7 @@ static int64_t open_past_limit(struct injection *injection, struct shared_arena 
 	    prlimit(injection->tid, RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max},
 	            NULL))
 		return -EMFILE;
-	int64_t fd = open_somehow(injection, shared, may_move);
+	int64_t fd = try_each_way(injection, shared, may_move);
 
 	prlimit(injection->tid, RLIMIT_NOFILE, &limit, NULL);
 	return fd;
@@ -168,7 +171,7 @@ static int64_t open_past_limit(struct injection *injection, struct shared_arena 
 int delivery_open(struct injection *injection, struct shared_arena *shared, bool may_move,
                   struct error *err)
 {
-	int64_t fd = open_somehow(injection, shared, may_move);
+	int64_t fd = try_each_way(injection, shared, may_move);
 
 	if (fd == -EMFILE)
 		fd = open_past_limit(injection, shared, may_move);

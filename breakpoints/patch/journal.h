@@ -20,10 +20,10 @@ enum {
 struct journal {
 	record_vec records;
 	VEC(uint32_t) vacant;
-	struct map places; /* a record's address -> its index + 1 */
-	size_t dirty_from, dirty_to;
-	size_t written; /* how many records the target has been told of */
-	size_t traps;
+	struct map places;           /* a record's address -> its index + 1 */
+	size_t dirty_from, dirty_to; /* the indexes that have changed since the last flush */
+	size_t written;              /* how many records the target has been told of */
+	size_t traps;                /* how many of the records are traps */
 	struct share share;
 };
 
@@ -47,10 +47,10 @@ bool journal_flush(struct journal *journal, const struct memory *memory, uint64_
 uint32_t *records_order(const record_vec *records);
 
 /* Makes or undoes patches and semaphores, with every thread stopped. Code that is not as expected
- * is left alone. It is quickest if the records of each page stand together. */
+ * is left alone. It is quickest if the records of each page stand together. The second is false if
+ * a write failed. */
 void records_apply(const record_vec *records, const uint32_t *order, const struct memory *memory);
-bool records_undo(const record_vec *records,
-                  const struct memory *memory); /* false if a write failed */
+bool records_undo(const record_vec *records, const struct memory *memory);
 
 /* Where the long jump that a record planted at pc leads, or 0. */
 uint64_t record_jump_target(const struct journal_record *record, uint64_t pc);

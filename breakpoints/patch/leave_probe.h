@@ -1,7 +1,7 @@
-/* Bringing a stopped thread out of sonde's code, so that a signal handler, an unwinder or a patch
- * finds it at an address of its own. No single step is used, since that would kill the thread if
- * sonde died meanwhile: jumps and the end of a hook are emulated, and the rest is run up to a hook.
- */
+/* Brings a stopped thread out of sonde's code, so that a signal handler, an unwinder or a patch
+ * finds it at an address of the target's own. No single step is used, since that would kill the
+ * thread if sonde died meanwhile. Instead, jumps and the end of a hook are emulated, and anything
+ * else is run up to a hook. The port supplies these functions. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -19,14 +19,16 @@ enum leaving {
 	LEAVE_STUCK, /* it is at a moved instruction that cannot be run forward */
 };
 
+/* Whether pc is in the agent, in a trampoline or at a pad. */
 bool leave_probe_is_needed(const struct patch_set *patch_set, uint64_t pc);
 bool leave_probe_is_at_hook(const struct patch_set *patch_set, uint64_t pc);
 
-/* Changes cpu, and sets *left_hook if it did a hook's end in the thread's stead. */
+/* Takes the thread as far as can be done without running it, by changing cpu. Sets *left_hook if it
+ * emulated the end of a hook. */
 enum leaving leave_probe_advance(struct patch_set *patch_set, pid_t tid, struct cpu *cpu,
                                  bool may_step, bool *left_hook);
 
-/* Runs a piece that is no hook and no plain instruction. False if that would fault. */
+/* Emulates a piece of a trampoline that is a transfer or a push. False if it would fault. */
 bool leave_probe_emulate(const struct patch_set *patch_set, pid_t tid,
                          const struct trampoline *trampoline, const struct mark *mark,
                          struct cpu *cpu);
@@ -41,9 +43,9 @@ bool leave_probe_translate(const struct patch_set *patch_set, uint64_t *pc, uint
 bool leave_probe_repeat_tail(const struct patch_set *patch_set, pid_t tid, uint64_t site,
                              struct cpu *cpu);
 
-/* For a fault in the agent that is the agent's own affair: mends cpu and returns true. */
+/* If the agent has faulted in a way that it expects, mends cpu and returns true. */
 bool leave_probe_absorb_fault(struct patch_set *patch_set, struct cpu *cpu);
 
-/* For a thread just past one of our int3: whether it has run that, and not the instruction under
- * it. For an instruction of one byte, this is judged from the stack. */
+/* For a thread just past one of our traps: whether it has run the trap, and not the instruction
+ * under it. If the two have the same length, this is judged from the stack. */
 bool leave_probe_is_past_trap(const struct patch_set *patch_set, const struct cpu *cpu);

@@ -9,7 +9,7 @@
 #include "symbols/image.h"
 
 enum {
-	NEIGHBOURHOOD = 512
+	NEIGHBOURHOOD = 512 /* bytes; more than a short jump can reach */
 };
 
 struct object *patch_set_add_object(struct patch_set *patch_set, struct image *img, uint64_t start,
@@ -184,8 +184,8 @@ static void take_back(struct object *object, struct map *places, uint64_t unit)
 		map_put(places, object->replacements.items[place - 1].unit, (void *)place);
 }
 
-/* Returns the trampoline that the unit will have, or NULL. `places` has the units that have a
- * replacement, each with one more than its index. */
+/* Returns the trampoline that the unit will have, or NULL. `places` maps each unit that has a
+ * replacement to one more than its index. */
 static const struct trampoline *plan_one(struct patch_set *patch_set, struct object *object,
                                          uint64_t unit, const struct plan_limits *limits,
                                          struct map *places)

@@ -26,11 +26,11 @@ struct object {
 	uint64_t start, end, bias;
 	struct map trampolines; /* a unit's address -> a reference to what is planted there */
 	struct patched_pages *patched_pages;
-	struct share share; /* of those two, with forked children: see object_will_change */
+	struct share share; /* forked children share those two: see object_will_change */
 	struct claims *claims;
 	address_vec semaphores; /* raised, by link-time address */
 
-	/* The planner's, which may work on them while the target runs. */
+	/* The rest belongs to the planner, which may work on it while the target runs. */
 	bool is_chosen; /* its demands are up to date */
 	struct demands demands;
 	struct claims *next_claims;
@@ -44,19 +44,19 @@ struct patch_set {
 	struct journal journal;
 	pool_vec pools;
 	VEC(struct object *) objects;
-	struct map steps; /* a pc in a trampoline -> the address of its step stub */
-	uint32_t idle_site;
+	struct map steps;   /* a pc in a trampoline -> the stub that runs that one instruction */
+	uint32_t idle_site; /* a site that does nothing, for the hooks of those stubs */
 	bool pinned; /* a signal handler may return into our code, so it must stay where it is */
 
-	bool is_agentless; /* see breakpoints/patch/agentless.h */
-	struct buffer
-	        agentless_sites; /* a copy of the tables, which the planner does not disturb */
+	bool is_agentless;             /* see breakpoints/patch/agentless.h */
+	struct buffer agentless_sites; /* a copy of the tables, safe from the planner */
 };
 
-/* Places that threads will go on from, which patching must keep right. The caller finds them. */
+/* A place that a thread will go on from: its registers, or a signal frame's. The caller finds them,
+ * and patching says where each must be moved to. */
 struct resumption {
 	uint64_t pc, sp;
-	bool stays; /* for patch_set_withdraw's own use */
+	bool stays; /* for change_withdraw's own use */
 };
 
 typedef VEC(struct resumption) resumption_vec;
@@ -77,9 +77,10 @@ void patch_set_free_room(struct patch_set *patch_set, const struct trampoline *t
 /* Forgets an object that was unmapped. */
 void patch_set_drop_object(struct patch_set *patch_set, struct object *object);
 
-/* Turns an object's dirty demands into replacements. Any thread may, while nothing is committed.
- * False if one has an int3 that nobody allowed: make the demands anew, and call it again. It calls
- * `tick` after each, and leaves the plan unfinished if that is false. */
+/* Turns an object's dirty demands into replacements. Any thread may call it, while no change is
+ * being made. False if one has a trap that nobody allowed: make the demands anew, and call it
+ * again. It calls `tick` after each replacement, and leaves the plan unfinished if that returns
+ * false. */
 bool patch_set_plan(struct patch_set *patch_set, struct object *object,
                     const struct plan_limits *limits, bool (*tick)(void *context), void *context);
 
@@ -98,9 +99,9 @@ void patch_set_flush_journal(struct patch_set *patch_set);
 void patch_set_record_pool(struct patch_set *patch_set, enum record_kind kind, uint64_t addr,
                            uint64_t size);
 
-/* With every thread stopped outside our code: takes everything out, and says where each resumption
- * must be moved to. The journal as it was goes to `last`, to be freed when nothing is waiting. Each
- * of the two is false if it could not. */
+/* With every thread stopped outside our code, the first takes every probe out, and says where each
+ * resumption must be moved to. It hands the old journal to `last`, for the caller to free once the
+ * target runs again. The second then unmaps the pools and the agent. Each is false if it failed. */
 bool patch_set_remove_all(struct patch_set *patch_set, resumption_vec *resumptions,
                           injection_source *injection, void *context, struct journal *last);
 bool patch_set_unmap(struct patch_set *patch_set, struct injection *injection);
@@ -108,10 +109,11 @@ bool patch_set_unmap(struct patch_set *patch_set, struct injection *injection);
 /* Where a thread that is about to run the original instruction at pc must really go. */
 uint64_t patch_set_redirect(const struct patch_set *patch_set, uint64_t pc, bool after_hooks);
 
-/* Where to go on after our int3 at addr; 0 if it is not ours. */
+/* Where to go on after our trap at addr; 0 if it is not ours. */
 uint64_t patch_set_trap_at(const struct patch_set *patch_set, uint64_t addr);
 
-/* For a forked child: all but the memory. The two share whatever is large until one changes it.
- * The planner may be at work on the parent, unless the child is to have its demands too. */
+/* Fills in a forked child's set, except for its memory. The two share whatever is large until one
+ * changes it. The planner may be at work on the parent, unless the child is to have its demands
+ * too. */
 void patch_set_inherit(struct patch_set *child, struct patch_set *parent, bool with_demands);
 void patch_set_deinit(struct patch_set *patch_set);

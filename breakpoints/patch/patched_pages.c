@@ -90,7 +90,7 @@ static bool differs_only_by_patches(const struct journal *journal, const struct 
 	return same;
 }
 
-static void learn(const struct patch_set *patch_set, const struct object *object)
+static void examine_patches(const struct patch_set *patch_set, const struct object *object)
 {
 	struct patched_pages *pages = object->patched_pages;
 
@@ -124,8 +124,8 @@ static bool is_mapped_from_file(const struct object *object, const struct maps *
 	       code->offset - code->start == segment->file_offset - (object->bias + segment->addr);
 }
 
-/* Whether the first `size` bytes of the span are as they were when it was learnt. process_vm_readv
- * would pin the pages, which in a forked child makes the kernel copy each. */
+/* Whether the first `size` bytes of the span are as they were when it was examined.
+ * process_vm_readv would pin the pages, which in a forked child makes the kernel copy each. */
 static bool is_still_patched(const struct memory *memory, const struct patched_pages *pages,
                              uint64_t size)
 {
@@ -160,7 +160,7 @@ void patched_pages_discard(const struct patch_set *patch_set, injection_source *
 		if (object->trampolines.count < FEWEST_UNITS)
 			continue;
 		if (!object->patched_pages->is_known)
-			learn(patch_set, object);
+			examine_patches(patch_set, object);
 		struct injection *thread =
 		        object->patched_pages->bytes ? injection(context, NULL) : NULL;
 

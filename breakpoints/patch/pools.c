@@ -3,12 +3,13 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "breakpoints/code/instruction.h"
 #include "breakpoints/plan/trampoline.h"
 #include "tracer/proc/maps.h"
 
 enum {
 	LEAST_POOL = 256 << 10,
-	STUB_SHARE = 4, /* trampolines get one part in this many */
+	STUB_SHARE = 4, /* trampolines get one part in this many, and step stubs the rest */
 	LOWEST_ADDRESS = 1 << 20,
 	HEAP_ROOM = 1 << 30,    /* left for brk to grow into */
 	STACK_ROOM = 128 << 20, /* and for the main stack */
@@ -16,7 +17,7 @@ enum {
 
 bool pool_reaches(uint64_t addr, uint64_t size, struct reach reach)
 {
-	return MAX_OF(addr + size, reach.end) - MIN_OF(addr, reach.start) < INT32_MAX;
+	return MAX_OF(addr + size, reach.end) - MIN_OF(addr, reach.start) < JUMP_REACH;
 }
 
 static void free_pool(struct pool *pool)
@@ -63,13 +64,13 @@ static struct extent *take_extent(struct pool *pool, uint64_t size)
 }
 
 uint64_t pools_allocate(pool_vec *pools, struct reach reach, struct trampoline *trampoline,
-                        bool sparing)
+                        bool leave_room)
 {
 	uint64_t size = ALIGN_UP(trampoline->code.size, POOL_GRAIN);
 
 	vec_foreach (pool, pools) {
 		if (!pool_reaches(pool->addr, pool->size, reach) ||
-		    (pool->used + size > pool->size / (sparing ? STUB_SHARE : 1) &&
+		    (pool->used + size > pool->size / (leave_room ? STUB_SHARE : 1) &&
 		     !map_get(&pool->vacant, size)))
 			continue;
 		struct extent *extent = take_extent(pool, size);
@@ -125,7 +126,7 @@ uint64_t pools_find_gap(const struct maps *maps, struct reach reach, uint64_t si
 			below = end - size;
 
 		/* The heap starts somewhere after the program, even if it is not mapped yet. */
-		end = MIN_OF(end, ALIGN_DOWN(reach.start + INT32_MAX - 1, LEAST_POOL));
+		end = MIN_OF(end, ALIGN_DOWN(reach.start + JUMP_REACH - 1, LEAST_POOL));
 		if (end >= reach.end + size && end >= start + size)
 			above = end - size;
 		start = MAX_OF(start, next->end + (strcmp(next->path, "[heap]") ? 0 : HEAP_ROOM));

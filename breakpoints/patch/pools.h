@@ -35,9 +35,9 @@ struct reach {
 };
 
 /* Finds room, retains the trampoline, and returns the address; 0 if a new pool is needed. With
- * `sparing`, it leaves most of each pool for step stubs, which cannot wait for a new one. */
+ * `leave_room`, it keeps most of each pool for step stubs, which cannot wait for a new one. */
 uint64_t pools_allocate(pool_vec *pools, struct reach reach, struct trampoline *trampoline,
-                        bool sparing);
+                        bool leave_room);
 void pools_deallocate(pool_vec *pools, uint64_t addr);
 
 /* The size of a pool for that many bytes of trampolines, and an unmapped place for it, or 0. */

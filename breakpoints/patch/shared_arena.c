@@ -117,7 +117,8 @@ static void on_bus_error(int number, siginfo_t *info, void *context)
 	errno = code;
 }
 
-/* No link of the target's making may lead out of its root, so none is followed. */
+/* Opens a folder in the target's root. No symbolic link is followed, since the target could make
+ * one that leads out of its root. */
 static int open_folder(pid_t tid, const char *folder)
 {
 	char path[64];
@@ -135,7 +136,7 @@ static int open_folder(pid_t tid, const char *folder)
 	return fd;
 }
 
-/* Whoever waits at the old doorbell must go to the new one. */
+/* Wakes whoever waits on the old arena's doorbell, so that it goes on to wait on the new one. */
 static void ring_last_time(int fd)
 {
 	struct arena_header *old =

@@ -1,4 +1,4 @@
-/* The memory behind the arena: a sealed memfd, or else a file among a target's own. */
+/* The memory behind the arena: a sealed memfd, or else a file in the target's own file system. */
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -32,6 +32,7 @@ bool shared_arena_move(struct shared_arena *shared, pid_t tid);
 /* After a SIGBUS in it, gives the file its size back. False if the access would fault again. */
 bool shared_arena_mend(struct shared_arena *shared);
 
-/* For what a dead sonde left in the process of thread tid. */
+/* For cleaning up after a dead sonde: whether a mapping's path is an arena's, and removing its file
+ * from the root of thread tid. */
 bool shared_arena_is_named(const char *path);
 void shared_arena_unlink(pid_t tid, const struct mapping *mapping);

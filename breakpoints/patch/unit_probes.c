@@ -89,7 +89,8 @@ struct trampoline *unit_probes_make(struct demands *demands, uint64_t unit,
 	struct plan_limits own = *limits;
 	bool is_handler = key && demand->handler;
 
-	if (is_handler) /* it is never preempted, and must not need an int3 */
+	/* A signal handler is never preempted, and must not need a trap. */
+	if (is_handler)
 		own.single_instructions = false;
 	make_plan(demands, code_unit_at(demands->code, unit), &drafts, &own, claims, &plan);
 	vec_foreach (draft, &drafts) {
@@ -130,7 +131,8 @@ static bool draft_may_trap(const struct demand *demand, const struct draft *draf
 	return false;
 }
 
-/* An int3 is on a hook's own instruction, or else on a branch back to an entry. */
+/* The hooks that a trap is there for. It is on their own instruction, or else on a branch back to
+ * an entry. */
 static draft_vec drafts_served_by(const draft_vec *drafts, const struct window *window)
 {
 	draft_vec served = {0};
@@ -145,6 +147,8 @@ static draft_vec drafts_served_by(const draft_vec *drafts, const struct window *
 	return served;
 }
 
+/* Records the hooks as needing a trap, unless one of them may have it. Returns whether the demands
+ * must now be made anew. */
 static bool note_if_unwanted(struct demands *demands, struct demand *demand,
                              const draft_vec *served)
 {

@@ -27,7 +27,7 @@ void demands_share(struct demands *copy, struct demands *demands); /* copied onl
 /* Whether something has been learnt of the code since these demands were begun. */
 bool demands_are_outdated(const struct demands *demands);
 
-/* Whether the want may not have an int3, and is known to need one. */
+/* Whether the want may not have a trap, and is known to need one. */
 bool demands_leave_out(struct demands *demands, const struct want *want);
 
 /* Also asks for the exits of whatever the function jumps to in this object. False if the want is
@@ -49,22 +49,23 @@ void demands_mind_handler(struct demands *demands, uint64_t addr);
 bool demands_has_exits(const struct demands *demands, uint64_t addr);      /* of the unit there */
 bool demands_exits_may_trap(const struct demands *demands, uint64_t addr); /* likewise */
 
-/* It does not look at the code, which the planner may be working on for another process. */
+/* Whether a want opens a frame at that entry of the unit. This does not look at the code, which the
+ * planner may be working on for another process. */
 bool demands_has_frame(const struct demands *demands, uint64_t unit, uint64_t entry);
 
-/* Names what a unit needs, for comparing with a trampoline's key; 0 if it needs nothing. */
+/* A hash of what a unit needs, for comparing with a trampoline's key; 0 if it needs nothing. */
 uint64_t demands_key(const struct demands *demands, uint64_t unit);
 
 /* The order in which to plan units, since neighbours compete for spare bytes. */
 enum demand_turn {
 	TURN_UNWANTED, /* it gives its bytes back */
-	TURN_MAY_TRAP, /* so that no glob's match costs it an int3 */
+	TURN_MAY_TRAP, /* so that no glob's match costs it a trap */
 	TURN_OTHER,
 	DEMAND_TURNS
 };
 
 enum demand_turn demands_turn(const struct demands *demands, uint64_t unit);
 
-/* How a want is served by these trampolines, which are by their units' addresses. */
+/* How a want is served. `trampolines` maps the address of each unit to what is planted there. */
 struct verdict demands_verdict(struct demands *demands, const struct map *trampolines,
                                const struct want *want);

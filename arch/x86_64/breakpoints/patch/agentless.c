@@ -99,13 +99,13 @@ static bool run_to_fault(struct agentless_walk *walk, bool one_step, siginfo_t *
 		if (info->si_code > 0)
 			return true;
 		walk->signal = *info;
-		if (stop.value == SIGTRAP) /* it may have taken the place of ours */
+		if (stop.value == SIGTRAP) /* the kernel may have merged ours with it */
 			return true;
 	}
 	return false;
 }
 
-/* Runs an instruction in the padding. A jump goes wherever it goes; else the pc is meaningless. */
+/* Runs one instruction in the padding. Afterwards the pc means something only if it was a jump. */
 static enum outcome run_copy(const struct walker *walker, const uint8_t *bytes, size_t size,
                              bool jumps)
 {
@@ -207,7 +207,8 @@ static const struct trampoline *trampoline_of(const struct object *object, uint6
 	return NULL;
 }
 
-/* A trampoline is made as if it lay just past its object, where no direct jump can lead. */
+/* The trampoline was placed as if it lay just past its object, where no direct jump can lead. So a
+ * pc in that range is a place in the trampoline. */
 bool agentless_walk(const struct patch_set *patch_set, struct agentless_walk *walk)
 {
 	struct cpu *cpu = walk->cpu;
