@@ -27,13 +27,13 @@ LINK = $(CC) $(CFLAGS) $(SANITIZERS) -pthread $(LDFLAGS)
 
 # libgcc_s comes first, because libunwind defines the same _Unwind_* symbols.
 LIBS := -Wl,--no-as-needed -lgcc_s -Wl,--as-needed -lunwind-generic \
-	-ldw -lelf -lZydis -lncursesw -ltinfo -liberty -ljansson -lz -lseccomp -lm
+	-ldw -lelf -lZydis -lncursesw -ltinfo -liberty -ljansson -lz -lseccomp -lutf8proc -lm
 
 SOURCES := $(sort $(shell find $(PARTS) arch/$(ARCH) -name agent -prune -o -name '*.c' -print))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(shell find tests/unit -name 'test_*.c'))
 
-.PHONY: all unit install uninstall demo deb test soak bench lint lint-all fuzz fuzz-all clean
+.PHONY: all unit docs install uninstall demo deb test soak bench lint lint-all fuzz fuzz-all clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -83,7 +83,21 @@ $(BUILD)/breakpoints/patch/agent_image.o: private CPPFLAGS += -DAGENT_FILE='"$(B
 $(BUILD)/ui/formats/html.o: ui/formats/html.css ui/formats/html.js
 $(BUILD)/d/compiler/prelude.o: d/compiler/prelude.d
 
-unit: $(UNIT_TESTS)
+# The tables of options fill in the manual page, and with `make docs` these pages.
+OPTION_DOCS := $(BUILD)/tools/option_docs
+OPTION_PAGES := docs/commands.md docs/d-language.md
+
+$(OPTION_DOCS): %: %.o $(BUILD)/libsonde.a
+	$(LINK) -o $@ $^ $(LIBS)
+
+$(BUILD)/sonde.1: packaging/sonde.1.scd $(OPTION_DOCS)
+	$(OPTION_DOCS) <$< >$@.scd
+	scdoc <$@.scd >$@
+
+docs: $(OPTION_DOCS)
+	set -e; for page in $(OPTION_PAGES); do $< <$$page >$<.md; cp $<.md $$page; done
+
+unit: $(UNIT_TESTS) $(OPTION_DOCS)
 
 PREFIX ?= /usr/local
 INTO = $(DESTDIR)$(PREFIX)
@@ -91,10 +105,9 @@ BASH_COMPLETION := share/bash-completion/completions/sonde
 # Debian's zsh looks in a folder of its own for what packages bring.
 ZSH_COMPLETION = share/zsh/$(if $(filter /usr,$(PREFIX)),vendor-completions,site-functions)/_sonde
 
-install: all
+install: all $(BUILD)/sonde.1
 	install -D $(BUILD)/sonde '$(INTO)/bin/sonde'
-	install -D -m 644 /dev/null '$(INTO)/share/man/man1/sonde.1'
-	scdoc <packaging/sonde.1.scd >'$(INTO)/share/man/man1/sonde.1'
+	install -D -m 644 $(BUILD)/sonde.1 '$(INTO)/share/man/man1/sonde.1'
 	install -D -m 644 packaging/sonde.bash '$(INTO)/$(BASH_COMPLETION)'
 	install -D -m 644 packaging/_sonde '$(INTO)/$(ZSH_COMPLETION)'
 	install -d '$(INTO)/share/doc/sonde'
@@ -142,7 +155,7 @@ bench:
 	@$(MAKE) $(AGAIN) all
 	@SONDE=$(BUILD)/sonde PYTHONPATH=tests/e2e $(PYTHON) -m bench $(TOPICS)
 
-C_FILES = $(shell find $(PARTS) arch tests bench examples -name '*.[ch]' -o -name '*.cc')
+C_FILES = $(shell find $(PARTS) arch tests bench examples tools -name '*.[ch]' -o -name '*.cc')
 TIDY_STAMPS := $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 lint:
@@ -195,5 +208,5 @@ $(BUILD)/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(BUILD)/libsonde.a
 clean:
 	rm -rf build
 
--include $(OBJECTS:.o=.d) $(AGENT_OBJECTS:.o=.d) $(UNIT_TESTS:=.d)
+-include $(OBJECTS:.o=.d) $(AGENT_OBJECTS:.o=.d) $(UNIT_TESTS:=.d) $(OPTION_DOCS).d
 -include $(TIDY_STAMPS:.ok=.d) $(FUZZERS:%=$(BUILD)/tests/fuzz/fuzz_%.d)

@@ -1,14 +1,15 @@
-/* Untrusted names made safe, measured and shortened. Numbers are in text_number.c. */
+/* Decodes text, and makes untrusted names safe, measures them and shortens them. */
 #include "base/text.h"
 
+#include <iconv.h>
 #include <langinfo.h>
 #include <locale.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <wchar.h>
+#include <utf8proc.h>
 
 #include "base/buffer.h"
+#include "base/mem.h"
 
 static bool ascii_only;
 
@@ -31,61 +32,62 @@ bool text_is_ascii(void)
 	return ascii_only;
 }
 
-/* The length of the UTF-8 character at text, or 0 if there is no valid one. */
-static size_t decode(const char *text, uint32_t *code)
+static bool starts_with(const char *bytes, size_t size, const char *mark)
 {
-	static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-	const unsigned char *bytes = (const unsigned char *)text;
-
-	*code = bytes[0];
-	if (bytes[0] < 0x80)
-		return 1;
-	if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
-		return 0;
-
-	size_t length = 2U + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
-
-	*code &= 0x7fU >> length;
-	for (size_t i = 1; i < length; i++) {
-		if ((bytes[i] & 0xc0) != 0x80)
-			return 0;
-		*code = *code << 6 | (bytes[i] & 0x3fU);
-	}
-	if (*code < least[length] || *code > 0x10ffff || (*code >= 0xd800 && *code <= 0xdfff))
-		return 0;
-	return length;
+	return size >= strlen(mark) && memcmp(bytes, mark, strlen(mark)) == 0;
 }
 
-static locale_t utf8_locale;
-
-static void open_utf8_locale(void)
+const char *text_decode(const char *bytes, size_t *size, char **converted)
 {
-	utf8_locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+	*converted = NULL;
+	if (starts_with(bytes, *size, "\xef\xbb\xbf")) {
+		*size -= 3;
+		return bytes + 3;
+	}
+	if (!starts_with(bytes, *size, "\xff\xfe") && !starts_with(bytes, *size, "\xfe\xff"))
+		return bytes;
+	iconv_t converter = iconv_open("UTF-8", "UTF-16");
+
+	if ((intptr_t)converter == -1)
+		return NULL;
+	size_t room = 2 * *size;
+	char *from = (char *)bytes, *to = *converted = mem_zalloc(room);
+
+	iconv(converter, &from, size, &to, &room);
+	iconv_close(converter);
+	*size = (size_t)(to - *converted);
+	return *converted;
+}
+
+/* The length of the UTF-8 character at text, or 0 if there is no valid one. */
+static size_t decode(const char *text, int32_t *code)
+{
+	*code = (unsigned char)*text;
+	if (*code < 0x80)
+		return 1;
+	ssize_t length = utf8proc_iterate((const uint8_t *)text, -1, code);
+
+	return length < 0 ? 0 : (size_t)length;
 }
 
 /* The columns that a character takes, or -1 if it is not printable. */
-static int code_width(uint32_t code)
+static int code_width(int32_t code)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
 	if (code < 0xa0)
 		return code >= ' ' && code < 0x7f ? 1 : -1;
 	/* Zero-width and direction marks could make one name look like another. */
 	if ((code >= 0x200b && code <= 0x200f) || (code >= 0x2028 && code <= 0x202e) ||
 	    (code >= 0x2060 && code <= 0x206f) || code == 0x61c || code == 0xfeff)
 		return -1;
-	pthread_once(&once, open_utf8_locale);
-	if (!utf8_locale)
-		return 1;
+	utf8proc_category_t category = utf8proc_category(code);
 
-	locale_t before = uselocale(utf8_locale);
-	int width = wcwidth((wchar_t)code);
-
-	uselocale(before);
-	return width;
+	if (category == UTF8PROC_CATEGORY_CN) /* unassigned */
+		return -1;
+	/* ncurses gives a spacing mark, such as an Indic vowel sign, a column of its own. */
+	return category == UTF8PROC_CATEGORY_MC ? 1 : utf8proc_charwidth(code);
 }
 
-static void add_escape(struct buffer *out, uint32_t code)
+static void add_escape(struct buffer *out, int32_t code)
 {
 	if (code == '\n' || code == '\t')
 		buffer_add(out, code == '\n' ? "\\n" : "\\t", 2);
@@ -103,7 +105,7 @@ enum allowed {
 	ALLOW_ASCII,
 };
 
-static bool is_allowed(uint32_t code, enum allowed allowed)
+static bool is_allowed(int32_t code, enum allowed allowed)
 {
 	return allowed == ALLOW_ANY ||
 	       (code_width(code) >= 0 && (code < 0x80 || allowed == ALLOW_PRINTABLE));
@@ -116,7 +118,7 @@ static void add_text(struct buffer *out, const char *text, enum allowed allowed)
 	if (!text)
 		return;
 	while (*text) {
-		uint32_t code;
+		int32_t code;
 		size_t length = decode(text, &code);
 
 		if (length && is_allowed(code, allowed)) {
@@ -157,10 +159,9 @@ char *text_safe(const char *text)
 	return buffer_take(&out);
 }
 
-/* Steps over one character, and returns its width. */
-static size_t step(const char **text)
+size_t text_step(const char **text)
 {
-	uint32_t code;
+	int32_t code;
 	size_t length = decode(*text, &code);
 	int width = length ? code_width(code) : 1;
 
@@ -173,7 +174,7 @@ size_t text_width(const char *text)
 	size_t width = 0;
 
 	while (*text)
-		width += step(&text);
+		width += text_step(&text);
 	return width;
 }
 
@@ -245,7 +246,7 @@ static char *drop_middle(const char *name, size_t columns)
 		return buffer_take(&out);
 	for (size_t head = (columns - used) * 2 / 5; *at;) {
 		const char *next = at;
-		size_t width = step(&next);
+		size_t width = text_step(&next);
 
 		if (width > head)
 			break;
@@ -256,7 +257,7 @@ static char *drop_middle(const char *name, size_t columns)
 	}
 	buffer_add(&out, name, (size_t)(at - name));
 	while (used + left > columns)
-		left -= step(&at);
+		left -= text_step(&at);
 	buffer_printf(&out, "%s%s", mark, at);
 	return buffer_take(&out);
 }

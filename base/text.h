@@ -23,6 +23,14 @@ void text_add_printable(struct buffer *out, const char *text);
 void text_add_safe(struct buffer *out, const char *text);
 char *text_safe(const char *text); /* the caller frees it */
 
+/* Returns a file's text as UTF-8 with no byte-order mark, and updates *size. Text that is marked as
+ * UTF-16 is converted as far as it is valid, into *converted, which the caller frees; for any
+ * other text *converted is NULL. Returns NULL if the system cannot convert. */
+const char *text_decode(const char *bytes, size_t *size, char **converted);
+
+/* Moves *text past one character, or one stray byte, and returns the columns that it takes. */
+size_t text_step(const char **text);
+
 /* The columns that safe text takes. */
 size_t text_width(const char *text);
 

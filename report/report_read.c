@@ -1,6 +1,5 @@
 /* report_from_json(). Every value is checked, and an error says where in the report it is. */
 #include <errno.h>
-#include <iconv.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -11,6 +10,7 @@
 #include "base/json_view.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "base/text.h"
 #include "report/kind.h"
 #include "report/report_json.h"
 #include "report/schema.h"
@@ -521,40 +521,22 @@ static bool read_utf8(const char *text, size_t size, struct report *report, stru
 	return false;
 }
 
-/* PowerShell's redirection saves UTF-16. What converts is read, so a cut is told as one. */
-static bool read_utf16(const char *text, size_t size, struct report *report, struct error *err)
+/* PowerShell's redirection saves UTF-16. Whatever converts is parsed, so that a truncated file is
+ * reported as truncated. */
+bool report_from_json(const char *text, size_t size, struct report *report, struct error *err)
 {
-	iconv_t converter = iconv_open("UTF-8", "UTF-16");
+	char *converted;
 
-	if ((intptr_t)converter == -1)
+	*report = (struct report){0};
+	if (size >= 2 && memcmp(text, "\x1f\x8b", 2) == 0)
+		return error_set(err, "it is compressed, or a pprof file, and not a sonde report; "
+		                      "unpack a saved one with gunzip");
+	text = text_decode(text, &size, &converted);
+	if (!text)
 		return error_set(
 		        err, "it is in UTF-16, which this system cannot convert; save it as UTF-8");
-	size_t room = 2 * size;
-	char *from = (char *)text, *converted = mem_zalloc(room), *to = converted;
-
-	iconv(converter, &from, &size, &to, &room);
-	iconv_close(converter);
-	bool ok = read_utf8(converted, (size_t)(to - converted), report, err);
+	bool ok = read_utf8(text, size, report, err);
 
 	free(converted);
 	return ok;
-}
-
-static bool starts_with(const char *text, size_t size, const char *mark)
-{
-	return size >= strlen(mark) && !strncmp(text, mark, strlen(mark));
-}
-
-bool report_from_json(const char *text, size_t size, struct report *report, struct error *err)
-{
-	static const char utf8_mark[] = "\xef\xbb\xbf";
-	size_t skipped = starts_with(text, size, utf8_mark) ? strlen(utf8_mark) : 0;
-
-	*report = (struct report){0};
-	if (starts_with(text, size, "\xff\xfe") || starts_with(text, size, "\xfe\xff"))
-		return read_utf16(text, size, report, err);
-	if (starts_with(text, size, "\x1f\x8b"))
-		return error_set(err, "it is compressed, or a pprof file, and not a sonde report; "
-		                      "unpack a saved one with gunzip");
-	return read_utf8(text + skipped, size - skipped, report, err);
 }

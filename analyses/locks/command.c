@@ -31,8 +31,8 @@ static const struct option_row rows[] = {
         {"all", .type = OPTION_FLAG, AT(all), .help = "record every lock event, contended or not"},
         {"acquire", .type = OPTION_WORDS, AT(acquire), .value = "FUNCTION",
          .help = "takes the lock that is its first argument",
-         .manual = "Add a program's [own lock](locks.md), which is the first argument of this "
-                   "function that takes it."},
+         .manual = "Add a program's [own lock](locks.md): FUNCTION takes the lock that is its "
+                   "first argument."},
         {"release", .type = OPTION_WORDS, AT(release), .value = "FUNCTION",
          .help = "releases the lock that is its first argument",
          .manual = "With `--acquire`, the function that releases the lock in its first argument."},

@@ -5,46 +5,27 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/mem.h"
+#include "base/varint.h"
 #include "report/kinds/time.h"
 #include "report/report_json.h"
-
-enum {
-	NUMBER_SIZE_LIMIT = 10
-};
-
-/* Seven bits a byte, the lowest first. Returns the end. */
-static uint8_t *encode(uint8_t *at, uint64_t number)
-{
-	for (; number >= 0x80; number >>= 7)
-		*at++ = (uint8_t)(number | 0x80);
-	*at++ = (uint8_t)number;
-	return at;
-}
-
-static void put(struct buffer *out, uint64_t number)
-{
-	uint8_t bytes[NUMBER_SIZE_LIMIT];
-
-	buffer_add(out, bytes, (size_t)(encode(bytes, number) - bytes));
-}
 
 static void put_text(struct buffer *out, const char *text)
 {
 	size_t size = text ? strlen(text) + 1 : 0;
 
-	put(out, size);
+	varint_add(out, size);
 	if (size)
 		buffer_add(out, text, size);
 }
 
 static void put_histogram(struct buffer *out, const struct histogram *histogram)
 {
-	uint8_t bytes[BUCKET_COUNT * 2 * NUMBER_SIZE_LIMIT], *at = bytes;
+	uint8_t bytes[BUCKET_COUNT * 2 * VARINT_SIZE_MAX], *at = bytes;
 	unsigned next = 0;
 
-	put(out, histogram->bins.count);
+	varint_add(out, histogram->bins.count);
 	vec_foreach (bin, &histogram->bins) {
-		at = encode(encode(at, bin->bucket - next), bin->count);
+		at = varint_encode(varint_encode(at, bin->bucket - next), bin->count);
 		next = bin->bucket + 1;
 	}
 	buffer_add(out, bytes, (size_t)(at - bytes));
@@ -52,37 +33,37 @@ static void put_histogram(struct buffer *out, const struct histogram *histogram)
 
 static void put_thread(struct buffer *out, const struct report_thread_figures *thread)
 {
-	put(out, (uint32_t)thread->tid);
-	put(out, thread->calls);
-	put(out, thread->returns);
-	put(out, thread->total_ns);
-	put(out, thread->nested_ns);
-	put(out, thread->error_ns);
-	put(out, thread->self_ns);
-	put(out, thread->max_ns);
+	varint_add(out, (uint32_t)thread->tid);
+	varint_add(out, thread->calls);
+	varint_add(out, thread->returns);
+	varint_add(out, thread->total_ns);
+	varint_add(out, thread->nested_ns);
+	varint_add(out, thread->error_ns);
+	varint_add(out, thread->self_ns);
+	varint_add(out, thread->max_ns);
 	put_histogram(out, &thread->histogram);
 }
 
 static void put_function(struct buffer *out, const struct report_function *function)
 {
-	put(out, function->id);
+	varint_add(out, function->id);
 	put_text(out, function->name);
 	put_text(out, function->object);
 	put_text(out, function->location);
 	put_text(out, function->reason);
 	put_text(out, function->note);
-	put(out, function->engine);
-	put(out, function->paused);
-	put(out, function->paused_ns);
-	put(out, function->calls);
-	put(out, function->returns);
-	put(out, function->total_ns);
-	put(out, function->nested_ns);
-	put(out, function->error_ns);
-	put(out, function->self_ns);
-	put(out, function->max_ns);
+	varint_add(out, function->engine);
+	varint_add(out, function->paused);
+	varint_add(out, function->paused_ns);
+	varint_add(out, function->calls);
+	varint_add(out, function->returns);
+	varint_add(out, function->total_ns);
+	varint_add(out, function->nested_ns);
+	varint_add(out, function->error_ns);
+	varint_add(out, function->self_ns);
+	varint_add(out, function->max_ns);
 	put_histogram(out, &function->histogram);
-	put(out, function->threads.count);
+	varint_add(out, function->threads.count);
 	vec_foreach (thread, &function->threads)
 		put_thread(out, thread);
 }
@@ -105,23 +86,23 @@ void watch_update_pack(struct watch_update *update, struct buffer *out)
 	time->functions.count = 0;
 	put_report(out, &update->report);
 	time->functions.count = function_count;
-	put(out, report_time(&update->focus)->functions.count);
+	varint_add(out, report_time(&update->focus)->functions.count);
 	if (report_time(&update->focus)->functions.count)
 		put_report(out, &update->focus);
-	put(out, update->since);
-	put(out, update->thread_count);
-	put(out, update->has_locks);
-	put(out, update->gone.count);
+	varint_add(out, update->since);
+	varint_add(out, update->thread_count);
+	varint_add(out, update->has_locks);
+	varint_add(out, update->gone.count);
 	vec_foreach (id, &update->gone)
-		put(out, *id);
-	put(out, update->flights.count);
+		varint_add(out, *id);
+	varint_add(out, update->flights.count);
 	vec_foreach (flight, &update->flights) {
-		put(out, flight->id);
-		put(out, flight->count);
-		put(out, flight->oldest_ns);
-		put(out, flight->is_older);
+		varint_add(out, flight->id);
+		varint_add(out, flight->count);
+		varint_add(out, flight->oldest_ns);
+		varint_add(out, flight->is_older);
 	}
-	put(out, report_time(&update->report)->functions.count);
+	varint_add(out, report_time(&update->report)->functions.count);
 	vec_foreach (function, &report_time(&update->report)->functions)
 		put_function(out, function);
 }
@@ -141,16 +122,9 @@ static uint64_t fail(struct reader *reader)
 
 static inline uint64_t get(struct reader *reader)
 {
-	uint64_t number = 0;
+	uint64_t number;
 
-	for (unsigned shift = 0; shift < 64 && reader->at < reader->end; shift += 7) {
-		uint8_t byte = *reader->at++;
-
-		number |= (uint64_t)(byte & 0x7f) << shift;
-		if (byte < 0x80)
-			return number;
-	}
-	return fail(reader);
+	return varint_decode(&reader->at, reader->end, &number) ? number : fail(reader);
 }
 
 /* A count of things that take a byte or more each. */

@@ -50,7 +50,7 @@ static const struct option_row rows[] = {
          .manual = "End after that long; 0 is no limit."},
         {"output", 'o', .value = "FILE", .help = "append the output to a file"},
         {"engine", .value = "auto|trap", .help = "trap plants int3 only, and no jumps",
-         .manual = "As for [every command](commands.md#options)."},
+         .manual = "With `trap`, plant int3 only, and no jumps."},
         {"trust-seccomp", .help = "go ahead under an unreadable seccomp filter"},
         {.letter = 'l',
          .help = "list the probes that match, or all",

@@ -8,6 +8,7 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "base/varint.h"
 #include "report/kinds/locks.h"
 #include "report/kinds/profile.h"
 #include "report/kinds/time.h"
@@ -72,26 +73,17 @@ struct encoder {
 	size_t value_count;
 };
 
-static void add_varint(struct buffer *out, uint64_t number)
-{
-	do {
-		uint8_t byte = (uint8_t)(number > 0x7f ? number | 0x80 : number);
-
-		buffer_add(out, &byte, 1);
-	} while (number >>= 7);
-}
-
 static void add_number(struct buffer *out, unsigned field, uint64_t number)
 {
-	add_varint(out, field << 3 | WIRE_NUMBER);
-	add_varint(out, number);
+	varint_add(out, field << 3 | WIRE_NUMBER);
+	varint_add(out, number);
 }
 
 /* Adds a string, a packed list or a message, and frees it. */
 static void add_bytes(struct buffer *out, unsigned field, struct buffer *bytes)
 {
-	add_varint(out, field << 3 | WIRE_BYTES);
-	add_varint(out, bytes->size);
+	varint_add(out, field << 3 | WIRE_BYTES);
+	varint_add(out, bytes->size);
 	buffer_add(out, bytes->data, bytes->size);
 	buffer_free(bytes);
 }
@@ -164,11 +156,11 @@ static void add_sample(const struct weighted_stack *stack, void *context)
 	struct encoder *encoder = context;
 
 	if (stack->leaf)
-		add_varint(&locations, location_id(encoder, stack->leaf, NULL));
+		varint_add(&locations, location_id(encoder, stack->leaf, NULL));
 	vec_foreach (frame, stack->stack)
-		add_varint(&locations, location_id(encoder, frame->name, frame->location));
+		varint_add(&locations, location_id(encoder, frame->name, frame->location));
 	for (size_t i = 0; i < encoder->value_count; i++)
-		add_varint(&values, stack->values[i]);
+		varint_add(&values, stack->values[i]);
 	add_bytes(&sample, SAMPLE_LOCATIONS, &locations);
 	add_bytes(&sample, SAMPLE_VALUES, &values);
 	add_bytes(&encoder->profile, PPROF_SAMPLE, &sample);

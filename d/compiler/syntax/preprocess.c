@@ -13,19 +13,14 @@
 #include "base/file.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/text.h"
 
-static bool is_utf16(const struct script_source *source)
-{
-	return source->size >= 2 && (memcmp(source->text, "\xff\xfe", 2) == 0 ||
-	                             memcmp(source->text, "\xfe\xff", 2) == 0);
-}
-
+/* Turns CRLF and CR into LF. */
 static void add_plain_text(const char *text, size_t size, struct buffer *out)
 {
-	static const char byte_order_mark[] = "\xef\xbb\xbf";
-	size_t start = size >= 3 && memcmp(text, byte_order_mark, 3) == 0 ? 3 : 0;
+	size_t start = 0;
 
-	for (size_t i = start; i < size; i++) {
+	for (size_t i = 0; i < size; i++) {
 		if (text[i] != '\r')
 			continue;
 		buffer_add(out, text + start, i - start);
@@ -132,16 +127,23 @@ bool preprocess(const struct script_source *source, const struct script_options 
                 struct buffer *out, struct error *err)
 {
 	struct buffer text = {0};
+	size_t size = source->size;
+	char *converted;
 
-	if (source->size > SCRIPT_SOURCE_LIMIT)
+	if (size > SCRIPT_SOURCE_LIMIT)
 		return error_set(err, "the script is over the limit of 4 MB");
-	if (is_utf16(source))
+	const char *bytes = text_decode(source->text, &size, &converted);
+
+	/* The conversion stops at any damage, and half a script must not run. */
+	if (!bytes || converted) {
+		free(converted);
 		return error_set(err, "the script is in UTF-16; save it as UTF-8");
+	}
 	if (!options->cpp || !source->name) {
-		add_plain_text(source->text, source->size, out);
+		add_plain_text(bytes, size, out);
 		return true;
 	}
-	add_plain_text(source->text, source->size, &text);
+	add_plain_text(bytes, size, &text);
 	bool done = run_cpp(source->name, options, &text, out, err);
 
 	buffer_free(&text);

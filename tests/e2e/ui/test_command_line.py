@@ -101,10 +101,21 @@ def flags_in_table(text, command=None):
                              {command, "all"} & set(re.findall(r"\w+", row[2]))))
 
 
+def filled_in(lab, page):
+    return lab.run(SONDE.parent / "tools/option_docs", stdin=(ROOT / page).read_text()).stdout
+
+
+@pytest.mark.parametrize("page", ["docs/commands.md", "docs/d-language.md"])
+def test_the_docs_have_the_current_options(lab, page):
+    text = (ROOT / page).read_text()
+    assert "<!-- make docs" in text
+    assert text == filled_in(lab, page), "run make docs"
+
+
 def test_help_completion_manual_and_docs_list_the_same_flags(lab):
-    source = (ROOT / "packaging/sonde.1.scd").read_text()
+    source = filled_in(lab, "packaging/sonde.1.scd")
     general, d_mode = (flags_in(" ".join(re.findall(r"^\*-.*", part, re.M)))
-                       for part in source[source.index("# TARGETS"):].split("# D SCRIPTS"))
+                       for part in source[source.index("# OPTIONS"):].split("# D SCRIPTS"))
     options = (ROOT / "docs/commands.md").read_text().split("## Options")[1]
     every_flag = set()
     for command in re.findall(r"^  (\w+)  +\w", lab.sonde("--help").stdout, re.MULTILINE):

@@ -101,25 +101,6 @@ static void put(struct pen *pen, const struct cell *character, int width)
 	pen->x += width;
 }
 
-static size_t character_size(const char *text)
-{
-	size_t size = 1;
-
-	while ((text[size] & 0xc0) == 0x80)
-		size++;
-	return size;
-}
-
-static int character_width(const char *text, size_t size)
-{
-	char one[8] = "";
-
-	if (size == 1)
-		return 1;
-	memcpy(one, text, MIN_OF(size, sizeof(one) - 1));
-	return (int)text_width(one);
-}
-
 /* Reads one character and the accents that follow it. Returns its width. */
 static int take_character(const char **text, struct cell *out)
 {
@@ -128,8 +109,9 @@ static int take_character(const char **text, struct cell *out)
 
 	memset(out->text, 0, sizeof(out->text));
 	while (**text) {
-		size_t size = character_size(*text);
-		int columns = character_width(*text, size);
+		const char *next = *text;
+		int columns = (int)text_step(&next);
+		size_t size = (size_t)(next - *text);
 
 		if (width && columns)
 			break;
@@ -138,7 +120,7 @@ static int take_character(const char **text, struct cell *out)
 			memcpy(out->text + used, *text, size);
 			used += size;
 		}
-		*text += size;
+		*text = next;
 	}
 	return width;
 }

@@ -2,35 +2,34 @@
 
 #include <fnmatch.h>
 #include <string.h>
+#include <utf8proc.h>
+
+#include "base/text.h"
 
 static bool append(struct input *input, uint32_t character)
 {
-	static const unsigned char leads[] = {0x00, 0xc0, 0xe0, 0xf0};
+	uint8_t bytes[4];
+	size_t size = (size_t)utf8proc_encode_char((int32_t)character, bytes);
 	size_t length = strlen(input->text);
-	size_t more = (character >= 0x80) + (character >= 0x800) + (character >= 0x10000);
-	char *at = input->text + length;
 
-	if (length + more + 1 >= sizeof(input->text))
+	if (length + size >= sizeof(input->text))
 		return false;
-	*at++ = (char)(leads[more] | character >> 6 * more);
-	while (more--)
-		*at++ = (char)(0x80 | (character >> 6 * more & 0x3f));
-	*at = '\0';
+	memcpy(input->text + length, bytes, size);
+	input->text[length + size] = '\0';
 	return true;
 }
 
 bool input_edit(struct input *input, enum action action, uint32_t key)
 {
-	size_t length = strlen(input->text);
+	size_t kept = 0;
 
 	if (action == ACTION_TYPE)
 		return append(input, key);
-	if (!length || (action != ACTION_ERASE && action != ACTION_ERASE_ALL))
+	if (!input->text[0] || (action != ACTION_ERASE && action != ACTION_ERASE_ALL))
 		return false;
-	do
-		length--;
-	while (length && (action == ACTION_ERASE_ALL || (input->text[length] & 0xc0) == 0x80));
-	input->text[length] = '\0';
+	for (const char *at = input->text; action == ACTION_ERASE && *at; text_step(&at))
+		kept = (size_t)(at - input->text);
+	input->text[kept] = '\0';
 	return true;
 }
 

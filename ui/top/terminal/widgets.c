@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "base/text.h"
 #include "ui/top/terminal/glyphs.h"
 #include "ui/top/terminal/input.h"
 
@@ -84,8 +85,8 @@ void widget_input(struct pen *pen, const char *label, const struct input *input,
 	const char *text = input->text;
 
 	pen_printf(pen, STYLE_BOLD, "%s: ", label);
-	while (*text && (pen_measure(text) >= pen_room(pen) - spare || (*text & 0xc0) == 0x80))
-		text++;
+	while (*text && pen_measure(text) >= pen_room(pen) - spare)
+		text_step(&text);
 	pen_text(pen, STYLE_PLAIN, text);
 	pen_glyph(pen, STYLE_ACCENT, glyphs()->caret, 1);
 }
