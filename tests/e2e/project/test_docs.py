@@ -1,6 +1,8 @@
 """The commands in the README and the tutorial work, and print what the tutorial shows."""
 
+import os
 import re
+import signal
 import textwrap
 
 from harness import ROOT, SONDE
@@ -9,9 +11,10 @@ COMMANDS = r"(?<=\n\n)(?: {4}.*\n)+"
 SHOWN = r"(?:\n```\n([^`]*)```)?"
 
 
-def shell(lab, script):
+def path_with_sonde(lab):
+    """A line of shell that puts the sonde under test on the PATH."""
     (lab.private_dir("bin") / "sonde").symlink_to(SONDE)
-    return lab.run("bash", "-ec", f"PATH={lab.dir}/bin:$PATH\n{script}", timeout_s=180).stdout
+    return f"PATH={lab.dir}/bin:$PATH\n"
 
 
 def words(text):
@@ -19,18 +22,47 @@ def words(text):
 
 
 def test_readme(lab, redis, memcached):
-    commands = re.findall(r"^    (sonde .*)", (ROOT / "README.md").read_text(), re.MULTILINE)
-    # The viewer needs a terminal, and test_top.py gives it one.
-    script = "\n".join(command for command in commands if not command.startswith("sonde top"))
+    def pings():
+        redis.cli("-r", 50, "ping")
+
+    def busy_redis():
+        redis.benchmark("-t", "lrange_100", "-n", 20000).finish()
+
+    # For each of the README's commands: the work to do while it traces, and what it must print.
+    checks = {
+        "sonde time -p": (pings, r"^pingCommand +50 ", r"^pingCommand .* 50 calls\n.* - .* \d+"),
+        "sonde time malloc": (None, r"^FUNCTION +CALLS .*\nmalloc +[1-9]", r"^ls -l +pid \d+"),
+        "sonde locks": (lambda: memcached.load(50), r"^\d+ of [1-9]\d* locks? w",
+                        r"memcached:.* mutex +50 "),
+        "sonde profile": (busy_redis, r"^[1-9][\d,]* samples? at 99 Hz", r"\baeMain\b"),
+        "sonde -n": (None, r"^ +exit_group +1$", r"^ +mmap +[1-9]\d*$"),
+    }
     own_servers = (f"pidof() {{ case $1 in redis-server) echo {redis.pid};; "
                    f"memcached) echo {memcached.pid};; esac; }}\n")
-    output = shell(lab, own_servers + re.sub(r"-d \d+", "-d 0.2", script))
-    assert {"malloc", "memcached", "redis", "exit_group"} <= words(output)
+    path = path_with_sonde(lab)
+    for command in re.findall(r"^    (sonde .*)", (ROOT / "README.md").read_text(), re.MULTILINE):
+        # The viewer needs a terminal, and test_top.py gives it one.
+        if command.startswith("sonde top"):
+            continue
+        (start,) = (start for start in checks if command.startswith(start))
+        work, *patterns = checks.pop(start)
+        # A signal ends the trace once the work is done, so that no count depends on speed.
+        command = re.sub(r"-d \d+", "-d 1h", command)
+        process = lab.start("bash", "-ec", f"{path}{own_servers}exec {command}")
+        if work:
+            process.expect("sonde: tracing", "stderr")
+            work()
+            os.kill(process.pid, signal.SIGTERM)
+        output = process.finish().stdout
+        for pattern in patterns:
+            assert re.search(pattern, output, re.MULTILINE), f"{command}\n{output}"
+    assert not checks
 
 
 def test_tutorial(lab):
     steps = re.findall(f"({COMMANDS}){SHOWN}", (ROOT / "docs/tutorial.md").read_text())
     assert any(shown for _, shown in steps)
-    outputs = shell(lab, "printf '\\f'\n".join(textwrap.dedent(step) for step, _ in steps))
+    script = "printf '\\f'\n".join(textwrap.dedent(step) for step, _ in steps)
+    outputs = lab.run("bash", "-ec", path_with_sonde(lab) + script, timeout_s=180).stdout
     for (_, shown), output in zip(steps, outputs.split("\f"), strict=True):
         assert words(shown) <= words(output), output
