@@ -127,6 +127,9 @@ const struct name *image_names(struct image *img, size_t *count);
 const struct frame_entry *image_frames(struct image *img, size_t *count);
 const struct frame_entry *image_frame_at(struct image *img, uint64_t addr); /* or NULL */
 
+/* Whether the function at addr saves a register, given by its DWARF number, for its caller. */
+bool image_prologue_saves(struct image *img, uint64_t addr, unsigned number);
+
 /* debug_file.c. The first looks for the file, once, and may wait for its download; for that, the
  * image must not be locked. The others take over the descriptor and the file. */
 void debug_file_seek(struct image *img, bool may_wait);

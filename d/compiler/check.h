@@ -102,7 +102,7 @@ static inline uint8_t width_of(const struct dtype *type)
 	return (uint8_t)(type->size | (type->is_signed ? VM_SIGNED : 0));
 }
 
-/* place.c: variables, loads and stores. */
+/* lvalue.c: variables, loads and stores. */
 struct expr *load(struct compiler *c, struct dtype *type, struct place place);
 struct expr *load_variable(struct compiler *c, struct name *variable);
 struct expr *load_element(struct compiler *c, struct name *array, struct call *keys);

@@ -88,10 +88,7 @@ static inline Dwarf_Die *type_die(const struct type *type)
 	return &((struct debug_type *)type)->die;
 }
 
-/* frames.c: whether the function at addr keeps a register, by its DWARF number, for its caller. */
-bool image_prologue_saves(struct image *img, uint64_t addr, unsigned number);
-
-/* passing.c */
+/* cxx_abi.c */
 enum passing {
 	PASSED_BY_VALUE,
 	PASSED_BY_ADDRESS,
@@ -103,7 +100,7 @@ enum passing type_passing(const struct type *type);
 /* The most that the source asks for, for a struct or union or its own fields; or 1. */
 uint64_t type_stated_alignment(const struct type *type);
 
-/* stated.c */
+/* entry_location.c */
 enum compiler_family {
 	COMPILER_OTHER,
 	COMPILER_GCC,

@@ -1,5 +1,5 @@
 /* What an image's call frame information and exception tables say about its code. */
-#include "symbols/dwarf/debug_private.h"
+#include "symbols/image_private.h"
 
 #include "base/macros.h"
 
