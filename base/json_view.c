@@ -113,7 +113,7 @@ static bool check_token(struct checker *checker, bool must_be_string)
 	if (token.end == start || (must_be_string && !is_string))
 		return fail(checker,
 		            must_be_string ? "a name in quotes expected" : "a value expected");
-	/* No report ends in a token, so one that reaches the end was cut. */
+	/* A report ends with a bracket, so a token that reaches the end of the text was cut off. */
 	if (!token.end || token.end == checker->end) {
 		checker->at = checker->end;
 		return fail(checker, "");
@@ -270,7 +270,7 @@ static const char *skip_value(const char *at, const char *end)
 	return at;
 }
 
-/* In an object, names and values come in turns. */
+/* Steps to the next item of an array or object. In an object, names and values alternate. */
 static bool next_inside(struct json_view outer, struct json_view *item)
 {
 	const char *last = outer.end - 1;

@@ -7,8 +7,8 @@ enum {
 	NEAR_NOT = 100,
 };
 
-/* The edits that turn wanted into word, whatever the case, if they are few enough for a slip of
- * the hand; else NEAR_NOT. Swapping two neighbours is one edit. */
+/* The number of edits that turn `wanted` into `word`, ignoring case, if they are few enough for a
+ * typing mistake; else NEAR_NOT. Swapping two neighbouring letters is one edit. */
 size_t near_distance(const char *wanted, const char *word);
 
 /* Set `wanted`, zero the rest, and offer each word. `best` is then the nearest, or NULL. */

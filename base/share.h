@@ -1,5 +1,5 @@
-/* Counts the holders of data that is copied only when one of them changes it. The data must not
- * change while it has several. A zeroed share has one holder. */
+/* A reference count for copy-on-write data. The data must not change while it has several holders.
+ * A zeroed share has one holder. */
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>

@@ -234,7 +234,7 @@ static void drop_template_arguments(char *name)
 	*kept = '\0';
 }
 
-/* Keeps more of the end, where a qualified name has its own part. */
+/* Keeps more of the end than of the start, since a qualified name ends with the function's own. */
 static char *drop_middle(const char *name, size_t columns)
 {
 	const char *mark = ascii_only ? ".." : "…";

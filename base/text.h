@@ -16,10 +16,10 @@ bool text_is_ascii(void);
 /* Appends text (NULL is "") as valid UTF-8, for files: each stray byte becomes \xNN. */
 void text_add_utf8(struct buffer *out, const char *text);
 
-/* The same, with control and invisible characters spelled out too: \n, \x1b, \u202e. */
+/* The same, with control and invisible characters escaped too: \n, \x1b, \u202e. */
 void text_add_printable(struct buffer *out, const char *text);
 
-/* The same for a terminal: when output is ASCII, every other character is spelled out too. */
+/* The same for a terminal: when output is ASCII, every character outside ASCII is escaped too. */
 void text_add_safe(struct buffer *out, const char *text);
 char *text_safe(const char *text); /* the caller frees it */
 

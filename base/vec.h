@@ -70,5 +70,5 @@ void *vec_search(const void *items, size_t count, size_t item_size, size_t key_o
 typedef VEC(const char *) word_vec; /* the strings are borrowed */
 typedef VEC(uint64_t) address_vec;
 
-/* For vec_sort, on addresses or on items that start with one. */
+/* A comparison for vec_sort, of addresses or of items that start with an address. */
 int address_compare(const void *left, const void *right);

@@ -22,7 +22,7 @@ struct completion {
 	struct buffer *out;
 };
 
-/* A shell puts a candidate on the command line as it is. */
+/* A shell inserts a candidate without quoting it, so only words that need no quotes are offered. */
 static bool is_harmless(const char *word)
 {
 	static const char plain[] =
@@ -97,7 +97,8 @@ static void offer_processes(const struct completion *completion, bool by_name)
 	vec_free(&pids);
 }
 
-/* The word's option that takes a value, or NULL. *value is that value if the word holds it too. */
+/* The option in this word that takes a value, or NULL. Sets *value to the value if the word holds
+ * it too, and otherwise to NULL. */
 static const struct option_row *takes_value(const struct completion *completion, const char *word,
                                             const char **value)
 {
@@ -143,7 +144,8 @@ static void add_named(image_vec *images, const struct option_row *row, const cha
 	free(both);
 }
 
-/* False if the line names no target, nor a file to list. */
+/* Finds the objects of the target on the line. Returns false if `sonde list` still needs its FILE.
+ */
 static bool find_images(const struct completion *completion, image_vec *images)
 {
 	bool lists = is_command(completion, "list"), found = false;
@@ -195,7 +197,7 @@ static void offer_functions(struct completion *completion, const image_vec *imag
 	free(glob);
 }
 
-/* These return false where a file is wanted. */
+/* The next three functions return false where the shell should complete a file name. */
 
 static bool complete_function(struct completion *completion)
 {

@@ -65,7 +65,7 @@ static struct image *add_file(struct dtrace_targets *targets, const char *path, 
 	return image;
 }
 
-/* The file that runs for that one: for a script, its interpreter. Takes over path. */
+/* The file that the kernel runs for `path`: for a script, its interpreter. Takes over path. */
 static char *follow_interpreters(char *path)
 {
 	for (int i = 0; path && i < INTERPRETER_LIMIT; i++) {
@@ -176,7 +176,8 @@ static void add_named(struct probe_targets *known, const char *provider)
 	long pid = strtol(digits, NULL, 10);
 	bool is_pid_provider = digits == provider + 3 && strncmp(provider, "pid", 3) == 0;
 
-	/* Other providers may have digits in their own names. */
+	/* Once a target is given, only pid1234 names a process, since other providers may have
+	 * digits in their own names. */
 	if (pid <= 0 || pid > INT_MAX || digits == provider || (known->given && !is_pid_provider))
 		return;
 	vec_foreach (each, &known->pids)

@@ -59,8 +59,8 @@ static void list_matches(struct listing *listing, struct image *img, match_vec *
 	if (listing->is_running)
 		survey_as_running(survey);
 	vec_foreach (match, matches) {
-		uint64_t key =
-		        2 * match->addr + match->is_ifunc; /* its resolver is a function too */
+		/* An ifunc and its resolver are two functions at one address. */
+		uint64_t key = 2 * match->addr + match->is_ifunc;
 
 		size_t place = (uintptr_t)map_get(&seen, key);
 

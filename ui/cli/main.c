@@ -18,7 +18,7 @@
 #include "ui/cli/help.h"
 #include "ui/client/say.h"
 
-/* Frees text. */
+/* Writes the text to standard output and frees it. Returns the exit status. */
 static int print(struct buffer *text)
 {
 	bool ok = file_write_all(STDOUT_FILENO, text->data, text->size);
@@ -79,8 +79,9 @@ static int run(const struct command *command, char **argv)
 	return status;
 }
 
-/* Keeps our own descriptors off the number of a closed standard stream. The stand-in fails every
- * read and write, and a launched command finds the stream closed. */
+/* If a standard stream is closed, one of our own descriptors could get its number. This fills the
+ * number with a descriptor that fails every read and write, and is closed on exec, so a launched
+ * command still finds the stream closed. */
 static void reserve_standard_streams(void)
 {
 	int fd;
@@ -92,7 +93,8 @@ static void reserve_standard_streams(void)
 		close(fd);
 }
 
-/* The command can be interrupted at any time, so it waits for a download to its end. */
+/* The user can interrupt the command at any time, so it waits for a download however long that
+ * takes. */
 static bool explain_download(void *context, const struct download_wait *wait)
 {
 	static uint64_t explained_ns;

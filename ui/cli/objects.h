@@ -12,7 +12,8 @@ struct layout;
 
 typedef VEC(struct image *) image_vec;
 
-/* The caller releases it. On failure returns NULL, and err says what would stop a trace too. */
+/* The caller releases the layout. On failure returns NULL, and err gives the reason, which would
+ * stop a trace too. */
 struct layout *objects_read_layout(pid_t pid, struct error *err);
 
 /* Appends each object that is not there yet. Neither stops the process nor attaches to it. Unless

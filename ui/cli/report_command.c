@@ -69,7 +69,7 @@ static bool load(const char *path, struct report *report, struct error *err)
 	return ok;
 }
 
-/* By halves, since a merge costs as much as its larger side. */
+/* Merges by halves, since a merge costs as much as its larger side. */
 static bool load_all(const char *const *paths, size_t count, struct report *sum, struct error *err)
 {
 	struct report rest = {0};

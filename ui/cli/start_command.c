@@ -1,4 +1,5 @@
-/* sonde start: leaves a keeper, which is the daemon's guardian and writes the trace's file. */
+/* sonde start. It leaves a process behind, which is the daemon's guardian and writes the trace's
+ * file. */
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -23,7 +24,8 @@ static void on_started(void *context)
 	close(fd);
 }
 
-/* A descriptor of the caller's may be a lock, or a pipe whose end someone waits for. */
+/* An inherited descriptor may hold a lock, or be a pipe that someone reads until it is closed. They
+ * stay open only if the output is one of them, such as /dev/fd/3. */
 static void close_inherited(int kept, const char *output)
 {
 	if (!output || !strstr(output, "/fd/"))
@@ -31,7 +33,7 @@ static void close_inherited(int kept, const char *output)
 }
 
 static void __attribute__((noreturn))
-keep(const struct options *options, const struct time_config *config, int ready_fd)
+run_guardian(const struct options *options, const struct time_config *config, int ready_fd)
 {
 	const struct trace_plan plan = {
 	        .options = options, .service = &time_service, .config = config, .background = true};
@@ -41,15 +43,15 @@ keep(const struct options *options, const struct time_config *config, int ready_
 	process_exit(trace_keep(&plan, on_started, &ready_fd));
 }
 
-/* The keeper has said what went wrong, unless it was killed. */
-static int await_keeper(pid_t keeper, int ready_fd)
+/* If the trace fails to start, the guardian has already said why, unless it was killed. */
+static int await_guardian(pid_t guardian, int ready_fd)
 {
 	int status = 0;
 	char byte;
 
 	if (read(ready_fd, &byte, 1) == 1)
 		return EXIT_SUCCESS;
-	waitpid(keeper, &status, 0);
+	waitpid(guardian, &status, 0);
 	if (WIFEXITED(status) && WEXITSTATUS(status))
 		return WEXITSTATUS(status);
 	say("the trace was killed before it had started");
@@ -70,16 +72,16 @@ static int run_start(const struct options *options)
 		        options->command,
 		        "a background trace has no terminal for -i to report on; add -o FILE");
 	signal(SIGCHLD, SIG_DFL);
-	pid_t keeper = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+	pid_t guardian = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
 
-	if (keeper < 0) {
+	if (guardian < 0) {
 		error_set_errno(&err, errno, "cannot start a background trace");
 		return say_failure(&err);
 	}
-	close(ends[keeper == 0 ? 0 : 1]);
-	if (keeper == 0)
-		keep(options, config, ends[1]);
-	int status = await_keeper(keeper, ends[0]);
+	close(ends[guardian == 0 ? 0 : 1]);
+	if (guardian == 0)
+		run_guardian(options, config, ends[1]);
+	int status = await_guardian(guardian, ends[0]);
 
 	close(ends[0]);
 	return status;

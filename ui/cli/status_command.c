@@ -55,7 +55,7 @@ static bool is_joined(const joined_vec *traces, struct kept_name name)
 	return false;
 }
 
-/* Takes over the trace, which may be NULL. One of several processes is added once. */
+/* Takes over the trace, which may be NULL. A trace of several processes is added only once. */
 static bool add(joined_vec *traces, struct trace *trace, struct error *err)
 {
 	if (!trace)
@@ -126,8 +126,8 @@ static void render_json(const joined_vec *traces, struct buffer *out)
 	buffer_printf(out, "\n");
 }
 
-/* A running trace has a kept report too. Those are listed first, so that a trace that starts
- * meanwhile is not taken for one that has ended. */
+/* A running trace has a kept report too. The kept reports are listed before the running traces, so
+ * that a trace that starts in between is not taken for one that has ended. */
 static bool join_all(joined_vec *traces, int *status, struct error *err)
 {
 	kept_name_vec kept = {0};
@@ -174,7 +174,7 @@ static int list_traces(const struct options *options, struct output *output)
 
 /* ---- Reports ---- */
 
-/* A name also stands for processes that began after the trace did, which are passed over. */
+/* --name may also find processes that began after the trace did. Those are skipped. */
 static bool join_named(const struct options *options, joined_vec *traces, struct error *err)
 {
 	pid_vec pids = {0};
@@ -214,7 +214,7 @@ static int report_so_far(const struct options *options, struct output *output)
 	return ok ? EXIT_SUCCESS : say_output_failure(&err);
 }
 
-/* The daemon hangs up once the keeper has written its file for the last time. */
+/* The daemon hangs up once the guardian has written its file for the last time. */
 static void dismiss(struct trace *trace)
 {
 	uint64_t deadline_ns = clock_now_ns() + STOP_PATIENCE_NS;

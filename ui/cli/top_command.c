@@ -98,13 +98,14 @@ static bool start(struct top *top, struct error *err)
 	                          .context = &top->viewer};
 	pid_vec pids = {0};
 	bool found = options_find_targets(&top->options, &pids, err);
-	/* A name stands for a whole server, as it did for the `sonde start` that traces it. */
-	bool may_join = pids.count == 1 || !top->options.pids.count, is_settled = !found;
+	/* With --name, the trace of any of the processes is joined, since `sonde start --name` has
+	 * put them all in one trace. */
+	bool may_join = pids.count == 1 || !top->options.pids.count, is_decided = !found;
 
-	for (size_t i = 0; may_join && !is_settled && i < pids.count; i++)
-		is_settled = join(top, &plan, pids.items[i], err) || err->code != ENOENT;
+	for (size_t i = 0; may_join && !is_decided && i < pids.count; i++)
+		is_decided = join(top, &plan, pids.items[i], err) || err->code != ENOENT;
 	vec_free(&pids);
-	if (is_settled)
+	if (is_decided)
 		return top->viewer.trace;
 	if (top->options.launch && !top->viewer.view.is_plain) {
 		plan.launch = prepare_captured(top, err);
@@ -115,7 +116,8 @@ static bool start(struct top *top, struct error *err)
 	return top->viewer.trace;
 }
 
-/* The screen is closed while the daemon is forked. True with no trace if the user gave up. */
+/* The screen is closed while the daemon is forked. Returns true with no trace if the user gave up.
+ */
 static bool pick_and_start(struct top *top, struct error *err)
 {
 	struct process_picker picker = {0};
@@ -209,13 +211,13 @@ static int watch_and_end(struct top *top)
 		say("the background trace has been stopped");
 		ok = true;
 	}
-	/* The screen that showed why has gone. */
+	/* The viewer showed why the trace broke, but its screen is gone now. */
 	if (!viewer->view.is_plain && !viewer->view.is_joined && trace_has_last(viewer->trace))
 		say("%s", trace_failure(viewer->trace));
 	ok = (ok || trace_has_last(viewer->trace)) && print_report(top, &err);
 	capture_release(viewer->capture);
 
-	/* A reader such as head has seen enough. */
+	/* EPIPE means that a reader such as head has seen enough. */
 	int status = ok || err.code == EPIPE ? EXIT_SUCCESS : say_failure(&err);
 
 	if (viewer->view.is_joined && !trace_is_over(viewer->trace))

@@ -35,7 +35,7 @@ struct ring {
 
 struct capture {
 	struct ring *ring;
-	int control; /* a byte asks the relay to release, and a byte comes back when it has */
+	int control; /* we send a byte to make the relay print; it answers with one */
 };
 
 static void ring_add(struct ring *ring, const char *bytes, size_t size)
@@ -63,7 +63,7 @@ struct relay {
 	bool released;
 };
 
-/* Moves what waits in the terminal. It is closed once no writer is left. */
+/* Reads the output that is waiting. Forgets the terminal once it has no writer left. */
 static void relay_drain(struct relay *relay)
 {
 	char bytes[CHUNK_BYTES];
@@ -115,7 +115,8 @@ static void relay_run(struct relay *relay)
 	}
 }
 
-/* The relay is nobody's child and in no job, so that it lasts as long as the command's output. */
+/* The relay is an orphan in a session of its own, so that it outlives the viewer and gets no signal
+ * from the user's terminal. */
 static bool relay_start(struct relay relay, int command_end, int viewer_end)
 {
 	pid_t child = fork();

@@ -11,9 +11,9 @@
 #include "ui/top/terminal/glyphs.h"
 
 enum {
-	NAME_WIDTH_FAIR = 32,    /* beyond this, a wider sparkline comes first */
-	NAME_WIDTH_FOR_SELF = 8, /* more than names need, before SELF gets a column */
-	NAME_WIDTH_AIR = 16,     /* more than is fair, on a wide screen */
+	NAME_WIDTH_FAIR = 32,    /* once names have this, more room widens the sparkline */
+	NAME_WIDTH_FOR_SELF = 8, /* the room that names must have to spare for SELF to show */
+	NAME_WIDTH_EXTRA = 16,   /* what a wide screen adds to the fair width */
 	LOCK_WIDTH_FAIR = 24,
 	SPARK_WIDTH_LEAST = 2 * SPARK_DECADES,
 	EXACT_COUNT_LIMIT = 10000000,
@@ -59,7 +59,7 @@ static double alphabetical(const char *word)
 	return word && word[0] ? -(word[0] * 256 + word[1]) : 0;
 }
 
-/* A wait belongs to every window that it lasts into, whenever it began. */
+/* A wait counts in every window that it lasts into, even if it began before. */
 static double contended_percent(const struct row *row, const struct figures *figures)
 {
 	uint64_t waits =
@@ -86,7 +86,7 @@ double column_value(enum column column, const struct row *row, enum window windo
 	case COLUMN_P99:
 		return (double)series_percentile(&row->series, figures, 99);
 	case COLUMN_WAIT_P99:
-		/* A wait that goes on and on need not have changed its bucket of late. */
+		/* A wait that is still going on may have added nothing to the recent histogram. */
 		return (double)(figures->histogram.count || !row->lock->waiting_now
 		                        ? series_percentile(&row->series, figures, 99)
 		                        : row->lock->max_wait_ns);
@@ -118,7 +118,7 @@ static bool is_rate(enum column column)
 	return column == COLUMN_TIME || column == COLUMN_SELF || column == COLUMN_WAIT;
 }
 
-/* Seconds a second are a count of threads, which minutes would hide. */
+/* Time per second stays in seconds, since it then reads as a number of busy threads. */
 static struct column_text seconds_text(uint64_t ns)
 {
 	struct column_text result;
@@ -176,7 +176,7 @@ struct column_text column_text(enum column column, const struct model *model, co
 	}
 }
 
-/* What is left for the name. */
+/* The width that the other columns leave for the name. */
 static int spare(const struct columns *columns, int width, enum window window)
 {
 	width -= 1 + (columns->spark_width ? SPARK_GAP + columns->spark_width : 0);
@@ -217,7 +217,7 @@ struct columns columns_of_functions(int width, enum window window, int name_want
 	       spare(&columns, width, window) - SPARK_DECADES >= fair)
 		columns.spark_width += SPARK_DECADES;
 	columns.name_width =
-	        MIN_OF(spare(&columns, width, window), MAX_OF(name_wants, fair + NAME_WIDTH_AIR));
+	        MIN_OF(spare(&columns, width, window), MAX_OF(name_wants, fair + NAME_WIDTH_EXTRA));
 	return columns;
 }
 
@@ -238,7 +238,7 @@ struct columns columns_of_locks(int width, enum window window, int name_wants)
 			drop(&columns, expendable[i]);
 	}
 	columns.name_width = MIN_OF(spare(&columns, width, window),
-	                            MAX_OF(name_wants, NAME_WIDTH_FAIR + NAME_WIDTH_AIR));
+	                            MAX_OF(name_wants, NAME_WIDTH_FAIR + NAME_WIDTH_EXTRA));
 	return columns;
 }
 

@@ -58,9 +58,11 @@ enum {
 	NAME_COLUMN_LEAST = 13,
 };
 
-/* Names get what they want where there is room, and columns go until they have `name_needs`. */
+/* The name column gets `name_wants` columns if there is room. On a narrow screen, other columns are
+ * dropped until it has `name_needs`. */
 struct columns columns_of_functions(int width, enum window window, int name_wants, int name_needs);
 struct columns columns_of_locks(int width, enum window window, int name_wants);
 
-/* The shown column to the left (-1) or right (1) of one, the name included, round the ends. */
+/* The shown column to the left (-1) or right (1) of `column`. The name counts as a column, and the
+ * ends wrap around. */
 enum column columns_beside(const struct columns *columns, enum column column, int direction);

@@ -14,12 +14,12 @@
 #include "ui/top/terminal/widgets.h"
 
 enum {
-	PANE_SCREEN_HEIGHT = 20, /* below it, the detail pane opens only when asked to */
+	PANE_SCREEN_HEIGHT = 20, /* a lower screen shows the detail pane only on request */
 	PANE_HEIGHT_LEAST = 9,
 	PANE_HEIGHT_MOST = 20,
 	HEADER_GAP = 2,
 	PROMPT_KEYS_WIDTH = 21,
-	HINT_SCREEN_WIDTH = 80, /* the least that has room for the picker's hint */
+	HINT_SCREEN_WIDTH = 80, /* a narrower screen has no hint in the picker */
 	HIGH_OVERHEAD_PERCENT = 5,
 };
 

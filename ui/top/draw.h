@@ -1,4 +1,5 @@
-/* Draws a view on a canvas. Drawing also notes in the view what fitted, for the keys that page. */
+/* Draws a view on a canvas. Drawing also notes in the view how many lines fitted, which the paging
+ * keys need. */
 #pragma once
 #include "report/kinds/locks.h"
 #include "ui/top/view.h"

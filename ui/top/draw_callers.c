@@ -16,7 +16,7 @@ enum {
 	DURATION_WIDTH = 9,
 	WHEN_WIDTH = 14,
 	THREAD_WIDTH = 22,
-	WHEN_SCREEN_WIDTH = 60, /* the least that has room for that column */
+	WHEN_SCREEN_WIDTH = 60, /* a narrower screen does not say when a call was made */
 	THREAD_SCREEN_WIDTH = 100,
 	SIDE_BY_SIDE_WIDTH = 100,
 	CALLERS_LINES_LEAST = 3,

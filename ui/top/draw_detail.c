@@ -53,7 +53,8 @@ static void fit_rows(struct chart *chart, const uint64_t *octaves, unsigned most
 	}
 	if (low > high || !most_rows)
 		return;
-	/* Rows start at multiples of the step, so that their labels hold still. */
+	/* Rows start at multiples of the step, so that their labels stay the same between updates.
+	 */
 	for (chart->step = 1; high / chart->step - low / chart->step >= most_rows;)
 		chart->step++;
 	chart->lowest = ALIGN_DOWN(low, chart->step);
@@ -139,7 +140,7 @@ static void draw_time_axis(const struct chart *chart, const struct view *view, s
 void draw_describe_flight(const struct watch_flight *flight, struct buffer *out)
 {
 	buffer_printf(out, "%s in flight", text_count(flight->count).text);
-	if (flight->oldest_ns) /* or it began while it was being listed */
+	if (flight->oldest_ns) /* 0 if the call began while the daemon was listing it */
 		buffer_printf(out, "%s for %s%s", flight->count > 1 ? ", one" : "",
 		              flight->is_older ? "over " : "",
 		              text_duration_short(flight->oldest_ns).text);

@@ -49,7 +49,8 @@ static void draw_title(const struct row *row, struct pen *pen)
 	buffer_free(&facts);
 }
 
-/* Only the heaviest blames are sent, so their sum may fall short of the lock's waiting. */
+/* The daemon sends only the stacks with the most waiting, so their sum may be less than the lock's
+ * total. */
 static uint64_t whole_of(const struct report_lock *lock, const report_blames *blames)
 {
 	uint64_t sum = 0;
@@ -59,8 +60,8 @@ static uint64_t whole_of(const struct report_lock *lock, const report_blames *bl
 	return MAX_OF(sum, lock->wait_ns);
 }
 
-/* The program's own code says more than the call that takes or releases the lock. */
-static size_t first_telling_frame(const report_stack *stack)
+/* Skips the call that takes or releases the lock, since its caller tells the user more. */
+static size_t first_program_frame(const report_stack *stack)
 {
 	static const char *const marks[] = {"pthread_mutex_", "pthread_rwlock_", "pthread_spin_",
 	                                    "lll_lock_wait", "futex_"};
@@ -87,7 +88,7 @@ static void draw_blames(const struct report_lock *lock, const report_blames *bla
 		          SHARE_WIDTH);
 		pen.x += 2;
 		if (blame->stack.count)
-			widget_path(&pen, &blame->stack, first_telling_frame(&blame->stack),
+			widget_path(&pen, &blame->stack, first_program_frame(&blame->stack),
 			            left + columns - pen.x);
 		else
 			pen_text(&pen, STYLE_PLAIN, "?");
@@ -141,7 +142,8 @@ static void page_blames(const struct report_lock *lock, const report_blames *bla
 		pen_printf(pen, STYLE_PLAIN, "  %s, %s",
 		           share_of(blame->wait_ns, whole_of(lock, blames)).text,
 		           text_duration_short(blame->wait_ns).text);
-		/* A holder that has yet to let go has caused waiting, and no release. */
+		/* A holder that still has the lock has caused waiting, but its count of releases is
+		 * 0. */
 		if (blame->count)
 			pen_printf(pen, STYLE_PLAIN, " in %s", counted(blame->count, event).text);
 		page_stack_lines(pen, &blame->stack);

@@ -11,7 +11,7 @@ enum {
 	NAME_WIDTH_MOST = 60,
 	OBJECT_WIDTH = 18,
 	PERCENT_WIDTH = 9,
-	OBJECT_SCREEN_WIDTH = 56, /* the least that has room for that column */
+	OBJECT_SCREEN_WIDTH = 56, /* a narrower screen has no column for objects */
 	NOTE_SCREEN_WIDTH = 76,
 	ADVICE_HEIGHT_LEAST = 10,
 };

@@ -60,7 +60,7 @@ static void draw_headings(const struct view *view, const struct listing *listing
 		chart_spark_axis(pen, STYLE_HEADING, columns->spark_width);
 }
 
-/* In a narrow column, the outer levels of the tree give way to the name. */
+/* In a narrow column, the outer levels of the tree are left out to make room for the name. */
 static void draw_name(struct pen *pen, const struct line *line, int width)
 {
 	int end = pen->x + width;
@@ -88,7 +88,7 @@ static void draw_name(struct pen *pen, const struct line *line, int width)
 }
 
 /* Says why a function has no figures, if that is so. */
-static bool draw_excuse(const struct view *view, const struct row *row, struct pen pen)
+static bool draw_why_no_figures(const struct view *view, const struct row *row, struct pen pen)
 {
 	const struct figures *figures = row_figures(row, view->window);
 	bool is_final = view->is_over && figures->calls;
@@ -128,7 +128,7 @@ static void draw_line(const struct view *view, const struct columns *columns,
 
 	pen->x = 1;
 	draw_name(pen, line, columns->name_width);
-	if (line->kind == LINE_SELF || (!row->lock && draw_excuse(view, row, *pen)))
+	if (line->kind == LINE_SELF || (!row->lock && draw_why_no_figures(view, row, *pen)))
 		return;
 	for (size_t i = 0; i < columns->count; i++) {
 		enum column column = columns->shown[i];

@@ -6,8 +6,8 @@
 #include "base/text.h"
 #include "ui/top/model.h"
 
-/* Bounds this close, in points of percentage, are one figure: calls that straddle a reading keep
- * them from ever meeting. */
+/* Bounds that are within this many percentage points count as exact. They never quite meet, because
+ * some calls are in progress during a reading. */
 #define EXACT_WITHIN 2.0
 
 static const struct row *timed_row(const struct model *model, uint64_t id)
@@ -70,33 +70,34 @@ static struct parts find_parts(const struct drill *drill, const struct model *mo
 	return parts;
 }
 
-struct share drill_self_share(const struct drill *drill, const struct model *model)
+struct time_share drill_self_share(const struct drill *drill, const struct model *model)
 {
 	struct parts parts = find_parts(drill, model, 0);
 	double percent = 100 - fmin(parts.nested, parts.callees);
 
-	return (struct share){parts.known, percent, percent};
+	return (struct time_share){parts.known, percent, percent};
 }
 
-struct share drill_share(const struct drill *drill, const struct model *model, uint64_t callee)
+struct time_share drill_share(const struct drill *drill, const struct model *model, uint64_t callee)
 {
 	struct parts parts = find_parts(drill, model, callee);
 	double most = fmin(parts.own, parts.nested);
 	double least = parts.nested - (parts.callees - parts.own);
 
-	/* It reaches other timed functions through pointers, so nothing is left to go by. */
+	/* The caller also reaches other timed functions through pointers, so no lower bound can be
+	 * derived. */
 	if (parts.callees < parts.nested - EXACT_WITHIN)
 		least = 0;
-	return (struct share){parts.known && timed_row(model, callee), fmin(fmax(least, 0), most),
-	                      most};
+	return (struct time_share){parts.known && timed_row(model, callee),
+	                           fmin(fmax(least, 0), most), most};
 }
 
-bool share_is_exact(struct share share)
+bool share_is_exact(struct time_share share)
 {
 	return share.most - share.least <= fmin(EXACT_WITHIN, share.most / 10);
 }
 
-struct share_text share_text(struct share share)
+struct share_text share_text(struct time_share share)
 {
 	struct share_text result = {""};
 	const char *at_most = text_is_ascii() ? "<" : "≤";

@@ -14,40 +14,42 @@ struct model;
 
 struct drill_callee {
 	uint64_t id;
-	bool borrowed;    /* it is timed for the drill's sake, and has no line of its own */
+	bool drill_only;  /* only the drill times it, so it has no top-level line */
 	uint64_t from_ns; /* its total when counting began */
 };
 
 struct drill {
-	uint64_t line;    /* the key of the line that it opens */
-	uint64_t above;   /* the key of the line that that one hangs from, or 0 */
+	uint64_t line;    /* the key of the line whose callees these are */
+	uint64_t above;   /* the key of that line's parent, or 0 */
 	uint64_t id;      /* that line's function */
 	uint64_t request; /* the daemon's number for it */
 	VEC(struct drill_callee) callees;
 	uint64_t from_ns, from_self_ns;
-	uint64_t probes; /* a digest of which probes were in when counting began */
+	uint64_t probes; /* a hash of the probes that were active when counting began */
 };
 
 typedef VEC(struct drill) drill_vec;
 
 /* Percentages of the caller's time. Not known until the caller has returned once. */
-struct share {
+struct time_share {
 	bool known;
 	double least, most;
 };
 
-/* Call it after each update. Counting starts afresh when a probe came or went, or on `restart`. */
+/* Call this after each update. Counting restarts if a probe was added or removed, or if `restart`
+ * is set. */
 void drill_follow(struct drill *drill, const struct model *model, bool restart);
 
-struct share drill_share(const struct drill *drill, const struct model *model, uint64_t callee);
+struct time_share drill_share(const struct drill *drill, const struct model *model,
+                              uint64_t callee);
 
-/* What none of the drill's callees accounts for. */
-struct share drill_self_share(const struct drill *drill, const struct model *model);
+/* The share of the caller's time that is spent in none of the drill's callees. */
+struct time_share drill_self_share(const struct drill *drill, const struct model *model);
 
-bool share_is_exact(struct share share);
+bool share_is_exact(struct time_share share);
 
 struct share_text {
 	char text[40];
 };
 
-struct share_text share_text(struct share share); /* "42%", "≤42%", or "" */
+struct share_text share_text(struct time_share share); /* "42%", "≤42%", or "" */

@@ -25,8 +25,8 @@ uint64_t listing_key(uint64_t id)
 	return child_key(0, LINE_ROW, id);
 }
 
-/* Rows with nothing to show sink: the quiet ones, and below them those that were never called. */
-static int liveliness(const struct row *row)
+/* Breaks ties, so that idle rows sink, and rows that were never called sink lowest. */
+static int activity(const struct row *row)
 {
 	return (row->series.whole.calls > 0) + (row->flight.count > 0);
 }
@@ -38,7 +38,7 @@ static int compare_lines(const void *left, const void *right, void *context)
 	int by_name = 0, order = COMPARE(b->order, a->order);
 
 	if (!order && listing->sort != COLUMN_NAME)
-		order = COMPARE(liveliness(b->row), liveliness(a->row));
+		order = COMPARE(activity(b->row), activity(a->row));
 	if (!order && a->row->lock && listing->sort != COLUMN_NAME)
 		order = COMPARE(b->row->series.whole.calls, a->row->series.whole.calls);
 	if (!order)
@@ -127,7 +127,7 @@ static line_vec children_of(const struct build *build, const struct line *parent
 	return children;
 }
 
-/* Adds the lines, each followed by what hangs from it, and frees the vector. */
+/* Adds the lines, each followed by its children, and frees the vector. */
 static void add_lines(const struct build *build, line_vec siblings)
 {
 	vec_foreach (line, &siblings) {
@@ -142,22 +142,22 @@ static void add_lines(const struct build *build, line_vec siblings)
 static line_vec top_lines(const struct build *build)
 {
 	const struct listing_source *source = build->source;
-	struct map borrowed = {0};
+	struct map drill_only = {0};
 	line_vec lines = {0};
 
 	if (source->drills)
 		vec_foreach (drill, source->drills)
 			vec_foreach (callee, &drill->callees)
-				if (callee->borrowed)
-					map_put(&borrowed, callee->id, callee);
+				if (callee->drill_only)
+					map_put(&drill_only, callee->id, callee);
 	map_foreach (entry, source->rows) {
 		struct row *row = entry->value;
 
-		if (!map_get(&borrowed, row->id) &&
+		if (!map_get(&drill_only, row->id) &&
 		    input_matches(&build->listing->filter, row->name))
 			add_sibling(build, &lines, NULL, (struct line){.row = row});
 	}
-	map_free(&borrowed);
+	map_free(&drill_only);
 	sort_siblings(build, &lines, 0);
 	return lines;
 }
@@ -237,10 +237,10 @@ void listing_fit(struct listing *listing, size_t page)
 	const struct line *lines = listing->lines.items;
 	size_t count = listing->lines.count, last = listing->cursor;
 
-	while (listing->reveals && last + 1 < count &&
+	while (listing->shows_children && last + 1 < count &&
 	       lines[last + 1].depth > lines[listing->cursor].depth)
 		last++;
-	listing->reveals = false;
+	listing->shows_children = false;
 	listing->page = page;
 	listing->scroll = scroll_to_show(listing->scroll, last, count, page);
 	listing->scroll = scroll_to_show(listing->scroll, listing->cursor, count, page);

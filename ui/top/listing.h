@@ -1,5 +1,5 @@
-/* The lines of a table, in the order they are shown: filtered, sorted, and opened into callees or
- * threads; and the cursor, which stays on its line while they move. */
+/* The lines of a table, in the order in which they are shown: filtered, sorted, and expanded into
+ * callees or threads. The cursor stays on its line when the lines move. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -19,11 +19,11 @@ enum line_kind {
 /* Its pointers last until the model or the drills change; then rebuild the listing. */
 struct line {
 	uint64_t key;    /* the same in every rebuild */
-	uint64_t parent; /* the key of the line that it hangs from, or 0 */
+	uint64_t parent; /* the key of its parent line, or 0 */
 	enum line_kind kind;
-	struct row *row;      /* whose figures it shows */
-	struct row *function; /* for a thread's line, its function; else the same */
-	struct share share;
+	struct row *row;      /* the row whose figures the line shows */
+	struct row *function; /* for a thread's line, its function's row; else `row` */
+	struct time_share share;
 	unsigned depth;
 	uint32_t continues; /* bit N: more lines follow at depth N + 1 */
 	double order;
@@ -36,8 +36,8 @@ enum {
 struct listing {
 	VEC(struct line) lines;
 	size_t cursor, scroll;
-	bool moved;   /* until the user has moved it, the cursor stays on the first line */
-	bool reveals; /* the next scroll brings what hangs from the cursor's line into sight */
+	bool moved;          /* until the user has moved it, the cursor stays on the first line */
+	bool shows_children; /* the next scroll is to show the children of the cursor's line */
 	enum column sort;
 	bool inverted;
 	struct input filter;
@@ -62,8 +62,8 @@ const struct line *listing_selected(const struct listing *listing);
 
 void listing_move(struct listing *listing, enum action motion);
 
-/* These move the cursor, if there is such a line. A search starts `skip` lines away in that
- * direction (1 or -1), and goes round the ends. */
+/* These move the cursor to a line, and return false if there is no such line. A search starts
+ * `skip` lines away in `direction` (1 or -1), and wraps around. */
 bool listing_select(struct listing *listing, uint64_t key);
 bool listing_search(struct listing *listing, const struct input *text, int direction, size_t skip);
 
@@ -73,5 +73,6 @@ void listing_fit(struct listing *listing, size_t page);
 /* The key of a row's own line. */
 uint64_t listing_key(uint64_t id);
 
-/* The first of `page` lines to show so that the cursor is among them, near to `scroll`. */
+/* Returns the first of the `page` lines to show: the one nearest to `scroll` that keeps the cursor
+ * in sight. */
 size_t scroll_to_show(size_t scroll, size_t cursor, size_t count, size_t page);

@@ -10,10 +10,11 @@
 #include "report/kinds/time.h"
 #include "ui/top/terminal/canvas.h"
 
-/* A trace younger than this has no past: all that it has counted is recent. */
+/* If a trace is younger than this when the viewer starts, all that it has counted is recent. */
 #define YOUNG_NS (2 * NS_PER_S)
 
-/* What was gained over a longer gap, as when the display was frozen, belongs to no one second. */
+/* If updates are further apart than this, as when the display was frozen, their gains are added to
+ * the whole run alone, and to no particular second. */
 #define GAP_NS (6 * NS_PER_S)
 
 enum {
@@ -63,14 +64,15 @@ static struct row *find_or_add(struct map *rows, uint64_t id, const char *name)
 /* The time since the previous update. */
 struct step {
 	uint64_t span_ns;
-	bool fresh; /* a row seen for the first time gained all its figures within the span */
+	bool new_is_recent; /* a row seen for the first time gained all its figures within the span
+	                     */
 	bool is_gap;
 };
 
 static void read_row(const struct model *model, struct row *row, struct figures reading,
                      uint64_t max_ns, struct step step)
 {
-	bool is_history = step.is_gap || (!row->seen_in && !step.fresh);
+	bool is_history = step.is_gap || (!row->seen_in && !step.new_is_recent);
 
 	reading.active_ns = row->series.reading.active_ns + step.span_ns;
 	series_advance(&row->series, model->second);
@@ -113,8 +115,9 @@ static void drop_unseen(const struct model *model, struct map *rows)
 static void read_threads(const struct model *model, struct row *row,
                          struct report_function *function, struct step step)
 {
-	/* A thread that joins those already followed has only just made its first call. */
-	step.fresh |= row->seen_in && !model->lacks_threads;
+	/* A new thread in a row whose threads were already kept has only just made its first call.
+	 */
+	step.new_is_recent |= row->seen_in && !model->lacks_threads;
 	vec_foreach (thread, &function->threads) {
 		struct thread_label label = model_thread_label(model, thread->tid);
 
@@ -205,7 +208,8 @@ static void mark_self_stale(struct series *series)
 	series->self_is_stale = true;
 }
 
-/* Self time leaves out the callees that are timed, so it means another thing once those change. */
+/* Self time excludes the callees that are timed, so earlier self times no longer apply once the set
+ * of probes changes. */
 static void follow_probes(struct model *model)
 {
 	uint64_t probes = 0;
@@ -239,7 +243,8 @@ static void restart_recent(struct model *model)
 	model->recent_from_ns = model_elapsed_ns(model);
 }
 
-/* Only the worst are sent, so a new row is a new lock only if the last update had them all. */
+/* The daemon sends only the worst locks. A new row is therefore a new lock only if the last update
+ * had every lock. */
 static bool has_every_lock(const struct watch_update *update)
 {
 	return update->has_locks && report_locks(&update->report)->locks.count >=
@@ -314,7 +319,7 @@ bool model_wants_threads(struct model *model, bool shown)
 		map_foreach (entry, &model->functions)
 			rows_free(&((struct row *)entry->value)->threads);
 	else if (model->lacks_threads)
-		model->latest.since = 0; /* quiet rows have threads too */
+		model->latest.since = 0; /* asks for every row, even an unchanged one */
 	return model->asks_for_threads;
 }
 

@@ -1,5 +1,5 @@
-/* What the viewer knows of a trace: a row for each function and lock, kept up by the daemon's
- * updates. A zeroed model is empty. */
+/* What the viewer knows of a trace: a row for each function and lock, which the daemon's updates
+ * keep current. A zeroed model is empty. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -17,7 +17,7 @@ struct row {
 	char *name;
 	int name_width;
 	struct series series;
-	uint64_t seen_in; /* the last update that had it */
+	uint64_t seen_in; /* the number of the last update that had this row */
 
 	char *object, *location, *reason, *note;
 	enum report_engine engine;
@@ -32,29 +32,31 @@ struct row {
 
 struct model {
 	struct map functions, locks; /* rows, by id */
-	struct watch_update latest;  /* its rows have taken its histograms */
+	struct watch_update latest;  /* its histograms have moved into the rows */
 	struct map thread_names;     /* by tid; borrowed from it */
 	uint64_t updates;
 	uint32_t second; /* the heat-map column that is being filled */
 	uint32_t first_second;
 	uint64_t zeroed_ns;      /* how far into the run the figures were zeroed */
-	uint64_t recent_from_ns; /* how far into it the recent figures began afresh, or 0 */
-	uint64_t probes;         /* a digest of which are in */
+	uint64_t recent_from_ns; /* how far into the run the recent figures restarted, or 0 */
+	uint64_t probes;         /* a hash of the ids of the probes that are active */
 
-	/* Each function's threads are followed unseen, so that a split by thread has their past. */
-	bool drops_threads;    /* not any more: they were too many */
-	bool asks_for_threads; /* in the next update */
+	/* The model keeps figures for each function's threads even while they are hidden, so that
+	 * it has their history when the user splits by thread. */
+	bool drops_threads;    /* they have become too many to keep while hidden */
+	bool asks_for_threads; /* the next update is to include them */
 	bool lacks_threads;    /* the last update had none */
 };
 
-/* Takes the update over, and leaves it zeroed. What it gained belongs to `second`, which counts
- * from any start and never falls. Rows may be freed. */
+/* Takes the update over, and leaves it zeroed. What the figures have gained since the last update
+ * is credited to `second`, which counts from any start and never decreases. Rows may be freed. */
 void model_apply(struct model *model, struct watch_update *update, uint32_t second);
 
 void model_zero(struct model *model);
 
-/* Says before each update whether threads are shown, and returns whether to ask for them. If they
- * have not been followed, the recent figures of all rows begin afresh with them. */
+/* Call this before each update, to say whether threads are shown. Returns whether to ask the daemon
+ * for them. If the model had dropped the threads, the recent figures of all rows restart when the
+ * threads come back. */
 bool model_wants_threads(struct model *model, bool shown);
 
 /* How far back the recent figures reach. */

@@ -9,10 +9,10 @@ typedef VEC(char *) pattern_vec;
 struct picker {
 	struct input input;
 	struct watch_offer offer;
-	pattern_vec marks; /* they outlast a change of the text */
+	pattern_vec marks; /* kept when the text changes */
 	size_t cursor, scroll, page;
 	bool is_stale;      /* the offer is for an earlier text */
-	bool is_touched;    /* the user is choosing, so the order must hold still */
+	bool is_touched;    /* the user is choosing, so the list must not be reordered */
 	bool wants_busiest; /* Enter was pressed before the sample was in */
 	uint64_t opened_ns;
 };
@@ -31,7 +31,9 @@ size_t picker_line_count(const struct picker *picker);
 const struct offered_function *picker_function(const struct picker *picker, size_t line);
 
 bool picker_is_marked(const struct picker *picker, const struct offered_function *function);
-void picker_toggle(struct picker *picker); /* the cursor's function; then moves down */
+
+/* Marks or unmarks the cursor's function, and moves the cursor down. */
+void picker_toggle(struct picker *picker);
 void picker_toggle_all(struct picker *picker);
 void picker_free(struct picker *picker);
 

@@ -10,16 +10,19 @@
 #include "ui/top/terminal/screen.h"
 #include "ui/top/terminal/widgets.h"
 
-#define FIRST_SPAN_NS (250 * NS_PER_MS) /* of the first measure of processor time */
+#define FIRST_SPAN_NS (250 * NS_PER_MS) /* the span of the first measurement of CPU time */
 #define RESCAN_NS (2 * NS_PER_S)
-#define HOLD_NS (5 * NS_PER_S) /* after a key, so that Enter takes what the user saw */
+
+/* The list is not scanned again for this long after a key, so that Enter takes what the user saw.
+ */
+#define HOLD_NS (5 * NS_PER_S)
 
 enum {
 	PID_WIDTH = 8,
 	USER_WIDTH = 10,
 	CPU_WIDTH = 6,
 	OBSTACLE_WIDTH = 16,
-	USER_SCREEN_WIDTH = 60, /* the least that has room for that column */
+	USER_SCREEN_WIDTH = 60, /* a narrower screen has no USER column */
 };
 
 static const struct process *selected(const struct process_picker *picker)
@@ -48,7 +51,7 @@ static void apply_filter(struct process_picker *picker)
 	}
 }
 
-/* The cursor stays on its process, once the user has had a say. */
+/* Once the user has pressed a key, the cursor stays on its process when the list changes. */
 static void rescan(struct process_picker *picker)
 {
 	bool is_first = !picker->processes.scanned_ns;

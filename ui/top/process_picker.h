@@ -5,14 +5,14 @@
 
 struct canvas;
 
-/* A zeroed one is new. */
+/* A zeroed picker is ready to run. */
 struct process_picker {
 	struct processes processes;
 	VEC(const struct process *) shown;
 	struct input filter;
 	size_t cursor, scroll, page;
 	uint64_t scan_due_ns;
-	char *problem; /* why the last choice came to nothing, or NULL */
+	char *problem; /* why the last choice could not be traced, or NULL */
 };
 
 /* Needs the screen to be open. Returns the pid, or 0 if the user gave up. */

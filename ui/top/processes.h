@@ -9,7 +9,7 @@
 enum obstacle {
 	OBSTACLE_NONE,
 	OBSTACLE_SONDE, /* a sonde traces it, which may be a background trace to join */
-	OBSTACLE_YAMA,  /* unless the process has said that anyone may trace it */
+	OBSTACLE_YAMA,  /* Yama refuses, unless the process lets anyone trace it */
 	OBSTACLE_TRACED,
 	OBSTACLE_PROTECTED,
 	OBSTACLE_USER,
@@ -20,7 +20,7 @@ struct process {
 	pid_t pid;
 	char *user, *command;
 	uint64_t cpu_ticks;
-	double cpu_percent; /* since the scan before, or over its life */
+	double cpu_percent; /* since the last scan, or at first over its whole life */
 	enum obstacle obstacle;
 };
 
@@ -30,7 +30,7 @@ struct processes {
 	uint64_t scanned_ns;
 };
 
-/* Who would trace, and whom. */
+/* The credentials of this sonde, and Yama's setting. */
 struct tracing_rights {
 	uid_t uid;
 	gid_t gid;

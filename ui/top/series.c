@@ -70,13 +70,14 @@ void series_advance(struct series *series, uint32_t second)
 	}
 	series->skipped = second - series->second - 1;
 	series->second = second;
-	/* Only once enough are old, which spares moving every cell each second. */
+	/* Old cells are dropped in batches, to avoid moving every cell each second. */
 	if (series->heat.count &&
 	    series->heat.items[0].second + HEAT_SECONDS + HEAT_SLACK_SECONDS <= second)
 		forget_heat(series);
 }
 
-/* A late reading is shared out among the seconds that had none, which would look idle. */
+/* The gain of a late reading is spread over the seconds that had no reading. They would otherwise
+ * look idle. */
 static void add_heat(struct series *series, const struct histogram *gained)
 {
 	uint64_t counts[OCTAVE_COUNT];
@@ -170,7 +171,8 @@ uint64_t series_percentile(const struct series *series, const struct figures *fi
 {
 	uint64_t ns = histogram_percentile(&figures->histogram, percent);
 
-	/* The exact maximum is known only for the whole trace: use it where it is the same call. */
+	/* The exact maximum is known only for the whole trace. Use it if it falls in the highest
+	 * bucket of these figures. */
 	if (ns && series->max_ns && percent >= 100 && bucket_of(ns) == bucket_of(series->max_ns))
 		return series->max_ns;
 	return series->max_ns ? MIN_OF(ns, series->max_ns) : ns;

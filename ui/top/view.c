@@ -97,7 +97,7 @@ uint64_t view_threshold_ns(const struct row *row)
 {
 	const struct figures *recent = &row->series.recent;
 	double rate = figures_rate(recent, recent->returns);
-	/* About one call a second should pass it. */
+	/* The threshold is chosen so that about one call a second exceeds it. */
 	double percent = rate > 1 ? fmin(100 - 100 / rate, 99) : 0;
 	uint64_t ns = percent > 0 ? histogram_percentile(&recent->histogram, percent) : 0;
 

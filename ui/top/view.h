@@ -24,7 +24,8 @@ enum prompt {
 	PROMPT_FILTER,
 };
 
-/* A page of text that is longer than the screen. The sizes are as last drawn. */
+/* A page of text that is longer than the screen. `lines` and `page` are noted each time it is
+ * drawn. */
 struct scroller {
 	size_t top, lines, page;
 };
@@ -47,16 +48,16 @@ struct view {
 	bool by_thread, frozen;
 	bool is_over;           /* the figures are final */
 	bool is_joined;         /* quitting leaves the trace running */
-	bool is_plain;          /* it is printed, and has no keys or cursor */
+	bool is_plain;          /* the view is printed to a pipe, so it has no keys or cursor */
 	bool has_picked_second; /* on the heat map */
 	uint32_t picked_second;
 	uint32_t heat_seconds;  /* on the heat map, as last drawn */
 	uint64_t hold_order_ns; /* sorting waits until then */
 
-	/* What covers the tab, if anything; the first that is set shows. */
+	/* The pages that can cover the tab. If several are set, the first of them is shown. */
 	bool shows_help, shows_picker;
 	uint64_t focus;      /* the function whose callers are shown */
-	uint64_t focus_lock; /* the lock whose stacks are */
+	uint64_t focus_lock; /* the lock whose stacks are shown */
 
 	struct scroller help, stacks;
 	size_t call_cursor, call_scroll, call_page;
@@ -68,7 +69,7 @@ struct view {
 
 	bool has_output;
 	struct buffer output;
-	struct scroller output_back; /* counts from the end */
+	struct scroller output_back; /* its `top` counts lines back from the end */
 
 	struct notice notice;
 };
@@ -79,7 +80,8 @@ void view_free(struct view *view);
 enum mode view_mode(const struct view *view);
 struct listing *view_listing(struct view *view); /* of the Locks tab, or else the Functions tab */
 
-/* Call it after any change to the model, the drills, a filter or the order. */
+/* Rebuilds the listings. Call it after any change to the model, the drills, a filter or the sort
+ * order. */
 void view_rebuild(struct view *view);
 
 void view_notify(struct view *view, enum style style, const char *format, ...)
@@ -89,8 +91,9 @@ void view_dismiss_notice(struct view *view);
 /* The focused function with its calls, once the daemon has sent it; else NULL. */
 const struct report_function *view_focus(const struct view *view);
 
-/* How slow a call of this function must be to be kept: its p99, or less if it is called seldom. */
+/* How slow a call of this function must be for the daemon to keep it: slower than the function's
+ * p99, or than a lower percentile if the function is seldom called. */
 uint64_t view_threshold_ns(const struct row *row);
 
-/* Does what needs no daemon. False if the action is not of that kind. */
+/* Carries out an action that needs no daemon. Returns false for any other action. */
 bool view_act(struct view *view, enum action action, uint32_t key);

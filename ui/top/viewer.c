@@ -19,7 +19,7 @@
 #include "ui/top/terminal/screen.h"
 #include "ui/top/terminal/widgets.h"
 
-/* Figures that have only just begun are shown early. */
+/* How soon an extra update follows the start, or an action of the user's. */
 #define EARLY_NS (300 * NS_PER_MS)
 
 enum {
@@ -85,8 +85,8 @@ static bool fetch(struct viewer *viewer, struct watch_update *update, struct err
 	return ok;
 }
 
-/* Updates are due as each second ends. One that comes between them is soon followed by another,
- * which shows what the user's action has changed. */
+/* Updates are due at the end of each second. An update in between comes from an action of the
+ * user's, and is soon followed by another that shows what the action has changed. */
 static void schedule_update(struct viewer *viewer, uint64_t now_ns)
 {
 	uint64_t next_ns = now_ns + NS_PER_S - (now_ns - viewer->began_ns) % NS_PER_S;
@@ -95,7 +95,8 @@ static void schedule_update(struct viewer *viewer, uint64_t now_ns)
 	viewer->update_due_ns = is_due ? next_ns : MIN_OF(next_ns, now_ns + EARLY_NS);
 }
 
-/* The second that an update's gains belong to. A late one has little of the next. */
+/* The second to credit an update's gains to. It is taken from the middle of the time that the
+ * update covers, so a slightly late update still counts for the second that has just ended. */
 static uint32_t second_of(const struct viewer *viewer, uint64_t now_ns)
 {
 	uint64_t back_ns = MIN_OF(now_ns - viewer->updated_ns, NS_PER_S) / 2;
@@ -159,7 +160,7 @@ static void paint(struct viewer *viewer)
 {
 	struct view *view = &viewer->view;
 
-	/* The output holds still while the user is reading back. */
+	/* The output is not refreshed while the user has scrolled back. */
 	if (view_mode(view) == MODE_OUTPUT && !view->frozen && !view->output_back.top) {
 		buffer_free(&view->output);
 		capture_read(viewer->capture, OUTPUT_SHOWN, &view->output);
@@ -206,8 +207,8 @@ static void press(struct viewer *viewer, uint32_t key)
 	}
 }
 
-/* The figures stay, as the totals of the whole run. The daemon may be gone before it gives the
- * very last. */
+/* Once the trace is over, the screen shows the totals of the whole run. The daemon of a stopped
+ * background trace may be gone before it sends the last update. */
 static bool take_last_figures(struct viewer *viewer, struct error *err)
 {
 	struct view *view = &viewer->view;
@@ -220,7 +221,7 @@ static bool take_last_figures(struct viewer *viewer, struct error *err)
 	return view->is_over;
 }
 
-static bool keep_up(struct viewer *viewer, struct error *err)
+static bool do_what_is_due(struct viewer *viewer, struct error *err)
 {
 	struct view *view = &viewer->view;
 	struct error why;
@@ -238,8 +239,9 @@ static bool keep_up(struct viewer *viewer, struct error *err)
 	return trace_is_over(viewer->trace) && take_last_figures(viewer, err);
 }
 
-/* The end of the trace leaves the viewer open, unless -d shows that nobody need be there, or our
- * own daemon has died, so that the report has later figures than the screen. */
+/* The viewer normally stays open after the trace has ended. It closes if -d was given, since nobody
+ * may be watching. It also closes if our own daemon has died, since the salvaged report then has
+ * later figures than the screen. */
 static bool must_end(const struct viewer *viewer)
 {
 	return viewer->quits || trace_is_interrupted(viewer->trace) ||
@@ -253,7 +255,7 @@ bool viewer_run(struct viewer *viewer, bool choose, struct error *err)
 	if (!begin(viewer, choose, err))
 		return false;
 	while (!must_end(viewer)) {
-		if (!keep_up(viewer, err))
+		if (!do_what_is_due(viewer, err))
 			return false;
 		paint(viewer);
 		viewer->quits =

@@ -1,4 +1,5 @@
-/* A view of a running trace: it keeps the figures up, and carries out the keys. */
+/* The viewer of a running trace. It fetches the figures from the daemon, and acts on the user's
+ * keys. */
 #pragma once
 #include <jansson.h>
 
@@ -16,27 +17,28 @@ struct viewer {
 
 	uint64_t began_ns, updated_ns, update_due_ns, offer_due_ns;
 	uint64_t deadline_ns;  /* of -d, or 0 */
-	VEC(uint64_t) removed; /* the rows that u brings back, the latest last */
-	VEC(char *) warnings;  /* that were shown */
-	bool has_opened_locks; /* their probes stay for as long as one such viewer does */
+	VEC(uint64_t) removed; /* the ids that the key u restores, the latest last */
+	VEC(char *) warnings;  /* those already shown */
+	bool has_opened_locks; /* the lock probes stay until the last such viewer leaves */
 	bool quits;
 };
 
 void viewer_init(struct viewer *viewer);
-void viewer_free(struct viewer *viewer); /* not the trace, nor the capture */
+void viewer_free(struct viewer *viewer); /* frees neither the trace nor the capture */
 
 /* For trace_plan.on_event, with the viewer as its context. */
 void viewer_on_event(void *viewer, const char *event, const json_t *fields,
                      const struct buffer *payload);
 
-/* Each runs until the user or the trace ends it. With `choose`, no function was named. The first
- * needs the screen to be open. The second prints a table each interval, unless that is 0. */
+/* Both run until the user or the trace ends the viewer. `choose` says that no function was named.
+ * viewer_run needs the screen to be open. viewer_run_plain prints a table at each interval, unless
+ * the interval is 0. */
 bool viewer_run(struct viewer *viewer, bool choose, struct error *err);
 bool viewer_run_plain(struct viewer *viewer, bool choose, uint64_t interval_ns, struct error *err);
 
 /* ---- Between viewer.c and viewer_probes.c ---- */
 
-/* Asks for the figures now, which ends a freeze. */
+/* Fetches the figures now. If the display was frozen, this thaws it. */
 bool viewer_update(struct viewer *viewer, struct error *err);
 
 /* Puts a remark on the screen at once, before something that may take a while. */
@@ -46,7 +48,9 @@ void viewer_announce(struct viewer *viewer, const char *text);
 bool viewer_act(struct viewer *viewer, enum action action, struct error *err);
 
 void viewer_open_picker(struct viewer *viewer);
-bool viewer_refresh_picker(struct viewer *viewer, struct error *err); /* if that is due */
+
+/* Fetches the picker's list again, if that is due. */
+bool viewer_refresh_picker(struct viewer *viewer, struct error *err);
 
 /* Takes out the probes of every drill. */
 void viewer_close_drills(struct viewer *viewer);

@@ -7,7 +7,7 @@
 #include "ui/client/trace.h"
 #include "ui/top/viewer.h"
 
-#define FIRST_OFFERS_NS (200 * NS_PER_MS) /* apart, until the sample is in */
+#define FIRST_OFFERS_NS (200 * NS_PER_MS) /* between offers, until the sample is in */
 #define SAMPLING_MOST_NS (30 * NS_PER_S)
 
 enum {
@@ -44,16 +44,17 @@ static struct drill *find_drill(const struct view *view, uint64_t line)
 	return NULL;
 }
 
-static struct drill_callee *find_borrowed(const struct view *view, uint64_t id)
+static struct drill_callee *find_drill_only(const struct view *view, uint64_t id)
 {
 	vec_foreach (drill, &view->drills)
 		vec_foreach (callee, &drill->callees)
-			if (callee->id == id && callee->borrowed)
+			if (callee->id == id && callee->drill_only)
 				return callee;
 	return NULL;
 }
 
-/* Closes those beneath it first. Withdrawing fails only once the probes are out anyway. */
+/* Closes the drills beneath the line first. The request to withdraw can fail only if the probes are
+ * already out. */
 static void close_drill(struct viewer *viewer, uint64_t line)
 {
 	drill_vec *drills = &viewer->view.drills;
@@ -79,7 +80,7 @@ void viewer_close_drills(struct viewer *viewer)
 	close_drill(viewer, 0);
 }
 
-/* The drill of the cursor's line, else the one that the line is in, else any. */
+/* Closes the drill of the cursor's line, else the drill that the line is in, else the last one. */
 static bool close_nearest_drill(struct viewer *viewer, struct error *err)
 {
 	struct view *view = &viewer->view;
@@ -116,14 +117,14 @@ static bool open_drill(struct viewer *viewer, const struct line *line, struct er
 	json_array_foreach (json_object_get(result, "ids"), index, id) {
 		struct drill_callee callee = {.id = (uint64_t)json_integer_value(id)};
 
-		callee.borrowed = !map_get(&view->model.functions, callee.id) ||
-		                  find_borrowed(view, callee.id);
+		callee.drill_only = !map_get(&view->model.functions, callee.id) ||
+		                    find_drill_only(view, callee.id);
 		if (callee.id != drill.id)
 			vec_push(&drill.callees, callee);
 	}
 	json_decref(result);
 	vec_push(&view->drills, drill);
-	view->functions.reveals = listing_select(&view->functions, drill.line);
+	view->functions.shows_children = listing_select(&view->functions, drill.line);
 	view->hold_order_ns = 0;
 	return viewer_update(viewer, err);
 }
@@ -201,7 +202,7 @@ void viewer_open_picker(struct viewer *viewer)
 	viewer->view.shows_picker = true;
 }
 
-static bool holds_still(const struct picker *picker)
+static bool order_is_fixed(const struct picker *picker)
 {
 	return picker->is_touched && picker->offer.sampled;
 }
@@ -210,7 +211,7 @@ static bool fetch_offer(struct viewer *viewer, size_t limit, struct error *err)
 {
 	struct picker *picker = &viewer->view.picker;
 	bool samples =
-	        clock_now_ns() - picker->opened_ns < SAMPLING_MOST_NS && !holds_still(picker);
+	        clock_now_ns() - picker->opened_ns < SAMPLING_MOST_NS && !order_is_fixed(picker);
 	json_t *result = ask(viewer, "offer",
 	                     json_pack("{so sI sb}", "text", json_text(picker->input.text), "limit",
 	                               (json_int_t)limit, "sample", samples),
@@ -241,8 +242,8 @@ static bool show_added(struct viewer *viewer, json_t *result, struct error *err)
 		return false;
 	json_array_foreach (ids, index, id)
 		for (struct drill_callee *callee;
-		     (callee = find_borrowed(view, (uint64_t)json_integer_value(id)));)
-			callee->borrowed = false;
+		     (callee = find_drill_only(view, (uint64_t)json_integer_value(id)));)
+			callee->drill_only = false;
 	json_decref(result);
 	view->shows_picker = false;
 	picker_free(&view->picker);
@@ -273,15 +274,16 @@ bool viewer_refresh_picker(struct viewer *viewer, struct error *err)
 
 	if (!viewer->view.shows_picker)
 		return true;
-	if (holds_still(picker))
+	if (order_is_fixed(picker))
 		viewer->offer_due_ns = UINT64_MAX;
-	if (!picker->is_stale && (!is_due || holds_still(picker)))
+	if (!picker->is_stale && (!is_due || order_is_fixed(picker)))
 		return true;
 	return fetch_offer(viewer, OFFER_USUAL, err) &&
 	       (!picker->wants_busiest || add_busiest(viewer, err));
 }
 
-/* The marks; else the cursor's function; else the text, so that a miss is explained. */
+/* Adds the marked functions, or else the cursor's function. If there is neither, it sends the typed
+ * text, so that the daemon explains why nothing matches. */
 static bool add_chosen(struct viewer *viewer, struct error *err)
 {
 	const struct picker *picker = &viewer->view.picker;
@@ -323,7 +325,7 @@ static bool act_in_picker(struct viewer *viewer, enum action action, struct erro
 {
 	struct picker *picker = &viewer->view.picker;
 
-	/* Keys can come faster than offers. */
+	/* The offer may still be for an earlier text, if the user types fast. */
 	if (picker->is_stale && !fetch_offer(viewer, OFFER_USUAL, err))
 		return false;
 	if (action == ACTION_ENTER)
@@ -388,7 +390,7 @@ bool viewer_act(struct viewer *viewer, enum action action, struct error *err)
 		return turn_tab(viewer, action == ACTION_NEXT_TAB, err);
 	case ACTION_FREEZE:
 		view->frozen = !view->frozen && !view->is_over;
-		/* Not due yet, so that an early update follows the thaw's. */
+		/* With no update due, schedule_update adds an early one after the thaw. */
 		viewer->update_due_ns = clock_now_ns() + NS_PER_S;
 		return view->frozen || viewer_update(viewer, err);
 	default:

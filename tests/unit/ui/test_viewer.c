@@ -363,7 +363,7 @@ static void drill_into_handle(struct rig *rig)
 {
 	struct drill drill = {.line = listing_key(HANDLE), .id = HANDLE};
 
-	vec_push(&drill.callees, (struct drill_callee){.id = GET, .borrowed = true});
+	vec_push(&drill.callees, (struct drill_callee){.id = GET, .drill_only = true});
 	vec_push(&drill.callees, (struct drill_callee){.id = SYNC});
 	vec_push(&rig->view.drills, drill);
 	pass(rig, 0);
@@ -465,9 +465,9 @@ static void test_very_many_threads_start_afresh_with_their_function(void **state
 static void test_a_share_fits_its_column(void **state)
 {
 	(void)state;
-	assert_string_equal(share_text((struct share){true, 99.97, 99.97}).text, "100%");
-	assert_string_equal(share_text((struct share){true, 50, 99.3}).text, "≤99%");
-	assert_string_equal(share_text((struct share){true, 0, 0.01}).text, "<0.1%");
+	assert_string_equal(share_text((struct time_share){true, 99.97, 99.97}).text, "100%");
+	assert_string_equal(share_text((struct time_share){true, 50, 99.3}).text, "≤99%");
+	assert_string_equal(share_text((struct time_share){true, 0, 0.01}).text, "<0.1%");
 }
 
 static void test_callers_page(void **state)

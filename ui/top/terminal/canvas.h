@@ -85,5 +85,5 @@ static inline void pen_newline(struct pen *pen)
 	pen->y++;
 }
 
-/* For the viewer's own symbols, which need no making safe. */
+/* For the viewer's own symbols, which are already safe. */
 void pen_glyph(struct pen *pen, enum style style, const char *glyph, int times);

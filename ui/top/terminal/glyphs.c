@@ -106,7 +106,8 @@ void chart_heat(struct pen *pen, uint64_t count, uint64_t most)
 		return;
 	}
 
-	/* Steps of about five times, so that a tail stays visible beside the mode. */
+	/* Each level is about five times the last, so that rare calls stay visible beside common
+	 * ones. */
 	double share = (double)count / (double)most;
 	int level = (share >= 0.02) + (share >= 0.1) + (share >= 0.5);
 

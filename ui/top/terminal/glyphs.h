@@ -17,8 +17,8 @@ struct glyphs {
 
 const struct glyphs *glyphs(void);
 
-/* Sparklines share one log axis, from 10 ns to 10 s; the ends take what lies beyond. Their width
- * is a multiple of its decades. */
+/* Sparklines share one log axis, from 10 ns to 10 s, and the end cells also count what lies beyond.
+ * A sparkline's width is a multiple of the number of decades. */
 enum {
 	SPARK_DECADES = 9,
 	SPARK_WIDTH_LIMIT = 5 * SPARK_DECADES,

@@ -19,7 +19,7 @@
 #include "ui/top/terminal/canvas.h"
 #include "ui/top/terminal/keys.h"
 
-/* Last, since it makes macros of everyday words such as "lines". */
+/* This comes last, since it defines macros for everyday words such as "lines". */
 #include <term.h>
 
 enum {
@@ -37,7 +37,7 @@ static struct {
 	sigset_t old_mask;
 	struct sigaction old_actions[NSIG];
 	struct termios old_modes;
-	char reset[256]; /* what undoes our use of the terminal */
+	char reset[256]; /* the escape sequences that restore the terminal */
 	attr_t attributes[STYLE_COUNT];
 	struct canvas shown;
 } screen;
@@ -252,7 +252,7 @@ static bool handle_signals(void)
 		if (info.ssi_signo == SIGTSTP) {
 			screen_suspend();
 		} else if (info.ssi_signo == SIGCONT) {
-			/* The shell has had the terminal, and has set its own modes. */
+			/* While we were stopped, the shell has set its own terminal modes. */
 			if (!isendwin())
 				endwin();
 			follow_size();

@@ -1,5 +1,6 @@
-/* The terminal, through ncurses: it shows canvases and yields keys. A process has one, and must not
- * fork a child that lives on while it is open. A crash puts the terminal back too. */
+/* The terminal, through ncurses: it shows canvases and reads keys. A process has one screen, and
+ * while it is open must not fork a child that lives on. The terminal is restored even after a
+ * crash. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -16,7 +17,7 @@ void screen_close(void); /* harmless if it is not open */
 /* Makes the canvas blank, and of the terminal's size. */
 void screen_prepare(struct canvas *canvas);
 void screen_show(const struct canvas *canvas);
-void screen_repaint(void); /* the next screen_show trusts nothing that is on the terminal */
+void screen_repaint(void); /* makes the next screen_show redraw everything */
 
 /* Waits for a key, a change of size, `fd` (unless it is -1) to be readable, or the time-out. False
  * if the terminal has gone, or SIGINT, SIGTERM or SIGHUP has come. */

@@ -121,7 +121,7 @@ void widget_path(struct pen *pen, const report_stack *stack, size_t first, int c
 		const char *name = stack->items[i].name;
 		int room = end - pen->x - (i > first ? 3 : 0);
 
-		/* The first two say the most, so they are shortened rather than left out. */
+		/* The first two frames matter most, so they are shortened rather than left out. */
 		if (i > first &&
 		    room < (i == first + 1 ? MIN_OF(NAME_WIDTH_LEAST, pen_measure(name))
 		                           : MIN_OF(3 * NAME_WIDTH_LEAST, pen_measure(name))))

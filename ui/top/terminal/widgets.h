@@ -38,7 +38,8 @@ void widget_title(struct pen *pen, const char *name, const char *facts);
 /* "inner < outer < ...", from frame `first`, for as long as it fits in `columns`. */
 void widget_path(struct pen *pen, const report_stack *stack, size_t first, int columns);
 
-/* A frame a line with its place in the source, from the pen's column. Leaves the pen below. */
+/* Draws each frame on a line, with its place in the source, from the pen's column. Leaves the pen
+ * below the last. */
 void widget_stack(struct pen *pen, const report_stack *stack, int lines, int columns);
 
 /* Takes lines off the bottom of a canvas for a wrapped remark. */
