@@ -16,7 +16,7 @@
 #include "ui/cli/commands.h"
 #include "ui/cli/objects.h"
 #include "ui/client/say.h"
-#include "ui/formats/csv.h"
+#include "report/text/csv.h"
 
 static const char *const engine_names[] = {[PROBE_NONE] = "none",
                                            [PROBE_JUMP] = "jump",

@@ -13,7 +13,7 @@
 #include "report/kinds/time.h"
 #include "report/text/page.h"
 #include "report/text/table.h"
-#include "ui/formats/csv.h"
+#include "report/text/csv.h"
 
 static struct text_number signed_percent(double change)
 {

@@ -1,5 +1,5 @@
 /* A row per function, lock or sampled function, under the names that JSON uses. */
-#include "ui/formats/csv.h"
+#include "report/text/csv.h"
 
 #include <inttypes.h>
 #include <string.h>
