@@ -1,10 +1,11 @@
-/* What changed between two reports of one kind. A diff borrows its names from them. */
+/* What changed between two reports of one kind. A diff borrows from both reports. */
 #pragma once
 #include "report/report.h"
 
 struct error;
+struct schema;
 
-/* The figures of one call of a function. Locks have only the mean, of the wait per acquisition. */
+/* The ways to sum up the durations of a row. */
 enum diff_measure {
 	DIFF_P50,
 	DIFF_P90,
@@ -14,9 +15,9 @@ enum diff_measure {
 };
 
 struct diff_side {
-	uint64_t count; /* of returns, acquisitions or samples; 0 if it is absent */
+	uint64_t count; /* of the events behind the figures; 0 if the row is absent */
 	uint64_t ns[DIFF_MEASURES];
-	double share_percent; /* in a profile */
+	double share_percent; /* for DIFF_OF_SHARES */
 };
 
 enum diff_verdict {
@@ -32,19 +33,21 @@ struct diff_row {
 	struct diff_side before, after;
 	enum diff_verdict verdict;
 	bool is_in_doubt; /* it is the same only because its change is within the sampling error */
-	double chance;    /* of such a change if nothing had changed */
-	double change;    /* in percent; in a profile, in points of share */
+	double chance;    /* of seeing such a change if nothing had changed */
+	double change;    /* in percent; of a share, in percentage points */
 	double weight;    /* the time or share gained in all, which orders the rows */
 };
 
 struct report_diff {
-	const struct report_kind *kind;
-	enum diff_measure measure; /* what verdicts go by */
+	const struct report *before, *after;
+	const struct diff_method *method;
+	enum diff_measure measure; /* what the verdicts go by */
 	VEC(struct diff_row) rows; /* by verdict, then the weightiest first */
 	size_t compared;           /* rows that are on both sides */
 };
 
-/* Fills *diff. Fails if the kinds differ. Release the result with vec_free(&diff->rows). */
+/* Fills *diff, or fails if the reports do not compare. Release the result with
+ * vec_free(&diff->rows). */
 bool report_diff(const struct report *before, const struct report *after, enum diff_measure measure,
                  struct report_diff *diff, struct error *err);
 
@@ -53,3 +56,35 @@ double diff_change_percent(uint64_t before_ns, uint64_t after_ns);
 
 const char *diff_measure_name(enum diff_measure measure); /* "p50" */
 const char *diff_verdict_name(enum diff_verdict verdict); /* "slower" */
+
+/* ---- For the kinds of report ---- */
+
+/* Taking the probes' cost out leaves about this much doubt in a time that was taken on jumps. */
+#define DIFF_ERROR_NS UINT64_C(15)
+
+enum diff_figures {
+	DIFF_OF_DURATIONS, /* a side has every measure, and the user chooses one */
+	DIFF_OF_MEANS,     /* a side has only ns[DIFF_MEAN] */
+	DIFF_OF_SHARES,    /* a side has share_percent, which is 0 where the row is absent */
+};
+
+/* How the reports of one kind compare. */
+struct diff_method {
+	enum diff_figures figures;
+	const char *figure_name;             /* "share of samples"; NULL for the measure's name */
+	const char *row_title, *count_title; /* of two columns of the text */
+	/* Adds the rows, with the functions below, or fails if the two reports do not compare. */
+	bool (*add_rows)(struct report_diff *diff, struct error *err);
+};
+
+/* Gives the row its verdict and adds it. The caller has set its change, weight and chance. */
+void diff_add_row(struct report_diff *diff, struct diff_row row, bool is_measurable);
+
+/* Also works out the change and the weight. A change of up to error_ns is not measurable. */
+void diff_add_timed_row(struct report_diff *diff, struct diff_row row, uint64_t error_ns);
+
+/* Matches the items of two VECs by name, and calls `add` for each pair. An item that has no match
+ * is paired with NULL. */
+void diff_add_pairs(struct report_diff *diff, const struct schema *schema, const void *before,
+                    const void *after,
+                    void (*add)(struct report_diff *diff, const void *then, const void *now));

@@ -409,36 +409,29 @@ static bool read_record(const struct schema *schema, void *record, struct json_v
 	return finish_object(&object, ok, at);
 }
 
-static bool lists_addresses(struct json_view functions)
-{
-	struct json_view first = {0};
-
-	json_view_next(functions, &first);
-	struct json_members object = json_members_of(first);
-	bool is_listing = !json_members_get(&object, "calls").start &&
-	                  json_members_get(&object, "address").start;
-
-	json_members_free(&object);
-	return is_listing;
-}
-
-/* A report must hold the main list of its kind, which also tells the kind if it is not named. */
+/* A report must name its kind, and hold the main list of that kind. */
 static bool read_kind(struct report *report, struct json_members *top, struct error *err)
 {
 	struct json_view name = json_members_get(top, "kind");
-	bool is_named = json_view_type(name) == VIEW_STRING;
 
-	if (is_named ? is_text(name, "list") : lists_addresses(json_members_get(top, "functions")))
+	if (is_text(name, "list"))
 		return error_set(err,
 		                 "it is the output of 'sonde list', and has no figures" REMEDY);
-	report_kinds_foreach (kind) {
-		if ((!is_named || is_text(name, kind->name)) &&
-		    json_view_type(json_members_get(top, kind->main_list)) == VIEW_ARRAY) {
+	report_kinds_foreach (kind)
+		if (is_text(name, kind->name) &&
+		    json_view_type(json_members_get(top, kind->main_list)) == VIEW_ARRAY)
 			report->kind = kind;
-			return true;
-		}
-	}
-	return error_set(err, "it is not a sonde report of functions, locks or samples" REMEDY);
+	if (report->kind)
+		return true;
+	error_set(err, "it is not a sonde report");
+	for (size_t i = 0; report_kinds[i]; i++)
+		error_append(err, "%s%s",
+		             !i                    ? " of "
+		             : report_kinds[i + 1] ? ", "
+		                                   : " or ",
+		             report_kinds[i]->main_list);
+	error_append(err, REMEDY);
+	return false;
 }
 
 static bool read_version(struct json_members *top, struct error *err)
@@ -453,24 +446,6 @@ static bool read_version(struct json_members *top, struct error *err)
 		                 "it has format version %" PRId64 ", and this sonde reads up to "
 		                 "version %d; use a newer sonde",
 		                 version, REPORT_VERSION);
-	return true;
-}
-
-/* "lost" and "pid" are saved for scripts, and count here only if their sources were stripped. */
-static bool read_summaries(struct report *report, struct json_members *object,
-                           const struct place *top)
-{
-	struct place pid_place = member(top, "pid");
-	struct json_view saved_pid = json_members_get(object, "pid");
-	uint64_t lost;
-	int pid = 0;
-
-	if (!read_member_count(&lost, object, "lost", top) ||
-	    (is_given(saved_pid) && !read_id(&pid, saved_pid, &pid_place)))
-		return false;
-	report_add_loss(report, "no reason given", count_subtract(lost, report_lost(report)));
-	if (pid && !report->run.pids.count)
-		vec_push(&report->run.pids, pid);
 	return true;
 }
 
@@ -510,8 +485,7 @@ static bool read_utf8(const char *text, size_t size, struct report *report, stru
 	struct json_members object = json_members_of(json);
 	bool ok = read_version(&object, err) && read_kind(report, &object, err) &&
 	          read_fields(&report_run_schema, &report->run, &object, &top) &&
-	          read_fields(&report_schema, report, &object, &top) &&
-	          read_summaries(report, &object, &top);
+	          read_fields(&report_schema, report, &object, &top);
 
 	report_kinds_foreach (kind)
 		ok = ok && read_fields(kind->schema, report_part(report, kind), &object, &top);

@@ -69,7 +69,7 @@ static const struct field report_fields[] = {
         FIELD(is_interval, FLAG),
         FIELD(interval_start_ns, COUNT),
         DERIVED("lost", lost, ALWAYS),
-        FIELD(losses, LIST, ALWAYS, SUM, .items = &loss_schema),
+        FIELD(losses, LIST, REQUIRED, SUM, .items = &loss_schema),
         FIELD(warnings, STRINGS, ALWAYS),
         FIELD(notes, STRINGS),
         FIELD(unmatched, STRINGS, .when = takes_patterns),

@@ -1,8 +1,22 @@
+/* The table of the kind "profile": how its reports compare, and what they give each format. */
 #include <inttypes.h>
+#include <math.h>
 
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/embed.h"
 #include "base/error.h"
+#include "base/macros.h"
+#include "base/mem.h"
 #include "report/kind.h"
 #include "report/kinds/profile.h"
+#include "report/kinds/profile_shares.h"
+#include "report/report_diff.h"
+#include "report/text/csv.h"
+#include "report/text/metrics.h"
+#include "stats/chance.h"
+
+EMBED_TEXT(profile_script, "report/kinds/profile.js");
 
 static bool can_merge(const struct report *into, const struct report *from, struct error *err)
 {
@@ -26,11 +40,151 @@ static void visit_threads(const struct report *report, report_thread_visitor *vi
 		visit(sample->tid, context);
 }
 
+/* ---- Comparing ---- */
+
+static struct diff_side share_side(struct proportion share)
+{
+	return (struct diff_side){.count = share.hits,
+	                          .share_percent = (double)share.hits / (double)share.all * 100};
+}
+
+static void add_share_row(struct report_diff *diff, const char *name, const uint64_t self[2],
+                          const uint64_t samples[2])
+{
+	const struct proportion then = {self[0], samples[0]}, now = {self[1], samples[1]};
+	struct diff_row row = {.name = name, .before = share_side(then), .after = share_side(now)};
+
+	row.change = row.after.share_percent - row.before.share_percent;
+	row.weight = fabs(row.change);
+	row.chance =
+	        row.change > 0 ? chance_of_more_hits(then, now) : chance_of_more_hits(now, then);
+	diff_add_row(diff, row, row.weight > 0);
+}
+
+static bool add_diff_rows(struct report_diff *diff, struct error *err)
+{
+	const uint64_t samples[] = {shares_sample_count(diff->before),
+	                            shares_sample_count(diff->after)};
+	struct dict unmatched = {0};
+
+	if (report_profile(diff->before)->wall != report_profile(diff->after)->wall)
+		return error_set(err, "a profile taken with --wall does not compare with one taken "
+		                      "without; give profiles of one sort");
+	if (!samples[0] || !samples[1])
+		return true;
+
+	share_list earlier = shares_by_function(diff->before),
+	           later = shares_by_function(diff->after);
+
+	vec_foreach (share, &earlier)
+		dict_put(&unmatched, dict_text(share->name, 0), share);
+	vec_foreach (now, &later) {
+		struct dict_entry *entry = dict_find(&unmatched, dict_text(now->name, 0));
+		const struct share *then = entry ? entry->value : NULL;
+
+		add_share_row(diff, now->name, (uint64_t[]){then ? then->self : 0, now->self},
+		              samples);
+		if (entry)
+			entry->value = NULL;
+	}
+	vec_foreach (then, &earlier)
+		if (dict_get(&unmatched, dict_text(then->name, 0)))
+			add_share_row(diff, then->name, (uint64_t[]){then->self, 0}, samples);
+	dict_free(&unmatched);
+	vec_free(&earlier);
+	vec_free(&later);
+	return true;
+}
+
+/* ---- CSV and metrics ---- */
+
+static void write_csv(const struct report *report, struct buffer *out)
+{
+	share_list shares = shares_by_function(report);
+
+	buffer_printf(out, "name,self_samples,total_samples\n");
+	vec_foreach (share, &shares) {
+		csv_text(out, share->name);
+		csv_count(out, share->self);
+		csv_count(out, share->total);
+		csv_end_row(out);
+	}
+	vec_free(&shares);
+}
+
+static void write_metrics(const struct report *report, struct metrics *metrics)
+{
+	share_list shares = shares_by_function(report);
+
+	vec_foreach (share, &shares) {
+		if (!share->self)
+			continue;
+		metrics_label(metrics, "function", share->name);
+		metrics_observe(metrics, share->self);
+	}
+	metrics_flush(metrics, METRIC_COUNTER, "sonde_samples_total",
+	              "Samples taken in the function itself.");
+	vec_free(&shares);
+}
+
+/* ---- Stacks ---- */
+
+enum {
+	PROFILE_SAMPLES,
+	PROFILE_NS
+};
+
+static struct stack_legend stack_legend(const struct report *report)
+{
+	const struct report_profile *profile = report_profile(report);
+	struct stack_legend legend = {.types[PROFILE_SAMPLES] = {"samples", "count"}};
+
+	if (profile->hz) {
+		legend.types[PROFILE_NS] =
+		        (struct stack_value_type){profile->wall ? "wall" : "cpu", "nanoseconds"};
+		legend.main = PROFILE_NS;
+		legend.period = NS_PER_S / profile->hz;
+	}
+	return legend;
+}
+
+static void visit_sample(const struct report_sample *sample, uint64_t hz, stack_visitor *visit,
+                         void *context)
+{
+	bool waits = sample->waiting || sample->syscall;
+	char *wait = waits ? mem_printf("[%s]", sample->syscall ?: "waiting") : NULL;
+	unsigned __int128 ns = hz ? (unsigned __int128)sample->count * NS_PER_S / hz : 0;
+	struct weighted_stack stack = {
+	        wait ?: (sample->stack.count ? NULL : "?"),
+	        &sample->stack,
+	        {[PROFILE_SAMPLES] = sample->count, [PROFILE_NS] = (uint64_t)MIN_OF(ns, INT64_MAX)},
+	};
+
+	visit(&stack, context);
+	free(wait);
+}
+
+static void visit_stacks(const struct report *report, stack_visitor *visit, void *context)
+{
+	const struct report_profile *profile = report_profile(report);
+
+	vec_foreach (sample, &profile->samples)
+		visit_sample(sample, profile->hz, visit, context);
+}
+
 const struct report_kind report_kind_profile = {
         .name = "profile",
         .schema = &report_profile_schema,
         .empty = &(const struct report_profile){0},
         .main_list = "samples",
+        .text = page_profile,
         .can_merge = can_merge,
+        .diff = &(const struct diff_method){DIFF_OF_SHARES, "share of samples", "FUNCTION",
+                                            "SAMPLES", add_diff_rows},
         .threads = visit_threads,
+        .csv = write_csv,
+        .metrics = write_metrics,
+        .stacks = visit_stacks,
+        .stack_legend = stack_legend,
+        .html_script = profile_script,
 };

@@ -36,9 +36,13 @@ def timed(name, durations, **fields):
             "histogram": histogram(durations)} | fields
 
 
+def of_kind(kind, **fields):
+    return {"version": 1, "kind": kind, "losses": [], "duration_ns": 10**9} | fields
+
+
 def time_report(*functions, **fields):
-    return {"version": 1, "command": "./app", "pid": 100, "host": "alpha", "lost": 0,
-            "duration_ns": 10**9, "functions": list(functions)} | fields
+    return of_kind("time", command="./app", pids=[100], host="alpha",
+                   functions=list(functions)) | fields
 
 
 def with_hostile_names(value, key=None):

@@ -10,13 +10,13 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "breakpoints/plan/survey.h"
+#include "report/text/csv.h"
 #include "report/text/table.h"
 #include "symbols/image.h"
 #include "symbols/pattern.h"
 #include "ui/cli/commands.h"
 #include "ui/cli/objects.h"
 #include "ui/client/say.h"
-#include "report/text/csv.h"
 
 static const char *const engine_names[] = {[PROBE_NONE] = "none",
                                            [PROBE_JUMP] = "jump",

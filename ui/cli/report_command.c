@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/macros.h"
-#include "report/kinds/time.h"
 #include "report/report_json.h"
 #include "report/report_merge.h"
 #include "ui/cli/commands.h"
@@ -146,7 +145,7 @@ static int compare(const struct options *options, struct output *output)
 	if (load(config->files.items[0], &before, &err) &&
 	    load(config->files.items[1], &after, &err) &&
 	    report_diff(&before, &after, config->measure, &diff, &err)) {
-		if (options_given(options, "by") && diff.kind != &report_kind_time)
+		if (options_given(options, "by") && diff.method->figures != DIFF_OF_DURATIONS)
 			say("--by has no effect: it chooses the figure for reports of sonde time");
 		render_diff(options->format, &diff, output_columns(output), &text);
 		if (!output_write(output, buffer_text(&text), text.size, &err))

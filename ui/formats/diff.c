@@ -8,12 +8,9 @@
 #include "base/json.h"
 #include "base/macros.h"
 #include "report/kind.h"
-#include "report/kinds/locks.h"
-#include "report/kinds/profile.h"
-#include "report/kinds/time.h"
+#include "report/text/csv.h"
 #include "report/text/page.h"
 #include "report/text/table.h"
-#include "report/text/csv.h"
 
 static struct text_number signed_percent(double change)
 {
@@ -29,16 +26,14 @@ static struct text_number signed_percent(double change)
 
 static struct text_number figure_of(const struct report_diff *diff, const struct diff_side *side)
 {
-	if (diff->kind == &report_kind_profile)
+	if (diff->method->figures == DIFF_OF_SHARES)
 		return text_percent(side->share_percent);
 	return side->count ? text_duration(side->ns[diff->measure]) : (struct text_number){"-"};
 }
 
 static const char *figure_name(const struct report_diff *diff)
 {
-	if (diff->kind == &report_kind_time)
-		return diff_measure_name(diff->measure);
-	return diff->kind == &report_kind_locks ? "wait per acquisition" : "share of samples";
+	return diff->method->figure_name ?: diff_measure_name(diff->measure);
 }
 
 void describe_change(const struct report_diff *diff, const struct diff_row *row, struct buffer *out)
@@ -52,13 +47,13 @@ static void add_other_change(struct table *table, const struct report_diff *diff
                              const struct diff_row *row, enum diff_measure measure)
 {
 	double change = diff_change_percent(row->before.ns[measure], row->after.ns[measure]);
-	bool applies = diff->kind == &report_kind_time && measure != diff->measure &&
+	bool applies = diff->method->figures == DIFF_OF_DURATIONS && measure != diff->measure &&
 	               row->before.count && row->after.count;
 
 	table_add(table, applies ? signed_percent(change).text : NULL);
 }
 
-/* Then two rows may have the same name. */
+/* Whether the rows come from several objects, so that two may have the same name. */
 static bool spans_objects(const struct report_diff *diff)
 {
 	vec_foreach (row, &diff->rows)
@@ -89,9 +84,8 @@ static void add_text_row(struct table *table, const struct report_diff *diff,
 
 static void diff_as_text(const struct report_diff *diff, const struct page *page)
 {
-	static const char *const counted_titles[] = {"CALLS", "ACQUIRED", "SAMPLES"};
 	const struct table_column columns[] = {
-	        {diff->kind == &report_kind_locks ? "LOCK" : "FUNCTION", TABLE_NAME, 0},
+	        {diff->method->row_title, TABLE_NAME, 0},
 	        {"BEFORE", TABLE_NUMBER, 0},
 	        {"AFTER", TABLE_NUMBER, 0},
 	        {"CHANGE", TABLE_NUMBER, 0},
@@ -99,10 +93,7 @@ static void diff_as_text(const struct report_diff *diff, const struct page *page
 	        {"P50", TABLE_NUMBER, 3},
 	        {"P99", TABLE_NUMBER, 1},
 	        {"MEAN", TABLE_NUMBER, 2},
-	        {counted_titles[diff->kind == &report_kind_time    ? 0
-	                        : diff->kind == &report_kind_locks ? 1
-	                                                           : 2],
-	         TABLE_NUMBER, 4},
+	        {diff->method->count_title, TABLE_NUMBER, 4},
 	        {"OBJECT", TABLE_WORDS, 5},
 	};
 	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
@@ -147,14 +138,14 @@ static json_t *side_as_json(const struct report_diff *diff, const struct diff_si
 	json_t *json = json_pack("{sI}", "count", (json_int_t)side->count);
 	char key[16];
 
-	if (diff->kind == &report_kind_profile) {
+	if (diff->method->figures == DIFF_OF_SHARES) {
 		json_object_set_new(json, "share_percent", json_real(rounded(side->share_percent)));
 		return json;
 	}
 	for (enum diff_measure measure = DIFF_P50; measure < DIFF_MEASURES && side->count;
 	     measure++) {
 		snprintf(key, sizeof(key), "%s_ns", diff_measure_name(measure));
-		if (diff->kind == &report_kind_time || measure == diff->measure)
+		if (diff->method->figures == DIFF_OF_DURATIONS || measure == diff->measure)
 			json_object_set_new(json, key, json_integer((json_int_t)side->ns[measure]));
 	}
 	return json;
@@ -162,10 +153,11 @@ static json_t *side_as_json(const struct report_diff *diff, const struct diff_si
 
 static void diff_as_json(const struct report_diff *diff, struct buffer *out)
 {
-	buffer_printf(
-	        out, "{\"version\":%d,\"kind\":\"diff\",\"of\":\"%s\",\"by\":\"%s\",\"changes\":[",
-	        REPORT_VERSION, diff->kind->name,
-	        diff->kind == &report_kind_profile ? "share" : diff_measure_name(diff->measure));
+	buffer_printf(out,
+	              "{\"version\":%d,\"kind\":\"diff\",\"of\":\"%s\",\"by\":\"%s\",\"changes\":[",
+	              REPORT_VERSION, diff->before->kind->name,
+	              diff->method->figures == DIFF_OF_SHARES ? "share"
+	                                                      : diff_measure_name(diff->measure));
 	vec_foreach (row, &diff->rows) {
 		buffer_add(out, ",", row != diff->rows.items);
 		json_append(out, json_pack("{so so ss so* sf so so}", "name", json_text(row->name),
@@ -183,7 +175,7 @@ static void add_csv_side(const struct report_diff *diff, const struct diff_side 
                          struct buffer *out)
 {
 	csv_count(out, side->count);
-	if (diff->kind == &report_kind_profile)
+	if (diff->method->figures == DIFF_OF_SHARES)
 		buffer_printf(out, ",%.2f", side->share_percent);
 	else
 		csv_count(out, side->ns[diff->measure]);
@@ -191,7 +183,7 @@ static void add_csv_side(const struct report_diff *diff, const struct diff_side 
 
 static void diff_as_csv(const struct report_diff *diff, struct buffer *out)
 {
-	const char *unit = diff->kind == &report_kind_profile ? "share_percent" : "ns";
+	const char *unit = diff->method->figures == DIFF_OF_SHARES ? "share_percent" : "ns";
 
 	buffer_printf(out,
 	              "name,object,verdict,change_percent,before_count,before_%s,after_count,"

@@ -4,8 +4,8 @@
 
 #include "base/buffer.h"
 #include "base/text.h"
+#include "report/kind.h"
 #include "ui/formats/render.h"
-#include "ui/formats/stacks.h"
 
 struct line {
 	char *path;
@@ -48,7 +48,8 @@ void render_folded(const struct report *report, struct buffer *out)
 {
 	line_list lines = {0};
 
-	stacks_visit(report, collect, &lines);
+	if (report->kind->stacks)
+		report->kind->stacks(report, collect, &lines);
 	vec_sort(&lines, by_path);
 	vec_foreach (line, &lines) {
 		if (line != vec_last(&lines) && !by_path(line, line + 1))

@@ -4,10 +4,14 @@
 
 #include "base/error.h"
 #include "base/macros.h"
-#include "report/kinds/profile.h"
-#include "report/kinds/time.h"
+#include "report/kind.h"
 #include "report/report_json.h"
 #include "ui/formats/render.h"
+
+static void render_csv(const struct report *report, struct buffer *out)
+{
+	report->kind->csv(report, out);
+}
 
 static const struct {
 	const char *name;
@@ -44,22 +48,22 @@ const char *format_name(enum format format)
 
 bool format_check(enum format format, const struct report_kind *kind, struct error *err)
 {
-	if (format == FORMAT_PERFETTO && kind == &report_kind_profile)
+	if (format == FORMAT_PERFETTO && !kind->timeline)
+		return error_set(err, "a %s has no timeline for the perfetto format; use %s",
+		                 kind->name, kind->stacks ? "pprof, folded or html" : "html");
+	if ((format == FORMAT_CSV && !kind->csv) ||
+	    ((format == FORMAT_FOLDED || format == FORMAT_PPROF) && !kind->stacks))
 		return error_set(err,
-		                 "a profile has no timeline for the perfetto format; use pprof, "
-		                 "folded or html");
+		                 "a %s report does not come in the %s format; use text or json",
+		                 kind->name, format_name(format));
 	return true;
 }
 
 const char *format_advice(enum format format, const struct report *report)
 {
-	if (format != FORMAT_PERFETTO || report->kind != &report_kind_time ||
-	    report_time(report)->slower_ns)
+	if (format != FORMAT_PERFETTO || !report->kind->timeline_advice)
 		return NULL;
-	vec_foreach (function, &report_time(report)->functions)
-		if (function->slowest.count)
-			return NULL;
-	return "a timeline shows only the calls that --slower keeps; trace with --slower TIME";
+	return report->kind->timeline_advice(report);
 }
 
 void format_render(enum format format, struct report *report, unsigned columns, struct buffer *out)

@@ -1,19 +1,17 @@
-/* One page that needs no network: the report as data, and html.js to draw it. */
+/* One page that needs no network: the report as data, and html.js and the kinds' scripts to draw
+ * it. */
 #include <string.h>
 
 #include "base/buffer.h"
+#include "base/embed.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "report/kind.h"
 #include "report/report_json.h"
 #include "ui/formats/render.h"
 
-#define EMBED(symbol, path)                                                                        \
-	extern const char symbol[] __attribute__((visibility("hidden")));                          \
-	__asm__(".pushsection .rodata\n" #symbol ": .incbin \"" path "\"\n.byte 0\n.popsection")
-
-EMBED(html_style, "ui/formats/html.css");
-EMBED(html_script, "ui/formats/html.js");
+EMBED_TEXT(html_style, "ui/formats/html.css");
+EMBED_TEXT(html_script, "ui/formats/html.js");
 
 /* Appends text with each '<' and '&' replaced, and frees it. */
 static void add_escaped(struct buffer *out, struct buffer *text, const char *less_than,
@@ -72,5 +70,8 @@ void render_html(const struct report *report, struct buffer *out)
 	json_append(&text, json_text(buffer_text(&folded)));
 	buffer_free(&folded);
 	add_data(out, "folded", &text);
-	buffer_printf(out, "<script>\n%s</script>\n</body>\n</html>\n", html_script);
+	buffer_printf(out, "<script>\n%s", html_script);
+	report_kinds_foreach (kind)
+		buffer_printf(out, "%s", kind->html_script ?: "");
+	buffer_printf(out, "drawPage();\n</script>\n</body>\n</html>\n");
 }

@@ -9,7 +9,6 @@ const STACKS_SHOWN = 20;
 const NAMES_SHOWN = 4;
 const WHOLE_NAME_MOST = 40;
 const SPARK_OCTAVES_LEAST = 12;
-const HEATMAP_COLUMNS = 64;
 
 // el("td.name", {title: text}, children...). Children may be nested in arrays, or false.
 function el(spec, ...children) {
@@ -123,28 +122,6 @@ function sparkColumn(items, binsOf) {
 			el("i", {style: `height: ${n ? 12 + 88 * n / peak : 0}%`})));
 	};
 	return lowest <= last && {title: `${duration(2 ** first)} … ${duration(2 ** (last + 1))}`, draw};
-}
-
-function heatmap(map) {
-	if (!map)
-		return null;
-	const [first, last] = octaveRange(map.cells);
-	// The axis is the whole run, so that a function that fell silent shows it.
-	const longest = most(report.merged_runs ?? [report], run => run.duration_ns);
-	const columns = Math.max(most(map.cells, cell => cell.column) + 1,
-		Math.min(Math.round(longest / map.step_ns), HEATMAP_COLUMNS));
-	const peak = most(map.cells, cell => cell.count);
-	const grid = el("div.heatmap", {style: `grid-template-columns: 63px repeat(${columns}, 1fr)`});
-	for (let octave = first; octave <= last; octave++)
-		grid.append(el("span", duration(2 ** octave)), ...Array.from({length: columns}, () => el("i")));
-	for (const cell of map.cells) {
-		const node = grid.children[(octaveOf(cell.lo_ns) - first) * (columns + 1) + cell.column + 1];
-		node.style.opacity = 0.15 + 0.85 * Math.sqrt(cell.count / peak);
-		node.title = `${count(cell.count)} calls of ${duration(cell.lo_ns)} to ` +
-			`${duration(cell.hi_ns)}, ${duration(cell.column * map.step_ns)} into the run`;
-	}
-	return el("div", el("h3", `Heat map: calls by duration, every ${duration(map.step_ns)}`), grid,
-		el("div.axis", el("span", "start"), el("span", duration(columns * map.step_ns))));
 }
 
 // ---- Stacks ----
@@ -298,140 +275,11 @@ function flameGraph(subject, show) {
 		searchBox("Highlight a name", text => { wanted = text; draw(); })), graph);
 }
 
-// ---- Each kind of report ----
+// ---- The page ----
 
-function slowCall(call) {
-	const args = call.args.map(arg => `${arg.name} = ${arg.value}`).join(", ");
-	const time = call.start_unix_ns && new Date(call.start_unix_ns / 1e6).toISOString();
-	return [el("b", duration(call.duration_ns)),
-		el("span.faint", time && `${time.slice(11, -1)} UTC, `, thread(call.tid)),
-		el("span.code.values", args && `(${args})`, call.retval !== null && ` returned ${call.retval}`)];
-}
-
-// As in the text report: a range where the error is over a tenth.
-function total({total_ns, outer_ns = total_ns, error_ns = 0}) {
-	if (error_ns <= total_ns / 10)
-		return outer_ns ? duration(outer_ns) : "–";
-	const error = total_ns ? error_ns * outer_ns / total_ns : error_ns;
-	return `${duration(Math.max(outer_ns - error, 0))} to ${duration(outer_ns + error)}`;
-}
-
-function openCall(call) {
-	return [el("b", (call.before_attach ? "over " : "") + duration(call.age_ns)),
-		el("span.faint", thread(call.tid))];
-}
-
-function functionDetail(f) {
-	return [
-		el("h2.code", f.name),
-		facts([["Object", f.object], ["Source", f.location], ["Engine", f.engine],
-			["Calls", count(f.calls)], ["Never returned", f.abandoned && count(f.abandoned)],
-			["Least", f.returns && duration(f.min_ns)],
-			["Mean", f.returns && duration(f.total_ns / f.returns)],
-			["Paused for", f.paused_ns && duration(f.paused_ns)],
-			["Why not a jump", f.reason], ["Note", f.note]]),
-		el("div.halves", histogram("Histogram", f.histogram), heatmap(f.heatmap)),
-		stackList("Slowest calls", f.slowest, slowCall),
-		stackList("Still in flight", f.in_flight, openCall),
-		stackList("Cut short by the end of their process", f.cut_short ?? [], openCall),
-	];
-}
-
-function functionState(f) {
-	return [f.engine !== "jump" && f.engine, f.in_flight.length && `${f.in_flight.length} in flight`,
-		(f.paused || f.paused_ns) && "paused"].filter(Boolean).join(", ");
-}
-
-function timeSections() {
-	const functions = report.functions, unprobed = report.not_probed;
-	const objects = new Set(functions.map(f => f.object));
-	return [
-		table("Functions", functions, [
-			nameColumn("Function"), objects.size > 1 && wordsColumn("Object", f => f.object),
-			countColumn("Calls", f => f.calls),
-			{...timeColumn("Total", f => f.outer_ns ?? f.total_ns), draw: total},
-			...["Self", "p50", "p90", "p99", "Max"].map(title =>
-				timeColumn(title, f => f[`${title.toLowerCase()}_ns`])),
-			sparkColumn(functions, f => f.histogram),
-			functions.some(functionState) && wordsColumn("Note", functionState),
-		], functionDetail, `${count(sum(functions, f => f.calls > 0))} of ${count(functions.length)} called`),
-		flameGraph("self time; only slow calls have callers", duration),
-		unprobed.length && table("Not probed", unprobed, [nameColumn("Function"),
-			wordsColumn("Object", f => f.object), wordsColumn("Reason", f => f.reason ?? "")]),
-	];
-}
-
-function blames(title, items) {
-	const total = sum(items, blame => blame.wait_ns);
-	return stackList(title, items, blame => [el("b", percent(blame.wait_ns, total)),
-		el("span.faint", duration(blame.wait_ns)), el("span.code.preview", blame.stack.slice(0, 3).join(" < ") || "?")]);
-}
-
-function lockDetail(lock) {
-	return [
-		el("h2.code", lock.name),
-		facts([["Kind", lock.kind], ["Address", lock.address], ["First used in", lock.first_used],
-			["Contended", lock.acquisitions && percent(lock.contentions, Math.max(lock.acquisitions, lock.contentions))],
-			["Failed attempts", lock.failures && count(lock.failures)],
-			["Still waiting", lock.waiting_now], ["Held by", lock.held_by && thread(lock.held_by)]]),
-		el("div.halves", blames("Waiting at", lock.waiters), blames("Held meanwhile at", lock.holders)),
-		el("div.halves", histogram("Wait times", lock.wait_histogram),
-			histogram("Hold times", lock.hold_histogram)),
-	];
-}
-
-function deadlock({threads}) {
-	return el("section.danger", el("h2", "Deadlock"), el("div.halves", threads.map(t => el("div",
-		el("p", el("b", thread(t.tid)), t.holds.length && ` holds ${t.holds.join(", ")} and`,
-			` waits for ${t.waits_for}`), stack(t)))));
-}
-
-function orderWarning(order) {
-	return el("section.warning",
-		el("h2", `${order.first} and ${order.second} are taken in both orders`),
-		el("div.halves", el("div", el("h3", `${order.first}, then ${order.second}`), stack(order)),
-			el("div", el("h3", `${order.second}, then ${order.first}`), stack(order, "reverse_stack"))));
-}
-
-function lockSections() {
-	const {locks, conditions = [], deadlocks = [], order_warnings: orders = []} = report;
-	return [
-		deadlocks.map(deadlock),
-		table("Locks", locks, [
-			nameColumn("Lock"), wordsColumn("Kind", lock => lock.kind),
-			{...countColumn("Acquired", lock => lock.acquisitions), show: n => n ? count(n) : "–"},
-			countColumn("Contended", lock => lock.contentions),
-			timeColumn("Wait", lock => lock.wait_ns),
-			timeColumn("Longest wait", lock => lock.max_wait_ns ?? 0),
-			timeColumn("Hold", lock => lock.hold_ns), sparkColumn(locks, lock => lock.wait_histogram),
-		], lockDetail, `${count(sum(locks, lock => lock.contentions > 0))} of ${count(locks.length)} contended`),
-		report.kind === "locks" && flameGraph("time spent waiting", duration),
-		orders.slice(0, STACKS_SHOWN).map(orderWarning),
-		conditions.length && table("Condition waits, which are not contention", conditions, [
-			nameColumn("Condition"), countColumn("Waits", c => c.waits),
-			timeColumn("Total", c => c.wait_ns), sparkColumn(conditions, c => c.wait_histogram)]),
-	];
-}
-
-function profileSections() {
-	const samples = sum(report.samples, sample => sample.count), shares = new Map();
-	for (const sample of report.samples) {
-		const names = sample.stack.length ? sample.stack : ["?"];
-		for (const name of new Set(names)) {
-			if (!shares.has(name))
-				shares.set(name, {name, self: 0, total: 0});
-			shares.get(name).total += sample.count;
-		}
-		shares.get(names[0]).self += sample.count;
-	}
-	const shareColumn = (title, value) => ({title, value, show: n => percent(n, samples)});
-	return [
-		flameGraph(report.wall ? "running and waiting" : "on CPU", n => `${count(n)} samples`),
-		table("Functions", [...shares.values()].sort((a, b) => b.self - a.self || b.total - a.total), [
-			nameColumn("Function"), shareColumn("Self", f => f.self),
-			shareColumn("Total", f => f.total), countColumn("Samples", f => f.self)]),
-	];
-}
+// The script of each kind of report follows this one, and adds {kind, sections, facts, caveats} here
+// if the report has its figures. The header shows facts before the overhead, and caveats after it.
+const parts = [];
 
 function header() {
 	const runs = report.merged_runs ?? [report];
@@ -443,13 +291,10 @@ function header() {
 		facts([["Runs merged", report.merged_runs?.length], ["Pid", few(report.pids)],
 			["Host", few(runs.map(run => run.host))], ["Started", start && `${start.slice(0, 19).replace("T", " ")} UTC`],
 			["Traced for", duration(report.duration_ns)], ["Exit status", report.exit_status?.toString()],
-			["Samples", report.samples && count(sum(report.samples, sample => sample.count))],
-			["Rate", report.hz && `${report.hz} Hz`],
-			["Events filtered as uncontended", report.lock_events &&
-				percent(report.lock_events - report.lock_events_recorded, report.lock_events)],
+			...parts.flatMap(part => part.facts ?? []),
 			["Overhead", report.overhead_percent &&
 				percent(report.overhead_percent, 100).replace(/^\d/, "about $&")],
-			["Times on traps", report.trap_error_ns && `± ${duration(report.trap_error_ns)}`],
+			...parts.flatMap(part => part.caveats ?? []),
 			["Lost events", count(report.lost)]]),
 		(report.notes ?? []).map(note => el("p.faint", note)));
 }
@@ -462,6 +307,10 @@ function warnings() {
 	].map(text => el("p", text)));
 }
 
-fill(document.querySelector("main"), [header(), warnings(), report.kind === "time" && timeSections(),
-	report.locks && lockSections(), report.kind === "profile" && profileSections()]);
-document.getElementById("plain").remove();
+// Without a script for this kind of report, the page keeps its plain text.
+function drawPage() {
+	if (!parts.some(part => part.kind === report.kind))
+		return;
+	fill(document.querySelector("main"), [header(), warnings(), parts.map(part => part.sections())]);
+	document.getElementById("plain").remove();
+}

@@ -4,16 +4,12 @@
 #include <zlib.h>
 
 #include "base/buffer.h"
-#include "base/clock.h"
 #include "base/map.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "base/varint.h"
-#include "report/kinds/locks.h"
-#include "report/kinds/profile.h"
-#include "report/kinds/time.h"
+#include "report/kind.h"
 #include "ui/formats/render.h"
-#include "ui/formats/stacks.h"
 
 enum {
 	PPROF_SAMPLE_TYPE = 1,
@@ -61,10 +57,6 @@ enum {
 };
 enum {
 	ONLY_MAPPING = 1
-};
-
-struct value_type {
-	const char *name, *unit;
 };
 
 struct encoder {
@@ -166,7 +158,7 @@ static void add_sample(const struct weighted_stack *stack, void *context)
 	add_bytes(&encoder->profile, PPROF_SAMPLE, &sample);
 }
 
-static void add_value_type(struct encoder *encoder, unsigned field, struct value_type type)
+static void add_value_type(struct encoder *encoder, unsigned field, struct stack_value_type type)
 {
 	struct buffer message = {0};
 
@@ -177,30 +169,15 @@ static void add_value_type(struct encoder *encoder, unsigned field, struct value
 
 static void add_value_types(struct encoder *encoder, const struct report *report)
 {
-	const struct value_type types_of[][STACK_VALUES] = {
-	        {[TIME_SELF_NS] = {"self", "nanoseconds"},
-	         [TIME_TOTAL_NS] = {"total", "nanoseconds"},
-	         [TIME_CALLS] = {"calls", "count"}},
-	        {[LOCK_WAIT_NS] = {"delay", "nanoseconds"},
-	         [LOCK_CAUSED_NS] = {"caused", "nanoseconds"},
-	         [LOCK_CONTENTIONS] = {"contentions", "count"}},
-	        {[PROFILE_SAMPLES] = {"samples", "count"},
-	         [PROFILE_NS] = {report_profile(report)->wall ? "wall" : "cpu", "nanoseconds"}},
-	};
-	const struct value_type *types = types_of[report->kind == &report_kind_time    ? 0
-	                                          : report->kind == &report_kind_locks ? 1
-	                                                                               : 2];
-	bool is_timed_profile = report->kind == &report_kind_profile && report_profile(report)->hz;
+	struct stack_legend legend = report->kind->stack_legend(report);
 
-	encoder->value_count =
-	        report->kind != &report_kind_profile ? STACK_VALUES : 1U + is_timed_profile;
-	for (size_t i = 0; i < encoder->value_count; i++)
-		add_value_type(encoder, PPROF_SAMPLE_TYPE, types[i]);
+	while (encoder->value_count < STACK_VALUES && legend.types[encoder->value_count].name)
+		add_value_type(encoder, PPROF_SAMPLE_TYPE, legend.types[encoder->value_count++]);
 	add_number(&encoder->profile, PPROF_DEFAULT_SAMPLE_TYPE,
-	           string_index(encoder, types[is_timed_profile ? PROFILE_NS : 0].name));
-	if (is_timed_profile) {
-		add_value_type(encoder, PPROF_PERIOD_TYPE, types[PROFILE_NS]);
-		add_number(&encoder->profile, PPROF_PERIOD, NS_PER_S / report_profile(report)->hz);
+	           string_index(encoder, legend.types[legend.main].name));
+	if (legend.period) {
+		add_value_type(encoder, PPROF_PERIOD_TYPE, legend.types[legend.main]);
+		add_number(&encoder->profile, PPROF_PERIOD, legend.period);
 	}
 }
 
@@ -259,7 +236,7 @@ void render_pprof(const struct report *report, struct buffer *out)
 	add_mapping(&encoder, report);
 	add_number(&encoder.profile, PPROF_TIME_NANOS, report->run.start_unix_ns);
 	add_number(&encoder.profile, PPROF_DURATION_NANOS, report->run.duration_ns);
-	stacks_visit(report, add_sample, &encoder);
+	report->kind->stacks(report, add_sample, &encoder);
 	add_gzipped(out, &encoder.profile);
 	buffer_free(&encoder.profile);
 	free_numbers(&encoder.strings);

@@ -9,7 +9,6 @@ void render_text(const struct report *report, unsigned columns, struct buffer *o
  * the target failed, calls in flight. */
 void render_text_brief(const struct report *report, unsigned columns, struct buffer *out);
 
-void render_csv(const struct report *report, struct buffer *out);
 void render_openmetrics(const struct report *report, struct buffer *out);
 void render_folded(const struct report *report, struct buffer *out);
 void render_pprof(const struct report *report, struct buffer *out);

@@ -4,9 +4,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "report/kinds/locks.h"
-#include "report/kinds/profile.h"
-#include "report/kinds/time.h"
+#include "report/kind.h"
 #include "report/text/page.h"
 #include "ui/formats/render.h"
 
@@ -103,28 +101,19 @@ static void print_remarks(const struct page *page, const struct report *report)
 		page_line(page, "warning: %s", *warning);
 }
 
-static bool has_locks_to_show(const struct report *report, bool brief)
-{
-	vec_foreach (lock, &report_locks(report)->locks)
-		if (!brief || lock->contentions)
-			return true;
-	return report_locks(report)->deadlocks.count;
-}
-
 static void render(const struct report *report, unsigned columns, bool brief, struct buffer *out)
 {
 	struct buffer remarks = {0};
 	const struct page page = {out, columns, brief}, footer = {&remarks, columns, brief};
 
 	print_heading(&page, report);
-	if (report->kind == &report_kind_time)
-		page_time(&page, report);
-	if (report->kind == &report_kind_time && has_locks_to_show(report, brief))
-		page_gap(&page);
-	if (report->kind == &report_kind_locks || has_locks_to_show(report, brief))
-		page_locks(&page, report);
-	if (report->kind == &report_kind_profile)
-		page_profile(&page, report);
+	report->kind->text(&page, report);
+	report_kinds_foreach (kind) {
+		if (kind != report->kind && kind->adds_text && kind->adds_text(&page, report)) {
+			page_gap(&page);
+			kind->text(&page, report);
+		}
+	}
 
 	/* What holds for the whole run is said once, in its last report. */
 	if (!report->is_interval)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from saved_reports import histogram, render_json, save, time_report, timed
+from saved_reports import histogram, of_kind, render_json, save, time_report, timed
 
 MEASURES = "p50", "p90", "p99", "mean"
 
@@ -64,9 +64,9 @@ def test_locks_are_judged_by_the_waits_that_they_had(lab):
     chance = random.Random(2)
 
     def run(scale, rare):
-        return {"version": 1, "lost": 0, "locks": [
+        return of_kind("locks", locks=[
             lock("changed", durations(chance, 500, 100 * scale)), lock("rare", [10**7] * rare),
-            *(lock(f"m{n}", durations(chance, chance.randint(5, 9), 100)) for n in range(100))]}
+            *(lock(f"m{n}", durations(chance, chance.randint(5, 9), 100)) for n in range(100))])
 
     assert changed(verdicts(lab, run(1, 0), run(2, 3))) == {"changed": "slower"}
 
@@ -76,8 +76,8 @@ def test_a_profile_of_many_functions(lab):
 
     def run(weight):
         names = chance.choices(range(300), [weight] + [1] * 299, k=3000)
-        return {"version": 1, "lost": 0, "hz": 99,
-                "samples": [{"stack": [f"f{name}"], "count": 1} for name in names]}
+        return of_kind("profile", hz=99,
+                       samples=[{"stack": [f"f{name}"], "count": 1} for name in names])
 
     assert changed(verdicts(lab, run(10), run(30))) == {"f0": "slower"}
 

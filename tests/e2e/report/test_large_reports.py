@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from harness import SONDE
-from saved_reports import FORMATS, histogram, save, time_report, timed
+from saved_reports import FORMATS, histogram, of_kind, save, time_report, timed
 
 SIZE = 1_500_000
 IS_SANITIZED = b"__asan_init" in SONDE.read_bytes()
@@ -28,14 +28,10 @@ def calls(count):
             for n in range(count)]
 
 
-def of_kind(kind, **lists):
-    return {"version": 1, "kind": kind, "lost": 0, "hz": 99, "duration_ns": 10**9} | lists
-
-
 # Each makes a report whose size is in proportion to its argument.
 SHAPES = {
-    "samples": lambda n: of_kind("profile", samples=[{"stack": stack(i), "count": 1}
-                                                     for i in range(n)]),
+    "samples": lambda n: of_kind("profile", hz=99, samples=[{"stack": stack(i), "count": 1}
+                                                            for i in range(n)]),
     "one-deep-stack": lambda n: of_kind("profile", samples=[{"stack": ["a", "b"] * n, "count": 1}]),
     "functions": lambda n: time_report(*(timed(f"f{i}", [i]) for i in range(n))),
     "slow-calls": lambda n: time_report(timed("step", [5], slowest=calls(n))),
@@ -98,20 +94,24 @@ def test_many_reports_merge(lab):
 
 
 @pytest.mark.parametrize("text, cause", [
-    ('{"version": 1, "lost": 0, "lost": 1, "samples": []}', "lost is there twice"),
+    ('{"version": 1, "kind": "profile", "lost": 0, "lost": 1, "losses": [], "samples": []}',
+     "lost is there twice"),
+    ('{"version": 1, "kind": "profile", "lost": 5, "samples": []}', "losses is missing"),
+    ('{"version": 1, "losses": [], "samples": []}', "not a sonde report of functions, locks or"),
     ('{"version": 1,\n "lost": 0 "samples": []}', "line 2, column 12"),
     ('{"version": 1, "lost": 0, "samples": [],}', "not valid JSON"),
     ('{"version": 1, "lost": 01, "samples": []}', "not valid JSON"),
     ('{"version": 1, "lost": 0, "samples": [], "x": "\\ud800"}', "not valid JSON"),
     ('{"version": 1, "lost": 0, "samples": [], "x": ' + "[" * 10**5, "too deep"),
     ('{"version": 1, "lost": 0, "samples": []}\n{}', "more after the report's end, on line 2"),
-], ids=["twice", "no-comma", "last-comma", "number", "surrogate", "deep", "two-reports"])
+], ids=["twice", "no-losses", "no-kind", "no-comma", "last-comma", "number", "surrogate", "deep",
+        "two-reports"])
 def test_bad_json_is_explained(lab, text, cause):
     assert cause in lab.sonde("report", "-", stdin=text, status=1).stderr
 
 
 def test_escapes_and_other_spellings_of_numbers(lab):
-    text = ('{"v\\u0065rsion": 1.0, "lost": 0, "x": {"]": "}\\""},'
+    text = ('{"v\\u0065rsion": 1.0, "kind": "profile", "losses": [], "x": {"]": "}\\""},'
             ' "samples": [{"stack": ["a\\"\\u00e9", "\\\\"], "count": 1.5e3}]}')
     (sample,) = json.loads(lab.sonde("report", "-", "--json", stdin=text).stdout)["samples"]
     assert sample == {"stack": ['a"é', "\\"], "count": 1500}
