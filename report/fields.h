@@ -4,12 +4,12 @@
 #include "base/macros.h"
 #include "report/schema.h"
 
-#define NAMED(json, member, kind, ...)                                                             \
+#define NAMED_FIELD(json, member, kind, ...)                                                       \
 	{                                                                                          \
 		.name = (json), .type = FIELD_##kind, .offset = offsetof(RECORD, member),          \
 		__VA_ARGS__                                                                        \
 	}
-#define FIELD(member, kind, ...) NAMED(#member, member, kind, __VA_ARGS__)
+#define FIELD(member, kind, ...) NAMED_FIELD(#member, member, kind, __VA_ARGS__)
 #define DERIVED(json, function, ...)                                                               \
 	{                                                                                          \
 		.name = (json), .type = FIELD_DERIVED, .derive = (function), __VA_ARGS__           \

@@ -1,9 +1,11 @@
-/* A report of any kind, as plain data: what an analysis fills in, what JSON saves, and what every
- * format is rendered from. docs/reports.md gives the saved form.
+/* A report as plain data: what an analysis fills in, what JSON saves, and what every format is
+ * rendered from. This file has what all reports share, and report/kinds/ has the figures of each
+ * kind. docs/reports.md describes the saved form.
  *
- * Any struct here is empty when zeroed, and 0 or NULL means unknown or not kept. The report owns
- * every string (from malloc) and vector in it, and report_free() releases them all. Strings may
- * hold any bytes: writers make them safe. Fields named *_unix_ns are CLOCK_REALTIME. */
+ * Each of these structs is empty when zeroed, and 0 or NULL means unknown or not kept. The report
+ * owns every string (from malloc) and vector in it, and report_free() releases them all. Strings
+ * may hold any bytes: the writers make them safe. Fields named *_unix_ns are CLOCK_REALTIME. Use a
+ * report from one thread at a time. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -34,7 +36,7 @@ struct report_run {
 	report_ids pids; /* the first is the one that was launched or named first */
 	uint64_t start_unix_ns, duration_ns;
 	bool exited;     /* the target ended while traced */
-	int exit_status; /* then: as a shell gives it, 128+N for signal N */
+	int exit_status; /* if it did: 128+N for signal N, as in a shell */
 };
 
 struct report_thread {
@@ -55,7 +57,7 @@ struct report_part {
 };
 
 struct report {
-	const struct report_kind *kind;     /* set it before the report is saved, merged or shown */
+	const struct report_kind *kind;     /* set it before a merge or a rendering */
 	struct report_run run;              /* for a merged report, a summary of merged_runs */
 	VEC(struct report_run) merged_runs; /* empty unless this is a merge */
 	uint64_t interval_start_ns; /* after report_subtract(): how far into the run it begins */
@@ -69,13 +71,13 @@ struct report {
 	VEC(struct report_part) parts;
 };
 
-/* The report's figures of that kind, which are added, empty, if it has none yet. */
+/* Returns the report's figures of that kind. If it has none yet, empty ones are added. */
 void *report_part(struct report *report, const struct report_kind *kind);
 
-/* The same for reading: where the report has none, these are the kind's shared empty figures. */
+/* The same for a reader. If the report has none, it returns the kind's shared empty figures. */
 const void *report_read_part(const struct report *report, const struct report_kind *kind);
 
-/* For a kind's accessor: its figures as a `type *`, which is const if the report is. */
+/* Builds a kind's accessor, which gives its figures as a `type *`: const if the report is. */
 #define REPORT_PART(whole, kind, type)                                                             \
 	_Generic((whole), \
 	        const struct report *: (const type *)report_read_part(whole, kind), \
@@ -92,7 +94,7 @@ void report_sort(struct report *report);
 
 typedef void report_thread_visitor(int tid, void *context);
 
-/* Visits each thread that the figures mention, perhaps several times, and perhaps with 0. */
+/* Visits the id of each thread that the figures mention. An id may be 0, or come twice. */
 void report_visit_threads(const struct report *report, report_thread_visitor *visit, void *context);
 
 /* Counts dropped events under a reason, which is copied. Ignores a count of 0. */
@@ -108,7 +110,7 @@ void report_stack_push(report_stack *stack, const char *name, const char *locati
 report_stack report_stack_copy(const report_stack *stack);
 void report_stack_free(report_stack *stack);
 
-/* Orders for breaking ties, so that equal reports always look the same. NULL counts as "". */
+/* These break ties, so that equal reports always look the same. NULL counts as "". */
 int report_compare_text(const char *a, const char *b);
 int report_compare_stacks(const report_stack *a, const report_stack *b);
 

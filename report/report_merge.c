@@ -2,9 +2,9 @@
 
 #include <string.h>
 
+#include "base/dict.h"
 #include "base/error.h"
 #include "base/macros.h"
-#include "base/map.h"
 #include "base/mem.h"
 #include "report/kind.h"
 #include "report/schema.h"
@@ -17,7 +17,7 @@ static void merge_list(const struct field *field, void *into, const struct list 
 	void **matches =
 	        field->rule == RULE_SUM ? schema_match(schema, from, into, KEY_SAME) : NULL;
 
-	/* Matches come first, since growing the list moves them. */
+	/* The matches are merged first, because growing the list moves them. */
 	for (size_t i = 0; matches && i < from->count; i++)
 		if (matches[i])
 			(schema->merge ?: schema_merge_fields)(schema, matches[i],
@@ -28,30 +28,42 @@ static void merge_list(const struct field *field, void *into, const struct list 
 	free(matches);
 }
 
-static uint64_t hash_text(const char *text)
+static struct dict set_of(const report_strings *strings)
 {
-	return map_hash(text, strlen(text), 0);
-}
-
-static struct map set_of(const report_strings *strings)
-{
-	struct map set = {0};
+	struct dict set = {0};
 
 	vec_foreach (text, strings)
-		map_put(&set, hash_text(*text), *text);
+		dict_put(&set, dict_text(*text, 0), *text);
 	return set;
 }
 
 static void merge_strings(report_strings *into, const report_strings *from)
 {
-	struct map known = set_of(into);
+	struct dict known = set_of(into);
 
 	vec_foreach (text, from) {
-		if (!map_get(&known, hash_text(*text)))
+		struct dict_entry *entry = dict_add(&known, dict_text(*text, 0));
+
+		if (!entry->value)
 			vec_push(into, mem_strdup(*text));
-		map_put(&known, hash_text(*text), *text);
+		entry->value = *text;
 	}
-	map_free(&known);
+	dict_free(&known);
+}
+
+static void keep_common(report_strings *into, const report_strings *from)
+{
+	struct dict others = set_of(from);
+	size_t kept = 0;
+
+	vec_foreach (pattern, into) {
+		if (dict_get(&others, dict_text(*pattern, 0)))
+			into->items[kept++] = *pattern;
+		else
+			free(*pattern);
+	}
+	into->count = kept;
+	dict_free(&others);
 }
 
 static void merge_field(const struct field *field, void *into, const void *from)
@@ -61,6 +73,8 @@ static void merge_field(const struct field *field, void *into, const void *from)
 
 	if (field->type == FIELD_LIST) {
 		merge_list(field, value, other);
+	} else if (field->rule == RULE_COMMON) {
+		keep_common(value, other);
 	} else if (field->type == FIELD_STRINGS) {
 		merge_strings(value, other);
 	} else if (field->type == FIELD_HISTOGRAM) {
@@ -95,7 +109,8 @@ static void forget_if_different(char **text, const char *other)
 	}
 }
 
-/* The summary keeps what all the runs share, the first start and the sum of the durations. */
+/* The run of a merged report has the facts that all its runs share, the earliest start and the sum
+ * of their durations. */
 static void merge_runs(struct report *into, const struct report *from)
 {
 	const struct schema *schema = &report_run_schema;
@@ -117,19 +132,6 @@ static void merge_runs(struct report *into, const struct report *from)
 	run->exit_status = 0;
 }
 
-/* A pattern is unmatched only if it matched in no run. */
-static report_strings unmatched_in_both(const struct report *a, const struct report *b)
-{
-	struct map others = set_of(&b->unmatched);
-	report_strings both = {0};
-
-	vec_foreach (pattern, &a->unmatched)
-		if (map_remove(&others, hash_text(*pattern)))
-			vec_push(&both, mem_strdup(*pattern));
-	map_free(&others);
-	return both;
-}
-
 bool report_merge(struct report *into, const struct report *from, struct error *err)
 {
 	if (into->kind != from->kind)
@@ -139,18 +141,11 @@ bool report_merge(struct report *into, const struct report *from, struct error *
 		        from->kind->name, into->kind->name);
 	if (into->kind->can_merge && !into->kind->can_merge(into, from, err))
 		return false;
-
-	report_strings unmatched = unmatched_in_both(into, from);
-
 	merge_runs(into, from);
 	schema_merge_fields(&report_schema, into, from);
 	vec_foreach (part, &from->parts)
 		schema_merge_fields(part->kind->schema, report_part(into, part->kind),
 		                    part->figures);
-	vec_foreach (pattern, &into->unmatched)
-		free(*pattern);
-	vec_free(&into->unmatched);
-	into->unmatched = unmatched;
 	into->is_interval = false;
 	into->interval_start_ns = 0;
 	return true;

@@ -1,4 +1,4 @@
-/* Arithmetic on whole reports. */
+/* Adding reports together, and taking an earlier one from a later. */
 #pragma once
 #include <stdbool.h>
 
@@ -9,6 +9,6 @@ struct report;
  * kinds or were sampled in different ways. */
 bool report_merge(struct report *into, const struct report *from, struct error *err);
 
-/* Leaves in `report` only what happened since `earlier`, a report of the same running trace. An
- * interval's minimum and maximum come from its histogram, unless they set a record. */
+/* Leaves in `report` only what happened since `earlier`, a report of the same running trace. The
+ * interval's minimum and maximum are estimated from its histogram, unless they are new records. */
 void report_subtract(struct report *report, const struct report *earlier);

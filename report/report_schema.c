@@ -72,7 +72,7 @@ static const struct field report_fields[] = {
         FIELD(losses, LIST, REQUIRED, SUM, .items = &loss_schema),
         FIELD(warnings, STRINGS, ALWAYS),
         FIELD(notes, STRINGS),
-        FIELD(unmatched, STRINGS, .when = takes_patterns),
+        FIELD(unmatched, STRINGS, .rule = RULE_COMMON, .when = takes_patterns),
         FIELD(overhead_percent, REAL, MAXIMUM),
         FIELD(threads, LIST, SUM, .items = &thread_schema),
 };

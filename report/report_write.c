@@ -1,5 +1,5 @@
-/* report_to_json(). It writes as it walks: a tree of 100,000 functions would take ten times the
- * memory and time. */
+/* Saves a report as JSON. The text is written as the report is walked, because a JSON tree of
+ * 100,000 functions would take ten times the memory and time. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -19,7 +19,7 @@ static void put(struct buffer *out, const char *text)
 	buffer_add(out, text, strlen(text));
 }
 
-/* Adds the comma that is due unless an object or array has just begun. */
+/* Adds a comma, unless an object or an array has just begun. */
 static void separate(struct buffer *out)
 {
 	if (out->data[out->size - 1] != '{' && out->data[out->size - 1] != '[')

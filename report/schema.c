@@ -219,9 +219,9 @@ uint64_t schema_hash_keys(const struct schema *schema, const void *record, enum 
 	return hash;
 }
 
-/* An item of `others`, chained to the next one with the same keys. */
+/* An item that may be matched, chained to the next one with the same keys. */
 struct candidate {
-	void *item; /* NULL once given away */
+	void *item; /* NULL once it is matched */
 	struct candidate *next;
 };
 

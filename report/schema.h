@@ -1,5 +1,5 @@
-/* A description of every struct in report/report.h. Copying, freeing, saving, reading, merging and
- * subtracting all walk it, so a new field needs only its line in report_schema.c. */
+/* A schema describes a struct of a report, field by field. Copying, freeing, saving, reading,
+ * sorting, merging and subtracting all walk it, so a new field needs only a line in its schema. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -27,25 +27,27 @@ enum field_type {
 
 /* What merging and subtracting do. */
 enum field_rule {
-	RULE_KEEP, /* a fact, of which the first one known stays; a list is joined */
-	RULE_SUM,  /* in a list, item by matching item */
+	RULE_KEEP, /* the first value that is known stays; lists are joined */
+	RULE_SUM,  /* the values add up; in lists, those of the items that match */
 	RULE_MAX,
-	RULE_EVENTS, /* a list that is joined; subtracting drops the items seen before */
+	RULE_COMMON, /* of two lists of strings, only those that are in both stay */
+	RULE_EVENTS, /* lists are joined, and subtracting drops the items seen before */
 };
 
-/* How much a field says about which item this is. Items match on the finest key they can. */
+/* Whether a field helps to identify an item of a list. Two items are matched on all their keys if
+ * possible, and otherwise on the coarser ones. */
 enum field_key {
 	KEY_NONE,
-	KEY_NAME,    /* enough to compare two builds */
-	KEY_SAME,    /* enough to merge */
-	KEY_EXACTLY, /* tells namesakes apart */
+	KEY_NAME,    /* the coarsest: must agree to compare two builds */
+	KEY_SAME,    /* must also agree to merge */
+	KEY_EXACTLY, /* the finest: tells namesakes apart */
 };
 
 enum field_presence {
 	SAVED_IF_SET,
 	SAVED_ALWAYS,
-	SAVED_REQUIRED, /* and a file without it is refused */
-	SAVED_NEVER,    /* a derived field stands for it */
+	SAVED_REQUIRED, /* always, and a file without it is refused */
+	SAVED_NEVER,    /* a derived field is saved in its place */
 };
 
 struct field {
@@ -57,11 +59,11 @@ struct field {
 	enum field_key key;
 	const struct schema *items;
 	const char *const *choices;       /* ends in NULL */
-	bool (*when)(const void *record); /* if set, saves the field, even if 0, whenever true */
-	bool (*select)(const void *item); /* if set, saves only these items of a list */
-	bool alias;                       /* another view of a field already listed */
+	bool (*when)(const void *record); /* if true, the field is saved even when empty */
+	bool (*select)(const void *item); /* only these items of the list are saved */
+	bool alias;                       /* it saves another selection of a field listed earlier */
 	uint64_t (*derive)(const void *record);
-	void (*restore)(void *record, uint64_t saved); /* given the fields listed before it */
+	void (*restore)(void *record, uint64_t saved); /* may read the fields before it */
 };
 
 struct schema {
@@ -71,8 +73,7 @@ struct schema {
 
 	/* The rest is optional. */
 	int (*compare)(const void *a, const void *b); /* the order in which a list is shown */
-	/* Merges records that need more than their fields' rules. It calls schema_merge_fields().
-	 */
+	/* For records that need more than the rules; it calls schema_merge_fields(). */
 	void (*merge)(const struct schema *schema, void *into, const void *from);
 	void (*after_subtract)(void *record, const void *earlier);
 	bool folds_repeats; /* the reader merges the items of a list that have the same keys */
@@ -90,7 +91,7 @@ extern const struct schema report_schema, report_run_schema;
 	for (const struct field *field = (schema)->fields;                                         \
 	     field < (schema)->fields + (schema)->field_count; field++)
 
-/* Like strchr(), these leave const to the caller. */
+/* Like strchr(), these two return a pointer that is not const, whatever they are given. */
 static inline void *field_in(const struct field *field, const void *record)
 {
 	return (char *)record + field->offset;
@@ -113,7 +114,7 @@ bool field_is_set(const struct field *field, const void *record);
 void field_copy(const struct field *field, void *copy, const void *record);
 void schema_copy(const struct schema *schema, void *copy, const void *record);
 
-void schema_free(const struct schema *schema, void *record); /* and zeroes it */
+void schema_free(const struct schema *schema, void *record); /* leaves it zeroed */
 
 /* Sorts every list in the record, at any depth, whose schema has an order. */
 void schema_sort(const struct schema *schema, void *record);
@@ -126,7 +127,7 @@ void schema_merge_fields(const struct schema *schema, void *into, const void *fr
 void schema_narrow(uint64_t *extreme_ns, uint64_t earlier_ns, const struct histogram *histogram,
                    bool maximum);
 
-/* Equal for records that agree on the keys up to `finest`. */
+/* A hash that is equal for records whose keys agree, up to `finest`. */
 uint64_t schema_hash_keys(const struct schema *schema, const void *record, enum field_key finest);
 
 /* For each item of the VEC `list`, the item of the VEC `others` that it corresponds to, or NULL.

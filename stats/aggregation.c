@@ -106,9 +106,9 @@ static uint64_t square_root(unsigned __int128 square)
 	return root;
 }
 
-/* In integers, as a double's 53 bits lose the spread of large values that lie close together.
- * With sum = mean * count + rest, count times the variance is
- * squares - mean * (sum + rest) - rest * rest / count. */
+/* This works in integers, because a double's 53 bits lose the spread of large values that lie close
+ * together. With sum = mean * count + rest, count times the variance is squares - mean * (sum +
+ * rest) - rest * rest / count. */
 static uint64_t standard_deviation(const uint64_t *data)
 {
 	uint64_t count = data[0], sum = aggregation_magnitude((int64_t)data[1]);

@@ -28,8 +28,8 @@ struct aggregation_row *aggregation_find(const struct aggregation *aggregation, 
 void aggregation_merge(struct aggregation *aggregation, const void *key, size_t key_size,
                        const uint64_t *data);
 
-void aggregation_clear(struct aggregation *aggregation);              /* zeroes; keys stay */
-void aggregation_keep(struct aggregation *aggregation, size_t count); /* the first rows */
+void aggregation_clear(struct aggregation *aggregation);              /* zeroes the data only */
+void aggregation_keep(struct aggregation *aggregation, size_t count); /* drops the later rows */
 void aggregation_free(struct aggregation *aggregation);
 
 /* The result of a function that is not a histogram, divided by normal. */
@@ -40,7 +40,8 @@ int64_t aggregation_value(const struct aggregation_shape *shape, const uint64_t 
 int aggregation_compare(const struct aggregation_shape *shape, const uint64_t *a,
                         const uint64_t *b);
 
-/* The value nearest to zero in a bucket, or the lowest for lquantize. False for a bucket that no
- * integer can fall in. lquantize's first bucket gives the base, which it lies below. */
+/* Gives the bucket's value nearest to zero, or its lowest for lquantize. The first bucket of
+ * lquantize, which holds what is below the base, gives the base. False if no integer can fall in
+ * the bucket. */
 bool aggregation_bucket_value(const struct aggregation_shape *shape, uint32_t bucket,
                               __int128 *value);

@@ -5,9 +5,10 @@
 #include "base/macros.h"
 #include "stats/histogram.h"
 
-/* From here on, the normal curve is close enough to the exact sum. */
+/* From this variance on, the normal curve is close enough to the exact sum. */
 #define LARGE_VARIANCE 100.0
-/* A second test of the same calls gives luck another try, so its chance counts this many times. */
+/* Testing the same calls a second time gives luck another try, so the chance from the second test
+ * is multiplied by this. */
 #define SECOND_LOOK 4.0
 #define NEGLIGIBLE 1e-30
 
@@ -16,8 +17,8 @@ static double normal_tail(double deviations)
 	return erfc(deviations / M_SQRT2) / 2;
 }
 
-/* The terms of the hypergeometric distribution, each from the one before, from its peak outwards.
- * `drawn` of `all` trials are taken, and the result is the chance of `least` hits or more. */
+/* The chance of `least` hits or more when `drawn` of `all` trials are taken. It sums the terms of
+ * the hypergeometric distribution from the peak outwards, working out each from the one before. */
 static double exact_tail(long double all, long double hits, long double drawn, long double least)
 {
 	long double peak = floorl((drawn + 1) * (hits + 1) / (all + 2)),
@@ -98,8 +99,8 @@ double chance_of_mean_gap(struct spread a, struct spread b, double freedom)
 {
 	if (a.count < 2 || b.count < 2 || freedom < 1)
 		return 1;
-	/* A small sample may have missed the long calls, so the other's spread counts for it too.
-	 */
+	/* A small sample may have missed the long calls, so the pooled spread of both samples is
+	 * used if it is larger. */
 	double own = a.squares / (a.count - 1) / a.count + b.squares / (b.count - 1) / b.count;
 	double pooled =
 	        (a.squares + b.squares) / (a.count + b.count - 2) * (1 / a.count + 1 / b.count);

@@ -10,11 +10,11 @@ struct proportion {
 	uint64_t hits, all;
 };
 
-/* That the second has as many of the hits as it has, or more: Fisher's exact test. */
+/* The chance that the second has this many of the hits or more, by Fisher's exact test. */
 double chance_of_more_hits(struct proportion first, struct proportion second);
 
-/* That `slow` has so many more of its durations above the other's percentile, or above the middle
- * between the two. It assumes nothing about the shape of the histograms. */
+/* The chance that `slow` has so many more durations than `fast` above fast's percentile, or above
+ * the middle between the two percentiles. It assumes nothing about the histograms' shapes. */
 double chance_of_percentile_gap(const struct histogram *fast, uint64_t fast_ns,
                                 const struct histogram *slow, uint64_t slow_ns);
 
@@ -23,8 +23,8 @@ struct spread {
 	double squares; /* the sum of the squared distances from the mean */
 };
 
-/* Of `count` durations with that mean. Those that the histogram lacks are taken as 0. */
+/* The spread of `count` durations with that mean. Those not in the histogram count as 0. */
 struct spread spread_of(const struct histogram *histogram, uint64_t count, double mean);
 
-/* That the means lie so far apart, by Student's t with that many degrees of freedom. */
+/* The chance that the means lie so far apart, by Student's t with that many degrees of freedom. */
 double chance_of_mean_gap(struct spread a, struct spread b, double freedom);

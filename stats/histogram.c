@@ -76,7 +76,7 @@ void histogram_merge(struct histogram *into, const struct histogram *from)
 	vec_reserve(&into->bins, end);
 	into->bins.count = end;
 
-	/* From the top down, so that each bin moves once. */
+	/* The bins are filled from the top down, so that each moves only once. */
 	struct histogram_bin *bins = into->bins.items;
 
 	if (!old) {

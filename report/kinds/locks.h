@@ -8,8 +8,8 @@ enum {
 	REPORT_EPISODES_KEPT = 10000 /* an analysis puts at most this many episodes in a report */
 };
 
-/* A stack, and the waiting done there (waiters) or caused there (holders). A holder that is not
- * known has an empty stack. */
+/* A stack, and the waiting that was done there (for a waiter) or caused there (for a holder). The
+ * stack of an unknown holder is empty. */
 struct report_blame {
 	report_stack stack;
 	uint64_t count, wait_ns;
@@ -88,7 +88,7 @@ extern const struct schema report_locks_schema, report_lock_schema;
 /* A percentile of one of a lock's histograms, whose maximum is max_ns. */
 uint64_t report_lock_percentile(const struct histogram *histogram, uint64_t max_ns, double percent);
 
-/* Whether it is of a kind whose acquisitions and holds are not seen. */
+/* Whether only the lock's waits can be seen, and not its acquisitions and holds. */
 bool report_lock_only_waits(const struct report_lock *lock);
 
 /* The body of the text report. */

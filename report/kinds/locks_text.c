@@ -215,7 +215,7 @@ void page_locks(const struct page *page, const struct report *report)
 			print_lock(page, lock);
 	print_conditions(page, report);
 	print_filtered(page, report);
-	/* The gravest comes last, where a terminal leaves it in sight. */
+	/* The gravest findings come last, where they stay in sight on a terminal. */
 	if (!report->is_interval)
 		print_order_warnings(page, report);
 	vec_foreach (deadlock, &report_locks(report)->deadlocks)

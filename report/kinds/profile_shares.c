@@ -12,7 +12,8 @@ static uint64_t hash_name(const char *name, uint64_t seed)
 	return map_hash(name ?: "", strlen(name ?: "") + 1, seed);
 }
 
-/* Counts a sample towards the share under key, once however often it is asked. */
+/* Adds a sample to the total of the share with this key. A sample counts once, even if a recursion
+ * has the function on its stack several times. */
 static struct share *count_in(struct map *shares, uint64_t key, const char *name,
                               const struct report_sample *sample)
 {

@@ -15,8 +15,8 @@ typedef VEC(struct share) share_list; /* the heaviest first; release with vec_fr
 uint64_t shares_sample_count(const struct report *report);
 share_list shares_by_function(const struct report *report);
 
-/* Samples that were waiting. The name is NULL outside any system call. */
+/* Sums the samples of waiting threads. The name is NULL for a wait outside any system call. */
 share_list shares_by_syscall(const struct report *report);
 
-/* Samples with the same functions and the same wait, whatever the lines and threads. */
+/* Sums the samples with the same functions and the same wait, whatever their lines and threads. */
 share_list shares_by_path(const struct report *report);

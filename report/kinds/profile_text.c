@@ -8,7 +8,7 @@
 #include "report/text/page.h"
 #include "report/text/table.h"
 
-/* A function that only calls others is listed if it is on this share of the stacks. */
+/* Past the limit on rows, a function is still listed if it is on this share of the stacks. */
 enum {
 	CALLER_PERCENT = 5
 };

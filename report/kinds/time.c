@@ -99,7 +99,7 @@ static const struct schema in_flight_schema =
         SCHEMA(in_flight_fields, .compare = compare_in_flight);
 #undef RECORD
 
-/* The model keeps nested_ns, which is 0 for a report that has no outer_ns. */
+/* The struct has nested_ns and the file has outer_ns, so that a missing one means no nesting. */
 static uint64_t thread_outer_ns(const void *record)
 {
 	const struct report_thread_figures *thread = record;
@@ -308,7 +308,7 @@ static const struct field time_fields[] = {
         FIELD(slower_ns, COUNT, MAXIMUM),
         FIELD(trap_error_ns, COUNT, MAXIMUM),
         FIELD(functions, LIST, SUM, .items = &report_function_schema, ALWAYS, .select = is_probed),
-        NAMED("not_probed", functions, LIST, .items = &report_function_schema, ALWAYS,
-              .select = is_not_probed, .alias = true),
+        NAMED_FIELD("not_probed", functions, LIST, .items = &report_function_schema, ALWAYS,
+                    .select = is_not_probed, .alias = true),
 };
 const struct schema report_time_schema = SCHEMA(time_fields);

@@ -17,7 +17,7 @@ enum report_engine {
 };
 
 struct report_value {
-	char *name;  /* "size", or a register such as "rdi" */
+	char *name;  /* "size", or the name of a register */
 	char *type;  /* "size_t" */
 	char *value; /* as a person reads it: 42, 1.5, RED, 0x7f00, "text" (quotes included) */
 };
@@ -55,9 +55,9 @@ struct report_function {
 	char *object;     /* the file's name, such as "libc.so.6" */
 	char *location;   /* "file.c:12" */
 	uint64_t address; /* at link time, so that it is the same in every run */
-	uint64_t id;      /* the running trace's own handle on this row, for the viewer */
-	bool from_glob;   /* only a wildcard asked for it: text folds it away if uncalled */
-	bool paused;      /* now */
+	uint64_t id;      /* the running trace's handle on this row, for the viewer */
+	bool from_glob;   /* only a wildcard matched it, so text hides it if uncalled */
+	bool paused;      /* at the time of the report */
 	enum report_engine engine;
 	char *reason; /* why the engine is not jump */
 	char *note;   /* what the figures leave out: "also inlined", "tail call not followed" */
@@ -68,7 +68,7 @@ struct report_function {
 	uint64_t total_ns, self_ns, min_ns, max_ns;
 	uint64_t nested_ns; /* the part of total_ns in calls made inside another of the function */
 	uint64_t error_ns;  /* how far total_ns may be off, for probes and stops inside the calls */
-	bool knows_nested;  /* false for a report that was saved without these two */
+	bool knows_nested;  /* whether nested_ns and error_ns were measured */
 	uint64_t paused_ns;
 	struct histogram histogram;
 	struct heatmap heatmap;
@@ -96,10 +96,10 @@ void report_slow_call_free(struct report_slow_call *call);
 /* A percentile of the function's histogram, kept within its exact minimum and maximum. */
 uint64_t report_percentile(const struct report_function *function, double percent);
 
-/* A function's time with each moment counted once, which tables show as its total. */
+/* A function's time with each moment of a recursion counted once. Tables show it as TOTAL. */
 uint64_t report_outer_ns(const struct report_function *function);
 
-/* How far that may be off, or 0 if it is too little to be worth showing. */
+/* How far that time may be off, or 0 if the error is too small to show. */
 uint64_t report_outer_error_ns(const struct report_function *function);
 
 const char *report_engine_name(enum report_engine engine); /* "jump" */

@@ -32,7 +32,7 @@ function slowCall(call) {
 		el("span.code.values", args && `(${args})`, call.retval !== null && ` returned ${call.retval}`)];
 }
 
-// As in the text report: a range where the error is over a tenth.
+// As in the text report, the total is shown as a range if its error is over a tenth of it.
 function total({total_ns, outer_ns = total_ns, error_ns = 0}) {
 	if (error_ns <= total_ns / 10)
 		return outer_ns ? duration(outer_ns) : "–";

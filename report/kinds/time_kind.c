@@ -146,7 +146,8 @@ static struct histogram *observe_function(struct metrics *metrics,
 	return metrics_observe(metrics, value);
 }
 
-/* Thousands of idle series would burden Prometheus, so an uncalled match has only its counter. */
+/* Thousands of idle series would burden Prometheus, so a function that only a wildcard matched and
+ * that was never called gets only its count of calls. */
 static bool is_detailed(const struct report_function *function)
 {
 	return function->engine != REPORT_ENGINE_NONE &&
@@ -261,7 +262,7 @@ static json_t *slow_call_details(const void *source)
 	return values;
 }
 
-/* When the run that had this process ended, which is what an age counts back from. */
+/* When the run that traced this process ended. The age of a call in flight counts back from it. */
 static uint64_t end_of_run_ns(const struct report *report, const struct map *runs, int pid)
 {
 	const struct report_run *found = map_get(runs, (uint64_t)pid) ?: &report->run;

@@ -13,7 +13,7 @@ static bool was_active(const struct report_function *function)
 	return function->calls || function->returns || function->in_flight.count;
 }
 
-/* An uncalled function has a row only if it was asked for by name, or if a pause may be why. */
+/* An uncalled function has a row only if it was asked for by name, or was paused for a while. */
 static bool has_row(const struct report_function *function)
 {
 	return function->engine != REPORT_ENGINE_NONE &&
@@ -44,7 +44,7 @@ static void add_remark(struct buffer *remarks, const char *first, const char *se
 	buffer_printf(remarks, "%s%s%s", remarks->size ? ", " : "", first, second);
 }
 
-/* What stands between a function's calls and its times. */
+/* The NOTE column: why the times may be coarse, or leave some calls out. */
 static void describe_state(struct buffer *remarks, const struct report_function *function)
 {
 	if (is_on_traps(function))

@@ -18,7 +18,8 @@ void csv_text(struct buffer *out, const char *text)
 	text_add_printable(&cell, text);
 
 	const char *at = buffer_text(&cell), *first = at + strspn(at, " ");
-	/* Some spreadsheets split at semicolons. An empty first cell must not look like none. */
+	/* Semicolons are quoted too, since some spreadsheets split at them. So is an empty first
+	 * cell, or the next cell would seem to begin the line. */
 	bool quoted = strpbrk(at, ",;\"") || (!*at && begins_line(out));
 
 	buffer_printf(out, "%s%s%s", begins_line(out) ? "" : ",", quoted ? "\"" : "",

@@ -89,8 +89,9 @@ struct row {
 
 typedef VEC(struct row) rows;
 
-/* The width of even rows, or 0 if rows should double. Mixing the two would draw false peaks. As a
- * power of two, it never cuts a bucket. */
+/* The width of each row if the rows are to be even, or 0 if each is to be twice as wide as the
+ * last. Mixing the two would draw false peaks. The width is a power of two, so it never cuts a
+ * bucket. */
 static uint64_t even_width_ns(const struct histogram *histogram)
 {
 	unsigned last = vec_last(&histogram->bins)->bucket;
@@ -129,7 +130,7 @@ static rows make_rows(const struct histogram *histogram)
 	return made;
 }
 
-/* A row with any count is never blank. */
+/* Draws at least a sliver for any count above 0. */
 static void add_bar(struct buffer *out, uint64_t count, uint64_t most, unsigned width)
 {
 	static const char *const eighths[] = {"", "▏", "▎", "▍", "▌", "▋", "▊", "▉", "█"};

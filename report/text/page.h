@@ -6,29 +6,30 @@
 struct page {
 	struct buffer *out;
 	unsigned columns; /* of the terminal, or 0 for a file or a pipe */
-	bool brief;       /* see render_text_brief */
+	bool brief;       /* leave out what the viewer has just shown */
 };
 
-/* How many items to show: a terminal gets what a person will scroll through, a file more. */
+/* How many items to show: fewer on a terminal, where a person has to scroll through them. */
 static inline size_t page_limit(const struct page *page, size_t on_terminal, size_t in_file)
 {
 	return page->columns ? on_terminal : in_file;
 }
 
-/* Adds a line, made safe. On a terminal it is wrapped at spaces, and hangs from its indent. */
+/* Adds a line with its control characters spelled out. On a terminal it is wrapped at spaces, and
+ * the continuation lines are indented a little further than the first. */
 void page_line(const struct page *page, const char *format, ...)
         __attribute__((format(printf, 2, 3)));
 void page_gap(const struct page *page);
 
-/* Says that `hidden` more things (a plural) exist, and where to see them, unless there are none. */
+/* Says how many more `things` there are and where to see them, unless `hidden` is 0. */
 void page_more(const struct page *page, size_t hidden, const char *things);
 
 void page_histogram(const struct page *page, const struct histogram *histogram);
 
-/* A frame a line, each with its file and line. */
+/* Adds a line for each frame, with its file and line number. */
 void page_stack(const struct page *page, unsigned indent, const report_stack *stack);
 
-/* Adds "inner < outer < ..." after a label, which further lines hang from. */
+/* Adds a label and then "inner < outer < ...". Continuation lines are indented past the label. */
 void page_path(const struct page *page, const char *label, const report_stack *stack);
 
 /* "1 call" or "2,000 calls", for nouns that take an s. */

@@ -6,7 +6,7 @@
 
 enum {
 	GAP = 2,
-	NAME_LEAST = 12,  /* the line wraps sooner than cut a name shorter */
+	NAME_LEAST = 12,  /* a name is never cut shorter, even if the line then wraps */
 	NAME_WANTED = 22, /* spare columns are left out to give a name this much */
 	NAME_MOST = 64,
 };
@@ -56,7 +56,8 @@ static void measure(const struct table *table, size_t *widths)
 			widths[i] = MAX_OF(widths[i], text_width(table->columns[i].title));
 }
 
-/* A name that loses its parameters may end up far shorter than it had to. */
+/* Returns the column's new width, which can be far below `most`, since a name loses all its
+ * parameters at once. */
 static size_t shorten_names(struct table *table, size_t column, size_t most)
 {
 	size_t width = text_width(table->columns[column].title);

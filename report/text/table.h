@@ -1,4 +1,4 @@
-/* A text table whose columns fit their cells, and give way on a narrow terminal. */
+/* A text table whose columns fit their cells. On a narrow terminal it shortens or drops some. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -20,7 +20,7 @@ enum table_style {
 struct table_column {
 	const char *title;
 	enum table_style style;
-	unsigned spare; /* if not 0, it may be left out for room: the highest first */
+	unsigned spare; /* if not 0, it may be dropped for room; the highest goes first */
 };
 
 /* Set columns and column_count, and leave the rest zeroed. */
@@ -34,5 +34,6 @@ struct table {
 void table_add(struct table *table, const char *text);
 
 /* Appends the table and frees its cells. Columns with no text are left out, and a table with no
- * rows prints nothing. A width of 0 is a file's: there only very long names are shortened. */
+ * rows prints nothing. Pass a width of 0 for a file, in which only very long names are shortened.
+ */
 void table_finish(struct table *table, unsigned width, struct buffer *out);

@@ -22,18 +22,19 @@ enum format {
 bool format_parse(const char *name, enum format *format, struct error *err);
 const char *format_name(enum format format); /* NULL past the last */
 
-/* Text, JSON or CSV: the formats of a table that is not a report. */
+/* Whether it is text, JSON or CSV, the only formats of listings and comparisons. */
 static inline bool format_is_tabular(enum format format)
 {
 	return format <= FORMAT_CSV;
 }
 
-/* Whether that kind of report comes in that format. Failure is a usage error: ask first. */
+/* Whether that kind of report comes in that format. If not, that is a usage error, so check before
+ * tracing starts. */
 bool format_check(enum format format, const struct report_kind *kind, struct error *err);
 
 /* Why the report will have nothing to show in that format, and the remedy; or NULL. */
 const char *format_advice(enum format format, const struct report *report);
 
-/* Appends the report in a format that applies to it. Text is laid out for `columns`, or with whole
- * names if that is 0. Sorts the report. */
+/* Sorts the report and appends it in a format that format_check() accepts. Text is fitted to
+ * `columns`, or keeps whole names if that is 0. */
 void format_render(enum format format, struct report *report, unsigned columns, struct buffer *out);

@@ -33,7 +33,7 @@ static void add_markup_text(struct buffer *out, struct buffer *text)
 	add_escaped(out, text, "&lt;", "&amp;");
 }
 
-/* With no '<' in it, no name can end the element. */
+/* Every '<' is escaped, so that no name in the data can end the element. */
 static void add_data(struct buffer *out, const char *id, struct buffer *json)
 {
 	buffer_printf(out, "<script type=\"application/json\" id=\"%s\">", id);
@@ -58,7 +58,7 @@ void render_html(const struct report *report, struct buffer *out)
 	add_markup_text(out, &text);
 	buffer_printf(out, "</title>\n<style>\n%s</style>\n<body>\n<main></main>\n", html_style);
 
-	/* Mail readers and CI servers often show a page without running it. */
+	/* Mail readers and CI servers often run no scripts, so the page has the text too. */
 	buffer_printf(out, "<pre id=\"plain\">");
 	render_text(report, 0, &text);
 	add_markup_text(out, &text);

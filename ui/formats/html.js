@@ -109,7 +109,7 @@ function histogram(title, bins) {
 	])));
 }
 
-// A column of small histograms on one axis, so that rows compare.
+// A column of small histograms. They share one axis, so that the rows can be compared.
 function sparkColumn(items, binsOf) {
 	const [lowest, last] = octaveRange(items.flatMap(binsOf));
 	const first = Math.max(0, Math.min(lowest, last + 1 - SPARK_OCTAVES_LEAST));
@@ -146,7 +146,7 @@ function thread(tid) {
 
 // ---- Tables ----
 
-// A long name is cut at its end, which must not leave only the template arguments of its class.
+// A long name is cut at its end, so its class's template arguments could hide the function's own name.
 function withoutTemplateArguments(name) {
 	const shorter = name.replace(/(?<=\w)(?<!\boperator)<[^<>]+>/g, "‹›");
 	return shorter === name ? name.replaceAll("‹›", "<>") : withoutTemplateArguments(shorter);

@@ -85,8 +85,8 @@ static void write_nested(struct timeline *timeline, const struct timeline_event 
 	end_event(timeline, args_of(slice));
 }
 
-/* Slices of one thread must nest. Locks taken hand over hand and coroutines do not, and such a
- * slice goes on a track of its own. */
+/* The slices on one thread's track must nest. Those of coroutines, or of locks that are taken hand
+ * over hand, do not, so such a slice goes on a track of its own. */
 static void write_overlapping(struct timeline *timeline, const struct timeline_event *slice)
 {
 	size_t id = (size_t)(slice - timeline->events.items) + 1;

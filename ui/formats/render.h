@@ -1,12 +1,12 @@
-/* One function per format, each appending a sorted report, for format_render to choose among. */
+/* The functions that format_render() chooses among. Each appends a report that is sorted. */
 #pragma once
 #include "report/report.h"
 
 struct buffer;
 
 void render_text(const struct report *report, unsigned columns, struct buffer *out);
-/* Without what a viewer has just shown: histograms, idle locks, notes on idle functions and, unless
- * the target failed, calls in flight. */
+/* Leaves out what the viewer has just shown: histograms, idle locks, notes on idle functions and,
+ * unless the target failed, calls in flight. */
 void render_text_brief(const struct report *report, unsigned columns, struct buffer *out);
 
 void render_openmetrics(const struct report *report, struct buffer *out);

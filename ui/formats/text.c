@@ -1,4 +1,4 @@
-/* The text report's frame: the run above the figures, and what qualifies them below. */
+/* The text that every report has: a heading above its figures, and remarks below them. */
 #include <string.h>
 
 #include "base/buffer.h"
@@ -70,8 +70,8 @@ static void print_losses(const struct page *page, const struct report *report)
 			          loss->reason);
 }
 
-/* Only so many warnings are searched, to keep the time linear. At worst a pattern is named twice.
- */
+/* Whether a warning already says that the pattern matched nothing. To keep the time linear, only
+ * the first warnings are searched; at worst, a pattern is named twice. */
 static bool is_explained(const struct report *report, const char *pattern)
 {
 	char *quoted = mem_printf("matches '%s'", pattern);
