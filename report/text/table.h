@@ -34,6 +34,5 @@ struct table {
 void table_add(struct table *table, const char *text);
 
 /* Appends the table and frees its cells. Columns with no text are left out, and a table with no
- * rows prints nothing. Pass a width of 0 for a file, in which only very long names are shortened.
- */
+ * rows prints nothing. Pass a width of 0 for a file, where only very long names are cut. */
 void table_finish(struct table *table, unsigned width, struct buffer *out);

@@ -4,7 +4,7 @@
 #include <zlib.h>
 
 #include "base/buffer.h"
-#include "base/map.h"
+#include "base/dict.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "base/varint.h"
@@ -61,7 +61,7 @@ enum {
 
 struct encoder {
 	struct buffer profile;
-	struct map strings, functions, locations; /* from a hash to an allocated number */
+	struct dict strings, functions, locations; /* those written so far */
 	size_t value_count;
 };
 
@@ -81,14 +81,12 @@ static void add_bytes(struct buffer *out, unsigned field, struct buffer *bytes)
 }
 
 /* Numbers keys from 1 in the order they come. Returns whether this one is new. */
-static bool enumerate(struct map *map, uint64_t key, uint64_t *number)
+static bool enumerate(struct dict *dict, struct dict_key key, uint64_t *number)
 {
-	const uint64_t *known = map_get(map, key);
+	size_t known = dict->entries.count;
 
-	*number = known ? *known : map->count + 1;
-	if (!known)
-		map_put(map, key, mem_dup(number, sizeof(*number)));
-	return !known;
+	*number = dict_add(dict, key)->index + 1;
+	return *number > known;
 }
 
 static uint64_t string_index(struct encoder *encoder, const char *text)
@@ -96,7 +94,7 @@ static uint64_t string_index(struct encoder *encoder, const char *text)
 	struct buffer valid = {0};
 	uint64_t number;
 
-	if (enumerate(&encoder->strings, map_hash(text, strlen(text), 0), &number)) {
+	if (enumerate(&encoder->strings, dict_text(text, 0), &number)) {
 		text_add_printable(&valid, text);
 		add_bytes(&encoder->profile, PPROF_STRING, &valid);
 	}
@@ -109,7 +107,7 @@ static uint64_t function_id(struct encoder *encoder, const char *name, const cha
 	struct buffer function = {0};
 	uint64_t id;
 
-	if (enumerate(&encoder->functions, map_hash(key, sizeof(key), 0), &id)) {
+	if (enumerate(&encoder->functions, (struct dict_key){key, sizeof(key), 0}, &id)) {
 		add_number(&function, FUNCTION_ID, id);
 		add_number(&function, FUNCTION_NAME, key[0]);
 		add_number(&function, FUNCTION_FILE, key[1]);
@@ -130,7 +128,7 @@ static uint64_t location_id(struct encoder *encoder, const char *name, const cha
 	const uint64_t key[] = {function_id(encoder, name, file), number};
 	struct buffer location = {0}, line = {0};
 
-	if (enumerate(&encoder->locations, map_hash(key, sizeof(key), 0), &id)) {
+	if (enumerate(&encoder->locations, (struct dict_key){key, sizeof(key), 0}, &id)) {
 		add_number(&line, LINE_FUNCTION, key[0]);
 		add_number(&line, LINE_NUMBER, number);
 		add_number(&location, LOCATION_ID, id);
@@ -181,7 +179,7 @@ static void add_value_types(struct encoder *encoder, const struct report *report
 	}
 }
 
-/* One mapping that has its names already keeps pprof from looking for the program. */
+/* A single mapping, marked as already named, keeps pprof from looking for the program. */
 static void add_mapping(struct encoder *encoder, const struct report *report)
 {
 	char *program = report_program(report);
@@ -194,7 +192,7 @@ static void add_mapping(struct encoder *encoder, const struct report *report)
 	free(program);
 }
 
-/* pprof reads the plain form too, which is what it gets if zlib cannot start. */
+/* If zlib cannot start, this adds the plain bytes, which pprof reads too. */
 static void add_gzipped(struct buffer *out, const struct buffer *plain)
 {
 	enum {
@@ -220,13 +218,6 @@ static void add_gzipped(struct buffer *out, const struct buffer *plain)
 	deflateEnd(&stream);
 }
 
-static void free_numbers(struct map *map)
-{
-	map_foreach (entry, map)
-		free(entry->value);
-	map_free(map);
-}
-
 void render_pprof(const struct report *report, struct buffer *out)
 {
 	struct encoder encoder = {0};
@@ -239,7 +230,7 @@ void render_pprof(const struct report *report, struct buffer *out)
 	report->kind->stacks(report, add_sample, &encoder);
 	add_gzipped(out, &encoder.profile);
 	buffer_free(&encoder.profile);
-	free_numbers(&encoder.strings);
-	free_numbers(&encoder.functions);
-	free_numbers(&encoder.locations);
+	dict_free(&encoder.strings);
+	dict_free(&encoder.functions);
+	dict_free(&encoder.locations);
 }
