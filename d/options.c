@@ -34,7 +34,7 @@ struct option {
 	enum option_kind kind;
 	enum option_moment latest;
 	size_t offset;
-	uint64_t least, most; /* of a size; for text, `least` is 1 if some is needed */
+	uint64_t least, most; /* bounds of a size; for text, least is 1 if it may not be empty */
 	const char *words;    /* the choices, or the preprocessor's flag */
 };
 

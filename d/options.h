@@ -33,7 +33,7 @@ struct script_options {
 	VEC(char *) loads; /* the paths of libraries that the target will load */
 };
 
-/* In the order in which they come: some options are too late to set by then. */
+/* The moments at which an option can be set, in order. Some options must be set early. */
 enum option_moment {
 	OPTION_COMMAND_LINE,
 	OPTION_PRAGMA,

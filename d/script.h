@@ -1,5 +1,5 @@
-/* The D compiler. A script is parsed first, which settles its options and its probe descriptions,
- * and compiled once the target is known. It is read-only after that. */
+/* The D compiler. A script is parsed first, which fixes its options and its probe descriptions. It
+ * is compiled once the target is known, and is read-only after that. */
 #pragma once
 #include <sys/types.h>
 
@@ -20,7 +20,7 @@ struct script_source {
 	const char *name; /* of the file; NULL for text from the command line */
 	const char *text;
 	size_t size;
-	enum vm_name_part last_part; /* that a description with few parts ends at: -P, -m, -f, -n */
+	enum vm_name_part last_part; /* where a short description ends: -P, -m, -f or -n */
 	bool by_id;                  /* descriptions are probe numbers: -i */
 };
 
@@ -42,8 +42,8 @@ struct script_description {
 	const char *text;                 /* as written */
 	const char *parts[VM_NAME_PARTS]; /* globs, with macros expanded; "" matches anything */
 	bool names_target;                /* $target followed the provider, and was left off it */
-	uint32_t id;                      /* instead of all these, if not 0 */
-	uint32_t number;                  /* from 0; the same for descriptions that say the same */
+	uint32_t id;                      /* if not 0, a probe's id, which replaces the parts */
+	uint32_t number;                  /* counts from 0; equal descriptions share one */
 	struct script_position position;
 };
 
@@ -72,9 +72,9 @@ enum script_field_kind {
 struct script_field {
 	enum script_field_kind kind;
 	uint32_t size;
-	uint32_t first_size; /* of an integer that has grown wider since: it sets the layout */
+	uint32_t first_size; /* before a key was widened; it sets the printed width */
 	bool is_signed;
-	bool is_elastic;     /* as its type is */
+	bool is_elastic;     /* see struct dtype */
 	bool is_text;        /* an array of char */
 	bool is_authored;    /* a string that the script's author wrote */
 	const char *literal; /* and that string, if it is always the same */
@@ -160,7 +160,7 @@ struct script_argument {
 struct script_target {
 	void *context;
 
-	/* Is told of each new description as it is parsed, since one may name a process. */
+	/* Called for each new description as it is parsed, since one may name a process. */
 	void (*meet)(void *context, const struct script_description *description);
 
 	/* The target's files, the program first; NULL after the last. They outlive the script. */

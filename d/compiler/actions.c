@@ -59,7 +59,7 @@ static struct expr *record(struct compiler *c, struct script_action action,
 	if (c->script->actions.count == ACTION_LIMIT)
 		fail(c, "D_UNKNOWN", "the limit is %d actions", ACTION_LIMIT);
 	action.field_count = count;
-	action.fields = pool_allocate(c, count * sizeof(*action.fields));
+	action.fields = lasting_allocate(c, count * sizeof(*action.fields));
 	for (size_t i = 0; i < count; i++) {
 		action.fields[i] = field_of(c, values[i]->type);
 		action.fields[i].is_authored = is_authored(values[i]);
@@ -119,7 +119,7 @@ static struct expr *tracemem(struct compiler *c, struct call *call, int which)
 		     "the size for tracemem() must be a constant from 1 to 8 MB; a "
 		     "third argument can give one that varies");
 	struct expr *shown = call->count > 2 ? call->arguments[2] : size,
-	            *keep = remember(c, &shown);
+	            *keep = save_value(c, &shown);
 	struct expr *bytes = subroutine(c, size->type, VM_SLICE, (uint32_t)size->value,
 	                                LIST(address, size, shown));
 
@@ -142,7 +142,7 @@ static struct expr *print(struct compiler *c, struct call *call, int which)
 	if (!complete_type(c, type) || !size_of(c, type))
 		fail(c, "D_PRINT_SIZE", "print() needs the size of %s, which is not known",
 		     type->name);
-	struct expr *keep = remember(c, &value);
+	struct expr *keep = save_value(c, &value);
 
 	return sequence(
 	        c,
@@ -219,7 +219,7 @@ static struct expr *printa(struct compiler *c, struct call *call, int which)
 		action.format = format_argument(c, call);
 	if (first == call->count)
 		fail(c, "D_PRINTA_PROTO", "printa() needs an aggregation after its format");
-	action.aggregations = pool_allocate(c, call->count * sizeof(*action.aggregations));
+	action.aggregations = lasting_allocate(c, call->count * sizeof(*action.aggregations));
 	for (size_t i = first; i < call->count; i++) {
 		if (!call->arguments[i]->aggregation)
 			fail(c, "D_PRINTA_AGGARG",

@@ -97,8 +97,7 @@ static struct expr *plain(struct compiler *c, const struct function *function, s
 	                  call->arguments, call->count);
 }
 
-static struct expr *allocating(struct compiler *c, const struct function *function,
-                               struct call *call)
+static struct expr *allocate(struct compiler *c, const struct function *function, struct call *call)
 {
 	const struct expr *size = call->arguments[call->count - 1];
 
@@ -108,13 +107,15 @@ static struct expr *allocating(struct compiler *c, const struct function *functi
 	return plain(c, function, call);
 }
 
-static struct expr *writing(struct compiler *c, const struct function *function, struct call *call)
+static struct expr *write_target(struct compiler *c, const struct function *function,
+                                 struct call *call)
 {
 	note_effect(c, EFFECT_DESTROY, call->name);
 	return plain(c, function, call);
 }
 
-static struct expr *swapping(struct compiler *c, const struct function *function, struct call *call)
+static struct expr *swap_bytes(struct compiler *c, const struct function *function,
+                               struct call *call)
 {
 	struct dtype *type = type_of_letter(c, function->result);
 
@@ -123,26 +124,28 @@ static struct expr *swapping(struct compiler *c, const struct function *function
 }
 
 /* b_edev has the major number in its high half. `which` is the shift. */
-static struct expr *halving(struct compiler *c, const struct function *function, struct call *call)
+static struct expr *device_part(struct compiler *c, const struct function *function,
+                                struct call *call)
 {
 	return operate(c, type_of_letter(c, function->result), VM_SHR, call->arguments[0],
 	               number(c, function->which));
 }
 
-static struct expr *speculating(struct compiler *c, const struct function *function,
+static struct expr *speculation(struct compiler *c, const struct function *function,
                                 struct call *call)
 {
 	c->speculates = true;
 	return plain(c, function, call);
 }
 
-static struct expr *asking(struct compiler *c, const struct function *function, struct call *call)
+static struct expr *ask_host(struct compiler *c, const struct function *function, struct call *call)
 {
 	return host_request(c, type_of_letter(c, function->result), function->which,
 	                    call->arguments[0]);
 }
 
-static struct expr *reading(struct compiler *c, const struct function *function, struct call *call)
+static struct expr *read_host(struct compiler *c, const struct function *function,
+                              struct call *call)
 {
 	return host_variable(c, type_of_letter(c, function->result), function->which,
 	                     call->arguments[0]);
@@ -179,8 +182,8 @@ static struct expr *fact(struct compiler *c, struct dtype *type, uint32_t offset
 {
 	return load(
 	        c, type,
-	        (struct place){.address = number(c, (int64_t)VM_ADDRESS(VM_REGION_FACTS, offset)),
-	                       .is_static = true});
+	        (struct lvalue){.address = number(c, (int64_t)VM_ADDRESS(VM_REGION_FACTS, offset)),
+	                        .is_static = true});
 }
 
 /* An address with its address space, to be named when it is printed. The kernel's space is 0. */
@@ -202,22 +205,22 @@ static struct expr *symbol(struct compiler *c, const struct function *function, 
 }
 
 static const struct function functions[] = {
-        {"alloca", "i", 'p', VM_ALLOCA, allocating, 0},
+        {"alloca", "i", 'p', VM_ALLOCA, allocate, 0},
         {"basename", "s", 's', VM_BASENAME, plain, 0},
         {"bcopy", "ppi", 'v', VM_BCOPY, plain, 0},
         {"cleanpath", "s", 's', VM_CLEANPATH, plain, 0},
-        {"copyin", "ai", 'p', VM_COPYIN, allocating, 0},
+        {"copyin", "ai", 'p', VM_COPYIN, allocate, 0},
         {"copyinstr", "a|i", 's', VM_COPYINSTR, plain, 0},
         {"copyinto", "aip", 'v', VM_COPYINTO, plain, 0},
-        {"copyout", "pai", 'v', VM_COPYOUT, writing, 0},
-        {"copyoutstr", "sai", 'v', VM_COPYOUTSTR, writing, 0},
+        {"copyout", "pai", 'v', VM_COPYOUT, write_target, 0},
+        {"copyoutstr", "sai", 'v', VM_COPYOUTSTR, write_target, 0},
         {"dirname", "s", 's', VM_DIRNAME, plain, 0},
         {"func", "a", 0, FIELD_FUNCTION, symbol, 2},
-        {"getmajor", "i", '4', 32, halving, 0},
-        {"getminor", "i", '4', 0, halving, 0},
-        {"htonl", "i", '4', 0, swapping, 3},
-        {"htonll", "i", '8', 0, swapping, 3},
-        {"htons", "i", '2', 0, swapping, 3},
+        {"getmajor", "i", '4', 32, device_part, 0},
+        {"getminor", "i", '4', 0, device_part, 0},
+        {"htonl", "i", '4', 0, swap_bytes, 3},
+        {"htonll", "i", '8', 0, swap_bytes, 3},
+        {"htons", "i", '2', 0, swap_bytes, 3},
         {"index", "ss|i", 'i', VM_INDEX, plain, 1},
         {"inet_ntoa", "p", 's', VM_INET_NTOA, plain, 5},
         {"inet_ntoa6", "p|i", 's', VM_INET_NTOA6, plain, 5},
@@ -225,13 +228,13 @@ static const struct function functions[] = {
         {"jstack", "|ii", 0, VM_USER_STACK, stack, 0},
         {"lltostr", "i|i", 's', VM_LLTOSTR, plain, 0},
         {"mod", "a", 0, FIELD_MODULE, symbol, 2},
-        {"ntohl", "i", '4', 0, swapping, 3},
-        {"ntohll", "i", '8', 0, swapping, 3},
-        {"ntohs", "i", '2', 0, swapping, 3},
-        {"progenyof", "i", 'i', VM_PROGENY_OF, asking, 0},
+        {"ntohl", "i", '4', 0, swap_bytes, 3},
+        {"ntohll", "i", '8', 0, swap_bytes, 3},
+        {"ntohs", "i", '2', 0, swap_bytes, 3},
+        {"progenyof", "i", 'i', VM_PROGENY_OF, ask_host, 0},
         {"rand", "", 'i', VM_RAND, plain, 0},
         {"rindex", "ss|i", 'i', VM_RINDEX, plain, 1},
-        {"speculation", "", 'i', VM_SPECULATION, speculating, 0},
+        {"speculation", "", 'i', VM_SPECULATION, speculation, 0},
         {"stack", "|i", 0, VM_KERNEL_STACK, stack, 0},
         {"strchr", "si", 's', VM_STRCHR, plain, 1},
         {"strjoin", "ss", 's', VM_STRJOIN, plain, 0},
@@ -251,19 +254,19 @@ static const struct function functions[] = {
         {"usym", "a", 0, FIELD_FUNCTION, symbol, 2},
 
         /* For the prelude's translators, and for providers. */
-        {"__device_name", "i", 's', VM_DEVICE_NAME, asking, 0},
-        {"__file_device", "i", '8', VM_FILE_DEVICE, asking, 0},
-        {"__file_flags", "i", 'i', VM_FILE_FLAGS, asking, 0},
-        {"__file_mount", "i", 's', VM_FILE_MOUNT, asking, 0},
-        {"__file_offset", "i", 'l', VM_FILE_OFFSET, asking, 0},
-        {"__file_path", "i", 's', VM_FILE_PATH, asking, 0},
-        {"__file_system", "i", 's', VM_FILE_SYSTEM, asking, 0},
-        {"__process_args", "i", 's', VM_PROCESS_ARGS, asking, 0},
-        {"__process_fact", "i", 'l', VM_PROCESS_FACT, asking, 0},
-        {"__process_name", "i", 's', VM_PROCESS_NAME, asking, 0},
-        {"__float_argument", "i", 'f', VM_ARGUMENT, reading, 0},
-        {"__double_argument", "i", 'd', VM_ARGUMENT, reading, 0},
-        {"__argument", "i", 'l', VM_ARGUMENT, reading, 0},
+        {"__device_name", "i", 's', VM_DEVICE_NAME, ask_host, 0},
+        {"__file_device", "i", '8', VM_FILE_DEVICE, ask_host, 0},
+        {"__file_flags", "i", 'i', VM_FILE_FLAGS, ask_host, 0},
+        {"__file_mount", "i", 's', VM_FILE_MOUNT, ask_host, 0},
+        {"__file_offset", "i", 'l', VM_FILE_OFFSET, ask_host, 0},
+        {"__file_path", "i", 's', VM_FILE_PATH, ask_host, 0},
+        {"__file_system", "i", 's', VM_FILE_SYSTEM, ask_host, 0},
+        {"__process_args", "i", 's', VM_PROCESS_ARGS, ask_host, 0},
+        {"__process_fact", "i", 'l', VM_PROCESS_FACT, ask_host, 0},
+        {"__process_name", "i", 's', VM_PROCESS_NAME, ask_host, 0},
+        {"__float_argument", "i", 'f', VM_ARGUMENT, read_host, 0},
+        {"__double_argument", "i", 'd', VM_ARGUMENT, read_host, 0},
+        {"__argument", "i", 'l', VM_ARGUMENT, read_host, 0},
 };
 
 static const struct function *find_function(struct compiler *c, const char *name)
@@ -362,7 +365,7 @@ struct expr *builtin_variable(struct compiler *c, const char *name)
 	struct expr *value = read_variable(c, variable);
 
 	c->script->reads_credentials |= is_one_of(name, "ppid uid gid execname");
-	value->place = NULL;
+	value->lvalue = NULL;
 	value->is_read_only = true;
 	return value;
 }
@@ -438,7 +441,7 @@ static _Noreturn void fail_on_function(struct compiler *c, const char *name)
 		     name);
 	if (name_find(c, NAMES_GLOBAL, name) || is_builtin(c, name))
 		fail(c, "D_FUNC_IDKIND", "%s is not a function of D", name);
-	if (!c->is_tentative) {
+	if (!c->is_quiet) {
 		builtins_offer(&near, true);
 		actions_offer(&near);
 	}

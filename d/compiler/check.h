@@ -1,4 +1,4 @@
-/* Private to script/: checking turns syntax into typed trees of the machine's instructions. */
+/* Private to d/compiler/. Checking turns syntax into typed trees of the machine's instructions. */
 #pragma once
 #include "d/compiler/syntax/parser.h"
 #include "d/compiler/syntax/types.h"
@@ -10,8 +10,8 @@ enum expr_kind {
 	EXPR_SEQUENCE,    /* gives its last operand's value */
 };
 
-/* Where a value that can be assigned is. */
-struct place {
+/* The location of something that can be assigned to. */
+struct lvalue {
 	struct expr *address;     /* with an array, the offset in the element */
 	const struct name *array; /* an associative one, or NULL */
 	struct expr *key;
@@ -30,12 +30,12 @@ struct expr {
 	size_t count;
 	uint32_t line;
 
-	const struct place *place;
+	const struct lvalue *lvalue;
 	const char *literal;                 /* the text of a string constant */
-	struct name *aggregation;            /* that it names */
+	struct name *aggregation;            /* the aggregation that it names, or NULL */
 	const struct translator *translator; /* of the first operand */
 	bool is_action, is_read_only;
-	bool is_authored; /* one of several string constants */
+	bool is_authored; /* it is always one of several string constants */
 };
 
 /* A call whose arguments have been checked. */
@@ -70,8 +70,9 @@ bool is_compatible(const struct dtype *type, const struct expr *value);
 uint32_t add_constant(struct compiler *c, const void *bytes, size_t size);
 uint32_t add_temporary(struct compiler *c, uint32_t size);
 
-/* Returns a step that stores *value, and turns *value into a load of what was stored. */
-struct expr *remember(struct compiler *c, struct expr **value);
+/* Lets a value be used twice but computed once. Returns a step that stores *value in a temporary,
+ * and replaces *value with a load of that. */
+struct expr *save_value(struct compiler *c, struct expr **value);
 
 /* How a value of that type is packed, and the offset of a tuple of such fields. */
 struct script_field field_of(struct compiler *c, struct dtype *type);
@@ -103,16 +104,16 @@ static inline uint8_t width_of(const struct dtype *type)
 }
 
 /* lvalue.c: variables, loads and stores. */
-struct expr *load(struct compiler *c, struct dtype *type, struct place place);
+struct expr *load(struct compiler *c, struct dtype *type, struct lvalue lvalue);
 struct expr *load_variable(struct compiler *c, struct name *variable);
 struct expr *load_element(struct compiler *c, struct name *array, struct call *keys);
 struct expr *load_part(struct compiler *c, struct expr *whole, struct dtype *type,
                        struct expr *offset, const struct dtype_member *member);
-struct expr *address_of(struct compiler *c, const struct place *place, bool create);
+struct expr *address_of(struct compiler *c, const struct lvalue *lvalue, bool create);
 struct expr *store(struct compiler *c, const struct expr *target, struct expr *value);
 
-/* Gives a target whose address is worked out only by the step returned, so it can be used twice. */
-struct expr *pin(struct compiler *c, struct expr **target);
+/* The same for the address of *target, which is replaced with an lvalue at the saved address. */
+struct expr *save_address(struct compiler *c, struct expr **target);
 
 /* The type of an array or aggregation that is first used with these keys. */
 struct dtype *keyed_type(struct compiler *c, struct dtype *value, struct call *keys);
@@ -125,7 +126,7 @@ struct expr *check_statement(struct compiler *c, const struct ast *ast);
 void check_list(struct compiler *c, const struct ast *list, struct call *out);
 bool constant_value(struct compiler *c, const struct ast *ast, int64_t *value);
 struct expr *dereference(struct compiler *c, struct expr *pointer);
-void locate(struct compiler *c, const struct ast *ast); /* errors are now reported there */
+void set_position(struct compiler *c, const struct ast *ast); /* errors are now reported there */
 
 /* check_operator.c */
 struct expr *check_unary(struct compiler *c, const struct ast *ast);
@@ -144,7 +145,7 @@ struct expr *check_step(struct compiler *c, const struct ast *ast); /* ++ and --
  * there is declared as an int64_t, so /!self->seen/ may come before any assignment. */
 struct expr *check_operand(struct compiler *c, const struct ast *ast);
 
-/* Declares the variable that an expression assigns, if it can, although that will never run. */
+/* For an expression that will never run: declares the variable that it assigns, if possible. */
 void declare_assigned(struct compiler *c, const struct ast *ast);
 
 /* expand.c: inlines, translators and args[]. */

@@ -31,7 +31,7 @@ struct expr *name_aggregation(struct compiler *c, const char *text)
 			fail(c, "D_UNKNOWN", "the limit is %d aggregations", AGGREGATION_LIMIT);
 		name = name_define(c, NAMES_AGGREGATION, NAME_AGGREGATION, text, NULL);
 		name->index = (uint32_t)c->aggregations.count;
-		name->first_use = memcpy(pool_allocate(c, sizeof(c->position)), &c->position,
+		name->first_use = memcpy(lasting_allocate(c, sizeof(c->position)), &c->position,
 		                         sizeof(c->position));
 		vec_push(&c->aggregations, (struct vm_aggregation){0});
 		vec_push(&c->aggregation_names, name);
@@ -49,10 +49,10 @@ static int64_t parameter(struct compiler *c, const struct call *call, size_t ind
 	bool is_step = strstr(tag, "STEP") != NULL;
 
 	if (!is_constant(given) || (is_step && value <= 0))
-		fail(c, pool_printf(c, "%sTYPE", tag), "the %s of %s() must be a %sconstant", what,
-		     call->name, is_step ? "positive " : "");
+		fail(c, lasting_printf(c, "%sTYPE", tag), "the %s of %s() must be a %sconstant",
+		     what, call->name, is_step ? "positive " : "");
 	if (value < least || value > most)
-		fail(c, pool_printf(c, "%sVAL", tag),
+		fail(c, lasting_printf(c, "%sVAL", tag),
 		     "the %s of %s() must be from %" PRId64 " to %" PRId64, what, call->name, least,
 		     most);
 	return value;
@@ -144,7 +144,7 @@ static enum aggregation_function find_function(struct compiler *c, const struct 
 				return i;
 			near_offer(&near, functions[i].name);
 		}
-		locate(c, ast);
+		set_position(c, ast);
 		if (near.best && !is_builtin(c, near.wanted))
 			fail(c, "D_FUNC_UNDEF", "there is no function %s%s", near.wanted,
 			     suggestion(c, &near));
@@ -170,7 +170,7 @@ struct expr *check_aggregate(struct compiler *c, const struct ast *assignment)
 	struct call *call = NEW_TREE(c, struct call, .name = functions[shape.function].name);
 	const char *prototype = functions[shape.function].prototype;
 
-	locate(c, assignment->right);
+	set_position(c, assignment->right);
 	check_list(c, assignment->right->list, call);
 	match_prototype(c, call, prototype);
 	if (call->count && !is_scalar(call->arguments[0]->type))
@@ -181,10 +181,10 @@ struct expr *check_aggregate(struct compiler *c, const struct ast *assignment)
 		shape_linear(c, call, &shape);
 	else if (shape.function == AGGREGATE_LLQUANTIZE)
 		shape_logarithmic(c, call, &shape);
-	if (name->placed)
+	if (name->has_index)
 		require_same_shape(c, name->text, &c->aggregations.items[name->index].shape,
 		                   &shape);
-	name->placed = true;
+	name->has_index = true;
 	c->aggregations.items[name->index].shape = shape;
 	note_effect(c, EFFECT_AGGREGATE, "an aggregation");
 
@@ -203,7 +203,7 @@ static _Noreturn void fail_unassigned(struct compiler *c, const struct name *nam
 	struct near_search near = {.wanted = name->text};
 
 	vec_foreach (other, &c->aggregation_names)
-		if ((*other)->placed)
+		if ((*other)->has_index)
 			near_offer(&near, (*other)->text);
 	c->position = *name->first_use;
 	fail(c, "D_AGG_UNDEF", "%s is never assigned a function%s", name->text,
@@ -219,7 +219,7 @@ void describe_aggregations(struct compiler *c)
 		                                       .shape = compiled->shape};
 		uint32_t size;
 
-		if (!name->placed)
+		if (!name->has_index)
 			fail_unassigned(c, name);
 		described.keys = key_fields(c, name->type, &described.key_count);
 		compiled->tuple = add_tuple(c, described.keys, described.key_count, &size);

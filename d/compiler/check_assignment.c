@@ -13,7 +13,7 @@ static const struct ast *new_name(struct compiler *c, const struct ast *target)
 	return name;
 }
 
-/* The target of an assignment, which gets that type if it is new. */
+/* Checks the target of an assignment. A new variable is declared with the given type. */
 static struct expr *check_target(struct compiler *c, const struct ast *target, struct dtype *type)
 {
 	const struct ast *name = new_name(c, target);
@@ -44,7 +44,7 @@ struct expr *check_operand(struct compiler *c, const struct ast *ast)
 {
 	bool is_plain_name = ast->kind == AST_NAME && ast->space == NAMES_GLOBAL;
 
-	if (is_plain_name || c->is_tentative || c->expanding || !c->current.clause)
+	if (is_plain_name || c->is_quiet || c->expanding || !c->current.clause)
 		return check(c, ast);
 	return check_target(c, ast, integer_type(c, 8, true));
 }
@@ -56,38 +56,39 @@ static void require_assignable(struct compiler *c, const char *symbol, const str
 		     "an aggregation is assigned a function, in a statement of its own");
 	if (target->is_read_only)
 		fail(c, "D_OP_WRITE", "this variable is read-only");
-	if (!target->place)
+	if (!target->lvalue)
 		fail(c, "D_OP_LVAL", "%s needs something that can be assigned", symbol);
 }
 
-/* A variable that threads share changes in one atomic step, wherever the machine has one. An
- * element that only one thread has takes the long way, which frees it when it reaches zero. */
+/* Compiles an operator such as +=. A shared variable changes in one atomic instruction, if there is
+ * one for the operator. An element of a self-> array is loaded and stored instead, so that it is
+ * freed when it reaches zero. */
 static struct expr *modify(struct compiler *c, const char *symbol, struct expr *target,
                            struct expr *operand, bool gives_old)
 {
-	const struct place *place = target->place;
+	const struct lvalue *lvalue = target->lvalue;
 	struct dtype *type = target->type;
-	struct expr *keep = remember(c, &operand);
+	struct expr *keep = save_value(c, &operand);
 	struct expr *result = binary(c, symbol, target, operand);
 	const char *simple = "+-*&|^", *found = strchr(simple, *symbol);
 
 	if (!is_compatible(type, result) || !is_scalar(type))
 		fail(c, "D_OP_INCOMPAT", "operands have incompatible types: %s %s= %s", type->name,
 		     symbol, operand->type->name);
-	if (found && is_integer(type) && !place->bit_size &&
-	    !(place->array && place->array->space == NAMES_SELF)) {
+	if (found && is_integer(type) && !lvalue->bit_size &&
+	    !(lvalue->array && lvalue->array->space == NAMES_SELF)) {
 		static const uint8_t operations[] = {VM_ADD, VM_SUB, VM_MUL, VM_AND, VM_OR, VM_XOR};
 		struct vm_instruction update = {VM_UPDATE, width_of(type),
 		                                operations[found - simple], 0};
 		struct expr *old =
-		        instruction(c, type, update, LIST(operand, address_of(c, place, true)));
+		        instruction(c, type, update, LIST(operand, address_of(c, lvalue, true)));
 
 		return sequence(
 		        c,
 		        LIST(keep,
 		             gives_old ? old : convert(c, binary(c, symbol, old, operand), type)));
 	}
-	struct expr *find = pin(c, &target), *old = target, *read = remember(c, &old);
+	struct expr *find = save_address(c, &target), *old = target, *read = save_value(c, &old);
 	struct expr *write = store(c, target, convert(c, binary(c, symbol, old, operand), type));
 
 	return gives_old ? sequence(c, LIST(keep, find, read, write, old))
@@ -98,7 +99,7 @@ struct expr *check_step(struct compiler *c, const struct ast *ast)
 {
 	struct expr *target = check_target(c, ast->left, integer_type(c, 8, true));
 
-	locate(c, ast);
+	set_position(c, ast);
 	if (!is_scalar(target->type))
 		fail(c, "D_OP_SCALAR", "%s needs an integer or a pointer, and this is %s",
 		     ast->text, target->type->name);
@@ -116,14 +117,15 @@ static struct expr *check_compound(struct compiler *c, const struct ast *ast)
 		fail(c, "D_VAR_UNDEF", "%s has not yet been declared or assigned", name->text);
 	struct expr *target = check_target(c, ast->left, integer_type(c, 8, true));
 
-	locate(c, ast);
+	set_position(c, ast);
 	require_assignable(c, ast->text, target);
-	return modify(c, pool_text(c, ast->text, strlen(ast->text) - 1), target, operand, false);
+	return modify(c, lasting_text(c, ast->text, strlen(ast->text) - 1), target, operand, false);
 }
 
-/* The type that an assignment gives to a new variable. Scripts start one at 0 and keep a time in it
- * later, which works since Solaris gives every scalar 64 bits; a cast says otherwise. They also
- * keep (char *)execname or the like for a later firing, which takes a copy of the text here. */
+/* The type that an assignment gives to a new variable. Published scripts count on two things. They
+ * start a variable at 0 and later keep a time in it, since Solaris gives every scalar 64 bits; so
+ * an int is widened, unless it was cast. They also keep (char *)execname or the like for a later
+ * firing; so such a variable becomes a string, which holds a copy of the text. */
 static struct dtype *implied_type(struct compiler *c, const struct ast *assignment,
                                   const struct expr *value)
 {
@@ -146,15 +148,15 @@ struct expr *check_assignment(struct compiler *c, const struct ast *ast)
 		return check_compound(c, ast);
 	struct expr *value = materialize(c, check(c, ast->right));
 
-	locate(c, ast);
+	set_position(c, ast);
 	struct expr *target = check_target(c, ast->left, implied_type(c, ast, value));
 	struct dtype *type = target->type;
 
-	locate(c, ast);
+	set_position(c, ast);
 	require_assignable(c, "=", target);
-	if (is_null(value) && target->place->array && target->place->is_variable)
+	if (is_null(value) && target->lvalue->array && target->lvalue->is_variable)
 		return store(c, target, value);
-	if (is_null(value) && is_record(type) && target->place->is_variable &&
+	if (is_null(value) && is_record(type) && target->lvalue->is_variable &&
 	    ast->left->space == NAMES_SELF)
 		return subroutine(c, c->void_type, VM_CLEAR, 0,
 		                  LIST(target, number(c, type->size)));
@@ -181,6 +183,6 @@ void declare_assigned(struct compiler *c, const struct ast *ast)
 	if (ast->kind != AST_ASSIGN || !new_name(c, ast->left))
 		return;
 	c->dry_run = true;
-	tentatively(c, check_unused, ast);
+	attempt_quietly(c, check_unused, ast);
 	c->dry_run = was_dry;
 }

@@ -3,7 +3,7 @@
 
 #include "d/compiler/check.h"
 
-void locate(struct compiler *c, const struct ast *ast)
+void set_position(struct compiler *c, const struct ast *ast)
 {
 	if (!c->expanding)
 		c->position = ast->position;
@@ -36,14 +36,14 @@ static _Noreturn void fail_undefined(struct compiler *c, const struct ast *name)
 {
 	struct near_search near = {.wanted = name->text};
 
-	locate(c, name);
-	if (!c->is_tentative)
+	set_position(c, name);
+	if (!c->is_quiet)
 		names_offer(c, name->space, &near);
 	if (name->space != NAMES_GLOBAL)
 		fail(c, "D_VAR_UNDEF", "%s->%s has not yet been declared or assigned%s",
 		     name->space == NAMES_SELF ? "self" : "this", name->text, suggestion(c, &near));
 	refuse_kernel_name(c, name->text);
-	if (!c->is_tentative)
+	if (!c->is_quiet)
 		builtins_offer(&near, false);
 	fail(c, "D_IDENT_UNDEF", "%s has not yet been declared or assigned%s", name->text,
 	     suggestion(c, &near));
@@ -54,7 +54,7 @@ static struct expr *find_binding(struct compiler *c, const struct ast *ast)
 	for (struct binding *binding = c->bindings; binding; binding = binding->next) {
 		if (ast->space == NAMES_GLOBAL && same(binding->name, ast->text))
 			return binding->value;
-		spend(c, 1);
+		count_steps(c, 1);
 	}
 	return NULL;
 }
@@ -98,7 +98,7 @@ struct expr *dereference(struct compiler *c, struct expr *pointer)
 	complete_type(c, type->target);
 	if (type->kind == DTYPE_ARRAY)
 		return load_part(c, pointer, type->target, number(c, 0), NULL);
-	return load(c, type->target, (struct place){.address = pointer});
+	return load(c, type->target, (struct lvalue){.address = pointer});
 }
 
 static struct dtype_member require_member(struct compiler *c, struct dtype *record,
@@ -123,7 +123,7 @@ static struct expr *check_member(struct compiler *c, const struct ast *ast)
 	bool translated = whole->type->kind == DTYPE_TRANSLATED;
 	struct dtype *type = translated ? whole->type->target : whole->type;
 
-	locate(c, ast);
+	set_position(c, ast);
 	if (ast->kind == AST_POINTED) {
 		if (type->kind != DTYPE_POINTER)
 			fail(c, "D_OP_PTR", "-> needs a pointer, and this is %s%s", type->name,
@@ -147,7 +147,7 @@ static struct expr *index_array(struct compiler *c, struct expr *array, struct e
 	struct dtype *type = array->type, *word = integer_type(c, 8, true);
 
 	/* An array of no elements or one, at the end of a struct, stands for one of any size. */
-	if (type->count > 1 || (array->place && array->place->is_static)) {
+	if (type->count > 1 || (array->lvalue && array->lvalue->is_static)) {
 		if (is_constant(index) && index->value >= type->count)
 			fail(c, "D_ARR_BOUNDS", "index %" PRId64 " is outside an array of %u",
 			     (int64_t)index->value, type->count);
@@ -194,7 +194,7 @@ static struct expr *check_cast(struct compiler *c, const struct ast *ast)
 	struct dtype *type = ast->type, *from = value->type;
 	bool from_word = is_scalar(from) || is_address(from);
 
-	locate(c, ast);
+	set_position(c, ast);
 	if (type->is_enum)
 		complete_type(c, type);
 	if (type->kind == DTYPE_VOID)
@@ -257,7 +257,7 @@ static struct expr *check_node(struct compiler *c, const struct ast *ast)
 	}
 }
 
-/* A long name or string counts for more. */
+/* A long name or string costs more steps. */
 static size_t steps_for(const struct ast *ast)
 {
 	bool names_left = ast->kind == AST_INDEX || ast->kind == AST_CALL;
@@ -267,9 +267,9 @@ static size_t steps_for(const struct ast *ast)
 
 struct expr *check(struct compiler *c, const struct ast *ast)
 {
-	locate(c, ast);
-	spend(c, steps_for(ast));
-	descend(c);
+	set_position(c, ast);
+	count_steps(c, steps_for(ast));
+	enter_nesting(c);
 	struct expr *value = check_node(c, ast);
 
 	c->depth--;
@@ -304,7 +304,7 @@ static struct expr *check_block(struct compiler *c, const struct ast *block)
 	return sequence(c, steps, count + 1);
 }
 
-/* Each branch may do what the other's actions would forbid. */
+/* The branches exclude each other, so the actions of one do not restrict those of the other. */
 static struct expr *check_if(struct compiler *c, const struct ast *ast)
 {
 	struct expr *test = check(c, ast->test);
@@ -343,7 +343,7 @@ struct expr *check_statement(struct compiler *c, const struct ast *ast)
 	}
 	struct expr *value = check(c, ast);
 
-	locate(c, ast);
+	set_position(c, ast);
 	if (value->aggregation)
 		fail(c, "D_AGG_NULL",
 		     "an aggregation must be assigned a function, as in %s = count()",

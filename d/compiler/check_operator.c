@@ -53,7 +53,7 @@ static struct expr *check_sizeof(struct compiler *c, const struct ast *ast)
 		const struct expr *value = check(c, ast->left);
 
 		c->dry_run = was_dry;
-		if (value->place && value->place->bit_size)
+		if (value->lvalue && value->lvalue->bit_size)
 			fail(c, "D_SIZEOF_BITFIELD", "a bit-field has no size in bytes");
 		if (value->literal)
 			return constant(c, integer_type(c, 8, false), strlen(value->literal) + 1);
@@ -67,16 +67,16 @@ static struct expr *check_sizeof(struct compiler *c, const struct ast *ast)
 
 static struct expr *take_address(struct compiler *c, struct expr *value)
 {
-	const struct place *place = value->place;
+	const struct lvalue *lvalue = value->lvalue;
 
-	if (value->aggregation || value->is_read_only || (place && place->is_variable))
+	if (value->aggregation || value->is_read_only || (lvalue && lvalue->is_variable))
 		fail(c, "D_ADDROF_VAR",
 		     "a variable has no address; alloca() gives memory that has");
-	if (!place)
+	if (!lvalue)
 		fail(c, "D_ADDROF_LVAL", "this is a value, and has no address");
-	if (place->bit_size)
+	if (lvalue->bit_size)
 		fail(c, "D_ADDROF_BITFIELD", "a bit-field has no address");
-	return retyped(c, address_of(c, place, true), pointer_to(c, value->type));
+	return retyped(c, address_of(c, lvalue, true), pointer_to(c, value->type));
 }
 
 struct expr *check_unary(struct compiler *c, const struct ast *ast)
@@ -87,7 +87,7 @@ struct expr *check_unary(struct compiler *c, const struct ast *ast)
 	struct expr *value = (strchr("!+-~", symbol) ? check_operand : check)(c, ast->left);
 	struct dtype *type = value->type;
 
-	locate(c, ast);
+	set_position(c, ast);
 	if (symbol == '*')
 		return dereference(c, value);
 	if (symbol == '&')
@@ -240,7 +240,7 @@ struct expr *check_binary(struct compiler *c, const struct ast *ast)
 {
 	struct expr *left = check(c, ast->left), *right = check(c, ast->right);
 
-	locate(c, ast);
+	set_position(c, ast);
 	if (!same(ast->text, ","))
 		return binary(c, ast->text, left, right);
 	if (is_dynamic(left->type) || is_dynamic(right->type))
@@ -265,7 +265,7 @@ struct expr *check_condition(struct compiler *c, const struct ast *ast,
 	struct expr *otherwise = materialize(c, check(c, ast->right));
 	struct dtype *type = then->type;
 
-	locate(c, ast);
+	set_position(c, ast);
 	require_scalar(c, "?:", test);
 	if (then->is_action || otherwise->is_action)
 		fail(c, "D_OP_ACT",

@@ -20,7 +20,7 @@ static void match_descriptions(struct compiler *c, const struct script_clause *c
 static void check_predicate(struct compiler *c, const void *ast)
 {
 	c->current.predicate = check(c, ast);
-	locate(c, ast);
+	set_position(c, ast);
 	if (!is_scalar(c->current.predicate->type))
 		fail(c, "D_PRED_SCALAR",
 		     "a predicate must be an integer or a pointer, and this is %s%s",
@@ -42,7 +42,7 @@ static void compile_predicate(struct compiler *c, const struct clause_syntax *sy
 	lexer_replay(c, syntax);
 	const struct ast *predicate = parse_predicate(c);
 
-	if (!predicate || tentatively(c, check_predicate, predicate))
+	if (!predicate || attempt_quietly(c, check_predicate, predicate))
 		return;
 	if (is_one_of(c->error_tag, "D_IDENT_UNDEF D_VAR_UNDEF")) {
 		c->dry_run = true;

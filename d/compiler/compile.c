@@ -29,7 +29,7 @@ static void parse_all(struct compiler *c, const void *argument)
 	const struct source_list *sources = argument;
 
 	c->dry_run = true;
-	c->macro_used = pool_allocate(c, c->macros.count);
+	c->macro_used = lasting_allocate(c, c->macros.count);
 	add_constant(c, &c->layout, sizeof(c->layout));
 	words_add(c, WORDS_KEYWORD, KEYWORDS);
 	add_type_words(c);
@@ -109,7 +109,7 @@ void script_free(struct script *script)
 	vec_foreach (text, &c->texts)
 		free(*text);
 	vec_free(&c->texts);
-	pool_empty(&c->pool);
+	pool_empty(&c->lasting);
 	pool_empty(&c->trees);
 	for (size_t i = 0; i < WORD_SETS; i++)
 		map_free(&c->words[i]);

@@ -6,7 +6,7 @@
 #define TREE_DEPTH_LIMIT (8 * NESTING_LIMIT)
 #define ELEMENTS_LIMIT (256 << 20)
 #define RING_LIMIT (256 << 20)
-#define COPYING_CLAUSES 8 /* how many may each copy in all of scratchsize, in one firing */
+#define COPYING_CLAUSES 8 /* in one firing, this many can each copy in a full scratchsize */
 #define STATE_LIMIT (UINT64_C(640) << 20)
 
 static void emit(struct compiler *c, const struct expr *expr, unsigned height, bool wanted);
@@ -21,7 +21,7 @@ static size_t put(struct compiler *c, const struct expr *from, struct vm_instruc
 }
 
 /* Makes an earlier jump lead to the next instruction. */
-static void land(struct compiler *c, size_t jump)
+static void patch_jump(struct compiler *c, size_t jump)
 {
 	c->code.items[jump].c = (uint32_t)(c->code.count - jump - 1);
 }
@@ -34,7 +34,8 @@ static void emit_constant(struct compiler *c, const struct expr *expr)
 		put(c, expr, OP(.op = VM_PUSH_WIDE, .c = add_constant(c, &expr->value, 8)));
 }
 
-/* Room is counted here, since an inline may repeat an argument that holds an action. */
+/* The room for records is counted here and not during checking, since an inline may repeat an
+ * argument that holds an action. */
 static void make_room_to_record(struct compiler *c, uint32_t tuple_offset)
 {
 	const struct vm_tuple *tuple = (const struct vm_tuple *)(c->constants.data + tuple_offset);
@@ -65,9 +66,9 @@ static void emit_choice(struct compiler *c, const struct expr *expr, unsigned he
 	emit(c, expr->operands[1], height, wanted);
 	size_t leave = put(c, expr, OP(.op = VM_JUMP));
 
-	land(c, skip);
+	patch_jump(c, skip);
 	emit(c, expr->operands[2], height, wanted);
-	land(c, leave);
+	patch_jump(c, leave);
 }
 
 /* `height` values are on the stack before. If the value is wanted, there is one more after. */
@@ -119,7 +120,7 @@ void emit_statement(struct compiler *c, const struct expr *statement)
 void emit_clause_end(struct compiler *c)
 {
 	if (c->current.skip)
-		land(c, c->current.skip);
+		patch_jump(c, c->current.skip);
 	put(c, nothing(c), OP(.op = VM_END));
 	vec_push(&c->clause_starts, c->current.start);
 	c->layout.temporaries_size =

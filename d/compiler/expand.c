@@ -26,8 +26,8 @@ static struct binding *bind(struct compiler *c, struct binding *next, const char
 	return NEW_TREE(c, struct binding, .next = next, .name = name, .value = value);
 }
 
-/* A value of that type that is not known. */
-static struct expr *stand_in(struct compiler *c, struct dtype *type)
+/* A value of that type, for checking an expression that will not be run. */
+static struct expr *unknown_value(struct compiler *c, struct dtype *type)
 {
 	return instruction(c, type, OP(.op = VM_PUSH), NULL, 0);
 }
@@ -40,7 +40,7 @@ static const struct translator *find_translator(struct compiler *c, const struct
 	if (output->kind == DTYPE_POINTER)
 		output = output->target;
 	for (const struct translator *each = output->translators; each; each = each->next) {
-		spend(c, 1);
+		count_steps(c, 1);
 		if (same_type(each->input, input->type))
 			return each;
 		if (!compatible && is_compatible(each->input, input))
@@ -85,7 +85,7 @@ struct expr *check_inline(struct compiler *c, struct dtype *type, const struct a
 	struct binding *bindings = NULL;
 
 	for (struct dtype_member *key = keyed ? type->members : NULL; key; key = key->next)
-		bindings = bind(c, bindings, key->name, stand_in(c, key->type));
+		bindings = bind(c, bindings, key->name, unknown_value(c, key->type));
 	return as_inline(c, keyed ? type->target : type, check_with(c, body, bindings, false));
 }
 
@@ -129,7 +129,7 @@ static struct expr *translate_member(struct compiler *c, const struct translator
 void check_translation(struct compiler *c, const struct translator *translator,
                        const struct translation *member)
 {
-	translate_member(c, translator, member, stand_in(c, translator->input), false);
+	translate_member(c, translator, member, unknown_value(c, translator->input), false);
 }
 
 struct expr *translated_member(struct compiler *c, const struct expr *translated, const char *name)
@@ -139,7 +139,7 @@ struct expr *translated_member(struct compiler *c, const struct expr *translated
 	for (const struct translation *each = translator->members; each; each = each->next) {
 		if (same(each->member, name))
 			return translate_member(c, translator, each, translated->operands[0], true);
-		spend(c, 1);
+		count_steps(c, 1);
 	}
 	fail(c, "D_XLATE_NOCONV", "the translator to %s gives no value for %s",
 	     translator->output->name, name);
@@ -153,7 +153,7 @@ struct expr *materialize(struct compiler *c, struct expr *value)
 	struct dtype *type = translator->output;
 	struct expr *whole =
 	        constant(c, type, VM_ADDRESS(VM_REGION_TEMPORARY, add_temporary(c, type->size)));
-	struct expr *input = value->operands[0], *steps = remember(c, &input);
+	struct expr *input = value->operands[0], *steps = save_value(c, &input);
 
 	steps = sequence(c, LIST(steps, subroutine(c, c->void_type, VM_CLEAR, 0,
 	                                           LIST(whole, number(c, type->size)))));

@@ -171,7 +171,7 @@ struct expr *host_request(struct compiler *c, struct dtype *type, enum vm_reques
 	return instruction(c, type, OP(.op = VM_LOAD, .a = width_of(type)), LIST(answer));
 }
 
-struct expr *remember(struct compiler *c, struct expr **value)
+struct expr *save_value(struct compiler *c, struct expr **value)
 {
 	struct expr *kept = *value;
 
@@ -201,8 +201,8 @@ struct expr *to_string(struct compiler *c, struct expr *value)
 	return subroutine(c, c->string_type, VM_STRINGOF, 0, LIST(value));
 }
 
-/* The next clause reuses the temporaries, where a string that has been worked out lies. A pointer
- * to it may be kept in a this-> variable, so it gets a copy that lasts as long as that. */
+/* A computed string lies among the temporaries, which the next clause reuses. A pointer to it may
+ * be kept in a this-> variable, so it must point to a copy that lasts until the firing ends. */
 static struct expr *point_to_string(struct compiler *c, struct expr *string, struct dtype *type)
 {
 	if (string->kind == EXPR_CONSTANT)

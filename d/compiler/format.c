@@ -68,7 +68,7 @@ static const char *read_conversion(struct compiler *c, const char *start,
 struct script_format *parse_format(struct compiler *c, const char *text)
 {
 	struct script_format *first = NULL, **link = &first;
-	char *out = pool_allocate(c, strlen(text) + 1);
+	char *out = lasting_allocate(c, strlen(text) + 1);
 
 	for (;;) {
 		struct script_format *piece =
@@ -87,7 +87,7 @@ struct script_format *parse_format(struct compiler *c, const char *text)
 	}
 }
 
-/* What the conversion needs, if that type is not it. */
+/* NULL if the type suits the conversion; otherwise a description of what it needs. */
 static const char *mismatch(char conversion, const struct dtype *type)
 {
 	switch (conversion) {

@@ -66,7 +66,7 @@ struct dtype *import_type(struct compiler *c, const struct type *type)
 	struct dtype *imported = map_get(&c->imports, (uintptr_t)type);
 
 	if (!imported) {
-		descend(c);
+		enter_nesting(c);
 		imported = convert_type(c, type);
 		map_put(&c->imports, (uintptr_t)type, imported);
 		c->depth--;
@@ -172,7 +172,7 @@ static bool complete_record(struct compiler *c, struct dtype *type)
 
 	if (!whole->size)
 		return false;
-	descend(c);
+	enter_nesting(c);
 	type->incomplete = false;
 	type->size = (uint32_t)MIN_OF(whole->size, INT32_MAX);
 	while (count--) {
@@ -193,7 +193,7 @@ bool complete_type(struct compiler *c, struct dtype *type)
 	if (!type->incomplete)
 		return true;
 	const struct name *tag = name_find(c, NAMES_TAG, type->name);
-	bool is_being_defined = tag && tag->placed;
+	bool is_being_defined = tag && tag->has_index;
 
 	if (!type->imported && !is_being_defined)
 		type->imported = find_type(c, type->name);

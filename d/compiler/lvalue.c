@@ -11,37 +11,37 @@ static uint32_t storage_size(struct compiler *c, const struct dtype *type)
 	        type->kind == DTYPE_STRING ? (uint32_t)c->options->strsize + 2 : size + !size, 8);
 }
 
-static bool is_direct(const struct place *place)
+static bool is_direct(const struct lvalue *lvalue)
 {
-	return place->is_static && place->address->kind == EXPR_CONSTANT;
+	return lvalue->is_static && lvalue->address->kind == EXPR_CONSTANT;
 }
 
-static struct vm_instruction direct(enum vm_op op, unsigned width, const struct place *place)
+static struct vm_instruction direct(enum vm_op op, unsigned width, const struct lvalue *lvalue)
 {
-	uint64_t address = place->address->value;
+	uint64_t address = lvalue->address->value;
 
 	return OP(op, (uint8_t)width, (uint16_t)VM_REGION_OF(address), (uint32_t)address);
 }
 
-struct expr *address_of(struct compiler *c, const struct place *place, bool create)
+struct expr *address_of(struct compiler *c, const struct lvalue *lvalue, bool create)
 {
 	struct dtype *word = integer_type(c, 8, false);
 
-	if (!place->array)
-		return place->address;
-	struct vm_instruction element = {.op = VM_ELEMENT, .a = create, .b = place->array->index};
+	if (!lvalue->array)
+		return lvalue->address;
+	struct vm_instruction element = {.op = VM_ELEMENT, .a = create, .b = lvalue->array->index};
 
-	return operate(c, word, VM_ADD, instruction(c, word, element, LIST(place->key)),
-	               place->address);
+	return operate(c, word, VM_ADD, instruction(c, word, element, LIST(lvalue->key)),
+	               lvalue->address);
 }
 
-static struct expr *load_word(struct compiler *c, struct dtype *type, const struct place *place)
+static struct expr *load_word(struct compiler *c, struct dtype *type, const struct lvalue *lvalue)
 {
-	if (is_direct(place))
-		return instruction(c, type, direct(VM_LOAD_VARIABLE, width_of(type), place), NULL,
+	if (is_direct(lvalue))
+		return instruction(c, type, direct(VM_LOAD_VARIABLE, width_of(type), lvalue), NULL,
 		                   0);
 	return instruction(c, type, OP(.op = VM_LOAD, .a = width_of(type)),
-	                   LIST(address_of(c, place, false)));
+	                   LIST(address_of(c, lvalue, false)));
 }
 
 static struct expr *extract_bits(struct compiler *c, struct dtype *type, struct expr *word,
@@ -53,21 +53,21 @@ static struct expr *extract_bits(struct compiler *c, struct dtype *type, struct 
 	return operate(c, type, type->is_signed ? VM_SAR : VM_SHR, top, number(c, 64 - size));
 }
 
-struct expr *load(struct compiler *c, struct dtype *type, struct place place)
+struct expr *load(struct compiler *c, struct dtype *type, struct lvalue lvalue)
 {
 	struct expr *value;
 
-	if (place.style != VM_STRING_PLAIN)
-		value = instruction(c, type, OP(.op = VM_LOAD_STRING, .a = place.style),
-		                    LIST(address_of(c, &place, false)));
+	if (lvalue.style != VM_STRING_PLAIN)
+		value = instruction(c, type, OP(.op = VM_LOAD_STRING, .a = lvalue.style),
+		                    LIST(address_of(c, &lvalue, false)));
 	else if (is_by_reference(type))
-		value = retyped(c, address_of(c, &place, false), type);
-	else if (place.bit_size)
-		value = extract_bits(c, type, load_word(c, type, &place), place.bit_offset,
-		                     place.bit_size);
+		value = retyped(c, address_of(c, &lvalue, false), type);
+	else if (lvalue.bit_size)
+		value = extract_bits(c, type, load_word(c, type, &lvalue), lvalue.bit_offset,
+		                     lvalue.bit_size);
 	else
-		value = load_word(c, type, &place);
-	value->place = memcpy(tree_allocate(c, sizeof(place)), &place, sizeof(place));
+		value = load_word(c, type, &lvalue);
+	value->lvalue = memcpy(tree_allocate(c, sizeof(lvalue)), &lvalue, sizeof(lvalue));
 	return value;
 }
 
@@ -90,22 +90,22 @@ struct expr *load_variable(struct compiler *c, struct name *variable)
 		region = VM_REGION_THIS;
 		used = &c->layout.locals_size;
 	}
-	if (!variable->placed && !c->dry_run) {
+	if (!variable->has_index && !c->dry_run) {
 		uint32_t size = storage_size(c, variable->type);
 
 		if ((uint64_t)*used + size > OBJECT_LIMIT)
 			fail(c, "D_UNKNOWN", "with %s, the variables are over the limit of 16 MB",
 			     variable->text);
-		variable->placed = true;
+		variable->has_index = true;
 		variable->index = *used;
 		*used += size;
 	}
 	return load(
 	        c, variable->type,
-	        (struct place){.address = number(c, (int64_t)VM_ADDRESS(region, variable->index)),
-	                       .style = style_of(variable->type, region == VM_REGION_SELF),
-	                       .is_variable = true,
-	                       .is_static = true});
+	        (struct lvalue){.address = number(c, (int64_t)VM_ADDRESS(region, variable->index)),
+	                        .style = style_of(variable->type, region == VM_REGION_SELF),
+	                        .is_variable = true,
+	                        .is_static = true});
 }
 
 static struct expr *as_key(struct compiler *c, struct expr *key)
@@ -171,7 +171,8 @@ struct script_field *key_fields(struct compiler *c, const struct dtype *type, si
 	*count = 0;
 	for (const struct dtype_member *key = type->members; key; key = key->next)
 		++*count;
-	struct script_field *fields = pool_allocate(c, *count * sizeof(*fields)), *field = fields;
+	struct script_field *fields = lasting_allocate(c, *count * sizeof(*fields)),
+	                    *field = fields;
 
 	for (const struct dtype_member *key = type->members; key; key = key->next, field++) {
 		*field = field_of(c, key->type);
@@ -181,7 +182,7 @@ struct script_field *key_fields(struct compiler *c, const struct dtype *type, si
 	return fields;
 }
 
-static void place_array(struct compiler *c, struct name *name)
+static void allocate_array(struct compiler *c, struct name *name)
 {
 	struct vm_array array = {.per_thread = name->space == NAMES_SELF,
 	                         .value_size = storage_size(c, name->type->target)};
@@ -193,7 +194,7 @@ static void place_array(struct compiler *c, struct name *name)
 	array.tuple = add_tuple(c, fields, count, &array.key_size);
 	array.key_size += 8 * array.per_thread;
 	c->largest_value = MAX_OF(c->largest_value, array.value_size);
-	name->placed = true;
+	name->has_index = true;
 	name->index = (uint32_t)c->arrays.count;
 	vec_push(&c->arrays, array);
 }
@@ -203,106 +204,106 @@ struct expr *load_element(struct compiler *c, struct name *array, struct call *k
 	struct dtype *type = array->type;
 
 	match_keys(c, type, keys, !type->is_implicit);
-	if (!array->placed && !c->dry_run)
-		place_array(c, array);
+	if (!array->has_index && !c->dry_run)
+		allocate_array(c, array);
 	uint32_t room = c->dry_run ? 0 : add_temporary(c, c->arrays.items[array->index].key_size);
 	struct expr *key = instruction(c, integer_type(c, 8, false),
 	                               OP(.op = VM_KEY, .b = array->index, .c = room),
 	                               keys->arguments, keys->count);
 
 	return load(c, type->target,
-	            (struct place){.address = number(c, 0),
-	                           .array = array,
-	                           .key = key,
-	                           .style = style_of(type->target, true),
-	                           .is_variable = true});
+	            (struct lvalue){.address = number(c, 0),
+	                            .array = array,
+	                            .key = key,
+	                            .style = style_of(type->target, true),
+	                            .is_variable = true});
 }
 
 struct expr *load_part(struct compiler *c, struct expr *whole, struct dtype *type,
                        struct expr *offset, const struct dtype_member *member)
 {
-	struct place place = whole->place ? *whole->place : (struct place){.address = whole};
+	struct lvalue lvalue = whole->lvalue ? *whole->lvalue : (struct lvalue){.address = whole};
 
-	place.is_static = place.is_static && offset->kind == EXPR_CONSTANT &&
-	                  offset->value <= whole->type->size &&
-	                  type->size <= whole->type->size - offset->value;
-	place.address = operate(c, integer_type(c, 8, false), VM_ADD, place.address, offset);
-	place.is_variable = false;
-	place.bit_offset = member ? member->bit_offset : 0;
-	place.bit_size = member ? member->bit_size : 0;
-	return load(c, type, place);
+	lvalue.is_static = lvalue.is_static && offset->kind == EXPR_CONSTANT &&
+	                   offset->value <= whole->type->size &&
+	                   type->size <= whole->type->size - offset->value;
+	lvalue.address = operate(c, integer_type(c, 8, false), VM_ADD, lvalue.address, offset);
+	lvalue.is_variable = false;
+	lvalue.bit_offset = member ? member->bit_offset : 0;
+	lvalue.bit_size = member ? member->bit_size : 0;
+	return load(c, type, lvalue);
 }
 
-struct expr *pin(struct compiler *c, struct expr **target)
+struct expr *save_address(struct compiler *c, struct expr **target)
 {
-	struct place place = *(*target)->place;
-	struct expr *key = place.array ? remember(c, &place.key) : nothing(c);
-	struct expr *address = remember(c, &place.address);
+	struct lvalue lvalue = *(*target)->lvalue;
+	struct expr *key = lvalue.array ? save_value(c, &lvalue.key) : nothing(c);
+	struct expr *address = save_value(c, &lvalue.address);
 
-	*target = load(c, (*target)->type, place);
+	*target = load(c, (*target)->type, lvalue);
 	return sequence(c, LIST(key, address));
 }
 
-static struct expr *store_word(struct compiler *c, struct dtype *type, const struct place *place,
+static struct expr *store_word(struct compiler *c, struct dtype *type, const struct lvalue *lvalue,
                                struct expr *value)
 {
-	if (is_direct(place))
-		return instruction(c, type, direct(VM_STORE_VARIABLE, type->size, place),
+	if (is_direct(lvalue))
+		return instruction(c, type, direct(VM_STORE_VARIABLE, type->size, lvalue),
 		                   LIST(value));
 	return instruction(c, type, OP(.op = VM_STORE, .a = type->size),
-	                   LIST(value, address_of(c, place, true)));
+	                   LIST(value, address_of(c, lvalue, true)));
 }
 
 static struct expr *store_bits(struct compiler *c, struct expr *target, struct expr *value)
 {
 	struct dtype *type = target->type, *word = integer_type(c, 8, false);
-	struct expr *keep = remember(c, &value), *find = pin(c, &target);
-	const struct place *place = target->place;
-	uint64_t mask = UINT64_MAX >> (64 - place->bit_size) << place->bit_offset;
-	struct expr *shifted = operate(c, word, VM_SHL, value, number(c, place->bit_offset));
+	struct expr *keep = save_value(c, &value), *find = save_address(c, &target);
+	const struct lvalue *lvalue = target->lvalue;
+	uint64_t mask = UINT64_MAX >> (64 - lvalue->bit_size) << lvalue->bit_offset;
+	struct expr *shifted = operate(c, word, VM_SHL, value, number(c, lvalue->bit_offset));
 	struct expr *merged = operate(
 	        c, word, VM_OR, operate(c, word, VM_AND, shifted, constant(c, word, mask)),
-	        operate(c, word, VM_AND, load_word(c, type, place), constant(c, word, ~mask)));
+	        operate(c, word, VM_AND, load_word(c, type, lvalue), constant(c, word, ~mask)));
 
-	return sequence(c, LIST(keep, find, store_word(c, type, place, merged),
-	                        extract_bits(c, type, value, 0, place->bit_size)));
+	return sequence(c, LIST(keep, find, store_word(c, type, lvalue, merged),
+	                        extract_bits(c, type, value, 0, lvalue->bit_size)));
 }
 
 static struct expr *store_value(struct compiler *c, struct expr *target, struct expr *value)
 {
-	const struct place *place = target->place;
+	const struct lvalue *lvalue = target->lvalue;
 	struct dtype *type = target->type;
 
-	if (place->bit_size)
+	if (lvalue->bit_size)
 		return store_bits(c, target, value);
 	if (!is_by_reference(type))
-		return store_word(c, type, place, value);
+		return store_word(c, type, lvalue, value);
 	struct vm_instruction copy = {.op = VM_COPY, .c = type->size};
 
 	if (is_text(type))
-		copy = OP(.op = VM_STORE_STRING, .a = place->style,
-		          .c = place->style == VM_STRING_PLAIN ? size_of(c, type) - 1
-		                                               : c->options->strsize);
+		copy = OP(.op = VM_STORE_STRING, .a = lvalue->style,
+		          .c = lvalue->style == VM_STRING_PLAIN ? size_of(c, type) - 1
+		                                                : c->options->strsize);
 	return instruction(c, is_text(type) ? c->string_type : type, copy,
-	                   LIST(value, address_of(c, place, true)));
+	                   LIST(value, address_of(c, lvalue, true)));
 }
 
 /* Assigning zero to an element frees it. */
 struct expr *store(struct compiler *c, const struct expr *target, struct expr *value)
 {
 	struct expr *whole = retyped(c, target, target->type);
-	const struct place *place = whole->place = target->place;
+	const struct lvalue *lvalue = whole->lvalue = target->lvalue;
 	struct dtype *type = target->type;
 
-	if (!place->array || !place->is_variable)
+	if (!lvalue->array || !lvalue->is_variable)
 		return store_value(c, whole, value);
-	struct expr *removal = instruction(c, type, OP(.op = VM_DELETE, .b = place->array->index),
-	                                   LIST(place->key));
+	struct expr *removal = instruction(c, type, OP(.op = VM_DELETE, .b = lvalue->array->index),
+	                                   LIST(lvalue->key));
 	struct expr *removed = sequence(c, LIST(removal, constant(c, type, 0)));
 
 	if (value->kind == EXPR_CONSTANT && !value->value)
 		return removed;
-	struct expr *keep = remember(c, &value);
+	struct expr *keep = save_value(c, &value);
 
 	return choice(c, type, keep, store_value(c, whole, value), removed);
 }

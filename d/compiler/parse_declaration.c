@@ -33,7 +33,7 @@ static void declare_typedef(struct compiler *c, const char *name, struct dtype *
 	if (is_integer(type) && !type->incomplete)
 		type = renamed(c, type, name);
 	else if (is_anonymous(type))
-		type->name = pool_printf(c, "%s %s", type->name, name);
+		type->name = lasting_printf(c, "%s %s", type->name, name);
 	name_define(c, NAMES_TYPEDEF, NAME_TYPE, name, type);
 }
 
@@ -87,8 +87,9 @@ static void declare(struct compiler *c, const char *storage, const struct declar
 	                 declarator);
 }
 
-/* expression ; whose syntax is checked anew at each use. */
-static struct ast *parse_kept(struct compiler *c)
+/* expression ;
+ * The syntax tree is saved, and checked again at each use. */
+static struct ast *parse_saved_expression(struct compiler *c)
 {
 	c->keeps_syntax = true;
 	struct ast *body = parse_assignment(c);
@@ -112,7 +113,7 @@ static void parse_inline(struct compiler *c)
 	require_unused_name(c, declarator.name);
 	require_complete(c, type->kind == DTYPE_ASSOCIATIVE ? type->target : type, declarator.name);
 	expect(c, "=");
-	struct ast *body = parse_kept(c);
+	struct ast *body = parse_saved_expression(c);
 	const struct expr *value = c->in_prelude ? NULL : check_inline(c, type, body);
 
 	/* A constant is worked out once, so a chain of them costs no more than its length. */
@@ -136,7 +137,7 @@ static struct translation *parse_translation(struct compiler *c, struct translat
 		     translator->output->name,
 		     suggest_member(c, translator->output, member->member));
 	expect(c, "=");
-	member->body = parse_kept(c);
+	member->body = parse_saved_expression(c);
 	if (!c->in_prelude)
 		check_translation(c, translator, member);
 	return member;
@@ -164,7 +165,7 @@ static void parse_translator(struct compiler *c)
 		     translator->output->name);
 	for (const struct translator *other = translator->output->translators; other;
 	     other = other->next) {
-		spend(c, 1);
+		count_steps(c, 1);
 		if (same_type(other->input, input.type) &&
 		    other->predefined == translator->predefined)
 			fail(c, "D_XLATE_REDECL", "there is already a translator from %s to %s",

@@ -186,7 +186,7 @@ static struct dtype *parse_tagged(struct compiler *c)
 
 	skip_qualifiers(c);
 	if (!at_symbol(c, "{")) {
-		name = pool_printf(c, "%s %s", keyword, unscoped(expect_name(c)));
+		name = lasting_printf(c, "%s %s", keyword, unscoped(expect_name(c)));
 		known = name_find(c, NAMES_TAG, name);
 	}
 	bool defines = take_if(c, "{");
@@ -198,10 +198,10 @@ static struct dtype *parse_tagged(struct compiler *c)
 		known = name_define(c, NAMES_TAG, NAME_TYPE, name, type);
 	if (!defines)
 		return type;
-	if (known && known->placed)
+	if (known && known->has_index)
 		fail(c, "D_DECL_TYPERED", "%s is already defined", name);
 	if (known)
-		known->placed = true;
+		known->has_index = true;
 	if (type->is_enum)
 		parse_enumerators(c, type);
 	else
@@ -309,7 +309,7 @@ struct specifiers parse_specifiers(struct compiler *c)
 	struct specifiers specifiers = {.storage = ""};
 	struct type_words words = {0};
 
-	descend(c);
+	enter_nesting(c);
 	if (peek(c)->kind == TOKEN_NAME)
 		import_typedef(c, peek_word(c));
 	if (!starts_type(c, peek_word(c)))
@@ -404,7 +404,7 @@ static struct derivation *parse_steps(struct compiler *c, const char **name)
 	size_t pointers = 0;
 	bool in_parameters = false;
 
-	descend(c);
+	enter_nesting(c);
 	for (; skip_qualifiers(c), take_if(c, "*"); pointers++)
 		continue;
 	if (peek(c)->kind == TOKEN_NAME) {

@@ -50,7 +50,7 @@ void define_prelude(struct compiler *c)
 		if (strerrorname_np(code))
 			define_constant(c, strerrorname_np(code), code);
 	for (int signal = 1; signal <= SIGSYS; signal++)
-		define_constant(c, pool_printf(c, "SIG%s", sigabbrev_np(signal)), signal);
+		define_constant(c, lasting_printf(c, "SIG%s", sigabbrev_np(signal)), signal);
 	lexer_start(c, NULL, prelude_text, strlen(prelude_text));
 	parse_program(c, &(struct script_source){0}, 0);
 	c->in_prelude = false;

@@ -17,9 +17,9 @@ static void *allocate(struct compiler *c, struct pool *pool, size_t size, const 
 	longjmp(*c->escape, 1);
 }
 
-void *pool_allocate(struct compiler *c, size_t size)
+void *lasting_allocate(struct compiler *c, size_t size)
 {
-	return allocate(c, &c->pool, size,
+	return allocate(c, &c->lasting, size,
 	                "the script is too large: its names, types and formats take over 64 MB");
 }
 
@@ -30,13 +30,13 @@ void *tree_allocate(struct compiler *c, size_t size)
 	                "64 MB to compile; split it");
 }
 
-char *pool_text(struct compiler *c, const char *text, size_t length)
+char *lasting_text(struct compiler *c, const char *text, size_t length)
 {
-	return memcpy(pool_allocate(c, length + 1), text, length);
+	return memcpy(lasting_allocate(c, length + 1), text, length);
 }
 
 /* Names can be of any length, and what is built from them is only ever shown. */
-static char *pool_vprintf(struct compiler *c, const char *format, va_list args)
+static char *lasting_vprintf(struct compiler *c, const char *format, va_list args)
 {
 	struct buffer text = {0};
 	char shown[2048];
@@ -46,15 +46,15 @@ static char *pool_vprintf(struct compiler *c, const char *format, va_list args)
 
 	memcpy(shown, buffer_text(&text), length);
 	buffer_free(&text);
-	return pool_text(c, shown, length);
+	return lasting_text(c, shown, length);
 }
 
-char *pool_printf(struct compiler *c, const char *format, ...)
+char *lasting_printf(struct compiler *c, const char *format, ...)
 {
 	va_list args;
 
 	va_start(args, format);
-	char *text = pool_vprintf(c, format, args);
+	char *text = lasting_vprintf(c, format, args);
 
 	va_end(args);
 	return text;
@@ -65,7 +65,7 @@ void fail(struct compiler *c, const char *tag, const char *format, ...)
 	va_list args;
 
 	va_start(args, format);
-	c->error_message = c->is_tentative ? "" : pool_vprintf(c, format, args);
+	c->error_message = c->is_quiet ? "" : lasting_vprintf(c, format, args);
 	va_end(args);
 	c->error_tag = tag;
 	longjmp(*c->escape, 1);
@@ -94,18 +94,18 @@ bool attempt(struct compiler *c, compiler_stage *stage, const void *argument)
 	return true;
 }
 
-bool tentatively(struct compiler *c, compiler_stage *stage, const void *argument)
+bool attempt_quietly(struct compiler *c, compiler_stage *stage, const void *argument)
 {
-	bool was_tentative = c->is_tentative;
+	bool was_quiet = c->is_quiet;
 
-	c->is_tentative = true;
+	c->is_quiet = true;
 	bool done = attempt(c, stage, argument);
 
-	c->is_tentative = was_tentative;
+	c->is_quiet = was_quiet;
 	return done;
 }
 
-void spend(struct compiler *c, size_t steps)
+void count_steps(struct compiler *c, size_t steps)
 {
 	c->steps += steps;
 	if (c->steps > STEP_LIMIT)
@@ -114,7 +114,7 @@ void spend(struct compiler *c, size_t steps)
 		     "5 million steps");
 }
 
-void descend(struct compiler *c)
+void enter_nesting(struct compiler *c)
 {
 	if (++c->depth > NESTING_LIMIT)
 		fail(c, "D_SYNTAX", "this is nested more than %d deep; split it into parts",
@@ -123,7 +123,7 @@ void descend(struct compiler *c)
 
 const char *suggestion(struct compiler *c, const struct near_search *near)
 {
-	return near->best ? pool_printf(c, "; did you mean %s?", near->best) : "";
+	return near->best ? lasting_printf(c, "; did you mean %s?", near->best) : "";
 }
 
 bool is_one_of(const char *word, const char *list)

@@ -1,4 +1,4 @@
-/* Private to script/: the state of a compilation, its memory, its errors and its names.
+/* Private to d/compiler/: the state of a compilation, its memory, its errors and its names.
  * Everything is allocated from pools, so an error can leave by a jump and lose nothing. */
 #pragma once
 #include <setjmp.h>
@@ -54,9 +54,9 @@ enum name_space {
 /* The sets that every name of a script is looked up in. */
 enum word_set {
 	WORDS_KEYWORD,
-	WORDS_TYPE,     /* that a type or a declaration starts with */
-	WORDS_BUILTIN,  /* in some version of D */
-	WORDS_ASSIGNED, /* anywhere in the script, so they are variables and not the target's */
+	WORDS_TYPE,     /* words that start a type or a declaration */
+	WORDS_BUILTIN,  /* names that some version of D has built in */
+	WORDS_ASSIGNED, /* names that the script assigns, which are never the target's */
 	WORD_SETS
 };
 
@@ -76,7 +76,7 @@ struct name {
 	const char *text;
 	struct dtype *type; /* an aggregation's has only its keys */
 	bool predefined;    /* a script may define it again */
-	bool placed;        /* index is set */
+	bool has_index;     /* index is set; for a tag, its body has been seen */
 	uint32_t index;     /* an offset in its region, or an array's or aggregation's number */
 	int64_t value;
 	struct ast *body;
@@ -137,9 +137,9 @@ struct compiler {
 	const struct script_target *target; /* or NULL */
 	const struct script_environment *environment;
 
-	struct pool pool;  /* lasts as long as the script */
-	struct pool trees; /* is emptied after each statement and each declaration */
-	bool keeps_syntax; /* of an inline or a translator, so it goes in the first pool */
+	struct pool lasting; /* is kept for as long as the script */
+	struct pool trees;   /* is emptied after each statement and each declaration */
+	bool keeps_syntax;   /* an inline or a translator is being parsed, into `lasting` */
 	VEC(char *) texts;
 	size_t steps;
 
@@ -147,7 +147,7 @@ struct compiler {
 	struct script_position position; /* where an error is reported */
 	const char *error_tag, *error_message;
 	unsigned depth;
-	bool is_tentative; /* an error would not be shown, so it needs no message */
+	bool is_quiet; /* an error would not be shown, so it needs no message */
 
 	struct lexer lexer;
 	struct script_macros macros;
@@ -157,7 +157,7 @@ struct compiler {
 
 	struct map names, imports, words[WORD_SETS];
 	struct map members;      /* of the script's own structs, by record and name */
-	struct map descriptions; /* the first of each that differs */
+	struct map descriptions; /* one of each set of equal descriptions */
 	struct name *latest_name;
 	struct dtype *integers[2][4]; /* by signedness, and the logarithm of the size */
 	struct dtype *elastic_integers[2];
@@ -172,8 +172,7 @@ struct compiler {
 	struct script_position destructive; /* the first such action, if its line is set */
 	bool speculates, uses_scratch;
 	uint32_t copying_clauses;
-	uint64_t copied_extra; /* the room that copies need beyond the bytes that copyin() asks for
-	                        */
+	uint64_t copied_extra; /* room in VM_REGION_COPIED beyond what copyin() asks for */
 
 	struct vm_program layout; /* its sizes grow as clauses are checked */
 	struct buffer constants;  /* the start of the program */
@@ -182,18 +181,19 @@ struct compiler {
 	VEC(struct vm_aggregation) aggregations;
 	VEC(struct name *) aggregation_names;
 	VEC(struct printa_use) printa_uses;
-	unsigned visits; /* of nodes, to emit them */
+	unsigned visits; /* how many nodes have been emitted */
 	VEC(struct vm_instruction) code;
 	VEC(uint32_t) clause_starts;
 };
 
-void *pool_allocate(struct compiler *c, size_t size) __attribute__((returns_nonnull)); /* zeroed */
+void *lasting_allocate(struct compiler *c, size_t size)
+        __attribute__((returns_nonnull));                                              /* zeroed */
 void *tree_allocate(struct compiler *c, size_t size) __attribute__((returns_nonnull)); /* zeroed */
-char *pool_text(struct compiler *c, const char *text, size_t length);
-char *pool_printf(struct compiler *c, const char *format, ...)
+char *lasting_text(struct compiler *c, const char *text, size_t length);
+char *lasting_printf(struct compiler *c, const char *format, ...)
         __attribute__((format(printf, 2, 3)));
 #define NEW(c, type, ...)                                                                          \
-	((type *)memcpy(pool_allocate(c, sizeof(type)), &(type){__VA_ARGS__}, sizeof(type)))
+	((type *)memcpy(lasting_allocate(c, sizeof(type)), &(type){__VA_ARGS__}, sizeof(type)))
 #define NEW_TREE(c, type, ...)                                                                     \
 	((type *)memcpy(tree_allocate(c, sizeof(type)), &(type){__VA_ARGS__}, sizeof(type)))
 
@@ -201,18 +201,18 @@ char *pool_printf(struct compiler *c, const char *format, ...)
 _Noreturn void fail(struct compiler *c, const char *tag, const char *format, ...)
         __attribute__((format(printf, 3, 4)));
 
-/* These run a stage, and return false if it leaves by fail(). After the second, only the error's
- * tag is known. */
+/* These run a stage, and return false if it calls fail(). The quiet one records only the error's
+ * tag, and no message. */
 typedef void compiler_stage(struct compiler *c, const void *argument);
 bool attempt(struct compiler *c, compiler_stage *stage, const void *argument);
-bool tentatively(struct compiler *c, compiler_stage *stage, const void *argument);
+bool attempt_quietly(struct compiler *c, compiler_stage *stage, const void *argument);
 
-/* Bounds time. Whatever a short text can make the compiler repeat is counted, a step being about
- * the work of checking one operator. */
-void spend(struct compiler *c, size_t steps);
+/* Bounds the time that compiling takes. Call it for any work that a short text can make the
+ * compiler repeat. A step is about the work of checking one operator. */
+void count_steps(struct compiler *c, size_t steps);
 
 /* Bounds recursion. Pair it with c->depth--. */
-void descend(struct compiler *c);
+void enter_nesting(struct compiler *c);
 
 /* "; did you mean NAME?", or "". */
 const char *suggestion(struct compiler *c, const struct near_search *near);

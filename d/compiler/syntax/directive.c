@@ -55,14 +55,15 @@ static void set_option(struct compiler *c, char *line)
 		const char *macro = equals + 2 + (equals[2] == '$'),
 		           *value = macro_value(c, &macro);
 
-		setting = pool_printf(c, "%.*s=%s%s", (int)(equals - setting), setting,
-		                      value ? value : "0", macro);
+		setting = lasting_printf(c, "%.*s=%s%s", (int)(equals - setting), setting,
+		                         value ? value : "0", macro);
 	}
 	if (!c->lexer.is_replay && !script_option_assign(c->options, setting, OPTION_PRAGMA, &err))
 		fail(c, "D_PRAGMA_OPTSET", "%s", err.message);
 }
 
-/* Stability and versions mean nothing here, but the pragma must be about something to come. */
+/* sonde ignores stability and versions, but the pragma must name something that is declared later.
+ */
 static void annotate(struct compiler *c, const char *pragma, char *line)
 {
 	char *value = next_word(&line), *name = next_word(&line);

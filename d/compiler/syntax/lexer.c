@@ -6,7 +6,8 @@
 
 #include "d/compiler/syntax/types.h"
 
-/* Of those that start alike, the longest is first. The number is a binary operator's precedence. */
+/* Among symbols with a common prefix, the longest comes first. The number is a binary operator's
+ * precedence. */
 static const struct {
 	const char *text;
 	unsigned precedence;
@@ -67,7 +68,7 @@ static void read_directive(struct compiler *c)
 {
 	struct script_position *next = &c->lexer.next;
 	size_t length = strcspn(next->at, "\n");
-	char *line = pool_text(c, next->at + 1, length - 1);
+	char *line = lasting_text(c, next->at + 1, length - 1);
 
 	mark(c, next);
 	if (!next->at[length] && same(line, "pragma"))
@@ -194,7 +195,7 @@ static char *read_quoted(struct compiler *c, size_t *length)
 			fail(c, quote == '"' ? "D_STR_NL" : "D_CHR_NL",
 			     "this %s has no closing %c on its line",
 			     quote == '"' ? "string" : "character constant", quote);
-	char *text = pool_allocate(c, (size_t)(close - at) + 1), *out = text;
+	char *text = lasting_allocate(c, (size_t)(close - at) + 1), *out = text;
 
 	while (at < close) {
 		if (*at != '\\')
@@ -239,7 +240,7 @@ static const char *named_macro(struct compiler *c, const char *name)
 
 	for (size_t i = 0; i < ARRAY_SIZE(macros); i++) {
 		if (same(name, macros[i].name))
-			return pool_printf(c, "%ld", macros[i].value);
+			return lasting_printf(c, "%ld", macros[i].value);
 		near_offer(&near, macros[i].name);
 	}
 	fail(c, "D_MACRO_UNDEF", "macro variable $%s is not defined%s", name, suggestion(c, &near));
@@ -252,7 +253,7 @@ const char *macro_value(struct compiler *c, const char **text)
 
 	if (length) {
 		*text += length;
-		return named_macro(c, pool_text(c, *text - length, length));
+		return named_macro(c, lasting_text(c, *text - length, length));
 	}
 	if (!isdigit((unsigned char)**text))
 		fail(c, "D_SYNTAX", "syntax error: $ must be followed by a number or a name");
@@ -290,7 +291,7 @@ static void read_macro(struct compiler *c, struct token *token)
 
 	if (!value)
 		value = quoted ? "" : "0";
-	spend(c, strlen(value) / 64);
+	count_steps(c, strlen(value) / 64);
 	const char *digits = value + (*value == '-' || *value == '+');
 
 	if (!quoted && isdigit((unsigned char)*digits)) {
@@ -359,14 +360,14 @@ static void read_token(struct compiler *c, struct token *token)
 
 	*token = (struct token){.kind = TOKEN_END, .text = "", .position = c->lexer.next};
 	if (length) {
-		set_word(c, token, pool_text(c, at, length));
+		set_word(c, token, lasting_text(c, at, length));
 		*next += length;
 	} else if (isdigit((unsigned char)*at)) {
 		*next = read_integer(c, at, token);
 	} else if (*at == '@') {
 		length = 1 + identifier_length(at + 1);
 		token->kind = TOKEN_AGGREGATION;
-		token->text = pool_text(c, at, length);
+		token->text = lasting_text(c, at, length);
 		*next += length;
 	} else if (*at == '"') {
 		token->kind = TOKEN_STRING;
@@ -431,7 +432,7 @@ void fail_expecting(struct compiler *c, const char *wanted)
 void expect(struct compiler *c, const char *symbol)
 {
 	if (!take_if(c, symbol))
-		fail_expecting(c, pool_printf(c, "\"%s\"", symbol));
+		fail_expecting(c, lasting_printf(c, "\"%s\"", symbol));
 }
 
 const char *expect_name(struct compiler *c)

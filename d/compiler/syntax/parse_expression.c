@@ -9,7 +9,7 @@ static struct ast *parse_block(struct compiler *c);
 
 static struct ast *node(struct compiler *c, enum ast_kind kind, const struct token *token)
 {
-	struct ast *ast = (c->keeps_syntax ? pool_allocate : tree_allocate)(c, sizeof(*ast));
+	struct ast *ast = (c->keeps_syntax ? lasting_allocate : tree_allocate)(c, sizeof(*ast));
 
 	*ast = (struct ast){.kind = kind,
 	                    .position = token->position,
@@ -177,7 +177,7 @@ static bool may_end_type(const char *text, bool in_sizeof)
 	       (*text && strchr("_$\"'(~!+-*&", *text));
 }
 
-/* Whether it would make sense in no other way. */
+/* Whether that text makes sense only if the name is a type's. */
 static bool must_end_type(const char *text)
 {
 	size_t stars = strspn(text, "*" WHITE_SPACE);
@@ -223,7 +223,7 @@ static struct ast *parse_unary(struct compiler *c)
 	struct token token = *peek(c);
 	struct ast *ast;
 
-	descend(c);
+	enter_nesting(c);
 	if (take_if(c, "(")) {
 		ast = parse_parenthesized(c, &token, false);
 	} else if (token.kind == TOKEN_SYMBOL &&
@@ -276,7 +276,7 @@ struct ast *parse_conditional(struct compiler *c)
 		return test;
 	ast = node(c, AST_CONDITION, peek(c));
 	take(c);
-	descend(c);
+	enter_nesting(c);
 	ast->test = test;
 	ast->left = parse_expression(c);
 	expect(c, ":");
@@ -289,13 +289,13 @@ struct ast *parse_assignment(struct compiler *c)
 {
 	struct ast *left = parse_conditional(c), *ast;
 
-	/* What ends with "=" and compares has been taken by now. */
+	/* Comparisons have been parsed by now, so any symbol with "=" is an assignment. */
 	if (peek(c)->kind != TOKEN_SYMBOL || !strchr(peek(c)->text, '='))
 		return left;
 	note_assigned(c, left);
 	ast = node(c, AST_ASSIGN, peek(c));
 	take(c);
-	descend(c);
+	enter_nesting(c);
 	ast->left = left;
 	ast->right = parse_assignment(c);
 	c->depth--;
@@ -324,7 +324,7 @@ static struct ast *parse_statement(struct compiler *c)
 	struct token token = *peek(c);
 	struct ast *ast = NULL;
 
-	descend(c);
+	enter_nesting(c);
 	if (at_symbol(c, "{")) {
 		ast = parse_block(c);
 	} else if (take_if(c, "if")) {
@@ -348,7 +348,7 @@ static struct ast *parse_statement(struct compiler *c)
 static bool take_close(struct compiler *c, uint32_t line)
 {
 	if (peek(c)->kind == TOKEN_END)
-		fail_expecting(c, pool_printf(c, "\"}\" to close the \"{\" of line %u", line));
+		fail_expecting(c, lasting_printf(c, "\"}\" to close the \"{\" of line %u", line));
 	return take_if(c, "}");
 }
 

@@ -34,7 +34,7 @@ static size_t split_description(struct compiler *c, const char *at, const char *
 				     "a probe description has at most four parts, "
 				     "provider:module:function:name; write a colon "
 				     "inside one as \\:");
-			parts[count++] = pool_text(c, part, length);
+			parts[count++] = lasting_text(c, part, length);
 			length = 0;
 			if (!*piece)
 				return count;
@@ -86,7 +86,7 @@ static void fill_parts(struct compiler *c, struct script_description *descriptio
 	size_t first = last_part + 1 - count;
 
 	if (ends_with_target && first)
-		parts[0] = pool_printf(c, "%s%d", parts[0], c->macros.target);
+		parts[0] = lasting_printf(c, "%s%d", parts[0], c->macros.target);
 	description->names_target = ends_with_target && !first;
 	for (size_t i = 0; i < VM_NAME_PARTS; i++)
 		description->parts[i] = i >= first && i <= last_part ? parts[i - first] : "";
@@ -123,7 +123,7 @@ static struct script_description *parse_description(struct compiler *c,
 	if (!length)
 		fail_expecting(c, "a probe description or a declaration");
 	struct script_description *description =
-	        NEW(c, struct script_description, .text = pool_text(c, at, length),
+	        NEW(c, struct script_description, .text = lasting_text(c, at, length),
 	            .position = c->position, .parts = {"", "", "", ""});
 
 	c->lexer.next.at += length;
@@ -200,7 +200,7 @@ void parse_program(struct compiler *c, const struct script_source *source, size_
 	bool empty = true;
 
 	for (const char *at; *(at = lexer_skip(c)); empty = false) {
-		const char *word = pool_text(c, at, identifier_length(at));
+		const char *word = lasting_text(c, at, identifier_length(at));
 
 		if (*at == ';')
 			take(c);

@@ -1,4 +1,4 @@
-/* Private to script/: the syntax tree, and the parser's parts. Declarations take effect as they
+/* Private to d/compiler/: the syntax tree, and the parser's parts. Declarations take effect as they
  * are parsed, since a typedef changes the syntax of what follows. Clauses are checked later, in
  * clause.c. */
 #pragma once

@@ -1,4 +1,4 @@
-/* Private to script/: memory that is handed out in small pieces and freed all at once. */
+/* Private to d/compiler/: memory that is handed out in small pieces and freed all at once. */
 #pragma once
 #include "base/vec.h"
 

@@ -58,8 +58,8 @@ struct dtype *pointer_to(struct compiler *c, struct dtype *target)
 	if (!target->pointer)
 		target->pointer =
 		        NEW(c, struct dtype, .kind = DTYPE_POINTER, .size = 8, .alignment = 8,
-		            .name = pool_printf(c, "%.200s%s*", target->name,
-		                                target->kind == DTYPE_POINTER ? "" : " "),
+		            .name = lasting_printf(c, "%.200s%s*", target->name,
+		                                   target->kind == DTYPE_POINTER ? "" : " "),
 		            .target = target, .depth = depth_above(c, target));
 	return target->pointer;
 }
@@ -80,14 +80,14 @@ struct dtype *array_of(struct compiler *c, struct dtype *element, uint64_t count
 	if (count > INT32_MAX || count * element->size > INT32_MAX)
 		fail(c, "D_DECL_ARRBIG", "this array is over the limit of 2 GB");
 	return NEW(c, struct dtype, .kind = DTYPE_ARRAY, .size = (uint32_t)count * element->size,
-	           .name = pool_printf(c, "%.200s [%" PRIu64 "]", element->name, count),
+	           .name = lasting_printf(c, "%.200s [%" PRIu64 "]", element->name, count),
 	           .alignment = element->alignment, .target = element, .count = (uint32_t)count,
 	           .depth = depth_above(c, element));
 }
 
 struct dtype *renamed(struct compiler *c, struct dtype *type, const char *name)
 {
-	struct dtype *copy = pool_allocate(c, sizeof(*copy));
+	struct dtype *copy = lasting_allocate(c, sizeof(*copy));
 
 	*copy = *type;
 	copy->name = name;
@@ -144,11 +144,11 @@ bool find_member(struct compiler *c, struct dtype *record, const char *name,
 		*out = *own;
 		return true;
 	}
-	descend(c);
+	enter_nesting(c);
 	complete_type(c, record);
 	for (struct dtype_member *member = record->members; member && !found;
 	     member = member->next) {
-		spend(c, 1);
+		count_steps(c, 1);
 		if (same(member->name, name)) {
 			*out = *member;
 			found = true;
@@ -169,7 +169,7 @@ const char *suggest_member(struct compiler *c, const struct dtype *record, const
 {
 	struct near_search near = {.wanted = name};
 
-	for (const struct dtype_member *member = record->members; member && !c->is_tentative;
+	for (const struct dtype_member *member = record->members; member && !c->is_quiet;
 	     member = member->next)
 		near_offer(&near, member->name);
 	return suggestion(c, &near);

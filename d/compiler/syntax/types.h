@@ -1,4 +1,4 @@
-/* Private to script/: making, laying out and comparing types. */
+/* Private to d/compiler/: making, laying out and comparing types. */
 #pragma once
 #include "d/compiler/syntax/compiler.h"
 
