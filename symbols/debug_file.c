@@ -131,7 +131,7 @@ static void search(struct image *img)
 		download_begin(img);
 }
 
-void debug_file_seek(struct image *img, bool may_wait)
+void debug_file_search(struct image *img, bool may_wait)
 {
 	pthread_mutex_lock(&img->search_lock);
 	if (!img->has_searched)
@@ -142,47 +142,47 @@ void debug_file_seek(struct image *img, bool may_wait)
 		download_await(img);
 }
 
-static void settle_on_debug_file(struct image *img)
+static void choose_debug_file(struct image *img)
 {
-	debug_file_seek(img, false);
+	debug_file_search(img, false);
 	if (!img->debug_file)
 		img->debug_file = download_take(img);
 }
 
 const struct elf_file *image_debug_file(struct image *img)
 {
-	image_need(img, INDEX_DEBUG_FILE, settle_on_debug_file);
+	image_need(img, INDEX_DEBUG_FILE, choose_debug_file);
 	return img->debug_file;
 }
 
 /* The ranges stay as they are, since probes have been fitted to them. They only gain names. */
 bool debug_file_add_late(struct image *img, struct elf_file *file)
 {
-	struct image *fuller =
+	struct image *with_late_names =
 	        image_open_fd(fcntl(img->file->fd, F_DUPFD_CLOEXEC, 0), img->path, img->root, NULL);
 	size_t count;
 
-	if (!fuller) {
+	if (!with_late_names) {
 		elf_file_close(file);
 		return false;
 	}
-	fuller->applied_bias = img->applied_bias;
-	fuller->debug_file = file;
-	fuller->has_searched = true;
+	with_late_names->applied_bias = img->applied_bias;
+	with_late_names->debug_file = file;
+	with_late_names->has_searched = true;
 	image_ranges(img, &count);
 	vec_foreach (range, &img->ranges) {
-		const struct code_range *named = image_range_at(fuller, range->addr);
+		const struct code_range *named = image_range_at(with_late_names, range->addr);
 
 		if (!range->symbol && named && named->addr == range->addr)
 			__atomic_store_n(&range->symbol, named->symbol, __ATOMIC_RELEASE);
 	}
-	img->fuller = fuller;
+	img->with_late_names = with_late_names;
 	return true;
 }
 
-struct image *image_fullest(struct image *img)
+struct image *image_with_names(struct image *img)
 {
-	struct image *fuller = img->fuller;
+	struct image *with_late_names = img->with_late_names;
 
-	return fuller ? fuller : img;
+	return with_late_names ? with_late_names : img;
 }

@@ -15,7 +15,7 @@ enum {
 };
 
 struct download {
-	struct image *img; /* a reference */
+	struct image *img; /* holds a reference */
 	uint64_t began_ns;
 	_Atomic uint64_t progress_ns;
 	long bytes;
@@ -125,7 +125,7 @@ static void deliver_late(struct image *img, struct elf_file *file)
 	pthread_mutex_unlock(&all.callback_lock);
 }
 
-/* The lock is held before and after. */
+/* Called with the lock held. It releases the lock during the download. */
 static void run_download(struct download *download)
 {
 	struct image *img = download->img;

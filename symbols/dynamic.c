@@ -27,7 +27,7 @@ static void *copy_table(const struct image *img, int64_t tag, uint64_t size)
 	return addr ? image_copy(img, addr, size) : NULL;
 }
 
-/* The last symbol ends the chain that starts last. */
+/* A GNU hash table has no count. The last symbol is at the end of the chain that starts last. */
 static uint64_t count_by_gnu_hash(struct cursor table)
 {
 	uint64_t buckets = cursor_uint(&table, 4), first = cursor_uint(&table, 4);
@@ -163,7 +163,7 @@ static void read_relocations(struct image *img)
 	uint64_t size = tag_value(img, DT_RELASZ), plt_size = tag_value(img, DT_PLTRELSZ);
 
 	add_relocations(img, copy_table(img, DT_RELA, size), size);
-	if (tag_address(img, DT_JMPREL) - tag_address(img, DT_RELA) >= size) /* else a part of it */
+	if (tag_address(img, DT_JMPREL) - tag_address(img, DT_RELA) >= size) /* not in RELA */
 		add_relocations(img, copy_table(img, DT_JMPREL, plt_size), plt_size);
 	add_packed_relocations(img);
 }

@@ -88,7 +88,7 @@ const uint64_t *image_landing_pads(struct image *img, size_t *count)
 	return img->landing_pads.items;
 }
 
-/* Wants the image's lock held. The caller frees the rules; NULL if addr has none. */
+/* The caller holds the image's lock, and frees the result. NULL if addr has no rules. */
 static Dwarf_Frame *rules_at(struct image *img, uint64_t addr)
 {
 	Dwarf_Frame *frame;

@@ -10,8 +10,6 @@
 #define MAGIC_1_20 0xfffffff1U
 
 enum {
-	/* Two zeros, the size of the smallest instruction, and that of a pointer. */
-	MACHINE_SIZES = 0x08010000,
 	FLAGS_AT_1_18 = 37, /* in a function's record */
 	FLAGS_AT_1_20 = 41,
 	FLAG_ASSEMBLY = 4,
@@ -78,7 +76,7 @@ static bool walk_frame_sizes(struct go_function function, uint64_t addr, uint64_
 
 /* ---- Finding the table ---- */
 
-/* A pointer in the file, as a link-time address. It may be left to a relocation. */
+/* Reads a pointer as a link-time address. In a PIE, only a relocation holds its value. */
 static uint64_t pointer_at(struct image *img, uint64_t addr)
 {
 	uint64_t word = 0;
@@ -102,8 +100,8 @@ static uint64_t text_of_module(struct image *img, uint64_t module, const struct 
 	               : 0;
 }
 
-/* Since Go 1.26, only that record says where the functions' offsets count from. C code may come
- * first in .text, so the section does not. */
+/* Since Go 1.26, only the module's record gives the base of the functions' offsets. The start of
+ * .text will not do, because C code may come first there. */
 static uint64_t find_text(struct image *img, uint64_t table, const struct go_table *go)
 {
 	uint64_t text = 0;
@@ -138,8 +136,8 @@ static bool is_plausible(struct image *img, const struct go_table *go, uint64_t 
 	       (end == next || machine_go_pads_after(img, end, next));
 }
 
-/* A wrong table would put probes in the middle of instructions. A few functions of a right one are
- * marks with no code, or have C code after them. */
+/* A misread table would put probes in the middle of instructions. Even in a good table a few
+ * functions look wrong, since they are only markers or are followed by C code. */
 static bool agrees_with_code(struct image *img, const struct go_table *go)
 {
 	uint64_t tried = MIN_OF(go->count, (uint64_t)FUNCTIONS_TRIED), plausible = 0;
@@ -149,14 +147,17 @@ static bool agrees_with_code(struct image *img, const struct go_table *go)
 	return plausible >= tried - tried / 8;
 }
 
-/* A version that is newer than those known is read like the last, if the code bears that out. */
+/* A table of an unknown, newer version is read like the newest known one, and is used only if it
+ * agrees with the code. */
 static bool parse_header(struct image *img, struct cursor table)
 {
 	struct cursor header = table;
 	uint64_t magic = cursor_uint(&header, 4), text_at = 0;
 	struct go_table go = {.field_size = magic == MAGIC_1_16 ? 8 : 4};
 
-	if (magic < MAGIC_LEAST || cursor_uint(&header, 4) != MACHINE_SIZES)
+	if (magic < MAGIC_LEAST || cursor_uint(&header, 2) != 0 ||
+	    cursor_uint(&header, 1) != machine_shortest_instruction ||
+	    cursor_uint(&header, 1) != sizeof(uint64_t))
 		return false;
 	go.count = cursor_uint(&header, 8);
 	cursor_take(&header, 8); /* the number of files */

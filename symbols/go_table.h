@@ -8,8 +8,9 @@ struct image;
 /* Whether the image holds Go code, by any of the marks that Go's linker leaves. */
 bool go_table_detect(struct image *img);
 
-/* Whether it does, and its table is missing, of an unknown layout, or at odds with the code. */
+/* Whether it holds Go code whose table is missing, has an unknown layout, or disagrees with the
+ * code. */
 bool go_table_is_unreadable(struct image *img);
 
-/* Whether the padding of Go's linker starts exactly at `end`, and reaches up to `next`. */
+/* A port supplies this: whether the padding of Go's linker fills exactly `end` up to `next`. */
 bool machine_go_pads_after(struct image *img, uint64_t end, uint64_t next);

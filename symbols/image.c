@@ -1,4 +1,4 @@
-#include "symbols/dwarf/debug_private.h"
+#include "symbols/image_private.h"
 
 #include <errno.h>
 #include <sys/stat.h>
@@ -12,7 +12,7 @@ enum {
 	SEARCH_STEP_BYTES = 64 << 10
 };
 
-static bool rests_on_debug_file(enum image_index index)
+static bool depends_on_debug_file(enum image_index index)
 {
 	return index == INDEX_DEBUG_FILE || index == INDEX_NAMES || index == INDEX_RANGES ||
 	       index == INDEX_VARIABLES;
@@ -24,10 +24,9 @@ void image_need(struct image *img, enum image_index index, void (*build)(struct 
 
 	if (atomic_load_explicit(&img->built[index], memory_order_acquire))
 		return;
-	/* A download is waited for outside the lock, which other threads cannot wait that long for.
-	 */
-	if (!building && rests_on_debug_file(index) && !img->built[INDEX_DEBUG_FILE])
-		debug_file_seek(img, true);
+	/* Wait for a download outside the lock, which other threads may need sooner. */
+	if (!building && depends_on_debug_file(index) && !img->built[INDEX_DEBUG_FILE])
+		debug_file_search(img, true);
 	pthread_mutex_lock(&img->lock);
 	if (!img->built[index]) {
 		building++;
@@ -97,7 +96,6 @@ struct image *image_open_fd(int fd, const char *path, const char *root, struct e
 	pthread_mutex_init(&img->search_lock, NULL);
 	img->path = mem_strdup(path);
 	img->root = mem_strdup(root);
-	img->debug_info = debug_create(img);
 	img->file = elf_file_open(fd, path, err);
 	if (!img->file || !check_kind(img, err) || !list_segments(img, err)) {
 		image_close(img);
@@ -128,7 +126,8 @@ void image_close(struct image *img)
 {
 	if (!img || --img->references)
 		return;
-	debug_destroy(img->debug_info);
+	if (img->debug_info)
+		img->free_debug_info(img->debug_info);
 	if (img->cfi)
 		dwarf_cfi_end(img->cfi);
 	for (size_t i = 0; img->segment_bytes && i < img->segments.count; i++)
@@ -146,7 +145,7 @@ void image_close(struct image *img)
 	vec_free(&img->relocations);
 	vec_free(&img->frames);
 	vec_free(&img->landing_pads);
-	image_close(img->fuller);
+	image_close(img->with_late_names);
 	elf_file_close(img->downloaded);
 	elf_file_close(img->debug_file);
 	elf_file_close(img->file);

@@ -1,5 +1,5 @@
 /* One ELF file and the code it holds. Addresses are link-time values: the caller adds the load
- * bias. Any thread may use an image; what it lends lives until the last image_close. */
+ * bias. Any thread may use an image; what it returns is valid until the last image_close. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -39,7 +39,7 @@ struct segment {
 struct relocation {
 	uint64_t addr; /* of the word that the loader writes */
 	uint32_t type;
-	int64_t addend;       /* for RELR, the word in the file, with type R_X86_64_RELATIVE */
+	int64_t addend;       /* a RELR entry shows as a relative one, with the file's word */
 	const char *symbol;   /* or NULL */
 	uint64_t symbol_addr; /* if this file defines it; else 0 */
 };
@@ -60,20 +60,21 @@ struct image *image_open_memory(image_reader *read, void *context, uint64_t base
 struct image *image_retain(struct image *img);
 void image_close(struct image *img); /* drops one reference; accepts NULL */
 
-/* A reference that also says that some process has the image loaded. Both accept NULL. */
+/* Takes or drops a reference, and also counts a process that has the image loaded. Both accept
+ * NULL. */
 struct image *image_use(struct image *img);
 void image_end_use(struct image *img);
 bool image_is_in_use(const struct image *img);
 
-/* A retired image is in no process and will not be used again, so whoever keeps it only in case
+/* A retired image is loaded in no process and will not be used again, so any cache that holds it
  * should close it. */
 void image_retire(struct image *img);
 bool image_is_retired(const struct image *img);
 bool image_is_deleted(const struct image *img); /* its file has no name any more */
 
-/* The image to look names and types up in. That is img itself, unless its debug file came too late
- * for its indexes: then it is another of the same file, borrowed from img. */
-struct image *image_fullest(struct image *img);
+/* The image in which to look up names and types. It is img itself, unless a debug file arrived
+ * after img was indexed. Then it is a second image of the same file, which img owns. */
+struct image *image_with_names(struct image *img);
 
 const char *image_path(const struct image *img);
 const char *image_name(const struct image *img);     /* the last part of the path */
@@ -87,7 +88,8 @@ uint32_t image_serial(const struct image *img); /* from 1 up, in the order of op
 
 const struct segment *image_segments(const struct image *img, size_t *count);
 
-/* The stretch that holds all the code, and less than 2 GB: by sections if there are any. */
+/* The range of addresses that holds all the code, found from the sections if there are any. Both
+ * bounds are 0 if it would exceed 2 GB. */
 void image_code_bounds(const struct image *img, uint64_t *start, uint64_t *end);
 
 /* The file's bytes at addr, with the number that follow in that segment, or NULL. A segment is
@@ -99,8 +101,8 @@ const uint8_t *image_bytes(struct image *img, uint64_t addr, size_t *available);
 uint8_t *image_copy_bytes(struct image *img, const struct segment *segment, uint64_t offset,
                           size_t size);
 
-/* Where the file first has those bytes, from addr up to end or the end of that segment; or 0. It
- * keeps nothing either. */
+/* The first address of those bytes in the file, searching from addr up to `end` or the end of the
+ * segment; or 0. It keeps nothing in memory either. */
 uint64_t image_find(const struct image *img, uint64_t addr, uint64_t end, const void *bytes,
                     size_t size);
 

@@ -22,6 +22,7 @@ enum image_index {
 	INDEX_LANDING_PADS,
 	INDEX_GO_TABLE,
 	INDEX_USDT,
+	INDEX_DWARF,
 	INDEX_COUNT
 };
 
@@ -41,7 +42,7 @@ struct name {
 	bool is_local, is_old_version;
 };
 
-/* What the dynamic section leads to. */
+/* The dynamic section, and the tables that it points to. */
 struct dynamic {
 	Elf64_Dyn *entries;
 	size_t entry_count;
@@ -72,8 +73,8 @@ struct image {
 	struct elf_file *file, *debug_file;
 	pthread_mutex_t search_lock; /* held to look for the debug file */
 	bool has_searched;
-	struct elf_file *downloaded;    /* a debug file that has not been taken yet */
-	_Atomic(struct image *) fuller; /* see image_fullest */
+	struct elf_file *downloaded;             /* a debug file that has not been taken yet */
+	_Atomic(struct image *) with_late_names; /* see image_with_names */
 	atomic_uint uses;
 	atomic_bool is_retired;
 	uint64_t applied_bias; /* what the loader added to the words of an image read from memory */
@@ -101,7 +102,8 @@ struct image {
 
 	struct usdt_probe *usdt;
 	size_t usdt_count;
-	struct debug_info *debug_info;
+	struct debug_info *debug_info; /* symbols/dwarf/ sets both */
+	void (*free_debug_info)(struct debug_info *info);
 };
 
 /* Runs build, unless that index is already there. */
@@ -115,7 +117,7 @@ const struct segment *image_segment_at(const struct image *img, uint64_t addr); 
 /* The number of the file's bytes from addr to the end of its segment. */
 uint64_t image_available(const struct image *img, uint64_t addr);
 
-/* A copy of a table, as by elf_file_read, which spares reading the whole segment around it. */
+/* Copies a table as elf_file_read does, without loading the segment around it. */
 void *image_copy(const struct image *img, uint64_t addr, uint64_t size);
 
 /* From addr to the end of its segment; empty if addr is in none. */
@@ -130,15 +132,20 @@ const struct frame_entry *image_frame_at(struct image *img, uint64_t addr); /* o
 /* Whether the function at addr saves a register, given by its DWARF number, for its caller. */
 bool image_prologue_saves(struct image *img, uint64_t addr, unsigned number);
 
-/* debug_file.c. The first looks for the file, once, and may wait for its download; for that, the
- * image must not be locked. The others take over the descriptor and the file. */
-void debug_file_seek(struct image *img, bool may_wait);
-struct elf_file *debug_file_open(const struct image *img, int fd, uint32_t crc); /* or NULL */
+/* debug_file.c. The search happens only once. With may_wait it also waits for a download, so the
+ * image must not be locked. */
+void debug_file_search(struct image *img, bool may_wait);
+
+/* Takes over fd. Returns NULL unless it is the debug file of this very build. */
+struct elf_file *debug_file_open(const struct image *img, int fd, uint32_t crc);
+
+/* Takes over a file that came after the indexes were built: see image_with_names. */
 bool debug_file_add_late(struct image *img, struct elf_file *file);
 
-/* download.c. The last gives the file if it has come; one that comes after that is late. */
+/* download.c. download_take returns the file if it has arrived, and otherwise marks the download as
+ * late. */
 void download_begin(struct image *img);
-void download_await(struct image *img); /* for as long as this thread's patience lasts */
+void download_await(struct image *img); /* as long as its download_patience allows */
 struct elf_file *download_take(struct image *img);
 
 /* Adds the functions in Go's own table to img->names. */
@@ -147,11 +154,15 @@ void go_table_add_names(struct image *img);
 /* Whether candidate is a better name than best for the code that both name. */
 bool name_is_better(const struct name *candidate, const struct name *best);
 
-/* The length of the function's name in that of its cold part, or 0 if text names no such part. */
+/* If text names a cold part, such as "f.cold", the length of its function's name; otherwise 0. */
 size_t name_cold_stem(const char *text);
 
-/* What depends on the processor. */
+/* A port supplies these. */
 bool machine_is_supported(const Elf64_Ehdr *header);
 bool machine_code_is_plt(const uint8_t *code, size_t size);
 enum frame_state machine_frame_state(Dwarf_Frame *frame);
 extern const uint32_t machine_relative_relocation;
+extern const uint8_t machine_shortest_instruction; /* in bytes */
+
+/* How far from the thread pointer a program's variable is, given its offset in PT_TLS. Never 0. */
+int64_t machine_thread_offset(const Elf64_Phdr *block, uint64_t offset);

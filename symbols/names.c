@@ -72,7 +72,7 @@ static void add_dynamic_symbols(struct image *img)
 	}
 }
 
-/* Cuts "@VERSION" or "@@VERSION" off text, and tells whether it was the first. */
+/* Cuts "@VERSION" or "@@VERSION" off text. True for a single "@", which marks an old version. */
 static bool cut_version(char *text)
 {
 	char *at = strchr(text, '@');
@@ -111,7 +111,7 @@ static bool add_symtab(struct image *img, const struct elf_file *file)
 	return count > 0;
 }
 
-/* Go's linker gives the type of a function to marks and data in the text. */
+/* Go's linker types the markers and data in its text as functions, which they are not. */
 static void demote_go_marks(struct image *img)
 {
 	static const char *const marks[] = {"go.buildid",    "go:buildid",       "runtime.text",
@@ -200,7 +200,7 @@ static int compare_variables(const void *left, const void *right)
 {
 	const struct variable *a = left, *b = right;
 
-	/* A search finds the last of several aliases, so the plainest name goes there. */
+	/* A search by address finds the last of several aliases, so sort the plainest name last. */
 	return a->addr != b->addr ? COMPARE(a->addr, b->addr)
 	                          : COMPARE(strlen(b->name), strlen(a->name));
 }

@@ -21,11 +21,11 @@ static const char implied_words[] =
         "function for global constructors destructors keyed hidden alias literal closure shim "
         "vtable dyn mut fn unsafe extern str usize isize as";
 
-/* Demangling every name of a big library takes a tenth of a second, so the longest word that must
- * also be in the raw name is used to pass over most of them. */
-static char *find_clue(const char *glob)
+/* Demangling every name of a big library takes a tenth of a second. So find the glob's longest word
+ * that must also be in the raw name, and skip the names that lack it. */
+static char *find_required_text(const char *glob)
 {
-	char *clue = mem_strdup("");
+	char *required_text = mem_strdup("");
 
 	while (*glob && *glob != '[') {
 		size_t length = 0;
@@ -34,15 +34,15 @@ static char *find_clue(const char *glob)
 			length++;
 		char *word = mem_strndup(glob, length);
 
-		if (length > strlen(clue) && !strstr(implied_words, word)) {
-			free(clue);
-			clue = word;
+		if (length > strlen(required_text) && !strstr(implied_words, word)) {
+			free(required_text);
+			required_text = word;
 		} else {
 			free(word);
 		}
 		glob += length ? length : 1;
 	}
-	return clue;
+	return required_text;
 }
 
 /* The colon that ends the object: not half of "::", nor inside "[abi:cxx11]" or the like. */
@@ -74,7 +74,7 @@ static bool parse_function(struct pattern *pattern, struct error *err)
 		                 pattern->text);
 	pattern->is_address = !strncasecmp(function, "0x", 2);
 	pattern->is_glob = strpbrk(function, "*?[");
-	pattern->clue = find_clue(function);
+	pattern->required_text = find_required_text(function);
 	if (!pattern->is_address)
 		return true;
 	char *end;
@@ -115,7 +115,7 @@ void pattern_free(struct pattern *pattern)
 	free(pattern->text);
 	free(pattern->object);
 	free(pattern->object_path);
-	free(pattern->clue);
+	free(pattern->required_text);
 	free(pattern);
 }
 
@@ -167,7 +167,8 @@ static bool object_matches_name(const char *object, const char *name)
 	return matches;
 }
 
-/* People know a file by the link that they run or load, as redis-server for redis-check-rdb. */
+/* Users know a file by the link that they run or load: redis-server is a link to redis-check-rdb.
+ */
 static bool object_links_to(const char *object, const char *path)
 {
 	char *link = mem_printf("%.*s%s", (int)(basename(path) - path), path, object);
@@ -218,7 +219,7 @@ static bool matches_form(const struct pattern *pattern, const char *raw, char *f
 
 bool pattern_matches_name(const struct pattern *pattern, const char *raw)
 {
-	if (!strstr(raw, pattern->clue))
+	if (!strstr(raw, pattern->required_text))
 		return false;
 	if (matches_text(pattern, raw))
 		return true;
@@ -234,7 +235,7 @@ static bool names_exactly(const struct pattern *pattern, const char *raw)
 	struct pattern literal = *pattern;
 
 	literal.is_glob = false;
-	/* A name with a glob character in it has one of these too, which spares most demangling. */
+	/* A name with a glob character also has one of these, so few need demangling. */
 	return !pattern->is_glob ||
 	       ((strpbrk(pattern->function, "([<") || strstr(pattern->function, "operator")) &&
 	        pattern_matches_name(&literal, raw));
@@ -246,7 +247,7 @@ static void add_match(match_vec *out, const struct pattern *pattern, const struc
 	                             symbol->is_ifunc, names_exactly(pattern, symbol->name)});
 }
 
-/* Only where a function is known to start: any other address might be inside an instruction. */
+/* Accepts only the known start of a function: any other address might be inside an instruction. */
 static void match_address(const struct pattern *pattern, struct image *img, match_vec *out)
 {
 	const struct code_range *range = image_range_at(img, pattern->addr);
@@ -300,7 +301,7 @@ void pattern_match(const struct pattern *pattern, struct image *img, match_vec *
 		match_address(pattern, img, out);
 		return;
 	}
-	img = image_fullest(img);
+	img = image_with_names(img);
 	if (!any_name_matches(pattern, img))
 		return;
 	size_t count;

@@ -7,7 +7,7 @@ struct pattern {
 	char *object;      /* or NULL for all */
 	char *object_path; /* where an object that was given as a path really is; or NULL */
 	const char *function;
-	char *clue; /* letters that the raw form of any matching name must hold */
+	char *required_text; /* letters that the raw form of any matching name must hold */
 	bool is_glob, is_address;
 	uint64_t addr;
 };

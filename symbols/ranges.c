@@ -45,7 +45,7 @@ static bool repeats(const name_vec *kept, const struct name *name)
 	return false;
 }
 
-/* By address, the best name first, and each name once though several tables list it. */
+/* Sorts by address with the best name first, and drops names that several tables repeat. */
 static name_vec sort_functions(struct image *img)
 {
 	name_vec all = {0}, kept = {0};
@@ -76,8 +76,9 @@ static uint64_t name_key(const char *text, size_t length, uint32_t unit)
 	return map_hash(text, length, (uint64_t)unit << 32);
 }
 
-/* Finds functions by name and source file, and by name alone as unit 0. There a global symbol
- * wins, or else one from the last unit, where linkers put the globals that they made local. */
+/* Indexes functions by name and source file, and under unit 0 by name alone. For that key a global
+ * symbol wins, or else one from the last unit, where linkers put the globals that they made local.
+ */
 static struct map index_by_name(const name_vec *names)
 {
 	struct map index = {0};
@@ -184,23 +185,24 @@ static uint64_t guess_size(struct image *img, uint64_t addr)
 
 static void remove_overlaps(struct image *img)
 {
-	uint64_t stated_end = 0; /* of the ranges so far, leaving out guessed sizes */
+	uint64_t known_end = 0; /* of the ranges so far, leaving out guessed sizes */
 	size_t count = 0;
 
 	vec_foreach (next, &img->ranges) {
 		struct code_range range = *next,
 		                  *last = count ? &img->ranges.items[count - 1] : NULL;
-		bool is_inside = range.addr < stated_end;
+		bool is_inside = range.addr < known_end;
 
 		if ((last && last->addr == range.addr) || (is_inside && !range.symbol))
 			continue;
 		if (last)
 			last->size = MIN_OF(last->size, range.addr - last->addr);
-		/* What an inner function leaves of the outer one must stay in some range. */
+		/* If this function lies inside another, the rest of the outer one still needs a
+		 * range. */
 		if (is_inside)
-			range.size = MAX_OF(range.size, stated_end - range.addr);
+			range.size = MAX_OF(range.size, known_end - range.addr);
 		range.size = MIN_OF(range.size, image_available(img, range.addr));
-		stated_end = range.addr + range.size;
+		known_end = range.addr + range.size;
 		if (!range.size)
 			range.size = MIN_OF(guess_size(img, range.addr),
 			                    image_available(img, range.addr));

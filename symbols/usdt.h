@@ -23,19 +23,19 @@ struct usdt_argument {
 	enum usdt_operand operand;
 	uint8_t size; /* 1, 2, 4 or 8 bytes, to be extended to 8 */
 	bool is_signed, is_float;
-	uint8_t base, index; /* each an enum dwarf_register (never RIP), or DWARF_NO_REGISTER */
+	uint8_t base, index; /* each an enum dwarf_register (never the pc), or DWARF_NO_REGISTER */
 	uint8_t scale, shift;
 	int64_t offset;
 	bool needs_bias;           /* offset is an address in the image: add the load bias */
-	bool needs_thread_pointer; /* add the thread's FS base */
+	bool needs_thread_pointer; /* add the thread pointer */
 };
 
 /* One place where a probe fires. A probe that was inlined or written twice has several. */
 struct usdt_probe {
 	const char *provider, *name; /* as in the note: "gc__begin" */
-	uint64_t addr;               /* of its nop */
-	uint64_t semaphore;   /* of a 16-bit count that is above 0 while it is enabled; or 0 */
-	const char *operands; /* as in the note */
+	uint64_t addr;               /* of the instruction that marks it, which does nothing */
+	uint64_t semaphore;          /* the address of a 16-bit count of its users; or 0 */
+	const char *operands;        /* as in the note */
 };
 
 const struct usdt_probe *usdt_probes(struct image *img, size_t *count); /* borrowed */

@@ -375,7 +375,7 @@ static uint64_t object_key(const struct script_probes *probes, const struct prob
 	const char *build_id = image_build_id(object->image), *name = basename(object->path);
 	const uint64_t facts[] = {(uint64_t)naming_pid(probes->targets, object->pid),
 	                          object->is_program, *build_id ? 0 : image_serial(object->image),
-	                          image_fullest(object->image) != object->image};
+	                          image_with_names(object->image) != object->image};
 
 	return map_hash(build_id, strlen(build_id),
 	                map_hash(name, strlen(name), map_hash(facts, sizeof(facts), 0)));

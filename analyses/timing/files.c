@@ -47,7 +47,7 @@ struct timing_file *timing_find_file(struct timing *timing, const char *path, st
 		vec_push(&timing->open_files, file);
 
 	/* A debug file that came late has names that no request has been tried on. */
-	bool has_new_names = image_fullest(img) != img && !file->has_late_names;
+	bool has_new_names = image_with_names(img) != img && !file->has_late_names;
 
 	if (has_new_names) {
 		file->has_late_names = true;

@@ -5,7 +5,8 @@
 
 #include "base/macros.h"
 
-/* How a class declares one kind of special member function. Of several, the later one here wins. */
+/* How a class declares one kind of special member function. If it has several of one kind, the
+ * greatest value counts. */
 enum declared {
 	UNDECLARED,
 	DELETED,
@@ -15,9 +16,9 @@ enum declared {
 
 struct specials {
 	enum declared copy, move, copy_assign, move_assign, destroy;
-	bool is_dynamic;         /* it has virtual functions or bases */
-	bool may_copy_with_more; /* X(const X &, int): DWARF does not say if the int has a default
-	                          */
+	bool is_dynamic; /* it has virtual functions or bases */
+	/* It has X(const X &, int), and DWARF does not say whether the int has a default. */
+	bool may_copy_with_more;
 };
 
 struct copying {
@@ -109,8 +110,8 @@ static struct copying apply_specials(const struct specials *own, struct copying 
 	return whole;
 }
 
-/* A compiler leaves a class's definition to the file that has its methods. gcc does so only for
- * classes with virtual functions. clang does for others too, as for the library's strings. */
+/* Guesses for a class that this source file only declares. gcc omits a definition only if the class
+ * has virtual functions. clang omits others too, such as the library's strings. */
 static struct copying copying_of_undefined(Dwarf_Die *die)
 {
 	const char *name = die_name(die);
@@ -175,7 +176,7 @@ enum passing type_passing(const struct type *type)
 	return copying.from_lvalue || copying.from_rvalue ? PASSED_UNKNOWN : PASSED_BY_ADDRESS;
 }
 
-uint64_t type_stated_alignment(const struct type *type)
+uint64_t type_declared_alignment(const struct type *type)
 {
 	Dwarf_Die *die = type_die(type_complete(type));
 	uint64_t alignment = die_number(die, DW_AT_alignment, 1);

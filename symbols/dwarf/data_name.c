@@ -41,7 +41,8 @@ static const struct type *descend(const struct type *type, uint64_t *offset, str
 	if (!member)
 		return NULL;
 	if (is_reserved(member->name)) {
-		/* std::array keeps its elements in such a field, and those are the program's. */
+		/* std::array keeps the program's own elements in a reserved field, so enter that
+		 * one. */
 		if (member->type->kind != TYPE_ARRAY || member->type->target->kind == TYPE_INTEGER)
 			return NULL;
 	} else if (*member->name) {

@@ -4,16 +4,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 
-struct debug_info *debug_create(struct image *img)
-{
-	struct debug_info *info = mem_zalloc(sizeof(*info));
-
-	info->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-	info->img = img;
-	return info;
-}
-
-void debug_destroy(struct debug_info *info)
+static void destroy(struct debug_info *info)
 {
 	vec_foreach (block, &info->blocks)
 		free(*block);
@@ -32,6 +23,14 @@ void debug_destroy(struct debug_info *info)
 	free(info);
 }
 
+static void create(struct image *img)
+{
+	img->debug_info = mem_zalloc(sizeof(*img->debug_info));
+	img->debug_info->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+	img->debug_info->img = img;
+	img->free_debug_info = destroy;
+}
+
 void *debug_keep(struct debug_info *info, void *block)
 {
 	vec_push(&info->blocks, block);
@@ -46,7 +45,7 @@ static bool has_dwarf(const struct elf_file *file)
 
 bool debug_info_exists(struct image *img)
 {
-	return has_dwarf(img->file) || has_dwarf(image_debug_file(image_fullest(img)));
+	return has_dwarf(img->file) || has_dwarf(image_debug_file(image_with_names(img)));
 }
 
 static int compare_units(const void *left, const void *right)
@@ -75,8 +74,8 @@ static void index_units(struct debug_info *info)
 	vec_sort(&info->units, compare_units);
 }
 
-/* libdw trusts the last string of a section to end, so a section that could hold one that does not
- * gets a NUL after it. libdw has unpacked the sections by now, and has yet to point into these. */
+/* libdw assumes that a section's last string ends with a NUL, so add one where it is missing. By
+ * now libdw has decompressed the sections, but holds no pointers into these ones. */
 static void end_strings(struct debug_info *info, Dwarf *dwarf)
 {
 	Elf *elf = dwarf ? dwarf_getelf(dwarf) : NULL;
@@ -118,7 +117,9 @@ static void open_dwarf(struct debug_info *info)
 
 struct debug_info *debug_lock(struct image *img)
 {
-	struct debug_info *info = image_fullest(img)->debug_info;
+	img = image_with_names(img);
+	image_need(img, INDEX_DWARF, create);
+	struct debug_info *info = img->debug_info;
 
 	pthread_mutex_lock(&info->lock);
 	if (!info->is_opened)
@@ -248,7 +249,7 @@ bool debug_function_at(struct debug_info *info, uint64_t addr, Dwarf_Die *functi
 	struct unit_range *range = unit_at(info, addr);
 	struct function_search search = {addr, function, false};
 
-	/* Most are at the top level, which is far quicker to go through alone. */
+	/* Most functions are at the top level, and searching only that is much quicker. */
 	if (range)
 		walk_children(info, &range->unit, check_function, &search, DEBUG_DEPTH_MAX);
 	if (range && !search.found)

@@ -8,7 +8,7 @@
 
 struct image;
 
-bool debug_info_exists(struct image *img); /* does not read it */
+bool debug_info_exists(struct image *img); /* is quick, since it reads no DWARF */
 
 struct source_line {
 	const char *file;
@@ -32,7 +32,7 @@ enum {
 struct inlined_function {
 	const char *raw;                           /* its name, mangled if it has such a name */
 	const char *callers[INLINED_CALLERS_KEPT]; /* raw names; NULL after the last */
-	size_t caller_count;                       /* those that were not kept too */
+	size_t caller_count;                       /* of all callers, not only those listed */
 	bool has_own_code;                         /* if not, it is only inlined */
 };
 

@@ -37,7 +37,7 @@ struct debug_info {
 	struct map inlined_by_origin;
 };
 
-/* What type.h lends is the first field of this. */
+/* Each struct type that type.h returns is the first field of one of these. */
 struct debug_type {
 	struct type type;
 	struct debug_info *info;
@@ -47,14 +47,11 @@ struct debug_type {
 	size_t member_count;
 };
 
-struct debug_info *debug_create(struct image *img);
-void debug_destroy(struct debug_info *info);
-
 /* Opens the DWARF if need be, and locks it. NULL, with nothing to unlock, if there is none. */
 struct debug_info *debug_lock(struct image *img);
 void debug_unlock(struct debug_info *info);
 
-void *debug_keep(struct debug_info *info, void *block);
+void *debug_keep(struct debug_info *info, void *block); /* frees it with info; returns it */
 
 #define die_foreach_child(child, parent)                                                           \
 	for (Dwarf_Die child, *child##_more = dwarf_child(parent, &(child)) ? NULL : &(child);     \
@@ -77,7 +74,8 @@ const char *die_name(Dwarf_Die *die); /* "" if it has none */
 int die_language(Dwarf_Die *die);         /* the DW_LANG_ of its unit, or -1 */
 const char *die_producer(Dwarf_Die *die); /* the compiler of its unit, often with options; or "" */
 
-/* Of a variable that has one fixed place. For a thread-local one, that is its offset in PT_TLS. */
+/* The address of a variable that has a fixed one. For a thread-local variable, it is the offset in
+ * PT_TLS. */
 bool die_variable_address(Dwarf_Die *die, uint64_t *addr, bool *is_thread_local);
 
 const struct type *debug_type_of(struct debug_info *info, Dwarf_Die *die); /* its DW_AT_type */
@@ -88,7 +86,7 @@ static inline Dwarf_Die *type_die(const struct type *type)
 	return &((struct debug_type *)type)->die;
 }
 
-/* cxx_abi.c */
+/* cxx_abi.c: how the language wants a value of that type to be passed. */
 enum passing {
 	PASSED_BY_VALUE,
 	PASSED_BY_ADDRESS,
@@ -97,8 +95,8 @@ enum passing {
 
 enum passing type_passing(const struct type *type);
 
-/* The most that the source asks for, for a struct or union or its own fields; or 1. */
-uint64_t type_stated_alignment(const struct type *type);
+/* The largest alignment that the source declares for a struct or union or its fields; or 1. */
+uint64_t type_declared_alignment(const struct type *type);
 
 /* entry_location.c */
 enum compiler_family {
@@ -109,22 +107,30 @@ enum compiler_family {
 	COMPILER_GO
 };
 
-struct stated {
-	struct location location; /* if DWARF gives the whole value in a way that we can use */
-	uint8_t first_register;   /* of its first bytes or its address, or DWARF_NO_REGISTER */
+/* Where DWARF says that a parameter is at its function's first instruction. */
+struct entry_location {
+	struct location location; /* set if DWARF locates the whole value in a form that we read */
+	uint8_t first_register;   /* holds its first bytes or its address; or DWARF_NO_REGISTER */
 	bool is_indirect;         /* the function reaches it through a pointer */
-	bool is_somewhere, is_at_entry; /* it has a location at all, and one for the entry */
-	bool holds_throughout; /* that one is for the whole function, or for all but its prologue */
-	bool is_in_memory;     /* it is in memory, as all are in unoptimised code */
+	bool is_somewhere;        /* it has a location at some instruction */
+	bool is_at_entry;         /* it has one at the first instruction */
+	bool holds_throughout; /* one location covers the function, perhaps wrongly its prologue */
+	bool is_in_memory;     /* as every parameter is in unoptimised code */
 };
 
 /* `parameter` is NULL if this copy of the function lacks it. */
-struct stated stated_location(Dwarf_Die *parameter, const struct type *type, uint64_t addr,
-                              enum compiler_family compiler);
+struct entry_location entry_location_read(Dwarf_Die *parameter, const struct type *type,
+                                          uint64_t addr, enum compiler_family compiler);
 
-/* What depends on the processor: the locations that the C calling convention gives, as far as the
- * types tell; whether a compiler's own convention might pass an argument in a register; and whether
- * a place on the stack might be one that another convention leaves for the callee to fill. */
+/* A port supplies the rest. This sets the locations that the C calling convention gives, as far as
+ * the types determine them. */
 void machine_locate_arguments(struct signature *signature, enum compiler_family compiler);
+
+/* Whether this may be a stack slot that some convention reserves for the callee to fill. */
 bool machine_may_be_unfilled(const struct location *location);
+
+/* Whether a compiler's private convention might pass an argument in that register. */
 bool machine_may_pass_in(unsigned number, bool is_go);
+
+/* The location of a value that lies `offset` bytes above the caller's stack pointer. */
+struct location machine_stack_location(uint64_t offset);

@@ -45,72 +45,71 @@ static bool is_piece(const Dwarf_Op *step, uint64_t size)
 
 /* The whole value must be there: in one register, or in two that hold a word each. */
 static void read_registers(const Dwarf_Op *steps, size_t count, uint64_t size, bool is_go,
-                           struct stated *stated)
+                           struct entry_location *dwarf)
 {
 	uint8_t first = register_of(&steps[0], DW_OP_reg0, is_go), second = DWARF_NO_REGISTER;
 
 	if (first == DWARF_NO_REGISTER)
 		return;
 	if (count == 1 || steps[1].atom == DW_OP_piece)
-		stated->first_register = first;
+		dwarf->first_register = first;
 	if (count == 4 && is_piece(&steps[1], WORD) && is_piece(&steps[3], size - WORD))
 		second = register_of(&steps[2], DW_OP_reg0, is_go);
 	if (second != DWARF_NO_REGISTER || (count == 1 && size <= WORD))
-		stated->location =
+		dwarf->location =
 		        (struct location){LOCATION_REGISTERS, .registers = {first, second}};
 }
 
-/* Only gcc's locations in memory can be used. It counts them from the stack pointer before the
- * call, and it never describes a copy on the stack by a pointer to that. */
-static void read_gcc_memory(const Dwarf_Op *steps, size_t count, struct stated *stated)
+/* Locations in memory can be trusted only from gcc. It measures them from the caller's stack
+ * pointer, and never describes an argument on the stack by a pointer to it. */
+static void read_gcc_memory(const Dwarf_Op *steps, size_t count, struct entry_location *dwarf)
 {
 	uint8_t pointer = register_of(&steps[0], DW_OP_breg0, false);
 
 	if (count == 1 && steps[0].atom == DW_OP_fbreg && (int64_t)steps[0].number >= 0)
-		stated->location = (struct location){.kind = LOCATION_STACK,
-		                                     .value = (int64_t)(steps[0].number + WORD)};
+		dwarf->location = machine_stack_location(steps[0].number);
 	if (count == 1 && pointer != DWARF_NO_REGISTER && !steps[0].number) {
-		stated->first_register = pointer;
-		stated->location = (struct location){
+		dwarf->first_register = pointer;
+		dwarf->location = (struct location){
 		        LOCATION_REGISTERS, {pointer, DWARF_NO_REGISTER}, .is_indirect = true};
 	}
-	stated->is_indirect =
-	        stated->location.is_indirect ||
+	dwarf->is_indirect =
+	        dwarf->location.is_indirect ||
 	        (count == 2 && steps[0].atom == DW_OP_fbreg && steps[1].atom == DW_OP_deref);
 }
 
-struct stated stated_location(Dwarf_Die *parameter, const struct type *type, uint64_t addr,
-                              enum compiler_family compiler)
+struct entry_location entry_location_read(Dwarf_Die *parameter, const struct type *type,
+                                          uint64_t addr, enum compiler_family compiler)
 {
-	struct stated stated = {.first_register = DWARF_NO_REGISTER};
+	struct entry_location dwarf = {.first_register = DWARF_NO_REGISTER};
 	uint64_t size = type_complete(type)->size;
 	Dwarf_Attribute attribute;
 	Dwarf_Word constant;
 	Dwarf_Op *steps;
 
 	if (!parameter)
-		return stated;
+		return dwarf;
 	if (!dwarf_formudata(dwarf_attr(parameter, DW_AT_const_value, &attribute), &constant) &&
 	    size <= WORD)
-		stated.location =
+		dwarf.location =
 		        (struct location){.kind = LOCATION_CONSTANT, .value = (int64_t)constant};
 	if (!dwarf_attr(parameter, DW_AT_location, &attribute))
-		return stated;
-	size_t count = steps_at_entry(&attribute, addr, &steps, &stated.holds_throughout);
+		return dwarf;
+	size_t count = steps_at_entry(&attribute, addr, &steps, &dwarf.holds_throughout);
 
-	stated.is_somewhere = true;
-	stated.is_at_entry = count;
+	dwarf.is_somewhere = true;
+	dwarf.is_at_entry = count;
 	if (!count)
-		return stated;
-	stated.is_in_memory =
+		return dwarf;
+	dwarf.is_in_memory =
 	        steps[count - 1].atom == DW_OP_deref ||
 	        (count == 1 && (steps[0].atom == DW_OP_fbreg ||
 	                        (steps[0].atom >= DW_OP_breg0 && steps[0].atom <= DW_OP_breg31)));
 
-	/* A `register` parameter is in its place only once the prologue has moved it there. */
-	if (!stated.holds_throughout || compiler != COMPILER_GCC_UNOPTIMISED)
-		read_registers(steps, count, size, compiler == COMPILER_GO, &stated);
+	/* A `register` parameter reaches its register only when the prologue has run. */
+	if (!dwarf.holds_throughout || compiler != COMPILER_GCC_UNOPTIMISED)
+		read_registers(steps, count, size, compiler == COMPILER_GO, &dwarf);
 	if (compiler == COMPILER_GCC || compiler == COMPILER_GCC_UNOPTIMISED)
-		read_gcc_memory(steps, count, &stated);
-	return stated;
+		read_gcc_memory(steps, count, &dwarf);
+	return dwarf;
 }

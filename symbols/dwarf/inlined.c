@@ -15,7 +15,7 @@ static const char *raw_name(Dwarf_Die *die)
 	Dwarf_Attribute found;
 	const char *name = dwarf_formstring(dwarf_attr_integrate(die, DW_AT_linkage_name, &found));
 
-	/* In C, that is an assembler name such as glibc's __GI_abort. */
+	/* In C, a linkage name is only an internal alias, such as glibc's __GI_abort. */
 	return name && demangle_applies(name) ? name : die_name(die);
 }
 
@@ -46,8 +46,8 @@ static const char *caller_name(struct image *img, uint64_t addr)
 	return range && range->symbol ? range->symbol->name : NULL;
 }
 
-/* gcc describes a part that it split off and put back as a call from the function's head. The
- * function may be best known by an alias. */
+/* When gcc splits a part off a function and then inlines it again, DWARF shows the function as
+ * inlined in itself. The two may go by different aliases. */
 static bool is_own_part(struct image *img, Dwarf_Die *die, const char *caller)
 {
 	return die_number(die, DW_AT_call_line, 0) == die_number(die, DW_AT_decl_line, 0) &&

@@ -7,5 +7,5 @@ struct image;
 
 uint64_t operand_address(struct image *img, uint64_t site, const char *name);
 
-/* How far a program's thread-local variable is from the thread pointer: below it, so never 0. */
+/* The offset of a program's thread-local variable from the thread pointer. */
 int64_t operand_thread_offset(struct image *img, uint64_t site, const char *name);

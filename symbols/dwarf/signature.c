@@ -10,21 +10,20 @@
 typedef VEC(Dwarf_Die) die_vec;
 
 enum {
-	/* From these versions on, a function whose signature was cut down is marked DW_CC_nocall.
-	 */
+	/* From these versions, DW_CC_nocall marks a function that lost part of its signature. */
 	CLANG_MARKING_VERSION = 15,
 	RUST_MARKING_VERSION = 65,
 };
 
 /* The function whose signature is being read. */
-struct subject {
+struct reading {
 	struct image *img;
 	uint64_t addr;
 	Dwarf_Die *die;
 	const char *symbol; /* its name, or "" */
 	enum compiler_family compiler;
 	struct signature *signature;
-	const struct stated *stated; /* for each parameter */
+	const struct entry_location *dwarf; /* for each parameter */
 };
 
 static void list_parameters(Dwarf_Die *scope, die_vec *out)
@@ -59,7 +58,7 @@ static bool is_scalar(const struct type *type)
 	return type->kind <= TYPE_POINTER && type->size <= sizeof(uint64_t);
 }
 
-/* gcc lists its options, unless it is told not to. */
+/* The producer string has gcc's options, unless gcc was told to leave them out. */
 static enum compiler_family compiler_of(Dwarf_Die *function)
 {
 	const char *producer = die_producer(function), *level = NULL;
@@ -77,47 +76,48 @@ static enum compiler_family compiler_of(Dwarf_Die *function)
 	               : COMPILER_GCC;
 }
 
-static bool is_optimised_by_llvm(const struct subject *subject)
+static bool is_optimised_by_llvm(const struct reading *reading)
 {
-	bool is_optimised = dwarf_hasattr(subject->die, DW_AT_call_all_calls) ||
-	                    dwarf_hasattr(subject->die, DW_AT_GNU_all_call_sites);
+	bool is_optimised = dwarf_hasattr(reading->die, DW_AT_call_all_calls) ||
+	                    dwarf_hasattr(reading->die, DW_AT_GNU_all_call_sites);
 
-	for (size_t i = 0; i < subject->signature->count; i++)
-		is_optimised |= !subject->stated[i].is_in_memory;
-	return is_optimised && subject->compiler == COMPILER_LLVM;
+	for (size_t i = 0; i < reading->signature->count; i++)
+		is_optimised |= !reading->dwarf[i].is_in_memory;
+	return is_optimised && reading->compiler == COMPILER_LLVM;
 }
 
 /* Link-time optimisation makes a function local while DWARF still calls it external. */
-static bool is_private_to_llvm(const struct subject *subject)
+static bool is_private_to_llvm(const struct reading *reading)
 {
-	if (!is_optimised_by_llvm(subject))
+	if (!is_optimised_by_llvm(reading))
 		return false;
 	size_t count;
-	const struct name *names = image_names(subject->img, &count);
+	const struct name *names = image_names(reading->img, &count);
 
 	for (size_t i = 0; i < count; i++)
-		if (names[i].addr == subject->addr && !names[i].is_local)
+		if (names[i].addr == reading->addr && !names[i].is_local)
 			return false;
 	return true;
 }
 
-static bool is_rewritten_by_gcc(const struct subject *subject)
+static bool is_rewritten_by_gcc(const struct reading *reading)
 {
-	return strstr(subject->symbol, ".isra.") || strstr(subject->symbol, ".part.");
+	return strstr(reading->symbol, ".isra.") || strstr(reading->symbol, ".part.");
 }
 
-static bool keeps_convention(const struct subject *subject)
+static bool keeps_convention(const struct reading *reading)
 {
-	const struct signature *signature = subject->signature;
-	bool is_rust = die_language(subject->die) == DW_LANG_Rust;
+	const struct signature *signature = reading->signature;
+	bool is_rust = die_language(reading->die) == DW_LANG_Rust;
 
-	if (subject->compiler == COMPILER_GO || is_rewritten_by_gcc(subject) ||
-	    strstr(subject->symbol, ".constprop.") ||
-	    die_number(subject->die, DW_AT_calling_convention, DW_CC_normal) != DW_CC_normal ||
-	    is_private_to_llvm(subject))
+	if (reading->compiler == COMPILER_GO || is_rewritten_by_gcc(reading) ||
+	    strstr(reading->symbol, ".constprop.") ||
+	    die_number(reading->die, DW_AT_calling_convention, DW_CC_normal) != DW_CC_normal ||
+	    is_private_to_llvm(reading))
 		return false;
-	/* gcc does not mark a function that has Microsoft's convention, but this gives it away. */
-	if (image_prologue_saves(subject->img, subject->addr, argument_registers[0]))
+	/* gcc does not mark a function that uses Microsoft's convention. But only such a function
+	 * saves the first argument register. */
+	if (image_prologue_saves(reading->img, reading->addr, argument_registers[0]))
 		return false;
 	for (size_t i = 0; is_rust && i < signature->count; i++)
 		if (!is_scalar(signature->parameters[i].type))
@@ -133,90 +133,90 @@ static long version_after(const char *producer, const char *label)
 }
 
 /* A function that only the compiler can see stops returning a result that no caller uses. */
-static bool may_have_lost_result(const struct subject *subject)
+static bool may_have_lost_result(const struct reading *reading)
 {
-	const char *producer = die_producer(subject->die);
+	const char *producer = die_producer(reading->die);
 
-	if (is_rewritten_by_gcc(subject) ||
-	    die_number(subject->die, DW_AT_calling_convention, 0) == DW_CC_nocall)
+	if (is_rewritten_by_gcc(reading) ||
+	    die_number(reading->die, DW_AT_calling_convention, 0) == DW_CC_nocall)
 		return true;
-	return is_private_to_llvm(subject) &&
+	return is_private_to_llvm(reading) &&
 	       version_after(producer, "clang version ") < CLANG_MARKING_VERSION &&
 	       version_after(producer, "rustc version 1.") < RUST_MARKING_VERSION;
 }
 
 /* LLVM's callers pass rubbish for any register that the function does not use. */
-static bool may_be_unused(const struct stated *stated, const struct parameter *parameter)
+static bool may_be_unused(const struct entry_location *dwarf, const struct parameter *parameter)
 {
 	const struct location *expected = &parameter->location;
 
 	if (expected->kind != LOCATION_REGISTERS)
-		return !stated->is_somewhere;
+		return !dwarf->is_somewhere;
 	if (expected->registers[0] == DWARF_NO_REGISTER) /* an empty struct */
 		return false;
 	if (expected->registers[1] != DWARF_NO_REGISTER)
-		return !stated->is_in_memory && stated->location.kind != LOCATION_REGISTERS;
-	return is_scalar(parameter->type) ? !stated->is_at_entry : !stated->is_somewhere;
+		return !dwarf->is_in_memory && dwarf->location.kind != LOCATION_REGISTERS;
+	return is_scalar(parameter->type) ? !dwarf->is_at_entry : !dwarf->is_somewhere;
 }
 
-static bool contradicts(const struct stated *stated, const struct location *expected)
+static bool contradicts(const struct entry_location *dwarf, const struct location *expected)
 {
 	if (expected->kind == LOCATION_NONE)
 		return false;
-	if (stated->location.kind == LOCATION_CONSTANT ||
-	    (stated->is_indirect && !expected->is_indirect))
+	if (dwarf->location.kind == LOCATION_CONSTANT ||
+	    (dwarf->is_indirect && !expected->is_indirect))
 		return true;
-	if (stated->location.kind == LOCATION_STACK)
+	if (dwarf->location.kind == LOCATION_STACK)
 		return expected->kind != LOCATION_STACK || expected->is_indirect ||
-		       expected->value != stated->location.value;
-	return stated->first_register != DWARF_NO_REGISTER &&
+		       expected->value != dwarf->location.value;
+	return dwarf->first_register != DWARF_NO_REGISTER &&
 	       (expected->kind != LOCATION_REGISTERS ||
-	        stated->first_register != expected->registers[0]);
+	        dwarf->first_register != expected->registers[0]);
 }
 
 /* Two parameters are said to be in one register if the function starts by assigning one to the
  * other. Only one of them was passed there. */
-static bool shares_register(const struct subject *subject, size_t index)
+static bool shares_register(const struct reading *reading, size_t index)
 {
-	uint8_t own = subject->stated[index].first_register;
+	uint8_t own = reading->dwarf[index].first_register;
 
-	for (size_t i = 0; i < subject->signature->count && own != DWARF_NO_REGISTER; i++)
-		if (i != index && subject->stated[i].first_register == own)
+	for (size_t i = 0; i < reading->signature->count && own != DWARF_NO_REGISTER; i++)
+		if (i != index && reading->dwarf[i].first_register == own)
 			return true;
 	return false;
 }
 
-static struct location believe_stated(const struct subject *subject, size_t index)
+static struct location location_by_dwarf(const struct reading *reading, size_t index)
 {
-	const struct location *expected = &subject->signature->parameters[index].location;
-	const struct location *stated = &subject->stated[index].location;
+	const struct location *expected = &reading->signature->parameters[index].location;
+	const struct location *dwarf = &reading->dwarf[index].location;
 
-	if (expected->is_widened || shares_register(subject, index) ||
-	    (subject->stated[index].holds_throughout && machine_may_be_unfilled(stated)))
+	if (expected->is_widened || shares_register(reading, index) ||
+	    (reading->dwarf[index].holds_throughout && machine_may_be_unfilled(dwarf)))
 		return (struct location){0};
-	return *stated;
+	return *dwarf;
 }
 
-static void locate(const struct subject *subject)
+static void locate(const struct reading *reading)
 {
-	struct signature *signature = subject->signature;
-	bool is_conventional = keeps_convention(subject);
-	bool drops_unused = is_optimised_by_llvm(subject);
+	struct signature *signature = reading->signature;
+	bool is_conventional = keeps_convention(reading);
+	bool drops_unused = is_optimised_by_llvm(reading);
 
-	machine_locate_arguments(signature, subject->compiler);
+	machine_locate_arguments(signature, reading->compiler);
 	for (size_t i = 0; i < signature->count && is_conventional; i++)
 		is_conventional =
-		        !contradicts(&subject->stated[i], &signature->parameters[i].location);
+		        !contradicts(&reading->dwarf[i], &signature->parameters[i].location);
 	for (size_t i = 0; i < signature->count; i++) {
 		struct parameter *parameter = &signature->parameters[i];
 
 		if (!is_conventional || parameter->location.kind == LOCATION_NONE)
-			parameter->location = believe_stated(subject, i);
-		else if (drops_unused && may_be_unused(&subject->stated[i], parameter))
+			parameter->location = location_by_dwarf(reading, i);
+		else if (drops_unused && may_be_unused(&reading->dwarf[i], parameter))
 			parameter->location = (struct location){0};
 	}
 	if ((!is_conventional && !is_scalar(signature->result.type)) ||
-	    may_have_lost_result(subject))
+	    may_have_lost_result(reading))
 		signature->result.location = (struct location){0};
 }
 
@@ -238,17 +238,17 @@ static size_t count_mangled_parameters(const char *symbol)
 	return count;
 }
 
-/* Unoptimised code from clang lacks any unused parameter that is passed by its address. There is
- * then no telling which are left, nor where. */
-static bool lacks_parameters(const struct subject *subject, const die_vec *parameters)
+/* In unoptimised code, clang's DWARF omits any unused parameter that is passed by address. We then
+ * cannot tell which parameters remain, or where they are. */
+static bool lacks_parameters(const struct reading *reading, const die_vec *parameters)
 {
 	size_t count = 0;
 
-	if (subject->compiler != COMPILER_LLVM || die_language(subject->die) == DW_LANG_Rust)
+	if (reading->compiler != COMPILER_LLVM || die_language(reading->die) == DW_LANG_Rust)
 		return false;
 	vec_foreach (die, parameters)
 		count += !die_flag(die, DW_AT_artificial);
-	return count < count_mangled_parameters(subject->symbol);
+	return count < count_mangled_parameters(reading->symbol);
 }
 
 /* C++ has a prototype for every function, and does not say so. */
@@ -287,15 +287,15 @@ static struct signature *read_signature(struct debug_info *info, Dwarf_Die *func
 	signature->result = (struct parameter){.name = "", .type = debug_type_of(info, function)};
 	signature->parameters =
 	        debug_keep(info, mem_array(originals.count + 1, sizeof(struct parameter)));
-	struct stated *stated = mem_array(originals.count + 1, sizeof(*stated));
+	struct entry_location *dwarf = mem_array(originals.count + 1, sizeof(*dwarf));
 	const struct code_range *range = image_range_at(info->img, addr);
-	struct subject subject = {info->img,
+	struct reading reading = {info->img,
 	                          addr,
 	                          function,
 	                          range && range->symbol ? range->symbol->name : "",
 	                          compiler_of(function),
 	                          signature,
-	                          stated};
+	                          dwarf};
 
 	for (size_t i = 0; i < originals.count; i++) {
 		Dwarf_Die *original = &originals.items[i];
@@ -306,14 +306,14 @@ static struct signature *read_signature(struct debug_info *info, Dwarf_Die *func
 		        (struct parameter){die_name(original),
 		                           type,
 		                           {.is_widened = is_float && lacks_prototype(function)}};
-		stated[i] =
-		        stated_location(find_copy(&copies, original), type, addr, subject.compiler);
+		dwarf[i] = entry_location_read(find_copy(&copies, original), type, addr,
+		                               reading.compiler);
 	}
-	locate(&subject);
-	if (lacks_parameters(&subject, &originals))
+	locate(&reading);
+	if (lacks_parameters(&reading, &originals))
 		for (size_t i = 0; i < signature->count; i++)
 			signature->parameters[i].location = (struct location){0};
-	free(stated);
+	free(dwarf);
 	vec_free(&originals);
 	vec_free(&copies);
 	return signature;

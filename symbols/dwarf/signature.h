@@ -1,5 +1,5 @@
-/* A function's parameters and result, and where each is, from DWARF. Thread-safe, and as slow at
- * first as symbols/dwarf/debug_info.h. */
+/* A function's parameters and result, and where each is, from DWARF. Thread-safe. The first call on
+ * an image is slow: see symbols/dwarf/debug_info.h. */
 #pragma once
 #include "symbols/dwarf/type.h"
 #include "symbols/registers.h"
@@ -15,7 +15,7 @@ enum location_kind {
 struct location {
 	enum location_kind kind;
 	uint8_t registers[2]; /* an enum dwarf_register for each 8 bytes, or DWARF_NO_REGISTER */
-	int64_t value;        /* the constant, or the offset from the stack pointer (8 or more) */
+	int64_t value;        /* the constant, or the offset from the stack pointer */
 	bool is_indirect;     /* what is there is the value's address */
 	bool is_widened;      /* a float that is passed as a double, for want of a prototype */
 };
@@ -32,5 +32,6 @@ struct signature {
 	size_t count;
 };
 
-/* Of the function that starts at addr, borrowed from the image. NULL if DWARF does not have it. */
+/* The signature of the function that starts at addr, which the image owns; NULL if DWARF lacks it.
+ */
 const struct signature *signature_at(struct image *img, uint64_t addr);

@@ -64,13 +64,13 @@ static void name_tagged(struct debug_type *made)
 	made->type.name = !*name || is_c(&made->die) ? spelled : name;
 }
 
-/* Not one of the 16-bit formats, nor the 128-bit one that has the size of a long double. */
+/* False for the 16-bit formats, and for the 128-bit one that is as large as a long double. */
 static bool is_standard_float(const struct type *type)
 {
 	return type->size >= sizeof(float) && !strstr(type->name, "128");
 }
 
-/* Not a complex one, which has a vendor's encoding, nor one that leaves bits unused. */
+/* False for a complex integer, which has a vendor's encoding, and for one with unused bits. */
 static bool is_plain_integer(const struct type *type, uint64_t encoding)
 {
 	return encoding != DW_ATE_float && encoding != DW_ATE_complex_float &&
@@ -144,7 +144,7 @@ static void convert_array(struct debug_type *made, unsigned depth)
 		made->type.kind = TYPE_OTHER;
 }
 
-/* A typedef, or a qualifier if that is given. */
+/* Converts a qualified type, or a typedef if no qualifier is given. */
 static void convert_alias(struct debug_type *made, const char *qualifier, unsigned depth)
 {
 	const struct type *base = convert_target(made->info, &made->die, depth);

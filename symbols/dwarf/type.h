@@ -1,5 +1,5 @@
-/* The types of a program, from DWARF. They belong to the image and never change. Thread-safe, and
- * as slow at first as symbols/dwarf/debug_info.h. */
+/* The types of a program, from DWARF. They belong to the image and never change. Thread-safe. The
+ * first call on an image is slow: see symbols/dwarf/debug_info.h. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -25,8 +25,9 @@ enum type_kind {
 struct type {
 	enum type_kind kind;
 	const char *name; /* as C spells it: "const char *", "struct node", "size_t" */
-	/* Of a struct or union: the same beneath every typedef and qualifier, and in every source
-	 * file. It is "struct node" or, if there is no tag, the name of its first typedef. */
+	/* Names a struct or union in the same way beneath every typedef and qualifier, and in every
+	 * source file. It is "struct node" or, if there is no tag, the name of its first typedef.
+	 */
 	const char *identity;
 	uint64_t size; /* 0 if unknown, as for a struct that is only declared: see type_complete */
 	bool is_signed;

@@ -82,7 +82,7 @@ static void add_escaped(struct buffer *text, const char *bytes, size_t length, c
 	buffer_printf(text, "%c", quote);
 }
 
-/* A page at a time, since a short string may end just before memory does. */
+/* Reads a page at a time, since a short string may end just before unmapped memory. */
 static bool format_string(struct formatter *out, uint64_t addr)
 {
 	char bytes[VALUE_STRING_MAX + 1];
@@ -123,7 +123,7 @@ static long double float_at(const uint8_t *bytes, uint64_t size)
 	return extended;
 }
 
-/* With as few digits as give the same number back. */
+/* Uses the fewest digits that read back as the same number. */
 static void format_float(struct formatter *out, long double value, uint64_t size)
 {
 	char text[48];

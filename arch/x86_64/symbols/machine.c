@@ -3,10 +3,18 @@
 
 #include <dwarf.h>
 
+#include "base/macros.h"
 #include "symbols/go_table.h"
 #include "symbols/registers.h"
 
 const uint32_t machine_relative_relocation = R_X86_64_RELATIVE;
+const uint8_t machine_shortest_instruction = 1;
+
+/* The program's block ends at the thread pointer. */
+int64_t machine_thread_offset(const Elf64_Phdr *block, uint64_t offset)
+{
+	return (int64_t)(offset - ALIGN_UP(block->p_memsz, MAX_OF(block->p_align, 1)));
+}
 
 bool machine_is_supported(const Elf64_Ehdr *header)
 {

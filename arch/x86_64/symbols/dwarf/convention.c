@@ -7,8 +7,7 @@ enum {
 	WORD = 8,
 	PAIR = 2 * WORD,
 	VECTOR_ARGUMENTS = 8,
-	HOME_AREA_SIZE =
-	        4 * WORD, /* in Microsoft's convention, where a callee may keep its registers */
+	HOME_AREA_SIZE = 4 * WORD, /* where Microsoft's convention lets a callee save registers */
 };
 
 const unsigned char argument_registers[ARGUMENT_REGISTER_COUNT] = {DWARF_RDI, DWARF_RSI, DWARF_RDX,
@@ -36,9 +35,9 @@ struct classes {
 	unsigned fields_seen;
 };
 
-/* What is left for the values still to be placed. After a value whose place is not known, neither
- * is the state of whatever it might have taken. */
-struct supply {
+/* The registers and stack that are still free for arguments. Once a value's location is unknown, so
+ * is the state of every resource that it might have used. */
+struct free_slots {
 	const unsigned char *integers;
 	size_t integers_left, next_vector;
 	uint64_t stack_offset;
@@ -66,6 +65,12 @@ bool machine_may_pass_in(unsigned number, bool is_go)
 bool machine_may_be_unfilled(const struct location *location)
 {
 	return location->kind == LOCATION_STACK && location->value < WORD + HOME_AREA_SIZE;
+}
+
+struct location machine_stack_location(uint64_t offset)
+{
+	/* The call has pushed the return address. */
+	return (struct location){.kind = LOCATION_STACK, .value = (int64_t)(offset + WORD)};
 }
 
 static bool is_x87(enum word_class class)
@@ -162,7 +167,7 @@ static void classify(const struct type *type, uint64_t offset, struct classes *c
 	size_t count;
 	const struct type_member *members = type_members(type, &count);
 
-	classes->alignment = MAX_OF(classes->alignment, type_stated_alignment(type));
+	classes->alignment = MAX_OF(classes->alignment, type_declared_alignment(type));
 	classes->is_unknown |= dwarf_hasattr(type_die(type_complete(type)), DW_AT_declaration);
 	for (const struct type_member *member = members; member < members + count; member++) {
 		if (member->bit_size)
@@ -205,10 +210,10 @@ static bool has_class(const struct classes *classes, enum word_class class)
 }
 
 /* A value goes in registers whole or not at all. */
-static bool take_registers(const struct classes *classes, struct supply *supply,
+static bool take_registers(const struct classes *classes, struct free_slots *slots,
                            struct location *location)
 {
-	struct supply left = *supply;
+	struct free_slots left = *slots;
 
 	for (size_t i = 0; i < 2; i++) {
 		enum word_class class = classes->words[i];
@@ -224,20 +229,21 @@ static bool take_registers(const struct classes *classes, struct supply *supply,
 		}
 	}
 	location->kind = LOCATION_REGISTERS;
-	*supply = left;
+	*slots = left;
 	return true;
 }
 
-static void lose_track(struct supply *supply, bool of_integers, bool of_vectors)
+static void mark_unknown(struct free_slots *slots, bool of_integers, bool of_vectors)
 {
-	supply->integers_unknown |= of_integers;
-	supply->vectors_unknown |= of_vectors;
-	supply->stack_unknown = true;
+	slots->integers_unknown |= of_integers;
+	slots->vectors_unknown |= of_vectors;
+	slots->stack_unknown = true;
 }
 
-/* Returns whether it cannot be told where the value goes, and then loses track of what follows. */
-static bool is_lost(const struct type *type, const struct classes *classes, struct supply *supply,
-                    enum compiler_family compiler)
+/* True if the value's location cannot be known. The resources that it might use are then marked
+ * unknown too. */
+static bool is_unknowable(const struct type *type, const struct classes *classes,
+                          struct free_slots *slots, enum compiler_family compiler)
 {
 	bool in_memory = classes->words[0] == CLASS_MEMORY;
 	bool takes_integers = !in_memory && has_class(classes, CLASS_INTEGER);
@@ -246,21 +252,21 @@ static bool is_lost(const struct type *type, const struct classes *classes, stru
 	/* Before version 18, LLVM split a 128-bit integer between a register and the stack, and did
 	 * not align it there. */
 	if (compiler == COMPILER_LLVM && type->kind == TYPE_INTEGER && type->size > WORD &&
-	    supply->integers_left < 2)
-		lose_track(supply, supply->integers_left, false);
+	    slots->integers_left < 2)
+		mark_unknown(slots, slots->integers_left, false);
 	if (classes->is_unknown)
-		lose_track(supply, true, true);
+		mark_unknown(slots, true, true);
 	else if (is_wide_vector(type, classes))
-		lose_track(supply, false, true);
-	else if ((takes_integers && supply->integers_unknown) ||
-	         (takes_vectors && supply->vectors_unknown))
-		lose_track(supply, takes_integers, takes_vectors);
+		mark_unknown(slots, false, true);
+	else if ((takes_integers && slots->integers_unknown) ||
+	         (takes_vectors && slots->vectors_unknown))
+		mark_unknown(slots, takes_integers, takes_vectors);
 	else
 		return false;
 	return true;
 }
 
-static void locate_parameter(struct parameter *parameter, struct supply *supply,
+static void locate_parameter(struct parameter *parameter, struct free_slots *slots,
                              enum compiler_family compiler)
 {
 	const struct type *type = type_complete(parameter->type);
@@ -272,22 +278,23 @@ static void locate_parameter(struct parameter *parameter, struct supply *supply,
 	if (!location->is_indirect)
 		classes = classes_of(type, compiler);
 	classes.is_unknown |= passing == PASSED_UNKNOWN;
-	if (is_lost(type, &classes, supply, compiler) ||
-	    take_registers(&classes, supply, location) || supply->stack_unknown)
+	if (is_unknowable(type, &classes, slots, compiler) ||
+	    take_registers(&classes, slots, location) || slots->stack_unknown)
 		return;
-	uint64_t offset = ALIGN_UP(supply->stack_offset, classes.alignment);
+	uint64_t offset = ALIGN_UP(slots->stack_offset, classes.alignment);
 
 	location->kind = LOCATION_STACK;
-	location->value = (int64_t)(offset + WORD); /* past the return address */
-	supply->stack_offset = offset + (location->is_indirect ? WORD : ALIGN_UP(type->size, WORD));
+	location->value = machine_stack_location(offset).value;
+	slots->stack_offset = offset + (location->is_indirect ? WORD : ALIGN_UP(type->size, WORD));
 }
 
-/* The caller may pass the result's address as a first, hidden argument, which comes from there. */
-static void locate_result(struct parameter *result, struct supply *arguments,
+/* For a large result, the caller passes an address as a hidden first argument, which uses up one of
+ * the registers in `arguments`. */
+static void locate_result(struct parameter *result, struct free_slots *arguments,
                           enum compiler_family compiler)
 {
-	struct supply supply = {.integers = result_registers,
-	                        .integers_left = ARRAY_SIZE(result_registers)};
+	struct free_slots slots = {.integers = result_registers,
+	                           .integers_left = ARRAY_SIZE(result_registers)};
 	const struct type *type = type_complete(result->type);
 
 	if (type->kind == TYPE_VOID)
@@ -303,7 +310,7 @@ static void locate_result(struct parameter *result, struct supply *arguments,
 		/* The x87 registers are not among those that a location can name. */
 		if (arguments->integers_unknown || is_complex_x87 ||
 		    classes.words[0] == CLASS_X87 ||
-		    take_registers(&classes, &supply, &result->location))
+		    take_registers(&classes, &slots, &result->location))
 			return;
 	}
 	result->location = (struct location){
@@ -314,10 +321,10 @@ static void locate_result(struct parameter *result, struct supply *arguments,
 
 void machine_locate_arguments(struct signature *signature, enum compiler_family compiler)
 {
-	struct supply supply = {.integers = argument_registers,
-	                        .integers_left = ARGUMENT_REGISTER_COUNT};
+	struct free_slots slots = {.integers = argument_registers,
+	                           .integers_left = ARGUMENT_REGISTER_COUNT};
 
-	locate_result(&signature->result, &supply, compiler);
+	locate_result(&signature->result, &slots, compiler);
 	for (size_t i = 0; i < signature->count; i++)
-		locate_parameter(&signature->parameters[i], &supply, compiler);
+		locate_parameter(&signature->parameters[i], &slots, compiler);
 }
