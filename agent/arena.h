@@ -18,13 +18,18 @@ enum {
 	FUNCTION_LIMIT = FUNCTION_LEAVES * FUNCTIONS_PER_LEAF, /* ids are 1 up to this, excluded */
 };
 
-/* The analyses that have code in the agent. Each has a root in the arena and in every thread. */
-enum consumer_kind {
-	CONSUMER_ENGINE,
-	CONSUMER_TIMING,
-	CONSUMER_SCRIPT,
-	CONSUMER_LOCKS,
-	CONSUMER_KINDS,
+/* An open analysis is an instance. Its id is never used again, and the id modulo INSTANCE_SLOTS is
+ * its slot in the arrays below, which a later instance may take over. Slot 0 is shared by those
+ * that have no consumer, and so keep nothing there. */
+enum {
+	INSTANCE_SLOTS = 16,
+	INSTANCE_ENGINE = 0, /* the id for the engine's own probes and questions */
+};
+
+/* One word that an instance keeps for a thread. Use thread_root and thread_set_root. */
+struct thread_root {
+	_Alignas(uint64_t) uint32_t value;
+	uint32_t instance; /* the id of the one that wrote it */
 };
 
 /* Why an event was not recorded. */
@@ -35,18 +40,19 @@ enum loss {
 	LOSS_KINDS,
 };
 
-/* Running totals that a call subtracts from its own duration, by their growth while it lasted. */
+/* A thread's running totals. A call notes them at its entry, and at its return it is corrected by
+ * how much they have grown. */
 struct ledger {
 	uint64_t overhead_ticks; /* spent in probes and in stops */
-	uint64_t self_ns;        /* of all the calls that have ended */
-	uint64_t doubt_ticks;    /* that sonde may have cost besides; only the daemon adds to it */
+	uint64_t self_ns;        /* the self time of all the calls that have ended */
+	uint64_t doubt_ticks;    /* that sonde may have cost on top; only the daemon adds to it */
 };
 
 /* What a hook adds to the ledger. */
 struct probe_costs {
-	uint32_t inner_ticks;   /* what an empty function would read as */
-	uint32_t timed_ticks;   /* of a hook that reads the clock */
-	uint32_t idle_ticks;    /* of one that does not */
+	uint32_t inner_ticks;   /* the duration that an empty function would show */
+	uint32_t timed_ticks;   /* the cost of a hook that reads the clock */
+	uint32_t idle_ticks;    /* the cost of one that does not */
 	uint32_t doubt_percent; /* how far off the ledger's overhead may be */
 };
 
@@ -59,7 +65,8 @@ enum ask_state {
 };
 struct arena_ask {
 	uint32_t state;
-	uint16_t consumer, question; /* an enum consumer_kind, and a number of that consumer's */
+	uint32_t instance; /* the id of the one that is to answer */
+	uint16_t question; /* a number of that analysis's own */
 	uint64_t args[4];
 	uint64_t registers; /* where the thread's struct registers is, in the target */
 	uint64_t answer;
@@ -68,8 +75,8 @@ struct arena_ask {
 /* One thread's calls of one function. The number of returns is the sum of the buckets. */
 struct arena_figures {
 	uint64_t calls, total_ns, self_ns, max_ns;
-	uint64_t inverted_min_ns; /* so that zeroed figures are empty */
-	uint64_t outer_ns;        /* total_ns, less the calls inside others of the function */
+	uint64_t inverted_min_ns;            /* ~min_ns, so that zeroed figures have no minimum */
+	uint64_t outer_ns;                   /* total_ns without the recursive calls */
 	uint64_t removed_ticks, doubt_ticks; /* the ledger's growth during the calls */
 	uint32_t rows[BUCKET_ROWS];          /* each a uint64_t[BUCKETS_PER_ROW], or 0 */
 };
@@ -85,31 +92,36 @@ struct arena_thread {
 	uint32_t leaves[FUNCTION_LEAVES]; /* each FUNCTIONS_PER_LEAF offsets of arena_figures */
 	struct arena_ask ask;
 
-	/* The parts of the ledger's overhead that hooks have timed themselves, and that stops took.
-	 */
+	/* Two parts of the ledger's overhead: what hooks have timed, and what stops took. */
 	uint64_t measured_ticks, stopped_ticks;
-	uint64_t trapped_at_ticks; /* set by the daemon at an int3, for the probe to account for */
-	uint64_t last_goroutine;   /* that a hook ran in, and the ledger after that hook */
-	struct ledger at_last_goroutine;
-	struct { /* of the slow call that the thread is asking about */
+	uint64_t trapped_at_ticks; /* set by the daemon at a trap, for the hook to account for */
+	uint64_t last_goroutine;   /* the key of the one that the last hook ran in */
+	struct ledger at_last_goroutine; /* the thread's ledger after that hook */
+	struct {                         /* of the slow call that the thread is asking about */
 		uint64_t started_ticks, ended_ticks;
 		uint32_t strings; /* the offset of its struct entry_strings, or 0 */
 	} slow_call;
-	uint32_t earlier_block;    /* the offset of the one that was made before, or 0 */
+	uint32_t earlier_block;    /* the offset of the block made before this one, or 0 */
 	uint32_t spare, spare_end; /* arena memory that the thread hands out to itself */
-	uint32_t roots[CONSUMER_KINDS];
+	uint32_t entry_strings;    /* the offset of an array of struct entry_strings, or 0 */
+	struct thread_root roots[INSTANCE_SLOTS];
 };
 
 struct arena_header {
-	uint32_t owner; /* a robust futex: the kernel marks it when the daemon dies */
-	uint32_t roots[CONSUMER_KINDS];              /* for timing's, see agent/entry_strings.h */
+	uint32_t owner;           /* a robust futex: the kernel marks it when the daemon dies */
+	uint32_t timing;          /* the id of the instance that is told of slow calls, or 0 */
+	uint32_t slow_call_rules; /* the offset of a struct slow_call_rule for each function id */
+	uint32_t measures_consumers; /* an open analysis subtracts the ledger's overhead */
 	_Alignas(ARENA_ALIGNMENT) uint32_t doorbell; /* a futex, bumped after each question */
 	uint64_t used;
 	uint64_t lost[LOSS_KINDS];
 
 	/* For a guardian whose daemon has died: see analyses/timing/salvage.h. */
 	uint32_t newest_block, ended_block; /* offsets of struct arena_thread */
-	uint32_t is_folding;                /* figures are on their way to the second */
+	uint32_t is_folding;                /* figures are being added to ended_block */
+
+	/* The id in each slot, or 0. It is apart from the words that are written often. */
+	_Alignas(ARENA_ALIGNMENT) uint32_t instances[INSTANCE_SLOTS];
 };
 
 /* One process's view of the arena. */
@@ -143,6 +155,23 @@ static inline uint32_t arena_allocate(const struct arena *arena, uint64_t size)
 	if (offset < sizeof(struct arena_header) || offset > arena->mask - size)
 		return 0;
 	return (uint32_t)(offset & arena->mask);
+}
+
+/* What the instance last stored for this thread, or 0. It never sees what an earlier instance left
+ * in its slot. */
+static inline uint32_t thread_root(const struct arena_thread *thread, uint32_t instance)
+{
+	struct thread_root root;
+
+	__atomic_load(&thread->roots[instance % INSTANCE_SLOTS], &root, __ATOMIC_RELAXED);
+	return root.instance == instance ? root.value : 0;
+}
+
+static inline void thread_set_root(struct arena_thread *thread, uint32_t instance, uint32_t value)
+{
+	struct thread_root root = {value, instance};
+
+	__atomic_store(&thread->roots[instance % INSTANCE_SLOTS], &root, __ATOMIC_RELAXED);
 }
 
 static inline void arena_count_loss(const struct arena *arena, enum loss loss)

@@ -1,63 +1,26 @@
-/* The fast path: plain timing, with only the registers that a call may change saved. */
+/* The fast paths: plain timing and frameless sites. They run with only those registers saved that a
+ * call may change, and hand anything else to agent/general.c. */
 #include "agent/calls.h"
 
-void *calls_allocate(struct arena_thread *block, uint32_t *offset, uint32_t size)
-{
-	uint32_t fresh = agent_allocate(block, size);
-
-	if (!fresh) {
-		arena_count_loss(&agent_config.arena, LOSS_ARENA);
-		return NULL;
-	}
-	*offset = fresh;
-	return arena_at(&agent_config.arena, fresh);
-}
-
-struct frame *calls_chain(struct frame *first)
-{
-	struct frame *frame = first->chain < CHAIN_LIMIT
-	                              ? frame_claim(chain_key(first->key, first->chain + 1U))
-	                              : NULL;
-
-	if (frame)
-		first->chain++;
-	return frame;
-}
-
-void calls_save_arguments(const struct place *at, struct frame *frame, const struct saved *saved)
-{
-	struct saved_arguments *arguments = frame_arguments(frame);
-	const uint64_t *stack = (const uint64_t *)saved_sp(saved);
-	uint64_t last = (uintptr_t)&stack[SAVED_STACK_ARGUMENTS];
-	bool readable = last / PAGE_BYTES == (uintptr_t)saved / PAGE_BYTES ||
-	                (last / PAGE_BYTES == (uintptr_t)stack / PAGE_BYTES &&
-	                 (uintptr_t)stack % PAGE_BYTES) ||
-	                agent_can_read(last);
-
-	machine_save_arguments(saved, arguments);
-	for (unsigned i = 0; i < SAVED_STACK_ARGUMENTS; i++)
-		arguments->stack[i] = readable ? stack[i + 1] : 0;
-	entry_strings_copy(at, frame, saved_sp(saved));
-}
-
-ALWAYS_INLINE uint8_t fire_return(const struct place *at, struct frame *frame)
+ALWAYS_INLINE uint8_t fire_return(struct slot *slot, const struct place *at, struct frame *frame)
 {
 	if (unlikely(frame->chain))
 		return NEEDS_GENERAL;
-	uint64_t now = at->slot->clocked ? at->slot->clock_ticks : read_clock();
+	uint64_t now = slot->clocked ? slot->clock_ticks : read_clock();
 	const struct site *entry = site_at(frame->site);
 	uint64_t ns = call_duration_ns(at, frame, now);
 
-	at->slot->clocked = false;
+	slot->clocked = false;
 	if (unlikely(entry->consumer_count) || call_is_slow(entry, ns))
 		return NEEDS_GENERAL;
 	frame->return_address = frame->tail_target = 0;
 	if (likely(entry->function))
 		count_return(at, frame, entry->function, ns);
-	at->ledger->overhead_ticks += costs_at(at)->timed_ticks;
+	at->ledger->overhead_ticks += place_costs(at)->timed_ticks;
 	return NEEDS_NOTHING;
 }
 
+/* It takes only the jumps that need no register, and whose target is known to be followed. */
 static uint8_t fire_tail(const struct place *at, struct frame *first)
 {
 	const struct site *site = at->site;
@@ -68,11 +31,11 @@ static uint8_t fire_tail(const struct place *at, struct frame *first)
 			return NEEDS_GENERAL;
 		if (site->operand.load)
 			target = agent_peek(target);
-		if (!(target_find(agent_config.targets, site, target) & TARGET_FOLLOWED))
+		if (!(target_find(agent_config.targets, site->address, target) & TARGET_FOLLOWED))
 			return NEEDS_GENERAL;
 	}
 	first->tail_target = tail_mark(target);
-	at->ledger->overhead_ticks += costs_at(at)->idle_ticks;
+	at->ledger->overhead_ticks += place_costs(at)->idle_ticks;
 	return NEEDS_NOTHING;
 }
 
@@ -80,29 +43,52 @@ static APART uint8_t fire_timing(struct slot *slot, const struct saved *saved,
                                  const struct site *site)
 {
 	if (unlikely(site->kind == SITE_INSTRUCTION))
-		return NEEDS_NOTHING; /* only there to let the daemon in */
-	uint64_t sp = saved_sp(saved);
-	struct place at = {slot, site, sp, return_address_at(sp), &slot->block->ledger, 0};
+		return NEEDS_NOTHING; /* the hook is there only so that the thread can park */
+	struct place at;
 
+	place_init(&at, NULL, slot, site, saved_sp(saved));
 	if (site->kind == SITE_ENTRY) {
-		open_call(&at, saved);
+		fire_entry(&at, saved);
 		return NEEDS_NOTHING;
 	}
 	struct frame *first = chain_at_exit(&at);
 
 	if (unlikely(!first)) {
-		at.ledger->overhead_ticks += costs_at(&at)->idle_ticks;
+		at.ledger->overhead_ticks += place_costs(&at)->idle_ticks;
 		return NEEDS_NOTHING;
 	}
-	return likely(site->kind == SITE_RETURN) ? fire_return(&at, first) : fire_tail(&at, first);
+	return likely(site->kind == SITE_RETURN) ? fire_return(slot, &at, first)
+	                                         : fire_tail(&at, first);
 }
 
-/* Locks are taken too often for the general path, unless a return also ends a timed call. */
-static APART uint8_t fire_lock_return(struct slot *slot, const struct saved *saved)
-{
-	const struct frame *frame = frame_find(saved_sp(saved));
+/* Sites are read-only, so with one FRAMELESS kind these switches compile to nothing. */
+#define CASE_ENTER(KIND, name)                                                                     \
+	case CONSUMER_##KIND:                                                                      \
+		return name##_enter_plainly(slot, saved, site);
+#define CASE_RETURN(KIND, name)                                                                    \
+	case CONSUMER_##KIND:                                                                      \
+		return name##_return_plainly(slot, saved, site);
+#define CASE_FIRE(KIND, name)                                                                      \
+	case CONSUMER_##KIND:                                                                      \
+		name##_fire(slot, saved, kept);                                                    \
+		return;
+#define DISPATCH(site, CASE)                                                                       \
+	switch ((site)->consumers[0].wanted.kind) {                                                \
+		CONSUMER_LIST(AS_NOTHING, CASE)                                                    \
+	default:                                                                                   \
+		__builtin_unreachable();                                                           \
+	}
 
-	return frame && frame->return_address ? NEEDS_GENERAL : locks_return_plainly(slot, saved);
+/* A return that also ends a call with a frame must take the general path. */
+static APART uint8_t return_frameless(struct slot *slot, const struct saved *saved,
+                                      const struct site *site)
+{
+	/* The mask tells the compiler that the key has no link, which shortens the hash. */
+	const struct frame *frame = frame_find(saved_sp(saved) & (chain_key(0, 1) - 1));
+
+	if (frame && frame->return_address)
+		return NEEDS_GENERAL;
+	DISPATCH(site, CASE_RETURN)
 }
 
 uint8_t agent_fire(struct slot *slot, struct saved *saved)
@@ -111,8 +97,14 @@ uint8_t agent_fire(struct slot *slot, struct saved *saved)
 
 	if (!(site->flags & SITE_GENERAL))
 		return fire_timing(slot, saved, site);
-	if (!(site->flags & SITE_LOCKS))
+	if (!(site->flags & SITE_FRAMELESS))
 		return NEEDS_GENERAL;
-	return site->kind == SITE_RETURN ? fire_lock_return(slot, saved)
-	                                 : locks_enter_plainly(slot, saved, site);
+	if (site->kind == SITE_RETURN)
+		return return_frameless(slot, saved, site);
+	DISPATCH(site, CASE_ENTER)
+}
+
+void agent_fire_frameless(struct slot *slot, const struct saved *saved, const struct kept *kept)
+{
+	DISPATCH(site_at(saved_site(saved)), CASE_FIRE)
 }

@@ -21,27 +21,28 @@ struct hit {
 	struct arena_thread *thread;
 	struct registers *regs; /* a consumer may change the result register */
 	const struct site *site;
-	int32_t pid, tid; /* as the daemon sees them */
-	uint64_t ticks;   /* the clock when the probe fired */
+	const struct instance *instance; /* whose consumer is running */
+	int32_t pid, tid;                /* as the daemon sees them */
+	uint64_t ticks;                  /* the clock when the probe fired */
 
 	/* At a return whose entry was seen, if the probe was wanted with `paired`; else NULL. */
 	const struct saved_arguments *arguments;
 	uint64_t entered_ticks;
 };
 
-/* The consumers. A return fires when control goes back to the caller: after a tail call, that is
- * at the last callee's return instruction. */
-#define CONSUMER __attribute__((visibility("hidden")))
-CONSUMER void script_consume(struct hit *hit, const struct consumer *consumer);
-CONSUMER void locks_consume(struct hit *hit, const struct consumer *consumer);
+/* The consumers of agent/consumers/list.h. A return fires when control goes back to the caller:
+ * after a tail call, that is at the last callee's return instruction. */
+#define DECLARE_CONSUMER(KIND, name)                                                               \
+	__attribute__((visibility("hidden"))) void name##_consume(                                 \
+	        struct hit *hit, const struct consumer *consumer);
+CONSUMER_LIST(DECLARE_CONSUMER, DECLARE_CONSUMER)
 
 /* The clock. Differences convert with agent_ticks_to_ns; the daemon reads the same clock. */
 uint64_t agent_ticks(void);
-bool agent_may_read_clock(void); /* with clock_gettime, which a seccomp filter may forbid */
 uint64_t agent_ticks_to_ns(uint64_t ticks);
 
-/* The read-only bytes that the analysis gave the engine (struct analysis), or NULL. */
-const void *agent_constants(enum consumer_kind kind);
+/* clock_gettime, as a system call. Gives 0 if a seccomp filter forbids it. */
+uint64_t agent_kernel_clock_ns(int clock);
 
 /* Zeroed arena memory from the thread's own spare, with no atomics in the usual case; or 0. */
 uint32_t agent_allocate(struct arena_thread *thread, uint32_t size);
@@ -50,19 +51,29 @@ uint32_t agent_allocate(struct arena_thread *thread, uint32_t size);
  * the one that the stack pointer is in costs a system call. */
 size_t agent_read(const struct hit *hit, void *out, uint64_t addr, size_t size);
 
+/* For a consumer that opens no frames and remembers calls itself: whether the call that was entered
+ * with this stack pointer still has its return address. One that longjmp has left soon loses it. */
+static inline bool agent_call_is_intact(const struct hit *hit, uint64_t sp, uint64_t return_address)
+{
+	uint64_t word;
+
+	return agent_read(hit, &word, return_address_place(sp), sizeof(word)) == sizeof(word) &&
+	       word == return_address;
+}
+
 /* Asks the analysis's `answer` in the daemon and waits, some tens of microseconds. Returns 0 if
  * the daemon is gone. */
-uint64_t agent_ask(const struct hit *hit, enum consumer_kind consumer, uint16_t question,
-                   const uint64_t args[4]);
+uint64_t agent_ask(const struct hit *hit, uint16_t question, const uint64_t args[4]);
 
-/* Timing's one question, after a call at or over its threshold. The arguments are the function's
- * id, the duration in ns, the address of its struct saved_arguments, and xmm0's low half. */
+/* What the agent asks the timing analysis, after a call at or over its threshold. The arguments are
+ * the function's id, the duration in ns, the address of its struct saved_arguments, and the
+ * floating-point result. */
 enum {
 	ASK_SLOW_CALL
 };
 
-/* The engine's, about a new target of a tail call: TARGET_FOLLOWED if it can be probed, or 0. */
+/* What the agent asks the engine. */
 enum {
-	ASK_TAIL,
-	ASK_WATCH_CALLS, /* how many of the thread's system calls are to stop */
+	ASK_TAIL, /* with a tail jump's new target; gives TARGET_FOLLOWED if that can be probed */
+	ASK_WATCH_CALLS, /* with the number of system calls at which the thread is to stop */
 };

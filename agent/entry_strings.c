@@ -5,7 +5,8 @@ static const struct frame *owner_of(const struct entry_strings *strings)
 	return &agent_config.frames[strings->frame & agent_config.frame_mask];
 }
 
-/* A place that no live call has, or else that of the deepest call, which may well be abandoned. */
+/* Returns an element that no live call is using. If there is none, it takes that of the deepest
+ * call, which is the likeliest to have been abandoned. */
 static uint32_t find_place(uint32_t table)
 {
 	uint64_t lowest_key = UINT64_MAX;
@@ -25,18 +26,18 @@ static uint32_t find_place(uint32_t table)
 	return deepest;
 }
 
-void entry_strings_copy(const struct place *at, struct frame *frame, uint64_t sp)
+static void copy_strings(const struct place *at, struct frame *frame, uint64_t sp)
 {
-	struct arena_thread *block = at->slot->block;
+	struct arena_thread *block = at->block;
 	const struct slow_call_rule *rule = slow_call_rule(at->site);
 
 	frame->strings = 0;
 	if (!rule || !rule->threshold_ns || !rule->pointer_words)
 		return;
 	uint64_t began = read_clock();
-	uint32_t *table = &block->roots[CONSUMER_TIMING];
+	uint32_t *table = &block->entry_strings;
 
-	if (!follow_offset(block, table, CALLS_WITH_STRINGS * sizeof(struct entry_strings)))
+	if (!follow_offset(at, table, CALLS_WITH_STRINGS * sizeof(struct entry_strings)))
 		return;
 	frame->strings = find_place(*table);
 	struct entry_strings *strings = arena_at(&agent_config.arena, frame->strings);
@@ -59,6 +60,22 @@ void entry_strings_copy(const struct place *at, struct frame *frame, uint64_t sp
 		block->ledger.overhead_ticks += ticks;
 		block->measured_ticks += ticks;
 	}
+}
+
+void entry_strings_save(const struct place *at, struct frame *frame, const struct saved *saved)
+{
+	struct saved_arguments *arguments = frame_arguments(frame);
+	uint64_t sp = saved_sp(saved), last = stack_argument_place(sp, SAVED_STACK_ARGUMENTS - 1);
+
+	/* Asking the kernel is slow, and needless for a page that is known to be in use. */
+	bool readable = last / PAGE_BYTES == (uintptr_t)saved / PAGE_BYTES ||
+	                (last / PAGE_BYTES == sp / PAGE_BYTES && sp % PAGE_BYTES) ||
+	                agent_can_read(last);
+
+	machine_save_arguments(saved, arguments);
+	for (unsigned i = 0; i < SAVED_STACK_ARGUMENTS; i++)
+		arguments->stack[i] = readable ? *(const uint64_t *)stack_argument_place(sp, i) : 0;
+	copy_strings(at, frame, sp);
 }
 
 uint32_t entry_strings_of(const struct frame *frame)

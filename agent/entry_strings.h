@@ -18,14 +18,14 @@ struct memory_piece {
 	uint8_t bytes[PIECE_BYTES];
 };
 
-/* A thread's root for timing leads to CALLS_WITH_STRINGS of these. */
+/* A thread's entry_strings leads to CALLS_WITH_STRINGS of these. */
 struct entry_strings {
-	uint32_t frame; /* the index of the one that they were copied for */
+	uint32_t frame; /* the index of the frame that they were copied for */
 	uint32_t count;
 	struct memory_piece pieces[PIECES_PER_CALL];
 };
 
-/* The arena's root for timing leads to one of these for each function id. */
+/* The arena's slow_call_rules leads to one of these for each function id. */
 struct slow_call_rule {
 	uint64_t threshold_ns : THRESHOLD_BITS;
 	uint64_t pointer_words : ARGUMENT_WORDS; /* a bit for each whose memory is to be copied */

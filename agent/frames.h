@@ -1,10 +1,9 @@
 /* The table of calls in flight, which all the threads of a process share.
  *
- * A frame belongs to a stack, so its key is the address of its return address. Only the thread
+ * A frame belongs to a stack, so its key is the stack pointer at the entry. Only the thread
  * that runs on that stack touches it, and only taking a place for a new key needs an atomic.
- * Neighbours on a stack are neighbours here, so memory follows the stack that is really used. */
+ * Keys that are close on a stack are close in the table, so few of its pages are ever touched. */
 #pragma once
-#include "agent/pairing.h"
 #include "agent/private.h"
 
 enum {
@@ -20,7 +19,7 @@ static inline struct frame *frame_place(uint64_t key, unsigned probe)
 	                            agent_config.frame_mask];
 }
 
-/* The searches past the first place. */
+/* The slow parts of the two functions below, for a key that is not at its first place. */
 __attribute__((visibility("hidden"))) struct frame *frame_search(uint64_t key);
 __attribute__((visibility("hidden"))) struct frame *frame_take(uint64_t key);
 

@@ -4,82 +4,79 @@
 
 struct firing {
 	struct place at;
+	struct slot *slot;
 	struct hit hit;
 };
 
 /* The thread waits once it is on its way out of the hook, where the daemon can take it out. */
-static struct parked_question *park(const struct firing *firing, enum parked_for reason)
+static struct parked_question *park(const struct firing *firing)
 {
-	struct slot *slot = firing->at.slot;
+	struct slot *slot = firing->slot;
 
-	slot->question.reasons |= reason;
 	slot->question.site = firing->at.site->address;
 	slot->question.ticks = read_clock();
 	slot->parked = 1;
 	return &slot->question;
 }
 
-/* The engine's own probes: on the loader, with the id 0, and on resolvers, with their address. */
-static void engine_consume(const struct firing *firing, const struct consumer *consumer)
-{
-	struct parked_question *question =
-	        park(firing, consumer->id ? PARKED_FOR_RESOLVER : PARKED_FOR_LIBRARIES);
+#define CASE_CONSUME(KIND, name)                                                                   \
+	case CONSUMER_##KIND:                                                                      \
+		name##_consume(hit, &consumer->wanted);                                            \
+		break;
 
-	if (consumer->id) {
-		question->resolver = consumer->id;
-		question->resolved = registers_result(firing->hit.regs);
+/* A call may outlast the instance that probed its entry, so a closed one must be skipped. */
+ALWAYS_INLINE void run_consumer(struct hit *hit, const struct site_consumer *consumer)
+{
+	hit->instance = instance_of(consumer);
+	uint32_t id = hit->instance->id;
+
+	if (unlikely(agent_config.arena.header->instances[id % INSTANCE_SLOTS] != id))
+		return;
+	switch (consumer->wanted.kind) {
+		CONSUMER_LIST(CASE_CONSUME, CASE_CONSUME)
+	default:
+		__builtin_unreachable();
 	}
 }
 
-static void consume(struct firing *firing, const struct site *site, enum consumer_moment moment,
-                    const struct frame *frame)
+ALWAYS_INLINE void consume(struct firing *firing, const struct site *site,
+                           enum consumer_moment moment, const struct frame *frame)
 {
 	bool paired = frame && (site_at(frame->site)->flags & SITE_ARGUMENTS);
 
 	firing->hit.arguments = paired ? frame_arguments(frame) : NULL;
 	firing->hit.entered_ticks = paired ? frame->started_ticks : 0;
 	for (unsigned i = 0; i < site->consumer_count; i++) {
-		const struct consumer *consumer = &site->consumers[i];
+		const struct site_consumer *consumer = &site->consumers[i];
 
-		if (consumer->moment != moment)
+		if (consumer->wanted.moment != moment)
 			continue;
-		if (consumer->kind == CONSUMER_LOCKS)
-			locks_consume(&firing->hit, consumer);
-		else if (consumer->kind == CONSUMER_SCRIPT)
-			script_consume(&firing->hit, consumer);
-		else if (consumer->kind == CONSUMER_ENGINE && moment == ON_ENTRY)
-			lookouts_consume(&firing->hit, consumer);
-		else if (consumer->kind == CONSUMER_ENGINE)
-			engine_consume(firing, consumer);
+		if (consumer->instance)
+			run_consumer(&firing->hit, consumer);
+		else if (moment == ON_ENTRY)
+			lookouts_consume(&firing->hit, &consumer->wanted);
+		else
+			parked_question_add(park(firing), consumer->wanted.id, firing->hit.regs);
 	}
 }
 
-/* Go moves its stacks and changes threads, so a frame is known by its goroutine and its distance
- * from the top of the stack. The distance 0 holds the goroutine's ledger. */
+/* A goroutine changes threads, so it has a ledger of its own, in a frame that is never live. */
 static void move_to_goroutine(struct firing *firing)
 {
-	uint64_t goroutine = registers_goroutine(firing->hit.regs);
-	uint64_t top = goroutine ? agent_peek(goroutine + sizeof(uint64_t)) : 0;
-	uint64_t base = goroutine * UINT64_C(0x9e3779b97f4a7c15) >> 17 | UINT64_C(1) << 47;
-	uint64_t depth = top - registers_sp(firing->hit.regs);
+	uint64_t key = key_by_goroutine(&firing->at, firing->hit.regs);
+	struct frame *own = key ? frame_claim(key) : NULL;
 
-	if (!depth || depth > UINT32_MAX)
+	if (!own)
 		return;
-	base &= ~UINT64_C(15);
-	firing->at.key = GOROUTINE_KEY | (base - depth);
-	struct frame *holder = frame_claim(GOROUTINE_KEY | base);
-
-	if (!holder)
-		return;
-	firing->at.ledger = &holder->ledger;
-	firing->at.goroutine_key = GOROUTINE_KEY | base;
+	firing->at.ledger = &own->ledger;
+	firing->at.goroutine_key = key;
 }
 
 /* The daemon knows only the thread's ledger. What it has added there since the thread's last hook
  * is the goroutine's too, if that hook was in the same one. */
 static void share_stops_with_goroutine(const struct place *at)
 {
-	struct arena_thread *block = at->slot->block;
+	struct arena_thread *block = at->block;
 	struct ledger gained = ledger_since(&block->ledger, &block->at_last_goroutine);
 
 	if (block->last_goroutine == at->goroutine_key) {
@@ -96,80 +93,53 @@ static void ask_about_slow_call(const struct firing *firing, const struct frame 
 	block->slow_call.started_ticks = frame->started_ticks;
 	block->slow_call.ended_ticks = firing->hit.ticks;
 	block->slow_call.strings = entry_strings_of(frame);
-	agent_ask(&firing->hit, CONSUMER_TIMING, ASK_SLOW_CALL,
-	          (uint64_t[]){site_at(frame->site)->function, ns,
-	                       (uintptr_t)frame_arguments(frame), machine_float_result()});
+	agent_ask_instance(&firing->hit, agent_config.arena.header->timing, ASK_SLOW_CALL,
+	                   (uint64_t[]){site_at(frame->site)->function, ns,
+	                                (uintptr_t)frame_arguments(frame), machine_float_result()});
 }
 
-static void close_call(struct firing *firing, struct frame *frame, bool by_its_own_return)
+static void on_call_ended(struct place *at, const struct frame *frame, uint64_t ns,
+                          bool by_its_own_return)
 {
+	struct firing *firing = at->context;
 	const struct site *entry = site_at(frame->site);
 
-	frame->return_address = frame->tail_target = 0;
-	if (entry->function) {
-		uint64_t ns = call_duration_ns(&firing->at, frame, firing->hit.ticks);
-
-		count_return(&firing->at, frame, entry->function, ns);
-		if (call_is_slow(entry, ns))
-			ask_about_slow_call(firing, frame, ns);
-	}
-	consume(firing, by_its_own_return ? firing->at.site : entry, ON_RETURN, frame);
+	if (call_is_slow(entry, ns))
+		ask_about_slow_call(firing, frame, ns);
+	consume(firing, by_its_own_return ? at->site : entry, ON_RETURN, frame);
 }
 
-/* Ends every call of a chain, the innermost first. */
-static void close_chain(struct firing *firing, struct frame *first, bool by_its_own_return)
+static bool is_followed(struct place *at, uint64_t target)
 {
-	for (unsigned link = MIN_OF(first->chain, (unsigned)CHAIN_LIMIT); link; link--) {
-		struct frame *frame = frame_find(chain_key(first->key, link));
+	struct firing *firing = at->context;
+	uint64_t known = target_find(agent_config.targets, at->site->address, target);
 
-		if (frame && frame->return_address)
-			close_call(firing, frame, by_its_own_return);
-		by_its_own_return = false;
+	if (!known) {
+		known = agent_ask_instance(&firing->hit, INSTANCE_ENGINE, ASK_TAIL,
+		                           (uint64_t[4]){target});
+		struct parked_question *question = park(firing);
+
+		question->reasons |= PARKED_FOR_TAIL;
+		question->tail_target = target;
 	}
-	close_call(firing, first, by_its_own_return);
+	return known & TARGET_FOLLOWED;
 }
 
-static void fire_return(struct firing *firing)
+static void fire_exit(struct firing *firing)
 {
-	struct frame *first = chain_at_exit(&firing->at);
-	bool own = first && first->range == (uint32_t)firing->at.site->start;
+	struct place *at = &firing->at;
+	struct frame *first = chain_at_exit(at);
+	bool is_return = at->site->kind == SITE_RETURN;
+	bool is_own = is_return && first && first->range == (uint32_t)at->site->start;
 
-	if (!own)
-		consume(firing, firing->at.site, ON_RETURN, NULL);
-	if (first)
-		close_chain(firing, first, own);
+	if (is_return && !is_own)
+		consume(firing, at->site, ON_RETURN, NULL);
+	if (first && (is_return || !follow_tail(at, first, firing->hit.regs, is_followed)))
+		close_chain(at, first, firing->hit.ticks, is_own, on_call_ended);
 }
 
-static void fire_tail(struct firing *firing)
-{
-	const struct site *site = firing->at.site;
-	struct frame *first = chain_at_exit(&firing->at);
-	uint64_t target = site->operand.displacement;
-
-	if (!first)
-		return;
-	if (site->flags & SITE_INDIRECT) {
-		target = site_operand_sum(&site->operand, firing->hit.regs);
-		if (site->operand.load)
-			target = agent_peek(target);
-		if (!tail_leaves(site, target))
-			return;
-		uint64_t known = target_find(agent_config.targets, site, target);
-
-		if (!known) {
-			known = agent_ask(&firing->hit, CONSUMER_ENGINE, ASK_TAIL,
-			                  (uint64_t[4]){target});
-			park(firing, PARKED_FOR_TAIL)->tail_target = target;
-		}
-		if (!(known & TARGET_FOLLOWED)) {
-			close_chain(firing, first, false);
-			return;
-		}
-	}
-	first->tail_target = tail_mark(target);
-}
-
-/* The daemon has accounted for a trap up to the moment when it let the thread go on. */
+/* The daemon has added a trap's cost up to the moment when it resumed the thread. This adds the
+ * time from then until the hook. */
 static void account_for_trap(struct firing *firing)
 {
 	struct arena_thread *block = firing->hit.thread;
@@ -182,10 +152,10 @@ static void account_for_trap(struct firing *firing)
 	block->stopped_ticks += firing->hit.ticks - since;
 }
 
-/* The time in the hook so far, less the stops in it, which the daemon has added already. */
+/* Adds the time spent in this hook to the ledger, without the stops that the daemon has added. */
 static void add_measured(const struct place *at, uint64_t since, uint64_t stopped_before)
 {
-	struct arena_thread *block = at->slot->block;
+	struct arena_thread *block = at->block;
 	uint64_t ticks = read_clock() - since;
 	uint64_t stopped = MIN_OF(block->stopped_ticks - stopped_before, ticks);
 
@@ -198,15 +168,13 @@ static void add_measured(const struct place *at, uint64_t since, uint64_t stoppe
 void agent_fire_general(struct slot *slot, struct saved *saved, const struct kept *kept)
 {
 	const struct site *site = site_at(saved_site(saved));
-	uint64_t sp = saved_sp(saved);
 	struct registers regs;
-	struct firing firing = {
-	        .at = {slot, site, sp, site->kind == SITE_INSTRUCTION ? 0 : return_address_at(sp),
-	               &slot->block->ledger, 0},
-	        .hit = {&agent_config.arena, slot->block, &regs, site, slot->pid, slot->tid,
-	                read_clock(), NULL, 0},
-	};
+	struct firing firing;
 
+	firing.slot = slot;
+	place_init(&firing.at, &firing, slot, site, saved_sp(saved));
+	firing.hit = (struct hit){&agent_config.arena, slot->block, &regs,        site, NULL,
+	                          slot->pid,           slot->tid,   read_clock(), NULL, 0};
 	machine_registers(saved, kept, site->address, &regs);
 	if (site->flags & SITE_GOROUTINE)
 		move_to_goroutine(&firing);
@@ -217,22 +185,19 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 	uint64_t overhead_before = firing.at.ledger->overhead_ticks;
 	uint64_t stopped_before = slot->block->stopped_ticks;
 
-	if (site->kind == SITE_RETURN)
-		fire_return(&firing);
-	else if (site->kind == SITE_TAIL)
-		fire_tail(&firing);
+	if (site->kind == SITE_RETURN || site->kind == SITE_TAIL)
+		fire_exit(&firing);
 	else
 		consume(&firing, site, site->kind == SITE_ENTRY ? ON_ENTRY : ON_INSTRUCTION, NULL);
 	saved_set_result(saved, &regs);
 
-	/* Measuring takes a clock read more, which is of no use to a script's own timestamps. */
-	if (!agent_config.constants[CONSUMER_SCRIPT])
+	if (agent_config.arena.header->measures_consumers) /* it costs one more read of the clock */
 		add_measured(&firing.at, firing.hit.ticks, stopped_before);
 	if (site->flags & SITE_FRAME) {
-		firing.at.ledger->overhead_ticks += costs_at(&firing.at)->inner_ticks;
-		open_call(&firing.at, saved);
+		firing.at.ledger->overhead_ticks += place_costs(&firing.at)->inner_ticks;
+		fire_entry(&firing.at, saved);
 	} else {
-		firing.at.ledger->overhead_ticks += costs_at(&firing.at)->timed_ticks;
+		firing.at.ledger->overhead_ticks += place_costs(&firing.at)->timed_ticks;
 	}
 	if (firing.at.goroutine_key) {
 		slot->block->ledger.overhead_ticks +=

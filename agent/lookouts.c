@@ -19,7 +19,7 @@ static uint64_t calls_to_watch(uint64_t number, uint64_t first)
 	uint32_t request = (uint32_t)first;
 
 	if (number == __NR_prctl && request == PR_SET_NO_NEW_PRIVS)
-		return FEW_CALLS; /* a filter follows, perhaps by an inline instruction */
+		return FEW_CALLS; /* a filter comes next, perhaps not through libc */
 	bool matters =
 	        number == __NR_seccomp || (number == __NR_clone && (first & CLONE_UNTRACED)) ||
 	        (number == __NR_prctl &&
@@ -52,7 +52,7 @@ static uint64_t judge(enum lookout lookout, const struct registers *regs)
 static void ask_to_watch(const struct hit *hit, uint64_t calls)
 {
 	if (calls)
-		agent_ask(hit, CONSUMER_ENGINE, ASK_WATCH_CALLS, (uint64_t[4]){calls});
+		agent_ask_instance(hit, INSTANCE_ENGINE, ASK_WATCH_CALLS, (uint64_t[4]){calls});
 }
 
 void lookouts_consume(const struct hit *hit, const struct consumer *consumer)
@@ -76,7 +76,7 @@ void lookouts_fire_muted(struct slot *slot, struct saved *saved)
 	const struct hit hit = {.thread = slot->block, .regs = &regs};
 
 	for (unsigned i = 0; site->kind == SITE_ENTRY && i < site->consumer_count; i++) {
-		const struct consumer *consumer = &site->consumers[i];
+		const struct consumer *consumer = &site->consumers[i].wanted;
 
 		if (consumer->kind != CONSUMER_ENGINE || consumer->moment != ON_ENTRY)
 			continue;

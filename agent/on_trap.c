@@ -1,4 +1,4 @@
-/* The SIGTRAP handler that keeps a target alive if the daemon dies while an int3 is planted. */
+/* The SIGTRAP handler that keeps a target alive if the daemon dies while a trap is planted. */
 #include <asm/signal.h>
 #include <asm/unistd.h>
 
@@ -37,7 +37,7 @@ uint64_t agent_take_trap(int signal, const int32_t *info, uint64_t *context)
 		machine_syscall(__NR_rt_sigprocmask, SIG_SETMASK, (uintptr_t)&mask, 0, 8);
 		return own->handler;
 	}
-	if (!own->handler || info[INFO_CODE] > 0) { /* it is fatal, once this handler returns */
+	if (!own->handler || info[INFO_CODE] > 0) { /* the signal would have killed the target */
 		struct kernel_sigaction fatal = {0};
 
 		machine_syscall(__NR_rt_sigaction, (uint64_t)signal, (uintptr_t)&fatal, 0, 8);

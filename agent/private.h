@@ -7,30 +7,48 @@
 #include "agent/machine.h"
 #include "base/macros.h"
 
-/* For a hot path that is reached by a jump, and so saves only the registers that it uses itself. */
+/* Makes a hot path one function of its own, so that it saves only the registers that it uses. */
 #define APART __attribute__((noinline, flatten))
 
 #pragma GCC visibility push(hidden)
 
+extern const char agent_start[]; /* the offsets of sites and instances count from here */
 extern const struct agent_config agent_config;
-extern const uint64_t agent_patience[2]; /* a struct timespec */
+/* A struct timespec: how long a waiting thread sleeps before it checks that the daemon lives. */
+extern const uint64_t agent_patience[2];
 
-/* Called by the hook. The first does plain timing, and returns what is left: a NEEDS_ number. */
+/* The hook calls agent_fire first. That returns a NEEDS_ number, which says whether the hook must
+ * save the other registers and call one of the next two. */
 uint8_t agent_fire(struct slot *slot, struct saved *saved);
 void agent_fire_general(struct slot *slot, struct saved *saved, const struct kept *kept);
-void locks_fire(struct slot *slot, const struct saved *saved, const struct kept *kept);
+void agent_fire_frameless(struct slot *slot, const struct saved *saved, const struct kept *kept);
 
-/* For agent_fire, at a site with SITE_LOCKS. They return what it does. */
-uint8_t locks_enter_plainly(struct slot *slot, const struct saved *saved, const struct site *site);
-uint8_t locks_return_plainly(struct slot *slot, const struct saved *saved);
+/* What a FRAMELESS consumer supplies. At a site with SITE_FRAMELESS, the agent makes no struct hit
+ * and calls one of the first two, once, however many consumers the site has. They have only the
+ * registers in struct saved, and return NEEDS_NOTHING, or NEEDS_FRAMELESS to have the third called.
+ * Each adds its own cost to the thread's ledger. They may still run just after the instance closes.
+ */
+#define DECLARE_FRAMELESS(KIND, name)                                                              \
+	uint8_t name##_enter_plainly(struct slot *slot, const struct saved *saved,                 \
+	                             const struct site *site);                                     \
+	uint8_t name##_return_plainly(struct slot *slot, const struct saved *saved,                \
+	                              const struct site *site);                                    \
+	void name##_fire(struct slot *slot, const struct saved *saved, const struct kept *kept);
+CONSUMER_LIST(AS_NOTHING, DECLARE_FRAMELESS)
+
+/* agent_ask, for a question that is not a consumer's. */
+uint64_t agent_ask_instance(const struct hit *hit, uint32_t instance, uint16_t question,
+                            const uint64_t args[4]);
 
 /* Called by the SIGTRAP handler. Returns the target's handler if that is to run, else 0. */
 uint64_t agent_take_trap(int signal, const int32_t *info, uint64_t *context);
 
-/* Called by a hook that steps aside at a site with SITE_HANDLER. False if the daemon lives. */
+/* Called at a site with SITE_HANDLER by a hook that does not fire. If the daemon is dead, it moves
+ * the interrupted context to an address that Go's handler can cope with, and returns true. */
 bool agent_mend_context(uint64_t *context);
 
-/* The word at an address that the target is about to read itself; 0 if that faults. */
+/* Loads a word, and gives 0 if that faults. Only the daemon can take such a fault back, so use it
+ * for an address that the target is about to read itself. */
 uint64_t agent_peek(uint64_t addr);
 
 /* The same, but it tells a fault from a zero. */
@@ -49,15 +67,17 @@ size_t agent_copy(uint64_t sp, void *out, uint64_t addr, size_t size);
 
 static inline const struct site *site_at(uint32_t offset)
 {
-	uintptr_t agent = (uintptr_t)&agent_config - CONFIG_AT;
+	return (const struct site *)(agent_start + offset);
+}
 
-	__asm__("" : "+r"(agent)); /* or the compiler takes the site for a part of the config */
-	return (const struct site *)(agent + offset);
+static inline const struct instance *instance_of(const struct site_consumer *consumer)
+{
+	return (const struct instance *)(agent_start + consumer->instance);
 }
 
 static inline uint64_t read_clock(void)
 {
-	return likely(agent_config.use_tsc) ? machine_ticks() : agent_ticks();
+	return likely(agent_config.use_counter) ? machine_ticks() : agent_ticks();
 }
 
 static inline uint64_t ticks_to_ns(uint64_t ticks)
@@ -65,6 +85,6 @@ static inline uint64_t ticks_to_ns(uint64_t ticks)
 	unsigned __int128 product = (unsigned __int128)ticks * agent_config.ns_per_tick;
 	uint64_t high = (uint64_t)(product >> 64) << 32;
 
-	__asm__("" : "+r"(high)); /* a shift across two registers is slow on AMD's processors */
+	__asm__("" : "+r"(high)); /* a shift across two registers is slow on some processors */
 	return high | (uint64_t)product >> 32;
 }

@@ -7,6 +7,9 @@
  *   registers_argument           a call's nth integer argument, n < REGISTER_ARGUMENTS
  *   registers_syscall_argument   the same for a system call
  *   registers_result             a call's integer result
+ *   registers_goroutine          the running goroutine, in Go's code
+ *   return_address_place, stack_argument_place
+ *                                where a call has these, given its stack pointer
  *   struct saved_arguments       a call's arguments as they were at its entry */
 #pragma once
 #include "agent/arch_registers.h"

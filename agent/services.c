@@ -10,30 +10,25 @@ enum {
 	SPARE_SIZE = 4096
 };
 
-bool agent_may_read_clock(void)
+uint64_t agent_kernel_clock_ns(int clock)
 {
-	return !(agent_config.forbidden_calls & FORBIDS_CLOCK);
+	uint64_t now[2] = {0};
+
+	if (!(agent_config.forbidden_calls & FORBIDS_CLOCK))
+		machine_syscall(__NR_clock_gettime, (uint64_t)clock, (uintptr_t)now, 0, 0);
+	return now[0] * 1000000000 + now[1];
 }
 
 uint64_t agent_ticks(void)
 {
-	int64_t now[2] = {0};
-
-	if (agent_config.use_tsc)
-		return machine_ticks();
-	if (agent_may_read_clock())
-		machine_syscall(__NR_clock_gettime, CLOCK_MONOTONIC, (uintptr_t)now, 0, 0);
-	return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1] - agent_config.clock_lead_ns;
+	return agent_config.use_counter
+	               ? machine_ticks()
+	               : agent_kernel_clock_ns(CLOCK_MONOTONIC) - agent_config.clock_lead_ns;
 }
 
 uint64_t agent_ticks_to_ns(uint64_t ticks)
 {
 	return ticks_to_ns(ticks);
-}
-
-const void *agent_constants(enum consumer_kind kind)
-{
-	return agent_config.constants[kind];
 }
 
 uint32_t agent_allocate(struct arena_thread *thread, uint32_t size)
@@ -53,8 +48,9 @@ uint32_t agent_allocate(struct arena_thread *thread, uint32_t size)
 	return offset;
 }
 
-/* rt_sigprocmask reads its set before it rejects a bad `how`, and few filters forbid it. Under
- * one that does, the word is simply loaded, and the daemon takes a fault back. */
+/* rt_sigprocmask reads its set before it rejects a bad `how`, so EINVAL means that the address can
+ * be read. If a seccomp filter forbids that call, the word is simply loaded, and the daemon takes
+ * back the fault if there is one. */
 bool agent_can_read(uint64_t addr)
 {
 	if (agent_config.forbidden_calls & FORBIDS_SIGPROCMASK)
@@ -99,8 +95,13 @@ size_t agent_read(const struct hit *hit, void *out, uint64_t addr, size_t size)
 	return agent_copy(registers_sp(hit->regs), out, addr, size);
 }
 
-uint64_t agent_ask(const struct hit *hit, enum consumer_kind consumer, uint16_t question,
-                   const uint64_t args[4])
+uint64_t agent_ask(const struct hit *hit, uint16_t question, const uint64_t args[4])
+{
+	return agent_ask_instance(hit, hit->instance->id, question, args);
+}
+
+uint64_t agent_ask_instance(const struct hit *hit, uint32_t instance, uint16_t question,
+                            const uint64_t args[4])
 {
 	struct arena_header *header = agent_config.arena.header;
 	struct arena_ask *ask = &hit->thread->ask;
@@ -114,7 +115,7 @@ uint64_t agent_ask(const struct hit *hit, enum consumer_kind consumer, uint16_t 
 			return ask->answer;
 		}
 		if (state != ASK_POSED) {
-			ask->consumer = (uint16_t)consumer;
+			ask->instance = instance;
 			ask->question = question;
 			for (unsigned i = 0; i < ARRAY_SIZE(ask->args); i++)
 				ask->args[i] = args[i];

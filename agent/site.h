@@ -3,6 +3,7 @@
 #pragma once
 #include <stdint.h>
 
+#include "agent/consumers/list.h"
 #include "agent/registers.h"
 
 enum site_kind {
@@ -13,15 +14,34 @@ enum site_kind {
 };
 
 enum site_flag {
-	SITE_GENERAL = 1 << 0,   /* needs more than plain timing */
+	SITE_GENERAL = 1 << 0,   /* needs more than plain timing: see agent/general.c */
 	SITE_FRAME = 1 << 1,     /* an entry that opens a frame */
 	SITE_ARGUMENTS = 1 << 2, /* an entry that saves the arguments, for slow calls */
 	SITE_GOROUTINE = 1 << 3, /* on a stack that moves: frames are keyed by goroutine */
-	SITE_FRAGMENT = 1 << 4,  /* in a split-off part, which ends the frame of any function */
-	SITE_INDIRECT = 1 << 5,  /* a tail jump whose target is `operand` */
-	SITE_LOCKS = 1 << 6,     /* a jump that serves only the lock analysis, and opens no frame */
-	SITE_HANDLER = 1 << 7,   /* the start of a signal handler that must never see a pad */
+	SITE_FRAGMENT = 1 << 4, /* an exit of a split-off part, which may end any function's call */
+	SITE_INDIRECT = 1 << 5, /* a tail jump whose target is `operand` */
+	SITE_FRAMELESS = 1 << 6, /* a jump that opens no frame, for one FRAMELESS instance alone */
+	SITE_HANDLER = 1 << 7,   /* the start of Go's signal handler: see agent_mend_context */
 };
+
+#define AS_KIND(KIND, name) CONSUMER_##KIND,
+enum consumer_kind {
+	CONSUMER_ENGINE, /* the engine's own probes */
+	CONSUMER_TIMING, /* has no code of its own, since the agent itself times calls */
+	CONSUMER_LIST(AS_KIND, AS_KIND)
+};
+
+static inline int consumer_is_listed(enum consumer_kind kind)
+{
+	return kind > CONSUMER_TIMING;
+}
+
+#define AS_NOTHING(KIND, name)
+#define AS_COMPARISON(KIND, name) || kind == CONSUMER_##KIND
+static inline int consumer_can_be_frameless(enum consumer_kind kind)
+{
+	return 0 CONSUMER_LIST(AS_NOTHING, AS_COMPARISON);
+}
 
 enum consumer_moment {
 	ON_ENTRY,
@@ -32,14 +52,28 @@ enum consumer_moment {
 struct consumer {
 	uint16_t kind;   /* enum consumer_kind */
 	uint16_t moment; /* enum consumer_moment */
-	uint32_t id;     /* the analysis's own */
+	uint32_t id;     /* means something only to the analysis */
 };
 
-/* displacement + base + (index << shift), then read from memory if `load` is set. */
+/* An analysis as its consumer sees it. A site leads to the very instance that asked for it, so a
+ * site that fires after that was closed never meets another one's constants. */
+struct instance {
+	uint32_t id;
+	uint32_t root;        /* an offset in the arena, or 0 */
+	uint64_t constants[]; /* the bytes that the analysis gave the engine */
+};
+
+struct site_consumer {
+	struct consumer wanted;
+	uint32_t instance; /* the offset of its struct instance from the agent; 0 for the engine */
+};
+
 enum {
 	NO_REGISTER = 0xff
 };
-struct site_operand {
+
+/* A jump's target: displacement + base + (index << shift), read from memory if `load` is set. */
+struct __attribute__((packed, aligned(4))) site_operand {
 	uint64_t displacement;
 	uint8_t base, index, shift, load;
 };
@@ -53,14 +87,14 @@ static inline uint64_t site_operand_sum(const struct site_operand *operand,
 }
 
 struct site {
-	uint8_t kind, flags;
-	uint16_t consumer_count;
+	uint16_t kind, flags;
 	uint32_t function; /* the id that times it, or 0 */
 	uint64_t start;    /* of the code range that the site is in */
 	uint64_t address;
 	uint64_t end;
 	struct site_operand operand; /* of a tail jump */
-	struct consumer consumers[];
+	uint32_t consumer_count;
+	struct site_consumer consumers[];
 };
 
 /* Whether it times a function, and does nothing else. */

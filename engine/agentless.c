@@ -1,28 +1,55 @@
 /* Timing in the daemon, for a process that cannot hold the agent: see
- * breakpoints/patch/agentless.h. It keeps the frames itself, and writes the same figures as the
- * agent. */
+ * breakpoints/patch/agentless.h. It runs the agent's own pairing, over frames in a map. */
 #include "breakpoints/patch/agentless.h"
 
 #include <sys/syscall.h>
 
-#include "agent/machine.h"
-#include "agent/pairing.h"
 #include "engine/private.h"
-#include "stats/histogram.h"
 #include "tracer/proc/status.h"
 
 struct firing {
 	struct tracee *tracee;
 	struct space *space;
-	struct arena_thread *block;
 	uint64_t ticks;
 	struct parked_question question;
-
-	/* Of the hook that is firing. */
-	const struct site *site;
-	struct registers regs;
-	uint64_t key, return_address;
 };
+
+static uint64_t peek(struct tracee *tracee, uint64_t addr)
+{
+	uint64_t word = 0;
+
+	tracee_read(tracee, addr, &word, sizeof(word));
+	return word;
+}
+
+static struct frame *claim_frame(struct map *frames, uint64_t key)
+{
+	struct frame *frame = map_get(frames, key);
+
+	if (!frame) {
+		frame = mem_zalloc(sizeof(*frame));
+		frame->key = key;
+		map_put(frames, key, frame);
+	}
+	return frame;
+}
+
+/* The daemon adds the cost of each stop to the ledger itself. */
+static const struct probe_costs no_costs;
+
+#define firing_of(at) ((struct firing *)(at)->context)
+#define place_find_frame(at, key) map_get(&firing_of(at)->space->agentless_frames, key)
+#define place_claim_frame(at, key) claim_frame(&firing_of(at)->space->agentless_frames, key)
+#define place_peek(at, addr) peek(firing_of(at)->tracee, addr)
+#define place_site(at, offset)                                                                     \
+	((const struct site *)(firing_of(at)->space->patch_set.agentless_sites.data + (offset)))
+#define place_arena(at) engine_arena(firing_of(at)->space->engine)
+#define place_allocate(at, size) arena_allocate(place_arena(at), size)
+#define place_costs(at) (&no_costs)
+#define place_generation(at) 0
+#define place_clock(at) firing_of(at)->ticks
+#define place_ticks_to_ns(at, ticks) engine_ticks_to_ns(firing_of(at)->space->engine, ticks)
+#include "agent/pairing.h"
 
 bool agentless_begin(struct space *space, struct error *err)
 {
@@ -46,210 +73,56 @@ bool agentless_begin(struct space *space, struct error *err)
 	return true;
 }
 
-static const struct site *site_at(const struct space *space, uint32_t offset)
+static bool is_followed(struct place *at, uint64_t target)
 {
-	return (const void *)(space->patch_set.agentless_sites.data + offset);
+	struct firing *firing = at->context;
+	const uint64_t *targets = firing->space->targets;
+	uint64_t known = targets ? target_find(targets, at->site->address, target) : 0;
+
+	if (known)
+		return known & TARGET_FOLLOWED;
+	firing->question.reasons |= PARKED_FOR_TAIL;
+	firing->question.tail_target = target;
+	return space_can_follow(firing->space, target);
 }
 
-static void count_loss(const struct firing *firing, enum loss loss)
-{
-	arena_count_loss(engine_arena(firing->space->engine), loss);
-}
-
-/* Other processes of the trace may be able to write the offsets. */
-static void *follow(const struct firing *firing, uint32_t *offset, size_t size)
-{
-	const struct arena *arena = engine_arena(firing->space->engine);
-
-	if (!*offset && !(*offset = arena_allocate(arena, size))) {
-		count_loss(firing, LOSS_ARENA);
-		return NULL;
-	}
-	return arena_at(arena, *offset);
-}
-
-static struct arena_figures *figures_of(const struct firing *firing, uint32_t function)
-{
-	uint32_t *leaf =
-	        function ? follow(firing, &firing->block->leaves[function / FUNCTIONS_PER_LEAF],
-	                          FUNCTIONS_PER_LEAF * sizeof(*leaf))
-	                 : NULL;
-
-	return leaf ? follow(firing, &leaf[function % FUNCTIONS_PER_LEAF],
-	                     sizeof(struct arena_figures))
-	            : NULL;
-}
-
-static uint64_t peek(const struct firing *firing, uint64_t addr)
-{
-	uint64_t word = 0;
-
-	tracee_read(firing->tracee, addr, &word, sizeof(word));
-	return word;
-}
-
-static struct frame *frame_of(const struct firing *firing, unsigned link)
-{
-	return map_get(&firing->space->agentless_frames, chain_key(firing->key, link));
-}
-
-static struct frame *claim_frame(const struct firing *firing, unsigned link)
-{
-	struct frame *frame = frame_of(firing, link);
-
-	if (!frame) {
-		frame = mem_zalloc(sizeof(*frame));
-		frame->key = chain_key(firing->key, link);
-		map_put(&firing->space->agentless_frames, frame->key, frame);
-	}
-	return frame;
-}
-
-static void open_call(const struct firing *firing, uint32_t site)
-{
-	struct arena_figures *figures = figures_of(firing, firing->site->function);
-	struct frame *first = claim_frame(firing, 0);
-	bool chained = first->tail_target == tail_mark(firing->site->address) &&
-	               first->return_address == firing->return_address;
-
-	if (figures)
-		figures->calls++;
-	if (chained && first->chain == CHAIN_LIMIT) {
-		count_loss(firing, LOSS_FRAMES);
-		return;
-	}
-	first->chain = chained ? first->chain + 1 : 0;
-	first->tail_target = 0;
-	first->range = (uint32_t)firing->site->start;
-	struct frame *frame = claim_frame(firing, first->chain);
-
-	frame->site = site;
-	frame->tid = firing->tracee->tid;
-	frame->ledger = firing->block->ledger;
-	frame->outer_ns = figures ? figures->outer_ns : 0;
-	frame->started_ticks = firing->ticks;
-	frame->return_address = firing->return_address;
-}
-
-static void count_return(const struct firing *firing, const struct frame *frame, uint32_t function)
-{
-	struct ledger *ledger = &firing->block->ledger;
-	bool same_thread = frame->tid == firing->tracee->tid;
-	struct ended_call call = {
-	        .inside = ledger_since(ledger, same_thread ? &frame->ledger : ledger)};
-
-	call.ns = engine_ticks_to_ns(
-	        firing->space->engine,
-	        count_subtract(firing->ticks - frame->started_ticks, call.inside.overhead_ticks));
-	struct arena_figures *figures = figures_of(firing, function);
-	unsigned bucket = bucket_of(call.ns);
-	uint64_t *row = figures ? follow(firing, &figures->rows[bucket / BUCKETS_PER_ROW],
-	                                 BUCKETS_PER_ROW * sizeof(*row))
-	                        : NULL;
-
-	if (!row)
-		return;
-	if (same_thread)
-		call.nested_ns = count_subtract(figures->outer_ns, frame->outer_ns);
-	ledger->self_ns += figures_add(figures, row, &call);
-}
-
-static void close_chain(const struct firing *firing, const struct frame *first)
-{
-	for (unsigned link = first->chain + 1U; link--;) {
-		struct frame *frame = frame_of(firing, link);
-
-		if (frame->return_address)
-			count_return(firing, frame, site_at(firing->space, frame->site)->function);
-		frame->return_address = 0;
-	}
-}
-
-static void fire_tail(struct firing *firing, struct frame *first)
-{
-	const struct site *site = firing->site;
-	uint64_t target = site_operand_sum(&site->operand, &firing->regs), known = TARGET_FOLLOWED;
-
-	if (site->operand.load)
-		target = peek(firing, target);
-	if (site->flags & SITE_INDIRECT) {
-		if (!tail_leaves(site, target))
-			return;
-		known = firing->space->targets ? target_find(firing->space->targets, site, target)
-		                               : 0;
-	}
-	first->tail_target = tail_mark(target);
-	if (!known) {
-		firing->question.reasons |= PARKED_FOR_TAIL;
-		firing->question.tail_target = target;
-		known = space_can_follow(firing->space, target) ? TARGET_FOLLOWED : 0;
-	}
-	if (!(known & TARGET_FOLLOWED))
-		close_chain(firing, first);
-}
-
-static void fire_exit(struct firing *firing)
-{
-	struct frame *first = frame_of(firing, 0);
-
-	if (!first || !first->return_address || first->return_address != firing->return_address ||
-	    !chain_takes_exit(first, firing->site))
-		return;
-	if (firing->site->kind == SITE_RETURN)
-		close_chain(firing, first);
-	else
-		fire_tail(firing, first);
-}
-
-/* The engine's own probes, on the loader and on resolvers. */
-static void ask_for_engine(struct firing *firing)
-{
-	const struct site *site = firing->site;
-
-	for (unsigned i = 0; i < site->consumer_count; i++) {
-		const struct consumer *consumer = &site->consumers[i];
-
-		if (consumer->kind != CONSUMER_ENGINE || site->kind == SITE_ENTRY)
-			continue;
-		firing->question.reasons |=
-		        consumer->id ? PARKED_FOR_RESOLVER : PARKED_FOR_LIBRARIES;
-		firing->question.resolver = consumer->id;
-		firing->question.resolved = registers_result(&firing->regs);
-	}
-}
-
-static void fire(void *context, uint32_t site, const struct cpu *cpu)
+static void fire(void *context, uint32_t offset, const struct cpu *cpu)
 {
 	struct firing *firing = context;
+	struct place at = {.context = firing,
+	                   .block = tracee_block(firing->tracee),
+	                   .tid = firing->tracee->tid,
+	                   .key = cpu_sp(cpu)};
+	const struct site *site = at.site = place_site(&at, offset);
+	struct registers regs;
+	struct frame *frame;
 
-	firing->site = site_at(firing->space, site);
-	firing->question.site = firing->site->address;
-	cpu_general_registers(cpu, firing->regs.value);
-	ask_for_engine(firing);
-	if (firing->tracee->process->muted || firing->site->kind == SITE_INSTRUCTION)
+	cpu_general_registers(cpu, regs.value);
+	firing->question.site = site->address;
+	for (unsigned i = 0; site->kind != SITE_ENTRY && i < site->consumer_count; i++)
+		parked_question_add(&firing->question, site->consumers[i].wanted.id, &regs);
+	if (firing->tracee->process->muted || site->kind == SITE_INSTRUCTION)
 		return;
-	if (!firing->block) {
-		count_loss(firing, LOSS_THREADS);
+	if (!at.block) {
+		arena_count_loss(place_arena(&at), LOSS_THREADS);
 		return;
 	}
-	firing->key = cpu_sp(cpu);
-	firing->return_address = peek(firing, cpu_sp(cpu));
-	if (firing->site->flags & SITE_GOROUTINE) {
-		uint64_t goroutine = registers_goroutine(&firing->regs);
-		uint64_t depth = peek(firing, goroutine + sizeof(uint64_t)) - cpu_sp(cpu);
-
-		firing->key = GOROUTINE_KEY | map_hash(&goroutine, sizeof(goroutine), depth) >> 16;
+	at.ledger = &at.block->ledger;
+	at.return_address = peek(firing->tracee, return_address_place(cpu_sp(cpu)));
+	if (site->flags & SITE_GOROUTINE)
+		key_by_goroutine(&at, &regs);
+	if (site->kind == SITE_ENTRY) {
+		if ((site->flags & SITE_FRAME) && (frame = open_call(&at, offset)))
+			start_call(&at, frame);
+	} else if ((frame = chain_at_exit(&at)) &&
+	           (site->kind == SITE_RETURN || !follow_tail(&at, frame, &regs, is_followed))) {
+		close_chain(&at, frame, firing->ticks, false, NULL);
 	}
-	if (firing->site->kind != SITE_ENTRY)
-		fire_exit(firing);
-	else if (firing->site->flags & SITE_FRAME)
-		open_call(firing, site);
 }
 
 bool agentless_on_trap(struct tracee *tracee, uint64_t seen_ticks, siginfo_t *signal)
 {
-	struct firing firing = {tracee, space_of(tracee), tracee_block(tracee),
-	                        .ticks = seen_ticks};
+	struct firing firing = {tracee, space_of(tracee), .ticks = seen_ticks};
 	struct cpu *cpu = tracee_cpu(tracee);
 	struct agentless_walk walk = {
 	        .tid = tracee->tid, .cpu = cpu, .fire = fire, .context = &firing};

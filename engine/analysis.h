@@ -67,12 +67,15 @@ enum life_event {
 struct analysis {
 	unsigned id; /* set by the engine, in its copy; a later analysis has a higher one */
 	void *context;
-	enum consumer_kind kind; /* whose questions and verdicts it gets; CONSUMER_ENGINE: none */
+	enum consumer_kind kind; /* its code in the target; CONSUMER_ENGINE if it has none */
+	bool reads_ledger; /* it needs the time of every consumer to be in the threads' ledgers */
 
-	/* Copied, read-only, into each target for agent_constants. Must stay valid until removal.
-	 */
+	/* For its consumer's struct instance. The constants must stay valid until removal. For
+	 * timing, the root is the offset of the slow-call rules. */
+	uint32_t root;
 	const void *constants;
 	size_t constants_size;
+	uint32_t *id_out; /* if not NULL, gets the id before any callback runs: see thread_root */
 
 	void (*choose)(void *context, struct choice *choice);
 

@@ -34,13 +34,15 @@ struct engine *engine_create(const struct engine_options *options, struct error 
 /* Detaches if that is still to do, however long it takes. Accepts NULL. */
 void engine_destroy(struct engine *engine);
 
-/* Copies the description, and returns its id, which is never 0. Its probes go in at the next
- * engine_arm, exec or library load. */
+/* Copies the description, and returns its id. Its probes go in at the next engine_arm, exec or
+ * library load. Returns 0 only for a kind in agent/consumers/list.h, when no instance slot is free.
+ * Several may have the same kind, except that there is at most one CONSUMER_TIMING. */
+#define ENGINE_NO_SLOT "this trace is running too many analyses; end one of them first"
 unsigned engine_add_analysis(struct engine *engine, const struct analysis *analysis);
 
 /* When this returns, no callback of the analysis is running or will run, and its context and
- * constants may be freed. Its probes fire until the next engine_arm takes them out, and their
- * questions get the answer 0. Its kind may be added again. Accepts 0, and works after a detach. */
+ * constants may be freed. Its probes may fire until the next engine_arm takes them out, and their
+ * questions get the answer 0. Accepts 0, and works after a detach. */
 void engine_remove_analysis(struct engine *engine, unsigned id);
 
 /* Attaches to every thread of a running process, without stopping or changing it, except to clean

@@ -193,8 +193,7 @@ struct space {
 	struct journal last_journal; /* from before the probes were removed, until it is freed */
 	bool is_fresh;               /* only the loader has run since its exec */
 	bool needs_rescan, is_released;
-	bool is_unrestored;                    /* its probes could not be taken out */
-	unsigned constants_of[CONSUMER_KINDS]; /* the ids of the analyses whose constants it has */
+	bool is_unrestored; /* its probes could not be taken out */
 	struct suspicion suspicion;
 	struct map agentless_frames; /* by key, if there is no agent to keep them */
 
@@ -264,7 +263,7 @@ struct engine {
 	uint32_t owner;             /* what the arena's word of that name should hold */
 	struct agent_config config; /* the clock and the costs */
 	VEC(struct analysis) analyses;
-	unsigned newest_analysis; /* its id */
+	unsigned analyses_added;
 
 	struct map tracees; /* by tid */
 	struct map orphans; /* tid -> its first stop, which came before its parent's event */

@@ -1,7 +1,8 @@
 /* Aggregating into the worker's own table. */
 #include "vm/machine.h"
 
-/* The data of the entry that is like `wanted`, which is added if need be; NULL if it cannot be. */
+/* Returns the data of the entry with the same aggregation and key as `wanted`, adding that entry if
+ * it is missing. NULL if the table is full. */
 static uint64_t *find_data(struct vm_table *table, uint32_t table_size,
                            const struct vm_entry *wanted, const uint64_t *key, uint32_t words)
 {
@@ -10,7 +11,7 @@ static uint64_t *find_data(struct vm_table *table, uint32_t table_size,
 	uint64_t size = sizeof(*wanted) + wanted->key_size + (uint64_t)words * 8;
 	struct vm_entry *entry;
 
-	/* Chains lead downwards, so even a damaged one ends. */
+	/* Each link must lead to a lower offset, so the walk ends even if the chain is damaged. */
 	for (uint32_t at = first, above = table_size; at && at < above && at % 8 == 0;
 	     above = at, at = VM_READ(entry->next)) {
 		if (at + sizeof(*entry) > table_size)

@@ -1,6 +1,6 @@
 /* Associative arrays, shared by all threads. A key's hash picks a bucket of cells. A thread claims
  * a cell, fills it, and makes it live with one compare-and-swap, which fails if the bucket has
- * changed since the thread looked there for the key. One that dies on the way leaks that cell. */
+ * changed since the thread looked there for the key. A thread that dies midway leaks its cell. */
 #include "vm/machine.h"
 
 #define NO_CELL VM_BUCKET_CELLS
@@ -64,7 +64,7 @@ static uint32_t cell_value(const struct search *search, uint32_t cell)
 	return search->array->values + (search->first_cell + cell) * search->array->value_size;
 }
 
-/* No packed key is the start of another, so the bytes past its end do not matter. */
+/* No packed key is a prefix of another, so comparing only the wanted key's length is enough. */
 static uint32_t find_cell(struct search *search)
 {
 	uint32_t found;

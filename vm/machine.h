@@ -24,7 +24,7 @@ struct vm_machine {
 	struct vm_span regions[VM_REGION_COUNT];
 	const struct vm_probe *probe;
 
-	/* Time stands still during a firing. */
+	/* Each clock is read once, so all the clauses of a firing see the same time. */
 	uint32_t clocks_read;
 	uint64_t clocks[VM_CLOCKS];
 
@@ -99,7 +99,8 @@ bool vm_store_string(struct vm_machine *vm, const struct vm_instruction *instruc
 bool vm_pack(struct vm_machine *vm, const struct vm_tuple *tuple, const uint64_t *values,
              uint8_t *out, uint32_t *size);
 
-/* array.c. A handle is a packed key's temporary offset, under its size. */
+/* array.c. A handle names a packed key: the high half is its size, and the low half is its offset
+ * among the temporaries. */
 bool vm_array_key(struct vm_machine *vm, const struct vm_array *array, const uint64_t *keys,
                   uint32_t temporary, uint64_t *handle);
 uint64_t vm_array_element(struct vm_machine *vm, const struct vm_array *array, uint64_t handle,

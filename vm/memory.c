@@ -1,7 +1,8 @@
 /* Every access that a script makes through a pointer. */
 #include "vm/machine.h"
 
-/* No read of the target crosses a multiple of this, so none fails for bytes past a string's end. */
+/* A string is read from the target in aligned chunks of this size. A chunk never crosses into the
+ * next page, so an unreadable page after the string's end causes no fault. */
 #define STRING_CHUNK 256
 
 typedef uint32_t __attribute__((may_alias, aligned(1))) half_word;
@@ -19,7 +20,7 @@ void vm_move(void *to, const void *from, size_t size)
 	}
 	for (; i + 8 <= size; i += 8)
 		*(vm_word *)(out + i) = *(const vm_word *)(in + i);
-	/* In one piece, so that other threads never see half of an int. */
+	/* Four bytes are moved at once, so that other threads never see half of an int. */
 	if (i + 4 <= size) {
 		*(half_word *)(out + i) = *(const half_word *)(in + i);
 		i += 4;
@@ -215,7 +216,7 @@ bool vm_store_string(struct vm_machine *vm, const struct vm_instruction *instruc
 		return false;
 	text.length = MIN_OF(text.length, room);
 	vm_move(out, text.chars, text.length);
-	/* A struct may be a key, so what follows the text in it must not vary. */
+	/* A struct may be used as a key, so the bytes after a string member must be zero. */
 	vm_zero(out + text.length, flagged ? 1 : room + 1 - text.length);
 	if (flagged)
 		out[room + 1] = (string != 0) == (instruction->a == VM_STRING_STARTS_NULL);

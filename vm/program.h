@@ -7,8 +7,9 @@
 
 #define VM_STACK_DEPTH 256
 
-/* A D pointer into the script's own memory is a region and an offset, under a tag that no address
- * in a process has. Any other pointer is an address in the target, which can only be read. */
+/* A D pointer into the script's own memory is a region and an offset, with high bits that no
+ * address in a process has. Any other pointer is an address in the target, which can only be read.
+ */
 enum vm_region {
 	VM_REGION_PROGRAM,
 	VM_REGION_PROBES,
@@ -90,7 +91,7 @@ enum vm_op {
 	VM_CALL,      /* [b arguments] of subroutine a, with its result at temporary offset c */
 };
 
-/* A string variable ends with a byte that tells NULL from text. */
+/* A string variable ends with a flag byte, which says whether it is NULL or holds text. */
 enum vm_string_style {
 	VM_STRING_PLAIN,        /* no such byte: a struct's member */
 	VM_STRING_STARTS_EMPTY, /* the byte is set for NULL */
@@ -144,7 +145,7 @@ enum vm_subroutine {
 /* What only the host knows. */
 enum vm_variable {
 	VM_ARGUMENT,
-	VM_REGISTER, /* indexed as ptrace lays them out */
+	VM_REGISTER, /* the index is that of uregs[] */
 	VM_TIMESTAMP,
 	VM_VTIMESTAMP,
 	VM_WALLTIMESTAMP,
@@ -153,7 +154,8 @@ enum vm_variable {
 	VM_UCALLER,
 };
 
-/* What the host is asked to find out or do. The comment gives the argument, then the answer. */
+/* What the host is asked to find out or do. Each comment gives the argument, and after the
+ * semicolon the answer. */
 enum vm_request {
 	VM_USER_STACK,   /* a struct vm_stack */
 	VM_KERNEL_STACK, /* likewise */
@@ -228,7 +230,7 @@ enum vm_field_kind {
 };
 
 struct vm_field {
-	uint32_t kind, size; /* the most that it can take */
+	uint32_t kind, size; /* the size is the most bytes that the field can take */
 };
 
 struct vm_tuple {
@@ -236,13 +238,13 @@ struct vm_tuple {
 	struct vm_field fields[];
 };
 
-/* An associative array. Offsets are into the shared state, but for the values'. */
+/* An associative array. `buckets` and `keys` are offsets into the shared state. */
 struct vm_array {
 	uint32_t tuple;
-	uint32_t per_thread; /* the thread's serial number leads the key */
+	uint32_t per_thread; /* each key starts with the thread's serial number */
 	uint32_t key_size, value_size;
 	uint32_t bucket_count; /* a power of two */
-	uint32_t values;       /* in VM_REGION_ELEMENTS */
+	uint32_t values;       /* an offset into VM_REGION_ELEMENTS */
 	uint64_t buckets, keys;
 };
 
@@ -267,12 +269,12 @@ struct vm_program {
 	uint32_t globals_size, elements_size, probes_size;
 	uint32_t speculation_count, speculation_size;
 
-	/* A thread's. */
+	/* The size of a thread's self-> variables. */
 	uint32_t self_size;
 
-	/* Offsets into a worker, and sizes. Its buffers begin at worker_size. */
+	/* Offsets into a struct vm_worker, and sizes. Its ring and tables begin at worker_size. */
 	uint32_t locals, temporaries, scratch, copied, key, record, token;
-	uint32_t spare; /* among the temporaries: written when there is no room for an element */
+	uint32_t spare; /* a temporary that takes the write when an array has no room */
 	uint32_t locals_size, temporaries_size, scratch_size, copied_size, worker_size;
 	uint32_t ring_size, table_size;
 };

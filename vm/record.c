@@ -1,5 +1,5 @@
-/* Output. A clause builds its record apart, and at its end adds it whole to the worker's ring or to
- * a speculation. Nothing here waits: what does not fit is counted as dropped. */
+/* Output. A clause builds a draft of its record, and at its end copies that to the worker's ring
+ * or to a speculation. Nothing here waits: what does not fit is counted as dropped. */
 #include "vm/machine.h"
 
 /* A speculation's state: the bytes used, the threads that are still copying in, and its stage. */
@@ -36,7 +36,8 @@ static bool ring_has_room(const struct vm_machine *vm, uint32_t size)
 	return used <= ring_size && size <= ring_size - used;
 }
 
-/* The record gets its place in the order of all output as it enters a ring. */
+/* A record gets its sequence number, which orders the output of all threads, as it enters a ring.
+ */
 static void ring_add(struct vm_machine *vm, struct vm_record *record, uint32_t size)
 {
 	const struct vm_buffers *buffers = &vm->context->buffers;
@@ -82,8 +83,10 @@ static bool change_state(struct vm_speculation *speculation, uint64_t *seen, uin
 	                                   __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
 }
 
-/* Whoever is last to leave an ended speculation, writer or not, carries out its end. */
-static void settle(struct vm_machine *vm, struct vm_speculation *speculation, uint64_t state)
+/* A speculation that was committed or discarded may still have writers. The last thread to leave it
+ * carries out the commit or the discard. */
+static void finish_speculation(struct vm_machine *vm, struct vm_speculation *speculation,
+                               uint64_t state)
 {
 	uint32_t used = (uint32_t)MIN_OF(state & USED_MASK, vm->program->speculation_size);
 
@@ -119,8 +122,8 @@ static void speculate(struct vm_machine *vm, const struct vm_record *record, uin
 		}
 	} while (!change_state(speculation, &state, state + size + ONE_WRITER));
 	vm_move(speculation->records + (state & USED_MASK), record, size);
-	settle(vm, speculation,
-	       __atomic_sub_fetch(&speculation->state, ONE_WRITER, __ATOMIC_ACQ_REL));
+	finish_speculation(vm, speculation,
+	                   __atomic_sub_fetch(&speculation->state, ONE_WRITER, __ATOMIC_ACQ_REL));
 }
 
 void vm_record_finish(struct vm_machine *vm, uint32_t clause)
@@ -160,7 +163,7 @@ uint64_t vm_speculation_begin(struct vm_machine *vm)
 	return 0;
 }
 
-/* A script passes on whatever speculation() gave it, which is 0 when there was no buffer. */
+/* The id may be 0, which is what speculation() returns when no buffer is free. */
 bool vm_speculation_enter(struct vm_machine *vm, uint64_t id)
 {
 	if (!id || id > vm->program->speculation_count ||
@@ -185,6 +188,6 @@ bool vm_speculation_end(struct vm_machine *vm, uint64_t id, bool commit)
 			return true;
 		ended = (state & ~STAGE_MASK) | (commit ? COMMITTING : DISCARDING);
 	} while (!change_state(speculation, &state, ended));
-	settle(vm, speculation, ended);
+	finish_speculation(vm, speculation, ended);
 	return true;
 }

@@ -7,7 +7,7 @@ static inline uint64_t divide(enum vm_op op, uint64_t left, uint64_t right)
 		return left / right;
 	if (op == VM_UREM)
 		return left % right;
-	/* The processor traps on the least integer over -1. */
+	/* Dividing the least integer by -1 overflows, and a processor may trap on that. */
 	if (right == UINT64_MAX)
 		return op == VM_SDIV ? -left : 0;
 	return (uint64_t)(op == VM_SDIV ? (int64_t)left / (int64_t)right
@@ -170,7 +170,7 @@ static uint64_t *run_on_tuple(struct vm_machine *vm, const struct vm_instruction
 	return vm_record_action(vm, instruction->b, tuple, top) ? top : NULL;
 }
 
-/* The instructions that do enough work for a second dispatch not to matter. */
+/* These instructions are slow anyway, so they are kept out of the interpreter's main switch. */
 static uint64_t *run_slow(struct vm_machine *vm, const struct vm_instruction *in, uint64_t *top)
 {
 	bool done = true;
@@ -233,7 +233,7 @@ static const struct vm_instruction *interpret(struct vm_machine *vm,
 {
 	uint64_t stack[VM_STACK_DEPTH + 1], *top = stack;
 
-	__asm__("" : "=m"(stack)); /* For the analyser: the code pushes before it pops. */
+	__asm__("" : "=m"(stack)); /* Tells clang-tidy that nothing unset is popped. */
 	for (;; in++) {
 		switch (in->op) {
 		case VM_END:

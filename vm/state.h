@@ -29,8 +29,8 @@ enum vm_name_part {
 	VM_NAME_PARTS
 };
 
-/* A probe that is enabled. It, and all that it refers to, are at offsets into the probes' region,
- * where the host writes them. */
+/* A probe that is enabled. The host writes it into the probes' region, and `names` and `detail` are
+ * offsets into that region. */
 struct vm_probe {
 	uint32_t id;
 	uint32_t names[VM_NAME_PARTS];
@@ -59,18 +59,19 @@ enum vm_drop {
 	VM_DROP_VARIABLE,
 	VM_DROP_SPECULATIVE,
 	VM_DROP_NO_SPECULATION,
-	VM_DROP_FAULT,  /* no room to report it */
+	VM_DROP_FAULT,  /* a fault that there was no room to report */
 	VM_DROP_THREAD, /* no room for a worker: the host counts these */
 	VM_DROP_KINDS
 };
 
-/* The memory that clauses run with, used by one thread at a time. A ring of records follows, and
- * two tables of aggregated data: the worker fills one while the reader empties the other. */
+/* A worker is the memory that clauses run with, and one thread uses it at a time. It is followed by
+ * a ring of records and two tables of aggregated data. Clauses fill one table while the reader,
+ * which is the daemon, empties the other. */
 struct vm_worker {
 	uint64_t ring_head;
 	uint64_t drops[VM_DROP_KINDS];
 	uint64_t random;
-	uint32_t writing; /* 0, VM_CHOOSING_TABLE, or VM_WRITING_TABLE plus which */
+	uint32_t writing; /* 0, VM_CHOOSING_TABLE, or VM_WRITING_TABLE plus the table's index */
 	uint32_t token_at;
 	_Alignas(64) uint64_t ring_tail; /* the reader writes these two */
 	uint32_t table;
@@ -109,7 +110,7 @@ struct vm_table {
 };
 
 struct vm_entry {
-	uint32_t next; /* as a head: the offset of an earlier entry in the table, or 0 */
+	uint32_t next; /* the offset of an earlier entry in the table, or 0; so is a head */
 	uint32_t hash, aggregation, key_size;
 	uint64_t words[]; /* the key, then the data */
 };
@@ -141,7 +142,7 @@ static inline size_t vm_buffers_size(const struct vm_program *program,
 #define VM_BUCKET_CELLS 32
 
 struct vm_bucket {
-	uint64_t state;   /* a bit for each live cell, under a count of changes in the high half */
+	uint64_t state;   /* a bit for each live cell; the high half counts the changes */
 	uint32_t claimed; /* the cells that are live, or being filled */
 	uint32_t unused;
 	uint32_t hashes[VM_BUCKET_CELLS];

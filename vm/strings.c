@@ -9,8 +9,8 @@ void vm_return_text(const struct vm_machine *vm, struct vm_call *call, const cha
 	call->out[length] = '\0';
 }
 
-/* NULL comes before every string. A script that asks whether a variable is "" means one that was
- * never set too. */
+/* NULL sorts before every string. With null_is_empty it equals "", since a script that compares a
+ * variable with "" expects one that was never set to match. */
 bool vm_compare_strings(struct vm_machine *vm, uint64_t left, uint64_t right, bool null_is_empty,
                         uint64_t *order)
 {

@@ -75,7 +75,8 @@ static bool write_target(struct vm_machine *vm, uint64_t to, const void *bytes, 
 	       vm_fail(vm, VM_FAULT_ADDRESS, to);
 }
 
-/* Goes through the free scratch space, so that a bad source changes nothing in the target. */
+/* The bytes are first copied to scratch space, so that a bad source changes nothing in the target.
+ */
 static bool copy_out(struct vm_machine *vm, uint64_t from, uint64_t to, uint64_t size)
 {
 	bool is_own = VM_REGION_OF(from) < VM_REGION_COUNT;
@@ -111,7 +112,7 @@ static bool copy_string_in(struct vm_machine *vm, struct vm_call *call)
 	}
 	if (call->count > 1)
 		limit = MIN_OF(limit, call->arguments[1]);
-	/* What alloca(0) gives holds no characters. */
+	/* The pointer that alloca(0) returns reads as an empty string. */
 	if (call->arguments[0] ==
 	    VM_ADDRESS(VM_REGION_SCRATCH, vm->regions[VM_REGION_SCRATCH].size))
 		limit = 0;

@@ -5,14 +5,15 @@
 
 struct vm_context;
 
-/* What the machine asks of the place where it runs. Each returns false on failure, which becomes a
- * fault. A host finds its own data by embedding the context in it. */
+/* What the machine needs from its host, which is the agent or the daemon. Each function returns
+ * false on failure, and the clause then faults. A host finds its own data by embedding the context
+ * in it. */
 struct vm_host {
 	bool (*read)(struct vm_context *context, uint64_t address, void *out, size_t size);
 	bool (*write)(struct vm_context *context, uint64_t address, const void *bytes, size_t size);
 	bool (*variable)(struct vm_context *context, enum vm_variable variable, uint64_t index,
 	                 uint64_t *value);
-	/* The answer's room is zeroed, and aligned to 8. */
+	/* `answer` points to `size` zeroed bytes, aligned to 8. */
 	bool (*request)(struct vm_context *context, enum vm_request request, uint64_t argument,
 	                void *answer, size_t size);
 };
@@ -23,7 +24,7 @@ struct vm_context {
 	struct vm_thread *thread;
 	struct vm_buffers buffers;
 	struct vm_host host;
-	enum vm_phase phase; /* the one in which this probe may fire */
+	enum vm_phase phase; /* clauses run only while the script is in this phase */
 };
 
 /* Runs the clauses of the probe at that offset, and ERROR's after each fault. */
@@ -37,7 +38,7 @@ static inline bool vm_is_division(enum vm_op op)
 	return op >= VM_SDIV && op <= VM_UREM;
 }
 
-/* Cuts a value to a width, and extends it again. */
+/* Truncates a value to a width, and then extends it to 64 bits by its sign or by zeros. */
 static inline uint64_t vm_extend(uint64_t value, unsigned width)
 {
 	unsigned shift = (64 - 8 * VM_WIDTH_SIZE(width)) & 63;

@@ -29,9 +29,13 @@ static RARE const struct hit *hit_of(const struct lock_firing *firing)
 		const struct slot *slot = (const struct slot *)lazy->saved->slot;
 
 		machine_registers(lazy->saved, lazy->kept, lazy->site->address, &lazy->regs);
-		lazy->hit = (struct hit){
-		        &agent_config.arena, slot->block, &lazy->regs, lazy->site, slot->pid,
-		        slot->tid,           0,           NULL,        0};
+		lazy->hit = (struct hit){.arena = &agent_config.arena,
+		                         .thread = slot->block,
+		                         .regs = &lazy->regs,
+		                         .site = lazy->site,
+		                         .instance = instance_of(lazy->site->consumers),
+		                         .pid = slot->pid,
+		                         .tid = slot->tid};
 		lazy->is_made = true;
 	}
 	return &lazy->hit;
@@ -61,8 +65,7 @@ static void share_key(const struct lock_firing *firing, uint64_t address, uint64
 	const struct lock_region *region = find_region(firing->actor.thread, address);
 
 	if (!region) {
-		agent_ask(hit_of(firing), CONSUMER_LOCKS, ASK_LOCK_REGION,
-		          (const uint64_t[4]){address});
+		agent_ask(hit_of(firing), ASK_LOCK_REGION, (const uint64_t[4]){address});
 		region = find_region(firing->actor.thread, address);
 	}
 	if (region && region->space) {
@@ -135,13 +138,10 @@ static RARE void abandon_call(const struct lock_firing *firing, struct lock_call
 /* A call that longjmp or cancellation has left is below the stack pointer, or overwritten. */
 static bool is_in_progress(const struct lock_firing *firing, const struct lock_call *call)
 {
-	uint64_t word;
-
 	if (call->sp < firing->actor.sp ||
 	    (call->sp == firing->actor.sp && call->function == firing->function))
 		return false;
-	return agent_read(hit_of(firing), &word, call->sp, sizeof(word)) == sizeof(word) &&
-	       word == call->return_address;
+	return agent_call_is_intact(hit_of(firing), call->sp, call->return_address);
 }
 
 struct lock_call *locks_call_in_progress(const struct lock_firing *firing)
@@ -169,7 +169,7 @@ static void describe_call(struct lock_call *call, union lock_probe probe, uint64
                           uint64_t sp, uint64_t address)
 {
 	call->sp = sp;
-	call->return_address = *(const uint64_t *)sp;
+	call->return_address = *(const uint64_t *)return_address_place(sp);
 	call->function = function;
 	call->address = address;
 	call->kind = probe.kind;
@@ -289,23 +289,26 @@ static void leave(const struct lock_firing *firing, int result)
 	lock_answer(&firing->actor, call, lock_outcome_of(call->results, result));
 }
 
+static const struct locks_constants *constants_of(const struct instance *instance)
+{
+	return (const struct locks_constants *)instance->constants;
+}
+
 static struct lock_tables *tables_of(const struct locks_constants *constants)
 {
 	return (void *)((char *)agent_config.arena.header + constants->tables);
 }
 
 /* Fills in all but the hit and the stack pointer. False if the thread cannot be counted. */
-static bool prepare(struct lock_firing *firing, struct arena_thread *block, int32_t pid,
-                    int32_t tid, uint64_t ticks)
+static bool prepare(struct lock_firing *firing, const struct instance *instance,
+                    struct arena_thread *block, int32_t pid, int32_t tid, uint64_t ticks)
 {
-	const struct locks_constants *constants = agent_config.constants[CONSUMER_LOCKS];
+	const struct locks_constants *constants = constants_of(instance);
 	struct lock_actor *actor = &firing->actor;
 
-	if (unlikely(!constants))
-		return false;
 	firing->constants = constants;
 	actor->tables = tables_of(constants);
-	actor->thread = lock_thread_for(actor->tables, &block->roots[CONSUMER_LOCKS], pid, tid);
+	actor->thread = locks_thread_in(actor->tables, block, instance->id, pid, tid);
 	actor->now_ns = ticks_to_ns(ticks - constants->start_ticks);
 	actor->overhead_ns = ticks_to_ns(block->ledger.overhead_ticks);
 	actor->records_all = constants->records_all;
@@ -339,7 +342,7 @@ void locks_consume(struct hit *hit, const struct consumer *consumer)
 	                             .function = hit->site->address,
 	                             .hit = hit};
 
-	if (!prepare(&firing, hit->thread, hit->pid, hit->tid, hit->ticks))
+	if (!prepare(&firing, hit->instance, hit->thread, hit->pid, hit->tid, hit->ticks))
 		return;
 	if (firing.probe.action == ACTION_END_WAIT)
 		locks_after_system_call(&firing);
@@ -370,9 +373,10 @@ __attribute__((flatten)) void locks_fire(struct slot *slot, const struct saved *
 	firing.hit = NULL;
 	firing.lazy = &lazy;
 	firing.actor.sp = saved_sp(saved);
-	firing.probe.id = site->consumers[0].id;
+	firing.probe.id = site->consumers[0].wanted.id;
 	firing.function = site->address;
-	if (unlikely(!prepare(&firing, block, slot->pid, slot->tid, ticks)))
+	if (unlikely(!prepare(&firing, instance_of(site->consumers), block, slot->pid, slot->tid,
+	                      ticks)))
 		return;
 	if (unlikely(has_own_convention(firing.probe)))
 		fire_custom(&firing, site->kind == SITE_ENTRY);
@@ -390,13 +394,15 @@ __attribute__((flatten)) void locks_fire(struct slot *slot, const struct saved *
 
 /* ---- A free mutex, with only the registers that the hook has saved ---- */
 
-/* The thread's accounts, if it may take the plain way; else NULL. */
-static struct lock_thread *plain_thread(const struct slot *slot, struct lock_tables **tables)
+/* The thread's accounts, if it may take the plain way; else NULL. Comparing the tid also rejects a
+ * root that an earlier instance left, so thread_root's check is not needed. */
+static struct lock_thread *plain_thread(const struct slot *slot, const struct instance *instance,
+                                        struct lock_tables **tables)
 {
-	const struct locks_constants *constants = agent_config.constants[CONSUMER_LOCKS];
-	uint32_t root = LOAD(slot->block->roots[CONSUMER_LOCKS]);
+	const struct locks_constants *constants = constants_of(instance);
+	uint32_t root = LOAD(slot->block->roots[instance->id % INSTANCE_SLOTS].value);
 
-	if (unlikely(!constants || constants->records_all || root >= LOCK_THREAD_LIMIT))
+	if (unlikely(constants->records_all || root >= LOCK_THREAD_LIMIT))
 		return NULL;
 	*tables = tables_of(constants);
 	struct lock_thread *thread = &(*tables)->threads[root];
@@ -405,10 +411,10 @@ static struct lock_thread *plain_thread(const struct slot *slot, struct lock_tab
 	return likely(thread->tid == slot->tid) ? thread : NULL;
 }
 
-static struct lock_actor plain_actor(const struct slot *slot, struct lock_tables *tables,
-                                     struct lock_thread *thread)
+static struct lock_actor plain_actor(const struct slot *slot, const struct instance *instance,
+                                     struct lock_tables *tables, struct lock_thread *thread)
 {
-	const struct locks_constants *constants = agent_config.constants[CONSUMER_LOCKS];
+	const struct locks_constants *constants = constants_of(instance);
 	struct ledger *ledger = &slot->block->ledger;
 	struct lock_actor actor = {.tables = tables,
 	                           .thread = thread,
@@ -422,84 +428,91 @@ static struct lock_actor plain_actor(const struct slot *slot, struct lock_tables
 static APART uint8_t ask_plainly(struct slot *slot, const struct saved *saved,
                                  const struct site *site)
 {
-	union lock_probe probe = {.id = site->consumers[0].id};
+	union lock_probe probe = {.id = site->consumers[0].wanted.id};
+	const struct instance *instance = instance_of(site->consumers);
 	uint64_t address = saved_argument(saved, 0);
 
 	probe.kind = LOCK_MUTEX; /* which it is, but now the compiler knows */
 	struct lock_snapshot snapshot = look_at(probe, address);
 	struct lock_tables *tables;
 	struct lock_thread *thread =
-	        snapshot.known && !snapshot.taken ? plain_thread(slot, &tables) : NULL;
+	        snapshot.known && !snapshot.taken ? plain_thread(slot, instance, &tables) : NULL;
 
 	if (!thread || !lock_ask_is_plain(thread))
-		return NEEDS_LOCKS;
+		return NEEDS_FRAMELESS;
 	struct lock_call *call = &thread->calls[0];
 
 	call->lock = lock_find(tables, lock_key_for(address, LOCK_MUTEX), (uint32_t)slot->pid);
 	if (!call->lock || lock_queue_length(LOAD(lock_entry(tables->locks, call->lock)->queue)))
-		return NEEDS_LOCKS;
+		return NEEDS_FRAMELESS;
 	describe_call(call, probe, site->address, saved_sp(saved), address);
-	struct lock_actor actor = plain_actor(slot, tables, thread);
+	struct lock_actor actor = plain_actor(slot, instance, tables, thread);
 
 	lock_ask_plainly(&actor, call);
 	STORE(thread->call_count, 1);
 	return NEEDS_NOTHING;
 }
 
-static uint8_t release_last(struct slot *slot, struct lock_tables *tables,
-                            struct lock_thread *thread, uint32_t last, uint64_t address)
+static uint8_t release_last(struct slot *slot, const struct instance *instance,
+                            struct lock_tables *tables, struct lock_thread *thread, uint32_t last,
+                            uint64_t address)
 {
 	if (!lock_release_is_plain(tables, thread, last, address))
-		return NEEDS_LOCKS;
-	struct lock_actor actor = plain_actor(slot, tables, thread);
+		return NEEDS_FRAMELESS;
+	struct lock_actor actor = plain_actor(slot, instance, tables, thread);
 
 	lock_release_plainly(&actor, last);
 	return NEEDS_NOTHING;
 }
 
-static APART uint8_t release_inner(struct slot *slot, struct lock_tables *tables,
-                                   struct lock_thread *thread, uint64_t address)
+static APART uint8_t release_inner(struct slot *slot, const struct instance *instance,
+                                   struct lock_tables *tables, struct lock_thread *thread,
+                                   uint64_t address)
 {
 	uint32_t last = LOAD(thread->hold_count) - 1;
 
-	return last < LOCK_HOLDS_KEPT ? release_last(slot, tables, thread, last, address)
-	                              : NEEDS_LOCKS;
+	return last < LOCK_HOLDS_KEPT ? release_last(slot, instance, tables, thread, last, address)
+	                              : NEEDS_FRAMELESS;
 }
 
 /* A thread's only hold is at a fixed place, which is quicker to reach. */
-static APART uint8_t release_plainly(struct slot *slot, uint64_t address)
+static APART uint8_t release_plainly(struct slot *slot, const struct instance *instance,
+                                     uint64_t address)
 {
 	struct lock_tables *tables;
-	struct lock_thread *thread = plain_thread(slot, &tables);
+	struct lock_thread *thread = plain_thread(slot, instance, &tables);
 
 	if (!thread)
-		return NEEDS_LOCKS;
-	return likely(thread->hold_count == 1) ? release_last(slot, tables, thread, 0, address)
-	                                       : release_inner(slot, tables, thread, address);
+		return NEEDS_FRAMELESS;
+	return likely(thread->hold_count == 1)
+	               ? release_last(slot, instance, tables, thread, 0, address)
+	               : release_inner(slot, instance, tables, thread, address);
 }
 
 uint8_t locks_enter_plainly(struct slot *slot, const struct saved *saved, const struct site *site)
 {
-	union lock_probe probe = {.id = site->consumers[0].id};
+	union lock_probe probe = {.id = site->consumers[0].wanted.id};
 
 	if (probe.kind != LOCK_MUTEX)
-		return NEEDS_LOCKS;
+		return NEEDS_FRAMELESS;
 	if (probe.action == ACTION_RELEASE)
-		return release_plainly(slot, saved_argument(saved, 0));
+		return release_plainly(slot, instance_of(site->consumers),
+		                       saved_argument(saved, 0));
 	return probe.action == ACTION_ACQUIRE && !(probe.flags & CALL_TRY)
 	               ? ask_plainly(slot, saved, site)
-	               : NEEDS_LOCKS;
+	               : NEEDS_FRAMELESS;
 }
 
-APART uint8_t locks_return_plainly(struct slot *slot, const struct saved *saved)
+uint8_t locks_return_plainly(struct slot *slot, const struct saved *saved, const struct site *site)
 {
+	const struct instance *instance = instance_of(site->consumers);
 	struct lock_tables *tables;
-	struct lock_thread *thread = plain_thread(slot, &tables);
+	struct lock_thread *thread = plain_thread(slot, instance, &tables);
 
 	if (!thread || thread->call_count != 1 || thread->calls[0].sp != saved_sp(saved) ||
 	    (int)saved_result(saved) || !lock_answer_is_plain(tables, thread, &thread->calls[0]))
-		return NEEDS_LOCKS;
-	struct lock_actor actor = plain_actor(slot, tables, thread);
+		return NEEDS_FRAMELESS;
+	struct lock_actor actor = plain_actor(slot, instance, tables, thread);
 
 	STORE(thread->call_count, 0);
 	lock_answer_plainly(&actor, &thread->calls[0]);

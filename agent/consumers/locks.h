@@ -3,12 +3,28 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "agent/arena.h"
+#include "stats/lock_accounts.h"
+
 struct locks_constants {
 	uint64_t start_ticks;
 	uint32_t tables; /* where the struct lock_tables is in the arena */
 	bool records_all;
 	bool shares_memory; /* with several processes, a lock may be in memory that they share */
 };
+
+/* A thread's accounts, whose index is the thread's root. NULL if there is no room for them. */
+static inline struct lock_thread *locks_thread_in(struct lock_tables *tables,
+                                                  struct arena_thread *block, uint32_t instance,
+                                                  int32_t pid, int32_t tid)
+{
+	uint32_t before = thread_root(block, instance), root = before;
+	struct lock_thread *thread = lock_thread_for(tables, &root, pid, tid);
+
+	if (unlikely(!before))
+		thread_set_root(block, instance, root);
+	return thread;
+}
 
 enum lock_action {
 	ACTION_ACQUIRE,

@@ -34,7 +34,7 @@ uint32_t locks_find_known(const struct lock_firing *firing, uint64_t address, bo
 void locks_before_system_call(struct lock_firing *firing);
 void locks_after_system_call(const struct lock_firing *firing);
 
-/* ---- locks_custom_x86_64.c: for the function of a program's own lock ---- */
+/* ---- the port's locks_custom.c: for the function of a program's own lock ---- */
 
 /* The lock's address, at the function's entry. */
 uint64_t locks_custom_address(const struct hit *hit, struct lock_convention convention);

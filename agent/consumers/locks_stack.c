@@ -67,6 +67,6 @@ uint32_t locks_find_stack(const struct hit *hit, const struct lock_actor *actor,
 	thread->stack_seal = seal_of(hit, start, end);
 	if (likely(is_whole) || actor->tables->frames_are_full)
 		return node;
-	return (uint32_t)agent_ask(hit, CONSUMER_LOCKS, ASK_LOCK_STACK,
+	return (uint32_t)agent_ask(hit, ASK_LOCK_STACK,
 	                           (const uint64_t[4]){actor->sp, acquirer, agent_config.cookie});
 }

@@ -33,7 +33,7 @@ static struct view view_of(const struct firing *firing, uint64_t lock)
 	        snapshot.recursive && lock_snapshot_is_nested(library, words)};
 }
 
-/* A rwlock's probes all have a second argument that tells a writer. */
+/* Sets the probe's arguments. For a rwlock, the second always says whether this is a writer. */
 static bool fire_with(const struct firing *firing, uint64_t lock, uint64_t value)
 {
 	bool is_rwlock = firing->probe.kind == LOCK_RWLOCK;
@@ -44,16 +44,15 @@ static bool fire_with(const struct firing *firing, uint64_t lock, uint64_t value
 	return true;
 }
 
-/* musl's lock functions call each other. */
+/* True if one lock function has called another for the same lock, as musl's do. */
 static bool is_inner_call(const struct firing *firing, uint64_t lock)
 {
 	const struct plockstat_call *call = firing->call;
-	uint64_t sp = registers_sp(firing->hit->regs), word;
+	uint64_t sp = registers_sp(firing->hit->regs);
 
 	return call->lock == lock && call->sp >= sp &&
 	       (call->sp > sp || call->function != firing->hit->site->address) &&
-	       agent_read(firing->hit, &word, call->sp, sizeof(word)) == sizeof(word) &&
-	       word == call->return_address;
+	       agent_call_is_intact(firing->hit, call->sp, call->return_address);
 }
 
 static bool will_block(const struct firing *firing, uint64_t lock)
@@ -77,7 +76,7 @@ static bool enter(const struct firing *firing)
 	if (firing->probe.action != ACTION_RELEASE)
 		*firing->call = (struct plockstat_call){
 		        sp,
-		        *(const uint64_t *)sp,
+		        *(const uint64_t *)return_address_place(sp),
 		        hit->site->address,
 		        lock,
 		        firing->probe.id,

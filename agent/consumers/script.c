@@ -1,13 +1,15 @@
 /* Runs a script's clauses inside the target. */
 #include "agent/consumers/script.h"
 
+#include <linux/time.h>
+
 #include "agent/consumer.h"
 #include "agent/consumers/script_machine.h"
 #include "agent/site.h"
 #include "base/macros.h"
 #include "vm/vm.h"
 
-struct inside {
+struct script_firing {
 	struct vm_context vm;
 	struct hit *hit;
 	const struct script_root *root;
@@ -18,42 +20,46 @@ struct inside {
 	uint64_t lock_arguments[PLOCKSTAT_ARGUMENTS];
 };
 
-static uint64_t ask(const struct inside *inside, enum script_question question, uint64_t a,
+static uint64_t ask(const struct script_firing *firing, enum script_question question, uint64_t a,
                     uint64_t b, uint64_t c, uint64_t d)
 {
 	const uint64_t args[4] = {a, b, c, d};
 
-	return agent_ask(inside->hit, CONSUMER_SCRIPT, question, args);
+	return agent_ask(firing->hit, question, args);
 }
 
 static bool read_target(struct vm_context *context, uint64_t address, void *out, size_t size)
 {
-	return agent_read(((struct inside *)context)->hit, out, address, size) == size;
+	return agent_read(((struct script_firing *)context)->hit, out, address, size) == size;
 }
 
 static bool write_target(struct vm_context *context, uint64_t address, const void *bytes,
                          size_t size)
 {
-	return ask((struct inside *)context, SCRIPT_ASK_WRITE, address, (uintptr_t)bytes, size, 0);
+	return ask((struct script_firing *)context, SCRIPT_ASK_WRITE, address, (uintptr_t)bytes,
+	           size, 0);
 }
 
 /* On failure, *value is the address at fault. */
-static bool read_word(const struct inside *inside, uint64_t address, unsigned size, uint64_t *value)
+static bool read_word(const struct script_firing *firing, uint64_t address, unsigned size,
+                      uint64_t *value)
 {
 	*value = 0;
-	if (agent_read(inside->hit, value, address, size) == size)
+	if (agent_read(firing->hit, value, address, size) == size)
 		return true;
 	*value = address;
 	return false;
 }
 
-static bool call_argument(const struct inside *inside, uint64_t index, uint64_t *value)
+static bool call_argument(const struct script_firing *firing, uint64_t index, uint64_t *value)
 {
-	const struct registers *regs = inside->hit->regs;
+	const struct registers *regs = firing->hit->regs;
 
 	if (index >= REGISTER_ARGUMENTS)
-		return read_word(inside, registers_sp(regs) + 8 * (index - REGISTER_ARGUMENTS + 1),
-		                 8, value);
+		return read_word(
+		        firing,
+		        stack_argument_place(registers_sp(regs), index - REGISTER_ARGUMENTS), 8,
+		        value);
 	*value = registers_argument(regs, (unsigned)index);
 	return true;
 }
@@ -69,10 +75,10 @@ static uint64_t operand_sum(const struct registers *regs, const struct script_op
 	return operand->kind == OPERAND_THREAD_MEMORY ? sum + script_thread_pointer() : sum;
 }
 
-static bool read_operand(const struct inside *inside, struct script_operand operand,
+static bool read_operand(const struct script_firing *firing, struct script_operand operand,
                          uint64_t *value)
 {
-	const struct hit *hit = inside->hit;
+	const struct hit *hit = firing->hit;
 	unsigned size = VM_WIDTH_SIZE(operand.width);
 
 	*value = 0;
@@ -84,7 +90,7 @@ static bool read_operand(const struct inside *inside, struct script_operand oper
 		break;
 	case OPERAND_MEMORY:
 	case OPERAND_THREAD_MEMORY:
-		if (!read_word(inside, operand_sum(hit->regs, &operand),
+		if (!read_word(firing, operand_sum(hit->regs, &operand),
 		               size && size < 8 ? size : 8, value))
 			return false;
 		break;
@@ -104,52 +110,52 @@ static bool read_operand(const struct inside *inside, struct script_operand oper
 	return true;
 }
 
-static bool read_argument(const struct inside *inside, uint64_t index, uint64_t *value)
+static bool read_argument(const struct script_firing *firing, uint64_t index, uint64_t *value)
 {
 	if (index >= SCRIPT_VECTOR_SLOT) {
 		*value = script_vector(index - SCRIPT_VECTOR_SLOT);
 		return true;
 	}
-	if (inside->is_for_lock) {
-		*value = index < PLOCKSTAT_ARGUMENTS ? inside->lock_arguments[index] : 0;
+	if (firing->is_for_lock) {
+		*value = index < PLOCKSTAT_ARGUMENTS ? firing->lock_arguments[index] : 0;
 		return true;
 	}
-	if (!inside->operand_count)
-		return call_argument(inside, index, value);
+	if (!firing->operand_count)
+		return call_argument(firing, index, value);
 	*value = 0;
-	return index >= inside->operand_count ||
-	       read_operand(inside, inside->site->operands[index], value);
+	return index >= firing->operand_count ||
+	       read_operand(firing, firing->site->operands[index], value);
 }
 
 static bool read_variable(struct vm_context *context, enum vm_variable variable, uint64_t index,
                           uint64_t *value)
 {
-	const struct inside *inside = (const struct inside *)context;
-	const struct hit *hit = inside->hit;
-	const struct script_root *root = inside->root;
+	const struct script_firing *firing = (const struct script_firing *)context;
+	const struct hit *hit = firing->hit;
+	const struct script_root *root = firing->root;
 
 	if (variable == VM_TIMESTAMP || variable == VM_WALLTIMESTAMP)
 		*value = root->base_ns + agent_ticks_to_ns(hit->ticks - root->base_ticks) +
 		         (variable == VM_WALLTIMESTAMP ? root->wall_offset_ns : 0);
 	else if (variable == VM_ARGUMENT)
-		return read_argument(inside, index, value);
+		return read_argument(firing, index, value);
 	else if (variable == VM_REGISTER)
 		return script_register(hit->regs, index, value);
 	else if (variable == VM_CPU)
 		*value = script_cpu();
 	else if (variable == VM_ERRNO)
-		*value = (uint64_t)inside->thread->last_errno;
-	else if (variable == VM_VTIMESTAMP && inside->thread->is_unfiltered)
-		*value = agent_may_read_clock() ? script_cpu_time_ns() : 0;
-	else if (variable == VM_UCALLER && (inside->is_entry || hit->site->kind == SITE_RETURN))
-		return read_word(inside, registers_sp(hit->regs), 8, value);
+		*value = (uint64_t)firing->thread->last_errno;
+	else if (variable == VM_VTIMESTAMP && firing->thread->is_unfiltered)
+		*value = agent_kernel_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	else if (variable == VM_UCALLER && (firing->is_entry || hit->site->kind == SITE_RETURN))
+		return read_word(firing, return_address_place(registers_sp(hit->regs)), 8, value);
 	else
-		*value = ask(inside, SCRIPT_ASK_VARIABLE, variable, 0, 0, 0);
+		*value = ask(firing, SCRIPT_ASK_VARIABLE, variable, 0, 0, 0);
 	return true;
 }
 
-/* Takes out what a probe has set for the call at that stack pointer. After a tail call, several
- * probes have calls at one. */
+/* Removes and returns the result that this probe's override() set for the call at that stack
+ * pointer. The probe is part of the key, since tail calls share a stack pointer. */
 static bool take_override(struct script_thread *thread, uint64_t sp, uint32_t probe,
                           uint64_t *value)
 {
@@ -168,7 +174,8 @@ static bool take_override(struct script_thread *thread, uint64_t sp, uint32_t pr
 	return false;
 }
 
-/* With no room, a call that lies no higher on the stack is taken to be over. */
+/* When the array is full, it reuses the entry of a call that is no higher on the stack than this
+ * one, since that call must have ended. */
 static struct script_override *room_for_override(struct script_thread *thread, uint64_t sp)
 {
 	uint32_t count = VM_READ(thread->override_count);
@@ -183,81 +190,82 @@ static struct script_override *room_for_override(struct script_thread *thread, u
 	return NULL;
 }
 
-static bool override(const struct inside *inside, uint64_t value)
+static bool override(const struct script_firing *firing, uint64_t value)
 {
-	uint64_t sp = registers_sp(inside->hit->regs), earlier;
+	uint64_t sp = registers_sp(firing->hit->regs), earlier;
 
-	if (inside->is_return && !inside->is_for_lock) {
-		script_set_result(inside->hit->regs, value);
+	if (firing->is_return && !firing->is_for_lock) {
+		script_set_result(firing->hit->regs, value);
 		return true;
 	}
-	if (!inside->is_entry || inside->operand_count) /* not the entry of a C function */
+	if (!firing->is_entry || firing->operand_count) /* not the entry of a C function */
 		return false;
-	take_override(inside->thread, sp, inside->probe, &earlier);
-	struct script_override *room = room_for_override(inside->thread, sp);
+	take_override(firing->thread, sp, firing->probe, &earlier);
+	struct script_override *room = room_for_override(firing->thread, sp);
 
 	if (room)
-		*room = (struct script_override){sp, value, inside->probe};
+		*room = (struct script_override){sp, value, firing->probe};
 	return room != NULL;
 }
 
-/* At an entry, what is found is left from a call that ended by longjmp or an exception. */
-static void settle_override(const struct inside *inside)
+/* At a return, applies the override that the entry asked for. At an entry, drops one that was left
+ * by a call that ended in longjmp or an exception. */
+static void finish_override(const struct script_firing *firing)
 {
-	struct registers *regs = inside->hit->regs;
+	struct registers *regs = firing->hit->regs;
 	uint64_t value;
 
-	if (take_override(inside->thread, registers_sp(regs), inside->probe, &value) &&
-	    inside->is_return)
+	if (take_override(firing->thread, registers_sp(regs), firing->probe, &value) &&
+	    firing->is_return)
 		script_set_result(regs, value);
 }
 
 static bool request(struct vm_context *context, enum vm_request request, uint64_t argument,
                     void *answer, size_t size)
 {
-	const struct inside *inside = (const struct inside *)context;
+	const struct script_firing *firing = (const struct script_firing *)context;
 
 	if (request == VM_OVERRIDE)
-		return override(inside, argument);
+		return override(firing, argument);
 	return request == VM_KERNEL_STACK ||
-	       ask(inside, SCRIPT_ASK_REQUEST, request, argument,
-	           (uint64_t)((char *)answer - (char *)inside->hit->arena->header), size);
+	       ask(firing, SCRIPT_ASK_REQUEST, request, argument,
+	           (uint64_t)((char *)answer - (char *)firing->hit->arena->header), size);
 }
 
+/* NULL unless the whole range lies in the arena. The result is aligned, whatever the offset. */
 static void *checked(const struct arena *arena, uint64_t offset, uint64_t size)
 {
-	return offset && offset % 8 == 0 && offset + size <= arena->mask ? arena_at(arena, offset)
-	                                                                 : NULL;
+	return offset && offset + size <= arena->mask ? arena_at(arena, offset) : NULL;
 }
 
-static struct script_thread *find_thread(const struct inside *inside)
+static struct script_thread *find_thread(const struct script_firing *firing)
 {
-	const struct hit *hit = inside->hit;
-	uint32_t *root = &hit->thread->roots[CONSUMER_SCRIPT];
-	uint64_t size = sizeof(struct script_thread) + inside->vm.program->self_size;
-	struct script_thread *thread = checked(hit->arena, VM_READ(*root), size);
+	const struct hit *hit = firing->hit;
+	uint32_t root = thread_root(hit->thread, hit->instance->id);
+	uint64_t size = sizeof(struct script_thread) + firing->vm.program->self_size;
+	struct script_thread *thread = checked(hit->arena, root, size);
 
 	if (likely(thread && thread->vm.facts.tid == hit->tid && thread->worker))
 		return thread;
-	*root = (uint32_t)ask(inside, SCRIPT_ASK_THREAD, 0, 0, 0, 0);
-	return checked(hit->arena, VM_READ(*root), size);
+	root = (uint32_t)ask(firing, SCRIPT_ASK_THREAD, 0, 0, 0, 0);
+	thread_set_root(hit->thread, hit->instance->id, root);
+	return checked(hit->arena, root, size);
 }
 
 /* False if no clause can run now. */
-static bool enter(struct inside *inside, struct hit *hit)
+static bool enter(struct script_firing *firing, struct hit *hit)
 {
 	const struct arena *arena = hit->arena;
-	struct vm_context *vm = &inside->vm;
-	struct script_root *root = arena_at(arena, arena->header->roots[CONSUMER_SCRIPT]);
+	struct vm_context *vm = &firing->vm;
+	struct script_root *root = arena_at(arena, hit->instance->root);
 
-	inside->hit = hit;
-	inside->root = root;
-	vm->program = agent_constants(CONSUMER_SCRIPT);
-	vm->shared = vm->program ? checked(arena, VM_READ(root->shared), vm->program->shared_size)
-	                         : NULL;
+	firing->hit = hit;
+	firing->root = root;
+	vm->program = (const struct vm_program *)hit->instance->constants;
+	vm->shared = checked(arena, VM_READ(root->shared), vm->program->shared_size);
 	if (!vm->shared || VM_READ(vm->shared->phase) != VM_TRACING)
 		return false;
-	struct script_thread *thread = inside->thread = find_thread(inside);
+	struct script_thread *thread = firing->thread = find_thread(firing);
 	struct vm_buffers *buffers = &vm->buffers;
 
 	if (thread) {
@@ -280,10 +288,10 @@ static bool enter(struct inside *inside, struct hit *hit)
 }
 
 /* False if the probe is damaged, or its condition does not hold. */
-static bool find_site(struct inside *inside, uint32_t probe)
+static bool find_site(struct script_firing *firing, uint32_t probe)
 {
-	const struct vm_program *program = inside->vm.program;
-	const uint8_t *region = (const uint8_t *)inside->vm.shared + program->probes;
+	const struct vm_program *program = firing->vm.program;
+	const uint8_t *region = (const uint8_t *)firing->vm.shared + program->probes;
 	uint32_t limit = program->probes_size - ARENA_ALIGNMENT;
 	uint32_t detail = probe < limit
 	                          ? VM_READ(((const struct vm_probe *)(region + probe))->detail)
@@ -291,28 +299,28 @@ static bool find_site(struct inside *inside, uint32_t probe)
 
 	if (detail >= limit)
 		return false;
-	inside->site = (const struct script_site *)(region + detail);
-	inside->operand_count = VM_READ(inside->site->operand_count);
-	if (inside->operand_count > (limit - detail) / sizeof(struct script_operand))
+	firing->site = (const struct script_site *)(region + detail);
+	firing->operand_count = VM_READ(firing->site->operand_count);
+	if (firing->operand_count > (limit - detail) / sizeof(struct script_operand))
 		return false;
-	inside->is_for_lock = inside->site->condition == FIRES_FOR_LOCK && inside->operand_count;
-	return !inside->is_for_lock ||
-	       plockstat_fires(inside->hit, inside->is_entry,
-	                       (uint64_t)inside->site->operands[0].offset,
-	                       inside->thread->lock_calls, inside->lock_arguments);
+	firing->is_for_lock = firing->site->condition == FIRES_FOR_LOCK && firing->operand_count;
+	return !firing->is_for_lock ||
+	       plockstat_fires(firing->hit, firing->is_entry,
+	                       (uint64_t)firing->site->operands[0].offset,
+	                       firing->thread->lock_calls, firing->lock_arguments);
 }
 
 void script_consume(struct hit *hit, const struct consumer *consumer)
 {
-	struct inside inside;
+	struct script_firing firing;
 
-	inside.is_entry = consumer->moment == ON_ENTRY;
-	inside.is_return = consumer->moment == ON_RETURN;
-	if (!enter(&inside, hit))
+	firing.is_entry = consumer->moment == ON_ENTRY;
+	firing.is_return = consumer->moment == ON_RETURN;
+	if (!enter(&firing, hit))
 		return;
-	inside.probe = consumer->id & ~(uint32_t)SCRIPT_OVERRIDER;
-	if (inside.thread->override_count)
-		settle_override(&inside);
-	if (!(consumer->id & SCRIPT_OVERRIDER) && find_site(&inside, consumer->id))
-		vm_fire(&inside.vm, consumer->id);
+	firing.probe = consumer->id & ~(uint32_t)SCRIPT_OVERRIDER;
+	if (firing.thread->override_count)
+		finish_override(&firing);
+	if (!(consumer->id & SCRIPT_OVERRIDER) && find_site(&firing, consumer->id))
+		vm_fire(&firing.vm, consumer->id);
 }

@@ -3,7 +3,7 @@
 #include "agent/consumers/plockstat.h"
 #include "vm/state.h"
 
-/* At the arena's root for CONSUMER_SCRIPT. */
+/* What the instance's root leads to. */
 struct script_root {
 	uint64_t base_ticks, base_ns; /* one moment, on the agent's clock and as `timestamp` */
 	uint64_t wall_offset_ns;      /* from timestamp to walltimestamp */
@@ -29,7 +29,8 @@ struct script_override {
 	uint64_t sp, value, probe;
 };
 
-/* At a thread's root, for as long as its facts name that thread. */
+/* What a thread's root leads to. Blocks are reused, so it is valid only if its facts have the tid.
+ */
 struct script_thread {
 	uint32_t worker, ring_size, table_size;
 	int32_t last_errno;
@@ -58,7 +59,7 @@ enum script_operand_kind {
 struct script_operand {
 	int64_t offset;
 	uint8_t kind;
-	uint8_t width; /* as the machine has it; 0 is a whole word */
+	uint8_t width; /* as vm/program.h encodes it; 0 is a whole word */
 	uint8_t base, index, scale, shift;
 };
 
@@ -80,7 +81,7 @@ enum {
 	SCRIPT_OVERRIDER = 1
 };
 
-/* From this index on, the machine's arguments are the vector registers. */
+/* From this index on, VM_ARGUMENT reads the vector registers. */
 enum {
 	SCRIPT_VECTOR_SLOT = 1 << 20
 };

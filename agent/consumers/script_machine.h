@@ -3,6 +3,6 @@
  * A port supplies:
  *   script_register, script_vector        uregs[] and the vector registers
  *   script_set_place, script_set_result   to make up the registers of a probe that has none
- *   script_cpu, script_thread_pointer, script_cpu_time_ns */
+ *   script_cpu, script_thread_pointer */
 #pragma once
 #include "agent/consumers/arch_script.h"

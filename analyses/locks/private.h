@@ -81,6 +81,7 @@ struct listed_function {
 struct locks {
 	struct host *host;
 	struct engine *engine;
+	uint32_t instance; /* its id in the engine */
 	struct locks_constants constants;
 	struct lock_tables *tables;
 	bool follows;

@@ -12,9 +12,8 @@ static void forget_thread(void *context, struct tracee *tracee)
 {
 	struct arena_thread *block = tracee_block(tracee);
 
-	(void)context;
 	if (block)
-		STORE(block->roots[CONSUMER_LOCKS], 0);
+		thread_set_root(block, ((struct locks *)context)->instance, 0);
 }
 
 /* Writing the zeros would make all the pages real, where this frees them. */
@@ -37,7 +36,7 @@ void locks_rest(void *self)
 	locks->is_resting = true;
 	if (!engine_arm(locks->engine, &err))
 		host_warn(locks->host, "cannot remove the lock probes: %s", err.message);
-	engine_visit(locks->engine, 0, false, forget_thread, NULL);
+	engine_visit(locks->engine, 0, false, forget_thread, locks);
 	wipe((char *)locks->tables, sizeof(*locks->tables));
 	pthread_mutex_lock(&locks->mutex);
 	locks_free_stacks(locks);

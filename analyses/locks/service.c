@@ -119,13 +119,17 @@ static void *locks_open(struct host *host, const void *config, struct error *err
 	locks->tables = arena_at(engine_arena(engine), locks->constants.tables);
 	engine_add_analysis(engine, &(struct analysis){.context = locks,
 	                                               .kind = CONSUMER_LOCKS,
+	                                               .reads_ledger = true,
+	                                               .id_out = &locks->instance,
 	                                               .constants = &locks->constants,
 	                                               .constants_size = sizeof(locks->constants),
 	                                               .choose = locks_choose,
 	                                               .placed = on_placed,
 	                                               .answer = on_question,
 	                                               .life = on_life});
-	return locks;
+	if (locks->instance)
+		return locks;
+	error_set(err, ENGINE_NO_SLOT);
 fail:
 	locks_close(locks);
 	return NULL;

@@ -19,8 +19,8 @@ struct lock_thread *locks_thread_of(struct locks *locks, struct tracee *tracee)
 {
 	struct arena_thread *block = tracee_block(tracee);
 
-	return block ? lock_thread_for(locks->tables, &block->roots[CONSUMER_LOCKS],
-	                               tracee_pid(tracee), tracee_tid(tracee))
+	return block ? locks_thread_in(locks->tables, block, locks->instance, tracee_pid(tracee),
+	                               tracee_tid(tracee))
 	             : NULL;
 }
 
@@ -263,7 +263,7 @@ void locks_end_thread(struct locks *locks, struct tracee *tracee)
 	struct arena_thread *block = tracee_block(tracee);
 
 	if (block)
-		end_record(locks, LOAD(block->roots[CONSUMER_LOCKS]));
+		end_record(locks, thread_root(block, locks->instance));
 }
 
 void locks_end_goroutines(struct locks *locks, struct tracee *tracee)

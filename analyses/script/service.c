@@ -55,10 +55,11 @@ static void *open_service(struct host *host, const void *config, struct error *e
 		close_service(instance);
 		return NULL;
 	}
-	engine_add_analysis(
+	unsigned id = engine_add_analysis(
 	        host_engine(host),
 	        &(struct analysis){.context = instance,
 	                           .kind = CONSUMER_SCRIPT,
+	                           .root = instance->session->root_offset,
 	                           .constants = plan.script->program,
 	                           .constants_size = plan.script->program->size,
 	                           .choose = planting_choose,
@@ -69,7 +70,12 @@ static void *open_service(struct host *host, const void *config, struct error *e
 	                                                  : NULL,
 	                           .signal = events_signal,
 	                           .life = events_life});
-	return instance;
+
+	if (id)
+		return instance;
+	error_set(err, ENGINE_NO_SLOT);
+	close_service(instance);
+	return NULL;
 }
 
 static bool attached(void *self, struct error *err)

@@ -32,7 +32,7 @@ static bool map_state(struct session *session, struct error *err)
 		*own = (struct arena){memory, OWN_ARENA_SIZE - 8};
 		arena->header->used = ALIGN_UP(sizeof(*arena->header), ARENA_ALIGNMENT);
 	}
-	uint32_t root = arena_allocate(arena, sizeof(*session->root));
+	uint32_t root = session->root_offset = arena_allocate(arena, sizeof(*session->root));
 	uint32_t shared = arena_allocate(arena, session->program->shared_size);
 
 	session->own_thread = threads_make(session);
@@ -47,7 +47,6 @@ static bool map_state(struct session *session, struct error *err)
 	session->root->base_ticks = session->base_ticks =
 	        session->engine ? engine_ticks(session->engine) : 0;
 	session->root->base_ns = session->base_ns = clock_now_ns();
-	arena->header->roots[CONSUMER_SCRIPT] = root;
 	return true;
 }
 

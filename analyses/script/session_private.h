@@ -44,6 +44,7 @@ struct session {
 	const struct arena *arena; /* the engine's, which may shrink until a target maps it */
 	struct arena own_arena;
 	struct script_root *root;
+	uint32_t root_offset;
 	struct vm_shared *shared;
 	uint64_t base_ticks, base_ns;
 

@@ -96,11 +96,12 @@ struct timing *timing_create(struct engine *engine, const struct timing_options 
 	pthread_mutex_init(&timing->matching, NULL);
 	pthread_mutex_init(&timing->lock, NULL);
 	timing->rules = arena_allocate(arena, FUNCTION_LIMIT * sizeof(struct slow_call_rule));
-	arena->header->roots[CONSUMER_TIMING] = timing->rules;
 	costs_measure(engine);
 	timing_overhead_begin(timing);
 	engine_add_analysis(engine, &(struct analysis){.context = timing,
 	                                               .kind = CONSUMER_TIMING,
+	                                               .reads_ledger = true,
+	                                               .root = timing->rules,
 	                                               .choose = timing_choose,
 	                                               .placed = on_placed,
 	                                               .answer = on_question});

@@ -195,8 +195,43 @@ uint32_t agent_mapping_add(struct agent_mapping *agent_mapping, const void *byte
 	return (uint32_t)(tables_size(agent_mapping) - size);
 }
 
-uint32_t agent_mapping_add_site(struct agent_mapping *agent_mapping, const struct site *site)
+static uint32_t find_instance(const struct agent_mapping *agent_mapping, uint32_t id)
 {
+	uint64_t known = agent_mapping->instances[id % INSTANCE_SLOTS];
+
+	return (uint32_t)known == id ? (uint32_t)(known >> 32) : 0;
+}
+
+void agent_mapping_add_instance(struct agent_mapping *agent_mapping,
+                                const struct instance *instance, const void *constants, size_t size)
+{
+	if (find_instance(agent_mapping, instance->id))
+		return;
+	uint64_t offset = agent_mapping_add(agent_mapping, instance, sizeof(*instance));
+
+	buffer_add(&agent_mapping->tables, constants, size);
+	agent_mapping->instances[instance->id % INSTANCE_SLOTS] = offset << 32 | instance->id;
+}
+
+static void link_instances(const struct agent_mapping *agent_mapping, struct site *site)
+{
+	uint32_t kept = 0;
+
+	for (uint32_t i = 0; i < site->consumer_count; i++) {
+		struct site_consumer consumer = site->consumers[i];
+
+		consumer.instance = find_instance(agent_mapping, consumer.instance);
+		if (consumer.instance || consumer.wanted.kind == CONSUMER_ENGINE)
+			site->consumers[kept++] = consumer;
+		else
+			site->flags &= (uint16_t)~SITE_FRAMELESS;
+	}
+	site->consumer_count = kept;
+}
+
+uint32_t agent_mapping_add_site(struct agent_mapping *agent_mapping, struct site *site)
+{
+	link_instances(agent_mapping, site);
 	size_t size = sizeof(*site) + site->consumer_count * sizeof(site->consumers[0]);
 	uint64_t hash = map_hash(site, size, 0);
 	size_t offset = (size_t)map_get(&agent_mapping->sites, hash);
@@ -244,7 +279,7 @@ bool agent_mapping_write_config(const struct agent_mapping *agent_mapping,
 void agent_mapping_fill_slot(const struct agent_config *config, struct slot *slot)
 {
 	slot->cookie = config->cookie;
-	slot->quick_cookie = slot->mode == SLOT_ACTIVE && config->use_tsc ? slot->cookie : 0;
+	slot->quick_cookie = slot->mode == SLOT_ACTIVE && config->use_counter ? slot->cookie : 0;
 	slot->frame_bytes = (uint32_t)(config->frame_mask * sizeof(struct frame));
 	slot->identity = (uint32_t)slot->tid | config->generation << 48;
 	slot->bit_flip = machine_bit_flip();
@@ -288,6 +323,11 @@ void agent_mapping_inherit(struct agent_mapping *child, const struct agent_mappi
 	                                .size = parent->size,
 	                                .tables_inherited = parent->tables_written,
 	                                .tables_written = parent->tables_written};
+	for (size_t slot = 0; slot < INSTANCE_SLOTS; slot++) {
+		uint64_t known = __atomic_load_n(&parent->instances[slot], __ATOMIC_RELAXED);
+
+		child->instances[slot] = known >> 32 < child->tables_written ? known : 0;
+	}
 	child->config.slots_end = 0;
 	child->config.generation++;
 }

@@ -17,7 +17,7 @@ struct agent_mapping_size {
 	size_t threads, frames, tables;
 };
 
-/* A zeroed one has no agent yet, but already takes sites and constants. */
+/* A zeroed one has no agent yet, but already takes sites and instances. */
 struct agent_mapping {
 	uint64_t agent;             /* its address, or 0 */
 	struct agent_config config; /* the daemon's copy */
@@ -28,6 +28,10 @@ struct agent_mapping {
 	struct buffer tables;
 	size_t tables_inherited, tables_written;
 	struct map sites; /* a hash of the bytes -> their offset */
+
+	/* For each slot, the offset of a struct instance in the high half and its id in the low
+	 * half. They are one word because a fork may read them while the worker writes. */
+	uint64_t instances[INSTANCE_SLOTS];
 
 	uint32_t slots_used;
 	VEC(uint64_t) vacant_slots;
@@ -42,9 +46,17 @@ uint64_t agent_mapping_lay_out(struct agent_config *config, const struct agent_m
 bool agent_mapping_install(struct agent_mapping *agent_mapping, struct injection *injection,
                            struct shared_arena *shared, bool may_shrink, struct error *err);
 
-/* Both return an offset from the agent. The bytes reach the target at agent_mapping_write. */
+/* Returns an offset from the agent. The bytes reach the target at agent_mapping_write. */
 uint32_t agent_mapping_add(struct agent_mapping *agent_mapping, const void *bytes, size_t size);
-uint32_t agent_mapping_add_site(struct agent_mapping *agent_mapping, const struct site *site);
+
+/* Adds a struct instance with these constants, unless the tables have it already. */
+void agent_mapping_add_instance(struct agent_mapping *agent_mapping,
+                                const struct instance *instance, const void *constants,
+                                size_t size);
+
+/* As agent_mapping_add. The site's consumers name their instances by id, which this changes to the
+ * offset. It drops a consumer whose instance has been closed and is not in the tables. */
+uint32_t agent_mapping_add_site(struct agent_mapping *agent_mapping, struct site *site);
 
 /* Writes the new tables. Fails if they, or that many journal records, do not fit. The target may
  * run and fork meanwhile, so they count as written only from agent_mapping_confirm, which needs

@@ -3,5 +3,5 @@
 
 struct agent_config;
 
-/* Sets use_tsc, ns_per_tick and costs. Takes about two milliseconds. */
+/* Sets use_counter, ns_per_tick and costs. Takes about two milliseconds. */
 void calibrate(struct agent_config *config);

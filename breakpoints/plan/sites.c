@@ -4,8 +4,8 @@
 
 static void add_consumer(struct site *site, const struct want *want, bool fires_here)
 {
-	if (site->consumer_count < UINT16_MAX)
-		site->consumers[site->consumer_count++] = want->consumer;
+	site->consumers[site->consumer_count++] =
+	        (struct site_consumer){want->consumer, want->instance};
 	if (fires_here)
 		site->flags |= SITE_GENERAL;
 }
@@ -45,14 +45,17 @@ static void describe_tail(const struct demands *demands, const struct unit_exit 
 		site->flags |= SITE_INDIRECT;
 }
 
-static bool serves_only_locks(const struct site *site)
+static bool is_frameless(const struct site *site)
 {
-	for (unsigned i = 0; i < site->consumer_count; i++)
-		if (site->consumers[i].kind != CONSUMER_LOCKS)
+	const struct site_consumer *first = site->consumers;
+
+	for (unsigned i = 1; i < site->consumer_count; i++)
+		if (site->consumers[i].instance != first->instance)
 			return false;
-	return site->consumer_count && !(site->flags & (SITE_FRAME | SITE_GOROUTINE)) &&
+	return site->consumer_count && consumer_can_be_frameless(first->wanted.kind) &&
+	       !(site->flags & (SITE_FRAME | SITE_GOROUTINE)) &&
 	       (site->kind == SITE_RETURN ||
-	        (site->kind == SITE_ENTRY && site->consumers[0].moment == ON_ENTRY));
+	        (site->kind == SITE_ENTRY && first->wanted.moment == ON_ENTRY));
 }
 
 enum hook_way site_way(const struct site *site)
@@ -94,7 +97,7 @@ struct site *site_make(const struct demands *demands, const struct demand *deman
 			                     want_point(want) == hook->point))
 				add_consumer(site, want, true);
 	}
-	if (!trapped && serves_only_locks(site))
-		site->flags |= SITE_LOCKS;
+	if (!trapped && is_frameless(site))
+		site->flags |= SITE_FRAMELESS;
 	return site;
 }

@@ -10,6 +10,7 @@ struct want {
 	uint64_t addr;            /* a function's first byte; for ON_INSTRUCTION, any instruction */
 	struct consumer consumer; /* CONSUMER_TIMING times the function under that id, whatever the
 	                           * moment; a function has one such id */
+	uint32_t instance;        /* the id of the analysis, which the engine fills in */
 	bool paired;              /* ON_RETURN: give the consumer the entry's time and arguments.
 	                           * Timing: save the arguments, and ask about slow calls */
 	bool at_tail_callee_returns; /* ON_RETURN: spares the call a frame, by firing at every

@@ -88,9 +88,9 @@ static const char *missing_call(const struct process *process)
 {
 	const struct agent_config *config = &process->space->patch_set.agent_mapping.config;
 
-	if (!config->use_tsc && !is_allowed(process, SYS_clock_gettime))
+	if (!config->use_counter && !is_allowed(process, SYS_clock_gettime))
 		return "clock_gettime";
-	return !config->use_gs && !is_allowed(process, SYS_gettid) ? "gettid" : NULL;
+	return !config->use_slot_register && !is_allowed(process, SYS_gettid) ? "gettid" : NULL;
 }
 
 /* ---- Restraining the agent ---- */

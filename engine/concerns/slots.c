@@ -9,7 +9,7 @@ void clocks_align(const struct tracee *tracee)
 {
 	struct patch_set *patch_set = patch_set_of(tracee);
 
-	if (patch_set->agent_mapping.config.use_tsc || tracee->process->borrower)
+	if (patch_set->agent_mapping.config.use_counter || tracee->process->borrower)
 		return;
 	uint64_t lead_ns = (uint64_t)(time_namespace_offset_ns(tracee->tid) -
 	                              time_namespace_offset_ns(getpid()));

@@ -330,14 +330,52 @@ void engine_destroy(struct engine *engine)
 	free(engine);
 }
 
+/* Tells the agents which instances are open. */
+static void publish_instances(const struct engine *engine)
+{
+	struct arena_header *header = engine->shared.arena.header;
+	uint32_t ids[INSTANCE_SLOTS] = {0};
+	const struct analysis *timing = NULL;
+	bool measures = false;
+
+	vec_foreach (analysis, &engine->analyses) {
+		ids[analysis->id % INSTANCE_SLOTS] = analysis->id;
+		measures |= analysis->reads_ledger;
+		if (analysis->kind == CONSUMER_TIMING)
+			timing = analysis;
+	}
+	for (size_t slot = 0; slot < INSTANCE_SLOTS; slot++)
+		__atomic_store_n(&header->instances[slot], ids[slot], __ATOMIC_RELAXED);
+	header->timing = timing ? timing->id : 0;
+	header->slow_call_rules = timing ? timing->root : 0;
+	header->measures_consumers = measures;
+}
+
+static unsigned find_free_slot(const struct engine *engine)
+{
+	unsigned taken = 1; /* slot 0 is for the analyses that need none */
+
+	vec_foreach (analysis, &engine->analyses)
+		taken |= 1U << analysis->id % INSTANCE_SLOTS;
+	return (unsigned)__builtin_ctz(~taken);
+}
+
 /* The worker reads the list of analyses, so the list changes only while the worker is idle. */
 static void add_analysis(struct engine *engine, void *context)
 {
 	struct analysis *analysis = context;
 
 	worker_await_idle(engine);
-	analysis->id = ++engine->newest_analysis;
+	unsigned slot = consumer_is_listed(analysis->kind) ? find_free_slot(engine) : 0;
+
+	analysis->id = 0;
+	if (slot == INSTANCE_SLOTS)
+		return;
+	analysis->id = ++engine->analyses_added * INSTANCE_SLOTS + slot;
+	if (analysis->id_out)
+		*analysis->id_out = analysis->id;
 	vec_push(&engine->analyses, *analysis);
+	publish_instances(engine);
 }
 
 unsigned engine_add_analysis(struct engine *engine, const struct analysis *analysis)
@@ -357,6 +395,7 @@ static void remove_analysis(struct engine *engine, void *id)
 		if (analysis->id != *(unsigned *)id)
 			engine->analyses.items[kept++] = *analysis;
 	engine->analyses.count = kept;
+	publish_instances(engine);
 }
 
 void engine_remove_analysis(struct engine *engine, unsigned id)
@@ -377,7 +416,7 @@ int engine_arena_fd(const struct engine *engine)
 
 uint64_t engine_ticks(const struct engine *engine)
 {
-	return engine->config.use_tsc ? machine_ticks() : clock_now_ns();
+	return engine->config.use_counter ? machine_ticks() : clock_now_ns();
 }
 
 uint64_t engine_ticks_to_ns(const struct engine *engine, uint64_t ticks)

@@ -188,7 +188,8 @@ static bool read_journal(struct recovery *recovery, uint64_t arena)
 
 	if (!memory_read(&recovery->memory, arena - sizeof(uint64_t), &recovery->agent,
 	                 sizeof(uint64_t)) ||
-	    !memory_read(&recovery->memory, recovery->agent + CONFIG_AT, config, sizeof(*config)) ||
+	    !memory_read(&recovery->memory, recovery->agent + CONFIG_AT, config,
+	                 AGENT_RECOVERY_SIZE) ||
 	    config->magic != AGENT_MAGIC || (uintptr_t)config->arena.header != arena ||
 	    config->journal_count > MOST_RECORDS)
 		return false;
@@ -512,7 +513,9 @@ static bool clear_away(struct recovery *recovery, bool may_unmap, struct error *
 	bool was_injecting = injection_left_stub(&recovery->memory, recovery->room);
 
 	if (recovery->agent)
-		memory_write(&recovery->memory, recovery->agent + CONFIG_AT + CONFIG_USE_GS,
+		memory_write(&recovery->memory,
+		             recovery->agent + CONFIG_AT +
+		                     offsetof(struct agent_config, use_slot_register),
 		             &(uint32_t){0}, sizeof(uint32_t));
 	vec_foreach (thread, &recovery->threads) {
 		if (is_ours(recovery, cpu_slot(&thread->cpu))) {

@@ -59,7 +59,7 @@ void tracee_give_slot(struct tracee *tracee)
 	                .pid = tracee->process->pid,
 	                .tid = tracee->tid});
 	if (agent_mapping_holds(&patch_set->agent_mapping, cpu_slot(cpu)) ||
-	    (!cpu_slot(cpu) && patch_set->agent_mapping.config.use_gs)) {
+	    (!cpu_slot(cpu) && patch_set->agent_mapping.config.use_slot_register)) {
 		cpu_slot(cpu) = tracee->slot;
 		tracee->cpu_changed = true;
 	}
@@ -80,16 +80,16 @@ void tracee_answer(struct tracee *tracee)
 		return;
 	struct arena_ask ask = *shared;
 	uint64_t answer = 0;
-	bool is_lookout = ask.consumer == CONSUMER_ENGINE && ask.question == ASK_WATCH_CALLS;
+	bool is_lookout = ask.instance == INSTANCE_ENGINE && ask.question == ASK_WATCH_CALLS;
 
 	if (is_lookout && !lookouts_hear(tracee, ask.args[0]))
 		return;
-	if (ask.consumer == CONSUMER_ENGINE && !is_lookout &&
+	if (ask.instance == INSTANCE_ENGINE && !is_lookout &&
 	    space_can_follow(space_of(tracee), ask.args[0]))
 		answer = TARGET_FOLLOWED;
 	tracee->asked_from = ask.registers;
 	vec_foreach (analysis, &engine_of(tracee)->analyses)
-		if (analysis->answer && analysis->kind == ask.consumer)
+		if (analysis->answer && analysis->id == ask.instance)
 			answer =
 			        analysis->answer(analysis->context, tracee, ask.question, ask.args);
 	tracee->asked_from = 0;

@@ -49,14 +49,14 @@ void choice_open_code(struct engine *engine, struct object *object)
 
 static bool is_beyond_agentless(const struct space *space, const struct want *want)
 {
-	return space->patch_set.is_agentless && want->consumer.kind != CONSUMER_ENGINE &&
-	       want->consumer.kind != CONSUMER_TIMING;
+	return space->patch_set.is_agentless && consumer_is_listed(want->consumer.kind);
 }
 
 void choice_want(struct choice *choice, const struct want *want)
 {
 	struct placement placement = {choice->object, *want};
 
+	placement.want.instance = choice->instance;
 	placement.want.may_trap |= planning_is_trap_only(choice->planning);
 	vec_push(&choice->planning->placements, placement);
 	if (is_beyond_agentless(choice->planning->space, want))
@@ -125,7 +125,8 @@ static void choose(struct engine *engine, struct planning *planning,
                    const struct layout_object *loaded, bool again)
 {
 	struct choice choice = {planning, loaded,
-	                        patch_set_object_at(&planning->space->patch_set, loaded->start)};
+	                        patch_set_object_at(&planning->space->patch_set, loaded->start),
+	                        INSTANCE_ENGINE};
 	bool any = false;
 
 	if (!choice.object || (choice.object->is_chosen && !again))
@@ -134,10 +135,12 @@ static void choose(struct engine *engine, struct planning *planning,
 	object_clear_demands(choice.object);
 	planning->chose = true;
 	vec_foreach (analysis, &engine->analyses) {
+		choice.instance = analysis->id;
 		if (analysis->choose)
 			analysis->choose(analysis->context, &choice);
 		any |= analysis->choose != NULL;
 	}
+	choice.instance = INSTANCE_ENGINE;
 	if (!any && !lookouts_need_agent(planning))
 		return;
 	watch_loader(&choice);
@@ -215,29 +218,19 @@ static bool plan_objects(struct engine *engine, struct planning *planning)
 	return is_final;
 }
 
-/* An analysis that follows a removed one of its kind must replace all of that one's probes in the
- * same hold as its constants, or a probe would run with constants that are not its own. */
-static void note_analyses(const struct engine *engine, struct planning *planning)
-{
-	planning->newest_analysis = engine->newest_analysis;
-	vec_foreach (analysis, &engine->analyses) {
-		unsigned owner = planning->space->constants_of[analysis->kind];
-
-		if (analysis->constants && owner && owner != analysis->id)
-			planning->replaces_constants = planning->everything = true;
-	}
-}
-
 void choice_plan(struct engine *engine, void *context)
 {
 	struct planning *planning = context;
 	struct space *space = planning->space;
 	size_t count;
 	const struct layout_object *loaded = layout_objects(planning->layout, &count);
-
-	note_analyses(engine, planning);
 	bool everything = planning->everything;
 
+	vec_foreach (analysis, &engine->analyses)
+		if (consumer_is_listed(analysis->kind))
+			agent_mapping_add_instance(&space->patch_set.agent_mapping,
+			                           &(struct instance){analysis->id, analysis->root},
+			                           analysis->constants, analysis->constants_size);
 	vec_foreach (resolution, &planning->resolutions) {
 		struct object *object =
 		        patch_set_object_at(&space->patch_set, resolution->resolver);
@@ -280,9 +273,7 @@ void choice_report(struct engine *engine, void *context)
 		if (consumer->kind == CONSUMER_ENGINE && !consumer->id && !verdict.engine)
 			planning->space->watches_loader = false;
 		vec_foreach (analysis, &engine->analyses)
-			if (analysis->placed && analysis->kind == consumer->kind &&
-			    consumer->kind != CONSUMER_ENGINE &&
-			    analysis->id <= planning->newest_analysis)
+			if (analysis->placed && analysis->id == placement->want.instance)
 				analysis->placed(analysis->context, consumer, &verdict);
 	}
 }

@@ -72,8 +72,8 @@ static void take_out(struct space *space, const tracee_vec *threads)
 		return;
 
 	/* Once the agent has gone, nothing could tell its slots from the target's own GS. */
-	patch_set->agent_mapping.config.use_gs = false;
-	agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, use_gs);
+	patch_set->agent_mapping.config.use_slot_register = false;
+	agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, use_slot_register);
 	vec_foreach (each, threads) {
 		struct tracee *tracee = *each;
 

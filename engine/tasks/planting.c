@@ -6,47 +6,16 @@ enum {
 	        128 /* are staged while the threads stay stopped, which saves stopping them twice */
 };
 
-/* The agent hears of them only with the probes, since a child that is forked before then does not
- * get the tables that they are in. */
-static void add_constants(struct planning *planning)
-{
-	struct agent_mapping *agent_mapping = &planning->space->patch_set.agent_mapping;
-
-	vec_foreach (analysis, &planning->space->engine->analyses) {
-		if (!analysis->constants || analysis->id > planning->newest_analysis ||
-		    analysis->id == planning->space->constants_of[analysis->kind])
-			continue;
-		planning->constants[analysis->kind].analysis = analysis->id;
-		planning->constants[analysis->kind].offset = agent_mapping_add(
-		        agent_mapping, analysis->constants, analysis->constants_size);
-	}
-}
-
-static void publish_constants(const struct planning *planning)
-{
-	struct patch_set *patch_set = &planning->space->patch_set;
-
-	for (size_t kind = 0; kind < CONSUMER_KINDS; kind++) {
-		if (!planning->constants[kind].offset)
-			continue;
-		planning->space->constants_of[kind] = planning->constants[kind].analysis;
-		patch_set->agent_mapping.config.constants[kind] =
-		        (const void *)(patch_set->agent_mapping.agent +
-		                       planning->constants[kind].offset);
-		agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, constants);
-	}
-}
-
 static bool install_agent(struct injector *injector, struct error *err)
 {
 	struct space *space = injector->space;
 	struct agent_mapping *agent_mapping = &space->patch_set.agent_mapping;
 	tracee_vec threads = space_threads(space);
 
-	agent_mapping->config.use_gs = true;
+	agent_mapping->config.use_slot_register = true;
 	vec_foreach (tracee, &threads)
 		if ((*tracee)->held && cpu_slot(tracee_cpu(*tracee)))
-			agent_mapping->config.use_gs = false;
+			agent_mapping->config.use_slot_register = false;
 	vec_free(&threads);
 	struct injection *injection = injector_get(injector, err);
 
@@ -161,7 +130,6 @@ void planting_allocate(struct planning *planning)
 	if (!(is_probed(space) && change_allocate(&space->patch_set, NULL, NULL, NULL)) &&
 	    !map_memory(planning))
 		return;
-	add_constants(planning);
 	if (space->holding && count_replacements(&space->patch_set) <= FEW_UNITS) {
 		stage(space->engine, planning);
 		planning->step = STEP_PLANT;
@@ -185,7 +153,6 @@ void planting_plant(struct planning *planning)
 	change_reserve(patch_set);
 	if (!hold_or_leave(planning, planning->will_trap ? HOLD_TO_PLANT_TRAPS : HOLD_TO_PLANT))
 		return;
-	publish_constants(planning);
 	if (planning->will_trap)
 		sigtrap_begin(&injector);
 	injector_end(&injector);

@@ -3,7 +3,6 @@
  * An errand goes in steps, which planning.h lists. Between them, while the worker has it or while
  * a thread cannot be stopped, the ptrace thread deals with stops and with other spaces' errands. */
 #include <link.h>
-#include <string.h>
 
 #include "engine/tasks/space_task.h"
 #include "tracer/proc/layout.h"
@@ -197,7 +196,7 @@ static void allocate(struct planning *planning)
 {
 	struct space *space = planning->space;
 
-	if (patch_set_has_changes(&space->patch_set) || planning->replaces_constants)
+	if (patch_set_has_changes(&space->patch_set))
 		planting_allocate(planning);
 	else if (!planning->everything || !has_unwatched_thread(space) ||
 	         planting_hold(space, HOLD_TO_PLANT) != HOLD_LATER)
@@ -405,7 +404,6 @@ void arm_inherit(struct space *child, struct space *parent, bool is_followed)
 
 	patch_set_inherit(&child->patch_set, &parent->patch_set, is_followed && !planning);
 	child->room = parent->room;
-	memcpy(child->constants_of, parent->constants_of, sizeof(child->constants_of));
 	contexts_inherit(&child->contexts, &parent->contexts);
 	child->layout = parent->layout ? layout_retain(parent->layout) : NULL;
 	if (!is_followed)

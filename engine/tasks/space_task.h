@@ -48,10 +48,6 @@ struct planning {
 	struct learnt before;     /* for a child that is forked while the worker has the space's */
 	struct layout_reading reading;
 	struct change change;
-	struct {
-		uint32_t offset;
-		unsigned analysis;
-	} constants[CONSUMER_KINDS]; /* those that go in with the probes */
 	bool will_trap, has_failed;
 	struct error error;
 
@@ -67,8 +63,6 @@ struct planning {
 	resolution_vec resolutions; /* likewise */
 
 	/* The worker's results. */
-	unsigned newest_analysis; /* those that were added later have no part in the plan */
-	bool replaces_constants;  /* the space still has those of an analysis that was removed */
 	VEC(struct placement) placements;
 	VEC(struct cut_tail) cut_tails;
 	bool chose, dropped_tails, has_slots;
@@ -80,6 +74,7 @@ struct choice {
 	struct planning *planning;
 	const struct layout_object *loaded;
 	struct object *object;
+	uint32_t instance; /* the id of the analysis that is being asked */
 };
 
 /* arm.c. Has the worker run a task, whose context is the planning, before the next step. */

@@ -1,7 +1,7 @@
 /* Tail calls whose targets are known only once the program makes them. */
 #include <string.h>
 
-#include "agent/pairing.h"
+#include "agent/tail_targets.h"
 #include "breakpoints/code/code.h"
 #include "engine/tasks/lazy_binding.h"
 #include "engine/tasks/space_task.h"

@@ -15,20 +15,20 @@
 /* What agent_fire leaves to do. */
 #define NEEDS_NOTHING 0
 #define NEEDS_GENERAL 1
-#define NEEDS_LOCKS 2
+#define NEEDS_FRAMELESS 2
 
 #define CONFIG_AT 128
-#define CONFIG_SIZE 448
-#define CONFIG_HEADER 8
-#define CONFIG_MASK 16
-#define CONFIG_COOKIE 24
-#define CONFIG_SLOTS 32
-#define CONFIG_SLOTS_END 40
-#define CONFIG_USE_GS 48
-#define CONFIG_NS_PER_TICK 56
-#define CONFIG_FRAMES 80
-#define CONFIG_FRAME_MASK 88
-#define CONFIG_FORBIDDEN 240
+#define CONFIG_SIZE 256
+#define CONFIG_FORBIDDEN 80
+#define CONFIG_USE_SLOT_REGISTER 88
+#define CONFIG_HEADER 96
+#define CONFIG_MASK 104
+#define CONFIG_COOKIE 112
+#define CONFIG_SLOTS 120
+#define CONFIG_SLOTS_END 128
+#define CONFIG_NS_PER_TICK 136
+#define CONFIG_FRAMES 144
+#define CONFIG_FRAME_MASK 152
 
 #define FORBIDS_FUTEX 1
 #define FORBIDS_SIGPROCMASK 2
@@ -67,7 +67,7 @@
 #define FRAME_BITS 7 /* of a frame's size */
 #define FRAME_HASH 0x61c88647
 
-#define SITE_FLAGS 1
+#define SITE_FLAGS 2
 #define SITE_FUNCTION 4
 #define SITE_START 8
 #define FLAG_HANDLER 0x80
@@ -122,7 +122,7 @@ static inline uint64_t saved_flags(const struct saved *saved, uint64_t others)
 	return (others & ~(uint64_t)ARITHMETIC_FLAGS) | (arithmetic & ARITHMETIC_FLAGS);
 }
 
-/* Plain timing has two quick ways in, which hand anything unusual to the general one. */
+/* Plain timing has two quick paths, which hand anything unusual to the general entry point. */
 enum hook_way {
 	WAY_GENERAL,
 	WAY_ENTRY,
@@ -137,7 +137,7 @@ struct agent_labels {
 	uint32_t by_tid;             /* where to go on in that case */
 
 	/* Between each pair the probe is done, and rsp is at the return address of struct saved.
-	 * The quick ways have saved only the registers up to rdi, and the flags. */
+	 * The quick paths have saved only the registers up to rdi, and the flags. */
 	uint32_t leave[HOOK_WAYS], leave_end[HOOK_WAYS];
 
 	uint32_t peek; /* faults on a bad address; the daemon goes on at peek_failed */

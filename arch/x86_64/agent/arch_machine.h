@@ -94,8 +94,3 @@ static inline void saved_set_result(struct saved *saved, const struct registers 
 {
 	saved->rax = registers_result(regs);
 }
-
-static inline uint64_t registers_goroutine(const struct registers *regs)
-{
-	return regs->value[X86_R14];
-}

@@ -56,6 +56,17 @@ static inline uint64_t registers_syscall_argument(const struct registers *regs, 
 	return n == 3 ? regs->value[X86_R10] : registers_argument(regs, n);
 }
 
+/* Both take the stack pointer as it is at a function's entry, and again at its exits. */
+static inline uint64_t return_address_place(uint64_t sp)
+{
+	return sp;
+}
+
+static inline uint64_t stack_argument_place(uint64_t sp, uint64_t n)
+{
+	return sp + sizeof(uint64_t) * (n + 1);
+}
+
 static inline uint64_t registers_result(const struct registers *regs)
 {
 	return regs->value[X86_RAX];
@@ -69,4 +80,9 @@ static inline uint64_t registers_sp(const struct registers *regs)
 static inline uint64_t registers_pc(const struct registers *regs)
 {
 	return regs->value[X86_RIP];
+}
+
+static inline uint64_t registers_goroutine(const struct registers *regs)
+{
+	return regs->value[X86_R14];
 }

@@ -26,7 +26,8 @@ static bool jumps_short_to(const struct journal_record *record, uint64_t pc)
 	       bytes[0] == SHORT_JUMP && bytes[1] == record->patched[1];
 }
 
-/* Where a thread at pc may just as well be. */
+/* An address at which a thread behaves as it does at pc: the short jump before a pad, or the target
+ * of a long jump in a trampoline. */
 static uint64_t better_place(uint64_t pc)
 {
 	const struct long_jump *jump = (const struct long_jump *)pc;

@@ -1,4 +1,5 @@
-/* The way from a trampoline into the agent and back. */
+/* The hook, which a trampoline calls: it saves registers, finds the thread's slot, runs the agent
+ * on the thread's private stack, and returns. */
 #include <asm/unistd.h>
 
 #include "agent/hook.h"
@@ -6,15 +7,17 @@
 #define CONFIG(field) agent_config + CONFIG_##field(%rip)
 
 	.section .header, "ax"
-start:
+	.globl agent_start
+	.hidden agent_start
+agent_start:
 	.irp label, hook, hook_entry, hook_return, gs_read, entry_gs_read, return_gs_read, by_tid
-	.long \label - start
+	.long \label - agent_start
 	.endr
 	.irp label, leave, entry_leave, return_leave, leave_end, entry_leave_end, return_leave_end
-	.long \label - start
+	.long \label - agent_start
 	.endr
 	.irp label, agent_peek, peek_failed, on_trap, restorer
-	.long \label - start
+	.long \label - agent_start
 	.endr
 	.org CONFIG_AT
 	.globl agent_config
@@ -62,7 +65,7 @@ hook:
 	SAVE_FIRST
 unusual:
 	SAVE_REST
-	cmpl $0, CONFIG(USE_GS)
+	cmpl $0, CONFIG(USE_SLOT_REGISTER)
 	je by_tid
 	mov CONFIG(COOKIE), %rax
 gs_read:
@@ -87,7 +90,7 @@ found:
 fired:
 	mov 8(%rsp), %rsp
 
-	/* From here to leave_end, the daemon may finish the hook in the thread's stead. */
+	/* From here to leave_end, the daemon may finish the hook for the thread, by emulating it. */
 leave:
 	mov BELOW(SAVED_SLOT), %r9
 	mov SLOT_DEFERRED(%r9), %rax
@@ -101,6 +104,7 @@ restore:
 	mov BELOW(64), %r11
 	ret
 
+	/* Unblocks the signals that the daemon held back, and waits if the thread is parked. */
 yield:
 	cmpq $0, SLOT_DEFERRED(%r9)
 	je park
@@ -156,9 +160,9 @@ general:
 	push %rbp
 	push %rbx
 	mov %rsp, %rdx
-	cmp $NEEDS_LOCKS, %al
+	cmp $NEEDS_FRAMELESS, %al
 	jne 1f
-	call locks_fire
+	call agent_fire_frameless
 	add $64, %rsp
 	jmp fired
 1:	pushf
@@ -176,7 +180,8 @@ backwards:
 	add $64, %rsp
 	jmp fired
 
-	.macro MIND_HANDLER then
+	/* See go_signal.c. */
+	.macro MEND_IF_HANDLER then
 	FIND_SITE
 	testb $FLAG_HANDLER, SITE_FLAGS(%rsi, %rdx)
 	jz \then
@@ -201,13 +206,13 @@ aside:
 	call lookouts_fire_muted
 	mov 8(%rsp), %rsp
 idle:
-	MIND_HANDLER leave
+	MEND_IF_HANDLER leave
 lost:
 	mov CONFIG(HEADER), %rdx
 	lock incq HEADER_LOST_THREADS(%rdx)
-	MIND_HANDLER restore
+	MEND_IF_HANDLER restore
 
-	/* For a target that has its own use for GS. */
+	/* Finds the slot by thread id, for a target that has its own use for GS. */
 by_tid:
 	SAVE_REST
 	testl $FORBIDS_GETTID, CONFIG(FORBIDDEN)
@@ -254,7 +259,7 @@ restorer:
 	.balign 8
 	.globl agent_patience
 	.hidden agent_patience
-agent_patience: /* how long a thread waits before it looks whether the daemon still lives */
+agent_patience:
 	.quad 0, 50000000
 
 	.section .note.GNU-stack, "", @progbits

@@ -1,9 +1,9 @@
-/* Holds the numbers that the assembly uses to the structures. */
+/* Checks the offsets that the assembly uses against the C structures. */
 #include "agent/local.h"
 #include "agent/site.h"
 
 #define SAME_OFFSET(type, field, offset)                                                           \
-	_Static_assert(offsetof(struct type, field) == (offset), "see hook_x86_64.h")
+	_Static_assert(offsetof(struct type, field) == (offset), "see arch_hook.h")
 SAME_OFFSET(saved, flags, SAVED_FLAGS);
 SAME_OFFSET(saved, slot, SAVED_SLOT);
 SAME_OFFSET(saved, return_address, SAVED_RETURN);
@@ -11,7 +11,7 @@ SAME_OFFSET(agent_config, arena.header, CONFIG_HEADER);
 SAME_OFFSET(agent_config, cookie, CONFIG_COOKIE);
 SAME_OFFSET(agent_config, slots, CONFIG_SLOTS);
 SAME_OFFSET(agent_config, slots_end, CONFIG_SLOTS_END);
-SAME_OFFSET(agent_config, use_gs, CONFIG_USE_GS);
+SAME_OFFSET(agent_config, use_slot_register, CONFIG_USE_SLOT_REGISTER);
 SAME_OFFSET(slot, self, SLOT_SELF);
 SAME_OFFSET(slot, deferred, SLOT_DEFERRED);
 SAME_OFFSET(slot, parked, SLOT_PARKED);
@@ -61,9 +61,9 @@ SAME_OFFSET(arena_thread, costs.inner_ticks, BLOCK_INNER_TICKS);
 SAME_OFFSET(arena_thread, costs.timed_ticks, BLOCK_TIMED_TICKS);
 SAME_OFFSET(arena_thread, uncounted, BLOCK_UNCOUNTED);
 SAME_OFFSET(arena_thread, leaves, BLOCK_LEAVES);
-_Static_assert(FUNCTIONS_PER_LEAF == 256 && BUCKET_ROW_BITS == 5, "see quick_x86_64.inc");
-_Static_assert(ASK_PARKED == STATE_PARKED && SLOT_OVERFLOW == 2, "see hook_x86_64.S");
-_Static_assert(SITE_HANDLER == FLAG_HANDLER, "see hook_x86_64.S");
-_Static_assert(sizeof(struct agent_config) <= CONFIG_SIZE, "see hook_x86_64.h");
+_Static_assert(FUNCTIONS_PER_LEAF == 256 && BUCKET_ROW_BITS == 5, "see quick.inc");
+_Static_assert(ASK_PARKED == STATE_PARKED && SLOT_OVERFLOW == 2, "see hook.S");
+_Static_assert(SITE_HANDLER == FLAG_HANDLER, "see hook.S");
+_Static_assert(sizeof(struct agent_config) <= CONFIG_SIZE, "see arch_hook.h");
 _Static_assert(SLOT_AT + sizeof(struct slot) <= SLOT_SIZE, "a slot fits above its stack");
-_Static_assert(sizeof(struct frame) == 1 << FRAME_BITS, "see quick_x86_64.inc");
+_Static_assert(sizeof(struct frame) == 1 << FRAME_BITS, "see quick.inc");

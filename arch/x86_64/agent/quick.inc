@@ -1,12 +1,13 @@
-/* The quick ways: what calls.h does for a plain call, when its frame is at the first place tried
- * and its figures exist. They change nothing that matters until they can no longer give up. */
+/* The quick paths: agent/pairing.h in assembly, for a plain timed call whose frame is at the first
+ * place tried and whose figures exist. Otherwise they jump to `unusual`, which runs the C code, so
+ * they count nothing until the last such jump is behind them. */
 
 #define TARGET_SP (8 + RED_ZONE_SIZE)
 
 	/* Leaves the frame in rcx. */
 	.macro FIND_FRAME way
 	SAVE_FIRST
-	cmpl $0, CONFIG(USE_GS)
+	cmpl $0, CONFIG(USE_SLOT_REGISTER)
 	je unusual
 	mov CONFIG(COOKIE), %rax
 \way\()_gs_read:
@@ -41,7 +42,7 @@
 	/* Leaves the site's offset in edx, and the agent in rsi. */
 	.macro FIND_SITE
 	mov (%rsp), %rdx
-	lea start(%rip), %rsi
+	lea agent_start(%rip), %rsi
 	mov HOOK_SITE_AT - HOOK_RETURN_AT(%rdx), %edx
 	.endm
 

@@ -1,4 +1,4 @@
-/* What a script needs to know of the processor. Freestanding. */
+/* x86-64's side of agent/consumers/script_machine.h. Freestanding. */
 #pragma once
 #include <stdbool.h>
 
@@ -84,13 +84,4 @@ static inline uint64_t script_thread_pointer(void)
 
 	__asm__ volatile("mov %%fs:0, %0" : "=r"(pointer));
 	return pointer;
-}
-
-/* clock_gettime(CLOCK_THREAD_CPUTIME_ID) */
-static inline uint64_t script_cpu_time_ns(void)
-{
-	uint64_t time[2] = {0, 0}, number = 228;
-
-	__asm__ volatile("syscall" : "+a"(number) : "D"(3), "S"(time) : "rcx", "r11", "memory");
-	return time[0] * 1000000000 + time[1];
 }

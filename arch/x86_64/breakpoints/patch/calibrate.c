@@ -58,7 +58,7 @@ static bool kernel_trusts_tsc(void)
 
 static uint64_t ticks(const struct agent_config *config)
 {
-	return config->use_tsc ? __builtin_ia32_rdtsc() : clock_now_ns();
+	return config->use_counter ? __builtin_ia32_rdtsc() : clock_now_ns();
 }
 
 struct reading {
@@ -158,12 +158,14 @@ static struct probe_costs estimate_from_clock(const struct agent_config *config)
 	        .inner_ticks = read, .timed_ticks = read, .idle_ticks = read / 2};
 }
 
-static struct probe_costs run_agent(bool use_tsc)
+static struct probe_costs run_agent(bool use_counter)
 {
 	static const struct agent_mapping_size size = {
 	        .threads = 0, .frames = 1024, .tables = 1 << 20};
-	struct agent_config config = {
-	        .use_tsc = use_tsc, .use_gs = true, .cookie = 1, .ns_per_tick = UINT64_C(1) << 32};
+	struct agent_config config = {.use_counter = use_counter,
+	                              .use_slot_register = true,
+	                              .cookie = 1,
+	                              .ns_per_tick = UINT64_C(1) << 32};
 	struct probe_costs costs = {0};
 
 	agent_mapping_lay_out(&config, &size, 0, ARENA_SIZE - sizeof(uint64_t));
@@ -193,14 +195,14 @@ static struct probe_costs run_agent(bool use_tsc)
 
 void calibrate(struct agent_config *config)
 {
-	config->use_tsc = kernel_trusts_tsc();
+	config->use_counter = kernel_trusts_tsc();
 	config->ns_per_tick = UINT64_C(1) << 32;
-	struct reading first = config->use_tsc ? read_both() : (struct reading){0}, last;
+	struct reading first = config->use_counter ? read_both() : (struct reading){0}, last;
 
-	config->costs = run_agent(config->use_tsc);
+	config->costs = run_agent(config->use_counter);
 	if (!config->costs.timed_ticks)
 		config->costs = estimate_from_clock(config);
-	if (!config->use_tsc)
+	if (!config->use_counter)
 		return;
 	do
 		last = read_both();

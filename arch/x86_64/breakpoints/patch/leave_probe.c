@@ -318,8 +318,8 @@ bool leave_probe_absorb_fault(struct patch_set *patch_set, struct cpu *cpu)
 	if (offset == labels->peek) {
 		cpu_pc(cpu) = agent_mapping->agent + labels->peek_failed;
 	} else if (is_one_of(labels->gs_read, offset)) {
-		agent_mapping->config.use_gs = false;
-		agent_mapping_update(agent_mapping, &patch_set->memory, use_gs);
+		agent_mapping->config.use_slot_register = false;
+		agent_mapping_update(agent_mapping, &patch_set->memory, use_slot_register);
 		cpu_pc(cpu) = agent_mapping->agent + labels->by_tid;
 	} else if (!memcmp(image + offset, rdtsc, sizeof(rdtsc))) { /* forbidden by PR_SET_TSC */
 		uint64_t ticks = __builtin_ia32_rdtsc();
