@@ -1,4 +1,4 @@
-/* report_from_json(). Every value is checked, and an error says where in the report it is. */
+/* Reads a saved report. Every value is checked, and an error says where in the report it is. */
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -77,7 +77,7 @@ static bool read_member_count(uint64_t *count, struct json_members *object, cons
 	return read_count(count, json_members_get(object, name), &inner);
 }
 
-/* Frees the members of the object at `at`. False if reading them failed, or one came twice. */
+/* Frees the members of the object at `at`. Fails if `ok` is false, or a member came twice. */
 static bool finish_object(struct json_members *object, bool ok, const struct place *at)
 {
 	struct place inner = member(at, object->repeated);
@@ -131,7 +131,7 @@ static bool read_choice(const char *const *choices, unsigned *choice, struct jso
 	for (*choice = 0; choices[*choice]; ++*choice)
 		if (is_text(json, choices[*choice]))
 			return true;
-	/* The first choice stands for none of the others, so it is named last. */
+	/* The message names the default, which is the first choice, last. */
 	for (size_t i = 1; choices[i]; i++)
 		buffer_printf(&problem, "%s\"%s\"", i == 1 ? "is not " : ", ", choices[i]);
 	buffer_printf(&problem, " or \"%s\"", choices[0]);

@@ -127,7 +127,8 @@ void schema_merge_fields(const struct schema *schema, void *into, const void *fr
 void schema_narrow(uint64_t *extreme_ns, uint64_t earlier_ns, const struct histogram *histogram,
                    bool maximum);
 
-/* A hash that is equal for records whose keys agree, up to `finest`. */
+/* A hash that is equal for records whose keys agree, up to `finest`. It stands in for the keys,
+ * because copying them would take a third more memory for a large profile. */
 uint64_t schema_hash_keys(const struct schema *schema, const void *record, enum field_key finest);
 
 /* For each item of the VEC `list`, the item of the VEC `others` that it corresponds to, or NULL.

@@ -88,6 +88,15 @@ def test_a_report_may_be_merged_into_itself(lab):
     assert function(json.loads(path.read_text()), "step")["calls"] == 14
 
 
+def test_a_time_report_may_carry_locks(lab):
+    path = save(lab, sample("locks") | sample("time"))
+    merged = render_json(lab, sample_path("time"), path)
+    assert (merged["kind"], merged["locks"]) == ("time", sample("locks")["locks"])
+    for format_name in "text", "openmetrics", "perfetto":
+        text = render(lab, format_name, path).read_text()
+        assert "db_get" in text and "cache_lock" in text
+
+
 def test_kinds_do_not_mix(lab):
     for flags in [], ["--diff"]:
         process = lab.sonde("report", *flags, sample_path("time"), sample_path("locks"), status=1)

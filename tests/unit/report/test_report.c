@@ -1,4 +1,5 @@
-/* What saved reports cannot reach: intervals, bytes that are not UTF-8, and repeated writes. */
+/* What saved reports cannot reach: intervals, bytes that are not UTF-8, repeated writes, and a kind
+ * with few hooks. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
@@ -14,9 +15,12 @@
 #include "base/file.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "report/kind.h"
 #include "report/kinds/time.h"
+#include "report/report_diff.h"
 #include "report/report_json.h"
 #include "report/report_merge.h"
+#include "report/text/page.h"
 #include "ui/client/output.h"
 
 static struct report_function *add_function(struct report *report, const char *name,
@@ -42,7 +46,7 @@ static void add_calls(struct report_function *function, uint64_t count, uint64_t
 
 static void an_interval_holds_only_its_own_calls(void **state)
 {
-	struct report earlier = {.run.duration_ns = NS_PER_S}, now;
+	struct report earlier = {.kind = &report_kind_time, .run.duration_ns = NS_PER_S}, now;
 	struct buffer text = {0};
 
 	(void)state;
@@ -136,12 +140,39 @@ static void text_accumulates_and_other_formats_are_replaced(void **state)
 	expect_after_two_writes(FORMAT_OPENMETRICS, "two");
 }
 
+static void say_hello(const struct page *page, const struct report *report)
+{
+	page_line(page, "hello from %s", report->kind->name);
+}
+
+static void a_kind_needs_only_its_text(void **state)
+{
+	const struct report_kind plain = {.name = "plain", .text = say_hello};
+	const enum format refused[] = {FORMAT_CSV, FORMAT_FOLDED, FORMAT_PPROF, FORMAT_PERFETTO};
+	struct report report = {.kind = &plain};
+	struct report_diff diff;
+	struct buffer page = {0};
+	struct error err;
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(refused); i++) {
+		assert_false(format_check(refused[i], &plain, &err));
+		assert_non_null(strstr(err.message, format_name(refused[i])));
+	}
+	assert_false(report_diff(&report, &report, DIFF_P50, &diff, &err));
+	assert_true(format_check(FORMAT_HTML, &plain, &err));
+	format_render(FORMAT_HTML, &report, 0, &page);
+	assert_non_null(strstr(page.data, "hello from plain"));
+	buffer_free(&page);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 	        cmocka_unit_test(an_interval_holds_only_its_own_calls),
 	        cmocka_unit_test(any_bytes_and_any_count_can_be_saved),
 	        cmocka_unit_test(a_report_cut_anywhere_is_called_cut_short),
+	        cmocka_unit_test(a_kind_needs_only_its_text),
 	        cmocka_unit_test(text_accumulates_and_other_formats_are_replaced),
 	};
 
