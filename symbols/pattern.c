@@ -167,8 +167,8 @@ static bool object_matches_name(const char *object, const char *name)
 	return matches;
 }
 
-/* Users know a file by the link that they run or load: redis-server is a link to redis-check-rdb.
- */
+/* Users know a file by the link that they run or load: redis-server is a link
+ * to redis-check-rdb. */
 static bool object_links_to(const char *object, const char *path)
 {
 	char *link = mem_printf("%.*s%s", (int)(basename(path) - path), path, object);

@@ -77,8 +77,8 @@ static uint64_t name_key(const char *text, size_t length, uint32_t unit)
 }
 
 /* Indexes functions by name and source file, and under unit 0 by name alone. For that key a global
- * symbol wins, or else one from the last unit, where linkers put the globals that they made local.
- */
+ * symbol wins, or else one from the last unit, where linkers put the globals that they
+ * made local. */
 static struct map index_by_name(const name_vec *names)
 {
 	struct map index = {0};

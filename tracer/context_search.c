@@ -12,9 +12,9 @@
 #include "tracer/stops.h"
 
 enum {
-	PAGES_READ = 64,     /* at once, so that they are still in the cache for the search */
-	PAGES_LISTED = 4096, /* likewise, from the kernel's map of pages */
-	FRAME_PAGES = 4, /* that the largest signal frame and a red zone can touch, and one more */
+	PAGES_READ = 64,     /* at once: few enough to stay in the cache for the search */
+	PAGES_LISTED = 4096, /* at once, from /proc/PID/pagemap */
+	FRAME_PAGES = 4,     /* one more than the largest signal frame can reach below sp */
 	FIRST_FREE_SIGNAL = 34,
 	NEARLY_ALL_SIGNALS = 48,
 };
@@ -62,8 +62,8 @@ static void find_lone_pcs(const struct searcher *searcher, uint64_t addr, size_t
 	}
 }
 
-/* It reads through the file, since process_vm_readv would make the kernel copy each page that a
- * forked process still shares. A context may run over into the next page. */
+/* Reads through /proc/PID/mem, since process_vm_readv would make the kernel copy each page that a
+ * forked process still shares. A context may continue into the next page. */
 static void search_pages(struct searcher *searcher, uint64_t addr, size_t count, bool has_next)
 {
 	const struct context_search *search = searcher->search;
@@ -142,7 +142,7 @@ void context_search_below(const struct memory *memory, uint64_t page, address_ve
 {
 	uint64_t words[FRAME_PAGES * PAGE_BYTES / sizeof(uint64_t)];
 
-	/* The stack may end sooner. */
+	/* The stack may not reach that far down, so try ever smaller sizes. */
 	for (size_t size = sizeof(words); size; size -= PAGE_BYTES) {
 		uint64_t start = page + PAGE_BYTES - size;
 
@@ -163,7 +163,7 @@ bool context_search_catches_all(uint64_t caught)
 	return __builtin_popcountll(caught) >= NEARLY_ALL_SIGNALS;
 }
 
-bool context_search_is_promising(uint64_t caught)
+bool context_search_is_likely(uint64_t caught)
 {
 	return !context_search_catches_all(caught) &&
 	       caught & (SIGNAL_BIT(SIGALRM) | SIGNAL_BIT(SIGVTALRM) | SIGNAL_BIT(SIGPROF) |

@@ -1,6 +1,7 @@
-/* Finding the registers that signals have saved anywhere in a process: on a coroutine's stack, far
- * above a deep handler, or copied into a scheduler's tables. The process runs meanwhile, so this
- * only says where to look once it has stopped. Each place is the address of a saved pc. */
+/* Searches a whole process for contexts, which are the registers that a signal saved. One may lie
+ * on a coroutine's stack, far above a deep handler, or in a scheduler's tables. The process runs
+ * during the search, so the results are only addresses to check again once it has stopped. Each is
+ * the address of a saved pc. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -20,11 +21,11 @@ struct context_search {
 	const struct memory *memory;
 	pid_t pid;
 	uint64_t skip_start, skip_size; /* sonde's own memory */
-	uint64_t most_bytes;            /* to read, of the smallest mappings first */
+	uint64_t most_bytes;            /* to read; the smallest mappings are read first */
 	bool reads_swap;
 
-	/* A handler may also keep a pc in a form of its own, as by pushing it. Any word that may be
-	 * such a pc, in one of these sorted stretches, is appended to lone_pcs. */
+	/* A handler may also store a pc alone, for example by pushing it. Every word that may be
+	 * such a pc, and points into one of these sorted ranges, is appended to lone_pcs. */
 	code_stretch_vec watched;
 	address_vec *lone_pcs;
 
@@ -33,17 +34,17 @@ struct context_search {
 	void *context;
 };
 
-/* Appends the places in the private memory that the process has written to. Others stay unread. */
+/* Searches the private memory that the process has written to. It reads no other pages. */
 void context_search_all(const struct context_search *search, address_vec *out);
 
-/* Appends the places in the frame of any signal that came when the stack pointer was in that page.
- */
+/* Searches where a signal's frame would be if the stack pointer was in that page. */
 void context_search_below(const struct memory *memory, uint64_t page, address_vec *out);
 
-/* Whether a process that catches these signals may well switch threads of its own in a handler. */
-bool context_search_is_promising(uint64_t caught);
+/* These judge by the mask of the signals that a process catches. The first is true if it may well
+ * switch between threads of its own in a handler. */
+bool context_search_is_likely(uint64_t caught);
 
-/* Whether it catches nearly all, as Go does, which preempts in a way of its own. */
+/* Whether it catches nearly every signal, as Go does, which has its own way to preempt. */
 bool context_search_catches_all(uint64_t caught);
 
 /* Whether it has any handler but those of the C library. */

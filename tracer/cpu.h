@@ -7,6 +7,7 @@
  *   cpu_thread_pointer
  *   cpu_is_64_bit
  *   CPU_AUDIT_ARCH       how a seccomp filter knows the processor
+ *   CPU_ELF_MACHINE      how an ELF header names it
  *   SYSCALL_SIZE, TRAP_SIZE   the lengths of those two instructions
  *   SYSCALL_ARGUMENTS */
 #pragma once

@@ -38,7 +38,7 @@ int descriptor_copy(pid_t tid, int fd)
 	return copy < 0 ? -code : copy;
 }
 
-/* Where questions on a descriptor are put: in sonde itself, or with an injection in the target. */
+/* Makes system calls on a descriptor: on sonde's copy or, by an injection, in the target. */
 struct asker {
 	int fd;
 	struct injection *injection;
@@ -110,7 +110,7 @@ static void ask_all(struct asker *asker, struct descriptor *descriptor)
 	}
 	asker->data.poll = (struct pollfd){.fd = asker->fd};
 	if (descriptor->is_stream && ask(asker, SYS_poll, (uint64_t[SYSCALL_ARGUMENTS]){data, 1}))
-		descriptor->trouble = asker->data.poll.revents;
+		descriptor->poll_errors = asker->data.poll.revents;
 }
 
 static void set_type(struct descriptor *descriptor, int flags, mode_t mode)

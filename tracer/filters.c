@@ -77,9 +77,9 @@ static pid_t common_ancestor(pid_t pid)
 	return common ? common : 1;
 }
 
-/* Filters are inherited and never removed. So if sonde has added none since the ancestor that it
- * shares with the target, the target's first ones are sonde's. Before Linux 5.9 they cannot be
- * counted, and only what sonde's own command launched is sure to have no others. */
+/* Filters are inherited and never removed. So if sonde has as many as the ancestor that it shares
+ * with the target, the target's first filters are the same as sonde's. Before Linux 5.9 filters
+ * cannot be counted, so then this is known only for a command that sonde launched. */
 static void find_inherited(struct filters *filters, const struct status *status)
 {
 	struct status own, ancestor;

@@ -2,7 +2,8 @@
  *
  * A filter is known if it was read from the kernel (which takes CAP_SYS_ADMIN), was seen as the
  * process installed it, or is the one that sonde itself runs under. The threads of a process may
- * have different filters. They are pooled, so a call counts as fatal if it is so for any thread. */
+ * have different filters. All are kept together, so a call that is fatal for one thread counts as
+ * fatal. */
 #pragma once
 #include <linux/filter.h>
 #include <stdbool.h>
@@ -33,13 +34,13 @@ enum call_fate {
 	FATE_FATAL, /* it kills, raises SIGSYS or waits for a supervisor; or that is not known */
 };
 
-/* Takes in a thread's filters. Where the kernel lets them be read, the thread must be stopped. */
+/* Adds a thread's filters. If the kernel lets sonde read them, the thread must be stopped. */
 void filters_learn(struct filters *filters, pid_t tid, const struct status *status);
 
-/* Takes in the struct sock_fprog at addr. False if there is none. */
+/* Adds the struct sock_fprog at addr. False if there is none. */
 bool filters_add_from(struct filters *filters, const struct memory *memory, uint64_t addr);
 
-/* The fate of a call that the instruction before pc makes. */
+/* What would happen to a call with those arguments, made by the instruction just before pc. */
 enum call_fate filters_judge(const struct filters *filters, long number, const uint64_t *args,
                              uint64_t pc);
 

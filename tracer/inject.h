@@ -1,7 +1,7 @@
-/* Making a stopped thread do system calls of ours.
+/* Injection makes a stopped thread run system calls for sonde.
  *
- * It does them from a stub that afterwards restores its registers and signal mask from its stack,
- * so that it comes to no harm if we die halfway. */
+ * The thread runs each call from a stub. The stub then restores the thread's registers and signal
+ * mask from its stack, so the thread comes to no harm if sonde dies halfway. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -20,24 +20,26 @@ enum {
 struct injection {
 	pid_t tid;
 	const struct memory *memory;
-	uint64_t scratch;              /* that many bytes in the target, for arguments */
-	const struct filters *filters; /* that judge each call, or NULL if none does */
+	uint64_t scratch;              /* memory in the target, for arguments */
+	const struct filters *filters; /* the seccomp filters in force, or NULL */
 
-	struct cpu saved; /* what it will go on with: see tracer/rseq.h */
+	struct cpu saved; /* the registers to resume with; see also tracer/rseq.h */
 
 	/* Private. */
 	uint64_t stub, stack, mask;
 	bool suspended, broken;
 };
 
-/* Gives an injection in some stopped thread, for code that may turn out to need none; or NULL. */
+/* Begins an injection in some stopped thread, or returns NULL. It lets a caller put that off until
+ * an injection proves necessary. */
 typedef struct injection *injection_source(void *context, struct error *err);
 
-/* The stub goes in the unused end of some mapping of code. Returns that place, or 0. */
+/* The "room" is where the stub goes: the unused last bytes of some mapping of code. These return
+ * its address, or 0. */
 uint64_t injection_find_room(const struct memory *memory, const struct maps *maps);
 uint64_t injection_room_of(const struct memory *memory, pid_t tid); /* reads the maps itself */
 
-/* For a stub that a dead sonde left there. */
+/* These find and remove a stub that a killed sonde left in the room. */
 bool injection_left_stub(const struct memory *memory, uint64_t room);
 bool injection_is_in_stub(uint64_t room, uint64_t pc);
 void injection_wipe(const struct memory *memory, uint64_t room);
@@ -57,6 +59,6 @@ int64_t injection_call(struct injection *injection, long number,
 /* Whether the filters let the call through, in each form that sonde uses. */
 bool injection_allows(const struct injection *injection, long number);
 
-/* Leaves the thread as it was, in a new quiet stop that is collected, and says whether that is a
- * group stop. False if the thread is ending, which the caller will learn from its next stop. */
+/* Restores the thread, and leaves it in a new quiet stop, which has been collected. Returns false
+ * if the thread is ending; the caller will see that at its next stop. */
 bool injection_end(struct injection *injection, bool *group_stopped);

@@ -17,7 +17,8 @@
 
 #define REQUEST(name) #name, name
 
-/* What is asked of a stopped thread. Each request that sets follows the one that gets. */
+/* The requests to try on a stopped thread. Each one that sets follows the one that gets
+ * its data. */
 static const struct {
 	const char *name;
 	enum __ptrace_request request;
@@ -42,12 +43,12 @@ enum step {
 	STEP_READ = STEP_REQUESTS + ARRAY_SIZE(requests),
 	STEP_PATCH,
 	STEP_DONE,
-	STEP_SUSPENDED, /* the subject's seccomp filters, which takes privilege */
+	STEP_SUSPENDED, /* seccomp could be suspended too, which takes privilege */
 };
 
 static size_t reached;
 
-static void try_requests(pid_t subject, uint64_t code, volatile size_t *step)
+static void try_requests(pid_t child, uint64_t code, volatile size_t *step)
 {
 	struct __ptrace_peeksiginfo_args first_signal = {.nr = 1};
 	union {
@@ -57,7 +58,7 @@ static void try_requests(pid_t subject, uint64_t code, volatile size_t *step)
 	struct memory memory;
 
 	*step = STEP_INTERRUPT;
-	if (syscall(SYS_ptrace, PTRACE_INTERRUPT, subject, 0, 0) || waitpid(subject, NULL, 0) < 0)
+	if (syscall(SYS_ptrace, PTRACE_INTERRUPT, child, 0, 0) || waitpid(child, NULL, 0) < 0)
 		return;
 	for (*step = STEP_REQUESTS; *step < STEP_READ; ++*step) {
 		enum __ptrace_request request = requests[*step - STEP_REQUESTS].request;
@@ -65,47 +66,47 @@ static void try_requests(pid_t subject, uint64_t code, volatile size_t *step)
 		                         ? (uintptr_t)&first_signal
 		                         : requests[*step - STEP_REQUESTS].size;
 
-		if (syscall(SYS_ptrace, request, subject, addr, &data) < 0)
+		if (syscall(SYS_ptrace, request, child, addr, &data) < 0)
 			return;
 	}
-	if (!memory_open(&memory, subject) || !memory_read(&memory, code, &data, 1))
+	if (!memory_open(&memory, child) || !memory_read(&memory, code, &data, 1))
 		return;
 	*step = STEP_PATCH;
 	if (!memory_write(&memory, code, &data, 1))
 		return;
 	*step = STEP_DONE;
-	if (!syscall(SYS_ptrace, PTRACE_SETOPTIONS, subject, 0,
+	if (!syscall(SYS_ptrace, PTRACE_SETOPTIONS, child, 0,
 	             PTRACE_O_EXITKILL | PTRACE_O_SUSPEND_SECCOMP))
 		*step = STEP_SUSPENDED;
 }
 
-/* The subject ends when this process does, however that comes about. */
+/* Forks a child to trace. That child ends when this process does, even if this one is killed. */
 static void try_on_child(volatile size_t *step)
 {
 	void *code = mmap(NULL, PAGE_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	int ends[2];
 	char byte;
-	pid_t subject = code == MAP_FAILED || pipe(ends) ? -1 : fork();
+	pid_t child = code == MAP_FAILED || pipe(ends) ? -1 : fork();
 
-	if (subject == 0) {
+	if (child == 0) {
 		close(ends[1]);
 		syscall(SYS_exit_group, read(ends[0], &byte, 1));
 	}
-	if (subject < 0)
+	if (child < 0)
 		return;
 	*step = STEP_SEIZE;
-	if (syscall(SYS_ptrace, PTRACE_SEIZE, subject, 0, PTRACE_O_EXITKILL))
+	if (syscall(SYS_ptrace, PTRACE_SEIZE, child, 0, PTRACE_O_EXITKILL))
 		*step = STEP_DONE;
 	else
-		try_requests(subject, (uintptr_t)code, step);
-	kill(subject, SIGKILL);
-	waitpid(subject, NULL, 0);
+		try_requests(child, (uintptr_t)code, step);
+	kill(child, SIGKILL);
+	waitpid(child, NULL, 0);
 }
 
-static void find_out(void)
+static void run_checks(void)
 {
-	own_filter_tolerates(
-	        SYS_getpid); /* so that those trials too come before any target's stop */
+	/* Make the filter's own checks run now, and not later while a target is stopped. */
+	own_filter_tolerates(SYS_getpid);
 	own_filter_run_child(try_on_child, &reached);
 }
 
@@ -124,7 +125,7 @@ bool kernel_can_trace(struct error *err)
 	struct utsname system = {0};
 	struct status own = {0};
 
-	pthread_once(&once, find_out);
+	pthread_once(&once, run_checks);
 	if (reached == STEP_START || reached >= STEP_PATCH)
 		return true;
 	uname(&system);

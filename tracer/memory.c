@@ -33,8 +33,8 @@ bool memory_write(const struct memory *memory, uint64_t addr, const void *bytes,
 	return pwrite(memory->fd, bytes, size, (off_t)addr) == (ssize_t)size;
 }
 
-/* Copies with process_vm_readv or process_vm_writev. False if a file must be used instead, which
- * goes on working when the process changes its user, or a filter forbids us the call. */
+/* Copies with process_vm_readv or process_vm_writev. Returns false if /proc/PID/mem must be used
+ * instead, because the process has changed its user or a seccomp filter forbids the call. */
 static bool copy_directly(long call, pid_t tid, uint64_t addr, void *ours, size_t size,
                           ssize_t *done)
 {

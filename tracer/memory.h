@@ -1,4 +1,4 @@
-/* A traced process's memory. It stays that of one program: after an exec every access fails. */
+/* A traced process's memory. It is tied to one program: after an exec, every access fails. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -16,7 +16,7 @@ void memory_close(struct memory *memory);
 bool memory_read(const struct memory *memory, uint64_t addr, void *out, size_t size);
 bool memory_write(const struct memory *memory, uint64_t addr, const void *bytes, size_t size);
 
-/* These can do only what thread tid could. The first returns how many bytes it read. */
+/* These obey page protections, as thread tid must. The first returns how many bytes it read. */
 size_t memory_read_as(const struct memory *memory, pid_t tid, uint64_t addr, void *out,
                       size_t size);
 bool memory_write_as(const struct memory *memory, pid_t tid, uint64_t addr, const void *bytes,

@@ -1,5 +1,5 @@
-/* What the seccomp filter that sonde itself runs under does with sonde's system calls. They are
- * tried once, in a child. A target that has the same filter gets the same answers. */
+/* Finds out which system calls the seccomp filter on sonde itself would kill for, by making each of
+ * them once in a child. The answers also hold for a target that has the same filter. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -9,8 +9,8 @@
 
 enum call_use {
 	CALL_IN_SONDE, /* sonde makes it, and can do without */
-	CALL_BASIC,    /* the target is made to; nearly every program does so by itself */
-	CALL_EXTRA,    /* the target is made to, and sonde can do without */
+	CALL_BASIC,    /* sonde makes the target call it, as nearly every program does */
+	CALL_EXTRA,    /* sonde makes the target call it, and can do without */
 };
 
 /* A system call with the flags that sonde passes, and other arguments that give it no effect. */
@@ -28,5 +28,6 @@ const struct sample_call *own_filter_sample(long number); /* its first form, or 
 /* Whether the call is listed, and no form of it killed the child. It may still fail. */
 bool own_filter_tolerates(long number);
 
-/* Runs `steps` in a child, which stores in *step how far it has come. True if it ran to the end. */
+/* Runs `steps` in a child, which records its progress in *step. True if the child reached
+ * the end. */
 bool own_filter_run_child(void (*steps)(volatile size_t *step), size_t *step);

@@ -45,7 +45,7 @@ static uint64_t search_thread_data(const struct memory *memory, pid_t tid, uint6
 	return resumption;
 }
 
-uint64_t rseq_resumption(const struct memory *memory, pid_t tid, uint64_t pc)
+uint64_t rseq_resume_pc(const struct memory *memory, pid_t tid, uint64_t pc)
 {
 	struct __ptrace_rseq_configuration registered = {0};
 	uint64_t descriptor;

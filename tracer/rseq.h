@@ -1,10 +1,12 @@
-/* Restartable sequences. The kernel aborts one when its thread is stopped, but only if the thread
- * next runs from there: once it has run anything else, the kernel has forgotten the sequence. */
+/* Restartable sequences. If a thread is stopped inside one, the kernel aborts it when the thread
+ * resumes there. If sonde runs anything else in the thread first, the kernel forgets the sequence,
+ * so sonde must abort it itself. */
 #pragma once
 #include <stdint.h>
 #include <sys/types.h>
 
 #include "tracer/memory.h"
 
-/* Where a thread that is stopped at pc would go on: the sequence's abort handler, or else pc. */
-uint64_t rseq_resumption(const struct memory *memory, pid_t tid, uint64_t pc);
+/* Where a thread that is stopped at pc must resume: at its sequence's abort handler, or else
+ * at pc. */
+uint64_t rseq_resume_pc(const struct memory *memory, pid_t tid, uint64_t pc);

@@ -1,4 +1,5 @@
-/* The places that interrupted code will go back to when its signal handlers return. */
+/* Finds signal frames: the registers that the kernel saves for a handler, and to which the
+ * interrupted code returns. A port supplies all of these functions. */
 #pragma once
 #include <signal.h>
 #include <stdint.h>
@@ -9,7 +10,7 @@
 struct signal_frame {
 	uint64_t pc, sp;
 	uint64_t pc_at, sp_at; /* where they are saved */
-	bool after_int3;       /* by its siginfo, which is stale if the handler takes none */
+	bool after_trap;       /* says its siginfo, which is stale without SA_SIGINFO */
 };
 
 typedef VEC(struct signal_frame) signal_frame_vec;
@@ -19,27 +20,29 @@ typedef VEC(struct signal_frame) signal_frame_vec;
 void signal_frames_find(const struct memory *memory, pid_t tid, uint64_t sp, signal_frame_vec *out);
 
 enum {
-	SIGNAL_FRAMES_MARK_BYTES = 16 /* after a saved pc, by which it is known */
+	SIGNAL_FRAMES_MARK_BYTES = 16 /* the bytes after a saved pc that identify it as one */
 };
 
 /* Appends the address of each saved pc in a copy of the memory at addr. It goes by the registers
  * alone, so it also finds those that a handler has copied out of its frame. */
 void signal_frames_search(const uint64_t *words, size_t size, uint64_t addr, address_vec *out);
 
-/* Whether words[at], which points into code and is no saved pc of that kind, may still be one that
- * a handler has put away by itself. addr is where the words are from. */
+/* Whether words[at], which points into code, may be a pc that a handler has stored alone, apart
+ * from the other registers. `words` is a copy of the memory at addr. */
 bool signal_frames_may_be_lone_pc(const uint64_t *words, size_t count, size_t at, uint64_t addr);
 
-/* Appends what is at those of the addresses that still hold a saved pc, and are not in yet. */
-void signal_frames_add(const struct memory *memory, const address_vec *places,
+/* Appends the frame at each of the addresses that still holds a saved pc, unless it is listed
+ * already. */
+void signal_frames_add(const struct memory *memory, const address_vec *pc_addrs,
                        signal_frame_vec *frames);
 
-/* The alternate stack that a frame lies on, if its handler may not switch away from that; else an
- * empty one. */
+/* If the frame lies on an alternate stack that its handler cannot safely leave, returns that stack.
+ * Otherwise returns an empty one. */
 stack_t signal_frames_fixed_altstack(const struct memory *memory, const struct signal_frame *frame);
 
 /* Whether the mapping is the stack that the C library made for a thread, which may have ended. */
 bool signal_frames_is_thread_stack(const struct memory *memory, uint64_t mapping_end);
 
-/* The alternate stack of a thread that stands at a handler's first instruction; it may be empty. */
+/* The alternate stack of a thread that is stopped at a handler's first instruction; it may be
+ * empty. */
 stack_t signal_frames_altstack(const struct memory *memory, uint64_t sp);

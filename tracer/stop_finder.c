@@ -4,27 +4,27 @@
 #include "base/macros.h"
 
 enum {
-	CROWD = 128,
-	WALKS_PER_SWEEP = 32, /* a sweep costs about half as much */
-	REST_PER_WALK = 8,    /* times as long as an empty walk took */
+	MANY_TRACEES = 128,
+	WALKS_PER_SWEEP = 32, /* a sweep costs about half as much as that many walks */
+	REST_PER_WALK = 8,    /* after an empty walk, wait this many times its length */
 	LONGEST_REST_NS = 8000000,
 };
 
-void stop_finder_suspect(struct stop_finder *finder, pid_t tid)
+void stop_finder_expect(struct stop_finder *finder, pid_t tid)
 {
-	for (size_t i = 0; i < STOP_SUSPECTS; i++)
-		if (finder->suspects[i] == tid)
+	for (size_t i = 0; i < STOP_LIKELY_TIDS; i++)
+		if (finder->likely_tids[i] == tid)
 			return;
-	finder->suspects[finder->oldest++ % STOP_SUSPECTS] = tid;
+	finder->likely_tids[finder->oldest++ % STOP_LIKELY_TIDS] = tid;
 }
 
-static struct stop peek_in_crowd(struct stop_finder *finder, uint64_t now_ns)
+static struct stop peek_among_many(struct stop_finder *finder, uint64_t now_ns)
 {
 	struct stop stop = {0};
 
-	for (size_t i = 0; i < STOP_SUSPECTS && stop.kind == STOP_NONE; i++)
-		if (finder->suspects[i])
-			stop = stop_peek(finder->suspects[i]);
+	for (size_t i = 0; i < STOP_LIKELY_TIDS && stop.kind == STOP_NONE; i++)
+		if (finder->likely_tids[i])
+			stop = stop_peek(finder->likely_tids[i]);
 	finder->owes_walk = now_ns < finder->next_walk_ns;
 	if (stop.kind != STOP_NONE || finder->owes_walk)
 		return stop;
@@ -35,7 +35,7 @@ static struct stop peek_in_crowd(struct stop_finder *finder, uint64_t now_ns)
 		finder->next_walk_ns = now_ns + MIN_OF(rest_ns, LONGEST_REST_NS);
 	} else {
 		finder->walks++;
-		stop_finder_suspect(finder, stop.tid);
+		stop_finder_expect(finder, stop.tid);
 	}
 	return stop;
 }
@@ -43,7 +43,7 @@ static struct stop peek_in_crowd(struct stop_finder *finder, uint64_t now_ns)
 struct stop stop_finder_peek(struct stop_finder *finder, size_t tracees, uint64_t now_ns)
 {
 	finder->owes_walk = false;
-	struct stop stop = tracees < CROWD ? stop_peek(0) : peek_in_crowd(finder, now_ns);
+	struct stop stop = tracees < MANY_TRACEES ? stop_peek(0) : peek_among_many(finder, now_ns);
 
 	finder->stops += stop.kind != STOP_NONE;
 	return stop;

@@ -108,7 +108,7 @@ bool stop_seize(pid_t tid, bool events)
 
 static __thread sigjmp_buf *volatile seizing;
 
-/* The kernel would restart the call after any handler that returned. */
+/* Leaves by a jump, because the kernel would restart the seize if the handler returned. */
 static void abandon_seize(int signal)
 {
 	(void)signal;
@@ -190,7 +190,7 @@ bool stop_detach(pid_t tid, int signal)
 	return request(PTRACE_DETACH, tid, 0, (uintptr_t)signal);
 }
 
-struct stop stop_quieten(pid_t tid, int signal)
+struct stop stop_make_quiet(pid_t tid, int signal)
 {
 	if (!stop_interrupt(tid) || !stop_resume(tid, signal, false))
 		return (struct stop){0};

@@ -48,7 +48,7 @@ void waits_foresee(struct space *space)
 	vec_foreach (process, &space->processes)
 		vec_foreach (tracee, &(*process)->threads)
 			if (!(*tracee)->stopped)
-				restart_foresee(&(*tracee)->restart, (*tracee)->tid, &clocks);
+				restart_note_wait(&(*tracee)->restart, (*tracee)->tid, &clocks);
 	sleep_clocks_free(&clocks);
 }
 
@@ -61,6 +61,6 @@ void waits_hand_over(struct tracee *tracee)
 	        confinement_allows(tracee, SYS_poll) && !tracee->process->avoids_restart_call;
 
 	tracee->cpu_changed |=
-	        restart_hand_over(&tracee->restart, tracee_cpu(tracee),
-	                          &patch_set_of(tracee)->memory, tracee->tid, may_poll);
+	        restart_before_detach(&tracee->restart, tracee_cpu(tracee),
+	                              &patch_set_of(tracee)->memory, tracee->tid, may_poll);
 }

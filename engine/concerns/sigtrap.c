@@ -127,7 +127,7 @@ static bool reinstall(struct tracee *tracee, int signal)
 	struct injector injector = {.space = space_of(tracee)};
 
 	tracee_flush(tracee);
-	struct stop stop = stop_quieten(tracee->tid, signal);
+	struct stop stop = stop_make_quiet(tracee->tid, signal);
 
 	tracee->has_cpu = false;
 	tracee->stopped = stop.kind == STOP_QUIET;

@@ -316,7 +316,7 @@ static uint64_t past_jump(const struct recovery *recovery, uint64_t pc)
 /* Such a frame only seems to stand at a jump that starts at the next byte. */
 static bool is_at_our_trap(const struct recovery *recovery, const struct signal_frame *frame)
 {
-	if (!frame->after_int3)
+	if (!frame->after_trap)
 		return false;
 	vec_foreach (record, &recovery->records)
 		if (record->kind == RECORD_PATCH && record->value &&
@@ -339,7 +339,7 @@ static bool search_contexts(struct recovery *recovery, bool is_restored)
 	if (!recovery->agent || !status_read(recovery->pid, &status) ||
 	    !context_search_is_needed(status.caught))
 		return false;
-	bool is_whole = is_restored && context_search_is_promising(status.caught);
+	bool is_whole = is_restored && context_search_is_likely(status.caught);
 
 	context_search_all(
 	        &(struct context_search){.memory = &recovery->memory,

@@ -126,7 +126,7 @@ bool tracee_registers(struct tracee *tracee, struct registers *out)
 		return false;
 	struct cpu own = tracee->cpu;
 
-	partial_call_leave(tracee->restart.remainder, &own, &patch_set_of(tracee)->memory);
+	partial_call_leave(tracee->restart.transfer_stub, &own, &patch_set_of(tracee)->memory);
 	uint64_t pc = cpu_pc(&own), sp = cpu_sp(&own);
 
 	leave_probe_translate(patch_set_of(tracee), &pc, &sp, NULL);

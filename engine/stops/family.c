@@ -55,8 +55,8 @@ static void adopt_newborn(struct tracee *parent, pid_t tid, uint64_t flags)
 	struct tracee *child = tracee_create(process, tid);
 	struct stop *first = map_remove(&engine->orphans, (uint64_t)tid);
 
-	stop_finder_suspect(&engine->finder, parent->tid);
-	stop_finder_suspect(&engine->finder, tid);
+	stop_finder_expect(&engine->finder, parent->tid);
+	stop_finder_expect(&engine->finder, tid);
 	costs_on_birth(child, parent);
 	child->is_new = true;
 	child->blocks_trap = parent->blocks_trap;

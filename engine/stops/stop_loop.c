@@ -128,7 +128,7 @@ static void sleep_until(struct engine *engine, uint64_t deadline_ns, uint64_t no
 
 	ppoll(fds, ARRAY_SIZE(fds), deadline_ns ? &timeout : NULL, NULL);
 	if (fds[0].revents && read(engine->signal_fd, &info, sizeof(info)) > 0)
-		stop_finder_suspect(&engine->finder, (pid_t)info.ssi_pid);
+		stop_finder_expect(&engine->finder, (pid_t)info.ssi_pid);
 	if (fds[1].revents)
 		eventfd_read(engine->wake_fd, &count);
 }

@@ -17,7 +17,7 @@ bool syscalls_are_watched(const struct tracee *tracee)
 {
 	return tracee->process->tracks_trap || tracee->wary_stops || tracee->faults.count ||
 	       tracee->calls_to_watch || tracee->process->escort.calls ||
-	       tracee->restart.deadline_ns || tracee->restart.remainder || are_reported(tracee);
+	       tracee->restart.deadline_ns || tracee->restart.transfer_stub || are_reported(tracee);
 }
 
 static void report(struct tracee *tracee)

@@ -106,7 +106,7 @@ static void wipe_stubs(struct space *space, const tracee_vec *threads)
 	if (!stubs_are_left(memory, injector_room(threads->items[0])))
 		return;
 	vec_foreach (tracee, threads)
-		in_use |= (*tracee)->passed_over_sp && (*tracee)->restart.remainder;
+		in_use |= (*tracee)->passed_over_sp && (*tracee)->restart.transfer_stub;
 	places_find(&places, space);
 	vec_foreach (place, &places.resumptions)
 		in_use |= stubs_contain(space->room, place->pc);

@@ -95,7 +95,7 @@ static void search_whole(struct planning *planning, address_vec *out)
 	bool is_first = !space->contexts.is_complete;
 	/* Once there are probes, a thread that loads a library has to wait for the search. */
 	bool is_unlimited =
-	        is_first && !planning->had_probes && context_search_is_promising(status.caught);
+	        is_first && !planning->had_probes && context_search_is_likely(status.caught);
 	uint64_t limit = is_first || !planning->work.is_urgent ? SEARCHED_BYTES
 	                                                       : SEARCHED_BYTES_WHILE_AWAITED;
 

@@ -39,8 +39,8 @@ static const struct name *only_in_unit(const name_list *candidates, uint32_t uni
 }
 
 /* The symbol table groups the local symbols by source file, so it tells the file of a static
- * function. Its last group is of no use: linkers add to it the globals that they have made local.
- */
+ * function. Its last group is of no use: linkers add to it the globals that they have
+ * made local. */
 static const struct name *choose_by_symbols(struct image *img, uint64_t site,
                                             const name_list *candidates)
 {

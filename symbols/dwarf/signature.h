@@ -32,6 +32,6 @@ struct signature {
 	size_t count;
 };
 
-/* The signature of the function that starts at addr, which the image owns; NULL if DWARF lacks it.
- */
+/* The signature of the function that starts at addr, which the image owns; NULL if DWARF
+ * lacks it. */
 const struct signature *signature_at(struct image *img, uint64_t addr);

@@ -26,8 +26,8 @@ struct type {
 	enum type_kind kind;
 	const char *name; /* as C spells it: "const char *", "struct node", "size_t" */
 	/* Names a struct or union in the same way beneath every typedef and qualifier, and in every
-	 * source file. It is "struct node" or, if there is no tag, the name of its first typedef.
-	 */
+	 * source file. It is "struct node" or, if there is no tag, the name of its
+	 * first typedef. */
 	const char *identity;
 	uint64_t size; /* 0 if unknown, as for a struct that is only declared: see type_complete */
 	bool is_signed;

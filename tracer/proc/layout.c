@@ -44,8 +44,8 @@ static const struct mapping *find_code(const struct maps *maps, const struct map
 	return NULL;
 }
 
-/* A program may also map a library's file to read it. Only a loader leaves every segment of code
- * where the headers want it. */
+/* A program may also map a library's file just to read it. The file counts as loaded only if every
+ * segment of code is where its headers say. */
 static bool is_loaded(const struct layout_object *object, const struct maps *maps)
 {
 	size_t count;
@@ -67,7 +67,7 @@ static bool is_loaded(const struct layout_object *object, const struct maps *map
 	return true;
 }
 
-static void place(struct layout_object *object)
+static void set_bias_and_end(struct layout_object *object)
 {
 	size_t count;
 	const struct segment *segments = image_segments(object->image, &count);
@@ -91,7 +91,7 @@ static void add_object(struct layout *layout, pid_t tid, const struct maps *maps
 	                               .image = layout_image_open(tid, first, &err)};
 
 	if (object.image) {
-		place(&object);
+		set_bias_and_end(&object);
 		if (!is_loaded(&object, maps)) {
 			image_end_use(object.image);
 			return;

@@ -1,5 +1,5 @@
 /* A snapshot of the ELF objects that a process has loaded. It never changes, any thread may use
- * it, and it stays good after the process has gone: each file is opened when the snapshot is taken
+ * it, and it stays valid after the process has gone: each file is opened when the snapshot is taken
  * (which reads only its headers), and its symbols are read when they are first needed. */
 #pragma once
 #include <stdbool.h>

@@ -16,16 +16,16 @@
 #include "tracer/proc/maps.h"
 
 enum {
-	/* Of the images that no process has loaded, each of which holds memory and a file or two,
-	 * this many are kept in case they are loaded again. */
+	/* An image that no process has loaded is idle. It still holds memory and a file or two, so
+	 * only this many are kept in case they are loaded again. */
 	IDLE_KEPT = 4,
 	IDLE_FAVOURITES_KEPT = 64,
 	DROPPED_REMEMBERED = 512,
 	HEADERS_SIZE = 176, /* the ELF header and two segments'; what follows may hold probes */
 };
 
-/* An inode's number can be used again, and a file can be rewritten in place. So a file's
- * headers, which tell its size, are part of its identity, and so is its age. */
+/* An inode's number can be reused, and a file can be rewritten in place. So a file is also
+ * identified by its headers, which reveal its size, and by its modification time. */
 struct identity {
 	uint64_t device, inode, headers_hash;
 };
@@ -35,8 +35,7 @@ struct cached {
 	struct timespec modified; /* zero for an image that was read from memory */
 	struct image *image;
 	bool was_idle;
-	bool is_favourite; /* it has been wanted again after being idle, as a compiler is by a build
-	                    */
+	bool is_favourite; /* it was needed again after being idle, like a compiler in a build */
 };
 
 static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -59,7 +58,7 @@ static uint64_t hash_headers(int fd, uint64_t offset)
 	               : 0;
 }
 
-/* Frees path. Looks before it opens, since the target decides what is at that path. */
+/* Frees path. The target controls what is at that path, so check it before opening it. */
 static int open_if_mapped(char *path, const struct mapping *first, const struct identity *identity)
 {
 	struct stat status;

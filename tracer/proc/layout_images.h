@@ -6,9 +6,9 @@ struct error;
 struct image;
 struct mapping;
 
-/* The image whose first page is mapped by `first` in thread tid's process. The caller ends
- * its use. */
+/* The image whose first page is mapped by `first` in thread tid's process, or NULL. The caller
+ * releases it with image_end_use. */
 struct image *layout_image_open(pid_t tid, const struct mapping *first, struct error *err);
 
-/* Retires the images that are in no use, but for a few that may well be loaded again. */
+/* Retires the images that no process has loaded, except for a few that may be loaded again. */
 void layout_images_trim(void);

@@ -17,8 +17,8 @@ bool permission_is_capable(void);
 
 int permission_yama_scope(void); /* kernel.yama.ptrace_scope; 0 if there is no Yama */
 
-/* Whether the kernel lets `uid`, which must be the process's own user, trace it or dump its core.
- */
+/* Whether the kernel lets `uid`, which must be the process's own user, trace it or dump
+ * its core. */
 bool permission_is_dumpable(pid_t pid, uid_t uid);
 
 /* Whether running that file would give us another user, another group or capabilities. */

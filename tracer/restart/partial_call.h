@@ -1,7 +1,7 @@
-/* A stop, or a signal that is ignored, cuts short a blocking write to a pipe or a socket, a long
- * copy between files, and a long read of zeros or random bytes. The thread is then sent to move the
- * remainder from a stub, which adds up the result and puts the registers back. So it needs no more
- * help from us, and may be let go while it is there. */
+/* A stop or an ignored signal cuts some calls short: a blocking write to a pipe or a socket, a long
+ * copy between files, and a long read of zeros or random bytes. sonde then sends the thread to a
+ * stub, which transfers the rest, adds up the result and restores the registers. The stub needs no
+ * help from sonde, which may detach meanwhile. A port supplies these functions. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -10,13 +10,14 @@
 #include "tracer/descriptor.h"
 #include "tracer/memory.h"
 
-/* For a thread at the end of a system call, to which `signal` is being delivered if not 0.
- * *stub says where the thread was sent, until it is back, and is otherwise 0.
- * True if it changed the registers. */
+/* Call this at the exit of a system call, with the signal that is being delivered or 0. *stub is
+ * the stub's address while the thread is in it, and otherwise 0. True if it changed
+ * the registers. */
 bool partial_call_mend(uint64_t *stub, struct descriptor *descriptor, struct cpu *cpu,
                        const struct memory *memory, pid_t tid, int signal);
 
-/* Makes the registers those of the call's own end, if the thread is in the stub. True if it was. */
+/* If the thread is in the stub, sets the registers as if the original call had just returned, and
+ * returns true. */
 bool partial_call_leave(uint64_t stub, struct cpu *cpu, const struct memory *memory);
 
 /* The same for a thread that is not stopped, but waits in a system call at that pc and sp. */

@@ -18,11 +18,12 @@ enum timeout_form {
 	SEND_OPTION,
 };
 
+/* A call that a stop makes fail with EINTR, even if no handler runs. */
 struct fragile_call {
 	long number;
 	enum timeout_form form;
 	unsigned argument;
-	int timed_out; /* its result then */
+	int timed_out; /* its result when it times out */
 };
 
 static const struct fragile_call fragile_calls[] = {
@@ -50,7 +51,7 @@ static const struct fragile_call fragile_calls[] = {
         {SYS_connect, SEND_OPTION, 0, -EINPROGRESS},
 };
 
-/* The kernel goes on with these through restart_syscall, and keeps their deadlines itself. */
+/* The kernel resumes these through restart_syscall, and keeps their deadlines itself. */
 static const struct fragile_call resumed_calls[] = {
         {SYS_nanosleep, TIMESPEC, 0, 0},
         {SYS_clock_nanosleep, TIMESPEC, 2, 0},
@@ -58,7 +59,7 @@ static const struct fragile_call resumed_calls[] = {
         {SYS_futex, UNTIMED, 0, 0},
 };
 
-/* A deadline this near to where the timeout would end anyway is not worth handing over. */
+/* At a detach, a timeout that would end at most this late is not worth shortening. */
 static const uint64_t tolerance_ns = 2 * NS_PER_MS;
 
 static const struct fragile_call *find_call(const struct restart *restart, long number)
@@ -72,7 +73,7 @@ static const struct fragile_call *find_call(const struct restart *restart, long 
 	return NULL;
 }
 
-/* 0 if there is none, or the thread must be asked. */
+/* The call's timeout. It is 0 if there is none, or if the thread must first be asked for it. */
 static uint64_t timeout_ns(struct restart *restart, const struct fragile_call *call,
                            const struct waiter *waiter)
 {
@@ -102,7 +103,7 @@ static uint64_t timeout_ns(struct restart *restart, const struct fragile_call *c
 	}
 }
 
-void restart_foresee(struct restart *restart, pid_t tid, struct sleep_clocks *clocks)
+void restart_note_wait(struct restart *restart, pid_t tid, struct sleep_clocks *clocks)
 {
 	struct activity_wait wait;
 	const struct fragile_call *call =
@@ -134,9 +135,10 @@ static bool was_cut_short(const struct restart *restart, const struct cpu *cpu)
 	       (result == RESTART_NO_HANDLER && restart->began_ns);
 }
 
-/* Once a call has been resumed, its own number is gone from the registers, though its arguments are
- * not. If it must be repeated and was never seen, it fails with EINTR, and this is false. */
-static bool recall_resumed(struct restart *restart, struct cpu *cpu)
+/* Once the kernel has resumed a call, the registers still hold its arguments but not its number. So
+ * remember the number, and put it back if the call must be repeated. If the number was never seen,
+ * make the call fail with EINTR and return false. */
+static bool restore_call_number(struct restart *restart, struct cpu *cpu)
 {
 	if (cpu_syscall(cpu) != SYS_restart_syscall) {
 		restart->resumed_call = (long)cpu_syscall(cpu);
@@ -154,12 +156,12 @@ bool restart_mend(struct restart *restart, struct cpu *cpu, const struct memory 
                   int signal)
 {
 	restart->descriptor.must_ask = false;
-	if (partial_call_mend(&restart->remainder, &restart->descriptor, cpu, memory, tid,
+	if (partial_call_mend(&restart->transfer_stub, &restart->descriptor, cpu, memory, tid,
 	                      signal)) {
 		restart->deadline_ns = restart->began_ns = 0;
 		return true;
 	}
-	if ((int64_t)cpu_result(cpu) == RESTART_BLOCK && !recall_resumed(restart, cpu))
+	if ((int64_t)cpu_result(cpu) == RESTART_BLOCK && !restore_call_number(restart, cpu))
 		return true;
 	const struct fragile_call *call =
 	        was_cut_short(restart, cpu) ? find_call(restart, (long)cpu_syscall(cpu)) : NULL;
@@ -182,8 +184,8 @@ bool restart_mend(struct restart *restart, struct cpu *cpu, const struct memory 
 	return true;
 }
 
-bool restart_hand_over(struct restart *restart, struct cpu *cpu, const struct memory *memory,
-                       pid_t tid, bool may_poll)
+bool restart_before_detach(struct restart *restart, struct cpu *cpu, const struct memory *memory,
+                           pid_t tid, bool may_poll)
 {
 	const struct fragile_call *call = find_call(restart, (long)cpu_syscall(cpu));
 	const struct waiter waiter = {tid, cpu, memory};

@@ -13,27 +13,33 @@
  * interrupted when it has passed. */
 struct restart {
 	uint64_t deadline_ns;
-	uint64_t remainder; /* see tracer/restart/partial_call.h; it must then stop at system calls
-	                     * too
-	                     */
-	struct sleep sleep;
-	uint64_t began_ns; /* of the wait, while its socket is being asked about */
 	struct descriptor descriptor;
-	bool avoids_restart_call; /* restart_syscall would be fatal, so the call itself is repeated
-	                           */
-	long resumed_call;        /* the last one that restart_syscall stood for, and where */
+	struct sleep sleep;
+	uint64_t began_ns; /* when the wait began; set only while descriptor.must_ask is */
+
+	/* The stub in which the thread is finishing a partial call, or 0. While it is there, it
+	 * must stop at system calls too. See tracer/restart/partial_call.h. */
+	uint64_t transfer_stub;
+
+	/* A seccomp filter would kill for restart_syscall, so the original call is repeated
+	 * instead. */
+	bool avoids_restart_call;
+	long resumed_call; /* the last call that the kernel meant to resume, and its pc */
 	uint64_t resumed_pc;
 };
 
-/* For a thread that is about to be interrupted: notes since when it waits, if that will matter. */
-void restart_foresee(struct restart *restart, pid_t tid, struct sleep_clocks *clocks);
+/* Call this just before interrupting a thread. If it is in a timed wait, this notes when that
+ * began. */
+void restart_note_wait(struct restart *restart, pid_t tid, struct sleep_clocks *clocks);
 
-/* For every stop but a system call's entry, with the signal that is being delivered or 0. True if
- * it changed the registers. If it sets descriptor.must_ask, call it again after descriptor_ask. */
+/* Call this at every stop but a system call's entry, with the signal that is being delivered or 0.
+ * True if it changed the registers. If it sets descriptor.must_ask, call it again after
+ * descriptor_ask. */
 bool restart_mend(struct restart *restart, struct cpu *cpu, const struct memory *memory, pid_t tid,
                   int signal);
 
-/* For a thread that is about to be let go: makes it meet its deadline alone. `may_poll` says
- * whether it may be made to call poll. True if it changed the registers. */
-bool restart_hand_over(struct restart *restart, struct cpu *cpu, const struct memory *memory,
-                       pid_t tid, bool may_poll);
+/* Call this just before detaching. It shortens the thread's wait so that it ends at the deadline
+ * with no help from sonde. `may_poll` says whether the thread may be made to call poll. True if it
+ * changed the registers. */
+bool restart_before_detach(struct restart *restart, struct cpu *cpu, const struct memory *memory,
+                           pid_t tid, bool may_poll);

@@ -13,8 +13,9 @@
 #define PATIENCE_NS (200 * NS_PER_MS)
 #define NO_LEAD UINT64_MAX
 
-/* The scheduler's clock leaves out interrupts and stolen time, so this lead only grows, and a
- * moment in the past that is moved by today's lead comes out late rather than early. */
+/* Measures how far our clock is ahead of the scheduler's on this processor. The scheduler's leaves
+ * out interrupts and stolen time, so the lead only grows. A past moment that is converted with the
+ * present lead therefore comes out late, and never early. */
 static void *read_lead(void *lead_ns)
 {
 	struct scheduling own = {0};
@@ -25,7 +26,7 @@ static void *read_lead(void *lead_ns)
 	return NULL;
 }
 
-/* Another thread goes to that processor, since a real-time thread may never leave it. */
+/* Measures on a new thread, because a real-time task may hold that processor for ever. */
 static uint64_t measure_lead_ns(unsigned processor)
 {
 	struct timespec deadline = clock_timespec(clock_now_ns() + PATIENCE_NS);

@@ -1,5 +1,5 @@
-/* How long a thread has been asleep. The scheduler keeps when it last ran, until it is woken, so
- * this must be noted before the thread is interrupted. */
+/* Finds out when a thread fell asleep. The scheduler records when it last ran, but waking it
+ * overwrites that, so call sleep_note before interrupting the thread. */
 #pragma once
 #include <stdint.h>
 #include <sys/types.h>
@@ -11,8 +11,8 @@ struct sleep {
 	uint64_t switches; /* how often the thread had gone to sleep */
 };
 
-/* Each processor has its own scheduler clock, which is read by running there. A zeroed one has read
- * none yet. The clocks drift, so use it only for a moment. */
+/* Each processor has its own scheduler clock, which can be read only by running there. This caches
+ * their offsets, and starts zeroed. The clocks drift, so keep it only for a moment. */
 struct sleep_clocks {
 	struct map leads; /* a processor's number + 1 -> how far its clock is behind ours */
 };
@@ -20,5 +20,6 @@ struct sleep_clocks {
 struct sleep sleep_note(pid_t tid, struct sleep_clocks *clocks);
 void sleep_clocks_free(struct sleep_clocks *clocks);
 
-/* For a thread in a stop: since_ns if that stop ended the very sleep that was noted, and else 0. */
+/* For a stopped thread: since_ns if the stop ended the same sleep that was noted, and
+ * otherwise 0. */
 uint64_t sleep_began_ns(const struct sleep *sleep, pid_t tid);

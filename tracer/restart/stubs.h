@@ -1,6 +1,6 @@
-/* Pieces of code from which a thread finishes a system call that a stop cut short. They need no
- * help from sonde, so the thread may be let go while it is in one. They lie below the room of
- * tracer/inject.h, until they are wiped. */
+/* A stub is code in the target with which a thread finishes a system call that a stop cut short. It
+ * needs no help from sonde, which may detach while a thread is in it. The stubs lie just below the
+ * room of tracer/inject.h. A port supplies these functions. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

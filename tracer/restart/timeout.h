@@ -1,7 +1,8 @@
-/* Making a wait that is about to be restarted end earlier, with no more help from sonde.
+/* Shortens the timeout of a wait that is about to be restarted, in a way that needs no more help
+ * from sonde. A port supplies these functions.
  *
- * Each function changes the registers of a thread that stands at the end of the interrupted call,
- * and is false if it could not. The program sees its own arguments afterwards. */
+ * Each changes the registers of a thread that is stopped at the exit of the interrupted call, and
+ * returns false if it could not. The program sees its own arguments afterwards. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

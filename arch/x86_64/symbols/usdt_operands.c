@@ -2,8 +2,8 @@
  *
  *   $SUM   %REGISTER   [%fs:][SUM][(%BASE[,%INDEX[,SCALE]])]
  *
- * and a SUM adds and subtracts numbers and at most one symbol, which @tpoff marks as thread-local.
- */
+ * and a SUM adds and subtracts numbers and at most one symbol, which @tpoff marks
+ * as thread-local. */
 #include "symbols/usdt.h"
 
 #include <ctype.h>

@@ -17,7 +17,8 @@ enum {
 	ROOM = 64
 };
 
-/* It pops a struct stub_frame. A later sonde knows a stub that was left behind by these bytes. */
+/* The stub makes the call, and then restores the thread from the struct stub_frame on its stack. A
+ * later sonde recognises a leftover stub by these bytes, so they must not change. */
 __asm__(".pushsection .rodata\n"
         "injection_stub:\n"
         "	syscall\n"
@@ -97,6 +98,7 @@ static struct stub_frame frame_for(const struct cpu *cpu, uint64_t mask)
 	return frame;
 }
 
+/* Points the thread at the stub. With no args, it skips the call and only restores the thread. */
 static bool aim(const struct injection *injection, long number, const uint64_t *args)
 {
 	struct cpu cpu = injection->saved;
@@ -117,7 +119,7 @@ static bool aim(const struct injection *injection, long number, const uint64_t *
 	return cpu_write(injection->tid, &cpu);
 }
 
-static void meet_filters(struct injection *injection, struct filters *filters)
+static void prepare_filters(struct injection *injection, struct filters *filters)
 {
 	struct status status = {0};
 
@@ -144,7 +146,7 @@ bool injection_begin(struct injection *injection, pid_t tid, const struct memory
 		                 tid);
 	if (!cpu_read(tid, &injection->saved))
 		return error_set_errno(err, errno, "cannot read the registers of thread %d", tid);
-	cpu_pc(&injection->saved) = rseq_resumption(memory, tid, cpu_pc(&injection->saved));
+	cpu_pc(&injection->saved) = rseq_resume_pc(memory, tid, cpu_pc(&injection->saved));
 	injection->mask = stop_get_mask(tid);
 	injection->stack = cpu_sp(&injection->saved) - RED_ZONE_SIZE - sizeof(struct stub_frame);
 	injection->scratch = ALIGN_DOWN(injection->stack - INJECTION_SCRATCH_SIZE, 8);
@@ -161,11 +163,11 @@ bool injection_begin(struct injection *injection, pid_t tid, const struct memory
 	if (!memory_write(memory, room, injection_stub, ROOM) || !aim(injection, 0, NULL))
 		return error_set_errno(err, errno, "cannot write to the code of thread %d", tid);
 	stop_set_mask(tid, UINT64_MAX);
-	meet_filters(injection, filters);
+	prepare_filters(injection, filters);
 	return true;
 }
 
-/* With all else blocked, only SIGSTOP can come, or a fault of our own making. */
+/* Every other signal is blocked, so only SIGSTOP can arrive, or a fault that sonde caused. */
 static bool run_to_syscall_stop(struct injection *injection)
 {
 	for (int signal = 0; stop_resume(injection->tid, signal, true);) {
@@ -206,7 +208,7 @@ bool injection_end(struct injection *injection, bool *group_stopped)
 	pid_t tid = injection->tid;
 
 	/* Only on the way out of a quiet stop does the kernel restart an interrupted call. */
-	struct stop stop = injection->broken ? (struct stop){0} : stop_quieten(tid, 0);
+	struct stop stop = injection->broken ? (struct stop){0} : stop_make_quiet(tid, 0);
 	bool quiet = stop.kind == STOP_QUIET && stop_keep(tid);
 
 	if (quiet) {

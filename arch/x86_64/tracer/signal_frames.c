@@ -10,7 +10,7 @@
 enum {
 	SEARCHED_BYTES = 1 << 20, /* how much stack a handler may have used */
 	STACKS = 4,
-	SIGINFO = 38, /* the kernel's context is shorter than libc's */
+	SIGINFO = 38, /* its word in a frame: the kernel's context is shorter than libc's */
 	CONTEXT_WORDS = SIGINFO + 2,
 	GREGS = offsetof(ucontext_t, uc_mcontext.gregs) / sizeof(uint64_t),
 	FPSTATE = offsetof(ucontext_t, uc_mcontext.fpregs) / sizeof(uint64_t),
@@ -19,14 +19,15 @@ enum {
 	FLAGS_ALWAYS_SET = 0x202,
 	FLAGS_NEVER_SET = 0x28,
 	FLAG_BITS = 22,
-	FLAGS_OF_RESULTS = 0x10cd5, /* and the two others that ordinary code may have set */
-	FLAGS_WITHIN = 24,          /* words of a pc that is saved with them */
+	FLAGS_OF_RESULTS = 0x10cd5, /* the arithmetic flags, with DF and RF */
+	FLAGS_WITHIN = 24,          /* how many words from a lone pc its flags may lie */
 	LARGEST_FRAME_BYTES = 16 << 10,
 	FAULT_ADDRESS = SIGINFO + 2,
 	CONTROL_BLOCK_ALIGNMENT = 64,
 };
 
-/* By its flags, its empty link, its code segment and its pointer to the vector registers. */
+/* Recognises a ucontext_t by its flags, its empty link, its code segment and its pointer to the
+ * vector registers. */
 static bool is_context(const uint64_t *words, uint64_t addr)
 {
 	return (words[0] | 1) == 7 && !words[1] &&
@@ -71,7 +72,7 @@ static bool has_segments(const uint64_t *pc)
 	return (pc[REG_CSGSFS - REG_RIP] & ~((uint64_t)STACK_SEGMENT << 48)) == CODE_SEGMENT_64;
 }
 
-/* The flags and the segments follow it. */
+/* Recognises a saved pc by the flags and the segments that follow it. */
 static bool is_saved_pc(const uint64_t *pc)
 {
 	uint64_t flags = pc[REG_EFL - REG_RIP];
@@ -93,7 +94,8 @@ static bool is_ordinary_flags(uint64_t word)
 	return (word & ~(uint64_t)FLAGS_OF_RESULTS) == FLAGS_ALWAYS_SET;
 }
 
-/* The pc of a frame that is whole or partly overwritten, or the copy of it in a siginfo. */
+/* Whether words[at] is the pc of a whole or partly overwritten frame, or its copy in
+ * the siginfo. */
 static bool is_in_frame(const uint64_t *words, size_t count, size_t at, uint64_t addr)
 {
 	size_t from_pc = FAULT_ADDRESS - GREGS - REG_RIP;
@@ -135,7 +137,7 @@ static bool read_frame(const struct memory *memory, uint64_t pc_at, struct signa
 	return true;
 }
 
-void signal_frames_add(const struct memory *memory, const address_vec *places,
+void signal_frames_add(const struct memory *memory, const address_vec *pc_addrs,
                        signal_frame_vec *frames)
 {
 	struct map seen = {0};
@@ -143,10 +145,10 @@ void signal_frames_add(const struct memory *memory, const address_vec *places,
 
 	vec_foreach (known, frames)
 		map_put(&seen, known->pc_at, frames);
-	vec_foreach (place, places) {
-		if (!map_get(&seen, *place) && read_frame(memory, *place, &frame))
+	vec_foreach (pc_addr, pc_addrs) {
+		if (!map_get(&seen, *pc_addr) && read_frame(memory, *pc_addr, &frame))
 			vec_push(frames, frame);
-		map_put(&seen, *place, frames);
+		map_put(&seen, *pc_addr, frames);
 	}
 	map_free(&seen);
 }

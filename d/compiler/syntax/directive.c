@@ -62,8 +62,8 @@ static void set_option(struct compiler *c, char *line)
 		fail(c, "D_PRAGMA_OPTSET", "%s", err.message);
 }
 
-/* sonde ignores stability and versions, but the pragma must name something that is declared later.
- */
+/* sonde ignores stability and versions, but the pragma must name something that is
+ * declared later. */
 static void annotate(struct compiler *c, const char *pragma, char *line)
 {
 	char *value = next_word(&line), *name = next_word(&line);

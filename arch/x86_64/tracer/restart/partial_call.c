@@ -35,8 +35,7 @@ __asm__(".pushsection .rodata\n"
         ".globl partial_call_stub; .hidden partial_call_stub\n"
         "partial_call_stub:\n"
         "	syscall\n"
-        "	cltd; not %edx; and %edx, %eax\n" /* an error counts as 0, and leaves what was done
-                                                   */
+        "	cltd; not %edx; and %edx, %eax\n" /* an error counts as 0 more bytes */
         "	pop %rcx; add %rcx, %rax\n"
         "	pop %rdi; pop %rsi; pop %rdx; pop %r10; pop %r8; pop %rcx\n"
         "	push %r11; popf\n"
@@ -58,8 +57,8 @@ static void leave_stub(uint64_t stub, struct cpu *cpu, const struct memory *memo
 	if (!memory_read(memory, r->rsp, &frame, sizeof(frame)))
 		return;
 	r->rax = frame.done + (result > 0 ? (uint64_t)result : 0);
-	r->orig_rax =
-	        result > 0 || result == -EINTR ? frame.number : UINT64_MAX; /* or it is over */
+	/* After an error or the end of the file, the call is over and must not be continued. */
+	r->orig_rax = result > 0 || result == -EINTR ? frame.number : UINT64_MAX;
 	r->rdi = frame.rdi;
 	r->rsi = frame.rsi;
 	r->rdx = frame.rdx;
@@ -87,7 +86,7 @@ static size_t pieces_left(const struct memory *memory, uint64_t addr, size_t cou
 	return count - first;
 }
 
-/* Leaves in a count what the call would still have moved. False if that is nothing. */
+/* Reduces *count to what the call had left to transfer. False if that is nothing. */
 static bool count_rest(unsigned long long *count, uint64_t done)
 {
 	uint64_t whole = MIN_OF(*count, (uint64_t)LARGEST_COUNT);
@@ -155,8 +154,8 @@ static bool would_have_waited(struct descriptor *descriptor, pid_t tid, int fd, 
 {
 	if (!descriptor_describe(descriptor, tid, fd) || !descriptor->is_stream)
 		return false;
-	return receiving ? !descriptor->receive_timeout_ns && !(descriptor->trouble & POLLERR)
-	                 : !descriptor->send_timeout_ns && !descriptor->trouble;
+	return receiving ? !descriptor->receive_timeout_ns && !(descriptor->poll_errors & POLLERR)
+	                 : !descriptor->send_timeout_ns && !descriptor->poll_errors;
 }
 
 static struct stat file_of(pid_t tid, int fd)
@@ -175,9 +174,9 @@ static bool is_endless(struct stat file)
 	       (device == 5 || (device >= 7 && device <= 9));
 }
 
-/* Whether doing the rest can only give what the call would have, had nothing stopped it. A copy
- * that has come to the end of its file finds nothing more. */
-static bool may_go_on(struct descriptor *descriptor, pid_t tid, uint64_t call, int fd)
+/* Whether continuing the call gives the same result as if nothing had stopped it. For a copy that
+ * has reached the end of its file, it does: the rest transfers nothing. */
+static bool may_continue(struct descriptor *descriptor, pid_t tid, uint64_t call, int fd)
 {
 	switch (call) {
 	case SYS_getrandom:
@@ -224,7 +223,7 @@ static uint64_t enter_stub(struct descriptor *descriptor, struct cpu *cpu,
 
 	r.rsp -= RED_ZONE_SIZE + sizeof(frame);
 	if ((int64_t)r.rax <= 0 || r.rcx != r.rip || !aim_at_rest(&r, &frame, memory) ||
-	    !may_go_on(descriptor, tid, r.orig_rax, (int)frame.rdi) ||
+	    !may_continue(descriptor, tid, r.orig_rax, (int)frame.rdi) ||
 	    handler_will_run(tid, signal))
 		return 0;
 	uint64_t stub = stubs_plant(STUB_TRANSFER, memory, tid);

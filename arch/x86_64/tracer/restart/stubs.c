@@ -9,14 +9,14 @@ enum {
 };
 
 extern const uint8_t partial_call_stub[] __attribute__((visibility("hidden")));
-extern const uint8_t shorten_stub[] __attribute__((visibility("hidden")));
+extern const uint8_t timeout_stub[] __attribute__((visibility("hidden")));
 
 static const struct {
 	const uint8_t *code;
 	uint64_t size, below_room;
 } stubs[STUB_KINDS] = {
         [STUB_TRANSFER] = {partial_call_stub, 32, 32},
-        [STUB_WAIT] = {shorten_stub, 64, ALL_STUBS_SIZE},
+        [STUB_WAIT] = {timeout_stub, 64, ALL_STUBS_SIZE},
 };
 static const uint8_t empty[ALL_STUBS_SIZE];
 

@@ -25,8 +25,8 @@ struct stub_frame {
 };
 
 __asm__(".pushsection .rodata\n"
-        ".globl shorten_stub; .hidden shorten_stub\n"
-        "shorten_stub:\n"
+        ".globl timeout_stub; .hidden timeout_stub\n"
+        "timeout_stub:\n"
         "	syscall\n"
         "	pop %rdi; pop %rsi; pop %rdx; pop %r10; pop %rcx\n"
         "	test %rax, %rax; js 2f; jnz 1f\n"
@@ -36,7 +36,7 @@ __asm__(".pushsection .rodata\n"
         "2:	push %r11; popf\n"
         "	lea 160(%rsp), %rsp\n"
         "	jmp *%rcx\n"
-        "	.org shorten_stub + 64\n"
+        "	.org timeout_stub + 64\n"
         ".popsection");
 _Static_assert(sizeof(struct stub_frame) - offsetof(struct stub_frame, result_for_zero) +
                                RED_ZONE_SIZE ==
@@ -119,8 +119,9 @@ static unsigned long long *argument_of(struct cpu *cpu, unsigned index)
 	return (unsigned long long *[]){&r->rdi, &r->rsi, &r->rdx, &r->r10}[index];
 }
 
-/* Sends the thread to the stub, with `frame` completed, and returns where the frame's last member
- * is; or 0. A thread that an earlier trace sent there keeps the rest of its frame. */
+/* Completes `frame`, pushes it and sends the thread to the stub. Returns the address of the frame's
+ * last member, or 0. If an earlier trace left the thread in the stub, only the timeout in its frame
+ * is replaced. */
 static uint64_t enter_stub(const struct waiter *waiter, struct stub_frame frame)
 {
 	struct user_regs_struct *r = &waiter->cpu->regs;
