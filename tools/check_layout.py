@@ -9,6 +9,8 @@ from pathlib import Path
 
 MOST_MODULES = 20
 SUFFIXES = (".c", ".h", ".S", ".inc")
+# It includes nothing and only lists the consumers, so the agent may generate its dispatch from it.
+CONSUMER_LIST = "agent/consumers/list.h"
 INCLUDE = re.compile(r'#\s*include "(.+)"')
 
 # Registers, instructions and the decoder. They count in any case, and as parts of longer names.
@@ -39,7 +41,8 @@ def check_includes(path: Path, layers: list[str]) -> Iterator[str]:
         return
     allowed = layers[layers.index(layer):]
     for number, line in enumerate(path.read_text().splitlines(), 1):
-        if (match := INCLUDE.match(line)) and layer_of(Path(match[1])) not in allowed:
+        match = INCLUDE.match(line)
+        if match and match[1] != CONSUMER_LIST and layer_of(Path(match[1])) not in allowed:
             yield f"{path}:{number}: {match[1]} is not in a folder below {layer}"
 
 

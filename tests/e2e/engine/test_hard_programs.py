@@ -64,3 +64,13 @@ def test_case(lab, engine, name, compiler, level, repeats):
         assert traced.stdout == untraced.stdout
         check_consistent(report, engine)
         check_figures(case, report, traced.stderr)
+
+
+@pytest.mark.parametrize("name", ["recursion", "exceptions", "longjmp", "coroutines", "tail-calls",
+                                  "tail-to-nowhere", "switch-cold", "go-goroutines"])
+def test_the_daemon_pairs_calls_as_the_agent_does(lab, name):
+    case = CASES[name] | {"options": ["--no-agent"]}
+    install(lab, case, *variants(case)[0])
+    traced, report = run_traced(lab, case, ["./target", *case.get("arguments", [])], "auto")
+    check_consistent(report, "trap")
+    check_figures(case, report, traced.stderr)

@@ -81,6 +81,29 @@ def test_what_a_handler_keeps_mapped_hides_no_later_trace(lab):
     target.finish()
 
 
+def rename_layout(pid):
+    """Changes the magic of the agent that a dead sonde left, as if it were another release's."""
+    (arena,) = [start for start, _, _, name in mappings(pid) if "sonde" in os.path.basename(name)]
+    with open(f"/proc/{pid}/mem", "r+b", buffering=0) as memory:
+        agent = int.from_bytes(os.pread(memory.fileno(), 8, arena - 8), "little")
+        os.pwrite(memory.fileno(), b"sonde99",
+                  agent + os.pread(memory.fileno(), 256, agent).index(b"sonde02"))
+
+
+@pytest.mark.parametrize("later_engine", ["auto", "trap"])
+def test_what_another_release_left_is_not_touched(lab, engine, later_engine):
+    target = lab.target(build("busy.c"), "threads", "forks")
+    kill("both", lab.attach(target, "time", "--engine", engine, "hot_*"), tracer_of(target.pid))
+    rename_layout(target.pid)
+    code, left = Code(target.pid), remains(target.pid)
+    tracer = lab.attach(target, "time", "--engine", later_engine, *FUNCTIONS)
+    target.work()
+    assert counts(tracer.report(), "counted") == (100, 100)
+    assert not code.changed() and remains(target.pid) == left
+    target.work()
+    target.finish()
+
+
 def test_a_child_forked_after_the_kill_is_cleaned_up_too(lab):
     target = lab.target("bash", "-c", "exec 3<&0; echo ready; read; read <&3 & echo done; wait")
     kill("both", lab.attach(target, "time", "libc:malloc"), tracer_of(target.pid))
