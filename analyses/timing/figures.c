@@ -12,7 +12,7 @@
 
 enum {
 	TICK_FRACTION_BITS = 32, /* of an ns_per_tick */
-	ENDED_THREADS_KEPT = 64, /* for the figures of each thread */
+	ENDED_THREADS_KEPT = 64, /* whose own figures can still be reported */
 	BUCKET_ROW_SIZE = BUCKETS_PER_ROW * sizeof(uint64_t),
 };
 
@@ -54,6 +54,7 @@ static bool may_have_changed(struct arena_figures *source, const struct timing_f
 	       READ(source->inverted_min_ns) != copy->inverted_min_ns;
 }
 
+/* Adds to *sum what a word has gained since *copy was made. True if it has gained anything. */
 static bool take_sum(uint64_t now, uint64_t *copy, uint64_t *sum)
 {
 	if (now <= *copy)
@@ -91,7 +92,8 @@ uint64_t timing_ns_per_tick(const struct timing *timing)
 	return engine_ticks_to_ns(timing->engine, UINT64_C(1) << TICK_FRACTION_BITS);
 }
 
-/* The error is a part of what was taken out of the calls, and all that was left in doubt. */
+/* A function's possible error is a percentage of the overhead that was subtracted from its calls,
+ * plus all the time that the daemon marked as in doubt. */
 static void take_error(uint64_t ns_per_tick, struct arena_thread *block,
                        struct arena_figures *source, struct timing_figures *copy,
                        struct timing_figures *sum)
@@ -199,7 +201,7 @@ static void free_thread(struct timing_thread *thread)
 	free(thread);
 }
 
-static void retire(struct timing *timing, struct timing_thread *thread)
+static void end_thread(struct timing *timing, struct timing_thread *thread)
 {
 	read_thread(timing, thread, true);
 	map_remove(&timing->threads, (uintptr_t)thread->block);
@@ -229,7 +231,7 @@ void timing_visit_block(struct timing *timing, const struct engine_block *block)
 	thread->pid = block->pid;
 	thread->tid = block->tid;
 	if (block->ended)
-		retire(timing, thread);
+		end_thread(timing, thread);
 }
 
 void timing_free_threads(struct timing *timing)

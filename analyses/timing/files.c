@@ -1,5 +1,5 @@
 /* The files that rows belong to. A row outlasts the programs that had its function, but the file's
- * image does not: it is closed when it is retired, and is found again if the file comes back. */
+ * image does not. It is closed once no process has the file, and opened again if one loads it. */
 #include <string.h>
 
 #include "analyses/timing/private.h"
@@ -101,8 +101,7 @@ void timing_look_up_source(struct timing *timing, struct timing_row *row)
 	image_close(img);
 }
 
-/* What a report says of the functions that were named exactly must be read before it is too late.
- */
+/* Reads the source lines of the functions that were named exactly, before their file is closed. */
 static void look_up_sources(struct timing *timing, const struct timing_file *file)
 {
 	VEC(struct timing_row *) rows = {0};

@@ -1,5 +1,5 @@
-/* Stacks for the calls in flight, and the calls that began before their probes were planted, which
- * only a stack shows. The daemon's event loop makes these calls. */
+/* Gives stacks to the calls in flight. It also finds the calls that began before their probes were
+ * planted, which show only on a stack. The daemon's event loop makes these calls. */
 #pragma once
 #include <stdbool.h>
 
@@ -25,5 +25,6 @@ void in_flight_detaching(struct in_flight *flight);
  * so only for calls that are a second old, and once in ten seconds for each thread. */
 void in_flight_report(struct in_flight *flight, bool brief, struct report *report);
 
-/* In place of that: only adds the calls that began before the attach, and stops no other thread. */
+/* A cheaper in_flight_report: it only adds the calls that began before the attach, and stops no
+ * other thread. */
 void in_flight_report_earlier(struct in_flight *flight, struct report *report);

@@ -14,15 +14,23 @@ struct timing_place {
 	bool is_ifunc;
 };
 
-/* Apart from the two flags, it never changes once it is in timing.requests. */
+/* Once it is in timing.requests, only `matched` and `withdrawn` change. */
 struct timing_request {
 	uint32_t number;
 	VEC(struct pattern *) patterns;
 	struct timing_file *file; /* where the places are, or NULL */
 	VEC(struct timing_place) places;
-	bool is_users; /* one pattern, as it was typed */
+	bool is_typed; /* the user typed it, and it has one pattern */
 	bool matched, withdrawn;
 };
+
+typedef VEC(struct timing_request *) timing_request_vec;
+
+/* A pattern that the user typed, and that has matched nothing so far. */
+static inline bool timing_request_is_unmatched(const struct timing_request *request)
+{
+	return request->is_typed && !request->matched && !request->withdrawn;
+}
 
 enum {
 	LOOKUPS_MOST = 100 /* rows whose debug information is read for one report */
@@ -31,17 +39,17 @@ enum {
 struct timing_file {
 	char *path, *build_id;
 	uint32_t serial;     /* of its image */
-	struct image *image; /* NULL once that is retired; changed under both locks */
+	struct image *image; /* NULL while no process has the file; changed under both locks */
 	struct timing_file *next_of_path;
-	size_t requests_applied;
-	bool has_late_names; /* the requests have been applied to those of a late debug file */
-	struct map rows;     /* by address */
-	struct map ifuncs;   /* by the resolver's address */
+	size_t requests_applied; /* how many of timing.requests it has been matched against */
+	bool has_late_names;     /* its debug file came late, and the requests were matched again */
+	struct map rows;         /* by address */
+	struct map ifuncs;       /* by the resolver's address */
 };
 
 struct timing_figures {
 	uint64_t calls, total_ns, self_ns, max_ns, inverted_min_ns, outer_ns;
-	uint64_t removed_ticks, doubt_ticks; /* from which error_ns is worked out as they grow */
+	uint64_t removed_ticks, doubt_ticks; /* error_ns is worked out from their growth */
 	uint64_t error_ns;
 	struct histogram histogram;
 };
@@ -54,7 +62,7 @@ struct timing_row {
 	char *alias; /* another name that was asked for, and leads to the same code */
 	bool named_exactly;
 
-	/* The event loop's: see timing_look_up_source. */
+	/* Only the event loop uses these: see timing_look_up_source. */
 	bool has_source;
 	char *location, *inlined_in;
 
@@ -62,11 +70,13 @@ struct timing_row {
 	 * gets a row of its own, is known. */
 	bool is_ifunc, resolved;
 
-	VEC(struct timing_request *) requests;
-	VEC(struct timing_request *) namers; /* those of them in which the user named it exactly */
-	uint32_t removed_after;              /* requests up to this number no longer count */
-	bool shown, was_shown, paused, pinned, probed, saves_arguments;
-	bool knows_pointers;
+	timing_request_vec requests;
+	timing_request_vec exact_requests; /* those of them in which the user named it exactly */
+	uint32_t removed_after;            /* requests up to this number no longer count */
+	bool shown, was_shown;             /* it is in the reports; it has ever been */
+	bool paused, probed, saves_arguments;
+	bool pinned;            /* the user resumed it, so it is never paused for its overhead */
+	bool knows_pointers;    /* pointer_words has been looked up */
 	uint64_t pointer_words; /* see struct slow_call_rule */
 	bool is_too_costly;     /* it is paused for its overhead */
 	double paused_at_rate;  /* calls a second at that time */
@@ -99,7 +109,7 @@ struct timing {
 	struct timing_options options;
 	timing_slow_handler *slow_handler;
 	void *slow_context;
-	uint32_t rules;     /* in the arena; the copy in its header cannot be trusted */
+	uint32_t rules;     /* the offset of the slow-call rules in the arena */
 	uint32_t row_count; /* may be read without the lock */
 
 	/* Held while names are matched, which is slow. Guards `files`; taken before `lock`. */
@@ -109,12 +119,13 @@ struct timing {
 
 	/* Guards these, the rows, and the files' maps. */
 	pthread_mutex_t lock;
-	VEC(struct timing_request *) requests;
+	timing_request_vec requests;
 	VEC(struct timing_row *) rows; /* row n is at n - 1 */
 	uint64_t version, functions_refused;
 
-	/* The rest is the event loop's alone. */
-	size_t requests_checked, early_lookups;
+	/* Only the event loop uses the rest. */
+	size_t requests_checked;
+	size_t early_lookups; /* of source lines, made because a file was about to be closed */
 	uint64_t start_ns, stop_ns, read_ns, next_tick_ns;
 	struct map threads; /* by block */
 	VEC(struct timing_thread *) ended_threads;
@@ -134,16 +145,17 @@ uint64_t timing_now_ns(const struct timing *timing);
 /* These need the lock. */
 struct timing_row *timing_row(const struct timing *timing, uint64_t id); /* or NULL */
 void timing_row_update(struct timing *timing, struct timing_row *row);   /* after any change */
-bool timing_row_is_exact(const struct timing_row *row); /* not only a wildcard asks for it */
+bool timing_row_is_exact(const struct timing_row *row); /* more than a wildcard asks for it */
+bool timing_row_is_wanted_by(const struct timing_row *row, const timing_request_vec *requests);
 void timing_store_threshold(struct timing *timing, struct timing_row *row, uint64_t threshold_ns);
 void timing_store_pointers(struct timing *timing, struct timing_row *row, uint64_t words);
 
-/* These take it. */
+/* These take the lock themselves. */
 void timing_choose(void *context, struct choice *choice);
 void timing_read_threads(struct timing *timing);
 void timing_report_overhead(struct timing *timing, bool recent, struct report *report);
 
-/* files.c. The first needs `matching`. The second is the event loop's, and needs no lock. */
+/* files.c. The first needs `matching`. The second is for the event loop, and needs no lock. */
 struct timing_file *timing_find_file(struct timing *timing, const char *path, struct image *img);
 void timing_look_up_source(struct timing *timing, struct timing_row *row);
 void timing_free_files(struct timing *timing);

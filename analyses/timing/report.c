@@ -134,7 +134,7 @@ static struct report_function describe_row(const struct timing *timing,
 }
 
 /* What one report needs to know of each row, by id. */
-struct scratch {
+struct row_notes {
 	uint64_t calls_before, in_flight;
 	size_t place; /* one more than its index in the report's functions, or 0 */
 };
@@ -143,7 +143,7 @@ struct collection {
 	struct timing *timing;
 	struct report *report;
 	engine_call_vec calls;
-	struct scratch *rows;
+	struct row_notes *rows;
 	size_t row_count;
 };
 
@@ -154,8 +154,8 @@ static struct report_function *function_of(const struct collection *collection, 
 	return place ? &report_time(collection->report)->functions.items[place - 1] : NULL;
 }
 
-/* A call that was counted before the calls in flight were listed, is not among them, and has not
- * returned afterwards, is abandoned. Any other order would count calls that are merely running. */
+/* Reads the calls, then the calls in flight, and then the returns. A call that is in neither of the
+ * last two was abandoned. In any other order, a call that is merely running could seem so. */
 static void read_figures(struct collection *collection)
 {
 	struct timing *timing = collection->timing;
@@ -163,7 +163,7 @@ static void read_figures(struct collection *collection)
 	timing_read_threads(timing);
 	pthread_mutex_lock(&timing->lock);
 	collection->row_count = timing->rows.count;
-	collection->rows = mem_array(collection->row_count + 1, sizeof(struct scratch));
+	collection->rows = mem_array(collection->row_count + 1, sizeof(struct row_notes));
 	vec_foreach (row, &timing->rows)
 		collection->rows[(*row)->id].calls_before = (*row)->figures.calls;
 	pthread_mutex_unlock(&timing->lock);
@@ -176,15 +176,15 @@ static void read_figures(struct collection *collection)
 }
 
 static void count_abandoned(struct timing *timing, struct timing_row *row,
-                            const struct scratch *scratch)
+                            const struct row_notes *notes)
 {
 	uint64_t abandoned = count_subtract(
-	        scratch->calls_before, count_add(row->figures.histogram.count, scratch->in_flight));
+	        notes->calls_before, count_add(row->figures.histogram.count, notes->in_flight));
 
-	if (abandoned != row->abandoned || scratch->in_flight || row->had_calls_in_flight)
+	if (abandoned != row->abandoned || notes->in_flight || row->had_calls_in_flight)
 		row->version = timing->version;
 	row->abandoned = abandoned;
-	row->had_calls_in_flight = scratch->in_flight;
+	row->had_calls_in_flight = notes->in_flight;
 }
 
 /* Returns the version that the rows were taken at. */
@@ -323,7 +323,7 @@ static void add_unmatched(struct timing *timing, bool explain, struct report *re
 		struct error why = {0};
 
 		pthread_mutex_lock(&timing->lock);
-		bool missed = request->is_users && !request->matched && !request->withdrawn;
+		bool missed = timing_request_is_unmatched(request);
 
 		pthread_mutex_unlock(&timing->lock);
 		if (!missed)

@@ -1,4 +1,4 @@
-/* From what was asked for, to rows, to the probes that the engine is told to plant. */
+/* Matches requests against the loaded files to make rows, and asks the engine for their probes. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -15,21 +15,12 @@
 
 /* ---- Rows ---- */
 
-/* Only a function that the user has named exactly may have an int3. */
-static bool row_is_named(const struct timing_row *row)
-{
-	vec_foreach (request, &row->namers)
-		if (!(*request)->withdrawn && (*request)->number > row->removed_after)
-			return true;
-	return false;
-}
-
 bool timing_row_is_exact(const struct timing_row *row)
 {
 	vec_foreach (request, &row->requests)
-		if (!(*request)->withdrawn && !(*request)->is_users)
+		if (!(*request)->withdrawn && !(*request)->is_typed)
 			return true;
-	return row_is_named(row);
+	return timing_row_is_wanted_by(row, &row->exact_requests);
 }
 
 static struct timing_row *create_row(struct timing *timing, struct timing_file *file,
@@ -53,7 +44,8 @@ static struct timing_row *create_row(struct timing *timing, struct timing_file *
 	return row;
 }
 
-/* A row goes by the first name that was typed in full, else by the first that matched. */
+/* A row takes the first name that was typed in full. Until there is one, it has the first name that
+ * matched. */
 static void name_row(struct timing_row *row, const struct match *match, bool exactly)
 {
 	if (row->name && (row->named_exactly || !exactly)) {
@@ -89,10 +81,10 @@ static void add_match(struct timing *timing, struct timing_file *file,
 	if (!row || row_has_request(row, request))
 		return;
 	vec_push(&row->requests, request);
-	bool is_named = request->is_users && match->is_exact;
+	bool is_named = request->is_typed && match->is_exact;
 
 	if (is_named)
-		vec_push(&row->namers, request);
+		vec_push(&row->exact_requests, request);
 	if (is_named && row->verdict.engine == PROBE_NONE)
 		row->verdict.reason = NULL; /* it may have been left out as a glob's match */
 	name_row(row, match, is_named);
@@ -182,8 +174,8 @@ static void resolve_ifunc(struct timing *timing, struct choice *choice, struct t
 
 	vec_foreach (request, &ifunc->requests) {
 		match.is_exact = false;
-		vec_foreach (namer, &ifunc->namers)
-			match.is_exact |= *namer == *request;
+		vec_foreach (exact, &ifunc->exact_requests)
+			match.is_exact |= *exact == *request;
 		if ((*request)->number > ifunc->removed_after)
 			add_match(timing, ifunc->file, *request, &match);
 	}
@@ -259,7 +251,8 @@ void timing_choose(void *context, struct choice *choice)
 			         (struct want){.addr = row->addr,
 			                       .consumer = {.kind = CONSUMER_TIMING, .id = row->id},
 			                       .paired = row->saves_arguments,
-			                       .may_trap = row_is_named(row)});
+			                       .may_trap = timing_row_is_wanted_by(
+			                               row, &row->exact_requests)});
 	}
 	pthread_mutex_unlock(&timing->lock);
 	vec_foreach (want, &wants)
@@ -278,7 +271,7 @@ static uint32_t submit(struct timing *timing, struct timing_request *request)
 	return request->number;
 }
 
-static uint32_t submit_pattern(struct timing *timing, const char *text, bool is_users,
+static uint32_t submit_pattern(struct timing *timing, const char *text, bool is_typed,
                                struct error *err)
 {
 	struct pattern *pattern = pattern_parse(text, err);
@@ -287,7 +280,7 @@ static uint32_t submit_pattern(struct timing *timing, const char *text, bool is_
 		return 0;
 	struct timing_request *request = mem_zalloc(sizeof(*request));
 
-	request->is_users = is_users;
+	request->is_typed = is_typed;
 	vec_push(&request->patterns, pattern);
 	return submit(timing, request);
 }
@@ -302,7 +295,7 @@ uint32_t timing_add_suggestion(struct timing *timing, const char *text)
 	return submit_pattern(timing, text, false, NULL);
 }
 
-/* A slot that is bound to no name belongs to an ifunc of the file itself. */
+/* A GOT slot that is bound to no name belongs to an ifunc of the file itself. */
 static void add_unnamed_slot(struct timing_request *request, struct image *img, uint64_t slot)
 {
 	size_t count;
@@ -389,7 +382,7 @@ void timing_withdraw(struct timing *timing, uint32_t number)
 	pthread_mutex_unlock(&timing->lock);
 }
 
-/* ---- Misses ---- */
+/* ---- Patterns that match nothing ---- */
 
 bool timing_check(struct timing *timing, struct error *err)
 {
@@ -407,7 +400,7 @@ bool timing_check(struct timing *timing, struct error *err)
 	for (size_t i = first; i < timing->requests.count && !missed; i++) {
 		const struct timing_request *request = timing->requests.items[i];
 
-		if (request->is_users && !request->matched && !request->withdrawn)
+		if (timing_request_is_unmatched(request))
 			missed = request;
 	}
 	pthread_mutex_unlock(&timing->lock);

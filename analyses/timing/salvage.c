@@ -9,7 +9,7 @@
 #include "daemon/service.h"
 #include "report/kinds/time.h"
 
-/* ---- Folding ---- */
+/* ---- Adding an ended thread's figures to the shared block ---- */
 
 void timing_make_ended_block(const struct arena *arena)
 {
@@ -49,7 +49,8 @@ static void fold_figures(const struct arena *arena, struct arena_figures *into,
 	memset(source, 0, offsetof(struct arena_figures, rows));
 }
 
-/* What the sum has no memory for yet is handed over whole, so a full arena is no obstacle. */
+/* If *to leads to nothing yet, it takes over the memory that *from leads to. So nothing is ever
+ * allocated, and a full arena does no harm. False if both have memory, which must then be added. */
 static bool hand_over(const struct arena *arena, uint32_t *to, uint32_t *from)
 {
 	if (!arena_follow(arena, *from))
@@ -135,7 +136,7 @@ bool timing_salvage(const struct salvage *from, struct report *report)
 	vec_foreach (function, &report_time(report)->functions) {
 		const struct timing_figures *sum = map_get(&sums, function->id);
 
-		/* Fewer than were saved: the target has written over them. */
+		/* If there are fewer calls than were saved, the target has overwritten them. */
 		if ((sum ? sum->calls : 0) < function->calls)
 			is_exact = false;
 		else if (sum && !from->arena->header->is_folding)

@@ -1,5 +1,5 @@
-/* Keeping the timing analysis's counts when its daemon is killed. They are all in the arena, at
- * every moment: in the blocks of the threads, and in one more block for the threads that ended. */
+/* Keeping the timing analysis's counts when its daemon is killed. They are always in the arena:
+ * in the blocks of the threads, and in one more block for the threads that ended. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -18,13 +18,13 @@ struct timing_figures;
 
 /* The notes of a checkpoint. */
 struct timing_notes {
-	size_t rows; /* that the trace has had */
+	size_t rows; /* how many the trace has had */
 	uint64_t ns_per_tick;
 };
 
 /* ---- In the daemon ---- */
 
-uint64_t timing_ns_per_tick(const struct timing *timing); /* as a binary fraction */
+uint64_t timing_ns_per_tick(const struct timing *timing); /* with 32 bits of fraction */
 
 /* Like timing_report, but it leaves out whatever needs a look at the target. Returns the number of
  * rows that the trace has had. */

@@ -1,4 +1,4 @@
-/* The reason a call was slow: keeps the slowest calls of each timed function, with their stacks,
+/* Keeps the slowest calls of each timed function, with their stacks,
  * arguments and results. The daemon's event loop makes these calls. */
 #pragma once
 #include <stdbool.h>
@@ -9,8 +9,8 @@ struct report;
 struct slow_calls;
 struct timing;
 
-/* Becomes timing's handler of slow calls, so create it before arming, also with no threshold: it
- * then costs nothing. Destroy it after the engine. slow_calls_destroy accepts NULL. */
+/* Becomes timing's handler of slow calls, so create it before arming. With no threshold it costs
+ * nothing. Destroy it after the engine. slow_calls_destroy accepts NULL. */
 struct slow_calls *slow_calls_create(struct engine *engine, struct timing *timing);
 void slow_calls_destroy(struct slow_calls *slow);
 

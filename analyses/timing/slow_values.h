@@ -17,7 +17,8 @@ struct slow_values {
 	struct memory_piece returned; /* what the result points to, if it is an address */
 };
 
-/* For struct slow_call_rule, of the function at addr in img. It reads debug information. */
+/* The pointer_words of struct slow_call_rule for the function at addr in img. It reads debug
+ * information, which is slow. */
 uint64_t slow_values_pointer_words(struct image *img, uint64_t addr);
 
 /* For timing's handler of slow calls. */

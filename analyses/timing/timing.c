@@ -1,4 +1,4 @@
-/* The timing analysis's life, the state of its rows, and its engine callbacks. */
+/* Creating and destroying the timing analysis, the state of its rows, and its engine callbacks. */
 #include "agent/consumer.h"
 #include "agent/entry_strings.h"
 #include "analyses/timing/private.h"
@@ -18,9 +18,10 @@ struct timing_row *timing_row(const struct timing *timing, uint64_t id)
 	return id && id <= timing->rows.count ? timing->rows.items[id - 1] : NULL;
 }
 
-static bool is_asked_for(const struct timing_row *row)
+/* Whether any of these requests for the row still counts. */
+bool timing_row_is_wanted_by(const struct timing_row *row, const timing_request_vec *requests)
 {
-	vec_foreach (request, &row->requests)
+	vec_foreach (request, requests)
 		if (!(*request)->withdrawn && (*request)->number > row->removed_after)
 			return true;
 	return false;
@@ -30,7 +31,7 @@ void timing_row_update(struct timing *timing, struct timing_row *row)
 {
 	bool was_probed = row->probed;
 
-	row->shown = is_asked_for(row) && !row->resolved;
+	row->shown = timing_row_is_wanted_by(row, &row->requests) && !row->resolved;
 	row->was_shown |= row->shown;
 	row->probed = row->shown && !row->paused && !row->is_ifunc;
 	row->version = timing->version;
@@ -116,7 +117,7 @@ static void free_row(struct timing_row *row)
 	free(row->location);
 	free(row->inlined_in);
 	vec_free(&row->requests);
-	vec_free(&row->namers);
+	vec_free(&row->exact_requests);
 	histogram_free(&row->figures.histogram);
 	heatmap_free(&row->heatmap);
 	free(row);

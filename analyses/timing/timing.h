@@ -23,7 +23,7 @@ struct tracee;
 struct timing_options {
 	uint64_t slower_ns;          /* every row's first slow-call threshold, or 0 for none */
 	double max_overhead_percent; /* pause probes to stay below it; with 0, only warn */
-	bool retries; /* put such probes back once the target has made up for what they cost */
+	bool retries; /* resume paused probes once the average overhead is below the limit again */
 };
 
 /* Adds the analysis to the engine. Destroy the engine first. timing_destroy accepts NULL. */
@@ -36,16 +36,16 @@ void timing_destroy(struct timing *timing);
  * to what is loaded later. Asking for a row that was removed brings it back. */
 uint32_t timing_add_pattern(struct timing *timing, const char *text, struct error *err);
 
-/* The same for a function that sonde has picked by itself, which therefore gets no int3. */
+/* The same for a function that sonde has picked by itself, which therefore gets no trap. */
 uint32_t timing_add_suggestion(struct timing *timing, const char *text);
 
 /* The functions that a row's function calls directly or through the PLT. */
 uint32_t timing_add_callees(struct timing *timing, uint32_t id, struct error *err);
 
-/* For attached processes, between adding requests and arming. Plants nothing new. Fails if a
- * request made since the last check matches nothing that is loaded: the error explains the first
- * such, and all the requests made since the last check are withdrawn. Without a check, a pattern
- * stays pending, and the report names it if it never matched. */
+/* Checks the requests made since the last check against what the attached processes have loaded.
+ * Call it before arming; it plants nothing. If a pattern matches nothing, the error explains the
+ * first such pattern, and all those requests are withdrawn. A pattern that is never checked stays
+ * pending, and the report names it if it never matched. */
 bool timing_check(struct timing *timing, struct error *err);
 
 typedef VEC(uint32_t) timing_ids;
@@ -53,7 +53,7 @@ typedef VEC(uint32_t) timing_ids;
 /* Appends the rows that a request has matched so far: ask after timing_check or engine_arm. */
 void timing_request_rows(struct timing *timing, uint32_t number, timing_ids *out);
 
-/* Takes a request back. The rows that no other request asks for go, as if removed. */
+/* Takes a request back. The rows that no other request asks for are removed. */
 void timing_withdraw(struct timing *timing, uint32_t number);
 
 enum timing_action {
@@ -67,8 +67,8 @@ enum timing_action {
 bool timing_change(struct timing *timing, uint32_t id, enum timing_action action,
                    struct error *err);
 
-/* Undoes what a viewer has asked of a row: its own slow-call threshold, and its being kept whatever
- * it costs. */
+/* Undoes what a viewer has done to a row. It loses its own slow-call threshold, and may be paused
+ * for its overhead again. */
 void timing_reset_row(struct timing *timing, uint32_t id);
 
 /* How the rows are probed. The strings are borrowed until the next request. */
@@ -85,22 +85,22 @@ struct timing_census timing_census(struct timing *timing);
 /* The run begins now: call it once the probes are first armed. */
 void timing_start(struct timing *timing);
 
-/* The overhead counts from the first of these to the second, which leaves out the start-up of a
- * launched program and the detach. timing_start makes the first call too. */
+/* The overhead is measured between these two calls, so that it leaves out a launched program's
+ * start-up and the detach. timing_start calls the first, and timing_stop the second. */
 void timing_overhead_begin(struct timing *timing);
 void timing_overhead_end(struct timing *timing);
 
 /* Pass it every block of every engine_each_block. It is cheap for a thread that has not ended. */
 void timing_visit_block(struct timing *timing, const struct engine_block *block);
 
-/* Call it after each engine_each_block, about ten times a second. It feeds the heat maps and
- * watches the overhead. After any change to the probes, call engine_arm. */
 enum timing_adjustment {
 	TIMING_UNCHANGED,
 	TIMING_PAUSED_SOME,
 	TIMING_RETRIED_SOME,
 };
 
+/* Call it after each engine_each_block, about ten times a second. It feeds the heat maps and
+ * watches the overhead. Unless it returns TIMING_UNCHANGED, call engine_arm. */
 enum timing_adjustment timing_tick(struct timing *timing);
 
 /* Says how much of the overhead is another analysis's. No probe is paused to make up for that. */
@@ -112,7 +112,7 @@ void timing_stop(struct timing *timing);
 struct timing_query {
 	uint64_t since;  /* only rows that changed after the report that returned this; 0 for all */
 	bool per_thread; /* add the figures of each thread */
-	bool brief;      /* for a live view: no heat maps, the overhead of late, no slow look-ups */
+	bool brief; /* for a live view: no heat maps or source lines, and the recent overhead */
 	timing_ids *gone; /* if not NULL, gets the rows that have left the reports after `since` */
 };
 
@@ -141,12 +141,13 @@ typedef void timing_slow_handler(void *context, struct tracee *tracee,
 /* Set it before arming. */
 void timing_on_slow_call(struct timing *timing, timing_slow_handler *handler, void *context);
 
-/* Calls that take this long or longer go to the handler; with 0, none does. It holds at once, and
- * any thread may call it, the handler too. True if this is the row's first threshold, so that its
- * probes have yet to save arguments: call engine_arm. */
+/* Calls that take this long or longer go to the handler; with 0, none does. It takes effect at
+ * once, and any thread may call it, the handler too. True if this is the row's first threshold, so
+ * that its probes have yet to save arguments: call engine_arm. */
 bool timing_set_threshold(struct timing *timing, uint32_t id, uint64_t threshold_ns);
 
-/* Makes a row count as changed, for what others add to it. Any thread may call it. */
+/* Marks a row as changed, so that the next report has it: for a caller that adds to its entry
+ * there. Any thread may call it. */
 void timing_touch(struct timing *timing, uint32_t id);
 
 /* Lets go of the files that no process has any more. For the event loop. */
