@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/macros.h"
+#include "base/page.h"
 #include "breakpoints/patch/agent_image.h"
 #include "breakpoints/patch/delivery.h"
 #include "tracer/inject.h"
@@ -17,8 +18,8 @@
 
 #define MB ((size_t)1 << 20)
 
-/* Address space, of which only what is touched costs memory. The small one is for targets that
- * are charged for address space too. Half of the tables is the journal. */
+/* These are amounts of address space, and only what is touched costs memory. The small one is for
+ * targets that are charged for address space too. Half of the tables is the journal. */
 static const struct agent_mapping_size roomy = {
         .threads = 8192, .frames = 1 << 20, .tables = 64 * MB};
 static const struct agent_mapping_size small = {
@@ -29,7 +30,7 @@ static uint64_t take(uint64_t *at, uint64_t size)
 {
 	uint64_t start = *at;
 
-	*at += ALIGN_UP(size, PAGE_BYTES);
+	*at += ALIGN_UP(size, page_size());
 	return start;
 }
 
@@ -121,8 +122,8 @@ static bool write_agent(struct agent_mapping *agent_mapping, const struct inject
 	return true;
 }
 
-/* It is reserved under the arena's name and filled in from the end, so that whenever we are
- * killed, a later sonde can tell what is ours. */
+/* The space is reserved by mapping the arena's file, which gives it a name, and is then filled in
+ * from its end. So whenever we are killed, a later sonde can tell what is ours. */
 static bool map_agent(struct agent_mapping *agent_mapping, struct injection *injection, int fd,
                       uint64_t arena_mask, struct error *err)
 {

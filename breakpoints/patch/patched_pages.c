@@ -6,6 +6,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/page.h"
 #include "breakpoints/patch/patch_set.h"
 #include "symbols/image.h"
 #include "tracer/proc/maps.h"
@@ -40,8 +41,8 @@ static struct page_span span_of_patches(const struct journal *journal, const str
 		run = is_patch_in(record, object) ? run + 1 : 0;
 		if (!run)
 			continue;
-		span.start = MIN_OF(span.start, ALIGN_DOWN(record->addr, PAGE_BYTES));
-		end = MAX_OF(end, ALIGN_UP(record->addr + record->size, PAGE_BYTES));
+		span.start = MIN_OF(span.start, ALIGN_DOWN(record->addr, page_size()));
+		end = MAX_OF(end, ALIGN_UP(record->addr + record->size, page_size()));
 		if (run > span.record_count) {
 			span.first_record = i + 1 - run;
 			span.record_count = run;
@@ -61,8 +62,8 @@ static const struct segment *segment_of(const struct object *object, struct page
 		uint64_t start = object->bias + segment->addr;
 
 		if (!segment->writable && segment->file_size == segment->memory_size &&
-		    span.start >= ALIGN_DOWN(start, PAGE_BYTES) &&
-		    span.start + span.size <= ALIGN_UP(start + segment->file_size, PAGE_BYTES))
+		    span.start >= ALIGN_DOWN(start, page_size()) &&
+		    span.start + span.size <= ALIGN_UP(start + segment->file_size, page_size()))
 			return segment;
 	}
 	return NULL;
@@ -99,7 +100,7 @@ static void examine_patches(const struct patch_set *patch_set, const struct obje
 	const struct segment *segment = segment_of(object, pages->span);
 
 	if (!pages->span.size || !segment || image_is_from_memory(object->image) ||
-	    pages->span.size / PAGE_BYTES > object->trampolines.count * SPAN_PAGES_PER_UNIT)
+	    pages->span.size / page_size() > object->trampolines.count * SPAN_PAGES_PER_UNIT)
 		return;
 	uint8_t *bytes = mem_resize(NULL, 1, pages->span.size);
 
@@ -146,7 +147,7 @@ static bool discard(const struct patched_pages *pages, struct injection *injecti
 	return is_still_patched(injection->memory, pages, pages->span.size) &&
 	       !inject(injection, SYS_madvise, pages->span.start, pages->span.size,
 	               MADV_DONTNEED) &&
-	       !is_still_patched(injection->memory, pages, PAGE_BYTES);
+	       !is_still_patched(injection->memory, pages, page_size());
 }
 
 void patched_pages_discard(const struct patch_set *patch_set, injection_source *injection,

@@ -41,7 +41,7 @@ static void make_own(struct demands *demands)
 	free_units(&common, &demands->share);
 }
 
-/* The way to a demand that is to be changed. */
+/* The demand of the unit at addr, ready to be changed. NULL if that code cannot be probed. */
 static struct demand *demand_at(struct demands *demands, uint64_t addr)
 {
 	make_own(demands);
@@ -171,7 +171,7 @@ static demand_vec reachable(struct demands *demands, struct demand *first)
 	return found;
 }
 
-static void spread(struct demands *demands, struct demand *first, struct want want)
+static void copy_to_tail_callees(struct demands *demands, struct demand *first, struct want want)
 {
 	demand_vec found = reachable(demands, first);
 
@@ -229,7 +229,7 @@ bool demands_add(struct demands *demands, const struct want *want)
 	if (wants_return(want))
 		want_exits(demands, demand, want->may_trap);
 	if (want->at_tail_callee_returns)
-		spread(demands, demand, *want);
+		copy_to_tail_callees(demands, demand, *want);
 	return true;
 }
 
@@ -237,7 +237,8 @@ enum following demands_follow(struct demands *demands, uint64_t addr, bool may_t
 {
 	const struct demand *known = find(demands, addr);
 
-	/* A forked child meets many tail calls that need no change, and so no copy of its own. */
+	/* A forked child meets many tail calls that need no change. For those it goes on sharing
+	 * its parent's demands. */
 	if (known && known->exits && known->exits_may_trap == may_trap)
 		return FOLLOW_DONE;
 	struct demand *demand = demand_at(demands, addr);

@@ -19,8 +19,8 @@ enum {
 	LEAST_CLOCK_NS = 1500000,
 };
 
-/* Three empty functions, as they would be when patched: timed, with an exit that finds no frame,
- * and bare. The table gives their offsets, and those of what is filled in. */
+/* Three empty functions, as they would be when patched: one timed, one with an exit that finds no
+ * frame, and one with no probe. The table gives their offsets, and those of what is filled in. */
 __asm__(".pushsection .rodata\n"
         ".macro calibration_hook site, way\n"
         "	lea -128(%rsp), %rsp; call *4f + 8 * \\way(%rip); .byte 0x0f, 0x1f, 0x80\n"
@@ -42,7 +42,7 @@ __asm__(".pushsection .rodata\n"
 
 extern const uint8_t calibration_code[] __attribute__((visibility("hidden")));
 extern const struct {
-	uint32_t timed, idle, bare, hook, entry_site, return_site, idle_site, size;
+	uint32_t timed, idle, unprobed, hook, entry_site, return_site, idle_site, size;
 } calibration_table __attribute__((visibility("hidden")));
 
 static bool kernel_trusts_tsc(void)
@@ -120,23 +120,23 @@ static void write_code(uint8_t *agent, uint8_t *code, const struct agent_config 
 static struct probe_costs measure(const struct agent_config *config, const uint8_t *code,
                                   const struct arena_thread *block)
 {
-	uint64_t timed = UINT64_MAX, idle = UINT64_MAX, bare = UINT64_MAX, inner = UINT64_MAX;
+	uint64_t timed = UINT64_MAX, idle = UINT64_MAX, unprobed = UINT64_MAX, inner = UINT64_MAX;
 
 	for (int round = 0; round < ROUNDS; round++) {
 		uint64_t before = block->ledger.self_ns;
 		uint64_t took[] = {time_calls(config, code + calibration_table.timed),
 		                   time_calls(config, code + calibration_table.idle),
-		                   time_calls(config, code + calibration_table.bare)};
+		                   time_calls(config, code + calibration_table.unprobed)};
 
 		timed = MIN_OF(timed, took[0]);
 		idle = MIN_OF(idle, took[1]);
-		bare = MIN_OF(bare, took[2]);
+		unprobed = MIN_OF(unprobed, took[2]);
 		inner = MIN_OF(inner, block->ledger.self_ns - before);
 	}
-	return (struct probe_costs){.inner_ticks = (uint32_t)(inner / CALLS),
-	                            .timed_ticks =
-	                                    (uint32_t)((timed - MIN_OF(bare, timed)) / CALLS / 2),
-	                            .idle_ticks = (uint32_t)((idle - MIN_OF(bare, idle)) / CALLS)};
+	return (struct probe_costs){
+	        .inner_ticks = (uint32_t)(inner / CALLS),
+	        .timed_ticks = (uint32_t)((timed - MIN_OF(unprobed, timed)) / CALLS / 2),
+	        .idle_ticks = (uint32_t)((idle - MIN_OF(unprobed, idle)) / CALLS)};
 }
 
 /* Where this process may make no memory executable, the agent cannot be run in it. Most of what a

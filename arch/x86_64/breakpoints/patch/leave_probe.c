@@ -24,8 +24,8 @@ enum {
 	PREFIX_ADDRESS_SIZE = 0x67,
 };
 
-/* The long jump in padding that a short one leads to is our code too. A window's own patch leads
- * to a door that stands for the same address. */
+/* If pc is at a pad, which counts as our code, returns where that leads; else 0. A window's own
+ * patch does not count: it is told apart by leading to the copy of its own address. */
 static uint64_t pad_target(const struct patch_set *patch_set, uint64_t pc)
 {
 	uint64_t door = record_jump_target(journal_find(&patch_set->journal, pc), pc);
@@ -49,7 +49,7 @@ bool leave_probe_is_at_hook(const struct patch_set *patch_set, uint64_t pc)
 	return trampoline && trampoline_mark_at(trampoline, pc)->kind == MARK_HOOK;
 }
 
-/* The way whose hook is on its way out at pc, or HOOK_WAYS. */
+/* The way into the agent whose final instructions hold pc, or HOOK_WAYS. */
 static enum hook_way leaving_way(const struct patch_set *patch_set, uint64_t pc)
 {
 	uint64_t offset = pc - patch_set->agent_mapping.agent;
