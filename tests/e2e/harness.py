@@ -376,6 +376,12 @@ class Lab:
             process.expect("sonde: tracing", "stderr")
         return process
 
+    def trace_work(self, target, subcommand, *arguments, **options):
+        """Attach, have the target do one round of work, detach, and return the report."""
+        tracer = self.attach(target, subcommand, *arguments, **options)
+        target.work()
+        return tracer.report()
+
     def close(self):
         """End every process, remove the folder, and fail if a sanitizer left a report."""
         # This process is a subreaper, so each orphan becomes its child in turn.

@@ -33,10 +33,6 @@ def trace_command(lab, command, *flags, **options):
     return process
 
 
-def attach(lab, *flags, **options):
-    return lab.tracer(*flags, **options)
-
-
 def histograms(text):
     """The quantize() tables in some output, as {key: {bucket: count}} with no empty bucket."""
     tables, key = {}, ""

@@ -80,9 +80,7 @@ def test_parked_in_a_dead_sondes_code(lab, target):
 def test_attaches_while_coroutines_are_preempted(lab, rounds):
     target = lab.target(build("green_threads.c", "parked_contexts.S"))
     for _ in range(rounds):
-        tracer = lab.attach(target, "time", *FUNCTIONS)
-        target.work()
-        report = tracer.report()
+        report = lab.trace_work(target, "time", *FUNCTIONS)
         assert {entry["engine"] for entry in report["functions"]} == {"jump"}
         assert not remains(target.pid)
         target.work()

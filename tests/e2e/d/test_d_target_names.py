@@ -3,7 +3,7 @@
 import pytest
 
 from harness import build
-from scripts import attach, trace_command
+from scripts import trace_command
 
 
 def program(cc="gcc"):
@@ -82,8 +82,8 @@ def test_cxx_names_go_without_their_scope(lab):
 def test_a_running_process(lab, by_number):
     target = lab.target(program())
     pid, flags = (target.pid, []) if by_number else ("$target", ["-p", target.pid])
-    tracer = attach(lab, *flags, "-qn", f"pid{pid}::run:entry /((job_t *)arg0)->colour == GREEN/"
-                    "{ @ = count(); }")
+    tracer = lab.tracer(*flags, "-qn", f"pid{pid}::run:entry /((job_t *)arg0)->colour == GREEN/"
+                        "{ @ = count(); }")
     target.work()
     assert tracer.interrupt().stdout.split() == ["1"]
     target.finish()

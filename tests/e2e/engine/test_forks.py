@@ -27,9 +27,8 @@ def calls_of_each(report):
 @pytest.mark.parametrize("habit", ["none", "patch", "move"])
 def test_a_child_that_is_not_followed_has_its_own_code(lab, habit):
     target = lab.target(program(), "clean", habit)
-    tracer = lab.attach(target, "time", "part_*")
-    target.work()
-    assert calls_of_each(tracer.report()) == {1}
+    report = lab.trace_work(target, "time", "part_*")
+    assert calls_of_each(report) == {1}
     target.work()
     target.finish()
 
@@ -48,9 +47,8 @@ def test_followed_children_are_counted(lab, habit):
 def test_children_that_live_on_are_each_restored(lab):
     target = lab.target(program(), "linger")
     original = text_of(target.pid)
-    tracer = lab.attach(target, "time", "-f", "part_*")
-    target.work()
-    assert calls_of_each(tracer.report()) == {1}
+    report = lab.trace_work(target, "time", "-f", "part_*")
+    assert calls_of_each(report) == {1}
     family = {target.pid, *children(target.pid)}
     assert len(family) == 4 and [text_of(pid) for pid in family] == 4 * [original]
     target.finish()

@@ -42,9 +42,8 @@ def pick_moment(chance, tracer):
 
 
 def check_later_attach(lab, target, code, engine):
-    tracer = lab.attach(target, "time", "--engine", engine, *FUNCTIONS)
-    target.work()
-    assert counts(tracer.report(), "counted") == (100, 100)
+    report = lab.trace_work(target, "time", "--engine", engine, *FUNCTIONS)
+    assert counts(report, "counted") == (100, 100)
     assert not code.changed()
     target.work()
 
@@ -96,9 +95,8 @@ def test_what_another_release_left_is_not_touched(lab, engine, later_engine):
     kill("both", lab.attach(target, "time", "--engine", engine, "hot_*"), tracer_of(target.pid))
     rename_layout(target.pid)
     code, left = Code(target.pid), remains(target.pid)
-    tracer = lab.attach(target, "time", "--engine", later_engine, *FUNCTIONS)
-    target.work()
-    assert counts(tracer.report(), "counted") == (100, 100)
+    report = lab.trace_work(target, "time", "--engine", later_engine, *FUNCTIONS)
+    assert counts(report, "counted") == (100, 100)
     assert not code.changed() and remains(target.pid) == left
     target.work()
     target.finish()
@@ -247,9 +245,7 @@ def test_attaches_on_jumps_while_goroutines_are_parked(lab, rounds):
     target = lab.target(build("go_parked.go"))
     for _ in range(rounds):
         target.work()
-        tracer = lab.attach(target, "time", "main.hot*")
-        target.work()
-        report = tracer.report()
+        report = lab.trace_work(target, "time", "main.hot*")
         calls, returns = counts(report, "main.hotCaller")
         assert 0 < calls - 20 <= returns <= calls
         assert {row["engine"] for row in report["functions"]} == {"jump"}
@@ -287,9 +283,8 @@ def test_attaches_in_the_middle_of_an_exec(lab, engine, rounds):
 def test_follow_attaches_while_children_come_and_go(lab, engine, rounds):
     target, code = start_busy(lab, *HAZARDS)
     for _ in range(rounds):
-        tracer = lab.attach(target, "time", "-f", "--engine", engine, *FUNCTIONS)
-        target.work()
-        assert counts(tracer.report(), "counted") == (100, 100)
+        report = lab.trace_work(target, "time", "-f", "--engine", engine, *FUNCTIONS)
+        assert counts(report, "counted") == (100, 100)
         assert not code.changed()
     target.finish()
 
@@ -298,9 +293,8 @@ def test_follow_attaches_while_children_come_and_go(lab, engine, rounds):
 def test_detaches_while_sigtrap_is_blocked_and_pending(lab, rounds):
     target = lab.target(build("pending_sigtrap.c"))
     for _ in range(rounds):
-        tracer = lab.attach(target, "time", "--engine", "trap", "hot")
-        target.work()
-        assert counts(tracer.report(), "hot")[1] >= 25
+        report = lab.trace_work(target, "time", "--engine", "trap", "hot")
+        assert counts(report, "hot")[1] >= 25
         target.work()
     target.finish()
 
@@ -309,9 +303,8 @@ def test_detaches_while_sigtrap_is_blocked_and_pending(lab, rounds):
 def test_waits_time_out_as_if_untraced(lab, engine, rounds):
     target = lab.target(build("timeouts.c"))
     for _ in range(rounds):
-        tracer = lab.attach(target, "time", "--engine", engine, "wait_once")
-        target.work()
-        assert counts(tracer.report(), "wait_once")[1] >= 8
+        report = lab.trace_work(target, "time", "--engine", engine, "wait_once")
+        assert counts(report, "wait_once")[1] >= 8
     target.work()
     target.finish()
 
@@ -326,9 +319,8 @@ def test_blocked_transfers_go_through_whole(lab, engine, ending):
         else:
             tracer.interrupt()
     target.work()
-    tracer = lab.attach(target, "time", "--engine", engine, "transfer")
-    target.work()
-    assert counts(tracer.report(), "transfer") == (6, 0)
+    report = lab.trace_work(target, "time", "--engine", engine, "transfer")
+    assert counts(report, "transfer") == (6, 0)
     target.finish()
 
 
@@ -338,8 +330,7 @@ def test_the_daemon_survives_scribbles_on_the_shared_memory(lab, rounds):
         target = lab.target(build("scribble.c"), seed)
         code = Code(target.pid)
         slower = ["--slower", "1ns"] if seed % 4 < 2 else []
-        tracer = lab.attach(target, "time", "-i", "10ms", *slower, "work")
-        target.work()
-        assert [entry["name"] for entry in tracer.report()["functions"]] == ["work"], seed
+        report = lab.trace_work(target, "time", "-i", "10ms", *slower, "work")
+        assert [entry["name"] for entry in report["functions"]] == ["work"], seed
         assert not code.changed(), seed
         target.finish()

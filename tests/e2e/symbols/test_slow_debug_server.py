@@ -75,9 +75,7 @@ def test_a_library_is_probed_without_waiting_and_gains_its_names_later(lab, serv
 
 
 def test_a_debug_file_that_never_came_is_reported(lab, server, target):
-    tracer = lab.attach(target, "time", "work_*", env=server.env)
-    target.work()
-    report = tracer.report()
+    report = lab.trace_work(target, "time", "work_*", env=server.env)
     assert counts(report, "work_exported") == (100, 100)
     assert any("libplugin.so did not come" in warning for warning in report["warnings"])
     target.finish()
@@ -87,9 +85,8 @@ def test_a_debug_file_in_the_cache_is_used_at_once(lab, server, target):
     server.answer.set()
     assert "work_hidden" in lab.sonde("list", server.library, "work_*", env=server.env).stdout
     server.answer.clear()
-    tracer = lab.attach(target, "time", "work_*", env=server.env)
-    target.work()
-    assert counts(tracer.report(), "work_hidden") == (100, 100)
+    report = lab.trace_work(target, "time", "work_*", env=server.env)
+    assert counts(report, "work_hidden") == (100, 100)
     target.finish()
 
 

@@ -73,9 +73,7 @@ def test_threads_children_and_libraries_under_seccomp(lab, policy, user):
     target = lab.target(*sandbox(policy), build("busy.c"), "signals", "threads", "forks", "plugin",
                         user=user)
     for _ in range(2):
-        tracer = lab.attach(target, "time", TRUST, "-f", "counted", "hot_*", user=user)
-        target.work()
-        report = tracer.report()
+        report = lab.trace_work(target, "time", TRUST, "-f", "counted", "hot_*", user=user)
         assert counts(report, "counted") == (100, 100)
         assert function(report, "counted")["engine"] == "jump"
     target.finish()
@@ -94,9 +92,8 @@ def test_redis_as_a_systemd_service(lab, user):
                                             ("attach_strict.c", "--no-agent")])
 def test_a_filter_that_kills_is_not_tripped_without_privilege(lab, engine, source, option):
     target = lab.target(build(source), user=True)
-    tracer = lab.attach(target, "time", "--engine", engine, option, "work", user=True)
-    target.work()
-    assert counts(tracer.report(), "work") == (500, 500)
+    report = lab.trace_work(target, "time", "--engine", engine, option, "work", user=True)
+    assert counts(report, "work") == (500, 500)
     target.finish()
 
 
@@ -256,9 +253,8 @@ def test_an_empty_root_with_no_proc(lab, engine):
     (lab.dir / "jail").mkdir()
     lab.copy(build("serve.c", flags="-static"), "jail/serve")
     target = lab.target(*unshare(lab, "--mount"), "--root=jail", "/serve")
-    tracer = lab.attach(target, "time", "--engine", engine, "work")
-    target.work()
-    entry = function(tracer.report(), "work")
+    report = lab.trace_work(target, "time", "--engine", engine, "work")
+    entry = function(report, "work")
     assert (entry["returns"], entry["engine"]) == (100, engine.replace("auto", "jump"))
     target.finish()
 
@@ -266,7 +262,6 @@ def test_an_empty_root_with_no_proc(lab, engine):
 @pytest.mark.parametrize("limit", ["--nofile=4", "--as=40000000", "--fsize=4096"])
 def test_tight_resource_limits(lab, limit):
     target = lab.target("prlimit", limit, build("serve.c"), user=True)
-    tracer = lab.attach(target, "time", "work", user=True)
-    target.work()
-    assert counts(tracer.report(), "work") == (100, 100)
+    report = lab.trace_work(target, "time", "work", user=True)
+    assert counts(report, "work") == (100, 100)
     target.finish()

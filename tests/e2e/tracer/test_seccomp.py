@@ -46,9 +46,8 @@ def test_another_filter_is_not_taken_for_sondes_own(lab):
 def test_root_reads_the_filter_and_does_without_its_calls(lab, engine, action):
     target = lab.target(build("narrow_filter.c"), "seccomp", "early", action)
     code = Code(target.pid)
-    tracer = lab.attach(target, "time", "--engine", engine, "work", "leaf")
-    target.work()
-    assert counts(tracer.report(), "work") == (1001, 1001)
+    report = lab.trace_work(target, "time", "--engine", engine, "work", "leaf")
+    assert counts(report, "work") == (1001, 1001)
     assert not code.changed() and not holds_sonde(target.pid)
     target.work()
     target.finish()
@@ -59,9 +58,7 @@ def test_root_reads_the_filter_and_does_without_its_calls(lab, engine, action):
 def test_a_filter_that_is_installed_during_the_trace(lab, engine, way, user):
     target = lab.target(build("narrow_filter.c"), way, user=user)
     code = Code(target.pid)
-    tracer = lab.attach(target, "time", "--engine", engine, "work", "leaf", user=user)
-    target.work()
-    report = tracer.report()
+    report = lab.trace_work(target, "time", "--engine", engine, "work", "leaf", user=user)
     assert counts(report, "work") == (1001, 1001) and not code.changed()
     assert holds_sonde(target.pid) == any("stays mapped" in text for text in report["warnings"])
     target.work()
@@ -137,9 +134,8 @@ def test_the_mode_with_no_agent_must_be_asked_for(lab):
     target = lab.target(build("attach_strict.c"))
     refusal = lab.sonde("time", "work", "-p", target.pid, status=1).stderr
     assert "strict mode" in refusal and "--no-agent" in refusal
-    tracer = lab.attach(target, "time", "--no-agent", "work")
-    target.work()
-    assert counts(tracer.report(), "work") == (500, 500)
+    report = lab.trace_work(target, "time", "--no-agent", "work")
+    assert counts(report, "work") == (500, 500)
     target.finish()
 
 

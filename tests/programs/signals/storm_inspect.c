@@ -2,6 +2,7 @@
  * pc must be in the program, and a backtrace must reach the thread's body. With "altstack" they
  * run on another stack. */
 #include "storm.h"
+#include "storm_calls.h"
 #include <execinfo.h>
 
 enum {
@@ -13,19 +14,6 @@ static __thread volatile int ticks, in_loop;
 static int use_altstack;
 static _Atomic long rounds, handled;
 extern const char __executable_start[], etext[];
-
-TRACED long leaf(long n)
-{
-	FILLER();
-	return n + 1;
-}
-
-TRACED long branch(long n)
-{
-	n = leaf(n);
-	KEEP(n);
-	return n + 1;
-}
 
 static void inspect(const char *pc)
 {

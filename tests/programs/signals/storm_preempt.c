@@ -1,5 +1,6 @@
 /* Green threads: a storm's handler switches coroutines at whatever instruction it interrupts. */
 #include "storm.h"
+#include "storm_calls.h"
 #include <ucontext.h>
 
 enum {
@@ -10,19 +11,6 @@ static ucontext_t scheduler, contexts[COROUTINES];
 static char stacks[COROUTINES][1 << 17];
 static volatile int current = -1, switches, finished[COROUTINES];
 static long rounds[COROUTINES];
-
-TRACED long leaf(long n)
-{
-	FILLER();
-	return n + 1;
-}
-
-TRACED long branch(long n)
-{
-	n = leaf(n);
-	KEEP(n);
-	return n + 1;
-}
 
 static void preempt(int, siginfo_t *, void *)
 {

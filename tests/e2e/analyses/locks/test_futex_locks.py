@@ -89,9 +89,7 @@ def test_a_futex_in_doubt_is_listed_with_the_conditions(futexes):
 def test_waits_that_are_under_way_at_the_attach(lab, library):
     target = lab.target(build("lock_futexes.c", **BUILDS[library]), "attach")
     code = Code(target.pid)
-    tracer = lab.attach(target, "locks")
-    target.work()
-    report = tracer.report()
+    report = lab.trace_work(target, "locks")
     assert not code.changed()
     target.finish()
     stuck, *others = report["locks"]

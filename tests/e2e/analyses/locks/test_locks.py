@@ -129,9 +129,7 @@ def test_an_outer_lock_makes_both_orders_safe(lab, attach):
     program = build("lock_orders.c", flags="-g")
     if attach:
         target = lab.target(program, "early")
-        tracer = lab.attach(target, "locks")
-        target.work()
-        report = tracer.report()
+        report = lab.trace_work(target, "locks")
         target.finish()
     else:
         report = lab.report("locks", "--", program)
@@ -143,9 +141,7 @@ def test_an_outer_lock_makes_both_orders_safe(lab, attach):
 
 def test_the_rwlocks_of_an_old_glibc(lab):
     target = lab.target(build("lock_old_layout.c", flags="-g"))
-    tracer = lab.attach(target, "locks")
-    target.work()
-    report = tracer.report()
+    report = lab.trace_work(target, "locks")
     target.finish()
     [deadlock] = report["deadlocks"]
     assert sorted((thread["holds"], thread["waits_for"]) for thread in deadlock["threads"]) == [
@@ -167,9 +163,7 @@ def test_cxx_locks(lab, level):
 def test_held_and_awaited_before_the_attach(lab, library):
     target = lab.target(build("lock_attach.c", **BUILDS[library]), "held")
     code = Code(target.pid)
-    tracer = lab.attach(target, "locks")
-    target.work()
-    report = tracer.report()
+    report = lab.trace_work(target, "locks")
     assert not code.changed()
     target.finish()
     for name, waiter in ("held", "late_waiter"), ("awaited", "early_waiter"):
@@ -187,9 +181,7 @@ def test_held_and_awaited_before_the_attach(lab, library):
 ])
 def test_deadlock(lab, library, words):
     target = lab.target(build("lock_attach.c", **BUILDS[library]), *words.split())
-    tracer = lab.attach(target, "locks")
-    target.work()
-    report = tracer.report()
+    report = lab.trace_work(target, "locks")
     target.finish()
     first, second = map(int, re.search(r"threads (\d+) (\d+)", target.stdout).groups())
     left = "table" if "rwlock" in words else "left"
@@ -313,9 +305,8 @@ def test_the_target_outlives_a_killed_daemon(lab):
                                        for seed in range(3, 20))])
 def test_a_target_that_overwrites_the_tables(lab, seed):
     target = lab.target(build("scribble.c"), seed, "locks")
-    tracer = lab.attach(target, "locks", "--all")
-    target.work()
-    assert tracer.report()["kind"] == "locks"
+    report = lab.trace_work(target, "locks", "--all")
+    assert report["kind"] == "locks"
     target.finish()
 
 

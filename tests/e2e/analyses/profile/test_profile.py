@@ -47,18 +47,14 @@ def test_code_with_no_symbols_or_unwind_tables_is_named_by_address(lab):
 @pytest.mark.parametrize("user", [False, True])
 def test_attaches_and_sees_new_threads(lab, profile, user):
     target = lab.target(program(), "shares", "60", "attach", user=user)
-    tracer = lab.attach(target, *profile, "--hz", "499", user=user)
-    target.work()
-    report = tracer.report()
+    report = lab.trace_work(target, *profile, "--hz", "499", user=user)
     target.finish()
     assert samples_in(report, "three_parts") > samples_in(report, "one_part") > 10
 
 
 def test_reading_symbols_hides_no_thread(lab, profile):
     target = lab.target(build("profiled.c", flags="-DMANY_SYMBOLS"), "shares", "60", "attach")
-    tracer = lab.attach(target, *profile, "--hz", "499")
-    target.work()
-    report = tracer.report()
+    report = lab.trace_work(target, *profile, "--hz", "499")
     target.finish()
     assert samples_in(report, "three_parts") > samples_in(report, "one_part") > 10
 

@@ -104,9 +104,7 @@ def test_time_namespace(lab, offset_s):
 
 def test_time_before_the_attach_does_not_count(lab, sampler):
     target = lab.target(build("cpu_shapes.c"), "threads", 1000, 400, "attach")
-    tracer = lab.attach(target, "profile", "--sampler", sampler, "--hz", HZ)
-    target.work()
-    report = tracer.report()
+    report = lab.trace_work(target, "profile", "--sampler", sampler, "--hz", HZ)
     Profile(report, target.finish().stdout).check_total()
     idle = lab.attach(lab.target(build("cpu_shapes.c"), "threads", 1000, 1, "attach"), "profile",
                       "--sampler", sampler, "--hz", 9999)

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from harness import ROOT, digest
-from scripts import attach, histograms, subject, trace_command
+from scripts import histograms, subject, trace_command
 
 EXAMPLES = ROOT / "examples"
 
@@ -89,7 +89,7 @@ def test_java(lab, java):
 
 
 def test_postgres_queries(lab, postgres):
-    tracer = attach(lab, "-s", EXAMPLES / "postgres-queries.d", "-p", postgres.pid, user=True)
+    tracer = lab.tracer("-s", EXAMPLES / "postgres-queries.d", "-p", postgres.pid, user=True)
     for query in ["select 1"] * 3 + ["select pg_sleep(0.04)"]:
         postgres.sql(query)
     tables = histograms(tracer.interrupt().stdout)

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from harness import IS_ROOT, SONDE, Code, build, source, state, tracer_of, wait_until
-from scripts import attach, histograms, subject, trace, trace_command
+from scripts import histograms, subject, trace, trace_command
 
 LATENCY = """
     pid$target::$1:entry  { self->t = timestamp; }
@@ -74,8 +74,8 @@ def test_counts_from_many_threads_are_exact(lab, engine):
 
 def test_a_target_with_little_address_space(lab):
     target = lab.target("prlimit", f"--as={400 << 20}", subject(), "serve")
-    tracer = attach(lab, "-q", "-p", target.pid, "-n", "BEGIN { n = 5; }"
-                    "pid$target::leaf:entry { @ = sum(n); }")
+    tracer = lab.tracer("-q", "-p", target.pid, "-n", "BEGIN { n = 5; }"
+                        "pid$target::leaf:entry { @ = sum(n); }")
     target.work()
     assert tracer.interrupt().stdout.split() == ["5000"]
     target.finish()
@@ -263,8 +263,8 @@ def test_a_destructive_action_in_the_wrong_probe_says_why(lab):
 
 def test_raise_and_stop(lab):
     target = lab.target(subject(), "serve")
-    attach(lab, "-wq", "-p", target.pid, "-n", "pid$target::leaf:entry /arg0 == 5/ {"
-           "if (n++) raise(SIGTERM); else stop(); }")
+    lab.tracer("-wq", "-p", target.pid, "-n", "pid$target::leaf:entry /arg0 == 5/ {"
+               "if (n++) raise(SIGTERM); else stop(); }")
     target.send("go\n")
     wait_until(lambda: state(target.pid) in "Tt" and stays_stopped(target), "the stop")
     target.signal(signal.SIGCONT)
@@ -299,8 +299,8 @@ def test_attaching_and_detaching(lab, engine, how):
     code = Code(target.pid)
     flags = {"-p": ["-p", target.pid], "--name": ["--name", name]}.get(how, [])
     pid = "$target" if flags else target.pid
-    tracer = attach(lab, "-qx", f"engine={engine}", *flags, "-n", f"shop{pid}:::order-placed {{}}"
-                    f"pid{pid}::leaf:entry {{ @ = count(); }}", user=True)
+    tracer = lab.tracer("-qx", f"engine={engine}", *flags, "-n", f"shop{pid}:::order-placed {{}}"
+                        f"pid{pid}::leaf:entry {{ @ = count(); }}", user=True)
     target.work()
     assert tracer.interrupt().stdout.split() == ["1000"]
     target.work()
@@ -321,7 +321,7 @@ def test_exit_inside_the_target_ends_the_trace(lab):
 def test_the_target_outlives_a_kill(lab, engine, victim):
     target = lab.target(subject(), "churn")
     code = Code(target.pid)
-    tracer = attach(lab, "-qx", f"engine={engine}", "-p", target.pid, "-n", """
+    tracer = lab.tracer("-qx", f"engine={engine}", "-p", target.pid, "-n", """
         shop$target:::order-placed {}
         pid$target::leaf:entry { @[ustack(3)] = count(); }
         pid$target::leaf:return { trace(copyinstr(arg1)); }""")
@@ -405,8 +405,8 @@ def test_a_reader_that_stalls_does_not_stall_the_target(lab):
     os.mkfifo(lab.dir / "pipe")
     reader = os.open(lab.dir / "pipe", os.O_RDONLY | os.O_NONBLOCK)
     target = lab.target(subject(), "serve")
-    tracer = attach(lab, "-qo", "pipe", "-p", target.pid, "-b", "16k", "-x", "switchrate=1ms", "-n",
-                    r'pid$target::leaf:entry { printf("%9000d\n", arg0); }')
+    tracer = lab.tracer("-qo", "pipe", "-p", target.pid, "-b", "16k", "-x", "switchrate=1ms", "-n",
+                        r'pid$target::leaf:entry { printf("%9000d\n", arg0); }')
     for _ in range(20):
         target.work()
     os.close(reader)
@@ -425,7 +425,7 @@ def test_a_refusal_names_its_remedy(lab):
 def test_scribbles_on_the_shared_memory_harm_neither_side(lab, seed):
     target = lab.target(build("scribble.c"), seed)
     code = Code(target.pid)
-    tracer = attach(lab, "-p", target.pid, "-n", """pid$target::work:entry {
+    tracer = lab.tracer("-p", target.pid, "-n", """pid$target::work:entry {
         seen[arg0 & 7] = probefunc; self->n++; @[probefunc, arg0 & 3] = quantize(self->n); }
         pid$target::work:return /(self->n & 63) == 0/ { trace(seen[1]); ustack(2); }""")
     target.work()

@@ -84,9 +84,7 @@ def test_signal_detaches_restores_and_reports(lab, engine, number):
 def test_detach_leaves_no_mapping_behind(lab, engine):
     target = lab.target(build("serve.c"))
     before = list(mappings(target.pid))
-    tracer = lab.attach(target, "time", "--engine", engine, "work")
-    target.work()
-    tracer.report()
+    lab.trace_work(target, "time", "--engine", engine, "work")
     assert list(mappings(target.pid)) == before
 
 
