@@ -173,8 +173,13 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 
 	firing.slot = slot;
 	place_init(&firing.at, &firing, slot, site, saved_sp(saved));
-	firing.hit = (struct hit){&agent_config.arena, slot->block, &regs,        site, NULL,
-	                          slot->pid,           slot->tid,   read_clock(), NULL, 0};
+	firing.hit = (struct hit){.arena = &agent_config.arena,
+	                          .thread = slot->block,
+	                          .regs = &regs,
+	                          .site = site,
+	                          .pid = slot->pid,
+	                          .tid = slot->tid,
+	                          .ticks = read_clock()};
 	machine_registers(saved, kept, site->address, &regs);
 	if (site->flags & SITE_GOROUTINE)
 		move_to_goroutine(&firing);
