@@ -17,8 +17,8 @@ struct checkpoints {
 	bool holds_one;
 };
 
-/* A datagram. Its two descriptors are the arena, and a memfd that holds the report as JSON and
- * then, for each part, a struct part_header and the notes. */
+/* A datagram. Its two descriptors are the arena, and a memfd that holds the report as JSON, if the
+ * service has a kind of report, and then, for each part, a struct part_header and the notes. */
 struct envelope {
 	uint64_t taken_ns, arena_mask;
 	size_t report_size;
@@ -99,7 +99,8 @@ void checkpoints_post(struct checkpoints *box, const struct checkpoint *checkpoi
 
 	if (fds[CONTENTS] < 0)
 		return;
-	report_to_json(&checkpoint->report, &contents);
+	if (checkpoint->report.kind)
+		report_to_json(&checkpoint->report, &contents);
 	struct envelope envelope = {checkpoint->taken_ns, checkpoint->arena.mask, contents.size};
 
 	vec_foreach (part, &checkpoint->parts) {
@@ -122,7 +123,8 @@ static bool read_contents(int fd, size_t report_size, struct checkpoint *checkpo
 	struct buffer contents = {0};
 	struct part_header header;
 	bool ok = lseek(fd, 0, SEEK_SET) == 0 && file_read_fd(fd, SIZE_MAX, &contents) &&
-	          report_from_json(contents.data, report_size, &checkpoint->report, NULL);
+	          (!report_size ||
+	           report_from_json(contents.data, report_size, &checkpoint->report, NULL));
 
 	for (size_t at = report_size; ok && at < contents.size; at += header.size) {
 		memcpy(&header, contents.data + at, sizeof(header));

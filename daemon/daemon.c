@@ -1,27 +1,18 @@
-/* The daemon's process, its event loop and its clients. */
+/* The daemon's process and its event loop. */
 #include "daemon/daemon.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <poll.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "base/macros.h"
-#include "base/mem.h"
 #include "daemon/private.h"
 #include "daemon/watchdog.h"
 #include "tracer/proc/process.h"
-
-enum {
-	CLIENTS_MAX = 64,
-	REQUESTS_AT_ONCE = 16, /* of one client, before the others have their turn */
-};
 
 /* The first descriptors that the loop polls; the clients and the watches follow. */
 enum slot {
@@ -37,7 +28,7 @@ typedef VEC(struct pollfd) pollfd_vec;
 
 void host_watch(struct host *host, int fd, void (*ready)(void *context), void *context)
 {
-	vec_push(&host->watches, (struct watch){fd, ready, context});
+	vec_push(&host->watches, (struct fd_watch){fd, ready, context});
 }
 
 void host_unwatch(struct host *host, int fd)
@@ -58,99 +49,6 @@ static void run_watch(struct host *host, int fd)
 	}
 }
 
-/* ---- Clients ---- */
-
-/* Returns the bytes that are still unsent. */
-static size_t flush(struct host *host, struct client *client)
-{
-	pthread_mutex_lock(&host->lock);
-	client->leaving |= !channel_flush(&client->channel);
-	size_t unsent = channel_unsent(&client->channel);
-
-	pthread_mutex_unlock(&host->lock);
-	return unsent;
-}
-
-/* False if no request waits. */
-static bool answer(struct host *host, struct client *client)
-{
-	struct buffer payload = {0};
-	struct message message;
-	struct error err;
-	enum channel_result result = channel_take(&client->channel, &message, &err);
-
-	if (result == CHANNEL_EMPTY)
-		return false;
-	client->leaving = result == CHANNEL_BAD;
-	client->has_spoken = true;
-	host->asker = client->id;
-	json_t *reply =
-	        client->leaving ? host_refusal(&err) : host_serve(host, message.body, &payload);
-
-	pthread_mutex_lock(&host->lock);
-	channel_put(&client->channel, reply, payload.data, payload.size);
-	pthread_mutex_unlock(&host->lock);
-	buffer_free(&payload);
-	message_free(&message);
-	return true;
-}
-
-/* A client is heard only when it has read its replies, and read from only when it has no request
- * waiting, which bounds what it costs. The command is always heard, since events may never let up.
- * False once it has gone. */
-static bool serve(struct host *host, struct client *client, short revents)
-{
-	bool is_command = client == &host->command, may_read = revents & ~POLLOUT;
-
-	for (int turn = 0; turn < REQUESTS_AT_ONCE; turn++) {
-		size_t unsent = flush(host, client);
-
-		if (client->leaving || (unsent && !is_command))
-			return unsent > 0;
-		if (answer(host, client))
-			continue;
-		if (!may_read)
-			return true;
-		if (!channel_fill(&client->channel))
-			return false;
-		may_read = false;
-	}
-	eventfd_write(host->wake_fd, 1);
-	return true;
-}
-
-static void drop_client(struct host *host, size_t index)
-{
-	struct client **items = host->clients.items;
-
-	host_client_left(host, items[index]->id);
-	channel_close(&items[index]->channel);
-	free(items[index]);
-	host->clients.count--;
-	for (size_t i = index; i < host->clients.count; i++)
-		items[i] = items[i + 1];
-}
-
-/* Room is made at the cost of the oldest silent client, or else the oldest, so that no number of
- * them can keep `sonde stop` out. */
-static void accept_client(struct host *host)
-{
-	int fd = rendezvous_accept(host->rendezvous);
-	size_t silent = 0;
-
-	if (fd < 0)
-		return;
-	while (silent < host->clients.count && host->clients.items[silent]->has_spoken)
-		silent++;
-	if (host->clients.count == CLIENTS_MAX)
-		drop_client(host, silent % CLIENTS_MAX);
-	struct client *client = mem_zalloc(sizeof(*client));
-
-	client->id = ++host->last_client;
-	client->channel = (struct channel){.fd = fd, .limit = CHANNEL_REQUEST_MAX};
-	vec_push(&host->clients, client);
-}
-
 /* ---- The loop ---- */
 
 static void add_fd(pollfd_vec *fds, int fd, short events)
@@ -165,7 +63,9 @@ static void list_fds(struct host *host, int signal_fd, pollfd_vec *fds)
 	add_fd(fds, host->wake_fd, POLLIN);
 	add_fd(fds, signal_fd, POLLIN);
 	add_fd(fds, host->engine ? engine_event_fd(host->engine) : -1, POLLIN);
-	add_fd(fds, host->rendezvous ? rendezvous_fd(host->rendezvous) : -1, POLLIN);
+	add_fd(fds,
+	       host->rendezvous && host_is_under_way(host) ? rendezvous_fd(host->rendezvous) : -1,
+	       POLLIN);
 	vec_foreach (client, &host->clients)
 		add_fd(fds, (*client)->channel.fd,
 		       channel_unsent(&(*client)->channel) ? POLLOUT : POLLIN);
@@ -220,11 +120,11 @@ static bool turn(struct host *host, const pollfd_vec *fds)
 	keep_time(host);
 	host_relay_remarks(host);
 	for (size_t i = clients; i-- > 0;)
-		if (!serve(host, host->clients.items[i], ready[SLOTS + i].revents))
-			drop_client(host, i);
+		if (!client_serve(host, host->clients.items[i], ready[SLOTS + i].revents))
+			client_drop(host, i);
 	if (ready[SLOT_LISTENER].revents && host->rendezvous)
-		accept_client(host);
-	return serve(host, &host->command, ready[SLOT_COMMAND].revents);
+		clients_accept(host);
+	return client_serve(host, &host->command, ready[SLOT_COMMAND].revents);
 }
 
 /* ---- The process ---- */
@@ -277,12 +177,7 @@ void daemon_run(const struct daemon_plan *plan, int command_fd)
 		wait_for_work(&host, &fds);
 	} while (turn(&host, &fds));
 	host_close(&host);
-	vec_foreach (client, &host.clients)
-		flush(&host, *client);
-	while (host.clients.count)
-		drop_client(&host, host.clients.count - 1);
-	vec_free(&host.clients);
-	channel_close(&host.command.channel);
+	clients_close(&host);
 	vec_free(&fds);
 	watchdog_stop();
 	process_exit(EXIT_SUCCESS);

@@ -6,21 +6,26 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "engine/engine.h"
 #include "tracer/proc/process.h"
 
 struct checkpoints;
 struct service;
 
 struct daemon_plan {
+	const struct service *const *services; /* that clients may open; ends with NULL */
+
+	/* The command's own instance. The daemon is a fork, so the config may point to anything. */
 	const struct service *service;
 	const void *config;
-	pid_vec pids;        /* to attach to, or the one child that waits to exec */
+
+	pid_vec pids;        /* to attach to, or one child that waits to exec; may be empty */
 	size_t pids_given;   /* the rest were found by name, and may have ended since */
 	char *const *launch; /* that child's command, or NULL */
-	bool follow, trap_only, no_agent, trust_seccomp;
-	bool background;      /* listen for other clients */
-	uint64_t duration_ns; /* or 0 */
-	sigset_t signals;     /* that end the trace; they are blocked already */
+	struct engine_options engine; /* but for its callbacks, which are the daemon's */
+	bool background;              /* the trace is listed, and its last report is kept */
+	uint64_t duration_ns;         /* or 0 */
+	sigset_t signals;             /* that end the trace; they are blocked already */
 
 	/* The guardian holds these two as well. */
 	struct checkpoints *checkpoints; /* or NULL */

@@ -1,4 +1,4 @@
-/* The life of the daemon's trace, and of the services that it hosts. */
+/* The life of the daemon's trace: attaching, arming, the engine's events, and detaching. */
 #include <stdio.h>
 #include <string.h>
 #include <sys/utsname.h>
@@ -8,7 +8,6 @@
 #include "base/json.h"
 #include "base/mem.h"
 #include "daemon/children.h"
-#include "daemon/patience.h"
 #include "daemon/private.h"
 #include "tracer/proc/process.h"
 #include "tracer/proc/status.h"
@@ -20,12 +19,12 @@ struct engine *host_engine(const struct host *host)
 
 bool host_follows(const struct host *host)
 {
-	return host->plan->follow;
+	return host->plan->engine.follow;
 }
 
 bool host_has_several_processes(const struct host *host)
 {
-	return host->plan->follow || host->plan->pids.count > 1;
+	return host->plan->engine.follow || host->plan->pids.count > 1;
 }
 
 bool host_launched(const struct host *host)
@@ -33,67 +32,36 @@ bool host_launched(const struct host *host)
 	return host->plan->launch != NULL;
 }
 
+bool host_is_under_way(const struct host *host)
+{
+	return host->phase >= HOST_TRACING;
+}
+
 bool host_tracing(const struct host *host)
 {
-	return host->engine && host->phase < HOST_DETACHED;
+	return host->phase == HOST_LOADING || host->phase == HOST_TRACING;
 }
 
-struct hosted *host_find(const struct host *host, const char *name)
+const struct service *host_own_service(const struct host *host)
 {
-	vec_foreach (hosted, &host->services)
-		if (strcmp(hosted->service->name, name) == 0)
-			return hosted;
-	return NULL;
+	return host->plan->service;
 }
-
-void *host_service(const struct host *host, const char *name)
-{
-	const struct hosted *hosted = host_find(host, name);
-
-	return hosted && hosted_is_active(hosted) ? hosted->state : NULL;
-}
-
-/* Makes one of the calls in struct service, on each service that has it. */
-#define TELL_SERVICES(host, call, ...)                                                             \
-	vec_foreach (hosted, &(host)->services)                                                    \
-		if (hosted->service->call && hosted_is_active(hosted))                             \
-	hosted->service->call(hosted->state, ##__VA_ARGS__)
 
 static void visit_block(void *context, const struct engine_block *block)
 {
 	struct host *host = context;
 
-	TELL_SERVICES(host, collect, block);
+	TELL_INSTANCES(host, collect, block);
 }
 
 void host_collect(struct host *host)
 {
-	engine_each_block(host->engine, visit_block, host);
-	TELL_SERVICES(host, tick);
+	if (host->engine)
+		engine_each_block(host->engine, visit_block, host);
+	TELL_INSTANCES(host, tick);
 }
 
 /* ---- Starting ---- */
-
-static struct hosted *open_service(struct host *host, const struct service *service,
-                                   const void *config, struct error *err)
-{
-	void *state = service->open(host, config, err);
-
-	if (!state)
-		return NULL;
-	vec_push(&host->services, (struct hosted){.service = service, .state = state});
-	return vec_last(&host->services);
-}
-
-static bool tell_attached(const struct hosted *hosted, struct error *err)
-{
-	return !hosted->service->attached || hosted->service->attached(hosted->state, err);
-}
-
-static bool tell_armed(const struct hosted *hosted, struct buffer *summary, struct error *err)
-{
-	return !hosted->service->armed || hosted->service->armed(hosted->state, summary, err);
-}
 
 static void start_clock(struct host *host)
 {
@@ -135,7 +103,7 @@ static bool announce(struct host *host, struct error *err)
 {
 	struct buffer text = {0};
 
-	if (!tell_armed(&host->services.items[0], &text, err)) {
+	if (!instance_armed(host->instances.items[0], &text, err)) {
 		buffer_free(&text);
 		return false;
 	}
@@ -159,7 +127,7 @@ static bool announce(struct host *host, struct error *err)
 static bool take_targets(struct host *host, struct error *err)
 {
 	const struct daemon_plan *plan = host->plan;
-	bool has_any = !plan->pids.count;
+	bool has_any = false;
 	struct status status;
 
 	for (size_t i = 0; i < plan->pids.count; i++) {
@@ -174,103 +142,66 @@ static bool take_targets(struct host *host, struct error *err)
 	return has_any;
 }
 
-bool host_start(struct host *host, struct error *err)
+static bool create_engine(struct host *host, struct error *err)
 {
 	const struct daemon_plan *plan = host->plan;
-	const struct engine_options options = {.follow = plan->follow,
-	                                       .trap_only = plan->trap_only,
-	                                       .no_agent = plan->no_agent,
-	                                       .trust_seccomp = plan->trust_seccomp,
-	                                       .progress = host_progress,
-	                                       .may_wait = host_may_wait,
-	                                       .context = host};
+	struct engine_options options = plan->engine;
 
+	options.progress = host_progress;
+	options.may_wait = host_may_wait;
+	options.context = host;
+	host->engine = engine_create(&options, err);
+	if (host->engine)
+		host->thread_names = thread_names_create(host->engine);
+	return host->engine != NULL;
+}
+
+/* A background trace listens first, since it is of no use without its socket. A foreground trace
+ * listens once the processes are its own, and does without a socket if it cannot have one. */
+static bool start_on_processes(struct host *host, struct error *err)
+{
+	const struct daemon_plan *plan = host->plan;
+
+	if (plan->background) {
+		host->rendezvous = rendezvous_listen(plan->listener, &plan->pids, err);
+		if (!host->rendezvous)
+			return false;
+	}
+	if (!create_engine(host, err))
+		return false;
+	const struct instance *own = instance_open_own(host, plan->service, plan->config, err);
+
+	if (!own || !take_targets(host, err) || !instance_attached(own, err))
+		return false;
+	if (!plan->background)
+		host->rendezvous = rendezvous_listen_in_foreground(&plan->pids);
+	if (!host_follows(host))
+		instance_open_own(host, &children_service, &plan->pids, err);
+	/* The guardian learns of children before they are armed. */
+	host_handle_events(host);
+	return host_launched(host) || host->phase != HOST_LOADING ||
+	       (engine_arm(host->engine, err) && announce(host, err));
+}
+
+static bool start_alone(struct host *host, struct error *err)
+{
+	const struct daemon_plan *plan = host->plan;
+	const struct instance *own = instance_open_own(host, plan->service, plan->config, err);
+
+	return own && instance_attached(own, err) && announce(host, err);
+}
+
+bool host_start(struct host *host, struct error *err)
+{
 	if (host->phase != HOST_WAITING)
 		return error_set(err, "this trace has started already");
 	host->phase = HOST_LOADING;
 	host_limit_downloads(host);
 	describe_run(host);
-	if (plan->background)
-		host->rendezvous = rendezvous_listen(plan->listener, &plan->pids, err);
-	if (host->rendezvous || !plan->background)
-		host->engine = engine_create(&options, err);
-	if (host->engine)
-		host->thread_names = thread_names_create(host->engine);
-
-	const struct hosted *first =
-	        host->engine ? open_service(host, plan->service, plan->config, err) : NULL;
-
-	if (first && take_targets(host, err) && tell_attached(first, err)) {
-		if (!plan->follow && plan->pids.count)
-			open_service(host, &children_service, &plan->pids, err);
-		/* The guardian learns of children before they are armed. */
-		host_handle_events(host);
-		if (host_launched(host) || host->phase != HOST_LOADING ||
-		    (engine_arm(host->engine, err) && announce(host, err)))
-			return true;
-	}
+	if (host->plan->pids.count ? start_on_processes(host, err) : start_alone(host, err))
+		return true;
 	host_end(host, HOST_DETACHED);
 	return false;
-}
-
-static void add_opener(struct hosted *hosted, uint64_t client)
-{
-	vec_remove_value(&hosted->openers, client);
-	vec_push(&hosted->openers, client);
-}
-
-bool host_open_service(struct host *host, const char *name, struct error *err)
-{
-	const struct service *service = service_find(name);
-	struct hosted *hosted = host_find(host, name);
-	struct buffer summary = {0};
-
-	if (hosted && hosted->failed)
-		return error_set(err, "'%s' could not start in this trace", name);
-	if (hosted && !hosted->is_resting) {
-		add_opener(hosted, host->asker);
-		return true;
-	}
-	if (!service)
-		return error_set(err, "there is no service '%s'", name);
-	if (!host->engine)
-		return error_set(err, "this trace has not started");
-	hosted = hosted ? hosted : open_service(host, service, NULL, err);
-	if (!hosted)
-		return false;
-	hosted->is_resting = false;
-	add_opener(hosted, host->asker);
-	if (!host_tracing(host)) {
-		if (service->detached)
-			service->detached(hosted->state);
-		return true;
-	}
-	hosted->failed = !tell_attached(hosted, err) || !engine_arm(host->engine, err) ||
-	                 !tell_armed(hosted, &summary, err);
-	buffer_free(&summary);
-	if (hosted->failed && service->detaching)
-		service->detaching(hosted->state);
-	if (hosted->failed && service->rest)
-		service->rest(hosted->state);
-	return !hosted->failed;
-}
-
-void host_client_left(struct host *host, uint64_t client)
-{
-	if (!host_tracing(host))
-		return;
-	TELL_SERVICES(host, client_left, client);
-	/* The first service is the trace's own. */
-	for (size_t i = 1; i < host->services.count; i++) {
-		struct hosted *hosted = &host->services.items[i];
-
-		vec_remove_value(&hosted->openers, client);
-		if (hosted->openers.count || !hosted_is_active(hosted) || !hosted->service->rest)
-			continue;
-		hosted->is_resting = true;
-		hosted->service->rest(hosted->state);
-		host_save_soon(host);
-	}
 }
 
 /* ---- Running ---- */
@@ -338,37 +269,13 @@ uint64_t host_duration_ns(const struct host *host)
 	                                    : clock_now_ns() - host->start_ns;
 }
 
-void host_report(struct host *host, const json_t *params, struct report *report)
-{
-	if (host_tracing(host))
-		host_collect(host);
-	host_describe(host, report);
-	TELL_SERVICES(host, report, params, report);
-	host_name_threads(host, report);
-}
-
-void host_describe(struct host *host, struct report *report)
-{
-	report->kind = host->plan->service->kind;
-	report->run = host->run;
-	report->run.command = mem_strdup(host->run.command);
-	report->run.host = mem_strdup(host->run.host);
-	report->run.pids = (report_ids){0};
-	vec_foreach (pid, &host->run.pids)
-		vec_push(&report->run.pids, *pid);
-	report->run.duration_ns = host_duration_ns(host);
-	pthread_mutex_lock(&host->lock);
-	vec_foreach (warning, &host->warnings)
-		report_add_string(&report->warnings, "%s", *warning);
-	pthread_mutex_unlock(&host->lock);
-}
-
-void host_name_threads(struct host *host, struct report *report)
-{
-	thread_names_report(host->thread_names, report);
-}
-
 /* ---- Ending ---- */
+
+static void stop_listening(struct host *host)
+{
+	rendezvous_close(host->rendezvous);
+	host->rendezvous = NULL;
+}
 
 void host_end(struct host *host, enum host_phase phase)
 {
@@ -376,8 +283,11 @@ void host_end(struct host *host, enum host_phase phase)
 
 	if (host->phase >= HOST_DETACHED)
 		return;
+	/* The next trace of these processes will want the socket's name. */
+	if (!host->plan->background)
+		stop_listening(host);
+	TELL_INSTANCES(host, detaching);
 	if (host->engine) {
-		TELL_SERVICES(host, detaching);
 		thread_names_detaching(host->thread_names);
 		engine_detach(host->engine);
 		host->lingers = engine_lingers(host->engine);
@@ -385,12 +295,10 @@ void host_end(struct host *host, enum host_phase phase)
 	host->run.duration_ns = host_duration_ns(host);
 	host->phase = phase;
 	host->deadline_ns = 0;
-	if (host->engine) {
-		drain_events(host);
-		host_collect(host);
-		TELL_SERVICES(host, detached);
-		host_warn_of_downloads(host);
-	}
+	drain_events(host);
+	host_collect(host);
+	TELL_INSTANCES(host, detached);
+	host_warn_of_downloads(host);
 	if (was_tracing && host->plan->background)
 		host_keep_last_report(host);
 	host_broadcast(
@@ -401,8 +309,7 @@ void host_end(struct host *host, enum host_phase phase)
 void host_stop(struct host *host)
 {
 	host_end(host, HOST_DETACHED);
-	rendezvous_close(host->rendezvous);
-	host->rendezvous = NULL;
+	stop_listening(host);
 	host_publish(host, "stopped", NULL, NULL, 0);
 }
 
@@ -416,17 +323,11 @@ static void free_strings(report_strings *strings)
 void host_close(struct host *host)
 {
 	host_end(host, HOST_DETACHED);
-	rendezvous_close(host->rendezvous);
+	stop_listening(host);
 	if (host->lingers)
 		daemon_leave_terminal();
 	engine_destroy(host->engine);
-	while (host->services.count) {
-		struct hosted hosted = host->services.items[--host->services.count];
-
-		hosted.service->close(hosted.state);
-		vec_free(&hosted.openers);
-	}
-	vec_free(&host->services);
+	instances_free(host);
 	vec_free(&host->watches);
 	thread_names_destroy(host->thread_names);
 	free(host->run.command);

@@ -1,6 +1,4 @@
 /* Ending a wait that keeps the event loop from hearing that the trace is to end. */
-#include "daemon/patience.h"
-
 #include <poll.h>
 
 #include "base/clock.h"

@@ -9,22 +9,26 @@
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "tracer/own_filter.h"
 
 enum {
 	BACKLOG = 128
 };
 
-static const char suffix[] = ".sock";
+/* `sonde status`, `stop` and `top` look only for the first. */
+static const char background_suffix[] = ".sock", foreground_suffix[] = ".foreground";
 
 struct folder {
 	char path[PATH_MAX];
 	int fd;
+	const char *suffix; /* of the sockets that are meant */
 };
 
 struct rendezvous {
@@ -37,11 +41,11 @@ struct name {
 	char text[32];
 };
 
-static struct name name_of(pid_t pid)
+static struct name name_of(const struct folder *folder, pid_t pid)
 {
 	struct name name;
 
-	snprintf(name.text, sizeof(name.text), "%d%s", pid, suffix);
+	snprintf(name.text, sizeof(name.text), "%d%s", pid, folder->suffix);
 	return name;
 }
 
@@ -65,6 +69,7 @@ static bool open_folder(struct folder *folder, bool create, struct error *err)
 	struct stat status;
 
 	choose_folder(folder);
+	folder->suffix = background_suffix;
 	folder->fd = -1;
 	if (!create || mkdir(folder->path, 0700) == 0 || errno == EEXIST)
 		folder->fd = open(folder->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -96,10 +101,10 @@ static struct sockaddr_un address_of(const struct folder *folder, pid_t pid)
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 	size_t room = sizeof(address.sun_path);
 
-	if ((size_t)snprintf(address.sun_path, room, "%s/%s", folder->path, name_of(pid).text) >=
-	    room)
+	if ((size_t)snprintf(address.sun_path, room, "%s/%s", folder->path,
+	                     name_of(folder, pid).text) >= room)
 		snprintf(address.sun_path, room, "/proc/self/fd/%d/%s", folder->fd,
-		         name_of(pid).text);
+		         name_of(folder, pid).text);
 	return address;
 }
 
@@ -129,7 +134,7 @@ static int dial(const struct folder *folder, pid_t pid)
 
 	close(fd);
 	if (code == ECONNREFUSED)
-		unlinkat(folder->fd, name_of(pid).text, 0);
+		unlinkat(folder->fd, name_of(folder, pid).text, 0);
 	errno = code == ECONNREFUSED ? ENOENT : code;
 	return -1;
 }
@@ -148,12 +153,13 @@ static bool take_name(struct rendezvous *place, pid_t pid, struct error *err)
 		                 "'sonde top -p %d', or end that trace with 'sonde stop -p %d'",
 		                 pid, pid, pid);
 	}
-	bool taken = place->pids.count
-	                     ? linkat(folder->fd, name_of(place->pids.items[0]).text, folder->fd,
-	                              name_of(pid).text, 0) == 0
-	                     : bind(place->fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
-	                               fchmodat(folder->fd, name_of(pid).text, 0600, 0) == 0 &&
-	                               listen(place->fd, BACKLOG) == 0;
+	bool taken =
+	        place->pids.count
+	                ? linkat(folder->fd, name_of(folder, place->pids.items[0]).text, folder->fd,
+	                         name_of(folder, pid).text, 0) == 0
+	                : bind(place->fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
+	                          fchmodat(folder->fd, name_of(folder, pid).text, 0600, 0) == 0 &&
+	                          listen(place->fd, BACKLOG) == 0;
 
 	if (!taken)
 		return error_set_errno(err, errno, "cannot make a socket in %s", folder->path);
@@ -161,13 +167,15 @@ static bool take_name(struct rendezvous *place, pid_t pid, struct error *err)
 	return true;
 }
 
-struct rendezvous *rendezvous_listen(int fd, const pid_vec *pids, struct error *err)
+static struct rendezvous *listen_as(int fd, const pid_vec *pids, const char *suffix,
+                                    struct error *err)
 {
 	struct rendezvous *place = mem_zalloc(sizeof(*place));
 
 	place->fd = fd;
 	bool ok = open_folder(&place->folder, true, err);
 
+	place->folder.suffix = suffix;
 	if (ok) {
 		flock(place->folder.fd, LOCK_EX);
 		vec_foreach (pid, pids)
@@ -178,6 +186,19 @@ struct rendezvous *rendezvous_listen(int fd, const pid_vec *pids, struct error *
 		return place;
 	rendezvous_close(place);
 	return NULL;
+}
+
+struct rendezvous *rendezvous_listen(int fd, const pid_vec *pids, struct error *err)
+{
+	return listen_as(fd, pids, background_suffix, err);
+}
+
+struct rendezvous *rendezvous_listen_in_foreground(const pid_vec *pids)
+{
+	if (!own_filter_tolerates(SYS_socket) || !own_filter_tolerates(SYS_bind) ||
+	    !own_filter_tolerates(SYS_listen) || !own_filter_tolerates(SYS_connect))
+		return NULL;
+	return listen_as(rendezvous_socket(), pids, foreground_suffix, &(struct error){0});
 }
 
 int rendezvous_fd(const struct rendezvous *place)
@@ -200,7 +221,7 @@ void rendezvous_close(struct rendezvous *place)
 	if (!place)
 		return;
 	vec_foreach (pid, &place->pids)
-		unlinkat(place->folder.fd, name_of(*pid).text, 0);
+		unlinkat(place->folder.fd, name_of(&place->folder, *pid).text, 0);
 	if (place->fd >= 0)
 		close(place->fd);
 	if (place->folder.fd >= 0)
@@ -246,6 +267,18 @@ static int compare_pids(const void *a, const void *b)
 	return COMPARE(*(const pid_t *)a, *(const pid_t *)b);
 }
 
+/* A foreground trace whose daemon is killed leaves its socket behind. */
+static void remove_if_stale(struct folder *folder, pid_t pid)
+{
+	folder->suffix = foreground_suffix;
+	flock(folder->fd, LOCK_EX);
+	int fd = dial(folder, pid);
+
+	flock(folder->fd, LOCK_UN);
+	if (fd >= 0)
+		close(fd);
+}
+
 bool rendezvous_list(pid_vec *pids, struct error *err)
 {
 	struct folder folder;
@@ -263,8 +296,12 @@ bool rendezvous_list(pid_vec *pids, struct error *err)
 		char *end;
 		long pid = strtol(entry->d_name, &end, 10);
 
-		if (pid > 0 && pid <= INT_MAX && strcmp(end, suffix) == 0)
+		if (pid <= 0 || pid > INT_MAX)
+			continue;
+		if (strcmp(end, background_suffix) == 0)
 			vec_push(pids, (pid_t)pid);
+		else if (strcmp(end, foreground_suffix) == 0)
+			remove_if_stale(&folder, (pid_t)pid);
 	}
 	closedir(entries);
 	vec_sort(pids, compare_pids);

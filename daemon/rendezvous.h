@@ -15,6 +15,10 @@ int rendezvous_socket(void);
 /* Listens under these pids, in place of any stale socket. Fails if one has a trace already. Takes
  * over the socket. */
 struct rendezvous *rendezvous_listen(int fd, const pid_vec *pids, struct error *err);
+
+/* The same for a foreground trace, under names of another form. NULL if that cannot be done. */
+struct rendezvous *rendezvous_listen_in_foreground(const pid_vec *pids);
+
 int rendezvous_fd(const struct rendezvous *place);
 
 /* The next connection, or -1 if there is none or it is another user's. */

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/mem.h"
 #include "daemon/checkpoint.h"
 #include "daemon/kept_reports.h"
 #include "daemon/private.h"
@@ -17,6 +18,48 @@ enum {
 	PERIOD_PER_COST = 1000, /* with salvage */
 	FILE_PERIODS_PER_AGE = 10,
 };
+
+/* ---- Reports ---- */
+
+void host_describe(struct host *host, struct report *report)
+{
+	report->run = host->run;
+	report->run.command = mem_strdup(host->run.command);
+	report->run.host = mem_strdup(host->run.host);
+	report->run.pids = (report_ids){0};
+	vec_foreach (pid, &host->run.pids)
+		vec_push(&report->run.pids, *pid);
+	report->run.duration_ns = host_duration_ns(host);
+	pthread_mutex_lock(&host->lock);
+	vec_foreach (warning, &host->warnings)
+		report_add_string(&report->warnings, "%s", *warning);
+	pthread_mutex_unlock(&host->lock);
+}
+
+void host_name_threads(struct host *host, struct report *report)
+{
+	if (host->thread_names)
+		thread_names_report(host->thread_names, report);
+}
+
+void host_report(struct host *host, const struct instance *instance, const json_t *params,
+                 struct report *report)
+{
+	const struct instance *subject = instance ?: host->instances.items[0];
+
+	if (host_tracing(host))
+		host_collect(host);
+	host_describe(host, report);
+	report->kind = subject->service->kind;
+	report->run.start_unix_ns += subject->opened_ns;
+	report->run.duration_ns = count_subtract(report->run.duration_ns, subject->opened_ns);
+	vec_foreach (each, &host->instances)
+		if ((*each)->service->report && (instance ? *each == instance : (*each)->is_shared))
+			(*each)->service->report((*each)->state, params, report);
+	host_name_threads(host, report);
+}
+
+/* ---- Saving ---- */
 
 static void write_file(struct host *host, const struct report *report)
 {
@@ -48,16 +91,18 @@ static bool take_checkpoint(struct host *host, struct checkpoint *checkpoint)
 	bool all_salvage = true;
 
 	host_describe(host, &checkpoint->report);
-	vec_foreach (hosted, &host->services) {
-		const struct service *service = hosted->service;
+	checkpoint->report.kind = host_own_service(host)->kind;
+	vec_foreach (each, &host->instances) {
+		const struct instance *instance = *each;
+		const struct service *service = instance->service;
 		struct checkpoint_part part = {.service = service};
 
-		if (!hosted_is_active(hosted) || !(service->save || service->report))
+		if (!instance->is_shared || !(service->save || service->report))
 			continue;
 		if (service->save)
-			service->save(hosted->state, &checkpoint->report, &part.notes);
+			service->save(instance->state, &checkpoint->report, &part.notes);
 		else
-			service->report(hosted->state, brief, &checkpoint->report);
+			service->report(instance->state, brief, &checkpoint->report);
 		all_salvage &= service->salvage != NULL;
 		vec_push(&checkpoint->parts, part);
 	}
@@ -71,7 +116,8 @@ void host_save(struct host *host)
 	struct saving *saving = &host->saving;
 	uint64_t now_ns = clock_now_ns(), cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 
-	if (!host->plan->checkpoints || now_ns < MAX_OF(saving->due_ns, saving->rested_ns))
+	if (!host->plan->checkpoints || !host->engine ||
+	    now_ns < MAX_OF(saving->due_ns, saving->earliest_ns))
 		return;
 	struct checkpoint checkpoint = {.taken_ns = now_ns,
 	                                .arena.mask = engine_arena(host->engine)->mask};
@@ -86,7 +132,7 @@ void host_save(struct host *host)
 	 */
 	uint64_t cost_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
 
-	saving->rested_ns = clock_now_ns() + REST_PER_COST * MIN_OF(cost_ns, saving->cost_ns);
+	saving->earliest_ns = clock_now_ns() + REST_PER_COST * MIN_OF(cost_ns, saving->cost_ns);
 	saving->cost_ns = cost_ns;
 	uint64_t period_ns =
 	        MIN_OF(MAX_OF(PERIOD_PER_COST * cost_ns, PERIOD_WITH_SALVAGE_NS), PERIOD_MOST_NS);
@@ -104,7 +150,7 @@ void host_keep_last_report(struct host *host)
 	json_t *params = json_object();
 	struct report report = {0};
 
-	host_report(host, params, &report);
+	host_report(host, NULL, params, &report);
 	write_file(host, &report);
 	report_free(&report);
 	json_decref(params);

@@ -41,16 +41,56 @@ static bool serve_status(struct host *host, struct request *request, struct erro
 
 static bool serve_open(struct host *host, struct request *request, struct error *err)
 {
-	return host_open_service(host, message_text(request->params, "service"), err);
+	json_t *config = json_object_get(request->params, "config");
+
+	if (config && !json_is_object(config))
+		return error_set(err, "the config must be a JSON object");
+	const struct instance *instance = instance_open(
+	        host, message_text(request->params, "service"), config, request->client, err);
+
+	if (instance)
+		json_object_set_new(request->result, "handle",
+		                    json_integer((json_int_t)instance->handle));
+	return instance != NULL;
+}
+
+static struct instance *find_handle(const struct host *host, const struct request *request,
+                                    struct error *err)
+{
+	json_int_t handle = json_integer_value(json_object_get(request->params, "handle"));
+	struct instance *instance = instance_by_handle(host, (uint64_t)handle, request->client);
+
+	if (!instance)
+		error_set(err, "this client has nothing open with the handle %lld", handle);
+	return instance;
+}
+
+static bool serve_close(struct host *host, struct request *request, struct error *err)
+{
+	struct instance *instance = find_handle(host, request, err);
+
+	if (instance)
+		instance_release(host, instance, request->client);
+	return instance != NULL;
 }
 
 static bool serve_report(struct host *host, struct request *request, struct error *err)
 {
+	const struct instance *instance = NULL;
 	struct report report = {0};
 
-	if (!host->engine)
+	if (!host->instances.count)
 		return error_set(err, "this trace has not started");
-	host_report(host, request->params, &report);
+	if (json_object_get(request->params, "handle")) {
+		instance = find_handle(host, request, err);
+		if (!instance)
+			return false;
+	}
+	const struct service *service = instance ? instance->service : host_own_service(host);
+
+	if (!service->report)
+		return error_set(err, "'%s' makes no report", service->name);
+	host_report(host, instance, request->params, &report);
 	report_to_json(&report, request->payload);
 	report_free(&report);
 	return true;
@@ -82,19 +122,19 @@ static const struct {
 	bool (*serve)(struct host *host, struct request *request, struct error *err);
 } operations[] = {
         {"start", serve_start},   {"status", serve_status}, {"open", serve_open},
-        {"report", serve_report}, {"warn", serve_warn},     {"detach", serve_detach},
-        {"stop", serve_stop},
+        {"close", serve_close},   {"report", serve_report}, {"warn", serve_warn},
+        {"detach", serve_detach}, {"stop", serve_stop},
 };
 
 static bool dispatch(struct host *host, const char *service, struct request *request,
                      struct error *err)
 {
 	if (*service) {
-		const struct hosted *hosted = host_find(host, service);
+		const struct instance *instance = instance_by_name(host, service, request->client);
 
-		if (!hosted || !hosted_is_active(hosted) || !hosted->service->request)
+		if (!instance || !instance->service->request)
 			return error_set(err, "this trace has no service '%s' to ask", service);
-		return hosted->service->request(hosted->state, request, err);
+		return instance->service->request(instance->state, request, err);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(operations); i++)
 		if (strcmp(operations[i].name, request->op) == 0)
@@ -107,12 +147,11 @@ json_t *host_refusal(const struct error *err)
 	return json_pack("{sosi}", "error", json_text(err->message), "code", err->code);
 }
 
-json_t *host_serve(struct host *host, const json_t *body, struct buffer *payload)
+json_t *host_serve(struct host *host, uint64_t client, const json_t *body, struct buffer *payload)
 {
 	json_t *given = json_object_get(body, "params");
 	json_t *params = json_is_object(given) ? json_incref(given) : json_object();
-	struct request request = {host->asker, message_text(body, "op"), params, json_object(),
-	                          payload};
+	struct request request = {client, message_text(body, "op"), params, json_object(), payload};
 	struct error err = {0};
 	bool ok = dispatch(host, message_text(body, "service"), &request, &err);
 

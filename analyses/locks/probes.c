@@ -189,7 +189,7 @@ void locks_choose(void *context, struct choice *choice)
 	struct locks *locks = context;
 	struct chooser chooser = {.locks = locks, .choice = choice, .image = choice_image(choice)};
 
-	if (!chooser.image || locks->is_resting)
+	if (!chooser.image)
 		return;
 	size_t futexes = choose_known_locks(&chooser);
 	bool is_go = image_is_go(chooser.image);

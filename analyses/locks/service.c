@@ -82,35 +82,25 @@ static bool add_custom(struct locks *locks, const word_vec *patterns, enum lock_
 	return true;
 }
 
-/* Also true if other processes are traced already, for a trace that a client adds locks to. */
-static bool has_several_processes(const struct host *host)
-{
-	struct loaded loaded = loaded_read(host_engine(host));
-	bool several = host_has_several_processes(host) || loaded.processes.count > 1;
-
-	loaded_free(&loaded);
-	return several;
-}
-
 static void *locks_open(struct host *host, const void *config, struct error *err)
 {
-	const struct locks_config *options = config ?: &(const struct locks_config){0};
+	const struct locks_config *options = config;
 	struct locks *locks = mem_zalloc(sizeof(*locks));
 	struct engine *engine = host_engine(host);
 
 	locks->host = host;
 	locks->engine = engine;
 	locks->follows = host_follows(host);
-	locks->joins_trace = !config;
+	locks->joins_trace = host_is_under_way(host);
 	pthread_mutex_init(&locks->mutex, NULL);
 	if (!add_custom(locks, &options->acquire, ACTION_ACQUIRE, err) ||
 	    !add_custom(locks, &options->release, ACTION_RELEASE, err))
 		goto fail;
-	locks->constants = (struct locks_constants){
-	        .start_ticks = engine_ticks(engine),
-	        .tables = arena_allocate(engine_arena(engine), sizeof(struct lock_tables)),
-	        .records_all = options->all,
-	        .shares_memory = has_several_processes(host)};
+	locks->constants =
+	        (struct locks_constants){.start_ticks = engine_ticks(engine),
+	                                 .tables = host_allocate(host, sizeof(struct lock_tables)),
+	                                 .records_all = options->all,
+	                                 .shares_memory = host_has_several_processes(host)};
 	if (!locks->constants.tables) {
 		error_set(err, "this trace has no memory left for locks; run 'sonde locks' alone");
 		goto fail;
@@ -200,7 +190,6 @@ const struct service locks_service = {
         .command = &locks_command,
         .kind = &report_kind_locks,
         .open = locks_open,
-        .attached = locks_wake,
         .armed = locks_armed,
         .tick = locks_tick,
         .detaching = locks_detaching,
@@ -208,6 +197,5 @@ const struct service locks_service = {
         .report = report_on_locks,
         .save = locks_save,
         .salvage = locks_salvage,
-        .rest = locks_rest,
         .close = locks_close,
 };

@@ -1,9 +1,8 @@
 /* The lock analysis, as the service "locks".
  *
- * A client may open it on a running trace: its figures count from then, and join that trace's
- * reports as locks, conditions, deadlocks and order warnings. With "brief": true among a report's
- * parameters, it gives at most LOCKS_BRIEF_ROWS locks, the worst first, with no timeline, no file
- * and line in stacks and no hold histograms of uncontended locks. report.locks_seen counts all. */
+ * If a client opens it on a running trace, its figures count from then. With "brief": true among a
+ * report's parameters, it gives at most LOCKS_BRIEF_ROWS locks, the worst first, with no timeline,
+ * no file and line in stacks and no hold histograms of uncontended locks. locks_seen counts all. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -19,7 +18,6 @@ enum {
 	LOCKS_BRIEF_ROWS = 500
 };
 
-/* The service's config. NULL stands for a zeroed one. */
 struct locks_config {
 	bool all; /* record uncontended events too */
 
@@ -30,6 +28,6 @@ struct locks_config {
 extern const struct command locks_command;
 extern const struct service locks_service;
 
-/* These take its state, as host_service(host, "locks") gives it. */
+/* These take its state, as host_shared_state gives it. */
 void locks_report(struct locks *locks, bool brief, struct report *report);
 uint64_t locks_cost_ns(const struct locks *locks); /* about what its probes have taken so far */

@@ -29,8 +29,7 @@ static void *profile_open(struct host *host, const void *config, struct error *e
 
 	(void)err;
 	profile->host = host;
-	if (config)
-		profile->config = *(const struct profile_config *)config;
+	profile->config = *(const struct profile_config *)config;
 	if (!profile->config.hz)
 		profile->config.hz = DEFAULT_HZ;
 	profile->sampler = sampler_create(host_engine(host));

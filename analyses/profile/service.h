@@ -3,7 +3,6 @@
 #include "daemon/service.h"
 #include "sampler/sampler.h"
 
-/* The service's config. NULL stands for a zeroed one. */
 struct profile_config {
 	uint64_t hz; /* 0 for the default */
 	bool wall;

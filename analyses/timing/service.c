@@ -37,8 +37,7 @@ static void *time_open(struct host *host, const void *config, struct error *err)
 
 	(void)err;
 	state->host = host;
-	if (config)
-		state->config = *(const struct time_config *)config;
+	state->config = *(const struct time_config *)config;
 	parts->timing = timing_create(host_engine(host), &state->config.options);
 	timing_make_ended_block(engine_arena(host_engine(host)));
 	parts->slow = slow_calls_create(host_engine(host), parts->timing);
@@ -211,6 +210,7 @@ const struct service time_service = {
         .name = "time",
         .command = &time_command,
         .kind = &report_kind_time,
+        .opens_once = true, /* the arena keeps its figures by function id */
         .open = time_open,
         .attached = time_attached,
         .armed = time_armed,

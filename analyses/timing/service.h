@@ -20,7 +20,7 @@ enum {
 extern const struct command time_command;
 extern const struct service time_service;
 
-/* Its state, as host_service(host, "time") gives it to a service that builds on it. */
+/* Its state, as host_shared_state gives it to a service that builds on it. */
 struct time_parts {
 	struct timing *timing;
 	struct slow_calls *slow;

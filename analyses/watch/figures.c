@@ -158,7 +158,7 @@ static void trim_blames(report_blames *blames)
 
 static bool add_locks(struct watcher *watcher, struct report *report)
 {
-	struct locks *locks = host_service(watcher->host, "locks");
+	struct locks *locks = host_shared_state(watcher->host, &locks_service);
 
 	if (!locks)
 		return false;
@@ -220,7 +220,8 @@ static void add_functions(struct watcher *watcher, const struct request *request
 
 bool watch_serve_update(struct watcher *watcher, struct request *request, struct error *err)
 {
-	struct watch_update update = {.thread_count = watch_count_threads(watcher)};
+	struct watch_update update = {.thread_count = watch_count_threads(watcher),
+	                              .report.kind = &report_kind_time};
 	uint32_t focus_id = request_id(request, "focus");
 
 	(void)err;

@@ -18,12 +18,18 @@
 
 #define TRIAL_NS (2 * NS_PER_S)
 
+/* What the viewers' own probes and samples have cost the target so far. */
+static uint64_t cost_so_far_ns(const struct watcher *watcher)
+{
+	const struct locks *locks = host_shared_state(watcher->host, &locks_service);
+
+	return watch_stacks_cost_ns(watcher->stacks) + (locks ? locks_cost_ns(locks) : 0);
+}
+
 static void *watch_open(struct host *host, const void *config, struct error *err)
 {
-	const struct time_parts *time = host_service(host, "time");
-
 	(void)config;
-	if (!time) {
+	if (host_own_service(host) != &time_service) {
 		error_set(err, "this trace times no functions, so it cannot be watched");
 		return NULL;
 	}
@@ -31,18 +37,17 @@ static void *watch_open(struct host *host, const void *config, struct error *err
 	struct watcher *watcher = mem_zalloc(sizeof(*watcher));
 
 	watcher->host = host;
-	watcher->time = *time;
+	watcher->time = *(const struct time_parts *)host_shared_state(host, &time_service);
 	watcher->stacks = watch_stacks_create(host_engine(host));
 	watcher->sources = watch_sources_create();
+	watcher->cost_ns = cost_so_far_ns(watcher);
 	return watcher;
 }
 
 static void watch_tick(void *self)
 {
 	struct watcher *watcher = self;
-	const struct locks *locks = host_service(watcher->host, "locks");
-	uint64_t cost_ns =
-	        watch_stacks_cost_ns(watcher->stacks) + (locks ? locks_cost_ns(locks) : 0);
+	uint64_t cost_ns = cost_so_far_ns(watcher);
 
 	timing_add_cost(watcher->time.timing, count_subtract(cost_ns, watcher->cost_ns));
 	watcher->cost_ns = cost_ns;
@@ -260,12 +265,10 @@ static bool watch_request(void *self, struct request *request, struct error *err
 
 const struct service watch_service = {
         .name = "watch",
-        .kind = &report_kind_time,
         .open = watch_open,
         .tick = watch_tick,
         .detaching = watch_detaching,
         .request = watch_request,
         .client_left = watch_client_left,
-        .rest = watch_detaching,
         .close = watch_close,
 };

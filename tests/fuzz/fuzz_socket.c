@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "analyses/list.h"
 #include "analyses/timing/service.h"
 #include "base/error.h"
 #include "base/macros.h"
@@ -70,7 +71,7 @@ static void serve(struct host *host, const json_t *body)
 
 	if (host->phase == HOST_WAITING && !host_start(host, &(struct error){0}))
 		abort();
-	check_readable(host_serve(host, body, &payload), &payload);
+	check_readable(host_serve(host, 0, body, &payload), &payload);
 	buffer_free(&payload);
 }
 
@@ -103,15 +104,25 @@ static void serve_list(struct host *host, const json_t *list)
 	}
 }
 
+static void *open_idle(struct host *host, const void *config, struct error *err)
+{
+	(void)host, (void)config, (void)err;
+	return malloc(1);
+}
+
+/* For a trace of no process, which is quick to start. */
+static const struct service idle_service = {.name = "idle", .open = open_idle, .close = free};
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const char *const patterns[] = {"libc:read", "libc:write"};
 	json_t *list = json_loadb((const char *)data, size, 0, NULL);
 	bool is_list = json_array_size(list);
-	const struct time_config config = {.patterns = patterns,
-	                                   .pattern_count = is_list ? ARRAY_SIZE(patterns) : 0};
-	const struct daemon_plan plan = {
-	        .service = &time_service, .config = &config, .pids = {&target, is_list, 1}};
+	const struct time_config config = {.patterns = {patterns, ARRAY_SIZE(patterns)}};
+	const struct daemon_plan plan = {.services = services,
+	                                 .service = is_list ? &time_service : &idle_service,
+	                                 .config = &config,
+	                                 .pids = {&target, is_list, 1}};
 	struct host host = {.plan = &plan,
 	                    .lock = PTHREAD_MUTEX_INITIALIZER,
 	                    .command.channel.fd = -1,

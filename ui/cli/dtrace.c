@@ -1,17 +1,12 @@
 #include "ui/cli/dtrace.h"
 
-#include <errno.h>
-#include <poll.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "analyses/script/probes.h"
 #include "analyses/script/service.h"
 #include "analyses/script/session.h"
 #include "base/buffer.h"
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
@@ -169,46 +164,6 @@ static void say_matches(struct run *run)
 	}
 }
 
-static int catch_signals(void)
-{
-	struct sigaction hang_up;
-	sigset_t signals;
-
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGINT);
-	sigaddset(&signals, SIGTERM);
-	sigaction(SIGHUP, NULL, &hang_up);
-	if (hang_up.sa_handler != SIG_IGN)
-		sigaddset(&signals, SIGHUP);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
-	return signalfd(-1, &signals, SFD_CLOEXEC);
-}
-
-/* With no target there is nothing to guard, so the script runs in this process. */
-static int run_alone(struct run *run, const struct session_plan *plan)
-{
-	uint64_t duration_ns = run->flags.target.duration_ns, began_ns = clock_now_ns();
-	struct error err;
-	struct session *session = session_create(plan, NULL, &err);
-
-	if (!session)
-		return say_failure(&err);
-	struct pollfd fds[] = {{session_fd(session), POLLIN, 0}, {catch_signals(), POLLIN, 0}};
-
-	say_matches(run);
-	session_begin(session);
-	session_start(session);
-	while (!session_is_over(session) && !run->output.failure && !fds[1].revents &&
-	       (!duration_ns || clock_now_ns() - began_ns < duration_ns))
-		if (poll(fds, ARRAY_SIZE(fds), -1) > 0 && fds[0].revents)
-			session_run(session, false);
-	int status = session_end(session);
-
-	session_free(session);
-	close(fds[1].fd);
-	return status;
-}
-
 static void on_event(void *context, const char *event, const json_t *fields,
                      const struct buffer *payload)
 {
@@ -225,9 +180,10 @@ static void on_event(void *context, const char *event, const json_t *fields,
 }
 
 /* As with dtrace, the exit status is the script's, and never the command's. */
-static int run_on_targets(struct run *run, const struct session_plan *plan)
+static int run_in_daemon(struct run *run, const struct session_plan *plan)
 {
 	const struct script_options *script_options = &run->flags.script_options;
+	bool has_targets = run->targets.known.pids.count;
 	struct options options = {.follow = script_options->follow,
 	                          .trap_only = script_options->trap_only,
 	                          .trust_seccomp = run->flags.target.trust_seccomp,
@@ -236,6 +192,7 @@ static int run_on_targets(struct run *run, const struct session_plan *plan)
 	                                      .service = &script_service,
 	                                      .config = plan,
 	                                      .launch = run->launch,
+	                                      .quiet = !has_targets,
 	                                      .on_event = on_event,
 	                                      .context = run};
 	struct error err;
@@ -243,11 +200,14 @@ static int run_on_targets(struct run *run, const struct session_plan *plan)
 	options.pids.items = run->targets.known.pids.items;
 	options.pids.count = run->targets.known.pids.count;
 	run->launch = NULL;
+	if (!has_targets)
+		say_matches(run);
 	struct trace *trace = trace_start(&trace_plan, &err);
 
 	if (!trace)
 		return say_failure(&err);
-	say_matches(run);
+	if (has_targets)
+		say_matches(run);
 	while (!trace_is_over(trace) && !run->output.failure)
 		trace_wait(trace, -1);
 	if (trace_end(trace) == TRACE_EXITED && !script_options->quiet)
@@ -277,14 +237,12 @@ static int execute(struct run *run)
 		say("no probes specified: the script has no clause to run");
 		return EXIT_FAILURE;
 	}
-	if (run->targets.known.pids.count)
-		return run_on_targets(run, &plan);
 	vec_foreach (clause, &run->script->clauses)
 		for (const struct script_description *each = clause->descriptions; each && !needy;
 		     each = each->next)
 			needy = each->names_target ? each : NULL;
-	if (!needy)
-		return run_alone(run, &plan);
+	if (!needy || run->targets.known.pids.count)
+		return run_in_daemon(run, &plan);
 	say("%s needs a target, since sonde does not watch the whole system: name one with "
 	    "-c COMMAND, -p PID or --name PROGRAM",
 	    needy->text);

@@ -94,7 +94,7 @@ json_t *trace_request(struct trace *trace, const char *service, const char *op, 
 /* The same for an operation of the daemon's whose result says nothing. */
 bool trace_order(struct trace *trace, const char *op, json_t *params, struct error *err);
 
-/* Opens one more service (see service_find) and arms it. One that is open already is fine. */
+/* Opens the trace's shared instance of a service (analyses/list.c), which may be open already. */
 bool trace_open_service(struct trace *trace, const char *service, struct error *err);
 
 /* The daemon's answer to "status", or what the kept report says if the daemon has gone. */

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "analyses/list.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/mem.h"
@@ -109,15 +110,16 @@ static bool fork_daemon(struct trace *trace, struct error *err)
 
 	if (pid == 0) {
 		const struct daemon_plan plan = {
+		        .services = services,
 		        .service = trace->plan.service,
 		        .config = trace->plan.config,
 		        .pids = trace->guarded,
 		        .pids_given = trace->launch ? 1 : options->pids.count,
 		        .launch = trace->launch ? launch_argv(trace->launch) : NULL,
-		        .follow = options->follow,
-		        .trap_only = options->trap_only,
-		        .no_agent = options->no_agent,
-		        .trust_seccomp = options->trust_seccomp,
+		        .engine = {.follow = options->follow,
+		                   .trap_only = options->trap_only,
+		                   .no_agent = options->no_agent,
+		                   .trust_seccomp = options->trust_seccomp},
 		        .background = trace->plan.background,
 		        .duration_ns = options->duration_ns,
 		        .signals = trace->signals,

@@ -1,0 +1,269 @@
+/* The instances of analyses: opening them, telling them how the trace goes, and closing them. */
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/command.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "daemon/private.h"
+
+enum {
+	INSTANCES_MAX = 64
+};
+
+static bool is_held_by(const struct instance *instance, uint64_t client)
+{
+	vec_foreach (each, &instance->clients)
+		if (*each == client)
+			return true;
+	return false;
+}
+
+struct instance *instance_by_name(const struct host *host, const char *name, uint64_t client)
+{
+	vec_foreach (instance, &host->instances)
+		if (strcmp((*instance)->service->name, name) == 0 &&
+		    ((*instance)->is_shared || is_held_by(*instance, client)))
+			return *instance;
+	return NULL;
+}
+
+struct instance *instance_by_handle(const struct host *host, uint64_t handle, uint64_t client)
+{
+	vec_foreach (instance, &host->instances)
+		if ((*instance)->handle == handle && is_held_by(*instance, client))
+			return *instance;
+	return NULL;
+}
+
+void *host_shared_state(const struct host *host, const struct service *service)
+{
+	const struct instance *instance = instance_by_name(host, service->name, CLIENT_DAEMON);
+
+	return instance ? instance->state : NULL;
+}
+
+/* ---- Memory in the arena ---- */
+
+uint32_t host_allocate(struct host *host, size_t size)
+{
+	vec_foreach (block, &host->blocks) {
+		if (!block->owner && block->size == size) {
+			block->owner = host->newest_handle;
+			return block->offset;
+		}
+	}
+	uint32_t offset = arena_allocate(engine_arena(host->engine), size);
+
+	if (offset)
+		vec_push(&host->blocks, (struct owned_block){host->newest_handle, offset, size});
+	return offset;
+}
+
+/* Whole pages are given back to the kernel, since writing zeros would make them all resident. */
+static void wipe(char *start, size_t size)
+{
+	size_t page = (size_t)sysconf(_SC_PAGESIZE), head = MIN_OF(-(uintptr_t)start % page, size);
+	size_t middle = (size - head) / page * page;
+
+	if (madvise(start + head, middle, MADV_REMOVE) < 0)
+		memset(start + head, 0, middle);
+	memset(start, 0, head);
+	memset(start + head + middle, 0, size - head - middle);
+}
+
+static void release_blocks(struct host *host, uint64_t owner)
+{
+	vec_foreach (block, &host->blocks) {
+		if (block->owner == owner) {
+			wipe(arena_at(engine_arena(host->engine), block->offset), block->size);
+			block->owner = 0;
+		}
+	}
+}
+
+/* ---- Closing ---- */
+
+static void free_instance(struct instance *instance)
+{
+	if (instance->state)
+		instance->service->close(instance->state);
+	if (instance->config)
+		option_config_free(instance->service->command->options, instance->config);
+	json_decref(instance->config_json);
+	vec_free(&instance->clients);
+	free(instance);
+}
+
+/* The probes go first, since the target uses the instance's memory until they are out. */
+static void close_instance(struct host *host, struct instance *instance)
+{
+	const struct service *service = instance->service;
+	uint64_t handle = instance->handle;
+	bool was_tracing = instance->state && host_tracing(host);
+	struct error err;
+
+	vec_remove_value(&host->instances, instance);
+	if (was_tracing && service->detaching)
+		service->detaching(instance->state);
+	for (unsigned id = instance->first_analysis; id <= instance->last_analysis; id++)
+		engine_remove_analysis(host->engine, id);
+	if (was_tracing && !engine_arm(host->engine, &err))
+		host_warn(host, "cannot remove the probes of '%s': %s", service->name, err.message);
+	free_instance(instance);
+	release_blocks(host, handle);
+	host_save_soon(host);
+}
+
+/* Once the trace has ended, a shared instance stays, since the final report has its figures. */
+void instance_release(struct host *host, struct instance *instance, uint64_t client)
+{
+	vec_remove_value(&instance->clients, client);
+	if (!instance->clients.count && (host_tracing(host) || !instance->is_shared))
+		close_instance(host, instance);
+}
+
+void instances_release_all(struct host *host, uint64_t client)
+{
+	if (host_tracing(host))
+		TELL_INSTANCES(host, client_left, client);
+	for (size_t i = host->instances.count; i-- > 0;)
+		instance_release(host, host->instances.items[i], client);
+}
+
+void instances_free(struct host *host)
+{
+	while (host->instances.count)
+		free_instance(host->instances.items[--host->instances.count]);
+	vec_free(&host->instances);
+	vec_free(&host->blocks);
+	vec_free(&host->spent);
+}
+
+/* ---- Opening ---- */
+
+static struct instance *new_instance(struct host *host, const struct service *service,
+                                     uint64_t client)
+{
+	struct instance *instance = mem_zalloc(sizeof(*instance));
+
+	instance->handle = ++host->newest_handle;
+	instance->service = service;
+	vec_push(&instance->clients, client);
+	return instance;
+}
+
+struct instance *instance_open_own(struct host *host, const struct service *service,
+                                   const void *config, struct error *err)
+{
+	struct instance *instance = new_instance(host, service, CLIENT_DAEMON);
+
+	instance->is_shared = true;
+	instance->state = service->open(host, config, err);
+	if (!instance->state) {
+		free_instance(instance);
+		return NULL;
+	}
+	vec_push(&host->instances, instance);
+	vec_push(&host->spent, service);
+	return instance;
+}
+
+bool instance_attached(const struct instance *instance, struct error *err)
+{
+	return !instance->service->attached || instance->service->attached(instance->state, err);
+}
+
+bool instance_armed(const struct instance *instance, struct buffer *summary, struct error *err)
+{
+	return !instance->service->armed || instance->service->armed(instance->state, summary, err);
+}
+
+static bool read_config(struct instance *instance, json_t *config, struct error *err)
+{
+	const struct service *service = instance->service;
+
+	if (!service->command)
+		return !json_object_size(config) ||
+		       error_set(err, "'%s' takes no options", service->name);
+	instance->config_json = json_incref(config);
+	instance->config = option_config_from_json(service->command->options, config, err);
+	return instance->config != NULL;
+}
+
+/* Takes a client's instance through the steps that the trace itself has been through. */
+static bool catch_up(struct host *host, struct instance *instance, struct error *err)
+{
+	const struct service *service = instance->service;
+	struct buffer summary = {0};
+
+	instance->state = service->open(host, instance->config, err);
+	if (!instance->state)
+		return false;
+	vec_push(&host->instances, instance);
+	if (!host_tracing(host)) {
+		if (service->detached)
+			service->detached(instance->state);
+		return true;
+	}
+	bool ok = instance_attached(instance, err) && engine_arm(host->engine, err) &&
+	          instance_armed(instance, &summary, err);
+
+	buffer_free(&summary);
+	return ok;
+}
+
+static const struct service *find_openable(const struct host *host, const char *name,
+                                           struct error *err)
+{
+	const struct service *const *service = host->plan->services;
+	bool is_spent = false;
+
+	while (*service && strcmp((*service)->name, name) != 0)
+		service++;
+	vec_foreach (spent, &host->spent)
+		is_spent |= *spent == *service && (*spent)->opens_once;
+	if (!*service)
+		error_set(err, "there is no service '%s'", name);
+	else if (!host->engine)
+		error_set(err, "this trace has no process to open '%s' on", name);
+	else if (is_spent)
+		error_set(err, "'%s' can be opened only once in a trace", name);
+	else if (host->instances.count == INSTANCES_MAX)
+		error_set(err, "this trace has too many analyses open; close one first");
+	else
+		return *service;
+	return NULL;
+}
+
+struct instance *instance_open(struct host *host, const char *name, json_t *config, uint64_t client,
+                               struct error *err)
+{
+	struct instance *instance = config ? NULL : instance_by_name(host, name, CLIENT_DAEMON);
+
+	if (instance) {
+		if (!is_held_by(instance, client))
+			vec_push(&instance->clients, client);
+		return instance;
+	}
+	const struct service *service = find_openable(host, name, err);
+
+	if (!service)
+		return NULL;
+	instance = new_instance(host, service, client);
+	instance->is_shared = !config;
+	instance->opened_ns = host_duration_ns(host);
+	instance->first_analysis = engine_newest_analysis(host->engine) + 1;
+	bool ok = read_config(instance, config, err) && catch_up(host, instance, err);
+
+	instance->last_analysis = engine_newest_analysis(host->engine);
+	if (!ok) {
+		close_instance(host, instance);
+		return NULL;
+	}
+	if (service->opens_once)
+		vec_push(&host->spent, service);
+	return instance;
+}
