@@ -1,0 +1,245 @@
+"""Opening and closing analyses on a running trace, through its socket."""
+
+import json
+import os
+import signal
+import socket
+import struct
+from pathlib import Path
+
+import pytest
+
+from harness import Code, build, counts, tracer_of, wait_until
+
+HEADER = struct.Struct("<3sBII")
+OWN_LOCK = {"all": True, "acquire": ["take"], "release": ["give"]}
+
+
+class Client:
+    def __init__(self, path):
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.settimeout(60)
+        self.socket.connect(str(path))
+        self._stream = self.socket.makefile("rb")
+
+    def ask(self, op, **params):
+        """The reply and its payload. Events are passed over."""
+        body = json.dumps({"op": op, "params": params}).encode()
+        self.socket.sendall(HEADER.pack(b"SND", 1, len(body), 0) + body)
+        while True:
+            *_, size, payload_size = HEADER.unpack(self._stream.read(HEADER.size))
+            reply, payload = json.loads(self._stream.read(size)), self._stream.read(payload_size)
+            if "event" not in reply:
+                return reply, payload
+
+    def order(self, op, **params):
+        reply, payload = self.ask(op, **params)
+        assert "result" in reply, reply
+        return json.loads(payload) if payload else reply["result"]
+
+    def refusal(self, op, **params):
+        return self.ask(op, **params)[0]["error"]
+
+    def open(self, service, **params):
+        return self.order("open", service=service, **params)["handle"]
+
+    def hang_up(self):
+        self._stream.close()
+        self.socket.close()
+
+
+def folder(lab):
+    return Path(lab.environment()["XDG_RUNTIME_DIR"], "sonde")
+
+
+@pytest.fixture
+def target(lab):
+    return lab.target(build("ledger.c"))
+
+
+@pytest.fixture
+def connect(lab, target):
+    clients = []
+
+    def connect(ending="sock"):
+        clients.append(Client(folder(lab) / f"{target.pid}.{ending}"))
+        return clients[-1]
+
+    yield connect
+    for client in clients:
+        client.hang_up()
+
+
+def start(lab, target, *arguments):
+    lab.sonde("start", "--max-overhead", "0", "work", "-p", target.pid, *arguments)
+
+
+def acquisitions(report):
+    return {lock["name"]: lock["acquisitions"] for lock in report["locks"]}
+
+
+def test_locks_come_and_go_while_timing_counts_on(lab, target, connect, engine):
+    untraced = Code(target.pid)
+    start(lab, target, "--engine", engine)
+    timed, client, handles = Code(target.pid), connect(), set()
+    for turn in range(1, 4):
+        handle = client.open("locks", config=OWN_LOCK)
+        handles.add(handle)
+        assert timed.changed()
+        target.work()
+        report = client.order("report", handle=handle)
+        assert report["kind"] == "locks" and "functions" not in report
+        assert acquisitions(report) == {"ledger_lock": 100, "gate": 100}
+        assert "locks" not in client.order("report")
+        client.order("close", handle=handle)
+        assert not timed.changed() and untraced.changed()
+        target.work()
+        assert counts(client.order("report"), "work") == (200 * turn, 200 * turn)
+    assert len(handles) == 3
+    assert counts(lab.report("stop", "-p", target.pid), "work") == (600, 600)
+    assert not untraced.changed()
+
+
+def test_a_profile_has_its_own_config_and_time(lab, target, connect):
+    start(lab, target)
+    client = connect()
+    for sampler in "auto", "ptrace":
+        before = client.order("report")
+        handle = client.open("profile", config={"wall": True, "hz": "200", "sampler": sampler})
+
+        def sampled():
+            report = client.order("report", handle=handle)
+            return any("await_request" in row["stack"] for row in report["samples"]) and report
+
+        report = wait_until(sampled, "a sample")
+        assert (report["kind"], report["hz"], report["wall"]) == ("profile", 200, True)
+        assert report["start_unix_ns"] >= before["start_unix_ns"] + before["duration_ns"]
+        target.work()
+        client.order("close", handle=handle)
+    assert counts(lab.report("stop", "-p", target.pid), "work") == (200, 200)
+
+
+def test_two_instances_of_one_kind_keep_apart(lab, target, connect):
+    start(lab, target)
+    first, second = connect(), connect()
+    older = first.open("locks", config={"all": True})
+    target.work()
+    newer = second.open("locks", config=OWN_LOCK)
+    target.work()
+    assert acquisitions(first.order("report", handle=older)) == {"ledger_lock": 200}
+    for op in "report", "close":
+        assert "nothing open" in second.refusal(op, handle=older)
+    first.order("close", handle=older)
+    target.work()
+    assert acquisitions(second.order("report", handle=newer)) == {"ledger_lock": 200, "gate": 200}
+
+
+def test_an_instance_leaves_with_a_client_that_dies(lab, target, connect):
+    start(lab, target)
+    timed, client = Code(target.pid), connect()
+    client.open("locks", config=OWN_LOCK)
+    client.open("profile", config={"wall": True})
+    child = os.fork()
+    if child == 0:
+        signal.pause()
+        os._exit(0)
+    client.hang_up()  # The child now has the only copy of the connection.
+    target.work()
+    assert timed.changed()
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+    wait_until(lambda: not timed.changed(), "the lock probes to go")
+    target.work()
+    assert counts(lab.report("stop", "-p", target.pid), "work") == (200, 200)
+
+
+def test_with_no_config_an_instance_is_shared(lab, target, connect):
+    start(lab, target)
+    timed, first, second = Code(target.pid), connect(), connect()
+    handle = first.open("locks")
+    assert second.open("locks") == handle
+    first.order("close", handle=handle)
+    target.work()
+    report = first.order("report")
+    assert report["kind"] == "time" and report["lock_events"] and timed.changed()
+    second.order("close", handle=handle)
+    assert "lock_events" not in first.order("report") and not timed.changed()
+    first.order("close", handle=first.open("time"))
+    target.work()
+    assert counts(lab.report("stop", "-p", target.pid), "work") == (200, 200)
+
+
+def test_reopening_does_not_use_up_the_arena(lab, target, connect):
+    start(lab, target)
+    client = connect()
+    for _ in range(100):
+        client.order("close", handle=client.open("locks", config={}))
+    handle = client.open("locks", config={"all": True})
+    target.work()
+    assert acquisitions(client.order("report", handle=handle)) == {"ledger_lock": 100}
+
+
+def test_a_refused_instance_leaves_nothing(lab, target, connect):
+    start(lab, target)
+    timed, client = Code(target.pid), connect()
+    for service, config, cause in [("heat", {}, "no service 'heat'"),
+                                   ("script", {}, "no service 'script'"),
+                                   ("locks", [], "JSON object"),
+                                   ("locks", {"every": True}, "every"),
+                                   ("locks", {"acquire": ["take"]}, "go together"),
+                                   ("locks", OWN_LOCK | {"acquire": ["tkae"]}, "take"),
+                                   ("profile", {"hz": "0"}, "the rate is from 1"),
+                                   ("watch", {"all": True}, "takes no options"),
+                                   ("time", {"functions": ["take"]}, "only once")]:
+        assert cause in client.refusal("open", service=service, config=config)
+        assert not timed.changed()
+    assert "nothing open" in client.refusal("close", handle=1)
+    handle = client.open("locks", config=OWN_LOCK)
+    target.work()
+    assert acquisitions(client.order("report", handle=handle))["gate"] == 100
+    assert counts(lab.report("stop", "-p", target.pid), "work") == (100, 100)
+
+
+def test_timing_joins_a_foreground_trace_of_locks(lab, target, connect):
+    tracer = lab.attach(target, "locks", "--all")
+    code, client = Code(target.pid), connect("foreground")
+    assert "No background traces" in lab.sonde("status").stdout
+    assert "work" in client.refusal("open", service="time", config={"functions": ["wrok"]})
+    handle = client.open("time", config={"functions": ["work"]})
+    target.work()
+    assert counts(client.order("report", handle=handle), "work") == (100, 100)
+    client.order("close", handle=handle)
+    assert not code.changed()
+    target.work()
+    report = tracer.report()
+    assert acquisitions(report) == {"ledger_lock": 200} and "functions" not in report
+    assert not list(folder(lab).iterdir())
+
+
+def test_an_instance_keeps_its_figures_after_the_detach(lab, target, connect):
+    start(lab, target)
+    client = connect()
+    handle = client.open("locks", config={"all": True})
+    target.work()
+    client.order("detach")
+    target.work()
+    assert acquisitions(client.order("report", handle=handle)) == {"ledger_lock": 100}
+    client.order("close", handle=handle)
+    assert counts(lab.report("stop", "-p", target.pid), "work") == (100, 100)
+
+
+def test_a_foreground_trace_does_without_its_socket(lab, target):
+    folder(lab).write_text("not a folder")
+    tracer = lab.attach(target, "time", "work")
+    target.work()
+    assert counts(tracer.report(), "work") == (100, 100)
+    assert tracer.stderr.count("\n") == 1
+
+
+def test_status_removes_the_socket_of_a_killed_foreground_daemon(lab, target):
+    tracer = lab.attach(target, "time", "work")
+    assert list(folder(lab).iterdir())
+    os.kill(tracer_of(target.pid), signal.SIGKILL)
+    tracer.finish(status=1)
+    assert "No background traces" in lab.sonde("status").stdout
+    assert not list(folder(lab).iterdir())
