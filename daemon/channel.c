@@ -43,7 +43,8 @@ size_t channel_unsent(const struct channel *channel)
 	return channel->out.size - channel->sent;
 }
 
-/* Drops the part that is done with once it is the greater, so that each byte moves about once. */
+/* Drops the bytes that have been used, but only once they are at least half of the buffer, so that
+ * each byte is copied about once. */
 static void compact(struct buffer *buffer, size_t *done)
 {
 	if (*done == 0 || *done < buffer->size - *done)

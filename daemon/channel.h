@@ -12,15 +12,15 @@ struct error;
 enum {
 	CHANNEL_VERSION = 1,
 	CHANNEL_REQUEST_MAX = 1 << 20, /* bytes of a message to the daemon */
-	CHANNEL_REPLY_MAX = 1 << 30,   /* and of one from it */
+	CHANNEL_REPLY_MAX = 1 << 30,   /* bytes of a message from the daemon */
 };
 
 /* Set fd and limit, and zero the rest. */
 struct channel {
 	int fd;
-	size_t limit; /* of a message that it takes */
+	size_t limit; /* the most bytes in a message that it accepts */
 	struct buffer in, out;
-	size_t taken, sent; /* of those */
+	size_t taken, sent; /* how much of `in` and of `out` has been used */
 };
 
 struct message {
@@ -32,7 +32,8 @@ struct message {
 void channel_put(struct channel *channel, json_t *body, const void *payload, size_t size);
 size_t channel_unsent(const struct channel *channel);
 
-/* Send and receive what they can. False once the other side has gone. */
+/* These send and receive as much as they can without blocking. They return false once the other
+ * side has gone. */
 bool channel_flush(struct channel *channel);
 bool channel_fill(struct channel *channel);
 

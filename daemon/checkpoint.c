@@ -111,7 +111,8 @@ void checkpoints_post(struct checkpoints *box, const struct checkpoint *checkpoi
 	if (file_write_all(fds[CONTENTS], contents.data, contents.size) &&
 	    send_envelope(box->ends[0], &envelope, fds)) {
 		if (box->holds_one)
-			recv(box->ends[1], &envelope, sizeof(envelope), 0); /* drops its files */
+			recv(box->ends[1], &envelope, sizeof(envelope),
+			     0); /* closes the older one's files */
 		box->holds_one = true;
 	}
 	close(fds[CONTENTS]);
@@ -160,7 +161,7 @@ bool checkpoints_receive(struct checkpoints *box, struct checkpoint *checkpoint)
 	bool ok = false;
 
 	*checkpoint = (struct checkpoint){0};
-	/* There are two if the daemon died before it took the older one back. */
+	/* Two checkpoints are waiting if the daemon died before it took the older one back. */
 	while (receive_envelope(box->ends[1], &envelope, fds)) {
 		checkpoint_free(checkpoint);
 		ok = read_contents(fds[CONTENTS], envelope.report_size, checkpoint);

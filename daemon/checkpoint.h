@@ -23,18 +23,19 @@ struct checkpoint {
 	struct report report;
 	VEC(struct checkpoint_part) parts;
 	uint64_t taken_ns;
-	struct arena
-	        arena; /* the daemon gives its mask; the guardian gets a private mapping, or NULL */
+	struct arena arena;
 };
 
 /* Call it before the daemon is forked. NULL on failure, which checkpoints_close accepts. */
 struct checkpoints *checkpoints_open(struct error *err);
 void checkpoints_close(struct checkpoints *box);
 
-/* For the daemon. If it fails, the one before stays. */
+/* For the daemon, which sets only the mask in the checkpoint's arena. If this fails, the previous
+ * checkpoint stays. */
 void checkpoints_post(struct checkpoints *box, const struct checkpoint *checkpoint, int arena_fd);
 
-/* For the guardian. False if none was posted. */
+/* For the guardian. The checkpoint's arena is a private mapping, or NULL if it cannot be mapped.
+ * Returns false if none was posted. */
 bool checkpoints_receive(struct checkpoints *box, struct checkpoint *checkpoint);
 
 void checkpoint_free(struct checkpoint *checkpoint);

@@ -72,7 +72,8 @@ static void free_usages(struct map *usages)
 	map_free(usages);
 }
 
-/* sonde itself descends from a target if that is the shell it was started from. */
+/* Whether the process is a target or descends from one. sonde's own processes do not count, though
+ * they descend from a target that is the shell they were started from. */
 static bool is_of_family(const struct children *children, const struct map *all, pid_t pid)
 {
 	for (int depth = 0; depth < DEPTH_MOST; depth++) {
@@ -109,7 +110,9 @@ static struct map read_family(const struct children *children)
 	return family;
 }
 
-/* A process that ends adds all its time to its parent's, of which part was counted before. */
+/* Adds the CPU time that has been used since the last look. When a process ends, the kernel adds
+ * all its time to its parent's reaped time, so the part that was counted earlier is taken off
+ * again. */
 static void count_gains(struct children *children, const struct map *family)
 {
 	uint64_t reaped_ns = 0;
@@ -194,7 +197,8 @@ static void children_tick(void *self)
 		look(children);
 }
 
-/* A server that turns into a daemon leaves a child that is no longer its descendant. */
+/* A server that makes itself a daemon exits and leaves a child behind. That child is no longer
+ * among the target's descendants, so it gets a warning of its own. */
 static void children_detached(void *self)
 {
 	struct children *children = self;

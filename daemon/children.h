@@ -1,5 +1,5 @@
-/* For a trace that follows no children: warns if they, and not the targets, are doing the work, as
- * under a server's master process or a wrapper script. */
+/* A service for a trace that does not follow children. It warns if the children are doing the work
+ * while the targets are idle, as under a server's master process or a wrapper script. */
 #pragma once
 #include "daemon/service.h"
 

@@ -22,7 +22,7 @@ static size_t flush(struct host *host, struct client *client)
 	return unsent;
 }
 
-/* False if no request waits. */
+/* Answers one request. Returns false if none is waiting. */
 static bool answer(struct host *host, struct client *client)
 {
 	struct buffer payload = {0};
@@ -45,9 +45,9 @@ static bool answer(struct host *host, struct client *client)
 	return true;
 }
 
-/* A client is heard only when it has read its replies, and read from only when it has no request
- * waiting, which bounds what it costs. The command is always heard, since events may never let up.
- * False once it has gone. */
+/* A client's next request is answered only once it has read the earlier replies, and its socket is
+ * read only when no request is waiting. That bounds the memory it can take. The command's requests
+ * are always answered, since events may keep its queue from ever being empty. */
 bool client_serve(struct host *host, struct client *client, short revents)
 {
 	bool is_command = client == &host->command, may_read = revents & ~POLLOUT;
@@ -81,8 +81,8 @@ void client_drop(struct host *host, size_t index)
 		items[i] = items[i + 1];
 }
 
-/* Room is made at the cost of the oldest silent client, or else the oldest, so that no number of
- * them can keep `sonde stop` out. */
+/* If there are too many clients, the oldest that has sent nothing is dropped, or else the oldest.
+ * That way idle connections cannot keep `sonde stop` out. */
 void clients_accept(struct host *host)
 {
 	int fd = rendezvous_accept(host->rendezvous);

@@ -38,7 +38,7 @@ void host_unwatch(struct host *host, int fd)
 			vec_swap_remove(&host->watches, i);
 }
 
-/* A watch may add and remove others. */
+/* The watch is looked up anew each time, since a callback may add and remove watches. */
 static void run_watch(struct host *host, int fd)
 {
 	vec_foreach (watch, &host->watches) {
@@ -100,7 +100,7 @@ static void keep_time(struct host *host)
 		host_save(host);
 }
 
-/* False once the command has gone. */
+/* One turn of the event loop. Returns false once the command has gone. */
 static bool turn(struct host *host, const pollfd_vec *fds)
 {
 	const struct pollfd *ready = fds->items;
@@ -138,7 +138,7 @@ void daemon_leave_terminal(void)
 	if (null > STDERR_FILENO)
 		close(null);
 	if (chdir("/") < 0)
-		return; /* it only keeps a file system busy */
+		return; /* staying only keeps a file system busy */
 }
 
 /* Every traced process and open object takes descriptors. */
@@ -162,7 +162,7 @@ void daemon_run(const struct daemon_plan *plan, int command_fd)
 	pollfd_vec fds = {0};
 
 	setsid();
-	signal(SIGXFSZ, SIG_IGN); /* a checkpoint that is too large is only not saved */
+	signal(SIGXFSZ, SIG_IGN); /* a checkpoint over the size limit just fails */
 	allow_all_files();
 	watchdog_start();
 	if (plan->background)

@@ -19,13 +19,14 @@ struct daemon_plan {
 	const struct service *service;
 	const void *config;
 
-	pid_vec pids;        /* to attach to, or one child that waits to exec; may be empty */
-	size_t pids_given;   /* the rest were found by name, and may have ended since */
-	char *const *launch; /* that child's command, or NULL */
+	pid_vec pids; /* to attach to, or one child that waits to exec; may be empty */
+	/* How many pids the user gave. The rest were found by name, and may have ended since. */
+	size_t pids_given;
+	char *const *launch;          /* that child's command, or NULL */
 	struct engine_options engine; /* but for its callbacks, which are the daemon's */
 	bool background;              /* the trace is listed, and its last report is kept */
 	uint64_t duration_ns;         /* or 0 */
-	sigset_t signals;             /* that end the trace; they are blocked already */
+	sigset_t signals;             /* those that end the trace; they are blocked already */
 
 	/* The guardian holds these two as well. */
 	struct checkpoints *checkpoints; /* or NULL */

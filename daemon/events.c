@@ -1,4 +1,4 @@
-/* What the daemon tells its command and its clients unasked. */
+/* The events that the daemon sends, unasked, to its command and its clients. */
 #include <string.h>
 #include <sys/eventfd.h>
 
@@ -17,7 +17,8 @@ static json_t *event_body(const char *event, json_t *fields)
 	return json_pack("{ssso}", "event", event, "fields", fields ? fields : json_object());
 }
 
-/* Wants the lock. It sends at once, since the event loop may be waiting for the engine. */
+/* The caller holds the lock. The event is sent at once, since the event loop may be busy waiting
+ * for the engine. */
 static void publish_locked(struct host *host, const char *event, json_t *fields,
                            const void *payload, size_t size)
 {

@@ -17,7 +17,8 @@ struct kept_name kept_name_of(const struct report_run *run);
 /* Replaces the trace's file whole, or else leaves it as it was. */
 bool kept_write(const struct report *report, struct error *err);
 
-/* Appends the names, the newest first. Those of traces that still run are among them. */
+/* Appends the names of the kept reports, newest first. Traces that are still running have one
+ * too. */
 void kept_list(kept_name_vec *names);
 
 bool kept_read(struct kept_name name, struct report *report);

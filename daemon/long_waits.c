@@ -1,4 +1,5 @@
-/* Ending a wait that keeps the event loop from hearing that the trace is to end. */
+/* While the event loop waits for the engine or for a download, it cannot hear that the trace is to
+ * end. These callbacks look for that themselves, and cut the wait short. */
 #include <poll.h>
 
 #include "base/clock.h"
@@ -6,7 +7,7 @@
 #include "daemon/private.h"
 #include "symbols/download.h"
 
-#define QUIET_DOWNLOAD_NS (500 * NS_PER_MS) /* the user is told of one that takes longer */
+#define QUIET_DOWNLOAD_NS (500 * NS_PER_MS) /* the user is told of a longer download */
 #define TRACING_DOWNLOAD_NS (2 * NS_PER_S)
 
 static bool has_signal(const struct host *host)
@@ -35,8 +36,8 @@ bool host_may_wait(void *context, const char *stall, uint64_t stalled_ns)
 	return !has_signal(host) && !has_lost_command(host);
 }
 
-/* Before the trace, a download is waited for as long as it gets on. During it, a wait holds up
- * figures and requests. */
+/* While the trace is starting, a download is waited for as long as it makes progress. Later the
+ * wait is short, since it holds up figures and requests. */
 static bool may_download(void *context, const struct download_wait *wait)
 {
 	struct host *host = context;

@@ -34,7 +34,7 @@ struct folder {
 struct rendezvous {
 	struct folder folder;
 	int fd;
-	pid_vec pids; /* those that it has taken */
+	pid_vec pids; /* those whose names it has taken */
 };
 
 struct name {
@@ -121,8 +121,9 @@ static bool peer_is_us(int fd)
 	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
 }
 
-/* Wants the folder locked, so that no socket is between its bind and its listen. Removes a stale
- * one. Fails with errno set, to ENOENT if nobody listens. */
+/* Connects to a pid's socket, and removes the socket if it is stale. The caller has locked the
+ * folder, so that no socket is between its bind and its listen. On failure sets errno, to ENOENT if
+ * nobody listens. */
 static int dial(const struct folder *folder, pid_t pid)
 {
 	struct sockaddr_un address = address_of(folder, pid);

@@ -1,5 +1,5 @@
-/* Saving the figures against the daemon's death: in checkpoints for its guardian and, for a
- * background trace, in a file that outlasts the guardian too. */
+/* Making reports, and saving the figures in case the daemon dies. They go into checkpoints for its
+ * guardian and, for a background trace, into a file that outlasts the guardian too. */
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
@@ -8,7 +8,8 @@
 #include "daemon/kept_reports.h"
 #include "daemon/private.h"
 
-/* Where the guardian can read the counts in the arena, a checkpoint adds little but names. */
+/* If the guardian can read the counts from the arena, a checkpoint adds little but names, so it is
+ * needed less often. */
 #define PERIOD_WITH_SALVAGE_NS NS_PER_S
 #define PERIOD_MOST_NS (60 * NS_PER_S)
 #define FILE_PERIOD_LEAST_NS (500 * NS_PER_MS)
@@ -84,7 +85,7 @@ static void keep_figures_so_far(struct host *host, struct report *report)
 	        clock_now_ns() + MIN_OF(MAX_OF(period_ns, FILE_PERIOD_LEAST_NS), PERIOD_MOST_NS);
 }
 
-/* True if every service can bring it up to date from the arena. */
+/* Returns true if every service can bring its part up to date from the arena. */
 static bool take_checkpoint(struct host *host, struct checkpoint *checkpoint)
 {
 	json_t *brief = json_pack("{sb}", "brief", true);
@@ -128,8 +129,8 @@ void host_save(struct host *host)
 		keep_figures_so_far(host, &checkpoint.report);
 	checkpoint_free(&checkpoint);
 
-	/* One costly checkpoint, as when it has read debug information, says nothing of the next.
-	 */
+	/* The pause goes by the cheaper of the last two checkpoints, since one can be costly by
+	 * chance, as when it has read debug information. */
 	uint64_t cost_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
 
 	saving->earliest_ns = clock_now_ns() + REST_PER_COST * MIN_OF(cost_ns, saving->cost_ns);

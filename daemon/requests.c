@@ -1,4 +1,4 @@
-/* The daemon's own operations, and the way to those of its services. */
+/* Serves the daemon's own operations, and passes the others on to their instances. */
 #include <string.h>
 #include <unistd.h>
 

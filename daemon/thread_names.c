@@ -17,7 +17,8 @@ struct thread_names {
 	struct map live; /* struct report_thread by tid, as last listed; named only at the detach */
 	bool is_detached;
 
-	pthread_mutex_t lock; /* a thread that ends waits for it */
+	pthread_mutex_t
+	        lock; /* for the rest; hold it briefly, since a thread that ends waits for it */
 	struct report_thread ended[ENDED_KEPT];
 	size_t ended_count;
 };

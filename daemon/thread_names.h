@@ -1,4 +1,4 @@
-/* The names of a trace's threads, which outlast them for a while. */
+/* The names of a trace's threads, including those that have ended recently. */
 #pragma once
 
 struct engine;

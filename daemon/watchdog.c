@@ -12,9 +12,11 @@
 #define BEAT_NS (100 * NS_PER_MS)
 #define FIRST_ALARM_NS (150 * NS_PER_MS)
 
-/* One periodic timer would not do: the kernel sets it again only when its signal is taken, and
- * SIGCONT never is. An alarm is also spent if this thread merely got no processor, or is stopped
- * again before it runs. So there are several, each twice as far off as the one before. */
+/* While the daemon runs, a thread keeps putting off the alarms; if it is stopped, they go off. One
+ * periodic timer would not work, because the kernel rearms it only when its signal is delivered,
+ * and an unhandled SIGCONT never is. One alarm is not enough either: it is also used up if this
+ * thread merely got no CPU, or is stopped again before it runs. So there are several, each twice as
+ * far off as the one before. */
 enum {
 	ALARMS = 10
 };
