@@ -238,6 +238,15 @@ static const struct service *find_openable(const struct host *host, const char *
 	return NULL;
 }
 
+/* The engine's ids only rise, so two of these enclose all that was added in between. */
+static unsigned next_analysis_id(struct engine *engine)
+{
+	unsigned id = engine_add_analysis(engine, &(struct analysis){0});
+
+	engine_remove_analysis(engine, id);
+	return id;
+}
+
 struct instance *instance_open(struct host *host, const char *name, json_t *config, uint64_t client,
                                struct error *err)
 {
@@ -255,10 +264,10 @@ struct instance *instance_open(struct host *host, const char *name, json_t *conf
 	instance = new_instance(host, service, client);
 	instance->is_shared = !config;
 	instance->opened_ns = host_duration_ns(host);
-	instance->first_analysis = engine_newest_analysis(host->engine) + 1;
+	instance->first_analysis = next_analysis_id(host->engine);
 	bool ok = read_config(instance, config, err) && catch_up(host, instance, err);
 
-	instance->last_analysis = engine_newest_analysis(host->engine);
+	instance->last_analysis = next_analysis_id(host->engine);
 	if (!ok) {
 		close_instance(host, instance);
 		return NULL;
