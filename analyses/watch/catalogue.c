@@ -30,14 +30,14 @@ struct entry {
 	const struct inlined_function *inlined; /* if it is only inlined */
 };
 
-struct shelf {
+struct image_index {
 	struct image *image;
 	bool is_program, has_inlined;
 	VEC(struct entry) entries;
 };
 
 struct hit {
-	const struct shelf *shelf;
+	const struct image_index *index;
 	struct entry entry; /* borrowed */
 	const struct sampled *sampled;
 	bool is_exact, is_prefix;
@@ -45,9 +45,9 @@ struct hit {
 
 struct finder {
 	const struct catalogue_search *search;
-	struct pattern *pattern; /* NULL if the text is none */
-	const char *text;        /* less the object */
-	struct map sampled, seen_shelves;
+	struct pattern *pattern; /* NULL if the text is not a pattern */
+	const char *text;        /* without "OBJECT:" */
+	struct map sampled, seen_images;
 	VEC(struct hit) hits;
 };
 
@@ -56,61 +56,62 @@ char *catalogue_pattern(const struct image *image, uint64_t addr)
 	return mem_printf("%s:0x%" PRIx64, image_name(image), addr);
 }
 
-static struct shelf *shelf_of(struct catalogue *catalogue, const struct layout_object *object)
+static struct image_index *index_of(struct catalogue *catalogue, const struct layout_object *object)
 {
-	struct shelf *shelf = map_get(&catalogue->shelves, image_serial(object->image));
+	struct image_index *index = map_get(&catalogue->indexes, image_serial(object->image));
 
-	if (shelf)
-		return shelf;
+	if (index)
+		return index;
 
 	struct pattern *everything = pattern_parse("*", NULL);
 	match_vec matches = {0};
 
-	shelf = mem_zalloc(sizeof(*shelf));
-	shelf->image = image_retain(object->image);
-	shelf->is_program = object->is_program;
-	pattern_match(everything, shelf->image, &matches);
+	index = mem_zalloc(sizeof(*index));
+	index->image = image_retain(object->image);
+	index->is_program = object->is_program;
+	pattern_match(everything, index->image, &matches);
 	vec_foreach (match, &matches)
 		if (match->raw)
-			vec_push(&shelf->entries,
+			vec_push(&index->entries,
 			         (struct entry){match->addr, mem_strdup(match->name), match->raw,
 			                        match->is_ifunc, NULL});
 	matches_free(&matches);
 	pattern_free(everything);
-	map_put(&catalogue->shelves, image_serial(shelf->image), shelf);
-	return shelf;
+	map_put(&catalogue->indexes, image_serial(index->image), index);
+	return index;
 }
 
-/* For the program alone: a library's would only be noise. */
-static void add_inlined(struct shelf *shelf, struct watch_sources *sources)
+/* Adds the functions that exist only inlined. A library's are left out, since they would only be
+ * noise. */
+static void add_inlined(struct image_index *index, struct watch_sources *sources)
 {
 	size_t count;
 
-	if (!shelf->is_program || shelf->has_inlined || !watch_sources_ready(sources, shelf->image))
+	if (!index->is_program || index->has_inlined || !watch_sources_ready(sources, index->image))
 		return;
 
-	const struct inlined_function *functions = debug_inlined_functions(shelf->image, &count);
+	const struct inlined_function *functions = debug_inlined_functions(index->image, &count);
 
-	shelf->has_inlined = true;
+	index->has_inlined = true;
 	for (size_t i = 0; i < count; i++)
 		if (!functions[i].has_own_code)
-			vec_push(&shelf->entries, (struct entry){.name = demangle(functions[i].raw),
+			vec_push(&index->entries, (struct entry){.name = demangle(functions[i].raw),
 			                                         .raw = functions[i].raw,
 			                                         .inlined = &functions[i]});
 }
 
 void catalogue_free(struct catalogue *catalogue)
 {
-	map_foreach (item, &catalogue->shelves) {
-		struct shelf *shelf = item->value;
+	map_foreach (item, &catalogue->indexes) {
+		struct image_index *index = item->value;
 
-		vec_foreach (entry, &shelf->entries)
+		vec_foreach (entry, &index->entries)
 			free(entry->name);
-		vec_free(&shelf->entries);
-		image_close(shelf->image);
-		free(shelf);
+		vec_free(&index->entries);
+		image_close(index->image);
+		free(index);
 	}
-	map_free(&catalogue->shelves);
+	map_free(&catalogue->indexes);
 }
 
 static uint64_t place_key(const char *object, uint64_t addr)
@@ -123,7 +124,8 @@ static uint64_t name_key(const char *object, const char *name)
 	return map_hash(object, strlen(object), map_hash(name, strlen(name), 1));
 }
 
-static void consider(struct finder *finder, const struct shelf *shelf, const struct entry *entry)
+static void consider(struct finder *finder, const struct image_index *index,
+                     const struct entry *entry)
 {
 	bool is_glob = finder->pattern && pattern_is_glob(finder->pattern);
 	const char *found = strcasestr(entry->name, finder->text);
@@ -133,35 +135,35 @@ static void consider(struct finder *finder, const struct shelf *shelf, const str
 	            : !found)
 		return;
 	vec_push(&finder->hits,
-	         (struct hit){.shelf = shelf,
+	         (struct hit){.index = index,
 	                      .entry = *entry,
 	                      .sampled = map_get(&finder->sampled,
-	                                         place_key(image_name(shelf->image), entry->addr)),
+	                                         place_key(image_name(index->image), entry->addr)),
 	                      .is_exact = strcmp(entry->name, finder->text) == 0,
 	                      .is_prefix = found == entry->name});
 }
 
-static void search_shelf(struct finder *finder, const struct shelf *shelf)
+static void search_index(struct finder *finder, const struct image_index *index)
 {
-	if (finder->pattern && !pattern_wants_object(finder->pattern, image_path(shelf->image)))
+	if (finder->pattern && !pattern_wants_object(finder->pattern, image_path(index->image)))
 		return;
-	vec_foreach (entry, &shelf->entries)
-		consider(finder, shelf, entry);
+	vec_foreach (entry, &index->entries)
+		consider(finder, index, entry);
 	vec_foreach (sampled, &finder->search->ranking->functions)
-		if (sampled->image == shelf->image && !sampled->is_named)
-			consider(finder, shelf,
+		if (sampled->image == index->image && !sampled->is_named)
+			consider(finder, index,
 			         &(struct entry){.addr = sampled->addr,
 			                         .name = (char *)sampled->name});
 }
 
-static void advise(const struct shelf *shelf, struct watch_offer *offer)
+static void advise(const struct image_index *index, struct watch_offer *offer)
 {
-	if (offer->advice || !shelf->is_program || !image_is_stripped(shelf->image))
+	if (offer->advice || !index->is_program || !image_is_stripped(index->image))
 		return;
 	offer->advice = mem_printf("%s is stripped, so only exported and library functions have "
 	                           "names. For the rest, install its debug symbols or set "
 	                           "DEBUGINFOD_URLS.",
-	                           image_name(shelf->image));
+	                           image_name(index->image));
 }
 
 static void search_layout(struct catalogue *catalogue, struct finder *finder,
@@ -172,20 +174,20 @@ static void search_layout(struct catalogue *catalogue, struct finder *finder,
 
 	for (size_t i = 0; i < count; i++) {
 		if (!objects[i].image || objects[i].path[0] == '[' ||
-		    map_get(&finder->seen_shelves, image_serial(objects[i].image)))
+		    map_get(&finder->seen_images, image_serial(objects[i].image)))
 			continue;
 
-		struct shelf *shelf = shelf_of(catalogue, &objects[i]);
+		struct image_index *index = index_of(catalogue, &objects[i]);
 
-		map_put(&finder->seen_shelves, image_serial(shelf->image), shelf);
-		add_inlined(shelf, finder->search->sources);
-		advise(shelf, offer);
-		search_shelf(finder, shelf);
-		offer->total += shelf->entries.count;
+		map_put(&finder->seen_images, image_serial(index->image), index);
+		add_inlined(index, finder->search->sources);
+		advise(index, offer);
+		search_index(finder, index);
+		offer->total += index->entries.count;
 	}
 }
 
-/* A bare address tells the user little. */
+/* A function without a name counts for less, since its address tells the user little. */
 static double score_of(const struct hit *hit)
 {
 	const struct sampled *sampled = hit->sampled;
@@ -193,8 +195,8 @@ static double score_of(const struct hit *hit)
 	return sampled ? sampled->score * (sampled->is_named ? 1 : UNNAMED_WEIGHT) : 0;
 }
 
-/* Among those with no score: where idle threads wait, and then whatever else was on a stack, such
- * as main. */
+/* Orders the functions that have no score: first those in which idle threads wait, and then the
+ * others that were on a stack, such as main. */
 static int presence_of(const struct hit *hit)
 {
 	return hit->sampled ? 2 * hit->sampled->is_blocking + hit->sampled->is_named : 0;
@@ -208,7 +210,7 @@ static int compare_hits(const void *left, const void *right)
 	        COMPARE(score_of(b), score_of(a)),
 	        presence_of(b) - presence_of(a),
 	        !a->entry.addr - !b->entry.addr,
-	        b->shelf->is_program - a->shelf->is_program,
+	        b->index->is_program - a->index->is_program,
 	        b->is_prefix - a->is_prefix,
 	        (a->entry.name[0] == '_') - (b->entry.name[0] == '_'),
 	};
@@ -224,7 +226,7 @@ static int compare_hits(const void *left, const void *right)
 
 static char *note_of(const struct hit *hit, struct watch_sources *sources, bool locate)
 {
-	struct image *image = hit->shelf->image;
+	struct image *image = hit->index->image;
 	struct source_line line;
 
 	if (hit->entry.inlined) {
@@ -246,8 +248,8 @@ static char *note_of(const struct hit *hit, struct watch_sources *sources, bool 
 static char *pattern_of(const struct hit *hit)
 {
 	if (hit->entry.is_ifunc)
-		return mem_printf("%s:%s", image_name(hit->shelf->image), hit->entry.raw);
-	return hit->entry.addr ? catalogue_pattern(hit->shelf->image, hit->entry.addr)
+		return mem_printf("%s:%s", image_name(hit->index->image), hit->entry.raw);
+	return hit->entry.addr ? catalogue_pattern(hit->index->image, hit->entry.addr)
 	                       : mem_strdup("");
 }
 
@@ -261,7 +263,7 @@ static void make_offer(const struct finder *finder, struct watch_offer *offer)
 	}
 	for (size_t i = 0; i < MIN_OF(finder->hits.count, finder->search->limit); i++) {
 		const struct hit *hit = &finder->hits.items[i];
-		const char *object = image_name(hit->shelf->image);
+		const char *object = image_name(hit->index->image);
 
 		vec_push(&offer->functions,
 		         (struct offered_function){
@@ -312,6 +314,6 @@ void catalogue_search(struct catalogue *catalogue, const struct catalogue_search
 	loaded_free(&loaded);
 	vec_free(&finder.hits);
 	map_free(&finder.sampled);
-	map_free(&finder.seen_shelves);
+	map_free(&finder.seen_images);
 	pattern_free(finder.pattern);
 }

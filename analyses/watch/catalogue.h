@@ -14,7 +14,7 @@ struct watch_sources;
 
 /* Empty when zeroed. */
 struct catalogue {
-	struct map shelves; /* the functions of an image, by its serial */
+	struct map indexes; /* the functions of an image, by its serial */
 };
 
 struct catalogue_search {

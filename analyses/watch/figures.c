@@ -36,7 +36,8 @@ static struct report_function *find_function(const struct report *report, uint64
 	return NULL;
 }
 
-/* Returns whether probes were taken out. */
+/* Hides the functions on trial that have not been called yet, and withdraws those whose time is up.
+ * Returns whether any was withdrawn. */
 static bool judge_trials(struct watcher *watcher, struct report *report)
 {
 	bool withdrew = false;
@@ -63,7 +64,8 @@ static bool judge_trials(struct watcher *watcher, struct report *report)
 	return withdrew;
 }
 
-/* NULL while the debug information is being read. */
+/* Returns a row's "file:line", "" if it has none, or NULL while the debug information is being
+ * read. */
 static char *look_up(struct watcher *watcher, uint32_t id)
 {
 	uint64_t addr;
@@ -113,7 +115,8 @@ static void count_flights(struct watcher *watcher, struct watch_update *update)
 		vec_foreach (call, &function->in_flight) {
 			flight.oldest_ns = MAX_OF(flight.oldest_ns, call->age_ns);
 			flight.is_older |= call->before_attach;
-			/* The timing analysis knows nothing of it, and would leave the row out. */
+			/* The probes never saw this call begin, so the row counts as unchanged and
+			 * would be left out of the next update. */
 			if (call->before_attach)
 				timing_touch(watcher->time.timing, (uint32_t)function->id);
 		}

@@ -3,18 +3,19 @@
 #include "analyses/timing/service.h"
 #include "analyses/watch/catalogue.h"
 
-/* One of "the busiest" that may never return. It stays out of sight until it is called, and goes if
- * that does not happen soon. */
+/* A function that was picked as one of "the busiest", but may be one that never returns. It is
+ * hidden until it is called, and its probes are removed if that does not happen soon. */
 struct trial {
 	uint32_t id, request;
 	uint64_t until_ns;
 };
 
-/* A viewer. */
-struct visitor {
+/* What one viewer has added to the trace. */
+struct viewer_share {
 	uint64_t client;
 	timing_ids requests;
-	struct map rows; /* a set: those that it has resumed, or asked for the slow calls of */
+	/* A set of the rows that it has resumed, or has asked for the slow calls of. */
+	struct map rows;
 };
 
 struct watcher {
@@ -25,7 +26,7 @@ struct watcher {
 	struct catalogue catalogue;
 	struct map locations; /* "file.c:12" or "", by row */
 	VEC(struct trial) trials;
-	VEC(struct visitor) visitors;
+	VEC(struct viewer_share) viewers;
 	uint64_t cost_ns; /* of samples and lock probes, as last counted in the overhead */
 };
 
@@ -36,7 +37,7 @@ static inline uint64_t request_number(const struct request *request, const char 
 	return number > 0 ? (uint64_t)number : 0;
 }
 
-/* 0, which names nothing, if it is too large for a row or a request. */
+/* Returns 0, which is no row and no request, if the number is too large to be one. */
 static inline uint32_t request_id(const struct request *request, const char *key)
 {
 	uint64_t number = request_number(request, key);
@@ -49,11 +50,11 @@ static inline bool request_flag(const struct request *request, const char *key)
 	return json_is_true(json_object_get(request->params, key));
 }
 
-/* visitors.c */
+/* viewers.c */
 void watch_note_request(struct watcher *watcher, const struct request *request, uint32_t number);
 void watch_note_row(struct watcher *watcher, const struct request *request, uint32_t id);
 void watch_client_left(void *self, uint64_t client);
-void watch_free_visitors(struct watcher *watcher);
+void watch_free_viewers(struct watcher *watcher);
 
 /* figures.c */
 uint64_t watch_count_threads(const struct watcher *watcher);

@@ -70,7 +70,7 @@ static void watch_close(void *self)
 		free(entry->value);
 	map_free(&watcher->locations);
 	vec_free(&watcher->trials);
-	watch_free_visitors(watcher);
+	watch_free_viewers(watcher);
 	free(watcher);
 }
 
@@ -165,7 +165,8 @@ static bool serve_busiest(struct watcher *watcher, struct request *request, stru
 	bool ok = requests.count ? carry_out(watcher, &requests, request, err)
 	                         : error_set(err, "no function was seen on a stack; name one");
 
-	/* With nothing else to show, even a call that never ends is worth a row. */
+	/* If every function is doubtful they are all shown, since there would be nothing else to
+	 * see. */
 	if (ok && doubtful.count < requests.count)
 		vec_foreach (number, &doubtful)
 			put_on_trial(watcher, *number);

@@ -1,5 +1,5 @@
-/* The service "watch": what `sonde top` asks of a trace that has the service "time". It keeps
- * nothing for any one viewer, so any number may come and go.
+/* The service "watch": what `sonde top` asks of a trace that was started to time functions. Any
+ * number of viewers share one instance, and the probes that each adds leave with it.
  *
  *     operation  parameters                       result
  *     update     since, threads, focus, slower_ns a packed watch_update, as the payload

@@ -62,7 +62,8 @@ void watch_sources_destroy(struct watch_sources *sources)
 	free(sources);
 }
 
-/* Wants the lock held. A thread that is not reading has let go of it for good. */
+/* The caller holds the lock. If is_reading is false, the last thread will not take the lock again,
+ * so it can be joined here. */
 static void start_reading(struct watch_sources *sources)
 {
 	if (sources->is_reading)

@@ -9,5 +9,6 @@ struct watch_sources;
 struct watch_sources *watch_sources_create(void);
 void watch_sources_destroy(struct watch_sources *sources); /* accepts NULL */
 
-/* Whether the calls of symbols/dwarf/debug_info.h are quick on this image. If not, they will be. */
+/* Whether the calls of symbols/dwarf/debug_info.h are quick on this image. If not, starts to read
+ * it in the background. */
 bool watch_sources_ready(struct watch_sources *sources, struct image *image);

@@ -1,5 +1,6 @@
-/* What a viewer is told each second, and its form on the wire. A thousand busy rows are too many
- * for JSON, so they travel packed; the little else that is wanted travels as a report. */
+/* What a viewer is told each second, and its form on the wire. A thousand busy rows would be too
+ * slow as JSON, so they are packed as numbers; the rest is a JSON report. The order of the packed
+ * fields is fixed, so that a viewer can watch a trace that an older sonde started. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -23,7 +24,7 @@ struct watch_update {
 	VEC(uint64_t) gone; /* the ids of rows that were removed */
 	VEC(struct watch_flight) flights;
 	uint64_t thread_count;
-	bool has_locks; /* their probes are in; the report has only the worst */
+	bool has_locks; /* lock probes are in; the report has only the worst locks */
 
 	/* Its functions are the rows that changed, with totals since the start. They have no heat
 	 * maps, calls in flight or slow calls. */

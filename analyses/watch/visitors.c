@@ -2,43 +2,43 @@
 #include "analyses/watch/private.h"
 #include "base/error.h"
 
-static struct visitor *visitor_of(struct watcher *watcher, const struct request *request)
+static struct viewer_share *share_of(struct watcher *watcher, const struct request *request)
 {
-	vec_foreach (visitor, &watcher->visitors)
-		if (visitor->client == request->client)
-			return visitor;
-	vec_push(&watcher->visitors, (struct visitor){.client = request->client});
-	return vec_last(&watcher->visitors);
+	vec_foreach (share, &watcher->viewers)
+		if (share->client == request->client)
+			return share;
+	vec_push(&watcher->viewers, (struct viewer_share){.client = request->client});
+	return vec_last(&watcher->viewers);
 }
 
 void watch_note_request(struct watcher *watcher, const struct request *request, uint32_t number)
 {
-	struct visitor *visitor = visitor_of(watcher, request);
+	struct viewer_share *share = share_of(watcher, request);
 
-	vec_push(&visitor->requests, number);
+	vec_push(&share->requests, number);
 }
 
 void watch_note_row(struct watcher *watcher, const struct request *request, uint32_t id)
 {
-	map_put(&visitor_of(watcher, request)->rows, id, watcher);
+	map_put(&share_of(watcher, request)->rows, id, watcher);
 }
 
 static bool is_wanted(const struct watcher *watcher, uint64_t id)
 {
-	vec_foreach (visitor, &watcher->visitors)
-		if (map_get(&visitor->rows, id))
+	vec_foreach (share, &watcher->viewers)
+		if (map_get(&share->rows, id))
 			return true;
 	return false;
 }
 
-static void undo(struct watcher *watcher, const struct visitor *visitor)
+static void undo(struct watcher *watcher, const struct viewer_share *share)
 {
 	struct timing *timing = watcher->time.timing;
 	struct error err;
 
-	vec_foreach (number, &visitor->requests)
+	vec_foreach (number, &share->requests)
 		timing_withdraw(timing, *number);
-	map_foreach (entry, &visitor->rows)
+	map_foreach (entry, &share->rows)
 		if (!is_wanted(watcher, entry->key))
 			timing_reset_row(timing, (uint32_t)entry->key);
 	host_save_soon(watcher->host);
@@ -46,31 +46,31 @@ static void undo(struct watcher *watcher, const struct visitor *visitor)
 		host_warn(watcher->host, "cannot remove a viewer's probes: %s", err.message);
 }
 
-static void free_visitor(struct visitor *visitor)
+static void free_share(struct viewer_share *share)
 {
-	vec_free(&visitor->requests);
-	map_free(&visitor->rows);
+	vec_free(&share->requests);
+	map_free(&share->rows);
 }
 
 void watch_client_left(void *self, uint64_t client)
 {
 	struct watcher *watcher = self;
 
-	for (size_t i = 0; i < watcher->visitors.count; i++) {
-		struct visitor visitor = watcher->visitors.items[i];
+	for (size_t i = 0; i < watcher->viewers.count; i++) {
+		struct viewer_share share = watcher->viewers.items[i];
 
-		if (visitor.client != client)
+		if (share.client != client)
 			continue;
-		vec_swap_remove(&watcher->visitors, i);
-		undo(watcher, &visitor);
-		free_visitor(&visitor);
+		vec_swap_remove(&watcher->viewers, i);
+		undo(watcher, &share);
+		free_share(&share);
 		return;
 	}
 }
 
-void watch_free_visitors(struct watcher *watcher)
+void watch_free_viewers(struct watcher *watcher)
 {
-	vec_foreach (visitor, &watcher->visitors)
-		free_visitor(visitor);
-	vec_free(&watcher->visitors);
+	vec_foreach (share, &watcher->viewers)
+		free_share(share);
+	vec_free(&watcher->viewers);
 }

@@ -40,7 +40,7 @@ run_guardian(const struct options *options, const struct time_config *config, in
 
 	setsid();
 	close_inherited(ready_fd, options->output);
-	process_exit(trace_keep(&plan, on_started, &ready_fd));
+	process_exit(trace_run_and_tell(&plan, on_started, &ready_fd));
 }
 
 /* If the trace fails to start, the guardian has already said why, unless it was killed. */

@@ -151,7 +151,8 @@ bool launch_release(struct launch *launch, struct error *err)
 	const char *name = launch->argv[0];
 	int code;
 
-	/* A successful exec closes the socket, and so does a death, which the trace reports. */
+	/* The child replies only if its exec fails. The socket closes if the exec succeeds, and
+	 * also if the child dies, which the trace then reports. */
 	if (!send_number(launch->fd, ORDER_EXEC) || !receive_number(launch->fd, &code)) {
 		launch->released = true;
 		return true;

@@ -72,7 +72,7 @@ bool other_tracer_explain(pid_t pid, struct error *err)
 	if (!daemon || !(listed || is_sonde(daemon)))
 		return false;
 
-	/* A daemon is a fork of the command that was typed. */
+	/* A daemon is a fork of its command, so it has the command line that was typed. */
 	char *line = process_command_line(daemon);
 	const char *words = strchrnul(line, ' ');
 	char *shown = text_shorten(words, COMMAND_COLUMNS);

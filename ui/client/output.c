@@ -28,8 +28,8 @@ enum {
 struct output {
 	enum format format;
 	char *shown; /* what messages call it */
-	int fd;      /* once there is one, every write is added to it */
-	int folder;  /* with name, where the file is, past any symbolic links */
+	int fd;      /* once the output is open, every write is appended to it */
+	int folder;  /* with `name`, where the file is once links are followed */
 	char *name;
 	char *folder_path; /* absolute, and with no symbolic link in it; or NULL */
 	bool is_fifo;
@@ -137,7 +137,8 @@ struct temporary {
 	int fd;
 };
 
-/* The name has no ending of the real file's, so that no collector picks it up half written. */
+/* The temporary name does not end like the real file's, so that a collector of *.prom files, say,
+ * does not read it half written. */
 static bool create_temporary(const struct output *output, mode_t mode, struct temporary *file)
 {
 	do {
@@ -160,7 +161,8 @@ static bool can_create(const struct output *output)
 	return true;
 }
 
-/* Standard output or error, if that is the file: others write there too, at the same offset. */
+/* Returns standard output or standard error if the file is one of them. Writing through that
+ * descriptor shares its offset with the other writers. */
 static int standard_stream_of(const struct stat *file)
 {
 	struct stat stream;
@@ -231,7 +233,7 @@ fail:
 	return NULL;
 }
 
-/* Text keeps the file open, for the next interval. */
+/* A text report keeps the file open, so that the next interval is appended. */
 static void finish_file(struct output *output, int fd)
 {
 	if (output->format == FORMAT_TEXT)
@@ -240,8 +242,9 @@ static void finish_file(struct output *output, int fd)
 		close(fd);
 }
 
-/* For a file that can be written and not replaced: one mounted into a container, or in a folder of
- * someone else's. Taking the space first keeps a full disk from leaving half a report. */
+/* Writes in place to a file that cannot be replaced, such as one that is mounted into a container
+ * or lies in someone else's folder. The space is reserved first, so that a full disk does not leave
+ * half a report. */
 static bool overwrite(struct output *output, const void *bytes, size_t size)
 {
 	int fd = open_file(output, O_NOFOLLOW);
@@ -311,7 +314,8 @@ bool output_write(struct output *output, const void *bytes, size_t size, struct 
 {
 	sigset_t fatal, before;
 
-	/* A reader that left, or a limit on file size, is an error to report and not a death. */
+	/* If the reader has left or the file is too large, the write should fail and not kill
+	 * sonde. */
 	sigemptyset(&fatal);
 	sigaddset(&fatal, SIGPIPE);
 	sigaddset(&fatal, SIGXFSZ);

@@ -25,7 +25,8 @@ static void emit(const char *format, va_list args, const char *ending)
 	char *text = buffer_take(&raw);
 	for (char *rest = text; rest;) {
 		text_add_safe(&out, strsep(&rest, "\n"));
-		/* Indented, a line of quoted text cannot pass for a message. */
+		/* Later lines are indented, so that quoted text cannot pass for a message of
+		 * sonde's. */
 		buffer_printf(&out, "%s", rest ? "\n  " : ending);
 	}
 	file_write_all(STDERR_FILENO, out.data, out.size);

@@ -1,4 +1,4 @@
-/* The conversation with a daemon. trace_start.c has the beginning and the end of one's own. */
+/* Requests to a daemon and events from it. trace_start.c starts and ends a daemon of our own. */
 #include <errno.h>
 #include <poll.h>
 #include <string.h>
@@ -179,7 +179,8 @@ static void lose_daemon(struct trace *trace, const struct error *why)
 		error_set(&trace->failure, "the trace was stopped, or its daemon has died");
 	else
 		trace_salvage(trace);
-	/* Clients that came meanwhile have waited for this, and now look for the kept report. */
+	/* Clients that connected after the daemon's death wait until this socket is closed. They
+	 * then look for the kept report, which has been written by now. */
 	if (trace->listener >= 0)
 		close(trace->listener);
 	trace->listener = -1;
@@ -280,8 +281,9 @@ const char *trace_failure(const struct trace *trace)
 
 /* ---- Requests ---- */
 
-/* A daemon that is arming hears no request, but it does look for signals. It gets a moment to
- * finish, so that an early Ctrl-C still ends in a report. Returns how long to wait for it. */
+/* A daemon that is arming reads no requests, but it does look for signals. After a Ctrl-C it gets a
+ * moment to finish, so that there is still a report, and then SIGTERM. Returns how long to wait for
+ * its reply. */
 static int hurry_arming(const struct trace *trace, uint64_t asked_ns)
 {
 	if (!trace->interrupted || trace->armed || !trace->daemon || trace->end != TRACE_RUNNING)

@@ -29,7 +29,7 @@ struct service;
 struct trace;
 
 struct trace_plan {
-	/* Read for the target (there may be none), follow, trap_only and duration_ns. */
+	/* The trace reads the targets, which may be none, and the options that say how to trace. */
 	const struct options *options;
 
 	const struct service *service;
@@ -40,10 +40,11 @@ struct trace_plan {
 	struct launch *launch;
 
 	bool quiet;      /* no "sonde: tracing" line and no progress */
-	bool background; /* serve other clients too, and keep the last report for `sonde stop` */
+	bool background; /* list it for `sonde status`, and keep its last report */
 
-	/* Gets what a service publishes, and, in place of standard error, "warning" with a "text".
-	 * It may be called during any call here, and may make none itself. May be NULL. */
+	/* Gets the events that a service publishes. It also gets each warning, as the event
+	 * "warning" with a "text", which is then not printed. It may be called during any call in
+	 * this header, and must not make one itself. May be NULL. */
 	void (*on_event)(void *context, const char *event, const json_t *fields,
 	                 const struct buffer *payload);
 	void *context;
@@ -54,9 +55,9 @@ struct trace_plan {
 struct trace *trace_start(const struct trace_plan *plan, struct error *err);
 int trace_failure_status(const struct error *err);
 
-/* Joins the background trace that has pid, as a target or as a child that it followed. Only
- * on_event and context are read from the plan; with none, signals keep their usual effect. Leaving
- * does not end the trace. Fails with err->code ENOENT if there is none. */
+/* Joins the background trace that has pid as a target, or as a child that it followed. Only
+ * on_event and context are read from the plan. If the plan is NULL, signals keep their usual
+ * effect. Leaving does not end the trace. Fails with err->code ENOENT if there is no such trace. */
 struct trace *trace_join(pid_t pid, const struct trace_plan *plan, struct error *err);
 
 /* Opens the kept report of a background trace whose processes have ended: the one of that name or,
@@ -81,7 +82,7 @@ enum trace_end {
 enum trace_end trace_end(const struct trace *trace);
 bool trace_is_over(const struct trace *trace);
 bool trace_is_interrupted(const struct trace *trace); /* also if it was over before the signal */
-bool trace_is_stopped(const struct trace *trace);     /* a background trace has no more to keep */
+bool trace_is_stopped(const struct trace *trace);     /* a background trace has been told to stop */
 
 const char *trace_failure(const struct trace *trace); /* why it is broken */
 
@@ -91,7 +92,7 @@ const char *trace_failure(const struct trace *trace); /* why it is broken */
 json_t *trace_request(struct trace *trace, const char *service, const char *op, json_t *params,
                       struct buffer *payload, struct error *err);
 
-/* The same for an operation of the daemon's whose result says nothing. */
+/* Like trace_request, for one of the daemon's own operations whose result is not needed. */
 bool trace_order(struct trace *trace, const char *op, json_t *params, struct error *err);
 
 /* Opens the trace's shared instance of a service (analyses/list.c), which may be open already. */
@@ -100,7 +101,8 @@ bool trace_open_service(struct trace *trace, const char *service, struct error *
 /* The daemon's answer to "status", or what the kept report says if the daemon has gone. */
 json_t *trace_status(struct trace *trace, struct error *err);
 
-/* Whether the trace is broken and its figures were saved, so that the next two still succeed. */
+/* Whether the daemon has gone but its figures were saved. If so, trace_report and trace_detach
+ * still succeed. */
 bool trace_has_last(struct trace *trace);
 
 /* Whether the daemon has said that it left a target with its probes in. */

@@ -1,5 +1,5 @@
-/* The last figures of a trace whose daemon has gone: salvaged by its guardian, or kept in a file.
- */
+/* The last figures of a trace whose daemon has gone. They are salvaged by its guardian, or read
+ * from a kept report. */
 #include <string.h>
 
 #include "base/clock.h"
@@ -13,7 +13,8 @@
 #include "ui/client/other_tracer.h"
 #include "ui/client/trace_private.h"
 
-/* What a checkpoint can lack already: samples and records that had yet to be read. */
+/* A checkpoint can lag by this much, since some samples and records had not been read when it was
+ * taken. */
 #define UNREAD_NS (50 * NS_PER_MS)
 
 /* ---- In the guardian ---- */
@@ -44,7 +45,8 @@ void trace_salvage(struct trace *trace)
 	struct report *report = &checkpoint.report;
 	struct error err;
 
-	/* A daemon that has ended its trace has printed a script's results, or kept the report. */
+	/* If the trace had ended before the daemon died, a script's results have been printed
+	 * already, and a background trace's report has been kept. */
 	if (trace->ended_ns && !trace->plan.service->report)
 		return;
 	if (trace->ended_ns && trace->plan.background) {
@@ -103,8 +105,8 @@ bool trace_has_last(struct trace *trace)
 
 	if (trace->end != TRACE_BROKEN || trace->has_last || !trace->kept.pid)
 		return trace->has_last;
-	/* The keeper holds the socket open until it has written the file, so this waits for that.
-	 */
+	/* The guardian holds the socket open until it has written the file, so an attempt to join
+	 * waits for that. */
 	struct trace *again = trace_join(trace->kept.pid, NULL, &err);
 
 	if (again)
@@ -140,7 +142,7 @@ json_t *trace_status(struct trace *trace, struct error *err)
 void trace_discard(struct trace *trace)
 {
 	kept_remove(trace->kept);
-	/* If the daemon and its keeper were both killed, their probes are still there. */
+	/* If the daemon and its guardian were both killed, their probes are still there. */
 	vec_foreach (pid, &trace->last.run.pids)
 		if (!other_tracer_of(*pid))
 			engine_recover(*pid, &(struct error){0});

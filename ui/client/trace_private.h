@@ -11,10 +11,11 @@ struct trace {
 	struct trace_plan plan;
 	struct channel channel;
 	int signal_fd, poll_fd;
-	sigset_t signals, old_mask; /* those that end the trace; the mask from before */
+	/* The signals that end the trace, and the signal mask from before it. */
+	sigset_t signals, old_mask;
 
 	pid_t daemon;        /* our child, until it is reaped; 0 for a trace that we joined */
-	bool daemon_lingers; /* for a thread that cannot be let go yet, so it is not waited for */
+	bool daemon_lingers; /* it stays for a thread that cannot be let go yet */
 	pid_vec guarded;     /* the processes that may hold probes */
 	struct launch *launch;
 	pid_t first_pid;
@@ -26,7 +27,7 @@ struct trace {
 	bool has_last;
 	bool is_unrestored; /* a target was left with its probes in */
 
-	enum trace_end end; /* as the daemon has it: never TRACE_INTERRUPTED */
+	enum trace_end end; /* as the daemon sees it, so never TRACE_INTERRUPTED */
 	bool armed, failed, stopped, interrupted;
 	int sent_signal;      /* the last that came from a process, and not from the terminal */
 	struct error failure; /* if it has failed, or is broken */

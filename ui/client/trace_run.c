@@ -63,7 +63,8 @@ static bool write_interval(struct run *run, struct error *err)
 	return ok;
 }
 
-/* In the background nobody hears of a failure now, and the next write may work. */
+/* A background trace has no terminal, so a failed write becomes a warning in the report, and the
+ * trace goes on. Returns false in the foreground. */
 static bool bear_failure(struct run *run, const struct error *err)
 {
 	return run->plan->background &&
@@ -93,7 +94,8 @@ static bool watch(struct run *run, struct error *err)
 	return true;
 }
 
-/* Figures that may have taken hours are not lost to a full disk. */
+/* Prints the report on standard error, so that a full disk does not lose figures that may have
+ * taken hours. */
 static void rescue(struct report *report, enum format format)
 {
 	struct buffer text = {0};
@@ -122,7 +124,8 @@ static int write_last(struct run *run)
 		if (options->output && !bear_failure(run, &err))
 			rescue(&report, options->format);
 	} else if (options->output || options->format != FORMAT_TEXT) {
-		/* No person is reading the report itself. */
+		/* The report goes to a file or a program, so its warnings are shown here as
+		 * well. */
 		vec_foreach (warning, &report.warnings)
 			warn_once(run, *warning);
 	}
@@ -152,7 +155,7 @@ static int run_trace(struct run *run, void (*started)(void *context), void *cont
 	return trace_close(run->trace, status);
 }
 
-int trace_keep(const struct trace_plan *plan, void (*started)(void *context), void *context)
+int trace_run_and_tell(const struct trace_plan *plan, void (*started)(void *context), void *context)
 {
 	const struct options *options = plan->options;
 	struct run run = {.plan = plan, .options = options};
@@ -177,5 +180,5 @@ int trace_keep(const struct trace_plan *plan, void (*started)(void *context), vo
 
 int trace_run(const struct trace_plan *plan)
 {
-	return trace_keep(plan, NULL, NULL);
+	return trace_run_and_tell(plan, NULL, NULL);
 }

@@ -1,4 +1,4 @@
-/* A whole trace whose product is reports: sonde time, locks, profile and start. */
+/* Runs a whole trace that produces reports, for an analysis's command or for `sonde start`. */
 #pragma once
 #include "ui/client/trace.h"
 
@@ -6,6 +6,7 @@
  * says what went wrong. Returns the exit status. */
 int trace_run(const struct trace_plan *plan);
 
-/* The same for a background trace, which writes reports only to a file, and lasts until it is
- * stopped. Calls `started` once the probes are armed. */
-int trace_keep(const struct trace_plan *plan, void (*started)(void *context), void *context);
+/* Like trace_run, and calls `started` once the probes are armed. It is for a background trace,
+ * which writes reports only to a file, and lasts until it is stopped. */
+int trace_run_and_tell(const struct trace_plan *plan, void (*started)(void *context),
+                       void *context);

@@ -27,8 +27,9 @@ enum {
 
 /* ---- The guardian ---- */
 
-/* A process with a thread that cannot stop is restored later, by a child that nobody waits for.
- * Under Yama only we may trace a launched command, and we wait for its end anyway. */
+/* If a process has a thread that cannot be stopped now, a child of ours stays behind to restore it
+ * later. That is not done for a launched command: under Yama only its parent may trace it, and we
+ * wait for its end anyway. */
 static bool restore_later(struct trace *trace, pid_t pid)
 {
 	if (trace->launch || !stuck_for_long(pid, STUCK_PATIENCE_MS))
@@ -168,8 +169,8 @@ static void warn_of_left_out(struct trace *trace)
 	free(text);
 }
 
-/* The daemon says that it is tracing before it answers. If it dies in between, an attach still has
- * figures to report. */
+/* The daemon sends "armed" before it replies. If it dies between the two, a foreground trace of
+ * running processes has still started, and has figures to report. */
 static bool order_start(struct trace *trace, struct error *err)
 {
 	return trace_order(trace, "start", NULL, err) ||
@@ -196,7 +197,8 @@ static bool begin(struct trace *trace, struct error *err)
 	return !trace->failed || error_set(err, "%s", trace->failure.message);
 }
 
-/* The daemon knows only that ptrace was refused. */
+/* The daemon knows only that ptrace was refused. If another sonde is the cause, this says so
+ * instead. */
 static void blame_other_sonde(const struct options *options, struct error *err)
 {
 	pid_vec pids = {0};
@@ -242,8 +244,9 @@ int trace_failure_status(const struct error *err)
 
 /* ---- Ending ---- */
 
-/* The terminal's signals reach the command too, which decides what they mean. One that a process
- * sends to us now ends the wait, and the command runs on. */
+/* Waits for a launched command, and returns its status. Signals from the terminal reach the command
+ * too, so it decides what they mean. A signal that a process sends to us ends the wait, and the
+ * command runs on. */
 static int await_command(struct trace *trace)
 {
 	uint64_t began_ns = clock_now_ns();

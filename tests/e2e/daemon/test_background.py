@@ -24,7 +24,7 @@ def folder(lab):
 
 
 def start(lab, *arguments):
-    """Returns a target whose work() is timed in the background, the daemon, and its keeper."""
+    """Returns a target whose work() is timed in the background, the daemon, and its guardian."""
     target = lab.target(build("serve.c"))
     assert "sonde: tracing" in lab.sonde("start", "work", "-p", target.pid, *arguments).stderr
     (daemon,) = (trace["daemon"] for trace in traces(lab) if trace["pid"] == target.pid)
@@ -133,13 +133,13 @@ def test_it_holds_no_pipe_and_outlasts_its_terminal(lab, terminal):
 
 
 def test_the_report_waits_after_the_target_has_exited(lab):
-    target, daemon, keeper = start(lab)
+    target, daemon, guardian = start(lab)
     target.work()
     target.finish()
     wait_until(lambda: traces(lab)[0]["state"] == "exited", "the trace to notice")
     report = lab.report("stop", "-p", target.pid)
     assert counts(report, "work") == (100, 100) and report["exit_status"] == 0
-    wait_until(lambda: not alive(daemon) and not alive(keeper), "the trace to end")
+    wait_until(lambda: not alive(daemon) and not alive(guardian), "the trace to end")
 
 
 def test_the_report_waits_after_the_duration(lab):
@@ -190,18 +190,18 @@ def test_a_metrics_file_is_rewritten_whole(lab):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
-@pytest.mark.parametrize("victim", ["daemon", "keeper"])
+@pytest.mark.parametrize("victim", ["daemon", "guardian"])
 def test_either_process_restores_the_target_if_the_other_ends(lab, engine, victim, number):
     target = lab.target(build("serve.c"))
     code = Code(target.pid)
     lab.sonde("start", *unlimited(engine), "work", "-p", target.pid, "--json", "-o", "last")
     daemon = tracer_of(target.pid)
-    keeper = int(proc_status(daemon)["PPid"])
+    guardian = int(proc_status(daemon)["PPid"])
     target.work()
-    os.kill(daemon if victim == "daemon" else keeper, number)
-    wait_until(lambda: not alive(daemon) and not alive(keeper), "the trace to end")
+    os.kill(daemon if victim == "daemon" else guardian, number)
+    wait_until(lambda: not alive(daemon) and not alive(guardian), "the trace to end")
     assert not code.changed() and [trace["state"] for trace in traces(lab)] == ["detached"]
-    if (victim, number) != ("keeper", signal.SIGKILL):
+    if (victim, number) != ("guardian", signal.SIGKILL):
         assert function(json.loads((lab.dir / "last").read_text()), "work")["calls"] == 100
     lab.sonde("start", "work", "-p", target.pid)
     check_stop(lab, target)

@@ -18,7 +18,7 @@ def traces(lab):
 
 
 def start(lab, target, *arguments):
-    """Starts a background trace, and returns its daemon and keeper."""
+    """Starts a background trace, and returns its daemon and guardian."""
     lab.sonde("start", *UNLIMITED, *arguments, "-p", target.pid)
     daemon = tracer_of(target.pid)
     return daemon, int(proc_status(daemon)["PPid"])
@@ -99,7 +99,7 @@ def test_the_viewer_reports_after_a_kill(lab, terminal):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
-@pytest.mark.parametrize("victim", [0, 1], ids=["daemon", "keeper"])
+@pytest.mark.parametrize("victim", [0, 1], ids=["daemon", "guardian"])
 def test_stop_gives_the_figures_at_once_after_a_signal(lab, victim, number):
     target = lab.target(build("serve.c"))
     processes = start(lab, target, "work")
@@ -131,15 +131,15 @@ def test_a_kept_report_is_listed_and_survives_a_new_trace(lab):
 def test_with_both_killed_stop_gives_what_was_saved_and_cleans_up(lab):
     target = lab.target(build("serve.c"))
     code = Code(target.pid)
-    daemon, keeper = start(lab, target, "work")
+    daemon, guardian = start(lab, target, "work")
     target.work()
     folder = lab.private_dir("home") / "sonde"
     wait_until(lambda: any(counts(json.loads(path.read_text()), "work") == (100, 100)
                            for path in folder.glob("*.json")), "a save")
-    os.kill(keeper, signal.SIGSTOP)
-    for pid in daemon, keeper:
+    os.kill(guardian, signal.SIGSTOP)
+    for pid in daemon, guardian:
         os.kill(pid, signal.SIGKILL)
-    wait_until(lambda: not alive(daemon) and not alive(keeper), "the trace to end")
+    wait_until(lambda: not alive(daemon) and not alive(guardian), "the trace to end")
     report = lab.report("stop", "-p", target.pid)
     assert counts(report, "work") == (100, 100) and "later calls are missing" in str(report)
     assert not code.changed() and not list(folder.iterdir())
