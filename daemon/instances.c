@@ -108,8 +108,7 @@ static void close_instance(struct host *host, struct instance *instance)
 	vec_remove_value(&host->instances, instance);
 	if (was_tracing && service->detaching)
 		service->detaching(instance->state);
-	for (unsigned id = instance->first_analysis; id <= instance->last_analysis; id++)
-		engine_remove_analysis(host->engine, id);
+	engine_remove_analyses(host->engine, instance->analyses);
 	if (was_tracing && !engine_arm(host->engine, &err))
 		host_warn(host, "cannot remove the probes of '%s': %s", service->name, err.message);
 	free_instance(instance);
@@ -238,15 +237,6 @@ static const struct service *find_openable(const struct host *host, const char *
 	return NULL;
 }
 
-/* The engine's ids only rise, so two of these enclose all that was added in between. */
-static unsigned next_analysis_id(struct engine *engine)
-{
-	unsigned id = engine_add_analysis(engine, &(struct analysis){0});
-
-	engine_remove_analysis(engine, id);
-	return id;
-}
-
 struct instance *instance_open(struct host *host, const char *name, json_t *config, uint64_t client,
                                struct error *err)
 {
@@ -264,10 +254,10 @@ struct instance *instance_open(struct host *host, const char *name, json_t *conf
 	instance = new_instance(host, service, client);
 	instance->is_shared = !config;
 	instance->opened_ns = host_duration_ns(host);
-	instance->first_analysis = next_analysis_id(host->engine);
+	instance->analyses.before = engine_analyses_added(host->engine);
 	bool ok = read_config(instance, config, err) && catch_up(host, instance, err);
 
-	instance->last_analysis = next_analysis_id(host->engine);
+	instance->analyses.after = engine_analyses_added(host->engine);
 	if (!ok) {
 		close_instance(host, instance);
 		return NULL;

@@ -27,9 +27,9 @@ struct instance {
 
 	/* The rest is zero unless a client opened it. */
 	void *config;
-	json_t *config_json;                    /* which the config borrows its strings from */
-	uint64_t opened_ns;                     /* how far into the trace */
-	unsigned first_analysis, last_analysis; /* the ids of what it has added to the engine */
+	json_t *config_json;            /* which the config borrows its strings from */
+	uint64_t opened_ns;             /* how far into the trace */
+	struct analysis_range analyses; /* what it has added to the engine */
 };
 
 /* Makes one of the calls in struct service, on each instance that has it. */

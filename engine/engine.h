@@ -40,10 +40,18 @@ void engine_destroy(struct engine *engine);
 #define ENGINE_NO_SLOT "this trace is running too many analyses; end one of them first"
 unsigned engine_add_analysis(struct engine *engine, const struct analysis *analysis);
 
-/* When this returns, no callback of the analysis is running or will run, and its context and
- * constants may be freed. Its probes may fire until the next engine_arm takes them out, and their
- * questions get the answer 0. Accepts 0, and works after a detach. */
-void engine_remove_analysis(struct engine *engine, unsigned id);
+/* The analyses that were added between two calls of engine_analyses_added, which is for the thread
+ * that adds them. */
+struct analysis_range {
+	unsigned before, after;
+};
+
+unsigned engine_analyses_added(const struct engine *engine);
+
+/* When this returns, no callback of those analyses is running or will run, and their contexts and
+ * constants may be freed. Their probes may fire until the next engine_arm takes them out, and their
+ * questions get the answer 0. It works after a detach too. */
+void engine_remove_analyses(struct engine *engine, struct analysis_range range);
 
 /* Attaches to every thread of a running process, without stopping or changing it, except to clean
  * up after a sonde that was killed. An error says why it is not permitted, and the remedy. */

@@ -237,11 +237,6 @@ static void write_fields(struct buffer *out, const struct schema *schema, const 
 
 void report_to_json(const struct report *report, struct buffer *out)
 {
-	struct report with_kind = *report;
-
-	/* An analysis that has no kind of report still saves its run and its warnings. */
-	with_kind.kind = report->kind ?: report_kinds[0];
-	report = &with_kind;
 	buffer_printf(out, "{\"version\":%d,\"kind\":\"%s\"", REPORT_VERSION, report->kind->name);
 	write_fields(out, &report_run_schema, &report->run);
 	write_fields(out, &report_schema, report);

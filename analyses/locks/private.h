@@ -85,8 +85,7 @@ struct locks {
 	struct locks_constants constants;
 	struct lock_tables *tables;
 	bool follows;
-	bool joins_trace;       /* a client opened it on a trace that was running */
-	atomic_bool is_resting; /* those clients have left, so it wants no probes */
+	bool joins_trace; /* a client opened it on a trace that was running */
 	uint64_t start_unix_ns;
 	uint64_t stop_ns; /* once detached */
 
@@ -121,10 +120,8 @@ extern const char locks_none_found[];
 
 uint64_t locks_now_ns(const struct locks *locks);
 
-/* ---- rest.c and salvage.c: calls of the service ---- */
+/* ---- salvage.c: calls of the service ---- */
 
-void locks_rest(void *self);
-bool locks_wake(void *self, struct error *err);
 void locks_save(void *self, struct report *report, struct buffer *notes);
 bool locks_salvage(const struct salvage *from, struct report *report);
 uint64_t locks_image_key(struct image *img);

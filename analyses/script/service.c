@@ -38,6 +38,27 @@ static void close_service(void *self)
 	free(instance);
 }
 
+static bool add_to_engine(struct script_instance *instance)
+{
+	const struct session *session = instance->session;
+
+	return engine_add_analysis(
+	        session->engine,
+	        &(struct analysis){.context = instance,
+	                           .kind = CONSUMER_SCRIPT,
+	                           .root = session->root_offset,
+	                           .constants = session->program,
+	                           .constants_size = session->program->size,
+	                           .choose = planting_choose,
+	                           .placed = planting_placed,
+	                           .answer = events_answer,
+	                           .system_call = probes_use(session->probes, SOURCE_SYSTEM_CALLS)
+	                                                  ? events_system_call
+	                                                  : NULL,
+	                           .signal = events_signal,
+	                           .life = events_life});
+}
+
 static void *open_service(struct host *host, const void *config, struct error *err)
 {
 	struct session_plan plan = *(const struct session_plan *)config;
@@ -55,23 +76,7 @@ static void *open_service(struct host *host, const void *config, struct error *e
 		close_service(instance);
 		return NULL;
 	}
-	unsigned id = engine_add_analysis(
-	        host_engine(host),
-	        &(struct analysis){.context = instance,
-	                           .kind = CONSUMER_SCRIPT,
-	                           .root = instance->session->root_offset,
-	                           .constants = plan.script->program,
-	                           .constants_size = plan.script->program->size,
-	                           .choose = planting_choose,
-	                           .placed = planting_placed,
-	                           .answer = events_answer,
-	                           .system_call = probes_use(plan.probes, SOURCE_SYSTEM_CALLS)
-	                                                  ? events_system_call
-	                                                  : NULL,
-	                           .signal = events_signal,
-	                           .life = events_life});
-
-	if (id)
+	if (!host_engine(host) || add_to_engine(instance))
 		return instance;
 	error_set(err, ENGINE_NO_SLOT);
 	close_service(instance);
@@ -94,7 +99,7 @@ static void learn_layouts(struct script_instance *instance)
 	struct session *session = instance->session;
 	engine_process_vec processes = {0};
 
-	if (wants_layouts(session->script))
+	if (session->engine && wants_layouts(session->script))
 		engine_processes(session->engine, &processes);
 	vec_foreach (process, &processes) {
 		session_learn_layout(session, process->pid, process->layout);

@@ -386,22 +386,30 @@ unsigned engine_add_analysis(struct engine *engine, const struct analysis *analy
 	return copy.id;
 }
 
-static void remove_analysis(struct engine *engine, void *id)
+unsigned engine_analyses_added(const struct engine *engine)
 {
+	return engine->analyses_added;
+}
+
+static void remove_analyses(struct engine *engine, void *context)
+{
+	const struct analysis_range *range = context;
 	size_t kept = 0;
 
 	worker_await_idle(engine);
-	vec_foreach (analysis, &engine->analyses)
-		if (analysis->id != *(unsigned *)id)
+	vec_foreach (analysis, &engine->analyses) {
+		unsigned number = analysis->id / INSTANCE_SLOTS;
+
+		if (number <= range->before || number > range->after)
 			engine->analyses.items[kept++] = *analysis;
+	}
 	engine->analyses.count = kept;
 	publish_instances(engine);
 }
 
-void engine_remove_analysis(struct engine *engine, unsigned id)
+void engine_remove_analyses(struct engine *engine, struct analysis_range range)
 {
-	if (id)
-		engine_run_job(engine, remove_analysis, &id);
+	engine_run_job(engine, remove_analyses, &range);
 }
 
 const struct arena *engine_arena(const struct engine *engine)

@@ -115,10 +115,10 @@ static const struct service idle_service = {.name = "idle", .open = open_idle, .
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static const char *const patterns[] = {"libc:read", "libc:write"};
+	static const char *patterns[] = {"libc:read", "libc:write"};
 	json_t *list = json_loadb((const char *)data, size, 0, NULL);
 	bool is_list = json_array_size(list);
-	const struct time_config config = {.patterns = {patterns, ARRAY_SIZE(patterns)}};
+	const struct time_config config = {.patterns = {patterns, ARRAY_SIZE(patterns), 0}};
 	const struct daemon_plan plan = {.services = services,
 	                                 .service = is_list ? &time_service : &idle_service,
 	                                 .config = &config,
