@@ -169,7 +169,7 @@ static bool start_on_processes(struct host *host, struct error *err)
 	}
 	if (!create_engine(host, err))
 		return false;
-	const struct instance *own = instance_open_own(host, plan->service, plan->config, err);
+	const struct host_instance *own = instance_open_own(host, plan->service, plan->config, err);
 
 	if (!own || !take_targets(host, err) || !instance_attached(own, err))
 		return false;
@@ -186,7 +186,7 @@ static bool start_on_processes(struct host *host, struct error *err)
 static bool start_alone(struct host *host, struct error *err)
 {
 	const struct daemon_plan *plan = host->plan;
-	const struct instance *own = instance_open_own(host, plan->service, plan->config, err);
+	const struct host_instance *own = instance_open_own(host, plan->service, plan->config, err);
 
 	return own && instance_attached(own, err) && announce(host, err);
 }

@@ -13,7 +13,7 @@ enum {
 	INSTANCES_MAX = 64
 };
 
-static bool is_held_by(const struct instance *instance, uint64_t client)
+static bool is_held_by(const struct host_instance *instance, uint64_t client)
 {
 	vec_foreach (each, &instance->clients)
 		if (*each == client)
@@ -21,7 +21,7 @@ static bool is_held_by(const struct instance *instance, uint64_t client)
 	return false;
 }
 
-struct instance *instance_by_name(const struct host *host, const char *name, uint64_t client)
+struct host_instance *instance_by_name(const struct host *host, const char *name, uint64_t client)
 {
 	vec_foreach (instance, &host->instances)
 		if (strcmp((*instance)->service->name, name) == 0 &&
@@ -30,7 +30,7 @@ struct instance *instance_by_name(const struct host *host, const char *name, uin
 	return NULL;
 }
 
-struct instance *instance_by_handle(const struct host *host, uint64_t handle, uint64_t client)
+struct host_instance *instance_by_handle(const struct host *host, uint64_t handle, uint64_t client)
 {
 	vec_foreach (instance, &host->instances)
 		if ((*instance)->handle == handle && is_held_by(*instance, client))
@@ -40,7 +40,7 @@ struct instance *instance_by_handle(const struct host *host, uint64_t handle, ui
 
 void *host_shared_state(const struct host *host, const struct service *service)
 {
-	const struct instance *instance = instance_by_name(host, service->name, CLIENT_DAEMON);
+	const struct host_instance *instance = instance_by_name(host, service->name, CLIENT_DAEMON);
 
 	return instance ? instance->state : NULL;
 }
@@ -86,7 +86,7 @@ static void release_blocks(struct host *host, uint64_t owner)
 
 /* ---- Closing ---- */
 
-static void free_instance(struct instance *instance)
+static void free_instance(struct host_instance *instance)
 {
 	if (instance->state)
 		instance->service->close(instance->state);
@@ -98,7 +98,7 @@ static void free_instance(struct instance *instance)
 }
 
 /* The probes go first, since the target uses the instance's memory until they are out. */
-static void close_instance(struct host *host, struct instance *instance)
+static void close_instance(struct host *host, struct host_instance *instance)
 {
 	const struct service *service = instance->service;
 	uint64_t handle = instance->handle;
@@ -117,7 +117,7 @@ static void close_instance(struct host *host, struct instance *instance)
 }
 
 /* Once the trace has ended, a shared instance stays, since the final report has its figures. */
-void instance_release(struct host *host, struct instance *instance, uint64_t client)
+void instance_release(struct host *host, struct host_instance *instance, uint64_t client)
 {
 	vec_remove_value(&instance->clients, client);
 	if (!instance->clients.count && (host_tracing(host) || !instance->is_shared))
@@ -143,10 +143,10 @@ void instances_free(struct host *host)
 
 /* ---- Opening ---- */
 
-static struct instance *new_instance(struct host *host, const struct service *service,
-                                     uint64_t client)
+static struct host_instance *new_instance(struct host *host, const struct service *service,
+                                          uint64_t client)
 {
-	struct instance *instance = mem_zalloc(sizeof(*instance));
+	struct host_instance *instance = mem_zalloc(sizeof(*instance));
 
 	instance->handle = ++host->newest_handle;
 	instance->service = service;
@@ -154,10 +154,10 @@ static struct instance *new_instance(struct host *host, const struct service *se
 	return instance;
 }
 
-struct instance *instance_open_own(struct host *host, const struct service *service,
-                                   const void *config, struct error *err)
+struct host_instance *instance_open_own(struct host *host, const struct service *service,
+                                        const void *config, struct error *err)
 {
-	struct instance *instance = new_instance(host, service, CLIENT_DAEMON);
+	struct host_instance *instance = new_instance(host, service, CLIENT_DAEMON);
 
 	instance->is_shared = true;
 	instance->state = service->open(host, config, err);
@@ -170,17 +170,17 @@ struct instance *instance_open_own(struct host *host, const struct service *serv
 	return instance;
 }
 
-bool instance_attached(const struct instance *instance, struct error *err)
+bool instance_attached(const struct host_instance *instance, struct error *err)
 {
 	return !instance->service->attached || instance->service->attached(instance->state, err);
 }
 
-bool instance_armed(const struct instance *instance, struct buffer *summary, struct error *err)
+bool instance_armed(const struct host_instance *instance, struct buffer *summary, struct error *err)
 {
 	return !instance->service->armed || instance->service->armed(instance->state, summary, err);
 }
 
-static bool read_config(struct instance *instance, json_t *config, struct error *err)
+static bool read_config(struct host_instance *instance, json_t *config, struct error *err)
 {
 	const struct service *service = instance->service;
 
@@ -193,7 +193,7 @@ static bool read_config(struct instance *instance, json_t *config, struct error 
 }
 
 /* Takes a client's instance through the steps that the trace itself has been through. */
-static bool catch_up(struct host *host, struct instance *instance, struct error *err)
+static bool catch_up(struct host *host, struct host_instance *instance, struct error *err)
 {
 	const struct service *service = instance->service;
 	struct buffer summary = {0};
@@ -237,10 +237,11 @@ static const struct service *find_openable(const struct host *host, const char *
 	return NULL;
 }
 
-struct instance *instance_open(struct host *host, const char *name, json_t *config, uint64_t client,
-                               struct error *err)
+struct host_instance *instance_open(struct host *host, const char *name, json_t *config,
+                                    uint64_t client, struct error *err)
 {
-	struct instance *instance = config ? NULL : instance_by_name(host, name, CLIENT_DAEMON);
+	struct host_instance *instance =
+	        config ? NULL : instance_by_name(host, name, CLIENT_DAEMON);
 
 	if (instance) {
 		if (!is_held_by(instance, client))

@@ -15,7 +15,7 @@
 #define CLIENT_DAEMON UINT64_MAX
 
 /* One opening of an analysis. */
-struct instance {
+struct host_instance {
 	uint64_t handle; /* never 0, and never used again */
 	const struct service *service;
 	void *state;
@@ -81,7 +81,7 @@ struct host {
 	VEC(struct fd_watch) watches;
 	struct thread_names *thread_names;
 
-	VEC(struct instance *) instances; /* the first is the command's own */
+	VEC(struct host_instance *) instances; /* the first is the command's own */
 	uint64_t newest_handle;
 	VEC(struct owned_block) blocks;
 	VEC(const struct service *) spent; /* has each `opens_once` service that was ever open */
@@ -119,22 +119,23 @@ void host_close(struct host *host);
 /* ---- Instances: instances.c ---- */
 
 /* Opens an instance that lasts as long as the trace, and makes no further call to it. */
-struct instance *instance_open_own(struct host *host, const struct service *service,
-                                   const void *config, struct error *err);
-bool instance_attached(const struct instance *instance, struct error *err);
-bool instance_armed(const struct instance *instance, struct buffer *summary, struct error *err);
+struct host_instance *instance_open_own(struct host *host, const struct service *service,
+                                        const void *config, struct error *err);
+bool instance_attached(const struct host_instance *instance, struct error *err);
+bool instance_armed(const struct host_instance *instance, struct buffer *summary,
+                    struct error *err);
 
 /* Opens and arms an instance for a client. If config is NULL, it is the shared one, which may be
  * open already. On failure nothing is left of it. */
-struct instance *instance_open(struct host *host, const char *name, json_t *config, uint64_t client,
-                               struct error *err);
+struct host_instance *instance_open(struct host *host, const char *name, json_t *config,
+                                    uint64_t client, struct error *err);
 
 /* An instance that the client may use, or NULL. */
-struct instance *instance_by_name(const struct host *host, const char *name, uint64_t client);
-struct instance *instance_by_handle(const struct host *host, uint64_t handle, uint64_t client);
+struct host_instance *instance_by_name(const struct host *host, const char *name, uint64_t client);
+struct host_instance *instance_by_handle(const struct host *host, uint64_t handle, uint64_t client);
 
 /* These close an instance when the client was the last to hold it. */
-void instance_release(struct host *host, struct instance *instance, uint64_t client);
+void instance_release(struct host *host, struct host_instance *instance, uint64_t client);
 void instances_release_all(struct host *host, uint64_t client);
 
 void instances_free(struct host *host); /* after the engine is destroyed */
@@ -143,7 +144,7 @@ void instances_free(struct host *host); /* after the engine is destroyed */
 
 /* The report of one instance or, if that is NULL, of the trace: that of the command's own
  * instance, with the figures of the other shared ones added. */
-void host_report(struct host *host, const struct instance *instance, const json_t *params,
+void host_report(struct host *host, const struct host_instance *instance, const json_t *params,
                  struct report *report);
 
 void host_save(struct host *host); /* takes a checkpoint, if one is due */

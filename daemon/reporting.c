@@ -43,10 +43,10 @@ void host_name_threads(struct host *host, struct report *report)
 		thread_names_report(host->thread_names, report);
 }
 
-void host_report(struct host *host, const struct instance *instance, const json_t *params,
+void host_report(struct host *host, const struct host_instance *instance, const json_t *params,
                  struct report *report)
 {
-	const struct instance *subject = instance ?: host->instances.items[0];
+	const struct host_instance *subject = instance ?: host->instances.items[0];
 
 	if (host_tracing(host))
 		host_collect(host);
@@ -94,7 +94,7 @@ static bool take_checkpoint(struct host *host, struct checkpoint *checkpoint)
 	host_describe(host, &checkpoint->report);
 	checkpoint->report.kind = host_own_service(host)->kind;
 	vec_foreach (each, &host->instances) {
-		const struct instance *instance = *each;
+		const struct host_instance *instance = *each;
 		const struct service *service = instance->service;
 		struct checkpoint_part part = {.service = service};
 

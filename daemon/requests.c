@@ -45,7 +45,7 @@ static bool serve_open(struct host *host, struct request *request, struct error 
 
 	if (config && !json_is_object(config))
 		return error_set(err, "the config must be a JSON object");
-	const struct instance *instance = instance_open(
+	const struct host_instance *instance = instance_open(
 	        host, message_text(request->params, "service"), config, request->client, err);
 
 	if (instance)
@@ -54,11 +54,12 @@ static bool serve_open(struct host *host, struct request *request, struct error 
 	return instance != NULL;
 }
 
-static struct instance *find_handle(const struct host *host, const struct request *request,
-                                    struct error *err)
+static struct host_instance *find_handle(const struct host *host, const struct request *request,
+                                         struct error *err)
 {
 	json_int_t handle = json_integer_value(json_object_get(request->params, "handle"));
-	struct instance *instance = instance_by_handle(host, (uint64_t)handle, request->client);
+	struct host_instance *instance =
+	        instance_by_handle(host, (uint64_t)handle, request->client);
 
 	if (!instance)
 		error_set(err, "this client has nothing open with the handle %lld", handle);
@@ -67,7 +68,7 @@ static struct instance *find_handle(const struct host *host, const struct reques
 
 static bool serve_close(struct host *host, struct request *request, struct error *err)
 {
-	struct instance *instance = find_handle(host, request, err);
+	struct host_instance *instance = find_handle(host, request, err);
 
 	if (instance)
 		instance_release(host, instance, request->client);
@@ -76,7 +77,7 @@ static bool serve_close(struct host *host, struct request *request, struct error
 
 static bool serve_report(struct host *host, struct request *request, struct error *err)
 {
-	const struct instance *instance = NULL;
+	const struct host_instance *instance = NULL;
 	struct report report = {0};
 
 	if (!host->instances.count)
@@ -130,7 +131,8 @@ static bool dispatch(struct host *host, const char *service, struct request *req
                      struct error *err)
 {
 	if (*service) {
-		const struct instance *instance = instance_by_name(host, service, request->client);
+		const struct host_instance *instance =
+		        instance_by_name(host, service, request->client);
 
 		if (!instance || !instance->service->request)
 			return error_set(err, "this trace has no service '%s' to ask", service);
