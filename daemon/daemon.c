@@ -164,7 +164,8 @@ void daemon_run(const struct daemon_plan *plan, int command_fd)
 	setsid();
 	signal(SIGXFSZ, SIG_IGN); /* a checkpoint over the size limit just fails */
 	allow_all_files();
-	watchdog_start();
+	if (plan->pids.count)
+		watchdog_start();
 	if (plan->background)
 		daemon_leave_terminal();
 	host.wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);

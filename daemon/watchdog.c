@@ -67,9 +67,10 @@ void watchdog_start(void)
 
 void watchdog_stop(void)
 {
-	sem_post(&watchdog.ending);
-	if (watchdog.has_thread)
+	if (watchdog.has_thread) {
+		sem_post(&watchdog.ending);
 		pthread_join(watchdog.thread, NULL);
+	}
 	while (watchdog.count)
 		timer_delete(watchdog.alarms[--watchdog.count]);
 }

@@ -1,5 +1,6 @@
 #include "ui/cli/dtrace.h"
 
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -164,6 +165,15 @@ static void say_matches(struct run *run)
 	}
 }
 
+static void unblock_broken_pipe(void)
+{
+	sigset_t broken_pipe;
+
+	sigemptyset(&broken_pipe);
+	sigaddset(&broken_pipe, SIGPIPE);
+	sigprocmask(SIG_UNBLOCK, &broken_pipe, NULL);
+}
+
 static void on_event(void *context, const char *event, const json_t *fields,
                      const struct buffer *payload)
 {
@@ -208,6 +218,8 @@ static int run_in_daemon(struct run *run, const struct session_plan *plan)
 		return say_failure(&err);
 	if (has_targets)
 		say_matches(run);
+	else /* With nothing to guard, sonde ends like any filter when its reader leaves. */
+		unblock_broken_pipe();
 	while (!trace_is_over(trace) && !run->output.failure)
 		trace_wait(trace, -1);
 	if (trace_end(trace) == TRACE_EXITED && !script_options->quiet)
