@@ -1,5 +1,4 @@
 /* The operation "update": the figures that a viewer shows. */
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -20,6 +19,7 @@
 #include "report/schema.h"
 #include "symbols/dwarf/debug_info.h"
 #include "symbols/image.h"
+#include "tracer/proc/files.h"
 
 enum {
 	LOOKUPS_MOST = 100, /* of locations, for one update */
@@ -185,12 +185,10 @@ uint64_t watch_count_threads(const struct watcher *watcher)
 	uint64_t count = 0;
 
 	vec_foreach (process, &loaded.processes) {
-		char path[64];
 		struct stat facts;
 
 		/* A folder has two links, and one more for each folder in it. */
-		snprintf(path, sizeof(path), "/proc/%d/task", process->pid);
-		if (process->traced && stat(path, &facts) == 0)
+		if (process->traced && stat(proc_path(process->pid, "task").text, &facts) == 0)
 			count += count_subtract(facts.st_nlink, 2);
 	}
 	loaded_free(&loaded);

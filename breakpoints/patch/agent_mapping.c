@@ -8,12 +8,12 @@
 #include "agent/machine.h"
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/file.h"
 #include "base/macros.h"
 #include "base/page.h"
 #include "breakpoints/patch/agent_image.h"
 #include "breakpoints/patch/delivery.h"
 #include "tracer/inject.h"
+#include "tracer/proc/files.h"
 #include "tracer/proc/status.h"
 
 #define MB ((size_t)1 << 20)
@@ -60,12 +60,10 @@ uint64_t agent_mapping_lay_out(struct agent_config *config, const struct agent_m
 
 static bool overcommit_is_strict(void)
 {
-	struct buffer text = {0};
-	bool strict = file_read("/proc/sys/vm/overcommit_memory", 64, &text) &&
-	              buffer_text(&text)[0] == '2';
+	char mode[8];
 
-	buffer_free(&text);
-	return strict;
+	proc_read((struct proc_path){"/proc/sys/vm/overcommit_memory"}, mode, sizeof(mode));
+	return mode[0] == '2';
 }
 
 static bool pays_for_address_space(pid_t tid)

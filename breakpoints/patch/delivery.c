@@ -14,6 +14,7 @@
 #include "base/macros.h"
 #include "tracer/descriptor.h"
 #include "tracer/inject.h"
+#include "tracer/proc/files.h"
 
 enum {
 	SPARE_DESCRIPTORS = 64
@@ -43,10 +44,7 @@ static int64_t open_by_path(struct injection *injection, int fd, const char *pat
 
 static int64_t open_through_proc(struct injection *injection, int fd)
 {
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", getpid(), fd);
-	return open_by_path(injection, fd, path);
+	return open_by_path(injection, fd, proc_descriptor_path(getpid(), fd).text);
 }
 
 /* In a container, the target may be a user to whom we cannot give the file, so it is opened to all

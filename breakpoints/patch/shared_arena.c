@@ -17,6 +17,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/macros.h"
+#include "tracer/proc/files.h"
 #include "tracer/proc/maps.h"
 
 #define FILE_PREFIX ".sonde-arena-"
@@ -122,9 +123,7 @@ static void on_bus_error(int number, siginfo_t *info, void *context)
 static int open_folder(pid_t tid, const char *folder)
 {
 	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/root", tid);
-	int fd = open(path, O_PATH | O_CLOEXEC);
+	int fd = proc_open(proc_path(tid, "root"), O_PATH);
 
 	snprintf(path, sizeof(path), "%s", folder);
 	for (char *rest = path + 1, *name; fd >= 0 && (name = strsep(&rest, "/"));) {

@@ -4,7 +4,6 @@
  * So the process is stopped and let go a few times, until none is inside and all can be unmapped.
  */
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -14,6 +13,7 @@
 #include "breakpoints/patch/agentless.h"
 #include "engine/private.h"
 #include "tracer/context_search.h"
+#include "tracer/proc/files.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/maps.h"
 #include "tracer/proc/permission.h"
@@ -497,10 +497,11 @@ static void close_arena(struct injection *injection)
 
 	status_descriptors(injection->tid, &fds);
 	vec_foreach (fd, &fds) {
-		char link[64], path[128] = "";
+		char path[128] = "";
 
-		snprintf(link, sizeof(link), "/proc/%d/fd/%d", injection->tid, *fd);
-		if (readlink(link, path, sizeof(path) - 1) > 0 && shared_arena_is_named(path))
+		if (readlink(proc_descriptor_path(injection->tid, *fd).text, path,
+		             sizeof(path) - 1) > 0 &&
+		    shared_arena_is_named(path))
 			inject(injection, SYS_close, (uint64_t)*fd);
 	}
 	vec_free(&fds);
