@@ -1,5 +1,5 @@
-/* The CPU time of the traced processes, from the kernel's own clocks. It owes nothing to the
- * samples, so the difference between the two is what sampling has missed, for whatever reason. */
+/* The CPU time of the traced processes, from the kernel's own clocks. It is measured apart from the
+ * samples, so the difference between the two is the time that sampling has missed. */
 #include "sampler/private.h"
 
 #include "base/macros.h"
@@ -7,8 +7,7 @@
 #include "tracer/proc/activity.h"
 
 struct account {
-	struct activity_usage
-	        counted; /* the part of its time that is in the total, or came before */
+	struct activity_usage counted; /* its usage when the total was last brought up to date */
 	bool is_exiting;
 };
 
@@ -49,7 +48,7 @@ void accounts_add(struct cpu_accounts *accounts, pid_t pid, bool is_new)
 	pthread_mutex_unlock(&accounts->lock);
 }
 
-/* Wants the lock held. Returns the process's account, or NULL if it has none. */
+/* Returns the process's account, or NULL if it has none. The caller holds the lock. */
 static struct account *update(struct cpu_accounts *accounts, pid_t pid)
 {
 	struct account *account = map_get(&accounts->by_pid, (uint64_t)pid);
@@ -95,7 +94,8 @@ struct usage accounts_read(struct cpu_accounts *accounts)
 		vec_push(&pids, (pid_t)entry->key);
 	pthread_mutex_unlock(&accounts->lock);
 
-	/* The ptrace thread may want the lock, and a target may be waiting for that thread. */
+	/* The lock is let go after each process, because the ptrace thread may need it while a
+	 * target waits. */
 	vec_foreach (pid, &pids) {
 		pthread_mutex_lock(&accounts->lock);
 		update(accounts, *pid);

@@ -15,10 +15,8 @@
 #include "engine/ticks.h"
 #include "tracer/proc/activity.h"
 
-#define BATCH_NS (100 * NS_PER_US) /* of looking at threads, before the engine gets a turn */
-#define DISPLACED_NS                                                                               \
-	(2 * NS_PER_US) /* from one thread's leaving a CPU to the next one's arrival               \
-	                 */
+#define BATCH_NS (100 * NS_PER_US)   /* the time to look at threads before the engine gets a turn */
+#define DISPLACED_NS (2 * NS_PER_US) /* the longest that a CPU takes to switch between threads */
 #define SHORT_SLEEP_NS (100 * NS_PER_US)
 #define LONG_TURN_NS NS_PER_MS
 #define PUNCTUAL_NS (40 * NS_PER_US)
@@ -28,14 +26,14 @@ enum {
 	QUEUE_BYTES_MAX = 32 << 20,
 	STOPS_PER_CALIBRATION = 16,
 	TICKS_PER_CHECK = 8,
-	RETRIES_MAX = 4,        /* of one tick that was not punctual */
-	TICKS_OF_RETRYING = 64, /* after a thread was passed over for that reason */
+	RETRIES_MAX = 4,        /* how often a late tick is put off */
+	TICKS_OF_RETRYING = 64, /* how long to do that, once a late tick has missed a thread */
 
 	/* A thread's debt is CPU time that no sample stands for. These count it in ticks. */
-	DEBT_BY_CHANCE = 2, /* so much needs no correction */
-	DEBT_SUSPECT = 4,
+	DEBT_BY_CHANCE = 2, /* this much comes about by chance, and is not corrected */
+	DEBT_SUSPECT = 4,   /* past this, see needs_check */
 	DEBT_MAX = 32, /* any more stays unsampled, or it would go to code that runs much later */
-	DEBT_INSTALMENTS = 8 /* the samples over which the rest is spread */
+	DEBT_INSTALMENTS = 8 /* a correction is spread over this many samples */
 };
 
 struct thread {
@@ -66,13 +64,13 @@ struct cpu_clock {
 
 	/* These belong to the ptrace thread. */
 	struct map threads;    /* by tid */
-	int64_t ended_debt_ns; /* what the threads that have ended leave to those that start */
+	int64_t ended_debt_ns; /* the debt of short-lived threads, which new ones inherit */
 	struct pace pace;
 	unsigned short random[3];
 	uint64_t due_ns, ticks;
 	uint64_t retries, retries_until_tick;
 
-	/* Of the tick that is under way. */
+	/* These describe the tick that is under way. */
 	thread_id_vec unvisited;
 	int64_t tick_ns; /* the time that it stands for */
 	bool is_punctual;
@@ -104,7 +102,7 @@ void cpu_clock_free(struct cpu_clock *clock)
 	if (!clock)
 		return;
 	vec_foreach (stop, &clock->queue)
-		stack_capture_free(&stop->stack);
+		stack_copy_free(&stop->copy);
 	vec_free(&clock->queue);
 	vec_free(&clock->unvisited);
 	map_foreach (entry, &clock->threads)
@@ -146,9 +144,10 @@ static int64_t instalment_of(const struct cpu_clock *clock, int64_t debt_ns)
 	return (debt_ns - clamp(debt_ns, DEBT_BY_CHANCE * clock->tick_ns)) / DEBT_INSTALMENTS;
 }
 
-/* A sample stands for the time of its tick. To let it stand for all that its thread has used since
- * the last one would favour the code that follows a long run. But some threads are caught less
- * often than they should be, above all on a busy machine, and their samples count for more. */
+/* A sample stands for the time of its tick. If it stood for all the time that its thread has used
+ * since its last sample, the code that follows a long run would get too much. But some threads are
+ * caught less often than they should be, above all on a busy machine. Each of their samples also
+ * pays off a part of their debt. */
 static uint64_t take_periods(struct cpu_clock *clock, struct thread *thread)
 {
 	int64_t period_ns = (int64_t)clock->sampler->options.period_ns;
@@ -174,10 +173,10 @@ static int64_t excess_departures(const struct thread *thread)
 	return (int64_t)(thread->switches.departures - thread->switches.arrivals);
 }
 
-/* The thread from which the ptrace thread has just taken its CPU counts as being on it. But if we
- * had to wait for the CPU, that thread's own rhythm may have chosen the moment, which matters if it
- * sleeps often. Where the kernel does not tell which thread it was, any that has not slept will do.
- */
+/* Whether the ptrace thread has just taken this thread's CPU, in which case the thread counts as
+ * being on it. If the tick is late, the thread may have chosen the moment by going to sleep, so a
+ * thread that sleeps often is not counted then. If the kernel does not tell when threads last ran,
+ * any thread that has not slept counts. */
 static bool is_displaced(struct cpu_clock *clock, const struct thread *thread,
                          uint64_t earlier_sleeps)
 {
@@ -194,8 +193,8 @@ static bool is_displaced(struct cpu_clock *clock, const struct thread *thread,
 	return ran_ns <= clock->woke_ns && clock->woke_ns - ran_ns < DISPLACED_NS;
 }
 
-/* An uncounted arrival that we do not know of makes a thread seem never to be on a CPU. Only
- * a stop, which gives no sample, can tell. */
+/* If the kernel has missed an arrival and we do not know it, the thread seems never to be on a CPU.
+ * To find that out, the thread is stopped once, without a sample, and its counts are compared. */
 static bool needs_check(const struct cpu_clock *clock, const struct thread *thread)
 {
 	return excess_departures(thread) > thread->uncounted_arrivals ||
@@ -231,7 +230,7 @@ static void look_at(struct cpu_clock *clock, struct thread *thread)
 	thread->is_awaited = true;
 }
 
-/* For a stopped thread, which is surely off its CPU. */
+/* Learns the uncounted arrivals of a stopped thread, which is surely off its CPU. */
 static void calibrate(struct cpu_clock *clock, struct thread *thread)
 {
 	update_turns(clock, thread);
@@ -240,10 +239,11 @@ static void calibrate(struct cpu_clock *clock, struct thread *thread)
 	thread->checked_tick = clock->ticks;
 }
 
-/* A thread may fall asleep in the microseconds between the look and the interrupt. To count that
- * would give the wait a large share of any thread that runs only briefly between two waits. A
- * restless one may even have been woken again by then. Any other that has slept has waited for a
- * disk, within the very call that it was seen running in. */
+/* A thread may fall asleep in the microseconds between the look and the interrupt. Such a sample is
+ * dropped, or a thread that runs only briefly between two waits would seem to spend its CPU time in
+ * the wait. A restless thread may even have been woken again by now. Any other thread that has
+ * slept and is not waiting now has waited for a disk, in the call that it was seen in, so its
+ * sample stays. */
 static bool fell_asleep_first(const struct thread *thread, struct tracee *tracee)
 {
 	return (thread->is_restless || ticks_found_waiting(tracee)) &&
@@ -276,7 +276,7 @@ static void begin_tick(struct cpu_clock *clock, uint64_t now_ns)
 	clock->ticks++;
 	clock->cpu_ns = 0;
 
-	/* The last are visited first, while they are still where this tick has found them. */
+	/* The list is visited from its end, so the active threads come first, before they move. */
 	list_threads(clock, false);
 	list_threads(clock, true);
 }
@@ -340,9 +340,9 @@ static void queue_stop(struct cpu_clock *clock, struct stop *stop)
 	pthread_mutex_lock(&clock->lock);
 	if (clock->queue_bytes < QUEUE_BYTES_MAX) {
 		vec_push(&clock->queue, *stop);
-		clock->queue_bytes += sizeof(*stop) + stop->stack.copy.size;
+		clock->queue_bytes += sizeof(*stop) + stop->copy.size;
 	} else {
-		stack_capture_free(&stop->stack);
+		stack_copy_free(&stop->copy);
 	}
 	pthread_mutex_unlock(&clock->lock);
 }
@@ -390,7 +390,7 @@ void cpu_clock_end_thread(struct cpu_clock *clock, struct thread_id id)
 	free(thread);
 }
 
-/* The thread that now has the pid may have had another tid, and other counts. */
+/* A thread that execs takes the tid of its process, so the counts for that tid may differ now. */
 void cpu_clock_on_exec(struct cpu_clock *clock, pid_t pid)
 {
 	struct thread *thread = map_get(&clock->threads, (uint64_t)pid);

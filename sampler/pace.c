@@ -10,11 +10,11 @@
 #include "base/macros.h"
 #include "tracer/own_filter.h"
 
-/* Over time, ticks use at most a quarter of a CPU: with very many threads they are spread out. A
- * cost that comes once, such as reading a file's symbols, is paid from what earlier ticks left
- * unused, since a rest after it would only leave the target unwatched for longer. */
+/* Over time, ticks use at most a quarter of a CPU, so with very many threads they come less often.
+ * The allowance that ticks leave unused is saved for this long. It pays for a cost that comes once,
+ * such as reading a file's symbols, after which a pause would only leave the target unwatched. */
 #define SAVED_NS (2 * NS_PER_S)
-#define SHORTEST_SLICE_NS (100 * NS_PER_US) /* that the kernel grants */
+#define SHORTEST_SLICE_NS (100 * NS_PER_US) /* the least that the kernel grants */
 
 enum {
 	CPU_PARTS = 4
@@ -55,8 +55,7 @@ void pace_wake_promptly(void)
 	/* A timer with slack would tend to expire together with those of the target. */
 	prctl(PR_SET_TIMERSLACK, 1);
 
-	/* From Linux 6.12, a thread that asks for short turns may preempt those with longer ones.
-	 */
+	/* From Linux 6.12, a thread with a short time slice may preempt those with longer ones. */
 	if (!own_filter_tolerates(SYS_sched_getattr) || !own_filter_tolerates(SYS_sched_setattr) ||
 	    syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) ||
 	    attributes.policy != SCHED_OTHER)

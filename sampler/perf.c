@@ -36,7 +36,7 @@ struct perf {
 	uint64_t clock_offset_ns; /* of our time namespace: the kernel stamps samples without it */
 	int epoll_fd;
 	struct map listed;   /* the threads that have events of their own */
-	struct map event_of; /* for those that may have inherited some too: see is_duplicate */
+	struct map event_of; /* ids, by thread and CPU: see is_duplicate */
 	uint64_t record[PERF_RECORD_SIZE_MAX / sizeof(uint64_t)];
 };
 
@@ -62,7 +62,7 @@ static struct perf_event_attr attributes_for(const struct sampler_options *optio
 	};
 }
 
-/* Gives up what the kernel refuses, for this event and the later ones. */
+/* If the kernel refuses an optional attribute, drops it for this event and for all later ones. */
 static int open_event(struct perf *perf, pid_t tid, int cpu)
 {
 	struct perf_event_attr *attributes = &perf->attributes;
@@ -112,8 +112,8 @@ static void do_nothing(void *context, struct tracee *tracee)
 	(void)tracee;
 }
 
-/* A child that the thread had begun to make inherits nothing, and is listed only once the engine
- * has heard of it. A thread tells of that before it stops for us. */
+/* A child that the thread was already creating inherits no events, and is not listed until the
+ * engine has heard of it. The thread reports that child before it stops for us, so stop it. */
 static void await_births(struct perf *perf, pid_t tid)
 {
 	struct status status;
@@ -122,8 +122,8 @@ static void await_births(struct perf *perf, pid_t tid)
 		engine_visit(perf->sampler->engine, tid, true, do_nothing, NULL);
 }
 
-/* A thread that starts meanwhile inherits nothing if its parent's turn has not come, so the threads
- * are listed until none is new. */
+/* A thread that starts meanwhile inherits nothing if its parent has no events yet. So the threads
+ * are listed again until none is new. */
 static bool open_threads(struct perf *perf)
 {
 	bool is_open = true, found_new = true;
@@ -228,7 +228,8 @@ void perf_end_thread(struct perf *perf, struct thread_id id)
 	early_end_thread(perf->early, id);
 }
 
-/* A thread that started while the events were being opened may have two on a CPU. */
+/* A thread that started while the events were being opened may have two on a CPU: one that it
+ * inherited, and its own. Only the samples of its own count. */
 static bool is_duplicate(const struct perf *perf, const struct sample_record *record)
 {
 	uint64_t id =
@@ -249,18 +250,18 @@ static void take_sample(struct perf *perf, const struct sample_record *record, u
 	                        .time_ns = record->time_ns + perf->clock_offset_ns,
 	                        .count = periods,
 	                        .system_call = SAMPLE_NO_SYSTEM_CALL,
-	                        .kernel = chain + has_marker,
-	                        .kernel_depth = record->chain_length - has_marker};
+	                        .stack.kernel = chain + has_marker,
+	                        .stack.kernel_depth = record->chain_length - has_marker};
 
 	sampler->cost_ns += SAMPLE_COST_NS;
 	if (!periods || *registers != PERF_SAMPLE_REGS_ABI_64)
 		return;
-	struct stack_copy stack = {.registers = perf_unwind_registers(registers + 1),
-	                           .bytes = (const uint8_t *)(room + 1),
-	                           .size = *room ? room[1 + *room / sizeof(*room)] : 0};
+	struct stack_copy copy = {.registers = perf_unwind_registers(registers + 1),
+	                          .bytes = (const uint8_t *)(room + 1),
+	                          .size = *room ? room[1 + *room / sizeof(*room)] : 0};
 
-	stack.start = stack.registers.value[REGISTER_SP];
-	sampler_hand_over(sampler, &stack, &sample);
+	copy.start = copy.registers.value[REGISTER_SP];
+	sampler_hand_over(sampler, &copy, &sample);
 }
 
 /* How many periods a sample from an inherited event stands for. */
@@ -273,7 +274,7 @@ static uint64_t periods_of(struct perf *perf, const struct sample_record *record
 	return early_admits(perf->early, (pid_t)record->tid);
 }
 
-/* It takes one ringful at most, so that a busy CPU cannot keep it from the others. */
+/* Reads no more than the ring holds at once, so that a busy CPU cannot starve the other rings. */
 static void drain_ring(struct perf *perf, struct ring *ring)
 {
 	const struct perf_event_header *header;

@@ -16,9 +16,10 @@
 #include "base/mem.h"
 #include "tracer/proc/activity.h"
 
-/* An event that may not sample the kernel keeps interrupting a thread there at this interval. */
+/* An event that may not sample the kernel keeps interrupting a thread that is in there, once for
+ * each delay. So the delay must not be too short. */
 #define DELAY_MIN_NS (NS_PER_S / SAMPLER_HZ_MAX)
-#define RING_KEPT_NS NS_PER_S /* at least, for a new thread that has yet to run so far */
+#define RING_KEPT_NS NS_PER_S /* a new thread keeps its ring at least this long */
 
 enum {
 	RINGS_MAX = 256,
@@ -32,10 +33,10 @@ enum {
 
 struct thread {
 	struct ring ring;  /* mapped until the event has fired */
-	uint64_t born_ns;  /* 0 if it was there before us */
-	uint64_t delay_ns; /* of CPU time, after which the event fires */
+	uint64_t born_ns;  /* 0 if the thread is older than the sampling */
+	uint64_t delay_ns; /* the CPU time after which the event fires */
 	uint64_t span;     /* the periods that its sample stands for */
-	uint64_t covered;  /* those of them whose inherited sample is still to come */
+	uint64_t covered;  /* how many inherited samples it is still to replace */
 };
 
 struct early {
@@ -45,7 +46,7 @@ struct early {
 	pthread_mutex_t lock;
 	struct map threads;           /* by tid */
 	VEC(struct thread *) unfired; /* those with a ring */
-	VEC(pid_t) ended, drained;    /* see early_take_samples */
+	VEC(pid_t) ended, drained;    /* see forget_drained */
 	early_sample_vec samples;
 	uint64_t mean_ns, longest_ns; /* the CPU time of recent threads; 0 until one has ended */
 	unsigned short random[3];
@@ -91,7 +92,7 @@ void early_free(struct early *early)
 	free(early);
 }
 
-/* ---- These want the lock held ---- */
+/* ---- The callers of these hold the lock ---- */
 
 /* An event that may not sample the kernel, and finds its thread there, tries again after the same
  * delay. That later sample would charge the kernel's time to the program. */
@@ -122,7 +123,7 @@ static void drop_ring(struct early *early, struct thread *thread)
 	vec_remove_value(&early->unfired, thread);
 }
 
-/* Idle threads give way to new ones when memory is short. */
+/* When memory is short, a new thread takes the ring of one that has long been idle. */
 static bool map_ring(struct early *early, struct thread *thread)
 {
 	if (early->unfired.count < RINGS_MAX && ring_map(&thread->ring, PERF_RECORD_SIZE_MAX))
@@ -157,7 +158,7 @@ static void open_event(struct early *early, pid_t tid, bool is_new)
 
 	attributes.sample_period = MAX_OF((uint64_t)delay_ns, DELAY_MIN_NS);
 
-	/* A new thread waits for this, so skip an event that would hardly ever fire. */
+	/* A new thread is stopped while this runs, so skip an event that would hardly ever fire. */
 	if (is_new && early->longest_ns && attributes.sample_period > 4 * early->longest_ns)
 		return;
 	int fd = perf_event_open(&attributes, tid, -1);
@@ -188,7 +189,7 @@ static void note_life(struct early *early, uint64_t run_ns)
 	early->longest_ns = MAX_OF(early->longest_ns - early->longest_ns / LONGEST_MEMORY, run_ns);
 }
 
-/* ---- These take it ---- */
+/* ---- These take the lock themselves ---- */
 
 void early_add_thread(struct early *early, struct thread_id id, bool is_new)
 {
@@ -216,7 +217,8 @@ void early_end_thread(struct early *early, struct thread_id id)
 	pthread_mutex_unlock(&early->lock);
 }
 
-/* An ended thread is remembered through one more draining, which may hold its last samples. */
+/* An ended thread is remembered until the rings, which may hold its last samples, have been drained
+ * once more. */
 static void forget_drained(struct early *early)
 {
 	VEC(struct thread *) gone = {0};

@@ -49,7 +49,7 @@ void rings_close(ring_vec *rings);
 
 struct early;
 
-/* Its events are like `model`, and it opens no more than events_max at once. */
+/* `model` gives the attributes of its events. At most events_max are open at once. */
 struct early *early_create(const struct perf_event_attr *model, size_t events_max);
 void early_free(struct early *early); /* accepts NULL */
 
@@ -66,6 +66,6 @@ typedef VEC(struct early_sample) early_sample_vec;
 /* The samples so far. The caller frees them and their records, and then drains the rings. */
 early_sample_vec early_take_samples(struct early *early);
 
-/* Whether to keep a thread's next sample from the rings, or whether its early sample already
- * stands for that time. */
+/* Whether to keep a thread's next sample from the rings. It is dropped if the thread's early sample
+ * already stands for that time. */
 bool early_admits(struct early *early, pid_t tid);

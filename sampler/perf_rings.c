@@ -95,7 +95,7 @@ static void list_cpus(ring_vec *rings)
 	buffer_free(&text);
 }
 
-/* An event of our own that counts nothing. Others can be told to write to its buffer. */
+/* A ring belongs to an event of our own that counts nothing. The targets' events write to it. */
 static int open_owner(int cpu)
 {
 	return perf_event_open(&(struct perf_event_attr){.size = sizeof(struct perf_event_attr),
@@ -108,7 +108,7 @@ static int open_owner(int cpu)
 	                       0, cpu);
 }
 
-/* Maps all or none. The allowance is one for all CPUs, so the first must not use it up. */
+/* Maps all or none. The rings share one limit on locked memory, which the first must not use up. */
 static bool map_all(ring_vec *rings, size_t size)
 {
 	bool is_mapped = true;

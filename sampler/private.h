@@ -1,5 +1,5 @@
-/* The inside of a sampler. What is neither atomic nor under the lock belongs to the sampler's
- * thread while that runs. */
+/* The inside of a sampler. While the sampler's thread runs, only that thread may touch the fields
+ * that are neither atomic nor guarded by the lock. */
 #pragma once
 #include <pthread.h>
 #include <stdatomic.h>
@@ -8,7 +8,7 @@
 #include "base/vec.h"
 #include "engine/analysis.h"
 #include "sampler/sampler.h"
-#include "stacks/stacks.h"
+#include "stats/histogram.h"
 
 struct thread_id {
 	pid_t pid, tid;
@@ -30,13 +30,14 @@ struct sampler {
 	struct engine *engine;
 	struct sampler_options options;
 	atomic_uint_fast64_t cost_ns;
-	atomic_uint_fast64_t exec_periods; /* of stops that an exec forestalled */
+	atomic_uint_fast64_t
+	        exec_periods; /* samples whose thread ran a new program before it stopped */
 	atomic_bool is_running;
 	atomic_bool is_listening; /* the ptrace thread may use perf and cpu_clock */
 	pthread_t thread;
 	int stop_fd;
 
-	pthread_mutex_t lock;
+	pthread_mutex_t lock; /* guards the next three */
 	struct sampler_status status;
 	struct map processes; /* by pid */
 	struct cpu_accounts *accounts;
@@ -48,8 +49,6 @@ struct sampler {
 	uint64_t handed_periods, lost_periods;
 	uint64_t unsampled_wall_periods;
 	bool was_throttled;
-
-	struct unwind_frame frames[UNWIND_DEPTH_MAX]; /* of the sample at hand */
 };
 
 /* ---- processes.c: which code a process had when a sample was taken ---- */
@@ -59,13 +58,12 @@ void sampler_note_life(struct sampler *sampler, struct tracee *tracee, enum life
 /* Appends every traced thread, and takes note of its process. */
 void sampler_list_threads(struct sampler *sampler, thread_id_vec *out);
 
-/* Gives a sample that has its ids and time its layout, which the caller releases, and its frames.
- * False if its process is not traced. */
-bool sampler_unwind(struct sampler *sampler, const struct stack_copy *stack, struct sample *sample,
-                    enum unwind_end *end);
+/* Unwinds the copy into the sample's stack, which the caller frees. Set the sample's ids and time
+ * first: they choose the layout. False if its process is not traced. */
+bool sampler_unwind(struct sampler *sampler, const struct stack_copy *copy, struct sample *sample);
 
-/* Unwinds, and calls the handler. False if its process is not traced. */
-bool sampler_hand_over(struct sampler *sampler, const struct stack_copy *stack,
+/* Unwinds, and calls the handler. False if the sample's process is not traced. */
+bool sampler_hand_over(struct sampler *sampler, const struct stack_copy *copy,
                        struct sample *sample);
 
 /* Forgets the processes that ended before that time or, for UINT64_MAX, all. */
@@ -76,10 +74,11 @@ void sampler_forget_processes(struct sampler *sampler, uint64_t before_ns);
 struct cpu_accounts *accounts_create(void);
 void accounts_free(struct cpu_accounts *accounts); /* accepts NULL */
 
-/* Counts a process's time from now or, if it is new, from its birth. Harmless if it is known. */
+/* Counts a process's time from now or, if it is new, from its start. Does nothing if the process
+ * is counted already. */
 void accounts_add(struct cpu_accounts *accounts, pid_t pid, bool is_new);
 void accounts_on_exit(struct cpu_accounts *accounts, pid_t pid); /* at its last stop */
-void accounts_on_end(struct cpu_accounts *accounts, pid_t pid);  /* before it is collected */
+void accounts_on_end(struct cpu_accounts *accounts, pid_t pid);  /* before it is reaped */
 struct usage accounts_read(struct cpu_accounts *accounts);
 
 /* ---- perf.c: samples that the kernel takes ---- */
@@ -97,7 +96,7 @@ void perf_end_thread(struct perf *perf, struct thread_id id);
 /* ---- stops.c: samples that the sampler takes itself ---- */
 
 struct stop {
-	struct captured_stack stack;
+	struct stack_copy copy;
 	uint64_t time_ns;
 	uint64_t count; /* the periods that it stands for */
 };
@@ -106,8 +105,8 @@ struct stop {
 bool sampler_copy_stop(struct sampler *sampler, struct tracee *tracee, uint64_t count,
                        struct stop *stop);
 
-/* Stops a thread for that, and waits. False, with nothing to free, if the target's thread has gone.
- */
+/* Stops a thread, copies its stack, and lets it go on. False, with nothing to free, if the thread
+ * has gone. */
 bool sampler_take_stop(struct sampler *sampler, pid_t tid, uint64_t count, struct stop *stop);
 
 /* Calls sampler_hand_over, and frees the stop. */
@@ -118,7 +117,7 @@ bool sampler_hand_over_stop(struct sampler *sampler, struct stop *stop);
 struct pace {
 	uint64_t period_ns;
 	uint64_t ticked_ns; /* the end of the last period that was taken */
-	uint64_t rested_ns; /* when the CPU time that was charged is made up for */
+	uint64_t rested_ns; /* when the clock has paused enough for its own CPU time */
 	uint64_t due_ns;
 };
 
@@ -127,7 +126,7 @@ struct pace pace_begin(uint64_t period_ns, uint64_t now_ns);
 /* The periods that a tick at this time stands for; 0 if none is due. */
 uint64_t pace_take_periods(struct pace *pace, uint64_t now_ns);
 
-/* After a tick that used this much CPU time: sets when the next is due. */
+/* Sets when the next tick is due, given the CPU time that the last one used. */
 void pace_charge(struct pace *pace, uint64_t cpu_ns);
 
 /* Lets the calling thread take a CPU as soon as its timer wakes it. Otherwise it would often get
@@ -149,17 +148,18 @@ uint64_t cpu_clock_tick(struct cpu_clock *clock, uint64_t now_ns); /* returns wh
 
 /* ---- wall_clock.c: every thread, running or not ---- */
 
-/* Looks at every thread, once for that many periods. */
+/* Samples every thread once. Each sample stands for that many periods. */
 void wall_clock_tick(struct sampler *sampler, uint64_t periods);
 
-/* The periods for which a thread was seen running and has yet to be given a stack by perf. */
+/* A thread that is seen running gets its stack from its next perf sample. This returns the periods
+ * that such a sample stands for: those in which the thread was seen running since its last one. */
 uint64_t wall_clock_claim_periods(struct sampler *sampler, pid_t tid);
 
 void wall_clock_forget_threads(struct sampler *sampler);
 
-/* ---- What depends on the processor ---- */
+/* ---- What a port supplies ---- */
 
-extern const uint64_t perf_register_mask;
+extern const uint64_t perf_register_mask; /* the registers that unwinding needs, by perf's bits */
 
 /* values holds one word for each bit of that mask. */
 struct unwind_registers perf_unwind_registers(const uint64_t *values);

@@ -15,10 +15,10 @@ struct process {
 	struct layout *layout, *before_exec;
 	uint64_t exec_ns, ended_ns;
 	uint64_t read_ns;     /* when the layout was last read */
-	uint64_t patience_ns; /* before reading it again for unknown code, which a JIT always has */
+	uint64_t patience_ns; /* until unknown code causes another read; it grows, for JIT code */
 };
 
-/* This and the next want the lock held. */
+/* The caller holds the lock. */
 static struct process *add_process(struct sampler *sampler, struct tracee *tracee)
 {
 	struct process *process = map_get(&sampler->processes, (uint64_t)tracee_pid(tracee));
@@ -34,7 +34,8 @@ static struct process *add_process(struct sampler *sampler, struct tracee *trace
 	return process;
 }
 
-/* Takes over layout. That of a thread which has just gone is NULL or empty. */
+/* Takes over the layout, and returns whether it differs from the old one. It ignores a NULL or
+ * empty layout, which is what a thread that has just ended gives. The caller holds the lock. */
 static bool replace_layout(struct process *process, struct layout *layout)
 {
 	size_t count = 0;
@@ -50,8 +51,8 @@ static bool replace_layout(struct process *process, struct layout *layout)
 	return true;
 }
 
-/* The engine's layout may lack the libraries, and a child may exec before we have read its own.
- * Wants the lock held. */
+/* A forked child starts with its parent's layout: the engine's may lack the libraries, and the
+ * child may exec before we can read its own. The caller holds the lock. */
 static void inherit_layout(struct sampler *sampler, struct process *child, pid_t parent_pid)
 {
 	const struct process *parent = map_get(&sampler->processes, (uint64_t)parent_pid);
@@ -105,7 +106,8 @@ void sampler_list_threads(struct sampler *sampler, thread_id_vec *out)
 	engine_visit(sampler->engine, 0, false, list_thread, &(struct listing){sampler, out});
 }
 
-/* The last part of an exec already has the registers of the new program. */
+/* Returns the layout that the process had at the sample's time, retained; or NULL. A sample from
+ * the last part of an exec is older than the exec's stop, but is already in the new program. */
 static struct layout *layout_for(struct sampler *sampler, const struct sample *sample, uint64_t pc)
 {
 	pthread_mutex_lock(&sampler->lock);
@@ -155,43 +157,40 @@ static bool refresh(struct sampler *sampler, const struct sample *sample, bool h
 	return changed;
 }
 
-static bool unwind_once(struct sampler *sampler, const struct stack_copy *stack,
-                        struct sample *sample, enum unwind_end *end)
+static bool unwind_once(struct sampler *sampler, struct stack_copy copy, struct sample *sample)
 {
-	sample->layout = layout_for(sampler, sample, stack->registers.value[REGISTER_PC]);
-	if (!sample->layout)
-		return false;
-	sample->frames = sampler->frames;
-	sample->depth = unwind_stack(sample->layout, stack, sampler->frames, UNWIND_DEPTH_MAX, end);
-	sample->is_cut_short = *end != UNWIND_COMPLETE;
-	return true;
+	copy.pid = sample->pid;
+	copy.layout = layout_for(sampler, sample, copy.registers.value[REGISTER_PC]);
+	struct stack stack = stack_unwind(&copy, UNWIND_DEPTH_MAX);
+
+	layout_release(copy.layout);
+	stack.kernel = sample->stack.kernel;
+	stack.kernel_depth = sample->stack.kernel_depth;
+	stack_free(&sample->stack);
+	sample->stack = stack;
+	return stack.depth;
 }
 
-bool sampler_unwind(struct sampler *sampler, const struct stack_copy *stack, struct sample *sample,
-                    enum unwind_end *end)
+bool sampler_unwind(struct sampler *sampler, const struct stack_copy *copy, struct sample *sample)
 {
+	const struct stack *stack = &sample->stack;
 	bool has_unknown_code = false;
 
-	if (!unwind_once(sampler, stack, sample, end))
+	if (!unwind_once(sampler, *copy, sample))
 		return false;
-	for (size_t i = 0; i < sample->depth; i++)
-		has_unknown_code |= !layout_find(sample->layout, sample->frames[i].pc);
-	if (!refresh(sampler, sample, has_unknown_code))
-		return true;
-	layout_release(sample->layout);
-	return unwind_once(sampler, stack, sample, end);
+	for (size_t i = 0; i < stack->depth; i++)
+		has_unknown_code |= !layout_find(stack->layout, stack->frames[i].pc);
+	return !refresh(sampler, sample, has_unknown_code) || unwind_once(sampler, *copy, sample);
 }
 
-bool sampler_hand_over(struct sampler *sampler, const struct stack_copy *stack,
+bool sampler_hand_over(struct sampler *sampler, const struct stack_copy *copy,
                        struct sample *sample)
 {
-	enum unwind_end end;
-
-	if (!sampler_unwind(sampler, stack, sample, &end))
+	if (!sampler_unwind(sampler, copy, sample))
 		return false;
 	sampler->options.handler(sampler->options.context, sample);
 	sampler->handed_periods += sample->count;
-	layout_release(sample->layout);
+	stack_free(&sample->stack);
 	return true;
 }
 

@@ -124,7 +124,7 @@ static void tick_if_due(struct sampler *sampler, struct pace *pace)
 	pace_charge(pace, clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
 }
 
-/* Whatever part of the CPU time has neither a sample nor a loss is counted here. */
+/* CPU time that no sample stands for, lost or not, counts as `in_kernel` or as `unsampled`. */
 static void update_status(struct sampler *sampler, struct usage usage)
 {
 	uint64_t period_ns = sampler->options.period_ns;
@@ -182,7 +182,8 @@ static bool choose_method(struct sampler *sampler, struct error *err)
 	sampler->perf = options->method == SAMPLER_PTRACE ? NULL : perf_open(sampler, err);
 	if (!sampler->perf && options->method == SAMPLER_PERF_EVENT)
 		return false;
-	/* By the wall clock, time in the kernel would be charged to the code that runs next. */
+	/* If perf cannot see the kernel, the wall clock would charge time in the kernel to the code
+	 * that runs next. Stops charge it to the right code. */
 	if (sampler->perf && !perf_sees_kernel(sampler->perf) && options->method == SAMPLER_AUTO &&
 	    (options->wall || options->needs_kernel_time)) {
 		perf_close(sampler->perf);
@@ -201,7 +202,7 @@ static void add_on_visit(void *sampler, struct tracee *tracee)
 	add_thread(sampler, id_of(tracee), false);
 }
 
-/* Follows the CPU time of the threads that there are, and of those to come. */
+/* Begins to follow the CPU time of the present threads, and of those that start later. */
 static void start_listening(struct sampler *sampler)
 {
 	thread_id_vec ids = {0};

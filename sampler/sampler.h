@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "stacks/unwind.h"
+#include "stacks/stacks.h"
 
 struct engine;
 struct error;
@@ -18,22 +18,15 @@ enum {
 	SAMPLE_NO_SYSTEM_CALL = -1,
 };
 
-/* All of it is borrowed, for the length of the handler. */
+/* A handler only borrows a sample. To keep its layout, retain that. */
 struct sample {
 	pid_t pid, tid;
-	int cpu;          /* -1 if unknown */
-	uint64_t time_ns; /* CLOCK_MONOTONIC; it may be handed over 50 ms later, or more */
-	uint64_t count;   /* the periods that it stands for: 1 or more */
-	bool waiting;     /* off the CPU */
-	long system_call; /* that it waits in, or SAMPLE_NO_SYSTEM_CALL */
-
-	struct layout *layout;             /* retain it to keep it */
-	const struct unwind_frame *frames; /* innermost first; at least one */
-	size_t depth;
-	bool is_cut_short; /* its outer frames are missing */
-
-	const uint64_t *kernel; /* the kernel's frames, innermost first, if it was running there */
-	size_t kernel_depth;
+	int cpu;            /* -1 if unknown */
+	uint64_t time_ns;   /* CLOCK_MONOTONIC; the handler may run 50 ms later, or more */
+	uint64_t count;     /* the periods that it stands for: 1 or more */
+	bool waiting;       /* off the CPU */
+	long system_call;   /* the one that the thread waits in, or SAMPLE_NO_SYSTEM_CALL */
+	struct stack stack; /* has at least one frame */
 };
 
 enum sampler_method {
@@ -43,10 +36,10 @@ enum sampler_method {
 };
 
 struct sampler_options {
-	uint64_t period_ns;     /* of a thread's CPU time or, with `wall`, of the clock */
+	uint64_t period_ns;     /* in a thread's CPU time or, with `wall`, by the clock */
 	bool wall;              /* sample waiting threads too */
-	bool follow;            /* as the engine does */
-	bool needs_kernel_time; /* SAMPLER_AUTO is to take a method that has stacks for that */
+	bool follow;            /* set it if the engine follows child processes */
+	bool needs_kernel_time; /* SAMPLER_AUTO must give stacks for time in the kernel */
 	enum sampler_method method;
 
 	/* Runs on the sampler's own thread while the target runs on. It may call the engine. */
@@ -68,9 +61,9 @@ bool sampler_start(struct sampler *sampler, const struct sampler_options *option
  * not running. */
 void sampler_stop(struct sampler *sampler);
 
-/* Of the current or the last run. `sampled`, `lost`, `in_kernel` and
- * `unsampled` add up to the periods of CPU time that the threads have used or, with `wall`, to the
- * periods that they have lived. */
+/* The state of the current run, or of the last one. `sampled`, `lost`, `in_kernel` and `unsampled`
+ * add up to the periods of CPU time that the threads have used. With `wall`, they add up to the
+ * periods that the threads have lived. */
 struct sampler_status {
 	enum sampler_method method;
 	bool misses_kernel_time; /* time in the kernel gives no samples, for want of privilege */

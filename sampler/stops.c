@@ -3,9 +3,9 @@
 
 #include "base/clock.h"
 #include "engine/engine.h"
-#include "tracer/proc/layout.h"
+#include "engine/tracee_stack.h"
 
-/* What a thread loses by a stop, apart from the copying: two wake-ups. */
+/* Besides the copying, a stop costs a thread two wake-ups: ours, and then its own. */
 #define STOP_COST_NS (40 * NS_PER_US)
 
 struct request {
@@ -18,7 +18,7 @@ bool sampler_copy_stop(struct sampler *sampler, struct tracee *tracee, uint64_t 
                        struct stop *stop)
 {
 	*stop = (struct stop){.time_ns = clock_now_ns(), .count = count};
-	bool is_copied = count && stack_capture(tracee, &stop->stack);
+	bool is_copied = count && tracee_copy_stack(tracee, &stop->copy);
 
 	sampler->cost_ns += STOP_COST_NS + clock_now_ns() - stop->time_ns;
 	return is_copied;
@@ -36,19 +36,19 @@ bool sampler_take_stop(struct sampler *sampler, pid_t tid, uint64_t count, struc
 	*stop = (struct stop){0};
 	engine_visit(sampler->engine, tid, true, copy_on_visit,
 	             &(struct request){sampler, count, stop});
-	return stop->stack.layout;
+	return stop->copy.layout;
 }
 
 bool sampler_hand_over_stop(struct sampler *sampler, struct stop *stop)
 {
-	struct sample sample = {.pid = stop->stack.pid,
-	                        .tid = stop->stack.tid,
+	struct sample sample = {.pid = stop->copy.pid,
+	                        .tid = stop->copy.tid,
 	                        .cpu = -1,
 	                        .time_ns = stop->time_ns,
 	                        .count = stop->count,
 	                        .system_call = SAMPLE_NO_SYSTEM_CALL};
-	bool is_handed = sampler_hand_over(sampler, &stop->stack.copy, &sample);
+	bool is_handed = sampler_hand_over(sampler, &stop->copy, &sample);
 
-	stack_capture_free(&stop->stack);
+	stack_copy_free(&stop->copy);
 	return is_handed;
 }

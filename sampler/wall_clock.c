@@ -3,15 +3,16 @@
  * says where it stands, and its stack holds still. */
 #include "sampler/private.h"
 
+#include <string.h>
 #include <sys/syscall.h>
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "engine/engine.h"
 #include "tracer/memory.h"
 #include "tracer/proc/activity.h"
-#include "tracer/proc/layout.h"
 #include "tracer/restart/partial_call.h"
 
 enum {
@@ -22,7 +23,7 @@ enum {
 
 /* Where a thread has waited before, and the registers that /proc does not give. */
 struct place {
-	uint64_t key;
+	struct buffer frames; /* the pc and stack pointer of each inner frame */
 	struct unwind_registers registers;
 };
 
@@ -31,13 +32,13 @@ struct thread {
 	uint64_t run_ns;       /* its CPU time when it was last looked at */
 	uint64_t owed_periods; /* see wall_clock_claim_periods */
 	bool has_perf_samples;
-	struct sample last_wait; /* if it has not run since; owns its layout and frames */
+	struct sample last_wait; /* used again until the thread runs; owns its stack */
 	VEC(struct place) places;
 };
 
-static bool read_stack(void *thread, uint64_t addr, void *out, size_t size)
+static size_t read_stack(void *thread, uint64_t addr, void *out, size_t size)
 {
-	return memory_peek(((struct thread *)thread)->id.tid, addr, out, size) == size;
+	return memory_peek(((struct thread *)thread)->id.tid, addr, out, size);
 }
 
 static void take_registers(void *out, struct tracee *tracee)
@@ -48,47 +49,60 @@ static void take_registers(void *out, struct tracee *tracee)
 		*(struct unwind_registers *)out = stack_registers(&registers);
 }
 
-/* A frame that hangs on the frame pointer takes one stop to unwind. Whenever the thread waits at
- * the same depth and under the same inner frames again, the registers from that stop serve. */
+static const struct place *find_place(const struct thread *thread, const struct buffer *frames)
+{
+	vec_foreach (place, &thread->places)
+		if (place->frames.size == frames->size &&
+		    memcmp(place->frames.data, frames->data, frames->size) == 0)
+			return place;
+	return NULL;
+}
+
+/* Takes over the place. If there are too many, it replaces one that is chosen as if at random. */
+static void add_place(struct thread *thread, struct place place)
+{
+	if (thread->places.count == PLACES_KEPT) {
+		size_t victim = map_hash(place.frames.data, place.frames.size, 0) % PLACES_KEPT;
+
+		buffer_free(&thread->places.items[victim].frames);
+		vec_swap_remove(&thread->places, victim);
+	}
+	vec_push(&thread->places, place);
+}
+
+/* Unwinding some frames takes the frame pointer, which only a stop can give. The registers from
+ * that stop serve again whenever the thread waits under the same inner frames at the same depth. */
 static bool recall_registers(struct sampler *sampler, struct thread *thread,
-                             const struct sample *inner, struct unwind_registers *registers)
+                             const struct stack *inner, struct unwind_registers *registers)
 {
 	struct place place = {0};
 
-	for (size_t i = 0; i < inner->depth; i++) {
-		place.key = map_hash(&inner->frames[i].pc, sizeof(uint64_t), place.key);
-		place.key = map_hash(&inner->frames[i].sp, sizeof(uint64_t), place.key);
-	}
-	vec_foreach (known, &thread->places) {
-		if (known->key == place.key) {
-			place.registers = known->registers;
-			break;
-		}
-	}
-	if (!place.registers.known) {
+	for (size_t i = 0; i < inner->depth; i++)
+		buffer_add(&place.frames, (uint64_t[]){inner->frames[i].pc, inner->frames[i].sp},
+		           2 * sizeof(uint64_t));
+	const struct place *known = find_place(thread, &place.frames);
+
+	if (known)
+		place.registers = known->registers;
+	else
 		engine_visit(sampler->engine, thread->id.tid, true, take_registers,
 		             &place.registers);
-		if (place.registers.value[REGISTER_SP] != registers->value[REGISTER_SP])
-			return false;
-		if (thread->places.count == PLACES_KEPT)
-			vec_swap_remove(&thread->places, place.key % PLACES_KEPT);
-		vec_push(&thread->places, place);
+	bool fits = place.registers.value[REGISTER_SP] == registers->value[REGISTER_SP];
+
+	if (fits && !known)
+		add_place(thread, place);
+	else
+		buffer_free(&place.frames);
+	if (fits) {
+		place.registers.value[REGISTER_PC] = registers->value[REGISTER_PC];
+		*registers = place.registers;
 	}
-	place.registers.value[REGISTER_PC] = registers->value[REGISTER_PC];
-	*registers = place.registers;
-	return true;
+	return fits;
 }
 
-static void forget_wait(struct thread *thread)
-{
-	layout_release(thread->last_wait.layout);
-	free((void *)thread->last_wait.frames);
-	thread->last_wait = (struct sample){0};
-}
-
-/* The copy is good if the thread still waits at the same place afterwards. */
+/* The thread is not stopped, so the copy is made again if it has moved meanwhile. */
 static void copy_waiting_stack(struct thread *thread, struct activity_wait *wait, uint8_t *bytes,
-                               struct stack_copy *stack)
+                               struct stack_copy *copy)
 {
 	struct activity_wait after;
 
@@ -96,15 +110,15 @@ static void copy_waiting_stack(struct thread *thread, struct activity_wait *wait
 		uint64_t pc = wait->pc, sp = wait->sp;
 
 		partial_call_see_through(thread->id.tid, &pc, &sp);
-		*stack = (struct stack_copy){
+		*copy = (struct stack_copy){
 		        .registers.known = 1 << REGISTER_PC | 1 << REGISTER_SP,
 		        .start = sp,
 		        .bytes = bytes,
 		        .size = memory_peek(thread->id.tid, sp, bytes, WAITING_STACK_SIZE),
 		        .read = read_stack,
 		        .context = thread};
-		stack->registers.value[REGISTER_PC] = pc;
-		stack->registers.value[REGISTER_SP] = sp;
+		copy->registers.value[REGISTER_PC] = pc;
+		copy->registers.value[REGISTER_SP] = sp;
 		if (attempt == COPY_ATTEMPTS ||
 		    activity_read(thread->id.pid, thread->id.tid, &after) != THREAD_WAITING ||
 		    (after.sp == wait->sp && after.pc == wait->pc))
@@ -118,31 +132,27 @@ static void unwind_wait(struct sampler *sampler, struct thread *thread, struct a
 	struct sample sample = {
 	        .pid = thread->id.pid, .tid = thread->id.tid, .cpu = -1, .time_ns = clock_now_ns()};
 	uint8_t bytes[WAITING_STACK_SIZE];
-	struct stack_copy stack;
-	enum unwind_end end;
+	struct stack_copy copy;
 
-	copy_waiting_stack(thread, &wait, bytes, &stack);
-	if (!sampler_unwind(sampler, &stack, &sample, &end))
+	copy_waiting_stack(thread, &wait, bytes, &copy);
+	if (!sampler_unwind(sampler, &copy, &sample))
 		return;
-	if (end == UNWIND_NEEDS_REGISTERS &&
-	    recall_registers(sampler, thread, &sample, &stack.registers)) {
-		layout_release(sample.layout);
-		if (!sampler_unwind(sampler, &stack, &sample, &end))
-			return;
-	}
+	if (sample.stack.end == UNWIND_NEEDS_REGISTERS &&
+	    recall_registers(sampler, thread, &sample.stack, &copy.registers) &&
+	    !sampler_unwind(sampler, &copy, &sample))
+		return;
 	sample.waiting = true;
 	sample.system_call = MAX_OF(wait.system_call, SAMPLE_NO_SYSTEM_CALL);
-	/* After a stop, a timed wait goes on under this name, which would tell the user nothing. */
+	/* After a stop, a timed wait goes on as restart_syscall, which tells the user nothing. */
 	if (wait.system_call == SYS_restart_syscall) {
-		long original = system_call_before(sample.layout, wait.pc);
+		long original = system_call_before(sample.stack.layout, wait.pc);
 
 		sample.system_call = original >= 0 ? original : sample.system_call;
 	}
-	sample.frames = mem_dup(sample.frames, sample.depth * sizeof(*sample.frames));
 	thread->last_wait = sample;
 }
 
-/* A thread that has yet to give perf a sample may end before it does. */
+/* A thread that has given no perf sample yet is stopped, since it may end before it gives one. */
 static void sample_running(struct sampler *sampler, struct thread *thread, uint64_t periods)
 {
 	struct stop stop;
@@ -159,19 +169,19 @@ static void look_at(struct sampler *sampler, struct thread *thread, uint64_t per
 	uint64_t run_ns = activity_run_ns(thread->id.pid, thread->id.tid);
 	struct activity_wait wait;
 
-	if (!run_ns || run_ns != thread->run_ns || !thread->last_wait.layout) {
+	if (!run_ns || run_ns != thread->run_ns || !thread->last_wait.stack.depth) {
 		enum activity activity = activity_read(thread->id.pid, thread->id.tid, &wait);
 
-		forget_wait(thread);
+		stack_free(&thread->last_wait.stack);
 		if (activity == THREAD_WAITING)
 			unwind_wait(sampler, thread, wait);
-		if (activity == THREAD_WAITING && !thread->last_wait.layout)
+		if (activity == THREAD_WAITING && !thread->last_wait.stack.depth)
 			sampler->unsampled_wall_periods += periods;
 		if (activity == THREAD_RUNNING)
 			sample_running(sampler, thread, periods);
 	}
 	thread->run_ns = run_ns;
-	if (thread->last_wait.layout) {
+	if (thread->last_wait.stack.depth) {
 		thread->last_wait.count = periods;
 		thread->last_wait.time_ns = clock_now_ns();
 		sampler->handed_periods += periods;
@@ -219,7 +229,9 @@ void wall_clock_forget_threads(struct sampler *sampler)
 		struct thread *thread = entry->value;
 
 		sampler->unsampled_wall_periods += thread->owed_periods;
-		forget_wait(thread);
+		stack_free(&thread->last_wait.stack);
+		vec_foreach (place, &thread->places)
+			buffer_free(&place->frames);
 		vec_free(&thread->places);
 		free(thread);
 	}

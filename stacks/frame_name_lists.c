@@ -1,4 +1,4 @@
-/* Names from the two lists of code that are text files: a JIT compiler's and the kernel's. */
+/* Names that come from text files: a JIT compiler's perf map, and /proc/kallsyms. */
 #include "stacks/frame_names.h"
 
 #include <fcntl.h>
@@ -142,7 +142,7 @@ char *frame_name_in_perf_map(pid_t pid, uint64_t addr)
 	const struct listed *floor = vec_floor(&map->list.entries, start, addr);
 	size_t end = floor ? (size_t)(floor - map->list.entries.items) + 1 : 0;
 
-	/* New code takes the place of old, and the old line stays in the file. */
+	/* When new code replaces old code, the old line stays in the file, so the last one wins. */
 	for (size_t i = end - MIN_OF(end, (size_t)OVERLAPS_CHECKED); i < end; i++) {
 		const struct listed *entry = &map->list.entries.items[i];
 
@@ -165,12 +165,24 @@ static void read_kernel_list(void)
 	}
 }
 
-char *frame_name_in_kernel(uint64_t addr)
+static const struct listed *kernel_function_at(uint64_t addr)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, read_kernel_list);
-	const struct listed *entry = vec_floor(&kernel.entries, start, addr);
+	return vec_floor(&kernel.entries, start, addr);
+}
 
-	return entry ? mem_strdup(entry->name) : NULL;
+char *frame_name_in_kernel(uint64_t addr)
+{
+	const struct listed *function = kernel_function_at(addr);
+
+	return function ? mem_strdup(function->name) : NULL;
+}
+
+uint64_t frame_function_in_kernel(uint64_t addr)
+{
+	const struct listed *function = kernel_function_at(addr);
+
+	return function ? function->start : 0;
 }

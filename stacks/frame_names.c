@@ -42,11 +42,3 @@ char *frame_location_in_image(struct image *img, uint64_t addr)
 	return debug_line_at(img, addr, &line) ? mem_printf("%s:%u", basename(line.file), line.line)
 	                                       : NULL;
 }
-
-char *frame_location(const struct layout *layout, uint64_t addr)
-{
-	const struct layout_object *object = layout_find(layout, addr);
-
-	return object && object->image ? frame_location_in_image(object->image, addr - object->bias)
-	                               : NULL;
-}

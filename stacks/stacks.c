@@ -1,44 +1,123 @@
 #include "stacks/stacks.h"
 
-#include "base/map.h"
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/registers.h"
 #include "base/mem.h"
-#include "engine/analysis.h"
-#include "stacks/frame_names.h"
-#include "tracer/proc/layout.h"
+#include "stacks/unwind_private.h"
 
 enum {
 	STACK_COPY_MAX = 128 << 10,
+	LOWEST_CODE = 1 << 16, /* Linux maps nothing below this */
+	ADDRESS_BITS = 56,
 };
 
-bool stack_capture(struct tracee *tracee, struct captured_stack *out)
+struct stack_copy stack_copy_take(pid_t pid, pid_t tid, struct layout *layout,
+                                  const struct registers *registers, stack_reader *read,
+                                  void *context)
 {
-	struct layout *layout = tracee_layout(tracee);
-	struct registers registers;
-
-	*out = (struct captured_stack){.pid = tracee_pid(tracee), .tid = tracee_tid(tracee)};
-	if (!layout || !tracee_registers(tracee, &registers))
-		return false;
 	uint8_t *bytes = mem_resize(NULL, STACK_COPY_MAX, 1);
-	uint64_t start = registers_sp(&registers) - RED_ZONE_SIZE;
-	size_t size = tracee_read(tracee, start, bytes, STACK_COPY_MAX);
+	/* In an epilogue, the unwind tables still point to registers that have been popped. */
+	uint64_t start = registers_sp(registers) - RED_ZONE_SIZE;
+	size_t size = read(context, start, bytes, STACK_COPY_MAX);
 
 	if (!size) {
-		start += RED_ZONE_SIZE;
-		size = tracee_read(tracee, start, bytes, STACK_COPY_MAX);
+		start = registers_sp(registers);
+		size = read(context, start, bytes, STACK_COPY_MAX);
 	}
-	out->layout = layout_retain(layout);
-	out->copy = (struct stack_copy){.registers = stack_registers(&registers),
-	                                .start = start,
-	                                .bytes = mem_resize(bytes, size + 1, 1),
-	                                .size = size};
-	return true;
+	return (struct stack_copy){.pid = pid,
+	                           .tid = tid,
+	                           .layout = layout_retain(layout),
+	                           .registers = stack_registers(registers),
+	                           .start = start,
+	                           .bytes = mem_resize(bytes, size + 1, 1),
+	                           .size = size};
 }
 
-void stack_capture_free(struct captured_stack *stack)
+void stack_copy_free(struct stack_copy *copy)
+{
+	layout_release(copy->layout);
+	free((void *)copy->bytes);
+	*copy = (struct stack_copy){0};
+}
+
+bool stack_copy_word(const struct stack_copy *copy, uint64_t addr, uint64_t *word)
+{
+	uint64_t offset = addr - copy->start;
+
+	if (offset < copy->size && copy->size - offset >= sizeof(*word)) {
+		memcpy(word, copy->bytes + offset, sizeof(*word));
+		return true;
+	}
+	return copy->read && copy->read(copy->context, addr, word, sizeof(*word)) == sizeof(*word);
+}
+
+bool unwind_read_word(struct unwind_step *step, uint64_t addr, uint64_t *word)
+{
+	if (stack_copy_word(step->copy, addr, word))
+		return true;
+	step->end = UNWIND_CUT_SHORT;
+	return false;
+}
+
+static bool step_out(struct unwind_step *step)
+{
+	uint64_t site = step->registers.value[REGISTER_PC] - step->is_return, start;
+	uint64_t sp = step->registers.value[REGISTER_SP];
+	const struct layout_object *object = layout_find(step->copy->layout, site);
+
+	step->object = object && object->image ? object : NULL;
+	step->site = step->object ? site - step->object->bias : 0;
+	step->end = UNWIND_COMPLETE;
+	if (unwind_signal_frame(step)) { /* the interrupted code may be on another stack */
+		step->is_return = false;
+		return true;
+	}
+	uint64_t entry =
+	        step->object ? image_frame_entry_at(step->object->image, step->site, &start) : 0;
+
+	if (!(entry ? unwind_by_tables(step, entry, start) : unwind_without_tables(step)))
+		return false;
+	uint64_t pc = step->registers.value[REGISTER_PC];
+
+	step->end = UNWIND_COMPLETE;
+	step->is_return = true;
+	/* Stop if the step has led back to the same frame. The stack pointer alone cannot tell,
+	 * because a function such as vfork keeps its return address in a register. */
+	return pc >= LOWEST_CODE && !(pc >> ADDRESS_BITS) &&
+	       (step->registers.value[REGISTER_SP] != sp || pc - 1 != site);
+}
+
+struct stack stack_unwind(const struct stack_copy *copy, size_t depth_max)
+{
+	if (!copy->layout)
+		return (struct stack){0};
+	struct unwind_step step = {.copy = copy, .registers = copy->registers};
+	struct unwind_frame *frames = mem_resize(NULL, depth_max, sizeof(*frames));
+	size_t depth = 0;
+
+	do {
+		if (depth == depth_max) {
+			step.end = UNWIND_CUT_SHORT;
+			break;
+		}
+		frames[depth++] =
+		        (struct unwind_frame){step.registers.value[REGISTER_PC],
+		                              step.registers.value[REGISTER_SP], step.is_return};
+	} while (step_out(&step));
+	return (struct stack){.pid = copy->pid,
+	                      .layout = layout_retain(copy->layout),
+	                      .frames = mem_resize(frames, depth, sizeof(*frames)),
+	                      .depth = depth,
+	                      .end = step.end};
+}
+
+void stack_free(struct stack *stack)
 {
 	layout_release(stack->layout);
-	free((void *)stack->copy.bytes);
-	*stack = (struct captured_stack){0};
+	free(stack->frames);
+	*stack = (struct stack){0};
 }
 
 struct image *stack_function_at(const struct layout *layout, uint64_t addr, uint64_t *function)
@@ -51,20 +130,4 @@ struct image *stack_function_at(const struct layout *layout, uint64_t addr, uint
 		return NULL;
 	*function = range->owner ? range->owner : range->addr;
 	return object->image;
-}
-
-uint64_t stack_function_key(const struct image *image, uint64_t function)
-{
-	return map_hash(&function, sizeof(function), (uint64_t)image_serial(image) << 32);
-}
-
-void stack_name_frames(const struct layout *layout, pid_t pid, const struct unwind_frame *frames,
-                       size_t count, bool lines, report_stack *out)
-{
-	for (size_t i = 0; i < count; i++) {
-		uint64_t site = unwind_frame_site(&frames[i]);
-
-		vec_push(out, (struct report_frame){frame_name(layout, pid, site),
-		                                    lines ? frame_location(layout, site) : NULL});
-	}
 }

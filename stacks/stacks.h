@@ -1,35 +1,107 @@
-/* A target thread's stack: copied in a moment while the thread waits, and unwound and named later,
- * on any thread. */
+/* A target thread's stack is copied, unwound and named, in that order.
+ *
+ * Copying takes microseconds, and is the only step that needs the thread to hold still. Unwinding
+ * needs no frame pointers and does not touch the process, so any thread may do it, even after the
+ * target has gone. The first stack through an object reads that object's unwind tables. Naming
+ * reads symbols, so it must never happen while a target is stopped: see stacks/table.h. */
 #pragma once
 #include <sys/types.h>
 
-#include "report/report.h"
-#include "stacks/unwind.h"
+#include "base/abi.h"
+#include "symbols/image.h"
+#include "symbols/registers.h"
 
+struct layout;
 struct registers;
-struct tracee;
 
-struct captured_stack {
-	pid_t pid, tid;
-	struct layout *layout;
-	struct stack_copy copy;
+enum {
+	UNWIND_DEPTH_MAX = 256,
+	UNWIND_ALL_REGISTERS = (1 << REGISTER_GENERAL_COUNT) - 1,
 };
 
-/* For an engine callback. Copies the innermost 128 KiB at most. False, with nothing to free, if
- * the thread has no registers to give. */
-bool stack_capture(struct tracee *tracee, struct captured_stack *out);
-void stack_capture_free(struct captured_stack *stack); /* accepts a zeroed one */
+/* ---- Copying ---- */
 
-struct unwind_registers stack_registers(const struct registers *registers);
+struct unwind_registers {
+	uint64_t value[REGISTER_GENERAL_COUNT]; /* by enum dwarf_register */
+	uint32_t known; /* a bit for each; REGISTER_PC and REGISTER_SP must be among them */
+};
 
-/* The image (borrowed from the layout) and the address there of the function that holds addr, cold
- * parts included; or NULL. */
+struct unwind_registers stack_registers(const struct registers *registers); /* the port's */
+
+/* Reads the target's memory, and returns how many bytes it could read. */
+typedef size_t stack_reader(void *context, uint64_t addr, void *out, size_t size);
+
+struct stack_copy {
+	pid_t pid, tid;
+	struct layout *layout;
+	struct unwind_registers registers;
+	uint64_t start; /* the address that the bytes were copied from */
+	const uint8_t *bytes;
+	size_t size;
+	stack_reader *read; /* for what the copy lacks, if the stack is still there; may be NULL */
+	void *context;
+};
+
+/* Copies the innermost 128 KiB at most, and retains the layout. Engine callbacks use
+ * tracee_copy_stack instead. */
+struct stack_copy stack_copy_take(pid_t pid, pid_t tid, struct layout *layout,
+                                  const struct registers *registers, stack_reader *read,
+                                  void *context);
+void stack_copy_free(struct stack_copy *copy); /* for one that was taken so, or is zeroed */
+
+/* False if the copy lacks the word at that address. */
+bool stack_copy_word(const struct stack_copy *copy, uint64_t addr, uint64_t *word);
+
+/* ---- Unwinding ---- */
+
+struct unwind_frame {
+	uint64_t pc, sp;
+	bool is_return; /* pc is a return address, so the call itself is just before it */
+};
+
+/* The address that tells a frame's function and line. */
+static inline uint64_t unwind_frame_site(const struct unwind_frame *frame)
+{
+	return frame->pc - frame->is_return;
+}
+
+/* Where the call that this frame is making has put its return address. */
+static inline uint64_t unwind_frame_return_slot(const struct unwind_frame *frame)
+{
+	return frame->sp - CALL_PUSH_SIZE;
+}
+
+enum unwind_end {
+	UNWIND_COMPLETE,       /* at the thread's first function, or at code with no known caller */
+	UNWIND_CUT_SHORT,      /* the copy or the room for frames ran out */
+	UNWIND_NEEDS_REGISTERS /* finding the next frame takes a register that is not known */
+};
+
+/* A chain of calls, innermost first. A zeroed stack is empty. */
+struct stack {
+	pid_t pid;
+	struct layout *layout;
+	struct unwind_frame *frames;
+	size_t depth;
+	enum unwind_end end;
+
+	/* The kernel's frames, if the thread was running there. The stack does not own them. */
+	const uint64_t *kernel;
+	size_t kernel_depth;
+};
+
+/* Finds between 1 and depth_max frames, and retains the layout. A zeroed copy gives an empty
+ * stack. */
+struct stack stack_unwind(const struct stack_copy *copy, size_t depth_max);
+void stack_free(struct stack *stack);
+
+/* Returns the image that holds addr, borrowed from the layout, and sets *function to the address
+ * of the function there. A cold part counts as its function. NULL if no function is known. */
 struct image *stack_function_at(const struct layout *layout, uint64_t addr, uint64_t *function);
 
-/* A map's key for that function, the same in every process. */
-uint64_t stack_function_key(const struct image *image, uint64_t function);
-
-/* Appends frames to out by name and, with `lines`, with their files and lines, which is slow at
- * first: see symbols/dwarf/debug_info.h. */
-void stack_name_frames(const struct layout *layout, pid_t pid, const struct unwind_frame *frames,
-                       size_t count, bool lines, report_stack *out);
+/* A map's key for an address in an image's code, the same in every process. No two addresses share
+ * a key, because an image's code spans less than 4 GB. */
+static inline uint64_t stack_function_key(const struct image *image, uint64_t addr)
+{
+	return (uint64_t)image_serial(image) << 32 | (uint32_t)addr;
+}

@@ -22,7 +22,7 @@ enum {
 
 static struct lock *lock_at(const struct lock_actor *actor, uint32_t index)
 {
-	return lock_entry(actor->tables->locks, index);
+	return shared_entry(actor->tables->locks, index);
 }
 
 static void set_flag(struct lock *lock, enum lock_flag flag)
@@ -52,7 +52,8 @@ static unsigned lane_of(const struct lock_actor *actor)
 RARE void lock_thread_reset(struct lock_thread *thread, int32_t pid, int32_t tid)
 {
 	thread->call_count = thread->hold_count = thread->early_gates = 0;
-	thread->stack_start = thread->stack_end = thread->last_futex = 0;
+	thread->stack_bounds = (struct stack_bounds){0};
+	thread->last_futex = 0;
 	for (unsigned i = 0; i < LOCK_REGIONS_KEPT; i++)
 		thread->regions[0][i].end = thread->regions[1][i].end = 0;
 	thread->pid = pid;
@@ -65,14 +66,14 @@ RARE struct lock_thread *lock_goroutine_for(const struct lock_actor *actor, uint
 	struct lock_tables *tables = actor->tables;
 	int32_t pid = actor->thread->pid;
 	uint32_t index =
-	        lock_table_intern(lock_table_of(tables->goroutines), goroutine, (uint32_t)pid);
+	        shared_table_intern(shared_table_of(tables->goroutines), goroutine, (uint32_t)pid);
 
 	if (!index) {
 		FETCH_ADD(tables->lost[LOCK_LOST_THREADS], 1);
 		return NULL;
 	}
 	struct lock_thread *thread =
-	        lock_thread_for(tables, &lock_entry(tables->goroutines, index)->thread, pid,
+	        lock_thread_for(tables, &shared_entry(tables->goroutines, index)->thread, pid,
 	                        LOCK_GOROUTINE_ID + (int32_t)index);
 
 	if (!thread)
@@ -90,14 +91,14 @@ RARE struct lock_thread *lock_goroutine_for(const struct lock_actor *actor, uint
 
 RARE uint32_t lock_create(const struct lock_actor *actor, uint64_t wide, uint32_t space)
 {
-	struct lock_table table = lock_table_of(actor->tables->locks);
-	uint32_t index = lock_table_allocate(table), rival = 0;
+	struct shared_table table = shared_table_of(actor->tables->locks);
+	uint32_t index = shared_table_allocate(table), rival = 0;
 	struct lock *lock = lock_at(actor, index);
 
 	if (!index)
 		return 0;
 	lock->first_stack = actor->stack(actor, 0);
-	uint32_t first = lock_table_publish(table, index, wide, space);
+	uint32_t first = shared_table_publish(table, index, wide, space);
 	struct lock *ancestor = lock_at(actor, first);
 
 	if (!(LOAD(ancestor->flags) & LOCK_RETIRED))
@@ -113,7 +114,7 @@ RARE uint32_t lock_create(const struct lock_actor *actor, uint64_t wide, uint32_
 RARE void lock_retire(struct lock_tables *tables, uint64_t wide, uint32_t space)
 {
 	uint32_t index = lock_find(tables, wide, space);
-	struct lock *lock = lock_entry(tables->locks, index);
+	struct lock *lock = shared_entry(tables->locks, index);
 
 	if (!index)
 		return;
@@ -125,8 +126,8 @@ RARE void lock_retire(struct lock_tables *tables, uint64_t wide, uint32_t space)
 		set_flag(lock, LOCK_POOLED);
 		return;
 	}
-	struct lock *ancestor = lock_entry(
-	        tables->locks, lock_table_find(lock_table_of(tables->locks), wide, space));
+	struct lock *ancestor = shared_entry(
+	        tables->locks, shared_table_find(shared_table_of(tables->locks), wide, space));
 
 	FETCH_ADD(tables->retired_count, 1);
 	STORE(ancestor->successor, 0);
@@ -136,19 +137,19 @@ RARE void lock_retire(struct lock_tables *tables, uint64_t wide, uint32_t space)
 /* ---- Recording ---- */
 
 static inline __attribute__((always_inline)) struct lock_tally *
-find_tally(struct lock_table table, uint32_t lock, enum lock_role role, uint32_t detail,
+find_tally(struct shared_table table, uint32_t lock, enum lock_role role, uint32_t detail,
            unsigned lane)
 {
 	uint32_t index =
-	        lock_table_intern(table, (uint64_t)lock << 32 | detail, role * LOCK_LANES + lane);
+	        shared_table_intern(table, (uint64_t)lock << 32 | detail, role * LOCK_LANES + lane);
 
-	return index ? (struct lock_tally *)lock_table_key(table, index) : NULL;
+	return index ? (struct lock_tally *)shared_table_key(table, index) : NULL;
 }
 
 static RARE struct lock_tally *tally_for(const struct lock_actor *actor, uint32_t lock,
                                          enum lock_role role, uint32_t detail)
 {
-	struct lock_tally *tally = find_tally(lock_table_of(actor->tables->tallies), lock, role,
+	struct lock_tally *tally = find_tally(shared_table_of(actor->tables->tallies), lock, role,
 	                                      detail, lane_of(actor));
 
 	if (!tally)
@@ -231,7 +232,7 @@ static void record_hold(const struct lock_actor *actor, uint32_t index, bool alo
                         uint64_t hold_ns)
 {
 	struct lock *lock = lock_at(actor, index);
-	struct lock_table quiet = lock_table_of(actor->tables->quiet_tallies);
+	struct shared_table quiet = shared_table_of(actor->tables->quiet_tallies);
 	unsigned bucket = bucket_of(hold_ns);
 
 	if (alone)
@@ -584,7 +585,7 @@ static RARE void record_release(const struct lock_actor *actor, uint32_t index,
 		add_to_sum(tally_for(actor, index, TALLY_HOLDER, stack), 1, 0);
 		return;
 	}
-	if (lock_entry(actor->tables->frames, stack)->role == STACK_ENDS_THREAD)
+	if (lock_stack_role(actor->tables, stack) == STACK_ENDS_THREAD)
 		set_flag(lock, LOCK_SIGNALS);
 	/* Those who hold it together share what they overlapped; the last takes the rest. */
 	if (hold && sharers > 1)
@@ -727,7 +728,7 @@ void lock_ask_plainly(const struct lock_actor *actor, struct lock_call *call)
 bool lock_answer_is_plain(struct lock_tables *tables, const struct lock_thread *thread,
                           const struct lock_call *call)
 {
-	const struct lock *lock = lock_entry(tables->locks, call->lock);
+	const struct lock *lock = shared_entry(tables->locks, call->lock);
 
 	return call->kind == LOCK_MUTEX &&
 	       (call->flags & ~CALL_TIMED) == (CALL_FREE | CALL_QUEUED) && !thread->hold_count &&
@@ -752,7 +753,7 @@ bool lock_release_is_plain(struct lock_tables *tables, const struct lock_thread 
                            uint32_t last, uint64_t address)
 {
 	const struct lock_hold *hold = &thread->holds[last];
-	const struct lock *lock = lock_entry(tables->locks, hold->lock);
+	const struct lock *lock = shared_entry(tables->locks, hold->lock);
 
 	return !thread->call_count && hold->depth == 1 &&
 	       lock->key.wide == lock_key_for(address, LOCK_MUTEX) &&

@@ -65,8 +65,8 @@ static inline int32_t lock_thread_tid(const struct lock_thread *thread)
 /* The live lock with this key, or 0. */
 static inline uint32_t lock_find(struct lock_tables *tables, uint64_t wide, uint32_t space)
 {
-	uint32_t index = lock_table_find(lock_table_of(tables->locks), wide, space);
-	const struct lock *lock = lock_entry(tables->locks, index);
+	uint32_t index = shared_table_find(shared_table_of(tables->locks), wide, space);
+	const struct lock *lock = shared_entry(tables->locks, index);
 
 	return unlikely(LOAD(lock->flags) & LOCK_RETIRED) ? LOAD(lock->successor) % LOCK_LIMIT
 	                                                  : index;
@@ -140,7 +140,7 @@ void lock_futex_wake(const struct lock_actor *actor, uint32_t index, struct lock
  * have mostly waited themselves. A thread that hands out work never does. */
 static inline bool lock_futex_is_lock(struct lock_tables *tables, uint32_t index)
 {
-	const struct lock *lock = lock_entry(tables->locks, index);
+	const struct lock *lock = shared_entry(tables->locks, index);
 
 	return tables->waits[index % LOCK_LIMIT].likeness > 0 ||
 	       (lock->passes && lock->passes >= lock->wakes / 2);
@@ -191,5 +191,5 @@ static inline uint32_t lock_hold_count(const struct lock_thread *thread)
 /* Whether this record of a hold is still true. */
 static inline bool lock_hold_is_current(struct lock_tables *tables, const struct lock_hold *hold)
 {
-	return hold->generation == lock_entry(tables->locks, hold->lock)->generation;
+	return hold->generation == shared_entry(tables->locks, hold->lock)->generation;
 }

@@ -11,7 +11,7 @@ enum {
 static bool is_real_hold(const struct lock_actor *actor, const struct lock_hold *hold)
 {
 	return lock_hold_is_current(actor->tables, hold) &&
-	       lock_kind(lock_entry(actor->tables->locks, hold->lock)) != LOCK_SEMAPHORE;
+	       lock_kind(shared_entry(actor->tables->locks, hold->lock)) != LOCK_SEMAPHORE;
 }
 
 static const struct lock_hold *hold_of(const struct lock_actor *actor, uint32_t lock)
@@ -27,7 +27,7 @@ static const struct lock_hold *hold_of(const struct lock_actor *actor, uint32_t 
 static uint32_t gate_of(const struct lock_actor *actor, const struct lock_hold *hold)
 {
 	bool shared =
-	        hold->shared || LOAD(lock_entry(actor->tables->locks, hold->lock)->sharers) > 1;
+	        hold->shared || LOAD(shared_entry(actor->tables->locks, hold->lock)->sharers) > 1;
 
 	return hold->lock | (shared ? GATE_SHARED : 0);
 }
@@ -43,9 +43,9 @@ static uint32_t stack_of_call(const struct lock_actor *actor, struct lock_call *
 static uint32_t add_order(const struct lock_actor *actor, struct lock_call *call,
                           const struct lock_hold *first, uint64_t pair)
 {
-	struct lock_table orders = lock_table_of(actor->tables->orders);
-	uint32_t index = lock_table_allocate(orders), count = 0;
-	struct lock_order *order = lock_entry(actor->tables->orders, index);
+	struct shared_table orders = shared_table_of(actor->tables->orders);
+	uint32_t index = shared_table_allocate(orders), count = 0;
+	struct lock_order *order = shared_entry(actor->tables->orders, index);
 
 	if (!index)
 		return 0;
@@ -57,7 +57,7 @@ static uint32_t add_order(const struct lock_actor *actor, struct lock_call *call
 	}
 	order->taker = actor->thread->tid;
 	order->stack = stack_of_call(actor, call);
-	return lock_table_publish(orders, index, pair, 0);
+	return shared_table_publish(orders, index, pair, 0);
 }
 
 /* The stack of a call that lacks a gate is the one to show. */
@@ -81,7 +81,7 @@ static RARE void narrow_gate(const struct lock_actor *actor, struct lock_call *c
 /* A quick test, which may say no for a gate that the thread has. */
 static bool has_gate_alone(const struct lock_actor *actor, uint32_t gate)
 {
-	const struct lock *lock = lock_entry(actor->tables->locks, gate & ~GATE_SHARED);
+	const struct lock *lock = shared_entry(actor->tables->locks, gate & ~GATE_SHARED);
 
 	return lock->owner == actor->thread->tid && lock->sharers <= 1;
 }
@@ -92,7 +92,7 @@ static RARE void update_order(const struct lock_actor *actor, struct lock_call *
 	if (!is_real_hold(actor, first) || (first->shared && call->flags & CALL_SHARED))
 		return;
 	index = index ?: add_order(actor, call, first, (uint64_t)first->lock << 32 | call->lock);
-	struct lock_order *order = lock_entry(actor->tables->orders, index);
+	struct lock_order *order = shared_entry(actor->tables->orders, index);
 
 	if (index && order->taker != actor->thread->tid && order->taker != SEVERAL_TAKERS)
 		order->taker = SEVERAL_TAKERS;
@@ -122,11 +122,11 @@ void lock_orders_note(const struct lock_actor *actor, struct lock_call *call)
 	if (hold_of(actor, call->lock))
 		return; /* taking it again cannot wait for another thread */
 	for (const struct lock_hold *hold = actor->thread->holds; count--; hold++) {
-		uint32_t index = lock_table_find(lock_table_of(actor->tables->orders),
-		                                 (uint64_t)hold->lock << 32 | call->lock, 0);
+		uint32_t index = shared_table_find(shared_table_of(actor->tables->orders),
+		                                   (uint64_t)hold->lock << 32 | call->lock, 0);
 
 		if (unlikely(!index ||
-		             !is_as_before(actor, lock_entry(actor->tables->orders, index))))
+		             !is_as_before(actor, shared_entry(actor->tables->orders, index))))
 			update_order(actor, call, hold, index);
 	}
 }
@@ -136,7 +136,7 @@ RARE void lock_orders_add_early_gate(const struct lock_actor *actor, uint32_t lo
 	if (actor->thread->early_gates >= EARLY_GATES_MAX)
 		return;
 	actor->thread->early_gates++;
-	for (uint32_t i = 1; i < lock_table_end(actor->tables->orders); i++) {
+	for (uint32_t i = 1; i < shared_table_end(actor->tables->orders); i++) {
 		struct lock_order *order = &actor->tables->orders.entries[i];
 		unsigned place = 0;
 

@@ -1,23 +1,13 @@
 /* The tables in which the traced threads keep their locks' accounts. Freestanding.
- *
- * They live in shared memory, take no lock, and never drop an entry. A page costs nothing until it
- * is used. A target can write anything here, so every index is bounded where it is followed. Entry
- * 0 of a table is never handed out: it stands for "none", and a bad index leads there.
- *
  * Times are nanoseconds since the analysis began. */
 #pragma once
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include "base/macros.h"
+#include "stats/stack_nodes.h"
 
 enum {
 	LOCK_LIMIT = 1 << 20,
 	LOCK_TALLY_LIMIT = 1 << 18,
 	LOCK_QUIET_LIMIT = 1 << 19,
 	LOCK_ORDER_LIMIT = 1 << 17,
-	LOCK_FRAME_LIMIT = 1 << 18,
 	LOCK_THREAD_LIMIT = 1 << 14,
 	LOCK_LANES = 8, /* threads spread over these, so as not to contend for sonde's own memory */
 	LOCK_RING_SIZE = 1 << 15,
@@ -25,12 +15,7 @@ enum {
 	LOCK_HOLDS_KEPT = 40,
 	LOCK_GATES_KEPT = 4,
 	LOCK_REGIONS_KEPT = 8,
-	LOCK_FRAME_SLOTS = 4,
-	LOCK_STACK_DEPTH = 48,
-	LOCK_CHAIN_MAX = 256, /* far above what hashing gives: it ends a loop in damaged memory */
 	LOCK_KIND_SHIFT = 56,
-	LOCK_STACK_REACH = 1 << 20, /* how far up a stack a return address may be */
-	CACHE_LINE = 64,
 };
 
 enum lock_kind {
@@ -54,12 +39,6 @@ static inline bool lock_kind_only_waits(enum lock_kind kind)
 	return kind >= LOCK_FUTEX;
 }
 
-/* Every entry starts with this. `wide` is 0 in one that is not in use. */
-struct lock_key {
-	uint64_t wide;
-	uint32_t narrow, next;
-};
-
 enum lock_flag {
 	LOCK_EVENTFUL = 1 << 0, /* its struct lock_waits is in use */
 	LOCK_OWED = 1 << 1,     /* a waiter gave up, and the holder has yet to be blamed */
@@ -78,7 +57,7 @@ enum lock_flag {
  * the address space: a pid or, with LOCK_SHARED_SPACE, some memory that processes share. */
 #define LOCK_SHARED_SPACE (UINT32_C(1) << 31)
 struct lock {
-	_Alignas(CACHE_LINE) struct lock_key key;
+	_Alignas(CACHE_LINE) struct shared_key key;
 	uint64_t queue; /* see lock_queue_waited_ns */
 	uint64_t acquisitions, hold_ns;
 	union {
@@ -117,7 +96,7 @@ enum lock_role {
 
 /* The key is the lock << 32 | the stack or bucket, and the role * LOCK_LANES + the lane. */
 struct lock_tally {
-	struct lock_key key;
+	struct shared_key key;
 	uint64_t count, ns;
 };
 
@@ -128,7 +107,7 @@ struct lock_lane_tally {
 
 /* The key is a lock that was held << 32 | one that was then asked for. */
 struct lock_order {
-	struct lock_key key;
+	struct shared_key key;
 	uint32_t stack;
 	int32_t taker;                   /* the thread that has taken this order, if only one has */
 	uint32_t gates[LOCK_GATES_KEPT]; /* see stats/lock_orders.h; 0 stands for none */
@@ -144,15 +123,6 @@ enum lock_stack_role {
 	STACK_IDLE,
 	STACK_IN_CPYTHON,  /* a call on the interpreter's own state, where the GIL is */
 	STACK_ENDS_THREAD, /* CPython's release of the lock on which a thread is joined */
-};
-
-/* A node in the tree of the stacks seen so far; its index names the stack that ends there. The key
- * is a return address and the node before it. A slot tells where, above the stack pointer at the
- * lock call, the next return address has been found. Only the daemon writes these. */
-struct lock_frame {
-	struct lock_key key;
-	uint32_t slots[LOCK_FRAME_SLOTS]; /* one more than an offset; 0 after the last */
-	uint8_t role;                     /* enum lock_stack_role */
 };
 
 /* A wait or a hold, for the timeline. */
@@ -210,7 +180,7 @@ struct lock_region {
 
 /* The key is the address of a goroutine's record, and its process. */
 struct lock_goroutine {
-	struct lock_key key;
+	struct shared_key key;
 	uint32_t thread;
 };
 
@@ -224,7 +194,7 @@ struct lock_thread {
 	_Alignas(CACHE_LINE) int32_t pid, tid; /* tid is 0 once it has ended */
 	uint32_t call_count, hold_count;
 	uint64_t events, recorded;
-	uint64_t stack_start, stack_end, stack_seal; /* some of its stack, known to be readable */
+	struct stack_bounds stack_bounds;
 	struct lock_call calls[LOCK_CALLS_NESTED];
 	struct lock_hold holds[LOCK_HOLDS_KEPT];
 	struct lock_region regions[2][LOCK_REGIONS_KEPT]; /* private, then shared */
@@ -242,104 +212,26 @@ enum lock_loss {
 	LOCK_LOSS_KINDS,
 };
 
-#define LOCK_TABLE(type, limit)                                                                    \
-	struct {                                                                                   \
-		_Alignas(CACHE_LINE) uint32_t used;                                                \
-		_Alignas(CACHE_LINE) uint32_t heads[(limit) / 2];                                  \
-		type entries[limit];                                                               \
-	}
-
 struct lock_tables {
 	uint64_t shortest_episode_ns; /* the daemon has no use for shorter ones */
-	uint8_t frames_are_full;
 	_Alignas(CACHE_LINE) uint64_t lost[LOCK_LOSS_KINDS];
 	uint32_t thread_count, retired_count;
 
-	LOCK_TABLE(struct lock, LOCK_LIMIT) locks;
-	LOCK_TABLE(struct lock_lane_tally, LOCK_TALLY_LIMIT) tallies;
-	LOCK_TABLE(struct lock_tally, LOCK_QUIET_LIMIT)
+	SHARED_TABLE(struct lock, LOCK_LIMIT) locks;
+	SHARED_TABLE(struct lock_lane_tally, LOCK_TALLY_LIMIT) tallies;
+	SHARED_TABLE(struct lock_tally, LOCK_QUIET_LIMIT)
 	quiet_tallies; /* uncontended holds, in lane 0 */
-	LOCK_TABLE(struct lock_order, LOCK_ORDER_LIMIT) orders;
-	LOCK_TABLE(struct lock_frame, LOCK_FRAME_LIMIT) frames;
-	LOCK_TABLE(struct lock_goroutine, LOCK_THREAD_LIMIT) goroutines;
+	SHARED_TABLE(struct lock_order, LOCK_ORDER_LIMIT) orders;
+	struct stack_nodes stacks;
+	SHARED_TABLE(struct lock_goroutine, LOCK_THREAD_LIMIT) goroutines;
 	struct lock_waits waits[LOCK_LIMIT];
 	struct lock_ring rings[LOCK_LANES];
 	struct lock_thread threads[LOCK_THREAD_LIMIT];
 };
 
-/* For what an uncontended lock never needs: keeps it out of the code that does the rest. */
-#define RARE __attribute__((noinline))
-
-#define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
-#define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
-#define FETCH_ADD(place, value) __atomic_fetch_add(&(place), value, __ATOMIC_SEQ_CST)
-
-/* Any of the hash tables, without its type. */
-struct lock_table {
-	uint32_t *used, *heads;
-	char *entries;
-	uint32_t entry_size, limit;
-};
-
-#define lock_table_of(table)                                                                       \
-	((struct lock_table){&(table).used, (table).heads, (char *)(table).entries,                \
-	                     sizeof((table).entries[0]), ARRAY_SIZE((table).entries)})
-
-/* An entry by an index that may be anything. */
-#define lock_entry(table, index) (&(table).entries[(index) % ARRAY_SIZE((table).entries)])
-
-/* One more than the last index in use. */
-#define lock_table_end(table)                                                                      \
-	((uint32_t)MIN_OF((size_t)LOAD((table).used) + 1, ARRAY_SIZE((table).entries)))
-
-static inline struct lock_key *lock_table_key(struct lock_table table, uint32_t index)
+static inline enum lock_stack_role lock_stack_role(const struct lock_tables *tables, uint32_t stack)
 {
-	return (struct lock_key *)(table.entries +
-	                           (size_t)(index % table.limit) * table.entry_size);
-}
-
-static inline uint32_t *lock_table_head(struct lock_table table, uint64_t wide, uint32_t narrow)
-{
-	const uint64_t golden = UINT64_C(0x9e3779b97f4a7c15);
-	uint64_t mixed = (wide + narrow * golden) * golden;
-
-	return &table.heads[((mixed ^ mixed >> 32) * golden >> 32) % (table.limit / 2)];
-}
-
-/* The index of the entry with this key, or 0. */
-static inline __attribute__((always_inline)) uint32_t
-lock_table_find(struct lock_table table, uint64_t wide, uint32_t narrow)
-{
-	uint32_t index = LOAD(*lock_table_head(table, wide, narrow));
-
-	for (unsigned steps = 0; index && steps < LOCK_CHAIN_MAX; steps++) {
-		const struct lock_key *key = lock_table_key(table, index);
-
-		if (key->wide == wide && key->narrow == narrow)
-			return index % table.limit;
-		index = key->next;
-	}
-	return 0;
-}
-
-/* A zeroed entry that no search will find, or 0 if the table is full. */
-uint32_t lock_table_allocate(struct lock_table table);
-
-/* Lets searches find such an entry, and returns it; but if another thread was first with this key,
- * returns that thread's entry. */
-uint32_t lock_table_publish(struct lock_table table, uint32_t index, uint64_t wide,
-                            uint32_t narrow);
-
-/* Finds an entry or adds a zeroed one. 0 if the table is full. */
-static inline __attribute__((always_inline)) uint32_t
-lock_table_intern(struct lock_table table, uint64_t wide, uint32_t narrow)
-{
-	uint32_t index = lock_table_find(table, wide, narrow);
-
-	if (likely(index))
-		return index;
-	index = lock_table_allocate(table);
-	return index ? lock_table_publish(table, index, wide, narrow) : 0;
+	return shared_entry(tables->stacks.table, stack)->role;
 }
 
 static inline uint64_t lock_key_for(uint64_t address, enum lock_kind kind)

@@ -2,13 +2,12 @@
 #include "agent/consumers/locks_private.h"
 
 #include "agent/consumers/libc_lock_layout.h"
-#include "agent/consumers/locks_stack.h"
 #include "agent/private.h"
 
 /* The daemon has its own copy of these. Here they are inlined into the probes. */
 #include "stats/lock_accounts.c" /* NOLINT(bugprone-suspicious-include) */
 #include "stats/lock_orders.c"   /* NOLINT(bugprone-suspicious-include) */
-#include "stats/lock_tables.c"   /* NOLINT(bugprone-suspicious-include) */
+#include "stats/shared_table.c"  /* NOLINT(bugprone-suspicious-include) */
 
 struct lazy_hit {
 	const struct saved *saved;
@@ -43,7 +42,8 @@ static RARE const struct hit *hit_of(const struct lock_firing *firing)
 
 static uint32_t stack_of(const struct lock_actor *actor, uint64_t acquirer)
 {
-	return locks_find_stack(hit_of((const struct lock_firing *)actor), actor, acquirer);
+	return agent_stack_id(hit_of((const struct lock_firing *)actor), &actor->tables->stacks,
+	                      &actor->thread->stack_bounds, actor->sp, acquirer);
 }
 
 /* ---- Finding the lock ---- */
@@ -215,7 +215,7 @@ static void release(const struct lock_firing *firing, uint32_t index, uint64_t a
 	struct lock_snapshot snapshot = {0};
 
 	if (unlikely(lock_release_is_odd(&firing->actor,
-	                                 lock_entry(firing->actor.tables->locks, index))))
+	                                 shared_entry(firing->actor.tables->locks, index))))
 		snapshot = look_at(firing->probe, address);
 	lock_release(&firing->actor, index, snapshot);
 }
@@ -225,7 +225,7 @@ static uint32_t find_condition(const struct lock_firing *firing, uint64_t addres
 {
 	const struct lock_thread *thread = firing->actor.thread;
 	bool is_gil = firing->probe.flags & CALL_TIMED &&
-	              lock_entry(firing->actor.tables->frames, stack)->role == STACK_IN_CPYTHON;
+	              lock_stack_role(firing->actor.tables, stack) == STACK_IN_CPYTHON;
 
 	if (thread->call_count && thread->calls[0].kind == LOCK_JAVA)
 		return 0;
@@ -443,7 +443,7 @@ static APART uint8_t ask_plainly(struct slot *slot, const struct saved *saved,
 	struct lock_call *call = &thread->calls[0];
 
 	call->lock = lock_find(tables, lock_key_for(address, LOCK_MUTEX), (uint32_t)slot->pid);
-	if (!call->lock || lock_queue_length(LOAD(lock_entry(tables->locks, call->lock)->queue)))
+	if (!call->lock || lock_queue_length(LOAD(shared_entry(tables->locks, call->lock)->queue)))
 		return NEEDS_FRAMELESS;
 	describe_call(call, probe, site->address, saved_sp(saved), address);
 	struct lock_actor actor = plain_actor(slot, instance, tables, thread);

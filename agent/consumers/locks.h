@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "agent/arena.h"
+#include "agent/stack_id.h"
 #include "stats/lock_accounts.h"
 
 struct locks_constants {
@@ -84,33 +85,6 @@ union lock_probe {
 };
 
 enum lock_question {
-	/* With the place of the lock call's return address, an acquirer (see struct lock_actor)
-	 * and a program (see lock_stack_program). The answer is a stack, which is in the tables
-	 * from then on. */
-	ASK_LOCK_STACK,
 	/* With an address. The daemon adds its mapping to the thread's regions. */
-	ASK_LOCK_REGION,
+	ASK_LOCK_REGION = ASK_STACK + 1,
 };
-
-/* Marks an acquirer that is no such thing, but the place of a futex call in the middle of a
- * function. The stack begins there, and the actor's `sp` is the stack pointer. */
-#define LOCK_STACK_AT_SITE (UINT64_C(1) << 62)
-
-/* The key of the node that a stack's innermost frame hangs from. Its `narrow` is a program. */
-static inline uint64_t lock_stack_root(uint64_t acquirer)
-{
-	return acquirer | UINT64_C(1) << 63;
-}
-
-/* Two programs may have code at the same address, so each has its own roots. A forked child shares
- * its parent's. The result is no node's index. */
-static inline uint32_t lock_stack_program(uint64_t identity)
-{
-	return (uint32_t)(identity >> 32 ^ identity) | UINT32_C(1) << 31;
-}
-
-/* From the `narrow` of a node's key. A root has none. */
-static inline uint32_t lock_stack_parent(uint32_t narrow)
-{
-	return narrow >> 31 ? 0 : narrow;
-}

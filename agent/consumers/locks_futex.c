@@ -5,7 +5,6 @@
 #include <asm/unistd.h>
 
 #include "agent/consumers/locks_futex.h"
-#include "agent/consumers/locks_stack.h"
 
 static uint64_t read_word(const void *hit, uint64_t address)
 {
@@ -20,7 +19,8 @@ static uint32_t stack_at_site(const struct lock_actor *actor, uint64_t acquirer)
 	const struct hit *hit = ((const struct lock_firing *)actor)->hit;
 
 	(void)acquirer;
-	return locks_find_stack(hit, actor, hit->site->address | LOCK_STACK_AT_SITE);
+	return agent_stack_id(hit, &actor->tables->stacks, &actor->thread->stack_bounds, actor->sp,
+	                      hit->site->address | STACK_AT_SITE);
 }
 
 /* The lock whose second word this futex is known to be, or 0. */
@@ -28,8 +28,9 @@ static uint32_t lock_before(const struct lock_firing *firing, const struct futex
 {
 	uint32_t index = locks_find_known(firing, futex->address - sizeof(uint32_t), false);
 
-	return lock_entry(firing->actor.tables->locks, index)->flags & LOCK_HAS_SECOND_WORD ? index
-	                                                                                    : 0;
+	return shared_entry(firing->actor.tables->locks, index)->flags & LOCK_HAS_SECOND_WORD
+	               ? index
+	               : 0;
 }
 
 static void begin_wait(const struct lock_firing *firing, const struct futex_call *futex)
@@ -42,7 +43,7 @@ static void begin_wait(const struct lock_firing *firing, const struct futex_call
 		return;
 	uint32_t stack = stack_at_site(actor, 0);
 
-	if (!futex_judge_wait(futex, lock_entry(actor->tables->frames, stack)->role,
+	if (!futex_judge_wait(futex, lock_stack_role(actor->tables, stack),
 	                      (struct futex_reader){read_word, firing->hit}, &wait))
 		return;
 	struct lock_call *call = locks_begin_call(
@@ -63,7 +64,7 @@ static void wake(const struct lock_firing *firing, const struct futex_call *fute
 
 	if (!index) {
 		index = locks_find_known(firing, futex->address, !futex->is_private);
-		if (lock_queue_length(LOAD(lock_entry(tables->locks, index)->queue)))
+		if (lock_queue_length(LOAD(shared_entry(tables->locks, index)->queue)))
 			agent_read(firing->hit, &value, futex->address, sizeof(value));
 	}
 	if (index)

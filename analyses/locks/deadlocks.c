@@ -8,9 +8,9 @@
 
 #define STALLED_NS (10 * NS_PER_MS)
 
-/* Another thread may be about to unlock a mutex that its holder waits for, and a program's own lock
- * may give up or be shared. Such cycles must last this long, and any must before it is announced.
- */
+/* Some cycles may not be deadlocks. Another thread may be about to unlock a mutex that its holder
+ * waits for, and a program's own lock may give up or be shared. Such a cycle is reported only after
+ * it has lasted this long. No cycle is announced before it has lasted this long. */
 #define DOUBT_NS NS_PER_S
 
 enum mark {
@@ -22,12 +22,12 @@ enum mark {
 struct node {
 	struct deadlock_member member;
 	enum mark mark;
-	size_t next_tried; /* of the nodes that it may be waiting for */
+	size_t next_tried; /* an index of the nodes that it may be waiting for */
 };
 
 typedef VEC(struct node *) node_vec;
 
-/* The stalled threads that have to do with one lock. */
+/* The stalled threads that hold one lock, and those that wait to hold it alone. */
 struct claims {
 	node_vec holders, writers;
 	bool is_held_alone, was_read;
@@ -83,7 +83,7 @@ static bool is_stalled(const struct graph *graph, const struct lock_waiter *wait
 		return false;
 	if (!(call->flags & CALL_ON_CONDITION))
 		return !(call->flags & CALL_TIMED);
-	/* Once woken, it waits for its mutex with no limit. */
+	/* A thread that was woken from a condition waits for its mutex with no time limit. */
 	return locks_holds_of(graph->locks, waiter->thread, holds) &&
 	       call->library != LIBRARY_UNKNOWN && sleeps_on_its_lock(waiter);
 }
@@ -101,7 +101,7 @@ static void add_hold(struct graph *graph, struct node *node, uint32_t lock, bool
 static void add_recorded_owner(struct graph *graph, const struct lock_waiter *waiter)
 {
 	struct claims *claims = claims_on(graph, waiter->call.lock);
-	const struct lock *lock = lock_entry(graph->locks->tables->locks, waiter->call.lock);
+	const struct lock *lock = shared_entry(graph->locks->tables->locks, waiter->call.lock);
 
 	if (claims->was_read || claims->holders.count || LOAD(lock->owner))
 		return;
@@ -156,7 +156,7 @@ static const node_vec *blockers_of(struct graph *graph, const struct node *node)
 	                                                           : &claims->holders;
 }
 
-/* What was read of each thread is of one moment if none of them has moved since. */
+/* The threads were read one after another, so a cycle is real only if none has moved since. */
 static bool is_real(const struct graph *graph, struct node *const *cycle, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
@@ -238,7 +238,8 @@ static void announce(const struct locks *locks, const struct deadlock *deadlock)
 	buffer_free(&threads);
 }
 
-/* False once a member has gone on. A deadlock that its threads died in stays. */
+/* Returns false if a member has stopped waiting, which shows that it was no deadlock. If the
+ * threads have died in it, it stays in the report. */
 static bool review(const struct locks *locks, struct deadlock *deadlock, uint64_t now_ns)
 {
 	bool is_alive = true;

@@ -13,7 +13,7 @@ struct description {
 	enum lock_results results;
 };
 
-/* Of two names for one address the first counts: glibc's pthread_spin_init is its unlock. */
+/* If two names have one address, the first counts: in glibc, pthread_spin_init is the unlock. */
 static const struct description descriptions[] = {
         {"pthread_mutex_lock", LOCK_MUTEX, ACTION_ACQUIRE, 0, RESULTS_ERRNO},
         {"pthread_mutex_trylock", LOCK_MUTEX, ACTION_ACQUIRE, CALL_TRY, RESULTS_ERRNO},
@@ -58,7 +58,7 @@ static const struct description descriptions[] = {
         {"pthread_cond_clockwait", LOCK_MUTEX, ACTION_WAIT_FOR_CONDITION, CALL_TIMED,
          RESULTS_ERRNO},
 
-        /* musl's do the easy case themselves. glibc's leave everything to those above. */
+        /* In musl, these take a free lock themselves. In glibc, they only call those above. */
         {"mtx_lock", LOCK_MUTEX, ACTION_ACQUIRE, 0, RESULTS_C11},
         {"mtx_trylock", LOCK_MUTEX, ACTION_ACQUIRE, CALL_TRY, RESULTS_C11},
         {"mtx_init", LOCK_MUTEX, ACTION_RETIRE, 0, RESULTS_C11},
@@ -76,7 +76,7 @@ bool lock_functions_may_be_in(const char *path)
 	return false;
 }
 
-/* By names that only one of them has, in its shared library and in a static program. */
+/* Tells the C libraries apart by names that only one has, whether it is shared or static. */
 static enum lock_library library_of(struct image *img)
 {
 	if (image_lookup(img, "gnu_get_libc_version") || image_lookup(img, "__libc_setup_tls") ||

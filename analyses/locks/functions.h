@@ -16,9 +16,9 @@ typedef VEC(struct lock_function) lock_function_vec;
 /* Whether the library at path is a C library. A static program has such functions too. */
 bool lock_functions_may_be_in(const char *path);
 
-/* Appends those that the image defines, in every version, and each address once. */
+/* Appends the lock functions that the image defines, in every version, and each address once. */
 void lock_functions_find(struct image *img, lock_function_vec *out);
 
-/* Whether a glibc's rwlocks are of the layout from before 2.25. The library's file name tells, and
- * in a static program the code does. */
+/* Whether a glibc's rwlocks have the layout from before 2.25. It goes by the library's file name
+ * or, in a static program, by the code. The port supplies it. */
 bool lock_functions_have_old_rwlocks(struct image *img);

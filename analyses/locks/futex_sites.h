@@ -1,4 +1,5 @@
-/* The system call instructions of an image that may be futex calls, found from the file. */
+/* The system call instructions of an image that may be futex calls, found from the file. The port
+ * supplies the functions. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -9,7 +10,7 @@ struct image;
 
 struct futex_site {
 	uint64_t code;   /* the start of the function, or of the run of code, that it is in */
-	uint64_t before; /* the instruction that runs on into it; 0 if none does */
+	uint64_t before; /* the instruction that falls through to it; 0 if none does */
 	uint64_t after;  /* the instruction that follows it */
 	bool only_wakes;
 	bool is_fallback; /* it may be there only for kernels that lack the call before it */
@@ -24,7 +25,7 @@ enum futex_use {
 	FUTEX_BY_INSTRUCTION,
 };
 
-/* A quick look at the bytes, with no decoding, for where the futex call's number is. */
+/* Guesses quickly, without decoding, by looking for the futex call's number in the code. */
 enum futex_use futex_sites_guess_use(struct image *img);
 
 void futex_sites_find(struct image *img, futex_site_vec *out);

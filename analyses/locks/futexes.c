@@ -9,8 +9,9 @@
 #include "symbols/image.h"
 #include "tracer/proc/layout.h"
 
-/* A C library sends its calls that can be cancelled through one place. The locks among them have
- * probes of their own, and the reads and writes should not pay for another. */
+/* A C library makes all its system calls that can be cancelled in one place, which gets no probe.
+ * The lock functions that go through it have their own probes, and one there would slow every read
+ * and write. */
 static bool serves_cancellation(struct image *img, const struct futex_site *site)
 {
 	const struct code_range *range = image_range_at(img, site->code);

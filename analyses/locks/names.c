@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "base/mem.h"
-#include "stacks/stacks.h"
+#include "stacks/table.h"
 #include "symbols/dwarf/debug_info.h"
 #include "tracer/proc/layout.h"
 
@@ -30,7 +30,7 @@ const report_stack *lock_names_stack(struct lock_names *names, uint32_t stack)
 
 	if (!known) {
 		known = mem_zalloc(sizeof(*known));
-		*known = locks_name_stack(names->locks, stack, names->lines);
+		*known = stack_tree_frames(names->locks->stacks, stack, names->lines);
 		map_put(&names->stacks, stack, known);
 	}
 	return known;
@@ -38,17 +38,16 @@ const report_stack *lock_names_stack(struct lock_names *names, uint32_t stack)
 
 const char *lock_names_first_user(struct lock_names *names, uint32_t lock)
 {
-	const report_stack *stack =
-	        lock_names_stack(names, lock_entry(names->locks->tables->locks, lock)->first_stack);
+	const report_stack *stack = lock_names_stack(
+	        names, shared_entry(names->locks->tables->locks, lock)->first_stack);
 
 	return stack->count ? stack->items[0].name : NULL;
 }
 
 /* A layout that has an object at addr: as it was when the lock was first used, or else as it is. */
-static const struct layout *layout_with(struct lock_names *names, const struct lock *lock,
-                                        uint64_t addr)
+static struct layout *layout_with(struct lock_names *names, const struct lock *lock, uint64_t addr)
 {
-	const struct layout *first = locks_frame(names->locks, lock->first_stack).layout;
+	struct layout *first = stack_tree_layout(names->locks->stacks, lock->first_stack);
 	pid_t pid = locks_pid_of(names->locks, lock);
 
 	if (first && layout_find(first, addr))
@@ -61,8 +60,8 @@ static const struct layout *layout_with(struct lock_names *names, const struct l
 
 char *lock_names_lock(struct lock_names *names, uint32_t index)
 {
-	const struct lock *lock = lock_entry(names->locks->tables->locks, index);
-	const char *kept = map_get(&names->locks->kept_locks, index);
+	const struct lock *lock = shared_entry(names->locks->tables->locks, index);
+	const char *kept = map_get(&names->locks->kept_names, index);
 
 	if (kept || lock_kind(lock) == LOCK_GIL)
 		return mem_strdup(kept ?: "GIL");
@@ -83,13 +82,44 @@ char *lock_names_lock(struct lock_names *names, uint32_t index)
 
 report_stack lock_names_caller(struct lock_names *names, uint32_t index, uint64_t return_address)
 {
-	const struct lock *lock = lock_entry(names->locks->tables->locks, index);
-	const struct layout *layout = layout_with(names, lock, return_address);
-	struct unwind_frame frame = {.pc = return_address, .is_return = true};
-	report_stack stack = {0};
+	const struct lock *lock = shared_entry(names->locks->tables->locks, index);
+	struct stack stack = {
+	        .pid = locks_pid_of(names->locks, lock),
+	        .layout = layout_with(names, lock, return_address),
+	        .frames = &(struct unwind_frame){.pc = return_address, .is_return = true},
+	        .depth = 1};
 
-	if (layout)
-		stack_name_frames(layout, locks_pid_of(names->locks, lock), &frame, 1, names->lines,
-		                  &stack);
-	return stack;
+	return stack.layout ? stack_name(&stack, names->lines) : (report_stack){0};
+}
+
+void locks_release_files(struct locks *locks)
+{
+	if (!stack_tree_begin_trim(locks->stacks))
+		return;
+	struct lock_names names = lock_names_begin(locks, true);
+
+	vec_foreach (process, &names.loaded.processes)
+		if (process->traced && process->layout)
+			stack_tree_note_live(locks->stacks, process->layout);
+	/* A lock that is a variable of one of those files can be named only until they are closed.
+	 */
+	for (uint32_t i = 1; i < shared_table_end(locks->tables->locks); i++) {
+		const struct lock *lock = &locks->tables->locks.entries[i];
+		uint32_t stack = LOAD(lock->first_stack);
+
+		if (stack_tree_is_outdated(locks->stacks, stack) &&
+		    !map_get(&locks->kept_names, i) &&
+		    layout_find(stack_tree_layout(locks->stacks, stack), lock_address(lock)))
+			map_put(&locks->kept_names, i, lock_names_lock(&names, i));
+	}
+	lock_names_end(&names);
+	stack_tree_finish_trim(locks->stacks);
+}
+
+void locks_free_stacks(struct locks *locks)
+{
+	stack_tree_free(locks->stacks);
+	map_foreach (entry, &locks->kept_names)
+		free(entry->value);
+	map_free(&locks->kept_names);
 }

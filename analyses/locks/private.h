@@ -1,7 +1,7 @@
 /* The inside of the lock analysis. The targets keep the accounts, in the shared tables; this side
  * chooses the probes, unwinds stacks, looks for deadlocks and writes the report.
  *
- * `mutex` guards what the engine's callbacks touch: the functions, frames and spaces. The rest
+ * `mutex` guards what the engine's callbacks touch: the functions and spaces. The rest
  * belongs to the daemon's event loop. */
 #pragma once
 #include <pthread.h>
@@ -13,35 +13,17 @@
 #include "base/vec.h"
 #include "daemon/service.h"
 #include "engine/loaded.h"
+#include "stacks/tree.h"
 #include "stats/lock_accounts.h"
 
-struct captured_stack;
 struct futex_call;
 struct pattern;
-struct unwind_frame;
 
 /* An --acquire or a --release. */
 struct custom_function {
 	struct pattern *pattern;
 	enum lock_action action;
 	bool matched;
-};
-
-/* The daemon's own copy of a struct lock_frame, which no target can spoil. */
-struct known_frame {
-	uint64_t pc;          /* for a root, the acquirer */
-	uint64_t jumped_from; /* the frame outside a stub that leaves no return address, or 0 */
-	uint32_t parent;      /* 0 for a root */
-	uint32_t slots[LOCK_FRAME_SLOTS];
-	pid_t pid;
-	bool ends_stack;
-	struct layout *layout; /* NULL once it has been released: see kept_names.c */
-};
-
-/* What a stack hangs from, and what it says. */
-struct stack_origin {
-	uint64_t acquirer, program; /* see lock_stack_root and lock_stack_program */
-	enum lock_stack_role role;
 };
 
 /* Memory that processes share. */
@@ -84,6 +66,7 @@ struct locks {
 	uint32_t instance; /* its id in the engine */
 	struct locks_constants constants;
 	struct lock_tables *tables;
+	struct stack_tree *stacks;
 	bool follows;
 	bool joins_trace; /* a client opened it on a trace that was running */
 	uint64_t start_unix_ns;
@@ -101,17 +84,13 @@ struct locks {
 	bool misses_futexes;       /* some futex call has no probe */
 	bool has_go, has_java, has_stripped_java;
 	char *unplaced_lock; /* a custom function whose first argument may be elsewhere */
-	VEC(struct known_frame) frames;
-	struct map frame_indexes; /* by key */
-	uint64_t fruitless_questions;
-	unsigned new_layouts; /* about how many the frames have got since some were released */
 	VEC(struct shared_space) spaces;
 
 	VEC(struct lock_episode) episodes;
 	uint32_t episodes_read[LOCK_LANES];
 	uint64_t shortest_episode_ns, unfinished_episodes;
 	VEC(struct deadlock) deadlocks;
-	struct map kept_stacks, kept_locks; /* names, by index, whose layouts have been released */
+	struct map kept_names; /* by index: of the locks whose files have been let go */
 };
 
 /* ---- service.c ---- */
@@ -149,16 +128,14 @@ bool locks_sees_futex_end(struct locks *locks, struct tracee *tracee, uint64_t a
 /* Reads an image's symbols, so that they can be used while a thread waits. */
 void locks_index_names(struct locks *locks, struct image *img);
 
-/* `frames` begin at the futex call. */
-enum lock_stack_role locks_role_of_futex(struct locks *locks, const struct layout *layout,
-                                         const struct unwind_frame *frames, size_t count);
+/* For a stack that begins at a futex call. */
+enum lock_stack_role locks_role_of_futex(struct locks *locks, const struct stack *stack);
 
-/* Of a lock function's call, by its callers and its first argument. */
-enum lock_stack_role locks_role_of_call(struct locks *locks, const struct layout *layout,
-                                        const struct unwind_frame *frames, size_t count,
+/* For a stack that begins with the caller of a lock function, and that call's first argument. */
+enum lock_stack_role locks_role_of_call(struct locks *locks, const struct stack *stack,
                                         uint64_t argument);
 
-/* ---- conventions_x86_64.c ---- */
+/* ---- conventions.c, in the port ---- */
 
 /* For a custom function. False if the compiler has rearranged its arguments and does not say how;
  * the usual convention is then given. */
@@ -170,36 +147,13 @@ bool locks_is_abi_wrapper(struct image *img, uint64_t addr, uint64_t other);
 
 /* ---- stacks.c ---- */
 
-/* Answers ASK_LOCK_STACK. */
+/* Answers ASK_STACK. A stack's origin is its acquirer: see struct lock_actor. */
 uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uint64_t args[4]);
 
-/* Adds a stack to the tree. `frames` begin with the caller of the lock function. */
-uint32_t locks_add_stack(struct locks *locks, const struct captured_stack *stack,
-                         const struct unwind_frame *frames, size_t count,
-                         struct stack_origin origin);
+/* Makes a stack begin in the program's own code, without the layers that only lead to the lock. */
+stack_tree_editor locks_edit_stack;
 
-/* The same, with `frames` that begin at a futex call. `site` is the address of its probe. */
-uint32_t locks_add_futex_stack(struct locks *locks, const struct captured_stack *stack,
-                               const struct unwind_frame *frames, size_t count, uint64_t site,
-                               uint64_t program);
-
-/* The process that a stack was first seen in, or a frame with no layout. */
-struct known_frame locks_frame(struct locks *locks, uint32_t stack);
-
-void locks_free_stacks(struct locks *locks);
-
-/* ---- stack_names.c ---- */
-
-/* A stack by name, from the program's own code outwards. The caller frees it. */
-report_stack locks_name_stack(struct locks *locks, uint32_t stack, bool lines);
-
-/* ---- kept_names.c ---- */
-
-/* Now and then, lets go of the files that no traced process has loaded any more. */
-void locks_release_layouts(struct locks *locks);
-void locks_free_kept_names(struct locks *locks);
-
-/* ---- calls_x86_64.c ---- */
+/* ---- calls.c, in the port ---- */
 
 /* The functions that a stack lacks between a lock function and its innermost return address,
  * because they left by tail calls. Fills addresses in them, innermost first, and returns how many.
@@ -210,9 +164,6 @@ size_t locks_missing_frames(struct locks *locks, const struct layout *layout,
 /* If a stopped thread is in the system call to wait for a futex, describes it and returns the
  * address at which the thread will go on; else 0. */
 uint64_t locks_futex_at_stop(struct tracee *tracee, struct futex_call *out);
-
-/* The address of the instruction after the one at addr; addr itself if that cannot be read. */
-uint64_t locks_next_instruction(const struct layout *layout, uint64_t addr);
 
 /* Calls visit for each place outside a function that it jumps to, or 0 for a computed one. */
 void locks_each_tail_call(struct image *img, uint64_t function,
@@ -290,6 +241,10 @@ char *lock_names_lock(struct lock_names *names, uint32_t index);
 
 /* A stack of one frame: the function that a call returns to, in the lock's process. */
 report_stack lock_names_caller(struct lock_names *names, uint32_t index, uint64_t return_address);
+
+/* Now and then, lets go of the files that no traced process has loaded any more. */
+void locks_release_files(struct locks *locks);
+void locks_free_stacks(struct locks *locks); /* and the names that were kept */
 
 /* ---- report.c ---- */
 

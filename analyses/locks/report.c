@@ -43,21 +43,21 @@ static void add_deadlock(struct lock_names *names, const struct deadlock *deadlo
 
 static bool is_pooled(struct lock_tables *tables, uint32_t lock)
 {
-	return lock_entry(tables->locks, lock)->flags & LOCK_POOLED;
+	return shared_entry(tables->locks, lock)->flags & LOCK_POOLED;
 }
 
 static void add_order_warnings(struct lock_names *names, struct report *report)
 {
 	struct lock_tables *tables = names->locks->tables;
-	uint32_t end = lock_table_end(tables->orders);
+	uint32_t end = shared_table_end(tables->orders);
 
 	for (uint32_t i = 1;
 	     i < end && report_locks(report)->order_warnings.count < ORDER_WARNINGS_MAX; i++) {
 		struct lock_order order = tables->orders.entries[i];
 		uint32_t first = (uint32_t)(order.key.wide >> 32),
 		         second = (uint32_t)order.key.wide;
-		uint32_t reverse = lock_table_find(lock_table_of(tables->orders),
-		                                   (uint64_t)second << 32 | first, 0);
+		uint32_t reverse = shared_table_find(shared_table_of(tables->orders),
+		                                     (uint64_t)second << 32 | first, 0);
 
 		if (reverse <= i || is_pooled(tables, first) || is_pooled(tables, second) ||
 		    lock_orders_exclude(&order, &tables->orders.entries[reverse]))
@@ -141,11 +141,11 @@ static void add_counts(const struct locks *locks, struct report *report)
 	report_locks(report)->lock_events_recorded = counts.recorded;
 	for (unsigned i = 0; i < LOCK_LOSS_KINDS; i++)
 		report_add_loss(report, reasons[i], LOAD(tables->lost[i]));
-	if (tables->frames_are_full)
+	if (tables->stacks.is_full)
 		report_add_string(&report->notes,
 		                  "There were too many different stacks: later ones "
 		                  "lack their outer frames.");
-	if (lock_table_end(tables->quiet_tallies) == LOCK_QUIET_LIMIT)
+	if (shared_table_end(tables->quiet_tallies) == LOCK_QUIET_LIMIT)
 		report_add_string(&report->notes,
 		                  "There was no room for the hold-time histograms of "
 		                  "some uncontended locks.");

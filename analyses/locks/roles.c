@@ -4,7 +4,6 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "stacks/unwind.h"
 #include "symbols/image.h"
 #include "tracer/proc/layout.h"
 
@@ -103,21 +102,20 @@ static const char *name_in(const struct layout_object *object, uint64_t addr)
 	return range && range->symbol ? range->symbol->name : "";
 }
 
-enum lock_stack_role locks_role_of_futex(struct locks *locks, const struct layout *layout,
-                                         const struct unwind_frame *frames, size_t count)
+enum lock_stack_role locks_role_of_futex(struct locks *locks, const struct stack *stack)
 {
 	enum lock_stack_role known = STACK_UNKNOWN, hinted = STACK_UNKNOWN;
 
-	for (size_t i = 0; i < count && i < TELLING_FRAMES; i++) {
-		uint64_t site = unwind_frame_site(&frames[i]);
-		const struct layout_object *object = indexed_object(locks, layout, site);
+	for (size_t i = 0; i < stack->depth && i < TELLING_FRAMES; i++) {
+		uint64_t site = unwind_frame_site(&stack->frames[i]);
+		const struct layout_object *object = indexed_object(locks, stack->layout, site);
 
 		if (!object)
 			continue;
 		const char *name = name_in(object, site);
 
 		/* A condition wait from before the attach is taking its mutex back. */
-		if (locks_probe_at(locks, layout, site).action == ACTION_WAIT_FOR_CONDITION)
+		if (locks_probe_at(locks, stack->layout, site).action == ACTION_WAIT_FOR_CONDITION)
 			return STACK_IDLE;
 		for (size_t k = 0; !known && k < ARRAY_SIZE(known_names); k++)
 			if (strstr(name, known_names[k].text))
@@ -132,39 +130,36 @@ enum lock_stack_role locks_role_of_futex(struct locks *locks, const struct layou
 	return known ?: hinted;
 }
 
-static const char *name_of_frame(struct locks *locks, const struct layout *layout,
-                                 const struct unwind_frame *frame)
+static const char *name_of_frame(struct locks *locks, const struct stack *stack, size_t i)
 {
-	uint64_t site = unwind_frame_site(frame);
+	uint64_t site = unwind_frame_site(&stack->frames[i]);
 
-	return name_in(indexed_object(locks, layout, site), site);
+	return name_in(indexed_object(locks, stack->layout, site), site);
 }
 
 /* Up to 3.12, a thread of CPython holds a lock for its whole life, and a join waits for that. The
  * functions that release it are often stripped, but no Python code is left on the stack by then. */
-static bool ends_python_thread(struct locks *locks, const struct layout *layout,
-                               const struct unwind_frame *frames, size_t count)
+static bool ends_python_thread(struct locks *locks, const struct stack *stack)
 {
-	if (!count || count > PYTHON_EXIT_FRAMES_MAX)
+	if (!stack->depth || stack->depth > PYTHON_EXIT_FRAMES_MAX)
 		return false;
 	const struct layout_object *object =
-	        indexed_object(locks, layout, unwind_frame_site(frames));
+	        indexed_object(locks, stack->layout, unwind_frame_site(stack->frames));
 
 	if (!object || !strstr(image_name(object->image), "python"))
 		return false;
-	for (size_t i = 0; i < count; i++)
-		if (strstr(name_of_frame(locks, layout, &frames[i]), "PyEval_"))
+	for (size_t i = 0; i < stack->depth; i++)
+		if (strstr(name_of_frame(locks, stack, i), "PyEval_"))
 			return false;
 	return true;
 }
 
 /* A lock may park each of its waiters on a semaphore of that waiter's own, as PostgreSQL's do.
  * What CPython calls a lock also serves its queues and events. */
-static bool is_inside_lock(struct locks *locks, const struct layout *layout,
-                           const struct unwind_frame *frames, size_t count)
+static bool is_inside_lock(struct locks *locks, const struct stack *stack)
 {
-	for (size_t i = 0; i < count && i < HINTING_FRAMES; i++) {
-		const char *name = name_of_frame(locks, layout, &frames[i]);
+	for (size_t i = 0; i < stack->depth && i < HINTING_FRAMES; i++) {
+		const char *name = name_of_frame(locks, stack, i);
 
 		if (strstr(name, "PyThread_"))
 			return false;
@@ -174,25 +169,24 @@ static bool is_inside_lock(struct locks *locks, const struct layout *layout,
 	return false;
 }
 
-enum lock_stack_role locks_role_of_call(struct locks *locks, const struct layout *layout,
-                                        const struct unwind_frame *frames, size_t count,
+enum lock_stack_role locks_role_of_call(struct locks *locks, const struct stack *stack,
                                         uint64_t argument)
 {
-	const struct layout_object *object = indexed_object(locks, layout, argument);
+	const struct layout_object *object = indexed_object(locks, stack->layout, argument);
 	const struct variable *variable =
 	        object ? image_variable_at(object->image, argument - object->bias) : NULL;
 
 	if (variable &&
 	    (strcmp(variable->name, "_PyRuntime") == 0 || strcmp(variable->name, "gil_cond") == 0))
 		return STACK_IN_CPYTHON;
-	for (size_t i = 0; i < count && i < HINTING_FRAMES; i++) {
-		const char *name = name_of_frame(locks, layout, &frames[i]);
+	for (size_t i = 0; i < stack->depth && i < HINTING_FRAMES; i++) {
+		const char *name = name_of_frame(locks, stack, i);
 
 		for (size_t k = 0; k < ARRAY_SIZE(idle_callers); k++)
 			if (strstr(name, idle_callers[k]))
 				return STACK_IDLE;
 	}
-	if (ends_python_thread(locks, layout, frames, count))
+	if (ends_python_thread(locks, stack))
 		return STACK_ENDS_THREAD;
-	return is_inside_lock(locks, layout, frames, count) ? STACK_LIKELY_LOCK : STACK_UNKNOWN;
+	return is_inside_lock(locks, stack) ? STACK_LIKELY_LOCK : STACK_UNKNOWN;
 }

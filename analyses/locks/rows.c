@@ -1,12 +1,12 @@
 /* A report's rows for locks and conditions, from the tables and the waits in progress. */
 #include "analyses/locks/private.h"
 
-#include <string.h>
-
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "report/kinds/locks.h"
+#include "stacks/table.h"
 
 enum {
 	ROWS_MAX = 120000, /* up to this many, each lock has a row */
@@ -59,14 +59,14 @@ struct table {
 
 static struct lock *lock_at(const struct table *table, uint32_t index)
 {
-	return lock_entry(table->locks->tables->locks, index);
+	return shared_entry(table->locks->tables->locks, index);
 }
 
 /* One that no thread has waited for is no condition, whatever it is for. */
 static bool is_idle_semaphore(struct lock_tables *tables, uint32_t index)
 {
-	const struct lock *lock = lock_entry(tables->locks, index);
-	enum lock_stack_role role = lock_entry(tables->frames, lock->first_stack)->role;
+	const struct lock *lock = shared_entry(tables->locks, index);
+	enum lock_stack_role role = lock_stack_role(tables, lock->first_stack);
 	bool has_waits = lock_queue_length(LOAD(lock->queue)) ||
 	                 (LOAD(lock->flags) & LOCK_EVENTFUL &&
 	                  tables->waits[index % LOCK_LIMIT].contentions);
@@ -77,7 +77,7 @@ static bool is_idle_semaphore(struct lock_tables *tables, uint32_t index)
 
 enum lock_kind locks_shown_kind(const struct locks *locks, uint32_t index)
 {
-	const struct lock *lock = lock_entry(locks->tables->locks, index);
+	const struct lock *lock = shared_entry(locks->tables->locks, index);
 	enum lock_kind kind = lock_kind(lock);
 	bool is_idle = kind == LOCK_FUTEX
 	                       ? !lock_futex_is_lock(locks->tables, index)
@@ -135,7 +135,7 @@ static struct rank keep_worst(struct table *table, size_t count)
 
 static void choose_rows(struct table *table)
 {
-	uint32_t end = lock_table_end(table->locks->tables->locks);
+	uint32_t end = shared_table_end(table->locks->tables->locks);
 	size_t limit = table->brief ? LOCKS_BRIEF_ROWS : end > ROWS_MAX ? ROWS_KEPT : ROWS_MAX;
 	struct rank least = {.index = UINT32_MAX};
 	bool has_pooled = false;
@@ -181,10 +181,10 @@ static void add_duration(struct histogram *histogram, uint64_t *max_ns, uint32_t
 	*max_ns = MAX_OF(*max_ns, tally->ns);
 }
 
-static void add_tallies(struct table *table, struct lock_table tallies, uint32_t end)
+static void add_tallies(struct table *table, struct shared_table tallies, uint32_t end)
 {
 	for (uint32_t i = 1; i < end; i++) {
-		struct lock_tally tally = *(const struct lock_tally *)lock_table_key(tallies, i);
+		struct lock_tally tally = *(const struct lock_tally *)shared_table_key(tallies, i);
 		struct row *row = map_get(&table->row_of, tally.key.wide >> 32);
 		enum lock_role role = tally.key.narrow / LOCK_LANES;
 		uint32_t detail = (uint32_t)tally.key.wide;
@@ -264,29 +264,16 @@ static void add_present(struct table *table)
 
 /* ---- Their stacks ---- */
 
-/* Stacks are one if they have the same functions, and the same line in the innermost. */
-static uint64_t stack_key(const report_stack *stack)
-{
-	const char *location = stack->count ? stack->items[0].location : NULL;
-	uint64_t key = location ? map_hash(location, strlen(location), 0) : 0;
-
-	vec_foreach (frame, stack)
-		key = map_hash(frame->name, strlen(frame->name) + 1, key);
-	return key;
-}
-
-static void add_blame(report_blames *blames, struct map *places, const report_stack *stack,
+static void add_blame(report_blames *blames, struct dict *places, const report_stack *stack,
                       struct share share)
 {
-	uint64_t key = stack_key(stack);
-	size_t place = (uintptr_t)map_get(places, key);
+	struct buffer text = {0};
+	size_t place = dict_add(places, stack_names_key(stack, 0, &text))->index;
 
-	if (!place) {
+	buffer_free(&text);
+	if (place == blames->count)
 		vec_push(blames, (struct report_blame){.stack = report_stack_copy(stack)});
-		place = blames->count;
-		map_put(places, key, (void *)(uintptr_t)place);
-	}
-	struct report_blame *blame = &blames->items[place - 1];
+	struct report_blame *blame = &blames->items[place];
 
 	blame->count = count_add(blame->count, share.count);
 	blame->wait_ns = count_add(blame->wait_ns, share.ns);
@@ -304,7 +291,7 @@ static report_blames name_shares(struct table *table, share_vec *shares, uint64_
                                  const report_stack *rest)
 {
 	report_blames blames = {0};
-	struct map places = {0};
+	struct dict places = {0};
 
 	vec_sort(shares, compare_shares);
 	vec_foreach (share, shares) {
@@ -315,7 +302,7 @@ static report_blames name_shares(struct table *table, share_vec *shares, uint64_
 	}
 	if (total_ns && rest)
 		add_blame(&blames, &places, rest, (struct share){.ns = total_ns});
-	map_free(&places);
+	dict_free(&places);
 	vec_free(shares);
 	return blames;
 }
@@ -391,10 +378,10 @@ void locks_report_rows(struct lock_names *names, bool brief, struct report *repo
 	                      .now_ns = locks_now_ns(names->locks)};
 
 	choose_rows(&table);
-	add_tallies(&table, lock_table_of(tables->tallies), lock_table_end(tables->tallies));
+	add_tallies(&table, shared_table_of(tables->tallies), shared_table_end(tables->tallies));
 	if (!brief)
-		add_tallies(&table, lock_table_of(tables->quiet_tallies),
-		            lock_table_end(tables->quiet_tallies));
+		add_tallies(&table, shared_table_of(tables->quiet_tallies),
+		            shared_table_end(tables->quiet_tallies));
 	add_present(&table);
 	vec_foreach (row, &table.rows)
 		finish_row(&table, row);

@@ -8,29 +8,15 @@
 #include "base/buffer.h"
 #include "base/mem.h"
 #include "report/kinds/locks.h"
-#include "stacks/stacks.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/status.h"
 
-/* The notes are this, and then the frames, functions and spaces. */
+/* The notes are this, and then the functions, the spaces and the tree of stacks. */
 struct saved_locks {
 	struct locks_constants constants;
 	uint64_t now_ns;
-	size_t frames, functions, spaces;
+	size_t functions, spaces;
 };
-
-struct saved_frame {
-	uint64_t object; /* see object_key */
-	int64_t pid;
-};
-
-/* The same wherever one file is loaded at one address, as in a process and its forks. */
-static uint64_t object_key(const struct layout *layout, uint64_t addr)
-{
-	const struct layout_object *object = layout ? layout_find(layout, addr) : NULL;
-
-	return object ? map_hash(&object->bias, sizeof(object->bias), object->inode) : 0;
-}
 
 uint64_t locks_image_key(struct image *img)
 {
@@ -44,22 +30,20 @@ void locks_save(void *self, struct report *report, struct buffer *notes)
 	locks_report(locks, true, report);
 	pthread_mutex_lock(&locks->mutex);
 	buffer_add(notes,
-	           &(struct saved_locks){locks->constants, locks_now_ns(locks), locks->frames.count,
+	           &(struct saved_locks){locks->constants, locks_now_ns(locks),
 	                                 locks->function_list.count, locks->spaces.count},
 	           sizeof(struct saved_locks));
-	vec_foreach (frame, &locks->frames)
-		buffer_add(notes,
-		           &(struct saved_frame){object_key(frame->layout, frame->pc), frame->pid},
-		           sizeof(struct saved_frame));
 	buffer_add(notes, locks->function_list.items,
 	           locks->function_list.count * sizeof(struct listed_function));
 	buffer_add(notes, locks->spaces.items, locks->spaces.count * sizeof(struct shared_space));
 	pthread_mutex_unlock(&locks->mutex);
+	stack_tree_save(locks->stacks, notes);
 }
 
 /* Borrowed from `loaded`; NULL if the process has ended. */
-static struct layout *layout_of(struct loaded *loaded, pid_t pid)
+static struct layout *layout_of(void *context, pid_t pid)
 {
+	struct loaded *loaded = context;
 	struct status status;
 
 	vec_foreach (process, &loaded->processes)
@@ -71,37 +55,6 @@ static struct layout *layout_of(struct loaded *loaded, pid_t pid)
 	if (layout)
 		vec_push(&loaded->processes, (struct engine_process){pid, .layout = layout});
 	return layout;
-}
-
-/* A stack that is newer than the checkpoint can be placed only if there is one process. */
-static bool load_frames(struct lock_names *names, const struct saved_locks *saved, pid_t first_pid)
-{
-	const struct saved_frame *known = (const void *)(saved + 1);
-	struct locks *locks = names->locks;
-	size_t end = MAX_OF(saved->frames, 1U);
-
-	while (end < LOCK_FRAME_LIMIT && locks->tables->frames.entries[end].key.wide)
-		end++;
-	if (!layout_of(&names->loaded, first_pid) ||
-	    (saved->constants.shares_memory && end > MAX_OF(saved->frames, 1U)))
-		return false;
-	vec_push(&locks->frames, (struct known_frame){0});
-	for (uint32_t i = 1; i < end; i++) {
-		struct lock_key key = locks->tables->frames.entries[i].key;
-		pid_t pid = i < saved->frames ? (pid_t)known[i].pid : first_pid;
-		struct layout *layout =
-		        layout_of(&names->loaded, pid) ?: layout_of(&names->loaded, first_pid);
-
-		if (lock_stack_parent(key.narrow) >= i ||
-		    (i < saved->frames && object_key(layout, key.wide) != known[i].object))
-			return false;
-		vec_push(&locks->frames,
-		         (struct known_frame){.pc = key.wide,
-		                              .parent = lock_stack_parent(key.narrow),
-		                              .pid = pid,
-		                              .layout = layout_retain(layout)});
-	}
-	return true;
 }
 
 static void load_functions(struct locks *locks, const struct layout *layout,
@@ -156,16 +109,19 @@ static void replace_accounts(struct lock_names *names, struct report *report)
 bool locks_salvage(const struct salvage *from, struct report *report)
 {
 	const struct saved_locks *saved = (const void *)from->notes->data;
-	const struct listed_function *functions =
-	        (const void *)((const struct saved_frame *)(saved + 1) + saved->frames);
+	const struct listed_function *functions = (const void *)(saved + 1);
 	const struct shared_space *spaces = (const void *)(functions + saved->functions);
 	struct locks locks = {.constants = saved->constants,
 	                      .tables = arena_at(from->arena, saved->constants.tables),
 	                      .stop_ns = saved->now_ns + from->age_ns,
 	                      .mutex = PTHREAD_MUTEX_INITIALIZER};
 	struct lock_names names = {.locks = &locks, .lines = true};
+
+	locks.stacks = stack_tree_create(&locks.tables->stacks, locks_edit_stack, &locks);
 	bool can_name =
-	        report->run.pids.count && load_frames(&names, saved, report->run.pids.items[0]);
+	        report->run.pids.count &&
+	        stack_tree_restore(locks.stacks, spaces + saved->spaces, report->run.pids.items[0],
+	                           !saved->constants.shares_memory, layout_of, &names.loaded);
 
 	for (size_t i = 0; i < saved->spaces; i++)
 		vec_push(&locks.spaces, spaces[i]);

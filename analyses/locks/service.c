@@ -33,7 +33,7 @@ static void on_placed(void *context, const struct consumer *consumer, const stru
 static uint64_t on_question(void *context, struct tracee *tracee, uint16_t question,
                             const uint64_t args[4])
 {
-	if (question == ASK_LOCK_STACK)
+	if (question == ASK_STACK)
 		return locks_learn_stack(context, tracee, args);
 	if (question == ASK_LOCK_REGION)
 		locks_learn_region(context, tracee, args[0]);
@@ -107,6 +107,7 @@ static void *locks_open(struct host *host, const void *config, struct error *err
 	}
 	locks->start_unix_ns = clock_read_ns(CLOCK_REALTIME);
 	locks->tables = arena_at(engine_arena(engine), locks->constants.tables);
+	locks->stacks = stack_tree_create(&locks->tables->stacks, locks_edit_stack, locks);
 	engine_add_analysis(engine, &(struct analysis){.context = locks,
 	                                               .kind = CONSUMER_LOCKS,
 	                                               .reads_ledger = true,
@@ -156,7 +157,7 @@ static void locks_tick(void *self)
 	struct locks *locks = self;
 
 	locks_drain_episodes(locks, false);
-	locks_release_layouts(locks);
+	locks_release_files(locks);
 	/* With several processes, a guardian is likelier to need the checkpoint's own rows. */
 	if (locks->constants.shares_memory)
 		host_save_soon(locks->host);

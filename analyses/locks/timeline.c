@@ -19,7 +19,8 @@ static void keep_longest(struct locks *locks)
 	STORE(locks->tables->shortest_episode_ns, locks->shortest_episode_ns);
 }
 
-/* An entry that is not finished is waited for once: its writer may have been killed. */
+/* Draining stops at an entry that is still being written. If it is still unfinished the next time,
+ * it is skipped, because its writer may have been killed. */
 static void drain_lane(struct locks *locks, unsigned lane)
 {
 	struct lock_ring *ring = &locks->tables->rings[lane];

@@ -5,7 +5,7 @@
 
 #include "agent/consumers/libc_lock_layout.h"
 #include "agent/consumers/locks_futex.h"
-#include "stacks/stacks.h"
+#include "engine/tracee_stack.h"
 #include "tracer/memory.h"
 #include "tracer/proc/activity.h"
 #include "tracer/proc/layout.h"
@@ -82,15 +82,14 @@ static uint32_t adopted_stack(const struct lock_actor *actor, uint64_t acquirer)
 }
 
 /* The frame that called a lock function, or 0 if no frame did. */
-static size_t find_lock_call(struct locks *locks, const struct layout *layout,
-                             const struct unwind_frame *frames, size_t count,
+static size_t find_lock_call(struct locks *locks, const struct stack *stack,
                              union lock_probe *probe)
 {
 	size_t caller = 0;
 
-	for (size_t i = 0; i + 1 < count && i < LIBRARY_FRAMES_MAX; i++) {
+	for (size_t i = 0; i + 1 < stack->depth && i < LIBRARY_FRAMES_MAX; i++) {
 		union lock_probe here =
-		        locks_probe_at(locks, layout, unwind_frame_site(&frames[i]));
+		        locks_probe_at(locks, stack->layout, unwind_frame_site(&stack->frames[i]));
 
 		if (here.id && here.kind != LOCK_CUSTOM) {
 			*probe = here;
@@ -121,7 +120,7 @@ static void adopt_lock_call(struct adoption *adoption, struct tracee *tracee,
 	struct lock_call *call = &adoption->actor.thread->calls[0];
 
 	/* The function does not tell whether it is timed: an untimed one may jump to its twin. */
-	*call = (struct lock_call){.sp = caller->sp - sizeof(uint64_t),
+	*call = (struct lock_call){.sp = unwind_frame_return_slot(caller),
 	                           .return_address = caller->pc,
 	                           .address = lock_around_futex(probe.library, probe.kind,
 	                                                        futex->address, futex->expected),
@@ -154,8 +153,7 @@ static void adopt_futex_call(struct adoption *adoption, struct tracee *tracee,
 	struct lock_call *call = &adoption->actor.thread->calls[0];
 	struct lock_futex_wait wait;
 
-	if (!futex_judge_wait(futex,
-	                      lock_entry(adoption->locks->tables->frames, adoption->stack)->role,
+	if (!futex_judge_wait(futex, lock_stack_role(adoption->locks->tables, adoption->stack),
 	                      (struct futex_reader){read_word, tracee}, &wait))
 		return;
 	*call = (struct lock_call){.sp = futex->sp,
@@ -169,8 +167,7 @@ static void adopt_futex_call(struct adoption *adoption, struct tracee *tracee,
 	STORE(adoption->actor.thread->call_count, 1);
 }
 
-static void adopt_call(struct locks *locks, struct tracee *tracee,
-                       const struct captured_stack *stack)
+static void adopt_call(struct locks *locks, struct tracee *tracee, const struct stack_copy *copy)
 {
 	struct futex_call futex;
 	uint64_t end = locks_futex_at_stop(tracee, &futex);
@@ -183,34 +180,35 @@ static void adopt_call(struct locks *locks, struct tracee *tracee,
 
 	if (!adoption.actor.thread || adoption.actor.thread->call_count)
 		return;
-	struct unwind_frame frames[LIBRARY_FRAMES_MAX + LOCK_STACK_DEPTH];
-	size_t count = unwind_stack(stack->layout, &stack->copy, frames, ARRAY_SIZE(frames), NULL);
+	struct stack stack = stack_unwind(copy, LIBRARY_FRAMES_MAX + STACK_TREE_DEPTH);
+	struct stack_question question = {.program = (uint64_t)stack.pid};
 	union lock_probe probe = {0};
-	size_t caller = find_lock_call(locks, stack->layout, frames, count, &probe);
+	size_t caller = find_lock_call(locks, &stack, &probe);
 
 	if (caller && probe.action == ACTION_ACQUIRE) {
-		struct stack_origin origin = {
-		        .program = (uint64_t)stack->pid,
-		        .role = locks_role_of_call(locks, stack->layout, frames + caller,
-		                                   count - caller, futex.address)};
+		struct stack callers = stack;
 
-		adoption.stack =
-		        locks_add_stack(locks, stack, frames + caller, count - caller, origin);
-		adopt_lock_call(&adoption, tracee, &futex, probe, &frames[caller]);
+		callers.frames += caller;
+		callers.depth -= caller;
+		adoption.stack = stack_tree_add(locks->stacks, copy, &callers, question,
+		                                locks_role_of_call(locks, &callers, futex.address));
+		adopt_lock_call(&adoption, tracee, &futex, probe, callers.frames);
 	} else if (!caller && locks_sees_futex_end(locks, tracee, end)) {
-		adoption.stack = locks_add_futex_stack(locks, stack, frames, count, end - 1,
-		                                       (uint64_t)stack->pid);
+		question.origin = (end - 1) | STACK_AT_SITE;
+		adoption.stack = stack_tree_add(locks->stacks, copy, &stack, question,
+		                                locks_role_of_futex(locks, &stack));
 		adopt_futex_call(&adoption, tracee, &futex);
 	}
+	stack_free(&stack);
 }
 
 static void adopt_thread(void *locks, struct tracee *tracee)
 {
-	struct captured_stack stack;
+	struct stack_copy copy;
 
-	if (stack_capture(tracee, &stack))
-		adopt_call(locks, tracee, &stack);
-	stack_capture_free(&stack);
+	if (tracee_copy_stack(tracee, &copy))
+		adopt_call(locks, tracee, &copy);
+	stack_copy_free(&copy);
 }
 
 static void list_thread(void *threads, struct tracee *tracee)
@@ -268,7 +266,7 @@ void locks_end_thread(struct locks *locks, struct tracee *tracee)
 
 void locks_end_goroutines(struct locks *locks, struct tracee *tracee)
 {
-	for (uint32_t i = 1; i < lock_table_end(locks->tables->goroutines); i++) {
+	for (uint32_t i = 1; i < shared_table_end(locks->tables->goroutines); i++) {
 		const struct lock_goroutine *goroutine = &locks->tables->goroutines.entries[i];
 
 		if (goroutine->key.narrow == (uint32_t)tracee_pid(tracee))
@@ -319,7 +317,7 @@ size_t locks_holds_of(const struct locks *locks, uint32_t thread,
 		holds[kept] = record->holds[i];
 		holds[kept].lock %= LOCK_LIMIT;
 		kept += lock_hold_is_current(locks->tables, &holds[kept]) &&
-		        lock_kind(lock_entry(locks->tables->locks, holds[kept].lock)) !=
+		        lock_kind(shared_entry(locks->tables->locks, holds[kept].lock)) !=
 		                LOCK_SEMAPHORE;
 	}
 	return kept;

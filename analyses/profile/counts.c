@@ -2,42 +2,30 @@
 
 #include <pthread.h>
 #include <seccomp.h>
-#include <string.h>
 
-#include "base/map.h"
+#include "base/buffer.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "report/kinds/profile.h"
 #include "sampler/sampler.h"
-#include "stacks/frame_names.h"
-#include "tracer/proc/layout.h"
+#include "stacks/table.h"
 
 enum {
-	BYTES_MAX = 64 << 20,
-	KERNEL_DEPTH_MAX = 128,
+	BYTES_MAX = 64 << 20
 };
 
-/* A function that was seen on a stack. A JIT compiler may write its map late, even at exit, so its
- * code is known by address until a report names it. */
-struct function {
-	char *name; /* or NULL */
-	pid_t pid;
-	uint64_t addr;
-};
-
-struct chain {
-	uint64_t count;
+/* The samples that have one stack and one state. */
+struct tally {
+	uint32_t stack;
 	bool waiting;
 	long system_call;
-	size_t depth;
-	const struct function *functions[];
+	uint64_t count;
 };
 
 struct sample_counts {
 	pthread_mutex_t lock;
-	struct map functions, chains; /* by hash */
-	struct map kernel;            /* some of the functions again, by address */
-	size_t bytes;
+	struct stack_table *stacks;
+	struct map tallies; /* by stack and state */
 	uint64_t total, cut_short, dropped;
 };
 
@@ -46,6 +34,7 @@ struct sample_counts *sample_counts_create(void)
 	struct sample_counts *counts = mem_zalloc(sizeof(*counts));
 
 	pthread_mutex_init(&counts->lock, NULL);
+	counts->stacks = stack_table_create(STACK_BY_FUNCTION, BYTES_MAX);
 	return counts;
 }
 
@@ -53,93 +42,26 @@ void sample_counts_destroy(struct sample_counts *counts)
 {
 	if (!counts)
 		return;
-	map_foreach (entry, &counts->functions) {
-		free(((struct function *)entry->value)->name);
+	map_foreach (entry, &counts->tallies)
 		free(entry->value);
-	}
-	map_foreach (entry, &counts->chains)
-		free(entry->value);
-	map_free(&counts->functions);
-	map_free(&counts->chains);
-	map_free(&counts->kernel);
+	map_free(&counts->tallies);
+	stack_table_free(counts->stacks);
 	pthread_mutex_destroy(&counts->lock);
 	free(counts);
 }
 
-/* NULL once memory has run out. */
-static struct function *intern(struct sample_counts *counts, uint64_t key)
+static uint32_t state_of(const struct tally *tally)
 {
-	struct function *function = map_get(&counts->functions, key);
-
-	if (!function && counts->bytes < BYTES_MAX) {
-		function = mem_zalloc(sizeof(*function));
-		map_put(&counts->functions, key, function);
-		counts->bytes += 4 * sizeof(*function); /* with its name and its place in the map */
-	}
-	return function;
+	return (uint32_t)(2 * tally->system_call + tally->waiting);
 }
 
-static const struct function *user_function(struct sample_counts *counts,
-                                            const struct sample *sample, uint64_t addr)
+static struct tally *find_tally(struct sample_counts *counts, struct tally blank)
 {
-	const struct layout_object *object = layout_find(sample->layout, addr);
-	struct image *image = object ? object->image : NULL;
-	uint64_t site = image ? addr - object->bias : addr;
-	const struct code_range *range = image ? image_range_at(image, site) : NULL;
-	uint64_t key[] = {image ? image_serial(image) : -(uint64_t)sample->pid,
-	                  range ? range->addr : site};
-	struct function *function = intern(counts, map_hash(key, sizeof(key), 0));
+	uint64_t key = (uint64_t)blank.stack << 32 | state_of(&blank);
 
-	if (!function || function->pid)
-		return function;
-	*function = (struct function){image ? frame_name_in_image(image, site) : NULL, sample->pid,
-	                              addr};
-	return function;
-}
-
-static const struct function *kernel_function(struct sample_counts *counts, uint64_t addr)
-{
-	struct function *function = map_get(&counts->kernel, addr);
-
-	if (function)
-		return function;
-	char *bare = frame_name_in_kernel(addr),
-	     *name = mem_printf("%s_[k]", bare ? bare : "[kernel]");
-
-	function = intern(counts, map_hash(name, strlen(name), 0));
-	if (function)
-		map_put(&counts->kernel, addr, function);
-	if (function && !function->name)
-		function->name = name;
-	else
-		free(name);
-	free(bare);
-	return function;
-}
-
-static struct chain *find_chain(struct sample_counts *counts, const struct sample *sample)
-{
-	const struct function *functions[KERNEL_DEPTH_MAX + UNWIND_DEPTH_MAX];
-	size_t depth = 0;
-
-	for (size_t i = 0; i < sample->kernel_depth && i < KERNEL_DEPTH_MAX; i++)
-		functions[depth++] = kernel_function(counts, sample->kernel[i] - (i > 0));
-	for (size_t i = 0; i < sample->depth; i++)
-		functions[depth++] =
-		        user_function(counts, sample, unwind_frame_site(&sample->frames[i]));
-	size_t size = depth * sizeof(functions[0]);
-	uint64_t key = map_hash(functions, size,
-	                        (uint64_t)(2 * sample->system_call + sample->waiting) << 32);
-	struct chain *chain = map_get(&counts->chains, key);
-
-	if (chain || counts->bytes >= BYTES_MAX)
-		return chain;
-	chain = mem_zalloc(sizeof(*chain) + size);
-	*chain = (struct chain){0, sample->waiting, sample->system_call, depth};
-	memcpy(chain->functions, functions, size);
-	map_put(&counts->chains, key, chain);
-	counts->bytes += 2 * sizeof(*chain) + size;
-	return chain;
+	if (!map_get(&counts->tallies, key))
+		map_put(&counts->tallies, key, mem_dup(&blank, sizeof(blank)));
+	return map_get(&counts->tallies, key);
 }
 
 void sample_counts_add(void *context, const struct sample *sample)
@@ -147,11 +69,16 @@ void sample_counts_add(void *context, const struct sample *sample)
 	struct sample_counts *counts = context;
 
 	pthread_mutex_lock(&counts->lock);
-	struct chain *chain = find_chain(counts, sample);
+	struct tally blank = {stack_intern(counts->stacks, &sample->stack), sample->waiting,
+	                      sample->system_call, 0};
 
-	*(chain ? &chain->count : &counts->dropped) += sample->count;
+	if (blank.stack)
+		find_tally(counts, blank)->count += sample->count;
+	else
+		counts->dropped += sample->count;
 	counts->total += sample->count;
-	counts->cut_short += sample->is_cut_short ? sample->count : 0;
+	counts->cut_short += sample->stack.end == UNWIND_COMPLETE ? 0 : sample->count;
+	stack_table_trim(counts->stacks);
 	pthread_mutex_unlock(&counts->lock);
 }
 
@@ -164,52 +91,37 @@ static char *system_call_name(long number)
 	return name ? name : mem_printf("syscall_%ld", number);
 }
 
-static struct report_sample name_chain(const struct chain *chain)
+/* Different stacks can have the same names, above all in JIT code. Those share a row. */
+static void add_rows(struct sample_counts *counts, struct report_profile *profile)
 {
-	struct report_sample sample = {.count = chain->count,
-	                               .waiting = chain->waiting,
-	                               .syscall = system_call_name(chain->system_call)};
+	size_t first = profile->samples.count;
+	struct buffer text = {0};
+	struct dict rows = {0};
 
-	for (size_t i = 0; i < chain->depth; i++) {
-		const struct function *function = chain->functions[i];
-		char *name = function->name ? mem_strdup(function->name)
-		                            : frame_name_in_perf_map(function->pid, function->addr);
+	map_foreach (entry, &counts->tallies) {
+		const struct tally *tally = entry->value;
+		report_stack stack = stack_frames(counts->stacks, tally->stack, false);
+		struct dict_key key = stack_names_key(&stack, state_of(tally), &text);
+		size_t row = first + dict_add(&rows, key)->index;
 
-		vec_push(&sample.stack,
-		         (struct report_frame){name ? name : mem_strdup("[unknown]"), NULL});
+		if (row < profile->samples.count)
+			report_stack_free(&stack);
+		else
+			vec_push(&profile->samples,
+			         (struct report_sample){
+			                 .stack = stack,
+			                 .waiting = tally->waiting,
+			                 .syscall = system_call_name(tally->system_call)});
+		profile->samples.items[row].count += tally->count;
 	}
-	return sample;
-}
-
-static uint64_t hash_names(const struct chain *chain, const report_stack *stack)
-{
-	uint64_t hash = (uint64_t)(2 * chain->system_call + chain->waiting) << 32;
-
-	vec_foreach (frame, stack)
-		hash = map_hash(frame->name, strlen(frame->name) + 1, hash);
-	return hash;
+	dict_free(&rows);
+	buffer_free(&text);
 }
 
 void sample_counts_report(struct sample_counts *counts, struct report *report)
 {
-	struct map places = {0}; /* one more than the index of a sample, by its names */
-
 	pthread_mutex_lock(&counts->lock);
-	map_foreach (entry, &counts->chains) {
-		struct report_sample sample = name_chain(entry->value);
-		uint64_t key = hash_names(entry->value, &sample.stack);
-		size_t place = (uintptr_t)map_get(&places, key);
-
-		if (place) {
-			report_profile(report)->samples.items[place - 1].count += sample.count;
-			report_stack_free(&sample.stack);
-			free(sample.syscall);
-		} else {
-			vec_push(&report_profile(report)->samples, sample);
-			map_put(&places, key,
-			        (void *)(uintptr_t)report_profile(report)->samples.count);
-		}
-	}
+	add_rows(counts, report_profile(report));
 	report_add_loss(report, "samples with new stacks after memory for them ran out",
 	                counts->dropped);
 	if (counts->cut_short * 100 > counts->total)
@@ -219,5 +131,4 @@ void sample_counts_report(struct sample_counts *counts, struct report *report)
 		        text_percent(100.0 * (double)counts->cut_short / (double)counts->total)
 		                .text);
 	pthread_mutex_unlock(&counts->lock);
-	map_free(&places);
 }

@@ -1,4 +1,4 @@
-/* Counts samples by their chain of functions, in bounded memory. Thread-safe. */
+/* Counts samples by their stacks, in bounded memory. Thread-safe. */
 #pragma once
 
 struct report;
@@ -8,9 +8,8 @@ struct sample_counts;
 struct sample_counts *sample_counts_create(void);
 void sample_counts_destroy(struct sample_counts *counts); /* accepts NULL */
 
-/* Fit to be a sampler's handler, with the counts as its context. */
+/* A sampler's handler, whose context is the counts. */
 void sample_counts_add(void *context, const struct sample *sample);
 
-/* Adds the samples so far to report_profile(report)->samples, by name, and says what they leave
- * out. Kernel frames end in "_[k]", as flame graph tools expect. */
+/* Adds the samples so far to the report, by name, with a note on what they leave out. */
 void sample_counts_report(struct sample_counts *counts, struct report *report);

@@ -9,8 +9,8 @@
 #include "analyses/script/spaces.h"
 #include "base/clock.h"
 #include "base/macros.h"
+#include "engine/tracee_stack.h"
 #include "sampler/sampler.h"
-#include "stacks/stacks.h"
 #include "tracer/memory.h"
 
 static bool read_target(struct vm_context *context, uint64_t address, void *out, size_t size)
@@ -34,34 +34,34 @@ bool firing_write(struct vm_context *context, uint64_t address, const void *byte
 static void user_stack(struct firing *firing, struct vm_stack *stack, size_t capacity)
 {
 	struct spaces *spaces = firing->session->spaces;
-	struct unwind_frame unwound[SCRIPT_FRAME_LIMIT];
-	const struct unwind_frame *frames = unwound;
-	struct captured_stack captured = {0};
 	uint64_t space = spaces_current(spaces, firing->thread->pid);
-	size_t count = 0;
+	struct stack unwound = {0};
+	struct stack_copy copy;
 
 	capacity = MIN_OF(capacity, SCRIPT_FRAME_LIMIT);
-	if (firing->sample) {
-		frames = firing->sample->frames;
-		count = MIN_OF(firing->sample->depth, capacity);
-	} else if (firing->tracee && capacity && stack_capture(firing->tracee, &captured)) {
-		spaces_learn(spaces, space, captured.layout);
-		count = unwind_stack(captured.layout, &captured.copy, unwound, capacity, NULL);
-		stack_capture_free(&captured);
+	if (!firing->sample && firing->tracee && capacity &&
+	    tracee_copy_stack(firing->tracee, &copy)) {
+		spaces_learn(spaces, space, copy.layout);
+		unwound = stack_unwind(&copy, capacity);
+		stack_copy_free(&copy);
 	}
+	const struct stack *found = firing->sample ? &firing->sample->stack : &unwound;
+	size_t count = MIN_OF(found->depth, capacity);
+
 	stack->space = space;
 	stack->count = count;
 	for (size_t i = 0; i < count; i++)
-		stack->frames[i] = frames[i].pc;
+		stack->frames[i] = found->frames[i].pc;
+	stack_free(&unwound);
 }
 
 static void kernel_stack(const struct firing *firing, struct vm_stack *stack, size_t capacity)
 {
-	size_t count = firing->sample ? MIN_OF(firing->sample->kernel_depth, capacity) : 0;
+	size_t count = firing->sample ? MIN_OF(firing->sample->stack.kernel_depth, capacity) : 0;
 	struct buffer names = {0};
 
 	for (size_t i = 0; i < count; i++)
-		stack->frames[i] = firing->sample->kernel[i];
+		stack->frames[i] = firing->sample->stack.kernel[i];
 	if (firing->tracee && !firing->is_asking)
 		facts_kernel_stack(firing->thread->tid, &names);
 	for (char *name = names.data, *end; name && count < capacity && (end = strchr(name, '\n'));
@@ -80,8 +80,8 @@ static bool read_register(struct firing *firing, uint64_t index, uint64_t *value
 	if (firing->tracee && !tracee_registers(firing->tracee, &registers))
 		return false;
 	if (firing->sample)
-		script_set_place(&registers, firing->sample->frames[0].pc,
-		                 firing->sample->frames[0].sp);
+		script_set_place(&registers, firing->sample->stack.frames[0].pc,
+		                 firing->sample->stack.frames[0].sp);
 	return script_register(&registers, index, value);
 }
 

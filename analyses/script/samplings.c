@@ -19,7 +19,7 @@ static void on_sample(void *context, const struct sample *sample)
 	struct sampling *sampling = context;
 	struct session *session = sampling->session;
 	struct thread *thread = threads_known(session, sample->tid);
-	bool in_kernel = sample->kernel_depth;
+	bool in_kernel = sample->stack.kernel_depth;
 	struct firing firing;
 
 	if (!thread && facts_pid_of(sample->tid))
@@ -28,13 +28,13 @@ static void on_sample(void *context, const struct sample *sample)
 		thread = sampling->stand_in;
 		threads_assign(session, thread, sample->pid, sample->tid);
 	}
-	session_learn_layout(session, sample->pid, sample->layout);
+	session_learn_layout(session, sample->pid, sample->stack.layout);
 	firing_start(&firing, session, sampling->worker, thread);
 	firing.sample = sample;
 	for (uint64_t i = 0; i < sample->count; i++)
 		firing_fire(&firing, sampling->probe,
-		            FIRING(in_kernel ? sample->kernel[0] : 0,
-		                   in_kernel ? 0 : sample->frames[0].pc));
+		            FIRING(in_kernel ? sample->stack.kernel[0] : 0,
+		                   in_kernel ? 0 : sample->stack.frames[0].pc));
 }
 
 bool samplings_add(struct script_instance *instance, struct error *err)

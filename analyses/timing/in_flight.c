@@ -8,8 +8,9 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "engine/engine.h"
+#include "engine/tracee_stack.h"
 #include "report/kinds/time.h"
-#include "stacks/stacks.h"
+#include "stacks/table.h"
 #include "tracer/proc/layout.h"
 
 /* A younger call would be over before its thread could be stopped. */
@@ -32,11 +33,9 @@ struct suspect {
 
 /* A thread's stack as it was last seen. */
 struct sighting {
-	pid_t pid, tid;
+	pid_t tid;
 	struct arena_thread *block;
-	struct layout *layout;
-	struct unwind_frame *frames;
-	size_t depth;
+	struct stack stack;
 	uint64_t time_ns;
 	bool is_wanted, has_ended;
 	timing_ids calls; /* the functions whose calls in flight this stack was seen to hold */
@@ -54,27 +53,26 @@ struct in_flight {
 
 	/* The threads that ended last, with a failure, for the calls that it has cut short. */
 	pthread_mutex_t lock;
-	struct captured_stack last_stacks[LAST_STACKS_KEPT];
+	struct stack_copy last_stacks[LAST_STACKS_KEPT];
 	size_t ended_count;
 };
 
 struct capture {
-	struct captured_stack stack;
+	struct stack_copy copy;
 	struct arena_thread *block;
 };
 
 static void on_life(void *context, struct tracee *tracee, enum life_event event, long status)
 {
 	struct in_flight *flight = context;
-	struct captured_stack stack;
+	struct stack_copy stack;
 
-	if (event != LIFE_THREAD_ENDING || !status || !stack_capture(tracee, &stack))
+	if (event != LIFE_THREAD_ENDING || !status || !tracee_copy_stack(tracee, &stack))
 		return;
 	pthread_mutex_lock(&flight->lock);
-	struct captured_stack *oldest =
-	        &flight->last_stacks[flight->ended_count++ % LAST_STACKS_KEPT];
+	struct stack_copy *oldest = &flight->last_stacks[flight->ended_count++ % LAST_STACKS_KEPT];
 
-	stack_capture_free(oldest);
+	stack_copy_free(oldest);
 	*oldest = stack;
 	pthread_mutex_unlock(&flight->lock);
 }
@@ -90,16 +88,6 @@ struct in_flight *in_flight_create(struct engine *engine, struct timing *timing)
 	return flight;
 }
 
-static void forget_frames(struct sighting *sighting)
-{
-	layout_release(sighting->layout);
-	free(sighting->frames);
-	sighting->layout = NULL;
-	sighting->frames = NULL;
-	sighting->depth = 0;
-	sighting->calls.count = 0;
-}
-
 /* Keeps those that are wanted or have suspects, or none. */
 static void prune_sightings(struct in_flight *flight, bool keep_any)
 {
@@ -113,7 +101,7 @@ static void prune_sightings(struct in_flight *flight, bool keep_any)
 			map_put(&kept, entry->key, sighting);
 			continue;
 		}
-		forget_frames(sighting);
+		stack_free(&sighting->stack);
 		vec_free(&sighting->suspects);
 		vec_free(&sighting->calls);
 		free(sighting);
@@ -128,7 +116,7 @@ void in_flight_destroy(struct in_flight *flight)
 		return;
 	prune_sightings(flight, false);
 	for (size_t i = 0; i < LAST_STACKS_KEPT; i++)
-		stack_capture_free(&flight->last_stacks[i]);
+		stack_copy_free(&flight->last_stacks[i]);
 	map_free(&flight->ids);
 	pthread_mutex_destroy(&flight->lock);
 	free(flight);
@@ -146,41 +134,31 @@ static struct sighting *sighting_of(struct in_flight *flight, pid_t tid)
 	return sighting;
 }
 
-static void unwind_into(struct sighting *sighting, const struct captured_stack *stack)
-{
-	struct unwind_frame frames[UNWIND_DEPTH_MAX];
-
-	sighting->pid = stack->pid;
-	sighting->layout = layout_retain(stack->layout);
-	sighting->depth = unwind_stack(stack->layout, &stack->copy, frames, UNWIND_DEPTH_MAX, NULL);
-	sighting->frames = mem_dup(frames, sighting->depth * sizeof(frames[0]));
-}
-
 static void capture(void *context, struct tracee *tracee)
 {
 	struct capture *out = context;
 
 	out->block = tracee_block(tracee);
-	stack_capture(tracee, &out->stack);
+	tracee_copy_stack(tracee, &out->copy);
 }
 
 static void look_at(struct in_flight *flight, struct sighting *sighting)
 {
 	struct capture taken = {0};
 
-	forget_frames(sighting);
 	engine_visit(flight->engine, sighting->tid, true, capture, &taken);
 	sighting->time_ns = clock_now_ns();
 	sighting->block = taken.block;
-	if (taken.stack.layout)
-		unwind_into(sighting, &taken.stack);
-	stack_capture_free(&taken.stack);
+	sighting->calls.count = 0;
+	stack_free(&sighting->stack);
+	sighting->stack = stack_unwind(&taken.copy, UNWIND_DEPTH_MAX);
+	stack_copy_free(&taken.copy);
 
-	sighting->has_ended = !sighting->layout;
+	sighting->has_ended = !sighting->stack.depth;
 	pthread_mutex_lock(&flight->lock);
-	for (size_t i = 0; i < LAST_STACKS_KEPT && !sighting->layout; i++)
+	for (size_t i = 0; i < LAST_STACKS_KEPT && !sighting->stack.depth; i++)
 		if (flight->last_stacks[i].tid == sighting->tid)
-			unwind_into(sighting, &flight->last_stacks[i]);
+			sighting->stack = stack_unwind(&flight->last_stacks[i], UNWIND_DEPTH_MAX);
 	pthread_mutex_unlock(&flight->lock);
 }
 
@@ -202,10 +180,10 @@ static void learn_ids(struct in_flight *flight)
 static uint32_t id_of_frame(const struct in_flight *flight, const struct sighting *sighting,
                             size_t i)
 {
-	uint64_t site = unwind_frame_site(&sighting->frames[i]), addr;
-	struct image *img = stack_function_at(sighting->layout, site, &addr);
+	uint64_t site = unwind_frame_site(&sighting->stack.frames[i]), addr;
+	struct image *img = stack_function_at(sighting->stack.layout, site, &addr);
 
-	if (!img || site - layout_find(sighting->layout, site)->bias == addr)
+	if (!img || site - layout_find(sighting->stack.layout, site)->bias == addr)
 		return 0;
 	return (uint32_t)(uintptr_t)map_get(&flight->ids, stack_function_key(img, addr));
 }
@@ -213,7 +191,9 @@ static uint32_t id_of_frame(const struct in_flight *flight, const struct sightin
 /* 0 for the outermost frame. */
 static uint64_t slot_of_frame(const struct sighting *sighting, size_t i)
 {
-	return i + 1 < sighting->depth ? sighting->frames[i + 1].sp - sizeof(uint64_t) : 0;
+	return i + 1 < sighting->stack.depth
+	               ? unwind_frame_return_slot(&sighting->stack.frames[i + 1])
+	               : 0;
 }
 
 static void list_tid(void *tids, struct tracee *tracee)
@@ -243,7 +223,7 @@ void in_flight_tick(struct in_flight *flight)
 		struct sighting *sighting = sighting_of(flight, (pid_t)*tid);
 
 		look_at(flight, sighting);
-		for (size_t i = 0; i < sighting->depth; i++) {
+		for (size_t i = 0; i < sighting->stack.depth; i++) {
 			struct suspect suspect = {.id = id_of_frame(flight, sighting, i),
 			                          .slot = slot_of_frame(sighting, i),
 			                          .since_ns = since_ns};
@@ -283,15 +263,14 @@ static bool check_suspect(const struct in_flight *flight, const struct sighting 
 {
 	uint64_t calls_now = count_calls(flight, sighting, suspect->id);
 
-	for (size_t i = 0; i < sighting->depth; i++) {
+	for (size_t i = 0; i < sighting->stack.depth; i++) {
 		if (slot_of_frame(sighting, i) != suspect->slot ||
 		    id_of_frame(flight, sighting, i) != suspect->id)
 			continue;
 		/* The innermost frame may be past its exit probe, and Go's stacks move. */
-		bool is_plain =
-		        i > 0 &&
-		        !image_is_go(
-		                layout_find(sighting->layout, sighting->frames[i].pc - 1)->image);
+		bool is_plain = i > 0 && !image_is_go(layout_find(sighting->stack.layout,
+		                                                  sighting->stack.frames[i].pc - 1)
+		                                              ->image);
 
 		return !calls_now || (is_plain && calls_now == suspect->calls &&
 		                      !is_listed(calls, sighting->tid, suspect));
@@ -316,10 +295,11 @@ static void match_calls(const struct in_flight *flight, struct sighting *sightin
                         const engine_call_vec *calls)
 {
 	vec_foreach (call, calls) {
-		bool is_there = call->tid == sighting->tid && sighting->depth == UNWIND_DEPTH_MAX;
+		bool is_there =
+		        call->tid == sighting->tid && sighting->stack.depth == UNWIND_DEPTH_MAX;
 
-		for (size_t i = 0; call->tid == sighting->tid && !is_there && i < sighting->depth;
-		     i++)
+		for (size_t i = 0;
+		     call->tid == sighting->tid && !is_there && i < sighting->stack.depth; i++)
 			is_there = slot_of_frame(sighting, i) == call->sp ||
 			           id_of_frame(flight, sighting, i) == call->function;
 		if (is_there)
@@ -390,12 +370,6 @@ void in_flight_detaching(struct in_flight *flight)
 	flight->is_detached = true;
 }
 
-static void name_stack(const struct sighting *sighting, bool lines, report_stack *out)
-{
-	stack_name_frames(sighting->layout, sighting->pid, sighting->frames, sighting->depth, lines,
-	                  out);
-}
-
 static void add_earlier_calls(const struct in_flight *flight, const struct map *functions,
                               bool lines)
 {
@@ -414,11 +388,11 @@ static void add_earlier_calls(const struct in_flight *flight, const struct map *
 			        sighting->has_ended ? &function->cut_short : &function->in_flight;
 
 			vec_push(calls,
-			         (struct report_in_flight){.pid = sighting->pid,
+			         (struct report_in_flight){.pid = sighting->stack.pid,
 			                                   .tid = sighting->tid,
 			                                   .age_ns = now_ns - suspect->since_ns,
 			                                   .before_attach = true});
-			name_stack(sighting, lines, &vec_last(calls)->stack);
+			vec_last(calls)->stack = stack_name(&sighting->stack, lines);
 		}
 	}
 }
@@ -430,7 +404,7 @@ static void add_stacks(const struct in_flight *flight, uint64_t id, bool lines,
 		const struct sighting *sighting = map_get(&flight->sightings, (uint64_t)call->tid);
 
 		if (sighting && holds_call(sighting, id))
-			name_stack(sighting, lines, &call->stack);
+			call->stack = stack_name(&sighting->stack, lines);
 	}
 }
 

@@ -9,9 +9,10 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "engine/engine.h"
+#include "engine/tracee_stack.h"
 #include "report/kinds/time.h"
 #include "stacks/frame_names.h"
-#include "stacks/stacks.h"
+#include "stacks/table.h"
 
 enum {
 	ARRIVED_BYTES_MAX = 64 << 20, /* of stacks that wait to be unwound */
@@ -24,10 +25,9 @@ enum {
 struct slow_call {
 	uint32_t id;
 	uint64_t started_ticks, ended_ticks;
-	struct captured_stack stack;
+	struct stack_copy copy;
+	struct stack stack;
 	struct slow_values values;
-	struct unwind_frame *frames;
-	size_t depth;
 	bool is_described;
 	struct report_slow_call described;
 };
@@ -60,9 +60,9 @@ struct slow_calls {
 
 static void call_free(struct slow_call *call)
 {
-	stack_capture_free(&call->stack);
+	stack_copy_free(&call->copy);
+	stack_free(&call->stack);
 	report_slow_call_free(&call->described);
-	free(call->frames);
 	free(call);
 }
 
@@ -122,14 +122,14 @@ static void on_slow_call(void *context, struct tracee *tracee, const struct timi
 	        .pid = tracee_pid(tracee),
 	        .tid = tracee_tid(tracee)};
 	slow_values_capture(&call->values, tracee, event);
-	stack_capture(tracee, &call->stack);
+	tracee_copy_stack(tracee, &call->copy);
 
 	pthread_mutex_lock(&slow->lock);
 	if (slow->arrived_bytes > ARRIVED_BYTES_MAX) {
-		stack_capture_free(&call->stack);
+		stack_copy_free(&call->copy);
 		slow->stacks_dropped++;
 	}
-	slow->arrived_bytes += call->stack.copy.size;
+	slow->arrived_bytes += call->copy.size;
 	vec_push(&slow->arrived, call);
 	pthread_mutex_unlock(&slow->lock);
 	timing_touch(slow->timing, event->id);
@@ -213,19 +213,6 @@ bool slow_calls_set_threshold(struct slow_calls *slow, uint32_t id, uint64_t thr
 	return timing_set_threshold(slow->timing, id, threshold_ns);
 }
 
-static void unwind(struct slow_call *call)
-{
-	struct unwind_frame frames[FRAMES_KEPT];
-	struct stack_copy *copy = &call->stack.copy;
-
-	if (!call->stack.layout)
-		return;
-	call->depth = unwind_stack(call->stack.layout, copy, frames, FRAMES_KEPT, NULL);
-	call->frames = mem_dup(frames, call->depth * sizeof(frames[0]));
-	free((void *)copy->bytes);
-	*copy = (struct stack_copy){0};
-}
-
 static int compare_calls(const void *left, const void *right)
 {
 	const struct slow_call *const *a = left, *const *b = right;
@@ -256,7 +243,8 @@ void slow_calls_tick(struct slow_calls *slow)
 	vec_foreach (call, &arrived) {
 		call_vec *kept = &find_row(slow, (*call)->id)->kept;
 
-		unwind(*call);
+		(*call)->stack = stack_unwind(&(*call)->copy, FRAMES_KEPT);
+		stack_copy_free(&(*call)->copy);
 		vec_push(kept, *call);
 		vec_sort(kept, compare_calls);
 		if (kept->count > REPORT_SLOWEST_KEPT)
@@ -274,7 +262,8 @@ static void blame_function(struct slow_call *call, const char *name, struct imag
 
 	free(innermost->name);
 	innermost->name = mem_strdup(name);
-	if (stack_function_at(call->stack.layout, call->frames[0].pc, &returned_from) != img ||
+	if (stack_function_at(call->stack.layout, call->stack.frames[0].pc, &returned_from) !=
+	            img ||
 	    returned_from != addr) {
 		free(innermost->location);
 		innermost->location = frame_location_in_image(img, addr);
@@ -289,13 +278,12 @@ static void describe(struct slow_calls *slow, struct slow_call *call, const char
 	call->is_described = true;
 	if (!img)
 		return;
-	stack_name_frames(call->stack.layout, call->stack.pid, call->frames, call->depth, true,
-	                  &call->described.stack);
-	if (call->depth)
+	call->described.stack = stack_name(&call->stack, true);
+	if (call->stack.depth)
 		blame_function(call, name, img, addr);
 	slow_values_describe(&call->values, img, addr, &call->described);
 	image_close(img);
-	stack_capture_free(&call->stack);
+	stack_free(&call->stack);
 }
 
 void slow_calls_report(struct slow_calls *slow, struct report *report)

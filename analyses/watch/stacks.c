@@ -5,12 +5,10 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
-#include "base/map.h"
 #include "base/mem.h"
 #include "report/kinds/profile.h"
 #include "sampler/sampler.h"
-#include "stacks/frame_names.h"
-#include "stacks/stacks.h"
+#include "stacks/table.h"
 
 #define PERIOD_NS (NS_PER_S / 199)
 #define PER_THREAD_NS (31 * NS_PER_US)
@@ -22,6 +20,7 @@
 
 enum {
 	BYTES_MAX = 16 << 20,
+	CHAINS_MAX = 1 << 17,
 	BUSIEST_COUNT = 12,
 	BUSIEST_WITH_DOUBTFUL = 3 * BUSIEST_COUNT, /* with those that may never return */
 	BLOCKING_DEPTH = 2,                        /* a system call's wrapper, and its caller */
@@ -30,30 +29,23 @@ enum {
 	IDLE_ACTIVE_SAMPLES = 3, /* a first place of waiting, and one waking up */
 };
 
-struct function {
-	struct image *image;
-	uint64_t addr;
-	char *name;
-};
-
+/* The samples of one thread that have one stack, and either all run or all wait. */
 struct chain {
+	uint32_t stack;
 	pid_t tid;
 	bool waiting;
 	uint64_t count;
-	uint64_t active_samples; /* its samples, less those in which the thread had only gone on
-	                            waiting */
-	size_t depth;
-	const struct function *functions[]; /* innermost first */
+	uint64_t active_samples; /* all but those in which the thread had only gone on waiting */
 };
 
 struct watch_stacks {
 	struct sampler *sampler;
 	uint64_t started_ns, wanted_until_ns; /* the second is 0 unless it is sampling */
 
-	pthread_mutex_t lock;         /* guards the rest */
-	struct map functions, chains; /* by hash */
-	struct map last_chains;       /* by tid */
-	size_t bytes;
+	pthread_mutex_t lock;      /* guards the rest */
+	struct stack_table *table; /* never trimmed, since a ranking lends its images */
+	struct map chains;         /* by stack, thread and state */
+	struct map last_chains;    /* by tid */
 };
 
 struct watch_stacks *watch_stacks_create(struct engine *engine)
@@ -62,6 +54,7 @@ struct watch_stacks *watch_stacks_create(struct engine *engine)
 
 	stacks->sampler = engine ? sampler_create(engine) : NULL;
 	pthread_mutex_init(&stacks->lock, NULL);
+	stacks->table = stack_table_create(STACK_BY_FUNCTION, BYTES_MAX);
 	return stacks;
 }
 
@@ -74,16 +67,9 @@ static void free_values(struct map *map)
 
 static void forget(struct watch_stacks *stacks)
 {
-	map_foreach (entry, &stacks->functions) {
-		struct function *function = entry->value;
-
-		image_close(function->image);
-		free(function->name);
-	}
-	free_values(&stacks->functions);
+	stack_table_free(stacks->table);
 	free_values(&stacks->chains);
 	map_free(&stacks->last_chains);
-	stacks->bytes = 0;
 }
 
 void watch_stacks_destroy(struct watch_stacks *stacks)
@@ -96,48 +82,35 @@ void watch_stacks_destroy(struct watch_stacks *stacks)
 	free(stacks);
 }
 
-static const struct function *intern(struct watch_stacks *stacks, struct image *image,
-                                     uint64_t addr)
+/* Whether a frame is in a function that the user could choose to trace. */
+static bool is_traceable(const struct layout *layout, const struct unwind_frame *frame)
 {
-	struct function *function = map_get(&stacks->functions, stack_function_key(image, addr));
+	uint64_t addr;
+	struct image *image = stack_function_at(layout, unwind_frame_site(frame), &addr);
+	const struct code_range *range = image ? image_range_at(image, addr) : NULL;
 
-	if (!function) {
-		function = mem_zalloc(sizeof(*function));
-		*function = (struct function){image_retain(image), addr,
-		                              frame_name_in_image(image, addr)};
-		map_put(&stacks->functions, stack_function_key(image, addr), function);
-	}
-	return function;
+	return range && !range->is_plt;
 }
 
 void watch_stacks_add(void *context, const struct sample *sample)
 {
 	struct watch_stacks *stacks = context;
-	const struct function *functions[UNWIND_DEPTH_MAX];
-	size_t depth = 0;
+	struct unwind_frame frames[UNWIND_DEPTH_MAX];
+	struct stack traceable = {.layout = sample->stack.layout, .frames = frames};
 
+	for (size_t i = 0; i < MIN_OF(sample->stack.depth, ARRAY_SIZE(frames)); i++)
+		if (is_traceable(traceable.layout, &sample->stack.frames[i]))
+			frames[traceable.depth++] = sample->stack.frames[i];
 	pthread_mutex_lock(&stacks->lock);
-	for (size_t i = 0; i < MIN_OF(sample->depth, ARRAY_SIZE(functions)); i++) {
-		uint64_t addr, site = unwind_frame_site(&sample->frames[i]);
-		struct image *image = stack_function_at(sample->layout, site, &addr);
-		const struct code_range *range = image ? image_range_at(image, addr) : NULL;
-
-		if (range && !range->is_plt)
-			functions[depth++] = intern(stacks, image, addr);
-	}
-
-	size_t size = depth * sizeof(functions[0]);
-	uint64_t key =
-	        map_hash(functions, size, (uint64_t)(2 * sample->tid + sample->waiting) << 32);
+	uint32_t stack = stack_intern(stacks->table, &traceable);
+	uint64_t key = (uint64_t)stack << 32 | (uint32_t)(2 * sample->tid + sample->waiting);
 	struct chain *chain = map_get(&stacks->chains, key);
 
-	if (!chain && stacks->bytes < BYTES_MAX) {
-		chain = mem_zalloc(sizeof(*chain) + size);
+	if (!chain && stack && stacks->chains.count < CHAINS_MAX) {
+		chain = mem_zalloc(sizeof(*chain));
 		*chain = (struct chain){
-		        .tid = sample->tid, .waiting = sample->waiting, .depth = depth};
-		memcpy(chain->functions, functions, size);
+		        .stack = stack, .tid = sample->tid, .waiting = sample->waiting};
 		map_put(&stacks->chains, key, chain);
-		stacks->bytes += 2 * sizeof(*chain) + size;
 	}
 	if (chain) {
 		chain->count += sample->count;
@@ -159,6 +132,7 @@ bool watch_stacks_want(struct watch_stacks *stacks, uint64_t threads, struct err
 
 	if (!stacks->wanted_until_ns) {
 		forget(stacks);
+		stacks->table = stack_table_create(STACK_BY_FUNCTION, BYTES_MAX);
 		if (!sampler_start(stacks->sampler, &options, err))
 			return false;
 		stacks->started_ns = clock_now_ns();
@@ -212,11 +186,11 @@ static void *tally_of(struct map *tallies, uint64_t key, size_t size)
 	return map_get(tallies, key);
 }
 
-static void tally_chain(const struct chain *chain, struct thread_tally *thread, bool counts,
-                        struct map *tallies)
+static void tally_chain(const struct stack_table *table, const struct chain *chain,
+                        struct thread_tally *thread, bool counts, struct map *tallies)
 {
-	for (size_t i = 0; i < chain->depth; i++) {
-		uint64_t key = (uintptr_t)chain->functions[i];
+	for (size_t i = 0; i < stack_depth(table, chain->stack); i++) {
+		uint64_t key = (uintptr_t)stack_place(table, chain->stack, i);
 		struct function_tally *tally = tally_of(tallies, key, sizeof(*tally));
 
 		if (tally->last == chain)
@@ -260,17 +234,18 @@ static bool never_returns(const char *name)
 	return false;
 }
 
-static struct sampled describe(const struct function *function, const struct function_tally *tally,
+static struct sampled describe(struct stack_place *function, const struct function_tally *tally,
                                uint64_t total, bool idle)
 {
+	const char *name = stack_place_name(function);
 	double score = tally->score + (idle && tally->is_blocking ? (double)total : 0);
 
 	return (struct sampled){
 	        .image = function->image,
 	        .addr = function->addr,
-	        .name = function->name,
+	        .name = name,
 	        .percent = 100 * (double)tally->counted / (double)MAX_OF(total, 1),
-	        .score = never_returns(function->name) ? 0 : score,
+	        .score = never_returns(name) ? 0 : score,
 	        .is_named = image_range_at(function->image, function->addr)->symbol,
 	        .is_constant =
 	                (double)tally->samples >= CONSTANT_SHARE * (double)tally->thread_samples &&
@@ -287,8 +262,8 @@ static int compare_scores(const void *left, const void *right)
 	return order ? order : strcmp(a->name, b->name);
 }
 
-/* Beside a thread that works, one that only wakes for a moment has not moved, nor has one that has
- * only changed its place of waiting. Returns whether any has. */
+/* Decides which threads have moved, and returns whether any has. If any thread is busy, those that
+ * only wake briefly, or wait somewhere new, count as idle. */
 static bool tally_threads(const struct map *chains, struct map *threads)
 {
 	uint64_t most = 0;
@@ -332,14 +307,13 @@ struct ranking watch_stacks_rank(struct watch_stacks *stacks)
 		struct thread_tally *thread = map_get(&threads, chain->tid);
 		bool counts = thread->moved || ranking.idle;
 
-		tally_chain(chain, thread, counts, &tallies);
+		tally_chain(stacks->table, chain, thread, counts, &tallies);
 		total += counts ? chain->count : 0;
 	}
 	pthread_mutex_unlock(&stacks->lock);
 	map_foreach (entry, &tallies)
-		vec_push(&ranking.functions,
-		         describe((const struct function *)(uintptr_t)entry->key, entry->value,
-		                  total, ranking.idle));
+		vec_push(&ranking.functions, describe((struct stack_place *)(uintptr_t)entry->key,
+		                                      entry->value, total, ranking.idle));
 	vec_sort(&ranking.functions, compare_scores);
 	map_foreach (entry, &threads)
 		map_free(&((struct thread_tally *)entry->value)->functions);
@@ -375,40 +349,51 @@ void ranking_keep_busiest(struct ranking *ranking)
 
 /* ---- Callers ---- */
 
+/* The index of the frame that calls the function's outermost frame; 0 if it is not on the stack. */
+static size_t find_caller(const struct stack_table *table, uint32_t stack,
+                          const struct image *image, uint64_t addr)
+{
+	size_t above = stack_depth(table, stack);
+
+	for (; above; above--) {
+		const struct stack_place *place = stack_place(table, stack, above - 1);
+
+		if (place->image == image && place->addr == addr)
+			break;
+	}
+	return above;
+}
+
 void watch_stacks_callers(struct watch_stacks *stacks, const struct image *image, uint64_t addr,
                           struct report *report)
 {
-	struct map places = {0}; /* one more than the index of a sample, by its callers */
+	struct report_profile *profile = report_profile(report);
+	size_t first = profile->samples.count;
+	struct dict rows = {0}; /* by their callers */
 
 	pthread_mutex_lock(&stacks->lock);
-	const struct function *wanted =
-	        map_get(&stacks->functions, stack_function_key(image, addr));
-
 	map_foreach (entry, &stacks->chains) {
 		const struct chain *chain = entry->value;
-		size_t above = chain->depth;
+		size_t above = find_caller(stacks->table, chain->stack, image, addr);
+		size_t depth =
+		        MIN_OF(stack_depth(stacks->table, chain->stack) - above, CALLERS_DEPTH);
+		struct stack_place *callers[CALLERS_DEPTH];
 
-		while (above && chain->functions[above - 1] != wanted)
-			above--;
-		if (!above || above == chain->depth)
+		if (!above || !depth)
 			continue;
+		for (size_t i = 0; i < depth; i++)
+			callers[i] = stack_place(stacks->table, chain->stack, above + i);
+		struct dict_key key = {.bytes = callers, .size = depth * sizeof(callers[0])};
+		size_t row = first + dict_add(&rows, key)->index;
 
-		const struct function *const *callers = chain->functions + above;
-		size_t depth = MIN_OF(chain->depth - above, CALLERS_DEPTH);
-		uint64_t key = map_hash(callers, depth * sizeof(callers[0]), 0);
-
-		if (!map_get(&places, key)) {
-			vec_push(&report_profile(report)->samples, (struct report_sample){0});
-			map_put(&places, key,
-			        (void *)(uintptr_t)report_profile(report)->samples.count);
+		if (row == profile->samples.count) {
+			vec_push(&profile->samples, (struct report_sample){0});
 			for (size_t i = 0; i < depth; i++)
-				report_stack_push(
-				        &vec_last(&report_profile(report)->samples)->stack,
-				        callers[i]->name, NULL);
+				stack_add_frame(&profile->samples.items[row].stack, callers[i],
+				                false);
 		}
-		report_profile(report)->samples.items[(uintptr_t)map_get(&places, key) - 1].count +=
-		        chain->count;
+		profile->samples.items[row].count += chain->count;
 	}
 	pthread_mutex_unlock(&stacks->lock);
-	map_free(&places);
+	dict_free(&rows);
 }

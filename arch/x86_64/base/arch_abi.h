@@ -3,3 +3,4 @@
 
 #define RED_ZONE_SIZE 128
 #define JUMP_SIZE 5
+#define CALL_PUSH_SIZE 8

@@ -81,7 +81,7 @@ static size_t indirect_call_size(const uint8_t *code, size_t size)
 static bool returns_from(const struct unwind_step *step, uint64_t pc,
                          const struct code_range *callee)
 {
-	const struct layout_object *object = layout_find(step->layout, pc);
+	const struct layout_object *object = layout_find(step->copy->layout, pc);
 	uint8_t code[CALL_SIZE_MAX];
 	int32_t distance;
 
@@ -128,7 +128,7 @@ static bool step_in_go(struct unwind_step *step, uint64_t frame_size)
 		step->end = UNWIND_COMPLETE;
 		return false;
 	}
-	const struct layout_object *object = layout_find(step->layout, pc);
+	const struct layout_object *object = layout_find(step->copy->layout, pc);
 
 	return object && object->image && image_is_code(object->image, pc - object->bias) &&
 	       return_through(step, slot);

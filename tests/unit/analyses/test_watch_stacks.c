@@ -36,13 +36,15 @@ static struct layout *layout;
 static void add(struct watch_stacks *stacks, pid_t tid, bool waiting, uint64_t count, ...)
 {
 	struct unwind_frame frames[8];
-	struct sample sample = {
-	        .tid = tid, .count = count, .waiting = waiting, .layout = layout, .frames = frames};
+	struct sample sample = {.tid = tid,
+	                        .count = count,
+	                        .waiting = waiting,
+	                        .stack = {.layout = layout, .frames = frames}};
 	va_list args;
 
 	va_start(args, count);
 	for (void *function; (function = va_arg(args, void *));)
-		frames[sample.depth++] = (struct unwind_frame){.pc = (uintptr_t)function};
+		frames[sample.stack.depth++] = (struct unwind_frame){.pc = (uintptr_t)function};
 	va_end(args);
 	watch_stacks_add(stacks, &sample);
 }

@@ -18,7 +18,7 @@
 #include "base/buffer.h"
 #include "base/mem.h"
 #include "stacks/frame_names.h"
-#include "stacks/unwind.h"
+#include "stacks/table.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/maps.h"
 
@@ -27,7 +27,6 @@
 
 static uint8_t bytes[1 << 16];
 static struct stack_copy copy;
-static struct unwind_frame frames[UNWIND_DEPTH_MAX];
 static enum unwind_end end;
 static unsigned capture_line;
 
@@ -73,25 +72,33 @@ __asm__(".text; .globl bare_assembly; .type bare_assembly, @function\n"
         "bare_assembly: push %rdi; call *%rdi; pop %rdi; ret\n"
         ".size bare_assembly, . - bare_assembly");
 
+static struct stack unwind(size_t depth_max)
+{
+	copy.pid = getpid();
+	copy.layout = layout_read(getpid(), NULL);
+	struct stack stack = stack_unwind(&copy, depth_max);
+
+	layout_release(copy.layout);
+	end = stack.end;
+	return stack;
+}
+
 /* Requires that the stack has each of these runs of names, as in "inner<outer<", in this order. */
 static void expect_stack(const char *first, const char *second)
 {
-	struct layout *layout = layout_read(getpid(), NULL);
-	size_t count = unwind_stack(layout, &copy, frames, UNWIND_DEPTH_MAX, &end);
+	struct stack stack = unwind(UNWIND_DEPTH_MAX);
+	report_stack named = stack_name(&stack, false);
 	struct buffer text = {0};
 
-	for (size_t i = 0; i < count; i++) {
-		char *name = frame_name(layout, getpid(), unwind_frame_site(&frames[i]));
-
-		buffer_printf(&text, "%.*s<", (int)strcspn(name, "."), name);
-		free(name);
-	}
+	vec_foreach (frame, &named)
+		buffer_printf(&text, "%.*s<", (int)strcspn(frame->name, "."), frame->name);
 	const char *found = strstr(buffer_text(&text), first);
 
 	if (!found || !strstr(found, second))
 		fail_msg("%s and %s are not in %s", first, second, buffer_text(&text));
 	buffer_free(&text);
-	layout_release(layout);
+	report_stack_free(&named);
+	stack_free(&stack);
 }
 
 static void reaches_the_first_frame(void **state)
@@ -128,24 +135,22 @@ static void says_why_it_stopped(void **state)
 
 static void gives_the_line_of_the_call(void **state)
 {
-	struct layout *layout = layout_read(getpid(), NULL);
-
 	(void)state;
 	inner();
-	assert_int_equal(unwind_stack(layout, &copy, frames, 2, &end), 2);
-	assert_int_equal(end, UNWIND_CUT_SHORT);
-	char *location = frame_location(layout, unwind_frame_site(&frames[1]));
+	struct stack stack = unwind(2);
+	report_stack named = stack_name(&stack, true);
 	char *expected = mem_printf("test_unwind.c:%u", capture_line);
 
-	assert_string_equal(location, expected);
-	free(location);
+	assert_int_equal(stack.depth, 2);
+	assert_int_equal(end, UNWIND_CUT_SHORT);
+	assert_string_equal(named.items[1].location, expected);
 	free(expected);
-	layout_release(layout);
+	report_stack_free(&named);
+	stack_free(&stack);
 }
 
 static void survives_any_stack(void **state)
 {
-	struct layout *layout = layout_read(getpid(), NULL);
 	unsigned seed = 1;
 
 	(void)state;
@@ -153,9 +158,11 @@ static void survives_any_stack(void **state)
 		with_alloca(64 + (size_t)round);
 		for (int i = 0; i < 40; i++)
 			bytes[(size_t)rand_r(&seed) % 2048] = (uint8_t)rand_r(&seed);
-		assert_in_range(unwind_stack(layout, &copy, frames, 64, NULL), 1, 64);
+		struct stack stack = unwind(64);
+
+		assert_in_range(stack.depth, 1, 64);
+		stack_free(&stack);
 	}
-	layout_release(layout);
 }
 
 static void expect_jit_name(uint64_t addr, const char *expected)

@@ -70,7 +70,7 @@ static uint64_t tallied_ns(enum lock_role role, uint32_t stack)
 {
 	uint64_t sum = 0;
 
-	for (uint32_t i = 1; i < lock_table_end(tables->tallies); i++) {
+	for (uint32_t i = 1; i < shared_table_end(tables->tallies); i++) {
 		const struct lock_tally *tally = &tables->tallies.entries[i].tally;
 
 		if (tally->key.narrow / LOCK_LANES == role && (uint32_t)tally->key.wide == stack)

@@ -53,17 +53,6 @@ uint64_t locks_futex_at_stop(struct tracee *tracee, struct futex_call *out)
 	               : 0;
 }
 
-uint64_t locks_next_instruction(const struct layout *layout, uint64_t addr)
-{
-	const struct layout_object *object = layout_find(layout, addr);
-	struct instruction at;
-
-	return object && object->image &&
-	                       instruction_decode_in(object->image, addr - object->bias, &at)
-	               ? addr + at.size
-	               : addr;
-}
-
 void locks_each_tail_call(struct image *img, uint64_t function,
                           void (*visit)(void *context, uint64_t target), void *context)
 {

@@ -1,0 +1,238 @@
+#include "stacks/table.h"
+
+#include "base/buffer.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "stacks/frame_names.h"
+#include "tracer/proc/layout.h"
+
+enum {
+	KERNEL_DEPTH_MAX = 128,
+	/* About what each costs in all, with its name or with its owner's counters. */
+	PLACE_BYTES = 256,
+	STACK_BYTES = 192,
+};
+
+/* A place's key is its address. The tag is an image's serial, one of these, or 0 for the kernel. */
+#define JIT_TAG(pid) (UINT64_C(1) << 32 | (uint32_t)(pid))
+
+/* An image that the table keeps open, and the places in it. */
+struct open_image {
+	struct image *image;
+	VEC(struct stack_place *) places;
+};
+
+struct stack_table {
+	enum stack_detail detail;
+	size_t bytes, bytes_max;
+	struct dict places;
+	struct dict stacks; /* each key is an array of indexes of places */
+	VEC(struct open_image) images;
+	VEC(uint32_t) key; /* of the stack that is being interned */
+};
+
+struct stack_table *stack_table_create(enum stack_detail detail, size_t bytes_max)
+{
+	return mem_dup(&(struct stack_table){.detail = detail, .bytes_max = bytes_max},
+	               sizeof(struct stack_table));
+}
+
+static void forget_names(struct stack_place *place)
+{
+	free(place->name);
+	free(place->location);
+}
+
+void stack_table_free(struct stack_table *table)
+{
+	if (!table)
+		return;
+	vec_foreach (entry, &table->places.entries)
+		forget_names((*entry)->value);
+	vec_foreach (open, &table->images) {
+		image_close(open->image);
+		vec_free(&open->places);
+	}
+	dict_free_with_values(&table->places);
+	dict_free(&table->stacks);
+	vec_free(&table->images);
+	vec_free(&table->key);
+	free(table);
+}
+
+/* ---- Interning ---- */
+
+static struct stack_place place_of(const struct stack *stack, size_t index,
+                                   enum stack_detail detail)
+{
+	uint64_t addr = unwind_frame_site(&stack->frames[index]);
+	const struct layout_object *object = layout_find(stack->layout, addr);
+
+	if (!object || !object->image)
+		return (struct stack_place){.addr = addr, .jit_pid = stack->pid};
+	struct stack_place place = {.image = object->image, .addr = addr - object->bias};
+
+	if (detail == STACK_BY_FUNCTION)
+		stack_function_at(stack->layout, addr, &place.addr);
+	return place;
+}
+
+static void keep_open(struct stack_table *table, struct stack_place *place)
+{
+	size_t i = 0;
+
+	while (i < table->images.count && table->images.items[i].image != place->image)
+		i++;
+	if (i == table->images.count)
+		vec_push(&table->images, (struct open_image){.image = image_retain(place->image)});
+	vec_push(&table->images.items[i].places, place);
+}
+
+/* Finds an entry, or adds it if there is room; else returns NULL. */
+static struct dict_entry *intern(struct stack_table *table, struct dict *dict, struct dict_key key,
+                                 size_t cost)
+{
+	struct dict_entry *entry = dict_find(dict, key);
+
+	if (entry || table->bytes >= table->bytes_max)
+		return entry;
+	table->bytes += cost;
+	return dict_add(dict, key);
+}
+
+static bool add_to_key(struct stack_table *table, struct stack_place place)
+{
+	uint64_t tag = place.image       ? image_serial(place.image)
+	               : place.is_kernel ? 0
+	                                 : JIT_TAG(place.jit_pid);
+	struct dict_entry *entry =
+	        intern(table, &table->places,
+	               (struct dict_key){&place.addr, sizeof(place.addr), tag}, PLACE_BYTES);
+
+	if (!entry)
+		return false;
+	if (!entry->value) {
+		entry->value = mem_dup(&place, sizeof(place));
+		if (place.image)
+			keep_open(table, entry->value);
+	}
+	vec_push(&table->key, (uint32_t)entry->index);
+	return true;
+}
+
+uint32_t stack_intern(struct stack_table *table, const struct stack *stack)
+{
+	table->key.count = 0;
+	for (size_t i = 0; i < MIN_OF(stack->kernel_depth, (size_t)KERNEL_DEPTH_MAX); i++) {
+		uint64_t function = frame_function_in_kernel(stack->kernel[i] - (i > 0));
+
+		if (!add_to_key(table, (struct stack_place){.addr = function, .is_kernel = true}))
+			return 0;
+	}
+	for (size_t i = 0; i < stack->depth; i++)
+		if (!add_to_key(table, place_of(stack, i, table->detail)))
+			return 0;
+	struct dict_key key = {.bytes = table->key.items,
+	                       .size = table->key.count * sizeof(uint32_t)};
+	const struct dict_entry *entry = intern(table, &table->stacks, key, STACK_BYTES + key.size);
+
+	return entry ? (uint32_t)entry->index + 1 : 0;
+}
+
+size_t stack_depth(const struct stack_table *table, uint32_t id)
+{
+	return id ? table->stacks.entries.items[id - 1]->size / sizeof(uint32_t) : 0;
+}
+
+struct stack_place *stack_place(const struct stack_table *table, uint32_t id, size_t index)
+{
+	const uint32_t *places = (const void *)table->stacks.entries.items[id - 1]->bytes;
+
+	return table->places.entries.items[places[index]]->value;
+}
+
+/* ---- Naming ---- */
+
+const char *stack_place_name(struct stack_place *place)
+{
+	/* A JIT compiler may write its map late, even at exit, so the map is asked every time. */
+	char *found = place->jit_pid ? frame_name_in_perf_map(place->jit_pid, place->addr) : NULL;
+
+	if (found) {
+		free(place->name);
+		place->name = found;
+	} else if (!place->name && place->image) {
+		place->name = frame_name_in_image(place->image, place->addr);
+	} else if (!place->name && place->is_kernel) {
+		found = frame_name_in_kernel(place->addr);
+		place->name = mem_printf("%s_[k]", found ?: "[kernel]");
+		free(found);
+	}
+	return place->name ?: "[unknown]";
+}
+
+/* A line that was not found is looked for again, since a debug file may have been downloaded. */
+static const char *location_of(struct stack_place *place)
+{
+	if (!place->location && place->image)
+		place->location = frame_location_in_image(place->image, place->addr);
+	return place->location;
+}
+
+void stack_add_frame(report_stack *out, struct stack_place *place, bool lines)
+{
+	report_stack_push(out, stack_place_name(place), lines ? location_of(place) : NULL);
+}
+
+report_stack stack_frames(struct stack_table *table, uint32_t id, bool lines)
+{
+	report_stack out = {0};
+
+	for (size_t i = 0; i < stack_depth(table, id); i++)
+		stack_add_frame(&out, stack_place(table, id, i),
+		                lines && table->detail == STACK_BY_ADDRESS);
+	return out;
+}
+
+report_stack stack_name(const struct stack *stack, bool lines)
+{
+	report_stack out = {0};
+
+	for (size_t i = 0; i < stack->depth; i++) {
+		struct stack_place place = place_of(stack, i, STACK_BY_ADDRESS);
+
+		stack_add_frame(&out, &place, lines);
+		forget_names(&place);
+	}
+	return out;
+}
+
+void stack_table_trim(struct stack_table *table)
+{
+	for (size_t i = table->images.count; i--;) {
+		struct open_image *open = &table->images.items[i];
+
+		if (image_is_in_use(open->image))
+			continue;
+		vec_foreach (place, &open->places) {
+			stack_place_name(*place);
+			if (table->detail == STACK_BY_ADDRESS)
+				location_of(*place);
+			(*place)->image = NULL;
+		}
+		image_close(open->image);
+		vec_free(&open->places);
+		vec_swap_remove(&table->images, i);
+	}
+}
+
+struct dict_key stack_names_key(const report_stack *stack, uint64_t tag, struct buffer *text)
+{
+	const char *location = stack->count ? stack->items[0].location : NULL;
+
+	text->size = 0;
+	buffer_add(text, location ?: "", strlen(location ?: "") + 1);
+	vec_foreach (frame, stack)
+		buffer_add(text, frame->name, strlen(frame->name) + 1);
+	return (struct dict_key){text->data, text->size, tag};
+}

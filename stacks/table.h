@@ -1,0 +1,57 @@
+/* Interns stacks and names their frames. Every stack in a report gets its names here.
+ *
+ * A frame is known by its file and its address in that file. So the same code has the same id in
+ * every process, and an address that dlclose has passed on to another library gets a new one.
+ *
+ * These calls may read symbols, so never make them while a target is stopped. Use a table from one
+ * thread at a time. */
+#pragma once
+#include "base/dict.h"
+#include "report/report.h"
+#include "stacks/stacks.h"
+
+struct buffer;
+struct stack_table;
+
+enum stack_detail {
+	STACK_BY_ADDRESS,  /* frames keep their lines */
+	STACK_BY_FUNCTION, /* all the addresses in a function are one frame, with no line */
+};
+
+struct stack_table *stack_table_create(enum stack_detail detail, size_t bytes_max);
+void stack_table_free(struct stack_table *table); /* accepts NULL */
+
+/* Equal stacks get the same id, from 1 up. A new stack gets 0 once the table is full. */
+uint32_t stack_intern(struct stack_table *table, const struct stack *stack);
+
+/* The frames of an id by name, which the caller frees; none for 0. `lines` adds their files and
+ * lines, which is slow at first: see symbols/dwarf/debug_info.h. The names of kernel frames end in
+ * "_[k]", as flame graph tools expect. */
+report_stack stack_frames(struct stack_table *table, uint32_t id, bool lines);
+
+/* The same for a stack's user frames, without a table: for those who keep only a few stacks. */
+report_stack stack_name(const struct stack *stack, bool lines);
+
+/* A table keeps its frames' files open, so that it can name them late. This names the frames in
+ * the files that no layout has any more, and closes those files. */
+void stack_table_trim(struct stack_table *table);
+
+/* One frame, which all the stacks of a table share. It lasts as long as the table. */
+struct stack_place {
+	struct image *image; /* NULL for JIT code and the kernel, and once it was trimmed */
+	uint64_t addr;       /* in the image, if it had one */
+	pid_t jit_pid;       /* the process whose perf map names it, or 0 */
+	bool is_kernel;
+	char *name, *location; /* NULL until they are first wanted */
+};
+
+size_t stack_depth(const struct stack_table *table, uint32_t id);
+struct stack_place *stack_place(const struct stack_table *table, uint32_t id, size_t index);
+const char *stack_place_name(struct stack_place *place); /* borrowed from the place */
+
+/* Appends a place by name. Every frame in a report is made here. */
+void stack_add_frame(report_stack *out, struct stack_place *place, bool lines);
+
+/* A key under which to merge named stacks. It is the same for those with the same functions and
+ * the same innermost line. Its bytes are kept in `text`, which it overwrites. */
+struct dict_key stack_names_key(const report_stack *stack, uint64_t tag, struct buffer *text);
