@@ -1,6 +1,6 @@
 /* The general path: consumers, chains of tail calls, slow calls, goroutines and traps. */
 #include "agent/calls.h"
-#include "agent/lookouts.h"
+#include "agent/tripwires.h"
 
 struct firing {
 	struct place at;

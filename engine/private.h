@@ -16,7 +16,7 @@
 #include "breakpoints/patch/patch_set.h"
 #include "engine/costs/costs.h"
 #include "engine/engine.h"
-#include "engine/tasks/saved_contexts.h"
+#include "engine/concerns/saved_contexts.h"
 #include "tracer/cpu.h"
 #include "tracer/filters.h"
 #include "tracer/inject.h"

@@ -3,7 +3,7 @@
  * A lookout is a probe on a function that leads to such a call: the C library's wrappers, and the
  * leak checker of the sanitizers, which has its own. It asks for the thread's next few system calls
  * to stop. Those of a crash handler stop too. confinement.c, aside.c and escort.c act on them. */
-#include "agent/lookouts.h"
+#include "agent/tripwires.h"
 
 #include <linux/sched.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Telling the daemon of a system call that it must see, just before the thread makes it. */
-#include "agent/lookouts.h"
+#include "agent/tripwires.h"
 
 #include <asm/unistd.h>
 #include <linux/prctl.h>
