@@ -1,5 +1,6 @@
-/* Handing the arena's per-thread blocks from threads that have ended to new ones. */
-#include "engine/private.h"
+#include "engine/concerns/blocks.h"
+
+#include "engine/state/space.h"
 
 struct engine_block *blocks_take(struct engine *engine, pid_t pid, pid_t tid)
 {
@@ -8,8 +9,8 @@ struct engine_block *blocks_take(struct engine *engine, pid_t pid, pid_t tid)
 	struct engine_block *block = NULL;
 
 	pthread_mutex_lock(&engine->lock);
-	if (engine->spare_blocks.count) {
-		shared = engine->spare_blocks.items[--engine->spare_blocks.count];
+	if (engine->blocks.spare.count) {
+		shared = engine->blocks.spare.items[--engine->blocks.spare.count];
 	} else {
 		uint32_t offset = arena_allocate(arena, sizeof(*shared));
 
@@ -24,7 +25,7 @@ struct engine_block *blocks_take(struct engine *engine, pid_t pid, pid_t tid)
 		shared->trapped_at_ticks = 0;
 		block = mem_zalloc(sizeof(*block));
 		*block = (struct engine_block){shared, pid, tid, false};
-		vec_push(&engine->blocks, block);
+		vec_push(&engine->blocks.in_use, block);
 	}
 	pthread_mutex_unlock(&engine->lock);
 	return block;
@@ -43,24 +44,24 @@ void engine_each_block(struct engine *engine, void (*visit)(void *, const struct
 	VEC(struct engine_block) shown = {0};
 	size_t kept = 0;
 
-	pthread_mutex_lock(&engine->visit_lock);
+	pthread_mutex_lock(&engine->blocks.visit_lock);
 	pthread_mutex_lock(&engine->lock);
-	vec_foreach (block, &engine->blocks) {
+	vec_foreach (block, &engine->blocks.in_use) {
 		vec_push(&shown, **block);
 		if ((*block)->ended)
 			free(*block);
 		else
-			engine->blocks.items[kept++] = *block;
+			engine->blocks.in_use.items[kept++] = *block;
 	}
-	engine->blocks.count = kept;
+	engine->blocks.in_use.count = kept;
 	pthread_mutex_unlock(&engine->lock);
 	vec_foreach (block, &shown)
 		visit(context, block);
 	pthread_mutex_lock(&engine->lock);
 	vec_foreach (block, &shown)
 		if (block->ended)
-			vec_push(&engine->spare_blocks, block->block);
+			vec_push(&engine->blocks.spare, block->block);
 	pthread_mutex_unlock(&engine->lock);
-	pthread_mutex_unlock(&engine->visit_lock);
+	pthread_mutex_unlock(&engine->blocks.visit_lock);
 	vec_free(&shown);
 }

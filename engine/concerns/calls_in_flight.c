@@ -1,5 +1,5 @@
-/* Reading the agent's frames: the calls in flight. */
-#include "engine/private.h"
+#include "engine/concerns/calls_in_flight.h"
+
 #include "tracer/proc/activity.h"
 #include "tracer/proc/maps.h"
 
@@ -62,7 +62,7 @@ static uint64_t stack_pointer(struct listing *listing, struct tracee *tracee)
 
 	if (sp)
 		return sp;
-	if (tracee->stopped)
+	if (is_stopped(tracee))
 		sp = cpu_sp(tracee_cpu(tracee));
 	else if (activity_read(tracee->process->pid, tracee->tid, &wait) == THREAD_WAITING)
 		sp = wait.sp;
@@ -94,13 +94,13 @@ static void list_call(void *context, struct frame *frame, const struct site *ent
 {
 	struct listing *listing = context;
 	struct engine *engine = listing->process->engine;
-	struct tracee *tracee = map_get(&engine->tracees, (uint64_t)frame->tid);
+	struct tracee *tracee = tracee_find(engine, frame->tid);
 	bool on_goroutine = frame->key & GOROUTINE_KEY;
 	uint64_t at = on_goroutine ? 0 : frame->key & ((UINT64_C(1) << CHAIN_SHIFT) - 1);
 
 	(void)addr;
-	if (!entry->function || !tracee || tracee->process != listing->process || tracee->exiting ||
-	    (!on_goroutine && is_abandoned(listing, tracee, frame, at)))
+	if (!entry->function || !tracee || tracee->process != listing->process ||
+	    is_exiting(tracee) || (!on_goroutine && is_abandoned(listing, tracee, frame, at)))
 		return;
 	uint64_t age = listing->now_ticks - MIN_OF(frame->started_ticks, listing->now_ticks);
 
@@ -109,7 +109,7 @@ static void list_call(void *context, struct frame *frame, const struct site *ent
 	                              engine_ticks_to_ns(engine, age), at, false});
 }
 
-void calls_list(struct process *process, engine_call_vec *out)
+void calls_in_flight_list(struct process *process, engine_call_vec *out)
 {
 	struct listing listing = {
 	        .process = process, .out = out, .now_ticks = engine_ticks(process->engine)};
@@ -119,12 +119,18 @@ void calls_list(struct process *process, engine_call_vec *out)
 	map_free(&listing.stack_pointers);
 }
 
+void calls_in_flight_keep(struct process *process)
+{
+	if (!process->muted && !process->ending)
+		calls_in_flight_list(process, &process->last_calls);
+}
+
 /* After a failure, they show where the process was. */
-void calls_note_end(struct process *process, int status)
+void calls_in_flight_on_end(struct process *process, int status)
 {
 	process->last_calls.count = 0;
 	if (status)
-		calls_list(process, &process->last_calls);
+		calls_in_flight_list(process, &process->last_calls);
 	vec_foreach (call, &process->last_calls)
 		call->was_cut_short = true;
 }
@@ -144,29 +150,7 @@ static void forget_if_unprobed(void *context, struct frame *frame, const struct 
 		             &(uint64_t){0}, sizeof(uint64_t));
 }
 
-/* Else, once the probe is back, such a frame could be paired with the return of a later call. */
-void calls_forget_unprobed(struct space *space)
+void calls_in_flight_forget_unprobed(struct space *space)
 {
 	each_live_frame(space, forget_if_unprobed, &space->patch_set);
-}
-
-static void list_all(struct engine *engine, void *context)
-{
-	engine_call_vec *out = context;
-
-	vec_foreach (each, &engine->processes) {
-		struct process *process = *each;
-
-		if (!process->muted && !process->ending)
-			calls_list(process, out);
-		vec_foreach (call, &process->last_calls)
-			vec_push(out, *call);
-	}
-	vec_foreach (call, &engine->past_calls)
-		vec_push(out, *call);
-}
-
-void engine_calls_in_flight(struct engine *engine, engine_call_vec *out)
-{
-	engine_try_job(engine, list_all, out);
 }

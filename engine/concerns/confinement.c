@@ -1,5 +1,5 @@
-/* Targets under seccomp: whether sonde may go in, and which calls its probes must then do without.
- * tracer/filters.h says how a filter comes to be known. */
+#include "engine/concerns/confinement.h"
+
 #include <limits.h>
 #include <linux/futex.h>
 #include <stdio.h>
@@ -7,15 +7,15 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "engine/private.h"
+#include "engine/concerns/step_aside.h"
 #include "tracer/kernel.h"
 #include "tracer/own_filter.h"
 #include "tracer/proc/status.h"
 
 static bool is_allowed(const struct process *process, long number)
 {
-	return !process->is_confined ||
-	       filters_judge_samples(&process->filters, number,
+	return !process->confinement.is_confined ||
+	       filters_judge_samples(&process->confinement.filters, number,
 	                             process->space->patch_set.agent_mapping.agent) == FATE_ALLOWED;
 }
 
@@ -26,7 +26,7 @@ bool confinement_allows(const struct tracee *tracee, long number)
 
 /* ---- Going in ---- */
 
-/* Learns what can be learnt of running threads. True if any of them is confined. */
+/* Learns what can be observed of running threads. True if any of them is confined. */
 static bool survey(pid_t pid, struct filters *filters)
 {
 	pid_vec tids = {0};
@@ -75,9 +75,10 @@ bool confinement_admits(struct space *space, struct error *err)
 	vec_foreach (each, &space->processes) {
 		struct process *process = *each;
 
-		process->is_confined |= survey(process->pid, &process->filters);
+		process->confinement.is_confined |=
+		        survey(process->pid, &process->confinement.filters);
 		if (!space->engine->options.no_agent &&
-		    !check_known(&process->filters, process->pid, err))
+		    !check_known(&process->confinement.filters, process->pid, err))
 			return false;
 	}
 	return true;
@@ -105,7 +106,7 @@ static void poll_bell(struct engine *engine)
 /* An unknown filter is given the benefit of the doubt here, as by a Ctrl-Z. */
 static bool allows_restart_call(const struct process *process)
 {
-	struct filters trusted = process->filters;
+	struct filters trusted = process->confinement.filters;
 
 	trusted.is_trusted = true;
 	return filters_judge_samples(&trusted, SYS_restart_syscall, 0) == FATE_ALLOWED;
@@ -118,14 +119,14 @@ static void restrain_agent(struct process *process)
 	bool may_clean_up = is_allowed(process, SYS_munmap) && is_allowed(process, SYS_close) &&
 	                    is_allowed(process, SYS_rt_sigaction);
 
-	process->avoids_restart_call = !allows_restart_call(process);
+	process->confinement.avoids_restart_call = !allows_restart_call(process);
 	config->forbidden_calls |=
-	        (process->avoids_restart_call ? FORBIDS_RESTART : 0) |
+	        (process->confinement.avoids_restart_call ? FORBIDS_RESTART : 0) |
 	        (is_allowed(process, SYS_futex) ? 0 : FORBIDS_FUTEX) |
 	        (is_allowed(process, SYS_rt_sigprocmask) ? 0 : FORBIDS_SIGPROCMASK) |
 	        (is_allowed(process, SYS_gettid) ? 0 : FORBIDS_GETTID) |
 	        (is_allowed(process, SYS_clock_gettime) ? 0 : FORBIDS_CLOCK);
-	config->harmless_filters = may_clean_up ? process->filters.most : 0;
+	config->harmless_filters = may_clean_up ? process->confinement.filters.most : 0;
 	agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, forbidden_calls);
 	agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, harmless_filters);
 	if (config->forbidden_calls & FORBIDS_FUTEX)
@@ -158,15 +159,15 @@ static bool leave_if_needed(struct process *process)
 		return false;
 	snprintf(reason, sizeof(reason),
 	         "has a seccomp filter that may forbid the %s that probes need", missing);
-	aside_step(process, reason);
+	step_aside(process, reason);
 	return true;
 }
 
 void confinement_inherit(struct process *child, const struct process *parent)
 {
-	filters_copy(&child->filters, &parent->filters);
-	child->is_confined |= parent->is_confined;
-	child->avoids_restart_call = parent->avoids_restart_call;
+	filters_copy(&child->confinement.filters, &parent->confinement.filters);
+	child->confinement.is_confined |= parent->confinement.is_confined;
+	child->confinement.avoids_restart_call = parent->confinement.avoids_restart_call;
 }
 
 void confinement_refresh(struct tracee *tracee)
@@ -177,14 +178,14 @@ void confinement_refresh(struct tracee *tracee)
 	if (!status_read(tracee->tid, &status))
 		return;
 	unsigned filters = status.seccomp == SECCOMP_MODE_STRICT ? UINT_MAX : status.filters;
-	bool is_news = filters != tracee->filters_seen;
+	bool is_news = filters != tracee->confinement.filters_seen;
 
-	tracee->filters_seen = filters;
-	tracee->has_shown_filters = true;
+	tracee->confinement.filters_seen = filters;
+	tracee->confinement.was_refreshed = true;
 	if (!is_news)
 		return;
-	process->is_confined = true;
-	filters_learn(&process->filters, tracee->tid, &status);
+	process->confinement.is_confined = true;
+	filters_learn(&process->confinement.filters, tracee->tid, &status);
 	restrain_agent(process);
 	leave_if_needed(process);
 }
@@ -209,37 +210,37 @@ static int mode_being_set(const struct system_call *call)
 void confinement_before_call(struct tracee *tracee)
 {
 	struct process *process = tracee->process;
-	int mode = mode_being_set(&tracee->call);
+	int mode = mode_being_set(&tracee->syscall.call);
 
-	tracee->is_installing_filter = false;
+	tracee->confinement.is_installing_filter = false;
 	if (mode != SECCOMP_MODE_STRICT && mode != SECCOMP_MODE_FILTER)
 		return;
 	confinement_refresh(tracee);
-	bool may_postpone = aside_may_postpone(tracee);
+	bool may_postpone = step_aside_may_postpone(tracee);
 
 	if (mode == SECCOMP_MODE_STRICT)
-		process->filters.is_strict |= !tracee->filters_seen;
-	else if (filters_add_from(&process->filters, &patch_set_of(tracee)->memory,
-	                          tracee->call.args[2]))
-		tracee->is_installing_filter = true;
+		process->confinement.filters.is_strict |= !tracee->confinement.filters_seen;
+	else if (filters_add_from(&process->confinement.filters, &patch_set_of(tracee)->memory,
+	                          tracee->syscall.call.args[2]))
+		tracee->confinement.is_installing_filter = true;
 	else
 		return;
-	bool was_confined = process->is_confined;
+	bool was_confined = process->confinement.is_confined;
 
-	process->is_confined = true;
+	process->confinement.is_confined = true;
 	restrain_agent(process);
 	if (leave_if_needed(process) && may_postpone)
-		aside_postpone_call(tracee, was_confined);
+		step_aside_postpone_call(tracee, was_confined);
 }
 
 void confinement_after_call(struct tracee *tracee)
 {
-	struct filters *filters = &tracee->process->filters;
+	struct filters *filters = &tracee->process->confinement.filters;
 
-	if (!tracee->is_installing_filter)
+	if (!tracee->confinement.is_installing_filter)
 		return;
-	tracee->is_installing_filter = false;
-	if (tracee->call.result >= 0 && tracee->filters_seen == filters->known)
+	tracee->confinement.is_installing_filter = false;
+	if (tracee->syscall.call.result >= 0 && tracee->confinement.filters_seen == filters->known)
 		filters->known++;
 	confinement_refresh(tracee);
 }

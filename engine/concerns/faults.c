@@ -1,5 +1,7 @@
-/* Faults in moved instructions: a handler sees the original address, and may return to it. */
-#include "engine/private.h"
+#include "engine/concerns/faults.h"
+
+#include "breakpoints/patch/leave_probe.h"
+#include "engine/concerns/parking.h"
 #include "tracer/signal_frames.h"
 
 enum {
@@ -15,10 +17,9 @@ void faults_remember(struct tracee *tracee, struct fault fault)
 	vec_push(&tracee->faults, fault);
 }
 
-/* Shows the handler the original address. faults_on_return maps it back. */
 void faults_translate(struct tracee *tracee, siginfo_t *info)
 {
-	struct cpu *cpu = tracee_cpu(tracee);
+	const struct cpu *cpu = tracee_cpu(tracee);
 	struct fault fault = {.pc = cpu_pc(cpu), .sp = cpu_sp(cpu)};
 
 	if (!leave_probe_translate(patch_set_of(tracee), &fault.pc, &fault.sp,
@@ -29,11 +30,16 @@ void faults_translate(struct tracee *tracee, siginfo_t *info)
 		info->si_addr = (void *)fault.pc;
 		stop_set_info(tracee->tid, info);
 	}
-	cpu_pc(cpu) = fault.pc;
-	cpu_sp(cpu) = fault.sp;
-	tracee->cpu_changed = true;
-	hold_leave_probe(tracee);
+	cpu_pc(tracee_change_cpu(tracee)) = fault.pc;
+	cpu_sp(tracee_change_cpu(tracee)) = fault.sp;
+	parking_leave_probe(tracee);
 	faults_remember(tracee, fault);
+}
+
+void faults_inherit(struct tracee *child, const struct tracee *parent)
+{
+	child->faults = parent->faults;
+	vec_unshare(&child->faults);
 }
 
 void faults_on_handler(struct tracee *tracee)
@@ -47,16 +53,16 @@ void faults_on_handler(struct tracee *tracee)
 }
 
 /* A handler may also step over the instruction that faulted, or into the window in another way. */
-void faults_on_return(struct tracee *tracee)
+bool faults_on_return(struct tracee *tracee)
 {
-	struct cpu *cpu = tracee_cpu(tracee);
+	const struct cpu *cpu = tracee_cpu(tracee);
 	bool after_hooks = false;
 
 	for (size_t i = 0; i < tracee->faults.count; i++) {
 		const struct fault *fault = &tracee->faults.items[i];
 
-		if (fault->sp - cpu_sp(cpu) >
-		    sizeof(uint64_t)) /* Go's handler makes a call there */
+		/* Go's handler pushes one word, so that the thread returns into a call. */
+		if (fault->sp - cpu_sp(cpu) > sizeof(uint64_t))
 			continue;
 		after_hooks = fault->after_hooks && fault->pc == cpu_pc(cpu);
 		vec_swap_remove(&tracee->faults, i);
@@ -64,16 +70,14 @@ void faults_on_return(struct tracee *tracee)
 	}
 	uint64_t pc = patch_set_redirect(patch_set_of(tracee), cpu_pc(cpu), after_hooks);
 
-	if (after_hooks && patch_set_of(tracee)->is_agentless)
-		tracee->hooked_at = pc;
-	tracee->cpu_changed |= pc != cpu_pc(cpu);
-	cpu_pc(cpu) = pc;
+	if (pc != cpu_pc(cpu))
+		cpu_pc(tracee_change_cpu(tracee)) = pc;
+	return after_hooks;
 }
 
-/* A handler that left by longjmp or by an exception never returns. */
 void faults_forget_abandoned(struct tracee *tracee)
 {
-	uint64_t sp = cpu_sp(&tracee->cpu);
+	uint64_t sp = cpu_sp(tracee_cpu(tracee));
 
 	for (size_t i = 0; i < tracee->faults.count; i++) {
 		const struct fault *fault = &tracee->faults.items[i];

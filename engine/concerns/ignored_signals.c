@@ -1,12 +1,9 @@
-/* Signals that a process ignores, and is sent only because it is traced. They must not cut its
- * system calls short, so around them its threads stop at calls, where tracer/restart/restart.h
- * mends that.
- */
-#include "engine/private.h"
+#include "engine/concerns/ignored_signals.h"
+
 #include "tracer/proc/status.h"
 
 enum {
-	WARY_STOPS = 32,
+	CALL_STOPS = 32,
 	FORESEEING_THREADS = 32, /* with more, it would make each fork too dear */
 };
 
@@ -22,11 +19,11 @@ static bool will_take_ignored(const struct tracee *tracee)
 	        (status.ignored | (by_default & ~status.caught)));
 }
 
-static void make_wary(const struct tracee *tracee)
+static void stop_at_calls(const struct tracee *tracee)
 {
 	vec_foreach (other, &tracee->process->threads) {
-		(*other)->wary_stops = WARY_STOPS;
-		if (*other != tracee && !(*other)->stopped && !(*other)->watched)
+		(*other)->stops_for_ignored = CALL_STOPS;
+		if (*other != tracee && !is_stopped(*other) && !(*other)->stops_at_calls)
 			stop_interrupt((*other)->tid);
 	}
 }
@@ -34,28 +31,38 @@ static void make_wary(const struct tracee *tracee)
 /* A signal for the process wakes another thread while this one is stopped. If this one then takes
  * it, the other's call fails with EINTR and no stop, unless we have asked for one. Such signals
  * come in bursts, and not all can be seen coming, so the next few calls stop too. */
-void wary_before_resume(struct tracee *tracee)
+void ignored_signals_before_resume(struct tracee *tracee)
 {
 	struct process *process = tracee->process;
 
-	if (process->threads.count == 1 || process->tracks_trap)
+	if (process->threads.count == 1 || process->sigtrap.is_tracked)
 		return;
 	if (!stop_has_shared_signal(tracee->tid)) {
-		process->is_roused = false;
-	} else if (!process->is_roused && will_take_ignored(tracee)) {
-		process->is_roused = true;
-		make_wary(tracee);
+		process->ignored_is_pending = false;
+	} else if (!process->ignored_is_pending && will_take_ignored(tracee)) {
+		process->ignored_is_pending = true;
+		stop_at_calls(tracee);
 	}
 }
 
 /* A child's end is the one such signal that can be foreseen, which leaves no race at all. */
-void wary_expect_child(struct tracee *parent)
+void ignored_signals_on_fork(struct tracee *parent)
 {
 	const struct process *process = parent->process;
 	struct status status;
 
 	if (process->threads.count > 1 && process->threads.count <= FORESEEING_THREADS &&
-	    !process->tracks_trap && status_read(parent->tid, &status) &&
+	    !process->sigtrap.is_tracked && status_read(parent->tid, &status) &&
 	    !(status.caught & SIGNAL_BIT(SIGCHLD)))
-		make_wary(parent);
+		stop_at_calls(parent);
+}
+
+void ignored_signals_on_delivery(struct tracee *tracee)
+{
+	tracee->process->ignored_is_pending = false;
+}
+
+void ignored_signals_on_syscall_stop(struct tracee *tracee)
+{
+	tracee->stops_for_ignored -= tracee->stops_for_ignored > 0;
 }

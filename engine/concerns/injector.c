@@ -1,14 +1,14 @@
-/* System calls of ours in a space, by way of whichever thread is held. */
+#include "engine/concerns/injector.h"
+
 #include "base/clock.h"
-#include "engine/private.h"
 
 uint64_t injector_room(const struct tracee *tracee)
 {
 	struct space *space = space_of(tracee);
 
-	if (!space->room)
-		space->room = injection_room_of(&space->patch_set.memory, tracee->tid);
-	return space->room;
+	if (!space->stub_room)
+		space->stub_room = injection_room_of(&space->patch_set.memory, tracee->tid);
+	return space->stub_room;
 }
 
 struct injection *injector_use(struct injector *injector, struct tracee *tracee, struct error *err)
@@ -20,12 +20,11 @@ struct injection *injector_use(struct injector *injector, struct tracee *tracee,
 	injector_end(injector);
 	tracee_flush(tracee);
 	if (!injection_begin(&injector->injection, tracee->tid, &space->patch_set.memory,
-	                     injector_room(tracee), &tracee->process->filters, err))
+	                     injector_room(tracee), &tracee->process->confinement.filters, err))
 		return NULL;
 	injector->tracee = tracee;
 	space->engine->injecting_since_ns = clock_now_ns();
-	tracee->cpu = injector->injection.saved;
-	tracee->has_cpu = true;
+	tracee_reload_cpu(tracee, &injector->injection.saved);
 	return &injector->injection;
 }
 
@@ -38,7 +37,7 @@ struct injection *injector_get(void *context, struct error *err)
 	error_set(err, "the process has ended");
 	vec_foreach (process, &injector->space->processes)
 		vec_foreach (tracee, &(*process)->threads)
-			if ((*tracee)->held && injector_use(injector, *tracee, err))
+			if (is_held(*tracee) && injector_use(injector, *tracee, err))
 				return &injector->injection;
 	return NULL;
 }
@@ -47,8 +46,13 @@ void injector_end(struct injector *injector)
 {
 	struct tracee *tracee = injector->tracee;
 
-	if (tracee && !injection_end(&injector->injection, &tracee->group_stopped))
-		tracee->held = tracee->stopped = false; /* the pump will find how it ends */
+	if (tracee) {
+		bool group_stopped = tracee->group_stopped;
+
+		if (!injection_end(&injector->injection, &group_stopped))
+			tracee_on_lost(tracee);
+		tracee_on_quiet(tracee, group_stopped);
+	}
 	injector->tracee = NULL;
 	injector->space->engine->injecting_since_ns = 0;
 }

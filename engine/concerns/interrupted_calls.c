@@ -1,22 +1,24 @@
-/* Calls that a stop has cut short: the engine's side of tracer/restart/restart.h. */
+#include "engine/concerns/interrupted_calls.h"
+
 #include <sys/syscall.h>
 
-#include "engine/private.h"
+#include "engine/concerns/confinement.h"
+#include "engine/concerns/injector.h"
 
 static bool mend(struct tracee *tracee, int signal)
 {
 	struct restart *restart = &tracee->restart;
+	struct cpu cpu = *tracee_cpu(tracee);
 
 	restart->descriptor.may_ask = true;
-	restart->avoids_restart_call = tracee->process->avoids_restart_call;
-	bool changed = restart_mend(restart, tracee_cpu(tracee), &patch_set_of(tracee)->memory,
-	                            tracee->tid, signal);
-
-	tracee->cpu_changed |= changed;
-	return changed;
+	restart->avoids_restart_call = tracee->process->confinement.avoids_restart_call;
+	if (!restart_mend(restart, &cpu, &patch_set_of(tracee)->memory, tracee->tid, signal))
+		return false;
+	*tracee_change_cpu(tracee) = cpu;
+	return true;
 }
 
-bool waits_mend(struct tracee *tracee, int signal)
+bool interrupted_calls_mend(struct tracee *tracee, int signal)
 {
 	bool changed = mend(tracee, signal);
 
@@ -25,7 +27,7 @@ bool waits_mend(struct tracee *tracee, int signal)
 	return changed;
 }
 
-bool waits_on_quiet(struct tracee *tracee)
+bool interrupted_calls_on_quiet(struct tracee *tracee)
 {
 	struct restart *restart = &tracee->restart;
 	struct injector injector = {.space = space_of(tracee)};
@@ -35,32 +37,33 @@ bool waits_on_quiet(struct tracee *tracee)
 		return true;
 	descriptor_ask(&restart->descriptor, injector_use(&injector, tracee, NULL));
 	injector_end(&injector);
-	if (tracee->stopped)
+	if (is_stopped(tracee))
 		mend(tracee, 0);
 	restart->descriptor.is_answered = restart->descriptor.must_ask = false;
-	return tracee->stopped;
+	return is_stopped(tracee);
 }
 
-void waits_foresee(struct space *space)
+void interrupted_calls_foresee(struct space *space)
 {
 	struct sleep_clocks clocks = {0};
 
 	vec_foreach (process, &space->processes)
 		vec_foreach (tracee, &(*process)->threads)
-			if (!(*tracee)->stopped)
+			if (!is_stopped(*tracee))
 				restart_note_wait(&(*tracee)->restart, (*tracee)->tid, &clocks);
 	sleep_clocks_free(&clocks);
 }
 
-void waits_hand_over(struct tracee *tracee)
+void interrupted_calls_hand_over(struct tracee *tracee)
 {
 	if (!tracee->restart.deadline_ns)
 		return;
 	confinement_refresh(tracee);
-	bool may_poll =
-	        confinement_allows(tracee, SYS_poll) && !tracee->process->avoids_restart_call;
+	bool may_poll = confinement_allows(tracee, SYS_poll) &&
+	                !tracee->process->confinement.avoids_restart_call;
+	struct cpu cpu = *tracee_cpu(tracee);
 
-	tracee->cpu_changed |=
-	        restart_before_detach(&tracee->restart, tracee_cpu(tracee),
-	                              &patch_set_of(tracee)->memory, tracee->tid, may_poll);
+	if (restart_before_detach(&tracee->restart, &cpu, &patch_set_of(tracee)->memory,
+	                          tracee->tid, may_poll))
+		*tracee_change_cpu(tracee) = cpu;
 }

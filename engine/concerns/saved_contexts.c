@@ -1,12 +1,8 @@
-/* Where signals have saved registers that may be resumed later: see struct contexts.
- *
- * A thread's own stack does not show a coroutine that a handler has switched away from. So before
- * the first jumps go in, the worker searches the whole process, which runs meanwhile. After that,
- * every signal passes through us and says roughly where its frame will be. With the threads
- * stopped, only those places are read again. */
+#include "engine/concerns/saved_contexts.h"
+
 #include "breakpoints/code/code.h"
+#include "breakpoints/patch/leave_probe.h"
 #include "breakpoints/plan/trampoline.h"
-#include "engine/tasks/space_task.h"
 #include "symbols/image.h"
 #include "tracer/context_search.h"
 #include "tracer/proc/status.h"
@@ -28,24 +24,25 @@ static bool is_in_go(const struct patch_set *patch_set, uint64_t pc)
 	return object && object->image && image_is_go(object->image);
 }
 
-void contexts_note_signal(struct tracee *tracee)
+void saved_contexts_on_delivery(struct tracee *tracee)
 {
 	struct map *recent = &space_of(tracee)->contexts.recent;
-	uint64_t page = ALIGN_DOWN(cpu_sp(&tracee->cpu), PAGE_BYTES);
+	uint64_t page = ALIGN_DOWN(cpu_sp(tracee_cpu(tracee)), PAGE_BYTES);
 
-	if (leave_probe_is_needed(patch_set_of(tracee), cpu_pc(&tracee->cpu)))
+	if (leave_probe_is_needed(patch_set_of(tracee), cpu_pc(tracee_cpu(tracee))))
 		map_put(recent, page, &in_our_code);
-	else if (!map_get(recent, page) && !is_in_go(patch_set_of(tracee), cpu_pc(&tracee->cpu)))
+	else if (!map_get(recent, page) &&
+	         !is_in_go(patch_set_of(tracee), cpu_pc(tracee_cpu(tracee))))
 		map_put(recent, page, &in_own_code);
 }
 
 static bool may_go_on(void *context)
 {
-	struct planning *planning = context;
+	struct space_task *task = context;
 
-	if (!planning->work.is_urgent)
-		worker_take_break(planning->space->engine);
-	return !planning->is_cancelled;
+	if (!task->work.is_urgent)
+		worker_take_break(task->space->engine);
+	return !task->is_cancelled;
 }
 
 /* The instructions that the plan moves, but for the first of each window that has a patch. */
@@ -83,27 +80,27 @@ static void plan_around(struct space *space, const address_vec *lone_pcs)
 }
 
 /* A later search is for what no signal's stack pointer leads to: copies, and alternate stacks. */
-static void search_whole(struct planning *planning, address_vec *out)
+static void search_whole(struct space_task *task, address_vec *out)
 {
-	struct space *space = planning->space;
+	struct space *space = task->space;
 	code_stretch_vec moved = {0};
 	address_vec lone_pcs = {0};
 	struct status status;
 
-	if (!status_read(planning->pid, &status) || !context_search_is_needed(status.caught))
+	if (!status_read(task->pid, &status) || !context_search_is_needed(status.caught))
 		return;
 	bool is_first = !space->contexts.is_complete;
 	/* Once there are probes, a thread that loads a library has to wait for the search. */
 	bool is_unlimited =
-	        is_first && !planning->had_probes && context_search_is_likely(status.caught);
-	uint64_t limit = is_first || !planning->work.is_urgent ? SEARCHED_BYTES
-	                                                       : SEARCHED_BYTES_WHILE_AWAITED;
+	        is_first && !task->had_probes && context_search_is_likely(status.caught);
+	uint64_t limit =
+	        is_first || !task->work.is_urgent ? SEARCHED_BYTES : SEARCHED_BYTES_WHILE_AWAITED;
 
-	if (planning->everything && !context_search_catches_all(status.caught))
+	if (task->everything && !context_search_catches_all(status.caught))
 		moved = list_moved_code(&space->patch_set);
 	context_search_all(
 	        &(struct context_search){.memory = &space->patch_set.memory,
-	                                 .pid = planning->pid,
+	                                 .pid = task->pid,
 	                                 .skip_start = space->patch_set.agent_mapping.config.start,
 	                                 .skip_size = space->patch_set.agent_mapping.config.size,
 	                                 .most_bytes = is_unlimited ? UINT64_MAX : limit,
@@ -111,7 +108,7 @@ static void search_whole(struct planning *planning, address_vec *out)
 	                                 .watched = moved,
 	                                 .lone_pcs = &lone_pcs,
 	                                 .go_on = may_go_on,
-	                                 .context = planning},
+	                                 .context = task},
 	        out);
 	plan_around(space, &lone_pcs);
 	vec_free(&lone_pcs);
@@ -121,15 +118,15 @@ static void search_whole(struct planning *planning, address_vec *out)
 /* On the worker. Places that no longer hold a context are dropped. */
 static void search(struct engine *engine, void *context)
 {
-	struct planning *planning = context;
-	struct contexts *contexts = &planning->space->contexts;
-	const struct memory *memory = &planning->space->patch_set.memory;
+	struct space_task *task = context;
+	struct saved_contexts *contexts = &task->space->contexts;
+	const struct memory *memory = &task->space->patch_set.memory;
 	address_vec places = contexts->known;
 	signal_frame_vec frames = {0};
 
 	(void)engine;
 	vec_unshare(&places);
-	search_whole(planning, &places);
+	search_whole(task, &places);
 	map_foreach (entry, &contexts->searched)
 		context_search_below(memory, entry->key, &places);
 	signal_frames_add(memory, &places, &frames);
@@ -140,31 +137,20 @@ static void search(struct engine *engine, void *context)
 	vec_free(&places);
 }
 
-static bool plans_jumps(const struct planning *planning)
+static bool plans_jumps(const struct space_task *task)
 {
-	vec_foreach (object, &planning->space->patch_set.objects)
+	vec_foreach (object, &task->space->patch_set.objects)
 		vec_foreach (replacement, &(*object)->replacements)
-			if (replacement->trampoline && !planning_is_trap_only(planning))
+			if (replacement->trampoline && !task_is_trap_only(task))
 				return true;
 	return false;
 }
 
-static void plan_again(struct planning *planning)
+enum contexts_search saved_contexts_search(struct space_task *task)
 {
-	struct contexts *contexts = &planning->space->contexts;
+	struct saved_contexts *contexts = &task->space->contexts;
 
-	contexts->spoils_plan = contexts->is_complete = false;
-	contexts->errand = 0;
-	patch_set_abandon(&planning->space->patch_set);
-	planning->placements.count = planning->resolutions.count = planning->done = 0;
-	planning_offload(planning, choice_plan, planning->step);
-}
-
-bool contexts_are_ready(struct planning *planning)
-{
-	struct contexts *contexts = &planning->space->contexts;
-
-	contexts->is_complete |= planning->is_fresh;
+	contexts->is_complete |= task->is_fresh;
 	if (contexts->is_searching) {
 		vec_free(&contexts->known);
 		map_free(&contexts->searched);
@@ -174,26 +160,27 @@ bool contexts_are_ready(struct planning *planning)
 		contexts->is_searching = false;
 	}
 	if (contexts->spoils_plan) {
-		plan_again(planning);
-		return false;
+		contexts->spoils_plan = contexts->is_complete = false;
+		contexts->task = 0;
+		return CONTEXTS_SPOIL_PLAN;
 	}
-	if (contexts->errand == planning->number ||
-	    (contexts->is_complete && !contexts->recent.count) || !plans_jumps(planning))
-		return true;
-	contexts->errand = planning->number;
+	if (contexts->task == task->number || (contexts->is_complete && !contexts->recent.count) ||
+	    !plans_jumps(task))
+		return CONTEXTS_KNOWN;
+	contexts->task = task->number;
 	contexts->is_searching = true;
 	contexts->searched = contexts->recent;
 	contexts->recent = (struct map){0};
-	planning_offload(planning, search, planning->step);
-	return false;
+	task_offload(task, search, task->step);
+	return CONTEXTS_SEARCHING;
 }
 
-void contexts_catch_up(const struct planning *planning)
+void saved_contexts_catch_up(const struct space_task *task)
 {
-	struct space *space = planning->space;
-	struct contexts *contexts = &space->contexts;
+	struct space *space = task->space;
+	struct saved_contexts *contexts = &space->contexts;
 
-	if (!plans_jumps(planning)) /* so there was no search, and these may be many */
+	if (!plans_jumps(task)) /* so there was no search, and these may be many */
 		return;
 	map_foreach (entry, &contexts->recent)
 		context_search_below(&space->patch_set.memory, entry->key, &contexts->known);
@@ -206,7 +193,7 @@ static void search_where_ours(const struct space *space, const struct map *pages
 			context_search_below(&space->patch_set.memory, entry->key, out);
 }
 
-void contexts_add_frames(const struct space *space, signal_frame_vec *frames)
+void saved_contexts_add_frames(const struct space *space, signal_frame_vec *frames)
 {
 	const struct patch_set *patch_set = &space->patch_set;
 	address_vec ours = {0};
@@ -224,22 +211,20 @@ void contexts_add_frames(const struct space *space, signal_frame_vec *frames)
 	vec_free(&ours);
 }
 
-void contexts_inherit(struct contexts *child, const struct contexts *parent)
+void saved_contexts_remember(struct space *space, uint64_t pc_at)
 {
-	*child = (struct contexts){.known = parent->known,
-	                           .recent = parent->recent,
-	                           .is_complete = parent->is_complete};
+	if (!space->contexts.is_searching)
+		vec_push(&space->contexts.known, pc_at);
+}
+
+void saved_contexts_inherit(struct saved_contexts *child, const struct saved_contexts *parent)
+{
+	*child = (struct saved_contexts){.known = parent->known,
+	                                 .recent = parent->recent,
+	                                 .is_complete = parent->is_complete};
 	vec_unshare(&child->known);
 	map_unshare(&child->recent);
 	map_foreach (entry, &parent->searched)
 		if (map_get(&child->recent, entry->key) != &in_our_code)
 			map_put(&child->recent, entry->key, entry->value);
-}
-
-void contexts_free(struct contexts *contexts)
-{
-	vec_free(&contexts->known);
-	vec_free(&contexts->found);
-	map_free(&contexts->recent);
-	map_free(&contexts->searched);
 }

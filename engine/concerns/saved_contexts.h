@@ -1,34 +1,29 @@
-/* Where signals have saved registers in an address space. Each place is that of a saved pc. */
+/* Where signals have saved registers that may be resumed later, and so must be moved with the code.
+ *
+ * A thread's own stack does not show a coroutine that a handler has switched away from. So before
+ * the first jumps go in, the worker searches the whole process, which runs meanwhile. After that,
+ * every signal passes through us, and its stack pointer says roughly where its frame will be. With
+ * the threads stopped, only those places are read again. */
 #pragma once
-#include "base/map.h"
+#include "engine/state/task.h"
 #include "tracer/signal_frames.h"
 
-struct planning;
-struct space;
-struct tracee;
-
-struct contexts {
-	address_vec known; /* some may be stale, or there twice */
-	struct map recent; /* the pages of the stack pointers at which signals have come since */
-	bool is_complete;  /* it also has what was saved before the attach */
-
-	/* While the worker searches, it only reads the rest, and writes the last two. */
-	bool is_searching;
-	unsigned errand;     /* that searched last */
-	struct map searched; /* what was recent when it began */
-	address_vec found;
-	bool spoils_plan; /* a pc that cannot be moved is where a jump was to go */
+enum contexts_search {
+	CONTEXTS_KNOWN,
+	CONTEXTS_SEARCHING,  /* the worker has the task, and the same step comes again */
+	CONTEXTS_SPOIL_PLAN, /* the probes must be planned again */
 };
 
-void contexts_note_signal(struct tracee *tracee); /* as it is delivered */
+/* Call it before planting, until it says that they are known. */
+enum contexts_search saved_contexts_search(struct space_task *task);
 
-/* Ask before planting. If false, the worker has the errand, and the same step comes again. */
-bool contexts_are_ready(struct planning *planning);
+/* These are for when every thread is held. The first finds what signals have saved since the
+ * search. The second appends all that is known, and what may have been saved in our code. */
+void saved_contexts_catch_up(const struct space_task *task);
+void saved_contexts_add_frames(const struct space *space, signal_frame_vec *frames);
 
-/* With every thread stopped. The first finds what signals have saved since the search. The second
- * appends all that is known, and what may have been saved in our code. */
-void contexts_catch_up(const struct planning *planning);
-void contexts_add_frames(const struct space *space, signal_frame_vec *frames);
+/* For a frame that has been moved, since its handler may switch stacks before the next hold. */
+void saved_contexts_remember(struct space *space, uint64_t pc_at);
 
-void contexts_inherit(struct contexts *child, const struct contexts *parent);
-void contexts_free(struct contexts *contexts);
+void saved_contexts_on_delivery(struct tracee *tracee);
+void saved_contexts_inherit(struct saved_contexts *child, const struct saved_contexts *parent);

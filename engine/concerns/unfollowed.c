@@ -1,73 +1,54 @@
-/* Children that are not followed, but stop at system calls for a while.
- *
- * One that shares its parent's memory stays traced until its exec, and a traced exec gains no
- * privilege. So it is dropped just before it runs a setuid program. One that may be about to trace
- * its parent, or be traced by it, is kept until that is unlikely: see aside.c. */
+#include "engine/concerns/unfollowed.h"
+
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
 
-#include "engine/private.h"
+#include "engine/concerns/tripwires.h"
 #include "tracer/proc/permission.h"
 
 enum {
-	SHORT_ESCORT_CALLS = 128,
-	LONG_ESCORT_CALLS = 20000, /* a debugger makes thousands before it attaches */
+	SHORT_WATCH_CALLS = 128,
+	LONG_WATCH_CALLS = 20000, /* a debugger makes thousands before it attaches */
 };
 
 static bool stays_unprobed(const struct space *space)
 {
-	return !is_probed(space) && !space->planning && !space->errands;
+	return !is_probed(space) && !space->tasks.current && !space->tasks.goals;
 }
 
-void escort_begin(struct process *child, struct tracee *parent)
+void unfollowed_on_birth(struct process *child, struct tracee *parent)
 {
 	const struct process *process = parent->process;
-	bool is_suspect = parent->has_crashed || process->escort.outlasts_exec;
-	bool may_trace =
-	        is_suspect || process->admits_tracers || process->space->suspicion.may_trace;
+	bool is_suspect = parent->tripwires.has_crashed || process->unfollowed.outlasts_exec;
+	bool may_trace = is_suspect || process->step_aside.admits_tracers ||
+	                 process->space->ptrace_clues.may_trace;
 
 	if (!child->muted || child->engine->detaching)
 		return;
-	child->escort.outlasts_exec = is_suspect;
+	child->unfollowed.outlasts_exec = is_suspect;
 	if (may_trace) {
-		child->escort.calls =
-		        is_suspect || child->borrower ? LONG_ESCORT_CALLS : SHORT_ESCORT_CALLS;
-	} else if (child->borrower && !permission_is_capable() && !lookouts_will_see_exec(parent)) {
-		child->escort.calls = LONG_ESCORT_CALLS;
-		child->escort.is_needless = stays_unprobed(process->space);
+		child->unfollowed.calls_to_watch =
+		        is_suspect || child->borrows_space ? LONG_WATCH_CALLS : SHORT_WATCH_CALLS;
+	} else if (child->borrows_space && !permission_is_capable() &&
+	           !tripwires_will_see_exec(parent)) {
+		child->unfollowed.calls_to_watch = LONG_WATCH_CALLS;
+		child->unfollowed.is_needless = stays_unprobed(process->space);
 	}
 }
 
 static void end(struct process *process)
 {
-	process->escort = (struct escort){0};
-	if (!process->borrower)
-		process->space->errands |= ERRAND_RELEASE;
-}
-
-/* Should the thread still meet a probe, it does so as one that is past the limit on threads. */
-void escort_drop(struct tracee *tracee)
-{
-	const struct agent_mapping *agent_mapping = &patch_set_of(tracee)->agent_mapping;
-	struct cpu *cpu = tracee_cpu(tracee);
-
-	if (agent_mapping->agent && agent_mapping_holds(agent_mapping, cpu_slot(cpu))) {
-		cpu_slot(cpu) = agent_mapping->config.slots;
-		tracee->cpu_changed = true;
-	}
-	tracee_flush(tracee);
-	if (stop_detach(tracee->tid, 0))
-		tracee_destroy(tracee, false);
-	else
-		tracee->exiting = true;
+	process->unfollowed = (struct unfollowed){0};
+	if (!process->borrows_space)
+		process->space->tasks.goals |= TASK_RELEASE;
 }
 
 static bool runs_privileged_program(struct tracee *tracee)
 {
-	const struct system_call *call = &tracee->call;
+	const struct system_call *call = &tracee->syscall.call;
 	bool is_at = call->number == SYS_execveat;
 	int folder = is_at ? (int)call->args[0] : AT_FDCWD;
 	char name[PATH_MAX] = "", path[PATH_MAX + 64];
@@ -85,18 +66,16 @@ static bool runs_privileged_program(struct tracee *tracee)
 	return permission_is_privileged(path);
 }
 
-bool escort_before_call(struct tracee *tracee)
+bool unfollowed_before_call(struct tracee *tracee)
 {
 	struct process *process = tracee->process;
 
 	if (process->muted && process->threads.count == 1 &&
-	    (process->escort.is_needless || runs_privileged_program(tracee))) {
-		escort_drop(tracee);
-		return false;
-	}
-	if (process->escort.calls && !--process->escort.calls)
+	    (process->unfollowed.is_needless || runs_privileged_program(tracee)))
+		return true;
+	if (process->unfollowed.calls_to_watch && !--process->unfollowed.calls_to_watch)
 		end(process);
-	return true;
+	return false;
 }
 
 static bool runs_debugger(pid_t pid)
@@ -113,20 +92,20 @@ static bool runs_debugger(pid_t pid)
 	return found;
 }
 
-bool escort_outlasts_exec(struct process *process)
+bool unfollowed_outlasts_exec(struct process *process)
 {
-	if (!process->escort.outlasts_exec && runs_debugger(process->pid))
-		process->escort =
-		        (struct escort){.calls = LONG_ESCORT_CALLS, .outlasts_exec = true};
-	return process->escort.outlasts_exec;
+	if (!process->unfollowed.outlasts_exec && runs_debugger(process->pid))
+		process->unfollowed = (struct unfollowed){.calls_to_watch = LONG_WATCH_CALLS,
+		                                          .outlasts_exec = true};
+	return process->unfollowed.outlasts_exec;
 }
 
-void escort_end_if_alone(struct engine *engine)
+void unfollowed_end_if_alone(struct engine *engine)
 {
 	vec_foreach (process, &engine->processes)
 		if (!(*process)->muted)
 			return;
 	vec_foreach (process, &engine->processes)
-		if ((*process)->escort.calls)
+		if ((*process)->unfollowed.calls_to_watch)
 			end(*process);
 }

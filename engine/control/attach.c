@@ -3,16 +3,19 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "engine/private.h"
+#include "engine/concerns/confinement.h"
+#include "engine/recovery/recover.h"
+#include "engine/stops/lifetime.h"
+#include "engine/tasks/detach.h"
+#include "engine/tasks/seize.h"
+#include "engine/tasks/space_task.h"
 #include "tracer/kernel.h"
-#include "tracer/proc/layout.h"
 #include "tracer/proc/permission.h"
 #include "tracer/proc/status.h"
 #include "tracer/proc/stuck.h"
 
 enum {
-	STUCK_PATIENCE_MS = 500,
-	EXECS_IN_A_ROW = 8
+	STUCK_PATIENCE_MS = 500
 };
 
 struct attachment {
@@ -20,84 +23,6 @@ struct attachment {
 	bool launched, done;
 	struct error *err;
 };
-
-static void let_ending_threads_go(struct process *process)
-{
-	pid_vec tids = {0};
-
-	status_threads(process->pid, &tids);
-	vec_foreach (tid, &tids) {
-		struct tracee *tracee = map_get(&process->engine->tracees, (uint64_t)*tid);
-		enum stop_kind kind = stop_peek(*tid).kind;
-
-		if (kind == STOP_ENDED && *tid != process->pid)
-			stop_collect(*tid);
-		else if (kind != STOP_EXIT || !stop_detach(*tid, 0))
-			continue;
-		if (tracee)
-			tracee_forget(tracee);
-	}
-	vec_free(&tids);
-}
-
-/* An exec may be under way. After it, the leader's tid is that of the thread that did it, and the
- * kernel refuses us the leader that was, just as if we had no permission. */
-static bool seize_past_exec(struct process *process, pid_t tid)
-{
-	for (unsigned execs = 0; !stop_seize_briefly(tid);) {
-		if (errno == ETIMEDOUT)
-			let_ending_threads_go(process);
-		else if (errno != EPERM || tid != process->pid || ++execs > EXECS_IN_A_ROW)
-			return false;
-	}
-	return true;
-}
-
-/* Returns the errno of a refusal. Threads that are ending, or already ours, are none. */
-static int seize(struct process *process, pid_t tid, bool *found)
-{
-	struct status status;
-
-	if (map_get(&process->engine->tracees, (uint64_t)tid))
-		return 0;
-	if (seize_past_exec(process, tid)) {
-		tid = stop_is_ours(tid) ? tid : process->pid;
-		if (!map_get(&process->engine->tracees, (uint64_t)tid))
-			tracee_create(process, tid)->may_be_in_handler = true;
-		*found = true;
-		return 0;
-	}
-	int code = errno;
-
-	/* After an exec, it may be there under another tid. */
-	*found |= code == ETIMEDOUT || (code == ESRCH && !process->threads.count);
-	if (code == ESRCH || code == ETIMEDOUT || stop_is_ours(tid) ||
-	    !status_read_living(tid, &status))
-		return 0;
-	return code;
-}
-
-bool attach_threads(struct process *process, struct error *err)
-{
-	for (bool found = true; found;) {
-		pid_vec tids = {0};
-		int code = 0;
-		pid_t refused = 0;
-
-		found = false;
-		status_threads(process->pid, &tids);
-		vec_foreach (tid, &tids) {
-			if (!code) {
-				code = seize(process, *tid, &found);
-				refused = *tid;
-			}
-		}
-		vec_free(&tids);
-		if (code)
-			return permission_explain(refused, code, err);
-	}
-	return process->threads.count || permission_explain(process->pid, ESRCH, err);
-}
 
 static void give_up(struct process *process)
 {
@@ -109,7 +34,7 @@ static void give_up(struct process *process)
 	if (process->threads.count)
 		detach_space(space);
 	else
-		tracee_destroy(tracee_create(process, process->pid), false);
+		lifetime_end_thread(tracee_create(process, process->pid, TRACEE_LIVE), false);
 	engine->detaching = was_detaching;
 }
 
@@ -127,7 +52,7 @@ static void attach(struct engine *engine, void *context)
 	struct process *process = process_create(engine, pid, space);
 
 	process->launched = process->awaits_armed = attachment->launched;
-	if (!attach_threads(process, attachment->err)) {
+	if (!seize_threads(process, attachment->err)) {
 		give_up(process);
 		return;
 	}
@@ -145,9 +70,9 @@ static void attach(struct engine *engine, void *context)
 		return;
 	space->needs_rescan = true;
 	space->references++;
-	arm_refresh_layout(space);
+	space_task_read_layout(space);
 	if ((first = space_any_thread(space)))
-		tracee_life(first, LIFE_ATTACHED, 0);
+		tracee_announce(first, LIFE_ATTACHED, 0);
 	space_release(space);
 }
 
@@ -192,7 +117,7 @@ static bool attach_one(struct engine *engine, pid_t pid, struct error *err)
 		attachment.pid = status.pid;
 	if (!status.tracer && !clean_up(engine, attachment.pid, err))
 		return false;
-	engine_run_job(engine, attach, &attachment);
+	jobs_run(engine, attach, &attachment);
 	return attachment.done;
 }
 
@@ -246,28 +171,6 @@ bool engine_adopt(struct engine *engine, pid_t pid, struct error *err)
 
 	if (!check_surroundings(engine, pid, err))
 		return false;
-	engine_run_job(engine, attach, &attachment);
+	jobs_run(engine, attach, &attachment);
 	return attachment.done;
-}
-
-static void list_processes(struct engine *engine, void *context)
-{
-	engine_process_vec *out = context;
-
-	vec_foreach (each, &engine->processes) {
-		const struct process *process = *each;
-
-		if (!process->muted && process->space->layout)
-			vec_push(out,
-			         (struct engine_process){process->pid, true,
-			                                 layout_retain(process->space->layout)});
-	}
-	vec_foreach (past, &engine->past_processes)
-		vec_push(out,
-		         (struct engine_process){past->pid, false, layout_retain(past->layout)});
-}
-
-void engine_processes(struct engine *engine, engine_process_vec *out)
-{
-	engine_try_job(engine, list_processes, out);
 }

@@ -1,103 +1,27 @@
 /* The engine's three threads, and what passes between them and the rest of the daemon. */
 #include <errno.h>
 #include <linux/futex.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "agent/machine.h"
 #include "base/clock.h"
 #include "breakpoints/code/code.h"
 #include "breakpoints/patch/calibrate.h"
+#include "engine/concerns/step_aside.h"
+#include "engine/stops/lifetime.h"
+#include "engine/stops/stop_loop.h"
+#include "engine/tasks/arm_and_detach.h"
 #include "engine/tasks/space_task.h"
+#include "symbols/download.h"
+#include "symbols/image.h"
 #include "tracer/proc/layout.h"
 
 enum {
-	WARNINGS_WAITING = 64,
-	BELL_POLL_NS = 200000,
+	BELL_POLL_NS = 200000
 };
-
-#define RECHECK_NS (50 * NS_PER_MS)
-#define BLOCKED_AFTER_NS (3 * NS_PER_S)
-
-bool engine_is_blocked(const struct engine *engine)
-{
-	uint64_t since_ns = engine->injecting_since_ns;
-
-	return since_ns && clock_now_ns() > since_ns + BLOCKED_AFTER_NS;
-}
-
-void engine_await_change(struct engine *engine)
-{
-	struct timespec until = clock_timespec(clock_now_ns() + RECHECK_NS);
-
-	pthread_cond_clockwait(&engine->changed, &engine->lock, CLOCK_MONOTONIC, &until);
-}
-
-/* Where a job is in the queue; for NULL, the queue's end. */
-static struct job **find_job(struct engine *engine, const struct job *job)
-{
-	struct job **place = &engine->jobs;
-
-	while (*place != job)
-		place = &(*place)->next;
-	return place;
-}
-
-static bool run_job(struct engine *engine, engine_task *run, void *context, bool may_give_up)
-{
-	struct job job = {.run = run, .context = context};
-
-	pthread_mutex_lock(&engine->lock);
-	*find_job(engine, NULL) = &job;
-	engine->has_jobs = true;
-	eventfd_write(engine->wake_fd, 1);
-	do
-		engine_await_change(engine);
-	while (!job.done && (job.has_begun || !may_give_up || !engine_is_blocked(engine)));
-	if (!job.done)
-		*find_job(engine, &job) = job.next;
-	pthread_mutex_unlock(&engine->lock);
-	return job.done;
-}
-
-void engine_run_job(struct engine *engine, engine_task *run, void *context)
-{
-	run_job(engine, run, context, false);
-}
-
-bool engine_try_job(struct engine *engine, engine_task *run, void *context)
-{
-	return run_job(engine, run, context, true);
-}
-
-static bool run_next_job(struct engine *engine)
-{
-	if (!engine->has_jobs)
-		return false;
-	pthread_mutex_lock(&engine->lock);
-	struct job *job = engine->jobs;
-
-	if (job) {
-		job->has_begun = true;
-		engine->jobs = job->next;
-	}
-	engine->has_jobs = engine->jobs;
-	pthread_mutex_unlock(&engine->lock);
-	if (!job)
-		return false;
-	job->run(engine, job->context);
-	pthread_mutex_lock(&engine->lock);
-	job->done = true;
-	pthread_cond_broadcast(&engine->changed);
-	pthread_mutex_unlock(&engine->lock);
-	return true;
-}
 
 /* A futex cannot be polled, so this thread turns the agent's doorbell into something that can. */
 static void *run_bell(void *context)
@@ -135,9 +59,9 @@ static void own_arena(struct engine *engine)
 
 static void warn_if_cut(struct engine *engine)
 {
-	if (!engine->shared.cuts || engine->warned_cut)
+	if (!engine->shared.cuts || engine->warned.cut_arena)
 		return;
-	engine->warned_cut = true;
+	engine->warned.cut_arena = true;
 	engine_warn(engine, 0, "something cut sonde's file %s short, so the figures are wrong",
 	            engine->shared.path);
 }
@@ -150,62 +74,38 @@ static void *run_ptrace(void *context)
 	own_arena(engine);
 	download_set_own_patience(&no_patience);
 	while (!engine->quitting) {
-		bool busy = arm_run_errand(engine);
+		bool busy = space_task_advance_any(engine);
 
-		busy |= run_next_job(engine);
-		waiting_check(engine);
+		busy |= jobs_run_next(engine);
+		caller_wait_check(engine);
 		warn_if_cut(engine);
-		pump(engine, busy ? 1 : aside_poll(engine));
+		stop_loop_turn(engine, busy ? 1 : step_aside_poll(engine));
 	}
 	return NULL;
 }
 
-static void post(struct engine *engine, const struct engine_event *event)
+static void choose_again(struct engine *engine, void *img)
 {
-	pthread_mutex_lock(&engine->lock);
-	if (event->kind != ENGINE_WARNING || engine->events.count < WARNINGS_WAITING)
-		vec_push(&engine->events, *event);
-	eventfd_write(engine->event_fd, 1);
-	pthread_mutex_unlock(&engine->lock);
-}
+	vec_foreach (each, &engine->spaces) {
+		struct space *space = *each;
+		const struct tracee *tracee = space_any_thread(space);
 
-void engine_post(struct engine *engine, enum engine_event_kind kind, pid_t pid, int status)
-{
-	post(engine, &(struct engine_event){.kind = kind, .pid = pid, .status = status});
-}
-
-void engine_warn(struct engine *engine, pid_t pid, const char *format, ...)
-{
-	struct engine_event event = {.kind = ENGINE_WARNING, .pid = pid};
-	va_list args;
-
-	va_start(args, format);
-	vsnprintf(event.text, sizeof(event.text), format, args);
-	va_end(args);
-	post(engine, &event);
-}
-
-int engine_event_fd(const struct engine *engine)
-{
-	return engine->event_fd;
-}
-
-bool engine_next_event(struct engine *engine, struct engine_event *event)
-{
-	eventfd_t count;
-
-	pthread_mutex_lock(&engine->lock);
-	bool any = engine->events.count;
-
-	if (any) {
-		*event = engine->events.items[0];
-		memmove(engine->events.items, engine->events.items + 1,
-		        --engine->events.count * sizeof(*event));
+		if (tracee && !tracee->process->muted && !engine->detaching)
+			vec_foreach (object, &space->patch_set.objects)
+				if ((*object)->image == img)
+					space->tasks.goals |= TASK_CHOOSE;
 	}
-	if (!engine->events.count)
-		eventfd_read(engine->event_fd, &count);
-	pthread_mutex_unlock(&engine->lock);
-	return any;
+}
+
+static void on_late_debug_file(void *engine, struct image *img)
+{
+	if (image_is_stripped(img))
+		engine_warn(engine, 0,
+		            "the debug file of %.300s came only after that was loaded, so the "
+		            "functions "
+		            "that it does not export lack their earlier calls",
+		            image_path(img));
+	jobs_try(engine, choose_again, img);
 }
 
 /* Each traced process takes a descriptor, and so does each file that it has loaded. */
@@ -221,7 +121,7 @@ static void allow_many_files(void)
 
 static void close_descriptors(struct engine *engine)
 {
-	const int fds[] = {engine->signal_fd, engine->wake_fd, engine->event_fd};
+	const int fds[] = {engine->signal_fd, engine->wake_fd, engine->events.fd};
 
 	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
 		if (fds[i] >= 0)
@@ -274,19 +174,19 @@ struct engine *engine_create(const struct engine_options *options, struct error 
 	allow_many_files();
 	engine->options = *options;
 	pthread_mutex_init(&engine->lock, NULL);
-	pthread_mutex_init(&engine->visit_lock, NULL);
+	pthread_mutex_init(&engine->blocks.visit_lock, NULL);
 	pthread_cond_init(&engine->changed, NULL);
 	pthread_mutex_init(&engine->worker.lock, NULL);
 	pthread_cond_init(&engine->worker.changed, NULL);
 	engine->signal_fd = signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK);
 	engine->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	engine->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	code = engine->signal_fd < 0 || engine->wake_fd < 0 || engine->event_fd < 0 ? errno : 0;
+	engine->events.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	code = engine->signal_fd < 0 || engine->wake_fd < 0 || engine->events.fd < 0 ? errno : 0;
 	if (shared_arena_create(&engine->shared, err)) {
 		calibrate(&engine->config);
 		code = code ? code : start_threads(engine);
 		if (!code) {
-			download_on_late(images_on_late_debug_file, engine);
+			download_on_late(on_late_debug_file, engine);
 			return engine;
 		}
 		error_set_errno(err, code, "cannot start the tracer");
@@ -301,18 +201,18 @@ void engine_destroy(struct engine *engine)
 {
 	if (!engine)
 		return;
-	waiting_until_all_are_gone(engine);
+	caller_wait_until_all_are_gone(engine);
 	download_on_late(NULL, NULL);
 	stop_threads(engine);
 	while (engine->tracees.count) /* the kernel has let these go */
-		tracee_destroy(map_next(&engine->tracees, NULL)->value, false);
+		lifetime_end_thread(map_next(&engine->tracees, NULL)->value, false);
 	map_foreach (entry, &engine->codes)
 		code_close(entry->value);
 	map_foreach (entry, &engine->orphans)
 		free(entry->value);
-	vec_foreach (block, &engine->blocks)
+	vec_foreach (block, &engine->blocks.in_use)
 		free(*block);
-	vec_foreach (process, &engine->past_processes)
+	vec_foreach (process, &engine->past.processes)
 		layout_release(process->layout);
 	map_free(&engine->codes);
 	map_free(&engine->tracees);
@@ -320,12 +220,12 @@ void engine_destroy(struct engine *engine)
 	vec_free(&engine->analyses);
 	vec_free(&engine->processes);
 	vec_free(&engine->spaces);
-	vec_free(&engine->events);
-	vec_free(&engine->blocks);
-	vec_free(&engine->spare_blocks);
-	vec_free(&engine->past_processes);
-	vec_free(&engine->past_calls);
-	vec_free(&engine->set_aside);
+	vec_free(&engine->events.queue);
+	vec_free(&engine->blocks.in_use);
+	vec_free(&engine->blocks.spare);
+	vec_free(&engine->past.processes);
+	vec_free(&engine->past.calls);
+	vec_free(&engine->set_aside.pids);
 	close_descriptors(engine);
 	free(engine);
 }
@@ -365,7 +265,7 @@ static void add_analysis(struct engine *engine, void *context)
 {
 	struct analysis *analysis = context;
 
-	worker_await_idle(engine);
+	stop_loop_await_idle_worker(engine);
 	unsigned slot = consumer_is_listed(analysis->kind) ? find_free_slot(engine) : 0;
 
 	analysis->id = 0;
@@ -382,7 +282,7 @@ unsigned engine_add_analysis(struct engine *engine, const struct analysis *analy
 {
 	struct analysis copy = *analysis;
 
-	engine_run_job(engine, add_analysis, &copy);
+	jobs_run(engine, add_analysis, &copy);
 	return copy.id;
 }
 
@@ -396,7 +296,7 @@ static void remove_analyses(struct engine *engine, void *context)
 	const struct analysis_range *range = context;
 	size_t kept = 0;
 
-	worker_await_idle(engine);
+	stop_loop_await_idle_worker(engine);
 	vec_foreach (analysis, &engine->analyses) {
 		unsigned number = analysis->id / INSTANCE_SLOTS;
 
@@ -409,30 +309,5 @@ static void remove_analyses(struct engine *engine, void *context)
 
 void engine_remove_analyses(struct engine *engine, struct analysis_range range)
 {
-	engine_run_job(engine, remove_analyses, &range);
-}
-
-const struct arena *engine_arena(const struct engine *engine)
-{
-	return &engine->shared.arena;
-}
-
-int engine_arena_fd(const struct engine *engine)
-{
-	return engine->shared.fd;
-}
-
-uint64_t engine_ticks(const struct engine *engine)
-{
-	return engine->config.use_counter ? machine_ticks() : clock_now_ns();
-}
-
-uint64_t engine_ticks_to_ns(const struct engine *engine, uint64_t ticks)
-{
-	return (uint64_t)((unsigned __int128)ticks * engine->config.ns_per_tick >> 32);
-}
-
-uint64_t engine_call_cost_ns(const struct engine *engine)
-{
-	return engine_ticks_to_ns(engine, 2 * (uint64_t)engine->config.costs.timed_ticks);
+	jobs_run(engine, remove_analyses, &range);
 }

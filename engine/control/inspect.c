@@ -1,7 +1,11 @@
 /* Showing threads to a callback, stopped or not. */
 #include "base/clock.h"
-#include "engine/private.h"
-#include "tracer/proc/status.h"
+#include "engine/concerns/calls_in_flight.h"
+#include "engine/concerns/hold.h"
+#include "engine/stops/resume.h"
+#include "engine/stops/stop_loop.h"
+#include "engine/tasks/space_task.h"
+#include "tracer/proc/layout.h"
 #include "tracer/proc/stuck.h"
 
 #define LOOK_EVERY_NS (2 * NS_PER_MS)
@@ -16,9 +20,9 @@ struct visit {
 
 static struct tracee *visitable(struct engine *engine, pid_t tid)
 {
-	struct tracee *tracee = map_get(&engine->tracees, (uint64_t)tid);
+	struct tracee *tracee = tracee_find(engine, tid);
 
-	return tracee && !tracee->exiting && !tracee->process->muted ? tracee : NULL;
+	return tracee && !is_exiting(tracee) && !tracee->process->muted ? tracee : NULL;
 }
 
 /* Returns the thread, stopped unless it cannot be; or NULL if it has gone. Errands go on meanwhile,
@@ -31,17 +35,18 @@ static struct tracee *await_stop(struct engine *engine, pid_t tid)
 		struct tracee *tracee = visitable(engine, tid);
 		uint64_t now_ns = clock_now_ns();
 
-		if (!tracee || !tracee->visited) /* its tid may have gone to another, in an exec */
+		if (!tracee || !(tracee->hold.reasons &
+		                 HOLD_FOR_VISIT)) /* its tid may have gone to another, in an exec */
 			return NULL;
-		if (tracee->held || tracee->in_vfork)
+		if (is_held(tracee) || tracee->run == TRACEE_IN_VFORK)
 			return tracee;
 		if (now_ns >= look_ns) {
 			if (now_ns - began_ns >= PATIENCE_NS || stuck_in_kernel(tid))
 				return tracee;
 			look_ns = now_ns + LOOK_EVERY_NS;
 		}
-		if (!arm_run_errand(engine))
-			pump(engine, look_ns);
+		if (!space_task_advance_any(engine))
+			stop_loop_turn(engine, look_ns);
 	}
 }
 
@@ -50,15 +55,14 @@ static void visit_one(struct engine *engine, pid_t tid, const struct visit *visi
 	struct tracee *tracee = visitable(engine, tid);
 
 	if (tracee && visit->stop) {
-		tracee->visited = true;
-		hold_tracee(tracee);
+		hold_add_reason(tracee, HOLD_FOR_VISIT);
 		tracee = await_stop(engine, tid);
 	}
 	if (!tracee)
 		return;
 	visit->visit(visit->context, tracee);
-	tracee->visited = false;
-	hold_release(tracee);
+	hold_remove_reason(tracee, HOLD_FOR_VISIT);
+	resume_if_unwanted(tracee);
 }
 
 static void run_visit(struct engine *engine, void *context)
@@ -80,5 +84,48 @@ static void run_visit(struct engine *engine, void *context)
 void engine_visit(struct engine *engine, pid_t tid, bool stop,
                   void (*visit)(void *context, struct tracee *tracee), void *context)
 {
-	engine_try_job(engine, run_visit, &(struct visit){tid, stop, visit, context});
+	jobs_try(engine, run_visit, &(struct visit){tid, stop, visit, context});
+}
+
+static void list_processes(struct engine *engine, void *context)
+{
+	engine_process_vec *out = context;
+
+	vec_foreach (each, &engine->processes) {
+		const struct process *process = *each;
+
+		if (!process->muted && process->space->layout)
+			vec_push(out,
+			         (struct engine_process){process->pid, true,
+			                                 layout_retain(process->space->layout)});
+	}
+	vec_foreach (past, &engine->past.processes)
+		vec_push(out,
+		         (struct engine_process){past->pid, false, layout_retain(past->layout)});
+}
+
+void engine_processes(struct engine *engine, engine_process_vec *out)
+{
+	jobs_try(engine, list_processes, out);
+}
+
+static void list_calls(struct engine *engine, void *context)
+{
+	engine_call_vec *out = context;
+
+	vec_foreach (each, &engine->processes) {
+		struct process *process = *each;
+
+		if (!process->muted && !process->ending)
+			calls_in_flight_list(process, out);
+		vec_foreach (call, &process->last_calls)
+			vec_push(out, *call);
+	}
+	vec_foreach (call, &engine->past.calls)
+		vec_push(out, *call);
+}
+
+void engine_calls_in_flight(struct engine *engine, engine_call_vec *out)
+{
+	jobs_try(engine, list_calls, out);
 }

@@ -1,6 +1,7 @@
-/* The totals of what tracing costs, and how they reach the rest of the daemon. */
+#include "engine/costs/costs.h"
+
 #include "base/clock.h"
-#include "engine/private.h"
+#include "engine/ticks.h"
 #include "stats/histogram.h"
 
 #define PUBLISH_EVERY_NS (50 * NS_PER_MS)
@@ -14,10 +15,11 @@ static void read_process_cpu(struct process *process)
 		return;
 	uint64_t cpu_ns = (uint64_t)used.tv_sec * NS_PER_S + (uint64_t)used.tv_nsec;
 
-	if (process->knows_cpu)
-		process->engine->costs.totals.cpu_ns += count_subtract(cpu_ns, process->cpu_ns);
-	process->cpu_ns = cpu_ns;
-	process->knows_cpu = true;
+	if (process->costs.knows_cpu)
+		process->engine->costs.totals.cpu_ns +=
+		        count_subtract(cpu_ns, process->costs.cpu_ns);
+	process->costs.cpu_ns = cpu_ns;
+	process->costs.knows_cpu = true;
 }
 
 void costs_read_cpu(struct tracee *tracee)
@@ -46,12 +48,11 @@ static void publish(struct engine *engine)
 	pthread_mutex_unlock(&engine->lock);
 }
 
-static uint64_t tick(void *context, uint64_t now_ns)
+uint64_t costs_tick(struct engine *engine, uint64_t now_ns)
 {
-	struct engine *engine = context;
 	struct costs *costs = &engine->costs;
 
-	if (now_ns < costs->next_tick_ns)
+	if (!costs->is_measuring || now_ns < costs->next_tick_ns)
 		return costs->next_tick_ns;
 	costs->next_tick_ns = hook_costs_tick(engine, now_ns);
 	if (now_ns >= costs->totals.at_ns + PUBLISH_EVERY_NS)
@@ -62,17 +63,17 @@ static uint64_t tick(void *context, uint64_t now_ns)
 static void start_measuring(struct engine *engine, void *context)
 {
 	(void)context;
-	worker_await_idle(engine); /* since it reads the list of analyses */
+	if (engine->costs.is_measuring)
+		return;
 	engine->costs.is_measuring = true;
 	stop_costs_init(engine);
 	engine->costs.ticked_at_ns = clock_now_ns();
-	vec_push(&engine->analyses, (struct analysis){.context = engine, .tick = tick});
-	ticks_run(engine, clock_now_ns());
 }
 
 void costs_measure(struct engine *engine)
 {
-	engine_run_job(engine, start_measuring, NULL);
+	jobs_run(engine, start_measuring, NULL);
+	ticks_run_now(engine);
 }
 
 struct engine_costs costs_lately(struct engine *engine)
@@ -96,6 +97,6 @@ static void refresh(struct engine *engine, void *context)
 
 struct engine_costs costs_now(struct engine *engine)
 {
-	engine_try_job(engine, refresh, NULL);
+	jobs_try(engine, refresh, NULL);
 	return costs_lately(engine);
 }

@@ -1,105 +1,21 @@
-/* The engine's accounts of what tracing costs: stop_costs.c for ptrace stops, hook_costs.c for the
- * probes' code, fork_costs.c for sonde's pages, and costs.c for the totals. All of it belongs to
- * the ptrace thread. */
+/* The engine's accounts of what tracing costs. stop_costs.c keeps those of ptrace stops,
+ * hook_costs.c of the probes' code, fork_costs.c of sonde's pages, and costs.c the totals. The rest
+ * of the daemon reads those through engine/overhead.h. */
 #pragma once
-#include <stdbool.h>
+#include "engine/state/tracee.h"
 
-#include "engine/overhead.h"
-#include "tracer/stops.h"
-
-struct tracee;
-
-enum {
-	ECHOES_KEPT = 16
-};
-
-/* The samples that found a thread in a hook, against those that would have if hooks cost what was
- * calibrated. Older samples fade. */
-struct hook_samples {
-	double found, expected;
-};
-
-/* Fading sums, in ns: hooks at their calibrated cost, hooks that timed themselves, and the time on
- * a processor and waiting for one. */
-struct hook_times {
-	double calibrated, measured, run, queued;
-	double count; /* of lives, where those are summed */
-};
-
-/* One thread's account. Times are in the agent's ticks, unless their names say otherwise. */
-struct thread_costs {
-	uint64_t lost;              /* to stops and hooks in all */
-	uint64_t uncollected_stops; /* what the daemon has added to the ledger since it last read it
-	                             */
-
-	uint64_t stopped_at; /* when the daemon saw the stop that it is in, or 0 */
-	uint64_t resumed_at, lost_at_resume;
-	enum stop_kind stop_kind;
-	bool was_asleep, is_stalled, stopped_for_traps;
-	bool awaits_echo, awaits_sample;
-	uint64_t echo_run_ns;
-	uint64_t stops_cpu_ns; /* that it has spent in the kernel to stop and go on */
-
-	pid_t creator;         /* the thread that started it, or 0 */
-	uint64_t creator_lost; /* that thread's `lost` at the time */
-
-	uint64_t last_pages, last_run_ns; /* at its last stop, if fork_costs.c measures its end */
-
-	/* The block's counters as they were last read, and what they have gained in all. */
-	uint64_t overhead_read, measured_read, stopped_read;
-	uint64_t charged, measured_or_stopped;
-
-	double scale;               /* of the costs in its block, against the calibrated ones */
-	uint64_t queued_counted_ns; /* of its waits for a processor, in the totals; 0 if unknown */
-	struct hook_samples samples;
-	double own_share, share_count; /* the mean of its recent samples, and how many those are */
-	bool is_active;                /* it has run hooks since the last tick */
-	uint64_t chosen_at_ns, sampled_at_ns; /* for its last sample */
-	uint64_t sample_ns;                   /* the processor time that the sample stands for */
-	double sample_hooks_ns, unsampled_hooks_ns; /* counted in that time, and since */
-	uint64_t run_ns, queued_ns;                 /* the scheduler's totals at that time */
-
-	struct hook_times recent, whole; /* the second has only its hooks, and does not fade */
-};
-
-struct fork_costs {
-	unsigned ends, measurements;
-	double page_ns;
-	uint64_t records_counted, patched_pages;
-};
-
-struct costs {
-	struct engine_costs totals;
-	struct engine_costs published; /* under the engine's lock */
-	bool is_measuring;
-
-	unsigned stalled_threads;
-	uint64_t stalled_until; /* the time up to which stalls are in the totals */
-	unsigned stop_count, echo_count;
-	uint64_t echoed_at_ns;
-	uint64_t echoes[ECHOES_KEPT];
-	uint64_t unseen_low, unseen_mean; /* see stop_costs.c */
-	double stop_cpu_ns;
-
-	struct fork_costs forks;
-
-	struct hook_samples samples; /* of all threads: where a new one starts from */
-	uint64_t sample_count;
-	bool has_spliced; /* a sample could cut that call short, so there are no more */
-	unsigned exit_count;
-	struct hook_times brief_lives; /* of threads that ended within a tick */
-	uint64_t ticked_at_ns, next_tick_ns;
-	double fresh_hooks_ns; /* since the last tick */
-	double share;          /* of a processor, that hooks have taken of late */
-};
-
-/* For the rest of the engine. The first is given the thread with no registers read yet, and the
- * second comes just before the thread goes on. */
+/* The first comes before the thread's registers are read, and the second just before it goes on. */
 void costs_on_stop(struct tracee *tracee, enum stop_kind kind);
 void costs_on_resume(struct tracee *tracee);
+void costs_on_parked(struct tracee *tracee, uint64_t since_ticks);
 void costs_on_birth(struct tracee *child, const struct tracee *parent);
 void costs_on_block(struct tracee *tracee);     /* it has just been given one */
 void costs_on_give_back(struct tracee *tracee); /* before it loses its block, or is forgotten */
+
+/* Returns the time of the next call that it wants, or 0. */
+uint64_t costs_tick(struct engine *engine, uint64_t now_ns);
+
+/* ---- The rest is for the files of this folder. ---- */
 
 /* stop_costs.c */
 void stop_costs_init(struct engine *engine);     /* before the first echo */

@@ -5,7 +5,7 @@
  * its death, shared among its resident pages. The copy is taken to cost the same. */
 #include <string.h>
 
-#include "engine/private.h"
+#include "engine/costs/costs.h"
 #include "stats/histogram.h"
 #include "tracer/proc/activity.h"
 #include "tracer/proc/files.h"
@@ -46,7 +46,7 @@ uint64_t fork_costs_ns(const struct tracee *tracee)
 	uint64_t bytes = patch_set->agent_mapping.tables_written +
 	                 patch_set->journal.records.count * sizeof(struct journal_record);
 
-	if (!costs->measurements || tracee->process->borrower)
+	if (!costs->measurements || tracee->process->borrows_space)
 		return 0;
 	vec_foreach (pool, &patch_set->pools)
 		bytes += pool->used;
@@ -59,7 +59,7 @@ void fork_costs_on_exit(struct tracee *tracee)
 {
 	struct fork_costs *costs = &engine_of(tracee)->costs.forks;
 
-	if (tracee->process->borrower || costs->ends++ % ENDS_PER_MEASUREMENT)
+	if (tracee->process->borrows_space || costs->ends++ % ENDS_PER_MEASUREMENT)
 		return;
 	tracee->costs.last_pages = resident_pages(tracee->tid);
 	tracee->costs.last_run_ns = activity_run_ns(tracee->tid, tracee->tid);

@@ -7,7 +7,8 @@
 #include <sys/syscall.h>
 
 #include "base/clock.h"
-#include "engine/private.h"
+#include "breakpoints/patch/leave_probe.h"
+#include "engine/costs/costs.h"
 #include "stats/histogram.h"
 #include "tracer/proc/activity.h"
 
@@ -322,10 +323,10 @@ static void ask_for_sample(struct tracee *tracee)
 
 static bool can_be_sampled(const struct tracee *tracee)
 {
-	return (tracee->costs.is_active || is_like_brief_lives(tracee)) && !tracee->stopped &&
-	       !tracee->costs.awaits_sample && !tracee->costs.awaits_echo && !tracee->exiting &&
-	       !tracee->is_parking && !tracee->in_vfork && !tracee->group_stopped &&
-	       !tracee->leaving && !tracee->watched;
+	return (tracee->costs.is_active || is_like_brief_lives(tracee)) && !is_stopped(tracee) &&
+	       !tracee->costs.awaits_sample && !tracee->costs.awaits_echo && !is_exiting(tracee) &&
+	       !tracee->parking.is_parking && tracee->run != TRACEE_IN_VFORK &&
+	       !tracee->group_stopped && !space_of(tracee)->is_released && !tracee->stops_at_calls;
 }
 
 /* On a busy machine a stop costs far more than the least that it can, and only the early samples

@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 
 #include "base/clock.h"
-#include "engine/private.h"
+#include "engine/costs/costs.h"
 #include "stats/histogram.h"
 #include "tracer/proc/activity.h"
 
@@ -105,7 +105,7 @@ static bool is_for_traps(struct tracee *tracee, enum stop_kind kind)
 		return false;
 	return kind == STOP_SYSCALL ||
 	       (kind == STOP_SIGNAL &&
-	        patch_set_trap_at(patch_set, cpu_pc(tracee_cpu(tracee)) - TRAP_SIZE));
+	        patch_set_trap_at(patch_set, cpu_trap_address(cpu_pc(tracee_cpu(tracee)))));
 }
 
 static bool is_lone_child(const struct tracee *tracee)
@@ -174,7 +174,7 @@ static bool waits_for_others(const struct activity_wait *wait)
 static void pass_to_creator(struct tracee *tracee, uint64_t ticks)
 {
 	const struct thread_costs *own = &tracee->costs;
-	struct tracee *creator = map_get(&engine_of(tracee)->tracees, (uint64_t)own->creator);
+	struct tracee *creator = tracee_find(engine_of(tracee), own->creator);
 	struct activity_wait wait;
 
 	if (!creator || !creator->block)
@@ -182,9 +182,9 @@ static void pass_to_creator(struct tracee *tracee, uint64_t ticks)
 	hook_costs_collect(creator);
 	uint64_t owed = count_subtract(own->lost + own->creator_lost, creator->costs.lost);
 	bool is_waiting =
-	        owed && !creator->stopped &&
+	        owed && !is_stopped(creator) &&
 	        activity_read(creator->process->pid, creator->tid, &wait) == THREAD_WAITING &&
-	        (creator->in_vfork || waits_for_others(&wait));
+	        (creator->run == TRACEE_IN_VFORK || waits_for_others(&wait));
 	uint64_t taken = is_waiting ? MIN_OF(ticks, owed) : 0;
 	bool is_last = own->stop_kind == STOP_EXIT || tracee->process->muted;
 
@@ -195,7 +195,7 @@ void costs_on_birth(struct tracee *child, const struct tracee *parent)
 {
 	child->costs.creator = parent->tid;
 	child->costs.creator_lost = parent->costs.lost;
-	child->process->knows_cpu |= child->process != parent->process;
+	child->process->costs.knows_cpu |= child->process != parent->process;
 }
 
 /* The time from the thread's last resumption to this stop that is not in its ledger already. Echoes
@@ -257,18 +257,24 @@ static uint64_t charge_pages(struct tracee *tracee)
 	return ticks;
 }
 
+void costs_on_parked(struct tracee *tracee, uint64_t since_ticks)
+{
+	if (!tracee->costs.parked_at)
+		tracee->costs.parked_at = since_ticks;
+}
+
 /* A thread that parked itself has been waiting since then, asleep in the agent. */
 void stop_costs_end(struct tracee *tracee)
 {
 	struct engine *engine = engine_of(tracee);
 	struct thread_costs *own = &tracee->costs;
 	uint64_t now = engine_ticks(engine), since = own->stopped_at;
-	bool is_parked = tracee->parked_at_ticks;
+	bool is_parked = own->parked_at;
 
 	if (!since)
 		return;
 	if (is_parked)
-		since = MIN_OF(since, MAX_OF(tracee->parked_at_ticks, own->resumed_at));
+		since = MIN_OF(since, MAX_OF(own->parked_at, own->resumed_at));
 	if (is_parked && !own->is_stalled)
 		begin_stall(tracee, since);
 	uint64_t seen = count_subtract(now, since);
@@ -288,7 +294,7 @@ void stop_costs_end(struct tracee *tracee)
 	    (own->stop_kind == STOP_EXIT || engine_ticks_to_ns(engine, seen) >= LONG_STOP_NS ||
 	     tracee->process->muted))
 		pass_to_creator(tracee, seen + engine->costs.unseen_low + for_pages);
-	tracee->parked_at_ticks = own->stopped_at = 0;
+	own->parked_at = own->stopped_at = 0;
 	own->resumed_at = now;
 	own->lost_at_resume = own->lost;
 }
@@ -299,7 +305,7 @@ static bool can_echo(const struct tracee *tracee)
 	const struct thread_costs *own = &tracee->costs;
 
 	return own->stopped_at && !own->was_asleep && !tracee->group_stopped &&
-	       !tracee->is_parking && !tracee->exiting && !tracee->process->muted &&
+	       !tracee->parking.is_parking && !is_exiting(tracee) && !tracee->process->muted &&
 	       (own->stop_kind == STOP_QUIET || own->stop_kind == STOP_SIGNAL);
 }
 

@@ -1,44 +1,36 @@
-/* Cleaning up after a sonde that died, from the journal in the target.
- *
- * Once the code is restored no thread enters a trampoline, and those inside leave by themselves.
- * So the process is stopped and let go a few times, until none is inside and all can be unmapped.
- */
-#include <errno.h>
+#include "engine/recovery/recover.h"
+
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/clock.h"
+#include "base/macros.h"
 #include "breakpoints/code/instruction.h"
 #include "breakpoints/patch/agentless.h"
-#include "engine/private.h"
+#include "breakpoints/patch/delivery.h"
+#include "breakpoints/patch/patch_set.h"
+#include "engine/engine.h"
+#include "engine/recovery/halt.h"
 #include "tracer/context_search.h"
+#include "tracer/filters.h"
+#include "tracer/inject.h"
 #include "tracer/proc/files.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/maps.h"
-#include "tracer/proc/permission.h"
 #include "tracer/proc/status.h"
-#include "tracer/proc/stuck.h"
 #include "tracer/signal_frames.h"
+#include "tracer/stops.h"
 
 enum {
 	ROUNDS = 30,
-	FIRST_PATIENCE_MS = 20, /* for a thread that cannot stop, while the others are stopped */
-	MOST_PATIENCE_MS = 640,
 	MOST_RECORDS = 1 << 22,
 	QUICK_SEARCH_BYTES = 256 << 20,
-	TRACER_PATIENCE_MS = 3000, /* for the kernel to finish ending the dead one */
-};
-
-struct stopped {
-	pid_t tid;
-	struct cpu cpu;
 };
 
 struct recovery {
 	pid_t pid;
 	bool has_stopped;
-	VEC(struct stopped) threads;
+	struct halt halt;
 	struct memory memory;
 	uint64_t floor; /* what lies below has been dealt with, though it may have had to stay */
 	uint64_t room, agent;
@@ -48,139 +40,6 @@ struct recovery {
 	bool is_stuck;        /* what is left may not be removed */
 	address_vec contexts; /* see tracer/context_search.h */
 };
-
-static void await_quiet(struct recovery *recovery, pid_t tid)
-{
-	struct stopped thread = {.tid = tid};
-	struct status status = {0};
-
-	for (;;) {
-		struct stop stop = stop_await(tid);
-
-		if (stop.kind == STOP_QUIET && !stop_has_queued_trap(tid))
-			break;
-		if (stop.kind == STOP_ENDED &&
-		    !(tid == recovery->pid && status_read(tid, &status) &&
-		      status.parent == getpid()))
-			stop_collect(tid); /* but our own child's exit status is the caller's */
-		if (stop.kind == STOP_ENDED || stop.kind == STOP_NONE)
-			return;
-		if (stop.kind != STOP_QUIET)
-			stop_interrupt(tid);
-		stop_resume(tid, stop.kind == STOP_SIGNAL ? stop.value : 0, false);
-	}
-	cpu_read(tid, &thread.cpu);
-	struct restart restart = {.avoids_restart_call =
-	                                  recovery->config.forbidden_calls & FORBIDS_RESTART};
-
-	if (restart_mend(&restart, &thread.cpu, &recovery->memory, tid, 0))
-		cpu_write(tid, &thread.cpu);
-	vec_push(&recovery->threads, thread);
-}
-
-static bool seize(pid_t tid, struct error *err, bool *seized)
-{
-	for (unsigned waited_ms = 0; !(*seized = stop_seize(tid, false)); waited_ms++) {
-		struct status status;
-		int code = errno;
-
-		if (code == ESRCH || !status_read_living(tid, &status))
-			return true;
-		if (waited_ms >= (status.tracer ? TRACER_PATIENCE_MS : 2))
-			return permission_explain(tid, code, err);
-		usleep(1000);
-	}
-	stop_interrupt(tid);
-	return true;
-}
-
-static void let_go(struct recovery *recovery)
-{
-	vec_foreach (thread, &recovery->threads)
-		if (!stop_detach(thread->tid, 0) && thread->tid != recovery->pid &&
-		    stop_await(thread->tid).kind == STOP_ENDED)
-			stop_collect(thread->tid);
-	recovery->threads.count = 0;
-}
-
-static bool is_blocked_until(pid_t tid, uint64_t deadline_ns)
-{
-	struct status status;
-
-	while (stop_peek(tid).kind == STOP_NONE && status_read_living(tid, &status)) {
-		if (clock_now_ns() >= deadline_ns && stuck_in_kernel(tid))
-			return true;
-		usleep(100);
-	}
-	return false;
-}
-
-/* A thread can be let go only once it has stopped. Each is, at once, so none waits for another. */
-static void let_laggards_go(struct recovery *recovery, pid_vec *laggards)
-{
-	for (; laggards->count; usleep(10000)) {
-		for (size_t i = laggards->count; i--;) {
-			if (is_blocked_until(laggards->items[i], 0))
-				continue;
-			await_quiet(recovery, laggards->items[i]);
-			let_go(recovery);
-			vec_swap_remove(laggards, i);
-		}
-	}
-}
-
-/* Appends the threads that were still in an uninterruptible wait at the deadline. */
-static bool try_to_stop_all(struct recovery *recovery, uint64_t deadline_ns, pid_vec *laggards,
-                            struct error *err)
-{
-	struct map seen = {0};
-	bool ok = true;
-
-	for (size_t before = SIZE_MAX; ok && seen.count != before;) {
-		pid_vec tids = {0}, fresh = {0};
-
-		before = seen.count;
-		status_threads(recovery->pid, &tids);
-		vec_foreach (tid, &tids) {
-			bool seized = false;
-
-			if (!ok || map_get(&seen, (uint64_t)*tid))
-				continue;
-			map_put(&seen, (uint64_t)*tid, &seen);
-			ok = seize(*tid, err, &seized);
-			if (seized)
-				vec_push(&fresh, *tid);
-		}
-		vec_foreach (tid, &fresh)
-			if (is_blocked_until(*tid, deadline_ns))
-				vec_push(laggards, *tid);
-			else
-				await_quiet(recovery, *tid);
-		vec_free(&tids);
-		vec_free(&fresh);
-	}
-	map_free(&seen);
-	return ok;
-}
-
-static bool stop_all(struct recovery *recovery, struct error *err)
-{
-	for (unsigned patience_ms = FIRST_PATIENCE_MS;;
-	     patience_ms = MIN_OF(2 * patience_ms, MOST_PATIENCE_MS)) {
-		pid_vec laggards = {0};
-		bool ok = try_to_stop_all(recovery, clock_now_ns() + patience_ms * NS_PER_MS,
-		                          &laggards, err);
-
-		if (!laggards.count)
-			return ok;
-		let_go(recovery);
-		let_laggards_go(recovery, &laggards);
-		vec_free(&laggards);
-		if (!ok)
-			return false;
-		usleep(4 * patience_ms * 1000);
-	}
-}
 
 static bool read_journal(struct recovery *recovery, uint64_t arena)
 {
@@ -320,7 +179,7 @@ static bool is_at_our_trap(const struct recovery *recovery, const struct signal_
 		return false;
 	vec_foreach (record, &recovery->records)
 		if (record->kind == RECORD_PATCH && record->value &&
-		    record->addr + TRAP_SIZE == frame->pc)
+		    record->addr == cpu_trap_address(frame->pc))
 			return true;
 	return false;
 }
@@ -356,7 +215,7 @@ static bool is_on_idle_altstack(const struct recovery *recovery, const struct si
 {
 	stack_t stack = signal_frames_fixed_altstack(&recovery->memory, frame);
 
-	vec_foreach (thread, &recovery->threads)
+	vec_foreach (thread, &recovery->halt.threads)
 		if (cpu_sp(&thread->cpu) - (uintptr_t)stack.ss_sp < stack.ss_size)
 			return false;
 	return stack.ss_size;
@@ -369,13 +228,13 @@ static bool is_abandoned(const struct recovery *recovery, const struct signal_fr
 	if (is_on_idle_altstack(recovery, frame))
 		return true;
 	if (!maps->list.count)
-		maps_read(recovery->threads.items[0].tid, maps, NULL);
+		maps_read(recovery->halt.threads.items[0].tid, maps, NULL);
 	const struct mapping *stack = maps_find(maps, frame->pc_at);
 	bool is_first = stack && !strcmp(stack->path, "[stack]"), has_owner = is_first;
 
 	if (!is_first && !(stack && signal_frames_is_thread_stack(&recovery->memory, stack->end)))
 		return false;
-	vec_foreach (thread, &recovery->threads) {
+	vec_foreach (thread, &recovery->halt.threads) {
 		if (maps_find(maps, cpu_sp(&thread->cpu)) == stack)
 			return frame->pc_at < cpu_sp(&thread->cpu);
 		has_owner |= maps_find(maps, cpu_thread_pointer(&thread->cpu)) == stack;
@@ -389,7 +248,7 @@ static enum presence move_off_jumps(struct recovery *recovery)
 	signal_frame_vec frames = {0};
 	struct maps maps = {0};
 
-	vec_foreach (thread, &recovery->threads) {
+	vec_foreach (thread, &recovery->halt.threads) {
 		uint64_t pc = cpu_pc(&thread->cpu);
 
 		if (!cpu_will_restart(&thread->cpu) && past_jump(recovery, pc) != pc) {
@@ -518,13 +377,13 @@ static bool clear_away(struct recovery *recovery, bool may_unmap, struct error *
 		             recovery->agent + CONFIG_AT +
 		                     offsetof(struct agent_config, use_slot_register),
 		             &(uint32_t){0}, sizeof(uint32_t));
-	vec_foreach (thread, &recovery->threads) {
+	vec_foreach (thread, &recovery->halt.threads) {
 		if (is_ours(recovery, cpu_slot(&thread->cpu))) {
 			cpu_slot(&thread->cpu) = 0;
 			cpu_write(thread->tid, &thread->cpu);
 		}
 	}
-	vec_foreach (thread, &recovery->threads)
+	vec_foreach (thread, &recovery->halt.threads)
 		begun = begun || injection_begin(&injection, thread->tid, &recovery->memory,
 		                                 recovery->room, &recovery->filters, err);
 	if (!begun) {
@@ -562,8 +421,10 @@ static bool clear_remains(struct recovery *recovery, struct error *err)
 		/* A handler may park a context in our code until that has been restored. */
 		bool must_search_again = round < 2 && search_contexts(recovery, round) && !round;
 
-		ok = stop_all(recovery, err);
-		if (ok && recovery->threads.count && find_remains(recovery)) {
+		recovery->halt.avoids_restart_call =
+		        recovery->config.forbidden_calls & FORBIDS_RESTART;
+		ok = halt_all(&recovery->halt, err);
+		if (ok && recovery->halt.threads.count && find_remains(recovery)) {
 			presence = move_off_jumps(recovery);
 			if (must_search_again)
 				presence = PRESENT;
@@ -574,7 +435,7 @@ static bool clear_remains(struct recovery *recovery, struct error *err)
 			         (round == ROUNDS && presence == IN_SIGNAL_FRAME))
 				ok = clear_away(recovery, presence == ABSENT, err);
 		}
-		let_go(recovery);
+		halt_release(&recovery->halt);
 		recovery->has_stopped = true;
 		if (presence != ABSENT)
 			usleep(100 + round * round * 50);
@@ -585,7 +446,7 @@ static bool clear_remains(struct recovery *recovery, struct error *err)
 static void free_recovery(struct recovery *recovery)
 {
 	memory_close(&recovery->memory);
-	vec_free(&recovery->threads);
+	vec_free(&recovery->halt.threads);
 	vec_free(&recovery->records);
 	vec_free(&recovery->pools);
 	filters_free(&recovery->filters);
@@ -598,6 +459,7 @@ static bool recover_process(pid_t pid, bool *had_remains, struct error *err)
 	sigset_t child, before;
 	bool ok;
 
+	recovery.halt = (struct halt){.pid = pid, .memory = &recovery.memory};
 	sigemptyset(&child);
 	sigaddset(&child, SIGCHLD);
 	pthread_sigmask(SIG_BLOCK, &child, &before);

@@ -1,20 +1,162 @@
-/* One traced thread, as the analyses and the agent see it. */
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include "engine/state/tracee.h"
 
-#include "agent/consumer.h"
-#include "engine/private.h"
+#include "breakpoints/patch/leave_probe.h"
 #include "tracer/proc/layout.h"
-#include "tracer/proc/status.h"
 #include "tracer/restart/partial_call.h"
 
-struct cpu *tracee_cpu(struct tracee *tracee)
+struct tracee *tracee_create(struct process *process, pid_t tid, enum tracee_life life)
+{
+	struct tracee *tracee = mem_zalloc(sizeof(*tracee));
+
+	*tracee = (struct tracee){.tid = tid,
+	                          .process = process,
+	                          .life = life,
+	                          .handlers.may_be_inside = life != TRACEE_NEW};
+	vec_push(&process->threads, tracee);
+	map_put(&process->engine->tracees, (uint64_t)tid, tracee);
+	return tracee;
+}
+
+void tracee_free(struct tracee *tracee)
+{
+	map_remove(&engine_of(tracee)->tracees, (uint64_t)tracee->tid);
+	vec_remove_value(&tracee->process->threads, tracee);
+	vec_free(&tracee->faults);
+	free(tracee);
+}
+
+struct tracee *tracee_find(const struct engine *engine, pid_t tid)
+{
+	return map_get(&engine->tracees, (uint64_t)tid);
+}
+
+/* ---- The transitions ---- */
+
+void tracee_on_stop(struct tracee *tracee)
+{
+	tracee->run = TRACEE_STOPPED;
+	tracee->has_cpu = tracee->cpu_changed = false;
+}
+
+void tracee_on_exec(struct tracee *tracee)
+{
+	struct process *process = tracee->process;
+	unsigned lasting_reasons = tracee->tid == process->pid ? HOLD_FOR_VISIT : 0;
+
+	map_remove(&process->engine->tracees, (uint64_t)tracee->tid);
+	vec_free(&tracee->faults);
+	*tracee = (struct tracee){
+	        .tid = process->pid,
+	        .process = process,
+	        .run = TRACEE_STOPPED,
+	        .life = TRACEE_LIVE,
+	        .hold.reasons = tracee->hold.reasons & lasting_reasons,
+	        .syscall = {.call = tracee->syscall.call, .is_inside = tracee->syscall.is_inside},
+	        .costs = tracee->costs};
+	tracee->costs.parked_at = 0;
+	map_put(&process->engine->tracees, (uint64_t)tracee->tid, tracee);
+}
+
+void tracee_unhold(struct tracee *tracee)
+{
+	tracee->run = TRACEE_STOPPED;
+}
+
+void tracee_on_quiet(struct tracee *tracee, bool group_stopped)
+{
+	tracee->group_stopped = group_stopped;
+}
+
+void tracee_resume(struct tracee *tracee, int signal, bool stops_at_calls)
+{
+	tracee->run = TRACEE_RUNNING;
+	tracee->has_cpu = false;
+	tracee->stops_at_calls = stops_at_calls;
+	stop_resume(tracee->tid, signal, stops_at_calls);
+}
+
+void tracee_listen(struct tracee *tracee)
+{
+	tracee->run = TRACEE_RUNNING;
+	tracee->has_cpu = false;
+	stop_listen(tracee->tid);
+}
+
+void tracee_hold(struct tracee *tracee)
+{
+	tracee_flush(tracee);
+	if (stop_keep(tracee->tid)) {
+		tracee->run = TRACEE_HELD;
+	} else {
+		tracee_on_lost(tracee);
+		tracee_on_exit(tracee);
+	}
+}
+
+bool tracee_make_quiet(struct tracee *tracee, int signal)
+{
+	tracee_flush(tracee);
+	struct stop stop = stop_make_quiet(tracee->tid, signal);
+
+	tracee->has_cpu = false;
+	if (stop.kind == STOP_QUIET)
+		tracee->group_stopped = stop.value;
+	else
+		tracee_on_lost(tracee);
+	return is_stopped(tracee);
+}
+
+void tracee_on_lost(struct tracee *tracee)
+{
+	tracee->run = TRACEE_RUNNING;
+}
+
+void tracee_on_vfork(struct tracee *tracee)
+{
+	tracee->run = TRACEE_IN_VFORK;
+}
+
+void tracee_pass_over(struct tracee *tracee, uint64_t sp)
+{
+	if (tracee->run == TRACEE_RUNNING || tracee->run == TRACEE_PASSED_OVER)
+		tracee->run = sp ? TRACEE_PASSED_OVER : TRACEE_RUNNING;
+	tracee->passed_over_sp = sp;
+}
+
+void tracee_on_start(struct tracee *tracee)
+{
+	if (tracee->life != TRACEE_NEW)
+		return;
+	tracee->life = TRACEE_LIVE;
+	tracee_announce(tracee, LIFE_THREAD_STARTED, (long)cpu_syscall(tracee_cpu(tracee)));
+}
+
+void tracee_on_exit(struct tracee *tracee)
+{
+	tracee->life = TRACEE_EXITING;
+}
+
+/* ---- Registers ---- */
+
+const struct cpu *tracee_cpu(struct tracee *tracee)
 {
 	if (!tracee->has_cpu && !cpu_read(tracee->tid, &tracee->cpu))
-		tracee->cpu = (struct cpu){0}; /* it was killed, which its next stop will say */
+		tracee->cpu = (struct cpu){0};
 	tracee->has_cpu = true;
 	return &tracee->cpu;
+}
+
+struct cpu *tracee_change_cpu(struct tracee *tracee)
+{
+	tracee_cpu(tracee);
+	tracee->cpu_changed = true;
+	return &tracee->cpu;
+}
+
+void tracee_reload_cpu(struct tracee *tracee, const struct cpu *cpu)
+{
+	tracee->cpu = *cpu;
+	tracee->has_cpu = true;
 }
 
 void tracee_flush(struct tracee *tracee)
@@ -24,78 +166,13 @@ void tracee_flush(struct tracee *tracee)
 	tracee->cpu_changed = false;
 }
 
-void tracee_life(struct tracee *tracee, enum life_event event, long detail)
+/* ---- The thread as the analyses see it ---- */
+
+void tracee_announce(struct tracee *tracee, enum life_event event, long detail)
 {
-	if (tracee->process->muted)
-		return;
-	if (event == LIFE_THREAD_STARTED)
-		detail = (long)cpu_syscall(tracee_cpu(tracee));
 	vec_foreach (analysis, &engine_of(tracee)->analyses)
-		if (analysis->life)
+		if (analysis->life && !tracee->process->muted)
 			analysis->life(analysis->context, tracee, event, detail);
-}
-
-void tracee_give_slot(struct tracee *tracee)
-{
-	struct patch_set *patch_set = patch_set_of(tracee);
-	struct status status = {.own_tid = tracee->tid};
-
-	if (tracee->slot || !patch_set->agent_mapping.agent)
-		return;
-	clocks_align(tracee);
-	if (tracee->process->in_namespace)
-		status_read(tracee->tid, &status);
-	struct arena_thread *block = tracee_block(tracee);
-	uint64_t offset = (uintptr_t)block - (uintptr_t)engine_arena(engine_of(tracee))->header;
-	struct cpu *cpu = tracee_cpu(tracee);
-
-	tracee->slot = agent_mapping_take_slot(
-	        &patch_set->agent_mapping, &patch_set->memory,
-	        (struct slot){
-	                .block = block ? arena_at(&patch_set->agent_mapping.config.arena, offset)
-	                               : NULL,
-	                .own_tid = status.own_tid,
-	                .mode = tracee->process->muted ? SLOT_MUTED : SLOT_ACTIVE,
-	                .pid = tracee->process->pid,
-	                .tid = tracee->tid});
-	if (agent_mapping_holds(&patch_set->agent_mapping, cpu_slot(cpu)) ||
-	    (!cpu_slot(cpu) && patch_set->agent_mapping.config.use_slot_register)) {
-		cpu_slot(cpu) = tracee->slot;
-		tracee->cpu_changed = true;
-	}
-}
-
-void tracee_answer(struct tracee *tracee)
-{
-	struct arena_ask *shared = tracee->block ? &tracee->block->block->ask : NULL;
-	uint32_t state = shared ? __atomic_load_n(&shared->state, __ATOMIC_ACQUIRE) : ASK_NONE;
-
-	if (state == ASK_PARKED) {
-		shared->state = ASK_NONE;
-		tracee->is_parking = !tracee->stopped && !tracee->exiting;
-		if (tracee->is_parking)
-			stop_interrupt(tracee->tid); /* hold_on_quiet then finds the question */
-	}
-	if (state != ASK_POSED)
-		return;
-	struct arena_ask ask = *shared;
-	uint64_t answer = 0;
-	bool is_lookout = ask.instance == INSTANCE_ENGINE && ask.question == ASK_WATCH_CALLS;
-
-	if (is_lookout && !lookouts_hear(tracee, ask.args[0]))
-		return;
-	if (ask.instance == INSTANCE_ENGINE && !is_lookout &&
-	    space_can_follow(space_of(tracee), ask.args[0]))
-		answer = TARGET_FOLLOWED;
-	tracee->asked_from = ask.registers;
-	vec_foreach (analysis, &engine_of(tracee)->analyses)
-		if (analysis->answer && analysis->id == ask.instance)
-			answer =
-			        analysis->answer(analysis->context, tracee, ask.question, ask.args);
-	tracee->asked_from = 0;
-	shared->answer = answer;
-	__atomic_store_n(&shared->state, ASK_ANSWERED, __ATOMIC_RELEASE);
-	syscall(SYS_futex, &shared->state, FUTEX_WAKE, 1);
 }
 
 pid_t tracee_pid(const struct tracee *tracee)
@@ -108,21 +185,11 @@ pid_t tracee_tid(const struct tracee *tracee)
 	return tracee->tid;
 }
 
-struct arena_thread *tracee_block(struct tracee *tracee)
-{
-	if (!tracee->block) {
-		tracee->block = blocks_take(engine_of(tracee), tracee->process->pid, tracee->tid);
-		if (tracee->block)
-			costs_on_block(tracee);
-	}
-	return tracee->block ? tracee->block->block : NULL;
-}
-
 bool tracee_registers(struct tracee *tracee, struct registers *out)
 {
 	if (tracee->asked_from)
 		return tracee_read(tracee, tracee->asked_from, out, sizeof(*out)) == sizeof(*out);
-	if (!tracee->stopped || !cpu_pc(tracee_cpu(tracee)))
+	if (!is_stopped(tracee) || !cpu_pc(tracee_cpu(tracee)))
 		return false;
 	struct cpu own = tracee->cpu;
 

@@ -1,10 +1,8 @@
-/* The worker: the thread that reads files, plans and frees, so that the ptrace thread never has to.
- *
- * Work that a target thread is waiting for goes first. Long work takes breaks, in which such work
- * is done, so that one process never waits for the planning of another. */
+#include "engine/state/worker.h"
+
 #include <sys/eventfd.h>
 
-#include "engine/tasks/space_task.h"
+#include "engine/state/engine_state.h"
 
 enum {
 	NESTED_BREAKS = 8
@@ -52,16 +50,7 @@ void worker_hasten(struct engine *engine, struct work *work)
 	pthread_mutex_unlock(&worker->lock);
 }
 
-void worker_run(struct engine *engine, engine_task *run, void *context)
-{
-	struct work work = {.run = run, .context = context, .is_urgent = true};
-
-	worker_submit(engine, &work);
-	while (!work.done)
-		pump(engine, 0);
-} // NOLINT(clang-analyzer-core.StackAddressEscape): the worker has taken it off the queue
-
-void worker_run_later(struct engine *engine, engine_task *run, void *context)
+void worker_run_later(struct engine *engine, engine_function *run, void *context)
 {
 	struct work work = {.run = run, .context = context, .is_detached = true};
 
@@ -105,12 +94,20 @@ void worker_take_break(struct engine *engine)
 	worker->breaks--;
 }
 
-void worker_await_idle(struct engine *engine)
+bool worker_has_urgent_work(struct worker *worker)
 {
-	engine->worker.is_awaited = true;
-	while (engine->worker.unfinished)
-		pump(engine, 0);
-	engine->worker.is_awaited = false;
+	pthread_mutex_lock(&worker->lock);
+	bool is_urgent = worker->queue && worker->queue->is_urgent;
+
+	pthread_mutex_unlock(&worker->lock);
+	return is_urgent;
+}
+
+/* The flag is set before the count is read, so that the end of the last work cannot be missed. */
+bool worker_is_busy(struct worker *worker)
+{
+	worker->is_awaited = true;
+	return worker->is_awaited = worker->unfinished > 0;
 }
 
 void *worker_main(void *context)

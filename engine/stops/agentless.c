@@ -1,10 +1,12 @@
-/* Timing in the daemon, for a process that cannot hold the agent: see
- * breakpoints/patch/agentless.h. It runs the agent's own pairing, over frames in a map. */
-#include "breakpoints/patch/agentless.h"
+#include "engine/stops/agentless.h"
 
 #include <sys/syscall.h>
 
-#include "engine/private.h"
+#include "breakpoints/patch/agentless.h"
+#include "engine/concerns/confinement.h"
+#include "engine/concerns/faults.h"
+#include "engine/concerns/hold.h"
+#include "engine/concerns/parking.h"
 #include "tracer/proc/status.h"
 
 struct firing {
@@ -65,11 +67,11 @@ bool agentless_begin(struct space *space, struct error *err)
 		                 "process %d catches or ignores SIGTRAP, an int3 could reset that, "
 		                 "and its seccomp filter may not let sonde put it back",
 		                 tracee->process->pid);
-	if (!space->engine->warned_agentless)
+	if (!space->engine->warned.agentless)
 		engine_warn(space->engine, tracee->process->pid,
 		            "with --no-agent every probe is an int3, which could kill the target "
 		            "if sonde were killed with SIGKILL (any other way of ending is safe)");
-	space->patch_set.is_agentless = space->engine->warned_agentless = true;
+	space->patch_set.is_agentless = space->engine->warned.agentless = true;
 	return true;
 }
 
@@ -123,21 +125,38 @@ static void fire(void *context, uint32_t offset, const struct cpu *cpu)
 bool agentless_on_trap(struct tracee *tracee, uint64_t seen_ticks, siginfo_t *signal)
 {
 	struct firing firing = {tracee, space_of(tracee), .ticks = seen_ticks};
-	struct cpu *cpu = tracee_cpu(tracee);
+	struct cpu *cpu = tracee_change_cpu(tracee);
 	struct agentless_walk walk = {
 	        .tid = tracee->tid, .cpu = cpu, .fire = fire, .context = &firing};
 
-	cpu_pc(cpu) -= TRAP_SIZE;
-	walk.after_hooks = tracee->hooked_at == cpu_pc(cpu);
+	cpu_pc(cpu) = cpu_trap_address(cpu_pc(cpu));
+	walk.after_hooks = tracee->fired_at == cpu_pc(cpu);
 	if (!agentless_walk(patch_set_of(tracee), &walk)) {
-		tracee->stopped = tracee->has_cpu = false; /* the pump will find how it ends */
+		tracee_on_lost(tracee);
 		return false;
 	}
-	tracee->cpu_changed = true;
-	tracee->hooked_at = walk.after_hooks ? cpu_pc(cpu) : 0;
-	tracee->owes_group_stop |= walk.group_stopped;
+	tracee->fired_at = walk.after_hooks ? cpu_pc(cpu) : 0;
+	if (walk.group_stopped)
+		hold_owe_group_stop(tracee, true);
 	*signal = walk.signal;
 	if (firing.question.reasons)
-		hold_take_question(tracee, &firing.question);
+		parking_take_question(tracee, &firing.question);
 	return true;
+}
+
+void agentless_on_fault(struct tracee *tracee)
+{
+	const struct cpu *cpu = tracee_cpu(tracee);
+
+	if (tracee->fired_at)
+		faults_remember(
+		        tracee,
+		        (struct fault){.pc = cpu_pc(cpu), .sp = cpu_sp(cpu), .after_hooks = true});
+	tracee->fired_at = 0;
+}
+
+void agentless_on_fault_return(struct tracee *tracee)
+{
+	if (patch_set_of(tracee)->is_agentless)
+		tracee->fired_at = cpu_pc(tracee_cpu(tracee));
 }

@@ -1,10 +1,23 @@
-/* The stops at births, execs and ends. */
+#include "engine/stops/family.h"
+
 #include <errno.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/syscall.h>
 
-#include "engine/private.h"
+#include "engine/concerns/calls_in_flight.h"
+#include "engine/concerns/confinement.h"
+#include "engine/concerns/handlers.h"
+#include "engine/concerns/hold.h"
+#include "engine/concerns/ignored_signals.h"
+#include "engine/concerns/saved_contexts.h"
+#include "engine/concerns/sigtrap.h"
+#include "engine/concerns/slots.h"
+#include "engine/concerns/unfollowed.h"
+#include "engine/costs/costs.h"
+#include "engine/stops/lifetime.h"
+#include "engine/stops/resume.h"
+#include "engine/stops/stop_loop.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/status.h"
 
@@ -28,17 +41,15 @@ static struct process *create_child(struct tracee *thread, pid_t pid, bool share
 	struct space *space = shares_memory ? parent->space : space_create(engine, pid);
 	struct process *child = process_create(engine, pid, space);
 
-	child->borrower = shares_memory;
+	child->borrows_space = shares_memory;
 	child->muted = parent->muted || !engine->options.follow;
-	child->tracks_trap = parent->tracks_trap;
-	child->wraps_trap = parent->wraps_trap;
-	child->own_trap = parent->own_trap;
 	confinement_inherit(child, parent);
-	escort_begin(child, thread);
+	unfollowed_on_birth(child, thread);
 	if (!shares_memory) {
-		child->doubts_trap = parent->wraps_trap && parent->threads.count > 1;
-		arm_inherit(space, parent->space, !child->muted || child->escort.calls);
-		space->suspicion = parent->space->suspicion;
+		space_inherit(space, parent->space,
+		              !child->muted || child->unfollowed.calls_to_watch);
+		saved_contexts_inherit(&space->contexts, &parent->space->contexts);
+		space->ptrace_clues = parent->space->ptrace_clues;
 		child->is_awaited = parent->is_awaited && !child->muted;
 	}
 	if (!child->muted)
@@ -52,27 +63,23 @@ static void adopt_newborn(struct tracee *parent, pid_t tid, uint64_t flags)
 	struct process *process = flags & CLONE_THREAD
 	                                  ? parent->process
 	                                  : create_child(parent, tid, flags & CLONE_VM);
-	struct tracee *child = tracee_create(process, tid);
+	struct tracee *child = tracee_create(process, tid, TRACEE_NEW);
 	struct stop *first = map_remove(&engine->orphans, (uint64_t)tid);
 
-	stop_finder_expect(&engine->finder, parent->tid);
-	stop_finder_expect(&engine->finder, tid);
+	stop_finder_expect(&engine->loop.finder, parent->tid);
+	stop_finder_expect(&engine->loop.finder, tid);
 	costs_on_birth(child, parent);
-	child->is_new = true;
-	child->blocks_trap = parent->blocks_trap;
-	child->may_be_in_handler = parent->may_be_in_handler && !(flags & CLONE_VM);
-	if (!(flags & CLONE_VM)) {
-		child->faults = parent->faults;
-		vec_unshare(&child->faults);
-		if ((process->muted && !process->escort.calls) || engine->detaching)
-			hold_await_errand(child, ERRAND_RELEASE);
-	}
+	sigtrap_on_birth(child, parent);
+	handlers_on_birth(child, parent, flags & CLONE_VM);
+	if (!(flags & CLONE_VM) &&
+	    ((process->muted && !process->unfollowed.calls_to_watch) || engine->detaching))
+		hold_await_task(child, TASK_RELEASE);
 	if (!(flags & CLONE_THREAD)) {
-		tracee_life(parent, LIFE_FORKED, tid);
-		wary_expect_child(parent);
+		tracee_announce(parent, LIFE_FORKED, tid);
+		ignored_signals_on_fork(parent);
 	}
 	if (first)
-		pump_stop(engine, *first);
+		stop_loop_dispatch(engine, *first);
 	free(first);
 }
 
@@ -81,11 +88,12 @@ void family_on_birth(struct tracee *parent, enum stop_kind kind)
 	pid_t tid = (pid_t)stop_message(parent->tid);
 	uint64_t flags = clone_flags(parent, kind);
 
-	if (tid && cpu_pc(&parent->cpu) && !map_get(&engine_of(parent)->tracees, (uint64_t)tid) &&
+	if (tid && cpu_pc(tracee_cpu(parent)) && !tracee_find(engine_of(parent), tid) &&
 	    stop_is_ours(tid))
 		adopt_newborn(parent, tid, flags);
-	hold_resume(parent, 0);
-	parent->in_vfork = kind == STOP_VFORK;
+	resume_thread(parent, 0);
+	if (kind == STOP_VFORK)
+		tracee_on_vfork(parent);
 }
 
 void family_on_orphan(struct engine *engine, struct stop stop)
@@ -129,26 +137,19 @@ void family_free_orphans(struct engine *engine, bool all)
 static struct tracee *survivor_of_exec(struct engine *engine, pid_t pid)
 {
 	stop_keep(pid); /* until then, the kernel refuses requests under the new tid */
-	struct tracee *tracee = map_get(&engine->tracees, stop_message(pid));
+	struct tracee *tracee = tracee_find(engine, (pid_t)stop_message(pid));
 
 	if (!tracee) /* it was seized halfway through */
-		tracee = map_get(&engine->tracees, (uint64_t)pid);
+		tracee = tracee_find(engine, pid);
 	if (!tracee)
 		return NULL;
 	struct process *process = tracee->process;
 
 	while (process->threads.count > 1)
-		tracee_destroy(process->threads.items[process->threads.items[0] == tracee], true);
-	tracee_give_back(tracee);
-	map_remove(&engine->tracees, (uint64_t)tracee->tid);
-	*tracee = (struct tracee){.tid = pid,
-	                          .process = process,
-	                          .stopped = true,
-	                          .visited = tracee->visited && tracee->tid == pid,
-	                          .costs = tracee->costs,
-	                          .call = tracee->call,
-	                          .in_call = tracee->in_call};
-	map_put(&engine->tracees, (uint64_t)pid, tracee);
+		lifetime_end_thread(process->threads.items[process->threads.items[0] == tracee],
+		                    true);
+	slots_take_back(tracee);
+	tracee_on_exec(tracee);
 	return tracee;
 }
 
@@ -165,15 +166,14 @@ void family_on_exec(struct engine *engine, pid_t pid)
 	process_renew_space(process);
 	costs_on_stop(tracee, STOP_EXEC);
 	int code = process->space->patch_set.memory.fd < 0 ? errno : 0;
-	bool foreign = !cpu_is_64_bit(tracee_cpu(tracee)) && cpu_pc(&tracee->cpu);
+	bool foreign = !cpu_is_64_bit(tracee_cpu(tracee)) && cpu_pc(tracee_cpu(tracee));
 	bool was_launched = process->launched;
 
-	process->borrower = process->launched = process->ending = false;
-	process->space->is_fresh = true;
+	process->borrows_space = process->launched = process->ending = false;
 	process->last_calls.count = 0;
 	if (!foreign && !code)
 		sigtrap_after_exec(tracee);
-	if (!tracee->stopped)
+	if (!is_stopped(tracee))
 		return;
 	if (foreign && !process->muted)
 		engine_warn(engine, pid,
@@ -186,18 +186,18 @@ void family_on_exec(struct engine *engine, pid_t pid)
 		        "process %d now runs a program whose memory we may not read (%s), and goes "
 		        "on untraced; run sonde with sudo",
 		        pid, strerror(code));
-	if ((process->muted && !escort_outlasts_exec(process)) || process->is_set_aside ||
-	    foreign || code || engine->detaching) {
+	if ((process->muted && !unfollowed_outlasts_exec(process)) ||
+	    process->step_aside.is_set_aside || foreign || code || engine->detaching) {
 		stop_detach(pid, 0);
-		tracee_destroy(tracee, false);
+		lifetime_end_thread(tracee, false);
 		return;
 	}
 	if (was_launched)
-		tracee_life(tracee, LIFE_ATTACHED, 0);
-	tracee_life(tracee, LIFE_EXECUTED, 0);
+		tracee_announce(tracee, LIFE_ATTACHED, 0);
+	tracee_announce(tracee, LIFE_EXECUTED, 0);
 	if (!process->muted)
-		hold_await_errand(tracee, ERRAND_LAYOUT | ERRAND_CHOOSE);
-	hold_resume(tracee, 0);
+		hold_await_task(tracee, TASK_LAYOUT | TASK_CHOOSE);
+	resume_thread(tracee, 0);
 }
 
 void family_on_exit(struct tracee *tracee)
@@ -207,19 +207,32 @@ void family_on_exit(struct tracee *tracee)
 	bool alone = cpu_syscall(tracee_cpu(tracee)) == SYS_exit, last = true;
 
 	if (!alone && !process->ending && !process->muted)
-		calls_note_end(process, status);
+		calls_in_flight_on_end(process, status);
 	process->ending |= !alone;
-	tracee->exiting = true;
+	tracee_on_exit(tracee);
 	vec_foreach (other, &process->threads)
-		last &= (*other)->exiting;
+		last &= is_exiting(*other);
 	if (!process->launched)
-		tracee_life(tracee, LIFE_THREAD_ENDING, status);
+		tracee_announce(tracee, LIFE_THREAD_ENDING, status);
 	if (last && !process->launched)
-		tracee_life(tracee, LIFE_PROCESS_ENDING, status);
+		tracee_announce(tracee, LIFE_PROCESS_ENDING, status);
 
 	/* A leader that exits first could be neither waited for nor let go while others live. */
 	if (alone && !last && tracee->tid == process->pid && stop_detach(tracee->tid, 0))
-		tracee_destroy(tracee, true);
+		lifetime_end_thread(tracee, true);
 	else
-		hold_resume(tracee, 0);
+		resume_thread(tracee, 0);
+}
+
+void family_on_end(struct tracee *tracee, int status)
+{
+	struct process *process = tracee->process;
+
+	vec_foreach (analysis, &process->engine->analyses)
+		if (analysis->reaped && !process->muted)
+			analysis->reaped(analysis->context, process->pid, tracee->tid,
+			                 process->threads.count == 1);
+	stop_collect(tracee->tid);
+	process->status = status;
+	lifetime_end_thread(tracee, true);
 }

@@ -1,9 +1,17 @@
-/* Signals on their way to the target: our own traps, faults in moved code, and all the rest.
- *
- * No handler ever finds that it interrupted sonde's code. A signal that comes there is blocked and
- * sent on, so that the kernel queues it again and nothing is lost if we die; the end of the hook
- * unblocks it. */
-#include "engine/private.h"
+#include "engine/stops/signal_stop.h"
+
+#include "breakpoints/patch/leave_probe.h"
+#include "engine/concerns/faults.h"
+#include "engine/concerns/handlers.h"
+#include "engine/concerns/ignored_signals.h"
+#include "engine/concerns/interrupted_calls.h"
+#include "engine/concerns/parking.h"
+#include "engine/concerns/signal_order.h"
+#include "engine/concerns/sigtrap.h"
+#include "engine/concerns/tripwires.h"
+#include "engine/stops/agentless.h"
+#include "engine/stops/resume.h"
+#include "engine/stops/stop_loop.h"
 #include "tracer/proc/status.h"
 
 static bool is_fault(const siginfo_t *info)
@@ -30,41 +38,70 @@ static int screen_job_control(const struct tracee *tracee, int signal, bool *has
 	return status.pending & (signal == SIGCONT ? stops : SIGNAL_BIT(SIGCONT)) ? 0 : signal;
 }
 
-static bool defer(struct tracee *tracee, int signal)
+/* Leaves the thread in a stop that is still to be dealt with, and mends what an int3 has done.
+ * One that is in a system call will stop at its end anyway. */
+static void keep_from_trapping(struct tracee *tracee)
 {
-	struct patch_set *patch_set = patch_set_of(tracee);
-	uint64_t at = tracee->slot + SLOT_DEFERRED, deferred;
+	if (!tracee->sigtrap.is_blocked || is_stopped(tracee) || is_exiting(tracee) ||
+	    tracee->run == TRACEE_IN_VFORK ||
+	    (tracee->syscall.is_inside && !tracee->syscall.is_interrupted))
+		return;
+	if (stop_peek(tracee->tid).kind == STOP_NONE)
+		stop_interrupt(tracee->tid);
+	for (;;) {
+		struct stop stop = stop_await(tracee->tid);
 
-	if (!tracee->slot || tracee->slot == patch_set->agent_mapping.config.slots ||
-	    !memory_read(&patch_set->memory, at, &deferred, sizeof(deferred)))
-		return false;
-	confinement_refresh(tracee);
-	deferred |= SIGNAL_BIT(signal);
-	tracee->has_deferred = true;
-	memory_write(&patch_set->memory, at, &deferred, sizeof(deferred));
-	tracee_flush(tracee);
-	return stop_set_mask(tracee->tid, stop_get_mask(tracee->tid) | SIGNAL_BIT(signal));
+		if (stop.kind == STOP_QUIET ? !stop_has_queued_trap(stop.tid)
+		                            : stop.kind != STOP_SIGNAL || stop.value != SIGTRAP)
+			return;
+		stop_loop_dispatch(engine_of(tracee), stop);
+		if (stop.kind == STOP_SIGNAL)
+			return;
+	}
+}
+
+/* From the moment that a thread with SIGTRAP blocked hits an int3 until we mend that, the process
+ * has no handler. So no such thread runs until this one has entered it. */
+static void deliver_sigtrap(struct tracee *tracee, const siginfo_t *info)
+{
+	struct process *process = tracee->process;
+
+	if (!sigtrap_is_caught(process) || process->threads.count == 1 ||
+	    process->delivers_sigtrap) {
+		resume_thread(tracee, sigtrap_lets_through(process, info) ? SIGTRAP : 0);
+		return;
+	}
+	process->delivers_sigtrap = true;
+	for (size_t i = 0; i < process->threads.count; i++)
+		keep_from_trapping(process->threads.items[i]);
+	resume_thread(tracee, SIGTRAP);
+	stop_await(tracee->tid);
+	process->delivers_sigtrap = false;
 }
 
 static void deliver(struct tracee *tracee, const siginfo_t *info)
 {
-	struct process *process = tracee->process;
-
-	if (!process->muted)
-		vec_foreach (analysis, &engine_of(tracee)->analyses)
-			if (analysis->signal)
-				analysis->signal(analysis->context, tracee, info);
-	if (!agent_mapping_holds(&patch_set_of(tracee)->agent_mapping, cpu_pc(&tracee->cpu)))
-		waits_mend(tracee, info->si_signo);
-	lookouts_on_signal(tracee, info->si_signo);
-	tracee->may_be_in_handler = true;
-	contexts_note_signal(tracee);
-	process->is_roused = false;
-	tracee->entering_handler = process->tracks_trap || tracee->faults.count;
+	vec_foreach (analysis, &engine_of(tracee)->analyses)
+		if (analysis->signal && !tracee->process->muted)
+			analysis->signal(analysis->context, tracee, info);
+	if (!is_in_agent(tracee, cpu_pc(tracee_cpu(tracee))))
+		interrupted_calls_mend(tracee, info->si_signo);
+	tripwires_on_signal(tracee, info->si_signo);
+	handlers_on_delivery(tracee);
+	ignored_signals_on_delivery(tracee);
 	if (info->si_signo == SIGTRAP)
-		sigtrap_deliver(tracee, info);
+		deliver_sigtrap(tracee, info);
 	else
-		hold_resume(tracee, info->si_signo);
+		resume_thread(tracee, info->si_signo);
+}
+
+/* If the kernel has merged the trap's SIGTRAP with one that was pending, that is queued again. */
+static void resume_after_trap(struct tracee *tracee, const siginfo_t *info)
+{
+	int signal = sigtrap_repair(tracee, info->si_code == SI_KERNEL ? 0 : SIGTRAP);
+
+	if (is_stopped(tracee))
+		resume_thread(tracee, signal);
 }
 
 static void take_agentless_trap(struct tracee *tracee, const siginfo_t *info, uint64_t seen_ticks)
@@ -75,91 +112,82 @@ static void take_agentless_trap(struct tracee *tracee, const siginfo_t *info, ui
 		return;
 	stop_set_info(tracee->tid, next.si_signo ? &next : info);
 	if (!next.si_signo) {
-		sigtrap_repair(tracee, info->si_code != SI_KERNEL);
+		resume_after_trap(tracee, info);
 		return;
 	}
-	if (is_fault(&next) && tracee->hooked_at) { /* which holds only if the handler returns */
-		tracee->hooked_at = 0;
-		faults_remember(tracee, (struct fault){.pc = cpu_pc(&tracee->cpu),
-		                                       .sp = cpu_sp(&tracee->cpu),
-		                                       .after_hooks = true});
-	}
-	if (tracee->blocks_trap)
-		stop_set_mask(tracee->tid, stop_get_mask(tracee->tid) | SIGNAL_BIT(SIGTRAP));
+	if (is_fault(&next))
+		agentless_on_fault(tracee);
+	sigtrap_restore_mask(tracee);
 	deliver(tracee, &next);
 }
 
+/* False if the SIGTRAP is the target's own, and is still to be delivered. */
 static bool take_our_trap(struct tracee *tracee, const siginfo_t *info, uint64_t seen_ticks)
 {
 	struct patch_set *patch_set = patch_set_of(tracee);
-	struct cpu *cpu = tracee_cpu(tracee);
-	uint64_t door = patch_set_trap_at(patch_set, cpu_pc(cpu) - TRAP_SIZE);
+	uint64_t trap = cpu_trap_address(cpu_pc(tracee_cpu(tracee)));
+	uint64_t trampoline = patch_set_trap_at(patch_set, trap);
 
-	/* An int3 brings out a SIGTRAP that was already pending, in the place of its own. */
-	bool was_pending = info->si_code != SI_KERNEL;
-
-	if (!door)
+	if (!trampoline)
 		return false;
-	if (was_pending && !tracee->blocks_trap) {
-		if (leave_probe_is_past_trap(patch_set, cpu)) {
-			cpu_pc(cpu) -= TRAP_SIZE; /* it runs again after the handler */
-			tracee->cpu_changed = true;
-		}
+
+	/* The kernel merges a trap's SIGTRAP with one of the target's that is already pending. That
+	 * one is delivered first, and the trap runs again after its handler. */
+	if (info->si_code != SI_KERNEL && !tracee->sigtrap.is_blocked) {
+		if (leave_probe_is_past_trap(patch_set, tracee_cpu(tracee)))
+			cpu_pc(tracee_change_cpu(tracee)) = trap;
 		return false;
 	}
 	if (patch_set->is_agentless) {
 		take_agentless_trap(tracee, info, seen_ticks);
 		return true;
 	}
-	cpu_pc(cpu) = door;
-	tracee->cpu_changed = true;
-	if (tracee->block && !tracee->process->muted && leave_probe_is_at_hook(patch_set, door))
+	cpu_pc(tracee_change_cpu(tracee)) = trampoline;
+	if (tracee->block && !tracee->process->muted &&
+	    leave_probe_is_at_hook(patch_set, trampoline))
 		tracee->block->block->trapped_at_ticks = seen_ticks;
-	sigtrap_repair(tracee, was_pending);
+	resume_after_trap(tracee, info);
 	return true;
 }
 
-void signals_on_stop(struct tracee *tracee, int signal)
+void signal_stop_handle(struct tracee *tracee, int signal)
 {
 	uint64_t seen_ticks = engine_ticks(engine_of(tracee));
-	struct cpu *cpu = tracee_cpu(tracee);
+	struct cpu cpu = *tracee_cpu(tracee);
 	siginfo_t info = {.si_signo = signal};
 
 	stop_get_info(tracee->tid, &info);
 	if (signal == SIGTRAP && take_our_trap(tracee, &info, seen_ticks))
 		return;
-	if (is_fault(&info) && leave_probe_absorb_fault(patch_set_of(tracee), cpu)) {
-		tracee->cpu_changed = true;
-		hold_resume(tracee, 0);
+	if (is_fault(&info) && leave_probe_absorb_fault(patch_set_of(tracee), &cpu)) {
+		*tracee_change_cpu(tracee) = cpu;
+		resume_thread(tracee, 0);
 		return;
 	}
-	if (signal == SIGBUS && is_fault(&info) &&
-	    agent_mapping_holds(&patch_set_of(tracee)->agent_mapping, (uintptr_t)info.si_addr) &&
+	if (signal == SIGBUS && is_fault(&info) && is_in_agent(tracee, (uintptr_t)info.si_addr) &&
 	    shared_arena_mend(&engine_of(tracee)->shared)) {
-		hold_resume(tracee, 0);
+		resume_thread(tracee, 0);
 		return;
 	}
-	pid_t taker = order_is_kept(&info) ? order_note_arrival(tracee, &info) : 0;
+	pid_t taker = signal_order_on_arrival(tracee, &info);
 
 	if (is_fault(&info)) {
 		faults_translate(tracee, &info);
 	} else if (signal != SIGSTOP) {
-		enum leaving settling = hold_leave_probe(tracee);
-		bool must_wait = settling == LEAVE_RUN || settling == LEAVE_STEP;
+		bool must_wait = parking_leave_probe(tracee);
 
 		if (must_wait && !screen_job_control(tracee, signal, &must_wait)) {
-			hold_resume(tracee, 0);
+			resume_thread(tracee, 0);
 			return;
 		}
-		if (must_wait && defer(tracee, signal)) {
+		if (must_wait && parking_defer_signal(tracee, signal)) {
 			if (taker)
-				vec_push(&tracee->process->requeued,
-				         (struct queued_signal){taker, info});
-			hold_resume(tracee, signal);
+				signal_order_on_requeue(tracee, taker, &info);
+			resume_thread(tracee, signal);
 			return;
 		}
 	}
 	if (taker)
-		order_take_first(tracee, taker, &info);
+		signal_order_take_first(tracee, taker, &info);
 	deliver(tracee, &info);
 }

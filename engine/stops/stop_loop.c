@@ -1,4 +1,5 @@
-/* Waiting for stops, and handing each to the file that deals with it. */
+#include "engine/stops/stop_loop.h"
+
 #include <poll.h>
 #include <sched.h>
 #include <sys/eventfd.h>
@@ -6,7 +7,14 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "engine/private.h"
+#include "engine/costs/costs.h"
+#include "engine/stops/family.h"
+#include "engine/stops/questions.h"
+#include "engine/stops/quiet_stop.h"
+#include "engine/stops/resume.h"
+#include "engine/stops/signal_stop.h"
+#include "engine/stops/syscall_stop.h"
+#include "engine/stops/ticks.h"
 #include "tracer/proc/status.h"
 
 enum {
@@ -15,40 +23,35 @@ enum {
 	SPIN_BAN_NS = 500000000,
 };
 
-void pump_stop(struct engine *engine, struct stop stop)
+void stop_loop_dispatch(struct engine *engine, struct stop stop)
 {
 	if (stop.kind == STOP_EXEC) {
 		family_on_exec(engine, stop.tid);
 		return;
 	}
-	struct tracee *tracee = map_get(&engine->tracees, (uint64_t)stop.tid);
+	struct tracee *tracee = tracee_find(engine, stop.tid);
 
 	if (!tracee) {
 		family_on_orphan(engine, stop);
 		return;
 	}
-	tracee->stopped = true;
-	tracee->passed_over_sp = 0;
-	tracee->held = tracee->has_cpu = tracee->cpu_changed = tracee->in_vfork = false;
+	tracee_on_stop(tracee);
 	costs_on_stop(tracee, stop.kind);
 	switch (stop.kind) {
 	case STOP_ENDED:
-		ticks_on_end(tracee);
-		stop_collect(stop.tid);
-		tracee->process->status = stop.value;
-		tracee_destroy(tracee, true);
+		family_on_end(tracee, stop.value);
 		break;
 	case STOP_SIGNAL:
-		signals_on_stop(tracee, stop.value);
+		signal_stop_handle(tracee, stop.value);
 		break;
 	case STOP_SYSCALL:
-		syscalls_on_stop(tracee);
+		syscall_stop_handle(tracee);
 		break;
 	case STOP_QUIET:
-		hold_on_quiet(tracee, stop.value);
+		quiet_stop_handle(tracee, stop.value);
 		break;
 	case STOP_VFORK_DONE:
-		hold_resume(tracee, 0);
+		resume_thread(tracee, 0);
 		break;
 	case STOP_EXIT:
 		family_on_exit(tracee);
@@ -70,7 +73,7 @@ static void sweep(struct engine *engine)
 		struct stop stop = stop_peek(*tid);
 
 		if (stop.kind != STOP_NONE)
-			pump_stop(engine, stop);
+			stop_loop_dispatch(engine, stop);
 	}
 	vec_free(&tids);
 }
@@ -78,7 +81,7 @@ static void sweep(struct engine *engine)
 static void answer_questions(struct engine *engine)
 {
 	map_foreach (entry, &engine->tracees)
-		tracee_answer(entry->value);
+		questions_answer(entry->value);
 }
 
 /* Of two deadlines, where 0 is none. */
@@ -87,28 +90,28 @@ static uint64_t earlier(uint64_t a_ns, uint64_t b_ns)
 	return a_ns && b_ns ? MIN_OF(a_ns, b_ns) : a_ns | b_ns;
 }
 
-void pump_wake_by(struct engine *engine, uint64_t deadline_ns)
+void stop_loop_wake_by(struct engine *engine, uint64_t deadline_ns)
 {
-	engine->next_deadline_ns = earlier(engine->next_deadline_ns, deadline_ns);
+	engine->loop.next_deadline_ns = earlier(engine->loop.next_deadline_ns, deadline_ns);
 }
 
 /* Interrupts the calls whose timeouts have run out: see tracer/restart/restart.h. Likewise the
  * threads that were to park, in case one ran on instead. */
 static void meet_deadlines(struct engine *engine, uint64_t now)
 {
-	engine->next_deadline_ns = 0;
+	engine->loop.next_deadline_ns = 0;
 	map_foreach (entry, &engine->tracees) {
 		struct tracee *tracee = entry->value;
 		uint64_t deadline = tracee->restart.deadline_ns;
 
-		if (tracee->is_parking && !tracee->stopped)
+		if (tracee->parking.is_parking && !is_stopped(tracee))
 			stop_interrupt(tracee->tid);
-		if (!deadline || tracee->held || tracee->group_stopped)
+		if (!deadline || is_held(tracee) || tracee->group_stopped)
 			continue;
 		if (deadline <= now)
 			stop_interrupt(tracee->tid);
 		else
-			pump_wake_by(engine, deadline);
+			stop_loop_wake_by(engine, deadline);
 	}
 }
 
@@ -118,17 +121,17 @@ static void sleep_until(struct engine *engine, uint64_t deadline_ns, uint64_t no
 	struct signalfd_siginfo info;
 	eventfd_t count;
 
-	deadline_ns = earlier(deadline_ns, engine->next_deadline_ns);
+	deadline_ns = earlier(deadline_ns, engine->loop.next_deadline_ns);
 	deadline_ns = earlier(deadline_ns, engine->next_tick_ns);
-	if (engine->finder.owes_walk)
-		deadline_ns = earlier(deadline_ns, engine->finder.next_walk_ns);
+	if (engine->loop.finder.owes_walk)
+		deadline_ns = earlier(deadline_ns, engine->loop.finder.next_walk_ns);
 	if (deadline_ns && deadline_ns <= now)
 		return;
 	struct timespec timeout = clock_timespec(deadline_ns - now);
 
 	ppoll(fds, ARRAY_SIZE(fds), deadline_ns ? &timeout : NULL, NULL);
 	if (fds[0].revents && read(engine->signal_fd, &info, sizeof(info)) > 0)
-		stop_finder_expect(&engine->finder, (pid_t)info.ssi_pid);
+		stop_finder_expect(&engine->loop.finder, (pid_t)info.ssi_pid);
 	if (fds[1].revents)
 		eventfd_read(engine->wake_fd, &count);
 }
@@ -137,15 +140,16 @@ static void sleep_until(struct engine *engine, uint64_t deadline_ns, uint64_t no
  * each yield gives a whole time slice away. */
 static bool spin(struct engine *engine, uint64_t now)
 {
-	if (!engine->in_burst || now - engine->last_stop_ns > SPIN_NS || now < engine->spin_from_ns)
+	if (!engine->loop.in_burst || now - engine->loop.last_stop_ns > SPIN_NS ||
+	    now < engine->loop.spin_from_ns)
 		return false;
 	sched_yield();
 	if (clock_now_ns() - now > LONG_YIELD_NS)
-		engine->spin_from_ns = now + SPIN_BAN_NS;
+		engine->loop.spin_from_ns = now + SPIN_BAN_NS;
 	return true;
 }
 
-void pump(struct engine *engine, uint64_t deadline_ns)
+void stop_loop_turn(struct engine *engine, uint64_t deadline_ns)
 {
 	uint64_t now = clock_now_ns();
 
@@ -154,21 +158,36 @@ void pump(struct engine *engine, uint64_t deadline_ns)
 		engine->shared.arena.header->owner = engine->owner;
 	if (engine->next_tick_ns && engine->next_tick_ns <= now)
 		ticks_run(engine, now);
-	if (engine->next_deadline_ns && engine->next_deadline_ns <= now) {
+	if (engine->loop.next_deadline_ns && engine->loop.next_deadline_ns <= now) {
 		meet_deadlines(engine, now);
 		deadline_ns = now; /* no sleep, since the caller may be waiting for that one */
 	}
 	if (atomic_exchange(&engine->bell_rang, false))
 		answer_questions(engine);
-	struct stop stop = stop_finder_peek(&engine->finder, engine->tracees.count, now);
+	struct stop stop = stop_finder_peek(&engine->loop.finder, engine->tracees.count, now);
 
 	if (stop.kind != STOP_NONE) {
-		engine->in_burst = now - engine->last_stop_ns < 2 * SPIN_NS;
-		pump_stop(engine, stop);
-		if (stop_finder_wants_sweep(&engine->finder, engine->tracees.count))
+		engine->loop.in_burst = now - engine->loop.last_stop_ns < 2 * SPIN_NS;
+		stop_loop_dispatch(engine, stop);
+		if (stop_finder_wants_sweep(&engine->loop.finder, engine->tracees.count))
 			sweep(engine);
-		engine->last_stop_ns = clock_now_ns();
+		engine->loop.last_stop_ns = clock_now_ns();
 	} else if (!spin(engine, now)) {
 		sleep_until(engine, deadline_ns, now);
 	}
+}
+
+void stop_loop_run_on_worker(struct engine *engine, engine_function *run, void *context)
+{
+	struct work work = {.run = run, .context = context, .is_urgent = true};
+
+	worker_submit(engine, &work);
+	while (!work.done)
+		stop_loop_turn(engine, 0);
+} // NOLINT(clang-analyzer-core.StackAddressEscape): the worker has taken it off the queue
+
+void stop_loop_await_idle_worker(struct engine *engine)
+{
+	while (worker_is_busy(&engine->worker))
+		stop_loop_turn(engine, 0);
 }

@@ -1,8 +1,19 @@
-/* Stops at system calls: for the analyses that want them, and while the engine must see some. */
+#include "engine/stops/syscall_stop.h"
+
 #include <errno.h>
 #include <sys/syscall.h>
 
-#include "engine/private.h"
+#include "engine/concerns/confinement.h"
+#include "engine/concerns/faults.h"
+#include "engine/concerns/ignored_signals.h"
+#include "engine/concerns/interrupted_calls.h"
+#include "engine/concerns/sigtrap.h"
+#include "engine/concerns/step_aside.h"
+#include "engine/concerns/tripwires.h"
+#include "engine/concerns/unfollowed.h"
+#include "engine/stops/agentless.h"
+#include "engine/stops/lifetime.h"
+#include "engine/stops/resume.h"
 
 static bool are_reported(const struct tracee *tracee)
 {
@@ -13,11 +24,12 @@ static bool are_reported(const struct tracee *tracee)
 	return false;
 }
 
-bool syscalls_are_watched(const struct tracee *tracee)
+bool syscall_stop_is_needed(const struct tracee *tracee)
 {
-	return tracee->process->tracks_trap || tracee->wary_stops || tracee->faults.count ||
-	       tracee->calls_to_watch || tracee->process->escort.calls ||
-	       tracee->restart.deadline_ns || tracee->restart.transfer_stub || are_reported(tracee);
+	return tracee->process->sigtrap.is_tracked || tracee->stops_for_ignored ||
+	       tracee->faults.count || tracee->tripwires.calls_to_watch ||
+	       tracee->process->unfollowed.calls_to_watch || tracee->restart.deadline_ns ||
+	       tracee->restart.transfer_stub || are_reported(tracee);
 }
 
 static void report(struct tracee *tracee)
@@ -25,85 +37,97 @@ static void report(struct tracee *tracee)
 	if (are_reported(tracee))
 		vec_foreach (analysis, &engine_of(tracee)->analyses)
 			if (analysis->system_call)
-				analysis->system_call(analysis->context, tracee, &tracee->call);
+				analysis->system_call(analysis->context, tracee,
+				                      &tracee->syscall.call);
 }
 
 void tracee_override(struct tracee *tracee, int64_t result)
 {
-	tracee->call_overridden = true;
-	tracee->override = result;
+	tracee->syscall.is_overridden = true;
+	tracee->syscall.override = result;
 }
 
-/* Each of these two is true if the thread is still to be resumed. */
-static bool on_entry(struct tracee *tracee, struct cpu *cpu)
+/* This and on_exit_stop are true if the thread is still to be resumed. */
+static bool on_entry(struct tracee *tracee, const struct cpu *cpu)
 {
+	struct thread_syscall *own = &tracee->syscall;
 	long number = (long)cpu_syscall(cpu);
 
-	if (tracee->call_interrupted) {
-		tracee->call_interrupted = false;
-		if (cpu_pc(cpu) == tracee->call_pc &&
-		    (number == tracee->call.number || number == SYS_restart_syscall))
+	if (own->is_interrupted) {
+		own->is_interrupted = false;
+		if (cpu_pc(cpu) == own->pc &&
+		    (number == own->call.number || number == SYS_restart_syscall))
 			return true;
-		tracee->call.returning = true; /* a handler runs, and the call is over */
-		tracee->call.result = -EINTR;
+		own->call.returning = true; /* a handler runs, and the call is over */
+		own->call.result = -EINTR;
 		report(tracee);
 	}
 	if (number != SYS_rt_sigreturn)
 		faults_forget_abandoned(tracee);
-	tracee->call = (struct system_call){.number = number};
-	cpu_syscall_arguments(cpu, tracee->call.args);
-	tracee->call_pc = cpu_pc(cpu);
-	tracee->in_call = true;
-	tracee->call_overridden = false;
+	*own = (struct thread_syscall){.call.number = number, .pc = cpu_pc(cpu), .is_inside = true};
+	cpu_syscall_arguments(cpu, own->call.args);
 	report(tracee);
-	if (tracee->call_overridden) { /* a filter would see -1 too, and might kill for it */
-		cpu_syscall(cpu) = SYS_getpid;
-		tracee->cpu_changed = true;
+	if (own->is_overridden) { /* a filter would see the number -1 too, and might kill for it */
+		cpu_syscall(tracee_change_cpu(tracee)) = SYS_getpid;
 		return true;
 	}
-	sigtrap_before_syscall(tracee);
-	return lookouts_before_call(tracee);
+	sigtrap_before_call(tracee);
+	confinement_before_call(tracee);
+	step_aside_before_call(tracee);
+	if (!unfollowed_before_call(tracee))
+		return true;
+	lifetime_drop(tracee);
+	return false;
 }
 
-static bool on_exit_stop(struct tracee *tracee, struct cpu *cpu)
+static bool on_exit_stop(struct tracee *tracee, const struct cpu *cpu)
 {
-	if (tracee->is_call_postponed) {
-		aside_resume_postponed(tracee);
+	struct thread_syscall *own = &tracee->syscall;
+	bool was_skipped = own->is_overridden;
+
+	if (tracee->step_aside.is_call_postponed) {
+		step_aside_rewind_postponed(tracee);
+		own->is_inside = false;
 		return true;
 	}
-	if (waits_mend(tracee, 0))
+	if (interrupted_calls_mend(tracee, 0))
 		stop_interrupt(tracee->tid); /* so that the kernel looks at the new result */
-	if (!tracee->in_call)
+	if (!own->is_inside)
 		return true;
-	tracee->call_interrupted = cpu_will_restart(cpu);
-	tracee->call_pc = cpu_pc(cpu);
-	if (tracee->call_interrupted)
+	own->is_interrupted = cpu_will_restart(cpu);
+	own->pc = cpu_pc(cpu);
+	if (own->is_interrupted)
 		return true;
-	bool skipped = tracee->call_overridden;
-
-	tracee->in_call = false;
-	if (tracee->call.number == SYS_rt_sigreturn && tracee->faults.count)
-		faults_on_return(tracee);
-	tracee->call.returning = true;
-	tracee->call.result = skipped ? tracee->override : (int64_t)cpu_result(cpu);
-	if (!skipped && !lookouts_after_call(tracee))
-		return false;
-	report(tracee);
-	if (tracee->call_overridden) {
-		cpu_result(cpu) = (uint64_t)tracee->override;
-		cpu_syscall(cpu) = UINT64_MAX;
-		tracee->cpu_changed = true;
+	own->is_inside = false;
+	if (own->call.number == SYS_rt_sigreturn && tracee->faults.count &&
+	    faults_on_return(tracee))
+		agentless_on_fault_return(tracee);
+	own->call.returning = true;
+	own->call.result = was_skipped ? own->override : (int64_t)cpu_result(cpu);
+	if (!was_skipped) {
+		tripwires_after_call(tracee);
+		confinement_after_call(tracee);
+		if (step_aside_after_call(tracee)) {
+			lifetime_drop(tracee);
+			return false;
+		}
 	}
-	return skipped || sigtrap_after_syscall(tracee);
+	report(tracee);
+	if (own->is_overridden) {
+		cpu_result(tracee_change_cpu(tracee)) = (uint64_t)own->override;
+		cpu_syscall(tracee_change_cpu(tracee)) = UINT64_MAX;
+	}
+	if (!was_skipped)
+		sigtrap_after_call(tracee);
+	return is_stopped(tracee);
 }
 
-void syscalls_on_stop(struct tracee *tracee)
+void syscall_stop_handle(struct tracee *tracee)
 {
-	struct cpu *cpu = tracee_cpu(tracee);
+	const struct cpu *cpu = tracee_cpu(tracee);
 
-	tracee->wary_stops -= tracee->wary_stops > 0;
-	if (!agent_mapping_holds(&patch_set_of(tracee)->agent_mapping, cpu_pc(cpu)) &&
-	    !(stop_is_syscall_entry(tracee->tid) ? on_entry : on_exit_stop)(tracee, cpu))
-		return;
-	hold_resume(tracee, 0);
+	ignored_signals_on_syscall_stop(tracee);
+	if (is_in_agent(tracee, cpu_pc(cpu)) ||
+	    (stop_is_syscall_entry(tracee->tid) ? on_entry : on_exit_stop)(tracee, cpu))
+		resume_thread(tracee, 0);
 }

@@ -1,12 +1,13 @@
-/* The callbacks with which an analysis follows the CPU time of threads. */
-#include "engine/ticks.h"
+#include "engine/stops/ticks.h"
 
 #include "base/clock.h"
-#include "engine/private.h"
+#include "engine/concerns/hold.h"
+#include "engine/costs/costs.h"
+#include "engine/ticks.h"
 
 void ticks_run(struct engine *engine, uint64_t now_ns)
 {
-	engine->next_tick_ns = 0;
+	engine->next_tick_ns = costs_tick(engine, now_ns);
 	vec_foreach (analysis, &engine->analyses) {
 		uint64_t due_ns = analysis->tick ? analysis->tick(analysis->context, now_ns) : 0;
 
@@ -23,19 +24,17 @@ static void run_now(struct engine *engine, void *context)
 
 void ticks_run_now(struct engine *engine)
 {
-	engine_try_job(engine, run_now, NULL);
+	jobs_try(engine, run_now, NULL);
 }
 
 bool ticks_interrupt(struct engine *engine, pid_t tid)
 {
-	struct tracee *tracee = map_get(&engine->tracees, (uint64_t)tid);
+	struct tracee *tracee = tracee_find(engine, tid);
 
-	if (!tracee || tracee->stopped || tracee->exiting || tracee->process->muted)
+	if (!tracee || is_stopped(tracee) || is_exiting(tracee) || tracee->process->muted)
 		return false;
-	if (!tracee->is_awaited_by_tick) {
-		tracee->is_awaited_by_tick = true;
-		hold_tracee(tracee);
-	}
+	if (!(tracee->hold.reasons & HOLD_FOR_TICK))
+		hold_add_reason(tracee, HOLD_FOR_TICK);
 	return true;
 }
 
@@ -46,20 +45,10 @@ bool ticks_found_waiting(struct tracee *tracee)
 
 void ticks_on_quiet(struct tracee *tracee)
 {
-	if (!tracee->is_awaited_by_tick)
+	if (!(tracee->hold.reasons & HOLD_FOR_TICK))
 		return;
-	tracee->is_awaited_by_tick = false;
+	hold_remove_reason(tracee, HOLD_FOR_TICK);
 	vec_foreach (analysis, &engine_of(tracee)->analyses)
 		if (analysis->interrupted)
 			analysis->interrupted(analysis->context, tracee);
-}
-
-void ticks_on_end(struct tracee *tracee)
-{
-	const struct process *process = tracee->process;
-
-	vec_foreach (analysis, &process->engine->analyses)
-		if (analysis->reaped && !process->muted)
-			analysis->reaped(analysis->context, process->pid, tracee->tid,
-			                 process->threads.count == 1);
 }

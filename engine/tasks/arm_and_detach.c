@@ -1,11 +1,13 @@
-/* engine_arm and engine_detach, which give every space an errand and wait for them.
- *
- * Neither waits for ever for a process that cannot be stopped. The user is told what holds it up,
- * and its errand stays, to be done when it can be. */
+#include "engine/tasks/arm_and_detach.h"
+
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "engine/private.h"
+#include "engine/concerns/calls_in_flight.h"
+#include "engine/stops/family.h"
+#include "engine/stops/lifetime.h"
+#include "engine/stops/stop_loop.h"
+#include "engine/tasks/hold_all.h"
 
 #define LAST_THREADS_PATIENCE_NS NS_PER_S
 
@@ -17,10 +19,10 @@ enum {
 
 static void begin(struct engine *engine, enum wait_for what)
 {
-	struct waiting *waiting = &engine->waiting;
+	struct caller_wait *waiting = &engine->caller_wait;
 
 	pthread_mutex_lock(&engine->lock);
-	*waiting = (struct waiting){.what = what, .has_armed = waiting->has_armed};
+	*waiting = (struct caller_wait){.what = what, .has_armed = waiting->has_armed};
 	pthread_mutex_unlock(&engine->lock);
 }
 
@@ -29,8 +31,8 @@ static void end(struct engine *engine)
 	vec_foreach (process, &engine->processes)
 		(*process)->is_awaited = false;
 	pthread_mutex_lock(&engine->lock);
-	engine->waiting.what = WAIT_FOR_NOTHING;
-	engine->waiting.is_over = true;
+	engine->caller_wait.what = WAIT_FOR_NOTHING;
+	engine->caller_wait.is_over = true;
 	pthread_cond_broadcast(&engine->changed);
 	pthread_mutex_unlock(&engine->lock);
 }
@@ -43,30 +45,30 @@ static void begin_arming(struct engine *engine, void *context)
 		struct process *process = *each;
 		struct space *space = process->space;
 
-		if (process->launched || space->is_released || (space->errands & ERRAND_RELEASE))
+		if (process->launched || space->is_released || (space->tasks.goals & TASK_RELEASE))
 			continue;
-		space->errands |= ERRAND_LAYOUT | ERRAND_CHOOSE;
-		space->first_awaited_errand = space->errands_begun + 1;
+		space->tasks.goals |= TASK_LAYOUT | TASK_CHOOSE;
+		space->first_awaited_task = space->tasks.begun + 1;
 		process->is_awaited = !process->muted;
 	}
 }
 
-bool waiting_on_errand(struct space *space, unsigned number, const struct error *error)
+bool caller_wait_on_task(struct space *space, unsigned number, const struct error *error)
 {
 	struct engine *engine = space->engine;
 	bool was_awaited = false;
 
-	if (!number || number < space->first_awaited_errand)
+	if (number < space->first_awaited_task)
 		return false;
 	vec_foreach (process, &space->processes) {
 		was_awaited |= (*process)->is_awaited;
 		(*process)->is_awaited = false;
 	}
-	engine->waiting.has_armed = true;
+	engine->caller_wait.has_armed = true;
 	pthread_mutex_lock(&engine->lock);
-	if (was_awaited && error && !engine->waiting.has_failed) {
-		engine->waiting.has_failed = true;
-		engine->waiting.error = *error;
+	if (was_awaited && error && !engine->caller_wait.has_failed) {
+		engine->caller_wait.has_failed = true;
+		engine->caller_wait.error = *error;
 	}
 	pthread_mutex_unlock(&engine->lock);
 	return was_awaited;
@@ -78,16 +80,15 @@ static void tell_of_stall(struct space *space)
 	struct engine *engine = space->engine;
 	char cause[CAUSE_SIZE];
 
-	space->stall.was_told = true;
-	hold_explain_stall(&space->stall, cause, sizeof(cause));
-	if (engine->waiting.has_armed) {
-		engine_warn(engine, space->stall.pid,
+	hold_all_explain_stall(&space->hold.stall, cause, sizeof(cause));
+	if (engine->caller_wait.has_armed) {
+		engine_warn(engine, space->hold.stall.pid,
 		            "%s, so its probes can be changed only when that ends", cause);
 		return;
 	}
 	pthread_mutex_lock(&engine->lock);
-	error_set(&engine->waiting.error, "%s", cause);
-	engine->waiting.stalled_since_ns = space->stall.since_ns;
+	error_set(&engine->caller_wait.error, "%s", cause);
+	engine->caller_wait.stalled_since_ns = space->hold.stall.since_ns;
 	pthread_mutex_unlock(&engine->lock);
 }
 
@@ -98,11 +99,11 @@ static void check_arming(struct engine *engine)
 		const struct space *space = process->space;
 
 		if (process->is_awaited && space_any_thread(space) && !space->is_released &&
-		    !(space->stall.is_overdue && engine->waiting.has_armed))
+		    !(space->hold.stall.is_overdue && engine->caller_wait.has_armed))
 			return;
 	}
 	vec_foreach (process, &engine->processes)
-		if ((*process)->is_awaited && (*process)->space->stall.is_overdue)
+		if ((*process)->is_awaited && (*process)->space->hold.stall.is_overdue)
 			tell_of_stall((*process)->space);
 	end(engine);
 }
@@ -114,46 +115,48 @@ static void begin_detaching(struct engine *engine, void *context)
 	engine->detaching = true;
 	vec_foreach (space, &engine->spaces)
 		if (!(*space)->is_released)
-			(*space)->errands = ERRAND_RELEASE;
+			(*space)->tasks.goals = TASK_RELEASE;
 }
 
 static void leave_behind(struct process *process)
 {
-	const struct space *space = process->space;
+	struct space *space = process->space;
 	const struct tracee *tracee = space_any_thread(space);
 	char cause[CAUSE_SIZE];
 
-	if (!space->is_released && !process->muted && !process->ending)
-		calls_list(process, &process->last_calls);
-	if (tracee && !process->borrower) {
-		struct stall last = {.cause = tracee->in_vfork ? STALL_VFORK : STALL_BLOCKED,
+	if (!space->is_released)
+		calls_in_flight_keep(process);
+	if (tracee && !process->borrows_space) {
+		struct stall last = {.cause = tracee->run == TRACEE_IN_VFORK ? STALL_VFORK
+		                                                             : STALL_BLOCKED,
 		                     .pid = process->pid,
 		                     .tid = tracee->tid};
 
-		hold_explain_stall(space->is_released ? &last : &space->stall, cause,
-		                   sizeof(cause));
+		hold_all_explain_stall(space->is_released ? &last : &space->hold.stall, cause,
+		                       sizeof(cause));
 		engine_warn(process->engine, process->pid,
 		            "%s, so sonde's daemon stays until it can %s", cause,
 		            space->is_released ? "let that thread go" : "remove the probes");
 	}
-	process_mute(process);
+	lifetime_mute(process);
 }
 
 /* A thread that was passed over is let go when it stops, which is often soon. */
 static void check_detaching(struct engine *engine)
 {
-	struct waiting *waiting = &engine->waiting;
+	struct caller_wait *waiting = &engine->caller_wait;
 	uint64_t now_ns = clock_now_ns();
 	bool has_last_threads = false;
 
 	vec_foreach (space, &engine->spaces) /* the worker is about to drop such a plan */
-		has_last_threads |= (*space)->planning != NULL;
+		has_last_threads |= (*space)->tasks.current != NULL;
 	vec_foreach (process, &engine->processes) {
 		const struct space *space = (*process)->space;
 
 		if (space->is_released || !space_any_thread(space)) {
 			has_last_threads = true;
-		} else if (!space->stall.is_overdue || space->stall.cause == STALL_VFORK) {
+		} else if (!space->hold.stall.is_overdue ||
+		           space->hold.stall.cause == STALL_VFORK) {
 			waiting->give_up_ns = 0;
 			return;
 		}
@@ -161,7 +164,7 @@ static void check_detaching(struct engine *engine)
 	if (!waiting->give_up_ns)
 		waiting->give_up_ns = now_ns + LAST_THREADS_PATIENCE_NS;
 	if (has_last_threads && now_ns < waiting->give_up_ns) {
-		pump_wake_by(engine, waiting->give_up_ns);
+		stop_loop_wake_by(engine, waiting->give_up_ns);
 		return;
 	}
 	family_free_orphans(engine, true);
@@ -170,32 +173,32 @@ static void check_detaching(struct engine *engine)
 	end(engine);
 }
 
-void waiting_check(struct engine *engine)
+void caller_wait_check(struct engine *engine)
 {
 	bool is_any_stalled = false;
 
 	vec_foreach (each, &engine->spaces) {
 		struct space *space = *each;
 
-		is_any_stalled |= space->stall.is_overdue;
-		if (space->stall.is_overdue && !space->stall.was_told && !engine->detaching &&
-		    !(space->errands & ERRAND_RELEASE))
+		is_any_stalled |= space->hold.stall.is_overdue;
+		if (space->hold.stall.is_overdue && !space->hold.stall.was_told &&
+		    !engine->detaching && !(space->tasks.goals & TASK_RELEASE))
 			tell_of_stall(space);
 	}
-	if (!is_any_stalled && engine->waiting.stalled_since_ns) {
+	if (!is_any_stalled && engine->caller_wait.stalled_since_ns) {
 		pthread_mutex_lock(&engine->lock);
-		engine->waiting.stalled_since_ns = 0;
+		engine->caller_wait.stalled_since_ns = 0;
 		pthread_mutex_unlock(&engine->lock);
 	}
 	bool has_stragglers = false;
 
 	if (engine->detaching)
 		vec_foreach (space, &engine->spaces)
-			has_stragglers |= (*space)->planning || space_any_thread(*space);
+			has_stragglers |= (*space)->tasks.current || space_any_thread(*space);
 	engine->has_stragglers = has_stragglers;
-	if (engine->waiting.what == WAIT_FOR_PROBES)
+	if (engine->caller_wait.what == WAIT_FOR_PROBES)
 		check_arming(engine);
-	else if (engine->waiting.what == WAIT_FOR_DETACH)
+	else if (engine->caller_wait.what == WAIT_FOR_DETACH)
 		check_detaching(engine);
 }
 
@@ -205,11 +208,11 @@ void waiting_check(struct engine *engine)
 static bool may_wait_on(struct engine *engine, struct error *err)
 {
 	const struct engine_options *options = &engine->options;
-	struct waiting *waiting = &engine->waiting;
+	struct caller_wait *waiting = &engine->caller_wait;
 	uint64_t since_ns = waiting->stalled_since_ns;
 	struct error stall = waiting->error;
 
-	if (engine_is_blocked(engine)) {
+	if (jobs_are_blocked(engine)) {
 		since_ns = engine->injecting_since_ns;
 		error_set(&stall, "a traced process does not run, and may have been frozen");
 	}
@@ -227,13 +230,13 @@ static bool may_wait_on(struct engine *engine, struct error *err)
 
 bool engine_arm(struct engine *engine, struct error *err)
 {
-	struct waiting *waiting = &engine->waiting;
+	struct caller_wait *waiting = &engine->caller_wait;
 
-	if (!engine_try_job(engine, begin_arming, NULL))
+	if (!jobs_try(engine, begin_arming, NULL))
 		return error_set(err, "a traced process does not run, and may have been frozen");
 	pthread_mutex_lock(&engine->lock);
 	for (bool may_wait = true; !waiting->is_over && may_wait;) {
-		engine_await_change(engine);
+		jobs_await_change(engine);
 		may_wait = waiting->is_over || may_wait_on(engine, err);
 	}
 	bool armed = waiting->is_over && !waiting->has_failed;
@@ -248,10 +251,10 @@ void engine_detach(struct engine *engine)
 {
 	bool is_over = false;
 
-	if (engine_try_job(engine, begin_detaching, NULL)) {
+	if (jobs_try(engine, begin_detaching, NULL)) {
 		pthread_mutex_lock(&engine->lock);
-		while (!(is_over = engine->waiting.is_over) && !engine_is_blocked(engine))
-			engine_await_change(engine);
+		while (!(is_over = engine->caller_wait.is_over) && !jobs_are_blocked(engine))
+			jobs_await_change(engine);
 		pthread_mutex_unlock(&engine->lock);
 	}
 	if (!is_over)
@@ -262,14 +265,14 @@ void engine_detach(struct engine *engine)
 
 bool engine_lingers(const struct engine *engine)
 {
-	return engine->has_stragglers || engine_is_blocked(engine);
+	return engine->has_stragglers || jobs_are_blocked(engine);
 }
 
-void waiting_until_all_are_gone(struct engine *engine)
+void caller_wait_until_all_are_gone(struct engine *engine)
 {
-	engine_run_job(engine, begin_detaching, NULL);
+	jobs_run(engine, begin_detaching, NULL);
 	pthread_mutex_lock(&engine->lock);
-	while (!engine->waiting.is_over || engine->has_stragglers)
-		engine_await_change(engine);
+	while (!engine->caller_wait.is_over || engine->has_stragglers)
+		jobs_await_change(engine);
 	pthread_mutex_unlock(&engine->lock);
 }

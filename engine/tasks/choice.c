@@ -1,10 +1,13 @@
-/* Asking the analyses what they want, and planning it. This runs on the worker. */
+#include "engine/tasks/choice.h"
+
 #include <link.h>
 #include <string.h>
 
 #include "breakpoints/code/code.h"
+#include "engine/state/images.h"
 #include "engine/tasks/shadow_stack.h"
-#include "engine/tasks/space_task.h"
+#include "engine/tasks/tails.h"
+#include "engine/tasks/tripwire_probes.h"
 #include "symbols/image.h"
 #include "tracer/proc/layout.h"
 
@@ -15,7 +18,7 @@ enum {
 
 pid_t choice_pid(const struct choice *choice)
 {
-	return choice->planning->pid;
+	return choice->task->pid;
 }
 
 const char *choice_path(const struct choice *choice)
@@ -33,20 +36,6 @@ struct image *choice_image(struct choice *choice)
 	return choice->loaded->image;
 }
 
-/* The vDSO is left alone: its code is the kernel's, and its end holds our stub. */
-void choice_open_code(struct engine *engine, struct object *object)
-{
-	if (object->demands.code || !object->image || !strcmp(image_path(object->image), "[vdso]"))
-		return;
-	struct code *code = map_get(&engine->codes, image_serial(object->image));
-
-	if (!code) {
-		code = code_open(object->image);
-		map_put(&engine->codes, image_serial(object->image), code);
-	}
-	object->demands.code = code;
-}
-
 static bool is_beyond_agentless(const struct space *space, const struct want *want)
 {
 	return space->patch_set.is_agentless && consumer_is_listed(want->consumer.kind);
@@ -57,11 +46,11 @@ void choice_want(struct choice *choice, const struct want *want)
 	struct placement placement = {choice->object, *want};
 
 	placement.want.instance = choice->instance;
-	placement.want.may_trap |= planning_is_trap_only(choice->planning);
-	vec_push(&choice->planning->placements, placement);
-	if (is_beyond_agentless(choice->planning->space, want))
+	placement.want.may_trap |= task_is_trap_only(choice->task);
+	vec_push(&choice->task->placements, placement);
+	if (is_beyond_agentless(choice->task->space, want))
 		return;
-	choice_open_code(choice->planning->space->engine, choice->object);
+	images_open_code(choice->task->space->engine, choice->object);
 	if (demands_add(&choice->object->demands, &placement.want) && want->semaphore)
 		vec_push(&choice->object->next_semaphores, want->semaphore);
 }
@@ -79,7 +68,7 @@ static void want_notifier(struct choice *choice, uint64_t notifier)
 	struct want own = loader_want(notifier);
 	address_vec callers = {0};
 
-	choice_open_code(choice->planning->space->engine, choice->object);
+	images_open_code(choice->task->space->engine, choice->object);
 	bool by_callers = demands_leave_out(demands, &own) &&
 	                  code_find_callers(demands->code, notifier, &callers);
 
@@ -116,16 +105,16 @@ static void watch_loader(struct choice *choice)
 		return;
 	uint64_t debug = image_lookup(img, "_r_debug");
 
-	choice->planning->space->watches_loader = true;
-	choice->planning->space->loader_state =
+	choice->task->space->watches_loader = true;
+	choice->task->space->loader_state =
 	        debug ? debug + choice->object->bias + offsetof(struct r_debug, r_state) : 0;
 }
 
-static void choose(struct engine *engine, struct planning *planning,
+static void choose(struct engine *engine, struct space_task *task,
                    const struct layout_object *loaded, bool again)
 {
-	struct choice choice = {planning, loaded,
-	                        patch_set_object_at(&planning->space->patch_set, loaded->start),
+	struct choice choice = {task, loaded,
+	                        patch_set_object_at(&task->space->patch_set, loaded->start),
 	                        INSTANCE_ENGINE};
 	bool any = false;
 
@@ -133,7 +122,7 @@ static void choose(struct engine *engine, struct planning *planning,
 		return;
 	choice.object->is_chosen = true;
 	object_clear_demands(choice.object);
-	planning->chose = true;
+	task->chose = true;
 	vec_foreach (analysis, &engine->analyses) {
 		choice.instance = analysis->id;
 		if (analysis->choose)
@@ -141,10 +130,10 @@ static void choose(struct engine *engine, struct planning *planning,
 		any |= analysis->choose != NULL;
 	}
 	choice.instance = INSTANCE_ENGINE;
-	if (!any && !lookouts_need_agent(planning))
+	if (!any && !tripwire_probes_need_agent(task))
 		return;
 	watch_loader(&choice);
-	lookouts_post(&choice);
+	tripwire_probes_choose(&choice);
 	shadow_stack_watch(&choice);
 }
 
@@ -162,7 +151,7 @@ static void mind_go_handlers(struct engine *engine, struct patch_set *patch_set)
 
 		if (!img || !image_is_go(img))
 			continue;
-		choice_open_code(engine, *object);
+		images_open_code(engine, *object);
 		demands_mind_handler(&(*object)->demands,
 		                     image_lookup(img, "runtime.sigtramp.abi0")
 		                             ?: image_lookup(img, "runtime.sigtramp"));
@@ -171,32 +160,31 @@ static void mind_go_handlers(struct engine *engine, struct patch_set *patch_set)
 
 static bool tick(void *context)
 {
-	struct planning *planning = context;
-	const struct engine_options *options = &planning->space->engine->options;
+	struct space_task *task = context;
+	const struct engine_options *options = &task->space->engine->options;
 
-	if (++planning->done % PROGRESS_EVERY == 0 && options->progress)
-		options->progress(options->context, planning->done,
-		                  MAX_OF(planning->total, planning->done));
-	if (planning->done % BREAK_EVERY == 0)
-		worker_take_break(planning->space->engine);
-	return !planning->is_cancelled;
+	if (++task->done % PROGRESS_EVERY == 0 && options->progress)
+		options->progress(options->context, task->done, MAX_OF(task->total, task->done));
+	if (task->done % BREAK_EVERY == 0)
+		worker_take_break(task->space->engine);
+	return !task->is_cancelled;
 }
 
-static void forget_choice(struct planning *planning, struct object *object)
+static void forget_choice(struct space_task *task, struct object *object)
 {
 	size_t kept = 0;
 
-	vec_foreach (placement, &planning->placements)
+	vec_foreach (placement, &task->placements)
 		if (placement->object != object)
-			planning->placements.items[kept++] = *placement;
-	planning->placements.count = kept;
+			task->placements.items[kept++] = *placement;
+	task->placements.count = kept;
 	object->is_chosen = false;
 }
 
 /* False if an object must be chosen again, to leave out what was found to need an int3. */
-static bool plan_objects(struct engine *engine, struct planning *planning)
+static bool plan_objects(struct engine *engine, struct space_task *task)
 {
-	struct patch_set *patch_set = &planning->space->patch_set;
+	struct patch_set *patch_set = &task->space->patch_set;
 	bool is_final = true;
 
 	vec_foreach (each, &patch_set->objects) {
@@ -204,15 +192,15 @@ static bool plan_objects(struct engine *engine, struct planning *planning)
 
 		if (!object->demands.dirty.count && !object->next_semaphores.count)
 			continue;
-		struct plan_limits limits = {.trap_only = planning_is_trap_only(planning),
+		struct plan_limits limits = {.trap_only = task_is_trap_only(task),
 		                             .single_instructions =
 		                                     plan_has_parked_threads(object->image) &&
-		                                     !planning->is_fresh};
+		                                     !task->is_fresh};
 
-		choice_open_code(engine, object);
-		if (patch_set_plan(patch_set, object, &limits, tick, planning))
+		images_open_code(engine, object);
+		if (patch_set_plan(patch_set, object, &limits, tick, task))
 			continue;
-		forget_choice(planning, object);
+		forget_choice(task, object);
 		is_final = false;
 	}
 	return is_final;
@@ -220,58 +208,58 @@ static bool plan_objects(struct engine *engine, struct planning *planning)
 
 void choice_plan(struct engine *engine, void *context)
 {
-	struct planning *planning = context;
-	struct space *space = planning->space;
+	struct space_task *task = context;
+	struct space *space = task->space;
 	size_t count;
-	const struct layout_object *loaded = layout_objects(planning->layout, &count);
-	bool everything = planning->everything;
+	const struct layout_object *loaded = layout_objects(task->layout, &count);
+	bool everything = task->everything;
 
 	vec_foreach (analysis, &engine->analyses)
 		if (consumer_is_listed(analysis->kind))
 			agent_mapping_add_instance(&space->patch_set.agent_mapping,
 			                           &(struct instance){analysis->id, analysis->root},
 			                           analysis->constants, analysis->constants_size);
-	vec_foreach (resolution, &planning->resolutions) {
+	vec_foreach (resolution, &task->news.resolutions) {
 		struct object *object =
 		        patch_set_object_at(&space->patch_set, resolution->resolver);
 
-		vec_push(&space->learnt.resolutions, *resolution);
+		vec_push(&space->observed.resolutions, *resolution);
 		if (object)
 			object->is_chosen = false;
 	}
 	do {
-		for (size_t i = 0; i < count && !planning->is_cancelled; i++) {
-			choose(engine, planning, &loaded[i], everything);
-			if (!planning->work.is_urgent)
+		for (size_t i = 0; i < count && !task->is_cancelled; i++) {
+			choose(engine, task, &loaded[i], everything);
+			if (!task->work.is_urgent)
 				worker_take_break(engine);
 		}
-		if (planning->is_cancelled)
+		if (task->is_cancelled)
 			return;
 		everything = false;
-		tails_plan(planning);
+		tails_plan(task);
 		mind_go_handlers(engine, &space->patch_set);
-		planning->total = planning->placements.count;
-	} while (!plan_objects(engine, planning));
-	tails_warn(planning);
-	if (planning->done >= PROGRESS_EVERY && engine->options.progress)
-		engine->options.progress(engine->options.context, planning->done, planning->done);
+		task->total = task->placements.count;
+	} while (!plan_objects(engine, task));
+	tails_warn(task);
+	if (task->done >= PROGRESS_EVERY && engine->options.progress)
+		engine->options.progress(engine->options.context, task->done, task->done);
 }
 
 void choice_report(struct engine *engine, void *context)
 {
-	struct planning *planning = context;
+	struct space_task *task = context;
 
-	vec_foreach (placement, &planning->placements) {
+	vec_foreach (placement, &task->placements) {
 		struct object *object = placement->object;
 		const struct consumer *consumer = &placement->want.consumer;
 		struct verdict verdict =
 		        demands_verdict(&object->demands, &object->trampolines, &placement->want);
 
-		if (is_beyond_agentless(planning->space, &placement->want))
+		if (is_beyond_agentless(task->space, &placement->want))
 			verdict = (struct verdict){PROBE_NONE,
 			                           "the process cannot hold sonde's code"};
 		if (consumer->kind == CONSUMER_ENGINE && !consumer->id && !verdict.engine)
-			planning->space->watches_loader = false;
+			task->space->watches_loader = false;
 		vec_foreach (analysis, &engine->analyses)
 			if (analysis->placed && analysis->id == placement->want.instance)
 				analysis->placed(analysis->context, consumer, &verdict);

@@ -1,37 +1,17 @@
-/* Leaving a process as it was found. */
+#include "engine/tasks/detach.h"
+
 #include <linux/futex.h>
 #include <sys/syscall.h>
 
-#include "engine/private.h"
+#include "engine/concerns/calls_in_flight.h"
+#include "engine/concerns/confinement.h"
+#include "engine/concerns/injector.h"
+#include "engine/concerns/sigtrap.h"
+#include "engine/concerns/slots.h"
+#include "engine/stops/lifetime.h"
+#include "engine/tasks/hold_all.h"
+#include "engine/tasks/resume_points.h"
 #include "tracer/restart/stubs.h"
-
-static void clear_slot_pointer(struct tracee *tracee)
-{
-	struct cpu *cpu = tracee_cpu(tracee);
-
-	if (space_of(tracee)->is_unrestored ||
-	    !agent_mapping_holds(&patch_set_of(tracee)->agent_mapping, cpu_slot(cpu)))
-		return;
-	cpu_slot(cpu) = 0;
-	tracee->cpu_changed = true;
-	tracee_flush(tracee);
-}
-
-void detach_tracee(struct tracee *tracee)
-{
-	struct injector injector = {.space = space_of(tracee)};
-
-	clear_slot_pointer(tracee);
-	if (!injector.space->is_unrestored)
-		sigtrap_end_in(&injector, tracee);
-	injector_end(&injector);
-	waits_hand_over(tracee);
-	tracee_flush(tracee);
-	if (stop_detach(tracee->tid, 0))
-		tracee_destroy(tracee, false);
-	else
-		tracee->exiting = true; /* it was killed, and must still be waited for */
-}
 
 /* The process is left as it would be by a daemon that had died. */
 static void give_up(struct space *space)
@@ -55,13 +35,13 @@ static void take_out(struct space *space, const tracee_vec *threads)
 {
 	struct patch_set *patch_set = &space->patch_set;
 	struct injector injector = {.space = space};
-	struct places places = {0};
 
-	places_find(&places, space);
-	space->is_unrestored = !patch_set_remove_all(patch_set, &places.resumptions, injector_get,
+	struct resume_points points = resume_points_find(space);
+
+	space->is_unrestored = !patch_set_remove_all(patch_set, &points.resumptions, injector_get,
 	                                             &injector, &space->last_journal);
 	injector_end(&injector);
-	places_store(&places, space);
+	resume_points_store(&points, space);
 	if (space->is_unrestored) {
 		give_up(space);
 		return;
@@ -77,9 +57,9 @@ static void take_out(struct space *space, const tracee_vec *threads)
 	vec_foreach (each, threads) {
 		struct tracee *tracee = *each;
 
-		patch_set->pinned |= !tracee->held && tracee->process->wraps_trap;
-		if (tracee->held)
-			clear_slot_pointer(tracee);
+		patch_set->pinned |= !is_held(tracee) && tracee->process->sigtrap.has_stand_in;
+		if (is_held(tracee))
+			slots_clear_register(tracee);
 	}
 	struct injection *injection = patch_set->pinned ? NULL : injector_get(&injector, NULL);
 	const struct process *process = threads->items[0]->process;
@@ -100,49 +80,42 @@ static void take_out(struct space *space, const tracee_vec *threads)
 static void wipe_stubs(struct space *space, const tracee_vec *threads)
 {
 	const struct memory *memory = &space->patch_set.memory;
-	struct places places = {0};
 	bool in_use = false;
 
 	if (!stubs_are_left(memory, injector_room(threads->items[0])))
 		return;
 	vec_foreach (tracee, threads)
-		in_use |= (*tracee)->passed_over_sp && (*tracee)->restart.transfer_stub;
-	places_find(&places, space);
-	vec_foreach (place, &places.resumptions)
-		in_use |= stubs_contain(space->room, place->pc);
-	places_store(&places, space);
+		in_use |= (*tracee)->run == TRACEE_PASSED_OVER && (*tracee)->restart.transfer_stub;
+	struct resume_points points = resume_points_find(space);
+
+	vec_foreach (point, &points.resumptions)
+		in_use |= stubs_contain(space->stub_room, point->pc);
+	resume_points_store(&points, space);
 	if (!in_use)
-		stubs_wipe(memory, space->room);
+		stubs_wipe(memory, space->stub_room);
 }
 
 void detach_space(struct space *space)
 {
 	space->references++;
-	space->errands = ERRAND_RELEASE;
-
-	/* A thread in vfork cannot be touched until its child has gone, so children get a while. */
-	space->sparing_vforks = !space->stall.is_overdue;
-	if (hold_space(space, HOLD_TO_REMOVE) == HOLD_LATER) {
+	space->tasks.goals = TASK_RELEASE;
+	if (hold_all(space, HOLD_TO_REMOVE) == HOLD_LATER) {
 		space_release(space);
 		return;
 	}
-	space->sparing_vforks = false;
 	tracee_vec threads = space_threads(space);
 
 	vec_foreach (process, &space->processes)
-		if (!(*process)->muted && !(*process)->ending)
-			calls_list(*process, &(*process)->last_calls);
+		calls_in_flight_keep(*process);
 	if (is_probed(space) && threads.count)
 		take_out(space, &threads);
 	if (threads.count)
 		wipe_stubs(space, &threads);
-	space->errands = 0;
+	space->tasks.goals = 0;
 	space->is_released = true;
-	vec_foreach (tracee, &threads) {
-		(*tracee)->leaving = true;
-		if ((*tracee)->held)
-			detach_tracee(*tracee);
-	}
+	vec_foreach (tracee, &threads)
+		if (is_held(*tracee))
+			lifetime_let_go(*tracee);
 	vec_free(&threads);
 	space_release(space);
 }

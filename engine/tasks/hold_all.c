@@ -1,14 +1,14 @@
-/* Stopping every thread of an address space, without keeping any of them waiting for one that
- * cannot stop.
- *
- * A thread in an uninterruptible wait, as for a disk, has been asked to stop and so cannot run its
- * own code before it does. If nothing is to change where it will go on from, it is passed over.
- * Otherwise the others are let go, and the errand is tried again when that thread has stopped. */
+#include "engine/tasks/hold_all.h"
+
 #include <stdio.h>
 #include <sys/syscall.h>
 
 #include "base/clock.h"
-#include "engine/private.h"
+#include "breakpoints/patch/leave_probe.h"
+#include "engine/concerns/hold.h"
+#include "engine/concerns/interrupted_calls.h"
+#include "engine/stops/resume.h"
+#include "engine/stops/stop_loop.h"
 #include "tracer/proc/activity.h"
 #include "tracer/proc/stuck.h"
 
@@ -28,16 +28,8 @@ enum {
 /* A thread in vfork is stopped by the kernel, and will report before it runs again. */
 static bool is_still(const struct tracee *tracee)
 {
-	return tracee->held || tracee->exiting || tracee->passed_over_sp ||
-	       (tracee->in_vfork && !space_of(tracee)->sparing_vforks);
-}
-
-static bool has_held_thread(const struct process *process)
-{
-	vec_foreach (tracee, &process->threads)
-		if ((*tracee)->held)
-			return true;
-	return false;
+	return is_held(tracee) || is_exiting(tracee) || tracee->run == TRACEE_PASSED_OVER ||
+	       (tracee->run == TRACEE_IN_VFORK && !space_of(tracee)->hold.spares_vforks);
 }
 
 /* The first thread that is still to be waited for. A process needs one that is really stopped, to
@@ -50,10 +42,10 @@ static struct tracee *first_laggard(const struct space *space)
 		vec_foreach (tracee, &(*process)->threads) {
 			if (!is_still(*tracee))
 				return *tracee;
-			if ((*tracee)->passed_over_sp)
+			if ((*tracee)->run == TRACEE_PASSED_OVER)
 				passed_over = *tracee;
 		}
-		if (passed_over && !has_held_thread(*process))
+		if (passed_over && !process_held_thread(*process))
 			return passed_over;
 	}
 	return NULL;
@@ -73,7 +65,7 @@ static bool may_pass_over(const struct tracee *tracee, const struct activity_wai
 {
 	const struct patch_set *patch_set = patch_set_of(tracee);
 
-	if (purpose == HOLD_TO_PLANT_TRAPS || tracee->is_parking ||
+	if (purpose == HOLD_TO_PLANT_TRAPS || tracee->parking.is_parking ||
 	    leave_probe_is_needed(patch_set, wait->pc))
 		return false;
 	if (wait->system_call >= 0)
@@ -93,15 +85,15 @@ static bool look_at(struct tracee *tracee, enum hold_purpose purpose)
 	if (activity_read(tracee->process->pid, tracee->tid, &wait) != THREAD_WAITING ||
 	    !stuck_in_kernel(tracee->tid))
 		return false;
-	if (!tracee->in_vfork && may_pass_over(tracee, &wait, purpose))
-		tracee->passed_over_sp = wait.sp;
+	if (tracee->run != TRACEE_IN_VFORK && may_pass_over(tracee, &wait, purpose))
+		tracee_pass_over(tracee, wait.sp);
 	return true;
 }
 
 static enum holding postpone(struct space *space, const struct tracee *laggard,
                              enum stall_cause cause, uint64_t rest_ns)
 {
-	struct stall *stall = &space->stall;
+	struct stall *stall = &space->hold.stall;
 	uint64_t now_ns = clock_now_ns();
 
 	if (!stall->failures++)
@@ -111,7 +103,7 @@ static enum holding postpone(struct space *space, const struct tracee *laggard,
 	stall->tid = laggard->tid;
 	stall->awaits_thread = cause != STALL_FROZEN;
 	stall->retry_ns = now_ns + rest_ns;
-	hold_release_space(space);
+	hold_all_release(space);
 	return HOLD_LATER;
 }
 
@@ -121,7 +113,7 @@ static size_t count_threads(const struct space *space, bool only_held)
 
 	vec_foreach (process, &space->processes)
 		vec_foreach (tracee, &(*process)->threads)
-			count += !only_held || (*tracee)->held;
+			count += !only_held || is_held(*tracee);
 	return count;
 }
 
@@ -129,7 +121,7 @@ static uint64_t patience_ns(const struct space *space, enum stall_cause cause)
 {
 	return count_threads(space, false) * PATIENCE_PER_THREAD_NS +
 	       (cause == STALL_RUNNABLE
-	                ? RUNNABLE_PATIENCE_NS << MIN_OF(space->stall.failures, MOST_DOUBLINGS)
+	                ? RUNNABLE_PATIENCE_NS << MIN_OF(space->hold.stall.failures, MOST_DOUBLINGS)
 	                : BLOCKED_PATIENCE_NS);
 }
 
@@ -141,22 +133,22 @@ static enum holding await_all(struct space *space, enum hold_purpose purpose)
 		uint64_t now_ns = clock_now_ns();
 
 		if (now_ns < look_ns) {
-			pump(space->engine, look_ns);
+			stop_loop_turn(space->engine, look_ns);
 			continue;
 		}
 		struct stop stop = stop_peek(laggard->tid);
 
 		if (stop.kind != STOP_NONE) {
-			pump_stop(space->engine, stop);
+			stop_loop_dispatch(space->engine, stop);
 			look_ns = now_ns + LOOK_EVERY_NS;
 			continue;
 		}
-		bool was_passed_over = laggard->passed_over_sp;
-		enum stall_cause cause = laggard->in_vfork           ? STALL_VFORK
-		                         : look_at(laggard, purpose) ? STALL_BLOCKED
-		                                                     : STALL_RUNNABLE;
+		bool was_passed_over = laggard->run == TRACEE_PASSED_OVER;
+		enum stall_cause cause = laggard->run == TRACEE_IN_VFORK ? STALL_VFORK
+		                         : look_at(laggard, purpose)     ? STALL_BLOCKED
+		                                                         : STALL_RUNNABLE;
 
-		if (laggard->passed_over_sp && !was_passed_over)
+		if (laggard->run == TRACEE_PASSED_OVER && !was_passed_over)
 			continue;
 		if (now_ns - began_ns >= patience_ns(space, cause))
 			return postpone(space, laggard, cause,
@@ -165,62 +157,67 @@ static enum holding await_all(struct space *space, enum hold_purpose purpose)
 			                        : 0);
 		look_ns = now_ns + LOOK_EVERY_NS;
 	}
-	space->stall = (struct stall){0};
+	hold_all_forget_stall(space);
+	if (purpose == HOLD_TO_REMOVE)
+		space->hold.spares_vforks = false;
 	return space_any_thread(space) ? HOLD_DONE : HOLD_NOBODY;
 }
 
-enum holding hold_space(struct space *space, enum hold_purpose purpose)
+enum holding hold_all(struct space *space, enum hold_purpose purpose)
 {
 	const struct tracee *any = space_any_thread(space);
 
-	if (any && !any->stopped && !any->is_new && stuck_in_freezer(any->tid))
+	/* A thread in vfork cannot be touched until its child has gone, so children get a while. */
+	if (purpose == HOLD_TO_REMOVE)
+		space->hold.spares_vforks = !space->hold.stall.is_overdue;
+	if (any && !is_stopped(any) && any->life != TRACEE_NEW && stuck_in_freezer(any->tid))
 		return postpone(space, any, STALL_FROZEN, THAW_POLL_NS);
-	waits_foresee(space);
-	space->holding = true;
+	interrupted_calls_foresee(space);
+	space->hold.wants_all = true;
 	vec_foreach (process, &space->processes)
 		vec_foreach (tracee, &(*process)->threads) {
-			(*tracee)->passed_over_sp = 0;
-			hold_tracee(*tracee);
+			tracee_pass_over(*tracee, 0);
+			hold_interrupt(*tracee);
 		}
 	return await_all(space, purpose);
 }
 
-void hold_release_space(struct space *space)
+void hold_all_release(struct space *space)
 {
-	space->holding = false;
+	space->hold.wants_all = false;
 	vec_foreach (process, &space->processes)
 		vec_foreach (tracee, &(*process)->threads) {
-			(*tracee)->passed_over_sp = 0;
-			hold_release(*tracee);
+			tracee_pass_over(*tracee, 0);
+			resume_if_unwanted(*tracee);
 		}
 }
 
 /* Threads that wait for the errand wait no longer, once it is overdue. */
 static void keep_time(struct space *space, uint64_t now_ns)
 {
-	struct stall *stall = &space->stall;
+	struct stall *stall = &space->hold.stall;
 	uint64_t due_ns = stall->since_ns + (stall->cause == STALL_RUNNABLE ? RUNNABLE_OVERDUE_NS
 	                                                                    : BLOCKED_OVERDUE_NS);
 
 	if (now_ns < due_ns) {
-		pump_wake_by(space->engine, due_ns);
+		stop_loop_wake_by(space->engine, due_ns);
 	} else if (!stall->is_overdue) {
 		stall->is_overdue = true;
-		space->sparing_vforks = false;
-		hold_release_space(space);
+		space->hold.spares_vforks = false;
+		hold_all_release(space);
 	}
 }
 
-bool hold_may_begin(struct space *space)
+bool hold_all_may_begin(struct space *space)
 {
-	struct stall *stall = &space->stall;
+	struct stall *stall = &space->hold.stall;
 
 	if (!stall->failures)
 		return true;
 	uint64_t now_ns = clock_now_ns();
 
 	keep_time(space, now_ns);
-	struct tracee *laggard = map_get(&space->engine->tracees, (uint64_t)stall->tid);
+	struct tracee *laggard = tracee_find(space->engine, stall->tid);
 
 	if (stall->awaits_thread && laggard && space_of(laggard) == space && !is_still(laggard))
 		return false;
@@ -228,12 +225,17 @@ bool hold_may_begin(struct space *space)
 		return true;
 	stall->awaits_thread = false;
 	if (laggard)
-		hold_release(laggard);
-	pump_wake_by(space->engine, stall->retry_ns);
+		resume_if_unwanted(laggard);
+	stop_loop_wake_by(space->engine, stall->retry_ns);
 	return false;
 }
 
-void hold_explain_stall(const struct stall *stall, char *text, size_t size)
+void hold_all_forget_stall(struct space *space)
+{
+	space->hold.stall = (struct stall){0};
+}
+
+void hold_all_explain_stall(struct stall *stall, char *text, size_t size)
 {
 	static const char *const causes[] = {
 	        [STALL_BLOCKED] = ("is in an uninterruptible wait (a slow disk, a hung mount or a "
@@ -243,6 +245,7 @@ void hold_explain_stall(const struct stall *stall, char *text, size_t size)
 	        [STALL_RUNNABLE] = "is busy in the kernel, or gets no processor time",
 	};
 
+	stall->was_told = true;
 	snprintf(text, size, "thread %d of process %d %s", stall->tid, stall->pid,
 	         causes[stall->cause]);
 }

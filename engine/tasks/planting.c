@@ -1,5 +1,15 @@
-/* The steps of an errand that change the target: mapping memory, and planting what was planned. */
-#include "engine/tasks/space_task.h"
+#include "engine/tasks/planting.h"
+
+#include "engine/concerns/calls_in_flight.h"
+#include "engine/concerns/confinement.h"
+#include "engine/concerns/injector.h"
+#include "engine/concerns/saved_contexts.h"
+#include "engine/concerns/sigtrap.h"
+#include "engine/concerns/slots.h"
+#include "engine/tasks/choice.h"
+#include "engine/tasks/hold_all.h"
+#include "engine/tasks/resume_points.h"
+#include "engine/tasks/seize.h"
 
 enum {
 	FEW_UNITS =
@@ -14,7 +24,7 @@ static bool install_agent(struct injector *injector, struct error *err)
 
 	agent_mapping->config.use_slot_register = true;
 	vec_foreach (tracee, &threads)
-		if ((*tracee)->held && cpu_slot(tracee_cpu(*tracee)))
+		if (is_held(*tracee) && cpu_slot(tracee_cpu(*tracee)))
 			agent_mapping->config.use_slot_register = false;
 	vec_free(&threads);
 	struct injection *injection = injector_get(injector, err);
@@ -27,18 +37,15 @@ static bool install_agent(struct injector *injector, struct error *err)
 	return true;
 }
 
-void planting_prepare_threads(struct space *space)
+void planting_give_slots(struct space *space)
 {
 	tracee_vec threads = space_threads(space);
 
 	vec_foreach (tracee, &threads) {
-		if (!(*tracee)->held)
+		if (!is_held(*tracee))
 			continue;
-		tracee_give_slot(*tracee);
+		slots_give(*tracee);
 		tracee_flush(*tracee);
-		if ((*tracee)->is_new)
-			tracee_life(*tracee, LIFE_THREAD_STARTED, 0);
-		(*tracee)->is_new = false;
 	}
 	vec_free(&threads);
 }
@@ -46,70 +53,70 @@ void planting_prepare_threads(struct space *space)
 /* A thread that was being made as we attached is not seized with its parent. */
 enum holding planting_hold(struct space *space, enum hold_purpose purpose)
 {
-	enum holding holding = hold_space(space, purpose);
+	enum holding holding = hold_all(space, purpose);
 
 	while (holding == HOLD_DONE && space->needs_rescan) {
 		size_t before = space->engine->tracees.count;
 
-		attach_threads(space->processes.items[0], NULL);
+		seize_threads(space->processes.items[0], NULL);
 		space->needs_rescan = space->engine->tracees.count != before;
-		holding = hold_space(space, purpose);
+		holding = hold_all(space, purpose);
 	}
 	return holding;
 }
 
 /* Holds the threads. Unless that is done, it says how the errand goes on. */
-static bool hold_or_leave(struct planning *planning, enum hold_purpose purpose)
+static bool hold_or_leave(struct space_task *task, enum hold_purpose purpose)
 {
-	enum holding holding = planting_hold(planning->space, purpose);
+	enum holding holding = planting_hold(task->space, purpose);
 
 	if (holding == HOLD_NOBODY)
-		planning->step = STEP_CONCLUDE;
+		task->step = STEP_CONCLUDE;
 	return holding == HOLD_DONE;
 }
 
-static void fail(struct planning *planning)
+static void fail(struct space_task *task)
 {
-	planning->has_failed = true;
-	planning->step = STEP_CONCLUDE;
+	task->has_failed = true;
+	task->step = STEP_CONCLUDE;
 }
 
 /* False if the errand goes on in another way. */
-static bool map_memory(struct planning *planning)
+static bool map_memory(struct space_task *task)
 {
-	struct space *space = planning->space;
+	struct space *space = task->space;
 	struct injector injector = {.space = space};
 
-	if (!is_probed(space) && !confinement_admits(space, &planning->error)) {
-		fail(planning);
+	if (!is_probed(space) && !confinement_admits(space, &task->error)) {
+		fail(task);
 		return false;
 	}
-	if (!hold_or_leave(planning, HOLD_TO_PLANT))
+	if (!hold_or_leave(task, HOLD_TO_PLANT))
 		return false;
-	bool mapped = (is_probed(space) || install_agent(&injector, &planning->error)) &&
-	              change_allocate(&space->patch_set, injector_get, &injector, &planning->error);
+	bool mapped = (is_probed(space) || install_agent(&injector, &task->error)) &&
+	              change_allocate(&space->patch_set, injector_get, &injector, &task->error);
 
 	injector_end(&injector);
-	planting_prepare_threads(space);
+	planting_give_slots(space);
 	if (mapped)
 		return true;
 	if (!is_probed(space))
-		error_append(&planning->error, NO_AGENT_REMEDY);
+		error_append(&task->error, NO_AGENT_REMEDY);
 	if (injector.injection.broken)
-		planning->step = STEP_CONCLUDE;
+		task->step = STEP_CONCLUDE;
 	else
-		fail(planning);
+		fail(task);
 	return false;
 }
 
 static void stage(struct engine *engine, void *context)
 {
-	struct planning *planning = context;
-	struct patch_set *patch_set = &planning->space->patch_set;
+	struct space_task *task = context;
+	struct patch_set *patch_set = &task->space->patch_set;
 
 	(void)engine;
-	planning->has_failed = !change_stage(&planning->change, patch_set, &planning->error);
-	planning->will_trap = patch_set_will_trap(patch_set);
+	task->has_failed = !change_stage(&task->change, patch_set, &task->error);
+	task->will_trap = patch_set_will_trap(patch_set);
 }
 
 static size_t count_replacements(const struct patch_set *patch_set)
@@ -121,51 +128,61 @@ static size_t count_replacements(const struct patch_set *patch_set)
 	return count;
 }
 
-void planting_allocate(struct planning *planning)
+static void plan_again(struct space_task *task)
 {
-	struct space *space = planning->space;
+	patch_set_abandon(&task->space->patch_set);
+	task->placements.count = task->news.resolutions.count = task->done = 0;
+	task_offload(task, choice_plan, task->step);
+}
 
-	if (!contexts_are_ready(planning))
+void planting_allocate(struct space_task *task)
+{
+	struct space *space = task->space;
+	enum contexts_search search = saved_contexts_search(task);
+
+	if (search == CONTEXTS_SPOIL_PLAN)
+		plan_again(task);
+	if (search != CONTEXTS_KNOWN)
 		return;
 	if (!(is_probed(space) && change_allocate(&space->patch_set, NULL, NULL, NULL)) &&
-	    !map_memory(planning))
+	    !map_memory(task))
 		return;
-	if (space->holding && count_replacements(&space->patch_set) <= FEW_UNITS) {
-		stage(space->engine, planning);
-		planning->step = STEP_PLANT;
+	if (space->hold.wants_all && count_replacements(&space->patch_set) <= FEW_UNITS) {
+		stage(space->engine, task);
+		task->step = STEP_PLANT;
 	} else {
-		hold_release_space(space);
-		planning_offload(planning, stage, STEP_PLANT);
+		hold_all_release(space);
+		task_offload(task, stage, STEP_PLANT);
 	}
 }
 
-void planting_plant(struct planning *planning)
+void planting_plant(struct space_task *task)
 {
-	struct space *space = planning->space;
+	struct space *space = task->space;
 	struct patch_set *patch_set = &space->patch_set;
 	struct injector injector = {.space = space};
-	struct places places = {0};
 
-	if (planning->has_failed) {
-		fail(planning);
+	if (task->has_failed) {
+		fail(task);
 		return;
 	}
 	change_reserve(patch_set);
-	if (!hold_or_leave(planning, planning->will_trap ? HOLD_TO_PLANT_TRAPS : HOLD_TO_PLANT))
+	if (!hold_or_leave(task, task->will_trap ? HOLD_TO_PLANT_TRAPS : HOLD_TO_PLANT))
 		return;
-	if (planning->will_trap)
+	if (task->will_trap)
 		sigtrap_begin(&injector);
 	injector_end(&injector);
-	planting_prepare_threads(space);
-	contexts_catch_up(planning);
-	places_find(&places, space);
-	change_withdraw(&planning->change, patch_set, &places.resumptions);
-	places_store(&places, space);
-	change_plant(&planning->change, patch_set);
-	if (planning->everything && planning->had_probes)
-		calls_forget_unprobed(space);
+	planting_give_slots(space);
+	saved_contexts_catch_up(task);
+	struct resume_points points = resume_points_find(space);
+
+	change_withdraw(&task->change, patch_set, &points.resumptions);
+	resume_points_store(&points, space);
+	change_plant(&task->change, patch_set);
+	if (task->everything && task->had_probes)
+		calls_in_flight_forget_unprobed(space);
 	if (!patch_set->journal.traps)
 		sigtrap_end(&injector);
 	injector_end(&injector);
-	planning->step = STEP_CONCLUDE;
+	task->step = STEP_CONCLUDE;
 }

@@ -1,67 +1,71 @@
-/* Where held threads will go on from: their registers, and what signals have saved. */
-#include "engine/private.h"
-#include "tracer/signal_frames.h"
+#include "engine/tasks/resume_points.h"
 
-static void add_place(struct places *places, struct place_origin origin)
+#include "engine/concerns/handlers.h"
+#include "engine/concerns/saved_contexts.h"
+
+struct point_origin {
+	struct tracee *tracee; /* whose registers they are, or NULL for a signal frame */
+	uint64_t pc_at, sp_at; /* in that frame */
+	struct resumption was;
+};
+
+static void add_point(struct resume_points *points, struct point_origin origin)
 {
-	vec_push(&places->origins, origin);
-	vec_push(&places->resumptions, origin.was);
+	vec_push(&points->origins, origin);
+	vec_push(&points->resumptions, origin.was);
 }
 
-void places_find(struct places *places, struct space *space)
+struct resume_points resume_points_find(struct space *space)
 {
+	struct resume_points points = {0};
 	tracee_vec threads = space_threads(space);
 	signal_frame_vec frames = {0};
 
 	vec_foreach (each, &threads) {
 		struct tracee *tracee = *each;
-		size_t before = frames.count;
 
-		if (!tracee->held && !tracee->passed_over_sp)
-			continue;
-		uint64_t sp = tracee->held ? cpu_sp(tracee_cpu(tracee)) : tracee->passed_over_sp;
+		if (is_held(tracee)) {
+			const struct cpu *cpu = tracee_cpu(tracee);
 
-		if (tracee->held)
-			add_place(places,
-			          (struct place_origin){
-			                  tracee, 0, 0, {.pc = cpu_pc(&tracee->cpu), .sp = sp}});
-		if (tracee->may_be_in_handler)
-			signal_frames_find(&space->patch_set.memory, tracee->tid, sp, &frames);
-		tracee->may_be_in_handler = frames.count > before;
+			add_point(&points,
+			          (struct point_origin){
+			                  tracee, .was = {.pc = cpu_pc(cpu), .sp = cpu_sp(cpu)}});
+			handlers_find_frames(tracee, cpu_sp(cpu), &frames);
+		} else if (tracee->run == TRACEE_PASSED_OVER) {
+			handlers_find_frames(tracee, tracee->passed_over_sp, &frames);
+		}
 	}
-	contexts_add_frames(space, &frames);
-	vec_foreach (frame, &frames)
-		add_place(places, (struct place_origin){NULL,
-		                                        frame->pc_at,
-		                                        frame->sp_at,
-		                                        {.pc = frame->pc, .sp = frame->sp}});
+	saved_contexts_add_frames(space, &frames);
+	vec_foreach (frame, &frames) {
+		struct resumption was = {.pc = frame->pc, .sp = frame->sp};
+
+		add_point(&points, (struct point_origin){NULL, frame->pc_at, frame->sp_at, was});
+	}
 	vec_free(&frames);
 	vec_free(&threads);
+	return points;
 }
 
-void places_store(struct places *places, struct space *space)
+void resume_points_store(struct resume_points *points, struct space *space)
 {
-	for (size_t i = 0; i < places->origins.count; i++) {
-		const struct place_origin *origin = &places->origins.items[i];
-		const struct resumption *now = &places->resumptions.items[i];
+	const struct memory *memory = &space->patch_set.memory;
+
+	for (size_t i = 0; i < points->origins.count; i++) {
+		const struct point_origin *origin = &points->origins.items[i];
+		const struct resumption *now = &points->resumptions.items[i];
 
 		if (now->pc == origin->was.pc)
 			continue;
 		if (origin->tracee) {
-			cpu_pc(&origin->tracee->cpu) = now->pc;
-			cpu_sp(&origin->tracee->cpu) = now->sp;
-			origin->tracee->cpu_changed = true;
+			cpu_pc(tracee_change_cpu(origin->tracee)) = now->pc;
+			cpu_sp(tracee_change_cpu(origin->tracee)) = now->sp;
 			tracee_flush(origin->tracee);
 		} else {
-			/* Its handler may switch away from that stack before the next stop. */
-			if (!space->contexts.is_searching)
-				vec_push(&space->contexts.known, origin->pc_at);
-			memory_write(&space->patch_set.memory, origin->pc_at, &now->pc,
-			             sizeof(now->pc));
-			memory_write(&space->patch_set.memory, origin->sp_at, &now->sp,
-			             sizeof(now->sp));
+			saved_contexts_remember(space, origin->pc_at);
+			memory_write(memory, origin->pc_at, &now->pc, sizeof(now->pc));
+			memory_write(memory, origin->sp_at, &now->sp, sizeof(now->sp));
 		}
 	}
-	vec_free(&places->origins);
-	vec_free(&places->resumptions);
+	vec_free(&points->origins);
+	vec_free(&points->resumptions);
 }

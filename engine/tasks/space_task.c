@@ -1,10 +1,18 @@
-/* Errands: bringing an address space's probes up to date, while its threads mostly run.
- *
- * An errand goes in steps, which planning.h lists. Between them, while the worker has it or while
- * a thread cannot be stopped, the ptrace thread deals with stops and with other spaces' errands. */
+#include "engine/tasks/space_task.h"
+
 #include <link.h>
 
-#include "engine/tasks/space_task.h"
+#include "engine/state/images.h"
+#include "engine/stops/agentless.h"
+#include "engine/stops/family.h"
+#include "engine/stops/stop_loop.h"
+#include "engine/stops/syscall_stop.h"
+#include "engine/tasks/arm_and_detach.h"
+#include "engine/tasks/choice.h"
+#include "engine/tasks/detach.h"
+#include "engine/tasks/hold_all.h"
+#include "engine/tasks/planting.h"
+#include "engine/tasks/tails.h"
 #include "tracer/proc/layout.h"
 
 /* ---- The layout ---- */
@@ -20,8 +28,8 @@ static void read_layout(struct engine *engine, void *context)
 /* The thread that it was read through may have ended meanwhile, and then showed no mappings. */
 static bool take_layout(struct space *space, struct layout_reading *reading)
 {
-	const struct tracee *tracee = map_get(&space->engine->tracees, (uint64_t)reading->tid);
-	bool is_sound = tracee && !tracee->exiting && space_of(tracee) == space;
+	const struct tracee *tracee = tracee_find(space->engine, reading->tid);
+	bool is_sound = tracee && !is_exiting(tracee) && space_of(tracee) == space;
 
 	if (is_sound && reading->layout) {
 		layout_release(space->layout);
@@ -33,12 +41,12 @@ static bool take_layout(struct space *space, struct layout_reading *reading)
 	return is_sound;
 }
 
-void arm_refresh_layout(struct space *space)
+void space_task_read_layout(struct space *space)
 {
 	for (struct tracee *tracee; (tracee = space_any_thread(space));) {
 		struct layout_reading reading = {tracee->tid, NULL};
 
-		worker_run(space->engine, read_layout, &reading);
+		stop_loop_run_on_worker(space->engine, read_layout, &reading);
 		if (take_layout(space, &reading))
 			return;
 	}
@@ -53,14 +61,14 @@ static bool is_listed(const struct layout *layout, const struct object *object)
 
 static void forget_object(struct space *space, struct object *object)
 {
-	for (size_t i = space->learnt.resolutions.count; i--;)
+	for (size_t i = space->observed.resolutions.count; i--;)
 		if (patch_set_object_at(&space->patch_set,
-		                        space->learnt.resolutions.items[i].resolver) == object)
-			vec_swap_remove(&space->learnt.resolutions, i);
+		                        space->observed.resolutions.items[i].resolver) == object)
+			vec_swap_remove(&space->observed.resolutions, i);
 	patch_set_drop_object(&space->patch_set, object);
 }
 
-static void update_objects(struct space *space, struct planning *planning)
+static void update_objects(struct space *space, struct space_task *task)
 {
 	struct patch_set *patch_set = &space->patch_set;
 	size_t count;
@@ -70,7 +78,7 @@ static void update_objects(struct space *space, struct planning *planning)
 		if (is_listed(space->layout, patch_set->objects.items[i]))
 			continue;
 		forget_object(space, patch_set->objects.items[i]);
-		planning->unloaded = true;
+		task->unloaded = true;
 	}
 	for (size_t i = 0; i < count; i++)
 		if (!patch_set_object_at(patch_set, loaded[i].start))
@@ -80,48 +88,9 @@ static void update_objects(struct space *space, struct planning *planning)
 
 /* ---- The steps ---- */
 
-static bool is_awaited_by_thread(const struct space *space)
+static void read_planned_layout(struct engine *engine, void *task)
 {
-	vec_foreach (process, &space->processes)
-		vec_foreach (tracee, &(*process)->threads)
-			if ((*tracee)->awaited_errand > space->errands_done)
-				return true;
-	return false;
-}
-
-static void run_task(struct engine *engine, void *context)
-{
-	struct planning *planning = context;
-	const struct download_patience patience = {images_may_download, planning};
-	const struct download_patience *outer = download_set_own_patience(&patience);
-
-	planning->task(engine, planning);
-	download_set_own_patience(outer);
-}
-
-void planning_offload(struct planning *planning, engine_task *task, enum step next)
-{
-	planning->step = next;
-	planning->task = task;
-	planning->work.run = run_task;
-	planning->work.context = planning;
-	planning->work.is_urgent = next == STEP_PLANT || planning->space->is_fresh ||
-	                           is_awaited_by_thread(planning->space);
-	worker_submit(planning->space->engine, &planning->work);
-}
-
-void planning_hasten(struct planning *planning)
-{
-	struct space *space = planning->space;
-
-	if (!space->processes.items[0]->awaits_armed)
-		planning->is_before_trace = false;
-	worker_hasten(space->engine, &planning->work);
-}
-
-static void read_planned_layout(struct engine *engine, void *planning)
-{
-	read_layout(engine, &((struct planning *)planning)->reading);
+	read_layout(engine, &((struct space_task *)task)->reading);
 }
 
 static bool has_trampolines(const struct space *space)
@@ -134,52 +103,47 @@ static bool has_trampolines(const struct space *space)
 
 static void begin(struct space *space)
 {
-	struct planning *planning = mem_zalloc(sizeof(*planning));
+	struct space_task *task = mem_zalloc(sizeof(*task));
 
-	planning->space = space;
-	planning->errands = space->errands;
-	planning->number = ++space->errands_begun;
-	planning->pid = space->processes.items[0]->pid;
-	planning->everything = planning->answers_arm = space->errands & ERRAND_CHOOSE;
-	planning->was_unwatched = !space->is_fresh && !has_trampolines(space);
-	planning->is_fresh = space->is_fresh;
-	planning->is_before_trace =
-	        space->processes.items[0]->awaits_armed ||
-	        (!space->engine->waiting.has_armed && !is_awaited_by_thread(space));
-	planning->tails = space->new_tails;
-	planning->resolutions = space->new_resolutions;
-	planning->before = space->learnt;
-	vec_unshare(&planning->before.tails);
-	vec_unshare(&planning->before.resolutions);
-	planning->step =
-	        (space->errands & ERRAND_LAYOUT) || !space->layout ? STEP_READ_LAYOUT : STEP_PLAN;
-	planning->work.done = true;
-	space->errands = 0;
-	space->new_tails = (tail_vec){0};
-	space->new_resolutions = (resolution_vec){0};
-	space->planning = planning;
+	task->space = space;
+	task->goals = space->tasks.goals;
+	task->number = ++space->tasks.begun;
+	task->pid = space->processes.items[0]->pid;
+	task->everything = task->answers_arm = space->tasks.goals & TASK_CHOOSE;
+	task->was_unwatched = !space->is_fresh && !has_trampolines(space);
+	task->is_fresh = space->is_fresh;
+	task->is_before_trace = space->processes.items[0]->awaits_armed ||
+	                        (!space->engine->caller_wait.has_armed && !task_is_awaited(space));
+	task->news = space->tasks.news;
+	task->before = observed_copy(space->observed);
+	task->step =
+	        (space->tasks.goals & TASK_LAYOUT) || !space->layout ? STEP_READ_LAYOUT : STEP_PLAN;
+	task->work.done = true;
+	space->tasks.goals = 0;
+	space->tasks.news = (struct observed){0};
+	space->tasks.current = task;
 	space->references++;
 }
 
-static void plan(struct planning *planning)
+static void plan(struct space_task *task)
 {
-	struct space *space = planning->space;
+	struct space *space = task->space;
 
 	if (!space->layout) {
-		planning->step = STEP_CONCLUDE;
+		task->step = STEP_CONCLUDE;
 		return;
 	}
 	if (space->engine->options.no_agent && !space->patch_set.is_agentless &&
-	    !agentless_begin(space, &planning->error)) {
-		planning->has_failed = true;
-		planning->step = STEP_CONCLUDE;
+	    !agentless_begin(space, &task->error)) {
+		task->has_failed = true;
+		task->step = STEP_CONCLUDE;
 		return;
 	}
-	update_objects(space, planning);
-	planning->is_threaded = space->processes.items[0]->threads.count > 1;
-	planning->layout = layout_retain(space->layout);
-	planning->had_probes = is_probed(space);
-	planning_offload(planning, choice_plan, STEP_ALLOCATE);
+	update_objects(space, task);
+	task->is_threaded = space->processes.items[0]->threads.count > 1;
+	task->layout = layout_retain(space->layout);
+	task->had_probes = is_probed(space);
+	task_offload(task, choice_plan, STEP_ALLOCATE);
 }
 
 /* Threads that must begin to stop at system calls need a stop first. */
@@ -187,45 +151,44 @@ static bool has_unwatched_thread(const struct space *space)
 {
 	vec_foreach (process, &space->processes)
 		vec_foreach (tracee, &(*process)->threads)
-			if (!(*tracee)->watched && syscalls_are_watched(*tracee))
+			if (!(*tracee)->stops_at_calls && syscall_stop_is_needed(*tracee))
 				return true;
 	return false;
 }
 
-static void allocate(struct planning *planning)
+static void allocate(struct space_task *task)
 {
-	struct space *space = planning->space;
+	struct space *space = task->space;
 
 	if (patch_set_has_changes(&space->patch_set))
-		planting_allocate(planning);
-	else if (!planning->everything || !has_unwatched_thread(space) ||
+		planting_allocate(task);
+	else if (!task->everything || !has_unwatched_thread(space) ||
 	         planting_hold(space, HOLD_TO_PLANT) != HOLD_LATER)
-		planning->step = STEP_CONCLUDE;
+		task->step = STEP_CONCLUDE;
 }
 
-static void conclude(struct planning *planning)
+static void conclude(struct space_task *task)
 {
-	struct space *space = planning->space;
+	struct space *space = task->space;
 
-	if (planning->has_failed)
-		vec_foreach (tail, &planning->tails)
+	if (task->has_failed)
+		vec_foreach (tail, &task->news.tails)
 			tail->followed = false;
-	tails_publish(planning);
-	tails_tell_parent(planning);
-	planting_prepare_threads(space);
-	space->errands_done = planning->number;
-	space->stall =
-	        (struct stall){0}; /* the step that stalled may have needed no hold in the end */
+	tails_publish(task);
+	tails_tell_parent(task);
+	planting_give_slots(space);
+	space->tasks.done = task->number;
+	hold_all_forget_stall(space); /* the step that stalled may have needed no hold in the end */
 
 	/* A running target need not wait for the verdicts. A new one is not armed until they are
 	 * in. */
 	if (!space->is_fresh)
-		hold_release_space(space);
+		hold_all_release(space);
 	patch_set_abandon(&space->patch_set);
-	change_tidy(&planning->change, &space->patch_set);
-	planning->step = STEP_FINISH;
-	if (planning->placements.count)
-		planning_offload(planning, choice_report, STEP_FINISH);
+	change_tidy(&task->change, &space->patch_set);
+	task->step = STEP_FINISH;
+	if (task->placements.count)
+		task_offload(task, choice_report, STEP_FINISH);
 }
 
 /* A launched program is armed once the loader says that its libraries are all there. */
@@ -245,92 +208,92 @@ static void announce_armed(struct space *space, bool after_loader)
 	}
 }
 
-static void free_planning(struct engine *engine, void *context)
+static void free_task(struct engine *engine, void *context)
 {
-	struct planning *planning = context;
+	struct space_task *task = context;
 
-	change_free(&planning->change);
-	layout_release(planning->reading.layout);
-	layout_release(planning->layout);
-	learnt_free(&planning->before);
-	vec_free(&planning->tails);
-	vec_free(&planning->resolutions);
-	vec_free(&planning->placements);
-	vec_free(&planning->slots);
-	if (planning->unloaded)
+	change_free(&task->change);
+	layout_release(task->reading.layout);
+	layout_release(task->layout);
+	observed_free(&task->before);
+	observed_free(&task->news);
+	vec_free(&task->placements);
+	vec_free(&task->slots);
+	if (task->unloaded)
 		images_tidy(engine);
-	free(planning);
+	free(task);
 }
 
-static void end(struct planning *planning)
+static void end(struct space_task *task)
 {
-	struct space *space = planning->space;
+	struct space *space = task->space;
 
-	space->planning = NULL;
-	worker_run_later(space->engine, free_planning, planning);
+	space->tasks.current = NULL;
+	worker_run_later(space->engine, free_task, task);
 	space_release(space);
 }
 
 /* The program ran while its first probes were planned, and may have loaded or unloaded objects. */
-static void look_again(struct planning *planning)
+static void look_again(struct space_task *task)
 {
-	struct space *space = planning->space;
-	bool answers_arm = planning->answers_arm;
+	struct space *space = task->space;
+	bool answers_arm = task->answers_arm;
 
-	end(planning);
-	space->errands |= ERRAND_LAYOUT;
+	end(task);
+	space->tasks.goals |= TASK_LAYOUT;
 	begin(space);
-	space->planning->answers_arm |= answers_arm;
+	space->tasks.current->answers_arm |= answers_arm;
 }
 
-static void finish(struct planning *planning)
+static void finish(struct space_task *task)
 {
-	struct space *space = planning->space;
+	struct space *space = task->space;
 
-	space->watches_loader &= !planning->has_failed;
-	if (space->is_fresh && (planning->errands & ERRAND_LAYOUT))
-		announce_armed(space, !planning->everything);
-	hold_release_space(space);
-	if (planning->was_unwatched && !planning->has_failed && has_trampolines(space) &&
-	    !(space->errands & ERRAND_RELEASE)) {
-		look_again(planning);
+	space->watches_loader &= !task->has_failed;
+	if (space->is_fresh && (task->goals & TASK_LAYOUT))
+		announce_armed(space, !task->everything);
+	hold_all_release(space);
+	if (task->was_unwatched && !task->has_failed && has_trampolines(space) &&
+	    !(space->tasks.goals & TASK_RELEASE)) {
+		look_again(task);
 		return;
 	}
-	if (!waiting_on_errand(space, planning->answers_arm ? planning->number : 0,
-	                       planning->has_failed ? &planning->error : NULL) &&
-	    planning->has_failed)
-		engine_warn(space->engine, planning->pid,
-		            "some probes are missing in process %d: %.400s", planning->pid,
-		            planning->error.message);
-	end(planning);
+	bool was_awaited =
+	        task->answers_arm &&
+	        caller_wait_on_task(space, task->number, task->has_failed ? &task->error : NULL);
+
+	if (task->has_failed && !was_awaited)
+		engine_warn(space->engine, task->pid,
+		            "some probes are missing in process %d: %.400s", task->pid,
+		            task->error.message);
+	end(task);
 }
 
-static void take_step(struct planning *planning)
+static void take_step(struct space_task *task)
 {
-	switch (planning->step) {
+	switch (task->step) {
 	case STEP_READ_LAYOUT:
-		planning->reading.tid = space_any_thread(planning->space)->tid;
-		planning_offload(planning, read_planned_layout, STEP_TAKE_LAYOUT);
+		task->reading.tid = space_any_thread(task->space)->tid;
+		task_offload(task, read_planned_layout, STEP_TAKE_LAYOUT);
 		break;
 	case STEP_TAKE_LAYOUT:
-		planning->step = take_layout(planning->space, &planning->reading)
-		                         ? STEP_PLAN
-		                         : STEP_READ_LAYOUT;
+		task->step =
+		        take_layout(task->space, &task->reading) ? STEP_PLAN : STEP_READ_LAYOUT;
 		break;
 	case STEP_PLAN:
-		plan(planning);
+		plan(task);
 		break;
 	case STEP_ALLOCATE:
-		allocate(planning);
+		allocate(task);
 		break;
 	case STEP_PLANT:
-		planting_plant(planning);
+		planting_plant(task);
 		break;
 	case STEP_CONCLUDE:
-		conclude(planning);
+		conclude(task);
 		break;
 	case STEP_FINISH:
-		finish(planning);
+		finish(task);
 		break;
 	}
 }
@@ -341,16 +304,16 @@ static void take_step(struct planning *planning)
  * trampolines must be waited for, since their memory is about to be unmapped. */
 static bool wind_up(struct space *space)
 {
-	struct planning *planning = space->planning;
+	struct space_task *task = space->tasks.current;
 
-	if (planning && planning->work.done) {
-		end(planning);
+	if (task && task->work.done) {
+		end(task);
 		return true;
 	}
-	if (planning)
-		planning->is_cancelled = true;
-	if (!(space->errands & ERRAND_RELEASE) || !space_any_thread(space) ||
-	    (planning && planning->step == STEP_PLANT) || !hold_may_begin(space))
+	if (task)
+		task->is_cancelled = true;
+	if (!(space->tasks.goals & TASK_RELEASE) || !space_any_thread(space) ||
+	    (task && task->step == STEP_PLANT) || !hold_all_may_begin(space))
 		return false;
 	detach_space(space);
 	return true;
@@ -358,7 +321,8 @@ static bool wind_up(struct space *space)
 
 static bool is_ending(const struct space *space)
 {
-	return (space->errands & ERRAND_RELEASE) || space->is_released || !space_any_thread(space);
+	return (space->tasks.goals & TASK_RELEASE) || space->is_released ||
+	       !space_any_thread(space);
 }
 
 /* Takes steps for as long as there is nothing to wait for. False if it took none. */
@@ -368,25 +332,25 @@ static bool advance(struct space *space)
 
 	if (is_ending(space))
 		return wind_up(space);
-	if (!space->planning)
+	if (!space->tasks.current)
 		begin(space);
-	while (space->planning && space->planning->work.done && !is_ending(space) &&
-	       hold_may_begin(space)) {
-		take_step(space->planning);
+	while (space->tasks.current && space->tasks.current->work.done && !is_ending(space) &&
+	       hold_all_may_begin(space)) {
+		take_step(space->tasks.current);
 		moved = true;
 	}
 	return moved;
 }
 
-bool arm_run_errand(struct engine *engine)
+bool space_task_advance_any(struct engine *engine)
 {
 	if (engine->orphans.count)
 		family_free_orphans(engine, false);
 	for (size_t i = 0; i < engine->spaces.count; i++) {
 		struct space *space =
-		        engine->spaces.items[++engine->errand_turn % engine->spaces.count];
+		        engine->spaces.items[++engine->task_turn % engine->spaces.count];
 
-		if (!space->errands && !space->planning)
+		if (!space->tasks.goals && !space->tasks.current)
 			continue;
 		space->references++;
 		bool moved = advance(space);
@@ -396,26 +360,4 @@ bool arm_run_errand(struct engine *engine)
 			return true;
 	}
 	return false;
-}
-
-void arm_inherit(struct space *child, struct space *parent, bool is_followed)
-{
-	const struct planning *planning = parent->planning;
-
-	patch_set_inherit(&child->patch_set, &parent->patch_set, is_followed && !planning);
-	child->room = parent->room;
-	contexts_inherit(&child->contexts, &parent->contexts);
-	child->layout = parent->layout ? layout_retain(parent->layout) : NULL;
-	if (!is_followed)
-		return;
-	child->forked_from = parent->processes.items[0]->pid;
-	child->learnt =
-	        planning && planning->step != STEP_FINISH ? planning->before : parent->learnt;
-	vec_unshare(&child->learnt.tails);
-	vec_unshare(&child->learnt.resolutions);
-	if (planning || (parent->errands & (ERRAND_LAYOUT | ERRAND_CHOOSE)))
-		child->errands = ERRAND_LAYOUT | ERRAND_CHOOSE;
-	if (child->patch_set.agent_mapping.agent)
-		agent_mapping_update(&child->patch_set.agent_mapping, &child->patch_set.memory,
-		                     generation);
 }

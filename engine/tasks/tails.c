@@ -1,10 +1,12 @@
-/* Tail calls whose targets are known only once the program makes them. */
+#include "engine/tasks/tails.h"
+
 #include <string.h>
 
 #include "agent/tail_targets.h"
 #include "breakpoints/code/code.h"
+#include "breakpoints/patch/leave_probe.h"
+#include "engine/state/images.h"
 #include "engine/tasks/lazy_binding.h"
-#include "engine/tasks/space_task.h"
 #include "stacks/frame_names.h"
 #include "symbols/image.h"
 
@@ -17,28 +19,28 @@ static void follow_definitions(struct engine *engine, struct patch_set *patch_se
 		uint64_t addr = name && object->image ? image_lookup(object->image, name) : 0;
 
 		if (addr) {
-			choice_open_code(engine, object);
+			images_open_code(engine, object);
 			demands_follow(&object->demands, addr, may_trap);
 		}
 	}
 }
 
 /* The target may have an int3 if a function that was named exactly leads to the jump. */
-static bool tail_may_trap(const struct planning *planning, const struct tail *tail)
+static bool tail_may_trap(const struct space_task *task, const struct tail *tail)
 {
-	const struct object *object = patch_set_object_at(&planning->space->patch_set, tail->site);
+	const struct object *object = patch_set_object_at(&task->space->patch_set, tail->site);
 
-	return planning_is_trap_only(planning) ||
+	return task_is_trap_only(task) ||
 	       (object && demands_exits_may_trap(&object->demands, tail->site - object->bias));
 }
 
-static enum following follow(const struct planning *planning, const struct tail *tail)
+static enum following follow(const struct space_task *task, const struct tail *tail)
 {
-	struct engine *engine = planning->space->engine;
-	struct patch_set *patch_set = &planning->space->patch_set;
+	struct engine *engine = task->space->engine;
+	struct patch_set *patch_set = &task->space->patch_set;
 	uint64_t target = tail->target;
 	struct object *object = patch_set_object_at(patch_set, target);
-	bool may_trap = tail_may_trap(planning, tail);
+	bool may_trap = tail_may_trap(task, tail);
 
 	if (!object || !object->image)
 		return FOLLOW_IMPOSSIBLE;
@@ -48,7 +50,7 @@ static enum following follow(const struct planning *planning, const struct tail 
 	                            : 0;
 
 	if (resolver) {
-		if (planning->is_threaded)
+		if (task->is_threaded)
 			follow_definitions(engine, patch_set,
 			                   lazy_symbol(object, target - object->bias), may_trap);
 		target = resolver;
@@ -56,7 +58,7 @@ static enum following follow(const struct planning *planning, const struct tail 
 		if (!object)
 			return FOLLOW_IMPOSSIBLE;
 	}
-	choice_open_code(engine, object);
+	images_open_code(engine, object);
 	return demands_follow(&object->demands, target - object->bias, may_trap);
 }
 
@@ -68,25 +70,25 @@ static bool is_hooked(const struct patch_set *patch_set, uint64_t site)
 }
 
 /* Follows the known tail calls again, from whatever is still probed, and drops the rest. */
-static void refollow(struct planning *planning)
+static void refollow(struct space_task *task)
 {
-	struct space *space = planning->space;
+	struct space *space = task->space;
 	size_t kept = 0;
 
 	for (size_t before = SIZE_MAX; kept != before;) {
 		before = kept;
-		for (size_t i = kept; i < space->learnt.tails.count; i++) {
-			struct tail tail = space->learnt.tails.items[i];
+		for (size_t i = kept; i < space->observed.tails.count; i++) {
+			struct tail tail = space->observed.tails.items[i];
 
 			if (!is_hooked(&space->patch_set, tail.site) ||
-			    (follow(planning, &tail) == FOLLOW_DONE) != tail.followed)
+			    (follow(task, &tail) == FOLLOW_DONE) != tail.followed)
 				continue;
-			space->learnt.tails.items[i] = space->learnt.tails.items[kept];
-			space->learnt.tails.items[kept++] = tail;
+			space->observed.tails.items[i] = space->observed.tails.items[kept];
+			space->observed.tails.items[kept++] = tail;
 		}
 	}
-	planning->dropped_tails |= kept != space->learnt.tails.count;
-	space->learnt.tails.count = kept;
+	task->dropped_tails |= kept != space->observed.tails.count;
+	space->observed.tails.count = kept;
 }
 
 /* Why the code there must not be probed, or NULL. */
@@ -100,18 +102,18 @@ static const char *problem_at(const struct patch_set *patch_set, uint64_t addr)
 	return unit ? unit->problem : NULL;
 }
 
-void tails_plan(struct planning *planning)
+void tails_plan(struct space_task *task)
 {
-	if (planning->chose || planning->unloaded)
-		refollow(planning);
-	planning->cut_tails.count = 0;
-	vec_foreach (tail, &planning->tails) {
-		enum following following = follow(planning, tail);
+	if (task->chose || task->unloaded)
+		refollow(task);
+	task->cut_tails.count = 0;
+	vec_foreach (tail, &task->news.tails) {
+		enum following following = follow(task, tail);
 
 		tail->followed = following == FOLLOW_DONE;
 		if (following == FOLLOW_NEEDS_TRAP ||
-		    problem_at(&planning->space->patch_set, tail->target))
-			vec_push(&planning->cut_tails, (struct cut_tail){tail->site, tail->target});
+		    problem_at(&task->space->patch_set, tail->target))
+			vec_push(&task->cut_tails, *tail);
 	}
 }
 
@@ -123,22 +125,22 @@ static char *name_at(const struct patch_set *patch_set, uint64_t addr)
 	                               : mem_strdup("a function");
 }
 
-void tails_warn(struct planning *planning)
+void tails_warn(struct space_task *task)
 {
-	vec_foreach (tail, &planning->cut_tails) {
-		char *from = name_at(&planning->space->patch_set, tail->site);
-		char *to = name_at(&planning->space->patch_set, tail->target);
+	vec_foreach (tail, &task->cut_tails) {
+		char *from = name_at(&task->space->patch_set, tail->site);
+		char *to = name_at(&task->space->patch_set, tail->target);
 
 		engine_warn(
-		        planning->space->engine, planning->pid,
+		        task->space->engine, task->pid,
 		        "calls that jump from %.150s to %.150s are timed only up to that jump: %s",
 		        from, to,
-		        problem_at(&planning->space->patch_set, tail->target)
+		        problem_at(&task->space->patch_set, tail->target)
 		                ?: "the rest needs a trap; name the function exactly to allow one");
 		free(from);
 		free(to);
 	}
-	vec_free(&planning->cut_tails);
+	vec_free(&task->cut_tails);
 }
 
 static void write_target(struct space *space, const struct tail *tail, bool now)
@@ -151,7 +153,7 @@ static void write_target(struct space *space, const struct tail *tail, bool now)
 		if (*known && (*known & ~(uint64_t)TARGET_FOLLOWED) != key)
 			continue;
 		if (!*known && now)
-			vec_push(&space->learnt.tails, *tail);
+			vec_push(&space->observed.tails, *tail);
 		*known = key | (tail->followed ? TARGET_FOLLOWED : 0);
 		if (now && !space->patch_set.is_agentless)
 			memory_write(&space->patch_set.memory,
@@ -172,38 +174,36 @@ static void take_back_answer(struct space *space, const struct tail *tail)
 		struct tracee *tracee = *each;
 		struct slot slot;
 
-		if (tracee->held && tracee->slot &&
-		    tracee->awaited_errand == space->errands_begun &&
+		if (is_held(tracee) && tracee->slot &&
+		    tracee->hold.awaited_task == space->tasks.begun &&
 		    memory_read(&space->patch_set.memory, tracee->slot, &slot, sizeof(slot)) &&
-		    slot.question.site == tail->site && slot.question.tail_target == tail->target &&
-		    leave_probe_repeat_tail(&space->patch_set, tracee->tid, tail->site,
-		                            tracee_cpu(tracee)))
-			tracee->cpu_changed = true;
+		    slot.question.site == tail->site && slot.question.tail_target == tail->target)
+			leave_probe_repeat_tail(&space->patch_set, tracee->tid, tail->site,
+			                        tracee_change_cpu(tracee));
 	}
 	vec_free(&threads);
 }
 
-/* Tells the agent what is known of tail calls, once their targets' exits are probed. */
-void tails_publish(const struct planning *planning)
+void tails_publish(const struct space_task *task)
 {
-	struct space *space = planning->space;
+	struct space *space = task->space;
 	size_t size = TARGET_SLOTS * sizeof(*space->targets);
-	bool inherited = !space->targets && space->learnt.tails.count;
+	bool inherited = !space->targets && space->observed.tails.count;
 
-	if (!is_probed(space) || !(planning->dropped_tails || planning->tails.count))
+	if (!is_probed(space) || !(task->dropped_tails || task->news.tails.count))
 		return;
 	if (!space->targets)
 		space->targets = mem_zalloc(size);
-	if (planning->dropped_tails || inherited) {
+	if (task->dropped_tails || inherited) {
 		memset(space->targets, 0, size);
-		vec_foreach (tail, &space->learnt.tails)
+		vec_foreach (tail, &space->observed.tails)
 			write_target(space, tail, false);
 		if (!space->patch_set.is_agentless)
 			memory_write(&space->patch_set.memory,
 			             (uintptr_t)space->patch_set.agent_mapping.config.targets,
 			             space->targets, size);
 	}
-	vec_foreach (tail, &planning->tails) {
+	vec_foreach (tail, &task->news.tails) {
 		write_target(space, tail, true);
 		if (!tail->followed && !space->patch_set.is_agentless)
 			take_back_answer(space, tail);
@@ -233,22 +233,21 @@ static bool has_same_code_at(const struct space *one, const struct space *other,
 }
 
 /* An int3 would slow every system call of a parent that may never make the call itself. */
-void tails_tell_parent(const struct planning *planning)
+void tails_tell_parent(const struct space_task *task)
 {
-	const struct space *child = planning->space;
-	const struct tracee *forker =
-	        map_get(&child->engine->tracees, (uint64_t)child->forked_from);
+	const struct space *child = task->space;
+	const struct tracee *forker = tracee_find(child->engine, child->forked_from);
 	struct space *parent = forker ? space_of(forker) : NULL;
 
 	if (!parent || parent == child || !is_probed(parent) || parent->is_released ||
 	    (child->patch_set.journal.traps && !parent->patch_set.journal.traps))
 		return;
-	vec_foreach (tail, &planning->tails) {
+	vec_foreach (tail, &task->news.tails) {
 		if (!tail->followed || !is_new_to(parent, tail) ||
 		    !has_same_code_at(child, parent, tail->site) ||
 		    !has_same_code_at(child, parent, tail->target))
 			continue;
-		vec_push(&parent->new_tails, *tail);
-		parent->errands |= ERRAND_ANSWER;
+		vec_push(&parent->tasks.news.tails, *tail);
+		parent->tasks.goals |= TASK_ANSWER;
 	}
 }

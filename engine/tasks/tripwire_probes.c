@@ -1,17 +1,10 @@
-/* Seeing a thread's calls of ptrace and seccomp, without stopping it at all its other calls.
- *
- * A lookout is a probe on a function that leads to such a call: the C library's wrappers, and the
- * leak checker of the sanitizers, which has its own. It asks for the thread's next few system calls
- * to stop. Those of a crash handler stop too. confinement.c, aside.c and escort.c act on them. */
-#include "agent/tripwires.h"
+#include "engine/tasks/tripwire_probes.h"
 
 #include <linux/sched.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include "engine/tasks/space_task.h"
+#include "agent/tripwires.h"
 #include "symbols/image.h"
 #include "tracer/kernel.h"
 #include "tracer/proc/layout.h"
@@ -19,12 +12,9 @@
 #include "tracer/proc/status.h"
 
 enum {
-	CRASH_HANDLER_CALLS = 128,
 	LARGEST_SEARCH = 16 << 20,
 	LEAK_CHECKER_CLONE = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_UNTRACED,
 };
-
-/* ---- Placing them, on the worker ---- */
 
 /* A list of texts. Each may hold NULs, so it has a size. */
 struct clue {
@@ -71,13 +61,13 @@ static bool is_easily_entered(pid_t pid)
 	return kernel_can_patch(NULL) && status_read(pid, &target) && !target.seccomp;
 }
 
-static void study_program(struct planning *planning)
+static void study_program(struct space_task *task)
 {
-	struct space *space = planning->space;
+	struct space *space = task->space;
 	size_t count;
-	const struct layout_object *loaded = layout_objects(planning->layout, &count);
+	const struct layout_object *loaded = layout_objects(task->layout, &count);
 
-	for (size_t i = 0; i < count && !space->suspicion.is_studied; i++) {
+	for (size_t i = 0; i < count && !space->ptrace_clues.is_studied; i++) {
 		struct image *img = loaded[i].image;
 
 		if (!loaded[i].is_program || !img)
@@ -88,21 +78,21 @@ static void study_program(struct planning *planning)
 		                                       CLUES({CLUE("libasan.")}, {CLUE("liblsan.")},
 		                                             {CLUE("libclang_rt.")}));
 
-		space->suspicion.is_studied = true;
-		space->suspicion.has_leak_checker = has_own_checker;
-		space->suspicion.needs_agent =
-		        (is_sanitized || imports) && is_easily_entered(planning->pid);
+		space->ptrace_clues.is_studied = true;
+		space->ptrace_clues.has_leak_checker = has_own_checker;
+		space->ptrace_clues.needs_agent =
+		        (is_sanitized || imports) && is_easily_entered(task->pid);
 		if ((imports && !has_own_checker) ||
 		    section_has(img, ".rodata",
 		                CLUES({CLUE("\0gdb\0")}, {CLUE("/gdb\0")}, {CLUE("\0gdb -")})))
-			space->suspicion.may_trace = true;
+			space->ptrace_clues.may_trace = true;
 	}
 }
 
-bool lookouts_need_agent(struct planning *planning)
+bool tripwire_probes_need_agent(struct space_task *task)
 {
-	study_program(planning);
-	return planning->space->suspicion.needs_agent;
+	study_program(task);
+	return task->space->ptrace_clues.needs_agent;
 }
 
 static void post(struct choice *choice, uint64_t function, enum lookout lookout)
@@ -146,40 +136,41 @@ static bool is_c_library(const struct layout_object *loaded)
 static void post_on_exec(struct choice *choice)
 {
 	const struct layout_object *loaded = choice->loaded;
-	struct suspicion *suspicion = &choice->planning->space->suspicion;
+	struct ptrace_clues *ptrace_clues = &choice->task->space->ptrace_clues;
 	uint64_t execve = image_lookup(loaded->image, "execve");
 
 	if (!execve || image_is_go(loaded->image) ||
-	    !image_read(loaded->image, execve, suspicion->exec_code, sizeof(suspicion->exec_code)))
+	    !image_read(loaded->image, execve, ptrace_clues->exec_code,
+	                sizeof(ptrace_clues->exec_code)))
 		return;
 	post(choice, execve, LOOKOUT_EXEC);
 	post(choice, image_lookup(loaded->image, "execveat"), LOOKOUT_EXEC);
 	post(choice, image_lookup(loaded->image, "fexecve"), LOOKOUT_EXEC);
-	suspicion->library_start = loaded->start;
-	suspicion->library_end = loaded->end;
-	suspicion->exec_at = execve + loaded->bias;
+	ptrace_clues->library_start = loaded->start;
+	ptrace_clues->library_end = loaded->end;
+	ptrace_clues->exec_at = execve + loaded->bias;
 }
 
-void lookouts_post(struct choice *choice)
+void tripwire_probes_choose(struct choice *choice)
 {
-	struct space *space = choice->planning->space;
+	struct space *space = choice->task->space;
 	const struct layout_object *loaded = choice->loaded;
 	struct image *img = loaded->image;
 
-	study_program(choice->planning);
+	study_program(choice->task);
 	if (!img)
 		return;
 	bool checks_leaks = loaded->is_program
-	                            ? space->suspicion.has_leak_checker
+	                            ? space->ptrace_clues.has_leak_checker
 	                            : strstr(image_name(img), "san") && has_leak_checker(img);
 	bool has_wrappers = is_c_library(loaded);
 
 	if (has_wrappers ? loaded->is_program && image_lookup(img, "ptrace")
 	                 : !checks_leaks && imports_ptrace(img))
-		space->suspicion.may_trace = true;
+		space->ptrace_clues.may_trace = true;
 
 	/* With int3 probes, every system call stops anyway. */
-	if (planning_is_trap_only(choice->planning))
+	if (task_is_trap_only(choice->task))
 		return;
 	if (checks_leaks)
 		post(choice, find_leak_check(img), LOOKOUT_LEAK_CHECK);
@@ -191,59 +182,4 @@ void lookouts_post(struct choice *choice)
 	post(choice, image_lookup(img, "clone"), LOOKOUT_CLONE);
 	if (!permission_is_capable())
 		post_on_exec(choice);
-}
-
-/* ---- Watching ---- */
-
-static void watch(struct tracee *tracee, uint64_t calls)
-{
-	tracee->calls_to_watch =
-	        MAX_OF(tracee->calls_to_watch, (unsigned)MIN_OF(calls, CRASH_HANDLER_CALLS));
-}
-
-bool lookouts_hear(struct tracee *tracee, uint64_t calls)
-{
-	watch(tracee, calls);
-	if (tracee->stopped || tracee->watched)
-		return true;
-	stop_interrupt(tracee->tid);
-	return false;
-}
-
-/* A child that the C library has made can be expected to exec through it too. */
-bool lookouts_will_see_exec(struct tracee *parent)
-{
-	const struct suspicion *suspicion = &space_of(parent)->suspicion;
-	uint64_t pc = cpu_pc(tracee_cpu(parent));
-	uint8_t code[sizeof(suspicion->exec_code)];
-
-	return pc >= suspicion->library_start && pc < suspicion->library_end &&
-	       memory_read(&patch_set_of(parent)->memory, suspicion->exec_at, code, sizeof(code)) &&
-	       memcmp(code, suspicion->exec_code, sizeof(code)) != 0;
-}
-
-void lookouts_on_signal(struct tracee *tracee, int signal)
-{
-	if (signal != SIGSEGV && signal != SIGBUS && signal != SIGILL && signal != SIGFPE &&
-	    signal != SIGABRT)
-		return;
-	watch(tracee, CRASH_HANDLER_CALLS);
-	tracee->has_crashed = true;
-}
-
-bool lookouts_before_call(struct tracee *tracee)
-{
-	confinement_before_call(tracee);
-	aside_before_call(tracee);
-	return escort_before_call(tracee);
-}
-
-bool lookouts_after_call(struct tracee *tracee)
-{
-	if (tracee->has_crashed && tracee->call.number == SYS_rt_sigreturn)
-		tracee->calls_to_watch = 0;
-	tracee->calls_to_watch -= tracee->calls_to_watch > 0;
-	tracee->has_crashed &= tracee->calls_to_watch > 0;
-	confinement_after_call(tracee);
-	return aside_after_call(tracee);
 }

@@ -35,3 +35,22 @@ static inline bool cpu_is_64_bit(const struct cpu *cpu)
 
 /* The sixteen general registers in the order of their encodings, then rip and the flags. */
 void cpu_general_registers(const struct cpu *cpu, uint64_t out[18]);
+
+/* A trap leaves the pc after its instruction. */
+static inline uint64_t cpu_trap_address(uint64_t pc)
+{
+	return pc - TRAP_SIZE;
+}
+
+/* The ucontext lies above the handler's return address. */
+static inline uint64_t cpu_handler_context(const struct cpu *cpu)
+{
+	return cpu_sp(cpu) + sizeof(uint64_t);
+}
+
+static inline void cpu_repeat_syscall(struct cpu *cpu, uint64_t pc, long number)
+{
+	cpu_pc(cpu) = pc - SYSCALL_SIZE;
+	cpu_result(cpu) = (uint64_t)number;
+	cpu_syscall(cpu) = UINT64_MAX;
+}

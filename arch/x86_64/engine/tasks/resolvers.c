@@ -2,7 +2,7 @@
 #include <elf.h>
 #include <string.h>
 
-#include "engine/tasks/space_task.h"
+#include "engine/tasks/choice.h"
 #include "symbols/image.h"
 
 static bool is_implementation(const struct object *object, uint64_t addr, uint64_t resolver)
@@ -13,9 +13,9 @@ static bool is_implementation(const struct object *object, uint64_t addr, uint64
 }
 
 /* The slots that the loader fills for an ifunc, in any object: by its resolver, or by a name. */
-static void index_slots(struct planning *planning)
+static void index_slots(struct space_task *task)
 {
-	vec_foreach (each, &planning->space->patch_set.objects) {
+	vec_foreach (each, &task->space->patch_set.objects) {
 		const struct object *object = *each;
 		size_t count = 0;
 		const struct relocation *relocations =
@@ -23,26 +23,26 @@ static void index_slots(struct planning *planning)
 
 		for (const struct relocation *r = relocations; r && r < relocations + count; r++) {
 			if (r->type == R_X86_64_IRELATIVE)
-				vec_push(&planning->slots,
+				vec_push(&task->slots,
 				         (struct got_slot){object->bias + (uint64_t)r->addend,
 				                           object->bias + r->addr});
 			else if (r->symbol && !r->addend)
 				vec_push(
-				        &planning->slots,
+				        &task->slots,
 				        (struct got_slot){map_hash(r->symbol, strlen(r->symbol), 0),
 				                          object->bias + r->addr});
 		}
 	}
-	planning->has_slots = true;
+	task->has_slots = true;
 }
 
 static uint64_t read_slots(struct choice *choice, uint64_t key, uint64_t resolver)
 {
-	vec_foreach (slot, &choice->planning->slots) {
+	vec_foreach (slot, &choice->task->slots) {
 		uint64_t value;
 
 		if (slot->key == key &&
-		    memory_read(&choice->planning->space->patch_set.memory, slot->addr, &value,
+		    memory_read(&choice->task->space->patch_set.memory, slot->addr, &value,
 		                sizeof(value)) &&
 		    is_implementation(choice->object, value - choice->object->bias, resolver))
 			return value - choice->object->bias;
@@ -55,8 +55,8 @@ static uint64_t resolve_from_slots(struct choice *choice, uint64_t resolver)
 	size_t count;
 	const struct symbol *symbols = image_symbols(choice->object->image, &count);
 
-	if (!choice->planning->has_slots)
-		index_slots(choice->planning);
+	if (!choice->task->has_slots)
+		index_slots(choice->task);
 	uint64_t chosen = read_slots(choice, resolver + choice->object->bias, resolver);
 
 	for (size_t i = 0; !chosen && i < count; i++)
@@ -69,10 +69,10 @@ static uint64_t resolve_from_slots(struct choice *choice, uint64_t resolver)
 
 uint64_t choice_resolve(struct choice *choice, uint64_t resolver)
 {
-	struct space *space = choice->planning->space;
+	struct space *space = choice->task->space;
 	const struct object *object = choice->object;
 
-	vec_foreach (resolution, &space->learnt.resolutions) {
+	vec_foreach (resolution, &space->observed.resolutions) {
 		uint64_t chosen = resolution->chosen - object->bias;
 
 		if (resolution->resolver == resolver + object->bias)
@@ -81,7 +81,7 @@ uint64_t choice_resolve(struct choice *choice, uint64_t resolver)
 	uint64_t chosen = resolve_from_slots(choice, resolver);
 
 	if (chosen)
-		vec_push(&space->learnt.resolutions,
+		vec_push(&space->observed.resolutions,
 		         (struct resolution){resolver + object->bias, chosen + object->bias});
 	else if (resolver <= UINT32_MAX)
 		choice_want(choice, &(struct want){.addr = resolver,

@@ -1,9 +1,8 @@
-/* The function that turns a shadow stack on can never return, so the system call is written out in
- * the loader or the program, near the instructions that load its number and its first argument. */
 #include "engine/tasks/shadow_stack.h"
 
 #include "breakpoints/plan/survey.h"
-#include "engine/tasks/space_task.h"
+#include "engine/concerns/parking.h"
+#include "engine/tasks/choice.h"
 #include "symbols/image.h"
 #include "tracer/proc/layout.h"
 
@@ -67,7 +66,7 @@ void shadow_stack_watch(struct choice *choice)
 	const struct segment *segments = img ? image_segments(img, &count) : NULL;
 
 	if (!(choice->loaded->is_program || choice->loaded->is_loader) ||
-	    !(choice->planning->is_fresh || choice->object->demands.code))
+	    !(choice->task->is_fresh || choice->object->demands.code))
 		return;
 	for (size_t i = 0; i < count; i++)
 		if (segments[i].executable)

@@ -1,0 +1,21 @@
+/* Targets under seccomp: whether sonde may go in, and which calls its probes must then do without.
+ * tracer/filters.h says how a filter comes to be known. */
+#pragma once
+#include "engine/concerns/injector.h"
+
+#define NO_AGENT_REMEDY "; 'sonde time --no-agent' can still count and time its calls, by int3"
+
+/* These two say whether probes may go in, and stop no thread. Any thread may call the first. */
+bool confinement_check(const struct engine *engine, pid_t pid, struct error *err);
+bool confinement_admits(struct space *space, struct error *err);
+
+/* Whether the filters allow what the agent needs. It also tells the agent what they forbid. */
+bool confinement_fits_agent(const struct injector *injector, struct error *err);
+bool confinement_allows(const struct tracee *tracee, long number);
+
+/* Looks for new filters. Call it before a stopped thread makes a system call for us. */
+void confinement_refresh(struct tracee *tracee);
+
+void confinement_inherit(struct process *child, const struct process *parent);
+void confinement_before_call(struct tracee *tracee);
+void confinement_after_call(struct tracee *tracee);

@@ -1,0 +1,55 @@
+#include "engine/concerns/tripwires.h"
+
+#include <string.h>
+#include <sys/syscall.h>
+
+enum {
+	CRASH_HANDLER_CALLS = 128
+};
+
+static void watch(struct tracee *tracee, uint64_t calls)
+{
+	tracee->tripwires.calls_to_watch = MAX_OF(tracee->tripwires.calls_to_watch,
+	                                          (unsigned)MIN_OF(calls, CRASH_HANDLER_CALLS));
+}
+
+bool tripwires_on_question(struct tracee *tracee, uint64_t calls)
+{
+	watch(tracee, calls);
+	if (is_stopped(tracee) || tracee->stops_at_calls)
+		return true;
+	stop_interrupt(tracee->tid);
+	return false;
+}
+
+void tripwires_on_signal(struct tracee *tracee, int signal)
+{
+	if (signal != SIGSEGV && signal != SIGBUS && signal != SIGILL && signal != SIGFPE &&
+	    signal != SIGABRT)
+		return;
+	watch(tracee, CRASH_HANDLER_CALLS);
+	tracee->tripwires.has_crashed = true;
+}
+
+void tripwires_after_call(struct tracee *tracee)
+{
+	struct thread_tripwires *own = &tracee->tripwires;
+
+	if (own->has_crashed && tracee->syscall.call.number == SYS_rt_sigreturn)
+		own->calls_to_watch = 0;
+	own->calls_to_watch -= own->calls_to_watch > 0;
+	own->has_crashed &= own->calls_to_watch > 0;
+}
+
+/* A child that the C library has made can be expected to exec through it too. */
+bool tripwires_will_see_exec(struct tracee *parent)
+{
+	const struct ptrace_clues *ptrace_clues = &space_of(parent)->ptrace_clues;
+	uint64_t pc = cpu_pc(tracee_cpu(parent));
+	uint8_t code[sizeof(ptrace_clues->exec_code)];
+
+	return pc >= ptrace_clues->library_start && pc < ptrace_clues->library_end &&
+	       memory_read(&patch_set_of(parent)->memory, ptrace_clues->exec_at, code,
+	                   sizeof(code)) &&
+	       memcmp(code, ptrace_clues->exec_code, sizeof(code)) != 0;
+}

@@ -1,0 +1,144 @@
+/* The record of an address space: that of one process, and of its vfork children. */
+#pragma once
+#include "engine/state/engine_state.h"
+
+typedef VEC(struct tracee *) tracee_vec;
+
+/* An indirect tail call, and whether the exits of its target are probed. */
+struct tail {
+	uint64_t site, target;
+	bool followed;
+};
+
+/* The implementation that an ifunc's resolver has chosen. Both are addresses in the process. */
+struct resolution {
+	uint64_t resolver, chosen;
+};
+
+/* What the files cannot tell, and the running program has shown. */
+struct observed {
+	VEC(struct tail) tails;
+	VEC(struct resolution) resolutions;
+};
+
+enum task_goal {
+	TASK_LAYOUT = 1 << 0,  /* look for objects that came and went */
+	TASK_CHOOSE = 1 << 1,  /* ask the analyses about every object again */
+	TASK_ANSWER = 1 << 2,  /* there are new tail calls or resolutions */
+	TASK_RELEASE = 1 << 3, /* take the probes out and let the threads go */
+};
+
+/* Any file may add to `goals` and `news`, which the next task takes. The rest is written by
+ * tasks/space_task.c. Tasks are numbered from 1. */
+struct space_tasks {
+	unsigned goals;
+	struct observed news;
+	unsigned begun, done;
+	struct space_task *current; /* or NULL */
+};
+
+enum stall_cause {
+	STALL_BLOCKED,
+	STALL_FROZEN,
+	STALL_VFORK,
+	STALL_RUNNABLE,
+};
+
+/* Why a space's threads could not all be stopped. A zeroed one says that they could. */
+struct stall {
+	unsigned failures;
+	enum stall_cause cause;
+	pid_t pid, tid;
+	uint64_t since_ns, retry_ns;
+	bool awaits_thread; /* that thread is held when it stops, ready for the next try */
+	bool is_overdue, was_told;
+};
+
+/* tasks/hold_all.c */
+struct space_hold {
+	bool wants_all;
+	bool spares_vforks; /* vfork children run on, so that they can exec and free their parents
+	                     */
+	struct stall stall;
+};
+
+/* concerns/saved_contexts.c. Each address is that of a pc which a signal has saved. */
+struct saved_contexts {
+	address_vec known; /* some may be stale, or there twice */
+	struct map recent; /* the stack pages at which signals have come since the last search */
+	bool is_complete;  /* `known` also has what was saved before the attach */
+
+	/* The worker writes the last two while it searches, and only reads the rest. */
+	bool is_searching;
+	unsigned task;       /* the number of the one that searched last */
+	struct map searched; /* what was recent when the search began */
+	address_vec found;
+	bool spoils_plan; /* a pc that cannot be moved lies where a jump was to go */
+};
+
+/* tasks/tripwire_probes.c, on the worker: what a program's files say of its use of ptrace. */
+struct ptrace_clues {
+	bool is_studied, has_leak_checker;
+	bool needs_agent; /* for the tripwires, even in a trace that has no other probes */
+	bool may_trace;   /* so its unfollowed children are watched for a while */
+
+	/* If execve was to get a tripwire: the C library, and that function's original first bytes.
+	 */
+	uint64_t library_start, library_end, exec_at;
+	uint8_t exec_code[16];
+};
+
+struct space {
+	unsigned references;
+	struct engine *engine;
+	VEC(struct process *) processes;
+	struct patch_set patch_set;
+	struct layout *layout;
+
+	struct space_tasks tasks;
+	struct space_hold hold;
+	struct saved_contexts contexts;
+	struct ptrace_clues ptrace_clues;
+
+	pid_t forked_from; /* the process that it is a followed copy of, or 0 */
+	bool is_fresh;     /* only the loader has run since its exec */
+	bool needs_rescan; /* tasks/planting.c: it may have threads that are not yet seized */
+	unsigned first_awaited_task; /* tasks/arm_and_detach.c: earlier ones do not end the wait */
+	uint64_t stub_room;          /* concerns/injector.c */
+	struct map agentless_frames; /* stops/agentless.c: by key */
+
+	/* tasks/detach.c */
+	bool is_released;            /* each thread is let go at its next quiet stop */
+	bool is_unrestored;          /* its probes could not be taken out */
+	struct journal last_journal; /* from before they were removed; the worker frees it */
+
+	/* These are the worker's while it plans. */
+	struct observed observed;
+	uint64_t *targets; /* the daemon's copy of the agent's table of tail calls */
+	bool watches_loader;
+	uint64_t
+	        loader_state; /* where the loader says whether its libraries are consistent, or 0 */
+};
+
+/* A new space has no references. The worker frees it after the last one is released. */
+struct space *space_create(struct engine *engine, pid_t tid);
+void space_release(struct space *space);
+
+/* Gives a forked child what its parent had at the fork, in a time that does not grow with the
+ * number of probes. */
+void space_inherit(struct space *child, struct space *parent, bool is_followed);
+
+/* These leave out the threads that are exiting. The caller frees the list. */
+struct tracee *space_any_thread(const struct space *space); /* or NULL */
+tracee_vec space_threads(const struct space *space);
+
+/* Whether a tail call to that address could be followed. */
+bool space_can_follow(const struct space *space, uint64_t target);
+
+static inline bool is_probed(const struct space *space)
+{
+	return space->patch_set.agent_mapping.agent || space->patch_set.is_agentless;
+}
+
+struct observed observed_copy(struct observed observed);
+void observed_free(struct observed *observed);
