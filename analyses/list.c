@@ -6,5 +6,7 @@
 #include "analyses/watch/service.h"
 
 const struct service *const services[] = {
-        &time_service, &watch_service, &locks_service, &profile_service, NULL,
+        &time_service,  /* also behind `sonde top` and `sonde start` */
+        &watch_service, /* has no command; the viewer opens it */
+        &locks_service, &profile_service, NULL,
 };

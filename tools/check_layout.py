@@ -30,19 +30,21 @@ def read_layers() -> list[str]:
     return [line for line in lines if line and not line.startswith("#")]
 
 
-def layer_of(path: Path) -> str:
-    return "/".join(path.parts[2 if path.parts[0] == "arch" else 0:-1])
+def layer_of(path: Path, layers: list[str]) -> str:
+    folder = Path(*path.parts[2 if path.parts[0] == "arch" else 0:-1])
+    unlisted = f"{folder.parent}/*"
+    return unlisted if str(folder) not in layers and unlisted in layers else str(folder)
 
 
 def check_includes(path: Path, layers: list[str]) -> Iterator[str]:
-    layer = layer_of(path)
+    layer = layer_of(path, layers)
     if layer not in layers:
         yield f"{path}: add {layer} to tools/layers.txt"
         return
     allowed = layers[layers.index(layer):]
     for number, line in enumerate(path.read_text().splitlines(), 1):
         match = INCLUDE.match(line)
-        if match and match[1] != CONSUMER_LIST and layer_of(Path(match[1])) not in allowed:
+        if match and match[1] != CONSUMER_LIST and layer_of(Path(match[1]), layers) not in allowed:
             yield f"{path}:{number}: {match[1]} is not in a folder below {layer}"
 
 
