@@ -6,7 +6,9 @@
 #include "analyses/watch/service.h"
 
 const struct service *const services[] = {
-        &time_service,  /* also behind `sonde top` and `sonde start` */
-        &watch_service, /* has no command; the viewer opens it */
-        &locks_service, &profile_service, NULL,
+        &time_service,    /* sonde time, top and start */
+        &watch_service,   /* no command; the viewer opens it */
+        &locks_service,   /* sonde locks */
+        &profile_service, /* sonde profile */
+        NULL,
 };
