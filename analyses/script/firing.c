@@ -1,4 +1,5 @@
-/* The machine's host, in the daemon. */
+/* The daemon's side of the virtual machine: the callbacks through which a clause reads the target,
+ * its variables and its stacks. */
 #include <sched.h>
 #include <string.h>
 #include <unistd.h>

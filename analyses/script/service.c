@@ -170,7 +170,8 @@ static void detaching(void *self)
 	learn_layouts(instance);
 }
 
-/* A description that was let through for a command's later libraries may have been wrong. */
+/* A description that matched nothing was accepted if a launched command might still load its
+ * library. This says which of them never matched. */
 static bool all_have_matched(struct session *session)
 {
 	bool all = true;

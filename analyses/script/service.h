@@ -1,8 +1,9 @@
-/* A script on traced processes, as the service "script". Its config is a struct session_plan, of
- * whose sink only is_terminal is read.
+/* The service "script", which runs a compiled D script on any number of processes, or none. Its
+ * config is a struct session_plan, of whose sink only is_terminal is read. That cannot travel as
+ * JSON, so no client can open it.
  *
- * It publishes "script", with a "kind" that is an enum delivery and the bytes as its payload, and
- * last of all "script-end", with the "status" to exit with. */
+ * It publishes the event "script", with a "kind" that is an enum delivery and the bytes as its
+ * payload. Its last event is "script-end", with the "status" to exit with. */
 #pragma once
 
 struct service;

@@ -11,7 +11,7 @@
 #include "base/macros.h"
 #include "tracer/proc/files.h"
 
-/* As d/compiler/prelude.d has them. */
+/* These values match those in d/compiler/prelude.d. */
 enum {
 	B_DONE = 2,
 	B_ERROR = 4,
@@ -28,7 +28,7 @@ enum {
 
 #define NONE (-1)
 
-/* Which argument of a call is which. */
+/* The positions of each call's arguments. */
 static const struct transfer_call {
 	long number;
 	int read_fd, write_fd, size;
@@ -90,7 +90,8 @@ static void fire(struct firing *firing, uint32_t id, bool writes, uint64_t flags
 	                   flags & B_DONE && size < transfer->size ? transfer->size - size : 0));
 }
 
-/* Cuts *size to what the file has left to read. */
+/* Fires the probes that start a transfer. For a read, first lowers *size to what is left of the
+ * file. */
 static void start(struct firing *firing, const struct transfer_call *form, bool writes,
                   uint64_t *size)
 {

@@ -61,7 +61,8 @@ static pid_t thread_numbered(pid_t pid, pid_t number)
 	return found;
 }
 
-/* Our number for the thread that the sender knows by that one, or 0. */
+/* Translates a thread's number from the sender's pid namespace to sonde's. Returns 0 if there is no
+ * such thread. */
 static pid_t our_number(struct tracee *sender, pid_t number)
 {
 	ino_t namespace = proc_namespace(tracee_tid(sender), "ns/pid");
@@ -80,7 +81,7 @@ static pid_t our_number(struct tracee *sender, pid_t number)
 	return found;
 }
 
-/* The rule of kill(2). */
+/* Whether the sender has the permission that kill(2) requires. */
 static bool may_signal(pid_t sender, pid_t tid, int signal)
 {
 	struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, sender};
@@ -98,7 +99,8 @@ static bool may_signal(pid_t sender, pid_t tid, int signal)
 	       (signal == SIGCONT && getsid(sender) == getsid(tid));
 }
 
-/* Only to itself may a thread send a siginfo_t that claims to come from the kernel or kill(). */
+/* A thread may send a siginfo_t that claims to come from the kernel or from kill() only to
+ * itself. */
 static bool may_send_info(struct tracee *sender, pid_t tid, const struct sending *sending)
 {
 	siginfo_t info;
@@ -108,7 +110,8 @@ static bool may_send_info(struct tracee *sender, pid_t tid, const struct sending
 	       (tid == tracee_tid(sender) || (info.si_code < 0 && info.si_code != SI_TKILL));
 }
 
-/* The thread must be of that process, unless pid is 0. */
+/* Appends the thread if the signal will reach it. It must belong to the process pid, unless that is
+ * 0. */
 static void consider(struct tracee *sender, const struct sending *sending, pid_t pid, pid_t tid,
                      recipient_vec *out)
 {
@@ -127,7 +130,7 @@ static void consider(struct tracee *sender, const struct sending *sending, pid_t
 	vec_push(out, (struct recipient){status.pid, tid, ignores && !(status.blocked & bit)});
 }
 
-/* For kill(-1, ...), which spares the sender and init. */
+/* Whether kill(-1, ...) reaches the process. It spares the sender and init. */
 static bool is_among_all(struct tracee *sender, pid_t pid)
 {
 	ino_t namespace = proc_namespace(tracee_tid(sender), "ns/pid");
