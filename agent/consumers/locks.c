@@ -58,7 +58,7 @@ static const struct lock_region *find_region(const struct lock_thread *thread, u
 	return NULL;
 }
 
-/* Changes a process's own key for a lock into the one that all who share it use. */
+/* If the lock is in shared memory, changes its key into the one that every process uses for it. */
 static void share_key(const struct lock_firing *firing, uint64_t address, uint64_t *wide,
                       uint32_t *space)
 {
@@ -106,8 +106,9 @@ uint32_t locks_find_known(const struct lock_firing *firing, uint64_t address, bo
 	return lock_find(firing->actor.tables, wide, space);
 }
 
-/* A bad address is tried first, since its fault is the program's to take. */
-static inline struct lock_snapshot look_at(union lock_probe probe, uint64_t address)
+/* Reads the lock's state. The address is tested first: if it is bad, the fault must happen in the
+ * program's own code, and not in the agent. */
+static inline struct lock_snapshot read_lock(union lock_probe probe, uint64_t address)
 {
 	enum lock_library library = probe.library;
 	enum lock_kind kind = probe.kind;
@@ -135,7 +136,8 @@ static RARE void abandon_call(const struct lock_firing *firing, struct lock_call
 	firing->actor.thread->call_count--;
 }
 
-/* A call that longjmp or cancellation has left is below the stack pointer, or overwritten. */
+/* If longjmp or cancellation has left a call, it lies below the stack pointer, or its return
+ * address has been overwritten. */
 static bool is_in_progress(const struct lock_firing *firing, const struct lock_call *call)
 {
 	if (call->sp < firing->actor.sp ||
@@ -153,7 +155,7 @@ struct lock_call *locks_call_in_progress(const struct lock_firing *firing)
 	return call;
 }
 
-/* Whether this is one lock function at work for another, as musl's all are. */
+/* True if one lock function has called another for the same lock, as musl's do. */
 static RARE bool is_inner_call(const struct lock_firing *firing, uint64_t address,
                                enum lock_kind kind)
 {
@@ -205,7 +207,7 @@ static void ask(const struct lock_firing *firing, uint64_t address)
 		call->stack = stack_of(&firing->actor, 0);
 		lock_begin_wait(&firing->actor, call);
 	} else {
-		lock_ask(&firing->actor, call, look_at(firing->probe, address));
+		lock_ask(&firing->actor, call, read_lock(firing->probe, address));
 	}
 	STORE(firing->actor.thread->call_count, firing->actor.thread->call_count + 1);
 }
@@ -216,11 +218,12 @@ static void release(const struct lock_firing *firing, uint32_t index, uint64_t a
 
 	if (unlikely(lock_release_is_odd(&firing->actor,
 	                                 shared_entry(firing->actor.tables->locks, index))))
-		snapshot = look_at(firing->probe, address);
+		snapshot = read_lock(firing->probe, address);
 	lock_release(&firing->actor, index, snapshot);
 }
 
-/* Java's monitors and CPython's GIL are locks that wait on a condition. */
+/* Java's monitors and CPython's GIL are built on condition variables. Such a wait is counted for
+ * the monitor or the GIL, and not for a condition. */
 static uint32_t find_condition(const struct lock_firing *firing, uint64_t address, uint32_t stack)
 {
 	const struct lock_thread *thread = firing->actor.thread;
@@ -275,7 +278,7 @@ static void enter(const struct lock_firing *firing, uint64_t first, uint64_t sec
 		wait_for_condition(firing, first, address);
 }
 
-/* It fires at any return that may be a lock call's, and the stack pointer tells if it is. */
+/* Runs at every return that may end a lock call. The stack pointer says whether it does. */
 static void leave(const struct lock_firing *firing, int result)
 {
 	struct lock_thread *thread = firing->actor.thread;
@@ -356,7 +359,8 @@ void locks_consume(struct hit *hit, const struct consumer *consumer)
 		leave(&firing, (int)registers_result(hit->regs));
 }
 
-/* It reads the clock once, and lacks the flags, which no lock function takes or gives. */
+/* A cheaper locks_consume, for frameless sites. It reads the clock only once, and does not have the
+ * processor's flags, which no lock function uses. */
 __attribute__((flatten)) void locks_fire(struct slot *slot, const struct saved *saved,
                                          const struct kept *kept)
 {
@@ -392,9 +396,9 @@ __attribute__((flatten)) void locks_fire(struct slot *slot, const struct saved *
 	}
 }
 
-/* ---- A free mutex, with only the registers that the hook has saved ---- */
+/* ---- The plain paths: an uncontended mutex, with only the registers of struct saved ---- */
 
-/* The thread's accounts, if it may take the plain way; else NULL. Comparing the tid also rejects a
+/* The thread's accounts, if it may take a plain path; else NULL. Comparing the tid also rejects a
  * root that an earlier instance left, so thread_root's check is not needed. */
 static struct lock_thread *plain_thread(const struct slot *slot, const struct instance *instance,
                                         struct lock_tables **tables)
@@ -432,8 +436,8 @@ static APART uint8_t ask_plainly(struct slot *slot, const struct saved *saved,
 	const struct instance *instance = instance_of(site->consumers);
 	uint64_t address = saved_argument(saved, 0);
 
-	probe.kind = LOCK_MUTEX; /* which it is, but now the compiler knows */
-	struct lock_snapshot snapshot = look_at(probe, address);
+	probe.kind = LOCK_MUTEX; /* it is one already, but this lets the compiler know */
+	struct lock_snapshot snapshot = read_lock(probe, address);
 	struct lock_tables *tables;
 	struct lock_thread *thread =
 	        snapshot.known && !snapshot.taken ? plain_thread(slot, instance, &tables) : NULL;

@@ -32,10 +32,10 @@ enum lock_action {
 	ACTION_RELEASE,
 	ACTION_RETIRE,
 	ACTION_WAIT_FOR_CONDITION,
-	ACTION_END_WAIT, /* after a system call; ACTION_ACQUIRE or ACTION_RELEASE is before it */
+	ACTION_END_WAIT, /* after a system call; the probe before it acquires or releases */
 };
 
-/* Whose locks they are, which tells what their memory means. */
+/* The library that a lock belongs to, which decides how its memory is read. */
 enum lock_library {
 	LIBRARY_UNKNOWN,
 	LIBRARY_GLIBC,
@@ -50,7 +50,7 @@ enum lock_results {
 	RESULTS_NONE,      /* it always gets the lock */
 };
 
-/* Where the function of a program's own lock is given the lock. */
+/* Where a function named by --acquire or --release gets its lock's address. */
 enum lock_place {
 	PLACE_USUAL,                       /* as C's first argument */
 	PLACE_NONE,                        /* it takes no argument, so there is one such lock */
@@ -69,7 +69,7 @@ struct lock_convention {
 	uint8_t place : 6, caller : 2;
 };
 
-/* What a probed function does: the id of its consumers. */
+/* What a probed function does. It is packed into the id of the function's consumers. */
 union lock_probe {
 	uint32_t id;
 	struct {
@@ -79,7 +79,7 @@ union lock_probe {
 		union {
 			uint8_t library;
 			struct lock_convention convention; /* for LOCK_CUSTOM */
-			bool sees_waits; /* for LOCK_FUTEX: some are missed without it */
+			bool sees_waits; /* for LOCK_FUTEX: waits are missed without this probe */
 		};
 	};
 };

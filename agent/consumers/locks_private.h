@@ -11,7 +11,7 @@ struct lock_firing {
 	union lock_probe probe;
 	uint64_t function; /* at an entry */
 
-	/* Only a question or a careful read needs a hit, so locks_fire makes none until then. */
+	/* Only agent_ask and agent_read need a hit, so locks_fire makes none until then. */
 	const struct hit *hit;
 	struct lazy_hit *lazy;
 };
@@ -39,7 +39,7 @@ void locks_after_system_call(const struct lock_firing *firing);
 /* The lock's address, at the function's entry. */
 uint64_t locks_custom_address(const struct hit *hit, struct lock_convention convention);
 
-/* In Go code, makes the goroutine the one who acts. False if it cannot be counted. */
+/* In Go code, makes the actor the goroutine and not the thread. False if it cannot be counted. */
 bool locks_custom_actor(const struct hit *hit, struct lock_convention convention,
                         struct lock_actor *actor);
 

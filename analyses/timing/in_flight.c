@@ -13,7 +13,7 @@
 #include "stacks/table.h"
 #include "tracer/proc/layout.h"
 
-/* A younger call would be over before its thread could be stopped. */
+/* A call that is younger than this would probably end before its thread could be stopped. */
 #define AGE_MIN_NS NS_PER_MS
 #define BRIEF_AGE_MIN_NS NS_PER_S
 #define BRIEF_REUSE_NS (10 * NS_PER_S)
@@ -22,36 +22,39 @@ enum {
 	LAST_STACKS_KEPT = 32
 };
 
-/* A frame of a timed function that was on a stack when its probes had just gone in. Either the
- * call began earlier, or it is an ordinary one that will soon be gone. */
-struct suspect {
+/* A call that may have begun before the attach: its frame was on a stack just after its function's
+ * probes were planted. A later look tells whether it is that, or only an ordinary call. */
+struct candidate {
 	uint32_t id;
-	uint64_t slot; /* where its return address is */
+	uint64_t return_place; /* where its return address is */
 	uint64_t since_ns;
-	uint64_t calls; /* of that function by that thread, when the check began */
+	uint64_t calls; /* how often the thread had called that function when the check began */
 };
 
 /* A thread's stack as it was last seen. */
-struct sighting {
+struct snapshot {
 	pid_t tid;
 	struct arena_thread *block;
 	struct stack stack;
 	uint64_t time_ns;
-	bool is_wanted, has_ended;
+	bool is_wanted; /* the thread has a call in flight that needs a stack */
+	bool has_ended;
 	timing_ids calls; /* the functions whose calls in flight this stack was seen to hold */
-	VEC(struct suspect) suspects;
+	VEC(struct candidate) candidates;
 };
 
 struct in_flight {
 	struct engine *engine;
 	struct timing *timing;
-	struct map sightings; /* by tid */
-	struct map ids;       /* of the timed functions, by stack_function_key */
-	uint32_t id_count, ids_looked_for;
-	uint64_t armed_ns; /* 0 unless a look at every thread is due */
+	struct map snapshots;    /* by tid */
+	struct map ids;          /* of the timed functions, by stack_function_key */
+	uint32_t id_count;       /* how many rows `ids` covers */
+	uint32_t ids_looked_for; /* how many of them the stacks have been searched for */
+	uint64_t armed_ns;       /* 0 unless a look at every thread is due */
 	bool is_detached;
 
-	/* The threads that ended last, with a failure, for the calls that it has cut short. */
+	/* The stacks of the last threads that ended in a failure, for the calls that were cut
+	 * short. */
 	pthread_mutex_t lock;
 	struct stack_copy last_stacks[LAST_STACKS_KEPT];
 	size_t ended_count;
@@ -88,33 +91,33 @@ struct in_flight *in_flight_create(struct engine *engine, struct timing *timing)
 	return flight;
 }
 
-/* Keeps those that are wanted or have suspects, or none. */
-static void prune_sightings(struct in_flight *flight, bool keep_any)
+/* Frees the snapshots. With keep_any, it spares those that are wanted or have candidates. */
+static void prune_snapshots(struct in_flight *flight, bool keep_any)
 {
 	struct map kept = {0};
 
-	map_foreach (entry, &flight->sightings) {
-		struct sighting *sighting = entry->value;
+	map_foreach (entry, &flight->snapshots) {
+		struct snapshot *snapshot = entry->value;
 
-		if (keep_any && (sighting->is_wanted || sighting->suspects.count)) {
-			sighting->is_wanted = false;
-			map_put(&kept, entry->key, sighting);
+		if (keep_any && (snapshot->is_wanted || snapshot->candidates.count)) {
+			snapshot->is_wanted = false;
+			map_put(&kept, entry->key, snapshot);
 			continue;
 		}
-		stack_free(&sighting->stack);
-		vec_free(&sighting->suspects);
-		vec_free(&sighting->calls);
-		free(sighting);
+		stack_free(&snapshot->stack);
+		vec_free(&snapshot->candidates);
+		vec_free(&snapshot->calls);
+		free(snapshot);
 	}
-	map_free(&flight->sightings);
-	flight->sightings = kept;
+	map_free(&flight->snapshots);
+	flight->snapshots = kept;
 }
 
 void in_flight_destroy(struct in_flight *flight)
 {
 	if (!flight)
 		return;
-	prune_sightings(flight, false);
+	prune_snapshots(flight, false);
 	for (size_t i = 0; i < LAST_STACKS_KEPT; i++)
 		stack_copy_free(&flight->last_stacks[i]);
 	map_free(&flight->ids);
@@ -122,16 +125,16 @@ void in_flight_destroy(struct in_flight *flight)
 	free(flight);
 }
 
-static struct sighting *sighting_of(struct in_flight *flight, pid_t tid)
+static struct snapshot *snapshot_of(struct in_flight *flight, pid_t tid)
 {
-	struct sighting *sighting = map_get(&flight->sightings, (uint64_t)tid);
+	struct snapshot *snapshot = map_get(&flight->snapshots, (uint64_t)tid);
 
-	if (!sighting) {
-		sighting = mem_zalloc(sizeof(*sighting));
-		sighting->tid = tid;
-		map_put(&flight->sightings, (uint64_t)tid, sighting);
+	if (!snapshot) {
+		snapshot = mem_zalloc(sizeof(*snapshot));
+		snapshot->tid = tid;
+		map_put(&flight->snapshots, (uint64_t)tid, snapshot);
 	}
-	return sighting;
+	return snapshot;
 }
 
 static void capture(void *context, struct tracee *tracee)
@@ -142,23 +145,23 @@ static void capture(void *context, struct tracee *tracee)
 	tracee_copy_stack(tracee, &out->copy);
 }
 
-static void look_at(struct in_flight *flight, struct sighting *sighting)
+static void take_snapshot(struct in_flight *flight, struct snapshot *snapshot)
 {
 	struct capture taken = {0};
 
-	engine_visit(flight->engine, sighting->tid, true, capture, &taken);
-	sighting->time_ns = clock_now_ns();
-	sighting->block = taken.block;
-	sighting->calls.count = 0;
-	stack_free(&sighting->stack);
-	sighting->stack = stack_unwind(&taken.copy, UNWIND_DEPTH_MAX);
+	engine_visit(flight->engine, snapshot->tid, true, capture, &taken);
+	snapshot->time_ns = clock_now_ns();
+	snapshot->block = taken.block;
+	snapshot->calls.count = 0;
+	stack_free(&snapshot->stack);
+	snapshot->stack = stack_unwind(&taken.copy, UNWIND_DEPTH_MAX);
 	stack_copy_free(&taken.copy);
 
-	sighting->has_ended = !sighting->stack.depth;
+	snapshot->has_ended = !snapshot->stack.depth;
 	pthread_mutex_lock(&flight->lock);
-	for (size_t i = 0; i < LAST_STACKS_KEPT && !sighting->stack.depth; i++)
-		if (flight->last_stacks[i].tid == sighting->tid)
-			sighting->stack = stack_unwind(&flight->last_stacks[i], UNWIND_DEPTH_MAX);
+	for (size_t i = 0; i < LAST_STACKS_KEPT && !snapshot->stack.depth; i++)
+		if (flight->last_stacks[i].tid == snapshot->tid)
+			snapshot->stack = stack_unwind(&flight->last_stacks[i], UNWIND_DEPTH_MAX);
 	pthread_mutex_unlock(&flight->lock);
 }
 
@@ -176,23 +179,24 @@ static void learn_ids(struct in_flight *flight)
 	}
 }
 
-/* The timed function that a frame is in, or 0. At its first byte it has not been called yet. */
-static uint32_t id_of_frame(const struct in_flight *flight, const struct sighting *sighting,
+/* The id of the timed function that a frame is in, or 0. A thread at a function's first byte has
+ * not passed its entry probe, so that gives 0 too. */
+static uint32_t id_of_frame(const struct in_flight *flight, const struct snapshot *snapshot,
                             size_t i)
 {
-	uint64_t site = unwind_frame_site(&sighting->stack.frames[i]), addr;
-	struct image *img = stack_function_at(sighting->stack.layout, site, &addr);
+	uint64_t site = unwind_frame_site(&snapshot->stack.frames[i]), addr;
+	struct image *img = stack_function_at(snapshot->stack.layout, site, &addr);
 
-	if (!img || site - layout_find(sighting->stack.layout, site)->bias == addr)
+	if (!img || site - layout_find(snapshot->stack.layout, site)->bias == addr)
 		return 0;
 	return (uint32_t)(uintptr_t)map_get(&flight->ids, stack_function_key(img, addr));
 }
 
-/* 0 for the outermost frame. */
-static uint64_t slot_of_frame(const struct sighting *sighting, size_t i)
+/* Where the frame's return address is; 0 for the outermost frame. */
+static uint64_t return_place_of(const struct snapshot *snapshot, size_t i)
 {
-	return i + 1 < sighting->stack.depth
-	               ? unwind_frame_return_slot(&sighting->stack.frames[i + 1])
+	return i + 1 < snapshot->stack.depth
+	               ? unwind_frame_return_slot(&snapshot->stack.frames[i + 1])
 	               : 0;
 }
 
@@ -220,121 +224,124 @@ void in_flight_tick(struct in_flight *flight)
 	if (flight->id_count > known_before)
 		engine_visit(flight->engine, 0, false, list_tid, &tids);
 	vec_foreach (tid, &tids) {
-		struct sighting *sighting = sighting_of(flight, (pid_t)*tid);
+		struct snapshot *snapshot = snapshot_of(flight, (pid_t)*tid);
 
-		look_at(flight, sighting);
-		for (size_t i = 0; i < sighting->stack.depth; i++) {
-			struct suspect suspect = {.id = id_of_frame(flight, sighting, i),
-			                          .slot = slot_of_frame(sighting, i),
-			                          .since_ns = since_ns};
+		take_snapshot(flight, snapshot);
+		for (size_t i = 0; i < snapshot->stack.depth; i++) {
+			struct candidate candidate = {.id = id_of_frame(flight, snapshot, i),
+			                              .return_place = return_place_of(snapshot, i),
+			                              .since_ns = since_ns};
 
-			if (suspect.id > known_before)
-				vec_push(&sighting->suspects, suspect);
+			if (candidate.id > known_before)
+				vec_push(&snapshot->candidates, candidate);
 		}
-		sighting->time_ns = 0; /* its suspects have yet to be checked */
+		snapshot->time_ns = 0; /* its candidates have yet to be checked */
 	}
 	vec_free(&tids);
-	prune_sightings(flight, true);
+	prune_snapshots(flight, true);
 }
 
-static uint64_t count_calls(const struct in_flight *flight, const struct sighting *sighting,
+static uint64_t count_calls(const struct in_flight *flight, const struct snapshot *snapshot,
                             uint32_t id)
 {
 	const struct arena *arena = engine_arena(flight->engine);
-	uint32_t offset = sighting->block ? sighting->block->leaves[id / FUNCTIONS_PER_LEAF] : 0;
+	uint32_t offset = snapshot->block ? snapshot->block->leaves[id / FUNCTIONS_PER_LEAF] : 0;
 
 	if (offset)
 		offset = ((const uint32_t *)arena_at(arena, offset))[id % FUNCTIONS_PER_LEAF];
 	return offset ? ((const struct arena_figures *)arena_at(arena, offset))->calls : 0;
 }
 
-static bool is_listed(const engine_call_vec *calls, pid_t tid, const struct suspect *suspect)
+static bool is_listed(const engine_call_vec *calls, pid_t tid, const struct candidate *candidate)
 {
 	vec_foreach (call, calls)
-		if (call->tid == tid && call->function == suspect->id && call->sp == suspect->slot)
+		if (call->tid == tid && call->function == candidate->id &&
+		    call->sp == candidate->return_place)
 			return true;
 	return false;
 }
 
-/* A frame is older than its probes if the engine does not list it, and the thread has not entered
- * that function since the list was made. */
-static bool check_suspect(const struct in_flight *flight, const struct sighting *sighting,
-                          const engine_call_vec *calls, const struct suspect *suspect)
+/* True if the call is still on the stack and began before its probes. That is so if the thread has
+ * never passed the entry probe. It is also so if the engine does not list the call, and the thread
+ * has not entered that function since the list was made. */
+static bool predates_probes(const struct in_flight *flight, const struct snapshot *snapshot,
+                            const engine_call_vec *calls, const struct candidate *candidate)
 {
-	uint64_t calls_now = count_calls(flight, sighting, suspect->id);
+	uint64_t calls_now = count_calls(flight, snapshot, candidate->id);
 
-	for (size_t i = 0; i < sighting->stack.depth; i++) {
-		if (slot_of_frame(sighting, i) != suspect->slot ||
-		    id_of_frame(flight, sighting, i) != suspect->id)
+	for (size_t i = 0; i < snapshot->stack.depth; i++) {
+		if (return_place_of(snapshot, i) != candidate->return_place ||
+		    id_of_frame(flight, snapshot, i) != candidate->id)
 			continue;
 		/* The innermost frame may be past its exit probe, and Go's stacks move. */
-		bool is_plain = i > 0 && !image_is_go(layout_find(sighting->stack.layout,
-		                                                  sighting->stack.frames[i].pc - 1)
+		bool is_plain = i > 0 && !image_is_go(layout_find(snapshot->stack.layout,
+		                                                  snapshot->stack.frames[i].pc - 1)
 		                                              ->image);
 
-		return !calls_now || (is_plain && calls_now == suspect->calls &&
-		                      !is_listed(calls, sighting->tid, suspect));
+		return !calls_now || (is_plain && calls_now == candidate->calls &&
+		                      !is_listed(calls, snapshot->tid, candidate));
 	}
 	return false;
 }
 
-static void check_suspects(const struct in_flight *flight, struct sighting *sighting,
-                           const engine_call_vec *calls)
+static void check_candidates(const struct in_flight *flight, struct snapshot *snapshot,
+                             const engine_call_vec *calls)
 {
 	size_t count = 0;
 
-	vec_foreach (suspect, &sighting->suspects)
-		if (check_suspect(flight, sighting, calls, suspect))
-			sighting->suspects.items[count++] = *suspect;
-	sighting->suspects.count = count;
+	vec_foreach (candidate, &snapshot->candidates)
+		if (predates_probes(flight, snapshot, calls, candidate))
+			snapshot->candidates.items[count++] = *candidate;
+	snapshot->candidates.count = count;
 }
 
-/* A call may have ended between being listed and its thread being stopped. One that has made a
- * tail call is known only by where its return address is. */
-static void match_calls(const struct in_flight *flight, struct sighting *sighting,
+/* Notes which of the listed calls are on the stack, since some may have ended before the thread was
+ * stopped. A call that has made a tail call is known only by where its return address is. */
+static void match_calls(const struct in_flight *flight, struct snapshot *snapshot,
                         const engine_call_vec *calls)
 {
 	vec_foreach (call, calls) {
 		bool is_there =
-		        call->tid == sighting->tid && sighting->stack.depth == UNWIND_DEPTH_MAX;
+		        call->tid == snapshot->tid && snapshot->stack.depth == UNWIND_DEPTH_MAX;
 
 		for (size_t i = 0;
-		     call->tid == sighting->tid && !is_there && i < sighting->stack.depth; i++)
-			is_there = slot_of_frame(sighting, i) == call->sp ||
-			           id_of_frame(flight, sighting, i) == call->function;
+		     call->tid == snapshot->tid && !is_there && i < snapshot->stack.depth; i++)
+			is_there = return_place_of(snapshot, i) == call->sp ||
+			           id_of_frame(flight, snapshot, i) == call->function;
 		if (is_there)
-			vec_push(&sighting->calls, call->function);
+			vec_push(&snapshot->calls, call->function);
 	}
 }
 
-static bool holds_call(const struct sighting *sighting, uint64_t id)
+static bool holds_call(const struct snapshot *snapshot, uint64_t id)
 {
-	vec_foreach (held, &sighting->calls)
+	vec_foreach (held, &snapshot->calls)
 		if (*held == id)
 			return true;
 	return false;
 }
 
-/* Looks at each thread that has a call of that age or a suspect, unless it was seen lately. */
-static void look_around(struct in_flight *flight, uint64_t age_min_ns, uint64_t reuse_ns)
+/* Takes a snapshot of each thread that has a candidate, or a call at least age_min_ns old. One that
+ * is younger than reuse_ns is kept. */
+static void update_snapshots(struct in_flight *flight, uint64_t age_min_ns, uint64_t reuse_ns)
 {
 	engine_call_vec calls = {0};
 
 	in_flight_tick(flight);
 	learn_ids(flight);
-	map_foreach (entry, &flight->sightings) {
-		struct sighting *sighting = entry->value;
+	map_foreach (entry, &flight->snapshots) {
+		struct snapshot *snapshot = entry->value;
 
-		vec_foreach (suspect, &sighting->suspects) {
-			uint64_t calls_now = count_calls(flight, sighting, suspect->id);
+		vec_foreach (candidate, &snapshot->candidates) {
+			uint64_t calls_now = count_calls(flight, snapshot, candidate->id);
 
-			/* Most suspects soon return: look again when the function has been called
-			 * anew, or the suspect has doubled its age. */
-			if (calls_now != suspect->calls ||
-			    clock_now_ns() - sighting->time_ns >
-			            sighting->time_ns - suspect->since_ns)
-				sighting->time_ns = 0;
-			suspect->calls = calls_now;
+			/* Most candidates soon return. So look again if the function has been
+			 * called since, or the candidate has doubled its age. */
+			if (calls_now != candidate->calls ||
+			    clock_now_ns() - snapshot->time_ns >
+			            snapshot->time_ns - candidate->since_ns)
+				snapshot->time_ns = 0;
+			candidate->calls = calls_now;
 		}
 	}
 	engine_calls_in_flight(flight->engine, &calls);
@@ -343,22 +350,22 @@ static void look_around(struct in_flight *flight, uint64_t age_min_ns, uint64_t 
 	vec_foreach (call, &calls) {
 		if (call->age_ns < age_min_ns)
 			continue;
-		struct sighting *sighting = sighting_of(flight, call->tid);
+		struct snapshot *snapshot = snapshot_of(flight, call->tid);
 
-		sighting->is_wanted = true;
+		snapshot->is_wanted = true;
 		/* A stack from before this call began says nothing of it. */
-		if (now_ns - sighting->time_ns > call->age_ns)
-			sighting->time_ns = 0;
+		if (now_ns - snapshot->time_ns > call->age_ns)
+			snapshot->time_ns = 0;
 	}
-	prune_sightings(flight, true);
-	map_foreach (entry, &flight->sightings) {
-		struct sighting *sighting = entry->value;
+	prune_snapshots(flight, true);
+	map_foreach (entry, &flight->snapshots) {
+		struct snapshot *snapshot = entry->value;
 
-		if (sighting->time_ns && now_ns - sighting->time_ns < reuse_ns)
+		if (snapshot->time_ns && now_ns - snapshot->time_ns < reuse_ns)
 			continue;
-		look_at(flight, sighting);
-		check_suspects(flight, sighting, &calls);
-		match_calls(flight, sighting, &calls);
+		take_snapshot(flight, snapshot);
+		check_candidates(flight, snapshot, &calls);
+		match_calls(flight, snapshot, &calls);
 	}
 	vec_free(&calls);
 }
@@ -366,33 +373,34 @@ static void look_around(struct in_flight *flight, uint64_t age_min_ns, uint64_t 
 void in_flight_detaching(struct in_flight *flight)
 {
 	if (!flight->is_detached)
-		look_around(flight, 0, 0);
+		update_snapshots(flight, 0, 0);
 	flight->is_detached = true;
 }
 
 static void add_earlier_calls(const struct in_flight *flight, const struct map *functions,
                               bool lines)
 {
-	map_foreach (entry, &flight->sightings) {
-		const struct sighting *sighting = entry->value;
+	map_foreach (entry, &flight->snapshots) {
+		const struct snapshot *snapshot = entry->value;
 
-		vec_foreach (suspect, &sighting->suspects) {
-			struct report_function *function = map_get(functions, suspect->id);
-			uint64_t now_ns = flight->is_detached ? sighting->time_ns : clock_now_ns();
+		vec_foreach (candidate, &snapshot->candidates) {
+			struct report_function *function = map_get(functions, candidate->id);
+			uint64_t now_ns = flight->is_detached ? snapshot->time_ns : clock_now_ns();
 
-			/* While it had no probes, it could be entered unseen. */
+			/* A function that was without probes for a while may have been entered
+			 * then. */
 			if (!function || function->paused_ns ||
 			    function->engine == REPORT_ENGINE_NONE)
 				continue;
 			report_open_calls *calls =
-			        sighting->has_ended ? &function->cut_short : &function->in_flight;
+			        snapshot->has_ended ? &function->cut_short : &function->in_flight;
 
 			vec_push(calls,
-			         (struct report_in_flight){.pid = sighting->stack.pid,
-			                                   .tid = sighting->tid,
-			                                   .age_ns = now_ns - suspect->since_ns,
+			         (struct report_in_flight){.pid = snapshot->stack.pid,
+			                                   .tid = snapshot->tid,
+			                                   .age_ns = now_ns - candidate->since_ns,
 			                                   .before_attach = true});
-			vec_last(calls)->stack = stack_name(&sighting->stack, lines);
+			vec_last(calls)->stack = stack_name(&snapshot->stack, lines);
 		}
 	}
 }
@@ -401,10 +409,10 @@ static void add_stacks(const struct in_flight *flight, uint64_t id, bool lines,
                        report_open_calls *calls)
 {
 	vec_foreach (call, calls) {
-		const struct sighting *sighting = map_get(&flight->sightings, (uint64_t)call->tid);
+		const struct snapshot *snapshot = map_get(&flight->snapshots, (uint64_t)call->tid);
 
-		if (sighting && holds_call(sighting, id))
-			call->stack = stack_name(&sighting->stack, lines);
+		if (snapshot && holds_call(snapshot, id))
+			call->stack = stack_name(&snapshot->stack, lines);
 	}
 }
 
@@ -413,8 +421,8 @@ void in_flight_report(struct in_flight *flight, bool brief, struct report *repor
 	struct map functions = {0};
 
 	if (!flight->is_detached)
-		look_around(flight, brief ? BRIEF_AGE_MIN_NS : AGE_MIN_NS,
-		            brief ? BRIEF_REUSE_NS : 0);
+		update_snapshots(flight, brief ? BRIEF_AGE_MIN_NS : AGE_MIN_NS,
+		                 brief ? BRIEF_REUSE_NS : 0);
 	vec_foreach (function, &report_time(report)->functions) {
 		map_put(&functions, function->id, function);
 		add_stacks(flight, function->id, !brief, &function->in_flight);
@@ -429,7 +437,7 @@ void in_flight_report_earlier(struct in_flight *flight, struct report *report)
 	struct map functions = {0};
 
 	if (!flight->is_detached)
-		look_around(flight, UINT64_MAX, BRIEF_REUSE_NS);
+		update_snapshots(flight, UINT64_MAX, BRIEF_REUSE_NS);
 	vec_foreach (function, &report_time(report)->functions)
 		map_put(&functions, function->id, function);
 	add_earlier_calls(flight, &functions, false);

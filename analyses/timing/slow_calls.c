@@ -20,8 +20,8 @@ enum {
 	CLOCK_TRIES = 4,
 };
 
-/* A call goes through three forms, each made when it is first needed: a copy of its stack, its
- * frames, and its names and values. */
+/* A slow call is worked on in three steps, each as late as possible. Its stack is copied while the
+ * thread waits, unwound at the next tick, and given names and values at the first report. */
 struct slow_call {
 	uint32_t id;
 	uint64_t started_ticks, ended_ticks;
@@ -35,9 +35,9 @@ struct slow_call {
 typedef VEC(struct slow_call *) call_vec;
 
 struct row {
-	uint64_t threshold_ns;                      /* that was asked for, if not the first */
+	uint64_t threshold_ns;                      /* from slow_calls_set_threshold, or 0 */
 	uint64_t durations_ns[REPORT_SLOWEST_KEPT]; /* the slowest so far, the least first */
-	call_vec kept;                              /* the event loop's alone; slowest first */
+	call_vec kept;                              /* slowest first; only the event loop uses it */
 };
 
 /* The clocks at one moment. */
@@ -48,7 +48,7 @@ struct moment {
 struct slow_calls {
 	struct engine *engine;
 	struct timing *timing;
-	struct moment first, latest; /* ticks are placed on the line through these two */
+	struct moment first, latest; /* ticks become times by interpolating between these */
 
 	/* The target waits for this lock, so nothing slow is done under it. */
 	pthread_mutex_t lock;
@@ -66,7 +66,7 @@ static void call_free(struct slow_call *call)
 	free(call);
 }
 
-/* Wants the lock held. */
+/* The caller holds the lock. */
 static struct row *row_of(struct slow_calls *slow, uint32_t id)
 {
 	struct row *row = map_get(&slow->rows, id);
@@ -83,7 +83,8 @@ static uint64_t threshold_of(const struct row *row)
 	return MAX_OF(row->threshold_ns, row->durations_ns[0] ? row->durations_ns[0] + 1 : 0);
 }
 
-/* Whether a call is among the slowest so far. The target will not ask about a faster one. */
+/* True if a call is among the slowest so far. It also raises the target's threshold, so that the
+ * target does not stop for a call that would not be kept. */
 static bool admit(struct slow_calls *slow, const struct timing_slow_call *call)
 {
 	pthread_mutex_lock(&slow->lock);
@@ -135,7 +136,7 @@ static void on_slow_call(void *context, struct tracee *tracee, const struct timi
 	timing_touch(slow->timing, event->id);
 }
 
-/* The tightest of a few tries, in case this thread is preempted. */
+/* Reads the clocks a few times and keeps the quickest reading, in case this thread is preempted. */
 static struct moment read_clocks(const struct engine *engine)
 {
 	struct moment best = {0};
@@ -156,7 +157,8 @@ static struct moment read_clocks(const struct engine *engine)
 	return best;
 }
 
-/* All the calls of a report go by the same line, so they nest as they did in the program. */
+/* All the calls of a report are converted in the same way, so they nest as they did in the program.
+ */
 static uint64_t unix_time_ns(const struct slow_calls *slow, uint64_t ticks)
 {
 	const struct moment *first = &slow->first, *latest = &slow->latest;
@@ -253,9 +255,10 @@ void slow_calls_tick(struct slow_calls *slow)
 	vec_free(&arrived);
 }
 
-/* After a tail call, the thread returns from another function than the one that was called. */
-static void blame_function(struct slow_call *call, const char *name, struct image *img,
-                           uint64_t addr)
+/* Makes the innermost frame name the timed function. After a tail call, the thread is returning
+ * from another one. */
+static void name_innermost_frame(struct slow_call *call, const char *name, struct image *img,
+                                 uint64_t addr)
 {
 	struct report_frame *innermost = &call->described.stack.items[0];
 	uint64_t returned_from;
@@ -280,7 +283,7 @@ static void describe(struct slow_calls *slow, struct slow_call *call, const char
 		return;
 	call->described.stack = stack_name(&call->stack, true);
 	if (call->stack.depth)
-		blame_function(call, name, img, addr);
+		name_innermost_frame(call, name, img, addr);
 	slow_values_describe(&call->values, img, addr, &call->described);
 	image_close(img);
 	stack_free(&call->stack);
