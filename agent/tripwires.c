@@ -30,19 +30,19 @@ static uint64_t calls_to_watch(uint64_t number, uint64_t first)
 	return matters ? THIS_CALL : 0;
 }
 
-static uint64_t judge(enum lookout lookout, const struct registers *regs)
+static uint64_t judge(enum tripwire tripwire, const struct registers *regs)
 {
-	switch (lookout) {
-	case LOOKOUT_PTRACE:
+	switch (tripwire) {
+	case TRIPWIRE_PTRACE:
 		return calls_to_watch(__NR_ptrace, registers_argument(regs, 0));
-	case LOOKOUT_PRCTL:
+	case TRIPWIRE_PRCTL:
 		return calls_to_watch(__NR_prctl, registers_argument(regs, 0));
-	case LOOKOUT_SYSCALL:
+	case TRIPWIRE_SYSCALL:
 		return calls_to_watch((uint32_t)registers_argument(regs, 0),
 		                      registers_argument(regs, 1));
-	case LOOKOUT_CLONE:
+	case TRIPWIRE_CLONE:
 		return calls_to_watch(__NR_clone, registers_argument(regs, 2));
-	case LOOKOUT_EXEC:
+	case TRIPWIRE_EXEC:
 		return 0;
 	default:
 		return FEW_CALLS;
@@ -55,20 +55,20 @@ static void ask_to_watch(const struct hit *hit, uint64_t calls)
 		agent_ask_instance(hit, INSTANCE_ENGINE, ASK_WATCH_CALLS, (uint64_t[4]){calls});
 }
 
-void lookouts_consume(const struct hit *hit, const struct consumer *consumer)
+void tripwires_consume(const struct hit *hit, const struct consumer *consumer)
 {
 	ask_to_watch(hit, judge(consumer->id, hit->regs));
 }
 
-static bool leads_to_exec(enum lookout lookout, const struct registers *regs)
+static bool leads_to_exec(enum tripwire tripwire, const struct registers *regs)
 {
 	uint32_t number = (uint32_t)registers_argument(regs, 0);
 
-	return lookout == LOOKOUT_EXEC ||
-	       (lookout == LOOKOUT_SYSCALL && (number == __NR_execve || number == __NR_execveat));
+	return tripwire == TRIPWIRE_EXEC ||
+	       (tripwire == TRIPWIRE_SYSCALL && (number == __NR_execve || number == __NR_execveat));
 }
 
-void lookouts_fire_muted(struct slot *slot, struct saved *saved)
+void tripwires_fire_muted(struct slot *slot, struct saved *saved)
 {
 	static const struct kept unsaved;
 	const struct site *site = site_at(saved_site(saved));

@@ -16,7 +16,7 @@ struct engine_options {
 	bool follow;        /* trace children too, those already running included */
 	bool no_agent;      /* map nothing, and time calls in the daemon */
 	bool trust_seccomp; /* go ahead under a filter that is not known */
-	bool trap_only;     /* plant int3 only */
+	bool trap_only;     /* plant only traps */
 
 	/* Called on another thread while many functions are being armed. May be NULL. */
 	void (*progress)(void *context, size_t done, size_t total);

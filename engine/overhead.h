@@ -15,14 +15,15 @@ struct engine_costs {
 	uint64_t queued_ns;  /* that threads with hot probes have waited for a processor */
 
 	uint64_t stops_ns;      /* that threads have lost in ptrace stops */
-	uint64_t trap_stops_ns; /* the part of it that int3 probes caused */
+	uint64_t trap_stops_ns; /* the part of it that trap probes caused */
 	uint64_t stalled_ns;    /* during which at least one thread was in such a stop */
 	uint64_t stops_cpu_ns;  /* that threads have spent in the kernel to stop and go on */
 
 	uint64_t unseen_ns; /* of one stop, before the daemon sees it and after it has let go */
 };
 
-/* Starts measuring the cost of hooks in the target. Until then, the calibrated cost stands. */
+/* Starts measuring the cost of hooks in the target. Until then, the calibrated cost stands.
+ * A second call does nothing. */
 void costs_measure(struct engine *engine);
 
 /* Totals that are at most a tenth of a second old. It does not wait for the ptrace thread. */

@@ -33,7 +33,8 @@ static void each_live_frame(const struct space *space, frame_visitor *visit, voi
 		    !memory_read(&patch_set->memory, addr, frames, sizeof(frames)))
 			continue;
 		for (size_t i = 0; i < FRAMES_PER_PAGE; i++) {
-			/* From the target, as the worker may be growing our copy. */
+			/* The site is read from the target, since the worker may be growing our
+			 * copy. */
 			struct site entry;
 
 			if (frames[i].return_address &&
@@ -52,7 +53,7 @@ struct listing {
 	engine_call_vec *out;
 	uint64_t now_ticks;
 	struct maps maps;
-	struct map stack_pointers; /* tid -> where it is, or 1 if that is unknown */
+	struct map stack_pointers; /* by tid, with the lowest bit set; 1 if it is unknown */
 };
 
 static uint64_t stack_pointer(struct listing *listing, struct tracee *tracee)
@@ -70,7 +71,8 @@ static uint64_t stack_pointer(struct listing *listing, struct tracee *tracee)
 	return sp | 1;
 }
 
-/* An exception or a longjmp leaves a frame below the stack pointer, or overwrites its word. */
+/* After an exception or a longjmp, a frame lies below the stack pointer, or its return address has
+ * been overwritten. */
 static bool is_abandoned(struct listing *listing, struct tracee *tracee, const struct frame *frame,
                          uint64_t at)
 {
@@ -125,7 +127,7 @@ void calls_in_flight_keep(struct process *process)
 		calls_in_flight_list(process, &process->last_calls);
 }
 
-/* After a failure, they show where the process was. */
+/* The calls are kept only if the process has failed, since they then show where it was. */
 void calls_in_flight_on_end(struct process *process, int status)
 {
 	process->last_calls.count = 0;

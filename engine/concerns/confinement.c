@@ -26,8 +26,8 @@ bool confinement_allows(const struct tracee *tracee, long number)
 
 /* ---- Going in ---- */
 
-/* Learns what can be observed of running threads. True if any of them is confined. */
-static bool survey(pid_t pid, struct filters *filters)
+/* Learns what can be known of the filters while the threads run. True if any is confined. */
+static bool learn_while_running(pid_t pid, struct filters *filters)
 {
 	pid_vec tids = {0};
 	bool is_confined = false;
@@ -63,7 +63,7 @@ bool confinement_check(const struct engine *engine, pid_t pid, struct error *err
 {
 	struct filters filters = {.is_trusted = engine->options.trust_seccomp};
 
-	survey(pid, &filters);
+	learn_while_running(pid, &filters);
 	bool is_known = engine->options.no_agent || check_known(&filters, pid, err);
 
 	filters_free(&filters);
@@ -76,7 +76,7 @@ bool confinement_admits(struct space *space, struct error *err)
 		struct process *process = *each;
 
 		process->confinement.is_confined |=
-		        survey(process->pid, &process->confinement.filters);
+		        learn_while_running(process->pid, &process->confinement.filters);
 		if (!space->engine->options.no_agent &&
 		    !check_known(&process->confinement.filters, process->pid, err))
 			return false;
@@ -103,7 +103,7 @@ static void poll_bell(struct engine *engine)
 		syscall(SYS_futex, &engine->shared.arena.header->doorbell, FUTEX_WAKE, 1);
 }
 
-/* An unknown filter is given the benefit of the doubt here, as by a Ctrl-Z. */
+/* An unknown filter is trusted here, since a Ctrl-Z would make the target use that call too. */
 static bool allows_restart_call(const struct process *process)
 {
 	struct filters trusted = process->confinement.filters;
@@ -112,6 +112,7 @@ static bool allows_restart_call(const struct process *process)
 	return filters_judge_samples(&trusted, SYS_restart_syscall, 0) == FATE_ALLOWED;
 }
 
+/* Tells the agent which system calls it must do without. */
 static void restrain_agent(struct process *process)
 {
 	struct patch_set *patch_set = &process->space->patch_set;
@@ -206,7 +207,8 @@ static int mode_being_set(const struct system_call *call)
 	               : SECCOMP_MODE_DISABLED;
 }
 
-/* The filter is heeded before it holds, since it may be for every thread at once. */
+/* The agent is restrained before the filter is in force, since it may be for every thread at
+ * once. */
 void confinement_before_call(struct tracee *tracee)
 {
 	struct process *process = tracee->process;

@@ -1,6 +1,6 @@
-/* The reasons for which a thread is wanted in a quiet stop. A wanted thread is interrupted again at
- * every other stop until it comes to one. It stays held until stops/resume.c finds no reason left.
- */
+/* The reasons for which a thread is wanted in a quiet stop. A wanted thread is interrupted again
+ * each time that it is resumed, until it comes to one. It then stays held until stops/resume.c
+ * finds no reason left. */
 #pragma once
 #include "engine/state/tracee.h"
 

@@ -3,8 +3,8 @@
 #include "tracer/proc/status.h"
 
 enum {
-	CALL_STOPS = 32,
-	FORESEEING_THREADS = 32, /* with more, it would make each fork too dear */
+	STOPS_PER_SIGNAL = 32,
+	MOST_THREADS_AT_FORK = 32, /* with more, interrupting them would slow each fork too much */
 };
 
 /* Whether the thread is about to take a signal that only a traced process is ever sent. */
@@ -22,14 +22,14 @@ static bool will_take_ignored(const struct tracee *tracee)
 static void stop_at_calls(const struct tracee *tracee)
 {
 	vec_foreach (other, &tracee->process->threads) {
-		(*other)->stops_for_ignored = CALL_STOPS;
+		(*other)->stops_for_ignored = STOPS_PER_SIGNAL;
 		if (*other != tracee && !is_stopped(*other) && !(*other)->stops_at_calls)
 			stop_interrupt((*other)->tid);
 	}
 }
 
-/* A signal for the process wakes another thread while this one is stopped. If this one then takes
- * it, the other's call fails with EINTR and no stop, unless we have asked for one. Such signals
+/* While this thread is stopped, a signal for the process wakes another. If this one then takes the
+ * signal, the other's call fails with EINTR and no stop, unless we have asked for one. Such signals
  * come in bursts, and not all can be seen coming, so the next few calls stop too. */
 void ignored_signals_before_resume(struct tracee *tracee)
 {
@@ -45,13 +45,14 @@ void ignored_signals_before_resume(struct tracee *tracee)
 	}
 }
 
-/* A child's end is the one such signal that can be foreseen, which leaves no race at all. */
+/* The SIGCHLD of a child's end is the one such signal that can be foreseen, so for it there is no
+ * race at all. */
 void ignored_signals_on_fork(struct tracee *parent)
 {
 	const struct process *process = parent->process;
 	struct status status;
 
-	if (process->threads.count > 1 && process->threads.count <= FORESEEING_THREADS &&
+	if (process->threads.count > 1 && process->threads.count <= MOST_THREADS_AT_FORK &&
 	    !process->sigtrap.is_tracked && status_read(parent->tid, &status) &&
 	    !(status.caught & SIGNAL_BIT(SIGCHLD)))
 		stop_at_calls(parent);

@@ -35,10 +35,9 @@ struct injection *injector_get(void *context, struct error *err)
 	if (injector->tracee)
 		return &injector->injection;
 	error_set(err, "the process has ended");
-	vec_foreach (process, &injector->space->processes)
-		vec_foreach (tracee, &(*process)->threads)
-			if (is_held(*tracee) && injector_use(injector, *tracee, err))
-				return &injector->injection;
+	space_foreach_thread (tracee, injector->space)
+		if (is_held(*tracee) && injector_use(injector, *tracee, err))
+			return &injector->injection;
 	return NULL;
 }
 

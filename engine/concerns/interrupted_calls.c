@@ -23,7 +23,7 @@ bool interrupted_calls_mend(struct tracee *tracee, int signal)
 	bool changed = mend(tracee, signal);
 
 	if (tracee->restart.descriptor.must_ask)
-		stop_interrupt(tracee->tid); /* it can be asked only in a quiet stop */
+		stop_interrupt(tracee->tid); /* the question takes a quiet stop */
 	return changed;
 }
 
@@ -43,18 +43,17 @@ bool interrupted_calls_on_quiet(struct tracee *tracee)
 	return is_stopped(tracee);
 }
 
-void interrupted_calls_foresee(struct space *space)
+void interrupted_calls_note_waits(struct space *space)
 {
 	struct sleep_clocks clocks = {0};
 
-	vec_foreach (process, &space->processes)
-		vec_foreach (tracee, &(*process)->threads)
-			if (!is_stopped(*tracee))
-				restart_note_wait(&(*tracee)->restart, (*tracee)->tid, &clocks);
+	space_foreach_thread (tracee, space)
+		if (!is_stopped(*tracee))
+			restart_note_wait(&(*tracee)->restart, (*tracee)->tid, &clocks);
 	sleep_clocks_free(&clocks);
 }
 
-void interrupted_calls_hand_over(struct tracee *tracee)
+void interrupted_calls_before_detach(struct tracee *tracee)
 {
 	if (!tracee->restart.deadline_ns)
 		return;

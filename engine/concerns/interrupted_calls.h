@@ -7,5 +7,5 @@
 bool interrupted_calls_mend(struct tracee *tracee, int signal);
 bool interrupted_calls_on_quiet(struct tracee *tracee);
 
-void interrupted_calls_foresee(struct space *space);     /* before its threads are interrupted */
-void interrupted_calls_hand_over(struct tracee *tracee); /* before it is let go */
+void interrupted_calls_note_waits(struct space *space); /* before its threads are interrupted */
+void interrupted_calls_before_detach(struct tracee *tracee);

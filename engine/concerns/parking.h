@@ -6,8 +6,7 @@
 #pragma once
 #include "engine/state/tracee.h"
 
-/* The id of the engine's own probe on a request for a shadow stack. No resolver has that address.
- */
+/* The id of the engine's probe on a request for a shadow stack. No resolver has that address. */
 #define SHADOW_STACK_PROBE UINT32_MAX
 
 /* Moves a stopped thread to an address of its own if it can. True if it must first run on. */

@@ -7,16 +7,17 @@
 #include "tracer/context_search.h"
 #include "tracer/proc/status.h"
 
-/* How much of a process is read, unless it is the first search of one that is promising. */
+/* How much of a process is read. The first search of one that is likely to have coroutines has no
+ * limit. */
 enum {
 	SEARCHED_BYTES = 256 << 20,
 	SEARCHED_BYTES_WHILE_AWAITED = 4 << 20,
 };
 
 /* The values in contexts.recent. */
-static char in_own_code, in_our_code;
+static char in_target_code, in_our_code;
 
-/* Its handlers run on a stack of their own, and return at once. */
+/* Go's handlers run on a stack of their own and return at once, so they leave nothing saved. */
 static bool is_in_go(const struct patch_set *patch_set, uint64_t pc)
 {
 	const struct object *object = patch_set_object_at(patch_set, pc);
@@ -33,7 +34,7 @@ void saved_contexts_on_delivery(struct tracee *tracee)
 		map_put(recent, page, &in_our_code);
 	else if (!map_get(recent, page) &&
 	         !is_in_go(patch_set_of(tracee), cpu_pc(tracee_cpu(tracee))))
-		map_put(recent, page, &in_own_code);
+		map_put(recent, page, &in_target_code);
 }
 
 static bool may_go_on(void *context)
@@ -66,7 +67,8 @@ static code_stretch_vec list_moved_code(const struct patch_set *patch_set)
 	return moved;
 }
 
-/* A word that only may be a pc must not be changed, so the plan has to do without that place. */
+/* A word that may not be a pc after all must not be changed, so no jump may cover where it
+ * points. */
 static void plan_around(struct space *space, const address_vec *lone_pcs)
 {
 	vec_foreach (pc, lone_pcs) {
@@ -180,7 +182,7 @@ void saved_contexts_catch_up(const struct space_task *task)
 	struct space *space = task->space;
 	struct saved_contexts *contexts = &space->contexts;
 
-	if (!plans_jumps(task)) /* so there was no search, and these may be many */
+	if (!plans_jumps(task)) /* there was no search, and the pages may be many */
 		return;
 	map_foreach (entry, &contexts->recent)
 		context_search_below(&space->patch_set.memory, entry->key, &contexts->known);
@@ -201,7 +203,7 @@ void saved_contexts_add_frames(const struct space *space, signal_frame_vec *fram
 
 	signal_frames_add(&patch_set->memory, &space->contexts.known, frames);
 
-	/* One in the agent is left from an earlier trace that had the same addresses. */
+	/* A pc in the agent is left over from an earlier trace that had the same addresses. */
 	for (size_t i = frames->count; i-- > first;)
 		if (agent_mapping_holds(&patch_set->agent_mapping, frames->items[i].pc))
 			vec_swap_remove(frames, i);

@@ -28,6 +28,7 @@ static struct kernel_sigaction stand_in(const struct process *process)
 	return action;
 }
 
+/* Sets the action that the process should have now. With no injection, it only tells the agent. */
 static bool install(struct injection *injection, struct process *process)
 {
 	struct patch_set *patch_set = &process->space->patch_set;
@@ -94,10 +95,10 @@ void sigtrap_begin(struct injector *injector)
 void sigtrap_end_in(struct injector *injector, struct tracee *tracee)
 {
 	struct process *process = tracee->process;
-	bool wrapped = process->sigtrap.has_stand_in;
+	bool had_stand_in = process->sigtrap.has_stand_in;
 
 	process->sigtrap.is_tracked = process->sigtrap.has_stand_in = false;
-	if (wrapped && !install(injector_use(injector, tracee, NULL), process))
+	if (had_stand_in && !install(injector_use(injector, tracee, NULL), process))
 		process->space->patch_set.pinned = true; /* the stand-in is still its handler */
 }
 
@@ -166,7 +167,7 @@ bool sigtrap_lets_through(struct process *process, const siginfo_t *info)
 	if (process->sigtrap.own.handler == HANDLER_IGNORE && info->si_code <= 0)
 		return false;
 
-	/* It is fatal. The stand-in must not take it for one of ours at the same address. */
+	/* The signal is fatal, so the stand-in must not mistake it for a trap of ours. */
 	patch_set->agent_mapping.config.journal_count = 0;
 	if (!process->borrows_space)
 		agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, journal_count);
@@ -208,7 +209,8 @@ void sigtrap_after_call(struct tracee *tracee)
 		reinstall_before_resume(tracee, 0);
 }
 
-/* The stand-in would do the same, but a signal or a hold could find the thread inside it. */
+/* Sends the thread straight to the target's handler. The stand-in would do the same, but a signal
+ * or a hold could then find the thread inside it. */
 static void enter_own_handler(struct tracee *tracee)
 {
 	struct process *process = tracee->process;

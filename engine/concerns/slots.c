@@ -2,12 +2,70 @@
 
 #include <unistd.h>
 
-#include "engine/concerns/blocks.h"
 #include "engine/costs/costs.h"
 #include "tracer/proc/status.h"
 #include "tracer/proc/time_namespace.h"
 
-/* The time-stamp counter is the same in every time namespace, and the monotonic clock is not. */
+/* The block of a thread that has ended is used again once engine_each_block has shown it. */
+static struct engine_block *take_block(struct engine *engine, pid_t pid, pid_t tid)
+{
+	const struct arena *arena = &engine->shared.arena;
+	struct arena_thread *shared = NULL;
+	struct engine_block *block = NULL;
+
+	pthread_mutex_lock(&engine->lock);
+	if (engine->blocks.spare.count) {
+		shared = engine->blocks.spare.items[--engine->blocks.spare.count];
+	} else {
+		uint32_t offset = arena_allocate(arena, sizeof(*shared));
+
+		shared = offset ? arena_at(arena, offset) : NULL;
+		if (shared) {
+			shared->earlier_block = arena->header->newest_block;
+			arena->header->newest_block = offset;
+		}
+	}
+	if (shared) {
+		shared->ask.state = ASK_NONE;
+		shared->trapped_at_ticks = 0;
+		block = mem_zalloc(sizeof(*block));
+		*block = (struct engine_block){shared, pid, tid, false};
+		vec_push(&engine->blocks.in_use, block);
+	}
+	pthread_mutex_unlock(&engine->lock);
+	return block;
+}
+
+void engine_each_block(struct engine *engine, void (*visit)(void *, const struct engine_block *),
+                       void *context)
+{
+	VEC(struct engine_block) shown = {0};
+	size_t kept = 0;
+
+	pthread_mutex_lock(&engine->blocks.visit_lock);
+	pthread_mutex_lock(&engine->lock);
+	vec_foreach (block, &engine->blocks.in_use) {
+		vec_push(&shown, **block);
+		if ((*block)->ended)
+			free(*block);
+		else
+			engine->blocks.in_use.items[kept++] = *block;
+	}
+	engine->blocks.in_use.count = kept;
+	pthread_mutex_unlock(&engine->lock);
+	vec_foreach (block, &shown)
+		visit(context, block);
+	pthread_mutex_lock(&engine->lock);
+	vec_foreach (block, &shown)
+		if (block->ended)
+			vec_push(&engine->blocks.spare, block->block);
+	pthread_mutex_unlock(&engine->lock);
+	pthread_mutex_unlock(&engine->blocks.visit_lock);
+	vec_free(&shown);
+}
+
+/* Keeps the agent's clock the same as the daemon's. The processor's counter is the same in every
+ * time namespace, but the monotonic clock is not. */
 static void align_clock(const struct tracee *tracee)
 {
 	struct patch_set *patch_set = patch_set_of(tracee);
@@ -26,7 +84,7 @@ static void align_clock(const struct tracee *tracee)
 struct arena_thread *tracee_block(struct tracee *tracee)
 {
 	if (!tracee->block) {
-		tracee->block = blocks_take(engine_of(tracee), tracee->process->pid, tracee->tid);
+		tracee->block = take_block(engine_of(tracee), tracee->process->pid, tracee->tid);
 		if (tracee->block)
 			costs_on_block(tracee);
 	}
@@ -69,8 +127,11 @@ void slots_take_back(struct tracee *tracee)
 	if (tracee->slot && patch_set->agent_mapping.agent)
 		agent_mapping_return_slot(&patch_set->agent_mapping, &patch_set->memory,
 		                          tracee->slot);
-	if (tracee->block)
-		blocks_end(engine_of(tracee), tracee->block);
+	if (tracee->block) {
+		pthread_mutex_lock(&engine_of(tracee)->lock);
+		tracee->block->ended = true;
+		pthread_mutex_unlock(&engine_of(tracee)->lock);
+	}
 	tracee->slot = 0;
 	tracee->block = NULL;
 }

@@ -63,7 +63,7 @@ void step_aside_rewind_postponed(struct tracee *tracee)
 	tracee->step_aside.is_call_postponed = false;
 }
 
-/* ---- The calls that show it ---- */
+/* ---- The calls that show that another tracer is wanted ---- */
 
 /* The thread that the caller knows by that id, if we trace it. */
 static struct tracee *find_named(const struct tracee *caller, pid_t id)
@@ -121,8 +121,8 @@ void step_aside_before_call(struct tracee *tracee)
 		step_aside_postpone_call(tracee, tracee->process->confinement.is_confined);
 }
 
-/* The parent of a launched program is sonde's command, which would not act as a tracer any more
- * than a shell would. So the call only seems to succeed, once, and the trace goes on. */
+/* PTRACE_TRACEME in a launched program would make sonde's command its tracer, which would no more
+ * act as one than a shell would. So the call only seems to succeed, once, and the trace goes on. */
 static bool feign_trace_me(struct tracee *tracee)
 {
 	struct status status;

@@ -41,15 +41,15 @@ void tripwires_after_call(struct tracee *tracee)
 	own->has_crashed &= own->calls_to_watch > 0;
 }
 
-/* A child that the C library has made can be expected to exec through it too. */
+/* A child that the C library has made can be expected to exec through it too. The tripwire is in if
+ * execve's first bytes have changed. */
 bool tripwires_will_see_exec(struct tracee *parent)
 {
-	const struct ptrace_clues *ptrace_clues = &space_of(parent)->ptrace_clues;
+	const struct ptrace_clues *clues = &space_of(parent)->ptrace_clues;
 	uint64_t pc = cpu_pc(tracee_cpu(parent));
-	uint8_t code[sizeof(ptrace_clues->exec_code)];
+	uint8_t code[sizeof(clues->exec_code)];
 
-	return pc >= ptrace_clues->library_start && pc < ptrace_clues->library_end &&
-	       memory_read(&patch_set_of(parent)->memory, ptrace_clues->exec_at, code,
-	                   sizeof(code)) &&
-	       memcmp(code, ptrace_clues->exec_code, sizeof(code)) != 0;
+	return pc >= clues->library_start && pc < clues->library_end &&
+	       memory_read(&patch_set_of(parent)->memory, clues->exec_at, code, sizeof(code)) &&
+	       memcmp(code, clues->exec_code, sizeof(code)) != 0;
 }

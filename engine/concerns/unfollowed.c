@@ -22,16 +22,17 @@ static bool stays_unprobed(const struct space *space)
 void unfollowed_on_birth(struct process *child, struct tracee *parent)
 {
 	const struct process *process = parent->process;
-	bool is_suspect = parent->tripwires.has_crashed || process->unfollowed.outlasts_exec;
-	bool may_trace = is_suspect || process->step_aside.admits_tracers ||
+	bool expects_debugger = parent->tripwires.has_crashed || process->unfollowed.outlasts_exec;
+	bool may_trace = expects_debugger || process->step_aside.admits_tracers ||
 	                 process->space->ptrace_clues.may_trace;
 
 	if (!child->muted || child->engine->detaching)
 		return;
-	child->unfollowed.outlasts_exec = is_suspect;
+	child->unfollowed.outlasts_exec = expects_debugger;
 	if (may_trace) {
-		child->unfollowed.calls_to_watch =
-		        is_suspect || child->borrows_space ? LONG_WATCH_CALLS : SHORT_WATCH_CALLS;
+		child->unfollowed.calls_to_watch = expects_debugger || child->borrows_space
+		                                           ? LONG_WATCH_CALLS
+		                                           : SHORT_WATCH_CALLS;
 	} else if (child->borrows_space && !permission_is_capable() &&
 	           !tripwires_will_see_exec(parent)) {
 		child->unfollowed.calls_to_watch = LONG_WATCH_CALLS;

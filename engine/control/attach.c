@@ -1,4 +1,4 @@
-/* Taking hold of processes. */
+/* Attaching to running processes and their descendants, and adopting those that sonde launches. */
 #include <errno.h>
 #include <unistd.h>
 
@@ -24,6 +24,7 @@ struct attachment {
 	struct error *err;
 };
 
+/* Undoes a failed attach. With `detaching` set, the process's end is not taken for the trace's. */
 static void give_up(struct process *process)
 {
 	struct space *space = process->space;
@@ -76,7 +77,7 @@ static void attach(struct engine *engine, void *context)
 	space_release(space);
 }
 
-static bool check_surroundings(const struct engine *engine, pid_t pid, struct error *err)
+static bool check_kernel_and_filters(const struct engine *engine, pid_t pid, struct error *err)
 {
 	vec_foreach (analysis, &engine->analyses)
 		if (analysis->choose)
@@ -84,8 +85,8 @@ static bool check_surroundings(const struct engine *engine, pid_t pid, struct er
 	return kernel_can_trace(err);
 }
 
-/* The clean-up after a dead sonde needs every thread stopped, and cannot be ended once it has
- * begun. If it is not permitted, the attach says why. */
+/* The clean-up after a dead sonde needs every thread stopped, and cannot be interrupted, so it
+ * begins only once they can stop. If it is not permitted, the attach that follows says why. */
 static bool clean_up(struct engine *engine, pid_t pid, struct error *err)
 {
 	const struct engine_options *options = &engine->options;
@@ -110,7 +111,7 @@ static bool attach_one(struct engine *engine, pid_t pid, struct error *err)
 	struct attachment attachment = {.pid = pid, .err = err};
 	struct status status = {0};
 
-	if (!permission_check(pid, err) || !check_surroundings(engine, pid, err))
+	if (!permission_check(pid, err) || !check_kernel_and_filters(engine, pid, err))
 		return false;
 	status_read(pid, &status);
 	if (status.pid)
@@ -130,7 +131,8 @@ static void attach_descendants(struct engine *engine, pid_t pid)
 {
 	struct map seen = {0};
 
-	/* One that is not yet attached to may fork meanwhile. */
+	/* A descendant that is not yet attached to may fork meanwhile, so the list is read
+	 * again. */
 	for (bool found = true; found;) {
 		pid_vec descendants = {0};
 
@@ -169,7 +171,7 @@ bool engine_adopt(struct engine *engine, pid_t pid, struct error *err)
 {
 	struct attachment attachment = {.pid = pid, .launched = true, .err = err};
 
-	if (!check_surroundings(engine, pid, err))
+	if (!check_kernel_and_filters(engine, pid, err))
 		return false;
 	jobs_run(engine, attach, &attachment);
 	return attachment.done;

@@ -1,4 +1,4 @@
-/* The engine's three threads, and what passes between them and the rest of the daemon. */
+/* Creating and ending the engine and its three threads, and keeping its list of analyses. */
 #include <errno.h>
 #include <linux/futex.h>
 #include <sys/eventfd.h>
@@ -43,7 +43,8 @@ static void *run_bell(void *context)
 	return NULL;
 }
 
-/* The kernel marks the word as this thread dies, and before it lets go of the tracees. */
+/* Makes the arena's owner word a robust futex. The kernel marks it when this thread dies, before it
+ * lets go of the tracees, and that is how the agent knows that the daemon is gone. */
 static void own_arena(struct engine *engine)
 {
 	static __thread struct robust_list_head head;
@@ -102,8 +103,7 @@ static void on_late_debug_file(void *engine, struct image *img)
 	if (image_is_stripped(img))
 		engine_warn(engine, 0,
 		            "the debug file of %.300s came only after that was loaded, so the "
-		            "functions "
-		            "that it does not export lack their earlier calls",
+		            "functions that it does not export lack their earlier calls",
 		            image_path(img));
 	jobs_try(engine, choose_again, img);
 }

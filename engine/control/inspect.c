@@ -1,4 +1,4 @@
-/* Showing threads to a callback, stopped or not. */
+/* Showing the rest of the daemon the threads, the processes and the calls in flight. */
 #include "base/clock.h"
 #include "engine/concerns/calls_in_flight.h"
 #include "engine/concerns/hold.h"
@@ -25,8 +25,8 @@ static struct tracee *visitable(struct engine *engine, pid_t tid)
 	return tracee && !is_exiting(tracee) && !tracee->process->muted ? tracee : NULL;
 }
 
-/* Returns the thread, stopped unless it cannot be; or NULL if it has gone. Errands go on meanwhile,
- * since other threads may be waiting for them. */
+/* Returns the thread, which is held unless it cannot be stopped, or NULL if it has gone. Tasks go
+ * on meanwhile, since other threads may be waiting for them. */
 static struct tracee *await_stop(struct engine *engine, pid_t tid)
 {
 	uint64_t began_ns = clock_now_ns(), look_ns = began_ns + LOOK_EVERY_NS;
@@ -35,8 +35,8 @@ static struct tracee *await_stop(struct engine *engine, pid_t tid)
 		struct tracee *tracee = visitable(engine, tid);
 		uint64_t now_ns = clock_now_ns();
 
-		if (!tracee || !(tracee->hold.reasons &
-		                 HOLD_FOR_VISIT)) /* its tid may have gone to another, in an exec */
+		/* In an exec, its tid may have gone to another thread. */
+		if (!tracee || !(tracee->hold.reasons & HOLD_FOR_VISIT))
 			return NULL;
 		if (is_held(tracee) || tracee->run == TRACEE_IN_VFORK)
 			return tracee;

@@ -23,7 +23,8 @@ static uint64_t resident_pages(pid_t pid)
 	return strtoull(sizes + strcspn(sizes, " "), NULL, 10);
 }
 
-/* A family's journals are all the same, so the count is kept for as long as their size stays. */
+/* A parent and its forked children have the same journal, so the count is kept until the number of
+ * records changes. */
 static uint64_t patched_pages(struct fork_costs *costs, const struct journal *journal)
 {
 	struct map pages = {0};

@@ -24,11 +24,11 @@
 #define BUDGET 0.02       /* what samples may cost, as a part of what the hooks cost */
 #define FIRST_BUDGET 0.2  /* the same, until FIRST_SAMPLES have found a thread in a hook */
 #define FIRST_SAMPLES 20
-#define HOT_SHARE 0.1 /* cooler hooks than that get no such haste */
+#define HOT_SHARE 0.1 /* of a processor: cheaper hooks never get FIRST_BUDGET */
 #define EARLY_SAMPLES 300
-#define LEAST_BUDGET 0.001    /* or this part of a processor */
+#define LEAST_BUDGET 0.001    /* of a processor: samples may always cost this much */
 #define QUEUED_AFTER_STOPS 20 /* a thread that takes that long to stop was not running */
-#define PRIOR_SAMPLES 1.5     /* what the cost that a thread starts from is worth */
+#define PRIOR_SAMPLES 1.5     /* how many samples the starting estimate counts as */
 #define SAMPLES_KEPT 100.0    /* found in hooks; older ones fade */
 #define RECENT_FADE 0.95      /* at each sample */
 #define LEAST_SCALE 0.8
@@ -157,8 +157,8 @@ static double own_time_ns(struct tracee *tracee, bool is_in_hook)
 	double count = (double)engine_of(tracee)->costs.sample_count++ + 8;
 	double direct_ns = (double)MIN_OF(own->sample_ns, LONGEST_SAMPLE_NS);
 
-	/* The second term adds up to one sample in the target's own code, which a few may all miss.
-	 */
+	/* A few samples may all miss the target's own code. The second term allows for that, and
+	 * sums to one such sample over the whole trace. */
 	double share = is_in_hook ? LEAST_OWN_SHARE + 8 / count / count : 1;
 
 	own->share_count = MIN_OF(own->share_count + 1, 2 * SAMPLES_KEPT);
@@ -180,7 +180,8 @@ static void correct_totals(struct tracee *tracee, bool is_in_hook, double share)
 	totals->hooks_ns += weight * ((double)own->sample_ns - own_ns - own->sample_hooks_ns);
 }
 
-/* Only for threads that have been sampled: the others' readings just say where to count from. */
+/* Waits for a processor count only for a thread that has been sampled. For any other, the reading
+ * just says where to count from. */
 static void count_queued(struct tracee *tracee, uint64_t queued_ns)
 {
 	struct thread_costs *own = &tracee->costs;
@@ -268,7 +269,8 @@ static bool is_like_brief_lives(const struct tracee *tracee)
 	       (double)tracee->costs.run_ns < 4 * lives->run / lives->count;
 }
 
-/* Where a thread waits for a processor is not where it runs. A fork, though, is slow to stop. */
+/* A thread that was slow to stop was waiting for a processor, and where it stood then says nothing
+ * of where it spends its time. Other kinds of stop, such as a fork's, are slow anyway. */
 static bool was_queued(const struct tracee *tracee, enum stop_kind kind)
 {
 	const struct engine *engine = engine_of(tracee);

@@ -37,8 +37,8 @@ static int compare_ticks(const void *a, const void *b)
 	return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
-/* Calls have the lower quartile taken out, so that few are made shorter than they were. The
- * overhead rests on the mean, in which the longest echo counts only as much as the next. */
+/* The lower quartile of the echoes is taken out of calls, so that few are made shorter than they
+ * were. The overhead uses their mean, in which the longest counts only as much as the next. */
 static void learn_from_echo(struct tracee *tracee, uint64_t ticks)
 {
 	struct costs *costs = &engine_of(tracee)->costs;
@@ -198,8 +198,8 @@ void costs_on_birth(struct tracee *child, const struct tracee *parent)
 	child->process->costs.knows_cpu |= child->process != parent->process;
 }
 
-/* The time from the thread's last resumption to this stop that is not in its ledger already. Echoes
- * from a busier moment must not take more than that out of its calls. */
+/* The time from the thread's last resumption to this stop that is not yet in its ledger. No more
+ * than that may be taken out of its calls, whatever echoes showed at a busier moment. */
 static uint64_t uncharged_ticks(struct tracee *tracee)
 {
 	const struct thread_costs *own = &tracee->costs;
@@ -209,7 +209,7 @@ static uint64_t uncharged_ticks(struct tracee *tracee)
 	                      own->lost - own->lost_at_resume);
 }
 
-/* After an int3, the hook measures the time from trapped_at_ticks to itself. */
+/* After a trap, the hook itself measures the time since trapped_at_ticks. */
 static void charge_stop(struct tracee *tracee, uint64_t seen_ticks, uint64_t now)
 {
 	const struct costs *costs = &engine_of(tracee)->costs;

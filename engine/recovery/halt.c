@@ -82,7 +82,8 @@ static bool is_blocked_until(pid_t tid, uint64_t deadline_ns)
 	return false;
 }
 
-/* A thread can be let go only once it has stopped. Each is, at once, so none waits for another. */
+/* A thread can be let go only once it has stopped. Each is let go as soon as it does, so that none
+ * waits for another. */
 static void let_laggards_go(struct halt *halt, pid_vec *laggards)
 {
 	for (; laggards->count; usleep(10000)) {

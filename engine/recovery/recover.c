@@ -32,12 +32,12 @@ struct recovery {
 	bool has_stopped;
 	struct halt halt;
 	struct memory memory;
-	uint64_t floor; /* what lies below has been dealt with, though it may have had to stay */
+	uint64_t floor; /* traces below this address are dealt with, even if they had to stay */
 	uint64_t room, agent;
 	struct agent_config config;
 	record_vec records, pools;
 	struct filters filters;
-	bool is_stuck;        /* what is left may not be removed */
+	bool is_stuck;        /* a seccomp filter forbids removing what is left */
 	address_vec contexts; /* see tracer/context_search.h */
 };
 
@@ -63,7 +63,8 @@ static bool is_arena(const struct mapping *mapping)
 	return mapping->shared && !mapping->offset && shared_arena_is_named(mapping->path);
 }
 
-/* A residence that was never finished: its reserved start, perhaps the agent, perhaps the arena. */
+/* For a mapping of the agent that was never finished. It has its reserved start, and perhaps the
+ * agent and the arena. */
 static bool take_unfinished(struct recovery *recovery, const struct maps *maps,
                             const struct mapping *first)
 {
@@ -80,7 +81,7 @@ static bool take_unfinished(struct recovery *recovery, const struct maps *maps,
 	return true;
 }
 
-/* An int3 is one byte, so it can be taken out while the threads run. */
+/* The traps of a trace with no agent can be taken out while the threads run, each by one write. */
 static void restore_agentless_objects(const struct recovery *recovery, pid_t tid,
                                       const struct maps *maps)
 {
@@ -172,7 +173,7 @@ static uint64_t past_jump(const struct recovery *recovery, uint64_t pc)
 	return pc;
 }
 
-/* Such a frame only seems to stand at a jump that starts at the next byte. */
+/* A frame that one of our traps has left only seems to stand at a jump that follows the trap. */
 static bool is_at_our_trap(const struct recovery *recovery, const struct signal_frame *frame)
 {
 	if (!frame->after_trap)
@@ -275,8 +276,8 @@ static enum presence move_off_jumps(struct recovery *recovery)
 	return presence;
 }
 
-/* Nothing is undone twice, since by then the same bytes may be a later trace's. A patch keeps a
- * record of no size, for a handler that is still looking its trap up. */
+/* The records are spent afterwards, since the same bytes may by then be a later trace's. A patch
+ * keeps a record of no size, for a handler that is still looking its trap up. */
 static bool restore_code(struct recovery *recovery)
 {
 	record_vec records = recovery->records;
@@ -312,7 +313,8 @@ static void restore_handler(struct recovery *recovery, struct injection *injecti
 		       sizeof(action.mask));
 }
 
-/* If it was not mapped when the daemon died, the target may have used the address since. */
+/* If the pool was not yet mapped when the daemon died, the target may have used its address
+ * since. */
 static bool looks_like_pool(pid_t tid, const struct journal_record *record)
 {
 	struct maps maps = {0};
@@ -404,7 +406,8 @@ static bool clear_away(struct recovery *recovery, bool may_unmap, struct error *
 	return true;
 }
 
-/* Stops at the first trace whose memory is still in use after the last round. */
+/* Clears one dead trace after another, and stops at the first whose memory is still in use after
+ * the last round. */
 static bool clear_remains(struct recovery *recovery, struct error *err)
 {
 	uint64_t start = 0;

@@ -1,8 +1,8 @@
 /* Cleaning up after a sonde that died, from the journal in the target: see engine_recover.
  *
  * Once the code is restored no thread enters a trampoline, and those inside leave by themselves.
- * So the process is stopped and let go a few times, until none is inside and all can be unmapped.
- */
+ * So the process is stopped and let go a few times, until none is inside and our memory can be
+ * unmapped. */
 #pragma once
 #include <stdbool.h>
 #include <sys/types.h>

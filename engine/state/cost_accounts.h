@@ -17,14 +17,13 @@ struct hook_samples {
  * a processor and waiting for one. */
 struct hook_times {
 	double calibrated, measured, run, queued;
-	double count; /* of lives, where those are summed */
+	double count; /* of threads, in brief_lives */
 };
 
 /* One thread's account. Times are in the agent's ticks, unless their names say otherwise. */
 struct thread_costs {
 	uint64_t lost;              /* to stops and hooks in all */
-	uint64_t uncollected_stops; /* what the daemon has added to the ledger since it last read it
-	                             */
+	uint64_t uncollected_stops; /* added to the ledger by the daemon since it last read it */
 
 	uint64_t stopped_at; /* when the daemon saw the stop that it is in, or 0 */
 	uint64_t parked_at;  /* when it parked itself before that stop, or 0 */
@@ -54,7 +53,7 @@ struct thread_costs {
 	double sample_hooks_ns, unsampled_hooks_ns; /* counted in that time, and since */
 	uint64_t run_ns, queued_ns;                 /* the scheduler's totals at that time */
 
-	struct hook_times recent, whole; /* the second has only its hooks, and does not fade */
+	struct hook_times recent, whole; /* `whole` has only the hooks, and does not fade */
 };
 
 struct process_costs {

@@ -26,7 +26,7 @@ struct stop_loop {
 	bool in_burst; /* the last stop came soon after the one before */
 };
 
-/* concerns/blocks.c. Any thread may use the lists, under the engine's lock. */
+/* concerns/slots.c. Any thread may use the lists, under the engine's lock. */
 struct blocks {
 	VEC(struct engine_block *) in_use;
 	VEC(struct arena_thread *) spare;

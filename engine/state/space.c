@@ -82,22 +82,10 @@ void space_inherit(struct space *child, struct space *parent, bool is_followed)
 
 struct tracee *space_any_thread(const struct space *space)
 {
-	vec_foreach (process, &space->processes)
-		vec_foreach (tracee, &(*process)->threads)
-			if (!is_exiting(*tracee))
-				return *tracee;
+	space_foreach_thread (tracee, space)
+		if (!is_exiting(*tracee))
+			return *tracee;
 	return NULL;
-}
-
-tracee_vec space_threads(const struct space *space)
-{
-	tracee_vec threads = {0};
-
-	vec_foreach (process, &space->processes)
-		vec_foreach (tracee, &(*process)->threads)
-			if (!is_exiting(*tracee))
-				vec_push(&threads, *tracee);
-	return threads;
 }
 
 bool space_can_follow(const struct space *space, uint64_t target)

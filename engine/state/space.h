@@ -57,8 +57,7 @@ struct stall {
 /* tasks/hold_all.c */
 struct space_hold {
 	bool wants_all;
-	bool spares_vforks; /* vfork children run on, so that they can exec and free their parents
-	                     */
+	bool spares_vforks; /* vfork children run on, so that they can exec */
 	struct stall stall;
 };
 
@@ -82,8 +81,7 @@ struct ptrace_clues {
 	bool needs_agent; /* for the tripwires, even in a trace that has no other probes */
 	bool may_trace;   /* so its unfollowed children are watched for a while */
 
-	/* If execve was to get a tripwire: the C library, and that function's original first bytes.
-	 */
+	/* If execve was to get a tripwire: the C library, and execve's original first bytes. */
 	uint64_t library_start, library_end, exec_at;
 	uint8_t exec_code[16];
 };
@@ -120,6 +118,11 @@ struct space {
 	        loader_state; /* where the loader says whether its libraries are consistent, or 0 */
 };
 
+/* Like vec_foreach, over the threads of all its processes. Do not `break` out of it. */
+#define space_foreach_thread(tracee, space)                                                        \
+	vec_foreach (process_, &(space)->processes)                                                \
+		vec_foreach (tracee, &(*process_)->threads)
+
 /* A new space has no references. The worker frees it after the last one is released. */
 struct space *space_create(struct engine *engine, pid_t tid);
 void space_release(struct space *space);
@@ -128,9 +131,7 @@ void space_release(struct space *space);
  * number of probes. */
 void space_inherit(struct space *child, struct space *parent, bool is_followed);
 
-/* These leave out the threads that are exiting. The caller frees the list. */
-struct tracee *space_any_thread(const struct space *space); /* or NULL */
-tracee_vec space_threads(const struct space *space);
+struct tracee *space_any_thread(const struct space *space); /* that is not exiting, or NULL */
 
 /* Whether a tail call to that address could be followed. */
 bool space_can_follow(const struct space *space, uint64_t target);

@@ -4,10 +4,9 @@
 
 bool task_is_awaited(const struct space *space)
 {
-	vec_foreach (process, &space->processes)
-		vec_foreach (tracee, &(*process)->threads)
-			if ((*tracee)->hold.awaited_task > space->tasks.done)
-				return true;
+	space_foreach_thread (tracee, space)
+		if ((*tracee)->hold.awaited_task > space->tasks.done)
+			return true;
 	return false;
 }
 

@@ -1,6 +1,6 @@
 /* The record of a space's task: one round of deciding what its probes should be, and making them
- * so. tasks/space_task.c takes it through its steps. It belongs to the worker until `work` is done.
- */
+ * so. tasks/space_task.c takes it through its steps. While `work` is not done, the task belongs to
+ * the worker. */
 #pragma once
 #include "breakpoints/patch/change.h"
 #include "engine/state/tracee.h"

@@ -109,7 +109,7 @@ void family_on_orphan(struct engine *engine, struct stop stop)
 		map_put(&engine->orphans, (uint64_t)stop.tid, mem_dup(&stop, sizeof(stop)));
 }
 
-/* A parent that is killed in fork never says so, and we know nothing of its child's state. */
+/* A parent that is killed in fork never reports the birth, so its child stays an orphan. */
 void family_free_orphans(struct engine *engine, bool all)
 {
 	pid_vec lost = {0};
@@ -133,13 +133,13 @@ void family_free_orphans(struct engine *engine, bool all)
 	vec_free(&lost);
 }
 
-/* Whichever thread did it now has the pid, and the others are gone. */
+/* The thread that made the exec now has the process's id, and the others are gone. */
 static struct tracee *survivor_of_exec(struct engine *engine, pid_t pid)
 {
 	stop_keep(pid); /* until then, the kernel refuses requests under the new tid */
 	struct tracee *tracee = tracee_find(engine, (pid_t)stop_message(pid));
 
-	if (!tracee) /* it was seized halfway through */
+	if (!tracee) /* it was seized in the middle of the exec */
 		tracee = tracee_find(engine, pid);
 	if (!tracee)
 		return NULL;
@@ -204,11 +204,11 @@ void family_on_exit(struct tracee *tracee)
 {
 	struct process *process = tracee->process;
 	int status = (int)stop_message(tracee->tid);
-	bool alone = cpu_syscall(tracee_cpu(tracee)) == SYS_exit, last = true;
+	bool ends_alone = cpu_syscall(tracee_cpu(tracee)) == SYS_exit, last = true;
 
-	if (!alone && !process->ending && !process->muted)
+	if (!ends_alone && !process->ending && !process->muted)
 		calls_in_flight_on_end(process, status);
-	process->ending |= !alone;
+	process->ending |= !ends_alone;
 	tracee_on_exit(tracee);
 	vec_foreach (other, &process->threads)
 		last &= is_exiting(*other);
@@ -217,8 +217,9 @@ void family_on_exit(struct tracee *tracee)
 	if (last && !process->launched)
 		tracee_announce(tracee, LIFE_PROCESS_ENDING, status);
 
-	/* A leader that exits first could be neither waited for nor let go while others live. */
-	if (alone && !last && tracee->tid == process->pid && stop_detach(tracee->tid, 0))
+	/* A leader that exits before the others is let go now. As a zombie it could be neither
+	 * waited for nor let go while they live. */
+	if (ends_alone && !last && tracee->tid == process->pid && stop_detach(tracee->tid, 0))
 		lifetime_end_thread(tracee, true);
 	else
 		resume_thread(tracee, 0);

@@ -11,7 +11,7 @@
 
 enum {
 	PAST_PROCESSES_KEPT = 64,
-	PAST_PROGRAMS_KEPT = 4, /* among them, since each keeps its files open and in memory */
+	PAST_PROGRAMS_KEPT = 4, /* among those: each keeps its files open and in memory */
 	PAST_CALLS_KEPT = 100000,
 };
 
@@ -114,7 +114,7 @@ void lifetime_let_go(struct tracee *tracee)
 	if (!injector.space->is_unrestored)
 		sigtrap_end_in(&injector, tracee);
 	injector_end(&injector);
-	interrupted_calls_hand_over(tracee);
+	interrupted_calls_before_detach(tracee);
 	detach(tracee);
 }
 

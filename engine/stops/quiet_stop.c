@@ -21,8 +21,7 @@ enum {
 	UNPARKABLE_PAUSE_US = 50,
 };
 
-/* Lets a thread run to the end of its hook. One that cannot park is interrupted again at a guess.
- */
+/* Lets a thread run to the end of its hook. One that cannot park is interrupted again soon. */
 static void run_out_of_probe(struct tracee *tracee)
 {
 	if (parking_request(tracee)) {

@@ -22,9 +22,10 @@ static bool is_fault(const siginfo_t *info)
 	                             signal == SIGFPE || signal == SIGTRAP);
 }
 
-/* Queued again, a signal of job control would undo an opposite one that was sent after it. So one
- * with no handler is delivered where the thread stands, and one that is overtaken is dropped, as
- * the kernel would have done a moment earlier. Returns the signal, or 0. */
+/* A job-control signal that is queued again would cancel an opposite one that was sent after it. So
+ * if it has no handler it is delivered where the thread stands. If the opposite one is already
+ * pending it is dropped, as the kernel would have done a moment earlier. Returns the signal, or
+ * 0. */
 static int screen_job_control(const struct tracee *tracee, int signal, bool *has_handler)
 {
 	const uint64_t stops = SIGNAL_BIT(SIGSTOP) | SIGNAL_BIT(SIGTSTP) | SIGNAL_BIT(SIGTTIN) |
@@ -38,8 +39,8 @@ static int screen_job_control(const struct tracee *tracee, int signal, bool *has
 	return status.pending & (signal == SIGCONT ? stops : SIGNAL_BIT(SIGCONT)) ? 0 : signal;
 }
 
-/* Leaves the thread in a stop that is still to be dealt with, and mends what an int3 has done.
- * One that is in a system call will stop at its end anyway. */
+/* Stops a thread that blocks SIGTRAP, and repairs the handler if it has just hit a trap. Any other
+ * stop is left for the loop. A thread in a system call will stop at its end anyway. */
 static void keep_from_trapping(struct tracee *tracee)
 {
 	if (!tracee->sigtrap.is_blocked || is_stopped(tracee) || is_exiting(tracee) ||
@@ -60,8 +61,8 @@ static void keep_from_trapping(struct tracee *tracee)
 	}
 }
 
-/* From the moment that a thread with SIGTRAP blocked hits an int3 until we mend that, the process
- * has no handler. So no such thread runs until this one has entered it. */
+/* When a thread with SIGTRAP blocked hits a trap, the process has no handler until we repair it. So
+ * no such thread may run until this one has entered the handler. */
 static void deliver_sigtrap(struct tracee *tracee, const siginfo_t *info)
 {
 	struct process *process = tracee->process;

@@ -61,6 +61,7 @@ void stop_loop_dispatch(struct engine *engine, struct stop stop)
 	}
 }
 
+/* Asks each thread for its stop, so that those which the kernel lists last are not starved. */
 static void sweep(struct engine *engine)
 {
 	pid_vec tids = {0};
@@ -84,7 +85,7 @@ static void answer_questions(struct engine *engine)
 		questions_answer(entry->value);
 }
 
-/* Of two deadlines, where 0 is none. */
+/* The earlier of two deadlines, where 0 means none. */
 static uint64_t earlier(uint64_t a_ns, uint64_t b_ns)
 {
 	return a_ns && b_ns ? MIN_OF(a_ns, b_ns) : a_ns | b_ns;
@@ -95,8 +96,8 @@ void stop_loop_wake_by(struct engine *engine, uint64_t deadline_ns)
 	engine->loop.next_deadline_ns = earlier(engine->loop.next_deadline_ns, deadline_ns);
 }
 
-/* Interrupts the calls whose timeouts have run out: see tracer/restart/restart.h. Likewise the
- * threads that were to park, in case one ran on instead. */
+/* Interrupts the system calls whose timeouts have run out: see tracer/restart/restart.h. It also
+ * interrupts the threads that were told to park, in case one has run on instead. */
 static void meet_deadlines(struct engine *engine, uint64_t now)
 {
 	engine->loop.next_deadline_ns = 0;
@@ -151,27 +152,28 @@ static bool spin(struct engine *engine, uint64_t now)
 
 void stop_loop_turn(struct engine *engine, uint64_t deadline_ns)
 {
+	struct stop_loop *loop = &engine->loop;
 	uint64_t now = clock_now_ns();
 
-	/* After a stray write there, no thread would park. */
+	/* The target may have overwritten this word, and then no thread would park. */
 	if (engine->shared.arena.header->owner != engine->owner)
 		engine->shared.arena.header->owner = engine->owner;
 	if (engine->next_tick_ns && engine->next_tick_ns <= now)
 		ticks_run(engine, now);
-	if (engine->loop.next_deadline_ns && engine->loop.next_deadline_ns <= now) {
+	if (loop->next_deadline_ns && loop->next_deadline_ns <= now) {
 		meet_deadlines(engine, now);
-		deadline_ns = now; /* no sleep, since the caller may be waiting for that one */
+		deadline_ns = now; /* the caller may be waiting for that time */
 	}
 	if (atomic_exchange(&engine->bell_rang, false))
 		answer_questions(engine);
-	struct stop stop = stop_finder_peek(&engine->loop.finder, engine->tracees.count, now);
+	struct stop stop = stop_finder_peek(&loop->finder, engine->tracees.count, now);
 
 	if (stop.kind != STOP_NONE) {
-		engine->loop.in_burst = now - engine->loop.last_stop_ns < 2 * SPIN_NS;
+		loop->in_burst = now - loop->last_stop_ns < 2 * SPIN_NS;
 		stop_loop_dispatch(engine, stop);
-		if (stop_finder_wants_sweep(&engine->loop.finder, engine->tracees.count))
+		if (stop_finder_wants_sweep(&loop->finder, engine->tracees.count))
 			sweep(engine);
-		engine->loop.last_stop_ns = clock_now_ns();
+		loop->last_stop_ns = clock_now_ns();
 	} else if (!spin(engine, now)) {
 		sleep_until(engine, deadline_ns, now);
 	}

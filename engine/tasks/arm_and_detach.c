@@ -19,10 +19,10 @@ enum {
 
 static void begin(struct engine *engine, enum wait_for what)
 {
-	struct caller_wait *waiting = &engine->caller_wait;
+	struct caller_wait *wait = &engine->caller_wait;
 
 	pthread_mutex_lock(&engine->lock);
-	*waiting = (struct caller_wait){.what = what, .has_armed = waiting->has_armed};
+	*wait = (struct caller_wait){.what = what, .has_armed = wait->has_armed};
 	pthread_mutex_unlock(&engine->lock);
 }
 
@@ -74,7 +74,8 @@ bool caller_wait_on_task(struct space *space, unsigned number, const struct erro
 	return was_awaited;
 }
 
-/* While no process has probes there is nothing to report on, so that wait is only remarked on. */
+/* Once some process has probes, a stall is a warning. Until then it is shown to the caller of
+ * engine_arm, who decides whether to go on waiting. */
 static void tell_of_stall(struct space *space)
 {
 	struct engine *engine = space->engine;
@@ -118,6 +119,7 @@ static void begin_detaching(struct engine *engine, void *context)
 			(*space)->tasks.goals = TASK_RELEASE;
 }
 
+/* For a process that is still traced when the detach stops waiting for it. */
 static void leave_behind(struct process *process)
 {
 	struct space *space = process->space;
@@ -144,11 +146,11 @@ static void leave_behind(struct process *process)
 /* A thread that was passed over is let go when it stops, which is often soon. */
 static void check_detaching(struct engine *engine)
 {
-	struct caller_wait *waiting = &engine->caller_wait;
+	struct caller_wait *wait = &engine->caller_wait;
 	uint64_t now_ns = clock_now_ns();
 	bool has_last_threads = false;
 
-	vec_foreach (space, &engine->spaces) /* the worker is about to drop such a plan */
+	vec_foreach (space, &engine->spaces) /* the worker is about to drop a cancelled task */
 		has_last_threads |= (*space)->tasks.current != NULL;
 	vec_foreach (process, &engine->processes) {
 		const struct space *space = (*process)->space;
@@ -157,14 +159,14 @@ static void check_detaching(struct engine *engine)
 			has_last_threads = true;
 		} else if (!space->hold.stall.is_overdue ||
 		           space->hold.stall.cause == STALL_VFORK) {
-			waiting->give_up_ns = 0;
+			wait->give_up_ns = 0;
 			return;
 		}
 	}
-	if (!waiting->give_up_ns)
-		waiting->give_up_ns = now_ns + LAST_THREADS_PATIENCE_NS;
-	if (has_last_threads && now_ns < waiting->give_up_ns) {
-		stop_loop_wake_by(engine, waiting->give_up_ns);
+	if (!wait->give_up_ns)
+		wait->give_up_ns = now_ns + LAST_THREADS_PATIENCE_NS;
+	if (has_last_threads && now_ns < wait->give_up_ns) {
+		stop_loop_wake_by(engine, wait->give_up_ns);
 		return;
 	}
 	family_free_orphans(engine, true);
@@ -204,13 +206,14 @@ void caller_wait_check(struct engine *engine)
 
 /* ---- On the caller's thread ---- */
 
-/* Asks the daemon whether to go on, and tells it why there is a stall. The lock is held. */
+/* Asks the daemon whether to go on waiting, and tells it of any stall. The caller holds the
+ * lock. */
 static bool may_wait_on(struct engine *engine, struct error *err)
 {
 	const struct engine_options *options = &engine->options;
-	struct caller_wait *waiting = &engine->caller_wait;
-	uint64_t since_ns = waiting->stalled_since_ns;
-	struct error stall = waiting->error;
+	struct caller_wait *wait = &engine->caller_wait;
+	uint64_t since_ns = wait->stalled_since_ns;
+	struct error stall = wait->error;
 
 	if (jobs_are_blocked(engine)) {
 		since_ns = engine->injecting_since_ns;
@@ -230,19 +233,19 @@ static bool may_wait_on(struct engine *engine, struct error *err)
 
 bool engine_arm(struct engine *engine, struct error *err)
 {
-	struct caller_wait *waiting = &engine->caller_wait;
+	struct caller_wait *wait = &engine->caller_wait;
 
 	if (!jobs_try(engine, begin_arming, NULL))
 		return error_set(err, "a traced process does not run, and may have been frozen");
 	pthread_mutex_lock(&engine->lock);
-	for (bool may_wait = true; !waiting->is_over && may_wait;) {
+	for (bool may_wait = true; !wait->is_over && may_wait;) {
 		jobs_await_change(engine);
-		may_wait = waiting->is_over || may_wait_on(engine, err);
+		may_wait = wait->is_over || may_wait_on(engine, err);
 	}
-	bool armed = waiting->is_over && !waiting->has_failed;
+	bool armed = wait->is_over && !wait->has_failed;
 
-	if (waiting->has_failed && err)
-		*err = waiting->error;
+	if (wait->has_failed && err)
+		*err = wait->error;
 	pthread_mutex_unlock(&engine->lock);
 	return armed;
 }

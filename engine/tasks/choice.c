@@ -60,8 +60,8 @@ static struct want loader_want(uint64_t addr)
 	return (struct want){.addr = addr, .consumer = {CONSUMER_ENGINE, ON_INSTRUCTION, 0}};
 }
 
-/* The notifier is a lone return, which may have no room for a jump. The calls of it always have,
- * and do as well. Only if they cannot all be found does it get an int3. */
+/* The loader's notifier is a lone return, which may have no room for a jump. The instructions that
+ * call it always have room, and serve as well. It gets a trap only if they cannot all be found. */
 static void want_notifier(struct choice *choice, uint64_t notifier)
 {
 	struct demands *demands = &choice->object->demands;
@@ -92,7 +92,7 @@ static void watch_loader(struct choice *choice)
 	struct image *img = choice->object->image;
 	uint64_t base, size;
 
-	/* Only the loader itself, or a static program, needs no other loader. */
+	/* The notifier is in the loader, or else in a program that names no loader. */
 	if (!img || (choice->loaded->is_program ? image_section(img, ".interp", &base, &size)
 	                                        : !choice->loaded->is_loader))
 		return;
@@ -137,8 +137,9 @@ static void choose(struct engine *engine, struct space_task *task,
 	shadow_stack_watch(&choice);
 }
 
-/* See arch/x86_64/agent/go_signal.c. The handler that serves a plugin is another object's. */
-static void mind_go_handlers(struct engine *engine, struct patch_set *patch_set)
+/* Go's signal handler must not find a thread in our code, even once the daemon is dead, so it gets
+ * a probe that moves the thread first. The handler that serves a plugin is in another object. */
+static void guard_go_handlers(struct engine *engine, struct patch_set *patch_set)
 {
 	bool may_have_pads = false;
 
@@ -158,7 +159,7 @@ static void mind_go_handlers(struct engine *engine, struct patch_set *patch_set)
 	}
 }
 
-static bool tick(void *context)
+static bool on_progress(void *context)
 {
 	struct space_task *task = context;
 	const struct engine_options *options = &task->space->engine->options;
@@ -181,7 +182,7 @@ static void forget_choice(struct space_task *task, struct object *object)
 	object->is_chosen = false;
 }
 
-/* False if an object must be chosen again, to leave out what was found to need an int3. */
+/* False if an object must be chosen again, to leave out what was found to need a trap. */
 static bool plan_objects(struct engine *engine, struct space_task *task)
 {
 	struct patch_set *patch_set = &task->space->patch_set;
@@ -198,7 +199,7 @@ static bool plan_objects(struct engine *engine, struct space_task *task)
 		                                     !task->is_fresh};
 
 		images_open_code(engine, object);
-		if (patch_set_plan(patch_set, object, &limits, tick, task))
+		if (patch_set_plan(patch_set, object, &limits, on_progress, task))
 			continue;
 		forget_choice(task, object);
 		is_final = false;
@@ -237,7 +238,7 @@ void choice_plan(struct engine *engine, void *context)
 			return;
 		everything = false;
 		tails_plan(task);
-		mind_go_handlers(engine, &space->patch_set);
+		guard_go_handlers(engine, &space->patch_set);
 		task->total = task->placements.count;
 	} while (!plan_objects(engine, task));
 	tails_warn(task);

@@ -31,11 +31,10 @@ static void give_up(struct space *space)
 		engine->owner = engine->shared.arena.header->owner = FUTEX_OWNER_DIED;
 }
 
-static void take_out(struct space *space, const tracee_vec *threads)
+static void remove_probes(struct space *space, const tracee_vec *threads)
 {
 	struct patch_set *patch_set = &space->patch_set;
 	struct injector injector = {.space = space};
-
 	struct resume_points points = resume_points_find(space);
 
 	space->is_unrestored = !patch_set_remove_all(patch_set, &points.resumptions, injector_get,
@@ -51,7 +50,8 @@ static void take_out(struct space *space, const tracee_vec *threads)
 	if (patch_set->is_agentless)
 		return;
 
-	/* Once the agent has gone, nothing could tell its slots from the target's own GS. */
+	/* The slot registers are cleared now, since once the agent has gone nothing could tell our
+	 * values from the target's own. */
 	patch_set->agent_mapping.config.use_slot_register = false;
 	agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, use_slot_register);
 	vec_foreach (each, threads) {
@@ -76,7 +76,7 @@ static void take_out(struct space *space, const tracee_vec *threads)
 	patch_set->agent_mapping.agent = 0;
 }
 
-/* A thread that is still in a stub, or may be, keeps them. */
+/* The stubs stay if a thread is still in one, or may be. */
 static void wipe_stubs(struct space *space, const tracee_vec *threads)
 {
 	const struct memory *memory = &space->patch_set.memory;
@@ -103,12 +103,15 @@ void detach_space(struct space *space)
 		space_release(space);
 		return;
 	}
-	tracee_vec threads = space_threads(space);
+	tracee_vec threads = {0};
 
+	space_foreach_thread (tracee, space)
+		if (!is_exiting(*tracee))
+			vec_push(&threads, *tracee);
 	vec_foreach (process, &space->processes)
 		calls_in_flight_keep(*process);
 	if (is_probed(space) && threads.count)
-		take_out(space, &threads);
+		remove_probes(space, &threads);
 	if (threads.count)
 		wipe_stubs(space, &threads);
 	space->tasks.goals = 0;

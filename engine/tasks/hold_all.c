@@ -12,7 +12,7 @@
 #include "tracer/proc/activity.h"
 #include "tracer/proc/stuck.h"
 
-#define LOOK_EVERY_NS (2 * NS_PER_MS)
+#define CHECK_EVERY_NS (2 * NS_PER_MS)
 #define BLOCKED_PATIENCE_NS (20 * NS_PER_MS)
 #define RUNNABLE_PATIENCE_NS (50 * NS_PER_MS) /* doubled at each failure, a few times */
 #define PATIENCE_PER_THREAD_NS (200 * NS_PER_US)
@@ -25,7 +25,7 @@ enum {
 	REST_PER_PAUSE = 4, /* after a failure, the threads run this many times as long */
 };
 
-/* A thread in vfork is stopped by the kernel, and will report before it runs again. */
+/* Whether the thread cannot run its own code before we see it stop. */
 static bool is_still(const struct tracee *tracee)
 {
 	return is_held(tracee) || is_exiting(tracee) || tracee->run == TRACEE_PASSED_OVER ||
@@ -58,8 +58,8 @@ static bool moves_thread_or_memory(long call)
 	       call == SYS_execve || call == SYS_execveat || call == SYS_rt_sigreturn;
 }
 
-/* The instruction of a system call is never moved, and no jump lies over the start of the next. A
- * thread in a page fault can be anywhere. */
+/* A thread in a system call goes on from a safe place: the call's instruction is never moved, and
+ * no jump covers the start of the next. A thread in a page fault can be anywhere. */
 static bool may_pass_over(const struct tracee *tracee, const struct activity_wait *wait,
                           enum hold_purpose purpose)
 {
@@ -76,12 +76,13 @@ static bool may_pass_over(const struct tracee *tracee, const struct activity_wai
 	       (purpose == HOLD_TO_REMOVE || !object || !object->replacements.count);
 }
 
-/* True if the thread is waiting in the kernel for something that no signal can hurry. */
-static bool look_at(struct tracee *tracee, enum hold_purpose purpose)
+/* True if the thread is in an uninterruptible wait. It is then passed over, if that is safe. */
+static bool check_blocked(struct tracee *tracee, enum hold_purpose purpose)
 {
 	struct activity_wait wait;
 
-	/* The state is read last: if it is not stopped by then, it was not at the first read. */
+	/* The state is read last. If the thread has not stopped by then, it had not when its
+	 * registers were read. */
 	if (activity_read(tracee->process->pid, tracee->tid, &wait) != THREAD_WAITING ||
 	    !stuck_in_kernel(tracee->tid))
 		return false;
@@ -111,9 +112,8 @@ static size_t count_threads(const struct space *space, bool only_held)
 {
 	size_t count = 0;
 
-	vec_foreach (process, &space->processes)
-		vec_foreach (tracee, &(*process)->threads)
-			count += !only_held || is_held(*tracee);
+	space_foreach_thread (tracee, space)
+		count += !only_held || is_held(*tracee);
 	return count;
 }
 
@@ -127,26 +127,26 @@ static uint64_t patience_ns(const struct space *space, enum stall_cause cause)
 
 static enum holding await_all(struct space *space, enum hold_purpose purpose)
 {
-	uint64_t began_ns = clock_now_ns(), look_ns = began_ns + LOOK_EVERY_NS;
+	uint64_t began_ns = clock_now_ns(), check_ns = began_ns + CHECK_EVERY_NS;
 
 	for (struct tracee *laggard; (laggard = first_laggard(space));) {
 		uint64_t now_ns = clock_now_ns();
 
-		if (now_ns < look_ns) {
-			stop_loop_turn(space->engine, look_ns);
+		if (now_ns < check_ns) {
+			stop_loop_turn(space->engine, check_ns);
 			continue;
 		}
 		struct stop stop = stop_peek(laggard->tid);
 
 		if (stop.kind != STOP_NONE) {
 			stop_loop_dispatch(space->engine, stop);
-			look_ns = now_ns + LOOK_EVERY_NS;
+			check_ns = now_ns + CHECK_EVERY_NS;
 			continue;
 		}
 		bool was_passed_over = laggard->run == TRACEE_PASSED_OVER;
-		enum stall_cause cause = laggard->run == TRACEE_IN_VFORK ? STALL_VFORK
-		                         : look_at(laggard, purpose)     ? STALL_BLOCKED
-		                                                         : STALL_RUNNABLE;
+		enum stall_cause cause = laggard->run == TRACEE_IN_VFORK   ? STALL_VFORK
+		                         : check_blocked(laggard, purpose) ? STALL_BLOCKED
+		                                                           : STALL_RUNNABLE;
 
 		if (laggard->run == TRACEE_PASSED_OVER && !was_passed_over)
 			continue;
@@ -155,7 +155,7 @@ static enum holding await_all(struct space *space, enum hold_purpose purpose)
 			                count_threads(space, true)
 			                        ? REST_PER_PAUSE * (now_ns - began_ns)
 			                        : 0);
-		look_ns = now_ns + LOOK_EVERY_NS;
+		check_ns = now_ns + CHECK_EVERY_NS;
 	}
 	hold_all_forget_stall(space);
 	if (purpose == HOLD_TO_REMOVE)
@@ -167,33 +167,32 @@ enum holding hold_all(struct space *space, enum hold_purpose purpose)
 {
 	const struct tracee *any = space_any_thread(space);
 
-	/* A thread in vfork cannot be touched until its child has gone, so children get a while. */
+	/* A thread in vfork cannot stop until its child execs or ends, so the children run on for a
+	 * while. */
 	if (purpose == HOLD_TO_REMOVE)
 		space->hold.spares_vforks = !space->hold.stall.is_overdue;
 	if (any && !is_stopped(any) && any->life != TRACEE_NEW && stuck_in_freezer(any->tid))
 		return postpone(space, any, STALL_FROZEN, THAW_POLL_NS);
-	interrupted_calls_foresee(space);
+	interrupted_calls_note_waits(space);
 	space->hold.wants_all = true;
-	vec_foreach (process, &space->processes)
-		vec_foreach (tracee, &(*process)->threads) {
-			tracee_pass_over(*tracee, 0);
-			hold_interrupt(*tracee);
-		}
+	space_foreach_thread (tracee, space) {
+		tracee_pass_over(*tracee, 0);
+		hold_interrupt(*tracee);
+	}
 	return await_all(space, purpose);
 }
 
 void hold_all_release(struct space *space)
 {
 	space->hold.wants_all = false;
-	vec_foreach (process, &space->processes)
-		vec_foreach (tracee, &(*process)->threads) {
-			tracee_pass_over(*tracee, 0);
-			resume_if_unwanted(*tracee);
-		}
+	space_foreach_thread (tracee, space) {
+		tracee_pass_over(*tracee, 0);
+		resume_if_unwanted(*tracee);
+	}
 }
 
-/* Threads that wait for the errand wait no longer, once it is overdue. */
-static void keep_time(struct space *space, uint64_t now_ns)
+/* Once a stall is overdue, the threads that wait for the space's task are resumed without it. */
+static void check_overdue(struct space *space, uint64_t now_ns)
 {
 	struct stall *stall = &space->hold.stall;
 	uint64_t due_ns = stall->since_ns + (stall->cause == STALL_RUNNABLE ? RUNNABLE_OVERDUE_NS
@@ -216,7 +215,7 @@ bool hold_all_may_begin(struct space *space)
 		return true;
 	uint64_t now_ns = clock_now_ns();
 
-	keep_time(space, now_ns);
+	check_overdue(space, now_ns);
 	struct tracee *laggard = tracee_find(space->engine, stall->tid);
 
 	if (stall->awaits_thread && laggard && space_of(laggard) == space && !is_still(laggard))

@@ -11,22 +11,20 @@
 #include "engine/tasks/resume_points.h"
 #include "engine/tasks/seize.h"
 
+/* Up to this many trampolines are written with the threads held, which saves a second hold. */
 enum {
-	FEW_UNITS =
-	        128 /* are staged while the threads stay stopped, which saves stopping them twice */
+	FEW_UNITS = 128
 };
 
 static bool install_agent(struct injector *injector, struct error *err)
 {
 	struct space *space = injector->space;
 	struct agent_mapping *agent_mapping = &space->patch_set.agent_mapping;
-	tracee_vec threads = space_threads(space);
 
 	agent_mapping->config.use_slot_register = true;
-	vec_foreach (tracee, &threads)
+	space_foreach_thread (tracee, space)
 		if (is_held(*tracee) && cpu_slot(tracee_cpu(*tracee)))
 			agent_mapping->config.use_slot_register = false;
-	vec_free(&threads);
 	struct injection *injection = injector_get(injector, err);
 
 	if (!injection || !confinement_fits_agent(injector, err) ||
@@ -39,18 +37,15 @@ static bool install_agent(struct injector *injector, struct error *err)
 
 void planting_give_slots(struct space *space)
 {
-	tracee_vec threads = space_threads(space);
-
-	vec_foreach (tracee, &threads) {
+	space_foreach_thread (tracee, space) {
 		if (!is_held(*tracee))
 			continue;
 		slots_give(*tracee);
 		tracee_flush(*tracee);
 	}
-	vec_free(&threads);
 }
 
-/* A thread that was being made as we attached is not seized with its parent. */
+/* A thread that was being created during the attach is not seized along with its creator. */
 enum holding planting_hold(struct space *space, enum hold_purpose purpose)
 {
 	enum holding holding = hold_all(space, purpose);
@@ -65,8 +60,8 @@ enum holding planting_hold(struct space *space, enum hold_purpose purpose)
 	return holding;
 }
 
-/* Holds the threads. Unless that is done, it says how the errand goes on. */
-static bool hold_or_leave(struct space_task *task, enum hold_purpose purpose)
+/* False if the threads are not held. The step is then tried again, unless none is left. */
+static bool hold_for_step(struct space_task *task, enum hold_purpose purpose)
 {
 	enum holding holding = planting_hold(task->space, purpose);
 
@@ -81,7 +76,7 @@ static void fail(struct space_task *task)
 	task->step = STEP_CONCLUDE;
 }
 
-/* False if the errand goes on in another way. */
+/* False if it failed, or must be tried again. The task's next step then says which. */
 static bool map_memory(struct space_task *task)
 {
 	struct space *space = task->space;
@@ -91,7 +86,7 @@ static bool map_memory(struct space_task *task)
 		fail(task);
 		return false;
 	}
-	if (!hold_or_leave(task, HOLD_TO_PLANT))
+	if (!hold_for_step(task, HOLD_TO_PLANT))
 		return false;
 	bool mapped = (is_probed(space) || install_agent(&injector, &task->error)) &&
 	              change_allocate(&space->patch_set, injector_get, &injector, &task->error);
@@ -163,11 +158,11 @@ void planting_plant(struct space_task *task)
 	struct injector injector = {.space = space};
 
 	if (task->has_failed) {
-		fail(task);
+		task->step = STEP_CONCLUDE;
 		return;
 	}
 	change_reserve(patch_set);
-	if (!hold_or_leave(task, task->will_trap ? HOLD_TO_PLANT_TRAPS : HOLD_TO_PLANT))
+	if (!hold_for_step(task, task->will_trap ? HOLD_TO_PLANT_TRAPS : HOLD_TO_PLANT))
 		return;
 	if (task->will_trap)
 		sigtrap_begin(&injector);

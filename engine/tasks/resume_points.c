@@ -18,13 +18,12 @@ static void add_point(struct resume_points *points, struct point_origin origin)
 struct resume_points resume_points_find(struct space *space)
 {
 	struct resume_points points = {0};
-	tracee_vec threads = space_threads(space);
 	signal_frame_vec frames = {0};
 
-	vec_foreach (each, &threads) {
+	space_foreach_thread (each, space) {
 		struct tracee *tracee = *each;
 
-		if (is_held(tracee)) {
+		if (is_held(tracee) && !is_exiting(tracee)) {
 			const struct cpu *cpu = tracee_cpu(tracee);
 
 			add_point(&points,
@@ -42,7 +41,6 @@ struct resume_points resume_points_find(struct space *space)
 		add_point(&points, (struct point_origin){NULL, frame->pc_at, frame->sp_at, was});
 	}
 	vec_free(&frames);
-	vec_free(&threads);
 	return points;
 }
 

@@ -10,6 +10,7 @@ enum {
 	EXECS_IN_A_ROW = 8
 };
 
+/* An exec waits for the threads that we have seized to end, and a seize waits for the exec. */
 static void let_ending_threads_go(struct process *process)
 {
 	pid_vec tids = {0};
@@ -29,8 +30,8 @@ static void let_ending_threads_go(struct process *process)
 	vec_free(&tids);
 }
 
-/* An exec may be under way. After it, the leader's tid is that of the thread that did it, and the
- * kernel refuses us the leader that was, just as if we had no permission. */
+/* An exec may be under way. Afterwards the thread that made it has the leader's tid, and a seize
+ * that was waiting for the old leader fails with EPERM, just as if we had no permission. */
 static bool seize_past_exec(struct process *process, pid_t tid)
 {
 	for (unsigned execs = 0; !stop_seize_briefly(tid);) {
@@ -42,7 +43,8 @@ static bool seize_past_exec(struct process *process, pid_t tid)
 	return true;
 }
 
-/* Returns the errno of a refusal. Threads that are ending, or already ours, are none. */
+/* Returns the errno of a refusal, or 0. A thread that is ending, or is already ours, is no
+ * refusal. */
 static int seize(struct process *process, pid_t tid, bool *found)
 {
 	struct status status;

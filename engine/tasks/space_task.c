@@ -25,7 +25,8 @@ static void read_layout(struct engine *engine, void *context)
 	reading->layout = layout_read(reading->tid, NULL);
 }
 
-/* The thread that it was read through may have ended meanwhile, and then showed no mappings. */
+/* False if the layout must be read again, because the thread through which it was read has ended
+ * meanwhile and so may have shown no mappings. */
 static bool take_layout(struct space *space, struct layout_reading *reading)
 {
 	const struct tracee *tracee = tracee_find(space->engine, reading->tid);
@@ -146,13 +147,12 @@ static void plan(struct space_task *task)
 	task_offload(task, choice_plan, STEP_ALLOCATE);
 }
 
-/* Threads that must begin to stop at system calls need a stop first. */
-static bool has_unwatched_thread(const struct space *space)
+/* Whether a thread must begin to stop at system calls, which it can do only from a stop. */
+static bool must_stop_at_calls(const struct space *space)
 {
-	vec_foreach (process, &space->processes)
-		vec_foreach (tracee, &(*process)->threads)
-			if (!(*tracee)->stops_at_calls && syscall_stop_is_needed(*tracee))
-				return true;
+	space_foreach_thread (tracee, space)
+		if (!(*tracee)->stops_at_calls && syscall_stop_is_needed(*tracee))
+			return true;
 	return false;
 }
 
@@ -162,7 +162,7 @@ static void allocate(struct space_task *task)
 
 	if (patch_set_has_changes(&space->patch_set))
 		planting_allocate(task);
-	else if (!task->everything || !has_unwatched_thread(space) ||
+	else if (!task->everything || !must_stop_at_calls(space) ||
 	         planting_hold(space, HOLD_TO_PLANT) != HOLD_LATER)
 		task->step = STEP_CONCLUDE;
 }
@@ -180,8 +180,8 @@ static void conclude(struct space_task *task)
 	space->tasks.done = task->number;
 	hold_all_forget_stall(space); /* the step that stalled may have needed no hold in the end */
 
-	/* A running target need not wait for the verdicts. A new one is not armed until they are
-	 * in. */
+	/* A running target need not wait for the analyses to get their verdicts. A fresh one does,
+	 * because it counts as armed only then. */
 	if (!space->is_fresh)
 		hold_all_release(space);
 	patch_set_abandon(&space->patch_set);
@@ -298,10 +298,10 @@ static void take_step(struct space_task *task)
 	}
 }
 
-/* ---- The errands of all spaces ---- */
+/* ---- The tasks of all spaces ---- */
 
-/* An errand is dropped when its space is to be let go, or has no thread left. Only the writing of
- * trampolines must be waited for, since their memory is about to be unmapped. */
+/* A task is dropped when its space is to be let go, or has no thread left. The detach waits for the
+ * worker only if that is writing trampolines, whose memory is about to be unmapped. */
 static bool wind_up(struct space *space)
 {
 	struct space_task *task = space->tasks.current;

@@ -10,7 +10,8 @@
 #include "stacks/frame_names.h"
 #include "symbols/image.h"
 
-/* Another thread may bind the slot between a hook and its jump, which then skips the resolver. */
+/* Follows every definition of a name that is not bound yet. Another thread may bind the PLT slot
+ * between a hook and its jump, and that jump then skips the loader's resolver. */
 static void follow_definitions(struct engine *engine, struct patch_set *patch_set, const char *name,
                                bool may_trap)
 {
@@ -25,7 +26,8 @@ static void follow_definitions(struct engine *engine, struct patch_set *patch_se
 	}
 }
 
-/* The target may have an int3 if a function that was named exactly leads to the jump. */
+/* A tail call's target may get a trap if a function that the user named exactly leads to the
+ * jump. */
 static bool tail_may_trap(const struct space_task *task, const struct tail *tail)
 {
 	const struct object *object = patch_set_object_at(&task->space->patch_set, tail->site);
@@ -143,34 +145,44 @@ void tails_warn(struct space_task *task)
 	vec_free(&task->cut_tails);
 }
 
-static void write_target(struct space *space, const struct tail *tail, bool now)
+/* A tail call's entry in the space's table, or the free one that it would get, or NULL. */
+static uint64_t *find_target(const struct space *space, const struct tail *tail)
 {
 	uint64_t key = target_key(tail->site, tail->target);
 
 	for (unsigned probe = 0; probe < TARGET_PROBES; probe++) {
-		uint64_t *known = &space->targets[target_place(key, probe)];
+		uint64_t *entry = &space->targets[target_place(key, probe)];
 
-		if (*known && (*known & ~(uint64_t)TARGET_FOLLOWED) != key)
-			continue;
-		if (!*known && now)
-			vec_push(&space->observed.tails, *tail);
-		*known = key | (tail->followed ? TARGET_FOLLOWED : 0);
-		if (now && !space->patch_set.is_agentless)
-			memory_write(&space->patch_set.memory,
-			             (uintptr_t)&space->patch_set.agent_mapping.config
-			                     .targets[known - space->targets],
-			             known, sizeof(*known));
-		return;
+		if (!*entry || (*entry & ~(uint64_t)TARGET_FOLLOWED) == key)
+			return entry;
 	}
+	return NULL;
 }
 
-/* The thread that asked was told that its call goes on, and its return would never be seen. So it
- * runs the hook again, which now ends the call at the jump. */
+/* Only a new tail call is written to the target here. The others go with the whole table. */
+static void write_target(struct space *space, const struct tail *tail, bool is_new)
+{
+	const struct patch_set *patch_set = &space->patch_set;
+	uint64_t *entry = find_target(space, tail);
+
+	if (!entry)
+		return;
+	if (!*entry && is_new)
+		vec_push(&space->observed.tails, *tail);
+	*entry = target_key(tail->site, tail->target) | (tail->followed ? TARGET_FOLLOWED : 0);
+	if (is_new && !patch_set->is_agentless)
+		memory_write(
+		        &patch_set->memory,
+		        (uintptr_t)&patch_set->agent_mapping.config.targets[entry - space->targets],
+		        entry, sizeof(*entry));
+}
+
+/* For a tail call that cannot be followed after all. The thread that asked was told that its call
+ * goes on, so its return would never be seen. It runs the hook again, which now ends the call at
+ * the jump. */
 static void take_back_answer(struct space *space, const struct tail *tail)
 {
-	tracee_vec threads = space_threads(space);
-
-	vec_foreach (each, &threads) {
+	space_foreach_thread (each, space) {
 		struct tracee *tracee = *each;
 		struct slot slot;
 
@@ -181,7 +193,6 @@ static void take_back_answer(struct space *space, const struct tail *tail)
 			leave_probe_repeat_tail(&space->patch_set, tracee->tid, tail->site,
 			                        tracee_change_cpu(tracee));
 	}
-	vec_free(&threads);
 }
 
 void tails_publish(const struct space_task *task)
@@ -213,15 +224,9 @@ void tails_publish(const struct space_task *task)
 /* Whether the space's table has no answer for this tail call, and has room for one. */
 static bool is_new_to(const struct space *space, const struct tail *tail)
 {
-	uint64_t key = target_key(tail->site, tail->target);
+	const uint64_t *entry = space->targets ? find_target(space, tail) : NULL;
 
-	for (unsigned probe = 0; space->targets && probe < TARGET_PROBES; probe++) {
-		uint64_t known = space->targets[target_place(key, probe)];
-
-		if (!known || (known & ~(uint64_t)TARGET_FOLLOWED) == key)
-			return !known;
-	}
-	return !space->targets;
+	return !space->targets || (entry && !*entry);
 }
 
 static bool has_same_code_at(const struct space *one, const struct space *other, uint64_t addr)
@@ -232,7 +237,8 @@ static bool has_same_code_at(const struct space *one, const struct space *other,
 	return ours && theirs && ours->image == theirs->image && ours->bias == theirs->bias;
 }
 
-/* An int3 would slow every system call of a parent that may never make the call itself. */
+/* The parent is not told if that could give it its first trap, which would slow all its system
+ * calls for the sake of a call that it may never make. */
 void tails_tell_parent(const struct space_task *task)
 {
 	const struct space *child = task->space;

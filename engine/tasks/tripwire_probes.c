@@ -16,7 +16,7 @@ enum {
 	LEAK_CHECKER_CLONE = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_UNTRACED,
 };
 
-/* A list of texts. Each may hold NULs, so it has a size. */
+/* A text to look for in a file. It may hold NULs, so it has a size. */
 struct clue {
 	const char *bytes;
 	size_t size;
@@ -53,7 +53,7 @@ static bool is_static(struct image *img)
 	return !image_section(img, ".interp", &addr, &size);
 }
 
-/* A trace with no probes of its own takes the agent in only where that cannot fail it. */
+/* A trace with no probes of its own maps the agent only where that cannot make the trace fail. */
 static bool is_easily_entered(pid_t pid)
 {
 	struct status target;
@@ -95,12 +95,12 @@ bool tripwire_probes_need_agent(struct space_task *task)
 	return task->space->ptrace_clues.needs_agent;
 }
 
-static void post(struct choice *choice, uint64_t function, enum lookout lookout)
+static void place(struct choice *choice, uint64_t function, enum tripwire tripwire)
 {
 	if (function)
 		choice_want(choice,
 		            &(struct want){.addr = function,
-		                           .consumer = {CONSUMER_ENGINE, ON_ENTRY, lookout}});
+		                           .consumer = {CONSUMER_ENGINE, ON_ENTRY, tripwire}});
 }
 
 /* The function that starts the leak checker's tracer has no name in a stripped file. It is the one
@@ -133,22 +133,21 @@ static bool is_c_library(const struct layout_object *loaded)
 	       !strncmp(name, "ld-musl", strlen("ld-musl"));
 }
 
-static void post_on_exec(struct choice *choice)
+static void place_on_exec(struct choice *choice)
 {
 	const struct layout_object *loaded = choice->loaded;
-	struct ptrace_clues *ptrace_clues = &choice->task->space->ptrace_clues;
+	struct ptrace_clues *clues = &choice->task->space->ptrace_clues;
 	uint64_t execve = image_lookup(loaded->image, "execve");
 
 	if (!execve || image_is_go(loaded->image) ||
-	    !image_read(loaded->image, execve, ptrace_clues->exec_code,
-	                sizeof(ptrace_clues->exec_code)))
+	    !image_read(loaded->image, execve, clues->exec_code, sizeof(clues->exec_code)))
 		return;
-	post(choice, execve, LOOKOUT_EXEC);
-	post(choice, image_lookup(loaded->image, "execveat"), LOOKOUT_EXEC);
-	post(choice, image_lookup(loaded->image, "fexecve"), LOOKOUT_EXEC);
-	ptrace_clues->library_start = loaded->start;
-	ptrace_clues->library_end = loaded->end;
-	ptrace_clues->exec_at = execve + loaded->bias;
+	place(choice, execve, TRIPWIRE_EXEC);
+	place(choice, image_lookup(loaded->image, "execveat"), TRIPWIRE_EXEC);
+	place(choice, image_lookup(loaded->image, "fexecve"), TRIPWIRE_EXEC);
+	clues->library_start = loaded->start;
+	clues->library_end = loaded->end;
+	clues->exec_at = execve + loaded->bias;
 }
 
 void tripwire_probes_choose(struct choice *choice)
@@ -169,17 +168,17 @@ void tripwire_probes_choose(struct choice *choice)
 	                 : !checks_leaks && imports_ptrace(img))
 		space->ptrace_clues.may_trace = true;
 
-	/* With int3 probes, every system call stops anyway. */
+	/* With traps for probes, every system call stops anyway. */
 	if (task_is_trap_only(choice->task))
 		return;
 	if (checks_leaks)
-		post(choice, find_leak_check(img), LOOKOUT_LEAK_CHECK);
+		place(choice, find_leak_check(img), TRIPWIRE_LEAK_CHECK);
 	if (!has_wrappers)
 		return;
-	post(choice, image_lookup(img, "ptrace"), LOOKOUT_PTRACE);
-	post(choice, image_lookup(img, "prctl"), LOOKOUT_PRCTL);
-	post(choice, image_lookup(img, "syscall"), LOOKOUT_SYSCALL);
-	post(choice, image_lookup(img, "clone"), LOOKOUT_CLONE);
+	place(choice, image_lookup(img, "ptrace"), TRIPWIRE_PTRACE);
+	place(choice, image_lookup(img, "prctl"), TRIPWIRE_PRCTL);
+	place(choice, image_lookup(img, "syscall"), TRIPWIRE_SYSCALL);
+	place(choice, image_lookup(img, "clone"), TRIPWIRE_CLONE);
 	if (!permission_is_capable())
-		post_on_exec(choice);
+		place_on_exec(choice);
 }

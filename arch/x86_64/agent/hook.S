@@ -203,7 +203,7 @@ aside:
 	lea BELOW(0), %rsi
 	mov %rsp, -8(%rdi)
 	lea -16(%rdi), %rsp
-	call lookouts_fire_muted
+	call tripwires_fire_muted
 	mov 8(%rsp), %rsp
 idle:
 	MEND_IF_HANDLER leave
