@@ -1,13 +1,13 @@
-/* What a thread's lock calls do to the accounts. Freestanding: it runs in the target, and in the
- * daemon for a thread that is stopped.
+/* How each lock call of a thread changes the accounts. Freestanding: this runs in the target, and
+ * in the daemon on behalf of a thread that is stopped.
  *
- * A call is contended if the lock was taken when it began, or was released while it lasted. Neither
- * test rests on the calls having balanced until then, so no missed event spoils the later ones.
- * Each release is charged with the waiting done since the one before. */
+ * A call is contended if the lock was taken when the call began, or was released while it lasted.
+ * Neither test depends on having seen every earlier call, so a missed event does not spoil the
+ * later ones. Each release is blamed for the waiting done since the release before it. */
 #pragma once
 #include "stats/lock_tables.h"
 
-/* One thread at one moment. */
+/* The thread that makes a lock call, and the moment of the call. */
 struct lock_actor {
 	struct lock_tables *tables;
 	struct lock_thread *thread;
@@ -16,16 +16,17 @@ struct lock_actor {
 	uint64_t sp;          /* where the return address of its lock call is */
 	bool records_all;
 
-	/* The stack of the call at hand, or 0. `acquirer` is 0, or an address in the function that
-	 * took the lock, if that function has left the stack: by a tail call, maybe. */
+	/* Returns the stack of the call in hand, or 0. If the function that took the lock has left
+	 * the stack since, perhaps by a tail call, `acquirer` is an address in it; otherwise it is
+	 * 0. */
 	uint32_t (*stack)(const struct lock_actor *actor, uint64_t acquirer);
 };
 
 /* What a lock's own memory shows. All is false if its layout is not known. */
 struct lock_snapshot {
 	bool known;
-	bool taken;        /* one who wants it alone would wait */
-	bool taken_alone;  /* so would one who wants to share it */
+	bool taken;        /* a thread that wants it alone would wait */
+	bool taken_alone;  /* so would a thread that wants to share it */
 	bool recursive;    /* its owner may take it again */
 	bool checks_owner; /* it refuses a release by another thread */
 };
@@ -75,10 +76,11 @@ static inline uint32_t lock_find(struct lock_tables *tables, uint64_t wide, uint
 /* Adds a lock that was not found. 0 if there is no room. */
 uint32_t lock_create(const struct lock_actor *actor, uint64_t wide, uint32_t space);
 
-/* The lock with this key was destroyed, or is being made anew. */
+/* Call this when the lock with this key is destroyed, or is initialised again. */
 void lock_retire(struct lock_tables *tables, uint64_t wide, uint32_t space);
 
-/* The caller has filled in the call's lock, kind, flags and places. */
+/* The start of a call that asks for a lock. Fill in the call's lock, kind, flags, stack pointer and
+ * return address first. */
 void lock_ask(const struct lock_actor *actor, struct lock_call *call,
               struct lock_snapshot snapshot);
 
@@ -88,13 +90,13 @@ enum lock_outcome {
 	LOCK_REFUSED, /* at once */
 };
 
-/* The end of a call, also of a condition wait, which retakes its mutex unless it is refused. */
+/* The end of such a call, or of a condition wait, which retakes its mutex unless it is refused. */
 void lock_answer(const struct lock_actor *actor, struct lock_call *call, enum lock_outcome outcome);
 
 /* The end of a call that will never return: its thread was cancelled, say. */
 void lock_abandon(const struct lock_actor *actor, struct lock_call *call);
 
-/* Whether lock_release needs a sight to be right. */
+/* Whether this thread is not the known owner, so that lock_release needs a real snapshot. */
 static inline bool lock_release_is_odd(const struct lock_actor *actor, const struct lock *lock)
 {
 	return lock->owner != actor->thread->tid;
@@ -104,10 +106,10 @@ void lock_release(const struct lock_actor *actor, uint32_t index, struct lock_sn
 
 /* ---- Locks of which only the waits are seen. lock_answer ends such a wait. ---- */
 
-/* The caller has filled in the call, its stack included. */
+/* Fill in the call first, its stack included. */
 void lock_begin_wait(const struct lock_actor *actor, struct lock_call *call);
 
-/* What one event says for a futex being a lock, or against it. */
+/* How much one event suggests that a futex is a lock (above 0) or is not (below 0). */
 enum lock_futex_sign {
 	FUTEX_SURELY_LOCK = 8,
 	FUTEX_MUCH_LIKE_LOCK = 3,
@@ -120,20 +122,19 @@ struct lock_futex_wait {
 	uint64_t address;
 	enum lock_futex_sign sign;
 	bool has_second_word;
-	bool may_be_nap; /* its sign, FUTEX_LIKE_LOCK, counts only once it ends before its time-out
-	                  */
-	bool turns_tell; /* it speaks for a lock if this thread later wakes another there */
+	bool may_be_nap; /* it counts as FUTEX_LIKE_LOCK only if it does not time out */
+	bool turns_tell; /* it suggests a lock if this thread later wakes another there */
 };
 
 void lock_futex_sleep(const struct lock_actor *actor, struct lock_call *call,
                       const struct lock_futex_wait *wait);
 
 struct lock_futex_wake {
-	bool is_counter; /* the word has gone up like one */
-	bool is_for_all; /* as when an event has come */
+	bool is_counter; /* the word has gone up as a counter would */
+	bool is_for_all; /* it wakes every waiter, as an event does */
 };
 
-/* The waker is taken for the holder. */
+/* The thread that wakes others is blamed as the holder. */
 void lock_futex_wake(const struct lock_actor *actor, uint32_t index, struct lock_futex_wake wake);
 
 /* A futex is a lock if its waits looked like it, or if its users take turns: those who wake others
@@ -146,8 +147,9 @@ static inline bool lock_futex_is_lock(struct lock_tables *tables, uint32_t index
 	       (lock->passes && lock->passes >= lock->wakes / 2);
 }
 
-/* A semaphore is a lock if those who take it give it back, or if one has it and has yet to. Idle
- * threads wait on one that only others post to, or that nothing happens to at all. */
+/* A semaphore is a lock if the threads that take it give it back, or if one has taken it and nobody
+ * has posted yet. One that only other threads post to, or that is never used, is just where idle
+ * threads wait. */
 static inline bool lock_semaphore_is_lock(const struct lock *lock)
 {
 	unsigned flags = LOAD(lock->flags);
@@ -163,7 +165,7 @@ static inline bool lock_semaphore_is_lock(const struct lock *lock)
  * Each test reads no clock and changes nothing. If it passes, the function after it does what
  * lock_ask, lock_answer or lock_release would, with no stack. */
 
-/* For a call that is not a try, on a mutex that was seen to be free. */
+/* Use this only for a call that is not a try, on a mutex that was seen to be free. */
 static inline bool lock_ask_is_plain(const struct lock_thread *thread)
 {
 	return !thread->call_count && !thread->hold_count;
@@ -171,12 +173,12 @@ static inline bool lock_ask_is_plain(const struct lock_thread *thread)
 
 void lock_ask_plainly(const struct lock_actor *actor, struct lock_call *call);
 
-/* For a call that got its lock. */
+/* Use this only for a call that got its lock. */
 bool lock_answer_is_plain(struct lock_tables *tables, const struct lock_thread *thread,
                           const struct lock_call *call);
 void lock_answer_plainly(const struct lock_actor *actor, const struct lock_call *call);
 
-/* These also serve a thread that holds more. `last` is the place of its latest hold. */
+/* These two also serve a thread that holds several locks. `last` indexes its latest hold. */
 bool lock_release_is_plain(struct lock_tables *tables, const struct lock_thread *thread,
                            uint32_t last, uint64_t address);
 void lock_release_plainly(const struct lock_actor *actor, uint32_t last);

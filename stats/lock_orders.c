@@ -7,7 +7,7 @@ enum {
 	EARLY_GATES_MAX = 8, /* for one thread, since each costs a pass over the orders */
 };
 
-/* Anyone may post to a semaphore, and several threads may have it at once. */
+/* A semaphore does not count: any thread may post to it, and several may hold it at once. */
 static bool is_real_hold(const struct lock_actor *actor, const struct lock_hold *hold)
 {
 	return lock_hold_is_current(actor->tables, hold) &&
@@ -23,7 +23,7 @@ static const struct lock_hold *hold_of(const struct lock_actor *actor, uint32_t 
 	return NULL;
 }
 
-/* A program's own lock shows that it has a shared mode only by having several holders. */
+/* A custom lock has no shared flag, so it counts as shared if it has several holders. */
 static uint32_t gate_of(const struct lock_actor *actor, const struct lock_hold *hold)
 {
 	bool shared =
@@ -60,7 +60,8 @@ static uint32_t add_order(const struct lock_actor *actor, struct lock_call *call
 	return shared_table_publish(orders, index, pair, 0);
 }
 
-/* The stack of a call that lacks a gate is the one to show. */
+/* Drops a gate that this call does not hold, or marks it shared if the call only shares it. The
+ * order then takes the stack of this call, which is the more dangerous one. */
 static RARE void narrow_gate(const struct lock_actor *actor, struct lock_call *call,
                              struct lock_order *order, uint32_t *place)
 {
@@ -78,7 +79,7 @@ static RARE void narrow_gate(const struct lock_actor *actor, struct lock_call *c
 	order->stack = stack_of_call(actor, call);
 }
 
-/* A quick test, which may say no for a gate that the thread has. */
+/* Whether the thread alone holds the gate. The test is quick, and may wrongly say no. */
 static bool has_gate_alone(const struct lock_actor *actor, uint32_t gate)
 {
 	const struct lock *lock = shared_entry(actor->tables->locks, gate & ~GATE_SHARED);
@@ -101,7 +102,7 @@ static RARE void update_order(const struct lock_actor *actor, struct lock_call *
 			narrow_gate(actor, call, order, &order->gates[i]);
 }
 
-/* Whether this occurrence surely adds nothing to what is known. */
+/* Whether taking the order this time surely adds nothing to what is known of it. */
 static bool is_as_before(const struct lock_actor *actor, const struct lock_order *order)
 {
 	uint32_t any = 0;

@@ -49,12 +49,12 @@ enum lock_flag {
 
 	/* Of a semaphore: see lock_semaphore_is_lock. */
 	LOCK_GIVEN_BACK = 1 << 6, /* a thread that had taken it has posted to it */
-	LOCK_POSTED = 1 << 7,     /* so has one that had not */
-	LOCK_SIGNALS = 1 << 8,    /* a wait was surely one for an event */
+	LOCK_POSTED = 1 << 7,     /* a thread that had not taken it has posted to it */
+	LOCK_SIGNALS = 1 << 8,    /* a wait on it was surely for an event */
 };
 
-/* All that an uncontended lock touches. The key is the address, with the kind in its top byte, and
- * the address space: a pid or, with LOCK_SHARED_SPACE, some memory that processes share. */
+/* All the data that an uncontended lock needs. The key is its address, with the kind in the top
+ * byte, and its address space: a pid or, with LOCK_SHARED_SPACE, memory that processes share. */
 #define LOCK_SHARED_SPACE (UINT32_C(1) << 31)
 struct lock {
 	_Alignas(CACHE_LINE) struct shared_key key;
@@ -65,7 +65,7 @@ struct lock {
 		uint32_t successor;
 		struct {
 			uint32_t wakes;  /* of a futex */
-			uint32_t passes; /* those by a thread that had waited for it */
+			uint32_t passes; /* wakes by a thread that had waited for it */
 		};
 	};
 	int32_t owner; /* the thread that holds it alone; of a custom lock, the last to get it */
@@ -80,10 +80,10 @@ struct lock {
 struct lock_waits {
 	uint64_t contentions, failures, wait_ns;
 	uint64_t blamed_ns;     /* how much of the queue's waiting the holders have been charged */
-	uint32_t last_releaser; /* one more than a stack: who is charged until the lock is taken */
+	uint32_t last_releaser; /* 1 + the stack to blame until the lock is taken again */
 	union {
 		uint32_t writers; /* that are asking for a rwlock */
-		int32_t likeness; /* of a futex to a lock: the sum of its enum lock_futex_sign */
+		int32_t likeness; /* how like a lock a futex is: the sum of its signs */
 	};
 };
 
@@ -100,12 +100,12 @@ struct lock_tally {
 	uint64_t count, ns;
 };
 
-/* One that shares its cache line with no other lane's. */
+/* A tally that has a cache line to itself. */
 struct lock_lane_tally {
 	_Alignas(CACHE_LINE) struct lock_tally tally;
 };
 
-/* The key is a lock that was held << 32 | one that was then asked for. */
+/* The key is the held lock << 32 | the lock that was then asked for. */
 struct lock_order {
 	struct shared_key key;
 	uint32_t stack;
@@ -113,13 +113,13 @@ struct lock_order {
 	uint32_t gates[LOCK_GATES_KEPT]; /* see stats/lock_orders.h; 0 stands for none */
 };
 
-/* What a stack tells of a wait in it. */
+/* What a stack says about a wait that happens in it. */
 enum lock_stack_role {
 	STACK_UNKNOWN,
 	STACK_LOCK,
 	STACK_LIKELY_LOCK,
 	STACK_LIKELY_IDLE,
-	STACK_IDLE_UNLESS_TAKEN, /* the futex's value decides, once and for all */
+	STACK_IDLE_UNLESS_TAKEN, /* decided once, by the futex's value */
 	STACK_IDLE,
 	STACK_IN_CPYTHON,  /* a call on the interpreter's own state, where the GIL is */
 	STACK_ENDS_THREAD, /* CPython's release of the lock on which a thread is joined */
@@ -137,7 +137,7 @@ struct lock_episode {
 struct lock_ring {
 	_Alignas(CACHE_LINE) uint32_t written;
 	_Alignas(CACHE_LINE) uint32_t read;
-	uint64_t refused[64]; /* for want of room, by the highest bit of their duration */
+	uint64_t refused[64]; /* episodes that had no room, by the log2 of their duration */
 	struct lock_episode episodes[LOCK_RING_SIZE];
 };
 
@@ -146,7 +146,7 @@ enum lock_call_flag {
 	CALL_TRY = 1 << 1,
 	CALL_TIMED = 1 << 2,
 	CALL_BUSY = 1 << 3,   /* the lock was taken when the call began */
-	CALL_FREE = 1 << 4,   /* it certainly was not */
+	CALL_FREE = 1 << 4,   /* the lock was certainly free then */
 	CALL_EARLY = 1 << 5,  /* the call began before the tracing did */
 	CALL_QUEUED = 1 << 6, /* it counts in the lock's queue */
 	CALL_ON_CONDITION = 1 << 7,
@@ -168,11 +168,12 @@ struct lock_hold {
 	uint8_t shared;
 	uint32_t depth;
 	uint64_t since_ns, overhead_ns;
-	uint64_t waited_ns;          /* by the lock's queue until then */
+	uint64_t waited_ns;          /* the queue's total waiting when the hold began */
 	uint64_t sp, return_address; /* of the call that got it */
 };
 
-/* A mapping. In shared memory, address + shift is the address that its first user has for it. */
+/* A mapping. In shared memory, address + shift is where the first process to use it has the same
+ * byte, which gives a lock one key in all processes. */
 struct lock_region {
 	uint64_t start, end, shift;
 	uint32_t space;
@@ -184,12 +185,12 @@ struct lock_goroutine {
 	uint32_t thread;
 };
 
-/* A goroutine has a thread's record, whose `tid` is its place in the table plus this. */
+/* A goroutine has a record like a thread's, whose `tid` is its index in the table plus this. */
 enum {
 	LOCK_GOROUTINE_ID = 1 << 30
 };
 
-/* Written by one thread at a time. The counts go on from thread to thread. */
+/* Only one thread writes this at a time. When another takes it over, the counts carry on. */
 struct lock_thread {
 	_Alignas(CACHE_LINE) int32_t pid, tid; /* tid is 0 once it has ended */
 	uint32_t call_count, hold_count;
@@ -201,7 +202,7 @@ struct lock_thread {
 	uint32_t early_gates; /* how many locks it has released that it was not seen to take */
 	uint32_t last_futex;  /* the lock that it waited for last */
 	int32_t runs_on;      /* the thread that a goroutine was last seen on */
-	uint64_t stack_top;   /* a goroutine's, at that time */
+	uint64_t stack_top;   /* the top of the goroutine's stack at that time */
 };
 
 enum lock_loss {
@@ -252,10 +253,10 @@ static inline enum lock_kind lock_kind(const struct lock *lock)
 	return kind < LOCK_KINDS ? (enum lock_kind)kind : LOCK_NONE;
 }
 
-/* A lock's queue is its counter: the low bits count the threads that are asking for it. The others
- * hold the sum of the times at which waits ended, less the sum of those at which they began. So one
- * addition joins or leaves the queue, and one load tells how much waiting there has been in all,
- * waits in progress included. That total wraps: compare two with lock_queue_difference_ns. */
+/* A lock's queue is one word. Its low bits count the threads that are asking for the lock. The
+ * others hold the sum of the times at which waits ended, less the sum of those at which they began.
+ * So one addition joins or leaves the queue, and one load tells how much waiting there has been in
+ * all, waits in progress included. That total wraps: compare two with lock_queue_difference_ns. */
 enum {
 	LOCK_QUEUE_BITS = 16
 };
@@ -270,7 +271,7 @@ static inline uint64_t lock_queue_waited_ns(uint64_t queue, uint64_t now_ns)
 	return (queue >> LOCK_QUEUE_BITS) + lock_queue_length(queue) * now_ns;
 }
 
-/* 0 if it is negative. */
+/* How much more waiting `later` has than `earlier`, or 0 if it has less. */
 static inline uint64_t lock_queue_difference_ns(uint64_t later, uint64_t earlier)
 {
 	int64_t difference = (int64_t)((later - earlier) << LOCK_QUEUE_BITS) >> LOCK_QUEUE_BITS;

@@ -5,9 +5,11 @@
 #include "agent/private.h"
 
 /* The daemon has its own copy of these. Here they are inlined into the probes. */
-#include "stats/lock_accounts.c" /* NOLINT(bugprone-suspicious-include) */
-#include "stats/lock_orders.c"   /* NOLINT(bugprone-suspicious-include) */
-#include "stats/shared_table.c"  /* NOLINT(bugprone-suspicious-include) */
+#include "stats/lock_accounts.c"  /* NOLINT(bugprone-suspicious-include) */
+#include "stats/lock_lifetimes.c" /* NOLINT(bugprone-suspicious-include) */
+#include "stats/lock_orders.c"    /* NOLINT(bugprone-suspicious-include) */
+#include "stats/lock_recording.c" /* NOLINT(bugprone-suspicious-include) */
+#include "stats/shared_table.c"   /* NOLINT(bugprone-suspicious-include) */
 
 struct lazy_hit {
 	const struct saved *saved;
