@@ -57,7 +57,7 @@ struct report_part {
 };
 
 struct report {
-	const struct report_kind *kind;     /* needed to merge, compare or render it */
+	const struct report_kind *kind;     /* needed to save, merge, compare or render it */
 	struct report_run run;              /* for a merged report, a summary of merged_runs */
 	VEC(struct report_run) merged_runs; /* empty unless this is a merge */
 	uint64_t interval_start_ns; /* after report_subtract(): how far into the run it begins */
