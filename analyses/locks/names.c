@@ -44,7 +44,8 @@ const char *lock_names_first_user(struct lock_names *names, uint32_t lock)
 	return stack->count ? stack->items[0].name : NULL;
 }
 
-/* A layout that has an object at addr: as it was when the lock was first used, or else as it is. */
+/* A layout that has an object at addr, or NULL. The one from the lock's first use is preferred to
+ * its process's present one. */
 static struct layout *layout_with(struct lock_names *names, const struct lock *lock, uint64_t addr)
 {
 	struct layout *first = stack_tree_layout(names->locks->stacks, lock->first_stack);

@@ -1,11 +1,10 @@
-/* The inside of the lock analysis. The targets keep the accounts, in the shared tables; this side
- * chooses the probes, unwinds stacks, looks for deadlocks and writes the report.
+/* The inside of the lock analysis. The targets keep the accounts, in the shared tables. This side
+ * chooses the probes, names stacks, looks for deadlocks and writes the report.
  *
- * `mutex` guards what the engine's callbacks touch: the functions and spaces. The rest
- * belongs to the daemon's event loop. */
+ * In struct locks, `mutex` guards the block of fields that follows it, which the engine's callbacks
+ * touch. Only the daemon's event loop touches the last block. */
 #pragma once
 #include <pthread.h>
-#include <stdatomic.h>
 
 #include "agent/consumers/locks.h"
 #include "analyses/locks/service.h"
@@ -29,15 +28,15 @@ struct custom_function {
 /* Memory that processes share. */
 struct shared_space {
 	uint64_t device, inode;
-	uint64_t base; /* where its offset 0 is for `pid`, the first to use a lock in it */
-	pid_t pid;
+	uint64_t base; /* the address of its offset 0 in `pid` */
+	pid_t pid;     /* the first process to use a lock in it */
 };
 
 /* A thread inside a call that asks for a lock. */
 struct lock_waiter {
-	uint32_t thread; /* an index of the tables */
+	uint32_t thread; /* an index of tables->threads */
 	pid_t pid, tid;
-	pid_t shown_tid; /* the same, but for a goroutine the thread that it ran on last */
+	pid_t shown_tid; /* tid or, for a goroutine, the thread that it ran on last */
 	struct lock_call call;
 };
 
@@ -70,7 +69,7 @@ struct locks {
 	bool follows;
 	bool joins_trace; /* a client opened it on a trace that was running */
 	uint64_t start_unix_ns;
-	uint64_t stop_ns; /* once detached */
+	uint64_t stop_ns; /* when sonde detached; 0 until then */
 
 	pthread_mutex_t mutex;
 	VEC(struct custom_function) custom;
@@ -90,7 +89,7 @@ struct locks {
 	uint32_t episodes_read[LOCK_LANES];
 	uint64_t shortest_episode_ns, unfinished_episodes;
 	VEC(struct deadlock) deadlocks;
-	struct map kept_names; /* by index: of the locks whose files have been let go */
+	struct map kept_names; /* by index, for the locks in files that have been closed */
 };
 
 /* ---- service.c ---- */
@@ -105,18 +104,18 @@ void locks_save(void *self, struct report *report, struct buffer *notes);
 bool locks_salvage(const struct salvage *from, struct report *report);
 uint64_t locks_image_key(struct image *img);
 
-/* ---- probes.c: which functions are locks' ---- */
+/* ---- probes.c: finding the lock functions ---- */
 
 void locks_choose(void *context, struct choice *choice);
 
-/* What the function around addr does for a lock; its id is 0 if it is none of them. For any
- * thread, without the mutex. */
+/* What the function around addr does with a lock. The id is 0 if it is no lock function. Any thread
+ * may call this, and must not hold the mutex. */
 union lock_probe locks_probe_at(struct locks *locks, const struct layout *layout, uint64_t addr);
 
 /* ---- futexes.c ---- */
 
-/* Asks for probes around the object's futex calls, but not in the lock functions, which are by
- * address. Returns how many of those calls may wait. */
+/* Asks for probes around the object's futex calls, except those inside lock_functions, whose keys
+ * are addresses. Returns how many of the probed calls may wait. */
 size_t locks_choose_futexes(struct locks *locks, struct choice *choice,
                             const struct map *lock_functions);
 
@@ -137,8 +136,8 @@ enum lock_stack_role locks_role_of_call(struct locks *locks, const struct stack 
 
 /* ---- conventions.c, in the port ---- */
 
-/* For a custom function. False if the compiler has rearranged its arguments and does not say how;
- * the usual convention is then given. */
+/* Finds where a custom function gets its lock. If the compiler has rearranged the arguments and
+ * does not say how, it gives the usual convention and returns false. */
 bool locks_find_convention(struct image *img, uint64_t addr, struct lock_convention *out);
 
 /* Whether the function at addr only converts a call for the function at `other`, as Go's wrappers
@@ -155,9 +154,8 @@ stack_tree_editor locks_edit_stack;
 
 /* ---- calls.c, in the port ---- */
 
-/* The functions that a stack lacks between a lock function and its innermost return address,
- * because they left by tail calls. Fills addresses in them, innermost first, and returns how many.
- */
+/* Functions that left by tail calls are missing between a lock function and the innermost return
+ * address. Gives an address in each, innermost first, and returns how many there are. */
 size_t locks_missing_frames(struct locks *locks, const struct layout *layout,
                             uint64_t return_address, uint64_t acquirer, uint64_t missing[2]);
 
@@ -165,24 +163,24 @@ size_t locks_missing_frames(struct locks *locks, const struct layout *layout,
  * address at which the thread will go on; else 0. */
 uint64_t locks_futex_at_stop(struct tracee *tracee, struct futex_call *out);
 
-/* Calls visit for each place outside a function that it jumps to, or 0 for a computed one. */
+/* Calls visit for each jump out of a function. The target of a computed jump is given as 0. */
 void locks_each_tail_call(struct image *img, uint64_t function,
                           void (*visit)(void *context, uint64_t target), void *context);
 
-/* ---- spaces.c: locks in memory that processes share ---- */
+/* ---- regions.c: locks in memory that processes share ---- */
 
-/* The mapping at an address of a thread that is held. Its `end` is 0 if there is none. */
+/* For an engine callback: the mapping at an address. Its `end` is 0 if there is none. */
 struct lock_region locks_find_region(struct locks *locks, struct tracee *tracee, uint64_t address);
 
 /* Answers ASK_LOCK_REGION. */
 void locks_learn_region(struct locks *locks, struct tracee *tracee, uint64_t address);
 
-/* The process whose address the lock's is. */
+/* The process in which the lock has the address that it is listed under. */
 pid_t locks_pid_of(struct locks *locks, const struct lock *lock);
 
 /* ---- waiters.c: the threads that are waiting now ---- */
 
-/* The record of a thread that is held, or NULL. */
+/* For an engine callback: the thread's record, or NULL. */
 struct lock_thread *locks_thread_of(struct locks *locks, struct tracee *tracee);
 
 /* Finds the threads that began to wait before the probes went in, and puts them in the queues. */
@@ -201,12 +199,12 @@ bool locks_still_waits(const struct locks *locks, const struct lock_waiter *wait
 /* The futex that a thread sleeps on, or 0. */
 uint64_t locks_futex_of(pid_t pid, pid_t tid, uint32_t *expected);
 
-/* The holder of the lock that a thread waits for, by the lock's own memory; 0 if it does not say.
- * The number is the one in that process's pid namespace, as locks_inner_tid's is. */
+/* The holder of the lock that a thread waits for, as the lock's own memory records it; or 0. Both
+ * of these return a tid of that process's pid namespace. */
 pid_t locks_recorded_owner(const struct loaded *loaded, const struct lock_waiter *waiter);
 pid_t locks_inner_tid(pid_t pid, pid_t tid);
 
-/* Copies a thread's holds that are still true, and returns their number. */
+/* Copies the holds of the locks that a thread still has, and returns their number. */
 size_t locks_holds_of(const struct locks *locks, uint32_t thread,
                       struct lock_hold holds[LOCK_HOLDS_KEPT]);
 
@@ -220,7 +218,7 @@ void locks_free_deadlocks(struct locks *locks);
 /* Empties the rings into locks->episodes. With `trim`, leaves the longest REPORT_EPISODES_KEPT. */
 void locks_drain_episodes(struct locks *locks, bool trim);
 
-/* Those that found no room, and may have been among the longest. */
+/* How many episodes found no room in the rings, and may have been among the longest. */
 uint64_t locks_lost_episodes(const struct locks *locks);
 
 /* ---- names.c: what one report calls things ---- */
@@ -253,8 +251,7 @@ void locks_report_accounts(struct lock_names *names, bool brief, struct report *
 
 /* ---- rows.c ---- */
 
-/* The kind that a lock is shown as: a futex or semaphore on which threads are idle is a condition.
- */
+/* The kind to show. A futex or semaphore on which threads are idle is shown as a condition. */
 enum lock_kind locks_shown_kind(const struct locks *locks, uint32_t index);
 
 /* Adds the report's locks and conditions. */

@@ -37,7 +37,8 @@ static void remember(const struct chooser *chooser, uint64_t addr)
 }
 
 /* An acquisition that is not seen is only missing, but a release that is not seen would leave its
- * lock held for ever. So the functions that release may have an int3 that nobody asked for. */
+ * lock held for ever. So a function that releases may get a trap even if the user did not name it.
+ */
 static void want(struct chooser *chooser, uint64_t addr, union lock_probe probe, bool is_named)
 {
 	struct want entry = {.addr = addr, .consumer = {CONSUMER_LOCKS, ON_ENTRY, probe.id}};
@@ -101,7 +102,7 @@ static void choose_custom(struct chooser *chooser, struct custom_function *funct
 	matches_free(&matches);
 }
 
-/* A thread that waits already may be in what a lock function jumped to. */
+/* A thread that waited before the attach may be in a function that a lock function jumped to. */
 static void remember_tail_callee(void *context, uint64_t addr)
 {
 	struct chooser *chooser = context;
@@ -127,7 +128,7 @@ static void choose_library(struct chooser *chooser)
 	vec_free(&found);
 }
 
-/* HotSpot calls one of these, by its version, once it has given up spinning for a monitor. */
+/* When HotSpot stops spinning for a monitor, it calls one of these, depending on its version. */
 static void choose_java(struct chooser *chooser)
 {
 	static const char *const prefixes[] = {"_ZN13ObjectMonitor6EnterIEP",
@@ -147,8 +148,9 @@ static void choose_java(struct chooser *chooser)
 	pthread_mutex_unlock(&chooser->locks->mutex);
 }
 
-/* A very large library has the futex call's number somewhere by chance, and its names take long to
- * read. Without them, its waits are still seen. */
+/* Whether to read an image's symbols, which help to tell lock waits from idle ones. A very large
+ * library holds the futex call's number somewhere by chance, and its symbols take long to read. Its
+ * waits are seen without them. */
 static bool has_telling_names(const struct image *img, enum futex_use use)
 {
 	uint64_t start, end;

@@ -11,7 +11,7 @@ enum {
 	ORDER_WARNINGS_MAX = 200,
 	EPISODE_DEPTH = 4,
 
-	/* Measured in timed calls, whose cost the engine knows for this machine. */
+	/* The unit is the cost of one timed call, which the engine has measured on this machine. */
 	EVENT_COST = 2,
 	RECORDING_COST = 3, /* on top of that */
 };

@@ -18,8 +18,7 @@ struct clue {
 	enum lock_stack_role role;
 };
 
-/* Parts of the names, mangled or not, that well-known libraries have. The first that fits counts.
- */
+/* Parts of the names, mangled or not, in well-known libraries. The first that fits counts. */
 static const struct clue known_names[] = {
         {"pthread_cond_", STACK_IDLE},     {"pthread_barrier_", STACK_IDLE},
         {"pthread_join", STACK_IDLE},      {"pthread_clockjoin", STACK_IDLE},
@@ -41,13 +40,13 @@ static const struct clue known_names[] = {
         {"11QBasicMutex", STACK_LOCK},
 };
 
-/* Those who use a semaphore to wait for work or for a thread's end. */
+/* Functions that use a semaphore to wait for work, or for a thread's end. */
 static const char *const idle_callers[] = {
         "14PosixSemaphore", /* HotSpot's */
         "PyEvent_Wait",
 };
 
-/* Words in any other name, which the way that threads use the futex may still overrule. */
+/* Words in any other name. They are only hints: how threads use the futex may overrule them. */
 static const struct clue words[] = {
         {"idle", STACK_LIKELY_IDLE},
         {"park", STACK_LIKELY_IDLE},
@@ -60,7 +59,7 @@ static const struct clue words[] = {
         {"pthread_exit", STACK_LIKELY_LOCK},
 };
 
-/* A word starts after what is no letter, or with a capital. */
+/* A word starts with a capital, or after a character that is not a letter. */
 static bool has_word(const char *name, const char *word)
 {
 	for (const char *at = name; (at = strcasestr(at, word)); at++)
@@ -79,7 +78,8 @@ void locks_index_names(struct locks *locks, struct image *img)
 	pthread_mutex_unlock(&locks->mutex);
 }
 
-/* A thread is waiting for the answer, so no file's symbols may be read for it. */
+/* The object at addr, if its symbols have been read already. A thread is waiting for the answer, so
+ * there is no time to read them now. */
 static const struct layout_object *indexed_object(struct locks *locks, const struct layout *layout,
                                                   uint64_t addr)
 {
@@ -154,8 +154,8 @@ static bool ends_python_thread(struct locks *locks, const struct stack *stack)
 	return true;
 }
 
-/* A lock may park each of its waiters on a semaphore of that waiter's own, as PostgreSQL's do.
- * What CPython calls a lock also serves its queues and events. */
+/* Whether a semaphore is part of a lock, which may park each waiter on a semaphore of its own, as
+ * PostgreSQL's do. CPython's "locks" do not count, since they also serve its queues and events. */
 static bool is_inside_lock(struct locks *locks, const struct stack *stack)
 {
 	for (size_t i = 0; i < stack->depth && i < HINTING_FRAMES; i++) {

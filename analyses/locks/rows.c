@@ -62,7 +62,7 @@ static struct lock *lock_at(const struct table *table, uint32_t index)
 	return shared_entry(table->locks->tables->locks, index);
 }
 
-/* One that no thread has waited for is no condition, whatever it is for. */
+/* Unless its stack says so, a semaphore is idle only if threads have waited for it. */
 static bool is_idle_semaphore(struct lock_tables *tables, uint32_t index)
 {
 	const struct lock *lock = shared_entry(tables->locks, index);
@@ -86,7 +86,7 @@ enum lock_kind locks_shown_kind(const struct locks *locks, uint32_t index)
 	return is_idle ? LOCK_CONDITION : kind;
 }
 
-/* Reading a page of the shared memory makes it real, so the unused ones are left alone. */
+/* Reading a page of the shared memory allocates it, so the unused entries are not read. */
 static struct lock_waits waits_of(const struct table *table, uint32_t index)
 {
 	return LOAD(lock_at(table, index)->flags) & LOCK_EVENTFUL
@@ -124,7 +124,7 @@ static void fold(struct table *table, uint32_t index)
 	table->other_counts[kind]++;
 }
 
-/* Returns the least of those that it keeps. */
+/* Keeps the worst locks, sums up the others, and returns the rank of the last that it keeps. */
 static struct rank keep_worst(struct table *table, size_t count)
 {
 	vec_sort(&table->ranks, compare_ranks);
@@ -286,7 +286,7 @@ static int compare_shares(const void *left, const void *right)
 	return COMPARE(b->ns, a->ns) ?: COMPARE(a->stack, b->stack);
 }
 
-/* What the shares leave of the row's waiting goes to `rest`. Frees the shares. */
+/* The part of total_ns that no share accounts for goes to the stack `rest`. Frees the shares. */
 static report_blames name_shares(struct table *table, share_vec *shares, uint64_t total_ns,
                                  const report_stack *rest)
 {
@@ -342,7 +342,7 @@ static void finish_row(struct table *table, struct row *row)
 
 	figures->kind = mem_strdup(kind_names[kind] ?: "lock");
 	figures->first_used = user ? mem_strdup(user) : NULL;
-	/* A holder that has yet to let go is known only by where it took the lock. */
+	/* A holder that has not released the lock yet is known only by where it took it. */
 	if (figures->waiting_now && row->acquired_at)
 		holder = lock_names_caller(table->names, row->index, row->acquired_at);
 	figures->holders = name_shares(table, &row->holders, figures->wait_ns, &holder);

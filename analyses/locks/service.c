@@ -158,7 +158,8 @@ static void locks_tick(void *self)
 
 	locks_drain_episodes(locks, false);
 	locks_release_files(locks);
-	/* With several processes, a guardian is likelier to need the checkpoint's own rows. */
+	/* With several processes, the guardian often cannot name the stacks, and shows the last
+	 * checkpoint's rows instead. So keep the checkpoint fresh. */
 	if (locks->constants.shares_memory)
 		host_save_soon(locks->host);
 	if (host_tracing(locks->host))

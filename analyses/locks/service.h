@@ -21,13 +21,14 @@ enum {
 struct locks_config {
 	bool all; /* record uncontended events too */
 
-	/* FUNCTION patterns for the program's own locks, which are their first argument. */
+	/* FUNCTION patterns for the program's own lock functions. The lock is the first argument.
+	 */
 	word_vec acquire, release;
 };
 
 extern const struct command locks_command;
 extern const struct service locks_service;
 
-/* These take its state, as host_shared_state gives it. */
+/* These take the service's state, which host_shared_state gives. */
 void locks_report(struct locks *locks, bool brief, struct report *report);
 uint64_t locks_cost_ns(const struct locks *locks); /* about what its probes have taken so far */

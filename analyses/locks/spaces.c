@@ -1,4 +1,4 @@
-/* A lock in a shared mapping is one lock to all who map it, at whatever address. */
+/* A lock in shared memory counts as one lock, even if processes map it at different addresses. */
 #include "analyses/locks/private.h"
 
 #include <string.h>

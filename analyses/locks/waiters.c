@@ -24,7 +24,7 @@ struct lock_thread *locks_thread_of(struct locks *locks, struct tracee *tracee)
 	             : NULL;
 }
 
-/* A timed wait that was stopped goes on under another number, with the same arguments. */
+/* After a stop, a timed wait goes on as restart_syscall, with the same arguments. */
 static bool is_futex_call(long number)
 {
 	return number == SYS_futex || number == SYS_restart_syscall;
@@ -81,7 +81,7 @@ static uint32_t adopted_stack(const struct lock_actor *actor, uint64_t acquirer)
 	return ((const struct adoption *)actor)->stack;
 }
 
-/* The frame that called a lock function, or 0 if no frame did. */
+/* The index of the frame that called a lock function, or 0 if no frame did. */
 static size_t find_lock_call(struct locks *locks, const struct stack *stack,
                              union lock_probe *probe)
 {
@@ -119,7 +119,8 @@ static void adopt_lock_call(struct adoption *adoption, struct tracee *tracee,
 {
 	struct lock_call *call = &adoption->actor.thread->calls[0];
 
-	/* The function does not tell whether it is timed: an untimed one may jump to its twin. */
+	/* Only the futex call tells whether the wait is timed, because an untimed function may jump
+	 * to its timed twin. */
 	*call = (struct lock_call){.sp = unwind_frame_return_slot(caller),
 	                           .return_address = caller->pc,
 	                           .address = lock_around_futex(probe.library, probe.kind,
@@ -217,7 +218,7 @@ static void list_thread(void *threads, struct tracee *tracee)
 	         (struct lock_waiter){.pid = tracee_pid(tracee), .tid = tracee_tid(tracee)});
 }
 
-/* One that was just stopped for the probes is "running" until it is back in its system call. */
+/* A thread that was just stopped for probes seems to run until it is back in its system call. */
 static bool may_wait_for_lock(const struct lock_waiter *thread)
 {
 	struct activity_wait wait;

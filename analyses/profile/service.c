@@ -89,7 +89,7 @@ static const char *why_unsampled(const struct sampler_status *status, bool wall)
 	return "its threads ran too briefly on each CPU, or sonde got no CPU; try a higher --hz";
 }
 
-/* Time that has no stack gets rows of its own, so that each share is one of the whole time. */
+/* Time that has no stack gets rows of its own, so that the percentages are of the whole time. */
 static void report_gaps(const struct sampler_status *status, struct report *report)
 {
 	report_add_loss(report, "samples that came faster than they could be unwound",
