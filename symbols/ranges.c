@@ -108,7 +108,10 @@ static uint64_t find_owner(const name_vec *names, struct map *index, const struc
 
 	if (!owner)
 		owner = map_get(index, name_key(part->text, stem, 0));
-	return owner && owner->addr != part->addr ? owner->addr : 0;
+	/* The index has only hashes, since copying every name would slow the start. */
+	if (!owner || strlen(owner->text) != stem || strncmp(owner->text, part->text, stem) != 0)
+		return 0;
+	return owner->addr != part->addr ? owner->addr : 0;
 }
 
 static void add_named_ranges(struct image *img)

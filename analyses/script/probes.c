@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "analyses/script/probes_private.h"
+#include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "symbols/image.h"
@@ -61,13 +62,19 @@ bool module_matches(const char *glob, const struct probe_object *object)
 	return true;
 }
 
-static uint64_t hash_names(const struct probe *probe)
+/* The entry that all the probes with this one's four names share. Its value is the first of them.
+ */
+static struct dict_entry *find_namesakes(struct script_probes *probes, const struct probe *probe)
 {
-	uint64_t hash = 0;
+	struct buffer names = {0};
 
 	for (size_t i = 0; i < VM_NAME_PARTS; i++)
-		hash = map_hash(probe->names[i], strlen(probe->names[i]) + 1, hash);
-	return hash;
+		buffer_add(&names, probe->names[i], strlen(probe->names[i]) + 1);
+	struct dict_entry *entry =
+	        dict_add(&probes->by_names, (struct dict_key){names.data, names.size, 0});
+
+	buffer_free(&names);
+	return entry;
 }
 
 static bool overrides_anything(const struct script *script)
@@ -79,9 +86,9 @@ static bool overrides_anything(const struct script *script)
 }
 
 static struct probe *add_probe(struct script_probes *probes, const struct probe *model,
-                               uint64_t names)
+                               struct dict_entry *namesakes)
 {
-	const struct probe *twin = map_get(&probes->by_names, names);
+	const struct probe *twin = namesakes->value;
 	struct probe *probe = mem_dup(model, sizeof(*model));
 	struct probe_code *code = &probe->code;
 
@@ -101,7 +108,7 @@ static struct probe *add_probe(struct script_probes *probes, const struct probe 
 	else
 		probe->id = twin ? twin->id : probes->next_id++;
 	if (!twin) {
-		map_put(&probes->by_names, names, probe);
+		namesakes->value = probe;
 		map_put(&probes->by_id, probe->id, probe);
 	}
 	probes->rates += probe->provider == &profile_provider;
@@ -157,14 +164,14 @@ void search_accept(struct search *search, const struct probe *probe)
 	/* The pid provider has set is_named already, from the function's name. */
 	if (search->provider != &pid_provider)
 		model.code.is_named = *name && !strpbrk(name, "*?[");
-	uint64_t names = hash_names(&model);
+	struct dict_entry *namesakes = find_namesakes(probes, &model);
 	const uint64_t place[] = {(uintptr_t)probes->found, model.code.addr, model.code.moment};
-	uint64_t key = map_hash(place, sizeof(place), names);
-	struct probe *known = map_get(&probes->by_place, key);
+	struct dict_key key = {place, sizeof(place), namesakes->index};
+	struct probe *known = dict_get(&probes->by_place, key);
 
 	if (!known) {
-		known = add_probe(probes, &model, names);
-		map_put(&probes->by_place, key, known);
+		known = add_probe(probes, &model, namesakes);
+		dict_put(&probes->by_place, key, known);
 	}
 	known->code.is_named |= model.code.is_named;
 	note_match(search, known);
@@ -370,28 +377,33 @@ void probes_publish(struct script_probes *probes, void *region, size_t size)
 
 /* The key does not use the image's address, since the command and the daemon may each open the same
  * file. */
-static uint64_t object_key(const struct script_probes *probes, const struct probe_object *object)
+static struct dict_entry *find_object(struct script_probes *probes,
+                                      const struct probe_object *object)
 {
 	const char *build_id = image_build_id(object->image), *name = basename(object->path);
 	const uint64_t facts[] = {(uint64_t)naming_pid(probes->targets, object->pid),
 	                          object->is_program, *build_id ? 0 : image_serial(object->image),
 	                          image_with_names(object->image) != object->image};
+	struct buffer key = {0};
 
-	return map_hash(build_id, strlen(build_id),
-	                map_hash(name, strlen(name), map_hash(facts, sizeof(facts), 0)));
+	buffer_add(&key, facts, sizeof(facts));
+	buffer_printf(&key, "%s/%s", build_id, name);
+	struct dict_entry *entry =
+	        dict_add(&probes->objects, (struct dict_key){key.data, key.size, 0});
+
+	buffer_free(&key);
+	return entry;
 }
 
 void probes_in_object(struct script_probes *probes, const struct probe_object *object,
                       probe_vec *out)
 {
-	uint64_t key = object_key(probes, object);
-
 	pthread_mutex_lock(&probes->lock);
-	probe_vec *found = map_get(&probes->objects, key);
+	struct dict_entry *entry = find_object(probes, object);
+	probe_vec *found = entry->value;
 
 	if (!found) {
-		probes->found = found = mem_zalloc(sizeof(*found));
-		map_put(&probes->objects, key, found);
+		entry->value = probes->found = found = mem_zalloc(sizeof(*found));
 		search_all(probes, object);
 		probes->found = NULL;
 	}
@@ -434,21 +446,19 @@ void probes_free(struct script_probes *probes)
 		vec_free(&probe->clauses);
 		free(probe);
 	}
-	map_foreach (entry, &probes->objects) {
-		vec_free((probe_vec *)entry->value);
-		free(entry->value);
-	}
+	vec_foreach (entry, &probes->objects.entries)
+		vec_free((probe_vec *)(*entry)->value);
 	vec_foreach (name, &probes->near_names)
 		free(*name);
 	vec_free(&probes->near_names);
 	vec_free(&probes->all);
-	map_free(&probes->by_place);
-	map_free(&probes->by_names);
+	dict_free(&probes->by_place);
+	dict_free(&probes->by_names);
 	map_free(&probes->by_id);
 	map_free(&probes->by_offset);
 	free(probes->counts);
 	probes_forget_clauses(probes);
-	map_free(&probes->objects);
+	dict_free_with_values(&probes->objects);
 	pthread_mutex_destroy(&probes->lock);
 	free(probes);
 }

@@ -6,6 +6,7 @@
 #include "analyses/watch/offer.h"
 #include "analyses/watch/sources.h"
 #include "analyses/watch/stacks.h"
+#include "base/dict.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "engine/loaded.h"
@@ -47,7 +48,8 @@ struct finder {
 	const struct catalogue_search *search;
 	struct pattern *pattern; /* NULL if the text is not a pattern */
 	const char *text;        /* without "OBJECT:" */
-	struct map sampled, seen_images;
+	struct dict sampled;     /* by object and address */
+	struct map seen_images;
 	VEC(struct hit) hits;
 };
 
@@ -114,16 +116,6 @@ void catalogue_free(struct catalogue *catalogue)
 	map_free(&catalogue->indexes);
 }
 
-static uint64_t place_key(const char *object, uint64_t addr)
-{
-	return map_hash(object, strlen(object), map_hash(&addr, sizeof(addr), 0));
-}
-
-static uint64_t name_key(const char *object, const char *name)
-{
-	return map_hash(object, strlen(object), map_hash(name, strlen(name), 1));
-}
-
 static void consider(struct finder *finder, const struct image_index *index,
                      const struct entry *entry)
 {
@@ -137,8 +129,8 @@ static void consider(struct finder *finder, const struct image_index *index,
 	vec_push(&finder->hits,
 	         (struct hit){.index = index,
 	                      .entry = *entry,
-	                      .sampled = map_get(&finder->sampled,
-	                                         place_key(image_name(index->image), entry->addr)),
+	                      .sampled = dict_get(&finder->sampled,
+	                                          dict_text(image_name(index->image), entry->addr)),
 	                      .is_exact = strcmp(entry->name, finder->text) == 0,
 	                      .is_prefix = found == entry->name});
 }
@@ -253,17 +245,29 @@ static char *pattern_of(const struct hit *hit)
 	                       : mem_strdup("");
 }
 
+/* An ifunc is traced at another address than its symbol's, so it is found by name. */
+static bool is_traced_by_name(const struct report *traced, const char *object, const char *name)
+{
+	vec_foreach (function, &report_time(traced)->functions)
+		if (strcmp(function->name, name) == 0 && strcmp(function->object, object) == 0)
+			return true;
+	return false;
+}
+
 static void make_offer(const struct finder *finder, struct watch_offer *offer)
 {
-	struct map traced = {0};
+	const struct report *report = finder->search->traced;
+	struct dict traced = {0}; /* by object and address */
 
-	vec_foreach (function, &report_time(finder->search->traced)->functions) {
-		map_put(&traced, place_key(function->object, function->address), function);
-		map_put(&traced, name_key(function->object, function->name), function);
-	}
+	vec_foreach (function, &report_time(report)->functions)
+		dict_add(&traced, dict_text(function->object, function->address));
 	for (size_t i = 0; i < MIN_OF(finder->hits.count, finder->search->limit); i++) {
 		const struct hit *hit = &finder->hits.items[i];
 		const char *object = image_name(hit->index->image);
+		bool is_traced =
+		        hit->entry.is_ifunc
+		                ? is_traced_by_name(report, object, hit->entry.name)
+		                : dict_find(&traced, dict_text(object, hit->entry.addr)) != NULL;
 
 		vec_push(&offer->functions,
 		         (struct offered_function){
@@ -272,12 +276,9 @@ static void make_offer(const struct finder *finder, struct watch_offer *offer)
 		                 .pattern = pattern_of(hit),
 		                 .note = note_of(hit, finder->search->sources, i < LOCATIONS_MOST),
 		                 .on_stack_percent = hit->sampled ? hit->sampled->percent : 0,
-		                 .traced = map_get(&traced,
-		                                   hit->entry.is_ifunc
-		                                           ? name_key(object, hit->entry.name)
-		                                           : place_key(object, hit->entry.addr))});
+		                 .traced = is_traced});
 	}
-	map_free(&traced);
+	dict_free(&traced);
 }
 
 /* "libc:" is not yet a pattern, and means all of that object. */
@@ -300,8 +301,8 @@ void catalogue_search(struct catalogue *catalogue, const struct catalogue_search
 
 	parse_text(&finder, search->text);
 	vec_foreach (sampled, &search->ranking->functions)
-		map_put(&finder.sampled, place_key(image_name(sampled->image), sampled->addr),
-		        sampled);
+		dict_put(&finder.sampled, dict_text(image_name(sampled->image), sampled->addr),
+		         sampled);
 	vec_foreach (process, &loaded.processes)
 		if (process->traced)
 			search_layout(catalogue, &finder, process->layout, offer);
@@ -313,7 +314,7 @@ void catalogue_search(struct catalogue *catalogue, const struct catalogue_search
 	                 strcmp(pattern_text(finder.pattern), search->text) == 0;
 	loaded_free(&loaded);
 	vec_free(&finder.hits);
-	map_free(&finder.sampled);
+	dict_free(&finder.sampled);
 	map_free(&finder.seen_images);
 	pattern_free(finder.pattern);
 }

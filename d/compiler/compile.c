@@ -112,11 +112,11 @@ void script_free(struct script *script)
 	pool_empty(&c->lasting);
 	pool_empty(&c->trees);
 	for (size_t i = 0; i < WORD_SETS; i++)
-		map_free(&c->words[i]);
-	map_free(&c->members);
-	map_free(&c->descriptions);
+		dict_free(&c->words[i]);
+	dict_free(&c->members);
+	dict_free(&c->descriptions);
 	vec_free(&c->parsed_types);
-	map_free(&c->names);
+	dict_free(&c->names);
 	map_free(&c->imports);
 	buffer_free(&c->constants);
 	vec_free(&c->syntax);

@@ -39,12 +39,12 @@ static uint64_t round_address(struct printer *printer, const struct value *value
 		return printer->source.round_address(printer->source.context, space, addr,
 		                                     value->field->kind);
 	print_symbol(printer, &name, value);
-	uint64_t hash = map_hash(name.data, name.size, 0);
+	struct dict_entry *first =
+	        dict_add(&printer->kernel_names, dict_text(buffer_text(&name), 0));
 
 	buffer_free(&name);
-	if (addr && !map_get(&printer->kernel_names, hash))
-		map_put(&printer->kernel_names, hash, (void *)addr);
-	return (uintptr_t)map_get(&printer->kernel_names, hash);
+	first->value = first->value ?: (void *)addr;
+	return (uintptr_t)first->value;
 }
 
 bool printer_merge(struct printer *printer, uint32_t index, uint64_t *key, size_t key_size,

@@ -32,7 +32,7 @@ void printer_free(struct printer *printer)
 		aggregation_free(&printer->aggregations[i].data);
 	free(printer->aggregations);
 	map_free(&printer->flows);
-	map_free(&printer->kernel_names);
+	dict_free(&printer->kernel_names);
 	buffer_free(&printer->out);
 	free(printer);
 }

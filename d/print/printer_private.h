@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "base/dict.h"
 #include "base/macros.h"
 #include "d/print/printer.h"
 #include "stats/aggregation.h"
@@ -25,7 +26,7 @@ struct printer {
 	bool has_heading;
 	struct map flows; /* each thread's indentation */
 	struct vm_record last;
-	struct map kernel_names;
+	struct dict kernel_names;
 	uint64_t target_space;
 };
 

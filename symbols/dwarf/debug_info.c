@@ -13,10 +13,10 @@ static void destroy(struct debug_info *info)
 	vec_free(&info->inlined);
 	map_free(&info->types);
 	map_free(&info->signatures);
-	map_free(&info->named_types);
-	map_free(&info->enumerators);
+	dict_free(&info->named_types);
+	dict_free(&info->enumerators);
 	map_free(&info->variables);
-	map_free(&info->inlined_by_origin);
+	dict_free(&info->inlined_origins);
 	dwarf_end(info->dwarf);
 	elf_end(info->elf);
 	pthread_mutex_destroy(&info->lock);

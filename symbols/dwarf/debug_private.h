@@ -2,7 +2,7 @@
 #pragma once
 #include <dwarf.h>
 
-#include "base/map.h"
+#include "base/dict.h"
 #include "symbols/dwarf/debug_info.h"
 #include "symbols/dwarf/signature.h"
 #include "symbols/image_private.h"
@@ -30,11 +30,11 @@ struct debug_info {
 	VEC(struct unit_range) units; /* sorted */
 	struct map types;             /* by the address of their entry */
 	struct map signatures;        /* by the function's address */
-	struct map named_types;       /* Dwarf_Die by the hash of "struct node" or "size_t" */
-	struct map enumerators;       /* by the hash of their name */
-	struct map variables;         /* Dwarf_Die by address */
+	struct dict named_types; /* Dwarf_Die by keyword and name, as "struct node" or "size_t" */
+	struct dict enumerators; /* by name */
+	struct map variables;    /* Dwarf_Die by address */
 	VEC(struct inlined_function) inlined;
-	struct map inlined_by_origin;
+	struct dict inlined_origins; /* in the order of `inlined` */
 };
 
 /* Each struct type that type.h returns is the first field of one of these. */

@@ -6,8 +6,8 @@
 #include "symbols/demangle.h"
 
 struct walk {
-	struct map index_by_origin; /* one more than the index in info->inlined */
-	struct map seen;            /* origins with their own code, and (origin, caller) pairs */
+	struct dict with_code; /* the origins that have code of their own */
+	struct dict pairs;     /* of a caller, and the index of an origin that was inlined there */
 };
 
 static const char *raw_name(Dwarf_Die *die)
@@ -21,11 +21,9 @@ static const char *raw_name(Dwarf_Die *die)
 
 /* Each source file has its own entry for a function from a header, and two files may each have a
  * static function of one name. The name and the line tell which are the same. */
-static uint64_t origin_key(Dwarf_Die *die)
+static struct dict_key origin_key(Dwarf_Die *die)
 {
-	const char *name = raw_name(die);
-
-	return map_hash(name, strlen(name), die_number(die, DW_AT_decl_line, 0) << 32);
+	return dict_text(raw_name(die), die_number(die, DW_AT_decl_line, 0));
 }
 
 static uint64_t first_address(Dwarf_Die *die)
@@ -58,20 +56,19 @@ static bool is_own_part(struct image *img, Dwarf_Die *die, const char *caller)
 static void add_copy(struct debug_info *info, struct walk *walk, Dwarf_Die *die)
 {
 	const char *caller = caller_name(info->img, first_address(die));
-	uint64_t origin = origin_key(die), pair = map_hash(&caller, sizeof(caller), origin);
 
-	if (!caller || !*raw_name(die) || map_get(&walk->seen, pair) ||
-	    is_own_part(info->img, die, caller))
+	if (!caller || !*raw_name(die) || is_own_part(info->img, die, caller))
 		return;
-	map_put(&walk->seen, pair, walk);
-	size_t number = (uintptr_t)map_get(&walk->index_by_origin, origin);
+	size_t index = dict_add(&info->inlined_origins, origin_key(die))->index;
+	struct dict_entry *pair =
+	        dict_add(&walk->pairs, (struct dict_key){&caller, sizeof(caller), index});
 
-	if (!number) {
+	if (pair->value)
+		return;
+	pair->value = walk;
+	if (index == info->inlined.count)
 		vec_push(&info->inlined, (struct inlined_function){.raw = raw_name(die)});
-		number = info->inlined.count;
-		map_put(&walk->index_by_origin, origin, (void *)(uintptr_t)number);
-	}
-	struct inlined_function *function = &info->inlined.items[number - 1];
+	struct inlined_function *function = &info->inlined.items[index];
 
 	if (function->caller_count < INLINED_CALLERS_KEPT)
 		function->callers[function->caller_count] = caller;
@@ -85,7 +82,7 @@ static bool visit(struct debug_info *info, Dwarf_Die *die, void *context)
 	if (dwarf_tag(die) == DW_TAG_inlined_subroutine)
 		add_copy(info, walk, die);
 	else if (dwarf_tag(die) == DW_TAG_subprogram && first_address(die))
-		map_put(&walk->seen, origin_key(die), walk);
+		dict_add(&walk->with_code, origin_key(die));
 	return true;
 }
 
@@ -98,15 +95,17 @@ static struct debug_info *lock_index(struct image *img)
 		return info;
 	info->has_inlined = true;
 	debug_walk(info, visit, &walk);
-	map_foreach (entry, &walk.index_by_origin) {
-		struct inlined_function *function =
-		        &info->inlined.items[(uintptr_t)entry->value - 1];
+	vec_foreach (each, &info->inlined_origins.entries) {
+		struct dict_entry *origin = *each;
+		struct inlined_function *function = &info->inlined.items[origin->index];
 
-		function->has_own_code = map_get(&walk.seen, entry->key) != NULL;
-		map_put(&info->inlined_by_origin, entry->key, function);
+		function->has_own_code =
+		        dict_find(&walk.with_code,
+		                  (struct dict_key){origin->bytes, origin->size, origin->tag});
+		origin->value = function;
 	}
-	map_free(&walk.index_by_origin);
-	map_free(&walk.seen);
+	dict_free(&walk.with_code);
+	dict_free(&walk.pairs);
 	return info;
 }
 
@@ -131,7 +130,7 @@ const struct inlined_function *debug_inlined_at(struct image *img, uint64_t addr
 	if (!info)
 		return NULL;
 	if (debug_function_at(info, addr, &die) && lock_index(img)) {
-		function = map_get(&info->inlined_by_origin, origin_key(&die));
+		function = dict_get(&info->inlined_origins, origin_key(&die));
 		debug_unlock(info);
 	}
 	debug_unlock(info);

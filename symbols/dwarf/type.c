@@ -233,15 +233,17 @@ static const struct type *convert(struct debug_info *info, Dwarf_Die *die, unsig
 	return &made->type;
 }
 
-static uint64_t name_key(const char *keyword, const char *name)
+/* The keywords differ in their first letters. */
+static struct dict_key name_key(const char *keyword, const char *name)
 {
-	return map_hash(name, strlen(name), map_hash(keyword, strlen(keyword), 0));
+	return dict_text(name, (unsigned char)*keyword);
 }
 
-static void remember(struct debug_info *info, struct map *map, uint64_t key, const Dwarf_Die *die)
+static void remember_type(struct debug_info *info, const char *keyword, Dwarf_Die *die)
 {
-	if (!map_get(map, key))
-		map_put(map, key, debug_keep(info, mem_dup(die, sizeof(*die))));
+	struct dict_entry *entry = dict_add(&info->named_types, name_key(keyword, die_name(die)));
+
+	entry->value = entry->value ?: debug_keep(info, mem_dup(die, sizeof(*die)));
 }
 
 bool die_variable_address(Dwarf_Die *die, uint64_t *addr, bool *is_thread_local)
@@ -269,20 +271,21 @@ static void remember_variable(struct debug_info *info, Dwarf_Die *die)
 	bool is_thread_local;
 	uint64_t addr;
 
-	if (die_variable_address(die, &addr, &is_thread_local) && !is_thread_local)
-		remember(info, &info->variables, addr, die);
+	if (die_variable_address(die, &addr, &is_thread_local) && !is_thread_local &&
+	    !map_get(&info->variables, addr))
+		map_put(&info->variables, addr, debug_keep(info, mem_dup(die, sizeof(*die))));
 }
 
 static void remember_enumerator(struct debug_info *info, Dwarf_Die *die)
 {
-	uint64_t key = name_key("", die_name(die));
-	struct enumerator *known = map_get(&info->enumerators, key);
+	struct dict_key key = dict_text(die_name(die), 0);
+	struct enumerator *known = dict_get(&info->enumerators, key);
 	struct enumerator found = {(int64_t)die_number(die, DW_AT_const_value, 0), false};
 
 	if (known)
 		known->is_ambiguous |= known->value != found.value;
 	else
-		map_put(&info->enumerators, key, debug_keep(info, mem_dup(&found, sizeof(found))));
+		dict_put(&info->enumerators, key, debug_keep(info, mem_dup(&found, sizeof(found))));
 }
 
 static bool remember_definition(struct debug_info *info, Dwarf_Die *die, void *context)
@@ -295,11 +298,11 @@ static bool remember_definition(struct debug_info *info, Dwarf_Die *die, void *c
 	else if (tag == DW_TAG_enumerator)
 		remember_enumerator(info, die);
 	else if (tag == DW_TAG_typedef || tag == DW_TAG_base_type)
-		remember(info, &info->named_types, name_key("", die_name(die)), die);
+		remember_type(info, "", die);
 	else if ((tag == DW_TAG_structure_type || tag == DW_TAG_class_type ||
 	          tag == DW_TAG_union_type || tag == DW_TAG_enumeration_type) &&
 	         *die_name(die) && !dwarf_hasattr(die, DW_AT_declaration))
-		remember(info, &info->named_types, name_key(keyword_of(tag), die_name(die)), die);
+		remember_type(info, keyword_of(tag), die);
 	return tag != DW_TAG_inlined_subroutine;
 }
 
@@ -327,8 +330,8 @@ const struct type *type_named(struct image *img, const char *name)
 		bool has_keyword =
 		        length && !strncmp(name, keywords[i], length) && name[length] == ' ';
 
-		die = map_get(&info->named_types,
-		              name_key(keywords[i], has_keyword ? name + length + 1 : name));
+		die = dict_get(&info->named_types,
+		               name_key(keywords[i], has_keyword ? name + length + 1 : name));
 	}
 	const struct type *type = die ? convert(info, die, 0) : NULL;
 
@@ -342,7 +345,7 @@ enum enumerator_search type_enumerator(struct image *img, const char *name, int6
 
 	if (!info)
 		return ENUMERATOR_NONE;
-	const struct enumerator *known = map_get(&info->enumerators, name_key("", name));
+	const struct enumerator *known = dict_get(&info->enumerators, dict_text(name, 0));
 
 	debug_unlock(info);
 	if (!known)
@@ -375,8 +378,8 @@ const struct type *type_complete(const struct type *type)
 		return type;
 	struct debug_info *info = lock_definitions(inside(type)->info->img);
 	Dwarf_Die *declared = &inside(type)->die;
-	Dwarf_Die *die = map_get(&info->named_types,
-	                         name_key(keyword_of(dwarf_tag(declared)), die_name(declared)));
+	Dwarf_Die *die = dict_get(&info->named_types,
+	                          name_key(keyword_of(dwarf_tag(declared)), die_name(declared)));
 
 	if (die && dwarf_hasattr(declared, DW_AT_declaration))
 		type = convert(info, die, 0);

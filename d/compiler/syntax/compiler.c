@@ -146,35 +146,25 @@ bool is_one_of(const char *word, const char *list)
 void words_add(struct compiler *c, enum word_set set, const char *list)
 {
 	for (size_t length; (length = strcspn(list, " ")); list += length + (list[length] == ' '))
-		map_put(&c->words[set], map_hash(list, length, 0), (void *)list);
+		dict_add(&c->words[set], (struct dict_key){list, length, 0});
 }
 
 bool words_have(const struct compiler *c, enum word_set set, const char *word)
 {
-	size_t length = strlen(word);
-	const char *found = map_get(&c->words[set], map_hash(word, length, 0));
-
-	return found && strncmp(found, word, length) == 0;
+	return dict_find(&c->words[set], dict_text(word, 0));
 }
 
 struct name *name_find(const struct compiler *c, enum name_space space, const char *text)
 {
-	struct name *name = map_get(&c->names, map_hash(text, strlen(text), space));
-
-	while (name && (name->space != space || !same(name->text, text)))
-		name = name->same_hash;
-	return name;
+	return dict_get(&c->names, dict_text(text, space));
 }
 
 struct name *name_define(struct compiler *c, enum name_space space, enum name_kind kind,
                          const char *text, struct dtype *type)
 {
-	uint64_t hash = map_hash(text, strlen(text), space);
-
-	c->latest_name = NEW(c, struct name, .same_hash = map_get(&c->names, hash),
-	                     .earlier = c->latest_name, .space = space, .kind = kind, .text = text,
-	                     .type = type, .predefined = c->in_prelude);
-	map_put(&c->names, hash, c->latest_name);
+	c->latest_name = NEW(c, struct name, .earlier = c->latest_name, .space = space,
+	                     .kind = kind, .text = text, .type = type, .predefined = c->in_prelude);
+	dict_put(&c->names, dict_text(text, space), c->latest_name);
 	return c->latest_name;
 }
 

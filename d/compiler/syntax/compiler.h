@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "base/dict.h"
 #include "base/macros.h"
-#include "base/map.h"
 #include "base/near.h"
 #include "d/compiler/syntax/pool.h"
 #include "d/script.h"
@@ -70,7 +70,7 @@ enum name_kind {
 };
 
 struct name {
-	struct name *same_hash, *earlier;
+	struct name *earlier;
 	enum name_space space;
 	enum name_kind kind;
 	const char *text;
@@ -155,9 +155,10 @@ struct compiler {
 	bool in_prelude;
 	const char *pending_attributes; /* the name in a pragma that nothing has declared yet */
 
-	struct map names, imports, words[WORD_SETS];
-	struct map members;      /* of the script's own structs, by record and name */
-	struct map descriptions; /* one of each set of equal descriptions */
+	struct map imports;
+	struct dict names, words[WORD_SETS];
+	struct dict members;      /* of the script's own structs, by record and name */
+	struct dict descriptions; /* one of each set of equal descriptions */
 	struct name *latest_name;
 	struct dtype *integers[2][4]; /* by signedness, and the logarithm of the size */
 	struct dtype *elastic_integers[2];

@@ -95,12 +95,16 @@ static void fill_parts(struct compiler *c, struct script_description *descriptio
 /* Returns whether no earlier description says the same. */
 static bool give_number(struct compiler *c, struct script_description *description)
 {
-	uint64_t hash = 2 * (uint64_t)description->id + description->names_target;
+	uint64_t tag = 2 * (uint64_t)description->id + description->names_target;
+	struct buffer parts = {0};
 
 	for (size_t i = 0; i < VM_NAME_PARTS; i++)
-		hash = map_hash(description->parts[i], strlen(description->parts[i]) + 1, hash);
-	const struct script_description *first = map_get(&c->descriptions, hash);
+		buffer_add(&parts, description->parts[i], strlen(description->parts[i]) + 1);
+	struct dict_entry *entry =
+	        dict_add(&c->descriptions, (struct dict_key){parts.data, parts.size, tag});
+	const struct script_description *first = entry->value;
 
+	buffer_free(&parts);
 	if (first) {
 		description->number = first->number;
 		return false;
@@ -110,7 +114,7 @@ static bool give_number(struct compiler *c, struct script_description *descripti
 		     "the limit is %d different probe descriptions; let patterns stand for some",
 		     DIFFERENT_DESCRIPTIONS_LIMIT);
 	description->number = c->script->different_descriptions++;
-	map_put(&c->descriptions, hash, description);
+	entry->value = description;
 	return true;
 }
 

@@ -101,11 +101,6 @@ uint32_t size_of(const struct compiler *c, const struct dtype *type)
 	                                                 : type->size;
 }
 
-static uint64_t member_key(const struct dtype *record, const char *name)
-{
-	return map_hash(name, strlen(name), (uintptr_t)record);
-}
-
 void add_member(struct compiler *c, struct dtype *record, uint64_t *end_bits, const char *name,
                 struct dtype *type, unsigned bit_size)
 {
@@ -115,7 +110,7 @@ void add_member(struct compiler *c, struct dtype *record, uint64_t *end_bits, co
 	uint64_t start = record->kind == DTYPE_UNION ? 0 : *end_bits;
 
 	type = with_fixed_size(c, type);
-	if (*name && map_get(&c->members, member_key(record, name)))
+	if (*name && dict_get(&c->members, dict_text(name, (uintptr_t)record)))
 		fail(c, "D_UNKNOWN", "%s already has a member named %s", record->name, name);
 	if (record->count++ == MEMBER_LIMIT)
 		fail(c, "D_UNKNOWN", "%s is over the limit of %d members", record->name,
@@ -126,7 +121,7 @@ void add_member(struct compiler *c, struct dtype *record, uint64_t *end_bits, co
 	            .offset = (uint32_t)(ALIGN_DOWN(start, unit) / 8),
 	            .bit_offset = (uint8_t)(start % unit), .bit_size = (uint8_t)bit_size);
 	record->last_member = *link;
-	map_put(&c->members, member_key(record, name), *link);
+	dict_put(&c->members, dict_text(name, (uintptr_t)record), *link);
 	*end_bits = MAX_OF(*end_bits, start + (bit_size ? bit_size : 8 * (uint64_t)type->size));
 	if (*end_bits > 8 * (uint64_t)OBJECT_LIMIT)
 		fail(c, "D_DECL_ARRBIG", "%s is over the limit of 16 MB", record->name);
@@ -137,7 +132,7 @@ void add_member(struct compiler *c, struct dtype *record, uint64_t *end_bits, co
 bool find_member(struct compiler *c, struct dtype *record, const char *name,
                  struct dtype_member *out)
 {
-	const struct dtype_member *own = map_get(&c->members, member_key(record, name));
+	const struct dtype_member *own = dict_get(&c->members, dict_text(name, (uintptr_t)record));
 	bool found = false;
 
 	if (own) {
