@@ -5,8 +5,8 @@
 
 #include "analyses/script/provider.h"
 #include "analyses/script/service_private.h"
-#include "analyses/script/spaces.h"
 #include "base/mem.h"
+#include "stacks/spaces.h"
 
 #define WRITE_LIMIT (16 << 20)
 

@@ -7,11 +7,11 @@
 #include "agent/consumers/script_machine.h"
 #include "analyses/script/facts.h"
 #include "analyses/script/session_private.h"
-#include "analyses/script/spaces.h"
 #include "base/clock.h"
 #include "base/macros.h"
 #include "engine/tracee_stack.h"
 #include "sampler/sampler.h"
+#include "stacks/spaces.h"
 #include "tracer/memory.h"
 
 static bool read_target(struct vm_context *context, uint64_t address, void *out, size_t size)

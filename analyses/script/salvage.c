@@ -1,10 +1,10 @@
 #include "analyses/script/salvage.h"
 
 #include "analyses/script/session_private.h"
-#include "analyses/script/spaces.h"
 #include "base/mem.h"
 #include "d/print/printer_private.h"
 #include "daemon/service.h"
+#include "stacks/spaces.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/status.h"
 

@@ -3,10 +3,10 @@
 
 #include "analyses/script/salvage.h"
 #include "analyses/script/service_private.h"
-#include "analyses/script/spaces.h"
 #include "base/error.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "stacks/spaces.h"
 #include "tracer/proc/layout.h"
 
 #define BACKLOG_LIMIT (4 << 20)

@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include "analyses/script/session_private.h"
-#include "analyses/script/spaces.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "engine/engine.h"
+#include "stacks/spaces.h"
 
 #define OWN_ARENA_SIZE (UINT64_C(1) << 30)
 #define LONGEST_WAIT_NS (50 * NS_PER_MS) /* for exit() inside a target to be noticed */

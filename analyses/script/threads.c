@@ -4,9 +4,9 @@
 
 #include "analyses/script/facts.h"
 #include "analyses/script/session_private.h"
-#include "analyses/script/spaces.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "stacks/spaces.h"
 #include "tracer/proc/status.h"
 
 #define LEAST_BUFFER (8U << 10)

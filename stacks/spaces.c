@@ -1,4 +1,4 @@
-#include "analyses/script/spaces.h"
+#include "stacks/spaces.h"
 
 #include <inttypes.h>
 #include <pthread.h>
