@@ -2,11 +2,10 @@
 
 #include <inttypes.h>
 #include <pthread.h>
-#include <string.h>
 #include <sys/resource.h>
 
 #include "base/buffer.h"
-#include "base/map.h"
+#include "base/dict.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "stacks/frame_names.h"
@@ -16,7 +15,7 @@
 #include "tracer/proc/status.h"
 
 #define LAYOUTS_KEPT 64
-#define DESCRIPTORS_PER_SPACE 8 /* that are set aside for the files that it may keep open */
+#define DESCRIPTORS_PER_SPACE 8 /* set aside for the files that a space may keep open */
 #define KERNEL_FRAME_BASE (UINT64_C(0xfffe) << 48) /* where nothing is ever mapped */
 
 struct space {
@@ -28,8 +27,8 @@ struct spaces {
 	struct map current; /* from a pid to a number */
 	struct map known;   /* from a number to a struct space, for those that have a layout */
 	uint32_t count;
-	size_t forget_at; /* that many known spaces */
-	VEC(char *) kernel_frames;
+	size_t forget_at; /* old spaces are forgotten when this many are known */
+	struct dict kernel_frames;
 };
 
 static size_t spaces_allowed(void)
@@ -61,9 +60,7 @@ void spaces_free(struct spaces *spaces)
 {
 	map_foreach (entry, &spaces->known)
 		free_space(entry->value);
-	vec_foreach (name, &spaces->kernel_frames)
-		free(*name);
-	vec_free(&spaces->kernel_frames);
+	dict_free(&spaces->kernel_frames);
 	map_free(&spaces->known);
 	map_free(&spaces->current);
 	pthread_mutex_destroy(&spaces->lock);
@@ -116,9 +113,9 @@ static bool includes(const struct layout *whole, const struct layout *part)
 	return true;
 }
 
-/* A script may print an address of any process that ever ran. But if their files used up the
- * descriptors, no new process could be traced, so then the older ones' addresses lose their names.
- */
+/* A script may print an address of any process that ever ran, so their layouts are kept. But if
+ * their files used up the descriptors, no new process could be traced. So past a limit, the older
+ * of the ended processes are forgotten, and their addresses lose their names. */
 static void forget_old_spaces(struct spaces *spaces)
 {
 	address_vec numbers = {0};
@@ -193,12 +190,12 @@ static char *find_symbol(const struct layout_object *object, uint64_t addr, uint
 }
 
 static void name_in_object(const struct layout_object *object, uint64_t addr, bool is_return,
-                           enum script_field_kind kind, struct buffer *out)
+                           enum address_form form, struct buffer *out)
 {
 	uint64_t start = addr;
 
 	text_add_printable(out, basename(object->path));
-	if (kind == FIELD_MODULE)
+	if (form == AS_MODULE)
 		return;
 	char *name = find_symbol(object, addr - is_return, &start);
 
@@ -206,22 +203,17 @@ static void name_in_object(const struct layout_object *object, uint64_t addr, bo
 	text_add_printable(out, name);
 	if (!name)
 		buffer_printf(out, "0x%" PRIx64,
-		              (kind == FIELD_FUNCTION ? start : addr) - object->bias);
-	else if (kind != FIELD_FUNCTION && addr != start)
+		              (form == AS_FUNCTION ? start : addr) - object->bias);
+	else if (form != AS_FUNCTION && addr != start)
 		buffer_printf(out, "+0x%" PRIx64, addr - start);
 	free(name);
 }
 
 uint64_t spaces_kernel_frame(struct spaces *spaces, const char *name)
 {
-	size_t index = 0;
-
 	pthread_mutex_lock(&spaces->lock);
-	while (index < spaces->kernel_frames.count &&
-	       strcmp(spaces->kernel_frames.items[index], name) != 0)
-		index++;
-	if (index == spaces->kernel_frames.count)
-		vec_push(&spaces->kernel_frames, mem_strdup(name));
+	size_t index = dict_add(&spaces->kernel_frames, dict_text(name, 0))->index;
+
 	pthread_mutex_unlock(&spaces->lock);
 	return KERNEL_FRAME_BASE + index;
 }
@@ -231,8 +223,8 @@ static char *name_in_kernel(struct spaces *spaces, uint64_t addr, bool is_return
 	uint64_t index = addr - KERNEL_FRAME_BASE;
 
 	pthread_mutex_lock(&spaces->lock);
-	char *name = index < spaces->kernel_frames.count
-	                     ? mem_strdup(spaces->kernel_frames.items[index])
+	char *name = index < spaces->kernel_frames.entries.count
+	                     ? mem_strdup(spaces->kernel_frames.entries.items[index]->bytes)
 	                     : NULL;
 
 	pthread_mutex_unlock(&spaces->lock);
@@ -240,12 +232,12 @@ static char *name_in_kernel(struct spaces *spaces, uint64_t addr, bool is_return
 }
 
 void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_return,
-                 enum script_field_kind kind, struct buffer *out)
+                 enum address_form form, struct buffer *out)
 {
 	struct layout *layout = find_layout(spaces, space, addr - is_return);
 
 	if (layout) {
-		name_in_object(layout_find(layout, addr - is_return), addr, is_return, kind, out);
+		name_in_object(layout_find(layout, addr - is_return), addr, is_return, form, out);
 		layout_release(layout);
 		return;
 	}
@@ -253,24 +245,23 @@ void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_r
 
 	if (addr && !space)
 		name = name_in_kernel(spaces, addr, is_return);
-	else if (addr && kind != FIELD_MODULE)
+	else if (addr && form != AS_MODULE)
 		name = frame_name_in_perf_map(spaces_pid(space), addr - is_return);
 	if (!name)
 		buffer_printf(out, "0x%" PRIx64, addr);
 	else if (!space)
-		buffer_printf(out, kind == FIELD_MODULE ? "vmlinux" : "vmlinux`");
-	if (kind != FIELD_MODULE)
+		buffer_printf(out, form == AS_MODULE ? "vmlinux" : "vmlinux`");
+	if (form != AS_MODULE)
 		text_add_printable(out, name);
 	free(name);
 }
 
-uint64_t spaces_round(struct spaces *spaces, uint64_t space, uint64_t addr,
-                      enum script_field_kind kind)
+uint64_t spaces_round(struct spaces *spaces, uint64_t space, uint64_t addr, enum address_form form)
 {
 	struct layout *layout = find_layout(spaces, space, addr);
 	const struct layout_object *object = layout ? layout_find(layout, addr) : NULL;
 
-	if (object && kind == FIELD_MODULE)
+	if (object && form == AS_MODULE)
 		addr = object->start;
 	else if (object)
 		free(find_symbol(object, addr, &addr));

@@ -1,33 +1,44 @@
-/* The address spaces that a script has met, so that their addresses can be named even after they
- * have gone. A process gets a new one at each exec. Space 0 is the kernel's. Thread-safe. */
+/* Names addresses after the event, in DTrace's form, even if their process has ended. This is for
+ * stacks and addresses that are kept as plain numbers, as a script's are, and so cannot be
+ * interned.
+ *
+ * Such an address goes with the number of its address space. A process gets a new space at each
+ * exec, and space 0 is the kernel's. Thread-safe. */
 #pragma once
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "d/script.h"
+#include "base/vec.h"
 
 struct buffer;
 struct layout;
 struct spaces;
+
+enum address_form {
+	AS_ADDRESS,  /* module`function+0x10 */
+	AS_FUNCTION, /* module`function */
+	AS_MODULE,
+};
 
 struct spaces *spaces_create(void);
 void spaces_free(struct spaces *spaces);
 
 uint64_t spaces_current(struct spaces *spaces, pid_t pid);
 void spaces_end(struct spaces *spaces, pid_t pid); /* at an exec or an exit */
-void spaces_learn(struct spaces *spaces, uint64_t number, struct layout *layout); /* accepts NULL */
 
-/* Appends the spaces of live processes in which addresses have been wanted. */
+/* Tells what a space has loaded, and retains the layout if that is news. Accepts NULL. */
+void spaces_learn(struct spaces *spaces, uint64_t number, struct layout *layout);
+
+/* Appends the spaces of the live processes for which a layout has been learnt. */
 void spaces_list_current(struct spaces *spaces, address_vec *numbers);
 pid_t spaces_pid(uint64_t number);
 
-/* An address to stand for a kernel frame of which only the name is known. */
+/* Makes up an address for a kernel frame of which only the name is known. */
 uint64_t spaces_kernel_frame(struct spaces *spaces, const char *name);
 
-/* Appends "module`function+0x10", or less of it for FIELD_FUNCTION and FIELD_MODULE. */
+/* Appends an address's name. A return address is named for the call before it. */
 void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_return,
-                 enum script_field_kind kind, struct buffer *out);
+                 enum address_form form, struct buffer *out);
 
 /* The first address of the function or module, so that a key stands for all of it. */
-uint64_t spaces_round(struct spaces *spaces, uint64_t space, uint64_t addr,
-                      enum script_field_kind kind);
+uint64_t spaces_round(struct spaces *spaces, uint64_t space, uint64_t addr, enum address_form form);

@@ -37,8 +37,7 @@ static void remember(const struct chooser *chooser, uint64_t addr)
 }
 
 /* An acquisition that is not seen is only missing, but a release that is not seen would leave its
- * lock held for ever. So a function that releases may get a trap even if the user did not name it.
- */
+ * lock held for ever. So a release may get a trap even if the user did not name its function. */
 static void want(struct chooser *chooser, uint64_t addr, union lock_probe probe, bool is_named)
 {
 	struct want entry = {.addr = addr, .consumer = {CONSUMER_LOCKS, ON_ENTRY, probe.id}};

@@ -21,8 +21,7 @@ enum {
 struct locks_config {
 	bool all; /* record uncontended events too */
 
-	/* FUNCTION patterns for the program's own lock functions. The lock is the first argument.
-	 */
+	/* FUNCTION patterns for the program's own locks. The lock is the first argument. */
 	word_vec acquire, release;
 };
 

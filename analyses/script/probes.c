@@ -62,8 +62,7 @@ bool module_matches(const char *glob, const struct probe_object *object)
 	return true;
 }
 
-/* The entry that all the probes with this one's four names share. Its value is the first of them.
- */
+/* The entry that the probes with this one's four names share. Its value is the first of them. */
 static struct dict_entry *find_namesakes(struct script_probes *probes, const struct probe *probe)
 {
 	struct buffer names = {0};

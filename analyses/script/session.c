@@ -57,16 +57,22 @@ static const char *const *probe_names(void *session, uint32_t id)
 	return probe ? probe->names : NULL;
 }
 
+static enum address_form form_of(enum script_field_kind kind)
+{
+	return kind == FIELD_MODULE ? AS_MODULE : kind == FIELD_FUNCTION ? AS_FUNCTION : AS_ADDRESS;
+}
+
 static void name_address(void *session, uint64_t space, uint64_t addr, bool is_return,
                          enum script_field_kind kind, struct buffer *out)
 {
-	spaces_name(((struct session *)session)->spaces, space, addr, is_return, kind, out);
+	spaces_name(((struct session *)session)->spaces, space, addr, is_return, form_of(kind),
+	            out);
 }
 
 static uint64_t round_address(void *session, uint64_t space, uint64_t addr,
                               enum script_field_kind kind)
 {
-	return spaces_round(((struct session *)session)->spaces, space, addr, kind);
+	return spaces_round(((struct session *)session)->spaces, space, addr, form_of(kind));
 }
 
 struct session *session_create(const struct session_plan *plan, struct engine *engine,
