@@ -107,7 +107,10 @@ bool worker_has_urgent_work(struct worker *worker)
 bool worker_is_busy(struct worker *worker)
 {
 	worker->is_awaited = true;
-	return worker->is_awaited = worker->unfinished > 0;
+	bool is_busy = worker->unfinished > 0;
+
+	worker->is_awaited = is_busy;
+	return is_busy;
 }
 
 void *worker_main(void *context)

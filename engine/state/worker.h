@@ -35,6 +35,6 @@ bool worker_is_busy(struct worker *worker);
 void worker_quit(struct worker *worker); /* once its queue is empty */
 
 /* These run on the worker. */
-void *worker_main(void *engine);
+void *worker_main(void *context); /* which is the engine */
 void worker_take_break(struct engine *engine);
 bool worker_has_urgent_work(struct worker *worker);
