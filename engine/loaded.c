@@ -1,7 +1,7 @@
 #include "engine/loaded.h"
 
 #include "base/map.h"
-#include "symbols/pattern.h"
+#include "symbols/lookup/pattern.h"
 #include "tracer/proc/layout.h"
 
 struct loaded loaded_read(struct engine *engine)

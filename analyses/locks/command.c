@@ -6,7 +6,7 @@
 #include "analyses/locks/service.h"
 #include "base/error.h"
 #include "base/macros.h"
-#include "symbols/pattern.h"
+#include "symbols/lookup/pattern.h"
 
 static bool check(const void *config, struct error *err)
 {

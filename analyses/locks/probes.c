@@ -8,7 +8,7 @@
 #include "stacks/frame_names.h"
 #include "stacks/stacks.h"
 #include "symbols/image.h"
-#include "symbols/pattern.h"
+#include "symbols/lookup/pattern.h"
 
 enum {
 	LARGE_CODE_SIZE = 16 << 20

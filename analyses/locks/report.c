@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "report/kinds/locks.h"
 #include "stats/lock_orders.h"
-#include "symbols/pattern.h"
+#include "symbols/lookup/pattern.h"
 
 enum {
 	ORDER_WARNINGS_MAX = 200,

@@ -7,7 +7,7 @@
 #include "base/mem.h"
 #include "engine/loaded.h"
 #include "report/kinds/locks.h"
-#include "symbols/pattern.h"
+#include "symbols/lookup/pattern.h"
 
 uint64_t locks_now_ns(const struct locks *locks)
 {

@@ -9,7 +9,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "symbols/dwarf/type.h"
-#include "symbols/usdt.h"
+#include "symbols/lookup/usdt.h"
 
 #define LEAST_ROOM (1 << 20)
 #define RATE_LIMIT 1000 /* each has a timer or a sampler of its own */

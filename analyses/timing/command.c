@@ -4,7 +4,7 @@
 #include "analyses/timing/service.h"
 #include "base/macros.h"
 #include "base/text.h"
-#include "symbols/pattern.h"
+#include "symbols/lookup/pattern.h"
 
 /* In the config 0 means "not given", so a threshold of 0 becomes 1 ns. No call is faster. */
 static bool parse_threshold(const char *text, void *field, struct error *err)

@@ -10,7 +10,7 @@
 #include "engine/loaded.h"
 #include "report/kinds/time.h"
 #include "symbols/image.h"
-#include "symbols/pattern.h"
+#include "symbols/lookup/pattern.h"
 
 enum {
 	IN_FLIGHT_KEPT = 1000, /* the oldest, of each function */

@@ -10,7 +10,7 @@
 #include "engine/loaded.h"
 #include "symbols/demangle.h"
 #include "symbols/image.h"
-#include "symbols/pattern.h"
+#include "symbols/lookup/pattern.h"
 #include "tracer/proc/layout.h"
 
 /* ---- Rows ---- */

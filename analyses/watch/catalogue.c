@@ -14,7 +14,7 @@
 #include "symbols/demangle.h"
 #include "symbols/dwarf/debug_info.h"
 #include "symbols/image.h"
-#include "symbols/pattern.h"
+#include "symbols/lookup/pattern.h"
 #include "tracer/proc/layout.h"
 
 #define UNNAMED_WEIGHT 0.1

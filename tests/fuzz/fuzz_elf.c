@@ -8,8 +8,8 @@
 #include "breakpoints/plan/survey.h"
 #include "symbols/dwarf/debug_info.h"
 #include "symbols/dwarf/value.h"
-#include "symbols/pattern.h"
-#include "symbols/usdt.h"
+#include "symbols/lookup/pattern.h"
+#include "symbols/lookup/usdt.h"
 #include "tests/fuzz/image_of.h"
 #include "tests/fuzz/sample.h"
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/mem.h"
-#include "symbols/usdt.h"
+#include "symbols/lookup/usdt.h"
 #include "tests/fuzz/image_of.h"
 #include "tests/fuzz/sample.h"
 

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "daemon/kept_reports.h"
 #include "symbols/image.h"
-#include "symbols/pattern.h"
+#include "symbols/lookup/pattern.h"
 #include "ui/cli/dtrace_flags.h"
 #include "ui/cli/objects.h"
 

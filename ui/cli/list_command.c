@@ -13,7 +13,7 @@
 #include "report/text/csv.h"
 #include "report/text/table.h"
 #include "symbols/image.h"
-#include "symbols/pattern.h"
+#include "symbols/lookup/pattern.h"
 #include "ui/cli/commands.h"
 #include "ui/cli/objects.h"
 #include "ui/client/say.h"

@@ -12,7 +12,7 @@
 #include "breakpoints/plan/survey.h"
 #include "symbols/dwarf/signature.h"
 #include "symbols/image.h"
-#include "symbols/pattern.h"
+#include "symbols/lookup/pattern.h"
 
 static const struct script_operand return_operands[] = {{.kind = OPERAND_OFFSET},
                                                         {.kind = OPERAND_RESULT}};

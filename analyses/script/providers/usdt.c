@@ -11,7 +11,7 @@
 #include "base/mem.h"
 #include "stacks/frame_names.h"
 #include "symbols/image.h"
-#include "symbols/usdt.h"
+#include "symbols/lookup/usdt.h"
 
 /* A probe's `number` has the count of its arguments in its low bits. From this bit up, it has a bit
  * for each argument that is floating-point. */

@@ -19,8 +19,8 @@
 #include "symbols/demangle.h"
 #include "symbols/dwarf/debug_info.h"
 #include "symbols/dwarf/value.h"
-#include "symbols/pattern.h"
-#include "symbols/usdt.h"
+#include "symbols/lookup/pattern.h"
+#include "symbols/lookup/usdt.h"
 
 static char folder[] = "/tmp/sonde-symbols-XXXXXX";
 static struct image *img;

@@ -1,4 +1,4 @@
-#include "symbols/pattern_private.h"
+#include "symbols/lookup/pattern_private.h"
 
 #include <ctype.h>
 #include <errno.h>

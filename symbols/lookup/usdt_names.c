@@ -1,6 +1,6 @@
 /* A static probe's note names a variable as the assembler knew it, within one source file. Several
  * files of a program may each have a variable of that name. */
-#include "symbols/dwarf/operand_names.h"
+#include "symbols/lookup/usdt_names.h"
 
 #include "base/macros.h"
 #include "symbols/dwarf/debug_private.h"

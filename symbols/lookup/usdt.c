@@ -1,4 +1,4 @@
-#include "symbols/usdt.h"
+#include "symbols/lookup/usdt.h"
 
 #include "base/mem.h"
 #include "symbols/image_private.h"

@@ -4,7 +4,7 @@
  *
  * and a SUM adds and subtracts numbers and at most one symbol, which @tpoff marks
  * as thread-local. */
-#include "symbols/usdt.h"
+#include "symbols/lookup/usdt.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -12,7 +12,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
-#include "symbols/dwarf/operand_names.h"
+#include "symbols/lookup/usdt_names.h"
 
 /* Where the names in an operand are looked up. */
 struct scope {

@@ -1,6 +1,6 @@
 /* The inside of a pattern, shared by matching and by explaining a miss. Private to symbols/. */
 #pragma once
-#include "symbols/pattern.h"
+#include "symbols/lookup/pattern.h"
 
 struct pattern {
 	char *text;

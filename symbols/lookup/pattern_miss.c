@@ -1,5 +1,5 @@
 /* Says why a pattern matched nothing, and what to try. */
-#include "symbols/pattern_private.h"
+#include "symbols/lookup/pattern_private.h"
 
 #include <inttypes.h>
 
