@@ -53,7 +53,7 @@ static const struct place *find_place(const struct thread *thread, const struct 
 {
 	vec_foreach (place, &thread->places)
 		if (place->frames.size == frames->size &&
-		    memcmp(place->frames.data, frames->data, frames->size) == 0)
+		    memcmp(buffer_text(&place->frames), buffer_text(frames), frames->size) == 0)
 			return place;
 	return NULL;
 }
