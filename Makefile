@@ -71,6 +71,14 @@ $(BUILD)/freestanding/%.o: % | $(BUILD)/.packages
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(AGENT_FLAGS) -MMD -MP -c -o $@ $<
 
+# The hook's assembly gets the offsets of C's structures from the compiler.
+AGENT_PORT := $(BUILD)/freestanding/arch/$(ARCH)/agent
+$(AGENT_PORT)/hook.S.o: $(BUILD)/agent/offsets.h
+$(AGENT_PORT)/hook.S.o: private AGENT_FLAGS += -I$(BUILD)
+$(BUILD)/agent/offsets.h: arch/$(ARCH)/agent/offsets.c $(AGENT_PORT)/offsets.c.o
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) -S -o - $< | grep -o '#define [^"]*' >$@
+
 $(BUILD)/agent.elf: agent/agent.ld $(AGENT_OBJECTS)
 	$(CC) $(AGENT_FLAGS) -nostdlib -pie -Wl,--no-dynamic-linker,--gc-sections,--build-id=none,-e,0 \
 		-o $@ -T $^

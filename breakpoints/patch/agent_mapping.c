@@ -311,7 +311,7 @@ void agent_mapping_return_slot(struct agent_mapping *agent_mapping, const struct
 {
 	if (slot == agent_mapping->config.slots)
 		return;
-	memory_write(memory, slot + SLOT_OWN_TID, &(int32_t){0}, sizeof(int32_t));
+	memory_write(memory, slot + offsetof(struct slot, own_tid), &(int32_t){0}, sizeof(int32_t));
 	vec_push(&agent_mapping->vacant_slots, slot);
 }
 

@@ -92,15 +92,15 @@ bool parking_request(struct tracee *tracee)
 	if (!can_park(tracee))
 		return false;
 	tracee->parking.is_parking = true;
-	memory_write(&patch_set_of(tracee)->memory, tracee->slot + SLOT_PARKED, &(uint64_t){1},
-	             sizeof(uint64_t));
+	memory_write(&patch_set_of(tracee)->memory, tracee->slot + offsetof(struct slot, parked),
+	             &(uint64_t){1}, sizeof(uint64_t));
 	return true;
 }
 
 bool parking_defer_signal(struct tracee *tracee, int signal)
 {
 	const struct memory *memory = &patch_set_of(tracee)->memory;
-	uint64_t at = tracee->slot + SLOT_DEFERRED, deferred;
+	uint64_t at = tracee->slot + offsetof(struct slot, deferred), deferred;
 
 	if (!can_park(tracee) || !memory_read(memory, at, &deferred, sizeof(deferred)))
 		return false;

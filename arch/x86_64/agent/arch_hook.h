@@ -1,4 +1,4 @@
-/* The numbers that the hook's assembly shares with C, where assertions hold them true. */
+/* x86-64's side of agent/hook.h. Its macros serve the assembly too; see also offsets.c. */
 #pragma once
 #include "base/abi.h"
 
@@ -8,27 +8,10 @@
 #define HOOK_SITE_AT 14
 #define HOOK_SIZE 26
 
-#define SAVED_FLAGS 72
-#define SAVED_SLOT 80
-#define SAVED_RETURN 88
-
 /* What agent_fire leaves to do. */
 #define NEEDS_NOTHING 0
 #define NEEDS_GENERAL 1
 #define NEEDS_FRAMELESS 2
-
-#define CONFIG_AT 128
-#define CONFIG_SIZE 256
-#define CONFIG_FORBIDDEN 80
-#define CONFIG_USE_SLOT_REGISTER 88
-#define CONFIG_HEADER 96
-#define CONFIG_MASK 104
-#define CONFIG_COOKIE 112
-#define CONFIG_SLOTS 120
-#define CONFIG_SLOTS_END 128
-#define CONFIG_NS_PER_TICK 136
-#define CONFIG_FRAMES 144
-#define CONFIG_FRAME_MASK 152
 
 #define FORBIDS_FUTEX 1
 #define FORBIDS_SIGPROCMASK 2
@@ -36,64 +19,9 @@
 #define FORBIDS_CLOCK 8
 #define FORBIDS_RESTART 16 /* of no concern to the probes, but to whoever cleans up */
 
+#define CONFIG_AT 128
 #define SLOT_SIZE 32768
-#define SLOT_COOKIE 0
-#define SLOT_SELF 8
-#define SLOT_DEFERRED 16
-#define SLOT_PARKED 24
-#define SLOT_BLOCK 32
-#define SLOT_OWN_TID 40
-#define SLOT_MODE 44
-#define SLOT_QUICK_COOKIE 56
-#define SLOT_IDENTITY 64
-#define SLOT_CLOCK 72
-#define SLOT_CLOCKED 80
-#define SLOT_REGION 88
-#define SLOT_FRAME_BYTES 92
-#define SLOT_BIT_FLIP 96
-
-#define FRAME_KEY 0
-#define FRAME_RETURN 8
-#define FRAME_STARTED 16
-#define FRAME_OVERHEAD 24
-#define FRAME_SELF 32
-#define FRAME_DOUBT 40
-#define FRAME_OUTER 48
-#define FRAME_TAIL 56
-#define FRAME_FIGURES 60
-#define FRAME_SITE 64
-#define FRAME_RANGE 68
-#define FRAME_IDENTITY 72
-#define FRAME_BITS 7 /* of a frame's size */
 #define FRAME_HASH 0x61c88647
-
-#define SITE_FLAGS 2
-#define SITE_FUNCTION 4
-#define SITE_START 8
-#define FLAG_HANDLER 0x80
-
-#define FIGURES_TOTAL 8
-#define FIGURES_SELF 16
-#define FIGURES_MAX 24
-#define FIGURES_INVERTED_MIN 32
-#define FIGURES_OUTER 40
-#define FIGURES_REMOVED 48
-#define FIGURES_DOUBT 56
-#define FIGURES_ROWS 64
-
-#define HEADER_OWNER 0
-#define HEADER_DOORBELL 64
-#define HEADER_LOST_THREADS 80
-#define BLOCK_OVERHEAD 0
-#define BLOCK_SELF 8
-#define BLOCK_DOUBT 16
-#define BLOCK_INNER_TICKS 24
-#define BLOCK_TIMED_TICKS 28
-#define BLOCK_UNCOUNTED 40
-#define BLOCK_LEAVES 44
-#define BLOCK_ASK_STATE 4144
-#define STATE_PARKED 3
-#define OWNER_DIED 0x40000000
 
 #ifndef __ASSEMBLER__
 #include <stdint.h>

@@ -3,6 +3,7 @@
 #include <asm/unistd.h>
 
 #include "agent/hook.h"
+#include "agent/offsets.h" /* generated from offsets.c */
 
 #define CONFIG(field) agent_config + CONFIG_##field(%rip)
 

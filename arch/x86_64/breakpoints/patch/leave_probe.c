@@ -64,7 +64,7 @@ static enum hook_way leaving_way(const struct patch_set *patch_set, uint64_t pc)
 static bool finish_hook(const struct patch_set *patch_set, enum hook_way way, struct cpu *cpu)
 {
 	struct user_regs_struct *r = &cpu->regs;
-	uint64_t at = r->rsp - SAVED_RETURN;
+	uint64_t at = r->rsp - offsetof(struct saved, return_address);
 	struct saved saved;
 
 	if (!memory_read(&patch_set->memory, at, &saved, sizeof(saved)))
