@@ -223,12 +223,12 @@ static const struct service *find_openable(const struct host *host, const char *
 	while (*service && strcmp((*service)->name, name) != 0)
 		service++;
 	vec_foreach (spent, &host->spent)
-		is_spent |= *spent == *service && (*spent)->opens_once;
+		is_spent |= *spent == *service;
 	if (!*service)
 		error_set(err, "there is no service '%s'", name);
 	else if (!host->engine)
 		error_set(err, "this trace has no process to open '%s' on", name);
-	else if (is_spent)
+	else if (is_spent && (*service)->opens_once)
 		error_set(err, "'%s' can be opened only once in a trace", name);
 	else if (host->instances.count == INSTANCES_MAX)
 		error_set(err, "this trace has too many analyses open; close one first");
