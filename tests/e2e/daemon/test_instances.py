@@ -179,6 +179,23 @@ def test_reopening_does_not_use_up_the_arena(lab, target, connect):
     assert acquisitions(client.order("report", handle=handle)) == {"ledger_lock": 100}
 
 
+def test_locks_come_and_go_under_contention(lab):
+    shop = lab.target(build("shop.c", flags="-g"))
+    lab.sonde("start", "--max-overhead", "0", "serve_order", "-p", shop.pid)
+    for line in "churn", "churn", "count":
+        shop.work(line)
+    code, client = Code(shop.pid), Client(folder(lab) / f"{shop.pid}.sock")
+    for _ in range(20):
+        handle = client.open("locks", config={"all": True})
+        wait_until(lambda: acquisitions(client.order("report", handle=handle)).get("till_lock"),
+                   "the lock to be taken")
+        assert not client.order("report", handle=handle).get("deadlocks")
+        client.order("close", handle=handle)
+        assert not code.changed()
+    client.hang_up()
+    shop.work("count")
+
+
 def test_a_refused_instance_leaves_nothing(lab, target, connect):
     start(lab, target)
     timed, client = Code(target.pid), connect()
