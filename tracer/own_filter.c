@@ -124,7 +124,8 @@ static void do_nothing(int number)
 	(void)number;
 }
 
-/* A child inherits the wait that restart_syscall would resume, until a handler has returned. */
+/* A child inherits the interrupted wait that restart_syscall would resume. Returning from a signal
+ * handler makes the kernel forget that wait. */
 static void forget_interrupted_wait(void)
 {
 	sigset_t none;

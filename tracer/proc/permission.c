@@ -12,8 +12,8 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "base/abi.h"
 #include "base/error.h"
-#include "tracer/cpu.h"
 #include "tracer/proc/status.h"
 
 static bool no_such_process(pid_t pid, struct error *err)
@@ -31,7 +31,7 @@ static bool is_foreign(pid_t pid)
 
 	return proc_read(proc_path(pid, "exe"), (char *)&header, sizeof(header)) >=
 	               offsetof(Elf64_Ehdr, e_version) &&
-	       (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != CPU_ELF_MACHINE);
+	       (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != ELF_MACHINE);
 }
 
 bool permission_check(pid_t pid, struct error *err)

@@ -1,6 +1,5 @@
 /* x86-64's side of tracer/cpu.h. */
 #pragma once
-#include <elf.h>
 #include <linux/audit.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -8,7 +7,6 @@
 #include <sys/user.h>
 
 #define CPU_AUDIT_ARCH AUDIT_ARCH_X86_64 /* how a seccomp filter knows the processor */
-#define CPU_ELF_MACHINE EM_X86_64
 
 enum {
 	SYSCALL_SIZE = 2,
