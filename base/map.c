@@ -51,6 +51,17 @@ void map_put(struct map *map, uint64_t key, void *value)
 	*entry = (struct map_entry){key, value};
 }
 
+void *map_obtain(struct map *map, uint64_t key, size_t size)
+{
+	void *value = map_get(map, key);
+
+	if (!value) {
+		value = mem_zalloc(size);
+		map_put(map, key, value);
+	}
+	return value;
+}
+
 void *map_remove(struct map *map, uint64_t key)
 {
 	void *value = map_get(map, key);
@@ -76,6 +87,13 @@ void map_free(struct map *map)
 {
 	free(map->entries);
 	*map = (struct map){0};
+}
+
+void map_free_with_values(struct map *map)
+{
+	map_foreach (entry, map)
+		free(entry->value);
+	map_free(map);
 }
 
 struct map_entry *map_next(const struct map *map, struct map_entry *entry)

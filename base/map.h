@@ -19,7 +19,11 @@ void map_put(struct map *map, uint64_t key, void *value);
 void *map_remove(struct map *map, uint64_t key); /* returns the value, or NULL */
 void map_reserve(struct map *map, size_t count); /* so that puts up to that many take no memory */
 void map_free(struct map *map);
+void map_free_with_values(struct map *map); /* for values that need only free() */
 void map_unshare(struct map *map); /* gives a map that was copied by assignment its own entries */
+
+/* The value for key. If there is none, it first puts a new zeroed one of that size. */
+void *map_obtain(struct map *map, uint64_t key, size_t size);
 
 /* The entry after `entry`, the first for NULL, and NULL at the end. */
 struct map_entry *map_next(const struct map *map, struct map_entry *entry);

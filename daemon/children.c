@@ -65,13 +65,6 @@ static uint64_t cpu_time_ns(pid_t pid)
 	return (uint64_t)used.tv_sec * NS_PER_S + (uint64_t)used.tv_nsec;
 }
 
-static void free_usages(struct map *usages)
-{
-	map_foreach (entry, usages)
-		free(entry->value);
-	map_free(usages);
-}
-
 /* Whether the process is a target or descends from one. sonde's own processes do not count, though
  * they descend from a target that is the shell they were started from. */
 static bool is_of_family(const struct children *children, const struct map *all, pid_t pid)
@@ -106,7 +99,7 @@ static struct map read_family(const struct children *children)
 		usage.own_ns = cpu_time_ns((pid_t)entry->key);
 		map_put(&family, entry->key, mem_dup(&usage, sizeof(usage)));
 	}
-	free_usages(&all);
+	map_free_with_values(&all);
 	return family;
 }
 
@@ -147,7 +140,7 @@ static void look(struct children *children)
 	struct map family = read_family(children);
 
 	count_gains(children, &family);
-	free_usages(&children->usages);
+	map_free_with_values(&children->usages);
 	children->usages = family;
 	children->has_warned = children->others_ns >= WORK_LEAST_NS &&
 	                       children->others_ns / BUSIER > children->targets_ns;
@@ -218,7 +211,7 @@ static void children_close(void *self)
 {
 	struct children *children = self;
 
-	free_usages(&children->usages);
+	map_free_with_values(&children->usages);
 	map_free(&children->targets);
 	free(children);
 }

@@ -30,9 +30,7 @@ void accounts_free(struct cpu_accounts *accounts)
 {
 	if (!accounts)
 		return;
-	map_foreach (entry, &accounts->by_pid)
-		free(entry->value);
-	map_free(&accounts->by_pid);
+	map_free_with_values(&accounts->by_pid);
 	pthread_mutex_destroy(&accounts->lock);
 	free(accounts);
 }

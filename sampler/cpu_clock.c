@@ -105,9 +105,7 @@ void cpu_clock_free(struct cpu_clock *clock)
 		stack_copy_free(&stop->copy);
 	vec_free(&clock->queue);
 	vec_free(&clock->unvisited);
-	map_foreach (entry, &clock->threads)
-		free(entry->value);
-	map_free(&clock->threads);
+	map_free_with_values(&clock->threads);
 	pthread_mutex_destroy(&clock->lock);
 	free(clock);
 }

@@ -42,13 +42,7 @@ struct graph {
 
 static struct claims *claims_on(struct graph *graph, uint32_t lock)
 {
-	struct claims *claims = map_get(&graph->claims, lock);
-
-	if (!claims) {
-		claims = mem_zalloc(sizeof(*claims));
-		map_put(&graph->claims, lock, claims);
-	}
-	return claims;
+	return map_obtain(&graph->claims, lock, sizeof(struct claims));
 }
 
 static bool sleeps_on_its_lock(const struct lock_waiter *waiter)

@@ -17,11 +17,9 @@ struct lock_names lock_names_begin(struct locks *locks, bool lines)
 void lock_names_end(struct lock_names *names)
 {
 	loaded_free(&names->loaded);
-	map_foreach (entry, &names->stacks) {
+	map_foreach (entry, &names->stacks)
 		report_stack_free(entry->value);
-		free(entry->value);
-	}
-	map_free(&names->stacks);
+	map_free_with_values(&names->stacks);
 }
 
 const report_stack *lock_names_stack(struct lock_names *names, uint32_t stack)
@@ -120,7 +118,5 @@ void locks_release_files(struct locks *locks)
 void locks_free_stacks(struct locks *locks)
 {
 	stack_tree_free(locks->stacks);
-	map_foreach (entry, &locks->kept_names)
-		free(entry->value);
-	map_free(&locks->kept_names);
+	map_free_with_values(&locks->kept_names);
 }

@@ -42,26 +42,15 @@ void sample_counts_destroy(struct sample_counts *counts)
 {
 	if (!counts)
 		return;
-	map_foreach (entry, &counts->tallies)
-		free(entry->value);
-	map_free(&counts->tallies);
+	map_free_with_values(&counts->tallies);
 	stack_table_free(counts->stacks);
 	pthread_mutex_destroy(&counts->lock);
 	free(counts);
 }
 
-static uint32_t state_of(const struct tally *tally)
+static uint32_t state_key(long system_call, bool waiting)
 {
-	return (uint32_t)(2 * tally->system_call + tally->waiting);
-}
-
-static struct tally *find_tally(struct sample_counts *counts, struct tally blank)
-{
-	uint64_t key = (uint64_t)blank.stack << 32 | state_of(&blank);
-
-	if (!map_get(&counts->tallies, key))
-		map_put(&counts->tallies, key, mem_dup(&blank, sizeof(blank)));
-	return map_get(&counts->tallies, key);
+	return (uint32_t)(2 * system_call + waiting);
 }
 
 void sample_counts_add(void *context, const struct sample *sample)
@@ -69,13 +58,17 @@ void sample_counts_add(void *context, const struct sample *sample)
 	struct sample_counts *counts = context;
 
 	pthread_mutex_lock(&counts->lock);
-	struct tally blank = {stack_intern(counts->stacks, &sample->stack), sample->waiting,
-	                      sample->system_call, 0};
+	uint32_t stack = stack_intern(counts->stacks, &sample->stack);
+	uint64_t key = (uint64_t)stack << 32 | state_key(sample->system_call, sample->waiting);
 
-	if (blank.stack)
-		find_tally(counts, blank)->count += sample->count;
-	else
+	if (stack) {
+		struct tally *tally = map_obtain(&counts->tallies, key, sizeof(*tally));
+
+		*tally = (struct tally){stack, sample->waiting, sample->system_call,
+		                        tally->count + sample->count};
+	} else {
 		counts->dropped += sample->count;
+	}
 	counts->total += sample->count;
 	counts->cut_short += sample->stack.end == UNWIND_COMPLETE ? 0 : sample->count;
 	stack_table_trim(counts->stacks);
@@ -101,7 +94,8 @@ static void add_rows(struct sample_counts *counts, struct report_profile *profil
 	map_foreach (entry, &counts->tallies) {
 		const struct tally *tally = entry->value;
 		report_stack stack = stack_frames(counts->stacks, tally->stack, false);
-		struct dict_key key = stack_names_key(&stack, state_of(tally), &text);
+		struct dict_key key = stack_names_key(
+		        &stack, state_key(tally->system_call, tally->waiting), &text);
 		size_t row = first + dict_add(&rows, key)->index;
 
 		if (row < profile->samples.count)

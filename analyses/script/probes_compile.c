@@ -211,19 +211,12 @@ static const probe_vec *probes_of_clause(struct script_probes *probes,
 	return &probes->by_clause[clause - probes->script->clauses.items];
 }
 
-static void forget_arguments(struct script_probes *probes)
-{
-	map_foreach (entry, &probes->arguments)
-		free(entry->value);
-	map_free(&probes->arguments);
-}
-
 void probes_forget_clauses(struct script_probes *probes)
 {
 	for (size_t i = 0; probes->by_clause && i < probes->script->clauses.count; i++)
 		vec_free(&probes->by_clause[i]);
 	free(probes->by_clause);
-	forget_arguments(probes);
+	map_free_with_values(&probes->arguments);
 }
 
 static const char *common_argument(struct script_probes *probes, const struct script_clause *clause,
@@ -277,7 +270,7 @@ static const char *argument(void *context, const struct script_clause *clause, u
 	struct script_probes *probes = context;
 
 	if (probes->asked_clause != clause)
-		forget_arguments(probes);
+		map_free_with_values(&probes->arguments);
 	probes->asked_clause = clause;
 	const struct script_argument *known = map_get(&probes->arguments, index);
 	const char *tag = known ? NULL : common_argument(probes, clause, index, out, err);

@@ -106,9 +106,8 @@ static void add_block(const struct arena *arena, uint64_t ns_per_tick, struct ar
 
 			if (!source || !id)
 				continue;
-			if (!map_get(sums, id))
-				map_put(sums, id, mem_zalloc(sizeof(struct timing_figures)));
-			timing_add_figures(arena, ns_per_tick, block, source, map_get(sums, id));
+			timing_add_figures(arena, ns_per_tick, block, source,
+			                   map_obtain(sums, id, sizeof(struct timing_figures)));
 		}
 	}
 }

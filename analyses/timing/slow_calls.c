@@ -69,13 +69,7 @@ static void call_free(struct slow_call *call)
 /* The caller holds the lock. */
 static struct row *row_of(struct slow_calls *slow, uint32_t id)
 {
-	struct row *row = map_get(&slow->rows, id);
-
-	if (!row) {
-		row = mem_zalloc(sizeof(*row));
-		map_put(&slow->rows, id, row);
-	}
-	return row;
+	return map_obtain(&slow->rows, id, sizeof(struct row));
 }
 
 static uint64_t threshold_of(const struct row *row)

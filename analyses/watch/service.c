@@ -66,9 +66,7 @@ static void watch_close(void *self)
 	watch_stacks_destroy(watcher->stacks);
 	watch_sources_destroy(watcher->sources);
 	catalogue_free(&watcher->catalogue);
-	map_foreach (entry, &watcher->locations)
-		free(entry->value);
-	map_free(&watcher->locations);
+	map_free_with_values(&watcher->locations);
 	vec_free(&watcher->trials);
 	watch_free_viewers(watcher);
 	free(watcher);

@@ -58,17 +58,10 @@ struct watch_stacks *watch_stacks_create(struct engine *engine)
 	return stacks;
 }
 
-static void free_values(struct map *map)
-{
-	map_foreach (entry, map)
-		free(entry->value);
-	map_free(map);
-}
-
 static void forget(struct watch_stacks *stacks)
 {
 	stack_table_free(stacks->table);
-	free_values(&stacks->chains);
+	map_free_with_values(&stacks->chains);
 	map_free(&stacks->last_chains);
 }
 
@@ -179,19 +172,12 @@ struct function_tally {
 	bool is_blocking;
 };
 
-static void *tally_of(struct map *tallies, uint64_t key, size_t size)
-{
-	if (!map_get(tallies, key))
-		map_put(tallies, key, mem_zalloc(size));
-	return map_get(tallies, key);
-}
-
 static void tally_chain(const struct stack_table *table, const struct chain *chain,
                         struct thread_tally *thread, bool counts, struct map *tallies)
 {
 	for (size_t i = 0; i < stack_depth(table, chain->stack); i++) {
 		uint64_t key = (uintptr_t)stack_place(table, chain->stack, i);
-		struct function_tally *tally = tally_of(tallies, key, sizeof(*tally));
+		struct function_tally *tally = map_obtain(tallies, key, sizeof(*tally));
 
 		if (tally->last == chain)
 			continue;
@@ -271,7 +257,7 @@ static bool tally_threads(const struct map *chains, struct map *threads)
 
 	map_foreach (entry, chains) {
 		const struct chain *chain = entry->value;
-		struct thread_tally *thread = tally_of(threads, chain->tid, sizeof(*thread));
+		struct thread_tally *thread = map_obtain(threads, chain->tid, sizeof(*thread));
 
 		thread->samples += chain->count;
 		thread->active_samples += chain->active_samples;
@@ -317,8 +303,8 @@ struct ranking watch_stacks_rank(struct watch_stacks *stacks)
 	vec_sort(&ranking.functions, compare_scores);
 	map_foreach (entry, &threads)
 		map_free(&((struct thread_tally *)entry->value)->functions);
-	free_values(&threads);
-	free_values(&tallies);
+	map_free_with_values(&threads);
+	map_free_with_values(&tallies);
 	return ranking;
 }
 

@@ -361,9 +361,7 @@ void change_free(struct change *change)
 	vec_free(&change->fresh);
 	free(change->fresh_order);
 	change->fresh_order = NULL;
-	map_foreach (entry, &change->pages)
-		free(entry->value);
-	map_free(&change->pages);
+	map_free_with_values(&change->pages);
 	journal_free(&change->journal);
 	vec_foreach (trampoline, &change->retired)
 		trampoline_release(*trampoline);

@@ -32,9 +32,7 @@ void survey_close(struct survey *survey)
 {
 	if (!survey)
 		return;
-	map_foreach (entry, &survey->verdicts)
-		free(entry->value);
-	map_free(&survey->verdicts);
+	map_free_with_values(&survey->verdicts);
 	map_free(&survey->slots);
 	claims_destroy(survey->claims);
 	code_close(survey->code);

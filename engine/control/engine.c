@@ -208,15 +208,13 @@ void engine_destroy(struct engine *engine)
 		lifetime_end_thread(map_next(&engine->tracees, NULL)->value, false);
 	map_foreach (entry, &engine->codes)
 		code_close(entry->value);
-	map_foreach (entry, &engine->orphans)
-		free(entry->value);
+	map_free_with_values(&engine->orphans);
 	vec_foreach (block, &engine->blocks.in_use)
 		free(*block);
 	vec_foreach (process, &engine->past.processes)
 		layout_release(process->layout);
 	map_free(&engine->codes);
 	map_free(&engine->tracees);
-	map_free(&engine->orphans);
 	vec_free(&engine->analyses);
 	vec_free(&engine->processes);
 	vec_free(&engine->spaces);

@@ -45,9 +45,7 @@ static void free_space(struct engine *engine, void *context)
 	map_free(&space->contexts.recent);
 	map_free(&space->contexts.searched);
 	free(space->targets);
-	map_foreach (entry, &space->agentless_frames)
-		free(entry->value);
-	map_free(&space->agentless_frames);
+	map_free_with_values(&space->agentless_frames);
 	free(space);
 	images_tidy(engine);
 }

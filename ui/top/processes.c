@@ -168,9 +168,7 @@ void processes_scan(struct processes *processes)
 		if (*pid != getpid() && read_process(&scan, *pid, &process))
 			vec_push(&now.list, process);
 	vec_free(&pids);
-	map_foreach (entry, &scan.users)
-		free(entry->value);
-	map_free(&scan.users);
+	map_free_with_values(&scan.users);
 	map_free(&scan.before);
 	vec_sort(&now.list, compare_processes);
 	processes_free(processes);
