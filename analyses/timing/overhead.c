@@ -75,7 +75,7 @@ static struct load load_between(const struct timing_mark *from, const struct tim
 #undef GAINED
 }
 
-/* An int3 that is never reached still makes threads stop at their system calls. */
+/* A trap that is never reached still makes threads stop at their system calls. */
 static double traps_of(const struct row_cost *cost)
 {
 	enum probe_engine engine = cost->row->verdict.engine;
