@@ -181,18 +181,24 @@ def test_reopening_does_not_use_up_the_arena(lab, target, connect):
 
 def test_locks_come_and_go_under_contention(lab):
     shop = lab.target(build("shop.c", flags="-g"))
+    untraced = Code(shop.pid)
     lab.sonde("start", "--max-overhead", "0", "serve_order", "-p", shop.pid)
     for line in "churn", "churn", "count":
         shop.work(line)
-    code, client = Code(shop.pid), Client(folder(lab) / f"{shop.pid}.sock")
+    client = Client(folder(lab) / f"{shop.pid}.sock")
+
+    def is_taken(handle):
+        locks = client.order("report", handle=handle)["locks"]
+        return any(lock["name"] == "till_lock" and lock["acquisitions"] for lock in locks)
+
     for _ in range(20):
         handle = client.open("locks", config={"all": True})
-        wait_until(lambda: acquisitions(client.order("report", handle=handle)).get("till_lock"),
-                   "the lock to be taken")
+        wait_until(lambda: is_taken(handle), "the lock to be taken")
         assert not client.order("report", handle=handle).get("deadlocks")
         client.order("close", handle=handle)
-        assert not code.changed()
     client.hang_up()
+    lab.sonde("stop", "-p", shop.pid)
+    assert not untraced.changed()
     shop.work("count")
 
 
