@@ -14,13 +14,14 @@
 #define place_clock(at) read_clock()
 #define place_ticks_to_ns(at, ticks) ticks_to_ns(ticks)
 #include "agent/pairing.h"
+#include "base/abi.h"
 
 /* On a stack that has just been made, the return address may lie past the end of the mapping. */
 ALWAYS_INLINE uint64_t return_address_at(uint64_t sp)
 {
 	uint64_t addr = return_address_place(sp);
 
-	return likely(addr % PAGE_BYTES) || agent_can_read(addr) ? *(const uint64_t *)addr : 0;
+	return likely(addr % MIN_PAGE_BYTES) || agent_can_read(addr) ? *(const uint64_t *)addr : 0;
 }
 
 ALWAYS_INLINE void place_init(struct place *at, void *context, const struct slot *slot,

@@ -1,5 +1,7 @@
 #include "agent/calls.h"
 
+#include "base/abi.h"
+
 static const struct frame *owner_of(const struct entry_strings *strings)
 {
 	return &agent_config.frames[strings->frame & agent_config.frame_mask];
@@ -68,8 +70,8 @@ void entry_strings_save(const struct place *at, struct frame *frame, const struc
 	uint64_t sp = saved_sp(saved), last = stack_argument_place(sp, SAVED_STACK_ARGUMENTS - 1);
 
 	/* Asking the kernel is slow, and needless for a page that is known to be in use. */
-	bool readable = last / PAGE_BYTES == (uintptr_t)saved / PAGE_BYTES ||
-	                (last / PAGE_BYTES == sp / PAGE_BYTES && sp % PAGE_BYTES) ||
+	bool readable = last / MIN_PAGE_BYTES == (uintptr_t)saved / MIN_PAGE_BYTES ||
+	                (last / MIN_PAGE_BYTES == sp / MIN_PAGE_BYTES && sp % MIN_PAGE_BYTES) ||
 	                agent_can_read(last);
 
 	machine_save_arguments(saved, arguments);

@@ -14,6 +14,7 @@
 #include "agent/hook.h"
 #include "agent/registers.h"
 #include "agent/tail_targets.h"
+#include "base/abi.h"
 #include "base/macros.h"
 
 /* Names the layout of the journal and of the start of agent_config. A sonde that finds another
@@ -100,7 +101,7 @@ struct frame {
 };
 
 enum {
-	FRAMES_PER_PAGE = PAGE_BYTES / sizeof(struct frame)
+	FRAMES_PER_PAGE = MIN_PAGE_BYTES / sizeof(struct frame)
 };
 
 /* One change to the target, written down before it is made. */

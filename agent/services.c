@@ -5,6 +5,7 @@
 #include <linux/time.h>
 
 #include "agent/private.h"
+#include "base/abi.h"
 
 enum {
 	SPARE_SIZE = 4096
@@ -54,9 +55,9 @@ uint32_t agent_allocate(struct arena_thread *thread, uint32_t size)
 bool agent_can_read(uint64_t addr)
 {
 	if (agent_config.forbidden_calls & FORBIDS_SIGPROCMASK)
-		return addr >= PAGE_BYTES && agent_load(ALIGN_DOWN(addr, 8)).succeeded;
-	return addr >= PAGE_BYTES && machine_syscall(__NR_rt_sigprocmask, UINT32_MAX,
-	                                             ALIGN_DOWN(addr, 8), 0, 8) == -EINVAL;
+		return addr >= MIN_PAGE_BYTES && agent_load(ALIGN_DOWN(addr, 8)).succeeded;
+	return addr >= MIN_PAGE_BYTES && machine_syscall(__NR_rt_sigprocmask, UINT32_MAX,
+	                                                 ALIGN_DOWN(addr, 8), 0, 8) == -EINVAL;
 }
 
 /* Another thread may take the page away after it was found readable. */
@@ -75,14 +76,14 @@ static bool copy_in_page(char *out, uint64_t addr, size_t size)
 
 size_t agent_copy(uint64_t sp, void *out, uint64_t addr, size_t size)
 {
-	uint64_t stack_page = (sp - 1) / PAGE_BYTES;
+	uint64_t stack_page = (sp - 1) / MIN_PAGE_BYTES;
 	size_t done = 0;
 
 	while (done < size) {
 		uint64_t at = addr + done;
-		size_t piece = MIN_OF(size - done, PAGE_BYTES - at % PAGE_BYTES);
+		size_t piece = MIN_OF(size - done, MIN_PAGE_BYTES - at % MIN_PAGE_BYTES);
 
-		if ((at / PAGE_BYTES != stack_page && !agent_can_read(at)) ||
+		if ((at / MIN_PAGE_BYTES != stack_page && !agent_can_read(at)) ||
 		    !copy_in_page((char *)out + done, at, piece))
 			break;
 		done += piece;

@@ -1,6 +1,7 @@
 #include "agent/stack_id.h"
 
 #include "agent/private.h"
+#include "base/abi.h"
 
 /* The bounds are in shared memory, which the target can overwrite. A seal shows that this thread
  * wrote them. */
@@ -15,7 +16,7 @@ static bool reach(const struct hit *hit, uint64_t addr, uint64_t *end)
 {
 	char byte;
 
-	for (; addr + sizeof(uint64_t) > *end; *end += PAGE_BYTES)
+	for (; addr + sizeof(uint64_t) > *end; *end += MIN_PAGE_BYTES)
 		if (!agent_read(hit, &byte, *end, 1))
 			return false;
 	return true;
@@ -53,8 +54,8 @@ uint32_t agent_stack_id(const struct hit *hit, struct stack_nodes *nodes,
 	                                stack_root_narrow(agent_config.cookie));
 
 	if (bounds->seal != seal_of(hit, start, end) || sp < start || sp >= end) {
-		start = ALIGN_DOWN(sp, PAGE_BYTES);
-		end = start + PAGE_BYTES;
+		start = ALIGN_DOWN(sp, MIN_PAGE_BYTES);
+		end = start + MIN_PAGE_BYTES;
 	}
 	bool is_whole = id && walk(hit, nodes, sp, &id, &end);
 

@@ -9,7 +9,3 @@
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b))) /* for qsort */
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
-
-enum {
-	PAGE_BYTES = 4096
-};

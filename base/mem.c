@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static void *checked(void *memory)
 {
@@ -56,4 +57,9 @@ char *mem_printf(const char *format, ...)
 		text = NULL;
 	va_end(args);
 	return checked(text);
+}
+
+size_t page_size(void)
+{
+	return (size_t)getpagesize();
 }

@@ -12,3 +12,6 @@ void *mem_dup(const void *bytes, size_t size) MEM_ALLOCATOR;
 char *mem_strdup(const char *text) MEM_ALLOCATOR;
 char *mem_strndup(const char *text, size_t length) MEM_ALLOCATOR;
 char *mem_printf(const char *format, ...) MEM_ALLOCATOR __attribute__((format(printf, 1, 2)));
+
+/* The size of this system's pages, for what the kernel maps or counts by the page. */
+size_t page_size(void);

@@ -10,7 +10,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "base/macros.h"
+#include "base/mem.h"
 #include "tracer/own_filter.h"
 
 enum {
@@ -38,7 +38,7 @@ bool perf_explain_refusal(struct error *err, int code)
 bool ring_map(struct ring *ring, size_t size)
 {
 	void *memory =
-	        mmap(NULL, PAGE_BYTES + size, PROT_READ | PROT_WRITE, MAP_SHARED, ring->fd, 0);
+	        mmap(NULL, page_size() + size, PROT_READ | PROT_WRITE, MAP_SHARED, ring->fd, 0);
 
 	ring->header = memory == MAP_FAILED ? NULL : memory;
 	ring->size = size;
@@ -48,7 +48,7 @@ bool ring_map(struct ring *ring, size_t size)
 void ring_unmap(struct ring *ring)
 {
 	if (ring->header)
-		munmap(ring->header, PAGE_BYTES + ring->size);
+		munmap(ring->header, page_size() + ring->size);
 	ring->header = NULL;
 }
 
@@ -58,7 +58,7 @@ const struct perf_event_header *ring_peek(const struct ring *ring, void *spare)
 
 	if (tail == __atomic_load_n(&ring->header->data_head, __ATOMIC_ACQUIRE))
 		return NULL;
-	const char *data = (const char *)ring->header + PAGE_BYTES;
+	const char *data = (const char *)ring->header + page_size();
 	size_t offset = tail % ring->size, first = ring->size - offset;
 	const struct perf_event_header *record = (const void *)(data + offset);
 
@@ -81,7 +81,7 @@ static void list_cpus(ring_vec *rings)
 {
 	struct buffer text = {0};
 
-	if (!file_read("/sys/devices/system/cpu/online", PAGE_BYTES, &text))
+	if (!file_read("/sys/devices/system/cpu/online", page_size(), &text))
 		buffer_printf(&text, "0-%ld", sysconf(_SC_NPROCESSORS_CONF) - 1);
 	char *at = (char *)buffer_text(&text);
 

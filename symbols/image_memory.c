@@ -5,11 +5,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/abi.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/mem.h"
 
 enum {
-	CHUNK = 16 * PAGE_BYTES,
+	CHUNK = 16 * MIN_PAGE_BYTES,
 	PROGRAM_HEADERS_MAX = 64,
 };
 
@@ -43,7 +45,7 @@ static bool read_headers(struct source *source, const char *path, struct error *
 	for (size_t i = 0; i < header->e_phnum; i++) {
 		if (source->programs[i].p_type == PT_LOAD) {
 			source->bias =
-			        source->base - ALIGN_DOWN(source->programs[i].p_vaddr, PAGE_BYTES);
+			        source->base - ALIGN_DOWN(source->programs[i].p_vaddr, page_size());
 			break;
 		}
 	}

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/abi.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "tracer/proc/maps.h"
@@ -29,7 +30,7 @@ struct searcher {
 	address_vec *out;
 	int pagemap;
 	uint64_t bytes_left;
-	uint64_t words[(PAGES_READ + 1) * PAGE_BYTES / sizeof(uint64_t)];
+	uint64_t *words; /* PAGES_READ pages, and one more */
 	uint64_t pages[PAGES_LISTED + 1];
 };
 
@@ -67,7 +68,7 @@ static void find_lone_pcs(const struct searcher *searcher, uint64_t addr, size_t
 static void search_pages(struct searcher *searcher, uint64_t addr, size_t count, bool has_next)
 {
 	const struct context_search *search = searcher->search;
-	size_t size = count * PAGE_BYTES + (has_next ? SIGNAL_FRAMES_MARK_BYTES : 0);
+	size_t size = count * page_size() + (has_next ? SIGNAL_FRAMES_MARK_BYTES : 0);
 
 	if (memory_read(search->memory, addr, searcher->words, size)) {
 		signal_frames_search(searcher->words, size, addr, searcher->out);
@@ -81,11 +82,11 @@ static void search_pages(struct searcher *searcher, uint64_t addr, size_t count,
 
 static void search_stretch(struct searcher *searcher, uint64_t start, uint64_t mapping_end)
 {
-	size_t known = MIN_OF((mapping_end - start) / PAGE_BYTES, (uint64_t)PAGES_LISTED + 1);
+	size_t known = MIN_OF((mapping_end - start) / page_size(), (uint64_t)PAGES_LISTED + 1);
 	size_t size = known * sizeof(*searcher->pages), last = MIN_OF(known, (size_t)PAGES_LISTED);
 
 	if (pread(searcher->pagemap, searcher->pages, size,
-	          (off_t)(start / PAGE_BYTES * sizeof(*searcher->pages))) != (ssize_t)size)
+	          (off_t)(start / page_size() * sizeof(*searcher->pages))) != (ssize_t)size)
 		return;
 	searcher->bytes_left -= MIN_OF(size, searcher->bytes_left);
 	for (size_t first = 0, end; first < last && searcher->bytes_left;
@@ -94,7 +95,7 @@ static void search_stretch(struct searcher *searcher, uint64_t start, uint64_t m
 		                  is_worth_reading(searcher, searcher->pages[end]);)
 			end++;
 		if (end > first)
-			search_pages(searcher, start + first * PAGE_BYTES, end - first,
+			search_pages(searcher, start + first * page_size(), end - first,
 			             end < known &&
 			                     is_worth_reading(searcher, searcher->pages[end]));
 	}
@@ -123,6 +124,7 @@ void context_search_all(const struct context_search *search, address_vec *out)
 
 	searcher->search = search;
 	searcher->out = out;
+	searcher->words = mem_array(PAGES_READ + 1, page_size());
 	searcher->pagemap = proc_open(proc_path(tid, "pagemap"), O_RDONLY);
 	searcher->bytes_left = search->most_bytes;
 	maps_read(tid, &maps, NULL);
@@ -130,21 +132,22 @@ void context_search_all(const struct context_search *search, address_vec *out)
 	vec_foreach (mapping, &maps.list)
 		for (uint64_t addr = mapping->start; addr < mapping->end && searcher->bytes_left &&
 		                                     may_hold_stacks(search, mapping);
-		     addr += (uint64_t)PAGES_LISTED * PAGE_BYTES)
+		     addr += (uint64_t)PAGES_LISTED * page_size())
 			search_stretch(searcher, addr, mapping->end);
 	if (searcher->pagemap >= 0)
 		close(searcher->pagemap);
 	maps_free(&maps);
+	free(searcher->words);
 	free(searcher);
 }
 
 void context_search_below(const struct memory *memory, uint64_t page, address_vec *out)
 {
-	uint64_t words[FRAME_PAGES * PAGE_BYTES / sizeof(uint64_t)];
+	uint64_t words[FRAME_PAGES * MIN_PAGE_BYTES / sizeof(uint64_t)];
 
 	/* The stack may not reach that far down, so try ever smaller sizes. */
-	for (size_t size = sizeof(words); size; size -= PAGE_BYTES) {
-		uint64_t start = page + PAGE_BYTES - size;
+	for (size_t size = sizeof(words); size; size -= MIN_PAGE_BYTES) {
+		uint64_t start = page + MIN_PAGE_BYTES - size;
 
 		if (memory_read(memory, start, words, size)) {
 			signal_frames_search(words, size, start, out);

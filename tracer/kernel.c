@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/mem.h"
 #include "tracer/memory.h"
 #include "tracer/own_filter.h"
 #include "tracer/proc/status.h"
@@ -83,7 +84,7 @@ static void try_requests(pid_t child, uint64_t code, volatile size_t *step)
 /* Forks a child to trace. That child ends when this process does, even if this one is killed. */
 static void try_on_child(volatile size_t *step)
 {
-	void *code = mmap(NULL, PAGE_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void *code = mmap(NULL, page_size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	int ends[2];
 	char byte;
 	pid_t child = code == MAP_FAILED || pipe(ends) ? -1 : fork();

@@ -4,6 +4,7 @@
 #include <linux/rseq.h>
 #include <sys/ptrace.h>
 
+#include "base/abi.h"
 #include "base/macros.h"
 #include "tracer/cpu.h"
 
@@ -27,15 +28,15 @@ static uint64_t past_sequence(const struct memory *memory, uint64_t descriptor, 
  * data, so each place there that could be one is tried. */
 static uint64_t search_thread_data(const struct memory *memory, pid_t tid, uint64_t pc)
 {
-	struct rseq areas[PAGE_BYTES / sizeof(struct rseq)];
+	struct rseq areas[MIN_PAGE_BYTES / sizeof(struct rseq)];
 	uint64_t resumption = pc;
 	struct cpu cpu;
 
 	if (!cpu_read(tid, &cpu) || (int64_t)cpu_syscall(&cpu) >= 0)
 		return pc; /* a sequence makes no system call */
 	for (int64_t page = -SEARCHED_PAGES; page <= SEARCHED_PAGES; page++) {
-		uint64_t addr =
-		        (cpu_thread_pointer(&cpu) / PAGE_BYTES + (uint64_t)page) * PAGE_BYTES;
+		uint64_t addr = (cpu_thread_pointer(&cpu) / MIN_PAGE_BYTES + (uint64_t)page) *
+		                MIN_PAGE_BYTES;
 
 		if (memory_read(memory, addr, areas, sizeof(areas)))
 			for (size_t i = 0; i < ARRAY_SIZE(areas) && resumption == pc; i++)

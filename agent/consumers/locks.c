@@ -5,6 +5,7 @@
 #include "agent/private.h"
 
 /* The daemon has its own copy of these. Here they are inlined into the probes. */
+#include "base/abi.h"
 #include "stats/lock_accounts.c"  /* NOLINT(bugprone-suspicious-include) */
 #include "stats/lock_lifetimes.c" /* NOLINT(bugprone-suspicious-include) */
 #include "stats/lock_orders.c"    /* NOLINT(bugprone-suspicious-include) */
@@ -118,7 +119,7 @@ static inline struct lock_snapshot read_lock(union lock_probe probe, uint64_t ad
 	uint64_t last = ALIGN_DOWN(address + size - 1, sizeof(uint64_t));
 
 	if (!size || !agent_load(last).succeeded ||
-	    unlikely(last / PAGE_BYTES != address / PAGE_BYTES && !agent_can_read(address)))
+	    unlikely(last / MIN_PAGE_BYTES != address / MIN_PAGE_BYTES && !agent_can_read(address)))
 		return (struct lock_snapshot){0};
 	return lock_snapshot_of(library, kind, (const uint32_t *)address);
 }

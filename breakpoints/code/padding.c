@@ -1,6 +1,7 @@
 /* Finds the padding that never runs, in a unit and after it. Patches may overwrite it. */
 #include "breakpoints/code/code_private.h"
 
+#include "base/abi.h"
 #include "base/macros.h"
 
 static void add_padding(struct body *body, struct span span)
@@ -30,7 +31,7 @@ static bool padding_is_dead(const struct body *body, const struct step *first,
 /* What follows a segment in its last page is mapped with it, and used for nothing. */
 static uint64_t with_rest_of_page(const struct code *code, uint64_t end)
 {
-	uint64_t page_end = ALIGN_UP(end, PAGE_BYTES);
+	uint64_t page_end = ALIGN_UP(end, MIN_PAGE_BYTES);
 	size_t count;
 	const struct segment *segment = image_segments(code->img, &count);
 

@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
-#include "base/page.h"
+#include "base/mem.h"
 #include "breakpoints/patch/agent_image.h"
 #include "breakpoints/patch/delivery.h"
 #include "tracer/inject.h"

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/abi.h"
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
@@ -109,8 +110,8 @@ static void place_agentless(const struct object *object)
 			refuse(trampoline, "there is no padding to run its instructions in");
 		else if (has_rseq)
 			refuse(trampoline, "a stop could abort a restartable sequence every time");
-		else if (!trampoline_place(trampoline, object->end + PAGE_BYTES, object->bias, 0,
-		                           agent_labels()))
+		else if (!trampoline_place(trampoline, object->end + MIN_PAGE_BYTES, object->bias,
+		                           0, agent_labels()))
 			refuse(trampoline, "it refers to memory more than 2 GB away");
 	}
 }
@@ -126,17 +127,17 @@ struct checker {
 /* NULL if it cannot be read. */
 static const uint8_t *page_at(const struct checker *checker, uint64_t addr)
 {
-	uint8_t *page = map_get(&checker->change->pages, addr / PAGE_BYTES);
+	uint8_t *page = map_get(&checker->change->pages, addr / MIN_PAGE_BYTES);
 
 	if (page)
 		return page;
-	page = mem_resize(NULL, 1, PAGE_BYTES);
-	if (!memory_read(&checker->patch_set->memory, ALIGN_DOWN(addr, PAGE_BYTES), page,
-	                 PAGE_BYTES)) {
+	page = mem_resize(NULL, 1, MIN_PAGE_BYTES);
+	if (!memory_read(&checker->patch_set->memory, ALIGN_DOWN(addr, MIN_PAGE_BYTES), page,
+	                 MIN_PAGE_BYTES)) {
 		free(page);
 		return NULL;
 	}
-	map_put(&checker->change->pages, addr / PAGE_BYTES, page);
+	map_put(&checker->change->pages, addr / MIN_PAGE_BYTES, page);
 	return page;
 }
 
@@ -146,9 +147,10 @@ static bool read_unpatched(const struct checker *checker, uint64_t addr, uint8_t
 	const uint8_t *page = NULL;
 
 	for (size_t i = 0; i < size; i++) {
-		if ((!page || !((addr + i) % PAGE_BYTES)) && !(page = page_at(checker, addr + i)))
+		if ((!page || !((addr + i) % MIN_PAGE_BYTES)) &&
+		    !(page = page_at(checker, addr + i)))
 			return false;
-		out[i] = page[(addr + i) % PAGE_BYTES];
+		out[i] = page[(addr + i) % MIN_PAGE_BYTES];
 	}
 	for (uint64_t at = addr - LARGEST_PATCH; checker->withdrawn.count && ++at < addr + size;) {
 		const struct journal_record *record = map_get(&checker->withdrawn, at);
@@ -338,10 +340,10 @@ bool change_stage(struct change *change, struct patch_set *patch_set, struct err
 
 static bool code_is_as_checked(const struct change *change, const struct memory *memory)
 {
-	uint8_t page[PAGE_BYTES];
+	uint8_t page[MIN_PAGE_BYTES];
 
 	map_foreach (entry, &change->pages)
-		if (!memory_read(memory, entry->key * PAGE_BYTES, page, sizeof(page)) ||
+		if (!memory_read(memory, entry->key * MIN_PAGE_BYTES, page, sizeof(page)) ||
 		    memcmp(page, entry->value, sizeof(page)) != 0)
 			return false;
 	return true;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/abi.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "breakpoints/code/instruction.h"
@@ -158,7 +159,7 @@ static size_t patch_page(const struct journal_record *records, const uint32_t *o
                          const struct memory *memory, bool undo, bool *failed)
 {
 	const struct journal_record *first = &records[order[0]];
-	uint8_t bytes[PAGE_BYTES + sizeof(first->patched)];
+	uint8_t bytes[MIN_PAGE_BYTES + sizeof(first->patched)];
 	uint64_t start = first->addr, end = start;
 	size_t taken = 0;
 	bool changed = false;
@@ -167,7 +168,7 @@ static size_t patch_page(const struct journal_record *records, const uint32_t *o
 		const struct journal_record *record = &records[order[taken]];
 
 		if (!is_patch(record) || record->rank != first->rank ||
-		    record->addr / PAGE_BYTES != first->addr / PAGE_BYTES)
+		    record->addr / MIN_PAGE_BYTES != first->addr / MIN_PAGE_BYTES)
 			break;
 		start = MIN_OF(start, record->addr);
 		end = MAX_OF(end, record->addr + record->size);

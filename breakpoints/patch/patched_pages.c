@@ -6,7 +6,6 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
-#include "base/page.h"
 #include "breakpoints/patch/patch_set.h"
 #include "symbols/image.h"
 #include "tracer/proc/maps.h"

@@ -1,5 +1,6 @@
 #include "engine/concerns/calls_in_flight.h"
 
+#include "base/abi.h"
 #include "tracer/proc/activity.h"
 #include "tracer/proc/maps.h"
 
@@ -26,7 +27,7 @@ static void each_live_frame(const struct space *space, frame_visitor *visit, voi
 	memory_read(&patch_set->memory, (uintptr_t)config->frame_pages, used,
 	            words * sizeof(*used));
 	for (size_t page = 0; page < pages; page++) {
-		uint64_t addr = (uintptr_t)config->frames + page * PAGE_BYTES;
+		uint64_t addr = (uintptr_t)config->frames + page * MIN_PAGE_BYTES;
 		struct frame frames[FRAMES_PER_PAGE];
 
 		if (!(used[page / 64] >> page % 64 & 1) ||

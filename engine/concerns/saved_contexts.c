@@ -1,5 +1,6 @@
 #include "engine/concerns/saved_contexts.h"
 
+#include "base/abi.h"
 #include "breakpoints/code/code.h"
 #include "breakpoints/patch/leave_probe.h"
 #include "breakpoints/plan/trampoline.h"
@@ -28,7 +29,7 @@ static bool is_in_go(const struct patch_set *patch_set, uint64_t pc)
 void saved_contexts_on_delivery(struct tracee *tracee)
 {
 	struct map *recent = &space_of(tracee)->contexts.recent;
-	uint64_t page = ALIGN_DOWN(cpu_sp(tracee_cpu(tracee)), PAGE_BYTES);
+	uint64_t page = ALIGN_DOWN(cpu_sp(tracee_cpu(tracee)), MIN_PAGE_BYTES);
 
 	if (leave_probe_is_needed(patch_set_of(tracee), cpu_pc(tracee_cpu(tracee))))
 		map_put(recent, page, &in_our_code);

@@ -5,6 +5,7 @@
  * its death, shared among its resident pages. The copy is taken to cost the same. */
 #include <string.h>
 
+#include "base/mem.h"
 #include "engine/costs/costs.h"
 #include "stats/histogram.h"
 #include "tracer/proc/activity.h"
@@ -33,7 +34,7 @@ static uint64_t patched_pages(struct fork_costs *costs, const struct journal *jo
 		return costs->patched_pages;
 	vec_foreach (record, &journal->records)
 		if (record->kind == RECORD_PATCH)
-			map_put(&pages, record->addr / PAGE_BYTES, record);
+			map_put(&pages, record->addr / page_size(), record);
 	costs->records_counted = journal->records.count;
 	costs->patched_pages = pages.count;
 	map_free(&pages);
@@ -51,7 +52,7 @@ uint64_t fork_costs_ns(const struct tracee *tracee)
 		return 0;
 	vec_foreach (pool, &patch_set->pools)
 		bytes += pool->used;
-	uint64_t pages = bytes / PAGE_BYTES + patched_pages(costs, &patch_set->journal);
+	uint64_t pages = bytes / page_size() + patched_pages(costs, &patch_set->journal);
 
 	return (uint64_t)(costs->page_ns * (double)pages);
 }

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/abi.h"
 #include "base/buffer.h"
 #include "base/macros.h"
 
@@ -86,7 +87,7 @@ static void add_escaped(struct buffer *text, const char *bytes, size_t length, c
 static bool format_string(struct formatter *out, uint64_t addr)
 {
 	char bytes[VALUE_STRING_MAX + 1];
-	size_t size = MIN_OF(sizeof(bytes), PAGE_BYTES - addr % PAGE_BYTES);
+	size_t size = MIN_OF(sizeof(bytes), MIN_PAGE_BYTES - addr % MIN_PAGE_BYTES);
 
 	if (!read_memory(out->source, addr, bytes, size))
 		return false;

@@ -72,11 +72,11 @@ static void set_bias_and_end(struct layout_object *object)
 	size_t count;
 	const struct segment *segments = image_segments(object->image, &count);
 
-	object->bias = object->start - ALIGN_DOWN(segments[0].addr, PAGE_BYTES);
+	object->bias = object->start - ALIGN_DOWN(segments[0].addr, page_size());
 	for (size_t i = 0; i < count; i++) {
 		uint64_t end = object->bias + segments[i].addr + segments[i].memory_size;
 
-		object->end = MAX_OF(object->end, ALIGN_UP(end, PAGE_BYTES));
+		object->end = MAX_OF(object->end, ALIGN_UP(end, page_size()));
 	}
 }
 

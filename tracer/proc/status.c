@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/abi.h"
 #include "base/buffer.h"
 
 enum {
@@ -52,7 +53,7 @@ static void parse(const char *text, pid_t tid, struct status *out)
 	        .ignored = signals(text, "SigIgn:"),
 	        .caught = signals(text, "SigCgt:"),
 	        .has_memory = *proc_field(text, "VmSize:"),
-	        .has_shadow_stack = *proc_field(text, "x86_Thread_features:\tshstk"),
+	        .has_shadow_stack = *proc_field(text, SHADOW_STACK_STATUS),
 	};
 	parse_ids(text, "Uid:", out->uids);
 	parse_ids(text, "Gid:", out->gids);

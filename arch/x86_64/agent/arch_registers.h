@@ -43,6 +43,15 @@ struct saved_arguments {
 	uint64_t stack[SAVED_STACK_ARGUMENTS]; /* the words above the return address */
 };
 
+/* For a general register, or for rip. */
+static inline uint8_t register_from_dwarf(unsigned dwarf)
+{
+	static const uint8_t first[] = {X86_RAX, X86_RDX, X86_RCX, X86_RBX,
+	                                X86_RSI, X86_RDI, X86_RBP, X86_RSP};
+
+	return dwarf < X86_R8 ? first[dwarf] : (uint8_t)dwarf;
+}
+
 static inline uint64_t registers_argument(const struct registers *regs, unsigned n)
 {
 	static const uint8_t order[REGISTER_ARGUMENTS] = {X86_RDI, X86_RSI, X86_RDX,

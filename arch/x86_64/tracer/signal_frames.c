@@ -2,6 +2,7 @@
 
 #include <ucontext.h>
 
+#include "base/abi.h"
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
@@ -79,7 +80,7 @@ static bool is_saved_pc(const uint64_t *pc)
 
 	return has_segments(pc) && !(flags >> FLAG_BITS) &&
 	       (flags & (FLAGS_ALWAYS_SET | FLAGS_NEVER_SET)) == FLAGS_ALWAYS_SET &&
-	       *pc >= PAGE_BYTES;
+	       *pc >= MIN_PAGE_BYTES;
 }
 
 void signal_frames_search(const uint64_t *words, size_t size, uint64_t addr, address_vec *out)
@@ -156,7 +157,7 @@ void signal_frames_add(const struct memory *memory, const address_vec *pc_addrs,
 /* The thread's control block is at the top, and its first and third words point at it. */
 bool signal_frames_is_thread_stack(const struct memory *memory, uint64_t mapping_end)
 {
-	uint64_t words[PAGE_BYTES / sizeof(uint64_t)], start = mapping_end - sizeof(words);
+	uint64_t words[MIN_PAGE_BYTES / sizeof(uint64_t)], start = mapping_end - sizeof(words);
 
 	if (!memory_read(memory, start, words, sizeof(words)))
 		return false;

@@ -8,8 +8,8 @@
 #include "symbols/image.h"
 
 enum {
-	LARGEST_IN_REGISTERS =
-	        16, /* a larger result is written where a hidden first argument says */
+	/* A larger result is written where a hidden first argument says. */
+	LARGEST_IN_REGISTERS = 16,
 };
 
 static const char *name_at(struct image *img, uint64_t addr)
@@ -39,13 +39,10 @@ static struct lock_convention go_convention(struct image *img, uint64_t addr)
 /* PLACE_USUAL if it is not one that the agent can read. */
 static unsigned place_of(const struct location *location)
 {
-	static const uint8_t numbers[] = {X86_RAX, X86_RDX, X86_RCX, X86_RBX, X86_RSI, X86_RDI,
-	                                  X86_RBP, X86_RSP, X86_R8,  X86_R9,  X86_R10, X86_R11,
-	                                  X86_R12, X86_R13, X86_R14, X86_R15};
 	uint64_t word = (uint64_t)location->value / sizeof(uint64_t) - 1;
 
-	if (location->kind == LOCATION_REGISTERS && location->registers[0] < ARRAY_SIZE(numbers))
-		return PLACE_REGISTER + numbers[location->registers[0]];
+	if (location->kind == LOCATION_REGISTERS && location->registers[0] < DWARF_RIP)
+		return PLACE_REGISTER + register_from_dwarf(location->registers[0]);
 	if (location->kind == LOCATION_STACK && word < PLACES - PLACE_STACK)
 		return PLACE_STACK + (unsigned)word;
 	return PLACE_USUAL;

@@ -10,13 +10,10 @@ const unsigned char go_argument_registers[GO_ARGUMENT_REGISTER_COUNT] = {
 
 bool machine_register(unsigned dwarf, uint8_t *number)
 {
-	static const uint8_t first[] = {X86_RAX, X86_RDX, X86_RCX, X86_RBX,
-	                                X86_RSI, X86_RDI, X86_RBP, X86_RSP};
-
 	if (dwarf == DWARF_NO_REGISTER)
 		*number = NO_REGISTER;
 	else if (dwarf <= DWARF_RIP)
-		*number = dwarf < DWARF_R8 ? first[dwarf] : (uint8_t)(X86_R8 + dwarf - DWARF_R8);
+		*number = register_from_dwarf(dwarf);
 	return dwarf == DWARF_NO_REGISTER || dwarf <= DWARF_RIP;
 }
 

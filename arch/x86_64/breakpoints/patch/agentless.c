@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/abi.h"
 #include "base/macros.h"
 #include "breakpoints/code/instruction.h"
 #include "breakpoints/patch/leave_probe.h"
@@ -29,8 +30,9 @@ uint64_t agentless_mark_at(const struct image *img)
 	for (size_t i = 0; i < count; i++) {
 		uint64_t end = segments[i].addr + segments[i].memory_size;
 
-		if (segments[i].executable && -end % PAGE_BYTES >= COPY_SIZE + AGENTLESS_MARK_SIZE)
-			return ALIGN_UP(end, PAGE_BYTES) - AGENTLESS_MARK_SIZE;
+		if (segments[i].executable &&
+		    -end % MIN_PAGE_BYTES >= COPY_SIZE + AGENTLESS_MARK_SIZE)
+			return ALIGN_UP(end, MIN_PAGE_BYTES) - AGENTLESS_MARK_SIZE;
 	}
 	return 0;
 }
@@ -38,9 +40,9 @@ uint64_t agentless_mark_at(const struct image *img)
 static void restore_segment(struct image *img, const struct segment *segment, uint64_t bias,
                             const struct memory *memory)
 {
-	for (uint64_t done = 0; done < segment->file_size; done += PAGE_BYTES) {
+	for (uint64_t done = 0; done < segment->file_size; done += MIN_PAGE_BYTES) {
 		uint64_t addr = segment->addr + done;
-		uint8_t actual[PAGE_BYTES];
+		uint8_t actual[MIN_PAGE_BYTES];
 		size_t size = 0;
 		const uint8_t *original = image_bytes(img, addr, &size);
 

@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/abi.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/macros.h"
@@ -179,7 +180,7 @@ static struct probe_costs run_agent(bool use_counter)
 	uint8_t *code = (uint8_t *)config.journal;
 	struct slot *slot = (struct slot *)config.slots;
 
-	config.arena.header->used = PAGE_BYTES;
+	config.arena.header->used = MIN_PAGE_BYTES;
 	slot->self = config.slots;
 	slot->block = arena_at(&config.arena, arena_allocate(&config.arena, sizeof(*slot->block)));
 	agent_mapping_fill_slot(&config, slot);
