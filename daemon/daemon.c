@@ -1,6 +1,7 @@
 /* The daemon's process and its event loop. */
 #include "daemon/daemon.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -152,34 +153,54 @@ static void allow_all_files(void)
 	}
 }
 
-void daemon_run(const struct daemon_plan *plan, int command_fd)
+static bool serve(const struct daemon_plan *plan, int command_fd)
 {
 	struct host host = {
 	        .plan = plan,
 	        .lock = PTHREAD_MUTEX_INITIALIZER,
 	        .command.channel = {.fd = command_fd, .limit = CHANNEL_REQUEST_MAX},
+	        .wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
 	};
+	int signal_fd = signalfd(-1, &plan->signals, SFD_NONBLOCK | SFD_CLOEXEC);
+	bool can_run = host.wake_fd >= 0 && signal_fd >= 0;
 	pollfd_vec fds = {0};
 
-	setsid();
-	signal(SIGXFSZ, SIG_IGN); /* a checkpoint over the size limit just fails */
-	allow_all_files();
-	if (plan->pids.count)
-		watchdog_start();
-	if (plan->background)
-		daemon_leave_terminal();
-	host.wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-	int signal_fd = signalfd(-1, &plan->signals, SFD_NONBLOCK | SFD_CLOEXEC);
-
-	if (host.wake_fd < 0 || signal_fd < 0)
-		process_exit(EXIT_FAILURE);
-	do {
+	for (bool runs = can_run; runs; runs = turn(&host, &fds)) {
 		list_fds(&host, signal_fd, &fds);
 		wait_for_work(&host, &fds);
-	} while (turn(&host, &fds));
+	}
 	host_close(&host);
 	clients_close(&host);
 	vec_free(&fds);
+	close(host.wake_fd);
+	close(signal_fd);
+	return can_run;
+}
+
+void daemon_run(const struct daemon_plan *plan, int command_fd)
+{
+	setsid();
+	signal(SIGXFSZ, SIG_IGN); /* a checkpoint over the size limit just fails */
+	allow_all_files();
+	watchdog_start();
+	if (plan->background)
+		daemon_leave_terminal();
+	bool has_run = serve(plan, command_fd);
+
 	watchdog_stop();
-	process_exit(EXIT_SUCCESS);
+	process_exit(has_run ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+static void *run_thread(void *context)
+{
+	struct daemon_thread *daemon = context;
+
+	serve(&daemon->plan, daemon->command_fd);
+	return NULL;
+}
+
+bool daemon_start_thread(struct daemon_thread *daemon)
+{
+	errno = pthread_create(&daemon->thread, NULL, run_thread, daemon);
+	return daemon->is_running = errno == 0;
 }

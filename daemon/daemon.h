@@ -2,6 +2,7 @@
  * does nothing until the command asks it to start, and restores the targets and ends as soon as
  * the command has gone. */
 #pragma once
+#include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -35,6 +36,17 @@ struct daemon_plan {
 
 /* Call it in the new process, with its end of a stream socket to the command. */
 void daemon_run(const struct daemon_plan *plan, int command_fd) __attribute__((noreturn));
+
+/* A trace of no process has nothing to guard, so its daemon is a thread of the command, which
+ * starts sooner than a fork. Join the thread after hanging up. */
+struct daemon_thread {
+	struct daemon_plan plan; /* with no pids, signals or checkpoints */
+	int command_fd;
+	pthread_t thread;
+	bool is_running;
+};
+
+bool daemon_start_thread(struct daemon_thread *daemon); /* fails with errno set */
 
 /* For a process that outlives its terminal: turns its standard streams to /dev/null, and moves it
  * to the root folder. */

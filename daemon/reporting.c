@@ -117,8 +117,7 @@ void host_save(struct host *host)
 	struct saving *saving = &host->saving;
 	uint64_t now_ns = clock_now_ns(), cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 
-	if (!host->plan->checkpoints || !host->engine ||
-	    now_ns < MAX_OF(saving->due_ns, saving->earliest_ns))
+	if (!host->plan->checkpoints || now_ns < MAX_OF(saving->due_ns, saving->earliest_ns))
 		return;
 	struct checkpoint checkpoint = {.taken_ns = now_ns,
 	                                .arena.mask = engine_arena(host->engine)->mask};

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "daemon/channel.h"
+#include "daemon/daemon.h"
 #include "daemon/kept_reports.h"
 #include "ui/client/trace.h"
 
@@ -17,6 +18,7 @@ struct trace {
 	pid_t daemon;        /* our child, until it is reaped; 0 for a trace that we joined */
 	bool daemon_lingers; /* it stays for a thread that cannot be let go yet */
 	pid_vec guarded;     /* the processes that may hold probes */
+	struct daemon_thread in_process; /* in place of `daemon`, if there is no target */
 	struct launch *launch;
 	pid_t first_pid;
 	struct checkpoints *checkpoints;

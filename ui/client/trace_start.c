@@ -79,6 +79,9 @@ bool trace_hang_up(struct trace *trace)
 
 	channel_close(&trace->channel);
 	trace->daemon = 0;
+	if (trace->in_process.is_running)
+		pthread_join(trace->in_process.thread, NULL);
+	trace->in_process.is_running = false;
 	while (daemon && waitpid(daemon, &status, 0) < 0 && errno == EINTR)
 		continue;
 	if (status == 0)
@@ -94,12 +97,32 @@ bool trace_hang_up(struct trace *trace)
 
 /* ---- Starting ---- */
 
+static bool start_daemon_thread(struct trace *trace, struct error *err)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return error_set_errno(err, errno, "cannot start the daemon");
+	trace_connect(trace, ends[0]);
+	trace->in_process =
+	        (struct daemon_thread){.plan = {.services = services,
+	                                        .service = trace->plan.service,
+	                                        .config = trace->plan.config,
+	                                        .duration_ns = trace->plan.options->duration_ns},
+	                               .command_fd = ends[1]};
+	if (daemon_start_thread(&trace->in_process))
+		return true;
+	error_set_errno(err, errno, "cannot start the daemon");
+	close(ends[1]);
+	return false;
+}
+
 static bool fork_daemon(struct trace *trace, struct error *err)
 {
 	const struct options *options = trace->plan.options;
 	int ends[2];
 
-	trace->first_pid = trace->guarded.count ? trace->guarded.items[0] : 0;
+	trace->first_pid = trace->guarded.items[0];
 	trace->checkpoints = checkpoints_open(err);
 	if (!trace->checkpoints)
 		return false;
@@ -188,8 +211,9 @@ static bool begin(struct trace *trace, struct error *err)
 	vec_foreach (pid, &trace->guarded)
 		if (*pid == getpid())
 			return error_set(err, "pid %d is this sonde; name another process", *pid);
-	if (!fork_daemon(trace, err) || (launch && !launch_permit(launch, trace->daemon, err)) ||
-	    !order_start(trace, err) || (launch && !run_command(trace, err)))
+	if (!(trace->guarded.count ? fork_daemon : start_daemon_thread)(trace, err) ||
+	    (launch && !launch_permit(launch, trace->daemon, err)) || !order_start(trace, err) ||
+	    (launch && !run_command(trace, err)))
 		return false;
 	warn_of_left_out(trace);
 	while (!trace->armed && !trace->failed && !trace_is_over(trace))
