@@ -5,8 +5,8 @@
 
 #include "agent/local.h"
 #include "base/map.h"
-#include "base/share.h"
 #include "base/vec.h"
+#include "breakpoints/plan/share.h"
 
 struct memory;
 

@@ -4,8 +4,8 @@
 #include <stdint.h>
 
 #include "base/map.h"
-#include "base/share.h"
 #include "base/vec.h"
+#include "breakpoints/plan/share.h"
 
 struct maps;
 struct trampoline;

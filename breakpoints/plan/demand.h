@@ -4,9 +4,9 @@
 #include <stdbool.h>
 
 #include "base/map.h"
-#include "base/share.h"
 #include "base/vec.h"
 #include "breakpoints/plan/plan.h"
+#include "breakpoints/plan/share.h"
 #include "breakpoints/plan/want.h"
 
 /* A zeroed one, given its code and bias, wants nothing. */
