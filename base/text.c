@@ -37,26 +37,28 @@ static bool starts_with(const char *bytes, size_t size, const char *mark)
 	return size >= strlen(mark) && memcmp(bytes, mark, strlen(mark)) == 0;
 }
 
-const char *text_decode(const char *bytes, size_t *size, char **converted)
+bool text_decode(const char **text, size_t *size, char **converted)
 {
 	*converted = NULL;
-	if (starts_with(bytes, *size, "\xef\xbb\xbf")) {
+	if (starts_with(*text, *size, "\xef\xbb\xbf")) {
+		*text += 3;
 		*size -= 3;
-		return bytes + 3;
+		return true;
 	}
-	if (!starts_with(bytes, *size, "\xff\xfe") && !starts_with(bytes, *size, "\xfe\xff"))
-		return bytes;
+	if (!starts_with(*text, *size, "\xff\xfe") && !starts_with(*text, *size, "\xfe\xff"))
+		return true;
 	iconv_t converter = iconv_open("UTF-8", "UTF-16");
 
 	if ((intptr_t)converter == -1)
-		return NULL;
-	size_t room = 2 * *size;
-	char *from = (char *)bytes, *to = *converted = mem_zalloc(room);
+		return false;
+	size_t left = *size, room = 2 * *size;
+	char *from = (char *)*text, *to = *converted = mem_zalloc(room);
 
-	iconv(converter, &from, size, &to, &room);
+	iconv(converter, &from, &left, &to, &room);
 	iconv_close(converter);
+	*text = *converted;
 	*size = (size_t)(to - *converted);
-	return *converted;
+	return left == 0;
 }
 
 /* The length of the UTF-8 character at text, or 0 if there is no valid one. */

@@ -23,10 +23,11 @@ void text_add_printable(struct buffer *out, const char *text);
 void text_add_safe(struct buffer *out, const char *text);
 char *text_safe(const char *text); /* the caller frees it */
 
-/* Returns a file's text as UTF-8 with no byte-order mark, and updates *size. Text that is marked as
- * UTF-16 is converted as far as it is valid, into *converted, which the caller frees; for any
- * other text *converted is NULL. Returns NULL if the system cannot convert. */
-const char *text_decode(const char *bytes, size_t *size, char **converted);
+/* Points *text and *size at a file's text as UTF-8 with no byte-order mark. Text that is marked as
+ * UTF-16 is converted into *converted, which the caller frees; for any other text that is NULL.
+ * Fails if the UTF-16 is damaged, and then gives the part before the damage, or if the system
+ * cannot convert, and then leaves *converted NULL. */
+bool text_decode(const char **text, size_t *size, char **converted);
 
 /* Moves *text past one character, or one stray byte, and returns the columns that it takes. */
 size_t text_step(const char **text);

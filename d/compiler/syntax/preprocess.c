@@ -127,24 +127,22 @@ bool preprocess(const struct script_source *source, const struct script_options 
                 struct buffer *out, struct error *err)
 {
 	struct buffer text = {0};
+	const char *bytes = source->text;
 	size_t size = source->size;
+	bool uses_cpp = options->cpp && source->name;
 	char *converted;
 
 	if (size > SCRIPT_SOURCE_LIMIT)
 		return error_set(err, "the script is over the limit of 4 MB");
-	const char *bytes = text_decode(source->text, &size, &converted);
-
 	/* The conversion stops at any damage, and half a script must not run. */
-	if (!bytes || converted) {
+	if (!text_decode(&bytes, &size, &converted)) {
 		free(converted);
-		return error_set(err, "the script is in UTF-16; save it as UTF-8");
+		return error_set(
+		        err, "the script is in UTF-16 that cannot be converted; save it as UTF-8");
 	}
-	if (!options->cpp || !source->name) {
-		add_plain_text(bytes, size, out);
-		return true;
-	}
-	add_plain_text(bytes, size, &text);
-	bool done = run_cpp(source->name, options, &text, out, err);
+	add_plain_text(bytes, size, uses_cpp ? &text : out);
+	free(converted);
+	bool done = !uses_cpp || run_cpp(source->name, options, &text, out, err);
 
 	buffer_free(&text);
 	return done;

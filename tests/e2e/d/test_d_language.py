@@ -183,7 +183,8 @@ def test_a_provider_with_no_target_says_how_to_name_one(lab):
     assert "-c COMMAND, -p PID" in lab.sonde("-n", "syscall:::entry", status=1).stderr
 
 
-@pytest.mark.parametrize("encoding, newline", [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+@pytest.mark.parametrize("encoding, newline", [
+    ("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
 def test_a_file_with_arguments_and_the_preprocessor(lab, encoding, newline):
     (lab.dir / "include").mkdir()
     (lab.dir / "include" / "more.h").write_text("#define MORE 100\n")
@@ -195,9 +196,18 @@ def test_a_file_with_arguments_and_the_preprocessor(lab, encoding, newline):
     assert process.stdout == "107 two words\n"
 
 
-def test_a_file_in_utf16_is_named_as_such(lab):
-    (lab.dir / "s.d").write_text("BEGIN { exit(0); }\n", encoding="utf-16")
-    assert "in UTF-16; save it as UTF-8" in lab.sonde("-s", "s.d", status=1).stderr
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_file_in_utf16_reads_like_a_clean_one(lab, encoding):
+    (lab.dir / "s.d").write_text(
+        '\ufeff#pragma D option quiet\r\nBEGIN { printf("5 €"); exit(0); }\r\n',
+        encoding=encoding)
+    assert lab.sonde("-s", "s.d").stdout == "5 €\n"
+
+
+@pytest.mark.parametrize("damage", [b"x", b"\x00\xdcx\x00"], ids=["cut", "lone-surrogate"])
+def test_no_part_of_a_file_in_damaged_utf16_runs(lab, damage):
+    (lab.dir / "s.d").write_bytes("\ufeffBEGIN { exit(0); }\n".encode("utf-16-le") + damage)
+    assert "UTF-16 that cannot be converted" in lab.sonde("-s", "s.d", status=1).stderr
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
