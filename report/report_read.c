@@ -226,23 +226,6 @@ static bool read_element(const struct field *field, void *value, struct json_vie
 	}
 }
 
-/* Merges the list's last item into an earlier one with the same keys, if there is one. `places`
- * maps the keys of each item to its index plus one. */
-static void fold_last(const struct schema *schema, struct list *list, struct map *places)
-{
-	void *last = list_item(schema, list, list->count - 1);
-	uint64_t key = schema_hash_keys(schema, last, KEY_EXACTLY);
-	size_t place = (uintptr_t)map_get(places, key);
-
-	if (!place) {
-		map_put(places, key, (void *)(uintptr_t)list->count);
-		return;
-	}
-	schema_merge_fields(schema, list_item(schema, list, place - 1), last);
-	schema_free(schema, last);
-	list->count--;
-}
-
 static bool read_array(const struct field *field, void *value, struct json_view json,
                        const struct place *at)
 {
@@ -255,7 +238,7 @@ static bool read_array(const struct field *field, void *value, struct json_view 
 
 		ok = read_element(field, value, item, &inner);
 		if (ok && field->items && field->items->folds_repeats)
-			fold_last(field->items, value, &places);
+			list_fold_last(field->items, value, &places);
 	}
 	if (field->type == FIELD_LIST)
 		list_trim(field->items, value);
@@ -505,8 +488,7 @@ bool report_from_json(const char *text, size_t size, struct report *report, stru
 	if (size >= 2 && memcmp(text, "\x1f\x8b", 2) == 0)
 		return error_set(err, "it is compressed, or a pprof file, and not a sonde report; "
 		                      "unpack a saved one with gunzip");
-	text = text_decode(text, &size, &converted);
-	if (!text)
+	if (!text_decode(&text, &size, &converted) && !converted)
 		return error_set(
 		        err, "it is in UTF-16, which this system cannot convert; save it as UTF-8");
 	bool ok = read_utf8(text, size, report, err);

@@ -197,14 +197,19 @@ static uint64_t hash_string(const char *text, uint64_t seed)
 	return map_hash(text, strlen(text) + 1, seed);
 }
 
-uint64_t schema_hash_keys(const struct schema *schema, const void *record, enum field_key finest)
+static bool is_key(const struct field *field, enum field_key finest)
+{
+	return field->key != KEY_NONE && field->key <= finest;
+}
+
+static uint64_t hash_keys(const struct schema *schema, const void *record, enum field_key finest)
 {
 	uint64_t hash = 0;
 
 	schema_foreach (field, schema) {
 		const void *value = field_in(field, record);
 
-		if (field->key == KEY_NONE || field->key > finest)
+		if (!is_key(field, finest))
 			continue;
 		if (field->type == FIELD_STRING) {
 			hash = hash_string(*(char *const *)value, hash);
@@ -219,41 +224,94 @@ uint64_t schema_hash_keys(const struct schema *schema, const void *record, enum 
 	return hash;
 }
 
-/* An item that may be matched, chained to the next one with the same keys. */
+static bool same_value(enum field_type type, const void *a, const void *b)
+{
+	if (type == FIELD_STRING)
+		return !report_compare_text(*(char *const *)a, *(char *const *)b);
+	return type == FIELD_STACK ? !report_compare_stacks(a, b)
+	                           : !memcmp(a, b, scalar_size(type));
+}
+
+static bool same_keys(const struct schema *schema, const void *a, const void *b,
+                      enum field_key finest)
+{
+	schema_foreach (field, schema)
+		if (is_key(field, finest) &&
+		    !same_value(field->type, field_in(field, a), field_in(field, b)))
+			return false;
+	return true;
+}
+
+/* Finds a record's keys in `places`, which maps slots to indexes in `list`, plus one. Returns their
+ * slot, or the free one that they would take. A slot is the keys' hash, or the next free number.
+ * The keys are not copied, as base/dict.h would do: that takes a third more memory for a large
+ * profile. */
+static uint64_t find_slot(const struct schema *schema, const struct map *places, const void *list,
+                          const void *record, enum field_key finest)
+{
+	for (uint64_t slot = hash_keys(schema, record, finest);; slot++) {
+		size_t place = (uintptr_t)map_get(places, slot);
+
+		if (!place || same_keys(schema, list_item(schema, list, place - 1), record, finest))
+			return slot;
+	}
+}
+
+void list_fold_last(const struct schema *schema, struct list *list, struct map *places)
+{
+	void *last = list_item(schema, list, list->count - 1);
+	uint64_t slot = find_slot(schema, places, list, last, KEY_EXACTLY);
+	size_t place = (uintptr_t)map_get(places, slot);
+
+	if (!place) {
+		map_put(places, slot, (void *)(uintptr_t)list->count);
+		return;
+	}
+	schema_merge_fields(schema, list_item(schema, list, place - 1), last);
+	schema_free(schema, last);
+	list->count--;
+}
+
+/* What is known of an item that may be matched. */
 struct candidate {
-	void *item; /* NULL once it is matched */
-	struct candidate *next;
+	bool is_taken;
+	size_t next; /* the index, plus one, of the next item with the same keys; or 0 */
 };
 
-static void match_on(const struct schema *schema, const struct list *list, void **matches,
-                     struct candidate *candidates, size_t candidate_count, enum field_key finest)
+static void match_on(const struct schema *schema, const struct list *list,
+                     const struct list *others, void **matches, struct candidate *candidates,
+                     enum field_key finest)
 {
-	struct map first = {0};
+	struct map places = {0};
 
-	for (size_t i = candidate_count; i--;) {
-		if (!candidates[i].item)
+	for (size_t i = others->count; i--;) {
+		if (candidates[i].is_taken)
 			continue;
 
-		uint64_t hash = schema_hash_keys(schema, candidates[i].item, finest);
+		uint64_t slot =
+		        find_slot(schema, &places, others, list_item(schema, others, i), finest);
 
-		candidates[i].next = map_get(&first, hash);
-		map_put(&first, hash, &candidates[i]);
+		candidates[i].next = (uintptr_t)map_get(&places, slot);
+		map_put(&places, slot, (void *)(uintptr_t)(i + 1));
 	}
-	for (size_t i = 0; i < list->count && first.count; i++) {
+	for (size_t i = 0; i < list->count && places.count; i++) {
 		if (matches[i])
 			continue;
 
-		uint64_t hash = schema_hash_keys(schema, list_item(schema, list, i), finest);
-		struct candidate *found = map_remove(&first, hash);
+		uint64_t slot =
+		        find_slot(schema, &places, others, list_item(schema, list, i), finest);
+		size_t place = (uintptr_t)map_get(&places, slot);
 
-		if (!found)
+		if (!place || candidates[place - 1].is_taken)
 			continue;
-		matches[i] = found->item;
-		found->item = NULL;
-		if (found->next)
-			map_put(&first, hash, found->next);
+		matches[i] = list_item(schema, others, place - 1);
+		candidates[place - 1].is_taken = true;
+		/* The last of a chain keeps its slot, so that the slots after it are still found.
+		 */
+		if (candidates[place - 1].next)
+			map_put(&places, slot, (void *)(uintptr_t)candidates[place - 1].next);
 	}
-	map_free(&first);
+	map_free(&places);
 }
 
 void **schema_match(const struct schema *schema, const void *list, const void *others,
@@ -263,10 +321,8 @@ void **schema_match(const struct schema *schema, const void *list, const void *o
 	struct candidate *candidates = mem_array(count, sizeof(*candidates));
 	void **matches = mem_array(((const struct list *)list)->count, sizeof(*matches));
 
-	for (size_t i = 0; i < count; i++)
-		candidates[i].item = list_item(schema, others, i);
 	for (enum field_key finest = KEY_EXACTLY; finest >= least && finest != KEY_NONE; finest--)
-		match_on(schema, list, matches, candidates, count, finest);
+		match_on(schema, list, others, matches, candidates, finest);
 	free(candidates);
 	return matches;
 }

@@ -7,6 +7,8 @@
 
 #include "report/report.h"
 
+struct map;
+
 enum field_type {
 	FIELD_COUNT,   /* uint64_t */
 	FIELD_ADDRESS, /* uint64_t, saved in hex */
@@ -127,9 +129,9 @@ void schema_merge_fields(const struct schema *schema, void *into, const void *fr
 void schema_narrow(uint64_t *extreme_ns, uint64_t earlier_ns, const struct histogram *histogram,
                    bool maximum);
 
-/* A hash that is equal for records whose keys agree, up to `finest`. It stands in for the keys,
- * because copying them would take a third more memory for a large profile. */
-uint64_t schema_hash_keys(const struct schema *schema, const void *record, enum field_key finest);
+/* Merges the list's last item into an earlier one with the same keys, if there is one. `places` is
+ * an index of the earlier items: it starts empty, and the caller frees it. */
+void list_fold_last(const struct schema *schema, struct list *list, struct map *places);
 
 /* For each item of the VEC `list`, the item of the VEC `others` that it corresponds to, or NULL.
  * They agree at least on the keys up to `least`, and no item of `others` is given twice. The caller

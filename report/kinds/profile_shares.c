@@ -4,7 +4,6 @@
 
 #include "base/macros.h"
 #include "base/map.h"
-#include "base/mem.h"
 #include "report/kinds/profile.h"
 
 static uint64_t hash_name(const char *name, uint64_t seed)
@@ -12,22 +11,54 @@ static uint64_t hash_name(const char *name, uint64_t seed)
 	return map_hash(name ?: "", strlen(name ?: "") + 1, seed);
 }
 
-/* Adds a sample to the total of the share with this key. A sample counts once, even if a recursion
- * has the function on its stack several times. */
-static struct share *count_in(struct map *shares, uint64_t key, const char *name,
-                              const struct report_sample *sample)
+/* Whether two samples have the same functions and the same wait. */
+static bool same_path(const struct report_sample *a, const struct report_sample *b)
 {
-	struct share *share = map_get(shares, key);
+	if (a->waiting != b->waiting || a->stack.count != b->stack.count ||
+	    report_compare_text(a->syscall, b->syscall))
+		return false;
+	for (size_t i = 0; i < a->stack.count; i++)
+		if (report_compare_text(a->stack.items[i].name, b->stack.items[i].name))
+			return false;
+	return true;
+}
 
-	if (!share) {
-		share = mem_zalloc(sizeof(*share));
-		share->name = name;
-		map_put(shares, key, share);
-	}
+/* Adds a sample to the total of a share, which may be new. A sample counts once, even if a
+ * recursion has the function on its stack several times. */
+static struct share *count_at(struct map *shares, uint64_t slot, const struct report_sample *sample)
+{
+	struct share *share = map_obtain(shares, slot, sizeof(*share));
+
 	if (share->sample != sample)
 		share->total = count_add(share->total, sample->count);
 	share->sample = sample;
 	return share;
+}
+
+/* A share's slot is the hash of its name or its path, or if another has that, the next free one. */
+static struct share *count_name(struct map *shares, const char *name,
+                                const struct report_sample *sample)
+{
+	uint64_t slot = hash_name(name, 0);
+	struct share *share;
+
+	while ((share = map_get(shares, slot)) && report_compare_text(share->name, name))
+		slot++;
+	share = count_at(shares, slot, sample);
+	share->name = name;
+	return share;
+}
+
+static struct share *count_path(struct map *shares, const struct report_sample *sample)
+{
+	uint64_t slot = hash_name(sample->syscall, sample->waiting);
+	const struct share *share;
+
+	vec_foreach (frame, &sample->stack)
+		slot = hash_name(frame->name, slot);
+	while ((share = map_get(shares, slot)) && !same_path(share->sample, sample))
+		slot++;
+	return count_at(shares, slot, sample);
 }
 
 static int heaviest_first(const void *left, const void *right)
@@ -47,9 +78,8 @@ static share_list take_list(struct map *shares)
 
 		if (share->total)
 			vec_push(&list, *share);
-		free(entry->value);
 	}
-	map_free(shares);
+	map_free_with_values(shares);
 	vec_sort(&list, heaviest_first);
 	return list;
 }
@@ -70,7 +100,7 @@ share_list shares_by_function(const struct report *report)
 	vec_foreach (sample, &report_profile(report)->samples) {
 		for (size_t i = 0; i < MAX_OF(sample->stack.count, 1U); i++) {
 			const char *name = sample->stack.count ? sample->stack.items[i].name : "?";
-			struct share *share = count_in(&shares, hash_name(name, 0), name, sample);
+			struct share *share = count_name(&shares, name, sample);
 
 			if (i == 0)
 				share->self = count_add(share->self, sample->count);
@@ -87,8 +117,7 @@ share_list shares_by_syscall(const struct report *report)
 		if (!sample->waiting && !sample->syscall)
 			continue;
 
-		struct share *share =
-		        count_in(&shares, hash_name(sample->syscall, 0), sample->syscall, sample);
+		struct share *share = count_name(&shares, sample->syscall, sample);
 
 		share->self = share->total;
 	}
@@ -100,12 +129,7 @@ share_list shares_by_path(const struct report *report)
 	struct map shares = {0};
 
 	vec_foreach (sample, &report_profile(report)->samples) {
-		uint64_t key = hash_name(sample->syscall, sample->waiting ? UINT32_MAX : 0);
-
-		vec_foreach (frame, &sample->stack)
-			key = hash_name(frame->name, key);
-
-		struct share *share = count_in(&shares, key, NULL, sample);
+		struct share *share = count_path(&shares, sample);
 
 		share->self = share->total;
 	}

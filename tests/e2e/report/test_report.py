@@ -8,8 +8,8 @@ import random
 import pytest
 
 from harness import SONDE, build, function, wait_until
-from saved_reports import (KINDS, histogram, render, render_json, sample, sample_path, save,
-                           time_report, timed)
+from saved_reports import (KINDS, histogram, of_kind, render, render_json, sample, sample_path,
+                           save, time_report, timed)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -80,6 +80,18 @@ def test_merging_is_exact(lab):
     assert step["p90_ns"] == pytest.approx(everything[1349], rel=0.03)
     assert len(merged["functions"]) == 4
     assert [run["host"] for run in merged["merged_runs"]] == ["host0", "host1", "host2"]
+
+
+def test_names_with_one_hash_stay_apart(lab):
+    one, two = "8yn0iYCKYHlIj4-BwPqk", "GReLUrM4wMqfg9yzV3KQ"  # the same map_hash()
+    merged = render_json(lab, save(lab, time_report(timed(one, [5])), "1.json"),
+                         save(lab, time_report(timed(two, [5] * 2), timed(one, [5] * 3)), "2.json"))
+    assert {entry["name"]: entry["calls"] for entry in merged["functions"]} == {one: 4, two: 2}
+    path = save(lab, of_kind("profile", samples=[
+        {"stack": [name], "count": count} for name, count in [(one, 1), (two, 2), (one, 3)]]))
+    assert [(entry["stack"], entry["count"]) for entry in render_json(lab, path)["samples"]] == [
+        ([one], 4), ([two], 2)]
+    assert render(lab, "csv", path).read_text().split()[1:] == [f"{one},4,4", f"{two},2,2"]
 
 
 def test_a_report_may_be_merged_into_itself(lab):
