@@ -45,9 +45,7 @@ void dict_put(struct dict *dict, struct dict_key key, void *value)
 
 void dict_free(struct dict *dict)
 {
-	vec_foreach (entry, &dict->entries)
-		free(*entry);
-	vec_free(&dict->entries);
+	vec_free_with_items(&dict->entries);
 	map_free(&dict->by_hash);
 }
 

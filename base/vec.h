@@ -72,3 +72,11 @@ typedef VEC(uint64_t) address_vec;
 
 /* A comparison for vec_sort, of addresses or of items that start with an address. */
 int address_compare(const void *left, const void *right);
+
+/* For a vector of pointers that need only free(). */
+#define vec_free_with_items(v)                                                                     \
+	do {                                                                                       \
+		vec_foreach (item_, v)                                                             \
+			free(*item_);                                                              \
+		vec_free(v);                                                                       \
+	} while (0)

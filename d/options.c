@@ -150,12 +150,8 @@ void script_options_init(struct script_options *options)
 
 void script_options_free(struct script_options *options)
 {
-	vec_foreach (argument, &options->cpp_arguments)
-		free(*argument);
-	vec_free(&options->cpp_arguments);
-	vec_foreach (path, &options->loads)
-		free(*path);
-	vec_free(&options->loads);
+	vec_free_with_items(&options->cpp_arguments);
+	vec_free_with_items(&options->loads);
 	free(options->cpppath);
 }
 

@@ -315,9 +315,7 @@ void host_stop(struct host *host)
 
 static void free_strings(report_strings *strings)
 {
-	vec_foreach (text, strings)
-		free(*text);
-	vec_free(strings);
+	vec_free_with_items(strings);
 }
 
 void host_close(struct host *host)

@@ -114,10 +114,22 @@ void report_stack_push(report_stack *stack, const char *name, const char *locati
 
 report_stack report_stack_copy(const report_stack *stack)
 {
-	report_stack copy = {0};
+	report_stack copy;
+	size_t size = 0;
 
 	vec_foreach (frame, stack)
-		report_stack_push(&copy, frame->name, frame->location);
+		size += strlen(frame->name) + 1 +
+		        (frame->location ? strlen(frame->location) + 1 : 0);
+	char *text = report_stack_make_packed(&copy, stack->count, size);
+
+	for (size_t i = 0; i < copy.count; i++) {
+		copy.items[i].name = text;
+		text = stpcpy(text, stack->items[i].name) + 1;
+		if (stack->items[i].location) {
+			copy.items[i].location = text;
+			text = stpcpy(text, stack->items[i].location) + 1;
+		}
+	}
 	return copy;
 }
 

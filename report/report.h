@@ -107,7 +107,7 @@ void report_add_string(report_strings *list, const char *format, ...)
 
 /* Adds an outer frame. Copies both strings; either may be NULL. */
 void report_stack_push(report_stack *stack, const char *name, const char *location);
-report_stack report_stack_copy(const report_stack *stack);
+report_stack report_stack_copy(const report_stack *stack); /* the copy is packed: see below */
 void report_stack_free(report_stack *stack);
 
 /* These break ties, so that equal reports always look the same. NULL counts as "". */

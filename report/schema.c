@@ -65,27 +65,6 @@ bool field_is_set(const struct field *field, const void *record)
 	}
 }
 
-static report_stack copy_packed(const report_stack *stack)
-{
-	report_stack copy;
-	size_t size = 0;
-
-	vec_foreach (frame, stack)
-		size += strlen(frame->name) + 1 +
-		        (frame->location ? strlen(frame->location) + 1 : 0);
-	char *text = report_stack_make_packed(&copy, stack->count, size);
-
-	for (size_t i = 0; i < copy.count; i++) {
-		copy.items[i].name = text;
-		text = stpcpy(text, stack->items[i].name) + 1;
-		if (stack->items[i].location) {
-			copy.items[i].location = text;
-			text = stpcpy(text, stack->items[i].location) + 1;
-		}
-	}
-	return copy;
-}
-
 void field_copy(const struct field *field, void *copy, const void *record)
 {
 	const void *from = field_in(field, record);
@@ -107,7 +86,7 @@ void field_copy(const struct field *field, void *copy, const void *record)
 			vec_push((report_ids *)to, *id);
 		break;
 	case FIELD_STACK:
-		*(report_stack *)to = copy_packed(from);
+		*(report_stack *)to = report_stack_copy(from);
 		break;
 	case FIELD_HISTOGRAM:
 		histogram_merge(memset(to, 0, sizeof(struct histogram)), from);
@@ -142,9 +121,7 @@ static void field_free(const struct field *field, void *value)
 		free(*(char **)value);
 		break;
 	case FIELD_STRINGS:
-		vec_foreach (text, (report_strings *)value)
-			free(*text);
-		vec_free((report_strings *)value);
+		vec_free_with_items((report_strings *)value);
 		break;
 	case FIELD_IDS:
 		vec_free((report_ids *)value);

@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "base/macros.h"
 #include "stats/histogram.h"
 
 /* From this variance on, the normal curve is close enough to the exact sum. */

@@ -1,7 +1,6 @@
 #include "symbols/demangle.h"
 
 #include <libiberty/demangle.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/mem.h"

@@ -132,9 +132,7 @@ void image_close(struct image *img)
 		dwarf_cfi_end(img->cfi);
 	for (size_t i = 0; img->segment_bytes && i < img->segments.count; i++)
 		free(img->segment_bytes[i]);
-	vec_foreach (block, &img->blocks)
-		free(*block);
-	vec_free(&img->blocks);
+	vec_free_with_items(&img->blocks);
 	vec_free(&img->segments);
 	vec_free(&img->names);
 	vec_free(&img->symbols);

@@ -447,9 +447,7 @@ void probes_free(struct script_probes *probes)
 	}
 	vec_foreach (entry, &probes->objects.entries)
 		vec_free((probe_vec *)(*entry)->value);
-	vec_foreach (name, &probes->near_names)
-		free(*name);
-	vec_free(&probes->near_names);
+	vec_free_with_items(&probes->near_names);
 	vec_free(&probes->all);
 	dict_free(&probes->by_place);
 	dict_free(&probes->by_names);

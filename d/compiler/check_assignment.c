@@ -1,6 +1,5 @@
 /* Assignment, ++ and --. Assigning to a name that is new declares it. */
 #include "d/compiler/check.h"
-#include "vm/vm.h"
 
 static const struct ast *new_name(struct compiler *c, const struct ast *target)
 {

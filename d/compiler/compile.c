@@ -106,9 +106,7 @@ void script_free(struct script *script)
 		return;
 	struct compiler *c = script->compiler;
 
-	vec_foreach (text, &c->texts)
-		free(*text);
-	vec_free(&c->texts);
+	vec_free_with_items(&c->texts);
 	pool_empty(&c->lasting);
 	pool_empty(&c->trees);
 	for (size_t i = 0; i < WORD_SETS; i++)

@@ -1,5 +1,4 @@
 /* The conversions of printf(), printa(), system() and freopen(). */
-#include <inttypes.h>
 #include <stdio.h>
 #include <time.h>
 

@@ -6,7 +6,6 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "d/print/printer_private.h"
-#include "vm/vm.h"
 
 #define FLUSH_SIZE (256 << 10)
 #define INDENT_LIMIT 4096

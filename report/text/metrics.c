@@ -8,8 +8,7 @@
 #include "base/text.h"
 #include "stats/histogram.h"
 
-/* Every host gives the same bounds, from 16 ns to 69 s, so that the histograms of a fleet add up.
- */
+/* Every host gives the same bounds, from 16 ns to 69 s, so that a fleet's histograms add up. */
 enum {
 	FIRST_OCTAVE = 4,
 	LAST_OCTAVE = 36

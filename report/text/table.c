@@ -124,7 +124,5 @@ void table_finish(struct table *table, unsigned width, struct buffer *out)
 	print_row(table, NULL, widths, out);
 	for (size_t i = 0; i + table->column_count <= table->cells.count; i += table->column_count)
 		print_row(table, &table->cells.items[i], widths, out);
-	vec_foreach (cell, &table->cells)
-		free(*cell);
-	vec_free(&table->cells);
+	vec_free_with_items(&table->cells);
 }

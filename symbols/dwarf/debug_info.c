@@ -6,9 +6,7 @@
 
 static void destroy(struct debug_info *info)
 {
-	vec_foreach (block, &info->blocks)
-		free(*block);
-	vec_free(&info->blocks);
+	vec_free_with_items(&info->blocks);
 	vec_free(&info->units);
 	vec_free(&info->inlined);
 	map_free(&info->types);

@@ -1,8 +1,6 @@
 /* Where DWARF itself says that a parameter is at its function's first instruction. */
 #include "symbols/dwarf/debug_private.h"
 
-#include "base/macros.h"
-
 enum {
 	WORD = sizeof(uint64_t)
 };

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/buffer.h"
-#include "base/error.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "daemon/kept_reports.h"
@@ -144,8 +143,7 @@ static void add_named(image_vec *images, const struct option_row *row, const cha
 	free(both);
 }
 
-/* Finds the objects of the target on the line. Returns false if `sonde list` still needs its FILE.
- */
+/* Finds the objects of the target on the line. Returns false if `sonde list` lacks its FILE. */
 static bool find_images(const struct completion *completion, image_vec *images)
 {
 	bool lists = is_command(completion, "list"), found = false;

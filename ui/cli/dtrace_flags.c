@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <stdarg.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -102,19 +101,7 @@ bool dtrace_flags_begin_with(const char *word)
 	return is_known;
 }
 
-static int misused(const char *format, ...) __attribute__((format(printf, 1, 2)));
-static int misused(const char *format, ...)
-{
-	struct buffer text = {0};
-	va_list args;
-
-	va_start(args, format);
-	buffer_vprintf(&text, format, args);
-	va_end(args);
-	say_usage(&dtrace_command, "%s", buffer_text(&text));
-	buffer_free(&text);
-	return EXIT_USAGE;
-}
+#define misused(...) say_usage(&dtrace_command, __VA_ARGS__)
 
 static char *own(struct dtrace_flags *flags, char *text)
 {
@@ -336,9 +323,7 @@ void dtrace_flags_free(struct dtrace_flags *flags)
 {
 	script_options_free(&flags->script_options);
 	command_line_free(&flags->target);
-	vec_foreach (text, &flags->owned)
-		free(*text);
-	vec_free(&flags->owned);
+	vec_free_with_items(&flags->owned);
 	vec_free(&flags->sources);
 	vec_free(&flags->macros);
 	vec_free(&flags->command);

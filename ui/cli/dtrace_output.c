@@ -10,7 +10,6 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/mem.h"
 #include "ui/client/say.h"
 
 static int open_to_append(const char *path)

@@ -172,9 +172,7 @@ int trace_run_and_tell(const struct trace_plan *plan, void (*started)(void *cont
 
 	output_close(run.output);
 	report_free(&run.earlier);
-	vec_foreach (said, &run.said)
-		free(*said);
-	vec_free(&run.said);
+	vec_free_with_items(&run.said);
 	return status;
 }
 

@@ -7,7 +7,6 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
-#include "base/mem.h"
 #include "base/text.h"
 #include "report/kinds/locks.h"
 #include "report/text/page.h"

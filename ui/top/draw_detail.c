@@ -1,7 +1,6 @@
 /* The detail pane of a function: a histogram and a heat map that share their rows. */
 #include <stdio.h>
 
-#include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"

@@ -4,7 +4,6 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "ui/top/draw.h"
-#include "ui/top/terminal/widgets.h"
 
 enum {
 	KEYS_WIDTH = 15,

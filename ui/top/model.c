@@ -64,8 +64,7 @@ static struct row *find_or_add(struct map *rows, uint64_t id, const char *name)
 /* The time since the previous update. */
 struct step {
 	uint64_t span_ns;
-	bool new_is_recent; /* a row seen for the first time gained all its figures within the span
-	                     */
+	bool new_is_recent; /* a new row gained all its figures within the span */
 	bool is_gap;
 };
 
@@ -115,8 +114,7 @@ static void drop_unseen(const struct model *model, struct map *rows)
 static void read_threads(const struct model *model, struct row *row,
                          struct report_function *function, struct step step)
 {
-	/* A new thread in a row whose threads were already kept has only just made its first call.
-	 */
+	/* If the row's threads were already kept, a new one has only just made its first call. */
 	step.new_is_recent |= row->seen_in && !model->lacks_threads;
 	vec_foreach (thread, &function->threads) {
 		struct thread_label label = model_thread_label(model, thread->tid);

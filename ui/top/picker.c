@@ -72,9 +72,7 @@ void picker_toggle_all(struct picker *picker)
 
 void picker_free(struct picker *picker)
 {
-	vec_foreach (mark, &picker->marks)
-		free(*mark);
-	vec_free(&picker->marks);
+	vec_free_with_items(&picker->marks);
 	watch_offer_free(&picker->offer);
 	*picker = (struct picker){0};
 }

@@ -39,9 +39,7 @@ void viewer_free(struct viewer *viewer)
 	view_free(&viewer->view);
 	canvas_free(&viewer->canvas);
 	vec_free(&viewer->removed);
-	vec_foreach (warning, &viewer->warnings)
-		free(*warning);
-	vec_free(&viewer->warnings);
+	vec_free_with_items(&viewer->warnings);
 }
 
 static void warn_once(struct viewer *viewer, const char *text)

@@ -2,7 +2,6 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/json.h"
-#include "base/macros.h"
 #include "base/text.h"
 #include "ui/client/trace.h"
 #include "ui/top/viewer.h"

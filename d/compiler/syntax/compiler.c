@@ -1,5 +1,7 @@
 #include "d/compiler/syntax/compiler.h"
 
+#include <stdio.h>
+
 #include "base/mem.h"
 #include "base/text.h"
 
@@ -38,15 +40,10 @@ char *lasting_text(struct compiler *c, const char *text, size_t length)
 /* Names can be of any length, and what is built from them is only ever shown. */
 static char *lasting_vprintf(struct compiler *c, const char *format, va_list args)
 {
-	struct buffer text = {0};
-	char shown[2048];
+	char shown[2049];
 
-	buffer_vprintf(&text, format, args);
-	size_t length = MIN_OF(text.size, sizeof(shown));
-
-	memcpy(shown, buffer_text(&text), length);
-	buffer_free(&text);
-	return lasting_text(c, shown, length);
+	vsnprintf(shown, sizeof(shown), format, args);
+	return lasting_text(c, shown, strlen(shown));
 }
 
 char *lasting_printf(struct compiler *c, const char *format, ...)

@@ -42,8 +42,6 @@ void *pool_take(struct pool *pool, size_t size, size_t limit)
 
 void pool_empty(struct pool *pool)
 {
-	vec_foreach (chunk, &pool->chunks)
-		free(*chunk);
-	vec_free(&pool->chunks);
+	vec_free_with_items(&pool->chunks);
 	*pool = (struct pool){0};
 }
