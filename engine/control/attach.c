@@ -92,8 +92,15 @@ static bool clean_up(struct engine *engine, pid_t pid, struct error *err)
 	const struct engine_options *options = &engine->options;
 	uint64_t began_ns = clock_now_ns();
 	struct error stall;
+	bool has_other_release, is_needed = recover_is_needed(pid, &has_other_release);
 
-	if (!recover_is_needed(pid))
+	if (has_other_release)
+		engine_warn(engine, pid,
+		            "process %d still has the probes of another release of sonde, so their "
+		            "functions cannot be probed; to remove them, attach once with that "
+		            "release or restart the process",
+		            pid);
+	if (!is_needed)
 		return true;
 	error_set(&stall,
 	          "process %d has the probes of a sonde that was killed, and a thread that cannot "

@@ -19,7 +19,6 @@
 #include "tracer/proc/maps.h"
 #include "tracer/proc/status.h"
 #include "tracer/signal_frames.h"
-#include "tracer/stops.h"
 
 enum {
 	ROUNDS = 30,
@@ -30,6 +29,7 @@ enum {
 struct recovery {
 	pid_t pid;
 	bool has_stopped;
+	bool has_other_release; /* an agent with another magic, which is left alone */
 	struct halt halt;
 	struct memory memory;
 	uint64_t floor; /* traces below this address are dealt with, even if they had to stay */
@@ -41,13 +41,30 @@ struct recovery {
 	address_vec contexts; /* see tracer/context_search.h */
 };
 
+/* Every release keeps the agent's address in the word before the arena. 0 if it is not there. */
+static uint64_t agent_of(const struct recovery *recovery, uint64_t arena)
+{
+	uint64_t agent = 0;
+
+	memory_read(&recovery->memory, arena - sizeof(agent), &agent, sizeof(agent));
+	return agent;
+}
+
+static bool is_of_other_release(const struct recovery *recovery, uint64_t arena)
+{
+	uint64_t magic;
+
+	return memory_read(&recovery->memory, agent_of(recovery, arena) + CONFIG_AT, &magic,
+	                   sizeof(magic)) &&
+	       magic != AGENT_MAGIC && !memcmp(&magic, "sonde", strlen("sonde"));
+}
+
 static bool read_journal(struct recovery *recovery, uint64_t arena)
 {
 	struct agent_config *config = &recovery->config;
 
-	if (!memory_read(&recovery->memory, arena - sizeof(uint64_t), &recovery->agent,
-	                 sizeof(uint64_t)) ||
-	    !memory_read(&recovery->memory, recovery->agent + CONFIG_AT, config,
+	recovery->agent = agent_of(recovery, arena);
+	if (!memory_read(&recovery->memory, recovery->agent + CONFIG_AT, config,
 	                 AGENT_RECOVERY_SIZE) ||
 	    config->magic != AGENT_MAGIC || (uintptr_t)config->arena.header != arena ||
 	    config->journal_count > MOST_RECORDS)
@@ -124,7 +141,10 @@ static bool find_remains(struct recovery *recovery)
 	restore_agentless_objects(recovery, reader, &maps);
 	recovery->room = injection_find_room(&recovery->memory, &maps);
 	vec_foreach (mapping, &maps.list) {
-		if (found || !reader || mapping->start < recovery->floor || !is_arena(mapping))
+		if (!reader || !is_arena(mapping))
+			continue;
+		recovery->has_other_release |= is_of_other_release(recovery, mapping->start);
+		if (found || mapping->start < recovery->floor)
 			continue;
 		found = mapping->readable ? read_journal(recovery, mapping->start)
 		                          : take_unfinished(recovery, &maps, mapping);
@@ -477,11 +497,12 @@ static bool recover_process(pid_t pid, bool *had_remains, struct error *err)
 	return ok;
 }
 
-bool recover_is_needed(pid_t pid)
+bool recover_is_needed(pid_t pid, bool *has_other_release)
 {
 	struct recovery recovery = {.pid = pid, .memory.fd = -1};
 	bool is_needed = find_remains(&recovery);
 
+	*has_other_release = recovery.has_other_release;
 	free_recovery(&recovery);
 	return is_needed;
 }

@@ -7,5 +7,6 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* Whether a dead sonde has left something in the process. Any thread may ask. */
-bool recover_is_needed(pid_t pid);
+/* Whether a dead sonde has left something in the process that this release can remove. It also says
+ * whether another release has left an agent there. Any thread may ask. */
+bool recover_is_needed(pid_t pid, bool *has_other_release);

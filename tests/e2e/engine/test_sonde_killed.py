@@ -97,6 +97,8 @@ def test_what_another_release_left_is_not_touched(lab, engine, later_engine):
     code, left = Code(target.pid), remains(target.pid)
     report = lab.trace_work(target, "time", "--engine", later_engine, *FUNCTIONS)
     assert counts(report, "counted") == (100, 100)
+    refused = lab.sonde("time", "-p", target.pid, "--engine", later_engine, "hot_nest", status=1)
+    assert "another release of sonde" in refused.stderr and "with that release" in refused.stderr
     assert not code.changed() and remains(target.pid) == left
     target.work()
     target.finish()

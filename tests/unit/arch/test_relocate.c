@@ -289,7 +289,7 @@ static void test_patches(void **state)
 
 	window->diversion = DIVERT_TRAP;
 	assert_int_equal(trampoline_patches(trampoline, window, out), 1);
-	assert_true(out[0].size == 1 && out[0].bytes[0] == 0xcc && out[0].door == COPY_AT);
+	assert_true(out[0].size == 1 && out[0].bytes[0] == 0xcc && out[0].way_in == COPY_AT);
 	trampoline_release(trampoline);
 }
 
