@@ -2,18 +2,14 @@
  *
  * Every source file in agent and vm is linked into the agent: freestanding, with no writable
  * globals, no tables of pointers and no vector registers. A consumer runs on a private stack of
- * AGENT_STACK_SIZE bytes. The daemon holds back signals meanwhile, so it is never re-entered,
- * and its time is taken out of the calls that are being timed. */
+ * just under 32 KB. The daemon holds back signals meanwhile, so it is never re-entered, and its
+ * time is taken out of the calls that are being timed. */
 #pragma once
 #include <stdbool.h>
 
 #include "agent/arena.h"
 #include "agent/registers.h"
 #include "agent/site.h"
-
-enum {
-	AGENT_STACK_SIZE = 32 << 10
-};
 
 /* One firing of one probe. */
 struct hit {
@@ -27,7 +23,6 @@ struct hit {
 
 	/* At a return whose entry was seen, if the probe was wanted with `paired`; else NULL. */
 	const struct saved_arguments *arguments;
-	uint64_t entered_ticks;
 };
 
 /* The consumers of agent/consumers/list.h. A return fires when control goes back to the caller:

@@ -45,7 +45,6 @@ ALWAYS_INLINE void consume(struct firing *firing, const struct site *site,
 	bool paired = frame && (site_at(frame->site)->flags & SITE_ARGUMENTS);
 
 	firing->hit.arguments = paired ? frame_arguments(frame) : NULL;
-	firing->hit.entered_ticks = paired ? frame->started_ticks : 0;
 	for (unsigned i = 0; i < site->consumer_count; i++) {
 		const struct site_consumer *consumer = &site->consumers[i];
 

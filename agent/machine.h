@@ -7,6 +7,7 @@
  *   machine_save_arguments, machine_float_result
  *   saved_sp, saved_site, saved_argument, saved_result, saved_set_result
  *                                  single values, read from struct saved on the quick paths
+ *   TRAP_PC_OFFSET                 how far past a trap the pc is when its SIGTRAP comes
  *   CONTEXT_PC, CONTEXT_MASK       where a signal's ucontext has them, in words */
 #pragma once
 #include "agent/arch_machine.h"

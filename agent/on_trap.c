@@ -16,7 +16,7 @@ static bool resume_after_our_trap(uint64_t *pc)
 		const struct journal_record *record = &agent_config.journal[i];
 
 		if (record->kind == RECORD_PATCH && record->value &&
-		    (record->addr == *pc - 1 || record->value == *pc)) {
+		    (record->addr == *pc - TRAP_PC_OFFSET || record->value == *pc)) {
 			*pc = record->value;
 			return true;
 		}

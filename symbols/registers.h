@@ -1,8 +1,7 @@
 /* The registers, by the numbers that DWARF gives them.
  *
- * A port supplies enum dwarf_register, with REGISTER_PC, REGISTER_SP, REGISTER_FRAME,
- * REGISTER_RESULT, REGISTER_GENERAL_COUNT, DWARF_REGISTER_COUNT and DWARF_NO_REGISTER; and
- * ARGUMENT_REGISTER_COUNT. */
+ * A port supplies enum dwarf_register, with REGISTER_PC, REGISTER_SP, REGISTER_GENERAL_COUNT,
+ * DWARF_REGISTER_COUNT and DWARF_NO_REGISTER; and ARGUMENT_REGISTER_COUNT. */
 #pragma once
 #include "symbols/arch_registers.h"
 

@@ -10,7 +10,6 @@
  *   cpu_handler_context  the ucontext of a thread at a signal handler's first instruction
  *   cpu_repeat_syscall   has a thread make again the call whose stops showed that pc
  *   CPU_AUDIT_ARCH       how a seccomp filter knows the processor
- *   SYSCALL_SIZE, TRAP_SIZE   the lengths of those two instructions
  *   SYSCALL_ARGUMENTS */
 #pragma once
 #include "base/abi.h"

@@ -219,7 +219,7 @@ static void list_fresh(const struct checker *checker, const struct trampoline *t
 		for (size_t i = trampoline_patches(trampoline, window, patches); i--;) {
 			struct journal_record record = {
 			        .addr = patches[i].addr,
-			        .value = window->diversion == DIVERT_TRAP ? patches[i].door : 0,
+			        .value = window->diversion == DIVERT_TRAP ? patches[i].way_in : 0,
 			        .kind = RECORD_PATCH,
 			        .size = patches[i].size,
 			        .rank = patches[i].rank};

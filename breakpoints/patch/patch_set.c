@@ -1,7 +1,6 @@
 /* The objects of an address space, and looking things up in them. change.h changes them. */
 #include "breakpoints/patch/patch_set.h"
 
-#include "base/macros.h"
 #include "base/mem.h"
 #include "breakpoints/patch/leave_probe.h"
 #include "breakpoints/patch/unit_probes.h"
@@ -308,7 +307,7 @@ uint64_t patch_set_redirect(const struct patch_set *patch_set, uint64_t pc, bool
 
 	if (!copy)
 		return pc;
-	return trampoline_mark_at(pools_find(&patch_set->pools, copy), copy)->is_door ? pc : copy;
+	return trampoline_mark_at(pools_find(&patch_set->pools, copy), copy)->is_way_in ? pc : copy;
 }
 
 uint64_t patch_set_trap_at(const struct patch_set *patch_set, uint64_t addr)

@@ -1,7 +1,6 @@
 /* Taking every probe out of an address space, at a detach and in a child that is not followed. */
 #include <sys/syscall.h>
 
-#include "base/macros.h"
 #include "breakpoints/patch/patch_set.h"
 #include "tracer/inject.h"
 

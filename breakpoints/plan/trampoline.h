@@ -42,9 +42,9 @@ struct mark {
 	uint64_t offset;
 	uint64_t addr; /* the original instruction that a thread here has yet to run */
 	uint8_t kind;
-	bool is_label; /* control that arrives at addr comes here */
-	bool is_body;  /* it is that instruction itself, after its hooks */
-	bool is_door;  /* a window's patch leads here, so a thread can be put back at addr */
+	bool is_label;  /* control that arrives at addr comes here */
+	bool is_body;   /* it is that instruction itself, after its hooks */
+	bool is_way_in; /* a window's patch leads here, so a thread can be put back at addr */
 };
 
 /* An address in the code that trampoline_place fills in. */
@@ -94,8 +94,8 @@ uint64_t trampoline_copy_of(const struct trampoline *trampoline, uint64_t pc, bo
 
 /* The bytes that divert control to a placed trampoline. */
 struct patch {
-	uint64_t addr; /* in the process */
-	uint64_t door; /* where it leads in the trampoline */
+	uint64_t addr;   /* in the process */
+	uint64_t way_in; /* where it leads in the trampoline */
 	uint8_t size, rank;
 	uint8_t bytes[JUMP_SIZE];
 };

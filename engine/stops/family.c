@@ -18,7 +18,6 @@
 #include "engine/stops/lifetime.h"
 #include "engine/stops/resume.h"
 #include "engine/stops/stop_loop.h"
-#include "tracer/proc/layout.h"
 #include "tracer/proc/status.h"
 
 static uint64_t clone_flags(struct tracee *parent, enum stop_kind kind)

@@ -15,7 +15,6 @@
 #include "engine/stops/signal_stop.h"
 #include "engine/stops/syscall_stop.h"
 #include "engine/stops/ticks.h"
-#include "tracer/proc/status.h"
 
 enum {
 	SPIN_NS = 50000,

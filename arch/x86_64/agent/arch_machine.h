@@ -6,6 +6,7 @@
 #include "agent/registers.h"
 
 enum { /* words of a ucontext */
+	TRAP_PC_OFFSET = 1,
 	CONTEXT_PC = 21,
 	CONTEXT_MASK = 37,
 };

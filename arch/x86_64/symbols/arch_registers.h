@@ -27,8 +27,6 @@ enum dwarf_register {
 	/* For code that need not know the processor. */
 	REGISTER_PC = DWARF_RIP,
 	REGISTER_SP = DWARF_RSP,
-	REGISTER_FRAME = DWARF_RBP,
-	REGISTER_RESULT = DWARF_RAX,
 	REGISTER_GENERAL_COUNT = DWARF_XMM0,
 };
 

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "agent/registers.h"
-#include "base/macros.h"
 
 enum {
 	STORE_SIZE = 4,

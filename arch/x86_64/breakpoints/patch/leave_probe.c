@@ -28,12 +28,12 @@ enum {
  * patch does not count: it is told apart by leading to the copy of its own address. */
 static uint64_t pad_target(const struct patch_set *patch_set, uint64_t pc)
 {
-	uint64_t door = record_jump_target(journal_find(&patch_set->journal, pc), pc);
-	const struct trampoline *trampoline = door ? pools_find(&patch_set->pools, door) : NULL;
+	uint64_t way_in = record_jump_target(journal_find(&patch_set->journal, pc), pc);
+	const struct trampoline *trampoline = way_in ? pools_find(&patch_set->pools, way_in) : NULL;
 
-	if (!trampoline || trampoline_mark_at(trampoline, door)->addr + trampoline->bias == pc)
+	if (!trampoline || trampoline_mark_at(trampoline, way_in)->addr + trampoline->bias == pc)
 		return 0;
-	return door;
+	return way_in;
 }
 
 bool leave_probe_is_needed(const struct patch_set *patch_set, uint64_t pc)
@@ -204,7 +204,8 @@ enum leaving leave_probe_advance(struct patch_set *patch_set, pid_t tid, struct 
 	if (agent_mapping_holds(&patch_set->agent_mapping, cpu_pc(cpu)))
 		return LEAVE_RUN;
 	for (unsigned i = 0; i < EMULATED_LIMIT; i++) {
-		uint64_t door = pad_target(patch_set, cpu_pc(cpu)), pc = door ? door : cpu_pc(cpu);
+		uint64_t way_in = pad_target(patch_set, cpu_pc(cpu)),
+		         pc = way_in ? way_in : cpu_pc(cpu);
 		const struct trampoline *trampoline = pools_find(&patch_set->pools, pc);
 
 		if (!trampoline)
@@ -212,7 +213,7 @@ enum leaving leave_probe_advance(struct patch_set *patch_set, pid_t tid, struct 
 		const struct mark *mark = trampoline_mark_at(trampoline, pc);
 		uint64_t within = pc - trampoline->addr - mark->offset;
 
-		if (mark->is_door && !within) {
+		if (mark->is_way_in && !within) {
 			cpu_pc(cpu) = mark->addr + trampoline->bias;
 			return LEAVE_DONE;
 		}
@@ -260,7 +261,7 @@ bool leave_probe_translate(const struct patch_set *patch_set, uint64_t *pc, uint
 	if (agent_mapping_holds(&patch_set->agent_mapping, *pc) &&
 	    !back_out_of_hook(patch_set, pc, sp))
 		return false;
-	uint64_t door = pad_target(patch_set, *pc), at = door ? door : *pc;
+	uint64_t way_in = pad_target(patch_set, *pc), at = way_in ? way_in : *pc;
 	const struct trampoline *trampoline = pools_find(&patch_set->pools, at);
 
 	if (!trampoline)

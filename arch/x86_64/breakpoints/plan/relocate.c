@@ -4,10 +4,8 @@
 
 #include <string.h>
 
-#include "base/macros.h"
 #include "base/mem.h"
 #include "breakpoints/code/instruction.h"
-#include "symbols/image.h"
 
 enum {
 	HIGHEST_RANK = 16
@@ -182,7 +180,7 @@ static void emit_body(struct emitter *e, const struct instruction *insn, const u
 
 /* Returns whether control can run on to the next instruction. */
 static bool emit_instruction(struct emitter *e, const struct instruction *insn,
-                             const uint8_t *bytes, bool is_door)
+                             const uint8_t *bytes, bool is_way_in)
 {
 	bool conditional = insn->kind == INSTRUCTION_BRANCH || insn->kind == INSTRUCTION_LOOP;
 	size_t first = e->out->marks.count;
@@ -201,7 +199,7 @@ static bool emit_instruction(struct emitter *e, const struct instruction *insn,
 	emit_body(e, insn, bytes);
 	emit_hooks(e, insn->addr, HOOK_AFTER, insn->addr + insn->size);
 	e->out->marks.items[first].is_label = true;
-	e->out->marks.items[first].is_door = is_door;
+	e->out->marks.items[first].is_way_in = is_way_in;
 	e->out->marks.items[body].is_body = true;
 	return conditional || insn->kind == INSTRUCTION_PLAIN || insn->kind == INSTRUCTION_HALT ||
 	       insn->kind == INSTRUCTION_FIXED;
@@ -378,10 +376,10 @@ bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bia
 	return true;
 }
 
-static struct patch long_jump(uint64_t addr, uint64_t door, uint8_t rank)
+static struct patch long_jump(uint64_t addr, uint64_t way_in, uint8_t rank)
 {
-	struct patch patch = {addr, door, JUMP_SIZE, rank, {OPCODE_JUMP}};
-	uint32_t distance = (uint32_t)(door - addr - JUMP_SIZE);
+	struct patch patch = {addr, way_in, JUMP_SIZE, rank, {OPCODE_JUMP}};
+	uint32_t distance = (uint32_t)(way_in - addr - JUMP_SIZE);
 
 	memcpy(&patch.bytes[1], &distance, sizeof(distance));
 	return patch;
@@ -391,24 +389,24 @@ size_t trampoline_patches(const struct trampoline *trampoline, const struct wind
                           struct patch out[PATCHES_PER_WINDOW])
 {
 	uint64_t addr = window->addr + trampoline->bias, pad = window->pad + trampoline->bias;
-	uint64_t door = trampoline_copy_of(trampoline, addr, false);
+	uint64_t way_in = trampoline_copy_of(trampoline, addr, false);
 	uint8_t rank = trampoline->ranks.items[window - trampoline->windows.items];
 
 	switch (window->diversion) {
 	case DIVERT_JUMP:
-		out[0] = long_jump(addr, door, rank);
+		out[0] = long_jump(addr, way_in, rank);
 		return 1;
 	case DIVERT_SHORT:
-		out[0] = long_jump(pad, door, rank - 1);
+		out[0] = long_jump(pad, way_in, rank - 1);
 		out[1] = (struct patch){
 		        addr,
-		        door,
+		        way_in,
 		        SHORT_JUMP_SIZE,
 		        rank,
 		        {OPCODE_SHORT_JUMP, (uint8_t)(pad - addr - SHORT_JUMP_SIZE)}};
 		return 2;
 	case DIVERT_TRAP:
-		out[0] = (struct patch){addr, door, 1, rank, {OPCODE_INT3}};
+		out[0] = (struct patch){addr, way_in, 1, rank, {OPCODE_INT3}};
 		return 1;
 	default:
 		return 0;
