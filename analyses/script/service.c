@@ -114,8 +114,9 @@ static void learn_layouts(struct script_instance *instance)
 static void run(void *self)
 {
 	struct script_instance *instance = self;
+	size_t backlog_limit = host_engine(instance->host) ? BACKLOG_LIMIT : 0;
 
-	session_run(instance->session, host_backlog(instance->host) > BACKLOG_LIMIT);
+	session_run(instance->session, host_backlog(instance->host) > backlog_limit);
 	if (session_drain_count(instance->session) != instance->saved_drains)
 		host_save_soon(instance->host);
 	if (session_is_over(instance->session))

@@ -208,6 +208,14 @@ void session_run(struct session *session, bool reader_lags)
 	uint64_t now = clock_now_ns();
 	bool drains = now >= session->drain_due_ns && !reader_lags;
 
+	/* With no target to keep waiting, the script itself waits for its reader, and loses
+	 * nothing. */
+	if (reader_lags && !session->engine) {
+		timerfd_settime(session->timer, 0,
+		                &(struct itimerspec){.it_value = clock_timespec(BUSY_WAIT_NS)},
+		                NULL);
+		return;
+	}
 	if (drains)
 		drain_records(session);
 	for (int i = 0; i < TICKS_IN_A_ROUND && !session_is_over(session); i++) {

@@ -29,7 +29,8 @@ void session_start(struct session *session);
 /* Readable when session_run has work. */
 int session_fd(const struct session *session);
 
-/* Fires the ticks that are due and, unless the reader lags, prints what has been recorded. */
+/* Fires the ticks that are due and, unless the reader lags, prints what has been recorded. In a
+ * script with no target, the ticks wait for the reader too. */
 void session_run(struct session *session, bool reader_lags);
 
 /* Whether the script has called exit(), or filled its buffer. */

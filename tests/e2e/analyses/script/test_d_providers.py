@@ -414,6 +414,14 @@ def test_a_reader_that_stalls_does_not_stall_the_target(lab):
     target.finish()
 
 
+def test_a_script_with_no_target_waits_for_a_slow_reader(lab):
+    script = r'''tick-5000hz /n < 4000/ { printf("%2000d\n", ++n); }
+                 tick-5000hz /n == 4000/ { exit(0); }'''
+    process = lab.run("sh", "-c", '"$0" -qb 64k -n "$1" | (sleep 2; cat)', SONDE, script)
+    assert list(map(int, process.stdout.split())) == list(range(1, 4001))
+    assert not process.stderr
+
+
 @pytest.mark.skipif(not IS_ROOT, reason="needs two users")
 def test_a_refusal_names_its_remedy(lab):
     target = lab.target(subject(), "serve")
