@@ -150,6 +150,7 @@ struct agent_config {
 	struct saved_arguments *arguments; /* one for each frame */
 	uint64_t *targets;
 	uint64_t clock_lead_ns; /* how far the target's time namespace is ahead of the daemon's */
+	uint64_t layout_hash;   /* changes whenever an address may have come to mean other code */
 };
 
 enum {

@@ -50,8 +50,9 @@ uint32_t agent_stack_id(const struct hit *hit, struct stack_nodes *nodes,
                         struct stack_bounds *bounds, uint64_t sp, uint64_t origin)
 {
 	uint64_t start = bounds->start, end = bounds->end;
+	uint64_t program = agent_config.cookie ^ agent_config.layout_hash;
 	uint32_t id = shared_table_find(shared_table_of(nodes->table), stack_root_wide(origin),
-	                                stack_root_narrow(agent_config.cookie));
+	                                stack_root_narrow(program));
 
 	if (bounds->seal != seal_of(hit, start, end) || sp < start || sp >= end) {
 		start = ALIGN_DOWN(sp, MIN_PAGE_BYTES);
@@ -62,6 +63,5 @@ uint32_t agent_stack_id(const struct hit *hit, struct stack_nodes *nodes,
 	*bounds = (struct stack_bounds){start, end, seal_of(hit, start, end)};
 	if (likely(is_whole) || nodes->is_full)
 		return id;
-	return (uint32_t)agent_ask(hit, ASK_STACK,
-	                           (const uint64_t[4]){sp, origin, agent_config.cookie});
+	return (uint32_t)agent_ask(hit, ASK_STACK, (const uint64_t[4]){sp, origin, program});
 }

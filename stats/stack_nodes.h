@@ -35,7 +35,9 @@ struct stack_bounds {
 #define STACK_AT_SITE (UINT64_C(1) << 62)
 
 /* A root stands for an origin in a program. These give the two parts of its key. Two programs may
- * have code at the same address, so each has its own roots; a forked child shares its parent's. */
+ * have code at the same address, so each has its own roots; a forked child shares its parent's. A
+ * program also counts as another one once it has loaded a library where other code may have been.
+ */
 static inline uint64_t stack_root_wide(uint64_t origin)
 {
 	return origin | UINT64_C(1) << 63;

@@ -101,6 +101,7 @@ struct space {
 	pid_t forked_from; /* the process that it is a followed copy of, or 0 */
 	bool is_fresh;     /* only the loader has run since its exec */
 	bool needs_rescan; /* tasks/planting.c: it may have threads that are not yet seized */
+	bool may_reuse_addresses;    /* it is a fork, or has unloaded an object */
 	unsigned first_awaited_task; /* tasks/arm_and_detach.c: earlier ones do not end the wait */
 	uint64_t stub_room;          /* concerns/injector.c */
 	struct map agentless_frames; /* stops/agentless.c: by key */

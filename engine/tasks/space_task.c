@@ -1,6 +1,7 @@
 #include "engine/tasks/space_task.h"
 
 #include <link.h>
+#include <string.h>
 
 #include "engine/state/images.h"
 #include "engine/stops/agentless.h"
@@ -69,6 +70,26 @@ static void forget_object(struct space *space, struct object *object)
 	patch_set_drop_object(&space->patch_set, object);
 }
 
+/* The agent knows stacks by their addresses, so it must learn them again when a new object may lie
+ * where another one did, here or in a relative. A hash, unlike a count, lets a program that keeps
+ * reloading the same libraries come back to the stacks that it knows. */
+static void publish_layout_hash(struct space *space)
+{
+	struct agent_mapping *mapping = &space->patch_set.agent_mapping;
+	uint64_t hash = 0;
+	size_t count;
+
+	for (const struct layout_object *object = layout_objects(space->layout, &count); count--;
+	     object++) {
+		const uint64_t place[] = {object->start, object->device, object->inode};
+
+		hash = map_hash(object->path, strlen(object->path),
+		                map_hash(place, sizeof(place), hash));
+	}
+	mapping->config.layout_hash = hash;
+	agent_mapping_update(mapping, &space->patch_set.memory, layout_hash);
+}
+
 static void update_objects(struct space *space, struct space_task *task)
 {
 	struct patch_set *patch_set = &space->patch_set;
@@ -79,12 +100,16 @@ static void update_objects(struct space *space, struct space_task *task)
 		if (is_listed(space->layout, patch_set->objects.items[i]))
 			continue;
 		forget_object(space, patch_set->objects.items[i]);
-		task->unloaded = true;
+		task->unloaded = space->may_reuse_addresses = true;
 	}
+	size_t kept = patch_set->objects.count;
+
 	for (size_t i = 0; i < count; i++)
 		if (!patch_set_object_at(patch_set, loaded[i].start))
 			patch_set_add_object(patch_set, loaded[i].image, loaded[i].start,
 			                     loaded[i].end, loaded[i].bias);
+	if (space->may_reuse_addresses && patch_set->objects.count > kept)
+		publish_layout_hash(space);
 }
 
 /* ---- The steps ---- */

@@ -365,3 +365,11 @@ def test_postgres_lightweight_locks(lab, postgres):
     assert len({entry["address"] for entry in custom}) == len(custom)
     assert max(entry["acquisitions"] for entry in custom) >= 400
     assert report["deadlocks"] == []
+
+
+def test_a_library_at_the_address_of_an_unloaded_one_has_its_own_stacks(lab):
+    names = "alpha", "gamma"
+    plugins = [build("lock_plugin.c", flags=f"-shared -fPIC -DNAME={name}") for name in names]
+    report = lab.report("locks", "--", build("lock_reload.c"), *plugins)
+    for name in names:
+        assert share(lock(report, f"{name}_lock"), "waiters", name) == 1
