@@ -73,6 +73,9 @@ struct report_kind {
 	/* Any report: visits the ids of the threads that the figures mention. */
 	void (*threads)(const struct report *report, report_thread_visitor *visit, void *context);
 
+	/* What was traced, as in "12 functions", for `sonde status`. The caller frees it. */
+	char *(*summary)(const struct report *report);
+
 	void (*csv)(const struct report *report, struct buffer *out);
 	void (*metrics)(const struct report *report, struct metrics *metrics); /* any report */
 

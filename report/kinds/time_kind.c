@@ -8,6 +8,7 @@
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "base/text.h"
 #include "report/kind.h"
 #include "report/kinds/time.h"
 #include "report/report_diff.h"
@@ -24,9 +25,18 @@ static void visit_threads(const struct report *report, report_thread_visitor *vi
 			visit(call->tid, context);
 		vec_foreach (call, &function->in_flight)
 			visit(call->tid, context);
+		vec_foreach (call, &function->cut_short)
+			visit(call->tid, context);
 		vec_foreach (figures, &function->threads)
 			visit(figures->tid, context);
 	}
+}
+
+static char *summarize(const struct report *report)
+{
+	size_t count = report_time(report)->functions.count;
+
+	return mem_printf("%s function%s", text_count(count).text, count == 1 ? "" : "s");
 }
 
 /* ---- Comparing ---- */
@@ -317,6 +327,7 @@ const struct report_kind report_kind_time = {
         .diff = &(const struct diff_method){DIFF_OF_DURATIONS, NULL, "FUNCTION", "CALLS",
                                             add_diff_rows},
         .threads = visit_threads,
+        .summary = summarize,
         .csv = write_csv,
         .metrics = write_metrics,
         .stacks = visit_stacks,

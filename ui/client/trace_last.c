@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "daemon/checkpoint.h"
 #include "daemon/service.h"
-#include "report/kinds/time.h"
+#include "report/kind.h"
 #include "report/report_json.h"
 #include "ui/client/other_tracer.h"
 #include "ui/client/trace_private.h"
@@ -118,18 +118,20 @@ bool trace_has_last(struct trace *trace)
 static json_t *describe_last(const struct report *report)
 {
 	const struct report_run *run = &report->run;
-	size_t count = report_time(report)->functions.count;
+	char *summary = report->kind->summary ? report->kind->summary(report)
+	                                      : mem_strdup(report->kind->name);
+	json_t *probes = json_text(summary);
 	json_t *pids = json_array();
 
+	free(summary);
 	vec_foreach (pid, &run->pids)
 		json_array_append_new(pids, json_integer(*pid));
-	return json_pack(
-	        "{sO* so so ss so* so sI sI sn}", "pid", json_array_get(pids, 0), "pids", pids,
-	        "command", json_text(run->command), "state", run->exited ? "exited" : "detached",
-	        "exit_status", run->exited ? json_integer(run->exit_status) : NULL, "probes",
-	        json_sprintf("%s function%s", text_count(count).text, count == 1 ? "" : "s"),
-	        "start_unix_ns", (json_int_t)run->start_unix_ns, "duration_ns",
-	        (json_int_t)run->duration_ns, "daemon");
+	return json_pack("{sO* so so ss so* so sI sI sn}", "pid", json_array_get(pids, 0), "pids",
+	                 pids, "command", json_text(run->command), "state",
+	                 run->exited ? "exited" : "detached", "exit_status",
+	                 run->exited ? json_integer(run->exit_status) : NULL, "probes", probes,
+	                 "start_unix_ns", (json_int_t)run->start_unix_ns, "duration_ns",
+	                 (json_int_t)run->duration_ns, "daemon");
 }
 
 json_t *trace_status(struct trace *trace, struct error *err)

@@ -83,6 +83,8 @@ def test_a_call_in_a_process_that_has_ended_is_not_in_flight(lab, engine):
     assert (entry["calls"], entry["abandoned"], entry["in_flight"]) == (3, 3, [])
     assert len(entry["cut_short"]) == 2
     assert all("main" in call["stack"] for call in entry["cut_short"])
+    named = {thread["tid"] for thread in report["threads"] if thread["name"]}
+    assert {call["tid"] for call in entry["cut_short"]} <= named
     text = lab.sonde("report", process.report_path).stdout
     assert "cut short by the end of their process" in text and "in flight" not in text
 
