@@ -194,10 +194,15 @@ struct rendezvous *rendezvous_listen(int fd, const pid_vec *pids, struct error *
 	return listen_as(fd, pids, background_suffix, err);
 }
 
+static bool may_use_sockets(void)
+{
+	return own_filter_tolerates(SYS_socket) && own_filter_tolerates(SYS_bind) &&
+	       own_filter_tolerates(SYS_listen) && own_filter_tolerates(SYS_connect);
+}
+
 struct rendezvous *rendezvous_listen_in_foreground(const pid_vec *pids)
 {
-	if (!own_filter_tolerates(SYS_socket) || !own_filter_tolerates(SYS_bind) ||
-	    !own_filter_tolerates(SYS_listen) || !own_filter_tolerates(SYS_connect))
+	if (!may_use_sockets())
 		return NULL;
 	return listen_as(rendezvous_socket(), pids, foreground_suffix, &(struct error){0});
 }
@@ -307,4 +312,13 @@ bool rendezvous_list(pid_vec *pids, struct error *err)
 	closedir(entries);
 	vec_sort(pids, compare_pids);
 	return true;
+}
+
+void rendezvous_remove_stale_foreground(void)
+{
+	pid_vec pids = {0};
+
+	if (may_use_sockets())
+		rendezvous_list(&pids, &(struct error){0});
+	vec_free(&pids);
 }

@@ -36,3 +36,6 @@ int rendezvous_open_folder(bool create, struct error *err);
 
 /* Appends the pids that have a background trace's socket, live or stale, in order. */
 bool rendezvous_list(pid_vec *pids, struct error *err);
+
+/* Removes the sockets that killed foreground daemons have left. rendezvous_list does that too. */
+void rendezvous_remove_stale_foreground(void);

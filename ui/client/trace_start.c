@@ -92,6 +92,7 @@ bool trace_hang_up(struct trace *trace)
 	else
 		error_set(&trace->failure, "the daemon failed");
 	restore_targets(trace);
+	rendezvous_remove_stale_foreground();
 	return false;
 }
 
