@@ -74,10 +74,21 @@ static void wipe(char *start, size_t size)
 	memset(start + head + middle, 0, size - head - middle);
 }
 
-static void release_blocks(struct host *host, uint64_t owner)
+static bool is_open(const struct host *host, uint64_t handle)
 {
+	vec_foreach (instance, &host->instances)
+		if ((*instance)->handle == handle)
+			return true;
+	return false;
+}
+
+/* Frees the blocks of the instances that have closed, unless their probes are still in. */
+static void release_blocks(struct host *host)
+{
+	if (host->has_stale_probes || host->lingers)
+		return;
 	vec_foreach (block, &host->blocks) {
-		if (block->owner == owner) {
+		if (block->owner && !is_open(host, block->owner)) {
 			wipe(arena_at(engine_arena(host->engine), block->offset), block->size);
 			block->owner = 0;
 		}
@@ -97,11 +108,18 @@ static void free_instance(struct host_instance *instance)
 	free(instance);
 }
 
+static bool remove_stale_probes(struct host *host, struct error *err)
+{
+	bool ok = engine_arm(host->engine, err);
+
+	host->has_stale_probes = !ok || engine_has_put_off_arming(host->engine);
+	return ok;
+}
+
 /* The probes go first, since the target uses the instance's memory until they are out. */
 static void close_instance(struct host *host, struct host_instance *instance)
 {
 	const struct service *service = instance->service;
-	uint64_t handle = instance->handle;
 	bool was_tracing = instance->state && host_tracing(host);
 	struct error err;
 
@@ -109,10 +127,10 @@ static void close_instance(struct host *host, struct host_instance *instance)
 	if (was_tracing && service->detaching)
 		service->detaching(instance->state);
 	engine_remove_analyses(host->engine, instance->analyses);
-	if (was_tracing && !engine_arm(host->engine, &err))
+	if (was_tracing && !remove_stale_probes(host, &err))
 		host_warn(host, "cannot remove the probes of '%s': %s", service->name, err.message);
 	free_instance(instance);
-	release_blocks(host, handle);
+	release_blocks(host);
 	host_save_soon(host);
 }
 
@@ -252,6 +270,8 @@ struct host_instance *instance_open(struct host *host, const char *name, json_t 
 
 	if (!service)
 		return NULL;
+	if (host->has_stale_probes && host_tracing(host) && remove_stale_probes(host, NULL))
+		release_blocks(host);
 	instance = new_instance(host, service, client);
 	instance->is_shared = !config;
 	instance->opened_ns = host_duration_ns(host);

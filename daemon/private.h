@@ -84,6 +84,8 @@ struct host {
 	VEC(struct host_instance *) instances; /* the first is the command's own */
 	uint64_t newest_handle;
 	VEC(struct owned_block) blocks;
+	bool has_stale_probes; /* those of a closed instance may still fire, and write to its blocks
+	                        */
 	VEC(const struct service *) spent; /* has each `opens_once` service that was ever open */
 
 	struct report_run run; /* its duration is set at the end */

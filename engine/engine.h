@@ -66,6 +66,9 @@ bool engine_adopt(struct engine *engine, pid_t pid, struct error *err);
  * and it gets them when it can. One thread at a time may call this or engine_detach. */
 bool engine_arm(struct engine *engine, struct error *err);
 
+/* After engine_arm: whether it left such a process with its old probes. */
+bool engine_has_put_off_arming(struct engine *engine);
+
 /* Restores every target and lets it go. The figures and the calls in flight stay readable. */
 void engine_detach(struct engine *engine);
 

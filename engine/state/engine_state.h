@@ -59,6 +59,7 @@ struct caller_wait {
 
 	/* These are under the engine's lock. */
 	bool is_over, has_failed;
+	bool has_put_off; /* it ended before some stalled process had its probes changed */
 	uint64_t stalled_since_ns;
 	struct error error;
 };

@@ -103,9 +103,14 @@ static void check_arming(struct engine *engine)
 		    !(space->hold.stall.is_overdue && engine->caller_wait.has_armed))
 			return;
 	}
-	vec_foreach (process, &engine->processes)
-		if ((*process)->is_awaited && (*process)->space->hold.stall.is_overdue)
-			tell_of_stall((*process)->space);
+	vec_foreach (process, &engine->processes) {
+		if (!(*process)->is_awaited || !(*process)->space->hold.stall.is_overdue)
+			continue;
+		tell_of_stall((*process)->space);
+		pthread_mutex_lock(&engine->lock);
+		engine->caller_wait.has_put_off = true;
+		pthread_mutex_unlock(&engine->lock);
+	}
 	end(engine);
 }
 
@@ -248,6 +253,15 @@ bool engine_arm(struct engine *engine, struct error *err)
 		*err = wait->error;
 	pthread_mutex_unlock(&engine->lock);
 	return armed;
+}
+
+bool engine_has_put_off_arming(struct engine *engine)
+{
+	pthread_mutex_lock(&engine->lock);
+	bool has_put_off = engine->caller_wait.has_put_off;
+
+	pthread_mutex_unlock(&engine->lock);
+	return has_put_off;
 }
 
 void engine_detach(struct engine *engine)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Code, build, counts, tracer_of, wait_until
+from harness import Code, build, counts, state, tracer_of, wait_until
 
 HEADER = struct.Struct("<3sBII")
 OWN_LOCK = {"all": True, "acquire": ["take"], "release": ["give"]}
@@ -132,6 +132,30 @@ def test_two_instances_of_one_kind_keep_apart(lab, target, connect):
     first.order("close", handle=older)
     target.work()
     assert acquisitions(second.order("report", handle=newer)) == {"ledger_lock": 200, "gate": 200}
+
+
+def test_probes_that_outlast_their_instance_do_not_feed_the_next(lab):
+    target = lab.target(build("stuck_thread.c"))
+    start(lab, target)
+    client = Client(folder(lab) / f"{target.pid}.sock")
+    handle = client.open("locks", config={"all": True})
+    target.work("stick")
+    wait_until(lambda: "D" in map(state, os.listdir(f"/proc/{target.pid}/task")), "a stuck thread")
+    try:
+        # New traps wait for the stuck thread, and so does every later change.
+        client.open("locks", config={"acquire": ["tiny_take"], "release": ["tiny_give"]})
+        probed = Code(target.pid)
+        client.order("close", handle=handle)
+        assert not probed.changed()
+        target.work("lock")
+    finally:
+        os.kill(int(target.stdout.split()[0]), signal.SIGUSR1)
+    target.expect("written\n")
+    handle = client.open("locks", config={"all": True})
+    target.work("lock")
+    assert acquisitions(client.order("report", handle=handle))["ledger_lock"] == 1
+    client.hang_up()
+    lab.sonde("stop", "-p", target.pid)
 
 
 def test_an_instance_leaves_with_a_client_that_dies(lab, target, connect):
@@ -259,10 +283,14 @@ def test_a_foreground_trace_does_without_its_socket(lab, target):
     assert tracer.stderr.count("\n") == 1
 
 
-def test_status_removes_the_socket_of_a_killed_foreground_daemon(lab, target):
+def test_the_socket_of_a_killed_foreground_daemon_is_removed(lab, target):
     tracer = lab.attach(target, "time", "work")
-    assert list(folder(lab).iterdir())
+    [path] = folder(lab).iterdir()
+    assert (folder(lab).stat().st_mode & 0o777, path.stat().st_mode & 0o777) == (0o700, 0o600)
     os.kill(tracer_of(target.pid), signal.SIGKILL)
     tracer.finish(status=1)
+    assert not path.exists()
+    with socket.socket(socket.AF_UNIX) as stale:  # As if the guardian had been killed too.
+        stale.bind(str(path))
     assert "No background traces" in lab.sonde("status").stdout
     assert not list(folder(lab).iterdir())

@@ -3,8 +3,8 @@
  * the lock in state D. SIGUSR1 to the releaser, whose pid is printed first, ends the wait.
  *
  * The line "stick" starts the write, on the main thread if the argument is "alone". The line "load"
- * calls the library that the argument names, and any other line makes 100 calls. Each write must
- * return its full count, and is followed by one call. */
+ * calls the library that the argument names, "lock" takes ledger_lock once, and any other line
+ * makes 100 calls. Each write must return its full count, and is followed by one call. */
 #include "check.h"
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -15,12 +15,20 @@ enum {
 };
 
 static int pipe_ends[2], sockets[2];
+pthread_mutex_t ledger_lock = PTHREAD_MUTEX_INITIALIZER;
 
 TRACED long work(long n)
 {
 	FILLER();
 	return n + 1;
 }
+
+/* Functions that are too short for a jump. */
+__asm__(".pushsection .text\n"
+        ".irp name, tiny_take, tiny_give, tiny_end\n"
+        ".type \\name, @function; \\name: ret; .size \\name, 1\n"
+        ".endr\n"
+        ".popsection");
 
 static void *write_all(void *unused)
 {
@@ -93,6 +101,9 @@ int main(int argc, char **argv)
 	while (fgets(line, sizeof line, stdin)) {
 		if (!strcmp(line, "load\n"))
 			call_library(argv[1]);
+		else if (!strcmp(line, "lock\n"))
+			CHECK(!pthread_mutex_lock(&ledger_lock) &&
+			      !pthread_mutex_unlock(&ledger_lock));
 		else if (strcmp(line, "stick\n") != 0)
 			for (long i = 0; i < 100; i++)
 				CHECK(work(i) == i + 1);
