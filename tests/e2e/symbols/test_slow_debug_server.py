@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from harness import SONDE, Code, build, counts, source, wait_until
+from harness import PROGRAMS, SONDE, Code, build, counts, source, wait_until
 
 
 class Server:
@@ -106,8 +106,8 @@ def test_an_attach_waits_for_the_file_while_the_target_forks(lab, server, target
 
 def test_a_launch_waits_for_the_file(lab, server):
     host = lab.dir / "host"
-    subprocess.run(["gcc", "-g", "-o", host, source("late_host.c"), "-Wl,--no-as-needed",
-                    server.library], check=True)
+    subprocess.run(["gcc", "-g", f"-I{PROGRAMS}", "-o", host, source("late_host.c"),
+                    "-Wl,--no-as-needed", server.library], check=True)
     tracer = lab.start(SONDE, "time", "work_hidden", "--json", "-o", "report.json", "--", host,
                        server.library, env=server.env)
     tracer.expect("waiting, because the debug file of", "stderr")

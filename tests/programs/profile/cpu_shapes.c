@@ -3,7 +3,8 @@
  *
  *   cpu_shapes SHAPE BURST_US TOTAL_MS [attach]
  *
- * A burst is `opening` and then `closing`, of equal length. */
+ * A burst is `opening` and then `closing`, of equal length. Bursts vary by a quarter either way,
+ * since a loop that is as long as the period of perf events would keep step with the samples. */
 #include "check.h"
 
 #include <fcntl.h>
@@ -116,15 +117,16 @@ static long total_ms(void)
 int main(int argc, char **argv)
 {
 	CHECK(argc > 3);
-	burst_us = atol(argv[2]);
 	spent = mmap(NULL, sizeof *spent, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 	             0);
 	rounds_per_us = 1 + 2000000 * 1000L / compute(2000000);
 	if (has_argument(argv, "attach"))
 		await_attach();
 	while (spent->opening_ns + spent->closing_ns + spent->steady_ns + spent->copying_ns <
-	       atol(argv[3]) * 1000000)
+	       atol(argv[3]) * 1000000) {
+		burst_us = (long)((0.75 + drand48() / 2) * atof(argv[2]));
 		take_turn(argv[1]);
+	}
 	printf("{\"opening\": %ld, \"closing\": %ld, \"steady\": %ld, \"copying\": %ld, "
 	       "\"total\": %ld}\n",
 	       spent->opening_ns / 1000000, spent->closing_ns / 1000000, spent->steady_ns / 1000000,
