@@ -13,6 +13,7 @@
 
 struct process {
 	struct layout *layout, *before_exec;
+	pid_t forked_from; /* kept through its first exec, and otherwise 0 */
 	uint64_t exec_ns, ended_ns;
 	uint64_t read_ns;     /* when the layout was last read */
 	uint64_t patience_ns; /* until unknown code causes another read; it grows, for JIT code */
@@ -57,6 +58,7 @@ static void inherit_layout(struct sampler *sampler, struct process *child, pid_t
 {
 	const struct process *parent = map_get(&sampler->processes, (uint64_t)parent_pid);
 
+	child->forked_from = parent_pid;
 	if (parent && parent->layout)
 		replace_layout(child, layout_retain(parent->layout));
 }
@@ -79,7 +81,9 @@ void sampler_note_life(struct sampler *sampler, struct tracee *tracee, enum life
 	if (event == LIFE_EXECUTED) {
 		layout_release(process->before_exec);
 		*process =
-		        (struct process){.before_exec = process->layout, .exec_ns = clock_now_ns()};
+		        (struct process){.before_exec = process->layout,
+		                         .forked_from = process->exec_ns ? 0 : process->forked_from,
+		                         .exec_ns = clock_now_ns()};
 	}
 	process->ended_ns = event == LIFE_PROCESS_ENDING ? clock_now_ns() : 0;
 	replace_layout(process, layout);
@@ -157,6 +161,32 @@ static bool refresh(struct sampler *sampler, const struct sample *sample, bool h
 	return changed;
 }
 
+/* A child that has run another program since its sample can no longer be read, and the layout that
+ * it inherited may be from before its parent had loaded its libraries. Takes the parent's present
+ * layout if that has the unknown code, and tells whether it did. */
+static bool ask_parent(struct sampler *sampler, const struct sample *sample, uint64_t unknown_pc)
+{
+	pthread_mutex_lock(&sampler->lock);
+	struct process *child = map_get(&sampler->processes, (uint64_t)sample->pid);
+	pid_t pid = sample->time_ns < child->exec_ns ? child->forked_from : 0;
+	const struct process *parent = map_get(&sampler->processes, (uint64_t)pid);
+
+	pthread_mutex_unlock(&sampler->lock);
+	if (!parent)
+		return false;
+	refresh(sampler, &(struct sample){.pid = pid, .tid = pid, .time_ns = sample->time_ns},
+	        true);
+	pthread_mutex_lock(&sampler->lock);
+	bool knows = parent->layout && layout_find(parent->layout, unknown_pc);
+
+	if (knows) {
+		layout_release(child->before_exec);
+		child->before_exec = layout_retain(parent->layout);
+	}
+	pthread_mutex_unlock(&sampler->lock);
+	return knows;
+}
+
 static bool unwind_once(struct sampler *sampler, struct stack_copy copy, struct sample *sample)
 {
 	copy.pid = sample->pid;
@@ -174,13 +204,17 @@ static bool unwind_once(struct sampler *sampler, struct stack_copy copy, struct 
 bool sampler_unwind(struct sampler *sampler, const struct stack_copy *copy, struct sample *sample)
 {
 	const struct stack *stack = &sample->stack;
-	bool has_unknown_code = false;
+	uint64_t unknown_pc = 0;
 
 	if (!unwind_once(sampler, *copy, sample))
 		return false;
 	for (size_t i = 0; i < stack->depth; i++)
-		has_unknown_code |= !layout_find(stack->layout, stack->frames[i].pc);
-	return !refresh(sampler, sample, has_unknown_code) || unwind_once(sampler, *copy, sample);
+		if (!layout_find(stack->layout, stack->frames[i].pc))
+			unknown_pc = stack->frames[i].pc;
+	bool has_news = refresh(sampler, sample, unknown_pc) ||
+	                (unknown_pc && ask_parent(sampler, sample, unknown_pc));
+
+	return !has_news || unwind_once(sampler, *copy, sample);
 }
 
 bool sampler_hand_over(struct sampler *sampler, const struct stack_copy *copy,
