@@ -14,6 +14,8 @@ PARANOIA = Path("/proc/sys/kernel/perf_event_paranoid")
 PARANOID = int(PARANOIA.read_text()) if PARANOIA.exists() else 4
 ONE_CPU = "taskset", "-c", min(os.sched_getaffinity(0))
 
+# Other tests would compete for the processors, and for a plain user's allowance of locked memory.
+pytestmark = pytest.mark.alone
 needs_perf = pytest.mark.skipif(PARANOID > 2, reason="needs perf events for a plain user")
 
 

@@ -37,6 +37,7 @@ def test_goroutines_side_by_side_are_not_inside_each_other(lab):
     assert 8 * 19e6 < entry["outer_ns"] < entry["total_ns"] / 3
 
 
+@pytest.mark.alone
 def test_hooks_are_measured_and_taken_out_of_their_caller(lab):
     """Processor times, which a busy machine changes least. Its speed may still vary twofold."""
     alone_ns = int(lab.run(*scene("hooks")).stdout)
