@@ -33,7 +33,7 @@
 #define RECENT_FADE 0.95      /* at each sample */
 #define LEAST_SCALE 0.8
 #define MOST_SCALE 50.0
-#define HOOKS_DOUBT 0.18      /* what no sample shows: how hooks slow the target's own code */
+#define HOOKS_DOUBT 0.35 /* no sample shows how far hooks overlap or slow the code around them */
 #define LEAST_OWN_SHARE 0.005 /* of a thread that samples only ever find in hooks */
 #define MEASURED_DOUBT 0.05
 

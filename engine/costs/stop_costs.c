@@ -188,7 +188,7 @@ static void pass_to_creator(struct tracee *tracee, uint64_t ticks)
 	uint64_t taken = is_waiting ? MIN_OF(ticks, owed) : 0;
 	bool is_last = own->stop_kind == STOP_EXIT || tracee->process->muted;
 
-	charge(creator, taken, taken / 4 + (is_last ? owed - taken : 0));
+	charge(creator, taken, taken / 2 + (is_last ? owed - taken : 0));
 }
 
 void costs_on_birth(struct tracee *child, const struct tracee *parent)
