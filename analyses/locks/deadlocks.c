@@ -28,7 +28,7 @@ struct node {
 typedef VEC(struct node *) node_vec;
 
 /* The stalled threads that hold one lock, and those that wait to hold it alone. */
-struct claims {
+struct lock_users {
 	node_vec holders, writers;
 	bool is_held_alone, was_read;
 };
@@ -37,12 +37,12 @@ struct graph {
 	struct locks *locks;
 	uint64_t now_ns;
 	VEC(struct node) nodes;
-	struct map claims; /* by lock */
+	struct map users; /* by lock */
 };
 
-static struct claims *claims_on(struct graph *graph, uint32_t lock)
+static struct lock_users *users_of(struct graph *graph, uint32_t lock)
 {
-	return map_obtain(&graph->claims, lock, sizeof(struct claims));
+	return map_obtain(&graph->users, lock, sizeof(struct lock_users));
 }
 
 static bool sleeps_on_its_lock(const struct lock_waiter *waiter)
@@ -84,22 +84,22 @@ static bool is_stalled(const struct graph *graph, const struct lock_waiter *wait
 
 static void add_hold(struct graph *graph, struct node *node, uint32_t lock, bool shared)
 {
-	struct claims *claims = claims_on(graph, lock);
+	struct lock_users *users = users_of(graph, lock);
 
 	vec_push(&node->member.holds, lock);
-	vec_push(&claims->holders, node);
-	claims->is_held_alone |= !shared;
+	vec_push(&users->holders, node);
+	users->is_held_alone |= !shared;
 }
 
 /* A lock that was taken before the tracing began may name its owner itself. */
 static void add_recorded_owner(struct graph *graph, const struct lock_waiter *waiter)
 {
-	struct claims *claims = claims_on(graph, waiter->call.lock);
+	struct lock_users *users = users_of(graph, waiter->call.lock);
 	const struct lock *lock = shared_entry(graph->locks->tables->locks, waiter->call.lock);
 
-	if (claims->was_read || claims->holders.count || LOAD(lock->owner))
+	if (users->was_read || users->holders.count || LOAD(lock->owner))
 		return;
-	claims->was_read = true;
+	users->was_read = true;
 	struct loaded loaded = loaded_read(graph->locks->engine);
 	pid_t owner = locks_recorded_owner(&loaded, waiter);
 
@@ -134,7 +134,7 @@ static void build(struct graph *graph)
 		for (size_t i = 0; i < count; i++)
 			add_hold(graph, node, holds[i].lock, holds[i].shared);
 		if (!(waiter->call.flags & CALL_SHARED))
-			vec_push(&claims_on(graph, waiter->call.lock)->writers, node);
+			vec_push(&users_of(graph, waiter->call.lock)->writers, node);
 	}
 	vec_foreach (node, &graph->nodes)
 		add_recorded_owner(graph, &node->member.waiter);
@@ -144,10 +144,10 @@ static void build(struct graph *graph)
 static const node_vec *blockers_of(struct graph *graph, const struct node *node)
 {
 	const struct lock_call *call = &node->member.waiter.call;
-	const struct claims *claims = claims_on(graph, call->lock);
+	const struct lock_users *users = users_of(graph, call->lock);
 
-	return call->flags & CALL_SHARED && !claims->is_held_alone ? &claims->writers
-	                                                           : &claims->holders;
+	return call->flags & CALL_SHARED && !users->is_held_alone ? &users->writers
+	                                                          : &users->holders;
 }
 
 /* The threads were read one after another, so a cycle is real only if none has moved since. */
@@ -271,14 +271,14 @@ void locks_find_deadlocks(struct locks *locks)
 	vec_foreach (node, &graph.nodes)
 		vec_free(&node->member.holds);
 	vec_free(&graph.nodes);
-	map_foreach (entry, &graph.claims) {
-		struct claims *claims = entry->value;
+	map_foreach (entry, &graph.users) {
+		struct lock_users *users = entry->value;
 
-		vec_free(&claims->holders);
-		vec_free(&claims->writers);
-		free(claims);
+		vec_free(&users->holders);
+		vec_free(&users->writers);
+		free(users);
 	}
-	map_free(&graph.claims);
+	map_free(&graph.users);
 }
 
 void locks_free_deadlocks(struct locks *locks)
