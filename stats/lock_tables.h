@@ -125,6 +125,11 @@ enum lock_stack_role {
 	STACK_ENDS_THREAD, /* CPython's release of the lock on which a thread is joined */
 };
 
+/* A stack's node holds the role in its low bits, and lock_stack_call_kind above them. */
+enum {
+	LOCK_ROLE_BITS = 4
+};
+
 /* A wait or a hold, for the timeline. */
 struct lock_episode {
 	uint32_t sequence; /* one more than its place in the ring, written last */
@@ -232,7 +237,13 @@ struct lock_tables {
 
 static inline enum lock_stack_role lock_stack_role(const struct lock_tables *tables, uint32_t stack)
 {
-	return shared_entry(tables->stacks.table, stack)->role;
+	return shared_entry(tables->stacks.table, stack)->role % (1 << LOCK_ROLE_BITS);
+}
+
+/* For the stack of a futex call: the kind of the lock function that it is in, or LOCK_NONE. */
+static inline enum lock_kind lock_stack_call_kind(const struct lock_tables *tables, uint32_t stack)
+{
+	return shared_entry(tables->stacks.table, stack)->role >> LOCK_ROLE_BITS;
 }
 
 static inline uint64_t lock_key_for(uint64_t address, enum lock_kind kind)

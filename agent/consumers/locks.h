@@ -87,4 +87,8 @@ union lock_probe {
 enum lock_question {
 	/* With an address. The daemon adds its mapping to the thread's regions. */
 	ASK_LOCK_REGION = ASK_STACK + 1,
+
+	/* With a futex's address, its expected value and whether the wait is timed. The daemon
+	 * enters the lock call that the thread has been in since before the probes went in. */
+	ASK_LOCK_CALL,
 };

@@ -42,7 +42,14 @@ static void begin_wait(const struct lock_firing *firing, const struct futex_call
 	if (locks_call_in_progress(firing))
 		return;
 	uint32_t stack = stack_at_site(actor, 0);
+	enum lock_kind outer = lock_stack_call_kind(actor->tables, stack);
 
+	if (outer && outer != LOCK_CUSTOM && !actor->thread->events) {
+		agent_ask(firing->hit, ASK_LOCK_CALL,
+		          (const uint64_t[4]){futex->address, futex->expected, futex->is_timed});
+		if (LOAD(actor->thread->call_count))
+			return;
+	}
 	if (!futex_judge_wait(futex, lock_stack_role(actor->tables, stack),
 	                      (struct futex_reader){read_word, firing->hit}, &wait))
 		return;

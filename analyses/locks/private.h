@@ -127,8 +127,8 @@ bool locks_sees_futex_end(struct locks *locks, struct tracee *tracee, uint64_t a
 /* Reads an image's symbols, so that they can be used while a thread waits. */
 void locks_index_names(struct locks *locks, struct image *img);
 
-/* For a stack that begins at a futex call. */
-enum lock_stack_role locks_role_of_futex(struct locks *locks, const struct stack *stack);
+/* For a stack that begins at a futex call. The result includes lock_stack_call_kind. */
+uint8_t locks_role_of_futex(struct locks *locks, const struct stack *stack);
 
 /* For a stack that begins with the caller of a lock function, and that call's first argument. */
 enum lock_stack_role locks_role_of_call(struct locks *locks, const struct stack *stack,
@@ -185,6 +185,9 @@ struct lock_thread *locks_thread_of(struct locks *locks, struct tracee *tracee);
 
 /* Finds the threads that began to wait before the probes went in, and puts them in the queues. */
 void locks_adopt_waiters(struct locks *locks);
+
+/* Answers ASK_LOCK_CALL, for such a thread that was awake when they were looked for. */
+void locks_learn_call(struct locks *locks, struct tracee *tracee, const uint64_t args[4]);
 
 /* Closes the accounts of a thread that ends, or runs another program. */
 void locks_end_thread(struct locks *locks, struct tracee *tracee);
@@ -250,6 +253,10 @@ void locks_free_stacks(struct locks *locks); /* and the names that were kept */
 void locks_report_accounts(struct lock_names *names, bool brief, struct report *report);
 
 /* ---- rows.c ---- */
+
+/* The lock whose row shows this one. A thread that was inside a lock function before the probes
+ * went in may be seen only by its futex calls, and that futex is part of the function's lock. */
+uint32_t locks_shown_lock(const struct locks *locks, uint32_t index);
 
 /* The kind to show. A futex or semaphore on which threads are idle is shown as a condition. */
 enum lock_kind locks_shown_kind(const struct locks *locks, uint32_t index);

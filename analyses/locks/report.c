@@ -84,10 +84,12 @@ static void add_timeline(struct lock_names *names, struct report *report)
 	report_add_loss(report, "timeline entries with no room; the totals are exact",
 	                locks_lost_episodes(locks));
 	vec_foreach (episode, &locks->episodes) {
-		if (locks_shown_kind(locks, episode->lock) == LOCK_CONDITION)
+		uint32_t lock = locks_shown_lock(locks, episode->lock);
+
+		if (locks_shown_kind(locks, lock) == LOCK_CONDITION)
 			continue;
 		const report_stack *stack = lock_names_stack(names, episode->stack);
-		struct report_episode entry = {.lock = lock_names_lock(names, episode->lock),
+		struct report_episode entry = {.lock = lock_names_lock(names, lock),
 		                               .pid = episode->pid,
 		                               .tid = episode->tid,
 		                               .holding = episode->holding != 0,

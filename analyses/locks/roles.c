@@ -102,20 +102,24 @@ static const char *name_in(const struct layout_object *object, uint64_t addr)
 	return range && range->symbol ? range->symbol->name : "";
 }
 
-enum lock_stack_role locks_role_of_futex(struct locks *locks, const struct stack *stack)
+uint8_t locks_role_of_futex(struct locks *locks, const struct stack *stack)
 {
 	enum lock_stack_role known = STACK_UNKNOWN, hinted = STACK_UNKNOWN;
+	enum lock_kind call_kind = LOCK_NONE;
 
 	for (size_t i = 0; i < stack->depth && i < TELLING_FRAMES; i++) {
 		uint64_t site = unwind_frame_site(&stack->frames[i]);
 		const struct layout_object *object = indexed_object(locks, stack->layout, site);
+		union lock_probe probe = locks_probe_at(locks, stack->layout, site);
 
+		if (!call_kind && probe.action == ACTION_ACQUIRE)
+			call_kind = probe.kind;
 		if (!object)
 			continue;
 		const char *name = name_in(object, site);
 
 		/* A condition wait from before the attach is taking its mutex back. */
-		if (locks_probe_at(locks, stack->layout, site).action == ACTION_WAIT_FOR_CONDITION)
+		if (probe.action == ACTION_WAIT_FOR_CONDITION)
 			return STACK_IDLE;
 		for (size_t k = 0; !known && k < ARRAY_SIZE(known_names); k++)
 			if (strstr(name, known_names[k].text))
@@ -127,7 +131,7 @@ enum lock_stack_role locks_role_of_futex(struct locks *locks, const struct stack
 		if (!known && !i && strstr(image_name(object->image), "libgomp"))
 			known = STACK_IDLE_UNLESS_TAKEN;
 	}
-	return known ?: hinted;
+	return (known ?: hinted) | call_kind << LOCK_ROLE_BITS;
 }
 
 static const char *name_of_frame(struct locks *locks, const struct stack *stack, size_t i)

@@ -12,6 +12,10 @@ enum {
 	ROWS_MAX = 120000, /* up to this many, each lock has a row */
 	ROWS_KEPT = 10000, /* past it, this many have, and the rest share one for each kind */
 	BRIEF_STACKS_MAX = 16,
+
+	/* How far into a lock its futex may lie. */
+	LIBRARY_FUTEX_OFFSET_MAX = 12,
+	CUSTOM_FUTEX_OFFSET_MAX = 256,
 };
 
 /* A call that found its lock free is not taken for a wait until it has lasted this long. */
@@ -43,6 +47,12 @@ struct row {
 	uint64_t acquired_at; /* where the present holder's call returned to, or 0 */
 };
 
+/* What the futexes inside one lock add to its row. */
+struct inner_futexes {
+	uint64_t contentions, wait_ns;
+	bool is_awaited;
+};
+
 struct table {
 	struct lock_names *names;
 	struct locks *locks;
@@ -51,7 +61,8 @@ struct table {
 	uint64_t now_ns;
 	VEC(struct rank) ranks;
 	VEC(struct row) rows;
-	struct map row_of; /* by lock */
+	struct map row_of, inner_of; /* by lock */
+	struct map outer_of;         /* by futex: the index of the lock that it is inside */
 	struct report_lock others[LOCK_KINDS];
 	uint64_t other_counts[LOCK_KINDS];
 	uint64_t unclear_ns; /* of waiting for the futexes and semaphores shown as conditions */
@@ -62,12 +73,37 @@ static struct lock *lock_at(const struct table *table, uint32_t index)
 	return shared_entry(table->locks->tables->locks, index);
 }
 
-/* Unless its stack says so, a semaphore is idle only if threads have waited for it. */
-static bool is_idle_semaphore(struct lock_tables *tables, uint32_t index)
+uint32_t locks_shown_lock(const struct locks *locks, uint32_t index)
 {
+	const struct lock *futex = shared_entry(locks->tables->locks, index);
+
+	if (lock_kind(futex) != LOCK_FUTEX)
+		return index;
+	enum lock_kind kind = lock_stack_call_kind(locks->tables, futex->first_stack);
+	unsigned most = kind == LOCK_CUSTOM ? CUSTOM_FUTEX_OFFSET_MAX : LIBRARY_FUTEX_OFFSET_MAX;
+
+	/* Of the locks that have had an address, this finds the first: the one at the attach. */
+	for (unsigned offset = 0; kind && offset <= most; offset += sizeof(uint32_t)) {
+		uint32_t outer = shared_table_find(shared_table_of(locks->tables->locks),
+		                                   lock_key_for(lock_address(futex) - offset, kind),
+		                                   futex->key.narrow);
+
+		if (outer)
+			return outer;
+	}
+	return index;
+}
+
+/* Unless its stack says so, a semaphore is idle only if threads have waited for it. */
+static bool is_idle_semaphore(const struct locks *locks, uint32_t index)
+{
+	struct lock_tables *tables = locks->tables;
 	const struct lock *lock = shared_entry(tables->locks, index);
 	enum lock_stack_role role = lock_stack_role(tables, lock->first_stack);
+	uint32_t futex =
+	        lock_find(tables, lock_key_for(lock_address(lock), LOCK_FUTEX), lock->key.narrow);
 	bool has_waits = lock_queue_length(LOAD(lock->queue)) ||
+	                 locks_shown_lock(locks, futex) == index ||
 	                 (LOAD(lock->flags) & LOCK_EVENTFUL &&
 	                  tables->waits[index % LOCK_LIMIT].contentions);
 
@@ -81,7 +117,7 @@ enum lock_kind locks_shown_kind(const struct locks *locks, uint32_t index)
 	enum lock_kind kind = lock_kind(lock);
 	bool is_idle = kind == LOCK_FUTEX
 	                       ? !lock_futex_is_lock(locks->tables, index)
-	                       : kind == LOCK_SEMAPHORE && is_idle_semaphore(locks->tables, index);
+	                       : kind == LOCK_SEMAPHORE && is_idle_semaphore(locks, index);
 
 	return is_idle ? LOCK_CONDITION : kind;
 }
@@ -89,9 +125,16 @@ enum lock_kind locks_shown_kind(const struct locks *locks, uint32_t index)
 /* Reading a page of the shared memory allocates it, so the unused entries are not read. */
 static struct lock_waits waits_of(const struct table *table, uint32_t index)
 {
-	return LOAD(lock_at(table, index)->flags) & LOCK_EVENTFUL
-	               ? table->locks->tables->waits[index]
-	               : (struct lock_waits){0};
+	const struct inner_futexes *inner = map_get(&table->inner_of, index);
+	struct lock_waits waits = {0};
+
+	if (LOAD(lock_at(table, index)->flags) & LOCK_EVENTFUL)
+		waits = table->locks->tables->waits[index];
+	if (inner) {
+		waits.contentions = count_add(waits.contentions, inner->contentions);
+		waits.wait_ns = count_add(waits.wait_ns, inner->wait_ns);
+	}
+	return waits;
 }
 
 static void add_totals(const struct table *table, uint32_t index, struct report_lock *into)
@@ -133,6 +176,23 @@ static struct rank keep_worst(struct table *table, size_t count)
 	return *vec_last(&table->ranks);
 }
 
+static void find_inner_futexes(struct table *table, uint32_t end)
+{
+	for (uint32_t index = 1; index < end; index++) {
+		uint32_t outer = locks_shown_lock(table->locks, index);
+
+		if (outer == index || outer >= end)
+			continue;
+		struct inner_futexes *inner = map_obtain(&table->inner_of, outer, sizeof(*inner));
+		struct lock_waits waits = waits_of(table, index);
+
+		inner->contentions = count_add(inner->contentions, waits.contentions);
+		inner->wait_ns = count_add(inner->wait_ns, waits.wait_ns);
+		inner->is_awaited |= lock_queue_length(lock_at(table, index)->queue) > 0;
+		map_put(&table->outer_of, index, (void *)(uintptr_t)outer);
+	}
+}
+
 static void choose_rows(struct table *table)
 {
 	uint32_t end = shared_table_end(table->locks->tables->locks);
@@ -140,12 +200,15 @@ static void choose_rows(struct table *table)
 	struct rank least = {.index = UINT32_MAX};
 	bool has_pooled = false;
 
+	find_inner_futexes(table, end);
 	for (uint32_t index = 1; index < end; index++) {
 		const struct lock *lock = lock_at(table, index);
-		struct rank rank = {index, lock_queue_length(lock->queue) > 0,
+		const struct inner_futexes *inner = map_get(&table->inner_of, index);
+		struct rank rank = {index,
+		                    lock_queue_length(lock->queue) || (inner && inner->is_awaited),
 		                    waits_of(table, index).wait_ns, lock->acquisitions};
 
-		if (lock_kind(lock) == LOCK_NONE)
+		if (lock_kind(lock) == LOCK_NONE || map_get(&table->outer_of, index))
 			continue;
 		report_locks(table->report)->locks_seen +=
 		        locks_shown_kind(table->locks, index) != LOCK_CONDITION;
@@ -170,6 +233,12 @@ static void choose_rows(struct table *table)
 	}
 	vec_foreach (row, &table->rows)
 		map_put(&table->row_of, row->index, row);
+	map_foreach (entry, &table->outer_of) {
+		struct row *row = map_get(&table->row_of, (uintptr_t)entry->value);
+
+		if (row)
+			map_put(&table->row_of, entry->key, row);
+	}
 }
 
 /* ---- Their figures ---- */
@@ -271,7 +340,7 @@ static void add_blame(report_blames *blames, struct dict *places, const report_s
 	size_t place = dict_add(places, stack_names_key(stack, 0, &text))->index;
 
 	buffer_free(&text);
-	if (place == blames->count)
+	if (place >= blames->count)
 		vec_push(blames, (struct report_blame){.stack = report_stack_copy(stack)});
 	struct report_blame *blame = &blames->items[place];
 
@@ -396,4 +465,6 @@ void locks_report_rows(struct lock_names *names, bool brief, struct report *repo
 	vec_free(&table.ranks);
 	vec_free(&table.rows);
 	map_free(&table.row_of);
+	map_free_with_values(&table.inner_of);
+	map_free(&table.outer_of);
 }

@@ -37,6 +37,8 @@ static uint64_t on_question(void *context, struct tracee *tracee, uint16_t quest
 		return locks_learn_stack(context, tracee, args);
 	if (question == ASK_LOCK_REGION)
 		locks_learn_region(context, tracee, args[0]);
+	if (question == ASK_LOCK_CALL)
+		locks_learn_call(context, tracee, args);
 	return 0;
 }
 

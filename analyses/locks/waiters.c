@@ -168,20 +168,22 @@ static void adopt_futex_call(struct adoption *adoption, struct tracee *tracee,
 	STORE(adoption->actor.thread->call_count, 1);
 }
 
-static void adopt_call(struct locks *locks, struct tracee *tracee, const struct stack_copy *copy)
+/* `end` is the address after the futex call, or 0 to adopt only the call of a lock function. */
+static void adopt_call(struct locks *locks, struct tracee *tracee, const struct futex_call *futex,
+                       uint64_t end)
 {
-	struct futex_call futex;
-	uint64_t end = locks_futex_at_stop(tracee, &futex);
+	struct stack_copy copy;
 	struct adoption adoption = {{.tables = locks->tables,
-	                             .thread = end ? locks_thread_of(locks, tracee) : NULL,
+	                             .thread = locks_thread_of(locks, tracee),
 	                             .now_ns = locks_now_ns(locks),
 	                             .stack = adopted_stack},
 	                            locks,
 	                            0};
 
-	if (!adoption.actor.thread || adoption.actor.thread->call_count)
+	if (!adoption.actor.thread || adoption.actor.thread->call_count ||
+	    !tracee_copy_stack(tracee, &copy))
 		return;
-	struct stack stack = stack_unwind(copy, LIBRARY_FRAMES_MAX + STACK_TREE_DEPTH);
+	struct stack stack = stack_unwind(&copy, LIBRARY_FRAMES_MAX + STACK_TREE_DEPTH);
 	struct stack_question question = {.program = (uint64_t)stack.pid};
 	union lock_probe probe = {0};
 	size_t caller = find_lock_call(locks, &stack, &probe);
@@ -191,25 +193,40 @@ static void adopt_call(struct locks *locks, struct tracee *tracee, const struct 
 
 		callers.frames += caller;
 		callers.depth -= caller;
-		adoption.stack = stack_tree_add(locks->stacks, copy, &callers, question,
-		                                locks_role_of_call(locks, &callers, futex.address));
-		adopt_lock_call(&adoption, tracee, &futex, probe, callers.frames);
-	} else if (!caller && locks_sees_futex_end(locks, tracee, end)) {
+		adoption.stack =
+		        stack_tree_add(locks->stacks, &copy, &callers, question,
+		                       locks_role_of_call(locks, &callers, futex->address));
+		adopt_lock_call(&adoption, tracee, futex, probe, callers.frames);
+	} else if (!caller && end && locks_sees_futex_end(locks, tracee, end)) {
 		question.origin = (end - 1) | STACK_AT_SITE;
-		adoption.stack = stack_tree_add(locks->stacks, copy, &stack, question,
+		adoption.stack = stack_tree_add(locks->stacks, &copy, &stack, question,
 		                                locks_role_of_futex(locks, &stack));
-		adopt_futex_call(&adoption, tracee, &futex);
+		adopt_futex_call(&adoption, tracee, futex);
 	}
 	stack_free(&stack);
+	stack_copy_free(&copy);
 }
 
 static void adopt_thread(void *locks, struct tracee *tracee)
 {
-	struct stack_copy copy;
+	struct futex_call futex;
+	uint64_t end = locks_futex_at_stop(tracee, &futex);
 
-	if (tracee_copy_stack(tracee, &copy))
-		adopt_call(locks, tracee, &copy);
-	stack_copy_free(&copy);
+	if (end)
+		adopt_call(locks, tracee, &futex, end);
+}
+
+void locks_learn_call(struct locks *locks, struct tracee *tracee, const uint64_t args[4])
+{
+	struct futex_call futex = {
+	        .address = args[0], .expected = (uint32_t)args[1], .is_timed = args[2]};
+
+	pthread_mutex_lock(&locks->mutex);
+	bool sees_returns = !locks->refusal;
+
+	pthread_mutex_unlock(&locks->mutex);
+	if (sees_returns)
+		adopt_call(locks, tracee, &futex, 0);
 }
 
 static void list_thread(void *threads, struct tracee *tracee)

@@ -174,6 +174,29 @@ def test_held_and_awaited_before_the_attach(lab, library):
         assert share(entry, "holders", "hold_across_attach") > 0.99
 
 
+@pytest.mark.parametrize("library", BUILDS)
+@pytest.mark.parametrize("moment", ["asleep", "interrupted"])
+def test_a_lock_call_from_before_the_attach_adds_no_row(lab, library, moment):
+    target = lab.target(build("lock_parked.c", **BUILDS[library]), moment)
+    report = lab.trace_work(target, "locks", "--acquire", "take_own", "--release", "give_own")
+    target.finish()
+    assert not [entry for entry in report["locks"] if entry["name"].startswith("condition")]
+    assert sum(entry["name"].startswith("condition") for entry in report["conditions"]) <= 1
+    for name in "mutex", "rwlock", "semaphore", "custom":
+        [entry] = [entry for entry in report["locks"] + report["conditions"]
+                   if entry["name"].startswith(name)]
+        assert entry["kind"] == name
+        # A C library's sleeps that can be cancelled have no probe.
+        if moment == "asleep" or name == "custom" or ("musl" not in library
+                                                      and name != "semaphore"):
+            assert entry["contentions"] == 1 and entry["wait_ns"] >= 50 * MS, entry
+            assert share(entry, "waiters", f"use_{name}") == 1
+            assert entry["acquisitions"] == (1 if name == "custom" else 2)
+        check_balanced(entry)
+    assert {episode["lock"] for episode in report["episodes"]} <= {
+        entry["name"] for entry in report["locks"]}
+
+
 @pytest.mark.parametrize("library, words", [
     ("glibc", "early"), ("glibc", "early robust"), ("glibc", "early rwlock"), ("static", "early"),
     ("musl", "early robust"), ("glibc", "late"), ("glibc", "late rwlock"), ("musl", "late"),
