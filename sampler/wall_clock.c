@@ -195,7 +195,10 @@ void wall_clock_tick(struct sampler *sampler, uint64_t periods)
 	struct map alive = {0};
 
 	sampler_list_threads(sampler, &ids);
-	vec_foreach (id, &ids) {
+
+	/* The newest threads come first, since they are the likeliest to end meanwhile. */
+	for (size_t i = ids.count; i--;) {
+		const struct thread_id *id = &ids.items[i];
 		struct thread *thread = map_remove(&sampler->threads, (uint64_t)id->tid);
 
 		if (!thread) {
