@@ -14,7 +14,10 @@ def each(pattern, separator=""):
 
 def run(lab, text, *flags, status=0):
     (lab.dir / "large.d").write_text(text + "BEGIN { exit(0); }")
-    return lab.run("prlimit", "--cpu=30", SONDE, "-qs", "large.d", *flags, status=status)
+    # ASan's strstr measures the whole text at each call, which has a quadratic cost of its own.
+    options = lab.environment()["ASAN_OPTIONS"] + ":intercept_strstr=0"
+    return lab.run("prlimit", "--cpu=30", SONDE, "-qs", "large.d", *flags, status=status,
+                   env={"ASAN_OPTIONS": options})
 
 
 SHAPES = {

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import time
 
@@ -272,12 +273,14 @@ def test_go_preempts_and_recovers_with_sonde_and_after_a_kill(lab, start):
 @rounds(30, 1000)
 def test_attaches_in_the_middle_of_an_exec(lab, engine, rounds):
     target = lab.target(build("exec_loop.c"))
-    returns = 0
     for _ in range(rounds):
         report = lab.attach(target, "time", "-f", "--engine", engine, "work").report()
         check_consistent(report, engine)
-        returns += sum(entry["returns"] for entry in report["functions"])
-    assert returns
+    # Those traces may all have ended before any call did, so one more waits for a return.
+    tracer = lab.start(SONDE, "time", "-f", "--engine", engine, "work", "-p", target.pid, "--json",
+                       "-i", "100ms")
+    wait_until(lambda: re.search(r'"returns": ?[1-9]', tracer.stdout), "a call to be timed")
+    tracer.interrupt()
     target.finish()
 
 
