@@ -163,11 +163,13 @@ bool checkpoints_receive(struct checkpoints *box, struct checkpoint *checkpoint)
 	*checkpoint = (struct checkpoint){0};
 	/* Two checkpoints are waiting if the daemon died before it took the older one back. */
 	while (receive_envelope(box->ends[1], &envelope, fds)) {
-		checkpoint_free(checkpoint);
-		ok = read_contents(fds[CONTENTS], envelope.report_size, checkpoint);
-		checkpoint->taken_ns = envelope.taken_ns;
+		struct checkpoint newer = {.taken_ns = envelope.taken_ns};
+
+		ok = read_contents(fds[CONTENTS], envelope.report_size, &newer);
 		if (ok)
-			checkpoint->arena = map_arena(fds[ARENA], envelope.arena_mask);
+			newer.arena = map_arena(fds[ARENA], envelope.arena_mask);
+		checkpoint_free(checkpoint);
+		*checkpoint = newer;
 		close(fds[CONTENTS]);
 		close(fds[ARENA]);
 	}

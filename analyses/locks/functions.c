@@ -115,7 +115,8 @@ void lock_functions_find(struct image *img, lock_function_vec *out)
 		if ((known->results == RESULTS_C11 && library != LIBRARY_MUSL) ||
 		    !image_lookup(img, known->name))
 			continue;
-		for (const struct symbol *symbol = symbols; symbol < symbols + count; symbol++)
+		for (const struct symbol *symbol = symbols; symbol && symbol < symbols + count;
+		     symbol++)
 			if (strcmp(symbol->name, known->name) == 0 && !symbol->is_ifunc &&
 			    !is_listed(out, symbol->addr))
 				vec_push(out,

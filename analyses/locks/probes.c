@@ -136,7 +136,7 @@ static void choose_java(struct chooser *chooser)
 	size_t count, before = chooser->wanted.count;
 	const struct symbol *symbols = image_symbols(chooser->image, &count);
 
-	for (const struct symbol *symbol = symbols; symbol < symbols + count; symbol++)
+	for (const struct symbol *symbol = symbols; symbol && symbol < symbols + count; symbol++)
 		for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
 			if (strncmp(symbol->name, prefixes[i], strlen(prefixes[i])) == 0 &&
 			    !strchr(symbol->name, '.'))

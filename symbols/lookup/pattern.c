@@ -307,7 +307,7 @@ void pattern_match(const struct pattern *pattern, struct image *img, match_vec *
 	size_t count;
 	const struct symbol *symbols = image_symbols(img, &count), *last = NULL;
 
-	for (const struct symbol *symbol = symbols; symbol < symbols + count; symbol++) {
+	for (const struct symbol *symbol = symbols; symbol && symbol < symbols + count; symbol++) {
 		if (last && last->addr == symbol->addr && last->is_ifunc == symbol->is_ifunc)
 			continue;
 		if (!pattern_matches_name(pattern, symbol->name) || !is_function(img, symbol))

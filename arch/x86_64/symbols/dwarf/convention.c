@@ -169,7 +169,8 @@ static void classify(const struct type *type, uint64_t offset, struct classes *c
 
 	classes->alignment = MAX_OF(classes->alignment, type_declared_alignment(type));
 	classes->is_unknown |= dwarf_hasattr(type_die(type_complete(type)), DW_AT_declaration);
-	for (const struct type_member *member = members; member < members + count; member++) {
+	for (const struct type_member *member = members; member && member < members + count;
+	     member++) {
 		if (member->bit_size)
 			mark(classes, offset + member->offset,
 			     ALIGN_UP((uint64_t)member->bit_offset + member->bit_size, 8) / 8,
