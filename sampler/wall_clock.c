@@ -29,8 +29,8 @@ struct place {
 
 struct thread {
 	struct thread_id id;
-	uint64_t run_ns;       /* its CPU time when it was last looked at */
-	uint64_t owed_periods; /* see wall_clock_claim_periods */
+	struct activity_turns turns; /* when it was last looked at */
+	uint64_t owed_periods;       /* see wall_clock_claim_periods */
 	bool has_perf_samples;
 	struct sample last_wait; /* used again until the thread runs; owns its stack */
 	VEC(struct place) places;
@@ -166,10 +166,12 @@ static void sample_running(struct sampler *sampler, struct thread *thread, uint6
 
 static void look_at(struct sampler *sampler, struct thread *thread, uint64_t periods)
 {
-	uint64_t run_ns = activity_run_ns(thread->id.pid, thread->id.tid);
+	struct activity_turns turns = activity_turns(thread->id.pid, thread->id.tid);
 	struct activity_wait wait;
 
-	if (!run_ns || run_ns != thread->run_ns || !thread->last_wait.stack.depth) {
+	/* The CPU time of a thread that has just woken grows only at the kernel's next tick. */
+	if (!turns.run_ns || turns.run_ns != thread->turns.run_ns ||
+	    turns.arrivals != thread->turns.arrivals || !thread->last_wait.stack.depth) {
 		enum activity activity = activity_read(thread->id.pid, thread->id.tid, &wait);
 
 		stack_free(&thread->last_wait.stack);
@@ -180,7 +182,7 @@ static void look_at(struct sampler *sampler, struct thread *thread, uint64_t per
 		if (activity == THREAD_RUNNING)
 			sample_running(sampler, thread, periods);
 	}
-	thread->run_ns = run_ns;
+	thread->turns = turns;
 	if (thread->last_wait.stack.depth) {
 		thread->last_wait.count = periods;
 		thread->last_wait.time_ns = clock_now_ns();
