@@ -65,8 +65,11 @@ static struct load load_between(const struct timing_mark *from, const struct tim
 
 	load.trap_stops_ns = stops_ns * GAINED(trap_stops_ns) / MAX_OF(GAINED(stops_ns), 1);
 	load.other_stops_ns = stops_ns - load.trap_stops_ns;
-	load.useful_ns =
-	        MAX_OF(load.wall_ns - GAINED(queued_ns) - cost_of(&load), cpu_ns - load.hooks_ns);
+
+	/* A thread that waits for a processor after a stop is in the stall too. */
+	double queued_ns = MAX_OF(GAINED(queued_ns) - stalled_ns, 0);
+
+	load.useful_ns = MAX_OF(load.wall_ns - queued_ns - cost_of(&load), cpu_ns - load.hooks_ns);
 	if (GAINED(sampled_ns) > 0) /* samples go to the hottest threads, so this is the least */
 		load.useful_ns =
 		        MAX_OF(load.useful_ns, cpu_ns * GAINED(own_ns) / GAINED(sampled_ns));
