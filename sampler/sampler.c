@@ -145,16 +145,29 @@ static void update_status(struct sampler *sampler, struct usage usage)
 	pthread_mutex_unlock(&sampler->lock);
 }
 
+/* Each tick of the wall clock goes through the ptrace thread, so that must wake promptly too. */
+static void hasten_ptrace_thread(void *context, struct tracee *tracee)
+{
+	bool *is_done = context;
+
+	(void)tracee;
+	if (!*is_done)
+		pace_wake_promptly();
+	*is_done = true;
+}
+
 static void *run(void *argument)
 {
 	struct sampler *sampler = argument;
 	struct pace pace = pace_begin(sampler->options.period_ns, clock_now_ns());
 	int fd = sampler->perf ? perf_fd(sampler->perf) : -1;
 
-	if (sampler->options.wall)
+	if (sampler->options.wall) {
 		pace_wake_promptly();
-	else
+		engine_visit(sampler->engine, 0, false, hasten_ptrace_thread, &(bool){false});
+	} else {
 		pace.due_ns = UINT64_MAX;
+	}
 	for (bool goes_on = true; goes_on;) {
 		goes_on = wait_until(sampler, fd, MIN_OF(pace.due_ns, clock_now_ns() + DRAIN_NS));
 
