@@ -19,6 +19,7 @@ struct download {
 	uint64_t began_ns;
 	_Atomic uint64_t progress_ns;
 	long bytes;
+	int fd; /* of the file, or negative */
 	bool has_begun, is_late;
 };
 
@@ -107,6 +108,25 @@ static int fetch(const char *build_id)
 	return fd;
 }
 
+static void *run_fetch(void *download)
+{
+	running = download;
+	running->fd = fetch(running->img->file->build_id);
+	return NULL;
+}
+
+/* OpenSSL frees its state for a thread when that thread ends, which must not overlap its clean-up
+ * at sonde's exit. So the fetch gets a thread that has ended before anyone hears of the file. */
+static int fetch_on_own_thread(struct download *download)
+{
+	pthread_t thread;
+
+	if (pthread_create(&thread, NULL, run_fetch, download))
+		return -1;
+	pthread_join(thread, NULL);
+	return download->fd;
+}
+
 static struct download *find_download(const struct image *img)
 {
 	vec_foreach (download, &all.unfinished)
@@ -131,10 +151,10 @@ static void run_download(struct download *download)
 	struct image *img = download->img;
 
 	download->has_begun = true;
-	running = download;
 	pthread_mutex_unlock(&all.lock);
-	struct elf_file *file =
-	        image_is_retired(img) ? NULL : debug_file_open(img, fetch(img->file->build_id), 0);
+	struct elf_file *file = image_is_retired(img)
+	                                ? NULL
+	                                : debug_file_open(img, fetch_on_own_thread(download), 0);
 
 	pthread_mutex_lock(&all.lock);
 	vec_remove_value(&all.unfinished, download);
