@@ -9,6 +9,8 @@ from harness import IS_ROOT, build
 
 PARANOIA = Path("/proc/sys/kernel/perf_event_paranoid")
 
+pytestmark = pytest.mark.alone
+
 
 def program():
     return build("profiled.c", flags="-fomit-frame-pointer")
