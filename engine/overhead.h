@@ -16,6 +16,8 @@ struct engine_costs {
 
 	uint64_t stops_ns;      /* that threads have lost in ptrace stops */
 	uint64_t trap_stops_ns; /* the part of it that trap probes caused */
+	uint64_t call_stops_ns; /* the part of that at the target's own system calls */
+	uint64_t call_stops;    /* how many of those there were */
 	uint64_t stalled_ns;    /* during which at least one thread was in such a stop */
 	uint64_t stops_cpu_ns;  /* that threads have spent in the kernel to stop and go on */
 

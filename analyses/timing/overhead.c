@@ -21,16 +21,19 @@ enum {
 	WARNING_PERCENT = 5,
 	MOST_SLOWDOWN = 10000,     /* times, where the measured cost exceeds the time there was */
 	LEAST_ALLOWANCE_PARTS = 5, /* probes keep this part of the limit, whatever stops cost */
+	FEW_CALL_STOPS = 10,       /* in a window: the time of so few is mostly chance */
+	MOST_JUDGED_SLOWDOWN = 5,  /* see allowance_ns */
 };
 
 /* Where the target's time went between two marks. */
 struct load {
 	double wall_ns, useful_ns;
 	double hooks_ns, trap_stops_ns, other_stops_ns, other_analyses_ns;
+	double call_stops_ns; /* the part of trap_stops_ns that was at system calls */
 };
 
 struct row_cost {
-	struct timing_row *row;
+	struct timing_row *row; /* NULL for the stops at system calls, which all traps share */
 	double calls, cost_ns;
 };
 
@@ -64,6 +67,7 @@ static struct load load_between(const struct timing_mark *from, const struct tim
 	double stops_ns = MAX_OF(stalled_ns, MIN_OF(GAINED(stops_ns), stalled_ns * running));
 
 	load.trap_stops_ns = stops_ns * GAINED(trap_stops_ns) / MAX_OF(GAINED(stops_ns), 1);
+	load.call_stops_ns = stops_ns * GAINED(call_stops_ns) / MAX_OF(GAINED(stops_ns), 1);
 	load.other_stops_ns = stops_ns - load.trap_stops_ns;
 
 	/* A thread that waits for a processor after a stop is in the stall too. */
@@ -78,14 +82,16 @@ static struct load load_between(const struct timing_mark *from, const struct tim
 #undef GAINED
 }
 
-/* A trap that is never reached still makes threads stop at their system calls. */
 static double traps_of(const struct row_cost *cost)
 {
 	enum probe_engine engine = cost->row->verdict.engine;
 
-	return engine == PROBE_TRAP    ? 2 * cost->calls + 1
-	       : engine == PROBE_MIXED ? cost->calls + 1
-	                               : 0;
+	return engine == PROBE_TRAP ? 2 * cost->calls : engine == PROBE_MIXED ? cost->calls : 0;
+}
+
+static bool has_trap(const struct timing_row *row)
+{
+	return row->probed && row->verdict.engine & PROBE_TRAP;
 }
 
 /* Hooks and stops are measured by thread, so their time is shared out by the rows' calls. */
@@ -93,13 +99,14 @@ static void cost_rows(struct timing *timing, struct window *window)
 {
 	double call_ns = (double)engine_call_cost_ns(timing->engine), traps = 0;
 	double calibrated_ns = window->load.other_analyses_ns + 1;
+	double hits_ns = window->load.trap_stops_ns - window->load.call_stops_ns;
 
 	vec_foreach (item, &timing->rows) {
 		struct timing_row *row = *item;
 		struct row_cost cost = {row, (double)(row->figures.calls - row->window_calls), 0};
 
 		row->window_calls = row->figures.calls;
-		if (cost.calls <= 0 && !(row->probed && traps_of(&cost) > 0))
+		if (cost.calls <= 0)
 			continue;
 		vec_push(&window->rows, cost);
 		calibrated_ns += cost.calls * call_ns;
@@ -107,9 +114,27 @@ static void cost_rows(struct timing *timing, struct window *window)
 	}
 	vec_foreach (cost, &window->rows) {
 		cost->cost_ns = window->load.hooks_ns * cost->calls * call_ns / calibrated_ns +
-		                window->load.trap_stops_ns * traps_of(cost) / MAX_OF(traps, 1);
+		                hits_ns * traps_of(cost) / MAX_OF(traps, 1);
 		cost->row->cost_ns += cost->cost_ns;
 	}
+}
+
+/* A trap that is never reached still makes threads stop at their system calls. Nothing is saved
+ * until the last trap has gone, so those stops are one item, unless the user has pinned a trap. */
+static void cost_call_stops(struct timing *timing, struct window *window)
+{
+	double traps = 0;
+	bool is_pinned = false;
+
+	vec_foreach (row, &timing->rows) {
+		traps += has_trap(*row);
+		is_pinned |= has_trap(*row) && (*row)->pinned;
+	}
+	vec_foreach (row, &timing->rows)
+		if (has_trap(*row))
+			(*row)->cost_ns += window->load.call_stops_ns / traps;
+	if (traps > 0 && !is_pinned)
+		vec_push(&window->rows, (struct row_cost){.cost_ns = window->load.call_stops_ns});
 }
 
 /* Needs the lock. The caller frees the rows. */
@@ -117,10 +142,13 @@ static struct window close_window(struct timing *timing, struct engine_costs cos
 {
 	struct timing_mark mark = {costs, timing->other_cost_ns};
 	struct window window = {.load = load_between(&timing->latest, &mark)};
+	uint64_t call_stops = costs.call_stops - timing->latest.costs.call_stops;
 
 	timing->latest = mark;
 	timing->recent_percent = percent_of(cost_of(&window.load), &window.load);
 	cost_rows(timing, &window);
+	if (call_stops > FEW_CALL_STOPS)
+		cost_call_stops(timing, &window);
 	return window;
 }
 
@@ -140,19 +168,45 @@ static void plan_retry(struct timing *timing, const struct load *load)
 	                             (uint64_t)MIN_OF(MAX_OF(rest_ns, LEAST_REST_NS), 0x1p62));
 }
 
+/* What the probes may cost in a window. Where they leave the target hardly any time, a single call
+ * would seem too costly beside it. So only the costliest go then, and the rest are judged anew. */
+static double allowance_ns(const struct timing *timing, const struct load *load)
+{
+	double limit_ns = MAX_OF(load->useful_ns, cost_of(load) / MOST_JUDGED_SLOWDOWN) *
+	                  timing->options.max_overhead_percent / 100;
+
+	return MAX_OF(limit_ns - load->other_stops_ns, limit_ns / LEAST_ALLOWANCE_PARTS);
+}
+
 /* A row that the user resumed may cost what it likes, and the others do not pay for it. */
+static bool can_pause(const struct row_cost *cost)
+{
+	return !cost->row || (cost->row->probed && !cost->row->pinned);
+}
+
+static void pause_row(struct timing *timing, struct timing_row *row, double calls_per_s)
+{
+	row->paused = row->is_too_costly = true;
+	row->paused_at_rate = calls_per_s;
+	timing_row_update(timing, row);
+}
+
+static void pause_traps(struct timing *timing)
+{
+	vec_foreach (row, &timing->rows)
+		if (has_trap(*row))
+			pause_row(timing, *row, 0);
+}
+
 static bool pause_costliest(struct timing *timing, struct window *window)
 {
 	const struct load *load = &window->load;
-	double limit_ns = load->useful_ns * timing->options.max_overhead_percent / 100;
-	double allowed_ns =
-	        MAX_OF(limit_ns - load->other_stops_ns, limit_ns / LEAST_ALLOWANCE_PARTS);
-	double cost_ns = 0;
-	bool paused = false;
+	double allowed_ns = allowance_ns(timing, load), cost_ns = 0;
+	bool paused = false, pauses_traps = false;
 
 	vec_sort(&window->rows, compare_costs);
 	vec_foreach (cost, &window->rows)
-		if (cost->row->probed && !cost->row->pinned)
+		if (can_pause(cost))
 			cost_ns += cost->cost_ns;
 	timing->excess_ns = MAX_OF(timing->excess_ns + cost_ns - allowed_ns, 0);
 	if (timing->excess_ns <= BURST_NS * timing->options.max_overhead_percent / 100)
@@ -160,13 +214,16 @@ static bool pause_costliest(struct timing *timing, struct window *window)
 	vec_foreach (cost, &window->rows) {
 		if (cost_ns <= allowed_ns)
 			break;
-		if (!cost->row->probed || cost->row->pinned)
+		if (!can_pause(cost))
 			continue;
-		cost->row->paused = cost->row->is_too_costly = paused = true;
-		cost->row->paused_at_rate = cost->calls * NS_PER_S / load->wall_ns;
-		timing_row_update(timing, cost->row);
+		if (cost->row)
+			pause_row(timing, cost->row, cost->calls * NS_PER_S / load->wall_ns);
+		pauses_traps |= !cost->row;
+		paused = true;
 		cost_ns -= cost->cost_ns;
 	}
+	if (pauses_traps)
+		pause_traps(timing);
 	if (paused && timing->options.retries)
 		plan_retry(timing, load);
 	timing->excess_ns = 0;

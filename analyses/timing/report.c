@@ -87,7 +87,9 @@ static void describe_probes(const struct timing_row *row, struct report_function
 		function->reason = mem_strdup(reason);
 	if (row->alias)
 		add_note(function, mem_printf("the same code as %s", row->alias));
-	if (row->is_too_costly)
+	if (row->is_too_costly && row->paused_at_rate <= 0)
+		add_note(function, mem_strdup("its trap stops the target at each system call"));
+	else if (row->is_too_costly)
 		add_note(function, mem_printf("too hot (~%s calls/s)",
 		                              text_count_short(row->paused_at_rate).text));
 }

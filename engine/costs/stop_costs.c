@@ -108,6 +108,12 @@ static bool is_for_traps(struct tracee *tracee, enum stop_kind kind)
 	        patch_set_trap_at(patch_set, cpu_trap_address(cpu_pc(tracee_cpu(tracee)))));
 }
 
+/* False for a system call that sonde has injected, or has interrupted so that it begins again. */
+static bool is_own_call(struct tracee *tracee)
+{
+	return !tracee->syscall.is_interrupted && !is_in_agent(tracee, cpu_pc(tracee_cpu(tracee)));
+}
+
 static bool is_lone_child(const struct tracee *tracee)
 {
 	return engine_of(tracee)->costs.is_measuring && tracee->costs.creator &&
@@ -140,6 +146,7 @@ void costs_on_stop(struct tracee *tracee, enum stop_kind kind)
 	own->stop_kind = kind;
 	own->was_asleep = was_woken_from_sleep(tracee, kind);
 	own->stopped_for_traps = is_for_traps(tracee, kind) || (is_echo && own->stopped_for_traps);
+	own->stopped_at_own_call = kind == STOP_SYSCALL && is_own_call(tracee);
 
 	/* A sleeper that only sonde has woken goes back to sleep, and has lost nothing. */
 	if (!own->was_asleep || kind == STOP_SIGNAL)
@@ -235,6 +242,10 @@ static void count_stop(struct tracee *tracee, uint64_t seen_ticks, uint64_t now)
 
 	costs->totals.stops_ns += ns;
 	costs->totals.trap_stops_ns += tracee->costs.stopped_for_traps ? ns : 0;
+	if (tracee->costs.stopped_for_traps && tracee->costs.stopped_at_own_call) {
+		costs->totals.call_stops_ns += ns;
+		costs->totals.call_stops++;
+	}
 	tracee->costs.is_stalled = false;
 	if (!--costs->stalled_threads)
 		count_stall_until(engine, now + costs->unseen_mean / 2);

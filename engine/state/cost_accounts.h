@@ -29,7 +29,7 @@ struct thread_costs {
 	uint64_t parked_at;  /* when it parked itself before that stop, or 0 */
 	uint64_t resumed_at, lost_at_resume;
 	enum stop_kind stop_kind;
-	bool was_asleep, is_stalled, stopped_for_traps;
+	bool was_asleep, is_stalled, stopped_for_traps, stopped_at_own_call;
 	bool awaits_echo, awaits_sample;
 	uint64_t echo_run_ns;
 	uint64_t stops_cpu_ns; /* that it has spent in the kernel to stop and go on */

@@ -33,3 +33,31 @@ def test_max_overhead_pauses_the_costly_probe_and_says_so(lab, engine):
     assert function(report, "hot_leaf")["paused_ns"] > 0
     assert function(report, "answer")["paused_ns"] == 0 and counts(report, "answer")[0] == 1
     target.finish()
+
+
+def restless(lab, step):
+    """A target that repeats a step for ever, and never calls `cold`."""
+    source = lab.dir / "restless.c"
+    source.write_text(f"""
+        #include "check.h"
+        TRACED void cold(void) {{ FILLER(); }}
+        TRACED void hot(void) {{ FILLER(); }}
+        int main(void) {{ for (announce_ready();;) {step}; }}""")
+    return lab.target(build(source))
+
+
+def test_a_function_that_is_never_called_does_not_pay_for_a_hot_one(lab):
+    """The limit is so low that the smallest share of the hot trap's cost would exceed it."""
+    tracer = lab.attach(restless(lab, "hot()"), "time", "--engine", "trap", "--max-overhead",
+                        "0.0001", "cold", "hot")
+    tracer.expect("paused", "stderr")
+    report = tracer.report()
+    assert function(report, "hot")["paused"] and function(report, "cold")["paused_ns"] == 0
+
+
+def test_idle_traps_are_paused_for_their_stops_at_system_calls(lab):
+    tracer = lab.attach(restless(lab, "getppid()"), "time", "--engine", "trap", "--max-overhead",
+                        "5", "cold", "hot")
+    tracer.expect("paused", "stderr")
+    for entry in tracer.report()["functions"]:
+        assert entry["paused"] and "system call" in entry["note"]
