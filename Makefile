@@ -27,7 +27,8 @@ LINK = $(CC) $(CFLAGS) $(SANITIZERS) -pthread $(LDFLAGS)
 
 # libgcc_s comes first, because libunwind defines the same _Unwind_* symbols.
 LIBS := -Wl,--no-as-needed -lgcc_s -Wl,--as-needed -lunwind-generic \
-	-ldw -lelf -lZydis -lncursesw -ltinfo -liberty -ljansson -lz -lseccomp -lutf8proc -lm
+	-ldw -lelf -lZydis -lncursesw -ltinfo -liberty -ljansson -lz -lzstd -llzma -lseccomp \
+	-lutf8proc -lm
 
 SOURCES := $(sort $(shell find $(PARTS) arch/$(ARCH) -name agent -prune -o -name '*.c' -print))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)

@@ -139,6 +139,21 @@ void debug_file_search(struct image *img, bool may_wait);
 /* Takes over fd. Returns NULL unless it is the debug file of this very build. */
 struct elf_file *debug_file_open(const struct image *img, int fd, uint32_t crc);
 
+#define DEBUG_DIRECTORY "/usr/lib/debug"
+
+/* Offers take the ELF file at path in the target's file system, and then the one in ours. If it
+ * returns true, it has taken over the file. Frees path. */
+bool debug_file_try(const struct image *img, char *path,
+                    bool (*take)(struct elf_file *file, void *context), void *context);
+
+/* Where the image's own file, or its debug file, really is. The caller frees the result. */
+char *debug_file_path(const struct image *img, const struct elf_file *file);
+
+/* These return a file for the caller to close, or NULL. The first is the one that dwz made for
+ * `file` and others to share. The second is MiniDebugInfo: the symbols that .dynsym lacks. */
+struct elf_file *debug_file_find_shared(const struct image *img, const struct elf_file *file);
+struct elf_file *debug_file_unpack_mini(const struct image *img);
+
 /* Takes over a file that came after the indexes were built: see image_with_names. */
 bool debug_file_add_late(struct image *img, struct elf_file *file);
 

@@ -132,11 +132,21 @@ static bool has_go_symbols(const struct image *img)
 	return false;
 }
 
+static bool add_mini_symtab(struct image *img)
+{
+	struct elf_file *file = debug_file_unpack_mini(img);
+	bool added = add_symtab(img, file);
+
+	elf_file_close(file);
+	return added;
+}
+
 static void gather_names(struct image *img)
 {
 	add_dynamic_symbols(img);
 	/* A file that has lost only its local symbols still has them in its debug file. */
-	img->has_symtab = add_symtab(img, image_debug_file(img)) || add_symtab(img, img->file);
+	img->has_symtab = add_symtab(img, image_debug_file(img)) || add_symtab(img, img->file) ||
+	                  add_mini_symtab(img);
 	/* A C linker may keep its own symbols where Go's have been stripped. */
 	if (img->is_go && !has_go_symbols(img))
 		go_table_add_names(img);

@@ -1,13 +1,11 @@
 /* Opens DWARF, and finds functions and lines in it. */
 #include "symbols/dwarf/debug_private.h"
 
-#include "base/macros.h"
 #include "base/mem.h"
 
 static void destroy(struct debug_info *info)
 {
 	vec_free_with_items(&info->blocks);
-	vec_free(&info->units);
 	vec_free(&info->inlined);
 	map_free(&info->types);
 	map_free(&info->signatures);
@@ -15,8 +13,7 @@ static void destroy(struct debug_info *info)
 	dict_free(&info->enumerators);
 	map_free(&info->variables);
 	dict_free(&info->inlined_origins);
-	dwarf_end(info->dwarf);
-	elf_end(info->elf);
+	debug_units_close(info);
 	pthread_mutex_destroy(&info->lock);
 	free(info);
 }
@@ -35,82 +32,10 @@ void *debug_keep(struct debug_info *info, void *block)
 	return block;
 }
 
-static bool has_dwarf(const struct elf_file *file)
-{
-	return file &&
-	       (elf_file_section(file, ".debug_info") || elf_file_section(file, ".zdebug_info"));
-}
-
 bool debug_info_exists(struct image *img)
 {
-	return has_dwarf(img->file) || has_dwarf(image_debug_file(image_with_names(img)));
-}
-
-static int compare_units(const void *left, const void *right)
-{
-	const struct unit_range *a = left, *b = right;
-
-	return COMPARE(a->start, b->start);
-}
-
-/* libdw's own search needs .debug_aranges, which clang does not write. */
-static void index_units(struct debug_info *info)
-{
-	Dwarf_Die unit, split;
-	Dwarf_Addr base, start, end;
-	uint8_t kind;
-
-	for (Dwarf_CU *cu = NULL;
-	     !dwarf_get_units(info->dwarf, cu, &cu, NULL, &kind, &unit, &split);) {
-		bool is_split = kind == DW_UT_skeleton && split.addr;
-
-		for (ptrdiff_t at = 0; (at = dwarf_ranges(&unit, at, &base, &start, &end)) > 0;)
-			if (start && start < end) /* code that the linker dropped is at 0 */
-				vec_push(&info->units,
-				         (struct unit_range){start, end, is_split ? split : unit});
-	}
-	vec_sort(&info->units, compare_units);
-}
-
-/* libdw assumes that a section's last string ends with a NUL, so add one where it is missing. By
- * now libdw has decompressed the sections, but holds no pointers into these ones. */
-static void end_strings(struct debug_info *info, Dwarf *dwarf)
-{
-	Elf *elf = dwarf ? dwarf_getelf(dwarf) : NULL;
-	size_t names;
-
-	if (!elf || elf_getshdrstrndx(elf, &names))
-		return;
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-		const Elf64_Shdr *header = elf64_getshdr(section);
-		const char *name = header ? elf_strptr(elf, names, header->sh_name) : NULL;
-
-		if (!name || (!strstr(name, "debug_str") && !strstr(name, "debug_line") &&
-		              !strstr(name, "debug_info") && !strstr(name, "debug_types")))
-			continue;
-		Elf_Data *data = elf_getdata(section, NULL);
-
-		if (data && data->d_buf && data->d_size && ((char *)data->d_buf)[data->d_size - 1])
-			data->d_buf = memcpy(debug_keep(info, mem_zalloc(data->d_size + 1)),
-			                     data->d_buf, data->d_size);
-	}
-}
-
-static void open_dwarf(struct debug_info *info)
-{
-	struct image *img = info->img;
-	const struct elf_file *file = has_dwarf(img->file) ? img->file : image_debug_file(img);
-
-	info->is_opened = true;
-	if (!has_dwarf(file))
-		return;
-	info->elf = elf_begin(file->fd, ELF_C_READ, NULL);
-	info->dwarf = info->elf ? dwarf_begin_elf(info->elf, DWARF_C_READ, NULL) : NULL;
-	if (!info->dwarf)
-		return;
-	end_strings(info, info->dwarf);
-	end_strings(info, dwarf_getalt(info->dwarf));
-	index_units(info);
+	return dwarf_file_is_in(img->file) ||
+	       dwarf_file_is_in(image_debug_file(image_with_names(img)));
 }
 
 struct debug_info *debug_lock(struct image *img)
@@ -121,8 +46,9 @@ struct debug_info *debug_lock(struct image *img)
 
 	pthread_mutex_lock(&info->lock);
 	if (!info->is_opened)
-		open_dwarf(info);
-	if (info->dwarf)
+		debug_units_open(info);
+	info->is_opened = true;
+	if (info->file.dwarf)
 		return info;
 	debug_unlock(info);
 	return NULL;
@@ -189,23 +115,10 @@ static void walk_children(struct debug_info *info, Dwarf_Die *parent, die_visito
 			walk_children(info, &child, visit, context, depth + 1);
 }
 
-static void walk_units(struct debug_info *info, Dwarf *dwarf, die_visitor *visit, void *context)
-{
-	Dwarf_Die unit, split;
-	uint8_t kind;
-
-	for (Dwarf_CU *cu = NULL; !dwarf_get_units(dwarf, cu, &cu, NULL, &kind, &unit, &split);)
-		walk_children(info, kind == DW_UT_skeleton && split.addr ? &split : &unit, visit,
-		              context, 0);
-}
-
 void debug_walk(struct debug_info *info, die_visitor *visit, void *context)
 {
-	Dwarf *shared = dwarf_getalt(info->dwarf); /* what dwz moved out of a package's files */
-
-	walk_units(info, info->dwarf, visit, context);
-	if (shared)
-		walk_units(info, shared, visit, context);
+	vec_foreach (unit, &info->units)
+		walk_children(info, debug_unit_die(info, unit), visit, context, 0);
 }
 
 struct function_search {
@@ -227,31 +140,25 @@ static bool check_function(struct debug_info *info, Dwarf_Die *die, void *contex
 	return !search->found;
 }
 
-static struct unit_range *unit_at(struct debug_info *info, uint64_t addr)
-{
-	struct unit_range *range = vec_floor(&info->units, start, addr);
-
-	return range && addr < range->end ? range : NULL;
-}
-
 void debug_walk_unit_at(struct debug_info *info, uint64_t addr, die_visitor *visit, void *context)
 {
-	struct unit_range *range = unit_at(info, addr);
+	struct debug_unit *unit = debug_unit_at(info, addr);
 
-	if (range)
-		walk_children(info, &range->unit, visit, context, 0);
+	if (unit)
+		walk_children(info, debug_unit_die(info, unit), visit, context, 0);
 }
 
 bool debug_function_at(struct debug_info *info, uint64_t addr, Dwarf_Die *function)
 {
-	struct unit_range *range = unit_at(info, addr);
+	struct debug_unit *unit = debug_unit_at(info, addr);
 	struct function_search search = {addr, function, false};
 
 	/* Most functions are at the top level, and searching only that is much quicker. */
-	if (range)
-		walk_children(info, &range->unit, check_function, &search, DEBUG_DEPTH_MAX);
-	if (range && !search.found)
-		walk_children(info, &range->unit, check_function, &search, 0);
+	if (unit)
+		walk_children(info, debug_unit_die(info, unit), check_function, &search,
+		              DEBUG_DEPTH_MAX);
+	if (unit && !search.found)
+		walk_children(info, debug_unit_die(info, unit), check_function, &search, 0);
 	return search.found;
 }
 
@@ -302,9 +209,9 @@ bool debug_line_at(struct image *img, uint64_t addr, struct source_line *out)
 
 	if (!info)
 		return false;
-	struct unit_range *range = unit_at(info, addr);
-	bool found = range && (line_of_inlined_call(info, &range->unit, addr, out) ||
-	                       line_in_table(&range->unit, addr, out));
+	struct debug_unit *unit = debug_unit_at(info, addr);
+	bool found = unit && (line_of_inlined_call(info, &unit->head, addr, out) ||
+	                      line_in_table(&unit->head, addr, out));
 
 	debug_unlock(info);
 	if (!found)

@@ -4,17 +4,14 @@
 
 #include "base/dict.h"
 #include "symbols/dwarf/debug_info.h"
+#include "symbols/dwarf/dwarf_file.h"
 #include "symbols/dwarf/signature.h"
+#include "symbols/dwarf/units.h"
 #include "symbols/image_private.h"
 
 enum {
 	DEBUG_DEPTH_MAX = 64, /* of nested entries and types, which damaged DWARF makes endless */
 	DEBUG_FIELDS_MAX = 1 << 16, /* looked at in one value: depth alone would allow 2^64 */
-};
-
-struct unit_range {
-	uint64_t start, end;
-	Dwarf_Die unit;
 };
 
 /* libdw is not thread-safe, so all of this is used under `lock`. It is not the image's lock, which
@@ -23,13 +20,15 @@ struct debug_info {
 	pthread_mutex_t lock; /* recursive */
 	struct image *img;
 	bool is_opened, has_definitions, has_inlined;
-	Elf *elf;
-	Dwarf *dwarf;
+	struct dwarf_file file, shared; /* the second has what dwz moved out of several files */
+	struct elf_file *shared_elf;
+	struct split_files *split_files;
 	VEC(void *) blocks; /* freed with this */
 
-	VEC(struct unit_range) units; /* sorted */
-	struct map types;             /* by the address of their entry */
-	struct map signatures;        /* by the function's address */
+	VEC(struct debug_unit) units;
+	VEC(struct unit_range) unit_ranges; /* sorted */
+	struct map types;                   /* by the address of their entry */
+	struct map signatures;              /* by the function's address */
 	struct dict named_types; /* Dwarf_Die by keyword and name, as "struct node" or "size_t" */
 	struct dict enumerators; /* by name */
 	struct map variables;    /* Dwarf_Die by address */
