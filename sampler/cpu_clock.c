@@ -92,7 +92,7 @@ struct cpu_clock *cpu_clock_create(struct sampler *sampler)
 	clock->knows_turns = activity_turns(getpid(), gettid()).arrivals;
 	clock->pace = pace_begin(sampler->options.period_ns, now_ns);
 	clock->tick_ns = (int64_t)sampler->options.period_ns;
-	clock->random[1] = (unsigned short)now_ns;
+	clock->random[2] = (unsigned short)now_ns;
 	pthread_mutex_init(&clock->lock, NULL);
 	return clock;
 }
@@ -279,13 +279,10 @@ static void begin_tick(struct cpu_clock *clock, uint64_t now_ns)
 	list_threads(clock, true);
 }
 
-/* A tick comes at a random moment of its period, so that no loop of the target's keeps step. */
 static void plan_tick(struct cpu_clock *clock)
 {
-	double delay_ns = erand48(clock->random) * (double)clock->pace.period_ns;
-
 	pace_charge(&clock->pace, clock->cpu_ns);
-	clock->due_ns = clock->pace.due_ns + (uint64_t)delay_ns;
+	clock->due_ns = pace_random_moment(&clock->pace);
 	clock->is_stalled = false;
 }
 
@@ -306,10 +303,8 @@ static bool retry_later(struct cpu_clock *clock, uint64_t now_ns)
 
 uint64_t cpu_clock_tick(struct cpu_clock *clock, uint64_t now_ns)
 {
-	if (!clock->due_ns) {
-		pace_wake_promptly();
+	if (!clock->due_ns)
 		plan_tick(clock);
-	}
 	if (now_ns < clock->due_ns || (!clock->unvisited.count && retry_later(clock, now_ns)))
 		return clock->due_ns;
 	if (!clock->unvisited.count)

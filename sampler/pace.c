@@ -2,6 +2,7 @@
 #include "sampler/private.h"
 
 #include <sched.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -22,8 +23,10 @@ enum {
 
 struct pace pace_begin(uint64_t period_ns, uint64_t now_ns)
 {
-	return (struct pace){
-	        .period_ns = period_ns, .ticked_ns = now_ns, .due_ns = now_ns + period_ns};
+	return (struct pace){.period_ns = period_ns,
+	                     .ticked_ns = now_ns,
+	                     .due_ns = now_ns + period_ns,
+	                     .random[1] = (unsigned short)now_ns};
 }
 
 uint64_t pace_take_periods(struct pace *pace, uint64_t now_ns)
@@ -40,6 +43,11 @@ void pace_charge(struct pace *pace, uint64_t cpu_ns)
 
 	pace->rested_ns = MAX_OF(pace->rested_ns, earliest_ns) + CPU_PARTS * cpu_ns;
 	pace->due_ns = MAX_OF(pace->ticked_ns + pace->period_ns, pace->rested_ns);
+}
+
+uint64_t pace_random_moment(struct pace *pace)
+{
+	return pace->due_ns + (uint64_t)(erand48(pace->random) * (double)pace->period_ns);
 }
 
 void pace_wake_promptly(void)

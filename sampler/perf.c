@@ -9,10 +9,12 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "engine/engine.h"
+#include "sampler/detuning.h"
 #include "tracer/proc/status.h"
 #include "tracer/proc/time_namespace.h"
 
@@ -29,6 +31,7 @@ enum {
 struct perf {
 	struct sampler *sampler;
 	struct perf_event_attr attributes;
+	struct detuning detuning;
 	ring_vec rings;
 	VEC(int) events;
 	size_t events_max;
@@ -40,13 +43,14 @@ struct perf {
 	uint64_t record[PERF_RECORD_SIZE_MAX / sizeof(uint64_t)];
 };
 
-static struct perf_event_attr attributes_for(const struct sampler_options *options)
+static struct perf_event_attr attributes_for(const struct sampler_options *options,
+                                             uint64_t period_ns)
 {
 	return (struct perf_event_attr){
 	        .size = sizeof(struct perf_event_attr),
 	        .type = PERF_TYPE_SOFTWARE,
 	        .config = PERF_COUNT_SW_CPU_CLOCK,
-	        .sample_period = options->period_ns,
+	        .sample_period = period_ns,
 	        .sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID |
 	                       PERF_SAMPLE_CPU | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER |
 	                       PERF_SAMPLE_STACK_USER,
@@ -173,7 +177,8 @@ struct perf *perf_open(struct sampler *sampler, struct error *err)
 	struct perf *perf = mem_zalloc(sizeof(*perf));
 
 	perf->sampler = sampler;
-	perf->attributes = attributes_for(&sampler->options);
+	perf->detuning = detuning_begin(sampler->options.period_ns, clock_now_ns());
+	perf->attributes = attributes_for(&sampler->options, perf->detuning.period_ns);
 	perf->events_max = spare_descriptors();
 	perf->clock_offset_ns = (uint64_t)time_namespace_offset_ns(getpid());
 	perf->epoll_fd = -1;
@@ -271,7 +276,7 @@ static uint64_t periods_of(struct perf *perf, const struct sample_record *record
 		return 0;
 	if (perf->sampler->options.wall)
 		return wall_clock_claim_periods(perf->sampler, (pid_t)record->tid);
-	return early_admits(perf->early, (pid_t)record->tid);
+	return detuning_convert(&perf->detuning, early_admits(perf->early, (pid_t)record->tid));
 }
 
 /* Reads no more than the ring holds at once, so that a busy CPU cannot starve the other rings. */
@@ -285,7 +290,8 @@ static void drain_ring(struct perf *perf, struct ring *ring)
 		if (header->type == PERF_RECORD_SAMPLE)
 			take_sample(perf, record, periods_of(perf, record));
 		else if (header->type == PERF_RECORD_LOST) /* an event's id, then the count */
-			perf->sampler->lost_periods += ((const uint64_t *)(header + 1))[1];
+			perf->sampler->lost_periods += detuning_convert(
+			        &perf->detuning, ((const uint64_t *)(header + 1))[1]);
 		else if (header->type == PERF_RECORD_THROTTLE)
 			perf->sampler->was_throttled = true;
 		taken += header->size;
@@ -298,7 +304,8 @@ static void drain_early(struct perf *perf)
 	early_sample_vec samples = early_take_samples(perf->early);
 
 	vec_foreach (sample, &samples) {
-		take_sample(perf, sample->record, sample->periods);
+		take_sample(perf, sample->record,
+		            detuning_convert(&perf->detuning, sample->periods));
 		free(sample->record);
 	}
 	vec_free(&samples);

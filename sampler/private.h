@@ -34,6 +34,7 @@ struct sampler {
 	        exec_periods; /* samples whose thread ran a new program before it stopped */
 	atomic_bool is_running;
 	atomic_bool is_listening; /* the ptrace thread may use perf and cpu_clock */
+	atomic_bool needs_haste;  /* the ptrace thread has yet to call pace_wake_promptly */
 	pthread_t thread;
 	int stop_fd;
 
@@ -119,6 +120,7 @@ struct pace {
 	uint64_t ticked_ns; /* the end of the last period that was taken */
 	uint64_t rested_ns; /* when the clock has paused enough for its own CPU time */
 	uint64_t due_ns;
+	unsigned short random[3];
 };
 
 struct pace pace_begin(uint64_t period_ns, uint64_t now_ns);
@@ -128,6 +130,10 @@ uint64_t pace_take_periods(struct pace *pace, uint64_t now_ns);
 
 /* Sets when the next tick is due, given the CPU time that the last one used. */
 void pace_charge(struct pace *pace, uint64_t cpu_ns);
+
+/* A random moment of the period that begins when the next tick is due. Ticks at such moments keep
+ * step with no loop of the target's. */
+uint64_t pace_random_moment(struct pace *pace);
 
 /* Lets the calling thread take a CPU as soon as its timer wakes it. Otherwise it would often get
  * one only when a thread of the target goes to sleep, and so never see that thread run. */

@@ -66,6 +66,8 @@ static uint64_t on_tick(void *context, uint64_t now_ns)
 {
 	struct sampler *sampler = context;
 
+	if (atomic_exchange(&sampler->needs_haste, false))
+		pace_wake_promptly();
 	return sampler->is_listening && sampler->cpu_clock
 	               ? cpu_clock_tick(sampler->cpu_clock, now_ns)
 	               : 0;
@@ -113,15 +115,15 @@ static bool wait_until(const struct sampler *sampler, int fd, uint64_t deadline_
 	return !fds[0].revents;
 }
 
-static void tick_if_due(struct sampler *sampler, struct pace *pace)
+/* Returns when the next tick is to be. */
+static uint64_t tick(struct sampler *sampler, struct pace *pace)
 {
 	uint64_t periods = pace_take_periods(pace, clock_now_ns());
 	uint64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 
-	if (!periods)
-		return;
 	wall_clock_tick(sampler, periods);
 	pace_charge(pace, clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
+	return pace_random_moment(pace);
 }
 
 /* CPU time that no sample stands for, lost or not, counts as `in_kernel` or as `unsampled`. */
@@ -145,31 +147,20 @@ static void update_status(struct sampler *sampler, struct usage usage)
 	pthread_mutex_unlock(&sampler->lock);
 }
 
-/* Each tick of the wall clock goes through the ptrace thread, so that must wake promptly too. */
-static void hasten_ptrace_thread(void *context, struct tracee *tracee)
-{
-	bool *is_done = context;
-
-	(void)tracee;
-	if (!*is_done)
-		pace_wake_promptly();
-	*is_done = true;
-}
-
 static void *run(void *argument)
 {
 	struct sampler *sampler = argument;
-	struct pace pace = pace_begin(sampler->options.period_ns, clock_now_ns());
+	uint64_t period_ns = sampler->options.period_ns;
+
+	/* It begins a period ago, so that the first period has a tick too. */
+	struct pace pace = pace_begin(period_ns, count_subtract(clock_now_ns(), period_ns));
+	uint64_t tick_ns = sampler->options.wall ? pace_random_moment(&pace) : UINT64_MAX;
 	int fd = sampler->perf ? perf_fd(sampler->perf) : -1;
 
-	if (sampler->options.wall) {
+	if (sampler->options.wall)
 		pace_wake_promptly();
-		engine_visit(sampler->engine, 0, false, hasten_ptrace_thread, &(bool){false});
-	} else {
-		pace.due_ns = UINT64_MAX;
-	}
 	for (bool goes_on = true; goes_on;) {
-		goes_on = wait_until(sampler, fd, MIN_OF(pace.due_ns, clock_now_ns() + DRAIN_NS));
+		goes_on = wait_until(sampler, fd, MIN_OF(tick_ns, clock_now_ns() + DRAIN_NS));
 
 		uint64_t now_ns = clock_now_ns();
 		struct usage usage = accounts_read(sampler->accounts);
@@ -178,10 +169,10 @@ static void *run(void *argument)
 			perf_drain(sampler->perf);
 		if (sampler->cpu_clock)
 			cpu_clock_drain(sampler->cpu_clock);
-		if (goes_on)
-			tick_if_due(sampler, &pace);
-		else
+		if (!goes_on)
 			wall_clock_forget_threads(sampler);
+		else if (clock_now_ns() >= tick_ns)
+			tick_ns = tick(sampler, &pace);
 		update_status(sampler, usage);
 		sampler_forget_processes(sampler, now_ns - DRAIN_NS);
 	}
@@ -227,7 +218,6 @@ static void start_listening(struct sampler *sampler)
 		engine_visit(sampler->engine, id->tid, false, add_on_visit, sampler);
 	}
 	vec_free(&ids);
-	ticks_run_now(sampler->engine);
 }
 
 static void stop_listening(struct sampler *sampler)
@@ -266,8 +256,11 @@ bool sampler_start(struct sampler *sampler, const struct sampler_options *option
 	sampler->accounts = accounts_create();
 	sampler->is_running = true;
 	if (choose_method(sampler, err)) {
+		/* The ticks of both clocks go through the ptrace thread. */
+		sampler->needs_haste = options->wall || sampler->cpu_clock;
 		if (!options->wall)
 			start_listening(sampler);
+		ticks_run_now(sampler->engine);
 
 		int code = pthread_create(&sampler->thread, NULL, run, sampler);
 

@@ -1,10 +1,11 @@
 /* Uses CPU time in ways that are hard to sample, and prints as JSON how many milliseconds went to
  * each of its functions, by the kernel's clocks.
  *
- *   cpu_shapes SHAPE BURST_US TOTAL_MS [attach]
+ *   cpu_shapes SHAPE BURST_US TOTAL_MS [attach] [apart]
  *
  * A burst is `opening` and then `closing`, of equal length. Bursts vary by a quarter either way,
- * since a loop that is as long as the period of perf events would keep step with the samples. */
+ * except in the shapes "steps" and "clock", where they follow each other exactly, by CPU time or,
+ * asleep, by the clock. With "apart", a new thread does it all. */
 #include "check.h"
 
 #include <fcntl.h>
@@ -76,6 +77,34 @@ TRACED static void copying(void)
 	spent->copying_ns += cpu_ns() - start_ns;
 }
 
+/* Computes or sleeps until the given half of a burst's time has come round. */
+static inline __attribute__((always_inline)) long await_half(long half, int sleeps)
+{
+	long start_ns = cpu_ns(), half_ns = burst_us * 500;
+
+	for (long at_ns; (at_ns = sleeps ? now_ns() : cpu_ns()) / half_ns % 2 != half;)
+		if (sleeps)
+			sleep_us((half_ns - at_ns % half_ns) / 1000);
+		else
+			compute(10 * rounds_per_us);
+	return sleeps ? half_ns : cpu_ns() - start_ns;
+}
+
+TRACED static void first_half(int sleeps)
+{
+	spent->opening_ns += await_half(1, sleeps);
+}
+
+TRACED static void second_half(int sleeps)
+{
+	spent->closing_ns += await_half(0, sleeps);
+}
+
+static int is_exact(const char *shape)
+{
+	return !strcmp(shape, "steps") || !strcmp(shape, "clock");
+}
+
 static void take_turn(const char *shape)
 {
 	if (!strcmp(shape, "threads")) {
@@ -93,6 +122,9 @@ static void take_turn(const char *shape)
 	} else if (!strcmp(shape, "sleeps")) {
 		burst(NULL);
 		rest();
+	} else if (is_exact(shape)) {
+		first_half(!strcmp(shape, "clock"));
+		second_half(!strcmp(shape, "clock"));
 	} else {
 		CHECK(!strcmp(shape, "kernel"));
 		steady();
@@ -114,6 +146,18 @@ static long total_ms(void)
 	return us / 1000;
 }
 
+static void *take_turns(void *arguments)
+{
+	char **argv = arguments;
+
+	while (spent->opening_ns + spent->closing_ns + spent->steady_ns + spent->copying_ns <
+	       atol(argv[3]) * 1000000) {
+		burst_us = (long)((is_exact(argv[1]) ? 1 : 0.75 + drand48() / 2) * atof(argv[2]));
+		take_turn(argv[1]);
+	}
+	return NULL;
+}
+
 int main(int argc, char **argv)
 {
 	CHECK(argc > 3);
@@ -122,11 +166,10 @@ int main(int argc, char **argv)
 	rounds_per_us = 1 + 2000000 * 1000L / compute(2000000);
 	if (has_argument(argv, "attach"))
 		await_attach();
-	while (spent->opening_ns + spent->closing_ns + spent->steady_ns + spent->copying_ns <
-	       atol(argv[3]) * 1000000) {
-		burst_us = (long)((0.75 + drand48() / 2) * atof(argv[2]));
-		take_turn(argv[1]);
-	}
+	if (has_argument(argv, "apart"))
+		join_thread(start_thread(take_turns, (long)argv));
+	else
+		take_turns(argv);
 	printf("{\"opening\": %ld, \"closing\": %ld, \"steady\": %ld, \"copying\": %ld, "
 	       "\"total\": %ld}\n",
 	       spent->opening_ns / 1000000, spent->closing_ns / 1000000, spent->steady_ns / 1000000,
