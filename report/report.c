@@ -106,67 +106,9 @@ void report_add_string(report_strings *list, const char *format, ...)
 	vec_push(list, buffer_take(&text));
 }
 
-void report_stack_push(report_stack *stack, const char *name, const char *location)
-{
-	vec_push(stack, (struct report_frame){mem_strdup(name ? name : "?"),
-	                                      location ? mem_strdup(location) : NULL});
-}
-
-report_stack report_stack_copy(const report_stack *stack)
-{
-	report_stack copy;
-	size_t size = 0;
-
-	vec_foreach (frame, stack)
-		size += strlen(frame->name) + 1 +
-		        (frame->location ? strlen(frame->location) + 1 : 0);
-	char *text = report_stack_make_packed(&copy, stack->count, size);
-
-	for (size_t i = 0; i < copy.count; i++) {
-		copy.items[i].name = text;
-		text = stpcpy(text, stack->items[i].name) + 1;
-		if (stack->items[i].location) {
-			copy.items[i].location = text;
-			text = stpcpy(text, stack->items[i].location) + 1;
-		}
-	}
-	return copy;
-}
-
-void report_stack_free(report_stack *stack)
-{
-	for (size_t i = 0; stack->capacity && i < stack->count; i++) {
-		free(stack->items[i].name);
-		free(stack->items[i].location);
-	}
-	vec_free(stack);
-}
-
 int report_compare_text(const char *a, const char *b)
 {
 	return strcmp(a ? a : "", b ? b : "");
-}
-
-int report_compare_stacks(const report_stack *a, const report_stack *b)
-{
-	for (size_t i = 0; i < a->count && i < b->count; i++) {
-		int order =
-		        report_compare_text(a->items[i].name, b->items[i].name)
-		                ?: report_compare_text(a->items[i].location, b->items[i].location);
-
-		if (order)
-			return order;
-	}
-	return COMPARE(a->count, b->count);
-}
-
-char *report_stack_make_packed(report_stack *stack, size_t count, size_t text_size)
-{
-	*stack = (report_stack){.count = count};
-	if (!count)
-		return NULL;
-	stack->items = mem_zalloc(count * sizeof(*stack->items) + text_size);
-	return (char *)(stack->items + count);
 }
 
 char *report_program(const struct report *report)

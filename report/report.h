@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #include "base/vec.h"
+#include "report/stack.h"
 #include "stats/heatmap.h"
 #include "stats/histogram.h"
 
@@ -22,13 +23,6 @@ enum {
 
 typedef VEC(char *) report_strings;
 typedef VEC(int) report_ids;
-
-struct report_frame {
-	char *name;     /* the function; never NULL */
-	char *location; /* "file.c:12" */
-};
-
-typedef VEC(struct report_frame) report_stack; /* innermost first */
 
 struct report_run {
 	char *command; /* the target's command line */
@@ -105,19 +99,8 @@ uint64_t report_lost(const struct report *report);
 void report_add_string(report_strings *list, const char *format, ...)
         __attribute__((format(printf, 2, 3)));
 
-/* Adds an outer frame. Copies both strings; either may be NULL. */
-void report_stack_push(report_stack *stack, const char *name, const char *location);
-report_stack report_stack_copy(const report_stack *stack); /* the copy is packed: see below */
-void report_stack_free(report_stack *stack);
-
-/* These break ties, so that equal reports always look the same. NULL counts as "". */
+/* Breaks ties, so that equal reports always look the same. NULL counts as "". */
 int report_compare_text(const char *a, const char *b);
-int report_compare_stacks(const report_stack *a, const report_stack *b);
-
-/* Makes a stack of `count` zeroed frames, and returns `text_size` bytes for their strings, all in
- * one allocation. Such a stack has a capacity of 0, and can be freed but not changed. The stacks of
- * a report that was read, copied or merged are like this, in a third of the memory. */
-char *report_stack_make_packed(report_stack *stack, size_t count, size_t text_size);
 
 /* The name of the traced program, without folder or arguments. The caller frees it. */
 char *report_program(const struct report *report);

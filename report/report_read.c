@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "base/dict.h"
 #include "base/error.h"
 #include "base/json_view.h"
 #include "base/map.h"
@@ -17,12 +18,19 @@
 
 #define REMEDY "; make one with 'sonde time --json -o FILE ...'"
 
+/* The strings of the frames that have been read, so that equal ones are kept once. */
+struct frame_texts {
+	struct dict shared;
+	VEC(char) scratch;
+};
+
 /* Where a value is: a member of its parent if it has a name, else an element. */
 struct place {
 	const struct place *parent;
 	const char *name;
 	size_t index;
 	struct error *err;
+	struct frame_texts *texts;
 };
 
 static bool read_record(const struct schema *schema, void *record, struct json_view json,
@@ -30,12 +38,12 @@ static bool read_record(const struct schema *schema, void *record, struct json_v
 
 static struct place member(const struct place *parent, const char *name)
 {
-	return (struct place){parent, name, 0, parent->err};
+	return (struct place){parent, name, 0, parent->err, parent->texts};
 }
 
 static struct place element(const struct place *parent, size_t index)
 {
-	return (struct place){parent, NULL, index, parent->err};
+	return (struct place){parent, NULL, index, parent->err, parent->texts};
 }
 
 static void describe(const struct place *at)
@@ -259,56 +267,133 @@ static bool read_heatmap(const struct field *field, struct heatmap *map, struct 
 	return finish_object(&object, ok, at);
 }
 
-/* Counts a list's strings, and adds the most bytes that they can take to *size. */
-static bool measure_strings(struct json_view list, bool allows_null, size_t *count, size_t *size,
+/* Reads a string as a shared one. If `line` is not NULL, the string is a location. */
+static bool read_frame_text(const char **text, uint32_t *line, struct json_view json,
                             const struct place *at)
+{
+	struct frame_texts *texts = at->texts;
+
+	if (json_view_type(json) != VIEW_STRING)
+		return damaged(at, json.start ? "is not a string" : "is missing");
+	vec_reserve(&texts->scratch, json_view_string_room(json));
+	json_view_copy_string(json, texts->scratch.items);
+	if (line)
+		*line = report_location_split(texts->scratch.items);
+	struct dict_entry *entry = dict_add(&texts->shared, dict_text(texts->scratch.items, 0));
+
+	if (!entry->value)
+		entry->value = (void *)frame_text_make(entry->bytes);
+	*text = frame_text_share(entry->value);
+	return true;
+}
+
+static bool read_names(report_frames *frames, struct json_view list, const struct place *at)
 {
 	if (json_view_type(list) != VIEW_ARRAY)
 		return damaged(at, "is not a list");
-	for (struct json_view item = {0}; json_view_next(list, &item); ++*count) {
-		struct place inner = element(at, *count);
+	for (struct json_view item = {0}; json_view_next(list, &item);) {
+		struct place inner = element(at, frames->count);
+		struct report_frame frame = {0};
 
-		if (json_view_type(item) == VIEW_STRING)
-			*size += json_view_string_room(item);
-		else if (!allows_null || is_given(item))
-			return damaged(&inner, "is not a string");
+		if (!read_frame_text(&frame.name, NULL, item, &inner))
+			return false;
+		vec_push(frames, frame);
 	}
 	return true;
 }
 
-/* Reads a stack, and the list of locations beside it, from the object at `at`. */
+static bool read_locations(report_frames *frames, struct json_view list, const struct place *at)
+{
+	size_t count = 0;
+
+	if (json_view_type(list) != VIEW_ARRAY)
+		return damaged(at, "is not a list");
+	for (struct json_view item = {0}; json_view_next(list, &item); count++) {
+		struct place inner = element(at, count);
+
+		if (count < frames->count && is_given(item) &&
+		    !read_frame_text(&frames->items[count].file, &frames->items[count].line, item,
+		                     &inner))
+			return false;
+	}
+	return count == frames->count || damaged(at, "is not a list as long as its stack");
+}
+
+static bool read_field(const struct field *field, void *value, struct json_view json,
+                       const struct place *at);
+
+static bool read_frame_members(struct report_frame *frame, struct json_members *object,
+                               const struct place *at)
+{
+	struct place name_at = member(at, "name"), file_at = member(at, "file"),
+	             line_at = member(at, "line"), inlined_at = member(at, "inlined");
+	struct json_view file = json_members_get(object, "file"),
+	                 line = json_members_get(object, "line"),
+	                 inlined = json_members_get(object, "inlined"),
+	                 runtime = json_members_get(object, "runtime");
+	uint64_t number = 0;
+
+	if (!read_frame_text(&frame->name, NULL, json_members_get(object, "name"), &name_at) ||
+	    (is_given(file) && !read_frame_text(&frame->file, NULL, file, &file_at)) ||
+	    (is_given(line) && !read_count(&number, line, &line_at)) ||
+	    (is_given(inlined) && !read_field(&(struct field){.type = FIELD_FLAG}, &frame->inlined,
+	                                      inlined, &inlined_at)))
+		return false;
+	frame->line = (uint32_t)number;
+	/* A runtime that only a later release knows is left out. */
+	for (uint8_t i = 1; is_given(runtime) && frame_runtime_names[i]; i++)
+		if (is_text(runtime, frame_runtime_names[i]))
+			frame->runtime = i;
+	return number <= UINT32_MAX || damaged(&line_at, "is too large");
+}
+
+static bool read_frames(report_stack *stack, struct json_view list, const struct place *at)
+{
+	if (json_view_type(list) != VIEW_ARRAY)
+		return damaged(at, "is not a list");
+	for (struct json_view item = {0}; json_view_next(list, &item);) {
+		struct place inner = element(at, stack->count);
+
+		if (json_view_type(item) != VIEW_OBJECT)
+			return damaged(&inner, "is not an object");
+		struct json_members object = json_members_of(item);
+
+		vec_push(stack, (struct report_frame){0});
+		if (!finish_object(&object, read_frame_members(vec_last(stack), &object, &inner),
+		                   &inner))
+			return false;
+	}
+	return true;
+}
+
+/* Reads a stack, and the locations and the frames beside it, from the object at `at`. */
 static bool read_stack(const struct field *field, report_stack *stack, struct json_members *object,
                        const struct place *at)
 {
+	struct frames_name frames_name = field_frames_name(field);
 	char other[64];
 
 	snprintf(other, sizeof(other), "%s_locations", field->name);
-	struct place names_at = member(at, field->name), locations_at = member(at, other);
-	struct json_view names = json_members_get(object, field->name), name = {0};
-	struct json_view locations = json_members_get(object, other), location = {0};
-	size_t count = 0, located = 0, size = 0;
+	struct place names_at = member(at, field->name), locations_at = member(at, other),
+	             frames_at = member(at, frames_name.text);
+	struct json_view locations = json_members_get(object, other),
+	                 frames = json_members_get(object, frames_name.text);
 
-	if (object->repeated == other) {
+	if (object->repeated == other || object->repeated == frames_name.text) {
+		struct place twice = member(at, object->repeated);
+
 		object->repeated = NULL;
-		return damaged(&locations_at, "is there twice");
+		return damaged(&twice, "is there twice");
 	}
-	if (!measure_strings(names, false, &count, &size, &names_at) ||
-	    (is_given(locations) &&
-	     !measure_strings(locations, true, &located, &size, &locations_at)))
+	if (!read_names(&stack->machine, json_members_get(object, field->name), &names_at) ||
+	    (is_given(locations) && !read_locations(&stack->machine, locations, &locations_at)) ||
+	    (is_given(frames) && !read_frames(stack, frames, &frames_at)))
 		return false;
-	if (is_given(locations) && located != count)
-		return damaged(&locations_at, "is not a list as long as its stack");
-	char *text = report_stack_make_packed(stack, count, size);
-
-	vec_foreach (frame, stack) {
-		json_view_next(names, &name);
-		frame->name = text;
-		text = json_view_copy_string(name, text);
-		if (json_view_next(locations, &location) && is_given(location)) {
-			frame->location = text;
-			text = json_view_copy_string(location, text);
-		}
-	}
+	if (!stack->count)
+		*stack = (report_stack){.items = stack->machine.items,
+		                        .count = stack->machine.count,
+		                        .capacity = stack->machine.capacity};
+	report_stack_finish(stack);
 	return true;
 }
 
@@ -458,7 +543,8 @@ static bool explain_syntax(const char *text, size_t size, const struct json_faul
 
 static bool read_utf8(const char *text, size_t size, struct report *report, struct error *err)
 {
-	const struct place top = {.err = err};
+	struct frame_texts texts = {0};
+	const struct place top = {.err = err, .texts = &texts};
 	struct json_fault fault;
 	struct json_view json;
 
@@ -472,6 +558,10 @@ static bool read_utf8(const char *text, size_t size, struct report *report, stru
 
 	report_kinds_foreach (kind)
 		ok = ok && read_fields(kind->schema, report_part(report, kind), &object, &top);
+	vec_foreach (entry, &texts.shared.entries)
+		frame_text_free((*entry)->value);
+	dict_free(&texts.shared);
+	vec_free(&texts.scratch);
 	if (finish_object(&object, ok, &top))
 		return true;
 	report_free(report);

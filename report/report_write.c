@@ -87,26 +87,87 @@ static void write_ids(struct buffer *out, const report_ids *ids)
 	put(out, "]");
 }
 
-static void write_stack(struct buffer *out, const char *name, const report_stack *stack)
+/* Most names need no escape, and a large profile has millions of them. */
+static void write_text(struct buffer *out, const char *text)
 {
-	bool located = false;
+	const char *end = text;
+
+	while (*end >= ' ' && *end <= '~' && *end != '"' && *end != '\\')
+		end++;
+	if (*end) {
+		json_append(out, json_text(text));
+		return;
+	}
+	put(out, "\"");
+	buffer_add(out, text, (size_t)(end - text));
+	put(out, "\"");
+}
+
+static void write_location(struct buffer *out, const struct report_frame *frame, bool has_folder)
+{
+	if (!frame->file) {
+		put(out, "null");
+		return;
+	}
+	write_text(out, has_folder ? frame->file : basename(frame->file));
+	if (frame->line) {
+		out->data[out->size - 1] = ':';
+		write_count(out, frame->line);
+		put(out, "\"");
+	}
+}
+
+static void write_frame(struct buffer *out, const struct report_frame *frame)
+{
+	separate(out);
+	put(out, "{\"name\":");
+	write_text(out, frame->name);
+	if (frame->file) {
+		put(out, ",\"file\":");
+		write_text(out, frame->file);
+	}
+	if (frame->line) {
+		put(out, ",\"line\":");
+		write_count(out, frame->line);
+	}
+	if (frame->inlined)
+		put(out, ",\"inlined\":true");
+	if (frame->runtime) {
+		put(out, ",\"runtime\":");
+		write_text(out, frame_runtime_names[frame->runtime]);
+	}
+	put(out, "}");
+}
+
+static void write_stack(struct buffer *out, const struct field *field, const report_stack *stack)
+{
+	bool has_source = report_stack_has_source(stack), located = false;
+	report_frames machine =
+	        has_source ? stack->machine : (report_frames){stack->items, stack->count, 0};
 
 	put(out, "[");
-	vec_foreach (frame, stack) {
+	vec_foreach (frame, &machine) {
 		separate(out);
-		json_append(out, json_text(frame->name));
-		located |= frame->location != NULL;
+		write_text(out, frame->name);
+		located |= frame->file != NULL;
 	}
 	put(out, "]");
-	if (!located)
-		return;
-	write_key(out, name, "_locations");
-	put(out, "[");
-	vec_foreach (frame, stack) {
-		separate(out);
-		json_append(out, frame->location ? json_text(frame->location) : json_null());
+	if (located) {
+		write_key(out, field->name, "_locations");
+		put(out, "[");
+		vec_foreach (frame, &machine) {
+			separate(out);
+			write_location(out, frame, !has_source);
+		}
+		put(out, "]");
 	}
-	put(out, "]");
+	if (has_source) {
+		write_key(out, field_frames_name(field).text, "");
+		put(out, "[");
+		vec_foreach (frame, stack)
+			write_frame(out, frame);
+		put(out, "]");
+	}
 }
 
 static void write_bucket(struct buffer *out, uint64_t lo_ns, uint64_t hi_ns, uint64_t count)
@@ -206,7 +267,7 @@ static void write_field(struct buffer *out, const struct field *field, const voi
 		write_ids(out, value);
 		break;
 	case FIELD_STACK:
-		write_stack(out, field->name, value);
+		write_stack(out, field, value);
 		break;
 	case FIELD_HISTOGRAM:
 		write_histogram(out, value);

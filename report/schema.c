@@ -1,9 +1,19 @@
 #include "report/schema.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/map.h"
 #include "base/mem.h"
+
+struct frames_name field_frames_name(const struct field *field)
+{
+	struct frames_name name;
+
+	snprintf(name.text, sizeof(name.text), "%.*sframes",
+	         (int)(strlen(field->name) - strlen("stack")), field->name);
+	return name;
+}
 
 void *list_add(const struct schema *schema, void *list)
 {
@@ -51,9 +61,10 @@ bool field_is_set(const struct field *field, const void *record)
 		return *(char *const *)value;
 	case FIELD_STRINGS:
 	case FIELD_IDS:
-	case FIELD_STACK:
 	case FIELD_LIST:
 		return ((const struct list *)value)->count;
+	case FIELD_STACK:
+		return ((const report_stack *)value)->count;
 	case FIELD_HISTOGRAM:
 		return ((const struct histogram *)value)->count;
 	case FIELD_HEATMAP:
@@ -191,9 +202,7 @@ static uint64_t hash_keys(const struct schema *schema, const void *record, enum 
 		if (field->type == FIELD_STRING) {
 			hash = hash_string(*(char *const *)value, hash);
 		} else if (field->type == FIELD_STACK) {
-			vec_foreach (frame, (const report_stack *)value)
-				hash = hash_string(frame->location, hash_string(frame->name, hash));
-			hash = hash_string("", hash);
+			hash = report_stack_hash(value, hash);
 		} else {
 			hash = map_hash(value, scalar_size(field->type), hash);
 		}

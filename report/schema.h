@@ -20,7 +20,7 @@ enum field_type {
 	FIELD_VALUE,   /* char *, saved as a number if it spells a whole one */
 	FIELD_STRINGS, /* report_strings */
 	FIELD_IDS,     /* report_ids */
-	FIELD_STACK,   /* report_stack, saved as NAME and NAME_locations */
+	FIELD_STACK,   /* report_stack, saved as [X_]stack, [X_]stack_locations and [X_]frames */
 	FIELD_HISTOGRAM,
 	FIELD_HEATMAP,
 	FIELD_LIST,    /* a VEC of structs that `items` describes */
@@ -103,6 +103,13 @@ static inline void *list_item(const struct schema *schema, const void *list, siz
 {
 	return ((const struct list *)list)->items + index * schema->size;
 }
+
+/* The name in JSON of the frames that stand beside a FIELD_STACK. */
+struct frames_name {
+	char text[64];
+};
+
+struct frames_name field_frames_name(const struct field *field);
 
 /* Adds a zeroed item to a VEC, and returns it. */
 void *list_add(const struct schema *schema, void *list);

@@ -35,10 +35,12 @@ char *frame_name(const struct layout *layout, pid_t pid, uint64_t addr)
 	return name ? name : mem_strdup("[unknown]");
 }
 
-char *frame_location_in_image(struct image *img, uint64_t addr)
+void frame_source_in_image(struct image *img, uint64_t addr, const char *name, report_frames *out)
 {
 	struct source_line line;
 
-	return debug_line_at(img, addr, &line) ? mem_printf("%s:%u", basename(line.file), line.line)
-	                                       : NULL;
+	if (debug_line_at(img, addr, &line))
+		vec_push(out, (struct report_frame){.name = frame_text_share(name),
+		                                    .file = frame_text_make(line.file),
+		                                    .line = line.line});
 }

@@ -4,6 +4,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "report/stack.h"
+
 struct image;
 struct layout;
 
@@ -16,8 +18,10 @@ char *frame_name_in_image(struct image *img, uint64_t addr);
  * map, or "[unknown]". */
 char *frame_name(const struct layout *layout, pid_t pid, uint64_t addr);
 
-/* "file.c:12", or NULL. It reads DWARF: see symbols/dwarf/debug_info.h for the cost. */
-char *frame_location_in_image(struct image *img, uint64_t addr);
+/* Appends the frames that the source has at that address: those that were inlined there, innermost
+ * first, and then the function's own, which gets the shared string `name`. It reads DWARF: see
+ * symbols/dwarf/debug_info.h for the cost. Appends nothing if no line is known. */
+void frame_source_in_image(struct image *img, uint64_t addr, const char *name, report_frames *out);
 
 /* The name that a JIT compiler gave this code in /tmp/perf-PID.map, or NULL. The map of a process
  * that has ended in a container can be used only if it was read while the process lived. */

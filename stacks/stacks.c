@@ -102,9 +102,9 @@ struct stack stack_unwind(const struct stack_copy *copy, size_t depth_max)
 			step.end = UNWIND_CUT_SHORT;
 			break;
 		}
-		frames[depth++] =
-		        (struct unwind_frame){step.registers.value[REGISTER_PC],
-		                              step.registers.value[REGISTER_SP], step.is_return};
+		frames[depth++] = (struct unwind_frame){step.registers.value[REGISTER_PC],
+		                                        step.registers.value[REGISTER_SP],
+		                                        step.is_return, false};
 	} while (step_out(&step));
 	return (struct stack){.pid = copy->pid,
 	                      .layout = layout_retain(copy->layout),
@@ -117,7 +117,20 @@ void stack_free(struct stack *stack)
 {
 	layout_release(stack->layout);
 	free(stack->frames);
+	vec_foreach (each, &stack->runtime_frames)
+		report_frame_free(&each->frame);
+	vec_free(&stack->runtime_frames);
 	*stack = (struct stack){0};
+}
+
+void stack_add_runtime_frame(struct stack *stack, size_t at, struct report_frame plain)
+{
+	size_t i = stack->runtime_frames.count++;
+
+	vec_reserve(&stack->runtime_frames, i + 1);
+	for (; i && stack->runtime_frames.items[i - 1].at > at; i--)
+		stack->runtime_frames.items[i] = stack->runtime_frames.items[i - 1];
+	stack->runtime_frames.items[i] = (struct runtime_frame){at, report_frame_make(plain)};
 }
 
 struct image *stack_function_at(const struct layout *layout, uint64_t addr, uint64_t *function)

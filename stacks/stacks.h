@@ -8,6 +8,7 @@
 #include <sys/types.h>
 
 #include "base/abi.h"
+#include "report/stack.h"
 #include "symbols/image.h"
 #include "symbols/registers.h"
 
@@ -57,6 +58,7 @@ bool stack_copy_word(const struct stack_copy *copy, uint64_t addr, uint64_t *wor
 struct unwind_frame {
 	uint64_t pc, sp;
 	bool is_return; /* pc is a return address, so the call itself is just before it */
+	bool is_hidden; /* a runtime's frames stand in its place, so only JSON's "stack" has it */
 };
 
 /* The address that tells a frame's function and line. */
@@ -77,6 +79,12 @@ enum unwind_end {
 	UNWIND_NEEDS_REGISTERS /* finding the next frame takes a register that is not known */
 };
 
+/* A frame of a language, which is shown just inside the machine's frame `at`. */
+struct runtime_frame {
+	size_t at; /* the stack's depth, for one that is outside them all */
+	struct report_frame frame;
+};
+
 /* A chain of calls, innermost first. A zeroed stack is empty. */
 struct stack {
 	pid_t pid;
@@ -84,6 +92,7 @@ struct stack {
 	struct unwind_frame *frames;
 	size_t depth;
 	enum unwind_end end;
+	VEC(struct runtime_frame) runtime_frames; /* innermost first */
 
 	/* The kernel's frames, if the thread was running there. The stack does not own them. */
 	const uint64_t *kernel;
@@ -94,6 +103,9 @@ struct stack {
  * stack. */
 struct stack stack_unwind(const struct stack_copy *copy, size_t depth_max);
 void stack_free(struct stack *stack);
+
+/* Adds a runtime's frame outside the others that have the same `at`. Copies its strings. */
+void stack_add_runtime_frame(struct stack *stack, size_t at, struct report_frame plain);
 
 /* Returns the image that holds addr, borrowed from the layout, and sets *function to the address
  * of the function there. A cold part counts as its function. NULL if no function is known. */

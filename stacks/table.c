@@ -15,6 +15,8 @@ enum {
 
 /* A place's key is its address. The tag is an image's serial, one of these, or 0 for the kernel. */
 #define JIT_TAG(pid) (UINT64_C(1) << 32 | (uint32_t)(pid))
+#define HIDDEN_TAG (UINT64_C(1) << 33)  /* is added to those */
+#define RUNTIME_TAG (UINT64_C(1) << 34) /* the key is the whole frame instead */
 
 /* An image that the table keeps open, and the places in it. */
 struct open_image {
@@ -28,7 +30,8 @@ struct stack_table {
 	struct dict places;
 	struct dict stacks; /* each key is an array of indexes of places */
 	VEC(struct open_image) images;
-	VEC(uint32_t) key; /* of the stack that is being interned */
+	VEC(uint32_t) key;  /* of the stack that is being interned */
+	struct buffer text; /* the key of a runtime's frame */
 };
 
 struct stack_table *stack_table_create(enum stack_detail detail, size_t bytes_max)
@@ -39,8 +42,8 @@ struct stack_table *stack_table_create(enum stack_detail detail, size_t bytes_ma
 
 static void forget_names(struct stack_place *place)
 {
-	free(place->name);
-	free(place->location);
+	frame_text_free(place->name);
+	report_frames_free(&place->source);
 }
 
 void stack_table_free(struct stack_table *table)
@@ -57,6 +60,7 @@ void stack_table_free(struct stack_table *table)
 	dict_free(&table->stacks);
 	vec_free(&table->images);
 	vec_free(&table->key);
+	buffer_free(&table->text);
 	free(table);
 }
 
@@ -67,13 +71,24 @@ static struct stack_place place_of(const struct stack *stack, size_t index,
 {
 	uint64_t addr = unwind_frame_site(&stack->frames[index]);
 	const struct layout_object *object = layout_find(stack->layout, addr);
+	struct stack_place place = {.addr = addr, .is_hidden = stack->frames[index].is_hidden};
 
-	if (!object || !object->image)
-		return (struct stack_place){.addr = addr, .jit_pid = stack->pid};
-	struct stack_place place = {.image = object->image, .addr = addr - object->bias};
-
-	if (detail == STACK_BY_FUNCTION)
+	if (!object || !object->image) {
+		place.jit_pid = stack->pid;
+		return place;
+	}
+	place.image = object->image;
+	place.addr -= object->bias;
+	if (detail == STACK_BY_FUNCTION || place.is_hidden)
 		stack_function_at(stack->layout, addr, &place.addr);
+	return place;
+}
+
+static struct stack_place place_of_runtime(const struct report_frame *frame)
+{
+	struct stack_place place = {.is_runtime = true, .name = frame_text_share(frame->name)};
+
+	vec_push(&place.source, report_frame_share(frame));
 	return place;
 }
 
@@ -107,7 +122,9 @@ static bool add_to_key(struct stack_table *table, struct stack_place place)
 	                                 : JIT_TAG(place.jit_pid);
 	struct dict_entry *entry =
 	        intern(table, &table->places,
-	               (struct dict_key){&place.addr, sizeof(place.addr), tag}, PLACE_BYTES);
+	               (struct dict_key){&place.addr, sizeof(place.addr),
+	                                 tag | (place.is_hidden ? HIDDEN_TAG : 0)},
+	               PLACE_BYTES);
 
 	if (!entry)
 		return false;
@@ -120,6 +137,44 @@ static bool add_to_key(struct stack_table *table, struct stack_place place)
 	return true;
 }
 
+static void add_frame_to_text(struct buffer *text, const struct report_frame *frame, bool lines)
+{
+	const uint32_t numbers[] = {frame->runtime, frame->inlined, lines ? frame->line : 0};
+
+	buffer_add(text, numbers, sizeof(numbers));
+	buffer_add(text, frame->name, strlen(frame->name) + 1);
+	buffer_add(text, frame->file ?: "", strlen(frame->file ?: "") + 1);
+}
+
+static bool add_runtime_to_key(struct stack_table *table, struct report_frame frame)
+{
+	if (table->detail == STACK_BY_FUNCTION)
+		frame.line = 0;
+	table->text.size = 0;
+	add_frame_to_text(&table->text, &frame, true);
+	struct dict_key key = {table->text.data, table->text.size, RUNTIME_TAG};
+	struct dict_entry *entry = intern(table, &table->places, key, PLACE_BYTES + 2 * key.size);
+
+	if (!entry)
+		return false;
+	if (!entry->value) {
+		struct stack_place place = place_of_runtime(&frame);
+
+		entry->value = mem_dup(&place, sizeof(place));
+	}
+	vec_push(&table->key, (uint32_t)entry->index);
+	return true;
+}
+
+/* Takes the next of a runtime's frames, if it is shown inside the machine's frame `at`. */
+static const struct report_frame *next_inside(const struct stack *stack, size_t at, size_t *next)
+{
+	if (*next == stack->runtime_frames.count ||
+	    (at < stack->depth && stack->runtime_frames.items[*next].at > at))
+		return NULL;
+	return &stack->runtime_frames.items[(*next)++].frame;
+}
+
 uint32_t stack_intern(struct stack_table *table, const struct stack *stack)
 {
 	table->key.count = 0;
@@ -129,9 +184,13 @@ uint32_t stack_intern(struct stack_table *table, const struct stack *stack)
 		if (!add_to_key(table, (struct stack_place){.addr = function, .is_kernel = true}))
 			return 0;
 	}
-	for (size_t i = 0; i < stack->depth; i++)
-		if (!add_to_key(table, place_of(stack, i, table->detail)))
+	for (size_t i = 0, next = 0; i <= stack->depth; i++) {
+		for (const struct report_frame *frame; (frame = next_inside(stack, i, &next));)
+			if (!add_runtime_to_key(table, *frame))
+				return 0;
+		if (i < stack->depth && !add_to_key(table, place_of(stack, i, table->detail)))
 			return 0;
+	}
 	struct dict_key key = {.bytes = table->key.items,
 	                       .size = table->key.count * sizeof(uint32_t)};
 	const struct dict_entry *entry = intern(table, &table->stacks, key, STACK_BYTES + key.size);
@@ -153,35 +212,59 @@ struct stack_place *stack_place(const struct stack_table *table, uint32_t id, si
 
 /* ---- Naming ---- */
 
+static void set_name(struct stack_place *place, char *name)
+{
+	if (!place->name || strcmp(place->name, name) != 0) {
+		frame_text_free(place->name);
+		place->name = frame_text_make(name);
+	}
+	free(name);
+}
+
 const char *stack_place_name(struct stack_place *place)
 {
 	/* A JIT compiler may write its map late, even at exit, so the map is asked every time. */
 	char *found = place->jit_pid ? frame_name_in_perf_map(place->jit_pid, place->addr) : NULL;
 
 	if (found) {
-		free(place->name);
-		place->name = found;
+		set_name(place, found);
 	} else if (!place->name && place->image) {
-		place->name = frame_name_in_image(place->image, place->addr);
+		set_name(place, frame_name_in_image(place->image, place->addr));
 	} else if (!place->name && place->is_kernel) {
 		found = frame_name_in_kernel(place->addr);
-		place->name = mem_printf("%s_[k]", found ?: "[kernel]");
+		set_name(place, mem_printf("%s_[k]", found ?: "[kernel]"));
 		free(found);
+	} else if (!place->name) {
+		place->name = frame_text_make("[unknown]");
 	}
-	return place->name ?: "[unknown]";
+	return place->name;
 }
 
 /* A line that was not found is looked for again, since a debug file may have been downloaded. */
-static const char *location_of(struct stack_place *place)
+static void find_source(struct stack_place *place)
 {
-	if (!place->location && place->image)
-		place->location = frame_location_in_image(place->image, place->addr);
-	return place->location;
+	if (!place->source.count && place->image && !place->is_hidden)
+		frame_source_in_image(place->image, place->addr, stack_place_name(place),
+		                      &place->source);
 }
 
 void stack_add_frame(report_stack *out, struct stack_place *place, bool lines)
 {
-	report_stack_push(out, stack_place_name(place), lines ? location_of(place) : NULL);
+	struct report_frame own = {.name = stack_place_name(place),
+	                           .runtime = place->is_kernel ? RUNTIME_KERNEL : RUNTIME_NONE};
+
+	if (lines)
+		find_source(place);
+	if (place->is_runtime || (lines && place->source.count)) {
+		vec_foreach (frame, &place->source)
+			vec_push(out, report_frame_share(frame));
+		own = *vec_last(&place->source);
+	} else if (!place->is_hidden) {
+		vec_push(out, report_frame_share(&own));
+	}
+	own.runtime = RUNTIME_NONE;
+	if (!place->is_runtime)
+		vec_push(&out->machine, report_frame_share(&own));
 }
 
 report_stack stack_frames(struct stack_table *table, uint32_t id, bool lines)
@@ -191,20 +274,46 @@ report_stack stack_frames(struct stack_table *table, uint32_t id, bool lines)
 	for (size_t i = 0; i < stack_depth(table, id); i++)
 		stack_add_frame(&out, stack_place(table, id, i),
 		                lines && table->detail == STACK_BY_ADDRESS);
+	report_stack_finish(&out);
+	return out;
+}
+
+static report_stack name_alone(const struct stack *stack, const struct stack_place *innermost,
+                               bool lines)
+{
+	report_stack out = {0};
+
+	for (size_t i = 0, next = 0; i <= stack->depth; i++) {
+		for (const struct report_frame *frame; (frame = next_inside(stack, i, &next));)
+			vec_push(&out, report_frame_share(frame));
+		if (i == stack->depth)
+			break;
+		struct stack_place place =
+		        innermost && !i ? *innermost : place_of(stack, i, STACK_BY_ADDRESS);
+
+		stack_add_frame(&out, &place, lines);
+		forget_names(&place);
+	}
+	report_stack_finish(&out);
 	return out;
 }
 
 report_stack stack_name(const struct stack *stack, bool lines)
 {
-	report_stack out = {0};
+	return name_alone(stack, NULL, lines);
+}
 
-	for (size_t i = 0; i < stack->depth; i++) {
-		struct stack_place place = place_of(stack, i, STACK_BY_ADDRESS);
+report_stack stack_name_from(const struct stack *stack, const char *name, struct image *image,
+                             uint64_t addr)
+{
+	if (!stack->depth)
+		return stack_name(stack, true);
+	struct stack_place innermost = {.image = image,
+	                                .addr = addr,
+	                                .is_hidden = stack->frames[0].is_hidden,
+	                                .name = frame_text_make(name)};
 
-		stack_add_frame(&out, &place, lines);
-		forget_names(&place);
-	}
-	return out;
+	return name_alone(stack, &innermost, true);
 }
 
 void stack_table_trim(struct stack_table *table)
@@ -217,7 +326,7 @@ void stack_table_trim(struct stack_table *table)
 		vec_foreach (place, &open->places) {
 			stack_place_name(*place);
 			if (table->detail == STACK_BY_ADDRESS)
-				location_of(*place);
+				find_source(*place);
 			(*place)->image = NULL;
 		}
 		image_close(open->image);
@@ -228,11 +337,15 @@ void stack_table_trim(struct stack_table *table)
 
 struct dict_key stack_names_key(const report_stack *stack, uint64_t tag, struct buffer *text)
 {
-	const char *location = stack->count ? stack->items[0].location : NULL;
+	bool is_innermost = true;
 
 	text->size = 0;
-	buffer_add(text, location ?: "", strlen(location ?: "") + 1);
-	vec_foreach (frame, stack)
+	buffer_add(text, &stack->count, sizeof(stack->count));
+	vec_foreach (frame, stack) {
+		add_frame_to_text(text, frame, is_innermost);
+		is_innermost &= frame->inlined;
+	}
+	vec_foreach (frame, &stack->machine)
 		buffer_add(text, frame->name, strlen(frame->name) + 1);
 	return (struct dict_key){text->data, text->size, tag};
 }

@@ -24,13 +24,18 @@ void stack_table_free(struct stack_table *table); /* accepts NULL */
 /* Equal stacks get the same id, from 1 up. A new stack gets 0 once the table is full. */
 uint32_t stack_intern(struct stack_table *table, const struct stack *stack);
 
-/* The frames of an id by name, which the caller frees; none for 0. `lines` adds their files and
- * lines, which is slow at first: see symbols/dwarf/debug_info.h. The names of kernel frames end in
+/* The frames of an id by name, which the caller frees; none for 0. `lines` adds their files, lines
+ * and inlined frames, which is slow at first: see symbols/dwarf/debug_info.h. The names of kernel
+ * frames end in
  * "_[k]", as flame graph tools expect. */
 report_stack stack_frames(struct stack_table *table, uint32_t id, bool lines);
 
 /* The same for a stack's user frames, without a table: for those who keep only a few stacks. */
 report_stack stack_name(const struct stack *stack, bool lines);
+
+/* The same with lines, as if the innermost frame were at that address and had that name. */
+report_stack stack_name_from(const struct stack *stack, const char *name, struct image *image,
+                             uint64_t addr);
 
 /* A table keeps its frames' files open, so that it can name them late. This names the frames in
  * the files that no layout has any more, and closes those files. */
@@ -38,20 +43,25 @@ void stack_table_trim(struct stack_table *table);
 
 /* One frame, which all the stacks of a table share. It lasts as long as the table. */
 struct stack_place {
-	struct image *image; /* NULL for JIT code and the kernel, and once it was trimmed */
+	struct image *image; /* NULL for JIT code, a runtime and the kernel, and once trimmed */
 	uint64_t addr;       /* in the image, if it had one */
 	pid_t jit_pid;       /* the process whose perf map names it, or 0 */
 	bool is_kernel;
-	char *name, *location; /* NULL until they are first wanted */
+	bool is_runtime;      /* it is a language's frame, and none of the machine's */
+	bool is_hidden;       /* it is the machine's frame, and a runtime's stand in its place */
+	const char *name;     /* a shared string; NULL until it is first wanted */
+	report_frames source; /* likewise; the last has `name`, and the others are inlined */
 };
 
 size_t stack_depth(const struct stack_table *table, uint32_t id);
 struct stack_place *stack_place(const struct stack_table *table, uint32_t id, size_t index);
 const char *stack_place_name(struct stack_place *place); /* borrowed from the place */
 
-/* Appends a place by name. Every frame in a report is made here. */
+/* Appends a place by name. Every frame in a report is made here. After the last, call
+ * report_stack_finish. */
 void stack_add_frame(report_stack *out, struct stack_place *place, bool lines);
 
 /* A key under which to merge named stacks. It is the same for those with the same functions and
- * the same innermost line. Its bytes are kept in `text`, which it overwrites. */
+ * the same lines in the innermost one, with what it has inlined.
+ * Its bytes are kept in `text`, which it overwrites. */
 struct dict_key stack_names_key(const report_stack *stack, uint64_t tag, struct buffer *text);

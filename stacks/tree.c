@@ -101,7 +101,8 @@ struct stack stack_tree_unwind(struct stack_copy *copy, struct stack_question qu
 	registers[REGISTER_SP] = question.sp + CALL_PUSH_SIZE;
 	struct stack stack = stack_unwind(copy, STACK_TREE_DEPTH);
 
-	stack.frames[0] = (struct unwind_frame){return_address, registers[REGISTER_SP], true};
+	stack.frames[0] = (struct unwind_frame){
+	        .pc = return_address, .sp = registers[REGISTER_SP], .is_return = true};
 	return stack;
 }
 

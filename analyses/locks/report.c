@@ -97,8 +97,7 @@ static void add_timeline(struct lock_names *names, struct report *report)
 		                                       locks->start_unix_ns + episode->start_ns,
 		                               .duration_ns = episode->duration_ns};
 
-		for (size_t i = 0; i < stack->count && i < EPISODE_DEPTH; i++)
-			report_stack_push(&entry.stack, stack->items[i].name, NULL);
+		entry.stack = report_stack_top(stack, EPISODE_DEPTH);
 		vec_push(&report_locks(report)->episodes, entry);
 	}
 }

@@ -13,6 +13,7 @@
 #include "report/kinds/time.h"
 #include "stacks/frame_names.h"
 #include "stacks/table.h"
+#include "tracer/proc/layout.h"
 
 enum {
 	ARRIVED_BYTES_MAX = 64 << 20, /* of stacks that wait to be unwound */
@@ -249,22 +250,20 @@ void slow_calls_tick(struct slow_calls *slow)
 	vec_free(&arrived);
 }
 
-/* Makes the innermost frame name the timed function. After a tail call, the thread is returning
- * from another one. */
-static void name_innermost_frame(struct slow_call *call, const char *name, struct image *img,
-                                 uint64_t addr)
+/* Names the stack so that its innermost frame is the timed function. After a tail call, the thread
+ * is returning from another one. */
+static report_stack name_stack(const struct stack *stack, const char *name, struct image *img,
+                               uint64_t addr)
 {
-	struct report_frame *innermost = &call->described.stack.items[0];
 	uint64_t returned_from;
 
-	free(innermost->name);
-	innermost->name = mem_strdup(name);
-	if (stack_function_at(call->stack.layout, call->stack.frames[0].pc, &returned_from) !=
-	            img ||
-	    returned_from != addr) {
-		free(innermost->location);
-		innermost->location = frame_location_in_image(img, addr);
-	}
+	if (!stack->depth)
+		return stack_name(stack, true);
+	uint64_t pc = stack->frames[0].pc;
+
+	if (stack_function_at(stack->layout, pc, &returned_from) == img && returned_from == addr)
+		addr = pc - layout_find(stack->layout, pc)->bias;
+	return stack_name_from(stack, name, img, addr);
 }
 
 static void describe(struct slow_calls *slow, struct slow_call *call, const char *name)
@@ -275,9 +274,7 @@ static void describe(struct slow_calls *slow, struct slow_call *call, const char
 	call->is_described = true;
 	if (!img)
 		return;
-	call->described.stack = stack_name(&call->stack, true);
-	if (call->stack.depth)
-		name_innermost_frame(call, name, img, addr);
+	call->described.stack = name_stack(&call->stack, name, img, addr);
 	slow_values_describe(&call->values, img, addr, &call->described);
 	image_close(img);
 	stack_free(&call->stack);

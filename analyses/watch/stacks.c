@@ -377,6 +377,7 @@ void watch_stacks_callers(struct watch_stacks *stacks, const struct image *image
 			for (size_t i = 0; i < depth; i++)
 				stack_add_frame(&profile->samples.items[row].stack, callers[i],
 				                false);
+			report_stack_finish(&profile->samples.items[row].stack);
 		}
 		profile->samples.items[row].count += chain->count;
 	}

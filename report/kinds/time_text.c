@@ -201,19 +201,10 @@ static void add_values(struct buffer *line, const struct report_slow_call *call)
 		buffer_printf(line, "returned %s", call->retval);
 }
 
-static bool same_stack(const report_stack *a, const report_stack *b)
-{
-	for (size_t i = 0; i < a->count && a->count == b->count; i++)
-		if (strcmp(a->items[i].name, b->items[i].name) != 0 ||
-		    strcmp(a->items[i].location ?: "", b->items[i].location ?: "") != 0)
-			return false;
-	return a->count == b->count;
-}
-
 static void print_stack(const struct page *page, const report_stack *stack,
                         const report_stack *above)
 {
-	if (above && stack->count > 1 && same_stack(stack, above))
+	if (above && stack->count > 1 && !report_compare_stacks(stack, above))
 		page_line(page, "      (the same stack)");
 	else
 		page_stack(page, 6, stack);

@@ -32,11 +32,13 @@ static json_t *args_of(const struct timeline_event *slice)
 	       *frames = json_array();
 
 	vec_foreach (frame, slice->stack) {
-		char *text = mem_printf("%s%s%s", frame->name, frame->location ? " " : "",
-		                        frame->location ?: "");
+		char *location = report_frame_location(frame);
+		char *text = mem_printf("%s%s%s%s", frame->name, *location ? " " : "", location,
+		                        frame->inlined ? " (inlined)" : "");
 
 		json_array_append_new(frames, json_text(text));
 		free(text);
+		free(location);
 	}
 	json_object_set_new(args, "stack", frames);
 	return args;

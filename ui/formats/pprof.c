@@ -116,27 +116,29 @@ static uint64_t function_id(struct encoder *encoder, const char *name, const cha
 	return id;
 }
 
-/* place is "file:line", or NULL. */
-static uint64_t location_id(struct encoder *encoder, const char *name, const char *place)
+/* A location is one frame of the machine: the frames that were inlined there, innermost first, and
+ * then the function that they are part of. */
+static uint64_t location_id(struct encoder *encoder, const struct report_frame *frames,
+                            size_t count)
 {
-	char *file = mem_strdup(place ?: ""), *colon = strrchr(file, ':');
-	uint64_t number = 0, id;
+	struct buffer location = {0};
+	uint64_t id;
 
-	if (colon && text_parse_count(colon + 1, &number, NULL))
-		*colon = '\0';
+	for (size_t i = 0; i < count; i++) {
+		struct buffer line = {0};
 
-	const uint64_t key[] = {function_id(encoder, name, file), number};
-	struct buffer location = {0}, line = {0};
-
-	if (enumerate(&encoder->locations, (struct dict_key){key, sizeof(key), 0}, &id)) {
-		add_number(&line, LINE_FUNCTION, key[0]);
-		add_number(&line, LINE_NUMBER, number);
+		add_number(&line, LINE_FUNCTION,
+		           function_id(encoder, frames[i].name, frames[i].file ?: ""));
+		add_number(&line, LINE_NUMBER, frames[i].line);
+		add_bytes(&location, LOCATION_LINE, &line);
+	}
+	if (enumerate(&encoder->locations, (struct dict_key){location.data, location.size, 0},
+	              &id)) {
 		add_number(&location, LOCATION_ID, id);
 		add_number(&location, LOCATION_MAPPING, ONLY_MAPPING);
-		add_bytes(&location, LOCATION_LINE, &line);
 		add_bytes(&encoder->profile, PPROF_LOCATION, &location);
 	}
-	free(file);
+	buffer_free(&location);
 	return id;
 }
 
@@ -146,9 +148,15 @@ static void add_sample(const struct weighted_stack *stack, void *context)
 	struct encoder *encoder = context;
 
 	if (stack->leaf)
-		varint_add(&locations, location_id(encoder, stack->leaf, NULL));
-	vec_foreach (frame, stack->stack)
-		varint_add(&locations, location_id(encoder, frame->name, frame->location));
+		varint_add(&locations,
+		           location_id(encoder, &(struct report_frame){.name = stack->leaf}, 1));
+	for (size_t first = 0, end = 1; end <= stack->stack->count; end++) {
+		if (stack->stack->items[end - 1].inlined && end < stack->stack->count)
+			continue;
+		varint_add(&locations,
+		           location_id(encoder, &stack->stack->items[first], end - first));
+		first = end;
+	}
 	for (size_t i = 0; i < encoder->value_count; i++)
 		varint_add(&values, stack->values[i]);
 	add_bytes(&sample, SAMPLE_LOCATIONS, &locations);

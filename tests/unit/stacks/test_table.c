@@ -159,7 +159,7 @@ static void names_outlast_their_files(void **state)
 	assert_null(stack_place(table, id, 0)->image);
 	report_stack frames = stack_frames(table, id, true);
 
-	assert_non_null(strstr(frames.items[0].location, "test_table.c:"));
+	assert_non_null(strstr(frames.items[0].file, "test_table.c"));
 	expect_frames(frames, "leaf", NULL);
 	stack_table_free(table);
 }
@@ -175,8 +175,9 @@ static uint32_t add(struct stack_tree *tree, struct layout *layout, uint64_t pro
 {
 	const uint64_t words[] = {IN(leaf), outer}, sp = 1 << 20;
 	struct stack_copy copy = {.start = sp, .bytes = (const void *)words, .size = sizeof(words)};
-	struct unwind_frame frames[] = {{words[0], sp + CALL_PUSH_SIZE, true},
-	                                {words[1], sp + sizeof(words[0]) + CALL_PUSH_SIZE, true}};
+	struct unwind_frame frames[] = {
+	        {words[0], sp + CALL_PUSH_SIZE, true, false},
+	        {words[1], sp + sizeof(words[0]) + CALL_PUSH_SIZE, true, false}};
 
 	return stack_tree_add(tree, &copy, &(struct stack){getpid(), layout, frames, .depth = 2},
 	                      (struct stack_question){.program = program}, 0);

@@ -143,7 +143,10 @@ static void gives_the_line_of_the_call(void **state)
 
 	assert_int_equal(stack.depth, 2);
 	assert_int_equal(end, UNWIND_CUT_SHORT);
-	assert_string_equal(named.items[1].location, expected);
+	char *location = report_frame_location(&named.items[1]);
+
+	assert_string_equal(location, expected);
+	free(location);
 	free(expected);
 	report_stack_free(&named);
 	stack_free(&stack);

@@ -140,12 +140,12 @@ void widget_stack(struct pen *pen, const report_stack *stack, int lines, int col
 
 	for (size_t i = 0; i < stack->count && lines > 0; i++, lines--, pen->y++, pen->x = left) {
 		const struct report_frame *frame = &stack->items[i];
-		const char *place = frame->location ? basename(frame->location) : "";
 
 		if (lines == 1 && i && i + 1 < stack->count) {
 			widget_path(pen, stack, i, columns);
 			continue;
 		}
+		char *place = report_frame_location(frame);
 		int room = columns - pen_measure(place) - 2;
 		bool has_place =
 		        *place && room >= MIN_OF(pen_measure(frame->name), 3 * NAME_WIDTH_LEAST);
@@ -153,6 +153,7 @@ void widget_stack(struct pen *pen, const report_stack *stack, int lines, int col
 		pen_name(pen, STYLE_PLAIN, frame->name, has_place ? room : columns);
 		if (has_place)
 			pen_printf(pen, STYLE_DIM, "  %s", place);
+		free(place);
 	}
 }
 
