@@ -9,6 +9,7 @@
 #include "base/mem.h"
 #include "daemon/children.h"
 #include "daemon/private.h"
+#include "daemon/runtimes.h"
 #include "tracer/proc/process.h"
 #include "tracer/proc/status.h"
 
@@ -151,9 +152,11 @@ static bool create_engine(struct host *host, struct error *err)
 	options.may_wait = host_may_wait;
 	options.context = host;
 	host->engine = engine_create(&options, err);
-	if (host->engine)
-		host->thread_names = thread_names_create(host->engine);
-	return host->engine != NULL;
+	if (!host->engine)
+		return false;
+	host->thread_names = thread_names_create(host->engine);
+	host_watch_runtimes(host);
+	return true;
 }
 
 /* A background trace listens first, since it is of no use without its socket. A foreground trace
@@ -327,6 +330,7 @@ void host_close(struct host *host)
 	engine_destroy(host->engine);
 	instances_free(host);
 	vec_free(&host->watches);
+	host_unwatch_runtimes();
 	thread_names_destroy(host->thread_names);
 	free(host->run.command);
 	free(host->run.host);

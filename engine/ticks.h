@@ -12,6 +12,9 @@ struct tracee;
  * for callbacks. */
 void ticks_run_now(struct engine *engine);
 
+/* The same for a callback on the ptrace thread: they are called just after it. */
+void ticks_run_soon(struct engine *engine);
+
 /* For `tick` only. Asks a thread to stop, and does not wait. When it has stopped, at an address of
  * its own code, every analysis's `interrupted` is called and the thread runs on. That never
  * happens if it ends or execs first. False if the thread is already stopped, or is not traced. */

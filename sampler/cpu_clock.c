@@ -46,6 +46,7 @@ struct thread {
 	int64_t uncounted_arrivals;
 
 	bool was_active, takes_long_turns;
+	bool was_left_to_perf;
 	bool is_restless; /* it might sleep and wake again between a look and the interrupt */
 	int64_t debt_ns;
 	uint64_t stops;
@@ -200,6 +201,17 @@ static bool needs_check(const struct cpu_clock *clock, const struct thread *thre
 	        clock->ticks >= thread->checked_tick + TICKS_PER_CHECK);
 }
 
+/* A thread has no debt for the time in which perf events have sampled it. */
+static bool is_left_to_perf(const struct cpu_clock *clock, struct thread *thread)
+{
+	bool is_left = clock->sampler->perf && !sampler_uses_stops(clock->sampler, thread->id.pid);
+
+	if (thread->was_left_to_perf && !is_left)
+		thread->turns = activity_turns(thread->id.pid, thread->id.tid);
+	thread->was_left_to_perf = is_left;
+	return is_left;
+}
+
 static void look_at(struct cpu_clock *clock, struct thread *thread)
 {
 	struct activity_switches earlier = thread->switches;
@@ -303,8 +315,10 @@ static bool retry_later(struct cpu_clock *clock, uint64_t now_ns)
 
 uint64_t cpu_clock_tick(struct cpu_clock *clock, uint64_t now_ns)
 {
-	if (!clock->due_ns)
+	if (!clock->due_ns) {
+		clock->pace = pace_begin(clock->pace.period_ns, now_ns);
 		plan_tick(clock);
+	}
 	if (now_ns < clock->due_ns || (!clock->unvisited.count && retry_later(clock, now_ns)))
 		return clock->due_ns;
 	if (!clock->unvisited.count)
@@ -317,7 +331,7 @@ uint64_t cpu_clock_tick(struct cpu_clock *clock, uint64_t now_ns)
 		struct thread_id id = clock->unvisited.items[--clock->unvisited.count];
 		struct thread *thread = map_get(&clock->threads, (uint64_t)id.tid);
 
-		if (thread)
+		if (thread && !is_left_to_perf(clock, thread))
 			look_at(clock, thread);
 	}
 	clock->cpu_ns += clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
@@ -366,7 +380,8 @@ void cpu_clock_add_thread(struct cpu_clock *clock, struct thread_id id, bool is_
 
 	if (map_get(&clock->threads, (uint64_t)id.tid))
 		return;
-	if (!is_new)
+	thread.was_left_to_perf = clock->sampler->perf && !clock->due_ns;
+	if (!is_new && !thread.was_left_to_perf)
 		thread.turns = activity_turns(id.pid, id.tid);
 	map_put(&clock->threads, (uint64_t)id.tid, mem_dup(&thread, sizeof(thread)));
 }
@@ -377,9 +392,11 @@ void cpu_clock_end_thread(struct cpu_clock *clock, struct thread_id id)
 
 	if (!thread)
 		return;
-	update_turns(clock, thread);
-	if (thread->stops < DEBT_INSTALMENTS)
-		add_debt(clock, &clock->ended_debt_ns, thread->debt_ns);
+	if (!thread->was_left_to_perf && !is_left_to_perf(clock, thread)) {
+		update_turns(clock, thread);
+		if (thread->stops < DEBT_INSTALMENTS)
+			add_debt(clock, &clock->ended_debt_ns, thread->debt_ns);
+	}
 	free(thread);
 }
 
@@ -395,7 +412,8 @@ void cpu_clock_on_exec(struct cpu_clock *clock, pid_t pid)
 	clock->sampler->exec_periods += thread->stop_periods;
 	thread->is_awaited = false;
 	thread->stop_periods = 0;
-	calibrate(clock, thread);
+	if (!thread->was_left_to_perf)
+		calibrate(clock, thread);
 }
 
 void cpu_clock_drain(struct cpu_clock *clock)

@@ -259,14 +259,18 @@ static void take_sample(struct perf *perf, const struct sample_record *record, u
 	                        .stack.kernel_depth = record->chain_length - has_marker};
 
 	sampler->cost_ns += SAMPLE_COST_NS;
-	if (!periods || *registers != PERF_SAMPLE_REGS_ABI_64)
+	if (*registers != PERF_SAMPLE_REGS_ABI_64)
 		return;
 	struct stack_copy copy = {.registers = perf_unwind_registers(registers + 1),
 	                          .bytes = (const uint8_t *)(room + 1),
 	                          .size = *room ? room[1 + *room / sizeof(*room)] : 0};
 
 	copy.start = copy.registers.value[REGISTER_SP];
-	sampler_hand_over(sampler, &copy, &sample);
+	/* With `wall`, a sample stands only for periods that no stop has stood for. */
+	if (sampler_was_using_stops(sampler, &sample) && !(sampler->options.wall && periods))
+		kernel_frames_keep(&sampler->kernel_frames, &sample, &copy.registers);
+	else if (periods)
+		sampler_hand_over(sampler, &copy, &sample);
 }
 
 /* How many periods a sample from an inherited event stands for. */

@@ -7,6 +7,7 @@
 #include "base/map.h"
 #include "base/vec.h"
 #include "engine/analysis.h"
+#include "sampler/kernel_frames.h"
 #include "sampler/sampler.h"
 #include "stats/histogram.h"
 
@@ -35,6 +36,7 @@ struct sampler {
 	atomic_bool is_running;
 	atomic_bool is_listening; /* the ptrace thread may use perf and cpu_clock */
 	atomic_bool needs_haste;  /* the ptrace thread has yet to call pace_wake_promptly */
+	atomic_bool needs_stops;  /* for some process: see sampler_uses_stops */
 	pthread_t thread;
 	int stop_fd;
 
@@ -44,8 +46,10 @@ struct sampler {
 	struct cpu_accounts *accounts;
 
 	struct perf *perf;           /* NULL with ptrace */
-	struct cpu_clock *cpu_clock; /* NULL with perf events, and with `wall` */
+	struct cpu_clock *cpu_clock; /* NULL with `wall` */
 	struct map threads;          /* by tid: those that the wall clock has looked at */
+
+	struct kernel_frames kernel_frames;
 
 	uint64_t handed_periods, lost_periods;
 	uint64_t unsampled_wall_periods;
@@ -66,6 +70,12 @@ bool sampler_unwind(struct sampler *sampler, const struct stack_copy *copy, stru
 /* Unwinds, and calls the handler. False if the sample's process is not traced. */
 bool sampler_hand_over(struct sampler *sampler, const struct stack_copy *copy,
                        struct sample *sample);
+
+/* A perf sample is read too late for a runtime that keeps its frames on the heap, so its process is
+ * sampled by stops, with perf events too. The first tells whether a process is such a one, and its
+ * stops begin then. The second tells whether they had begun by the time of a perf sample. */
+bool sampler_uses_stops(struct sampler *sampler, pid_t pid);
+bool sampler_was_using_stops(struct sampler *sampler, const struct sample *sample);
 
 /* Forgets the processes that ended before that time or, for UINT64_MAX, all. */
 void sampler_forget_processes(struct sampler *sampler, uint64_t before_ns);

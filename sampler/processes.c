@@ -6,6 +6,8 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "engine/engine.h"
+#include "engine/ticks.h"
+#include "stacks/runtimes.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/status.h"
 
@@ -17,7 +19,16 @@ struct process {
 	uint64_t exec_ns, ended_ns;
 	uint64_t read_ns;     /* when the layout was last read */
 	uint64_t patience_ns; /* until unknown code causes another read; it grows, for JIT code */
+	bool needs_stops;
+	uint64_t stops_ns, stops_before_exec_ns; /* when they began, or 0 */
 };
+
+/* The caller holds the lock. */
+static void look_for_runtime(struct sampler *sampler, struct process *process, pid_t pid)
+{
+	if (!process->needs_stops && runtimes_need_copy(pid, process->layout))
+		process->needs_stops = sampler->needs_stops = sampler->needs_haste = true;
+}
 
 /* The caller holds the lock. */
 static struct process *add_process(struct sampler *sampler, struct tracee *tracee)
@@ -30,8 +41,10 @@ static struct process *add_process(struct sampler *sampler, struct tracee *trace
 		process->read_ns = clock_now_ns();
 		map_put(&sampler->processes, (uint64_t)tracee_pid(tracee), process);
 	}
-	if (!process->layout && layout)
+	if (!process->layout && layout) {
 		process->layout = layout_retain(layout);
+		look_for_runtime(sampler, process, tracee_pid(tracee));
+	}
 	return process;
 }
 
@@ -61,6 +74,10 @@ static void inherit_layout(struct sampler *sampler, struct process *child, pid_t
 	child->forked_from = parent_pid;
 	if (parent && parent->layout)
 		replace_layout(child, layout_retain(parent->layout));
+	if (parent && parent->stops_ns) {
+		child->needs_stops = true;
+		child->stops_ns = parent->stops_ns;
+	}
 }
 
 void sampler_note_life(struct sampler *sampler, struct tracee *tracee, enum life_event event)
@@ -83,10 +100,12 @@ void sampler_note_life(struct sampler *sampler, struct tracee *tracee, enum life
 		*process =
 		        (struct process){.before_exec = process->layout,
 		                         .forked_from = process->exec_ns ? 0 : process->forked_from,
+		                         .stops_before_exec_ns = process->stops_ns,
 		                         .exec_ns = clock_now_ns()};
 	}
 	process->ended_ns = event == LIFE_PROCESS_ENDING ? clock_now_ns() : 0;
-	replace_layout(process, layout);
+	if (replace_layout(process, layout) && event == LIFE_EXECUTED)
+		look_for_runtime(sampler, process, tracee_pid(tracee));
 	pthread_mutex_unlock(&sampler->lock);
 }
 
@@ -153,11 +172,15 @@ static bool refresh(struct sampler *sampler, const struct sample *sample, bool h
 	bool changed = replace_layout(process, layout);
 
 	process->read_ns = now_ns;
-	if (changed)
+	if (changed) {
 		process->patience_ns = 0;
-	else if (has_unknown_code)
+		look_for_runtime(sampler, process, sample->pid);
+	} else if (has_unknown_code) {
 		process->patience_ns = MIN_OF(2 * process->patience_ns + NS_PER_MS, REFRESH_NS);
+	}
 	pthread_mutex_unlock(&sampler->lock);
+	if (changed && sampler->needs_stops)
+		ticks_run_now(sampler->engine);
 	return changed;
 }
 
@@ -190,6 +213,7 @@ static bool ask_parent(struct sampler *sampler, const struct sample *sample, uin
 static bool unwind_once(struct sampler *sampler, struct stack_copy copy, struct sample *sample)
 {
 	copy.pid = sample->pid;
+	copy.tid = sample->tid;
 	copy.layout = layout_for(sampler, sample, copy.registers.value[REGISTER_PC]);
 	struct stack stack = stack_unwind(&copy, UNWIND_DEPTH_MAX);
 
@@ -226,6 +250,32 @@ bool sampler_hand_over(struct sampler *sampler, const struct stack_copy *copy,
 	sampler->handed_periods += sample->count;
 	stack_free(&sample->stack);
 	return true;
+}
+
+bool sampler_uses_stops(struct sampler *sampler, pid_t pid)
+{
+	pthread_mutex_lock(&sampler->lock);
+	struct process *process = map_get(&sampler->processes, (uint64_t)pid);
+	bool needs_stops = process && process->needs_stops;
+
+	if (needs_stops && !process->stops_ns)
+		process->stops_ns = clock_now_ns();
+	pthread_mutex_unlock(&sampler->lock);
+	return needs_stops;
+}
+
+bool sampler_was_using_stops(struct sampler *sampler, const struct sample *sample)
+{
+	uint64_t since_ns = 0;
+
+	pthread_mutex_lock(&sampler->lock);
+	const struct process *process = map_get(&sampler->processes, (uint64_t)sample->pid);
+
+	if (process)
+		since_ns = sample->time_ns < process->exec_ns ? process->stops_before_exec_ns
+		                                              : process->stops_ns;
+	pthread_mutex_unlock(&sampler->lock);
+	return since_ns && sample->time_ns >= since_ns;
 }
 
 void sampler_forget_processes(struct sampler *sampler, uint64_t before_ns)

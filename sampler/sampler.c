@@ -20,7 +20,7 @@ static void add_thread(struct sampler *sampler, struct thread_id id, bool is_new
 	accounts_add(sampler->accounts, id.pid, is_new && id.tid == id.pid);
 	if (sampler->cpu_clock)
 		cpu_clock_add_thread(sampler->cpu_clock, id, is_new);
-	else
+	if (sampler->perf)
 		perf_add_thread(sampler->perf, id, is_new);
 }
 
@@ -38,6 +38,8 @@ static void on_life(void *context, struct tracee *tracee, enum life_event event,
 		sampler_note_life(sampler, tracee, event);
 	if (!sampler->is_listening)
 		return;
+	if (event == LIFE_EXECUTED && sampler->needs_stops)
+		ticks_run_soon(sampler->engine);
 	if (event == LIFE_THREAD_STARTED || event == LIFE_ATTACHED)
 		add_thread(sampler, id_of(tracee), event == LIFE_THREAD_STARTED);
 	else if (event == LIFE_PROCESS_ENDING)
@@ -58,7 +60,7 @@ static void on_reaped(void *context, pid_t pid, pid_t tid, bool is_last_thread)
 		accounts_on_end(sampler->accounts, pid);
 	if (sampler->cpu_clock)
 		cpu_clock_end_thread(sampler->cpu_clock, (struct thread_id){pid, tid});
-	else
+	if (sampler->perf)
 		perf_end_thread(sampler->perf, (struct thread_id){pid, tid});
 }
 
@@ -68,7 +70,8 @@ static uint64_t on_tick(void *context, uint64_t now_ns)
 
 	if (atomic_exchange(&sampler->needs_haste, false))
 		pace_wake_promptly();
-	return sampler->is_listening && sampler->cpu_clock
+	/* With perf events, the CPU clock rests until some process needs stops. */
+	return sampler->is_listening && (!sampler->perf || sampler->needs_stops)
 	               ? cpu_clock_tick(sampler->cpu_clock, now_ns)
 	               : 0;
 }
@@ -193,7 +196,7 @@ static bool choose_method(struct sampler *sampler, struct error *err)
 		perf_close(sampler->perf);
 		sampler->perf = NULL;
 	}
-	if (!sampler->perf && !options->wall)
+	if (!options->wall)
 		sampler->cpu_clock = cpu_clock_create(sampler);
 	sampler->status = (struct sampler_status){
 	        .method = sampler->perf ? SAMPLER_PERF_EVENT : SAMPLER_PTRACE,
@@ -233,6 +236,8 @@ static void release(struct sampler *sampler)
 	sampler->perf = NULL;
 	cpu_clock_free(sampler->cpu_clock);
 	sampler->cpu_clock = NULL;
+	kernel_frames_free(&sampler->kernel_frames);
+	sampler->needs_stops = false;
 	accounts_free(sampler->accounts);
 	sampler->accounts = NULL;
 	close(sampler->stop_fd);
@@ -257,7 +262,7 @@ bool sampler_start(struct sampler *sampler, const struct sampler_options *option
 	sampler->is_running = true;
 	if (choose_method(sampler, err)) {
 		/* The ticks of both clocks go through the ptrace thread. */
-		sampler->needs_haste = options->wall || sampler->cpu_clock;
+		sampler->needs_haste = options->wall || !sampler->perf || sampler->needs_stops;
 		if (!options->wall)
 			start_listening(sampler);
 		ticks_run_now(sampler->engine);

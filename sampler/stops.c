@@ -47,6 +47,8 @@ bool sampler_hand_over_stop(struct sampler *sampler, struct stop *stop)
 	                        .time_ns = stop->time_ns,
 	                        .count = stop->count,
 	                        .system_call = SAMPLE_NO_SYSTEM_CALL};
+
+	kernel_frames_lend(&sampler->kernel_frames, &sample, &stop->copy.registers);
 	bool is_handed = sampler_hand_over(sampler, &stop->copy, &sample);
 
 	stack_copy_free(&stop->copy);

@@ -11,6 +11,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "engine/engine.h"
+#include "stacks/runtimes.h"
 #include "tracer/memory.h"
 #include "tracer/proc/activity.h"
 #include "tracer/restart/partial_call.h"
@@ -111,6 +112,8 @@ static void copy_waiting_stack(struct thread *thread, struct activity_wait *wait
 
 		partial_call_see_through(thread->id.tid, &pc, &sp);
 		*copy = (struct stack_copy){
+		        .pid = thread->id.pid,
+		        .tid = thread->id.tid,
 		        .registers.known = 1 << REGISTER_PC | 1 << REGISTER_SP,
 		        .start = sp,
 		        .bytes = bytes,
@@ -119,15 +122,35 @@ static void copy_waiting_stack(struct thread *thread, struct activity_wait *wait
 		        .context = thread};
 		copy->registers.value[REGISTER_PC] = pc;
 		copy->registers.value[REGISTER_SP] = sp;
+		runtimes_copy(copy);
 		if (attempt == COPY_ATTEMPTS ||
 		    activity_read(thread->id.pid, thread->id.tid, &after) != THREAD_WAITING ||
 		    (after.sp == wait->sp && after.pc == wait->pc))
 			return;
+		runtimes_free_copy(copy);
 		*wait = after;
 	}
 }
 
-static void unwind_wait(struct sampler *sampler, struct thread *thread, struct activity_wait wait)
+/* A runtime's frames can change though the thread comes back to wait at the very same place. */
+static bool has_moved(const struct thread *thread, struct activity_turns before)
+{
+	return activity_turns(thread->id.pid, thread->id.tid).arrivals != before.arrivals;
+}
+
+static bool unwind_copy(struct sampler *sampler, struct thread *thread, struct stack_copy *copy,
+                        struct sample *sample)
+{
+	if (!sampler_unwind(sampler, copy, sample))
+		return false;
+	return sample->stack.end != UNWIND_NEEDS_REGISTERS ||
+	       !recall_registers(sampler, thread, &sample->stack, &copy->registers) ||
+	       sampler_unwind(sampler, copy, sample);
+}
+
+/* Returns false if the thread's stack must be taken by a stop after all. */
+static bool unwind_wait(struct sampler *sampler, struct thread *thread, struct activity_wait wait,
+                        struct activity_turns turns)
 {
 	struct sample sample = {
 	        .pid = thread->id.pid, .tid = thread->id.tid, .cpu = -1, .time_ns = clock_now_ns()};
@@ -135,12 +158,12 @@ static void unwind_wait(struct sampler *sampler, struct thread *thread, struct a
 	struct stack_copy copy;
 
 	copy_waiting_stack(thread, &wait, bytes, &copy);
-	if (!sampler_unwind(sampler, &copy, &sample))
-		return;
-	if (sample.stack.end == UNWIND_NEEDS_REGISTERS &&
-	    recall_registers(sampler, thread, &sample.stack, &copy.registers) &&
-	    !sampler_unwind(sampler, &copy, &sample))
-		return;
+	bool is_torn = copy.runtimes && has_moved(thread, turns);
+	bool is_unwound = !is_torn && unwind_copy(sampler, thread, &copy, &sample);
+
+	runtimes_free_copy(&copy);
+	if (!is_unwound)
+		return !is_torn;
 	sample.waiting = true;
 	sample.system_call = MAX_OF(wait.system_call, SAMPLE_NO_SYSTEM_CALL);
 	/* After a stop, a timed wait goes on as restart_syscall, which tells the user nothing. */
@@ -150,6 +173,7 @@ static void unwind_wait(struct sampler *sampler, struct thread *thread, struct a
 		sample.system_call = original >= 0 ? original : sample.system_call;
 	}
 	thread->last_wait = sample;
+	return true;
 }
 
 /* A thread that has given no perf sample yet is stopped, since it may end before it gives one. */
@@ -157,7 +181,7 @@ static void sample_running(struct sampler *sampler, struct thread *thread, uint6
 {
 	struct stop stop;
 
-	if (thread->has_perf_samples)
+	if (thread->has_perf_samples && !sampler_uses_stops(sampler, thread->id.pid))
 		thread->owed_periods += periods;
 	else if (!sampler_take_stop(sampler, thread->id.tid, periods, &stop) ||
 	         !sampler_hand_over_stop(sampler, &stop))
@@ -171,12 +195,13 @@ static void look_at(struct sampler *sampler, struct thread *thread, uint64_t per
 
 	/* The CPU time of a thread that has just woken grows only at the kernel's next tick. */
 	if (!turns.run_ns || turns.run_ns != thread->turns.run_ns ||
-	    turns.arrivals != thread->turns.arrivals || !thread->last_wait.stack.depth) {
+	    turns.arrivals != thread->turns.arrivals || !thread->last_wait.stack.depth ||
+	    thread->last_wait.stack.lacks_runtime_copy) {
 		enum activity activity = activity_read(thread->id.pid, thread->id.tid, &wait);
 
 		stack_free(&thread->last_wait.stack);
-		if (activity == THREAD_WAITING)
-			unwind_wait(sampler, thread, wait);
+		if (activity == THREAD_WAITING && !unwind_wait(sampler, thread, wait, turns))
+			activity = THREAD_RUNNING;
 		if (activity == THREAD_WAITING && !thread->last_wait.stack.depth)
 			sampler->unsampled_wall_periods += periods;
 		if (activity == THREAD_RUNNING)

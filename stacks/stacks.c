@@ -5,12 +5,15 @@
 
 #include "agent/registers.h"
 #include "base/mem.h"
+#include "stacks/runtimes.h"
+#include "stacks/runtimes_private.h"
 #include "stacks/unwind_private.h"
 
 enum {
 	STACK_COPY_MAX = 128 << 10,
 	LOWEST_CODE = 1 << 16, /* Linux maps nothing below this */
 	ADDRESS_BITS = 56,
+	ONLY_PC_AND_SP = 1 << REGISTER_PC | 1 << REGISTER_SP,
 };
 
 struct stack_copy stack_copy_take(pid_t pid, pid_t tid, struct layout *layout,
@@ -26,19 +29,23 @@ struct stack_copy stack_copy_take(pid_t pid, pid_t tid, struct layout *layout,
 		start = registers_sp(registers);
 		size = read(context, start, bytes, STACK_COPY_MAX);
 	}
-	return (struct stack_copy){.pid = pid,
-	                           .tid = tid,
-	                           .layout = layout_retain(layout),
-	                           .registers = stack_registers(registers),
-	                           .start = start,
-	                           .bytes = mem_resize(bytes, size + 1, 1),
-	                           .size = size};
+	struct stack_copy copy = {.pid = pid,
+	                          .tid = tid,
+	                          .layout = layout_retain(layout),
+	                          .registers = stack_registers(registers),
+	                          .start = start,
+	                          .bytes = mem_resize(bytes, size + 1, 1),
+	                          .size = size};
+
+	runtimes_copy(&copy);
+	return copy;
 }
 
 void stack_copy_free(struct stack_copy *copy)
 {
 	layout_release(copy->layout);
 	free((void *)copy->bytes);
+	runtimes_free_copy(copy);
 	*copy = (struct stack_copy){0};
 }
 
@@ -89,28 +96,53 @@ static bool step_out(struct unwind_step *step)
 	       (step->registers.value[REGISTER_SP] != sp || pc - 1 != site);
 }
 
+/* A runtime has the first word on each frame, and the last on one that seems to have no caller. */
+static bool step_with_runtimes(struct unwind_step *step, struct runtime_walks *walks)
+{
+	enum runtime_step result = runtimes_step(walks, &step->registers, &step->is_return, false);
+
+	if (result == RUNTIME_NOT_MINE) {
+		struct unwind_step before = *step;
+
+		if (step_out(step))
+			return true;
+		step->registers = before.registers;
+		step->is_return = before.is_return;
+		result = runtimes_step(walks, &step->registers, &step->is_return, true);
+	}
+	if (result == RUNTIME_OUTERMOST)
+		step->end = UNWIND_COMPLETE;
+	else if (result == RUNTIME_CUT) /* a stop may give the register that the runtime lacks */
+		step->end = step->registers.known == ONLY_PC_AND_SP ? UNWIND_NEEDS_REGISTERS
+		                                                    : UNWIND_COMPLETE;
+	return result == RUNTIME_STEPPED;
+}
+
 struct stack stack_unwind(const struct stack_copy *copy, size_t depth_max)
 {
 	if (!copy->layout)
 		return (struct stack){0};
 	struct unwind_step step = {.copy = copy, .registers = copy->registers};
-	struct unwind_frame *frames = mem_resize(NULL, depth_max, sizeof(*frames));
-	size_t depth = 0;
+	struct stack stack = {.pid = copy->pid,
+	                      .layout = layout_retain(copy->layout),
+	                      .frames = mem_resize(NULL, depth_max, sizeof(*stack.frames))};
+	struct runtime_walks walks;
 
+	runtimes_begin(&walks, copy, &stack);
 	do {
-		if (depth == depth_max) {
+		if (stack.depth == depth_max) {
 			step.end = UNWIND_CUT_SHORT;
 			break;
 		}
-		frames[depth++] = (struct unwind_frame){step.registers.value[REGISTER_PC],
-		                                        step.registers.value[REGISTER_SP],
-		                                        step.is_return, false};
-	} while (step_out(&step));
-	return (struct stack){.pid = copy->pid,
-	                      .layout = layout_retain(copy->layout),
-	                      .frames = mem_resize(frames, depth, sizeof(*frames)),
-	                      .depth = depth,
-	                      .end = step.end};
+		stack.frames[stack.depth++] =
+		        (struct unwind_frame){.pc = step.registers.value[REGISTER_PC],
+		                              .sp = step.registers.value[REGISTER_SP],
+		                              .is_return = step.is_return};
+	} while (step_with_runtimes(&step, &walks));
+	stack.frames = mem_resize(stack.frames, stack.depth, sizeof(*stack.frames));
+	stack.end = step.end;
+	runtimes_finish(&walks);
+	return stack;
 }
 
 void stack_free(struct stack *stack)

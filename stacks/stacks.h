@@ -1,7 +1,7 @@
 /* A target thread's stack is copied, unwound and named, in that order.
  *
  * Copying takes microseconds, and is the only step that needs the thread to hold still. Unwinding
- * needs no frame pointers and does not touch the process, so any thread may do it, even after the
+ * needs no frame pointers and never stops the process, so any thread may do it, even after the
  * target has gone. The first stack through an object reads that object's unwind tables. Naming
  * reads symbols, so it must never happen while a target is stopped: see stacks/table.h. */
 #pragma once
@@ -14,6 +14,7 @@
 
 struct layout;
 struct registers;
+struct runtime_copies;
 
 enum {
 	UNWIND_DEPTH_MAX = 256,
@@ -41,6 +42,7 @@ struct stack_copy {
 	size_t size;
 	stack_reader *read; /* for what the copy lacks, if the stack is still there; may be NULL */
 	void *context;
+	struct runtime_copies *runtimes; /* see stacks/runtimes.h; may be NULL */
 };
 
 /* Copies the innermost 128 KiB at most, and retains the layout. Engine callbacks use
@@ -93,6 +95,7 @@ struct stack {
 	size_t depth;
 	enum unwind_end end;
 	VEC(struct runtime_frame) runtime_frames; /* innermost first */
+	bool lacks_runtime_copy; /* it has no frames of some runtime, which were not copied */
 
 	/* The kernel's frames, if the thread was running there. The stack does not own them. */
 	const uint64_t *kernel;

@@ -174,3 +174,17 @@ const struct relocation *image_relocations(struct image *img, size_t *count)
 	*count = img->relocations.count;
 	return img->relocations.items;
 }
+
+uint64_t image_export(struct image *img, const char *name)
+{
+	const struct dynamic *dynamic = image_dynamic(img);
+
+	for (size_t i = 0; i < dynamic->symbol_count; i++) {
+		const Elf64_Sym *symbol = &dynamic->symbols[i];
+
+		if (symbol->st_shndx != SHN_UNDEF && symbol->st_name < dynamic->strings_size &&
+		    strcmp(dynamic->strings + symbol->st_name, name) == 0)
+			return symbol->st_value;
+	}
+	return 0;
+}

@@ -115,6 +115,9 @@ const struct symbol *image_symbols(struct image *img, size_t *count);
 /* The address of a function or variable by its exact name, or 0. */
 uint64_t image_lookup(struct image *img, const char *name);
 
+/* The same among the dynamic symbols alone, which is quick and never waits for a debug file. */
+uint64_t image_export(struct image *img, const char *name);
+
 const struct variable *image_variable_at(struct image *img, uint64_t addr); /* or NULL */
 
 const struct code_range *image_ranges(struct image *img, size_t *count);   /* sorted by address */

@@ -27,6 +27,11 @@ void ticks_run_now(struct engine *engine)
 	jobs_try(engine, run_now, NULL);
 }
 
+void ticks_run_soon(struct engine *engine)
+{
+	engine->next_tick_ns = clock_now_ns();
+}
+
 bool ticks_interrupt(struct engine *engine, pid_t tid)
 {
 	struct tracee *tracee = tracee_find(engine, tid);

@@ -1,0 +1,24 @@
+/* The runtimes that each process has. Copying and unwinding consult them by themselves; these calls
+ * are for the rest of the daemon. Thread-safe. */
+#pragma once
+#include "stacks/stacks.h"
+
+#define RUNTIME_CUT_NAME "[stack cut]" /* the frame that stands where others are missing */
+
+/* Says who is told of a runtime whose version is unknown; NULL for nobody. */
+void runtimes_set_listener(void (*tell)(void *context, const char *sentence), void *context);
+
+/* Forgets a process that has run another program, or whose pid has passed to a new one. */
+void runtimes_forget(pid_t pid);
+
+/* Whether a process has a runtime whose frames must be copied at the event. Accepts no layout. */
+bool runtimes_need_copy(pid_t pid, const struct layout *layout);
+
+/* Adds to a copy what its process's runtimes need, while the thread holds still. stack_copy_take
+ * does this itself. Without a layout, only the runtimes that earlier stacks have shown are known.
+ */
+void runtimes_copy(struct stack_copy *copy);
+void runtimes_free_copy(struct stack_copy *copy);
+
+/* For --native: also shows the runtimes' own C frames, between their languages'. */
+void runtimes_show_native(struct stack *stack);
