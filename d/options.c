@@ -68,6 +68,7 @@ static const struct option option_table[] = {
         OPTION(errtags, FLAG, PRAGMA, 0, 0, NULL),
         OPTION(flowindent, FLAG, RUNNING, 0, 0, NULL),
         OPTION(follow, FLAG, PRAGMA, 0, 0, NULL),
+        OPTION(jstackframes, SIZE, PRAGMA, 1, SCRIPT_FRAME_LIMIT, NULL),
         OPTION(noresolve, FLAG, PRAGMA, 0, 0, NULL),
         OPTION(nspec, SIZE, PRAGMA, 0, 65536, NULL),
         OPTION(printsize, SIZE, RUNNING, 0, INT32_MAX, NULL),
@@ -108,7 +109,6 @@ static const struct option option_table[] = {
         IGNORED(ctfpath, ANYTHING, COMMAND_LINE),
         IGNORED(droptags, FLAG, PRAGMA),
         IGNORED(iregs, SIZE, PRAGMA),
-        IGNORED(jstackframes, SIZE, PRAGMA),
         IGNORED(jstackstrsize, SIZE, PRAGMA),
         IGNORED(kdefs, FLAG, PRAGMA),
         IGNORED(knodefs, FLAG, PRAGMA),
@@ -143,6 +143,7 @@ void script_options_init(struct script_options *options)
 	        .stackframes = 100,
 	        .stackindent = 14,
 	        .ustackframes = 100,
+	        .jstackframes = 100,
 	        .switchrate = 50 * NS_PER_MS,
 	        .version = NEWEST_VERSION,
 	};

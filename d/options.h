@@ -23,7 +23,7 @@ struct script_options {
 	bool pspec, quiet, rawbytes, zdefs, aggsortkey, aggsortrev;
 	uint64_t aggsortkeypos, aggsortpos;
 	uint64_t aggsize, bufsize, dynvarsize, printsize, scratchsize, specsize, strsize;
-	uint64_t nspec, stackframes, stackindent, ustackframes;
+	uint64_t nspec, stackframes, stackindent, ustackframes, jstackframes;
 	uint64_t switchrate;
 	uint64_t bufpolicy; /* enum buffer_policy */
 	uint64_t trap_only;

@@ -91,6 +91,12 @@ size_t memory_peek(pid_t tid, uint64_t addr, void *out, size_t size)
 	return done > 0 ? (size_t)done : 0;
 }
 
+bool memory_peek_pieces(pid_t tid, const struct iovec *pieces, size_t count, struct iovec out)
+{
+	return own_filter_tolerates(SYS_process_vm_readv) &&
+	       process_vm_readv(tid, &out, 1, pieces, count, 0) == (ssize_t)out.iov_len;
+}
+
 bool memory_poke(pid_t tid, uint64_t addr, const void *bytes, size_t size)
 {
 	struct memory memory;

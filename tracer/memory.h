@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
+#include <sys/uio.h>
 
 struct memory {
 	int fd;
@@ -25,3 +26,7 @@ bool memory_write_as(const struct memory *memory, pid_t tid, uint64_t addr, cons
 /* The same two, for a caller that has no memory open. Any thread may use them. */
 size_t memory_peek(pid_t tid, uint64_t addr, void *out, size_t size);
 bool memory_poke(pid_t tid, uint64_t addr, const void *bytes, size_t size);
+
+/* Reads several pieces with one system call, into `out` end to end. False if that call fails or is
+ * not allowed, where memory_peek may still succeed. */
+bool memory_peek_pieces(pid_t tid, const struct iovec *pieces, size_t count, struct iovec out);

@@ -167,6 +167,9 @@ static struct expr *stack(struct compiler *c, const struct function *function, s
 	uint64_t frames = user ? c->options->ustackframes : c->options->stackframes;
 	struct expr **given = call->arguments;
 
+	if (strcmp(call->name, "jstack") == 0)
+		frames = c->options->jstackframes;
+	/* The second argument is DTrace's room for names, which sonde keeps elsewhere. */
 	if (call->count > 1 && (!is_constant(given[1]) || (int64_t)given[1]->value < 0))
 		fail(c, "D_USTACK_STRSIZE",
 		     "the second argument of %s() must be a constant, 0 or more", call->name);

@@ -167,11 +167,43 @@ static bool explain_inlined(const struct pattern *pattern, struct image *img, st
 	return false;
 }
 
+/* Whether the pattern may be meant for a method of a Java program. The launcher's library is there
+ * before the virtual machine's. */
+static bool may_be_java(const struct pattern *pattern, struct image *const *images, size_t count)
+{
+	if (pattern->object && !strstr(pattern->object, ".java"))
+		return false;
+	for (size_t i = 0; i < count; i++)
+		if (strcmp(image_name(images[i]), "libjvm.so") == 0 ||
+		    strcmp(image_name(images[i]), "libjli.so") == 0)
+			return true;
+	return false;
+}
+
+static void explain_java(const struct pattern *pattern, struct image *const *images, size_t count,
+                         struct error *err)
+{
+	error_set(err, "no function matches '%s'", pattern->text);
+	if (pattern->object || strchr(pattern->function, '.'))
+		error_append(err, ".");
+	else
+		suggest_names(pattern, images, count, err);
+	error_append(err,
+	             " Java methods cannot be timed, because their compiled code moves. 'sonde "
+	             "profile' shows where their time goes, and a script can time them with the "
+	             "probes hotspot$target:::method-entry and method-return if java has "
+	             "-XX:+DTraceMethodProbes");
+}
+
 void pattern_explain_miss(const struct pattern *pattern, struct image *const *images, size_t count,
                           struct error *err)
 {
 	struct image *first = NULL; /* the program, unless the pattern names another object */
 
+	if (may_be_java(pattern, images, count)) {
+		explain_java(pattern, images, count, err);
+		return;
+	}
 	for (size_t i = 0; i < count && !first; i++)
 		if (pattern_wants_object(pattern, images[i]->path))
 			first = images[i];
