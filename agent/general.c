@@ -52,7 +52,7 @@ ALWAYS_INLINE void consume(struct firing *firing, const struct site *site,
 			continue;
 		if (consumer->instance)
 			run_consumer(&firing->hit, consumer);
-		else if (moment == ON_ENTRY)
+		else if (consumer_is_tripwire(&consumer->wanted))
 			tripwires_consume(&firing->hit, &consumer->wanted);
 		else
 			parked_question_add(park(firing), consumer->wanted.id, firing->hit.regs);

@@ -6,6 +6,7 @@
  *   registers_pc, registers_sp
  *   registers_argument           a call's nth integer argument, n < REGISTER_ARGUMENTS
  *   registers_syscall_argument   the same for a system call
+ *   registers_syscall_number     just before a system call
  *   registers_result             a call's integer result
  *   registers_goroutine          the running goroutine, in Go's code
  *   return_address_place, stack_argument_place

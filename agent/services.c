@@ -101,6 +101,12 @@ uint64_t agent_ask(const struct hit *hit, uint16_t question, const uint64_t args
 	return agent_ask_instance(hit, hit->instance->id, question, args);
 }
 
+/* This is looked at before each call, since another thread may install a filter for them all. */
+static bool may_call_futex(void)
+{
+	return !(__atomic_load_n(&agent_config.forbidden_calls, __ATOMIC_RELAXED) & FORBIDS_FUTEX);
+}
+
 uint64_t agent_ask_instance(const struct hit *hit, uint32_t instance, uint16_t question,
                             const uint64_t args[4])
 {
@@ -124,12 +130,11 @@ uint64_t agent_ask_instance(const struct hit *hit, uint32_t instance, uint16_t q
 			__atomic_store_n(&ask->state, ASK_POSED, __ATOMIC_RELEASE);
 		}
 		__atomic_fetch_add(&header->doorbell, 1, __ATOMIC_SEQ_CST);
-		if (__atomic_load_n(&agent_config.forbidden_calls, __ATOMIC_RELAXED) &
-		    FORBIDS_FUTEX)
-			continue;
-		machine_syscall(__NR_futex, (uintptr_t)&header->doorbell, FUTEX_WAKE, 1, 0);
-		machine_syscall(__NR_futex, (uintptr_t)&ask->state, FUTEX_WAIT, ASK_POSED,
-		                (uintptr_t)agent_patience);
+		if (may_call_futex())
+			machine_syscall(__NR_futex, (uintptr_t)&header->doorbell, FUTEX_WAKE, 1, 0);
+		if (may_call_futex())
+			machine_syscall(__NR_futex, (uintptr_t)&ask->state, FUTEX_WAIT, ASK_POSED,
+			                (uintptr_t)agent_patience);
 	}
 	return 0;
 }

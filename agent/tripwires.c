@@ -14,6 +14,12 @@ enum {
 	FEW_CALLS = 32,
 };
 
+static bool may_install_filter(uint64_t number, uint64_t first)
+{
+	return number == __NR_seccomp ||
+	       (number == __NR_prctl && (uint32_t)first == PR_SET_SECCOMP);
+}
+
 static uint64_t calls_to_watch(uint64_t number, uint64_t first)
 {
 	uint32_t request = (uint32_t)first;
@@ -21,9 +27,9 @@ static uint64_t calls_to_watch(uint64_t number, uint64_t first)
 	if (number == __NR_prctl && request == PR_SET_NO_NEW_PRIVS)
 		return FEW_CALLS; /* a filter comes next, perhaps not through libc */
 	bool matters =
-	        number == __NR_seccomp || (number == __NR_clone && (first & CLONE_UNTRACED)) ||
-	        (number == __NR_prctl &&
-	         (request == PR_SET_SECCOMP || request == PR_SET_PTRACER)) ||
+	        may_install_filter(number, first) ||
+	        (number == __NR_clone && (first & CLONE_UNTRACED)) ||
+	        (number == __NR_prctl && request == PR_SET_PTRACER) ||
 	        (number == __NR_ptrace && (request == PTRACE_TRACEME || request == PTRACE_ATTACH ||
 	                                   request == PTRACE_SEIZE));
 
@@ -42,6 +48,11 @@ static uint64_t judge(enum tripwire tripwire, const struct registers *regs)
 		                      registers_argument(regs, 1));
 	case TRIPWIRE_CLONE:
 		return calls_to_watch(__NR_clone, registers_argument(regs, 2));
+	case TRIPWIRE_OWN_CALL:
+		return may_install_filter((uint32_t)registers_syscall_number(regs),
+		                          registers_syscall_argument(regs, 0))
+		               ? THIS_CALL
+		               : 0;
 	case TRIPWIRE_EXEC:
 		return 0;
 	default:
@@ -75,10 +86,10 @@ void tripwires_fire_muted(struct slot *slot, struct saved *saved)
 	struct registers regs;
 	const struct hit hit = {.thread = slot->block, .regs = &regs};
 
-	for (unsigned i = 0; site->kind == SITE_ENTRY && i < site->consumer_count; i++) {
+	for (unsigned i = 0; i < site->consumer_count; i++) {
 		const struct consumer *consumer = &site->consumers[i].wanted;
 
-		if (consumer->kind != CONSUMER_ENGINE || consumer->moment != ON_ENTRY)
+		if (!consumer_is_tripwire(consumer))
 			continue;
 		machine_registers(saved, &unsaved, site->address, &regs);
 		ask_to_watch(&hit, leads_to_exec(consumer->id, &regs) ? THIS_CALL

@@ -1,8 +1,10 @@
 /* The engine's probes on the ways to ptrace and seccomp: see engine/tasks/tripwire_probes.c.
  * Freestanding. */
 #pragma once
+#include <stdbool.h>
 
-struct consumer;
+#include "agent/site.h"
+
 struct hit;
 struct saved;
 struct slot;
@@ -16,7 +18,20 @@ enum tripwire {
 	TRIPWIRE_CLONE,
 	TRIPWIRE_EXEC,
 	TRIPWIRE_LEAK_CHECK,
+	TRIPWIRE_OWN_CALL, /* not on a function, but just before a system call instruction */
 };
+
+static inline bool tripwire_is_on_own_call(const struct consumer *consumer)
+{
+	return consumer->kind == CONSUMER_ENGINE && consumer->moment == ON_INSTRUCTION &&
+	       consumer->id == TRIPWIRE_OWN_CALL;
+}
+
+static inline bool consumer_is_tripwire(const struct consumer *consumer)
+{
+	return (consumer->kind == CONSUMER_ENGINE && consumer->moment == ON_ENTRY) ||
+	       tripwire_is_on_own_call(consumer);
+}
 
 void tripwires_consume(const struct hit *hit, const struct consumer *consumer);
 

@@ -323,6 +323,27 @@ uint8_t *image_copy_bytes(struct image *img, const struct segment *segment, uint
 	return elf_file_read(img->file, segment->file_offset + offset, size);
 }
 
+/* For a short text, this is several times as fast as memmem. It skips to each place that has the
+ * text's highest byte, which tends to be its rarest. */
+static const uint8_t *find_text(const uint8_t *piece, size_t length, const uint8_t *text,
+                                size_t size)
+{
+	size_t rare = 0;
+
+	for (size_t i = 1; i < size; i++)
+		rare = text[i] > text[rare] ? i : rare;
+	for (size_t at = 0; at + size <= length; at++) {
+		const uint8_t *hit = memchr(piece + at + rare, text[rare], length - size - at + 1);
+
+		if (!hit)
+			break;
+		at = (size_t)(hit - piece) - rare;
+		if (piece[at] == text[0] && !memcmp(piece + at, text, size))
+			return piece + at;
+	}
+	return NULL;
+}
+
 uint64_t image_find(const struct image *img, uint64_t addr, uint64_t end, const void *bytes,
                     size_t size)
 {
@@ -331,8 +352,8 @@ uint64_t image_find(const struct image *img, uint64_t addr, uint64_t end, const 
 	end = MIN_OF(end, addr + image_available(img, addr));
 	for (; !found && addr < end; addr += SEARCH_STEP_BYTES) {
 		size_t length = MIN_OF(end - addr, SEARCH_STEP_BYTES + size - 1);
-		char *piece = image_copy(img, addr, length);
-		const char *at = piece ? memmem(piece, length, bytes, size) : NULL;
+		uint8_t *piece = image_copy(img, addr, length);
+		const uint8_t *at = piece ? find_text(piece, length, bytes, size) : NULL;
 
 		if (at)
 			found = addr + (uint64_t)(at - piece);

@@ -134,6 +134,15 @@ static void restrain_agent(struct process *process)
 		poll_bell(process->engine);
 }
 
+void confinement_fear_unseen(struct space *space)
+{
+	struct patch_set *patch_set = &space->patch_set;
+
+	patch_set->agent_mapping.config.forbidden_calls |= FORBIDS_FUTEX | FORBIDS_SIGPROCMASK;
+	agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, forbidden_calls);
+	poll_bell(space->engine);
+}
+
 bool confinement_fits_agent(const struct injector *injector, struct error *err)
 {
 	static const long needed[] = {SYS_mmap, SYS_munmap, SYS_close};

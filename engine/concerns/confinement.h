@@ -16,6 +16,9 @@ bool confinement_allows(const struct tracee *tracee, long number);
 /* Looks for new filters. Call it before a stopped thread makes a system call for us. */
 void confinement_refresh(struct tracee *tracee);
 
+/* For a space that could install a filter unseen. Its probes do without the calls that they can. */
+void confinement_fear_unseen(struct space *space);
+
 void confinement_inherit(struct process *child, const struct process *parent);
 void confinement_before_call(struct tracee *tracee);
 void confinement_after_call(struct tracee *tracee);

@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "breakpoints/code/code.h"
 #include "breakpoints/patch/calibrate.h"
 #include "engine/concerns/step_aside.h"
+#include "engine/state/images.h"
 #include "engine/stops/lifetime.h"
 #include "engine/stops/stop_loop.h"
 #include "engine/tasks/arm_and_detach.h"
@@ -206,14 +206,12 @@ void engine_destroy(struct engine *engine)
 	stop_threads(engine);
 	while (engine->tracees.count) /* the kernel has let these go */
 		lifetime_end_thread(map_next(&engine->tracees, NULL)->value, false);
-	map_foreach (entry, &engine->codes)
-		code_close(entry->value);
+	images_free(engine);
 	map_free_with_values(&engine->orphans);
 	vec_foreach (block, &engine->blocks.in_use)
 		free(*block);
 	vec_foreach (process, &engine->past.processes)
 		layout_release(process->layout);
-	map_free(&engine->codes);
 	map_free(&engine->tracees);
 	vec_free(&engine->analyses);
 	vec_free(&engine->processes);

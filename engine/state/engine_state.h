@@ -96,7 +96,7 @@ struct engine {
 	bool detaching;             /* no process is to stay traced */
 	atomic_bool has_stragglers; /* tasks/arm_and_detach.c: see engine_lingers */
 	unsigned task_turn;         /* tasks/space_task.c: counts round the spaces */
-	struct map codes;           /* state/images.c, on the worker: by an image's serial */
+	struct map codes, clues;    /* state/images.c, on the worker: by an image's serial */
 	bool has_agents;            /* tasks/planting.c */
 	struct map orphans;         /* stops/family.c: each one's first stop, by tid */
 	uint64_t next_tick_ns;      /* stops/ticks.c: 0 if no tick is wanted */

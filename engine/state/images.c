@@ -20,15 +20,52 @@ void images_open_code(struct engine *engine, struct object *object)
 	object->demands.code = code;
 }
 
-void images_tidy(struct engine *engine)
+struct file_clues *images_clues(struct engine *engine, struct image *img)
+{
+	struct file_clues *clues = map_obtain(&engine->clues, image_serial(img), sizeof(*clues));
+
+	if (!clues->image)
+		clues->image = image_retain(img);
+	return clues;
+}
+
+static void forget(struct engine *engine, uint64_t serial)
+{
+	struct file_clues *clues = map_remove(&engine->clues, serial);
+
+	code_close(map_remove(&engine->codes, serial));
+	if (!clues)
+		return;
+	vec_free(&clues->filter_sites);
+	vec_free(&clues->shadow_sites);
+	image_close(clues->image);
+	free(clues);
+}
+
+static void forget_files(struct engine *engine, bool all)
 {
 	address_vec serials = {0};
 
-	layout_images_trim();
 	map_foreach (entry, &engine->codes)
-		if (image_is_retired(code_image(entry->value)))
+		if (all || image_is_retired(code_image(entry->value)))
+			vec_push(&serials, entry->key);
+	map_foreach (entry, &engine->clues)
+		if (all || image_is_retired(((struct file_clues *)entry->value)->image))
 			vec_push(&serials, entry->key);
 	vec_foreach (serial, &serials)
-		code_close(map_remove(&engine->codes, *serial));
+		forget(engine, *serial);
 	vec_free(&serials);
+}
+
+void images_tidy(struct engine *engine)
+{
+	layout_images_trim();
+	forget_files(engine, false);
+}
+
+void images_free(struct engine *engine)
+{
+	forget_files(engine, true);
+	map_free(&engine->codes);
+	map_free(&engine->clues);
 }

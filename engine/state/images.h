@@ -2,8 +2,35 @@
 #pragma once
 #include "engine/state/engine_state.h"
 
+/* A system call with which a file may install a seccomp filter. */
+struct filter_site {
+	uint64_t before;     /* the instruction that leads to it */
+	uint64_t code_start; /* as in struct want */
+};
+
+typedef VEC(struct filter_site) filter_site_vec;
+
+/* What the engine's own probes need to know of a file. Each part takes a search, which is made when
+ * it is first needed, and then serves every process. */
+struct file_clues {
+	struct image *image;
+
+	/* tasks/tripwire_probes.c. Each mask has a bit for each of its questions. */
+	unsigned asked, affirmed;
+	bool has_filter_sites;
+	filter_site_vec filter_sites;
+
+	/* tasks/shadow_stack.c */
+	bool has_shadow_sites;
+	address_vec shadow_sites;
+};
+
+struct file_clues *images_clues(struct engine *engine, struct image *img); /* borrowed */
+
 /* Gives an object's demands its code, if it may be probed. */
 void images_open_code(struct engine *engine, struct object *object);
 
 /* Lets go of the files that no process has loaded any more. */
 void images_tidy(struct engine *engine);
+
+void images_free(struct engine *engine); /* once the worker has ended */

@@ -78,8 +78,10 @@ struct saved_contexts {
 /* tasks/tripwire_probes.c, on the worker: what a program's files say of its use of ptrace. */
 struct ptrace_clues {
 	bool is_studied, has_leak_checker;
-	bool needs_agent; /* for the tripwires, even in a trace that has no other probes */
-	bool may_trace;   /* so its unfollowed children are watched for a while */
+	bool needs_agent;       /* for the tripwires, even in a trace that has no other probes */
+	bool may_trace;         /* so its unfollowed children are watched for a while */
+	bool may_call_wrappers; /* so the C library gets its tripwires */
+	bool has_blind_call;    /* one that may install a filter has no room for a tripwire */
 
 	/* If execve was to get a tripwire: the C library, and execve's original first bytes. */
 	uint64_t library_start, library_end, exec_at;

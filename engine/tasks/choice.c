@@ -3,6 +3,7 @@
 #include <link.h>
 #include <string.h>
 
+#include "agent/tripwires.h"
 #include "breakpoints/code/code.h"
 #include "engine/state/images.h"
 #include "engine/tasks/shadow_stack.h"
@@ -228,6 +229,7 @@ void choice_plan(struct engine *engine, void *context)
 		if (object)
 			object->is_chosen = false;
 	}
+	tripwire_probes_prepare(task);
 	do {
 		for (size_t i = 0; i < count && !task->is_cancelled; i++) {
 			choose(engine, task, &loaded[i], everything);
@@ -261,6 +263,8 @@ void choice_report(struct engine *engine, void *context)
 			                           "the process cannot hold sonde's code"};
 		if (consumer->kind == CONSUMER_ENGINE && !consumer->id && !verdict.engine)
 			task->space->watches_loader = false;
+		if (tripwire_is_on_own_call(consumer) && !verdict.engine)
+			task->space->ptrace_clues.has_blind_call = true;
 		vec_foreach (analysis, &engine->analyses)
 			if (analysis->placed && analysis->id == placement->want.instance)
 				analysis->placed(analysis->context, consumer, &verdict);

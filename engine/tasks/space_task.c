@@ -3,6 +3,7 @@
 #include <link.h>
 #include <string.h>
 
+#include "engine/concerns/confinement.h"
 #include "engine/state/images.h"
 #include "engine/stops/agentless.h"
 #include "engine/stops/family.h"
@@ -275,6 +276,8 @@ static void finish(struct space_task *task)
 	struct space *space = task->space;
 
 	space->watches_loader &= !task->has_failed;
+	if (space->ptrace_clues.has_blind_call)
+		confinement_fear_unseen(space);
 	if (space->is_fresh && (task->goals & TASK_LAYOUT))
 		announce_armed(space, !task->everything);
 	hold_all_release(space);

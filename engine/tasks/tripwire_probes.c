@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 
 #include "agent/tripwires.h"
+#include "engine/tasks/filter_sites.h"
 #include "symbols/image.h"
 #include "tracer/kernel.h"
 #include "tracer/proc/layout.h"
@@ -36,14 +37,49 @@ static bool section_has(struct image *img, const char *name, const struct clue *
 	return false;
 }
 
-static bool has_leak_checker(struct image *img)
+enum question {
+	HAS_LEAK_CHECKER,
+	LINKS_SANITIZER,
+	IMPORTS_PTRACE,
+	NAMES_DEBUGGER,
+	MAY_CALL_WRAPPERS, /* those of the C library that get tripwires, perhaps by way of others */
+};
+
+static bool search_for(struct image *img, enum question question)
 {
-	return section_has(img, ".rodata", CLUES({CLUE("LeakSanitizer")}));
+	uint64_t addr, size;
+
+	switch (question) {
+	case HAS_LEAK_CHECKER:
+		return section_has(img, ".rodata", CLUES({CLUE("LeakSanitizer")}));
+	case LINKS_SANITIZER:
+		return section_has(
+		        img, ".dynstr",
+		        CLUES({CLUE("libasan.")}, {CLUE("liblsan.")}, {CLUE("libclang_rt.")}));
+	case IMPORTS_PTRACE:
+		return section_has(img, ".dynstr", CLUES({CLUE("\0ptrace\0")}));
+	case NAMES_DEBUGGER:
+		return section_has(img, ".rodata",
+		                   CLUES({CLUE("\0gdb\0")}, {CLUE("/gdb\0")}, {CLUE("\0gdb -")}));
+	default:
+		return !image_section(img, ".dynstr", &addr, &size) || size > LARGEST_SEARCH ||
+		       section_has(img, ".dynstr",
+		                   CLUES({CLUE("syscall\0")}, {CLUE("dlsym\0")}, {CLUE("dlvsym\0")},
+		                         {CLUE("prctl\0")}, {CLUE("ptrace\0")}, {CLUE("clone\0")},
+		                         {CLUE("vfork\0")}, {CLUE("_spawn")}, {CLUE("system\0")},
+		                         {CLUE("popen\0")}, {CLUE("wordexp\0")}));
+	}
 }
 
-static bool imports_ptrace(struct image *img)
+static bool file_says(const struct space *space, struct image *img, enum question question)
 {
-	return section_has(img, ".dynstr", CLUES({CLUE("\0ptrace\0")}));
+	struct file_clues *clues = images_clues(space->engine, img);
+	unsigned bit = 1U << question;
+
+	if (!(clues->asked & bit) && search_for(img, question))
+		clues->affirmed |= bit;
+	clues->asked |= bit;
+	return clues->affirmed & bit;
 }
 
 static bool is_static(struct image *img)
@@ -72,19 +108,15 @@ static void study_program(struct space_task *task)
 
 		if (!loaded[i].is_program || !img)
 			continue;
-		bool has_own_checker = has_leak_checker(img), imports = imports_ptrace(img);
-		bool is_sanitized =
-		        has_own_checker || section_has(img, ".dynstr",
-		                                       CLUES({CLUE("libasan.")}, {CLUE("liblsan.")},
-		                                             {CLUE("libclang_rt.")}));
+		bool has_own_checker = file_says(space, img, HAS_LEAK_CHECKER);
+		bool imports = file_says(space, img, IMPORTS_PTRACE);
+		bool is_sanitized = has_own_checker || file_says(space, img, LINKS_SANITIZER);
 
 		space->ptrace_clues.is_studied = true;
 		space->ptrace_clues.has_leak_checker = has_own_checker;
 		space->ptrace_clues.needs_agent =
 		        (is_sanitized || imports) && is_easily_entered(task->pid);
-		if ((imports && !has_own_checker) ||
-		    section_has(img, ".rodata",
-		                CLUES({CLUE("\0gdb\0")}, {CLUE("/gdb\0")}, {CLUE("\0gdb -")})))
+		if ((imports && !has_own_checker) || file_says(space, img, NAMES_DEBUGGER))
 			space->ptrace_clues.may_trace = true;
 	}
 }
@@ -150,6 +182,56 @@ static void place_on_exec(struct choice *choice)
 	clues->exec_at = execve + loaded->bias;
 }
 
+static bool is_vdso(const struct layout_object *loaded)
+{
+	return !strcmp(loaded->path, "[vdso]");
+}
+
+/* Whether the object has code of its own that may call the wrappers. */
+static bool may_call_wrappers(const struct space *space, const struct layout_object *loaded)
+{
+	if (!loaded->image)
+		return true;
+	if (is_c_library(loaded) || loaded->is_loader || is_vdso(loaded))
+		return loaded->is_program;
+	return file_says(space, loaded->image, MAY_CALL_WRAPPERS);
+}
+
+/* Planning even one probe in the C library takes longer than all the rest of a small trace's start,
+ * so that waits for an object that could trip one. */
+void tripwire_probes_prepare(struct space_task *task)
+{
+	struct space *space = task->space;
+	size_t count;
+	const struct layout_object *loaded = layout_objects(task->layout, &count);
+
+	if (space->ptrace_clues.may_call_wrappers)
+		return;
+	for (size_t i = 0; i < count && !space->ptrace_clues.may_call_wrappers; i++)
+		space->ptrace_clues.may_call_wrappers = may_call_wrappers(space, &loaded[i]);
+	for (size_t i = 0; i < count && space->ptrace_clues.may_call_wrappers; i++) {
+		struct object *object = patch_set_object_at(&space->patch_set, loaded[i].start);
+
+		if (object && loaded[i].image && is_c_library(&loaded[i]))
+			object->is_chosen = false;
+	}
+}
+
+static void place_on_own_calls(struct choice *choice)
+{
+	struct file_clues *clues = images_clues(choice->task->space->engine, choice->loaded->image);
+
+	if (!clues->has_filter_sites && !is_vdso(choice->loaded))
+		filter_sites_find(choice->loaded->image, &clues->filter_sites);
+	clues->has_filter_sites = true;
+	vec_foreach (site, &clues->filter_sites)
+		choice_want(choice, &(struct want){.addr = site->before,
+		                                   .consumer = {CONSUMER_ENGINE, ON_INSTRUCTION,
+		                                                TRIPWIRE_OWN_CALL},
+		                                   .fires_after = true,
+		                                   .code_start = site->code_start});
+}
+
 void tripwire_probes_choose(struct choice *choice)
 {
 	struct space *space = choice->task->space;
@@ -159,13 +241,13 @@ void tripwire_probes_choose(struct choice *choice)
 	study_program(choice->task);
 	if (!img)
 		return;
-	bool checks_leaks = loaded->is_program
-	                            ? space->ptrace_clues.has_leak_checker
-	                            : strstr(image_name(img), "san") && has_leak_checker(img);
+	bool checks_leaks = loaded->is_program ? space->ptrace_clues.has_leak_checker
+	                                       : strstr(image_name(img), "san") &&
+	                                                 file_says(space, img, HAS_LEAK_CHECKER);
 	bool has_wrappers = is_c_library(loaded);
 
 	if (has_wrappers ? loaded->is_program && image_lookup(img, "ptrace")
-	                 : !checks_leaks && imports_ptrace(img))
+	                 : !checks_leaks && file_says(space, img, IMPORTS_PTRACE))
 		space->ptrace_clues.may_trace = true;
 
 	/* With traps for probes, every system call stops anyway. */
@@ -173,7 +255,9 @@ void tripwire_probes_choose(struct choice *choice)
 		return;
 	if (checks_leaks)
 		place(choice, find_leak_check(img), TRIPWIRE_LEAK_CHECK);
-	if (!has_wrappers)
+	if (loaded->is_program || !(has_wrappers || loaded->is_loader))
+		place_on_own_calls(choice);
+	if (!has_wrappers || !space->ptrace_clues.may_call_wrappers)
 		return;
 	place(choice, image_lookup(img, "ptrace"), TRIPWIRE_PTRACE);
 	place(choice, image_lookup(img, "prctl"), TRIPWIRE_PRCTL);

@@ -1,8 +1,12 @@
-/* Placing the tripwires of concerns/tripwires.h: on the C library's wrappers, and on the leak
- * checker of the sanitizers, which makes its system calls itself. This runs on the worker. */
+/* Placing the tripwires of concerns/tripwires.h: on the C library's wrappers, on the system calls
+ * with which other code may install a filter, and on the leak checker of the sanitizers. This runs
+ * on the worker. */
 #pragma once
 #include "engine/tasks/choice.h"
 
 /* Whether the program needs them even in a trace that has no other probes. */
 bool tripwire_probes_need_agent(struct space_task *task);
+
+/* Call the first once for each plan, and then the second for each object that is chosen. */
+void tripwire_probes_prepare(struct space_task *task);
 void tripwire_probes_choose(struct choice *choice);

@@ -60,6 +60,11 @@ static inline uint64_t registers_argument(const struct registers *regs, unsigned
 	return regs->value[order[n]];
 }
 
+static inline uint64_t registers_syscall_number(const struct registers *regs)
+{
+	return regs->value[X86_RAX];
+}
+
 static inline uint64_t registers_syscall_argument(const struct registers *regs, unsigned n)
 {
 	return n == 3 ? regs->value[X86_R10] : registers_argument(regs, n);

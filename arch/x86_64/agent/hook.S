@@ -138,6 +138,8 @@ park:
 	mov $1, %esi /* FUTEX_WAKE */
 	mov $1, %edx
 	syscall
+	testl $FORBIDS_FUTEX, CONFIG(FORBIDDEN) /* another thread may be installing a filter */
+	jnz park
 	mov $__NR_futex, %eax
 	lea SLOT_PARKED(%r9), %rdi
 	mov $128, %esi /* FUTEX_WAIT_PRIVATE */

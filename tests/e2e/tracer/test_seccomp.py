@@ -65,6 +65,63 @@ def test_a_filter_that_is_installed_during_the_trace(lab, engine, way, user):
     target.finish()
 
 
+def own_filter(flags="", **options):
+    return build("own_filter.c", flags=flags, **options)
+
+
+@pytest.mark.parametrize("way, flags", [
+    ("inline", ""), ("inline-prctl", ""), ("wrapper", ""), ("inline", "-O0"),
+    ("wrapper", "-static"), ("inline", "-fno-asynchronous-unwind-tables -Wl,-x")])
+def test_a_filter_that_is_installed_without_the_c_library(lab, way, flags):
+    target = lab.target(own_filter(flags), way)
+    code = Code(target.pid)
+    report = lab.trace_work(target, "time", "work")
+    assert counts(report, "work") == (1, 1) and not code.changed()
+    target.finish()
+
+
+@pytest.mark.parametrize("way", ["prctl", "syscall"])
+@pytest.mark.parametrize("cc", ["gcc", "musl-gcc"])
+def test_a_filter_from_a_static_c_library_with_no_names(lab, cc, way):
+    # musl-gcc does not look where the kernel's headers are.
+    flags = "-static -idirafter /usr/include -idirafter /usr/include/x86_64-linux-gnu"
+    program = lab.copy(own_filter(flags, cc=cc))
+    lab.run("strip", "--keep-symbol=work", program)
+    target = lab.target(program, way)
+    assert counts(lab.trace_work(target, "time", "work"), "work") == (1, 1)
+    target.finish()
+
+
+@pytest.mark.parametrize("way", ["prctl", "inline"])
+def test_a_filter_from_a_library_that_is_loaded_later(lab, way):
+    plugin = own_filter(["-shared", "-fPIC", f'-DPLUGIN="{way}"'], name="plugin.so")
+    target = lab.target(own_filter("-DHOST"), plugin)
+    assert counts(lab.trace_work(target, "time", "work"), "work") == (1, 1)
+    target.finish()
+
+
+def test_the_c_library_is_left_alone_if_nothing_can_call_its_wrappers(lab):
+    target = lab.target(own_filter("-DHOST"), "no plugin")
+    code = Code(target.pid)
+    lab.attach(target, "time", "work")
+    assert code.changed() and not any("libc.so" in name for name in code.changed())
+
+
+@pytest.mark.parametrize("launched", [False, True], ids=["attached", "launched"])
+def test_a_filter_that_go_installs(lab, launched):
+    program = build("go_filter.go")
+    script = "pid$target::main.work:entry { @[copyinstr(uregs[R_RAX])] = count(); }"
+    if launched:
+        tracer = target = lab.target(SONDE, "-n", script, "-c", program)
+    else:
+        target = lab.target(program)
+        tracer = lab.start(SONDE, "-n", script, "-p", target.pid)
+        tracer.expect("matched", "stderr")
+    target.work()
+    target.finish()
+    assert ["text", "1"] in [line.split() for line in tracer.finish().stdout.splitlines()]
+
+
 @either_user
 def test_the_clean_up_after_a_kill_heeds_the_filter(lab, user):
     target = lab.target(build("narrow_filter.c"), "seccomp", "may-wake", user=user)

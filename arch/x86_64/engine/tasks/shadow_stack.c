@@ -2,6 +2,7 @@
 
 #include "breakpoints/plan/survey.h"
 #include "engine/concerns/parking.h"
+#include "engine/state/images.h"
 #include "engine/tasks/choice.h"
 #include "symbols/image.h"
 #include "tracer/proc/layout.h"
@@ -44,17 +45,14 @@ static uint64_t find_instruction(struct image *img, uint64_t addr)
 	return start;
 }
 
-static void watch_segment(struct choice *choice, struct image *img, uint64_t start)
+static void search_segment(struct image *img, uint64_t start, address_vec *out)
 {
 	for (uint64_t at = start;
 	     (at = image_find(img, at + 1, UINT64_MAX, request, sizeof(request)));) {
 		uint64_t site = is_near_call(img, at, start) ? find_instruction(img, at) : 0;
 
 		if (site)
-			choice_want(choice,
-			            &(struct want){.addr = site,
-			                           .consumer = {CONSUMER_ENGINE, ON_INSTRUCTION,
-			                                        SHADOW_STACK_PROBE}});
+			vec_push(out, site);
 	}
 }
 
@@ -65,10 +63,17 @@ void shadow_stack_watch(struct choice *choice)
 	size_t count = 0;
 	const struct segment *segments = img ? image_segments(img, &count) : NULL;
 
-	if (!(choice->loaded->is_program || choice->loaded->is_loader) ||
+	if (!img || !(choice->loaded->is_program || choice->loaded->is_loader) ||
 	    !(choice->task->is_fresh || choice->object->demands.code))
 		return;
-	for (size_t i = 0; i < count; i++)
+	struct file_clues *clues = images_clues(choice->task->space->engine, img);
+
+	for (size_t i = 0; i < count && !clues->has_shadow_sites; i++)
 		if (segments[i].executable)
-			watch_segment(choice, img, segments[i].addr);
+			search_segment(img, segments[i].addr, &clues->shadow_sites);
+	clues->has_shadow_sites = true;
+	vec_foreach (site, &clues->shadow_sites)
+		choice_want(choice, &(struct want){.addr = *site,
+		                                   .consumer = {CONSUMER_ENGINE, ON_INSTRUCTION,
+		                                                SHADOW_STACK_PROBE}});
 }
