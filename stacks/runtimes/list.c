@@ -1,10 +1,12 @@
 /* Every language whose frames sonde can show. */
 #include "base/macros.h"
+#include "stacks/runtimes/hotspot/hotspot.h"
 #include "stacks/runtimes/python/python.h"
 #include "stacks/runtimes_private.h"
 
 const struct runtime *const runtime_list[] = {
         &python_runtime,
+        &hotspot_runtime,
         NULL,
 };
 

@@ -1,0 +1,184 @@
+/* Java's frames in the stacks of a HotSpot virtual machine. They all lie on the machine's stack, so
+ * a thread can be unwound from a plain copy, at any instruction and with no safepoint. */
+#include "stacks/runtimes/hotspot/hotspot.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/mem.h"
+#include "stacks/runtimes/hotspot/frames.h"
+
+struct hotspot {
+	struct hotspot_vm vm;
+	struct hotspot_code_cache cache;
+	uint64_t rounds; /* each stack is one */
+};
+
+/* A walk's notes. The depths count the machine's frames up to a method's, that one included. */
+enum {
+	NOTE_ROUND,
+	NOTE_FIRST_JAVA_DEPTH,
+	NOTE_LAST_JAVA_DEPTH,
+};
+
+static bool is_in(const struct layout_object *object)
+{
+	return strcmp(image_name(object->image), "libjvm.so") == 0 &&
+	       image_export(object->image, "gHotSpotVMStructs");
+}
+
+static void *open_hotspot(pid_t pid, const struct layout_object *object, struct error *err)
+{
+	struct hotspot hotspot = {0};
+
+	return hotspot_vm_open(&hotspot.vm, pid, object, err) ? mem_dup(&hotspot, sizeof(hotspot))
+	                                                      : NULL;
+}
+
+static void close_hotspot(void *state)
+{
+	struct hotspot *hotspot = state;
+
+	hotspot_code_cache_free(&hotspot->cache);
+	free(hotspot);
+}
+
+bool hotspot_may_return_to(const struct hotspot_step *step, uint64_t pc)
+{
+	enum hotspot_code_kind callee = step->code->kind;
+
+	if (pc == step->cache->call_stub_return)
+		return true;
+	/* The virtual machine's own code calls stubs, but methods only through the call stub. */
+	if (!hotspot_code_cache_holds(step->cache, step->vm, pc)) {
+		const struct layout_object *object = layout_find(step->copy->layout, pc);
+
+		return callee == HOTSPOT_STUB && object && object->image &&
+		       image_is_code(object->image, pc - object->bias);
+	}
+	const struct hotspot_code *caller = hotspot_code_at(step->cache, step->vm, pc, step->round);
+
+	if (!caller || caller->kind == HOTSPOT_INTERPRETER)
+		return caller;
+	const struct hotspot_place *place = hotspot_code_place(caller, pc);
+
+	if ((place && place->pc == pc) || pc == caller->deopt_handlers[0] ||
+	    pc == caller->deopt_handlers[1])
+		return true;
+	/* The compiler records every call of a method. */
+	if (callee == HOTSPOT_STUB || (caller->kind == HOTSPOT_COMPILED && !caller->places.count))
+		return hotspot_follows_call(step->vm, pc);
+	return false;
+}
+
+static bool add_interpreted(const struct hotspot_step *step, struct runtime_walk *walk)
+{
+	const struct hotspot_method *method =
+	        hotspot_method_at(&step->cache->methods, step->vm, step->method, step->round);
+
+	if (!method)
+		return false;
+	int64_t bytecode = hotspot_method_bytecode(method, step->bytecode);
+
+	if (bytecode == HOTSPOT_NO_BYTECODE)
+		bytecode = step->saved_code_slot ? hotspot_method_bytecode(method, step->saved_code)
+		                                 : 0;
+	runtime_add_frame(walk, hotspot_method_frame(method, bytecode));
+	return true;
+}
+
+/* A place describes the code that leads up to it. */
+static const struct hotspot_place *place_of(const struct hotspot_step *step)
+{
+	if (step->pc < step->code->prologue_end)
+		return NULL;
+	return hotspot_code_place(step->code, step->pc + !step->is_return);
+}
+
+static bool add_compiled(const struct hotspot_step *step, struct runtime_walk *walk)
+{
+	struct report_frame frames[HOTSPOT_INLINING_MAX];
+	size_t count =
+	        hotspot_code_frames(step->cache, step->vm, step->code, place_of(step), frames);
+
+	for (size_t i = 0; i < count; i++)
+		runtime_add_frame(walk, frames[i]);
+	return count;
+}
+
+static void add_stub(const struct hotspot_code *code, struct runtime_walk *walk)
+{
+	char name[sizeof(code->name) + sizeof("[]")];
+
+	snprintf(name, sizeof(name), "[%s]", code->name);
+	runtime_add_frame(walk, (struct report_frame){.name = name});
+}
+
+/* False if the frame's method cannot be read. */
+static bool add_frames(const struct hotspot_step *step, struct runtime_walk *walk)
+{
+	size_t depth = walk->stack->depth;
+	enum hotspot_code_kind kind = step->code->kind;
+
+	if (!step->has_method) {
+		if (kind >= HOTSPOT_ADAPTER && step->pc != step->cache->call_stub_return)
+			add_stub(step->code, walk);
+		return true;
+	}
+	if (!walk->notes[NOTE_FIRST_JAVA_DEPTH])
+		walk->notes[NOTE_FIRST_JAVA_DEPTH] = depth;
+	walk->notes[NOTE_LAST_JAVA_DEPTH] = depth;
+	return kind == HOTSPOT_INTERPRETER ? add_interpreted(step, walk) : add_compiled(step, walk);
+}
+
+static enum runtime_step take_step(void *state, struct runtime_walk *walk)
+{
+	struct hotspot *hotspot = state;
+	uint64_t pc = walk->registers.value[REGISTER_PC];
+	size_t depth = walk->stack->depth;
+
+	hotspot->vm.tid = walk->copy->tid;
+	if (!hotspot_code_cache_holds(&hotspot->cache, &hotspot->vm, pc))
+		return RUNTIME_NOT_MINE;
+	hotspot_code_cache_trim(&hotspot->cache);
+	if (!walk->notes[NOTE_ROUND])
+		walk->notes[NOTE_ROUND] = ++hotspot->rounds;
+	struct hotspot_step step = {
+	        .vm = &hotspot->vm,
+	        .cache = &hotspot->cache,
+	        .copy = walk->copy,
+	        .round = walk->notes[NOTE_ROUND],
+	        .registers = walk->registers,
+	        .is_return = walk->is_return,
+	        .is_calling_java = depth > 1 && walk->notes[NOTE_LAST_JAVA_DEPTH] == depth - 1,
+	        .pc = pc};
+
+	step.code = hotspot_code_at(step.cache, step.vm, pc, step.round);
+	enum runtime_step result = step.code ? hotspot_step_out(&step) : RUNTIME_CUT;
+
+	if (result == RUNTIME_NOT_MINE)
+		return result;
+	walk->stack->frames[depth - 1].is_hidden = true;
+	if (!step.code || !add_frames(&step, walk))
+		return RUNTIME_CUT;
+	walk->registers = step.registers;
+	walk->is_return = true;
+	return result;
+}
+
+/* What the virtual machine does for the innermost method is shown, but not how it called methods.
+ */
+static void finish(void *state, struct runtime_walk *walk)
+{
+	(void)state;
+	if (walk->notes[NOTE_FIRST_JAVA_DEPTH])
+		runtime_hide_own_frames(walk, walk->notes[NOTE_FIRST_JAVA_DEPTH]);
+}
+
+const struct runtime hotspot_runtime = {
+        .is_in = is_in,
+        .open = open_hotspot,
+        .close = close_hotspot,
+        .step = take_step,
+        .finish = finish,
+};
