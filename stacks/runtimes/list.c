@@ -2,11 +2,13 @@
 #include "base/macros.h"
 #include "stacks/runtimes/hotspot/hotspot.h"
 #include "stacks/runtimes/python/python.h"
+#include "stacks/runtimes/v8/v8.h"
 #include "stacks/runtimes_private.h"
 
 const struct runtime *const runtime_list[] = {
         &python_runtime,
         &hotspot_runtime,
+        &v8_runtime,
         NULL,
 };
 
