@@ -136,6 +136,9 @@ void image_close(struct image *img)
 	vec_free(&img->segments);
 	vec_free(&img->names);
 	vec_free(&img->symbols);
+	vec_free(&img->symbol_facts);
+	map_free_with_values(&img->part_heads);
+	vec_free(&img->async_panics);
 	vec_free(&img->ranges);
 	vec_free(&img->labels);
 	vec_free(&img->variables);

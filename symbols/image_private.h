@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/map.h"
 #include "base/vec.h"
 #include "symbols/cursor.h"
 #include "symbols/eh_frame.h"
@@ -17,6 +18,8 @@ enum image_index {
 	INDEX_NAMES,
 	INDEX_FRAMES,
 	INDEX_RANGES,
+	INDEX_PARTS,
+	INDEX_ASYNC_PANICS,
 	INDEX_VARIABLES,
 	INDEX_RELOCATIONS,
 	INDEX_LANDING_PADS,
@@ -39,7 +42,14 @@ struct name {
 	uint64_t addr, size;
 	uint32_t unit; /* tells apart the source files of local symbols; 0 for global ones */
 	uint8_t kind;
-	bool is_local, is_old_version;
+	bool is_local, is_old_version, is_weak;
+	bool is_hidden; /* global in the source, and made local by the linker */
+};
+
+/* What tells apart two functions of one name, or two names of one function. */
+struct symbol_facts {
+	uint32_t unit; /* of a function that is static in the source; else 0 */
+	bool is_local, is_old_version, is_weak, is_label;
 };
 
 /* The dynamic section, and the tables that it points to. */
@@ -88,6 +98,9 @@ struct image {
 	VEC(struct name) names; /* in no order */
 	bool has_symtab;
 	VEC(struct symbol) symbols;
+	VEC(struct symbol_facts) symbol_facts; /* one for each symbol */
+	struct map part_heads;                 /* see parts.c */
+	address_vec async_panics;              /* see lookup/async_fn.c */
 	VEC(struct code_range) ranges;
 	address_vec labels;
 	VEC(struct variable) variables;
@@ -175,6 +188,13 @@ size_t name_cold_stem(const char *text);
 /* A port supplies these. */
 bool machine_is_supported(const Elf64_Ehdr *header);
 bool machine_code_is_plt(const uint8_t *code, size_t size);
+
+/* The address that the bytes at `code`, which lie at addr, would mean as an instruction's last
+ * operand. Trying every offset finds all that the code refers to, and some noise. */
+uint64_t machine_reference_at(const uint8_t *code, size_t size, uint64_t addr);
+
+/* True if the code, which lies at addr, calls or jumps to target directly; and by rare chance. */
+bool machine_may_branch_to(const uint8_t *code, size_t size, uint64_t addr, uint64_t target);
 enum frame_state machine_frame_state(Dwarf_Frame *frame);
 extern const uint32_t machine_relative_relocation;
 extern const uint8_t machine_shortest_instruction; /* in bytes */

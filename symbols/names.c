@@ -49,6 +49,8 @@ static void add_symbol(struct image *img, const struct elf_file *file, const Elf
 	name.addr = symbol->st_value;
 	name.size = symbol->st_size;
 	name.is_local = ELF64_ST_BIND(symbol->st_info) == STB_LOCAL;
+	name.is_weak = ELF64_ST_BIND(symbol->st_info) == STB_WEAK;
+	name.is_hidden |= ELF64_ST_VISIBILITY(symbol->st_other) != STV_DEFAULT;
 	if (!name.is_local)
 		name.unit = 0;
 	if (ELF64_ST_TYPE(symbol->st_info) == STT_TLS && symbol->st_shndx != SHN_UNDEF)
@@ -94,18 +96,24 @@ static bool add_symtab(struct image *img, const struct elf_file *file)
 	Elf64_Sym *symbols = elf_file_read_section(file, table);
 	size_t count = strings && symbols ? table->sh_size / sizeof(*symbols) : 0;
 	uint32_t unit = 0;
+	bool is_hidden = false; /* GNU ld lists such symbols under a file with no name */
 
 	vec_reserve(&img->names, img->names.count + count);
 	for (size_t i = 0; i < count; i++) {
-		if (ELF64_ST_TYPE(symbols[i].st_info) == STT_FILE)
+		if (ELF64_ST_TYPE(symbols[i].st_info) == STT_FILE) {
 			unit++;
+			is_hidden = !symbols[i].st_name;
+		}
 		if (symbols[i].st_name >= string_table->sh_size)
 			continue;
 		char *text = strings + symbols[i].st_name;
 		bool is_old = !img->is_go && cut_version(text);
 
 		add_symbol(img, file, &symbols[i],
-		           (struct name){.text = text, .unit = unit, .is_old_version = is_old});
+		           (struct name){.text = text,
+		                         .unit = unit,
+		                         .is_old_version = is_old,
+		                         .is_hidden = is_hidden});
 	}
 	free(symbols);
 	return count > 0;

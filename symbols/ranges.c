@@ -123,6 +123,10 @@ static void add_named_ranges(struct image *img)
 	vec_foreach (name, &names) {
 		vec_push(&img->symbols,
 		         (struct symbol){name->text, name->addr, name->kind == NAME_IFUNC});
+		vec_push(&img->symbol_facts,
+		         (struct symbol_facts){name->is_hidden ? 0 : name->unit, name->is_local,
+		                               name->is_old_version, name->is_weak,
+		                               name->kind == NAME_LABEL});
 		if (!img->ranges.count || vec_last(&img->ranges)->addr != name->addr) {
 			uint64_t owner =
 			        img->is_go && !name->unit ? 0 : find_owner(&names, &index, name);

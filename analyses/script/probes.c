@@ -452,6 +452,7 @@ void probes_free(struct script_probes *probes)
 	dict_free(&probes->by_place);
 	dict_free(&probes->by_names);
 	map_free(&probes->by_id);
+	map_free_with_values(&probes->whole_names);
 	map_free(&probes->by_offset);
 	free(probes->counts);
 	probes_forget_clauses(probes);

@@ -19,13 +19,14 @@ struct script_probes {
 	probe_vec all;
 	struct dict by_names, by_place;
 	struct map by_id, by_offset;
-	size_t *counts;      /* of matches, by the number of the description */
-	probe_vec *matches;  /* of the description being searched for */
-	size_t enablings;    /* how many pairs of a probe and a clause there are */
-	size_t rates;        /* how many tick and profile probes there are */
-	bool has_too_many;   /* the search was cut short at MATCH_LIMIT */
-	struct dict objects; /* a probe_vec for each object that has been searched */
-	probe_vec *found;    /* the probe_vec of the object being searched */
+	size_t *counts;         /* of matches, by the number of the description */
+	struct map whole_names; /* for the pid provider, by the number of the description */
+	probe_vec *matches;     /* of the description being searched for */
+	size_t enablings;       /* how many pairs of a probe and a clause there are */
+	size_t rates;           /* how many tick and profile probes there are */
+	bool has_too_many;      /* the search was cut short at MATCH_LIMIT */
+	struct dict objects;    /* a probe_vec for each object that has been searched */
+	probe_vec *found;       /* the probe_vec of the object being searched */
 	uint32_t next_id;
 	uint8_t *region;
 	size_t region_size, region_used;

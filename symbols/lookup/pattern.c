@@ -3,12 +3,11 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fnmatch.h>
-#include <inttypes.h>
+#include <string.h>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/mem.h"
-#include "symbols/demangle.h"
-#include "symbols/image_private.h"
 
 /* Words that a demangled name can hold although the mangled one does not. */
 static const char implied_words[] =
@@ -63,6 +62,33 @@ static const char *find_separator(const char *text)
 	return NULL;
 }
 
+/* Parameters and arguments may be typed in other words than the symbol's, so only names count. */
+static void read_as_name(struct pattern *pattern)
+{
+	const char *function = pattern->function;
+	struct buffer names = {0};
+
+	pattern->has_path = name_path_parse(function, &pattern->path);
+	/* On its own, "operator*" means every operator. */
+	if (pattern->is_glob && (!strpbrk(function, "([<") && !strstr(function, ":operator")))
+		pattern->has_path = false;
+	for (size_t i = 0; pattern->has_path && i < pattern->path.count; i++) {
+		const struct name_part *part = &pattern->path.parts[i];
+
+		if (!part->is_closure && !part->is_operator)
+			buffer_printf(&names, "%.*s ", (int)part->name.length, part->name.start);
+	}
+	pattern->required_name = find_required_text(buffer_text(&names));
+	pattern->required_lower = mem_strdup(pattern->required_name);
+	for (char *at = pattern->required_lower; *at; at++)
+		*at = (char)tolower((unsigned char)*at);
+	if (!strcmp(pattern->required_lower, pattern->required_name)) {
+		free(pattern->required_lower);
+		pattern->required_lower = NULL;
+	}
+	buffer_free(&names);
+}
+
 static bool parse_function(struct pattern *pattern, struct error *err)
 {
 	const char *function = pattern->function;
@@ -75,6 +101,7 @@ static bool parse_function(struct pattern *pattern, struct error *err)
 	pattern->is_address = !strncasecmp(function, "0x", 2);
 	pattern->is_glob = strpbrk(function, "*?[");
 	pattern->required_text = find_required_text(function);
+	read_as_name(pattern);
 	if (!pattern->is_address)
 		return true;
 	char *end;
@@ -116,6 +143,8 @@ void pattern_free(struct pattern *pattern)
 	free(pattern->object);
 	free(pattern->object_path);
 	free(pattern->required_text);
+	free(pattern->required_name);
+	free(pattern->required_lower);
 	free(pattern);
 }
 
@@ -195,134 +224,4 @@ bool pattern_wants_object(const struct pattern *pattern, const char *path)
 	if (!strcmp(name, "[vdso]"))
 		return !strcmp(object, "vdso") || !fnmatch(object, name, 0);
 	return object_matches_name(object, name) || object_links_to(object, path);
-}
-
-/* Names hold glob characters themselves: operator[], f(char*), main.(*T).Run. */
-static bool matches_text(const struct pattern *pattern, const char *text)
-{
-	return !strcmp(pattern->function, text) ||
-	       (pattern->is_glob && !fnmatch(pattern->function, text, 0));
-}
-
-static bool matches_form(const struct pattern *pattern, const char *raw, char *form(const char *))
-{
-	char *text = form(raw);
-	bool matches = matches_text(pattern, text);
-
-	if (!matches && form == demangle_short && demangle_applies(raw)) {
-		demangle_drop_templates(text);
-		matches = matches_text(pattern, text);
-	}
-	free(text);
-	return matches;
-}
-
-bool pattern_matches_name(const struct pattern *pattern, const char *raw)
-{
-	if (!strstr(raw, pattern->required_text))
-		return false;
-	if (matches_text(pattern, raw))
-		return true;
-	if (!demangle_applies(raw))
-		return strchr(raw, '.') && matches_form(pattern, raw, demangle_short);
-	/* A template's long form starts with its return type, which "Cache::*" must not match. */
-	return matches_form(pattern, raw, demangle_short) || matches_form(pattern, raw, demangle) ||
-	       (!pattern->is_glob && matches_form(pattern, raw, demangle_long));
-}
-
-static bool names_exactly(const struct pattern *pattern, const char *raw)
-{
-	struct pattern literal = *pattern;
-
-	literal.is_glob = false;
-	/* A name with a glob character also has one of these, so few need demangling. */
-	return !pattern->is_glob ||
-	       ((strpbrk(pattern->function, "([<") || strstr(pattern->function, "operator")) &&
-	        pattern_matches_name(&literal, raw));
-}
-
-static void add_match(match_vec *out, const struct pattern *pattern, const struct symbol *symbol)
-{
-	vec_push(out, (struct match){symbol->addr, demangle(symbol->name), symbol->name,
-	                             symbol->is_ifunc, names_exactly(pattern, symbol->name)});
-}
-
-/* Accepts only the known start of a function: any other address might be inside an instruction. */
-static void match_address(const struct pattern *pattern, struct image *img, match_vec *out)
-{
-	const struct code_range *range = image_range_at(img, pattern->addr);
-
-	if (!range || range->addr != pattern->addr || range->owner || range->is_plt)
-		return;
-	if (range->symbol)
-		add_match(out, pattern, &(struct symbol){range->symbol->name, range->addr, false});
-	else
-		vec_push(out, (struct match){.addr = pattern->addr,
-		                             .name = mem_printf("0x%" PRIx64, pattern->addr),
-		                             .is_exact = true});
-}
-
-static bool any_name_matches(const struct pattern *pattern, struct image *img)
-{
-	size_t count;
-	const struct name *names = image_names(img, &count);
-
-	for (size_t i = 0; i < count; i++)
-		if (names[i].kind != NAME_VARIABLE && pattern_matches_name(pattern, names[i].text))
-			return true;
-	return false;
-}
-
-static bool is_function(struct image *img, const struct symbol *symbol)
-{
-	const struct code_range *range = image_range_at(img, symbol->addr);
-
-	return range && !range->owner && !range->is_plt &&
-	       (image_is_go(img) || !name_cold_stem(symbol->name));
-}
-
-/* The compiler may split "f.part.0" off f, which calls it. Asking for f means f, if it is there. */
-static bool is_split_from_function(struct image *img, const char *raw)
-{
-	const char *suffix = strstr(raw, ".part.");
-
-	if (!suffix)
-		return false;
-	char *whole = mem_strndup(raw, (size_t)(suffix - raw));
-	bool exists = image_lookup(img, whole) != 0;
-
-	free(whole);
-	return exists;
-}
-
-void pattern_match(const struct pattern *pattern, struct image *img, match_vec *out)
-{
-	if (pattern->is_address) {
-		match_address(pattern, img, out);
-		return;
-	}
-	img = image_with_names(img);
-	if (!any_name_matches(pattern, img))
-		return;
-	size_t count;
-	const struct symbol *symbols = image_symbols(img, &count), *last = NULL;
-
-	for (const struct symbol *symbol = symbols; symbol && symbol < symbols + count; symbol++) {
-		if (last && last->addr == symbol->addr && last->is_ifunc == symbol->is_ifunc)
-			continue;
-		if (!pattern_matches_name(pattern, symbol->name) || !is_function(img, symbol))
-			continue;
-		if (!pattern->is_glob && !strstr(pattern->function, ".part.") &&
-		    is_split_from_function(img, symbol->name))
-			continue;
-		add_match(out, pattern, symbol);
-		last = symbol;
-	}
-}
-
-void matches_free(match_vec *matches)
-{
-	vec_foreach (match, matches)
-		free(match->name);
-	vec_free(matches);
 }

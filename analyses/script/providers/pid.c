@@ -10,6 +10,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "breakpoints/plan/survey.h"
+#include "symbols/demangle.h"
 #include "symbols/dwarf/signature.h"
 #include "symbols/image.h"
 #include "symbols/lookup/pattern.h"
@@ -125,6 +126,22 @@ static void offer_address(struct search *search)
 	survey_close(survey);
 }
 
+/* Whether one of the target's objects has a function of the whole name. */
+static bool is_whole_name(const struct search *search, const struct pattern *pattern)
+{
+	struct map *known = &search->probes->whole_names;
+	bool *is_whole = map_get(known, search->description->number);
+
+	if (is_whole)
+		return *is_whole;
+	is_whole = map_obtain(known, search->description->number, sizeof(*is_whole));
+	vec_foreach (object, &search->probes->targets->objects)
+		*is_whole = *is_whole ||
+		            (module_matches(search->description->parts[VM_MODULE], object) &&
+		             pattern_has_whole_match(pattern, object->image));
+	return *is_whole;
+}
+
 static void offer(struct search *search)
 {
 	const struct script_description *description = search->description;
@@ -140,6 +157,8 @@ static void offer(struct search *search)
 
 	if (pattern)
 		pattern_match(pattern, search->object->image, &matches);
+	if (matches.count && matches.items[0].is_partial && is_whole_name(search, pattern))
+		matches_drop_partial(&matches);
 	struct survey *survey =
 	        matches.count && *description->parts[VM_PROVIDER] && wants_offsets(description)
 	                ? survey_open(search->object->image)
@@ -147,9 +166,13 @@ static void offer(struct search *search)
 
 	vec_foreach (match, &matches) {
 		offer_function(search, match);
-		if (survey && !match->is_ifunc)
-			offer_instructions(search, survey, match->name, match->addr, match->addr,
-			                   match->is_exact);
+		if (!survey || match->is_ifunc)
+			continue;
+		/* An offset means something in one copy only. */
+		char *name = match->copy_of ? demangle(match->raw) : mem_strdup(match->name);
+
+		offer_instructions(search, survey, name, match->addr, match->addr, match->is_exact);
+		free(name);
 	}
 	if (survey)
 		survey_close(survey);

@@ -34,6 +34,28 @@ bool machine_code_is_plt(const uint8_t *code, size_t size)
 	                                               (code[6] == 0xff || code[6] == 0xf2)));
 }
 
+uint64_t machine_reference_at(const uint8_t *code, size_t size, uint64_t addr)
+{
+	int32_t distance;
+
+	if (size < sizeof(distance))
+		return 0;
+	memcpy(&distance, code, sizeof(distance));
+	return addr + sizeof(distance) + (uint64_t)(int64_t)distance;
+}
+
+bool machine_may_branch_to(const uint8_t *code, size_t size, uint64_t addr, uint64_t target)
+{
+	for (size_t i = 1; i < size; i++) {
+		bool is_short_jump = code[i - 1] == 0xeb || (code[i - 1] & 0xf0) == 0x70;
+
+		if (machine_reference_at(code + i, size - i, addr + i) == target ||
+		    (is_short_jump && addr + i + 1 + (uint64_t)(int64_t)(int8_t)code[i] == target))
+			return true;
+	}
+	return false;
+}
+
 enum frame_state machine_frame_state(Dwarf_Frame *frame)
 {
 	Dwarf_Op *rule;
