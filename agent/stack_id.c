@@ -46,6 +46,20 @@ static bool walk(const struct hit *hit, struct stack_nodes *nodes, uint64_t sp, 
 	return true;
 }
 
+static uint64_t read_word(const void *unused, uint64_t addr)
+{
+	(void)unused;
+	return agent_load(addr).word;
+}
+
+static uint32_t find_leaf(struct stack_nodes *nodes, const struct stack_bounds *bounds, uint32_t id)
+{
+	uint64_t hash = frame_chain_hash(bounds->chain, read_word, NULL);
+
+	return hash ? shared_table_find(shared_table_of(nodes->table), stack_leaf_wide(hash), id)
+	            : 0;
+}
+
 uint32_t agent_stack_id(const struct hit *hit, struct stack_nodes *nodes,
                         struct stack_bounds *bounds, uint64_t sp, uint64_t origin)
 {
@@ -60,7 +74,15 @@ uint32_t agent_stack_id(const struct hit *hit, struct stack_nodes *nodes,
 	}
 	bool is_whole = id && walk(hit, nodes, sp, &id, &end);
 
-	*bounds = (struct stack_bounds){start, end, seal_of(hit, start, end)};
+	bounds->start = start;
+	bounds->end = end;
+	bounds->seal = seal_of(hit, start, end);
+	if (is_whole && unlikely(shared_entry(nodes->table, id)->varies)) {
+		uint32_t leaf = find_leaf(nodes, bounds, id);
+
+		is_whole = leaf;
+		id = leaf ?: id;
+	}
 	if (likely(is_whole) || nodes->is_full)
 		return id;
 	return (uint32_t)agent_ask(hit, ASK_STACK, (const uint64_t[4]){sp, origin, program});

@@ -3,7 +3,10 @@
  * The daemon unwinds each stack once, and notes in a tree where its return addresses were. From
  * then on, the agent reads only those few words. Any consumer can use this: its analysis keeps a
  * struct stack_nodes in the arena and a struct stack_bounds for each thread, and answers ASK_STACK
- * with stacks/tree.h. */
+ * with stacks/tree.h.
+ *
+ * Return addresses do not decide an interpreter's frames. For such a stack the agent also hashes
+ * the runtime's own list of frames or, if there is none, asks each time. */
 #pragma once
 #include "stats/stack_nodes.h"
 

@@ -218,6 +218,8 @@ static bool unwind_once(struct sampler *sampler, struct stack_copy copy, struct 
 	struct stack stack = stack_unwind(&copy, UNWIND_DEPTH_MAX);
 
 	layout_release(copy.layout);
+	if (sampler->options.native)
+		runtimes_show_native(&stack);
 	stack.kernel = sample->stack.kernel;
 	stack.kernel_depth = sample->stack.kernel_depth;
 	stack_free(&sample->stack);

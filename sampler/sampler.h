@@ -40,6 +40,7 @@ struct sampler_options {
 	bool wall;              /* sample waiting threads too */
 	bool follow;            /* set it if the engine follows child processes */
 	bool needs_kernel_time; /* SAMPLER_AUTO must give stacks for time in the kernel */
+	bool native;            /* stacks show the runtimes' own frames */
 	enum sampler_method method;
 
 	/* Runs on the sampler's own thread while the target runs on. It may call the engine. */

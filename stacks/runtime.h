@@ -12,6 +12,7 @@
 
 struct buffer;
 struct error;
+struct frame_chain;
 
 /* One stack that is being unwound. That may be long after the event, even after the process has
  * ended. So read from the process only what cannot have changed since, or what you can check. */
@@ -53,6 +54,10 @@ struct runtime {
 	 * the threads of a process whose runtime has this hook. Leave it out if those bytes will
 	 * do. */
 	void (*copy)(void *state, const struct stack_copy *copy, struct buffer *out);
+
+	/* Describes the list of frames that `copy` has just followed for a thread, if it is of the
+	 * kind that the agent can follow too. That saves frequent events a stop each. */
+	void (*describe_chain)(void *state, pid_t tid, struct frame_chain *out);
 
 	/* Is offered each frame before the native unwinder. It may call runtime_add_frame, whatever
 	 * it returns. */

@@ -9,6 +9,7 @@
 #include "base/map.h"
 #include "base/mem.h"
 #include "stacks/runtimes_private.h"
+#include "stats/frame_chain.h"
 #include "tracer/memory.h"
 
 enum {
@@ -226,7 +227,30 @@ void runtimes_free_copy(struct stack_copy *copy)
 	copy->runtimes = NULL;
 }
 
+void runtimes_describe_chain(const struct stack_copy *copy, struct frame_chain *out)
+{
+	struct runtime_process *process = copy->runtimes ? find_process(copy->pid, false) : NULL;
+
+	*out = (struct frame_chain){0};
+	for (size_t i = 0; process && runtime_list[i] && !out->head; i++) {
+		struct opened_runtime *opened = &process->runtimes[i];
+
+		pthread_mutex_lock(&opened->lock);
+		if (opened->state && runtime_list[i]->describe_chain)
+			runtime_list[i]->describe_chain(opened->state, copy->tid, out);
+		pthread_mutex_unlock(&opened->lock);
+	}
+	release(process);
+}
+
 /* ---- Unwinding ---- */
+
+bool runtimes_are_in(const struct layout *layout)
+{
+	const struct layout_object *objects[RUNTIMES_MAX];
+
+	return find_objects(layout, objects);
+}
 
 void runtimes_begin(struct runtime_walks *walks, const struct stack_copy *copy, struct stack *stack)
 {

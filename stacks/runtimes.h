@@ -3,6 +3,8 @@
 #pragma once
 #include "stacks/stacks.h"
 
+struct frame_chain;
+
 #define RUNTIME_CUT_NAME "[stack cut]" /* the frame that stands where others are missing */
 
 /* Says who is told of a runtime whose version is unknown; NULL for nobody. */
@@ -20,5 +22,19 @@ bool runtimes_need_copy(pid_t pid, const struct layout *layout);
 void runtimes_copy(struct stack_copy *copy);
 void runtimes_free_copy(struct stack_copy *copy);
 
+/* The list of frames that was copied, for a thread that still waits; zeroed if there is none. */
+void runtimes_describe_chain(const struct stack_copy *copy, struct frame_chain *out);
+
+bool runtimes_are_in(const struct layout *layout);
+
 /* For --native: also shows the runtimes' own C frames, between their languages'. */
 void runtimes_show_native(struct stack *stack);
+
+/* The row for that in an analysis's table of options, given the offset of its flag. */
+#define RUNTIMES_NATIVE_OPTION(flag_offset)                                                        \
+	{                                                                                          \
+		"native", .type = OPTION_FLAG, .offset = (flag_offset),                            \
+		          .help = "show a runtime's own C frames too",                             \
+		          .manual = "In stacks, also show a [runtime's](runtimes.md) own C "       \
+		                    "frames between those of its language."                        \
+	}

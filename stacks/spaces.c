@@ -9,6 +9,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "stacks/frame_names.h"
+#include "stacks/stacks.h"
 #include "symbols/demangle.h"
 #include "symbols/image.h"
 #include "tracer/proc/layout.h"
@@ -17,6 +18,8 @@
 #define LAYOUTS_KEPT 64
 #define DESCRIPTORS_PER_SPACE 8 /* set aside for the files that a space may keep open */
 #define KERNEL_FRAME_BASE (UINT64_C(0xfffe) << 48) /* where nothing is ever mapped */
+#define RUNTIME_FRAME_BASE (UINT64_C(0xfffd) << 48)
+#define RUNTIME_FRAMES_MAX (1 << 20)
 
 struct space {
 	VEC(struct layout *) layouts; /* oldest first; each has an object that the next has not */
@@ -29,6 +32,7 @@ struct spaces {
 	uint32_t count;
 	size_t forget_at; /* old spaces are forgotten when this many are known */
 	struct dict kernel_frames;
+	struct dict runtime_frames; /* by their names as they are printed */
 };
 
 static size_t spaces_allowed(void)
@@ -61,6 +65,7 @@ void spaces_free(struct spaces *spaces)
 	map_foreach (entry, &spaces->known)
 		free_space(entry->value);
 	dict_free(&spaces->kernel_frames);
+	dict_free(&spaces->runtime_frames);
 	map_free(&spaces->known);
 	map_free(&spaces->current);
 	pthread_mutex_destroy(&spaces->lock);
@@ -231,9 +236,62 @@ static char *name_in_kernel(struct spaces *spaces, uint64_t addr, bool is_return
 	return name ? name : frame_name_in_kernel(addr - is_return);
 }
 
+/* Such a frame reads FILE`FUNCTION:LINE. */
+static uint64_t runtime_frame_address(struct spaces *spaces, const struct report_frame *frame)
+{
+	struct buffer text = {0};
+
+	if (frame->file && *frame->file)
+		buffer_printf(&text, "%s`", basename(frame->file));
+	buffer_printf(&text, frame->line ? "%s:%u" : "%s", frame->name, frame->line);
+	struct dict_key key = dict_text(buffer_text(&text), 0);
+
+	pthread_mutex_lock(&spaces->lock);
+	const struct dict_entry *entry = spaces->runtime_frames.entries.count < RUNTIME_FRAMES_MAX
+	                                         ? dict_add(&spaces->runtime_frames, key)
+	                                         : dict_find(&spaces->runtime_frames, key);
+
+	pthread_mutex_unlock(&spaces->lock);
+	buffer_free(&text);
+	return RUNTIME_FRAME_BASE + (entry ? entry->index : RUNTIME_FRAMES_MAX);
+}
+
+size_t spaces_stack(struct spaces *spaces, const struct stack *stack, uint64_t *out,
+                    size_t capacity)
+{
+	size_t count = 0, next = 0;
+
+	for (size_t i = 0; i <= stack->depth && count < capacity; i++) {
+		for (; next < stack->runtime_frames.count && count < capacity &&
+		       stack->runtime_frames.items[next].at <= i;
+		     next++)
+			out[count++] = runtime_frame_address(
+			        spaces, &stack->runtime_frames.items[next].frame);
+		if (i < stack->depth && !stack->frames[i].is_hidden && count < capacity)
+			out[count++] = stack->frames[i].pc;
+	}
+	return count;
+}
+
+/* False if the address was not made up for a runtime's frame. */
+static bool name_runtime_frame(struct spaces *spaces, uint64_t addr, struct buffer *out)
+{
+	uint64_t index = addr - RUNTIME_FRAME_BASE;
+
+	pthread_mutex_lock(&spaces->lock);
+	bool is_known = index < spaces->runtime_frames.entries.count;
+
+	if (is_known)
+		text_add_printable(out, spaces->runtime_frames.entries.items[index]->bytes);
+	pthread_mutex_unlock(&spaces->lock);
+	return is_known;
+}
+
 void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_return,
                  enum address_form form, struct buffer *out)
 {
+	if (name_runtime_frame(spaces, addr, out))
+		return;
 	struct layout *layout = find_layout(spaces, space, addr - is_return);
 
 	if (layout) {

@@ -13,6 +13,7 @@
 struct buffer;
 struct layout;
 struct spaces;
+struct stack;
 
 enum address_form {
 	AS_ADDRESS,  /* module`function+0x10 */
@@ -35,6 +36,11 @@ pid_t spaces_pid(uint64_t number);
 
 /* Makes up an address for a kernel frame of which only the name is known. */
 uint64_t spaces_kernel_frame(struct spaces *spaces, const char *name);
+
+/* Gives the addresses of the frames that a stack shows, and returns their number. It makes up an
+ * address for each of a runtime's frames. */
+size_t spaces_stack(struct spaces *spaces, const struct stack *stack, uint64_t *out,
+                    size_t capacity);
 
 /* Appends an address's name. A return address is named for the call before it. */
 void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_return,

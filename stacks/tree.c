@@ -5,7 +5,9 @@
 #include "base/buffer.h"
 #include "base/mem.h"
 #include "breakpoints/code/instruction.h"
+#include "stacks/runtimes.h"
 #include "stacks/table.h"
+#include "stacks/tree_leaves.h"
 #include "tracer/proc/layout.h"
 
 enum {
@@ -23,8 +25,9 @@ struct node {
 	uint32_t slots[STACK_NODE_SLOTS];
 	uint32_t shown; /* its id in the table, once it has been named */
 	pid_t pid;
-	bool ends_stack;
+	bool ends_stack, varies;
 	struct layout *layout;
+	struct stack *leaf; /* see stacks/tree_leaves.h; NULL for other nodes */
 };
 
 struct stack_tree {
@@ -40,6 +43,7 @@ struct stack_tree {
 	pthread_mutex_t lock;   /* guards the rest; a target may be waiting for it */
 	VEC(struct node) nodes; /* the first stands for none */
 	struct dict keys;       /* in the order of the nodes, from the second on */
+	struct dict leaf_contents;
 	uint64_t fruitless_questions;
 	unsigned new_layouts; /* about how many the nodes have got since the last trim */
 };
@@ -62,8 +66,11 @@ void stack_tree_free(struct stack_tree *tree)
 {
 	if (!tree)
 		return;
-	vec_foreach (node, &tree->nodes)
+	vec_foreach (node, &tree->nodes) {
 		layout_release(node->layout);
+		tree_leaf_free(node->leaf);
+	}
+	dict_free(&tree->leaf_contents);
 	vec_free(&tree->nodes);
 	dict_free(&tree->keys);
 	stack_table_free(tree->table);
@@ -101,8 +108,8 @@ struct stack stack_tree_unwind(struct stack_copy *copy, struct stack_question qu
 	registers[REGISTER_SP] = question.sp + CALL_PUSH_SIZE;
 	struct stack stack = stack_unwind(copy, STACK_TREE_DEPTH);
 
-	stack.frames[0] = (struct unwind_frame){
-	        .pc = return_address, .sp = registers[REGISTER_SP], .is_return = true};
+	stack.frames[0].pc = return_address;
+	stack.frames[0].is_return = true;
 	return stack;
 }
 
@@ -153,8 +160,9 @@ static void fill_slots(struct stack_tree *tree, uint32_t index)
 		add_slot(tree, index, STACK_TREE_REACH + i);
 }
 
-/* Goes from the outermost frame inwards, so that the agent never sees half a stack. */
-static void publish(struct stack_tree *tree, const struct step *steps, size_t count)
+/* Goes from the outermost frame inwards, so that the agent never sees half a stack. Tells
+ * whether the agent has learnt anything. */
+static bool publish(struct stack_tree *tree, const struct step *steps, size_t count)
 {
 	bool has_learnt = false;
 
@@ -168,7 +176,7 @@ static void publish(struct stack_tree *tree, const struct step *steps, size_t co
 		has_learnt |= steps[i].is_new;
 		has_learnt |= i > 0 && add_slot(tree, node->parent, steps[i].slot);
 	}
-	tree->fruitless_questions += !has_learnt;
+	return has_learnt;
 }
 
 /* The slot that holds a frame's return address, or 0 if none does: past a signal frame, say. */
@@ -238,17 +246,46 @@ static size_t intern_frames(struct stack_tree *tree, const struct stack_copy *co
 	return depth;
 }
 
+/* Whether another stack may have the same return addresses, and yet other frames. */
+static bool stack_varies(const struct stack *stack)
+{
+	return stack->runtime_frames.count;
+}
+
+/* Adds a stack with a runtime's frames under the node at which its return addresses end. */
+static struct step add_leaf(struct stack_tree *tree, const struct stack_copy *copy,
+                            const struct stack *stack, const struct frame_chain *chain,
+                            uint32_t parent)
+{
+	uint64_t hash = tree_leaf_hash(copy, stack, chain, &tree->leaf_contents);
+	struct step step = intern_node(tree, stack, parent, stack_leaf_wide(hash));
+
+	if (!tree->nodes.items[step.index].leaf)
+		tree->nodes.items[step.index].leaf = tree_leaf_make(stack);
+	return step;
+}
+
+static void end_stack(struct stack_tree *tree, uint32_t id, uint8_t role)
+{
+	tree->nodes.items[id].ends_stack = true;
+	STORE(tree->shared->table.entries[id].role, role);
+}
+
 uint32_t stack_tree_add(struct stack_tree *tree, const struct stack_copy *copy,
                         const struct stack *stack, struct stack_question question, uint8_t role)
 {
 	struct step steps[STACK_TREE_DEPTH + 1] = {0};
 	bool is_at_site = question.origin & STACK_AT_SITE;
 	struct stack steady = *stack;
+	struct frame_chain chain;
 	uint32_t id = 0;
 
 	steady.depth = steady_depth(stack);
+	runtimes_describe_chain(copy, &chain);
+	if (question.bounds)
+		question.bounds->chain = chain;
 	pthread_mutex_lock(&tree->lock);
-	if (tree->nodes.count + ARRAY_SIZE(steps) >= STACK_NODE_LIMIT ||
+	if (tree->nodes.count + ARRAY_SIZE(steps) + 1 >= STACK_NODE_LIMIT ||
 	    tree->fruitless_questions > FRUITLESS_QUESTIONS_MAX) {
 		STORE(tree->shared->is_full, true);
 	} else if (stack->depth) {
@@ -257,10 +294,19 @@ uint32_t stack_tree_add(struct stack_tree *tree, const struct stack_copy *copy,
 		size_t depth = intern_frames(tree, copy, &steady, is_at_site, steps);
 
 		id = depth || is_at_site ? steps[depth].index : 0;
-		if (id) {
-			tree->nodes.items[id].ends_stack = true;
-			STORE(tree->shared->table.entries[id].role, role);
+		if (id)
+			end_stack(tree, id, role);
+		if (id && (stack_varies(stack) || tree->nodes.items[id].varies)) {
+			struct step leaf = add_leaf(tree, copy, stack, &chain, id);
+
+			tree->nodes.items[id].varies = true;
+			STORE(tree->shared->table.entries[id].varies, true);
+			id = leaf.index;
+			end_stack(tree, id, role);
+			publish(tree, &leaf, 1);
 			publish(tree, steps, depth + 1);
+		} else if (id) {
+			tree->fruitless_questions += !publish(tree, steps, depth + 1);
 		}
 	}
 	pthread_mutex_unlock(&tree->lock);
@@ -289,7 +335,10 @@ static uint32_t intern_path(struct stack_tree *tree, struct node node)
 	struct unwind_frame frames[STACK_TREE_SPARE_FRAMES + 1 + 2 * STACK_TREE_DEPTH];
 	struct unwind_frame *const end = frames + ARRAY_SIZE(frames), *first = end;
 	struct stack stack = {.pid = node.pid, .layout = node.layout};
+	const struct stack *leaf = node.leaf;
 
+	if (node.parent && node.pc == stack_leaf_wide(node.pc))
+		node = node_at(tree, node.parent);
 	for (size_t i = 0; node.parent && i < STACK_TREE_DEPTH; i++) {
 		if (node.jumped_from)
 			*--first = (struct unwind_frame){.pc = node.jumped_from, .is_return = true};
@@ -298,6 +347,13 @@ static uint32_t intern_path(struct stack_tree *tree, struct node node)
 	}
 	uint64_t origin = node.pc ^ stack_root_wide(0);
 
+	if (leaf) {
+		stack = tree_leaf_edit(leaf, stack.layout, tree->edit, tree->context, origin);
+		uint32_t id = stack_intern(tree->table, &stack);
+
+		stack_free(&stack);
+		return id;
+	}
 	if (origin & STACK_AT_SITE)
 		*--first = (struct unwind_frame){.pc = origin ^ STACK_AT_SITE};
 	stack.frames = first;

@@ -28,6 +28,7 @@ void stack_tree_free(struct stack_tree *tree); /* accepts NULL */
 /* The arguments of ASK_STACK. */
 struct stack_question {
 	uint64_t sp, origin, program;
+	struct stack_bounds *bounds; /* the asking thread's, or NULL */
 };
 
 /* Unwinds the asking thread's stack from the frame that the question is about, and changes the

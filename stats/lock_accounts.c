@@ -212,8 +212,15 @@ static RARE void end_condition_wait(const struct lock_actor *actor, struct lock_
 	if (!call->condition)
 		return;
 	lock_record_wait(actor, call->condition, call);
-	if (lock_kind(lock_at(actor, call->condition)) == LOCK_GIL)
-		lock_record_episode(actor, call->condition, call->stack, false, call->start_ns);
+	if (lock_kind(lock_at(actor, call->condition)) != LOCK_GIL)
+		return;
+	lock_record_episode(actor, call->condition, call->stack, false, call->start_ns);
+	leave_queue(actor,
+	            &(struct lock_call){.lock = call->condition,
+	                                .flags = CALL_QUEUED,
+	                                .start_ns = call->start_ns},
+	            true);
+	lock_blame_last_releaser(actor, call->condition, false, true);
 }
 
 static void weigh_futex(const struct lock_actor *actor, uint32_t index, int32_t sign)
@@ -410,6 +417,19 @@ RARE void lock_begin_wait(const struct lock_actor *actor, struct lock_call *call
 		join_queue(actor, call);
 }
 
+RARE void lock_gil_wait(const struct lock_actor *actor, const struct lock_call *call)
+{
+	join_queue(actor, &(struct lock_call){.lock = call->condition});
+	if (call->lock)
+		set_flag(lock_at(actor, call->lock), LOCK_GUARDS_GIL);
+}
+
+RARE void lock_gil_drop(const struct lock_actor *actor, uint32_t index)
+{
+	if (index && lock_queue_length(LOAD(lock_at(actor, index)->queue)))
+		record_release(actor, index, NULL, true);
+}
+
 void lock_futex_sleep(const struct lock_actor *actor, struct lock_call *call,
                       const struct lock_futex_wait *wait)
 {
@@ -488,7 +508,8 @@ bool lock_release_is_plain(struct lock_tables *tables, const struct lock_thread 
 
 	return !thread->call_count && hold->depth == 1 &&
 	       lock->key.wide == lock_key_for(address, LOCK_MUTEX) &&
-	       lock_hold_is_current(tables, hold) && !(lock->flags & LOCK_OWED) &&
+	       lock_hold_is_current(tables, hold) &&
+	       !(lock->flags & (LOCK_OWED | LOCK_GUARDS_GIL)) &&
 	       !lock_queue_length(LOAD(lock->queue));
 }
 

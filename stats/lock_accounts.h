@@ -109,6 +109,11 @@ void lock_release(const struct lock_actor *actor, uint32_t index, struct lock_sn
 /* Fill in the call first, its stack included. */
 void lock_begin_wait(const struct lock_actor *actor, struct lock_call *call);
 
+/* CPython waits for its GIL on a condition variable. Call the first for such a wait, once the call
+ * is filled in. The thread that drops the GIL is blamed as its holder. */
+void lock_gil_wait(const struct lock_actor *actor, const struct lock_call *call);
+void lock_gil_drop(const struct lock_actor *actor, uint32_t index);
+
 /* How much one event suggests that a futex is a lock (above 0) or is not (below 0). */
 enum lock_futex_sign {
 	FUTEX_SURELY_LOCK = 8,

@@ -51,6 +51,8 @@ enum lock_flag {
 	LOCK_GIVEN_BACK = 1 << 6, /* a thread that had taken it has posted to it */
 	LOCK_POSTED = 1 << 7,     /* a thread that had not taken it has posted to it */
 	LOCK_SIGNALS = 1 << 8,    /* a wait on it was surely for an event */
+
+	LOCK_GUARDS_GIL = 1 << 9, /* the mutex under which CPython takes and drops its GIL */
 };
 
 /* All the data that an uncontended lock needs. The key is its address, with the kind in the top

@@ -1,6 +1,7 @@
 /* The tree of stacks that the daemon writes in shared memory and the agent walks. Freestanding.
  * agent/stack_id.h says how it works, and stacks/tree.h is the daemon's side. */
 #pragma once
+#include "stats/frame_chain.h"
 #include "stats/shared_table.h"
 
 enum {
@@ -17,6 +18,7 @@ struct stack_node {
 	struct shared_key key;
 	uint32_t slots[STACK_NODE_SLOTS]; /* one more than an offset; 0 after the last */
 	uint8_t role;                     /* what the analysis has concluded from the stack */
+	uint8_t varies; /* the stacks that end here differ in their runtime's frames */
 };
 
 struct stack_nodes {
@@ -24,9 +26,10 @@ struct stack_nodes {
 	SHARED_TABLE(struct stack_node, STACK_NODE_LIMIT) table;
 };
 
-/* A part of a thread's stack that is known to be readable. Zero it for a new thread. */
+/* What is known of a thread's stack. Zero it for a new thread. */
 struct stack_bounds {
-	uint64_t start, end, seal;
+	uint64_t start, end, seal; /* a part that can be read */
+	struct frame_chain chain;  /* the daemon fills this in when it is asked */
 };
 
 /* Stacks are kept apart by their origin, which is a number of the analysis's choice below this
@@ -46,6 +49,13 @@ static inline uint64_t stack_root_wide(uint64_t origin)
 static inline uint32_t stack_root_narrow(uint64_t program)
 {
 	return (uint32_t)(program >> 32 ^ program) | UINT32_C(1) << 31;
+}
+
+/* Under a node that varies, each stack has a leaf. This gives the wide part of its key from a hash
+ * of its runtime's frames. No return address has the top bit. */
+static inline uint64_t stack_leaf_wide(uint64_t hash)
+{
+	return hash | UINT64_C(1) << 63;
 }
 
 /* A node's parent, from the narrow part of its key; 0 for a root. */

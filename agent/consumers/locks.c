@@ -12,6 +12,12 @@
 #include "stats/lock_recording.c" /* NOLINT(bugprone-suspicious-include) */
 #include "stats/shared_table.c"   /* NOLINT(bugprone-suspicious-include) */
 
+/* CPython's struct _gil_runtime_state has had this shape since 3.2. */
+enum {
+	GIL_STATE_BEFORE_CONDITION = 16,
+	GIL_MUTEX_AFTER_CONDITION = 48,
+};
+
 struct lazy_hit {
 	const struct saved *saved;
 	const struct kept *kept;
@@ -249,8 +255,31 @@ static RARE void wait_for_condition(const struct lock_firing *firing, uint64_t c
 	call->condition = find_condition(firing, condition, call->stack);
 	call->start_ns = firing->actor.now_ns;
 	call->flags |= CALL_ON_CONDITION;
+	if (lock_kind(shared_entry(firing->actor.tables->locks, call->condition)) == LOCK_GIL)
+		lock_gil_wait(&firing->actor, call);
 	release(firing, call->lock, mutex);
 	STORE(firing->actor.thread->call_count, firing->actor.thread->call_count + 1);
+}
+
+/* CPython releases the GIL's mutex both after taking the GIL and after dropping it. */
+static RARE void note_gil_drop(const struct lock_firing *firing, uint64_t mutex)
+{
+	uint64_t condition = mutex - GIL_MUTEX_AFTER_CONDITION;
+	struct loaded is_taken = agent_load(condition - GIL_STATE_BEFORE_CONDITION);
+
+	if (is_taken.succeeded && !(uint32_t)is_taken.word)
+		lock_gil_drop(&firing->actor,
+		              lock_find(firing->actor.tables, lock_key_for(condition, LOCK_GIL),
+		                        (uint32_t)firing->actor.thread->pid));
+}
+
+static void unlock(const struct lock_firing *firing, uint64_t address, enum lock_kind kind)
+{
+	uint32_t index = find_lock(firing, address, kind);
+
+	if (unlikely(shared_entry(firing->actor.tables->locks, index)->flags & LOCK_GUARDS_GIL))
+		note_gil_drop(firing, address);
+	release(firing, index, address);
 }
 
 static RARE void retire(const struct lock_firing *firing, uint64_t address)
@@ -274,7 +303,7 @@ static void enter(const struct lock_firing *firing, uint64_t first, uint64_t sec
 	if (action == ACTION_ACQUIRE)
 		ask(firing, address);
 	else if (action == ACTION_RELEASE)
-		release(firing, find_lock(firing, address, kind), address);
+		unlock(firing, address, kind);
 	else if (action == ACTION_RETIRE)
 		retire(firing, address);
 	else

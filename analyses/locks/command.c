@@ -6,6 +6,7 @@
 #include "analyses/locks/service.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "stacks/runtimes.h"
 #include "symbols/lookup/pattern.h"
 
 static bool check(const void *config, struct error *err)
@@ -36,6 +37,7 @@ static const struct option_row rows[] = {
         {"release", .type = OPTION_WORDS, AT(release), .value = "FUNCTION",
          .help = "releases the lock that is its first argument",
          .manual = "With `--acquire`, the function that releases the lock in its first argument."},
+        RUNTIMES_NATIVE_OPTION(offsetof(struct locks_config, native)),
 };
 
 static const struct option_table options = {rows, ARRAY_SIZE(rows), sizeof(struct locks_config),

@@ -66,7 +66,7 @@ struct locks {
 	struct locks_constants constants;
 	struct lock_tables *tables;
 	struct stack_tree *stacks;
-	bool follows;
+	bool follows, shows_native;
 	bool joins_trace; /* a client opened it on a trace that was running */
 	uint64_t start_unix_ns;
 	uint64_t stop_ns; /* when sonde detached; 0 until then */

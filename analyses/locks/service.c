@@ -109,6 +109,7 @@ static void *locks_open(struct host *host, const void *config, struct error *err
 	}
 	locks->start_unix_ns = clock_read_ns(CLOCK_REALTIME);
 	locks->tables = arena_at(engine_arena(engine), locks->constants.tables);
+	locks->shows_native = options->native;
 	locks->stacks = stack_tree_create(&locks->tables->stacks, locks_edit_stack, locks);
 	engine_add_analysis(engine, &(struct analysis){.context = locks,
 	                                               .kind = CONSUMER_LOCKS,

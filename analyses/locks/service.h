@@ -19,7 +19,8 @@ enum {
 };
 
 struct locks_config {
-	bool all; /* record uncontended events too */
+	bool all;    /* record uncontended events too */
+	bool native; /* show the runtimes' own frames */
 
 	/* FUNCTION patterns for the program's own locks. The lock is the first argument. */
 	word_vec acquire, release;

@@ -6,11 +6,14 @@
 #include "analyses/locks/functions.h"
 #include "engine/tracee_stack.h"
 #include "stacks/frame_names.h"
+#include "stacks/runtimes.h"
 #include "tracer/proc/layout.h"
 
 uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uint64_t args[4])
 {
-	struct stack_question question = {args[0], args[1], args[2]};
+	struct lock_thread *thread = locks_thread_of(locks, tracee);
+	struct stack_question question = {args[0], args[1], args[2],
+	                                  thread ? &thread->stack_bounds : NULL};
 	struct stack_copy copy;
 
 	if (!tracee_copy_stack(tracee, &copy))
@@ -90,6 +93,8 @@ void locks_edit_stack(void *locks, struct stack *stack, uint64_t origin)
 	bool is_futex = origin & STACK_AT_SITE;
 	uint64_t missing[STACK_TREE_SPARE_FRAMES];
 
+	if (((struct locks *)locks)->shows_native)
+		runtimes_show_native(stack);
 	while (stack->depth > 1 &&
 	       (begins_in_wrapper(stack) || (is_futex && is_futex_plumbing(stack))))
 		drop_innermost(stack);

@@ -193,6 +193,8 @@ static void adopt_call(struct locks *locks, struct tracee *tracee, const struct 
 
 		callers.frames += caller;
 		callers.depth -= caller;
+		vec_foreach (frame, &callers.runtime_frames)
+			frame->at -= MIN_OF(frame->at, caller);
 		adoption.stack =
 		        stack_tree_add(locks->stacks, &copy, &callers, question,
 		                       locks_role_of_call(locks, &callers, futex->address));

@@ -11,6 +11,7 @@
 #include "base/macros.h"
 #include "engine/tracee_stack.h"
 #include "sampler/sampler.h"
+#include "stacks/runtimes.h"
 #include "stacks/spaces.h"
 #include "tracer/memory.h"
 
@@ -32,28 +33,33 @@ bool firing_write(struct vm_context *context, uint64_t address, const void *byte
 	       memory_poke(tracee_tid(firing->tracee), address, bytes, size);
 }
 
+/* The sample's stack, or else the thread's, which is unwound into `own` for the caller to free. */
+static const struct stack *find_stack(struct firing *firing, size_t depth, struct stack *own)
+{
+	struct spaces *spaces = firing->session->spaces;
+	struct stack_copy copy;
+
+	if (firing->sample)
+		return &firing->sample->stack;
+	if (firing->tracee && depth && tracee_copy_stack(firing->tracee, &copy)) {
+		spaces_learn(spaces, spaces_current(spaces, firing->thread->pid), copy.layout);
+		/* Most of a runtime's machine frames are not shown. */
+		*own = stack_unwind(&copy, runtimes_are_in(copy.layout) ? UNWIND_DEPTH_MAX : depth);
+		stack_copy_free(&copy);
+	}
+	return own;
+}
+
 static void user_stack(struct firing *firing, struct vm_stack *stack, size_t capacity)
 {
 	struct spaces *spaces = firing->session->spaces;
-	uint64_t space = spaces_current(spaces, firing->thread->pid);
-	struct stack unwound = {0};
-	struct stack_copy copy;
+	struct stack own = {0};
 
 	capacity = MIN_OF(capacity, SCRIPT_FRAME_LIMIT);
-	if (!firing->sample && firing->tracee && capacity &&
-	    tracee_copy_stack(firing->tracee, &copy)) {
-		spaces_learn(spaces, space, copy.layout);
-		unwound = stack_unwind(&copy, capacity);
-		stack_copy_free(&copy);
-	}
-	const struct stack *found = firing->sample ? &firing->sample->stack : &unwound;
-	size_t count = MIN_OF(found->depth, capacity);
-
-	stack->space = space;
-	stack->count = count;
-	for (size_t i = 0; i < count; i++)
-		stack->frames[i] = found->frames[i].pc;
-	stack_free(&unwound);
+	stack->space = spaces_current(spaces, firing->thread->pid);
+	stack->count =
+	        spaces_stack(spaces, find_stack(firing, capacity, &own), stack->frames, capacity);
+	stack_free(&own);
 }
 
 static void kernel_stack(const struct firing *firing, struct vm_stack *stack, size_t capacity)
@@ -97,10 +103,12 @@ static uint64_t find_cpu(const struct firing *firing)
 
 static uint64_t find_caller(struct firing *firing)
 {
-	uint64_t words[4] = {0};
+	struct stack own = {0};
+	const struct stack *stack = find_stack(firing, 2, &own);
+	uint64_t caller = stack->depth > 1 ? stack->frames[1].pc : 0;
 
-	user_stack(firing, (struct vm_stack *)words, 2);
-	return words[3];
+	stack_free(&own);
+	return caller;
 }
 
 bool firing_variable(struct vm_context *context, enum vm_variable variable, uint64_t index,

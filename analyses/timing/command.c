@@ -4,6 +4,7 @@
 #include "analyses/timing/service.h"
 #include "base/macros.h"
 #include "base/text.h"
+#include "stacks/runtimes.h"
 #include "symbols/lookup/pattern.h"
 
 /* In the config 0 means "not given", so a threshold of 0 becomes 1 ns. No call is faster. */
@@ -36,6 +37,7 @@ static const struct option_row rows[] = {
                    "that, and say so. The default is 5 for `top` and `start`, while `time` only "
                    "warns; 0 is no limit. `start` tries a paused probe again once the target has "
                    "made up for its cost."},
+        RUNTIMES_NATIVE_OPTION(offsetof(struct time_config, options.native)),
         {"retries", .type = OPTION_FLAG, AT(options.retries)},
 };
 

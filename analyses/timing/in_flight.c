@@ -154,14 +154,15 @@ static void take_snapshot(struct in_flight *flight, struct snapshot *snapshot)
 	snapshot->block = taken.block;
 	snapshot->calls.count = 0;
 	stack_free(&snapshot->stack);
-	snapshot->stack = stack_unwind(&taken.copy, UNWIND_DEPTH_MAX);
+	snapshot->stack = timing_unwind(flight->timing, &taken.copy, UNWIND_DEPTH_MAX);
 	stack_copy_free(&taken.copy);
 
 	snapshot->has_ended = !snapshot->stack.depth;
 	pthread_mutex_lock(&flight->lock);
 	for (size_t i = 0; i < LAST_STACKS_KEPT && !snapshot->stack.depth; i++)
 		if (flight->last_stacks[i].tid == snapshot->tid)
-			snapshot->stack = stack_unwind(&flight->last_stacks[i], UNWIND_DEPTH_MAX);
+			snapshot->stack = timing_unwind(flight->timing, &flight->last_stacks[i],
+			                                UNWIND_DEPTH_MAX);
 	pthread_mutex_unlock(&flight->lock);
 }
 

@@ -240,7 +240,7 @@ void slow_calls_tick(struct slow_calls *slow)
 	vec_foreach (call, &arrived) {
 		call_vec *kept = &find_row(slow, (*call)->id)->kept;
 
-		(*call)->stack = stack_unwind(&(*call)->copy, FRAMES_KEPT);
+		(*call)->stack = timing_unwind(slow->timing, &(*call)->copy, FRAMES_KEPT);
 		stack_copy_free(&(*call)->copy);
 		vec_push(kept, *call);
 		vec_sort(kept, compare_calls);

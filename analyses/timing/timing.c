@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "stacks/runtimes.h"
 #include "symbols/image.h"
 
 uint64_t timing_now_ns(const struct timing *timing)
@@ -135,6 +136,16 @@ void timing_destroy(struct timing *timing)
 	pthread_mutex_destroy(&timing->matching);
 	pthread_mutex_destroy(&timing->lock);
 	free(timing);
+}
+
+struct stack timing_unwind(const struct timing *timing, const struct stack_copy *copy,
+                           size_t depth_max)
+{
+	struct stack stack = stack_unwind(copy, depth_max);
+
+	if (timing->options.native)
+		runtimes_show_native(&stack);
+	return stack;
 }
 
 struct timing_census timing_census(struct timing *timing)

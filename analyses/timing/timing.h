@@ -17,6 +17,8 @@ struct entry_strings;
 struct error;
 struct image;
 struct report;
+struct stack;
+struct stack_copy;
 struct timing;
 struct tracee;
 
@@ -24,11 +26,16 @@ struct timing_options {
 	uint64_t slower_ns;          /* every row's first slow-call threshold, or 0 for none */
 	double max_overhead_percent; /* pause probes to stay below it; with 0, only warn */
 	bool retries; /* resume paused probes once the average overhead is below the limit again */
+	bool native;  /* stacks show the runtimes' own frames */
 };
 
 /* Adds the analysis to the engine. Destroy the engine first. timing_destroy accepts NULL. */
 struct timing *timing_create(struct engine *engine, const struct timing_options *options);
 void timing_destroy(struct timing *timing);
+
+/* Unwinds the stack of a slow call, or of a call in flight, as the options say. For any thread. */
+struct stack timing_unwind(const struct timing *timing, const struct stack_copy *copy,
+                           size_t depth_max);
 
 /* ---- What to time ---- */
 

@@ -158,3 +158,23 @@ bool python_read_frames(struct python_reader *reader, uint64_t thread, python_fr
 	}
 	return !loop.outer_frame;
 }
+
+struct frame_chain python_frame_chain(const struct python_reader *reader, uint64_t thread)
+{
+	const struct python_offsets *at = &reader->build.at;
+	struct frame_chain chain = {.head = thread + at->thread_frame,
+	                            .proof_addr = thread + at->thread_handle,
+	                            .is_indirect = at->cframe_previous != 0,
+	                            .indirect = (uint16_t)at->cframe_frame,
+	                            .previous = (uint16_t)at->frame_previous,
+	                            .code = (uint16_t)at->frame_code,
+	                            .instruction = (uint16_t)at->frame_instruction,
+	                            .owner = (uint16_t)at->frame_owner,
+	                            .first_codeless_owner =
+	                                    reader->build.minor >= 12 ? OWNED_BY_LOOP : 0,
+	                            .code_name = (uint16_t)at->code_name,
+	                            .code_file = (uint16_t)at->code_file};
+
+	return python_read_word(reader, chain.proof_addr, &chain.proof) ? chain
+	                                                                : (struct frame_chain){0};
+}

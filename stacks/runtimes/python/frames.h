@@ -2,6 +2,7 @@
 #pragma once
 #include "base/vec.h"
 #include "stacks/runtimes/python/objects.h"
+#include "stats/frame_chain.h"
 
 enum {
 	PYTHON_DEPTH_MAX = 256
@@ -24,3 +25,6 @@ uint64_t python_find_thread(const struct python_reader *reader, pid_t id, uint64
 
 /* Appends a thread state's frames, innermost first. False if others are missing outside them. */
 bool python_read_frames(struct python_reader *reader, uint64_t thread, python_frame_vec *out);
+
+/* The same frames, for the agent to follow. */
+struct frame_chain python_frame_chain(const struct python_reader *reader, uint64_t thread);

@@ -93,6 +93,16 @@ static void copy_frames(void *state, const struct stack_copy *copy, struct buffe
 	vec_free(&frames);
 }
 
+static void describe_chain(void *state, pid_t tid, struct frame_chain *out)
+{
+	struct python *python = state;
+	const struct known_thread *thread = map_get(&python->threads, (uint64_t)tid);
+
+	python->reader.tid = tid;
+	if (thread && thread->state)
+		*out = python_frame_chain(&python->reader, thread->state);
+}
+
 /* Returns the text of the record at *offset, and moves on; NULL after the last. */
 static const char *next_record(const struct buffer *copied, size_t *offset, struct record *out)
 {
@@ -210,5 +220,6 @@ const struct runtime python_runtime = {.is_in = is_in,
                                        .open = open_python,
                                        .close = close_python,
                                        .copy = copy_frames,
+                                       .describe_chain = describe_chain,
                                        .step = step,
                                        .finish = finish};
