@@ -23,19 +23,23 @@ enum {
 #define PAGE_PRESENT (UINT64_C(1) << 63)
 #define PAGE_SWAPPED (UINT64_C(1) << 62)
 #define PAGE_OF_FILE (UINT64_C(1) << 61)
+#define PAGE_EXCLUSIVE (UINT64_C(1) << 56)
 #define LARGEST_MAPPING (UINT64_C(64) << 30) /* a larger one is a sanitizer's, and nearly empty */
 
 struct searcher {
 	const struct context_search *search;
 	address_vec *out;
+	pid_t tid;
 	int pagemap;
+	bool has_skipped;
 	uint64_t bytes_left;
 	uint64_t *words; /* PAGES_READ pages, and one more */
 	uint64_t pages[PAGES_LISTED + 1];
 };
 
-static bool is_worth_reading(const struct searcher *searcher, uint64_t page)
+static bool is_worth_reading(struct searcher *searcher, uint64_t page)
 {
+	searcher->has_skipped |= (page & PAGE_SWAPPED) && !searcher->search->reads_swap;
 	return !(page & PAGE_OF_FILE) &&
 	       (page & (PAGE_PRESENT | (searcher->search->reads_swap ? PAGE_SWAPPED : 0)));
 }
@@ -63,14 +67,29 @@ static void find_lone_pcs(const struct searcher *searcher, uint64_t addr, size_t
 	}
 }
 
-/* Reads through /proc/PID/mem, since process_vm_readv would make the kernel copy each page that a
- * forked process still shares. A context may continue into the next page. */
-static void search_pages(struct searcher *searcher, uint64_t addr, size_t count, bool has_next)
+/* The faster way to read would make the kernel copy each page that a forked process still shares.
+ */
+static bool read_pages(const struct searcher *searcher, const uint64_t *pages, uint64_t addr,
+                       size_t size)
+{
+	const struct memory *memory = searcher->search->memory;
+	uint64_t common = PAGE_EXCLUSIVE;
+
+	for (size_t i = 0; i * page_size() < size; i++)
+		common &= pages[i];
+	return (common &&
+	        memory_read_as(memory, searcher->tid, addr, searcher->words, size) == size) ||
+	       memory_read(memory, addr, searcher->words, size);
+}
+
+/* A context may continue into the next page. */
+static void search_pages(struct searcher *searcher, const uint64_t *pages, uint64_t addr,
+                         size_t count, bool has_next)
 {
 	const struct context_search *search = searcher->search;
 	size_t size = count * page_size() + (has_next ? SIGNAL_FRAMES_MARK_BYTES : 0);
 
-	if (memory_read(search->memory, addr, searcher->words, size)) {
+	if (read_pages(searcher, pages, addr, size)) {
 		signal_frames_search(searcher->words, size, addr, searcher->out);
 		if (search->watched.count)
 			find_lone_pcs(searcher, addr, size / sizeof(*searcher->words));
@@ -95,7 +114,8 @@ static void search_stretch(struct searcher *searcher, uint64_t start, uint64_t m
 		                  is_worth_reading(searcher, searcher->pages[end]);)
 			end++;
 		if (end > first)
-			search_pages(searcher, start + first * page_size(), end - first,
+			search_pages(searcher, &searcher->pages[first], start + first * page_size(),
+			             end - first,
 			             end < known &&
 			                     is_worth_reading(searcher, searcher->pages[end]));
 	}
@@ -116,7 +136,7 @@ static int compare_sizes(const void *left, const void *right)
 	return COMPARE(a->end - a->start, b->end - b->start);
 }
 
-void context_search_all(const struct context_search *search, address_vec *out)
+bool context_search_all(const struct context_search *search, address_vec *out)
 {
 	struct searcher *searcher = mem_zalloc(sizeof(*searcher));
 	pid_t tid = status_live_thread(search->pid);
@@ -124,6 +144,7 @@ void context_search_all(const struct context_search *search, address_vec *out)
 
 	searcher->search = search;
 	searcher->out = out;
+	searcher->tid = tid;
 	searcher->words = mem_array(PAGES_READ + 1, page_size());
 	searcher->pagemap = proc_open(proc_path(tid, "pagemap"), O_RDONLY);
 	searcher->bytes_left = search->most_bytes;
@@ -134,11 +155,14 @@ void context_search_all(const struct context_search *search, address_vec *out)
 		                                     may_hold_stacks(search, mapping);
 		     addr += (uint64_t)PAGES_LISTED * page_size())
 			search_stretch(searcher, addr, mapping->end);
+	bool is_whole = searcher->pagemap >= 0 && searcher->bytes_left && !searcher->has_skipped;
+
 	if (searcher->pagemap >= 0)
 		close(searcher->pagemap);
 	maps_free(&maps);
 	free(searcher->words);
 	free(searcher);
+	return is_whole;
 }
 
 void context_search_below(const struct memory *memory, uint64_t page, address_vec *out)
@@ -164,14 +188,6 @@ static uint64_t free_signals(void)
 bool context_search_catches_all(uint64_t caught)
 {
 	return __builtin_popcountll(caught) >= NEARLY_ALL_SIGNALS;
-}
-
-bool context_search_is_likely(uint64_t caught)
-{
-	return !context_search_catches_all(caught) &&
-	       caught & (SIGNAL_BIT(SIGALRM) | SIGNAL_BIT(SIGVTALRM) | SIGNAL_BIT(SIGPROF) |
-	                 SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGIO) | SIGNAL_BIT(SIGUSR1) |
-	                 SIGNAL_BIT(SIGUSR2) | free_signals());
 }
 
 bool context_search_is_needed(uint64_t caught)

@@ -34,17 +34,15 @@ struct context_search {
 	void *context;
 };
 
-/* Searches the private memory that the process has written to. It reads no other pages. */
-void context_search_all(const struct context_search *search, address_vec *out);
+/* Searches the private memory that the process has written to. It reads no other pages. False if it
+ * left some of that memory out. */
+bool context_search_all(const struct context_search *search, address_vec *out);
 
 /* Searches where a signal's frame would be if the stack pointer was in that page. */
 void context_search_below(const struct memory *memory, uint64_t page, address_vec *out);
 
-/* These judge by the mask of the signals that a process catches. The first is true if it may well
- * switch between threads of its own in a handler. */
-bool context_search_is_likely(uint64_t caught);
-
-/* Whether it catches nearly every signal, as Go does, which has its own way to preempt. */
+/* These judge by the mask of the signals that a process catches. The first is true if that is
+ * nearly every signal, as in Go, which has its own way to preempt. */
 bool context_search_catches_all(uint64_t caught);
 
 /* Whether it has any handler but those of the C library. */

@@ -1,18 +1,58 @@
 #include "engine/concerns/faults.h"
 
+#include <string.h>
+
 #include "breakpoints/patch/leave_probe.h"
+#include "engine/concerns/hold.h"
 #include "engine/concerns/parking.h"
+#include "symbols/image.h"
+#include "tracer/proc/maps.h"
 #include "tracer/signal_frames.h"
 
 enum {
 	FAULTS_KEPT = 16,
 	SAME_STACK_BYTES = 8 << 20,
+	MOST_PUSHED_WORDS = 512,
 };
+
+/* A thread that the C library has started has its thread pointer at the top of its stack. */
+static void find_own_stack(struct tracee *tracee, uint64_t sp)
+{
+	uint64_t top = cpu_thread_pointer(tracee_cpu(tracee));
+	struct maps maps = {0};
+
+	maps_read(tracee->tid, &maps, NULL);
+	const struct mapping *stack = maps_find(&maps, sp);
+	bool is_first = stack && !strcmp(stack->path, "[stack]");
+
+	if (is_first ||
+	    (stack && stack == maps_find(&maps, top) &&
+	     (tracee->tid != tracee->process->pid ||
+	      signal_frames_is_thread_stack(&patch_set_of(tracee)->memory, stack->end)))) {
+		tracee->stack_start = stack->start;
+		tracee->stack_end = is_first ? stack->end : top;
+	}
+	maps_free(&maps);
+}
+
+/* A fault on any other stack is a coroutine's, which may be resumed however long after. */
+static bool is_on_own_stack(struct tracee *tracee, struct fault *fault)
+{
+	if (!fault->is_elsewhere &&
+	    (fault->sp < tracee->stack_start || fault->sp >= tracee->stack_end)) {
+		find_own_stack(tracee, fault->sp);
+		fault->is_elsewhere =
+		        fault->sp < tracee->stack_start || fault->sp >= tracee->stack_end;
+	}
+	return !fault->is_elsewhere;
+}
 
 void faults_remember(struct tracee *tracee, struct fault fault)
 {
 	for (size_t i = 0; i < tracee->faults.count; i++)
-		if (tracee->faults.items[i].sp == fault.sp || tracee->faults.count == FAULTS_KEPT)
+		if (tracee->faults.items[i].sp == fault.sp ||
+		    (tracee->faults.count >= FAULTS_KEPT &&
+		     is_on_own_stack(tracee, &tracee->faults.items[i])))
 			vec_swap_remove(&tracee->faults, i);
 	vec_push(&tracee->faults, fault);
 }
@@ -52,12 +92,40 @@ void faults_on_handler(struct tracee *tracee)
 	}
 }
 
+/* Whether the handler has pushed the pc, as if for a call. Go does that too, but never returns. */
+static bool has_pushed_pc(struct tracee *tracee, const struct fault *fault)
+{
+	const struct patch_set *patch_set = patch_set_of(tracee);
+	const struct object *object = patch_set_object_at(patch_set, fault->pc);
+	uint64_t words[MOST_PUSHED_WORDS], sp = cpu_sp(tracee_cpu(tracee)), size = fault->sp - sp;
+
+	return size && size <= sizeof(words) && object && object->image &&
+	       !image_is_go(object->image) &&
+	       patch_set_redirect(patch_set, fault->pc, false) != fault->pc &&
+	       memory_read(&patch_set->memory, sp, words, size) &&
+	       memmem(words, size, &fault->pc, sizeof(fault->pc));
+}
+
+/* The thread will come back to a pushed pc with no stop. So it waits until no jump covers that. */
+static void plan_around_pushed_pc(struct tracee *tracee)
+{
+	for (size_t i = 0; i < tracee->faults.count && !tracee->process->muted; i++) {
+		if (!has_pushed_pc(tracee, &tracee->faults.items[i]))
+			continue;
+		vec_push(&space_of(tracee)->tasks.news.pushed_pcs, tracee->faults.items[i].pc);
+		hold_await_task(tracee, TASK_CHOOSE);
+		vec_swap_remove(&tracee->faults, i);
+		return;
+	}
+}
+
 /* A handler may also step over the instruction that faulted, or into the window in another way. */
 bool faults_on_return(struct tracee *tracee)
 {
 	const struct cpu *cpu = tracee_cpu(tracee);
 	bool after_hooks = false;
 
+	plan_around_pushed_pc(tracee);
 	for (size_t i = 0; i < tracee->faults.count; i++) {
 		const struct fault *fault = &tracee->faults.items[i];
 
@@ -80,12 +148,13 @@ void faults_forget_abandoned(struct tracee *tracee)
 	uint64_t sp = cpu_sp(tracee_cpu(tracee));
 
 	for (size_t i = 0; i < tracee->faults.count; i++) {
-		const struct fault *fault = &tracee->faults.items[i];
+		struct fault *fault = &tracee->faults.items[i];
 
 		if (sp - fault->sp < SAME_STACK_BYTES &&
 		    sp - (uintptr_t)fault->altstack.ss_sp >= fault->altstack.ss_size &&
 		    !(stop_get_mask(tracee->tid) & (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) |
-		                                    SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE))))
+		                                    SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE))) &&
+		    is_on_own_stack(tracee, fault))
 			vec_swap_remove(&tracee->faults, i);
 	}
 }

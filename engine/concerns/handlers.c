@@ -1,8 +1,14 @@
 #include "engine/concerns/handlers.h"
 
+#include <sys/syscall.h>
+
 #include "engine/concerns/faults.h"
 #include "engine/concerns/saved_contexts.h"
 #include "engine/concerns/sigtrap.h"
+
+enum {
+	MOST_HANDLER_CALLS = 32
+};
 
 void handlers_on_birth(struct tracee *child, const struct tracee *parent, bool shares_memory)
 {
@@ -11,11 +17,21 @@ void handlers_on_birth(struct tracee *child, const struct tracee *parent, bool s
 		faults_inherit(child, parent);
 }
 
-void handlers_on_delivery(struct tracee *tracee)
+void handlers_on_delivery(struct tracee *tracee, int signal)
 {
 	tracee->handlers.may_be_inside = true;
 	tracee->handlers.is_entering = tracee->process->sigtrap.is_tracked || tracee->faults.count;
-	saved_contexts_on_delivery(tracee);
+	if (saved_contexts_on_delivery(tracee, signal))
+		tracee->handlers.calls_to_return = MOST_HANDLER_CALLS;
+}
+
+void handlers_after_call(struct tracee *tracee)
+{
+	if (!tracee->handlers.calls_to_return)
+		return;
+	tracee->handlers.calls_to_return--;
+	if (tracee->syscall.call.number == SYS_rt_sigreturn && saved_contexts_on_return(tracee))
+		tracee->handlers.calls_to_return = 0;
 }
 
 void handlers_on_quiet(struct tracee *tracee)

@@ -4,7 +4,8 @@
 #include "tracer/signal_frames.h"
 
 void handlers_on_birth(struct tracee *child, const struct tracee *parent, bool shares_memory);
-void handlers_on_delivery(struct tracee *tracee);
+void handlers_on_delivery(struct tracee *tracee, int signal);
+void handlers_after_call(struct tracee *tracee);
 void handlers_on_quiet(struct tracee *tracee); /* which may be at a handler's first instruction */
 
 /* Appends the signal frames on the stack of a thread that is held or passed over. */

@@ -8,11 +8,11 @@
 #include "tracer/context_search.h"
 #include "tracer/proc/status.h"
 
-/* How much of a process is read. The first search of one that is likely to have coroutines has no
- * limit. */
+/* How much of a process is read. The first search has no limit. */
 enum {
 	SEARCHED_BYTES = 256 << 20,
 	SEARCHED_BYTES_WHILE_AWAITED = 4 << 20,
+	SEARCHED_BYTES_WHILE_HELD = 8 << 20,
 };
 
 /* The values in contexts.recent. */
@@ -26,16 +26,90 @@ static bool is_in_go(const struct patch_set *patch_set, uint64_t pc)
 	return object && object->image && image_is_go(object->image);
 }
 
-void saved_contexts_on_delivery(struct tracee *tracee)
+static bool go_has_handlers(const struct patch_set *patch_set, uint64_t caught)
 {
-	struct map *recent = &space_of(tracee)->contexts.recent;
-	uint64_t page = ALIGN_DOWN(cpu_sp(tracee_cpu(tracee)), MIN_PAGE_BYTES);
+	vec_foreach (object, &patch_set->objects)
+		if (is_in_go(patch_set, (*object)->start))
+			return context_search_catches_all(caught);
+	return false;
+}
 
-	if (leave_probe_is_needed(patch_set_of(tracee), cpu_pc(tracee_cpu(tracee))))
-		map_put(recent, page, &in_our_code);
-	else if (!map_get(recent, page) &&
-	         !is_in_go(patch_set_of(tracee), cpu_pc(tracee_cpu(tracee))))
-		map_put(recent, page, &in_target_code);
+static uint64_t caught_by(pid_t tid)
+{
+	struct status status;
+
+	return status_read(tid, &status) ? status.caught : 0;
+}
+
+static void note_interrupted(struct saved_contexts *contexts, uint64_t pc, uint64_t signals)
+{
+	map_put(&contexts->interrupted, pc,
+	        (void *)((uintptr_t)map_get(&contexts->interrupted, pc) | signals));
+}
+
+static uint64_t place_of(const struct cpu *cpu)
+{
+	return map_hash((const uint64_t[]){cpu_pc(cpu), cpu_sp(cpu)}, 2 * sizeof(uint64_t), 0);
+}
+
+static bool is_between_search_and_plant(const struct space *space)
+{
+	const struct space_task *task = space->tasks.current;
+
+	return task && task->number == space->contexts.task && task->step <= STEP_PLANT;
+}
+
+bool saved_contexts_on_delivery(struct tracee *tracee, int signal)
+{
+	struct space *space = space_of(tracee);
+	struct saved_contexts *contexts = &space->contexts;
+	const struct cpu *cpu = tracee_cpu(tracee);
+	uint64_t pc = cpu_pc(cpu), page = ALIGN_DOWN(cpu_sp(cpu), MIN_PAGE_BYTES);
+
+	if (leave_probe_is_needed(&space->patch_set, pc)) {
+		map_put(&contexts->recent, page, &in_our_code);
+		return false;
+	}
+	if (is_in_go(&space->patch_set, pc))
+		return false;
+	if (!map_get(&contexts->recent, page))
+		map_put(&contexts->recent, page, &in_target_code);
+	if (!patch_set_object_at(&space->patch_set, pc))
+		return false;
+	if (!is_between_search_and_plant(space)) {
+		note_interrupted(contexts, pc, SIGNAL_BIT(signal));
+		return false;
+	}
+	if (!(caught_by(tracee->tid) & SIGNAL_BIT(signal)))
+		return false;
+	map_put(&contexts->unreturned, place_of(cpu), (void *)pc);
+	return true;
+}
+
+bool saved_contexts_on_return(struct tracee *tracee)
+{
+	return map_remove(&space_of(tracee)->contexts.unreturned, place_of(tracee_cpu(tracee)));
+}
+
+/* From here on, nobody waits for those handlers to return. */
+static void give_up_on_unreturned(struct saved_contexts *contexts)
+{
+	map_foreach (entry, &contexts->unreturned)
+		note_interrupted(contexts, (uintptr_t)entry->value, UINT64_MAX);
+	map_free(&contexts->unreturned);
+}
+
+void saved_contexts_on_unload(struct space *space, const struct object *object)
+{
+	address_vec gone = {0};
+
+	give_up_on_unreturned(&space->contexts);
+	map_foreach (entry, &space->contexts.interrupted)
+		if (entry->key >= object->start && entry->key < object->end)
+			vec_push(&gone, entry->key);
+	vec_foreach (pc, &gone)
+		map_remove(&space->contexts.interrupted, *pc);
+	vec_free(&gone);
 }
 
 static bool may_go_on(void *context)
@@ -82,40 +156,44 @@ static void plan_around(struct space *space, const address_vec *lone_pcs)
 	}
 }
 
+static struct context_search search_of(const struct space_task *task, uint64_t most_bytes)
+{
+	const struct patch_set *patch_set = &task->space->patch_set;
+
+	return (struct context_search){.memory = &patch_set->memory,
+	                               .pid = task->pid,
+	                               .skip_start = patch_set->agent_mapping.config.start,
+	                               .skip_size = patch_set->agent_mapping.config.size,
+	                               .most_bytes = most_bytes,
+	                               .reads_swap = most_bytes == UINT64_MAX};
+}
+
 /* A later search is for what no signal's stack pointer leads to: copies, and alternate stacks. */
 static void search_whole(struct space_task *task, address_vec *out)
 {
 	struct space *space = task->space;
-	code_stretch_vec moved = {0};
+	uint64_t caught = caught_by(status_live_thread(task->pid));
 	address_vec lone_pcs = {0};
-	struct status status;
 
-	if (!status_read(task->pid, &status) || !context_search_is_needed(status.caught))
+	if (!context_search_is_needed(caught))
 		return;
-	bool is_first = !space->contexts.is_complete;
+	bool is_first = !space->contexts.is_complete,
+	     is_go = go_has_handlers(&space->patch_set, caught);
 	/* Once there are probes, a thread that loads a library has to wait for the search. */
-	bool is_unlimited =
-	        is_first && !task->had_probes && context_search_is_likely(status.caught);
+	bool is_unlimited = is_first && !task->had_probes && !is_go;
 	uint64_t limit =
 	        is_first || !task->work.is_urgent ? SEARCHED_BYTES : SEARCHED_BYTES_WHILE_AWAITED;
+	struct context_search search = search_of(task, is_unlimited ? UINT64_MAX : limit);
 
-	if (task->everything && !context_search_catches_all(status.caught))
-		moved = list_moved_code(&space->patch_set);
-	context_search_all(
-	        &(struct context_search){.memory = &space->patch_set.memory,
-	                                 .pid = task->pid,
-	                                 .skip_start = space->patch_set.agent_mapping.config.start,
-	                                 .skip_size = space->patch_set.agent_mapping.config.size,
-	                                 .most_bytes = is_unlimited ? UINT64_MAX : limit,
-	                                 .reads_swap = is_unlimited,
-	                                 .watched = moved,
-	                                 .lone_pcs = &lone_pcs,
-	                                 .go_on = may_go_on,
-	                                 .context = task},
-	        out);
+	search.lone_pcs = &lone_pcs;
+	search.go_on = may_go_on;
+	search.context = task;
+	if (task->everything && !is_go)
+		search.watched = list_moved_code(&space->patch_set);
+	space->contexts.is_exact = context_search_all(&search, out) && search.watched.count;
 	plan_around(space, &lone_pcs);
 	vec_free(&lone_pcs);
-	vec_free(&moved);
+	vec_free(&search.watched);
 }
 
 /* On the worker. Places that no longer hold a context are dropped. */
@@ -172,21 +250,97 @@ enum contexts_search saved_contexts_search(struct space_task *task)
 		return CONTEXTS_KNOWN;
 	contexts->task = task->number;
 	contexts->is_searching = true;
+	contexts->is_exact = false;
+	give_up_on_unreturned(contexts);
 	contexts->searched = contexts->recent;
 	contexts->recent = (struct map){0};
 	task_offload(task, search, task->step);
 	return CONTEXTS_SEARCHING;
 }
 
-void saved_contexts_catch_up(const struct space_task *task)
+/* The pcs, in order, that a handler may have put somewhere that the task has not searched since. */
+static address_vec list_unaccounted(const struct space_task *task)
+{
+	const struct saved_contexts *contexts = &task->space->contexts;
+	bool has_old = contexts->interrupted.count &&
+	               !(contexts->task == task->number && contexts->is_exact);
+	address_vec pcs = {0};
+
+	if (!has_old && !contexts->unreturned.count)
+		return pcs;
+	uint64_t caught = caught_by(space_any_thread(task->space)->tid);
+
+	if (go_has_handlers(&task->space->patch_set, caught))
+		return pcs;
+	map_foreach (entry, &contexts->unreturned)
+		vec_push(&pcs, (uintptr_t)entry->value);
+	if (has_old)
+		map_foreach (entry, &contexts->interrupted)
+			if ((uintptr_t)entry->value & caught)
+				vec_push(&pcs, entry->key);
+	vec_sort(&pcs, address_compare);
+	return pcs;
+}
+
+static void add_if_covered(const struct trampoline *trampoline, uint64_t bias,
+                           const address_vec *pcs, code_stretch_vec *out)
+{
+	vec_foreach (window, &trampoline->windows) {
+		uint64_t start = window->addr + bias;
+		const uint64_t *last = vec_search(pcs->items, pcs->count, sizeof(*last), 0,
+		                                  start + window->size - 1);
+
+		for (size_t i = last ? (size_t)(last - pcs->items) + 1 : 0;
+		     i-- && pcs->items[i] >= start;) {
+			uint64_t pc = pcs->items[i],
+			         copy = trampoline_copy_of(trampoline, pc, false);
+
+			if (copy && !trampoline_mark_at(trampoline, copy)->is_way_in &&
+			    (!out->count || vec_last(out)->start != pc))
+				vec_push(out, (struct code_stretch){pc, pc + 1});
+		}
+	}
+}
+
+/* Those of them at which nothing could resume once the plan is planted. */
+static code_stretch_vec list_endangered(const struct space_task *task)
+{
+	address_vec pcs = list_unaccounted(task);
+	code_stretch_vec endangered = {0};
+
+	for (size_t i = 0; pcs.count && i < task->space->patch_set.objects.count; i++) {
+		const struct object *object = task->space->patch_set.objects.items[i];
+
+		vec_foreach (replacement, &object->replacements)
+			if (replacement->trampoline && replacement->trampoline->addr)
+				add_if_covered(replacement->trampoline, object->bias, &pcs,
+				               &endangered);
+	}
+	vec_free(&pcs);
+	vec_sort(&endangered, address_compare);
+	return endangered;
+}
+
+bool saved_contexts_catch_up(const struct space_task *task)
 {
 	struct space *space = task->space;
 	struct saved_contexts *contexts = &space->contexts;
+	struct context_search search = search_of(task, SEARCHED_BYTES_WHILE_HELD);
+	address_vec lone_pcs = {0};
 
 	if (!plans_jumps(task)) /* there was no search, and the pages may be many */
-		return;
+		return true;
 	map_foreach (entry, &contexts->recent)
 		context_search_below(&space->patch_set.memory, entry->key, &contexts->known);
+	if (!task->moves_single_instructions)
+		search.watched = list_endangered(task);
+	search.lone_pcs = &lone_pcs;
+	bool is_safe = !search.watched.count ||
+	               (context_search_all(&search, &contexts->known) && !lone_pcs.count);
+
+	vec_free(&lone_pcs);
+	vec_free(&search.watched);
+	return is_safe;
 }
 
 static void search_where_ours(const struct space *space, const struct map *pages, address_vec *out)
@@ -220,7 +374,8 @@ void saved_contexts_remember(struct space *space, uint64_t pc_at)
 		vec_push(&space->contexts.known, pc_at);
 }
 
-void saved_contexts_inherit(struct saved_contexts *child, const struct saved_contexts *parent)
+void saved_contexts_inherit(struct saved_contexts *child, const struct saved_contexts *parent,
+                            bool is_followed)
 {
 	*child = (struct saved_contexts){.known = parent->known,
 	                                 .recent = parent->recent,
@@ -230,4 +385,10 @@ void saved_contexts_inherit(struct saved_contexts *child, const struct saved_con
 	map_foreach (entry, &parent->searched)
 		if (map_get(&child->recent, entry->key) != &in_our_code)
 			map_put(&child->recent, entry->key, entry->value);
+	if (!is_followed)
+		return;
+	child->interrupted = parent->interrupted;
+	map_unshare(&child->interrupted);
+	map_foreach (entry, &parent->unreturned)
+		note_interrupted(child, (uintptr_t)entry->value, UINT64_MAX);
 }

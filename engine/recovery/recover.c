@@ -219,7 +219,7 @@ static bool search_contexts(struct recovery *recovery, bool is_restored)
 	if (!recovery->agent || !status_read(recovery->pid, &status) ||
 	    !context_search_is_needed(status.caught))
 		return false;
-	bool is_whole = is_restored && context_search_is_likely(status.caught);
+	bool is_whole = is_restored && !context_search_catches_all(status.caught);
 
 	context_search_all(
 	        &(struct context_search){.memory = &recovery->memory,

@@ -10,6 +10,7 @@ struct observed observed_copy(struct observed observed)
 {
 	vec_unshare(&observed.tails);
 	vec_unshare(&observed.resolutions);
+	vec_unshare(&observed.pushed_pcs);
 	return observed;
 }
 
@@ -17,6 +18,7 @@ void observed_free(struct observed *observed)
 {
 	vec_free(&observed->tails);
 	vec_free(&observed->resolutions);
+	vec_free(&observed->pushed_pcs);
 }
 
 struct space *space_create(struct engine *engine, pid_t tid)
@@ -44,6 +46,8 @@ static void free_space(struct engine *engine, void *context)
 	vec_free(&space->contexts.found);
 	map_free(&space->contexts.recent);
 	map_free(&space->contexts.searched);
+	map_free(&space->contexts.interrupted);
+	map_free(&space->contexts.unreturned);
 	free(space->targets);
 	map_free_with_values(&space->agentless_frames);
 	free(space);

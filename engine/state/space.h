@@ -19,6 +19,7 @@ struct resolution {
 struct observed {
 	VEC(struct tail) tails;
 	VEC(struct resolution) resolutions;
+	address_vec pushed_pcs; /* only as news: where a handler has arranged to resume a thread */
 };
 
 enum task_goal {
@@ -66,12 +67,18 @@ struct saved_contexts {
 	address_vec known; /* some may be stale, or there twice */
 	struct map recent; /* the stack pages at which signals have come since the last search */
 	bool is_complete;  /* `known` also has what was saved before the attach */
+	struct map interrupted; /* each pc at which signals have come -> their mask */
 
-	/* The worker writes the last two while it searches, and only reads the rest. */
+	/* Instead, from a search until its plan is planted: the handlers that have not gone back to
+	 * where their signal came. A hash of that pc and sp -> the pc. */
+	struct map unreturned;
+
+	/* The worker writes the last three while it searches, and only reads the rest. */
 	bool is_searching;
 	unsigned task;       /* the number of the one that searched last */
 	struct map searched; /* what was recent when the search began */
 	address_vec found;
+	bool is_exact;    /* it read everything, and looked for lone pcs too */
 	bool spoils_plan; /* a pc that cannot be moved lies where a jump was to go */
 };
 

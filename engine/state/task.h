@@ -52,7 +52,8 @@ struct space_task {
 	bool was_unwatched;          /* at its start, no probe would have told of a dlopen */
 	atomic_bool is_before_trace; /* it keeps no running program waiting */
 	bool is_fresh, is_threaded, had_probes;
-	bool unloaded; /* an object has gone */
+	bool moves_single_instructions; /* see struct plan_limits */
+	bool unloaded;                  /* an object has gone */
 
 	/* The worker's results. */
 	VEC(struct placement) placements;

@@ -43,6 +43,7 @@ struct thread_parking {
 struct thread_handlers {
 	bool is_entering; /* it is to stop at a handler's first instruction */
 	bool may_be_inside;
+	unsigned calls_to_return; /* it stops at that many more, to be seen leaving a handler */
 };
 
 /* concerns/sigtrap.c */
@@ -55,7 +56,8 @@ struct thread_sigtrap {
 struct fault {
 	uint64_t pc, sp;
 	bool after_hooks;
-	bool in_handler; /* and so `altstack` is known */
+	bool in_handler;   /* and so `altstack` is known */
+	bool is_elsewhere; /* it is known not to be on the thread's own stack */
 	stack_t altstack;
 };
 
@@ -108,6 +110,8 @@ struct tracee {
 	struct thread_handlers handlers;
 	struct thread_sigtrap sigtrap;
 	VEC(struct fault) faults;
+	uint64_t stack_start,
+	        stack_end; /* concerns/faults.c: of its own stack, once that is known */
 	struct thread_tripwires tripwires;
 	struct thread_confinement confinement;
 	struct thread_step_aside step_aside;

@@ -47,7 +47,7 @@ static struct process *create_child(struct tracee *thread, pid_t pid, bool share
 	if (!shares_memory) {
 		space_inherit(space, parent->space,
 		              !child->muted || child->unfollowed.calls_to_watch);
-		saved_contexts_inherit(&space->contexts, &parent->space->contexts);
+		saved_contexts_inherit(&space->contexts, &parent->space->contexts, !child->muted);
 		space->ptrace_clues = parent->space->ptrace_clues;
 		child->is_awaited = parent->is_awaited && !child->muted;
 	}

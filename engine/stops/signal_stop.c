@@ -88,7 +88,7 @@ static void deliver(struct tracee *tracee, const siginfo_t *info)
 	if (!is_in_agent(tracee, cpu_pc(tracee_cpu(tracee))))
 		interrupted_calls_mend(tracee, info->si_signo);
 	tripwires_on_signal(tracee, info->si_signo);
-	handlers_on_delivery(tracee);
+	handlers_on_delivery(tracee, info->si_signo);
 	ignored_signals_on_delivery(tracee);
 	if (info->si_signo == SIGTRAP)
 		deliver_sigtrap(tracee, info);

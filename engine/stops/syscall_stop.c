@@ -5,6 +5,7 @@
 
 #include "engine/concerns/confinement.h"
 #include "engine/concerns/faults.h"
+#include "engine/concerns/handlers.h"
 #include "engine/concerns/ignored_signals.h"
 #include "engine/concerns/interrupted_calls.h"
 #include "engine/concerns/sigtrap.h"
@@ -27,9 +28,9 @@ static bool are_reported(const struct tracee *tracee)
 bool syscall_stop_is_needed(const struct tracee *tracee)
 {
 	return tracee->process->sigtrap.is_tracked || tracee->stops_for_ignored ||
-	       tracee->faults.count || tracee->tripwires.calls_to_watch ||
-	       tracee->process->unfollowed.calls_to_watch || tracee->restart.deadline_ns ||
-	       tracee->restart.transfer_stub || are_reported(tracee);
+	       tracee->faults.count || tracee->handlers.calls_to_return ||
+	       tracee->tripwires.calls_to_watch || tracee->process->unfollowed.calls_to_watch ||
+	       tracee->restart.deadline_ns || tracee->restart.transfer_stub || are_reported(tracee);
 }
 
 static void report(struct tracee *tracee)
@@ -106,6 +107,7 @@ static bool on_exit_stop(struct tracee *tracee, const struct cpu *cpu)
 	own->call.result = was_skipped ? own->override : (int64_t)cpu_result(cpu);
 	if (!was_skipped) {
 		tripwires_after_call(tracee);
+		handlers_after_call(tracee);
 		confinement_after_call(tracee);
 		if (step_aside_after_call(tracee)) {
 			lifetime_drop(tracee);

@@ -5,6 +5,7 @@
 
 #include "agent/tripwires.h"
 #include "breakpoints/code/code.h"
+#include "breakpoints/plan/trampoline.h"
 #include "engine/state/images.h"
 #include "engine/tasks/shadow_stack.h"
 #include "engine/tasks/tails.h"
@@ -15,6 +16,7 @@
 enum {
 	PROGRESS_EVERY = 256,
 	BREAK_EVERY = 64,
+	STALE_KEY = 2, /* demands_key never gives it, so such a trampoline is planned again */
 };
 
 pid_t choice_pid(const struct choice *choice)
@@ -194,10 +196,11 @@ static bool plan_objects(struct engine *engine, struct space_task *task)
 
 		if (!object->demands.dirty.count && !object->next_semaphores.count)
 			continue;
-		struct plan_limits limits = {.trap_only = task_is_trap_only(task),
-		                             .single_instructions =
-		                                     plan_has_parked_threads(object->image) &&
-		                                     !task->is_fresh};
+		struct plan_limits limits = {
+		        .trap_only = task_is_trap_only(task),
+		        .single_instructions =
+		                task->moves_single_instructions ||
+		                (plan_has_parked_threads(object->image) && !task->is_fresh)};
 
 		images_open_code(engine, object);
 		if (patch_set_plan(patch_set, object, &limits, on_progress, task))
@@ -206,6 +209,21 @@ static bool plan_objects(struct engine *engine, struct space_task *task)
 		is_final = false;
 	}
 	return is_final;
+}
+
+static void plan_around(struct patch_set *patch_set, uint64_t pc)
+{
+	struct object *object = patch_set_object_at(patch_set, pc);
+
+	if (!object || !object->demands.code)
+		return;
+	code_add_way_in(object->demands.code, pc - object->bias);
+	map_foreach (entry, &object->trampolines) {
+		struct trampoline *trampoline = entry->value;
+
+		if (window_at(&trampoline->windows, pc - object->bias))
+			trampoline->key = STALE_KEY;
+	}
 }
 
 void choice_plan(struct engine *engine, void *context)
@@ -229,6 +247,8 @@ void choice_plan(struct engine *engine, void *context)
 		if (object)
 			object->is_chosen = false;
 	}
+	vec_foreach (pc, &task->news.pushed_pcs)
+		plan_around(&space->patch_set, *pc);
 	tripwire_probes_prepare(task);
 	do {
 		for (size_t i = 0; i < count && !task->is_cancelled; i++) {

@@ -127,7 +127,8 @@ static void plan_again(struct space_task *task)
 {
 	patch_set_abandon(&task->space->patch_set);
 	task->placements.count = task->news.resolutions.count = task->done = 0;
-	task_offload(task, choice_plan, task->step);
+	task->everything = true;
+	task_offload(task, choice_plan, STEP_ALLOCATE);
 }
 
 void planting_allocate(struct space_task *task)
@@ -164,11 +165,17 @@ void planting_plant(struct space_task *task)
 	change_reserve(patch_set);
 	if (!hold_for_step(task, task->will_trap ? HOLD_TO_PLANT_TRAPS : HOLD_TO_PLANT))
 		return;
+	if (!saved_contexts_catch_up(task)) {
+		hold_all_release(space);
+		change_free(&task->change);
+		task->moves_single_instructions = true;
+		plan_again(task);
+		return;
+	}
 	if (task->will_trap)
 		sigtrap_begin(&injector);
 	injector_end(&injector);
 	planting_give_slots(space);
-	saved_contexts_catch_up(task);
 	struct resume_points points = resume_points_find(space);
 
 	change_withdraw(&task->change, patch_set, &points.resumptions);

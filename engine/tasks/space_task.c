@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/concerns/confinement.h"
+#include "engine/concerns/saved_contexts.h"
 #include "engine/state/images.h"
 #include "engine/stops/agentless.h"
 #include "engine/stops/family.h"
@@ -68,6 +69,7 @@ static void forget_object(struct space *space, struct object *object)
 		if (patch_set_object_at(&space->patch_set,
 		                        space->observed.resolutions.items[i].resolver) == object)
 			vec_swap_remove(&space->observed.resolutions, i);
+	saved_contexts_on_unload(space, object);
 	patch_set_drop_object(&space->patch_set, object);
 }
 

@@ -38,6 +38,55 @@ def test_a_pushed_pc_is_planned_around_in_each_process(lab):
         target.finish()
 
 
+def parker(lab, *arguments):
+    return lab.target(build("parked_contexts.c", "parked_contexts.S"), *arguments)
+
+
+@pytest.mark.parametrize("way", ["switched", "pushed"])
+def test_parked_behind_much_other_memory(lab, way):
+    target = parker(lab, way, "far")
+    target.work("park")
+    tracer = lab.attach(target, "time", *FUNCTIONS)
+    for command in "release", "park", "release":
+        target.work(command)
+    assert counts(tracer.report(), "load_late") == (1, 1)
+    target.finish()
+
+
+@pytest.mark.parametrize("way", ["pushed", "copied", "pushed far"])
+def test_parked_between_the_search_and_the_planting(lab, way):
+    """The C library's many trampolines leave the program time for that."""
+    target = parker(lab, *way.split())
+    target.send("await\n")
+    tracer = lab.attach(target, "time", *FUNCTIONS, "libc.so*:*")
+    target.expect("done\n")
+    for command in "release", "park", "release":
+        target.work(command)
+    assert counts(tracer.report(), "load_late")[1] >= 1
+    target.finish()
+
+
+@pytest.mark.parametrize("way", ["pushed", "pushed far"])
+def test_a_pushed_pc_is_planned_around_when_probes_are_added(lab, way):
+    target = parker(lab, *way.split())
+    tracer = lab.attach(target, "time", "jump_to")
+    for command in "park", "jump", "release":
+        target.work(command)
+    assert counts(tracer.report(), "jump_to") == (1, 1)
+    target.finish()
+
+
+@pytest.mark.parametrize("way", ["pushed", "switched far", "copied far"])
+def test_parked_by_a_fault_in_moved_code(lab, way):
+    target = parker(lab, *way.split())
+    tracer = lab.attach(target, "time", *FUNCTIONS)
+    for command in "park", "release", "park", "release":
+        target.work(command)
+    report = tracer.report()
+    assert counts(report, "load_early") == counts(report, "load_late") == (2, 2)
+    target.finish()
+
+
 def test_resumed_after_the_attach(lab, target):
     target.work("park")
     tracer = lab.attach(target, "time", *FUNCTIONS)

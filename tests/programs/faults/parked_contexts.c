@@ -6,7 +6,9 @@
  *   copied    in a table, where the handler has copied them before returning to another context
  *   pushed    on coroutines' stacks, where the handler has pushed the pc as if for a call
  *   deep      far above handlers that are still running
- *   nested    on the first of many stacks, each with a handler that is still running */
+ *   nested    on the first of many stacks, each with a handler that is still running
+ *
+ * With "far" as well, the coroutines' stacks lie behind 300 MB of other memory. */
 #include "check.h"
 #include <semaphore.h>
 #include <sys/mman.h>
@@ -16,6 +18,7 @@ enum {
 	CONTEXTS = 2,
 	STACK_BYTES = 1 << 16,
 	DEEP_BYTES = 3 << 20,
+	FAR_BYTES = 300 << 20,
 	NESTING = 8,
 	RED_ZONE = 128,
 	AUTODISARM = (int)(1U << 31),
@@ -134,10 +137,23 @@ static int uses_threads(void)
 	return has_argument(arguments, "deep") || has_argument(arguments, "nested");
 }
 
+static stack_t far_stack(void)
+{
+	static char *memory;
+
+	if (!memory) {
+		memory = mmap(NULL, FAR_BYTES, PROT_READ | PROT_WRITE,
+		              MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+		CHECK(memory != MAP_FAILED);
+	}
+	return (stack_t){.ss_sp = memory + FAR_BYTES - (size_t)(current + 1) * STACK_BYTES,
+	                 .ss_size = STACK_BYTES};
+}
+
 static void start_coroutine(ucontext_t *context)
 {
 	CHECK(getcontext(context) == 0);
-	context->uc_stack = new_stack(0);
+	context->uc_stack = has_argument(arguments, "far") ? far_stack() : new_stack(0);
 	context->uc_link = &scheduler;
 	makecontext(context, coroutine, 0);
 	CHECK(swapcontext(&scheduler, context) == 0);
@@ -196,7 +212,22 @@ static void hand_over_to_child(void)
 	}
 }
 
-/* Each line of input is a command: "park", "release", "fork", or "jump" for a tail call. */
+/* sonde maps its memory once it has searched ours, and plants its probes a little later. */
+static void await_sonde(void)
+{
+	for (int is_mapped = 0; !is_mapped;) {
+		FILE *maps = fopen("/proc/self/maps", "r");
+		char line[512];
+
+		CHECK(maps);
+		while (fgets(line, sizeof(line), maps))
+			is_mapped |= strstr(line, "memfd:sonde") != NULL;
+		fclose(maps);
+	}
+}
+
+/* Each line of input is a command: "park", "await" to park as sonde comes in, "release", "fork", or
+ * "jump" for a tail call. */
 int main(int, char **argv)
 {
 	stack_t alternate = new_stack(0);
@@ -212,7 +243,9 @@ int main(int, char **argv)
 	on_signal(SIGFPE, copy_in, SA_ONSTACK);
 	announce_ready();
 	while (fgets(line, sizeof(line), stdin)) {
-		if (line[0] == 'p')
+		if (line[0] == 'a')
+			await_sonde();
+		if (line[0] == 'p' || line[0] == 'a')
 			park();
 		else if (line[0] == 'f')
 			hand_over_to_child();
