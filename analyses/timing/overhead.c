@@ -344,7 +344,7 @@ static void warn_of_probes(const struct timing *timing, const struct load *load,
 		if (!costliest || (*row)->cost_ns > costliest->cost_ns)
 			costliest = *row;
 	}
-	if (costliest && percent_of(cost_ns, load) > WARNING_PERCENT)
+	if (costliest && is_over(cost_ns, load, WARNING_PERCENT))
 		report_add_string(
 		        &report->warnings,
 		        "the overhead of the probes is about %s, most of all in %s; trace "

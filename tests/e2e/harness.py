@@ -118,6 +118,11 @@ def counts(report, name):
     return entry["calls"], entry["returns"]
 
 
+def warnings_of(report):
+    """Its warnings, but for that of a high overhead, which depends on the machine's speed."""
+    return [text for text in report["warnings"] if "overhead" not in text]
+
+
 def check_consistent(report, engine="auto"):
     """What holds for every report of `sonde time` that lost nothing."""
     assert (report["version"], report["lost"]) == (1, 0)

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from harness import SONDE, build, counts, function
+from harness import SONDE, build, counts, function, warnings_of
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_exact_name_gets_a_trap_beside_a_glob(lab, tight, name, calls):
     assert traced.stdout == "traps\n"
     assert counts(report, name) == (calls, calls)
     assert "tight_entry" in left_out(report)
-    assert name != "tight_indirect" or not report["warnings"]
+    assert name != "tight_indirect" or not warnings_of(report)
 
 
 def test_drill_down_brings_in_no_trap(lab, terminal, tight):

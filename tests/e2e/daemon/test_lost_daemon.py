@@ -8,7 +8,7 @@ import time
 import pytest
 
 from harness import (SONDE, Code, alive, build, check_consistent, counts, function, proc_status,
-                     tracer_of, wait_until)
+                     tracer_of, wait_until, warnings_of)
 
 UNLIMITED = "--max-overhead", "0"
 
@@ -154,7 +154,7 @@ def test_a_report_that_waits_survives_a_kill_of_both(lab):
     for pid in reversed(processes):
         os.kill(pid, signal.SIGKILL)
     report = lab.report("stop", "-p", target.pid)
-    assert counts(report, "work") == (100, 100) and not report["warnings"]
+    assert counts(report, "work") == (100, 100) and not warnings_of(report)
 
 
 @pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGTSTP], ids=["stop", "tstp"])

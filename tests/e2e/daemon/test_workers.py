@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from harness import IS_ROOT, SONDE, USER, build, children, function, wait_until
+from harness import IS_ROOT, SONDE, USER, build, children, function, wait_until, warnings_of
 
 IDLE = "nearly idle while its child processes did the work; -f"
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs a second user")
@@ -19,7 +19,7 @@ def test_a_name_takes_the_workers_whatever_their_user(lab, program):
     master = lab.target(program, USER.pw_uid)
     report = lab.report("time", "--name", program.name, "handle", "-d", "500ms")
     assert set(report["pids"]) == {master.pid, *children(master.pid)}
-    assert function(report, "handle")["calls"] and not report["warnings"]
+    assert function(report, "handle")["calls"] and not warnings_of(report)
 
 
 def test_a_viewer_joins_a_server_by_the_name_that_started_its_trace(lab, program):
