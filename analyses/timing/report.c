@@ -403,6 +403,10 @@ size_t timing_save(struct timing *timing, struct report *report)
 		if ((*row)->shown)
 			vec_push(&report_time(report)->functions,
 			         describe_row(timing, *row, false));
+	/* The newest rows may be too new to be shown, and then a later checkpoint must have them.
+	 */
+	while (count && !timing->rows.items[count - 1]->was_shown)
+		count--;
 	pthread_mutex_unlock(&timing->lock);
 	add_whole_trace(timing, false, report);
 	return count;
