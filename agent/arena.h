@@ -99,18 +99,18 @@ struct arena_thread {
 	struct ledger at_last_goroutine; /* the thread's ledger after that hook */
 	struct {                         /* of the slow call that the thread is asking about */
 		uint64_t started_ticks, ended_ticks;
-		uint32_t strings; /* the offset of its struct entry_strings, or 0 */
+		uint32_t copies; /* the offset of its struct entry_copies, or 0 */
 	} slow_call;
 	uint32_t earlier_block;    /* the offset of the block made before this one, or 0 */
 	uint32_t spare, spare_end; /* arena memory that the thread hands out to itself */
-	uint32_t entry_strings;    /* the offset of an array of struct entry_strings, or 0 */
+	uint32_t entry_copies;     /* the offset of an array of struct entry_copies, or 0 */
 	struct thread_root roots[INSTANCE_SLOTS];
 };
 
 struct arena_header {
-	uint32_t owner;           /* a robust futex: the kernel marks it when the daemon dies */
-	uint32_t timing;          /* the id of the instance that is told of slow calls, or 0 */
-	uint32_t slow_call_rules; /* the offset of a struct slow_call_rule for each function id */
+	uint32_t owner;              /* a robust futex: the kernel marks it when the daemon dies */
+	uint32_t timing;             /* the id of the instance that is told of slow calls, or 0 */
+	uint32_t slow_call_rules;    /* the offset of its struct slow_call_rules, or 0 */
 	uint32_t measures_consumers; /* an open analysis subtracts the ledger's overhead */
 	_Alignas(ARENA_ALIGNMENT) uint32_t doorbell; /* a futex, bumped after each question */
 	uint64_t used;

@@ -48,7 +48,7 @@ static APART uint8_t fire_timing(struct slot *slot, const struct saved *saved,
 
 	place_init(&at, NULL, slot, site, saved_sp(saved));
 	if (site->kind == SITE_ENTRY) {
-		fire_entry(&at, saved);
+		fire_entry(&at, saved, NULL);
 		return NEEDS_NOTHING;
 	}
 	struct frame *first = chain_at_exit(&at);

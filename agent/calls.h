@@ -1,6 +1,6 @@
 /* What agent/pairing.h needs in order to run inside the target, and the rules for slow calls. */
 #pragma once
-#include "agent/entry_strings.h"
+#include "agent/entry_copies.h"
 #include "agent/frames.h"
 
 #define place_find_frame(at, key) frame_find(key)
@@ -38,21 +38,24 @@ ALWAYS_INLINE void place_init(struct place *at, void *context, const struct slot
 }
 
 #pragma GCC visibility push(hidden)
-/* Saves the arguments of a call at its entry, and the strings that its slow-call rule asks for. */
-void entry_strings_save(const struct place *at, struct frame *frame, const struct saved *saved);
+/* Saves the arguments of a call at its entry, and the memory that its slow-call rule asks for.
+ * The fast paths have no `kept`. */
+void entry_copies_save(const struct place *at, struct frame *frame, const struct saved *saved,
+                       const struct kept *kept);
 
-/* The offset of the frame's struct entry_strings, or 0 if it has none or has lost them. */
-uint32_t entry_strings_of(const struct frame *frame);
+/* The offset of the frame's struct entry_copies, or 0 if it has none or has lost them. */
+uint32_t entry_copies_of(const struct frame *frame);
 #pragma GCC visibility pop
 
-ALWAYS_INLINE void fire_entry(const struct place *at, const struct saved *saved)
+ALWAYS_INLINE void fire_entry(const struct place *at, const struct saved *saved,
+                              const struct kept *kept)
 {
 	struct frame *frame = open_call(at, saved_site(saved));
 
 	if (unlikely(!frame))
 		return;
 	if (unlikely(at->site->flags & SITE_ARGUMENTS))
-		entry_strings_save(at, frame, saved);
+		entry_copies_save(at, frame, saved, kept);
 	start_call(at, frame);
 }
 

@@ -20,9 +20,6 @@ struct hit {
 	const struct instance *instance; /* whose consumer is running */
 	int32_t pid, tid;                /* as the daemon sees them */
 	uint64_t ticks;                  /* the clock when the probe fired */
-
-	/* At a return whose entry was seen, if the probe was wanted with `paired`; else NULL. */
-	const struct saved_arguments *arguments;
 };
 
 /* The consumers of agent/consumers/list.h. A return fires when control goes back to the caller:

@@ -40,11 +40,8 @@ ALWAYS_INLINE void run_consumer(struct hit *hit, const struct site_consumer *con
 }
 
 ALWAYS_INLINE void consume(struct firing *firing, const struct site *site,
-                           enum consumer_moment moment, const struct frame *frame)
+                           enum consumer_moment moment)
 {
-	bool paired = frame && (site_at(frame->site)->flags & SITE_ARGUMENTS);
-
-	firing->hit.arguments = paired ? frame_arguments(frame) : NULL;
 	for (unsigned i = 0; i < site->consumer_count; i++) {
 		const struct site_consumer *consumer = &site->consumers[i];
 
@@ -91,7 +88,7 @@ static void ask_about_slow_call(const struct firing *firing, const struct frame 
 
 	block->slow_call.started_ticks = frame->started_ticks;
 	block->slow_call.ended_ticks = firing->hit.ticks;
-	block->slow_call.strings = entry_strings_of(frame);
+	block->slow_call.copies = entry_copies_of(frame);
 	agent_ask_instance(&firing->hit, agent_config.arena.header->timing, ASK_SLOW_CALL,
 	                   (uint64_t[]){site_at(frame->site)->function, ns,
 	                                (uintptr_t)frame_arguments(frame), machine_float_result()});
@@ -105,7 +102,7 @@ static void on_call_ended(struct place *at, const struct frame *frame, uint64_t 
 
 	if (call_is_slow(entry, ns))
 		ask_about_slow_call(firing, frame, ns);
-	consume(firing, by_its_own_return ? at->site : entry, ON_RETURN, frame);
+	consume(firing, by_its_own_return ? at->site : entry, ON_RETURN);
 }
 
 static bool is_followed(struct place *at, uint64_t target)
@@ -132,7 +129,7 @@ static void fire_exit(struct firing *firing)
 	bool is_own = is_return && first && first->range == (uint32_t)at->site->start;
 
 	if (is_return && !is_own)
-		consume(firing, at->site, ON_RETURN, NULL);
+		consume(firing, at->site, ON_RETURN);
 	if (first && (is_return || !follow_tail(at, first, firing->hit.regs, is_followed)))
 		close_chain(at, first, firing->hit.ticks, is_own, on_call_ended);
 }
@@ -192,14 +189,14 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 	if (site->kind == SITE_RETURN || site->kind == SITE_TAIL)
 		fire_exit(&firing);
 	else
-		consume(&firing, site, site->kind == SITE_ENTRY ? ON_ENTRY : ON_INSTRUCTION, NULL);
+		consume(&firing, site, site->kind == SITE_ENTRY ? ON_ENTRY : ON_INSTRUCTION);
 	saved_set_result(saved, &regs);
 
 	if (agent_config.arena.header->measures_consumers) /* it costs one more read of the clock */
 		add_measured(&firing.at, firing.hit.ticks, stopped_before);
 	if (site->flags & SITE_FRAME) {
 		firing.at.ledger->overhead_ticks += place_costs(&firing.at)->inner_ticks;
-		fire_entry(&firing.at, saved);
+		fire_entry(&firing.at, saved, kept);
 	} else {
 		firing.at.ledger->overhead_ticks += place_costs(&firing.at)->timed_ticks;
 	}

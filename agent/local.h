@@ -96,7 +96,7 @@ struct frame {
 	int32_t tid;
 	uint16_t chain;      /* in the first frame: how many follow */
 	uint16_t generation; /* the config's, so that a forked child ignores its parent's frames */
-	uint32_t strings;    /* where its entry's strings are in the arena, or 0 */
+	uint32_t copies;     /* where its struct entry_copies is in the arena, or 0 */
 	uint32_t unused[11];
 };
 

@@ -11,7 +11,8 @@
  *   registers_goroutine          the running goroutine, in Go's code
  *   return_address_place, stack_argument_place
  *                                where a call has these, given its stack pointer
- *   struct saved_arguments       a call's arguments as they were at its entry */
+ *   struct saved_arguments       a call's arguments as they were at its entry, with `general`, an
+ * array of the first SAVED_REGISTERS by DWARF's numbers saved_arguments_sp */
 #pragma once
 #include "agent/arch_registers.h"
 #include "base/abi.h"

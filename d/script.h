@@ -145,6 +145,8 @@ struct script {
 	uint32_t requests;  /* a bit for each enum vm_request that it can make */
 	uint32_t variables; /* and for each enum vm_variable that it reads */
 	bool reads_credentials, names_addresses, exits;
+	struct image *objects[VM_OBJECT_LIMIT]; /* those whose variables it reads; borrowed */
+	size_t object_count;
 	struct compiler *compiler;
 };
 
@@ -165,6 +167,7 @@ struct script_target {
 
 	/* The target's files, the program first; NULL after the last. They outlive the script. */
 	struct image *(*image)(void *context, size_t index);
+	bool (*is_named)(void *context, size_t index, const char *module); /* as in a description */
 };
 
 /* What the compiler asks about probes. On failure, these fill err and return one of DTrace's error

@@ -152,6 +152,11 @@ enum vm_variable {
 	VM_CPU,
 	VM_ERRNO,
 	VM_UCALLER,
+	VM_OBJECT_BIAS, /* where the process has loaded a file; the index is the script's for it */
+};
+
+enum {
+	VM_OBJECT_LIMIT = 16
 };
 
 /* What the host is asked to find out or do. Each comment gives the argument, and after the

@@ -127,6 +127,17 @@ static bool read_argument(const struct script_firing *firing, uint64_t index, ui
 	       read_operand(firing, firing->site->operands[index], value);
 }
 
+static bool read_bias(const struct script_firing *firing, uint64_t index, uint64_t *value)
+{
+	uint64_t *kept = &firing->thread->biases[index % VM_OBJECT_LIMIT];
+	uint64_t known = VM_READ(*kept);
+
+	if (!known)
+		*kept = known = ask(firing, SCRIPT_ASK_BIAS, index, 0, 0, 0);
+	*value = known ? known - 1 : 0;
+	return known;
+}
+
 static bool read_variable(struct vm_context *context, enum vm_variable variable, uint64_t index,
                           uint64_t *value)
 {
@@ -141,6 +152,8 @@ static bool read_variable(struct vm_context *context, enum vm_variable variable,
 		return read_argument(firing, index, value);
 	else if (variable == VM_REGISTER)
 		return script_register(hit->regs, index, value);
+	else if (variable == VM_OBJECT_BIAS)
+		return read_bias(firing, index, value);
 	else if (variable == VM_CPU)
 		*value = script_cpu();
 	else if (variable == VM_ERRNO)

@@ -36,6 +36,9 @@ struct script_thread {
 	int32_t last_errno;
 	uint32_t is_unfiltered; /* no seccomp filter can object to a system call */
 
+	/* One more than each VM_OBJECT_BIAS, or 0 until the daemon has been asked. */
+	uint64_t biases[VM_OBJECT_LIMIT];
+
 	uint32_t override_count;
 	struct script_override overrides[SCRIPT_OVERRIDES];
 
@@ -92,4 +95,5 @@ enum script_question {
 	SCRIPT_ASK_REQUEST,  /* enum vm_request, its argument, the answer's offset and size */
 	SCRIPT_ASK_WRITE,    /* to, from, size */
 	SCRIPT_ASK_VARIABLE, /* enum vm_variable; gives its value */
+	SCRIPT_ASK_BIAS,     /* the number of a file; gives one more than its bias */
 };

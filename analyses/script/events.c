@@ -75,6 +75,9 @@ uint64_t events_answer(void *context, struct tracee *tracee, uint16_t question,
 		result = request_for(&firing, args);
 	else if (question == SCRIPT_ASK_WRITE)
 		result = write_for(&firing, args[0], args[1], args[2]);
+	else if (question == SCRIPT_ASK_BIAS &&
+	         firing_variable(&firing.vm, VM_OBJECT_BIAS, args[0], &result))
+		result++;
 	else if (question == SCRIPT_ASK_VARIABLE &&
 	         (args[0] == VM_VTIMESTAMP || args[0] == VM_UCALLER))
 		firing_variable(&firing.vm, args[0], 0, &result);

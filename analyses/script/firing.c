@@ -21,7 +21,9 @@ static bool read_target(struct vm_context *context, uint64_t address, void *out,
 
 	if (firing->tracee)
 		return tracee_read(firing->tracee, address, out, size) == size;
-	return firing->sample && memory_peek(firing->sample->tid, address, out, size) == size;
+	pid_t tid = firing->sample ? firing->sample->tid : firing->session->target_pid;
+
+	return tid && memory_peek(tid, address, out, size) == size;
 }
 
 /* Unlike the tracer's own writes, this one respects the protection of the target's pages. */
@@ -111,6 +113,13 @@ static uint64_t find_caller(struct firing *firing)
 	return caller;
 }
 
+static const struct layout *layout_of(const struct firing *firing)
+{
+	if (firing->tracee)
+		return tracee_layout(firing->tracee);
+	return firing->sample ? firing->sample->stack.layout : firing->session->target_layout;
+}
+
 bool firing_variable(struct vm_context *context, enum vm_variable variable, uint64_t index,
                      uint64_t *value)
 {
@@ -137,6 +146,8 @@ bool firing_variable(struct vm_context *context, enum vm_variable variable, uint
 	case VM_CPU:
 		*value = find_cpu(firing);
 		break;
+	case VM_OBJECT_BIAS:
+		return objects_find_bias(firing->session, layout_of(firing), index, value);
 	case VM_ERRNO:
 		*value = (uint64_t)firing->thread->state->last_errno;
 		break;

@@ -67,6 +67,8 @@ struct probe_object {
 
 typedef VEC(struct probe_object) probe_object_vec;
 
+bool module_matches(const char *glob, const struct probe_object *object);
+
 /* What is known of the targets before they are traced. It must outlive the probes. */
 struct probe_targets {
 	VEC(pid_t) pids;

@@ -45,8 +45,6 @@ struct script_probes {
 
 void probes_forget_clauses(struct script_probes *probes); /* frees by_clause and arguments */
 
-bool module_matches(const char *glob, const struct probe_object *object);
-
 /* Matches one description against the probes of an object or, if that is NULL, against the probes
  * that lie in no object. */
 void probes_search(struct script_probes *probes, const struct script_description *description,

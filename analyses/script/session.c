@@ -10,6 +10,7 @@
 #include "base/mem.h"
 #include "engine/engine.h"
 #include "stacks/spaces.h"
+#include "tracer/proc/layout.h"
 
 #define OWN_ARENA_SIZE (UINT64_C(1) << 30)
 #define LONGEST_WAIT_NS (50 * NS_PER_MS) /* for exit() inside a target to be noticed */
@@ -111,6 +112,7 @@ void session_free(struct session *session)
 	if (!session)
 		return;
 	threads_free(session);
+	layout_release(session->target_layout);
 	printer_free(session->printer);
 	spaces_free(session->spaces);
 	if (session->own_arena.header)
@@ -128,6 +130,7 @@ static void fire_own(struct session *session, const struct probe *probe, enum vm
 {
 	struct firing firing;
 
+	objects_look_at_target(session);
 	firing_start(&firing, session, session->own_worker, session->own_thread);
 	firing.vm.phase = phase;
 	firing_fire(&firing, probe, FIRING(0, arg1));

@@ -8,6 +8,8 @@
 #include "base/buffer.h"
 #include "base/map.h"
 
+struct layout;
+
 /* A worker is a set of buffers that one thread records into. This is the daemon's own account of
  * one, since a target can overwrite what is in the buffers. */
 struct worker {
@@ -56,6 +58,9 @@ struct session {
 
 	struct thread *own_thread;
 	struct worker *own_worker;
+	/* The process that BEGIN, END and ticks read, if the script uses the target's variables. */
+	pid_t target_pid;
+	struct layout *target_layout;
 	int timer;
 	VEC(struct tick) ticks;
 	uint64_t drain_due_ns, merge_due_ns, drops_due_ns;
@@ -90,6 +95,13 @@ bool firing_variable(struct vm_context *context, enum vm_variable variable, uint
 bool firing_request(struct vm_context *context, enum vm_request request, uint64_t argument,
                     void *answer, size_t size);
 bool firing_write(struct vm_context *context, uint64_t address, const void *bytes, size_t size);
+
+/* objects.c, for the files whose variables the script reads. The first is false if the process has
+ * not loaded that one. Call the last, from any thread, when a process loads any file. */
+bool objects_find_bias(const struct session *session, const struct layout *layout, uint64_t number,
+                       uint64_t *bias);
+void objects_look_at_target(struct session *session); /* sets target_pid and target_layout */
+void objects_forget_biases(struct session *session, pid_t pid);
 
 /* drain.c */
 void drain_records(struct session *session);

@@ -2,7 +2,9 @@
 #pragma once
 #include <pthread.h>
 
+#include "agent/entry_copies.h"
 #include "analyses/timing/timing.h"
+#include "base/dict.h"
 #include "base/map.h"
 #include "engine/engine.h"
 #include "engine/overhead.h"
@@ -75,11 +77,11 @@ struct timing_row {
 	uint32_t removed_after;            /* requests up to this number no longer count */
 	bool shown, was_shown;             /* it is in the reports; it has ever been */
 	bool paused, probed, saves_arguments;
-	bool pinned;            /* the user resumed it, so it is never paused for its overhead */
-	bool knows_pointers;    /* pointer_words has been looked up */
-	uint64_t pointer_words; /* see struct slow_call_rule */
-	bool is_too_costly;     /* it is paused for its overhead */
-	double paused_at_rate;  /* calls a second at that time */
+	bool pinned;           /* the user resumed it, so it is never paused for its overhead */
+	bool has_plan;         /* `plan` has been worked out */
+	uint32_t plan;         /* see struct slow_call_rule */
+	bool is_too_costly;    /* it is paused for its overhead */
+	double paused_at_rate; /* calls a second at that time */
 	uint64_t idle_since_ns, paused_ns;
 	struct verdict verdict;
 	uint64_t version; /* timing.version when it last changed */
@@ -109,7 +111,9 @@ struct timing {
 	struct timing_options options;
 	timing_slow_handler *slow_handler;
 	void *slow_context;
-	uint32_t rules;     /* the offset of the slow-call rules in the arena */
+	struct dict
+	        plans;  /* each distinct struct copy_plan, in the order of their numbers from 1 */
+	uint32_t rules; /* the offset of the slow-call rules in the arena */
 	uint32_t row_count; /* may be read without the lock */
 
 	/* Held while names are matched, which is slow. Guards `files`; taken before `lock`. */
@@ -148,7 +152,7 @@ void timing_row_update(struct timing *timing, struct timing_row *row);   /* afte
 bool timing_row_is_exact(const struct timing_row *row); /* more than a wildcard asks for it */
 bool timing_row_is_wanted_by(const struct timing_row *row, const timing_request_vec *requests);
 void timing_store_threshold(struct timing *timing, struct timing_row *row, uint64_t threshold_ns);
-void timing_store_pointers(struct timing *timing, struct timing_row *row, uint64_t words);
+void timing_store_plan(struct timing *timing, struct timing_row *row, const struct copy_plan *plan);
 
 /* These take the lock themselves. */
 void timing_choose(void *context, struct choice *choice);

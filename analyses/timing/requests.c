@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "analyses/timing/copy_plan.h"
 #include "analyses/timing/private.h"
-#include "analyses/timing/slow_values.h"
 #include "base/error.h"
 #include "base/mem.h"
 #include "breakpoints/plan/survey.h"
@@ -208,7 +208,7 @@ static void resolve_ifuncs(struct timing *timing, struct choice *choice, struct 
 }
 
 /* Debug information is slow to read, so the lock is not held meanwhile. */
-static void find_pointer_arguments(struct timing *timing, struct timing_file *file)
+static void plan_copies(struct timing *timing, struct timing_file *file)
 {
 	VEC(struct timing_row *) rows = {0};
 
@@ -216,15 +216,15 @@ static void find_pointer_arguments(struct timing *timing, struct timing_file *fi
 	map_foreach (entry, &file->rows) {
 		struct timing_row *row = entry->value;
 
-		if (row->probed && row->saves_arguments && !row->knows_pointers)
+		if (row->probed && row->saves_arguments && !row->has_plan)
 			vec_push(&rows, row);
 	}
 	pthread_mutex_unlock(&timing->lock);
 	vec_foreach (row, &rows) {
-		uint64_t words = slow_values_pointer_words(file->image, (*row)->addr);
+		struct copy_plan plan = copy_plan_of(file->image, (*row)->addr);
 
 		pthread_mutex_lock(&timing->lock);
-		timing_store_pointers(timing, *row, words);
+		timing_store_plan(timing, *row, &plan);
 		pthread_mutex_unlock(&timing->lock);
 	}
 	vec_free(&rows);
@@ -241,7 +241,7 @@ void timing_choose(void *context, struct choice *choice)
 	struct timing_file *file = match_file(timing, choice_path(choice), img);
 
 	resolve_ifuncs(timing, choice, file);
-	find_pointer_arguments(timing, file);
+	plan_copies(timing, file);
 	pthread_mutex_lock(&timing->lock);
 	map_foreach (entry, &file->rows) {
 		const struct timing_row *row = entry->value;

@@ -1,6 +1,6 @@
 /* Creating and destroying the timing analysis, the state of its rows, and its engine callbacks. */
 #include "agent/consumer.h"
-#include "agent/entry_strings.h"
+#include "agent/entry_copies.h"
 #include "analyses/timing/private.h"
 #include "base/clock.h"
 #include "base/error.h"
@@ -72,7 +72,7 @@ static uint64_t on_question(void *context, struct tracee *tracee, uint16_t quest
 	    args[0] > __atomic_load_n(&timing->row_count, __ATOMIC_ACQUIRE))
 		return 0;
 	const struct arena_thread *block = tracee_block(tracee);
-	const void *strings = arena_follow(engine_arena(timing->engine), block->slow_call.strings);
+	const void *copies = arena_follow(engine_arena(timing->engine), block->slow_call.copies);
 
 	timing->slow_handler(
 	        timing->slow_context, tracee,
@@ -82,7 +82,7 @@ static uint64_t on_question(void *context, struct tracee *tracee, uint16_t quest
 	                                   .float_result = args[3],
 	                                   .started_ticks = block->slow_call.started_ticks,
 	                                   .ended_ticks = block->slow_call.ended_ticks,
-	                                   .strings = strings});
+	                                   .copies = copies});
 	return 0;
 }
 
@@ -97,7 +97,7 @@ struct timing *timing_create(struct engine *engine, const struct timing_options 
 	timing->start_ns = timing->read_ns = clock_now_ns();
 	pthread_mutex_init(&timing->matching, NULL);
 	pthread_mutex_init(&timing->lock, NULL);
-	timing->rules = arena_allocate(arena, FUNCTION_LIMIT * sizeof(struct slow_call_rule));
+	timing->rules = arena_allocate(arena, sizeof(struct slow_call_rules));
 	costs_measure(engine);
 	timing_overhead_begin(timing);
 	engine_add_analysis(engine, &(struct analysis){.context = timing,
@@ -133,6 +133,7 @@ void timing_destroy(struct timing *timing)
 	vec_foreach (row, &timing->rows)
 		free_row(*row);
 	vec_free(&timing->rows);
+	dict_free(&timing->plans);
 	pthread_mutex_destroy(&timing->matching);
 	pthread_mutex_destroy(&timing->lock);
 	free(timing);
@@ -221,10 +222,14 @@ void timing_on_slow_call(struct timing *timing, timing_slow_handler *handler, vo
 	timing->slow_context = context;
 }
 
+static struct slow_call_rules *rules_of(const struct timing *timing)
+{
+	return arena_at(engine_arena(timing->engine), timing->rules);
+}
+
 static struct slow_call_rule *rule_of(const struct timing *timing, const struct timing_row *row)
 {
-	return (struct slow_call_rule *)arena_at(engine_arena(timing->engine), timing->rules) +
-	       row->id;
+	return &rules_of(timing)->by_function[row->id];
 }
 
 void timing_store_threshold(struct timing *timing, struct timing_row *row, uint64_t threshold_ns)
@@ -232,17 +237,23 @@ void timing_store_threshold(struct timing *timing, struct timing_row *row, uint6
 	if (!timing->rules)
 		return;
 	struct slow_call_rule rule = {MIN_OF(threshold_ns, (UINT64_C(1) << THRESHOLD_BITS) - 1),
-	                              row->pointer_words};
+	                              row->plan};
 
 	__atomic_store(rule_of(timing, row), &rule, __ATOMIC_RELAXED);
 	row->saves_arguments |= threshold_ns != 0;
 }
 
-void timing_store_pointers(struct timing *timing, struct timing_row *row, uint64_t words)
+void timing_store_plan(struct timing *timing, struct timing_row *row, const struct copy_plan *plan)
 {
-	row->pointer_words = words;
+	size_t number =
+	        dict_add(&timing->plans, (struct dict_key){plan, sizeof(*plan), 0})->index + 1;
+
+	row->has_plan = true;
+	if (!plan->count || number >= PLAN_LIMIT)
+		return;
+	rules_of(timing)->plans[number] = *plan;
+	row->plan = (uint32_t)number;
 	timing_store_threshold(timing, row, rule_of(timing, row)->threshold_ns);
-	row->knows_pointers = true;
 }
 
 bool timing_set_threshold(struct timing *timing, uint32_t id, uint64_t threshold_ns)

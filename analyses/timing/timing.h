@@ -13,7 +13,7 @@
 
 struct engine;
 struct engine_block;
-struct entry_strings;
+struct entry_copies;
 struct error;
 struct image;
 struct report;
@@ -138,7 +138,7 @@ struct timing_slow_call {
 	uint64_t arguments; /* the address of its struct saved_arguments, in the target */
 	uint64_t float_result;
 	uint64_t started_ticks, ended_ticks;
-	const struct entry_strings *strings; /* in the arena, which the target can write; or NULL */
+	const struct entry_copies *copies; /* in the arena, which the target can write; or NULL */
 };
 
 /* Runs as an engine callback, while the thread waits at the call's return. */

@@ -63,6 +63,7 @@ struct expr *host_variable(struct compiler *c, struct dtype *type, enum vm_varia
                            struct expr *index);
 struct expr *host_request(struct compiler *c, struct dtype *type, enum vm_request request,
                           struct expr *argument);
+struct expr *target_variable(struct compiler *c, const char *written); /* NULL with no backquote */
 struct expr *retyped(struct compiler *c, const struct expr *value, struct dtype *type);
 struct expr *convert(struct compiler *c, struct expr *value, struct dtype *type);
 struct expr *to_string(struct compiler *c, struct expr *value);

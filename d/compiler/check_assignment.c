@@ -17,6 +17,9 @@ static struct expr *check_target(struct compiler *c, const struct ast *target, s
 {
 	const struct ast *name = new_name(c, target);
 
+	if (target->kind == AST_NAME && strchr(target->text, '`') && check(c, target))
+		fail(c, "D_OP_WRITE", "%s is read-only; copyout() writes to the target, with -w",
+		     target->text);
 	if (!name)
 		return check(c, target);
 	if (type->kind == DTYPE_STRING)

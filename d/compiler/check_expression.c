@@ -20,11 +20,6 @@ void check_list(struct compiler *c, const struct ast *list, struct call *out)
 
 static void refuse_kernel_name(struct compiler *c, const char *name)
 {
-	if (strchr(name, '`'))
-		fail(c, "D_IDENT_UNDEF",
-		     "%s is a kernel symbol, and sonde does not trace the kernel; the target's own "
-		     "data can be read with copyin() or through args[]",
-		     name);
 	if (is_one_of(name, "curthread chip lgrp pset ipl"))
 		fail(c, "D_IDENT_UNDEF",
 		     "%s needs the kernel, which sonde does not trace; the nearest are tid, cpu, "
@@ -68,7 +63,7 @@ static struct expr *check_name(struct compiler *c, const struct ast *ast)
 	struct name *name = name_find(c, ast->space, ast->text);
 
 	if (!value && !name && ast->space == NAMES_GLOBAL)
-		value = builtin_variable(c, ast->text);
+		value = target_variable(c, ast->text) ?: builtin_variable(c, ast->text);
 	if (value)
 		return value;
 	if (!name)

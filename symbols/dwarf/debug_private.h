@@ -5,6 +5,7 @@
 #include "base/dict.h"
 #include "symbols/dwarf/debug_info.h"
 #include "symbols/dwarf/dwarf_file.h"
+#include "symbols/dwarf/sequence.h"
 #include "symbols/dwarf/signature.h"
 #include "symbols/dwarf/units.h"
 #include "symbols/image_private.h"
@@ -44,6 +45,8 @@ struct debug_type {
 	bool has_members;
 	struct type_member *members;
 	size_t member_count;
+	bool has_sequence;
+	struct sequence sequence;
 };
 
 /* Opens the DWARF if need be, and locks it. NULL, with nothing to unlock, if there is none. */
@@ -73,11 +76,18 @@ const char *die_name(Dwarf_Die *die); /* "" if it has none */
 int die_language(Dwarf_Die *die);         /* the DW_LANG_ of its unit, or -1 */
 const char *die_producer(Dwarf_Die *die); /* the compiler of its unit, often with options; or "" */
 
+/* Its DW_AT_location, ready for libdw's functions; false if it has none. */
+bool die_location(Dwarf_Die *die, Dwarf_Attribute *out);
+
 /* The address of a variable that has a fixed one. For a thread-local variable, it is the offset in
  * PT_TLS. */
 bool die_variable_address(Dwarf_Die *die, uint64_t *addr, bool *is_thread_local);
 
 const struct type *debug_type_of(struct debug_info *info, Dwarf_Die *die); /* its DW_AT_type */
+const struct type *debug_void_type(void);
+
+/* A struct with a nameless member for the type of each entry, for Go's several results. */
+const struct type *debug_tuple_of(struct debug_info *info, Dwarf_Die *dies, size_t count);
 
 /* The entry beneath a type's typedefs and qualifiers. An array has none. */
 static inline Dwarf_Die *type_die(const struct type *type)
@@ -122,8 +132,9 @@ struct entry_location entry_location_read(Dwarf_Die *parameter, const struct typ
                                           uint64_t addr, enum compiler_family compiler);
 
 /* A port supplies the rest. This sets the locations that the C calling convention gives, as far as
- * the types determine them. */
+ * the types determine them. A parameter that is marked as indirect is passed by its address. */
 void machine_locate_arguments(struct signature *signature, enum compiler_family compiler);
+void machine_locate_go_arguments(struct signature *signature, const struct entry_location *dwarf);
 
 /* Whether this may be a stack slot that some convention reserves for the callee to fill. */
 bool machine_may_be_unfilled(const struct location *location);

@@ -53,6 +53,28 @@ static Dwarf_Die *find_copy(const die_vec *copies, const Dwarf_Die *original)
 	return NULL;
 }
 
+/* Go lists some results twice. */
+static const struct type *go_result(struct debug_info *info, Dwarf_Die *function)
+{
+	die_vec results = {0};
+
+	die_foreach_child (child, function) {
+		bool is_new = dwarf_tag(&child) == DW_TAG_formal_parameter &&
+		              die_flag(&child, DW_AT_variable_parameter);
+
+		vec_foreach (earlier, &results)
+			is_new &= strcmp(die_name(earlier), die_name(&child)) != 0;
+		if (is_new)
+			vec_push(&results, child);
+	}
+	const struct type *type = results.count > 1
+	                                  ? debug_tuple_of(info, results.items, results.count)
+	                                  : debug_type_of(info, results.items ?: function);
+
+	vec_free(&results);
+	return type;
+}
+
 static bool is_scalar(const struct type *type)
 {
 	return type->kind <= TYPE_POINTER && type->size <= sizeof(uint64_t);
@@ -82,7 +104,10 @@ static bool is_optimised_by_llvm(const struct reading *reading)
 	                    dwarf_hasattr(reading->die, DW_AT_GNU_all_call_sites);
 
 	for (size_t i = 0; i < reading->signature->count; i++)
-		is_optimised |= !reading->dwarf[i].is_in_memory;
+		is_optimised |= reading->dwarf[i].is_indirect
+		                        ? reading->dwarf[i].is_at_entry &&
+		                                  !reading->dwarf[i].holds_throughout
+		                        : !reading->dwarf[i].is_in_memory;
 	return is_optimised && reading->compiler == COMPILER_LLVM;
 }
 
@@ -105,10 +130,71 @@ static bool is_rewritten_by_gcc(const struct reading *reading)
 	return strstr(reading->symbol, ".isra.") || strstr(reading->symbol, ".part.");
 }
 
+static bool is_fortran(Dwarf_Die *function)
+{
+	int language = die_language(function);
+
+	return language == DW_LANG_Fortran77 || language == DW_LANG_Fortran90 ||
+	       language == DW_LANG_Fortran95 || language == DW_LANG_Fortran03 ||
+	       language == DW_LANG_Fortran08;
+}
+
+/* Rust passes a string slice or a slice as C would pass a struct of two words. */
+static bool is_word_pair(const struct type *type)
+{
+	return type->size == 2 * sizeof(uint64_t) && sequence_of(type).kind == SEQUENCE_COUNTED;
+}
+
+/* Such a value goes by its address, unless it is a pair with a 128-bit number in it. */
+static bool is_large_in_rust(const struct type *type)
+{
+	size_t count;
+	const struct type_member *members = type_members(type, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (members[i].type && strstr(members[i].type->name, "128"))
+			return false;
+	return type->kind == TYPE_STRUCT && type->size > 2 * sizeof(uint64_t) &&
+	       !strstr(type->name, "128");
+}
+
+/* Types alone do not tell that Fortran and Rust pass a value by its address. A large struct in Rust
+ * might also be passed as in C, but a String never is. */
+static bool is_passed_by_address(const struct reading *reading, size_t index)
+{
+	const struct type *type = reading->signature->parameters[index].type;
+
+	if (die_language(reading->die) == DW_LANG_Rust)
+		return is_large_in_rust(type) &&
+		       (reading->dwarf[index].is_indirect || sequence_of(type).kind);
+	return is_fortran(reading->die) && reading->dwarf[index].is_indirect;
+}
+
+/* Rust's convention is not stated, but for these types it has always matched C's. From the first
+ * parameter of another type on, it is not known which registers are left. */
+static void forget_unlike_c(struct signature *signature)
+{
+	const struct type *result = signature->result.type;
+	bool is_known = result->size <= sizeof(uint64_t) || is_word_pair(result) ||
+	                is_large_in_rust(result);
+
+	if (!is_scalar(result) && !is_word_pair(result) && !is_large_in_rust(result))
+		signature->result.location = (struct location){0};
+	for (size_t i = 0; i < signature->count; i++) {
+		const struct type *type = signature->parameters[i].type;
+		struct location *location = &signature->parameters[i].location;
+
+		/* Rust would split a pair between the last register and the stack. */
+		is_known &= is_scalar(type) || location->is_indirect ||
+		            (is_word_pair(type) && location->kind == LOCATION_REGISTERS);
+		if (!is_known)
+			*location = (struct location){0};
+	}
+}
+
 static bool keeps_convention(const struct reading *reading)
 {
 	const struct signature *signature = reading->signature;
-	bool is_rust = die_language(reading->die) == DW_LANG_Rust;
 
 	if (reading->compiler == COMPILER_GO || is_rewritten_by_gcc(reading) ||
 	    strstr(reading->symbol, ".constprop.") ||
@@ -119,10 +205,10 @@ static bool keeps_convention(const struct reading *reading)
 	 * saves the first argument register. */
 	if (image_prologue_saves(reading->img, reading->addr, argument_registers[0]))
 		return false;
-	for (size_t i = 0; is_rust && i < signature->count; i++)
-		if (!is_scalar(signature->parameters[i].type))
+	for (size_t i = 0; is_fortran(reading->die) && i < signature->count; i++)
+		if (!reading->dwarf[i].is_at_entry)
 			return false;
-	return !is_rust || is_scalar(signature->result.type);
+	return true;
 }
 
 static long version_after(const char *producer, const char *label)
@@ -200,10 +286,20 @@ static struct location location_by_dwarf(const struct reading *reading, size_t i
 static void locate(const struct reading *reading)
 {
 	struct signature *signature = reading->signature;
+
+	if (reading->compiler == COMPILER_GO && strstr(die_producer(reading->die), "regabi") &&
+	    !strstr(reading->symbol, ".abi0")) {
+		machine_locate_go_arguments(signature, reading->dwarf);
+		return;
+	}
+	for (size_t i = 0; i < signature->count; i++)
+		signature->parameters[i].location.is_indirect = is_passed_by_address(reading, i);
+	machine_locate_arguments(signature, reading->compiler);
+	if (die_language(reading->die) == DW_LANG_Rust)
+		forget_unlike_c(signature);
 	bool is_conventional = keeps_convention(reading);
 	bool drops_unused = is_optimised_by_llvm(reading);
 
-	machine_locate_arguments(signature, reading->compiler);
 	for (size_t i = 0; i < signature->count && is_conventional; i++)
 		is_conventional =
 		        !contradicts(&reading->dwarf[i], &signature->parameters[i].location);
@@ -215,7 +311,8 @@ static void locate(const struct reading *reading)
 		else if (drops_unused && may_be_unused(&reading->dwarf[i], parameter))
 			parameter->location = (struct location){0};
 	}
-	if ((!is_conventional && !is_scalar(signature->result.type)) ||
+	if ((!is_conventional &&
+	     (!is_scalar(signature->result.type) || reading->compiler == COMPILER_GO)) ||
 	    may_have_lost_result(reading))
 		signature->result.location = (struct location){0};
 }
@@ -272,19 +369,43 @@ static void drop_absent_artificial(die_vec *originals, const die_vec *copies)
 	originals->count = count;
 }
 
+/* gfortran adds parameters whose names no program could have: `_text` for the length of `text`, and
+ * `__result` for a result that is a string or an array. */
+static void link_fortran_parameters(struct signature *signature)
+{
+	for (size_t i = 0; i < signature->count; i++) {
+		struct parameter *added = &signature->parameters[i];
+
+		added->is_hidden = *added->name == '_' || *added->name == '.';
+		if (!strcmp(added->name, "__result"))
+			signature->result.type = debug_void_type();
+		for (size_t j = 0; j < i && added->is_hidden; j++) {
+			struct parameter *text = &signature->parameters[j];
+
+			if (!strcmp(text->name, added->name + 1) && !text->type->size &&
+			    sequence_of(text->type).kind == SEQUENCE_FIXED)
+				text->length = added;
+		}
+	}
+}
+
 static struct signature *read_signature(struct debug_info *info, Dwarf_Die *function, uint64_t addr)
 {
 	struct signature *signature = debug_keep(info, mem_zalloc(sizeof(*signature)));
 	die_vec originals = {0}, copies = {0};
+	bool is_go = compiler_of(function) == COMPILER_GO;
 	Dwarf_Die origin;
 
+	/* In Go, it is the abstract origin that leaves parameters out. */
+	if (is_go || !die_reference(function, DW_AT_abstract_origin, &origin))
+		origin = *function;
 	list_parameters(function, &copies);
-	list_parameters(die_reference(function, DW_AT_abstract_origin, &origin) ? &origin
-	                                                                        : function,
-	                &originals);
+	list_parameters(&origin, &originals);
 	drop_absent_artificial(&originals, &copies);
 	signature->count = originals.count;
-	signature->result = (struct parameter){.name = "", .type = debug_type_of(info, function)};
+	signature->result = (struct parameter){.name = "",
+	                                       .type = is_go ? go_result(info, function)
+	                                                     : debug_type_of(info, function)};
 	signature->parameters =
 	        debug_keep(info, mem_array(originals.count + 1, sizeof(struct parameter)));
 	struct entry_location *dwarf = mem_array(originals.count + 1, sizeof(*dwarf));
@@ -302,13 +423,15 @@ static struct signature *read_signature(struct debug_info *info, Dwarf_Die *func
 		const struct type *type = debug_type_of(info, original);
 		bool is_float = type->kind == TYPE_FLOAT && type->size == sizeof(float);
 
-		signature->parameters[i] =
-		        (struct parameter){die_name(original),
-		                           type,
-		                           {.is_widened = is_float && lacks_prototype(function)}};
+		signature->parameters[i] = (struct parameter){
+		        .name = die_name(original),
+		        .type = type,
+		        .location.is_widened = is_float && lacks_prototype(function)};
 		dwarf[i] = entry_location_read(find_copy(&copies, original), type, addr,
 		                               reading.compiler);
 	}
+	if (is_fortran(function))
+		link_fortran_parameters(signature);
 	locate(&reading);
 	if (lacks_parameters(&reading, &originals))
 		for (size_t i = 0; i < signature->count; i++)

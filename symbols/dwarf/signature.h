@@ -7,8 +7,18 @@
 enum location_kind {
 	LOCATION_NONE, /* optimised away, or somewhere that we cannot tell */
 	LOCATION_REGISTERS,
+	LOCATION_PARTS, /* each member has a register of its own, as in Go */
 	LOCATION_STACK,
 	LOCATION_CONSTANT /* the compiler made this copy of the function for one value */
+};
+
+enum {
+	LOCATION_PARTS_MAX = 24
+};
+
+struct location_part {
+	uint8_t number;       /* an enum dwarf_register */
+	uint8_t offset, size; /* in the value */
 };
 
 /* Where a parameter is before the function's first instruction, or its result after the last. */
@@ -18,12 +28,17 @@ struct location {
 	int64_t value;        /* the constant, or the offset from the stack pointer */
 	bool is_indirect;     /* what is there is the value's address */
 	bool is_widened;      /* a float that is passed as a double, for want of a prototype */
+	uint8_t part_count;
+	struct location_part parts[LOCATION_PARTS_MAX]; /* registers[0] repeats the first */
 };
 
 struct parameter {
 	const char *name; /* "" if it has none */
 	const struct type *type;
 	struct location location;
+	const struct parameter
+	        *length; /* the one that says how long a Fortran string is; or NULL */
+	bool is_hidden;  /* the compiler has added it, and it means nothing alone */
 };
 
 struct signature {

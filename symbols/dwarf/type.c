@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+#include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
 
@@ -30,6 +31,11 @@ static const struct type *convert_target(struct debug_info *info, Dwarf_Die *die
 	if (depth >= DEBUG_DEPTH_MAX || !die_reference(die, DW_AT_type, &target))
 		return &void_type.type;
 	return convert(info, &target, depth + 1);
+}
+
+const struct type *debug_void_type(void)
+{
+	return &void_type.type;
 }
 
 const struct type *debug_type_of(struct debug_info *info, Dwarf_Die *die)
@@ -61,6 +67,8 @@ static void name_tagged(struct debug_type *made)
 	                                          *name ? name : NO_TAG));
 
 	made->type.identity = spelled;
+	made->type.is_of_c = is_c(&made->die);
+	made->type.is_of_go = die_language(&made->die) == DW_LANG_Go;
 	made->type.name = !*name || is_c(&made->die) ? spelled : name;
 }
 
@@ -99,6 +107,7 @@ static void convert_pointer(struct debug_type *made, const char *sign, unsigned 
 	made->type.kind = TYPE_POINTER;
 	made->type.size = sizeof(uint64_t);
 	made->type.target = target;
+	made->type.is_reference = *sign == '&' || *made->type.name == '&';
 	if (!*made->type.name)
 		made->type.name = debug_keep(
 		        made->info,
@@ -117,6 +126,7 @@ static const struct type *array_of(struct debug_info *info, const struct type *e
 	made->info = info;
 	made->type = (struct type){.kind = TYPE_ARRAY,
 	                           .size = element->size * count,
+	                           .is_volatile = element->is_volatile,
 	                           .target = element,
 	                           .count = count};
 	made->type.name = debug_keep(info, mem_printf("%.*s[%.0" PRIu64 "]%s", stem, element->name,
@@ -209,6 +219,10 @@ static void convert_by_tag(struct debug_type *made, unsigned depth)
 	case DW_TAG_restrict_type:
 	case DW_TAG_atomic_type:
 		convert_alias(made, tag == DW_TAG_const_type ? "const" : "", depth);
+		made->type.is_volatile |= tag == DW_TAG_volatile_type;
+		break;
+	case DW_TAG_string_type:
+		made->type.name = "character";
 		break;
 	default:
 		break;
@@ -252,8 +266,7 @@ bool die_variable_address(Dwarf_Die *die, uint64_t *addr, bool *is_thread_local)
 	Dwarf_Op *steps;
 	size_t count;
 
-	if (!dwarf_attr(die, DW_AT_location, &location) ||
-	    dwarf_getlocation(&location, &steps, &count) || !count)
+	if (!die_location(die, &location) || dwarf_getlocation(&location, &steps, &count) || !count)
 		return false;
 	*is_thread_local = count == 2 && (steps[1].atom == DW_OP_form_tls_address ||
 	                                  steps[1].atom == DW_OP_GNU_push_tls_address);
@@ -354,6 +367,32 @@ enum enumerator_search type_enumerator(struct image *img, const char *name, int6
 	return known->is_ambiguous ? ENUMERATOR_AMBIGUOUS : ENUMERATOR_FOUND;
 }
 
+size_t type_variables_named(struct image *img, const char *name, uint64_t *addr)
+{
+	struct debug_info *info = lock_definitions(img);
+	size_t count = 0;
+	int best = 0;
+
+	if (!info)
+		return 0;
+	map_foreach (entry, &info->variables) {
+		const char *own = die_name(entry->value);
+		/* Go's names start with their package, and the program's own is the likeliest. */
+		const char *dot = strrchr(own, '.');
+		int rank = dot ? 1 + !strncmp(own, "main.", strlen("main."))
+		               : 1 + die_flag(entry->value, DW_AT_external);
+
+		/* The linker leaves the address 0 in the entries of what it has dropped. */
+		if (!entry->key || strcmp(dot ? dot + 1 : own, name) != 0 || rank < best)
+			continue;
+		count = rank > best ? 1 : count + 1;
+		best = rank;
+		*addr = entry->key;
+	}
+	debug_unlock(info);
+	return count;
+}
+
 const struct type *type_of_variable(struct image *img, uint64_t addr)
 {
 	struct debug_info *info = lock_definitions(img);
@@ -365,6 +404,27 @@ const struct type *type_of_variable(struct image *img, uint64_t addr)
 
 	debug_unlock(info);
 	return type;
+}
+
+const struct type *debug_tuple_of(struct debug_info *info, Dwarf_Die *dies, size_t count)
+{
+	struct debug_type *made = debug_keep(info, mem_zalloc(sizeof(*made)));
+	struct buffer name = {0};
+
+	*made = (struct debug_type){
+	        .type.kind = TYPE_STRUCT, .info = info, .die = *dies, .has_members = true};
+	made->members = debug_keep(info, mem_array(count, sizeof(*made->members)));
+	for (; made->member_count < count; made->member_count++) {
+		const struct type *type = debug_type_of(info, &dies[made->member_count]);
+
+		made->members[made->member_count] =
+		        (struct type_member){.name = "", .type = type, .offset = made->type.size};
+		made->type.size += ALIGN_UP(MAX_OF(type->size, 1U), sizeof(uint64_t));
+		buffer_printf(&name, "%s%s", made->member_count ? ", " : "(", type->name);
+	}
+	buffer_printf(&name, ")");
+	made->type.identity = made->type.name = debug_keep(info, buffer_take(&name));
+	return &made->type;
 }
 
 static bool is_aggregate(const struct type *type)

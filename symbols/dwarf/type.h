@@ -30,7 +30,9 @@ struct type {
 	 * first typedef. */
 	const char *identity;
 	uint64_t size; /* 0 if unknown, as for a struct that is only declared: see type_complete */
-	bool is_signed;
+	bool is_signed, is_volatile;
+	bool is_reference;         /* a pointer that C++ or Rust spells with & */
+	bool is_of_c, is_of_go;    /* the language of a struct, union or enum */
 	bool is_char;              /* plain char, so that a pointer to it is probably a string */
 	const struct type *target; /* of a pointer, or an array's element; else NULL */
 	uint64_t count;            /* of an array's elements; 0 if open */
@@ -62,6 +64,10 @@ enum enumerator_search {
 
 /* Looks for an enum constant by its bare name, in any scope. */
 enum enumerator_search type_enumerator(struct image *img, const char *name, int64_t *value);
+
+/* Counts the variables with a fixed address that have this name in any scope, and gives the address
+ * of one. A variable that other source files can see hides those that they cannot. */
+size_t type_variables_named(struct image *img, const char *name, uint64_t *addr);
 
 /* The type of the variable that starts at addr, or NULL. */
 const struct type *type_of_variable(struct image *img, uint64_t addr);

@@ -204,9 +204,16 @@ static struct image *image_at(void *context, size_t index)
 	return index < objects->count ? objects->items[index].image : NULL;
 }
 
+static bool is_named(void *context, size_t index, const char *module)
+{
+	struct dtrace_targets *targets = context;
+
+	return module_matches(module, &targets->known.objects.items[index]);
+}
+
 struct script_target dtrace_targets_for_script(struct dtrace_targets *targets)
 {
-	return (struct script_target){targets, meet, image_at};
+	return (struct script_target){targets, meet, image_at, is_named};
 }
 
 void dtrace_targets_free(struct dtrace_targets *targets)

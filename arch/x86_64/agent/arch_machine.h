@@ -58,14 +58,21 @@ static inline uint64_t machine_float_result(void)
 	return value;
 }
 
-static inline void machine_save_arguments(const struct saved *saved, struct saved_arguments *out)
+/* Only Go passes an argument in rbx, and its calls take the general path, which has `kept`. */
+static inline void machine_save_arguments(const struct saved *saved, const struct kept *kept,
+                                          struct saved_arguments *out)
 {
-	out->integers[0] = saved->rdi;
-	out->integers[1] = saved->rsi;
-	out->integers[2] = saved->rdx;
-	out->integers[3] = saved->rcx;
-	out->integers[4] = saved->r8;
-	out->integers[5] = saved->r9;
+	out->general[0] = saved->rax;
+	out->general[1] = saved->rdx;
+	out->general[2] = saved->rcx;
+	out->general[3] = kept ? kept->rbx : 0;
+	out->general[4] = saved->rsi;
+	out->general[5] = saved->rdi;
+	out->general[SAVED_SP] = saved_sp(saved);
+	out->general[8] = saved->r8;
+	out->general[9] = saved->r9;
+	out->general[10] = saved->r10;
+	out->general[11] = saved->r11;
 	__asm__ volatile(".irp n,0,1,2,3,4,5,6,7; movq %%xmm\\n, 8*\\n(%1); .endr"
 	                 : "=m"(out->floats)
 	                 : "r"(out->floats));

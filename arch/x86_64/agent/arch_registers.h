@@ -28,7 +28,8 @@ enum register_number {
 enum {
 	REGISTER_ARGUMENTS = 6,
 	FLOAT_ARGUMENTS = 8,
-	SAVED_STACK_ARGUMENTS = 6
+	SAVED_REGISTERS = 12, /* up to r11, since Go passes arguments in nine of them */
+	SAVED_SP = 7
 };
 
 /* The instruction pointer is the probed instruction's original address. */
@@ -38,10 +39,14 @@ struct registers {
 
 /* A call's arguments as they were at its entry. */
 struct saved_arguments {
-	uint64_t integers[REGISTER_ARGUMENTS];
-	uint64_t floats[FLOAT_ARGUMENTS];      /* the low halves of xmm0 to xmm7 */
-	uint64_t stack[SAVED_STACK_ARGUMENTS]; /* the words above the return address */
+	uint64_t general[SAVED_REGISTERS]; /* by DWARF's numbers */
+	uint64_t floats[FLOAT_ARGUMENTS];  /* the low halves of xmm0 to xmm7 */
 };
+
+static inline uint64_t saved_arguments_sp(const struct saved_arguments *arguments)
+{
+	return arguments->general[SAVED_SP];
+}
 
 /* For a general register, or for rip. */
 static inline uint8_t register_from_dwarf(unsigned dwarf)

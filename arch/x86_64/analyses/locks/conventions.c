@@ -41,7 +41,8 @@ static unsigned place_of(const struct location *location)
 {
 	uint64_t word = (uint64_t)location->value / sizeof(uint64_t) - 1;
 
-	if (location->kind == LOCATION_REGISTERS && location->registers[0] < DWARF_RIP)
+	if ((location->kind == LOCATION_REGISTERS || location->kind == LOCATION_PARTS) &&
+	    location->registers[0] < DWARF_RIP)
 		return PLACE_REGISTER + register_from_dwarf(location->registers[0]);
 	if (location->kind == LOCATION_STACK && word < PLACES - PLACE_STACK)
 		return PLACE_STACK + (unsigned)word;

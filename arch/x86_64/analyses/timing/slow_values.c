@@ -11,61 +11,19 @@
 enum {
 	LOWEST_POINTER = 1 << 16,
 	POINTER_BITS = 56,
-	DEEPEST_MEMBER = 4,
+	WORDS_FOLLOWED = 3, /* a string object has its pointer in one of these */
 };
 
-/* The stack at the entry is given an address that no memory has, which keeps the arguments that
- * were saved then apart from what was read at the return. */
-#define ENTRY_SP (UINT64_C(1) << 62)
+_Static_assert((int)SAVED_SP == (int)DWARF_RSP, "the agent saves registers by DWARF's numbers");
 
-_Static_assert(PIECE_BYTES == VALUE_STRING_MAX + 1, "the agent copies what a report shows");
-
-static bool is_string(const struct type *type)
+static void copy_returned(struct entry_copies *copies, struct tracee *tracee, uint64_t addr)
 {
-	return type->kind == TYPE_POINTER && type->target->is_char;
-}
+	uint32_t at = copies->count * VALUE_SIZE_MAX;
 
-/* A bit for each word of a value that points to a string. */
-static uint64_t string_words(const struct type *type, uint64_t offset, unsigned depth)
-{
-	uint64_t words = 0;
-	size_t count = 0;
-
-	if (offset >= ARGUMENT_WORDS * sizeof(uint64_t) || depth > DEEPEST_MEMBER)
-		return 0;
-	if (is_string(type))
-		return offset % sizeof(uint64_t) ? 0 : UINT64_C(1) << offset / sizeof(uint64_t);
-	const struct type_member *members =
-	        type->kind == TYPE_STRUCT ? type_members(type, &count) : NULL;
-
-	for (size_t i = 0; i < count; i++)
-		words |= string_words(members[i].type, offset + members[i].offset, depth + 1);
-	return words;
-}
-
-static uint64_t pointer_words_of(const struct parameter *parameter)
-{
-	const struct location *at = &parameter->location;
-	uint64_t own = at->is_indirect ? 1 : string_words(parameter->type, 0, 0), words = 0;
-	uint64_t first_on_stack = (uint64_t)at->value / sizeof(uint64_t) - 1;
-
-	if (at->kind == LOCATION_STACK && first_on_stack < SAVED_STACK_ARGUMENTS)
-		return own << (REGISTER_ARGUMENTS + first_on_stack);
-	for (size_t i = 0; at->kind == LOCATION_REGISTERS && i < ARRAY_SIZE(at->registers); i++)
-		for (unsigned n = 0; n < REGISTER_ARGUMENTS; n++)
-			if (at->registers[i] == argument_registers[n])
-				words |= (own >> i & 1) << n;
-	return words;
-}
-
-uint64_t slow_values_pointer_words(struct image *img, uint64_t addr)
-{
-	const struct signature *signature = signature_at(img, addr);
-	uint64_t words = 0;
-
-	for (size_t i = 0; signature && i < signature->count; i++)
-		words |= pointer_words_of(&signature->parameters[i]);
-	return words;
+	if (addr >= LOWEST_POINTER && !(addr >> POINTER_BITS))
+		copies->pieces[copies->count++] = (struct memory_piece){
+		        addr, at,
+		        (uint32_t)tracee_read(tracee, addr, &copies->bytes[at], VALUE_SIZE_MAX)};
 }
 
 void slow_values_capture(struct slow_values *values, struct tracee *tracee,
@@ -77,41 +35,35 @@ void slow_values_capture(struct slow_values *values, struct tracee *tracee,
 	values->has_result = tracee_registers(tracee, &values->at_return);
 	values->has_arguments = tracee_read(tracee, call->arguments, arguments,
 	                                    sizeof(*arguments)) == sizeof(*arguments);
-	if (call->strings)
-		values->at_entry = *call->strings;
-	uint64_t result = registers_result(&values->at_return);
+	if (call->copies)
+		values->at_entry = *call->copies;
+	uint64_t words[WORDS_FOLLOWED];
 
-	values->returned.addr = result;
-	if (result >= LOWEST_POINTER && !(result >> POINTER_BITS))
-		values->returned.size =
-		        (uint32_t)tracee_read(tracee, result, values->returned.bytes, PIECE_BYTES);
+	/* The result's type is not known yet, since the thread must not wait for DWARF. */
+	copy_returned(&values->returned, tracee, registers_result(&values->at_return));
+	memcpy(words, values->returned.bytes, sizeof(words));
+	for (size_t i = 0; i < WORDS_FOLLOWED; i++)
+		copy_returned(&values->returned, tracee, words[i]);
 }
 
-static bool read_from(const void *bytes, size_t available, uint64_t offset, void *out, size_t size)
+/* Reads from the piece that has the most of what is wanted. The target may have written anything
+ * into the copies. */
+static size_t read_copies(const void *context, uint64_t addr, void *out, size_t size)
 {
-	if (offset > available || size > available - offset)
-		return false;
-	memcpy(out, (const char *)bytes + offset, size);
-	return true;
-}
+	const struct entry_copies *copies = context;
+	size_t most = 0;
 
-static bool read_piece(void *context, uint64_t addr, void *out, size_t size)
-{
-	const struct memory_piece *piece = context;
+	for (size_t i = 0; i < MIN_OF(copies->count, PIECES_PER_CALL); i++) {
+		const struct memory_piece *piece = &copies->pieces[i];
+		uint64_t skipped = addr - piece->addr;
 
-	return read_from(piece->bytes, MIN_OF(piece->size, PIECE_BYTES), addr - piece->addr, out,
-	                 size);
-}
-
-static bool read_at_entry(void *context, uint64_t addr, void *out, size_t size)
-{
-	struct slow_values *values = context;
-
-	for (size_t i = 0; i < MIN_OF(values->at_entry.count, PIECES_PER_CALL); i++)
-		if (read_piece(&values->at_entry.pieces[i], addr, out, size))
-			return true;
-	return read_from(values->arguments.stack, sizeof(values->arguments.stack),
-	                 addr - (ENTRY_SP + sizeof(uint64_t)), out, size);
+		if ((uint64_t)piece->at + piece->size > BYTES_PER_CALL || skipped >= piece->size ||
+		    piece->size - skipped <= most)
+			continue;
+		most = MIN_OF(size, piece->size - skipped);
+		memcpy(out, &copies->bytes[piece->at + skipped], most);
+	}
+	return most;
 }
 
 static void set_register(struct value_source *source, unsigned number, uint64_t value)
@@ -122,11 +74,12 @@ static void set_register(struct value_source *source, unsigned number, uint64_t 
 
 static struct value_source source_at_entry(const struct slow_values *values)
 {
-	struct value_source source = {.read = read_at_entry, .context = (void *)values};
+	struct value_source source = {
+	        .read = read_copies, .context = &values->at_entry, .shows_pointees = true};
 
-	set_register(&source, DWARF_RSP, ENTRY_SP);
-	for (unsigned i = 0; i < REGISTER_ARGUMENTS; i++)
-		set_register(&source, argument_registers[i], values->arguments.integers[i]);
+	for (unsigned i = 0; i < SAVED_REGISTERS; i++)
+		if (i != DWARF_RBP)
+			set_register(&source, i, values->arguments.general[i]);
 	for (unsigned i = 0; i < FLOAT_ARGUMENTS; i++)
 		set_register(&source, DWARF_XMM0 + i, values->arguments.floats[i]);
 	return source;
@@ -134,10 +87,10 @@ static struct value_source source_at_entry(const struct slow_values *values)
 
 static struct value_source source_at_return(const struct slow_values *values)
 {
-	struct value_source source = {.read = read_piece, .context = (void *)&values->returned};
+	struct value_source source = {.read = read_copies, .context = &values->returned};
 
-	set_register(&source, DWARF_RAX, values->at_return.value[X86_RAX]);
-	set_register(&source, DWARF_RDX, values->at_return.value[X86_RDX]);
+	for (unsigned i = 0; i < SAVED_REGISTERS; i++)
+		set_register(&source, i, values->at_return.value[register_from_dwarf(i)]);
 	set_register(&source, DWARF_XMM0, values->float_result);
 	return source;
 }
@@ -152,12 +105,13 @@ static char *format_raw(uint64_t value)
 
 static void describe_raw(const struct slow_values *values, bool is_go, struct report_slow_call *out)
 {
-	/* Go passes its first arguments in other registers than those that are saved. */
+	/* Go spreads a value over many registers, which tell little without its type. */
 	for (size_t i = 0; values->has_arguments && !is_go && i < REGISTER_ARGUMENTS; i++)
 		vec_push(&out->args,
 		         (struct report_value){
 		                 .name = mem_strdup(register_name(argument_registers[i])),
-		                 .value = format_raw(values->arguments.integers[i])});
+		                 .value = format_raw(
+		                         values->arguments.general[argument_registers[i]])});
 	if (values->has_result)
 		out->retval = format_raw(registers_result(&values->at_return));
 }
@@ -174,6 +128,9 @@ void slow_values_describe(const struct slow_values *values, struct image *img, u
 	}
 	for (size_t i = 0; values->has_arguments && i < signature->count; i++) {
 		const struct parameter *parameter = &signature->parameters[i];
+
+		if (parameter->is_hidden)
+			continue;
 		char *name =
 		        *parameter->name ? mem_strdup(parameter->name) : mem_printf("arg%zu", i);
 

@@ -272,7 +272,7 @@ static void locate_parameter(struct parameter *parameter, struct free_slots *slo
 {
 	const struct type *type = type_complete(parameter->type);
 	struct location *location = &parameter->location;
-	enum passing passing = type_passing(type);
+	enum passing passing = location->is_indirect ? PASSED_BY_ADDRESS : type_passing(type);
 	struct classes classes = {.words = {CLASS_INTEGER, CLASS_EMPTY}, .alignment = WORD};
 
 	location->is_indirect = passing == PASSED_BY_ADDRESS;
@@ -284,6 +284,13 @@ static void locate_parameter(struct parameter *parameter, struct free_slots *slo
 		return;
 	uint64_t offset = ALIGN_UP(slots->stack_offset, classes.alignment);
 
+	/* A struct takes its members' alignment unless it is packed, which LLVM does not record. */
+	if (offset != slots->stack_offset && compiler == COMPILER_LLVM &&
+	    (type->kind == TYPE_STRUCT || type->kind == TYPE_UNION) &&
+	    !dwarf_hasattr(type_die(type), DW_AT_alignment)) {
+		slots->stack_unknown = true;
+		return;
+	}
 	location->kind = LOCATION_STACK;
 	location->value = machine_stack_location(offset).value;
 	slots->stack_offset = offset + (location->is_indirect ? WORD : ALIGN_UP(type->size, WORD));

@@ -1,0 +1,113 @@
+/* The target's global variables: ``name in any of its files, and object``name in one. A single
+ * backquote does as well. */
+#include "d/compiler/check.h"
+#include "symbols/dwarf/type.h"
+#include "symbols/image.h"
+
+struct found {
+	struct image *image;
+	uint64_t addr, size;
+	const struct type *type;
+};
+
+static bool find_in(struct compiler *c, struct image *image, const char *name, struct found *out)
+{
+	uint64_t addr = 0;
+	size_t count = type_variables_named(image, name, &addr);
+
+	if (count > 1)
+		fail(c, "D_IDENT_AMBIG",
+		     "%s has %zu variables named %s; write the symbol of the one that you mean, as "
+		     "nm prints it",
+		     image_name(image), count, name);
+	addr = count ? addr : image_lookup(image, name);
+	const struct variable *symbol = addr ? image_variable_at(image, addr) : NULL;
+
+	*out = (struct found){image, addr, symbol ? symbol->size : 0,
+	                      addr ? type_of_variable(image, addr) : NULL};
+	return count || symbol;
+}
+
+/* A program that uses a library's variable may have its own copy, which is then the real one. */
+static uint64_t copy_in(struct image *program, const char *name)
+{
+	size_t count;
+	const struct relocation *relocations = image_relocations(program, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (relocations[i].symbol && relocations[i].addr == relocations[i].symbol_addr &&
+		    same(relocations[i].symbol, name))
+			return relocations[i].addr;
+	return 0;
+}
+
+static bool find(struct compiler *c, const char *object, const char *name, struct found *out)
+{
+	const struct script_target *target = c->target;
+	struct image *program = target ? target->image(target->context, 0) : NULL, *image;
+	uint64_t copy = program ? copy_in(program, name) : 0;
+
+	for (size_t i = 0; program && (image = target->image(target->context, i)); i++) {
+		/* Only the library has the type of a variable that the program has copied. */
+		if ((*object && !target->is_named(target->context, i, object)) ||
+		    (copy && image == program && !*object) || !find_in(c, image, name, out))
+			continue;
+		if (copy) {
+			out->image = program;
+			out->addr = copy;
+		}
+		return true;
+	}
+	return false;
+}
+
+static size_t number_of(struct compiler *c, struct image *image)
+{
+	struct script *script = c->script;
+
+	for (size_t i = 0; i < script->object_count; i++)
+		if (script->objects[i] == image)
+			return i;
+	if (script->object_count == VM_OBJECT_LIMIT)
+		fail(c, "D_UNKNOWN", "a script can read the variables of at most %d files",
+		     VM_OBJECT_LIMIT);
+	script->objects[script->object_count] = image;
+	return script->object_count++;
+}
+
+static struct dtype *type_of(struct compiler *c, const struct found *found, const char *written)
+{
+	if (!found->type)
+		return renamed(
+		        c,
+		        array_of(c, integer_type(c, 1, false), MIN_OF(found->size, OBJECT_LIMIT)),
+		        lasting_printf(c, "unknown (with no debug information, write *(int *)&%s)",
+		                       written));
+	struct dtype *type = import_type(c, found->type);
+
+	complete_type(c, type);
+	return type;
+}
+
+struct expr *target_variable(struct compiler *c, const char *written)
+{
+	size_t length = strcspn(written, "`");
+	const char *name = written + length + strspn(written + length, "`");
+	struct dtype *word = integer_type(c, 8, false);
+	struct found found;
+
+	if (!written[length])
+		return NULL;
+	if (!find(c, lasting_text(c, written, length), name, &found))
+		fail(c, "D_IDENT_UNDEF",
+		     "%s is not a global variable of the target, and sonde cannot read a kernel "
+		     "symbol or a thread-local variable; for a library that is loaded later, give "
+		     "-x loads=PATH",
+		     written);
+	struct expr *base = host_variable(c, word, VM_OBJECT_BIAS,
+	                                  number(c, (int64_t)number_of(c, found.image)));
+
+	return load(c, type_of(c, &found, written),
+	            (struct lvalue){.address = operate(c, word, VM_ADD, base,
+	                                               number(c, (int64_t)found.addr))});
+}
