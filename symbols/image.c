@@ -7,6 +7,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "symbols/go_table.h"
+#include "symbols/object_name.h"
 
 enum {
 	SEARCH_STEP_BYTES = 64 << 10
@@ -200,7 +201,7 @@ const char *image_path(const struct image *img)
 
 const char *image_name(const struct image *img)
 {
-	return basename(img->path);
+	return object_name(img->path);
 }
 
 const char *image_build_id(const struct image *img)

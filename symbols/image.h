@@ -77,7 +77,7 @@ bool image_is_deleted(const struct image *img); /* its file has no name any more
 struct image *image_with_names(struct image *img);
 
 const char *image_path(const struct image *img);
-const char *image_name(const struct image *img);     /* the last part of the path */
+const char *image_name(const struct image *img);     /* see object_name.h */
 const char *image_build_id(const struct image *img); /* in hex; "" if there is none */
 bool image_is_stripped(struct image *img);           /* no .symtab here or in a debug file */
 bool image_is_from_memory(const struct image *img);  /* made by image_open_memory */

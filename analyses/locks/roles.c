@@ -150,7 +150,7 @@ static bool ends_python_thread(struct locks *locks, const struct stack *stack)
 	const struct layout_object *object =
 	        indexed_object(locks, stack->layout, unwind_frame_site(stack->frames));
 
-	if (!object || !strstr(image_name(object->image), "python"))
+	if (!object || !strstr(basename(object->path), "python"))
 		return false;
 	for (size_t i = 0; i < stack->depth; i++)
 		if (strstr(name_of_frame(locks, stack, i), "PyEval_"))

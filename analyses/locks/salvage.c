@@ -20,7 +20,9 @@ struct saved_locks {
 
 uint64_t locks_image_key(struct image *img)
 {
-	return map_hash(image_name(img), strlen(image_name(img)), 0);
+	const char *name = basename(image_path(img));
+
+	return map_hash(name, strlen(name), 0);
 }
 
 void locks_save(void *self, struct report *report, struct buffer *notes)

@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/mem.h"
+#include "symbols/object_name.h"
 
 /* Words that a demangled name can hold although the mangled one does not. */
 static const char implied_words[] =
@@ -223,5 +224,6 @@ bool pattern_wants_object(const struct pattern *pattern, const char *path)
 			return true;
 	if (!strcmp(name, "[vdso]"))
 		return !strcmp(object, "vdso") || !fnmatch(object, name, 0);
-	return object_matches_name(object, name) || object_links_to(object, path);
+	return object_name_matches(path, object_matches_name, object) ||
+	       object_links_to(object, path);
 }

@@ -1,9 +1,11 @@
 #include "tracer/proc/layout.h"
 
 #include <elf.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -11,9 +13,14 @@
 #include "base/mem.h"
 #include "base/vec.h"
 #include "symbols/image.h"
+#include "symbols/object_name.h"
 #include "tracer/proc/files.h"
 #include "tracer/proc/layout_images.h"
 #include "tracer/proc/maps.h"
+
+enum {
+	MOVED_MAPPINGS_MOST = 4 /* that stand in for a file's headers, code and constants */
+};
 
 struct layout {
 	atomic_uint references;
@@ -40,6 +47,49 @@ static const struct mapping *find_code(const struct maps *maps, const struct map
 			break;
 		if (next->inode && next->executable)
 			return next;
+	}
+	return NULL;
+}
+
+/* A program that wants huge pages for its code copies it to anonymous memory, or to a file that has
+ * no name, and puts that in the code's place. */
+static bool may_be_copy(const struct mapping *mapping)
+{
+	return (!mapping->inode && !*mapping->path) || mapping->deleted ||
+	       !strncmp(mapping->path, "[anon", strlen("[anon"));
+}
+
+static bool is_first_of_file(const struct mapping *from, const struct mapping *mapping)
+{
+	while (!same_file(from, mapping))
+		from++;
+	return from == mapping;
+}
+
+/* If `first` begins an object whose code was moved so, returns the first mapping after the code
+ * that still shows the object's file. The headers may have been moved too. */
+static const struct mapping *find_after_moved_code(const struct maps *maps,
+                                                   const struct mapping *first)
+{
+	const struct mapping *end = maps->list.items + maps->list.count;
+	bool has_headers = first->inode && !first->offset && !first->executable;
+	bool has_code = false;
+
+	if (!first->readable || (!has_headers && !may_be_copy(first)))
+		return NULL;
+	for (const struct mapping *next = first; next < end && next <= first + MOVED_MAPPINGS_MOST;
+	     next++) {
+		bool is_own =
+		        next->inode && (has_headers ? same_file(first, next)
+		                                    : !same_file(first, next) && next->offset);
+
+		if (is_own && has_code)
+			return !next->shared && (has_headers || is_first_of_file(first, next))
+			               ? next
+			               : NULL;
+		if (!is_own && !may_be_copy(next))
+			break;
+		has_code |= !is_own && next->executable;
 	}
 	return NULL;
 }
@@ -80,7 +130,8 @@ static void set_bias_and_end(struct layout_object *object)
 	}
 }
 
-static void add_object(struct layout *layout, pid_t tid, const struct maps *maps,
+/* `code` is NULL if it has been moved. Then only the file's headers can prove that it is loaded. */
+static bool add_object(struct layout *layout, pid_t tid, const struct maps *maps,
                        const struct mapping *first, const struct mapping *code)
 {
 	struct error err = {0};
@@ -94,14 +145,45 @@ static void add_object(struct layout *layout, pid_t tid, const struct maps *maps
 		set_bias_and_end(&object);
 		if (!is_loaded(&object, maps)) {
 			image_end_use(object.image);
-			return;
+			return false;
 		}
-	} else {
+	} else if (code) {
 		object.end = code->end;
 		object.problem = mem_strdup(err.message);
+	} else {
+		return false;
 	}
 	object.path = mem_strdup(first->path);
 	vec_push(&layout->objects, object);
+	return true;
+}
+
+static bool add_moved_object(struct layout *layout, pid_t tid, const struct maps *maps,
+                             const struct mapping *first)
+{
+	const struct mapping *later = find_after_moved_code(maps, first);
+
+	if (!later)
+		return false;
+	struct mapping as_loaded = *later;
+
+	as_loaded.start = first->start;
+	as_loaded.end = first->end;
+	as_loaded.offset = 0;
+	return add_object(layout, tid, maps, &as_loaded, NULL);
+}
+
+/* In a small file, several segments can start in the first page. Other files may be loaded in the
+ * gaps between segments. */
+static bool is_in_last_object(const struct layout *layout, const struct mapping *mapping)
+{
+	const struct layout_object *last =
+	        layout->objects.count ? vec_last(&layout->objects) : NULL;
+
+	if (!last || mapping->start >= last->end)
+		return false;
+	return mapping->inode == last->inode ||
+	       (may_be_copy(mapping) && (!mapping->inode || mapping->executable));
 }
 
 static void put_program_first(struct layout *layout, pid_t tid)
@@ -124,15 +206,51 @@ static void put_program_first(struct layout *layout, pid_t tid)
 	}
 }
 
-static void find_loader(struct layout *layout, pid_t tid)
+/* Frees path. */
+static bool leads_to(char *path, const struct layout_object *program)
+{
+	struct stat status;
+	bool same = !stat(path, &status) && status.st_ino == program->inode;
+
+	free(path);
+	return same;
+}
+
+/* The path that was given to execve is at addr. It may be a script's, which is not the program. */
+static void learn_name(const struct layout_object *program, pid_t tid, uint64_t addr)
+{
+	char path[PATH_MAX] = "";
+	int memory = proc_open(proc_path(tid, "mem"), O_RDONLY);
+
+	if (memory < 0)
+		return;
+	bool is_read = pread(memory, path, sizeof(path) - 1, (off_t)addr) > 0;
+	const char *name = basename(path);
+	int folder = (int)(basename(program->path) - program->path);
+
+	close(memory);
+	if (!is_read || !strncmp(path, "/proc/", 6) || !strncmp(path, "/dev/fd/", 8))
+		return;
+	if (!strcmp(name, program->path + folder) ||
+	    leads_to(mem_printf("/proc/%d/%s/%s", tid, *path == '/' ? "root" : "cwd", path),
+	             program) ||
+	    leads_to(mem_printf("/proc/%d/root%.*s%s", tid, folder, program->path, name), program))
+		object_name_add(program->path, name);
+}
+
+static void read_auxiliary_vector(struct layout *layout, pid_t tid)
 {
 	Elf64_auxv_t vector[128];
 	size_t size = proc_read(proc_path(tid, "auxv"), (char *)vector, sizeof(vector));
 
-	for (size_t i = 0; i < size / sizeof(*vector); i++)
-		if (vector[i].a_type == AT_BASE)
-			vec_foreach (object, &layout->objects)
+	for (size_t i = 0; i < size / sizeof(*vector); i++) {
+		vec_foreach (object, &layout->objects) {
+			if (vector[i].a_type == AT_BASE)
 				object->is_loader = object->start == vector[i].a_un.a_val;
+			if (vector[i].a_type == AT_EXECFN && object->is_program)
+				learn_name(object, tid, vector[i].a_un.a_val);
+		}
+	}
 }
 
 struct layout *layout_from_maps(pid_t tid, const struct maps *maps)
@@ -141,9 +259,8 @@ struct layout *layout_from_maps(pid_t tid, const struct maps *maps)
 
 	layout->references = 1;
 	vec_foreach (mapping, &maps->list) {
-		/* In a small file, several segments can start in the first page. */
-		if (layout->objects.count && mapping->start < vec_last(&layout->objects)->end &&
-		    mapping->inode == vec_last(&layout->objects)->inode)
+		if (is_in_last_object(layout, mapping) ||
+		    add_moved_object(layout, tid, maps, mapping))
 			continue;
 		const struct mapping *code = find_code(maps, mapping);
 
@@ -151,7 +268,7 @@ struct layout *layout_from_maps(pid_t tid, const struct maps *maps)
 			add_object(layout, tid, maps, mapping, code);
 	}
 	put_program_first(layout, tid);
-	find_loader(layout, tid);
+	read_auxiliary_vector(layout, tid);
 	return layout;
 }
 
