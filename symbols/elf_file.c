@@ -125,7 +125,9 @@ static void identify(struct elf_file *file)
 	for (size_t i = 0; i < file->section_count; i++) {
 		const Elf64_Shdr *section = &file->sections[i].header;
 
-		if (section->sh_type == SHT_NOTE && (section->sh_flags & SHF_ALLOC))
+		/* The file that dwz makes has nothing to load, not even its build id. */
+		if (section->sh_type == SHT_NOTE &&
+		    ((section->sh_flags & SHF_ALLOC) || !file->program_count))
 			read_notes(file, section->sh_offset, section->sh_size,
 			           section->sh_addralign);
 	}

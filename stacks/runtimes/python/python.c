@@ -210,7 +210,7 @@ static void finish(void *state, struct runtime_walk *walk)
 	}
 	if (offset <= sizeof(record)) /* with no Python frame, CPython's own are all there is */
 		return;
-	if (strstr(image_name(walk->object->image), "python"))
+	if (strstr(basename(walk->object->path), "python"))
 		runtime_hide_own_frames(walk, 0);
 	else
 		hide_by_name(walk);

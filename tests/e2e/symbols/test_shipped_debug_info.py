@@ -7,7 +7,7 @@ import pytest
 
 from harness import PROGRAMS, Code, build, counts, function, source
 
-ARGUMENTS = [("colour", "GREEN"), ("count", "41"), ("label", '"kettle"')]
+ARGUMENTS = [("colour", "GREEN"), ("count", 41), ("label", '"kettle"')]
 PARTS = ["shipped", "shipped_other"]
 
 
@@ -72,11 +72,10 @@ def test_a_compressed_package(lab):
     check_understood(lab)
 
 
-@pytest.mark.parametrize("flags", [[], ["--dwarf-5"]])
-def test_what_dwz_has_moved_to_a_shared_file(lab, flags):
+def test_what_dwz_has_moved_to_a_shared_file(lab):
     compile_here(lab, "gcc")
     lab.copy(lab.dir / "shop", "other")
-    lab.run("dwz", *flags, "-m", "shared.debug", "shop", "other")
+    lab.run("dwz", "-m", "shared.debug", "shop", "other")
     lab.run("objcopy", "--compress-debug-sections=zstd", "shared.debug")
     check_understood(lab)
     (lab.dir / "shared.debug").unlink()

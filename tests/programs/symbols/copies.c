@@ -18,7 +18,7 @@ __attribute__((noinline)) static void scaled(long count, long step)
 	} while (0)
 
 /* Its head jumps to its part. */
-void jumps(long n)
+static inline void jumps(long n)
 {
 	if (__builtin_expect(n < 0, 1))
 		return;
@@ -26,11 +26,12 @@ void jumps(long n)
 }
 
 /* Its head calls its part. */
-long calls(long n)
+static inline long calls(long n)
 {
-	if (__builtin_expect(n >= 0, 0))
-		SLOW_PATH(n);
-	return ++sink;
+	if (__builtin_expect(n < 0, 1))
+		return 0;
+	SLOW_PATH(n);
+	return sink;
 }
 
 TRACED long weigh_apples(long count)
