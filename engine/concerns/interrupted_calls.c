@@ -2,8 +2,14 @@
 
 #include <sys/syscall.h>
 
+#include "base/clock.h"
 #include "engine/concerns/confinement.h"
 #include "engine/concerns/injector.h"
+
+enum {
+	GLANCE_EVERY_MS = 50,
+	THREADS_PER_GLANCE = 8,
+};
 
 static bool mend(struct tracee *tracee, int signal)
 {
@@ -41,6 +47,26 @@ bool interrupted_calls_on_quiet(struct tracee *tracee)
 		mend(tracee, 0);
 	restart->descriptor.is_answered = restart->descriptor.must_ask = false;
 	return is_stopped(tracee);
+}
+
+uint64_t interrupted_calls_glance(struct engine *engine)
+{
+	struct glances *glances = &engine->glances;
+	const struct map *all = &engine->tracees;
+	uint64_t now_ns = clock_now_ns();
+
+	if (!all->count)
+		return 0;
+	if (now_ns < glances->next_ns)
+		return glances->next_ns;
+	for (size_t left = MIN_OF(all->count, (size_t)THREADS_PER_GLANCE); left;) {
+		struct tracee *tracee = all->entries[glances->turn++ % all->capacity].value;
+
+		left -= tracee != NULL;
+		if (tracee && !is_stopped(tracee) && !tracee->restart.deadline_ns)
+			sleep_glance(&tracee->restart.sleep, tracee->process->pid, tracee->tid);
+	}
+	return glances->next_ns = now_ns + GLANCE_EVERY_MS * NS_PER_MS;
 }
 
 void interrupted_calls_note_waits(struct space *space)

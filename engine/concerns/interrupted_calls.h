@@ -7,5 +7,9 @@
 bool interrupted_calls_mend(struct tracee *tracee, int signal);
 bool interrupted_calls_on_quiet(struct tracee *tracee);
 
+/* Looks at a few threads if that is due, and returns when it is next due, or 0. A signal that the
+ * target ignores comes unforeseen, and only these looks then say when the wait began. */
+uint64_t interrupted_calls_glance(struct engine *engine);
+
 void interrupted_calls_note_waits(struct space *space); /* before its threads are interrupted */
 void interrupted_calls_before_detach(struct tracee *tracee);

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "breakpoints/patch/calibrate.h"
+#include "engine/concerns/interrupted_calls.h"
 #include "engine/concerns/step_aside.h"
 #include "engine/state/images.h"
 #include "engine/stops/lifetime.h"
@@ -80,7 +81,11 @@ static void *run_ptrace(void *context)
 		busy |= jobs_run_next(engine);
 		caller_wait_check(engine);
 		warn_if_cut(engine);
-		stop_loop_turn(engine, busy ? 1 : step_aside_poll(engine));
+		uint64_t glance_ns = interrupted_calls_glance(engine);
+		uint64_t poll_ns = busy ? 1 : step_aside_poll(engine);
+
+		stop_loop_turn(engine, poll_ns && glance_ns ? MIN_OF(poll_ns, glance_ns)
+		                                            : poll_ns | glance_ns);
 	}
 	return NULL;
 }

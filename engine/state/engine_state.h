@@ -39,6 +39,12 @@ struct engine_step_aside {
 	uint64_t next_poll_ns;
 };
 
+/* concerns/interrupted_calls.c */
+struct glances {
+	uint64_t next_ns;
+	size_t turn; /* counts round the threads */
+};
+
 /* stops/lifetime.c: what is kept of the processes that are no longer reported on. */
 struct past {
 	engine_process_vec processes;
@@ -89,6 +95,7 @@ struct engine {
 	struct stop_loop loop;
 	struct blocks blocks;
 	struct engine_step_aside set_aside;
+	struct glances glances;
 	struct past past;
 	struct caller_wait caller_wait;
 	struct costs costs;

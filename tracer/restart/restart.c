@@ -14,8 +14,17 @@ enum timeout_form {
 	UNTIMED,
 	MILLISECONDS,
 	TIMESPEC,
+	RING_WAIT,      /* a struct ring_wait */
 	RECEIVE_OPTION, /* of the socket in that argument */
 	SEND_OPTION,
+};
+
+/* io_uring_enter's flags, of which old headers lack some. */
+enum {
+	RING_FLAGS_ARGUMENT = 3,
+	RING_HAS_WAIT = 1 << 3,
+	RING_TIME_IS_ABSOLUTE = 1 << 5,
+	RING_WAIT_IS_REGISTERED = 1 << 6,
 };
 
 /* A call that a stop makes fail with EINTR, even if no handler runs. */
@@ -34,7 +43,8 @@ static const struct fragile_call fragile_calls[] = {
         {SYS_semop, UNTIMED, 0, 0},
         {SYS_semtimedop, TIMESPEC, 3, -EAGAIN},
         {SYS_io_getevents, TIMESPEC, 4, 0},
-        {SYS_io_uring_enter, UNTIMED, 0, 0},
+        {SYS_io_pgetevents, TIMESPEC, 4, 0},
+        {SYS_io_uring_enter, RING_WAIT, 4, -ETIME},
         {SYS_read, RECEIVE_OPTION, 0, -EAGAIN},
         {SYS_readv, RECEIVE_OPTION, 0, -EAGAIN},
         {SYS_recvfrom, RECEIVE_OPTION, 0, -EAGAIN},
@@ -73,13 +83,37 @@ static const struct fragile_call *find_call(const struct restart *restart, long 
 	return NULL;
 }
 
+static uint64_t read_timespec_ns(const struct memory *memory, uint64_t addr)
+{
+	struct timespec time;
+
+	if (!addr || !memory_read(memory, addr, &time, sizeof(time)) || time.tv_sec > INT32_MAX)
+		return 0;
+	return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+}
+
+/* A zeroed one if the call has none, or its timeout would not start again. */
+static struct ring_wait read_ring_wait(const struct fragile_call *call, const struct waiter *waiter)
+{
+	uint64_t args[SYSCALL_ARGUMENTS];
+	struct ring_wait wait;
+
+	cpu_syscall_arguments(waiter->cpu, args);
+	uint64_t flags = args[RING_FLAGS_ARGUMENT] &
+	                 (RING_HAS_WAIT | RING_TIME_IS_ABSOLUTE | RING_WAIT_IS_REGISTERED);
+
+	return flags == RING_HAS_WAIT && memory_read(waiter->memory, args[call->argument], &wait,
+	                                             sizeof(wait))
+	               ? wait
+	               : (struct ring_wait){0};
+}
+
 /* The call's timeout. It is 0 if there is none, or if the thread must first be asked for it. */
 static uint64_t timeout_ns(struct restart *restart, const struct fragile_call *call,
                            const struct waiter *waiter)
 {
 	struct descriptor *descriptor = &restart->descriptor;
 	uint64_t args[SYSCALL_ARGUMENTS];
-	struct timespec time;
 
 	cpu_syscall_arguments(waiter->cpu, args);
 	uint64_t argument = args[call->argument];
@@ -88,10 +122,9 @@ static uint64_t timeout_ns(struct restart *restart, const struct fragile_call *c
 	case MILLISECONDS:
 		return (int)argument > 0 ? (uint32_t)argument * NS_PER_MS : 0;
 	case TIMESPEC:
-		if (!argument || !memory_read(waiter->memory, argument, &time, sizeof(time)) ||
-		    time.tv_sec > INT32_MAX)
-			return 0;
-		return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+		return read_timespec_ns(waiter->memory, argument);
+	case RING_WAIT:
+		return read_timespec_ns(waiter->memory, read_ring_wait(call, waiter).timeout);
 	case RECEIVE_OPTION:
 	case SEND_OPTION:
 		if (!descriptor_describe(descriptor, waiter->tid, (int)argument))
@@ -111,8 +144,10 @@ void restart_note_wait(struct restart *restart, pid_t tid, struct sleep_clocks *
 	                ? find_call(restart, wait.system_call)
 	                : NULL;
 
-	restart->sleep =
-	        call && call->form != UNTIMED ? sleep_note(tid, clocks) : (struct sleep){0};
+	if (call && call->form != UNTIMED)
+		sleep_note(&restart->sleep, tid, clocks);
+	else
+		restart->sleep = (struct sleep){0};
 }
 
 static void set_deadline(struct restart *restart, const struct fragile_call *call,
@@ -132,7 +167,8 @@ static bool was_cut_short(const struct restart *restart, const struct cpu *cpu)
 	int64_t result = (int64_t)cpu_result(cpu);
 
 	return result == -EINTR || (result == RESTART_BLOCK && restart->avoids_restart_call) ||
-	       (result == RESTART_NO_HANDLER && restart->began_ns);
+	       (result == RESTART_NO_HANDLER &&
+	        (restart->began_ns || cpu_syscall(cpu) == SYS_io_pgetevents));
 }
 
 /* Once the kernel has resumed a call, the registers still hold its arguments but not its number. So
@@ -201,6 +237,8 @@ bool restart_before_detach(struct restart *restart, struct cpu *cpu, const struc
 		                           call->timed_out, left_ns);
 	if (left_ns + tolerance_ns > timeout_ns(restart, call, &waiter))
 		return false;
+	if (call->form == RING_WAIT)
+		return timeout_shorten_ring(&waiter, read_ring_wait(call, &waiter), left_ns);
 	return (call->form == TIMESPEC ? timeout_shorten_timespec
 	                               : timeout_shorten_ms)(&waiter, call->argument, left_ns);
 }

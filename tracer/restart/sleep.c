@@ -53,7 +53,7 @@ static uint64_t measure_lead_ns(unsigned processor)
 	return NO_LEAD;
 }
 
-struct sleep sleep_note(pid_t tid, struct sleep_clocks *clocks)
+static struct sleep read_sleep(pid_t tid, struct sleep_clocks *clocks)
 {
 	struct scheduling first, second;
 	int64_t stat[STAT_FIELDS];
@@ -71,9 +71,28 @@ struct sleep sleep_note(pid_t tid, struct sleep_clocks *clocks)
 	                      first.switches};
 }
 
+void sleep_note(struct sleep *sleep, pid_t tid, struct sleep_clocks *clocks)
+{
+	struct sleep now = read_sleep(tid, clocks);
+
+	if (!sleep->since_ns || sleep->switches != now.switches ||
+	    (now.since_ns && now.since_ns < sleep->since_ns))
+		*sleep = now;
+}
+
 void sleep_clocks_free(struct sleep_clocks *clocks)
 {
 	map_free(&clocks->leads);
+}
+
+void sleep_glance(struct sleep *sleep, pid_t pid, pid_t tid)
+{
+	struct activity_switches now = activity_switches(pid, tid);
+
+	if (now.is_runnable || !now.sleeps)
+		*sleep = (struct sleep){0};
+	else if (!sleep->since_ns || sleep->switches != now.sleeps)
+		*sleep = (struct sleep){clock_now_ns(), now.sleeps};
 }
 
 uint64_t sleep_began_ns(const struct sleep *sleep, pid_t tid)

@@ -17,8 +17,13 @@ struct sleep_clocks {
 	struct map leads; /* a processor's number + 1 -> how far its clock is behind ours */
 };
 
-struct sleep sleep_note(pid_t tid, struct sleep_clocks *clocks);
+/* Keeps what is known already, if that is of the same sleep and earlier. */
+void sleep_note(struct sleep *sleep, pid_t tid, struct sleep_clocks *clocks);
 void sleep_clocks_free(struct sleep_clocks *clocks);
+
+/* A cheaper way, for a stop that cannot be foreseen. Call it now and then: a sleep counts from the
+ * first call that finds it. */
+void sleep_glance(struct sleep *sleep, pid_t pid, pid_t tid);
 
 /* For a stopped thread: since_ns if the stop ended the same sleep that was noted, and
  * otherwise 0. */

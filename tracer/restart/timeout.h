@@ -16,9 +16,17 @@ struct waiter {
 	const struct memory *memory;
 };
 
-/* For a call whose timeout is the argument with that index, one of the first four. */
+/* For a call whose timeout is the argument with that index, one of the first five. */
 bool timeout_shorten_ms(const struct waiter *waiter, unsigned argument, uint64_t left_ns);
 bool timeout_shorten_timespec(const struct waiter *waiter, unsigned argument, uint64_t left_ns);
+
+/* What io_uring_enter's fifth argument points at, if its flags say so. Old headers lack it. */
+struct ring_wait {
+	uint64_t mask, mask_size_and_least_wait;
+	uint64_t timeout; /* the address of a timespec, or 0 */
+};
+
+bool timeout_shorten_ring(const struct waiter *waiter, struct ring_wait wait, uint64_t left_ns);
 
 /* For a call on a socket that has a timeout. The thread polls for the events instead. If they come
  * it makes the call again, and otherwise the call's result is `timed_out`. */

@@ -11,36 +11,38 @@
 enum {
 	MOST_INSTRUCTIONS = 200,
 	FOURTH_ARGUMENT = 3,
+	FIFTH_ARGUMENT = 4,
 };
 
 /* On the thread's stack, under the red zone. */
 struct stub_frame {
-	uint64_t rdi, rsi, rdx, r10, rip;
+	uint64_t rdi, rsi, rdx, r10, r8, rip;
 	int64_t result_for_zero;
 	int64_t call_if_positive; /* to make at the original instruction; -1 for none */
 	union {
 		struct timespec timeout;
 		struct pollfd poll;
 	};
+	struct ring_wait ring;
 };
 
 __asm__(".pushsection .rodata\n"
         ".globl timeout_stub; .hidden timeout_stub\n"
         "timeout_stub:\n"
         "	syscall\n"
-        "	pop %rdi; pop %rsi; pop %rdx; pop %r10; pop %rcx\n"
+        "	pop %rdi; pop %rsi; pop %rdx; pop %r10; pop %r8; pop %rcx\n"
         "	test %rax, %rax; js 2f; jnz 1f\n"
         "	mov (%rsp), %rax; jmp 2f\n"
         "1:	cmpq $0, 8(%rsp); js 2f\n"
         "	mov 8(%rsp), %rax; sub $2, %rcx\n"
         "2:	push %r11; popf\n"
-        "	lea 160(%rsp), %rsp\n"
+        "	lea 184(%rsp), %rsp\n"
         "	jmp *%rcx\n"
         "	.org timeout_stub + 64\n"
         ".popsection");
 _Static_assert(sizeof(struct stub_frame) - offsetof(struct stub_frame, result_for_zero) +
                                RED_ZONE_SIZE ==
-                       160,
+                       184,
                "the stub drops that many bytes");
 
 static bool is_r10(ZydisRegister name)
@@ -116,11 +118,11 @@ static unsigned long long *argument_of(struct cpu *cpu, unsigned index)
 {
 	struct user_regs_struct *r = &cpu->regs;
 
-	return (unsigned long long *[]){&r->rdi, &r->rsi, &r->rdx, &r->r10}[index];
+	return (unsigned long long *[]){&r->rdi, &r->rsi, &r->rdx, &r->r10, &r->r8}[index];
 }
 
 /* Completes `frame`, pushes it and sends the thread to the stub. Returns the address of the frame's
- * last member, or 0. If an earlier trace left the thread in the stub, only the timeout in its frame
+ * timeout, or 0. If an earlier trace left the thread in the stub, only the timeout in its frame
  * is replaced. */
 static uint64_t enter_stub(const struct waiter *waiter, struct stub_frame frame)
 {
@@ -141,6 +143,7 @@ static uint64_t enter_stub(const struct waiter *waiter, struct stub_frame frame)
 	frame.rsi = r->rsi;
 	frame.rdx = r->rdx;
 	frame.r10 = r->r10;
+	frame.r8 = r->r8;
 	frame.rip = r->rip;
 	if (!memory_write_as(waiter->memory, waiter->tid, sp, &frame, sizeof(frame)))
 		return 0;
@@ -166,15 +169,27 @@ bool timeout_shorten_ms(const struct waiter *waiter, unsigned argument, uint64_t
 bool timeout_shorten_timespec(const struct waiter *waiter, unsigned argument, uint64_t left_ns)
 {
 	uint64_t timeout =
-	        argument > FOURTH_ARGUMENT
-	                ? 0
-	                : enter_stub(waiter,
-	                             (struct stub_frame){.call_if_positive = -1,
-	                                                 .timeout = clock_timespec(left_ns)});
+	        enter_stub(waiter, (struct stub_frame){.call_if_positive = -1,
+	                                               .timeout = clock_timespec(left_ns)});
 
 	if (timeout)
 		*argument_of(waiter->cpu, argument) = timeout;
 	return timeout;
+}
+
+bool timeout_shorten_ring(const struct waiter *waiter, struct ring_wait wait, uint64_t left_ns)
+{
+	struct cpu cpu = *waiter->cpu;
+
+	if (!timeout_shorten_timespec(&(struct waiter){waiter->tid, &cpu, waiter->memory},
+	                              FIFTH_ARGUMENT, left_ns))
+		return false;
+	wait.timeout = cpu.regs.r8;
+	cpu.regs.r8 += offsetof(struct stub_frame, ring) - offsetof(struct stub_frame, timeout);
+	if (!memory_write(waiter->memory, cpu.regs.r8, &wait, sizeof(wait)))
+		return false;
+	*waiter->cpu = cpu;
+	return true;
 }
 
 bool timeout_shorten_by_polling(const struct waiter *waiter, short events, int timed_out,

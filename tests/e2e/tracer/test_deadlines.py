@@ -1,0 +1,92 @@
+"""A timed wait keeps its deadline when it is interrupted only because it is traced."""
+
+import os
+import signal
+import struct
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import build, proc_status, state, wait_until
+
+LONG_S = 1000
+CALLS = {"epoll": 232, "aio": 208, "aio-masked": 333, "ring": 426}
+each_way = pytest.mark.parametrize("way", CALLS)
+
+
+def start(lab, way, timeout_s):
+    target = lab.target(build("long_wait.c"), way, int(1000 * timeout_s))
+    if "unsupported" in target.stdout:
+        pytest.skip("the kernel does not offer that call")
+    return target
+
+
+def await_call(pid, way):
+    """The arguments of the wait, once the process is asleep in it."""
+    def arguments():
+        number, *rest = Path(f"/proc/{pid}/syscall").read_text().split()
+        is_there = number == str(CALLS[way]) and state(pid) == "S"
+        return is_there and [int(word, 16) for word in rest]
+
+    return wait_until(arguments, "the wait")
+
+
+def timeout_of(pid, way):
+    """In seconds, as the kernel was last given it."""
+    arguments = await_call(pid, way)
+    if way == "epoll":
+        return arguments[3] / 1000
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        def words(address):
+            return struct.unpack("3q", os.pread(memory.fileno(), 24, address))
+
+        seconds, ns, _ = words(words(arguments[4])[2] if way == "ring" else arguments[4])
+    return seconds + ns / 1e9
+
+
+def sleeps(tid):
+    return int(proc_status(tid)["voluntary_ctxt_switches"])
+
+
+def await_idle_turns(pid, count):
+    """Waits until the thread that traces pid has woken that many times."""
+    tracer = proc_status(pid)["TracerPid"]
+    before = sleeps(tracer)
+    wait_until(lambda: sleeps(tracer) >= before + count, "the daemon to look at its threads")
+
+
+@each_way
+@pytest.mark.parametrize("is_signalled", [False, True], ids=["detach", "ignored-signal"])
+def test_only_the_rest_of_the_timeout_is_left(lab, way, is_signalled):
+    target = start(lab, way, LONG_S)
+    tracer = lab.attach(target, "time", "main")
+    earliest = time.monotonic()
+    target.work()
+    await_call(target.pid, way)
+    time.sleep(0.06)  # After this, the daemon's next turn is due to look at the thread.
+    await_idle_turns(target.pid, 5)
+    latest = time.monotonic()
+    await_idle_turns(target.pid, 4)
+    if is_signalled:
+        before = sleeps(target.pid)
+        target.signal(signal.SIGWINCH)
+        wait_until(lambda: sleeps(target.pid) > before, "the signal")
+    least_s = time.monotonic() - latest
+    tracer.report()
+    used_s = LONG_S - timeout_of(target.pid, way)
+    assert least_s <= used_s <= time.monotonic() - earliest
+    target.send("input\n")
+    assert "woken" in target.finish().stdout
+
+
+@each_way
+def test_a_wait_times_out_among_ignored_signals(lab, way):
+    target = start(lab, way, 0.3)
+    lab.attach(target, "time", "main")
+    began = time.monotonic()
+    target.work()
+    wait_until(lambda: target.signal(signal.SIGWINCH) or "timed out" in target.stdout
+               or target.ended(), "the timeout")
+    assert time.monotonic() - began >= 0.3
+    target.finish()
