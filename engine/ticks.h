@@ -3,6 +3,7 @@
  * threads run between two sleeps. The callbacks are in engine/analysis.h. */
 #pragma once
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 struct engine;
@@ -19,6 +20,12 @@ void ticks_run_soon(struct engine *engine);
  * its own code, every analysis's `interrupted` is called and the thread runs on. That never
  * happens if it ends or execs first. False if the thread is already stopped, or is not traced. */
 bool ticks_interrupt(struct engine *engine, pid_t tid);
+
+/* For `tick` only. How long the ptrace thread has had to wait for a CPU since its timer woke it.
+ * UINT64_MAX if something else woke it, if the kernel does not tell, or if the tick before did not
+ * call ticks_time_waking. */
+uint64_t ticks_queued_ns(void);
+void ticks_time_waking(void);
 
 /* For `interrupted`: whether the stop found the thread in a wait, or on its way into one. */
 bool ticks_found_waiting(struct tracee *tracee);

@@ -20,14 +20,16 @@
 #define SHORT_SLEEP_NS (100 * NS_PER_US)
 #define LONG_TURN_NS NS_PER_MS
 #define PUNCTUAL_NS (40 * NS_PER_US)
+#define MOSTLY_LATE 0.7
 #define STALL_NS (200 * NS_PER_MS)
 
 enum {
 	QUEUE_BYTES_MAX = 32 << 20,
 	STOPS_PER_CALIBRATION = 16,
 	TICKS_PER_CHECK = 8,
-	RETRIES_MAX = 4,        /* how often a late tick is put off */
+	RETRIES_MAX = 4,        /* how often a late tick is put off, where most are late */
 	TICKS_OF_RETRYING = 64, /* how long to do that, once a late tick has missed a thread */
+	WAKINGS_KEPT = 64,      /* in late_share */
 
 	/* A thread's debt is CPU time that no sample stands for. These count it in ticks. */
 	DEBT_BY_CHANCE = 2, /* this much comes about by chance, and is not corrected */
@@ -70,6 +72,8 @@ struct cpu_clock {
 	unsigned short random[3];
 	uint64_t due_ns, ticks;
 	uint64_t retries, retries_until_tick;
+	int wakings;       /* how many late_share is the mean of */
+	double late_share; /* of the recent ticks, those that were not punctual */
 
 	/* These describe the tick that is under way. */
 	thread_id_vec unvisited;
@@ -173,8 +177,9 @@ static int64_t excess_departures(const struct thread *thread)
 }
 
 /* Whether the ptrace thread has just taken this thread's CPU, in which case the thread counts as
- * being on it. If the tick is late, the thread may have chosen the moment by going to sleep, so a
- * thread that sleeps often is not counted then. If the kernel does not tell when threads last ran,
+ * being on it. A late tick comes when the scheduler next has a choice to make, which is at certain
+ * points of a thread's run between two sleeps. So it counts only where most ticks are late, and
+ * even then not for a thread that sleeps often. If the kernel does not tell when threads last ran,
  * any thread that has not slept counts. */
 static bool is_displaced(struct cpu_clock *clock, const struct thread *thread,
                          uint64_t earlier_sleeps)
@@ -183,6 +188,8 @@ static bool is_displaced(struct cpu_clock *clock, const struct thread *thread,
 
 	if (!clock->woke_ns)
 		return !has_slept;
+	if (!clock->is_punctual && clock->late_share <= MOSTLY_LATE)
+		return false;
 	if (!clock->is_punctual && has_slept && !thread->takes_long_turns) {
 		clock->retries_until_tick = clock->ticks + TICKS_OF_RETRYING;
 		return false;
@@ -279,7 +286,6 @@ static void begin_tick(struct cpu_clock *clock, uint64_t now_ns)
 	uint64_t periods = pace_take_periods(&clock->pace, now_ns);
 
 	clock->woke_ns = activity_last_ran_ns(getpid(), gettid());
-	clock->is_punctual = now_ns - clock->due_ns < PUNCTUAL_NS;
 	clock->is_stalled = now_ns - clock->due_ns > STALL_NS;
 	if (!clock->is_stalled)
 		clock->tick_ns = (int64_t)(periods * period_ns);
@@ -298,12 +304,22 @@ static void plan_tick(struct cpu_clock *clock)
 	clock->is_stalled = false;
 }
 
-/* On a busy machine, puts off a tick that is not punctual, in the hope of a better moment. */
+/* A timer may go off late, and the way back from it may be slow, above all in a virtual machine.
+ * That has nothing to do with what the target does. Only a wait for a CPU makes a tick late. */
+static void judge_waking(struct cpu_clock *clock, uint64_t now_ns)
+{
+	clock->is_punctual =
+	        now_ns - clock->due_ns < PUNCTUAL_NS || ticks_queued_ns() < PUNCTUAL_NS;
+	clock->wakings = MIN_OF(clock->wakings + 1, WAKINGS_KEPT);
+	clock->late_share += (!clock->is_punctual - clock->late_share) / clock->wakings;
+}
+
+/* Puts off a late tick, in the hope of a better moment. This is a last resort: the new moment
+ * follows from the late one, which the target may have chosen. */
 static bool retry_later(struct cpu_clock *clock, uint64_t now_ns)
 {
-	uint64_t late_ns = now_ns - clock->due_ns;
-
-	if (late_ns < PUNCTUAL_NS || late_ns > STALL_NS || clock->retries == RETRIES_MAX ||
+	if (clock->is_punctual || clock->late_share <= MOSTLY_LATE ||
+	    now_ns - clock->due_ns > STALL_NS || clock->retries == RETRIES_MAX ||
 	    clock->ticks >= clock->retries_until_tick) {
 		clock->retries = 0;
 		return false;
@@ -319,10 +335,15 @@ uint64_t cpu_clock_tick(struct cpu_clock *clock, uint64_t now_ns)
 		clock->pace = pace_begin(clock->pace.period_ns, now_ns);
 		plan_tick(clock);
 	}
-	if (now_ns < clock->due_ns || (!clock->unvisited.count && retry_later(clock, now_ns)))
+	ticks_time_waking();
+	if (now_ns < clock->due_ns)
 		return clock->due_ns;
-	if (!clock->unvisited.count)
+	if (!clock->unvisited.count) {
+		judge_waking(clock, now_ns);
+		if (retry_later(clock, now_ns))
+			return clock->due_ns;
 		begin_tick(clock, now_ns);
+	}
 
 	uint64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 	uint64_t until_ns = clock_now_ns() + BATCH_NS;

@@ -15,6 +15,7 @@
 #include "engine/stops/signal_stop.h"
 #include "engine/stops/syscall_stop.h"
 #include "engine/stops/ticks.h"
+#include "stats/histogram.h"
 
 enum {
 	SPIN_NS = 50000,
@@ -127,9 +128,11 @@ static void sleep_until(struct engine *engine, uint64_t deadline_ns, uint64_t no
 		deadline_ns = earlier(deadline_ns, engine->loop.finder.next_walk_ns);
 	if (deadline_ns && deadline_ns <= now)
 		return;
-	struct timespec timeout = clock_timespec(deadline_ns - now);
+	ticks_before_sleep();
 
-	ppoll(fds, ARRAY_SIZE(fds), deadline_ns ? &timeout : NULL, NULL);
+	struct timespec timeout = clock_timespec(count_subtract(deadline_ns, clock_now_ns()));
+
+	ticks_after_sleep(!ppoll(fds, ARRAY_SIZE(fds), deadline_ns ? &timeout : NULL, NULL));
 	if (fds[0].revents && read(engine->signal_fd, &info, sizeof(info)) > 0)
 		stop_finder_expect(&engine->loop.finder, (pid_t)info.ssi_pid);
 	if (fds[1].revents)

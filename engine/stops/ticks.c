@@ -1,12 +1,45 @@
 #include "engine/stops/ticks.h"
 
+#include <unistd.h>
+
 #include "base/clock.h"
 #include "engine/concerns/hold.h"
 #include "engine/costs/costs.h"
 #include "engine/ticks.h"
+#include "tracer/proc/activity.h"
+
+/* The ptrace thread's last sleep. */
+static _Thread_local struct {
+	bool is_timed, timed_out;
+	struct activity_turns before;
+} last_sleep;
+
+void ticks_time_waking(void)
+{
+	last_sleep.is_timed = true;
+}
+
+void ticks_before_sleep(void)
+{
+	last_sleep.before = last_sleep.is_timed ? activity_turns(getpid(), gettid())
+	                                        : (struct activity_turns){0};
+}
+
+void ticks_after_sleep(bool timed_out)
+{
+	last_sleep.timed_out = timed_out;
+}
+
+uint64_t ticks_queued_ns(void)
+{
+	if (!last_sleep.timed_out || !last_sleep.before.arrivals)
+		return UINT64_MAX;
+	return activity_turns(getpid(), gettid()).queued_ns - last_sleep.before.queued_ns;
+}
 
 void ticks_run(struct engine *engine, uint64_t now_ns)
 {
+	last_sleep.is_timed = false;
 	engine->next_tick_ns = costs_tick(engine, now_ns);
 	vec_foreach (analysis, &engine->analyses) {
 		uint64_t due_ns = analysis->tick ? analysis->tick(analysis->context, now_ns) : 0;
