@@ -7,6 +7,7 @@
  * The stacks are queued, and unwound on the sampler's thread. */
 #include "sampler/private.h"
 
+#include <math.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -20,8 +21,13 @@
 #define SHORT_SLEEP_NS (100 * NS_PER_US)
 #define LONG_TURN_NS NS_PER_MS
 #define PUNCTUAL_NS (40 * NS_PER_US)
-#define MOSTLY_LATE 0.7
 #define STALL_NS (200 * NS_PER_MS)
+#define BUSY_GAP_NS (2 * NS_PER_MS)
+
+/* Shares of the ticks that are late. */
+#define SOMETIMES_LATE 0.03
+#define OFTEN_LATE 0.2
+#define MOSTLY_LATE 0.7
 
 enum {
 	QUEUE_BYTES_MAX = 32 << 20,
@@ -71,6 +77,7 @@ struct cpu_clock {
 	struct pace pace;
 	unsigned short random[3];
 	uint64_t due_ns, ticks;
+	uint64_t mean_gap_ns; /* before the next tick, or 0 if each period has one */
 	uint64_t retries, retries_until_tick;
 	int wakings;       /* how many late_share is the mean of */
 	double late_share; /* of the recent ticks, those that were not punctual */
@@ -288,7 +295,7 @@ static void begin_tick(struct cpu_clock *clock, uint64_t now_ns)
 	clock->woke_ns = activity_last_ran_ns(getpid(), gettid());
 	clock->is_stalled = now_ns - clock->due_ns > STALL_NS;
 	if (!clock->is_stalled)
-		clock->tick_ns = (int64_t)(periods * period_ns);
+		clock->tick_ns = (int64_t)(clock->mean_gap_ns ?: periods * period_ns);
 	clock->ticks++;
 	clock->cpu_ns = 0;
 
@@ -297,10 +304,26 @@ static void begin_tick(struct cpu_clock *clock, uint64_t now_ns)
 	list_threads(clock, true);
 }
 
+/* The scheduler keeps a thread waiting once it has had more than its share of a CPU. Ticks that
+ * came too often would be late after each sample, and so miss the rest of that thread's run. */
+static uint64_t busy_gap_ns(const struct cpu_clock *clock)
+{
+	double least_ns = MIN_OF(clock->late_share / OFTEN_LATE, 1) * (double)BUSY_GAP_NS;
+
+	return MAX_OF(clock->pace.due_ns - clock->pace.ticked_ns, (uint64_t)least_ns);
+}
+
+/* With one tick in each period, the next is unlikely to come just after the last. But on a busy
+ * machine a sampled thread spends that lull waiting for a CPU, and so the rest of its run would get
+ * too many samples. There, a tick is as likely at any moment as at any other. */
 static void plan_tick(struct cpu_clock *clock)
 {
 	pace_charge(&clock->pace, clock->cpu_ns);
-	clock->due_ns = pace_random_moment(&clock->pace);
+	clock->mean_gap_ns = clock->late_share > SOMETIMES_LATE ? busy_gap_ns(clock) : 0;
+	double gap_ns = -log(1 - erand48(clock->random)) * (double)clock->mean_gap_ns;
+
+	clock->due_ns = clock->mean_gap_ns ? clock_now_ns() + (uint64_t)gap_ns
+	                                   : pace_random_moment(&clock->pace);
 	clock->is_stalled = false;
 }
 
