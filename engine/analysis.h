@@ -42,7 +42,9 @@ pid_t tracee_tid(const struct tracee *tracee);
 struct arena_thread *tracee_block(struct tracee *tracee); /* NULL if the arena is full */
 bool tracee_registers(struct tracee *tracee, struct registers *out);
 size_t tracee_read(struct tracee *tracee, uint64_t addr, void *out, size_t size);
-struct layout *tracee_layout(struct tracee *tracee); /* borrowed: retain it to keep it */
+
+/* Borrowed: retain it to keep it. NULL if it has not been read yet, or could not be. */
+struct layout *tracee_layout(struct tracee *tracee);
 
 /* In `system_call`: at the entry, skips the call; at either end, sets what it returns. */
 void tracee_override(struct tracee *tracee, int64_t result);
@@ -69,6 +71,7 @@ struct analysis {
 	void *context;
 	enum consumer_kind kind; /* its code in the target; CONSUMER_ENGINE if it has none */
 	bool reads_ledger; /* it needs the time of every consumer to be in the threads' ledgers */
+	bool reads_last_layout; /* it needs tracee_layout to be read anew for LIFE_PROCESS_ENDING */
 
 	/* For its consumer's struct instance. The constants must stay valid until removal. For
 	 * timing, the root is the offset of the slow-call rules. */

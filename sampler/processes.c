@@ -85,7 +85,8 @@ void sampler_note_life(struct sampler *sampler, struct tracee *tracee, enum life
 	if (event == LIFE_FORKED || event == LIFE_THREAD_ENDING)
 		return;
 	bool changes_code = event == LIFE_EXECUTED || event == LIFE_PROCESS_ENDING;
-	struct layout *layout = changes_code ? layout_read(tracee_tid(tracee), NULL) : NULL;
+	struct layout *layout =
+	        changes_code && tracee_layout(tracee) ? layout_retain(tracee_layout(tracee)) : NULL;
 	struct status status;
 	bool is_forked = event == LIFE_THREAD_STARTED && tracee_tid(tracee) == tracee_pid(tracee) &&
 	                 status_read(tracee_pid(tracee), &status);

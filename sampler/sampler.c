@@ -91,6 +91,7 @@ struct sampler *sampler_create(struct engine *engine)
 	sampler->engine = engine;
 	pthread_mutex_init(&sampler->lock, NULL);
 	engine_add_analysis(engine, &(struct analysis){.context = sampler,
+	                                               .reads_last_layout = true,
 	                                               .life = on_life,
 	                                               .reaped = on_reaped,
 	                                               .tick = on_tick,

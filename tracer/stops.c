@@ -85,6 +85,13 @@ void stop_collect(pid_t tid)
 	waitid(P_PID, (id_t)tid, &info, WAIT_FLAGS);
 }
 
+void stop_keep_exit(pid_t tid)
+{
+	siginfo_t info;
+
+	waitid(P_PID, (id_t)tid, &info, WAIT_FLAGS & ~WEXITED);
+}
+
 bool stop_keep(pid_t tid)
 {
 	siginfo_t info = {0};

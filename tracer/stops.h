@@ -47,6 +47,7 @@ void stop_collect(pid_t tid);
  * the thread has meanwhile been killed and reached its exit stop, this resumes it and returns
  * false, since an exec may be waiting for it to end. */
 bool stop_keep(pid_t tid);
+void stop_keep_exit(pid_t tid); /* the same for a thread that is at its exit stop */
 
 /* With `events`, its new threads and children are seized too. Leaves errno set. */
 bool stop_seize(pid_t tid, bool events);

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "breakpoints/patch/calibrate.h"
 #include "engine/concerns/interrupted_calls.h"
+#include "engine/concerns/layout_wait.h"
 #include "engine/concerns/step_aside.h"
 #include "engine/state/images.h"
 #include "engine/stops/lifetime.h"
@@ -211,6 +212,7 @@ void engine_destroy(struct engine *engine)
 	stop_threads(engine);
 	while (engine->tracees.count) /* the kernel has let these go */
 		lifetime_end_thread(map_next(&engine->tracees, NULL)->value, false);
+	layout_wait_free_all(engine);
 	images_free(engine);
 	map_free_with_values(&engine->orphans);
 	vec_foreach (block, &engine->blocks.in_use)

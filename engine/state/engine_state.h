@@ -96,6 +96,7 @@ struct engine {
 	struct blocks blocks;
 	struct engine_step_aside set_aside;
 	struct glances glances;
+	VEC(struct layout_wait *) layout_waits; /* concerns/layout_wait.c */
 	struct past past;
 	struct caller_wait caller_wait;
 	struct costs costs;

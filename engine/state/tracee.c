@@ -1,7 +1,6 @@
 #include "engine/state/tracee.h"
 
 #include "breakpoints/patch/leave_probe.h"
-#include "tracer/proc/layout.h"
 #include "tracer/restart/partial_call.h"
 
 struct tracee *tracee_create(struct process *process, pid_t tid, enum tracee_life life)
@@ -111,6 +110,12 @@ void tracee_on_lost(struct tracee *tracee)
 	tracee->run = TRACEE_RUNNING;
 }
 
+void tracee_put_off(struct tracee *tracee)
+{
+	tracee_flush(tracee);
+	tracee->run = TRACEE_RUNNING;
+}
+
 void tracee_on_vfork(struct tracee *tracee)
 {
 	tracee->run = TRACEE_IN_VFORK;
@@ -210,9 +215,5 @@ size_t tracee_read(struct tracee *tracee, uint64_t addr, void *out, size_t size)
 
 struct layout *tracee_layout(struct tracee *tracee)
 {
-	struct space *space = space_of(tracee);
-
-	if (!space->layout) /* just after an exec */
-		space->layout = layout_read(tracee->tid, NULL);
-	return space->layout;
+	return space_of(tracee)->layout;
 }

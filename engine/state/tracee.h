@@ -117,6 +117,7 @@ struct tracee {
 	struct thread_step_aside step_aside;
 	struct thread_syscall syscall;
 	struct thread_costs costs;
+	struct layout_wait *layout_wait; /* concerns/layout_wait.c; or NULL */
 
 	struct restart restart;     /* concerns/interrupted_calls.c */
 	unsigned stops_for_ignored; /* concerns/ignored_signals.c: at calls, and still to come */
@@ -150,6 +151,9 @@ bool tracee_make_quiet(struct tracee *tracee, int signal);
 
 /* To RUNNING, for a thread that was killed while we worked on it. Its next stop says so. */
 void tracee_on_lost(struct tracee *tracee);
+
+/* To RUNNING, for a thread that is left at its stop until tracee_on_stop takes that up again. */
+void tracee_put_off(struct tracee *tracee);
 
 /* From RUNNING to IN_VFORK, and to PASSED_OVER. An sp of 0 takes it back from there. */
 void tracee_on_vfork(struct tracee *tracee);

@@ -10,6 +10,7 @@
 #include "engine/concerns/handlers.h"
 #include "engine/concerns/hold.h"
 #include "engine/concerns/ignored_signals.h"
+#include "engine/concerns/layout_wait.h"
 #include "engine/concerns/saved_contexts.h"
 #include "engine/concerns/sigtrap.h"
 #include "engine/concerns/slots.h"
@@ -108,6 +109,12 @@ void family_on_orphan(struct engine *engine, struct stop stop)
 		map_put(&engine->orphans, (uint64_t)stop.tid, mem_dup(&stop, sizeof(stop)));
 }
 
+static void recover_orphan(struct engine *engine, void *tid)
+{
+	(void)engine;
+	engine_recover((pid_t)(intptr_t)tid, NULL);
+}
+
 /* A parent that is killed in fork never reports the birth, so its child stays an orphan. */
 void family_free_orphans(struct engine *engine, bool all)
 {
@@ -127,7 +134,7 @@ void family_free_orphans(struct engine *engine, bool all)
 	vec_foreach (tid, &lost) {
 		free(map_remove(&engine->orphans, (uint64_t)*tid));
 		stop_detach(*tid, 0);
-		engine_recover(*tid, NULL);
+		worker_run_later(engine, recover_orphan, (void *)(intptr_t)*tid);
 	}
 	vec_free(&lost);
 }
@@ -152,6 +159,41 @@ static struct tracee *survivor_of_exec(struct engine *engine, pid_t pid)
 	return tracee;
 }
 
+static void announce_exec(struct tracee *tracee, bool was_launched)
+{
+	if (was_launched)
+		tracee_announce(tracee, LIFE_ATTACHED, 0);
+	tracee_announce(tracee, LIFE_EXECUTED, 0);
+}
+
+static void let_go_at_exec(struct tracee *tracee)
+{
+	stop_detach(tracee->tid, 0);
+	lifetime_end_thread(tracee, false);
+}
+
+static void finish_exec(struct tracee *tracee, int was_launched, bool is_lost)
+{
+	struct process *process = tracee->process;
+
+	if (is_lost) {
+		announce_exec(tracee, was_launched);
+		return;
+	}
+	sigtrap_after_exec(tracee);
+	if (!is_stopped(tracee))
+		return;
+	if ((process->muted && !unfollowed_outlasts_exec(process)) ||
+	    process->step_aside.is_set_aside || process->engine->detaching) {
+		let_go_at_exec(tracee);
+		return;
+	}
+	announce_exec(tracee, was_launched);
+	if (!process->muted)
+		hold_await_task(tracee, TASK_LAYOUT | TASK_CHOOSE);
+	resume_thread(tracee, 0);
+}
+
 void family_on_exec(struct engine *engine, pid_t pid)
 {
 	struct tracee *tracee = survivor_of_exec(engine, pid);
@@ -170,10 +212,6 @@ void family_on_exec(struct engine *engine, pid_t pid)
 
 	process->borrows_space = process->launched = process->ending = false;
 	process->last_calls.count = 0;
-	if (!foreign && !code)
-		sigtrap_after_exec(tracee);
-	if (!is_stopped(tracee))
-		return;
 	if (foreign && !process->muted)
 		engine_warn(engine, pid,
 		            "process %d now runs a 32-bit program, which goes on untraced: "
@@ -185,18 +223,28 @@ void family_on_exec(struct engine *engine, pid_t pid)
 		        "process %d now runs a program whose memory we may not read (%s), and goes "
 		        "on untraced; run sonde with sudo",
 		        pid, strerror(code));
-	if ((process->muted && !unfollowed_outlasts_exec(process)) ||
-	    process->step_aside.is_set_aside || foreign || code || engine->detaching) {
-		stop_detach(pid, 0);
-		lifetime_end_thread(tracee, false);
-		return;
-	}
-	if (was_launched)
-		tracee_announce(tracee, LIFE_ATTACHED, 0);
-	tracee_announce(tracee, LIFE_EXECUTED, 0);
-	if (!process->muted)
-		hold_await_task(tracee, TASK_LAYOUT | TASK_CHOOSE);
-	resume_thread(tracee, 0);
+	if (foreign || code)
+		let_go_at_exec(tracee);
+	else if (process->muted || engine->detaching)
+		finish_exec(tracee, was_launched, false);
+	else
+		layout_wait_begin(tracee, finish_exec, was_launched);
+}
+
+static bool needs_last_layout(const struct process *process)
+{
+	vec_foreach (analysis, &process->engine->analyses)
+		if (analysis->reads_last_layout)
+			return !process->muted && !process->launched;
+	return false;
+}
+
+static void finish_last_exit(struct tracee *tracee, int status, bool is_lost)
+{
+	if (!tracee->process->launched)
+		tracee_announce(tracee, LIFE_PROCESS_ENDING, status);
+	if (!is_lost)
+		resume_thread(tracee, 0);
 }
 
 void family_on_exit(struct tracee *tracee)
@@ -205,6 +253,7 @@ void family_on_exit(struct tracee *tracee)
 	int status = (int)stop_message(tracee->tid);
 	bool ends_alone = cpu_syscall(tracee_cpu(tracee)) == SYS_exit, last = true;
 
+	layout_wait_on_lost(tracee);
 	if (!ends_alone && !process->ending && !process->muted)
 		calls_in_flight_on_end(process, status);
 	process->ending |= !ends_alone;
@@ -213,12 +262,19 @@ void family_on_exit(struct tracee *tracee)
 		last &= is_exiting(*other);
 	if (!process->launched)
 		tracee_announce(tracee, LIFE_THREAD_ENDING, status);
-	if (last && !process->launched)
-		tracee_announce(tracee, LIFE_PROCESS_ENDING, status);
+	if (last && needs_last_layout(process)) {
+		stop_keep_exit(tracee->tid);
+		layout_wait_begin(tracee, finish_last_exit, status);
+		return;
+	}
+	if (last) {
+		finish_last_exit(tracee, status, false);
+		return;
+	}
 
 	/* A leader that exits before the others is let go now. As a zombie it could be neither
 	 * waited for nor let go while they live. */
-	if (ends_alone && !last && tracee->tid == process->pid && stop_detach(tracee->tid, 0))
+	if (ends_alone && tracee->tid == process->pid && stop_detach(tracee->tid, 0))
 		lifetime_end_thread(tracee, true);
 	else
 		resume_thread(tracee, 0);
@@ -228,6 +284,7 @@ void family_on_end(struct tracee *tracee, int status)
 {
 	struct process *process = tracee->process;
 
+	layout_wait_on_lost(tracee);
 	vec_foreach (analysis, &process->engine->analyses)
 		if (analysis->reaped && !process->muted)
 			analysis->reaped(analysis->context, process->pid, tracee->tid,

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "engine/concerns/layout_wait.h"
 #include "engine/costs/costs.h"
 #include "engine/stops/family.h"
 #include "engine/stops/questions.h"
@@ -168,6 +169,8 @@ void stop_loop_turn(struct engine *engine, uint64_t deadline_ns)
 	}
 	if (atomic_exchange(&engine->bell_rang, false))
 		answer_questions(engine);
+	if (layout_wait_finish(engine))
+		deadline_ns = now; /* there may be another, or a task to begin */
 	struct stop stop = stop_finder_peek(&loop->finder, engine->tracees.count, now);
 
 	if (stop.kind != STOP_NONE) {

@@ -3,8 +3,11 @@
 Nothing here is timed: each test shows that something gets done while the thread is still stuck.
 """
 
+import ctypes
 import os
+import select
 import signal
+import struct
 from pathlib import Path
 
 import pytest
@@ -164,6 +167,61 @@ def test_an_attach_that_cannot_clean_up_after_a_kill_ends_on_time(lab):
     stuck.release()
     lab.report("time", "work", "-p", stuck.pid, "-d", "0.1")
     stuck.check_left_clean()
+
+
+class SlowFile:
+    """Keeps those who open one file waiting, as a hung mount would."""
+
+    def __init__(self, path):
+        content_class, add_mark, may_open, here = 4, 1, 0x10000, -100
+        libc = ctypes.CDLL(None)
+        self.fd = libc.fanotify_init(content_class | 1, os.O_RDONLY)
+        if self.fd < 0:
+            pytest.skip("needs the privilege to use fanotify")
+        if libc.fanotify_mark(self.fd, add_mark, ctypes.c_uint64(may_open), here, bytes(path)):
+            self.close()
+            pytest.skip("the kernel cannot delay the opening of that file")
+
+    def catch(self, pid):
+        """Lets others open it, until process pid tries."""
+        while True:
+            assert select.select([self.fd], [], [], 60)[0], "nobody opened the file"
+            file, opener = struct.unpack("16xii", os.read(self.fd, 24))
+            if opener != pid:
+                os.write(self.fd, struct.pack("iI", file, 1))
+            os.close(file)
+            if opener == pid:
+                return
+
+    def close(self):
+        os.close(self.fd)
+
+
+@pytest.mark.parametrize("ending", ["goes on", "is killed"])
+@pytest.mark.parametrize("moment", ["exec", "exit"])
+def test_a_file_that_is_slow_to_open_keeps_no_other_process_waiting(lab, moment, ending):
+    program = lab.copy(build("serve.c"))
+    other = lab.target(build("serve.c"))
+    script = f"echo ready; read line; exec {program}"
+    target = lab.target("sh", "-c", script) if moment == "exec" else lab.target(program)
+    tracer = lab.attach(target, "profile", "-p", other.pid)
+    slow = SlowFile(program)
+    try:
+        target.send("go\n") if moment == "exec" else target.signal(signal.SIGTERM)
+        slow.catch(tracer_of(other.pid))
+        if ending == "is killed":
+            target.signal(signal.SIGKILL)
+        other.signal(signal.SIGWINCH)
+        other.work()
+    finally:
+        slow.close()
+    if (moment, ending) == ("exec", "goes on"):
+        target.work()
+        target.finish()
+    else:
+        assert target.finish(None).status < 0
+    tracer.report()
+    other.finish()
 
 
 class Freezer:
