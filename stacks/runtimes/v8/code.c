@@ -13,16 +13,18 @@ enum {
 
 	STREAM_CODE = 8,
 	CODE_STREAM = 32,
-	CODE_FLAGS = 48,
+	WRAPPER_SHARED = 8,
 	KIND_MASK = 15,
 	REGEXP_KIND = 3,
 	INTERPRETER_DATA_BYTECODE = 8,
+	ITEMS_BEFORE_LITERALS = 2,
 	WEAK_TAG = 2,
 };
 
-/* The array in which optimised code describes the unoptimised frames that it stands for. */
+/* The array in which optimised code describes the unoptimised frames that it stands for, from
+ * its literals on. A struct exit_fields for each exit follows. */
 struct deoptimization_fields {
-	uint64_t map, length, translations, inlined_count, literals, osr[2], id, shared, inlinings;
+	uint64_t literals, osr[2], id, shared, inlinings;
 	uint64_t exits, eager_exit_count, lazy_exit_count;
 };
 
@@ -98,14 +100,14 @@ static bool read_inlinings(struct v8_functions *functions, struct v8_heap *heap,
 			inlining.function = v8_function_of(functions, heap,
 			                                   v8_field(heap, data->literals, literal) &
 			                                           ~(uint64_t)WEAK_TAG);
-		is_read = inlining.function && fields.literal < v8_integer(data->inlined_count);
+		is_read = inlining.function;
 		vec_push(&code->inlinings, inlining);
 	}
 	buffer_free(&bytes);
 	return is_read;
 }
 
-static void read_exits(struct v8_heap *heap, uint64_t array,
+static void read_exits(struct v8_heap *heap, uint64_t addr,
                        const struct deoptimization_fields *data, struct v8_code *code)
 {
 	size_t count = (size_t)(uint32_t)v8_integer(data->eager_exit_count) +
@@ -116,7 +118,7 @@ static void read_exits(struct v8_heap *heap, uint64_t array,
 	if (!count || count > EXITS_MAX)
 		return;
 	code->exits = (uint32_t)v8_integer(data->exits);
-	v8_read_into(heap, array - 1 + sizeof(*data), count * sizeof(fields), &bytes);
+	v8_read_into(heap, addr, count * sizeof(fields), &bytes);
 	for (size_t at = 0; at < bytes.size; at += sizeof(fields)) {
 		memcpy(&fields, bytes.data + at, sizeof(fields));
 		vec_push(&code->exit_returns, (uint32_t)v8_integer(fields.return_offset));
@@ -127,15 +129,21 @@ static void read_exits(struct v8_heap *heap, uint64_t array,
 static bool read_optimised(struct v8_functions *functions, struct v8_heap *heap, uint64_t array,
                            const struct buffer *table, struct v8_code *code)
 {
+	/* V8 13 has one more item before the literals, and wraps the function. */
+	bool is_newer = heap->version->release.major >= 13;
+	size_t offset = V8_ARRAY_ITEMS + (ITEMS_BEFORE_LITERALS + is_newer) * sizeof(uint64_t);
 	struct deoptimization_fields data;
 
-	if (!v8_read_fields(heap, array, 0, &data, sizeof(data)) || v8_integer(data.length) <= 0)
+	if (v8_integer(v8_field(heap, array, V8_ARRAY_LENGTH)) <= 0 ||
+	    !v8_read_fields(heap, array, offset, &data, sizeof(data)))
 		return false;
-	code->function = v8_function_of(functions, heap, data.shared);
+	code->function = v8_function_of(functions, heap,
+	                                is_newer ? v8_field(heap, data.shared, WRAPPER_SHARED)
+	                                         : data.shared);
 	if (!code->function || !read_inlinings(functions, heap, &data, code))
 		return false;
 	v8_positions_decode(table, &code->positions);
-	read_exits(heap, array, &data, code);
+	read_exits(heap, array - 1 + offset + sizeof(data), &data, code);
 	return true;
 }
 
@@ -160,7 +168,7 @@ static bool read_code(struct v8_functions *functions, struct v8_heap *heap, stru
 	    v8_type_of_map(heap, field_of(code, 0, sizeof(uint64_t))) != version->code_type ||
 	    (version->stream_type && field_of(code, CODE_STREAM, sizeof(uint64_t)) != header))
 		return false;
-	int kind = (int)field_of(code, CODE_FLAGS, 1) & KIND_MASK;
+	int kind = (int)field_of(code, release->code_flags, 1) & KIND_MASK;
 	uint64_t data = field_of(code, release->code_data, sizeof(data));
 
 	code->size = field_of(code, release->code_size, sizeof(uint32_t));

@@ -26,6 +26,7 @@ enum {
 	HAS_INFERRED_NAME = 1 << 14,
 };
 
+/* A SharedFunctionInfo. V8 13 has one more word before the name. */
 struct shared_fields {
 	uint64_t map, data, name_or_scope, metadata, script, counts;
 	uint32_t flags, id; /* the id numbers the functions of a script */
@@ -138,15 +139,30 @@ struct report_frame v8_frame(const struct v8_function *function, uint64_t positi
 
 /* ---- Functions ---- */
 
+static bool read_shared(struct v8_heap *heap, uint64_t shared, struct shared_fields *out)
+{
+	const size_t head = offsetof(struct shared_fields, name_or_scope);
+	size_t rest = (size_t)heap->version->release.shared_name_or_scope;
+	char bytes[sizeof(*out) + sizeof(uint64_t)];
+
+	if (!v8_read_fields(heap, shared, 0, bytes, rest + sizeof(*out) - head))
+		return false;
+	memcpy(out, bytes, head);
+	memcpy((char *)out + head, bytes + rest, sizeof(*out) - head);
+	return true;
+}
+
 /* Takes a function's name and start from its ScopeInfo. One that has no name of its own may have
  * got one from what it was assigned to. */
 static bool read_scope(struct v8_heap *heap, uint64_t scope, struct v8_function *function)
 {
-	int32_t flags = v8_integer(v8_field(heap, scope, SCOPE_FLAGS));
+	/* V8 13 has plain flags, and its start and end come before the other parts. */
+	bool is_newer = heap->version->release.major >= 13;
+	uint64_t word = v8_field(heap, scope, SCOPE_FLAGS), parts[4];
+	int32_t flags = is_newer ? (int32_t)word : v8_integer(word);
 	size_t locals = (uint32_t)v8_integer(v8_field(heap, scope, SCOPE_LOCAL_COUNT));
-	size_t skipped = (locals > SCOPE_LISTED_NAMES_MAX ? 1 : locals) + locals +
-	                 !!(flags & HAS_CLASS_VARIABLE);
-	uint64_t parts[4];
+	size_t skipped = (is_newer ? 2 : 0) + (locals > SCOPE_LISTED_NAMES_MAX ? 1 : locals) +
+	                 locals + !!(flags & HAS_CLASS_VARIABLE);
 	const uint64_t *part = parts;
 
 	if (!v8_read_fields(heap, scope, SCOPE_PARTS + skipped * sizeof(*parts), parts,
@@ -165,7 +181,8 @@ static bool read_scope(struct v8_heap *heap, uint64_t scope, struct v8_function 
 		}
 		part++;
 	}
-	function->first_character = v8_is_integer(*part) ? v8_integer(*part) : -1;
+	word = is_newer ? v8_field(heap, scope, SCOPE_PARTS) : *part;
+	function->first_character = v8_is_integer(word) ? v8_integer(word) : -1;
 	return true;
 }
 
@@ -176,7 +193,7 @@ static bool read_function(struct v8_functions *functions, struct v8_heap *heap,
 
 	if (v8_type_of_map(heap, fields->map) != heap->version->shared_type)
 		return false;
-	if (!v8_is_integer(fields->data)) { /* a builtin has its number there */
+	if (!v8_is_integer(fields->data)) { /* a builtin has a number there */
 		function->script = script_of(functions, heap, fields->script);
 		if (!function->script)
 			return false;
@@ -242,7 +259,7 @@ const struct v8_function *v8_function_of(struct v8_functions *functions, struct 
                                          uint64_t shared)
 {
 	struct shared_fields fields;
-	bool is_read = v8_read_fields(heap, shared, 0, &fields, sizeof(fields));
+	bool is_read = read_shared(heap, shared, &fields);
 
 	return find_function(functions, heap, shared, is_read ? &fields : NULL);
 }
@@ -278,7 +295,7 @@ const struct v8_bytecode *v8_bytecode_of(struct v8_functions *functions, struct 
 	struct v8_bytecode *bytecode = map_get(&functions->by_bytecode, array);
 	struct shared_fields fields;
 
-	if (!v8_read_fields(heap, shared, 0, &fields, sizeof(fields)))
+	if (!read_shared(heap, shared, &fields))
 		return bytecode && bytecode->function->shared == shared ? bytecode : NULL;
 	if (!v8_is_pointer(array) || !leads_to(heap, fields.data, array))
 		return NULL;

@@ -7,13 +7,12 @@
 #include "base/macros.h"
 #include "symbols/image.h"
 
+/* For Node.js 18, 20, 22 and 24, in the order of the fields. */
 static const struct v8_release releases[] = {
-        {10, 2, .bytecode_count = 198, .bytecode_positions = 32, .code_data = 16,
-         .code_positions = 24, .code_size = 40, .code_header_size = 128},
-        {11, 3, .bytecode_count = 198, .bytecode_positions = 32, .code_data = 16,
-         .code_positions = 24, .code_size = 56, .code_header_size = 16},
-        {12, 4, .bytecode_count = 203, .bytecode_positions = 24, .code_data = 8,
-         .code_positions = 16, .code_size = 52, .code_header_size = 32},
+        {10, 2, 198, 32, 16, 16, 24, 48, 40, 128},
+        {11, 3, 198, 32, 16, 16, 24, 48, 56, 16},
+        {12, 4, 203, 24, 16, 8, 16, 48, 52, 32},
+        {13, 6, 208, 24, 24, 8, 16, 52, 56, 32},
 };
 
 #define FIELD(name) offsetof(struct v8_version, name)
@@ -60,8 +59,8 @@ bool v8_is_in(struct image *img)
 
 static bool read_constants(struct image *img, struct v8_version *out)
 {
-	uint64_t sizes =
-	        image_export(img, "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE");
+	static const char name[] = "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE";
+	uint64_t sizes = image_export(img, name) ?: image_lookup(img, name);
 
 	for (size_t i = 0; i < ARRAY_SIZE(constants); i++) {
 		int value = read_int(img, "v8dbg_", constants[i].name);
@@ -88,10 +87,9 @@ bool v8_version_read(struct image *img, struct v8_version *out, struct error *er
 		    read_constants(img, out))
 			return true;
 	}
-	return error_set(
-	        err,
-	        "%s has a build of V8 %d.%d that sonde cannot read (it knows Node.js 18, 20 "
-	        "and 22), so stacks have only native frames unless node runs with "
-	        "--perf-basic-prof",
-	        image_name(img), major, minor);
+	return error_set(err,
+	                 "%s has a build of V8 %d.%d that sonde cannot read (it knows Node.js 18, "
+	                 "20, 22 and 24), so stacks have only native frames unless node runs with "
+	                 "--perf-basic-prof",
+	                 image_name(img), major, minor);
 }

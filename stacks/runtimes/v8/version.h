@@ -33,8 +33,11 @@ enum {
 struct v8_release {
 	int major, minor;
 	int bytecode_count;
+
+	/* Offsets of fields. */
 	int bytecode_positions;
-	int code_data, code_positions, code_size;
+	int shared_name_or_scope;
+	int code_data, code_positions, code_flags, code_size;
 	int code_header_size; /* of the object that holds the instructions */
 };
 
