@@ -12,6 +12,7 @@ enum {
 	EXITS_MAX = 1 << 16,
 
 	STREAM_CODE = 8,
+	STREAM_RELOCATIONS = 16,
 	CODE_STREAM = 32,
 	WRAPPER_SHARED = 8,
 	KIND_MASK = 15,
@@ -126,6 +127,25 @@ static void read_exits(struct v8_heap *heap, uint64_t addr,
 	buffer_free(&bytes);
 }
 
+static void read_maglev(struct v8_heap *heap, struct v8_code *code)
+{
+	uint64_t stream = field_of(code, CODE_STREAM, sizeof(stream));
+	int metadata_size = heap->version->release.code_size + (int)sizeof(uint32_t);
+	struct buffer safepoints = {0}, relocations = {0};
+
+	v8_read_into(heap, code->start + code->size,
+	             field_of(code, metadata_size, sizeof(uint32_t)), &safepoints);
+	v8_read_bytes(heap, v8_field(heap, stream, STREAM_RELOCATIONS), &relocations);
+	v8_positions_of_maglev(heap->version, &safepoints, &relocations, &code->positions);
+	buffer_free(&safepoints);
+	buffer_free(&relocations);
+}
+
+static int kind_of(const struct v8_version *version, const struct v8_code *code)
+{
+	return (int)field_of(code, version->release.code_flags, 1) & KIND_MASK;
+}
+
 static bool read_optimised(struct v8_functions *functions, struct v8_heap *heap, uint64_t array,
                            const struct buffer *table, struct v8_code *code)
 {
@@ -142,6 +162,11 @@ static bool read_optimised(struct v8_functions *functions, struct v8_heap *heap,
 	                                         : data.shared);
 	if (!code->function || !read_inlinings(functions, heap, &data, code))
 		return false;
+	if (heap->version->release.major >= 12 &&
+	    kind_of(heap->version, code) == heap->version->baseline_kind + 1) {
+		read_maglev(heap, code);
+		return true;
+	}
 	v8_positions_decode(table, &code->positions);
 	read_exits(heap, array - 1 + offset + sizeof(data), &data, code);
 	return true;
@@ -168,7 +193,7 @@ static bool read_code(struct v8_functions *functions, struct v8_heap *heap, stru
 	    v8_type_of_map(heap, field_of(code, 0, sizeof(uint64_t))) != version->code_type ||
 	    (version->stream_type && field_of(code, CODE_STREAM, sizeof(uint64_t)) != header))
 		return false;
-	int kind = (int)field_of(code, release->code_flags, 1) & KIND_MASK;
+	int kind = kind_of(version, code);
 	uint64_t data = field_of(code, release->code_data, sizeof(data));
 
 	code->size = field_of(code, release->code_size, sizeof(uint32_t));

@@ -31,7 +31,7 @@ struct v8_code {
 	const struct v8_function *function; /* for baseline code, the caller fills this in */
 	uint64_t bytecode;                  /* of baseline code */
 
-	/* The rest is for optimised code. */
+	/* The rest is for optimised code. Only TurboFan's has exits here. */
 	VEC(struct v8_inlining) inlinings;
 	uint64_t exits;           /* the offset of its ways back to the interpreter, or 0 */
 	address_vec exit_returns; /* for each, the offset of the return that it replaces */

@@ -36,4 +36,9 @@ void v8_positions_of_baseline(const struct v8_version *version, const struct buf
                               const struct buffer *bytecode, const v8_position_vec *of_bytecode,
                               v8_position_vec *out);
 
+/* Maglev's code has no table, and only its calls have positions. Each call's safepoint names an
+ * exit to the interpreter, and the relocations have each exit's position. */
+void v8_positions_of_maglev(const struct v8_version *version, const struct buffer *safepoints,
+                            const struct buffer *relocations, v8_position_vec *out);
+
 uint64_t v8_position_at(const v8_position_vec *positions, uint64_t offset); /* or V8_NO_POSITION */

@@ -1,6 +1,6 @@
 // Spends 75% of its time under heavy() and 25% under light(), in short turns, for as many
-// milliseconds of processor time as its argument says. It makes so much garbage that its closures
-// have moved by the time that a sample is read.
+// milliseconds of processor time as its argument says, at each line of its input. It makes so much
+// garbage that its closures have moved by the time that a sample is read.
 "use strict";
 
 function mix(seed, i) {
@@ -30,4 +30,10 @@ function main(milliseconds) {
   while (process.cpuUsage(start).user < 1000 * milliseconds) turn();
 }
 
-main(Number(process.argv[2]));
+function onInput() {
+  main(Number(process.argv[2]));
+  console.log("done");
+}
+
+process.stdin.on("data", onInput);
+console.log("ready");

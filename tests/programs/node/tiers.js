@@ -63,7 +63,7 @@ function* produce(label) {
   yield probe(label);
 }
 
-function discarded() {
+function discarded(optimise, name) {
   const discard = (label) => label && (%DeoptimizeFunction(outer), probe(label));
   const inner = (label) => discard(label) + 1;
   const outer = (label) => {
@@ -71,7 +71,7 @@ function discarded() {
     return first + inner("");
   };
   %NeverOptimizeFunction(discard);
-  optimised((f) => %OptimizeFunctionOnNextCall(f), [outer, inner])("discarded");
+  optimised(optimise, [outer, inner])(name);
 }
 
 // With so many variables, V8 lays out the function's scope in another way.
@@ -91,9 +91,12 @@ async function round() {
   turbofan("turbofan");
   gc();
   turbofan("collected");
-  if (process.execArgv.includes("--maglev"))
-    optimised((f) => eval("%OptimizeMaglevOnNextCall(f)"))("maglev");
-  discarded();
+  if (process.execArgv.includes("--maglev")) {
+    const maglev = (f) => eval("%OptimizeMaglevOnNextCall(f)");
+    optimised(maglev)("maglev");
+    discarded(maglev, "discarded_maglev");
+  }
+  discarded((f) => %OptimizeFunctionOnNextCall(f), "discarded");
   crowded();
   new Shop("builtins");
   produce("generator").next();
