@@ -10,6 +10,7 @@ import pytest
 import servers
 from harness import (IS_ROOT, SONDE, Code, build, check_consistent, children, counts, function,
                      tracer_of, wait_until)
+from namespaces import unshare
 
 either_user = pytest.mark.parametrize("user", [False, True], ids=["ourselves", "unprivileged"])
 sandboxes = pytest.mark.parametrize("policy", ["docker", "systemd"])
@@ -157,14 +158,6 @@ def test_files_deleted_while_traced(lab, engine):
     target.work()
     assert counts(tracer.report(), "plugin_step") == (100, 100) and not code.changed()
     target.finish()
-
-
-def unshare(lab, *flags, user=False):
-    """The start of a command that runs in new namespaces, as root there."""
-    command = ["unshare", *([] if IS_ROOT and not user else ["--map-root-user"]), *flags]
-    if lab.run(*command, "true", status=None, user=user).status != 0:
-        pytest.skip("this machine does not let us make namespaces")
-    return command
 
 
 def test_another_mount_and_pid_namespace(lab, engine):

@@ -1,0 +1,13 @@
+"""Runs a target as a container would."""
+
+import pytest
+
+from harness import IS_ROOT
+
+
+def unshare(lab, *flags, user=False):
+    """The start of a command that runs in new namespaces, as root there."""
+    command = ["unshare", *([] if IS_ROOT and not user else ["--map-root-user"]), *flags]
+    if lab.run(*command, "true", status=None, user=user).status != 0:
+        pytest.skip("this machine does not let us make namespaces")
+    return command
