@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "stacks/runtimes/v8/machine.h"
 
 enum {
 	SCAN_CHUNK_SIZE = 8 << 10,
@@ -41,6 +40,7 @@ struct inlining_fields {
 static void code_free(struct v8_code *code)
 {
 	vec_free(&code->positions);
+	vec_free(&code->edges);
 	vec_free(&code->inlinings);
 	vec_free(&code->exit_returns);
 }
@@ -153,6 +153,7 @@ static bool read_optimised(struct v8_functions *functions, struct v8_heap *heap,
 	bool is_newer = heap->version->release.major >= 13;
 	size_t offset = V8_ARRAY_ITEMS + (ITEMS_BEFORE_LITERALS + is_newer) * sizeof(uint64_t);
 	struct deoptimization_fields data;
+	struct buffer instructions = {0};
 
 	if (v8_integer(v8_field(heap, array, V8_ARRAY_LENGTH)) <= 0 ||
 	    !v8_read_fields(heap, array, offset, &data, sizeof(data)))
@@ -162,6 +163,9 @@ static bool read_optimised(struct v8_functions *functions, struct v8_heap *heap,
 	                                         : data.shared);
 	if (!code->function || !read_inlinings(functions, heap, &data, code))
 		return false;
+	v8_read_into(heap, code->start, code->size, &instructions);
+	v8_find_edges(&instructions, &code->edges);
+	buffer_free(&instructions);
 	if (heap->version->release.major >= 12 &&
 	    kind_of(heap->version, code) == heap->version->baseline_kind + 1) {
 		read_maglev(heap, code);
@@ -264,6 +268,7 @@ static struct v8_code *insert(struct v8_codes *codes, const struct v8_code *code
 	codes->list.count += at + 1 - end;
 	items[at] = *code;
 	codes->bytes += sizeof(*code) + code->positions.capacity * sizeof(struct v8_position) +
+	                code->edges.capacity * sizeof(struct v8_edge) +
 	                code->inlinings.capacity * sizeof(struct v8_inlining) +
 	                code->exit_returns.capacity * sizeof(uint64_t);
 	return &items[at];

@@ -5,6 +5,7 @@
 #pragma once
 #include "base/buffer.h"
 #include "stacks/runtimes/v8/functions.h"
+#include "stacks/runtimes/v8/machine.h"
 
 enum v8_code_kind {
 	V8_CODE_STUB,
@@ -32,6 +33,7 @@ struct v8_code {
 	uint64_t bytecode;                  /* of baseline code */
 
 	/* The rest is for optimised code. Only TurboFan's has exits here. */
+	v8_edge_vec edges;
 	VEC(struct v8_inlining) inlinings;
 	uint64_t exits;           /* the offset of its ways back to the interpreter, or 0 */
 	address_vec exit_returns; /* for each, the offset of the return that it replaces */

@@ -56,6 +56,7 @@ void v8_functions_free(struct v8_functions *functions)
 	map_free_with_values(&functions->by_bytecode);
 	map_free(&functions->by_shared);
 	map_free(&functions->by_script);
+	map_free(&functions->builtins);
 	map_free(&functions->sought);
 	vec_free(&functions->pages);
 	vec_free_with_items(&functions->functions);

@@ -27,6 +27,7 @@ struct v8_bytecode {
 /* A zeroed one is empty. What these calls return lasts until it is freed. */
 struct v8_functions {
 	struct map by_shared, by_bytecode, by_script;
+	struct map builtins; /* by closure, for when the heap has gone; the caller fills this in */
 	VEC(struct v8_function *) functions;
 	VEC(struct v8_script *) scripts;
 	address_vec pages; /* of the heap, where functions were found; the latest is last */

@@ -4,8 +4,13 @@
 #include "stacks/runtime.h"
 #include "stacks/runtimes/v8/arch_v8.h" /* V8_CODE_ALIGNMENT and V8_EXIT_SIZE */
 
-struct v8_code;
-struct v8_heap;
+/* Instructions that run before a function has made its frame, or after it has left it. */
+struct v8_edge {
+	uint64_t start, end;   /* the offsets of the first and of the last */
+	unsigned return_place; /* the port's way to say where the return address is */
+};
+
+typedef VEC(struct v8_edge) v8_edge_vec; /* by offset */
 
 uint64_t v8_frame_pointer(const struct runtime_walk *walk); /* 0 if it is not known */
 
@@ -14,9 +19,9 @@ bool v8_step_by_frame_pointer(struct runtime_walk *walk);
 /* For code that has no frame of its own, and whose return address is in that slot. */
 bool v8_step_through(struct runtime_walk *walk, uint64_t slot);
 
-/* For compiled code that was interrupted before it had made its frame, or after it had left it. */
-bool v8_step_outside_frame(struct runtime_walk *walk, struct v8_heap *heap,
-                           const struct v8_code *code);
+/* Appends the edges of optimised code. */
+void v8_find_edges(const struct buffer *instructions, v8_edge_vec *out);
+bool v8_step_at_edge(struct runtime_walk *walk, const struct v8_edge *edge);
 
 /* While the interpreter runs that bytecode, the offset in its frame is out of date. This gives the
  * present one, in the same form, or else 0. */

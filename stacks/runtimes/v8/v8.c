@@ -41,6 +41,7 @@ struct step {
 	struct runtime_walk *walk;
 	struct v8_heap heap;
 	uint64_t pc, sp, fp;
+	bool is_return;
 };
 
 static bool is_in(const struct layout_object *object)
@@ -98,7 +99,7 @@ static void show_missing(struct step *step)
 
 static void show_compiled(struct step *step, const struct v8_code *code)
 {
-	uint64_t position = v8_code_position(code, step->pc, step->walk->is_return);
+	uint64_t position = v8_code_position(code, step->pc, step->is_return);
 
 	/* A call is numbered after the one that it is inside. */
 	for (int32_t index, limit = (int32_t)code->inlinings.count;
@@ -139,17 +140,42 @@ static uint64_t shared_of(struct step *step, uint64_t closure)
 	return v8_field(&step->heap, closure, (size_t)step->v8->version.closure_shared);
 }
 
+static bool is_closure(struct step *step, uint64_t object)
+{
+	int type = v8_type_of(&step->heap, object) - step->v8->version.closure_type;
+
+	return type >= 0 && type < CLOSURE_TYPES;
+}
+
 /* The function of a closure, if it is one of V8's own, such as Array.prototype.map. */
 static const struct v8_function *builtin_of(struct step *step, uint64_t closure, uint64_t shared)
 {
-	const struct v8_function *function =
-	        v8_function_of(&step->v8->functions, &step->heap, shared);
+	struct v8_functions *functions = &step->v8->functions;
 
-	if (!function || function->script)
+	if (!shared) /* the heap has gone */
+		return map_get(&functions->builtins, closure);
+	const struct v8_function *function = v8_function_of(functions, &step->heap, shared);
+
+	if (!function || function->script || !is_closure(step, closure))
 		return NULL;
-	int type = v8_type_of(&step->heap, closure) - step->v8->version.closure_type;
+	functions->bytes +=
+	        map_get(&functions->builtins, closure) ? 0 : 4 * sizeof(struct map_entry);
+	map_put(&functions->builtins, closure, (void *)function);
+	return function;
+}
 
-	return type >= 0 && type < CLOSURE_TYPES ? function : NULL;
+/* The function of the frame's closure, if that seems not to have moved: it has the frame's context
+ * still. Otherwise NULL. */
+static const struct v8_function *function_of_closure(struct step *step)
+{
+	uint64_t closure = slot(step, V8_FRAME_CLOSURE), fields[2]; /* the function, the context */
+
+	return v8_read_fields(&step->heap, closure, (size_t)step->v8->version.closure_shared,
+	                      fields, sizeof(fields)) &&
+	                       fields[1] == slot(step, V8_FRAME_CONTEXT_OR_MARKER) &&
+	                       is_closure(step, closure)
+	               ? v8_function_of(&step->v8->functions, &step->heap, fields[0])
+	               : NULL;
 }
 
 /* Tries each thing that may lead to the bytecode's function. */
@@ -242,7 +268,7 @@ static enum runtime_step step_in_function(struct step *step)
 	if (v8_regions_refresh(&step->v8->regions, walk->copy, walk->object, NS_PER_MS) &&
 	    step_to_compiled_caller(step))
 		return RUNTIME_STEPPED;
-	if (offset || walk->is_return) /* otherwise the function has not begun */
+	if (offset || step->is_return) /* otherwise the function has not begun */
 		show_missing(step);
 	return step_by_frame_pointer(step);
 }
@@ -263,22 +289,62 @@ static enum runtime_step step_in_builtin(struct step *step)
 	return step_by_frame_pointer(step);
 }
 
+/* Whether the frame shows that other code has taken the address of its own, since it was copied. */
+static bool is_other_code(struct step *step, const struct v8_code *code)
+{
+	if (code->kind == V8_CODE_BASELINE)
+		return code->bytecode != slot(step, V8_FRAME_BYTECODE);
+	if (shared_of(step, slot(step, V8_FRAME_CLOSURE)) == code->function->shared)
+		return false;
+	const struct v8_function *function = function_of_closure(step);
+
+	return function && function != code->function;
+}
+
+/* For code that was interrupted before it had made its frame, or after it had left it. */
+static bool step_outside_frame(struct step *step, const struct v8_code *code)
+{
+	uint64_t offset = step->pc - code->start;
+	const struct v8_edge *edge = vec_floor(&code->edges, start, offset);
+
+	if (step->is_return)
+		return false;
+	/* A builtin makes the frame of baseline code, during its prologue. */
+	if (code->kind == V8_CODE_BASELINE)
+		return code->positions.count && offset < code->positions.items[0].offset &&
+		       is_other_code(step, code) && v8_step_through(step->walk, step->sp);
+	return edge && offset <= edge->end && v8_step_at_edge(step->walk, edge);
+}
+
 static enum runtime_step step_in_compiled(struct step *step, struct v8_code *code)
 {
-	struct runtime_walk *walk = step->walk;
-
 	if (!code->function) {
 		const struct v8_bytecode *bytecode = find_bytecode(
 		        step, code->bytecode, shared_of(step, slot(step, V8_FRAME_CLOSURE)));
 
 		code->function = bytecode ? bytecode->function : NULL;
 	}
-	if (code->function)
+	bool has_stepped = step_outside_frame(step, code);
+
+	if (code->function && (has_stepped || !is_other_code(step, code)))
 		show_compiled(step, code);
 	else
 		show_missing(step);
-	if (!walk->is_return && v8_step_outside_frame(walk, &step->heap, code))
-		return RUNTIME_STEPPED;
+	return has_stepped ? RUNTIME_STEPPED : step_by_frame_pointer(step);
+}
+
+/* The code has been freed, or it is a copy of the builtins, or it is none of V8's. */
+static enum runtime_step step_in_unknown(struct step *step)
+{
+	if (!v8_is_pointer(slot(step, V8_FRAME_CONTEXT_OR_MARKER)))
+		return RUNTIME_NOT_MINE;
+	if (show_interpreted(step, shared_of(step, slot(step, V8_FRAME_CLOSURE))))
+		return step_by_frame_pointer(step);
+	const struct v8_function *function = function_of_closure(step);
+
+	if (!function)
+		return RUNTIME_NOT_MINE;
+	show(step, v8_frame(function, V8_NO_POSITION));
 	return step_by_frame_pointer(step);
 }
 
@@ -303,14 +369,8 @@ static enum runtime_step step_outside_objects(struct step *step, uint64_t site)
 	}
 	struct v8_code *code = code_at(step, site);
 
-	if (!code) {
-		/* Where V8 cannot map its builtins a second time, it copies them. */
-		bool is_interpreted =
-		        v8_is_pointer(slot(step, V8_FRAME_CONTEXT_OR_MARKER)) &&
-		        show_interpreted(step, shared_of(step, slot(step, V8_FRAME_CLOSURE)));
-
-		return is_interpreted ? step_by_frame_pointer(step) : RUNTIME_NOT_MINE;
-	}
+	if (!code)
+		return step_in_unknown(step);
 	if (code->kind == V8_CODE_STUB)
 		return step_in_builtin(step);
 	if (code->kind != V8_CODE_REGEXP)
@@ -328,7 +388,8 @@ static enum runtime_step take_step(void *state, struct runtime_walk *walk)
 	        .heap = {&v8->version, walk->copy, STACK_BUDGET - walk->notes[NOTE_SPENT]},
 	        .pc = walk->registers.value[REGISTER_PC],
 	        .sp = walk->registers.value[REGISTER_SP],
-	        .fp = v8_frame_pointer(walk)};
+	        .fp = v8_frame_pointer(walk),
+	        .is_return = walk->is_return};
 	uint64_t site = step.pc - walk->is_return, start;
 	const struct layout_object *object = layout_find(walk->copy->layout, site);
 

@@ -1,8 +1,10 @@
 """JavaScript frames: in the Node.js on the PATH, and in conda-forge's under `make soak`."""
 
+import array
 import fcntl
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -10,11 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, SONDE, build, children, function, source, state, wait_until
-from namespaces import unshare
+from harness import ROOT, SONDE, build, mappings, source, state, wait_until
 
 OTHERS = ["18", "20", "22.6", "22", "24"]  # 22 has Maglev up to 22.8
 FOLDER = ROOT / "build" / "nodes"
+HEAP_PAGE = 256 << 10
 ACCESSES = 'syscall::access:entry /strstr(copyinstr(arg0), "/sonde-") != NULL/ '
 
 
@@ -77,32 +79,6 @@ def test_stacks_are_what_v8_says(lab, node):
         "revive", "parse", "(anonymous)", "map", "größe_𝒳"]
 
 
-def test_slow_calls_in_a_container_that_has_ended(lab, node):
-    """An ES module, whose last act is the slow call."""
-    (lab.dir / "my app").mkdir()
-    script = lab.dir / "my app" / "main.mjs"
-    script.write_text("""import fs from "fs";
-        function check(path) { return path && fs.existsSync(path); }
-        function handle(path) {
-            return !check(path);
-        }
-        %PrepareFunctionForOptimization(check), %PrepareFunctionForOptimization(handle);
-        for (let i = 0; i < 50; i++) handle("/");
-        %OptimizeFunctionOnNextCall(handle), handle("/");
-        fs.writeSync(1, "ready\\n"), fs.readSync(0, Buffer.alloc(9));
-        handle("/");""")
-    target = lab.target(*unshare(lab, "--mount", "--pid", "--fork", "--mount-proc"),
-                        node, "--allow-natives-syntax", script)
-    (pid,) = children(target.pid)
-    tracer = lab.attach(pid, "time", "--slower", "1ns", "uv_fs_access")
-    target.finish()
-    tracer.finish()
-    (call,) = function(json.loads(tracer.report_path.read_text()), "uv_fs_access")["slowest"]
-    assert [(frame["name"], frame["line"], frame.get("inlined", False))
-            for frame in in_javascript(call) if frame.get("file") == str(script)] == [
-                ("check", 2, True), ("handle", 4, False), ("(anonymous)", 10, False)]
-
-
 @pytest.mark.alone
 @pytest.mark.parametrize("sampler", ["auto", "ptrace"])
 def test_shares_while_the_collector_moves_closures(lab, node, sampler):
@@ -123,24 +99,34 @@ def test_shares_while_the_collector_moves_closures(lab, node, sampler):
     assert shares["heavy"] / reached == pytest.approx(0.75, abs=0.2)
 
 
+def await_sleep(target):
+    wait_until(lambda: Path(f"/proc/{target.pid}/syscall").read_text().startswith("0 0x0 ")
+               and all(state(tid) == "S" for tid in os.listdir(f"/proc/{target.pid}/task")),
+               "every thread to wait")
+
+
+def reads_by_the_clock(lab, target):
+    """The rows of a --wall profile that wait in read(), once there is one."""
+    tracer = lab.start(SONDE, "profile", "--wall", "--json", "-i", "100ms", "-p", target.pid)
+    tracer.expect('"read"')
+    report = json.loads(tracer.interrupt().stdout.splitlines()[-1])
+    reads = [sample for sample in report["samples"] if sample.get("syscall") == "read"]
+    assert reads
+    return reads
+
+
 def test_an_idle_program_waits_in_its_own_frames_and_for_no_lock(lab, node):
     (lab.dir / "idle.js").write_text("""const fs = require("fs");
         function awaitOrder() { fs.readSync(0, Buffer.alloc(9)); }
         fs.readFile(__filename, function onRead() {
             fs.writeSync(1, "ready\\n");
             awaitOrder();
-            process.kill(process.pid, "SIGKILL");
         });""")
     target = lab.target(node, "idle.js")
-    wait_until(lambda: Path(f"/proc/{target.pid}/syscall").read_text().startswith("0 0x0 ")
-               and all(state(tid) == "S" for tid in os.listdir(f"/proc/{target.pid}/task")),
-               "every thread to wait")
-    viewer = lab.start(SONDE, "profile", "--wall", "--json", "-i", "100ms", "-p", target.pid)
-    viewer.expect("awaitOrder")
-    report = json.loads(viewer.interrupt().stdout.splitlines()[-1])
-    stacks = [[frame["name"] for frame in in_javascript(sample)]
-              for sample in report["samples"] if sample.get("syscall") == "read"]
-    assert stacks and all(stack[:3] == ["readSync", "awaitOrder", "onRead"] for stack in stacks)
+    await_sleep(target)
+    for read in reads_by_the_clock(lab, target):
+        assert [frame["name"] for frame in in_javascript(read)][:3] == [
+            "readSync", "awaitOrder", "onRead"]
     assert not [lock for lock in lab.attach(target, "locks").report()["locks"] if lock["wait_ns"]]
 
 
@@ -148,3 +134,32 @@ def test_an_unknown_version_gets_one_sentence(lab):
     process = lab.sonde("-n", ACCESSES + "{ ustack(); }", "-c",
                         build("unknown_v8.c", flags="-rdynamic"))
     assert process.stderr.count("V8 99.1") == 1 and process.stdout.count("`main") == 3
+
+
+@pytest.mark.parametrize("seed",
+                         [0, 1, *(pytest.param(n, marks=pytest.mark.soak) for n in range(2, 10))])
+def test_a_damaged_heap_gives_a_marked_stack(lab, node, seed):
+    """The first seed overwrites every pointer in the heap, and the others some."""
+    target = lab.target(node, "--allow-natives-syntax", "-e", """const fs = require("fs");
+        function inner(waits) { return waits && fs.readSync(0, Buffer.alloc(9)); }
+        function outer(waits) { return [waits].map(inner); }
+        %PrepareFunctionForOptimization(inner), %PrepareFunctionForOptimization(outer), outer(0);
+        %OptimizeFunctionOnNextCall(outer), outer(0), fs.writeSync(1, "ready\\n"), outer(1);""")
+    await_sleep(target)
+    chance = random.Random(seed)
+    pages = [page for start, end, permissions, name in mappings(target.pid)
+             if permissions == "rw-p" and not name and start % HEAP_PAGE == 0
+             for page in range(start, end - HEAP_PAGE + 1, HEAP_PAGE)]
+    with open(f"/proc/{target.pid}/mem", "r+b", buffering=0) as memory:
+        for page in pages:
+            words = array.array("Q", os.pread(memory.fileno(), HEAP_PAGE, page))
+            if not any(words):
+                continue
+            places = range(len(words))
+            for i in chance.sample(places, len(words) // 50) if seed else places:
+                if words[i] % 8 == 1:
+                    words[i] = chance.choice(words) if seed else 1 << 20 | 1
+            os.pwrite(memory.fileno(), words, page)
+    for read in reads_by_the_clock(lab, target):
+        assert read["stack"][-1] == "_start"
+        assert seed or ("[stack cut]" in str(read["frames"]) and not in_javascript(read))

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
+#include "base/buffer.h"
 #include "base/macros.h"
-#include "stacks/runtimes/v8/code.h"
 
 enum {
 	WORD = 8,
@@ -15,6 +15,12 @@ enum {
 	POP = 0x58,
 	RET = 0xc3,
 	RET_AND_POP = 0xc2,
+};
+
+enum return_place {
+	ON_TOP,
+	UNDER_FRAME_POINTER,
+	IN_R8, /* or in a later register */
 };
 
 static bool is_known(const struct runtime_walk *walk, unsigned number)
@@ -57,68 +63,65 @@ bool v8_step_through(struct runtime_walk *walk, uint64_t slot)
 	       return_to(walk, pc, slot + WORD, v8_frame_pointer(walk));
 }
 
-static bool step_in_prologue(struct runtime_walk *walk, struct v8_heap *heap,
-                             const struct v8_code *code, uint64_t offset)
+static void add_edge(v8_edge_vec *out, size_t start, size_t end, enum return_place place)
 {
-	static const char enter[] = "\x55\x48\x89\xe5"; /* push %rbp; mov %rsp, %rbp */
-	uint64_t sp = walk->registers.value[DWARF_RSP];
-	uint8_t bytes[PROLOGUE_SIZE_MAX];
-	size_t size = MIN_OF(code->size, sizeof(bytes));
-
-	if (offset >= size || !v8_read(heap, code->start, bytes, size))
-		return false;
-	const uint8_t *push = memmem(bytes, size, enter, strlen(enter));
-
-	return push && bytes + offset <= push + 1 &&
-	       v8_step_through(walk, bytes + offset > push ? sp + WORD : sp);
+	if (!out->count || vec_last(out)->end < start)
+		vec_push(out, (struct v8_edge){start, end, place});
 }
 
 /* After the frame is left, the code either returns at once, or goes on:
  *     cmp $N, COUNT; jg 1f; ret $N; 1: pop %rX; lea (%rsp,COUNT,8), %rsp; push %rX; ret */
-static bool step_in_epilogue(struct runtime_walk *walk, struct v8_heap *heap,
-                             const struct v8_code *code, uint64_t offset)
+static void add_epilogue(const uint8_t *code, size_t start, size_t size, v8_edge_vec *out)
 {
-	static const char leave[] = "\x48\x8b\xe5\x5d"; /* mov %rbp, %rsp; pop %rbp */
-	uint64_t sp = walk->registers.value[DWARF_RSP];
-	uint8_t bytes[2 * EPILOGUE_SIZE_MAX] = {0};
-	size_t here = MIN_OF(offset, (uint64_t)EPILOGUE_SIZE_MAX);
+	size_t pop = 0;
 
-	if (!v8_read(heap, code->start + offset - here, bytes,
-	             MIN_OF(code->size - offset + here, sizeof(bytes))))
-		return false;
-	const uint8_t *pc = bytes + here, *at = memmem(bytes, here, leave, strlen(leave));
-
-	if (!at)
-		return false;
-	at += strlen(leave);
-	if (*at == RET || *at == RET_AND_POP)
-		return at == pc && v8_step_through(walk, sp);
-	for (const uint8_t *pop = NULL, *end = at + EPILOGUE_SIZE_MAX - 2; at < end; at++) {
-		if (at[0] == REX_B && (at[1] & ~7) == POP)
-			pop = at;
-		if (!pop || at[0] != REX_B || (at[1] & ~7) != PUSH || at[2] != RET)
-			continue;
-		if (pc <= pop || pc == at + 2)
-			return v8_step_through(walk, sp);
-		unsigned holder = DWARF_R8 + (at[1] & 7);
-
-		return pc <= at && is_known(walk, holder) &&
-		       return_to(walk, walk->registers.value[holder], sp, v8_frame_pointer(walk));
+	if (start < size && (code[start] == RET || code[start] == RET_AND_POP)) {
+		add_edge(out, start, start, ON_TOP);
+		return;
 	}
-	return false;
+	for (size_t at = start; at + 2 < size && at < start + EPILOGUE_SIZE_MAX; at++) {
+		if (code[at] == REX_B && (code[at + 1] & ~7) == POP)
+			pop = at;
+		if (!pop || code[at] != REX_B || (code[at + 1] & ~7) != PUSH || code[at + 2] != RET)
+			continue;
+		add_edge(out, start, pop, ON_TOP);
+		add_edge(out, pop + 1, at, IN_R8 + (code[at + 1] & 7));
+		add_edge(out, at + 2, at + 2, ON_TOP);
+		return;
+	}
 }
 
-bool v8_step_outside_frame(struct runtime_walk *walk, struct v8_heap *heap,
-                           const struct v8_code *code)
+void v8_find_edges(const struct buffer *instructions, v8_edge_vec *out)
 {
-	uint64_t offset = walk->registers.value[DWARF_RIP] - code->start;
+	static const char enter[] = "\x55\x48\x89\xe5"; /* push %rbp; mov %rsp, %rbp */
+	static const char leave[] = "\x48\x8b\xe5\x5d"; /* mov %rbp, %rsp; pop %rbp */
+	const uint8_t *code = (const uint8_t *)buffer_text(instructions);
+	size_t size = instructions->size;
+	const uint8_t *at =
+	        memmem(code, MIN_OF(size, (size_t)PROLOGUE_SIZE_MAX), enter, strlen(enter));
 
-	/* Builtins make and leave the frames of baseline code. */
-	if (code->kind == V8_CODE_BASELINE)
-		return code->positions.count && offset < code->positions.items[0].offset &&
-		       v8_step_through(walk, walk->registers.value[DWARF_RSP]);
-	return step_in_prologue(walk, heap, code, offset) ||
-	       step_in_epilogue(walk, heap, code, offset);
+	if (at) {
+		size_t push = (size_t)(at - code);
+
+		add_edge(out, 0, push, ON_TOP);
+		add_edge(out, push + 1, push + 1, UNDER_FRAME_POINTER);
+	}
+	for (size_t from = 0; (at = memmem(code + from, size - from, leave, strlen(leave)));) {
+		from = (size_t)(at - code) + strlen(leave);
+		add_epilogue(code, from, size, out);
+	}
+}
+
+bool v8_step_at_edge(struct runtime_walk *walk, const struct v8_edge *edge)
+{
+	uint64_t sp = walk->registers.value[DWARF_RSP];
+
+	if (edge->return_place < IN_R8)
+		return v8_step_through(walk, edge->return_place == ON_TOP ? sp : sp + WORD);
+	unsigned holder = DWARF_R8 + edge->return_place - IN_R8;
+
+	return is_known(walk, holder) &&
+	       return_to(walk, walk->registers.value[holder], sp, v8_frame_pointer(walk));
 }
 
 uint64_t v8_running_offset(const struct runtime_walk *walk, uint64_t bytecode)
