@@ -205,6 +205,15 @@ static bool read_function(struct v8_functions *functions, struct v8_heap *heap,
 	return function->name || v8_is_integer(name);
 }
 
+/* A profile has a row for each name, so functions that have none are told apart by their places. */
+static char *name_by_place(const struct v8_function *function)
+{
+	struct report_frame start = v8_frame(function, V8_NO_POSITION);
+
+	return start.line ? mem_printf("(anonymous %s:%u)", basename(start.file), start.line)
+	                  : mem_strdup("(anonymous)");
+}
+
 static void note_page(address_vec *pages, uint64_t object)
 {
 	uint64_t page = ALIGN_DOWN(object, HEAP_PAGE_SIZE);
@@ -246,7 +255,7 @@ static const struct v8_function *find_function(struct v8_functions *functions, s
 	}
 	if (!read.name || !*read.name) {
 		free(read.name);
-		read.name = mem_strdup("(anonymous)");
+		read.name = name_by_place(&read);
 	}
 	function = mem_dup(&read, sizeof(read));
 	vec_push(&functions->functions, function);

@@ -71,12 +71,12 @@ def test_stacks_are_what_v8_says(lab, node):
         frames = printed_frames(seen[label])
         assert [(file, line) for _, file, line in frames if file] == [
             (Path(file).name, line) for _, file, line in sites if file], label
-        assert [name for name, file, _ in frames if file in ("tiers.js", "crowd.js")] == [
-            name or "(anonymous)" for name, file, _ in sites if file and ".js" in file], label
+        assert [name.split()[0] for name, file, _ in frames if file and ".js" in file] == [
+            name or "(anonymous" for name, file, _ in sites if file and ".js" in file], label
         # Native code is on both sides.
         assert re.search(r"`uv_fs_access.*probe.*`(\S+::Start|start_thread)", seen[label], re.S)
     assert [name for name, _, _ in printed_frames(seen["builtins"])[2:7]] == [
-        "revive", "parse", "(anonymous)", "map", "größe_𝒳"]
+        "revive", "parse", "(anonymous tiers.js:56)", "map", "größe_𝒳"]
 
 
 @pytest.mark.alone
