@@ -26,7 +26,7 @@ static bool reach(const struct hit *hit, uint64_t addr, uint64_t *end)
 static bool walk(const struct hit *hit, struct stack_nodes *nodes, uint64_t sp, uint32_t *id,
                  uint64_t *end)
 {
-	for (unsigned depth = 0; depth < STACK_TREE_DEPTH; depth++) {
+	for (unsigned depth = 0; depth < STACK_TREE_STEPS; depth++) {
 		const struct stack_node *node = shared_entry(nodes->table, *id);
 		uint32_t next = 0, tried = 0, slot;
 

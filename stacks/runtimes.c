@@ -175,6 +175,24 @@ void runtimes_forget(pid_t pid)
 	release(process);
 }
 
+void runtimes_visit(pid_t pid, const struct runtime *runtime,
+                    void (*visit)(void *state, void *context), void *context)
+{
+	struct runtime_process *process = find_process(pid, false);
+
+	for (size_t i = 0; process && runtime_list[i]; i++) {
+		struct opened_runtime *opened = &process->runtimes[i];
+
+		if (runtime_list[i] != runtime)
+			continue;
+		pthread_mutex_lock(&opened->lock);
+		if (opened->state)
+			visit(opened->state, context);
+		pthread_mutex_unlock(&opened->lock);
+	}
+	release(process);
+}
+
 /* ---- Copying ---- */
 
 /* Opens the runtimes that copy, which is quick. The caller releases the result, which may be NULL.

@@ -4,6 +4,7 @@
 #include "stacks/stacks.h"
 
 struct frame_chain;
+struct runtime;
 
 #define RUNTIME_CUT_NAME "[stack cut]" /* the frame that stands where others are missing */
 
@@ -24,6 +25,10 @@ void runtimes_free_copy(struct stack_copy *copy);
 
 /* The list of frames that was copied, for a thread that still waits; zeroed if there is none. */
 void runtimes_describe_chain(const struct stack_copy *copy, struct frame_chain *out);
+
+/* Calls visit with the runtime's state for that process, if it has one, while no hook runs. */
+void runtimes_visit(pid_t pid, const struct runtime *runtime,
+                    void (*visit)(void *state, void *context), void *context);
 
 bool runtimes_are_in(const struct layout *layout);
 

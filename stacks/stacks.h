@@ -61,6 +61,12 @@ struct unwind_frame {
 	uint64_t pc, sp;
 	bool is_return; /* pc is a return address, so the call itself is just before it */
 	bool is_hidden; /* a runtime's frames stand in its place, so only JSON's "stack" has it */
+
+	/* A runtime sets is_settled if words on the stack decide the frames that it shows here: the
+	 * pc, and perhaps a key. It also says where the frame's own return address is, if that is
+	 * not just below its caller's sp. Each offset is from sp, plus one; 0 stands for none. */
+	bool is_settled;
+	uint32_t key_offset, return_offset;
 };
 
 /* The address that tells a frame's function and line. */

@@ -180,10 +180,13 @@ static bool publish(struct stack_tree *tree, const struct step *steps, size_t co
 }
 
 /* The slot that holds a frame's return address, or 0 if none does: past a signal frame, say. */
-static uint32_t slot_of(const struct stack_copy *copy, const struct unwind_frame *frame,
+static uint32_t slot_of(const struct stack_copy *copy, const struct stack *stack, size_t i,
                         uint64_t event_sp)
 {
-	uint64_t addr = unwind_frame_return_slot(frame), word;
+	const struct unwind_frame *frame = &stack->frames[i];
+	uint64_t addr = i && frame[-1].return_offset ? frame[-1].sp + frame[-1].return_offset - 1
+	                                             : unwind_frame_return_slot(frame);
+	uint64_t word;
 
 	if (addr - event_sp >= STACK_TREE_REACH || !stack_copy_word(copy, addr, &word))
 		return 0;
@@ -220,36 +223,91 @@ static bool is_outside_stub(const struct layout *layout, const struct unwind_fra
 	       layout_find(layout, frame->pc) == layout_find(layout, frame[-1].pc);
 }
 
-/* Adds the frames that the agent can find, after the root in steps[0]. Returns how many. */
-static size_t intern_frames(struct stack_tree *tree, const struct stack_copy *copy,
-                            const struct stack *stack, bool is_at_site,
-                            struct step steps[STACK_TREE_DEPTH + 1])
+/* The nodes from a root to the end of a stack. */
+struct path {
+	struct step steps[STACK_TREE_STEPS + 1];
+	size_t last;          /* an index of the steps */
+	size_t depth;         /* how many of the stack's frames they decide */
+	size_t first_settled; /* the step of the first frame that a runtime has settled, or 0 */
+};
+
+static void add_step(struct stack_tree *tree, const struct stack *stack, struct path *path,
+                     uint32_t slot, uint64_t word)
+{
+	path->steps[path->last + 1] = intern_node(tree, stack, path->steps[path->last].index, word);
+	path->steps[++path->last].slot = slot;
+}
+
+/* False if the frame has a key that the agent could not find. */
+static bool add_key(struct stack_tree *tree, const struct stack_copy *copy,
+                    const struct stack *stack, struct path *path, uint64_t event_sp)
+{
+	const struct unwind_frame *frame = &stack->frames[path->depth];
+	uint64_t addr = frame->sp + frame->key_offset - 1, word;
+
+	if (frame->is_settled && !path->first_settled)
+		path->first_settled = path->last;
+	if (!frame->key_offset)
+		return true;
+	if (addr - event_sp >= STACK_TREE_REACH || !stack_copy_word(copy, addr, &word) || !word)
+		return false;
+	add_step(tree, stack, path, (uint32_t)(addr - event_sp) + 1, word);
+	return true;
+}
+
+/* Adds the frames that the agent can find, to a path that has its root. */
+static void intern_frames(struct stack_tree *tree, const struct stack_copy *copy,
+                          const struct stack *stack, bool is_at_site, struct path *path)
 {
 	const struct unwind_frame *frames = stack->frames;
 	uint64_t event_sp = is_at_site ? frames->sp : unwind_frame_return_slot(frames);
-	size_t depth = 0;
 
 	/* At a site, the root stands for the first frame. */
-	for (size_t i = is_at_site; i < stack->depth && depth < STACK_TREE_DEPTH; i++) {
-		uint32_t slot = slot_of(copy, &frames[i], event_sp);
+	for (path->depth = is_at_site; path->depth < stack->depth && path->depth < STACK_TREE_DEPTH;
+	     path->depth++) {
+		const struct unwind_frame *frame = &frames[path->depth];
+		uint32_t slot = slot_of(copy, stack, path->depth, event_sp);
 
-		if (slot) {
-			steps[depth + 1] =
-			        intern_node(tree, stack, steps[depth].index, frames[i].pc);
-			steps[++depth].slot = slot;
-		} else if (depth && is_outside_stub(stack->layout, &frames[i])) {
-			tree->nodes.items[steps[depth].index].jumped_from = frames[i].pc;
-		} else {
+		if (slot)
+			add_step(tree, stack, path, slot, frame->pc);
+		else if (path->last && is_outside_stub(stack->layout, frame))
+			tree->nodes.items[path->steps[path->last].index].jumped_from = frame->pc;
+		else
 			break;
-		}
+		if (!add_key(tree, copy, stack, path, event_sp))
+			break;
 	}
-	return depth;
 }
 
-/* Whether another stack may have the same return addresses, and yet other frames. */
-static bool stack_varies(const struct stack *stack)
+/* Whether another stack may have the same path, and yet other frames. */
+static bool stack_varies(const struct stack *stack, const struct path *path)
 {
-	return stack->runtime_frames.count;
+	vec_foreach (each, &stack->runtime_frames) {
+		size_t at = MIN_OF(each->at, stack->depth - 1); /* the mark of a cut is outside */
+
+		if (at >= path->depth || !stack->frames[at].is_settled)
+			return true;
+	}
+	return false;
+}
+
+static void set_varies(struct stack_tree *tree, uint32_t id)
+{
+	tree->nodes.items[id].varies = true;
+	STORE(tree->shared->table.entries[id].varies, true);
+}
+
+/* The path's last node is the leaf. The nodes before it have no frames to show, so an agent that
+ * gets no further must ask. */
+static void add_settled(struct stack_tree *tree, const struct stack *stack, const struct path *path)
+{
+	struct node *last = &tree->nodes.items[path->steps[path->last].index];
+
+	if (!last->leaf)
+		last->leaf = tree_leaf_make(stack);
+	for (size_t i = path->first_settled; i < path->last; i++)
+		set_varies(tree, path->steps[i].index);
+	publish(tree, path->steps, path->last + 1);
 }
 
 /* Adds a stack with a runtime's frames under the node at which its return addresses end. */
@@ -274,7 +332,7 @@ static void end_stack(struct stack_tree *tree, uint32_t id, uint8_t role)
 uint32_t stack_tree_add(struct stack_tree *tree, const struct stack_copy *copy,
                         const struct stack *stack, struct stack_question question, uint8_t role)
 {
-	struct step steps[STACK_TREE_DEPTH + 1] = {0};
+	struct path path = {0};
 	bool is_at_site = question.origin & STACK_AT_SITE;
 	struct stack steady = *stack;
 	struct frame_chain chain;
@@ -285,28 +343,28 @@ uint32_t stack_tree_add(struct stack_tree *tree, const struct stack_copy *copy,
 	if (question.bounds)
 		question.bounds->chain = chain;
 	pthread_mutex_lock(&tree->lock);
-	if (tree->nodes.count + ARRAY_SIZE(steps) + 1 >= STACK_NODE_LIMIT ||
+	if (tree->nodes.count + ARRAY_SIZE(path.steps) + 1 >= STACK_NODE_LIMIT ||
 	    tree->fruitless_questions > FRUITLESS_QUESTIONS_MAX) {
 		STORE(tree->shared->is_full, true);
 	} else if (stack->depth) {
-		steps[0] = intern_node(tree, stack, stack_root_narrow(question.program),
-		                       stack_root_wide(question.origin));
-		size_t depth = intern_frames(tree, copy, &steady, is_at_site, steps);
-
-		id = depth || is_at_site ? steps[depth].index : 0;
+		path.steps[0] = intern_node(tree, stack, stack_root_narrow(question.program),
+		                            stack_root_wide(question.origin));
+		intern_frames(tree, copy, &steady, is_at_site, &path);
+		id = path.last || is_at_site ? path.steps[path.last].index : 0;
 		if (id)
 			end_stack(tree, id, role);
-		if (id && (stack_varies(stack) || tree->nodes.items[id].varies)) {
+		if (id && path.first_settled && !stack_varies(stack, &path)) {
+			add_settled(tree, stack, &path);
+		} else if (id && (stack->runtime_frames.count || tree->nodes.items[id].varies)) {
 			struct step leaf = add_leaf(tree, copy, stack, &chain, id);
 
-			tree->nodes.items[id].varies = true;
-			STORE(tree->shared->table.entries[id].varies, true);
+			set_varies(tree, id);
 			id = leaf.index;
 			end_stack(tree, id, role);
 			publish(tree, &leaf, 1);
-			publish(tree, steps, depth + 1);
+			publish(tree, path.steps, path.last + 1);
 		} else if (id) {
-			tree->fruitless_questions += !publish(tree, steps, depth + 1);
+			tree->fruitless_questions += !publish(tree, path.steps, path.last + 1);
 		}
 	}
 	pthread_mutex_unlock(&tree->lock);
@@ -332,14 +390,14 @@ struct layout *stack_tree_layout(struct stack_tree *tree, uint32_t id)
 /* Follows the parents from the outermost frame to the root, and fills the frames from their end. */
 static uint32_t intern_path(struct stack_tree *tree, struct node node)
 {
-	struct unwind_frame frames[STACK_TREE_SPARE_FRAMES + 1 + 2 * STACK_TREE_DEPTH];
+	struct unwind_frame frames[STACK_TREE_SPARE_FRAMES + 1 + 2 * STACK_TREE_STEPS];
 	struct unwind_frame *const end = frames + ARRAY_SIZE(frames), *first = end;
 	struct stack stack = {.pid = node.pid, .layout = node.layout};
 	const struct stack *leaf = node.leaf;
 
 	if (node.parent && node.pc == stack_leaf_wide(node.pc))
 		node = node_at(tree, node.parent);
-	for (size_t i = 0; node.parent && i < STACK_TREE_DEPTH; i++) {
+	for (size_t i = 0; node.parent && i < STACK_TREE_STEPS; i++) {
 		if (node.jumped_from)
 			*--first = (struct unwind_frame){.pc = node.jumped_from, .is_return = true};
 		*--first = (struct unwind_frame){.pc = node.pc, .is_return = true};

@@ -13,6 +13,7 @@ RARE void lock_thread_reset(struct lock_thread *thread, int32_t pid, int32_t tid
 	thread->call_count = thread->hold_count = thread->early_gates = 0;
 	thread->stack_bounds = (struct stack_bounds){0};
 	thread->last_futex = 0;
+	thread->java.collections = thread->java.handle = 0;
 	for (unsigned i = 0; i < LOCK_REGIONS_KEPT; i++)
 		thread->regions[0][i].end = thread->regions[1][i].end = 0;
 	thread->pid = pid;

@@ -1,10 +1,11 @@
 /* The tables in which the traced threads keep their locks' accounts. Freestanding.
  * Times are nanoseconds since the analysis began. */
 #pragma once
+#include "stats/lock_memo.h"
 #include "stats/stack_nodes.h"
 
 enum {
-	LOCK_LIMIT = 1 << 20,
+	LOCK_LIMIT = 1 << LOCK_INDEX_BITS,
 	LOCK_TALLY_LIMIT = 1 << 18,
 	LOCK_QUIET_LIMIT = 1 << 19,
 	LOCK_ORDER_LIMIT = 1 << 17,
@@ -37,6 +38,12 @@ enum lock_kind {
 static inline bool lock_kind_only_waits(enum lock_kind kind)
 {
 	return kind >= LOCK_FUTEX;
+}
+
+/* Whether the thread that holds such a lock may be known. */
+static inline bool lock_kind_has_owner(enum lock_kind kind)
+{
+	return !lock_kind_only_waits(kind) || kind == LOCK_JAVA;
 }
 
 enum lock_flag {
@@ -197,6 +204,15 @@ enum {
 	LOCK_GOROUTINE_ID = 1 << 30
 };
 
+/* Where a Java thread finds the object that it is about to wait for. The daemon fills it in. */
+struct lock_java_thread {
+	uint64_t collections; /* the address of their count */
+	uint64_t handle;      /* the address of the pointer to its Thread */
+	uint32_t blocker_offset;
+	uint16_t monitor_object; /* the offset of the handle in a monitor */
+	uint8_t reference_size;
+};
+
 /* Only one thread writes this at a time. When another takes it over, the counts carry on. */
 struct lock_thread {
 	_Alignas(CACHE_LINE) int32_t pid, tid; /* tid is 0 once it has ended */
@@ -210,6 +226,7 @@ struct lock_thread {
 	uint32_t last_futex;  /* the lock that it waited for last */
 	int32_t runs_on;      /* the thread that a goroutine was last seen on */
 	uint64_t stack_top;   /* the top of the goroutine's stack at that time */
+	struct lock_java_thread java;
 };
 
 enum lock_loss {
@@ -232,6 +249,9 @@ struct lock_tables {
 	SHARED_TABLE(struct lock_order, LOCK_ORDER_LIMIT) orders;
 	struct stack_nodes stacks;
 	SHARED_TABLE(struct lock_goroutine, LOCK_THREAD_LIMIT) goroutines;
+	struct lock_memo java_rows; /* by object and collection */
+	struct lock_memo
+	        java_sleepers; /* by the monitor or Parker that a waiter is woken through */
 	struct lock_waits waits[LOCK_LIMIT];
 	struct lock_ring rings[LOCK_LANES];
 	struct lock_thread threads[LOCK_THREAD_LIMIT];

@@ -8,7 +8,8 @@ enum {
 	STACK_NODE_LIMIT = 1 << 18,
 	STACK_NODE_SLOTS = 4,
 	STACK_TREE_DEPTH = 48,
-	STACK_TREE_REACH = 1 << 20, /* how far up a stack a return address may be */
+	STACK_TREE_STEPS = 2 * STACK_TREE_DEPTH, /* a frame may have a node for its key too */
+	STACK_TREE_REACH = 1 << 20,              /* how far up a stack a return address may be */
 };
 
 /* A node's index is the id of the stack that ends there. Its key is a return address and the node

@@ -212,12 +212,7 @@ static void ask(const struct lock_firing *firing, uint64_t address)
 
 	if (unlikely(!call))
 		return;
-	if (unlikely(call->kind == LOCK_JAVA)) {
-		call->stack = stack_of(&firing->actor, 0);
-		lock_begin_wait(&firing->actor, call);
-	} else {
-		lock_ask(&firing->actor, call, read_lock(firing->probe, address));
-	}
+	lock_ask(&firing->actor, call, read_lock(firing->probe, address));
 	STORE(firing->actor.thread->call_count, firing->actor.thread->call_count + 1);
 }
 
@@ -292,6 +287,14 @@ static RARE void retire(const struct lock_firing *firing, uint64_t address)
 	lock_retire(firing->actor.tables, wide, space);
 }
 
+static RARE void enter_java(const struct lock_firing *firing, uint64_t argument)
+{
+	struct lock_firing whole = *firing;
+
+	whole.hit = hit_of(firing);
+	locks_enter_java(whole, argument);
+}
+
 static void enter(const struct lock_firing *firing, uint64_t first, uint64_t second)
 {
 	enum lock_action action = firing->probe.action;
@@ -300,7 +303,9 @@ static void enter(const struct lock_firing *firing, uint64_t first, uint64_t sec
 
 	if (unlikely(firing->actor.thread->call_count) && is_inner_call(firing, address, kind))
 		return;
-	if (action == ACTION_ACQUIRE)
+	if (unlikely(kind == LOCK_JAVA))
+		enter_java(firing, address);
+	else if (action == ACTION_ACQUIRE)
 		ask(firing, address);
 	else if (action == ACTION_RELEASE)
 		unlock(firing, address, kind);

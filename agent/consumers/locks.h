@@ -69,6 +69,12 @@ struct lock_convention {
 	uint8_t place : 6, caller : 2;
 };
 
+/* What a function of HotSpot's has as its first argument. */
+enum lock_java_wait {
+	JAVA_MONITOR,
+	JAVA_PARKER, /* on which one thread sleeps, for java.util.concurrent */
+};
+
 /* What a probed function does. It is packed into the id of the function's consumers. */
 union lock_probe {
 	uint32_t id;
@@ -79,6 +85,7 @@ union lock_probe {
 		union {
 			uint8_t library;
 			struct lock_convention convention; /* for LOCK_CUSTOM */
+			uint8_t java;                      /* for LOCK_JAVA: enum lock_java_wait */
 			bool sees_waits; /* for LOCK_FUTEX: waits are missed without this probe */
 		};
 	};
@@ -91,4 +98,8 @@ enum lock_question {
 	/* With a futex's address, its expected value and whether the wait is timed. The daemon
 	 * enters the lock call that the thread has been in since before the probes went in. */
 	ASK_LOCK_CALL,
+
+	/* With a stack and a probe's id. The answer is the Java lock that the thread is about to
+	 * wait for, or 0 if it is only idle. */
+	ASK_JAVA_LOCK,
 };

@@ -34,6 +34,11 @@ uint32_t locks_find_known(const struct lock_firing *firing, uint64_t address, bo
 void locks_before_system_call(struct lock_firing *firing);
 void locks_after_system_call(const struct lock_firing *firing);
 
+/* ---- locks_java.c ---- */
+
+/* At the entry of a function of HotSpot's. The firing must have its hit. */
+void locks_enter_java(struct lock_firing firing, uint64_t argument);
+
 /* ---- the port's locks_custom.c: for the function of a program's own lock ---- */
 
 /* The lock's address, at the function's entry. */

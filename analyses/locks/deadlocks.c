@@ -19,13 +19,16 @@ enum mark {
 	DONE
 };
 
+typedef VEC(struct node *) node_vec;
+
 struct node {
 	struct deadlock_member member;
+	node_vec
+	        owner; /* of the Java lock that it waits for, since one row may stand for several */
+	pid_t inner_tid; /* 0 until it is needed */
 	enum mark mark;
 	size_t next_tried; /* an index of the nodes that it may be waiting for */
 };
-
-typedef VEC(struct node *) node_vec;
 
 /* The stalled threads that hold one lock, and those that wait to hold it alone. */
 struct lock_users {
@@ -71,7 +74,7 @@ static bool is_stalled(const struct graph *graph, const struct lock_waiter *wait
 	const struct lock_call *call = &waiter->call;
 	struct lock_hold holds[LOCK_HOLDS_KEPT];
 
-	if (call->kind == LOCK_SEMAPHORE || lock_kind_only_waits(call->kind) ||
+	if (call->kind == LOCK_SEMAPHORE || !lock_kind_has_owner(call->kind) ||
 	    is_in_known_deadlock(graph->locks, waiter) ||
 	    (call->start_ns + STALLED_NS > graph->now_ns && !(call->flags & CALL_EARLY)))
 		return false;
@@ -92,12 +95,14 @@ static void add_hold(struct graph *graph, struct node *node, uint32_t lock, bool
 }
 
 /* A lock that was taken before the tracing began may name its owner itself. */
-static void add_recorded_owner(struct graph *graph, const struct lock_waiter *waiter)
+static void add_recorded_owner(struct graph *graph, struct node *waiting)
 {
+	const struct lock_waiter *waiter = &waiting->member.waiter;
 	struct lock_users *users = users_of(graph, waiter->call.lock);
 	const struct lock *lock = shared_entry(graph->locks->tables->locks, waiter->call.lock);
 
-	if (users->was_read || users->holders.count || LOAD(lock->owner))
+	if (waiter->call.kind != LOCK_JAVA &&
+	    (users->was_read || users->holders.count || LOAD(lock->owner)))
 		return;
 	users->was_read = true;
 	struct loaded loaded = loaded_read(graph->locks->engine);
@@ -107,9 +112,15 @@ static void add_recorded_owner(struct graph *graph, const struct lock_waiter *wa
 	vec_foreach (node, &graph->nodes) {
 		const struct lock_waiter *other = &node->member.waiter;
 
-		if (owner && (other->pid == waiter->pid || lock->key.narrow & LOCK_SHARED_SPACE) &&
-		    locks_inner_tid(other->pid, other->tid) == owner) {
-			add_hold(graph, node, waiter->call.lock, false);
+		if (!owner ||
+		    (other->pid != waiter->pid && !(lock->key.narrow & LOCK_SHARED_SPACE)))
+			continue;
+		node->inner_tid = node->inner_tid ?: locks_inner_tid(other->pid, other->tid);
+		if (node->inner_tid == owner) {
+			if (!node->member.holds.count ||
+			    *vec_last(&node->member.holds) != waiter->call.lock)
+				add_hold(graph, node, waiter->call.lock, false);
+			vec_push(&waiting->owner, node);
 			return;
 		}
 	}
@@ -137,7 +148,7 @@ static void build(struct graph *graph)
 			vec_push(&users_of(graph, waiter->call.lock)->writers, node);
 	}
 	vec_foreach (node, &graph->nodes)
-		add_recorded_owner(graph, &node->member.waiter);
+		add_recorded_owner(graph, node);
 }
 
 /* A reader that waits while only readers hold the lock is queued behind a writer. */
@@ -146,6 +157,8 @@ static const node_vec *blockers_of(struct graph *graph, const struct node *node)
 	const struct lock_call *call = &node->member.waiter.call;
 	const struct lock_users *users = users_of(graph, call->lock);
 
+	if (call->kind == LOCK_JAVA)
+		return &node->owner;
 	return call->flags & CALL_SHARED && !users->is_held_alone ? &users->writers
 	                                                          : &users->holders;
 }
@@ -268,8 +281,10 @@ void locks_find_deadlocks(struct locks *locks)
 	vec_foreach (node, &graph.nodes)
 		if (node->mark == UNSEEN)
 			search_from(&graph, node);
-	vec_foreach (node, &graph.nodes)
+	vec_foreach (node, &graph.nodes) {
 		vec_free(&node->member.holds);
+		vec_free(&node->owner);
+	}
 	vec_free(&graph.nodes);
 	map_foreach (entry, &graph.users) {
 		struct lock_users *users = entry->value;

@@ -8,6 +8,7 @@
 
 #include "agent/consumers/locks.h"
 #include "analyses/locks/service.h"
+#include "base/dict.h"
 #include "base/map.h"
 #include "base/vec.h"
 #include "daemon/service.h"
@@ -81,15 +82,18 @@ struct locks {
 	struct map futex_ends;     /* the instructions after the futex calls that may wait */
 	struct map indexed_images; /* by serial: those whose symbols have been read */
 	bool misses_futexes;       /* some futex call has no probe */
-	bool has_go, has_java, has_stripped_java;
+	bool has_go, has_stripped_java;
 	char *unplaced_lock; /* a custom function whose first argument may be elsewhere */
 	VEC(struct shared_space) spaces;
+	struct map given_names; /* by index, until the next report keeps them */
+	struct dict java_rows;  /* only java.c uses it, on the ptrace thread, with no need of the
+	                           mutex */
 
 	VEC(struct lock_episode) episodes;
 	uint32_t episodes_read[LOCK_LANES];
 	uint64_t shortest_episode_ns, unfinished_episodes;
 	VEC(struct deadlock) deadlocks;
-	struct map kept_names; /* by index, for the locks in files that have been closed */
+	struct map kept_names; /* by index, those that were given, or are from closed files */
 };
 
 /* ---- service.c ---- */
@@ -248,6 +252,9 @@ void locks_release_files(struct locks *locks);
 void locks_free_stacks(struct locks *locks); /* and the names that were kept */
 
 /* ---- report.c ---- */
+
+/* Gives a lock the name that its runtime knows it by, and copies that. Any thread may call this. */
+void locks_give_name(struct locks *locks, uint32_t index, const char *name);
 
 /* The part of a report that comes from the shared tables alone. */
 void locks_report_accounts(struct lock_names *names, bool brief, struct report *report);

@@ -5,6 +5,7 @@
 
 #include "analyses/locks/functions.h"
 #include "analyses/locks/futex_sites.h"
+#include "analyses/locks/java.h"
 #include "stacks/frame_names.h"
 #include "stacks/stacks.h"
 #include "symbols/image.h"
@@ -48,7 +49,8 @@ static void want(struct chooser *chooser, uint64_t addr, union lock_probe probe,
 	if (map_get(&chooser->wanted, addr))
 		return;
 	map_put(&chooser->wanted, addr, chooser);
-	entry.may_trap = exit.may_trap = is_named || probe.action != ACTION_ACQUIRE;
+	entry.may_trap = exit.may_trap =
+	        is_named || (probe.action != ACTION_ACQUIRE && !lock_kind_only_waits(probe.kind));
 	entry.all_or_none = exit.all_or_none = true;
 	choice_want(chooser->choice, &entry);
 	if (probe.action == ACTION_ACQUIRE || probe.action == ACTION_WAIT_FOR_CONDITION)
@@ -127,22 +129,18 @@ static void choose_library(struct chooser *chooser)
 	vec_free(&found);
 }
 
-/* When HotSpot stops spinning for a monitor, it calls one of these, depending on its version. */
 static void choose_java(struct chooser *chooser)
 {
-	static const char *const prefixes[] = {"_ZN13ObjectMonitor6EnterIEP",
-	                                       "_ZN13ObjectMonitor14enter_internalEP"};
-	union lock_probe probe = {.kind = LOCK_JAVA, .results = RESULTS_NONE};
 	size_t count, before = chooser->wanted.count;
 	const struct symbol *symbols = image_symbols(chooser->image, &count);
 
-	for (const struct symbol *symbol = symbols; symbol && symbol < symbols + count; symbol++)
-		for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
-			if (strncmp(symbol->name, prefixes[i], strlen(prefixes[i])) == 0 &&
-			    !strchr(symbol->name, '.'))
-				want(chooser, symbol->addr, probe, false);
+	for (size_t i = 0; i < count; i++) {
+		union lock_probe probe = locks_java_probe(symbols[i].name);
+
+		if (probe.id)
+			want(chooser, symbols[i].addr, probe, false);
+	}
 	pthread_mutex_lock(&chooser->locks->mutex);
-	chooser->locks->has_java = true;
 	chooser->locks->has_stripped_java |= chooser->wanted.count == before;
 	pthread_mutex_unlock(&chooser->locks->mutex);
 }

@@ -196,18 +196,12 @@ static void add_blind_spots(struct locks *locks, struct report *report)
 		                  "waits for Go's own mutexes and channels are not seen, so this "
 		                  "report cannot rule them out");
 	if (locks->has_stripped_java)
-		report_add_string(
-		        &report->warnings,
-		        "libjvm.so has no symbols, so waits for Java's monitors are listed "
-		        "with the conditions; install its debug symbols");
+		report_add_string(&report->warnings,
+		                  "libjvm.so has no symbols, so waits for Java's locks are listed "
+		                  "with the conditions; install its debug symbols");
 	if (locks->misses_futexes)
 		report_add_string(&report->warnings,
 		                  "a futex call has no room for probes, so its waits are missing");
-	if (locks->has_java)
-		report_add_string(
-		        &report->notes,
-		        "Waits for the locks of java.util.concurrent look like those of idle "
-		        "threads, and are listed with the conditions.");
 	pthread_mutex_unlock(&locks->mutex);
 	if (!has_contention(report))
 		report_add_string(
@@ -217,8 +211,28 @@ static void add_blind_spots(struct locks *locks, struct report *report)
 		        "name their functions.");
 }
 
+void locks_give_name(struct locks *locks, uint32_t index, const char *name)
+{
+	pthread_mutex_lock(&locks->mutex);
+	free(map_remove(&locks->given_names, index));
+	map_put(&locks->given_names, index, mem_strdup(name));
+	pthread_mutex_unlock(&locks->mutex);
+}
+
+static void keep_given_names(struct locks *locks)
+{
+	pthread_mutex_lock(&locks->mutex);
+	map_foreach (entry, &locks->given_names) {
+		free(map_remove(&locks->kept_names, entry->key));
+		map_put(&locks->kept_names, entry->key, entry->value);
+	}
+	map_free(&locks->given_names);
+	pthread_mutex_unlock(&locks->mutex);
+}
+
 void locks_report_accounts(struct lock_names *names, bool brief, struct report *report)
 {
+	keep_given_names(names->locks);
 	add_counts(names->locks, report);
 	locks_report_rows(names, brief, report);
 	add_order_warnings(names, report);

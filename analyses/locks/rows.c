@@ -292,7 +292,7 @@ static void add_waiter(struct table *table, const struct lock_waiter *waiter)
 	figures->max_wait_ns = MAX_OF(figures->max_wait_ns, wait_ns);
 	histogram_add(&figures->wait_histogram, wait_ns, 1);
 	vec_push(&row->waiters, (struct share){call->stack, 1, wait_ns});
-	if (on_condition || lock_kind_only_waits(call->kind) || figures->waiting_now > 1 ||
+	if (on_condition || !lock_kind_has_owner(call->kind) || figures->waiting_now > 1 ||
 	    lock_at(table, call->lock)->owner)
 		return;
 	pid_t owner = locks_recorded_owner(&table->names->loaded, waiter);

@@ -1,6 +1,7 @@
 /* The life of the lock analysis, and its engine callbacks. */
 #include "analyses/locks/private.h"
 
+#include "analyses/locks/java.h"
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
@@ -35,6 +36,8 @@ static uint64_t on_question(void *context, struct tracee *tracee, uint16_t quest
 {
 	if (question == ASK_STACK)
 		return locks_learn_stack(context, tracee, args);
+	if (question == ASK_JAVA_LOCK)
+		return locks_java_answer(context, tracee, args);
 	if (question == ASK_LOCK_REGION)
 		locks_learn_region(context, tracee, args[0]);
 	if (question == ASK_LOCK_CALL)
@@ -62,6 +65,8 @@ static void locks_close(void *self)
 	vec_free(&locks->function_list);
 	map_free(&locks->futex_ends);
 	map_free(&locks->indexed_images);
+	map_free_with_values(&locks->given_names);
+	dict_free(&locks->java_rows);
 	free(locks->unplaced_lock);
 	locks_free_stacks(locks);
 	locks_free_deadlocks(locks);

@@ -4,10 +4,23 @@
 #include <string.h>
 
 #include "analyses/locks/functions.h"
+#include "analyses/locks/java.h"
 #include "engine/tracee_stack.h"
 #include "stacks/frame_names.h"
 #include "stacks/runtimes.h"
 #include "tracer/proc/layout.h"
+
+/* The stack of a wait for a Java lock has the function that waits as its origin. */
+static uint8_t role_of(struct locks *locks, const struct stack *stack, uint64_t origin,
+                       uint64_t argument)
+{
+	if (origin & STACK_AT_SITE)
+		return locks_role_of_futex(locks, stack);
+	union lock_probe probe = locks_probe_at(locks, stack->layout, origin);
+
+	return probe.kind == LOCK_JAVA ? locks_java_role(probe, stack)
+	                               : locks_role_of_call(locks, stack, argument);
+}
 
 uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uint64_t args[4])
 {
@@ -24,9 +37,7 @@ uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uin
 
 	if (stack.depth)
 		id = stack_tree_add(locks->stacks, &copy, &stack, question,
-		                    question.origin & STACK_AT_SITE
-		                            ? locks_role_of_futex(locks, &stack)
-		                            : locks_role_of_call(locks, &stack, argument));
+		                    role_of(locks, &stack, question.origin, argument));
 	stack_free(&stack);
 	stack_copy_free(&copy);
 	return id;
@@ -92,9 +103,15 @@ void locks_edit_stack(void *locks, struct stack *stack, uint64_t origin)
 {
 	bool is_futex = origin & STACK_AT_SITE;
 	uint64_t missing[STACK_TREE_SPARE_FRAMES];
+	bool shows_native = ((struct locks *)locks)->shows_native;
 
-	if (((struct locks *)locks)->shows_native)
+	if (shows_native)
 		runtimes_show_native(stack);
+	if (locks_probe_at(locks, stack->layout, origin).kind == LOCK_JAVA) {
+		if (!shows_native)
+			locks_java_edit_stack(stack);
+		return;
+	}
 	while (stack->depth > 1 &&
 	       (begins_in_wrapper(stack) || (is_futex && is_futex_plumbing(stack))))
 		drop_innermost(stack);

@@ -5,7 +5,9 @@
 
 #include "agent/consumers/libc_lock_layout.h"
 #include "agent/consumers/locks_futex.h"
+#include "analyses/locks/java.h"
 #include "engine/tracee_stack.h"
+#include "stacks/runtimes/hotspot/hotspot.h"
 #include "tracer/memory.h"
 #include "tracer/proc/activity.h"
 #include "tracer/proc/layout.h"
@@ -61,8 +63,11 @@ pid_t locks_recorded_owner(const struct loaded *loaded, const struct lock_waiter
 {
 	uint32_t words[LOCK_WORDS_MAX];
 
-	if (!is_traced(loaded, waiter) ||
-	    memory_peek(waiter->tid, waiter->call.address, words, sizeof(words)) != sizeof(words))
+	if (!is_traced(loaded, waiter))
+		return 0;
+	if (waiter->call.kind == LOCK_JAVA)
+		return hotspot_find_holder(waiter->pid, locks_inner_tid(waiter->pid, waiter->tid));
+	if (memory_peek(waiter->tid, waiter->call.address, words, sizeof(words)) != sizeof(words))
 		return 0;
 	return (pid_t)lock_snapshot_owner(waiter->call.library, waiter->call.kind, words);
 }
@@ -195,10 +200,16 @@ static void adopt_call(struct locks *locks, struct tracee *tracee, const struct 
 		callers.depth -= caller;
 		vec_foreach (frame, &callers.runtime_frames)
 			frame->at -= MIN_OF(frame->at, caller);
+		if (probe.kind == LOCK_JAVA)
+			question.origin = unwind_frame_site(callers.frames - 1);
 		adoption.stack =
 		        stack_tree_add(locks->stacks, &copy, &callers, question,
 		                       locks_role_of_call(locks, &callers, futex->address));
-		adopt_lock_call(&adoption, tracee, futex, probe, callers.frames);
+		if (probe.kind == LOCK_JAVA)
+			locks_java_adopt(locks, &adoption.actor, probe, &callers, futex->address,
+			                 futex->is_timed);
+		else
+			adopt_lock_call(&adoption, tracee, futex, probe, callers.frames);
 	} else if (!caller && end && locks_sees_futex_end(locks, tracee, end)) {
 		question.origin = (end - 1) | STACK_AT_SITE;
 		adoption.stack = stack_tree_add(locks->stacks, &copy, &stack, question,

@@ -21,7 +21,9 @@ struct hotspot_step {
 	uint64_t pc;                   /* of a compiled frame, even if it is to be deoptimised */
 	uint64_t method;               /* of an interpreted one */
 	uint64_t bytecode, saved_code; /* two guesses at the address of its present bytecode */
-	uint64_t saved_code_slot;      /* where on the stack the second is */
+
+	/* Where on the stack some of these were found, or 0. */
+	uint64_t pc_slot, method_slot, code_slot, return_slot;
 };
 
 /* Whether a call that this frame's code has been entered by can return to pc. */

@@ -352,7 +352,7 @@ static void add_used_classes(const struct hotspot_vm *vm, uint64_t pool, address
 		uint64_t class = hotspot_pointer(vm, list + i * sizeof(class));
 		char *name = class ? class_name(vm, class) : NULL;
 
-		if (name && strncmp(name, "java.", strlen("java.")) != 0)
+		if (name && !hotspot_class_is_builtin(name))
 			vec_push(classes, class);
 		free(name);
 	}
@@ -461,11 +461,19 @@ pid_t hotspot_wait_owner(struct hotspot_heap *heap, const struct hotspot_wait *w
 
 		owner = offset ? hotspot_pointer(vm, thread + offset) : 0;
 	}
-	address_vec threads = owner ? list_threads(vm) : (address_vec){0};
+	if (!owner)
+		return 0;
+	address_vec threads = list_threads(vm);
 
-	vec_foreach (thread, &threads)
-		if (!tid && is_owner(vm, *thread, owner))
-			tid = tid_of(vm, *thread);
+	/* Many threads may wait for one, so the last owner is tried first. */
+	for (size_t i = 0; !tid && i < threads.count; i++) {
+		size_t at = (heap->last_owner + i) % threads.count;
+
+		if (is_owner(vm, threads.items[at], owner)) {
+			tid = tid_of(vm, threads.items[at]);
+			heap->last_owner = at;
+		}
+	}
 	vec_free(&threads);
 	return tid;
 }

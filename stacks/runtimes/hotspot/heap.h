@@ -20,6 +20,7 @@ struct hotspot_heap {
 	} references, classes;
 	struct map fields;  /* by class */
 	struct map threads; /* by id, as they were when last listed */
+	size_t last_owner;  /* an index of the list of threads */
 };
 
 void hotspot_heap_free(struct hotspot_heap *heap);

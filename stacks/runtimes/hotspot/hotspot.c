@@ -6,12 +6,18 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "stacks/runtimes.h"
 #include "stacks/runtimes/hotspot/frames.h"
 
 struct hotspot {
 	struct hotspot_vm vm;
 	struct hotspot_code_cache cache;
+	struct hotspot_heap heap;
 	uint64_t rounds; /* each stack is one */
+};
+
+enum {
+	SEARCHED_CLASSES_MAX = 4 /* of those on a stack, for the variable that holds a lock */
 };
 
 /* A walk's notes. The depths count the machine's frames up to a method's, that one included. */
@@ -29,10 +35,13 @@ static bool is_in(const struct layout_object *object)
 
 static void *open_hotspot(pid_t pid, const struct layout_object *object, struct error *err)
 {
-	struct hotspot hotspot = {0};
+	struct hotspot *hotspot = mem_zalloc(sizeof(*hotspot));
 
-	return hotspot_vm_open(&hotspot.vm, pid, object, err) ? mem_dup(&hotspot, sizeof(hotspot))
-	                                                      : NULL;
+	hotspot->heap.vm = &hotspot->vm;
+	if (hotspot_vm_open(&hotspot->vm, pid, object, err))
+		return hotspot;
+	free(hotspot);
+	return NULL;
 }
 
 static void close_hotspot(void *state)
@@ -40,6 +49,7 @@ static void close_hotspot(void *state)
 	struct hotspot *hotspot = state;
 
 	hotspot_code_cache_free(&hotspot->cache);
+	hotspot_heap_free(&hotspot->heap);
 	free(hotspot);
 }
 
@@ -71,6 +81,11 @@ bool hotspot_may_return_to(const struct hotspot_step *step, uint64_t pc)
 	return false;
 }
 
+static uint32_t offset_in(const struct unwind_frame *frame, uint64_t slot)
+{
+	return slot ? (uint32_t)(slot - frame->sp) + 1 : 0;
+}
+
 static bool add_interpreted(const struct hotspot_step *step, struct runtime_walk *walk)
 {
 	const struct hotspot_method *method =
@@ -78,11 +93,15 @@ static bool add_interpreted(const struct hotspot_step *step, struct runtime_walk
 
 	if (!method)
 		return false;
+	struct unwind_frame *frame = &walk->stack->frames[walk->stack->depth - 1];
+	int64_t saved = step->code_slot ? hotspot_method_bytecode(method, step->saved_code) : 0;
 	int64_t bytecode = hotspot_method_bytecode(method, step->bytecode);
 
 	if (bytecode == HOTSPOT_NO_BYTECODE)
-		bytecode = step->saved_code_slot ? hotspot_method_bytecode(method, step->saved_code)
-		                                 : 0;
+		bytecode = saved;
+	/* That word tells both the method and the line. */
+	if (step->code_slot && saved != HOTSPOT_NO_BYTECODE)
+		frame->key_offset = offset_in(frame, step->code_slot);
 	runtime_add_frame(walk, hotspot_method_frame(method, bytecode));
 	return true;
 }
@@ -158,7 +177,11 @@ static enum runtime_step take_step(void *state, struct runtime_walk *walk)
 
 	if (result == RUNTIME_NOT_MINE)
 		return result;
-	walk->stack->frames[depth - 1].is_hidden = true;
+	struct unwind_frame *frame = &walk->stack->frames[depth - 1];
+
+	frame->is_hidden = frame->is_settled = true;
+	frame->key_offset = offset_in(frame, step.pc_slot ?: step.method_slot);
+	frame->return_offset = offset_in(frame, step.return_slot);
 	if (!step.code || !add_frames(&step, walk))
 		return RUNTIME_CUT;
 	walk->registers = step.registers;
@@ -182,3 +205,83 @@ const struct runtime hotspot_runtime = {
         .step = take_step,
         .finish = finish,
 };
+
+/* ---- Locks ---- */
+
+struct lock_question {
+	pid_t tid, holder;
+	const struct stack *stack;
+	struct hotspot_lock *lock;
+	bool is_found;
+};
+
+/* The constant pools of the innermost methods, other than those of the JDK. */
+static address_vec pools_on(const struct hotspot *hotspot, const struct stack *stack)
+{
+	address_vec pools = {0};
+
+	vec_foreach (each, &stack->runtime_frames) {
+		const char *name = each->frame.name;
+
+		if (pools.count == SEARCHED_CLASSES_MAX || each->frame.runtime != RUNTIME_JAVA ||
+		    hotspot_class_is_builtin(name))
+			continue;
+		uint64_t pool = hotspot_methods_pool(&hotspot->cache.methods, name);
+
+		if (pool && (!pools.count || *vec_last(&pools) != pool))
+			vec_push(&pools, pool);
+	}
+	return pools;
+}
+
+static void find_lock(void *state, void *context)
+{
+	struct hotspot *hotspot = state;
+	struct lock_question *question = context;
+	struct hotspot_lock *lock = question->lock;
+
+	question->is_found = hotspot_thread_wait(&hotspot->heap, question->tid, &lock->wait);
+	if (!question->is_found)
+		return;
+	address_vec pools = question->stack ? pools_on(hotspot, question->stack) : (address_vec){0};
+
+	lock->class = hotspot_object_class(&hotspot->heap, lock->wait.object);
+	lock->variable = hotspot_object_variable(&hotspot->heap, lock->wait.object, &pools);
+	lock->collections = hotspot_collection_counter(&hotspot->heap);
+	lock->monitor_object = hotspot->vm.monitor.object;
+	lock->reference_size = hotspot_reference_size(&hotspot->heap);
+	vec_free(&pools);
+}
+
+bool hotspot_find_lock(pid_t pid, pid_t tid, const struct stack *stack, struct hotspot_lock *out)
+{
+	struct lock_question question = {.tid = tid, .stack = stack, .lock = out};
+
+	*out = (struct hotspot_lock){0};
+	runtimes_visit(pid, &hotspot_runtime, find_lock, &question);
+	return question.is_found;
+}
+
+void hotspot_lock_free(struct hotspot_lock *lock)
+{
+	free(lock->class);
+	free(lock->variable);
+}
+
+static void find_holder(void *state, void *context)
+{
+	struct hotspot *hotspot = state;
+	struct lock_question *question = context;
+	struct hotspot_wait wait;
+
+	if (hotspot_thread_wait(&hotspot->heap, question->tid, &wait))
+		question->holder = hotspot_wait_owner(&hotspot->heap, &wait);
+}
+
+pid_t hotspot_find_holder(pid_t pid, pid_t tid)
+{
+	struct lock_question question = {.tid = tid};
+
+	runtimes_visit(pid, &hotspot_runtime, find_holder, &question);
+	return question.holder == tid ? 0 : question.holder;
+}

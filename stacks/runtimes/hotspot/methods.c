@@ -24,7 +24,7 @@ struct line {
 
 struct hotspot_method {
 	char *name, *file;
-	uint64_t code, code_size;
+	uint64_t pool, code, code_size;
 	VEC(struct line) lines;
 
 	/* Every piece of memory that the above came from, and what they held, end to end. */
@@ -158,6 +158,7 @@ static struct hotspot_method *load(const struct hotspot_vm *vm, uint64_t addr)
 		hotspot_spell_class(class);
 		method->name = mem_printf("%s.%s", class, name);
 		method->file = load_constant(&loader, pool, pool + vm->pool.source_file);
+		method->pool = pool;
 		method->code = body + vm->method.header_size;
 		method->code_size =
 		        load_number(&loader, body + vm->method.code_size, sizeof(uint16_t));
@@ -205,6 +206,14 @@ const struct hotspot_method *hotspot_method_at(struct hotspot_methods *methods,
 	}
 	method->checked_round = round;
 	return method;
+}
+
+uint64_t hotspot_methods_pool(const struct hotspot_methods *methods, const char *name)
+{
+	for (size_t i = methods->all.count; i--;)
+		if (strcmp(methods->all.items[i]->name, name) == 0)
+			return methods->all.items[i]->pool;
+	return 0;
 }
 
 void hotspot_methods_free(struct hotspot_methods *methods)

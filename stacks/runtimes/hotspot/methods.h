@@ -22,6 +22,10 @@ struct hotspot_methods {
 const struct hotspot_method *hotspot_method_at(struct hotspot_methods *methods,
                                                const struct hotspot_vm *vm, uint64_t addr,
                                                uint64_t round);
+
+/* The constant pool of the method that was last read under that name, or 0. */
+uint64_t hotspot_methods_pool(const struct hotspot_methods *methods, const char *name);
+
 void hotspot_methods_free(struct hotspot_methods *methods); /* leaves it empty */
 
 enum {

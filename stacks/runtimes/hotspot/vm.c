@@ -88,6 +88,16 @@ void hotspot_spell_class(char *name)
 		*slash = '.';
 }
 
+bool hotspot_class_is_builtin(const char *name)
+{
+	static const char *const packages[] = {"java.", "jdk.", "sun."};
+
+	for (size_t i = 0; i < ARRAY_SIZE(packages); i++)
+		if (strncmp(name, packages[i], strlen(packages[i])) == 0)
+			return true;
+	return false;
+}
+
 uint8_t hotspot_stream_byte(struct hotspot_stream *stream)
 {
 	stream->failed |= stream->at >= stream->end;

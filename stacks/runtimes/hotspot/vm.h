@@ -85,6 +85,9 @@ char *hotspot_symbol(const struct hotspot_vm *vm, uint64_t addr);
 /* Respells a class's name in place, from the virtual machine's way to Java's. */
 void hotspot_spell_class(char *name);
 
+/* Whether a name that is spelt so begins with one of the JDK's own packages. */
+bool hotspot_class_is_builtin(const char *name);
+
 /* HotSpot packs its tables as numbers of one to five bytes. Reading past the end sets `failed`. */
 struct hotspot_stream {
 	const uint8_t *at, *end;

@@ -3,14 +3,13 @@ import java.io.RandomAccessFile;
 import java.io.UncheckedIOException;
 import java.lang.invoke.MethodHandles;
 import java.nio.charset.StandardCharsets;
-import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.StringJoiner;
 
 /**
  * Reaches one system call, ftruncate, under many kinds of frames, and prints its own stack each
- * time. It does the attach handshake; a line of input is "frames" or "reuse". Run it with -Xbatch,
- * so that a method is compiled as soon as it is hot.
+ * time. It does the attach handshake; a line of input is "frames", "reuse" or "scribble". Run it
+ * with -Xbatch, so that a method is compiled as soon as it is hot.
  */
 public class JavaStacks {
     static final int HOT = 30_000;
@@ -26,9 +25,10 @@ public class JavaStacks {
         return 0;
     }
 
-    static void mark(boolean isWanted) {
+    /** The tests keep this from being inlined, or its rare branch would deoptimise its callers. */
+    static void mark(int callsLeft) {
         try {
-            if (isWanted)
+            if (callsLeft == 0)
                 file.setLength(describe());
         } catch (IOException error) {
             throw new UncheckedIOException(error);
@@ -37,7 +37,7 @@ public class JavaStacks {
 
     static void inner(int i) {
         sum += i;
-        mark(i == HOT);
+        mark(HOT - i);
     }
 
     static void outer(int i) {
@@ -59,7 +59,7 @@ public class JavaStacks {
     /** It is called once, so it can only be compiled while it runs. */
     static void replacedOnStack() {
         for (int i = 0; i <= 10 * HOT; i++)
-            mark(i == 10 * HOT);
+            mark(10 * HOT - i);
     }
 
     static class Shape {
@@ -70,7 +70,7 @@ public class JavaStacks {
 
     static class Square extends Shape {
         static {
-            mark(true);
+            mark(0);
         }
 
         int sides() {
@@ -97,22 +97,22 @@ public class JavaStacks {
     }
 
     static synchronized void größe() {
-        Runnable lambda = () -> mark(true);
+        Runnable lambda = () -> mark(0);
         lambda.run();
     }
 
     static class Plugin0 implements Runnable {
         public void run() {
             for (int i = 0; i <= HOT; i++)
-                mark(i == HOT);
+                mark(HOT - i);
         }
     }
 
     /** Each class is unloaded before the next, which differs only in its name, is loaded. */
     static void reuse() throws Exception {
-        byte[] bytes = Files.readAllBytes(Path.of("JavaStacks$Plugin0.class"));
+        byte[] bytes = JavaStacks.class.getResourceAsStream("JavaStacks$Plugin0.class").readAllBytes();
         String text = new String(bytes, StandardCharsets.ISO_8859_1);
-        for (int i = 1; i <= 6; i++) {
+        for (int i = 1; i <= 4; i++) {
             runOnce(text.replace("Plugin0", "Plugin" + i).getBytes(StandardCharsets.ISO_8859_1));
             System.gc();
         }
@@ -124,11 +124,18 @@ public class JavaStacks {
     }
 
     static void frames() throws Exception {
-        mark(true);
+        mark(0);
         inlined();
         replacedOnStack();
         deoptimised();
         JavaStacks.class.getDeclaredMethod("größe").invoke(null);
+    }
+
+    static native void scribble();
+
+    static void scribbled() {
+        System.load(Path.of("libscribble.so").toAbsolutePath().toString());
+        scribble();
     }
 
     public static void main(String[] arguments) throws Exception {
@@ -139,6 +146,8 @@ public class JavaStacks {
                 continue;
             if (first == 'r')
                 reuse();
+            else if (first == 's')
+                scribbled();
             else
                 frames();
         }

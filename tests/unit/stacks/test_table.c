@@ -176,8 +176,8 @@ static uint32_t add(struct stack_tree *tree, struct layout *layout, uint64_t pro
 	const uint64_t words[] = {IN(leaf), outer}, sp = 1 << 20;
 	struct stack_copy copy = {.start = sp, .bytes = (const void *)words, .size = sizeof(words)};
 	struct unwind_frame frames[] = {
-	        {words[0], sp + CALL_PUSH_SIZE, true, false},
-	        {words[1], sp + sizeof(words[0]) + CALL_PUSH_SIZE, true, false}};
+	        {words[0], sp + CALL_PUSH_SIZE, .is_return = true},
+	        {words[1], sp + sizeof(words[0]) + CALL_PUSH_SIZE, .is_return = true}};
 
 	return stack_tree_add(tree, &copy, &(struct stack){getpid(), layout, frames, .depth = 2},
 	                      (struct stack_question){.program = program}, 0);

@@ -149,7 +149,6 @@ def test_java_monitors(lab):
     assert monitor["wait_ns"] == about(int(process.stdout))
     assert "ObjectMonitor::EnterI" not in str(report["conditions"])
     assert not [entry for entry in report["locks"] if entry["kind"] == "semaphore"]
-    assert any("java.util.concurrent" in note for note in report["notes"])
 
 
 def test_the_gil(lab):

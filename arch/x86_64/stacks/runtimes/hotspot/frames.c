@@ -177,7 +177,10 @@ static enum runtime_step leave_interpreted(struct hotspot_step *step)
 		step->bytecode = step->registers.value[DWARF_R13];
 	if (fp - BYTECODE_BELOW >= sp &&
 	    stack_copy_word(step->copy, fp - BYTECODE_BELOW, &step->saved_code))
-		step->saved_code_slot = fp - BYTECODE_BELOW;
+		step->code_slot = fp - BYTECODE_BELOW;
+	if (fp - METHOD_BELOW >= sp)
+		step->method_slot = fp - METHOD_BELOW;
+	step->return_slot = fp + WORD;
 	return read_link(step, NULL, fp, &caller) &&
 	                       read_slot(step, CALLER_SP_BELOW, DWARF_R13,
 	                                 &caller.value[DWARF_RSP]) &&
@@ -207,22 +210,26 @@ static bool leave_partial_frame(struct hotspot_step *step)
 	return has_left;
 }
 
-static bool leave_compiled(struct hotspot_step *step)
+static bool find_original_pc(struct hotspot_step *step)
 {
 	const struct hotspot_code *code = step->code;
-	uint64_t sp = step->registers.value[DWARF_RSP];
 
+	if (step->pc != code->deopt_handlers[0] && step->pc != code->deopt_handlers[1])
+		return true;
+	step->pc_slot = step->registers.value[DWARF_RSP] + code->original_pc;
+	return stack_copy_word(step->copy, step->pc_slot, &step->pc) && step->pc > code->start &&
+	       step->pc <= code->end;
+}
+
+static bool leave_compiled(struct hotspot_step *step)
+{
 	if (step->is_return) {
-		step->has_method =
-		        (step->pc != code->deopt_handlers[0] &&
-		         step->pc != code->deopt_handlers[1]) ||
-		        (stack_copy_word(step->copy, sp + code->original_pc, &step->pc) &&
-		         step->pc > code->start && step->pc <= code->end);
+		step->has_method = find_original_pc(step);
 		return step->has_method && (leave_by_size(step, NULL) ||
 		                            (!step->is_calling_java && leave_by_any_path(step)));
 	}
 	/* The stubs after the body lead to what the method calls, so they return to the method. */
-	if (step->pc >= code->body_end && leave_partial_frame(step))
+	if (step->pc >= step->code->body_end && leave_partial_frame(step))
 		return true;
 	/* Without a caller to confirm it, the code may have replaced what the thread was running.
 	 */
