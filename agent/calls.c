@@ -39,11 +39,33 @@ static uint8_t fire_tail(const struct place *at, struct frame *first)
 	return NEEDS_NOTHING;
 }
 
+/* It takes only the sites that need no register but the stack pointer. */
+static APART uint8_t fire_region(struct slot *slot, const struct saved *saved,
+                                 const struct site *site)
+{
+	struct place at;
+
+	place_init(&at, NULL, slot, site, saved_sp(saved));
+	region_locate(&at, saved_sp(saved), saved_sp(saved) + site->operand.displacement);
+	if (site->kind == SITE_REGION_ENTER) {
+		region_enter(&at, saved_site(saved));
+		return NEEDS_NOTHING;
+	}
+	struct frame *frame = site->kind == SITE_REGION_LEAVE ? region_frame(&at) : NULL;
+
+	if (frame)
+		return fire_return(slot, &at, frame);
+	region_pass(&at, 0, NULL);
+	at.ledger->overhead_ticks += place_costs(&at)->idle_ticks;
+	return NEEDS_NOTHING;
+}
+
 static APART uint8_t fire_timing(struct slot *slot, const struct saved *saved,
                                  const struct site *site)
 {
-	if (unlikely(site->kind == SITE_INSTRUCTION))
-		return NEEDS_NOTHING; /* the hook is there only so that the thread can park */
+	/* An instruction's hook is there only so that the thread can park. */
+	if (unlikely(site->kind >= SITE_INSTRUCTION))
+		return site_is_region(site) ? fire_region(slot, saved, site) : NEEDS_NOTHING;
 	struct place at;
 
 	place_init(&at, NULL, slot, site, saved_sp(saved));

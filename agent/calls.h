@@ -14,6 +14,7 @@
 #define place_clock(at) read_clock()
 #define place_ticks_to_ns(at, ticks) ticks_to_ns(ticks)
 #include "agent/pairing.h"
+#include "agent/regions.h"
 #include "base/abi.h"
 
 /* On a stack that has just been made, the return address may lie past the end of the mapping. */
@@ -34,7 +35,7 @@ ALWAYS_INLINE void place_init(struct place *at, void *context, const struct slot
 	at->key = sp;
 	at->ledger = &slot->block->ledger;
 	at->goroutine_key = 0;
-	at->return_address = site->kind == SITE_INSTRUCTION ? 0 : return_address_at(sp);
+	at->return_address = site->kind >= SITE_INSTRUCTION ? 0 : return_address_at(sp);
 }
 
 #pragma GCC visibility push(hidden)

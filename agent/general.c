@@ -85,13 +85,15 @@ static void share_stops_with_goroutine(const struct place *at)
 static void ask_about_slow_call(const struct firing *firing, const struct frame *frame, uint64_t ns)
 {
 	struct arena_thread *block = firing->hit.thread;
+	const struct site *entry = site_at(frame->site);
+	uint64_t arguments = site_is_region(entry) ? 0 : (uintptr_t)frame_arguments(frame);
+	uint64_t detail = arguments ? machine_float_result() : entry->address;
 
 	block->slow_call.started_ticks = frame->started_ticks;
 	block->slow_call.ended_ticks = firing->hit.ticks;
 	block->slow_call.copies = entry_copies_of(frame);
 	agent_ask_instance(&firing->hit, agent_config.arena.header->timing, ASK_SLOW_CALL,
-	                   (uint64_t[]){site_at(frame->site)->function, ns,
-	                                (uintptr_t)frame_arguments(frame), machine_float_result()});
+	                   (uint64_t[]){entry->function, ns, arguments, detail});
 }
 
 static void on_call_ended(struct place *at, const struct frame *frame, uint64_t ns,
@@ -179,6 +181,8 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 	machine_registers(saved, kept, site->address, &regs);
 	if (site->flags & SITE_GOROUTINE)
 		move_to_goroutine(&firing);
+	if (site_is_region(site))
+		region_locate(&firing.at, saved_sp(saved), site_operand_sum(&site->operand, &regs));
 	if (slot->block->trapped_at_ticks)
 		account_for_trap(&firing);
 	if (firing.at.goroutine_key)
@@ -188,6 +192,8 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 
 	if (site->kind == SITE_RETURN || site->kind == SITE_TAIL)
 		fire_exit(&firing);
+	else if (site_is_region(site) && site->kind != SITE_REGION_ENTER)
+		region_pass(&firing.at, firing.hit.ticks, on_call_ended);
 	else
 		consume(&firing, site, site->kind == SITE_ENTRY ? ON_ENTRY : ON_INSTRUCTION);
 	saved_set_result(saved, &regs);
@@ -197,6 +203,9 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 	if (site->flags & SITE_FRAME) {
 		firing.at.ledger->overhead_ticks += place_costs(&firing.at)->inner_ticks;
 		fire_entry(&firing.at, saved, kept);
+	} else if (site->kind == SITE_REGION_ENTER) {
+		firing.at.ledger->overhead_ticks += place_costs(&firing.at)->inner_ticks;
+		region_enter(&firing.at, saved_site(saved));
 	} else {
 		firing.at.ledger->overhead_ticks += place_costs(&firing.at)->timed_ticks;
 	}

@@ -10,7 +10,14 @@ enum site_kind {
 	SITE_ENTRY,       /* a function's first byte, reached from outside it */
 	SITE_RETURN,      /* a return instruction */
 	SITE_TAIL,        /* a jump that may hand the call to another function */
-	SITE_INSTRUCTION, /* any other place */
+	SITE_INSTRUCTION, /* any other place that a consumer is told of */
+
+	/* In the order of enum region_action: see agent/regions.h. */
+	SITE_REGION_COUNT,
+	SITE_REGION_ENTER,
+	SITE_REGION_LEAVE,
+	SITE_REGION_ABANDON,
+	SITE_REGION_HAND_OVER,
 };
 
 enum site_flag {
@@ -91,11 +98,19 @@ struct site {
 	uint32_t function; /* the id that times it, or 0 */
 	uint64_t start;    /* of the code range that the site is in */
 	uint64_t address;
-	uint64_t end;
-	struct site_operand operand; /* of a tail jump */
+	union {
+		uint64_t end;
+		uint64_t tag; /* of a region */
+	};
+	struct site_operand operand; /* a tail jump's target, or the base of a region's frame */
 	uint32_t consumer_count;
 	struct site_consumer consumers[];
 };
+
+static inline int site_is_region(const struct site *site)
+{
+	return site->kind >= SITE_REGION_COUNT;
+}
 
 /* Whether it times a function, and does nothing else. */
 static inline int site_is_plain_entry(const struct site *site)

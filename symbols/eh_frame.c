@@ -116,7 +116,19 @@ uint64_t eh_frame_locate(struct cursor header)
 	return version == 1 ? read_pointer(&header, encoding) : 0;
 }
 
-void eh_frame_landing_pads(struct cursor table, uint64_t start, address_vec *out)
+/* The list of calls in an exception table. */
+struct call_sites {
+	struct cursor list;
+	uint8_t encoding;
+	uint64_t pad_base;
+};
+
+/* Some calls, by their offset in the function, and their landing pad or 0. */
+struct call_site {
+	uint64_t offset, size, pad;
+};
+
+static struct call_sites open_call_sites(struct cursor table, uint64_t start)
 {
 	uint8_t encoding = (uint8_t)cursor_uint(&table, 1);
 
@@ -125,15 +137,37 @@ void eh_frame_landing_pads(struct cursor table, uint64_t start, address_vec *out
 	if (cursor_uint(&table, 1) != DW_EH_PE_omit)
 		cursor_uleb(&table); /* where the types are */
 	encoding = (uint8_t)cursor_uint(&table, 1);
-	struct cursor sites = cursor_split(&table, cursor_uleb(&table));
+	return (struct call_sites){cursor_split(&table, cursor_uleb(&table)), encoding, start};
+}
 
-	while (cursor_more(&sites)) {
-		read_number(&sites, encoding); /* the start of the calls that it covers */
-		read_number(&sites, encoding); /* their length */
-		uint64_t pad = read_number(&sites, encoding);
+static bool next_call_site(struct call_sites *sites, struct call_site *out)
+{
+	if (!cursor_more(&sites->list))
+		return false;
+	out->offset = read_number(&sites->list, sites->encoding);
+	out->size = read_number(&sites->list, sites->encoding);
+	uint64_t pad = read_number(&sites->list, sites->encoding);
 
-		cursor_uleb(&sites); /* the action */
-		if (pad && !sites.failed)
-			vec_push(out, start + pad);
-	}
+	cursor_uleb(&sites->list); /* the action */
+	out->pad = pad ? sites->pad_base + pad : 0;
+	return !sites->list.failed;
+}
+
+uint64_t eh_frame_landing_pad_for(struct cursor table, uint64_t start, uint64_t addr)
+{
+	struct call_sites sites = open_call_sites(table, start);
+
+	for (struct call_site site; next_call_site(&sites, &site);)
+		if (addr - start - site.offset < site.size)
+			return site.pad;
+	return 0;
+}
+
+void eh_frame_landing_pads(struct cursor table, uint64_t start, address_vec *out)
+{
+	struct call_sites sites = open_call_sites(table, start);
+
+	for (struct call_site site; next_call_site(&sites, &site);)
+		if (site.pad)
+			vec_push(out, site.pad);
 }

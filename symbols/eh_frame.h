@@ -21,5 +21,8 @@ void eh_frame_parse(struct cursor section, frame_entry_vec *out);
 /* The address of .eh_frame according to .eh_frame_hdr, or 0. */
 uint64_t eh_frame_locate(struct cursor header);
 
+/* The landing pad of the call at addr, by the same table as below; or 0. */
+uint64_t eh_frame_landing_pad_for(struct cursor table, uint64_t start, uint64_t addr);
+
 /* Appends the landing pads in the exception table of the code that starts at `start`. */
 void eh_frame_landing_pads(struct cursor table, uint64_t start, address_vec *out);

@@ -1,7 +1,11 @@
 /* What an image's call frame information and exception tables say about its code. */
-#include "symbols/image_private.h"
+#include "symbols/frames.h"
+
+#include <dwarf.h>
 
 #include "base/macros.h"
+#include "symbols/image_private.h"
+#include "symbols/registers.h"
 
 enum {
 	PROLOGUE_ROWS = 24 /* of a function's call frame information: one for each push, or so */
@@ -88,6 +92,15 @@ const uint64_t *image_landing_pads(struct image *img, size_t *count)
 	return img->landing_pads.items;
 }
 
+uint64_t image_landing_pad_for(struct image *img, uint64_t addr)
+{
+	const struct frame_entry *frame = image_frame_at(img, addr);
+
+	return frame && frame->lsda
+	               ? eh_frame_landing_pad_for(image_cursor(img, frame->lsda), frame->addr, addr)
+	               : 0;
+}
+
 /* The caller holds the image's lock, and frees the result. NULL if addr has no rules. */
 static Dwarf_Frame *rules_at(struct image *img, uint64_t addr)
 {
@@ -113,6 +126,44 @@ enum frame_state image_frame_state(struct image *img, uint64_t addr)
 	free(frame);
 	pthread_mutex_unlock(&img->lock);
 	return state;
+}
+
+/* A function that realigns its stack keeps the old pointer in its frame. */
+static bool read_frame_base(Dwarf_Frame *frame, struct frame_base *out)
+{
+	Dwarf_Op *rule;
+	size_t length;
+
+	if (dwarf_frame_cfa(frame, &rule, &length) || !length || length > 2 ||
+	    (length == 2 && rule[1].atom != DW_OP_deref))
+		return false;
+	uint64_t base =
+	        rule->atom == DW_OP_bregx ? rule->number : (uint64_t)rule->atom - DW_OP_breg0;
+	int64_t offset = (int64_t)(rule->atom == DW_OP_bregx ? rule->number2 : rule->number);
+
+	if (base >= REGISTER_PC || offset != (int32_t)offset)
+		return false;
+	*out = (struct frame_base){(uint8_t)base, length == 2, (int32_t)offset};
+	return true;
+}
+
+bool image_frame_base(struct image *img, uint64_t addr, struct frame_base *out)
+{
+	uint64_t size;
+
+	if (image_go_frame_size(img, addr, &size)) {
+		*out = (struct frame_base){REGISTER_SP, false, (int32_t)(size + sizeof(uint64_t))};
+		return true;
+	}
+	if (!image_frame_at(img, addr))
+		return false;
+	pthread_mutex_lock(&img->lock);
+	Dwarf_Frame *frame = rules_at(img, addr);
+	bool found = frame && read_frame_base(frame, out);
+
+	free(frame);
+	pthread_mutex_unlock(&img->lock);
+	return found;
 }
 
 bool image_prologue_saves(struct image *img, uint64_t addr, unsigned number)

@@ -25,6 +25,7 @@ static struct want want_of(struct choice *choice, const struct probe *probe)
 	                                            : code->addr,
 	                     .consumer = {CONSUMER_SCRIPT, code->moment, probe->offset},
 	                     .may_trap = code->is_named,
+	                     .edge = code->edge,
 	                     .semaphore = code->semaphore};
 }
 

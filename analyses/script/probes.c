@@ -164,7 +164,9 @@ void search_accept(struct search *search, const struct probe *probe)
 	if (search->provider != &pid_provider)
 		model.code.is_named = *name && !strpbrk(name, "*?[");
 	struct dict_entry *namesakes = find_namesakes(probes, &model);
-	const uint64_t place[] = {(uintptr_t)probes->found, model.code.addr, model.code.moment};
+	const uint64_t place[] = {(uintptr_t)probes->found, model.code.addr,
+	                          model.code.moment,        model.code.edge.action,
+	                          model.code.edge.point,    model.code.edge.slot};
 	struct dict_key key = {place, sizeof(place), namesakes->index};
 	struct probe *known = dict_get(&probes->by_place, key);
 

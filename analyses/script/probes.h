@@ -5,6 +5,7 @@
 
 #include "agent/consumers/script.h"
 #include "agent/site.h"
+#include "breakpoints/plan/want.h"
 #include "d/script.h"
 
 struct image;
@@ -34,6 +35,7 @@ struct probe_code {
 	/* The semaphore of another probe, which must be raised for this one to be reached. */
 	uint64_t companion_semaphore;
 	enum consumer_moment moment;
+	struct edge_probe edge; /* for lines; its slot tells apart those that are alike */
 	bool is_ifunc;
 	/* Some description names it without a glob. Only such a probe may be a trap. */
 	bool is_named;

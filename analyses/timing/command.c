@@ -27,6 +27,8 @@ static bool check(const void *config, struct error *err)
 
 static const struct option_row rows[] = {
         {"functions", .type = OPTION_WORDS, AT(patterns), .value = "FUNCTION"},
+        {"inlined", .type = OPTION_FLAG, AT(options.inlined), .help = "probe inlined copies too",
+         .manual = "Probe the functions' [inlined copies](inlined.md#inlined-functions) too."},
         {"slower", .type = OPTION_DURATION, AT(options.slower_ns), .value = "TIME",
          .parse = parse_threshold, .help = "keep slower calls, with stack and arguments",
          .manual = "Keep [calls slower than that](slow-calls.md), with thread, stack, arguments "
@@ -51,6 +53,7 @@ const struct command time_command = {
         .details = "Reports when the target exits, after -d, or on Ctrl-C.\n",
         .examples = "  sonde time malloc free -- ls -l\n"
                     "  sonde time -p $(pidof redis-server) '*Command' -d 10\n"
+                    "  sonde time parse.c:120 parse.c:120-140 -- ./parser\n"
                     "  sonde time --slower 1ms 'libc:*sleep' -- sleep 0.1\n",
         .shared = TIME_SHARED,
         .options = &time_options,

@@ -4,7 +4,7 @@
 
 #include "analyses/timing/private.h"
 #include "base/mem.h"
-#include "symbols/dwarf/debug_info.h"
+#include "symbols/dwarf/inlined.h"
 #include "symbols/image.h"
 
 static uint64_t key_of(const char *path)
@@ -83,6 +83,18 @@ static void forget_file(struct timing *timing, struct timing_file *file)
 	free_file(file);
 }
 
+static char *describe_unseen(struct image *img, const struct inlined_function *function)
+{
+	size_t count = debug_inlined_copies(img, function)->count;
+	char *callers = debug_inlined_callers(function);
+	char *text =
+	        mem_printf("%zu inlined %s, in %s, went unseen: add --inlined to count those calls",
+	                   count, count == 1 ? "copy" : "copies", callers);
+
+	free(callers);
+	return text;
+}
+
 void timing_look_up_source(struct timing *timing, struct timing_row *row)
 {
 	uint64_t addr;
@@ -91,13 +103,13 @@ void timing_look_up_source(struct timing *timing, struct timing_row *row)
 
 	if (!img)
 		return;
-	const struct inlined_function *inlined = debug_inlined_at(img, addr);
+	const struct inlined_function *inlined = row->region ? NULL : debug_inlined_at(img, addr);
 
 	row->has_source = true;
-	if (debug_line_at(img, addr, &line))
+	if (row->has_function && debug_line_at(img, addr, &line))
 		row->location = mem_printf("%s:%u", line.file, line.line);
 	if (inlined)
-		row->inlined_in = debug_inlined_callers(inlined);
+		row->unseen_copies = describe_unseen(img, inlined);
 	image_close(img);
 }
 

@@ -173,7 +173,7 @@ static void learn_ids(struct in_flight *flight)
 	while (timing_has_rows_beyond(flight->timing, flight->id_count)) {
 		struct image *img = timing_row_image(flight->timing, ++flight->id_count, &addr);
 
-		if (img)
+		if (img && timing_row_has_function(flight->timing, flight->id_count))
 			map_put(&flight->ids, stack_function_key(img, addr),
 			        (void *)(uintptr_t)flight->id_count);
 		image_close(img);

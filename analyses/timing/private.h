@@ -6,6 +6,7 @@
 #include "analyses/timing/timing.h"
 #include "base/dict.h"
 #include "base/map.h"
+#include "breakpoints/regions/region.h"
 #include "engine/engine.h"
 #include "engine/overhead.h"
 #include "report/report.h"
@@ -44,9 +45,10 @@ struct timing_file {
 	struct image *image; /* NULL while no process has the file; changed under both locks */
 	struct timing_file *next_of_path;
 	size_t requests_applied; /* how many of timing.requests it has been matched against */
-	bool has_late_names;     /* its debug file came late, and the requests were matched again */
-	struct map rows;         /* by address */
-	struct map ifuncs;       /* by the resolver's address */
+	bool is_program;
+	bool has_late_names; /* its debug file came late, and the requests were matched again */
+	struct map rows;     /* by region_match_key, which for a function is its address */
+	struct map ifuncs;   /* by the resolver's address */
 };
 
 struct timing_figures {
@@ -64,9 +66,15 @@ struct timing_row {
 	char *alias; /* another name that was asked for, and leads to the same code */
 	bool named_exactly;
 
+	/* The lines, or the function's inlined copies, that the row also counts; or NULL. With no
+	 * function of its own, its address is the region's. Neither changes once it is set. */
+	struct region *region;
+	bool has_function;
+	bool lacks_probe; /* one of those that the region needs could not be planted */
+
 	/* Only the event loop uses these: see timing_look_up_source. */
 	bool has_source;
-	char *location, *inlined_in;
+	char *location, *unseen_copies;
 
 	/* An ifunc's row is never probed. It stands in the reports until the implementation, which
 	 * gets a row of its own, is known. */

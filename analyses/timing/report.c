@@ -94,6 +94,23 @@ static void describe_probes(const struct timing_row *row, struct report_function
 		                              text_count_short(row->paused_at_rate).text));
 }
 
+static void describe_region(const struct timing_row *row, struct report_function *function)
+{
+	const struct region *region = row->region;
+	char *caveat = region_caveat(region);
+
+	function->inlined = region->is_inlined;
+	function->untimed = region->untimed;
+	function->approximate = region->inexact || (row->lacks_probe && row->verdict.engine);
+	if (region->location && !row->has_function)
+		function->location = mem_strdup(region->location);
+	if (caveat)
+		add_note(function, caveat);
+	if (row->lacks_probe && row->verdict.engine)
+		add_note(function,
+		         mem_strdup("some of its probes are missing, so the figures may be wrong"));
+}
+
 void timing_describe_figures(const struct timing_figures *figures, struct report_function *function)
 {
 	struct report_thread_figures agreed = reconcile(figures);
@@ -132,6 +149,8 @@ static struct report_function describe_row(const struct timing *timing,
 	if (!brief)
 		heatmap_merge(&function.heatmap, &row->heatmap);
 	describe_probes(row, &function);
+	if (row->region)
+		describe_region(row, &function);
 	return function;
 }
 
@@ -183,6 +202,8 @@ static void count_abandoned(struct timing *timing, struct timing_row *row,
 	uint64_t abandoned = count_subtract(
 	        notes->calls_before, count_add(row->figures.histogram.count, notes->in_flight));
 
+	if (row->region && row->region->untimed)
+		abandoned = 0; /* those calls were never meant to return */
 	if (abandoned != row->abandoned || notes->in_flight || row->had_calls_in_flight)
 		row->version = timing->version;
 	row->abandoned = abandoned;
@@ -276,9 +297,8 @@ static void look_up(struct timing *timing, struct report_function *function)
 	timing_look_up_source(timing, row);
 	if (row->location)
 		function->location = mem_strdup(row->location);
-	if (row->inlined_in)
-		add_note(function, mem_printf("also inlined, in %s: those calls are not counted",
-		                              row->inlined_in));
+	if (row->unseen_copies)
+		add_note(function, mem_strdup(row->unseen_copies));
 }
 
 /* Debug information is slow to read, so only for functions that were asked for by name. */

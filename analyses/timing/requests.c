@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/mem.h"
 #include "breakpoints/plan/survey.h"
+#include "breakpoints/regions/matching.h"
 #include "engine/loaded.h"
 #include "symbols/demangle.h"
 #include "symbols/image.h"
@@ -24,8 +25,10 @@ bool timing_row_is_exact(const struct timing_row *row)
 }
 
 static struct timing_row *create_row(struct timing *timing, struct timing_file *file,
-                                     const struct match *match)
+                                     const struct region_match *found)
 {
+	const struct match *match = &found->match;
+
 	if (timing->rows.count + 1 >= FUNCTION_LIMIT) {
 		timing->functions_refused++;
 		return NULL;
@@ -37,7 +40,8 @@ static struct timing_row *create_row(struct timing *timing, struct timing_file *
 	row->file = file;
 	row->addr = match->addr;
 	row->is_ifunc = match->is_ifunc;
-	map_put(row->is_ifunc ? &file->ifuncs : &file->rows, row->addr, row);
+	row->has_function = found->has_function;
+	map_put(row->is_ifunc ? &file->ifuncs : &file->rows, region_match_key(found), row);
 	if (timing->options.slower_ns)
 		timing_store_threshold(timing, row, timing->options.slower_ns);
 	__atomic_store_n(&timing->row_count, row->id, __ATOMIC_RELEASE);
@@ -69,15 +73,21 @@ static bool row_has_request(const struct timing_row *row, const struct timing_re
 	return false;
 }
 
+/* It may take over the region. */
 static void add_match(struct timing *timing, struct timing_file *file,
-                      struct timing_request *request, const struct match *match)
+                      struct timing_request *request, struct region_match *found)
 {
+	const struct match *match = &found->match;
 	struct timing_row *row =
-	        map_get(match->is_ifunc ? &file->ifuncs : &file->rows, match->addr);
+	        map_get(match->is_ifunc ? &file->ifuncs : &file->rows, region_match_key(found));
 
 	request->matched = true;
 	if (!row)
-		row = create_row(timing, file, match);
+		row = create_row(timing, file, found);
+	if (row && !row->region) {
+		row->region = found->region;
+		found->region = NULL;
+	}
 	if (!row || row_has_request(row, request))
 		return;
 	vec_push(&row->requests, request);
@@ -85,6 +95,8 @@ static void add_match(struct timing *timing, struct timing_file *file,
 
 	if (is_named)
 		vec_push(&row->exact_requests, request);
+	if (is_named)
+		row->lacks_probe = false;
 	if (is_named && row->verdict.engine == PROBE_NONE)
 		row->verdict.reason = NULL; /* it may have been left out as a glob's match */
 	name_row(row, match, is_named);
@@ -111,7 +123,7 @@ static bool is_wanted(struct timing *timing, const char *path)
 		if (request->file && strcmp(request->file->path, path) == 0)
 			return true;
 		vec_foreach (pattern, &request->patterns)
-			if (pattern_wants_object(*pattern, path))
+			if (region_pattern_wants(*pattern, path))
 				return true;
 	}
 	return false;
@@ -129,32 +141,44 @@ static struct match match_place(struct image *img, const struct timing_place *pl
 	                      .is_ifunc = place->is_ifunc};
 }
 
+static enum copies_wanted copies_for(const struct timing *timing, const struct timing_file *file,
+                                     const struct timing_request *request,
+                                     const struct pattern *pattern)
+{
+	return request->is_typed
+	               ? region_pattern_copies(pattern, timing->options.inlined, file->is_program)
+	               : COPIES_NONE;
+}
+
 static void apply_request(struct timing *timing, struct timing_file *file,
                           struct timing_request *request)
 {
-	match_vec matches = {0};
+	region_match_vec matches = {0};
 
 	vec_foreach (pattern, &request->patterns)
-		if (pattern_wants_object(*pattern, file->path))
-			pattern_match(*pattern, file->image, &matches);
+		region_pattern_match(*pattern, file->image, file->path,
+		                     copies_for(timing, file, request, *pattern), &matches);
 	if (request->file == file)
 		vec_foreach (place, &request->places)
-			vec_push(&matches, match_place(file->image, place));
+			vec_push(&matches, (struct region_match){match_place(file->image, place),
+			                                         .has_function = true});
 	pthread_mutex_lock(&timing->lock);
 	vec_foreach (match, &matches)
 		add_match(timing, file, request, match);
 	pthread_mutex_unlock(&timing->lock);
-	matches_free(&matches);
+	region_matches_free(&matches);
 }
 
 /* Each request is matched against a file once, however often the file is loaded or armed. */
-static struct timing_file *match_file(struct timing *timing, const char *path, struct image *img)
+static struct timing_file *match_file(struct timing *timing, const char *path, struct image *img,
+                                      bool is_program)
 {
 	struct timing_request *request;
 
 	pthread_mutex_lock(&timing->matching);
 	struct timing_file *file = timing_find_file(timing, path, img);
 
+	file->is_program = is_program;
 	for (; (request = request_at(timing, file->requests_applied)); file->requests_applied++)
 		apply_request(timing, file, request);
 	pthread_mutex_unlock(&timing->matching);
@@ -177,7 +201,8 @@ static void resolve_ifunc(struct timing *timing, struct choice *choice, struct t
 		vec_foreach (exact, &ifunc->exact_requests)
 			match.is_exact |= *exact == *request;
 		if ((*request)->number > ifunc->removed_after)
-			add_match(timing, ifunc->file, *request, &match);
+			add_match(timing, ifunc->file, *request,
+			          &(struct region_match){match, .has_function = true});
 	}
 	if (!ifunc->resolved) {
 		ifunc->resolved = true;
@@ -216,7 +241,7 @@ static void plan_copies(struct timing *timing, struct timing_file *file)
 	map_foreach (entry, &file->rows) {
 		struct timing_row *row = entry->value;
 
-		if (row->probed && row->saves_arguments && !row->has_plan)
+		if (row->probed && row->has_function && row->saves_arguments && !row->has_plan)
 			vec_push(&rows, row);
 	}
 	pthread_mutex_unlock(&timing->lock);
@@ -230,15 +255,35 @@ static void plan_copies(struct timing *timing, struct timing_file *file)
 	vec_free(&rows);
 }
 
+typedef VEC(struct want) want_vec;
+
+static void add_wants(const struct timing_row *row, want_vec *wants)
+{
+	struct want want = {.addr = row->addr,
+	                    .consumer = {.kind = CONSUMER_TIMING, .id = row->id},
+	                    .paired = row->saves_arguments,
+	                    .may_trap = timing_row_is_wanted_by(row, &row->exact_requests)};
+
+	if (row->has_function)
+		vec_push(wants, want);
+	want.consumer.moment = ON_INSTRUCTION;
+	for (size_t i = 0; row->region && i < row->region->probes.count; i++) {
+		want.edge = row->region->probes.items[i];
+		want.addr = want.edge.addr;
+		vec_push(wants, want);
+	}
+}
+
 void timing_choose(void *context, struct choice *choice)
 {
 	struct timing *timing = context;
 	struct image *img = is_wanted(timing, choice_path(choice)) ? choice_image(choice) : NULL;
-	VEC(struct want) wants = {0};
+	want_vec wants = {0};
 
 	if (!img)
 		return;
-	struct timing_file *file = match_file(timing, choice_path(choice), img);
+	struct timing_file *file =
+	        match_file(timing, choice_path(choice), img, choice_is_program(choice));
 
 	resolve_ifuncs(timing, choice, file);
 	plan_copies(timing, file);
@@ -247,12 +292,7 @@ void timing_choose(void *context, struct choice *choice)
 		const struct timing_row *row = entry->value;
 
 		if (row->probed)
-			vec_push(&wants,
-			         (struct want){.addr = row->addr,
-			                       .consumer = {.kind = CONSUMER_TIMING, .id = row->id},
-			                       .paired = row->saves_arguments,
-			                       .may_trap = timing_row_is_wanted_by(
-			                               row, &row->exact_requests)});
+			add_wants(row, &wants);
 	}
 	pthread_mutex_unlock(&timing->lock);
 	vec_foreach (want, &wants)
@@ -335,6 +375,8 @@ uint32_t timing_add_callees(struct timing *timing, uint32_t id, struct error *er
 	pthread_mutex_unlock(&timing->lock);
 	if (!row || row->is_ifunc)
 		return error_set(err, "this trace probes no function number %u", id);
+	if (!row->has_function)
+		return error_set(err, "only a function with code of its own has callees to list");
 	uint64_t addr;
 	struct image *img = timing_row_image(timing, id, &addr);
 
@@ -392,7 +434,8 @@ bool timing_check(struct timing *timing, struct error *err)
 
 	vec_foreach (object, &loaded.objects)
 		if (is_wanted(timing, (*object)->path))
-			match_file(timing, (*object)->path, (*object)->image);
+			match_file(timing, (*object)->path, (*object)->image,
+			           (*object)->is_program);
 	loaded_free(&loaded);
 
 	pthread_mutex_lock(&timing->lock);

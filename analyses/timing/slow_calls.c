@@ -26,6 +26,7 @@ enum {
 struct slow_call {
 	uint32_t id;
 	uint64_t started_ticks, ended_ticks;
+	uint64_t region_entry; /* 0 for a function's call */
 	struct stack_copy copy;
 	struct stack stack;
 	struct slow_values values;
@@ -117,7 +118,10 @@ static void on_slow_call(void *context, struct tracee *tracee, const struct timi
 	        .duration_ns = MIN_OF(event->duration_ns, (uint64_t)INT64_MAX),
 	        .pid = tracee_pid(tracee),
 	        .tid = tracee_tid(tracee)};
-	slow_values_capture(&call->values, tracee, event);
+	if (event->arguments)
+		slow_values_capture(&call->values, tracee, event);
+	else
+		call->region_entry = event->entry;
 	tracee_copy_stack(tracee, &call->copy);
 
 	pthread_mutex_lock(&slow->lock);
@@ -274,8 +278,15 @@ static void describe(struct slow_calls *slow, struct slow_call *call, const char
 	call->is_described = true;
 	if (!img)
 		return;
-	call->described.stack = name_stack(&call->stack, name, img, addr);
-	slow_values_describe(&call->values, img, addr, &call->described);
+	if (call->region_entry) {
+		/* The thread has left the region, so show the stack as it was on the way in. */
+		if (call->stack.depth)
+			call->stack.frames[0].pc = call->region_entry;
+		call->described.stack = stack_name(&call->stack, true);
+	} else {
+		call->described.stack = name_stack(&call->stack, name, img, addr);
+		slow_values_describe(&call->values, img, addr, &call->described);
+	}
 	image_close(img);
 	stack_free(&call->stack);
 }

@@ -55,6 +55,7 @@ static void on_placed(void *context, const struct consumer *consumer, const stru
 		struct verdict old = row->verdict;
 
 		row->verdict.engine |= verdict->engine;
+		row->lacks_probe |= row->region && verdict->engine == PROBE_NONE;
 		if (verdict->reason)
 			row->verdict.reason = verdict->reason;
 		if (old.engine != row->verdict.engine || old.reason != row->verdict.reason)
@@ -116,7 +117,8 @@ static void free_row(struct timing_row *row)
 	free(row->symbol);
 	free(row->alias);
 	free(row->location);
-	free(row->inlined_in);
+	free(row->unseen_copies);
+	region_free(row->region);
 	vec_free(&row->requests);
 	vec_free(&row->exact_requests);
 	histogram_free(&row->figures.histogram);
@@ -293,6 +295,16 @@ void timing_touch(struct timing *timing, uint32_t id)
 	if (row)
 		row->version = timing->version;
 	pthread_mutex_unlock(&timing->lock);
+}
+
+bool timing_row_has_function(struct timing *timing, uint32_t id)
+{
+	pthread_mutex_lock(&timing->lock);
+	const struct timing_row *row = timing_row(timing, id);
+	bool has_function = row && row->has_function;
+
+	pthread_mutex_unlock(&timing->lock);
+	return has_function;
 }
 
 struct image *timing_row_image(struct timing *timing, uint32_t id, uint64_t *addr)

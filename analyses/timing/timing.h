@@ -26,6 +26,7 @@ struct timing_options {
 	uint64_t slower_ns;          /* every row's first slow-call threshold, or 0 for none */
 	double max_overhead_percent; /* pause probes to stay below it; with 0, only warn */
 	bool retries; /* resume paused probes once the average overhead is below the limit again */
+	bool inlined; /* probe every inlined copy of the functions too */
 	bool native;  /* stacks show the runtimes' own frames */
 };
 
@@ -136,7 +137,10 @@ struct timing_slow_call {
 	uint32_t id; /* of a row that exists */
 	uint64_t duration_ns;
 	uint64_t arguments; /* the address of its struct saved_arguments, in the target */
-	uint64_t float_result;
+	union {
+		uint64_t float_result;
+		uint64_t entry; /* where a region was entered; its `arguments` are 0 */
+	};
 	uint64_t started_ticks, ended_ticks;
 	const struct entry_copies *copies; /* in the arena, which the target can write; or NULL */
 };
@@ -159,6 +163,9 @@ void timing_touch(struct timing *timing, uint32_t id);
 
 /* Lets go of the files that no process has any more. For the event loop. */
 void timing_close_retired_files(struct timing *timing);
+
+/* False if the row stands only for lines or inlined copies. For any thread. */
+bool timing_row_has_function(struct timing *timing, uint32_t id);
 
 /* A row's file, which the caller closes, and its address there; NULL if there is no such row, or
  * no process has that file any more. For any thread. */

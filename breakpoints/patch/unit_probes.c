@@ -8,15 +8,36 @@
 struct draft {
 	struct hook hook;
 	const struct unit_exit *exit; /* that it is on, or NULL */
+	const struct want *want;      /* on an edge, that it is for; or NULL */
 };
 
 typedef VEC(struct draft) draft_vec;
 
+/* At one point, a function's entry comes first and its exit last. Between them regions are left,
+ * the innermost first, and then entered or handed over, the outermost first. */
+static int64_t turn_of(const struct draft *draft)
+{
+	if (!draft->want)
+		return draft->exit ? INT64_MAX : INT64_MIN;
+	const struct edge_probe *edge = &draft->want->edge;
+
+	if (edge->action == REGION_LEAVE || edge->action == REGION_ABANDON)
+		return edge->size;
+	return (INT64_C(1) << 40) - edge->size;
+}
+
 static int by_place(const void *left, const void *right)
 {
-	const struct hook *a = left, *b = right;
+	const struct draft *a = left, *b = right;
 
-	return a->addr != b->addr ? COMPARE(a->addr, b->addr) : COMPARE(a->point, b->point);
+	return COMPARE(a->hook.addr, b->hook.addr) ?: COMPARE(a->hook.point, b->hook.point)
+	       ?: COMPARE(turn_of(a), turn_of(b)) ?: COMPARE((uintptr_t)a->want, (uintptr_t)b->want);
+}
+
+static bool share_hook(const struct draft *a, const struct draft *b)
+{
+	return !a->want && !b->want && a->hook.addr == b->hook.addr &&
+	       a->hook.point == b->hook.point;
 }
 
 static draft_vec draft_hooks(const struct demand *demand)
@@ -28,7 +49,11 @@ static draft_vec draft_hooks(const struct demand *demand)
 		vec_push(&drafts,
 		         (struct draft){.hook = {demand->unit->addr, HOOK_BEFORE, 0, WAY_GENERAL}});
 	vec_foreach (want, &demand->wants) {
-		if (want_needs_frame(demand->unit, want) || want->consumer.moment == ON_ENTRY)
+		if (want_is_on_edge(want))
+			vec_push(&drafts,
+			         (struct draft){{want->addr, want_point(want), 0, WAY_GENERAL},
+			                        .want = want});
+		else if (want_needs_frame(demand->unit, want) || want->consumer.moment == ON_ENTRY)
 			vec_push(&drafts,
 			         (struct draft){.hook = {want->addr, HOOK_ENTRY, 0, WAY_GENERAL}});
 		else if (want->consumer.moment == ON_INSTRUCTION)
@@ -41,11 +66,11 @@ static draft_vec draft_hooks(const struct demand *demand)
 
 		if (exit->kind != EXIT_PART)
 			vec_push(&drafts,
-			         (struct draft){{exit->addr, point, 0, WAY_GENERAL}, exit});
+			         (struct draft){{exit->addr, point, 0, WAY_GENERAL}, .exit = exit});
 	}
 	vec_sort(&drafts, by_place);
 	vec_foreach (draft, &drafts)
-		if (!kept || by_place(draft, &drafts.items[kept - 1]))
+		if (!kept || !share_hook(draft, &drafts.items[kept - 1]))
 			drafts.items[kept++] = *draft;
 	drafts.count = kept;
 	return drafts;
@@ -98,8 +123,11 @@ struct trampoline *unit_probes_make(struct demands *demands, uint64_t unit,
 
 		if (!window || lacks_partner(demand, &plan, &draft->hook))
 			continue;
-		struct site *site = site_make(demands, demand, &draft->hook, draft->exit,
-		                              window->diversion == DIVERT_TRAP);
+		bool trapped = window->diversion == DIVERT_TRAP;
+		struct site *site =
+		        draft->want
+		                ? site_make_on_edge(demands, demand, draft->want, trapped)
+		                : site_make(demands, demand, &draft->hook, draft->exit, trapped);
 
 		draft->hook.site = agent_mapping_add_site(agent_mapping, site);
 		draft->hook.way = site_way(site);

@@ -135,6 +135,12 @@ static bool wants_return(const struct want *want)
 	return want_is_timing(want) || want->consumer.moment == ON_RETURN;
 }
 
+static bool wants_exits(const struct want *want)
+{
+	return wants_return(want) ||
+	       (want->consumer.kind == CONSUMER_TIMING && want->edge.action == REGION_HAND_OVER);
+}
+
 bool want_needs_frame(const struct unit *unit, const struct want *want)
 {
 	if (!wants_return(want))
@@ -215,7 +221,7 @@ bool demands_leave_out(struct demands *demands, const struct want *want)
 		return true;
 	return ((want->all_or_none || want_needs_site(demand->unit, want)) &&
 	        site_needs_trap(demands, want->addr)) ||
-	       ((want->all_or_none || wants_return(want)) && exits_need_trap(demands, demand));
+	       ((want->all_or_none || wants_exits(want)) && exits_need_trap(demands, demand));
 }
 
 bool demands_add(struct demands *demands, const struct want *want)
@@ -226,7 +232,7 @@ bool demands_add(struct demands *demands, const struct want *want)
 		return false;
 	vec_push(&demand->wants, *want);
 	vec_push(&demands->dirty, demand->unit->addr);
-	if (wants_return(want))
+	if (wants_exits(want))
 		want_exits(demands, demand, want->may_trap);
 	if (want->at_tail_callee_returns)
 		copy_to_tail_callees(demands, demand, *want);
@@ -285,7 +291,8 @@ bool demands_has_frame(const struct demands *demands, uint64_t unit, uint64_t en
 
 	if (demand)
 		vec_foreach (want, &demand->wants)
-			if (want->addr == entry && want_needs_frame(demand->unit, want))
+			if (want->addr == entry && (want->edge.action == REGION_ENTER ||
+			                            want_needs_frame(demand->unit, want)))
 				return true;
 	return false;
 }
@@ -316,8 +323,9 @@ uint64_t demands_key(const struct demands *demands, uint64_t unit)
 	uint64_t key = 4U * demand->handler + 2U * demand->fragment + demand->exits;
 
 	vec_foreach (want, &demand->wants) {
-		const uint64_t fields[] = {want->addr, want->instance, want->consumer.moment,
-		                           want->consumer.id, want->paired};
+		const uint64_t fields[] = {want->addr,        want->instance, want->consumer.moment,
+		                           want->consumer.id, want->paired,   want->edge.point,
+		                           want->edge.action};
 
 		key = map_hash(fields, sizeof(fields), key);
 	}
@@ -383,7 +391,7 @@ struct verdict demands_verdict(struct demands *demands, const struct map *trampo
 	if (want_needs_site(unit, want) &&
 	    !trampoline_copy_of(trampoline, want->addr + demands->bias, false))
 		verdict.engine = PROBE_NONE;
-	else if (wants_return(want))
+	else if (wants_exits(want))
 		add_verdicts(demands, trampolines, demand, &verdict);
 	return verdict;
 }

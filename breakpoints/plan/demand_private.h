@@ -16,13 +16,27 @@ struct demand {
 	unsigned visit;      /* the last search that came here */
 };
 
+/* Such a want has a hook and a site to itself. */
+static inline bool want_is_on_edge(const struct want *want)
+{
+	return want->edge.action != REGION_NONE;
+}
+
+/* Whether it times a whole function. */
 static inline bool want_is_timing(const struct want *want)
 {
-	return want->consumer.kind == CONSUMER_TIMING;
+	return want->consumer.kind == CONSUMER_TIMING && !want_is_on_edge(want);
 }
 
 static inline enum hook_point want_point(const struct want *want)
 {
+	static const enum hook_point points[] = {[POINT_ARRIVAL] = HOOK_ENTRY,
+	                                         [POINT_BEFORE] = HOOK_BEFORE,
+	                                         [POINT_TAKEN] = HOOK_LEAVE,
+	                                         [POINT_AFTER] = HOOK_AFTER};
+
+	if (want_is_on_edge(want))
+		return points[want->edge.point];
 	return want->fires_after ? HOOK_AFTER : HOOK_BEFORE;
 }
 

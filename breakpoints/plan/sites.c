@@ -1,6 +1,11 @@
 #include "breakpoints/plan/sites.h"
 
 #include "base/mem.h"
+#include "symbols/registers.h"
+
+enum {
+	TAG_STRIDE = 4951 /* between the slots of a region, so that those of two hardly ever meet */
+};
 
 static void add_consumer(struct site *site, const struct want *want, bool fires_here)
 {
@@ -14,7 +19,7 @@ static void describe_entry(const struct demand *demand, uint64_t addr, struct si
 {
 	site->kind = SITE_ENTRY;
 	vec_foreach (want, &demand->wants) {
-		if (want->addr != addr)
+		if (want->addr != addr || want_is_on_edge(want))
 			continue;
 		if (want_needs_frame(demand->unit, want))
 			site->flags |= SITE_FRAME | (want->paired ? SITE_ARGUMENTS : 0);
@@ -90,7 +95,7 @@ struct site *site_make(const struct demands *demands, const struct demand *deman
 		if (demand->handler && !exit && hook->addr == unit->addr)
 			site->flags |= SITE_HANDLER;
 		vec_foreach (want, &demand->wants)
-			if (!want_is_timing(want) &&
+			if (!want_is_timing(want) && !want_is_on_edge(want) &&
 			    (exit ? want->consumer.moment == ON_RETURN
 			          : want->consumer.moment == ON_INSTRUCTION &&
 			                     want->addr == hook->addr &&
@@ -99,5 +104,39 @@ struct site *site_make(const struct demands *demands, const struct demand *deman
 	}
 	if (!trapped && is_frameless(site))
 		site->flags |= SITE_FRAMELESS;
+	return site;
+}
+
+static void describe_region(const struct unit *unit, const struct want *want, struct site *site)
+{
+	const struct edge_probe *edge = &want->edge;
+
+	site->kind = SITE_REGION_COUNT + edge->action - REGION_COUNT;
+	site->function = want->consumer.id < FUNCTION_LIMIT ? want->consumer.id : 0;
+	site->tag = site->function + (uint64_t)edge->slot * TAG_STRIDE;
+	site->operand = (struct site_operand){(uint64_t)(int64_t)edge->offset, edge->base,
+	                                      NO_REGISTER, 0, edge->is_indirect};
+	if (edge->action == REGION_ENTER && want->paired)
+		site->flags |= SITE_ARGUMENTS;
+	if (edge->action != REGION_COUNT && edge->base != register_from_dwarf(REGISTER_SP))
+		site->flags |= SITE_GENERAL;
+	if (unit->on_goroutine)
+		site->flags |= SITE_GENERAL | SITE_GOROUTINE;
+}
+
+struct site *site_make_on_edge(const struct demands *demands, const struct demand *demand,
+                               const struct want *want, bool trapped)
+{
+	struct site *site = mem_zalloc(sizeof(*site) + sizeof(site->consumers[0]));
+
+	site->kind = SITE_INSTRUCTION;
+	site->start = demand->unit->addr + demands->bias;
+	site->end = site->start + demand->unit->size;
+	site->address = want->addr + demands->bias;
+	site->flags = trapped ? SITE_GENERAL : 0;
+	if (want->consumer.kind == CONSUMER_TIMING)
+		describe_region(demand->unit, want, site);
+	else
+		add_consumer(site, want, true);
 	return site;
 }

@@ -7,5 +7,9 @@
 struct site *site_make(const struct demands *demands, const struct demand *demand,
                        const struct hook *hook, const struct unit_exit *exit, bool trapped);
 
+/* The same for the hook of a want that is on an edge. */
+struct site *site_make_on_edge(const struct demands *demands, const struct demand *demand,
+                               const struct want *want, bool trapped);
+
 /* The cheapest way into the agent that can serve the site. */
 enum hook_way site_way(const struct site *site);

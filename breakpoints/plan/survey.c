@@ -3,6 +3,7 @@
 #include "base/mem.h"
 #include "breakpoints/code/code_private.h"
 #include "breakpoints/plan/plan.h"
+#include "breakpoints/plan/want.h"
 
 struct survey {
 	struct code *code;
@@ -129,6 +130,44 @@ struct verdict survey_function(struct survey *survey, uint64_t addr)
 	return verdict;
 }
 
+struct verdict survey_edges(struct survey *survey, const struct edge_probe *probes, size_t count)
+{
+	VEC(struct plan_site) sites = {0};
+	struct verdict verdict = {PROBE_NONE, NULL};
+	const char *left = NULL;
+	size_t kept = 0;
+
+	for (size_t i = 0; i < count; i++)
+		vec_push(&sites, (struct plan_site){probes[i].addr,
+		                                    probes[i].point == POINT_ARRIVAL, NULL});
+	vec_sort(&sites, address_compare);
+	vec_foreach (site, &sites) {
+		if (kept && sites.items[kept - 1].addr == site->addr)
+			sites.items[kept - 1].is_entry |= site->is_entry;
+		else
+			sites.items[kept++] = *site;
+	}
+	for (size_t first = 0, end; first < kept; first = end) {
+		const struct unit *unit = code_unit_at(survey->code, sites.items[first].addr);
+
+		for (end = first + 1;
+		     end < kept && unit && body_holds(body_of(unit), sites.items[end].addr);)
+			end++;
+		if (unit)
+			verdict_add(&verdict,
+			            try_sites(survey, unit, sites.items + first, end - first));
+	}
+	for (size_t i = 0; i < kept; i++)
+		left = left ?: sites.items[i].left;
+	vec_free(&sites);
+	return left ? (struct verdict){PROBE_NONE, left} : verdict;
+}
+
+struct code *survey_code(struct survey *survey)
+{
+	return survey->code;
+}
+
 static const struct relocation *slot_relocation(struct survey *survey, uint64_t slot)
 {
 	if (!survey->slots.count) {
@@ -196,6 +235,19 @@ void survey_callees(struct survey *survey, uint64_t addr, callee_vec *out)
 		}
 	map_free(&seen);
 	vec_free(&units);
+}
+
+const char *survey_callee_name(struct survey *survey, uint64_t addr)
+{
+	const struct unit *unit = code_unit_at(survey->code, addr);
+	const struct step *step = unit ? listing_step_at(body_of(unit), addr) : NULL;
+	struct callee callee;
+
+	if (!step || !find_callee(survey, body_of(unit), step, &callee))
+		return NULL;
+	const struct code_range *range = image_range_at(survey->code->img, callee.addr);
+
+	return range && range->symbol ? range->symbol->name : callee.symbol;
 }
 
 void survey_instructions(struct survey *survey, uint64_t addr, survey_instruction_vec *out)

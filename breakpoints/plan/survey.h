@@ -6,6 +6,8 @@
 #include "base/vec.h"
 #include "breakpoints/plan/verdict.h"
 
+struct code;
+struct edge_probe;
 struct image;
 struct survey;
 
@@ -23,6 +25,11 @@ struct verdict survey_function(struct survey *survey, uint64_t addr);
  * together. The port supplies it. */
 struct verdict survey_ifunc(struct survey *survey, struct image *img, uint64_t addr);
 
+/* How the probes of a region would be planted. The engine is PROBE_NONE if any would not. */
+struct verdict survey_edges(struct survey *survey, const struct edge_probe *probes, size_t count);
+
+struct code *survey_code(struct survey *survey); /* borrowed */
+
 /* A function that another one calls or tail-calls, by address or through a GOT slot. */
 struct callee {
 	uint64_t addr;      /* in this image, or 0 */
@@ -34,6 +41,9 @@ typedef VEC(struct callee) callee_vec;
 
 /* Appends each callee of the function at addr once. Calls through pointers are left out. */
 void survey_callees(struct survey *survey, uint64_t addr, callee_vec *out);
+
+/* The raw name of the function that the instruction at addr calls or jumps to, or NULL. */
+const char *survey_callee_name(struct survey *survey, uint64_t addr);
 
 /* An instruction, for probes by offset. */
 struct survey_instruction {

@@ -52,6 +52,7 @@ static const struct probe_costs no_costs;
 #define place_clock(at) firing_of(at)->ticks
 #define place_ticks_to_ns(at, ticks) engine_ticks_to_ns(firing_of(at)->space->engine, ticks)
 #include "agent/pairing.h"
+#include "agent/regions.h"
 
 bool agentless_begin(struct space *space, struct error *err)
 {
@@ -113,7 +114,13 @@ static void fire(void *context, uint32_t offset, const struct cpu *cpu)
 	at.return_address = peek(firing->tracee, return_address_place(cpu_sp(cpu)));
 	if (site->flags & SITE_GOROUTINE)
 		key_by_goroutine(&at, &regs);
-	if (site->kind == SITE_ENTRY) {
+	if (site_is_region(site)) {
+		region_locate(&at, cpu_sp(cpu), site_operand_sum(&site->operand, &regs));
+		if (site->kind == SITE_REGION_ENTER)
+			region_enter(&at, offset);
+		else
+			region_pass(&at, firing->ticks, NULL);
+	} else if (site->kind == SITE_ENTRY) {
 		if ((site->flags & SITE_FRAME) && (frame = open_call(&at, offset)))
 			start_call(&at, frame);
 	} else if ((frame = chain_at_exit(&at)) &&

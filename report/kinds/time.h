@@ -57,6 +57,9 @@ struct report_function {
 	uint64_t address; /* at link time, so that it is the same in every run */
 	uint64_t id;      /* the running trace's handle on this row, for the viewer */
 	bool from_glob;   /* only a wildcard matched it, so text hides it if uncalled */
+	bool inlined;     /* it counts the function's inlined copies */
+	bool untimed;     /* some or all of its calls were only counted */
+	bool approximate; /* `calls` may not be what the source would count; the note says why */
 	bool paused;      /* at the time of the report */
 	enum report_engine engine;
 	char *reason; /* why the engine is not jump */

@@ -49,6 +49,10 @@ static void describe_state(struct buffer *remarks, const struct report_function 
 {
 	if (is_on_traps(function))
 		add_remark(remarks, report_engine_name(function->engine), "");
+	if (function->inlined)
+		add_remark(remarks, "inlined", "");
+	if (function->untimed && function->returns)
+		add_remark(remarks, text_count(function->returns).text, " timed");
 	if (function->in_flight.count)
 		add_remark(remarks, text_count(function->in_flight.count).text, " in flight");
 	if (function->abandoned)
@@ -72,6 +76,16 @@ static void add_total(struct table *table, const struct report_function *functio
 	buffer_free(&cell);
 }
 
+static void add_calls(struct table *table, const struct report_function *function)
+{
+	struct buffer cell = {0};
+
+	buffer_printf(&cell, "%s%s", function->approximate ? "~" : "",
+	              text_count(function->calls).text);
+	table_add(table, buffer_text(&cell));
+	buffer_free(&cell);
+}
+
 static void add_row(struct table *table, const struct report_function *function, bool with_object)
 {
 	const uint64_t times_ns[] = {
@@ -84,7 +98,7 @@ static void add_row(struct table *table, const struct report_function *function,
 	struct buffer state = {0};
 
 	table_add(table, function->name);
-	table_add(table, text_count(function->calls).text);
+	add_calls(table, function);
 	add_total(table, function);
 	for (size_t i = 0; i < ARRAY_SIZE(times_ns); i++)
 		table_add(table, function->returns ? text_duration(times_ns[i]).text : "-");
@@ -133,7 +147,8 @@ static void print_title(const struct page *page, const struct report_function *f
 		buffer_printf(&title, "  %s", function->object);
 	if (function->location)
 		buffer_printf(&title, "  %s", function->location);
-	buffer_printf(&title, "  %s", counted(function->calls, "call").text);
+	buffer_printf(&title, "  %s%s", function->approximate ? "~" : "",
+	              counted(function->calls, "call").text);
 	if (function->returns != function->calls)
 		buffer_printf(&title, ", %s timed", text_count(function->returns).text);
 	if (function->abandoned)

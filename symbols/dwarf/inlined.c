@@ -1,16 +1,32 @@
 /* Finds the functions that the compiler copied into their callers. */
-#include "symbols/dwarf/debug_private.h"
+#include "symbols/dwarf/inlined.h"
 
 #include "base/buffer.h"
 #include "base/macros.h"
+#include "base/mem.h"
 #include "symbols/demangle.h"
+#include "symbols/dwarf/debug_private.h"
+#include "symbols/dwarf/inlined_private.h"
+
+enum {
+	LONGEST_INLINE_STRING =
+	        3 /* gcc keeps a name in its entry if an offset would be no shorter */
+};
+
+/* One function that an origin was inlined in. */
+struct host {
+	uint64_t origin; /* its index */
+	uint64_t addr;
+};
 
 struct walk {
 	struct dict with_code; /* the origins that have code of their own */
 	struct dict pairs;     /* of a caller, and the index of an origin that was inlined there */
+	struct map described;  /* by a function's address: the unit whose copies in it count */
+	VEC(struct host) hosts;
 };
 
-static const char *raw_name(Dwarf_Die *die)
+const char *inlined_name(Dwarf_Die *die)
 {
 	Dwarf_Attribute found;
 	const char *name = dwarf_formstring(dwarf_attr_integrate(die, DW_AT_linkage_name, &found));
@@ -23,10 +39,10 @@ static const char *raw_name(Dwarf_Die *die)
  * static function of one name. The name and the line tell which are the same. */
 static struct dict_key origin_key(Dwarf_Die *die)
 {
-	return dict_text(raw_name(die), die_number(die, DW_AT_decl_line, 0));
+	return dict_text(inlined_name(die), die_number(die, DW_AT_decl_line, 0));
 }
 
-static uint64_t first_address(Dwarf_Die *die)
+uint64_t die_first_address(Dwarf_Die *die)
 {
 	Dwarf_Addr base, start, end;
 
@@ -35,41 +51,73 @@ static uint64_t first_address(Dwarf_Die *die)
 	return 0;
 }
 
-static const char *caller_name(struct image *img, uint64_t addr)
+static const struct code_range *caller_of(struct image *img, uint64_t addr)
 {
 	const struct code_range *range = image_range_at(img, addr);
 
-	if (range && range->owner)
-		range = image_range_at(img, range->owner);
-	return range && range->symbol ? range->symbol->name : NULL;
+	return range && range->owner ? image_range_at(img, range->owner) : range;
 }
 
-/* When gcc splits a part off a function and then inlines it again, DWARF shows the function as
- * inlined in itself. The two may go by different aliases. */
-static bool is_own_part(struct image *img, Dwarf_Die *die, const char *caller)
+bool inlined_may_be_own_part(Dwarf_Die *die)
 {
 	return die_number(die, DW_AT_call_line, 0) == die_number(die, DW_AT_decl_line, 0) &&
-	       (!strcmp(caller, raw_name(die)) ||
-	        image_lookup(img, caller) == image_lookup(img, raw_name(die)));
+	       die_number(die, DW_AT_call_column, 0) == die_number(die, DW_AT_decl_column, 0);
+}
+
+/* The part and the function may go by different aliases. */
+static bool is_own_part(struct image *img, Dwarf_Die *die, const char *caller)
+{
+	return inlined_may_be_own_part(die) &&
+	       (!strcmp(caller, inlined_name(die)) ||
+	        image_lookup(img, caller) == image_lookup(img, inlined_name(die)));
+}
+
+static bool starts_with(const char *text, const char *prefix)
+{
+	return !strncmp(text, prefix, strlen(prefix));
+}
+
+static struct inlined_copies *describe_origin(struct debug_info *info, Dwarf_Die *die)
+{
+	Dwarf_Die result;
+	struct inlined_copies copies = {.entry_name = inlined_name(die),
+	                                .line = (unsigned)die_number(die, DW_AT_decl_line, 0),
+	                                .is_async_body = starts_with(die_name(die), "{async_fn#"),
+	                                .creates_future =
+	                                        die_reference(die, DW_AT_type, &result) &&
+	                                        starts_with(die_name(&result), "{async_fn_env#")};
+
+	return debug_keep(info, mem_dup(&copies, sizeof(copies)));
 }
 
 static void add_copy(struct debug_info *info, struct walk *walk, Dwarf_Die *die)
 {
-	const char *caller = caller_name(info->img, first_address(die));
+	const struct code_range *host = caller_of(info->img, die_first_address(die));
+	const char *caller = host && host->symbol ? host->symbol->name : NULL;
 
-	if (!caller || !*raw_name(die) || is_own_part(info->img, die, caller))
+	if (!caller || !*inlined_name(die) || is_own_part(info->img, die, caller))
 		return;
-	size_t index = dict_add(&info->inlined_origins, origin_key(die))->index;
+	/* Each unit that had a function from a header may describe the one that the linker kept. */
+	if (!map_get(&walk->described, host->addr))
+		map_put(&walk->described, host->addr, die->cu);
+	if (map_get(&walk->described, host->addr) != die->cu)
+		return;
+	struct dict_entry *origin = dict_add(&info->inlined_origins, origin_key(die));
+	size_t index = origin->index;
 	struct dict_entry *pair =
-	        dict_add(&walk->pairs, (struct dict_key){&caller, sizeof(caller), index});
+	        dict_add(&walk->pairs, (struct dict_key){&host->addr, sizeof(host->addr), index});
 
+	if (!origin->value) {
+		origin->value = describe_origin(info, die);
+		vec_push(&info->inlined, (struct inlined_function){.raw = inlined_name(die)});
+	}
+	struct inlined_function *function = &info->inlined.items[index];
+
+	((struct inlined_copies *)origin->value)->count += !inlined_may_be_own_part(die);
 	if (pair->value)
 		return;
 	pair->value = walk;
-	if (index == info->inlined.count)
-		vec_push(&info->inlined, (struct inlined_function){.raw = raw_name(die)});
-	struct inlined_function *function = &info->inlined.items[index];
-
+	vec_push(&walk->hosts, (struct host){index, host->addr});
 	if (function->caller_count < INLINED_CALLERS_KEPT)
 		function->callers[function->caller_count] = caller;
 	function->caller_count++;
@@ -81,9 +129,27 @@ static bool visit(struct debug_info *info, Dwarf_Die *die, void *context)
 
 	if (dwarf_tag(die) == DW_TAG_inlined_subroutine)
 		add_copy(info, walk, die);
-	else if (dwarf_tag(die) == DW_TAG_subprogram && first_address(die))
+	else if (dwarf_tag(die) == DW_TAG_subprogram && die_first_address(die))
 		dict_add(&walk->with_code, origin_key(die));
 	return true;
+}
+
+static struct inlined_copies *copies_at(const struct debug_info *info, size_t index)
+{
+	return info->inlined_origins.entries.items[index]->value;
+}
+
+static void keep_hosts(struct debug_info *info, const struct walk *walk)
+{
+	uint64_t *all = debug_keep(info, mem_array(walk->hosts.count + 1, sizeof(*all)));
+
+	for (size_t i = 0; i < info->inlined.count; all += info->inlined.items[i++].caller_count)
+		copies_at(info, i)->hosts = all;
+	vec_foreach (host, &walk->hosts) {
+		struct inlined_copies *copies = copies_at(info, host->origin);
+
+		copies->hosts[copies->host_count++] = host->addr;
+	}
 }
 
 static struct debug_info *lock_index(struct image *img)
@@ -102,8 +168,10 @@ static struct debug_info *lock_index(struct image *img)
 		function->has_own_code =
 		        dict_find(&walk.with_code,
 		                  (struct dict_key){origin->bytes, origin->size, origin->tag});
-		origin->value = function;
 	}
+	keep_hosts(info, &walk);
+	vec_free(&walk.hosts);
+	map_free(&walk.described);
 	dict_free(&walk.with_code);
 	dict_free(&walk.pairs);
 	return info;
@@ -130,11 +198,53 @@ const struct inlined_function *debug_inlined_at(struct image *img, uint64_t addr
 	if (!info)
 		return NULL;
 	if (debug_function_at(info, addr, &die) && lock_index(img)) {
-		function = dict_get(&info->inlined_origins, origin_key(&die));
+		const struct dict_entry *origin =
+		        dict_find(&info->inlined_origins, origin_key(&die));
+
+		function = origin ? &info->inlined.items[origin->index] : NULL;
 		debug_unlock(info);
 	}
 	debug_unlock(info);
 	return function;
+}
+
+const struct inlined_copies *debug_inlined_copies(struct image *img,
+                                                  const struct inlined_function *function)
+{
+	struct debug_info *info = lock_index(img);
+	const struct inlined_copies *copies =
+	        copies_at(info, (size_t)(function - info->inlined.items));
+
+	debug_unlock(info);
+	return copies;
+}
+
+static bool strings_have(const struct dwarf_file *file, const char *word, size_t length)
+{
+	const char *first = file->dwarf ? dwarf_getstring(file->dwarf, 0, NULL) : NULL;
+	Elf_Data *strings = first ? dwarf_file_section_of(file, first) : NULL;
+
+	return strings && memmem(strings->d_buf, strings->d_size, word, length);
+}
+
+/* Short names, Go's, and those of split units are not among the file's strings. */
+bool debug_may_have_word(struct image *img, const char *word, size_t length)
+{
+	struct debug_info *info = debug_lock(img);
+	uint8_t kind;
+
+	if (!info)
+		return false;
+	bool may_have = length <= LONGEST_INLINE_STRING || image_is_go(img) ||
+	                strings_have(&info->file, word, length) ||
+	                strings_have(&info->shared, word, length);
+
+	vec_foreach (unit, &info->units)
+		may_have |=
+		        !dwarf_cu_info(unit->head.cu, NULL, &kind, NULL, NULL, NULL, NULL, NULL) &&
+		        kind == DW_UT_skeleton;
+	debug_unlock(info);
+	return may_have;
 }
 
 char *debug_inlined_callers(const struct inlined_function *function)

@@ -10,6 +10,7 @@
 #include "symbols/dwarf/debug_info.h"
 #include "symbols/go_table.h"
 #include "symbols/image_private.h"
+#include "symbols/lookup/lines.h"
 
 enum {
 	SUGGESTIONS = 4,
@@ -156,10 +157,10 @@ static bool explain_inlined(const struct pattern *pattern, struct image *img, st
 		char *name = demangle_short(functions[i].raw);
 		char *callers = debug_inlined_callers(&functions[i]);
 
-		error_append(err,
-		             ": %s exists only inlined, in %s; trace a caller, or rebuild with "
-		             "-fno-inline",
-		             name, callers);
+		error_append(
+		        err,
+		        ": %s exists only inlined, in %s; sonde time --inlined probes its copies",
+		        name, callers);
 		free(name);
 		free(callers);
 		return true;
@@ -204,6 +205,8 @@ void pattern_explain_miss(const struct pattern *pattern, struct image *const *im
 		explain_java(pattern, images, count, err);
 		return;
 	}
+	if (pattern_explain_lines(pattern, images, count, err))
+		return;
 	for (size_t i = 0; i < count && !first; i++)
 		if (pattern_wants_object(pattern, images[i]->path))
 			first = images[i];

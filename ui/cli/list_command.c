@@ -10,6 +10,7 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "breakpoints/plan/survey.h"
+#include "breakpoints/regions/matching.h"
 #include "report/text/csv.h"
 #include "report/text/table.h"
 #include "symbols/image.h"
@@ -23,8 +24,15 @@ static const char *const engine_names[] = {[PROBE_NONE] = "none",
                                            [PROBE_TRAP] = "trap",
                                            [PROBE_MIXED] = "mixed"};
 
+struct list_config {
+	word_vec words;
+	bool inlined;
+};
+
 struct entry {
 	struct match match;
+	struct region *region; /* or NULL */
+	char *caveat;          /* the region's, or NULL */
 	const char *object;
 	struct verdict verdict;
 };
@@ -36,7 +44,7 @@ struct wanted {
 
 struct listing {
 	image_vec images;
-	bool is_running;
+	bool is_running, wants_inlined;
 	VEC(struct wanted) wanted;
 	VEC(struct entry) entries;
 };
@@ -50,7 +58,23 @@ static int compare_entries(const void *left, const void *right)
 	return order ? order : COMPARE(a->addr, b->addr);
 }
 
-static void list_matches(struct listing *listing, struct image *img, match_vec *matches)
+static struct verdict judge(struct survey *survey, struct image *img,
+                            const struct region_match *found)
+{
+	const struct match *match = &found->match;
+	const struct region *region = found->region;
+	struct verdict verdict = {PROBE_NONE, NULL};
+
+	if (found->has_function)
+		verdict = match->is_ifunc ? survey_ifunc(survey, img, match->addr)
+		                          : survey_function(survey, match->addr);
+	if (region)
+		verdict_add(&verdict,
+		            survey_edges(survey, region->probes.items, region->probes.count));
+	return verdict;
+}
+
+static void list_matches(struct listing *listing, struct image *img, region_match_vec *matches)
 {
 	struct survey *survey = survey_open(img);
 	size_t first = listing->entries.count;
@@ -58,9 +82,10 @@ static void list_matches(struct listing *listing, struct image *img, match_vec *
 
 	if (listing->is_running)
 		survey_as_running(survey);
-	vec_foreach (match, matches) {
+	vec_foreach (found, matches) {
+		struct match *match = &found->match;
 		/* An ifunc and its resolver are two functions at one address. */
-		uint64_t key = 2 * match->addr + match->is_ifunc;
+		uint64_t key = 2 * region_match_key(found) + match->is_ifunc;
 
 		size_t place = (uintptr_t)map_get(&seen, key);
 
@@ -70,10 +95,11 @@ static void list_matches(struct listing *listing, struct image *img, match_vec *
 		}
 		map_put(&seen, key, (void *)(listing->entries.count + 1));
 		vec_push(&listing->entries,
-		         (struct entry){*match, image_name(img),
-		                        match->is_ifunc ? survey_ifunc(survey, img, match->addr)
-		                                        : survey_function(survey, match->addr)});
+		         (struct entry){*match, found->region,
+		                        found->region ? region_caveat(found->region) : NULL,
+		                        image_name(img), judge(survey, img, found)});
 		match->name = NULL;
+		found->region = NULL;
 	}
 	qsort(listing->entries.items + first, listing->entries.count - first, sizeof(struct entry),
 	      compare_entries);
@@ -83,18 +109,21 @@ static void list_matches(struct listing *listing, struct image *img, match_vec *
 
 static void list_image(struct listing *listing, struct image *img)
 {
-	match_vec matches = {0};
+	region_match_vec matches = {0};
+	bool is_program = !listing->is_running || !strstr(image_name(img), ".so");
 
 	vec_foreach (wanted, &listing->wanted) {
 		size_t before = matches.count;
 
-		if (pattern_wants_object(wanted->pattern, image_path(img)))
-			pattern_match(wanted->pattern, img, &matches);
+		region_pattern_match(
+		        wanted->pattern, img, image_path(img),
+		        region_pattern_copies(wanted->pattern, listing->wants_inlined, is_program),
+		        &matches);
 		wanted->matched |= matches.count > before;
 	}
 	if (matches.count)
 		list_matches(listing, img, &matches);
-	matches_free(&matches);
+	region_matches_free(&matches);
 }
 
 /* Whether a trace with the same patterns would leave the function out. */
@@ -111,6 +140,38 @@ static struct text_number address_of(const struct entry *entry)
 	return address;
 }
 
+static void describe_region(const struct entry *entry, json_t *row)
+{
+	const struct region *region = entry->region;
+
+	json_object_set_new(row, "copies", json_integer((json_int_t)region->copies));
+	if (region->is_inlined)
+		json_object_set_new(row, "inlined", json_true());
+	if (region->untimed)
+		json_object_set_new(row, "untimed", json_true());
+	if (region->inexact)
+		json_object_set_new(row, "approximate", json_true());
+	if (entry->caveat)
+		json_object_set_new(row, "note", json_text(entry->caveat));
+}
+
+/* What the text and the CSV give as a reason. The caller frees it. */
+static char *remarks_on(const struct entry *entry)
+{
+	const struct region *region = entry->region;
+	const char *others[] = {entry->verdict.reason, entry->caveat};
+	struct buffer text = {0};
+
+	if (region && (region->is_inlined || region->copies > 1))
+		buffer_printf(&text, "%zu %s%s", region->copies,
+		              region->is_inlined ? "inlined " : "",
+		              region->copies == 1 ? "copy" : "copies");
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+		if (others[i])
+			buffer_printf(&text, "%s%s", text.size ? "; " : "", others[i]);
+	return text.size ? buffer_take(&text) : NULL;
+}
+
 static void render_json(const struct listing *listing, struct buffer *out)
 {
 	buffer_printf(out, "{\"version\":%d,\"kind\":\"list\",\"lost\":0,\"functions\":[",
@@ -125,6 +186,8 @@ static void render_json(const struct listing *listing, struct buffer *out)
 
 		if (is_left_out(entry))
 			json_object_set_new(row, "left_out", json_true());
+		if (entry->region)
+			describe_region(entry, row);
 		if (match->raw && strcmp(match->raw, match->name) != 0)
 			json_object_set_new(row, "symbol", json_text(match->raw));
 		buffer_printf(out, "%s", entry == listing->entries.items ? "" : ",");
@@ -137,11 +200,14 @@ static void render_rows(const struct listing *listing, struct buffer *out)
 {
 	buffer_printf(out, "name,object,address,engine,reason\n");
 	vec_foreach (entry, &listing->entries) {
+		char *remarks = remarks_on(entry);
+
 		csv_text(out, entry->match.name);
 		csv_text(out, entry->object);
 		csv_text(out, address_of(entry).text);
 		csv_text(out, engine_names[entry->verdict.engine]);
-		csv_text(out, entry->verdict.reason);
+		csv_text(out, remarks);
+		free(remarks);
 		csv_end_row(out);
 	}
 }
@@ -170,11 +236,14 @@ static void render_table(const struct listing *listing, unsigned width, struct b
 	size_t counts[ARRAY_SIZE(engine_names)] = {0}, all = listing->entries.count, left_out = 0;
 
 	vec_foreach (entry, &listing->entries) {
+		char *remarks = remarks_on(entry);
+
 		table_add(&table, entry->match.name);
 		table_add(&table, entry->object);
 		table_add(&table, address_of(entry).text);
 		table_add(&table, engine_names[entry->verdict.engine]);
-		table_add(&table, entry->verdict.reason);
+		table_add(&table, remarks);
+		free(remarks);
 		counts[entry->verdict.engine]++;
 		left_out += is_left_out(entry);
 	}
@@ -245,7 +314,8 @@ static int print_listing(const struct options *options, struct listing *listing,
 
 static int list(const struct options *options, struct listing *listing)
 {
-	const word_vec *words = options->config;
+	const struct list_config *config = options->config;
+	const word_vec *words = &config->words;
 	bool of_file = !options_have_target(options);
 	struct error err;
 
@@ -258,6 +328,7 @@ static int list(const struct options *options, struct listing *listing)
 		if (!add_pattern(listing, words->items[i], &err))
 			return say_usage(options->command, "%s", err.message);
 	listing->is_running = !of_file;
+	listing->wants_inlined = config->inlined;
 	if (!listing->wanted.count)
 		add_pattern(listing, "*", NULL);
 	if (of_file ? !objects_add_file(&listing->images, words->items[0], &err)
@@ -275,8 +346,11 @@ static int run_list(const struct options *options)
 	struct listing listing = {0};
 	int status = list(options, &listing);
 
-	vec_foreach (entry, &listing.entries)
+	vec_foreach (entry, &listing.entries) {
 		free(entry->match.name);
+		free(entry->caveat);
+		region_free(entry->region);
+	}
 	vec_free(&listing.entries);
 	vec_foreach (wanted, &listing.wanted)
 		pattern_free(wanted->pattern);
@@ -285,9 +359,16 @@ static int run_list(const struct options *options)
 	return status;
 }
 
-/* The config is only the vector of operands. */
-static const struct option_row operands = {"words", .type = OPTION_WORDS, .value = "FUNCTION"};
-static const struct option_table list_options = {&operands, 1, sizeof(word_vec), NULL};
+#define AT(field) .offset = offsetof(struct list_config, field)
+
+static const struct option_row rows[] = {
+        {"words", .type = OPTION_WORDS, AT(words), .value = "FUNCTION"},
+        {"inlined", .type = OPTION_FLAG, AT(inlined), .help = "list inlined copies too",
+         .manual = "List the functions' [inlined copies](inlined.md#inlined-functions) too."},
+};
+
+static const struct option_table list_options = {rows, ARRAY_SIZE(rows), sizeof(struct list_config),
+                                                 NULL};
 
 const struct command list_command = {
         .name = "list",

@@ -1,4 +1,4 @@
-/* pid: the entry and return of each function, and each of its instructions. */
+/* pid: the entry and return of each function, each of its instructions, and lines. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,9 +10,11 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "breakpoints/plan/survey.h"
+#include "breakpoints/regions/matching.h"
 #include "symbols/demangle.h"
 #include "symbols/dwarf/signature.h"
 #include "symbols/image.h"
+#include "symbols/lookup/lines.h"
 #include "symbols/lookup/pattern.h"
 
 static const struct script_operand return_operands[] = {{.kind = OPERAND_OFFSET},
@@ -142,6 +144,74 @@ static bool is_whole_name(const struct search *search, const struct pattern *pat
 	return *is_whole;
 }
 
+/* Lines are written as parse.c:120, which D takes for a function and a name; or else as the
+ * function parse.c\:120-140, which has an entry and a return. NULL if the description names no
+ * lines. */
+static struct pattern *lines_pattern(const struct script_description *description,
+                                     bool *has_moments)
+{
+	struct pattern *function = function_pattern(description);
+
+	*has_moments = function && pattern_wants_lines_in(function, "") &&
+	               strchr(pattern_function(function), ':');
+	char *text = !function      ? NULL
+	             : *has_moments ? mem_strdup(pattern_function(function))
+	                            : mem_printf("%s:%s", pattern_function(function),
+	                                         description->parts[VM_NAME]);
+	struct pattern *lines = text && strchr(description->parts[VM_FUNCTION], '.')
+	                                ? pattern_parse(text, NULL)
+	                                : NULL;
+
+	free(text);
+	pattern_free(function);
+	if (lines && pattern_wants_lines_in(lines, ""))
+		return lines;
+	pattern_free(lines);
+	return NULL;
+}
+
+static void offer_region(struct search *search, const struct region_match *found, bool has_moments)
+{
+	const char *const *parts = search->description->parts;
+	const struct region *region = found->region;
+
+	vec_foreach (edge, &region->probes) {
+		bool enters = edge->action == REGION_COUNT || edge->action == REGION_ENTER;
+		struct probe probe = {.names = {NULL, NULL, parts[VM_FUNCTION], parts[VM_NAME]},
+		                      .code = {.addr = edge->addr,
+		                               .moment = ON_INSTRUCTION,
+		                               .edge = *edge,
+		                               .is_named = true}};
+
+		probe.code.edge.slot = (uint16_t)(edge - region->probes.items);
+		if (has_moments) {
+			probe.names[VM_FUNCTION] = found->match.name;
+			probe.names[VM_NAME] = enters ? "entry" : "return";
+		}
+		if ((enters ||
+		     (has_moments && !region->untimed && edge->action != REGION_ABANDON)) &&
+		    search_matches(search, VM_NAME, probe.names[VM_NAME]))
+			search_accept(search, &probe);
+	}
+}
+
+static void offer_lines(struct search *search)
+{
+	bool has_moments;
+	struct pattern *pattern = lines_pattern(search->description, &has_moments);
+	region_match_vec matches = {0};
+
+	if (!pattern)
+		return;
+	region_pattern_match(pattern, search->object->image, search->object->path, COPIES_NONE,
+	                     &matches);
+	vec_foreach (found, &matches)
+		if (found->region)
+			offer_region(search, found, has_moments);
+	region_matches_free(&matches);
+	pattern_free(pattern);
+}
+
 static void offer(struct search *search)
 {
 	const struct script_description *description = search->description;
@@ -176,6 +246,8 @@ static void offer(struct search *search)
 	}
 	if (survey)
 		survey_close(survey);
+	if (!matches.count)
+		offer_lines(search);
 	matches_free(&matches);
 	if (pattern)
 		pattern_free(pattern);
@@ -207,7 +279,8 @@ static bool argument(const struct probe *probe, uint64_t index, struct script_ar
 	bool returns = probe->code.moment == ON_RETURN;
 
 	if (probe->code.moment == ON_INSTRUCTION)
-		return error_set(err, "an instruction has no arguments; use uregs[]");
+		return error_set(err, "%s has no arguments; use uregs[]",
+		                 probe->code.edge.action ? "a line" : "an instruction");
 	if (has_go_convention(probe->code.image, probe->names[VM_FUNCTION]))
 		return error_set(err,
 		                 "a Go function's arguments have no types here; use arg0 to arg8");
@@ -261,6 +334,23 @@ static bool can_override(const struct probe *probe)
 	        !has_go_convention(probe->code.image, probe->names[VM_FUNCTION]));
 }
 
+static void explain_lines(const struct pattern *lines, bool has_moments,
+                          struct image *const *images, size_t count, struct error *err)
+{
+	region_match_vec matches = {0};
+	struct error why;
+
+	for (size_t i = 0; i < count && has_moments; i++)
+		region_pattern_match(lines, images[i], image_path(images[i]), COPIES_NONE,
+		                     &matches);
+	if (matches.count)
+		error_append(err, "; its name must be entry or, for a range that sonde time can "
+		                  "time, return");
+	else if (pattern_explain_lines(lines, images, count, &why))
+		error_append(err, ": %s", why.message);
+	region_matches_free(&matches);
+}
+
 static const char *explain(const struct search *search, const probe_object_vec *objects,
                            struct error *err)
 {
@@ -269,6 +359,8 @@ static const char *explain(const struct search *search, const probe_object_vec *
 	VEC(struct image *) images = {0};
 	match_vec matches = {0};
 	const char *tag = "D_PROC_FUNC";
+	bool has_moments;
+	struct pattern *lines = lines_pattern(search->description, &has_moments);
 	struct error why;
 	uint64_t offset;
 
@@ -284,6 +376,8 @@ static const char *explain(const struct search *search, const probe_object_vec *
 		        err,
 		        "; its name must be entry, return, or the offset in hex of an instruction "
 		        "that can be probed, as -l lists them");
+	} else if (lines) {
+		explain_lines(lines, has_moments, images.items, images.count, err);
 	} else if (pattern) {
 		struct pattern *plain = pattern_parse(pattern_function(pattern), NULL);
 
@@ -294,6 +388,7 @@ static const char *explain(const struct search *search, const probe_object_vec *
 	}
 	if (pattern)
 		pattern_free(pattern);
+	pattern_free(lines);
 	matches_free(&matches);
 	vec_free(&images);
 	return tag;

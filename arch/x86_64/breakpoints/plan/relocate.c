@@ -128,24 +128,35 @@ static void emit_call(struct emitter *e, const struct instruction *insn, const u
 	e->out->code.data[modrm] ^= (0x2 ^ 0x4) << 3; /* from call to jmp */
 }
 
+static size_t count_hooks(const struct emitter *e, uint64_t addr, enum hook_point point)
+{
+	size_t count = 0;
+
+	for (const struct hook *hook = e->hook; hook < e->hooks_end && hook->addr <= addr; hook++)
+		count += hook->addr == addr && hook->point == point;
+	return count;
+}
+
 /* A loop, or a branch with a hook on its taken side, goes by way of a long jump. */
 static void emit_detour(struct emitter *e, const struct instruction *insn, const uint8_t *bytes)
 {
-	if (insn->kind == INSTRUCTION_LOOP) {
-		mark(e, MARK_TRANSFER, insn->addr);
-		buffer_add(&e->out->code, bytes, insn->size - 1U);
-		EMIT(e, SHORT_JUMP_SIZE);
-		mark(e, MARK_TRANSFER, insn->addr + insn->size);
-		EMIT(e, OPCODE_SHORT_JUMP, 0);
-	} else {
-		mark(e, MARK_TRANSFER, insn->addr);
-		EMIT(e, 0x70 | (insn->condition ^ 1), 0);
-	}
-	uint32_t start = here(e);
+	uint32_t skipped = (uint32_t)count_hooks(e, insn->addr, HOOK_LEAVE) * HOOK_SIZE + JUMP_SIZE;
+	bool is_short = skipped <= INT8_MAX;
 
+	mark(e, MARK_TRANSFER, insn->addr);
+	if (insn->kind == INSTRUCTION_LOOP) {
+		buffer_add(&e->out->code, bytes, insn->size - 1U);
+		EMIT(e, is_short ? SHORT_JUMP_SIZE : JUMP_SIZE);
+		mark(e, MARK_TRANSFER, insn->addr + insn->size);
+		EMIT(e, is_short ? OPCODE_SHORT_JUMP : OPCODE_JUMP);
+	} else if (is_short) {
+		EMIT(e, 0x70 | (insn->condition ^ 1));
+	} else {
+		EMIT(e, 0x0f, 0x80 | (insn->condition ^ 1));
+	}
+	buffer_add(&e->out->code, &skipped, is_short ? 1 : sizeof(skipped));
 	emit_hooks(e, insn->addr, HOOK_LEAVE, insn->target);
 	emit_jump(e, insn->target);
-	e->out->code.data[start - 1] = (char)(here(e) - start);
 }
 
 static void emit_body(struct emitter *e, const struct instruction *insn, const uint8_t *bytes)

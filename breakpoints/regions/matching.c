@@ -1,0 +1,199 @@
+#include "breakpoints/regions/matching.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/map.h"
+#include "base/mem.h"
+#include "symbols/demangle.h"
+#include "symbols/dwarf/inlined.h"
+#include "symbols/image.h"
+#include "symbols/lookup/lines.h"
+
+struct matcher {
+	const struct pattern *pattern;
+	struct image *img;
+	struct regions *regions; /* opened when first needed */
+	struct map taken;        /* the inlined functions that have a match */
+	region_match_vec *out;
+};
+
+bool region_pattern_wants(const struct pattern *pattern, const char *path)
+{
+	return pattern_wants_object(pattern, path) || pattern_wants_lines_in(pattern, path);
+}
+
+/* A library may have a private function of any name, so it is searched only if it is named. */
+enum copies_wanted region_pattern_copies(const struct pattern *pattern, bool wants_all,
+                                         bool is_program)
+{
+	if (wants_all)
+		return COPIES_ALL;
+	return is_program || pattern_function(pattern) != pattern_text(pattern) ? COPIES_IF_ONLY
+	                                                                        : COPIES_NONE;
+}
+
+static struct regions *regions_of(struct matcher *matcher)
+{
+	if (!matcher->regions)
+		matcher->regions = regions_open(matcher->img);
+	return matcher->regions;
+}
+
+static void match_lines(struct matcher *matcher)
+{
+	struct line_range lines;
+
+	if (!debug_info_exists(matcher->img) || !pattern_lines(matcher->pattern, &lines))
+		return;
+	struct region *region = region_of_lines(regions_of(matcher), &lines);
+
+	if (region)
+		vec_push(matcher->out,
+		         (struct region_match){{.addr = region->addr,
+		                                .name = mem_strdup(pattern_text(matcher->pattern)),
+		                                .is_exact = true},
+		                               .region = region});
+	free((char *)lines.file);
+}
+
+static void add_function(struct matcher *matcher, struct match *match, bool with_copies)
+{
+	const struct inlined_function *function =
+	        with_copies && !match->is_ifunc ? debug_inlined_at(matcher->img, match->addr)
+	                                        : NULL;
+	struct region *region = NULL;
+
+	/* A part that was split off is called from the copies, which are counted already. */
+	if (function && match->is_part)
+		return;
+	if (function && !map_get(&matcher->taken, (uintptr_t)function)) {
+		map_put(&matcher->taken, (uintptr_t)function, matcher);
+		region = region_of_copies(regions_of(matcher),
+		                          debug_inlined_copies(matcher->img, function));
+	}
+	vec_push(matcher->out, (struct region_match){*match, true, region});
+	*match = (struct match){0};
+}
+
+static enum name_fit fit_of(const struct matcher *matcher, const struct inlined_function *function)
+{
+	const struct inlined_copies *copies = debug_inlined_copies(matcher->img, function);
+	const struct pattern *pattern = matcher->pattern;
+
+	if (copies->creates_future)
+		return FIT_NONE;
+	enum name_fit fit =
+	        copies->is_async_body ? pattern_fit_async(pattern, function->raw) : FIT_NONE;
+
+	return fit ?: pattern_fit(pattern, function->raw);
+}
+
+static void add_copies(struct matcher *matcher, const struct inlined_function *function,
+                       enum name_fit fit)
+{
+	const struct inlined_copies *copies = debug_inlined_copies(matcher->img, function);
+	struct region *region = region_of_copies(regions_of(matcher), copies);
+
+	if (!region)
+		return;
+	struct match match = {.addr = region->addr,
+	                      .name = demangle_function(function->raw),
+	                      .raw = function->raw,
+	                      .is_partial = fit == FIT_PARTIAL};
+
+	match.is_exact = !pattern_is_glob(matcher->pattern) ||
+	                 !strcmp(match.name, pattern_function(matcher->pattern));
+	if (copies->is_async_body)
+		match.note = mem_strdup("an async fn: each call is one resumption");
+	vec_push(matcher->out, (struct region_match){match, .region = region});
+}
+
+/* A whole name wins over those that only end in the pattern. */
+static void add_only_inlined(struct matcher *matcher, enum name_fit best)
+{
+	size_t count;
+	const struct inlined_function *all = debug_inlined_functions(matcher->img, &count);
+	uint8_t *fits = mem_zalloc(count + 1);
+
+	for (size_t i = 0; i < count; i++) {
+		fits[i] = fit_of(matcher, &all[i]);
+		best = MAX_OF(best, fits[i]);
+	}
+	for (size_t i = 0; i < count; i++)
+		if (fits[i] && fits[i] == best && !map_get(&matcher->taken, (uintptr_t)&all[i]))
+			add_copies(matcher, &all[i], best);
+	free(fits);
+}
+
+/* Listing the inlined functions takes a walk through all of the DWARF. So first see whether the
+ * name is just one that the file imports, or is not in the DWARF at all. */
+static bool may_be_only_inlined(const struct pattern *pattern, struct image *img)
+{
+	const char *name = pattern_function(pattern);
+	size_t count, end = strcspn(name, "<(");
+
+	if (!debug_info_exists(img) || (pattern_is_glob(pattern) && !strchr(name, '(')) ||
+	    isdigit((unsigned char)*name))
+		return false;
+	const struct relocation *relocations = image_relocations(img, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (relocations[i].symbol && !relocations[i].symbol_addr &&
+		    pattern_matches_name(pattern, relocations[i].symbol))
+			return false;
+	size_t start = end;
+
+	while (start && (isalnum((unsigned char)name[start - 1]) || name[start - 1] == '_'))
+		start--;
+	return debug_may_have_word(img, name + start, end - start);
+}
+
+void region_pattern_match(const struct pattern *pattern, struct image *img, const char *path,
+                          enum copies_wanted copies, region_match_vec *out)
+{
+	struct matcher matcher = {.pattern = pattern, .img = img, .out = out};
+	bool names_lines = pattern_wants_lines_in(pattern, path);
+	enum name_fit best = FIT_NONE;
+	match_vec functions = {0};
+
+	if (pattern_wants_object(pattern, path))
+		pattern_match(pattern, img, &functions);
+	else
+		copies = COPIES_NONE;
+	vec_foreach (function, &functions) {
+		best = MAX_OF(best, function->is_partial ? FIT_PARTIAL : FIT_WHOLE);
+		add_function(&matcher, function, copies == COPIES_ALL);
+	}
+	if (names_lines && !functions.count)
+		match_lines(&matcher);
+	else if (copies == COPIES_ALL && (functions.count || pattern_is_glob(pattern)))
+		add_only_inlined(&matcher, best);
+	else if (copies != COPIES_NONE && !functions.count && may_be_only_inlined(pattern, img))
+		add_only_inlined(&matcher, best);
+	matches_free(&functions);
+	map_free(&matcher.taken);
+	regions_close(matcher.regions);
+}
+
+void region_matches_free(region_match_vec *matches)
+{
+	match_vec plain = {0};
+
+	vec_foreach (each, matches) {
+		vec_push(&plain, each->match);
+		region_free(each->region);
+	}
+	matches_free(&plain);
+	vec_free(matches);
+}
+
+uint64_t region_match_key(const struct region_match *match)
+{
+	const char *name = match->match.raw ?: match->match.name;
+
+	if (match->has_function)
+		return match->match.addr;
+	return map_hash(name, strlen(name), match->match.addr) | UINT64_C(1) << 63;
+}

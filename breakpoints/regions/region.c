@@ -1,0 +1,300 @@
+#include "breakpoints/regions/region.h"
+
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/map.h"
+#include "base/mem.h"
+#include "breakpoints/plan/survey.h"
+#include "breakpoints/regions/stretch.h"
+#include "symbols/dwarf/inlined.h"
+#include "symbols/image.h"
+
+enum {
+	NODES_KEPT = 1 << 18 /* in the graphs that wait to be used again */
+};
+
+struct regions {
+	struct image *img;
+	struct survey *survey;
+	struct map graphs; /* by their function's address */
+	size_t nodes;
+};
+
+struct regions *regions_open(struct image *img)
+{
+	struct regions *regions = mem_zalloc(sizeof(*regions));
+
+	regions->img = img;
+	regions->survey = survey_open(img);
+	return regions;
+}
+
+static void forget_graphs(struct regions *regions)
+{
+	map_foreach (entry, &regions->graphs)
+		graph_free(entry->value);
+	map_free(&regions->graphs);
+	regions->nodes = 0;
+}
+
+void regions_close(struct regions *regions)
+{
+	if (!regions)
+		return;
+	forget_graphs(regions);
+	survey_close(regions->survey);
+	free(regions);
+}
+
+/* The graph of the function that holds addr, until the next call. NULL if there is none, or if that
+ * function is in `done` already. */
+static const struct graph *next_graph(struct regions *regions, uint64_t addr, struct map *done)
+{
+	const struct code_range *range = image_range_at(regions->img, addr);
+
+	addr = range ? range->owner ?: range->addr : 0;
+	if (!addr || map_get(done, addr))
+		return NULL;
+	map_put(done, addr, done);
+	struct graph *graph = map_get(&regions->graphs, addr);
+
+	if (graph)
+		return graph;
+	if (regions->nodes > NODES_KEPT)
+		forget_graphs(regions);
+	graph = graph_make(regions->survey, addr);
+	if (graph) {
+		regions->nodes += graph->nodes.count;
+		map_put(&regions->graphs, addr, graph);
+	}
+	return graph;
+}
+
+/* Returns the address of an instruction that an entry leads to, or 0. */
+static uint64_t check_entries(struct stretch *stretch)
+{
+	const struct graph *graph = stretch->graph;
+	uint64_t addr = 0;
+
+	for (size_t i = 0; i < graph->edges.count; i++) {
+		const struct graph_edge *edge = &graph->edges.items[i];
+
+		if (!stretch->edges[i].entries)
+			continue;
+		addr = addr ?: graph->nodes.items[edge->to].addr;
+		if (edge->from != NO_NODE && graph->nodes.items[edge->from].in_vector_loop &&
+		    graph->nodes.items[edge->to].in_vector_loop)
+			stretch->why_inexact = stretch->why_untimed =
+			        "the compiler vectorised the loop around it";
+	}
+	return addr;
+}
+
+/* Frees the stretch, whose entries are known. */
+static void add_stretch(struct region *region, struct stretch *stretch, size_t copies, bool timed,
+                        uint16_t slot)
+{
+	uint64_t addr = check_entries(stretch);
+
+	if (addr && timed)
+		extent_find(stretch);
+	if (addr) {
+		placing_add_probes(stretch, timed, slot, region);
+		region->addr = region->addr ?: addr;
+		region->copies += copies;
+		region->inexact += stretch->why_inexact ? copies : 0;
+		region->untimed += !timed || stretch->why_untimed ? copies : 0;
+		note_reason(&region->why_inexact, stretch->why_inexact);
+		note_reason(&region->why_untimed, timed ? stretch->why_untimed : NULL);
+	}
+	stretch_free(stretch);
+}
+
+static struct region *keep_if_any(struct region *region)
+{
+	if (region->copies)
+		return region;
+	region_free(region);
+	return NULL;
+}
+
+/* ---- Lines ---- */
+
+/* A line with instructions and no marker continues a statement, or has lost its marker along with
+ * the branch or the loop that it was in. A function's last line never has one. */
+static void infer_unmarked_lines(struct stretch *stretch)
+{
+	const struct graph *graph = stretch->graph;
+	const char *reason = "the compiler marked no statement there";
+
+	for (size_t i = 0; i < graph->edges.count; i++)
+		if (graph->edges.items[i].kind == EDGE_RETURN &&
+		    stretch->nodes[graph->edges.items[i].from].role == ROLE_OWN)
+			reason = NULL;
+	if (graph->source.marks_statements)
+		note_reason(&stretch->why_inexact, reason);
+	inferred_entries_find(stretch);
+}
+
+struct region *region_of_lines(struct regions *regions, const struct line_range *lines)
+{
+	struct region *region = mem_zalloc(sizeof(*region));
+	struct line_search search = {0};
+	struct map done = {0};
+
+	debug_find_lines(regions->img, lines, &search);
+	vec_foreach (addr, &search.code) {
+		const struct graph *graph = next_graph(regions, *addr, &done);
+		struct stretch stretch;
+
+		if (!graph)
+			continue;
+		stretch_of_lines(&stretch, graph, lines);
+		if (!graph->source.marks_statements || !marked_entries_of_lines(&stretch))
+			infer_unmarked_lines(&stretch);
+		add_stretch(region, &stretch, 1, lines->first != lines->last, 0);
+	}
+	if (search.file)
+		region->location = mem_printf("%s:%u", search.file, lines->first);
+	region->has_many_files = search.has_many_files;
+	vec_free(&search.code);
+	map_free(&done);
+	return keep_if_any(region);
+}
+
+/* ---- Copies ---- */
+
+static bool is_copy_of(const struct source_scope *scope, const struct inlined_copies *function)
+{
+	return !scope->is_own_part && scope->declared.line == function->line &&
+	       !strcmp(scope->raw, function->entry_name);
+}
+
+/* How many other copies of the function the scope lies in. */
+static size_t level_of(const struct graph *graph, size_t scope,
+                       const struct inlined_copies *function)
+{
+	const struct source_scope *scopes = graph->source.scopes.items;
+	size_t level = 0;
+
+	while ((scope = scopes[scope].parent))
+		level += is_copy_of(&scopes[scope], function);
+	return level;
+}
+
+static void add_inferred_copy(struct region *region, const struct graph *graph, size_t scope,
+                              uint16_t slot)
+{
+	const struct source_scope *copy = &graph->source.scopes.items[scope];
+	struct stretch stretch;
+
+	stretch_of_copies(&stretch, graph, &(scope_vec){&scope, 1, 1});
+	if (graph->source.marks_statements && !copy->entry)
+		note_reason(&stretch.why_inexact, "the compiler did not mark where it begins");
+	inferred_entries_find(&stretch);
+	add_stretch(region, &stretch, 1, true, slot);
+}
+
+/* gcc merges the like ends of two copies, and gives the result to one. So the marked copies at one
+ * level of a recursion are taken together. */
+static void add_copies(struct region *region, const struct graph *graph,
+                       const struct inlined_copies *function)
+{
+	VEC(scope_vec) levels = {0};
+	uint16_t slot = 0;
+
+	for (size_t i = 1; i < graph->source.scopes.count; i++) {
+		const struct source_scope *scope = &graph->source.scopes.items[i];
+
+		if (!is_copy_of(scope, function))
+			continue;
+		if (!region->location && *scope->declared.file)
+			region->location =
+			        mem_printf("%s:%u", scope->declared.file, scope->declared.line);
+		if (!marked_entries_exist(graph, i)) {
+			add_inferred_copy(region, graph, i, slot++);
+			continue;
+		}
+		size_t level = level_of(graph, i, function);
+
+		while (levels.count <= level)
+			vec_push(&levels, (scope_vec){0});
+		vec_push(&levels.items[level], i);
+	}
+	vec_foreach (scopes, &levels) {
+		struct stretch stretch;
+
+		if (!scopes->count)
+			continue;
+		stretch_of_copies(&stretch, graph, scopes);
+		marked_entries_of_copies(&stretch, scopes);
+		add_stretch(region, &stretch, scopes->count, true, slot++);
+		vec_free(scopes);
+	}
+	vec_free(&levels);
+}
+
+struct region *region_of_copies(struct regions *regions, const struct inlined_copies *function)
+{
+	struct region *region = mem_zalloc(sizeof(*region));
+	struct map done = {0};
+
+	region->is_inlined = true;
+	for (size_t i = 0; i < function->host_count; i++) {
+		const struct graph *graph = next_graph(regions, function->hosts[i], &done);
+
+		if (graph)
+			add_copies(region, graph, function);
+	}
+	if (region->copies < function->count) {
+		region->inexact += function->count - region->copies;
+		note_reason(&region->why_inexact, "none of its instructions is known to run");
+		region->copies = region->copies ? function->count : 0;
+	}
+	map_free(&done);
+	return keep_if_any(region);
+}
+
+/* ---- Using one ---- */
+
+void region_free(struct region *region)
+{
+	if (!region)
+		return;
+	vec_free(&region->probes);
+	free(region->location);
+	free(region);
+}
+
+static void add_caveat(struct buffer *text, const struct region *region, size_t copies,
+                       const char *what, const char *why)
+{
+	if (!why)
+		return;
+	buffer_printf(text, "%s%s", text->size ? "; " : "", what);
+	if (copies < region->copies)
+		buffer_printf(text, " in %zu of its %zu copies", copies, region->copies);
+	buffer_printf(text, ": %s", why);
+}
+
+char *region_caveat(const struct region *region)
+{
+	struct buffer text = {0};
+
+	if (region->why_inexact && region->why_inexact == region->why_untimed &&
+	    region->inexact == region->untimed) {
+		add_caveat(&text, region, region->inexact, "not timed, and the count may be wrong",
+		           region->why_inexact);
+	} else {
+		add_caveat(&text, region, region->inexact, "the count may be wrong",
+		           region->why_inexact);
+		add_caveat(&text, region, region->untimed, "counted but not timed",
+		           region->why_untimed);
+	}
+	if (region->has_many_files)
+		buffer_printf(&text,
+		              "%sseveral files have that name; give more of the path for one",
+		              text.size ? "; " : "");
+	return text.size ? buffer_take(&text) : NULL;
+}
