@@ -1,6 +1,7 @@
 /* Says why a pattern matched nothing, and what to try. */
 #include "symbols/lookup/pattern_private.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 
 #include "base/error.h"
@@ -196,6 +197,36 @@ static void explain_java(const struct pattern *pattern, struct image *const *ima
 	             "-XX:+DTraceMethodProbes");
 }
 
+/* Likewise for Node.js, whose program may be a small one that has yet to load V8. */
+static bool may_be_javascript(const struct pattern *pattern, struct image *const *images,
+                              size_t count)
+{
+	const char *file = pattern->object;
+
+	if (pattern->is_address || (file && fnmatch("*.?([cm])[jt]s?(x)", file, FNM_EXTMATCH) != 0))
+		return false;
+	for (size_t i = 0; i < count; i++)
+		if (fnmatch("node?(js)", image_name(images[i]), FNM_EXTMATCH) == 0 ||
+		    image_export(images[i], "v8dbg_off_fp_function"))
+			return true;
+	return false;
+}
+
+static void explain_javascript(const struct pattern *pattern, struct image *const *images,
+                               size_t count, struct error *err)
+{
+	error_set(err, "no function matches '%s'", pattern->text);
+	if (pattern->object)
+		error_append(err, ".");
+	else
+		suggest_names(pattern, images, count, err);
+	error_append(
+	        err,
+	        " JavaScript functions cannot be timed, because their code moves. 'sonde profile' "
+	        "shows where their time goes, and the slow calls of a native function show "
+	        "which of them called it: try 'sonde time --slower 1ms uv_fs_read'");
+}
+
 void pattern_explain_miss(const struct pattern *pattern, struct image *const *images, size_t count,
                           struct error *err)
 {
@@ -203,6 +234,10 @@ void pattern_explain_miss(const struct pattern *pattern, struct image *const *im
 
 	if (may_be_java(pattern, images, count)) {
 		explain_java(pattern, images, count, err);
+		return;
+	}
+	if (may_be_javascript(pattern, images, count)) {
+		explain_javascript(pattern, images, count, err);
 		return;
 	}
 	if (pattern_explain_lines(pattern, images, count, err))

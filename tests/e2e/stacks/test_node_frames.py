@@ -163,3 +163,10 @@ def test_a_damaged_heap_gives_a_marked_stack(lab, node, seed):
     for read in reads_by_the_clock(lab, target):
         assert read["stack"][-1] == "_start"
         assert seed or ("[stack cut]" in str(read["frames"]) and not in_javascript(read))
+
+
+def test_timing_a_javascript_function_says_what_works(lab, node):
+    target = lab.target(node, source("split.js"), "1")
+    for name in "churnAway", "split.js:churn":
+        refusal = lab.sonde("time", name, "-p", target.pid, status=1).stderr
+        assert "JavaScript functions cannot be timed" in refusal and "stripped" not in refusal
