@@ -43,10 +43,22 @@ uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uin
 	return id;
 }
 
-/* The functions that C++ and C11 put around a lock call, if the compiler has not inlined them. */
+/* The functions that C++, C11 and Node.js put around a lock call, if the compiler has not inlined
+ * them. */
 static bool is_wrapper_name(const char *name)
 {
-	static const char *const prefixes[] = {"__gthread_", "mtx_", "cnd_", "__glibcxx_rwlock"};
+	static const char *const prefixes[] = {"__gthread_",
+	                                       "mtx_",
+	                                       "cnd_",
+	                                       "__glibcxx_rwlock",
+	                                       "uv_mutex_",
+	                                       "uv_rwlock_",
+	                                       "uv_cond_",
+	                                       "uv_sem_",
+	                                       "v8::base::Mutex::",
+	                                       "v8::base::RecursiveMutex::",
+	                                       "v8::base::SharedMutex::",
+	                                       "v8::base::ConditionVariable::"};
 	static const char *const words[] = {"mutex", "lock", "condition_variable", "condvar"};
 	size_t length = strcspn(name, "<(");
 
