@@ -54,6 +54,8 @@ struct sampler {
 	uint64_t handed_periods, lost_periods;
 	uint64_t unsampled_wall_periods;
 	bool was_throttled;
+	uint64_t late_read_ns; /* of the last sample whose frames were read from a runtime
+	                          afterwards */
 };
 
 /* ---- processes.c: which code a process had when a sample was taken ---- */

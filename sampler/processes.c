@@ -251,6 +251,8 @@ bool sampler_hand_over(struct sampler *sampler, const struct stack_copy *copy,
 		return false;
 	sampler->options.handler(sampler->options.context, sample);
 	sampler->handed_periods += sample->count;
+	if (sample->stack.runtime_frames.count && !copy->runtimes)
+		sampler->late_read_ns = sample->time_ns;
 	stack_free(&sample->stack);
 	return true;
 }

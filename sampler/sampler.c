@@ -14,6 +14,7 @@
 #include "engine/ticks.h"
 
 #define DRAIN_NS (50 * NS_PER_MS)
+#define PROMPT_DRAIN_NS (10 * NS_PER_MS)
 
 static void add_thread(struct sampler *sampler, struct thread_id id, bool is_new)
 {
@@ -151,6 +152,14 @@ static void update_status(struct sampler *sampler, struct usage usage)
 	pthread_mutex_unlock(&sampler->lock);
 }
 
+/* What a runtime's frames point to may soon be moved or freed, or go with its process. */
+static uint64_t next_drain_ns(const struct sampler *sampler)
+{
+	uint64_t now_ns = clock_now_ns();
+
+	return now_ns + (sampler->late_read_ns + NS_PER_S > now_ns ? PROMPT_DRAIN_NS : DRAIN_NS);
+}
+
 static void *run(void *argument)
 {
 	struct sampler *sampler = argument;
@@ -164,7 +173,7 @@ static void *run(void *argument)
 	if (sampler->options.wall)
 		pace_wake_promptly();
 	for (bool goes_on = true; goes_on;) {
-		goes_on = wait_until(sampler, fd, MIN_OF(tick_ns, clock_now_ns() + DRAIN_NS));
+		goes_on = wait_until(sampler, fd, MIN_OF(tick_ns, next_drain_ns(sampler)));
 
 		uint64_t now_ns = clock_now_ns();
 		struct usage usage = accounts_read(sampler->accounts);
