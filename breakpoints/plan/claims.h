@@ -7,7 +7,11 @@
 struct claims;
 
 struct claims *claims_create(void);
-struct claims *claims_copy(const struct claims *claims);
+
+/* Nobody may change the original from then on. That lets most copies take a time that does not grow
+ * with the number of claims. */
+struct claims *claims_copy(struct claims *claims);
+
 struct claims *claims_retain(struct claims *claims); /* nobody may change them from then on */
 void claims_destroy(struct claims *claims);          /* drops one reference; accepts NULL */
 

@@ -1,6 +1,7 @@
 #include "engine/concerns/faults.h"
 
 #include <string.h>
+#include <sys/syscall.h>
 
 #include "breakpoints/patch/leave_probe.h"
 #include "engine/concerns/hold.h"
@@ -92,30 +93,56 @@ void faults_on_handler(struct tracee *tracee)
 	}
 }
 
-/* Whether the handler has pushed the pc, as if for a call. Go does that too, but never returns. */
-static bool has_pushed_pc(struct tracee *tracee, const struct fault *fault)
+/* Whether a jump lies over the fault's pc. Go's handler never goes back there. */
+static bool is_covered(const struct patch_set *patch_set, const struct fault *fault)
 {
-	const struct patch_set *patch_set = patch_set_of(tracee);
 	const struct object *object = patch_set_object_at(patch_set, fault->pc);
-	uint64_t words[MOST_PUSHED_WORDS], sp = cpu_sp(tracee_cpu(tracee)), size = fault->sp - sp;
 
-	return size && size <= sizeof(words) && object && object->image &&
-	       !image_is_go(object->image) &&
-	       patch_set_redirect(patch_set, fault->pc, false) != fault->pc &&
-	       memory_read(&patch_set->memory, sp, words, size) &&
-	       memmem(words, size, &fault->pc, sizeof(fault->pc));
+	return object && object->image && !image_is_go(object->image) &&
+	       patch_set_redirect(patch_set, fault->pc, false) != fault->pc;
 }
 
-/* The thread will come back to a pushed pc with no stop. So it waits until no jump covers that. */
-static void plan_around_pushed_pc(struct tracee *tracee)
+static bool blocks_faults(const struct tracee *tracee)
 {
-	for (size_t i = 0; i < tracee->faults.count && !tracee->process->muted; i++) {
-		if (!has_pushed_pc(tracee, &tracee->faults.items[i]))
+	return stop_get_mask(tracee->tid) &
+	       (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE));
+}
+
+/* Whether the handler has just returned, after pushing the pc as if for a call. If the signal's own
+ * frame is still there, it is an inner handler that has returned. */
+static bool has_pushed_pc(struct tracee *tracee, const struct fault *fault)
+{
+	uint64_t words[MOST_PUSHED_WORDS], sp = cpu_sp(tracee_cpu(tracee)), size = fault->sp - sp;
+	address_vec frames = {0};
+
+	if (tracee->syscall.call.number != SYS_rt_sigreturn || !size || size > sizeof(words) ||
+	    !memory_read(&patch_set_of(tracee)->memory, sp, words, size))
+		return false;
+	signal_frames_search(words, size, sp, &frames);
+	bool has_pushed = !frames.count && memmem(words, size, &fault->pc, sizeof(fault->pc));
+
+	vec_free(&frames);
+	return has_pushed;
+}
+
+/* Whether the handler has left a coroutine, which another thread may take up. */
+static bool may_migrate(struct tracee *tracee, struct fault *fault)
+{
+	return tracee->process->threads.count > 1 && !blocks_faults(tracee) &&
+	       !is_on_own_stack(tracee, fault);
+}
+
+void faults_after_call(struct tracee *tracee)
+{
+	for (size_t i = tracee->faults.count; i-- && !tracee->process->muted;) {
+		struct fault *fault = &tracee->faults.items[i];
+
+		if (!is_covered(patch_set_of(tracee), fault) ||
+		    !(has_pushed_pc(tracee, fault) || may_migrate(tracee, fault)))
 			continue;
-		vec_push(&space_of(tracee)->tasks.news.pushed_pcs, tracee->faults.items[i].pc);
+		vec_push(&space_of(tracee)->tasks.news.pushed_pcs, fault->pc);
 		hold_await_task(tracee, TASK_CHOOSE);
 		vec_swap_remove(&tracee->faults, i);
-		return;
 	}
 }
 
@@ -125,7 +152,6 @@ bool faults_on_return(struct tracee *tracee)
 	const struct cpu *cpu = tracee_cpu(tracee);
 	bool after_hooks = false;
 
-	plan_around_pushed_pc(tracee);
 	for (size_t i = 0; i < tracee->faults.count; i++) {
 		const struct fault *fault = &tracee->faults.items[i];
 
@@ -152,9 +178,7 @@ void faults_forget_abandoned(struct tracee *tracee)
 
 		if (sp - fault->sp < SAME_STACK_BYTES &&
 		    sp - (uintptr_t)fault->altstack.ss_sp >= fault->altstack.ss_size &&
-		    !(stop_get_mask(tracee->tid) & (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) |
-		                                    SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE))) &&
-		    is_on_own_stack(tracee, fault))
+		    !blocks_faults(tracee) && is_on_own_stack(tracee, fault))
 			vec_swap_remove(&tracee->faults, i);
 	}
 }

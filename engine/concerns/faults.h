@@ -12,5 +12,9 @@ void faults_on_handler(struct tracee *tracee); /* at its first instruction */
  * True if that instruction's hooks have fired already. */
 bool faults_on_return(struct tracee *tracee);
 
-/* At any other system call. A handler that left by longjmp or by an exception never returns. */
+/* After any system call, and after faults_on_return. If a fault's pc may now be resumed with no
+ * stop, the thread waits until no jump covers it. */
+void faults_after_call(struct tracee *tracee);
+
+/* Before any other system call. A handler that left by longjmp or by an exception never returns. */
 void faults_forget_abandoned(struct tracee *tracee);

@@ -103,6 +103,7 @@ static bool on_exit_stop(struct tracee *tracee, const struct cpu *cpu)
 	if (own->call.number == SYS_rt_sigreturn && tracee->faults.count &&
 	    faults_on_return(tracee))
 		agentless_on_fault_return(tracee);
+	faults_after_call(tracee);
 	own->call.returning = true;
 	own->call.result = was_skipped ? own->override : (int64_t)cpu_result(cpu);
 	if (!was_skipped) {

@@ -76,7 +76,7 @@ def test_a_pushed_pc_is_planned_around_when_probes_are_added(lab, way):
     target.finish()
 
 
-@pytest.mark.parametrize("way", ["pushed", "switched far", "copied far"])
+@pytest.mark.parametrize("way", ["pushed", "switched far", "copied far", "switched migrated"])
 def test_parked_by_a_fault_in_moved_code(lab, way):
     target = parker(lab, *way.split())
     tracer = lab.attach(target, "time", *FUNCTIONS)

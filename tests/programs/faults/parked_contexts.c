@@ -8,7 +8,8 @@
  *   deep      far above handlers that are still running
  *   nested    on the first of many stacks, each with a handler that is still running
  *
- * With "far" as well, the coroutines' stacks lie behind 300 MB of other memory. */
+ * With "far" as well, the coroutines' stacks lie behind 300 MB of other memory. With
+ * "migrated", another thread resumes them. */
 #include "check.h"
 #include <semaphore.h>
 #include <sys/mman.h>
@@ -201,6 +202,15 @@ static void release(void)
 	}
 }
 
+static void *release_when_told(void *)
+{
+	for (;;) {
+		CHECK(sem_wait(&released) == 0);
+		release();
+		sem_post(&waiting);
+	}
+}
+
 /* The child reads the commands from here on. */
 static void hand_over_to_child(void)
 {
@@ -241,6 +251,8 @@ int main(int, char **argv)
 	on_signal(SIGSEGV, on_fault, SA_ONSTACK);
 	on_signal(SIGILL, nest, SA_ONSTACK | SA_NODEFER);
 	on_signal(SIGFPE, copy_in, SA_ONSTACK);
+	if (has_argument(argv, "migrated"))
+		start_thread(release_when_told, 0);
 	announce_ready();
 	while (fgets(line, sizeof(line), stdin)) {
 		if (line[0] == 'a')
@@ -251,6 +263,8 @@ int main(int, char **argv)
 			hand_over_to_child();
 		else if (line[0] == 'j')
 			CHECK(jump_to(&(int){41}, load_late) == 42);
+		else if (has_argument(argv, "migrated"))
+			CHECK(sem_post(&released) == 0 && sem_wait(&waiting) == 0);
 		else
 			release();
 		announce_done();

@@ -102,8 +102,9 @@ static void test_short_jumps_share_padding(void **state)
 	check("f", "short 0+2>9");
 	check("h", "jump 0+1");
 	check("g", "trap 0+2");
-	struct claims *earlier = claims_copy(claims);
+	struct claims *earlier = claims;
 
+	claims = claims_copy(earlier);
 	check_sites("f", NULL, 0, "");
 	check("g", "short 0+2>7");
 	claims_destroy(claims);
