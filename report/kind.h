@@ -76,6 +76,12 @@ struct report_kind {
 	/* What was traced, as in "12 functions", for `sonde status`. The caller frees it. */
 	char *(*summary)(const struct report *report);
 
+	/* Renames its frames so that rows are source lines, for --lines. */
+	void (*name_lines)(struct report *report);
+
+	/* Adds the text of the source files that the HTML page shows. */
+	void (*read_sources)(struct report *report);
+
 	void (*csv)(const struct report *report, struct buffer *out);
 	void (*metrics)(const struct report *report, struct metrics *metrics); /* any report */
 

@@ -279,11 +279,7 @@ static bool read_frame_text(const char **text, uint32_t *line, struct json_view 
 	json_view_copy_string(json, texts->scratch.items);
 	if (line)
 		*line = report_location_split(texts->scratch.items);
-	struct dict_entry *entry = dict_add(&texts->shared, dict_text(texts->scratch.items, 0));
-
-	if (!entry->value)
-		entry->value = (void *)frame_text_make(entry->bytes);
-	*text = frame_text_share(entry->value);
+	*text = frame_text_from_pool(&texts->shared, texts->scratch.items);
 	return true;
 }
 
@@ -558,9 +554,7 @@ static bool read_utf8(const char *text, size_t size, struct report *report, stru
 
 	report_kinds_foreach (kind)
 		ok = ok && read_fields(kind->schema, report_part(report, kind), &object, &top);
-	vec_foreach (entry, &texts.shared.entries)
-		frame_text_free((*entry)->value);
-	dict_free(&texts.shared);
+	frame_text_free_pool(&texts.shared);
 	vec_free(&texts.scratch);
 	if (finish_object(&object, ok, &top))
 		return true;

@@ -54,6 +54,24 @@ void frame_text_free(const char *shared)
 		free(header_of(shared));
 }
 
+const char *frame_text_from_pool(struct dict *pool, const char *text)
+{
+	if (!pool || !text)
+		return frame_text_make(text);
+	struct dict_entry *entry = dict_add(pool, dict_text(text, 0));
+
+	if (!entry->value)
+		entry->value = (void *)frame_text_make(text);
+	return frame_text_share(entry->value);
+}
+
+void frame_text_free_pool(struct dict *pool)
+{
+	vec_foreach (entry, &pool->entries)
+		frame_text_free((*entry)->value);
+	dict_free(pool);
+}
+
 struct report_frame report_frame_make(struct report_frame plain)
 {
 	plain.name = frame_text_make(plain.name ?: "?");
@@ -88,6 +106,18 @@ char *report_frame_location(const struct report_frame *frame)
 
 	return *file && frame->line ? mem_printf("%s:%" PRIu32, file, frame->line)
 	                            : mem_strdup(file);
+}
+
+char *report_frame_remark(const struct report_frame *frame)
+{
+	char *location = report_frame_location(frame);
+
+	if (!frame->inlined)
+		return location;
+	char *remark = mem_printf("%s%s(inlined)", location, *location ? " " : "");
+
+	free(location);
+	return remark;
 }
 
 uint32_t report_location_split(char *location)
@@ -180,6 +210,15 @@ report_stack report_stack_top(const report_stack *stack, size_t depth)
 		vec_push(&top.machine, without_line(&stack->machine.items[i]));
 	report_stack_finish(&top);
 	return top;
+}
+
+void report_stack_drop_inner(report_stack *stack, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		report_frame_free(&stack->items[i]);
+	stack->count -= count;
+	if (count)
+		memmove(stack->items, stack->items + count, stack->count * sizeof(*stack->items));
 }
 
 void report_stack_free(report_stack *stack)

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/dict.h"
 #include "base/vec.h"
 
 enum frame_runtime {
@@ -43,6 +44,11 @@ const char *frame_text_make(const char *text);
 const char *frame_text_share(const char *shared);
 void frame_text_free(const char *shared);
 
+/* The same as frame_text_make, but a pool keeps equal strings once. It starts zeroed, and may be
+ * NULL. Use it from one thread at a time. */
+const char *frame_text_from_pool(struct dict *pool, const char *text);
+void frame_text_free_pool(struct dict *pool);
+
 /* ---- Frames ---- */
 
 /* Makes a frame from one whose strings are plain ones, which it copies. */
@@ -53,6 +59,9 @@ void report_frames_free(report_frames *frames);
 
 /* "file.c:12", without the file's folder; "" if it has no file. The caller frees it. */
 char *report_frame_location(const struct report_frame *frame);
+
+/* The same, followed by "(inlined)" if it is. */
+char *report_frame_remark(const struct report_frame *frame);
 
 /* Cuts ":12" off the end of such a text, and returns the number; 0 if there is none. */
 uint32_t report_location_split(char *location);
@@ -72,6 +81,9 @@ report_stack report_stack_copy(const report_stack *stack);
 
 /* A copy of the innermost frames, with no lines. Inlined frames do not count towards `depth`. */
 report_stack report_stack_top(const report_stack *stack, size_t depth);
+
+/* Removes that many of the frames that are shown, and none of the machine's. */
+void report_stack_drop_inner(report_stack *stack, size_t count);
 
 void report_stack_free(report_stack *stack);
 

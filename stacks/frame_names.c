@@ -6,10 +6,11 @@
 #include "base/mem.h"
 #include "symbols/demangle.h"
 #include "symbols/dwarf/debug_info.h"
+#include "symbols/go_table.h"
 #include "symbols/image.h"
 #include "tracer/proc/layout.h"
 
-char *frame_name_in_image(struct image *img, uint64_t addr)
+static char *name_in_image(struct image *img, uint64_t addr, char *(*spell)(const char *raw))
 {
 	const struct code_range *range = image_range_at(img, addr);
 
@@ -20,8 +21,18 @@ char *frame_name_in_image(struct image *img, uint64_t addr)
 	if (range->is_plt)
 		return mem_printf("%s:[plt]", image_name(img));
 	if (range->symbol)
-		return demangle(range->symbol->name);
+		return spell(range->symbol->name);
 	return mem_printf("%s:0x%" PRIx64, image_name(img), range->addr);
+}
+
+char *frame_name_in_image(struct image *img, uint64_t addr)
+{
+	return name_in_image(img, addr, demangle);
+}
+
+char *frame_source_name_in_image(struct image *img, uint64_t addr)
+{
+	return name_in_image(img, addr, demangle_function);
 }
 
 char *frame_name(const struct layout *layout, pid_t pid, uint64_t addr)
@@ -35,12 +46,10 @@ char *frame_name(const struct layout *layout, pid_t pid, uint64_t addr)
 	return name ? name : mem_strdup("[unknown]");
 }
 
-void frame_source_in_image(struct image *img, uint64_t addr, const char *name, report_frames *out)
+source_frames frame_source_in_image(struct image *img, uint64_t addr, bool *is_go)
 {
-	struct source_line line;
+	source_frames frames = go_frames_at(img, addr);
 
-	if (debug_line_at(img, addr, &line))
-		vec_push(out, (struct report_frame){.name = frame_text_share(name),
-		                                    .file = frame_text_make(line.file),
-		                                    .line = line.line});
+	*is_go = frames.count;
+	return *is_go ? frames : debug_frames_at(img, addr);
 }

@@ -1,10 +1,11 @@
 /* Names for single addresses of code. For a whole stack, use stacks/table.h. Thread-safe; the
  * caller frees each result. */
 #pragma once
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "report/stack.h"
+#include "symbols/source_frame.h"
 
 struct image;
 struct layout;
@@ -14,14 +15,16 @@ struct layout;
  * table says where that function starts, as in musl, it is "OBJECT+0xADDRESS". */
 char *frame_name_in_image(struct image *img, uint64_t addr);
 
-/* The same for an address of a process. Outside its objects, the name is from the process's perf
+/* The same as the source has it: "f" for the compiler's copy "f.isra.0". */
+char *frame_source_name_in_image(struct image *img, uint64_t addr);
+
+/* The name at an address of a process. Outside its objects, the name is from the process's perf
  * map, or "[unknown]". */
 char *frame_name(const struct layout *layout, pid_t pid, uint64_t addr);
 
-/* Appends the frames that the source has at that address: those that were inlined there, innermost
- * first, and then the function's own, which gets the shared string `name`. It reads DWARF: see
- * symbols/dwarf/debug_info.h for the cost. Appends nothing if no line is known. */
-void frame_source_in_image(struct image *img, uint64_t addr, const char *name, report_frames *out);
+/* The inlined calls and the lines at that address, from Go's table or else from DWARF. See
+ * symbols/dwarf/debug_info.h for the cost. */
+source_frames frame_source_in_image(struct image *img, uint64_t addr, bool *is_go);
 
 /* The name that a JIT compiler gave this code in /tmp/perf-PID.map, or NULL. The map of a process
  * that has ended in a container can be used only if it was read while the process lived. */

@@ -4,6 +4,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "stacks/frame_names.h"
+#include "symbols/dwarf/debug_info.h"
 #include "tracer/proc/layout.h"
 
 enum {
@@ -15,8 +16,9 @@ enum {
 
 /* A place's key is its address. The tag is an image's serial, one of these, or 0 for the kernel. */
 #define JIT_TAG(pid) (UINT64_C(1) << 32 | (uint32_t)(pid))
-#define HIDDEN_TAG (UINT64_C(1) << 33)  /* is added to those */
-#define RUNTIME_TAG (UINT64_C(1) << 34) /* the key is the whole frame instead */
+#define HIDDEN_TAG (UINT64_C(1) << 33)   /* is added to those */
+#define FUNCTION_TAG (UINT64_C(1) << 35) /* likewise */
+#define RUNTIME_TAG (UINT64_C(1) << 34)  /* the key is the whole frame instead */
 
 /* An image that the table keeps open, and the places in it. */
 struct open_image {
@@ -27,11 +29,16 @@ struct open_image {
 struct stack_table {
 	enum stack_detail detail;
 	size_t bytes, bytes_max;
+	bool is_finding; /* nothing is added to the table */
 	struct dict places;
 	struct dict stacks; /* each key is an array of indexes of places */
 	VEC(struct open_image) images;
 	VEC(uint32_t) key;  /* of the stack that is being interned */
 	struct buffer text; /* the key of a runtime's frame */
+
+	/* Only naming uses these. */
+	struct dict texts;
+	struct dict built; /* the time, by source file */
 };
 
 struct stack_table *stack_table_create(enum stack_detail detail, size_t bytes_max)
@@ -43,6 +50,7 @@ struct stack_table *stack_table_create(enum stack_detail detail, size_t bytes_ma
 static void forget_names(struct stack_place *place)
 {
 	frame_text_free(place->name);
+	frame_text_free(place->source_name);
 	report_frames_free(&place->source);
 }
 
@@ -61,6 +69,8 @@ void stack_table_free(struct stack_table *table)
 	vec_free(&table->images);
 	vec_free(&table->key);
 	buffer_free(&table->text);
+	frame_text_free_pool(&table->texts);
+	dict_free(&table->built);
 	free(table);
 }
 
@@ -79,7 +89,9 @@ static struct stack_place place_of(const struct stack *stack, size_t index,
 	}
 	place.image = object->image;
 	place.addr -= object->bias;
-	if (detail == STACK_BY_FUNCTION || place.is_hidden)
+	place.is_function = detail == STACK_BY_FUNCTION || place.is_hidden ||
+	                    (detail == STACK_BY_INNERMOST && index);
+	if (place.is_function)
 		stack_function_at(stack->layout, addr, &place.addr);
 	return place;
 }
@@ -109,7 +121,7 @@ static struct dict_entry *intern(struct stack_table *table, struct dict *dict, s
 {
 	struct dict_entry *entry = dict_find(dict, key);
 
-	if (entry || table->bytes >= table->bytes_max)
+	if (entry || table->is_finding || table->bytes >= table->bytes_max)
 		return entry;
 	table->bytes += cost;
 	return dict_add(dict, key);
@@ -120,15 +132,16 @@ static bool add_to_key(struct stack_table *table, struct stack_place place)
 	uint64_t tag = place.image       ? image_serial(place.image)
 	               : place.is_kernel ? 0
 	                                 : JIT_TAG(place.jit_pid);
+
+	tag |= (place.is_hidden ? HIDDEN_TAG : 0) | (place.is_function ? FUNCTION_TAG : 0);
 	struct dict_entry *entry =
 	        intern(table, &table->places,
-	               (struct dict_key){&place.addr, sizeof(place.addr),
-	                                 tag | (place.is_hidden ? HIDDEN_TAG : 0)},
-	               PLACE_BYTES);
+	               (struct dict_key){&place.addr, sizeof(place.addr), tag}, PLACE_BYTES);
 
 	if (!entry)
 		return false;
 	if (!entry->value) {
+		place.table = table;
 		entry->value = mem_dup(&place, sizeof(place));
 		if (place.image)
 			keep_open(table, entry->value);
@@ -146,9 +159,9 @@ static void add_frame_to_text(struct buffer *text, const struct report_frame *fr
 	buffer_add(text, frame->file ?: "", strlen(frame->file ?: "") + 1);
 }
 
-static bool add_runtime_to_key(struct stack_table *table, struct report_frame frame)
+static bool add_runtime_to_key(struct stack_table *table, struct report_frame frame, bool lines)
 {
-	if (table->detail == STACK_BY_FUNCTION)
+	if (!lines)
 		frame.line = 0;
 	table->text.size = 0;
 	add_frame_to_text(&table->text, &frame, true);
@@ -175,7 +188,8 @@ static const struct report_frame *next_inside(const struct stack *stack, size_t 
 	return &stack->runtime_frames.items[(*next)++].frame;
 }
 
-uint32_t stack_intern(struct stack_table *table, const struct stack *stack)
+uint32_t stack_intern_as(struct stack_table *table, const struct stack *stack,
+                         enum stack_detail detail)
 {
 	table->key.count = 0;
 	for (size_t i = 0; i < MIN_OF(stack->kernel_depth, (size_t)KERNEL_DEPTH_MAX); i++) {
@@ -186,9 +200,12 @@ uint32_t stack_intern(struct stack_table *table, const struct stack *stack)
 	}
 	for (size_t i = 0, next = 0; i <= stack->depth; i++) {
 		for (const struct report_frame *frame; (frame = next_inside(stack, i, &next));)
-			if (!add_runtime_to_key(table, *frame))
+			if (!add_runtime_to_key(
+			            table, *frame,
+			            detail == STACK_BY_ADDRESS ||
+			                    (detail == STACK_BY_INNERMOST && next == 1)))
 				return 0;
-		if (i < stack->depth && !add_to_key(table, place_of(stack, i, table->detail)))
+		if (i < stack->depth && !add_to_key(table, place_of(stack, i, detail)))
 			return 0;
 	}
 	struct dict_key key = {.bytes = table->key.items,
@@ -196,6 +213,25 @@ uint32_t stack_intern(struct stack_table *table, const struct stack *stack)
 	const struct dict_entry *entry = intern(table, &table->stacks, key, STACK_BYTES + key.size);
 
 	return entry ? (uint32_t)entry->index + 1 : 0;
+}
+
+uint32_t stack_intern(struct stack_table *table, const struct stack *stack)
+{
+	return stack_intern_as(table, stack, table->detail);
+}
+
+uint32_t stack_find(struct stack_table *table, const struct stack *stack)
+{
+	table->is_finding = true;
+	uint32_t id = stack_intern(table, stack);
+
+	table->is_finding = false;
+	return id;
+}
+
+size_t stack_table_bytes(const struct stack_table *table)
+{
+	return table->bytes;
 }
 
 size_t stack_depth(const struct stack_table *table, uint32_t id)
@@ -210,13 +246,25 @@ struct stack_place *stack_place(const struct stack_table *table, uint32_t id, si
 	return table->places.entries.items[places[index]]->value;
 }
 
+void stack_copy_places(const struct stack_table *table, uint32_t id, stack_places *out)
+{
+	out->count = 0;
+	for (size_t i = 0; i < stack_depth(table, id); i++)
+		vec_push(out, stack_place(table, id, i));
+}
+
 /* ---- Naming ---- */
+
+static const char *share_text(const struct stack_place *place, const char *text)
+{
+	return frame_text_from_pool(place->table ? &place->table->texts : NULL, text);
+}
 
 static void set_name(struct stack_place *place, char *name)
 {
 	if (!place->name || strcmp(place->name, name) != 0) {
 		frame_text_free(place->name);
-		place->name = frame_text_make(name);
+		place->name = share_text(place, name);
 	}
 	free(name);
 }
@@ -230,27 +278,68 @@ const char *stack_place_name(struct stack_place *place)
 		set_name(place, found);
 	} else if (!place->name && place->image) {
 		set_name(place, frame_name_in_image(place->image, place->addr));
+		found = frame_source_name_in_image(place->image, place->addr);
+		if (strcmp(found, place->name) != 0)
+			place->source_name = share_text(place, found);
+		free(found);
 	} else if (!place->name && place->is_kernel) {
 		found = frame_name_in_kernel(place->addr);
 		set_name(place, mem_printf("%s_[k]", found ?: "[kernel]"));
 		free(found);
 	} else if (!place->name) {
-		place->name = frame_text_make("[unknown]");
+		place->name = share_text(place, "[unknown]");
 	}
 	return place->name;
+}
+
+static const char *shown_name(struct stack_place *place)
+{
+	const char *name = stack_place_name(place);
+
+	return place->source_name ?: name;
+}
+
+static void note_file(struct stack_place *place, const char *file)
+{
+	struct dict_entry *entry = dict_add(&place->table->built, dict_text(file, 0));
+
+	if (!entry->value)
+		entry->value = (void *)(uintptr_t)debug_built_unix_ns(place->image);
+}
+
+uint64_t stack_table_built_unix_ns(const struct stack_table *table, const char *file)
+{
+	return (uintptr_t)dict_get(&table->built, dict_text(file, 0));
 }
 
 /* A line that was not found is looked for again, since a debug file may have been downloaded. */
 static void find_source(struct stack_place *place)
 {
-	if (!place->source.count && place->image && !place->is_hidden)
-		frame_source_in_image(place->image, place->addr, stack_place_name(place),
-		                      &place->source);
+	bool is_go;
+
+	if (place->source.count || !place->image || place->is_function || place->is_hidden)
+		return;
+	source_frames found = frame_source_in_image(place->image, place->addr, &is_go);
+
+	vec_foreach (frame, &found) {
+		vec_push(&place->source,
+		         (struct report_frame){
+		                 .name = frame->name ? share_text(place, frame->name)
+		                                     : frame_text_share(shown_name(place)),
+		                 .file = share_text(place, frame->file),
+		                 .line = frame->line,
+		                 .runtime = is_go ? RUNTIME_GO : RUNTIME_NONE,
+		                 .inlined = frame->name != NULL});
+		if (place->table && frame->file)
+			note_file(place, frame->file);
+	}
+	vec_free(&found);
 }
 
-void stack_add_frame(report_stack *out, struct stack_place *place, bool lines)
+/* Every native frame in a report is made here. */
+static void add_frame(report_stack *out, struct stack_place *place, bool lines)
 {
-	struct report_frame own = {.name = stack_place_name(place),
+	struct report_frame own = {.name = shown_name(place),
 	                           .runtime = place->is_kernel ? RUNTIME_KERNEL : RUNTIME_NONE};
 
 	if (lines)
@@ -262,19 +351,31 @@ void stack_add_frame(report_stack *out, struct stack_place *place, bool lines)
 	} else if (!place->is_hidden) {
 		vec_push(out, report_frame_share(&own));
 	}
+	own.name = place->name;
 	own.runtime = RUNTIME_NONE;
 	if (!place->is_runtime)
 		vec_push(&out->machine, report_frame_share(&own));
 }
 
-report_stack stack_frames(struct stack_table *table, uint32_t id, bool lines)
+report_stack stack_name_places(struct stack_place *const *places, size_t count, bool lines)
 {
 	report_stack out = {0};
 
-	for (size_t i = 0; i < stack_depth(table, id); i++)
-		stack_add_frame(&out, stack_place(table, id, i),
-		                lines && table->detail == STACK_BY_ADDRESS);
+	vec_reserve(&out.machine, count);
+	for (size_t i = 0; i < count; i++)
+		add_frame(&out, places[i], lines);
 	report_stack_finish(&out);
+	return out;
+}
+
+report_stack stack_frames(struct stack_table *table, uint32_t id, bool lines)
+{
+	stack_places places = {0};
+
+	stack_copy_places(table, id, &places);
+	report_stack out = stack_name_places(places.items, places.count, lines);
+
+	vec_free(&places);
 	return out;
 }
 
@@ -291,7 +392,7 @@ static report_stack name_alone(const struct stack *stack, const struct stack_pla
 		struct stack_place place =
 		        innermost && !i ? *innermost : place_of(stack, i, STACK_BY_ADDRESS);
 
-		stack_add_frame(&out, &place, lines);
+		add_frame(&out, &place, lines);
 		forget_names(&place);
 	}
 	report_stack_finish(&out);
@@ -312,27 +413,48 @@ report_stack stack_name_from(const struct stack *stack, const char *name, struct
 	                                .addr = addr,
 	                                .is_hidden = stack->frames[0].is_hidden,
 	                                .name = frame_text_make(name)};
+	size_t inlined = 0;
 
+	find_source(&innermost);
+	while (inlined + 1 < innermost.source.count)
+		report_frame_free(&innermost.source.items[inlined++]);
+	if (inlined) {
+		innermost.source.items[0] = innermost.source.items[inlined];
+		innermost.source.count = 1;
+	}
 	return name_alone(stack, &innermost, true);
+}
+
+static void name_and_close(struct open_image *open)
+{
+	vec_foreach (place, &open->places) {
+		stack_place_name(*place);
+		find_source(*place);
+		(*place)->image = NULL;
+	}
+	image_close(open->image);
+	vec_free(&open->places);
+}
+
+void stack_table_trim_shared(struct stack_table *table, pthread_mutex_t *lock)
+{
+	for (size_t i = table->images.count; i--;) {
+		struct open_image open = table->images.items[i];
+
+		if (image_is_in_use(open.image))
+			continue;
+		vec_swap_remove(&table->images, i);
+		if (lock)
+			pthread_mutex_unlock(lock);
+		name_and_close(&open);
+		if (lock)
+			pthread_mutex_lock(lock);
+	}
 }
 
 void stack_table_trim(struct stack_table *table)
 {
-	for (size_t i = table->images.count; i--;) {
-		struct open_image *open = &table->images.items[i];
-
-		if (image_is_in_use(open->image))
-			continue;
-		vec_foreach (place, &open->places) {
-			stack_place_name(*place);
-			if (table->detail == STACK_BY_ADDRESS)
-				find_source(*place);
-			(*place)->image = NULL;
-		}
-		image_close(open->image);
-		vec_free(&open->places);
-		vec_swap_remove(&table->images, i);
-	}
+	stack_table_trim_shared(table, NULL);
 }
 
 struct dict_key stack_names_key(const report_stack *stack, uint64_t tag, struct buffer *text)

@@ -1,8 +1,7 @@
 /* Go's own table of functions, the pclntab, which stripping leaves in place. Go 1.16 and later. */
-#include "symbols/go_table.h"
+#include "symbols/go_private.h"
 
 #include "base/macros.h"
-#include "symbols/image_private.h"
 
 #define MAGIC_LEAST 0xffffff00U
 #define MAGIC_1_16 0xfffffffaU
@@ -17,67 +16,60 @@ enum {
 	FUNCTIONS_TRIED = 64,
 };
 
-struct go_function {
-	uint64_t addr;
-	const char *name;
-	struct cursor frame_sizes;
-	uint8_t flags;
-};
-
-static struct cursor tail(struct cursor cursor, uint64_t offset)
-{
-	cursor_seek(&cursor, offset);
-	return cursor_split(&cursor, cursor.size - cursor.at);
-}
-
 static uint64_t table_field(const struct go_table *go, uint64_t index)
 {
-	struct cursor field = tail(go->functions, index * go->field_size);
+	struct cursor field = go_tail(go->functions, index * go->field_size);
 
 	return cursor_uint(&field, go->field_size);
 }
 
-static struct go_function function_at_index(const struct go_table *go, uint64_t index)
+struct go_function go_function_at_index(const struct go_table *go, uint64_t index)
 {
-	struct cursor record = tail(go->functions, table_field(go, 2 * index + 1));
-	struct go_function function = {.addr = go->text + cursor_uint(&record, go->field_size)};
-	struct cursor name = tail(go->names, cursor_uint(&record, 4));
+	struct cursor record = go_tail(go->functions, table_field(go, 2 * index + 1));
+	struct go_function function = {.record = record};
+
+	function.addr = go->text + cursor_uint(&record, go->field_size);
+	struct cursor name = go_tail(go->names, cursor_uint(&record, 4));
 
 	function.name = cursor_string(&name);
 	cursor_take(&record, 8); /* the arguments' size, and where deferred calls return */
 	uint64_t frame_sizes = cursor_uint(&record, 4);
 
 	if (frame_sizes)
-		function.frame_sizes = tail(go->values, frame_sizes);
+		function.frame_sizes = go_tail(go->values, frame_sizes);
 	cursor_seek(&record, go->flags_at);
 	function.flags = (uint8_t)cursor_uint(&record, 1);
 	return function;
 }
 
-/* The table is a run of (change in value, bytes of code) pairs. Walks it to the pair that covers
- * addr and returns true, or to its end. Either way *end is where that pair ends. */
-static bool walk_frame_sizes(struct go_function function, uint64_t addr, uint64_t *size,
-                             uint64_t *end)
+bool go_walk_values(struct cursor values, uint64_t start, uint64_t addr, uint64_t *value,
+                    uint64_t *end)
 {
-	*size = UINT64_MAX;
-	*end = function.addr;
-	while (cursor_more(&function.frame_sizes)) {
-		uint64_t change = cursor_uleb(&function.frame_sizes);
+	*value = UINT64_MAX;
+	*end = start;
+	while (cursor_more(&values)) {
+		uint64_t change = cursor_uleb(&values);
 
-		if (!change && *end != function.addr)
+		if (!change && *end != start)
 			break;
-		*size += change >> 1 ^ -(change & 1);
-		*end += cursor_uleb(&function.frame_sizes);
+		*value += change >> 1 ^ -(change & 1);
+		*end += cursor_uleb(&values) * machine_shortest_instruction;
 		if (addr < *end)
 			return true;
 	}
 	return false;
 }
 
+static bool walk_frame_sizes(struct go_function function, uint64_t addr, uint64_t *size,
+                             uint64_t *end)
+{
+	return go_walk_values(function.frame_sizes, function.addr, addr, size, end);
+}
+
 /* ---- Finding the table ---- */
 
-/* Reads a pointer as a link-time address. In a PIE, only a relocation holds its value. */
-static uint64_t pointer_at(struct image *img, uint64_t addr)
+/* In a PIE, only a relocation holds a pointer's value. */
+uint64_t go_pointer_at(struct image *img, uint64_t addr)
 {
 	uint64_t word = 0;
 	size_t count;
@@ -93,41 +85,48 @@ static uint64_t pointer_at(struct image *img, uint64_t addr)
 }
 
 /* The runtime's record of the module starts with pointers to the table and to its names. */
-static uint64_t text_of_module(struct image *img, uint64_t module, const struct go_table *go)
+static bool is_module(struct image *img, uint64_t module, const struct go_table *go)
 {
-	return pointer_at(img, module + sizeof(uint64_t)) == go->names.addr
-	               ? pointer_at(img, module + MODULE_TEXT_AT)
-	               : 0;
+	return go_pointer_at(img, module + sizeof(uint64_t)) == go->names.addr &&
+	       go_pointer_at(img, module + MODULE_TEXT_AT);
 }
 
-/* Since Go 1.26, only the module's record gives the base of the functions' offsets. The start of
- * .text will not do, because C code may come first there. */
-static uint64_t find_text(struct image *img, uint64_t table, const struct go_table *go)
+uint64_t go_find_module(struct image *img, const struct go_table *go)
 {
-	uint64_t text = 0;
 	size_t count;
 
 	vec_foreach (segment, &img->segments) {
 		struct cursor data =
 		        segment->writable ? image_cursor(img, segment->addr) : (struct cursor){0};
 
-		for (cursor_take(&data, -segment->addr % 8); !text && cursor_more(&data);)
-			if (cursor_uint(&data, 8) == table + img->applied_bias)
-				text = text_of_module(img, data.addr + data.at - 8, go);
+		for (cursor_take(&data, -segment->addr % 8); cursor_more(&data);)
+			if (cursor_uint(&data, 8) == go->addr + img->applied_bias &&
+			    is_module(img, data.addr + data.at - 8, go))
+				return data.addr + data.at - 8;
 	}
 	const struct relocation *relocations = image_relocations(img, &count);
 
-	for (size_t i = 0; !text && i < count; i++)
-		if ((uint64_t)relocations[i].addend == table)
-			text = text_of_module(img, relocations[i].addr, go);
-	return text;
+	for (size_t i = 0; i < count; i++)
+		if ((uint64_t)relocations[i].addend == go->addr &&
+		    is_module(img, relocations[i].addr, go))
+			return relocations[i].addr;
+	return 0;
+}
+
+/* Since Go 1.26, only the module's record gives the base of the functions' offsets. The start of
+ * .text will not do, because C code may come first there. */
+static uint64_t find_text(struct image *img, const struct go_table *go)
+{
+	uint64_t module = go_find_module(img, go);
+
+	return module ? go_pointer_at(img, module + MODULE_TEXT_AT) : 0;
 }
 
 /* Whether the function's record agrees with the index, and it ends where the code does: at the
  * next function, or at the padding before that. */
 static bool is_plausible(struct image *img, const struct go_table *go, uint64_t index)
 {
-	struct go_function function = function_at_index(go, index);
+	struct go_function function = go_function_at_index(go, index);
 	uint64_t next = go->text + table_field(go, 2 * index + 2), frame_size, end;
 
 	walk_frame_sizes(function, UINT64_MAX, &frame_size, &end);
@@ -153,7 +152,9 @@ static bool parse_header(struct image *img, struct cursor table)
 {
 	struct cursor header = table;
 	uint64_t magic = cursor_uint(&header, 4), text_at = 0;
-	struct go_table go = {.field_size = magic == MAGIC_1_16 ? 8 : 4};
+	struct go_table go = {.addr = table.addr,
+	                      .field_size = magic == MAGIC_1_16 ? 8 : 4,
+	                      .is_before_1_20 = magic == MAGIC_1_16 || magic == MAGIC_1_18};
 
 	if (magic < MAGIC_LEAST || cursor_uint(&header, 2) != 0 ||
 	    cursor_uint(&header, 1) != machine_shortest_instruction ||
@@ -167,15 +168,16 @@ static bool parse_header(struct image *img, struct cursor table)
 	}
 	if (magic == MAGIC_1_18 || magic == MAGIC_1_20)
 		go.flags_at = magic == MAGIC_1_18 ? FLAGS_AT_1_18 : FLAGS_AT_1_20;
-	go.names = tail(table, cursor_uint(&header, 8));
-	cursor_take(&header, 16); /* where the units and the files are */
-	go.values = tail(table, cursor_uint(&header, 8));
-	go.functions = tail(table, cursor_uint(&header, 8));
+	go.names = go_tail(table, cursor_uint(&header, 8));
+	go.units = go_tail(table, cursor_uint(&header, 8));
+	go.files = go_tail(table, cursor_uint(&header, 8));
+	go.values = go_tail(table, cursor_uint(&header, 8));
+	go.functions = go_tail(table, cursor_uint(&header, 8));
 	if (header.failed || go.names.failed || go.values.failed || !go.count ||
 	    go.count >= go.functions.size / (2 * go.field_size))
 		return false;
 	if (text_at)
-		go.text = pointer_at(img, text_at) ?: find_text(img, table.addr, &go);
+		go.text = go_pointer_at(img, text_at) ?: find_text(img, &go);
 	if (!agrees_with_code(img, &go))
 		return false;
 	img->go = go;
@@ -194,7 +196,7 @@ static void find_table(struct image *img)
 		struct cursor all = image_cursor(img, segment->addr);
 
 		for (uint64_t at = -segment->addr % 8; at + 8 <= all.size; at += 8)
-			if (all.bytes[at + 3] == 0xff && parse_header(img, tail(all, at)))
+			if (all.bytes[at + 3] == 0xff && parse_header(img, go_tail(all, at)))
 				return;
 	}
 }
@@ -231,7 +233,7 @@ void go_table_add_names(struct image *img)
 {
 	image_need(img, INDEX_GO_TABLE, find_table);
 	for (uint64_t i = 0; i < img->go.count; i++) {
-		struct go_function function = function_at_index(&img->go, i);
+		struct go_function function = go_function_at_index(&img->go, i);
 		uint64_t frame_size, end;
 
 		if (!*function.name || !image_is_code(img, function.addr))
@@ -263,8 +265,15 @@ static bool find_function(struct image *img, uint64_t addr, struct go_function *
 	}
 	if (!low)
 		return false;
-	*function = function_at_index(go, low - 1);
+	*function = go_function_at_index(go, low - 1);
 	return walk_frame_sizes(*function, addr, size, &end) && *size <= INT32_MAX;
+}
+
+bool go_function_at(struct image *img, uint64_t addr, struct go_function *function)
+{
+	uint64_t size;
+
+	return find_function(img, addr, function, &size);
 }
 
 bool image_go_frame_size(struct image *img, uint64_t addr, uint64_t *size)

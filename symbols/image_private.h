@@ -24,6 +24,7 @@ enum image_index {
 	INDEX_RELOCATIONS,
 	INDEX_LANDING_PADS,
 	INDEX_GO_TABLE,
+	INDEX_GO_DATA,
 	INDEX_USDT,
 	INDEX_DWARF,
 	INDEX_COUNT
@@ -64,8 +65,10 @@ struct dynamic {
 };
 
 struct go_table {
-	struct cursor names, values, functions;
-	uint64_t text, count;
+	struct cursor names, units, files, values, functions;
+	uint64_t addr, text, count;
+	uint64_t data_base; /* of the functions' data; INDEX_GO_DATA sets it */
+	bool is_before_1_20;
 	size_t field_size; /* of a function's start and of its record's offset */
 	size_t flags_at;   /* in a record, or 0 */
 };

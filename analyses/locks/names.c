@@ -22,13 +22,40 @@ void lock_names_end(struct lock_names *names)
 	map_free_with_values(&names->stacks);
 }
 
+static bool is_library_name(const char *name)
+{
+	static const char *const prefixes[] = {
+	        "std::",       "core::",         "alloc::", "__gthread_", "sync.",    "__glibcxx_",
+	        "__gnu_cxx::", "internal/sync.", "futex_",  "lll_",       "__libcpp_"};
+
+	name += *name == '<'; /* as in Rust's "<Type as Trait>::method" */
+	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+		if (!strncmp(name, prefixes[i], strlen(prefixes[i])))
+			return true;
+	return false;
+}
+
+/* A language's own library wraps a lock call in layers that are inlined. The stack starts at the
+ * code that uses them. */
+static report_stack without_inlined_wrappers(report_stack stack)
+{
+	size_t count = 0;
+
+	while (count < stack.count && stack.items[count].inlined &&
+	       is_library_name(stack.items[count].name))
+		count++;
+	report_stack_drop_inner(&stack, count);
+	return stack;
+}
+
 const report_stack *lock_names_stack(struct lock_names *names, uint32_t stack)
 {
 	report_stack *known = map_get(&names->stacks, stack);
 
 	if (!known) {
 		known = mem_zalloc(sizeof(*known));
-		*known = stack_tree_frames(names->locks->stacks, stack, names->lines);
+		*known = without_inlined_wrappers(
+		        stack_tree_frames(names->locks->stacks, stack, names->lines));
 		map_put(&names->stacks, stack, known);
 	}
 	return known;
@@ -39,7 +66,10 @@ const char *lock_names_first_user(struct lock_names *names, uint32_t lock)
 	const report_stack *stack = lock_names_stack(
 	        names, shared_entry(names->locks->tables->locks, lock)->first_stack);
 
-	return stack->count ? stack->items[0].name : NULL;
+	vec_foreach (frame, stack)
+		if (!frame->inlined)
+			return frame->name;
+	return NULL;
 }
 
 /* A layout that has an object at addr, or NULL. The one from the lock's first use is preferred to
@@ -88,7 +118,8 @@ report_stack lock_names_caller(struct lock_names *names, uint32_t index, uint64_
 	        .frames = &(struct unwind_frame){.pc = return_address, .is_return = true},
 	        .depth = 1};
 
-	return stack.layout ? stack_name(&stack, names->lines) : (report_stack){0};
+	return stack.layout ? without_inlined_wrappers(stack_name(&stack, names->lines))
+	                    : (report_stack){0};
 }
 
 void locks_release_files(struct locks *locks)

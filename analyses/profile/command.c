@@ -41,7 +41,7 @@ const struct command profile_command = {
         .examples = "  sonde profile -p $(pidof redis-server) -d 10\n"
                     "  sonde profile --wall -- sleep 1\n"
                     "  sonde profile --format folded -o gzip.folded -- gzip -k big.tar\n",
-        .shared = SHARED_TRACE,
+        .shared = SHARED_TRACE "lines ",
         .options = &options,
         .needs_target = true,
         .launches = true,

@@ -59,6 +59,11 @@ static bool profile_armed(void *self, struct buffer *summary, struct error *err)
 	return true;
 }
 
+static void profile_tick(void *self)
+{
+	sample_counts_trim(((struct profile *)self)->counts);
+}
+
 static void profile_stop(void *self)
 {
 	sampler_stop(((struct profile *)self)->sampler);
@@ -131,9 +136,11 @@ static void profile_report(void *self, const json_t *params, struct report *repo
 {
 	struct profile *profile = self;
 	struct sampler_status status = sampler_status(profile->sampler);
+	bool brief = json_is_true(json_object_get(params, "brief"));
+	bool sources = json_is_true(json_object_get(params, "sources"));
 
 	keep_gaps_from_falling(profile, &status);
-	if (!json_is_true(json_object_get(params, "brief"))) { /* a checkpoint is shown to nobody */
+	if (!brief) { /* a checkpoint is shown to nobody */
 		profile->shown_in_kernel = status.in_kernel;
 		profile->shown_unsampled = status.unsampled;
 	}
@@ -142,7 +149,11 @@ static void profile_report(void *self, const json_t *params, struct report *repo
 	if (status.method != SAMPLER_AUTO)
 		report_profile(report)->sampler =
 		        mem_strdup(status.method == SAMPLER_PTRACE ? "ptrace" : "perf_event");
-	sample_counts_report(profile->counts, report);
+	sample_counts_report(profile->counts,
+	                     brief     ? PROFILE_NAMES
+	                     : sources ? PROFILE_SOURCES
+	                               : PROFILE_LINES,
+	                     report);
 	report_gaps(&status, report);
 }
 
@@ -162,6 +173,7 @@ const struct service profile_service = {
         .open = profile_open,
         .attached = profile_attached,
         .armed = profile_armed,
+        .tick = profile_tick,
         .detaching = profile_stop,
         .detached = profile_stop,
         .report = profile_report,

@@ -239,6 +239,8 @@ bool watch_serve_update(struct watcher *watcher, struct request *request, struct
 	if (focus) {
 		watch_note_row(watcher, request, focus_id);
 		add_focus(watcher, focus, slower_ns, &update.focus);
+		if (request_flag(request, "sources"))
+			watch_stacks_read_sources(watcher->stacks, &update.focus);
 	}
 	count_flights(watcher, &update);
 	update.has_locks = add_locks(watcher, &update.report);

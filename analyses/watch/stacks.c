@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "analyses/profile/counts.h"
+#include "analyses/profile/roots.h"
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
@@ -46,7 +48,16 @@ struct watch_stacks {
 	struct stack_table *table; /* never trimmed, since a ranking lends its images */
 	struct map chains;         /* by stack, thread and state */
 	struct map last_chains;    /* by tid */
+	struct stack_table *exact; /* the same stacks with their lines */
+	struct map exact_counts;   /* by stack */
+	struct roots *roots;
 };
+
+static void create_tables(struct watch_stacks *stacks)
+{
+	stacks->table = stack_table_create(STACK_BY_FUNCTION, BYTES_MAX);
+	stacks->exact = stack_table_create(STACK_BY_ADDRESS, BYTES_MAX);
+}
 
 struct watch_stacks *watch_stacks_create(struct engine *engine)
 {
@@ -54,7 +65,8 @@ struct watch_stacks *watch_stacks_create(struct engine *engine)
 
 	stacks->sampler = engine ? sampler_create(engine) : NULL;
 	pthread_mutex_init(&stacks->lock, NULL);
-	stacks->table = stack_table_create(STACK_BY_FUNCTION, BYTES_MAX);
+	create_tables(stacks);
+	stacks->roots = roots_create();
 	return stacks;
 }
 
@@ -63,6 +75,8 @@ static void forget(struct watch_stacks *stacks)
 	stack_table_free(stacks->table);
 	map_free_with_values(&stacks->chains);
 	map_free(&stacks->last_chains);
+	stack_table_free(stacks->exact);
+	map_free(&stacks->exact_counts);
 }
 
 void watch_stacks_destroy(struct watch_stacks *stacks)
@@ -71,6 +85,7 @@ void watch_stacks_destroy(struct watch_stacks *stacks)
 		return;
 	sampler_destroy(stacks->sampler);
 	forget(stacks);
+	roots_free(stacks->roots);
 	pthread_mutex_destroy(&stacks->lock);
 	free(stacks);
 }
@@ -85,6 +100,17 @@ static bool is_traceable(const struct layout *layout, const struct unwind_frame 
 	return range && !range->is_plt;
 }
 
+static void count_exactly(struct watch_stacks *stacks, const struct sample *sample)
+{
+	uint32_t id = sample->count ? stack_intern(stacks->exact, &sample->stack) : 0;
+	uintptr_t count = (uintptr_t)map_get(&stacks->exact_counts, id);
+
+	if (id && !count)
+		roots_note(stacks->roots, sample->stack.pid);
+	if (id)
+		map_put(&stacks->exact_counts, id, (void *)(count + sample->count));
+}
+
 void watch_stacks_add(void *context, const struct sample *sample)
 {
 	struct watch_stacks *stacks = context;
@@ -95,6 +121,7 @@ void watch_stacks_add(void *context, const struct sample *sample)
 		if (is_traceable(traceable.layout, &sample->stack.frames[i]))
 			frames[traceable.depth++] = sample->stack.frames[i];
 	pthread_mutex_lock(&stacks->lock);
+	count_exactly(stacks, sample);
 	uint32_t stack = stack_intern(stacks->table, &traceable);
 	uint64_t key = (uint64_t)stack << 32 | (uint32_t)(2 * sample->tid + sample->waiting);
 	struct chain *chain = map_get(&stacks->chains, key);
@@ -125,7 +152,7 @@ bool watch_stacks_want(struct watch_stacks *stacks, uint64_t threads, struct err
 
 	if (!stacks->wanted_until_ns) {
 		forget(stacks);
-		stacks->table = stack_table_create(STACK_BY_FUNCTION, BYTES_MAX);
+		create_tables(stacks);
 		if (!sampler_start(stacks->sampler, &options, err))
 			return false;
 		stacks->started_ns = clock_now_ns();
@@ -335,52 +362,76 @@ void ranking_keep_busiest(struct ranking *ranking)
 
 /* ---- Callers ---- */
 
-/* The index of the frame that calls the function's outermost frame; 0 if it is not on the stack. */
-static size_t find_caller(const struct stack_table *table, uint32_t stack,
-                          const struct image *image, uint64_t addr)
+static bool is_in_function(const struct stack_place *place, const struct image *image,
+                           uint64_t addr)
 {
-	size_t above = stack_depth(table, stack);
+	const struct code_range *range =
+	        place->image == image ? image_range_at(place->image, place->addr) : NULL;
 
-	for (; above; above--) {
-		const struct stack_place *place = stack_place(table, stack, above - 1);
-
-		if (place->image == image && place->addr == addr)
-			break;
-	}
-	return above;
+	return range && (range->owner ?: range->addr) == addr;
 }
 
+static void add_callers(struct report_profile *profile, struct map *rows,
+                        struct stack_place *const *callers, size_t depth, uint64_t count)
+{
+	report_stack named = stack_name_places(callers, depth, true);
+
+	report_frames_free(&named.machine); /* they would split rows that look the same */
+	if (named.count)
+		report_samples_add(
+		        &profile->samples, rows,
+		        (struct report_sample){.stack = report_stack_top(&named, CALLERS_DEPTH),
+		                               .count = count});
+	report_stack_free(&named);
+}
+
+static void add_own_line(struct report_profile *profile, struct map *rows,
+                         struct stack_place *place, uint64_t count)
+{
+	report_stack named = stack_name_places(&place, 1, true);
+
+	report_stack_drop_inner(&named, count_subtract(named.count, 1));
+	report_samples_add(&profile->own_lines, rows,
+	                   (struct report_sample){.stack = named, .count = count});
+}
+
+/* Under recursion, the callers are those of the outermost call, and the line is the innermost's.
+ * The lock is not held while frames are named, which can take seconds. */
 void watch_stacks_callers(struct watch_stacks *stacks, const struct image *image, uint64_t addr,
                           struct report *report)
 {
 	struct report_profile *profile = report_profile(report);
-	size_t first = profile->samples.count;
-	struct dict rows = {0}; /* by their callers */
+	struct map caller_rows = {0}, line_rows = {0};
+	stack_places places = {0};
 
-	pthread_mutex_lock(&stacks->lock);
-	map_foreach (entry, &stacks->chains) {
-		const struct chain *chain = entry->value;
-		size_t above = find_caller(stacks->table, chain->stack, image, addr);
-		size_t depth =
-		        MIN_OF(stack_depth(stacks->table, chain->stack) - above, CALLERS_DEPTH);
-		struct stack_place *callers[CALLERS_DEPTH];
+	for (uint32_t id = 1;; id++) {
+		pthread_mutex_lock(&stacks->lock);
+		uint64_t count = (uintptr_t)map_get(&stacks->exact_counts, id);
+		size_t above = 0;
 
-		if (!above || !depth)
-			continue;
-		for (size_t i = 0; i < depth; i++)
-			callers[i] = stack_place(stacks->table, chain->stack, above + i);
-		struct dict_key key = {.bytes = callers, .size = depth * sizeof(callers[0])};
-		size_t row = first + dict_add(&rows, key)->index;
-
-		if (row == profile->samples.count) {
-			vec_push(&profile->samples, (struct report_sample){0});
-			for (size_t i = 0; i < depth; i++)
-				stack_add_frame(&profile->samples.items[row].stack, callers[i],
-				                false);
-			report_stack_finish(&profile->samples.items[row].stack);
+		stack_copy_places(stacks->exact, count ? id : 0, &places);
+		pthread_mutex_unlock(&stacks->lock);
+		if (!count)
+			break;
+		for (size_t i = 0; i < places.count; i++) {
+			if (!is_in_function(places.items[i], image, addr))
+				continue;
+			if (!above)
+				add_own_line(profile, &line_rows, places.items[i], count);
+			above = i + 1;
 		}
-		profile->samples.items[row].count += chain->count;
+		if (above)
+			add_callers(profile, &caller_rows, places.items + above,
+			            places.count - above, count);
 	}
-	pthread_mutex_unlock(&stacks->lock);
-	dict_free(&rows);
+	profile_list_sources(stacks->exact, &profile->own_lines, profile);
+	vec_free(&places);
+	map_free(&caller_rows);
+	map_free(&line_rows);
+}
+
+void watch_stacks_read_sources(struct watch_stacks *stacks, struct report *report)
+{
+	if (report_profile(report)->own_lines.count)
+		roots_read_sources(stacks->roots, report);
 }

@@ -49,7 +49,10 @@ struct ranking watch_stacks_rank(struct watch_stacks *stacks);
 /* Leaves only the few that are worth tracing when the user names none. */
 void ranking_keep_busiest(struct ranking *ranking);
 
-/* Adds to report_profile(report)->samples the chains of callers that the function was seen under.
- */
+/* Adds to the report's profile the chains of callers that the function was seen under, as samples,
+ * and its own lines. */
 void watch_stacks_callers(struct watch_stacks *stacks, const struct image *image, uint64_t addr,
                           struct report *report);
+
+/* Adds the text around those lines, if only the target can see their files. */
+void watch_stacks_read_sources(struct watch_stacks *stacks, struct report *report);

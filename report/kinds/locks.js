@@ -3,7 +3,7 @@
 function blames(title, items) {
 	const total = sum(items, blame => blame.wait_ns);
 	return stackList(title, items, blame => [el("b", percent(blame.wait_ns, total)),
-		el("span.faint", duration(blame.wait_ns)), el("span.code.preview", blame.stack.slice(0, 3).join(" < ") || "?")]);
+		el("span.faint", duration(blame.wait_ns)), el("span.code.preview", framesOf(blame).slice(0, 3).map(frame => frame.name).join(" < ") || "?")]);
 }
 
 function lockDetail(lock) {

@@ -23,11 +23,19 @@ static const struct schema sample_schema =
         SCHEMA(sample_fields, .compare = compare_samples, .folds_repeats = true);
 #undef RECORD
 
+void report_samples_add(report_samples *samples, struct map *rows, struct report_sample sample)
+{
+	vec_push(samples, sample);
+	list_fold_last(&sample_schema, (struct list *)samples, rows);
+}
+
 #define RECORD struct report_profile
 static const struct field profile_fields[] = {
         FIELD(hz, COUNT, ALWAYS),
         FIELD(wall, FLAG, ALWAYS),
         FIELD(sampler, STRING),
         FIELD(samples, LIST, SUM, .items = &sample_schema, ALWAYS),
+        FIELD(sources, LIST, SUM, .items = &report_source_schema),
+        FIELD(own_lines, LIST, SUM, .items = &sample_schema),
 };
 const struct schema report_profile_schema = SCHEMA(profile_fields);

@@ -1,6 +1,7 @@
 /* The figures of `sonde profile`. The rules at the top of report/report.h apply. */
 #pragma once
 #include "report/report.h"
+#include "report/source_file.h"
 
 struct page;
 
@@ -12,17 +13,26 @@ struct report_sample {
 	int tid;       /* optional */
 };
 
+typedef VEC(struct report_sample) report_samples;
+
 struct report_profile {
 	uint64_t hz;
 	bool wall;     /* waiting threads were sampled too */
 	char *sampler; /* "perf_event" or "ptrace" */
-	VEC(struct report_sample) samples;
+	report_samples samples;
+	VEC(struct report_source) sources; /* optional: the files that the frames are in */
+	report_samples own_lines; /* for the viewer: one function's samples, with only its frame */
+	bool is_by_lines;         /* see profile_name_lines; it is not saved */
 };
 
 extern const struct report_kind report_kind_profile;
 extern const struct schema report_profile_schema;
 
 #define report_profile(report) REPORT_PART(report, &report_kind_profile, struct report_profile)
+
+/* Takes over a sample, and adds it to the row with the same stack and state, or as a new one.
+ * `rows` is an index of the rows: it starts empty, and the caller frees it. */
+void report_samples_add(report_samples *samples, struct map *rows, struct report_sample sample);
 
 /* The body of the text report. */
 void page_profile(const struct page *page, const struct report *report);

@@ -10,6 +10,7 @@
 #include "base/mem.h"
 #include "report/kind.h"
 #include "report/kinds/profile.h"
+#include "report/kinds/profile_lines.h"
 #include "report/kinds/profile_shares.h"
 #include "report/report_diff.h"
 #include "report/text/csv.h"
@@ -38,6 +39,11 @@ static void visit_threads(const struct report *report, report_thread_visitor *vi
 {
 	vec_foreach (sample, &report_profile(report)->samples)
 		visit(sample->tid, context);
+}
+
+static void read_sources(struct report *report)
+{
+	profile_read_sources(report, NULL, NULL);
 }
 
 /* ---- Comparing ---- */
@@ -119,7 +125,8 @@ static void write_metrics(const struct report *report, struct metrics *metrics)
 	vec_foreach (share, &shares) {
 		if (!share->self)
 			continue;
-		metrics_label(metrics, "function", share->name);
+		metrics_label(metrics, report_profile(report)->is_by_lines ? "line" : "function",
+		              share->name);
 		metrics_observe(metrics, share->self);
 	}
 	metrics_flush(metrics, METRIC_COUNTER, "sonde_samples_total",
@@ -182,6 +189,8 @@ const struct report_kind report_kind_profile = {
         .diff = &(const struct diff_method){DIFF_OF_SHARES, "share of samples", "FUNCTION",
                                             "SAMPLES", add_diff_rows},
         .threads = visit_threads,
+        .name_lines = profile_name_lines,
+        .read_sources = read_sources,
         .csv = write_csv,
         .metrics = write_metrics,
         .stacks = visit_stacks,

@@ -13,6 +13,10 @@ enum {
 	CALLER_PERCENT = 5
 };
 
+enum {
+	MISSING_LINES_PERCENT = 20
+};
+
 static void print_summary(const struct page *page, const struct report *report, uint64_t samples)
 {
 	struct buffer line = {0};
@@ -34,11 +38,11 @@ static void print_summary(const struct page *page, const struct report *report, 
 
 static void print_functions(const struct page *page, const struct report *report, uint64_t samples)
 {
-	static const struct table_column columns[] = {
+	const struct table_column columns[] = {
 	        {"SELF", TABLE_NUMBER, 0},
 	        {"TOTAL", TABLE_NUMBER, 0},
 	        {"SAMPLES", TABLE_NUMBER, 1},
-	        {"FUNCTION", TABLE_NAME, 0},
+	        {report_profile(report)->is_by_lines ? "LINE" : "FUNCTION", TABLE_NAME, 0},
 	};
 	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
 	share_list shares = shares_by_function(report);
@@ -59,6 +63,26 @@ static void print_functions(const struct page *page, const struct report *report
 	table_finish(&table, page->columns, page->out);
 	page_more(page, shares.count - shown, "with fewer samples");
 	vec_free(&shares);
+}
+
+/* Names such as "[kernel]" stand for no code, so they could have no line. */
+static void print_missing_lines(const struct page *page, const struct report *report,
+                                uint64_t samples)
+{
+	uint64_t missing = 0;
+
+	vec_foreach (sample, &report_profile(report)->samples) {
+		const struct report_frame *frame = sample->stack.count ? sample->stack.items : NULL;
+
+		if (frame && !frame->line && frame->runtime != RUNTIME_KERNEL &&
+		    *frame->name != '[')
+			missing = count_add(missing, sample->count);
+	}
+	if (missing > samples / (100 / MISSING_LINES_PERCENT))
+		page_line(page,
+		          "%s of the samples have no line, and are listed by function. Build that "
+		          "code with -g, or install its debug package, and profile it again.",
+		          share_of(missing, samples).text);
 }
 
 static void print_waits(const struct page *page, const struct report *report, uint64_t samples)
@@ -120,6 +144,8 @@ void page_profile(const struct page *page, const struct report *report)
 	if (!samples)
 		return;
 	print_functions(page, report, samples);
+	if (report_profile(report)->is_by_lines)
+		print_missing_lines(page, report, samples);
 	print_waits(page, report, samples);
 	print_paths(page, report, samples);
 }

@@ -207,7 +207,7 @@ void page_stack(const struct page *page, unsigned indent, const report_stack *st
 	size_t shown = MIN_OF(stack->count, page_limit(page, 12, 64));
 
 	for (size_t i = 0; i < shown; i++) {
-		char *place = report_frame_location(&stack->items[i]), *location = text_safe(place);
+		char *place = report_frame_remark(&stack->items[i]), *location = text_safe(place);
 		char *name =
 		        fit_name(page, stack->items[i].name, indent + 2 + text_width(location));
 

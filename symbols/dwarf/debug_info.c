@@ -1,6 +1,9 @@
 /* Opens DWARF, and finds functions and lines in it. */
 #include "symbols/dwarf/debug_private.h"
 
+#include <sys/stat.h>
+
+#include "base/clock.h"
 #include "base/mem.h"
 
 static void destroy(struct debug_info *info)
@@ -13,6 +16,7 @@ static void destroy(struct debug_info *info)
 	dict_free(&info->enumerators);
 	map_free(&info->variables);
 	dict_free(&info->inlined_origins);
+	source_index_free(info->source_index);
 	debug_units_close(info);
 	pthread_mutex_destroy(&info->lock);
 	free(info);
@@ -38,7 +42,16 @@ bool debug_info_exists(struct image *img)
 	       dwarf_file_is_in(image_debug_file(image_with_names(img)));
 }
 
-struct debug_info *debug_lock(struct image *img)
+uint64_t debug_built_unix_ns(const struct image *img)
+{
+	struct stat facts;
+
+	if (img->is_from_memory || fstat(img->file->fd, &facts))
+		return 0;
+	return (uint64_t)facts.st_mtim.tv_sec * NS_PER_S + (uint64_t)facts.st_mtim.tv_nsec;
+}
+
+struct debug_info *debug_lock_lazily(struct image *img)
 {
 	img = image_with_names(img);
 	image_need(img, INDEX_DWARF, create);
@@ -52,6 +65,17 @@ struct debug_info *debug_lock(struct image *img)
 		return info;
 	debug_unlock(info);
 	return NULL;
+}
+
+struct debug_info *debug_lock(struct image *img)
+{
+	struct debug_info *info = debug_lock_lazily(img);
+
+	if (info && !info->is_loaded) {
+		dwarf_file_load_all(&info->file);
+		info->is_loaded = true;
+	}
+	return info;
 }
 
 void debug_unlock(struct debug_info *info)
@@ -162,59 +186,13 @@ bool debug_function_at(struct debug_info *info, uint64_t addr, Dwarf_Die *functi
 	return search.found;
 }
 
-static bool find_inlined_call(Dwarf_Die *scope, uint64_t addr, Dwarf_Die *call, unsigned depth)
-{
-	die_foreach_child (child, scope) {
-		int tag = dwarf_tag(&child);
-
-		if (tag == DW_TAG_inlined_subroutine && dwarf_haspc(&child, addr) > 0) {
-			*call = child;
-			return true;
-		}
-		if (tag == DW_TAG_lexical_block && depth < DEBUG_DEPTH_MAX &&
-		    find_inlined_call(&child, addr, call, depth + 1))
-			return true;
-	}
-	return false;
-}
-
-static bool line_of_inlined_call(struct debug_info *info, Dwarf_Die *unit, uint64_t addr,
-                                 struct source_line *out)
-{
-	Dwarf_Die function, call;
-	Dwarf_Files *files;
-
-	if (!debug_function_at(info, addr, &function) ||
-	    !find_inlined_call(&function, addr, &call, 0) || dwarf_getsrcfiles(unit, &files, NULL))
-		return false;
-	out->file = dwarf_filesrc(files, die_number(&call, DW_AT_call_file, SIZE_MAX), NULL, NULL);
-	out->line = (unsigned)die_number(&call, DW_AT_call_line, 0);
-	return out->file && out->line;
-}
-
-static bool line_in_table(Dwarf_Die *unit, uint64_t addr, struct source_line *out)
-{
-	Dwarf_Line *line = dwarf_getsrc_die(unit, addr);
-	int number;
-
-	if (!line || dwarf_lineno(line, &number) || number <= 0)
-		return false;
-	*out = (struct source_line){dwarf_linesrc(line, NULL, NULL), (unsigned)number};
-	return out->file != NULL;
-}
-
 bool debug_line_at(struct image *img, uint64_t addr, struct source_line *out)
 {
-	struct debug_info *info = debug_lock(img);
+	source_frames frames = debug_frames_at(img, addr);
 
-	if (!info)
-		return false;
-	struct debug_unit *unit = debug_unit_at(info, addr);
-	bool found = unit && (line_of_inlined_call(info, &unit->head, addr, out) ||
-	                      line_in_table(&unit->head, addr, out));
-
-	debug_unlock(info);
-	if (!found)
-		*out = (struct source_line){0};
-	return found;
+	*out = (struct source_line){0};
+	if (frames.count)
+		*out = (struct source_line){vec_last(&frames)->file, vec_last(&frames)->line};
+	vec_free(&frames);
+	return out->file != NULL;
 }

@@ -6,9 +6,18 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "symbols/source_frame.h"
+
 struct image;
 
 bool debug_info_exists(struct image *img); /* is quick, since it reads no DWARF */
+
+/* When the image's file was last written, or 0. It is quick too. */
+uint64_t debug_built_unix_ns(const struct image *img);
+
+/* The inlined calls and the lines at addr. This and debug_line_at read only the units that they
+ * need, though a compressed section is unpacked whole. */
+source_frames debug_frames_at(struct image *img, uint64_t addr);
 
 struct source_line {
 	const char *file;

@@ -20,10 +20,11 @@ enum {
 struct debug_info {
 	pthread_mutex_t lock; /* recursive */
 	struct image *img;
-	bool is_opened, has_definitions, has_inlined;
+	bool is_opened, is_loaded, has_definitions, has_inlined;
 	struct dwarf_file file, shared; /* the second has what dwz moved out of several files */
 	struct elf_file *shared_elf;
 	struct split_files *split_files;
+	struct source_index *source_index;
 	VEC(void *) blocks; /* freed with this */
 
 	VEC(struct debug_unit) units;
@@ -53,6 +54,12 @@ struct debug_type {
 struct debug_info *debug_lock(struct image *img);
 void debug_unlock(struct debug_info *info);
 
+/* The same without reading it all. Only the units given to debug_unit_die can then be used, and
+ * their strings only through dwarf_file_load_string. */
+struct debug_info *debug_lock_lazily(struct image *img);
+
+void source_index_free(struct source_index *index); /* accepts NULL */
+
 void *debug_keep(struct debug_info *info, void *block); /* frees it with info; returns it */
 
 #define die_foreach_child(child, parent)                                                           \
@@ -72,6 +79,10 @@ uint64_t die_number(Dwarf_Die *die, unsigned attribute, uint64_t otherwise);
 bool die_flag(Dwarf_Die *die, unsigned attribute);
 bool die_reference(Dwarf_Die *die, unsigned attribute, Dwarf_Die *out);
 const char *die_name(Dwarf_Die *die); /* "" if it has none */
+
+/* A function's name as reports show it, with its namespace and class; or NULL. The entry may be an
+ * inlined copy. The caller frees the result. */
+char *die_function_name(struct debug_info *info, Dwarf_Die *function);
 
 int die_language(Dwarf_Die *die);         /* the DW_LANG_ of its unit, or -1 */
 const char *die_producer(Dwarf_Die *die); /* the compiler of its unit, often with options; or "" */

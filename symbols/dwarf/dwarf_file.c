@@ -1,11 +1,16 @@
 #include "symbols/dwarf/dwarf_file.h"
 
+#include <dwarf.h>
 #include <string.h>
 
 #include "base/macros.h"
 #include "base/mem.h"
 #include "symbols/elf_file.h"
 #include "symbols/unpack.h"
+
+enum {
+	FIRST_ENTRY_BYTES = 2048
+};
 
 bool dwarf_file_is_in(const struct elf_file *source)
 {
@@ -54,6 +59,44 @@ static void unpack(struct dwarf_file *file, Elf_Scn *section, Elf64_Shdr *header
 	data->d_size = size;
 }
 
+static bool is_large(const char *name)
+{
+	static const char *const large[] = {".debug_info", ".debug_line", ".debug_str",
+	                                    ".debug_loc", ".debug_loclists"};
+
+	for (size_t i = 0; i < ARRAY_SIZE(large); i++)
+		if (!strcmp(name, large[i]))
+			return true;
+	return false;
+}
+
+static void defer(struct dwarf_file *file, Elf_Scn *section, Elf64_Shdr *header, const char *name)
+{
+	struct lazy_section lazy;
+
+	if (header->sh_type != SHT_PROGBITS ||
+	    !lazy_section_open(&lazy, file->source, name, header->sh_offset, header->sh_size))
+		return;
+	vec_push(&file->lazy, lazy);
+	header->sh_size = 0;
+	Elf_Data *data = elf_getdata(section, NULL);
+
+	if (data) {
+		data->d_buf = lazy.bytes;
+		data->d_size = lazy.size;
+	}
+	for (uint64_t at = 0; !strcmp(name, ".debug_info") && at < lazy.size;)
+		at = lazy_section_load_unit(&lazy, at, FIRST_ENTRY_BYTES);
+}
+
+static struct lazy_section *lazy_at(struct dwarf_file *file, const void *at)
+{
+	vec_foreach (lazy, &file->lazy)
+		if (lazy_section_has(lazy, at))
+			return lazy;
+	return NULL;
+}
+
 /* libdw assumes that a section's last string ends with a NUL, so add one where it is missing. By
  * now libdw has decompressed the sections, but holds no pointers into these ones. */
 static void end_strings(struct dwarf_file *file)
@@ -66,7 +109,7 @@ static void end_strings(struct dwarf_file *file)
 			continue;
 		Elf_Data *data = elf_getdata(elf_getscn(file->elf, i), NULL);
 
-		if (data && data->d_buf && data->d_size &&
+		if (data && data->d_buf && data->d_size && !lazy_at(file, data->d_buf) &&
 		    ((char *)data->d_buf)[data->d_size - 1]) {
 			data->d_buf =
 			        memcpy(mem_zalloc(data->d_size + 1), data->d_buf, data->d_size);
@@ -88,6 +131,8 @@ bool dwarf_file_open(struct dwarf_file *file, const struct elf_file *source)
 		else if (header && (header->sh_flags & SHF_COMPRESSED) &&
 		         is_read(source->sections[i].name))
 			unpack(file, section, header);
+		else if (header && is_large(source->sections[i].name))
+			defer(file, section, header, source->sections[i].name);
 	}
 	file->dwarf = file->elf ? dwarf_begin_elf(file->elf, DWARF_C_READ, NULL) : NULL;
 	if (file->dwarf)
@@ -100,6 +145,45 @@ void dwarf_file_close(struct dwarf_file *file)
 	dwarf_end(file->dwarf);
 	elf_end(file->elf);
 	vec_free_with_items(&file->blocks);
+	vec_foreach (lazy, &file->lazy)
+		lazy_section_close(lazy);
+	vec_free(&file->lazy);
+}
+
+void dwarf_file_load_all(struct dwarf_file *file)
+{
+	vec_foreach (lazy, &file->lazy)
+		lazy_section_load(lazy, 0, lazy->size);
+}
+
+void dwarf_file_load_entries(struct dwarf_file *file, Dwarf_Die *die)
+{
+	struct lazy_section *lazy = lazy_at(file, die->addr);
+
+	if (lazy)
+		lazy_section_load_unit(lazy, dwarf_dieoffset(die) - dwarf_cuoffset(die),
+		                       UINT64_MAX);
+}
+
+void dwarf_file_load_lines(struct dwarf_file *file, Dwarf_Die *unit)
+{
+	Dwarf_Attribute found;
+	Dwarf_Word offset;
+
+	if (dwarf_formudata(dwarf_attr(unit, DW_AT_stmt_list, &found), &offset))
+		return;
+	vec_foreach (lazy, &file->lazy)
+		if (!strcmp(lazy->name, ".debug_line"))
+			lazy_section_load_unit(lazy, offset, UINT64_MAX);
+}
+
+const char *dwarf_file_load_string(struct dwarf_file *file, const char *text)
+{
+	struct lazy_section *lazy = lazy_at(file, text);
+
+	if (lazy)
+		lazy_section_load_string(lazy, (uint64_t)(text - lazy->bytes));
+	return text;
 }
 
 Elf_Data *dwarf_file_section_of(const struct dwarf_file *file, const char *text)

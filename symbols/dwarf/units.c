@@ -41,8 +41,10 @@ void debug_units_open(struct debug_info *info)
 	if (!dwarf_file_is_in(file) || !dwarf_file_open(&info->file, file))
 		return;
 	info->shared_elf = debug_file_find_shared(img, file);
-	if (info->shared_elf && dwarf_file_open(&info->shared, info->shared_elf))
+	if (info->shared_elf && dwarf_file_open(&info->shared, info->shared_elf)) {
+		dwarf_file_load_all(&info->shared);
 		dwarf_setalt(info->file.dwarf, info->shared.dwarf);
+	}
 	list_units(info, info->file.dwarf);
 	list_units(info, info->shared.dwarf);
 	index_ranges(info);
@@ -65,12 +67,21 @@ struct debug_unit *debug_unit_at(struct debug_info *info, uint64_t addr)
 	return range && addr < range->end ? range->unit : NULL;
 }
 
+static int load_string(Dwarf_Attribute *attribute, void *file)
+{
+	dwarf_file_load_string(file, dwarf_formstring(attribute));
+	return DWARF_CB_OK;
+}
+
 Dwarf_Die *debug_unit_die(struct debug_info *info, struct debug_unit *unit)
 {
 	uint8_t kind;
 
 	if (unit->die.addr)
 		return &unit->die;
+	dwarf_file_load_entries(&info->file, &unit->head);
+	dwarf_file_load_lines(&info->file, &unit->head);
+	dwarf_getattrs(&unit->head, load_string, &info->file, 0);
 	unit->die = unit->head;
 	if (dwarf_cu_info(unit->head.cu, NULL, &kind, NULL, NULL, NULL, NULL, NULL) ||
 	    kind != DW_UT_skeleton)

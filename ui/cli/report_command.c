@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/macros.h"
+#include "report/kind.h"
 #include "report/report_json.h"
 #include "report/report_merge.h"
 #include "ui/cli/commands.h"
@@ -87,6 +88,16 @@ static bool load_all(const char *const *paths, size_t count, struct report *sum,
 	return ok;
 }
 
+static bool check_lines(const struct options *options, const struct report *report,
+                        struct error *err)
+{
+	return !options->lines || report->kind->name_lines ||
+	       error_set(err,
+	                 "--lines ranks the lines of a profile, and this is a %s report; leave it "
+	                 "out",
+	                 report->kind->name);
+}
+
 static int show(const struct options *options, struct output *output)
 {
 	const struct report_config *config = options->config;
@@ -94,9 +105,12 @@ static int show(const struct options *options, struct output *output)
 	struct error err;
 	int status = EXIT_SUCCESS;
 
+	if (options->lines)
+		output_use_lines(output);
 	if (!load_all(config->files.items, config->files.count, &report, &err))
 		status = say_failure(&err);
-	else if (!format_check(options->format, report.kind, &err))
+	else if (!format_check(options->format, report.kind, &err) ||
+	         !check_lines(options, &report, &err))
 		status = say_usage(options->command, "%s", err.message);
 	else if (!output_report(output, &report, &err))
 		status = say_output_failure(&err);
@@ -133,6 +147,16 @@ static int judge(const struct report_diff *diff, double limit_percent)
 	return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
+static bool load_side(const struct options *options, const char *path, struct report *report,
+                      struct error *err)
+{
+	if (!load(path, report, err) || !check_lines(options, report, err))
+		return false;
+	if (options->lines)
+		report->kind->name_lines(report);
+	return true;
+}
+
 static int compare(const struct options *options, struct output *output)
 {
 	const struct report_config *config = options->config;
@@ -142,8 +166,8 @@ static int compare(const struct options *options, struct output *output)
 	struct error err;
 	int status = EXIT_SUCCESS;
 
-	if (load(config->files.items[0], &before, &err) &&
-	    load(config->files.items[1], &after, &err) &&
+	if (load_side(options, config->files.items[0], &before, &err) &&
+	    load_side(options, config->files.items[1], &after, &err) &&
 	    report_diff(&before, &after, config->measure, &diff, &err)) {
 		if (options_given(options, "by") && diff.method->figures != DIFF_OF_DURATIONS)
 			say("--by has no effect: it chooses the figure for reports of sonde time");
@@ -214,7 +238,7 @@ const struct command report_command = {
         .examples = "  sonde report run.json\n"
                     "  sonde report host1.json host2.json --format html -o fleet.html\n"
                     "  sonde report --diff before.json after.json --fail-over 10\n",
-        .shared = SHARED_REPORT,
+        .shared = SHARED_REPORT "lines ",
         .options = &report_options,
         .operands = "files",
         .needs_operand = true,

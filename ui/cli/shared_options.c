@@ -62,6 +62,8 @@ static const struct option_row rows[] = {
                    "json or csv."},
         {"json", AT(format), .parse = parse_format, .help = "write JSON",
          .manual = "The same as `--format json`."},
+        {"lines", .type = OPTION_FLAG, AT(lines), .help = "rank source lines, not functions",
+         .manual = "Rank a profile's [source lines](profile.md#lines), not its functions."},
         {"engine", .type = OPTION_CHOICE, AT(trap_only), .value = "auto|trap",
          .help = "trap plants int3 only, and no jumps",
          .manual = "With `trap`, plant int3 only, and no jumps."},

@@ -27,7 +27,7 @@ struct options {
 
 	const char *output;
 	enum format format;
-	bool ascii, help;
+	bool lines, ascii, help;
 };
 
 bool options_given(const struct options *options, const char *name);

@@ -18,6 +18,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/mem.h"
+#include "report/kind.h"
 #include "ui/client/say.h"
 
 enum {
@@ -33,7 +34,7 @@ struct output {
 	char *name;
 	char *folder_path; /* absolute, and with no symbolic link in it; or NULL */
 	bool is_fifo;
-	bool has_advised;
+	bool has_advised, uses_lines;
 };
 
 static bool cannot_write(const struct output *output, int code, struct error *err)
@@ -329,9 +330,15 @@ bool output_write(struct output *output, const void *bytes, size_t size, struct 
 	return written;
 }
 
+void output_use_lines(struct output *output)
+{
+	output->uses_lines = output->format != FORMAT_JSON && output->format != FORMAT_PPROF;
+}
+
 bool output_report(struct output *output, struct report *report, struct error *err)
 {
 	const char *advice = format_advice(output->format, report);
+	struct report by_lines = {0};
 	struct buffer text = {0};
 
 	if (!format_check(output->format, report->kind, err))
@@ -339,7 +346,15 @@ bool output_report(struct output *output, struct report *report, struct error *e
 	if (advice && !output->has_advised)
 		say("%s", advice);
 	output->has_advised = advice;
+	if (output->format == FORMAT_HTML && report->kind->read_sources)
+		report->kind->read_sources(report);
+	if (output->uses_lines) {
+		report_copy(&by_lines, report);
+		by_lines.kind->name_lines(&by_lines);
+		report = &by_lines;
+	}
 	format_render(output->format, report, output_columns(output), &text);
+	report_free(&by_lines);
 
 	bool written = output_write(output, buffer_text(&text), text.size, err);
 

@@ -13,6 +13,9 @@ struct output;
  * descriptors are closed on exec. On failure returns NULL and fills err. */
 struct output *output_open(const char *path, enum format format, struct error *err);
 
+/* Makes the rows of its reports source lines. JSON and pprof have the lines anyway. */
+void output_use_lines(struct output *output);
+
 /* Sorts, renders and writes a report. A regular file is replaced whole or not at all, each time;
  * but text, whose intervals follow each other, is added to after the first time. Says once if the
  * format has nothing to show. */

@@ -45,11 +45,19 @@ static void on_event(void *context, const char *event, const json_t *fields,
 		warn_once(run, message_text(fields, "text"));
 }
 
+static bool fetch_report(struct run *run, struct report *report, struct error *err)
+{
+	bool is_page = run->options->format == FORMAT_HTML;
+
+	return trace_report(run->trace, is_page ? json_pack("{sb}", "sources", true) : NULL, report,
+	                    err);
+}
+
 static bool write_interval(struct run *run, struct error *err)
 {
 	struct report report, totals;
 
-	if (!trace_report(run->trace, NULL, &report, err))
+	if (!fetch_report(run, &report, err))
 		return false;
 	if (run->options->format == FORMAT_TEXT) {
 		report_copy(&totals, &report);
@@ -117,7 +125,7 @@ static int write_last(struct run *run)
 		return say_failure(&err);
 	if (!run->output)
 		return status;
-	if (!trace_report(run->trace, NULL, &report, &err))
+	if (!fetch_report(run, &report, &err))
 		return say_failure(&err);
 	if (!output_report(run->output, &report, &err)) {
 		status = say_output_failure(&err);
@@ -167,6 +175,8 @@ int trace_run_and_tell(const struct trace_plan *plan, void (*started)(void *cont
 		run.output = output_open(options->output, options->format, &err);
 		if (!run.output)
 			return say_failure(&err);
+		if (options->lines)
+			output_use_lines(run.output);
 	}
 	int status = run_trace(&run, started, context);
 

@@ -126,9 +126,18 @@ function sparkColumn(items, binsOf) {
 
 // ---- Stacks ----
 
+const baseName = path => path.slice(path.lastIndexOf("/") + 1);
+
+// The frames as the programmer sees them. Without debug information, those are the machine's.
+function framesOf(owner, field = "stack") {
+	return owner[field.replace(/stack$/, "frames")] ??
+		(owner[field] ?? []).map((name, i) => ({name, location: owner[`${field}_locations`]?.[i]}));
+}
+
 function stack(owner, field = "stack") {
-	return el("div.stack", (owner[field] ?? []).map((name, i) =>
-		el("div", name, el("span", owner[`${field}_locations`]?.[i]))));
+	const place = ({file, line, location}) => file ? baseName(file) + (line ? `:${line}` : "") : location;
+	return el("div.stack", framesOf(owner, field).map(frame =>
+		el("div", frame.name, el("span", {title: frame.file ?? ""}, place(frame), frame.inlined && " (inlined)"))));
 }
 
 // A line for each item, which opens on its stack.

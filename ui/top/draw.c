@@ -329,6 +329,8 @@ void draw_view(struct view *view, struct canvas *canvas)
 		draw_picker(&view->picker, &body);
 	else if (mode == MODE_CALLERS)
 		draw_callers(view, &body);
+	else if (mode == MODE_SOURCE)
+		draw_source(view, &body);
 	else if (mode == MODE_STACKS)
 		draw_lock_stacks(view, &body);
 	else if (mode == MODE_OUTPUT)

@@ -19,6 +19,7 @@ void draw_function_detail(struct view *view, const struct line *line, struct can
 void draw_lock_detail(const struct row *row, struct canvas *canvas);
 void draw_lock_stacks(struct view *view, struct canvas *canvas);
 void draw_callers(struct view *view, struct canvas *canvas);
+void draw_source(struct view *view, struct canvas *canvas);
 void draw_picker(struct picker *picker, struct canvas *canvas);
 void draw_help(struct view *view, struct canvas *canvas);
 void draw_output(struct view *view, struct canvas *canvas);

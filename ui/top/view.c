@@ -38,7 +38,7 @@ enum mode view_mode(const struct view *view)
 	if (view->shows_picker)
 		return MODE_PICKER;
 	if (view->focus)
-		return MODE_CALLERS;
+		return view->shows_source ? MODE_SOURCE : MODE_CALLERS;
 	if (view->focus_lock)
 		return MODE_STACKS;
 	return view->prompt ? MODE_PROMPT : tabs[view->tab];
@@ -130,6 +130,10 @@ static void move(struct view *view, enum action motion)
 		break;
 	case MODE_STACKS:
 		scroll(&view->stacks, motion);
+		break;
+	case MODE_SOURCE:
+		scroll(&view->source, motion);
+		view->has_scrolled_source = true;
 		break;
 	case MODE_OUTPUT:
 		scroll(&view->output_back, opposite(motion));

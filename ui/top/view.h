@@ -57,9 +57,11 @@ struct view {
 	/* The pages that can cover the tab. If several are set, the first of them is shown. */
 	bool shows_help, shows_picker;
 	uint64_t focus;      /* the function whose callers are shown */
+	bool shows_source;   /* its source is shown instead */
 	uint64_t focus_lock; /* the lock whose stacks are shown */
 
-	struct scroller help, stacks;
+	struct scroller help, stacks, source;
+	bool has_scrolled_source; /* until then, the hottest line is kept in sight */
 	size_t call_cursor, call_scroll, call_page;
 	struct picker picker;
 

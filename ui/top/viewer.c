@@ -12,6 +12,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/channel.h"
+#include "report/kinds/profile_lines.h"
 #include "ui/client/say.h"
 #include "ui/client/trace.h"
 #include "ui/top/capture.h"
@@ -72,8 +73,9 @@ static bool fetch(struct viewer *viewer, struct watch_update *update, struct err
 	bool threads = model_wants_threads(&view->model, view->by_thread);
 	const struct row *focus = map_get(&view->model.functions, view->focus);
 	struct buffer bytes = {0};
-	json_t *params = json_pack("{sI sb sI sI}", "since", (json_int_t)view->model.latest.since,
-	                           "threads", threads, "focus", (json_int_t)view->focus,
+	json_t *params = json_pack("{sI sb sb sI sI}", "since",
+	                           (json_int_t)view->model.latest.since, "threads", threads,
+	                           "sources", view->shows_source, "focus", (json_int_t)view->focus,
 	                           "slower_ns", (json_int_t)(focus ? view_threshold_ns(focus) : 0));
 	json_t *result = trace_request(viewer->trace, "watch", "update", params, &bytes, err);
 	bool ok = result && watch_update_unpack(buffer_text(&bytes), bytes.size, update, err);
@@ -116,6 +118,8 @@ bool viewer_update(struct viewer *viewer, struct error *err)
 	if (!fetch(viewer, &update, err))
 		return false;
 	view->frozen = false;
+	if (view->shows_source && report_profile(&update.focus)->own_lines.count)
+		profile_read_sources(&update.focus, NULL, NULL);
 	model_apply(&view->model, &update, second);
 	vec_foreach (drill, &view->drills)
 		drill_follow(drill, &view->model, false);

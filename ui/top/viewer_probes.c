@@ -174,8 +174,11 @@ static bool act_on_line(struct viewer *viewer, enum action action, struct error 
 	if (!line)
 		return true;
 	listing_select(&view->functions, line->key);
-	if (action == ACTION_ENTER) {
-		view->focus = line->function->id;
+	if (action == ACTION_ENTER || action == ACTION_SOURCE) {
+		view->shows_source =
+		        action == ACTION_SOURCE && !(view->focus && view->shows_source);
+		view->has_scrolled_source = false;
+		view->focus = view->focus ?: line->function->id;
 		view->call_cursor = 0;
 		return viewer_update(viewer, err);
 	}

@@ -36,6 +36,7 @@ enum mode {
 	MODE_PICKER = 1 << 6,
 	MODE_PROCESSES = 1 << 7,
 	MODE_STACKS = 1 << 8, /* of a lock */
+	MODE_SOURCE = 1 << 9, /* of a function */
 };
 
 enum action {
@@ -51,6 +52,7 @@ enum action {
 	ACTION_ENTER,
 	ACTION_BACK,
 	ACTION_CALLEES,
+	ACTION_SOURCE,
 	ACTION_ADD,
 	ACTION_REMOVE,
 	ACTION_UNDO,

@@ -145,7 +145,7 @@ void widget_stack(struct pen *pen, const report_stack *stack, int lines, int col
 			widget_path(pen, stack, i, columns);
 			continue;
 		}
-		char *place = report_frame_location(frame);
+		char *place = report_frame_remark(frame);
 		int room = columns - pen_measure(place) - 2;
 		bool has_place =
 		        *place && room >= MIN_OF(pen_measure(frame->name), 3 * NAME_WIDTH_LEAST);

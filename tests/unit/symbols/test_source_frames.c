@@ -1,0 +1,170 @@
+/* Compares the inlined calls and the lines at random addresses with what llvm-symbolizer finds.
+ * To check other files, and more addresses: test_source_frames COUNT FILE... */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <dlfcn.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "symbols/dwarf/debug_info.h"
+#include "symbols/image.h"
+
+struct tally {
+	size_t located, inlined, wrong;
+};
+
+/* Appends each frame as "file.c:12 ". */
+static void describe(const source_frames *frames, struct buffer *out)
+{
+	vec_foreach (frame, frames)
+		buffer_printf(out, "%s:%u ", frame->file ? basename(frame->file) : "?",
+		              frame->line);
+	if (!frames->count)
+		buffer_printf(out, "?:0 ");
+}
+
+/* Reads the answer for one address: pairs of lines, and then an empty one. Returns whether each
+ * inlined frame of ours has the name that is given there. */
+static bool read_answer(FILE *oracle, const source_frames *ours, struct buffer *out)
+{
+	char *name = NULL, *place = NULL;
+	size_t name_size = 0, place_size = 0;
+	bool has_names = true;
+
+	for (size_t i = 0; getline(&name, &name_size, oracle) > 1; i++) {
+		assert_true(getline(&place, &place_size, oracle) > 0);
+		*strrchr(place, ':') = '\0'; /* the column */
+		buffer_printf(out, "%s ",
+		              strcmp(strrchr(place, ':'), ":0") ? basename(place) : "?:0");
+		name[strcspn(name, "<{ \n")] = '\0';
+		if (i + 1 < ours->count)
+			has_names &= strstr(ours->items[i].name, name) != NULL;
+	}
+	free(name);
+	free(place);
+	return has_names;
+}
+
+static address_vec pick_addresses(struct image *img, size_t count)
+{
+	unsigned short seed[3] = {1, 2, 3};
+	address_vec addresses = {0};
+	uint64_t start, size;
+
+	assert_true(image_section(img, ".text", &start, &size));
+	while (addresses.count < count) {
+		uint64_t addr = start + (uint64_t)nrand48(seed) % size;
+
+		if (image_range_at(img, addr)) /* not the padding between functions */
+			vec_push(&addresses, addr);
+	}
+	return addresses;
+}
+
+static struct tally compare(const char *path, size_t count)
+{
+	struct image *img = image_open(path, NULL);
+	char questions[] = "/tmp/sonde-frames-XXXXXX";
+	int fd = mkstemp(questions);
+	struct tally tally = {0};
+
+	assert_non_null(img);
+	address_vec addresses = pick_addresses(img, count);
+	char *command = mem_printf("llvm-symbolizer --functions=short --no-demangle -e '%s' <%s",
+	                           path, questions);
+
+	vec_foreach (addr, &addresses)
+		dprintf(fd, "0x%" PRIx64 "\n", *addr);
+	close(fd);
+	FILE *oracle = popen(command, "r");
+
+	vec_foreach (addr, &addresses) {
+		source_frames frames = debug_frames_at(img, *addr);
+		struct buffer ours = {0}, theirs = {0};
+		bool has_names = read_answer(oracle, &frames, &theirs);
+
+		describe(&frames, &ours);
+		tally.located += frames.count > 0;
+		tally.inlined += frames.count > 1;
+		if ((!has_names || strcmp(ours.data, buffer_text(&theirs)) != 0) &&
+		    tally.wrong++ < 5)
+			print_message("0x%" PRIx64 " in %s: %sagainst %s\n", *addr,
+			              frames.count > 1 ? frames.items[0].name : path, ours.data,
+			              buffer_text(&theirs));
+		buffer_free(&ours);
+		buffer_free(&theirs);
+		vec_free(&frames);
+	}
+	assert_int_equal(pclose(oracle), 0);
+	unlink(questions);
+	free(command);
+	vec_free(&addresses);
+	image_close(img);
+	return tally;
+}
+
+static void each_compiler_s_frames_agree(void **state)
+{
+	static const char *const compilers[] = {"g++ -gdwarf-5", "g++ -gdwarf-4 -flto -gz",
+	                                        "clang++ -gdwarf-5"};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(compilers); i++) {
+		char program[] = "/tmp/sonde-frames-XXXXXX";
+
+		close(mkstemp(program));
+		char *command = mem_printf("%s -O2 -pthread -Itests/programs -o %s "
+		                           "tests/programs/profile/inlined_frames.cc",
+		                           compilers[i], program);
+
+		assert_int_equal(system(command), 0);
+		struct tally tally = compare(program, 1000);
+
+		unlink(program);
+		free(command);
+		assert_int_equal(tally.wrong, 0);
+		assert_true(tally.inlined > 300);
+	}
+}
+
+static void the_c_library_s_frames_agree(void **state)
+{
+	Dl_info libc;
+
+	(void)state;
+	assert_true(dladdr(dlsym(RTLD_NEXT, "gnu_get_libc_version"), &libc));
+	struct tally tally = compare(libc.dli_fname, 2000);
+
+	if (!tally.located)
+		skip(); /* its debug package is not installed */
+	assert_int_equal(tally.wrong, 0);
+	assert_true(tally.inlined > 100);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+	        cmocka_unit_test(each_compiler_s_frames_agree),
+	        cmocka_unit_test(the_c_library_s_frames_agree),
+	};
+	size_t wrong = 0;
+
+	unsetenv("DEBUGINFOD_URLS");
+	for (int i = 2; i < argc; i++) {
+		struct tally tally = compare(argv[i], strtoul(argv[1], NULL, 10));
+
+		printf("%s: %zu addresses have lines, %zu have inlined calls, and %zu differ\n",
+		       argv[i], tally.located, tally.inlined, tally.wrong);
+		wrong += tally.wrong;
+	}
+	return argc > 2 ? wrong != 0 : cmocka_run_group_tests(tests, NULL, NULL);
+}
