@@ -70,6 +70,7 @@ static const struct option option_table[] = {
         OPTION(follow, FLAG, PRAGMA, 0, 0, NULL),
         OPTION(jstackframes, SIZE, PRAGMA, 1, SCRIPT_FRAME_LIMIT, NULL),
         OPTION(noresolve, FLAG, PRAGMA, 0, 0, NULL),
+        OPTION(ustacklines, FLAG, PRAGMA, 0, 0, NULL),
         OPTION(nspec, SIZE, PRAGMA, 0, 65536, NULL),
         OPTION(printsize, SIZE, RUNNING, 0, INT32_MAX, NULL),
         OPTION(pspec, FLAG, PRAGMA, 0, 0, NULL),

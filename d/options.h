@@ -20,6 +20,7 @@ enum buffer_policy {
 /* Sizes are bytes, and rates are periods in nanoseconds. */
 struct script_options {
 	bool argref, cpp, defaultargs, destructive, empty, errtags, flowindent, follow, noresolve;
+	bool ustacklines;
 	bool pspec, quiet, rawbytes, zdefs, aggsortkey, aggsortrev;
 	uint64_t aggsortkeypos, aggsortpos;
 	uint64_t aggsize, bufsize, dynvarsize, printsize, scratchsize, specsize, strsize;

@@ -6,8 +6,8 @@
 #include "base/mem.h"
 #include "symbols/demangle.h"
 #include "symbols/dwarf/debug_info.h"
-#include "symbols/go_table.h"
 #include "symbols/image.h"
+#include "symbols/lookup/go_lines.h"
 #include "tracer/proc/layout.h"
 
 static char *name_in_image(struct image *img, uint64_t addr, char *(*spell)(const char *raw))

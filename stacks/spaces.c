@@ -314,6 +314,45 @@ void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_r
 	free(name);
 }
 
+static void add_line(const char *before, const struct source_frame *frame, struct buffer *out)
+{
+	if (!frame->file)
+		return;
+	buffer_printf(out, "%s", before);
+	text_add_printable(out, basename(frame->file));
+	buffer_printf(out, ":%u", frame->line);
+}
+
+void spaces_name_frames(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_return,
+                        bool with_line, struct buffer *out)
+{
+	uint64_t site = addr - is_return;
+	struct layout *layout = find_layout(spaces, space, site);
+	const struct layout_object *object = layout ? layout_find(layout, site) : NULL;
+	source_frames frames = {0};
+	bool is_go;
+
+	if (object && object->image)
+		frames = frame_source_in_image(object->image, site - object->bias, &is_go);
+	for (size_t i = 0; i + 1 < frames.count; i++) {
+		text_add_printable(out, basename(object->path));
+		buffer_add(out, "`", 1);
+		text_add_printable(out, frames.items[i].name);
+		buffer_printf(out, " (");
+		add_line("", &frames.items[i], out);
+		buffer_printf(out, frames.items[i].file ? ", inlined" : "inlined");
+		add_line(" at ", &frames.items[i + 1], out);
+		buffer_printf(out, ")\n");
+	}
+	spaces_name(spaces, space, addr, is_return, AS_ADDRESS, out);
+	if (with_line && frames.count && vec_last(&frames)->file) {
+		add_line(" (", vec_last(&frames), out);
+		buffer_printf(out, ")");
+	}
+	vec_free(&frames);
+	layout_release(layout);
+}
+
 uint64_t spaces_round(struct spaces *spaces, uint64_t space, uint64_t addr, enum address_form form)
 {
 	struct layout *layout = find_layout(spaces, space, addr);

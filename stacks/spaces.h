@@ -46,5 +46,10 @@ size_t spaces_stack(struct spaces *spaces, const struct stack *stack, uint64_t *
 void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_return,
                  enum address_form form, struct buffer *out);
 
+/* The same for a frame of a stack. Each function that is inlined there comes first, on a line of
+ * its own. `with_line` adds "(file.c:12)" to the address's name. It reads debug information. */
+void spaces_name_frames(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_return,
+                        bool with_line, struct buffer *out);
+
 /* The first address of the function or module, so that a key stands for all of it. */
 uint64_t spaces_round(struct spaces *spaces, uint64_t space, uint64_t addr, enum address_form form);

@@ -3,8 +3,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "symbols/source_frame.h"
-
 struct image;
 
 /* Whether the image holds Go code, by any of the marks that Go's linker leaves. */
@@ -13,9 +11,6 @@ bool go_table_detect(struct image *img);
 /* Whether it holds Go code whose table is missing, has an unknown layout, or disagrees with the
  * code. */
 bool go_table_is_unreadable(struct image *img);
-
-/* The inlined calls and the lines at addr; none if that is not Go code. Thread-safe, and quick. */
-source_frames go_frames_at(struct image *img, uint64_t addr);
 
 /* A port supplies this: whether the padding of Go's linker fills exactly `end` up to `next`. */
 bool machine_go_pads_after(struct image *img, uint64_t end, uint64_t next);

@@ -63,11 +63,16 @@ static enum address_form form_of(enum script_field_kind kind)
 	return kind == FIELD_MODULE ? AS_MODULE : kind == FIELD_FUNCTION ? AS_FUNCTION : AS_ADDRESS;
 }
 
-static void name_address(void *session, uint64_t space, uint64_t addr, bool is_return,
+static void name_address(void *context, uint64_t space, uint64_t addr, bool is_return,
                          enum script_field_kind kind, struct buffer *out)
 {
-	spaces_name(((struct session *)session)->spaces, space, addr, is_return, form_of(kind),
-	            out);
+	struct session *session = context;
+
+	if (kind == FIELD_USER_STACK)
+		spaces_name_frames(session->spaces, space, addr, is_return,
+		                   session->script->options->ustacklines, out);
+	else
+		spaces_name(session->spaces, space, addr, is_return, form_of(kind), out);
 }
 
 static uint64_t round_address(void *session, uint64_t space, uint64_t addr,

@@ -56,13 +56,22 @@ void print_text(struct printer *printer, struct buffer *out, const struct value 
 void print_stack(struct printer *printer, struct buffer *out, const struct value *value, int indent)
 {
 	uint64_t space = printer->options->noresolve ? UINT64_MAX : value_word(value, 0);
+	enum script_field_kind kind =
+	        value->field->kind == FIELD_USER_STACK ? FIELD_USER_STACK : FIELD_ADDRESS;
 
 	buffer_add(out, "\n", 1);
 	for (size_t i = 0; i < value_word(value, 1); i++) {
-		buffer_printf(out, "%*s", indent, "");
+		struct buffer frames = {0};
+
 		printer->source.name_address(printer->source.context, space,
-		                             value_word(value, 2 + i), i > 0, FIELD_ADDRESS, out);
-		buffer_add(out, "\n", 1);
+		                             value_word(value, 2 + i), i > 0, kind, &frames);
+		for (const char *line = buffer_text(&frames), *end;; line = end + 1) {
+			end = strchrnul(line, '\n');
+			buffer_printf(out, "%*s%.*s\n", indent, "", (int)(end - line), line);
+			if (!*end)
+				break;
+		}
+		buffer_free(&frames);
 	}
 }
 

@@ -32,7 +32,8 @@ struct printer_source {
 	/* The VM_NAME_PARTS names of a probe, or NULL if it is not enabled. */
 	const char *const *(*probe_names)(void *context, uint32_t id);
 
-	/* Appends "module`function+0x10", or less of it for FIELD_FUNCTION and FIELD_MODULE. */
+	/* Appends "module`function+0x10", or less of it for FIELD_FUNCTION and FIELD_MODULE. For
+	 * FIELD_USER_STACK, a line for each function that is inlined there comes first. */
 	void (*name_address)(void *context, uint64_t space, uint64_t addr, bool is_return,
 	                     enum script_field_kind kind, struct buffer *out);
 

@@ -173,6 +173,15 @@ def test_chromium_draws_the_page_and_runs_no_name(lab, kind, words):
     assert "img" not in page.tags and not page.attributes & {"src", "href", "onerror"}
 
 
+def test_the_page_shows_source_as_text(lab):
+    (lab.dir / "shop.c").write_text("int a;\n" + HOSTILE.replace("\n", "") + "\nint b;\n")
+    frames = [{"name": "weigh", "file": str(lab.dir / "shop.c"), "line": 2}]
+    report = sample("profile") | {"samples": [{"stack": ["main"], "frames": frames, "count": 5}]}
+    page = draw(lab, save(lab, report))
+    assert "shop.c:2 weigh" in page.text and "1int a;100%100%2=x\\x1b[2J" in page.text
+    assert "<img src=x" in page.text and "img" not in page.tags
+
+
 def test_the_table_keeps_the_own_part_of_a_long_name(lab):
     owner = "Cache<int, std::map<int, char, std::less<int> > >"
     names = f"{owner}::get(int)", f"{owner}::operator<({owner} const&)", "max<int>(int, int)"

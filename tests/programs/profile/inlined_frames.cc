@@ -21,7 +21,7 @@ struct Scale {
 		return x;
 	}
 };
-}
+} // namespace shop
 
 namespace
 {
@@ -29,7 +29,7 @@ INLINED uint64_t price(uint64_t x)
 {
 	return shop::Scale::weigh(x) + 1; /* @price </script><img src=x> */
 }
-}
+} // namespace
 
 extern "C" TRACED uint64_t checkout(uint64_t x)
 {

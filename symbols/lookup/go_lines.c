@@ -1,7 +1,7 @@
-/* Lines and inlined calls from Go's own table, as its runtime finds them for a panic. */
-#include "symbols/go_private.h"
+#include "symbols/lookup/go_lines.h"
 
 #include "base/macros.h"
+#include "symbols/go_private.h"
 
 enum {
 	/* In a function's record, after its address. */
