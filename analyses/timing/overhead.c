@@ -66,14 +66,19 @@ static struct load load_between(const struct timing_mark *from, const struct tim
 	double running = MIN_OF(cpu_ns / MAX_OF(load.wall_ns - stalled_ns, 1), get_nprocs());
 	double stops_ns = MAX_OF(stalled_ns, MIN_OF(GAINED(stops_ns), stalled_ns * running));
 
+	/* A thread that waits for a processor after a stop is in the stall too. Any more waiting
+	 * than that shows a busy machine, where a part of each stop would have been such a wait
+	 * anyway. */
+	double crowded_ns = MAX_OF(GAINED(queued_ns) - stalled_ns, 0);
+	double queued_ns = MIN_OF(GAINED(queued_ns), 2 * crowded_ns);
+	double spare_ns =
+	        load.wall_ns - queued_ns - MAX_OF(load.hooks_ns + stops_ns, load.other_analyses_ns);
+
+	stops_ns *= (cpu_ns + 1) / (cpu_ns + crowded_ns + 1);
 	load.trap_stops_ns = stops_ns * GAINED(trap_stops_ns) / MAX_OF(GAINED(stops_ns), 1);
 	load.call_stops_ns = stops_ns * GAINED(call_stops_ns) / MAX_OF(GAINED(stops_ns), 1);
 	load.other_stops_ns = stops_ns - load.trap_stops_ns;
-
-	/* A thread that waits for a processor after a stop is in the stall too. */
-	double queued_ns = MAX_OF(GAINED(queued_ns) - stalled_ns, 0);
-
-	load.useful_ns = MAX_OF(load.wall_ns - queued_ns - cost_of(&load), cpu_ns - load.hooks_ns);
+	load.useful_ns = MAX_OF(spare_ns, cpu_ns - load.hooks_ns);
 	if (GAINED(sampled_ns) > 0) /* samples go to the hottest threads, so this is the least */
 		load.useful_ns =
 		        MAX_OF(load.useful_ns, cpu_ns * GAINED(own_ns) / GAINED(sampled_ns));

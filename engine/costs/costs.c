@@ -41,6 +41,7 @@ static void publish(struct engine *engine)
 	vec_foreach (process, &engine->processes)
 		read_process_cpu(*process);
 	stop_costs_catch_up(engine);
+	hook_costs_catch_up(engine);
 	costs->totals.at_ns = clock_now_ns();
 	costs->totals.unseen_ns = engine_ticks_to_ns(engine, costs->unseen_mean);
 	pthread_mutex_lock(&engine->lock);

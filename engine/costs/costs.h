@@ -25,6 +25,7 @@ void stop_costs_end(struct tracee *tracee);
 /* hook_costs.c */
 void hook_costs_collect(struct tracee *tracee);
 void hook_costs_count_queued(struct tracee *tracee);
+void hook_costs_catch_up(struct engine *engine); /* counts the hot threads' waits for a CPU */
 void hook_costs_on_exit(struct tracee *tracee);
 void hook_costs_take_sample(struct tracee *tracee, enum stop_kind kind);
 uint64_t hook_costs_tick(struct engine *engine, uint64_t now_ns); /* returns the next one's time */

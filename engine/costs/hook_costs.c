@@ -25,6 +25,11 @@
 #define FIRST_BUDGET 0.2  /* the same, until FIRST_SAMPLES have found a thread in a hook */
 #define FIRST_SAMPLES 20
 #define HOT_SHARE 0.1 /* of a processor: cheaper hooks never get FIRST_BUDGET */
+#define SCARCE_SHARE                                                                               \
+	0.5               /* of the samples: if fewer are outside hooks, those are the scarce ones \
+	                   */
+#define SCARCE_BUDGET 0.1 /* until there have been SCARCE_SAMPLES of them */
+#define SCARCE_SAMPLES 250
 #define EARLY_SAMPLES 300
 #define LEAST_BUDGET 0.001    /* of a processor: samples may always cost this much */
 #define QUEUED_AFTER_STOPS 20 /* a thread that takes that long to stop was not running */
@@ -34,6 +39,8 @@
 #define LEAST_SCALE 0.8
 #define MOST_SCALE 50.0
 #define HOOKS_DOUBT 0.35 /* no sample shows how far hooks overlap or slow the code around them */
+#define SCALE_DOUBT 0.15 /* the scale lags behind a machine whose speed varies */
+#define OWN_DOUBT 0.7    /* how far hooks may change the time of the target's own code */
 #define LEAST_OWN_SHARE 0.005 /* of a thread that samples only ever find in hooks */
 #define MEASURED_DOUBT 0.05
 
@@ -55,12 +62,20 @@ static double queued_ratio(const struct thread_costs *own)
 	return own->recent.run > 0 ? own->recent.queued / own->recent.run : 0;
 }
 
+/* Where samples find little but hooks, the target's own code cannot hide much of their time. */
+static double hooks_doubt(const struct thread_costs *own)
+{
+	if (own->share_count < FIRST_SAMPLES || own->own_share >= SCARCE_SHARE)
+		return HOOKS_DOUBT;
+	return MIN_OF(SCALE_DOUBT + OWN_DOUBT * own->own_share / (1 - own->own_share), HOOKS_DOUBT);
+}
+
 /* Hooks also make a thread wait longer for a processor, and that stays in its calls. */
 static uint32_t doubt_percent(const struct tracee *tracee)
 {
 	const struct thread_costs *own = &tracee->costs;
 	double found = MAX_OF(own->samples.found, engine_of(tracee)->costs.samples.found / 4);
-	double of_charged = HOOKS_DOUBT + 1 / (1 + MAX_OF(found, 0) / 4);
+	double of_charged = hooks_doubt(own) + 1 / (1 + MAX_OF(found, 0) / 4);
 	double charged = (double)own->charged + 1, others = (double)own->measured_or_stopped;
 
 	return (uint32_t)ceil(
@@ -175,18 +190,19 @@ static void correct_totals(struct tracee *tracee, bool is_in_hook, double share)
 	double own_ns = own_time_ns(tracee, is_in_hook);
 	double weight = MIN_OF(MAX_OF(4 * share - 2, 0), 1);
 
+	engine_of(tracee)->costs.own_samples += !is_in_hook;
 	totals->sampled_ns += own->sample_ns;
 	totals->own_ns += (uint64_t)own_ns;
 	totals->hooks_ns += weight * ((double)own->sample_ns - own_ns - own->sample_hooks_ns);
 }
 
-/* Waits for a processor count only for a thread that has been sampled. For any other, the reading
- * just says where to count from. */
+/* Waits for a processor count only for a thread that has been chosen for a sample. For any other,
+ * the reading just says where to count from. */
 static void count_queued(struct tracee *tracee, uint64_t queued_ns)
 {
 	struct thread_costs *own = &tracee->costs;
 
-	if (own->sampled_at_ns && (own->queued_counted_ns || own->creator))
+	if (own->chosen_at_ns && (own->queued_counted_ns || own->creator))
 		engine_of(tracee)->costs.totals.queued_ns +=
 		        count_subtract(queued_ns, own->queued_counted_ns);
 	own->queued_counted_ns = queued_ns + 1;
@@ -194,8 +210,24 @@ static void count_queued(struct tracee *tracee, uint64_t queued_ns)
 
 void hook_costs_count_queued(struct tracee *tracee)
 {
-	if (tracee->costs.sampled_at_ns || engine_of(tracee)->tracees.count <= FEW_THREADS)
+	if (tracee->costs.chosen_at_ns || engine_of(tracee)->tracees.count <= FEW_THREADS)
 		count_queued(tracee, activity_turns(tracee->process->pid, tracee->tid).queued_ns);
+}
+
+/* On a busy machine samples are rare, and the waits between two would all fall in one estimate. */
+void hook_costs_catch_up(struct engine *engine)
+{
+	uint64_t since_ns = count_subtract(clock_now_ns(), NS_PER_S);
+	unsigned left = FEW_THREADS;
+
+	map_foreach (entry, &engine->tracees) {
+		struct tracee *tracee = entry->value;
+
+		if (left && tracee->costs.chosen_at_ns > since_ns) {
+			hook_costs_count_queued(tracee);
+			left--;
+		}
+	}
 }
 
 /* No sample can fall in the time that a thread takes to stop and go on, so that is left out. */
@@ -242,7 +274,7 @@ void hook_costs_on_exit(struct tracee *tracee)
 	const struct thread_costs *own = &tracee->costs;
 	struct hook_times *lives = &costs->brief_lives;
 
-	if (own->sampled_at_ns)
+	if (own->chosen_at_ns)
 		hook_costs_count_queued(tracee);
 	if (!own->creator || !tracee->block || costs->exit_count++ % EXITS_PER_READING)
 		return;
@@ -280,11 +312,13 @@ static bool was_queued(const struct tracee *tracee, enum stop_kind kind)
 	               QUEUED_AFTER_STOPS * ticks_to_ns(engine, engine->costs.unseen_low);
 }
 
-/* The instructions that a trampoline has moved are the target's own, and may be a whole loop. */
+/* The instructions that a trampoline has moved are the target's own, and may be a whole loop. An
+ * interrupt comes after the instruction that took the time, so one at a patch is the target's too.
+ */
 static bool is_ours(const struct patch_set *patch_set, uint64_t pc)
 {
 	return agent_mapping_holds(&patch_set->agent_mapping, pc) ||
-	       leave_probe_is_at_hook(patch_set, pc) || journal_find(&patch_set->journal, pc);
+	       leave_probe_is_at_hook(patch_set, pc);
 }
 
 void hook_costs_take_sample(struct tracee *tracee, enum stop_kind kind)
@@ -331,6 +365,21 @@ static bool can_be_sampled(const struct tracee *tracee)
 	       !tracee->group_stopped && !space_of(tracee)->is_released && !tracee->stops_at_calls;
 }
 
+/* The overhead is the ratio of the samples in hooks to the others, and is only as sure as the
+ * smaller of those counts. */
+static double budget_of(const struct costs *costs)
+{
+	if (costs->share <= HOT_SHARE)
+		return BUDGET;
+	if (costs->samples.found < FIRST_SAMPLES)
+		return FIRST_BUDGET;
+	return costs->own_samples < SCARCE_SAMPLES &&
+	                       (double)costs->own_samples <
+	                               SCARCE_SHARE * (double)costs->sample_count
+	               ? SCARCE_BUDGET
+	               : BUDGET;
+}
+
 /* On a busy machine a stop costs far more than the least that it can, and only the early samples
  * are worth that. */
 static double sample_interval_ns(const struct engine *engine)
@@ -338,11 +387,8 @@ static double sample_interval_ns(const struct engine *engine)
 	const struct costs *costs = &engine->costs;
 	bool is_early = costs->sample_count < EARLY_SAMPLES && costs->unseen_low;
 	double stop_ns = 2 * ticks_to_ns(engine, is_early ? costs->unseen_low : costs->unseen_mean);
-	double budget = costs->samples.found < FIRST_SAMPLES && costs->share > HOT_SHARE
-	                        ? FIRST_BUDGET
-	                        : BUDGET;
 
-	return stop_ns / MAX_OF(costs->share * budget, LEAST_BUDGET);
+	return stop_ns / MAX_OF(costs->share * budget_of(costs), LEAST_BUDGET);
 }
 
 uint64_t hook_costs_tick(struct engine *engine, uint64_t now_ns)

@@ -247,8 +247,13 @@ static void count_stop(struct tracee *tracee, uint64_t seen_ticks, uint64_t now)
 		costs->totals.call_stops++;
 	}
 	tracee->costs.is_stalled = false;
-	if (!--costs->stalled_threads)
-		count_stall_until(engine, now + costs->unseen_mean / 2);
+
+	/* A stall ends with a waking, but a new thread would have needed one without sonde too. */
+	costs->stall_has_birth |= tracee->costs.creator && !tracee->costs.resumed_at;
+	if (--costs->stalled_threads)
+		return;
+	count_stall_until(engine, now + (costs->stall_has_birth ? 0 : costs->unseen_mean / 2));
+	costs->stall_has_birth = false;
 }
 
 /* The work on sonde's pages comes just before a fork's stop, and just after a child's last. */

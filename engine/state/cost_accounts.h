@@ -73,6 +73,7 @@ struct costs {
 	bool is_measuring;
 
 	unsigned stalled_threads;
+	bool stall_has_birth;
 	uint64_t stalled_until; /* the time up to which stalls are in the totals */
 	unsigned stop_count, echo_count;
 	uint64_t echoed_at_ns;
@@ -82,8 +83,8 @@ struct costs {
 
 	struct fork_costs forks;
 
-	struct hook_samples samples; /* of all threads: where a new one starts from */
-	uint64_t sample_count;
+	struct hook_samples samples;        /* of all threads: where a new one starts from */
+	uint64_t sample_count, own_samples; /* in all; those that were not in a hook */
 	bool has_spliced; /* a sample could cut that call short, so there are no more */
 	unsigned exit_count;
 	struct hook_times brief_lives; /* of threads that ended within a tick */
