@@ -1,5 +1,5 @@
-/* Remembers a lock's index for each of some numbers, in memory that threads share. It never fills,
- * because a new entry may push out an old one. Freestanding. */
+/* Remembers the index of a lock or a thread for each of some numbers, in memory that threads share.
+ * It never fills, because a new entry may push out an old one. Freestanding. */
 #pragma once
 #include "stats/shared_table.h"
 

@@ -249,9 +249,8 @@ struct lock_tables {
 	SHARED_TABLE(struct lock_order, LOCK_ORDER_LIMIT) orders;
 	struct stack_nodes stacks;
 	SHARED_TABLE(struct lock_goroutine, LOCK_THREAD_LIMIT) goroutines;
-	struct lock_memo java_rows; /* by object and collection */
-	struct lock_memo
-	        java_sleepers; /* by the monitor or Parker that a waiter is woken through */
+	struct lock_memo java_rows;     /* by object and collection */
+	struct lock_memo java_sleepers; /* the lock of a monitor, or the thread of a Parker */
 	struct lock_waits waits[LOCK_LIMIT];
 	struct lock_ring rings[LOCK_LANES];
 	struct lock_thread threads[LOCK_THREAD_LIMIT];

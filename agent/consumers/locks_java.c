@@ -73,7 +73,6 @@ static void begin_wait(const struct lock_firing *firing, uint64_t argument)
 	                         ? 0
 	                         : find_row(firing, argument, stack);
 
-	lock_memo_put(&actor->tables->java_sleepers, actor->thread->pid, argument, index);
 	struct lock_call *call =
 	        index ? locks_begin_call(firing,
 	                                 lock_address(shared_entry(actor->tables->locks, index)))
@@ -81,11 +80,31 @@ static void begin_wait(const struct lock_firing *firing, uint64_t argument)
 
 	if (!call)
 		return;
+	lock_memo_put(&actor->tables->java_sleepers, actor->thread->pid, argument,
+	              firing->probe.java == JAVA_MONITOR
+	                      ? index
+	                      : (uint32_t)(actor->thread - actor->tables->threads));
 	call->stack = stack;
 	if (firing->probe.java == JAVA_PARKER && registers_argument(firing->hit->regs, 2))
 		call->flags |= CALL_TIMED;
 	lock_begin_wait(actor, call);
 	STORE(actor->thread->call_count, actor->thread->call_count + 1);
+}
+
+/* The lock that is waited for on that monitor or Parker, or 0. */
+static uint32_t awaited_lock(const struct lock_firing *firing, uint64_t argument)
+{
+	const struct lock_tables *tables = firing->actor.tables;
+	uint32_t found =
+	        lock_memo_find(&tables->java_sleepers, firing->actor.thread->pid, argument);
+
+	if (firing->probe.java == JAVA_MONITOR)
+		return found;
+	const struct lock_thread *sleeper = &tables->threads[found % LOCK_THREAD_LIMIT];
+
+	return LOAD(sleeper->call_count) && sleeper->calls[0].kind == LOCK_JAVA
+	               ? sleeper->calls[0].lock % LOCK_LIMIT
+	               : 0;
 }
 
 void locks_enter_java(struct lock_firing firing, uint64_t argument)
@@ -95,8 +114,7 @@ void locks_enter_java(struct lock_firing firing, uint64_t argument)
 		begin_wait(&firing, argument);
 		return;
 	}
-	uint32_t index = lock_memo_find(&firing.actor.tables->java_sleepers,
-	                                firing.actor.thread->pid, argument);
+	uint32_t index = awaited_lock(&firing, argument);
 
 	if (index)
 		lock_futex_wake(&firing.actor, index, (struct lock_futex_wake){0});

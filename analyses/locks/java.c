@@ -256,7 +256,7 @@ void locks_java_adopt(struct locks *locks, const struct lock_actor *actor, union
 		lock_memo_put(sleepers, stack->pid, monitor, index);
 	for (size_t back = 0; !monitor && back < PARKER_SIZE_MAX; back += sizeof(uint64_t))
 		lock_memo_put(sleepers, stack->pid, ALIGN_DOWN(futex, sizeof(uint64_t)) - back,
-		              index);
+		              (uint32_t)(actor->thread - locks->tables->threads));
 	*call = (struct lock_call){.sp = unwind_frame_return_slot(stack->frames),
 	                           .return_address = stack->frames->pc,
 	                           .lock = index,

@@ -1,12 +1,14 @@
 """The builds of HotSpot to test: Debian's always, and conda-forge's 21 under `make soak`."""
 
 import fcntl
+import hashlib
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from harness import ROOT, source
+from harness import CACHE, ROOT, source
 
 FOLDER = ROOT / "build" / "javas"
 PROGRAMS = ["JavaStacks.java", "JavaSplit.java", "JavaLocks.java"]
@@ -27,15 +29,24 @@ def install(version):
     return str(path)
 
 
-@pytest.fixture(scope="session", name="java",
-                params=["debian", pytest.param("21", marks=pytest.mark.soak)])
-def every_java(request, tmp_path_factory):
+def classes():
+    """The folder of PROGRAMS' classes, which are compiled once."""
+    sources = [source(name) for name in PROGRAMS]
+    folder = CACHE / hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / ".lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / ".built").exists():
+            subprocess.run(["javac", "-encoding", "UTF-8", "-d", folder, *sources], check=True)
+            (folder / ".built").touch()
+    return folder
+
+
+@pytest.fixture(name="java", params=["debian", pytest.param("21", marks=pytest.mark.soak)])
+def every_java(request):
     """The start of a command that runs one of PROGRAMS."""
     path = "java" if request.param == "debian" else install(request.param)
-    classes = tmp_path_factory.mktemp("classes")
-    subprocess.run(["javac", "-J-XX:TieredStopAtLevel=1", "-encoding", "UTF-8", "-d", classes,
-                    *map(source, PROGRAMS)], check=True)
-    return [path, *FLAGS, "-cp", classes]
+    return [path, *FLAGS, "-cp", classes()]
 
 
 def java_frames(entry):

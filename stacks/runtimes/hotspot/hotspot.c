@@ -194,8 +194,11 @@ static enum runtime_step take_step(void *state, struct runtime_walk *walk)
 static void finish(void *state, struct runtime_walk *walk)
 {
 	(void)state;
-	if (walk->notes[NOTE_FIRST_JAVA_DEPTH])
-		runtime_hide_own_frames(walk, walk->notes[NOTE_FIRST_JAVA_DEPTH]);
+	if (!walk->notes[NOTE_FIRST_JAVA_DEPTH])
+		return;
+	runtime_hide_own_frames(walk, walk->notes[NOTE_FIRST_JAVA_DEPTH]);
+	if (walk->stack->end == UNWIND_CUT_SHORT)
+		runtime_mark_cut(walk, walk->stack->depth);
 }
 
 const struct runtime hotspot_runtime = {
