@@ -371,9 +371,10 @@ char *hotspot_object_variable(struct hotspot_heap *heap, uint64_t object, const 
 	vec_foreach (pool, pools)
 		vec_push(&classes, hotspot_pointer(heap->vm, *pool + heap->vm->pool.holder));
 	add_used_classes(heap->vm, pools->items[0], &classes);
-	for (size_t i = 0; !name && i < 2 * classes.count; i++) {
-		search.looks_inside = i >= classes.count;
-		name = search_class(&search, classes.items[i % classes.count]);
+	for (int pass = 0; pass < 2; pass++) {
+		search.looks_inside = pass;
+		vec_foreach (class, &classes)
+			name = name ?: search_class(&search, *class);
 	}
 	vec_free(&classes);
 	return name;
