@@ -103,7 +103,8 @@ void timing_look_up_source(struct timing *timing, struct timing_row *row)
 
 	if (!img)
 		return;
-	const struct inlined_function *inlined = row->region ? NULL : debug_inlined_at(img, addr);
+	const struct inlined_function *inlined =
+	        row->region || timing->options.inlined ? NULL : debug_inlined_at(img, addr);
 
 	row->has_source = true;
 	if (row->has_function && debug_line_at(img, addr, &line))

@@ -223,7 +223,7 @@ static char *note_of(const struct hit *hit, struct watch_sources *sources, bool 
 
 	if (hit->entry.inlined) {
 		char *callers = debug_inlined_callers(hit->entry.inlined);
-		char *note = mem_printf("inlined only; see %s", callers);
+		char *note = mem_printf("inlined in %s", callers);
 
 		free(callers);
 		return note;
@@ -236,13 +236,13 @@ static char *note_of(const struct hit *hit, struct watch_sources *sources, bool 
 	return mem_strdup("");
 }
 
-/* An ifunc goes by name, since its address is only that of its resolver. */
+/* An ifunc goes by name, since its address is only that of its resolver. So does a function
+ * that is only inlined. */
 static char *pattern_of(const struct hit *hit)
 {
-	if (hit->entry.is_ifunc)
+	if (hit->entry.is_ifunc || hit->entry.inlined)
 		return mem_printf("%s:%s", image_name(hit->index->image), hit->entry.raw);
-	return hit->entry.addr ? catalogue_pattern(hit->index->image, hit->entry.addr)
-	                       : mem_strdup("");
+	return catalogue_pattern(hit->index->image, hit->entry.addr);
 }
 
 /* An ifunc is traced at another address than its symbol's, so it is found by name. */
@@ -265,7 +265,7 @@ static void make_offer(const struct finder *finder, struct watch_offer *offer)
 		const struct hit *hit = &finder->hits.items[i];
 		const char *object = image_name(hit->index->image);
 		bool is_traced =
-		        hit->entry.is_ifunc
+		        hit->entry.is_ifunc || hit->entry.inlined
 		                ? is_traced_by_name(report, object, hit->entry.name)
 		                : dict_find(&traced, dict_text(object, hit->entry.addr)) != NULL;
 

@@ -10,17 +10,6 @@ enum {
 	STRAYS_ALLOWED = 2 /* foreign instructions, however short the stretch */
 };
 
-static bool is_heavy(const struct stretch *stretch, int node)
-{
-	return stretch->graph->nodes.items[node].is_call ||
-	       stretch->graph->nodes.items[node].traits.is_loop || stretch->nodes[node].in_own_loop;
-}
-
-static bool is_own_heavy(const struct stretch *stretch, int node)
-{
-	return stretch->nodes[node].role == ROLE_OWN && is_heavy(stretch, node);
-}
-
 enum reach {
 	THROUGH_ANYTHING,
 	THROUGH_LIGHT_CODE,
@@ -42,7 +31,7 @@ static bool can_pass(const struct stretch *stretch, int edge, enum reach reach)
 	if (reach == THROUGH_OWN_CODE && stretch->nodes[along->to].has_foreign_marker)
 		return false;
 	return stretch->nodes[along->from].role != ROLE_FOREIGN ||
-	       (reach == THROUGH_LIGHT_CODE && !is_heavy(stretch, along->from));
+	       (reach == THROUGH_LIGHT_CODE && !stretch_is_heavy(stretch, along->from));
 }
 
 /* Marks the nodes from which one of the stretch's own is ahead, with no entry on the way. */
@@ -53,7 +42,7 @@ static void mark_backwards(const struct stretch *stretch, enum reach reach, bool
 
 	for (int i = 0; i < (int)graph->nodes.count; i++) {
 		if (!leads_on[i] && stretch->nodes[i].role == ROLE_OWN &&
-		    (reach != THROUGH_ANYTHING || is_heavy(stretch, i))) {
+		    (reach != THROUGH_ANYTHING || stretch_is_heavy(stretch, i))) {
 			leads_on[i] = true;
 			vec_push(&found, i);
 		}
@@ -120,7 +109,7 @@ static const char *why_mixed(const struct stretch *stretch, bool is_long)
 		foreign += node->role == ROLE_FOREIGN && node->is_inside;
 		has_heavy_stray |= node->is_inside ? node->role == ROLE_FOREIGN &&
 		                                             graph->nodes.items[i].is_call
-		                                   : is_own_heavy(stretch, i);
+		                                   : stretch_is_own_heavy(stretch, i);
 		graph_foreach_out (e, graph, i)
 			has_heavy_stray |= node->is_inside &&
 			                   stretch->edges[e].turns_foreign_loop &&
@@ -141,7 +130,7 @@ void extent_find(struct stretch *stretch)
 	bool *leads_on = mem_array(graph->nodes.count, sizeof(bool)), is_long = false;
 
 	for (int i = 0; i < (int)graph->nodes.count; i++)
-		is_long |= is_own_heavy(stretch, i);
+		is_long |= stretch_is_own_heavy(stretch, i);
 	mark_backwards(stretch, THROUGH_ANYTHING, leads_on);
 	mark_backwards(stretch, is_long ? THROUGH_OWN_CODE : THROUGH_LIGHT_CODE, leads_on);
 	mark_inside(stretch, leads_on);

@@ -62,6 +62,11 @@ static bool transfers(const struct graph_node *node)
 	return node->is_call || node->is_branch;
 }
 
+static bool is_lasting(const struct graph_node *node)
+{
+	return node->is_call || node->traits.stores;
+}
+
 /* ---- Pieces ---- */
 
 static void forget_pieces(struct inference *inference)
@@ -77,10 +82,16 @@ static void find_gaps(struct inference *inference)
 {
 	const struct stretch *stretch = inference->stretch;
 	const struct graph *graph = inference->graph;
+	bool is_long = false;
 
+	for (int i = 0; i < (int)graph->nodes.count; i++)
+		is_long |= stretch_is_own_heavy(stretch, i);
 	for (size_t i = 0; i < graph->nodes.count; i++) {
+		const struct graph_node *node = &graph->nodes.items[i];
 		enum role role = stretch->nodes[i].role;
-		bool is_gap = role == ROLE_FOREIGN && transfers(&graph->nodes.items[i]);
+		/* A store is moved among a few instructions, but hardly past a call or a loop. */
+		bool is_gap = role == ROLE_FOREIGN &&
+		              (transfers(node) || (is_long && node->traits.stores));
 
 		inference->in_piece.set_by[i] = role == ROLE_OWN ? STATE_IN
 		                                : is_gap         ? STATE_OUT
@@ -170,21 +181,36 @@ static bool is_lone_and_light(const struct inference *inference, const struct pi
 	return true;
 }
 
-/* What was hoisted out of a loop runs once for all its turns. True if there was any. */
-static bool drop_hoisted(struct inference *inference)
+static bool has_effect(const struct inference *inference, const struct piece *piece)
+{
+	vec_foreach (index, &piece->nodes) {
+		const struct graph_node *node = &inference->graph->nodes.items[*index];
+
+		if (node->is_branch || is_lasting(node))
+			return true;
+	}
+	return false;
+}
+
+/* What was hoisted out of a loop runs once for all its turns, and what only computes may have been
+ * moved anywhere. True if there was any such piece. */
+static bool drop_strays(struct inference *inference)
 {
 	const struct graph *graph = inference->graph;
+	bool has_dropped = false, any_has_effect = false;
 	uint64_t before_loops = 0;
-	bool has_dropped = false;
 
 	for (size_t i = 0; i < graph->edges.count; i++)
 		if (inference->stretch->edges[i].turns_foreign_loop &&
 		    pieces_in_loop(inference, &graph->edges.items[i]))
 			before_loops |= passed_before(inference, graph->edges.items[i].to);
+	vec_foreach (piece, &inference->pieces)
+		any_has_effect |= graph->source.is_optimised && has_effect(inference, piece);
 	for (size_t i = 0; i < MIN_OF(inference->pieces.count, (size_t)PIECE_BITS - 1); i++) {
 		const struct piece *piece = &inference->pieces.items[i];
 
-		if (!(before_loops & bit_of(i)) || !is_lone_and_light(inference, piece))
+		if (!(any_has_effect && !has_effect(inference, piece)) &&
+		    !((before_loops & bit_of(i)) && is_lone_and_light(inference, piece)))
 			continue;
 		vec_foreach (node, &piece->nodes)
 			inference->stretch->nodes[*node].role = ROLE_NEUTRAL;
@@ -205,9 +231,14 @@ static uint64_t find_heads(struct inference *inference)
 			count_one(&first_keys, key_of(inference->graph, piece->nodes.items[i]));
 	}
 	vec_foreach (piece, &inference->pieces) {
-		if (inference->graph->source.may_unroll)
-			map_foreach (entry, &piece->counts)
-				piece->is_head |= count_in(&first_keys, entry->key) != 0;
+		for (size_t i = 0; inference->graph->source.may_unroll && i < piece->nodes.count;
+		     i++) {
+			int node = piece->nodes.items[i];
+
+			if (i < piece->first_block || !inference->stretch->nodes[node].in_own_loop)
+				piece->is_head |=
+				        count_in(&first_keys, key_of(inference->graph, node)) != 0;
+		}
 		if (piece->is_head)
 			heads |= bit_of((size_t)(piece - inference->pieces.items));
 	}
@@ -215,11 +246,20 @@ static uint64_t find_heads(struct inference *inference)
 	return heads;
 }
 
+static bool makes_call(const struct inference *inference, const struct piece *piece)
+{
+	vec_foreach (node, &piece->nodes)
+		if (inference->graph->nodes.items[*node].is_call)
+			return true;
+	return false;
+}
+
 static void enter_pieces(struct inference *inference, uint64_t heads)
 {
 	struct stretch *stretch = inference->stretch;
 	const struct graph *graph = inference->graph;
 	struct states begun = states_make(graph);
+	uint64_t in_loops = 0;
 
 	for (size_t i = 0; i < graph->nodes.count; i++)
 		begun.set_by[i] = stretch->nodes[i].role == ROLE_OWN ? STATE_IN : 0;
@@ -228,9 +268,17 @@ static void enter_pieces(struct inference *inference, uint64_t heads)
 		                          ? pieces_in_loop(inference, &graph->edges.items[i])
 		                          : 0;
 
+		in_loops |= pieces;
 		begun.resets[i] = pieces && !(pieces & heads);
 	}
 	states_spread(&begun, graph);
+	/* One that follows another with no loop to turn is of a loop that was unrolled whole. */
+	vec_foreach (piece, &inference->pieces)
+		if (piece->is_head && passed_before(inference, piece->nodes.items[0]) &&
+		    !(in_loops & bit_of((size_t)(piece - inference->pieces.items))) &&
+		    !makes_call(inference, piece))
+			note_reason(&stretch->why_inexact,
+			            "the compiler unrolled a loop in or around it");
 	vec_foreach (piece, &inference->pieces)
 		graph_foreach_in (e, graph, piece->nodes.items[0])
 			stretch_enter_if_out(stretch,
@@ -239,11 +287,6 @@ static void enter_pieces(struct inference *inference, uint64_t heads)
 }
 
 /* ---- Unrolled loops ---- */
-
-static bool is_lasting(const struct graph_node *node)
-{
-	return node->is_call || node->traits.stores;
-}
 
 /* How often the piece has its first block's instructions, with one of those that it has so often.
  * No call or store is ever dropped from a turn, so the rarest of them decides. Else most do. */
@@ -371,15 +414,14 @@ void inferred_entries_find(struct stretch *stretch)
 	                              .passed = mem_array(graph->nodes.count, sizeof(uint64_t))};
 
 	find_pieces(&inference);
-	if (drop_hoisted(&inference))
+	if (drop_strays(&inference))
 		find_pieces(&inference);
 	enter_pieces(&inference, find_heads(&inference));
-	vec_foreach (piece, &inference.pieces) {
+	vec_foreach (piece, &inference.pieces)
 		if (piece->is_head && graph->source.may_unroll)
 			enter_repeats(&inference, piece);
-		if (stretch->kind == STRETCH_LINE)
-			enter_at_each_turn(stretch, piece->nodes.items[0]);
-	}
+	for (int i = 0; stretch->kind == STRETCH_LINE && i < (int)graph->nodes.count; i++)
+		enter_at_each_turn(stretch, i);
 	if (graph->source.is_optimised)
 		check_for_effect(stretch);
 	forget_pieces(&inference);

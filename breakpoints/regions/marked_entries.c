@@ -20,7 +20,7 @@ static bool runs_on(const struct graph_edge *edge)
 static bool block_has_own(const struct stretch *stretch, int node,
                           int step(const struct graph *, int))
 {
-	while (node != NO_NODE && stretch->nodes[node].role != ROLE_OWN)
+	while (node != NO_NODE && !stretch->nodes[node].is_attributed)
 		node = step(stretch->graph, node);
 	return node != NO_NODE;
 }
@@ -32,24 +32,45 @@ enum side {
 	UNKNOWN_SIDE
 };
 
+/* Whether a statement that is marked at the node, no later than the given row, has code there. */
+static bool follows_own_block(const struct graph *graph, int node, size_t last_row)
+{
+	const struct source_row *rows = graph->source.rows.items;
+
+	for (int at = node; at != NO_NODE; at = graph_next_in_block(graph, at))
+		for (size_t row = graph->nodes.items[node].first_row; row <= last_row; row++)
+			if (rows[row].is_statement &&
+			    rows[row].at.line == graph->nodes.items[at].at.line &&
+			    graph->nodes.items[at].row_count &&
+			    !rows[graph->nodes.items[at].first_row +
+			          graph->nodes.items[at].row_count - 1]
+			             .is_statement)
+				return true;
+	return false;
+}
+
 /* What lies before a label that is aligned has the address of the padding. */
-static enum side side_of_markers(const struct stretch *stretch, int node)
+static enum side side_of_markers(const struct stretch *stretch, int node, size_t row)
 {
 	const struct graph *graph = stretch->graph;
 	const struct graph_edge *straight = NULL;
+	bool is_in_loop = false;
 	int ways = 0;
 
 	graph_foreach_in (e, graph, node) {
 		ways++;
+		is_in_loop |= stretch->edges[e].turns_foreign_loop;
 		if (runs_on(&graph->edges.items[e]))
 			straight = &graph->edges.items[e];
 	}
 	if (ways == 1 || !straight ||
 	    (straight->from != NO_NODE && graph->nodes.items[straight->from].is_filler))
 		return AFTER_LABEL;
-	if (block_has_own(stretch, node, graph_next_in_block))
+	if (block_has_own(stretch, node, graph_next_in_block) ||
+	    follows_own_block(graph, node, row))
 		return PROBABLY_AFTER;
-	if (block_has_own(stretch, straight->from, graph_previous_in_block))
+	/* Before a loop, they may be what was hoisted out of it. */
+	if (!is_in_loop && block_has_own(stretch, straight->from, graph_previous_in_block))
 		return BEFORE_LABEL;
 	return UNKNOWN_SIDE;
 }
@@ -76,15 +97,18 @@ static void enter_lines_at(struct stretch *stretch, const struct states *states,
 {
 	const struct graph_node *node = &stretch->graph->nodes.items[index];
 	uint8_t first = ROLE_NEUTRAL, last = ROLE_NEUTRAL, entries = 0;
+	size_t first_own = SIZE_MAX;
 
 	for (size_t row = node->first_row; row < node->first_row + node->row_count; row++) {
+		if (stretch->markers[row] == ROLE_OWN)
+			first_own = MIN_OF(first_own, row);
 		entries += stretch->markers[row] == ROLE_OWN && last == ROLE_FOREIGN;
 		first = first ?: stretch->markers[row];
 		last = stretch->markers[row] ?: last;
 	}
 	if (first != ROLE_OWN && !entries)
 		return;
-	enum side side = side_of_markers(stretch, index);
+	enum side side = side_of_markers(stretch, index, first_own);
 
 	graph_foreach_in (e, stretch->graph, index) {
 		bool is_continued = first == ROLE_OWN && !entries &&
@@ -249,7 +273,11 @@ bool marked_entries_of_copies(struct stretch *stretch, const scope_vec *scopes)
 	for (int i = 0; i < (int)graph->nodes.count; i++) {
 		if (!entries[i])
 			continue;
-		enum side side = side_of_markers(stretch, i);
+		size_t row = graph->nodes.items[i].first_row;
+
+		while (!is_entry_marker(graph, row, scopes->items[0]))
+			row++;
+		enum side side = side_of_markers(stretch, i, row);
 
 		if (side == PROBABLY_AFTER && !may_begin_with_loop(graph, i, scopes->items[0]))
 			side = AFTER_LABEL;

@@ -118,6 +118,7 @@ static void add_entries(struct placer *placer, bool timed)
 				uint8_t all = stretch->edges[e].entries;
 				bool starts_clock = all && timed && stretch->nodes[node].is_inside;
 
+				stretch->has_empty_entry |= timed && all > starts_clock;
 				placer->wanted[e] = counts ? all - starts_clock : starts_clock;
 			}
 			placer->model.action = counts ? REGION_COUNT : REGION_ENTER;

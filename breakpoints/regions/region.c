@@ -107,6 +107,11 @@ static void add_stretch(struct region *region, struct stretch *stretch, size_t c
 		region->untimed += !timed || stretch->why_untimed ? copies : 0;
 		note_reason(&region->why_inexact, stretch->why_inexact);
 		note_reason(&region->why_untimed, timed ? stretch->why_untimed : NULL);
+		if (stretch->has_empty_entry && !stretch->why_untimed) {
+			region->untimed++;
+			note_reason(&region->why_untimed,
+			            "the compiler left some of its calls no instructions");
+		}
 	}
 	stretch_free(stretch);
 }
@@ -137,6 +142,29 @@ static void infer_unmarked_lines(struct stretch *stretch)
 	inferred_entries_find(stretch);
 }
 
+static void add_lines(struct region *region, const struct graph *graph,
+                      const struct line_range *lines)
+{
+	bool timed = lines->first != lines->last;
+	struct stretch stretch;
+
+	stretch_of_lines(&stretch, graph, lines, ANY_SCOPE);
+	scope_vec homes = stretch_homes(&stretch);
+
+	if (graph->source.marks_statements && marked_entries_of_lines(&stretch)) {
+		add_stretch(region, &stretch, 1, timed, 0);
+		homes.count = 0;
+	} else {
+		stretch_free(&stretch);
+	}
+	for (size_t i = 0; i < homes.count; i++) {
+		stretch_of_lines(&stretch, graph, lines, homes.items[i]);
+		infer_unmarked_lines(&stretch);
+		add_stretch(region, &stretch, 1, timed, (uint16_t)i);
+	}
+	vec_free(&homes);
+}
+
 struct region *region_of_lines(struct regions *regions, const struct line_range *lines)
 {
 	struct region *region = mem_zalloc(sizeof(*region));
@@ -146,14 +174,9 @@ struct region *region_of_lines(struct regions *regions, const struct line_range 
 	debug_find_lines(regions->img, lines, &search);
 	vec_foreach (addr, &search.code) {
 		const struct graph *graph = next_graph(regions, *addr, &done);
-		struct stretch stretch;
 
-		if (!graph)
-			continue;
-		stretch_of_lines(&stretch, graph, lines);
-		if (!graph->source.marks_statements || !marked_entries_of_lines(&stretch))
-			infer_unmarked_lines(&stretch);
-		add_stretch(region, &stretch, 1, lines->first != lines->last, 0);
+		if (graph)
+			add_lines(region, graph, lines);
 	}
 	if (search.file)
 		region->location = mem_printf("%s:%u", search.file, lines->first);
@@ -209,7 +232,7 @@ static void add_copies(struct region *region, const struct graph *graph,
 
 		if (!is_copy_of(scope, function))
 			continue;
-		if (!region->location && *scope->declared.file)
+		if (!region->location && *scope->declared.file && scope->declared.line)
 			region->location =
 			        mem_printf("%s:%u", scope->declared.file, scope->declared.line);
 		if (!marked_entries_exist(graph, i)) {

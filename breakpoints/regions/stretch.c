@@ -18,6 +18,13 @@ bool stretch_has_position(const struct stretch *stretch, const struct source_pos
 	       line_range_has_file(lines, stretch->graph->source.directory, at->file);
 }
 
+static bool is_at_home(const struct stretch *stretch, size_t scope,
+                       const struct source_position *at)
+{
+	return (stretch->home == ANY_SCOPE || stretch->home == scope) &&
+	       stretch_has_position(stretch, at);
+}
+
 /* ---- Roles ---- */
 
 static bool has_effect(const struct graph_node *node)
@@ -39,10 +46,11 @@ static void give_roles(struct stretch *stretch, bool weak_ones_count)
 	for (size_t i = 1; i < graph->nodes.count; i++) {
 		const struct graph_node *node = &graph->nodes.items[i];
 		bool is_own = stretch->own_scopes[node->scope] ||
-		              stretch_has_position(stretch, &node->at);
+		              is_at_home(stretch, node->scope, &node->at);
 		bool is_telling = node->at.line || node->is_call ||
-		                  (has_effect(node) && (is_own || !stretch->lines));
+		                  (has_effect(node) && (is_own || stretch->kind != STRETCH_LINES));
 
+		stretch->nodes[i].is_attributed = is_own && !node->is_filler;
 		if (is_telling && (!is_weak(graph, node) || (is_own && weak_ones_count)))
 			stretch->nodes[i].role = is_own ? ROLE_OWN : ROLE_FOREIGN;
 		stretch->own_count += stretch->nodes[i].role == ROLE_OWN;
@@ -212,23 +220,53 @@ void stretch_of_copies(struct stretch *stretch, const struct graph *graph, const
 }
 
 void stretch_of_lines(struct stretch *stretch, const struct graph *graph,
-                      const struct line_range *lines)
+                      const struct line_range *lines, size_t home)
 {
 	const struct source_scope *scopes = graph->source.scopes.items;
 
 	begin(stretch, graph, lines->first == lines->last ? STRETCH_LINE : STRETCH_LINES);
 	stretch->lines = lines;
+	stretch->home = home;
 	for (size_t i = 1; i < graph->source.scopes.count; i++) {
-		stretch->own_scopes[i] =
-		        !scopes[i].is_own_part && stretch_has_position(stretch, &scopes[i].called);
-		if (!stretch->own_scopes[i] ||
-		    strcmp(scopes[i].raw, scopes[scopes[i].parent].raw) != 0)
-			continue;
-		stretch->why_untimed = "the compiler inlined a recursion in it";
-		if (!graph->source.marks_statements)
-			stretch->why_inexact = stretch->why_untimed;
+		stretch->own_scopes[i] = !scopes[i].is_own_part &&
+		                         is_at_home(stretch, scopes[i].parent, &scopes[i].called);
+		if (home == ANY_SCOPE && stretch->own_scopes[i] &&
+		    !strcmp(scopes[i].raw, scopes[scopes[i].parent].raw))
+			stretch->why_untimed = "the compiler inlined a recursion in it";
 	}
 	finish(stretch);
+}
+
+/* A function that the lines call may lie within them too, and is then no copy of its own. But a
+ * level of a recursion is. */
+static bool is_home(const struct stretch *stretch, size_t scope)
+{
+	const struct source_scope *scopes = stretch->graph->source.scopes.items;
+
+	for (size_t outer = scope; stretch->own_scopes[scope] && outer;) {
+		outer = scopes[outer].parent;
+		if (!strcmp(scopes[outer].raw, scopes[scope].raw))
+			return true;
+	}
+	return !stretch->own_scopes[scope];
+}
+
+scope_vec stretch_homes(const struct stretch *stretch)
+{
+	const struct function_source *source = &stretch->graph->source;
+	bool *has_lines = mem_array(source->scopes.count, sizeof(bool));
+	scope_vec homes = {0};
+
+	vec_foreach (node, &stretch->graph->nodes)
+		has_lines[node->scope] |= stretch_has_position(stretch, &node->at);
+	for (size_t i = 1; i < source->scopes.count; i++)
+		has_lines[source->scopes.items[i].parent] |=
+		        stretch_has_position(stretch, &source->scopes.items[i].called);
+	for (size_t i = 0; i < source->scopes.count; i++)
+		if (has_lines[i] && is_home(stretch, i))
+			vec_push(&homes, i);
+	free(has_lines);
+	return homes;
 }
 
 void stretch_free(struct stretch *stretch)

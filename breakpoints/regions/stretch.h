@@ -12,6 +12,8 @@ enum stretch_kind {
 	STRETCH_LINES,
 };
 
+#define ANY_SCOPE SIZE_MAX
+
 enum role {
 	ROLE_NEUTRAL, /* it says nothing of where control is, as a jump or a register's copy */
 	ROLE_OWN,
@@ -20,6 +22,7 @@ enum role {
 
 struct stretch_node {
 	uint8_t role;
+	bool is_attributed; /* to the stretch by the compiler, whatever its role */
 	bool has_foreign_marker;
 	bool in_own_loop;
 	bool is_inside; /* the clock runs while it does */
@@ -35,11 +38,13 @@ struct stretch {
 	const struct graph *graph;
 	enum stretch_kind kind;
 	const struct line_range *lines; /* or NULL, for copies */
+	size_t home; /* the one scope whose copy of the lines it is, or ANY_SCOPE */
 	bool *own_scopes;
 	uint8_t *markers; /* the role of each row */
 	struct stretch_node *nodes;
 	struct stretch_edge *edges;
 	size_t own_count;
+	bool has_empty_entry; /* it is timed, but for an entry that none of its code follows */
 	const char *why_inexact, *why_untimed; /* as in struct region */
 };
 
@@ -47,9 +52,25 @@ struct stretch {
 typedef VEC(size_t) scope_vec;
 void stretch_of_copies(struct stretch *stretch, const struct graph *graph, const scope_vec *scopes);
 void stretch_of_lines(struct stretch *stretch, const struct graph *graph,
-                      const struct line_range *lines);
+                      const struct line_range *lines, size_t home);
+
+/* The outermost scopes that have some of the lines as their own. The caller frees the list. */
+scope_vec stretch_homes(const struct stretch *stretch);
+
 void stretch_free(struct stretch *stretch);
 bool stretch_has_position(const struct stretch *stretch, const struct source_position *at);
+
+/* A call, or a part of one of the stretch's loops. */
+static inline bool stretch_is_heavy(const struct stretch *stretch, int node)
+{
+	return stretch->graph->nodes.items[node].is_call ||
+	       stretch->graph->nodes.items[node].traits.is_loop || stretch->nodes[node].in_own_loop;
+}
+
+static inline bool stretch_is_own_heavy(const struct stretch *stretch, int node)
+{
+	return stretch->nodes[node].role == ROLE_OWN && stretch_is_heavy(stretch, node);
+}
 
 /* The first reason stands. */
 static inline void note_reason(const char **why, const char *reason)

@@ -51,7 +51,7 @@ static void describe_state(struct buffer *remarks, const struct report_function 
 		add_remark(remarks, report_engine_name(function->engine), "");
 	if (function->inlined)
 		add_remark(remarks, "inlined", "");
-	if (function->untimed && function->returns)
+	if (function->untimed && function->returns && function->returns < function->calls)
 		add_remark(remarks, text_count(function->returns).text, " timed");
 	if (function->in_flight.count)
 		add_remark(remarks, text_count(function->in_flight.count).text, " in flight");

@@ -75,6 +75,19 @@ static void note_variable(struct reader *reader, Dwarf_Die *die)
 		reader->has_stack_variable = true;
 }
 
+/* For a function that has no variables: the first in its unit tells as much. */
+static bool note_any_variable(struct debug_info *info, Dwarf_Die *die, void *context)
+{
+	struct reader *reader = context;
+
+	(void)info;
+	if (reader->has_stack_variable || reader->has_moving_variable)
+		return false;
+	if (dwarf_tag(die) == DW_TAG_formal_parameter)
+		note_variable(reader, die);
+	return dwarf_tag(die) == DW_TAG_subprogram || dwarf_tag(die) == DW_TAG_namespace;
+}
+
 static void add_children(struct reader *reader, Dwarf_Die *die, size_t scope, unsigned depth)
 {
 	if (depth > 4 * DEBUG_DEPTH_MAX)
@@ -183,6 +196,8 @@ bool function_source_read(struct image *img, uint64_t addr, struct function_sour
 		reader.own = function.cu;
 		add_scope(&reader, &function, 0);
 		add_children(&reader, &function, 0, 0);
+		if (!reader.has_stack_variable && !reader.has_moving_variable)
+			debug_walk_unit_at(info, addr, note_any_variable, &reader);
 		add_rows(out, lines, count);
 		out->directory = directory_of(reader.unit);
 		bool is_gcc = !strncmp(die_producer(&function), "GNU ", 4);

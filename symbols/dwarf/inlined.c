@@ -72,6 +72,14 @@ static bool is_own_part(struct image *img, Dwarf_Die *die, const char *caller)
 	        image_lookup(img, caller) == image_lookup(img, inlined_name(die)));
 }
 
+/* gcc gives no mangled name to a C++ function that is private to its file. */
+static const char *name_to_match(struct debug_info *info, Dwarf_Die *die)
+{
+	char *qualified = demangle_applies(inlined_name(die)) ? NULL : die_function_name(info, die);
+
+	return qualified ? debug_keep(info, qualified) : inlined_name(die);
+}
+
 static bool starts_with(const char *text, const char *prefix)
 {
 	return !strncmp(text, prefix, strlen(prefix));
@@ -109,7 +117,8 @@ static void add_copy(struct debug_info *info, struct walk *walk, Dwarf_Die *die)
 
 	if (!origin->value) {
 		origin->value = describe_origin(info, die);
-		vec_push(&info->inlined, (struct inlined_function){.raw = inlined_name(die)});
+		vec_push(&info->inlined,
+		         (struct inlined_function){.raw = name_to_match(info, die)});
 	}
 	struct inlined_function *function = &info->inlined.items[index];
 

@@ -41,7 +41,7 @@ static void draw_function(const struct picker *picker, const struct offered_func
 	bool marked = picker_is_marked(picker, function);
 	const char *box = function->traced ? "[=]" : marked ? "[x]" : "[ ]";
 
-	pen_text(pen, marked ? STYLE_HEADING : STYLE_DIM, function->pattern[0] ? box : " - ");
+	pen_text(pen, marked ? STYLE_HEADING : STYLE_DIM, box);
 	draw_columns(pen, picker_can_add(function) ? STYLE_PLAIN : STYLE_DIM,
 	             (const char *[]){function->name, function->object,
 	                              function->on_stack_percent > 0

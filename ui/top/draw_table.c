@@ -28,7 +28,9 @@ static struct columns choose_columns(const struct view *view, const struct listi
 	int wants = NAME_COLUMN_LEAST, needs = NAME_COLUMN_LEAST;
 
 	vec_foreach (line, &listing->lines) {
-		int name = line->kind == LINE_SELF ? 0 : line->row->name_width;
+		int name = line->kind == LINE_SELF
+		                   ? 0
+		                   : line->row->name_width + line->row->is_approximate;
 
 		wants = MAX_OF(wants, prefix_width(line) + name);
 		needs = MAX_OF(needs, prefix_width(line) + MIN_OF(name, NAME_WIDTH_FAIR));
@@ -79,6 +81,8 @@ static void draw_name(struct pen *pen, const struct line *line, int width)
 		pen_right(pen, STYLE_ACCENT, share_text(line->share).text, SHARE_WIDTH - 1);
 		pen->x++;
 	}
+	if (line->kind != LINE_SELF && line->row->is_approximate)
+		pen_text(pen, STYLE_WARNING, "~");
 	if (line->kind == LINE_SELF)
 		pen_sentence(pen, STYLE_DIM, "its own code, and calls through pointers");
 	else

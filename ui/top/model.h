@@ -22,7 +22,8 @@ struct row {
 	char *object, *location, *reason, *note;
 	enum report_engine engine;
 	bool paused;
-	bool paused_here; /* by this viewer's user */
+	bool is_approximate; /* its count may be wrong, as its note says */
+	bool paused_here;    /* by this viewer's user */
 	uint64_t paused_ns;
 	struct watch_flight flight;
 	struct map threads; /* rows, by tid */

@@ -39,5 +39,5 @@ void picker_free(struct picker *picker);
 
 static inline bool picker_can_add(const struct offered_function *function)
 {
-	return function && function->pattern[0] && !function->traced;
+	return function && !function->traced;
 }

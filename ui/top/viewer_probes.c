@@ -293,8 +293,6 @@ static bool add_chosen(struct viewer *viewer, struct error *err)
 
 	if (!picker->marks.count && !function && picker_shortcut(picker) == SHORTCUT_BUSIEST)
 		return add_busiest(viewer, err);
-	if (!picker->marks.count && function && !function->pattern[0])
-		return error_set(err, "%s is %s.", function->name, function->note);
 
 	json_t *patterns = json_array();
 

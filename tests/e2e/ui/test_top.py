@@ -132,7 +132,7 @@ def test_function_picker(shop, top):
     shell.expect(r"\] main (.|\n)*\] count_cash ")
     shell.keys("C-u")
     shell.type("shelf_of")
-    shell.expect("- +shelf_of .* inlined only; see serve_order")
+    shell.expect(r"\] shelf_of .* inlined in serve_order")
     shell.keys("C-u")
     shell.type("serve_ordre")
     shell.keys("Enter")

@@ -1,0 +1,185 @@
+"""Inlined functions, lines and ranges of lines, against programs that count for themselves."""
+
+import json
+import re
+
+import pytest
+
+from harness import Code, build, check_consistent, counts, function, source
+
+ROUNDS = 103
+NAP_NS = 2_000_000
+SELF_COUNTED = ["at_first_byte", "drain", "outer", "inner", "pick", "advance", "descend", "nap",
+                "nap_last", "grow", "may_escape", "both"]
+
+
+def shapes(cc="gcc", level="-O2"):
+    return build("inlined_shapes.c", cc=cc, flags=["-g", level])
+
+
+def number(tag, name="inlined_shapes.c"):
+    lines = source(name).read_text().splitlines()
+    return 1 + next(i for i, text in enumerate(lines) if re.search(f"@{tag}\\b", text))
+
+
+def line(tag, name="inlined_shapes.c"):
+    return f"{name}:{number(tag, name)}"
+
+
+def napping_lines():
+    return f"{line('range_first')}-{number('range_last')}"
+
+
+def check_self_counted(report, stderr):
+    expected = re.findall(r"^expect (\w+) (\d+) (\d+)$", stderr, re.MULTILINE)
+    assert [name for name, _, _ in expected] == SELF_COUNTED
+    for name, calls, returns in expected:
+        row = function(report, name)
+        assert row["inlined"] and not row.get("approximate"), row
+        assert row["calls"] == int(calls), name
+        if row.get("untimed"):
+            assert "not timed" in row["note"]
+        else:
+            assert (row["returns"], row.get("abandoned", 0)) == \
+                (int(returns), int(calls) - int(returns)), name
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2", "-O3", "-Os"])
+@pytest.mark.parametrize("cc", ["gcc", "clang"])
+def test_counts_are_exact(lab, cc, level):
+    lines = {line("drained"): 5 * ROUNDS, line("only_a_call"): ROUNDS, line("odd"): ROUNDS // 2,
+             line("fallen_into"): 30}
+    doubtful = {"square": ROUNDS, line("vectorised"): ROUNDS, line("loop_head"): ROUNDS + 1}
+    program = shapes(cc, level)
+    patterns = [f"inlined_shapes:{name}" for name in [*SELF_COUNTED, "square"]]
+    process, report = lab.traced("time", "--inlined", *patterns, *lines, line("vectorised"),
+                                 line("loop_head"), napping_lines(), "--", program)
+    check_consistent(report)
+    check_self_counted(report, process.stderr)
+    for name, calls in lines.items():
+        assert counts(report, name) == (calls, 0), name
+        assert not function(report, name).get("approximate")
+    for name, calls in doubtful.items():
+        row = function(report, name)
+        assert row["calls"] == calls or (row["approximate"] and "may be wrong" in row["note"]), row
+    for name in ["nap", "nap_last", "grow", napping_lines()]:
+        assert counts(report, name) == (3, 3)
+        assert function(report, name)["min_ns"] > NAP_NS // 2
+    assert function(report, napping_lines())["total_ns"] > 4 * NAP_NS
+
+
+@pytest.mark.parametrize("how", [["--engine", "trap"], ["--no-agent"]])
+def test_other_engines(lab, how):
+    patterns = [f"inlined_shapes:{name}" for name in SELF_COUNTED]
+    process, report = lab.traced("time", "--inlined", *how, *patterns, "--", shapes())
+    check_self_counted(report, process.stderr)
+
+
+def test_attach_with_the_callers_and_restore(lab):
+    target = lab.target(shapes(), "attach")
+    code = Code(target.pid)
+    report = lab.trace_work(target, "time", "--inlined", "inlined_shapes:*", napping_lines())
+    assert not code.changed()
+    target.finish()
+    check_self_counted(report, target.stderr)
+    assert counts(report, "begins_with_copy") == (ROUNDS, ROUNDS)
+    assert counts(report, "ends_in_tail_call") == (3, 3)
+    assert function(report, "nap_last")["total_ns"] >= function(report, "nap_last")["self_ns"]
+
+
+def test_without_the_flag(lab):
+    report = lab.report("time", "drain", "both", "--", shapes())
+    assert counts(report, "drain") == (ROUNDS, ROUNDS)
+    assert function(report, "drain")["inlined"]
+    row = function(report, "both")
+    assert row["calls"] == ROUNDS and "inlined" not in row
+    assert re.search(r"2 inlined copies, in \w+, went unseen.*--inlined", row["note"])
+
+
+def test_vectorised_count_is_marked_in_the_table(lab):
+    text = lab.sonde("time", "square", "--", shapes("gcc", "-O3"))
+    assert re.search(r"square +~\d+ +- ", text.stdout + text.stderr)
+    assert "vectorised" in text.stdout + text.stderr
+
+
+def test_slow_copy_has_a_stack(lab):
+    report = lab.report("time", "--slower", "1ms", "grow", "--", shapes())
+    calls = function(report, "grow")["slowest"]
+    assert len(calls) == 3
+    assert all(call["stack"][0] == "moves_stack" and not call["args"] for call in calls)
+
+
+@pytest.mark.parametrize("cc", ["g++", "clang++"])
+def test_exceptions(lab, cc):
+    program = build("inlined_throws.cc", cc=cc, flags="-g")
+    report = lab.report("time", "Till::check", "~Guard", "shop::shield", "twice", "--", program)
+    rows = {re.sub(r".*::|\(.*", "", re.sub(r"\(anon.*?\)", "", row["name"])):
+            (row["calls"], row["returns"]) for row in report["functions"]}
+    assert rows == {"check": (100, 75), "~Guard": (100, 100), "shield": (100, 100),
+                    "twice<int>": (100, 100), "twice<double>": (50, 50)}
+
+
+def test_rust(lab):
+    pushed = line("pushed", "inlined_rust.rs")
+    report = lab.report("time", "Ledger::post", "nap", pushed, "--",
+                        build("inlined_rust.rs", flags="-g"))
+    assert function(report, "inlined_rust::Ledger::post")["calls"] == 100
+    assert function(report, pushed)["calls"] == 200
+    assert counts(report, "inlined_rust::nap") == (3, 3)
+    assert function(report, "inlined_rust::nap")["min_ns"] > NAP_NS // 2
+
+
+def test_go(lab):
+    even = line("even", "inlined_go.go")
+    report = lab.report("time", "Store.Put", "main.nap", even, "--", build("inlined_go.go"))
+    assert function(report, "main.(*Store).Put")["calls"] == 400
+    assert function(report, even)["calls"] == 200
+    assert counts(report, "main.nap") == (4, 4)
+    assert function(report, "main.nap")["min_ns"] > NAP_NS // 2
+
+
+def test_list(lab):
+    listing = json.loads(lab.sonde("list", "--json", "--inlined", shapes(), "both", "inner",
+                                   line("odd")).stdout)
+    rows = {row["name"]: (row["copies"], row.get("inlined")) for row in listing["functions"]}
+    assert rows == {"both": (2, True), "inner": (2, True), line("odd"): (1, None)}
+
+
+@pytest.mark.parametrize("pattern, message", [
+    ("inlined_shapes.c:9-3", "backwards"),
+    ("shapes.c:46", "no code comes from a source file whose path ends in shapes.c"),
+    ("other/inlined_shapes.c:46", "no code comes from"),
+    ("inlined_shapes.c:99999999999", "the nearest that has some is inlined_shapes.c:"),
+])
+def test_lines_that_are_not_there(lab, pattern, message):
+    assert message in lab.sonde("list", shapes(), pattern, status=1).stderr
+
+
+def test_line_with_no_code_offers_the_nearest(lab):
+    target = lab.target(shapes(), "attach")
+    error = lab.sonde("time", "-p", target.pid, line("blank"), status=1).stderr
+    assert f"inlined_shapes.c:{number('blank') - 2} and {line('range_first')}" in error
+
+
+def test_lines_need_debug_information(lab):
+    error = lab.sonde("list", build("inlined_shapes.c"), line("odd"), status=1).stderr
+    assert "build it with -g" in error
+
+
+def test_object_named_like_a_source_file(lab):
+    lab.run("cp", shapes(), "inlined_shapes.c")
+    report = lab.report("time", "inlined_shapes.c:rest", f"regions/{line('odd')}", "--",
+                        "./inlined_shapes.c")
+    assert sorted(row["calls"] for row in report["functions"]) == [14, ROUNDS // 2]
+
+
+def test_lines_in_d(lab):
+    lines = napping_lines().replace(":", "\\:")
+    script = f"""
+        pid$target:a.out:{line("drained")} {{ drained++; }}
+        pid$target:a.out:{lines}:entry {{ self->start = timestamp; }}
+        pid$target:a.out:{lines}:return {{ naps += timestamp - self->start > {NAP_NS // 2}; }}
+        END {{ printf("%d %d\\n", drained, naps); }}"""
+    assert lab.sonde("-q", "-n", script, "-c", shapes()).stdout.split() == [str(5 * ROUNDS), "3"]
+    missing = lab.sonde("-n", f"pid$target:a.out:{line('blank')}", "-c", shapes(), status=1)
+    assert "the nearest that have some" in missing.stderr
