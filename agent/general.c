@@ -92,8 +92,9 @@ static void ask_about_slow_call(const struct firing *firing, const struct frame 
 	block->slow_call.started_ticks = frame->started_ticks;
 	block->slow_call.ended_ticks = firing->hit.ticks;
 	block->slow_call.copies = entry_copies_of(frame);
-	agent_ask_instance(&firing->hit, agent_config.arena.header->timing, ASK_SLOW_CALL,
-	                   (uint64_t[]){entry->function, ns, arguments, detail});
+	agent_ask_instance(
+	        &firing->hit, agent_config.arena.header->timing, ASK_SLOW_CALL,
+	        (uint64_t[]){entry->address << 32 | entry->function, ns, arguments, detail});
 }
 
 static void on_call_ended(struct place *at, const struct frame *frame, uint64_t ns,
@@ -130,7 +131,7 @@ static void fire_exit(struct firing *firing)
 	bool is_return = at->site->kind == SITE_RETURN;
 	bool is_own = is_return && first && first->range == (uint32_t)at->site->start;
 
-	if (is_return && !is_own)
+	if (is_return && !is_own && !(at->site->flags & SITE_PART))
 		consume(firing, at->site, ON_RETURN);
 	if (first && (is_return || !follow_tail(at, first, firing->hit.regs, is_followed)))
 		close_chain(at, first, firing->hit.ticks, is_own, on_call_ended);
@@ -190,17 +191,19 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 	uint64_t overhead_before = firing.at.ledger->overhead_ticks;
 	uint64_t stopped_before = slot->block->stopped_ticks;
 
+	bool is_new = site->kind != SITE_ENTRY || !continues_call(&firing.at);
+
 	if (site->kind == SITE_RETURN || site->kind == SITE_TAIL)
 		fire_exit(&firing);
 	else if (site_is_region(site) && site->kind != SITE_REGION_ENTER)
 		region_pass(&firing.at, firing.hit.ticks, on_call_ended);
-	else
+	else if (is_new)
 		consume(&firing, site, site->kind == SITE_ENTRY ? ON_ENTRY : ON_INSTRUCTION);
 	saved_set_result(saved, &regs);
 
 	if (agent_config.arena.header->measures_consumers) /* it costs one more read of the clock */
 		add_measured(&firing.at, firing.hit.ticks, stopped_before);
-	if (site->flags & SITE_FRAME) {
+	if ((site->flags & SITE_FRAME) && is_new) {
 		firing.at.ledger->overhead_ticks += place_costs(&firing.at)->inner_ticks;
 		fire_entry(&firing.at, saved, kept);
 	} else if (site->kind == SITE_REGION_ENTER) {

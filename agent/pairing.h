@@ -179,6 +179,27 @@ ALWAYS_INLINE bool is_live(const struct place *at, const struct frame *frame)
 	       frame->generation == place_generation(at);
 }
 
+/* Whether an entry is only a function going on in its own part, by a call or by a jump. */
+static inline bool continues_call(const struct place *at)
+{
+	const struct site *entry = at->site;
+
+	if (likely(!(entry->flags & SITE_PART)))
+		return false;
+	const struct frame *first = place_find_frame(at, at->key);
+	bool has_jumped =
+	        first && is_live(at, first) && first->tail_target == tail_mark(entry->address);
+
+	for (unsigned i = 0; i < SITE_HEADS && entry->heads[i].size; i++) {
+		uint64_t start = entry->address + (uint64_t)(int64_t)entry->heads[i].offset;
+
+		if (at->return_address - start - 1 < entry->heads[i].size ||
+		    (has_jumped && first->range == (uint32_t)start))
+			return true;
+	}
+	return false;
+}
+
 /* Counts a call and returns its frame, for start_call. Counts a loss and returns NULL if there is
  * no room. `site` is the offset of at->site. */
 ALWAYS_INLINE struct frame *open_call(const struct place *at, uint32_t site)

@@ -29,6 +29,7 @@ enum site_flag {
 	SITE_INDIRECT = 1 << 5, /* a tail jump whose target is `operand` */
 	SITE_FRAMELESS = 1 << 6, /* a jump that opens no frame, for one FRAMELESS instance alone */
 	SITE_HANDLER = 1 << 7,   /* the start of Go's signal handler: see agent_mend_context */
+	SITE_PART = 1 << 8, /* the entry or a return of a function's part: see symbols/parts.h */
 };
 
 #define AS_KIND(KIND, name) CONSUMER_##KIND,
@@ -93,6 +94,16 @@ static inline uint64_t site_operand_sum(const struct site_operand *operand,
 	       (operand->index == NO_REGISTER ? 0 : regs->value[operand->index] << operand->shift);
 }
 
+/* Code of the function that a part was split off. */
+struct __attribute__((packed, aligned(2))) site_head {
+	int32_t offset; /* from the part's entry */
+	uint16_t size;
+};
+
+enum {
+	SITE_HEADS = 2
+};
+
 struct site {
 	uint16_t kind, flags;
 	uint32_t function; /* the id that times it, or 0 */
@@ -102,7 +113,11 @@ struct site {
 		uint64_t end;
 		uint64_t tag; /* of a region */
 	};
-	struct site_operand operand; /* a tail jump's target, or the base of a region's frame */
+	union {
+		struct site_operand
+		        operand; /* a tail jump's target, or the base of a region's frame */
+		struct site_head heads[SITE_HEADS]; /* of a part's entry */
+	};
 	uint32_t consumer_count;
 	struct site_consumer consumers[];
 };

@@ -9,6 +9,7 @@
 #include <utf8proc.h>
 
 #include "base/buffer.h"
+#include "base/macros.h"
 #include "base/mem.h"
 
 static bool ascii_only;
@@ -180,6 +181,36 @@ size_t text_width(const char *text)
 	return width;
 }
 
+/* Writes what C++ spells out in a symbol as the source has it. No replacement is longer. */
+static void drop_verbosity(char *name)
+{
+	static const char *const changes[][2] = {
+	        {"(anonymous namespace)::", ""},
+	        {"[abi:cxx11]", ""},
+	        {"std::__cxx11::", "std::"},
+	        {"std::__1::", "std::"},
+	        {"basic_string<char, std::char_traits<char>, std::allocator<char> >", "string"},
+	        {"basic_string_view<char, std::char_traits<char> >", "string_view"},
+	        {"go.shape.", ""},
+	};
+	char *kept = name;
+
+	for (const char *at = name; *at;) {
+		size_t i = 0;
+
+		while (i < ARRAY_SIZE(changes) &&
+		       strncmp(at, changes[i][0], strlen(changes[i][0])) != 0)
+			i++;
+		if (i == ARRAY_SIZE(changes)) {
+			*kept++ = *at++;
+			continue;
+		}
+		kept = mempcpy(kept, changes[i][1], strlen(changes[i][1]));
+		at += strlen(changes[i][0]);
+	}
+	*kept = '\0';
+}
+
 /* Cuts the parameter list, and any qualifiers after it, off the end of a C++ name. */
 static void drop_parameters(char *name)
 {
@@ -208,13 +239,14 @@ static bool ends_operator(const char *name, const char *at)
 	return (size_t)(at - name) >= length && !strncmp(at - length, word, length);
 }
 
-/* Empties each <...> that follows a name. Rust's leading <Type as Trait> stays. */
-static void drop_template_arguments(char *name)
+/* Empties the brackets that follow a name. Rust's leading <Type as Trait> stays. */
+static void drop_template_arguments(char *name, char open, char close)
 {
 	char *kept = name;
 
 	for (const char *at = name; *at;) {
-		bool opens = *at == '<' && kept > name && !ends_operator(name, kept);
+		bool opens = *at == open && kept > name && !ends_operator(name, kept) &&
+		             (open == '<' || !strchr(" :", kept[-1]));
 
 		*kept++ = *at++;
 		if (!opens)
@@ -223,8 +255,8 @@ static void drop_template_arguments(char *name)
 		const char *end = at;
 
 		for (size_t depth = 1; *end; end++) {
-			depth += *end == '<';
-			if (*end == '>' && end[-1] != '-' && !--depth)
+			depth += *end == open;
+			if (*end == close && end[-1] != '-' && !--depth)
 				break;
 		}
 		if (!*end) {
@@ -269,9 +301,13 @@ char *text_shorten(const char *name, size_t columns)
 	char *text = text_safe(name);
 
 	if (text_width(text) > columns)
+		drop_verbosity(text);
+	if (text_width(text) > columns)
 		drop_parameters(text);
 	if (text_width(text) > columns)
-		drop_template_arguments(text);
+		drop_template_arguments(text, '<', '>');
+	if (text_width(text) > columns)
+		drop_template_arguments(text, '[', ']');
 	if (text_width(text) > columns) {
 		char *cut = drop_middle(text, columns);
 

@@ -35,8 +35,9 @@ size_t text_step(const char **text);
 /* The columns that safe text takes. */
 size_t text_width(const char *text);
 
-/* Makes a name safe and at most `columns` wide, by dropping its parameters, then its template
- * arguments, then its middle. The caller frees the result. */
+/* Makes a name safe and at most `columns` wide, by dropping what the source does not spell out,
+ * then its parameters, then its template arguments, then its middle. The caller frees the result.
+ */
 char *text_shorten(const char *name, size_t columns);
 
 /* Appends safe text and the spaces that make it `columns` wide. */

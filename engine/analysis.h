@@ -29,6 +29,10 @@ pid_t choice_pid(const struct choice *choice);
 const char *choice_path(const struct choice *choice);
 bool choice_is_program(const struct choice *choice); /* the executable, not a library */
 struct image *choice_image(struct choice *choice);   /* opens it; NULL if it cannot be read */
+const struct layout *choice_layout(const struct choice *choice); /* all that its process has */
+
+/* Has `choose` called for this object again, once its process has loaded more. */
+void choice_ask_again(struct choice *choice);
 void choice_want(struct choice *choice, const struct want *want);
 
 /* The implementation that an ifunc's resolver has chosen in this object, or 0 if it has not run

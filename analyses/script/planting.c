@@ -3,6 +3,7 @@
 #include "analyses/script/provider.h"
 #include "analyses/script/service_private.h"
 #include "base/macros.h"
+#include "symbols/dwarf/signature.h"
 
 #define REFUSALS_NAMED 5
 
@@ -25,6 +26,7 @@ static struct want want_of(struct choice *choice, const struct probe *probe)
 	                                            : code->addr,
 	                     .consumer = {CONSUMER_SCRIPT, code->moment, probe->offset},
 	                     .may_trap = code->is_named,
+	                     .is_part = code->is_part,
 	                     .edge = code->edge,
 	                     .semaphore = code->semaphore};
 }
@@ -33,7 +35,7 @@ static void want_overrider(struct script_instance *instance, struct choice *choi
                            const struct probe *probe)
 {
 	if (probe->code.moment != ON_ENTRY || !overrides(instance->session->script, probe) ||
-	    !probe_can_override(probe))
+	    !probe_can_override(probe) || (probe->code.is_part && probe->code.copy_of))
 		return;
 	struct want want = want_of(choice, probe);
 
@@ -53,6 +55,34 @@ static bool is_one_of_pair(const struct map *moments, const struct probe *probe)
 	       map_get(&moments[ON_RETURN], probe->code.addr);
 }
 
+static bool same_arguments(const struct signature *a, const struct signature *b)
+{
+	bool same = a && b && a->count == b->count;
+
+	for (size_t i = 0; same && i < a->count; i++) {
+		const struct location *one = &a->parameters[i].location;
+		const struct location *other = &b->parameters[i].location;
+
+		same = one->kind == LOCATION_NONE ||
+		       (one->kind == other->kind && one->registers[0] == other->registers[0] &&
+		        one->value == other->value);
+	}
+	return same;
+}
+
+/* A part of a function takes only the arguments that it needs, and returns only what is needed. */
+static bool would_mislead(const struct script *script, struct image *image,
+                          const struct probe *probe)
+{
+	const struct probe_code *code = &probe->code;
+
+	if (!code->is_part || !code->copy_of)
+		return false;
+	return overrides(script, probe) || ((script->variables & 1U << VM_ARGUMENT) &&
+	                                    !same_arguments(signature_at(image, code->copy_of),
+	                                                    signature_at(image, code->addr)));
+}
+
 static void want_probe(struct script_instance *instance, struct choice *choice,
                        const struct probe *probe, bool is_paired)
 {
@@ -63,9 +93,17 @@ static void want_probe(struct script_instance *instance, struct choice *choice,
 		host_warn(instance->host,
 		          "there is no room for so many probes, and some are not enabled; "
 		          "narrow the descriptions");
-	if (!want.addr)
+	if (!want.addr || would_mislead(instance->session->script, choice_image(choice), probe))
 		return;
 	choice_want(choice, &want);
+	if (probe->code.note)
+		host_warn(instance->host, "%s: %s", probe->names[VM_FUNCTION], probe->code.note);
+	if (probe->code.has_parts) {
+		/* Frames tell a function's way into its own part from a new call. */
+		want.consumer = (struct consumer){CONSUMER_SCRIPT, ON_RETURN, 0};
+		want.paired = true;
+		choice_want(choice, &want);
+	}
 	if (probe->code.companion_semaphore) {
 		want.semaphore = probe->code.companion_semaphore;
 		want.consumer.id = 0; /* the probe at offset 0 has no clauses */

@@ -7,6 +7,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "symbols/image.h"
+#include "symbols/object_name.h"
 
 #define PADDING_ROOM 64 /* for the NULs of a probe's names, and the alignment of its parts */
 
@@ -43,23 +44,32 @@ bool search_matches_provider(const struct search *search, const char *name)
 }
 
 /* A module may be named without its endings: libc.so and libc both match libc.so.6. */
-bool module_matches(const char *glob, const struct probe_object *object)
+static bool stem_matches(const char *glob, const char *whole, bool cuts_version)
 {
 	char name[256];
 
-	if (*object->path == '[')
-		return false;
-	if (object->is_program && strcmp(glob, "a.out") == 0)
-		return true;
-	snprintf(name, sizeof(name), "%s", basename(object->path));
+	snprintf(name, sizeof(name), "%s", whole);
 	for (char *cut; !glob_matches(glob, name); *cut = '\0') {
 		cut = strrchr(name, '.');
-		if (!cut && !object->is_program)
+		if (!cut && cuts_version)
 			cut = strrchr(name, '-');
 		if (!cut)
 			return false;
 	}
 	return true;
+}
+
+static bool program_matches(const char *glob, const char *name)
+{
+	return strcmp(glob, "a.out") == 0 || stem_matches(glob, name, false);
+}
+
+bool module_matches(const char *glob, const struct probe_object *object)
+{
+	if (*object->path == '[')
+		return false;
+	return object->is_program ? object_name_matches(object->path, program_matches, glob)
+	                          : stem_matches(glob, basename(object->path), true);
 }
 
 /* The entry that the probes with this one's four names share. Its value is the first of them. */
@@ -93,6 +103,8 @@ static struct probe *add_probe(struct script_probes *probes, const struct probe 
 
 	for (size_t i = 0; i < VM_NAME_PARTS; i++)
 		probe->names[i] = mem_strdup(model->names[i]);
+	if (code->note)
+		code->note = mem_strdup(code->note);
 	if (code->operands)
 		code->operands =
 		        mem_dup(code->operands, code->operand_count * sizeof(*code->operands));
@@ -156,7 +168,7 @@ void search_accept(struct search *search, const struct probe *probe)
 		snprintf(provider, sizeof(provider), "%.200s%d", model.names[VM_PROVIDER],
 		         search->pid);
 		model.names[VM_PROVIDER] = provider;
-		model.names[VM_MODULE] = basename(search->object->path);
+		model.names[VM_MODULE] = object_name(search->object->path);
 		model.source = SOURCE_CODE;
 		model.code.image = search->object->image;
 	}
@@ -443,6 +455,7 @@ void probes_free(struct script_probes *probes)
 		for (size_t i = 0; i < VM_NAME_PARTS; i++)
 			free((char *)probe->names[i]);
 		free((void *)probe->code.operands);
+		free((char *)probe->code.note);
 		image_close(probe->code.image);
 		vec_free(&probe->clauses);
 		free(probe);

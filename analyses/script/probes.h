@@ -37,6 +37,10 @@ struct probe_code {
 	enum consumer_moment moment;
 	struct edge_probe edge; /* for lines; its slot tells apart those that are alike */
 	bool is_ifunc;
+	/* These are as in struct match. */
+	uint64_t copy_of;
+	bool is_part, has_parts;
+	const char *note;
 	/* Some description names it without a glob. Only such a probe may be a trap. */
 	bool is_named;
 	enum script_condition condition;

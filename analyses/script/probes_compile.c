@@ -227,6 +227,10 @@ static const char *common_argument(struct script_probes *probes, const struct sc
 
 	vec_foreach (each, enabled) {
 		const struct probe *probe = *each;
+
+		/* A part is planted only if its arguments are where its function's are. */
+		if (probe->code.is_part && probe->code.copy_of)
+			continue;
 		const char *const *names = probe->names;
 		struct script_argument found = {0};
 		struct error why;

@@ -67,6 +67,8 @@ static void free_file(struct timing_file *file)
 	image_close(file->image);
 	map_free(&file->rows);
 	map_free(&file->ifuncs);
+	map_free(&file->copies);
+	vec_free(&file->provisional);
 	free(file);
 }
 

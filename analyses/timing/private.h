@@ -17,7 +17,7 @@ struct timing_place {
 	bool is_ifunc;
 };
 
-/* Once it is in timing.requests, only `matched` and `withdrawn` change. */
+/* Once it is in timing.requests, only the fields from `matched` on change. */
 struct timing_request {
 	uint32_t number;
 	VEC(struct pattern *) patterns;
@@ -25,6 +25,10 @@ struct timing_request {
 	VEC(struct timing_place) places;
 	bool is_typed; /* the user typed it, and it has one pattern */
 	bool matched, withdrawn;
+
+	/* For whole_names.c, under `matching`. */
+	bool has_whole_match;
+	struct map images_searched; /* by serial */
 };
 
 typedef VEC(struct timing_request *) timing_request_vec;
@@ -48,7 +52,9 @@ struct timing_file {
 	bool is_program;
 	bool has_late_names; /* its debug file came late, and the requests were matched again */
 	struct map rows;     /* by region_match_key, which for a function is its address */
-	struct map ifuncs;   /* by the resolver's address */
+	timing_request_vec provisional; /* matched partly, before the libraries were loaded */
+	struct map copies; /* the rows of the compiler's copies of functions, by address */
+	struct map ifuncs; /* by the resolver's address */
 };
 
 struct timing_figures {
@@ -58,13 +64,21 @@ struct timing_figures {
 	struct histogram histogram;
 };
 
+struct timing_copy {
+	uint64_t addr;
+	bool is_part;
+};
+
 struct timing_row {
 	uint32_t id;
 	struct timing_file *file;
 	uint64_t addr;
 	char *name, *symbol;
 	char *alias; /* another name that was asked for, and leads to the same code */
+	char *note;  /* see struct match */
 	bool named_exactly;
+	VEC(struct timing_copy)
+	copies; /* the function's other entries, which its file's `copies` has too */
 
 	/* The lines, or the function's inlined copies, that the row also counts; or NULL. With no
 	 * function of its own, its address is the region's. Neither changes once it is set. */
@@ -171,6 +185,14 @@ void timing_report_overhead(struct timing *timing, bool recent, struct report *r
 struct timing_file *timing_find_file(struct timing *timing, const char *path, struct image *img);
 void timing_look_up_source(struct timing *timing, struct timing_row *row);
 void timing_free_files(struct timing *timing);
+
+/* whole_names.c. The first says whether a request may have a match that is partial. The second
+ * takes back those that the libraries have since outdone, and returns false if they are yet to
+ * come. */
+bool timing_takes_partial_match(struct timing_request *request, struct timing_file *file,
+                                const struct layout *layout);
+bool timing_settle_partial_matches(struct timing *timing, struct timing_file *file,
+                                   const struct layout *layout);
 
 void timing_free_requests(struct timing *timing);
 void timing_free_threads(struct timing *timing);

@@ -11,6 +11,7 @@
 #include "report/kinds/time.h"
 #include "symbols/image.h"
 #include "symbols/lookup/pattern.h"
+#include "symbols/object_name.h"
 
 enum {
 	IN_FLIGHT_KEPT = 1000, /* the oldest, of each function */
@@ -85,7 +86,9 @@ static void describe_probes(const struct timing_row *row, struct report_function
 		add_note(function, mem_strdup(reason));
 	else if (reason)
 		function->reason = mem_strdup(reason);
-	if (row->alias)
+	if (row->note)
+		add_note(function, mem_strdup(row->note));
+	if (row->alias && !(row->note && strstr(row->note, row->alias)))
 		add_note(function, mem_printf("the same code as %s", row->alias));
 	if (row->is_too_costly && row->paused_at_rate <= 0)
 		add_note(function, mem_strdup("its trap stops the target at each system call"));
@@ -134,7 +137,7 @@ static struct report_function describe_row(const struct timing *timing,
 	struct report_function function = {
 	        .name = mem_strdup(row->name),
 	        .symbol = row->symbol ? mem_strdup(row->symbol) : NULL,
-	        .object = mem_strdup(basename(row->file->path)),
+	        .object = mem_strdup(object_name(row->file->path)),
 	        .address = row->addr,
 	        .id = row->id,
 	        .from_glob = !timing_row_is_exact(row),

@@ -59,7 +59,9 @@ static void name_row(struct timing_row *row, const struct match *match, bool exa
 	}
 	free(row->name);
 	free(row->symbol);
+	free(row->note);
 	row->name = mem_strdup(match->name);
+	row->note = match->note ? mem_strdup(match->note) : NULL;
 	row->symbol =
 	        match->raw && strcmp(match->raw, match->name) != 0 ? mem_strdup(match->raw) : NULL;
 	row->named_exactly = exactly;
@@ -73,6 +75,26 @@ static bool row_has_request(const struct timing_row *row, const struct timing_re
 	return false;
 }
 
+/* Gives a copy to its function's row, unless that or the copy itself was asked for otherwise. */
+static bool add_copy(struct timing *timing, struct timing_file *file, struct region_match *found)
+{
+	const struct match *match = &found->match;
+	struct timing_row *row = match->copy_of ? map_get(&file->rows, match->copy_of) : NULL;
+
+	if (!row || map_get(&file->rows, match->addr))
+		return false;
+	if (!row->region) {
+		row->region = found->region;
+		found->region = NULL;
+	}
+	if (map_get(&file->copies, match->addr))
+		return true;
+	map_put(&file->copies, match->addr, row);
+	vec_push(&row->copies, (struct timing_copy){match->addr, match->is_part});
+	timing_row_update(timing, row);
+	return true;
+}
+
 /* It may take over the region. */
 static void add_match(struct timing *timing, struct timing_file *file,
                       struct timing_request *request, struct region_match *found)
@@ -82,6 +104,11 @@ static void add_match(struct timing *timing, struct timing_file *file,
 	        map_get(match->is_ifunc ? &file->ifuncs : &file->rows, region_match_key(found));
 
 	request->matched = true;
+	if (add_copy(timing, file, found))
+		return;
+	/* A callee that is a copy is counted already. One that the user names gets its own row. */
+	if (!row && !request->is_typed && !match->is_ifunc)
+		row = map_get(&file->copies, match->addr);
 	if (!row)
 		row = create_row(timing, file, found);
 	if (row && !row->region) {
@@ -151,9 +178,10 @@ static enum copies_wanted copies_for(const struct timing *timing, const struct t
 }
 
 static void apply_request(struct timing *timing, struct timing_file *file,
-                          struct timing_request *request)
+                          struct timing_request *request, const struct layout *layout)
 {
 	region_match_vec matches = {0};
+	bool has_partial = false;
 
 	vec_foreach (pattern, &request->patterns)
 		region_pattern_match(*pattern, file->image, file->path,
@@ -162,16 +190,21 @@ static void apply_request(struct timing *timing, struct timing_file *file,
 		vec_foreach (place, &request->places)
 			vec_push(&matches, (struct region_match){match_place(file->image, place),
 			                                         .has_function = true});
+	vec_foreach (found, &matches)
+		has_partial |= found->match.is_partial;
+	bool takes_partial = has_partial && timing_takes_partial_match(request, file, layout);
+
 	pthread_mutex_lock(&timing->lock);
 	vec_foreach (match, &matches)
-		add_match(timing, file, request, match);
+		if (takes_partial || !match->match.is_partial)
+			add_match(timing, file, request, match);
 	pthread_mutex_unlock(&timing->lock);
 	region_matches_free(&matches);
 }
 
 /* Each request is matched against a file once, however often the file is loaded or armed. */
 static struct timing_file *match_file(struct timing *timing, const char *path, struct image *img,
-                                      bool is_program)
+                                      bool is_program, const struct layout *layout)
 {
 	struct timing_request *request;
 
@@ -180,7 +213,7 @@ static struct timing_file *match_file(struct timing *timing, const char *path, s
 
 	file->is_program = is_program;
 	for (; (request = request_at(timing, file->requests_applied)); file->requests_applied++)
-		apply_request(timing, file, request);
+		apply_request(timing, file, request, layout);
 	pthread_mutex_unlock(&timing->matching);
 	return file;
 }
@@ -194,7 +227,8 @@ static void resolve_ifunc(struct timing *timing, struct choice *choice, struct t
 	if (!addr)
 		return;
 	pthread_mutex_lock(&timing->lock);
-	struct match match = {.addr = addr, .name = ifunc->name, .raw = ifunc->symbol};
+	struct match match = {
+	        .addr = addr, .name = ifunc->name, .raw = ifunc->symbol, .note = ifunc->note};
 
 	vec_foreach (request, &ifunc->requests) {
 		match.is_exact = false;
@@ -266,6 +300,15 @@ static void add_wants(const struct timing_row *row, want_vec *wants)
 
 	if (row->has_function)
 		vec_push(wants, want);
+	vec_foreach (copy, &row->copies) {
+		const struct timing_row *own = map_get(&row->file->rows, copy->addr);
+
+		if (own && own->probed)
+			continue;
+		vec_push(wants, want);
+		vec_last(wants)->addr = copy->addr;
+		vec_last(wants)->is_part = copy->is_part;
+	}
 	want.consumer.moment = ON_INSTRUCTION;
 	for (size_t i = 0; row->region && i < row->region->probes.count; i++) {
 		want.edge = row->region->probes.items[i];
@@ -282,9 +325,13 @@ void timing_choose(void *context, struct choice *choice)
 
 	if (!img)
 		return;
-	struct timing_file *file =
-	        match_file(timing, choice_path(choice), img, choice_is_program(choice));
+	struct timing_file *file = match_file(timing, choice_path(choice), img,
+	                                      choice_is_program(choice), choice_layout(choice));
 
+	pthread_mutex_lock(&timing->matching);
+	if (!timing_settle_partial_matches(timing, file, choice_layout(choice)))
+		choice_ask_again(choice);
+	pthread_mutex_unlock(&timing->matching);
 	resolve_ifuncs(timing, choice, file);
 	plan_copies(timing, file);
 	pthread_mutex_lock(&timing->lock);
@@ -426,16 +473,25 @@ void timing_withdraw(struct timing *timing, uint32_t number)
 
 /* ---- Patterns that match nothing ---- */
 
+static void match_layout(struct timing *timing, const struct layout *layout)
+{
+	size_t count;
+	const struct layout_object *objects = layout_objects(layout, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (objects[i].image && is_wanted(timing, objects[i].path))
+			match_file(timing, objects[i].path, objects[i].image, objects[i].is_program,
+			           layout);
+}
+
 bool timing_check(struct timing *timing, struct error *err)
 {
 	struct loaded loaded = loaded_read(timing->engine);
 	const struct timing_request *missed = NULL;
 	size_t first = timing->requests_checked;
 
-	vec_foreach (object, &loaded.objects)
-		if (is_wanted(timing, (*object)->path))
-			match_file(timing, (*object)->path, (*object)->image,
-			           (*object)->is_program);
+	vec_foreach (process, &loaded.processes)
+		match_layout(timing, process->layout);
 	loaded_free(&loaded);
 
 	pthread_mutex_lock(&timing->lock);
@@ -462,6 +518,7 @@ void timing_free_requests(struct timing *timing)
 			pattern_free(*pattern);
 		vec_free(&(*request)->patterns);
 		vec_free(&(*request)->places);
+		map_free(&(*request)->images_searched);
 		free(*request);
 	}
 	vec_free(&timing->requests);

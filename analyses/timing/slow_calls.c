@@ -24,7 +24,7 @@ enum {
 /* A slow call is worked on in three steps, each as late as possible. Its stack is copied while the
  * thread waits, unwound at the next tick, and given names and values at the first report. */
 struct slow_call {
-	uint32_t id;
+	uint32_t id, entry_bits;
 	uint64_t started_ticks, ended_ticks;
 	uint64_t region_entry; /* 0 for a function's call */
 	struct stack_copy copy;
@@ -118,6 +118,7 @@ static void on_slow_call(void *context, struct tracee *tracee, const struct timi
 	        .duration_ns = MIN_OF(event->duration_ns, (uint64_t)INT64_MAX),
 	        .pid = tracee_pid(tracee),
 	        .tid = tracee_tid(tracee)};
+	call->entry_bits = event->entry_bits;
 	if (event->arguments)
 		slow_values_capture(&call->values, tracee, event);
 	else
@@ -270,6 +271,26 @@ static report_stack name_stack(const struct stack *stack, const char *name, stru
 	return stack_name_from(stack, name, img, addr);
 }
 
+/* A row may count several copies of the function at addr, and each takes its arguments in a way of
+ * its own. Returns the address of the one that was called. */
+static uint64_t copy_called(const struct slow_call *call, struct image *img, uint64_t addr)
+{
+	size_t count = 0;
+	const struct layout_object *objects =
+	        call->stack.layout ? layout_objects(call->stack.layout, &count) : NULL;
+
+	for (size_t i = 0; i < count; i++) {
+		int32_t distance = (int32_t)(call->entry_bits - (uint32_t)(objects[i].bias + addr));
+		uint64_t entry = addr + (uint64_t)(int64_t)distance;
+		const struct code_range *range =
+		        objects[i].image == img ? image_range_at(img, entry) : NULL;
+
+		if (range && range->addr == entry)
+			return entry;
+	}
+	return addr;
+}
+
 static void describe(struct slow_calls *slow, struct slow_call *call, const char *name)
 {
 	uint64_t addr;
@@ -284,6 +305,7 @@ static void describe(struct slow_calls *slow, struct slow_call *call, const char
 			call->stack.frames[0].pc = call->region_entry;
 		call->described.stack = stack_name(&call->stack, true);
 	} else {
+		addr = copy_called(call, img, addr);
 		call->described.stack = name_stack(&call->stack, name, img, addr);
 		slow_values_describe(&call->values, img, addr, &call->described);
 	}

@@ -68,16 +68,18 @@ static uint64_t on_question(void *context, struct tracee *tracee, uint16_t quest
                             const uint64_t args[4])
 {
 	struct timing *timing = context;
+	uint32_t id = (uint32_t)args[0];
 
-	if (question != ASK_SLOW_CALL || !timing->slow_handler || !args[0] ||
-	    args[0] > __atomic_load_n(&timing->row_count, __ATOMIC_ACQUIRE))
+	if (question != ASK_SLOW_CALL || !timing->slow_handler || !id ||
+	    id > __atomic_load_n(&timing->row_count, __ATOMIC_ACQUIRE))
 		return 0;
 	const struct arena_thread *block = tracee_block(tracee);
 	const void *copies = arena_follow(engine_arena(timing->engine), block->slow_call.copies);
 
 	timing->slow_handler(
 	        timing->slow_context, tracee,
-	        &(struct timing_slow_call){.id = (uint32_t)args[0],
+	        &(struct timing_slow_call){.id = id,
+	                                   .entry_bits = (uint32_t)(args[0] >> 32),
 	                                   .duration_ns = args[1],
 	                                   .arguments = args[2],
 	                                   .float_result = args[3],
@@ -116,6 +118,8 @@ static void free_row(struct timing_row *row)
 	free(row->name);
 	free(row->symbol);
 	free(row->alias);
+	free(row->note);
+	vec_free(&row->copies);
 	free(row->location);
 	free(row->unseen_copies);
 	region_free(row->region);

@@ -134,7 +134,8 @@ uint64_t timing_report(struct timing *timing, const struct timing_query *query,
 /* ---- Slow calls ---- */
 
 struct timing_slow_call {
-	uint32_t id; /* of a row that exists */
+	uint32_t id;         /* of a row that exists */
+	uint32_t entry_bits; /* the low half of the address at which it was entered */
 	uint64_t duration_ns;
 	uint64_t arguments; /* the address of its struct saved_arguments, in the target */
 	union {

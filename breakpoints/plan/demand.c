@@ -325,7 +325,7 @@ uint64_t demands_key(const struct demands *demands, uint64_t unit)
 	vec_foreach (want, &demand->wants) {
 		const uint64_t fields[] = {want->addr,        want->instance, want->consumer.moment,
 		                           want->consumer.id, want->paired,   want->edge.point,
-		                           want->edge.action};
+		                           want->edge.action, want->is_part};
 
 		key = map_hash(fields, sizeof(fields), key);
 	}

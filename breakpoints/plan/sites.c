@@ -1,6 +1,7 @@
 #include "breakpoints/plan/sites.h"
 
 #include "base/mem.h"
+#include "symbols/parts.h"
 #include "symbols/registers.h"
 
 enum {
@@ -58,7 +59,7 @@ static bool is_frameless(const struct site *site)
 		if (site->consumers[i].instance != first->instance)
 			return false;
 	return site->consumer_count && consumer_can_be_frameless(first->wanted.kind) &&
-	       !(site->flags & (SITE_FRAME | SITE_GOROUTINE)) &&
+	       !(site->flags & (SITE_FRAME | SITE_GOROUTINE | SITE_PART)) &&
 	       (site->kind == SITE_RETURN ||
 	        (site->kind == SITE_ENTRY && first->wanted.moment == ON_ENTRY));
 }
@@ -70,6 +71,28 @@ enum hook_way site_way(const struct site *site)
 	return site->kind == SITE_RETURN && !(site->flags & ~SITE_FRAGMENT) && !site->consumer_count
 	               ? WAY_RETURN
 	               : WAY_GENERAL;
+}
+
+_Static_assert((int)SITE_HEADS == (int)PART_HEADS_MOST, "a site has room for every head");
+
+static void describe_part(const struct demands *demands, const struct demand *demand,
+                          struct site *site)
+{
+	struct part_heads heads;
+	bool is_part = false;
+
+	vec_foreach (want, &demand->wants)
+		is_part |= want->is_part && want->addr == demand->unit->addr;
+	if (!is_part || !part_find_heads(code_image(demands->code), demand->unit->addr, &heads) ||
+	    !heads.ranges[0].size)
+		return;
+	if (site->kind == SITE_RETURN && site->consumer_count)
+		site->flags |= SITE_PART;
+	if (site->kind != SITE_ENTRY)
+		return;
+	site->flags |= SITE_PART | SITE_GENERAL;
+	for (size_t i = 0; i < SITE_HEADS; i++)
+		site->heads[i] = (struct site_head){heads.ranges[i].offset, heads.ranges[i].size};
 }
 
 struct site *site_make(const struct demands *demands, const struct demand *demand,
@@ -102,6 +125,7 @@ struct site *site_make(const struct demands *demands, const struct demand *deman
 			                     want_point(want) == hook->point))
 				add_consumer(site, want, true);
 	}
+	describe_part(demands, demand, site);
 	if (!trapped && is_frameless(site))
 		site->flags |= SITE_FRAMELESS;
 	return site;

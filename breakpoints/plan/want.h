@@ -52,6 +52,10 @@ struct want {
 	 * whoever called them. The call then needs no frame. */
 	bool at_tail_callee_returns;
 
+	/* The function's own calls of this part, and its jumps to it, are no entries. It needs
+	 * frames for that, and so does the rest of the function. See symbols/parts.h. */
+	bool is_part;
+
 	bool may_trap;    /* the user named it exactly; else it is left out if it needs a trap */
 	bool all_or_none; /* it is also left out if the function's entry or an exit needs one */
 

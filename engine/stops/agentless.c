@@ -121,7 +121,8 @@ static void fire(void *context, uint32_t offset, const struct cpu *cpu)
 		else
 			region_pass(&at, firing->ticks, NULL);
 	} else if (site->kind == SITE_ENTRY) {
-		if ((site->flags & SITE_FRAME) && (frame = open_call(&at, offset)))
+		if ((site->flags & SITE_FRAME) && !continues_call(&at) &&
+		    (frame = open_call(&at, offset)))
 			start_call(&at, frame);
 	} else if ((frame = chain_at_exit(&at)) &&
 	           (site->kind == SITE_RETURN || !follow_tail(&at, frame, &regs, is_followed))) {

@@ -280,7 +280,6 @@ void pattern_match(const struct pattern *pattern, struct image *img, match_vec *
 	find_candidates(pattern, img, &candidates);
 	variants_add_matches(img, &candidates, out);
 	vec_free(&candidates);
-	matches_drop_partial(out);
 }
 
 bool pattern_has_whole_match(const struct pattern *pattern, struct image *img)

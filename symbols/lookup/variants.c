@@ -135,8 +135,7 @@ static void join_copies(struct image *img, struct variant *family)
 		if (!copy->suffix.is_copy || copy->is_dropped)
 			continue;
 		if (copy->suffix.is_part &&
-		    (!part_find_heads(img, copy->found.symbol->addr, &heads) ||
-		     heads.ranges[0].size)) {
+		    !part_find_heads(img, copy->found.symbol->addr, &heads)) {
 			copy->is_dropped = true;
 			continue;
 		}

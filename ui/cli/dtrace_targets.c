@@ -14,6 +14,7 @@
 #include "base/file.h"
 #include "base/mem.h"
 #include "symbols/image.h"
+#include "symbols/object_name.h"
 #include "tracer/proc/layout.h"
 #include "ui/cli/objects.h"
 #include "ui/client/launch.h"
@@ -132,6 +133,8 @@ static void add_command(struct dtrace_targets *targets)
 	struct buffer listing = {0};
 	char loader[PATH_MAX], *rest;
 
+	if (program)
+		object_name_add(image_path(program), basename(path));
 	if (program && find_loader(program, loader))
 		ask_loader(loader, image_path(program), &listing);
 	for (char *line = listing.size ? strtok_r(listing.data, "\n", &rest) : NULL; line;

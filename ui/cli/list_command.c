@@ -40,6 +40,7 @@ struct entry {
 struct wanted {
 	struct pattern *pattern;
 	bool matched;
+	bool is_weighed, has_whole_match; /* in any of the images */
 };
 
 struct listing {
@@ -98,13 +99,34 @@ static void list_matches(struct listing *listing, struct image *img, region_matc
 		         (struct entry){*match, found->region,
 		                        found->region ? region_caveat(found->region) : NULL,
 		                        image_name(img), judge(survey, img, found)});
-		match->name = NULL;
+		match->name = match->note = NULL;
 		found->region = NULL;
 	}
 	qsort(listing->entries.items + first, listing->entries.count - first, sizeof(struct entry),
 	      compare_entries);
 	map_free(&seen);
 	survey_close(survey);
+}
+
+/* A whole name in one object wins over partial matches in the others. */
+static bool is_outdone(const struct listing *listing, struct wanted *wanted)
+{
+	vec_foreach (img, &listing->images)
+		if (!wanted->is_weighed && !wanted->has_whole_match)
+			wanted->has_whole_match =
+			        pattern_wants_object(wanted->pattern, image_path(*img)) &&
+			        pattern_has_whole_match(wanted->pattern, *img);
+	wanted->is_weighed = true;
+	return wanted->has_whole_match;
+}
+
+static void drop_last(region_match_vec *matches, size_t count)
+{
+	region_match_vec dropped = {0};
+
+	while (count--)
+		vec_push(&dropped, matches->items[--matches->count]);
+	region_matches_free(&dropped);
 }
 
 static void list_image(struct listing *listing, struct image *img)
@@ -120,6 +142,9 @@ static void list_image(struct listing *listing, struct image *img)
 		        region_pattern_copies(wanted->pattern, listing->wants_inlined, is_program),
 		        &matches);
 		wanted->matched |= matches.count > before;
+		if (matches.count > before && matches.items[before].match.is_partial &&
+		    is_outdone(listing, wanted))
+			drop_last(&matches, matches.count - before);
 	}
 	if (matches.count)
 		list_matches(listing, img, &matches);
@@ -159,7 +184,8 @@ static void describe_region(const struct entry *entry, json_t *row)
 static char *remarks_on(const struct entry *entry)
 {
 	const struct region *region = entry->region;
-	const char *others[] = {entry->verdict.reason, entry->caveat};
+	const char *others[] = {entry->verdict.reason, entry->caveat, entry->match.note,
+	                        entry->match.copy_of ? "a copy, timed with the function" : NULL};
 	struct buffer text = {0};
 
 	if (region && (region->is_inlined || region->copies > 1))
@@ -186,6 +212,11 @@ static void render_json(const struct listing *listing, struct buffer *out)
 
 		if (is_left_out(entry))
 			json_object_set_new(row, "left_out", json_true());
+		if (match->note)
+			json_object_set_new(row, "note", json_text(match->note));
+		if (match->copy_of)
+			json_object_set_new(row, "copy_of",
+			                    json_sprintf("0x%" PRIx64, match->copy_of));
 		if (entry->region)
 			describe_region(entry, row);
 		if (match->raw && strcmp(match->raw, match->name) != 0)
@@ -348,6 +379,7 @@ static int run_list(const struct options *options)
 
 	vec_foreach (entry, &listing.entries) {
 		free(entry->match.name);
+		free(entry->match.note);
 		free(entry->caveat);
 		region_free(entry->region);
 	}

@@ -89,6 +89,10 @@ static void offer_function(struct search *search, const struct match *match)
 	                      .code = {.addr = match->addr,
 	                               .moment = ON_ENTRY,
 	                               .is_ifunc = match->is_ifunc,
+	                               .copy_of = match->copy_of,
+	                               .is_part = match->is_part,
+	                               .has_parts = match->has_parts,
+	                               .note = match->is_exact ? match->note : NULL,
 	                               .is_named = match->is_exact}};
 	struct script_operand go_operands[GO_ARGUMENT_REGISTER_COUNT];
 

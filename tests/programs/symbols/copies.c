@@ -10,28 +10,22 @@ __attribute__((noinline)) static void scaled(long count, long step)
 		sink += step == 1 ? i : step == 2 ? sink / 3 : sink % step;
 }
 
-#define SLOW_PATH(n)                                                                               \
-	do {                                                                                       \
-		for (int i = 0; i < 3; i++)                                                        \
-			CHECK(snprintf(NULL, 0, "%ld %d", (n), i) > 0);                            \
-		CHECK(getpid() > 0 && getppid() > 0 && getuid() == geteuid());                     \
-	} while (0)
-
-/* Its head jumps to its part. */
-static inline void jumps(long n)
+/* All but the first test becomes a part. The test is inlined where the function is called by name.
+ */
+void guarded(long n)
 {
-	if (__builtin_expect(n < 0, 1))
+	if (n < 0)
 		return;
-	SLOW_PATH(n);
+	for (int i = 0; i < 3; i++)
+		CHECK(snprintf(NULL, 0, "%ld %d", n, i) > 0);
+	CHECK(getpid() > 0 && getppid() > 0 && getuid() == geteuid());
+	sleep_us(100);
 }
 
-/* Its head calls its part. */
-static inline long calls(long n)
+/* With sibling calls, this jumps to the part. */
+TRACED void passes_on(long n)
 {
-	if (__builtin_expect(n < 0, 1))
-		return 0;
-	SLOW_PATH(n);
-	return sink;
+	guarded(n);
 }
 
 TRACED long weigh_apples(long count)
@@ -44,26 +38,22 @@ TRACED long weigh_pears(long count)
 	return count * sink + 20;
 }
 
-TRACED static void work(long one)
+TRACED void work(long one)
 {
-	void (*volatile jumps_pointer)(long) = jumps;
-	long (*volatile calls_pointer)(long) = calls;
+	void (*volatile pointer)(long) = guarded;
 
-	for (int i = 0; i < 10; i++) {
-		scaled(one, 1);
-		scaled(one, 2);
-		scaled(one, one + 4);
-		jumps(one);
-		jumps_pointer(one);
-		jumps_pointer(-one);
-		calls(one);
-		calls_pointer(one);
-		calls_pointer(-one);
-		CHECK(weigh_apples(one) == weigh_pears(one));
-	}
+	scaled(one, 1);
+	scaled(one, 2);
+	scaled(one, one + 4);
+	guarded(one);
+	passes_on(one);
+	pointer(one);
+	pointer(-one);
+	CHECK(weigh_apples(one) == weigh_pears(one));
 }
 
 int main(void)
 {
-	work(1);
+	for (int i = 0; i < 10; i++)
+		work(1);
 }

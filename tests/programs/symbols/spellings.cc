@@ -97,6 +97,8 @@ int main(int argc, char **argv)
 	shop::Cache cache;
 	auto lambda = [&](int n) KEPT { return touch(n + argc); };
 
+	if (argc > 1)
+		await_attach();
 	TIMES(1, cache.get(argc));
 	TIMES(2, cache.get(argv[0]));
 	TIMES(4, *cache);

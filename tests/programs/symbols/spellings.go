@@ -36,7 +36,7 @@ func main() {
 	times(1, func() { store.Put(1) })
 	times(2, func() { total += sized.Size() })
 	times(4, func() { total += Sum(total, 1) })
-	times(8, func() { total += int(Sum(0.5, 1)) })
+	times(8, func() { total += int(Sum(0.5, 1.5)) })
 	times(16, func() { numbers.Push(1) })
 	times(32, func() { pusher.Push("x") })
 }

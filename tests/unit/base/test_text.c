@@ -62,6 +62,13 @@ static void names_lose_parameters_then_templates_then_their_middle(void **state)
 	expect_and_free(text_shorten(name, 20), "ns::Map<>::find");
 	expect_and_free(text_shorten(name, 11), "ns::…::find");
 	expect_and_free(text_shorten("Log<int>::operator<<(int)", 18), "Log<>::operator<<");
+	expect_and_free(
+	        text_shorten("(anonymous namespace)::tag[abi:cxx11](std::__cxx11::basic_string<"
+	                     "char, std::char_traits<char>, std::allocator<char> >)",
+	                     30),
+	        "tag(std::string)");
+	expect_and_free(text_shorten("main.(*Set[go.shape.struct { a int }]).Add", 20),
+	                "main.(*Set[]).Add");
 	expect_and_free(text_shorten("F::operator()(int, int)", 15), "F::operator()");
 	expect_and_free(text_shorten("<Vec<u8> as Drop>::drop", 22), "<Vec<> as Drop>::drop");
 }
