@@ -242,11 +242,19 @@ static uint32_t find_condition(const struct lock_firing *firing, uint64_t addres
 static RARE void wait_for_condition(const struct lock_firing *firing, uint64_t condition,
                                     uint64_t mutex)
 {
+	uint32_t stack = stack_of(&firing->actor, 0);
+
+	/* A thread that has waited for a Java monitor since before the probes wakes now and then.
+	 */
+	if (lock_stack_call_kind(firing->actor.tables, stack) == LOCK_JAVA &&
+	    !LOAD(firing->actor.thread->call_count))
+		agent_ask(hit_of(firing), ASK_LOCK_CALL,
+		          (const uint64_t[4]){condition, 0, firing->probe.flags & CALL_TIMED});
 	struct lock_call *call = locks_begin_call(firing, mutex);
 
 	if (!call)
 		return;
-	call->stack = stack_of(&firing->actor, 0);
+	call->stack = stack;
 	call->condition = find_condition(firing, condition, call->stack);
 	call->start_ns = firing->actor.now_ns;
 	call->flags |= CALL_ON_CONDITION;

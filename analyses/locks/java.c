@@ -9,7 +9,8 @@
 enum {
 	/* After so many locks of one method that no variable leads to, the search is given up. */
 	FRUITLESS_SEARCHES_MAX = 32,
-	PARKER_SIZE_MAX = 160, /* its futex is inside it */
+	SLEEPING_FRAMES_MAX = 2, /* out to the function that is probed */
+	PARKER_SIZE_MAX = 160,   /* its futex is inside it */
 };
 
 /* What the keys of locks->java_rows stand for. */
@@ -82,6 +83,18 @@ enum lock_stack_role locks_java_role(union lock_probe probe, const struct stack 
 			return STACK_LOCK;
 	}
 	return STACK_IDLE;
+}
+
+bool locks_java_is_waiting(struct locks *locks, const struct stack *stack)
+{
+	for (size_t i = 0; i < stack->depth && i < SLEEPING_FRAMES_MAX; i++) {
+		union lock_probe probe =
+		        locks_probe_at(locks, stack->layout, unwind_frame_site(&stack->frames[i]));
+
+		if (probe.kind == LOCK_JAVA && probe.action == ACTION_ACQUIRE)
+			return locks_java_role(probe, stack) == STACK_LOCK;
+	}
+	return false;
 }
 
 void locks_java_edit_stack(struct stack *stack)

@@ -16,6 +16,9 @@ void locks_java_edit_stack(struct stack *stack);
 
 /* ---- For engine callbacks ---- */
 
+/* Whether a stack that begins with the caller of a C library's function is in a wait for a lock. */
+bool locks_java_is_waiting(struct locks *locks, const struct stack *stack);
+
 /* Answers ASK_JAVA_LOCK. */
 uint32_t locks_java_answer(struct locks *locks, struct tracee *tracee, const uint64_t args[4]);
 

@@ -18,8 +18,10 @@ static uint8_t role_of(struct locks *locks, const struct stack *stack, uint64_t 
 		return locks_role_of_futex(locks, stack);
 	union lock_probe probe = locks_probe_at(locks, stack->layout, origin);
 
-	return probe.kind == LOCK_JAVA ? locks_java_role(probe, stack)
-	                               : locks_role_of_call(locks, stack, argument);
+	if (probe.kind == LOCK_JAVA)
+		return locks_java_role(probe, stack);
+	return locks_role_of_call(locks, stack, argument) |
+	       (locks_java_is_waiting(locks, stack) ? LOCK_JAVA << LOCK_ROLE_BITS : 0);
 }
 
 uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uint64_t args[4])

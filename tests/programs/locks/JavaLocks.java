@@ -1,6 +1,8 @@
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
@@ -26,6 +28,7 @@ public class JavaLocks {
     static final ReentrantLock journal = new ReentrantLock();
     static final ReentrantReadWriteLock catalogue = new ReentrantReadWriteLock();
     static final Account savings = new Account();
+    static final Map<Thread, Path> tasks = new ConcurrentHashMap<>();
 
     static Thread start(Runnable body) {
         Thread thread = new Thread(body);
@@ -36,11 +39,10 @@ public class JavaLocks {
 
     /** Starts a thread, and returns once that sleeps on its futex. */
     static Thread startAsleep(Runnable body) throws Exception {
-        Path[] task = {null};
         CountDownLatch known = new CountDownLatch(1);
         Thread thread = start(() -> {
             try {
-                task[0] = Path.of("/proc/thread-self").toRealPath();
+                tasks.put(Thread.currentThread(), Path.of("/proc/thread-self").toRealPath());
             } catch (IOException error) {
                 throw new AssertionError(error);
             }
@@ -48,9 +50,13 @@ public class JavaLocks {
             body.run();
         });
         known.await();
-        while (thread.getState() == Thread.State.RUNNABLE || !isParked(task[0]))
-            Thread.sleep(1);
+        awaitSleep(thread);
         return thread;
+    }
+
+    static void awaitSleep(Thread thread) throws Exception {
+        while (thread.getState() == Thread.State.RUNNABLE || !isParked(tasks.get(thread)))
+            Thread.sleep(1);
     }
 
     /** HotSpot's waits are for private futexes, with a bit set. */
@@ -94,6 +100,7 @@ public class JavaLocks {
     static void contend() throws Exception {
         Account account = new Account();
         for (int i = 0; i < ROUNDS; i++) {
+            System.gc(); // It moves the locks, and then none is young enough to move in a wait.
             holdMonitor(ledger, () -> post(ledger));
             holdMonitor(ledger, () -> audit(ledger));
             holdMonitor(JavaLocks.class, () -> post(JavaLocks.class));
@@ -102,7 +109,6 @@ public class JavaLocks {
             holdLock(catalogue.writeLock(), () -> write(catalogue.readLock()));
             holdLock(savings.guard, () -> write(savings.guard));
             holdLock(account.guard, () -> write(account.guard));
-            System.gc();
         }
     }
 
@@ -143,12 +149,14 @@ public class JavaLocks {
         });
         other.countDown();
         LockSupport.unpark(first);
-        while (!account.guard.hasQueuedThreads() || first.getState() != Thread.State.WAITING)
+        while (!account.guard.hasQueuedThreads())
             Thread.sleep(1);
+        awaitSleep(first);
     }
 
     static void holdAcrossAttach() throws Exception {
         Thread[] threads = new Thread[2];
+        System.gc();
         deadlock();
         journal.lock();
         synchronized (ledger) {
