@@ -214,7 +214,11 @@ bool injection_end(struct injection *injection, bool *group_stopped)
 	if (quiet) {
 		*group_stopped = stop.value;
 		stop_set_mask(tid, injection->mask);
-		cpu_write(tid, &injection->saved);
+		/* The pc that is left on the stack would look like one that a handler has kept. */
+		if (cpu_write(tid, &injection->saved))
+			memory_write(injection->memory,
+			             injection->stack + offsetof(struct stub_frame, rip), empty,
+			             sizeof(uint64_t));
 		if (injection->suspended)
 			stop_suspend_seccomp(tid, false);
 	}
