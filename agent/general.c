@@ -82,6 +82,15 @@ static void share_stops_with_goroutine(const struct place *at)
 	block->last_goroutine = at->goroutine_key;
 }
 
+/* Lets the daemon find the stack of a call that is still in flight. */
+static void note_goroutine(const struct firing *firing)
+{
+	struct frame *frame = frame_find(firing->at.key);
+
+	if (frame)
+		frame->goroutine = registers_goroutine(firing->hit.regs);
+}
+
 static void ask_about_slow_call(const struct firing *firing, const struct frame *frame, uint64_t ns)
 {
 	struct arena_thread *block = firing->hit.thread;
@@ -213,6 +222,7 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 		firing.at.ledger->overhead_ticks += place_costs(&firing.at)->timed_ticks;
 	}
 	if (firing.at.goroutine_key) {
+		note_goroutine(&firing);
 		slot->block->ledger.overhead_ticks +=
 		        firing.at.ledger->overhead_ticks - overhead_before;
 		slot->block->at_last_goroutine = slot->block->ledger;

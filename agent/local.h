@@ -97,7 +97,8 @@ struct frame {
 	uint16_t chain;      /* in the first frame: how many follow */
 	uint16_t generation; /* the config's, so that a forked child ignores its parent's frames */
 	uint32_t copies;     /* where its struct entry_copies is in the arena, or 0 */
-	uint32_t unused[11];
+	uint64_t goroutine;  /* in the first frame, if its key has GOROUTINE_KEY: its record */
+	uint32_t unused[8];
 };
 
 enum {

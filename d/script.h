@@ -144,7 +144,7 @@ struct script {
 	uint32_t different_descriptions;
 	uint32_t requests;  /* a bit for each enum vm_request that it can make */
 	uint32_t variables; /* and for each enum vm_variable that it reads */
-	bool reads_credentials, names_addresses, exits;
+	bool has_thread_variables, reads_credentials, names_addresses, exits;
 	struct image *objects[VM_OBJECT_LIMIT]; /* those whose variables it reads; borrowed */
 	size_t object_count;
 	struct compiler *compiler;

@@ -128,6 +128,7 @@ struct engine_call {
 	uint64_t age_ns;
 	uint64_t sp;        /* where its return address is */
 	bool was_cut_short; /* by the end of its process */
+	uint64_t goroutine; /* the address of its record in Go; else 0 */
 };
 
 typedef VEC(struct engine_call) engine_call_vec;

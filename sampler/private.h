@@ -52,7 +52,7 @@ struct sampler {
 	struct kernel_frames kernel_frames;
 
 	uint64_t handed_periods, lost_periods;
-	uint64_t unsampled_wall_periods;
+	uint64_t unsampled_wall_periods, wall_ticks;
 	bool was_throttled;
 	uint64_t late_read_ns; /* of the last sample whose frames were read from a runtime
 	                          afterwards */
@@ -64,6 +64,8 @@ void sampler_note_life(struct sampler *sampler, struct tracee *tracee, enum life
 
 /* Appends every traced thread, and takes note of its process. */
 void sampler_list_threads(struct sampler *sampler, thread_id_vec *out);
+
+struct layout *sampler_layout_of(struct sampler *sampler, pid_t pid); /* retained; or NULL */
 
 /* Unwinds the copy into the sample's stack, which the caller frees. Set the sample's ids and time
  * first: they choose the layout. False if its process is not traced. */
@@ -174,6 +176,10 @@ void wall_clock_tick(struct sampler *sampler, uint64_t periods);
 uint64_t wall_clock_claim_periods(struct sampler *sampler, pid_t tid);
 
 void wall_clock_forget_threads(struct sampler *sampler);
+
+/* ---- goroutines.c: those that have no thread. Their periods are not among the threads'. ---- */
+
+void goroutines_tick(struct sampler *sampler, pid_t pid, uint64_t periods);
 
 /* ---- What a port supplies ---- */
 

@@ -147,6 +147,11 @@ static struct layout *layout_for(struct sampler *sampler, const struct sample *s
 	return layout;
 }
 
+struct layout *sampler_layout_of(struct sampler *sampler, pid_t pid)
+{
+	return layout_for(sampler, &(struct sample){.pid = pid, .time_ns = clock_now_ns()}, 0);
+}
+
 /* Reads the objects again if that is due, and tells whether they have changed. Only this thread
  * frees a process, so the lock can be let go meanwhile. */
 static bool refresh(struct sampler *sampler, const struct sample *sample, bool has_unknown_code)

@@ -235,6 +235,10 @@ void wall_clock_tick(struct sampler *sampler, uint64_t periods)
 		map_put(&alive, (uint64_t)id->tid, thread);
 		look_at(sampler, thread, periods);
 	}
+	vec_foreach (id, &ids)
+		if (id->tid == id->pid)
+			goroutines_tick(sampler, id->pid, periods);
+	sampler->wall_ticks++;
 	wall_clock_forget_threads(sampler);
 	sampler->threads = alive;
 	vec_free(&ids);

@@ -25,7 +25,7 @@ struct runtime_walk {
 	struct unwind_registers registers;
 	bool is_return;
 
-	const struct buffer *copied; /* what `copy` took, if the runtime has that hook */
+	const struct buffer *copied; /* what `copy` took, if it was called; else NULL */
 	uint64_t notes[8];           /* the runtime's own, from one hook to the next; at first 0 */
 };
 
@@ -55,6 +55,10 @@ struct runtime {
 	 * do. */
 	void (*copy)(void *state, const struct stack_copy *copy, struct buffer *out);
 
+	/* Whether a process is worth that. If not, the other hooks must do without a copy when the
+	 * stack comes from perf. NULL means that it is. */
+	bool (*needs_copy)(void *state);
+
 	/* Describes the list of frames that `copy` has just followed for a thread, if it is of the
 	 * kind that the agent can follow too. That saves frequent events a stop each. */
 	void (*describe_chain)(void *state, pid_t tid, struct frame_chain *out);
@@ -72,6 +76,8 @@ struct runtime {
 };
 
 extern const struct runtime *const runtime_list[]; /* ends with NULL */
+
+void runtime_tell(const char *sentence); /* gives it to the user, as for an unknown version */
 
 /* Reads the process's memory as it is now, all of it or nothing. */
 bool runtime_read(const struct stack_copy *copy, uint64_t addr, void *out, size_t size);

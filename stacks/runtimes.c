@@ -127,12 +127,19 @@ static bool find_objects(const struct layout *layout,
 	return has_any;
 }
 
-static void tell(const char *sentence)
+void runtime_tell(const char *sentence)
 {
 	pthread_mutex_lock(&registry.lock);
 	if (registry.tell)
 		registry.tell(registry.context, sentence);
 	pthread_mutex_unlock(&registry.lock);
+}
+
+static bool needs_copy(size_t index, void *state)
+{
+	const struct runtime *runtime = runtime_list[index];
+
+	return state && runtime->copy && (!runtime->needs_copy || runtime->needs_copy(state));
 }
 
 /* Returns the state of the runtime in that object, or NULL. */
@@ -147,14 +154,14 @@ static void *open_runtime(struct runtime_process *process, size_t index, pid_t p
 		opened->state = runtime_list[index]->open(pid, object, &err);
 		if (opened->state || *err.message)
 			opened->start = object->start;
-		if (opened->state && runtime_list[index]->copy)
+		if (needs_copy(index, opened->state))
 			process->needs_copy = true;
 	}
 	void *state = opened->start == object->start ? opened->state : NULL;
 
 	pthread_mutex_unlock(&opened->lock);
 	if (*err.message)
-		tell(err.message);
+		runtime_tell(err.message);
 	return state;
 }
 
@@ -281,7 +288,7 @@ void runtimes_begin(struct runtime_walks *walks, const struct stack_copy *copy, 
 		        objects[i] ? open_runtime(walks->process, i, copy->pid, objects[i]) : NULL;
 		bool is_copied = copy->runtimes && copy->runtimes->is_taken[i];
 
-		if (state && runtime_list[i]->copy && !is_copied)
+		if (needs_copy(i, state) && !is_copied)
 			stack->lacks_runtime_copy = true;
 		else if (state)
 			walks->walkers[walks->count++] = (struct runtime_walker){

@@ -32,6 +32,7 @@ enum lock_kind {
 	LOCK_FUTEX,
 	LOCK_JAVA,
 	LOCK_GIL,
+	LOCK_GO,
 	LOCK_KINDS,
 };
 

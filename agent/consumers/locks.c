@@ -364,23 +364,36 @@ static bool prepare(struct lock_firing *firing, const struct instance *instance,
 	return actor->thread;
 }
 
+/* A goroutine that only releases one of Go's locks needs no record of its own. */
+static struct lock_convention convention_of(union lock_probe probe)
+{
+	if (probe.kind != LOCK_GO)
+		return probe.convention;
+	return (struct lock_convention){.caller = probe.action == ACTION_ACQUIRE ? CALLER_GOROUTINE
+	                                                                         : CALLER_THREAD};
+}
+
 static RARE void fire_custom(struct lock_firing *firing, bool is_entry)
 {
-	struct lock_convention convention = firing->probe.convention;
-	const struct hit *hit = hit_of(firing);
+	struct lock_convention convention = convention_of(firing->probe);
+	const struct hit *hit = firing->hit = hit_of(firing);
 
-	firing->probe.library = LIBRARY_UNKNOWN;
+	if (firing->probe.kind == LOCK_CUSTOM)
+		firing->probe.library = LIBRARY_UNKNOWN;
 	if (!locks_custom_actor(hit, convention, &firing->actor))
 		return;
-	if (is_entry)
-		enter(firing, locks_custom_address(hit, convention), 0);
-	else
+	if (!is_entry)
 		leave(firing, 0);
+	else if (firing->probe.kind == LOCK_GO)
+		locks_enter_go(firing);
+	else
+		enter(firing, locks_custom_address(hit, convention), 0);
 }
 
 static bool has_own_convention(union lock_probe probe)
 {
-	return probe.kind == LOCK_CUSTOM && (probe.convention.place || probe.convention.caller);
+	return probe.kind == LOCK_GO ||
+	       (probe.kind == LOCK_CUSTOM && (probe.convention.place || probe.convention.caller));
 }
 
 void locks_consume(struct hit *hit, const struct consumer *consumer)

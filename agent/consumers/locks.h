@@ -75,6 +75,12 @@ enum lock_java_wait {
 	JAVA_PARKER, /* on which one thread sleeps, for java.util.concurrent */
 };
 
+/* What a function of Go's has as its first argument. */
+enum lock_go_argument {
+	GO_LOCK,
+	GO_SEMAPHORE,
+};
+
 /* What a probed function does. It is packed into the id of the function's consumers. */
 union lock_probe {
 	uint32_t id;
@@ -86,6 +92,7 @@ union lock_probe {
 			uint8_t library;
 			struct lock_convention convention; /* for LOCK_CUSTOM */
 			uint8_t java;                      /* for LOCK_JAVA: enum lock_java_wait */
+			uint8_t go;                        /* for LOCK_GO: enum lock_go_argument */
 			bool sees_waits; /* for LOCK_FUTEX: waits are missed without this probe */
 		};
 	};

@@ -39,7 +39,14 @@ void locks_after_system_call(const struct lock_firing *firing);
 /* At the entry of a function of HotSpot's. The firing must have its hit. */
 void locks_enter_java(struct lock_firing firing, uint64_t argument);
 
-/* ---- the port's locks_custom.c: for the function of a program's own lock ---- */
+/* ---- locks_go.c ---- */
+
+/* At the entry of a function of Go's. The firing must have its hit. */
+void locks_enter_go(const struct lock_firing *firing);
+
+/* ---- the port's locks_custom.c: for functions that do not follow C's convention ---- */
+
+uint64_t locks_go_argument(const struct hit *hit, unsigned n); /* one of the first three */
 
 /* The lock's address, at the function's entry. */
 uint64_t locks_custom_address(const struct hit *hit, struct lock_convention convention);

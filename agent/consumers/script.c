@@ -4,7 +4,9 @@
 #include <linux/time.h>
 
 #include "agent/consumer.h"
+#include "agent/consumers/script_goroutines.h"
 #include "agent/consumers/script_machine.h"
+#include "agent/private.h"
 #include "agent/site.h"
 #include "base/macros.h"
 #include "vm/vm.h"
@@ -265,6 +267,35 @@ static struct script_thread *find_thread(const struct script_firing *firing)
 	return checked(hit->arena, root, size);
 }
 
+/* In Go code, the goroutine's record is known to be readable, which saves a system call. */
+static uint64_t read_goroutine_word(const struct hit *hit, uint64_t addr)
+{
+	uint64_t word = 0;
+
+	if (hit->site->flags & SITE_GOROUTINE)
+		return agent_peek(addr);
+	agent_read(hit, &word, addr, sizeof(word));
+	return word;
+}
+
+/* Whose self-> variables a firing in a Go program uses. NULL if there is no room for them. */
+static APART struct vm_thread *find_goroutine(const struct script_firing *firing)
+{
+	const struct hit *hit = firing->hit;
+	struct script_thread *thread = firing->thread;
+	struct goroutine_identity who = {.record = registers_goroutine(hit->regs)};
+	uint64_t sp = registers_sp(hit->regs);
+
+	/* The record starts with its stack's two ends. That of a thread's own stack has the id 0.
+	 */
+	if (who.record && sp < read_goroutine_word(hit, who.record + sizeof(uint64_t)) &&
+	    sp >= read_goroutine_word(hit, who.record))
+		who.id = read_goroutine_word(hit, who.record + (uint8_t)thread->goroutine_id_at);
+	return who.id ? script_goroutine_of(hit->arena, VM_READ(firing->root->goroutines),
+	                                    firing->vm.program->self_size, &thread->vm, who)
+	              : &thread->vm;
+}
+
 /* False if no clause can run now. */
 static bool enter(struct script_firing *firing, struct hit *hit)
 {
@@ -286,12 +317,14 @@ static bool enter(struct script_firing *firing, struct hit *hit)
 		buffers->table_size = VM_READ(thread->table_size) & ~7U;
 		buffers->worker = checked(arena, VM_READ(thread->worker),
 		                          vm_buffers_size(vm->program, buffers));
+		vm->thread =
+		        unlikely(thread->goroutine_id_at) ? find_goroutine(firing) : &thread->vm;
 	}
-	if (!thread || !buffers->worker || !buffers->ring_size || buffers->table_size < 64) {
+	if (!thread || !vm->thread || !buffers->worker || !buffers->ring_size ||
+	    buffers->table_size < 64) {
 		__atomic_fetch_add(&root->unserved, 1, __ATOMIC_RELAXED);
 		return false;
 	}
-	vm->thread = &thread->vm;
 	vm->host.read = read_target;
 	vm->host.write = write_target;
 	vm->host.variable = read_variable;

@@ -8,6 +8,7 @@ struct script_root {
 	uint64_t base_ticks, base_ns; /* one moment, on the agent's clock and as `timestamp` */
 	uint64_t wall_offset_ns;      /* from timestamp to walltimestamp */
 	uint32_t shared;              /* the offset of the struct vm_shared */
+	uint32_t goroutines;          /* see agent/consumers/script_goroutines.h; 0 without Go */
 	uint64_t unserved;            /* firings on threads for which there was no room */
 
 	/* For a guardian whose daemon has died: see analyses/script/salvage.h. */
@@ -34,7 +35,8 @@ struct script_override {
 struct script_thread {
 	uint32_t worker, ring_size, table_size;
 	int32_t last_errno;
-	uint32_t is_unfiltered; /* no seccomp filter can object to a system call */
+	uint32_t goroutine_id_at; /* in a goroutine's record; 0 if self-> belongs to the thread */
+	uint32_t is_unfiltered;   /* no seccomp filter can object to a system call */
 
 	/* One more than each VM_OBJECT_BIAS, or 0 until the daemon has been asked. */
 	uint64_t biases[VM_OBJECT_LIMIT];

@@ -82,7 +82,7 @@ struct locks {
 	struct map futex_ends;     /* the instructions after the futex calls that may wait */
 	struct map indexed_images; /* by serial: those whose symbols have been read */
 	bool misses_futexes;       /* some futex call has no probe */
-	bool has_go, has_stripped_java;
+	bool has_go, has_unknown_go, has_stripped_java;
 	char *unplaced_lock; /* a custom function whose first argument may be elsewhere */
 	VEC(struct shared_space) spaces;
 	struct map given_names; /* by index, until the next report keeps them */
@@ -93,6 +93,7 @@ struct locks {
 	uint32_t episodes_read[LOCK_LANES];
 	uint64_t shortest_episode_ns, unfinished_episodes;
 	VEC(struct deadlock) deadlocks;
+	VEC(struct early_goroutine *) early_goroutines; /* see go.c */
 	struct map kept_names; /* by index, those that were given, or are from closed files */
 };
 

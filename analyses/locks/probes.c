@@ -5,8 +5,10 @@
 
 #include "analyses/locks/functions.h"
 #include "analyses/locks/futex_sites.h"
+#include "analyses/locks/go.h"
 #include "analyses/locks/java.h"
 #include "stacks/frame_names.h"
+#include "stacks/runtimes/go/goroutines.h"
 #include "stacks/stacks.h"
 #include "symbols/image.h"
 #include "symbols/lookup/pattern.h"
@@ -44,7 +46,8 @@ static void want(struct chooser *chooser, uint64_t addr, union lock_probe probe,
 	struct want entry = {.addr = addr, .consumer = {CONSUMER_LOCKS, ON_ENTRY, probe.id}};
 	struct want exit = {.addr = addr,
 	                    .consumer = {CONSUMER_LOCKS, ON_RETURN, probe.id},
-	                    .at_tail_callee_returns = probe.kind != LOCK_CUSTOM};
+	                    .at_tail_callee_returns =
+	                            probe.kind != LOCK_CUSTOM && probe.kind != LOCK_GO};
 
 	if (map_get(&chooser->wanted, addr))
 		return;
@@ -145,6 +148,24 @@ static void choose_java(struct chooser *chooser)
 	pthread_mutex_unlock(&chooser->locks->mutex);
 }
 
+static void choose_go(struct chooser *chooser)
+{
+	size_t count = 0;
+	bool is_known = go_id_offset(chooser->image);
+	const struct symbol *symbols = is_known ? image_symbols(chooser->image, &count) : NULL;
+
+	for (size_t i = 0; i < count; i++) {
+		union lock_probe probe = locks_go_probe(symbols[i].name);
+
+		if (probe.id)
+			want(chooser, symbols[i].addr, probe, false);
+	}
+	pthread_mutex_lock(&chooser->locks->mutex);
+	chooser->locks->has_go = true;
+	chooser->locks->has_unknown_go |= !is_known;
+	pthread_mutex_unlock(&chooser->locks->mutex);
+}
+
 /* Whether to read an image's symbols, which help to tell lock waits from idle ones. A very large
  * library holds the futex call's number somewhere by chance, and its symbols take long to read. Its
  * waits are seen without them. */
@@ -191,14 +212,14 @@ void locks_choose(void *context, struct choice *choice)
 	if (!chooser.image)
 		return;
 	size_t futexes = choose_known_locks(&chooser);
-	bool is_go = image_is_go(chooser.image);
 
 	vec_foreach (function, &locks->custom)
 		if (pattern_wants_object(function->pattern, choice_path(choice)))
 			choose_custom(&chooser, function);
+	if (image_is_go(chooser.image))
+		choose_go(&chooser);
 	pthread_mutex_lock(&locks->mutex);
 	locks->probed += chooser.wanted.count + futexes;
-	locks->has_go |= is_go;
 	pthread_mutex_unlock(&locks->mutex);
 	map_free(&chooser.wanted);
 }

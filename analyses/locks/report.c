@@ -191,10 +191,14 @@ static bool has_contention(const struct report *report)
 static void add_blind_spots(struct locks *locks, struct report *report)
 {
 	pthread_mutex_lock(&locks->mutex);
+	if (locks->has_unknown_go)
+		report_add_string(
+		        &report->warnings,
+		        "waits for the mutexes of this version of Go are not seen, so this "
+		        "report cannot rule them out");
 	if (locks->has_go)
-		report_add_string(&report->warnings,
-		                  "waits for Go's own mutexes and channels are not seen, so this "
-		                  "report cannot rule them out");
+		report_add_string(&report->notes, "Waits on Go's channels are not counted; sonde "
+		                                  "profile --wall shows where goroutines wait.");
 	if (locks->has_stripped_java)
 		report_add_string(&report->warnings,
 		                  "libjvm.so has no symbols, so waits for Java's locks are listed "

@@ -22,9 +22,11 @@ enum {
 #define SURELY_WAITING_NS (10 * NS_PER_MS)
 
 static const char *const kind_names[LOCK_KINDS] = {
-        [LOCK_MUTEX] = "mutex",         [LOCK_RWLOCK] = "rwlock", [LOCK_SPINLOCK] = "spinlock",
-        [LOCK_SEMAPHORE] = "semaphore", [LOCK_CUSTOM] = "custom", [LOCK_CONDITION] = "condition",
-        [LOCK_FUTEX] = "futex",         [LOCK_JAVA] = "java",     [LOCK_GIL] = "gil",
+        [LOCK_MUTEX] = "mutex",       [LOCK_RWLOCK] = "rwlock",
+        [LOCK_SPINLOCK] = "spinlock", [LOCK_SEMAPHORE] = "semaphore",
+        [LOCK_CUSTOM] = "custom",     [LOCK_CONDITION] = "condition",
+        [LOCK_FUTEX] = "futex",       [LOCK_JAVA] = "java",
+        [LOCK_GIL] = "gil",           [LOCK_GO] = "go",
 };
 
 struct rank {

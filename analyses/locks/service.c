@@ -1,6 +1,7 @@
 /* The life of the lock analysis, and its engine callbacks. */
 #include "analyses/locks/private.h"
 
+#include "analyses/locks/go.h"
 #include "analyses/locks/java.h"
 #include "base/buffer.h"
 #include "base/clock.h"
@@ -70,6 +71,7 @@ static void locks_close(void *self)
 	free(locks->unplaced_lock);
 	locks_free_stacks(locks);
 	locks_free_deadlocks(locks);
+	locks_go_free_waiters(locks);
 	vec_free(&locks->spaces);
 	vec_free(&locks->episodes);
 	pthread_mutex_destroy(&locks->mutex);
@@ -170,12 +172,15 @@ static void locks_tick(void *self)
 	 * checkpoint's rows instead. So keep the checkpoint fresh. */
 	if (locks->constants.shares_memory)
 		host_save_soon(locks->host);
-	if (host_tracing(locks->host))
-		locks_find_deadlocks(locks);
+	if (!host_tracing(locks->host))
+		return;
+	locks_go_check_waiters(locks);
+	locks_find_deadlocks(locks);
 }
 
 static void locks_detaching(void *self)
 {
+	locks_go_check_waiters(self);
 	locks_find_deadlocks(self);
 }
 
@@ -192,8 +197,8 @@ static void report_on_locks(void *self, const json_t *params, struct report *rep
 }
 
 const char locks_none_found[] =
-        "the program has no lock functions or futex calls that sonde can probe: its locks spin, or "
-        "are Go's; name their functions with --acquire and --release";
+        "the program has no lock functions or futex calls that sonde can probe; if it has locks of "
+        "its own, name their functions with --acquire and --release";
 
 const struct service locks_service = {
         .name = "locks",

@@ -5,6 +5,7 @@
 
 #include "agent/consumers/libc_lock_layout.h"
 #include "agent/consumers/locks_futex.h"
+#include "analyses/locks/go.h"
 #include "analyses/locks/java.h"
 #include "engine/tracee_stack.h"
 #include "stacks/runtimes/hotspot/hotspot.h"
@@ -268,6 +269,7 @@ void locks_adopt_waiters(struct locks *locks)
 		if (may_wait_for_lock(thread))
 			engine_visit(locks->engine, thread->tid, true, adopt_thread, locks);
 	vec_free(&threads);
+	locks_go_adopt_waiters(locks);
 }
 
 /* ---- The threads' records ---- */

@@ -15,14 +15,17 @@ static bool enter(struct script_instance *instance, struct tracee *tracee, struc
 {
 	struct session *session = instance->session;
 	struct thread *thread = threads_find(session, tracee_pid(tracee), tracee_tid(tracee));
+	struct vm_thread *variables =
+	        thread ? goroutines_variables(session, tracee, &thread->state->vm) : NULL;
 
-	if (!thread) {
+	if (!variables) {
 		__atomic_fetch_add(&session->root->unserved, 1, __ATOMIC_RELAXED);
 		return false;
 	}
 	pthread_mutex_lock(&instance->lock);
 	firing_start(firing, session, instance->worker, thread);
 	firing->tracee = tracee;
+	firing->vm.thread = variables;
 	return true;
 }
 
@@ -140,6 +143,7 @@ void events_life(void *context, struct tracee *tracee, enum life_event event, lo
 	struct firing firing;
 
 	if (event == LIFE_EXECUTED) {
+		goroutines_forget_process(session, pid);
 		spaces_end(session->spaces, pid);
 		threads_retire_process(session, pid, tid);
 		threads_refresh(session, pid);
@@ -154,6 +158,8 @@ void events_life(void *context, struct tracee *tracee, enum life_event event, lo
 	/* The first thread's variables last until proc:::exit has fired. */
 	if (event == LIFE_THREAD_ENDING && tid != pid)
 		threads_retire(session, tid);
-	if (event == LIFE_PROCESS_ENDING)
+	if (event == LIFE_PROCESS_ENDING) {
+		goroutines_forget_process(session, pid);
 		threads_retire_process(session, pid, 0);
+	}
 }

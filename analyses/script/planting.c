@@ -120,6 +120,7 @@ void planting_choose(void *context, struct choice *choice)
 	probe_vec found = {0};
 	struct map moments[ON_INSTRUCTION + 1] = {0}; /* the probes of each, by address */
 
+	goroutines_note_object(instance->session, choice);
 	objects_forget_biases(instance->session, object.pid);
 	if (!probes_may_lie_in(probes, &object) || !(object.image = choice_image(choice)))
 		return;

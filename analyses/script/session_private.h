@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/map.h"
 
+struct choice;
 struct layout;
 
 /* A worker is a set of buffers that one thread records into. This is the daemon's own account of
@@ -55,6 +56,8 @@ struct session {
 	VEC(struct thread *) all_threads, spare_threads;
 	VEC(struct worker *) workers;
 	uint64_t serials;
+	struct map go_processes; /* by pid: where a goroutine has its id */
+	uint32_t goroutines;     /* the root's, which the target could change */
 
 	struct thread *own_thread;
 	struct worker *own_worker;
@@ -102,6 +105,14 @@ bool objects_find_bias(const struct session *session, const struct layout *layou
                        uint64_t *bias);
 void objects_look_at_target(struct session *session); /* sets target_pid and target_layout */
 void objects_forget_biases(struct session *session, pid_t pid);
+
+/* goroutines.c. goroutines_variables gives those of the goroutine that a stopped thread is running,
+ * `thread` if there is none, or NULL if there is no room. */
+void goroutines_note_object(struct session *session, struct choice *choice);
+void goroutines_forget_process(struct session *session, pid_t pid);
+uint32_t goroutines_id_offset(struct session *session, pid_t pid); /* 0 unless it has Go */
+struct vm_thread *goroutines_variables(struct session *session, struct tracee *tracee,
+                                       struct vm_thread *thread);
 
 /* drain.c */
 void drain_records(struct session *session);

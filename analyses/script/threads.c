@@ -169,6 +169,7 @@ bool threads_equip(struct session *session, struct thread *thread)
 	if (!thread->worker)
 		return false;
 	thread->state->vm.facts.tid = thread->tid;
+	thread->state->goroutine_id_at = goroutines_id_offset(session, thread->pid);
 	thread->state->worker = thread->worker_offset;
 	thread->state->ring_size = thread->worker->buffers.ring_size;
 	thread->state->table_size = thread->worker->buffers.table_size;
@@ -239,4 +240,5 @@ void threads_free(struct session *session)
 	vec_free(&session->spare_threads);
 	vec_free(&session->workers);
 	map_free(&session->threads);
+	map_free(&session->go_processes);
 }

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "analyses/timing/goroutine_stacks.h"
 #include "analyses/timing/salvage.h"
 #include "analyses/timing/timing.h"
 #include "base/clock.h"
@@ -19,7 +20,8 @@
 #define BRIEF_REUSE_NS (10 * NS_PER_S)
 
 enum {
-	LAST_STACKS_KEPT = 32
+	LAST_STACKS_KEPT = 32,
+	EARLIER_GOROUTINES_MAX = 1000,
 };
 
 /* A call that may have begun before the attach: its frame was on a stack just after its function's
@@ -27,13 +29,14 @@ enum {
 struct candidate {
 	uint32_t id;
 	uint64_t return_place; /* where its return address is */
-	uint64_t since_ns;
+	uint64_t since_ns, goroutine_id;
 	uint64_t calls; /* how often the thread had called that function when the check began */
 };
 
-/* A thread's stack as it was last seen. */
+/* A thread's stack, or a goroutine's, as it was last seen. */
 struct snapshot {
-	pid_t tid;
+	pid_t pid, tid;
+	uint64_t goroutine, goroutine_id; /* the first is the address of its record, or 0 */
 	struct arena_thread *block;
 	struct stack stack;
 	uint64_t time_ns;
@@ -46,12 +49,13 @@ struct snapshot {
 struct in_flight {
 	struct engine *engine;
 	struct timing *timing;
-	struct map snapshots;    /* by tid */
+	struct map snapshots;    /* by key_of */
 	struct map ids;          /* of the timed functions, by stack_function_key */
 	uint32_t id_count;       /* how many rows `ids` covers */
 	uint32_t ids_looked_for; /* how many of them the stacks have been searched for */
 	uint64_t armed_ns;       /* 0 unless a look at every thread is due */
 	bool is_detached;
+	struct goroutine_stacks goroutines; /* only while snapshots are being taken */
 
 	/* The stacks of the last threads that ended in a failure, for the calls that were cut
 	 * short. */
@@ -125,16 +129,28 @@ void in_flight_destroy(struct in_flight *flight)
 	free(flight);
 }
 
-static struct snapshot *snapshot_of(struct in_flight *flight, pid_t tid)
+/* A goroutine's record is at a higher address than any tid, and lower than 2^47. */
+static uint64_t key_of(pid_t pid, pid_t tid, uint64_t goroutine)
 {
-	struct snapshot *snapshot = map_get(&flight->snapshots, (uint64_t)tid);
+	return goroutine ? goroutine ^ (uint64_t)pid << 42 : (uint64_t)tid;
+}
 
-	if (!snapshot) {
-		snapshot = mem_zalloc(sizeof(*snapshot));
-		snapshot->tid = tid;
-		map_put(&flight->snapshots, (uint64_t)tid, snapshot);
-	}
+static struct snapshot *snapshot_of(struct in_flight *flight, pid_t pid, pid_t tid,
+                                    uint64_t goroutine)
+{
+	struct snapshot *snapshot =
+	        map_obtain(&flight->snapshots, key_of(pid, tid, goroutine), sizeof(*snapshot));
+
+	snapshot->pid = pid;
+	snapshot->tid = tid;
+	snapshot->goroutine = goroutine;
 	return snapshot;
+}
+
+static bool is_call_of(const struct engine_call *call, const struct snapshot *snapshot)
+{
+	return key_of(call->pid, call->tid, call->goroutine) ==
+	       key_of(snapshot->pid, snapshot->tid, snapshot->goroutine);
 }
 
 static void capture(void *context, struct tracee *tracee)
@@ -149,7 +165,11 @@ static void take_snapshot(struct in_flight *flight, struct snapshot *snapshot)
 {
 	struct capture taken = {0};
 
-	engine_visit(flight->engine, snapshot->tid, true, capture, &taken);
+	if (snapshot->goroutine)
+		snapshot->goroutine_id = goroutine_stacks_copy(&flight->goroutines, snapshot->pid,
+		                                               snapshot->goroutine, &taken.copy);
+	else
+		engine_visit(flight->engine, snapshot->tid, true, capture, &taken);
 	snapshot->time_ns = clock_now_ns();
 	snapshot->block = taken.block;
 	snapshot->calls.count = 0;
@@ -157,6 +177,8 @@ static void take_snapshot(struct in_flight *flight, struct snapshot *snapshot)
 	snapshot->stack = timing_unwind(flight->timing, &taken.copy, UNWIND_DEPTH_MAX);
 	stack_copy_free(&taken.copy);
 
+	if (snapshot->goroutine)
+		return;
 	snapshot->has_ended = !snapshot->stack.depth;
 	pthread_mutex_lock(&flight->lock);
 	for (size_t i = 0; i < LAST_STACKS_KEPT && !snapshot->stack.depth; i++)
@@ -206,6 +228,39 @@ static void list_tid(void *tids, struct tracee *tracee)
 	vec_push((timing_ids *)tids, (uint32_t)tracee_tid(tracee));
 }
 
+/* Takes a snapshot, and notes its calls of the functions after `known_before` as candidates. */
+static void find_candidates(struct in_flight *flight, struct snapshot *snapshot,
+                            uint32_t known_before, uint64_t since_ns)
+{
+	take_snapshot(flight, snapshot);
+	for (size_t i = 0; i < snapshot->stack.depth; i++) {
+		struct candidate candidate = {.id = id_of_frame(flight, snapshot, i),
+		                              .return_place = return_place_of(snapshot, i),
+		                              .since_ns = since_ns,
+		                              .goroutine_id = snapshot->goroutine_id};
+
+		if (candidate.id > known_before)
+			vec_push(&snapshot->candidates, candidate);
+	}
+	snapshot->time_ns = 0; /* its candidates have yet to be checked */
+}
+
+static void find_goroutine_candidates(struct in_flight *flight, uint32_t known_before,
+                                      uint64_t since_ns)
+{
+	parked_goroutine_vec parked = goroutine_stacks_list_parked(&flight->goroutines);
+	size_t found = 0;
+
+	for (size_t i = 0; i < parked.count && found < EARLIER_GOROUTINES_MAX; i++) {
+		pid_t pid = parked.items[i].pid;
+		struct snapshot *snapshot = snapshot_of(flight, pid, pid, parked.items[i].record);
+
+		find_candidates(flight, snapshot, known_before, since_ns);
+		found += snapshot->candidates.count > 0;
+	}
+	vec_free(&parked);
+}
+
 void in_flight_armed(struct in_flight *flight)
 {
 	flight->armed_ns = clock_now_ns();
@@ -222,22 +277,15 @@ void in_flight_tick(struct in_flight *flight)
 	flight->armed_ns = 0;
 	learn_ids(flight);
 	flight->ids_looked_for = flight->id_count;
-	if (flight->id_count > known_before)
+	if (flight->id_count > known_before) {
 		engine_visit(flight->engine, 0, false, list_tid, &tids);
-	vec_foreach (tid, &tids) {
-		struct snapshot *snapshot = snapshot_of(flight, (pid_t)*tid);
-
-		take_snapshot(flight, snapshot);
-		for (size_t i = 0; i < snapshot->stack.depth; i++) {
-			struct candidate candidate = {.id = id_of_frame(flight, snapshot, i),
-			                              .return_place = return_place_of(snapshot, i),
-			                              .since_ns = since_ns};
-
-			if (candidate.id > known_before)
-				vec_push(&snapshot->candidates, candidate);
-		}
-		snapshot->time_ns = 0; /* its candidates have yet to be checked */
+		goroutine_stacks_begin(&flight->goroutines, flight->engine);
+		find_goroutine_candidates(flight, known_before, since_ns);
+		goroutine_stacks_end(&flight->goroutines);
 	}
+	vec_foreach (tid, &tids)
+		find_candidates(flight, snapshot_of(flight, 0, (pid_t)*tid, 0), known_before,
+		                since_ns);
 	vec_free(&tids);
 	prune_snapshots(flight, true);
 }
@@ -253,11 +301,13 @@ static uint64_t count_calls(const struct in_flight *flight, const struct snapsho
 	return offset ? ((const struct arena_figures *)arena_at(arena, offset))->calls : 0;
 }
 
-static bool is_listed(const engine_call_vec *calls, pid_t tid, const struct candidate *candidate)
+/* A goroutine's stack moves, so its calls have no place to compare. */
+static bool is_listed(const engine_call_vec *calls, const struct snapshot *snapshot,
+                      const struct candidate *candidate)
 {
 	vec_foreach (call, calls)
-		if (call->tid == tid && call->function == candidate->id &&
-		    call->sp == candidate->return_place)
+		if (is_call_of(call, snapshot) && call->function == candidate->id &&
+		    (snapshot->goroutine || call->sp == candidate->return_place))
 			return true;
 	return false;
 }
@@ -271,8 +321,12 @@ static bool predates_probes(const struct in_flight *flight, const struct snapsho
 	uint64_t calls_now = count_calls(flight, snapshot, candidate->id);
 
 	for (size_t i = 0; i < snapshot->stack.depth; i++) {
-		if (return_place_of(snapshot, i) != candidate->return_place ||
-		    id_of_frame(flight, snapshot, i) != candidate->id)
+		if (id_of_frame(flight, snapshot, i) != candidate->id)
+			continue;
+		if (snapshot->goroutine)
+			return snapshot->goroutine_id == candidate->goroutine_id &&
+			       !is_listed(calls, snapshot, candidate);
+		if (return_place_of(snapshot, i) != candidate->return_place)
 			continue;
 		/* The innermost frame may be past its exit probe, and Go's stacks move. */
 		bool is_plain = i > 0 && !image_is_go(layout_find(snapshot->stack.layout,
@@ -280,7 +334,7 @@ static bool predates_probes(const struct in_flight *flight, const struct snapsho
 		                                              ->image);
 
 		return !calls_now || (is_plain && calls_now == candidate->calls &&
-		                      !is_listed(calls, snapshot->tid, candidate));
+		                      !is_listed(calls, snapshot, candidate));
 	}
 	return false;
 }
@@ -303,10 +357,10 @@ static void match_calls(const struct in_flight *flight, struct snapshot *snapsho
 {
 	vec_foreach (call, calls) {
 		bool is_there =
-		        call->tid == snapshot->tid && snapshot->stack.depth == UNWIND_DEPTH_MAX;
+		        is_call_of(call, snapshot) && snapshot->stack.depth == UNWIND_DEPTH_MAX;
 
 		for (size_t i = 0;
-		     call->tid == snapshot->tid && !is_there && i < snapshot->stack.depth; i++)
+		     is_call_of(call, snapshot) && !is_there && i < snapshot->stack.depth; i++)
 			is_there = return_place_of(snapshot, i) == call->sp ||
 			           id_of_frame(flight, snapshot, i) == call->function;
 		if (is_there)
@@ -351,7 +405,8 @@ static void update_snapshots(struct in_flight *flight, uint64_t age_min_ns, uint
 	vec_foreach (call, &calls) {
 		if (call->age_ns < age_min_ns)
 			continue;
-		struct snapshot *snapshot = snapshot_of(flight, call->tid);
+		struct snapshot *snapshot =
+		        snapshot_of(flight, call->pid, call->tid, call->goroutine);
 
 		snapshot->is_wanted = true;
 		/* A stack from before this call began says nothing of it. */
@@ -359,6 +414,7 @@ static void update_snapshots(struct in_flight *flight, uint64_t age_min_ns, uint
 			snapshot->time_ns = 0;
 	}
 	prune_snapshots(flight, true);
+	goroutine_stacks_begin(&flight->goroutines, flight->engine);
 	map_foreach (entry, &flight->snapshots) {
 		struct snapshot *snapshot = entry->value;
 
@@ -368,6 +424,7 @@ static void update_snapshots(struct in_flight *flight, uint64_t age_min_ns, uint
 		check_candidates(flight, snapshot, &calls);
 		match_calls(flight, snapshot, &calls);
 	}
+	goroutine_stacks_end(&flight->goroutines);
 	vec_free(&calls);
 }
 
@@ -400,7 +457,8 @@ static void add_earlier_calls(const struct in_flight *flight, const struct map *
 			         (struct report_in_flight){.pid = snapshot->stack.pid,
 			                                   .tid = snapshot->tid,
 			                                   .age_ns = now_ns - candidate->since_ns,
-			                                   .before_attach = true});
+			                                   .before_attach = true,
+			                                   .goroutine = snapshot->goroutine_id});
 			vec_last(calls)->stack = stack_name(&snapshot->stack, lines);
 		}
 	}
@@ -410,8 +468,11 @@ static void add_stacks(const struct in_flight *flight, uint64_t id, bool lines,
                        report_open_calls *calls)
 {
 	vec_foreach (call, calls) {
-		const struct snapshot *snapshot = map_get(&flight->snapshots, (uint64_t)call->tid);
+		const struct snapshot *snapshot = map_get(
+		        &flight->snapshots, key_of(call->pid, call->tid, call->goroutine_record));
 
+		if (snapshot)
+			call->goroutine = snapshot->goroutine_id;
 		if (snapshot && holds_call(snapshot, id))
 			call->stack = stack_name(&snapshot->stack, lines);
 	}

@@ -256,7 +256,8 @@ static void add_calls_in_flight(struct collection *collection)
 		struct report_function *function = function_of(collection, call->function);
 		struct report_in_flight open = {.pid = call->pid,
 		                                .tid = call->tid,
-		                                .age_ns = MIN_OF(call->age_ns, INT64_MAX)};
+		                                .age_ns = MIN_OF(call->age_ns, INT64_MAX),
+		                                .goroutine_record = call->goroutine};
 
 		if (function && call->was_cut_short && function->cut_short.count < CUT_SHORT_KEPT)
 			vec_push(&function->cut_short, open);

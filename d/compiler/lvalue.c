@@ -86,6 +86,7 @@ struct expr *load_variable(struct compiler *c, struct name *variable)
 	if (variable->space == NAMES_SELF) {
 		region = VM_REGION_SELF;
 		used = &c->layout.self_size;
+		c->script->has_thread_variables = true;
 	} else if (variable->space == NAMES_THIS) {
 		region = VM_REGION_THIS;
 		used = &c->layout.locals_size;
@@ -193,6 +194,7 @@ static void allocate_array(struct compiler *c, struct name *name)
 		fail(c, "D_UNKNOWN", "the limit is %d associative arrays", ARRAY_LIMIT);
 	array.tuple = add_tuple(c, fields, count, &array.key_size);
 	array.key_size += 8 * array.per_thread;
+	c->script->has_thread_variables |= array.per_thread;
 	c->largest_value = MAX_OF(c->largest_value, array.value_size);
 	name->has_index = true;
 	name->index = (uint32_t)c->arrays.count;

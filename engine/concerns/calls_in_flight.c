@@ -107,9 +107,9 @@ static void list_call(void *context, struct frame *frame, const struct site *ent
 		return;
 	uint64_t age = listing->now_ticks - MIN_OF(frame->started_ticks, listing->now_ticks);
 
-	vec_push(listing->out,
-	         (struct engine_call){entry->function, listing->process->pid, frame->tid,
-	                              engine_ticks_to_ns(engine, age), at, false});
+	vec_push(listing->out, (struct engine_call){entry->function, listing->process->pid,
+	                                            frame->tid, engine_ticks_to_ns(engine, age), at,
+	                                            false, on_goroutine ? frame->goroutine : 0});
 }
 
 void calls_in_flight_list(struct process *process, engine_call_vec *out)

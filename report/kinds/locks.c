@@ -7,7 +7,7 @@
 
 bool report_lock_only_waits(const struct report_lock *lock)
 {
-	static const char *const kinds[] = {"futex", "java", "gil"};
+	static const char *const kinds[] = {"futex", "java", "gil", "go"};
 
 	for (size_t i = 0; lock->kind && i < ARRAY_SIZE(kinds); i++)
 		if (strcmp(lock->kind, kinds[i]) == 0)

@@ -93,6 +93,7 @@ static const struct field in_flight_fields[] = {
         FIELD(tid, ID, ALWAYS),
         FIELD(age_ns, COUNT, REQUIRED),
         FIELD(before_attach, FLAG),
+        FIELD(goroutine, COUNT),
         FIELD(stack, STACK, ALWAYS),
 };
 static const struct schema in_flight_schema =

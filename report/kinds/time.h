@@ -37,6 +37,8 @@ struct report_in_flight {
 	uint64_t age_ns;
 	bool before_attach; /* it began before tracing did, so age_ns is a lower bound */
 	report_stack stack;
+	uint64_t goroutine;        /* its id in Go; else 0 */
+	uint64_t goroutine_record; /* its address, while the daemon makes the report */
 };
 
 /* One thread's share of a function's figures. */

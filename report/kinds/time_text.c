@@ -1,4 +1,5 @@
 /* The text of `sonde time`: a table, a histogram per function, slow calls and calls in flight. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/buffer.h"
@@ -304,7 +305,10 @@ static void print_open_calls(const struct page *page, const struct report *repor
 		const struct report_in_flight *call = flights.items[i].call;
 		struct buffer thread = {0};
 
-		add_thread(&thread, report, call->tid);
+		if (call->goroutine)
+			buffer_printf(&thread, "goroutine %" PRIu64, call->goroutine);
+		else
+			add_thread(&thread, report, call->tid);
 		page_line(page, "  %s  for %s%s  %s", flights.items[i].function->name,
 		          call->before_attach ? "at least " : "", text_duration(call->age_ns).text,
 		          buffer_text(&thread));

@@ -38,7 +38,7 @@ static const struct type *descend(const struct type *type, uint64_t *offset, str
 	}
 	const struct type_member *member = member_at(type, *offset);
 
-	if (!member)
+	if (!member || (type->is_of_go && strstr(type->identity, " sync.")))
 		return NULL;
 	if (is_reserved(member->name)) {
 		/* std::array keeps the program's own elements in a reserved field, so enter that

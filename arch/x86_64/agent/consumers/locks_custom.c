@@ -1,4 +1,4 @@
-/* The calling conventions of the functions that --acquire and --release name. */
+/* The calling conventions of the functions that --acquire and --release name, and of Go's. */
 #include "agent/consumers/locks_private.h"
 
 #include "agent/private.h"
@@ -17,6 +17,11 @@ uint64_t locks_custom_address(const struct hit *hit, struct lock_convention conv
 	else if (place >= PLACE_REGISTER)
 		address = hit->regs->value[place - PLACE_REGISTER];
 	return address;
+}
+
+uint64_t locks_go_argument(const struct hit *hit, unsigned n)
+{
+	return hit->regs->value[n == 0 ? X86_RAX : n == 1 ? X86_RBX : X86_RCX];
 }
 
 static uint64_t goroutine_of(const struct hit *hit, enum lock_caller caller)

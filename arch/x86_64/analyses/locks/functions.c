@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "agent/consumers/libc_lock_layout.h"
-#include "arch/x86_64/analyses/locks/decoding.h"
+#include "arch/x86_64/symbols/decoding.h"
 #include "symbols/image.h"
 
 enum {

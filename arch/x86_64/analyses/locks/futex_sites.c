@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 
 #include "agent/consumers/locks_futex.h"
-#include "arch/x86_64/analyses/locks/decoding.h"
+#include "arch/x86_64/symbols/decoding.h"
 #include "symbols/image.h"
 
 enum {

@@ -38,10 +38,10 @@ def test_goroutines_queue_for_a_lock(lab, convention, flags):
     assert (report["lost"], report["deadlocks"]) == (0, [])
 
 
-def test_go_is_neither_cleared_nor_blamed_for_its_idle_threads(lab):
+def test_go_is_not_blamed_for_its_idle_threads(lab):
     report = lab.report("locks", "--", build_gates(lab), "method")
-    assert not any(entry["contentions"] for entry in report["locks"])
-    assert any("Go's own mutexes" in warning for warning in report["warnings"])
+    assert {entry["kind"] for entry in report["locks"] if entry["contentions"]} <= {"go"}
+    assert any("Go's channels" in note for note in report["notes"])
 
 
 @pytest.mark.parametrize("compiler", ["g++", "clang++"])
@@ -52,8 +52,3 @@ def test_conventions_that_dwarf_tells(lab, compiler):
                    sum(bucket["count"] for bucket in entry["hold_histogram"]))
                   for entry in custom(report)) == [
         ("0x0 (main)", 10, 10), ("by_guard", 10, 10), ("by_windows", 10, 10)]
-
-
-def test_a_go_program_has_nothing_to_attach_to_without_acquire(lab):
-    target = lab.target(build_gates(lab), "wait")
-    assert "--acquire" in lab.sonde("locks", "-p", target.pid, status=1).stderr

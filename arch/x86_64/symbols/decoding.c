@@ -1,4 +1,4 @@
-#include "arch/x86_64/analyses/locks/decoding.h"
+#include "arch/x86_64/symbols/decoding.h"
 
 #include "base/macros.h"
 #include "symbols/image.h"
