@@ -464,8 +464,7 @@ static void add_earlier_calls(const struct in_flight *flight, const struct map *
 	}
 }
 
-static void add_stacks(const struct in_flight *flight, uint64_t id, bool lines,
-                       report_open_calls *calls)
+static void add_stacks(const struct in_flight *flight, uint64_t id, report_open_calls *calls)
 {
 	vec_foreach (call, calls) {
 		const struct snapshot *snapshot = map_get(
@@ -474,7 +473,7 @@ static void add_stacks(const struct in_flight *flight, uint64_t id, bool lines,
 		if (snapshot)
 			call->goroutine = snapshot->goroutine_id;
 		if (snapshot && holds_call(snapshot, id))
-			call->stack = stack_name(&snapshot->stack, lines);
+			call->stack = stack_name(&snapshot->stack, true);
 	}
 }
 
@@ -487,10 +486,10 @@ void in_flight_report(struct in_flight *flight, bool brief, struct report *repor
 		                 brief ? BRIEF_REUSE_NS : 0);
 	vec_foreach (function, &report_time(report)->functions) {
 		map_put(&functions, function->id, function);
-		add_stacks(flight, function->id, !brief, &function->in_flight);
-		add_stacks(flight, function->id, !brief, &function->cut_short);
+		add_stacks(flight, function->id, &function->in_flight);
+		add_stacks(flight, function->id, &function->cut_short);
 	}
-	add_earlier_calls(flight, &functions, !brief);
+	add_earlier_calls(flight, &functions, true);
 	map_free(&functions);
 }
 

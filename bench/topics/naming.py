@@ -52,7 +52,7 @@ def cpu_s(pid: int) -> float:
 def finish(process: Process, helpers_come_later: bool) -> tuple[float, float]:
     """The seconds until it ends, and the peak megabytes of it and its helpers together."""
     start, members, peaks = time.perf_counter(), family(process.pid), {}
-    while not process.ended(within_s=0.05 if helpers_come_later else 0.002):
+    while not process.ended(within_s=0.5 if helpers_come_later else 0.002):
         assert time.perf_counter() - start < PERF_TIMEOUT_S, "it takes too long"
         for member in family(process.pid) if helpers_come_later else members:
             if found := re.search(r"VmHWM:\s*(\d+)", read_proc(member, "status")):
@@ -71,7 +71,7 @@ def by_sonde(lab: Lab, program: Path) -> tuple[float, float]:
     sampling_s = cpu_s(tracer.pid)
     tracer.signal(signal.SIGINT)
     seconds, megabytes = finish(tracer, helpers_come_later=False)
-    assert "unit.cc:" in tracer.stdout and "lack some lines" not in tracer.stdout, tracer
+    assert "stl_tree.h:" in tracer.stdout and "lack some lines" not in tracer.stdout, tracer
     target.finish()
     return sampling_s + seconds, megabytes
 

@@ -8,6 +8,7 @@
 #include "breakpoints/plan/survey.h"
 #include "symbols/dwarf/debug_info.h"
 #include "symbols/dwarf/value.h"
+#include "symbols/lookup/go_lines.h"
 #include "symbols/lookup/pattern.h"
 #include "symbols/lookup/usdt.h"
 #include "tests/fuzz/image_of.h"
@@ -25,6 +26,10 @@ const char *__lsan_default_suppressions(void)
 
 enum {
 	FROM_MEMORY = 0x80 /* in the first byte */
+};
+
+enum {
+	ADDRESSES_ASKED = 32
 };
 
 static const char *const builds[] = {"-g", "-s tests/fuzz/go_table.S",
@@ -64,6 +69,22 @@ static void ask_about_function(struct image *img, struct survey *survey, uint64_
 		                  &(struct value_source){.known = ~0UL}));
 }
 
+/* Comes first, so that it meets DWARF of which only parts have been read. */
+static void ask_about_frames(struct image *img)
+{
+	uint64_t start, size;
+
+	if (!image_section(img, ".text", &start, &size))
+		return;
+	for (uint64_t i = 0; i < ADDRESSES_ASKED; i++) {
+		uint64_t addr = start + size / ADDRESSES_ASKED * i;
+		source_frames frames = debug_frames_at(img, addr), go = go_frames_at(img, addr);
+
+		vec_free(&frames);
+		vec_free(&go);
+	}
+}
+
 static void ask_everything(struct image *img)
 {
 	struct pattern *all = pattern_parse("*", NULL), *missing = pattern_parse("mian", NULL);
@@ -73,6 +94,7 @@ static void ask_everything(struct image *img)
 	match_vec matches = {0};
 	size_t count;
 
+	ask_about_frames(img);
 	pattern_match(all, img, &matches);
 	pattern_explain_miss(missing, &img, 1, &err);
 	vec_foreach (match, &matches)

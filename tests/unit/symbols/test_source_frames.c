@@ -13,10 +13,16 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "base/file.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "symbols/dwarf/debug_info.h"
+#include "symbols/elf_file.h"
 #include "symbols/image.h"
+
+enum {
+	DAMAGED_ROUNDS = 300
+};
 
 struct tally {
 	size_t located, inlined, wrong;
@@ -112,6 +118,18 @@ static struct tally compare(const char *path, size_t count)
 	return tally;
 }
 
+/* path is a template for mkstemp. */
+static void compile(const char *compiler, char *path)
+{
+	close(mkstemp(path));
+	char *command = mem_printf(
+	        "%s -O2 -pthread -Itests/programs -o %s tests/programs/profile/inlined_frames.cc",
+	        compiler, path);
+
+	assert_int_equal(system(command), 0);
+	free(command);
+}
+
 static void each_compiler_s_frames_agree(void **state)
 {
 	static const char *const compilers[] = {"g++ -gdwarf-5", "g++ -gdwarf-4 -flto -gz",
@@ -121,16 +139,10 @@ static void each_compiler_s_frames_agree(void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(compilers); i++) {
 		char program[] = "/tmp/sonde-frames-XXXXXX";
 
-		close(mkstemp(program));
-		char *command = mem_printf("%s -O2 -pthread -Itests/programs -o %s "
-		                           "tests/programs/profile/inlined_frames.cc",
-		                           compilers[i], program);
-
-		assert_int_equal(system(command), 0);
+		compile(compilers[i], program);
 		struct tally tally = compare(program, 1000);
 
 		unlink(program);
-		free(command);
 		assert_int_equal(tally.wrong, 0);
 		assert_true(tally.inlined > 300);
 	}
@@ -150,11 +162,65 @@ static void the_c_library_s_frames_agree(void **state)
 	assert_true(tally.inlined > 100);
 }
 
+/* Overwrites a few random bytes of each debug section. */
+static void damage(const struct elf_file *file, int fd, unsigned short seed[3])
+{
+	for (size_t i = 0; i < file->section_count; i++) {
+		const Elf64_Shdr *section = &file->sections[i].header;
+		bool is_hit = strstr(file->sections[i].name, ".debug_") && nrand48(seed) % 3 == 0;
+
+		for (long n = is_hit && section->sh_size ? 1L << nrand48(seed) % 6 : 0; n; n--) {
+			uint8_t byte = (uint8_t)nrand48(seed);
+			uint64_t at =
+			        section->sh_offset + (uint64_t)nrand48(seed) % section->sh_size;
+
+			assert_int_equal(pwrite(fd, &byte, 1, (off_t)at), 1);
+		}
+	}
+}
+
+static void damaged_dwarf_gives_only_whole_chains(void **state)
+{
+	char path[] = "/tmp/sonde-frames-XXXXXX";
+	unsigned short seed[3] = {4, 5, 6};
+	struct buffer good = {0};
+	size_t inlined = 0;
+
+	(void)state;
+	compile("clang++ -g -fdebug-compilation-dir=.", path);
+	assert_true(file_read(path, SIZE_MAX, &good));
+	struct elf_file *file = elf_file_open(open(path, O_RDWR), path, NULL);
+
+	for (int round = 0; round < DAMAGED_ROUNDS; round++) {
+		assert_int_equal(pwrite(file->fd, good.data, good.size, 0), good.size);
+		damage(file, file->fd, seed);
+		struct image *img = image_open(path, NULL);
+		address_vec addresses = pick_addresses(img, 100);
+
+		vec_foreach (addr, &addresses) {
+			source_frames frames = debug_frames_at(img, *addr);
+
+			vec_foreach (frame, &frames)
+				assert_true(!frame->name == (frame == vec_last(&frames)) &&
+				            !frame->file == !frame->line);
+			inlined += frames.count > 1;
+			vec_free(&frames);
+		}
+		vec_free(&addresses);
+		image_close(img);
+	}
+	assert_true(inlined > 0);
+	elf_file_close(file);
+	buffer_free(&good);
+	unlink(path);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 	        cmocka_unit_test(each_compiler_s_frames_agree),
 	        cmocka_unit_test(the_c_library_s_frames_agree),
+	        cmocka_unit_test(damaged_dwarf_gives_only_whole_chains),
 	};
 	size_t wrong = 0;
 
