@@ -220,6 +220,7 @@ static bool unwind_once(struct sampler *sampler, struct stack_copy copy, struct 
 {
 	copy.pid = sample->pid;
 	copy.tid = sample->tid;
+	copy.time_ns = sample->time_ns;
 	copy.layout = layout_for(sampler, sample, copy.registers.value[REGISTER_PC]);
 	struct stack stack = stack_unwind(&copy, UNWIND_DEPTH_MAX);
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "stacks/perf_map.h"
 #include "symbols/demangle.h"
 #include "symbols/dwarf/debug_info.h"
 #include "symbols/image.h"
@@ -41,7 +42,7 @@ char *frame_name(const struct layout *layout, pid_t pid, uint64_t addr)
 
 	if (object && object->image)
 		return frame_name_in_image(object->image, addr - object->bias);
-	char *name = frame_name_in_perf_map(pid, addr);
+	char *name = perf_map_name(pid, addr, PERF_MAP_NO_MARK);
 
 	return name ? name : mem_strdup("[unknown]");
 }

@@ -26,10 +26,6 @@ char *frame_name(const struct layout *layout, pid_t pid, uint64_t addr);
  * symbols/dwarf/debug_info.h for the cost. */
 source_frames frame_source_in_image(struct image *img, uint64_t addr, bool *is_go);
 
-/* The name that a JIT compiler gave this code in /tmp/perf-PID.map, or NULL. The map of a process
- * that has ended in a container can be used only if it was read while the process lived. */
-char *frame_name_in_perf_map(pid_t pid, uint64_t addr);
-
 /* The kernel's function at addr, or NULL if /proc/kallsyms hides it. */
 char *frame_name_in_kernel(uint64_t addr);
 uint64_t frame_function_in_kernel(uint64_t addr); /* its first address, or 0 */

@@ -9,6 +9,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "stacks/frame_names.h"
+#include "stacks/perf_map.h"
 #include "stacks/stacks.h"
 #include "symbols/demangle.h"
 #include "symbols/image.h"
@@ -256,6 +257,18 @@ static uint64_t runtime_frame_address(struct spaces *spaces, const struct report
 	return RUNTIME_FRAME_BASE + (entry ? entry->index : RUNTIME_FRAMES_MAX);
 }
 
+/* Generated code is named at once if it can be, since its address may mean other code later. */
+static uint64_t machine_frame_address(struct spaces *spaces, const struct stack *stack,
+                                      const struct unwind_frame *frame)
+{
+	char *name = stack_generated_name(stack, frame);
+	uint64_t addr = name ? runtime_frame_address(spaces, &(struct report_frame){.name = name})
+	                     : frame->pc;
+
+	free(name);
+	return addr;
+}
+
 size_t spaces_stack(struct spaces *spaces, const struct stack *stack, uint64_t *out,
                     size_t capacity)
 {
@@ -268,7 +281,7 @@ size_t spaces_stack(struct spaces *spaces, const struct stack *stack, uint64_t *
 			out[count++] = runtime_frame_address(
 			        spaces, &stack->runtime_frames.items[next].frame);
 		if (i < stack->depth && !stack->frames[i].is_hidden && count < capacity)
-			out[count++] = stack->frames[i].pc;
+			out[count++] = machine_frame_address(spaces, stack, &stack->frames[i]);
 	}
 	return count;
 }
@@ -304,7 +317,7 @@ void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_r
 	if (addr && !space)
 		name = name_in_kernel(spaces, addr, is_return);
 	else if (addr && form != AS_MODULE)
-		name = frame_name_in_perf_map(spaces_pid(space), addr - is_return);
+		name = perf_map_name(spaces_pid(space), addr - is_return, PERF_MAP_NO_MARK);
 	if (!name)
 		buffer_printf(out, "0x%" PRIx64, addr);
 	else if (!space)

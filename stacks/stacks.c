@@ -5,6 +5,7 @@
 
 #include "agent/registers.h"
 #include "base/mem.h"
+#include "stacks/perf_map.h"
 #include "stacks/runtimes.h"
 #include "stacks/runtimes_private.h"
 #include "stacks/unwind_private.h"
@@ -35,7 +36,8 @@ struct stack_copy stack_copy_take(pid_t pid, pid_t tid, struct layout *layout,
 	                          .registers = stack_registers(registers),
 	                          .start = start,
 	                          .bytes = mem_resize(bytes, size + 1, 1),
-	                          .size = size};
+	                          .size = size,
+	                          .perf_map_mark = perf_map_mark_now(pid)};
 
 	runtimes_copy(&copy);
 	return copy;
@@ -118,6 +120,14 @@ static bool step_with_runtimes(struct unwind_step *step, struct runtime_walks *w
 	return result == RUNTIME_STEPPED;
 }
 
+static bool has_generated_code(const struct stack *stack)
+{
+	for (size_t i = 0; i < stack->depth; i++)
+		if (!layout_find(stack->layout, unwind_frame_site(&stack->frames[i])))
+			return true;
+	return false;
+}
+
 struct stack stack_unwind(const struct stack_copy *copy, size_t depth_max)
 {
 	if (!copy->layout)
@@ -142,6 +152,9 @@ struct stack stack_unwind(const struct stack_copy *copy, size_t depth_max)
 	stack.frames = mem_resize(stack.frames, stack.depth, sizeof(*stack.frames));
 	stack.end = step.end;
 	runtimes_finish(&walks);
+	if (has_generated_code(&stack))
+		stack.perf_map_mark =
+		        perf_map_mark_at(copy->pid, copy->perf_map_mark, copy->time_ns);
 	return stack;
 }
 
@@ -163,6 +176,15 @@ void stack_add_runtime_frame(struct stack *stack, size_t at, struct report_frame
 	for (; i && stack->runtime_frames.items[i - 1].at > at; i--)
 		stack->runtime_frames.items[i] = stack->runtime_frames.items[i - 1];
 	stack->runtime_frames.items[i] = (struct runtime_frame){at, report_frame_make(plain)};
+}
+
+char *stack_generated_name(const struct stack *stack, const struct unwind_frame *frame)
+{
+	uint64_t site = unwind_frame_site(frame);
+
+	return layout_find(stack->layout, site)
+	               ? NULL
+	               : perf_map_name_quickly(stack->pid, site, stack->perf_map_mark);
 }
 
 struct image *stack_function_at(const struct layout *layout, uint64_t addr, uint64_t *function)

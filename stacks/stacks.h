@@ -43,6 +43,9 @@ struct stack_copy {
 	stack_reader *read; /* for what the copy lacks, if the stack is still there; may be NULL */
 	void *context;
 	struct runtime_copies *runtimes; /* see stacks/runtimes.h; may be NULL */
+
+	/* When it was taken, in one of two ways: see stacks/perf_map.h. Both may be 0, for now. */
+	uint64_t perf_map_mark, time_ns;
 };
 
 /* Copies the innermost 128 KiB at most, and retains the layout. Engine callbacks use
@@ -102,6 +105,7 @@ struct stack {
 	enum unwind_end end;
 	VEC(struct runtime_frame) runtime_frames; /* innermost first */
 	bool lacks_runtime_copy; /* it has no frames of some runtime, which were not copied */
+	uint64_t perf_map_mark;  /* see stacks/perf_map.h */
 
 	/* The kernel's frames, if the thread was running there. The stack does not own them. */
 	const uint64_t *kernel;
@@ -115,6 +119,10 @@ void stack_free(struct stack *stack);
 
 /* Adds a runtime's frame outside the others that have the same `at`. Copies its strings. */
 void stack_add_runtime_frame(struct stack *stack, size_t at, struct report_frame plain);
+
+/* The name of a frame's code in the perf map, which the caller frees. NULL if the code is in an
+ * object, or if the name cannot be had while a thread waits. */
+char *stack_generated_name(const struct stack *stack, const struct unwind_frame *frame);
 
 /* Returns the image that holds addr, borrowed from the layout, and sets *function to the address
  * of the function there. A cold part counts as its function. NULL if no function is known. */

@@ -4,6 +4,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "stacks/frame_names.h"
+#include "stacks/perf_map.h"
 #include "symbols/dwarf/debug_info.h"
 #include "tracer/proc/layout.h"
 
@@ -19,6 +20,7 @@ enum {
 #define HIDDEN_TAG (UINT64_C(1) << 33)   /* is added to those */
 #define FUNCTION_TAG (UINT64_C(1) << 35) /* likewise */
 #define RUNTIME_TAG (UINT64_C(1) << 34)  /* the key is the whole frame instead */
+#define NAME_TAG (UINT64_C(1) << 36)     /* the key is the name from a perf map instead */
 
 /* An image that the table keeps open, and the places in it. */
 struct open_image {
@@ -85,6 +87,7 @@ static struct stack_place place_of(const struct stack *stack, size_t index,
 
 	if (!object || !object->image) {
 		place.jit_pid = stack->pid;
+		place.perf_map_mark = stack->perf_map_mark;
 		return place;
 	}
 	place.image = object->image;
@@ -127,27 +130,40 @@ static struct dict_entry *intern(struct stack_table *table, struct dict *dict, s
 	return dict_add(dict, key);
 }
 
+static const char *share_text(const struct stack_place *place, const char *text)
+{
+	return frame_text_from_pool(place->table ? &place->table->texts : NULL, text);
+}
+
 static bool add_to_key(struct stack_table *table, struct stack_place place)
 {
 	uint64_t tag = place.image       ? image_serial(place.image)
 	               : place.is_kernel ? 0
 	                                 : JIT_TAG(place.jit_pid);
+	/* Generated code is named at once, since its address may mean other code later. */
+	char *name = place.jit_pid ? perf_map_name(place.jit_pid, place.addr, place.perf_map_mark)
+	                           : NULL;
+	struct dict_key key = name ? dict_text(name, NAME_TAG)
+	                           : (struct dict_key){&place.addr, sizeof(place.addr), tag};
 
-	tag |= (place.is_hidden ? HIDDEN_TAG : 0) | (place.is_function ? FUNCTION_TAG : 0);
+	key.tag |= (place.is_hidden ? HIDDEN_TAG : 0) | (place.is_function ? FUNCTION_TAG : 0);
 	struct dict_entry *entry =
-	        intern(table, &table->places,
-	               (struct dict_key){&place.addr, sizeof(place.addr), tag}, PLACE_BYTES);
+	        intern(table, &table->places, key, PLACE_BYTES + (name ? 2 * key.size : 0));
 
-	if (!entry)
-		return false;
-	if (!entry->value) {
+	if (entry && !entry->value) {
 		place.table = table;
+		if (name) {
+			place.name = share_text(&place, name);
+			place.jit_pid = 0;
+		}
 		entry->value = mem_dup(&place, sizeof(place));
 		if (place.image)
 			keep_open(table, entry->value);
 	}
-	vec_push(&table->key, (uint32_t)entry->index);
-	return true;
+	if (entry)
+		vec_push(&table->key, (uint32_t)entry->index);
+	free(name);
+	return entry;
 }
 
 static void add_frame_to_text(struct buffer *text, const struct report_frame *frame, bool lines)
@@ -255,11 +271,6 @@ void stack_copy_places(const struct stack_table *table, uint32_t id, stack_place
 
 /* ---- Naming ---- */
 
-static const char *share_text(const struct stack_place *place, const char *text)
-{
-	return frame_text_from_pool(place->table ? &place->table->texts : NULL, text);
-}
-
 static void set_name(struct stack_place *place, char *name)
 {
 	if (!place->name || strcmp(place->name, name) != 0) {
@@ -272,7 +283,9 @@ static void set_name(struct stack_place *place, char *name)
 const char *stack_place_name(struct stack_place *place)
 {
 	/* A JIT compiler may write its map late, even at exit, so the map is asked every time. */
-	char *found = place->jit_pid ? frame_name_in_perf_map(place->jit_pid, place->addr) : NULL;
+	char *found = place->jit_pid
+	                      ? perf_map_name(place->jit_pid, place->addr, place->perf_map_mark)
+	                      : NULL;
 
 	if (found) {
 		set_name(place, found);

@@ -63,7 +63,8 @@ uint64_t stack_table_built_unix_ns(const struct stack_table *table, const char *
 struct stack_place {
 	struct image *image; /* NULL for JIT code, a runtime and the kernel, and once trimmed */
 	uint64_t addr;       /* in the image, if it had one */
-	pid_t jit_pid;       /* the process whose perf map names it, or 0 */
+	pid_t jit_pid;       /* the process whose perf map may yet name it, or 0 */
+	uint64_t perf_map_mark;
 	struct stack_table *table; /* or NULL */
 	bool is_kernel;
 	bool is_function;        /* it stands for a whole function, and so has no line */

@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/mem.h"
 #include "breakpoints/code/instruction.h"
+#include "stacks/perf_map.h"
 #include "stacks/runtimes.h"
 #include "stacks/table.h"
 #include "stacks/tree_leaves.h"
@@ -291,6 +292,12 @@ static bool stack_varies(const struct stack *stack, const struct path *path)
 	return false;
 }
 
+/* Whether return addresses are not enough to name it. Those in a perf map may be used again. */
+static bool needs_leaf(const struct stack *stack)
+{
+	return stack->runtime_frames.count || stack->perf_map_mark > PERF_MAP_FIRST_MARK;
+}
+
 static void set_varies(struct stack_tree *tree, uint32_t id)
 {
 	tree->nodes.items[id].varies = true;
@@ -355,7 +362,7 @@ uint32_t stack_tree_add(struct stack_tree *tree, const struct stack_copy *copy,
 			end_stack(tree, id, role);
 		if (id && path.first_settled && !stack_varies(stack, &path)) {
 			add_settled(tree, stack, &path);
-		} else if (id && (stack->runtime_frames.count || tree->nodes.items[id].varies)) {
+		} else if (id && (needs_leaf(stack) || tree->nodes.items[id].varies)) {
 			struct step leaf = add_leaf(tree, copy, stack, &chain, id);
 
 			set_varies(tree, id);

@@ -29,6 +29,15 @@ uint64_t tree_leaf_hash(const struct stack_copy *copy, const struct stack *stack
 		buffer_printf(&text, "%zu %u %d %s%c%s%c", each->at, frame->line, frame->inlined,
 		              frame->name, 0, frame->file ?: "", 0);
 	}
+	for (size_t i = 0; i < stack->depth; i++) {
+		char *name = stack->frames[i].is_hidden
+		                     ? NULL
+		                     : stack_generated_name(stack, &stack->frames[i]);
+
+		if (name)
+			buffer_printf(&text, "%zu:%s%c", i, name, 0);
+		free(name);
+	}
 	hash = dict_add(contents, (struct dict_key){buffer_text(&text), text.size, 0})->index + 1;
 	buffer_free(&text);
 	return hash;
@@ -39,7 +48,8 @@ static struct stack copy_stack(const struct stack *from, ptrdiff_t dropped)
 {
 	struct stack copy = {.pid = from->pid,
 	                     .frames = mem_array(from->depth + 1, sizeof(*from->frames)),
-	                     .depth = from->depth};
+	                     .depth = from->depth,
+	                     .perf_map_mark = from->perf_map_mark};
 
 	memcpy(copy.frames, from->frames, from->depth * sizeof(*from->frames));
 	vec_foreach (each, &from->runtime_frames) {

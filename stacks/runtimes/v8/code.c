@@ -223,7 +223,7 @@ static uint64_t find_start(struct v8_heap *heap, uint64_t addr, uint64_t lowest)
 {
 	const struct v8_version *version = heap->version;
 	uint64_t header_size = (uint64_t)version->release.code_header_size;
-	uint64_t chunk[SCAN_CHUNK_SIZE / sizeof(uint64_t)], from = UINT64_MAX;
+	uint64_t chunk[SCAN_CHUNK_SIZE / sizeof(uint64_t)] = {0}, from = UINT64_MAX;
 
 	lowest = MAX_OF(lowest, addr - MIN_OF(addr, (uint64_t)CODE_SIZE_MAX));
 	lowest = ALIGN_UP(lowest, sizeof(*chunk));

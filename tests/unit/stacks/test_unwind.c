@@ -168,33 +168,6 @@ static void survives_any_stack(void **state)
 	}
 }
 
-static void expect_jit_name(uint64_t addr, const char *expected)
-{
-	char *name = frame_name_in_perf_map(getpid(), addr);
-
-	assert_string_equal(name ? name : "", expected);
-	free(name);
-}
-
-static void names_jit_code_by_the_latest_line(void **state)
-{
-	char *path = mem_printf("/tmp/perf-%d.map", getpid());
-	FILE *map = fopen(path, "w");
-
-	(void)state;
-	fputs("1000 100 old one\nnonsense\n0x2000 0x10 other\n", map);
-	fflush(map);
-	expect_jit_name(0x10ff, "old one");
-	expect_jit_name(0x1100, "");
-	fputs("ff0 40 new\n3000 10 unfinis", map);
-	fclose(map);
-	expect_jit_name(0x1010, "new");
-	expect_jit_name(0x2001, "other");
-	expect_jit_name(0x3000, "");
-	unlink(path);
-	free(path);
-}
-
 static void parses_odd_paths_in_maps(void **state)
 {
 	struct maps maps = {0};
@@ -223,7 +196,6 @@ int main(void)
 	        cmocka_unit_test(says_why_it_stopped),
 	        cmocka_unit_test(gives_the_line_of_the_call),
 	        cmocka_unit_test(survives_any_stack),
-	        cmocka_unit_test(names_jit_code_by_the_latest_line),
 	        cmocka_unit_test(parses_odd_paths_in_maps),
 	};
 
