@@ -335,11 +335,27 @@ static void add_present(struct table *table)
 
 /* ---- Their stacks ---- */
 
+/* A JIT compiles the same calls again and again, each time with other inlining and other machine
+ * frames. Those stacks are all one to the programmer. */
+static struct dict_key key_of(const report_stack *stack, struct buffer *text)
+{
+	bool is_compiled_late = false;
+
+	vec_foreach (frame, stack)
+		is_compiled_late |= frame->runtime == RUNTIME_JAVA || frame->runtime == RUNTIME_JS;
+	if (!is_compiled_late)
+		return stack_names_key(stack, 0, text);
+	buffer_add(text, &stack->items->line, sizeof(stack->items->line));
+	vec_foreach (frame, stack)
+		buffer_add(text, frame->name, strlen(frame->name) + 1);
+	return (struct dict_key){text->data, text->size, 1};
+}
+
 static void add_blame(report_blames *blames, struct dict *places, const report_stack *stack,
                       struct share share)
 {
 	struct buffer text = {0};
-	size_t place = dict_add(places, stack_names_key(stack, 0, &text))->index;
+	size_t place = dict_add(places, key_of(stack, &text))->index;
 
 	buffer_free(&text);
 	if (place >= blames->count)

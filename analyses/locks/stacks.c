@@ -8,6 +8,7 @@
 #include "engine/tracee_stack.h"
 #include "stacks/frame_names.h"
 #include "stacks/runtimes.h"
+#include "stacks/runtimes/hotspot/hotspot.h"
 #include "tracer/proc/layout.h"
 
 /* The stack of a wait for a Java lock has the function that waits as its origin. */
@@ -35,8 +36,11 @@ uint32_t locks_learn_stack(struct locks *locks, struct tracee *tracee, const uin
 		return 0;
 	struct stack stack = stack_tree_unwind(&copy, question);
 	uint64_t argument = copy.registers.value[argument_registers[0]];
+	union lock_probe probe = locks_probe_at(locks, copy.layout, question.origin);
 	uint32_t id = 0;
 
+	if (probe.kind == LOCK_JAVA && probe.action == ACTION_RELEASE && probe.java == JAVA_MONITOR)
+		hotspot_place_release(&stack);
 	if (stack.depth)
 		id = stack_tree_add(locks->stacks, &copy, &stack, question,
 		                    role_of(locks, &stack, question.origin, argument));

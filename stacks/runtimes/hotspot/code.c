@@ -4,6 +4,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
+#include "breakpoints/code/instruction.h"
 
 enum {
 	HEAPS_MAX = 8,
@@ -14,6 +15,8 @@ enum {
 	RECORDS_SIZE_MAX = 16 << 20,
 	FRAME_WORDS_MAX = 1 << 17,
 	KEPT_BYTES_MAX = 64 << 20,
+	FOLLOWED_BYTES_MAX = 512,
+	FOLLOWED_JUMPS_MAX = 4,
 };
 
 /* ---- Finding a block ---- */
@@ -296,6 +299,39 @@ const struct hotspot_place *hotspot_code_place(const struct hotspot_code *code, 
 	return index < code->places.count ? &code->places.items[index] : NULL;
 }
 
+/* Goes straight on from pc. False if nothing leads away before `end`, as far as it can tell. */
+static bool find_way_out(const struct hotspot_vm *vm, uint64_t pc, uint64_t end,
+                         struct instruction *out)
+{
+	uint8_t bytes[FOLLOWED_BYTES_MAX];
+	size_t size = MIN_OF(end - pc, sizeof(bytes));
+
+	if (!hotspot_read(vm, pc, bytes, size))
+		return false;
+	for (size_t at = 0; at < size && instruction_decode(bytes + at, size - at, pc + at, out);
+	     at += out->size)
+		if (out->kind == INSTRUCTION_JUMP || out->kind == INSTRUCTION_RETURN)
+			return true;
+	return false;
+}
+
+const struct hotspot_place *hotspot_code_place_ahead(const struct hotspot_vm *vm,
+                                                     const struct hotspot_code *code, uint64_t pc)
+{
+	for (unsigned jumps = 0; jumps <= FOLLOWED_JUMPS_MAX; jumps++) {
+		/* A place describes the code that leads up to it. */
+		const struct hotspot_place *place = hotspot_code_place(code, pc + 1);
+		struct instruction way_out;
+
+		if (!find_way_out(vm, pc, place ? place->pc : code->end, &way_out))
+			return place;
+		pc = way_out.target;
+		if (way_out.kind == INSTRUCTION_RETURN || pc < code->start || pc >= code->end)
+			break;
+	}
+	return NULL;
+}
+
 /* Code keeps the classes of its methods loaded, so those need no second check. */
 static const struct hotspot_method *inlined_method(struct hotspot_code_cache *cache,
                                                    const struct hotspot_vm *vm,
@@ -314,33 +350,82 @@ static const struct hotspot_method *inlined_method(struct hotspot_code_cache *ca
 	return method;
 }
 
-size_t hotspot_code_frames(struct hotspot_code_cache *cache, const struct hotspot_vm *vm,
-                           struct hotspot_code *code, const struct hotspot_place *place,
-                           struct report_frame out[HOTSPOT_INLINING_MAX])
+/* With `from_monitor`, the frames begin at the innermost one that holds a monitor. */
+static size_t decode_frames(struct hotspot_code_cache *cache, const struct hotspot_vm *vm,
+                            struct hotspot_code *code, uint32_t scope, bool from_monitor,
+                            struct report_frame out[HOTSPOT_INLINING_MAX])
 {
 	size_t count = 0;
 
-	if (!place) {
-		*out = hotspot_method_frame(code->method, HOTSPOT_NO_BYTECODE);
-		return 1;
-	}
-	/* A record has its caller's record, its method, and one more than its bytecode's index. */
-	for (uint32_t scope = place->scope; scope; count++) {
-		if (count == HOTSPOT_INLINING_MAX ||
+	/* A record has its caller's record, its method, one more than its bytecode's index, and
+	 * then the records of its variables, its operands and its monitors. */
+	for (size_t depth = 0; scope; depth++) {
+		if (depth == HOTSPOT_INLINING_MAX ||
 		    scope >= code->metadata_size - code->pointers_size)
 			return 0;
 		struct hotspot_stream stream = {.at = code->metadata + code->pointers_size + scope,
 		                                .end = code->metadata + code->metadata_size};
 
 		scope = hotspot_stream_number(vm, &stream);
-		const struct hotspot_method *method =
-		        inlined_method(cache, vm, code, hotspot_stream_number(vm, &stream));
+		uint32_t index = hotspot_stream_number(vm, &stream);
 		uint32_t after = hotspot_stream_number(vm, &stream);
+
+		hotspot_stream_number(vm, &stream);
+		hotspot_stream_number(vm, &stream);
+		if (!hotspot_stream_number(vm, &stream) && from_monitor && !count)
+			continue;
+		const struct hotspot_method *method = inlined_method(cache, vm, code, index);
 
 		if (!method || stream.failed)
 			return 0;
 		out[count] = hotspot_method_frame(method, after ? after - 1 : 0);
-		out[count].inlined = scope != 0;
+		out[count++].inlined = scope != 0;
 	}
+	return count;
+}
+
+size_t hotspot_code_frames(struct hotspot_code_cache *cache, const struct hotspot_vm *vm,
+                           struct hotspot_code *code, const struct hotspot_place *place,
+                           struct report_frame out[HOTSPOT_INLINING_MAX])
+{
+	if (place)
+		return decode_frames(cache, vm, code, place->scope, false, out);
+	*out = hotspot_method_frame(code->method, HOTSPOT_NO_BYTECODE);
+	return 1;
+}
+
+/* How many outer frames two lists share. The last of those may be at different lines. */
+static size_t shared_frames(const struct report_frame *a_end, const struct report_frame *b_end,
+                            size_t most)
+{
+	size_t count = 0;
+
+	while (count < most && strcmp((--a_end)->name, (--b_end)->name) == 0) {
+		count++;
+		if (a_end->line != b_end->line)
+			break;
+	}
+	return count;
+}
+
+size_t hotspot_code_monitor_frames(struct hotspot_code_cache *cache, const struct hotspot_vm *vm,
+                                   struct hotspot_code *code,
+                                   struct report_frame out[HOTSPOT_INLINING_MAX])
+{
+	struct report_frame frames[HOTSPOT_INLINING_MAX];
+	size_t count = 0;
+
+	vec_foreach (place, &code->places) {
+		size_t found = decode_frames(cache, vm, code, place->scope, true, frames);
+
+		if (!found)
+			continue;
+		count = count ? shared_frames(out + count, frames + found, MIN_OF(count, found))
+		              : found;
+		memcpy(out, frames + found - count, count * sizeof(*out));
+	}
+	if (!count)
+		return hotspot_code_frames(cache, vm, code, NULL, out);
+	out->line = 0;
 	return count;
 }

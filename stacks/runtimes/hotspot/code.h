@@ -81,8 +81,19 @@ struct hotspot_code *hotspot_code_at(struct hotspot_code_cache *cache, const str
 /* The first place at or after pc, or NULL. */
 const struct hotspot_place *hotspot_code_place(const struct hotspot_code *code, uint64_t pc);
 
+/* The first place that the code gets to from pc, or NULL if it returns before any. Rare paths lie
+ * apart from the code around them, so that need not be the next by address. */
+const struct hotspot_place *hotspot_code_place_ahead(const struct hotspot_vm *vm,
+                                                     const struct hotspot_code *code, uint64_t pc);
+
 /* Gives the frames at a place, innermost first, with borrowed strings. Returns their number, or 0
  * if the records make no sense. For a NULL place, it gives the method alone, with no line. */
 size_t hotspot_code_frames(struct hotspot_code_cache *cache, const struct hotspot_vm *vm,
                            struct hotspot_code *code, const struct hotspot_place *place,
                            struct report_frame out[HOTSPOT_INLINING_MAX]);
+
+/* The release of a monitor has no place. This gives the frames that all of the code's synchronized
+ * blocks have in common, which for one block are all of its frames. The innermost has no line. */
+size_t hotspot_code_monitor_frames(struct hotspot_code_cache *cache, const struct hotspot_vm *vm,
+                                   struct hotspot_code *code,
+                                   struct report_frame out[HOTSPOT_INLINING_MAX]);

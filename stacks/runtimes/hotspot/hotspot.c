@@ -106,12 +106,22 @@ static bool add_interpreted(const struct hotspot_step *step, struct runtime_walk
 	return true;
 }
 
-/* A place describes the code that leads up to it. */
+/* A call has a place of its own, unless it is to code that can never reach a safepoint. */
+static const struct hotspot_place *own_place(const struct hotspot_code *code, uint64_t pc)
+{
+	const struct hotspot_place *place = hotspot_code_place(code, pc);
+
+	return place && place->pc == pc ? place : NULL;
+}
+
 static const struct hotspot_place *place_of(const struct hotspot_step *step)
 {
-	if (step->pc < step->code->prologue_end)
-		return NULL;
-	return hotspot_code_place(step->code, step->pc + !step->is_return);
+	const struct hotspot_place *place =
+	        step->is_return ? own_place(step->code, step->pc) : NULL;
+
+	if (place || step->pc < step->code->prologue_end || !step->code->places.count)
+		return place;
+	return hotspot_code_place_ahead(step->vm, step->code, step->pc);
 }
 
 static bool add_compiled(const struct hotspot_step *step, struct runtime_walk *walk)
@@ -287,4 +297,38 @@ pid_t hotspot_find_holder(pid_t pid, pid_t tid)
 
 	runtimes_visit(pid, &hotspot_runtime, find_holder, &question);
 	return question.holder == tid ? 0 : question.holder;
+}
+
+static void place_release(void *state, void *context)
+{
+	struct hotspot *hotspot = state;
+	struct stack *stack = context;
+	struct report_frame frames[HOTSPOT_INLINING_MAX];
+	size_t first = 0, count = stack->runtime_frames.count;
+
+	while (first < count && stack->runtime_frames.items[first].frame.runtime != RUNTIME_JAVA)
+		first++;
+	if (first == count)
+		return;
+	size_t at = stack->runtime_frames.items[first].at, end = first;
+	uint64_t pc = stack->frames[at].pc;
+	struct hotspot_code *code =
+	        hotspot_code_at(&hotspot->cache, &hotspot->vm, pc, ++hotspot->rounds);
+
+	if (!code || !code->places.count || own_place(code, pc) || stack->frames[at].key_offset)
+		return;
+	struct runtime_frame *items = stack->runtime_frames.items;
+
+	for (; end < count && items[end].at == at; end++)
+		report_frame_free(&items[end].frame);
+	memmove(items + first, items + end, (count - end) * sizeof(*items));
+	stack->runtime_frames.count -= end - first;
+	count = hotspot_code_monitor_frames(&hotspot->cache, &hotspot->vm, code, frames);
+	for (size_t i = 0; i < count; i++)
+		stack_add_runtime_frame(stack, at, frames[i]);
+}
+
+void hotspot_place_release(struct stack *stack)
+{
+	runtimes_visit(stack->pid, &hotspot_runtime, place_release, stack);
 }

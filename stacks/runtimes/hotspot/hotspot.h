@@ -22,3 +22,7 @@ void hotspot_lock_free(struct hotspot_lock *lock);
 
 /* The thread that holds the lock that this one waits for, or 0. */
 pid_t hotspot_find_holder(pid_t pid, pid_t tid);
+
+/* For the stack of a thread that is releasing a monitor. Compiled code does not record where that
+ * is, so this puts the frames of the synchronized block in place of those that were near. */
+void hotspot_place_release(struct stack *stack);
