@@ -6,6 +6,7 @@
 #include "base/mem.h"
 #include "symbols/dwarf/inlined.h"
 #include "symbols/image.h"
+#include "symbols/lookup/go_source.h"
 
 static uint64_t key_of(const char *path)
 {
@@ -85,15 +86,23 @@ static void forget_file(struct timing *timing, struct timing_file *file)
 	free_file(file);
 }
 
-static char *describe_unseen(struct image *img, const struct inlined_function *function)
+/* What a report says of a function's inlined copies that have no probes; NULL if there are none. */
+static char *describe_unseen(struct image *img, uint64_t addr, const char *name)
 {
-	size_t count = debug_inlined_copies(img, function)->count;
-	char *callers = debug_inlined_callers(function);
-	char *text =
-	        mem_printf("%zu inlined %s, in %s, went unseen: add --inlined to count those calls",
-	                   count, count == 1 ? "copy" : "copies", callers);
+	const struct inlined_function *function = debug_inlined_at(img, addr);
+	inlined_copies_vec all =
+	        go_source_is_needed(img) ? go_source_inlined(img) : (inlined_copies_vec){0};
+	const struct inlined_copies *copies = function ? debug_inlined_copies(img, function)
+	                                               : go_source_inlined_named(&all, name);
+	char *callers = function ? debug_inlined_callers(function) : NULL, *text = NULL;
 
+	if (copies)
+		text = mem_printf(
+		        "%zu inlined %s%s%s went unseen: add --inlined to count those calls",
+		        copies->count, copies->count == 1 ? "copy" : "copies",
+		        callers ? " in " : "", callers ?: "");
 	free(callers);
+	go_source_inlined_free(&all);
 	return text;
 }
 
@@ -105,14 +114,14 @@ void timing_look_up_source(struct timing *timing, struct timing_row *row)
 
 	if (!img)
 		return;
-	const struct inlined_function *inlined =
-	        row->region || timing->options.inlined ? NULL : debug_inlined_at(img, addr);
-
 	row->has_source = true;
 	if (row->has_function && debug_line_at(img, addr, &line))
 		row->location = mem_printf("%s:%u", line.file, line.line);
-	if (inlined)
-		row->unseen_copies = describe_unseen(img, inlined);
+	const struct code_range *range = image_range_at(img, addr);
+
+	if (!row->region && !timing->options.inlined)
+		row->unseen_copies = describe_unseen(
+		        img, addr, range && range->symbol ? range->symbol->name : NULL);
 	image_close(img);
 }
 

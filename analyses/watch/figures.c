@@ -90,6 +90,8 @@ static void add_locations(struct watcher *watcher, struct report *report)
 	vec_foreach (function, &report_time(report)->functions) {
 		char *location = map_get(&watcher->locations, function->id);
 
+		if (function->location) /* lines and inlined functions come with theirs */
+			continue;
 		if (!location && lookups++ < LOOKUPS_MOST &&
 		    (location = look_up(watcher, (uint32_t)function->id)))
 			map_put(&watcher->locations, function->id, location);

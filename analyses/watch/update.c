@@ -44,6 +44,11 @@ static void put_thread(struct buffer *out, const struct report_thread_figures *t
 	put_histogram(out, &thread->histogram);
 }
 
+enum function_state {
+	IS_PAUSED = 1 << 0,
+	IS_APPROXIMATE = 1 << 1,
+};
+
 static void put_function(struct buffer *out, const struct report_function *function)
 {
 	varint_add(out, function->id);
@@ -53,7 +58,8 @@ static void put_function(struct buffer *out, const struct report_function *funct
 	put_text(out, function->reason);
 	put_text(out, function->note);
 	varint_add(out, function->engine);
-	varint_add(out, function->paused);
+	varint_add(out, (function->paused ? IS_PAUSED : 0) |
+	                        (function->approximate ? IS_APPROXIMATE : 0));
 	varint_add(out, function->paused_ns);
 	varint_add(out, function->calls);
 	varint_add(out, function->returns);
@@ -205,7 +211,10 @@ static struct report_function get_function(struct reader *reader)
 	function.reason = get_text(reader);
 	function.note = get_text(reader);
 	function.engine = get(reader) % (REPORT_ENGINE_MIXED + 1);
-	function.paused = get(reader);
+	uint64_t state = get(reader);
+
+	function.paused = state & IS_PAUSED;
+	function.approximate = state & IS_APPROXIMATE;
 	function.paused_ns = get(reader);
 	function.calls = get(reader);
 	function.returns = get(reader);

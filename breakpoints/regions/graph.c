@@ -8,6 +8,7 @@
 #include "breakpoints/code/code_private.h"
 #include "breakpoints/plan/survey.h"
 #include "symbols/frames.h"
+#include "symbols/lookup/go_source.h"
 
 enum {
 	LONGEST_VECTOR_LOOP = 4096
@@ -361,7 +362,8 @@ static bool build(struct builder *builder, uint64_t addr)
 	struct graph *graph = builder->graph;
 	const struct code_range *range = image_range_at(graph->img, addr);
 
-	if (!range || !function_source_read(graph->img, addr, &graph->source))
+	if (!range || !(go_source_is_needed(graph->img) ? go_source_read : function_source_read)(
+	                      graph->img, addr, &graph->source))
 		return false;
 	find_bodies(builder);
 	vec_push(&graph->nodes, (struct graph_node){.first_out = NO_EDGE,

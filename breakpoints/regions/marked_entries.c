@@ -90,6 +90,38 @@ static bool passes_markers(struct stretch *stretch, int edge, enum side side)
 	return side == UNKNOWN_SIDE && !along->is_back;
 }
 
+static bool is_entered(const struct stretch *stretch, int node)
+{
+	graph_foreach_in (e, stretch->graph, node)
+		if (stretch->edges[e].entries)
+			return true;
+	return false;
+}
+
+/* gcc may lose a marker as it copies a block. Then a call or a store has no entry before it. */
+static void check_for_lost_markers(struct stretch *stretch)
+{
+	const struct graph *graph = stretch->graph;
+	struct states begun = states_make(graph);
+
+	for (int i = 0; i < (int)graph->nodes.count; i++)
+		begun.set_by[i] = is_entered(stretch, i) ? STATE_IN : 0;
+	states_spread(&begun, graph);
+	for (int i = 0; i < (int)graph->nodes.count; i++) {
+		const struct graph_node *node = &graph->nodes.items[i];
+		int next = i;
+
+		if (stretch->nodes[i].role != ROLE_OWN || !(node->is_call || node->traits.stores))
+			continue;
+		while (next != NO_NODE && begun.after[next] == STATE_OUT)
+			next = graph_next_in_block(graph, next);
+		if (next == NO_NODE)
+			note_reason(&stretch->why_inexact,
+			            "the compiler did not mark where it begins");
+	}
+	states_free(&begun);
+}
+
 /* ---- Lines ---- */
 
 /* The lines are entered at each of their markers that follows a foreign one. */
@@ -142,6 +174,7 @@ bool marked_entries_of_lines(struct stretch *stretch)
 	for (int i = 0; i < (int)graph->nodes.count; i++)
 		enter_lines_at(stretch, &states, i);
 	states_free(&states);
+	check_for_lost_markers(stretch);
 	return has_marker;
 }
 
@@ -232,7 +265,7 @@ static bool has_just_entered(const struct stretch *stretch, const uint8_t *entri
 }
 
 /* A loop at the start of a function has a marker of its own, and another for what it repeats. With
- * fewer, a loop whose instructions are all the copy's is still its caller's. */
+ * fewer, a loop whose instructions are all the copy's is likely its caller's. */
 static bool may_begin_with_loop(const struct graph *graph, int index, size_t scope)
 {
 	const struct graph_node *node = &graph->nodes.items[index];
@@ -262,11 +295,10 @@ static uint8_t count_entry_markers(const struct graph *graph, int index, const s
 	return count;
 }
 
-bool marked_entries_of_copies(struct stretch *stretch, const scope_vec *scopes)
+void marked_entries_of_copies(struct stretch *stretch, const scope_vec *scopes)
 {
 	const struct graph *graph = stretch->graph;
 	uint8_t *entries = mem_zalloc(graph->nodes.count);
-	bool has_marker = false;
 
 	for (int i = 0; i < (int)graph->nodes.count; i++)
 		entries[i] = count_entry_markers(graph, i, scopes);
@@ -279,14 +311,18 @@ bool marked_entries_of_copies(struct stretch *stretch, const scope_vec *scopes)
 			row++;
 		enum side side = side_of_markers(stretch, i, row);
 
-		if (side == PROBABLY_AFTER && !may_begin_with_loop(graph, i, scopes->items[0]))
+		if (side == PROBABLY_AFTER && stretch->nodes[i].in_own_loop &&
+		    stretch->nodes[i].has_foreign_marker &&
+		    !may_begin_with_loop(graph, i, scopes->items[0])) {
 			side = AFTER_LABEL;
-		has_marker = true;
+			note_reason(&stretch->why_inexact,
+			            "it shares a loop with the code around it");
+		}
 		graph_foreach_in (e, graph, i)
 			if (!has_just_entered(stretch, entries, e) &&
 			    passes_markers(stretch, e, side))
 				stretch->edges[e].entries += entries[i];
 	}
 	free(entries);
-	return has_marker;
+	check_for_lost_markers(stretch);
 }

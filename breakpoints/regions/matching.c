@@ -9,6 +9,7 @@
 #include "symbols/demangle.h"
 #include "symbols/dwarf/inlined.h"
 #include "symbols/image.h"
+#include "symbols/lookup/go_source.h"
 #include "symbols/lookup/lines.h"
 
 struct matcher {
@@ -16,6 +17,7 @@ struct matcher {
 	struct image *img;
 	struct regions *regions; /* opened when first needed */
 	struct map taken;        /* the inlined functions that have a match */
+	inlined_copies_vec go;   /* read when first needed, if there is no DWARF */
 	region_match_vec *out;
 };
 
@@ -24,14 +26,14 @@ bool region_pattern_wants(const struct pattern *pattern, const char *path)
 	return pattern_wants_object(pattern, path) || pattern_wants_lines_in(pattern, path);
 }
 
-/* A library may have a private function of any name, so it is searched only if it is named. */
+/* A library may have a private function of any name, so it is not searched at first. */
 enum copies_wanted region_pattern_copies(const struct pattern *pattern, bool wants_all,
-                                         bool is_program)
+                                         bool is_likely)
 {
 	if (wants_all)
 		return COPIES_ALL;
-	return is_program || pattern_function(pattern) != pattern_text(pattern) ? COPIES_IF_ONLY
-	                                                                        : COPIES_NONE;
+	return is_likely || pattern_function(pattern) != pattern_text(pattern) ? COPIES_IF_ONLY
+	                                                                       : COPIES_NONE;
 }
 
 static struct regions *regions_of(struct matcher *matcher)
@@ -45,7 +47,7 @@ static void match_lines(struct matcher *matcher)
 {
 	struct line_range lines;
 
-	if (!debug_info_exists(matcher->img) || !pattern_lines(matcher->pattern, &lines))
+	if (!lines_are_known(matcher->img) || !pattern_lines(matcher->pattern, &lines))
 		return;
 	struct region *region = region_of_lines(regions_of(matcher), &lines);
 
@@ -58,54 +60,73 @@ static void match_lines(struct matcher *matcher)
 	free((char *)lines.file);
 }
 
+static const inlined_copies_vec *go_functions(struct matcher *matcher)
+{
+	if (!matcher->go.count)
+		matcher->go = go_source_inlined(matcher->img);
+	return &matcher->go;
+}
+
+static const struct inlined_copies *copies_of(struct matcher *matcher, const struct match *match)
+{
+	if (go_source_is_needed(matcher->img))
+		return go_source_inlined_named(go_functions(matcher), match->raw);
+	const struct inlined_function *function = debug_inlined_at(matcher->img, match->addr);
+
+	return function ? debug_inlined_copies(matcher->img, function) : NULL;
+}
+
 static void add_function(struct matcher *matcher, struct match *match, bool with_copies)
 {
-	const struct inlined_function *function =
-	        with_copies && !match->is_ifunc ? debug_inlined_at(matcher->img, match->addr)
-	                                        : NULL;
+	const struct inlined_copies *copies =
+	        with_copies && !match->is_ifunc ? copies_of(matcher, match) : NULL;
 	struct region *region = NULL;
 
 	/* A part that was split off is called from the copies, which are counted already. */
-	if (function && match->is_part)
+	if (copies && match->is_part)
 		return;
-	if (function && !map_get(&matcher->taken, (uintptr_t)function)) {
-		map_put(&matcher->taken, (uintptr_t)function, matcher);
-		region = region_of_copies(regions_of(matcher),
-		                          debug_inlined_copies(matcher->img, function));
+	if (copies && !map_get(&matcher->taken, (uintptr_t)copies)) {
+		map_put(&matcher->taken, (uintptr_t)copies, matcher);
+		region = region_of_copies(regions_of(matcher), copies);
 	}
 	vec_push(matcher->out, (struct region_match){*match, true, region});
 	*match = (struct match){0};
 }
 
-static enum name_fit fit_of(const struct matcher *matcher, const struct inlined_function *function)
+struct inlined_candidate {
+	const char *raw;
+	const struct inlined_copies *copies;
+	enum name_fit fit;
+};
+
+static enum name_fit fit_of(const struct pattern *pattern,
+                            const struct inlined_candidate *candidate)
 {
-	const struct inlined_copies *copies = debug_inlined_copies(matcher->img, function);
-	const struct pattern *pattern = matcher->pattern;
-
-	if (copies->creates_future)
+	if (candidate->copies->creates_future)
 		return FIT_NONE;
-	enum name_fit fit =
-	        copies->is_async_body ? pattern_fit_async(pattern, function->raw) : FIT_NONE;
+	enum name_fit fit = candidate->copies->is_async_body
+	                            ? pattern_fit_async(pattern, candidate->raw)
+	                            : FIT_NONE;
 
-	return fit ?: pattern_fit(pattern, function->raw);
+	return fit ?: pattern_fit(pattern, candidate->raw);
 }
 
-static void add_copies(struct matcher *matcher, const struct inlined_function *function,
-                       enum name_fit fit)
+static void add_copies(struct matcher *matcher, const struct inlined_candidate *candidate)
 {
-	const struct inlined_copies *copies = debug_inlined_copies(matcher->img, function);
-	struct region *region = region_of_copies(regions_of(matcher), copies);
+	struct region *region = region_of_copies(regions_of(matcher), candidate->copies);
+	bool is_async = candidate->copies->is_async_body;
 
 	if (!region)
 		return;
+	char *name = is_async ? async_fn_name(candidate->raw) : NULL;
 	struct match match = {.addr = region->addr,
-	                      .name = demangle_function(function->raw),
-	                      .raw = function->raw,
-	                      .is_partial = fit == FIT_PARTIAL};
+	                      .name = name ?: demangle_function(candidate->raw),
+	                      .raw = candidate->raw,
+	                      .is_partial = candidate->fit == FIT_PARTIAL};
 
 	match.is_exact = !pattern_is_glob(matcher->pattern) ||
 	                 !strcmp(match.name, pattern_function(matcher->pattern));
-	if (copies->is_async_body)
+	if (is_async)
 		match.note = mem_strdup("an async fn: each call is one resumption");
 	vec_push(matcher->out, (struct region_match){match, .region = region});
 }
@@ -113,18 +134,28 @@ static void add_copies(struct matcher *matcher, const struct inlined_function *f
 /* A whole name wins over those that only end in the pattern. */
 static void add_only_inlined(struct matcher *matcher, enum name_fit best)
 {
+	VEC(struct inlined_candidate) candidates = {0};
 	size_t count;
 	const struct inlined_function *all = debug_inlined_functions(matcher->img, &count);
-	uint8_t *fits = mem_zalloc(count + 1);
 
-	for (size_t i = 0; i < count; i++) {
-		fits[i] = fit_of(matcher, &all[i]);
-		best = MAX_OF(best, fits[i]);
-	}
 	for (size_t i = 0; i < count; i++)
-		if (fits[i] && fits[i] == best && !map_get(&matcher->taken, (uintptr_t)&all[i]))
-			add_copies(matcher, &all[i], best);
-	free(fits);
+		vec_push(&candidates,
+		         (struct inlined_candidate){all[i].raw,
+		                                    debug_inlined_copies(matcher->img, &all[i]),
+		                                    FIT_NONE});
+	if (go_source_is_needed(matcher->img))
+		vec_foreach (copies, go_functions(matcher))
+			vec_push(&candidates,
+			         (struct inlined_candidate){copies->entry_name, copies, FIT_NONE});
+	vec_foreach (candidate, &candidates) {
+		candidate->fit = fit_of(matcher->pattern, candidate);
+		best = MAX_OF(best, candidate->fit);
+	}
+	vec_foreach (candidate, &candidates)
+		if (best && candidate->fit == best &&
+		    !map_get(&matcher->taken, (uintptr_t)candidate->copies))
+			add_copies(matcher, candidate);
+	vec_free(&candidates);
 }
 
 /* Listing the inlined functions takes a walk through all of the DWARF. So first see whether the
@@ -134,7 +165,7 @@ static bool may_be_only_inlined(const struct pattern *pattern, struct image *img
 	const char *name = pattern_function(pattern);
 	size_t count, end = strcspn(name, "<(");
 
-	if (!debug_info_exists(img) || (pattern_is_glob(pattern) && !strchr(name, '(')) ||
+	if (!lines_are_known(img) || (pattern_is_glob(pattern) && !strchr(name, '(')) ||
 	    isdigit((unsigned char)*name))
 		return false;
 	const struct relocation *relocations = image_relocations(img, &count);
@@ -147,7 +178,7 @@ static bool may_be_only_inlined(const struct pattern *pattern, struct image *img
 
 	while (start && (isalnum((unsigned char)name[start - 1]) || name[start - 1] == '_'))
 		start--;
-	return debug_may_have_word(img, name + start, end - start);
+	return image_is_go(img) || debug_may_have_word(img, name + start, end - start);
 }
 
 void region_pattern_match(const struct pattern *pattern, struct image *img, const char *path,
@@ -174,6 +205,7 @@ void region_pattern_match(const struct pattern *pattern, struct image *img, cons
 		add_only_inlined(&matcher, best);
 	matches_free(&functions);
 	map_free(&matcher.taken);
+	go_source_inlined_free(&matcher.go);
 	regions_close(matcher.regions);
 }
 

@@ -18,9 +18,10 @@ enum copies_wanted {
 	COPIES_ALL,
 };
 
-/* What to look for in an object, with or without --inlined. */
+/* What to look for in an object, with or without --inlined. The program is likely to have the
+ * function, and so is a library once no other object has turned out to. */
 enum copies_wanted region_pattern_copies(const struct pattern *pattern, bool wants_all,
-                                         bool is_program);
+                                         bool is_likely);
 
 /* Whether the pattern applies to the object at path. Costs nothing, so ask before opening it. */
 bool region_pattern_wants(const struct pattern *pattern, const char *path);

@@ -9,6 +9,7 @@
 #include "breakpoints/regions/stretch.h"
 #include "symbols/dwarf/inlined.h"
 #include "symbols/image.h"
+#include "symbols/lookup/lines.h"
 
 enum {
 	NODES_KEPT = 1 << 18 /* in the graphs that wait to be used again */
@@ -152,6 +153,10 @@ static void add_lines(struct region *region, const struct graph *graph,
 	scope_vec homes = stretch_homes(&stretch);
 
 	if (graph->source.marks_statements && marked_entries_of_lines(&stretch)) {
+		vec_foreach (home, &homes)
+			if (function_source_recurs(&graph->source, *home))
+				stretch.why_inexact = stretch.why_untimed =
+				        "the compiler inlined a recursion in it";
 		add_stretch(region, &stretch, 1, timed, 0);
 		homes.count = 0;
 	} else {
@@ -171,7 +176,7 @@ struct region *region_of_lines(struct regions *regions, const struct line_range 
 	struct line_search search = {0};
 	struct map done = {0};
 
-	debug_find_lines(regions->img, lines, &search);
+	lines_find(regions->img, lines, &search);
 	vec_foreach (addr, &search.code) {
 		const struct graph *graph = next_graph(regions, *addr, &done);
 
@@ -194,68 +199,52 @@ static bool is_copy_of(const struct source_scope *scope, const struct inlined_co
 	       !strcmp(scope->raw, function->entry_name);
 }
 
-/* How many other copies of the function the scope lies in. */
-static size_t level_of(const struct graph *graph, size_t scope,
-                       const struct inlined_copies *function)
+static void add_stretch_of_copies(struct region *region, const struct graph *graph,
+                                  const scope_vec *scopes, uint16_t slot)
 {
-	const struct source_scope *scopes = graph->source.scopes.items;
-	size_t level = 0;
-
-	while ((scope = scopes[scope].parent))
-		level += is_copy_of(&scopes[scope], function);
-	return level;
-}
-
-static void add_inferred_copy(struct region *region, const struct graph *graph, size_t scope,
-                              uint16_t slot)
-{
-	const struct source_scope *copy = &graph->source.scopes.items[scope];
+	size_t first = scopes->items[0];
 	struct stretch stretch;
 
-	stretch_of_copies(&stretch, graph, &(scope_vec){&scope, 1, 1});
-	if (graph->source.marks_statements && !copy->entry)
-		note_reason(&stretch.why_inexact, "the compiler did not mark where it begins");
-	inferred_entries_find(&stretch);
-	add_stretch(region, &stretch, 1, true, slot);
+	stretch_of_copies(&stretch, graph, scopes);
+	if (marked_entries_exist(graph, first)) {
+		marked_entries_of_copies(&stretch, scopes);
+	} else {
+		if (graph->source.marks_statements && !graph->source.scopes.items[first].entry)
+			stretch.why_inexact = "the compiler did not mark where it begins";
+		inferred_entries_find(&stretch);
+	}
+	add_stretch(region, &stretch, scopes->count, true, slot);
 }
 
-/* gcc merges the like ends of two copies, and gives the result to one. So the marked copies at one
- * level of a recursion are taken together. */
+/* gcc merges the like ends of two copies, and gives the result to one. So its copies are taken
+ * together, unless they lie in one another. */
 static void add_copies(struct region *region, const struct graph *graph,
                        const struct inlined_copies *function)
 {
-	VEC(scope_vec) levels = {0};
+	const struct function_source *source = &graph->source;
+	scope_vec marked = {0};
+	bool is_recursion = false;
 	uint16_t slot = 0;
 
-	for (size_t i = 1; i < graph->source.scopes.count; i++) {
-		const struct source_scope *scope = &graph->source.scopes.items[i];
+	for (size_t i = 1; i < source->scopes.count; i++)
+		is_recursion |= is_copy_of(&source->scopes.items[i], function) &&
+		                function_source_recurs(source, i);
+	for (size_t i = 1; i < source->scopes.count; i++) {
+		const struct source_scope *scope = &source->scopes.items[i];
 
 		if (!is_copy_of(scope, function))
 			continue;
 		if (!region->location && *scope->declared.file && scope->declared.line)
 			region->location =
 			        mem_printf("%s:%u", scope->declared.file, scope->declared.line);
-		if (!marked_entries_exist(graph, i)) {
-			add_inferred_copy(region, graph, i, slot++);
-			continue;
-		}
-		size_t level = level_of(graph, i, function);
-
-		while (levels.count <= level)
-			vec_push(&levels, (scope_vec){0});
-		vec_push(&levels.items[level], i);
+		if (!is_recursion && marked_entries_exist(graph, i))
+			vec_push(&marked, i);
+		else
+			add_stretch_of_copies(region, graph, &(scope_vec){&i, 1, 1}, slot++);
 	}
-	vec_foreach (scopes, &levels) {
-		struct stretch stretch;
-
-		if (!scopes->count)
-			continue;
-		stretch_of_copies(&stretch, graph, scopes);
-		marked_entries_of_copies(&stretch, scopes);
-		add_stretch(region, &stretch, scopes->count, true, slot++);
-		vec_free(scopes);
-	}
-	vec_free(&levels);
+	if (marked.count)
+		add_stretch_of_copies(region, graph, &marked, slot);
+	vec_free(&marked);
 }
 
 struct region *region_of_copies(struct regions *regions, const struct inlined_copies *function)

@@ -227,30 +227,14 @@ void stretch_of_lines(struct stretch *stretch, const struct graph *graph,
 	begin(stretch, graph, lines->first == lines->last ? STRETCH_LINE : STRETCH_LINES);
 	stretch->lines = lines;
 	stretch->home = home;
-	for (size_t i = 1; i < graph->source.scopes.count; i++) {
+	for (size_t i = 1; i < graph->source.scopes.count; i++)
 		stretch->own_scopes[i] = !scopes[i].is_own_part &&
 		                         is_at_home(stretch, scopes[i].parent, &scopes[i].called);
-		if (home == ANY_SCOPE && stretch->own_scopes[i] &&
-		    !strcmp(scopes[i].raw, scopes[scopes[i].parent].raw))
-			stretch->why_untimed = "the compiler inlined a recursion in it";
-	}
 	finish(stretch);
 }
 
 /* A function that the lines call may lie within them too, and is then no copy of its own. But a
  * level of a recursion is. */
-static bool is_home(const struct stretch *stretch, size_t scope)
-{
-	const struct source_scope *scopes = stretch->graph->source.scopes.items;
-
-	for (size_t outer = scope; stretch->own_scopes[scope] && outer;) {
-		outer = scopes[outer].parent;
-		if (!strcmp(scopes[outer].raw, scopes[scope].raw))
-			return true;
-	}
-	return !stretch->own_scopes[scope];
-}
-
 scope_vec stretch_homes(const struct stretch *stretch)
 {
 	const struct function_source *source = &stretch->graph->source;
@@ -263,7 +247,7 @@ scope_vec stretch_homes(const struct stretch *stretch)
 		has_lines[source->scopes.items[i].parent] |=
 		        stretch_has_position(stretch, &source->scopes.items[i].called);
 	for (size_t i = 0; i < source->scopes.count; i++)
-		if (has_lines[i] && is_home(stretch, i))
+		if (has_lines[i] && (!stretch->own_scopes[i] || function_source_recurs(source, i)))
 			vec_push(&homes, i);
 	free(has_lines);
 	return homes;

@@ -100,8 +100,8 @@ void states_free(struct states *states);
 /* Adds an entry for the paths that come along the edge in STATE_OUT, further back if need be. */
 void stretch_enter_if_out(struct stretch *stretch, const struct states *states, int edge);
 
-/* marked_entries.c, for a source that marks statements. Each fails if it finds no marker. */
-bool marked_entries_of_copies(struct stretch *stretch, const scope_vec *scopes);
+/* marked_entries.c, for a source that marks statements. The second fails if it finds none. */
+void marked_entries_of_copies(struct stretch *stretch, const scope_vec *scopes);
 bool marked_entries_of_lines(struct stretch *stretch);
 
 /* Whether the markers of a scope's entry can be told from those of its statements. */

@@ -238,6 +238,9 @@ static void merge_function(const struct schema *schema, void *record, const void
 	schema_merge_fields(schema, into, from);
 	into->min_ns = min_ns;
 	into->from_glob = from_glob;
+	into->inlined |= from->inlined;
+	into->untimed |= from->untimed;
+	into->approximate |= from->approximate;
 	if (from->engine != REPORT_ENGINE_NONE && from->engine != into->engine)
 		into->engine = REPORT_ENGINE_MIXED;
 	vec_sort(&into->slowest, compare_slow_calls);

@@ -179,6 +179,32 @@ static void add_rows(struct function_source *out, Dwarf_Lines *lines, size_t cou
 	}
 }
 
+/* With only line tables, clang gives no entry to a function that has nothing inlined in it. */
+static void add_bare_scope(struct image *img, uint64_t addr, struct function_source *out)
+{
+	const struct code_range *range = image_range_at(img, addr);
+	struct source_scope scope = {.raw = "", .declared.file = "", .called.file = ""};
+
+	if (range)
+		vec_push(&scope.spans,
+		         (struct source_span){range->addr, range->addr + range->size});
+	vec_push(&out->scopes, scope);
+}
+
+static void judge_compiler(struct debug_info *info, const struct reader *reader, bool is_marked)
+{
+	Dwarf_Die *unit = debug_unit_die(info, reader->unit);
+	const char *producer = die_producer(unit);
+	bool is_gcc = !strncmp(producer, "GNU ", 4);
+	struct function_source *out = reader->out;
+
+	out->marks_statements = is_gcc && is_marked;
+	out->is_optimised = out->marks_statements || reader->has_moving_variable ||
+	                    (is_gcc ? strstr(producer, " -O") && !strstr(producer, " -O0")
+	                            : !reader->has_stack_variable);
+	out->may_unroll = out->is_optimised && die_language(unit) != DW_LANG_Go;
+}
+
 bool function_source_read(struct image *img, uint64_t addr, struct function_source *out)
 {
 	struct debug_info *info = debug_lock(img);
@@ -189,28 +215,38 @@ bool function_source_read(struct image *img, uint64_t addr, struct function_sour
 	if (!info)
 		return false;
 	struct reader reader = {.unit = debug_unit_at(info, addr), .out = out};
-	bool found = reader.unit && debug_function_at(info, addr, &function) &&
-	             !dwarf_getsrclines(&reader.unit->head, &lines, &count);
 
-	if (found) {
+	if (!reader.unit || dwarf_getsrclines(&reader.unit->head, &lines, &count)) {
+		debug_unlock(info);
+		return false;
+	}
+	if (debug_function_at(info, addr, &function)) {
 		reader.own = function.cu;
 		add_scope(&reader, &function, 0);
 		add_children(&reader, &function, 0, 0);
-		if (!reader.has_stack_variable && !reader.has_moving_variable)
-			debug_walk_unit_at(info, addr, note_any_variable, &reader);
-		add_rows(out, lines, count);
-		out->directory = directory_of(reader.unit);
-		bool is_gcc = !strncmp(die_producer(&function), "GNU ", 4);
-
-		out->marks_statements = is_gcc && has_markers(lines, count);
-		out->is_optimised = out->marks_statements || reader.has_moving_variable ||
-		                    (is_gcc ? strstr(die_producer(&function), " -O") &&
-		                                      !strstr(die_producer(&function), " -O0")
-		                            : !reader.has_stack_variable);
-		out->may_unroll = out->is_optimised && die_language(&function) != DW_LANG_Go;
+	} else {
+		add_bare_scope(img, addr, out);
 	}
+	if (!reader.has_stack_variable && !reader.has_moving_variable)
+		debug_walk_unit_at(info, addr, note_any_variable, &reader);
+	add_rows(out, lines, count);
+	out->directory = directory_of(reader.unit);
+	judge_compiler(info, &reader, has_markers(lines, count));
 	debug_unlock(info);
-	return found;
+	return true;
+}
+
+bool function_source_recurs(const struct function_source *source, size_t scope)
+{
+	const struct source_scope *scopes = source->scopes.items;
+
+	for (size_t outer = scope; outer && !scopes[scope].is_own_part;) {
+		outer = scopes[outer].parent;
+		if (scopes[outer].declared.line == scopes[scope].declared.line &&
+		    !strcmp(scopes[outer].raw, scopes[scope].raw))
+			return true;
+	}
+	return false;
 }
 
 void function_source_free(struct function_source *source)
@@ -259,38 +295,48 @@ bool line_range_has_file(const struct line_range *lines, const char *directory, 
 	return matches;
 }
 
+static bool is_same_path(const struct line_search *search, const char *directory, const char *file)
+{
+	char *first = plain_path(search->directory, search->file),
+	     *path = plain_path(directory, file);
+	bool is_same = !strcmp(first, path);
+
+	free(first);
+	free(path);
+	return is_same;
+}
+
+void line_search_note(struct line_search *search, const struct line_range *lines,
+                      const char *directory, const struct source_row *row)
+{
+	unsigned line = row->at.line;
+
+	if (line < lines->first) {
+		search->before = MAX_OF(search->before, line);
+	} else if (line > lines->last) {
+		search->after = search->after ? MIN_OF(search->after, line) : line;
+	} else if (line) {
+		vec_push(&search->code, row->addr);
+		search->has_many_files |=
+		        search->file && !is_same_path(search, directory, row->at.file);
+		search->file = row->at.file;
+		search->directory = directory;
+	}
+}
+
 struct finder {
 	const struct line_range *lines;
 	struct line_search *out;
 	struct map names; /* the unit's matching files, by the address of their names */
 	Dwarf_Files *files;
 	const char *directory;
-	char *first_path; /* of the files that have the lines */
 };
 
 static void note_line(struct finder *finder, const char *file, unsigned line, uint64_t addr)
 {
-	struct line_search *out = finder->out;
-
-	if (!line || !map_get(&finder->names, (uintptr_t)file))
-		return;
-	out->file = out->file ?: file;
-	if (line < finder->lines->first) {
-		out->before = MAX_OF(out->before, line);
-	} else if (line > finder->lines->last) {
-		out->after = out->after ? MIN_OF(out->after, line) : line;
-	} else {
-		char *path = plain_path(finder->directory, file);
-
-		vec_push(&out->code, addr);
-		if (!finder->first_path) {
-			finder->first_path = path;
-			out->file = file;
-			return;
-		}
-		out->has_many_files |= strcmp(path, finder->first_path) != 0;
-		free(path);
-	}
+	if (map_get(&finder->names, (uintptr_t)file))
+		line_search_note(finder->out, finder->lines, finder->directory,
+		                 &(struct source_row){.addr = addr, .at = {file, line, 0}});
 }
 
 /* A line that only calls an inlined function may have no row of its own. */
@@ -347,6 +393,5 @@ void debug_find_lines(struct image *img, const struct line_range *lines, struct 
 		return;
 	vec_foreach (unit, &info->units)
 		search_unit(info, unit, &finder);
-	free(finder.first_path);
 	debug_unlock(info);
 }

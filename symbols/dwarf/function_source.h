@@ -50,6 +50,9 @@ struct function_source {
 bool function_source_read(struct image *img, uint64_t addr, struct function_source *out);
 void function_source_free(struct function_source *source);
 
+/* Whether a scope is a call of a function that it lies in. */
+bool function_source_recurs(const struct function_source *source, size_t scope);
+
 /* Some lines of the files whose paths end in `file`. */
 struct line_range {
 	const char *file;
@@ -60,11 +63,15 @@ bool line_range_has_file(const struct line_range *lines, const char *directory, 
 
 /* What a search for some lines has found. Start with a zeroed one, and free the vector. */
 struct line_search {
-	address_vec code;       /* at least one address in each function that has the lines */
-	const char *file;       /* one whose name matched, or NULL; borrowed from the image */
-	bool has_many_files;    /* the lines are in several files of that name */
-	unsigned before, after; /* the nearest other lines that have code, or 0 */
+	address_vec code;             /* at least one address in each function that has the lines */
+	const char *file, *directory; /* of one that has them, or NULL; borrowed from the image */
+	bool has_many_files;          /* the lines are in several files of that name */
+	unsigned before, after;       /* the nearest other lines that have code, or 0 */
 };
+
+/* Takes note of a row whose file has matched. */
+void line_search_note(struct line_search *search, const struct line_range *lines,
+                      const char *directory, const struct source_row *row);
 
 /* It reads the line table of every unit, and the entries of those that use the file. */
 void debug_find_lines(struct image *img, const struct line_range *lines, struct line_search *out);

@@ -236,7 +236,7 @@ static bool strings_have(const struct dwarf_file *file, const char *word, size_t
 	return strings && memmem(strings->d_buf, strings->d_size, word, length);
 }
 
-/* Short names, Go's, and those of split units are not among the file's strings. */
+/* Short names, and those of split units are not among the file's strings. */
 bool debug_may_have_word(struct image *img, const char *word, size_t length)
 {
 	struct debug_info *info = debug_lock(img);
@@ -244,7 +244,7 @@ bool debug_may_have_word(struct image *img, const char *word, size_t length)
 
 	if (!info)
 		return false;
-	bool may_have = length <= LONGEST_INLINE_STRING || image_is_go(img) ||
+	bool may_have = length <= LONGEST_INLINE_STRING ||
 	                strings_have(&info->file, word, length) ||
 	                strings_have(&info->shared, word, length);
 

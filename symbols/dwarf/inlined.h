@@ -18,5 +18,6 @@ struct inlined_copies {
 const struct inlined_copies *debug_inlined_copies(struct image *img,
                                                   const struct inlined_function *function);
 
-/* False if no name in the DWARF holds those bytes. It is far quicker than a walk through it. */
+/* False if no name in the DWARF holds those bytes. It is far quicker than a walk through it, and
+ * does not serve for Go, which keeps its names elsewhere. */
 bool debug_may_have_word(struct image *img, const char *word, size_t length);

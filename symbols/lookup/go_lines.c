@@ -164,3 +164,62 @@ source_frames go_frames_at(struct image *img, uint64_t addr)
 	vec_push(&frames, line_at(go, &function, addr));
 	return frames;
 }
+
+/* Where the value that a table has at addr may change. */
+static uint64_t end_of_value(const struct go_table *go, const struct go_function *function,
+                             uint32_t table, uint64_t addr)
+{
+	uint64_t value, end;
+
+	return table && go_walk_values(go_tail(go->values, table), function->addr, addr, &value,
+	                               &end)
+	               ? end
+	               : UINT64_MAX;
+}
+
+static void add_call(struct image *img, const struct go_function *function, uint64_t addr,
+                     struct go_run *run)
+{
+	const struct go_table *go = &img->go;
+	struct go_call call;
+
+	image_need(img, INDEX_GO_DATA, find_data_base);
+	uint64_t offset = tree_offset(img, function);
+	uint32_t indexes =
+	        word_at(function->record, fixed_size(go) + UINT64_C(4) * CALL_INDEX_TABLE);
+
+	if (offset == NONE)
+		return;
+	uint64_t end = end_of_value(go, function, indexes, addr);
+
+	run->end = MIN_OF(run->end, end);
+	run->call = value_at(go, function, indexes, addr);
+	if (run->call == NONE || !read_call(img, go->data_base + offset, run->call, &call))
+		return;
+	struct cursor name = go_tail(go->names, call.name);
+
+	run->callee = cursor_string(&name);
+	run->site = function->addr + call.site;
+}
+
+struct go_run go_run_at(struct image *img, uint64_t addr, enum go_run_kind kind)
+{
+	const struct go_table *go = &img->go;
+	struct go_run run = {.end = UINT64_MAX};
+	struct go_function function;
+
+	if (!go_function_at(img, addr, &function))
+		return run;
+	if (kind != GO_RUN_OF_CALL) {
+		run.at = line_at(go, &function, addr);
+		run.end = end_of_value(go, &function, field(go, &function, FILES_AT), addr);
+	}
+	if (kind == GO_RUN_OF_LINE) {
+		uint64_t end = end_of_value(go, &function, field(go, &function, LINES_AT), addr);
+
+		run.end = MIN_OF(run.end, end);
+	}
+	if (kind != GO_RUN_OF_FILE)
+		add_call(img, &function, addr, &run);
+	return run;
+}

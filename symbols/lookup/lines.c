@@ -9,6 +9,7 @@
 #include "base/mem.h"
 #include "symbols/dwarf/debug_info.h"
 #include "symbols/image.h"
+#include "symbols/lookup/go_source.h"
 
 static bool take_number(const char **text, unsigned *out)
 {
@@ -58,6 +59,19 @@ bool pattern_wants_lines_in(const struct pattern *pattern, const char *path)
 	       (!names_object(pattern) || pattern_wants_object(pattern, path));
 }
 
+bool lines_are_known(struct image *img)
+{
+	return debug_info_exists(img) || go_source_is_needed(img);
+}
+
+void lines_find(struct image *img, const struct line_range *lines, struct line_search *out)
+{
+	if (go_source_is_needed(img))
+		go_source_find_lines(img, lines, out);
+	else
+		debug_find_lines(img, lines, out);
+}
+
 static void offer_nearest(const struct line_range *lines, const struct line_search *near,
                           struct error *err)
 {
@@ -88,7 +102,7 @@ bool pattern_explain_lines(const struct pattern *pattern, struct image *const *i
 		return false;
 	for (size_t i = 0; i < count; i++)
 		if (pattern_wants_lines_in(pattern, image_path(images[i])))
-			debug_find_lines(images[i], &lines, &near);
+			lines_find(images[i], &lines, &near);
 	if (lines.first > lines.last)
 		error_set(err, "the lines of '%s' are backwards: write %s:%u-%u",
 		          pattern_text(pattern), lines.file, lines.last, lines.first);
@@ -97,7 +111,7 @@ bool pattern_explain_lines(const struct pattern *pattern, struct image *const *i
 		          pattern_text(pattern));
 	else if (near.before || near.after)
 		offer_nearest(&lines, &near, err);
-	else if (!debug_info_exists(first))
+	else if (!lines_are_known(first))
 		error_set(err,
 		          "cannot find '%s': %s has no debug information; build it with -g, or "
 		          "install its debug symbols",

@@ -67,6 +67,8 @@ enum name_fit pattern_fit(const struct pattern *pattern, const char *raw);
 /* The same for the body of a Rust async fn, which is a closure that goes by the function's name. */
 enum name_fit pattern_fit_async(const struct pattern *pattern, const char *raw);
 
+char *async_fn_name(const char *raw); /* of the function around a Rust closure; else NULL */
+
 bool pattern_matches_name(const struct pattern *pattern, const char *raw); /* fits at all */
 
 /* The function part alone: what follows the object. */

@@ -42,7 +42,6 @@ typedef VEC(struct candidate) candidate_vec;
 void variants_add_matches(struct image *img, const candidate_vec *candidates, match_vec *out);
 
 /* async_fn.c */
-char *async_fn_name(const char *raw); /* of the function around a Rust closure; else NULL */
 bool async_fn_is_body(struct image *img, const struct candidate *closure);
 
 /* has_body says that the function has a closure for which async_fn_is_body holds. */

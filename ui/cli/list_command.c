@@ -129,7 +129,8 @@ static void drop_last(region_match_vec *matches, size_t count)
 	region_matches_free(&dropped);
 }
 
-static void list_image(struct listing *listing, struct image *img)
+/* The second try looks for what nothing has matched among the libraries' inlined functions. */
+static void list_image(struct listing *listing, struct image *img, bool is_second_try)
 {
 	region_match_vec matches = {0};
 	bool is_program = !listing->is_running || !strstr(image_name(img), ".so");
@@ -137,10 +138,12 @@ static void list_image(struct listing *listing, struct image *img)
 	vec_foreach (wanted, &listing->wanted) {
 		size_t before = matches.count;
 
-		region_pattern_match(
-		        wanted->pattern, img, image_path(img),
-		        region_pattern_copies(wanted->pattern, listing->wants_inlined, is_program),
-		        &matches);
+		if (is_second_try && (wanted->matched || is_program || listing->wants_inlined))
+			continue;
+		region_pattern_match(wanted->pattern, img, image_path(img),
+		                     region_pattern_copies(wanted->pattern, listing->wants_inlined,
+		                                           is_program || is_second_try),
+		                     &matches);
 		wanted->matched |= matches.count > before;
 		if (matches.count > before && matches.items[before].match.is_partial &&
 		    is_outdone(listing, wanted))
@@ -323,7 +326,9 @@ static int print_listing(const struct options *options, struct listing *listing,
 	int status = EXIT_SUCCESS;
 
 	vec_foreach (img, &listing->images)
-		list_image(listing, *img);
+		list_image(listing, *img, false);
+	vec_foreach (img, &listing->images)
+		list_image(listing, *img, true);
 	if (options->format == FORMAT_JSON)
 		render_json(listing, &text);
 	else if (options->format == FORMAT_CSV)

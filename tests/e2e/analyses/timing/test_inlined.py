@@ -93,7 +93,7 @@ def test_without_the_flag(lab):
     assert function(report, "drain")["inlined"]
     row = function(report, "both")
     assert row["calls"] == ROUNDS and "inlined" not in row
-    assert re.search(r"2 inlined copies, in \w+, went unseen.*--inlined", row["note"])
+    assert re.search(r"2 inlined copies in \w+ went unseen.*--inlined", row["note"])
 
 
 def test_vectorised_count_is_marked_in_the_table(lab):
@@ -129,9 +129,11 @@ def test_rust(lab):
     assert function(report, "inlined_rust::nap")["min_ns"] > NAP_NS // 2
 
 
-def test_go(lab):
+@pytest.mark.parametrize("flags", [[], ["-ldflags=-s -w"]])
+def test_go(lab, flags):
     even = line("even", "inlined_go.go")
-    report = lab.report("time", "Store.Put", "main.nap", even, "--", build("inlined_go.go"))
+    report = lab.report("time", "Store.Put", "main.nap", even, "--",
+                        build("inlined_go.go", flags=flags))
     assert function(report, "main.(*Store).Put")["calls"] == 400
     assert function(report, even)["calls"] == 200
     assert counts(report, "main.nap") == (4, 4)
