@@ -49,6 +49,17 @@ bool interrupted_calls_on_quiet(struct tracee *tracee)
 	return is_stopped(tracee);
 }
 
+/* A stop that is yet to be dealt with looks like a new sleep, and must not replace the old one. */
+static void glance_at(struct tracee *tracee)
+{
+	struct sleep sleep = tracee->restart.sleep;
+
+	sleep_glance(&sleep, tracee->process->pid, tracee->tid);
+	if (sleep.since_ns != tracee->restart.sleep.since_ns &&
+	    stop_peek(tracee->tid).kind == STOP_NONE)
+		tracee->restart.sleep = sleep;
+}
+
 uint64_t interrupted_calls_glance(struct engine *engine)
 {
 	struct glances *glances = &engine->glances;
@@ -64,7 +75,7 @@ uint64_t interrupted_calls_glance(struct engine *engine)
 
 		left -= tracee != NULL;
 		if (tracee && !is_stopped(tracee) && !tracee->restart.deadline_ns)
-			sleep_glance(&tracee->restart.sleep, tracee->process->pid, tracee->tid);
+			glance_at(tracee);
 	}
 	return glances->next_ns = now_ns + GLANCE_EVERY_MS * NS_PER_MS;
 }

@@ -278,8 +278,9 @@ static void finish(struct space_task *task)
 	struct space *space = task->space;
 
 	space->watches_loader &= !task->has_failed;
-	if (space->ptrace_clues.has_blind_call)
+	if (space->ptrace_clues.has_blind_call && !task->has_failed)
 		confinement_fear_unseen(space);
+	space->ptrace_clues.has_blind_call = false;
 	if (space->is_fresh && (task->goals & TASK_LAYOUT))
 		announce_armed(space, !task->everything);
 	hold_all_release(space);

@@ -89,9 +89,8 @@ void sleep_glance(struct sleep *sleep, pid_t pid, pid_t tid)
 {
 	struct activity_switches now = activity_switches(pid, tid);
 
-	if (now.is_runnable || !now.sleeps)
-		*sleep = (struct sleep){0};
-	else if (!sleep->since_ns || sleep->switches != now.sleeps)
+	/* One that is runnable may be on its way from the known sleep to a stop. */
+	if (!now.is_runnable && now.sleeps && (!sleep->since_ns || sleep->switches != now.sleeps))
 		*sleep = (struct sleep){clock_now_ns(), now.sleeps};
 }
 
