@@ -34,9 +34,10 @@ struct thread_root {
 
 /* Why an event was not recorded. */
 enum loss {
-	LOSS_THREADS, /* it came from a thread past the limit */
-	LOSS_FRAMES,  /* no room to remember one more call in flight */
-	LOSS_ARENA,   /* no room for a function's figures */
+	LOSS_THREADS,      /* it came from a thread past the limit */
+	LOSS_FRAMES,       /* no room to remember one more call in flight */
+	LOSS_ARENA,        /* no room for a function's figures */
+	LOSS_PYTHON_DEPTH, /* a Python call was too deep for those inside it to be seen */
 	LOSS_KINDS,
 };
 

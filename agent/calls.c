@@ -13,6 +13,8 @@ ALWAYS_INLINE uint8_t fire_return(struct slot *slot, const struct place *at, str
 	slot->clocked = false;
 	if (unlikely(entry->consumer_count) || call_is_slow(entry, ns))
 		return NEEDS_GENERAL;
+	if (unlikely(entry->flags & SITE_PYTHON) && !python_leave(at, frame, now, NULL))
+		return NEEDS_GENERAL;
 	frame->return_address = frame->tail_target = 0;
 	if (likely(entry->function))
 		count_return(at, frame, entry->function, ns);
@@ -69,6 +71,8 @@ static APART uint8_t fire_timing(struct slot *slot, const struct saved *saved,
 	struct place at;
 
 	place_init(&at, NULL, slot, site, saved_sp(saved));
+	if (site->flags & SITE_PYTHON)
+		return python_enter(slot, &at, saved, NULL, NULL) ? NEEDS_NOTHING : NEEDS_GENERAL;
 	if (site->kind == SITE_ENTRY) {
 		fire_entry(&at, saved, NULL);
 		return NEEDS_NOTHING;

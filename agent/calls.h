@@ -46,6 +46,17 @@ void entry_copies_save(const struct place *at, struct frame *frame, const struct
 
 /* The offset of the frame's struct entry_copies, or 0 if it has none or has lost them. */
 uint32_t entry_copies_of(const struct frame *frame);
+
+/* These time Python functions, in agent/consumers/python.c. The first takes the place of
+ * fire_entry. The second counts a call at its return, and its caller then closes the frame. With no
+ * hit and no `kept`, each does nothing and returns false if it needs the general path. */
+bool python_enter(struct slot *slot, const struct place *at, const struct saved *saved,
+                  const struct kept *kept, const struct hit *hit);
+bool python_leave(const struct place *at, const struct frame *frame, uint64_t now,
+                  const struct hit *hit);
+
+/* For the hook, once the daemon is dead: clears the interpreter's `eval_frame`. */
+void python_let_go(uint64_t thread, const struct site *site);
 #pragma GCC visibility pop
 
 ALWAYS_INLINE void fire_entry(const struct place *at, const struct saved *saved,

@@ -61,7 +61,12 @@ uint64_t agent_ask(const struct hit *hit, uint16_t question, const uint64_t args
  * the function's id, the duration in ns, the address of its struct saved_arguments, and the
  * floating-point result. */
 enum {
-	ASK_SLOW_CALL
+	ASK_SLOW_CALL,
+
+	/* With the number of a struct python_probe, a code object, and its caller's or 0. The
+	 * answer is the id that times it, or 0. */
+	ASK_PYTHON_FUNCTION,
+	ASK_STACK_FLOOR, /* with a stack pointer; gives how low Python's calls may take it */
 };
 
 /* What the agent asks the engine. */

@@ -112,6 +112,8 @@ static void on_call_ended(struct place *at, const struct frame *frame, uint64_t 
 	struct firing *firing = at->context;
 	const struct site *entry = site_at(frame->site);
 
+	if (entry->flags & SITE_PYTHON)
+		python_leave(at, frame, firing->hit.ticks, &firing->hit);
 	if (call_is_slow(entry, ns))
 		ask_about_slow_call(firing, frame, ns);
 	consume(firing, by_its_own_return ? at->site : entry, ON_RETURN);
@@ -214,7 +216,10 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 		add_measured(&firing.at, firing.hit.ticks, stopped_before);
 	if ((site->flags & SITE_FRAME) && is_new) {
 		firing.at.ledger->overhead_ticks += place_costs(&firing.at)->inner_ticks;
-		fire_entry(&firing.at, saved, kept);
+		if (site->flags & SITE_PYTHON)
+			python_enter(slot, &firing.at, saved, kept, &firing.hit);
+		else
+			fire_entry(&firing.at, saved, kept);
 	} else if (site->kind == SITE_REGION_ENTER) {
 		firing.at.ledger->overhead_ticks += place_costs(&firing.at)->inner_ticks;
 		region_enter(&firing.at, saved_site(saved));

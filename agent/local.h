@@ -71,6 +71,10 @@ struct slot {
 	uint32_t frame_bytes;          /* the config's frame_mask, for an offset in bytes */
 	uint32_t bit_flip;             /* see machine_bit_flip */
 	struct parked_question question;
+	struct { /* how deep Python's calls may go on the C stack; 0 until that is known */
+		uint64_t stack_floor;
+		int32_t recursion_floor;
+	} python;
 };
 
 enum {
@@ -80,6 +84,14 @@ enum {
 };
 
 #define GOROUTINE_KEY (UINT64_C(1) << 63)
+
+/* What a frame also has if its site has SITE_PYTHON. */
+struct python_call {
+	uint32_t function; /* the id that times it, or 0 */
+	uint32_t kind;
+	uint64_t generator; /* the address of the Python frame that it resumes */
+	uint64_t *cleared;  /* the interpreter's word that it must set again, or NULL */
+};
 
 /* A call in flight. The frame keeps its key after the call has ended, so that the next call with
  * that stack pointer can use it with no atomic operation. */
@@ -98,7 +110,8 @@ struct frame {
 	uint16_t generation; /* the config's, so that a forked child ignores its parent's frames */
 	uint32_t copies;     /* where its struct entry_copies is in the arena, or 0 */
 	uint64_t goroutine;  /* in the first frame, if its key has GOROUTINE_KEY: its record */
-	uint32_t unused[8];
+	struct python_call python;
+	uint32_t unused[2];
 };
 
 enum {
@@ -112,6 +125,7 @@ enum record_kind {
 	RECORD_POOL,       /* a mapping of `value` bytes */
 	RECORD_SEMAPHORE,  /* a 16-bit counter that was raised by one */
 	RECORD_MAYBE_POOL, /* one that is being mapped or unmapped */
+	RECORD_LIST_WORD,  /* in each item of a list, a word that was 0 and is `value` */
 };
 
 struct journal_record {

@@ -5,6 +5,7 @@
 
 #include "agent/consumers/list.h"
 #include "agent/registers.h"
+#include "stats/python_probe.h"
 
 enum site_kind {
 	SITE_ENTRY,       /* a function's first byte, reached from outside it */
@@ -29,7 +30,8 @@ enum site_flag {
 	SITE_INDIRECT = 1 << 5, /* a tail jump whose target is `operand` */
 	SITE_FRAMELESS = 1 << 6, /* a jump that opens no frame, for one FRAMELESS instance alone */
 	SITE_HANDLER = 1 << 7,   /* the start of Go's signal handler: see agent_mend_context */
-	SITE_PART = 1 << 8, /* the entry or a return of a function's part: see symbols/parts.h */
+	SITE_PART = 1 << 8,   /* the entry or a return of a function's part: see symbols/parts.h */
+	SITE_PYTHON = 1 << 9, /* the entry of CPython's loop: see stats/python_probe.h */
 };
 
 #define AS_KIND(KIND, name) CONSUMER_##KIND,
@@ -121,6 +123,12 @@ struct site {
 	uint32_t consumer_count;
 	struct site_consumer consumers[];
 };
+
+static inline uint64_t site_size(const struct site *site)
+{
+	return sizeof(*site) + site->consumer_count * sizeof(site->consumers[0]) +
+	       (site->flags & SITE_PYTHON ? sizeof(struct python_probe) : 0);
+}
 
 static inline int site_is_region(const struct site *site)
 {

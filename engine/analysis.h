@@ -23,12 +23,14 @@
 struct choice;
 struct image;
 struct layout;
+struct layout_object;
 
 /* The object that `choose` is asked about. */
 pid_t choice_pid(const struct choice *choice);
 const char *choice_path(const struct choice *choice);
 bool choice_is_program(const struct choice *choice); /* the executable, not a library */
 struct image *choice_image(struct choice *choice);   /* opens it; NULL if it cannot be read */
+const struct layout_object *choice_object(const struct choice *choice);
 const struct layout *choice_layout(const struct choice *choice); /* all that its process has */
 
 /* Has `choose` called for this object again, once its process has loaded more. */

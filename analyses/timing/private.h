@@ -23,7 +23,8 @@ struct timing_request {
 	VEC(struct pattern *) patterns;
 	struct timing_file *file; /* where the places are, or NULL */
 	VEC(struct timing_place) places;
-	bool is_typed; /* the user typed it, and it has one pattern */
+	const struct timing_row *python_caller; /* it asks for the functions that this one calls */
+	bool is_typed;                          /* the user typed it, and it has one pattern */
 	bool matched, withdrawn;
 
 	/* For whole_names.c, under `matching`. */
@@ -86,6 +87,12 @@ struct timing_row {
 	bool has_function;
 	bool lacks_probe; /* one of those that the region needs could not be planted */
 
+	/* A Python function has no address, and its file is its source. */
+	struct timing_python_row {
+		bool is_one;
+		uint32_t line, flags;
+	} python;
+
 	/* Only the event loop uses these: see timing_look_up_source. */
 	bool has_source;
 	char *location, *unseen_copies;
@@ -147,6 +154,7 @@ struct timing {
 	pthread_mutex_t lock;
 	timing_request_vec requests;
 	VEC(struct timing_row *) rows; /* row n is at n - 1 */
+	struct python_timing *python;
 	uint64_t version, functions_refused;
 
 	/* Only the event loop uses the rest. */
@@ -169,8 +177,9 @@ struct timing {
 uint64_t timing_now_ns(const struct timing *timing);
 
 /* These need the lock. */
-struct timing_row *timing_row(const struct timing *timing, uint64_t id); /* or NULL */
-void timing_row_update(struct timing *timing, struct timing_row *row);   /* after any change */
+struct timing_row *timing_row(const struct timing *timing, uint64_t id);            /* or NULL */
+struct timing_row *timing_add_row(struct timing *timing, struct timing_file *file); /* or NULL */
+void timing_row_update(struct timing *timing, struct timing_row *row); /* after any change */
 bool timing_row_is_exact(const struct timing_row *row); /* more than a wildcard asks for it */
 bool timing_row_is_wanted_by(const struct timing_row *row, const timing_request_vec *requests);
 void timing_store_threshold(struct timing *timing, struct timing_row *row, uint64_t threshold_ns);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "analyses/timing/private.h"
+#include "analyses/timing/python.h"
 #include "analyses/timing/salvage.h"
 #include "base/error.h"
 #include "base/macros.h"
@@ -154,6 +155,10 @@ static struct report_function describe_row(const struct timing *timing,
 	describe_probes(row, &function);
 	if (row->region)
 		describe_region(row, &function);
+	if (row->python.is_one)
+		function.location = mem_printf("%s:%u", row->file->path, row->python.line);
+	if (python_timing_note(row))
+		add_note(&function, mem_strdup(python_timing_note(row)));
 	return function;
 }
 
@@ -322,6 +327,7 @@ void timing_add_losses(const struct arena *arena, struct report *report)
 	        [LOSS_THREADS] = "too many threads at once",
 	        [LOSS_FRAMES] = "too many calls in flight",
 	        [LOSS_ARENA] = "no memory left for figures",
+	        [LOSS_PYTHON_DEPTH] = "Python calls so deep that those inside them were not seen",
 	};
 	struct arena_header *header = arena->header;
 
@@ -357,7 +363,9 @@ static void add_unmatched(struct timing *timing, bool explain, struct report *re
 		report_add_string(&report->unmatched, "%s",
 		                  pattern_text(request->patterns.items[0]));
 		if (explain) {
-			loaded_explain_miss(timing->engine, request->patterns.items[0], &why);
+			if (!python_timing_explain_miss(timing, request, &why))
+				loaded_explain_miss(timing->engine, request->patterns.items[0],
+				                    &why);
 			report_add_string(&report->warnings, "%s", why.message);
 		}
 	}
@@ -386,6 +394,7 @@ static void note_errors(struct report *report)
 static void add_whole_trace(struct timing *timing, bool brief, struct report *report)
 {
 	warn_of_refused(timing, report);
+	python_timing_warn(timing, report);
 	add_unmatched(timing, timing->stop_ns && !brief, report);
 	timing_report_overhead(timing, brief, report);
 	report_time(report)->slower_ns = timing->options.slower_ns;

@@ -4,6 +4,7 @@
 
 #include "analyses/timing/copy_plan.h"
 #include "analyses/timing/private.h"
+#include "analyses/timing/python.h"
 #include "base/error.h"
 #include "base/mem.h"
 #include "breakpoints/plan/survey.h"
@@ -24,11 +25,8 @@ bool timing_row_is_exact(const struct timing_row *row)
 	return timing_row_is_wanted_by(row, &row->exact_requests);
 }
 
-static struct timing_row *create_row(struct timing *timing, struct timing_file *file,
-                                     const struct region_match *found)
+struct timing_row *timing_add_row(struct timing *timing, struct timing_file *file)
 {
-	const struct match *match = &found->match;
-
 	if (timing->rows.count + 1 >= FUNCTION_LIMIT) {
 		timing->functions_refused++;
 		return NULL;
@@ -38,13 +36,23 @@ static struct timing_row *create_row(struct timing *timing, struct timing_file *
 	vec_push(&timing->rows, row);
 	row->id = (uint32_t)timing->rows.count;
 	row->file = file;
-	row->addr = match->addr;
-	row->is_ifunc = match->is_ifunc;
-	row->has_function = found->has_function;
-	map_put(row->is_ifunc ? &file->ifuncs : &file->rows, region_match_key(found), row);
 	if (timing->options.slower_ns)
 		timing_store_threshold(timing, row, timing->options.slower_ns);
 	__atomic_store_n(&timing->row_count, row->id, __ATOMIC_RELEASE);
+	return row;
+}
+
+static struct timing_row *create_row(struct timing *timing, struct timing_file *file,
+                                     const struct region_match *found)
+{
+	struct timing_row *row = timing_add_row(timing, file);
+
+	if (!row)
+		return NULL;
+	row->addr = found->match.addr;
+	row->is_ifunc = found->match.is_ifunc;
+	row->has_function = found->has_function;
+	map_put(row->is_ifunc ? &file->ifuncs : &file->rows, region_match_key(found), row);
 	return row;
 }
 
@@ -321,6 +329,7 @@ void timing_choose(void *context, struct choice *choice)
 {
 	struct timing *timing = context;
 	struct image *img = is_wanted(timing, choice_path(choice)) ? choice_image(choice) : NULL;
+	uint64_t python_loop = python_timing_choose(timing, choice);
 	want_vec wants = {0};
 
 	if (!img)
@@ -336,9 +345,11 @@ void timing_choose(void *context, struct choice *choice)
 	plan_copies(timing, file);
 	pthread_mutex_lock(&timing->lock);
 	map_foreach (entry, &file->rows) {
-		const struct timing_row *row = entry->value;
+		struct timing_row *row = entry->value;
 
-		if (row->probed)
+		if (python_loop && row->addr == python_loop)
+			row->verdict.reason = "its probe is timing Python functions";
+		else if (row->probed)
 			add_wants(row, &wants);
 	}
 	pthread_mutex_unlock(&timing->lock);
@@ -354,6 +365,7 @@ static uint32_t submit(struct timing *timing, struct timing_request *request)
 	pthread_mutex_lock(&timing->lock);
 	vec_push(&timing->requests, request);
 	request->number = (uint32_t)timing->requests.count;
+	python_timing_changed(timing);
 	pthread_mutex_unlock(&timing->lock);
 	return request->number;
 }
@@ -422,6 +434,9 @@ uint32_t timing_add_callees(struct timing *timing, uint32_t id, struct error *er
 	pthread_mutex_unlock(&timing->lock);
 	if (!row || row->is_ifunc)
 		return error_set(err, "this trace probes no function number %u", id);
+	if (row->python.is_one)
+		return submit(timing, mem_dup(&(struct timing_request){.python_caller = row},
+		                              sizeof(struct timing_request)));
 	if (!row->has_function)
 		return error_set(err, "only a function with code of its own has callees to list");
 	uint64_t addr;
@@ -465,6 +480,7 @@ void timing_withdraw(struct timing *timing, uint32_t number)
 		return;
 	pthread_mutex_lock(&timing->lock);
 	request->withdrawn = true;
+	python_timing_changed(timing);
 	vec_foreach (row, &timing->rows)
 		if (row_has_request(*row, request))
 			timing_row_update(timing, *row);
@@ -492,14 +508,16 @@ bool timing_check(struct timing *timing, struct error *err)
 
 	vec_foreach (process, &loaded.processes)
 		match_layout(timing, process->layout);
-	loaded_free(&loaded);
+	bool has_python = python_timing_is_loaded(&loaded);
 
+	loaded_free(&loaded);
 	pthread_mutex_lock(&timing->lock);
 	timing->requests_checked = timing->requests.count;
 	for (size_t i = first; i < timing->requests.count && !missed; i++) {
 		const struct timing_request *request = timing->requests.items[i];
 
-		if (timing_request_is_unmatched(request))
+		if (timing_request_is_unmatched(request) &&
+		    !(has_python && python_timing_pattern_of(request)))
 			missed = request;
 	}
 	pthread_mutex_unlock(&timing->lock);

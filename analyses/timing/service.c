@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "analyses/timing/in_flight.h"
+#include "analyses/timing/python.h"
 #include "analyses/timing/salvage.h"
 #include "analyses/timing/slow_calls.h"
 #include "base/buffer.h"
@@ -131,6 +132,7 @@ static void time_tick(void *self)
 	if (timing_has_rows_beyond(state->parts.timing, state->saved_rows))
 		host_save_soon(state->host);
 	in_flight_tick(state->parts.flight);
+	python_timing_tick(state->parts.timing);
 	timing_close_retired_files(state->parts.timing);
 	enum timing_adjustment change = timing_tick(state->parts.timing);
 

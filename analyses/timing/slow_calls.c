@@ -12,6 +12,7 @@
 #include "engine/tracee_stack.h"
 #include "report/kinds/time.h"
 #include "stacks/frame_names.h"
+#include "stacks/runtimes.h"
 #include "stacks/table.h"
 #include "tracer/proc/layout.h"
 
@@ -103,6 +104,13 @@ static bool admit(struct slow_calls *slow, const struct timing_slow_call *call)
 	return is_admitted;
 }
 
+static void unwind(const struct slow_calls *slow, struct slow_call *call)
+{
+	if (call->copy.layout)
+		call->stack = timing_unwind(slow->timing, &call->copy, FRAMES_KEPT);
+	stack_copy_free(&call->copy);
+}
+
 static void on_slow_call(void *context, struct tracee *tracee, const struct timing_slow_call *event)
 {
 	struct slow_calls *slow = context;
@@ -124,6 +132,10 @@ static void on_slow_call(void *context, struct tracee *tracee, const struct timi
 	else
 		call->region_entry = event->entry;
 	tracee_copy_stack(tracee, &call->copy);
+
+	/* A runtime that copies nothing reads its heap, which may have changed by the next tick. */
+	if (!call->copy.runtimes && runtimes_are_in(call->copy.layout))
+		unwind(slow, call);
 
 	pthread_mutex_lock(&slow->lock);
 	if (slow->arrived_bytes > ARRIVED_BYTES_MAX) {
@@ -245,8 +257,7 @@ void slow_calls_tick(struct slow_calls *slow)
 	vec_foreach (call, &arrived) {
 		call_vec *kept = &find_row(slow, (*call)->id)->kept;
 
-		(*call)->stack = timing_unwind(slow->timing, &(*call)->copy, FRAMES_KEPT);
-		stack_copy_free(&(*call)->copy);
+		unwind(slow, *call);
 		vec_push(kept, *call);
 		vec_sort(kept, compare_calls);
 		if (kept->count > REPORT_SLOWEST_KEPT)
@@ -291,12 +302,27 @@ static uint64_t copy_called(const struct slow_call *call, struct image *img, uin
 	return addr;
 }
 
+/* The function's own frame has gone by the time that the interpreter's loop returns. */
+static void describe_python(struct slow_call *call, struct report_frame own)
+{
+	if (!call->stack.depth)
+		return;
+	vec_foreach (frame, &call->stack.runtime_frames)
+		frame->at = MAX_OF(frame->at, (size_t)1);
+	stack_add_runtime_frame(&call->stack, 0, own);
+	call->described.stack = stack_name(&call->stack, true);
+	stack_free(&call->stack);
+}
+
 static void describe(struct slow_calls *slow, struct slow_call *call, const char *name)
 {
 	uint64_t addr;
 	struct image *img = timing_row_image(slow->timing, call->id, &addr);
+	struct report_frame own;
 
 	call->is_described = true;
+	if (timing_row_python_frame(slow->timing, call->id, &own))
+		describe_python(call, own);
 	if (!img)
 		return;
 	if (call->region_entry) {

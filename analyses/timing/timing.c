@@ -2,6 +2,7 @@
 #include "agent/consumer.h"
 #include "agent/entry_copies.h"
 #include "analyses/timing/private.h"
+#include "analyses/timing/python.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
@@ -30,12 +31,14 @@ bool timing_row_is_wanted_by(const struct timing_row *row, const timing_request_
 
 void timing_row_update(struct timing *timing, struct timing_row *row)
 {
-	bool was_probed = row->probed;
+	bool was_probed = row->probed, is_new = !row->was_shown;
 
 	row->shown = timing_row_is_wanted_by(row, &row->requests) && !row->resolved;
 	row->was_shown |= row->shown;
 	row->probed = row->shown && !row->paused && !row->is_ifunc;
 	row->version = timing->version;
+	if (row->python.is_one && !is_new && was_probed != row->probed)
+		python_timing_changed(timing);
 	if (was_probed && !row->probed) {
 		row->idle_since_ns = clock_now_ns();
 	} else if (row->probed && row->idle_since_ns) {
@@ -51,6 +54,8 @@ static void on_placed(void *context, const struct consumer *consumer, const stru
 	pthread_mutex_lock(&timing->lock);
 	struct timing_row *row = timing_row(timing, consumer->id);
 
+	if (!consumer->id)
+		python_timing_placed(timing, verdict);
 	if (row) {
 		struct verdict old = row->verdict;
 
@@ -70,6 +75,8 @@ static uint64_t on_question(void *context, struct tracee *tracee, uint16_t quest
 	struct timing *timing = context;
 	uint32_t id = (uint32_t)args[0];
 
+	if (question == ASK_PYTHON_FUNCTION || question == ASK_STACK_FLOOR)
+		return python_timing_answer(timing, tracee, question, args);
 	if (question != ASK_SLOW_CALL || !timing->slow_handler || !id ||
 	    id > __atomic_load_n(&timing->row_count, __ATOMIC_ACQUIRE))
 		return 0;
@@ -97,6 +104,7 @@ struct timing *timing_create(struct engine *engine, const struct timing_options 
 	timing->engine = engine;
 	timing->options = *options;
 	timing->version = 1;
+	timing->python = python_timing_create();
 	timing->start_ns = timing->read_ns = clock_now_ns();
 	pthread_mutex_init(&timing->matching, NULL);
 	pthread_mutex_init(&timing->lock, NULL);
@@ -139,6 +147,7 @@ void timing_destroy(struct timing *timing)
 	vec_foreach (row, &timing->rows)
 		free_row(*row);
 	vec_free(&timing->rows);
+	python_timing_free(timing->python);
 	dict_free(&timing->plans);
 	pthread_mutex_destroy(&timing->matching);
 	pthread_mutex_destroy(&timing->lock);
@@ -320,4 +329,19 @@ struct image *timing_row_image(struct timing *timing, uint32_t id, uint64_t *add
 	pthread_mutex_unlock(&timing->lock);
 	*addr = row ? row->addr : 0;
 	return img;
+}
+
+bool timing_row_python_frame(struct timing *timing, uint32_t id, struct report_frame *out)
+{
+	pthread_mutex_lock(&timing->lock);
+	const struct timing_row *row = timing_row(timing, id);
+	bool is_python = row && row->python.is_one;
+
+	if (is_python)
+		*out = (struct report_frame){.name = row->name,
+		                             .file = row->file->path,
+		                             .line = row->python.line,
+		                             .runtime = RUNTIME_PYTHON};
+	pthread_mutex_unlock(&timing->lock);
+	return is_python;
 }

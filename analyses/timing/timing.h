@@ -17,6 +17,7 @@ struct entry_copies;
 struct error;
 struct image;
 struct report;
+struct report_frame;
 struct stack;
 struct stack_copy;
 struct timing;
@@ -47,7 +48,8 @@ uint32_t timing_add_pattern(struct timing *timing, const char *text, struct erro
 /* The same for a function that sonde has picked by itself, which therefore gets no trap. */
 uint32_t timing_add_suggestion(struct timing *timing, const char *text);
 
-/* The functions that a row's function calls directly or through the PLT. */
+/* The functions that a row's function calls directly or through the PLT. Those of a Python
+ * function get their rows as it calls them. */
 uint32_t timing_add_callees(struct timing *timing, uint32_t id, struct error *err);
 
 /* Checks the requests made since the last check against what the attached processes have loaded.
@@ -171,3 +173,7 @@ bool timing_row_has_function(struct timing *timing, uint32_t id);
 /* A row's file, which the caller closes, and its address there; NULL if there is no such row, or
  * no process has that file any more. For any thread. */
 struct image *timing_row_image(struct timing *timing, uint32_t id, uint64_t *addr);
+
+/* If a row is a Python function, gives it as a frame whose plain strings last as long as the
+ * analysis. For any thread. */
+bool timing_row_python_frame(struct timing *timing, uint32_t id, struct report_frame *out);

@@ -81,29 +81,34 @@ static bool arm(struct watcher *watcher, struct error *err)
 	return true;
 }
 
+static void answer_with_rows(struct watcher *watcher, const timing_ids *requests,
+                             struct request *request)
+{
+	json_t *ids = json_array();
+	timing_ids rows = {0};
+
+	vec_foreach (number, requests)
+		timing_request_rows(watcher->time.timing, *number, &rows);
+	vec_foreach (id, &rows)
+		json_array_append_new(ids, json_integer(*id));
+	json_object_set_new(request->result, "ids", ids);
+	vec_free(&rows);
+}
+
 /* Plants what the requests ask for and answers with their rows, or withdraws them all. */
 static bool carry_out(struct watcher *watcher, const timing_ids *requests, struct request *request,
                       struct error *err)
 {
 	struct timing *timing = watcher->time.timing;
-	timing_ids rows = {0};
 
 	if (!timing_check(timing, err) || !arm(watcher, err)) {
 		vec_foreach (number, requests)
 			timing_withdraw(timing, *number);
 		return false;
 	}
-
-	json_t *ids = json_array();
-
-	vec_foreach (number, requests) {
+	vec_foreach (number, requests)
 		watch_note_request(watcher, request, *number);
-		timing_request_rows(timing, *number, &rows);
-	}
-	vec_foreach (id, &rows)
-		json_array_append_new(ids, json_integer(*id));
-	json_object_set_new(request->result, "ids", ids);
-	vec_free(&rows);
+	answer_with_rows(watcher, requests, request);
 	return true;
 }
 
@@ -177,10 +182,22 @@ static bool serve_busiest(struct watcher *watcher, struct request *request, stru
 
 static bool serve_callees(struct watcher *watcher, struct request *request, struct error *err)
 {
-	uint32_t number = timing_add_callees(watcher->time.timing, request_id(request, "id"), err);
+	uint32_t id = request_id(request, "id");
+	uint32_t number = timing_add_callees(watcher->time.timing, id, err);
+	bool grows = timing_row_python_frame(watcher->time.timing, id, &(struct report_frame){0});
 
+	json_object_set_new(request->result, "grows", json_boolean(grows));
 	json_object_set_new(request->result, "request", json_integer(number));
 	return number && carry_out(watcher, &(timing_ids){&number, 1, 1}, request, err);
+}
+
+static bool serve_rows(struct watcher *watcher, struct request *request, struct error *err)
+{
+	uint32_t number = request_id(request, "request");
+
+	(void)err;
+	answer_with_rows(watcher, &(timing_ids){&number, 1, 1}, request);
+	return true;
 }
 
 static bool serve_withdraw(struct watcher *watcher, struct request *request, struct error *err)
@@ -249,6 +266,7 @@ static bool watch_request(void *self, struct request *request, struct error *err
 	} operations[] = {
 	        {"offer", serve_offer},   {"add", serve_add},         {"busiest", serve_busiest},
 	        {"change", serve_change}, {"callees", serve_callees}, {"withdraw", serve_withdraw},
+	        {"rows", serve_rows},
 	};
 	struct watcher *watcher = self;
 

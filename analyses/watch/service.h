@@ -7,7 +7,8 @@
  *     add        patterns                         ids
  *     busiest                                     ids
  *     change     id, action                       (pause, resume, remove or restore)
- *     callees    id                               request, ids
+ *     callees    id                               request, ids, grows (if more ids may come)
+ *     rows       request                          ids
  *     withdraw   request
  */
 #pragma once

@@ -231,7 +231,7 @@ static void link_instances(const struct agent_mapping *agent_mapping, struct sit
 uint32_t agent_mapping_add_site(struct agent_mapping *agent_mapping, struct site *site)
 {
 	link_instances(agent_mapping, site);
-	size_t size = sizeof(*site) + site->consumer_count * sizeof(site->consumers[0]);
+	size_t size = site_size(site);
 	uint64_t hash = map_hash(site, size, 0);
 	size_t offset = (size_t)map_get(&agent_mapping->sites, hash);
 

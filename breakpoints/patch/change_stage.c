@@ -82,7 +82,7 @@ static bool write_all(const struct patch_set *patch_set, struct error *err)
 	size_t records = patch_set->journal.records.count + patch_set->objects.count;
 
 	vec_foreach (object, &patch_set->objects) {
-		records += (*object)->next_semaphores.count;
+		records += (*object)->next_words.count;
 		vec_foreach (replacement, &(*object)->replacements)
 			if (replacement->trampoline)
 				records +=
@@ -231,27 +231,24 @@ static void list_fresh(const struct checker *checker, const struct trampoline *t
 	}
 }
 
-static bool has_address(const address_vec *addresses, uint64_t addr)
+static bool has_word(const record_vec *words, uint64_t addr)
 {
-	const uint64_t *found =
-	        vec_search(addresses->items, addresses->count, sizeof(addr), 0, addr);
+	const struct journal_record *found =
+	        vec_search(words->items, words->count, sizeof(*found), 0, addr);
 
-	return found && *found == addr;
+	return found && found->addr == addr;
 }
 
-static void list_semaphores(const struct object *object, const address_vec *these,
-                            const address_vec *but_not, record_vec *out)
+static void list_words(const record_vec *these, const record_vec *but_not, record_vec *out)
 {
-	vec_foreach (addr, these)
-		if (!has_address(but_not, *addr))
-			vec_push(out, (struct journal_record){.addr = *addr + object->bias,
-			                                      .kind = RECORD_SEMAPHORE});
+	vec_foreach (word, these)
+		if (!has_word(but_not, word->addr))
+			vec_push(out, *word);
 }
 
 static void list_old(const struct checker *checker, struct object *object)
 {
-	list_semaphores(object, &object->semaphores, &object->next_semaphores,
-	                &checker->change->old);
+	list_words(&object->words, &object->next_words, &checker->change->old);
 	/* In this order, the patches of each page stand together. */
 	vec_sort(&object->replacements, address_compare);
 	vec_foreach (replacement, &object->replacements) {
@@ -262,14 +259,14 @@ static void list_old(const struct checker *checker, struct object *object)
 	}
 }
 
-static void raise_no_more_semaphores(struct object *object)
+static void change_no_more_words(struct object *object)
 {
 	size_t kept = 0;
 
-	vec_foreach (addr, &object->next_semaphores)
-		if (has_address(&object->semaphores, *addr))
-			object->next_semaphores.items[kept++] = *addr;
-	object->next_semaphores.count = kept;
+	vec_foreach (word, &object->next_words)
+		if (has_word(&object->words, word->addr))
+			object->next_words.items[kept++] = *word;
+	object->next_words.count = kept;
 }
 
 /* If none of its code is found, the object may have been unloaded and its memory used again. */
@@ -290,9 +287,8 @@ static void list_new(const struct checker *checker, struct object *object)
 		}
 	}
 	if (some_differs && !some_is_found)
-		raise_no_more_semaphores(object);
-	list_semaphores(object, &object->next_semaphores, &object->semaphores,
-	                &checker->change->fresh);
+		change_no_more_words(object);
+	list_words(&object->next_words, &object->words, &checker->change->fresh);
 }
 
 static void list_patches(struct change *change, const struct patch_set *patch_set)

@@ -73,9 +73,9 @@ static void swap_trampolines(struct change *change, struct object *object)
 		object->claims = object->next_claims;
 		object->next_claims = NULL;
 	}
-	vec_free(&object->semaphores);
-	object->semaphores = object->next_semaphores;
-	vec_unshare(&object->semaphores);
+	vec_free(&object->words);
+	object->words = object->next_words;
+	vec_unshare(&object->words);
 }
 
 /* Go's signal handler turns the address of a fault into a return address, which its tables must

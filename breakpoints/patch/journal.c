@@ -8,6 +8,10 @@
 #include "breakpoints/code/instruction.h"
 #include "tracer/memory.h"
 
+enum {
+	LIST_ITEMS_MAX = 4096
+};
+
 static void touch(struct journal *journal, size_t index)
 {
 	journal->dirty_from = journal->dirty_to ? MIN_OF(journal->dirty_from, index) : index;
@@ -133,6 +137,32 @@ static void move_semaphore(const struct memory *memory, uint64_t addr, bool undo
 	memory_write(memory, addr, &count, sizeof(count));
 }
 
+struct journal_record record_for_list(uint64_t head, uint16_t next_offset, uint16_t word_offset,
+                                      uint64_t value)
+{
+	struct journal_record record = {.addr = head, .value = value, .kind = RECORD_LIST_WORD};
+
+	memcpy(record.original, &next_offset, sizeof(next_offset));
+	memcpy(record.patched, &word_offset, sizeof(word_offset));
+	return record;
+}
+
+/* A word that has another owner is left alone. */
+static void change_list(const struct memory *memory, const struct journal_record *record, bool undo)
+{
+	uint64_t from = undo ? record->value : 0, to = undo ? 0 : record->value;
+	uint64_t link = record->addr, item, word;
+	uint16_t next_offset, word_offset;
+
+	memcpy(&next_offset, record->original, sizeof(next_offset));
+	memcpy(&word_offset, record->patched, sizeof(word_offset));
+	for (size_t i = 0;
+	     i < LIST_ITEMS_MAX && memory_read(memory, link, &item, sizeof(item)) && item;
+	     i++, link = item + next_offset)
+		if (memory_read(memory, item + word_offset, &word, sizeof(word)) && word == from)
+			memory_write(memory, item + word_offset, &to, sizeof(to));
+}
+
 static bool is_patch(const struct journal_record *record)
 {
 	return record->kind == RECORD_PATCH && record->size <= sizeof(record->patched);
@@ -204,6 +234,8 @@ static bool change(const record_vec *records, const uint32_t *order, const struc
 
 		if (record->kind == RECORD_SEMAPHORE)
 			move_semaphore(memory, record->addr, undo);
+		else if (record->kind == RECORD_LIST_WORD)
+			change_list(memory, record, undo);
 		i += is_patch(record) ? patch_page(records->items, order + i, records->count - i,
 		                                   memory, undo, &failed)
 		                      : 1;

@@ -43,10 +43,14 @@ bool journal_write_ahead(struct journal *journal, const struct memory *memory,
 bool journal_flush(struct journal *journal, const struct memory *memory, uint64_t agent,
                    const struct agent_config *config);
 
+/* A RECORD_LIST_WORD. The list's first item is at *head, and both offsets are in each item. */
+struct journal_record record_for_list(uint64_t head, uint16_t next_offset, uint16_t word_offset,
+                                      uint64_t value);
+
 /* The order in which to apply records, as their indexes. The caller frees it. */
 uint32_t *records_order(const record_vec *records);
 
-/* Makes or undoes patches and semaphores, with every thread stopped. Code that is not as expected
+/* Makes or undoes changes to code and data, with every thread stopped. Code that is not as expected
  * is left alone. It is quickest if the records of each page stand together. The second is false if
  * a write failed. */
 void records_apply(const record_vec *records, const uint32_t *order, const struct memory *memory);

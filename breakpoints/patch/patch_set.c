@@ -52,9 +52,9 @@ void patch_set_abandon(struct patch_set *patch_set)
 		vec_foreach (replacement, &object->replacements)
 			pools_deallocate(&patch_set->pools, replacement->room);
 		drop_plans(object);
-		vec_free(&object->next_semaphores);
-		object->next_semaphores = object->semaphores;
-		vec_unshare(&object->next_semaphores);
+		vec_free(&object->next_words);
+		object->next_words = object->words;
+		vec_unshare(&object->next_words);
 	}
 }
 
@@ -91,7 +91,7 @@ void object_clear_demands(struct object *object)
 		map_foreach (entry, &object->trampolines)
 			vec_push(&object->demands.dirty, entry->key);
 	demands_clear(&object->demands);
-	object->next_semaphores.count = 0;
+	object->next_words.count = 0;
 }
 
 static void free_object(struct object *object)
@@ -100,8 +100,8 @@ static void free_object(struct object *object)
 	drop_trampolines(object);
 	demands_free(&object->demands);
 	claims_destroy(object->claims);
-	vec_free(&object->semaphores);
-	vec_free(&object->next_semaphores);
+	vec_free(&object->words);
+	vec_free(&object->next_words);
 	image_end_use(object->image);
 	free(object);
 }
@@ -152,11 +152,22 @@ void patch_set_drop_object(struct patch_set *patch_set, struct object *object)
 		forget_patches(patch_set, entry->value);
 		patch_set_free_room(patch_set, entry->value);
 	}
-	vec_foreach (semaphore, &object->semaphores)
-		journal_remove(&patch_set->journal, *semaphore + object->bias);
+	vec_foreach (word, &object->words)
+		journal_remove(&patch_set->journal, word->addr);
 	patch_set_flush_journal(patch_set);
 	vec_remove_value(&patch_set->objects, object);
 	free_object(object);
+}
+
+static void sort_words(record_vec *words)
+{
+	size_t kept = 0;
+
+	vec_sort(words, address_compare);
+	vec_foreach (word, words)
+		if (!kept || word->addr != words->items[kept - 1].addr)
+			words->items[kept++] = *word;
+	words->count = kept;
 }
 
 static void sort_distinct(address_vec *addresses)
@@ -218,7 +229,7 @@ bool patch_set_plan(struct patch_set *patch_set, struct object *object,
 		patch_set->idle_site = agent_mapping_add(&patch_set->agent_mapping,
 		                                         &(struct site){.kind = SITE_INSTRUCTION},
 		                                         sizeof(struct site));
-	sort_distinct(&object->next_semaphores);
+	sort_words(&object->next_words);
 	sort_distinct(&demands->dirty);
 	for (size_t i = 0; i < object->replacements.count; i++)
 		map_put(&places, object->replacements.items[i].unit, (void *)(i + 1));
@@ -244,11 +255,10 @@ bool patch_set_has_changes(const struct patch_set *patch_set)
 	vec_foreach (each, &patch_set->objects) {
 		const struct object *object = *each;
 
-		if (object->replacements.count ||
-		    object->semaphores.count != object->next_semaphores.count)
+		if (object->replacements.count || object->words.count != object->next_words.count)
 			return true;
-		for (size_t i = 0; i < object->semaphores.count; i++)
-			if (object->semaphores.items[i] != object->next_semaphores.items[i])
+		for (size_t i = 0; i < object->words.count; i++)
+			if (object->words.items[i].addr != object->next_words.items[i].addr)
 				return true;
 	}
 	return false;
@@ -329,12 +339,12 @@ static struct object *inherit_object(struct object *from, bool with_demands)
 	                          .patched_pages = from->patched_pages,
 	                          .share = share_extend(&from->share),
 	                          .claims = claims_retain(from->claims),
-	                          .semaphores = from->semaphores,
-	                          .next_semaphores = from->semaphores,
+	                          .words = from->words,
+	                          .next_words = from->words,
 	                          .is_chosen = with_demands && from->is_chosen,
 	                          .demands.bias = from->bias};
-	vec_unshare(&object->semaphores);
-	vec_unshare(&object->next_semaphores);
+	vec_unshare(&object->words);
+	vec_unshare(&object->next_words);
 	if (with_demands)
 		demands_share(&object->demands, &from->demands);
 	return object;

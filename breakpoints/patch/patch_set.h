@@ -28,13 +28,13 @@ struct object {
 	struct patched_pages *patched_pages;
 	struct share share; /* forked children share those two: see object_will_change */
 	struct claims *claims;
-	address_vec semaphores; /* raised, by link-time address */
+	record_vec words; /* the changes to its data, such as semaphores that were raised */
 
 	/* The rest belongs to the planner, which may work on it while the target runs. */
 	bool is_chosen; /* its demands are up to date */
 	struct demands demands;
 	struct claims *next_claims;
-	address_vec next_semaphores; /* sorted and distinct */
+	record_vec next_words; /* sorted and distinct */
 	VEC(struct replacement) replacements;
 };
 

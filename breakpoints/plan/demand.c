@@ -323,9 +323,10 @@ uint64_t demands_key(const struct demands *demands, uint64_t unit)
 	uint64_t key = 4U * demand->handler + 2U * demand->fragment + demand->exits;
 
 	vec_foreach (want, &demand->wants) {
-		const uint64_t fields[] = {want->addr,        want->instance, want->consumer.moment,
-		                           want->consumer.id, want->paired,   want->edge.point,
-		                           want->edge.action, want->is_part};
+		const uint64_t fields[] = {
+		        want->addr,        want->instance, want->consumer.moment,
+		        want->consumer.id, want->paired,   want->edge.point,
+		        want->edge.action, want->is_part,  (uintptr_t)want->python};
 
 		key = map_hash(fields, sizeof(fields), key);
 	}

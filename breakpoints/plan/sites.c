@@ -1,5 +1,7 @@
 #include "breakpoints/plan/sites.h"
 
+#include <string.h>
+
 #include "base/mem.h"
 #include "symbols/parts.h"
 #include "symbols/registers.h"
@@ -18,6 +20,8 @@ static void add_consumer(struct site *site, const struct want *want, bool fires_
 
 static void describe_entry(const struct demand *demand, uint64_t addr, struct site *site)
 {
+	const struct python_probe *python = NULL;
+
 	site->kind = SITE_ENTRY;
 	vec_foreach (want, &demand->wants) {
 		if (want->addr != addr || want_is_on_edge(want))
@@ -28,6 +32,11 @@ static void describe_entry(const struct demand *demand, uint64_t addr, struct si
 			site->function = want->consumer.id < FUNCTION_LIMIT ? want->consumer.id : 0;
 		else if (want->consumer.moment != ON_INSTRUCTION)
 			add_consumer(site, want, want->consumer.moment == ON_ENTRY);
+		python = want->python ?: python;
+	}
+	if (python) {
+		site->flags |= SITE_PYTHON;
+		memcpy(&site->consumers[site->consumer_count], python, sizeof(*python));
 	}
 }
 
@@ -100,7 +109,8 @@ struct site *site_make(const struct demands *demands, const struct demand *deman
 {
 	const struct unit *unit = demand->unit;
 	struct site *site =
-	        mem_zalloc(sizeof(*site) + demand->wants.count * sizeof(site->consumers[0]));
+	        mem_zalloc(sizeof(*site) + demand->wants.count * sizeof(site->consumers[0]) +
+	                   sizeof(struct python_probe));
 
 	site->start = unit->addr + demands->bias;
 	site->end = site->start + unit->size;

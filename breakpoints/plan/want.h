@@ -68,6 +68,9 @@ struct want {
 	 * consumer's id; any other consumer just fires there. */
 	struct edge_probe edge;
 
+	/* For timing CPython's loop, with the id 0. It must last as long as the analysis. */
+	const struct python_probe *python;
+
 	uint64_t code_start; /* where no range covers addr, the start of the code around it; or 0 */
 	uint64_t semaphore;  /* a 16-bit counter that is raised while the probe is in, or 0 */
 };

@@ -100,16 +100,17 @@ static void list_call(void *context, struct frame *frame, const struct site *ent
 	struct tracee *tracee = tracee_find(engine, frame->tid);
 	bool on_goroutine = frame->key & GOROUTINE_KEY;
 	uint64_t at = on_goroutine ? 0 : frame->key & ((UINT64_C(1) << CHAIN_SHIFT) - 1);
+	uint32_t function = entry->flags & SITE_PYTHON ? frame->python.function : entry->function;
 
 	(void)addr;
-	if (!entry->function || !tracee || tracee->process != listing->process ||
-	    is_exiting(tracee) || (!on_goroutine && is_abandoned(listing, tracee, frame, at)))
+	if (!function || !tracee || tracee->process != listing->process || is_exiting(tracee) ||
+	    (!on_goroutine && is_abandoned(listing, tracee, frame, at)))
 		return;
 	uint64_t age = listing->now_ticks - MIN_OF(frame->started_ticks, listing->now_ticks);
 
-	vec_push(listing->out, (struct engine_call){entry->function, listing->process->pid,
-	                                            frame->tid, engine_ticks_to_ns(engine, age), at,
-	                                            false, on_goroutine ? frame->goroutine : 0});
+	vec_push(listing->out, (struct engine_call){function, listing->process->pid, frame->tid,
+	                                            engine_ticks_to_ns(engine, age), at, false,
+	                                            on_goroutine ? frame->goroutine : 0});
 }
 
 void calls_in_flight_list(struct process *process, engine_call_vec *out)

@@ -309,7 +309,7 @@ static bool restore_code(struct recovery *recovery)
 	if (!restored)
 		return false;
 	vec_foreach (record, &recovery->records) {
-		if (record->kind == RECORD_SEMAPHORE)
+		if (record->kind == RECORD_SEMAPHORE || record->kind == RECORD_LIST_WORD)
 			record->kind = RECORD_FREE;
 		record->size = 0;
 	}

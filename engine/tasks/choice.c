@@ -34,6 +34,11 @@ bool choice_is_program(const struct choice *choice)
 	return choice->loaded->is_program;
 }
 
+const struct layout_object *choice_object(const struct choice *choice)
+{
+	return choice->loaded;
+}
+
 struct image *choice_image(struct choice *choice)
 {
 	return choice->loaded->image;
@@ -41,7 +46,23 @@ struct image *choice_image(struct choice *choice)
 
 static bool is_beyond_agentless(const struct space *space, const struct want *want)
 {
-	return space->patch_set.is_agentless && consumer_is_listed(want->consumer.kind);
+	return space->patch_set.is_agentless &&
+	       (consumer_is_listed(want->consumer.kind) || want->python);
+}
+
+static void want_words(struct object *object, const struct want *want)
+{
+	const struct python_probe *python = want->python;
+
+	if (want->semaphore)
+		vec_push(&object->next_words,
+		         (struct journal_record){.addr = want->semaphore + object->bias,
+		                                 .kind = RECORD_SEMAPHORE});
+	if (python && python->eval_frame)
+		vec_push(&object->next_words,
+		         record_for_list(python->interpreters + object->bias,
+		                         python->interpreter_next, python->eval_frame,
+		                         want->addr + object->bias));
 }
 
 void choice_want(struct choice *choice, const struct want *want)
@@ -54,8 +75,8 @@ void choice_want(struct choice *choice, const struct want *want)
 	if (is_beyond_agentless(choice->task->space, want))
 		return;
 	images_open_code(choice->task->space->engine, choice->object);
-	if (demands_add(&choice->object->demands, &placement.want) && want->semaphore)
-		vec_push(&choice->object->next_semaphores, want->semaphore);
+	if (demands_add(&choice->object->demands, &placement.want))
+		want_words(choice->object, want);
 }
 
 static struct want loader_want(uint64_t addr)
@@ -194,7 +215,7 @@ static bool plan_objects(struct engine *engine, struct space_task *task)
 	vec_foreach (each, &patch_set->objects) {
 		struct object *object = *each;
 
-		if (!object->demands.dirty.count && !object->next_semaphores.count)
+		if (!object->demands.dirty.count && !object->next_words.count)
 			continue;
 		struct plan_limits limits = {
 		        .trap_only = task_is_trap_only(task),

@@ -23,6 +23,7 @@ struct drill {
 	uint64_t above;   /* the key of that line's parent, or 0 */
 	uint64_t id;      /* that line's function */
 	uint64_t request; /* the daemon's number for it */
+	bool grows;       /* its callees become known as they are called */
 	VEC(struct drill_callee) callees;
 	uint64_t from_ns, from_self_ns;
 	uint64_t probes; /* a hash of the probes that were active when counting began */

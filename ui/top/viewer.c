@@ -117,6 +117,7 @@ bool viewer_update(struct viewer *viewer, struct error *err)
 	viewer->updated_ns = now_ns;
 	if (!fetch(viewer, &update, err))
 		return false;
+	viewer_grow_drills(viewer);
 	view->frozen = false;
 	if (view->shows_source && report_profile(&update.focus)->own_lines.count)
 		profile_read_sources(&update.focus, NULL, NULL);

@@ -54,3 +54,4 @@ bool viewer_refresh_picker(struct viewer *viewer, struct error *err);
 
 /* Takes out the probes of every drill. */
 void viewer_close_drills(struct viewer *viewer);
+void viewer_grow_drills(struct viewer *viewer); /* between fetching an update and applying it */

@@ -94,6 +94,39 @@ static bool close_nearest_drill(struct viewer *viewer, struct error *err)
 	return viewer_update(viewer, err);
 }
 
+/* Adds those of the daemon's answer that the drill does not have yet. */
+static void add_callees(const struct view *view, struct drill *drill, const json_t *answer)
+{
+	size_t index, known = drill->callees.count;
+	json_t *id;
+
+	json_array_foreach (json_object_get(answer, "ids"), index, id) {
+		struct drill_callee callee = {.id = (uint64_t)json_integer_value(id)};
+		bool is_new = callee.id != drill->id;
+
+		for (size_t i = 0; i < known; i++)
+			is_new &= drill->callees.items[i].id != callee.id;
+		callee.drill_only = !map_get(&view->model.functions, callee.id) ||
+		                    find_drill_only(view, callee.id);
+		if (is_new)
+			vec_push(&drill->callees, callee);
+	}
+}
+
+void viewer_grow_drills(struct viewer *viewer)
+{
+	vec_foreach (drill, &viewer->view.drills) {
+		if (!drill->grows)
+			continue;
+		json_t *answer =
+		        ask(viewer, "rows",
+		            json_pack("{sI}", "request", (json_int_t)drill->request), NULL);
+
+		add_callees(&viewer->view, drill, answer);
+		json_decref(answer);
+	}
+}
+
 static bool open_drill(struct viewer *viewer, const struct line *line, struct error *err)
 {
 	struct view *view = &viewer->view;
@@ -106,21 +139,13 @@ static bool open_drill(struct viewer *viewer, const struct line *line, struct er
 		                 LINE_DEPTH_LIMIT);
 	viewer_announce(viewer, "Probing its callees");
 
-	json_t *id, *result = ask(viewer, "callees", json_pack("{sI}", "id", (json_int_t)drill.id),
-	                          err);
-	size_t index;
+	json_t *result = ask(viewer, "callees", json_pack("{sI}", "id", (json_int_t)drill.id), err);
 
 	if (!result)
 		return false;
 	drill.request = (uint64_t)json_integer_value(json_object_get(result, "request"));
-	json_array_foreach (json_object_get(result, "ids"), index, id) {
-		struct drill_callee callee = {.id = (uint64_t)json_integer_value(id)};
-
-		callee.drill_only = !map_get(&view->model.functions, callee.id) ||
-		                    find_drill_only(view, callee.id);
-		if (callee.id != drill.id)
-			vec_push(&drill.callees, callee);
-	}
+	drill.grows = json_is_true(json_object_get(result, "grows"));
+	add_callees(view, &drill, result);
 	json_decref(result);
 	vec_push(&view->drills, drill);
 	view->functions.shows_children = listing_select(&view->functions, drill.line);

@@ -202,7 +202,7 @@ aside:
 	test $2, %al
 	jnz lost
 	test $OWNER_DIED, %eax
-	jnz idle
+	jnz orphaned
 	lea BELOW(0), %rsi
 	mov %rsp, -8(%rdi)
 	lea -16(%rdi), %rsp
@@ -210,6 +210,16 @@ aside:
 	mov 8(%rsp), %rsp
 idle:
 	MEND_IF_HANDLER leave
+orphaned:
+	FIND_SITE
+	testw $FLAG_PYTHON, SITE_FLAGS(%rsi, %rdx)
+	jz idle
+	add %rdx, %rsi
+	mov BELOW(32), %rdi /* its first argument */
+	lea -(SAVED_RETURN + 8)(%rsp), %rsp
+	call python_let_go
+	lea SAVED_RETURN + 8(%rsp), %rsp
+	jmp leave
 lost:
 	mov CONFIG(HEADER), %rdx
 	lock incq HEADER_LOST_THREADS(%rdx)

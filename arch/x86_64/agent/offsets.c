@@ -75,6 +75,7 @@ void define_offsets(void)
 	DEFINE(CONFIG_SIZE, sizeof(struct agent_config));
 	DEFINE(FRAME_BITS, __builtin_ctz(sizeof(struct frame)));
 	DEFINE(FLAG_HANDLER, SITE_HANDLER);
+	DEFINE(FLAG_PYTHON, SITE_PYTHON);
 	DEFINE(STATE_PARKED, ASK_PARKED);
 	DEFINE(OWNER_DIED, FUTEX_OWNER_DIED);
 }

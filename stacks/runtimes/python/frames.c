@@ -1,7 +1,9 @@
 #include "stacks/runtimes/python/frames.h"
 
+#include "base/macros.h"
 #include "stacks/runtimes/python/lines.h"
 #include "stacks/runtimes/python/machine.h"
+#include "tracer/memory.h"
 
 enum {
 	STATES_MAX = 1 << 14, /* of interpreters and threads: a damaged list may have no end */
@@ -80,7 +82,8 @@ static bool find_offset(const struct python_reader *reader, const struct python_
 		return *offset >= -INSTRUCTION_BYTES;
 	}
 	/* The addresses of the copies follow their number. */
-	if (copy && !python_read_word(reader, code->copies + (copy + 1ULL) * sizeof(start), &start))
+	if (copy && !(python_read_word(reader, code_addr + at->code_copies, &start) &&
+	              python_read_word(reader, start + (copy + 1ULL) * sizeof(start), &start)))
 		return false;
 	*offset = (int64_t)(instruction - start);
 	return *offset >= -INSTRUCTION_BYTES && *offset <= (int64_t)code->marks.size;
@@ -96,7 +99,7 @@ static bool add_frame(struct python_reader *reader, const struct python_struct *
                       uint64_t loop, python_frame_vec *out)
 {
 	uint64_t addr = python_word(frame, reader->build.at.frame_code) & ~(uint64_t)REFERENCE_TAGS;
-	const struct python_code *code = python_read_code(reader, addr);
+	const struct python_code *code = python_recall_code(reader, addr);
 	int64_t offset;
 
 	if (!code || !find_offset(reader, frame, code, addr, &offset))
@@ -107,8 +110,28 @@ static bool add_frame(struct python_reader *reader, const struct python_struct *
 		line = python_line_at(reader->build.minor, code->lines, code->lines_size, line,
 		                      (uint64_t)offset);
 	if (!is_shim(code))
-		vec_push(out, (struct python_frame){code, line, loop});
+		vec_push(out, (struct python_frame){code, addr, line, loop});
 	return true;
+}
+
+/* A frame's callers mostly lie just below it, so one read serves for several. */
+struct window {
+	uint64_t start;
+	size_t size;
+	uint8_t bytes[MIN_PAGE_BYTES + sizeof(struct python_struct)];
+};
+
+static bool read_frame(const struct python_reader *reader, struct window *window, uint64_t addr,
+                       struct python_struct *out)
+{
+	if (addr < window->start || addr - window->start >= MIN_PAGE_BYTES || !window->size) {
+		window->start = ALIGN_DOWN(addr, MIN_PAGE_BYTES);
+		window->size = memory_peek(reader->tid, window->start, window->bytes,
+		                           sizeof(window->bytes));
+		memset(window->bytes + window->size, 0, sizeof(window->bytes) - window->size);
+	}
+	memcpy(out, window->bytes + (addr - window->start), sizeof(*out));
+	return window->size && addr % sizeof(uint64_t) == 0;
 }
 
 /* In 3.11, each call of the loop has a cframe, and runs the frames up to its caller's cframe's. */
@@ -129,6 +152,7 @@ bool python_read_frames(struct python_reader *reader, uint64_t thread, python_fr
 {
 	const struct python_offsets *at = &reader->build.at;
 	struct loop loop = {0};
+	struct window window = {0};
 	struct python_struct frame;
 	uint64_t addr, earlier = 0;
 	size_t placed = 0;
@@ -142,7 +166,7 @@ bool python_read_frames(struct python_reader *reader, uint64_t thread, python_fr
 		return false;
 	for (size_t step = 1; addr; step++, addr = python_word(&frame, at->frame_previous)) {
 		if (addr == earlier || out->count == PYTHON_DEPTH_MAX ||
-		    step > 3 * PYTHON_DEPTH_MAX || !python_read_struct(reader, addr, &frame))
+		    step > 3 * PYTHON_DEPTH_MAX || !read_frame(reader, &window, addr, &frame))
 			return false;
 		if (!(step &
 		      (step - 1))) /* a chain that runs in a circle comes back to one of these */

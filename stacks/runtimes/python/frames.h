@@ -10,6 +10,7 @@ enum {
 
 struct python_frame {
 	const struct python_code *code; /* borrowed from the reader */
+	uint64_t code_addr;
 	uint32_t line;
 
 	/* An address in the machine's frame of the interpreter's loop that runs it; 0 if that is

@@ -3,9 +3,12 @@
 #include <utf8proc.h>
 
 #include "base/buffer.h"
+#include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "tracer/memory.h"
+
+#define LASTING_NS (100 * NS_PER_MS)
 
 enum {
 	LETTERS_MAX = 1024, /* a longer name is cut */
@@ -152,8 +155,10 @@ static struct python_code *add_code(struct python_reader *reader, uint64_t addr,
 {
 	struct python_code *code = mem_zalloc(sizeof(*code));
 
-	*code = (struct python_code){
-	        .name = name, .file = read_string(reader, marks.file), .marks = marks};
+	*code = (struct python_code){.name = name,
+	                             .file = read_string(reader, marks.file),
+	                             .marks = marks,
+	                             .found_ns = clock_now_ns()};
 	free_code(map_remove(&reader->codes, addr));
 	if (!code->name || !code->file || !read_lines(reader, code)) {
 		free_code(code);
@@ -173,8 +178,11 @@ const struct python_code *python_read_code(struct python_reader *reader, uint64_
 	if (code && code->generation == reader->generation)
 		return code;
 	if (!python_read_struct(reader, addr, &object) ||
-	    !is_code_type(reader, python_word(&object, at->object_type)))
+	    !is_code_type(reader, python_word(&object, at->object_type))) {
+		if (code)
+			code->found_ns = code->checked_ns = clock_now_ns();
 		return NULL;
+	}
 	struct python_code_marks marks = marks_of(at, &object);
 
 	/* Code that is made and freed in a loop can get all the same addresses for another name. */
@@ -187,8 +195,17 @@ const struct python_code *python_read_code(struct python_reader *reader, uint64_
 		code = add_code(reader, addr, marks, name);
 	if (code) {
 		code->flags = (uint32_t)python_word(&object, at->code_flags);
-		code->copies = at->code_copies ? python_word(&object, at->code_copies) : 0;
+		code->checked_ns = clock_now_ns();
 		code->generation = reader->generation;
 	}
 	return code;
+}
+
+const struct python_code *python_recall_code(struct python_reader *reader, uint64_t addr)
+{
+	const struct python_code *code = map_get(&reader->codes, addr);
+
+	return code && code->checked_ns > code->found_ns + LASTING_NS
+	               ? code
+	               : python_read_code(reader, addr);
 }

@@ -45,7 +45,6 @@ struct python_code {
 	uint32_t flags;
 	uint8_t *lines; /* see lines.h */
 	size_t lines_size;
-	uint64_t copies; /* the address of its threads' copies of the instructions, or 0 */
 
 	/* Another code object may take its address, but hardly with all of these the same. */
 	struct python_code_marks {
@@ -53,8 +52,19 @@ struct python_code {
 		uint64_t size;              /* of the instructions in bytes; 0 before 3.11 */
 		uint64_t first_line;
 	} marks;
-	uint64_t generation;
+	uint64_t generation;           /* the reader's, when it was last checked */
+	uint64_t found_ns, checked_ns; /* when it was first and last seen to be there */
 };
 
 /* The code object at an address (borrowed), or NULL if there is none. */
 const struct python_code *python_read_code(struct python_reader *reader, uint64_t addr);
+
+/* The same, but code that has lasted for a while is taken to be still there, which saves time while
+ * a thread waits. Unless python_code_is_checked, the caller must check that later. */
+const struct python_code *python_recall_code(struct python_reader *reader, uint64_t addr);
+
+static inline bool python_code_is_checked(const struct python_reader *reader,
+                                          const struct python_code *code)
+{
+	return code->generation == reader->generation;
+}

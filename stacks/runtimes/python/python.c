@@ -25,6 +25,8 @@ struct python {
 /* What is copied: one of these for each frame, followed by its name and file. */
 struct record {
 	uint64_t loop;
+	uint64_t unchecked_code; /* its address, if it has yet to be checked against the marks */
+	struct python_code_marks marks;
 	uint32_t line;
 	uint32_t text_size; /* 0 in a last one that stands for missing frames */
 };
@@ -80,11 +82,14 @@ static void copy_frames(void *state, const struct stack_copy *copy, struct buffe
 	vec_foreach (frame, &frames) {
 		size_t name_size = strlen(frame->code->name) + 1;
 		size_t file_size = strlen(frame->code->file) + 1;
+		struct record record = {.loop = frame->loop,
+		                        .marks = frame->code->marks,
+		                        .line = frame->line,
+		                        .text_size = (uint32_t)(name_size + file_size)};
 
-		buffer_add(out,
-		           &(struct record){frame->loop, frame->line,
-		                            (uint32_t)(name_size + file_size)},
-		           sizeof(struct record));
+		if (!python_code_is_checked(&python->reader, frame->code))
+			record.unchecked_code = frame->code_addr;
+		buffer_add(out, &record, sizeof(record));
 		buffer_add(out, frame->code->name, name_size);
 		buffer_add(out, frame->code->file, file_size);
 	}
@@ -183,15 +188,27 @@ static void hide_by_name(struct runtime_walk *walk)
 	}
 }
 
+/* Code that was there before the event was there at the event, unless other code is there now. */
+static bool was_there(struct python_reader *reader, const struct record *record, const char *name)
+{
+	const struct python_code *code =
+	        record->unchecked_code ? python_read_code(reader, record->unchecked_code) : NULL;
+
+	return !code || (memcmp(&code->marks, &record->marks, sizeof(code->marks)) == 0 &&
+	                 strcmp(code->name, name) == 0);
+}
+
 static void finish(void *state, struct runtime_walk *walk)
 {
-	const struct python *python = state;
+	struct python *python = state;
 	bool counts_loops = python->reader.build.minor < 11;
 	size_t at = 0, next = counts_loops ? first_busy_loop(python, walk) : 0, offset = 0;
 	struct record record;
 
+	python->reader.tid = walk->copy->pid;
+	python_reader_expire(&python->reader);
 	for (const char *text; (text = next_record(walk->copied, &offset, &record));) {
-		if (!record.text_size) {
+		if (!record.text_size || !was_there(&python->reader, &record, text)) {
 			runtime_mark_cut(walk, at);
 			break;
 		}

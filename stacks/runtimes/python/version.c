@@ -137,6 +137,7 @@ bool python_identify(pid_t pid, const struct layout_object *object, struct pytho
 	    !take_offsets(version, &told, &out->at))
 		return refuse(object, 0, err);
 	out->minor = version->minor;
+	out->micro = number >> 8 & 0xff;
 	out->is_free_threaded = version->is_free_threaded;
 	return true;
 }

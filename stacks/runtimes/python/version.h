@@ -13,15 +13,18 @@ struct python_offsets {
 	uint32_t runtime_interpreters;
 	uint32_t interpreter_next, interpreter_threads;
 	uint32_t thread_next, thread_interpreter;
-	uint32_t thread_handle; /* its pthread_t */
-	uint32_t thread_id;     /* the kernel's, from 3.11 */
-	uint32_t thread_frame;  /* in 3.11 and 3.12, it leads to a cframe */
+	uint32_t thread_handle;    /* its pthread_t */
+	uint32_t thread_id;        /* the kernel's, from 3.11 */
+	uint32_t thread_frame;     /* in 3.11 and 3.12, it leads to a cframe */
+	uint32_t thread_recursion; /* how much deeper C may go, in 3.12 and 3.13 */
 
 	/* A cframe is on the C stack, in each call of the interpreter's loop. */
 	uint32_t cframe_frame, cframe_previous;
 
 	uint32_t frame_previous, frame_code, frame_owner;
 	uint32_t frame_instruction; /* an index up to 3.10, and then an address */
+	uint32_t frame_state; /* up to 3.10; and then, a generator holds its frame and state */
+	uint32_t generator_frame, generator_state;
 
 	/* With free threading, from 3.14, each thread may run its own copy of the instructions. */
 	uint32_t frame_copy_index, code_copies;
@@ -51,7 +54,7 @@ enum {
 
 /* The CPython of one process. */
 struct python_build {
-	unsigned minor;
+	unsigned minor, micro; /* the second is 0 before 3.11 */
 	bool is_free_threaded;
 	uint64_t runtime; /* the address of _PyRuntime */
 	struct python_offsets at;

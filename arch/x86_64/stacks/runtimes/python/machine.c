@@ -54,3 +54,18 @@ bool python_step_out_of_trampoline(struct runtime_walk *walk, bool is_sure)
 	walk->is_return = true;
 	return true;
 }
+
+/* It begins with "mov OFFSET(%rdi), REGISTER" or "cmpq $0, OFFSET(%rdi)", after any prologue. */
+uint32_t python_offset_in_getter(struct image *image, uint64_t addr)
+{
+	uint8_t code[24];
+	uint32_t offset = 0;
+
+	if (!addr || !image_read(image, addr, code, sizeof(code)))
+		return 0;
+	for (size_t i = 0; !offset && i + 3 + sizeof(offset) <= sizeof(code); i++)
+		if (code[i] == 0x48 && (code[i + 1] == 0x8b || code[i + 1] == 0x83) &&
+		    (code[i + 2] & 0xc7) == 0x87)
+			memcpy(&offset, code + i + 3, sizeof(offset));
+	return offset;
+}
