@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 
-from harness import SONDE, build, function, source
+from harness import SONDE, build, function, source, wait_until
 
 CHAIN = ("weigh", "price", "checkout", "serve_one", "main")
 
@@ -120,8 +120,12 @@ def test_the_page_has_the_source_from_a_container_that_has_ended(lab):
     lab.copy(original, "jail/sonde-source/inlined_frames.cc")
     lab.copy(shop(["-g", "-static", f"-fdebug-prefix-map={original.parent}=/sonde-source"]),
              "jail/shop")
-    page = lab.sonde("profile", "--format", "html", "--", *unshare, "--root=jail", "/shop").stdout
-    assert "x = price(x);" in page
+    target, page = lab.target(*unshare, "--root=jail", "/shop", "serve"), lab.dir / "page.html"
+    tracer = lab.tracer("profile", "--format", "html", "-i", "100ms", "-o", page, "-p", target.pid)
+    wait_until(lambda: page.exists() and '"checkout"' in page.read_text(), "a sample")
+    target.finish()
+    tracer.finish()
+    assert '"exited":true' in page.read_text() and "x = price(x);" in page.read_text()
 
 
 def damage(lab, program, seed):
