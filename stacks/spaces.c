@@ -13,6 +13,7 @@
 #include "stacks/stacks.h"
 #include "symbols/demangle.h"
 #include "symbols/image.h"
+#include "symbols/object_name.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/status.h"
 
@@ -200,7 +201,7 @@ static void name_in_object(const struct layout_object *object, uint64_t addr, bo
 {
 	uint64_t start = addr;
 
-	text_add_printable(out, basename(object->path));
+	text_add_printable(out, object_name(object->path));
 	if (form == AS_MODULE)
 		return;
 	char *name = find_symbol(object, addr - is_return, &start);
@@ -348,7 +349,7 @@ void spaces_name_frames(struct spaces *spaces, uint64_t space, uint64_t addr, bo
 	if (object && object->image)
 		frames = frame_source_in_image(object->image, site - object->bias, &is_go);
 	for (size_t i = 0; i + 1 < frames.count; i++) {
-		text_add_printable(out, basename(object->path));
+		text_add_printable(out, object_name(object->path));
 		buffer_add(out, "`", 1);
 		text_add_printable(out, frames.items[i].name);
 		buffer_printf(out, " (");

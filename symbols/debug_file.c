@@ -263,6 +263,17 @@ struct elf_file *debug_file_find_shared(const struct image *img, const struct el
 	return link.found;
 }
 
+char *debug_file_missing_shared(const struct image *img, const struct elf_file *file)
+{
+	struct shared_link link = read_shared_link(file);
+	struct elf_file *found = debug_file_find_shared(img, file);
+	char *build_id = *link.id && !found ? mem_strdup(link.id) : NULL;
+
+	elf_file_close(found);
+	free(link.path);
+	return build_id;
+}
+
 struct elf_file *debug_file_unpack_mini(const struct image *img)
 {
 	const Elf64_Shdr *section = elf_file_section(img->file, ".gnu_debugdata");

@@ -108,10 +108,27 @@ static int fetch(const char *build_id)
 	return fd;
 }
 
+/* Most of a distribution's debug files lean on one that dwz made for the whole package. Fetching
+ * that puts it in the cache, where it is looked for later. */
+static void fetch_shared(const struct image *img, int debug_fd)
+{
+	struct elf_file *file = debug_file_open(img, fcntl(debug_fd, F_DUPFD_CLOEXEC, 0), 0);
+	char *build_id = file ? debug_file_missing_shared(img, file) : NULL;
+
+	running->bytes = 0;
+	int fd = build_id ? fetch(build_id) : -1;
+
+	if (fd >= 0)
+		close(fd);
+	free(build_id);
+	elf_file_close(file);
+}
+
 static void *run_fetch(void *download)
 {
 	running = download;
 	running->fd = fetch(running->img->file->build_id);
+	fetch_shared(running->img, running->fd);
 	return NULL;
 }
 

@@ -170,6 +170,9 @@ char *debug_file_path(const struct image *img, const struct elf_file *file);
 struct elf_file *debug_file_find_shared(const struct image *img, const struct elf_file *file);
 struct elf_file *debug_file_unpack_mini(const struct image *img);
 
+/* The build id of the shared file, for the caller to free, if it is needed and not at hand. */
+char *debug_file_missing_shared(const struct image *img, const struct elf_file *file);
+
 /* Takes over a file that came after the indexes were built: see image_with_names. */
 bool debug_file_add_late(struct image *img, struct elf_file *file);
 
@@ -198,6 +201,9 @@ uint64_t machine_reference_at(const uint8_t *code, size_t size, uint64_t addr);
 
 /* True if the code, which lies at addr, calls or jumps to target directly; and by rare chance. */
 bool machine_may_branch_to(const uint8_t *code, size_t size, uint64_t addr, uint64_t target);
+
+/* Whether the code's last act is to clear one byte of the struct that it returns. */
+bool machine_ends_by_clearing_result(const uint8_t *code, size_t size);
 enum frame_state machine_frame_state(Dwarf_Frame *frame);
 extern const uint32_t machine_relative_relocation;
 extern const uint8_t machine_shortest_instruction; /* in bytes */

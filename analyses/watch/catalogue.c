@@ -29,6 +29,7 @@ struct entry {
 	const char *raw;
 	bool is_ifunc;
 	const struct inlined_function *inlined; /* if it is only inlined */
+	bool has_copies;
 };
 
 struct image_index {
@@ -67,16 +68,22 @@ static struct image_index *index_of(struct catalogue *catalogue, const struct la
 
 	struct pattern *everything = pattern_parse("*", NULL);
 	match_vec matches = {0};
+	struct map copied = {0};
 
 	index = mem_zalloc(sizeof(*index));
 	index->image = image_retain(object->image);
 	index->is_program = object->is_program;
 	pattern_match(everything, index->image, &matches);
 	vec_foreach (match, &matches)
-		if (match->raw)
+		if (match->copy_of)
+			map_put(&copied, match->copy_of, match);
+	vec_foreach (match, &matches)
+		if (match->raw && !match->copy_of)
 			vec_push(&index->entries,
 			         (struct entry){match->addr, mem_strdup(match->name), match->raw,
-			                        match->is_ifunc, NULL});
+			                        match->is_ifunc,
+			                        .has_copies = map_get(&copied, match->addr)});
+	map_free(&copied);
 	matches_free(&matches);
 	pattern_free(everything);
 	map_put(&catalogue->indexes, image_serial(index->image), index);
@@ -124,7 +131,8 @@ static void consider(struct finder *finder, const struct image_index *index,
 
 	if (is_glob ? !entry->addr || !entry->raw ||
 	                      !pattern_matches_name(finder->pattern, entry->raw)
-	            : !found)
+	            : !found && !(finder->pattern && entry->raw &&
+	                          pattern_matches_name(finder->pattern, entry->raw)))
 		return;
 	vec_push(&finder->hits,
 	         (struct hit){.index = index,
@@ -242,6 +250,13 @@ static char *pattern_of(const struct hit *hit)
 {
 	if (hit->entry.is_ifunc || hit->entry.inlined)
 		return mem_printf("%s:%s", image_name(hit->index->image), hit->entry.raw);
+	if (hit->entry.has_copies) { /* an address would name only one of them */
+		char *owner = demangle_owner(hit->entry.raw);
+		char *pattern = mem_printf("%s:%s", image_name(hit->index->image), owner);
+
+		free(owner);
+		return pattern;
+	}
 	return catalogue_pattern(hit->index->image, hit->entry.addr);
 }
 

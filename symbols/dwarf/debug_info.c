@@ -104,7 +104,12 @@ bool die_reference(Dwarf_Die *die, unsigned attribute, Dwarf_Die *out)
 {
 	Dwarf_Attribute found;
 
-	return dwarf_formref_die(dwarf_attr_integrate(die, attribute, &found), out) != NULL;
+	if (!dwarf_attr_integrate(die, attribute, &found))
+		return false;
+	/* libdw follows only GNU's form into the file that dwz shares. */
+	if (found.form == DW_FORM_ref_sup4)
+		found.form = DW_FORM_GNU_ref_alt;
+	return dwarf_formref_die(&found, out) != NULL;
 }
 
 const char *die_name(Dwarf_Die *die)

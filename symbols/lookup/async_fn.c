@@ -128,3 +128,19 @@ bool async_fn_is_creation(struct image *img, const struct candidate *function, b
 
 	return answer == ANSWER_UNKNOWN ? has_body && is_small : answer == ANSWER_YES;
 }
+
+bool async_fn_may_be_creation(struct image *img, const struct symbol *function)
+{
+	const struct code_range *range =
+	        demangle_is_rust(function->name) ? image_range_at(img, function->addr) : NULL;
+	uint8_t code[CREATION_BYTES_MOST];
+
+	if (!range || range->size > sizeof(code) ||
+	    !image_read(img, range->addr, code, range->size) ||
+	    !machine_ends_by_clearing_result(code, range->size))
+		return false;
+	image_need(img, INDEX_ASYNC_PANICS, find_panics);
+	return img->async_panics.count &&
+	       ask_dwarf(img, &(struct candidate){function, .fit = SYMBOL_WHOLE}, true) ==
+	               ANSWER_UNKNOWN;
+}

@@ -259,13 +259,22 @@ static void match_address(const struct pattern *pattern, struct image *img, matc
 
 	if (!range || range->addr != pattern->addr || range->owner || range->is_plt)
 		return;
-	const char *raw = range->symbol ? range->symbol->name : NULL;
+	struct image *named = image_with_names(img);
+	const struct code_range *same = image_range_at(named, range->addr);
 
-	vec_push(out, (struct match){.addr = pattern->addr,
-	                             .name = raw ? demangle(raw)
-	                                         : mem_printf("0x%" PRIx64, pattern->addr),
-	                             .raw = raw,
-	                             .is_exact = true});
+	if (!same || same->addr != range->addr || !same->symbol) {
+		vec_push(out, (struct match){.addr = pattern->addr,
+		                             .name = mem_printf("0x%" PRIx64, pattern->addr),
+		                             .is_exact = true});
+		return;
+	}
+	struct candidate only = {same->symbol, SYMBOL_WHOLE,
+	                         .is_by_suffix = demangle_suffix(same->symbol->name).is_copy};
+	char *async_name = async_fn_name(same->symbol->name);
+
+	only.is_async = async_name && async_fn_is_body(named, &only);
+	free(async_name);
+	variants_add_one(named, &only, out);
 }
 
 void pattern_match(const struct pattern *pattern, struct image *img, match_vec *out)

@@ -40,9 +40,13 @@ typedef VEC(struct candidate) candidate_vec;
 
 /* variants.c: makes matches of the candidates, which are in the order of the image's symbols. */
 void variants_add_matches(struct image *img, const candidate_vec *candidates, match_vec *out);
+void variants_add_one(struct image *img, const struct candidate *candidate, match_vec *out);
 
 /* async_fn.c */
 bool async_fn_is_body(struct image *img, const struct candidate *closure);
+
+/* Whether a function has the look of one that only creates a future, with no DWARF to tell. */
+bool async_fn_may_be_creation(struct image *img, const struct symbol *function);
 
 /* has_body says that the function has a closure for which async_fn_is_body holds. */
 bool async_fn_is_creation(struct image *img, const struct candidate *function, bool has_body);

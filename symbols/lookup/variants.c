@@ -219,6 +219,10 @@ static char *describe(struct image *img, const struct variant *variant)
 	else if (variant->suffix.resumes)
 		buffer_printf(&note, "a coroutine: " RESUMPTIONS
 		                     "; nor is what it does before it first suspends");
+	else if (variant->found.fit != SYMBOL_BY_GLOB &&
+	         async_fn_may_be_creation(img, variant->found.symbol))
+		buffer_printf(&note, "if it is an async fn, this is only its creation; build with "
+		                     "debug information to time its resumptions");
 	note_sharers(img, variant, &note);
 	return note.data;
 }
@@ -325,4 +329,12 @@ void variants_add_matches(struct image *img, const candidate_vec *candidates, ma
 	for (struct variant *variant = variants; variant < end; variant++)
 		free(variant->name);
 	free(variants);
+}
+
+void variants_add_one(struct image *img, const struct candidate *candidate, match_vec *out)
+{
+	struct variant variant = variant_of(img, candidate);
+
+	add_match(img, &variant, out);
+	free(variant.name);
 }

@@ -56,6 +56,15 @@ bool machine_may_branch_to(const uint8_t *code, size_t size, uint64_t addr, uint
 	return false;
 }
 
+/* movb $0, offset(%rdi); ret */
+bool machine_ends_by_clearing_result(const uint8_t *code, size_t size)
+{
+	const uint8_t *end = code + size;
+
+	return size >= 5 && !memcmp(end - 2, "\x00\xc3", 2) &&
+	       (!memcmp(end - 5, "\xc6\x47", 2) || (size >= 8 && !memcmp(end - 8, "\xc6\x87", 2)));
+}
+
 enum frame_state machine_frame_state(Dwarf_Frame *frame)
 {
 	Dwarf_Op *rule;

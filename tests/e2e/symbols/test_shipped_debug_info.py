@@ -72,15 +72,33 @@ def test_a_compressed_package(lab):
     check_understood(lab)
 
 
-def test_what_dwz_has_moved_to_a_shared_file(lab):
+@pytest.mark.parametrize("flags", [[], ["--dwarf-5"]])
+def test_what_dwz_has_moved_to_a_shared_file(lab, flags):
     compile_here(lab, "gcc")
     lab.copy(lab.dir / "shop", "other")
-    lab.run("dwz", "-m", "shared.debug", "shop", "other")
+    lab.run("dwz", *flags, "-m", "shared.debug", "shop", "other")
     lab.run("objcopy", "--compress-debug-sections=zstd", "shared.debug")
     check_understood(lab)
     (lab.dir / "shared.debug").unlink()
     os.mkfifo(lab.dir / "shared.debug")
     assert arguments(slow_call(lab)) != ARGUMENTS
+
+
+def test_the_shared_file_is_downloaded_with_the_debug_file(lab):
+    compile_here(lab, "gcc")
+    lab.copy(lab.dir / "shop", "other")
+    lab.run("dwz", "-m", "shared.debug", "shop", "other")
+    for name in "shop", "shared.debug":
+        build_id = lab.run("readelf", "-n", name).stdout.partition("Build ID:")[2].split()[0]
+        (lab.dir / "server" / "buildid" / build_id).mkdir(parents=True)
+        lab.copy(lab.dir / name, f"server/buildid/{build_id}/debuginfo")
+    (lab.dir / "shared.debug").unlink()
+    lab.run("strip", "shop")
+    env = {"DEBUGINFOD_URLS": f"file://{lab.dir}/server",
+           "DEBUGINFOD_CACHE_PATH": str(lab.dir / "cache")}
+    lab.sonde("list", "shop", "settle", env=env)
+    report = lab.report("time", "--slower", "1ms", "shop:settle", "--", "./shop", env=env)
+    assert arguments(function(report, "settle")["slowest"][0]) == ARGUMENTS
 
 
 def test_a_split_file_of_another_build_or_a_fifo_is_not_used(lab):
@@ -133,4 +151,4 @@ def test_code_that_is_moved_during_the_trace(lab):
     assert counts(lab.report("time", "serve", "--", program, "anonymous", "once"),
                   "serve") == (100, 100)
     assert "main;burn" in lab.sonde("profile", "--format", "folded", "--", program, "anonymous",
-                                    "once").stdout
+                                    "burn").stdout

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import build, check_consistent, counts, function
+from harness import SONDE, build, check_consistent, counts, function
 from scripts import trace_command
 
 
@@ -13,7 +13,7 @@ def cxx(cc="g++"):
 
 
 def rust(flags):
-    return build("spellings.rs", flags=f"--crate-name app {flags}")
+    return build("spellings.rs", flags=f"--crate-name app -C no-prepopulate-passes {flags}")
 
 
 def copies(flags=""):
@@ -102,6 +102,20 @@ def test_copies_and_parts_fire_once_in_a_script(lab, flags, names):
     script = probes + " { @[probefunc, probename] = count(); }"
     assert trace_command(lab, [copies(flags)], "-qn", script).lines == [
         *(f"scaled {name} 30" for name in names), *(f"guarded {name} 40" for name in names)]
+
+
+def test_the_viewer_adds_a_function_with_all_its_copies(lab, terminal):
+    target = lab.target(copies(), "wait")
+    screen = terminal(SONDE, "top", "-p", target.pid, "work")
+    screen.expect("work +no calls yet")
+    screen.keys("a")
+    screen.expect("Add functions:")
+    screen.type("scaled")
+    screen.expect(r"\[ \] scaled ")
+    screen.keys("Enter")
+    screen.expect("scaled +no calls yet")
+    target.send("go\n")
+    screen.expect(r"scaled .* 30 calls")
 
 
 def test_a_copy_that_is_named_in_full_is_timed_alone(lab):

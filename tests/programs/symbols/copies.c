@@ -52,8 +52,12 @@ TRACED void work(long one)
 	CHECK(weigh_apples(one) == weigh_pears(one));
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+	if (argv[1])
+		await_attach();
 	for (int i = 0; i < 10; i++)
 		work(1);
+	if (argc > 1)
+		await_detach();
 }

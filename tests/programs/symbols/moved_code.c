@@ -1,5 +1,6 @@
 /* Replaces its code with a copy at the same address, as servers do to get huge pages. With the
- * argument "anonymous" the copy is in no file, and with "memfd" it is in one with no name. */
+ * argument "anonymous" the copy is in no file, and with "memfd" it is in one with no name. With a
+ * second argument it works once and waits for nobody. */
 #include "check.h"
 
 #include <link.h>
@@ -13,7 +14,7 @@ TRACED void serve(void)
 
 TRACED void burn(void)
 {
-	for (clock_t end = clock() + CLOCKS_PER_SEC / 10; clock() < end;)
+	for (clock_t end = clock() + CLOCKS_PER_SEC / 3; clock() < end;)
 		continue;
 }
 
@@ -56,7 +57,8 @@ int main(int argc, char **argv)
 			break;
 		for (int i = 0; i < 100; i++)
 			serve();
-		burn();
+		if (argc > 2 && !strcmp(argv[2], "burn"))
+			burn();
 		announce_done();
 	} while (argc == 2);
 }
