@@ -252,6 +252,8 @@ void lock_answer(const struct lock_actor *actor, struct lock_call *call, enum lo
 		if (outcome == LOCK_REFUSED)
 			return;
 		end_condition_wait(actor, call);
+		if (!call->address) /* it began before the tracing, with an unknown mutex */
+			return;
 		outcome = LOCK_ACQUIRED;
 	}
 	actor->thread->events++;

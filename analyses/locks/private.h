@@ -15,6 +15,7 @@
 #include "engine/loaded.h"
 #include "stacks/tree.h"
 #include "stats/lock_accounts.h"
+#include "tracer/proc/process.h"
 
 struct futex_call;
 struct pattern;
@@ -94,6 +95,7 @@ struct locks {
 	uint64_t shortest_episode_ns, unfinished_episodes;
 	VEC(struct deadlock) deadlocks;
 	VEC(struct early_goroutine *) early_goroutines; /* see go.c */
+	pid_vec awake_waiters; /* in a lock call from before the probes, but not asleep in it yet */
 	struct map kept_names; /* by index, those that were given, or are from closed files */
 };
 
@@ -168,6 +170,11 @@ size_t locks_missing_frames(struct locks *locks, const struct layout *layout,
  * address at which the thread will go on; else 0. */
 uint64_t locks_futex_at_stop(struct tracee *tracee, struct futex_call *out);
 
+/* Whether the signal whose frame is at that address has interrupted a wait for a futex. If so,
+ * describes the wait and gives the thread's registers there. */
+bool locks_futex_at_signal(struct tracee *tracee, uint64_t frame, struct futex_call *out,
+                           struct unwind_registers *registers);
+
 /* Calls visit for each jump out of a function. The target of a computed jump is given as 0. */
 void locks_each_tail_call(struct image *img, uint64_t function,
                           void (*visit)(void *context, uint64_t target), void *context);
@@ -190,6 +197,7 @@ struct lock_thread *locks_thread_of(struct locks *locks, struct tracee *tracee);
 
 /* Finds the threads that began to wait before the probes went in, and puts them in the queues. */
 void locks_adopt_waiters(struct locks *locks);
+void locks_adopt_awake_waiters(struct locks *locks); /* looks at awake_waiters again */
 
 /* Answers ASK_LOCK_CALL, for such a thread that was awake when they were looked for. */
 void locks_learn_call(struct locks *locks, struct tracee *tracee, const uint64_t args[4]);

@@ -73,6 +73,7 @@ static void locks_close(void *self)
 	locks_free_deadlocks(locks);
 	locks_go_free_waiters(locks);
 	vec_free(&locks->spaces);
+	vec_free(&locks->awake_waiters);
 	vec_free(&locks->episodes);
 	pthread_mutex_destroy(&locks->mutex);
 	free(locks);
@@ -175,6 +176,7 @@ static void locks_tick(void *self)
 	if (!host_tracing(locks->host))
 		return;
 	locks_go_check_waiters(locks);
+	locks_adopt_awake_waiters(locks);
 	locks_find_deadlocks(locks);
 }
 

@@ -5,6 +5,7 @@
 
 #include "agent/consumers/libc_lock_layout.h"
 #include "agent/consumers/locks_futex.h"
+#include "analyses/locks/conditions.h"
 #include "analyses/locks/go.h"
 #include "analyses/locks/java.h"
 #include "engine/tracee_stack.h"
@@ -105,14 +106,14 @@ static size_t find_lock_call(struct locks *locks, const struct stack *stack,
 	return caller;
 }
 
-static uint32_t find_lock(struct adoption *adoption, struct tracee *tracee,
-                          const struct lock_call *call)
+static uint32_t find_lock(struct adoption *adoption, struct tracee *tracee, uint64_t address,
+                          enum lock_kind kind)
 {
 	struct lock_region region = {0};
 
 	if (adoption->locks->constants.shares_memory)
-		region = locks_find_region(adoption->locks, tracee, call->address);
-	uint64_t wide = lock_key_for(call->address + region.shift, call->kind);
+		region = locks_find_region(adoption->locks, tracee, address);
+	uint64_t wide = lock_key_for(address + region.shift, kind);
 	uint32_t space = region.space ?: (uint32_t)tracee_pid(tracee);
 
 	return lock_find(adoption->actor.tables, wide, space)
@@ -137,12 +138,43 @@ static void adopt_lock_call(struct adoption *adoption, struct tracee *tracee,
 	                                    (futex->is_timed ? CALL_TIMED : 0) | CALL_EARLY,
 	                           .library = probe.library,
 	                           .results = probe.results};
-	call->lock = find_lock(adoption, tracee, call);
+	call->lock = find_lock(adoption, tracee, call->address, call->kind);
 	if (lock_kind_only_waits(call->kind))
 		lock_begin_wait(&adoption->actor, call);
 	else
 		lock_ask(&adoption->actor, call,
 		         (struct lock_snapshot){.known = true, .taken = true, .taken_alone = true});
+	STORE(adoption->actor.thread->call_count, 1);
+}
+
+/* A wait for CPython's GIL is left out, since it times out and begins anew every few milliseconds.
+ */
+static void adopt_condition_wait(struct adoption *adoption, struct tracee *tracee,
+                                 const struct futex_call *futex, union lock_probe probe,
+                                 const struct stack_copy *copy, const struct stack *callers)
+{
+	struct lock_call *call = &adoption->actor.thread->calls[0];
+	struct condition_wait wait = condition_wait_find(tracee, probe.library, futex,
+	                                                 &copy->registers, callers->frames->sp);
+	enum lock_stack_role role = locks_role_of_call(adoption->locks, callers, wait.condition);
+
+	if (!wait.condition || (role == STACK_IN_CPYTHON && probe.flags & CALL_TIMED))
+		return;
+	adoption->stack =
+	        stack_tree_add(adoption->locks->stacks, copy, callers,
+	                       (struct stack_question){.program = (uint64_t)callers->pid}, role);
+	*call = (struct lock_call){.sp = unwind_frame_return_slot(callers->frames),
+	                           .return_address = callers->frames->pc,
+	                           .address = wait.mutex,
+	                           .start_ns = adoption->actor.now_ns,
+	                           .stack = adoption->stack,
+	                           .kind = LOCK_MUTEX,
+	                           .flags = CALL_ON_CONDITION | CALL_EARLY |
+	                                    (futex->is_timed ? CALL_TIMED : 0),
+	                           .library = probe.library,
+	                           .results = probe.results};
+	call->condition = find_lock(adoption, tracee, wait.condition, LOCK_CONDITION);
+	call->lock = wait.mutex ? find_lock(adoption, tracee, wait.mutex, LOCK_MUTEX) : 0;
 	STORE(adoption->actor.thread->call_count, 1);
 }
 
@@ -169,16 +201,21 @@ static void adopt_futex_call(struct adoption *adoption, struct tracee *tracee,
 	                           .stack = adoption->stack,
 	                           .kind = LOCK_FUTEX,
 	                           .flags = CALL_EARLY};
-	call->lock = find_lock(adoption, tracee, call);
+	call->lock = find_lock(adoption, tracee, call->address, call->kind);
 	lock_futex_sleep(&adoption->actor, call, &wait);
 	STORE(adoption->actor.thread->call_count, 1);
 }
 
-/* `end` is the address after the futex call, or 0 to adopt only the call of a lock function. */
-static void adopt_call(struct locks *locks, struct tracee *tracee, const struct futex_call *futex,
-                       uint64_t end)
+static struct stack unwind_waiter(const struct stack_copy *copy)
 {
-	struct stack_copy copy;
+	return stack_unwind(copy, LIBRARY_FRAMES_MAX + STACK_TREE_DEPTH);
+}
+
+/* The copy's registers are those at the futex call. `end` is the address after that call, or 0 to
+ * adopt only the call of a lock function. */
+static void adopt_call(struct locks *locks, struct tracee *tracee, const struct stack_copy *copy,
+                       const struct futex_call *futex, uint64_t end)
+{
 	struct adoption adoption = {{.tables = locks->tables,
 	                             .thread = locks_thread_of(locks, tracee),
 	                             .now_ns = locks_now_ns(locks),
@@ -186,25 +223,24 @@ static void adopt_call(struct locks *locks, struct tracee *tracee, const struct 
 	                            locks,
 	                            0};
 
-	if (!adoption.actor.thread || adoption.actor.thread->call_count ||
-	    !tracee_copy_stack(tracee, &copy))
-		return;
-	struct stack stack = stack_unwind(&copy, LIBRARY_FRAMES_MAX + STACK_TREE_DEPTH);
+	struct stack stack = unwind_waiter(copy);
 	struct stack_question question = {.program = (uint64_t)stack.pid};
 	union lock_probe probe = {0};
 	size_t caller = find_lock_call(locks, &stack, &probe);
 
-	if (caller && probe.action == ACTION_ACQUIRE) {
-		struct stack callers = stack;
+	struct stack callers = stack;
 
-		callers.frames += caller;
-		callers.depth -= caller;
-		vec_foreach (frame, &callers.runtime_frames)
-			frame->at -= MIN_OF(frame->at, caller);
+	callers.frames += caller;
+	callers.depth -= caller;
+	vec_foreach (frame, &callers.runtime_frames)
+		frame->at -= MIN_OF(frame->at, caller);
+	if (caller && probe.action == ACTION_WAIT_FOR_CONDITION) {
+		adopt_condition_wait(&adoption, tracee, futex, probe, copy, &callers);
+	} else if (caller && probe.action == ACTION_ACQUIRE) {
 		if (probe.kind == LOCK_JAVA)
 			question.origin = unwind_frame_site(callers.frames - 1);
 		adoption.stack =
-		        stack_tree_add(locks->stacks, &copy, &callers, question,
+		        stack_tree_add(locks->stacks, copy, &callers, question,
 		                       locks_role_of_call(locks, &callers, futex->address));
 		if (probe.kind == LOCK_JAVA)
 			locks_java_adopt(locks, &adoption.actor, probe, &callers, futex->address,
@@ -213,34 +249,74 @@ static void adopt_call(struct locks *locks, struct tracee *tracee, const struct 
 			adopt_lock_call(&adoption, tracee, futex, probe, callers.frames);
 	} else if (!caller && end && locks_sees_futex_end(locks, tracee, end)) {
 		question.origin = (end - 1) | STACK_AT_SITE;
-		adoption.stack = stack_tree_add(locks->stacks, &copy, &stack, question,
+		adoption.stack = stack_tree_add(locks->stacks, copy, &stack, question,
 		                                locks_role_of_futex(locks, &stack));
 		adopt_futex_call(&adoption, tracee, futex);
 	}
 	stack_free(&stack);
-	stack_copy_free(&copy);
 }
 
-static void adopt_thread(void *locks, struct tracee *tracee)
+/* False if a probe has seen the thread begin its call. */
+static bool copy_if_unseen(struct locks *locks, struct tracee *tracee, struct stack_copy *copy)
 {
+	const struct lock_thread *thread = locks_thread_of(locks, tracee);
+
+	return thread && !thread->call_count && tracee_copy_stack(tracee, copy);
+}
+
+/* A thread that is not asleep may be in a lock function all the same, and its next sleep may have
+ * no probe. If a signal has interrupted its sleep, the call is adopted. Returns true if the thread
+ * is running inside such a function, and must be looked at again. */
+static bool adopt_awake(struct locks *locks, struct tracee *tracee, struct stack_copy copy)
+{
+	struct stack stack = unwind_waiter(&copy);
+	union lock_probe probe = {0};
 	struct futex_call futex;
+	bool is_inside =
+	        find_lock_call(locks, &stack, &probe) && probe.kind != LOCK_SPINLOCK &&
+	        (probe.action == ACTION_ACQUIRE || probe.action == ACTION_WAIT_FOR_CONDITION);
+
+	for (size_t i = 1; i < stack.depth; i++) {
+		if (stack.frames[i].is_return ||
+		    !locks_futex_at_signal(tracee, stack.frames[i - 1].sp, &futex, &copy.registers))
+			continue;
+		adopt_call(locks, tracee, &copy, &futex, 0);
+		break;
+	}
+	stack_free(&stack);
+	return is_inside;
+}
+
+static void adopt_thread(void *context, struct tracee *tracee)
+{
+	struct locks *locks = context;
+	struct stack_copy copy;
+	struct futex_call futex;
+
+	if (!copy_if_unseen(locks, tracee, &copy))
+		return;
 	uint64_t end = locks_futex_at_stop(tracee, &futex);
 
 	if (end)
-		adopt_call(locks, tracee, &futex, end);
+		adopt_call(locks, tracee, &copy, &futex, end);
+	else if (adopt_awake(locks, tracee, copy))
+		vec_push(&locks->awake_waiters, tracee_tid(tracee));
+	stack_copy_free(&copy);
 }
 
 void locks_learn_call(struct locks *locks, struct tracee *tracee, const uint64_t args[4])
 {
 	struct futex_call futex = {
 	        .address = args[0], .expected = (uint32_t)args[1], .is_timed = args[2]};
+	struct stack_copy copy = {0};
 
 	pthread_mutex_lock(&locks->mutex);
 	bool sees_returns = !locks->refusal;
 
 	pthread_mutex_unlock(&locks->mutex);
-	if (sees_returns)
-		adopt_call(locks, tracee, &futex, 0);
+	if (sees_returns && copy_if_unseen(locks, tracee, &copy))
+		adopt_call(locks, tracee, &copy, &futex, 0);
+	stack_copy_free(&copy);
 }
 
 static void list_thread(void *threads, struct tracee *tracee)
@@ -249,15 +325,18 @@ static void list_thread(void *threads, struct tracee *tracee)
 	         (struct lock_waiter){.pid = tracee_pid(tracee), .tid = tracee_tid(tracee)});
 }
 
-/* A thread that was just stopped for probes seems to run until it is back in its system call. */
+/* A thread that was just stopped for probes seems to run until it is back in its system call. One
+ * that is in a signal's handler usually has that signal blocked. */
 static bool may_wait_for_lock(const struct lock_waiter *thread)
 {
 	struct activity_wait wait;
+	struct status status;
 	enum activity activity = activity_read(thread->pid, thread->tid, &wait);
 
 	return activity == THREAD_RUNNING ||
 	       (activity == THREAD_WAITING &&
-	        (wait.system_call < 0 || is_futex_call(wait.system_call)));
+	        (wait.system_call < 0 || is_futex_call(wait.system_call) ||
+	         (status_read(thread->tid, &status) && status.blocked & status.caught)));
 }
 
 void locks_adopt_waiters(struct locks *locks)
@@ -270,6 +349,17 @@ void locks_adopt_waiters(struct locks *locks)
 			engine_visit(locks->engine, thread->tid, true, adopt_thread, locks);
 	vec_free(&threads);
 	locks_go_adopt_waiters(locks);
+	locks_adopt_awake_waiters(locks);
+}
+
+void locks_adopt_awake_waiters(struct locks *locks)
+{
+	pid_vec tids = locks->awake_waiters;
+
+	locks->awake_waiters = (pid_vec){0};
+	vec_foreach (tid, &tids)
+		engine_visit(locks->engine, *tid, true, adopt_thread, locks);
+	vec_free(&tids);
 }
 
 /* ---- The threads' records ---- */
@@ -320,8 +410,9 @@ void locks_list_waiters(const struct locks *locks, lock_waiter_vec *out)
 			                             lock_thread_tid(thread), thread->calls[i]};
 
 			waiter.call.lock %= LOCK_LIMIT;
-			if (waiter.tid > 0 && waiter.call.lock && !(waiter.call.flags & CALL_TRY) &&
-			    locks_still_waits(locks, &waiter))
+			if (waiter.tid > 0 &&
+			    (waiter.call.lock || waiter.call.flags & CALL_ON_CONDITION) &&
+			    !(waiter.call.flags & CALL_TRY) && locks_still_waits(locks, &waiter))
 				vec_push(out, waiter);
 		}
 	}

@@ -1,5 +1,5 @@
 /* A thread is inside each kind of lock function when sonde attaches. With "interrupted", they are
- * in a signal handler then, and go back to sleep afterwards. */
+ * in a signal handler then, and go back to sleep afterwards. "restarted" adds SA_RESTART. */
 #include "contend.h"
 
 #include <semaphore.h>
@@ -91,13 +91,16 @@ static void stay_for_attach(int number)
 int main(int argc, char **argv)
 {
 	CHECK(argc > 1 && sem_init(&semaphore, 0, 0) == 0);
-	CHECK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = stay_for_attach}, NULL) == 0);
+	struct sigaction action = {.sa_handler = stay_for_attach,
+	                           .sa_flags = has_argument(argv, "restarted") ? SA_RESTART : 0};
+
+	CHECK(sigaction(SIGUSR1, &action, NULL) == 0);
 	CHECK(pthread_mutex_lock(&mutex) == 0 && pthread_rwlock_wrlock(&rwlock) == 0);
 	take_own(&custom);
 	for (int i = 0; i < KINDS; i++)
 		start_rival(&rivals[i], users[i]);
 	await_sleepers();
-	for (int i = 0; i < KINDS && has_argument(argv, "interrupted"); i++) {
+	for (int i = 0; i < KINDS && !has_argument(argv, "asleep"); i++) {
 		CHECK(pthread_kill(rivals[i].thread, SIGUSR1) == 0);
 		while (interrupted <= i)
 			sleep_us(100);

@@ -1,8 +1,10 @@
 /* What the code around a lock call tells. */
 #include "analyses/locks/private.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <ucontext.h>
 
 #include "agent/consumers/locks_futex.h"
 #include "breakpoints/code/instruction.h"
@@ -14,6 +16,8 @@
 enum {
 	CALL_SIZE = 5,
 };
+
+static const uint8_t system_call[] = {0x0f, 0x05};
 
 /* A timed wait that was stopped goes on under another number, and so does a sleep. */
 static bool is_futex_call(struct tracee *tracee, long number, const struct futex_call *call)
@@ -28,7 +32,6 @@ static bool is_futex_call(struct tracee *tracee, long number, const struct futex
 
 uint64_t locks_futex_at_stop(struct tracee *tracee, struct futex_call *out)
 {
-	static const uint8_t system_call[] = {0x0f, 0x05};
 	uint8_t code[2 * sizeof(system_call)];
 	struct activity_wait wait;
 	struct registers regs;
@@ -51,6 +54,36 @@ uint64_t locks_futex_at_stop(struct tracee *tracee, struct futex_call *out)
 	return futex_command_waits(out->command) && is_futex_call(tracee, wait.system_call, out)
 	               ? end
 	               : 0;
+}
+
+bool locks_futex_at_signal(struct tracee *tracee, uint64_t frame, struct futex_call *out,
+                           struct unwind_registers *registers)
+{
+	static const uint8_t slots[REGISTER_GENERAL_COUNT] = {
+	        REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8,
+	        REG_R9,  REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP};
+	uint8_t code[sizeof(system_call)];
+	struct registers regs = {0};
+	uint64_t saved[NGREG];
+
+	if (tracee_read(tracee, frame + offsetof(ucontext_t, uc_mcontext.gregs), saved,
+	                sizeof(saved)) != sizeof(saved))
+		return false;
+	for (unsigned i = 0; i < REGISTER_GENERAL_COUNT; i++)
+		regs.value[register_from_dwarf(i)] = saved[slots[i]];
+
+	/* The call has failed, or else the thread stands at it to make it again. */
+	bool has_failed = (int64_t)registers_result(&regs) == -EINTR;
+	uint64_t at = registers_pc(&regs) - (has_failed ? sizeof(system_call) : 0);
+
+	*out = futex_call_of(&regs);
+	if ((!has_failed && registers_result(&regs) != SYS_futex) ||
+	    !futex_command_waits(out->command) ||
+	    tracee_read(tracee, at, code, sizeof(code)) != sizeof(code) ||
+	    memcmp(code, system_call, sizeof(code)) != 0)
+		return false;
+	*registers = stack_registers(&regs);
+	return true;
 }
 
 void locks_each_tail_call(struct image *img, uint64_t function,

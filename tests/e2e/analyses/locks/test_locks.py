@@ -175,26 +175,35 @@ def test_held_and_awaited_before_the_attach(lab, library):
 
 
 @pytest.mark.parametrize("library", BUILDS)
-@pytest.mark.parametrize("moment", ["asleep", "interrupted"])
+@pytest.mark.parametrize("moment", ["asleep", "interrupted", "restarted"])
 def test_a_lock_call_from_before_the_attach_adds_no_row(lab, library, moment):
     target = lab.target(build("lock_parked.c", **BUILDS[library]), moment)
     report = lab.trace_work(target, "locks", "--acquire", "take_own", "--release", "give_own")
     target.finish()
     assert not [entry for entry in report["locks"] if entry["name"].startswith("condition")]
-    assert sum(entry["name"].startswith("condition") for entry in report["conditions"]) <= 1
+    [condition] = [entry for entry in report["conditions"] if entry["name"].startswith("condition")]
+    assert condition["name"] == "condition" and condition["wait_ns"] >= 50 * MS
+    assert condition["waits"] == 1 and share(condition, "waiters", "use_condition") == 1
+    assert lock(report, "guard")["acquisitions"] == 3 and report["lost"] == 0
     for name in "mutex", "rwlock", "semaphore", "custom":
         [entry] = [entry for entry in report["locks"] + report["conditions"]
                    if entry["name"].startswith(name)]
         assert entry["kind"] == name
-        # A C library's sleeps that can be cancelled have no probe.
-        if moment == "asleep" or name == "custom" or ("musl" not in library
-                                                      and name != "semaphore"):
-            assert entry["contentions"] == 1 and entry["wait_ns"] >= 50 * MS, entry
-            assert share(entry, "waiters", f"use_{name}") == 1
-            assert entry["acquisitions"] == (1 if name == "custom" else 2)
+        # A signal makes sem_wait fail, and the program calls it again.
+        assert entry["contentions"] == 1 + (moment == "interrupted" and name == "semaphore")
+        assert entry["wait_ns"] >= 50 * MS and share(entry, "waiters", f"use_{name}") == 1
+        assert entry["acquisitions"] == (1 if name == "custom" else 2)
         check_balanced(entry)
     assert {episode["lock"] for episode in report["episodes"]} <= {
         entry["name"] for entry in report["locks"]}
+
+
+@pytest.mark.parametrize("library", BUILDS)
+def test_threads_that_never_leave_their_condition_waits(lab, library):
+    target = lab.target(build("lock_idlers.c", **BUILDS[library]))
+    report = lab.attach(target, "locks").report()
+    assert {entry["name"]: entry["waits"] for entry in report["conditions"]} == {
+        "untimed": 3, "timed": 2, "shared": 1}
 
 
 @pytest.mark.parametrize("library, words", [
