@@ -171,9 +171,10 @@ size_t locks_missing_frames(struct locks *locks, const struct layout *layout,
 uint64_t locks_futex_at_stop(struct tracee *tracee, struct futex_call *out);
 
 /* Whether the signal whose frame is at that address has interrupted a wait for a futex. If so,
- * describes the wait and gives the thread's registers there. */
+ * describes the wait and gives the thread's registers there. *end is the address after the system
+ * call if that will be made again, and else 0. */
 bool locks_futex_at_signal(struct tracee *tracee, uint64_t frame, struct futex_call *out,
-                           struct unwind_registers *registers);
+                           struct unwind_registers *registers, uint64_t *end);
 
 /* Calls visit for each jump out of a function. The target of a computed jump is given as 0. */
 void locks_each_tail_call(struct image *img, uint64_t function,

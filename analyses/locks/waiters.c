@@ -272,15 +272,17 @@ static bool adopt_awake(struct locks *locks, struct tracee *tracee, struct stack
 	struct stack stack = unwind_waiter(&copy);
 	union lock_probe probe = {0};
 	struct futex_call futex;
+	uint64_t end;
 	bool is_inside =
 	        find_lock_call(locks, &stack, &probe) && probe.kind != LOCK_SPINLOCK &&
 	        (probe.action == ACTION_ACQUIRE || probe.action == ACTION_WAIT_FOR_CONDITION);
 
 	for (size_t i = 1; i < stack.depth; i++) {
 		if (stack.frames[i].is_return ||
-		    !locks_futex_at_signal(tracee, stack.frames[i - 1].sp, &futex, &copy.registers))
+		    !locks_futex_at_signal(tracee, stack.frames[i - 1].sp, &futex, &copy.registers,
+		                           &end))
 			continue;
-		adopt_call(locks, tracee, &copy, &futex, 0);
+		adopt_call(locks, tracee, &copy, &futex, end);
 		break;
 	}
 	stack_free(&stack);

@@ -28,12 +28,16 @@ struct tally {
 	bool waiting;
 	long system_call;
 	uint64_t count;
+	uint64_t taken; /* of those, by sample_counts_take_fresh */
 };
+
+typedef VEC(struct tally) tally_vec;
 
 struct sample_counts {
 	pthread_mutex_t lock;
 	struct stack_table *stacks;
-	struct map tallies; /* by stack and state */
+	struct map tallies;        /* by stack and state */
+	VEC(struct tally *) fresh; /* those with samples that have not been taken */
 	struct roots *roots;
 	size_t exact_frames;
 	uint64_t total, cut_short, dropped, inexact;
@@ -54,6 +58,7 @@ void sample_counts_destroy(struct sample_counts *counts)
 	if (!counts)
 		return;
 	map_free_with_values(&counts->tallies);
+	vec_free(&counts->fresh);
 	stack_table_free(counts->stacks);
 	roots_free(counts->roots);
 	pthread_mutex_destroy(&counts->lock);
@@ -100,25 +105,27 @@ static uint32_t intern(struct sample_counts *counts, const struct sample *sample
 	return id;
 }
 
-void sample_counts_add(void *context, const struct sample *sample)
+bool sample_counts_add(struct sample_counts *counts, const struct sample *sample)
 {
-	struct sample_counts *counts = context;
-
 	pthread_mutex_lock(&counts->lock);
+	bool is_first = !counts->fresh.count;
 	uint32_t stack = intern(counts, sample);
 
 	if (stack) {
 		struct tally *tally =
 		        map_obtain(&counts->tallies, tally_key(stack, sample), sizeof(*tally));
 
+		if (tally->count == tally->taken)
+			vec_push(&counts->fresh, tally);
 		*tally = (struct tally){stack, sample->waiting, sample->system_call,
-		                        tally->count + sample->count};
+		                        tally->count + sample->count, tally->taken};
 	} else {
 		counts->dropped += sample->count;
 	}
 	counts->total += sample->count;
 	counts->cut_short += sample->stack.end == UNWIND_COMPLETE ? 0 : sample->count;
 	pthread_mutex_unlock(&counts->lock);
+	return is_first;
 }
 
 void sample_counts_trim(struct sample_counts *counts)
@@ -138,17 +145,13 @@ static char *system_call_name(long number)
 }
 
 /* Different stacks can have the same frames, since a line has many addresses. Those share a row.
- * The lock is not held while they are named, which can take seconds. */
-static void add_rows(struct sample_counts *counts, bool lines, struct report_profile *profile)
+ * The lock is not held while they are named, which can take seconds. Frees the tallies. */
+static void add_rows(struct sample_counts *counts, tally_vec tallies, bool lines,
+                     struct report_profile *profile)
 {
-	VEC(struct tally) tallies = {0};
 	stack_places places = {0};
 	struct map rows = {0};
 
-	pthread_mutex_lock(&counts->lock);
-	map_foreach (entry, &counts->tallies)
-		vec_push(&tallies, *(const struct tally *)entry->value);
-	pthread_mutex_unlock(&counts->lock);
 	vec_foreach (tally, &tallies) {
 		pthread_mutex_lock(&counts->lock);
 		stack_copy_places(counts->stacks, tally->stack, &places);
@@ -164,6 +167,37 @@ static void add_rows(struct sample_counts *counts, bool lines, struct report_pro
 	map_free(&rows);
 	vec_free(&places);
 	vec_free(&tallies);
+}
+
+void sample_counts_take_fresh(struct sample_counts *counts, struct report *report)
+{
+	tally_vec tallies = {0};
+
+	pthread_mutex_lock(&counts->lock);
+	vec_foreach (tally, &counts->fresh) {
+		vec_push(&tallies, **tally);
+		vec_last(&tallies)->count -= (*tally)->taken;
+		(*tally)->taken = (*tally)->count;
+	}
+	counts->fresh.count = 0;
+	pthread_mutex_unlock(&counts->lock);
+	add_rows(counts, tallies, false, report_profile(report));
+}
+
+static tally_vec copy_tallies(struct sample_counts *counts, bool only_taken)
+{
+	tally_vec tallies = {0};
+
+	pthread_mutex_lock(&counts->lock);
+	map_foreach (entry, &counts->tallies) {
+		struct tally tally = *(const struct tally *)entry->value;
+
+		tally.count = only_taken ? tally.taken : tally.count;
+		if (tally.count)
+			vec_push(&tallies, tally);
+	}
+	pthread_mutex_unlock(&counts->lock);
+	return tallies;
 }
 
 void profile_list_sources(const struct stack_table *table, const report_samples *samples,
@@ -199,7 +233,8 @@ void sample_counts_report(struct sample_counts *counts, enum profile_detail deta
 {
 	struct report_profile *profile = report_profile(report);
 
-	add_rows(counts, detail != PROFILE_NAMES, profile);
+	add_rows(counts, copy_tallies(counts, detail == PROFILE_TAKEN), detail >= PROFILE_LINES,
+	         profile);
 	profile_list_sources(counts->stacks, &profile->samples, profile);
 	if (detail == PROFILE_SOURCES)
 		roots_read_sources(counts->roots, report);

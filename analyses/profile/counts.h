@@ -8,6 +8,7 @@ struct sample_counts;
 struct stack_table;
 
 enum profile_detail {
+	PROFILE_TAKEN, /* as PROFILE_NAMES, but without the samples that are still fresh */
 	PROFILE_NAMES, /* reads no debug information */
 	PROFILE_LINES,
 	PROFILE_SOURCES, /* also the text of source files that only the target can see */
@@ -16,8 +17,12 @@ enum profile_detail {
 struct sample_counts *sample_counts_create(void);
 void sample_counts_destroy(struct sample_counts *counts); /* accepts NULL */
 
-/* A sampler's handler, whose context is the counts. */
-void sample_counts_add(void *context, const struct sample *sample);
+/* Returns true if it is the first sample since sample_counts_take_fresh. */
+bool sample_counts_add(struct sample_counts *counts, const struct sample *sample);
+
+/* Adds to a report, by name, the samples that have come since the last call. Only the thread that
+ * reports may call it. */
+void sample_counts_take_fresh(struct sample_counts *counts, struct report *report);
 
 /* Adds the samples so far to the report, by name, with a note on what they leave out. */
 void sample_counts_report(struct sample_counts *counts, enum profile_detail detail,

@@ -2,17 +2,23 @@
 
 #include <inttypes.h>
 #include <jansson.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "analyses/profile/counts.h"
+#include "analyses/profile/sample_log.h"
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "engine/engine.h"
 #include "report/kinds/profile.h"
 #include "report/kinds/profile_shares.h"
 
 enum {
-	DEFAULT_HZ = 99, /* out of step with the timers that programs set */
+	DEFAULT_HZ = 99,       /* out of step with the timers that programs set */
+	REST_PER_LOGGING = 40, /* the log takes at most this part of a processor */
 };
 
 struct profile {
@@ -21,7 +27,53 @@ struct profile {
 	struct sampler *sampler;
 	struct sample_counts *counts;
 	uint64_t shown_in_kernel, shown_unsampled; /* in the last report that was asked for */
+
+	struct sample_log log, saved_log; /* now, and at the last checkpoint */
+	int fresh_fd;                     /* an eventfd: there are samples for the log */
+	uint64_t logging_ns, rested_ns;   /* what the last addition cost; when the next may be */
 };
+
+static struct sample_gaps gaps_of(const struct sampler_status *status)
+{
+	return (struct sample_gaps){status->lost, status->in_kernel, status->unsampled};
+}
+
+/* The rest goes by the cheaper of the last two additions, since one may have read symbols. */
+static void log_samples(struct profile *profile)
+{
+	uint64_t began_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+	struct sampler_status status = sampler_status(profile->sampler);
+	struct report report = {.kind = &report_kind_profile};
+
+	if (clock_now_ns() < profile->rested_ns)
+		return;
+	sample_counts_take_fresh(profile->counts, &report);
+	sample_log_add(&profile->log, engine_arena(host_engine(profile->host)), &report,
+	               gaps_of(&status));
+	report_free(&report);
+	if (!profile->log.offset || sample_log_is_filling(&profile->log, &profile->saved_log))
+		host_save_soon(profile->host);
+
+	uint64_t cost_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns;
+
+	profile->rested_ns =
+	        clock_now_ns() + REST_PER_LOGGING * MIN_OF(cost_ns, profile->logging_ns);
+	profile->logging_ns = cost_ns;
+}
+
+static void on_fresh_samples(void *self)
+{
+	eventfd_read(((struct profile *)self)->fresh_fd, &(eventfd_t){0});
+	log_samples(self);
+}
+
+static void on_sample(void *self, const struct sample *sample)
+{
+	struct profile *profile = self;
+
+	if (sample_counts_add(profile->counts, sample))
+		eventfd_write(profile->fresh_fd, 1);
+}
 
 static void *profile_open(struct host *host, const void *config, struct error *err)
 {
@@ -34,6 +86,9 @@ static void *profile_open(struct host *host, const void *config, struct error *e
 		profile->config.hz = DEFAULT_HZ;
 	profile->sampler = sampler_create(host_engine(host));
 	profile->counts = sample_counts_create();
+	profile->log = sample_log_open(host);
+	profile->fresh_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); /* without it, ticks will do */
+	host_watch(host, profile->fresh_fd, on_fresh_samples, profile);
 	return profile;
 }
 
@@ -47,8 +102,8 @@ static bool profile_attached(void *self, struct error *err)
 	                                               .wall = profile->config.wall,
 	                                               .follow = host_follows(profile->host),
 	                                               .method = profile->config.method,
-	                                               .handler = sample_counts_add,
-	                                               .context = profile->counts},
+	                                               .handler = on_sample,
+	                                               .context = profile},
 	                     err);
 }
 
@@ -61,6 +116,7 @@ static bool profile_armed(void *self, struct buffer *summary, struct error *err)
 
 static void profile_tick(void *self)
 {
+	log_samples(self);
 	sample_counts_trim(((struct profile *)self)->counts);
 }
 
@@ -75,6 +131,13 @@ static void add_row(struct report *report, const char *name, uint64_t count)
 		return;
 	vec_push(&report_profile(report)->samples, (struct report_sample){.count = count});
 	report_stack_push(&vec_last(&report_profile(report)->samples)->stack, name, NULL);
+}
+
+static void add_gaps(struct report *report, struct sample_gaps gaps)
+{
+	report_add_loss(report, "samples that came faster than they could be unwound", gaps.lost);
+	add_row(report, "[kernel]", gaps.in_kernel);
+	add_row(report, "[unsampled]", gaps.unsampled);
 }
 
 static bool is_notable(uint64_t count, const struct report *report)
@@ -97,10 +160,7 @@ static const char *why_unsampled(const struct sampler_status *status, bool wall)
 /* Time that has no stack gets rows of its own, so that the percentages are of the whole time. */
 static void report_gaps(const struct sampler_status *status, struct report *report)
 {
-	report_add_loss(report, "samples that came faster than they could be unwound",
-	                status->lost);
-	add_row(report, "[kernel]", status->in_kernel);
-	add_row(report, "[unsampled]", status->unsampled);
+	add_gaps(report, gaps_of(status));
 	if (is_notable(status->unsampled, report))
 		report_add_string(&report->notes, "[unsampled] is time that has no samples: %s.",
 		                  why_unsampled(status, report_profile(report)->wall));
@@ -132,6 +192,16 @@ static void keep_gaps_from_falling(const struct profile *profile, struct sampler
 	        MAX_OF(count_subtract(missing, status->in_kernel), profile->shown_unsampled);
 }
 
+static void describe(const struct profile *profile, const struct sampler_status *status,
+                     struct report *report)
+{
+	report_profile(report)->hz = profile->config.hz;
+	report_profile(report)->wall = profile->config.wall;
+	if (status->method != SAMPLER_AUTO)
+		report_profile(report)->sampler =
+		        mem_strdup(status->method == SAMPLER_PTRACE ? "ptrace" : "perf_event");
+}
+
 static void profile_report(void *self, const json_t *params, struct report *report)
 {
 	struct profile *profile = self;
@@ -140,15 +210,9 @@ static void profile_report(void *self, const json_t *params, struct report *repo
 	bool sources = json_is_true(json_object_get(params, "sources"));
 
 	keep_gaps_from_falling(profile, &status);
-	if (!brief) { /* a checkpoint is shown to nobody */
-		profile->shown_in_kernel = status.in_kernel;
-		profile->shown_unsampled = status.unsampled;
-	}
-	report_profile(report)->hz = profile->config.hz;
-	report_profile(report)->wall = profile->config.wall;
-	if (status.method != SAMPLER_AUTO)
-		report_profile(report)->sampler =
-		        mem_strdup(status.method == SAMPLER_PTRACE ? "ptrace" : "perf_event");
+	profile->shown_in_kernel = status.in_kernel;
+	profile->shown_unsampled = status.unsampled;
+	describe(profile, &status, report);
 	sample_counts_report(profile->counts,
 	                     brief     ? PROFILE_NAMES
 	                     : sources ? PROFILE_SOURCES
@@ -157,10 +221,41 @@ static void profile_report(void *self, const json_t *params, struct report *repo
 	report_gaps(&status, report);
 }
 
+/* A checkpoint has just the samples that are in the log, and the guardian adds the gaps. */
+static void profile_save(void *self, struct report *report, struct buffer *notes)
+{
+	struct profile *profile = self;
+	struct sampler_status status = sampler_status(profile->sampler);
+
+	describe(profile, &status, report);
+	sample_counts_report(profile->counts, PROFILE_TAKEN, report);
+	profile->saved_log = profile->log;
+	profile->saved_log.time_ns = clock_now_ns();
+	buffer_add(notes, &profile->saved_log, sizeof(profile->saved_log));
+}
+
+/* It is never exact, since the newest samples had not been unwound yet. */
+static bool profile_salvage(const struct salvage *from, struct report *report)
+{
+	struct sample_log saved;
+
+	if (from->notes->size != sizeof(saved))
+		return false;
+	memcpy(&saved, from->notes->data, sizeof(saved));
+
+	struct sample_log end = sample_log_replay(&saved, from->arena, report);
+
+	add_gaps(report, end.gaps);
+	report->run.duration_ns += MIN_OF(count_subtract(end.time_ns, saved.time_ns), from->age_ns);
+	return false;
+}
+
 static void profile_close(void *self)
 {
 	struct profile *profile = self;
 
+	host_unwatch(profile->host, profile->fresh_fd);
+	close(profile->fresh_fd);
 	sampler_destroy(profile->sampler);
 	sample_counts_destroy(profile->counts);
 	free(profile);
@@ -177,5 +272,7 @@ const struct service profile_service = {
         .detaching = profile_stop,
         .detached = profile_stop,
         .report = profile_report,
+        .save = profile_save,
+        .salvage = profile_salvage,
         .close = profile_close,
 };

@@ -19,7 +19,8 @@
 
 /* ---- In the guardian ---- */
 
-/* True if no count is missing. */
+/* True if no count is missing. A service that can bring only some of its figures up to date extends
+ * the run by the time that it has added. */
 static bool update_from_arena(const struct trace *trace, struct checkpoint *checkpoint,
                               uint64_t age_ns)
 {
@@ -58,13 +59,15 @@ void trace_salvage(struct trace *trace)
 		return;
 	}
 	uint64_t age_ns = count_subtract(trace->ended_ns ?: clock_now_ns(), checkpoint.taken_ns);
+	uint64_t until_ns = report->run.duration_ns + age_ns;
 	bool is_exact = update_from_arena(trace, &checkpoint, age_ns);
+	uint64_t lag_ns = count_subtract(until_ns, report->run.duration_ns);
 	char *gap = is_exact ? mem_strdup("no count is missing")
 	                     : mem_printf("the figures may lack up to the last %s",
-	                                  text_duration_short(age_ns + UNREAD_NS).text);
+	                                  text_duration_short(lag_ns + UNREAD_NS).text);
 
 	if (is_exact)
-		report->run.duration_ns += age_ns;
+		report->run.duration_ns = until_ns;
 	report_add_string(&report->warnings, "the trace's daemon died before it could report; %s",
 	                  gap);
 	if (!trace->plan.service->report)

@@ -210,6 +210,26 @@ def test_a_profile_is_reported_after_a_kill(lab):
     assert any("may lack up to the last" in warning for warning in report["warnings"])
 
 
+def test_a_killed_profile_has_the_samples_since_its_last_checkpoint(lab):
+    target = lab.target(build("profiled.c"), "shares", "30", "attach")
+    tracer = lab.attach(target, "profile", "--hz", "999", "-i", "100ms")
+    target.work()
+
+    def latest():
+        return tracer.report_path.exists() and json.loads(tracer.report_path.read_text())
+
+    def worked(report):
+        return sum(row["count"] for row in report["samples"] if "count_down" in row["stack"])
+
+    def later(report):
+        return wait_until(lambda: (new := latest())["duration_ns"] > report["duration_ns"] + 3e8
+                          and new, "a later report")
+
+    while worked(before := later(wait_until(latest, "a report"))) != worked(later(before)):
+        pass
+    assert worked(report_after_kill(tracer, target.pid)) == worked(before) > 0
+
+
 def script_output_after_kill(lab, target, script, act):
     tracer = lab.tracer("-p", target.pid, "-q", "-n", script)
     act(tracer)

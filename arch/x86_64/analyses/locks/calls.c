@@ -57,7 +57,7 @@ uint64_t locks_futex_at_stop(struct tracee *tracee, struct futex_call *out)
 }
 
 bool locks_futex_at_signal(struct tracee *tracee, uint64_t frame, struct futex_call *out,
-                           struct unwind_registers *registers)
+                           struct unwind_registers *registers, uint64_t *end)
 {
 	static const uint8_t slots[REGISTER_GENERAL_COUNT] = {
 	        REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8,
@@ -82,6 +82,7 @@ bool locks_futex_at_signal(struct tracee *tracee, uint64_t frame, struct futex_c
 	    tracee_read(tracee, at, code, sizeof(code)) != sizeof(code) ||
 	    memcmp(code, system_call, sizeof(code)) != 0)
 		return false;
+	*end = has_failed ? 0 : at + sizeof(system_call);
 	*registers = stack_registers(&regs);
 	return true;
 }

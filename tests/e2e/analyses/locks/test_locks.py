@@ -190,7 +190,7 @@ def test_a_lock_call_from_before_the_attach_adds_no_row(lab, library, moment):
                    if entry["name"].startswith(name)]
         assert entry["kind"] == name
         # A signal makes sem_wait fail, and the program calls it again.
-        assert entry["contentions"] == 1 + (moment == "interrupted" and name == "semaphore")
+        assert entry["contentions"] == 1 + (moment == "interrupted" and name == "semaphore"), name
         assert entry["wait_ns"] >= 50 * MS and share(entry, "waiters", f"use_{name}") == 1
         assert entry["acquisitions"] == (1 if name == "custom" else 2)
         check_balanced(entry)

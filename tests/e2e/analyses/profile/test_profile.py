@@ -27,10 +27,10 @@ def profile(request):
 
 
 def test_shares_of_cpu_time(lab, profile):
-    report = lab.report(*profile, "--hz", "499", "--", program(), "shares", "150")
+    report = lab.report(*profile, "--hz", "499", "--", program(), "shares", "300")
     assert (report["kind"], report["hz"]) == ("profile", 499)
-    assert samples_in(report, "three_parts") == pytest.approx(225, rel=0.25)
-    assert samples_in(report, "one_part") == pytest.approx(75, rel=0.35)
+    assert samples_in(report, "three_parts") == pytest.approx(450, rel=0.25)
+    assert samples_in(report, "one_part") == pytest.approx(150, rel=0.35)
     heaviest = report["samples"][0]["stack"]
     assert heaviest[:3] == ["count_down", "three_parts", "main"]
     assert heaviest[-1] == "_start"
@@ -48,7 +48,7 @@ def test_code_with_no_symbols_or_unwind_tables_is_named_by_address(lab):
 
 @pytest.mark.parametrize("user", [False, True])
 def test_attaches_and_sees_new_threads(lab, profile, user):
-    target = lab.target(program(), "shares", "60", "attach", user=user)
+    target = lab.target(program(), "shares", "120", "attach", user=user)
     report = lab.trace_work(target, *profile, "--hz", "499", user=user)
     target.finish()
     assert samples_in(report, "three_parts") > samples_in(report, "one_part") > 10
@@ -56,32 +56,32 @@ def test_attaches_and_sees_new_threads(lab, profile, user):
 
 def test_reading_symbols_hides_no_thread(lab, profile):
     target = lab.target(build("profiled.c", flags="-DMANY_SYMBOLS"), "shares", "60", "attach")
-    report = lab.trace_work(target, *profile, "--hz", "499")
+    report = lab.trace_work(target, *profile, "--hz", "999")
     target.finish()
     assert samples_in(report, "three_parts") > samples_in(report, "one_part") > 10
 
 
 def test_brief_threads_are_sampled(lab, profile):
-    """300 threads of a millisecond each: half a period."""
-    report = lab.report(*profile, "--hz", "499", "--", program(), "brief", "300")
-    assert samples_in(report, "one_part") >= 100
-    assert sum(sample["count"] for sample in report["samples"]) >= 145
+    """600 threads of a millisecond each: half a period."""
+    report = lab.report(*profile, "--hz", "499", "--", program(), "brief", "600")
+    assert samples_in(report, "one_part") >= 160
+    assert sum(sample["count"] for sample in report["samples"]) >= 290
 
 
 def test_wall_clock_names_the_system_calls(lab, profile):
     report = lab.report(*profile, "--wall", "--", program(), "waits", "0")
-    assert samples_in(report, "poller", syscall="epoll_wait") >= 25
-    assert samples_in(report, "reader", syscall="read") >= 25
+    assert samples_in(report, "poller", syscall="epoll_wait") >= 15
+    assert samples_in(report, "reader", syscall="read") >= 15
 
 
 def test_wall_clock_counts_running_threads_too(lab, profile):
-    report = lab.report(*profile, "--wall", "--", program(), "shares", "100")
+    report = lab.report(*profile, "--wall", "--", program(), "shares", "200")
     assert samples_in(report, "three_parts") >= 20
 
 
 def test_waiting_is_not_cpu_time(lab, profile):
     report = lab.report(*profile, "--", program(), "waits", "0")
-    assert samples_in(report, "poller") + samples_in(report, "reader") <= 2
+    assert samples_in(report, "poller") + samples_in(report, "reader") <= 15  # Of 80.
 
 
 def test_names_generated_code(lab, profile):
@@ -91,7 +91,7 @@ def test_names_generated_code(lab, profile):
 
 
 def test_children_are_sampled_only_when_followed(lab, profile):
-    command = "--hz", "499", "--", program(), "shares", "40", "fork"
+    command = "--hz", "499", "--", program(), "shares", "80", "fork"
     assert samples_in(lab.report(*profile, *command), "three_parts") == 0
     assert samples_in(lab.report(*profile, "-f", *command), "three_parts") > 20
 

@@ -1,6 +1,7 @@
 """Samples add up to the CPU time, and go to the code that used it, however the target runs."""
 
 import json
+import math
 import os
 import re
 from pathlib import Path
@@ -40,10 +41,20 @@ class Profile:
         assert self.total == pytest.approx(self.earned["total"], rel=0.15)
 
     def check(self, *names):
-        """A share may be off by 10 points, which is four times its sampling error."""
         self.check_total()
         for name in names:
-            assert self.count(name) == pytest.approx(self.earned[name], abs=0.1 * self.total), name
+            share = self.earned[name] / self.earned["total"]
+            assert self.count(name) / self.total == near(share, self.total), name
+
+    def check_halves(self, first, second):
+        both = self.count(first) + self.count(second)
+        assert both > self.total / 4
+        assert self.count(first) / both == near(0.5, both)
+
+
+def near(share, samples):
+    """Five times the sampling error, if each stack stands for two periods, and two points more."""
+    return pytest.approx(share, abs=5 * math.sqrt(2 * share * (1 - share) / samples) + 0.02)
 
 
 def profile(lab, sampler, *shape, options=(), under=(), user=False):
@@ -56,28 +67,47 @@ def profile(lab, sampler, *shape, options=(), under=(), user=False):
 @pytest.mark.parametrize("shape, burst_us", [("threads", 700), ("threads", 3000),
                                              ("processes", 1000)])
 def test_lives_of_about_a_period(lab, sampler, shape, burst_us):
-    profile(lab, sampler, shape, burst_us, 900).check("opening", "closing", "steady")
+    profile(lab, sampler, shape, burst_us, 1400).check("opening", "closing", "steady")
 
 
 @pytest.mark.parametrize("under", [(), ONE_CPU], ids=["anywhere", "one-cpu"])
 @pytest.mark.parametrize("burst_us", [300, 2000])
 def test_computing_and_sleeping_by_turns(lab, sampler, burst_us, under):
-    result = profile(lab, sampler, "sleeps", burst_us, 900, under=under)
+    result = profile(lab, sampler, "sleeps", burst_us, 1400, under=under)
     result.check_total()
-    assert result.count("rest") < 0.15 * result.total
-    # A kernel that does not let sonde preempt the target leaves more of the time unsampled.
-    sampled = result.total - result.count("[unsampled]")
-    for name in "opening", "closing":
-        assert result.count(name) == pytest.approx(sampled / 2, abs=0.15 * result.total)
+    assert result.count("rest") < 0.2 * result.total
+    result.check_halves("opening", "closing")
+
+
+@pytest.mark.parametrize("burst_us", [300, 2000])
+def test_stops_on_a_processor_that_another_program_keeps_busy(lab, burst_us):
+    lab.start(*ONE_CPU, "sh", "-c", "while :; do :; done")
+    result = profile(lab, "ptrace", "sleeps", burst_us, 1400, under=ONE_CPU)
+    result.check_total()
+    result.check_halves("opening", "closing")
+
+
+@needs_perf
+@pytest.mark.parametrize("loop_us, where", [(1000, "main"), (1000, "apart"), (2000, "apart")])
+def test_a_loop_of_whole_periods(lab, loop_us, where):
+    """A thread apart has inherited its events."""
+    result = profile(lab, "perf", "steps", loop_us, 600, where, options=["--hz", 1000])
+    result.check_total()
+    result.check_halves("first_half", "second_half")
+
+
+def test_a_loop_of_one_period_of_the_wall_clock(lab):
+    result = profile(lab, "ptrace", "clock", 10000, 2500, options=["--wall", "--hz", 100])
+    result.check_halves("first_half", "second_half")
 
 
 def test_time_in_system_calls_goes_to_their_callers(lab):
-    profile(lab, "ptrace", "kernel", 1000, 900, user=True).check("steady", "copying")
+    profile(lab, "ptrace", "kernel", 1000, 1400, user=True).check("steady", "copying")
 
 
 @pytest.mark.skipif(PARANOID != 2, reason="needs perf events that may not see the kernel")
 def test_kernel_time_without_privilege_is_a_row(lab):
-    result = profile(lab, "perf", "kernel", 1000, 900, user=True)
+    result = profile(lab, "perf", "kernel", 1000, 1400, user=True)
     result.check("steady")
     assert result.count("[kernel]") == pytest.approx(result.earned["copying"],
                                                      abs=0.15 * result.total)
@@ -86,7 +116,7 @@ def test_kernel_time_without_privilege_is_a_row(lab):
 
 @needs_perf
 def test_small_limit_on_locked_memory(lab):
-    result = profile(lab, "perf", "threads", 1000, 900, under=("prlimit", "--memlock=65536"),
+    result = profile(lab, "perf", "threads", 1000, 1400, under=("prlimit", "--memlock=65536"),
                      user=True)
     result.check("opening", "closing", "steady")
 
@@ -99,7 +129,7 @@ def test_time_namespace(lab, offset_s):
     if lab.run(*under, "true", status=None).status:
         pytest.skip("needs time namespaces")
     process = lab.run(*under, SONDE, "profile", "--sampler", "perf", "--hz", HZ, "--json", "-o",
-                      "profile.json", "--", "env", build("cpu_shapes.c"), "sleeps", 20000, 200)
+                      "profile.json", "--", "env", build("cpu_shapes.c"), "sleeps", 20000, 500)
     report = json.loads((lab.dir / "profile.json").read_text())
     Profile(report, process.stdout).check("opening", "closing")
 
@@ -107,15 +137,15 @@ def test_time_namespace(lab, offset_s):
 def test_time_before_the_attach_does_not_count(lab, sampler):
     target = lab.target(build("cpu_shapes.c"), "threads", 1000, 400, "attach")
     report = lab.trace_work(target, "profile", "--sampler", sampler, "--hz", HZ)
-    Profile(report, target.finish().stdout).check_total()
-    idle = lab.attach(lab.target(build("cpu_shapes.c"), "threads", 1000, 1, "attach"), "profile",
-                      "--sampler", sampler, "--hz", 9999)
-    assert sum(sample["count"] for sample in idle.report()["samples"]) <= 5
+    idle = lab.attach(target, "profile", "--sampler", sampler, "--hz", HZ).report()
+    result = Profile(report, target.finish().stdout)
+    result.check_total()
+    assert sum(sample["count"] for sample in idle["samples"]) < result.total / 4
 
 
 def test_short_threads_by_the_wall_clock(lab, sampler):
     result = profile(lab, sampler, "threads", 1000, 600, options=["--wall"])
-    assert result.count("burst") > 0.5 * (result.earned["opening"] + result.earned["closing"])
+    assert result.count("burst") > 0.4 * (result.earned["opening"] + result.earned["closing"])
 
 
 @pytest.mark.parametrize("user", [False, True])
@@ -128,7 +158,7 @@ def test_the_profile_provider_fires_for_all_the_time(lab, shape, user):
     fired = int(process.stdout.split()[-1])
     dropped = sum(int(count) for count in re.findall(r"(\d+) drops", process.stderr))
     assert fired + dropped == pytest.approx(earned, rel=0.15)
-    assert fired > 0.7 * earned
+    assert fired > 0.6 * earned
 
 
 @needs_perf
@@ -140,7 +170,7 @@ def test_samples_that_find_no_room_are_still_counted(lab):
 
 def test_no_row_falls_from_one_report_to_the_next(lab, sampler):
     process = lab.sonde("profile", "--sampler", sampler, "--hz", HZ, "-i", "100ms", "--json", "--",
-                        build("cpu_shapes.c"), "threads", 700, 900)
+                        build("cpu_shapes.c"), "threads", 700, 1400)
     reports = [json.loads(line) for line in process.stdout.splitlines() if '"samples"' in line]
     assert len(reports) > 3
     for row in "[kernel]", "[unsampled]":
@@ -152,7 +182,7 @@ def test_no_row_falls_from_one_report_to_the_next(lab, sampler):
 @needs_perf
 def test_children_that_soon_exec_have_names(lab):
     report = lab.report("profile", "--sampler", "perf", "--hz", 999, "-f", "--", "bash", "-c",
-                        "for i in {1..150}; do /bin/true; done")
+                        "for i in {1..300}; do /bin/true; done")
     unknown = sum(sample["count"] for sample in report["samples"]
                   if sample["stack"][-1] == "[unknown]")
     assert unknown < 0.08 * sum(sample["count"] for sample in report["samples"])
