@@ -20,24 +20,42 @@ struct clue {
 
 /* Parts of the names, mangled or not, in well-known libraries. The first that fits counts. */
 static const struct clue known_names[] = {
-        {"pthread_cond_", STACK_IDLE},     {"pthread_barrier_", STACK_IDLE},
-        {"pthread_join", STACK_IDLE},      {"pthread_clockjoin", STACK_IDLE},
-        {"pthread_timedjoin", STACK_IDLE}, {"__tl_sync", STACK_IDLE}, /* part of a join, in musl */
-        {"g_cond_wait", STACK_IDLE},       {"7Condvar", STACK_IDLE},
-        {"7Barrier4wait", STACK_IDLE},     {"7CondVar", STACK_IDLE},
-        {"14QWaitCondition", STACK_IDLE},  {"_M_futex_wait_until", STACK_IDLE}, /* std::future */
-        {"St5latch", STACK_IDLE},          {"St7barrier", STACK_IDLE},
-        {"__tree_barrier", STACK_IDLE},    {"WaitBarrier", STACK_IDLE}, /* Java's safepoints */
-        {"gomp_barrier_", STACK_IDLE},     {"gomp_team_barrier_", STACK_IDLE},
+        {"pthread_cond_", STACK_IDLE},
+        {"pthread_barrier_", STACK_IDLE},
+        {"pthread_join", STACK_IDLE},
+        {"pthread_clockjoin", STACK_IDLE},
+        {"pthread_timedjoin", STACK_IDLE},
+        {"__tl_sync", STACK_IDLE}, /* part of a join, in musl */
+        {"g_cond_wait", STACK_IDLE},
+        {"7Condvar", STACK_IDLE},
+        {"7Barrier4wait", STACK_IDLE},
+        {"7CondVar", STACK_IDLE},
+        {"14QWaitCondition", STACK_IDLE},
+        {"_M_futex_wait_until", STACK_IDLE}, /* std::future */
+        {"St5latch", STACK_IDLE},
+        {"St7barrier", STACK_IDLE},
+        {"__tree_barrier", STACK_IDLE},
+        {"WaitBarrier", STACK_IDLE}, /* Java's safepoints */
+        {"gomp_barrier_", STACK_IDLE},
+        {"gomp_team_barrier_", STACK_IDLE},
 
-        {"lll_lock_wait", STACK_LOCK},     {"__lockfile", STACK_LOCK},
-        {"pthread_mutex_", STACK_LOCK},    {"pthread_rwlock_", STACK_LOCK},
-        {"g_mutex_lock", STACK_LOCK},      {"gomp_mutex_lock", STACK_LOCK},
+        {"lll_lock_wait", STACK_LOCK},
+        {"__lockfile", STACK_LOCK},
+        {"pthread_mutex_", STACK_LOCK},
+        {"pthread_rwlock_", STACK_LOCK},
+        {"g_mutex_lock", STACK_LOCK},
+        {"gomp_mutex_lock", STACK_LOCK},
         {"14lock_contended", STACK_LOCK}, /* Rust's */
-        {"14read_contended", STACK_LOCK},  {"15write_contended", STACK_LOCK},
-        {"8RawMutex", STACK_LOCK},                                       /* parking_lot's */
-        {"9RawRwLock", STACK_LOCK},        {"5Mutex5Block", STACK_LOCK}, /* Abseil's */
+        {"14read_contended", STACK_LOCK},
+        {"15write_contended", STACK_LOCK},
+        {"8RawMutex", STACK_LOCK}, /* parking_lot's */
+        {"9RawRwLock", STACK_LOCK},
+        {"5Mutex5Block", STACK_LOCK}, /* Abseil's */
         {"11QBasicMutex", STACK_LOCK},
+
+        /* Threads queue here while one of them initialises something. */
+        {"__cxa_guard_acquire", STACK_LOCK},
+        {"pthread_once", STACK_LOCK},
 };
 
 /* Functions that use a semaphore to wait for work, or for a thread's end. */

@@ -223,6 +223,8 @@ static void adopt_call(struct locks *locks, struct tracee *tracee, const struct 
 	                            locks,
 	                            0};
 
+	if (!adoption.actor.thread)
+		return;
 	struct stack stack = unwind_waiter(copy);
 	struct stack_question question = {.program = (uint64_t)stack.pid};
 	union lock_probe probe = {0};

@@ -69,6 +69,11 @@ def test_each_wait_is_counted_once(futexes):
     assert (futexes["lost"], futexes["warnings"], futexes["deadlocks"]) == (0, [], [])
 
 
+def test_waiting_for_an_initialisation_is_contention(lab):
+    report = lab.report("locks", "--", build("lock_once.cc"))
+    assert waited_in(report, "use_static") > 0 and waited_in(report, "use_once") > 0
+
+
 def test_idle_threads_are_not_contention(futexes):
     known = [entry for entries, _ in futexes["rows"].values() for entry in entries]
     others = [entry for entry in futexes["locks"] if entry not in known]
