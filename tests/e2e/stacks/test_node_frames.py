@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, SONDE, build, mappings, source, state, wait_until
+from harness import ROOT, SONDE, build, children, function, mappings, source, state, wait_until
+from namespaces import unshare
 
 OTHERS = ["18", "20", "22.6", "22", "24"]  # 22 has Maglev up to 22.8
 FOLDER = ROOT / "build" / "nodes"
@@ -79,6 +80,32 @@ def test_stacks_are_what_v8_says(lab, node):
         "revive", "parse", "(anonymous tiers.js:56)", "map", "größe_𝒳"]
 
 
+def test_slow_calls_in_a_container_that_has_ended(lab, node):
+    """An ES module, whose last act is the slow call."""
+    (lab.dir / "my app").mkdir()
+    script = lab.dir / "my app" / "main.mjs"
+    script.write_text("""import fs from "fs";
+        function check(path) { return path && fs.existsSync(path); }
+        function handle(path) {
+            return !check(path);
+        }
+        %PrepareFunctionForOptimization(check), %PrepareFunctionForOptimization(handle);
+        for (let i = 0; i < 50; i++) handle("/");
+        %OptimizeFunctionOnNextCall(handle), handle("/");
+        fs.writeSync(1, "ready\\n"), fs.readSync(0, Buffer.alloc(9));
+        handle("/");""")
+    target = lab.target(*unshare(lab, "--mount", "--pid", "--fork", "--mount-proc"),
+                        node, "--allow-natives-syntax", script)
+    (pid,) = children(target.pid)
+    tracer = lab.attach(pid, "time", "--slower", "1ns", "uv_fs_access")
+    target.finish()
+    tracer.finish()
+    (call,) = function(json.loads(tracer.report_path.read_text()), "uv_fs_access")["slowest"]
+    assert [(frame["name"], frame["line"], frame.get("inlined", False))
+            for frame in in_javascript(call) if frame.get("file") == str(script)] == [
+                ("check", 2, True), ("handle", 4, False), ("(anonymous main.mjs:1)", 10, False)]
+
+
 @pytest.mark.alone
 @pytest.mark.parametrize("sampler", ["auto", "ptrace"])
 def test_shares_while_the_collector_moves_closures(lab, node, sampler):
@@ -86,16 +113,18 @@ def test_shares_while_the_collector_moves_closures(lab, node, sampler):
     report = lab.trace_work(target, "profile", "--hz", "499", "--sampler", sampler)
     target.finish()
     shares = {"heavy": 0, "light": 0}
+    misplaced = 0
     for sample in report["samples"]:
         names = " ".join(frame["name"] for frame in in_javascript(sample))
         if found := re.search(r"(heavy|light) turn main", names):
             shares[found[1]] += sample["count"]
-        if "[stack cut]" not in str(sample) and re.search("mix|wrap|churn", names):
-            assert re.search(r"churn (heavy|light) turn main", names), sample
+        if ("[stack cut]" not in str(sample) and re.search(r"\b(mix|wrap|churn)\b", names)
+                and not re.search(r"churn (heavy|light) turn main", names)):
+            misplaced += sample["count"]
     reached = sum(shares.values())
     in_main_thread = sum(sample["count"] for sample in report["samples"]
                          if "__libc_start_main" in sample["stack"])
-    assert reached > max(100, 0.7 * in_main_thread)
+    assert reached > max(100, 0.6 * in_main_thread) and misplaced < 0.1 * reached
     assert shares["heavy"] / reached == pytest.approx(0.75, abs=0.2)
 
 

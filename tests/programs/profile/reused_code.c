@@ -67,6 +67,7 @@ int main(int argc, char **argv)
 
 	CHECK(argc > 1 && page != MAP_FAILED);
 	snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
+	CHECK(is_late || symlink(path, "perf.map") == 0); /* for the test to remove it by */
 	if (has_argument(argv, "attach"))
 		await_attach();
 	for (int i = 0; i < 2; i++) {
@@ -81,7 +82,5 @@ int main(int argc, char **argv)
 		await_detach();
 	if (is_late)
 		announce(page, "written_late");
-	else
-		CHECK(unlink(path) == 0);
 	return 0;
 }
