@@ -203,5 +203,8 @@ bool timing_takes_partial_match(struct timing_request *request, struct timing_fi
 bool timing_settle_partial_matches(struct timing *timing, struct timing_file *file,
                                    const struct layout *layout);
 
+/* Whether a process has loaded its libraries, and none of its objects has such a function. */
+bool timing_has_no_symbol(const struct pattern *pattern, const struct layout *layout);
+
 void timing_free_requests(struct timing *timing);
 void timing_free_threads(struct timing *timing);

@@ -11,6 +11,7 @@
 #include "breakpoints/regions/matching.h"
 #include "engine/loaded.h"
 #include "symbols/demangle.h"
+#include "symbols/dwarf/debug_info.h"
 #include "symbols/image.h"
 #include "symbols/lookup/pattern.h"
 #include "tracer/proc/layout.h"
@@ -178,11 +179,14 @@ static struct match match_place(struct image *img, const struct timing_place *pl
 
 static enum copies_wanted copies_for(const struct timing *timing, const struct timing_file *file,
                                      const struct timing_request *request,
-                                     const struct pattern *pattern)
+                                     const struct pattern *pattern, const struct layout *layout)
 {
-	return request->is_typed
-	               ? region_pattern_copies(pattern, timing->options.inlined, file->is_program)
-	               : COPIES_NONE;
+	if (!request->is_typed)
+		return COPIES_NONE;
+	bool is_likely = file->is_program || (!request->matched && debug_info_exists(file->image) &&
+	                                      timing_has_no_symbol(pattern, layout));
+
+	return region_pattern_copies(pattern, timing->options.inlined, is_likely);
 }
 
 static void apply_request(struct timing *timing, struct timing_file *file,
@@ -193,7 +197,7 @@ static void apply_request(struct timing *timing, struct timing_file *file,
 
 	vec_foreach (pattern, &request->patterns)
 		region_pattern_match(*pattern, file->image, file->path,
-		                     copies_for(timing, file, request, *pattern), &matches);
+		                     copies_for(timing, file, request, *pattern, layout), &matches);
 	if (request->file == file)
 		vec_foreach (place, &request->places)
 			vec_push(&matches, (struct region_match){match_place(file->image, place),

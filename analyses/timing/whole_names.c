@@ -39,6 +39,23 @@ static bool awaits_libraries(const struct layout *layout)
 	return has_loader;
 }
 
+bool timing_has_no_symbol(const struct pattern *pattern, const struct layout *layout)
+{
+	size_t count;
+	const struct layout_object *objects = layout_objects(layout, &count);
+	match_vec matches = {0};
+
+	if (awaits_libraries(layout) || pattern_is_glob(pattern))
+		return false;
+	for (size_t i = 0; i < count && !matches.count; i++)
+		if (objects[i].image)
+			pattern_match(pattern, objects[i].image, &matches);
+	bool has_none = !matches.count;
+
+	matches_free(&matches);
+	return has_none;
+}
+
 bool timing_takes_partial_match(struct timing_request *request, struct timing_file *file,
                                 const struct layout *layout)
 {

@@ -98,8 +98,47 @@ static bool is_entered(const struct stretch *stretch, int node)
 	return false;
 }
 
+static bool has_own_effect(const struct stretch *stretch, int index)
+{
+	const struct graph_node *node = &stretch->graph->nodes.items[index];
+
+	return stretch->nodes[index].role == ROLE_OWN &&
+	       (node->is_call || node->is_branch || node->traits.stores);
+}
+
+/* Goes on through a block, up to an effect of the stretch's own, the start of another statement,
+ * or the block's last node. */
+static int skip_computing(const struct stretch *stretch, int node)
+{
+	for (int next; !has_own_effect(stretch, node) &&
+	               (next = graph_next_in_block(stretch->graph, node)) != NO_NODE &&
+	               !stretch->nodes[next].has_foreign_marker && !is_entered(stretch, next);)
+		node = next;
+	return node;
+}
+
+/* gcc may move the like beginnings of two paths above the branch between them, markers and all. */
+static void check_for_early_marker(struct stretch *stretch, int entry)
+{
+	const struct graph *graph = stretch->graph;
+	int last = skip_computing(stretch, entry);
+
+	if (stretch->nodes[last].role != ROLE_FOREIGN || !graph->nodes.items[last].is_branch)
+		return;
+	graph_foreach_out (e, graph, last) {
+		int to = graph->edges.items[e].to;
+
+		if (to != NO_NODE && !is_entered(stretch, to) &&
+		    !stretch->nodes[to].has_foreign_marker &&
+		    (stretch->nodes[to].in_own_loop ||
+		     has_own_effect(stretch, skip_computing(stretch, to))))
+			note_reason(&stretch->why_inexact,
+			            "the compiler began it ahead of the test that leads to it");
+	}
+}
+
 /* gcc may lose a marker as it copies a block. Then a call or a store has no entry before it. */
-static void check_for_lost_markers(struct stretch *stretch)
+static void check_markers(struct stretch *stretch)
 {
 	const struct graph *graph = stretch->graph;
 	struct states begun = states_make(graph);
@@ -111,6 +150,8 @@ static void check_for_lost_markers(struct stretch *stretch)
 		const struct graph_node *node = &graph->nodes.items[i];
 		int next = i;
 
+		if (begun.set_by[i])
+			check_for_early_marker(stretch, i);
 		if (stretch->nodes[i].role != ROLE_OWN || !(node->is_call || node->traits.stores))
 			continue;
 		while (next != NO_NODE && begun.after[next] == STATE_OUT)
@@ -174,7 +215,7 @@ bool marked_entries_of_lines(struct stretch *stretch)
 	for (int i = 0; i < (int)graph->nodes.count; i++)
 		enter_lines_at(stretch, &states, i);
 	states_free(&states);
-	check_for_lost_markers(stretch);
+	check_markers(stretch);
 	return has_marker;
 }
 
@@ -324,5 +365,5 @@ void marked_entries_of_copies(struct stretch *stretch, const scope_vec *scopes)
 				stretch->edges[e].entries += entries[i];
 	}
 	free(entries);
-	check_for_lost_markers(stretch);
+	check_markers(stretch);
 }

@@ -178,6 +178,11 @@ static void offer_region(struct search *search, const struct region_match *found
 {
 	const char *const *parts = search->description->parts;
 	const struct region *region = found->region;
+	char *note =
+	        region->why_inexact
+	                ? mem_printf("a line may fire more or less often than the source says: %s",
+	                             region->why_inexact)
+	                : NULL;
 
 	vec_foreach (edge, &region->probes) {
 		bool enters = edge->action == REGION_COUNT || edge->action == REGION_ENTER;
@@ -185,6 +190,7 @@ static void offer_region(struct search *search, const struct region_match *found
 		                      .code = {.addr = edge->addr,
 		                               .moment = ON_INSTRUCTION,
 		                               .edge = *edge,
+		                               .note = note,
 		                               .is_named = true}};
 
 		probe.code.edge.slot = (uint16_t)(edge - region->probes.items);
@@ -197,6 +203,7 @@ static void offer_region(struct search *search, const struct region_match *found
 		    search_matches(search, VM_NAME, probe.names[VM_NAME]))
 			search_accept(search, &probe);
 	}
+	free(note);
 }
 
 static void offer_lines(struct search *search)

@@ -253,6 +253,25 @@ static void test_hooks(void **state)
 	check_hooked("74 10", HOOK_LEAVE, "75 1f" HOOK "e9 f1 ef ff ff  e9 dc ef ff ff");
 }
 
+static void test_many_hooks_need_a_long_branch_around_them(void **state)
+{
+	const struct hook one = {CODE_AT, HOOK_LEAVE, 0x11223344, WAY_GENERAL};
+	const struct hook hooks[] = {one, one, one, one, one};
+	struct window window = {.addr = CODE_AT, .diversion = DIVERT_JUMP};
+	struct image *img = image_of("74 10", &window.size);
+	struct plan plan = {0};
+
+	(void)state;
+	vec_push(&plan.windows, window);
+	struct trampoline *trampoline = trampoline_make(img, &plan, hooks, 5);
+
+	/* Five hooks of 26 bytes, and the jump to the branch's target. */
+	assert_memory_equal(trampoline->code.data, "\x0f\x85\x87\0\0\0", 6);
+	assert_int_equal(vec_last(&trampoline->marks)->offset, 6 + 0x87);
+	trampoline_release(trampoline);
+	image_close(img);
+}
+
 static void test_a_loop_skips_the_entry_hook_and_a_call_does_not(void **state)
 {
 	(void)state;
@@ -359,6 +378,7 @@ int main(void)
 	        cmocka_unit_test(test_indirect_jumps_and_returns),
 	        cmocka_unit_test(test_branches_within_a_window),
 	        cmocka_unit_test(test_hooks),
+	        cmocka_unit_test(test_many_hooks_need_a_long_branch_around_them),
 	        cmocka_unit_test(test_a_loop_skips_the_entry_hook_and_a_call_does_not),
 	        cmocka_unit_test(test_the_bias_moves_only_whole_addresses),
 	        cmocka_unit_test(test_patches),

@@ -96,6 +96,12 @@ def test_without_the_flag(lab):
     assert re.search(r"2 inlined copies in \w+ went unseen.*--inlined", row["note"])
 
 
+def test_only_inlined_in_a_library(lab):
+    library = build("inlined_shapes.c", flags="-g -shared -fPIC", name="libshapes.so")
+    lab.run("gcc", library, "-o", "host")
+    assert counts(lab.report("time", "drain", "--", "./host"), "drain") == (ROUNDS, ROUNDS)
+
+
 def test_vectorised_count_is_marked_in_the_table(lab):
     text = lab.sonde("time", "square", "--", shapes("gcc", "-O3"))
     assert re.search(r"square +~\d+ +- ", text.stdout + text.stderr)
@@ -185,3 +191,17 @@ def test_lines_in_d(lab):
     assert lab.sonde("-q", "-n", script, "-c", shapes()).stdout.split() == [str(5 * ROUNDS), "3"]
     missing = lab.sonde("-n", f"pid$target:a.out:{line('blank')}", "-c", shapes(), status=1)
     assert "the nearest that have some" in missing.stderr
+
+
+def test_d_warns_of_a_doubtful_line(lab):
+    script = f"pid$target:a.out:{line('vectorised')} {{ @ = count(); }}"
+    assert "vectorised the loop" in lab.sonde("-n", script, "-c", shapes("gcc", "-O3")).stderr
+
+
+def test_background_trace(lab):
+    target = lab.target(shapes(), "attach")
+    lab.sonde("start", "--inlined", "--max-overhead", "0", "-p", target.pid, "both", line("odd"))
+    target.work()
+    report = json.loads(lab.sonde("stop", "--json", "-p", target.pid).stdout)
+    assert function(report, "both")["calls"] == 2 * ROUNDS + 1
+    assert function(report, line("odd"))["calls"] == ROUNDS // 2
