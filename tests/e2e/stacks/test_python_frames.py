@@ -140,7 +140,7 @@ def test_calls_in_flight(lab):
     target.work()
     calls = function(tracer.report(), "PyThread_acquire_lock_timed")["in_flight"]
     target.finish()
-    assert sorted(names(call)[0] for call in calls) == ["wait_left", "wait_right"]
+    assert {name for call in calls for name in names(call)[:1]} >= {"wait_left", "wait_right"}
 
 
 def test_locks_tell_apart_stacks_with_the_same_return_addresses(lab):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import check_consistent, counts, function, source, tracer_of, wait_until
+from harness import SONDE, check_consistent, counts, function, source, tracer_of, wait_until
 from killing import kill, remains
 from pythons import DEBIAN, every_python, line_of, own_frames  # noqa: F401
 
@@ -117,3 +117,18 @@ def test_a_process_with_no_python_is_refused(lab):
     target = lab.start("cat")
     wait_until(lambda: "libc" in open(f"/proc/{target.pid}/maps").read(), "cat to start")
     assert "app.py" in lab.sonde("time", "-p", target.pid, "app.py:handle", status=1).stderr
+
+
+def test_the_viewer_adds_callees_as_they_are_called(lab, terminal):
+    target = lab.target(DEBIAN, PROGRAM)
+    target.work("busy")
+    shell = terminal()
+    shell.expect(r"^\$$")
+    shell.enter(f"{SONDE} top --max-overhead 0 -p {target.pid} timed.py:handle")
+    shell.expect(r"^>handle +[\d.]")
+    shell.keys("c")
+    for callee in "tiny", "Cache.get", "fail":
+        shell.expect(rf"[├└] .* {callee} +[\d.]")
+    assert "inner" not in shell.expect("its own code")
+    shell.keys("Escape")
+    shell.expect("tiny", present=False)
