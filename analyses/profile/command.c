@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/text.h"
+#include "stacks/runtimes.h"
 
 static bool parse_hz(const char *text, void *field, struct error *err)
 {
@@ -23,6 +24,7 @@ static const struct option_row rows[] = {
          .manual = "Take that many samples a second of each thread. The default is 99."},
         {"wall", .type = OPTION_FLAG, AT(wall), .help = "sample waiting threads too",
          .manual = "Sample waiting threads too, each with its system call."},
+        RUNTIMES_NATIVE_OPTION(offsetof(struct profile_config, native)),
         {"sampler", .type = OPTION_CHOICE, AT(method), .value = "auto|perf|ptrace",
          .help = "perf events where allowed, else ptrace stops",
          .manual = "By default, [sample](profile.md) with `perf_event_open`(2) where that is "

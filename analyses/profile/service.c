@@ -100,6 +100,7 @@ static bool profile_attached(void *self, struct error *err)
 	return sampler_start(profile->sampler,
 	                     &(struct sampler_options){.period_ns = NS_PER_S / profile->config.hz,
 	                                               .wall = profile->config.wall,
+	                                               .native = profile->config.native,
 	                                               .follow = host_follows(profile->host),
 	                                               .method = profile->config.method,
 	                                               .handler = on_sample,

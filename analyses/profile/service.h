@@ -5,7 +5,7 @@
 
 struct profile_config {
 	uint64_t hz; /* 0 for the default */
-	bool wall;
+	bool wall, native;
 	enum sampler_method method;
 };
 

@@ -82,6 +82,13 @@ def test_samples_have_both_languages_in_order(lab, python, sampler):
         assert "_PyEval_EvalFrameDefault" in sample["stack"]
 
 
+def test_native_shows_the_interpreters_frames_too(lab):
+    report = lab.report("profile", "--native", "--hz", "499", "--",
+                        DEBIAN, PROGRAM, "shares", "0.05")
+    shown = [[frame["name"] for frame in sample.get("frames", [])] for sample in report["samples"]]
+    assert any(("<module>", "_PyEval_EvalFrameDefault") in zip(each, each[1:]) for each in shown)
+
+
 @pytest.mark.soak
 @pytest.mark.alone
 @pytest.mark.parametrize("sampler", SAMPLERS)
