@@ -195,7 +195,7 @@ struct region *region_of_lines(struct regions *regions, const struct line_range 
 
 static bool is_copy_of(const struct source_scope *scope, const struct inlined_copies *function)
 {
-	return !scope->is_own_part && scope->declared.line == function->line &&
+	return !scope->is_own_part && scope->identity == function->identity &&
 	       !strcmp(scope->raw, function->entry_name);
 }
 

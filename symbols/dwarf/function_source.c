@@ -17,6 +17,8 @@ static const char *directory_of(struct debug_unit *unit)
 struct reader {
 	struct debug_unit *unit;
 	Dwarf_CU *own; /* the unit that has the function's entry, which may be a split one */
+	Dwarf_Lines *lines;
+	size_t line_count;
 	struct function_source *out;
 	bool has_stack_variable, has_moving_variable;
 };
@@ -37,9 +39,59 @@ static const char *file_named_by(const struct reader *reader, Dwarf_Die *die, un
 	return dwarf_filesrc(files, index, NULL, NULL) ?: "";
 }
 
+/* The end of a sequence is read as a row with no line. */
+static struct source_row row_at(Dwarf_Lines *lines, size_t index)
+{
+	Dwarf_Line *line = dwarf_onesrcline(lines, index);
+	struct source_row row = {.at.file = dwarf_linesrc(line, NULL, NULL) ?: ""};
+	int number = 0, column = 0;
+	bool ends = false;
+
+	dwarf_lineaddr(line, &row.addr);
+	dwarf_lineendsequence(line, &ends);
+	if (ends)
+		return row;
+	dwarf_lineno(line, &number);
+	dwarf_linecol(line, &column);
+	dwarf_linebeginstatement(line, &row.is_statement);
+	row.at.line = (unsigned)number;
+	row.at.column = (unsigned)column;
+	return row;
+}
+
+/* The first row at addr, or else the one that covers it. */
+static size_t first_row(Dwarf_Lines *lines, size_t count, uint64_t addr)
+{
+	size_t low = 0, high = count;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (row_at(lines, middle).addr < addr)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low && (low == count || row_at(lines, low).addr > addr) ? low - 1 : low;
+}
+
+/* gcc does not say where a lambda is declared, but does say which of the rows at its entry marks
+ * that entry. */
+static struct source_position position_of_view(const struct reader *reader, uint64_t addr,
+                                               size_t view)
+{
+	size_t first = first_row(reader->lines, reader->line_count, addr);
+	struct source_row row = view < reader->line_count - first
+	                                ? row_at(reader->lines, first + view)
+	                                : (struct source_row){0};
+
+	return row.addr == addr && row.is_statement ? row.at : (struct source_position){.file = ""};
+}
+
 static void add_scope(struct reader *reader, Dwarf_Die *die, size_t parent)
 {
 	struct source_scope scope = {.raw = inlined_name(die),
+	                             .identity = inlined_identity(die),
 	                             .declared = {file_named_by(reader, die, DW_AT_decl_file),
 	                                          (unsigned)die_number(die, DW_AT_decl_line, 0),
 	                                          (unsigned)die_number(die, DW_AT_decl_column, 0)},
@@ -57,6 +109,9 @@ static void add_scope(struct reader *reader, Dwarf_Die *die, size_t parent)
 			vec_push(&scope.spans, (struct source_span){start, end});
 	scope.is_own_part = reader->out->scopes.count && inlined_may_be_own_part(die) &&
 	                    !strcmp(scope.raw, reader->out->scopes.items[parent].raw);
+	if (!scope.declared.line && scope.entry)
+		scope.declared = position_of_view(reader, scope.entry,
+		                                  die_number(die, DW_AT_GNU_entry_view, SIZE_MAX));
 	vec_push(&reader->out->scopes, scope);
 }
 
@@ -104,42 +159,6 @@ static void add_children(struct reader *reader, Dwarf_Die *die, size_t scope, un
 			add_children(reader, &child, scope, depth + 1);
 		}
 	}
-}
-
-/* The end of a sequence is read as a row with no line. */
-static struct source_row row_at(Dwarf_Lines *lines, size_t index)
-{
-	Dwarf_Line *line = dwarf_onesrcline(lines, index);
-	struct source_row row = {.at.file = dwarf_linesrc(line, NULL, NULL) ?: ""};
-	int number = 0, column = 0;
-	bool ends = false;
-
-	dwarf_lineaddr(line, &row.addr);
-	dwarf_lineendsequence(line, &ends);
-	if (ends)
-		return row;
-	dwarf_lineno(line, &number);
-	dwarf_linecol(line, &column);
-	dwarf_linebeginstatement(line, &row.is_statement);
-	row.at.line = (unsigned)number;
-	row.at.column = (unsigned)column;
-	return row;
-}
-
-/* The first row at addr, or else the one that covers it. */
-static size_t first_row(Dwarf_Lines *lines, size_t count, uint64_t addr)
-{
-	size_t low = 0, high = count;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (row_at(lines, middle).addr < addr)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low && (low == count || row_at(lines, low).addr > addr) ? low - 1 : low;
 }
 
 /* Only a statement's marker is followed at the same address by a row that is no statement. */
@@ -222,6 +241,8 @@ bool function_source_read(struct image *img, uint64_t addr, struct function_sour
 	}
 	if (debug_function_at(info, addr, &function)) {
 		reader.own = function.cu;
+		reader.lines = lines;
+		reader.line_count = count;
 		add_scope(&reader, &function, 0);
 		add_children(&reader, &function, 0, 0);
 	} else {
@@ -242,7 +263,7 @@ bool function_source_recurs(const struct function_source *source, size_t scope)
 
 	for (size_t outer = scope; outer && !scopes[scope].is_own_part;) {
 		outer = scopes[outer].parent;
-		if (scopes[outer].declared.line == scopes[scope].declared.line &&
+		if (scopes[outer].identity == scopes[scope].identity &&
 		    !strcmp(scopes[outer].raw, scopes[scope].raw))
 			return true;
 	}

@@ -26,7 +26,8 @@ struct source_span {
 
 /* The function itself, or one copy of another in it. */
 struct source_scope {
-	const char *raw; /* as the entry_name of a struct inlined_copies */
+	const char *raw;   /* as the entry_name of a struct inlined_copies */
+	uint64_t identity; /* likewise */
 	struct source_position declared, called;
 	size_t parent;    /* the index of the scope that called it */
 	uint64_t entry;   /* where the compiler says that it begins, or 0 */

@@ -36,10 +36,22 @@ const char *inlined_name(Dwarf_Die *die)
 }
 
 /* Each source file has its own entry for a function from a header, and two files may each have a
- * static function of one name. The name and the line tell which are the same. */
+ * static function of one name. The name and the line tell which are the same. gcc gives a lambda
+ * neither, so there it is the entry itself. */
+uint64_t inlined_identity(Dwarf_Die *die)
+{
+	uint64_t line = die_number(die, DW_AT_decl_line, 0);
+	Dwarf_Attribute name;
+
+	if (line || demangle_applies(inlined_name(die)) ||
+	    strncmp(die_name(die), "operator()", strlen("operator()")) != 0)
+		return line;
+	return (uintptr_t)dwarf_attr_integrate(die, DW_AT_name, &name)->valp;
+}
+
 static struct dict_key origin_key(Dwarf_Die *die)
 {
-	return dict_text(inlined_name(die), die_number(die, DW_AT_decl_line, 0));
+	return dict_text(inlined_name(die), inlined_identity(die));
 }
 
 uint64_t die_first_address(Dwarf_Die *die)
@@ -89,7 +101,7 @@ static struct inlined_copies *describe_origin(struct debug_info *info, Dwarf_Die
 {
 	Dwarf_Die result;
 	struct inlined_copies copies = {.entry_name = inlined_name(die),
-	                                .line = (unsigned)die_number(die, DW_AT_decl_line, 0),
+	                                .identity = inlined_identity(die),
 	                                .is_async_body = starts_with(die_name(die), "{async_fn#"),
 	                                .creates_future =
 	                                        die_reference(die, DW_AT_type, &result) &&

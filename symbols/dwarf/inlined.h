@@ -3,9 +3,9 @@
 #include "symbols/dwarf/debug_info.h"
 
 struct inlined_copies {
-	/* Its name and its line in DWARF, which together tell it from all others. */
+	/* Its name in DWARF and a number, which together tell it from all others. */
 	const char *entry_name;
-	unsigned line;
+	uint64_t identity;
 
 	size_t count;
 	uint64_t *hosts; /* the addresses of the functions that have one */

@@ -7,6 +7,9 @@
 /* The mangled name of a function's or a copy's entry, or else its plain one; "" if it has none. */
 const char *inlined_name(Dwarf_Die *die);
 
+/* What tells a function from others of the same name. */
+uint64_t inlined_identity(Dwarf_Die *die);
+
 /* When gcc splits a part off a function and then inlines it again, DWARF shows the function as
  * inlined in itself, at the place where it is declared. */
 bool inlined_may_be_own_part(Dwarf_Die *die);

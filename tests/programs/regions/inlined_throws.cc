@@ -68,9 +68,28 @@ TRACED void serve(int value)
 	sink++;
 }
 
+TRACED void with_lambdas(int count)
+{
+	auto each = [](int value) __attribute__((always_inline))
+	{
+		throw_if(value < 0);
+	};
+	auto odd = [](int value) __attribute__((always_inline))
+	{
+		throw_if(value < 1);
+	};
+
+	for (int i = 0; i < count; i++) {
+		each(i);
+		if (i % 2)
+			odd(i);
+	}
+}
+
 int main() // NOLINT(bugprone-exception-escape): no value is negative
 {
 	for (int i = 0; i < 100; i++)
 		serve(i);
+	with_lambdas(static_cast<int>(checks));
 	CHECK(checks == 100 && guards == 100 && shields == 100 && twices == 150);
 }

@@ -125,6 +125,14 @@ def test_exceptions(lab, cc):
                     "twice<int>": (100, 100), "twice<double>": (50, 50)}
 
 
+@pytest.mark.parametrize("cc", ["g++", "clang++"])
+def test_each_lambda_has_a_row(lab, cc):
+    program = build("inlined_throws.cc", cc=cc, flags="-g")
+    report = lab.report("time", "--inlined", "inlined_throws:with_lambdas*", "--", program)
+    assert sorted((row["calls"], row.get("approximate")) for row in report["functions"]
+                  if row.get("inlined")) == [(50, None), (100, None)]
+
+
 def test_rust(lab):
     pushed = line("pushed", "inlined_rust.rs")
     report = lab.report("time", "Ledger::post", "nap", pushed, "--",
