@@ -199,6 +199,11 @@ static bool read_function(struct v8_functions *functions, struct v8_heap *heap,
 		if (!function->script)
 			return false;
 	}
+	/* A script's top level has no name, and a module's scope is laid out differently. */
+	if (function->script && !fields->id) {
+		function->first_character = 0;
+		return true;
+	}
 	if (v8_type_of(heap, name) == heap->version->scope_type)
 		return read_scope(heap, name, function);
 	function->name = v8_read_string(heap, name);
