@@ -97,7 +97,9 @@ static bool is_traceable(const struct layout *layout, const struct unwind_frame 
 	struct image *image = stack_function_at(layout, unwind_frame_site(frame), &addr);
 	const struct code_range *range = image ? image_range_at(image, addr) : NULL;
 
-	return range && !range->is_plt;
+	/* A runtime's stubs, such as V8's builtins, do not call and return as functions do. */
+	return range && !range->is_plt &&
+	       (!frame->is_hidden || image_frame_entry_at(image, addr, &addr));
 }
 
 static void count_exactly(struct watch_stacks *stacks, const struct sample *sample)
