@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
-from harness import IS_ROOT, build, children
-from javas import every_java, methods  # noqa: F401
+from harness import IS_ROOT, build, children, function
+from javas import every_java, java_frames, methods  # noqa: F401
 
 PINNED = ["-Xbatch", "-XX:CompileCommand=quiet", "-XX:CompileCommand=dontinline,JavaStacks::mark",
           "-XX:CompileCommand=dontinline,JavaStacks::load"]
@@ -38,6 +38,26 @@ def from_mark(stack):
     """The frames from JavaStacks.mark out to JavaStacks.main, of a stack that D printed."""
     places = [i for i, frame in enumerate(stack) if re.search(r"`JavaStacks\.(mark|main):", frame)]
     return stack[places[0]:places[-1] + 1]
+
+
+@pytest.mark.parametrize("tier", TIERS)
+def test_slow_calls_have_the_frames_that_java_itself_sees(lab, java, tier):
+    """The JVM has exited by the time of the report, and some of its classes long before."""
+    process, report = lab.traced("time", "--slower", "0", "libc.so.6:ftruncate64", "--", "sh", "-c",
+                                 'printf "frames\\nreuse\\n" >input; exec "$@" <input', "sh",
+                                 *java, *TIERS[tier], "JavaStacks")
+    calls = function(report, "ftruncate64")["slowest"]
+    seen = [[(frame["name"], frame.get("file"), frame.get("line")) for frame in java_frames(call)
+             if "RandomAccessFile" not in frame["name"]] for call in calls]
+    assert len(seen) == 9
+    assert sorted(seen, key=str) == sorted(own_stacks(process.stdout), key=str)
+    for call in calls:
+        names = [frame["name"] for frame in call["frames"]]
+        assert names[0] == "ftruncate64" and "JavaMain" in names[names.index("JavaStacks.main"):]
+        assert "[unknown]" not in names and "[stack cut]" not in names
+    inlined = {frame["name"] for call in calls for frame in java_frames(call)
+               if frame.get("inlined")}
+    assert ("JavaStacks.inner" in inlined) == (tier != "interpreter")
 
 
 def test_jstack_in_a_container(lab, java):
