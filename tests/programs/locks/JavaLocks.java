@@ -4,7 +4,6 @@ import java.nio.file.Path;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
-import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.locks.Condition;
 import java.util.concurrent.locks.Lock;
@@ -113,10 +112,9 @@ public class JavaLocks {
     }
 
     static void idle() throws Exception {
-        ExecutorService pool = Executors.newSingleThreadExecutor();
         ReentrantLock lock = new ReentrantLock();
         Condition never = lock.newCondition();
-        pool.submit(() -> { }).get();
+        Executors.newFixedThreadPool(1).submit(() -> { }).get();
         startAsleep(LockSupport::park);
         startAsleep(() -> {
             lock.lock();

@@ -12,7 +12,7 @@ ROUNDS = 3
 def java_locks(report):
     """The rows that the program's own methods waited for, by their names without addresses."""
     return {re.sub(r" at 0x\w+", "", entry["name"]): entry for entry in report["locks"]
-            if entry["kind"] == "java" and any(
+            if entry["kind"] == "java" and re.match("JavaLocks|Reentrant", entry["name"]) and any(
                 methods(waiter)[:1] in (["JavaLocks.post"], ["JavaLocks.write"])
                 for waiter in entry["waiters"])}
 
@@ -47,9 +47,11 @@ def test_each_lock_is_named_with_its_waiters_and_holders(lab, java, flags):
         assert holder in innermost(entry["holders"]), name
         if name not in monitors:
             assert innermost(entry["waiters"])["JavaLocks.write"] >= ROUNDS
-    waiters = [methods(waiter) for entry in report["locks"] if entry["kind"] == "java"
-               for waiter in entry["waiters"]]
-    assert not re.search(r"lambda\$idle|getTask|CountDownLatch", str(waiters))
+    # An idle thread may well wait for a monitor on its way, such as one for loading a class.
+    parked = [methods(waiter) for entry in report["locks"] if entry["kind"] == "java"
+              for waiter in entry["waiters"] if "Unsafe_Park" in waiter["stack"]]
+    assert parked and not re.search(r"lambda\$idle|getTask|CountDownLatch", str(parked))
+    assert not [entry for entry in report["locks"] if "JavaLocks.news" in entry["name"]]
     assert "lambda$idle" in str(report["conditions"])
 
 
