@@ -33,9 +33,11 @@ static bool is_move(const ZydisDecodedInstruction *decoded, const ZydisDecodedOp
 static bool computes_on_vectors(const ZydisDecodedInstruction *decoded,
                                 const ZydisDecodedOperand *operands)
 {
+	if (decoded->operand_count_visible < 2)
+		return false;
 	const ZydisDecodedOperand *last = &operands[decoded->operand_count_visible - 1];
 
-	return decoded->operand_count_visible > 1 && operands[0].size >= 128 &&
+	return operands[0].size >= 128 &&
 	       (last->size >= 128 || last->type == ZYDIS_OPERAND_TYPE_IMMEDIATE) &&
 	       decoded->meta.category != ZYDIS_CATEGORY_DATAXFER &&
 	       decoded->meta.category != ZYDIS_CATEGORY_LOGICAL_FP && !is_move(decoded, operands);
