@@ -87,6 +87,8 @@ static void choose_custom(struct chooser *chooser, struct custom_function *funct
 	match_vec matches = {0};
 
 	pattern_match(function->pattern, chooser->image, &matches);
+	/* Every class may have a method called "lock", and a wrong one would spoil the figures. */
+	matches_drop_partial(&matches);
 	vec_foreach (match, &matches) {
 		uint64_t addr = match->is_ifunc ? choice_resolve(chooser->choice, match->addr)
 		                                : match->addr;
@@ -94,7 +96,8 @@ static void choose_custom(struct chooser *chooser, struct custom_function *funct
 		union lock_probe probe = {
 		        .kind = LOCK_CUSTOM, .action = function->action, .results = RESULTS_NONE};
 
-		if (!addr || wraps_another(chooser->image, addr, &matches))
+		if (!addr || (match->is_part && match->copy_of) ||
+		    wraps_another(chooser->image, addr, &matches))
 			continue;
 		if (!locks_find_convention(chooser->image, addr, &probe.convention))
 			note_unplaced(chooser, addr);

@@ -39,6 +39,16 @@ const struct layout_object *choice_object(const struct choice *choice)
 	return choice->loaded;
 }
 
+const struct layout *choice_layout(const struct choice *choice)
+{
+	return choice->task->layout;
+}
+
+void choice_ask_again(struct choice *choice)
+{
+	choice->object->is_chosen = false;
+}
+
 struct image *choice_image(struct choice *choice)
 {
 	return choice->loaded->image;

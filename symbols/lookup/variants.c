@@ -42,6 +42,16 @@ static bool is_go_instance_wrapper(const struct variant *variant, const struct v
 	return !strstr(raw_of(variant), "go.shape.") && strstr(raw_of(other), "go.shape.");
 }
 
+/* A function may have a symbol for each calling convention. Assembly uses the older, .abi0. */
+static bool is_go_abi_wrapper(struct image *img, const struct variant *variant,
+                              const struct variant *other)
+{
+	const struct variant *older = variant->suffix.is_assembly_abi ? variant : other;
+
+	return variant->suffix.is_assembly_abi != other->suffix.is_assembly_abi &&
+	       (image_go_origin(img, older->found.symbol->addr) == GO_ASSEMBLY) == (older == other);
+}
+
 /* Whether every call of variant's function is better seen at other. */
 static bool gives_way(struct image *img, const struct variant *variant, const struct variant *other)
 {
@@ -49,7 +59,7 @@ static bool gives_way(struct image *img, const struct variant *variant, const st
 	    variant->found.fit != SYMBOL_BY_GLOB && strchr(variant->name, '.'))
 		return is_go_method_wrapper(variant, other) ||
 		       is_go_instance_wrapper(variant, other) ||
-		       variant->suffix.is_assembly_abi > other->suffix.is_assembly_abi;
+		       is_go_abi_wrapper(img, variant, other);
 	return variant->suffix.resumes < other->suffix.resumes ||
 	       variant->suffix.is_behind_table < other->suffix.is_behind_table;
 }
