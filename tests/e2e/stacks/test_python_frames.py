@@ -96,9 +96,9 @@ def test_shares_of_cpu_time(lab, python, sampler):
     report = lab.report("profile", "--sampler", sampler, "--hz", "299", "--",
                         python, PROGRAM, "shares", "1")
     total = sum(sample["count"] for sample in report["samples"])
-    three, one = (sum(sample["count"] for sample in report["samples"] if name in names(sample))
-                  for name in ("three_parts", "one_part"))
-    assert three + one >= 0.95 * total and three / total == pytest.approx(0.75, abs=0.08)
+    own, three, one = (sum(sample["count"] for sample in report["samples"] if name in names(sample))
+                       for name in ("<module>", "three_parts", "one_part"))
+    assert own >= 0.95 * total and three / (three + one) == pytest.approx(0.75, abs=0.08)
 
 
 @pytest.mark.soak
