@@ -8,10 +8,9 @@
 #include "symbols/dwarf/debug_info.h"
 #include "tracer/proc/layout.h"
 
-struct lock_names lock_names_begin(struct locks *locks, bool lines)
+struct lock_names lock_names_begin(struct locks *locks)
 {
-	return (struct lock_names){
-	        .locks = locks, .lines = lines, .loaded = loaded_read(locks->engine)};
+	return (struct lock_names){.locks = locks, .loaded = loaded_read(locks->engine)};
 }
 
 void lock_names_end(struct lock_names *names)
@@ -55,7 +54,7 @@ const report_stack *lock_names_stack(struct lock_names *names, uint32_t stack)
 	if (!known) {
 		known = mem_zalloc(sizeof(*known));
 		*known = without_inlined_wrappers(
-		        stack_tree_frames(names->locks->stacks, stack, names->lines));
+		        stack_tree_frames(names->locks->stacks, stack, true));
 		map_put(&names->stacks, stack, known);
 	}
 	return known;
@@ -118,7 +117,7 @@ report_stack lock_names_caller(struct lock_names *names, uint32_t index, uint64_
 	        .frames = &(struct unwind_frame){.pc = return_address, .is_return = true},
 	        .depth = 1};
 
-	return stack.layout ? without_inlined_wrappers(stack_name(&stack, names->lines))
+	return stack.layout ? without_inlined_wrappers(stack_name(&stack, true))
 	                    : (report_stack){0};
 }
 
@@ -126,7 +125,7 @@ void locks_release_files(struct locks *locks)
 {
 	if (!stack_tree_begin_trim(locks->stacks))
 		return;
-	struct lock_names names = lock_names_begin(locks, true);
+	struct lock_names names = lock_names_begin(locks);
 
 	vec_foreach (process, &names.loaded.processes)
 		if (process->traced && process->layout)

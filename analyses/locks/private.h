@@ -242,12 +242,11 @@ uint64_t locks_lost_episodes(const struct locks *locks);
 
 struct lock_names {
 	struct locks *locks;
-	bool lines;
 	struct loaded loaded;
 	struct map stacks;
 };
 
-struct lock_names lock_names_begin(struct locks *locks, bool lines);
+struct lock_names lock_names_begin(struct locks *locks);
 void lock_names_end(struct lock_names *names);
 
 const report_stack *lock_names_stack(struct lock_names *names, uint32_t stack); /* borrowed */

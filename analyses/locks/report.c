@@ -244,7 +244,7 @@ void locks_report_accounts(struct lock_names *names, bool brief, struct report *
 
 void locks_report(struct locks *locks, bool brief, struct report *report)
 {
-	struct lock_names names = lock_names_begin(locks, true);
+	struct lock_names names = lock_names_begin(locks);
 
 	locks_report_accounts(&names, brief, report);
 	vec_foreach (deadlock, &locks->deadlocks)

@@ -117,7 +117,7 @@ bool locks_salvage(const struct salvage *from, struct report *report)
 	                      .tables = arena_at(from->arena, saved->constants.tables),
 	                      .stop_ns = saved->now_ns + from->age_ns,
 	                      .mutex = PTHREAD_MUTEX_INITIALIZER};
-	struct lock_names names = {.locks = &locks, .lines = true};
+	struct lock_names names = {.locks = &locks};
 
 	locks.stacks = stack_tree_create(&locks.tables->stacks, locks_edit_stack, &locks);
 	bool can_name =

@@ -1,5 +1,6 @@
 """Naming 10,000 samples with inlined frames and lines, beside `perf report --inline`."""
 
+import os
 import re
 import signal
 import time
@@ -13,7 +14,7 @@ from bench.peers import can_run
 
 DWARF_BYTES = 110 * 10**6
 HZ, SECONDS = 2003, 5
-PERF_TIMEOUT_S = 1800
+PATIENCE_S = 120  # perf can take many minutes. If it is cut off, its figures are lower bounds.
 
 
 def dwarf_bytes(lab: Lab, path: Path) -> int:
@@ -53,10 +54,13 @@ def finish(process: Process, helpers_come_later: bool) -> tuple[float, float]:
     """The seconds until it ends, and the peak megabytes of it and its helpers together."""
     start, members, peaks = time.perf_counter(), family(process.pid), {}
     while not process.ended(within_s=0.5 if helpers_come_later else 0.002):
-        assert time.perf_counter() - start < PERF_TIMEOUT_S, "it takes too long"
         for member in family(process.pid) if helpers_come_later else members:
             if found := re.search(r"VmHWM:\s*(\d+)", read_proc(member, "status")):
                 peaks[member] = int(found[1]) / 1000
+        if time.perf_counter() - start > PATIENCE_S:
+            for member in family(process.pid):
+                os.kill(member, signal.SIGKILL)
+            return PATIENCE_S, sum(peaks.values())
     seconds = time.perf_counter() - start
     process.finish()
     return seconds, sum(peaks.values())
@@ -93,7 +97,7 @@ def measure(lab: Lab) -> Iterator[Figure]:
     our_s, our_mb = by_sonde(lab, program)
     their_s, their_mb = by_perf(lab, program)
     yield Figure("sonde: sampling, unwinding and the report", our_s, "s")
-    yield Figure("perf report --inline", their_s, "s")
+    yield Figure(f"perf report --inline, cut off at {PATIENCE_S} s", their_s, "s")
     yield Figure("sonde's time against perf's", ratio(our_s, their_s), "x", at_most=0.2)
     yield Figure("sonde: the peak memory of its two processes", our_mb, "MB")
     yield Figure("perf report --inline, with its addr2line", their_mb, "MB")
