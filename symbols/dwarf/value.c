@@ -8,10 +8,12 @@
 
 #include "base/buffer.h"
 #include "base/macros.h"
+#include "base/text.h"
 #include "symbols/dwarf/sequence.h"
 
 enum {
 	WORD = sizeof(uint64_t),
+	UTF8_BYTES_MAX = 4,
 	PACKED_LENGTH_MAX = 22, /* of a text that libc++'s string holds in place */
 };
 
@@ -102,6 +104,19 @@ static bool fetch(const struct value_source *source, const struct location *loca
 	       (word_at(out, 0, &addr) && read_bytes(source, addr, size, out));
 }
 
+/* Adds the UTF-8 character at `bytes`, or else one byte in hex. Returns the bytes that it took. */
+static size_t add_character(struct buffer *text, const char *bytes, size_t available)
+{
+	char character[UTF8_BYTES_MAX + 1] = "";
+	const char *end = character;
+
+	memcpy(character, bytes, MIN_OF(available, (size_t)UTF8_BYTES_MAX));
+	text_step(&end);
+	character[end - character] = 0;
+	text_add_printable(text, character);
+	return (size_t)(end - character);
+}
+
 static void add_escaped(struct buffer *text, const char *bytes, size_t length, char quote)
 {
 	static const char plain[] = "\n\r\t\\", letters[] = "nrt\\";
@@ -112,10 +127,10 @@ static void add_escaped(struct buffer *text, const char *bytes, size_t length, c
 
 		if (known || bytes[i] == quote)
 			buffer_printf(text, "\\%c", known ? letters[known - plain] : quote);
-		else if (bytes[i] < ' ' || bytes[i] > '~')
-			buffer_printf(text, "\\x%02x", (unsigned char)bytes[i]);
+		else if (!bytes[i])
+			buffer_printf(text, "\\x00");
 		else
-			buffer_printf(text, "%c", bytes[i]);
+			i += add_character(text, bytes + i, length - i) - 1;
 	}
 	buffer_printf(text, "%c", quote);
 }

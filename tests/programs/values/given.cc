@@ -68,7 +68,7 @@ std::string __attribute__((noinline)) named(int length)
 int main(int argc, char **)
 {
 	Order order = {7, "kettle", "Acme Hardware and Sons, Limited", {1, -2}, "K-1", nullptr};
-	std::string brief("a\0b\n", 4), lengthy(100, 'x');
+	std::string brief("a\0b\né\xff\x1b", 8), lengthy(100, 'x');
 	Device device = {1, 2};
 	int count = 40 + argc;
 	char *pages = (char *)mmap(nullptr, 8192, PROT_READ | PROT_WRITE,

@@ -28,7 +28,7 @@ def test_cxx(lab, cc, flags):
             "order": 'ADDRESS -> {id = 7, item = "kettle", customer = "Acme Hardware and Sons, '
                      'Limited", at = {x = 1, y = -2}, code = "K-1", next = NULL}',
             "none": "NULL", "wild": "ADDRESS", "device": "ADDRESS"},
-        "by_reference": {"brief": '"a"' if "ABI=0" in flags else r'"a\x00b\n"',
+        "by_reference": {"brief": '"a"' if "ABI=0" in flags else r'"a\x00b\né\xff\x1b"',
                          "lengthy": f'"{"x" * 64}"...',
                          "count": "ADDRESS -> 41"},
         "by_value": {"text": '"own"', "view": '"viewed"', "after": "9",
