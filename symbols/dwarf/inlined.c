@@ -240,12 +240,58 @@ const struct inlined_copies *debug_inlined_copies(struct image *img,
 	return copies;
 }
 
-static bool strings_have(const struct dwarf_file *file, const char *word, size_t length)
+static const Elf_Data *strings_of(const struct dwarf_file *file)
 {
 	const char *first = file->dwarf ? dwarf_getstring(file->dwarf, 0, NULL) : NULL;
-	Elf_Data *strings = first ? dwarf_file_section_of(file, first) : NULL;
+
+	return first ? dwarf_file_section_of(file, first) : NULL;
+}
+
+static bool strings_have(const struct dwarf_file *file, const char *word, size_t length)
+{
+	const Elf_Data *strings = strings_of(file);
 
 	return strings && memmem(strings->d_buf, strings->d_size, word, length);
+}
+
+/* Returns the next whole string that holds the word, and moves *offset past it. NULL at the end. */
+static const char *next_string_with(const Elf_Data *strings, size_t *offset, const char *word,
+                                    size_t length)
+{
+	const char *rest = (const char *)strings->d_buf + *offset;
+	size_t size = strings->d_size - *offset;
+	const char *found = memmem(rest, size, word, length);
+	const char *end = found ? memchr(found, 0, size - (size_t)(found - rest)) : NULL;
+
+	if (!end)
+		return NULL;
+	const char *before = memrchr(rest, 0, (size_t)(found - rest));
+
+	*offset += (size_t)(end + 1 - rest);
+	return before ? before + 1 : rest;
+}
+
+bool debug_has_name_without_symbol(struct image *img, const char *word, size_t length,
+                                   bool test(const char *raw, void *context), void *context)
+{
+	struct debug_info *info = debug_lock(img);
+	bool has_one = false;
+
+	if (!info)
+		return false;
+	const Elf_Data *sections[] = {strings_of(&info->file), strings_of(&info->shared)};
+
+	for (size_t i = 0; i < ARRAY_SIZE(sections); i++) {
+		const char *raw;
+
+		for (size_t offset = 0;
+		     !has_one && sections[i] &&
+		     (raw = next_string_with(sections[i], &offset, word, length));)
+			has_one = demangle_applies(raw) && test(raw, context) &&
+			          !image_lookup(img, raw);
+	}
+	debug_unlock(info);
+	return has_one;
 }
 
 /* Short names, and those of split units are not among the file's strings. */

@@ -21,3 +21,8 @@ const struct inlined_copies *debug_inlined_copies(struct image *img,
 /* False if no name in the DWARF holds those bytes. It is far quicker than a walk through it, and
  * does not serve for Go, which keeps its names elsewhere. */
 bool debug_may_have_word(struct image *img, const char *word, size_t length);
+
+/* Whether the DWARF has a mangled name that holds those bytes, has no symbol, and passes the test.
+ * It takes no walk either, and misses the names of split units. */
+bool debug_has_name_without_symbol(struct image *img, const char *word, size_t length,
+                                   bool test(const char *raw, void *context), void *context);

@@ -133,6 +133,23 @@ def test_each_lambda_has_a_row(lab, cc):
                   if row.get("inlined")) == [(50, None), (100, None)]
 
 
+@pytest.mark.parametrize("cc", ["g++", "clang++"])
+def test_operators_and_relatives_that_exist_only_inlined(lab, cc):
+    program = build("inlined_relatives.cc", cc=cc, flags="-g -std=c++20")
+    report = lab.report("time", "Box::operator*", "Box::operator[]", "inlined_relatives:put", "--",
+                        program)
+    assert {row["name"]: (row["calls"], row.get("inlined", False))
+            for row in report["functions"]} == {
+        "Box<int>::operator*()": (10, True), "Box<int>::operator[](int)": (10, True),
+        "Box<int>::put(int)": (10, True), "Box<long>::put(long)": (10, False)}
+
+
+def test_the_inlined_creation_of_a_coroutine_has_no_row(lab):
+    program = build("inlined_relatives.cc", cc="g++", flags="-g -std=c++20")
+    (row,) = lab.report("time", "--inlined", "fetch", "--", program)["functions"]
+    assert "resumptions" in row["note"]
+
+
 def test_rust(lab):
     pushed = line("pushed", "inlined_rust.rs")
     report = lab.report("time", "Ledger::post", "nap", pushed, "--",
