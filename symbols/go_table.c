@@ -246,6 +246,26 @@ void go_table_add_names(struct image *img)
 	}
 }
 
+/* cgo makes a Go function for each C function that a package calls. */
+static bool is_own_c_call(const char *name)
+{
+	static const char *const library[] = {"net._C", "os/user._C", "plugin._C"};
+
+	for (size_t i = 0; i < ARRAY_SIZE(library); i++)
+		if (!strncmp(name, library[i], strlen(library[i])))
+			return false;
+	return strstr(name, "._Cfunc_") || strstr(name, "._C2func_");
+}
+
+bool go_table_has_own_c_calls(struct image *img)
+{
+	image_need(img, INDEX_GO_TABLE, find_table);
+	for (uint64_t i = 0; i < img->go.count; i++)
+		if (is_own_c_call(go_function_at_index(&img->go, i).name))
+			return true;
+	return false;
+}
+
 static bool find_function(struct image *img, uint64_t addr, struct go_function *function,
                           uint64_t *size)
 {

@@ -12,5 +12,8 @@ bool go_table_detect(struct image *img);
  * code. */
 bool go_table_is_unreadable(struct image *img);
 
+/* Whether any package calls C, apart from those of Go's own library. */
+bool go_table_has_own_c_calls(struct image *img);
+
 /* A port supplies this: whether the padding of Go's linker fills exactly `end` up to `next`. */
 bool machine_go_pads_after(struct image *img, uint64_t end, uint64_t next);

@@ -60,13 +60,19 @@ const report_stack *lock_names_stack(struct lock_names *names, uint32_t stack)
 	return known;
 }
 
+static bool is_method_of_go_lock(const char *name)
+{
+	return !strncmp(name, "sync.(*Mutex).", strlen("sync.(*Mutex).")) ||
+	       !strncmp(name, "sync.(*RWMutex).", strlen("sync.(*RWMutex)."));
+}
+
 const char *lock_names_first_user(struct lock_names *names, uint32_t lock)
 {
 	const report_stack *stack = lock_names_stack(
 	        names, shared_entry(names->locks->tables->locks, lock)->first_stack);
 
 	vec_foreach (frame, stack)
-		if (!frame->inlined)
+		if (!frame->inlined && !is_method_of_go_lock(frame->name))
 			return frame->name;
 	return NULL;
 }

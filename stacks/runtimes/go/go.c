@@ -7,6 +7,7 @@
 #include "base/mem.h"
 #include "stacks/runtimes/go/goroutines.h"
 #include "stacks/runtimes/go/record.h"
+#include "symbols/go_table.h"
 
 enum {
 	WORD = sizeof(uint64_t),
@@ -22,7 +23,7 @@ enum {
 };
 
 struct go_state {
-	bool calls_c;
+	bool calls_c, calls_own_c;
 };
 
 /* What a copy starts with. The goroutine's stack from `sp` on follows it. */
@@ -43,14 +44,15 @@ static void *open_go(pid_t pid, const struct layout_object *object, struct error
 
 	(void)pid, (void)err;
 	state->calls_c = image_export(object->image, "_cgo_topofstack");
+	state->calls_own_c = state->calls_c && go_table_has_own_c_calls(object->image);
 	return state;
 }
 
-/* A program without C spends little time on its threads' own stacks, which is not worth a stop for
- * each sample. */
+/* Most programs call C only to look up hosts and users, if at all. They spend little time on their
+ * threads' own stacks, which is not worth a stop for each sample. */
 static bool needs_copy(void *state)
 {
-	return ((const struct go_state *)state)->calls_c;
+	return ((const struct go_state *)state)->calls_own_c;
 }
 
 static bool read_record(const struct stack_copy *copy, uint64_t addr, struct go_record *out)
@@ -109,7 +111,7 @@ static void copy_goroutine(void *state, const struct stack_copy *copy, struct bu
 	struct go_record record = {0};
 	struct left_goroutine left = {0};
 
-	if (!find_by_register(copy, &record) && needs_copy(state))
+	if (!find_by_register(copy, &record) && ((const struct go_state *)state)->calls_c)
 		left.found_at = find_in_stack(copy, &record);
 	if (record.sp < record.stack_low || record.sp >= record.stack_high)
 		return;

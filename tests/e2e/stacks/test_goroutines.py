@@ -95,8 +95,9 @@ def test_waits_from_before_the_attach(lab, target):
     wait_until(lambda: waiting() == [jammed, (["main.pay"], 1)], "the three waits")
     target.work("free")
     wait_until(lambda: waiting() == [jammed, (["main.pay"], 0)], "one of them to end")
-    assert [holders for _, waiters, holders in go_locks(tracer.report())
-            if "main.pay" in waiters] == [{"main.work": 1}]
+    found = go_locks(tracer.report())
+    assert [holders for _, waiters, holders in found if "main.pay" in waiters] == [{"main.work": 1}]
+    assert all(entry["first_used"].startswith("main.") for entry, _, _ in found)
 
 
 def test_calls_in_flight_have_their_goroutines_stacks(lab, target):
@@ -130,3 +131,11 @@ def test_c_code_has_its_goroutines_callers(lab):
     assert samples and all(own(sample)[1:] == ["main.viaC", "main.main"] for sample in samples)
     text = lab.sonde("-qn", "syscall::getppid:entry { ustack(); }", "-c", program).stdout
     assert text.index("`grind") < text.index("`main.viaC") < text.index("`runtime.main")
+
+
+def test_the_c_calls_of_gos_own_library_do_not_make_samples_stop_the_program(lab):
+    process, report = lab.traced("profile", "--hz", 999, "--", build("looks_up_user.go"),
+                                 env={"GODEBUG": "asyncpreemptoff=1"})
+    if report["sampler"] != "perf_event":
+        pytest.skip("needs perf events")
+    assert int(process.stdout) < 20
