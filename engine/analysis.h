@@ -88,6 +88,10 @@ struct analysis {
 
 	void (*choose)(void *context, struct choice *choice);
 
+	/* A process's objects are known, and its trace has yet to begin: a launched one waits at
+	 * its exec. Like `choose`, it may be slow. */
+	void (*prepare)(void *context, pid_t pid, const struct layout *layout);
+
 	/* How a wanted probe was planted, in some process. May come again for the same one. */
 	void (*placed)(void *context, const struct consumer *consumer,
 	               const struct verdict *verdict);

@@ -12,6 +12,7 @@
 #include "base/mem.h"
 #include "engine/engine.h"
 #include "engine/ticks.h"
+#include "stacks/runtimes.h"
 
 #define DRAIN_NS (50 * NS_PER_MS)
 #define PROMPT_DRAIN_NS (10 * NS_PER_MS)
@@ -85,6 +86,15 @@ static void on_interrupted(void *context, struct tracee *tracee)
 		cpu_clock_on_stop(sampler->cpu_clock, tracee);
 }
 
+/* The wall clock would count the delay as the program's own time. */
+static void on_prepare(void *context, pid_t pid, const struct layout *layout)
+{
+	const struct sampler *sampler = context;
+
+	if (sampler->is_listening)
+		runtimes_prepare(pid, layout);
+}
+
 struct sampler *sampler_create(struct engine *engine)
 {
 	struct sampler *sampler = mem_zalloc(sizeof(*sampler));
@@ -93,6 +103,7 @@ struct sampler *sampler_create(struct engine *engine)
 	pthread_mutex_init(&sampler->lock, NULL);
 	engine_add_analysis(engine, &(struct analysis){.context = sampler,
 	                                               .reads_last_layout = true,
+	                                               .prepare = on_prepare,
 	                                               .life = on_life,
 	                                               .reaped = on_reaped,
 	                                               .tick = on_tick,

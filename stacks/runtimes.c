@@ -277,6 +277,18 @@ bool runtimes_are_in(const struct layout *layout)
 	return find_objects(layout, objects);
 }
 
+void runtimes_prepare(pid_t pid, const struct layout *layout)
+{
+	const struct layout_object *objects[RUNTIMES_MAX] = {0};
+	struct runtime_process *process = find_process(pid, find_objects(layout, objects));
+
+	for (size_t i = 0; process && runtime_list[i]; i++)
+		if (objects[i] && !runtime_list[i]->copy &&
+		    open_runtime(process, i, pid, objects[i]))
+			image_ranges(objects[i]->image, &(size_t){0});
+	release(process);
+}
+
 void runtimes_begin(struct runtime_walks *walks, const struct stack_copy *copy, struct stack *stack)
 {
 	const struct layout_object *objects[RUNTIMES_MAX] = {0};

@@ -32,6 +32,10 @@ void runtimes_visit(pid_t pid, const struct runtime *runtime,
 
 bool runtimes_are_in(const struct layout *layout);
 
+/* Does the slow reading that the first stack would cause, for the runtimes whose frames are read
+ * after the event. A brief program could end meanwhile, and its frames would go with it. */
+void runtimes_prepare(pid_t pid, const struct layout *layout);
+
 /* For --native: also shows the runtimes' own C frames, between their languages'. */
 void runtimes_show_native(struct stack *stack);
 

@@ -280,6 +280,9 @@ void choice_plan(struct engine *engine, void *context)
 	}
 	vec_foreach (pc, &task->news.pushed_pcs)
 		plan_around(&space->patch_set, *pc);
+	vec_foreach (analysis, &engine->analyses)
+		if (analysis->prepare && task->is_before_trace)
+			analysis->prepare(analysis->context, task->pid, task->layout);
 	tripwire_probes_prepare(task);
 	do {
 		for (size_t i = 0; i < count && !task->is_cancelled; i++) {

@@ -128,6 +128,18 @@ def test_shares_while_the_collector_moves_closures(lab, node, sampler):
     assert shares["heavy"] / reached == pytest.approx(0.75, abs=0.2)
 
 
+@pytest.mark.soak
+@pytest.mark.alone
+def test_a_program_that_ends_sooner_than_its_symbols_can_be_read(lab):
+    if "libnode" in lab.run("ldd", shutil.which("node")).stdout:
+        pytest.skip("a library is read only once it has been loaded")
+    report = lab.report("profile", "--hz", "999", "--", "node", "-e",
+                        'for (const name of ["http", "tls", "zlib", "dns"]) require(name)')
+    named, cut = (sum(sample["count"] for sample in report["samples"] if fits(sample))
+                  for fits in (in_javascript, lambda sample: "[stack cut]" in str(sample)))
+    assert named > cut
+
+
 def await_sleep(target):
     wait_until(lambda: Path(f"/proc/{target.pid}/syscall").read_text().startswith("0 0x0 ")
                and all(state(tid) == "S" for tid in os.listdir(f"/proc/{target.pid}/task")),
