@@ -115,6 +115,14 @@ static const char *mismatch(char conversion, const struct dtype *type)
 	}
 }
 
+/* The target's own type may be called string too, as in C++ and Go. */
+static const char *way_to_string(const struct dtype *type)
+{
+	if (type->kind == DTYPE_STRUCT)
+		return ", which is a struct; give copyinstr() the member that points to its text";
+	return is_integer(type) ? "; copyinstr() reads a string from the target" : "";
+}
+
 static void require_match(struct compiler *c, const char *name, char conversion,
                           const struct dtype *type)
 {
@@ -122,10 +130,7 @@ static void require_match(struct compiler *c, const char *name, char conversion,
 
 	if (wanted)
 		fail(c, "D_PRINTF_ARG_TYPE", "%%%c in %s() needs %s, and has %s%s", conversion,
-		     name, wanted, type->name,
-		     conversion == 's' && is_integer(type)
-		             ? "; copyinstr() reads a string from the target"
-		             : "");
+		     name, wanted, type->name, conversion == 's' ? way_to_string(type) : "");
 }
 
 void match_format(struct compiler *c, const struct script_format *format, struct call *call,

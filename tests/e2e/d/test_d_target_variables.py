@@ -56,6 +56,7 @@ def test_go(lab):
     ("-g", "trace(``serve)", "not a global variable"),
     ("-g", "trace(libc``served)", "not a global variable"),
     ("-g", "``served = 0", "read-only"),
+    ("-g", 'printf("%s", ``settings)', "the member that points to its text"),
     ("", 'printf("%d", ``served)', "*(int *)&``served")])
 def test_refusals(lab, flags, clause, cause):
     process = lab.sonde("-x", "errtags", "-n", f"BEGIN {{ {clause}; exit(0); }}", "-c",
