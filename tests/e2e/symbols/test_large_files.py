@@ -1,4 +1,4 @@
-"""Large files that have no probes cost a trace next to nothing."""
+"""Large files that have no probes cost a trace one pass over their code, and no memory."""
 
 from pathlib import Path
 
@@ -18,11 +18,12 @@ def with_ballast(where):
 
 
 @pytest.mark.parametrize("where", ["program", "library"])
-def test_an_attach_does_not_read_their_code(lab, where):
+def test_an_attach_reads_their_code_only_once(lab, where):
+    """That pass looks for system calls that could install a seccomp filter."""
     target = lab.target(with_ballast(where))
     tracer = lab.attach(target, "time", "libc:getenv")
     read_bytes = int(Path(f"/proc/{tracer_of(target.pid)}/io").read_text().split()[1])
-    assert read_bytes < BALLAST_BYTES / 2
+    assert read_bytes < BALLAST_BYTES * 3 / 2
     tracer.report()
     target.finish()
 
