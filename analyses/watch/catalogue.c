@@ -13,6 +13,7 @@
 #include "report/kinds/time.h"
 #include "symbols/demangle.h"
 #include "symbols/dwarf/debug_info.h"
+#include "symbols/go_table.h"
 #include "symbols/image.h"
 #include "symbols/lookup/pattern.h"
 #include "tracer/proc/layout.h"
@@ -158,7 +159,16 @@ static void search_index(struct finder *finder, const struct image_index *index)
 
 static void advise(const struct image_index *index, struct watch_offer *offer)
 {
-	if (offer->advice || !index->is_program || !image_is_stripped(index->image))
+	/* Java's launcher is stripped, but that is not why its methods are missing. */
+	if (strcmp(image_name(index->image), "libjvm.so") == 0) {
+		free(offer->advice);
+		offer->advice =
+		        mem_strdup("Java methods cannot be timed, because their compiled code "
+		                   "moves. They show among the callers of these functions, "
+		                   "and in 'sonde profile'.");
+	}
+	if (offer->advice || !index->is_program || !image_is_stripped(index->image) ||
+	    (image_is_go(index->image) && !go_table_is_unreadable(index->image)))
 		return;
 	offer->advice = mem_printf("%s is stripped, so only exported and library functions have "
 	                           "names. For the rest, install its debug symbols or set "

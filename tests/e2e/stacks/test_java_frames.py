@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from harness import IS_ROOT, build, children, function
+from harness import IS_ROOT, SONDE, build, children, function
 from javas import every_java, java_frames, methods  # noqa: F401
 
 PINNED = ["-Xbatch", "-XX:CompileCommand=quiet", "-XX:CompileCommand=dontinline,JavaStacks::mark",
@@ -115,7 +115,7 @@ def profile_split(lab, java, seconds, *options, flags=()):
 @pytest.mark.parametrize("options, flags", [
     (["--sampler", "auto"], []), (["--sampler", "ptrace"], ["-Xint"]), (["--wall"], [])])
 def test_samples_reach_the_program(lab, java, options, flags):
-    report, heavy, _ = profile_split(lab, java, 0.4, *options, flags=flags)
+    report, heavy, _ = profile_split(lab, java, 1, *options, flags=flags)
     assert heavy > 0
     if "--wall" in options:
         assert any(methods(sample)[-1:] == ["java.lang.ref.Finalizer$FinalizerThread.run"]
@@ -139,3 +139,11 @@ def test_timing_a_method_says_what_works(lab, java):
     assert len(said) == 2
     for warning in said:
         assert "'sonde profile'" in warning and "hotspot" in warning and "stripped" not in warning
+
+
+def test_the_viewer_says_why_it_offers_no_methods(lab, java, terminal):
+    target = lab.target(*java, "JavaStacks")
+    shell = terminal()
+    shell.expect(r"^\$$")
+    shell.enter(f"{SONDE} top -p {target.pid}")
+    assert "stripped" not in shell.expect("Java methods cannot be timed")

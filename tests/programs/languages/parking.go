@@ -51,7 +51,7 @@ func restock(lock *sync.RWMutex) { lock.Lock(); lock.Unlock() }
 func startWaiter(name string, wait func()) {
 	done.Add(1)
 	go func() { wait(); done.Done() }()
-	for !isParkedIn(name) {
+	for parkedIn(name) == 0 {
 		time.Sleep(time.Millisecond)
 	}
 	time.Sleep(hold)
@@ -112,10 +112,9 @@ func work(line string) {
 	case "late":
 		go late()
 		go late()
-		for !isParkedIn("main.late(") {
+		for parkedIn("main.late(") < 2 {
 			time.Sleep(time.Millisecond)
 		}
-		time.Sleep(hold)
 	case "jam":
 		stuck.Lock()
 		jammed.RLock()
@@ -130,14 +129,14 @@ func work(line string) {
 }
 
 // The runtime's own dump says what each goroutine waits for.
-func isParkedIn(name string) bool {
+func parkedIn(name string) (count int) {
 	for _, one := range strings.Split(dumpAll(), "\n\n") {
 		if state, _, _ := strings.Cut(one, "\n"); strings.Contains(one, name) &&
 			!strings.Contains(state, "[run") {
-			return true
+			count++
 		}
 	}
-	return false
+	return count
 }
 
 func main() {
@@ -148,7 +147,7 @@ func main() {
 		go fewIdle()
 	}
 	go blockInKernel()
-	for !isParkedIn("main.blockInKernel(") || strings.Contains(dumpAll(), "[runnable]") {
+	for parkedIn("main.blockInKernel(") == 0 || strings.Contains(dumpAll(), "[runnable]") {
 		time.Sleep(time.Millisecond)
 	}
 	fmt.Println("ready")
