@@ -98,7 +98,8 @@ def test_the_viewer_shows_callers_and_source(lab, terminal):
     target = lab.target(shop(), "serve")
     shell = terminal()
     shell.expect(r"^\$$")
-    shell.enter(shlex.join(map(str, [SONDE, "top", "-p", target.pid, "checkout"])))
+    shell.enter(shlex.join(map(str, [SONDE, "top", "--max-overhead", 0, "-p", target.pid,
+                                     "checkout"])))
     shell.expect(r"^[ >]checkout +\d")
     shell.keys("s")
     shell.expect(rf"\d% +{line_of('checkout')} +x = price\(x\);")
