@@ -26,8 +26,11 @@ struct process {
 /* The caller holds the lock. */
 static void look_for_runtime(struct sampler *sampler, struct process *process, pid_t pid)
 {
-	if (!process->needs_stops && runtimes_need_copy(pid, process->layout))
-		process->needs_stops = sampler->needs_stops = sampler->needs_haste = true;
+	if (process->needs_stops || !runtimes_need_copy(pid, process->layout))
+		return;
+	sampler->needs_haste = true;
+	sampler->needs_stops = true;
+	process->needs_stops = true;
 }
 
 /* The caller holds the lock. */

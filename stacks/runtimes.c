@@ -295,7 +295,7 @@ void runtimes_begin(struct runtime_walks *walks, const struct stack_copy *copy, 
 
 	walks->count = 0;
 	walks->process = find_objects(copy->layout, objects) ? find_process(copy->pid, true) : NULL;
-	for (size_t i = 0; runtime_list[i]; i++) {
+	for (size_t i = 0; walks->process && runtime_list[i]; i++) {
 		void *state =
 		        objects[i] ? open_runtime(walks->process, i, copy->pid, objects[i]) : NULL;
 		bool is_copied = copy->runtimes && copy->runtimes->is_taken[i];

@@ -9,7 +9,7 @@ struct runtime;
 #define RUNTIME_CUT_NAME "[stack cut]" /* the frame that stands where others are missing */
 
 /* Says who is told of a runtime whose version is unknown; NULL for nobody. */
-void runtimes_set_listener(void (*tell)(void *context, const char *sentence), void *context);
+void runtimes_set_listener(void (*listener)(void *context, const char *sentence), void *context);
 
 /* Forgets a process that has run another program, or whose pid has passed to a new one. */
 void runtimes_forget(pid_t pid);

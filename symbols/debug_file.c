@@ -217,7 +217,7 @@ static struct shared_link read_shared_link(const struct elf_file *file)
 	size_t size = section ? section->sh_size : 0;
 	void *bytes = elf_file_read_section(file, section), *packed = NULL;
 
-	if (bytes && (section->sh_flags & SHF_COMPRESSED)) {
+	if (section && bytes && (section->sh_flags & SHF_COMPRESSED)) {
 		packed = bytes;
 		bytes = unpack_section(packed, size, &size);
 	}

@@ -103,7 +103,7 @@ static void add_copy(inlined_copies_vec *all, struct dict *names, const char *na
 {
 	size_t index = dict_add(names, dict_text(name, 0))->index;
 
-	if (index == all->count)
+	if (index >= all->count)
 		vec_push(all, (struct inlined_copies){.entry_name = name});
 	struct inlined_copies *copies = &all->items[index];
 

@@ -29,7 +29,8 @@ static const char *parse_numbers(const struct pattern *pattern, struct line_rang
 {
 	const char *colon = strrchr(pattern_text(pattern), ':'), *at = colon ? colon + 1 : "";
 
-	if (!take_number(&at, &out->first) || colon == pattern_text(pattern) || colon[-1] == ':')
+	if (!colon || !take_number(&at, &out->first) || colon == pattern_text(pattern) ||
+	    colon[-1] == ':')
 		return NULL;
 	out->last = out->first;
 	if (*at == '-' && (at++, !take_number(&at, &out->last)))

@@ -183,7 +183,7 @@ static enum runtime_step step(void *state, struct runtime_walk *walk)
 		memcpy(&left, walk->copied->data, sizeof(left));
 	if (walk->is_return && is_one_of(symbol, firsts))
 		return RUNTIME_OUTERMOST;
-	if (walk->notes[0])
+	if (left.sp && walk->notes[0])
 		return step_in_copy(walk, site - walk->object->bias,
 		                    sizeof(left) + frame->sp - left.sp);
 	if (!walk->is_return || !is_one_of(symbol, switches))

@@ -101,7 +101,7 @@ static struct tally compare(const char *path, size_t count)
 		describe(&frames, &ours);
 		tally.located += frames.count > 0;
 		tally.inlined += frames.count > 1;
-		if ((!has_names || strcmp(ours.data, buffer_text(&theirs)) != 0) &&
+		if ((!has_names || strcmp(buffer_text(&ours), buffer_text(&theirs)) != 0) &&
 		    tally.wrong++ < 5)
 			print_message("0x%" PRIx64 " in %s: %sagainst %s\n", *addr,
 			              frames.count > 1 ? frames.items[0].name : path, ours.data,
