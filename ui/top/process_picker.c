@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/text.h"
-#include "ui/top/listing.h"
+#include "ui/top/state/listing.h"
 #include "ui/top/terminal/screen.h"
 #include "ui/top/terminal/widgets.h"
 

@@ -16,7 +16,7 @@
 #include "ui/client/say.h"
 #include "ui/client/trace.h"
 #include "ui/top/capture.h"
-#include "ui/top/draw.h"
+#include "ui/top/draw/draw.h"
 #include "ui/top/terminal/screen.h"
 #include "ui/top/terminal/widgets.h"
 

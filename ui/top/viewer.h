@@ -3,7 +3,7 @@
 #pragma once
 #include <jansson.h>
 
-#include "ui/top/view.h"
+#include "ui/top/state/view.h"
 
 struct capture;
 struct error;

@@ -16,7 +16,7 @@
 #include "report/kinds/locks.h"
 #include "report/kinds/profile.h"
 #include "report/kinds/time.h"
-#include "ui/top/draw.h"
+#include "ui/top/draw/draw.h"
 
 enum {
 	HANDLE = 1,

@@ -1,4 +1,4 @@
-#include "ui/top/view.h"
+#include "ui/top/state/view.h"
 
 #include <math.h>
 

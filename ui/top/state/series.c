@@ -1,4 +1,4 @@
-#include "ui/top/series.h"
+#include "ui/top/state/series.h"
 
 #include <string.h>
 

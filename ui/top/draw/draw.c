@@ -1,5 +1,5 @@
 /* The frame around every screen of a trace: header, tabs, banner, notice and key bar. */
-#include "ui/top/draw.h"
+#include "ui/top/draw/draw.h"
 
 #include <inttypes.h>
 #include <stdio.h>

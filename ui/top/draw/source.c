@@ -5,7 +5,7 @@
 #include "base/mem.h"
 #include "report/kinds/profile_lines.h"
 #include "report/text/page.h"
-#include "ui/top/draw.h"
+#include "ui/top/draw/draw.h"
 #include "ui/top/terminal/widgets.h"
 
 enum {

@@ -2,8 +2,8 @@
 #pragma once
 #include "base/buffer.h"
 #include "report/kinds/time.h"
-#include "ui/top/listing.h"
-#include "ui/top/picker.h"
+#include "ui/top/state/listing.h"
+#include "ui/top/state/picker.h"
 #include "ui/top/terminal/canvas.h"
 
 enum tab {

@@ -3,7 +3,7 @@
 
 #include "base/macros.h"
 #include "base/text.h"
-#include "ui/top/draw.h"
+#include "ui/top/draw/draw.h"
 #include "ui/top/terminal/widgets.h"
 
 enum {

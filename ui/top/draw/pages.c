@@ -3,7 +3,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
-#include "ui/top/draw.h"
+#include "ui/top/draw/draw.h"
 
 enum {
 	KEYS_WIDTH = 15,

@@ -1,4 +1,4 @@
-#include "ui/top/model.h"
+#include "ui/top/state/model.h"
 
 #include <stdio.h>
 #include <string.h>

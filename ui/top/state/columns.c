@@ -1,4 +1,4 @@
-#include "ui/top/columns.h"
+#include "ui/top/state/columns.h"
 
 #include <math.h>
 #include <stdio.h>

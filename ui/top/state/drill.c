@@ -1,10 +1,10 @@
-#include "ui/top/drill.h"
+#include "ui/top/state/drill.h"
 
 #include <math.h>
 #include <stdio.h>
 
 #include "base/text.h"
-#include "ui/top/model.h"
+#include "ui/top/state/model.h"
 
 /* Bounds that are within this many percentage points count as exact. They never quite meet, because
  * some calls are in progress during a reading. */

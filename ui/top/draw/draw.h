@@ -2,7 +2,7 @@
  * keys need. */
 #pragma once
 #include "report/kinds/locks.h"
-#include "ui/top/view.h"
+#include "ui/top/state/view.h"
 
 void draw_view(struct view *view, struct canvas *canvas);
 

@@ -4,7 +4,7 @@
 #include "base/macros.h"
 #include "base/text.h"
 #include "report/kinds/time.h"
-#include "ui/top/draw.h"
+#include "ui/top/draw/draw.h"
 #include "ui/top/terminal/glyphs.h"
 #include "ui/top/terminal/widgets.h"
 

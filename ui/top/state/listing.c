@@ -1,4 +1,4 @@
-#include "ui/top/listing.h"
+#include "ui/top/state/listing.h"
 
 #include <string.h>
 

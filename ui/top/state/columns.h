@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "ui/top/model.h"
+#include "ui/top/state/model.h"
 
 enum column {
 	COLUMN_NAME,

@@ -9,7 +9,7 @@
 #include "report/kinds/profile.h"
 #include "report/kinds/time.h"
 #include "report/text/page.h"
-#include "ui/top/draw.h"
+#include "ui/top/draw/draw.h"
 #include "ui/top/terminal/widgets.h"
 
 enum {

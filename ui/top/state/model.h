@@ -8,7 +8,7 @@
 #include "base/map.h"
 #include "report/kinds/locks.h"
 #include "report/kinds/time.h"
-#include "ui/top/series.h"
+#include "ui/top/state/series.h"
 
 /* A function, a thread's part in a function, or a lock. For a lock, calls are acquisitions,
  * returns are contentions, and the times are waits. */

@@ -5,8 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "ui/top/columns.h"
-#include "ui/top/drill.h"
+#include "ui/top/state/columns.h"
+#include "ui/top/state/drill.h"
 #include "ui/top/terminal/input.h"
 
 enum line_kind {

@@ -1,4 +1,4 @@
-#include "ui/top/picker.h"
+#include "ui/top/state/picker.h"
 
 #include <string.h>
 

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "report/kinds/time.h"
 #include "report/text/page.h"
-#include "ui/top/draw.h"
+#include "ui/top/draw/draw.h"
 #include "ui/top/terminal/glyphs.h"
 #include "ui/top/terminal/widgets.h"
 

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "report/kinds/locks.h"
 #include "report/text/page.h"
-#include "ui/top/draw.h"
+#include "ui/top/draw/draw.h"
 #include "ui/top/terminal/widgets.h"
 
 enum {
