@@ -9,6 +9,7 @@ struct options;
 #define SHARED_REPORT "output format json "
 #define SHARED_PROCESSES SHARED_REPORT "pid name "
 #define SHARED_TRACE SHARED_PROCESSES "follow duration interval "
+#define SHARED_STACKS "lines tree focus ignore thread "
 #define SHARED_PROBES "engine trust-seccomp "
 
 struct command {

@@ -53,6 +53,7 @@ struct text_number text_duration(uint64_t ns); /* 12ns 1.23µs 88.0µs 402ms 1.5
 struct text_number text_duration_short(uint64_t ns); /* 12ns 1.2µs 88µs 402ms 1.5s 2m 3h */
 struct text_number text_count(uint64_t count);       /* 12,000 */
 struct text_number text_count_short(double count);   /* 4.0 12 1.2k 410k 3.1M */
+struct text_number text_bytes(uint64_t bytes);       /* 512B 1.50KiB 88.0MiB */
 struct text_number text_percent(double percent);     /* 0% <0.1% 0.4% 7.0% 94% */
 
 /* Reads "10" (seconds), "1.5s", "200ms", "50us" (or µs), "20ns", "2m", "1h" or "1d". */

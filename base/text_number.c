@@ -97,6 +97,19 @@ struct text_number text_count(uint64_t count)
 	return result;
 }
 
+struct text_number text_bytes(uint64_t bytes)
+{
+	static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+	double value = (double)bytes / 1024;
+	size_t unit = 0;
+
+	if (bytes < 1000)
+		return number("%" PRIu64 "B", bytes);
+	for (; value >= 999.5; unit++)
+		value /= 1024;
+	return scaled(value, 3, units[unit]);
+}
+
 struct text_number text_count_short(double count)
 {
 	static const char *const prefixes[] = {"", "k", "M", "G", "T", "P", "E"};

@@ -9,7 +9,7 @@
 #include "tracer/proc/process.h"
 
 enum {
-	ENDED_KEPT = 1024
+	ENDED_KEPT = 1 << 16
 };
 
 struct thread_names {
@@ -21,6 +21,7 @@ struct thread_names {
 	        lock; /* for the rest; hold it briefly, since a thread that ends waits for it */
 	struct report_thread ended[ENDED_KEPT];
 	size_t ended_count;
+	struct map ended_by_tid; /* the last of `ended` with each id */
 };
 
 static void on_life(void *context, struct tracee *tracee, enum life_event event, long detail)
@@ -35,8 +36,12 @@ static void on_life(void *context, struct tracee *tracee, enum life_event event,
 	pthread_mutex_lock(&names->lock);
 	struct report_thread *oldest = &names->ended[names->ended_count++ % ENDED_KEPT];
 
+	if (map_get(&names->ended_by_tid, (uint64_t)oldest->tid) == oldest)
+		map_remove(&names->ended_by_tid, (uint64_t)oldest->tid);
 	free(oldest->name);
 	*oldest = (struct report_thread){tracee_pid(tracee), tracee_tid(tracee), name};
+	if (*name)
+		map_put(&names->ended_by_tid, (uint64_t)oldest->tid, oldest);
 	pthread_mutex_unlock(&names->lock);
 }
 
@@ -64,8 +69,9 @@ void thread_names_destroy(struct thread_names *names)
 	if (!names)
 		return;
 	forget_live(names);
-	for (size_t i = 0; i < ENDED_KEPT; i++)
+	for (size_t i = 0; i < ENDED_KEPT && i < names->ended_count; i++)
 		free(names->ended[i].name);
+	map_free(&names->ended_by_tid);
 	pthread_mutex_destroy(&names->lock);
 	free(names);
 }
@@ -107,13 +113,10 @@ static struct report_thread look_up(struct thread_names *names, int tid)
 		found.name = NULL;
 	}
 	pthread_mutex_lock(&names->lock);
-	for (size_t age = 1; age <= ENDED_KEPT && !found.name; age++) {
-		const struct report_thread *ended =
-		        &names->ended[(names->ended_count - age) % ENDED_KEPT];
+	const struct report_thread *ended = map_get(&names->ended_by_tid, (uint64_t)tid);
 
-		if (ended->tid == tid && ended->name && *ended->name)
-			found = (struct report_thread){ended->pid, tid, mem_strdup(ended->name)};
-	}
+	if (ended)
+		found = (struct report_thread){ended->pid, tid, mem_strdup(ended->name)};
 	pthread_mutex_unlock(&names->lock);
 	return found;
 }

@@ -16,7 +16,7 @@ struct metrics;
 struct page;
 
 enum {
-	STACK_VALUES = 3
+	STACK_VALUES = 4
 };
 
 /* A stack and what was measured there. The first value weighs a flame graph, so it must count
@@ -25,10 +25,13 @@ struct weighted_stack {
 	const char *leaf; /* if set, one more frame inside the stack's innermost */
 	const report_stack *stack;
 	uint64_t values[STACK_VALUES];
+	double variance; /* of the first value, from one run to the next; for comparing */
+	int tid;         /* for a stack_filter only; 0 if it is not known */
 };
 
 /* The stack is borrowed, and lasts only for the call. */
 typedef void stack_visitor(const struct weighted_stack *stack, void *context);
+typedef bool stack_filter(const struct weighted_stack *stack, void *context);
 
 /* What the values of the weighted stacks mean, in pprof's terms. */
 struct stack_legend {
@@ -36,8 +39,23 @@ struct stack_legend {
 		const char *name, *unit;
 	} types[STACK_VALUES]; /* those not in use have no name, and come last */
 	size_t main;           /* the one to show by default */
-	uint64_t period; /* if the stacks were sampled: how much of `main` a sample stands for */
+	uint64_t period;    /* if the stacks were sampled: how much of `main` a sample stands for */
+	uint64_t sample_ns; /* if the first value counts samples: the time that each stands for */
+	const char *title;  /* what people call the first value, if not by its name: "live bytes" */
 };
+
+static inline const char *stack_legend_title(const struct stack_legend *legend)
+{
+	return legend->title ?: legend->types[0].name;
+}
+
+/* The first value, summed over a report's stacks. */
+struct stack_sums {
+	uint64_t kept, whole; /* the whole includes what narrowing has left out */
+	double variance;      /* of `kept` */
+};
+
+struct stack_sums stack_sums_of(const struct report *report); /* its kind must have stacks */
 
 /* Something that one thread did for a while. */
 struct timeline_event {
@@ -85,9 +103,14 @@ struct report_kind {
 	void (*csv)(const struct report *report, struct buffer *out);
 	void (*metrics)(const struct report *report, struct metrics *metrics); /* any report */
 
-	/* For folded text, pprof and the flame graph. Supply both or neither. */
+	/* For folded text, pprof, call trees and flame graphs. Supply both or neither. */
 	void (*stacks)(const struct report *report, stack_visitor *visit, void *context);
 	struct stack_legend (*stack_legend)(const struct report *report);
+
+	/* For --focus, --ignore and --thread: offers each thread's part of each stack once, and
+	 * removes what `keep` refuses. The caller sums that up in the report's `left_out`, which
+	 * the kind's shares must count as part of the whole. */
+	void (*keep_stacks)(struct report *report, stack_filter *keep, void *context);
 
 	void (*timeline)(const struct report *report, timeline_events *events); /* any report */
 	/* Why the timeline will be empty and what to do about it, or NULL. */

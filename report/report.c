@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "report/kind.h"
@@ -87,6 +88,41 @@ uint64_t report_lost(const struct report *report)
 	vec_foreach (loss, &report->losses)
 		lost = count_add(lost, loss->count);
 	return lost;
+}
+
+uint64_t report_left_out(const struct report *report, const char *name)
+{
+	uint64_t amount = 0;
+
+	vec_foreach (part, &report->left_out)
+		if (!strcmp(part->name, name))
+			amount = count_add(amount, part->amount);
+	return amount;
+}
+
+/* A narrowing that the first has had and the second has not, or NULL. */
+static const char *extra_narrowing(const struct report *first, const struct report *second)
+{
+	struct dict known = {0};
+	const char *extra = NULL;
+
+	vec_foreach (options, &second->narrowed_by)
+		dict_add(&known, dict_text(*options, 0));
+	vec_foreach (options, &first->narrowed_by)
+		if (!dict_find(&known, dict_text(*options, 0)))
+			extra = *options;
+	dict_free(&known);
+	return extra;
+}
+
+bool report_narrowed_alike(const struct report *a, const struct report *b, struct error *err)
+{
+	const char *extra = extra_narrowing(a, b) ?: extra_narrowing(b, a);
+
+	return !extra || error_set(err,
+	                           "only one of the reports was narrowed by %.300s; give that here "
+	                           "too, to narrow the other",
+	                           extra);
 }
 
 void report_add_string(report_strings *list, const char *format, ...)

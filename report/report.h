@@ -15,6 +15,7 @@
 #include "stats/heatmap.h"
 #include "stats/histogram.h"
 
+struct error;
 struct report_kind;
 
 enum {
@@ -43,6 +44,12 @@ struct report_loss {
 	uint64_t count;
 };
 
+/* How much of one of the stacks' values was removed by narrowing. */
+struct report_left_out {
+	char *name; /* as in the kind's stack_legend */
+	uint64_t amount;
+};
+
 /* The figures of one kind. Most reports have only the part of their own kind, but the viewer's
  * time report may carry locks too. */
 struct report_part {
@@ -62,6 +69,9 @@ struct report {
 	report_strings notes;              /* sentences: what helps to read the figures */
 	report_strings unmatched;          /* patterns that never matched */
 	double overhead_percent;           /* estimated slow-down of the target */
+	report_strings narrowed_by;        /* the options of each narrowing: "--focus parse" */
+	VEC(struct report_left_out) left_out;
+	bool shows_tree; /* a call tree stands in for lists of paths; it is not saved */
 	VEC(struct report_part) parts;
 };
 
@@ -94,6 +104,13 @@ void report_visit_threads(const struct report *report, report_thread_visitor *vi
 /* Counts dropped events under a reason, which is copied. Ignores a count of 0. */
 void report_add_loss(struct report *report, const char *reason, uint64_t count);
 uint64_t report_lost(const struct report *report);
+
+/* How much narrowing has removed of the value with that name in the kind's stack_legend. */
+uint64_t report_left_out(const struct report *report, const char *name);
+
+/* Whether the same options have narrowed both, or none. If not, their figures do not go together.
+ */
+bool report_narrowed_alike(const struct report *a, const struct report *b, struct error *err);
 
 /* Adds a string to a list such as report.warnings, unless it is there already. */
 void report_add_string(report_strings *list, const char *format, ...)

@@ -141,6 +141,8 @@ bool report_merge(struct report *into, const struct report *from, struct error *
 		        from->kind->name, into->kind->name);
 	if (into->kind->can_merge && !into->kind->can_merge(into, from, err))
 		return false;
+	if (!report_narrowed_alike(into, from, err))
+		return false;
 	merge_runs(into, from);
 	schema_merge_fields(&report_schema, into, from);
 	vec_foreach (part, &from->parts)

@@ -26,6 +26,14 @@ static const struct field loss_fields[] = {
 static const struct schema loss_schema = SCHEMA(loss_fields, .compare = compare_losses);
 #undef RECORD
 
+#define RECORD struct report_left_out
+static const struct field left_out_fields[] = {
+        FIELD(name, STRING, REQUIRED, .key = KEY_NAME),
+        FIELD(amount, COUNT, REQUIRED, SUM),
+};
+static const struct schema left_out_schema = SCHEMA(left_out_fields);
+#undef RECORD
+
 static uint64_t first_pid(const void *record)
 {
 	const struct report_run *run = record;
@@ -75,5 +83,7 @@ static const struct field report_fields[] = {
         FIELD(unmatched, STRINGS, .rule = RULE_COMMON, .when = takes_patterns),
         FIELD(overhead_percent, REAL, MAXIMUM),
         FIELD(threads, LIST, SUM, .items = &thread_schema),
+        FIELD(narrowed_by, STRINGS),
+        FIELD(left_out, LIST, SUM, .items = &left_out_schema),
 };
 const struct schema report_schema = SCHEMA(report_fields);

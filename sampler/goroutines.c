@@ -26,6 +26,7 @@ static void sample_one(struct sampler *sampler, const struct go_process *process
 	                        .time_ns = clock_now_ns(),
 	                        .count = count,
 	                        .waiting = true,
+	                        .is_parked = true,
 	                        .system_call = SAMPLE_NO_SYSTEM_CALL,
 	                        .stack = stack_unwind(&copy, UNWIND_DEPTH_MAX)};
 

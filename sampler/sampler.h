@@ -25,6 +25,7 @@ struct sample {
 	uint64_t time_ns;   /* CLOCK_MONOTONIC; the handler may run 50 ms later, or more */
 	uint64_t count;     /* the periods that it stands for: 1 or more */
 	bool waiting;       /* off the CPU */
+	bool is_parked;     /* a goroutine that is on no thread; `tid` is then the process's */
 	long system_call;   /* the one that the thread waits in, or SAMPLE_NO_SYSTEM_CALL */
 	struct stack stack; /* has at least one frame */
 };

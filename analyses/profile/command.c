@@ -42,8 +42,9 @@ const struct command profile_command = {
                 "Needs no frame pointers. Reports when the target exits, after -d, or on Ctrl-C.\n",
         .examples = "  sonde profile -p $(pidof redis-server) -d 10\n"
                     "  sonde profile --wall -- sleep 1\n"
+                    "  sonde profile --tree --focus 'deflate*' -- gzip -k big.tar\n"
                     "  sonde profile --format folded -o gzip.folded -- gzip -k big.tar\n",
-        .shared = SHARED_TRACE "lines ",
+        .shared = SHARED_TRACE SHARED_STACKS,
         .options = &options,
         .needs_target = true,
         .launches = true,

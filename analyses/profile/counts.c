@@ -20,6 +20,15 @@ enum {
 	FREQUENT_FRAMES_MOST = 750000,
 	FREQUENT_SAMPLES = 8,
 	LINES_BYTES_MOST = 32 << 20,
+
+	PARTS_MOST = 200000, /* past this, a thread that is new to a stack is not kept */
+};
+
+/* The samples of one tally that one thread gave. */
+struct tally_part {
+	int tid;
+	uint64_t count, taken;
+	struct tally_part *next;
 };
 
 /* The samples that have one stack and one state. */
@@ -29,18 +38,35 @@ struct tally {
 	long system_call;
 	uint64_t count;
 	uint64_t taken; /* of those, by sample_counts_take_fresh */
+	struct tally_part *parts;
+	uint32_t number; /* of the tallies, from 1 */
 };
 
-typedef VEC(struct tally) tally_vec;
+/* A copy of some of a tally's samples, which lack only their names. */
+struct unnamed_row {
+	uint32_t stack;
+	long system_call;
+	struct report_sample sample;
+};
+
+typedef VEC(struct unnamed_row) unnamed_rows;
+
+enum samples_wanted {
+	SAMPLES_ALL,
+	SAMPLES_TAKEN,
+	SAMPLES_FRESH
+};
 
 struct sample_counts {
 	pthread_mutex_t lock;
 	struct stack_table *stacks;
 	struct map tallies;        /* by stack and state */
+	struct map parts;          /* by their tally's number and their thread */
 	VEC(struct tally *) fresh; /* those with samples that have not been taken */
 	struct roots *roots;
 	size_t exact_frames;
 	uint64_t total, cut_short, dropped, inexact;
+	uint64_t periods_squared;
 };
 
 struct sample_counts *sample_counts_create(void)
@@ -58,6 +84,7 @@ void sample_counts_destroy(struct sample_counts *counts)
 	if (!counts)
 		return;
 	map_free_with_values(&counts->tallies);
+	map_free_with_values(&counts->parts);
 	vec_free(&counts->fresh);
 	stack_table_free(counts->stacks);
 	roots_free(counts->roots);
@@ -105,6 +132,23 @@ static uint32_t intern(struct sample_counts *counts, const struct sample *sample
 	return id;
 }
 
+static void count_thread(struct sample_counts *counts, struct tally *tally,
+                         const struct sample *sample)
+{
+	uint64_t key = (uint64_t)tally->number << 32 | (uint32_t)sample->tid;
+
+	if (sample->is_parked ||
+	    (counts->parts.count >= PARTS_MOST && !map_get(&counts->parts, key)))
+		return;
+	struct tally_part *part = map_obtain(&counts->parts, key, sizeof(*part));
+
+	if (!part->count) {
+		*part = (struct tally_part){.tid = sample->tid, .next = tally->parts};
+		tally->parts = part;
+	}
+	part->count += sample->count;
+}
+
 bool sample_counts_add(struct sample_counts *counts, const struct sample *sample)
 {
 	pthread_mutex_lock(&counts->lock);
@@ -115,14 +159,18 @@ bool sample_counts_add(struct sample_counts *counts, const struct sample *sample
 		struct tally *tally =
 		        map_obtain(&counts->tallies, tally_key(stack, sample), sizeof(*tally));
 
+		if (!tally->number)
+			*tally = (struct tally){stack, sample->waiting, sample->system_call,
+			                        .number = (uint32_t)counts->tallies.count};
 		if (tally->count == tally->taken)
 			vec_push(&counts->fresh, tally);
-		*tally = (struct tally){stack, sample->waiting, sample->system_call,
-		                        tally->count + sample->count, tally->taken};
+		tally->count += sample->count;
+		count_thread(counts, tally, sample);
 	} else {
 		counts->dropped += sample->count;
 	}
 	counts->total += sample->count;
+	counts->periods_squared += sample->count * sample->count;
 	counts->cut_short += sample->stack.end == UNWIND_COMPLETE ? 0 : sample->count;
 	pthread_mutex_unlock(&counts->lock);
 	return is_first;
@@ -144,60 +192,74 @@ static char *system_call_name(long number)
 	return name ? name : mem_printf("syscall_%ld", number);
 }
 
+static uint64_t count_of(enum samples_wanted wanted, uint64_t count, uint64_t taken)
+{
+	return wanted == SAMPLES_ALL ? count : wanted == SAMPLES_TAKEN ? taken : count - taken;
+}
+
+/* Call it with the lock held. */
+static void copy_tally(const struct tally *tally, enum samples_wanted wanted, unnamed_rows *rows)
+{
+	struct report_sample sample = {.count = count_of(wanted, tally->count, tally->taken),
+	                               .waiting = tally->waiting};
+
+	if (!sample.count)
+		return;
+	for (const struct tally_part *part = tally->parts; part; part = part->next) {
+		uint64_t count = count_of(wanted, part->count, part->taken);
+
+		if (count)
+			vec_push(&sample.threads, (struct report_sample_part){part->tid, count});
+	}
+	vec_push(rows, (struct unnamed_row){tally->stack, tally->system_call, sample});
+}
+
 /* Different stacks can have the same frames, since a line has many addresses. Those share a row.
- * The lock is not held while they are named, which can take seconds. Frees the tallies. */
-static void add_rows(struct sample_counts *counts, tally_vec tallies, bool lines,
+ * The lock is not held while they are named, which can take seconds. Frees `unnamed`. */
+static void add_rows(struct sample_counts *counts, unnamed_rows unnamed, bool lines,
                      struct report_profile *profile)
 {
 	stack_places places = {0};
 	struct map rows = {0};
 
-	vec_foreach (tally, &tallies) {
+	vec_foreach (row, &unnamed) {
 		pthread_mutex_lock(&counts->lock);
-		stack_copy_places(counts->stacks, tally->stack, &places);
+		stack_copy_places(counts->stacks, row->stack, &places);
 		pthread_mutex_unlock(&counts->lock);
-		report_samples_add(
-		        &profile->samples, &rows,
-		        (struct report_sample){
-		                .stack = stack_name_places(places.items, places.count, lines),
-		                .count = tally->count,
-		                .waiting = tally->waiting,
-		                .syscall = system_call_name(tally->system_call)});
+		row->sample.stack = stack_name_places(places.items, places.count, lines);
+		row->sample.syscall = system_call_name(row->system_call);
+		report_samples_add(&profile->samples, &rows, row->sample);
 	}
 	map_free(&rows);
 	vec_free(&places);
-	vec_free(&tallies);
+	vec_free(&unnamed);
 }
 
 void sample_counts_take_fresh(struct sample_counts *counts, struct report *report)
 {
-	tally_vec tallies = {0};
+	unnamed_rows rows = {0};
 
 	pthread_mutex_lock(&counts->lock);
 	vec_foreach (tally, &counts->fresh) {
-		vec_push(&tallies, **tally);
-		vec_last(&tallies)->count -= (*tally)->taken;
+		copy_tally(*tally, SAMPLES_FRESH, &rows);
 		(*tally)->taken = (*tally)->count;
+		for (struct tally_part *part = (*tally)->parts; part; part = part->next)
+			part->taken = part->count;
 	}
 	counts->fresh.count = 0;
 	pthread_mutex_unlock(&counts->lock);
-	add_rows(counts, tallies, false, report_profile(report));
+	add_rows(counts, rows, false, report_profile(report));
 }
 
-static tally_vec copy_tallies(struct sample_counts *counts, bool only_taken)
+static unnamed_rows copy_tallies(struct sample_counts *counts, enum samples_wanted wanted)
 {
-	tally_vec tallies = {0};
+	unnamed_rows rows = {0};
 
 	pthread_mutex_lock(&counts->lock);
-	map_foreach (entry, &counts->tallies) {
-		struct tally tally = *(const struct tally *)entry->value;
-
-		tally.count = only_taken ? tally.taken : tally.count;
-		if (tally.count)
-			vec_push(&tallies, tally);
-	}
+	map_foreach (entry, &counts->tallies)
+		copy_tally(entry->value, wanted, &rows);
 	pthread_mutex_unlock(&counts->lock);
-	return tallies;
+	return rows;
 }
 
 void profile_list_sources(const struct stack_table *table, const report_samples *samples,
@@ -233,12 +295,14 @@ void sample_counts_report(struct sample_counts *counts, enum profile_detail deta
 {
 	struct report_profile *profile = report_profile(report);
 
-	add_rows(counts, copy_tallies(counts, detail == PROFILE_TAKEN), detail >= PROFILE_LINES,
-	         profile);
+	add_rows(counts,
+	         copy_tallies(counts, detail == PROFILE_TAKEN ? SAMPLES_TAKEN : SAMPLES_ALL),
+	         detail >= PROFILE_LINES, profile);
 	profile_list_sources(counts->stacks, &profile->samples, profile);
 	if (detail == PROFILE_SOURCES)
 		roots_read_sources(counts->roots, report);
 	pthread_mutex_lock(&counts->lock);
+	profile->periods_squared = counts->periods_squared;
 	report_add_loss(report, "samples with new stacks after memory for them ran out",
 	                counts->dropped);
 	add_share_note(report, counts->cut_short, counts->total,

@@ -180,7 +180,18 @@ static struct stack_legend stack_legend(const struct report *report)
 	(void)report;
 	return (struct stack_legend){.types = {[LOCK_WAIT_NS] = {"delay", "nanoseconds"},
 	                                       [LOCK_CAUSED_NS] = {"caused", "nanoseconds"},
-	                                       [LOCK_CONTENTIONS] = {"contentions", "count"}}};
+	                                       [LOCK_CONTENTIONS] = {"contentions", "count"}},
+	                             .title = "waiting"};
+}
+
+/* Of a sum of waits whose number varies too. A stack has no histogram, so its waits are taken to
+ * vary as the lock's do, and at least by as much as they last. long_wait_ns is the lock's mean
+ * wait, with each weighed by its length. */
+static double wait_variance(double long_wait_ns, uint64_t wait_ns, uint64_t count)
+{
+	double mean_ns = (double)wait_ns / (double)MAX_OF(count, 1);
+
+	return (double)wait_ns * MAX_OF(long_wait_ns, 2 * mean_ns);
 }
 
 static void visit_lock(const struct report_lock *lock, stack_visitor *visit, void *context)
@@ -190,6 +201,8 @@ static void visit_lock(const struct report_lock *lock, stack_visitor *visit, voi
 	        .values = {[LOCK_WAIT_NS] = lock->wait_ns, [LOCK_CONTENTIONS] = lock->contentions},
 	};
 	char *leaf = mem_printf("[%s]", lock->name);
+	double long_wait_ns =
+	        spread_of(&lock->wait_histogram, 0, 0).squares / (double)MAX_OF(lock->wait_ns, 1);
 
 	rest.leaf = leaf;
 	vec_foreach (blame, &lock->waiters) {
@@ -197,6 +210,7 @@ static void visit_lock(const struct report_lock *lock, stack_visitor *visit, voi
 		        leaf,
 		        &blame->stack,
 		        {[LOCK_WAIT_NS] = blame->wait_ns, [LOCK_CONTENTIONS] = blame->count},
+		        .variance = wait_variance(long_wait_ns, blame->wait_ns, blame->count),
 		};
 
 		for (size_t i = 0; i < STACK_VALUES; i++)
@@ -204,10 +218,11 @@ static void visit_lock(const struct report_lock *lock, stack_visitor *visit, voi
 		visit(&waiter, context);
 	}
 	vec_foreach (blame, &lock->holders)
-		visit(&(struct weighted_stack){leaf,
-		                               &blame->stack,
-		                               {[LOCK_CAUSED_NS] = blame->wait_ns}},
+		visit(&(struct weighted_stack){leaf, &blame->stack,
+		                               .values[LOCK_CAUSED_NS] = blame->wait_ns},
 		      context);
+	rest.variance = wait_variance(long_wait_ns, rest.values[LOCK_WAIT_NS],
+	                              rest.values[LOCK_CONTENTIONS]);
 	/* Waits whose stacks were lost still belong to the lock. */
 	if (rest.values[LOCK_WAIT_NS] || rest.values[LOCK_CONTENTIONS])
 		visit(&rest, context);

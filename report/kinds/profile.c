@@ -11,6 +11,21 @@ static int compare_samples(const void *left, const void *right)
 	       ?: report_compare_text(a->syscall, b->syscall) ?: COMPARE(a->tid, b->tid);
 }
 
+static int compare_parts(const void *left, const void *right)
+{
+	const struct report_sample_part *a = left, *b = right;
+
+	return COMPARE(b->count, a->count) ?: COMPARE(a->tid, b->tid);
+}
+
+#define RECORD struct report_sample_part
+static const struct field part_fields[] = {
+        FIELD(tid, ID, REQUIRED, .key = KEY_NAME),
+        FIELD(count, COUNT, REQUIRED, SUM),
+};
+static const struct schema part_schema = SCHEMA(part_fields, .compare = compare_parts);
+#undef RECORD
+
 #define RECORD struct report_sample
 static const struct field sample_fields[] = {
         FIELD(stack, STACK, REQUIRED, .key = KEY_NAME),
@@ -18,6 +33,7 @@ static const struct field sample_fields[] = {
         FIELD(waiting, FLAG, .key = KEY_NAME),
         FIELD(syscall, STRING, .key = KEY_NAME),
         FIELD(tid, ID, .key = KEY_NAME),
+        FIELD(threads, LIST, SUM, .items = &part_schema),
 };
 static const struct schema sample_schema =
         SCHEMA(sample_fields, .compare = compare_samples, .folds_repeats = true);
@@ -29,11 +45,17 @@ void report_samples_add(report_samples *samples, struct map *rows, struct report
 	list_fold_last(&sample_schema, (struct list *)samples, rows);
 }
 
+void report_sample_free(struct report_sample *sample)
+{
+	schema_free(&sample_schema, sample);
+}
+
 #define RECORD struct report_profile
 static const struct field profile_fields[] = {
         FIELD(hz, COUNT, ALWAYS),
         FIELD(wall, FLAG, ALWAYS),
         FIELD(sampler, STRING),
+        FIELD(periods_squared, COUNT, SUM),
         FIELD(samples, LIST, SUM, .items = &sample_schema, ALWAYS),
         FIELD(sources, LIST, SUM, .items = &report_source_schema),
         FIELD(own_lines, LIST, SUM, .items = &sample_schema),

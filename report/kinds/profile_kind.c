@@ -37,8 +37,11 @@ static bool can_merge(const struct report *into, const struct report *from, stru
 
 static void visit_threads(const struct report *report, report_thread_visitor *visit, void *context)
 {
-	vec_foreach (sample, &report_profile(report)->samples)
+	vec_foreach (sample, &report_profile(report)->samples) {
 		visit(sample->tid, context);
+		vec_foreach (part, &sample->threads)
+			visit(part->tid, context);
+	}
 }
 
 static void read_sources(struct report *report)
@@ -47,6 +50,15 @@ static void read_sources(struct report *report)
 }
 
 /* ---- Comparing ---- */
+
+/* A count of independent samples varies by as much as it is large. One of stacks that each stood
+ * for several periods varies by that many times more. */
+static double variance_of_a_sample(const struct report *report)
+{
+	double squares = (double)report_profile(report)->periods_squared;
+
+	return fmax(squares / fmax((double)shares_sample_count(report), 1), 1);
+}
 
 static struct diff_side share_side(struct proportion share)
 {
@@ -150,33 +162,84 @@ static struct stack_legend stack_legend(const struct report *report)
 		legend.types[PROFILE_NS] =
 		        (struct stack_value_type){profile->wall ? "wall" : "cpu", "nanoseconds"};
 		legend.main = PROFILE_NS;
-		legend.period = NS_PER_S / profile->hz;
+		legend.period = legend.sample_ns = NS_PER_S / profile->hz;
 	}
 	return legend;
 }
 
-static void visit_sample(const struct report_sample *sample, uint64_t hz, stack_visitor *visit,
-                         void *context)
+/* The frame inside a sample's innermost, or NULL. The caller frees it. */
+static char *leaf_of(const struct report_sample *sample)
 {
-	bool waits = sample->waiting || sample->syscall;
-	char *wait = waits ? mem_printf("[%s]", sample->syscall ?: "waiting") : NULL;
-	unsigned __int128 ns = hz ? (unsigned __int128)sample->count * NS_PER_S / hz : 0;
-	struct weighted_stack stack = {
-	        wait ?: (sample->stack.count ? NULL : "?"),
-	        &sample->stack,
-	        {[PROFILE_SAMPLES] = sample->count, [PROFILE_NS] = (uint64_t)MIN_OF(ns, INT64_MAX)},
-	};
+	if (sample->waiting || sample->syscall)
+		return mem_printf("[%s]", sample->syscall ?: "waiting");
+	return sample->stack.count ? NULL : mem_strdup("?");
+}
 
-	visit(&stack, context);
-	free(wait);
+static struct weighted_stack weigh(const struct report_sample *sample, const char *leaf,
+                                   struct report_sample_part part, uint64_t hz)
+{
+	unsigned __int128 ns = hz ? (unsigned __int128)part.count * NS_PER_S / hz : 0;
+
+	return (struct weighted_stack){
+	        leaf,
+	        &sample->stack,
+	        {[PROFILE_SAMPLES] = part.count, [PROFILE_NS] = (uint64_t)MIN_OF(ns, INT64_MAX)},
+	        .tid = part.tid};
 }
 
 static void visit_stacks(const struct report *report, stack_visitor *visit, void *context)
 {
 	const struct report_profile *profile = report_profile(report);
+	double variance = variance_of_a_sample(report);
 
-	vec_foreach (sample, &profile->samples)
-		visit_sample(sample, profile->hz, visit, context);
+	vec_foreach (sample, &profile->samples) {
+		char *leaf = leaf_of(sample);
+		struct weighted_stack stack = weigh(
+		        sample, leaf, (struct report_sample_part){0, sample->count}, profile->hz);
+
+		stack.variance = variance * (double)sample->count;
+		visit(&stack, context);
+		free(leaf);
+	}
+}
+
+static void keep_parts(struct report_sample *sample, uint64_t hz, stack_filter *keep, void *context)
+{
+	struct report_sample_part rest = {sample->tid, sample->count};
+	char *leaf = leaf_of(sample);
+	struct weighted_stack stack;
+	size_t kept = 0;
+
+	sample->count = 0;
+	vec_foreach (part, &sample->threads) {
+		part->count = MIN_OF(part->count, rest.count);
+		rest.count -= part->count;
+		stack = weigh(sample, leaf, *part, hz);
+		if (part->count && keep(&stack, context)) {
+			sample->count += part->count;
+			sample->threads.items[kept++] = *part;
+		}
+	}
+	sample->threads.count = kept;
+	stack = weigh(sample, leaf, rest, hz);
+	if (rest.count && keep(&stack, context))
+		sample->count += rest.count;
+	free(leaf);
+}
+
+static void keep_stacks(struct report *report, stack_filter *keep, void *context)
+{
+	struct report_profile *profile = report_profile(report);
+	size_t kept = 0;
+
+	vec_foreach (sample, &profile->samples) {
+		keep_parts(sample, profile->hz, keep, context);
+		if (sample->count)
+			profile->samples.items[kept++] = *sample;
+		else
+			report_sample_free(sample);
+	}
+	profile->samples.count = kept;
 }
 
 const struct report_kind report_kind_profile = {
@@ -195,5 +258,6 @@ const struct report_kind report_kind_profile = {
         .metrics = write_metrics,
         .stacks = visit_stacks,
         .stack_legend = stack_legend,
+        .keep_stacks = keep_stacks,
         .html_script = profile_script,
 };

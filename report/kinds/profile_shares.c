@@ -86,7 +86,7 @@ static share_list take_list(struct map *shares)
 
 uint64_t shares_sample_count(const struct report *report)
 {
-	uint64_t count = 0;
+	uint64_t count = report_left_out(report, "samples");
 
 	vec_foreach (sample, &report_profile(report)->samples)
 		count = count_add(count, sample->count);

@@ -12,7 +12,9 @@ struct share {
 
 typedef VEC(struct share) share_list; /* the heaviest first; release with vec_free() */
 
+/* What shares are of: every sample, including those that narrowing has left out. */
 uint64_t shares_sample_count(const struct report *report);
+
 share_list shares_by_function(const struct report *report);
 
 /* Sums the samples of waiting threads. The name is NULL for a wait outside any system call. */

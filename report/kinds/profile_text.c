@@ -17,6 +17,12 @@ enum {
 	MISSING_LINES_PERCENT = 20
 };
 
+/* Of all the samples, those that narrowing has left. */
+static uint64_t kept_of(const struct report *report, uint64_t samples)
+{
+	return count_subtract(samples, report_left_out(report, "samples"));
+}
+
 static void print_summary(const struct page *page, const struct report *report, uint64_t samples)
 {
 	struct buffer line = {0};
@@ -49,7 +55,7 @@ static void print_functions(const struct page *page, const struct report *report
 	size_t limit = page_limit(page, 20, 50), shown = 0;
 
 	vec_foreach (share, &shares) {
-		bool is_caller = share->total >= samples / (100 / CALLER_PERCENT);
+		bool is_caller = share->total >= kept_of(report, samples) / (100 / CALLER_PERCENT);
 
 		if (shown >= limit && (!is_caller || shown >= limit + limit / 2))
 			continue;
@@ -78,7 +84,7 @@ static void print_missing_lines(const struct page *page, const struct report *re
 		    *frame->name != '[')
 			missing = count_add(missing, sample->count);
 	}
-	if (missing > samples / (100 / MISSING_LINES_PERCENT))
+	if (missing > kept_of(report, samples) / (100 / MISSING_LINES_PERCENT))
 		page_line(page,
 		          "%s of the samples have no line, and are listed by function. Build that "
 		          "code with -g, or install its debug package, and profile it again.",
@@ -138,14 +144,15 @@ static void print_paths(const struct page *page, const struct report *report, ui
 
 void page_profile(const struct page *page, const struct report *report)
 {
-	uint64_t samples = shares_sample_count(report);
+	uint64_t samples = shares_sample_count(report), kept = kept_of(report, samples);
 
 	print_summary(page, report, samples);
-	if (!samples)
+	if (!kept)
 		return;
 	print_functions(page, report, samples);
 	if (report_profile(report)->is_by_lines)
 		print_missing_lines(page, report, samples);
 	print_waits(page, report, samples);
-	print_paths(page, report, samples);
+	if (!report->shows_tree)
+		print_paths(page, report, samples);
 }

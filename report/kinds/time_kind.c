@@ -218,9 +218,9 @@ static void visit_function(const struct report_function *function, stack_visitor
 	struct weighted_stack rest = {
 	        function->name,
 	        &(const report_stack){0},
-	        {[TIME_SELF_NS] = function->self_ns,
-	         [TIME_TOTAL_NS] = report_outer_ns(function),
-	         [TIME_CALLS] = function->calls},
+	        .values = {[TIME_SELF_NS] = function->self_ns,
+	                   [TIME_TOTAL_NS] = report_outer_ns(function),
+	                   [TIME_CALLS] = function->calls},
 	};
 
 	vec_foreach (call, &function->slowest) {
@@ -233,9 +233,9 @@ static void visit_function(const struct report_function *function, stack_visitor
 		struct weighted_stack slow = {
 		        strcmp(call->stack.items[0].name, function->name) ? function->name : NULL,
 		        &call->stack,
-		        {[TIME_SELF_NS] = self_ns,
-		         [TIME_TOTAL_NS] = total_ns,
-		         [TIME_CALLS] = MIN_OF(rest.values[TIME_CALLS], 1)},
+		        .values = {[TIME_SELF_NS] = self_ns,
+		                   [TIME_TOTAL_NS] = total_ns,
+		                   [TIME_CALLS] = MIN_OF(rest.values[TIME_CALLS], 1)},
 		};
 
 		for (size_t i = 0; i < STACK_VALUES; i++)

@@ -173,4 +173,7 @@ void command_line_free(struct options *options)
 	vec_free(&options->given);
 	vec_free(&options->pids);
 	vec_free(&options->names);
+	vec_free(&options->narrowing.focus);
+	vec_free(&options->narrowing.ignore);
+	vec_free(&options->narrowing.threads);
 }

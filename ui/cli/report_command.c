@@ -105,8 +105,7 @@ static int show(const struct options *options, struct output *output)
 	struct error err;
 	int status = EXIT_SUCCESS;
 
-	if (options->lines)
-		output_use_lines(output);
+	output_shape(output, options->lines, options->tree, &options->narrowing);
 	if (!load_all(config->files.items, config->files.count, &report, &err))
 		status = say_failure(&err);
 	else if (!format_check(options->format, report.kind, &err) ||
@@ -238,7 +237,7 @@ const struct command report_command = {
         .examples = "  sonde report run.json\n"
                     "  sonde report host1.json host2.json --format html -o fleet.html\n"
                     "  sonde report --diff before.json after.json --fail-over 10\n",
-        .shared = SHARED_REPORT "lines ",
+        .shared = SHARED_REPORT SHARED_STACKS,
         .options = &report_options,
         .operands = "files",
         .needs_operand = true,

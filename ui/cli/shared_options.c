@@ -64,6 +64,20 @@ static const struct option_row rows[] = {
          .manual = "The same as `--format json`."},
         {"lines", .type = OPTION_FLAG, AT(lines), .help = "rank source lines, not functions",
          .manual = "Rank a profile's [source lines](profile.md#lines), not its functions."},
+        {"tree", .type = OPTION_FLAG, AT(tree), .help = "show a call tree, not a list of paths",
+         .manual = "Show a [call tree](profile.md#the-call-tree) from the top, and no list of "
+                   "paths."},
+        {"focus", .type = OPTION_WORDS, AT(narrowing.focus), .value = "GLOB",
+         .help = "keep only the stacks with such a frame",
+         .manual = "[Keep only](profile.md#narrowing) the stacks that have such a frame. If given "
+                   "several times, one of them will do."},
+        {"ignore", .type = OPTION_WORDS, AT(narrowing.ignore), .value = "GLOB",
+         .help = "leave out the stacks with such a frame",
+         .manual = "Leave out the stacks that have such a frame. It may be given several times."},
+        {"thread", .type = OPTION_WORDS, AT(narrowing.threads), .value = "GLOB",
+         .help = "keep only the threads with such a name or id",
+         .manual = "Keep only the threads with such a name or id. If given several times, one of "
+                   "them will do."},
         {"engine", .type = OPTION_CHOICE, AT(trap_only), .value = "auto|trap",
          .help = "trap plants int3 only, and no jumps",
          .manual = "With `trap`, plant int3 only, and no jumps."},

@@ -27,7 +27,8 @@ struct options {
 
 	const char *output;
 	enum format format;
-	bool lines, ascii, help;
+	struct narrowing narrowing;
+	bool lines, tree, ascii, help;
 };
 
 bool options_given(const struct options *options, const char *name);

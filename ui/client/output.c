@@ -34,7 +34,8 @@ struct output {
 	char *name;
 	char *folder_path; /* absolute, and with no symbolic link in it; or NULL */
 	bool is_fifo;
-	bool has_advised, uses_lines;
+	bool has_advised, uses_lines, shows_tree;
+	const struct narrowing *narrowing; /* or NULL */
 };
 
 static bool cannot_write(const struct output *output, int code, struct error *err)
@@ -330,9 +331,32 @@ bool output_write(struct output *output, const void *bytes, size_t size, struct 
 	return written;
 }
 
-void output_use_lines(struct output *output)
+void output_shape(struct output *output, bool lines, bool tree, const struct narrowing *narrowing)
 {
-	output->uses_lines = output->format != FORMAT_JSON && output->format != FORMAT_PPROF;
+	output->uses_lines =
+	        lines && output->format != FORMAT_JSON && output->format != FORMAT_PPROF;
+	output->shows_tree = tree;
+	output->narrowing = narrowing;
+}
+
+static void narrow(const struct output *output, struct report *report)
+{
+	if (output->narrowing) {
+		struct narrower *narrower = narrower_create(output->narrowing);
+
+		narrower_apply(narrower, report);
+		narrower_warn(narrower, &report->warnings);
+		narrower_free(narrower);
+	}
+	/* These two formats have no place to say what was left out, so a person is told here. */
+	if ((output->format == FORMAT_CSV || output->format == FORMAT_FOLDED) &&
+	    isatty(STDERR_FILENO)) {
+		char *summary = narrowing_summary(report);
+
+		if (summary)
+			say("%s", summary);
+		free(summary);
+	}
 }
 
 bool output_report(struct output *output, struct report *report, struct error *err)
@@ -346,6 +370,8 @@ bool output_report(struct output *output, struct report *report, struct error *e
 	if (advice && !output->has_advised)
 		say("%s", advice);
 	output->has_advised = advice;
+	narrow(output, report);
+	report->shows_tree = output->shows_tree && report->kind->stacks;
 	if (output->format == FORMAT_HTML && report->kind->read_sources)
 		report->kind->read_sources(report);
 	if (output->uses_lines) {

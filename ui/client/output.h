@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #include "ui/formats/formats.h"
+#include "ui/formats/narrow.h"
 
 struct error;
 struct output;
@@ -13,12 +14,13 @@ struct output;
  * descriptors are closed on exec. On failure returns NULL and fills err. */
 struct output *output_open(const char *path, enum format format, struct error *err);
 
-/* Makes the rows of its reports source lines. JSON and pprof have the lines anyway. */
-void output_use_lines(struct output *output);
+/* Applies --lines, --tree and, unless it is NULL, the narrowing to its reports. It borrows the
+ * narrowing. JSON and pprof have the lines anyway. */
+void output_shape(struct output *output, bool lines, bool tree, const struct narrowing *narrowing);
 
-/* Sorts, renders and writes a report. A regular file is replaced whole or not at all, each time;
- * but text, whose intervals follow each other, is added to after the first time. Says once if the
- * format has nothing to show. */
+/* Narrows, sorts, renders and writes a report. A regular file is replaced whole or not at all, each
+ * time; but text, whose intervals follow each other, is added to after the first time. Says once if
+ * the format has nothing to show. */
 bool output_report(struct output *output, struct report *report, struct error *err);
 
 /* The same for bytes that are already rendered. */

@@ -175,8 +175,7 @@ int trace_run_and_tell(const struct trace_plan *plan, void (*started)(void *cont
 		run.output = output_open(options->output, options->format, &err);
 		if (!run.output)
 			return say_failure(&err);
-		if (options->lines)
-			output_use_lines(run.output);
+		output_shape(run.output, options->lines, options->tree, &options->narrowing);
 	}
 	int status = run_trace(&run, started, context);
 

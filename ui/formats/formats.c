@@ -10,7 +10,12 @@
 
 static void render_csv(const struct report *report, struct buffer *out)
 {
-	report->kind->csv(report, out);
+	(report->shows_tree ? render_tree_csv : report->kind->csv)(report, out);
+}
+
+static void render_json(const struct report *report, struct buffer *out)
+{
+	(report->shows_tree ? render_tree_json : report_to_json)(report, out);
 }
 
 static const struct {
@@ -18,7 +23,7 @@ static const struct {
 	void (*render)(const struct report *report, struct buffer *out);
 } formats[] = {
         [FORMAT_TEXT] = {"text", NULL},
-        [FORMAT_JSON] = {"json", report_to_json},
+        [FORMAT_JSON] = {"json", render_json},
         [FORMAT_CSV] = {"csv", render_csv},
         [FORMAT_OPENMETRICS] = {"openmetrics", render_openmetrics},
         [FORMAT_FOLDED] = {"folded", render_folded},

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/varint.h"
 #include "report/kind.h"
+#include "ui/formats/narrow.h"
 #include "ui/formats/render.h"
 
 enum {
@@ -22,6 +23,7 @@ enum {
 	PPROF_DURATION_NANOS = 10,
 	PPROF_PERIOD_TYPE = 11,
 	PPROF_PERIOD = 12,
+	PPROF_COMMENT = 13,
 	PPROF_DEFAULT_SAMPLE_TYPE = 14,
 };
 enum {
@@ -229,12 +231,16 @@ static void add_gzipped(struct buffer *out, const struct buffer *plain)
 void render_pprof(const struct report *report, struct buffer *out)
 {
 	struct encoder encoder = {0};
+	char *narrowing = narrowing_summary(report);
 
 	string_index(&encoder, ""); /* must be the first */
 	add_value_types(&encoder, report);
 	add_mapping(&encoder, report);
 	add_number(&encoder.profile, PPROF_TIME_NANOS, report->run.start_unix_ns);
 	add_number(&encoder.profile, PPROF_DURATION_NANOS, report->run.duration_ns);
+	if (narrowing)
+		add_number(&encoder.profile, PPROF_COMMENT, string_index(&encoder, narrowing));
+	free(narrowing);
 	report->kind->stacks(report, add_sample, &encoder);
 	add_gzipped(out, &encoder.profile);
 	buffer_free(&encoder.profile);

@@ -9,6 +9,10 @@ void render_text(const struct report *report, unsigned columns, struct buffer *o
  * unless the target failed, calls in flight. */
 void render_text_brief(const struct report *report, unsigned columns, struct buffer *out);
 
+/* The call tree alone, and the saved form with the call tree added. */
+void render_tree_csv(const struct report *report, struct buffer *out);
+void render_tree_json(const struct report *report, struct buffer *out);
+
 void render_openmetrics(const struct report *report, struct buffer *out);
 void render_folded(const struct report *report, struct buffer *out);
 void render_pprof(const struct report *report, struct buffer *out);

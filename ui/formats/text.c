@@ -5,7 +5,8 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "report/kind.h"
-#include "report/text/page.h"
+#include "report/text/outline.h"
+#include "ui/formats/narrow.h"
 #include "ui/formats/render.h"
 
 enum {
@@ -62,6 +63,15 @@ static void print_heading(const struct page *page, const struct report *report)
 	page_gap(page);
 }
 
+static void print_narrowing(const struct page *page, const struct report *report)
+{
+	char *summary = narrowing_summary(report);
+
+	if (summary)
+		page_line(page, "%s Shares are of the whole.", summary);
+	free(summary);
+}
+
 static void print_losses(const struct page *page, const struct report *report)
 {
 	vec_foreach (loss, &report->losses)
@@ -107,7 +117,10 @@ static void render(const struct report *report, unsigned columns, bool brief, st
 	const struct page page = {out, columns, brief}, footer = {&remarks, columns, brief};
 
 	print_heading(&page, report);
+	print_narrowing(&page, report);
 	report->kind->text(&page, report);
+	if (report->shows_tree)
+		page_call_tree(&page, report);
 	report_kinds_foreach (kind) {
 		if (kind != report->kind && kind->adds_text && kind->adds_text(&page, report)) {
 			page_gap(&page);
