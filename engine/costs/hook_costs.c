@@ -24,10 +24,8 @@
 #define BUDGET 0.02       /* what samples may cost, as a part of what the hooks cost */
 #define FIRST_BUDGET 0.2  /* the same, until FIRST_SAMPLES have found a thread in a hook */
 #define FIRST_SAMPLES 20
-#define HOT_SHARE 0.1 /* of a processor: cheaper hooks never get FIRST_BUDGET */
-#define SCARCE_SHARE                                                                               \
-	0.5               /* of the samples: if fewer are outside hooks, those are the scarce ones \
-	                   */
+#define HOT_SHARE 0.1     /* of a processor: cheaper hooks never get FIRST_BUDGET */
+#define SCARCE_SHARE 0.5  /* if fewer samples are outside hooks, those are the scarce ones */
 #define SCARCE_BUDGET 0.1 /* until there have been SCARCE_SAMPLES of them */
 #define SCARCE_SAMPLES 250
 #define EARLY_SAMPLES 300
@@ -43,6 +41,7 @@
 #define OWN_DOUBT 0.7    /* how far hooks may change the time of the target's own code */
 #define LEAST_OWN_SHARE 0.005 /* of a thread that samples only ever find in hooks */
 #define MEASURED_DOUBT 0.05
+#define MOST_OVERLAP 0.05 /* of the time in hooks; see overlap_share */
 
 static double ticks_to_ns(const struct engine *engine, uint64_t ticks)
 {
@@ -164,6 +163,16 @@ static void add_sample(struct hook_samples *samples, double found, double expect
 	samples->expected = samples->expected * fade + expected;
 }
 
+/* The processor starts on the target's next instructions while a hook is still finishing, and a
+ * sample then finds the hook. This is the part of the time in hooks that was such work. It grows
+ * with the code that there is between hooks. The limit is fitted to the untraced times of SQLite,
+ * CPython, Perl and bash, which show from nothing to 8%. */
+static double overlap_share(const struct thread_costs *own)
+{
+	return MOST_OVERLAP * own->own_share /
+	       (own->own_share + MOST_OVERLAP * (1 - own->own_share));
+}
+
 /* The part of a sample's time that was the target's own. One sample speaks for a few milliseconds
  * at most, and the thread's recent ones for the rest. */
 static double own_time_ns(struct tracee *tracee, bool is_in_hook)
@@ -178,7 +187,10 @@ static double own_time_ns(struct tracee *tracee, bool is_in_hook)
 
 	own->share_count = MIN_OF(own->share_count + 1, 2 * SAMPLES_KEPT);
 	own->own_share += (share - own->own_share) / own->share_count;
-	return direct_ns * share + ((double)own->sample_ns - direct_ns) * own->own_share;
+
+	double seen_ns = direct_ns * share + ((double)own->sample_ns - direct_ns) * own->own_share;
+
+	return seen_ns + ((double)own->sample_ns - seen_ns) * overlap_share(own);
 }
 
 /* Where hooks take nearly all the time, what the ledger was charged is too coarse to tell the rest,
@@ -342,8 +354,11 @@ void hook_costs_take_sample(struct tracee *tracee, enum stop_kind kind)
 	double share = MIN_OF(timed + expected * own->scale, 1);
 
 	correct_totals(tracee, is_in_hook, is_brief ? 0 : share);
-	add_sample(&costs->samples, is_in_hook - timed, expected, share);
-	add_sample(&own->samples, is_in_hook - timed, expected, share);
+
+	double found = is_in_hook * (1 - overlap_share(own)) - timed;
+
+	add_sample(&costs->samples, found, expected, share);
+	add_sample(&own->samples, found, expected, share);
 	own->scale = scale_of(own->samples, scale_of(costs->samples, 1));
 	write_costs(tracee);
 }

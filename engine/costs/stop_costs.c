@@ -177,7 +177,8 @@ static bool waits_for_others(const struct activity_wait *wait)
 
 /* A thread that waits for one that it started loses what that one loses, except for the time that
  * it has itself lost meanwhile. Only a stop that it is seen to wait through is taken out of its
- * calls. The rest is left in doubt when the other ends. */
+ * calls. The rest is left in doubt when the other ends, and half as much again, since what a
+ * brief thread has lost is itself a rough figure. */
 static void pass_to_creator(struct tracee *tracee, uint64_t ticks)
 {
 	const struct thread_costs *own = &tracee->costs;
@@ -195,7 +196,7 @@ static void pass_to_creator(struct tracee *tracee, uint64_t ticks)
 	uint64_t taken = is_waiting ? MIN_OF(ticks, owed) : 0;
 	bool is_last = own->stop_kind == STOP_EXIT || tracee->process->muted;
 
-	charge(creator, taken, taken / 2 + (is_last ? owed - taken : 0));
+	charge(creator, taken, taken / 2 + (is_last ? (owed - taken) * 3 / 2 : 0));
 }
 
 void costs_on_birth(struct tracee *child, const struct tracee *parent)
