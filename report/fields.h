@@ -14,6 +14,7 @@
 	{                                                                                          \
 		.name = (json), .type = FIELD_DERIVED, .derive = (function), __VA_ARGS__           \
 	}
+#define DERIVED_TEXT(json, function) DERIVED(json, NULL, ALWAYS, .derive_text = (function))
 #define SCHEMA(table, ...)                                                                         \
 	{                                                                                          \
 		.size = sizeof(RECORD), .fields = (table), .field_count = ARRAY_SIZE(table),       \

@@ -73,6 +73,8 @@ static void merge_field(const struct field *field, void *into, const void *from)
 
 	if (field->type == FIELD_LIST) {
 		merge_list(field, value, other);
+	} else if (field->type == FIELD_OBJECT) {
+		schema_merge_fields(field->items, value, other);
 	} else if (field->rule == RULE_COMMON) {
 		keep_common(value, other);
 	} else if (field->type == FIELD_STRINGS) {
@@ -178,6 +180,8 @@ static void subtract_field(const struct field *field, void *value, const void *e
 {
 	if (field->type == FIELD_LIST)
 		subtract_list(field, value, earlier);
+	else if (field->type == FIELD_OBJECT)
+		subtract_record(field->items, value, earlier);
 	else if (field->type == FIELD_HISTOGRAM)
 		histogram_subtract(value, earlier);
 	else if (field->type == FIELD_HEATMAP)

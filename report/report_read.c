@@ -423,6 +423,8 @@ static bool read_field(const struct field *field, void *value, struct json_view 
 		return read_value(value, json, at);
 	case FIELD_HEATMAP:
 		return read_heatmap(field, value, json, at);
+	case FIELD_OBJECT:
+		return read_record(field->items, value, json, at);
 	default:
 		return read_array(field, value, json, at);
 	}

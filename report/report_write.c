@@ -225,6 +225,18 @@ static void write_list(struct buffer *out, const struct field *field, const stru
 	put(out, "]");
 }
 
+static void write_derived(struct buffer *out, const struct field *field, const void *record)
+{
+	if (field->derive) {
+		write_count(out, field->derive(record));
+		return;
+	}
+	char *text = field->derive_text(record);
+
+	write_text(out, text);
+	free(text);
+}
+
 static void write_field(struct buffer *out, const struct field *field, const void *record)
 {
 	const void *value = field_in(field, record);
@@ -235,7 +247,7 @@ static void write_field(struct buffer *out, const struct field *field, const voi
 		write_count(out, *(const uint64_t *)value);
 		break;
 	case FIELD_DERIVED:
-		write_count(out, field->derive(record));
+		write_derived(out, field, record);
 		break;
 	case FIELD_ADDRESS:
 		buffer_printf(out, "\"0x%" PRIx64 "\"", *(const uint64_t *)value);
@@ -277,6 +289,11 @@ static void write_field(struct buffer *out, const struct field *field, const voi
 		break;
 	case FIELD_LIST:
 		write_list(out, field, value);
+		break;
+	case FIELD_OBJECT:
+		put(out, "{");
+		write_fields(out, field->items, value);
+		put(out, "}");
 		break;
 	}
 }

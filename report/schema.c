@@ -50,6 +50,14 @@ static size_t scalar_size(enum field_type type)
 	}
 }
 
+static bool record_is_set(const struct schema *schema, const void *record)
+{
+	schema_foreach (field, schema)
+		if (field_is_set(field, record))
+			return true;
+	return false;
+}
+
 bool field_is_set(const struct field *field, const void *record)
 {
 	static const uint64_t zero;
@@ -69,8 +77,10 @@ bool field_is_set(const struct field *field, const void *record)
 		return ((const struct histogram *)value)->count;
 	case FIELD_HEATMAP:
 		return ((const struct heatmap *)value)->cells.count;
+	case FIELD_OBJECT:
+		return record_is_set(field->items, value);
 	case FIELD_DERIVED:
-		return field->derive(record);
+		return field->derive && field->derive(record);
 	default:
 		return memcmp(value, &zero, scalar_size(field->type)) != 0;
 	}
@@ -110,6 +120,9 @@ void field_copy(const struct field *field, void *copy, const void *record)
 		for (size_t i = 0; i < ((const struct list *)from)->count; i++)
 			schema_copy(field->items, list_add(field->items, to),
 			            list_item(field->items, from, i));
+		break;
+	case FIELD_OBJECT:
+		schema_copy(field->items, to, from);
 		break;
 	default:
 		memcpy(to, from, scalar_size(field->type));
@@ -151,6 +164,9 @@ static void field_free(const struct field *field, void *value)
 			schema_free(field->items, list_item(field->items, value, i));
 		vec_free((struct list *)value);
 		break;
+	case FIELD_OBJECT:
+		schema_free(field->items, value);
+		break;
 	default:
 		break;
 	}
@@ -167,6 +183,8 @@ void schema_free(const struct schema *schema, void *record)
 void schema_sort(const struct schema *schema, void *record)
 {
 	schema_foreach (field, schema) {
+		if (field->type == FIELD_OBJECT)
+			schema_sort(field->items, field_in(field, record));
 		if (field->type != FIELD_LIST || field->alias)
 			continue;
 

@@ -24,6 +24,7 @@ enum field_type {
 	FIELD_HISTOGRAM,
 	FIELD_HEATMAP,
 	FIELD_LIST,    /* a VEC of structs that `items` describes */
+	FIELD_OBJECT,  /* one such struct, which is saved if any of its fields is set */
 	FIELD_DERIVED, /* computed when saving, and read back only by `restore` */
 };
 
@@ -65,6 +66,7 @@ struct field {
 	bool (*select)(const void *item); /* only these items of the list are saved */
 	bool alias;                       /* it saves another selection of a field listed earlier */
 	uint64_t (*derive)(const void *record);
+	char *(*derive_text)(const void *record);      /* in place of `derive`; from malloc */
 	void (*restore)(void *record, uint64_t saved); /* may read the fields before it */
 };
 

@@ -73,7 +73,7 @@ static const struct sample_call samples[] = {
         {CALL(sched_setattr), CALL_IN_SONDE, {0}},
 };
 
-static bool is_fatal[ARRAY_SIZE(samples)];
+static bool is_fatal[ARRAY_SIZE(samples)], is_netlink_fatal;
 
 const struct sample_call *own_filter_samples(size_t *count)
 {
@@ -148,6 +148,12 @@ static void make_calls(volatile size_t *next)
 	}
 }
 
+static void make_netlink_call(volatile size_t *step)
+{
+	++*step;
+	syscall(SYS_socket, AF_NETLINK, UINT32_MAX, 0);
+}
+
 static void try_all(void)
 {
 	struct status own;
@@ -157,6 +163,7 @@ static void try_all(void)
 	for (size_t next = 0;
 	     !own_filter_run_child(make_calls, &next) && next < ARRAY_SIZE(samples); next++)
 		is_fatal[next] = true;
+	is_netlink_fatal = !own_filter_run_child(make_netlink_call, &(size_t){0});
 }
 
 bool own_filter_tolerates(long number)
@@ -171,4 +178,9 @@ bool own_filter_tolerates(long number)
 		is_listed |= samples[i].number == number;
 	}
 	return is_listed;
+}
+
+bool own_filter_tolerates_netlink(void)
+{
+	return own_filter_tolerates(SYS_socket) && !is_netlink_fatal;
 }

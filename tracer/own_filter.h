@@ -28,6 +28,9 @@ const struct sample_call *own_filter_sample(long number); /* its first form, or 
 /* Whether the call is listed, and no form of it killed the child. It may still fail. */
 bool own_filter_tolerates(long number);
 
+/* A filter that allows Unix sockets may still kill for a socket of another family. */
+bool own_filter_tolerates_netlink(void);
+
 /* Runs `steps` in a child, which records its progress in *step. True if the child reached
  * the end. */
 bool own_filter_run_child(void (*steps)(volatile size_t *step), size_t *step);

@@ -1,7 +1,6 @@
 #include "analyses/profile/counts.h"
 
 #include <pthread.h>
-#include <seccomp.h>
 
 #include "analyses/profile/roots.h"
 #include "base/mem.h"
@@ -9,6 +8,7 @@
 #include "report/kinds/profile_lines.h"
 #include "sampler/sampler.h"
 #include "stacks/table.h"
+#include "tracer/wait_target.h"
 
 enum {
 	BYTES_MAX = 96 << 20,
@@ -181,15 +181,6 @@ void sample_counts_trim(struct sample_counts *counts)
 	pthread_mutex_lock(&counts->lock);
 	stack_table_trim_shared(counts->stacks, &counts->lock);
 	pthread_mutex_unlock(&counts->lock);
-}
-
-static char *system_call_name(long number)
-{
-	if (number == SAMPLE_NO_SYSTEM_CALL)
-		return NULL;
-	char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, (int)number);
-
-	return name ? name : mem_printf("syscall_%ld", number);
 }
 
 static uint64_t count_of(enum samples_wanted wanted, uint64_t count, uint64_t taken)

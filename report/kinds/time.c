@@ -62,6 +62,7 @@ static const struct field slow_call_fields[] = {
         FIELD(args, LIST, ALWAYS, .items = &value_schema),
         FIELD(retval, VALUE, ALWAYS),
         FIELD(retval_type, STRING),
+        FIELD(why, OBJECT, .items = &report_why_schema),
 };
 static const struct schema slow_call_schema =
         SCHEMA(slow_call_fields, .compare = compare_slow_calls);
@@ -293,6 +294,7 @@ static const struct field function_fields[] = {
         FIELD(in_flight, LIST, ALWAYS, .items = &in_flight_schema),
         FIELD(cut_short, LIST, .items = &in_flight_schema),
         FIELD(slowest, LIST, ALWAYS, .rule = RULE_EVENTS, .items = &slow_call_schema),
+        FIELD(why, OBJECT, SUM, .items = &report_why_schema),
         FIELD(threads, LIST, SUM, .items = &thread_figures_schema),
 };
 const struct schema report_function_schema =

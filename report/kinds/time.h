@@ -1,5 +1,6 @@
 /* The figures of `sonde time`. The rules at the top of report/report.h apply. */
 #pragma once
+#include "report/kinds/time_why.h"
 #include "report/report.h"
 
 struct page;
@@ -30,6 +31,7 @@ struct report_slow_call {
 	report_stack stack;
 	VEC(struct report_value) args;
 	char *retval, *retval_type; /* NULL for a function that returns nothing */
+	struct report_why why;
 };
 
 struct report_in_flight {
@@ -80,6 +82,7 @@ struct report_function {
 	report_open_calls in_flight;
 	report_open_calls cut_short; /* abandoned calls that a failed process was in at its end */
 	VEC(struct report_slow_call) slowest;
+	struct report_why why; /* of all its slow calls, and not only the slowest */
 	VEC(struct report_thread_figures) threads; /* optional */
 };
 

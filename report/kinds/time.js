@@ -24,6 +24,40 @@ function heatmap(map) {
 		el("div.axis", el("span", "start"), el("span", duration(columns * map.step_ns))));
 }
 
+const WHY_PARTS = {cpu_ns: "running", runnable_ns: "waiting for a processor", blocked_ns: "blocked",
+	unseen_ns: "unseen"};
+
+const whyTotal = why => sum(Object.keys(WHY_PARTS), part => why[part]);
+
+function whyCause(cause, total) {
+	const ns = cause.wait_ns ?? cause.cpu_ns;
+	const what = cause.wait_ns === undefined ? "running" :
+		[cause.syscall, cause.on].filter(Boolean).join(" on ") || "blocked";
+	return el("details", el("summary", el("b", percent(ns, total)), el("span.faint", duration(ns)),
+		el("span.code", what), cause.holder && el("span.faint", `held by ${thread(cause.holder)}`),
+		cause.under && el("span.faint", `under ${cause.under}`)), stack(cause));
+}
+
+// The split of some slow calls' time, and its largest causes.
+function whyDetail(why, shown) {
+	const total = whyTotal(why), size = cause => cause.wait_ns ?? cause.cpu_ns;
+	const causes = [...why.waits, ...why.running].sort((a, b) => size(b) - size(a));
+	return el("div.why", el("p", why.summary),
+		el("div.histogram", Object.entries(WHY_PARTS).map(([part, name]) => [
+			el("span.faint", name),
+			el("div.bar", {style: `width: ${total ? 100 * why[part] / total : 0}%`}),
+			el("span", duration(why[part])), el("span.faint", percent(why[part], total))])),
+		causes.slice(0, shown).map(cause => whyCause(cause, total)));
+}
+
+function slowCalls(calls) {
+	const list = stackList("Slowest calls", calls, slowCall);
+	if (list)
+		list.querySelectorAll("details").forEach((node, i) =>
+			calls[i].why && node.append(whyDetail(calls[i].why, 5)));
+	return list;
+}
+
 function slowCall(call) {
 	const args = call.args.map(arg => `${arg.name} = ${arg.value}`).join(", ");
 	const time = call.start_unix_ns && new Date(call.start_unix_ns / 1e6).toISOString();
@@ -55,7 +89,10 @@ function functionDetail(f) {
 			["Paused for", f.paused_ns && duration(f.paused_ns)],
 			["Why not a jump", f.reason], ["Note", f.note]]),
 		el("div.halves", histogram("Histogram", f.histogram), heatmap(f.heatmap)),
-		stackList("Slowest calls", f.slowest, slowCall),
+		f.why && el("div", el("h3", `Why it was slow, in ${count(f.why.calls)} ` +
+			`call${f.why.calls === 1 ? "" : "s"} of ${duration(whyTotal(f.why))} in all`),
+			whyDetail(f.why, STACKS_SHOWN)),
+		slowCalls(f.slowest),
 		stackList("Still in flight", f.in_flight, openCall),
 		stackList("Cut short by the end of their process", f.cut_short ?? [], openCall),
 	];

@@ -18,9 +18,16 @@
 
 EMBED_TEXT(time_script, "report/kinds/time.js");
 
+static void visit_holders(const struct report_why *why, report_thread_visitor *visit, void *context)
+{
+	vec_foreach (wait, &why->waits)
+		visit(wait->holder, context);
+}
+
 static void visit_threads(const struct report *report, report_thread_visitor *visit, void *context)
 {
 	vec_foreach (function, &report_time(report)->functions) {
+		visit_holders(&function->why, visit, context);
 		vec_foreach (call, &function->slowest)
 			visit(call->tid, context);
 		vec_foreach (call, &function->in_flight)
@@ -269,7 +276,32 @@ static json_t *slow_call_details(const void *source)
 		                    json_integer((json_int_t)call->duration_ns));
 	if (call->retval)
 		json_object_set_new(values, "returned", json_text(call->retval));
+	if (call->why.calls)
+		json_object_set_new(values, "why", report_why_details(&call->why));
 	return values;
+}
+
+/* It has no name yet. */
+static struct timeline_event event_of(const struct report_slow_call *call)
+{
+	return (struct timeline_event){.category = "slow call",
+	                               .pid = call->pid,
+	                               .tid = call->tid,
+	                               .start_unix_ns = call->start_unix_ns,
+	                               .duration_ns = call->elapsed_ns ?: call->duration_ns,
+	                               .stack = &call->stack,
+	                               .details = slow_call_details,
+	                               .source = call};
+}
+
+static void add_waits(const struct report *report, timeline_events *events)
+{
+	size_t first = events->count;
+
+	vec_foreach (function, &report_time(report)->functions)
+		vec_foreach (call, &function->slowest)
+			report_why_add_events(&call->why, event_of(call), events);
+	report_why_drop_repeats(events, first);
 }
 
 /* When the run that traced this process ended. The age of a call in flight counts back from it. */
@@ -288,12 +320,10 @@ static void add_events(const struct report *report, timeline_events *events)
 		vec_foreach (pid, &run->pids)
 			map_put(&runs, (uint64_t)*pid, run);
 	vec_foreach (function, &report_time(report)->functions) {
-		vec_foreach (call, &function->slowest)
-			vec_push(events,
-			         (struct timeline_event){mem_strdup(function->name), "slow call",
-			                                 call->pid, call->tid, call->start_unix_ns,
-			                                 call->elapsed_ns ?: call->duration_ns,
-			                                 &call->stack, slow_call_details, call});
+		vec_foreach (call, &function->slowest) {
+			vec_push(events, event_of(call));
+			vec_last(events)->name = mem_strdup(function->name);
+		}
 		vec_foreach (call, &function->in_flight) {
 			uint64_t end_ns = end_of_run_ns(report, &runs, call->pid);
 
@@ -305,6 +335,7 @@ static void add_events(const struct report *report, timeline_events *events)
 		}
 	}
 	map_free(&runs);
+	add_waits(report, events);
 }
 
 static const char *timeline_advice(const struct report *report)

@@ -240,6 +240,21 @@ static void print_slow_call(const struct page *page, const struct report *report
 		page_line(page, "    %s", buffer_text(&line));
 	buffer_free(&line);
 	print_stack(page, &call->stack, above);
+	if (call->why.calls)
+		page_why(page, 4, page_limit(page, 2, 4), &call->why);
+}
+
+static void print_why(const struct page *page, const struct report_function *function)
+{
+	const struct report_why *why = &function->why;
+	char *sentence = report_why_sentence(why);
+
+	page_gap(page);
+	page_line(page, "Why %s was slow, in %s of %s in all:", function->name,
+	          counted(why->calls, "call").text, text_duration(report_why_total_ns(why)).text);
+	page_line(page, "  %s", sentence);
+	page_why(page, 2, page_limit(page, 5, 12), why);
+	free(sentence);
 }
 
 static void print_slow_calls(const struct page *page, const struct report *report)
@@ -250,8 +265,11 @@ static void print_slow_calls(const struct page *page, const struct report *repor
 		const struct report_slow_call *calls = function->slowest.items;
 		size_t shown = MIN_OF(function->slowest.count, page_limit(page, 5, 20));
 
-		if (shown && functions++ >= page_limit(page, 10, 50) && function->from_glob)
+		if ((shown || function->why.calls) && functions++ >= page_limit(page, 10, 50) &&
+		    function->from_glob)
 			shown = 0;
+		else if (function->why.calls)
+			print_why(page, function);
 		hidden += function->slowest.count - shown;
 		if (!shown)
 			continue;
