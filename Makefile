@@ -89,7 +89,7 @@ $(BUILD)/agent.bin: $(BUILD)/agent.elf
 
 $(BUILD)/breakpoints/patch/agent_image.o: $(BUILD)/agent.bin
 $(BUILD)/breakpoints/patch/agent_image.o: private CPPFLAGS += -DAGENT_FILE='"$(BUILD)/agent.bin"'
-$(BUILD)/ui/formats/html.o: ui/formats/html.css ui/formats/html.js
+$(BUILD)/ui/formats/html.o: ui/formats/html.css $(wildcard ui/formats/*.js)
 $(patsubst %.js,$(BUILD)/%_kind.o,$(wildcard report/kinds/*.js)): $(BUILD)/%_kind.o: %.js
 $(BUILD)/d/compiler/prelude.o: d/compiler/prelude.d
 

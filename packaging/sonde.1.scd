@@ -43,14 +43,16 @@ the report.
 	Show who waits for which lock and who held it meanwhile, and any deadlock.
 
 *profile*
-	Sample stacks, and print the heaviest functions and call paths.
+	Sample stacks, and print the heaviest functions and call paths, or a call
+	tree. *--focus*, *--ignore* and *--thread* keep only some of the stacks.
 
 *list*
 	Show the functions that can be probed, whether by jump or by trap, and
 	the reason for each trap.
 
 *report*
-	Show, merge, convert or compare reports saved with *--json*.
+	Show, narrow, merge, convert or compare reports saved with *--json*. One
+	HTML page can hold several kinds of report, or a differential flame graph.
 
 *start*, *status*, *stop*
 	Leave a trace running in the background; list such traces, or print one's

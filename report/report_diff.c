@@ -9,9 +9,6 @@
 #include "report/kind.h"
 #include "report/schema.h"
 
-/* The chance that is accepted of calling any row slower when nothing has changed. */
-#define FALSE_ALARM_CHANCE 0.03
-
 double diff_change_percent(uint64_t before_ns, uint64_t after_ns)
 {
 	return ((double)after_ns - (double)before_ns) / (double)MAX_OF(before_ns, 1) * 100;
@@ -21,7 +18,8 @@ void diff_add_row(struct report_diff *diff, struct diff_row row, bool is_measura
 {
 	if (!row.before.count && !row.after.count)
 		return;
-	if ((row.before.count && row.after.count) || diff->method->figures == DIFF_OF_SHARES) {
+	if ((row.before.count && row.after.count) || diff->figures == DIFF_OF_SHARES ||
+	    diff->figures == DIFF_OF_AMOUNTS) {
 		row.verdict = !is_measurable   ? DIFF_SAME
 		              : row.change > 0 ? DIFF_SLOWER
 		                               : DIFF_FASTER;
@@ -87,13 +85,17 @@ static void dismiss_luck(struct report_diff *diff)
 
 	vec_sort(&diff->rows, compare_chances);
 	vec_foreach (row, &diff->rows)
-		if (is_changed(row) && row->chance <= FALSE_ALARM_CHANCE / (double)in_question--)
+		if (is_changed(row) &&
+		    row->chance <= DIFF_FALSE_ALARM_CHANCE / (double)in_question--)
 			most = row->chance;
 	vec_foreach (row, &diff->rows) {
 		if (is_changed(row) && row->chance > most) {
 			row->verdict = DIFF_SAME;
 			row->is_in_doubt = true;
 		}
+		row->is_steady &= is_changed(row);
+		if (row->is_steady)
+			row->verdict = DIFF_SAME;
 	}
 }
 
@@ -103,6 +105,12 @@ static int compare_rows(const void *left, const void *right)
 
 	return COMPARE(a->verdict, b->verdict) ?: COMPARE(b->weight, a->weight)
 	       ?: strcmp(a->name, b->name) ?: strcmp(a->object ?: "", b->object ?: "");
+}
+
+void report_diff_prepare(struct report *report)
+{
+	if (report->kind->diff && report->kind->diff->prepare)
+		report->kind->diff->prepare(report);
 }
 
 bool report_diff(const struct report *before, const struct report *after, enum diff_measure measure,
@@ -118,7 +126,10 @@ bool report_diff(const struct report *before, const struct report *after, enum d
 		        kind->name, after->kind->name);
 	if (!kind->diff)
 		return error_set(err, "%s reports cannot be compared", kind->name);
-	diff->measure = kind->diff->figures == DIFF_OF_DURATIONS ? measure : DIFF_MEAN;
+	if (!report_narrowed_alike(before, after, err))
+		return false;
+	diff->figures = kind->diff->figures;
+	diff->measure = diff->figures == DIFF_OF_DURATIONS ? measure : DIFF_MEAN;
 	if (!kind->diff->add_rows(diff, err))
 		return false;
 	dismiss_luck(diff);
@@ -133,9 +144,11 @@ const char *diff_measure_name(enum diff_measure measure)
 	return names[measure];
 }
 
-const char *diff_verdict_name(enum diff_verdict verdict)
+const char *diff_verdict_name(const struct report_diff *diff, enum diff_verdict verdict)
 {
 	static const char *const names[] = {"slower", "faster", "same", "new", "gone"};
 
+	if (diff->method->figures == DIFF_OF_AMOUNTS && verdict <= DIFF_FASTER)
+		return verdict == DIFF_SLOWER ? "larger" : "smaller";
 	return names[verdict];
 }

@@ -14,10 +14,18 @@ enum diff_measure {
 	DIFF_MEASURES,
 };
 
+enum diff_figures {
+	DIFF_OF_DURATIONS, /* a side has every measure, and the user chooses one */
+	DIFF_OF_MEANS,     /* a side has only ns[DIFF_MEAN] */
+	DIFF_OF_SHARES,    /* a side has share_percent, which is 0 where the row is absent */
+	DIFF_OF_AMOUNTS,   /* a side has an amount, which is 0 where the row is absent */
+};
+
 struct diff_side {
 	uint64_t count; /* of the events behind the figures; 0 if the row is absent */
 	uint64_t ns[DIFF_MEASURES];
 	double share_percent; /* for DIFF_OF_SHARES */
+	uint64_t amount;      /* for DIFF_OF_AMOUNTS: of the stacks' first value, in one run */
 };
 
 enum diff_verdict {
@@ -33,6 +41,8 @@ struct diff_row {
 	struct diff_side before, after;
 	enum diff_verdict verdict;
 	bool is_in_doubt; /* it is the same only because its change is within the sampling error */
+	bool is_steady;   /* the same only because it is as it was for each run or second */
+	uint32_t depth;   /* in a tree */
 	double chance;    /* of seeing such a change if nothing had changed */
 	double change;    /* in percent; of a share, in percentage points */
 	double weight;    /* the time or share gained in all, which orders the rows */
@@ -41,10 +51,14 @@ struct diff_row {
 struct report_diff {
 	const struct report *before, *after;
 	const struct diff_method *method;
+	enum diff_figures figures;
 	enum diff_measure measure; /* what the verdicts go by */
 	VEC(struct diff_row) rows; /* by verdict, then the weightiest first */
 	size_t compared;           /* rows that are on both sides */
 };
+
+/* Gives the rows of a report names that another run would have too. Call it before comparing. */
+void report_diff_prepare(struct report *report);
 
 /* Fills *diff, or fails if the reports do not compare. Release the result with
  * vec_free(&diff->rows). */
@@ -55,26 +69,30 @@ bool report_diff(const struct report *before, const struct report *after, enum d
 double diff_change_percent(uint64_t before_ns, uint64_t after_ns);
 
 const char *diff_measure_name(enum diff_measure measure); /* "p50" */
-const char *diff_verdict_name(enum diff_verdict verdict); /* "slower" */
+
+/* "slower", or for an amount that is no time, "larger". */
+const char *diff_verdict_name(const struct report_diff *diff, enum diff_verdict verdict);
 
 /* ---- For the kinds of report ---- */
 
+/* The chance that is accepted of calling any row slower when nothing has changed. */
+#define DIFF_FALSE_ALARM_CHANCE 0.03
+
 /* Taking the probes' cost out leaves about this much doubt in a time that was taken on jumps. */
 #define DIFF_ERROR_NS UINT64_C(15)
-
-enum diff_figures {
-	DIFF_OF_DURATIONS, /* a side has every measure, and the user chooses one */
-	DIFF_OF_MEANS,     /* a side has only ns[DIFF_MEAN] */
-	DIFF_OF_SHARES,    /* a side has share_percent, which is 0 where the row is absent */
-};
 
 /* How the reports of one kind compare. */
 struct diff_method {
 	enum diff_figures figures;
 	const char *figure_name;             /* "share of samples"; NULL for the measure's name */
-	const char *row_title, *count_title; /* of two columns of the text */
+	const char *row_title, *count_title; /* of two columns; the second may be NULL */
 	/* Adds the rows, with the functions below, or fails if the two reports do not compare. */
 	bool (*add_rows)(struct report_diff *diff, struct error *err);
+
+	/* The rest is optional. */
+	void (*prepare)(struct report *report); /* see report_diff_prepare */
+	/* How much the target did, which its stacks' amounts are divided by. */
+	uint64_t (*work)(const struct report *report);
 };
 
 /* Gives the row its verdict and adds it. The caller has set its change, weight and chance. */

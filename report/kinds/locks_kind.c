@@ -8,6 +8,7 @@
 #include "report/kind.h"
 #include "report/kinds/locks.h"
 #include "report/report_diff.h"
+#include "report/schema.h"
 #include "report/text/csv.h"
 #include "report/text/metrics.h"
 #include "report/text/page.h"
@@ -89,6 +90,54 @@ static bool add_diff_rows(struct report_diff *diff, struct error *err)
 	diff_add_pairs(diff, &report_lock_schema, &report_locks(diff->before)->locks,
 	               &report_locks(diff->after)->locks, compare_lock);
 	return true;
+}
+
+/* The address in a name such as "0x55d0c2a0 (conn_new)" or "Cache at 0x7f00 in get", or NULL. */
+static const char *address_in(const char *name)
+{
+	const char *inside = strstr(name, " at 0x");
+
+	return strncmp(name, "0x", 2) == 0 ? name : inside ? inside + strlen(" at ") : NULL;
+}
+
+/* Another run has its locks at other addresses, so those whose names differ only in that become
+ * one: "0x* (conn_new)". */
+static void pool_by_origin(struct report *report)
+{
+	struct report_locks *locks = report_locks(report), apart = *locks;
+	struct map places = {0};
+
+	memset(&locks->locks, 0, sizeof(locks->locks));
+	vec_foreach (lock, &apart.locks) {
+		const char *address = address_in(lock->name);
+
+		if (!address)
+			continue;
+		char *name = mem_printf("%.*s0x*%s", (int)(address - lock->name), lock->name,
+		                        address + strspn(address, "0123456789abcdefx"));
+
+		free(lock->name);
+		lock->name = name;
+		lock->address = 0;
+		lock->pid = 0;
+		vec_push(&locks->locks, *lock);
+		list_fold_last(&report_lock_schema, (struct list *)&locks->locks, &places);
+		lock->name = NULL;
+	}
+	vec_foreach (lock, &apart.locks)
+		if (lock->name)
+			vec_push(&locks->locks, *lock);
+	vec_free(&apart.locks);
+	map_free(&places);
+}
+
+static uint64_t count_uses(const struct report *report)
+{
+	uint64_t uses = 0;
+
+	vec_foreach (lock, &report_locks(report)->locks)
+		uses = count_add(uses, lock_uses(lock));
+	return uses;
 }
 
 /* ---- CSV and metrics ---- */
@@ -255,7 +304,7 @@ const struct report_kind report_kind_locks = {
         .main_list = "locks",
         .text = page_locks,
         .diff = &(const struct diff_method){DIFF_OF_MEANS, "wait per acquisition", "LOCK",
-                                            "ACQUIRED", add_diff_rows},
+                                            "ACQUIRED", add_diff_rows, pool_by_origin, count_uses},
         .threads = visit_threads,
         .csv = write_csv,
         .metrics = write_metrics,

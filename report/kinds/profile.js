@@ -45,7 +45,7 @@ function sourceListing(chosen, lines, samples) {
 }
 
 function profileSections() {
-	const samples = sum(report.samples, sample => sample.count);
+	const samples = stacks.whole;
 	const shareColumn = (title, value) => ({title, value, show: n => percent(n, samples)});
 	const figures = [shareColumn("Self", f => f.self), shareColumn("Total", f => f.total),
 		countColumn("Samples", f => f.self)];
@@ -65,5 +65,5 @@ function profileSections() {
 
 if (report.kind === "profile")
 	parts.push({kind: "profile", sections: profileSections,
-		facts: [["Samples", count(sum(report.samples, sample => sample.count))],
+		facts: [["Samples", count(stacks.whole)],
 			["Rate", report.hz && `${report.hz} Hz`]]});

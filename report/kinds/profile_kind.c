@@ -8,14 +8,13 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "report/diff_stacks.h"
 #include "report/kind.h"
 #include "report/kinds/profile.h"
 #include "report/kinds/profile_lines.h"
 #include "report/kinds/profile_shares.h"
-#include "report/report_diff.h"
 #include "report/text/csv.h"
 #include "report/text/metrics.h"
-#include "stats/chance.h"
 
 EMBED_TEXT(profile_script, "report/kinds/profile.js");
 
@@ -60,58 +59,12 @@ static double variance_of_a_sample(const struct report *report)
 	return fmax(squares / fmax((double)shares_sample_count(report), 1), 1);
 }
 
-static struct diff_side share_side(struct proportion share)
-{
-	return (struct diff_side){.count = share.hits,
-	                          .share_percent = (double)share.hits / (double)share.all * 100};
-}
-
-static void add_share_row(struct report_diff *diff, const char *name, const uint64_t self[2],
-                          const uint64_t samples[2])
-{
-	const struct proportion then = {self[0], samples[0]}, now = {self[1], samples[1]};
-	struct diff_row row = {.name = name, .before = share_side(then), .after = share_side(now)};
-
-	row.change = row.after.share_percent - row.before.share_percent;
-	row.weight = fabs(row.change);
-	row.chance =
-	        row.change > 0 ? chance_of_more_hits(then, now) : chance_of_more_hits(now, then);
-	diff_add_row(diff, row, row.weight > 0);
-}
-
 static bool add_diff_rows(struct report_diff *diff, struct error *err)
 {
-	const uint64_t samples[] = {shares_sample_count(diff->before),
-	                            shares_sample_count(diff->after)};
-	struct dict unmatched = {0};
-
 	if (report_profile(diff->before)->wall != report_profile(diff->after)->wall)
 		return error_set(err, "a profile taken with --wall does not compare with one taken "
 		                      "without; give profiles of one sort");
-	if (!samples[0] || !samples[1])
-		return true;
-
-	share_list earlier = shares_by_function(diff->before),
-	           later = shares_by_function(diff->after);
-
-	vec_foreach (share, &earlier)
-		dict_put(&unmatched, dict_text(share->name, 0), share);
-	vec_foreach (now, &later) {
-		struct dict_entry *entry = dict_find(&unmatched, dict_text(now->name, 0));
-		const struct share *then = entry ? entry->value : NULL;
-
-		add_share_row(diff, now->name, (uint64_t[]){then ? then->self : 0, now->self},
-		              samples);
-		if (entry)
-			entry->value = NULL;
-	}
-	vec_foreach (then, &earlier)
-		if (dict_get(&unmatched, dict_text(then->name, 0)))
-			add_share_row(diff, then->name, (uint64_t[]){then->self, 0}, samples);
-	dict_free(&unmatched);
-	vec_free(&earlier);
-	vec_free(&later);
-	return true;
+	return diff_add_function_rows(diff, err);
 }
 
 /* ---- CSV and metrics ---- */
@@ -250,7 +203,7 @@ const struct report_kind report_kind_profile = {
         .text = page_profile,
         .can_merge = can_merge,
         .diff = &(const struct diff_method){DIFF_OF_SHARES, "share of samples", "FUNCTION",
-                                            "SAMPLES", add_diff_rows},
+                                            "SAMPLES", .add_rows = add_diff_rows},
         .threads = visit_threads,
         .name_lines = profile_name_lines,
         .read_sources = read_sources,

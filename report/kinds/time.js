@@ -105,8 +105,19 @@ function functionState(f) {
 		(f.paused || f.paused_ns) && "paused"].filter(Boolean).join(", ");
 }
 
+// As in the text report, an uncalled function has a row only if it was asked for by name, or was paused.
+const hasRow = f => f.calls || f.returns || f.in_flight.length || !f.from_glob || f.paused_ns;
+
+// One line, which opens on the names.
+function uncalledLine(uncalled, which) {
+	const names = el("div.scroll.stack"), one = uncalled.length === 1;
+	return el("details", {ontoggle: () => fill(names, [uncalled.map(f => f.name).join(", ")])},
+		el("summary.faint", `${count(uncalled.length)} ${which} function${one ? " was" : "s were"} not called`), names);
+}
+
 function timeSections() {
-	const functions = report.functions, unprobed = report.not_probed;
+	const functions = report.functions.filter(hasRow), unprobed = report.not_probed;
+	const uncalled = report.functions.filter(f => !hasRow(f));
 	const objects = new Set(functions.map(f => f.object));
 	return [
 		table("Functions", functions, [
@@ -117,7 +128,8 @@ function timeSections() {
 				timeColumn(title, f => f[`${title.toLowerCase()}_ns`])),
 			sparkColumn(functions, f => f.histogram),
 			functions.some(functionState) && wordsColumn("Note", functionState),
-		], functionDetail, `${count(sum(functions, f => f.calls > 0))} of ${count(functions.length)} called`),
+		], functionDetail, `${count(sum(functions, f => f.calls > 0))} of ${count(report.functions.length)} called`,
+			uncalled.length && uncalledLine(uncalled, functions.length ? "other" : "probed")),
 		flameGraph("self time; only slow calls have callers", duration),
 		unprobed.length && table("Not probed", unprobed, [nameColumn("Function"),
 			wordsColumn("Object", f => f.object), wordsColumn("Reason", f => f.reason ?? "")]),

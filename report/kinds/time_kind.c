@@ -356,7 +356,7 @@ const struct report_kind report_kind_time = {
         .text = page_time,
         .takes_patterns = true,
         .diff = &(const struct diff_method){DIFF_OF_DURATIONS, NULL, "FUNCTION", "CALLS",
-                                            add_diff_rows},
+                                            .add_rows = add_diff_rows},
         .threads = visit_threads,
         .summary = summarize,
         .csv = write_csv,

@@ -1,5 +1,5 @@
-/* Whatever the report reader accepts must render in every format, merge, subtract, compare, and
- * be saved in a form that reads back the same: with itself, and with the seeds, from which a
+/* Whatever the report reader accepts must render in every format, narrow, merge, subtract, compare,
+ * and be saved in a form that reads back the same: with itself, and with the seeds, from which a
  * mutation differs in a figure or a name. Run it from the top of the tree. */
 #include <stdint.h>
 #include <string.h>
@@ -15,6 +15,7 @@
 #include "tests/fuzz/json_mutator.h"
 #include "ui/formats/diff.h"
 #include "ui/formats/formats.h"
+#include "ui/formats/narrow.h"
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -78,8 +79,9 @@ static void compare(const struct report *before, const struct report *after, siz
 
 	if (!report_diff(before, after, choice % DIFF_MEASURES, &diff, NULL))
 		return;
-	for (enum format format = FORMAT_TEXT; format <= FORMAT_CSV; format++)
-		render_diff(format, &diff, choice % COLUMNS_MOST, &out);
+	for (enum format format = FORMAT_TEXT; format <= FORMAT_HTML; format++)
+		if (format_compares(format))
+			render_diff(format, &diff, choice % COLUMNS_MOST, &out);
 	vec_foreach (row, &diff.rows)
 		describe_change(&diff, row, &out);
 	if (strchr(buffer_text(&out), '\x1b'))
@@ -107,6 +109,22 @@ static bool combine(const struct report *first, const struct report *second, siz
 	return merged;
 }
 
+/* The globs are of each sort, and some match nothing in the seeds. */
+static void narrow(struct report *report, size_t choice)
+{
+	const char *globs[] = {"*a*", "*.c:1-99", "Cache::get", "[futex]", "wroker*", "4121"};
+	const word_vec some = {globs + choice % 4, 3, 0}, one = {globs + choice % 6, choice % 2, 0};
+	struct narrower *narrower = narrower_create(&(struct narrowing){some, one, one});
+
+	narrower_apply(narrower, report);
+	narrower_warn(narrower, &report->warnings);
+	narrower_free(narrower);
+	report_diff_prepare(report);
+	report->shows_tree = true;
+	render_all(report, choice % COLUMNS_MOST);
+	compare(report, report, choice);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct report report;
@@ -123,6 +141,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		if (seed->kind == report.kind)
 			combine(seed, &report, size);
 	combine(&report, &seeds.items[size % seeds.count], size);
+	narrow(&report, size);
 	report_free(&report);
 	return 0;
 }

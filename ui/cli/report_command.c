@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/macros.h"
-#include "report/kind.h"
+#include "report/diff_stacks.h"
 #include "report/report_json.h"
 #include "report/report_merge.h"
 #include "ui/cli/commands.h"
@@ -26,6 +26,8 @@ struct report_config {
 	double fail_over_percent;
 	enum diff_measure measure;
 };
+
+typedef VEC(struct report) report_vec;
 
 static bool is_standard_input(const char *path)
 {
@@ -57,7 +59,8 @@ static bool read_file(const char *path, struct buffer *text, struct error *err)
 	return false;
 }
 
-static bool load(const char *path, struct report *report, struct error *err)
+static bool load(const char *path, struct narrower *narrower, struct report *report,
+                 struct error *err)
 {
 	struct buffer text = {0};
 	struct error why;
@@ -66,54 +69,122 @@ static bool load(const char *path, struct report *report, struct error *err)
 	           error_set(err, "%s: %s", shown(path), why.message));
 
 	buffer_free(&text);
+	/* Before any merge, after which one thread id could stand for several threads. */
+	if (ok)
+		narrower_apply(narrower, report);
 	return ok;
+}
+
+static void free_reports(report_vec *reports)
+{
+	vec_foreach (report, reports)
+		report_free(report);
+	vec_free(reports);
+}
+
+/* Merges a report into the first that goes with it. A page can hold it beside them, if none does.
+ */
+static bool join(report_vec *reports, struct report *report, bool is_page, struct error *why)
+{
+	vec_foreach (known, reports)
+		if (report_merge(known, report, why))
+			return true;
+	if (is_page) {
+		vec_push(reports, *report);
+		*report = (struct report){0};
+	}
+	return is_page;
 }
 
 /* Merges by halves, since a merge costs as much as its larger side. */
-static bool load_all(const char *const *paths, size_t count, struct report *sum, struct error *err)
+static bool load_all(const char *const *paths, size_t count, bool is_page,
+                     struct narrower *narrower, report_vec *reports, struct error *err)
 {
-	struct report rest = {0};
+	report_vec rest = {0};
 	struct error why;
 	size_t half = (count + 1) / 2;
 
-	if (count == 1)
-		return load(paths[0], sum, err);
-	bool ok = load_all(paths, half, sum, err) &&
-	          load_all(paths + half, count - half, &rest, err) &&
-	          (report_merge(sum, &rest, &why) ||
-	           error_set(err, "cannot merge %s with %s: %s", shown(paths[half]),
-	                     shown(paths[0]), why.message));
+	if (count == 1) {
+		vec_push(reports, (struct report){0});
+		return load(paths[0], narrower, vec_last(reports), err);
+	}
+	bool ok = load_all(paths, half, is_page, narrower, reports, err) &&
+	          load_all(paths + half, count - half, is_page, narrower, &rest, err);
 
-	report_free(&rest);
+	vec_foreach (report, &rest)
+		ok = ok && (join(reports, report, is_page, &why) ||
+		            error_set(err,
+		                      "cannot merge %s with %s: %s, or show both on one page with "
+		                      "--format html",
+		                      shown(paths[half]), shown(paths[0]), why.message));
+	free_reports(&rest);
 	return ok;
 }
 
-static bool check_lines(const struct options *options, const struct report *report,
-                        struct error *err)
+/* An option must apply to one of the reports at least. */
+static bool check_options(const struct options *options, const report_vec *reports,
+                          struct error *err)
 {
-	return !options->lines || report->kind->name_lines ||
-	       error_set(err,
-	                 "--lines ranks the lines of a profile, and this is a %s report; leave it "
-	                 "out",
-	                 report->kind->name);
+	const char *kind = reports->items[0].kind->name;
+	bool has_lines = false, has_stacks = false, narrows = false;
+
+	vec_foreach (report, reports) {
+		has_lines |= report->kind->name_lines != NULL;
+		has_stacks |= report->kind->stacks != NULL;
+		narrows |= report->kind->keep_stacks != NULL;
+	}
+	if (options->lines && !has_lines)
+		return error_set(err,
+		                 "--lines ranks the lines of a profile, and this is a %s report; "
+		                 "leave it out",
+		                 kind);
+	if (narrowing_is_asked(&options->narrowing) && !narrows)
+		return error_set(
+		        err,
+		        "--focus, --ignore and --thread narrow a profile, and this is a %s "
+		        "report; leave them out",
+		        kind);
+	return !options->tree || has_stacks ||
+	       error_set(err, "a %s report has no stacks for --tree; leave it out", kind);
 }
 
-static int show(const struct options *options, struct output *output)
+/* The report's own text has these warnings, so they are said only if that is not on the screen. */
+static void warn_of_misses(const struct narrower *narrower, bool aloud, report_vec *reports)
+{
+	report_strings warnings = {0};
+
+	narrower_warn(narrower, &warnings);
+	vec_foreach (warning, &warnings) {
+		if (aloud)
+			say("%s", *warning);
+		vec_foreach (report, reports)
+			if (report->kind->keep_stacks)
+				report_add_string(&report->warnings, "%s", *warning);
+	}
+	vec_free_with_items(&warnings);
+}
+
+static int show(const struct options *options, struct narrower *narrower, struct output *output)
 {
 	const struct report_config *config = options->config;
-	struct report report = {0};
+	report_vec reports = {0};
 	struct error err;
 	int status = EXIT_SUCCESS;
 
-	output_shape(output, options->lines, options->tree, &options->narrowing);
-	if (!load_all(config->files.items, config->files.count, &report, &err))
+	output_shape(output, options->lines, options->tree, NULL);
+	if (!load_all(config->files.items, config->files.count, options->format == FORMAT_HTML,
+	              narrower, &reports, &err)) {
 		status = say_failure(&err);
-	else if (!format_check(options->format, report.kind, &err) ||
-	         !check_lines(options, &report, &err))
+	} else if (!format_check(options->format, reports.items[0].kind, &err) ||
+	           !check_options(options, &reports, &err)) {
 		status = say_usage(options->command, "%s", err.message);
-	else if (!output_report(output, &report, &err))
-		status = say_output_failure(&err);
-	report_free(&report);
+	} else {
+		warn_of_misses(narrower, options->output || options->format != FORMAT_TEXT,
+		               &reports);
+		if (!output_reports(output, reports.items, reports.count, &err))
+			status = say_output_failure(&err);
+	}
+	free_reports(&reports);
 	return status;
 }
 
@@ -146,42 +217,68 @@ static int judge(const struct report_diff *diff, double limit_percent)
 	return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static bool load_side(const struct options *options, const char *path, struct report *report,
-                      struct error *err)
+static bool load_sides(const struct options *options, struct narrower *narrower, report_vec *sides,
+                       struct error *err)
 {
-	if (!load(path, report, err) || !check_lines(options, report, err))
-		return false;
-	if (options->lines)
-		report->kind->name_lines(report);
+	vec_foreach (path, &((const struct report_config *)options->config)->files) {
+		vec_push(sides, (struct report){0});
+
+		struct report *report = vec_last(sides);
+
+		if (!load(*path, narrower, report, err))
+			return false;
+		if (options->lines && report->kind->name_lines)
+			report->kind->name_lines(report);
+		report->shows_tree = options->tree;
+		report_diff_prepare(report);
+	}
 	return true;
 }
 
-static int compare(const struct options *options, struct output *output)
+static int write_diff(const struct options *options, const struct report_diff *diff,
+                      struct output *output)
 {
 	const struct report_config *config = options->config;
-	struct report before = {0}, after = {0};
-	struct report_diff diff = {0};
 	struct buffer text = {0};
 	struct error err;
-	int status = EXIT_SUCCESS;
 
-	if (load_side(options, config->files.items[0], &before, &err) &&
-	    load_side(options, config->files.items[1], &after, &err) &&
-	    report_diff(&before, &after, config->measure, &diff, &err)) {
-		if (options_given(options, "by") && diff.method->figures != DIFF_OF_DURATIONS)
-			say("--by has no effect: it chooses the figure for reports of sonde time");
-		render_diff(options->format, &diff, output_columns(output), &text);
-		if (!output_write(output, buffer_text(&text), text.size, &err))
-			status = say_output_failure(&err);
-		else if (options_given(options, "fail-over"))
-			status = judge(&diff, config->fail_over_percent);
-	} else {
-		status = say_failure(&err);
-	}
+	if (options->tree && !diff_has_tree(diff))
+		return say_usage(
+		        options->command,
+		        "%s reports have too few stacks to compare as a tree; leave --tree out",
+		        diff->after->kind->name);
+	if (options_given(options, "by") && diff->figures != DIFF_OF_DURATIONS)
+		say("--by has no effect: it chooses the figure for reports of sonde time");
+	render_diff(options->format, diff, output_columns(output), &text);
+
+	bool written = output_write(output, buffer_text(&text), text.size, &err);
+
 	buffer_free(&text);
+	if (!written)
+		return say_output_failure(&err);
+	return options_given(options, "fail-over") ? judge(diff, config->fail_over_percent)
+	                                           : EXIT_SUCCESS;
+}
+
+static int compare(const struct options *options, struct narrower *narrower, struct output *output)
+{
+	const struct report_config *config = options->config;
+	report_vec sides = {0};
+	struct report_diff diff = {0};
+	struct error err;
+	int status;
+
+	if (!load_sides(options, narrower, &sides, &err) ||
+	    !report_diff(&sides.items[0], &sides.items[1], config->measure, &diff, &err)) {
+		status = say_failure(&err);
+	} else if (!check_options(options, &sides, &err)) {
+		status = say_usage(options->command, "%s", err.message);
+	} else {
+		warn_of_misses(narrower, true, &sides);
+		status = write_diff(options, &diff, output);
+	}
 	vec_free(&diff.rows);
-	report_free(&before);
-	report_free(&after);
+	free_reports(&sides);
 	return status;
 }
 
@@ -193,8 +290,8 @@ static const char *misuse(const struct options *options)
 		return "--fail-over and --by go with --diff BEFORE AFTER";
 	if (config->diff && config->files.count != 2)
 		return "--diff compares two files: BEFORE and AFTER";
-	if (config->diff && !format_is_tabular(options->format))
-		return "a comparison comes as text, json or csv";
+	if (config->diff && !format_compares(options->format))
+		return "a comparison comes as text, json, csv or html";
 	return NULL;
 }
 
@@ -206,8 +303,11 @@ static int run_report(const struct options *options)
 	if (misuse(options))
 		return say_usage(options->command, "%s", misuse(options));
 	struct output *output = output_open(options->output, options->format, &err);
-	int status = output ? (config->diff ? compare : show)(options, output) : say_failure(&err);
+	struct narrower *narrower = narrower_create(&options->narrowing);
+	int status = output ? (config->diff ? compare : show)(options, narrower, output)
+	                    : say_failure(&err);
 
+	narrower_free(narrower);
 	output_close(output);
 	return status;
 }
@@ -233,10 +333,11 @@ const struct command report_command = {
         .usage = "[OPTIONS] FILE...",
         .summary = "show, merge, convert or compare saved reports",
         .details = "FILE is a report saved with --json, or - for standard input. Several are "
-                   "merged.\n",
+                   "merged;\nan HTML page can also hold reports of several kinds.\n",
         .examples = "  sonde report run.json\n"
                     "  sonde report host1.json host2.json --format html -o fleet.html\n"
-                    "  sonde report --diff before.json after.json --fail-over 10\n",
+                    "  sonde report --diff before.json after.json --fail-over 10\n"
+                    "  sonde report profile.json --focus parse --tree\n",
         .shared = SHARED_REPORT SHARED_STACKS,
         .options = &report_options,
         .operands = "files",

@@ -58,8 +58,8 @@ static const struct option_row rows[] = {
          .help = "text, json, csv, openmetrics, and where they\n"
                  "apply folded, pprof, perfetto, html",
          .manual = "The [format](reports.md#formats) is text, json, csv or openmetrics; where they "
-                   "apply, folded, pprof, perfetto or html. `list` and `report --diff` take text, "
-                   "json or csv."},
+                   "apply, folded, pprof, perfetto or html. `list` takes text, json or csv, "
+                   "and `report --diff` those or html."},
         {"json", AT(format), .parse = parse_format, .help = "write JSON",
          .manual = "The same as `--format json`."},
         {"lines", .type = OPTION_FLAG, AT(lines), .help = "rank source lines, not functions",

@@ -359,11 +359,9 @@ static void narrow(const struct output *output, struct report *report)
 	}
 }
 
-bool output_report(struct output *output, struct report *report, struct error *err)
+static bool prepare_report(struct output *output, struct report *report, struct error *err)
 {
 	const char *advice = format_advice(output->format, report);
-	struct report by_lines = {0};
-	struct buffer text = {0};
 
 	if (!format_check(output->format, report->kind, err))
 		return false;
@@ -374,18 +372,41 @@ bool output_report(struct output *output, struct report *report, struct error *e
 	report->shows_tree = output->shows_tree && report->kind->stacks;
 	if (output->format == FORMAT_HTML && report->kind->read_sources)
 		report->kind->read_sources(report);
-	if (output->uses_lines) {
-		report_copy(&by_lines, report);
-		by_lines.kind->name_lines(&by_lines);
-		report = &by_lines;
+	return true;
+}
+
+bool output_reports(struct output *output, struct report *reports, size_t count, struct error *err)
+{
+	VEC(struct report) by_lines = {0};
+	struct buffer text = {0};
+
+	for (size_t i = 0; i < count; i++)
+		if (!prepare_report(output, &reports[i], err))
+			return false;
+	for (size_t i = 0; output->uses_lines && i < count; i++) {
+		vec_push(&by_lines, (struct report){0});
+		report_copy(vec_last(&by_lines), &reports[i]);
+		if (reports[i].kind->name_lines)
+			reports[i].kind->name_lines(vec_last(&by_lines));
 	}
-	format_render(output->format, report, output_columns(output), &text);
-	report_free(&by_lines);
+	if (output->format == FORMAT_HTML)
+		format_render_page(by_lines.items ?: reports, count, &text);
+	else
+		format_render(output->format, by_lines.items ?: reports, output_columns(output),
+		              &text);
+	vec_foreach (report, &by_lines)
+		report_free(report);
+	vec_free(&by_lines);
 
 	bool written = output_write(output, buffer_text(&text), text.size, err);
 
 	buffer_free(&text);
 	return written;
+}
+
+bool output_report(struct output *output, struct report *report, struct error *err)
+{
+	return output_reports(output, report, 1, err);
 }
 
 unsigned output_columns(const struct output *output)

@@ -23,6 +23,9 @@ void output_shape(struct output *output, bool lines, bool tree, const struct nar
  * the format has nothing to show. */
 bool output_report(struct output *output, struct report *report, struct error *err);
 
+/* The same for the reports of one HTML page. Any other format takes just one. */
+bool output_reports(struct output *output, struct report *reports, size_t count, struct error *err);
+
 /* The same for bytes that are already rendered. */
 bool output_write(struct output *output, const void *bytes, size_t size, struct error *err);
 

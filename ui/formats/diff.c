@@ -7,47 +7,31 @@
 #include "base/buffer.h"
 #include "base/json.h"
 #include "base/macros.h"
-#include "report/kind.h"
+#include "report/diff_stacks.h"
 #include "report/text/csv.h"
-#include "report/text/page.h"
+#include "report/text/outline.h"
 #include "report/text/table.h"
+#include "ui/formats/diff_words.h"
+#include "ui/formats/render.h"
 
-static struct text_number signed_percent(double change)
-{
-	struct text_number text;
-
-	snprintf(text.text, sizeof(text.text), "%s%.30s",
-	         change >= 0.05    ? "+"
-	         : change <= -0.05 ? "-"
-	                           : "",
-	         text_percent(fabs(change) < 0.05 ? 0 : fabs(change)).text);
-	return text;
-}
-
-static struct text_number figure_of(const struct report_diff *diff, const struct diff_side *side)
-{
-	if (diff->method->figures == DIFF_OF_SHARES)
-		return text_percent(side->share_percent);
-	return side->count ? text_duration(side->ns[diff->measure]) : (struct text_number){"-"};
-}
-
-static const char *figure_name(const struct report_diff *diff)
-{
-	return diff->method->figure_name ?: diff_measure_name(diff->measure);
-}
+enum {
+	TREE_COLUMN = 8
+};
 
 void describe_change(const struct report_diff *diff, const struct diff_row *row, struct buffer *out)
 {
-	buffer_printf(out, "%s %s to %s (%s)", figure_name(diff),
-	              figure_of(diff, &row->before).text, figure_of(diff, &row->after).text,
-	              signed_percent(row->change).text);
+	buffer_printf(out, "%s %s to %s (%s)", diff_figure_name(diff),
+	              diff_figure(diff, &row->before).text, diff_figure(diff, &row->after).text,
+	              diff_change(diff, row).text);
 }
+
+/* ---- Text ---- */
 
 static void add_other_change(struct table *table, const struct report_diff *diff,
                              const struct diff_row *row, enum diff_measure measure)
 {
 	double change = diff_change_percent(row->before.ns[measure], row->after.ns[measure]);
-	bool applies = diff->method->figures == DIFF_OF_DURATIONS && measure != diff->measure &&
+	bool applies = diff->figures == DIFF_OF_DURATIONS && measure != diff->measure &&
 	               row->before.count && row->after.count;
 
 	table_add(table, applies ? signed_percent(change).text : NULL);
@@ -68,21 +52,21 @@ static void add_text_row(struct table *table, const struct report_diff *diff,
 	struct buffer counts = {0};
 
 	table_add(table, row->name);
-	table_add(table, figure_of(diff, &row->before).text);
-	table_add(table, figure_of(diff, &row->after).text);
-	table_add(table, row->verdict <= DIFF_SAME ? signed_percent(row->change).text : NULL);
-	table_add(table, diff_verdict_name(row->verdict));
+	table_add(table, diff_figure(diff, &row->before).text);
+	table_add(table, diff_figure(diff, &row->after).text);
+	table_add(table, diff_change(diff, row).text);
+	table_add(table, diff_verdict_name(diff, row->verdict));
 	add_other_change(table, diff, row, DIFF_P50);
 	add_other_change(table, diff, row, DIFF_P99);
 	add_other_change(table, diff, row, DIFF_MEAN);
 	buffer_printf(&counts, "%s to %s", text_count(row->before.count).text,
 	              text_count(row->after.count).text);
-	table_add(table, buffer_text(&counts));
+	table_add(table, diff->method->count_title ? buffer_text(&counts) : NULL);
 	table_add(table, with_object ? row->object : NULL);
 	buffer_free(&counts);
 }
 
-static void diff_as_text(const struct report_diff *diff, const struct page *page)
+static void print_table(const struct report_diff *diff, const struct page *page)
 {
 	const struct table_column columns[] = {
 	        {diff->method->row_title, TABLE_NAME, 0},
@@ -93,40 +77,69 @@ static void diff_as_text(const struct report_diff *diff, const struct page *page
 	        {"P50", TABLE_NUMBER, 3},
 	        {"P99", TABLE_NUMBER, 1},
 	        {"MEAN", TABLE_NUMBER, 2},
-	        {diff->method->count_title, TABLE_NUMBER, 4},
+	        {diff->method->count_title ?: "", TABLE_NUMBER, 4},
 	        {"OBJECT", TABLE_WORDS, 5},
 	};
 	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
-	size_t counts[DIFF_GONE + 1] = {0}, hidden = 0, in_doubt = 0;
-	struct buffer summary = {0};
+	size_t counts[DIFF_GONE + 1] = {0}, hidden = 0;
 	bool with_objects = spans_objects(diff);
 
 	vec_foreach (row, &diff->rows) {
-		in_doubt += row->is_in_doubt;
 		if (counts[row->verdict]++ < page_limit(page, 20, SIZE_MAX))
 			add_text_row(&table, diff, row, with_objects);
 		else
 			hidden++;
 	}
-	for (enum diff_verdict verdict = DIFF_SLOWER; verdict <= DIFF_GONE; verdict++)
-		if (counts[verdict])
-			buffer_printf(&summary, "%s%s %s", summary.size ? ", " : "",
-			              text_count(counts[verdict]).text, diff_verdict_name(verdict));
-	page_line(page, "Compared by %s: %s.", figure_name(diff),
-	          summary.size ? buffer_text(&summary) : "nothing was measured");
 	if (diff->rows.count)
 		page_gap(page);
 	table_finish(&table, page->columns, page->out);
 	page_more(page, hidden, "that weigh less");
-	if (in_doubt) {
-		page_gap(page);
-		page_line(page,
-		          "note: %s within the sampling error, and counted as the same; longer "
-		          "traces narrow it.",
-		          counted(in_doubt, "change").text);
-	}
-	buffer_free(&summary);
 }
+
+static void add_node_figures(struct buffer *out, uint32_t id, const void *context)
+{
+	const struct report_diff *diff = context;
+	const struct diff_row *row = &diff->rows.items[id];
+
+	text_add_right(out, diff_figure(diff, &row->before).text, TREE_COLUMN);
+	text_add_right(out, diff_figure(diff, &row->after).text, TREE_COLUMN);
+	text_add_right(out,
+	               row->verdict == DIFF_SAME ? diff_verdict_name(diff, row->verdict)
+	                                         : diff_change(diff, row).text,
+	               TREE_COLUMN);
+}
+
+static void print_tree(const struct diff_tree *tree, const struct page *page)
+{
+	char titles[3 * TREE_COLUMN + 1];
+
+	snprintf(titles, sizeof(titles), "%*s%*s%*s", TREE_COLUMN, "BEFORE", TREE_COLUMN, "AFTER",
+	         TREE_COLUMN, "CHANGE");
+	page_gap(page);
+	page_outline(page, &tree->calls, titles, add_node_figures, &tree->diff);
+}
+
+static void diff_as_text(const struct report_diff *diff, const struct diff_tree *tree,
+                         const struct page *page)
+{
+	struct diff_words words = diff_words_of(diff);
+
+	page_line(page, "%s", words.summary);
+	vec_foreach (side, &words.sides)
+		page_line(page, "%s", *side);
+	print_table(diff, page);
+	if (tree)
+		print_tree(tree, page);
+	if (words.notes.count || words.warnings.count)
+		page_gap(page);
+	vec_foreach (note, &words.notes)
+		page_line(page, "note: %s", *note);
+	vec_foreach (warning, &words.warnings)
+		page_line(page, "warning: %s", *warning);
+	diff_words_free(&words);
+}
+
+/* ---- JSON and CSV ---- */
 
 static double rounded(double percent)
 {
@@ -138,35 +151,57 @@ static json_t *side_as_json(const struct report_diff *diff, const struct diff_si
 	json_t *json = json_pack("{sI}", "count", (json_int_t)side->count);
 	char key[16];
 
-	if (diff->method->figures == DIFF_OF_SHARES) {
+	if (diff->figures == DIFF_OF_SHARES) {
 		json_object_set_new(json, "share_percent", json_real(rounded(side->share_percent)));
+		return json;
+	}
+	if (diff->figures == DIFF_OF_AMOUNTS) {
+		json_object_set_new(json, "amount", json_integer((json_int_t)side->amount));
 		return json;
 	}
 	for (enum diff_measure measure = DIFF_P50; measure < DIFF_MEASURES && side->count;
 	     measure++) {
 		snprintf(key, sizeof(key), "%s_ns", diff_measure_name(measure));
-		if (diff->method->figures == DIFF_OF_DURATIONS || measure == diff->measure)
+		if (diff->figures == DIFF_OF_DURATIONS || measure == diff->measure)
 			json_object_set_new(json, key, json_integer((json_int_t)side->ns[measure]));
 	}
 	return json;
 }
 
-static void diff_as_json(const struct report_diff *diff, struct buffer *out)
+static void add_json_row(const struct report_diff *diff, const struct diff_row *row, bool is_first,
+                         struct buffer *out)
+{
+	buffer_add(out, ",", !is_first);
+	json_append(out, json_pack("{so so so* ss so* so* sf so so}", "name", json_text(row->name),
+	                           "object", json_text(row->object), "depth",
+	                           row->depth ? json_integer(row->depth) : NULL, "verdict",
+	                           diff_verdict_name(diff, row->verdict), "within_sampling_error",
+	                           row->is_in_doubt ? json_true() : NULL, "steady",
+	                           row->is_steady ? json_true() : NULL, "change_percent",
+	                           rounded(row->change), "before", side_as_json(diff, &row->before),
+	                           "after", side_as_json(diff, &row->after)));
+}
+
+static const char *measure_name(const struct report_diff *diff)
+{
+	if (diff->figures == DIFF_OF_SHARES)
+		return "share";
+	return diff->figures == DIFF_OF_AMOUNTS ? "amount" : diff_measure_name(diff->measure);
+}
+
+static void diff_as_json(const struct report_diff *diff, const struct diff_tree *tree,
+                         struct buffer *out)
 {
 	buffer_printf(out,
 	              "{\"version\":%d,\"kind\":\"diff\",\"of\":\"%s\",\"by\":\"%s\",\"changes\":[",
-	              REPORT_VERSION, diff->before->kind->name,
-	              diff->method->figures == DIFF_OF_SHARES ? "share"
-	                                                      : diff_measure_name(diff->measure));
-	vec_foreach (row, &diff->rows) {
-		buffer_add(out, ",", row != diff->rows.items);
-		json_append(out, json_pack("{so so ss so* sf so so}", "name", json_text(row->name),
-		                           "object", json_text(row->object), "verdict",
-		                           diff_verdict_name(row->verdict), "within_sampling_error",
-		                           row->is_in_doubt ? json_true() : NULL, "change_percent",
-		                           rounded(row->change), "before",
-		                           side_as_json(diff, &row->before), "after",
-		                           side_as_json(diff, &row->after)));
+	              REPORT_VERSION, diff->before->kind->name, measure_name(diff));
+	vec_foreach (row, &diff->rows)
+		add_json_row(diff, row, row == diff->rows.items, out);
+	if (tree) {
+		buffer_printf(out, "],\"tree\":[");
+		for (uint32_t id = CALL_ROOT; (id = call_tree_next(&tree->calls, id, true));)
+			add_json_row(&tree->diff, &tree->diff.rows.items[id],
+			             out->data[out->size - 1] == '[', out);
 	}
 	buffer_printf(out, "]}\n");
 }
@@ -175,37 +210,64 @@ static void add_csv_side(const struct report_diff *diff, const struct diff_side 
                          struct buffer *out)
 {
 	csv_count(out, side->count);
-	if (diff->method->figures == DIFF_OF_SHARES)
+	if (diff->figures == DIFF_OF_SHARES)
 		buffer_printf(out, ",%.2f", side->share_percent);
 	else
-		csv_count(out, side->ns[diff->measure]);
+		csv_count(out, diff->figures == DIFF_OF_AMOUNTS ? side->amount
+		                                                : side->ns[diff->measure]);
 }
 
-static void diff_as_csv(const struct report_diff *diff, struct buffer *out)
+static void add_csv_row(const struct report_diff *diff, const struct diff_row *row,
+                        struct buffer *out)
 {
-	const char *unit = diff->method->figures == DIFF_OF_SHARES ? "share_percent" : "ns";
-
-	buffer_printf(out,
-	              "name,object,verdict,change_percent,before_count,before_%s,after_count,"
-	              "after_%s\n",
-	              unit, unit);
-	vec_foreach (row, &diff->rows) {
-		csv_text(out, row->name);
+	csv_text(out, row->name);
+	if (row->depth)
+		csv_count(out, row->depth);
+	else
 		csv_text(out, row->object);
-		buffer_printf(out, ",%s,%.2f", diff_verdict_name(row->verdict), row->change);
-		add_csv_side(diff, &row->before, out);
-		add_csv_side(diff, &row->after, out);
-		csv_end_row(out);
+	buffer_printf(out, ",%s,%.2f", diff_verdict_name(diff, row->verdict), row->change);
+	add_csv_side(diff, &row->before, out);
+	add_csv_side(diff, &row->after, out);
+	csv_end_row(out);
+}
+
+/* A tree takes the place of the table. */
+static void diff_as_csv(const struct report_diff *diff, const struct diff_tree *tree,
+                        struct buffer *out)
+{
+	enum diff_figures figures = tree ? tree->diff.figures : diff->figures;
+	const char *unit = figures == DIFF_OF_SHARES    ? "share_percent"
+	                   : figures == DIFF_OF_AMOUNTS ? "amount"
+	                                                : "ns";
+
+	buffer_printf(
+	        out, "name,%s,verdict,change_percent,before_count,before_%s,after_count,after_%s\n",
+	        tree ? "depth" : "object", unit, unit);
+	if (!tree) {
+		vec_foreach (row, &diff->rows)
+			add_csv_row(diff, row, out);
+		return;
 	}
+	for (uint32_t id = CALL_ROOT; (id = call_tree_next(&tree->calls, id, true));)
+		add_csv_row(&tree->diff, &tree->diff.rows.items[id], out);
 }
 
 void render_diff(enum format format, const struct report_diff *diff, unsigned columns,
                  struct buffer *out)
 {
+	if (format == FORMAT_HTML) {
+		render_html_diff(diff, out);
+		return;
+	}
+	bool has_tree = diff->after->shows_tree && diff_has_tree(diff);
+	struct diff_tree made = has_tree ? diff_tree_of(diff) : (struct diff_tree){0};
+	const struct diff_tree *tree = has_tree ? &made : NULL;
+
 	if (format == FORMAT_JSON)
-		diff_as_json(diff, out);
+		diff_as_json(diff, tree, out);
 	else if (format == FORMAT_CSV)
-		diff_as_csv(diff, out);
+		diff_as_csv(diff, tree, out);
 	else
-		diff_as_text(diff, &(struct page){.out = out, .columns = columns});
+		diff_as_text(diff, tree, &(struct page){.out = out, .columns = columns});
+	diff_tree_free(&made);
 }

@@ -79,3 +79,10 @@ void format_render(enum format format, struct report *report, unsigned columns, 
 	else
 		formats[format].render(report, out);
 }
+
+void format_render_page(struct report *reports, size_t count, struct buffer *out)
+{
+	for (size_t i = 0; i < count; i++)
+		report_sort(&reports[i]);
+	render_html_reports(reports, count, out);
+}

@@ -22,7 +22,7 @@ enum format {
 bool format_parse(const char *name, enum format *format, struct error *err);
 const char *format_name(enum format format); /* NULL past the last */
 
-/* Whether it is text, JSON or CSV, the only formats of listings and comparisons. */
+/* Whether it is text, JSON or CSV, the only formats of listings. */
 static inline bool format_is_tabular(enum format format)
 {
 	return format <= FORMAT_CSV;
@@ -38,3 +38,6 @@ const char *format_advice(enum format format, const struct report *report);
 /* Sorts the report and appends it in a format that format_check() accepts. Text is fitted to
  * `columns`, or keeps whole names if that is 0. */
 void format_render(enum format format, struct report *report, unsigned columns, struct buffer *out);
+
+/* The same for one HTML page, with a tab for each of the reports. */
+void format_render_page(struct report *reports, size_t count, struct buffer *out);

@@ -1,9 +1,10 @@
-// Draws the report that html.c put in the page. Names are untrusted: they only ever become text
+// Draws the reports that html.c put in the page. Names are untrusted: they only ever become text
 // nodes and title attributes.
 "use strict";
 
-const report = JSON.parse(document.getElementById("report").textContent);
-const folded = JSON.parse(document.getElementById("folded").textContent);
+// The report in hand, in its saved form, and what html.c says of its stacks.
+let report, stacks;
+
 const ROWS_AT_A_TIME = 200;
 const STACKS_SHOWN = 20;
 const NAMES_SHOWN = 4;
@@ -39,6 +40,8 @@ function fill(node, children) {
 
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 const most = (items, of) => items.reduce((best, item) => Math.max(best, of(item)), -Infinity);
+const dataOf = name => [...document.querySelectorAll(`script[id^=${name}]`)].map(node => JSON.parse(node.textContent));
+const leftOut = name => sum(report.left_out ?? [], part => part.name === name ? part.amount : 0);
 const count = number => number.toLocaleString("en-US");
 
 function duration(ns) {
@@ -168,7 +171,7 @@ const countColumn = (title, value) => ({title, value, show: count});
 const timeColumn = (title, value) => ({title, value, show: ns => ns ? duration(ns) : "–"});
 
 // A table that sorts and filters, and below it describe(item) of the chosen row.
-function table(title, items, allColumns, describe, summary = count(items.length)) {
+function table(title, items, allColumns, describe, summary = count(items.length), lastLine = null) {
 	const columns = allColumns.filter(Boolean), order = [...items];
 	const body = el("tbody"), footer = el("p"), detail = el("section");
 	let wanted = "", limit = ROWS_AT_A_TIME, chosen = items[0];
@@ -215,80 +218,14 @@ function table(title, items, allColumns, describe, summary = count(items.length)
 	return [el("section",
 		heading(title, summary + (describe ? " · choose a row for its details" : ""),
 			searchBox("Filter by name", text => { wanted = text; draw(); })),
-		el("div.scroll", el("table", el("thead", el("tr", headers)), body)), footer), detail];
-}
-
-// ---- The flame graph ----
-
-function callTree() {
-	const root = {name: "all", weight: 0, children: new Map()};
-	for (const line of folded.split("\n").filter(Boolean)) {
-		const space = line.lastIndexOf(" "), weight = Number(line.slice(space + 1));
-		let node = root;
-		root.weight += weight;
-		for (const name of line.slice(0, space).split(";")) {
-			if (!node.children.has(name))
-				node.children.set(name, {name, weight: 0, children: new Map(), parent: node});
-			node = node.children.get(name);
-			node.weight += weight;
-		}
-	}
-	return root;
-}
-
-// Warm for code, green for the kernel's, and blue for what a thread waits in, named in brackets.
-function frameColour(name) {
-	const hash = [...name].reduce((h, letter) => (h * 31 + letter.codePointAt(0)) % 9973, 7);
-	const [hue, saturation] = name.startsWith("[") ? [195, 88] : name.endsWith("_[k]") ? [95, 45] : [14, 88];
-	return `hsl(${hue + hash % 32} ${saturation}% ${68 + hash % 9}%)`;
-}
-
-function flameGraph(subject, show) {
-	const root = callTree(), graph = el("div.flame"), rowHeight = 20, narrowest = 0.1;
-	let focus = root, wanted = "";
-
-	function box(node, depth, left, width, spec) {
-		const found = wanted && node.name.toLowerCase().includes(wanted);
-		graph.append(el(spec, {
-			title: `${node.name}\n${show(node.weight)}, ${percent(node.weight, root.weight)}`,
-			style: `top: ${depth * rowHeight}px; left: ${left}%; width: ${width}%; ` +
-				`background: ${found ? "#e599f7" : frameColour(node.name)}`,
-			onclick: () => { focus = node; draw(); },
-		}, width > 2 && node.name));
-	}
-
-	function draw() {
-		const callers = [];
-		for (let node = focus.parent; node; node = node.parent)
-			callers.unshift(node);
-		graph.replaceChildren();
-		callers.forEach((node, depth) => box(node, depth, 0, 100, "div.outer"));
-		const queue = [[focus, callers.length, 0]];
-		for (const [node, depth, left] of queue) {
-			let next = left;
-			box(node, depth, left, 100 * node.weight / focus.weight, "div");
-			for (const child of node.children.values()) {
-				const width = 100 * child.weight / focus.weight;
-				if (width >= narrowest)
-					queue.push([child, depth + 1, next]);
-				next += width;
-			}
-		}
-		graph.style.height = `${(queue.at(-1)[1] + 1) * rowHeight}px`;
-	}
-
-	if (!root.weight)
-		return null;
-	draw();
-	return el("section", heading("Flame graph", `${subject} · callers above · click to zoom`,
-		searchBox("Highlight a name", text => { wanted = text; draw(); })), graph);
+		el("div.scroll", el("table", el("thead", el("tr", headers)), body)), footer, lastLine), detail];
 }
 
 // ---- The page ----
 
-// The script of each kind of report follows this one, and adds {kind, sections, facts, caveats} here
-// if the report has its figures. The header shows facts before the overhead, and caveats after it.
-const parts = [];
+// html.c makes addParts() of the kinds' scripts. Each adds {kind, sections, facts, caveats} here if the
+// report in hand has its figures. The header shows facts before the overhead, and caveats after it.
+let parts;
 
 function header() {
 	const runs = report.merged_runs ?? [report];
@@ -305,6 +242,7 @@ function header() {
 				percent(report.overhead_percent, 100).replace(/^\d/, "about $&")],
 			...parts.flatMap(part => part.caveats ?? []),
 			["Lost events", count(report.lost)]]),
+		stacks.narrowing && el("p.narrowed", `${stacks.narrowing} Shares are of the whole.`),
 		(report.notes ?? []).map(note => el("p.faint", note)));
 }
 
@@ -316,10 +254,34 @@ function warnings() {
 	].map(text => el("p", text)));
 }
 
-// Without a script for this kind of report, the page keeps its plain text.
-function drawPage() {
+// Without a script for its kind, a report keeps its plain text.
+function drawReport(plain) {
+	parts = [];
+	addParts();
+	plain.remove();
 	if (!parts.some(part => part.kind === report.kind))
-		return;
-	fill(document.querySelector("main"), [header(), warnings(), parts.map(part => part.sections())]);
-	document.getElementById("plain").remove();
+		return el("div.pane", plain);
+	return el("div.pane", header(), warnings(), parts.map(part => part.sections()));
+}
+
+// Several reports get a tab each.
+function drawReports() {
+	const reports = dataOf("report"), allStacks = dataOf("stacks");
+	const takeUp = i => { [report, stacks] = [reports[i], allStacks[i]]; };
+	const panes = [...document.querySelectorAll(".plain")].map((plain, i) => (takeUp(i), drawReport(plain)));
+	const tabs = reports.map(({kind}, i) => {
+		const earlier = sum(reports.slice(0, i), other => other.kind === kind);
+		return el("button", {onclick: () => choose(i)}, kind, earlier && ` ${earlier + 1}`);
+	});
+
+	function choose(chosen) {
+		takeUp(chosen);
+		panes.forEach((pane, i) => {
+			pane.classList.toggle("behind", i !== chosen);
+			tabs[i].ariaPressed = i === chosen;
+		});
+	}
+
+	fill(document.querySelector("main"), [tabs.length > 1 && el("nav", tabs), panes]);
+	choose(0);
 }

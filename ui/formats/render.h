@@ -3,6 +3,7 @@
 #include "report/report.h"
 
 struct buffer;
+struct report_diff;
 
 void render_text(const struct report *report, unsigned columns, struct buffer *out);
 /* Leaves out what the viewer has just shown: histograms, idle locks, notes on idle functions and,
@@ -18,3 +19,5 @@ void render_folded(const struct report *report, struct buffer *out);
 void render_pprof(const struct report *report, struct buffer *out);
 void render_perfetto(const struct report *report, struct buffer *out);
 void render_html(const struct report *report, struct buffer *out);
+void render_html_reports(const struct report *reports, size_t count, struct buffer *out);
+void render_html_diff(const struct report_diff *diff, struct buffer *out);

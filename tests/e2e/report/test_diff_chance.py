@@ -1,5 +1,6 @@
 """`sonde report --diff` calls nothing slower that chance explains, and misses no plain change."""
 
+import collections
 import random
 
 import pytest
@@ -87,3 +88,77 @@ def test_a_change_within_the_probes_own_error_is_the_same(lab):
         return time_report(timed("sure", [ns] * 100), timed("unsure", [ns] * 100, error_ns=30 * ns))
 
     assert changed(verdicts(lab, run(10_000), run(12_000))) == {"sure": "slower"}
+
+
+def profile(counts, hz=100, seconds=10, **fields):
+    """counts maps paths such as "main;parse" to samples."""
+    return of_kind("profile", hz=hz, duration_ns=seconds * 10**9, **fields, samples=[
+        {"stack": path.split(";")[::-1], "count": count} for path, count in counts.items()])
+
+
+def changed_nodes(lab, before, after):
+    paths = save(lab, before, "before.json"), save(lab, after, "after.json")
+    tree = render_json(lab, "--diff", "--tree", *paths)["tree"]
+    return changed({node["name"]: node["verdict"] for node in tree})
+
+
+def test_another_rate_and_duration_change_nothing(lab):
+    chance = random.Random(4)
+
+    def run(hz, seconds):
+        paths = [f"main;g{n % 20};f{n}" for n in range(300)]
+        drawn = chance.choices(paths, [1 / n for n in range(1, 301)], k=hz * seconds)
+        return profile(collections.Counter(drawn), hz, seconds)
+
+    before, after = run(99, 10), run(999, 30)
+    assert changed(verdicts(lab, before, after)) == changed_nodes(lab, before, after) == {}
+
+
+@pytest.mark.parametrize("after", [
+    profile({"main;f": 3000, "main;g": 1000}, hz=200, seconds=20, exited=True),
+    profile({"main;f": 9000, "main;g": 3000}, hz=200, seconds=30)], ids=["by run", "by second"])
+def test_a_share_that_only_gave_way_is_the_same(lab, after):
+    before = profile({"main;f": 500, "main;g": 500}, exited=True)
+    assert changed(verdicts(lab, before, after)) == {"f": "slower"}
+    assert changed_nodes(lab, before, after) == {"f": "slower"}
+    assert changed(verdicts(lab, after, before)) == {"f": "faster"}
+
+
+def test_shares_that_trade_places_both_change(lab):
+    found = verdicts(lab, profile({"f": 1000, "g": 1000}), profile({"f": 1120, "g": 880}))
+    assert found == {"f": "slower", "g": "faster"}
+
+
+def test_stacks_that_stand_for_many_periods_are_less_evidence(lab):
+    def runs(periods):
+        return (profile({"f": count, "g": 2000 - count}, periods_squared=2000 * periods)
+                for count in (1000, 1200))
+
+    assert changed(verdicts(lab, *runs(1))) and not changed(verdicts(lab, *runs(20)))
+
+
+def test_a_narrowed_comparison_keeps_the_shares_of_the_whole(lab):
+    paths = (save(lab, profile({"a;f": count, "b;g": 1000 - count}), str(count))
+             for count in (100, 300))
+    (change,) = render_json(lab, "--diff", *paths, "--focus", "a")["changes"]
+    assert (change["name"], change["verdict"], change["change_percent"]) == ("f", "slower", 20)
+
+
+def test_locks_are_matched_by_origin_and_their_waiters_by_work(lab):
+    chance = random.Random(5)
+
+    def waited_at(name, function, count, scale):
+        waits = durations(chance, count, 100 * scale)
+        return lock(name, waits) | {"acquisitions": 20 * count, "waiters": [
+            {"stack": [function, "main"], "count": count, "wait_ns": sum(waits)}]}
+
+    def run(seconds, scale):
+        return of_kind("locks", duration_ns=seconds * 10**9, locks=[
+            waited_at("log_lock", "log", 900 * seconds, 1),
+            *(waited_at(f"{chance.getrandbits(40):#x} (connect)", "send", 300 * seconds, scale)
+              for _ in range(3))])
+
+    assert changed_nodes(lab, run(1, 1), run(5, 1)) == {}
+    before, after = run(1, 1), run(5, 3)
+    assert changed(verdicts(lab, before, after)) == {"0x* (connect)": "slower"}
+    assert set(changed_nodes(lab, before, after)) == {"main", "send", "[0x* (connect)]"}

@@ -49,7 +49,7 @@ def test_version_and_help(lab):
     ("report", "no FILE"),
     ("report --diff one", "two files"),
     ("report one two --fail-over 5", "--diff"),
-    ("report --diff one two --format html", "text, json or csv"),
+    ("report --diff one two --format pprof", "text, json, csv or html"),
     ("start main -- touch ran", "launches no command"),
     ("start main -p 99999999 -i 1", "-o FILE"),
     ("status --format csv", "-p PID"),

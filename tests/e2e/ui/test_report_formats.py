@@ -95,8 +95,9 @@ def test_folded_keeps_every_sample_on_its_line(lab):
             count: len(stack) for stack, count in expected.items()}
 
 
-def pprof(lab, path, *flags):
-    return lab.run("go", "tool", "pprof", "-symbolize=none", *flags, render(lab, "pprof", path),
+def pprof(lab, path, *flags, focus=None):
+    rendered = render(lab, "pprof", path, *(["--focus", focus] if focus else []))
+    return lab.run("go", "tool", "pprof", "-symbolize=none", *flags, rendered,
                    env={"GOCACHE": str(CACHE / "go-cache")}).stdout
 
 
@@ -133,17 +134,22 @@ def test_a_profile_has_no_timeline(lab):
 
 
 class Page(html.parser.HTMLParser):
-    """The tags of a page, and the text that its script drew."""
+    """The tags of a page, the text that its script drew, and the colours of its flames."""
 
     def __init__(self, source):
         super().__init__()
         self.tags, self.attributes, self.text, self._drawn = set(), set(), "", False
+        self.colours = {}
         self.feed(source)
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
         self.attributes |= {name for name, _ in attributes}
         self._drawn |= tag == "main"
+        values = dict(attributes)
+        if "title" in values and (colour := re.search(r"rgb\((.*?)\)", values.get("style", ""))):
+            name = re.match(r"\w*", values["title"])[0]
+            self.colours[name] = [int(part) for part in colour[1].split(",")]
 
     def handle_endtag(self, tag):
         self._drawn &= tag != "main"
@@ -152,8 +158,8 @@ class Page(html.parser.HTMLParser):
         self.text += data * self._drawn
 
 
-def draw(lab, report):
-    path = render(lab, "html", report)
+def draw(lab, *arguments):
+    path = render(lab, "html", *arguments)
     browser = lab.run("chromium", "--headless", "--no-sandbox", "--disable-gpu",
                       "--host-resolver-rules=MAP * ~NOTFOUND", "--enable-logging=stderr",
                       f"--user-data-dir={lab.dir}/browser", "--dump-dom", path.as_uri(),
@@ -171,6 +177,37 @@ def test_chromium_draws_the_page_and_runs_no_name(lab, kind, words):
     assert all(word in page.text for word in [*words, "<img src=x"]), page.text
     assert "\\u202e" in page.text and not set(page.text) & {"\x1b", "\u202e", "\x9b"}
     assert "img" not in page.tags and not page.attributes & {"src", "href", "onerror"}
+
+
+def test_one_page_holds_several_kinds(lab):
+    idle = [timed(f"idle_{n}", [], from_glob=True) for n in range(1200)]
+    times = save(lab, time_report(timed("busy", [100], from_glob=True), timed("named", []), *idle))
+    page = draw(lab, times, sample_path("profile"), sample_path("locks"), sample_path("profile"),
+                "--focus", "db_get", "--tree")
+    assert page.text.startswith("timeprofilelocks") and "cache_lock" in page.text
+    assert "1,560 of 4,000" in page.text and "29.0%" in page.text and "epoll_wait" not in page.text
+    assert "39.0%10.0%1,560 samples▾db_get" in page.text
+    assert "named" in page.text and "1,200 other functions were not called" in page.text
+    assert "idle_7" not in page.text
+
+
+def test_the_page_of_a_comparison_colours_only_what_changed(lab):
+    def run(grown):
+        counts = {"grown" + HOSTILE: grown, "shrunk": 1000 - grown, "noisy": 500 + grown // 50}
+        return save(lab, sample("profile") | {"samples": [
+            {"stack": [name, "main"], "count": count} for name, count in counts.items()]},
+            str(grown))
+
+    page = draw(lab, "--diff", run(200), run(800))
+    assert "1 slower, 1 faster, 1 same" in page.text and "Differential flame graph" in page.text
+    assert "img" not in page.tags and not set(page.text) & {"\x1b", "\u202e"}
+    red, _, blue = page.colours["grown"]
+    assert red > 1.4 * blue and page.colours["shrunk"][2] > 1.4 * page.colours["shrunk"][0]
+    assert page.colours["noisy"] == page.colours["main"]
+
+
+def test_pprof_is_told_what_was_left_out(lab):
+    assert "780 of 2,000" in pprof(lab, sample_path("profile"), "-comments", focus="db_get")
 
 
 def test_the_page_shows_source_as_text(lab):
