@@ -87,7 +87,7 @@ static APART uint8_t fire_timing(struct slot *slot, const struct saved *saved,
 	                                         : fire_tail(&at, first);
 }
 
-/* Sites are read-only, so with one FRAMELESS kind these switches compile to nothing. */
+/* Sites are read-only, so these switches need no case for another kind. */
 #define CASE_ENTER(KIND, name)                                                                     \
 	case CONSUMER_##KIND:                                                                      \
 		return name##_enter_plainly(slot, saved, site);

@@ -1,5 +1,6 @@
 #include "analyses/list.h"
 
+#include "analyses/heap/service.h"
 #include "analyses/locks/service.h"
 #include "analyses/profile/service.h"
 #include "analyses/timing/service.h"
@@ -10,5 +11,6 @@ const struct service *const services[] = {
         &watch_service,   /* no command; the viewer opens it */
         &locks_service,   /* sonde locks */
         &profile_service, /* sonde profile */
+        &heap_service,    /* sonde heap */
         NULL,
 };

@@ -3,6 +3,7 @@
 #include "base/map.h"
 #include "symbols/lookup/pattern.h"
 #include "tracer/proc/layout.h"
+#include "tracer/proc/status.h"
 
 struct loaded loaded_read(struct engine *engine)
 {
@@ -26,6 +27,22 @@ void loaded_free(struct loaded *loaded)
 		layout_release(process->layout);
 	vec_free(&loaded->processes);
 	vec_free(&loaded->objects);
+}
+
+struct layout *loaded_find_layout(void *context, pid_t pid)
+{
+	struct loaded *loaded = context;
+	struct status status;
+
+	vec_foreach (process, &loaded->processes)
+		if (process->pid == pid)
+			return process->layout;
+	pid_t tid = status_live_thread(pid);
+	struct layout *layout = status_read_living(tid, &status) ? layout_read(tid, NULL) : NULL;
+
+	if (layout)
+		vec_push(&loaded->processes, (struct engine_process){pid, .layout = layout});
+	return layout;
 }
 
 bool loaded_explain_miss(struct engine *engine, const struct pattern *pattern, struct error *err)

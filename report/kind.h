@@ -39,6 +39,7 @@ struct stack_legend {
 		const char *name, *unit;
 	} types[STACK_VALUES]; /* those not in use have no name, and come last */
 	size_t main;           /* the one to show by default */
+	size_t first_listed;   /* pprof lists them from this one on, and round to the one before */
 	uint64_t period;    /* if the stacks were sampled: how much of `main` a sample stands for */
 	uint64_t sample_ns; /* if the first value counts samples: the time that each stands for */
 	const char *title;  /* what people call the first value, if not by its name: "live bytes" */

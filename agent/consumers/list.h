@@ -7,4 +7,5 @@
 
 #define CONSUMER_LIST(CONSUMER, FRAMELESS)                                                         \
 	CONSUMER(SCRIPT, script)                                                                   \
-	FRAMELESS(LOCKS, locks)
+	FRAMELESS(LOCKS, locks)                                                                    \
+	FRAMELESS(HEAP, heap)

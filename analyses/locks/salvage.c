@@ -9,7 +9,6 @@
 #include "base/mem.h"
 #include "report/kinds/locks.h"
 #include "tracer/proc/layout.h"
-#include "tracer/proc/status.h"
 
 /* The notes are this, and then the functions, the spaces and the tree of stacks. */
 struct saved_locks {
@@ -40,23 +39,6 @@ void locks_save(void *self, struct report *report, struct buffer *notes)
 	buffer_add(notes, locks->spaces.items, locks->spaces.count * sizeof(struct shared_space));
 	pthread_mutex_unlock(&locks->mutex);
 	stack_tree_save(locks->stacks, notes);
-}
-
-/* Borrowed from `loaded`; NULL if the process has ended. */
-static struct layout *layout_of(void *context, pid_t pid)
-{
-	struct loaded *loaded = context;
-	struct status status;
-
-	vec_foreach (process, &loaded->processes)
-		if (process->pid == pid)
-			return process->layout;
-	pid_t tid = status_live_thread(pid);
-	struct layout *layout = status_read_living(tid, &status) ? layout_read(tid, NULL) : NULL;
-
-	if (layout)
-		vec_push(&loaded->processes, (struct engine_process){pid, .layout = layout});
-	return layout;
 }
 
 static void load_functions(struct locks *locks, const struct layout *layout,
@@ -120,10 +102,10 @@ bool locks_salvage(const struct salvage *from, struct report *report)
 	struct lock_names names = {.locks = &locks};
 
 	locks.stacks = stack_tree_create(&locks.tables->stacks, locks_edit_stack, &locks);
-	bool can_name =
-	        report->run.pids.count &&
-	        stack_tree_restore(locks.stacks, spaces + saved->spaces, report->run.pids.items[0],
-	                           !saved->constants.shares_memory, layout_of, &names.loaded);
+	bool can_name = report->run.pids.count &&
+	                stack_tree_restore(
+	                        locks.stacks, spaces + saved->spaces, report->run.pids.items[0],
+	                        !saved->constants.shares_memory, loaded_find_layout, &names.loaded);
 
 	for (size_t i = 0; i < saved->spaces; i++)
 		vec_push(&locks.spaces, spaces[i]);

@@ -1,10 +1,9 @@
 #include "report/kinds/profile_lines.h"
 
-#include <inttypes.h>
-
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "report/line_names.h"
 #include "report/source_file.h"
 
 enum {
@@ -14,7 +13,6 @@ enum {
 struct line_tally {
 	struct line_share share;
 	const struct report_sample *last; /* so that recursion counts once */
-	const char *label;                /* a shared string */
 };
 
 static bool has_line(const struct report_frame *frame)
@@ -73,30 +71,12 @@ line_shares shares_by_line(const report_samples *samples)
 void profile_name_lines(struct report *report)
 {
 	struct report_profile *profile = report_profile(report);
-	struct dict tallies = tally_lines(&profile->samples);
+	report_stack_list stacks = {0};
 
-	vec_foreach (entry, &tallies.entries) {
-		struct line_tally *tally = (*entry)->value;
-		char *label = mem_printf("%s:%" PRIu32 " %s", basename(tally->share.file),
-		                         tally->share.line, tally->share.function);
-
-		tally->label = frame_text_make(label);
-		free(label);
-	}
-	vec_foreach (sample, &profile->samples) {
-		vec_foreach (frame, &sample->stack) {
-			if (!has_line(frame))
-				continue;
-			const struct line_tally *tally =
-			        dict_get(&tallies, dict_text(frame->file, frame->line));
-
-			frame_text_free(frame->name);
-			frame->name = frame_text_share(tally->label);
-		}
-	}
-	vec_foreach (entry, &tallies.entries)
-		frame_text_free(((struct line_tally *)(*entry)->value)->label);
-	dict_free_with_values(&tallies);
+	vec_foreach (sample, &profile->samples)
+		vec_push(&stacks, &sample->stack);
+	line_names_give(&stacks);
+	vec_free(&stacks);
 	profile->is_by_lines = true;
 }
 

@@ -130,8 +130,7 @@ static rows make_rows(const struct histogram *histogram)
 	return made;
 }
 
-/* Draws at least a sliver for any count above 0. */
-static void add_bar(struct buffer *out, uint64_t count, uint64_t most, unsigned width)
+void page_add_bar(struct buffer *out, uint64_t count, uint64_t most, unsigned width)
 {
 	static const char *const eighths[] = {"", "▏", "▎", "▍", "▌", "▋", "▊", "▉", "█"};
 	unsigned length = (unsigned)((double)count / (double)most * width * 8 + 0.5);
@@ -158,7 +157,7 @@ static void print_row(const struct page *page, const struct row *row, uint64_t m
 	text_add_right(page->out, text_duration(row->lo_ns).text, 2 + 7);
 	buffer_printf(page->out, " - ");
 	text_add_left(page->out, text_duration(row->hi_ns).text, 7 + 1);
-	add_bar(page->out, row->count, most, width);
+	page_add_bar(page->out, row->count, most, width);
 	text_add_right(page->out, text_count(row->count).text, 1 + digits);
 	if (row->count)
 		text_add_right(page->out, share_of(row->count, total).text, share);

@@ -24,6 +24,9 @@ void page_gap(const struct page *page);
 /* Says how many more `things` there are and where to see them, unless `hidden` is 0. */
 void page_more(const struct page *page, size_t hidden, const char *things);
 
+/* Appends a bar and the spaces that make it `width` wide. Any count above 0 gets a sliver. */
+void page_add_bar(struct buffer *out, uint64_t count, uint64_t most, unsigned width);
+
 void page_histogram(const struct page *page, const struct histogram *histogram);
 
 /* Adds a line for each frame, with its file and line number. */

@@ -64,7 +64,7 @@ enum {
 struct encoder {
 	struct buffer profile;
 	struct dict strings, functions, locations; /* those written so far */
-	size_t value_count;
+	size_t value_count, first_listed;
 };
 
 static void add_number(struct buffer *out, unsigned field, uint64_t number)
@@ -144,6 +144,12 @@ static uint64_t location_id(struct encoder *encoder, const struct report_frame *
 	return id;
 }
 
+/* The index of the value that comes at that place in a sample. */
+static size_t listed(const struct encoder *encoder, size_t place)
+{
+	return (encoder->first_listed + place) % encoder->value_count;
+}
+
 static void add_sample(const struct weighted_stack *stack, void *context)
 {
 	struct buffer sample = {0}, locations = {0}, values = {0};
@@ -160,7 +166,7 @@ static void add_sample(const struct weighted_stack *stack, void *context)
 		first = end;
 	}
 	for (size_t i = 0; i < encoder->value_count; i++)
-		varint_add(&values, stack->values[i]);
+		varint_add(&values, stack->values[listed(encoder, i)]);
 	add_bytes(&sample, SAMPLE_LOCATIONS, &locations);
 	add_bytes(&sample, SAMPLE_VALUES, &values);
 	add_bytes(&encoder->profile, PPROF_SAMPLE, &sample);
@@ -180,7 +186,10 @@ static void add_value_types(struct encoder *encoder, const struct report *report
 	struct stack_legend legend = report->kind->stack_legend(report);
 
 	while (encoder->value_count < STACK_VALUES && legend.types[encoder->value_count].name)
-		add_value_type(encoder, PPROF_SAMPLE_TYPE, legend.types[encoder->value_count++]);
+		encoder->value_count++;
+	encoder->first_listed = legend.first_listed;
+	for (size_t i = 0; i < encoder->value_count; i++)
+		add_value_type(encoder, PPROF_SAMPLE_TYPE, legend.types[listed(encoder, i)]);
 	add_number(&encoder->profile, PPROF_DEFAULT_SAMPLE_TYPE,
 	           string_index(encoder, legend.types[legend.main].name));
 	if (legend.period) {

@@ -87,10 +87,10 @@ static inline void machine_registers(const struct saved *saved, const struct kep
 	                           kept->r15, pc, saved_flags(saved, kept->flags)}};
 }
 
-/* One of the first two. */
+/* One of the first REGISTER_ARGUMENTS. struct saved has the first four in reverse order. */
 static inline uint64_t saved_argument(const struct saved *saved, unsigned n)
 {
-	return n ? saved->rsi : saved->rdi;
+	return ((const uint64_t *)saved)[n < 4 ? 4 - n : n + 1];
 }
 
 static inline uint64_t saved_result(const struct saved *saved)

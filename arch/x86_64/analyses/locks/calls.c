@@ -9,13 +9,10 @@
 #include "agent/consumers/locks_futex.h"
 #include "breakpoints/code/instruction.h"
 #include "stacks/stacks.h"
+#include "stacks/tail_frames.h"
 #include "symbols/image.h"
 #include "tracer/proc/activity.h"
 #include "tracer/proc/layout.h"
-
-enum {
-	CALL_SIZE = 5,
-};
 
 static const uint8_t system_call[] = {0x0f, 0x05};
 
@@ -136,27 +133,6 @@ static bool may_end_in_lock_call(struct locks *locks, const struct layout *layou
 	return search.found;
 }
 
-/* The function that was called directly, and not through the PLT, to return there; or 0. */
-static uint64_t callee_before(const struct layout *layout, uint64_t return_address)
-{
-	const struct layout_object *object = layout_find(layout, return_address - CALL_SIZE);
-	uint8_t bytes[CALL_SIZE];
-	struct instruction call;
-
-	if (!object || !object->image)
-		return 0;
-	uint64_t addr = return_address - CALL_SIZE - object->bias;
-
-	if (!image_read(object->image, addr, bytes, sizeof(bytes)) ||
-	    !instruction_decode(bytes, sizeof(bytes), addr, &call) ||
-	    call.kind != INSTRUCTION_CALL || call.size != CALL_SIZE)
-		return 0;
-	const struct code_range *range = image_range_at(object->image, call.target);
-
-	return range && range->addr == call.target && !range->is_plt ? call.target + object->bias
-	                                                             : 0;
-}
-
 static bool is_same_function(const struct layout *layout, uint64_t a, uint64_t b)
 {
 	uint64_t first = 0, second = 0;
@@ -170,7 +146,7 @@ static bool is_same_function(const struct layout *layout, uint64_t a, uint64_t b
 size_t locks_missing_frames(struct locks *locks, const struct layout *layout,
                             uint64_t return_address, uint64_t acquirer, uint64_t missing[2])
 {
-	uint64_t callee = callee_before(layout, return_address);
+	uint64_t callee = stack_callee_before(layout, return_address);
 	size_t count = 0;
 
 	if (callee && locks_probe_at(locks, layout, callee).id)

@@ -1,0 +1,53 @@
+/* What the heap analysis in the daemon and its consumer agree on. Freestanding. */
+#pragma once
+#include "agent/stack_id.h"
+
+struct heap_constants {
+	uint64_t start_ticks, sample_bytes;
+	uint32_t tables; /* the offset of struct heap_tables in the arena */
+	uint32_t levels;
+};
+
+/* With the thread's `owner`. The daemon fills in a struct heap_thread, and makes its index the
+ * thread's root; or, if there is no room, makes the root HEAP_THREAD_LIMIT. */
+enum {
+	ASK_HEAP_THREAD = ASK_STACK + 1
+};
+
+/* The role of a stack at which an allocator maps memory for itself. */
+enum {
+	HEAP_ROLE_ALLOCATOR = 1
+};
+
+enum heap_action {
+	HEAP_ALLOCATE,        /* returns the block, or NULL */
+	HEAP_ALLOCATE_INTO,   /* stores it where the block's argument points, and returns 0 */
+	HEAP_RESIZE,          /* like realloc */
+	HEAP_RESIZE_OR_FREE,  /* the same, but a failure frees the block */
+	HEAP_RESIZE_IN_PLACE, /* returns the size that the block has afterwards */
+	HEAP_FREE,
+
+	/* Each of these stands for one function. */
+	HEAP_MMAP,
+	HEAP_MUNMAP,
+	HEAP_MREMAP,
+	HEAP_SBRK,
+	HEAP_BRK,
+};
+
+/* A consumer's id. The fields that end in _at are the numbers of arguments, from 0. */
+union heap_probe {
+	uint32_t id;
+	struct {
+		uint32_t action : 4;
+		uint32_t size_at : 3, count_at : 3, block_at : 3;
+		uint32_t has_count : 1;
+		uint32_t is_pooled : 1; /* the user named the function */
+		uint32_t name : 16;     /* for the daemon */
+	};
+};
+
+static inline bool heap_needs_return(union heap_probe probe)
+{
+	return probe.action != HEAP_FREE && probe.action != HEAP_MUNMAP;
+}

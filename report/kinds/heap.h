@@ -1,0 +1,92 @@
+/* The figures of `sonde heap`. The rules at the top of report/report.h apply.
+ *
+ * Live means allocated during the trace and not freed by its end. The figures of allocators' blocks
+ * are estimates, unless sample_bytes is 0. Those of mappings are exact, and in no total of blocks.
+ */
+#pragma once
+#include "report/report.h"
+
+struct page;
+
+/* The blocks of lo_bytes up to twice that, or of 0 and 1 bytes. */
+struct report_heap_size {
+	uint64_t lo_bytes;
+	uint64_t allocations, bytes;
+};
+
+struct report_heap_usage {
+	uint64_t allocations, bytes;
+	uint64_t live_allocations, live_bytes;
+	uint64_t peak_bytes;   /* what was live when the whole heap was at its peak */
+	struct histogram ages; /* of the live blocks; it counts their bytes */
+	VEC(struct report_heap_size) sizes;
+};
+
+enum heap_site_source {
+	HEAP_SITE_ALLOCATOR,
+	HEAP_SITE_MMAP,
+	HEAP_SITE_BRK,
+};
+
+extern const char *const heap_source_names[]; /* as JSON spells them; ends in NULL */
+
+struct report_heap_thread {
+	int tid; /* 0 for those that were not told apart */
+	struct report_heap_usage usage;
+};
+
+struct report_heap_site {
+	report_stack stack; /* from the allocator's caller outwards */
+	enum heap_site_source source;
+	struct report_heap_usage usage;
+	VEC(struct report_heap_thread) threads; /* their usage adds up to the site's */
+};
+
+/* The processes that were running at one time. */
+struct report_heap_point {
+	uint64_t at_ns; /* from the start of the run */
+	uint64_t live_bytes, live_mapped_bytes, resident_growth_bytes;
+};
+
+typedef VEC(struct report_heap_point) heap_points;
+
+struct report_heap {
+	uint64_t sample_bytes;
+	struct report_heap_usage total; /* of allocators' blocks; it has no ages */
+	uint64_t peak_ns;               /* when the peak was */
+	uint64_t mapped_bytes, live_mapped_bytes;
+	uint64_t ended_bytes; /* live, in processes that ended before the others */
+
+	/* Anonymous memory, with what is swapped out. The first is 0 if that is not known. */
+	uint64_t resident_bytes, resident_growth_bytes;
+	heap_points growth; /* a merged report has those of each run, one after another */
+	VEC(struct report_heap_site) sites;
+	bool is_by_lines; /* it is not saved */
+};
+
+extern const struct report_kind report_kind_heap;
+extern const struct schema report_heap_schema;
+
+#define report_heap(report) REPORT_PART(report, &report_kind_heap, struct report_heap)
+
+/* Adds a copy of a thread's usage to a site. */
+void heap_site_add(struct report_heap_site *site, int tid, const struct report_heap_usage *usage);
+void heap_site_free(struct report_heap_site *site);
+
+/* Takes over a site, and adds it to the one with the same stack and source, or as a new one. `rows`
+ * is an index of the sites: it starts empty, and the caller frees it. */
+void heap_sites_add(struct report_heap *heap, struct map *rows, struct report_heap_site site);
+
+/* Makes the totals, but for the peak, those of the sites. */
+void heap_sum_sites(struct report_heap *heap);
+
+/* The variance that sampling gives the live bytes of some allocator's blocks. */
+double heap_variance(const struct report_heap *heap, const struct report_heap_usage *usage);
+
+/* The index of the frame that a site goes by: the innermost that does more than pass a request on,
+ * as xmalloc and std::vector do. */
+size_t heap_site_owner(const struct report_heap_site *site);
+const char *heap_site_name(const struct report_heap_site *site); /* that frame's; borrowed */
+
+/* The body of the text report. */
+void page_heap(const struct page *page, const struct report *report);
