@@ -55,7 +55,7 @@ function profileSections() {
 		return {...line, name: place + name, function: name, isRenamed: name !== line.name};
 	});
 	return [
-		flameGraph(report.wall ? "running and waiting" : "on CPU", n => `${count(n)} samples`),
+		flameGraph(report.wall ? "running and waiting" : "on CPU", n => `${count(n)} sample${n === 1 ? "" : "s"}`),
 		!lines[0]?.isRenamed && // by --lines
 			table("Functions", profileShares(frame => frame.name), [nameColumn("Function"), ...figures]),
 		lines.length && table("Lines", lines, [nameColumn("Line"), ...figures],

@@ -119,6 +119,26 @@ static void print_tree(const struct diff_tree *tree, const struct page *page)
 	page_outline(page, &tree->calls, titles, add_node_figures, &tree->diff);
 }
 
+/* A change may be spread over so many functions that none of their rows shows it. */
+static void print_largest_growth(const struct report_diff *diff, const struct page *page)
+{
+	struct diff_tree tree = diff_tree_of(diff);
+	const struct diff_row *largest = NULL;
+
+	vec_foreach (row, &tree.diff.rows)
+		if (row->depth && row->verdict == DIFF_SLOWER &&
+		    (!largest || row->weight > largest->weight))
+			largest = row;
+	if (largest) {
+		page_gap(page);
+		page_line(page,
+		          "With all that it calls, %s grew the most: %s to %s. --tree shows where.",
+		          largest->name, diff_figure(&tree.diff, &largest->before).text,
+		          diff_figure(&tree.diff, &largest->after).text);
+	}
+	diff_tree_free(&tree);
+}
+
 static void diff_as_text(const struct report_diff *diff, const struct diff_tree *tree,
                          const struct page *page)
 {
@@ -130,6 +150,8 @@ static void diff_as_text(const struct report_diff *diff, const struct diff_tree 
 	print_table(diff, page);
 	if (tree)
 		print_tree(tree, page);
+	else if (diff->figures == DIFF_OF_SHARES)
+		print_largest_growth(diff, page);
 	if (words.notes.count || words.warnings.count)
 		page_gap(page);
 	vec_foreach (note, &words.notes)

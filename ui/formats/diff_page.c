@@ -29,8 +29,10 @@ static double strength_of(const struct diff_row *row)
 
 static json_t *row_as_json(const struct report_diff *diff, const struct diff_row *row)
 {
+	const char *steady = diff->figures == DIFF_OF_SHARES ? ": only its share moved"
+	                                                     : ", for each run or second";
 	const char *remark = row->is_in_doubt ? ", within the sampling error"
-	                     : row->is_steady ? ", for each run or second"
+	                     : row->is_steady ? steady
 	                                      : "";
 
 	return json_pack("{so so si ss ss ss ss ss si sf sf s[ff] s[ff]}", "name",

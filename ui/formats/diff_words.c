@@ -118,11 +118,11 @@ struct diff_words diff_words_of(const struct report_diff *diff)
 		                  "traces narrow it.",
 		                  counted(in_doubt, "change").text);
 	if (steady)
-		report_add_string(&words.notes, "%s counted as the same, since %s.",
+		report_add_string(&words.notes, "%s counted as the same: %s.",
 		                  counted(steady, "change").text,
 		                  diff->figures == DIFF_OF_SHARES
-		                          ? "the time is as it was, and only the rest has moved"
-		                          : "one trace was that much longer");
+		                          ? "only the share moved, and the time is as it was"
+		                          : "the amount for each second is as it was");
 	warn_of_losses(&words.warnings, "first", diff->before);
 	warn_of_losses(&words.warnings, "second", diff->after);
 	return words;

@@ -48,6 +48,9 @@ function drawDiff() {
 			el("p", el("b", diff.summary)), diff.sides.map(text => el("p", text)),
 			diff.notes.map(text => el("p.faint", text))),
 		el("section.warning", diff.warnings.map(text => el("p", text))),
+		root?.children.length && [differentialFlame(root),
+			diff.shows_tree && outline(root, node => node.weight, [["Before", node => node.before],
+				["After", node => node.after], ["Change", node => node.change], ["Verdict", verdictOf]])],
 		table("Changes", diff.rows, [nameColumn(diff.row_title),
 			objects.size > 1 && wordsColumn("Object", row => row.object),
 			worded("Before", "before", row => row.figures[0]), worded("After", "after", row => row.figures[1]),
@@ -56,9 +59,6 @@ function drawDiff() {
 				draw: row => el("div.words", verdictOf(row), el("span.faint", row.remark))},
 			diff.count_title && {title: diff.count_title, value: row => row.counts[1],
 				draw: row => row.counts.map(count).join(" to ")}]),
-		root?.children.length && [differentialFlame(root),
-			diff.shows_tree && outline(root, node => node.weight, [["Before", node => node.before],
-				["After", node => node.after], ["Change", node => node.change], ["Verdict", verdictOf]])],
 	]);
 	document.querySelector(".plain").remove();
 }

@@ -67,7 +67,7 @@ function flame(root, look) {
 	}
 
 	redraw();
-	return {graph, redraw, search: searchBox("Highlight a name", text => { wanted = text; redraw(); })};
+	return {graph: el("div.scroll.tall", graph), redraw, search: searchBox("Highlight a name", text => { wanted = text; redraw(); })};
 }
 
 // A table whose rows open and close. Each of `columns` is a title and a function of a node.

@@ -307,7 +307,8 @@ static void warn_of_frame_glob(const struct narrower *narrower, const struct fra
 	report_add_string(warnings, "--%s: no frame matches '%s'%s; %s%s%s",
 	                  rule->is_focus ? "focus" : "ignore", rule->glob.text,
 	                  rule->glob.file ? " (what stands before a colon is a source file)" : "",
-	                  has_near ? "did you mean " : "--format csv without it lists the names",
+	                  has_near ? "did you mean "
+	                           : "none is named like it, so it may not have run",
 	                  buffer_text(&near), has_near ? "?" : "");
 	buffer_free(&near);
 }

@@ -124,6 +124,15 @@ def test_a_share_that_only_gave_way_is_the_same(lab, after):
     assert changed(verdicts(lab, after, before)) == {"f": "faster"}
 
 
+def test_a_change_that_is_spread_over_many_callees_is_named(lab):
+    def run(each):
+        counts = {f"main;pack;f{n}": each for n in range(100)} | {"main;rest": 1000}
+        return save(lab, profile(counts), str(each))
+
+    text = lab.sonde("report", "--diff", run(2), run(5)).stdout
+    assert "101 same" in text and "pack grew the most: 17% to 33%" in text
+
+
 def test_shares_that_trade_places_both_change(lab):
     found = verdicts(lab, profile({"f": 1000, "g": 1000}), profile({"f": 1120, "g": 880}))
     assert found == {"f": "slower", "g": "faster"}
