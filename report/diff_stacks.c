@@ -245,7 +245,7 @@ static void add_to_tree(const struct weighted_stack *stack, void *context)
 
 static void sum_up_to_callers(struct tree_pass *pass)
 {
-	for (size_t id = pass->amounts.count - 1; id != CALL_ROOT; id--) {
+	for (size_t id = pass->amounts.count; id-- > CALL_ROOT + 1;) {
 		const struct amounts *own = &pass->amounts.items[id];
 
 		for (size_t i = 0; i < SIDES; i++)

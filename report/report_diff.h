@@ -93,6 +93,7 @@ struct diff_method {
 	void (*prepare)(struct report *report); /* see report_diff_prepare */
 	/* How much the target did, which its stacks' amounts are divided by. */
 	uint64_t (*work)(const struct report *report);
+	const char *work_noun; /* "acquisition" */
 };
 
 /* Gives the row its verdict and adds it. The caller has set its change, weight and chance. */

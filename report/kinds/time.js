@@ -111,7 +111,7 @@ const hasRow = f => f.calls || f.returns || f.in_flight.length || !f.from_glob |
 // One line, which opens on the names.
 function uncalledLine(uncalled, which) {
 	const names = el("div.scroll.stack"), one = uncalled.length === 1;
-	return el("details", {ontoggle: () => fill(names, [uncalled.map(f => f.name).join(", ")])},
+	return el("details", {ontoggle: () => fill(names, [[...new Set(uncalled.map(f => f.name))].join(", ")])},
 		el("summary.faint", `${count(uncalled.length)} ${which} function${one ? " was" : "s were"} not called`), names);
 }
 

@@ -220,12 +220,14 @@ static int judge(const struct report_diff *diff, double limit_percent)
 static bool load_sides(const struct options *options, struct narrower *narrower, report_vec *sides,
                        struct error *err)
 {
-	vec_foreach (path, &((const struct report_config *)options->config)->files) {
+	const struct report_config *config = options->config;
+
+	for (size_t i = 0; i < 2; i++) {
 		vec_push(sides, (struct report){0});
 
 		struct report *report = vec_last(sides);
 
-		if (!load(*path, narrower, report, err))
+		if (!load(config->files.items[i], narrower, report, err))
 			return false;
 		if (options->lines && report->kind->name_lines)
 			report->kind->name_lines(report);

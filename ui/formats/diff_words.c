@@ -72,6 +72,7 @@ static char *summary_of(const struct report_diff *diff)
 static char *describe_side(const char *title, const struct report *report)
 {
 	struct stack_legend legend = report->kind->stack_legend(report);
+	const struct diff_method *method = report->kind->diff;
 	uint64_t whole = stack_sums_of(report).whole;
 	unsigned __int128 ns = (unsigned __int128)whole * legend.sample_ns;
 	char *narrowing = narrowing_summary(report);
@@ -84,6 +85,9 @@ static char *describe_side(const char *title, const struct report *report)
 	buffer_printf(&text, ", with %s %s%s", amount_of(legend.types[0], whole).text,
 	              strcmp(legend.types[0].unit, "count") ? "of " : "",
 	              stack_legend_title(&legend));
+	if (method->work)
+		buffer_printf(&text, " in %s",
+		              counted(method->work(report), method->work_noun).text);
 	if (ns)
 		buffer_printf(&text, " of %s each, %s in all", text_duration(legend.sample_ns).text,
 		              text_duration((uint64_t)MIN_OF(ns, INT64_MAX)).text);

@@ -306,7 +306,9 @@ static void warn_of_frame_glob(const struct narrower *narrower, const struct fra
 
 	report_add_string(warnings, "--%s: no frame matches '%s'%s; %s%s%s",
 	                  rule->is_focus ? "focus" : "ignore", rule->glob.text,
-	                  rule->glob.file ? " (what stands before a colon is a source file)" : "",
+	                  rule->glob.file && !rule->glob.first_line
+	                          ? " (what stands before a colon is a source file)"
+	                          : "",
 	                  has_near ? "did you mean "
 	                           : "none is named like it, so it may not have run",
 	                  buffer_text(&near), has_near ? "?" : "");

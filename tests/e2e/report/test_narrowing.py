@@ -144,6 +144,7 @@ def test_a_deep_tree_fits_a_terminal(lab):
     assert "[60] level_60" in tree[59] and "1 more row" in tree[60]
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("sampler", ["auto", "ptrace"])
 def test_threads_that_have_ended_are_told_apart(lab, sampler):
     process, report = lab.traced("profile", "--sampler", sampler, "--hz", "499", "--",
@@ -160,10 +161,11 @@ def test_threads_that_have_ended_are_told_apart(lab, sampler):
     assert 0 < encoding("writer-1") < in_all and encoding("reader") == 0
 
 
+@pytest.mark.alone
 def test_a_live_profile_is_narrowed_in_each_interval(lab):
     process = lab.sonde("profile", "--hz", "499", "-i", "100ms", "--tree", "--thread", "writer*",
                         "--ignore", "decdoe", "--", build("named_threads.c"), "150", "150")
     assert process.stdout.count("Narrowed by") == process.stdout.count("--- from") + 1
-    report, _, warnings = process.stdout.partition("warning: ")
+    report, _, warnings = process.stdout.partition("warning: --ignore")
     assert "CALL TREE" in report and "  encode\n" in report and "  decode\n" not in report
     assert "did you mean 'decode'" in warnings
