@@ -13,6 +13,7 @@
 enum {
 	ARENA_SLACK = 1 << 16, /* mapped past the end, so that arena_at needs no length */
 	ARENA_ALIGNMENT = 64,
+	QUICK_TICKS_LIMIT = 1 << 30, /* a call that takes this long does not end on a quick path */
 	FUNCTIONS_PER_LEAF = 256,
 	FUNCTION_LEAVES = 1024,
 	FUNCTION_LIMIT = FUNCTION_LEAVES * FUNCTIONS_PER_LEAF, /* ids are 1 up to this, excluded */
@@ -113,6 +114,7 @@ struct arena_header {
 	uint32_t timing;             /* the id of the instance that is told of slow calls, or 0 */
 	uint32_t slow_call_rules;    /* the offset of its struct slow_call_rules, or 0 */
 	uint32_t measures_consumers; /* an open analysis subtracts the ledger's overhead */
+	uint32_t quick_margin_ticks; /* lowers QUICK_TICKS_LIMIT, for calls that may be slow */
 	_Alignas(ARENA_ALIGNMENT) uint32_t doorbell; /* a futex, bumped after each question */
 	uint64_t used;
 	uint64_t lost[LOSS_KINDS];

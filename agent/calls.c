@@ -11,7 +11,8 @@ ALWAYS_INLINE uint8_t fire_return(struct slot *slot, const struct place *at, str
 	uint64_t ns = call_duration_ns(at, frame, now);
 
 	slot->clocked = false;
-	if (unlikely(entry->consumer_count) || call_is_slow(entry, ns))
+	if (unlikely(entry->consumer_count) || call_is_slow(entry, ns) ||
+	    log_for_call(entry->function, ns))
 		return NEEDS_GENERAL;
 	if (unlikely(entry->flags & SITE_PYTHON) && !python_leave(at, frame, now, NULL))
 		return NEEDS_GENERAL;

@@ -2,6 +2,7 @@
 #pragma once
 #include "agent/entry_copies.h"
 #include "agent/frames.h"
+#include "stats/slow_log.h"
 
 #define place_find_frame(at, key) frame_find(key)
 #define place_claim_frame(at, key) frame_claim(key)
@@ -71,10 +72,29 @@ ALWAYS_INLINE void fire_entry(const struct place *at, const struct saved *saved,
 	start_call(at, frame);
 }
 
+/* NULL if no instance times calls. */
+ALWAYS_INLINE const struct slow_log_rule *slow_log_rule(void)
+{
+	uint64_t rules = agent_config.arena.header->slow_call_rules;
+
+	return rules ? arena_at(&agent_config.arena,
+	                        rules + offsetof(struct slow_call_rules, logging))
+	             : NULL;
+}
+
+/* Whether the quick paths leave slow calls to the others, so that no function needs to avoid them.
+ */
+ALWAYS_INLINE bool any_call_may_be_slow(void)
+{
+	const struct slow_log_rule *rule = slow_log_rule();
+
+	return rule && rule->threshold_ns;
+}
+
 /* NULL unless the entry is of a function whose slow calls are wanted. */
 ALWAYS_INLINE const struct slow_call_rule *slow_call_rule(const struct site *entry)
 {
-	if (likely(!(entry->flags & SITE_ARGUMENTS)) || !entry->function)
+	if (likely(!(entry->flags & SITE_ARGUMENTS) && !any_call_may_be_slow()) || !entry->function)
 		return NULL;
 	uint64_t rules = agent_config.arena.header->slow_call_rules;
 
@@ -83,9 +103,41 @@ ALWAYS_INLINE const struct slow_call_rule *slow_call_rule(const struct site *ent
 	             : NULL;
 }
 
+/* Whether the thread is to wait while the daemon copies its stack. */
 ALWAYS_INLINE bool call_is_slow(const struct site *entry, uint64_t ns)
 {
 	const struct slow_call_rule *rule = slow_call_rule(entry);
 
 	return rule && rule->threshold_ns && ns >= rule->threshold_ns;
+}
+
+/* The offset of the log in which a call of that length is to be noted, or 0. */
+ALWAYS_INLINE uint32_t log_for_call(uint32_t function, uint64_t ns)
+{
+	const struct slow_log_rule *rule = slow_log_rule();
+	uint32_t log = rule ? rule->log : 0;
+
+	if (likely(!log) || !function)
+		return 0;
+	uint64_t threshold_ns =
+	        rule->threshold_ns
+	                ?: slow_log_threshold_ns(arena_at(&agent_config.arena, log), function);
+
+	return threshold_ns && ns >= threshold_ns ? log : 0;
+}
+
+/* Notes a call that has just ended in the log, if that is wanted. */
+ALWAYS_INLINE void log_call(const struct hit *hit, struct slow_log_entry call)
+{
+	uint32_t log = log_for_call(call.function, call.duration_ns);
+
+	if (likely(!log))
+		return;
+	call.ended_ticks = hit->ticks;
+	call.pid = hit->pid;
+	call.tid = hit->tid;
+	struct slow_log *shared = arena_at(&agent_config.arena, log);
+	uint64_t index = __atomic_fetch_add(&shared->count, 1, __ATOMIC_RELAXED);
+
+	slow_log_write(arena_at(&agent_config.arena, log + slow_log_entry_at(index)), index, call);
 }

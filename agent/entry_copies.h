@@ -38,6 +38,9 @@ struct entry_copies {
 	uint8_t bytes[BYTES_PER_CALL];
 };
 
+/* For ASK_SLOW_CALL, in place of the address of the arguments, if the call has saved none. */
+#define NO_SAVED_ARGUMENTS 1
+
 struct slow_call_rule {
 	uint64_t threshold_ns : THRESHOLD_BITS;
 	uint64_t plan : PLAN_BITS; /* the first plan is empty */
@@ -47,4 +50,10 @@ struct slow_call_rule {
 struct slow_call_rules {
 	struct slow_call_rule by_function[FUNCTION_LIMIT];
 	struct copy_plan plans[PLAN_LIMIT];
+	struct slow_log_rule {
+		uint32_t log; /* the offset of a struct slow_log, or 0 */
+		/* For every function, or 0. With one, even calls that save no arguments can be
+		 * slow. */
+		uint64_t threshold_ns;
+	} logging;
 };

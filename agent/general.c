@@ -95,15 +95,33 @@ static void ask_about_slow_call(const struct firing *firing, const struct frame 
 {
 	struct arena_thread *block = firing->hit.thread;
 	const struct site *entry = site_at(frame->site);
-	uint64_t arguments = site_is_region(entry) ? 0 : (uintptr_t)frame_arguments(frame);
+	bool has_saved = entry->flags & SITE_ARGUMENTS;
+	uint64_t arguments = site_is_region(entry) ? 0
+	                     : has_saved           ? (uintptr_t)frame_arguments(frame)
+	                                           : NO_SAVED_ARGUMENTS;
 	uint64_t detail = arguments ? machine_float_result() : entry->address;
 
 	block->slow_call.started_ticks = frame->started_ticks;
 	block->slow_call.ended_ticks = firing->hit.ticks;
-	block->slow_call.copies = entry_copies_of(frame);
+	block->slow_call.copies = has_saved ? entry_copies_of(frame) : 0;
 	agent_ask_instance(
 	        &firing->hit, agent_config.arena.header->timing, ASK_SLOW_CALL,
 	        (uint64_t[]){entry->address << 32 | entry->function, ns, arguments, detail});
+}
+
+static void log_slow_call(const struct firing *firing, const struct frame *frame, uint64_t ns)
+{
+	struct slow_log_entry call = {.started_ticks = frame->started_ticks,
+	                              .duration_ns = ns,
+	                              .function = site_at(frame->site)->function};
+
+	if (firing->at.goroutine_key) {
+		call.place = SLOW_CALL_ON_GOROUTINE;
+		call.goroutine = registers_goroutine(firing->hit.regs);
+	} else if (frame->tid != firing->at.tid) {
+		call.place = SLOW_CALL_WANDERED;
+	}
+	log_call(&firing->hit, call);
 }
 
 static void on_call_ended(struct place *at, const struct frame *frame, uint64_t ns,
@@ -114,6 +132,8 @@ static void on_call_ended(struct place *at, const struct frame *frame, uint64_t 
 
 	if (entry->flags & SITE_PYTHON)
 		python_leave(at, frame, firing->hit.ticks, &firing->hit);
+	if (log_for_call(entry->function, ns))
+		log_slow_call(firing, frame, ns);
 	if (call_is_slow(entry, ns))
 		ask_about_slow_call(firing, frame, ns);
 	consume(firing, by_its_own_return ? at->site : entry, ON_RETURN);

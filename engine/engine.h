@@ -8,6 +8,7 @@
 #include <sys/types.h>
 
 #include "engine/analysis.h"
+#include "engine/frame_table.h"
 
 struct engine;
 struct error;
@@ -148,6 +149,7 @@ struct engine_process {
 	pid_t pid;
 	bool traced;
 	struct layout *layout;
+	struct frame_table frames;
 };
 
 typedef VEC(struct engine_process) engine_process_vec;

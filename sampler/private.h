@@ -8,7 +8,9 @@
 #include "base/vec.h"
 #include "engine/analysis.h"
 #include "sampler/kernel_frames.h"
+#include "sampler/pace.h"
 #include "sampler/sampler.h"
+#include "sampler/system_call.h"
 #include "stats/histogram.h"
 
 struct thread_id {
@@ -149,10 +151,6 @@ void pace_charge(struct pace *pace, uint64_t cpu_ns);
  * step with no loop of the target's. */
 uint64_t pace_random_moment(struct pace *pace);
 
-/* Lets the calling thread take a CPU as soon as its timer wakes it. Otherwise it would often get
- * one only when a thread of the target goes to sleep, and so never see that thread run. */
-void pace_wake_promptly(void);
-
 /* ---- cpu_clock.c: stops, by CPU time ---- */
 
 struct cpu_clock *cpu_clock_create(struct sampler *sampler);
@@ -187,6 +185,3 @@ extern const uint64_t perf_register_mask; /* the registers that unwinding needs,
 
 /* values holds one word for each bit of that mask. */
 struct unwind_registers perf_unwind_registers(const uint64_t *values);
-
-/* The system call that the code before pc asks for, or SAMPLE_NO_SYSTEM_CALL. */
-long system_call_before(const struct layout *layout, uint64_t pc);

@@ -155,38 +155,42 @@ static char *search(pid_t tid, const char *protocol, uint64_t inode)
 	for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
 		if (!strcmp(protocol, tables[i][0]))
 			return search_table(tid, tables[i][1], inode);
-	return !strncmp(protocol, "UNIX", strlen("UNIX")) ? search_unix(inode) : NULL;
+	return !strcmp(protocol, "UNIX") ? search_unix(inode) : NULL;
 }
 
 /* The caller holds the lock. */
-static char *search_if_rested(pid_t tid, const char *protocol, uint64_t inode)
+static char *find_new_name(pid_t tid, const char *protocol, uint64_t inode)
 {
 	uint64_t now_ns = clock_now_ns(), cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 
 	if (now_ns < known.rested_ns)
-		return NULL;
+		return mem_printf("%s socket", protocol);
 	char *name = search(tid, protocol, inode) ?: mem_printf("%s socket", protocol);
 
 	known.rested_ns = MAX_OF(known.rested_ns, now_ns - MIN_OF(now_ns, SAVED_NS)) +
 	                  SEARCH_PARTS * (clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
 	if (known.names.count == NAMES_KEPT)
 		map_free_with_values(&known.names);
-	map_put(&known.names, inode, name);
+	map_put(&known.names, inode, mem_strdup(name));
 	return name;
 }
 
-char *socket_name(pid_t tid, int fd, uint64_t inode)
+char *socket_name(pid_t tid, const char *protocol, uint64_t inode)
+{
+	pthread_mutex_lock(&known.lock);
+	const char *found = map_get(&known.names, inode);
+	char *name = found ? mem_strdup(found) : find_new_name(tid, protocol, inode);
+
+	pthread_mutex_unlock(&known.lock);
+	return name;
+}
+
+char *socket_protocol(pid_t tid, int fd)
 {
 	char protocol[32] = "";
 
 	if (getxattr(proc_descriptor_path(tid, fd).text, "system.sockprotoname", protocol,
 	             sizeof(protocol) - 1) <= 0)
-		return mem_strdup("socket");
-	protocol[strcspn(protocol, "-")] = '\0';
-	pthread_mutex_lock(&known.lock);
-	const char *found = map_get(&known.names, inode) ?: search_if_rested(tid, protocol, inode);
-	char *name = found ? mem_strdup(found) : mem_printf("%s socket", protocol);
-
-	pthread_mutex_unlock(&known.lock);
-	return name;
+		return NULL;
+	return mem_strndup(protocol, strcspn(protocol, "-"));
 }

@@ -18,7 +18,6 @@
 #include "tracer/sockets.h"
 
 enum {
-	DESCRIPTORS_NAMED = 2,
 	DESCRIPTORS_READ = 64,
 };
 
@@ -49,23 +48,30 @@ static bool is_listed(long number, const long *list, size_t count)
 
 #define IS_LISTED(number, list) is_listed(number, list, ARRAY_SIZE(list))
 
-static char *name_descriptor(pid_t tid, int fd)
+/* Takes over the text, which may be NULL. */
+static struct wait_target plain(char *text)
+{
+	return (struct wait_target){.parts[0].text = text};
+}
+
+static struct wait_target_part read_descriptor(pid_t tid, int fd)
 {
 	static const char socket_prefix[] = "socket:[", anonymous_prefix[] = "anon_inode:";
 	char link[PATH_MAX];
 	ssize_t length = readlink(proc_descriptor_path(tid, fd).text, link, sizeof(link) - 1);
 
 	if (length <= 0)
-		return NULL;
+		return (struct wait_target_part){0};
 	link[length] = '\0';
 	if (!strncmp(link, socket_prefix, strlen(socket_prefix)))
-		return socket_name(tid, fd, strtoull(link + strlen(socket_prefix), NULL, 10));
+		return (struct wait_target_part){socket_protocol(tid, fd),
+		                                 strtoull(link + strlen(socket_prefix), NULL, 10)};
 	if (strncmp(link, anonymous_prefix, strlen(anonymous_prefix)) != 0)
-		return mem_strdup(link);
+		return (struct wait_target_part){.text = mem_strdup(link)};
 	const char *kind = link + strlen(anonymous_prefix);
 
 	kind += *kind == '[';
-	return mem_strndup(kind, strcspn(kind, "]"));
+	return (struct wait_target_part){.text = mem_strndup(kind, strcspn(kind, "]"))};
 }
 
 static char *name_path(pid_t tid, int folder_fd, uint64_t addr)
@@ -75,8 +81,9 @@ static char *name_path(pid_t tid, int folder_fd, uint64_t addr)
 
 	if (!size || !memchr(path, '\0', size))
 		return NULL;
-	char *folder = *path == '/' ? NULL : name_descriptor(tid, folder_fd);
-	char *name = folder ? mem_printf("%s%s%s", folder, *path && folder[1] ? "/" : "", path)
+	char *folder = *path == '/' ? NULL : read_descriptor(tid, folder_fd).text;
+	char *name = folder ? mem_printf("%s%s%s", folder,
+	                                 *path && strcmp(folder, "/") != 0 ? "/" : "", path)
 	                    : mem_strdup(path);
 
 	free(folder);
@@ -85,36 +92,32 @@ static char *name_path(pid_t tid, int folder_fd, uint64_t addr)
 
 /* The descriptors of a call that waits for any one of them. */
 struct descriptor_set {
-	int first[DESCRIPTORS_NAMED];
+	int first[WAIT_TARGET_PARTS];
 	size_t count;
 };
 
 static void add_to_set(struct descriptor_set *set, int fd)
 {
-	if (set->count < DESCRIPTORS_NAMED)
+	if (set->count < WAIT_TARGET_PARTS)
 		set->first[set->count] = fd;
 	set->count++;
 }
 
 /* A larger set is not named: the thread waits for whichever is first, and we cannot tell which. */
-static char *name_set(pid_t tid, const struct descriptor_set *set)
+static struct wait_target read_set(pid_t tid, const struct descriptor_set *set)
 {
-	struct buffer text = {0};
+	struct wait_target target = {0};
 
 	if (!set->count)
-		return mem_strdup("sleep");
-	if (set->count > DESCRIPTORS_NAMED)
-		return mem_strdup("several descriptors");
-	for (size_t i = 0; i < set->count; i++) {
-		char *name = name_descriptor(tid, set->first[i]);
-
-		buffer_printf(&text, "%s%s", i ? " or " : "", name ?: "a closed descriptor");
-		free(name);
-	}
-	return buffer_take(&text);
+		return plain(mem_strdup("sleep"));
+	if (set->count > WAIT_TARGET_PARTS)
+		return plain(mem_strdup("several descriptors"));
+	for (size_t i = 0; i < set->count; i++)
+		target.parts[i] = read_descriptor(tid, set->first[i]);
+	return target;
 }
 
-static char *name_polled(pid_t tid, uint64_t addr, uint32_t count)
+static struct wait_target read_polled(pid_t tid, uint64_t addr, uint32_t count)
 {
 	struct pollfd polled[DESCRIPTORS_READ];
 	size_t read_count = MIN_OF(count, ARRAY_SIZE(polled));
@@ -122,14 +125,14 @@ static char *name_polled(pid_t tid, uint64_t addr, uint32_t count)
 
 	if (count && memory_peek(tid, addr, polled, read_count * sizeof(*polled)) !=
 	                     read_count * sizeof(*polled))
-		return NULL;
+		return plain(NULL);
 	for (size_t i = 0; i < read_count; i++)
 		if (polled[i].fd >= 0)
 			add_to_set(&set, polled[i].fd);
-	return name_set(tid, &set);
+	return read_set(tid, &set);
 }
 
-static char *name_selected(pid_t tid, const uint64_t *args)
+static struct wait_target read_selected(pid_t tid, const uint64_t *args)
 {
 	uint8_t any[FD_SETSIZE / CHAR_BIT] = {0}, bits[sizeof(any)];
 	uint32_t limit = (uint32_t)args[0];
@@ -137,17 +140,17 @@ static char *name_selected(pid_t tid, const uint64_t *args)
 	struct descriptor_set set = {0};
 
 	if (limit > FD_SETSIZE)
-		return NULL;
+		return plain(NULL);
 	for (size_t kind = 1; size && kind <= 3; kind++) {
 		if (args[kind] && memory_peek(tid, args[kind], bits, size) != size)
-			return NULL;
+			return plain(NULL);
 		for (size_t i = 0; args[kind] && i < size; i++)
 			any[i] |= bits[i];
 	}
 	for (uint32_t fd = 0; fd < limit; fd++)
 		if (any[fd / CHAR_BIT] >> fd % CHAR_BIT & 1)
 			add_to_set(&set, (int)fd);
-	return name_set(tid, &set);
+	return read_set(tid, &set);
 }
 
 static char *name_child(uint64_t pid)
@@ -171,47 +174,76 @@ static char *name_fault(pid_t tid)
 	                                                                : mem_strdup("page fault");
 }
 
-char *wait_target_describe(pid_t tid, const struct activity_wait *wait)
+struct wait_target wait_target_read(pid_t tid, const struct activity_wait *wait)
 {
 	const uint64_t *args = wait->args;
 	long number = wait->system_call;
 
 	if (number < 0)
-		return name_fault(tid);
+		return plain(name_fault(tid));
 	if (IS_LISTED(number, with_descriptor))
-		return name_descriptor(tid, (int)args[0]);
+		return (struct wait_target){{read_descriptor(tid, (int)args[0])}};
 	if (IS_LISTED(number, with_path))
-		return name_path(tid, AT_FDCWD, args[0]);
+		return plain(name_path(tid, AT_FDCWD, args[0]));
 	if (IS_LISTED(number, with_folder_and_path))
-		return name_path(tid, (int)args[0], args[1]);
+		return plain(name_path(tid, (int)args[0], args[1]));
 	switch (number) {
 	case SYS_nanosleep:
 	case SYS_clock_nanosleep:
-		return mem_strdup("sleep");
+		return plain(mem_strdup("sleep"));
 	case SYS_poll:
 	case SYS_ppoll:
-		return name_polled(tid, args[0], (uint32_t)args[1]);
+		return read_polled(tid, args[0], (uint32_t)args[1]);
 	case SYS_select:
 	case SYS_pselect6:
-		return name_selected(tid, args);
+		return read_selected(tid, args);
 	case SYS_sendfile:
-		return name_set(tid, &(struct descriptor_set){{(int)args[1], (int)args[0]}, 2});
+		return read_set(tid, &(struct descriptor_set){{(int)args[1], (int)args[0]}, 2});
 	case SYS_splice:
 	case SYS_copy_file_range:
-		return name_set(tid, &(struct descriptor_set){{(int)args[0], (int)args[2]}, 2});
+		return read_set(tid, &(struct descriptor_set){{(int)args[0], (int)args[2]}, 2});
 	case SYS_wait4:
-		return name_child(args[0]);
+		return plain(name_child(args[0]));
 	case SYS_waitid:
-		return name_child(args[0] == P_PID ? args[1] : 0);
+		return plain(name_child(args[0] == P_PID ? args[1] : 0));
 	case SYS_pause:
 	case SYS_rt_sigsuspend:
 	case SYS_rt_sigtimedwait:
-		return mem_strdup("signals");
+		return plain(mem_strdup("signals"));
 	default:
 		/* An epoll set is not read. The kernel would hold its lock while it lists every
 		 * member, which keeps a busy server waiting. */
-		return NULL;
+		return plain(NULL);
 	}
+}
+
+void wait_target_free(struct wait_target *target)
+{
+	for (size_t i = 0; i < WAIT_TARGET_PARTS; i++)
+		free(target->parts[i].text);
+	*target = (struct wait_target){0};
+}
+
+char *wait_target_name(pid_t tid, struct wait_target *target)
+{
+	struct buffer text = {0};
+
+	for (size_t i = 0; i < WAIT_TARGET_PARTS && target->parts[i].text; i++) {
+		const struct wait_target_part *part = &target->parts[i];
+		char *socket = part->socket ? socket_name(tid, part->text, part->socket) : NULL;
+
+		buffer_printf(&text, "%s%s", i ? " or " : "", socket ?: part->text);
+		free(socket);
+	}
+	wait_target_free(target);
+	return text.data;
+}
+
+char *wait_target_describe(pid_t tid, const struct activity_wait *wait)
+{
+	struct wait_target target = wait_target_read(tid, wait);
+
+	return wait_target_name(tid, &target);
 }
 
 char *system_call_name(long number)

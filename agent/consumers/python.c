@@ -253,7 +253,7 @@ static void open_python_call(const struct place *at, const struct saved *saved,
 	frame->python = *call;
 	frame->outer_ns = figures ? figures->outer_ns : 0;
 	if (figures && call->kind == CALL_PLAIN && !call->cleared && !at->site->consumer_count &&
-	    !threshold_of(call->function))
+	    (!threshold_of(call->function) || any_call_may_be_slow()))
 		frame->figures = (uint32_t)((char *)figures - (char *)place_arena(at)->header);
 	if (unlikely(at->site->flags & SITE_ARGUMENTS))
 		entry_copies_save(at, frame, saved, kept);
@@ -309,7 +309,7 @@ bool python_leave(const struct place *at, const struct frame *frame, uint64_t no
 	uint64_t threshold_ns = threshold_of(call->function) ?: UINT64_MAX;
 
 	if (!hit && (call->kind != CALL_PLAIN || call->cleared || ns >= threshold_ns ||
-	             entry->consumer_count))
+	             entry->consumer_count || log_for_call(call->function, ns)))
 		return false;
 	if (call->cleared)
 		end_clearing(call->cleared, entry->address);
@@ -328,6 +328,13 @@ bool python_leave(const struct place *at, const struct frame *frame, uint64_t no
 			                       call->function, call->kind == CALL_MAKES_COROUTINE);
 		ns = call->kind == CALL_RESUMES ? ns : 0;
 	}
+	if (hit)
+		log_call(hit, (struct slow_log_entry){.started_ticks = started_ticks,
+		                                      .duration_ns = ns,
+		                                      .function = call->function,
+		                                      .place = started_ticks == frame->started_ticks
+		                                                       ? SLOW_CALL_ON_THREAD
+		                                                       : SLOW_CALL_WANDERED});
 	if (hit && ns >= threshold_ns)
 		ask_about_slow_call(hit, call->function, ns, started_ticks);
 	return true;

@@ -33,6 +33,10 @@ static const struct option_row rows[] = {
          .parse = parse_threshold, .help = "keep slower calls, with stack and arguments",
          .manual = "Keep [calls slower than that](slow-calls.md), with thread, stack, arguments "
                    "and return value."},
+        {"why", .type = OPTION_FLAG, AT(options.why), .help = "say where slow calls' time went",
+         .manual = "Say [where the time of each slow call went](why.md): running, waiting for a "
+                   "processor, or blocked, and on what. Without `--slower`, a call is slow from 1 "
+                   "ms on, and its arguments are not kept."},
         {"max-overhead", .type = OPTION_PERCENT, AT(options.max_overhead_percent),
          .value = "PERCENT", .help = "pause the costliest probes to stay below that",
          .manual = "Pause the costliest probes to keep the [overhead](commands.md#overhead) below "
@@ -54,7 +58,8 @@ const struct command time_command = {
         .examples = "  sonde time malloc free -- ls -l\n"
                     "  sonde time -p $(pidof redis-server) '*Command' -d 10\n"
                     "  sonde time parse.c:120 parse.c:120-140 -- ./parser\n"
-                    "  sonde time --slower 1ms 'libc:*sleep' -- sleep 0.1\n",
+                    "  sonde time --slower 1ms 'libc:*sleep' -- sleep 0.1\n"
+                    "  sonde time --why -p $(pidof redis-server) processCommand -d 10\n",
         .shared = TIME_SHARED,
         .options = &time_options,
         .operands = "functions",

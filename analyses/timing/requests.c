@@ -37,6 +37,7 @@ struct timing_row *timing_add_row(struct timing *timing, struct timing_file *fil
 	vec_push(&timing->rows, row);
 	row->id = (uint32_t)timing->rows.count;
 	row->file = file;
+	row->saves_arguments = timing->options.slower_ns && !timing->options.skips_arguments;
 	if (timing->options.slower_ns)
 		timing_store_threshold(timing, row, timing->options.slower_ns);
 	__atomic_store_n(&timing->row_count, row->id, __ATOMIC_RELEASE);

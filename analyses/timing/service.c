@@ -8,13 +8,19 @@
 #include "analyses/timing/python.h"
 #include "analyses/timing/salvage.h"
 #include "analyses/timing/slow_calls.h"
+#include "analyses/why/why.h"
 #include "base/buffer.h"
+#include "base/clock.h"
 #include "base/error.h"
+#include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "engine/loaded.h"
 #include "report/kinds/time.h"
 #include "tracer/proc/status.h"
+
+#define WHY_SLOWER_NS NS_PER_MS
+#define EXPLAINED_LEAST_NS (10 * NS_PER_US) /* where the user has not chosen the threshold */
 
 struct time_state {
 	struct time_parts parts; /* first: see the header */
@@ -39,13 +45,43 @@ static void *time_open(struct host *host, const void *config, struct error *err)
 	(void)err;
 	state->host = host;
 	state->config = *(const struct time_config *)config;
-	parts->timing = timing_create(host_engine(host), &state->config.options);
+	struct timing_options *options = &state->config.options;
+
+	if (options->why && !options->slower_ns) {
+		options->slower_ns = WHY_SLOWER_NS;
+		options->skips_arguments = true;
+	}
+	parts->timing = timing_create(host_engine(host), options);
 	timing_make_ended_block(engine_arena(host_engine(host)));
-	parts->slow = slow_calls_create(host_engine(host), parts->timing);
+	parts->why = why_create(
+	        host_engine(host),
+	        &(struct why_options){.threshold_ns = options->why ? options->slower_ns : 0,
+	                              .native = options->native});
+	parts->slow = slow_calls_create(host_engine(host), parts->timing, parts->why);
 	parts->flight = in_flight_create(host_engine(host), parts->timing);
 	engine_add_analysis(host_engine(host),
 	                    &(struct analysis){.context = state, .life = on_life});
 	return state;
+}
+
+static bool start_explaining(const struct time_parts *parts, struct error *err)
+{
+	uint32_t log = timing_start_log(parts->timing);
+
+	if (!log)
+		return error_set(err, "cannot explain slow calls: the memory that sonde shares "
+		                      "with the target is full");
+	return why_start(parts->why, log, err);
+}
+
+void time_explain(const struct time_parts *parts, uint32_t id, uint64_t threshold_ns)
+{
+	struct error err;
+
+	if (threshold_ns && !why_is_started(parts->why))
+		start_explaining(parts, &err); /* the calls are still of use without their causes */
+	why_set_threshold(parts->why, id,
+	                  threshold_ns ? MAX_OF(threshold_ns, EXPLAINED_LEAST_NS) : 0);
 }
 
 static bool add_patterns(struct time_state *state, struct error *err)
@@ -78,6 +114,8 @@ static bool time_attached(void *self, struct error *err)
 	struct time_state *state = self;
 
 	timing_start(state->parts.timing);
+	if (state->config.options.why && !start_explaining(&state->parts, err))
+		return false;
 	if (!add_patterns(state, err))
 		return false;
 	if (host_launched(state->host) || timing_check(state->parts.timing, err))
@@ -127,6 +165,7 @@ static void time_tick(void *self)
 	struct error err;
 
 	slow_calls_tick(state->parts.slow);
+	why_tick(state->parts.why);
 	if (!host_tracing(state->host))
 		return;
 	if (timing_has_rows_beyond(state->parts.timing, state->saved_rows))
@@ -152,11 +191,13 @@ static void time_detaching(void *self)
 {
 	timing_overhead_end(((struct time_parts *)self)->timing);
 	in_flight_detaching(((struct time_parts *)self)->flight);
+	why_stop(((struct time_parts *)self)->why);
 }
 
 static void time_detached(void *self)
 {
 	timing_stop(((struct time_parts *)self)->timing);
+	why_finish(((struct time_parts *)self)->why);
 }
 
 /* The usual reason for an empty report: the work is done under a script, or in workers. */
@@ -204,6 +245,7 @@ static void time_close(void *self)
 
 	in_flight_destroy(parts->flight);
 	slow_calls_destroy(parts->slow);
+	why_destroy(parts->why);
 	timing_destroy(parts->timing);
 	free(self);
 }

@@ -25,4 +25,10 @@ struct time_parts {
 	struct timing *timing;
 	struct slow_calls *slow;
 	struct in_flight *flight;
+	struct why *why;
 };
+
+/* From now on, says why a row's calls that take this long are slow; with 0, no longer. It needs no
+ * engine_arm, but the row must have a threshold from slow_calls_set_threshold too. A trace that has
+ * the option `why` explains every row, whatever this says. */
+void time_explain(const struct time_parts *parts, uint32_t id, uint64_t threshold_ns);

@@ -4,6 +4,7 @@
 
 #include "analyses/timing/slow_values.h"
 #include "analyses/timing/timing.h"
+#include "analyses/why/why.h"
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/map.h"
@@ -51,6 +52,7 @@ struct moment {
 struct slow_calls {
 	struct engine *engine;
 	struct timing *timing;
+	struct why *why;
 	struct moment first, latest; /* ticks become times by interpolating between these */
 
 	/* The target waits for this lock, so nothing slow is done under it. */
@@ -100,7 +102,7 @@ static bool admit(struct slow_calls *slow, const struct timing_slow_call *call)
 
 	pthread_mutex_unlock(&slow->lock);
 	if (threshold_ns)
-		timing_set_threshold(slow->timing, call->id, threshold_ns);
+		timing_raise_threshold(slow->timing, call->id, threshold_ns);
 	return is_admitted;
 }
 
@@ -181,12 +183,13 @@ static uint64_t unix_time_ns(const struct slow_calls *slow, uint64_t ticks)
 	                  MAX_OF(latest->ticks - first->ticks, 1));
 }
 
-struct slow_calls *slow_calls_create(struct engine *engine, struct timing *timing)
+struct slow_calls *slow_calls_create(struct engine *engine, struct timing *timing, struct why *why)
 {
 	struct slow_calls *slow = mem_zalloc(sizeof(*slow));
 
 	slow->engine = engine;
 	slow->timing = timing;
+	slow->why = why;
 	slow->first = read_clocks(engine);
 	pthread_mutex_init(&slow->lock, NULL);
 	timing_on_slow_call(timing, on_slow_call, slow);
@@ -357,6 +360,7 @@ void slow_calls_report(struct slow_calls *slow, struct report *report)
 			vec_push(&function->slowest, report_slow_call_copy(&call->described));
 		}
 	}
+	why_report(slow->why, report);
 	pthread_mutex_lock(&slow->lock);
 	report_add_loss(report, "stacks of slow calls that came too fast", slow->stacks_dropped);
 	pthread_mutex_unlock(&slow->lock);

@@ -8,6 +8,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "stacks/runtimes.h"
+#include "stats/slow_log.h"
 #include "symbols/image.h"
 
 uint64_t timing_now_ns(const struct timing *timing)
@@ -255,7 +256,6 @@ void timing_store_threshold(struct timing *timing, struct timing_row *row, uint6
 	                              row->plan};
 
 	__atomic_store(rule_of(timing, row), &rule, __ATOMIC_RELAXED);
-	row->saves_arguments |= threshold_ns != 0;
 }
 
 void timing_store_plan(struct timing *timing, struct timing_row *row, const struct copy_plan *plan)
@@ -280,10 +280,41 @@ bool timing_set_threshold(struct timing *timing, uint32_t id, uint64_t threshold
 
 	if (row) {
 		is_first = threshold_ns && !row->saves_arguments;
+		row->saves_arguments |= is_first;
 		timing_store_threshold(timing, row, threshold_ns);
 	}
 	pthread_mutex_unlock(&timing->lock);
 	return is_first;
+}
+
+void timing_raise_threshold(struct timing *timing, uint32_t id, uint64_t threshold_ns)
+{
+	pthread_mutex_lock(&timing->lock);
+	struct timing_row *row = timing_row(timing, id);
+
+	if (row)
+		timing_store_threshold(timing, row, threshold_ns);
+	pthread_mutex_unlock(&timing->lock);
+}
+
+uint32_t timing_start_log(struct timing *timing)
+{
+	const struct arena *arena = engine_arena(timing->engine);
+	uint32_t log = timing->rules ? arena_allocate(arena, SLOW_LOG_SIZE) : 0;
+	uint64_t threshold_ns = timing->options.why ? timing->options.slower_ns : 0;
+
+	if (!log)
+		return 0;
+	if (threshold_ns) {
+		/* Rounded down, and so the other paths have the last word. */
+		uint64_t limit_ns = engine_ticks_to_ns(timing->engine, QUICK_TICKS_LIMIT) + 1;
+		uint64_t ticks = MIN_OF(threshold_ns, limit_ns) * QUICK_TICKS_LIMIT / limit_ns;
+
+		arena->header->quick_margin_ticks = (uint32_t)(QUICK_TICKS_LIMIT - ticks);
+	}
+	rules_of(timing)->logging.threshold_ns = threshold_ns;
+	__atomic_store_n(&rules_of(timing)->logging.log, log, __ATOMIC_RELEASE);
+	return log;
 }
 
 void timing_reset_row(struct timing *timing, uint32_t id)
@@ -297,6 +328,8 @@ void timing_reset_row(struct timing *timing, uint32_t id)
 		timing_store_threshold(timing, row, 0);
 		row->saves_arguments = false;
 	}
+	if (row && timing->options.skips_arguments)
+		row->saves_arguments = false;
 	pthread_mutex_unlock(&timing->lock);
 }
 

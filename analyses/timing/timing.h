@@ -29,6 +29,9 @@ struct timing_options {
 	bool retries; /* resume paused probes once the average overhead is below the limit again */
 	bool inlined; /* probe every inlined copy of the functions too */
 	bool native;  /* stacks show the runtimes' own frames */
+	bool why;     /* slow calls are explained */
+	bool skips_arguments; /* with `why`: only rows that get a threshold of their own save them
+	                       */
 };
 
 /* Adds the analysis to the engine. Destroy the engine first. timing_destroy accepts NULL. */
@@ -139,7 +142,7 @@ struct timing_slow_call {
 	uint32_t id;         /* of a row that exists */
 	uint32_t entry_bits; /* the low half of the address at which it was entered */
 	uint64_t duration_ns;
-	uint64_t arguments; /* the address of its struct saved_arguments, in the target */
+	uint64_t arguments; /* where its struct saved_arguments is, or NO_SAVED_ARGUMENTS */
 	union {
 		uint64_t float_result;
 		uint64_t entry; /* where a region was entered; its `arguments` are 0 */
@@ -159,6 +162,14 @@ void timing_on_slow_call(struct timing *timing, timing_slow_handler *handler, vo
  * once, and any thread may call it, the handler too. True if this is the row's first threshold, so
  * that its probes have yet to save arguments: call engine_arm. */
 bool timing_set_threshold(struct timing *timing, uint32_t id, uint64_t threshold_ns);
+
+/* The same for a row that has a threshold, which leaves its probes as they are. */
+void timing_raise_threshold(struct timing *timing, uint32_t id, uint64_t threshold_ns);
+
+/* Has the agent note slow calls in a new struct slow_log, and returns its offset; 0 if the arena
+ * has no room. With the option `why` it notes those of every row, and then call this before arming.
+ */
+uint32_t timing_start_log(struct timing *timing);
 
 /* Marks a row as changed, so that the next report has it: for a caller that adds to its entry
  * there. Any thread may call it. */

@@ -87,6 +87,23 @@ void engine_visit(struct engine *engine, pid_t tid, bool stop,
 	jobs_try(engine, run_visit, &(struct visit){tid, stop, visit, context});
 }
 
+static struct frame_table frame_table_of(const struct space *space)
+{
+	const struct agent_mapping *mapping = &space->patch_set.agent_mapping;
+	const struct agent_config *config = &mapping->config;
+
+	if (!mapping->agent)
+		return (struct frame_table){0};
+	return (struct frame_table){.start = config->start,
+	                            .end = config->start + config->size,
+	                            .agent = mapping->agent,
+	                            .frames = (uintptr_t)config->frames,
+	                            .used_pages = (uintptr_t)config->frame_pages,
+	                            .page_count =
+	                                    (uint32_t)((config->frame_mask + 1) / FRAMES_PER_PAGE),
+	                            .generation = (uint16_t)config->generation};
+}
+
 static void list_processes(struct engine *engine, void *context)
 {
 	engine_process_vec *out = context;
@@ -95,13 +112,13 @@ static void list_processes(struct engine *engine, void *context)
 		const struct process *process = *each;
 
 		if (!process->muted && process->space->layout)
-			vec_push(out,
-			         (struct engine_process){process->pid, true,
-			                                 layout_retain(process->space->layout)});
+			vec_push(out, (struct engine_process){process->pid, true,
+			                                      layout_retain(process->space->layout),
+			                                      frame_table_of(process->space)});
 	}
 	vec_foreach (past, &engine->past.processes)
-		vec_push(out,
-		         (struct engine_process){past->pid, false, layout_retain(past->layout)});
+		vec_push(out, (struct engine_process){past->pid, false,
+		                                      .layout = layout_retain(past->layout)});
 }
 
 void engine_processes(struct engine *engine, engine_process_vec *out)

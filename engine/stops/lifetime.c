@@ -46,7 +46,8 @@ static void remember_layout(struct process *process)
 	if (programs < PAST_PROGRAMS_KEPT || has_program(past->items, past->count, layout) ||
 	    engine->detaching || engine->processes.count == 1)
 		vec_push(&engine->past.processes,
-		         (struct engine_process){process->pid, false, layout_retain(layout)});
+		         (struct engine_process){process->pid, false,
+		                                 .layout = layout_retain(layout)});
 }
 
 void lifetime_mute(struct process *process)

@@ -240,8 +240,6 @@ static void print_slow_call(const struct page *page, const struct report *report
 		page_line(page, "    %s", buffer_text(&line));
 	buffer_free(&line);
 	print_stack(page, &call->stack, above);
-	if (call->why.calls)
-		page_why(page, 4, page_limit(page, 2, 4), &call->why);
 }
 
 static void print_why(const struct page *page, const struct report_function *function)
@@ -253,7 +251,7 @@ static void print_why(const struct page *page, const struct report_function *fun
 	page_line(page, "Why %s was slow, in %s of %s in all:", function->name,
 	          counted(why->calls, "call").text, text_duration(report_why_total_ns(why)).text);
 	page_line(page, "  %s", sentence);
-	page_why(page, 2, page_limit(page, 5, 12), why);
+	page_why(page, 2, page_limit(page, 5, 12), function->name, why);
 	free(sentence);
 }
 
@@ -279,8 +277,12 @@ static void print_slow_calls(const struct page *page, const struct report *repor
 		          report_time(report)->slower_ns
 		                  ? text_duration(report_time(report)->slower_ns).text
 		                  : "");
-		for (size_t i = 0; i < shown; i++)
+		for (size_t i = 0; i < shown; i++) {
 			print_slow_call(page, report, &calls[i], i ? &calls[i - 1].stack : NULL);
+			if (calls[i].why.calls)
+				page_why(page, 4, page_limit(page, 2, 4), function->name,
+				         &calls[i].why);
+		}
 	}
 	page_more(page, hidden, hidden == 1 ? "slow call" : "slow calls");
 	if (report_time(report)->slower_ns && !functions) {

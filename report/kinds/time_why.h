@@ -59,8 +59,9 @@ char *report_wait_text(const struct report_cause *wait);
 
 /* ---- For the formats ---- */
 
-/* Adds the split and the largest parts. */
-void page_why(const struct page *page, unsigned indent, size_t most, const struct report_why *why);
+/* Adds the split and the largest parts, each with its stack as far out as the timed function. */
+void page_why(const struct page *page, unsigned indent, size_t most, const char *function,
+              const struct report_why *why);
 
 json_t *report_why_details(const struct report_why *why);
 

@@ -234,7 +234,22 @@ char *report_why_split(const struct report_why *why)
 	                  share_text(why->unseen_ns, why).text);
 }
 
-void page_why(const struct page *page, unsigned indent, size_t most, const struct report_why *why)
+static void print_path(const struct page *page, size_t indent, const char *function,
+                       report_stack stack)
+{
+	char *margin = mem_printf("%*s", (int)indent, "");
+	size_t depth = stack.count;
+
+	while (depth && strcmp(stack.items[depth - 1].name, function) != 0)
+		depth--;
+	stack.count = depth ?: stack.count;
+	if (stack.count > 1)
+		page_path(page, margin, &stack);
+	free(margin);
+}
+
+void page_why(const struct page *page, unsigned indent, size_t most, const char *function,
+              const struct report_why *why)
 {
 	why_lines lines = report_why_lines(why);
 	char *split = report_why_split(why);
@@ -247,14 +262,12 @@ void page_why(const struct page *page, unsigned indent, size_t most, const struc
 		if (line->ns < report_why_total_ns(why) / SHOWN_PARTS)
 			break;
 		buffer_printf(&label, "%*s", (int)indent, "");
-		text_add_right(&label, share_text(line->ns, why).text, 4);
+		text_add_right(&label, share_text(line->ns, why).text, 5);
 		text_add_right(&label, text_duration(line->ns).text, 8);
 		page_line(page, "%s  %s", buffer_text(&label), line->text);
-		char *margin = mem_printf("%*s", (int)text_width(buffer_text(&label)) + 4, "");
-
-		if (line->stack && line->stack->count)
-			page_path(page, margin, line->stack);
-		free(margin);
+		if (line->stack)
+			print_path(page, text_width(buffer_text(&label)) + 4, function,
+			           *line->stack);
 		buffer_free(&label);
 	}
 	free(split);

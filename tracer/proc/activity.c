@@ -70,14 +70,17 @@ struct activity_switches activity_switches(pid_t pid, pid_t tid)
 
 	proc_read(proc_task_path(pid, tid, "status"), text, sizeof(text));
 
-	uint64_t arrivals = read_turns(turns_fd).arrivals;
+	struct activity_turns turns = read_turns(turns_fd);
 	uint64_t sleeps = proc_number(text, "voluntary_ctxt_switches:");
 
 	return (struct activity_switches){
 	        .is_runnable = *proc_field(text, "State:") == 'R',
 	        .departures = sleeps + proc_number(text, "nonvoluntary_ctxt_switches:"),
 	        .sleeps = sleeps,
-	        .arrivals = arrivals};
+	        .arrivals = turns.arrivals,
+	        .run_ns = turns.run_ns,
+	        .queued_ns = turns.queued_ns,
+	        .state = *proc_field(text, "State:")};
 }
 
 /* The line is "se.exec_start : MILLISECONDS.NANOSECONDS". The spaces in the label make it longer

@@ -37,7 +37,9 @@ struct activity_switches {
 	bool is_runnable;    /* on a CPU, or waiting for one */
 	uint64_t departures; /* the times that it has left a CPU */
 	uint64_t sleeps;     /* those of them that were to wait, or to stop */
-	uint64_t arrivals;   /* read a moment after the others */
+	uint64_t arrivals;   /* this and the next two are read a moment after the others */
+	uint64_t run_ns, queued_ns;
+	char state; /* the letter that ps shows */
 };
 
 struct activity_switches activity_switches(pid_t pid, pid_t tid);

@@ -41,6 +41,7 @@ void define_offsets(void)
 	OFFSET(HEADER_DOORBELL, arena_header, doorbell);
 	OFFSET(HEADER_LOST_THREADS, arena_header, lost[LOSS_THREADS]);
 	OFFSET(HEADER_OWNER, arena_header, owner);
+	OFFSET(HEADER_QUICK_MARGIN, arena_header, quick_margin_ticks);
 	OFFSET(BLOCK_ASK_STATE, arena_thread, ask.state);
 	OFFSET(BLOCK_SELF, arena_thread, ledger.self_ns);
 	OFFSET(BLOCK_DOUBT, arena_thread, ledger.doubt_ticks);
@@ -76,6 +77,7 @@ void define_offsets(void)
 	DEFINE(FRAME_BITS, __builtin_ctz(sizeof(struct frame)));
 	DEFINE(FLAG_HANDLER, SITE_HANDLER);
 	DEFINE(FLAG_PYTHON, SITE_PYTHON);
+	DEFINE(QUICK_TICKS, QUICK_TICKS_LIMIT);
 	DEFINE(STATE_PARKED, ASK_PARKED);
 	DEFINE(OWNER_DIED, FUTEX_OWNER_DIED);
 }

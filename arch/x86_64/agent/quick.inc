@@ -133,12 +133,14 @@ closing:
 	sub %rdx, %rax
 	mov $0, %edx
 	cmovs %rdx, %rax
-	cmp $1 << 30, %rax
-	jae clocked_unusual /* the product could overflow */
-	imul CONFIG(NS_PER_TICK), %rax
-	shr $32, %rax
 	mov %rcx, BELOW(SAVED_SLOT)
 	mov CONFIG(HEADER), %rcx
+	mov HEADER_QUICK_MARGIN(%rcx), %edx
+	add %rax, %rdx
+	cmp $QUICK_TICKS, %rdx
+	jae clocked_unusual /* it may be slow, or the product could overflow */
+	imul CONFIG(NS_PER_TICK), %rax
+	shr $32, %rax
 	add %rcx, %rsi
 
 	/* A store to an address that depends on the clock would hold up every load behind it, for

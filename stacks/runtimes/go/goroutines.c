@@ -151,8 +151,11 @@ struct goroutine goroutine_read(const struct go_process *process, uint64_t recor
 	/* One that waits for the collector on its thread's own stack still has that thread. */
 	if (state == GOROUTINE_PARKED && start.thread)
 		state = GOROUTINE_RUNNING;
-	return (struct goroutine){record,   id,   start.stack_low, start.stack_high, start.sp,
-	                          start.pc, state};
+	return (struct goroutine){
+	        record,          id,
+	        start.stack_low, start.stack_high,
+	        start.sp,        start.pc,
+	        state,           (status & ~(uint32_t)STATUS_BEING_SCANNED) == STATUS_RUNNABLE};
 }
 
 bool goroutine_copy_stack(const struct go_process *process, const struct goroutine *goroutine,

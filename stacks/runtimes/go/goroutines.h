@@ -20,6 +20,7 @@ struct goroutine {
 	uint64_t record, id;
 	uint64_t stack_low, stack_high, sp, pc;
 	enum goroutine_state state;
+	bool is_runnable; /* it is parked, and waits only for a thread */
 };
 
 /* False if the process has no Go that sonde can read. The first call on a file reads its symbols,

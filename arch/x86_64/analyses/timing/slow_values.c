@@ -33,7 +33,8 @@ void slow_values_capture(struct slow_values *values, struct tracee *tracee,
 
 	*values = (struct slow_values){.float_result = call->float_result};
 	values->has_result = tracee_registers(tracee, &values->at_return);
-	values->has_arguments = tracee_read(tracee, call->arguments, arguments,
+	values->has_arguments = call->arguments != NO_SAVED_ARGUMENTS &&
+	                        tracee_read(tracee, call->arguments, arguments,
 	                                    sizeof(*arguments)) == sizeof(*arguments);
 	if (call->copies)
 		values->at_entry = *call->copies;

@@ -1,0 +1,440 @@
+/* Looking at a thread. One that waits is left alone: /proc says where it stands, and its stack
+ * holds still. One that runs is stopped now and then, for its stack. */
+#include <sys/syscall.h>
+
+#include "analyses/why/futexes.h"
+#include "analyses/why/private.h"
+#include "base/clock.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "sampler/system_call.h"
+#include "stacks/runtimes.h"
+#include "tracer/memory.h"
+#include "tracer/restart/partial_call.h"
+#include "tracer/wait_target.h"
+
+#define READING_MOST_NS                                                                            \
+	(300 * NS_PER_US) /* one that took longer has no time that can be trusted                  \
+	                   */
+#define WARM_NS                                                                                    \
+	NS_PER_S /* after a slow call, so that the next has a reading from just before it          \
+	          */
+#define BACK_OFF_MOST_NS (20 * NS_PER_MS)
+#define SAMPLE_GAP_LEAST_NS NS_PER_MS
+#define STOP_AGE_MOST_NS (2 * NS_PER_MS)
+#define SAVED_NS (250 * NS_PER_MS) /* how long an allowance for stops that was not used is kept */
+#define RING_IDLE_NS NS_PER_S
+
+enum {
+	READING_TRIES = 3,
+	BACK_OFF_PARTS = 16, /* what has lasted long is looked at after this part of its age */
+	STOP_PARTS = 50,     /* stops take at most this part of a thread's time */
+	SWITCH_RINGS_MOST = 64,
+	WAITING_STACK_SIZE = 16 << 10, /* the rest is read as it is needed */
+	FRAMES_KEPT = 128,
+	PLACES_KEPT = 64,
+};
+
+struct stack look_unwind(const struct why *why, const struct stack_copy *copy)
+{
+	struct stack stack = stack_unwind(copy, FRAMES_KEPT);
+
+	if (why->options.native)
+		runtimes_show_native(&stack);
+	return stack;
+}
+
+/* ---- Switches ---- */
+
+static void close_switches(struct why *why, struct actor *actor)
+{
+	why->switch_rings -= actor->switches != NULL;
+	switches_close(actor->switches);
+	actor->switches = NULL;
+	actor->has_tried_switches = false;
+}
+
+/* Returns whether there were any. */
+static bool drain_switches(struct actor *actor)
+{
+	size_t count = actor->history.switches.count;
+
+	if (!actor->switches)
+		return false;
+	actor->history.switches_until_ns = clock_now_ns();
+	switches_drain(actor->switches, &actor->history.switches);
+	return actor->history.switches.count > count;
+}
+
+/* Their memory is locked, and a user may lock only so much. */
+static bool make_room_for_switches(struct why *why)
+{
+	struct actor *idlest = NULL;
+
+	if (why->switch_rings < SWITCH_RINGS_MOST)
+		return true;
+	map_foreach (entry, &why->actors) {
+		struct actor *actor = entry->value;
+
+		if (actor->switches && (!idlest || actor->slow_ns < idlest->slow_ns))
+			idlest = actor;
+	}
+	if (!idlest || idlest->slow_ns + RING_IDLE_NS > why->round_ns)
+		return false;
+	drain_switches(idlest);
+	vec_push(&idlest->history.switches, (struct thread_switch){clock_now_ns(), SWITCH_UNKNOWN});
+	close_switches(why, idlest);
+	return true;
+}
+
+static void open_switches(struct why *why, struct actor *actor)
+{
+	if (actor->has_tried_switches || why->perf_fd < 0)
+		return;
+	actor->has_tried_switches = true;
+	actor->switches = make_room_for_switches(why) ? switches_open(actor->tid) : NULL;
+	why->switch_rings += actor->switches != NULL;
+}
+
+/* ---- Stops ---- */
+
+static bool may_stop(const struct why *why, const struct actor *actor)
+{
+	uint64_t age_ns = MIN_OF(why_least_threshold_ns(why) / 2, STOP_AGE_MOST_NS);
+
+	return actor->started_ticks.count && actor->oldest_ns + age_ns <= why->round_ns &&
+	       actor->rested_ns <= why->round_ns;
+}
+
+bool look_is_sample_due(const struct why *why, const struct actor *actor)
+{
+	uint64_t gap_ns = count_subtract(why->round_ns, actor->newest_ns) / BACK_OFF_PARTS;
+
+	return may_stop(why, actor) &&
+	       actor->sampled_ns + MIN_OF(MAX_OF(gap_ns, SAMPLE_GAP_LEAST_NS), BACK_OFF_MOST_NS) <=
+	               why->round_ns;
+}
+
+void look_ask_for_sample(struct why *why, struct actor *actor)
+{
+	if (stops_ask(why->stops, actor->tid, actor->key, false))
+		actor->sampled_ns = why->round_ns;
+}
+
+static void forget_awaited(struct actor *actor)
+{
+	buffer_free(&actor->awaited.place);
+	actor->awaited = (struct awaited_wait){0};
+}
+
+static struct dict_key key_of_place(const struct buffer *place)
+{
+	return (struct dict_key){place->data, place->size, 0};
+}
+
+/* The stop came while the thread was still in the wait, or just as that ended. */
+static void complete_wait(struct why *why, struct actor *actor, const struct stack_copy *copy)
+{
+	if (actor->registers.entries.count == PLACES_KEPT)
+		dict_free_with_values(&actor->registers);
+	struct dict_entry *entry = dict_add(&actor->registers, key_of_place(&actor->awaited.place));
+	struct stack stack = look_unwind(why, copy);
+	uint32_t cause = causes_with_stack(why->causes, actor->awaited.cause, &stack);
+
+	free(entry->value);
+	entry->value = mem_dup(&copy->registers, sizeof(copy->registers));
+	if (cause)
+		history_rename(&actor->history, actor->awaited.cause, cause);
+	stack_free(&stack);
+}
+
+static bool is_on_own_stack(const struct actor *actor, uint64_t sp)
+{
+	return !actor->goroutine || (sp >= actor->stack_low && sp < actor->stack_high);
+}
+
+static void take_stop(struct why *why, struct actor *actor, const struct stop_event *event)
+{
+	struct history *history = &actor->history;
+	uint64_t sp = event->copy.registers.value[REGISTER_SP];
+	struct stop_seen stop = {.time_ns = event->time_ns};
+
+	actor->rested_ns = MAX_OF(actor->rested_ns, count_subtract(why->round_ns, SAVED_NS)) +
+	                   MIN_OF(STOP_PARTS * event->cost_ns, 2 * SAVED_NS);
+	if (actor->awaited.cause) {
+		if (sp == actor->awaited.sp)
+			complete_wait(why, actor, &event->copy);
+	} else if (!is_on_own_stack(actor, sp)) {
+		actor->tid = -event->tid; /* see struct actor */
+	} else if (!event->was_waiting) {
+		struct stack stack = look_unwind(why, &event->copy);
+
+		stop.cause = causes_add_running(why->causes, &stack);
+		stack_free(&stack);
+	}
+	if (!history->stops.count || vec_last(&history->stops)->time_ns < stop.time_ns)
+		vec_push(&history->stops, stop);
+}
+
+static struct reading reading_of(const struct activity_switches *now, uint64_t time_ns)
+{
+	return (struct reading){.time_ns = time_ns,
+	                        .run_ns = now->run_ns,
+	                        .queued_ns = now->queued_ns,
+	                        .sleeps = now->sleeps,
+	                        .state = now->is_runnable    ? READING_AWAKE
+	                                 : now->state == 't' ? READING_STOPPED
+	                                                     : READING_ASLEEP};
+}
+
+void look_take_event(struct why *why, const struct stop_event *event)
+{
+	struct actor *asker = map_get(&why->actors, event->asker);
+	struct actor *thread = event->is_end ? map_get(&why->actors, (uint64_t)event->tid) : NULL;
+
+	if (asker && event->copy.layout)
+		take_stop(why, asker, event);
+	if (asker)
+		forget_awaited(asker);
+	if (!thread || thread->gone_ns)
+		return;
+	if (event->last.state)
+		history_add_reading(&thread->history, reading_of(&event->last, event->time_ns));
+	drain_switches(thread);
+	close_switches(why, thread);
+	thread->gone_ns = event->time_ns;
+}
+
+/* ---- Waits ---- */
+
+static size_t read_stack(void *actor, uint64_t addr, void *out, size_t size)
+{
+	return memory_peek(((struct actor *)actor)->tid, addr, out, size);
+}
+
+/* Unwinding some frames takes the frame pointer, which only a stop can give. The registers from one
+ * stop serve whenever the thread waits under the same inner frames. If there are none yet, `place`
+ * is left as their key. */
+static struct stack unwind_wait(struct why *why, struct actor *actor, struct stack_copy *copy,
+                                struct buffer *place)
+{
+	struct stack stack = look_unwind(why, copy);
+
+	for (size_t i = 0; stack.end == UNWIND_NEEDS_REGISTERS && i < stack.depth; i++)
+		buffer_add(place, (uint64_t[]){stack.frames[i].pc, stack.frames[i].sp},
+		           2 * sizeof(uint64_t));
+	const struct unwind_registers *known =
+	        place->size ? dict_get(&actor->registers, key_of_place(place)) : NULL;
+
+	if (!known)
+		return stack;
+	uint64_t pc = copy->registers.value[REGISTER_PC];
+
+	buffer_free(place);
+	stack_free(&stack);
+	copy->registers = *known;
+	copy->registers.value[REGISTER_PC] = pc;
+	return look_unwind(why, copy);
+}
+
+/* After a stop, a timed wait goes on as restart_syscall, with the same arguments. */
+static void restore_system_call(const struct actor *actor, const struct process *process,
+                                struct activity_wait *wait)
+{
+	if (wait->system_call != SYS_restart_syscall)
+		return;
+	bool is_same = wait->pc == actor->wait.pc && wait->sp == actor->wait.sp;
+	long original =
+	        is_same ? actor->wait.system_call : system_call_before(process->layout, wait->pc);
+
+	if (original >= 0)
+		wait->system_call = original;
+}
+
+static bool has_moved(const struct actor *actor, uint64_t arrivals)
+{
+	return activity_turns(actor->pid, actor->tid).arrivals != arrivals;
+}
+
+/* What is copied while the thread waits. It is worth nothing if the thread has moved meanwhile. */
+struct wait_copy {
+	struct activity_wait wait;
+	struct stack_copy stack;
+	struct wait_target target;
+	struct futex_copy futex;
+	uint8_t bytes[WAITING_STACK_SIZE];
+};
+
+static void copy_wait(struct actor *actor, const struct process *process, struct wait_copy *out)
+{
+	const struct activity_wait *wait = &out->wait;
+
+	out->target = wait_target_read(actor->tid, wait);
+	if (wait->system_call == SYS_futex)
+		out->futex = futex_copy_take(actor->tid, wait);
+	out->stack = (struct stack_copy){
+	        .pid = actor->pid,
+	        .tid = actor->tid,
+	        .layout = process->layout,
+	        .registers.known = 1 << REGISTER_PC | 1 << REGISTER_SP,
+	        .start = wait->sp,
+	        .bytes = out->bytes,
+	        .size = memory_peek(actor->tid, wait->sp, out->bytes, sizeof(out->bytes)),
+	        .read = read_stack,
+	        .context = actor};
+	out->stack.registers.value[REGISTER_PC] = wait->pc;
+	out->stack.registers.value[REGISTER_SP] = wait->sp;
+	runtimes_copy(&out->stack);
+}
+
+static uint32_t add_wait(struct why *why, struct actor *actor, struct wait_copy *copy,
+                         bool allows_stops)
+{
+	struct buffer place = {0};
+	struct stack stack = unwind_wait(why, actor, &copy->stack, &place);
+	char *target = wait_target_name(actor->tid, &copy->target);
+	struct cause_facts facts = {.system_call = copy->wait.system_call, .on = target};
+
+	if (facts.system_call == SYS_futex)
+		facts = futex_describe(&copy->wait, &copy->futex, &stack);
+	uint32_t cause = causes_add_wait(why->causes, &facts, &stack);
+
+	if (cause && place.size && allows_stops && may_stop(why, actor) &&
+	    stops_ask(why->stops, actor->tid, actor->key, true)) {
+		forget_awaited(actor);
+		actor->awaited = (struct awaited_wait){place, copy->wait.sp, cause};
+	} else {
+		buffer_free(&place);
+	}
+	stack_free(&stack);
+	free(target);
+	return cause;
+}
+
+/* Fills in the reading's cause, if the thread stays in its wait for long enough. */
+static void explain_wait(struct why *why, struct actor *actor, uint64_t arrivals, bool allows_stops,
+                         struct reading *reading)
+{
+	const struct process *process = process_of(why, actor);
+	struct wait_copy copy;
+
+	if (!process || activity_read(actor->pid, actor->tid, &copy.wait) != THREAD_WAITING)
+		return;
+	partial_call_see_through(actor->tid, &copy.wait.pc, &copy.wait.sp);
+	restore_system_call(actor, process, &copy.wait);
+	if (copy.wait.pc >= process->frames.start && copy.wait.pc < process->frames.end) {
+		if (!has_moved(actor, arrivals))
+			reading->state = READING_STOPPED;
+		return;
+	}
+	copy_wait(actor, process, &copy);
+	if (!has_moved(actor, arrivals)) {
+		actor->wait = copy.wait;
+		reading->cause = add_wait(why, actor, &copy, allows_stops);
+	}
+	wait_target_free(&copy.target);
+	runtimes_free_copy(&copy.stack);
+}
+
+/* ---- Readings ---- */
+
+/* A thread may fall asleep or wake while it is being read. So a reading has the time at which it is
+ * the least wrong: its start if the thread was awake, and else its end. */
+static bool read_counters(const struct actor *actor, struct activity_switches *out,
+                          uint64_t *time_ns)
+{
+	for (int i = 0; i < READING_TRIES; i++) {
+		uint64_t began_ns = clock_now_ns();
+
+		*out = activity_switches(actor->pid, actor->tid);
+		uint64_t ended_ns = clock_now_ns();
+
+		*time_ns = out->is_runnable ? began_ns : ended_ns;
+		if (ended_ns - began_ns <= READING_MOST_NS)
+			return true;
+	}
+	return false;
+}
+
+/* A thread that has only just been woken stands at its wait, and not where it spends its time. */
+static bool has_been_running(const struct history *history, const struct reading *earlier,
+                             const struct reading *reading)
+{
+	if (history->switches.count && vec_last(&history->switches)->kind != SWITCH_UNKNOWN)
+		return vec_last(&history->switches)->kind != SWITCH_SLEPT;
+	return earlier->state != READING_ASLEEP || reading->run_ns > earlier->run_ns;
+}
+
+static void read_thread(struct why *why, struct actor *actor, bool allows_stops)
+{
+	struct history *history = &actor->history;
+	struct reading earlier =
+	        history->readings.count ? *vec_last(&history->readings) : (struct reading){0};
+	struct activity_switches now;
+	uint64_t time_ns;
+	bool is_timely = read_counters(actor, &now, &time_ns);
+
+	if (!now.state || now.state == 'Z' || now.state == 'X')
+		actor->gone_ns = time_ns;
+	if (actor->gone_ns || !is_timely)
+		return;
+	struct reading reading = reading_of(&now, time_ns);
+	bool is_same_wait = !now.is_runnable && earlier.state != READING_AWAKE &&
+	                    earlier.sleeps == reading.sleeps && earlier.run_ns == reading.run_ns;
+
+	reading.gap_ns = why->gap_ns;
+	if (is_same_wait && earlier.cause)
+		reading.cause = earlier.cause;
+	else if (reading.state == READING_ASLEEP && actor->started_ticks.count)
+		explain_wait(why, actor, now.arrivals, allows_stops, &reading);
+	if (history_add_reading(history, reading))
+		actor->changed_ns = time_ns;
+	if (is_same_wait)
+		actor->next_look_ns =
+		        time_ns +
+		        MIN_OF((time_ns - actor->changed_ns) / BACK_OFF_PARTS, BACK_OFF_MOST_NS);
+	open_switches(why, actor);
+	if (allows_stops && now.is_runnable && has_been_running(history, &earlier, &reading) &&
+	    look_is_sample_due(why, actor))
+		look_ask_for_sample(why, actor);
+}
+
+void look_at_actor(struct why *why, struct actor *actor, bool is_for_report)
+{
+	bool has_switched = drain_switches(actor);
+	bool has_new_call = (actor->started_ticks.count && actor->newest_ns > actor->looked_ns) ||
+	                    (actor->ended.count && actor->slow_ns == why->round_ns);
+
+	if (actor->started_ticks.count)
+		actor->slow_ns = why->round_ns;
+	if (actor->gone_ns || actor->slow_ns + WARM_NS < why->round_ns ||
+	    (is_for_report && !actor->ended.count) ||
+	    (!is_for_report && !has_switched && !has_new_call &&
+	     actor->next_look_ns > why->round_ns))
+		return;
+	actor->looked_ns = why->round_ns;
+	if (!actor->goroutine)
+		read_thread(why, actor, !is_for_report);
+	else if (actor->started_ticks.count)
+		goroutine_look(why, actor, !is_for_report);
+	drain_switches(actor);
+}
+
+void look_begin(struct why *why, struct actor *actor)
+{
+	actor->gone_ns = 0;
+	actor->looked_ns = why->round_ns;
+	if (actor->goroutine)
+		return;
+	stops_watch(why->stops, actor->tid, true);
+	read_thread(why, actor, false);
+}
+
+void look_end(struct why *why, struct actor *actor)
+{
+	if (!actor->goroutine)
+		stops_watch(why->stops, actor->tid, false);
+	close_switches(why, actor);
+	forget_awaited(actor);
+	dict_free_with_values(&actor->registers);
+}

@@ -1,0 +1,224 @@
+#include "analyses/why/stops.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/map.h"
+#include "base/mem.h"
+#include "engine/engine.h"
+#include "engine/ticks.h"
+#include "engine/tracee_stack.h"
+#include "sampler/pace.h"
+#include "stats/histogram.h"
+
+#define STOP_COST_NS (40 * NS_PER_US) /* about two wake-ups: ours, and then the thread's */
+
+struct watched {
+	uint64_t asker; /* 0 unless a stop is wanted or awaited */
+	bool even_if_waiting;
+	bool is_interrupted;
+	uint64_t queued_ns; /* how long the ptrace thread had waited for processors by then */
+};
+
+struct stops {
+	struct engine *engine;
+	atomic_bool has_news;
+	bool has_wishes;
+	bool is_prompt; /* for the ptrace thread */
+
+	/* A target may wait for this lock, so nothing slow is done under it. */
+	pthread_mutex_t lock;
+	struct map watched; /* by tid */
+	VEC(pid_t) wished;
+	stop_event_vec events;
+};
+
+static struct watched peek_at(struct stops *stops, pid_t tid, bool *is_watched)
+{
+	pthread_mutex_lock(&stops->lock);
+	const struct watched *found = map_get(&stops->watched, (uint64_t)tid);
+	struct watched copy = found ? *found : (struct watched){0};
+
+	pthread_mutex_unlock(&stops->lock);
+	if (is_watched)
+		*is_watched = found;
+	return copy;
+}
+
+/* It also ends the thread's wish, if it has one. */
+static void post(struct stops *stops, struct stop_event event)
+{
+	pthread_mutex_lock(&stops->lock);
+	struct watched *watched = map_get(&stops->watched, (uint64_t)event.tid);
+
+	if (watched) {
+		event.asker = watched->asker;
+		*watched = (struct watched){0};
+		vec_push(&stops->events, event);
+	}
+	pthread_mutex_unlock(&stops->lock);
+	if (!watched)
+		stack_copy_free(&event.copy);
+}
+
+/* On a busy machine, this is most of what a stop costs its thread. */
+static uint64_t own_queued_ns(void)
+{
+	return activity_turns(getpid(), gettid()).queued_ns;
+}
+
+static void interrupt(struct stops *stops, pid_t tid)
+{
+	struct watched wish = peek_at(stops, tid, NULL);
+
+	if (!wish.asker || wish.is_interrupted)
+		return;
+	uint64_t queued_ns = own_queued_ns();
+
+	if ((!wish.even_if_waiting &&
+	     activity_read(tid, tid, &(struct activity_wait){0}) != THREAD_RUNNING) ||
+	    !ticks_interrupt(stops->engine, tid)) {
+		post(stops, (struct stop_event){.tid = tid, .time_ns = clock_now_ns()});
+		return;
+	}
+	pthread_mutex_lock(&stops->lock);
+	struct watched *watched = map_get(&stops->watched, (uint64_t)tid);
+
+	if (watched) {
+		watched->is_interrupted = true;
+		watched->queued_ns = queued_ns;
+	}
+	pthread_mutex_unlock(&stops->lock);
+}
+
+static uint64_t on_tick(void *context, uint64_t now_ns)
+{
+	struct stops *stops = context;
+
+	(void)now_ns;
+	pthread_mutex_lock(&stops->lock);
+	__typeof__(stops->wished) wished = stops->wished;
+
+	stops->wished = (__typeof__(wished)){0};
+	pthread_mutex_unlock(&stops->lock);
+	if (wished.count && !stops->is_prompt) {
+		pace_wake_promptly();
+		stops->is_prompt = true;
+	}
+	vec_foreach (tid, &wished)
+		interrupt(stops, *tid);
+	vec_free(&wished);
+	return 0;
+}
+
+static void on_interrupted(void *context, struct tracee *tracee)
+{
+	struct stop_event event = {.tid = tracee_tid(tracee), .time_ns = clock_now_ns()};
+	struct watched wish = peek_at(context, event.tid, NULL);
+
+	if (!wish.is_interrupted)
+		return;
+	event.was_waiting = ticks_found_waiting(tracee);
+	tracee_copy_stack(tracee, &event.copy);
+	event.cost_ns = count_subtract(own_queued_ns(), wish.queued_ns) + STOP_COST_NS;
+	event.cost_ns += clock_now_ns() - event.time_ns;
+	post(context, event);
+}
+
+static void on_life(void *context, struct tracee *tracee, enum life_event life, long detail)
+{
+	struct stops *stops = context;
+	struct stop_event event = {.tid = tracee_tid(tracee), .is_end = life == LIFE_THREAD_ENDING};
+	bool is_watched = false;
+
+	(void)detail;
+	if (event.is_end || life == LIFE_EXECUTED) /* after either, an awaited stop never comes */
+		peek_at(stops, event.tid, &is_watched);
+	if (is_watched && event.is_end)
+		event.last = activity_switches(tracee_pid(tracee), event.tid);
+	event.time_ns = clock_now_ns();
+	if (is_watched)
+		post(stops, event);
+	if (!event.is_end && (life != LIFE_THREAD_STARTED || event.tid == tracee_pid(tracee)))
+		stops->has_news = true;
+}
+
+static void on_choose(void *context, struct choice *choice)
+{
+	(void)choice;
+	((struct stops *)context)->has_news = true;
+}
+
+struct stops *stops_create(struct engine *engine)
+{
+	struct stops *stops = mem_zalloc(sizeof(*stops));
+
+	stops->engine = engine;
+	pthread_mutex_init(&stops->lock, NULL);
+	engine_add_analysis(engine, &(struct analysis){.context = stops,
+	                                               .choose = on_choose,
+	                                               .life = on_life,
+	                                               .tick = on_tick,
+	                                               .interrupted = on_interrupted});
+	return stops;
+}
+
+void stops_destroy(struct stops *stops)
+{
+	vec_foreach (event, &stops->events)
+		stack_copy_free(&event->copy);
+	vec_free(&stops->events);
+	vec_free(&stops->wished);
+	map_free_with_values(&stops->watched);
+	pthread_mutex_destroy(&stops->lock);
+	free(stops);
+}
+
+void stops_watch(struct stops *stops, pid_t tid, bool is_watched)
+{
+	pthread_mutex_lock(&stops->lock);
+	if (is_watched)
+		map_obtain(&stops->watched, (uint64_t)tid, sizeof(struct watched));
+	else
+		free(map_remove(&stops->watched, (uint64_t)tid));
+	pthread_mutex_unlock(&stops->lock);
+}
+
+bool stops_ask(struct stops *stops, pid_t tid, uint64_t asker, bool even_if_waiting)
+{
+	pthread_mutex_lock(&stops->lock);
+	struct watched *watched = map_get(&stops->watched, (uint64_t)tid);
+	bool is_free = watched && !watched->asker;
+
+	if (is_free) {
+		*watched = (struct watched){.asker = asker, .even_if_waiting = even_if_waiting};
+		vec_push(&stops->wished, tid);
+	}
+	pthread_mutex_unlock(&stops->lock);
+	stops->has_wishes |= is_free;
+	return is_free;
+}
+
+void stops_send(struct stops *stops)
+{
+	if (stops->has_wishes)
+		ticks_run_now(stops->engine);
+	stops->has_wishes = false;
+}
+
+stop_event_vec stops_take_events(struct stops *stops)
+{
+	pthread_mutex_lock(&stops->lock);
+	stop_event_vec events = stops->events;
+
+	stops->events = (stop_event_vec){0};
+	pthread_mutex_unlock(&stops->lock);
+	return events;
+}
+
+bool stops_take_news(struct stops *stops)
+{
+	return atomic_exchange(&stops->has_news, false);
+}

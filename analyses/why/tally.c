@@ -1,0 +1,253 @@
+#include "analyses/why/tally.h"
+
+#include "base/clock.h"
+#include "base/macros.h"
+#include "stats/histogram.h"
+
+#define SAMPLE_REACH_NS (50 * NS_PER_MS) /* of running, on each side of a sample */
+
+enum {
+	CAUSES_MOST = 256,
+	COARSE_CAUSES_MOST = CAUSES_MOST + 64,
+	EPISODES_KEPT = 32,
+};
+
+/* NULL if the cause is new and the list is full. */
+static struct credit *credit_of(credit_vec *credits, uint32_t cause, size_t most)
+{
+	vec_foreach (credit, credits)
+		if (credit->cause == cause)
+			return credit;
+	if (credits->count >= most)
+		return NULL;
+	vec_push(credits, (struct credit){.cause = cause});
+	return vec_last(credits);
+}
+
+static bool add_credit(credit_vec *credits, uint32_t cause, uint64_t ns, size_t most)
+{
+	struct credit *credit = cause && ns ? credit_of(credits, cause, most) : NULL;
+
+	if (credit)
+		credit->ns = count_add(credit->ns, ns);
+	return credit;
+}
+
+static uint64_t sum_of(const credit_vec *credits)
+{
+	uint64_t ns = 0;
+
+	vec_foreach (credit, credits)
+		ns += credit->ns;
+	return ns;
+}
+
+static uint64_t scale(uint64_t ns, uint64_t part, uint64_t whole)
+{
+	return whole ? (uint64_t)((unsigned __int128)ns * part / whole) : 0;
+}
+
+static int longest_first(const void *left, const void *right)
+{
+	const struct episode *a = left, *b = right;
+
+	return COMPARE(b->end_ns - b->start_ns, a->end_ns - a->start_ns);
+}
+
+static void keep_longest_episodes(struct tally *tally)
+{
+	vec_sort(&tally->episodes, longest_first);
+	tally->episodes.count = MIN_OF(tally->episodes.count, (size_t)EPISODES_KEPT);
+}
+
+static void add_episode(struct tally *tally, struct episode episode)
+{
+	struct episode *last = tally->episodes.count ? vec_last(&tally->episodes) : NULL;
+
+	if (last && last->cause == episode.cause && last->end_ns == episode.start_ns) {
+		last->end_ns = episode.end_ns;
+		return;
+	}
+	if (tally->episodes.count == 2UL * EPISODES_KEPT)
+		keep_longest_episodes(tally);
+	vec_push(&tally->episodes, episode);
+}
+
+static void add_wait(struct tally *tally, uint32_t cause, uint64_t start_ns, uint64_t ns)
+{
+	if (add_credit(&tally->waits, cause, ns, CAUSES_MOST))
+		add_episode(tally, (struct episode){start_ns, start_ns + ns, cause});
+}
+
+static bool is_inside(struct sighting sighting, struct period call)
+{
+	return sighting.time_ns >= call.start_ns && sighting.time_ns <= call.end_ns;
+}
+
+/* A piece may be added in parts, of which only one has the sighting. */
+static void add_stand_in(struct tally *tally, const struct piece *piece, struct sighting sighting)
+{
+	bool is_here = sighting.cause &&
+	               is_inside(sighting, (struct period){piece->start_ns, piece->end_ns});
+	struct credit *credit =
+	        is_here ? credit_of(&tally->waits, sighting.cause, CAUSES_MOST) : NULL;
+
+	if (credit)
+		credit->stands_for_ns += piece->stands_for_ns;
+}
+
+/* A wait that was seen before or after the call is not the call's own. One that was seen but not
+ * named keeps its share. */
+static void add_blocked(struct tally *tally, const struct piece *piece, struct period call)
+{
+	bool has_first = is_inside(piece->first, call), has_last = is_inside(piece->last, call);
+	uint64_t first_ns = !has_first ? 0 : has_last ? piece->blocked_ns / 2 : piece->blocked_ns;
+	uint64_t last_ns = has_last ? piece->blocked_ns - first_ns : 0;
+
+	tally->blocked_ns += piece->blocked_ns;
+	if (!piece->has_more_waits) {
+		add_wait(tally, piece->first.cause, piece->start_ns, first_ns);
+		add_wait(tally, piece->last.cause, piece->end_ns - last_ns, last_ns);
+	}
+	if (has_first)
+		add_stand_in(tally, piece, piece->first);
+	if (has_last)
+		add_stand_in(tally, piece, piece->last);
+}
+
+/* The running between two samples goes half to each. A cause of 0 is the call's start or end. */
+static void add_sample(struct tally *tally, uint32_t cause)
+{
+	uint64_t ns = tally->unsampled_ns / (cause && tally->last_sample ? 2 : 1);
+
+	add_credit(&tally->running, tally->last_sample, MIN_OF(ns, SAMPLE_REACH_NS), CAUSES_MOST);
+	add_credit(&tally->running, cause, MIN_OF(ns, SAMPLE_REACH_NS), CAUSES_MOST);
+	tally->unsampled_ns = 0;
+	tally->last_sample = cause;
+}
+
+static void add_running(struct tally *tally, const struct history *history,
+                        const struct piece *piece)
+{
+	const struct stop_seen *floor = vec_floor(&history->stops, time_ns, piece->start_ns);
+	uint64_t given_ns = 0;
+
+	for (size_t i = floor ? (size_t)(floor - history->stops.items) + 1 : 0;
+	     i < history->stops.count && history->stops.items[i].time_ns <= piece->end_ns; i++) {
+		const struct stop_seen *stop = &history->stops.items[i];
+		uint64_t before_ns = scale(piece->cpu_ns, stop->time_ns - piece->start_ns,
+		                           piece->end_ns - piece->start_ns);
+
+		tally->unsampled_ns += before_ns - given_ns;
+		given_ns = before_ns;
+		if (stop->cause)
+			add_sample(tally, stop->cause);
+	}
+	tally->unsampled_ns += piece->cpu_ns - given_ns;
+	tally->cpu_ns += piece->cpu_ns;
+}
+
+void tally_add(struct tally *tally, const struct history *history, const piece_vec *pieces,
+               struct period call, struct period part)
+{
+	const struct piece *floor = vec_floor(pieces, start_ns, part.start_ns);
+
+	for (size_t i = floor ? (size_t)(floor - pieces->items) : 0;
+	     i < pieces->count && pieces->items[i].start_ns < part.end_ns; i++) {
+		struct piece piece = piece_clip(pieces->items[i], part.start_ns, part.end_ns);
+
+		if (piece.end_ns == piece.start_ns)
+			continue;
+		add_running(tally, history, &piece);
+		tally->queued_ns += piece.queued_ns;
+		if (piece.queued_ns == piece.end_ns - piece.start_ns)
+			add_episode(tally, (struct episode){piece.start_ns, piece.end_ns, 0});
+		if (piece.is_stop)
+			tally->stopped_ns += piece.blocked_ns;
+		else
+			add_blocked(tally, &piece, call);
+	}
+}
+
+static void shrink_to(credit_vec *credits, uint64_t most_ns)
+{
+	uint64_t all_ns = sum_of(credits);
+
+	vec_foreach (credit, credits)
+		credit->ns = all_ns > most_ns ? scale(credit->ns, most_ns, all_ns) : credit->ns;
+}
+
+static void share_unnamed_waits(struct tally *tally)
+{
+	uint64_t unnamed_ns = count_subtract(tally->blocked_ns, sum_of(&tally->waits)), all_ns = 0;
+
+	vec_foreach (credit, &tally->waits)
+		all_ns += credit->stands_for_ns;
+	vec_foreach (credit, &tally->waits)
+		credit->ns += scale(credit->stands_for_ns, MIN_OF(unnamed_ns, all_ns), all_ns);
+}
+
+static void take_from(uint64_t *part_ns, uint64_t most_ns, uint64_t *owed_ns)
+{
+	uint64_t ns = MIN_OF(most_ns, *owed_ns);
+
+	*part_ns -= ns;
+	*owed_ns -= ns;
+}
+
+/* Sonde's cost is its stops, some of which look like brief waits, and then its probes, which run.
+ */
+void tally_finish(struct tally *tally, uint64_t elapsed_ns, uint64_t duration_ns)
+{
+	uint64_t cost_ns = count_subtract(elapsed_ns, count_add(duration_ns, tally->stopped_ns));
+
+	add_sample(tally, 0);
+	take_from(&tally->blocked_ns, tally->blocked_ns - sum_of(&tally->waits), &cost_ns);
+	take_from(&tally->cpu_ns, tally->cpu_ns, &cost_ns);
+
+	uint64_t excess_ns =
+	        count_subtract(tally->cpu_ns + tally->queued_ns + tally->blocked_ns, duration_ns);
+
+	take_from(&tally->queued_ns, tally->queued_ns, &excess_ns);
+	take_from(&tally->blocked_ns, tally->blocked_ns, &excess_ns);
+	take_from(&tally->cpu_ns, tally->cpu_ns, &excess_ns);
+	share_unnamed_waits(tally);
+	shrink_to(&tally->waits, tally->blocked_ns);
+	shrink_to(&tally->running, tally->cpu_ns);
+	keep_longest_episodes(tally);
+	tally->unseen_ns = duration_ns - tally->cpu_ns - tally->queued_ns - tally->blocked_ns;
+	tally->calls = 1;
+}
+
+void tally_sum(struct tally *sum, const struct tally *call,
+               uint32_t (*coarser)(void *context, uint32_t cause), void *context)
+{
+	sum->calls += call->calls;
+	sum->cpu_ns = count_add(sum->cpu_ns, call->cpu_ns);
+	sum->queued_ns = count_add(sum->queued_ns, call->queued_ns);
+	sum->blocked_ns = count_add(sum->blocked_ns, call->blocked_ns);
+	sum->unseen_ns = count_add(sum->unseen_ns, call->unseen_ns);
+	vec_foreach (credit, &call->waits)
+		if (credit->ns && !add_credit(&sum->waits, credit->cause, credit->ns, CAUSES_MOST))
+			add_credit(&sum->waits, coarser(context, credit->cause), credit->ns,
+			           COARSE_CAUSES_MOST);
+	vec_foreach (credit, &call->running)
+		add_credit(&sum->running, credit->cause, credit->ns, CAUSES_MOST);
+}
+
+struct tally tally_copy(const struct tally *tally)
+{
+	struct tally copy = *tally;
+
+	vec_unshare(&copy.waits);
+	vec_unshare(&copy.running);
+	vec_unshare(&copy.episodes);
+	return copy;
+}
+
+void tally_free(struct tally *tally)
+{
+	vec_free(&tally->waits);
+	vec_free(&tally->running);
+	vec_free(&tally->episodes);
+}
