@@ -75,6 +75,11 @@ struct slot {
 		uint64_t stack_floor;
 		int32_t recursion_floor;
 	} python;
+	struct { /* spares the heap's plain paths a chain of loads that would be a third of their
+		    time */
+		uint32_t instance; /* as in struct site_consumer; 0 until `thread` is set */
+		void *thread;
+	} heap;
 };
 
 enum {

@@ -46,6 +46,11 @@ the report.
 	Sample stacks, and print the heaviest functions and call paths, or a call
 	tree. *--focus*, *--ignore* and *--thread* keep only some of the stacks.
 
+*heap*
+	Show the sites whose live memory grew, those that allocate most, the peak
+	and the sizes, beside the growth of the resident set. The figures are
+	estimates from samples, or exact with *--sample 0*.
+
 *list*
 	Show the functions that can be probed, whether by jump or by trap, and
 	the reason for each trap.

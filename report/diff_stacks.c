@@ -179,7 +179,7 @@ struct function_pass {
 static void add_to_function(const struct weighted_stack *stack, void *context)
 {
 	struct function_pass *pass = context;
-	const char *name = stack->stack->count ? stack->stack->items[0].name : "?";
+	const char *name = stack->stack->count ? stack->stack->items[stack->owner].name : "?";
 	struct dict_entry *entry = dict_add(&pass->functions, dict_text(name, 0));
 	struct function_amounts *function = entry->value ?: mem_zalloc(sizeof(*function));
 

@@ -8,7 +8,7 @@
 #include "report/call_tree.h"
 #include "report/report_diff.h"
 
-/* An `add_rows` for DIFF_OF_SHARES and DIFF_OF_AMOUNTS: a row for each innermost function. */
+/* An `add_rows` for DIFF_OF_SHARES and DIFF_OF_AMOUNTS: a row for each owner of stacks. */
 bool diff_add_function_rows(struct report_diff *diff, struct error *err);
 
 struct diff_tree {

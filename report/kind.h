@@ -25,6 +25,7 @@ struct weighted_stack {
 	const char *leaf; /* if set, one more frame inside the stack's innermost */
 	const report_stack *stack;
 	uint64_t values[STACK_VALUES];
+	size_t owner;    /* the frame whose row it counts for in a comparison; 0 is the innermost */
 	double variance; /* of the first value, from one run to the next; for comparing */
 	int tid;         /* for a stack_filter only; 0 if it is not known */
 };

@@ -6,7 +6,7 @@
 
 #include <linux/mman.h>
 
-#include "agent/calls.h"
+#include "agent/private.h"
 #include "stats/heap/blocks.h"
 #include "stats/heap/mappings.h"
 
@@ -30,26 +30,20 @@ static struct heap_tables *tables_of(const struct instance *instance)
 	return arena_at(&agent_config.arena, constants_of(instance)->tables);
 }
 
-/* It is never 0. The cookie changes at an exec. */
-static uint64_t owner_of(int32_t pid, int32_t tid)
-{
-	return agent_config.cookie ^ (uint64_t)tid << 32 ^ (uint64_t)pid << 1;
-}
-
 /* NULL until the daemon has been asked. */
-static struct heap_thread *known_thread(const struct instance *instance,
-                                        const struct arena_thread *block, uint64_t owner)
+static struct heap_thread *known_thread(const struct hit *hit, uint64_t owner)
 {
-	struct heap_thread *thread =
-	        &tables_of(instance)->threads[thread_root(block, instance->id) % HEAP_THREAD_LIMIT];
+	uint32_t root = thread_root(hit->thread, hit->instance->id);
+	struct heap_thread *thread = &tables_of(hit->instance)->threads[root % HEAP_THREAD_LIMIT];
 
 	return likely(thread->owner == owner) ? thread : NULL;
 }
 
 static struct heap_thread *thread_of(const struct hit *hit)
 {
-	uint64_t owner = owner_of(hit->pid, hit->tid);
-	struct heap_thread *thread = known_thread(hit->instance, hit->thread, owner);
+	/* The cookie changes at an exec. */
+	uint64_t owner = agent_config.cookie ^ ((uint64_t)hit->tid << 32 | (uint32_t)hit->pid);
+	struct heap_thread *thread = known_thread(hit, owner);
 
 	if (likely(thread))
 		return thread;
@@ -57,7 +51,7 @@ static struct heap_thread *thread_of(const struct hit *hit)
 		HEAP_ADD(tables_of(hit->instance)->lost[HEAP_LOST_THREADS], 1);
 	else
 		agent_ask(hit, ASK_HEAP_THREAD, (const uint64_t[4]){owner});
-	return known_thread(hit->instance, hit->thread, owner);
+	return known_thread(hit, owner);
 }
 
 static uint64_t now_ns(const struct heap_firing *firing)
@@ -72,6 +66,15 @@ static uint64_t size_of(union heap_probe probe, uint64_t size, uint64_t count)
 	return probe.has_count && __builtin_mul_overflow(size, count, &size) ? UINT64_MAX : size;
 }
 
+/* On a stack that has just been made, it may lie past the end of the mapping. No call puts one at
+ * the start of a page, so 0 can stand for that. */
+static uint64_t return_address_of(uint64_t sp)
+{
+	uint64_t addr = return_address_place(sp);
+
+	return likely(addr % MIN_PAGE_BYTES) ? *(const uint64_t *)addr : 0;
+}
+
 static void begin_call(struct heap_thread *thread, union heap_probe probe, const struct site *site,
                        uint64_t sp, uint64_t size, uint64_t address)
 {
@@ -79,7 +82,7 @@ static void begin_call(struct heap_thread *thread, union heap_probe probe, const
 
 	thread->calls++;
 	call->sp = sp;
-	call->return_address = return_address_at(sp);
+	call->return_address = return_address_of(sp);
 	call->function = site->address;
 	call->size = size;
 	call->address = address;
@@ -98,7 +101,7 @@ static bool is_nested(const struct heap_call *call, const struct site *site, uin
 
 static bool ends_call(const struct heap_call *call, uint64_t sp)
 {
-	return call->sp == sp && return_address_at(sp) == call->return_address;
+	return call->sp == sp && return_address_of(sp) == call->return_address;
 }
 
 /* For an action that gives a block. */
@@ -385,16 +388,19 @@ static void leave(const struct heap_firing *firing)
 	if (!ends_call(call, registers_sp(hit->regs)))
 		return;
 	/* A call that jumps to code with no probes ends at that jump, before it has a result. */
-	if (hit->site->kind != SITE_RETURN)
+	if (hit->site->kind != SITE_RETURN) {
+		HEAP_ADD(firing->accounts.tables->lost[HEAP_LOST_RESULTS], 1);
 		abandon_call(firing);
-	else if (probe.action >= HEAP_MMAP)
+	} else if (probe.action >= HEAP_MMAP) {
 		end_mapping_call(firing, probe, registers_result(hit->regs));
-	else
+	} else {
 		end_block_call(firing, probe, registers_result(hit->regs));
+	}
 	call->sp = 0;
 }
 
-void heap_consume(struct hit *hit, const struct consumer *consumer)
+/* Returns the thread's entry, or NULL if it has none. */
+static struct heap_thread *consume(const struct hit *hit, const struct consumer *consumer)
 {
 	const struct heap_constants *constants = constants_of(hit->instance);
 	const struct heap_firing firing = {
@@ -402,12 +408,16 @@ void heap_consume(struct hit *hit, const struct consumer *consumer)
 	        {tables_of(hit->instance), constants->sample_bytes, constants->levels},
 	        thread_of(hit)};
 
-	if (!firing.thread)
-		return;
-	if (consumer->moment == ON_ENTRY)
+	if (firing.thread && consumer->moment == ON_ENTRY)
 		enter(&firing, (union heap_probe){.id = consumer->id});
-	else
+	else if (firing.thread)
 		leave(&firing);
+	return firing.thread;
+}
+
+void heap_consume(struct hit *hit, const struct consumer *consumer)
+{
+	consume(hit, consumer);
 }
 
 void heap_fire(struct slot *slot, const struct saved *saved, const struct kept *kept)
@@ -425,7 +435,8 @@ void heap_fire(struct slot *slot, const struct saved *saved, const struct kept *
 	                  .ticks = read_clock()};
 
 	machine_registers(saved, kept, site->address, &regs);
-	heap_consume(&hit, &site->consumers[0].wanted);
+	slot->heap.thread = consume(&hit, &site->consumers[0].wanted);
+	slot->heap.instance = slot->heap.thread ? site->consumers[0].instance : 0;
 	block->ledger.overhead_ticks += block->costs.timed_ticks;
 	if (agent_config.arena.header->measures_consumers) {
 		uint64_t ticks = read_clock() - hit.ticks;
@@ -444,26 +455,33 @@ static uint8_t leave_plainly(const struct slot *slot)
 	return NEEDS_NOTHING;
 }
 
-APART uint8_t heap_enter_plainly(struct slot *slot, const struct saved *saved,
-                                 const struct site *site)
+static APART uint8_t enter_nested(const struct slot *slot, const struct saved *saved,
+                                  const struct site *site, const struct heap_thread *thread)
+{
+	return is_nested(&thread->call, site, saved_sp(saved)) ? leave_plainly(slot)
+	                                                       : NEEDS_FRAMELESS;
+}
+
+/* It is inlined, so that a probe that is a constant leaves nothing to decide. */
+static inline __attribute__((always_inline)) uint8_t enter_plainly(struct slot *slot,
+                                                                   const struct saved *saved,
+                                                                   const struct site *site,
+                                                                   union heap_probe probe)
 {
 	const struct instance *instance = instance_of(site->consumers);
-	union heap_probe probe = {.id = site->consumers[0].wanted.id};
 	uint64_t address = saved_argument(saved, probe.block_at);
 
 	if (probe.action >= HEAP_RESIZE &&
-	    (probe.action >= HEAP_MMAP || LOAD(*heap_filter(tables_of(instance), address))))
+	    (probe.action >= HEAP_MMAP || heap_filter_passes(tables_of(instance), address)))
 		return NEEDS_FRAMELESS;
 	if (probe.action == HEAP_FREE)
 		return leave_plainly(slot);
-	struct heap_thread *thread =
-	        known_thread(instance, slot->block, owner_of(slot->pid, slot->tid));
+	struct heap_thread *thread = slot->heap.thread;
 
-	if (unlikely(!thread))
+	if (unlikely(slot->heap.instance != site->consumers[0].instance))
 		return NEEDS_FRAMELESS;
 	if (unlikely(thread->call.sp))
-		return is_nested(&thread->call, site, saved_sp(saved)) ? leave_plainly(slot)
-		                                                       : NEEDS_FRAMELESS;
+		return enter_nested(slot, saved, site, thread);
 	begin_call(thread, probe, site, saved_sp(saved),
 	           size_of(probe, saved_argument(saved, probe.size_at),
 	                   saved_argument(saved, probe.count_at)),
@@ -471,13 +489,36 @@ APART uint8_t heap_enter_plainly(struct slot *slot, const struct saved *saved,
 	return leave_plainly(slot);
 }
 
+static APART uint8_t enter_other(struct slot *slot, const struct saved *saved,
+                                 const struct site *site)
+{
+	return enter_plainly(slot, saved, site,
+	                     (union heap_probe){.id = site->consumers[0].wanted.id});
+}
+
+APART uint8_t heap_enter_plainly(struct slot *slot, const struct saved *saved,
+                                 const struct site *site)
+{
+	const union heap_probe like_malloc = {.action = HEAP_ALLOCATE},
+	                       like_free = {.action = HEAP_FREE};
+	union heap_probe probe = {.id = site->consumers[0].wanted.id};
+
+	probe.name = 0;
+	if (probe.id == like_free.id)
+		return enter_plainly(slot, saved, site, like_free);
+	if (probe.id == like_malloc.id)
+		return enter_plainly(slot, saved, site, like_malloc);
+	return enter_other(slot, saved, site);
+}
+
 APART uint8_t heap_return_plainly(struct slot *slot, const struct saved *saved,
                                   const struct site *site)
 {
-	struct heap_thread *thread = known_thread(instance_of(site->consumers), slot->block,
-	                                          owner_of(slot->pid, slot->tid));
+	struct heap_thread *thread = slot->heap.thread;
 
-	if (!thread || !ends_call(&thread->call, saved_sp(saved)))
+	if (unlikely(slot->heap.instance != site->consumers[0].instance))
+		return NEEDS_FRAMELESS;
+	if (!ends_call(&thread->call, saved_sp(saved)))
 		return leave_plainly(slot);
 	struct heap_call *call = &thread->call;
 

@@ -565,7 +565,8 @@ uint8_t locks_enter_plainly(struct slot *slot, const struct saved *saved, const 
 	               : NEEDS_FRAMELESS;
 }
 
-uint8_t locks_return_plainly(struct slot *slot, const struct saved *saved, const struct site *site)
+APART uint8_t locks_return_plainly(struct slot *slot, const struct saved *saved,
+                                   const struct site *site)
 {
 	const struct instance *instance = instance_of(site->consumers);
 	struct lock_tables *tables;

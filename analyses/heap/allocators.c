@@ -230,12 +230,29 @@ static void add_operators(struct image *img, bool are_own, allocator_functions *
 	}
 }
 
+static bool is_musl(struct image *img)
+{
+	return image_export(img, "__dls3") || function_named(img, "", "__malloc_allzerop");
+}
+
+/* musl's calloc calls malloc and then jumps to memset, whose every return would need a probe. */
+static void leave_out_calloc(allocator_functions *functions, size_t first)
+{
+	for (size_t i = first; i < functions->count; i++) {
+		if (strcmp(functions->items[i].name, "calloc") == 0) {
+			free(functions->items[i].name);
+			vec_swap_remove(functions, i);
+			return;
+		}
+	}
+}
+
 void allocators_find(struct image *img, bool is_program, allocator_functions *out)
 {
 	size_t before = out->count;
 
 	/* An old glibc's loader has a malloc that never frees, for its own first steps. */
-	if (starts_with(image_name(img), "ld-") && !starts_with(image_name(img), "ld-musl"))
+	if (starts_with(image_name(img), "ld-") && !is_musl(img))
 		return;
 	if (has_allocator(img, "") || (is_program && function_named(img, "", "malloc"))) {
 		add_all(img, "", standard, out);
@@ -243,6 +260,8 @@ void allocators_find(struct image *img, bool is_program, allocator_functions *ou
 	}
 	bool replaces_malloc = out->count > before;
 
+	if (is_musl(img))
+		leave_out_calloc(out, before);
 	add_jemalloc(img, out);
 	if (has_allocator(img, "tc_")) {
 		add_all(img, "tc_", standard, out);
@@ -270,5 +289,5 @@ bool allocators_is_wrapper(const char *name)
 	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
 		if (starts_with(name, prefixes[i]))
 			return true;
-	return false;
+	return strcmp(name, "calloc") == 0;
 }

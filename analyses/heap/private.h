@@ -43,6 +43,7 @@ struct heap {
 	const char *collector; /* whose garbage-collected heap a process has, or NULL */
 	bool has_traps;
 	struct map processes; /* struct heap_process by pid */
+	pid_t last_ended;     /* one that is among them although it has ended, or 0 */
 	VEC(uint32_t) spare_spaces;
 	uint32_t space_count, thread_count;
 	uint64_t threads_seen, processes_seen;

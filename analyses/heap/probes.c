@@ -91,20 +91,25 @@ static void drop_aliases(struct heap *heap, allocator_functions *functions)
 	map_free(&seen);
 }
 
-/* A missing allocation or free makes the figures wrong, so those get a trap if they need one. The
- * resident set still shows what is mapped unseen. */
+/* A missing allocation or free makes the figures wrong, so those get a trap if they need one. But
+ * calloc may end by jumping to memset, where a trap would slow the whole program. */
+static bool may_trap(union heap_probe probe)
+{
+	return probe.action <= HEAP_FREE ? !probe.has_count || probe.action != HEAP_ALLOCATE
+	                                 : probe.action == HEAP_MUNMAP;
+}
+
 static void want(struct choice *choice, const struct allocator_function *function,
                  enum consumer_moment moment)
 {
 	union heap_probe probe = function->probe;
 
-	choice_want(
-	        choice,
-	        &(struct want){.addr = function->addr,
-	                       .consumer = {CONSUMER_HEAP, moment, probe.id},
-	                       .at_tail_callee_returns = moment == ON_RETURN && !probe.is_pooled,
-	                       .may_trap = probe.action <= HEAP_FREE || probe.action == HEAP_MUNMAP,
-	                       .all_or_none = true});
+	choice_want(choice, &(struct want){.addr = function->addr,
+	                                   .consumer = {CONSUMER_HEAP, moment, probe.id},
+	                                   .at_tail_callee_returns =
+	                                           moment == ON_RETURN && !probe.is_pooled,
+	                                   .may_trap = may_trap(probe),
+	                                   .all_or_none = true});
 }
 
 void heap_choose(void *context, struct choice *choice)

@@ -165,6 +165,8 @@ void heap_on_life(void *context, struct tracee *tracee, enum life_event event, l
 	pthread_mutex_lock(&heap->mutex);
 	if (event == LIFE_THREAD_STARTED && tracee_tid(tracee) == pid) {
 		drop_process(heap, pid); /* an earlier one with that pid, whose end was not seen */
+		drop_process(heap, heap->last_ended);
+		heap->last_ended = 0;
 		process_of(heap, pid);
 	} else if (event == LIFE_ATTACHED) {
 		process_of(heap, pid);
@@ -179,6 +181,8 @@ void heap_on_life(void *context, struct tracee *tracee, enum life_event event, l
 		/* The last one stays, so that the growth over time ends at what it left. */
 		if (heap->processes.count > 1)
 			drop_process(heap, pid);
+		else
+			heap->last_ended = pid;
 	}
 	pthread_mutex_unlock(&heap->mutex);
 }

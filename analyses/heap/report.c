@@ -9,6 +9,7 @@
 enum {
 	BLOCK_OVERHEAD_BYTES = 16,     /* about what an allocator adds to each */
 	PROCESS_NOISE_BYTES = 1 << 20, /* that stacks and variables may add to a resident set */
+	START_NOISE_BYTES = 4 << 20,   /* and the loader and an allocator's own tables */
 	UNSEEN_BYTES_LEAST = 3 << 20,
 
 	/* The unit is the cost of one timed call, which the engine has measured on this machine. */
@@ -33,6 +34,7 @@ void heap_report_losses(const struct heap_tables *tables, struct report *report)
 	        [HEAP_LOST_MAPPINGS] =
 	                "mappings with no room in the table, which are not counted as live",
 	        [HEAP_LOST_THREADS] = "allocator calls by threads past the limit",
+	        [HEAP_LOST_RESULTS] = "allocator calls that ended in code that could not be probed",
 	};
 
 	for (unsigned i = 0; i < HEAP_LOSS_KINDS; i++) {
@@ -60,6 +62,7 @@ static void explain_resident(const struct heap *heap, struct report *report)
 	double doubt = BLOCK_OVERHEAD_BYTES * (double)figures->total.live_allocations +
 	               3 * sqrt(heap_variance(figures, &figures->total)) +
 	               4 * (double)figures->sample_bytes + UNSEEN_BYTES_LEAST +
+	               (heap->sees_start ? START_NOISE_BYTES : 0) +
 	               PROCESS_NOISE_BYTES * (double)heap->processes_seen;
 	double freed = (double)count_subtract(figures->total.peak_bytes, figures->total.live_bytes);
 

@@ -1,6 +1,6 @@
 /* Reporting on the heap after the daemon was killed. The accounts are all in the arena, so the
- * guardian only has to name their stacks. It takes the names that the checkpoint has, which include
- * a runtime's frames, and finds the others in the processes as they are now. */
+ * guardian only has to name their stacks, from the processes as they are now. It falls back on the
+ * checkpoint's names, which lack lines but have a runtime's frames. */
 #include "analyses/heap/private.h"
 #include "base/buffer.h"
 #include "engine/loaded.h"
@@ -26,7 +26,7 @@ struct saving {
 static report_stack name_and_note(void *context, uint32_t id)
 {
 	struct saving *saving = context;
-	report_stack stack = stack_tree_frames(saving->tree, id, true);
+	report_stack stack = stack_tree_frames(saving->tree, id, false);
 
 	vec_push(&saving->stacks, (struct saved_stack){id, report_stack_hash(&stack, 0)});
 	return stack;
@@ -54,12 +54,20 @@ struct naming {
 	struct stack_tree *tree; /* NULL if it could not be restored */
 };
 
+static bool has_runtime_frames(const report_stack *stack)
+{
+	vec_foreach (frame, stack)
+		if (frame->runtime != RUNTIME_NONE)
+			return true;
+	return false;
+}
+
 static report_stack name_again(void *context, uint32_t id)
 {
 	const struct naming *naming = context;
 	const report_stack *known = map_get(&naming->known, id);
 
-	if (known)
+	if (known && (!naming->tree || has_runtime_frames(known)))
 		return report_stack_copy(known);
 	return naming->tree ? stack_tree_frames(naming->tree, id, true) : (report_stack){0};
 }
@@ -86,6 +94,7 @@ bool heap_salvage(const struct salvage *from, struct report *report)
 	                                 saved->constants.sample_bytes, saved->constants.levels},
 	                    .shows_native = saved->shows_native,
 	                    .armed_ns = saved->armed_ns,
+	                    .space_count = HEAP_SPACE_LIMIT,
 	                    .stop_ns = saved->now_ns + from->age_ns,
 	                    .mutex = PTHREAD_MUTEX_INITIALIZER};
 	struct report_heap *figures = report_heap(report), old = *figures;

@@ -26,9 +26,11 @@ void heap_add_age(struct map *ages, const struct heap_block *block, uint64_t byt
 	/* A block may have been born since now_ns was read. */
 	unsigned bucket = age_ns > now_ns ? 0 : bucket_of(age_ns);
 
-	histogram_add_bucket(
-	        map_obtain(ages, block->tally % HEAP_TALLY_LIMIT, sizeof(struct histogram)),
-	        bucket ? ALIGN_DOWN(bucket, BUCKETS_PER_AGE) + 1 : 0, MIN_OF(bytes, INT64_MAX));
+	if (!bytes || block->tally >= HEAP_TALLY_LIMIT)
+		return;
+	histogram_add_bucket(map_obtain(ages, block->tally, sizeof(struct histogram)),
+	                     bucket ? ALIGN_DOWN(bucket, BUCKETS_PER_AGE) + 1 : 0,
+	                     MIN_OF(bytes, INT64_MAX));
 }
 
 void heap_free_ages(struct map *ages)
@@ -46,12 +48,16 @@ static struct map read_ages(struct heap *heap)
 	struct map ages = {0};
 
 	pthread_mutex_lock(&heap->mutex);
+	uint32_t space_count = heap->space_count;
+
 	map_foreach (entry, &heap->ended_ages)
 		histogram_merge(map_obtain(&ages, entry->key, sizeof(struct histogram)),
 		                entry->value);
 	pthread_mutex_unlock(&heap->mutex);
 	for (size_t place = 0, end = heap_places_end(accounts); place < end; place++) {
-		if (!LOAD(tables->block_keys[place]))
+		uint32_t space = heap_key_space(LOAD(tables->block_keys[place]));
+
+		if (!space || space > space_count)
 			continue;
 		struct heap_block block = *heap_block_at(accounts, place);
 
@@ -80,6 +86,13 @@ static uint64_t whole(uint64_t allocations)
 	return allocations / HEAP_ONE + (allocations % HEAP_ONE >= HEAP_ONE / 2);
 }
 
+/* False for an entry that is not in use, and for most that the target has overwritten. */
+static bool is_well_formed(union heap_tally_key key)
+{
+	return key.is_used == 1 && key.stack < STACK_NODE_LIMIT && key.source < HEAP_SOURCES &&
+	       key.size_class < 62;
+}
+
 static void add_tally(struct report_heap_site *site, const struct heap_tally *tally,
                       int64_t peak_bytes, const struct histogram *ages)
 {
@@ -93,7 +106,7 @@ static void add_tally(struct report_heap_site *site, const struct heap_tally *ta
 	                                  .live_allocations =
 	                                          whole(at_least_zero(tally->live_allocations)),
 	                                  .live_bytes = at_least_zero(tally->live_bytes),
-	                                  .sizes = {&size, key.is_used, 0}};
+	                                  .sizes = {&size, is_well_formed(key), 0}};
 
 	if (site->source == HEAP_SITE_ALLOCATOR)
 		usage.peak_bytes = at_least_zero(heap_tally_at_peak(tally, peak_bytes));
@@ -119,7 +132,7 @@ static group_vec read_groups(struct heap *heap, struct report_heap *figures)
 		uint64_t group_key = (uint64_t)source << 32 | key.stack;
 		size_t number = (uintptr_t)map_get(&indexes, group_key);
 
-		if (!tally.allocations)
+		if (!tally.allocations || (i && !is_well_formed(key)))
 			continue;
 		if (!number) {
 			vec_push(&groups, (struct group){key.stack, true, {.source = source}});

@@ -2,6 +2,7 @@
 #include "base/buffer.h"
 #include "base/embed.h"
 #include "base/macros.h"
+#include "report/diff_stacks.h"
 #include "report/kind.h"
 #include "report/kinds/heap.h"
 #include "report/line_names.h"
@@ -128,6 +129,7 @@ static struct weighted_stack weigh(const struct report_heap *heap,
 	                   [ALLOC_OBJECTS] = usage->allocations,
 	                   [ALLOC_SPACE] = usage->bytes,
 	                   [INUSE_OBJECTS] = usage->live_allocations},
+	        .owner = heap_site_owner(site),
 	        .variance = site->source == HEAP_SITE_ALLOCATOR ? heap_variance(heap, usage) : 0,
 	        .tid = tid};
 }
@@ -175,6 +177,8 @@ const struct report_kind report_kind_heap = {
         .empty = &(const struct report_heap){0},
         .main_list = "sites",
         .text = page_heap,
+        .diff = &(const struct diff_method){DIFF_OF_AMOUNTS, "live bytes", "FUNCTION", NULL,
+                                            .add_rows = diff_add_function_rows},
         .threads = visit_threads,
         .name_lines = name_lines,
         .csv = write_csv,

@@ -11,7 +11,10 @@
 
 enum {
 	BAR_COLUMNS = 24,
-	SMALL_SITE_DIVISOR = 1000, /* a site with less than this part of the largest is not shown */
+
+	/* A site with less than this part of the largest is not shown. */
+	SMALL_SITE_DIVISOR = 1000,
+	DOUBTFUL_SITE_DIVISOR = 10,
 };
 
 /* The sites that go by one name. */
@@ -104,12 +107,28 @@ static void describe_ages(struct buffer *line, const struct histogram *ages)
 		              text_duration_short(histogram_percentile(ages, 50)).text);
 }
 
+/* Two standard deviations of its live bytes. */
+static double error_of(const struct report_heap *heap, const struct report_heap_site *site)
+{
+	return site->source == HEAP_SITE_ALLOCATOR ? 2 * sqrt(heap_variance(heap, &site->usage))
+	                                           : 0;
+}
+
+static bool is_worth_showing(const struct report_heap *heap, const struct report_heap_site *site)
+{
+	bool is_doubtful = error_of(heap, site) >= (double)site->usage.live_bytes;
+
+	return site->usage.live_bytes >=
+	       heap->sites.items->usage.live_bytes /
+	               (is_doubtful ? DOUBTFUL_SITE_DIVISOR : SMALL_SITE_DIVISOR);
+}
+
 static void print_site(const struct page *page, const struct report *report,
                        const struct report_heap_site *site)
 {
 	const struct report_heap_usage *usage = &site->usage;
 	bool is_mapped = site->source != HEAP_SITE_ALLOCATOR;
-	double error = is_mapped ? 0 : 2 * sqrt(heap_variance(report_heap(report), usage));
+	double error = error_of(report_heap(report), site);
 	struct buffer line = {0};
 
 	buffer_printf(&line, "%s", text_bytes(usage->live_bytes).text);
@@ -139,9 +158,7 @@ static void print_growing_sites(const struct page *page, const struct report *re
 	vec_foreach (site, &heap->sites) {
 		if (!site->usage.live_bytes)
 			continue;
-		if (shown < page_limit(page, 5, 20) &&
-		    site->usage.live_bytes >=
-		            heap->sites.items->usage.live_bytes / SMALL_SITE_DIVISOR) {
+		if (shown < page_limit(page, 5, 20) && is_worth_showing(heap, site)) {
 			print_site(page, report, site);
 			shown++;
 		} else {

@@ -28,11 +28,23 @@ static inline uint32_t heap_key_space(uint64_t key)
 	return (uint32_t)(key >> (HEAP_ADDRESS_BITS + 1));
 }
 
-/* While this is 0, no recorded block has that address. A key may stand for its address. */
-static inline uint16_t *heap_filter(struct heap_tables *tables, uint64_t address)
+/* A key has the same hash as its address. */
+static inline uint32_t heap_filter_hash(uint64_t address, unsigned bits)
 {
-	return &tables->filter[(uint32_t)(address >> 3) * UINT32_C(0x9e3779b1) >>
-	                       (32 - HEAP_FILTER_BITS)];
+	return (uint32_t)(address >> 3) * UINT32_C(0x9e3779b1) >> (32 - bits);
+}
+
+/* False if no recorded block has that address, in any space. */
+static inline bool heap_filter_passes(const struct heap_tables *tables, uint64_t address)
+{
+	return LOAD(tables->coarse_filter[heap_filter_hash(address, HEAP_COARSE_FILTER_BITS)]) &&
+	       LOAD(tables->filter[heap_filter_hash(address, HEAP_FILTER_BITS)]);
+}
+
+static inline void heap_filter_add(struct heap_tables *tables, uint64_t address, int count)
+{
+	HEAP_ADD(tables->coarse_filter[heap_filter_hash(address, HEAP_COARSE_FILTER_BITS)], count);
+	HEAP_ADD(tables->filter[heap_filter_hash(address, HEAP_FILTER_BITS)], count);
 }
 
 static inline size_t heap_places_in(unsigned levels)
@@ -87,7 +99,7 @@ static inline bool heap_blocks_put(const struct heap_accounts *accounts, uint64_
 				continue;
 			*heap_block_at(accounts, place) = *block;
 			HEAP_RAISE(tables->steps_used, step + 1)
-			HEAP_ADD(*heap_filter(tables, key), 1);
+			heap_filter_add(tables, key, 1);
 			return true;
 		}
 	}
@@ -101,7 +113,7 @@ static inline bool heap_blocks_take_at(const struct heap_accounts *accounts, siz
 	*out = *heap_block_at(accounts, place);
 	if (!HEAP_EXCHANGE(accounts->tables->block_keys[place], key, 0))
 		return false;
-	HEAP_ADD(*heap_filter(accounts->tables, key), -1);
+	heap_filter_add(accounts->tables, key, -1);
 	return true;
 }
 
@@ -110,7 +122,7 @@ static inline bool heap_blocks_take(const struct heap_accounts *accounts, uint64
                                     struct heap_block *out)
 {
 	struct heap_tables *tables = accounts->tables;
-	uint32_t steps = LOAD(*heap_filter(tables, key)) ? LOAD(tables->steps_used) : 0;
+	uint32_t steps = heap_filter_passes(tables, key) ? LOAD(tables->steps_used) : 0;
 
 	for (unsigned step = 0; step < MIN_OF(steps, accounts->levels + HEAP_EXTRA_STEPS); step++) {
 		size_t first = heap_bucket(accounts, key, step);

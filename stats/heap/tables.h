@@ -11,6 +11,7 @@ enum {
 	HEAP_TALLY_LIMIT = 1 << 18,
 	HEAP_MAPPING_LIMIT = 1 << 16,
 	HEAP_SPACE_LIMIT = 1 << 16, /* a space is one program's addresses in one process */
+	HEAP_COARSE_FILTER_BITS = 10,
 	HEAP_FILTER_BITS = 16,
 	HEAP_TIME_SHIFT = 20, /* a block's time is in units of about a millisecond */
 };
@@ -26,6 +27,7 @@ enum heap_loss {
 	HEAP_LOST_BLOCKS,
 	HEAP_LOST_MAPPINGS,
 	HEAP_LOST_THREADS,
+	HEAP_LOST_RESULTS,
 	HEAP_LOSS_KINDS
 };
 
@@ -91,8 +93,10 @@ struct heap_tables {
 	uint32_t mappings_end; /* one more than the last index that was ever used */
 	uint32_t steps_used;   /* see stats/heap/blocks.h */
 
-	/* How many recorded blocks have an address with that hash. */
-	_Alignas(CACHE_LINE) uint16_t filter[1 << HEAP_FILTER_BITS];
+	/* How many recorded blocks have an address with that hash. The first is small enough to
+	 * stay in the processor's cache, and answers most frees while few blocks are recorded. */
+	_Alignas(CACHE_LINE) uint16_t coarse_filter[1 << HEAP_COARSE_FILTER_BITS];
+	uint16_t filter[1 << HEAP_FILTER_BITS];
 	uint64_t breaks[HEAP_SPACE_LIMIT]; /* each space's program break, or 0 if it is not known */
 	struct heap_thread threads[HEAP_THREAD_LIMIT];
 	uint64_t mapped_ranges[HEAP_MAPPING_LIMIT]; /* see stats/heap/mappings.h */

@@ -5,7 +5,7 @@ import json
 
 from harness import ROOT
 
-KINDS = ("time", "locks", "profile")
+KINDS = ("time", "locks", "profile", "heap")
 FORMATS = ("text", "json", "csv", "openmetrics", "folded", "pprof", "perfetto", "html")
 HOSTILE = "=x\x1b[2J\n\"a\\b\",;</script><img src=x onerror=\"document.title='run'\">\u202e\x9b€"
 
@@ -51,7 +51,7 @@ def with_hostile_names(value, key=None):
         return {key: with_hostile_names(item, key) for key, item in value.items()}
     if isinstance(value, list):
         return [with_hostile_names(item, key) for item in value]
-    is_keyword = key in ("engine", "address") or (key == "kind" and value in KINDS)
+    is_keyword = key in ("engine", "address", "source") or (key == "kind" and value in KINDS)
     return f"={value}{HOSTILE}" if isinstance(value, str) and not is_keyword else value
 
 

@@ -134,16 +134,17 @@ static bool check_options(const struct options *options, const report_vec *repor
 		narrows |= report->kind->keep_stacks != NULL;
 	}
 	if (options->lines && !has_lines)
-		return error_set(err,
-		                 "--lines ranks the lines of a profile, and this is a %s report; "
-		                 "leave it out",
-		                 kind);
-	if (narrowing_is_asked(&options->narrowing) && !narrows)
 		return error_set(
 		        err,
-		        "--focus, --ignore and --thread narrow a profile, and this is a %s "
-		        "report; leave them out",
+		        "--lines ranks the lines of a profile or a heap, and this is a %s report; "
+		        "leave it out",
 		        kind);
+	if (narrowing_is_asked(&options->narrowing) && !narrows)
+		return error_set(err,
+		                 "--focus, --ignore and --thread narrow a profile or a heap, and "
+		                 "this is a %s "
+		                 "report; leave them out",
+		                 kind);
 	return !options->tree || has_stacks ||
 	       error_set(err, "a %s report has no stacks for --tree; leave it out", kind);
 }

@@ -63,7 +63,8 @@ static const struct option_row rows[] = {
         {"json", AT(format), .parse = parse_format, .help = "write JSON",
          .manual = "The same as `--format json`."},
         {"lines", .type = OPTION_FLAG, AT(lines), .help = "rank source lines, not functions",
-         .manual = "Rank a profile's [source lines](profile.md#lines), not its functions."},
+         .manual = "Rank the [source lines](profile.md#lines) of a profile or a heap, not its "
+                   "functions."},
         {"tree", .type = OPTION_FLAG, AT(tree), .help = "show a call tree, not a list of paths",
          .manual = "Show a [call tree](profile.md#the-call-tree) from the top, and no list of "
                    "paths."},

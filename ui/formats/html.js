@@ -41,7 +41,6 @@ function fill(node, children) {
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 const most = (items, of) => items.reduce((best, item) => Math.max(best, of(item)), -Infinity);
 const dataOf = name => [...document.querySelectorAll(`script[id^=${name}]`)].map(node => JSON.parse(node.textContent));
-const leftOut = name => sum(report.left_out ?? [], part => part.name === name ? part.amount : 0);
 const count = number => number.toLocaleString("en-US");
 
 function duration(ns) {

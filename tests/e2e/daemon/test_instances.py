@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import Code, build, counts, state, tracer_of, wait_until
+from heaps import shapes
 
 HEADER = struct.Struct("<3sBII")
 OWN_LOCK = {"all": True, "acquire": ["take"], "release": ["give"]}
@@ -98,6 +99,23 @@ def test_locks_come_and_go_while_timing_counts_on(lab, target, connect, engine):
     assert len(handles) == 3
     assert counts(lab.report("stop", "-p", target.pid), "work") == (600, 600)
     assert not untraced.changed()
+
+
+def test_heaps_come_and_go_beside_each_other(lab):
+    target = lab.target(shapes(), "attached")
+    lab.sonde("start", "--max-overhead", "0", "leak", "-p", target.pid)
+    timed, client = Code(target.pid), Client(folder(lab) / f"{target.pid}.sock")
+    for _ in range(3):
+        older = client.open("heap", config={"sample": "0"})
+        target.work()
+        newer = client.open("heap", config={"sample": "0"})
+        target.work()
+        for handle, live_bytes in (older, 200_000), (newer, 100_000):
+            assert client.order("report", handle=handle)["live_bytes"] == live_bytes
+            client.order("close", handle=handle)
+        assert not timed.changed()
+    assert counts(client.order("report"), "leak") == (600, 600)
+    client.hang_up()
 
 
 def test_a_profile_has_its_own_config_and_time(lab, target, connect):

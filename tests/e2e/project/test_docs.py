@@ -28,6 +28,9 @@ def test_readme(lab, redis, memcached):
     def busy_redis():
         redis.benchmark("-t", "lrange_100", "-n", 20000).finish()
 
+    def fill_redis():
+        redis.benchmark("-t", "set", "-n", 1000, "-r", 10**9, "-d", 30_000, "-c", 1).finish()
+
     # For each of the README's commands: the work to do while it traces, and what it must print.
     checks = {
         "sonde time -p": (pings, r"^pingCommand +50 ", r"^pingCommand .* 50 calls\n.* - .* \d+"),
@@ -35,6 +38,7 @@ def test_readme(lab, redis, memcached):
         "sonde locks": (lambda: memcached.load(50), r"^\d+ of [1-9]\d* locks? w",
                         r"memcached:.* mutex +50 "),
         "sonde profile": (busy_redis, r"^[1-9][\d,]* samples? at 99 Hz", r"\baeMain\b"),
+        "sonde heap": (fill_redis, r"^Live memory grew by about \S+MiB", r"^    aeMain\b"),
         "sonde -n": (None, r"^ +exit_group +1$", r"^ +mmap +[1-9]\d*$"),
     }
     own_servers = (f"pidof() {{ case $1 in redis-server) echo {redis.pid};; "

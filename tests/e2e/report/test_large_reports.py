@@ -97,7 +97,7 @@ def test_many_reports_merge(lab):
     ('{"version": 1, "kind": "profile", "lost": 0, "lost": 1, "losses": [], "samples": []}',
      "lost is there twice"),
     ('{"version": 1, "kind": "profile", "lost": 5, "samples": []}', "losses is missing"),
-    ('{"version": 1, "losses": [], "samples": []}', "not a sonde report of functions, locks or"),
+    ('{"version": 1, "losses": [], "samples": []}', "not a sonde report of functions, locks, "),
     ('{"version": 1,\n "lost": 0 "samples": []}', "line 2, column 12"),
     ('{"version": 1, "lost": 0, "samples": [],}', "not valid JSON"),
     ('{"version": 1, "lost": 01, "samples": []}', "not valid JSON"),

@@ -171,7 +171,8 @@ def draw(lab, *arguments):
 @pytest.mark.parametrize("kind, words", [
     ("time", ["db_get", "12,001", "Histogram", "Heat map", "Slowest calls", "Flame graph"]),
     ("locks", ["cache_lock", "840", "Deadlock", "Held meanwhile", "Flame graph"]),
-    ("profile", ["hash_key", "29.0%", "Flame graph"])])
+    ("profile", ["hash_key", "29.0%", "Flame graph"]),
+    ("heap", ["cache_put", "200MiB", "Growth over time", "Sizes", "Flame graph"])])
 def test_chromium_draws_the_page_and_runs_no_name(lab, kind, words):
     page = draw(lab, hostile(lab, kind))
     assert all(word in page.text for word in [*words, "<img src=x"]), page.text

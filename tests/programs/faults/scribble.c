@@ -1,6 +1,6 @@
-/* usage: scribble SEED [locks]. A target with a wild pointer: on a line of input it calls work(),
- * then overwrites the memory that it shares with sonde, with noise, all ones and small numbers.
- * With an odd seed, other threads call work() all the while and make no system call. */
+/* usage: scribble SEED [locks] [heap]. A target with a wild pointer: on a line of input it calls
+ * work(), then overwrites the memory that it shares with sonde, with noise, all ones and small
+ * numbers. With an odd seed, other threads call work() all the while and make no system call. */
 #include "check.h"
 #include <sys/mman.h>
 
@@ -85,6 +85,17 @@ static void contend(void)
 	join_thread(thread);
 }
 
+static void use_heap(void)
+{
+	void *blocks[200];
+
+	for (int i = 0; i < 200; i++)
+		CHECK((blocks[i] = realloc(malloc(10), 5000UL * i + 1)));
+	for (int i = 0; i < 200; i++)
+		free(blocks[i]);
+	CHECK(!munmap(mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), PAGE));
+}
+
 static void *keep_working(void *)
 {
 	for (long i = 0;; i++)
@@ -103,6 +114,8 @@ int main(int, char **argv)
 	for (int round = 0; round < 5; round++) {
 		if (has_argument(argv, "locks"))
 			contend();
+		if (has_argument(argv, "heap"))
+			use_heap();
 		CHECK(spoil_shared_memory() > 0);
 		sleep_us(20000);
 	}

@@ -26,6 +26,7 @@ TRACED static void standard(void)
 
 int main(void)
 {
+	setbuf(stdout, NULL); /* so that printf allocates nothing */
 	extended();
 	standard();
 	return 0;

@@ -53,6 +53,7 @@ extern "C" TRACED void contained()
 
 int main(int, char **argv)
 {
+	setbuf(stdout, NULL); /* so that printf allocates nothing */
 	if (has_argument(argv, "throw"))
 		thrown();
 	for (auto function : {single, array, sized, sized_array, quiet, quiet_array, aligned,

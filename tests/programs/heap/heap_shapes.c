@@ -232,8 +232,30 @@ TRACED static void *trade(void *seed)
 		block = checked(realloc(block, i % 2 ? 2000 : 48));
 		free(__atomic_exchange_n(place, block, __ATOMIC_ACQ_REL));
 	}
+	return NULL;
+}
+
+static void *trade_and_leak(void *seed)
+{
+	trade(seed);
 	leak(7000);
 	return NULL;
+}
+
+static void *trade_for_ever(void *seed)
+{
+	for (;; trade(seed))
+		CHECK(!munmap(MAP_PAGES(1), PAGE));
+}
+
+static void endless(void)
+{
+	for (int i = 1; i < 3; i++)
+		start_thread(trade_for_ever, i);
+	announce_ready();
+	for (; await_line(); announce_done())
+		trade(NULL);
+	_exit(0);
 }
 
 static void threads(void)
@@ -241,7 +263,7 @@ static void threads(void)
 	pthread_t all[THREADS];
 
 	for (int i = 0; i < THREADS; i++)
-		all[i] = start_thread(trade, i);
+		all[i] = start_thread(trade_and_leak, i);
 	for (int i = 0; i < THREADS; i++)
 		join_thread(all[i]);
 	for (int i = 0; i < 64; i++)
@@ -325,7 +347,9 @@ TRACED static void pooled(void)
 
 int main(int argc, char **argv)
 {
-	CHECK(argc > 1);
+	static char output[BUFSIZ]; /* so that printf allocates nothing */
+
+	CHECK(argc > 1 && !setvbuf(stdout, output, _IOFBF, sizeof output));
 	if (has_argument(argv, "entry-points"))
 		entry_points();
 	if (has_argument(argv, "mappings"))
@@ -338,6 +362,8 @@ int main(int argc, char **argv)
 		attached();
 	if (has_argument(argv, "threads"))
 		threads();
+	if (has_argument(argv, "endless"))
+		endless();
 	if (has_argument(argv, "family"))
 		family(argv[0]);
 	if (has_argument(argv, "child"))
