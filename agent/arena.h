@@ -83,6 +83,30 @@ struct arena_figures {
 	uint32_t rows[BUCKET_ROWS];          /* each a uint64_t[BUCKETS_PER_ROW], or 0 */
 };
 
+/* Several instances can time calls at once, each with function ids of its own. So a function's
+ * number in the agent is its id plus its instance's *lane*, a multiple of FUNCTION_LIMIT. The first
+ * instance of a trace has the lane 0, which alone the quick paths serve. A later one has its own id
+ * for a lane, and keeps one of these in its slot of each block. */
+struct arena_lane {
+	uint64_t self_ns; /* as in the ledger, for this instance's calls */
+	uint32_t leaves[FUNCTION_LEAVES];
+};
+
+static inline uint32_t lane_of_instance(uint32_t instance)
+{
+	return instance * FUNCTION_LIMIT;
+}
+
+static inline uint32_t lane_of_function(uint32_t function)
+{
+	return function - function % FUNCTION_LIMIT;
+}
+
+static inline unsigned lane_slot(uint32_t function)
+{
+	return function / FUNCTION_LIMIT % INSTANCE_SLOTS;
+}
+
 /* Written by one thread, so it needs no atomics. When that thread ends, the block goes to a later
  * one, with everything that hangs from it: see engine_each_block. */
 struct arena_thread {
@@ -107,12 +131,12 @@ struct arena_thread {
 	uint32_t spare, spare_end; /* arena memory that the thread hands out to itself */
 	uint32_t entry_copies;     /* the offset of an array of struct entry_copies, or 0 */
 	struct thread_root roots[INSTANCE_SLOTS];
+	uint32_t lanes[INSTANCE_SLOTS]; /* offsets of struct arena_lane, by lane_slot */
 };
 
 struct arena_header {
 	uint32_t owner;              /* a robust futex: the kernel marks it when the daemon dies */
-	uint32_t timing;             /* the id of the instance that is told of slow calls, or 0 */
-	uint32_t slow_call_rules;    /* the offset of its struct slow_call_rules, or 0 */
+	uint32_t timing;             /* the id of the instance that has the lane 0, or 0 */
 	uint32_t measures_consumers; /* an open analysis subtracts the ledger's overhead */
 	uint32_t quick_margin_ticks; /* lowers QUICK_TICKS_LIMIT, for calls that may be slow */
 	_Alignas(ARENA_ALIGNMENT) uint32_t doorbell; /* a futex, bumped after each question */
@@ -125,6 +149,8 @@ struct arena_header {
 
 	/* The id in each slot, or 0. It is apart from the words that are written often. */
 	_Alignas(ARENA_ALIGNMENT) uint32_t instances[INSTANCE_SLOTS];
+	uint32_t slow_call_rules[INSTANCE_SLOTS]; /* offsets of struct slow_call_rules, by lane_slot
+	                                           */
 };
 
 /* One process's view of the arena. */
@@ -158,6 +184,28 @@ static inline uint32_t arena_allocate(const struct arena *arena, uint64_t size)
 	if (offset < sizeof(struct arena_header) || offset > arena->mask - size)
 		return 0;
 	return (uint32_t)(offset & arena->mask);
+}
+
+/* The id of the instance that times a function, or 0 if it has been closed. */
+static inline uint32_t lane_instance(const struct arena *arena, uint32_t function)
+{
+	if (function < FUNCTION_LIMIT)
+		return arena->header->timing;
+	uint32_t id = arena->header->instances[lane_slot(function)];
+
+	return lane_of_instance(id) == lane_of_function(function) ? id : 0;
+}
+
+/* For the daemon: a block's FUNCTION_LEAVES offsets in that lane, or NULL if it has none. */
+static inline uint32_t *lane_leaves(const struct arena *arena, struct arena_thread *block,
+                                    uint32_t lane)
+{
+	if (!lane)
+		return block->leaves;
+	struct arena_lane *own = arena_follow(
+	        arena, __atomic_load_n(&block->lanes[lane_slot(lane)], __ATOMIC_ACQUIRE));
+
+	return own ? own->leaves : NULL;
 }
 
 /* What the instance last stored for this thread, or 0. It never sees what an earlier instance left

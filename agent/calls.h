@@ -36,6 +36,7 @@ ALWAYS_INLINE void place_init(struct place *at, void *context, const struct slot
 	at->key = sp;
 	at->ledger = &slot->block->ledger;
 	at->goroutine_key = 0;
+	at->has_started = false;
 	at->return_address = site->kind >= SITE_INSTRUCTION ? 0 : return_address_at(sp);
 }
 
@@ -51,7 +52,7 @@ uint32_t entry_copies_of(const struct frame *frame);
 /* These time Python functions, in agent/consumers/python.c. The first takes the place of
  * fire_entry. The second counts a call at its return, and its caller then closes the frame. With no
  * hit and no `kept`, each does nothing and returns false if it needs the general path. */
-bool python_enter(struct slot *slot, const struct place *at, const struct saved *saved,
+bool python_enter(struct slot *slot, struct place *at, const struct saved *saved,
                   const struct kept *kept, const struct hit *hit);
 bool python_leave(const struct place *at, const struct frame *frame, uint64_t now,
                   const struct hit *hit);
@@ -60,22 +61,37 @@ bool python_leave(const struct place *at, const struct frame *frame, uint64_t no
 void python_let_go(uint64_t thread, const struct site *site);
 #pragma GCC visibility pop
 
-ALWAYS_INLINE void fire_entry(const struct place *at, const struct saved *saved,
-                              const struct kept *kept)
+ALWAYS_INLINE void fire_entry(struct place *at, const struct saved *saved, const struct kept *kept)
 {
-	struct frame *frame = open_call(at, saved_site(saved));
+	struct frame *frame = open_call(at, site_offset(at->site));
 
 	if (unlikely(!frame))
 		return;
 	if (unlikely(at->site->flags & SITE_ARGUMENTS))
 		entry_copies_save(at, frame, saved, kept);
-	start_call(at, frame);
+	start_call(at, frame, at->site->function);
 }
 
-/* NULL if no instance times calls. */
-ALWAYS_INLINE const struct slow_log_rule *slow_log_rule(void)
+/* The offset of the struct slow_call_rules of the instance that times a function, or 0. */
+ALWAYS_INLINE uint64_t slow_call_rules_of(uint32_t function)
 {
-	uint64_t rules = agent_config.arena.header->slow_call_rules;
+	return function < FUNCTION_LIMIT || lane_instance(&agent_config.arena, function)
+	               ? agent_config.arena.header->slow_call_rules[lane_slot(function)]
+	               : 0;
+}
+
+ALWAYS_INLINE const struct slow_call_rule *slow_call_rule_of(uint32_t function)
+{
+	uint64_t rules = slow_call_rules_of(function), id = function % FUNCTION_LIMIT;
+
+	return rules ? arena_at(&agent_config.arena, rules + id * sizeof(struct slow_call_rule))
+	             : NULL;
+}
+
+/* NULL if the instance that timed the function has been closed. */
+ALWAYS_INLINE const struct slow_log_rule *slow_log_rule(uint32_t function)
+{
+	uint64_t rules = slow_call_rules_of(function);
 
 	return rules ? arena_at(&agent_config.arena,
 	                        rules + offsetof(struct slow_call_rules, logging))
@@ -84,9 +100,9 @@ ALWAYS_INLINE const struct slow_log_rule *slow_log_rule(void)
 
 /* Whether the quick paths leave slow calls to the others, so that no function needs to avoid them.
  */
-ALWAYS_INLINE bool any_call_may_be_slow(void)
+ALWAYS_INLINE bool any_call_may_be_slow(uint32_t function)
 {
-	const struct slow_log_rule *rule = slow_log_rule();
+	const struct slow_log_rule *rule = slow_log_rule(function);
 
 	return rule && rule->threshold_ns;
 }
@@ -94,13 +110,19 @@ ALWAYS_INLINE bool any_call_may_be_slow(void)
 /* NULL unless the entry is of a function whose slow calls are wanted. */
 ALWAYS_INLINE const struct slow_call_rule *slow_call_rule(const struct site *entry)
 {
-	if (likely(!(entry->flags & SITE_ARGUMENTS) && !any_call_may_be_slow()) || !entry->function)
+	if (!entry->function ||
+	    likely(!(entry->flags & SITE_ARGUMENTS) && !any_call_may_be_slow(entry->function)))
 		return NULL;
-	uint64_t rules = agent_config.arena.header->slow_call_rules;
+	return slow_call_rule_of(entry->function);
+}
 
-	return rules ? arena_at(&agent_config.arena,
-	                        rules + entry->function * sizeof(struct slow_call_rule))
-	             : NULL;
+/* Asks the instance that times a function, or that has this lane. */
+ALWAYS_INLINE uint64_t ask_timing(const struct hit *hit, uint32_t function, uint16_t question,
+                                  const uint64_t args[4])
+{
+	uint32_t instance = lane_instance(&agent_config.arena, function);
+
+	return instance ? agent_ask_instance(hit, instance, question, args) : 0;
 }
 
 /* Whether the thread is to wait while the daemon copies its stack. */
@@ -114,7 +136,7 @@ ALWAYS_INLINE bool call_is_slow(const struct site *entry, uint64_t ns)
 /* The offset of the log in which a call of that length is to be noted, or 0. */
 ALWAYS_INLINE uint32_t log_for_call(uint32_t function, uint64_t ns)
 {
-	const struct slow_log_rule *rule = slow_log_rule();
+	const struct slow_log_rule *rule = slow_log_rule(function);
 	uint32_t log = rule ? rule->log : 0;
 
 	if (likely(!log) || !function)

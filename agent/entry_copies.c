@@ -79,7 +79,7 @@ void entry_copies_save(const struct place *at, struct frame *frame, const struct
 	struct entry_copies *copies = arena_at(&agent_config.arena, frame->copies);
 
 	copies->frame = (uint32_t)(frame - agent_config.frames);
-	follow_plan(arena_at(&agent_config.arena, agent_config.arena.header->slow_call_rules +
+	follow_plan(arena_at(&agent_config.arena, slow_call_rules_of(at->site->function) +
 	                                                  offsetof(struct slow_call_rules, plans) +
 	                                                  rule.plan * sizeof(struct copy_plan)),
 	            frame_arguments(frame), copies);

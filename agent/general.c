@@ -104,9 +104,9 @@ static void ask_about_slow_call(const struct firing *firing, const struct frame 
 	block->slow_call.started_ticks = frame->started_ticks;
 	block->slow_call.ended_ticks = firing->hit.ticks;
 	block->slow_call.copies = has_saved ? entry_copies_of(frame) : 0;
-	agent_ask_instance(
-	        &firing->hit, agent_config.arena.header->timing, ASK_SLOW_CALL,
-	        (uint64_t[]){entry->address << 32 | entry->function, ns, arguments, detail});
+	ask_timing(&firing->hit, entry->function, ASK_SLOW_CALL,
+	           (uint64_t[]){entry->address << 32 | entry->function % FUNCTION_LIMIT, ns,
+	                        arguments, detail});
 }
 
 static void log_slow_call(const struct firing *firing, const struct frame *frame, uint64_t ns)
@@ -166,6 +166,34 @@ static void fire_exit(struct firing *firing)
 		consume(firing, at->site, ON_RETURN);
 	if (first && (is_return || !follow_tail(at, first, firing->hit.regs, is_followed)))
 		close_chain(at, first, firing->hit.ticks, is_own, on_call_ended);
+}
+
+static void enter(struct firing *firing, const struct saved *saved, const struct kept *kept)
+{
+	if (firing->at.site->flags & SITE_PYTHON)
+		python_enter(firing->slot, &firing->at, saved, kept, &firing->hit);
+	else
+		fire_entry(&firing->at, saved, kept);
+}
+
+/* Opens the frames of the other instances that time this call. The hook times that by the clock, so
+ * what each has added to the ledger is taken back. */
+static void enter_twins(struct firing *firing, const struct saved *saved, const struct kept *kept)
+{
+	struct place *at = &firing->at;
+	const struct site *own = at->site;
+	uint64_t overhead = at->ledger->overhead_ticks, measured = at->block->measured_ticks;
+	uint64_t stopped = at->block->stopped_ticks;
+
+	while (at->site->twin) {
+		at->site = site_at((uint32_t)at->site->twin);
+		enter(firing, saved, kept);
+	}
+	at->site = own;
+	if (at->block->stopped_ticks != stopped)
+		return; /* the daemon has added a stop meanwhile, which must stay */
+	at->ledger->overhead_ticks = overhead;
+	at->block->measured_ticks = measured;
 }
 
 /* The daemon has added a trap's cost up to the moment when it resumed the thread. This adds the
@@ -230,16 +258,15 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 		region_pass(&firing.at, firing.hit.ticks, on_call_ended);
 	else if (is_new)
 		consume(&firing, site, site->kind == SITE_ENTRY ? ON_ENTRY : ON_INSTRUCTION);
+	if (site->kind == SITE_ENTRY && site->twin && is_new)
+		enter_twins(&firing, saved, kept);
 	saved_set_result(saved, &regs);
 
 	if (agent_config.arena.header->measures_consumers) /* it costs one more read of the clock */
 		add_measured(&firing.at, firing.hit.ticks, stopped_before);
 	if ((site->flags & SITE_FRAME) && is_new) {
 		firing.at.ledger->overhead_ticks += place_costs(&firing.at)->inner_ticks;
-		if (site->flags & SITE_PYTHON)
-			python_enter(slot, &firing.at, saved, kept, &firing.hit);
-		else
-			fire_entry(&firing.at, saved, kept);
+		enter(&firing, saved, kept);
 	} else if (site->kind == SITE_REGION_ENTER) {
 		firing.at.ledger->overhead_ticks += place_costs(&firing.at)->inner_ticks;
 		region_enter(&firing.at, saved_site(saved));

@@ -37,6 +37,7 @@ struct place {
 	uint64_t return_address;
 	struct ledger *ledger;  /* the thread's, or the goroutine's */
 	uint64_t goroutine_key; /* of the frame that holds a goroutine's ledger, or 0 */
+	bool has_started;       /* a frame here, to which that of the site's twin is chained */
 };
 
 /* ---- Figures ---- */
@@ -66,9 +67,28 @@ ALWAYS_INLINE void *follow_offset(const struct place *at, uint32_t *offset, uint
 	return arena_at(place_arena(at), value);
 }
 
+/* For a lane other than the first. NULL if there is no room, or the instance has been closed: a
+ * call may outlast it, and must not count for the next in its slot. */
+ALWAYS_INLINE struct arena_lane *lane_here(const struct place *at, uint32_t function)
+{
+	return lane_instance(place_arena(at), function)
+	               ? follow_offset(at, &at->block->lanes[lane_slot(function)],
+	                               sizeof(struct arena_lane))
+	               : NULL;
+}
+
 ALWAYS_INLINE struct arena_figures *figures_of(const struct place *at, uint32_t function)
 {
-	uint32_t *leaf = follow_offset(at, &at->block->leaves[function / FUNCTIONS_PER_LEAF],
+	uint32_t *leaves = at->block->leaves;
+
+	if (unlikely(function >= FUNCTION_LIMIT)) {
+		struct arena_lane *lane = lane_here(at, function);
+
+		if (!lane)
+			return NULL;
+		leaves = lane->leaves;
+	}
+	uint32_t *leaf = follow_offset(at, &leaves[function / FUNCTIONS_PER_LEAF % FUNCTION_LEAVES],
 	                               FUNCTIONS_PER_LEAF * sizeof(uint32_t));
 
 	return leaf ? follow_offset(at, &leaf[function % FUNCTIONS_PER_LEAF],
@@ -76,17 +96,34 @@ ALWAYS_INLINE struct arena_figures *figures_of(const struct place *at, uint32_t 
 	            : NULL;
 }
 
+/* A goroutine changes threads and shares them with others, so it keeps its own running totals, each
+ * in a frame that is never live. Returns the thread's total if there is no such frame. */
+ALWAYS_INLINE uint64_t *own_total(const struct place *at, uint64_t *threads, uint32_t function)
+{
+	if (likely(!at->goroutine_key))
+		return threads;
+	struct frame *own = place_claim_frame(at, at->goroutine_key + 16 * (uint64_t)function + 1);
+
+	return own ? &own->outer_ns : threads;
+}
+
 /* The running total of a function's outer time, whose growth during a call is the time of the
- * recursive calls inside it. A goroutine changes threads and shares them with others, so it keeps
- * its own total, in a frame that is never live. */
+ * recursive calls inside it. */
 ALWAYS_INLINE uint64_t *outer_total(const struct place *at, struct arena_figures *figures,
                                     uint32_t function)
 {
-	if (likely(!at->goroutine_key))
-		return &figures->outer_ns;
-	struct frame *own = place_claim_frame(at, at->goroutine_key + 16 * (uint64_t)function + 1);
+	return own_total(at, &figures->outer_ns, function);
+}
 
-	return own ? &own->outer_ns : &figures->outer_ns;
+/* The running total of self time in a function's lane, or NULL. What another instance times is no
+ * part of it. */
+ALWAYS_INLINE uint64_t *self_total(const struct place *at, uint32_t function)
+{
+	if (likely(function < FUNCTION_LIMIT))
+		return &at->ledger->self_ns;
+	struct arena_lane *lane = lane_here(at, function);
+
+	return lane ? own_total(at, &lane->self_ns, lane_of_function(function)) : NULL;
 }
 
 /* False for a coroutine that has changed threads, since its call began under another ledger. */
@@ -114,14 +151,15 @@ ALWAYS_INLINE void count_return(const struct place *at, const struct frame *fram
 	                                        BUCKETS_PER_ROW * sizeof(uint64_t))
 	                        : NULL;
 	struct ledger inside = {0};
-	uint64_t outer_ns = ns;
+	uint64_t outer_ns = ns, *selves = self_total(at, function);
 
-	if (unlikely(!row))
+	if (unlikely(!row || !selves))
 		return;
 	if (same_ledger(at, frame)) {
 		uint64_t *total = outer_total(at, figures, function);
 
 		inside = ledger_since(at->ledger, &frame->ledger);
+		inside.self_ns = *selves - frame->ledger.self_ns;
 		outer_ns = time_less(ns, time_less(*total, frame->outer_ns));
 		if (total != &figures->outer_ns)
 			*total += outer_ns;
@@ -138,7 +176,7 @@ ALWAYS_INLINE void count_return(const struct place *at, const struct frame *fram
 	if (unlikely(~ns > figures->inverted_min_ns))
 		figures->inverted_min_ns = ~ns;
 	row[bucket % BUCKETS_PER_ROW]++;
-	at->ledger->self_ns += self_ns;
+	*selves += self_ns;
 }
 
 /* ---- Keys ---- */
@@ -212,7 +250,8 @@ ALWAYS_INLINE struct frame *open_call(const struct place *at, uint32_t site)
 		figures->calls++;
 	at->ledger->overhead_ticks += place_costs(at)->timed_ticks;
 	if (likely(first)) {
-		if (likely(first->tail_target != tail_mark(entry->address)) || !is_live(at, first))
+		if (likely(first->tail_target != tail_mark(entry->address) && !at->has_started) ||
+		    !is_live(at, first))
 			first->chain = 0;
 		else if (first->chain >= CHAIN_LIMIT)
 			frame = NULL;
@@ -236,9 +275,14 @@ ALWAYS_INLINE struct frame *open_call(const struct place *at, uint32_t site)
 }
 
 /* Starts the call's clock and makes its frame live. This is the last thing that an entry does. */
-ALWAYS_INLINE void start_call(const struct place *at, struct frame *frame)
+ALWAYS_INLINE void start_call(struct place *at, struct frame *frame, uint32_t function)
 {
+	const uint64_t *selves = self_total(at, function);
+
+	at->has_started = true;
 	frame->ledger = *at->ledger;
+	if (unlikely(function >= FUNCTION_LIMIT) && selves)
+		frame->ledger.self_ns = *selves;
 	frame->started_ticks = place_clock(at);
 	frame->return_address = at->return_address;
 }
@@ -262,11 +306,28 @@ ALWAYS_INLINE struct frame *chain_at_exit(const struct place *at)
 typedef void call_listener(struct place *at, const struct frame *frame, uint64_t ns,
                            bool by_its_own_return);
 
+/* A twin's frame was opened first, but stands for the same call, and so gets the same duration. */
+ALWAYS_INLINE void align_twin(const struct place *at, struct frame *frame,
+                              const struct frame *inner)
+{
+	const struct site *entry = place_site(at, frame->site);
+
+	(void)at;
+	if (!inner || !(entry->flags & SITE_TWIN) ||
+	    place_site(at, inner->site)->address != entry->address)
+		return;
+	frame->started_ticks = inner->started_ticks;
+	frame->ledger.overhead_ticks = inner->ledger.overhead_ticks;
+	frame->ledger.doubt_ticks = inner->ledger.doubt_ticks;
+}
+
 /* Ends every call of a chain, the innermost first. Only that one can end by its own return. The
  * listener may be NULL. */
 ALWAYS_INLINE void close_chain(struct place *at, struct frame *first, uint64_t now,
                                bool by_its_own_return, call_listener *listener)
 {
+	const struct frame *inner = NULL;
+
 	for (unsigned link = MIN_OF(first->chain, (unsigned)CHAIN_LIMIT) + 1; link--;
 	     by_its_own_return = false) {
 		struct frame *frame =
@@ -277,6 +338,8 @@ ALWAYS_INLINE void close_chain(struct place *at, struct frame *first, uint64_t n
 			continue;
 		uint32_t function = place_site(at, frame->site)->function;
 
+		align_twin(at, frame, inner);
+		inner = frame;
 		frame->return_address = frame->tail_target = 0;
 		if (function) {
 			ns = call_duration_ns(at, frame, now);

@@ -70,6 +70,11 @@ static inline const struct site *site_at(uint32_t offset)
 	return (const struct site *)(agent_start + offset);
 }
 
+static inline uint32_t site_offset(const struct site *site)
+{
+	return (uint32_t)((const char *)site - agent_start);
+}
+
 static inline const struct instance *instance_of(const struct site_consumer *consumer)
 {
 	return (const struct instance *)(agent_start + consumer->instance);

@@ -45,7 +45,7 @@ ALWAYS_INLINE void region_enter(struct place *at, uint32_t site)
 	struct frame *frame = open_call(at, site);
 
 	if (frame)
-		start_call(at, frame);
+		start_call(at, frame, at->site->function);
 }
 
 /* The frame that an exit ends, or NULL if the region was not entered. */

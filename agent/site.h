@@ -3,6 +3,7 @@
 #pragma once
 #include <stdint.h>
 
+#include "agent/arena.h"
 #include "agent/consumers/list.h"
 #include "agent/registers.h"
 #include "stats/python_probe.h"
@@ -32,6 +33,7 @@ enum site_flag {
 	SITE_HANDLER = 1 << 7,   /* the start of Go's signal handler: see agent_mend_context */
 	SITE_PART = 1 << 8,   /* the entry or a return of a function's part: see symbols/parts.h */
 	SITE_PYTHON = 1 << 9, /* the entry of CPython's loop: see stats/python_probe.h */
+	SITE_TWIN = 1 << 10,  /* an entry that no hook leads to: see `twin` */
 };
 
 #define AS_KIND(KIND, name) CONSUMER_##KIND,
@@ -108,12 +110,15 @@ enum {
 
 struct site {
 	uint16_t kind, flags;
-	uint32_t function; /* the id that times it, or 0 */
+	uint32_t function; /* the id that times it plus its lane, or 0 */
 	uint64_t start;    /* of the code range that the site is in */
 	uint64_t address;
 	union {
 		uint64_t end;
 		uint64_t tag; /* of a region */
+		/* An entry that several instances time has a site for each. This is the offset of
+		 * the next, or 0. Their frames form one chain, as after a tail call. */
+		uint64_t twin;
 	};
 	union {
 		struct site_operand
@@ -135,9 +140,9 @@ static inline int site_is_region(const struct site *site)
 	return site->kind >= SITE_REGION_COUNT;
 }
 
-/* Whether it times a function, and does nothing else. */
+/* Whether it times a function in the first lane, and does nothing else. */
 static inline int site_is_plain_entry(const struct site *site)
 {
 	return site->kind == SITE_ENTRY && site->flags == SITE_FRAME && site->function &&
-	       !site->consumer_count;
+	       site->function < FUNCTION_LIMIT && !site->consumer_count;
 }

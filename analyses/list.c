@@ -3,6 +3,7 @@
 #include "analyses/heap/service.h"
 #include "analyses/locks/service.h"
 #include "analyses/profile/service.h"
+#include "analyses/script/service.h"
 #include "analyses/timing/service.h"
 #include "analyses/watch/service.h"
 
@@ -12,5 +13,6 @@ const struct service *const services[] = {
         &locks_service,   /* sonde locks */
         &profile_service, /* sonde profile */
         &heap_service,    /* sonde heap */
+        &script_service,  /* sonde -n and -s */
         NULL,
 };

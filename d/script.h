@@ -22,6 +22,7 @@ struct script_source {
 	size_t size;
 	enum vm_name_part last_part; /* where a short description ends: -P, -m, -f or -n */
 	bool by_id;                  /* descriptions are probe numbers: -i */
+	bool is_ready;               /* the text is from script_ready_text */
 };
 
 /* $0, $1 and so on, and $target. */
@@ -191,6 +192,9 @@ struct script *script_parse(const struct script_source *sources, size_t count,
                             struct script_options *options, struct buffer *problem);
 bool script_compile(struct script *script, const struct script_environment *environment,
                     struct buffer *problem);
+
+/* The text of a source as it was parsed, after any preprocessor. It is borrowed. */
+const char *script_ready_text(const struct script *script, size_t source);
 void script_free(struct script *script); /* accepts NULL */
 
 /* Appends a message about a place in the script, as the compiler's own are laid out. */

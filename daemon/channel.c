@@ -21,6 +21,11 @@ struct header {
 	uint32_t body_size, payload_size;
 };
 
+union control {
+	struct cmsghdr header;
+	char bytes[CMSG_SPACE(CHANNEL_DESCRIPTORS_MAX * sizeof(int))];
+};
+
 static const struct header blank = {{'S', 'N', 'D'}, CHANNEL_VERSION, 0, 0};
 
 void channel_put(struct channel *channel, json_t *body, const void *payload, size_t size)
@@ -75,10 +80,51 @@ bool channel_flush(struct channel *channel)
 	return open;
 }
 
+bool channel_send_descriptors(struct channel *channel, const int *fds, size_t count)
+{
+	union control control = {.bytes = {0}};
+	struct msghdr message = {.msg_iov = &(struct iovec){channel->out.data + channel->sent, 1},
+	                         .msg_iovlen = 1,
+	                         .msg_control = &control,
+	                         .msg_controllen = CMSG_SPACE(count * sizeof(int))};
+
+	control.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(count * sizeof(int)),
+	                                  .cmsg_level = SOL_SOCKET,
+	                                  .cmsg_type = SCM_RIGHTS};
+	memcpy(control.bytes + CMSG_LEN(0), fds, count * sizeof(int));
+	if (sendmsg(channel->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) != 1)
+		return false;
+	channel->sent++;
+	return true;
+}
+
+/* The kernel closes those that have no room. */
+static ssize_t receive_with_descriptors(struct channel *channel, struct iovec data)
+{
+	union control control = {.bytes = {0}};
+	struct msghdr message = {.msg_iov = &data,
+	                         .msg_iovlen = 1,
+	                         .msg_control = &control,
+	                         .msg_controllen = CMSG_LEN(sizeof(channel->descriptors))};
+	ssize_t got = recvmsg(channel->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+
+	if (got > 0 && message.msg_controllen && control.header.cmsg_type == SCM_RIGHTS) {
+		size_t size = control.header.cmsg_len - CMSG_LEN(0);
+
+		memcpy(channel->descriptors, control.bytes + CMSG_LEN(0), size);
+		channel->descriptor_count = size / sizeof(int);
+		channel->takes_descriptors = false;
+	}
+	return got;
+}
+
 bool channel_fill(struct channel *channel)
 {
 	char chunk[CHUNK_SIZE];
-	ssize_t got = recv(channel->fd, chunk, sizeof(chunk), MSG_DONTWAIT);
+	ssize_t got =
+	        channel->takes_descriptors
+	                ? receive_with_descriptors(channel, (struct iovec){chunk, sizeof(chunk)})
+	                : recv(channel->fd, chunk, sizeof(chunk), MSG_DONTWAIT);
 
 	if (got > 0)
 		buffer_add(&channel->in, chunk, (size_t)got);
@@ -137,6 +183,8 @@ void channel_close(struct channel *channel)
 {
 	if (channel->fd >= 0)
 		close(channel->fd);
+	while (channel->descriptor_count)
+		close(channel->descriptors[--channel->descriptor_count]);
 	buffer_free(&channel->in);
 	buffer_free(&channel->out);
 	*channel = (struct channel){.fd = -1};

@@ -13,6 +13,8 @@ enum {
 	CHANNEL_VERSION = 1,
 	CHANNEL_REQUEST_MAX = 1 << 20, /* bytes of a message to the daemon */
 	CHANNEL_REPLY_MAX = 1 << 30,   /* bytes of a message from the daemon */
+	CHANNEL_JOIN_MAX = 1 << 26,    /* bytes of a command's first, which may hold a script */
+	CHANNEL_DESCRIPTORS_MAX = 3,
 };
 
 /* Set fd and limit, and zero the rest. */
@@ -21,6 +23,12 @@ struct channel {
 	size_t limit; /* the most bytes in a message that it accepts */
 	struct buffer in, out;
 	size_t taken, sent; /* how much of `in` and of `out` has been used */
+
+	/* If this is set, the first descriptors that come are kept, until channel_close closes them
+	 * or their user zeroes the count. */
+	bool takes_descriptors;
+	int descriptors[CHANNEL_DESCRIPTORS_MAX];
+	size_t descriptor_count;
 };
 
 struct message {
@@ -36,6 +44,10 @@ size_t channel_unsent(const struct channel *channel);
  * side has gone. */
 bool channel_flush(struct channel *channel);
 bool channel_fill(struct channel *channel);
+
+/* Sends copies of the descriptors along with the first byte that is queued. It is for a new
+ * connection, which has room for that. */
+bool channel_send_descriptors(struct channel *channel, const int *fds, size_t count);
 
 enum channel_result {
 	CHANNEL_MESSAGE, /* the caller frees it */

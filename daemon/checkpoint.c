@@ -13,7 +13,7 @@
 #include "report/report_json.h"
 
 struct checkpoints {
-	int ends[2];
+	int ends[CHECKPOINT_ENDS];
 	bool holds_one;
 };
 
@@ -25,7 +25,7 @@ struct envelope {
 };
 
 struct part_header {
-	const struct service *service;
+	char service[CHECKPOINT_NAME_SIZE];
 	size_t size;
 };
 
@@ -48,6 +48,17 @@ struct checkpoints *checkpoints_open(struct error *err)
 		return mem_dup(&box, sizeof(box));
 	error_set_errno(err, errno, "cannot start the daemon");
 	return NULL;
+}
+
+const int *checkpoints_ends(const struct checkpoints *box)
+{
+	return box->ends;
+}
+
+struct checkpoints *checkpoints_adopt(const int ends[CHECKPOINT_ENDS])
+{
+	return mem_dup(&(struct checkpoints){.ends = {ends[0], ends[1]}},
+	               sizeof(struct checkpoints));
 }
 
 void checkpoints_close(struct checkpoints *box)
@@ -104,8 +115,10 @@ void checkpoints_post(struct checkpoints *box, const struct checkpoint *checkpoi
 	struct envelope envelope = {checkpoint->taken_ns, checkpoint->arena.mask, contents.size};
 
 	vec_foreach (part, &checkpoint->parts) {
-		buffer_add(&contents, &(struct part_header){part->service, part->notes.size},
-		           sizeof(struct part_header));
+		struct part_header header = {.size = part->notes.size};
+
+		memcpy(header.service, part->service, sizeof(header.service));
+		buffer_add(&contents, &header, sizeof(header));
 		buffer_add(&contents, buffer_text(&part->notes), part->notes.size);
 	}
 	if (file_write_all(fds[CONTENTS], contents.data, contents.size) &&
@@ -130,7 +143,9 @@ static bool read_contents(int fd, size_t report_size, struct checkpoint *checkpo
 	for (size_t at = report_size; ok && at < contents.size; at += header.size) {
 		memcpy(&header, contents.data + at, sizeof(header));
 		at += sizeof(header);
-		vec_push(&checkpoint->parts, (struct checkpoint_part){.service = header.service});
+		vec_push(&checkpoint->parts, (struct checkpoint_part){0});
+		memcpy(vec_last(&checkpoint->parts)->service, header.service,
+		       sizeof(header.service));
 		buffer_add(&vec_last(&checkpoint->parts)->notes, contents.data + at, header.size);
 	}
 	buffer_free(&contents);

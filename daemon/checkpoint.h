@@ -10,12 +10,15 @@
 
 struct checkpoints;
 struct error;
-struct service;
 
-/* One service's share of a checkpoint. The guardian is the daemon's parent by fork, so the pointer
- * means the same in both. */
+enum {
+	CHECKPOINT_NAME_SIZE = 24,
+	CHECKPOINT_ENDS = 2,
+};
+
+/* One service's share of a checkpoint. */
 struct checkpoint_part {
-	const struct service *service;
+	char service[CHECKPOINT_NAME_SIZE];
 	struct buffer notes;
 };
 
@@ -26,9 +29,14 @@ struct checkpoint {
 	struct arena arena;
 };
 
-/* Call it before the daemon is forked. NULL on failure, which checkpoints_close accepts. */
+/* For the guardian. NULL on failure, which checkpoints_close accepts. */
 struct checkpoints *checkpoints_open(struct error *err);
 void checkpoints_close(struct checkpoints *box);
+
+/* For a daemon that is no fork of the guardian: the descriptors to send it, borrowed, and the same
+ * box on its side, which takes them over. */
+const int *checkpoints_ends(const struct checkpoints *box);
+struct checkpoints *checkpoints_adopt(const int ends[CHECKPOINT_ENDS]);
 
 /* For the daemon, which sets only the mask in the checkpoint's arena. If this fails, the previous
  * checkpoint stays. */

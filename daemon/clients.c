@@ -1,6 +1,5 @@
-/* The connections to the daemon: the command's, and those that come through the socket. */
+/* The connections to a trace: its command's, and those that come through its socket. */
 #include <poll.h>
-#include <sys/eventfd.h>
 
 #include "base/error.h"
 #include "base/mem.h"
@@ -35,6 +34,7 @@ static bool answer(struct host *host, struct client *client)
 	client->leaving = result == CHANNEL_BAD;
 	client->has_spoken = true;
 	json_t *reply = client->leaving ? host_refusal(&err)
+	                : !host->plan   ? host_admit(host, &message)
 	                                : host_serve(host, client->id, message.body, &payload);
 
 	pthread_mutex_lock(&host->lock);
@@ -65,7 +65,7 @@ bool client_serve(struct host *host, struct client *client, short revents)
 			return false;
 		may_read = false;
 	}
-	eventfd_write(host->wake_fd, 1);
+	daemon_wake(host->daemon);
 	return true;
 }
 

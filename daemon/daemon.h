@@ -1,6 +1,7 @@
-/* The daemon: a fork of the command that runs one trace, outside the terminal's job control. It
- * does nothing until the command asks it to start, and restores the targets and ends as soon as
- * the command has gone. */
+/* The daemon: a fork of the command that starts a trace, outside the terminal's job control. It
+ * does nothing until that command asks it to start. Other commands may then start traces of their
+ * own in it (daemon/guests.h). A trace ends as soon as its command has gone, and the daemon
+ * restores the targets and ends with the last. */
 #pragma once
 #include <pthread.h>
 #include <signal.h>
@@ -13,10 +14,11 @@
 struct checkpoints;
 struct service;
 
+/* What one command asks for. */
 struct daemon_plan {
 	const struct service *const *services; /* that clients may open; ends with NULL */
 
-	/* The command's own instance. The daemon is a fork, so the config may point to anything. */
+	/* The command's own instance. The config may point to anything. */
 	const struct service *service;
 	const void *config;
 
@@ -27,11 +29,11 @@ struct daemon_plan {
 	struct engine_options engine; /* but for its callbacks, which are the daemon's */
 	bool background;              /* the trace is listed, and its last report is kept */
 	uint64_t duration_ns;         /* or 0 */
-	sigset_t signals;             /* those that end the trace; they are blocked already */
+	sigset_t signals;             /* those that end every trace; they are blocked already */
 
-	/* The guardian holds these two as well. */
+	/* The guardian holds these two as well. The daemon takes over its copies. */
 	struct checkpoints *checkpoints; /* or NULL */
-	int listener;                    /* with `background`: from rendezvous_socket */
+	int listener;                    /* with `background`, from rendezvous_socket; else -1 */
 };
 
 /* Call it in the new process, with its end of a stream socket to the command. */

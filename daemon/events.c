@@ -1,6 +1,5 @@
 /* The events that the daemon sends, unasked, to its command and its clients. */
 #include <string.h>
-#include <sys/eventfd.h>
 
 #include "base/clock.h"
 #include "base/json.h"
@@ -27,7 +26,7 @@ static void publish_locked(struct host *host, const char *event, json_t *fields,
 	channel_put(channel, event_body(event, fields), payload, size);
 	channel_flush(channel);
 	if (channel_unsent(channel))
-		eventfd_write(host->wake_fd, 1);
+		daemon_wake(host->daemon);
 }
 
 void host_publish(struct host *host, const char *event, json_t *fields, const void *payload,
@@ -64,12 +63,11 @@ void host_finish(struct host *host)
 	pthread_mutex_lock(&host->lock);
 	host->finishing = true;
 	pthread_mutex_unlock(&host->lock);
-	eventfd_write(host->wake_fd, 1);
+	daemon_wake(host->daemon);
 }
 
-void host_progress(void *context, size_t done, size_t total)
+void host_progress(struct host *host, size_t done, size_t total)
 {
-	struct host *host = context;
 	uint64_t now_ns = clock_now_ns();
 
 	pthread_mutex_lock(&host->lock);

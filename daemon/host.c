@@ -1,17 +1,24 @@
-/* The life of the daemon's trace: attaching, arming, the engine's events, and detaching. */
+/* The life of one command's trace: joining, attaching, arming, the engine's events, and detaching.
+ */
 #include <stdio.h>
 #include <string.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/mem.h"
+#include "daemon/checkpoint.h"
 #include "daemon/children.h"
+#include "daemon/guests.h"
 #include "daemon/private.h"
-#include "daemon/runtimes.h"
 #include "tracer/proc/process.h"
 #include "tracer/proc/status.h"
+
+enum {
+	TRACES_MAX = 32
+};
 
 struct engine *host_engine(const struct host *host)
 {
@@ -50,16 +57,66 @@ const struct service *host_own_service(const struct host *host)
 
 static void visit_block(void *context, const struct engine_block *block)
 {
-	struct host *host = context;
+	const struct daemon *daemon = context;
 
-	TELL_INSTANCES(host, collect, block);
+	vec_foreach (host, &daemon->hosts)
+		if (!(*host)->has_left)
+			TELL_INSTANCES(*host, collect, block);
 }
 
+/* An ended thread's block is shown only once, so every trace gets each round's blocks. */
 void host_collect(struct host *host)
 {
 	if (host->engine)
-		engine_each_block(host->engine, visit_block, host);
+		engine_each_block(host->engine, visit_block, host->daemon);
 	TELL_INSTANCES(host, tick);
+}
+
+/* ---- Joining ---- */
+
+void host_open(struct daemon *daemon, const struct daemon_plan *plan, int fd)
+{
+	struct host *host = mem_zalloc(sizeof(*host));
+
+	host->daemon = daemon;
+	host->plan = plan;
+	host->listener = plan ? plan->listener : -1;
+	host->command.channel =
+	        (struct channel){.fd = fd,
+	                         .limit = plan ? CHANNEL_REQUEST_MAX : CHANNEL_JOIN_MAX,
+	                         .takes_descriptors = !plan};
+	pthread_mutex_init(&host->lock, NULL);
+	pthread_mutex_lock(&daemon->lock);
+	vec_push(&daemon->hosts, host);
+	pthread_mutex_unlock(&daemon->lock);
+}
+
+static size_t count_traces(const struct daemon *daemon)
+{
+	size_t count = 0;
+
+	vec_foreach (host, &daemon->hosts)
+		count += (*host)->plan != NULL;
+	return count;
+}
+
+json_t *host_admit(struct host *host, const struct message *message)
+{
+	struct channel *channel = &host->command.channel;
+	struct error err;
+
+	if (count_traces(host->daemon) == TRACES_MAX)
+		error_set(&err, "%d commands share that daemon already; end one of them first",
+		          TRACES_MAX);
+	else
+		host->guest =
+		        guest_read(host->daemon->first_plan->services, message, channel, &err);
+	if (!host->guest)
+		return host_refusal(&err);
+	host->plan = &host->guest->plan;
+	host->listener = host->plan->listener;
+	channel->limit = CHANNEL_REQUEST_MAX;
+	return json_pack("{s{}}", "result");
 }
 
 /* ---- Starting ---- */
@@ -113,6 +170,8 @@ static bool announce(struct host *host, struct error *err)
 		buffer_printf(&text, "%s", text.size ? " in " : "");
 		name_targets(host->plan, &text);
 	}
+	if (host_is_shared(host))
+		buffer_printf(&text, ", beside another sonde command");
 	if (!host_launched(host))
 		start_clock(host);
 	if (host->plan->duration_ns)
@@ -143,45 +202,31 @@ static bool take_targets(struct host *host, struct error *err)
 	return has_any;
 }
 
-static bool create_engine(struct host *host, struct error *err)
-{
-	const struct daemon_plan *plan = host->plan;
-	struct engine_options options = plan->engine;
-
-	options.progress = host_progress;
-	options.may_wait = host_may_wait;
-	options.context = host;
-	host->engine = engine_create(&options, err);
-	if (!host->engine)
-		return false;
-	host->thread_names = thread_names_create(host->engine);
-	host_watch_runtimes(host);
-	return true;
-}
-
-/* A background trace listens first, since it is of no use without its socket. A foreground trace
- * listens once the processes are its own, and does without a socket if it cannot have one. */
+/* A background trace listens first, since it is of no use without its socket. */
 static bool start_on_processes(struct host *host, struct error *err)
 {
 	const struct daemon_plan *plan = host->plan;
 
 	if (plan->background) {
-		host->rendezvous = rendezvous_listen(plan->listener, &plan->pids, err);
+		host->rendezvous =
+		        rendezvous_listen(host->listener, &plan->pids, plan->service->name, err);
+		host->listener = -1;
 		if (!host->rendezvous)
 			return false;
 	}
-	if (!create_engine(host, err))
+	if (!daemon_open_view(host, err))
 		return false;
+	host->thread_names = thread_names_create(host->engine);
 	const struct host_instance *own = instance_open_own(host, plan->service, plan->config, err);
 
 	if (!own || !take_targets(host, err) || !instance_attached(own, err))
 		return false;
-	if (!plan->background)
-		host->rendezvous = rendezvous_listen_in_foreground(&plan->pids);
 	if (!host_follows(host))
 		instance_open_own(host, &children_service, &plan->pids, err);
 	/* The guardian learns of children before they are armed. */
-	host_handle_events(host);
+	daemon_take_events(host->daemon);
+	if (host->is_idle)
+		host_end(host, HOST_EXITED);
 	return host_launched(host) || host->phase != HOST_LOADING ||
 	       (engine_arm(host->engine, err) && announce(host, err));
 }
@@ -199,7 +244,7 @@ bool host_start(struct host *host, struct error *err)
 	if (host->phase != HOST_WAITING)
 		return error_set(err, "this trace has started already");
 	host->phase = HOST_LOADING;
-	host_limit_downloads(host);
+	daemon_limit_downloads(host->daemon);
 	describe_run(host);
 	if (host->plan->pids.count ? start_on_processes(host, err) : start_alone(host, err))
 		return true;
@@ -219,16 +264,18 @@ static void handle_armed(struct host *host)
 	host_finish(host);
 }
 
-static void handle_event(struct host *host, const struct engine_event *event)
+void host_handle_event(struct host *host, const struct engine_event *event)
 {
 	switch (event->kind) {
 	case ENGINE_ARMED:
 		handle_armed(host);
 		break;
 	case ENGINE_PROCESS_STARTED:
+		map_put(&host->processes, (uint64_t)event->pid, host);
 		host_publish(host, "guard", json_pack("{si}", "pid", event->pid), NULL, 0);
 		break;
 	case ENGINE_PROCESS_ENDED:
+		map_remove(&host->processes, (uint64_t)event->pid);
 		host_publish(host, "release", json_pack("{si}", "pid", event->pid), NULL, 0);
 		if (host->run.pids.count && event->pid == host->run.pids.items[0] &&
 		    !host->run.exited) {
@@ -243,27 +290,10 @@ static void handle_event(struct host *host, const struct engine_event *event)
 		host_warn(host, "%s", event->text);
 		break;
 	case ENGINE_IDLE:
+		host->is_idle = true;
+		daemon_wake(host->daemon);
 		break;
 	}
-}
-
-/* True if no process is left. */
-static bool drain_events(struct host *host)
-{
-	struct engine_event event;
-	bool idle = false;
-
-	while (host->engine && engine_next_event(host->engine, &event)) {
-		handle_event(host, &event);
-		idle |= event.kind == ENGINE_IDLE;
-	}
-	return idle;
-}
-
-void host_handle_events(struct host *host)
-{
-	if (drain_events(host))
-		host_end(host, HOST_EXITED);
 }
 
 uint64_t host_duration_ns(const struct host *host)
@@ -282,31 +312,31 @@ static void stop_listening(struct host *host)
 
 void host_end(struct host *host, enum host_phase phase)
 {
+	struct daemon *daemon = host->daemon;
 	bool was_tracing = host->phase == HOST_TRACING;
 
 	if (host->phase >= HOST_DETACHED)
 		return;
-	/* The next trace of these processes will want the socket's name. */
-	if (!host->plan->background)
-		stop_listening(host);
 	TELL_INSTANCES(host, detaching);
 	if (host->engine) {
 		thread_names_detaching(host->thread_names);
-		engine_detach(host->engine);
-		host->lingers = engine_lingers(host->engine);
+		daemon_leave(host);
 	}
 	host->run.duration_ns = host_duration_ns(host);
 	host->phase = phase;
 	host->deadline_ns = 0;
-	drain_events(host);
+	daemon_take_events(daemon);
 	host_collect(host);
+	pthread_mutex_lock(&daemon->lock);
+	host->has_left = host_is_shared(host);
+	pthread_mutex_unlock(&daemon->lock);
 	TELL_INSTANCES(host, detached);
 	host_warn_of_downloads(host);
 	if (was_tracing && host->plan->background)
 		host_keep_last_report(host);
-	host_broadcast(
-	        host, "ended",
-	        json_pack("{sbsb}", "exited", phase == HOST_EXITED, "lingers", host->lingers));
+	host_broadcast(host, "ended",
+	               json_pack("{sbsb}", "exited", phase == HOST_EXITED, "lingers",
+	                         daemon->lingers || count_traces(daemon) > 1));
 }
 
 void host_stop(struct host *host)
@@ -316,26 +346,35 @@ void host_stop(struct host *host)
 	host_publish(host, "stopped", NULL, NULL, 0);
 }
 
-static void free_strings(report_strings *strings)
-{
-	vec_free_with_items(strings);
-}
-
 void host_close(struct host *host)
 {
-	host_end(host, HOST_DETACHED);
+	struct daemon *daemon = host->daemon;
+
+	if (host->plan)
+		host_end(host, HOST_DETACHED);
 	stop_listening(host);
-	if (host->lingers)
-		daemon_leave_terminal();
-	engine_destroy(host->engine);
+	pthread_mutex_lock(&daemon->lock);
+	vec_remove_value(&daemon->hosts, host);
+	pthread_mutex_unlock(&daemon->lock);
+	if (host->plan == daemon->first_plan && (daemon->lingers || count_traces(daemon)))
+		daemon_leave_first_command(daemon);
+	engine_close_view(host->engine);
 	instances_free(host);
-	vec_free(&host->watches);
-	host_unwatch_runtimes();
 	thread_names_destroy(host->thread_names);
+	daemon_reuse_memory(daemon);
+	clients_close(host);
+	if (host->plan)
+		checkpoints_close(host->plan->checkpoints);
+	if (host->listener >= 0)
+		close(host->listener);
+	guest_free(host->guest);
+	map_free(&host->processes);
 	free(host->run.command);
 	free(host->run.host);
 	vec_free(&host->run.pids);
 	free(host->summary);
-	free_strings(&host->remarks);
-	free_strings(&host->warnings);
+	vec_free_with_items(&host->remarks);
+	vec_free_with_items(&host->warnings);
+	pthread_mutex_destroy(&host->lock);
+	free(host);
 }

@@ -1,17 +1,21 @@
 /* The instances of analyses: opening them, telling them how the trace goes, and closing them. */
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/command.h"
 #include "base/error.h"
-#include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/private.h"
 
 enum {
 	INSTANCES_MAX = 64
 };
+
+const struct service *service_find(const struct service *const *list, const char *name)
+{
+	while (*list && strcmp((*list)->name, name) != 0)
+		list++;
+	return *list;
+}
 
 static bool is_held_by(const struct host_instance *instance, uint64_t client)
 {
@@ -49,49 +53,20 @@ void *host_shared_state(const struct host *host, const struct service *service)
 
 uint32_t host_allocate(struct host *host, size_t size)
 {
-	vec_foreach (block, &host->blocks) {
-		if (!block->owner && block->size == size) {
-			block->owner = host->newest_handle;
-			return block->offset;
-		}
-	}
-	uint32_t offset = arena_allocate(engine_arena(host->engine), size);
+	uint32_t offset = engine_allocate(host->engine, size);
 
 	if (offset)
-		vec_push(&host->blocks, (struct owned_block){host->newest_handle, offset, size});
+		vec_push(&host->blocks, (struct owned_block){host->newest_handle, offset});
 	return offset;
 }
 
-/* Whole pages are given back to the kernel, since writing zeros would make them all resident. */
-static void wipe(char *start, size_t size)
+static void retire_blocks(struct host *host, uint64_t handle)
 {
-	size_t page = (size_t)sysconf(_SC_PAGESIZE), head = MIN_OF(-(uintptr_t)start % page, size);
-	size_t middle = (size - head) / page * page;
-
-	if (madvise(start + head, middle, MADV_REMOVE) < 0)
-		memset(start + head, 0, middle);
-	memset(start, 0, head);
-	memset(start + head + middle, 0, size - head - middle);
-}
-
-static bool is_open(const struct host *host, uint64_t handle)
-{
-	vec_foreach (instance, &host->instances)
-		if ((*instance)->handle == handle)
-			return true;
-	return false;
-}
-
-/* Frees the blocks of the instances that have closed, unless their probes are still in. */
-static void release_blocks(struct host *host)
-{
-	if (host->has_stale_probes || host->lingers)
-		return;
-	vec_foreach (block, &host->blocks) {
-		if (block->owner && !is_open(host, block->owner)) {
-			wipe(arena_at(engine_arena(host->engine), block->offset), block->size);
-			block->owner = 0;
-		}
+	for (size_t i = host->blocks.count; i-- > 0;) {
+		if (host->blocks.items[i].owner != handle)
+			continue;
+		engine_retire_memory(host->engine, host->blocks.items[i].offset);
+		vec_swap_remove(&host->blocks, i);
 	}
 }
 
@@ -108,14 +83,6 @@ static void free_instance(struct host_instance *instance)
 	free(instance);
 }
 
-static bool remove_stale_probes(struct host *host, struct error *err)
-{
-	bool ok = engine_arm(host->engine, err);
-
-	host->has_stale_probes = !ok || engine_has_put_off_arming(host->engine);
-	return ok;
-}
-
 /* The probes go first, since the target uses the instance's memory until they are out. */
 static void close_instance(struct host *host, struct host_instance *instance)
 {
@@ -127,10 +94,11 @@ static void close_instance(struct host *host, struct host_instance *instance)
 	if (was_tracing && service->detaching)
 		service->detaching(instance->state);
 	engine_remove_analyses(host->engine, instance->analyses);
-	if (was_tracing && !remove_stale_probes(host, &err))
+	if (was_tracing && !daemon_remove_stale_probes(host->daemon, &err))
 		host_warn(host, "cannot remove the probes of '%s': %s", service->name, err.message);
+	retire_blocks(host, instance->handle);
 	free_instance(instance);
-	release_blocks(host);
+	daemon_reuse_memory(host->daemon);
 	host_save_soon(host);
 }
 
@@ -156,7 +124,6 @@ void instances_free(struct host *host)
 		free_instance(host->instances.items[--host->instances.count]);
 	vec_free(&host->instances);
 	vec_free(&host->blocks);
-	vec_free(&host->spent);
 }
 
 /* ---- Opening ---- */
@@ -184,7 +151,6 @@ struct host_instance *instance_open_own(struct host *host, const struct service 
 		return NULL;
 	}
 	vec_push(&host->instances, instance);
-	vec_push(&host->spent, service);
 	return instance;
 }
 
@@ -235,23 +201,16 @@ static bool catch_up(struct host *host, struct host_instance *instance, struct e
 static const struct service *find_openable(const struct host *host, const char *name,
                                            struct error *err)
 {
-	const struct service *const *service = host->plan->services;
-	bool is_spent = false;
+	const struct service *service = service_find(host->plan->services, name);
 
-	while (*service && strcmp((*service)->name, name) != 0)
-		service++;
-	vec_foreach (spent, &host->spent)
-		is_spent |= *spent == *service;
-	if (!*service)
+	if (!service || service->transport)
 		error_set(err, "there is no service '%s'", name);
 	else if (!host->engine)
 		error_set(err, "this trace has no process to open '%s' on", name);
-	else if (is_spent && (*service)->opens_once)
-		error_set(err, "'%s' can be opened only once in a trace", name);
 	else if (host->instances.count == INSTANCES_MAX)
 		error_set(err, "this trace has too many analyses open; close one first");
 	else
-		return *service;
+		return service;
 	return NULL;
 }
 
@@ -270,8 +229,8 @@ struct host_instance *instance_open(struct host *host, const char *name, json_t 
 
 	if (!service)
 		return NULL;
-	if (host->has_stale_probes && host_tracing(host) && remove_stale_probes(host, NULL))
-		release_blocks(host);
+	if (host->daemon->has_stale_probes && host_tracing(host))
+		daemon_remove_stale_probes(host->daemon, NULL);
 	instance = new_instance(host, service, client);
 	instance->is_shared = !config;
 	instance->opened_ns = host_duration_ns(host);
@@ -283,7 +242,5 @@ struct host_instance *instance_open(struct host *host, const char *name, json_t 
 		close_instance(host, instance);
 		return NULL;
 	}
-	if (service->opens_once)
-		vec_push(&host->spent, service);
 	return instance;
 }

@@ -107,7 +107,7 @@ bool kept_read(struct kept_name name, struct report *report)
 	return ok;
 }
 
-bool kept_find(int pid, struct report *report)
+bool kept_find(int pid, const struct report_kind *kind, struct report *report)
 {
 	kept_name_vec names = {0};
 	bool found = false;
@@ -117,7 +117,7 @@ bool kept_find(int pid, struct report *report)
 		if (!kept_read(names.items[i], report))
 			continue;
 		vec_foreach (target, &report->run.pids)
-			found |= *target == pid;
+			found |= *target == pid && report->kind == kind;
 		if (!found)
 			report_free(report);
 	}

@@ -23,7 +23,7 @@ void kept_list(kept_name_vec *names);
 
 bool kept_read(struct kept_name name, struct report *report);
 
-/* Reads the newest report that has pid among its targets. */
-bool kept_find(int pid, struct report *report);
+/* Reads the newest report of that kind that has pid among its targets. */
+bool kept_find(int pid, const struct report_kind *kind, struct report *report);
 
 void kept_remove(struct kept_name name);

@@ -10,12 +10,12 @@
 #define QUIET_DOWNLOAD_NS (500 * NS_PER_MS) /* the user is told of a longer download */
 #define TRACING_DOWNLOAD_NS (2 * NS_PER_S)
 
-static bool has_signal(const struct host *host)
+static bool has_signal(const struct daemon *daemon)
 {
 	sigset_t pending;
 
 	sigpending(&pending);
-	sigandset(&pending, &pending, &host->plan->signals);
+	sigandset(&pending, &pending, &daemon->first_plan->signals);
 	return !sigisemptyset(&pending);
 }
 
@@ -33,19 +33,18 @@ bool host_may_wait(void *context, const char *stall, uint64_t stalled_ns)
 		host_say(host, "waiting, because %s", stall);
 	if (stall && duration_ns && clock_now_ns() - stalled_ns >= duration_ns)
 		return false;
-	return !has_signal(host) && !has_lost_command(host);
+	return !has_signal(host->daemon) && !has_lost_command(host);
 }
 
-/* While the trace is starting, a download is waited for as long as it makes progress. Later the
- * wait is short, since it holds up figures and requests. */
-static bool may_download(void *context, const struct download_wait *wait)
+bool daemon_may_wait(void *context, const char *stall, uint64_t stalled_ns)
 {
-	struct host *host = context;
-	uint64_t waited_ns = clock_now_ns() - wait->began_ns;
+	(void)stalled_ns;
+	return !stall && !has_signal(context);
+}
 
-	if (host->phase != HOST_LOADING)
-		return waited_ns < TRACING_DOWNLOAD_NS;
-	if (waited_ns < QUIET_DOWNLOAD_NS)
+static bool may_start_wait(struct host *host, const struct download_wait *wait)
+{
+	if (clock_now_ns() - wait->began_ns < QUIET_DOWNLOAD_NS)
 		return true;
 	char *stall = mem_printf("the debug file of %s is being fetched from DEBUGINFOD_URLS",
 	                         wait->path);
@@ -55,9 +54,24 @@ static bool may_download(void *context, const struct download_wait *wait)
 	return may_wait;
 }
 
-void host_limit_downloads(struct host *host)
+/* While the only trace is starting, a download is waited for as long as it makes progress.
+ * Otherwise the wait is short, since it holds up figures and requests. */
+static bool may_download(void *context, const struct download_wait *wait)
 {
-	download_set_patience((struct download_patience){may_download, host});
+	struct daemon *daemon = context;
+	bool may_wait = clock_now_ns() - wait->began_ns < TRACING_DOWNLOAD_NS;
+
+	pthread_mutex_lock(&daemon->lock);
+	vec_foreach (host, &daemon->hosts)
+		if ((*host)->phase == HOST_LOADING && (may_wait || !host_is_shared(*host)))
+			may_wait = may_start_wait(*host, wait);
+	pthread_mutex_unlock(&daemon->lock);
+	return may_wait;
+}
+
+void daemon_limit_downloads(struct daemon *daemon)
+{
+	download_set_patience((struct download_patience){may_download, daemon});
 }
 
 void host_warn_of_downloads(struct host *host)

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "base/clock.h"
+#include "base/map.h"
 #include "daemon/channel.h"
 #include "daemon/daemon.h"
 #include "daemon/rendezvous.h"
@@ -40,9 +41,8 @@ struct host_instance {
 
 /* Memory from host_allocate. */
 struct owned_block {
-	uint64_t owner; /* an instance's handle, or 0 if the block is free and zeroed */
+	uint64_t owner; /* an instance's handle */
 	uint32_t offset;
-	size_t size;
 };
 
 struct client {
@@ -72,21 +72,43 @@ struct saving {
 	uint64_t earliest_ns;         /* because of that cost, none is taken before this time */
 };
 
-/* The daemon's state. */
-struct host {
-	const struct daemon_plan *plan;
-	struct engine *engine; /* NULL until the start, and in a trace of no process */
-	enum host_phase phase;
-	bool lingers; /* the daemon outlasts its command, for a thread that cannot be let go yet */
+/* What the traces of a daemon share. */
+struct daemon {
+	const struct daemon_plan *first_plan; /* of the command that forked it */
+	struct engine *engine;   /* NULL until the first start, and for a trace of no process */
+	struct rendezvous *door; /* where other commands come to join; or NULL */
 	VEC(struct fd_watch) watches;
+	pid_vec inherited; /* the first command's pipes, sockets and terminals */
+	int wake_fd;
+
+	bool is_detached; /* for good: no trace can start any more */
+	bool lingers;     /* it outlasts its commands, for a thread that cannot be let go yet */
+	bool has_stale_probes; /* those of a closed instance may still fire, and write to its blocks
+	                        */
+
+	/* Other threads read the rest. It is taken before a host's lock. */
+	pthread_mutex_t lock;
+	VEC(struct host *) hosts;
+	report_strings warnings; /* about the processes' runtimes, for every trace */
+};
+
+/* One command's trace. */
+struct host {
+	struct daemon *daemon;
+	const struct daemon_plan *plan; /* NULL until a command that came to the door has joined */
+	struct guest *guest;            /* which then holds the plan */
+	struct engine *engine; /* its view; NULL until the start, and in a trace of no process */
+	enum host_phase phase;
+	bool is_idle;         /* the engine has said that no target is left */
+	bool is_deserted;     /* its command has gone */
+	bool has_left;        /* it has ended, and the engine has gone on for others */
+	struct map processes; /* the set of the pids that it traces */
 	struct thread_names *thread_names;
+	int listener; /* the plan's, until `rendezvous` takes it over; or -1 */
 
 	VEC(struct host_instance *) instances; /* the first is the command's own */
 	uint64_t newest_handle;
 	VEC(struct owned_block) blocks;
-	bool has_stale_probes; /* those of a closed instance may still fire, and write to its blocks
-	                        */
-	VEC(const struct service *) spent; /* has each `opens_once` service that was ever open */
 
 	struct report_run run; /* its duration is set at the end */
 	char *summary;         /* of what is traced */
@@ -94,12 +116,10 @@ struct host {
 
 	struct saving saving;
 
-	struct rendezvous *rendezvous;
-	VEC(struct client *) clients; /* other than the command */
+	struct rendezvous *rendezvous; /* of a background trace */
+	VEC(struct client *) clients;  /* other than the command */
 	uint64_t newest_client;
 	size_t remarks_relayed;
-
-	int wake_fd;
 
 	/* Guards the rest, which other threads use too. */
 	pthread_mutex_t lock;
@@ -109,14 +129,39 @@ struct host {
 	bool finishing;
 };
 
-/* ---- The trace's life: host.c ---- */
+/* ---- What the traces share: daemon.c and sharing.c ---- */
+
+void daemon_wake(const struct daemon *daemon); /* makes the loop take another turn; any thread */
+void daemon_leave_first_command(struct daemon *daemon); /* lets go of its terminal and pipes */
+
+/* Gives the host its view. The first call creates the engine and opens the door. */
+bool daemon_open_view(struct host *host, struct error *err);
+
+/* Takes out the host's probes. The last to leave detaches the engine and closes the door. */
+void daemon_leave(struct host *host);
+
+/* Hands the engine's events to the hosts that they concern. */
+void daemon_take_events(struct daemon *daemon);
+
+/* Takes out the probes that no analysis wants any more, and then frees the retired memory. */
+bool daemon_remove_stale_probes(struct daemon *daemon, struct error *err);
+void daemon_reuse_memory(struct daemon *daemon); /* the second step alone, if it is safe */
+
+/* ---- A trace's life: host.c ---- */
+
+/* Adds a host for the command at the other end of fd. The plan is NULL for one that has yet to
+ * join. */
+void host_open(struct daemon *daemon, const struct daemon_plan *plan, int fd);
+
+/* Answers the first message of such a command. */
+json_t *host_admit(struct host *host, const struct message *message);
 
 bool host_start(struct host *host, struct error *err);
-void host_handle_events(struct host *host);
+void host_handle_event(struct host *host, const struct engine_event *event);
 void host_end(struct host *host, enum host_phase phase); /* harmless if it has ended */
 void host_stop(struct host *host); /* ends it, and tells the command to hang up */
 uint64_t host_duration_ns(const struct host *host);
-void host_close(struct host *host);
+void host_close(struct host *host); /* ends it, hangs up on its clients, and frees it */
 
 /* ---- Instances: instances.c ---- */
 
@@ -140,7 +185,7 @@ struct host_instance *instance_by_handle(const struct host *host, uint64_t handl
 void instance_release(struct host *host, struct host_instance *instance, uint64_t client);
 void instances_release_all(struct host *host, uint64_t client);
 
-void instances_free(struct host *host); /* after the engine is destroyed */
+void instances_free(struct host *host); /* after its view is closed */
 
 /* ---- Reports and checkpoints: reporting.c ---- */
 
@@ -172,13 +217,15 @@ json_t *host_refusal(const struct error *err);
 /* Sends an event to the command and to every client. Takes over the fields. */
 void host_broadcast(struct host *host, const char *event, json_t *fields);
 void host_relay_remarks(struct host *host); /* to the clients */
-void host_progress(void *context, size_t done, size_t total);
+void host_progress(struct host *host, size_t done, size_t total);
 
 /* ---- Waits that hold up the event loop: long_waits.c ---- */
 
-/* The engine's `may_wait`. It tells the user of a stall. Any thread may call it. */
-bool host_may_wait(void *context, const char *stall, uint64_t stalled_ns);
+/* A view's `may_wait`, which tells the user of a stall, and the whole engine's, for taking probes
+ * out. Any thread may call them. */
+bool host_may_wait(void *host, const char *stall, uint64_t stalled_ns);
+bool daemon_may_wait(void *daemon, const char *stall, uint64_t stalled_ns);
 
-/* From here on, the end of the trace also ends a wait for a debug file's download. */
-void host_limit_downloads(struct host *host);
+/* From here on, the end of a trace that is starting also ends a wait for a debug file. */
+void daemon_limit_downloads(struct daemon *daemon);
 void host_warn_of_downloads(struct host *host); /* of those that did not finish in time */

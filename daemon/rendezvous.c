@@ -22,13 +22,13 @@ enum {
 	BACKLOG = 128
 };
 
-/* `sonde status`, `stop` and `top` look only for the first. */
-static const char background_suffix[] = ".sock", foreground_suffix[] = ".foreground";
+/* A trace's socket is PID.ANALYSIS.sock, except that the usual analysis goes unnamed. */
+static const char trace_suffix[] = ".sock", door_suffix[] = ".daemon", usual_analysis[] = "time";
 
 struct folder {
 	char path[PATH_MAX];
 	int fd;
-	const char *suffix; /* of the sockets that are meant */
+	const char *analysis; /* of the sockets that are meant; NULL for doors */
 };
 
 struct rendezvous {
@@ -38,14 +38,20 @@ struct rendezvous {
 };
 
 struct name {
-	char text[32];
+	char text[48];
 };
 
 static struct name name_of(const struct folder *folder, pid_t pid)
 {
 	struct name name;
 
-	snprintf(name.text, sizeof(name.text), "%d%s", pid, folder->suffix);
+	if (!folder->analysis)
+		snprintf(name.text, sizeof(name.text), "%d%s", pid, door_suffix);
+	else if (strcmp(folder->analysis, usual_analysis) == 0)
+		snprintf(name.text, sizeof(name.text), "%d%s", pid, trace_suffix);
+	else
+		snprintf(name.text, sizeof(name.text), "%d.%s%s", pid, folder->analysis,
+		         trace_suffix);
 	return name;
 }
 
@@ -69,7 +75,7 @@ static bool open_folder(struct folder *folder, bool create, struct error *err)
 	struct stat status;
 
 	choose_folder(folder);
-	folder->suffix = background_suffix;
+	folder->analysis = NULL;
 	folder->fd = -1;
 	if (!create || mkdir(folder->path, 0700) == 0 || errno == EEXIST)
 		folder->fd = open(folder->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -113,12 +119,22 @@ int rendezvous_socket(void)
 	return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
+static struct ucred peer_of(int fd)
+{
+	struct ucred peer = {.uid = (uid_t)-1};
+
+	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
+	return peer;
+}
+
 static bool peer_is_us(int fd)
 {
-	struct ucred peer;
-	socklen_t size = sizeof(peer);
+	return peer_of(fd).uid == geteuid();
+}
 
-	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+pid_t rendezvous_peer(int fd)
+{
+	return peer_of(fd).pid;
 }
 
 /* Connects to a pid's socket, and removes the socket if it is stale. The caller has locked the
@@ -149,10 +165,13 @@ static bool take_name(struct rendezvous *place, pid_t pid, struct error *err)
 	if (other >= 0 || errno == EAGAIN) {
 		if (other >= 0)
 			close(other);
-		return error_set(err,
-		                 "pid %d is already traced in the background; watch it with "
-		                 "'sonde top -p %d', or end that trace with 'sonde stop -p %d'",
-		                 pid, pid, pid);
+		const char *analysis = folder->analysis ?: "";
+
+		return error_set(
+		        err,
+		        "'sonde start %s' is already tracing pid %d in the background; end "
+		        "that with 'sonde stop %s -p %d', or run 'sonde %s' beside it",
+		        analysis, pid, analysis, pid, analysis);
 	}
 	bool taken =
 	        place->pids.count
@@ -168,15 +187,15 @@ static bool take_name(struct rendezvous *place, pid_t pid, struct error *err)
 	return true;
 }
 
-static struct rendezvous *listen_as(int fd, const pid_vec *pids, const char *suffix,
-                                    struct error *err)
+struct rendezvous *rendezvous_listen(int fd, const pid_vec *pids, const char *analysis,
+                                     struct error *err)
 {
 	struct rendezvous *place = mem_zalloc(sizeof(*place));
 
 	place->fd = fd;
 	bool ok = open_folder(&place->folder, true, err);
 
-	place->folder.suffix = suffix;
+	place->folder.analysis = analysis;
 	if (ok) {
 		flock(place->folder.fd, LOCK_EX);
 		vec_foreach (pid, pids)
@@ -189,22 +208,20 @@ static struct rendezvous *listen_as(int fd, const pid_vec *pids, const char *suf
 	return NULL;
 }
 
-struct rendezvous *rendezvous_listen(int fd, const pid_vec *pids, struct error *err)
-{
-	return listen_as(fd, pids, background_suffix, err);
-}
-
 static bool may_use_sockets(void)
 {
 	return own_filter_tolerates(SYS_socket) && own_filter_tolerates(SYS_bind) &&
 	       own_filter_tolerates(SYS_listen) && own_filter_tolerates(SYS_connect);
 }
 
-struct rendezvous *rendezvous_listen_in_foreground(const pid_vec *pids)
+struct rendezvous *rendezvous_open_door(void)
 {
+	pid_t self = getpid();
+
 	if (!may_use_sockets())
 		return NULL;
-	return listen_as(rendezvous_socket(), pids, foreground_suffix, &(struct error){0});
+	return rendezvous_listen(rendezvous_socket(), &(pid_vec){&self, 1, 1}, NULL,
+	                         &(struct error){0});
 }
 
 int rendezvous_fd(const struct rendezvous *place)
@@ -251,12 +268,13 @@ static int connect_in(const struct folder *folder, pid_t pid, struct error *err)
 	return fd;
 }
 
-int rendezvous_connect(pid_t pid, struct error *err)
+int rendezvous_connect(pid_t pid, const char *analysis, struct error *err)
 {
 	struct folder folder;
 	int fd = -1;
 
 	if (open_folder(&folder, false, err)) {
+		folder.analysis = analysis;
 		fd = connect_in(&folder, pid, err);
 		close(folder.fd);
 	}
@@ -268,24 +286,50 @@ int rendezvous_connect(pid_t pid, struct error *err)
 	return fd;
 }
 
-static int compare_pids(const void *a, const void *b)
+int rendezvous_knock(pid_t daemon)
 {
-	return COMPARE(*(const pid_t *)a, *(const pid_t *)b);
+	int fd = may_use_sockets() ? rendezvous_connect(daemon, NULL, &(struct error){0}) : -1;
+
+	if (fd < 0 || rendezvous_peer(fd) == daemon)
+		return fd;
+	close(fd);
+	return -1;
 }
 
-/* A foreground trace whose daemon is killed leaves its socket behind. */
-static void remove_if_stale(struct folder *folder, pid_t pid)
+static int compare_names(const void *left, const void *right)
 {
-	folder->suffix = foreground_suffix;
+	const struct rendezvous_name *a = left, *b = right;
+
+	return COMPARE(a->pid, b->pid) ?: strcmp(a->analysis, b->analysis);
+}
+
+static void remove_if_stale(const struct folder *folder, pid_t daemon)
+{
 	flock(folder->fd, LOCK_EX);
-	int fd = dial(folder, pid);
+	int fd = dial(folder, daemon);
 
 	flock(folder->fd, LOCK_UN);
 	if (fd >= 0)
 		close(fd);
 }
 
-bool rendezvous_list(pid_vec *pids, struct error *err)
+/* `rest` is what follows the pid in a file's name. */
+static void add_if_trace(rendezvous_name_vec *names, pid_t pid, const char *rest)
+{
+	struct rendezvous_name name = {.pid = pid};
+	const char *last = strrchr(rest, '.');
+
+	if (*rest != '.' || strcmp(last, trace_suffix) != 0 ||
+	    (size_t)(last - rest) > sizeof(name.analysis))
+		return;
+	if (last == rest)
+		memcpy(name.analysis, usual_analysis, sizeof(usual_analysis));
+	else
+		memcpy(name.analysis, rest + 1, (size_t)(last - rest) - 1);
+	vec_push(names, name);
+}
+
+bool rendezvous_list(rendezvous_name_vec *names, struct error *err)
 {
 	struct folder folder;
 
@@ -304,21 +348,21 @@ bool rendezvous_list(pid_vec *pids, struct error *err)
 
 		if (pid <= 0 || pid > INT_MAX)
 			continue;
-		if (strcmp(end, background_suffix) == 0)
-			vec_push(pids, (pid_t)pid);
-		else if (strcmp(end, foreground_suffix) == 0)
+		if (strcmp(end, door_suffix) == 0)
 			remove_if_stale(&folder, (pid_t)pid);
+		else
+			add_if_trace(names, (pid_t)pid, end);
 	}
 	closedir(entries);
-	vec_sort(pids, compare_pids);
+	vec_sort(names, compare_names);
 	return true;
 }
 
-void rendezvous_remove_stale_foreground(void)
+void rendezvous_remove_stale_doors(void)
 {
-	pid_vec pids = {0};
+	rendezvous_name_vec names = {0};
 
 	if (may_use_sockets())
-		rendezvous_list(&pids, &(struct error){0});
-	vec_free(&pids);
+		rendezvous_list(&names, &(struct error){0});
+	vec_free(&names);
 }

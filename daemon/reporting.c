@@ -1,5 +1,7 @@
 /* Making reports, and saving the figures in case the daemon dies. They go into checkpoints for its
  * guardian and, for a background trace, into a file that outlasts the guardian too. */
+#include <stdio.h>
+
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
@@ -96,7 +98,7 @@ static bool take_checkpoint(struct host *host, struct checkpoint *checkpoint)
 	vec_foreach (each, &host->instances) {
 		const struct host_instance *instance = *each;
 		const struct service *service = instance->service;
-		struct checkpoint_part part = {.service = service};
+		struct checkpoint_part part = {0};
 
 		if (!instance->is_shared || !(service->save || service->report))
 			continue;
@@ -104,6 +106,7 @@ static bool take_checkpoint(struct host *host, struct checkpoint *checkpoint)
 			service->save(instance->state, &checkpoint->report, &part.notes);
 		else
 			service->report(instance->state, brief, &checkpoint->report);
+		snprintf(part.service, sizeof(part.service), "%s", service->name);
 		all_salvage &= service->salvage != NULL;
 		vec_push(&checkpoint->parts, part);
 	}

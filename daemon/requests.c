@@ -18,6 +18,7 @@ static bool serve_status(struct host *host, struct request *request, struct erro
 {
 	const struct report_run *run = &host->run;
 	json_t *result = request->result, *pids = json_array();
+	json_int_t asked = json_integer_value(json_object_get(request->params, "process"));
 
 	(void)err;
 	vec_foreach (pid, &run->pids)
@@ -31,11 +32,15 @@ static bool serve_status(struct host *host, struct request *request, struct erro
 	                                                               : "tracing"));
 	if (run->exited)
 		json_object_set_new(result, "exit_status", json_integer(run->exit_status));
+	json_object_set_new(result, "analysis", json_string(host_own_service(host)->name));
 	json_object_set_new(result, "probes", json_text(host->summary));
 	json_object_set_new(result, "start_unix_ns", json_integer((json_int_t)run->start_unix_ns));
 	json_object_set_new(result, "duration_ns",
 	                    json_integer((json_int_t)host_duration_ns(host)));
 	json_object_set_new(result, "daemon", json_integer(getpid()));
+	if (asked)
+		json_object_set_new(result, "has_process",
+		                    json_boolean(map_get(&host->processes, (uint64_t)asked)));
 	return true;
 }
 

@@ -1,6 +1,8 @@
 /* A service is an analysis's side in the daemon. Each time that one is opened makes an instance,
  * with its own config, probes and report. The command that starts a trace opens one instance, and
- * clients may open and close more while the trace runs.
+ * clients may open and close more while the trace runs. Several commands may have traces in one
+ * daemon. Each has its own `struct host` and its own view of the engine, so a service need only
+ * keep all its state in its instance.
  *
  * The daemon's event loop makes every call in `struct service`, on one thread. That is not the
  * ptrace thread, so a slow call delays clients and never a target. Each call may use the engine.
@@ -41,11 +43,19 @@ struct salvage {
 	uint64_t age_ns;            /* from that `save` to the end of the trace */
 };
 
+/* For a config that no table of options describes: how it gets to another command's daemon, which
+ * is the same build of sonde. `unpack` returns NULL and fills err on failure. */
+struct config_transport {
+	void (*pack)(const void *config, struct buffer *out);
+	void *(*unpack)(const struct buffer *packed, struct error *err);
+	void (*release)(void *unpacked);
+};
+
 struct service {
 	const char *name;
-	const struct command *command;  /* with the table of its options; may be NULL */
-	const struct report_kind *kind; /* of its reports; may be NULL */
-	bool opens_once; /* a trace can have only one instance of it, even after that is closed */
+	const struct command *command;            /* with the table of its options; may be NULL */
+	const struct report_kind *kind;           /* of its reports; may be NULL */
+	const struct config_transport *transport; /* or NULL; with one, no client can open it */
 
 	/* Returns the instance's state, or NULL and fills err. Call engine_add_analysis here or in
 	 * `attached`; the daemon removes those analyses before `close`. The config is as the
@@ -78,8 +88,8 @@ struct service {
 	void (*report)(void *self, const json_t *params, struct report *report);
 
 	/* Like `report`, but for a checkpoint (daemon/checkpoint.h), so it must stop no thread. It
-	 * may add notes for `salvage`. If it is NULL, `report` is called with the parameter
-	 * "brief". */
+	 * may add notes for `salvage`, with no pointers in them. If it is NULL, `report` is called
+	 * with the parameter "brief". */
 	void (*save)(void *self, struct report *report, struct buffer *notes);
 
 	/* Runs in the guardian, with no engine. Adds to the checkpoint's report what the arena has
@@ -97,6 +107,9 @@ struct service {
 	void (*close)(void *self);
 };
 
+/* The service of that name in a list that ends with NULL, or NULL. */
+const struct service *service_find(const struct service *const *list, const char *name);
+
 /* ---- What a service may ask of the daemon, on the event loop's thread ---- */
 
 struct engine *host_engine(const struct host *host); /* NULL in a script's trace of no process */
@@ -105,6 +118,7 @@ bool host_follows(const struct host *host);  /* children are traced too */
 bool host_has_several_processes(const struct host *host); /* or may come to have */
 bool host_is_under_way(const struct host *host); /* the command's own instance has been armed */
 bool host_tracing(const struct host *host);      /* false once detached */
+bool host_is_shared(const struct host *host);    /* another command is tracing in this daemon */
 
 /* The service that the trace was started with. Its instance is never closed before the others. */
 const struct service *host_own_service(const struct host *host);

@@ -73,7 +73,8 @@ enum life_event {
 };
 
 struct analysis {
-	unsigned id; /* set by the engine, in its copy; a later analysis has a higher one */
+	unsigned id;    /* set by the engine, in its copy; a later analysis has a higher one */
+	uint64_t views; /* set by the engine too: see engine/state/views.h */
 	void *context;
 	enum consumer_kind kind; /* its code in the target; CONSUMER_ENGINE if it has none */
 	bool reads_ledger; /* it needs the time of every consumer to be in the threads' ledgers */
@@ -84,7 +85,8 @@ struct analysis {
 	uint32_t root;
 	const void *constants;
 	size_t constants_size;
-	uint32_t *id_out; /* if not NULL, gets the id before any callback runs: see thread_root */
+	uint32_t *id_out;   /* if not NULL, gets the id before any callback runs: see thread_root */
+	uint32_t *lane_out; /* likewise, for timing: see struct arena_lane */
 
 	void (*choose)(void *context, struct choice *choice);
 

@@ -1,5 +1,9 @@
-/* The engine of one trace: it owns the thread that alone calls ptrace, follows processes, threads
+/* The engine of a daemon: it owns the thread that alone calls ptrace, follows processes, threads
  * and libraries, and keeps the probes that its analyses want planted.
+ *
+ * Each trace uses it through a view, which is a handle of the same type. The analyses that are
+ * added through a view, and the calls that list processes and threads, see only the processes that
+ * were attached to through it, and their children if it follows those.
  *
  * Any thread of the daemon may call these functions, except from a callback. Most hand a job to
  * the ptrace thread and wait for it. */
@@ -13,7 +17,9 @@
 struct engine;
 struct error;
 
+/* The whole engine reads only the callbacks, and a view all but `progress`. */
 struct engine_options {
+	pid_t command;      /* the process that asks for the trace, which is never followed */
 	bool follow;        /* trace children too, those already running included */
 	bool no_agent;      /* map nothing, and time calls in the daemon */
 	bool trust_seccomp; /* go ahead under a filter that is not known */
@@ -35,10 +41,27 @@ struct engine *engine_create(const struct engine_options *options, struct error 
 /* Detaches if that is still to do, however long it takes. Accepts NULL. */
 void engine_destroy(struct engine *engine);
 
+enum {
+	ENGINE_VIEWS_MAX = 64
+};
+
+/* Take all the events first, since a new view may get the bit of one that has been closed. */
+struct engine *engine_open_view(struct engine *engine, const struct engine_options *options);
+uint64_t engine_view_bit(const struct engine *view);
+
+/* Ends a view's trace while the others go on: takes out its probes, and lets go of the processes
+ * that no other view has. Its figures and calls in flight stay readable, as after engine_detach.
+ * False if some process could not be stopped, and keeps those probes until it can. */
+bool engine_leave(struct engine *view);
+
+/* After that or engine_detach: removes the view's analyses, retires its memory and frees it.
+ * Accepts NULL. */
+void engine_close_view(struct engine *view);
+
 /* Copies the description, and returns its id. Its probes go in at the next engine_arm, exec or
- * library load. Returns 0 only for a kind in agent/consumers/list.h, when no instance slot is free.
- * Several may have the same kind, except that there is at most one CONSUMER_TIMING. */
-#define ENGINE_NO_SLOT "this trace is running too many analyses; end one of them first"
+ * library load. Returns 0 only for a kind other than CONSUMER_ENGINE, when no instance slot is
+ * free. Several may have the same kind. */
+#define ENGINE_NO_SLOT "too many analyses are running on this process; end one of them first"
 unsigned engine_add_analysis(struct engine *engine, const struct analysis *analysis);
 
 /* The analyses that were added between two calls of engine_analyses_added, which is for the thread
@@ -55,7 +78,8 @@ unsigned engine_analyses_added(const struct engine *engine);
 void engine_remove_analyses(struct engine *engine, struct analysis_range range);
 
 /* Attaches to every thread of a running process, without stopping or changing it, except to clean
- * up after a sonde that was killed. An error says why it is not permitted, and the remedy. */
+ * up after a sonde that was killed. One that another view has is shared. An error says why it is
+ * not permitted, and the remedy; its code is EBUSY if the process has another tracer. */
 bool engine_attach(struct engine *engine, pid_t pid, struct error *err);
 
 /* Attaches to a process that waits to exec the command. It is armed by itself at that exec, and
@@ -85,13 +109,14 @@ enum engine_event_kind {
 	ENGINE_ARMED,           /* see engine_adopt */
 	ENGINE_PROCESS_STARTED, /* before anything is planted in it: tell the guardian */
 	ENGINE_PROCESS_ENDED,   /* with its wait status */
-	ENGINE_IDLE,            /* no traced process is left */
+	ENGINE_IDLE,            /* a view has no process left */
 	ENGINE_UNRESTORED,      /* a process was let go with its probes in; a warning has said so */
 	ENGINE_WARNING,         /* something that the user should know, once */
 };
 
 struct engine_event {
 	enum engine_event_kind kind;
+	uint64_t views; /* the bits of those concerned; if 0, it is for those that have the pid */
 	pid_t pid;
 	int status;
 	char text[512];
@@ -109,6 +134,20 @@ uint64_t engine_ticks(const struct engine *engine); /* the agent's clock */
 uint64_t engine_ticks_to_ns(const struct engine *engine, uint64_t ticks);
 uint64_t engine_call_cost_ns(const struct engine *engine); /* of a timed call on jumps */
 
+/* The offset of zeroed memory in the arena, or 0 if there is no room. Unlike memory from
+ * arena_allocate, it can be retired. Any thread may call these two, in callbacks too. */
+uint32_t engine_allocate(struct engine *view, size_t size);
+uint64_t engine_room(struct engine *engine); /* about how many bytes are left */
+
+/* Retired memory is used again after the next call of the second. Make that once the probes that
+ * wrote there are out. */
+void engine_retire_memory(struct engine *view, uint32_t offset);
+void engine_reuse_memory(struct engine *engine);
+
+/* Whether a process is running one of sonde's hooks if it is at pc. If it is running one of its own
+ * instructions that a probe has moved, *pc and *sp become what they would be without the probe. */
+bool engine_is_in_hook(struct engine *engine, pid_t pid, uint64_t *pc, uint64_t *sp);
+
 /* A block of the arena, and the thread that has or had it. */
 struct engine_block {
 	struct arena_thread *block;
@@ -116,15 +155,15 @@ struct engine_block {
 	bool ended; /* this is the last visit: take its figures, and leave them zeroed */
 };
 
-/* Visits each block on the calling thread, without troubling the ptrace thread. An ended
- * thread's block is reused after its visit, so one place in the daemon makes this call, often
- * enough to keep memory flat under thread churn: ten times a second does. */
+/* Visits each block, of whichever view, on the calling thread, without troubling the ptrace thread.
+ * An ended thread's block is reused after its visit, so one place in the daemon makes this call,
+ * often enough to keep memory flat under thread churn: ten times a second does. */
 void engine_each_block(struct engine *engine, void (*visit)(void *, const struct engine_block *),
                        void *context);
 
 /* A timed call that has not come back. */
 struct engine_call {
-	uint32_t function;
+	uint32_t function; /* with its lane */
 	pid_t pid, tid;
 	uint64_t age_ns;
 	uint64_t sp;        /* where its return address is */

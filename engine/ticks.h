@@ -29,3 +29,6 @@ void ticks_time_waking(void);
 
 /* For `interrupted`: whether the stop found the thread in a wait, or on its way into one. */
 bool ticks_found_waiting(struct tracee *tracee);
+
+/* For `interrupted`: whether the stop found it in one of sonde's hooks, which it has left since. */
+bool ticks_found_in_hook(const struct tracee *tracee);

@@ -410,6 +410,10 @@ void cpu_clock_on_stop(struct cpu_clock *clock, struct tracee *tracee)
 		thread->debt_ns += (int64_t)(thread->stop_periods * clock->pace.period_ns);
 		thread->stop_periods = 0;
 	}
+	if (ticks_found_in_hook(tracee)) {
+		clock->sampler->hook_periods += thread->stop_periods;
+		thread->stop_periods = 0;
+	}
 	if (thread->needs_calibration || thread->stops % STOPS_PER_CALIBRATION == 0)
 		calibrate(clock, thread);
 	if (sampler_copy_stop(clock->sampler, tracee, thread->stop_periods, &stop))

@@ -15,6 +15,7 @@
 #include "base/mem.h"
 #include "engine/engine.h"
 #include "sampler/detuning.h"
+#include "tracer/proc/layout.h"
 #include "tracer/proc/status.h"
 #include "tracer/proc/time_namespace.h"
 
@@ -243,6 +244,17 @@ static bool is_duplicate(const struct perf *perf, const struct sample_record *re
 	return id && id != record->event_id;
 }
 
+/* Another analysis may have probes in the process, whose code is in none of its files. */
+static bool is_in_hook(struct sampler *sampler, pid_t pid, struct unwind_registers *registers)
+{
+	uint64_t *pc = &registers->value[REGISTER_PC], *sp = &registers->value[REGISTER_SP];
+	struct layout *layout = sampler_layout_of(sampler, pid);
+	bool is_in_file = layout && layout_find(layout, *pc);
+
+	layout_release(layout);
+	return !is_in_file && engine_is_in_hook(sampler->engine, pid, pc, sp);
+}
+
 static void take_sample(struct perf *perf, const struct sample_record *record, uint64_t periods)
 {
 	struct sampler *sampler = perf->sampler;
@@ -269,6 +281,8 @@ static void take_sample(struct perf *perf, const struct sample_record *record, u
 	/* With `wall`, a sample stands only for periods that no stop has stood for. */
 	if (sampler_was_using_stops(sampler, &sample) && !(sampler->options.wall && periods))
 		kernel_frames_keep(&sampler->kernel_frames, &sample, &copy.registers);
+	else if (periods && is_in_hook(sampler, sample.pid, &copy.registers))
+		sampler->hook_periods += periods;
 	else if (periods)
 		sampler_hand_over(sampler, &copy, &sample);
 }

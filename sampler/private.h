@@ -35,6 +35,7 @@ struct sampler {
 	atomic_uint_fast64_t cost_ns;
 	atomic_uint_fast64_t
 	        exec_periods; /* samples whose thread ran a new program before it stopped */
+	atomic_uint_fast64_t hook_periods; /* samples that found a thread in a probe */
 	atomic_bool is_running;
 	atomic_bool is_listening; /* the ptrace thread may use perf and cpu_clock */
 	atomic_bool needs_haste;  /* the ptrace thread has yet to call pace_wake_promptly */

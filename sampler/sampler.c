@@ -146,7 +146,8 @@ static uint64_t tick(struct sampler *sampler, struct pace *pace)
 static void update_status(struct sampler *sampler, struct usage usage)
 {
 	uint64_t period_ns = sampler->options.period_ns;
-	uint64_t missing = count_subtract(usage.run_ns / period_ns,
+	uint64_t in_probes = sampler->hook_periods;
+	uint64_t missing = count_subtract(count_subtract(usage.run_ns / period_ns, in_probes),
 	                                  sampler->handed_periods + sampler->lost_periods);
 
 	pthread_mutex_lock(&sampler->lock);
@@ -156,6 +157,7 @@ static void update_status(struct sampler *sampler, struct usage usage)
 	                             : usage.exit_ns / period_ns + sampler->exec_periods;
 
 	status->sampled = sampler->handed_periods;
+	status->in_probes = in_probes;
 	status->was_throttled = sampler->was_throttled;
 	status->lost = sampler->options.wall ? 0 : sampler->lost_periods;
 	status->in_kernel = MIN_OF(in_kernel, missing);
@@ -277,7 +279,7 @@ bool sampler_start(struct sampler *sampler, const struct sampler_options *option
 		return error_set_errno(err, errno, "cannot start sampling");
 	sampler->options = *options;
 	sampler->handed_periods = sampler->lost_periods = sampler->unsampled_wall_periods = 0;
-	sampler->exec_periods = 0;
+	sampler->exec_periods = sampler->hook_periods = 0;
 	sampler->was_throttled = false;
 	sampler->accounts = accounts_create();
 	sampler->is_running = true;

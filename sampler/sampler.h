@@ -74,6 +74,7 @@ struct sampler_status {
 	uint64_t lost;           /* samples that the kernel had no room for */
 	uint64_t in_kernel;      /* periods in the kernel that gave no stack */
 	uint64_t unsampled;      /* all the other periods that gave none */
+	uint64_t in_probes;      /* periods that went to sonde's probes, and are left out */
 	uint64_t cost_ns;        /* about what the target has lost to sampling, in all runs */
 };
 

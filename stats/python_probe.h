@@ -13,6 +13,7 @@
 struct python_probe {
 	uint32_t interpreters; /* the link-time address of the pointer to the first */
 	uint32_t tables;       /* the offset of a struct python_tables in the arena */
+	uint32_t lane;         /* of the instance that times the calls: see agent/arena.h */
 	uint16_t number;       /* by which the daemon knows this probe */
 	uint16_t minor;
 	uint16_t interpreter_next, eval_frame; /* the second is 0 before 3.11 */

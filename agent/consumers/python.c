@@ -116,9 +116,8 @@ static uint32_t ask_function(const struct python_probe *probe, const struct hit 
 
 	if (!caller && recall(probe, file_hash) != UNANSWERED)
 		return 0;
-	uint64_t answer =
-	        agent_ask_instance(hit, agent_config.arena.header->timing, ASK_PYTHON_FUNCTION,
-	                           (uint64_t[4]){probe->number, code, caller});
+	uint64_t answer = ask_timing(hit, probe->lane, ASK_PYTHON_FUNCTION,
+	                             (uint64_t[4]){probe->number, code, caller});
 
 	if (answer & PYTHON_FILE_UNWANTED)
 		remember(probe, file_hash, 0);
@@ -144,10 +143,9 @@ static bool swap(uint64_t *word, uint64_t from, uint64_t to)
 static void learn_room(struct slot *slot, const struct python_probe *probe, const struct hit *hit,
                        uint64_t thread)
 {
-	slot->python.stack_floor =
-	        agent_ask_instance(hit, agent_config.arena.header->timing, ASK_STACK_FLOOR,
-	                           (uint64_t[4]){registers_sp(hit->regs)})
-	                ?: UINT64_MAX;
+	slot->python.stack_floor = ask_timing(hit, probe->lane, ASK_STACK_FLOOR,
+	                                      (uint64_t[4]){registers_sp(hit->regs)})
+	                                   ?: UINT64_MAX;
 	slot->python.recursion_floor = FIELD(int32_t, thread, probe->thread_recursion) / 2;
 }
 
@@ -210,11 +208,9 @@ void python_let_go(uint64_t thread, const struct site *site)
 
 static uint64_t threshold_of(uint32_t function)
 {
-	uint64_t rules = agent_config.arena.header->slow_call_rules;
-	const struct slow_call_rule *rule =
-	        arena_at(&agent_config.arena, rules + function * sizeof(*rule));
+	const struct slow_call_rule *rule = slow_call_rule_of(function);
 
-	return rules ? rule->threshold_ns : 0;
+	return rule ? rule->threshold_ns : 0;
 }
 
 /* Fills in what a call of a generator or a coroutine is. Returns whether it counts as a call. */
@@ -240,10 +236,10 @@ static bool classify(const struct python_place *in, uint64_t frame, uint32_t fla
 	return starts;
 }
 
-static void open_python_call(const struct place *at, const struct saved *saved,
-                             const struct kept *kept, const struct python_call *call, bool counts)
+static void open_python_call(struct place *at, const struct saved *saved, const struct kept *kept,
+                             const struct python_call *call, bool counts)
 {
-	struct frame *frame = open_call(at, saved_site(saved));
+	struct frame *frame = open_call(at, site_offset(at->site));
 	struct arena_figures *figures = call->function ? figures_of(at, call->function) : NULL;
 
 	if (figures && counts)
@@ -253,14 +249,15 @@ static void open_python_call(const struct place *at, const struct saved *saved,
 	frame->python = *call;
 	frame->outer_ns = figures ? figures->outer_ns : 0;
 	if (figures && call->kind == CALL_PLAIN && !call->cleared && !at->site->consumer_count &&
-	    (!threshold_of(call->function) || any_call_may_be_slow()))
+	    call->function < FUNCTION_LIMIT &&
+	    (!threshold_of(call->function) || any_call_may_be_slow(call->function)))
 		frame->figures = (uint32_t)((char *)figures - (char *)place_arena(at)->header);
 	if (unlikely(at->site->flags & SITE_ARGUMENTS))
 		entry_copies_save(at, frame, saved, kept);
-	start_call(at, frame);
+	start_call(at, frame, call->function);
 }
 
-APART bool python_enter(struct slot *slot, const struct place *at, const struct saved *saved,
+APART bool python_enter(struct slot *slot, struct place *at, const struct saved *saved,
                         const struct kept *kept, const struct hit *hit)
 {
 	const struct python_place in = {at, probe_of(at->site), slot->pid};
@@ -280,6 +277,8 @@ APART bool python_enter(struct slot *slot, const struct place *at, const struct 
 	}
 	uint32_t flags = FIELD(uint32_t, code, in.probe->code_flags);
 
+	if (call.function)
+		call.function += in.probe->lane;
 	if (in.probe->eval_frame)
 		call.cleared = steer(slot, &in, thread);
 	if (call.function && unlikely(flags & PYTHON_RESUMABLE))
@@ -296,8 +295,7 @@ static void ask_about_slow_call(const struct hit *hit, uint32_t function, uint64
 	hit->thread->slow_call.started_ticks = started_ticks;
 	hit->thread->slow_call.ended_ticks = hit->ticks;
 	hit->thread->slow_call.copies = 0;
-	agent_ask_instance(hit, agent_config.arena.header->timing, ASK_SLOW_CALL,
-	                   (uint64_t[4]){function, ns});
+	ask_timing(hit, function, ASK_SLOW_CALL, (uint64_t[4]){function % FUNCTION_LIMIT, ns});
 }
 
 bool python_leave(const struct place *at, const struct frame *frame, uint64_t now,

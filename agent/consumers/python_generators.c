@@ -26,7 +26,7 @@ static struct python_resumable *find(const struct python_place *in, uint64_t gen
 /* Its outer time has been added already, stretch by stretch. */
 static void count_whole(const struct place *at, const struct python_resumable *call, uint64_t ns)
 {
-	struct arena_figures *figures = figures_of(at, call->function % FUNCTION_LIMIT);
+	struct arena_figures *figures = figures_of(at, call->function);
 	unsigned bucket = bucket_of(ns);
 	uint64_t *row = figures ? follow_offset(at, &figures->rows[bucket / BUCKETS_PER_ROW],
 	                                        BUCKETS_PER_ROW * sizeof(uint64_t))
@@ -102,12 +102,14 @@ uint64_t python_generator_ran(const struct python_place *in, const struct frame 
 	struct python_resumable *call = find(in, frame->python.generator);
 	struct arena_figures *figures = figures_of(at, frame->python.function);
 	uint64_t ns = call_duration_ns(at, frame, now);
-	uint64_t self_ns = time_less(ns, at->ledger->self_ns - frame->ledger.self_ns);
+	uint64_t *selves = self_total(at, frame->python.function);
 
-	if (!call || !figures)
+	if (!call || !figures || !selves)
 		return 0;
+	uint64_t self_ns = time_less(ns, *selves - frame->ledger.self_ns);
+
 	figures->outer_ns += time_less(ns, time_less(figures->outer_ns, frame->outer_ns));
-	at->ledger->self_ns += self_ns;
+	*selves += self_ns;
 	call->ran_ns += ns;
 	call->self_ns += self_ns;
 	if (is_suspended(in->probe, frame->python.generator))

@@ -162,6 +162,9 @@ static const char *why_unsampled(const struct sampler_status *status, bool wall)
 static void report_gaps(const struct sampler_status *status, struct report *report)
 {
 	add_gaps(report, gaps_of(status));
+	if (is_notable(status->in_probes, report))
+		report_add_string(&report->notes,
+		                  "The time that went to sonde's own probes is left out.");
 	if (is_notable(status->unsampled, report))
 		report_add_string(&report->notes, "[unsampled] is time that has no samples: %s.",
 		                  why_unsampled(status, report_profile(report)->wall));

@@ -15,7 +15,7 @@ void goroutines_note_object(struct session *session, struct choice *choice)
 	pthread_mutex_lock(&session->lock);
 	if (!session->goroutines)
 		session->goroutines =
-		        arena_allocate(session->arena, SCRIPT_GOROUTINE_SLOTS * sizeof(uint32_t));
+		        session_allocate(session, SCRIPT_GOROUTINE_SLOTS * sizeof(uint32_t));
 	session->root->goroutines = session->goroutines;
 	if (session->goroutines)
 		map_put(&session->go_processes, (uint64_t)choice_pid(choice),

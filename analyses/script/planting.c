@@ -115,8 +115,9 @@ void planting_choose(void *context, struct choice *choice)
 {
 	struct script_instance *instance = context;
 	struct script_probes *probes = instance->session->probes;
-	struct probe_object object = {choice_pid(choice), choice_path(choice), NULL,
-	                              choice_is_program(choice)};
+	struct probe_object object = {.pid = choice_pid(choice),
+	                              .path = choice_path(choice),
+	                              .is_program = choice_is_program(choice)};
 	probe_vec found = {0};
 	struct map moments[ON_INSTRUCTION + 1] = {0}; /* the probes of each, by address */
 

@@ -69,6 +69,7 @@ struct probe_object {
 	const char *path;
 	struct image *image;
 	bool is_program;
+	bool is_foreseen; /* it was read from its path, and the process has yet to load it */
 };
 
 typedef VEC(struct probe_object) probe_object_vec;

@@ -64,6 +64,7 @@ void session_save(struct session *session, struct buffer *notes)
 	const struct printer *printer = session->printer;
 	address_vec spaces = {0};
 
+	put_word(notes, session->program->shared_size);
 	put_word(notes, session_drain_count(session));
 	put_word(notes, (uint64_t)((char *)session->root - (char *)session->arena->header));
 	put_word(notes, printer->has_heading);
@@ -170,9 +171,14 @@ static bool fires_in_daemon(struct session *session)
 bool session_salvage(const struct salvage *from, struct report *report)
 {
 	const uint64_t *at = (const uint64_t *)from->notes->data;
-	uint64_t drains = *at++;
+	uint64_t shared_size = *at++, drains = *at++;
 	const struct script_root *root = arena_at(from->arena, *at++);
-	struct session *session = session_create(from->config, NULL, NULL);
+	const struct session_plan *plan = from->config;
+
+	/* A daemon that compiled the script for itself may have found other probes. */
+	struct session *session = shared_size == plan->script->program->shared_size
+	                                  ? session_create(plan, NULL, NULL)
+	                                  : NULL;
 
 	(void)report;
 	if (!session)

@@ -1,6 +1,7 @@
 /* Runs a session in the daemon, from BEGIN to END. */
 #include "analyses/script/service.h"
 
+#include "analyses/script/recipe.h"
 #include "analyses/script/salvage.h"
 #include "analyses/script/service_private.h"
 #include "base/error.h"
@@ -211,6 +212,7 @@ static void detached(void *self)
 
 const struct service script_service = {
         .name = "script",
+        .transport = &recipe_transport,
         .open = open_service,
         .attached = attached,
         .armed = armed,

@@ -17,6 +17,12 @@
 #define BUSY_WAIT_NS (5 * NS_PER_MS)
 #define TICKS_IN_A_ROUND 1000
 
+uint32_t session_allocate(const struct session *session, size_t size)
+{
+	return session->engine ? engine_allocate(session->engine, size)
+	                       : arena_allocate(session->arena, size);
+}
+
 static bool map_state(struct session *session, struct error *err)
 {
 	struct arena *own = &session->own_arena;
@@ -33,8 +39,8 @@ static bool map_state(struct session *session, struct error *err)
 		*own = (struct arena){memory, OWN_ARENA_SIZE - 8};
 		arena->header->used = ALIGN_UP(sizeof(*arena->header), ARENA_ALIGNMENT);
 	}
-	uint32_t root = session->root_offset = arena_allocate(arena, sizeof(*session->root));
-	uint32_t shared = arena_allocate(arena, session->program->shared_size);
+	uint32_t root = session->root_offset = session_allocate(session, sizeof(*session->root));
+	uint32_t shared = session_allocate(session, session->program->shared_size);
 
 	session->own_thread = threads_make(session);
 	session->own_worker = threads_add_worker(session);

@@ -6,13 +6,15 @@
 
 struct engine;
 struct error;
+struct script_recipe;
 struct session;
 
 struct session_plan {
 	const struct script *script;
 	struct script_probes *probes;
 	struct sink sink;
-	pid_t command_pid; /* that BEGIN, END and tick seem to fire in */
+	pid_t command_pid;                  /* that BEGIN, END and tick seem to fire in */
+	const struct script_recipe *recipe; /* for a daemon that must compile it again */
 };
 
 /* The state goes in the engine's arena or, if that is NULL, in memory of its own. */

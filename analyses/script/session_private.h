@@ -74,6 +74,9 @@ struct session {
 	struct buffer held; /* records, under the buffer policies that print only at the end */
 };
 
+/* session.c: zeroed memory in the session's arena, or 0. For any thread. */
+uint32_t session_allocate(const struct session *session, size_t size);
+
 /* session.c: the value of `timestamp`, which is on the agent's clock if there is a target. */
 uint64_t session_now_ns(const struct session *session);
 

@@ -6,6 +6,7 @@
 #include "analyses/script/session_private.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "engine/engine.h"
 #include "stacks/spaces.h"
 #include "tracer/proc/status.h"
 
@@ -21,7 +22,7 @@ static struct thread *make(struct session *session)
 {
 	if (session->spare_threads.count)
 		return session->spare_threads.items[--session->spare_threads.count];
-	uint32_t offset = arena_allocate(session->arena, state_size(session));
+	uint32_t offset = session_allocate(session, state_size(session));
 
 	if (!offset)
 		return NULL;
@@ -128,7 +129,8 @@ static uint32_t halved(uint32_t size)
 static void allocate_worker(struct session *session, struct thread *thread)
 {
 	const struct arena *arena = session->arena;
-	uint64_t left = arena->mask - MIN_OF(VM_READ(arena->header->used), arena->mask);
+	uint64_t left =
+	        session->engine ? engine_room(session->engine) : arena->mask - arena->header->used;
 	size_t count = session->workers.count;
 	uint64_t share = left / (8 + (count < FAVOURED_THREADS ? 4 : 32) * count);
 	struct vm_buffers buffers = {NULL, session->program->ring_size,
@@ -138,8 +140,8 @@ static void allocate_worker(struct session *session, struct thread *thread)
 		buffers.ring_size = halved(buffers.ring_size);
 		buffers.table_size = halved(buffers.table_size);
 	}
-	uint32_t offset = arena_allocate(
-	        arena, ARENA_ALIGNMENT + vm_buffers_size(session->program, &buffers));
+	uint32_t offset = session_allocate(
+	        session, ARENA_ALIGNMENT + vm_buffers_size(session->program, &buffers));
 	struct script_worker_entry *entry = arena_at(arena, offset);
 
 	if (!offset)

@@ -163,10 +163,13 @@ static void read_thread(struct timing *timing, struct timing_thread *thread, boo
 	const struct arena *arena = engine_arena(timing->engine);
 	struct arena_thread *block = thread->block;
 	uint64_t at_ns = heatmap_time_ns(timing);
+	uint32_t *leaves = lane_leaves(arena, block, timing->lane);
 
+	if (!leaves)
+		return;
 	pthread_mutex_lock(&timing->lock);
 	for (size_t leaf = 0; leaf <= timing->rows.count / FUNCTIONS_PER_LEAF; leaf++) {
-		uint32_t *offsets = arena_follow(arena, READ(block->leaves[leaf]));
+		uint32_t *offsets = arena_follow(arena, READ(leaves[leaf]));
 
 		for (size_t i = 0; offsets && i < FUNCTIONS_PER_LEAF; i++) {
 			struct arena_figures *source = arena_follow(arena, READ(offsets[i]));
@@ -179,14 +182,42 @@ static void read_thread(struct timing *timing, struct timing_thread *thread, boo
 	}
 	pthread_mutex_unlock(&timing->lock);
 	if (clear)
-		timing_fold_block(arena, block);
+		timing_fold_block(arena, block, timing->lane);
 }
 
+/* Once the run has ended, the blocks may go on to serve the threads of other traces. */
 void timing_read_threads(struct timing *timing)
 {
+	if (timing->stop_ns)
+		return;
 	map_foreach (entry, &timing->threads)
 		read_thread(timing, entry->value, false);
 	timing->read_ns = timing_now_ns(timing);
+}
+
+uint64_t timing_calls_in_block(const struct timing *timing, struct arena_thread *block, uint32_t id)
+{
+	const struct arena *arena = engine_arena(timing->engine);
+	const uint32_t *leaves = block ? lane_leaves(arena, block, timing->lane) : NULL;
+	const uint32_t *leaf = leaves ? arena_follow(arena, leaves[id / FUNCTIONS_PER_LEAF]) : NULL;
+	const struct arena_figures *figures =
+	        leaf ? arena_follow(arena, leaf[id % FUNCTIONS_PER_LEAF]) : NULL;
+
+	return figures ? figures->calls : 0;
+}
+
+void timing_calls_in_flight(struct timing *timing, engine_call_vec *out)
+{
+	engine_call_vec all = {0};
+
+	engine_calls_in_flight(timing->engine, &all);
+	vec_foreach (call, &all) {
+		if (lane_of_function(call->function) != timing->lane)
+			continue;
+		call->function -= timing->lane;
+		vec_push(out, *call);
+	}
+	vec_free(&all);
 }
 
 static void free_thread(struct timing_thread *thread)

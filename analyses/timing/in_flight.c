@@ -290,17 +290,6 @@ void in_flight_tick(struct in_flight *flight)
 	prune_snapshots(flight, true);
 }
 
-static uint64_t count_calls(const struct in_flight *flight, const struct snapshot *snapshot,
-                            uint32_t id)
-{
-	const struct arena *arena = engine_arena(flight->engine);
-	uint32_t offset = snapshot->block ? snapshot->block->leaves[id / FUNCTIONS_PER_LEAF] : 0;
-
-	if (offset)
-		offset = ((const uint32_t *)arena_at(arena, offset))[id % FUNCTIONS_PER_LEAF];
-	return offset ? ((const struct arena_figures *)arena_at(arena, offset))->calls : 0;
-}
-
 /* A goroutine's stack moves, so its calls have no place to compare. */
 static bool is_listed(const engine_call_vec *calls, const struct snapshot *snapshot,
                       const struct candidate *candidate)
@@ -318,7 +307,7 @@ static bool is_listed(const engine_call_vec *calls, const struct snapshot *snaps
 static bool predates_probes(const struct in_flight *flight, const struct snapshot *snapshot,
                             const engine_call_vec *calls, const struct candidate *candidate)
 {
-	uint64_t calls_now = count_calls(flight, snapshot, candidate->id);
+	uint64_t calls_now = timing_calls_in_block(flight->timing, snapshot->block, candidate->id);
 
 	for (size_t i = 0; i < snapshot->stack.depth; i++) {
 		if (id_of_frame(flight, snapshot, i) != candidate->id)
@@ -388,7 +377,8 @@ static void update_snapshots(struct in_flight *flight, uint64_t age_min_ns, uint
 		struct snapshot *snapshot = entry->value;
 
 		vec_foreach (candidate, &snapshot->candidates) {
-			uint64_t calls_now = count_calls(flight, snapshot, candidate->id);
+			uint64_t calls_now = timing_calls_in_block(flight->timing, snapshot->block,
+			                                           candidate->id);
 
 			/* Most candidates soon return. So look again if the function has been
 			 * called since, or the candidate has doubled its age. */
@@ -399,7 +389,7 @@ static void update_snapshots(struct in_flight *flight, uint64_t age_min_ns, uint
 			candidate->calls = calls_now;
 		}
 	}
-	engine_calls_in_flight(flight->engine, &calls);
+	timing_calls_in_flight(flight->timing, &calls);
 	uint64_t now_ns = clock_now_ns();
 
 	vec_foreach (call, &calls) {

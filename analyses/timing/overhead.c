@@ -23,6 +23,7 @@ enum {
 	LEAST_ALLOWANCE_PARTS = 5, /* probes keep this part of the limit, whatever stops cost */
 	FEW_CALL_STOPS = 10,       /* in a window: the time of so few is mostly chance */
 	MOST_JUDGED_SLOWDOWN = 5,  /* see allowance_ns */
+	MOST_COST_PER_CALIBRATED = 2, /* of a call, when other traces' hooks are in the sum too */
 };
 
 /* Where the target's time went between two marks. */
@@ -117,8 +118,12 @@ static void cost_rows(struct timing *timing, struct window *window)
 		calibrated_ns += cost.calls * call_ns;
 		traps += traps_of(&cost);
 	}
+	double hooks_ns = window->load.hooks_ns;
+
+	if (timing->window_is_shared)
+		hooks_ns = MIN_OF(hooks_ns, MOST_COST_PER_CALIBRATED * calibrated_ns);
 	vec_foreach (cost, &window->rows) {
-		cost->cost_ns = window->load.hooks_ns * cost->calls * call_ns / calibrated_ns +
+		cost->cost_ns = hooks_ns * cost->calls * call_ns / calibrated_ns +
 		                hits_ns * traps_of(cost) / MAX_OF(traps, 1);
 		cost->row->cost_ns += cost->cost_ns;
 	}
@@ -154,6 +159,9 @@ static struct window close_window(struct timing *timing, struct engine_costs cos
 	cost_rows(timing, &window);
 	if (call_stops > FEW_CALL_STOPS)
 		cost_call_stops(timing, &window);
+	if (timing->window_is_shared) /* they may be any trace's */
+		window.load.other_stops_ns = 0;
+	timing->window_is_shared = timing->is_shared;
 	return window;
 }
 
@@ -257,6 +265,13 @@ static bool retry_paused(struct timing *timing)
 void timing_add_cost(struct timing *timing, uint64_t cost_ns)
 {
 	timing->other_cost_ns = count_add(timing->other_cost_ns, cost_ns);
+}
+
+void timing_set_shared(struct timing *timing, bool is_shared)
+{
+	timing->is_shared = is_shared;
+	timing->window_is_shared |= is_shared;
+	timing->was_shared |= is_shared;
 }
 
 void timing_overhead_begin(struct timing *timing)
@@ -382,6 +397,11 @@ void timing_report_overhead(struct timing *timing, bool recent, struct report *r
 	warn_of_pauses(timing, report);
 	if (timing->options.max_overhead_percent <= 0)
 		warn_of_probes(timing, &load, report);
-	warn_of_stops(timing, &load, report);
+	if (timing->was_shared)
+		report_add_string(&report->notes,
+		                  "Another sonde command was tracing too. Its cost is part of the "
+		                  "overhead, and is taken out of the times.");
+	else
+		warn_of_stops(timing, &load, report);
 	pthread_mutex_unlock(&timing->lock);
 }

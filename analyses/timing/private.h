@@ -143,6 +143,7 @@ struct timing {
 	struct dict
 	        plans;  /* each distinct struct copy_plan, in the order of their numbers from 1 */
 	uint32_t rules; /* the offset of the slow-call rules in the arena */
+	uint32_t lane;  /* see struct arena_lane */
 	uint32_t row_count; /* may be read without the lock */
 
 	/* Held while names are matched, which is slow. Guards `files`; taken before `lock`. */
@@ -167,6 +168,8 @@ struct timing {
 	/* The overhead counts from `first`, and was last estimated at `latest`. */
 	struct timing_mark first, latest;
 	uint64_t other_cost_ns;
+	bool is_shared, window_is_shared, was_shared; /* see timing_set_shared */
+	uint64_t lost_before[LOSS_KINDS];             /* the arena's counts at the start */
 	double recent_percent;
 	bool is_measured_out; /* the last estimate has been made */
 	double excess_ns;     /* spent in probes beyond the limit, and not yet made up for */

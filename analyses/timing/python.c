@@ -179,11 +179,11 @@ static const struct python_probe *keep_probe(struct timing *timing, struct inter
 	struct python_timing *python = timing->python;
 
 	if (!python->tables) {
-		python->tables =
-		        arena_allocate(engine_arena(timing->engine), sizeof(struct python_tables));
+		python->tables = engine_allocate(timing->engine, sizeof(struct python_tables));
 		python_timing_changed(timing);
 	}
 	found->probe.tables = python->tables;
+	found->probe.lane = timing->lane;
 	vec_foreach (known, &python->interpreters) {
 		if (memcmp(&(*known)->probe, &found->probe, sizeof(found->probe)) == 0)
 			return &(*known)->probe;

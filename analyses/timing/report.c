@@ -197,7 +197,7 @@ static void read_figures(struct collection *collection)
 		collection->rows[(*row)->id].calls_before = (*row)->figures.calls;
 	pthread_mutex_unlock(&timing->lock);
 
-	engine_calls_in_flight(timing->engine, &collection->calls);
+	timing_calls_in_flight(timing, &collection->calls);
 	vec_foreach (call, &collection->calls)
 		if (call->function <= collection->row_count && !call->was_cut_short)
 			collection->rows[call->function].in_flight++;
@@ -321,7 +321,7 @@ static void add_debug_information(const struct collection *collection)
 			look_up(collection->timing, function);
 }
 
-void timing_add_losses(const struct arena *arena, struct report *report)
+void timing_add_losses(const struct arena *arena, const uint64_t *before, struct report *report)
 {
 	static const char *const reasons[LOSS_KINDS] = {
 	        [LOSS_THREADS] = "too many threads at once",
@@ -332,9 +332,11 @@ void timing_add_losses(const struct arena *arena, struct report *report)
 	struct arena_header *header = arena->header;
 
 	for (size_t kind = 0; kind < LOSS_KINDS; kind++)
-		report_add_loss(
-		        report, reasons[kind],
-		        count_add(__atomic_load_n(&header->lost[kind], __ATOMIC_RELAXED), 0));
+		report_add_loss(report, reasons[kind],
+		                count_add(count_subtract(__atomic_load_n(&header->lost[kind],
+		                                                         __ATOMIC_RELAXED),
+		                                         before[kind]),
+		                          0));
 }
 
 static void warn_of_refused(struct timing *timing, struct report *report)
@@ -419,14 +421,14 @@ uint64_t timing_report(struct timing *timing, const struct timing_query *query,
 		add_threads(&collection);
 	if (!query->brief)
 		add_debug_information(&collection);
-	timing_add_losses(engine_arena(timing->engine), report);
+	timing_add_losses(engine_arena(timing->engine), timing->lost_before, report);
 	add_whole_trace(timing, query->brief, report);
 	vec_free(&collection.calls);
 	free(collection.rows);
 	return version;
 }
 
-size_t timing_save(struct timing *timing, struct report *report)
+struct timing_notes timing_save(struct timing *timing, struct report *report)
 {
 	timing_read_threads(timing);
 	pthread_mutex_lock(&timing->lock);
@@ -442,7 +444,10 @@ size_t timing_save(struct timing *timing, struct report *report)
 		count--;
 	pthread_mutex_unlock(&timing->lock);
 	add_whole_trace(timing, false, report);
-	return count;
+	struct timing_notes notes = {count, timing_ns_per_tick(timing), timing->lane, {0}};
+
+	memcpy(notes.lost_before, timing->lost_before, sizeof(notes.lost_before));
+	return notes;
 }
 
 bool timing_has_rows_beyond(const struct timing *timing, size_t count)

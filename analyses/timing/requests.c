@@ -304,10 +304,10 @@ static void plan_copies(struct timing *timing, struct timing_file *file)
 
 typedef VEC(struct want) want_vec;
 
-static void add_wants(const struct timing_row *row, want_vec *wants)
+static void add_wants(const struct timing_row *row, uint32_t lane, want_vec *wants)
 {
 	struct want want = {.addr = row->addr,
-	                    .consumer = {.kind = CONSUMER_TIMING, .id = row->id},
+	                    .consumer = {.kind = CONSUMER_TIMING, .id = lane + row->id},
 	                    .paired = row->saves_arguments,
 	                    .may_trap = timing_row_is_wanted_by(row, &row->exact_requests)};
 
@@ -355,7 +355,7 @@ void timing_choose(void *context, struct choice *choice)
 		if (python_loop && row->addr == python_loop)
 			row->verdict.reason = "its probe is timing Python functions";
 		else if (row->probed)
-			add_wants(row, &wants);
+			add_wants(row, timing->lane, &wants);
 	}
 	pthread_mutex_unlock(&timing->lock);
 	vec_foreach (want, &wants)

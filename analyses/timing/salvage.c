@@ -9,11 +9,67 @@
 #include "daemon/service.h"
 #include "report/kinds/time.h"
 
+typedef void figures_visitor(void *context, struct arena_thread *block, uint32_t id,
+                             struct arena_figures *figures);
+
+static void visit_block(const struct arena *arena, struct arena_thread *block, uint32_t lane,
+                        figures_visitor *visit, void *context)
+{
+	const uint32_t *leaves = lane_leaves(arena, block, lane);
+
+	for (uint32_t leaf = 0; leaves && leaf < FUNCTION_LEAVES; leaf++) {
+		const uint32_t *offsets = arena_follow(arena, leaves[leaf]);
+
+		for (uint32_t i = 0; offsets && i < FUNCTIONS_PER_LEAF; i++) {
+			struct arena_figures *figures = arena_follow(arena, offsets[i]);
+
+			if (figures && (leaf || i))
+				visit(context, block, leaf * FUNCTIONS_PER_LEAF + i, figures);
+		}
+	}
+}
+
+/* Each block links to one that lies before it, so even a damaged chain ends. */
+static void visit_lane(const struct arena *arena, uint32_t lane, figures_visitor *visit,
+                       void *context)
+{
+	uint32_t offset = arena->header->newest_block;
+
+	for (struct arena_thread *block; (block = arena_follow(arena, offset));) {
+		uint32_t earlier = __atomic_load_n(&block->earlier_block, __ATOMIC_RELAXED);
+
+		visit_block(arena, block, lane, visit, context);
+		offset = earlier < offset ? earlier : 0;
+	}
+	visit_block(arena, arena_at(arena, arena->header->ended_block), lane, visit, context);
+}
+
+static void clear_figures(void *arena, struct arena_thread *block, uint32_t id,
+                          struct arena_figures *figures)
+{
+	(void)block, (void)id;
+	for (unsigned row = 0; row < BUCKET_ROWS; row++) {
+		uint64_t *counts = arena_follow(arena, figures->rows[row]);
+
+		if (counts)
+			memset(counts, 0, BUCKETS_PER_ROW * sizeof(*counts));
+	}
+	memset(figures, 0, offsetof(struct arena_figures, rows));
+}
+
+void timing_clear_lane(const struct arena *arena, uint32_t lane)
+{
+	if (lane)
+		visit_lane(arena, lane, clear_figures, (void *)arena);
+}
+
 /* ---- Adding an ended thread's figures to the shared block ---- */
 
-void timing_make_ended_block(const struct arena *arena)
+bool timing_make_ended_block(const struct arena *arena)
 {
-	arena->header->ended_block = arena_allocate(arena, sizeof(struct arena_thread));
+	if (!arena->header->ended_block)
+		arena->header->ended_block = arena_allocate(arena, sizeof(struct arena_thread));
+	return arena->header->ended_block;
 }
 
 static void fold_buckets(const struct arena *arena, struct arena_figures *into,
@@ -74,54 +130,43 @@ static void fold_leaf(const struct arena *arena, uint32_t *into, uint32_t *offse
 	}
 }
 
-void timing_fold_block(const struct arena *arena, struct arena_thread *block)
+void timing_fold_block(const struct arena *arena, struct arena_thread *block, uint32_t lane)
 {
 	struct arena_header *header = arena->header;
 	struct arena_thread *ended = arena_at(arena, header->ended_block);
-	uint64_t *bucket = arena_follow(arena, block->uncounted);
+	uint64_t *bucket = lane ? NULL : arena_follow(arena, block->uncounted);
 
 	__atomic_store_n(&header->is_folding, true, __ATOMIC_SEQ_CST);
 	ended->costs.doubt_percent = MAX_OF(ended->costs.doubt_percent, block->costs.doubt_percent);
-	block->uncounted = 0;
-	if (bucket)
+	if (bucket) {
+		block->uncounted = 0;
 		++*bucket;
-	for (size_t leaf = 0; leaf < FUNCTION_LEAVES; leaf++)
-		if (!hand_over(arena, &ended->leaves[leaf], &block->leaves[leaf]))
-			fold_leaf(arena, arena_at(arena, ended->leaves[leaf]),
-			          arena_at(arena, block->leaves[leaf]));
+	}
+	if (lane)
+		hand_over(arena, &ended->lanes[lane_slot(lane)], &block->lanes[lane_slot(lane)]);
+	uint32_t *into = lane_leaves(arena, ended, lane), *from = lane_leaves(arena, block, lane);
+
+	for (size_t leaf = 0; into && from && leaf < FUNCTION_LEAVES; leaf++)
+		if (!hand_over(arena, &into[leaf], &from[leaf]))
+			fold_leaf(arena, arena_at(arena, into[leaf]), arena_at(arena, from[leaf]));
 	__atomic_store_n(&header->is_folding, false, __ATOMIC_SEQ_CST);
 }
 
 /* ---- Salvaging ---- */
 
-static void add_block(const struct arena *arena, uint64_t ns_per_tick, struct arena_thread *block,
-                      struct map *sums)
+struct adding {
+	const struct arena *arena;
+	uint64_t ns_per_tick;
+	struct map *sums;
+};
+
+static void add_to_sum(void *context, struct arena_thread *block, uint32_t id,
+                       struct arena_figures *figures)
 {
-	for (size_t leaf = 0; leaf < FUNCTION_LEAVES; leaf++) {
-		const uint32_t *offsets = arena_follow(arena, block->leaves[leaf]);
+	const struct adding *adding = context;
 
-		for (size_t i = 0; offsets && i < FUNCTIONS_PER_LEAF; i++) {
-			struct arena_figures *source = arena_follow(arena, offsets[i]);
-			uint64_t id = leaf * FUNCTIONS_PER_LEAF + i;
-
-			if (!source || !id)
-				continue;
-			timing_add_figures(arena, ns_per_tick, block, source,
-			                   map_obtain(sums, id, sizeof(struct timing_figures)));
-		}
-	}
-}
-
-/* Each block links to one that lies before it, so even a damaged chain ends. */
-static void add_blocks(const struct arena *arena, uint64_t ns_per_tick, struct map *sums)
-{
-	uint32_t offset = arena->header->newest_block;
-
-	for (struct arena_thread *block; (block = arena_follow(arena, offset));) {
-		add_block(arena, ns_per_tick, block, sums);
-		offset = block->earlier_block < offset ? block->earlier_block : 0;
-	}
-	add_block(arena, ns_per_tick, arena_at(arena, arena->header->ended_block), sums);
+	timing_add_figures(adding->arena, adding->ns_per_tick, block, figures,
+	                   map_obtain(adding->sums, id, sizeof(struct timing_figures)));
 }
 
 bool timing_salvage(const struct salvage *from, struct report *report)
@@ -130,8 +175,9 @@ bool timing_salvage(const struct salvage *from, struct report *report)
 	struct map sums = {0};
 	const struct timing_notes *notes = (const void *)from->notes->data;
 
-	add_blocks(from->arena, notes->ns_per_tick, &sums);
-	timing_add_losses(from->arena, report);
+	visit_lane(from->arena, notes->lane, add_to_sum,
+	           &(struct adding){from->arena, notes->ns_per_tick, &sums});
+	timing_add_losses(from->arena, notes->lost_before, report);
 	vec_foreach (function, &report_time(report)->functions) {
 		const struct timing_figures *sum = map_get(&sums, function->id);
 

@@ -5,11 +5,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "agent/arena.h"
 #include "report/kinds/time.h"
 
-struct arena;
-struct arena_figures;
-struct arena_thread;
 struct report;
 struct report_function;
 struct salvage;
@@ -20,22 +18,27 @@ struct timing_figures;
 struct timing_notes {
 	size_t rows; /* how many the trace has had */
 	uint64_t ns_per_tick;
+	uint32_t lane;
+	uint64_t lost_before[LOSS_KINDS];
 };
 
 /* ---- In the daemon ---- */
 
 uint64_t timing_ns_per_tick(const struct timing *timing); /* with 32 bits of fraction */
 
-/* Like timing_report, but it leaves out whatever needs a look at the target. Returns the number of
- * rows that the trace has had. */
-size_t timing_save(struct timing *timing, struct report *report);
+/* Like timing_report, but it leaves out whatever needs a look at the target. */
+struct timing_notes timing_save(struct timing *timing, struct report *report);
 bool timing_has_rows_beyond(const struct timing *timing, size_t count);
 
-void timing_make_ended_block(const struct arena *arena);
+/* All the instances share one. False if there is no room for it. */
+bool timing_make_ended_block(const struct arena *arena);
+
+/* Zeroes the figures that an earlier instance has left in the lane's slot of each block. */
+void timing_clear_lane(const struct arena *arena, uint32_t lane);
 
 /* Moves the figures of an ended thread to the block for all such threads, which leaves its own
  * block empty for the next. */
-void timing_fold_block(const struct arena *arena, struct arena_thread *block);
+void timing_fold_block(const struct arena *arena, struct arena_thread *block, uint32_t lane);
 
 /* ---- In the guardian ---- */
 
@@ -46,8 +49,8 @@ bool timing_salvage(const struct salvage *from, struct report *report);
 void timing_add_figures(const struct arena *arena, uint64_t ns_per_tick, struct arena_thread *block,
                         struct arena_figures *source, struct timing_figures *sum);
 
-/* Counts the events that the agent could not record. */
-void timing_add_losses(const struct arena *arena, struct report *report);
+/* Counts the events that the agent could not record, beyond those of each kind in `before`. */
+void timing_add_losses(const struct arena *arena, const uint64_t *before, struct report *report);
 
 /* Sets a function's counts, times and histogram. */
 void timing_describe_figures(const struct timing_figures *figures,

@@ -42,7 +42,6 @@ static void *time_open(struct host *host, const void *config, struct error *err)
 	struct time_state *state = mem_zalloc(sizeof(*state));
 	struct time_parts *parts = &state->parts;
 
-	(void)err;
 	state->host = host;
 	state->config = *(const struct time_config *)config;
 	struct timing_options *options = &state->config.options;
@@ -51,11 +50,16 @@ static void *time_open(struct host *host, const void *config, struct error *err)
 		options->slower_ns = WHY_SLOWER_NS;
 		options->skips_arguments = true;
 	}
-	parts->timing = timing_create(host_engine(host), options);
-	timing_make_ended_block(engine_arena(host_engine(host)));
+	parts->timing = timing_create(host_engine(host), options, err);
+	if (!parts->timing) {
+		free(state);
+		return NULL;
+	}
+	timing_set_shared(parts->timing, host_is_shared(host));
 	parts->why = why_create(
 	        host_engine(host),
 	        &(struct why_options){.threshold_ns = options->why ? options->slower_ns : 0,
+	                              .first_function = timing_lane(parts->timing),
 	                              .native = options->native});
 	parts->slow = slow_calls_create(host_engine(host), parts->timing, parts->why);
 	parts->flight = in_flight_create(host_engine(host), parts->timing);
@@ -173,6 +177,7 @@ static void time_tick(void *self)
 	in_flight_tick(state->parts.flight);
 	python_timing_tick(state->parts.timing);
 	timing_close_retired_files(state->parts.timing);
+	timing_set_shared(state->parts.timing, host_is_shared(state->host));
 	enum timing_adjustment change = timing_tick(state->parts.timing);
 
 	if (change == TIMING_UNCHANGED)
@@ -230,13 +235,11 @@ static void time_report(void *self, const json_t *params, struct report *report)
 static void time_save(void *self, struct report *report, struct buffer *notes)
 {
 	struct time_state *state = self;
+	struct timing_notes saved = timing_save(state->parts.timing, report);
 
-	state->saved_rows = timing_save(state->parts.timing, report);
+	state->saved_rows = saved.rows;
 	slow_calls_report(state->parts.slow, report);
-	buffer_add(
-	        notes,
-	        &(struct timing_notes){state->saved_rows, timing_ns_per_tick(state->parts.timing)},
-	        sizeof(struct timing_notes));
+	buffer_add(notes, &saved, sizeof(saved));
 }
 
 static void time_close(void *self)
@@ -254,7 +257,6 @@ const struct service time_service = {
         .name = "time",
         .command = &time_command,
         .kind = &report_kind_time,
-        .opens_once = true, /* the arena keeps its figures by function id */
         .open = time_open,
         .attached = time_attached,
         .armed = time_armed,

@@ -3,6 +3,7 @@
 #include "agent/entry_copies.h"
 #include "analyses/timing/private.h"
 #include "analyses/timing/python.h"
+#include "analyses/timing/salvage.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
@@ -14,6 +15,11 @@
 uint64_t timing_now_ns(const struct timing *timing)
 {
 	return timing->stop_ns ? timing->stop_ns : clock_now_ns();
+}
+
+uint32_t timing_lane(const struct timing *timing)
+{
+	return timing->lane;
 }
 
 struct timing_row *timing_row(const struct timing *timing, uint64_t id)
@@ -53,7 +59,7 @@ static void on_placed(void *context, const struct consumer *consumer, const stru
 	struct timing *timing = context;
 
 	pthread_mutex_lock(&timing->lock);
-	struct timing_row *row = timing_row(timing, consumer->id);
+	struct timing_row *row = timing_row(timing, consumer->id % FUNCTION_LIMIT);
 
 	if (!consumer->id)
 		python_timing_placed(timing, verdict);
@@ -97,7 +103,8 @@ static uint64_t on_question(void *context, struct tracee *tracee, uint16_t quest
 	return 0;
 }
 
-struct timing *timing_create(struct engine *engine, const struct timing_options *options)
+struct timing *timing_create(struct engine *engine, const struct timing_options *options,
+                             struct error *err)
 {
 	struct timing *timing = mem_zalloc(sizeof(*timing));
 	const struct arena *arena = engine_arena(engine);
@@ -109,17 +116,28 @@ struct timing *timing_create(struct engine *engine, const struct timing_options 
 	timing->start_ns = timing->read_ns = clock_now_ns();
 	pthread_mutex_init(&timing->matching, NULL);
 	pthread_mutex_init(&timing->lock, NULL);
-	timing->rules = arena_allocate(arena, sizeof(struct slow_call_rules));
+	timing->rules = engine_allocate(engine, sizeof(struct slow_call_rules));
+	for (size_t kind = 0; kind < LOSS_KINDS; kind++)
+		timing->lost_before[kind] = arena->header->lost[kind];
 	costs_measure(engine);
 	timing_overhead_begin(timing);
-	engine_add_analysis(engine, &(struct analysis){.context = timing,
-	                                               .kind = CONSUMER_TIMING,
-	                                               .reads_ledger = true,
-	                                               .root = timing->rules,
-	                                               .choose = timing_choose,
-	                                               .placed = on_placed,
-	                                               .answer = on_question});
-	return timing;
+	const struct analysis analysis = {.context = timing,
+	                                  .kind = CONSUMER_TIMING,
+	                                  .reads_ledger = true,
+	                                  .root = timing->rules,
+	                                  .lane_out = &timing->lane,
+	                                  .choose = timing_choose,
+	                                  .placed = on_placed,
+	                                  .answer = on_question};
+
+	if (timing->rules && timing_make_ended_block(arena) &&
+	    engine_add_analysis(engine, &analysis)) {
+		timing_clear_lane(arena, timing->lane);
+		return timing;
+	}
+	error_set(err, ENGINE_NO_SLOT);
+	timing_destroy(timing);
+	return NULL;
 }
 
 static void free_row(struct timing_row *row)
@@ -197,6 +215,7 @@ void timing_start(struct timing *timing)
 void timing_stop(struct timing *timing)
 {
 	timing_overhead_end(timing);
+	timing_read_threads(timing);
 	timing->stop_ns = timing_now_ns(timing);
 }
 
@@ -250,8 +269,6 @@ static struct slow_call_rule *rule_of(const struct timing *timing, const struct 
 
 void timing_store_threshold(struct timing *timing, struct timing_row *row, uint64_t threshold_ns)
 {
-	if (!timing->rules)
-		return;
 	struct slow_call_rule rule = {MIN_OF(threshold_ns, (UINT64_C(1) << THRESHOLD_BITS) - 1),
 	                              row->plan};
 
@@ -300,12 +317,12 @@ void timing_raise_threshold(struct timing *timing, uint32_t id, uint64_t thresho
 uint32_t timing_start_log(struct timing *timing)
 {
 	const struct arena *arena = engine_arena(timing->engine);
-	uint32_t log = timing->rules ? arena_allocate(arena, SLOW_LOG_SIZE) : 0;
+	uint32_t log = engine_allocate(timing->engine, SLOW_LOG_SIZE);
 	uint64_t threshold_ns = timing->options.why ? timing->options.slower_ns : 0;
 
 	if (!log)
 		return 0;
-	if (threshold_ns) {
+	if (threshold_ns && !timing->lane) {
 		/* Rounded down, and so the other paths have the last word. */
 		uint64_t limit_ns = engine_ticks_to_ns(timing->engine, QUICK_TICKS_LIMIT) + 1;
 		uint64_t ticks = MIN_OF(threshold_ns, limit_ns) * QUICK_TICKS_LIMIT / limit_ns;

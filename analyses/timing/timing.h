@@ -9,10 +9,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/vec.h"
+#include "engine/engine.h"
 
-struct engine;
-struct engine_block;
 struct entry_copies;
 struct error;
 struct image;
@@ -34,8 +32,10 @@ struct timing_options {
 	                       */
 };
 
-/* Adds the analysis to the engine. Destroy the engine first. timing_destroy accepts NULL. */
-struct timing *timing_create(struct engine *engine, const struct timing_options *options);
+/* Adds the analysis to the engine, or fails if there is no room for it. Remove it from the engine
+ * before timing_destroy, which accepts NULL. */
+struct timing *timing_create(struct engine *engine, const struct timing_options *options,
+                             struct error *err);
 void timing_destroy(struct timing *timing);
 
 /* Unwinds the stack of a slow call, or of a call in flight, as the options say. For any thread. */
@@ -118,6 +118,18 @@ enum timing_adjustment timing_tick(struct timing *timing);
 
 /* Says how much of the overhead is another analysis's. No probe is paused to make up for that. */
 void timing_add_cost(struct timing *timing, uint64_t cost_ns);
+
+/* Says whether other traces have probes in the engine now, for whose cost none is paused either. */
+void timing_set_shared(struct timing *timing, bool is_shared);
+
+uint32_t timing_lane(const struct timing *timing); /* see struct arena_lane */
+
+/* Like engine_calls_in_flight, but only this analysis's calls, and by row id. */
+void timing_calls_in_flight(struct timing *timing, engine_call_vec *out);
+
+/* How often the thread with that block has called a row's function. */
+uint64_t timing_calls_in_block(const struct timing *timing, struct arena_thread *block,
+                               uint32_t id);
 
 /* The run ends now: call it after engine_detach, so that later reports are all the same. */
 void timing_stop(struct timing *timing);

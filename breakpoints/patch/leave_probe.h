@@ -23,6 +23,11 @@ enum leaving {
 bool leave_probe_is_needed(const struct patch_set *patch_set, uint64_t pc);
 bool leave_probe_is_at_hook(const struct patch_set *patch_set, uint64_t pc);
 
+/* Whether the time at pc is sonde's. The instructions that a trampoline has moved are the target's
+ * own, and may be a whole loop. An interrupt comes after the instruction that took the time, so one
+ * at a patch is the target's too. */
+bool leave_probe_is_in_hook(const struct patch_set *patch_set, uint64_t pc);
+
 /* Takes the thread as far as can be done without running it, by changing cpu. Sets *left_hook if it
  * emulated the end of a hook. */
 enum leaving leave_probe_advance(struct patch_set *patch_set, pid_t tid, struct cpu *cpu,

@@ -22,8 +22,10 @@
 
 #define FILE_PREFIX ".sonde-arena-"
 
+/* Room for the tables of several analyses at once. Pages cost nothing until they are used. */
+#define ARENA_SIZE ((size_t)2 << 30)
+
 enum {
-	ARENA_SIZE = 512 << 20,
 	LEAST_ARENA_SIZE = 8 << 20,
 	FILE_SPARE_BYTES = 8 << 20,
 	MOST_CUTS = 1000,

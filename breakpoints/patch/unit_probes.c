@@ -102,6 +102,18 @@ static bool lacks_partner(const struct demand *demand, const struct plan *plan,
 	return false;
 }
 
+static void add_twins(const struct demand *demand, struct site *site,
+                      struct agent_mapping *agent_mapping)
+{
+	struct site *twin;
+
+	for (size_t number = 1; (twin = site_make_twin(demand, site, number)); number++) {
+		twin->twin = site->twin;
+		site->twin = agent_mapping_add_site(agent_mapping, twin);
+		free(twin);
+	}
+}
+
 struct trampoline *unit_probes_make(struct demands *demands, uint64_t unit,
                                     const struct plan_limits *limits, struct claims *claims,
                                     struct agent_mapping *agent_mapping)
@@ -129,6 +141,7 @@ struct trampoline *unit_probes_make(struct demands *demands, uint64_t unit,
 		                ? site_make_on_edge(demands, demand, draft->want, trapped)
 		                : site_make(demands, demand, &draft->hook, draft->exit, trapped);
 
+		add_twins(demand, site, agent_mapping);
 		draft->hook.site = agent_mapping_add_site(agent_mapping, site);
 		draft->hook.way = site_way(site);
 		free(site);

@@ -7,7 +7,9 @@
 #include "symbols/registers.h"
 
 enum {
-	TAG_STRIDE = 4951 /* between the slots of a region, so that those of two hardly ever meet */
+	TAG_STRIDE =
+	        4951, /* between the slots of a region, so that those of two hardly ever meet */
+	LANE_TAG_STRIDE = 1061, /* likewise, between the lanes */
 };
 
 static void add_consumer(struct site *site, const struct want *want, bool fires_here)
@@ -18,26 +20,79 @@ static void add_consumer(struct site *site, const struct want *want, bool fires_
 		site->flags |= SITE_GENERAL;
 }
 
+static bool times_entry(const struct want *want, uint64_t addr)
+{
+	return want->addr == addr && want_is_timing(want);
+}
+
+/* The wants that time the function at addr, by number; NULL past the last. Only an instance's last
+ * one counts. Those for Python come first, since the hook looks for that flag in the first site. */
+static const struct want *timing_want(const struct demand *demand, uint64_t addr, size_t number)
+{
+	const struct want *end = demand->wants.items + demand->wants.count;
+
+	for (int is_python = 1; is_python >= 0; is_python--) {
+		vec_foreach (want, &demand->wants) {
+			bool counts =
+			        times_entry(want, addr) && (want->python != NULL) == is_python;
+
+			for (const struct want *later = want + 1; counts && later < end; later++)
+				counts = !times_entry(later, addr) ||
+				         later->instance != want->instance;
+			if (counts && !number--)
+				return want;
+		}
+	}
+	return NULL;
+}
+
+/* The site has all its consumers by now. */
+static void describe_timing(const struct want *want, struct site *site)
+{
+	site->function = want->consumer.id;
+	site->flags |= SITE_FRAME | (want->paired ? SITE_ARGUMENTS : 0);
+	if (want->python) {
+		site->flags |= SITE_PYTHON;
+		memcpy(&site->consumers[site->consumer_count], want->python, sizeof(*want->python));
+	}
+}
+
 static void describe_entry(const struct demand *demand, uint64_t addr, struct site *site)
 {
-	const struct python_probe *python = NULL;
+	const struct want *timing = timing_want(demand, addr, 0);
 
 	site->kind = SITE_ENTRY;
+	site->twin = 0;
 	vec_foreach (want, &demand->wants) {
-		if (want->addr != addr || want_is_on_edge(want))
+		if (want->addr != addr || want_is_on_edge(want) || want_is_timing(want))
 			continue;
 		if (want_needs_frame(demand->unit, want))
 			site->flags |= SITE_FRAME | (want->paired ? SITE_ARGUMENTS : 0);
-		if (want_is_timing(want))
-			site->function = want->consumer.id < FUNCTION_LIMIT ? want->consumer.id : 0;
-		else if (want->consumer.moment != ON_INSTRUCTION)
+		if (want->consumer.moment != ON_INSTRUCTION)
 			add_consumer(site, want, want->consumer.moment == ON_ENTRY);
-		python = want->python ?: python;
 	}
-	if (python) {
-		site->flags |= SITE_PYTHON;
-		memcpy(&site->consumers[site->consumer_count], python, sizeof(*python));
-	}
+	if (timing)
+		describe_timing(timing, site);
+	if (timing_want(demand, addr, 1))
+		site->flags |= SITE_GENERAL;
+}
+
+struct site *site_make_twin(const struct demand *demand, const struct site *entry, size_t number)
+{
+	uint64_t addr = demand->unit->addr + (entry->address - entry->start);
+	const struct want *want =
+	        entry->kind == SITE_ENTRY ? timing_want(demand, addr, number) : NULL;
+
+	if (!want)
+		return NULL;
+	struct site *site = mem_zalloc(sizeof(*site) + sizeof(struct python_probe));
+
+	site->kind = SITE_ENTRY;
+	site->flags = SITE_TWIN | (entry->flags & SITE_GOROUTINE);
+	site->start = entry->start;
+	site->address = entry->address;
+	describe_timing(want, site);
+	return site;
 }
 
 static void describe_tail(const struct demands *demands, const struct unit_exit *exit,
@@ -146,8 +201,9 @@ static void describe_region(const struct unit *unit, const struct want *want, st
 	const struct edge_probe *edge = &want->edge;
 
 	site->kind = SITE_REGION_COUNT + edge->action - REGION_COUNT;
-	site->function = want->consumer.id < FUNCTION_LIMIT ? want->consumer.id : 0;
-	site->tag = site->function + (uint64_t)edge->slot * TAG_STRIDE;
+	site->function = want->consumer.id;
+	site->tag = site->function + (uint64_t)edge->slot * TAG_STRIDE +
+	            (uint64_t)lane_slot(site->function) * LANE_TAG_STRIDE;
 	site->operand = (struct site_operand){(uint64_t)(int64_t)edge->offset, edge->base,
 	                                      NO_REGISTER, 0, edge->is_indirect};
 	if (edge->action == REGION_ENTER && want->paired)

@@ -7,7 +7,11 @@
 struct site *site_make(const struct demands *demands, const struct demand *demand,
                        const struct hook *hook, const struct unit_exit *exit, bool trapped);
 
-/* The same for the hook of a want that is on an edge. */
+/* For an entry that several instances time: the site of the next one, counting from 1, with no
+ * twin of its own yet. NULL past the last. The caller frees it. */
+struct site *site_make_twin(const struct demand *demand, const struct site *entry, size_t number);
+
+/* Like site_make, for the hook of a want that is on an edge. */
 struct site *site_make_on_edge(const struct demands *demands, const struct demand *demand,
                                const struct want *want, bool trapped);
 

@@ -39,8 +39,8 @@ struct edge_probe {
 struct want {
 	uint64_t addr; /* a function's first byte; for ON_INSTRUCTION, any instruction */
 
-	/* CONSUMER_TIMING times the function under the consumer's id, whatever the moment. A
-	 * function has only one such id. */
+	/* CONSUMER_TIMING times the function under the consumer's id, whatever the moment. That
+	 * id includes the lane, and each instance has only one for a function. */
 	struct consumer consumer;
 	uint32_t instance; /* the id of the analysis, which the engine fills in */
 

@@ -100,6 +100,11 @@ bool script_compile(struct script *script, const struct script_environment *envi
 	return done;
 }
 
+const char *script_ready_text(const struct script *script, size_t source)
+{
+	return script->compiler->texts.items[source];
+}
+
 void script_free(struct script *script)
 {
 	if (!script)

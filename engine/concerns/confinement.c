@@ -59,9 +59,9 @@ static bool check_known(const struct filters *filters, pid_t pid, struct error *
 	                 pid);
 }
 
-bool confinement_check(const struct engine *engine, pid_t pid, struct error *err)
+bool confinement_check(const struct engine *engine, pid_t pid, bool is_trusted, struct error *err)
 {
-	struct filters filters = {.is_trusted = engine->options.trust_seccomp};
+	struct filters filters = {.is_trusted = is_trusted};
 
 	learn_while_running(pid, &filters);
 	bool is_known = engine->options.no_agent || check_known(&filters, pid, err);

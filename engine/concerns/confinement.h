@@ -6,7 +6,7 @@
 #define NO_AGENT_REMEDY "; 'sonde time --no-agent' can still count and time its calls, by int3"
 
 /* These two say whether probes may go in, and stop no thread. Any thread may call the first. */
-bool confinement_check(const struct engine *engine, pid_t pid, struct error *err);
+bool confinement_check(const struct engine *engine, pid_t pid, bool is_trusted, struct error *err);
 bool confinement_admits(struct space *space, struct error *err);
 
 /* Whether the filters allow what the agent needs. It also tells the agent what they forbid. */

@@ -42,6 +42,7 @@ void engine_each_block(struct engine *engine, void (*visit)(void *, const struct
 	VEC(struct engine_block) shown = {0};
 	size_t kept = 0;
 
+	engine = engine->view.whole;
 	pthread_mutex_lock(&engine->blocks.visit_lock);
 	pthread_mutex_lock(&engine->lock);
 	vec_foreach (block, &engine->blocks.in_use) {

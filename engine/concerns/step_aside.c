@@ -181,8 +181,10 @@ tracee_vec step_aside_on_gone(struct process *process, bool ended)
 
 	if (!process->step_aside.is_set_aside)
 		return waiters;
-	if (!process->muted && !ended)
+	if (!process->muted && !ended) {
 		vec_push(&engine->set_aside.pids, process->pid);
+		engine->set_aside.views |= process->views;
+	}
 	map_foreach (entry, &engine->tracees) {
 		struct tracee *tracee = entry->value;
 
@@ -220,7 +222,9 @@ uint64_t step_aside_poll(struct engine *engine)
 			if (has_ended(engine, engine->set_aside.pids.items[i]))
 				vec_swap_remove(&engine->set_aside.pids, i);
 	}
-	if (!engine->set_aside.pids.count && !engine->processes.count)
-		engine_post(engine, ENGINE_IDLE, 0, 0);
+	if (!engine->set_aside.pids.count) {
+		engine->set_aside.views = 0;
+		views_post_idle(engine);
+	}
 	return engine->set_aside.pids.count ? engine->set_aside.next_poll_ns : 0;
 }

@@ -6,6 +6,7 @@
 #include "engine/concerns/confinement.h"
 #include "engine/recovery/recover.h"
 #include "engine/stops/lifetime.h"
+#include "engine/stops/stop_loop.h"
 #include "engine/tasks/detach.h"
 #include "engine/tasks/seize.h"
 #include "engine/tasks/space_task.h"
@@ -14,29 +15,64 @@
 #include "tracer/proc/status.h"
 #include "tracer/proc/stuck.h"
 
+#define RELEASE_PATIENCE_NS NS_PER_S
+
 enum {
-	STUCK_PATIENCE_MS = 500
+	STUCK_PATIENCE_MS = 500,
+	RELEASE_POLL_US = 2000,
 };
 
 struct attachment {
+	const struct engine *view;
 	pid_t pid;
 	bool launched, done;
+	bool is_being_let_go; /* we have it, but not for long, and can attach anew after that */
 	struct error *err;
 };
 
-/* Undoes a failed attach. With `detaching` set, the process's end is not taken for the trace's. */
+/* Undoes a failed attach. */
 static void give_up(struct process *process)
 {
-	struct space *space = process->space;
-	struct engine *engine = process->engine;
-	bool was_detaching = engine->detaching;
-
-	process->muted = engine->detaching = true;
+	process->muted = true;
+	process->views = 0;
 	if (process->threads.count)
-		detach_space(space);
+		detach_space(process->space);
 	else
 		lifetime_end_thread(tracee_create(process, process->pid, TRACEE_LIVE), false);
-	engine->detaching = was_detaching;
+}
+
+static void give_to_view(struct process *process, struct attachment *attachment)
+{
+	const struct engine *view = attachment->view;
+
+	attachment->done = true;
+	process->views |= view->view.bit;
+	process->confinement.filters.is_trusted |= view->options.trust_seccomp;
+	process->engine->views.busy |= view->view.bit;
+	engine_post_to(process->engine, view->view.bit, ENGINE_PROCESS_STARTED, process->pid);
+}
+
+/* For a process that the engine has already. One that no view has is a child that is being watched
+ * for a while, and has none of the records that a trace needs. */
+static void share(struct process *process, struct attachment *attachment)
+{
+	struct space *space = process->space;
+
+	attachment->done = process->views & attachment->view->view.bit;
+	if (attachment->done)
+		return;
+	if (process->muted && !process->borrows_space && !space->is_released)
+		space->tasks.goals |= TASK_RELEASE;
+	attachment->is_being_let_go =
+	        process->muted || space->is_released || (space->tasks.goals & TASK_RELEASE);
+	if (attachment->is_being_let_go)
+		return;
+	give_to_view(process, attachment);
+	if (space->tasks.current)
+		return;
+	space->references++;
+	space_task_read_layout(space); /* there may be no probe to tell of its libraries */
+	space_release(space);
 }
 
 static void attach(struct engine *engine, void *context)
@@ -44,14 +80,16 @@ static void attach(struct engine *engine, void *context)
 	struct attachment *attachment = context;
 	pid_t pid = attachment->pid;
 
-	vec_foreach (process, &engine->processes)
-		attachment->done |= (*process)->pid == pid;
-	if (attachment->done)
-		return;
-	engine->detaching = false;
+	vec_foreach (process, &engine->processes) {
+		if ((*process)->pid == pid) {
+			share(*process, attachment);
+			return;
+		}
+	}
 	struct space *space = space_create(engine, pid);
 	struct process *process = process_create(engine, pid, space);
 
+	process->views = attachment->view->view.bit;
 	process->launched = process->awaits_armed = attachment->launched;
 	if (!seize_threads(process, attachment->err)) {
 		give_up(process);
@@ -65,8 +103,7 @@ static void attach(struct engine *engine, void *context)
 		give_up(process);
 		return;
 	}
-	attachment->done = true;
-	engine_post(engine, ENGINE_PROCESS_STARTED, pid, 0);
+	give_to_view(process, attachment);
 	if (attachment->launched)
 		return;
 	space->needs_rescan = true;
@@ -77,25 +114,73 @@ static void attach(struct engine *engine, void *context)
 	space_release(space);
 }
 
-static bool check_kernel_and_filters(const struct engine *engine, pid_t pid, struct error *err)
+/* A process has one kind of probe, so the first view that plants any chooses it for the rest. */
+static void agree_on_probes(struct engine *engine, void *context)
 {
-	vec_foreach (analysis, &engine->analyses)
-		if (analysis->choose)
-			return kernel_can_patch(err) && confinement_check(engine, pid, err);
-	return kernel_can_trace(err);
+	struct attachment *attachment = context;
+	const struct engine *view = attachment->view;
+	struct engine_options *all = &engine->options;
+	bool is_first = !views_want_probes(engine, engine->views.open & ~view->view.bit);
+	bool no_agent = all->no_agent || view->options.no_agent;
+	bool trap_only = is_first ? view->options.trap_only : all->trap_only;
+	bool can_drop_agent = all->no_agent || (is_first && !engine->has_agents);
+
+	if ((no_agent && !can_drop_agent) || (view->options.trap_only && !trap_only && !no_agent)) {
+		error_set(attachment->err,
+		          "another sonde command has put jumps into process %d, and a process has "
+		          "one kind of probe; leave out %s, or end the other commands first",
+		          attachment->pid, no_agent ? "--no-agent" : "--engine trap");
+		return;
+	}
+	attachment->done = true;
+	if (no_agent != view->options.no_agent)
+		engine_warn_views(
+		        engine, view->view.bit,
+		        "another sonde command chose --no-agent for this process, so this "
+		        "one's probes are int3 too, and can only time calls");
+	else if (trap_only != view->options.trap_only)
+		engine_warn_views(engine, view->view.bit,
+		                  "another sonde command chose --engine trap for this process, so "
+		                  "this one's probes are int3 too");
+	if (no_agent == all->no_agent && trap_only == all->trap_only)
+		return;
+	stop_loop_await_idle_worker(engine);
+	all->no_agent = no_agent;
+	all->trap_only = trap_only;
+}
+
+static bool is_ours(pid_t pid)
+{
+	struct status status;
+
+	return status_read(status_live_thread(pid), &status) && status.tracer &&
+	       status_read(status.tracer, &status) && status.pid == getpid();
+}
+
+/* The filters of a process that we have already are checked when its first probes go in. */
+static bool prepare_to_probe(struct engine *view, pid_t pid, struct error *err)
+{
+	const struct engine *engine = view->view.whole;
+	struct attachment attachment = {.view = view, .pid = pid, .err = err};
+
+	if (!views_want_probes(engine, view->view.bit))
+		return kernel_can_trace(err);
+	jobs_run(view, agree_on_probes, &attachment);
+	return attachment.done && kernel_can_patch(err) &&
+	       (is_ours(pid) || confinement_check(engine, pid, view->options.trust_seccomp, err));
 }
 
 /* The clean-up after a dead sonde needs every thread stopped, and cannot be interrupted, so it
  * begins only once they can stop. If it is not permitted, the attach that follows says why. */
-static bool clean_up(struct engine *engine, pid_t pid, struct error *err)
+static bool clean_up(const struct engine *view, pid_t pid, struct error *err)
 {
-	const struct engine_options *options = &engine->options;
+	const struct engine_options *options = &view->options;
 	uint64_t began_ns = clock_now_ns();
 	struct error stall;
 	bool has_other_release, is_needed = recover_is_needed(pid, &has_other_release);
 
 	if (has_other_release)
-		engine_warn(engine, pid,
+		engine_warn(view->view.whole, pid,
 		            "process %d still has the probes of another release of sonde, so their "
 		            "functions cannot be probed; to remove them, attach once with that "
 		            "release or restart the process",
@@ -113,29 +198,45 @@ static bool clean_up(struct engine *engine, pid_t pid, struct error *err)
 	return true;
 }
 
-static bool attach_one(struct engine *engine, pid_t pid, struct error *err)
+static bool attach_one(struct engine *view, pid_t pid, struct error *err)
 {
-	struct attachment attachment = {.pid = pid, .err = err};
+	struct attachment attachment = {.view = view, .pid = pid, .err = err};
+	uint64_t deadline_ns = clock_now_ns() + RELEASE_PATIENCE_NS;
 	struct status status = {0};
 
-	if (!permission_check(pid, err) || !check_kernel_and_filters(engine, pid, err))
+	if (!permission_check(pid, err) || !prepare_to_probe(view, pid, err))
 		return false;
 	status_read(pid, &status);
 	if (status.pid)
 		attachment.pid = status.pid;
-	if (!status.tracer && !clean_up(engine, attachment.pid, err))
+	if (!status.tracer && !clean_up(view, attachment.pid, err))
 		return false;
-	jobs_run(engine, attach, &attachment);
-	return attachment.done;
+	for (;;) {
+		attachment.is_being_let_go = false;
+		jobs_run(view, attach, &attachment);
+		if (!attachment.is_being_let_go)
+			return attachment.done;
+		if (clock_now_ns() >= deadline_ns)
+			return error_set(err,
+			                 "sonde is still letting go of process %d, one of whose "
+			                 "threads cannot be stopped now; try again later",
+			                 pid);
+		usleep(RELEASE_POLL_US);
+	}
 }
 
-static bool is_sonde(pid_t pid)
+/* Only the thread that attaches opens and closes views, so it may read their list. */
+static bool is_sonde(const struct engine *engine, pid_t pid)
 {
-	return pid == getpid() || pid == getppid();
+	vec_foreach (view, &engine->views.all)
+		if ((*view)->options.command == pid)
+			return true;
+	return pid == getpid();
 }
 
-static void attach_descendants(struct engine *engine, pid_t pid)
+static void attach_descendants(struct engine *view, pid_t pid)
 {
+	bool is_alone = view->view.whole->views.all.count == 1;
 	struct map seen = {0};
 
 	/* A descendant that is not yet attached to may fork meanwhile, so the list is read
@@ -149,16 +250,15 @@ static void attach_descendants(struct engine *engine, pid_t pid)
 			struct status status;
 			struct error err;
 
-			if (map_get(&seen, (uint64_t)*child) || is_sonde(*child) ||
-			    !status_read_living(*child, &status) ||
-			    (status.tracer && status_read(status.tracer, &status) &&
-			     status.pid == getpid()))
+			if (map_get(&seen, (uint64_t)*child) ||
+			    is_sonde(view->view.whole, *child) ||
+			    !status_read_living(*child, &status) || (is_alone && is_ours(*child)))
 				continue;
 			map_put(&seen, (uint64_t)*child, &seen);
 			found = true;
-			if (!attach_one(engine, *child, &err) && err.code != ESRCH)
-				engine_warn(engine, *child, "a child runs untraced: %.400s",
-				            err.message);
+			if (!attach_one(view, *child, &err) && err.code != ESRCH)
+				engine_warn(view->view.whole, *child,
+				            "a child runs untraced: %.400s", err.message);
 		}
 		vec_free(&descendants);
 	}
@@ -176,9 +276,9 @@ bool engine_attach(struct engine *engine, pid_t pid, struct error *err)
 
 bool engine_adopt(struct engine *engine, pid_t pid, struct error *err)
 {
-	struct attachment attachment = {.pid = pid, .launched = true, .err = err};
+	struct attachment attachment = {.view = engine, .pid = pid, .launched = true, .err = err};
 
-	if (!check_kernel_and_filters(engine, pid, err))
+	if (!prepare_to_probe(engine, pid, err))
 		return false;
 	jobs_run(engine, attach, &attachment);
 	return attachment.done;

@@ -1,4 +1,4 @@
-/* Creating and ending the engine and its three threads, and keeping its list of analyses. */
+/* Creating and ending the engine and its three threads. */
 #include <errno.h>
 #include <linux/futex.h>
 #include <sys/eventfd.h>
@@ -19,7 +19,6 @@
 #include "engine/tasks/space_task.h"
 #include "symbols/download.h"
 #include "symbols/image.h"
-#include "tracer/proc/layout.h"
 
 enum {
 	BELL_POLL_NS = 200000
@@ -178,6 +177,7 @@ struct engine *engine_create(const struct engine_options *options, struct error 
 	signal(SIGCHLD, SIG_DFL); /* if it were ignored, none would be sent */
 	pthread_sigmask(SIG_BLOCK, &child, NULL);
 	allow_many_files();
+	engine->view = (struct view){.whole = engine, .bit = UINT64_MAX};
 	engine->options = *options;
 	pthread_mutex_init(&engine->lock, NULL);
 	pthread_mutex_init(&engine->blocks.visit_lock, NULL);
@@ -217,8 +217,6 @@ void engine_destroy(struct engine *engine)
 	map_free_with_values(&engine->orphans);
 	vec_foreach (block, &engine->blocks.in_use)
 		free(*block);
-	vec_foreach (process, &engine->past.processes)
-		layout_release(process->layout);
 	map_free(&engine->tracees);
 	vec_free(&engine->analyses);
 	vec_free(&engine->processes);
@@ -226,91 +224,11 @@ void engine_destroy(struct engine *engine)
 	vec_free(&engine->events.queue);
 	vec_free(&engine->blocks.in_use);
 	vec_free(&engine->blocks.spare);
-	vec_free(&engine->past.processes);
-	vec_free(&engine->past.calls);
+	vec_free(&engine->views.all);
+	vec_free(&engine->pieces.taken);
+	vec_free(&engine->pieces.retired);
+	vec_free(&engine->pieces.spare);
 	vec_free(&engine->set_aside.pids);
 	close_descriptors(engine);
 	free(engine);
-}
-
-/* Tells the agents which instances are open. */
-static void publish_instances(const struct engine *engine)
-{
-	struct arena_header *header = engine->shared.arena.header;
-	uint32_t ids[INSTANCE_SLOTS] = {0};
-	const struct analysis *timing = NULL;
-	bool measures = false;
-
-	vec_foreach (analysis, &engine->analyses) {
-		ids[analysis->id % INSTANCE_SLOTS] = analysis->id;
-		measures |= analysis->reads_ledger;
-		if (analysis->kind == CONSUMER_TIMING)
-			timing = analysis;
-	}
-	for (size_t slot = 0; slot < INSTANCE_SLOTS; slot++)
-		__atomic_store_n(&header->instances[slot], ids[slot], __ATOMIC_RELAXED);
-	header->timing = timing ? timing->id : 0;
-	header->slow_call_rules = timing ? timing->root : 0;
-	header->measures_consumers = measures;
-}
-
-static unsigned find_free_slot(const struct engine *engine)
-{
-	unsigned taken = 1; /* slot 0 is for the analyses that need none */
-
-	vec_foreach (analysis, &engine->analyses)
-		taken |= 1U << analysis->id % INSTANCE_SLOTS;
-	return (unsigned)__builtin_ctz(~taken);
-}
-
-/* The worker reads the list of analyses, so the list changes only while the worker is idle. */
-static void add_analysis(struct engine *engine, void *context)
-{
-	struct analysis *analysis = context;
-
-	stop_loop_await_idle_worker(engine);
-	unsigned slot = consumer_is_listed(analysis->kind) ? find_free_slot(engine) : 0;
-
-	analysis->id = 0;
-	if (slot == INSTANCE_SLOTS)
-		return;
-	analysis->id = ++engine->analyses_added * INSTANCE_SLOTS + slot;
-	if (analysis->id_out)
-		*analysis->id_out = analysis->id;
-	vec_push(&engine->analyses, *analysis);
-	publish_instances(engine);
-}
-
-unsigned engine_add_analysis(struct engine *engine, const struct analysis *analysis)
-{
-	struct analysis copy = *analysis;
-
-	jobs_run(engine, add_analysis, &copy);
-	return copy.id;
-}
-
-unsigned engine_analyses_added(const struct engine *engine)
-{
-	return engine->analyses_added;
-}
-
-static void remove_analyses(struct engine *engine, void *context)
-{
-	const struct analysis_range *range = context;
-	size_t kept = 0;
-
-	stop_loop_await_idle_worker(engine);
-	vec_foreach (analysis, &engine->analyses) {
-		unsigned number = analysis->id / INSTANCE_SLOTS;
-
-		if (number <= range->before || number > range->after)
-			engine->analyses.items[kept++] = *analysis;
-	}
-	engine->analyses.count = kept;
-	publish_instances(engine);
-}
-
-void engine_remove_analyses(struct engine *engine, struct analysis_range range)
-{
-	jobs_run(engine, remove_analyses, &range);
 }

@@ -1,5 +1,6 @@
 /* Showing the rest of the daemon the threads, the processes and the calls in flight. */
 #include "base/clock.h"
+#include "breakpoints/patch/leave_probe.h"
 #include "engine/concerns/calls_in_flight.h"
 #include "engine/concerns/hold.h"
 #include "engine/stops/resume.h"
@@ -11,7 +12,20 @@
 #define LOOK_EVERY_NS (2 * NS_PER_MS)
 #define PATIENCE_NS (2 * NS_PER_S) /* for a thread that gets no processor time */
 
+/* A list that is asked for through a view. */
+struct listing {
+	const struct view *view;
+	void *out;
+};
+
+struct whereabouts {
+	pid_t pid;
+	uint64_t pc, sp;
+	bool is_in_hook;
+};
+
 struct visit {
+	uint64_t view;
 	pid_t tid;
 	bool stop;
 	void (*visit)(void *context, struct tracee *tracee);
@@ -54,7 +68,9 @@ static void visit_one(struct engine *engine, pid_t tid, const struct visit *visi
 {
 	struct tracee *tracee = visitable(engine, tid);
 
-	if (tracee && visit->stop) {
+	if (!tracee || !(tracee->process->views & visit->view))
+		return;
+	if (visit->stop) {
 		hold_add_reason(tracee, HOLD_FOR_VISIT);
 		tracee = await_stop(engine, tid);
 	}
@@ -84,7 +100,7 @@ static void run_visit(struct engine *engine, void *context)
 void engine_visit(struct engine *engine, pid_t tid, bool stop,
                   void (*visit)(void *context, struct tracee *tracee), void *context)
 {
-	jobs_try(engine, run_visit, &(struct visit){tid, stop, visit, context});
+	jobs_try(engine, run_visit, &(struct visit){engine->view.bit, tid, stop, visit, context});
 }
 
 static struct frame_table frame_table_of(const struct space *space)
@@ -106,43 +122,73 @@ static struct frame_table frame_table_of(const struct space *space)
 
 static void list_processes(struct engine *engine, void *context)
 {
-	engine_process_vec *out = context;
+	const struct listing *listing = context;
+	engine_process_vec *out = listing->out;
 
 	vec_foreach (each, &engine->processes) {
 		const struct process *process = *each;
 
-		if (!process->muted && process->space->layout)
+		if ((process->views & listing->view->bit) && process->space->layout)
 			vec_push(out, (struct engine_process){process->pid, true,
 			                                      layout_retain(process->space->layout),
 			                                      frame_table_of(process->space)});
 	}
-	vec_foreach (past, &engine->past.processes)
+	vec_foreach (past, &listing->view->past.processes)
 		vec_push(out, (struct engine_process){past->pid, false,
 		                                      .layout = layout_retain(past->layout)});
 }
 
 void engine_processes(struct engine *engine, engine_process_vec *out)
 {
-	jobs_try(engine, list_processes, out);
+	jobs_try(engine, list_processes, &(struct listing){&engine->view, out});
 }
 
 static void list_calls(struct engine *engine, void *context)
 {
-	engine_call_vec *out = context;
+	const struct listing *listing = context;
+	engine_call_vec *out = listing->out;
 
 	vec_foreach (each, &engine->processes) {
 		struct process *process = *each;
 
-		if (!process->muted && !process->ending)
+		if (!(process->views & listing->view->bit))
+			continue;
+		if (!process->ending)
 			calls_in_flight_list(process, out);
 		vec_foreach (call, &process->last_calls)
 			vec_push(out, *call);
 	}
-	vec_foreach (call, &engine->past.calls)
+	vec_foreach (call, &listing->view->past.calls)
 		vec_push(out, *call);
 }
 
 void engine_calls_in_flight(struct engine *engine, engine_call_vec *out)
 {
-	jobs_try(engine, list_calls, out);
+	jobs_try(engine, list_calls, &(struct listing){&engine->view, out});
+}
+
+static void locate(struct engine *engine, void *context)
+{
+	struct whereabouts *at = context;
+
+	vec_foreach (process, &engine->processes) {
+		const struct patch_set *patch_set = &(*process)->space->patch_set;
+
+		if ((*process)->pid != at->pid)
+			continue;
+		at->is_in_hook = leave_probe_is_in_hook(patch_set, at->pc);
+		if (!at->is_in_hook)
+			leave_probe_translate(patch_set, &at->pc, &at->sp, NULL);
+	}
+}
+
+bool engine_is_in_hook(struct engine *engine, pid_t pid, uint64_t *pc, uint64_t *sp)
+{
+	struct whereabouts at = {pid, *pc, *sp, false};
+
+	if (engine->view.whole->has_agents)
+		jobs_try(engine, locate, &at);
+	*pc = at.pc;
+	*sp = at.sp;
+	return at.is_in_hook;
 }

@@ -79,6 +79,7 @@ void costs_measure(struct engine *engine)
 
 struct engine_costs costs_lately(struct engine *engine)
 {
+	engine = engine->view.whole;
 	pthread_mutex_lock(&engine->lock);
 	struct engine_costs totals = engine->costs.published;
 

@@ -324,20 +324,11 @@ static bool was_queued(const struct tracee *tracee, enum stop_kind kind)
 	               QUEUED_AFTER_STOPS * ticks_to_ns(engine, engine->costs.unseen_low);
 }
 
-/* The instructions that a trampoline has moved are the target's own, and may be a whole loop. An
- * interrupt comes after the instruction that took the time, so one at a patch is the target's too.
- */
-static bool is_ours(const struct patch_set *patch_set, uint64_t pc)
-{
-	return agent_mapping_holds(&patch_set->agent_mapping, pc) ||
-	       leave_probe_is_at_hook(patch_set, pc);
-}
-
 void hook_costs_take_sample(struct tracee *tracee, enum stop_kind kind)
 {
 	struct costs *costs = &engine_of(tracee)->costs;
 	struct thread_costs *own = &tracee->costs;
-	bool is_in_hook = is_ours(patch_set_of(tracee), cpu_pc(tracee_cpu(tracee)));
+	bool is_in_hook = leave_probe_is_in_hook(patch_set_of(tracee), cpu_pc(tracee_cpu(tracee)));
 
 	costs->has_spliced |= kind == STOP_QUIET && cpu_syscall(&tracee->cpu) == SYS_splice;
 	hook_costs_collect(tracee);

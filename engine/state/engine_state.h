@@ -15,6 +15,7 @@
 #include "engine/state/cost_accounts.h"
 #include "engine/state/events.h"
 #include "engine/state/jobs.h"
+#include "engine/state/views.h"
 #include "engine/state/worker.h"
 #include "tracer/proc/process.h"
 #include "tracer/stop_finder.h"
@@ -35,7 +36,8 @@ struct blocks {
 
 /* concerns/step_aside.c */
 struct engine_step_aside {
-	pid_vec pids; /* the processes that were let go, and whose end the trace waits for */
+	pid_vec pids;   /* the processes that were let go, and whose end the trace waits for */
+	uint64_t views; /* that had any of them */
 	uint64_t next_poll_ns;
 };
 
@@ -45,10 +47,17 @@ struct glances {
 	size_t turn; /* counts round the threads */
 };
 
-/* stops/lifetime.c: what is kept of the processes that are no longer reported on. */
-struct past {
-	engine_process_vec processes;
-	engine_call_vec calls;
+/* control/memory.c: what engine_allocate hands out. Any thread may use it, under the lock. */
+struct piece {
+	uint64_t view;
+	uint32_t offset;
+	size_t size;
+};
+
+typedef VEC(struct piece) piece_vec;
+
+struct pieces {
+	piece_vec taken, retired, spare; /* the last are zeroed */
 };
 
 enum wait_for {
@@ -71,18 +80,27 @@ struct caller_wait {
 };
 
 struct engine {
-	/* control/engine.c */
+	/* A view has only these two. The public calls find the whole engine through the first, and
+	 * the rest of the engine never meets a view. */
+	struct view view;
+
+	/* Of the whole engine's, control/attach.c sets those that say how to plant. */
 	struct engine_options options;
+
+	/* control/engine.c */
 	struct shared_arena shared;
 	uint32_t owner;             /* what the arena's word of that name should hold */
 	struct agent_config config; /* the clock and the calibrated costs */
-	VEC(struct analysis) analyses;
-	unsigned analyses_added;
 	pthread_t ptrace_thread, worker_thread, bell_thread;
 	int signal_fd, wake_fd;
 	atomic_bool bell_rang, quitting;
 	pthread_mutex_t lock; /* for the parts that other threads use */
 	pthread_cond_t changed;
+
+	/* control/analyses.c */
+	VEC(struct analysis) analyses;
+	unsigned analyses_added;
+	unsigned first_timing; /* the id that has the lane 0, which is never given to another */
 
 	/* These change as the records are created and destroyed. */
 	struct map tracees; /* by tid */
@@ -97,7 +115,8 @@ struct engine {
 	struct engine_step_aside set_aside;
 	struct glances glances;
 	VEC(struct layout_wait *) layout_waits; /* concerns/layout_wait.c */
-	struct past past;
+	struct views views;
+	struct pieces pieces;
 	struct caller_wait caller_wait;
 	struct costs costs;
 
@@ -105,7 +124,7 @@ struct engine {
 	atomic_bool has_stragglers; /* tasks/arm_and_detach.c: see engine_lingers */
 	unsigned task_turn;         /* tasks/space_task.c: counts round the spaces */
 	struct map codes, clues;    /* state/images.c, on the worker: by an image's serial */
-	bool has_agents;            /* tasks/planting.c */
+	atomic_bool has_agents;     /* tasks/planting.c */
 	struct map orphans;         /* stops/family.c: each one's first stop, by tid */
 	uint64_t next_tick_ns;      /* stops/ticks.c: 0 if no tick is wanted */
 	atomic_bool polls_bell;     /* concerns/confinement.c: some probes may not call futex */

@@ -25,6 +25,19 @@ void engine_post(struct engine *engine, enum engine_event_kind kind, pid_t pid, 
 	post(engine, &(struct engine_event){.kind = kind, .pid = pid, .status = status});
 }
 
+void engine_post_to(struct engine *engine, uint64_t views, enum engine_event_kind kind, pid_t pid)
+{
+	post(engine, &(struct engine_event){.kind = kind, .views = views, .pid = pid});
+}
+
+void engine_warn_views(struct engine *engine, uint64_t views, const char *text)
+{
+	struct engine_event event = {.kind = ENGINE_WARNING, .views = views};
+
+	snprintf(event.text, sizeof(event.text), "%s", text);
+	post(engine, &event);
+}
+
 void engine_warn(struct engine *engine, pid_t pid, const char *format, ...)
 {
 	struct engine_event event = {.kind = ENGINE_WARNING, .pid = pid};

@@ -43,6 +43,7 @@ static bool run_job(struct engine *engine, engine_function *run, void *context, 
 {
 	struct job job = {.run = run, .context = context};
 
+	engine = engine->view.whole;
 	pthread_mutex_lock(&engine->lock);
 	*find_job(engine, NULL) = &job;
 	engine->jobs.has_any = true;

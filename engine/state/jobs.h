@@ -12,7 +12,8 @@ struct jobs {
 	atomic_bool has_any;
 };
 
-/* These are for any thread but the ptrace thread. jobs_try leaves the job undone, and returns
+/* These are for any thread but the ptrace thread. They accept a view, and the job gets the whole
+ * engine. jobs_try leaves the job undone, and returns
  * false, if jobs_are_blocked. */
 void jobs_run(struct engine *engine, engine_function *run, void *context);
 bool jobs_try(struct engine *engine, engine_function *run, void *context);

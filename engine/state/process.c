@@ -25,7 +25,6 @@ struct process *process_create(struct engine *engine, pid_t pid, struct space *s
 	process->engine = engine;
 	process->in_namespace = status_read(pid, &status) && status.own_tid != pid;
 	process->confinement.is_confined = status.seccomp;
-	process->confinement.filters.is_trusted = engine->options.trust_seccomp;
 	join_space(process, space);
 	vec_push(&engine->processes, process);
 	return process;

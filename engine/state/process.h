@@ -49,7 +49,8 @@ struct process {
 	bool in_namespace; /* it knows itself by another pid */
 
 	/* These change as it is attached to, is born, execs and ends. */
-	bool muted; /* the analyses hear nothing of it: it is traced only for our code's sake */
+	uint64_t views; /* the bits of those that trace it */
+	bool muted;     /* the analyses hear nothing of it: it is traced only for our code's sake */
 	bool borrows_space; /* it is a vfork child, or the like */
 	bool launched;      /* it has yet to exec the command */
 	bool awaits_armed;  /* ENGINE_ARMED is still to be posted for it */

@@ -45,6 +45,7 @@ struct space_task {
 
 	/* What the plan starts from. */
 	pid_t pid;
+	uint64_t views; /* whose analyses are asked */
 	struct layout *layout;
 	struct observed news;
 	bool everything;             /* the analyses are asked about the old objects too */

@@ -176,7 +176,7 @@ void tracee_flush(struct tracee *tracee)
 void tracee_announce(struct tracee *tracee, enum life_event event, long detail)
 {
 	vec_foreach (analysis, &engine_of(tracee)->analyses)
-		if (analysis->life && !tracee->process->muted)
+		if (analysis->life && views_show(tracee->process, analysis))
 			analysis->life(analysis->context, tracee, event, detail);
 }
 

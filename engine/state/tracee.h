@@ -121,6 +121,7 @@ struct tracee {
 
 	struct restart restart;     /* concerns/interrupted_calls.c */
 	unsigned stops_for_ignored; /* concerns/ignored_signals.c: at calls, and still to come */
+	bool tick_found_hook;       /* stops/ticks.c */
 	uint64_t asked_from; /* stops/questions.c: where its registers are, while it is answered */
 	uint64_t fired_at; /* stops/agentless.c: its next trap there has fired its hooks already */
 };

@@ -89,6 +89,23 @@ static bool is_followed(struct place *at, uint64_t target)
 	return space_can_follow(firing->space, target);
 }
 
+/* The frames of the site's twins come first, as in the agent. */
+static void enter(struct place *at, uint32_t offset)
+{
+	const struct site *own = at->site;
+
+	for (bool is_last = false; !is_last;) {
+		is_last = !at->site->twin;
+		uint32_t next = is_last ? offset : (uint32_t)at->site->twin;
+
+		at->site = is_last ? own : place_site(at, next);
+		struct frame *frame = open_call(at, next);
+
+		if (frame)
+			start_call(at, frame, at->site->function);
+	}
+}
+
 static void fire(void *context, uint32_t offset, const struct cpu *cpu)
 {
 	struct firing *firing = context;
@@ -121,9 +138,8 @@ static void fire(void *context, uint32_t offset, const struct cpu *cpu)
 		else
 			region_pass(&at, firing->ticks, NULL);
 	} else if (site->kind == SITE_ENTRY) {
-		if ((site->flags & SITE_FRAME) && !continues_call(&at) &&
-		    (frame = open_call(&at, offset)))
-			start_call(&at, frame);
+		if ((site->flags & SITE_FRAME) && !continues_call(&at))
+			enter(&at, offset);
 	} else if ((frame = chain_at_exit(&at)) &&
 	           (site->kind == SITE_RETURN || !follow_tail(&at, frame, &regs, is_followed))) {
 		close_chain(&at, frame, firing->ticks, false, NULL);

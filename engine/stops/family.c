@@ -42,7 +42,8 @@ static struct process *create_child(struct tracee *thread, pid_t pid, bool share
 	struct process *child = process_create(engine, pid, space);
 
 	child->borrows_space = shares_memory;
-	child->muted = parent->muted || !engine->options.follow;
+	child->views = parent->muted ? 0 : parent->views & engine->views.following;
+	child->muted = !child->views;
 	confinement_inherit(child, parent);
 	unfollowed_on_birth(child, thread);
 	if (!shares_memory) {
@@ -53,7 +54,7 @@ static struct process *create_child(struct tracee *thread, pid_t pid, bool share
 		child->is_awaited = parent->is_awaited && !child->muted;
 	}
 	if (!child->muted)
-		engine_post(engine, ENGINE_PROCESS_STARTED, pid, 0);
+		engine_post_to(engine, child->views, ENGINE_PROCESS_STARTED, pid);
 	return child;
 }
 
@@ -74,6 +75,10 @@ static void adopt_newborn(struct tracee *parent, pid_t tid, uint64_t flags)
 	if (!(flags & CLONE_VM) &&
 	    ((process->muted && !process->unfollowed.calls_to_watch) || engine->detaching))
 		hold_await_task(child, TASK_RELEASE);
+	else if (!(flags & CLONE_VM) && !process->muted &&
+	         views_want_probes(engine, parent->process->views & ~process->views))
+		hold_await_task(child,
+		                TASK_CHOOSE); /* it has the probes of a trace that it is not in */
 	if (!(flags & CLONE_THREAD)) {
 		tracee_announce(parent, LIFE_FORKED, tid);
 		ignored_signals_on_fork(parent);
@@ -184,7 +189,8 @@ static void finish_exec(struct tracee *tracee, int was_launched, bool is_lost)
 	if (!is_stopped(tracee))
 		return;
 	if ((process->muted && !unfollowed_outlasts_exec(process)) ||
-	    process->step_aside.is_set_aside || process->engine->detaching) {
+	    process->step_aside.is_set_aside || process->engine->detaching ||
+	    views_have_left(process)) {
 		let_go_at_exec(tracee);
 		return;
 	}
@@ -234,8 +240,8 @@ void family_on_exec(struct engine *engine, pid_t pid)
 static bool needs_last_layout(const struct process *process)
 {
 	vec_foreach (analysis, &process->engine->analyses)
-		if (analysis->reads_last_layout)
-			return !process->muted && !process->launched;
+		if (analysis->reads_last_layout && views_show(process, analysis))
+			return !process->launched;
 	return false;
 }
 
@@ -286,7 +292,7 @@ void family_on_end(struct tracee *tracee, int status)
 
 	layout_wait_on_lost(tracee);
 	vec_foreach (analysis, &process->engine->analyses)
-		if (analysis->reaped && !process->muted)
+		if (analysis->reaped && views_show(process, analysis))
 			analysis->reaped(analysis->context, process->pid, tracee->tid,
 			                 process->threads.count == 1);
 	stop_collect(tracee->tid);

@@ -1,5 +1,6 @@
 #include "engine/stops/lifetime.h"
 
+#include "engine/concerns/calls_in_flight.h"
 #include "engine/concerns/injector.h"
 #include "engine/concerns/interrupted_calls.h"
 #include "engine/concerns/sigtrap.h"
@@ -7,61 +8,31 @@
 #include "engine/concerns/step_aside.h"
 #include "engine/concerns/unfollowed.h"
 #include "engine/stops/resume.h"
-#include "tracer/proc/layout.h"
-
-enum {
-	PAST_PROCESSES_KEPT = 64,
-	PAST_PROGRAMS_KEPT = 4, /* among those: each keeps its files open and in memory */
-	PAST_CALLS_KEPT = 100000,
-};
-
-static const struct image *program_of(const struct layout *layout)
-{
-	size_t count;
-	const struct layout_object *objects = layout_objects(layout, &count);
-
-	return count ? objects[0].image : NULL;
-}
-
-static bool has_program(const struct engine_process *processes, size_t count,
-                        const struct layout *layout)
-{
-	for (size_t i = 0; i < count; i++)
-		if (program_of(processes[i].layout) == program_of(layout))
-			return true;
-	return false;
-}
-
-static void remember_layout(struct process *process)
-{
-	struct engine *engine = process->engine;
-	const engine_process_vec *past = &engine->past.processes;
-	struct layout *layout = process->space->layout;
-	size_t programs = 0;
-
-	if (!layout || past->count == PAST_PROCESSES_KEPT)
-		return;
-	for (size_t i = 0; i < past->count; i++)
-		programs += !has_program(past->items, i, past->items[i].layout);
-	if (programs < PAST_PROGRAMS_KEPT || has_program(past->items, past->count, layout) ||
-	    engine->detaching || engine->processes.count == 1)
-		vec_push(&engine->past.processes,
-		         (struct engine_process){process->pid, false,
-		                                 .layout = layout_retain(layout)});
-}
 
 void lifetime_mute(struct process *process)
 {
-	struct engine *engine = process->engine;
-
 	if (process->muted)
 		return;
+	views_remember(process, process->views, &process->last_calls);
 	process->muted = true;
-	remember_layout(process);
-	vec_foreach (call, &process->last_calls)
-		if (engine->past.calls.count < PAST_CALLS_KEPT)
-			vec_push(&engine->past.calls, *call);
+	process->views = 0;
 	process->last_calls.count = 0;
+}
+
+void lifetime_leave_views(struct process *process, uint64_t views)
+{
+	engine_call_vec calls = {0};
+
+	if (!views)
+		return;
+	if (!process->ending && !process->space->is_released)
+		calls_in_flight_list(process, &calls);
+	vec_foreach (call, &process->last_calls)
+		vec_push(&calls, *call);
+	views_remember(process, views, &calls);
+	vec_free(&calls);
+	process->views &= ~views;
+	process->muted = !process->views;
 }
 
 static void end_process(struct process *process, bool ended)
@@ -78,8 +49,7 @@ static void end_process(struct process *process, bool ended)
 	lifetime_mute(process);
 	vec_remove_value(&engine->processes, process);
 	unfollowed_end_if_alone(engine);
-	if (!engine->processes.count && !engine->set_aside.pids.count && !engine->detaching)
-		engine_post(engine, ENGINE_IDLE, process->pid, process->status);
+	views_post_idle(engine);
 	process_free(process);
 }
 

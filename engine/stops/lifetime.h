@@ -13,3 +13,7 @@ void lifetime_drop(struct tracee *tracee);
 
 /* The analyses hear no more of the process, as if it had ended. */
 void lifetime_mute(struct process *process);
+
+/* The same for the analyses of some of its views, which have left. They keep its calls in flight as
+ * they are now. */
+void lifetime_leave_views(struct process *process, uint64_t views);

@@ -30,7 +30,8 @@ void questions_answer(struct tracee *tracee)
 		answer = TARGET_FOLLOWED;
 	tracee->asked_from = ask.registers;
 	vec_foreach (analysis, &engine_of(tracee)->analyses)
-		if (analysis->answer && analysis->id == ask.instance)
+		if (analysis->answer && analysis->id == ask.instance &&
+		    (analysis->views & tracee->process->views))
 			answer =
 			        analysis->answer(analysis->context, tracee, ask.question, ask.args);
 	tracee->asked_from = 0;

@@ -61,6 +61,7 @@ void quiet_stop_handle(struct tracee *tracee, bool group_stopped)
 	handlers_on_quiet(tracee);
 	if (!is_in_agent(tracee, cpu_pc(tracee_cpu(tracee))) && !interrupted_calls_on_quiet(tracee))
 		return;
+	ticks_before_leaving_probe(tracee);
 	bool must_run = parking_leave_probe(tracee);
 
 	if (!must_run)

@@ -83,7 +83,7 @@ static void deliver_sigtrap(struct tracee *tracee, const siginfo_t *info)
 static void deliver(struct tracee *tracee, const siginfo_t *info)
 {
 	vec_foreach (analysis, &engine_of(tracee)->analyses)
-		if (analysis->signal && !tracee->process->muted)
+		if (analysis->signal && views_show(tracee->process, analysis))
 			analysis->signal(analysis->context, tracee, info);
 	if (!is_in_agent(tracee, cpu_pc(tracee_cpu(tracee))))
 		interrupted_calls_mend(tracee, info->si_signo);

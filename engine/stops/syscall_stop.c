@@ -20,7 +20,7 @@ static bool are_reported(const struct tracee *tracee)
 {
 	if (!tracee->process->muted && !tracee->process->launched)
 		vec_foreach (analysis, &engine_of(tracee)->analyses)
-			if (analysis->system_call)
+			if (analysis->system_call && views_show(tracee->process, analysis))
 				return true;
 	return false;
 }
@@ -37,7 +37,7 @@ static void report(struct tracee *tracee)
 {
 	if (are_reported(tracee))
 		vec_foreach (analysis, &engine_of(tracee)->analyses)
-			if (analysis->system_call)
+			if (analysis->system_call && views_show(tracee->process, analysis))
 				analysis->system_call(analysis->context, tracee,
 				                      &tracee->syscall.call);
 }

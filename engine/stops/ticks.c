@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "breakpoints/patch/leave_probe.h"
 #include "engine/concerns/hold.h"
 #include "engine/costs/costs.h"
 #include "engine/ticks.h"
@@ -62,12 +63,12 @@ void ticks_run_now(struct engine *engine)
 
 void ticks_run_soon(struct engine *engine)
 {
-	engine->next_tick_ns = clock_now_ns();
+	engine->view.whole->next_tick_ns = clock_now_ns();
 }
 
 bool ticks_interrupt(struct engine *engine, pid_t tid)
 {
-	struct tracee *tracee = tracee_find(engine, tid);
+	struct tracee *tracee = tracee_find(engine->view.whole, tid);
 
 	if (!tracee || is_stopped(tracee) || is_exiting(tracee) || tracee->process->muted)
 		return false;
@@ -81,12 +82,25 @@ bool ticks_found_waiting(struct tracee *tracee)
 	return cpu_will_restart(tracee_cpu(tracee));
 }
 
+bool ticks_found_in_hook(const struct tracee *tracee)
+{
+	return tracee->tick_found_hook;
+}
+
+void ticks_before_leaving_probe(struct tracee *tracee)
+{
+	if (tracee->hold.reasons & HOLD_FOR_TICK)
+		tracee->tick_found_hook |=
+		        leave_probe_is_in_hook(patch_set_of(tracee), cpu_pc(tracee_cpu(tracee)));
+}
+
 void ticks_on_quiet(struct tracee *tracee)
 {
 	if (!(tracee->hold.reasons & HOLD_FOR_TICK))
 		return;
 	hold_remove_reason(tracee, HOLD_FOR_TICK);
 	vec_foreach (analysis, &engine_of(tracee)->analyses)
-		if (analysis->interrupted)
+		if (analysis->interrupted && views_show(tracee->process, analysis))
 			analysis->interrupted(analysis->context, tracee);
+	tracee->tick_found_hook = false;
 }

@@ -39,12 +39,16 @@ static void end(struct engine *engine)
 
 static void begin_arming(struct engine *engine, void *context)
 {
-	(void)context;
+	uint64_t views = *(const uint64_t *)context;
+
 	begin(engine, WAIT_FOR_PROBES);
 	vec_foreach (each, &engine->processes) {
 		struct process *process = *each;
 		struct space *space = process->space;
 
+		if (!process->muted && !(process->views & views))
+			continue;
+		process->is_awaited = views_have_left(process);
 		if (process->launched || space->is_released || (space->tasks.goals & TASK_RELEASE))
 			continue;
 		space->tasks.goals |= TASK_LAYOUT | TASK_CHOOSE;
@@ -213,9 +217,9 @@ void caller_wait_check(struct engine *engine)
 
 /* Asks the daemon whether to go on waiting, and tells it of any stall. The caller holds the
  * lock. */
-static bool may_wait_on(struct engine *engine, struct error *err)
+static bool may_wait_on(struct engine *engine, const struct engine_options *options,
+                        struct error *err)
 {
-	const struct engine_options *options = &engine->options;
 	struct caller_wait *wait = &engine->caller_wait;
 	uint64_t since_ns = wait->stalled_since_ns;
 	struct error stall = wait->error;
@@ -236,16 +240,17 @@ static bool may_wait_on(struct engine *engine, struct error *err)
 	return may;
 }
 
-bool engine_arm(struct engine *engine, struct error *err)
+static bool arm(struct engine *engine, uint64_t views, const struct engine_options *options,
+                struct error *err)
 {
 	struct caller_wait *wait = &engine->caller_wait;
 
-	if (!jobs_try(engine, begin_arming, NULL))
+	if (!jobs_try(engine, begin_arming, &views))
 		return error_set(err, "a traced process does not run, and may have been frozen");
 	pthread_mutex_lock(&engine->lock);
 	for (bool may_wait = true; !wait->is_over && may_wait;) {
 		jobs_await_change(engine);
-		may_wait = wait->is_over || may_wait_on(engine, err);
+		may_wait = wait->is_over || may_wait_on(engine, options, err);
 	}
 	bool armed = wait->is_over && !wait->has_failed;
 
@@ -255,8 +260,20 @@ bool engine_arm(struct engine *engine, struct error *err)
 	return armed;
 }
 
+bool engine_arm(struct engine *engine, struct error *err)
+{
+	return arm(engine->view.whole, engine->view.bit, &engine->options, err);
+}
+
+/* The view's own patience has ended with its trace, so the whole engine's counts. */
+bool caller_wait_for_leaving(struct engine *view)
+{
+	return arm(view->view.whole, view->view.bit, &view->view.whole->options, NULL);
+}
+
 bool engine_has_put_off_arming(struct engine *engine)
 {
+	engine = engine->view.whole;
 	pthread_mutex_lock(&engine->lock);
 	bool has_put_off = engine->caller_wait.has_put_off;
 

@@ -14,3 +14,7 @@ bool caller_wait_on_task(struct space *space, unsigned number, const struct erro
 
 /* On another thread: detaches, and waits for that however long it takes. */
 void caller_wait_until_all_are_gone(struct engine *engine);
+
+/* For a view that has begun to leave. Like engine_arm, and it also waits until the processes that
+ * no view has any more have been let go. */
+bool caller_wait_for_leaving(struct engine *view);

@@ -158,10 +158,11 @@ static void choose(struct engine *engine, struct space_task *task,
 	object_clear_demands(choice.object);
 	task->chose = true;
 	vec_foreach (analysis, &engine->analyses) {
+		if (!analysis->choose || !(analysis->views & task->views))
+			continue;
 		choice.instance = analysis->id;
-		if (analysis->choose)
-			analysis->choose(analysis->context, &choice);
-		any |= analysis->choose != NULL;
+		analysis->choose(analysis->context, &choice);
+		any = true;
 	}
 	choice.instance = INSTANCE_ENGINE;
 	if (!any && !tripwire_probes_need_agent(task))
@@ -266,7 +267,7 @@ void choice_plan(struct engine *engine, void *context)
 	bool everything = task->everything;
 
 	vec_foreach (analysis, &engine->analyses)
-		if (consumer_is_listed(analysis->kind))
+		if (consumer_is_listed(analysis->kind) && (analysis->views & task->views))
 			agent_mapping_add_instance(&space->patch_set.agent_mapping,
 			                           &(struct instance){analysis->id, analysis->root},
 			                           analysis->constants, analysis->constants_size);
@@ -281,7 +282,7 @@ void choice_plan(struct engine *engine, void *context)
 	vec_foreach (pc, &task->news.pushed_pcs)
 		plan_around(&space->patch_set, *pc);
 	vec_foreach (analysis, &engine->analyses)
-		if (analysis->prepare && task->is_before_trace)
+		if (analysis->prepare && task->is_before_trace && (analysis->views & task->views))
 			analysis->prepare(analysis->context, task->pid, task->layout);
 	tripwire_probes_prepare(task);
 	do {

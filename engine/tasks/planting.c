@@ -6,6 +6,7 @@
 #include "engine/concerns/saved_contexts.h"
 #include "engine/concerns/sigtrap.h"
 #include "engine/concerns/slots.h"
+#include "engine/stops/lifetime.h"
 #include "engine/tasks/choice.h"
 #include "engine/tasks/hold_all.h"
 #include "engine/tasks/resume_points.h"
@@ -152,6 +153,16 @@ void planting_allocate(struct space_task *task)
 	}
 }
 
+/* The probes of the views that have left are out now, so their calls in flight are final. */
+static void see_off_views(const struct space_task *task)
+{
+	const struct space *space = task->space;
+
+	vec_foreach (process, &space->processes)
+		lifetime_leave_views(*process,
+		                     (*process)->views & ~task->views & ~space->engine->views.open);
+}
+
 void planting_plant(struct space_task *task)
 {
 	struct space *space = task->space;
@@ -181,6 +192,8 @@ void planting_plant(struct space_task *task)
 	change_withdraw(&task->change, patch_set, &points.resumptions);
 	resume_points_store(&points, space);
 	change_plant(&task->change, patch_set);
+	if (task->everything)
+		see_off_views(task);
 	if (task->everything && task->had_probes)
 		calls_in_flight_forget_unprobed(space);
 	if (!patch_set->journal.traps)

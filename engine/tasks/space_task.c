@@ -138,6 +138,8 @@ static void begin(struct space *space)
 	task->goals = space->tasks.goals;
 	task->number = ++space->tasks.begun;
 	task->pid = space->processes.items[0]->pid;
+	vec_foreach (process, &space->processes)
+		task->views |= (*process)->views & space->engine->views.open;
 	task->everything = task->answers_arm = space->tasks.goals & TASK_CHOOSE;
 	task->was_unwatched = !space->is_fresh && !has_trampolines(space);
 	task->is_fresh = space->is_fresh;

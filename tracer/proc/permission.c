@@ -131,7 +131,7 @@ bool permission_explain(pid_t pid, int code, struct error *err)
 	if (!err)
 		return false;
 	error_set(err, "not permitted to trace process %d: ", pid);
-	err->code = code;
+	err->code = status.tracer ? EBUSY : code;
 	if (status.tracer) {
 		struct status tracer = {.pid = status.tracer};
 

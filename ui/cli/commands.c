@@ -38,6 +38,13 @@ const struct command *command_find(const char *name)
 	return *command;
 }
 
+const struct service *command_analysis(const char *name)
+{
+	const struct service *service = service_find(services, name);
+
+	return service && service->command && service->kind ? service : NULL;
+}
+
 static bool is_listed(const char *names, const char *name)
 {
 	for (size_t length; *names; names += length + (names[length] == ' ')) {

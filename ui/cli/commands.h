@@ -4,12 +4,22 @@
 #include "ui/cli/scanner.h"
 #include "ui/client/options.h"
 
+struct service;
+
 extern const struct command top_command, list_command, report_command;
 extern const struct command start_command, status_command, stop_command;
 
 /* Every command, in the order of --help, and then NULL. */
 const struct command *const *commands(void);
 const struct command *command_find(const char *name); /* or NULL */
+
+/* The service of that name if it has a command and a kind of report, and so can run in the
+ * background; else NULL. */
+const struct service *command_analysis(const char *name);
+
+/* `sonde start` takes the options of the analysis that its first word names. If `words`, which
+ * follow "start", begin with one, this returns the command that reads the rest; else NULL. */
+const struct command *start_command_for(char *const *words);
 
 /* Appends the options that the command takes, shared or its own, in the order of its --help. */
 void command_options(const struct command *command, option_row_vec *rows);

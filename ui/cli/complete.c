@@ -225,6 +225,13 @@ static bool complete_value(struct completion *completion, const struct option_ro
 	return strcmp(row->value, "FILE") != 0 && strcmp(row->value, "FOLDER") != 0;
 }
 
+static void offer_analyses(struct completion *completion)
+{
+	for (const struct command *const *command = commands(); *command; command++)
+		if (command_analysis((*command)->name))
+			offer(completion, (*command)->name, (*command)->summary);
+}
+
 static bool complete_word(struct completion *completion)
 {
 	const char *word = *completion->current;
@@ -243,6 +250,8 @@ static bool complete_word(struct completion *completion)
 		is_word = complete_value(completion, row);
 	else if (*word == '-' || !operands)
 		offer_options(completion);
+	else if (strcmp(operands->value, "ANALYSIS") == 0)
+		offer_analyses(completion);
 	else
 		is_word = strcmp(operands->value, "FUNCTION") == 0 && complete_function(completion);
 	free(option);
@@ -262,6 +271,10 @@ static const char *choose(struct completion *completion)
 	completion->command = words[1][0] == '-' ? &dtrace_command : command_find(words[1]);
 	if (!completion->command)
 		return "files";
+	if (completion->command == &start_command && completion->current == words + 2)
+		offer_analyses(completion);
+	else if (completion->command == &start_command)
+		completion->command = start_command_for(words + 2) ?: &start_command;
 	command_options(completion->command, &completion->rows);
 	if (completion->command == &dtrace_command && strcmp(completion->current[-1], "-c") == 0)
 		return "commands";

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "analyses/script/probes.h"
+#include "analyses/script/recipe.h"
 #include "analyses/script/service.h"
 #include "analyses/script/session.h"
 #include "base/buffer.h"
@@ -26,6 +27,7 @@ struct run {
 	struct dtrace_targets targets;
 	struct script_target script_target;
 	struct launch *launch;
+	struct script_recipe recipe;
 	struct script *script;
 	struct script_probes *probes;
 	struct dtrace_output output;
@@ -96,6 +98,8 @@ static int compile(struct run *run)
 	const struct script_macros macros = {flags->macros.items, flags->macros.count,
 	                                     known->given ? known->pids.items[0] : 0};
 
+	run->recipe = (struct script_recipe){flags->sources.items, flags->sources.count, macros,
+	                                     flags->script_options, known};
 	run->script_target = dtrace_targets_for_script(&run->targets);
 	run->script = script_parse(flags->sources.items, flags->sources.count, &macros,
 	                           &run->script_target, &flags->script_options, &problem);
@@ -239,7 +243,8 @@ static int execute(struct run *run)
 	        run->script,
 	        run->probes,
 	        {dtrace_output_deliver, &run->output, isatty(run->output.first)},
-	        getpid()};
+	        getpid(),
+	        &run->recipe};
 
 	if (run->flags.list) {
 		list_probes(run);

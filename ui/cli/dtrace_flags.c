@@ -204,9 +204,9 @@ static int obey(struct dtrace_flags *flags, char letter, const char *value)
 		return set_option(flags, options[option - option_letters], value);
 	if (!part)
 		return letter == 's' ? add_file(flags, value) : set_command(flags, value);
-	vec_push(&flags->sources,
-	         (struct script_source){NULL, value, strlen(value),
-	                                MIN_OF(part - part_letters, VM_NAME), letter == 'i'});
+	vec_push(&flags->sources, (struct script_source){NULL, value, strlen(value),
+	                                                 MIN_OF(part - part_letters, VM_NAME),
+	                                                 letter == 'i', false});
 	return 0;
 }
 

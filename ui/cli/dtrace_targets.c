@@ -25,8 +25,10 @@
 static void add_object(struct dtrace_targets *targets, pid_t pid, const char *path,
                        struct image *image, bool is_program)
 {
-	vec_push(&targets->known.objects,
-	         (struct probe_object){pid, mem_strdup(path), image, is_program});
+	vec_push(&targets->known.objects, (struct probe_object){.pid = pid,
+	                                                        .path = mem_strdup(path),
+	                                                        .image = image,
+	                                                        .is_program = is_program});
 }
 
 static bool add_process(struct dtrace_targets *targets, pid_t pid, struct error *err)
@@ -61,8 +63,10 @@ static struct image *add_file(struct dtrace_targets *targets, const char *path, 
 			return object->image;
 	struct image *image = image_open(real, err);
 
-	if (image)
-		add_object(targets, targets->known.pids.items[0], real, image, is_program);
+	if (!image)
+		return NULL;
+	add_object(targets, targets->known.pids.items[0], real, image, is_program);
+	vec_last(&targets->known.objects)->is_foreseen = true;
 	return image;
 }
 

@@ -69,7 +69,10 @@ static int run(const struct command *command, char **argv)
 	if (!command_line_read(command, argv, &options, &err)) {
 		status = say_usage(command, "%s", err.message);
 	} else if (options.help) {
-		status = help(command->name);
+		struct buffer text = {0};
+
+		help_command(command, &text);
+		status = print(&text);
 	} else {
 		if (options.ascii)
 			text_set_ascii(true);
@@ -135,5 +138,10 @@ int main(int argc, char **argv)
 	if (dtrace_flags_begin_with(first))
 		return dtrace_main(argc, argv);
 	const struct command *command = command_find(first);
+	const struct command *variant =
+	        command == &start_command ? start_command_for(argv + 2) : NULL;
+
+	if (variant)
+		return run(variant, argv + 2);
 	return command ? run(command, argv + 1) : refuse_unknown(first);
 }

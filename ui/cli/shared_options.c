@@ -22,6 +22,12 @@ static bool parse_interval(const char *text, void *field, struct error *err)
 	        error_set(err, "the shortest interval is %dms", MIN_INTERVAL_MS));
 }
 
+static bool parse_keep(const char *text, void *field, struct error *err)
+{
+	return text_parse_count(text, field, err) &&
+	       (*(uint64_t *)field || error_set(err, "at least one file must be kept"));
+}
+
 /* --json has no value. */
 static bool parse_format(const char *text, void *field, struct error *err)
 {
@@ -54,6 +60,10 @@ static const struct option_row rows[] = {
          .help = "write the report there, not to standard output",
          .manual = "Write the report there, not to standard output. If that fails at the end of a "
                    "trace, the report goes to standard error."},
+        {"keep", AT(keep), .value = "N", .parse = parse_keep,
+         .help = "the files to keep in a folder; 1440 by default",
+         .manual = "Keep only that many of the newest [files of "
+                   "intervals](background.md#a-file-for-each-interval). The default is 1440."},
         {"format", AT(format), .value = "FORMAT", .parse = parse_format,
          .help = "text, json, csv, openmetrics, and where they\n"
                  "apply folded, pprof, perfetto, html",

@@ -2,16 +2,19 @@
  * file. */
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "analyses/list.h"
 #include "analyses/timing/service.h"
 #include "base/error.h"
 #include "daemon/daemon.h"
 #include "tracer/proc/status.h"
 #include "ui/cli/commands.h"
 #include "ui/client/say.h"
+#include "ui/client/series.h"
 #include "ui/client/trace_run.h"
 
 static void on_started(void *context)
@@ -33,10 +36,12 @@ static void close_inherited(int kept, const char *output)
 }
 
 static void __attribute__((noreturn))
-run_guardian(const struct options *options, const struct time_config *config, int ready_fd)
+run_guardian(const struct options *options, const struct service *service, int ready_fd)
 {
-	const struct trace_plan plan = {
-	        .options = options, .service = &time_service, .config = config, .background = true};
+	const struct trace_plan plan = {.options = options,
+	                                .service = service,
+	                                .config = options->config,
+	                                .background = true};
 
 	setsid();
 	close_inherited(ready_fd, options->output);
@@ -58,19 +63,57 @@ static int await_guardian(pid_t guardian, int ready_fd)
 	return EXIT_FAILURE;
 }
 
-static int run_start(const struct options *options)
+static const struct service *service_of(const struct command *command)
+{
+	const struct service *const *service = services;
+
+	while (!(*service)->command || (*service)->command->options != command->options)
+		service++;
+	return *service;
+}
+
+/* Why the options for the trace's files do not go together, or NULL. */
+static const char *misuse_of_output(const struct options *options)
+{
+	bool has_series = series_is_wanted(options->output);
+
+	if (options->interval_ns && !options->output)
+		return "a background trace has no terminal for -i to report on; add -o FOLDER/ for "
+		       "a "
+		       "file for each interval, or -o FILE";
+	if (!options->output &&
+	    (options->lines || options->tree || narrowing_is_asked(&options->narrowing)))
+		return "--lines, --tree, --focus, --ignore and --thread shape the files of -o; add "
+		       "that, or give them to 'sonde status' or 'sonde stop'";
+	if (options->keep && !has_series)
+		return "--keep counts the files in a folder; add -i TIME -o FOLDER/";
+	if (has_series && !options->interval_ns)
+		return "a folder gets a file for each interval; add -i TIME, or give -o a file";
+	if (has_series && options->format == FORMAT_OPENMETRICS)
+		return "metrics are totals, so they belong in one file; give -o FOLDER/NAME.prom";
+	return NULL;
+}
+
+static void set_unattended_defaults(const struct options *options)
 {
 	struct time_config *config = options->config;
-	struct error err;
-	int ends[2];
 
 	if (!options_given(options, "max-overhead"))
 		config->options.max_overhead_percent = UNATTENDED_OVERHEAD_PERCENT;
 	config->options.retries = true;
-	if (options->interval_ns && !options->output)
-		return say_usage(
-		        options->command,
-		        "a background trace has no terminal for -i to report on; add -o FILE");
+}
+
+static int run_start(const struct options *options)
+{
+	const struct service *service = service_of(options->command);
+	const char *misuse = misuse_of_output(options);
+	struct error err;
+	int ends[2];
+
+	if (misuse)
+		return say_usage(options->command, "%s", misuse);
+	if (service == &time_service)
+		set_unattended_defaults(options);
 	signal(SIGCHLD, SIG_DFL);
 	pid_t guardian = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
 
@@ -80,27 +123,59 @@ static int run_start(const struct options *options)
 	}
 	close(ends[guardian == 0 ? 0 : 1]);
 	if (guardian == 0)
-		run_guardian(options, config, ends[1]);
+		run_guardian(options, service, ends[1]);
 	int status = await_guardian(guardian, ends[0]);
 
 	close(ends[0]);
 	return status;
 }
 
+#define START_DETAILS                                                                              \
+	"Returns once the probes are armed. The trace outlasts a logout, and keeps its\n"          \
+	"report until 'sonde stop'. With -i, -o FILE always has the totals, and\n"                 \
+	"-o FOLDER/ gets a file for each interval, as JSON unless --format is given.\n"
+
 const struct command start_command = {
         .name = "start",
-        .usage = "[OPTIONS] FUNCTION... -p PID",
-        .summary = "keep timing functions in the background",
-        .details = "Returns once the probes are armed. The trace outlasts a logout, and keeps its\n"
-                   "report until 'sonde stop'. --max-overhead is 5 unless given; 0 is no limit.\n"
-                   "--format applies to the file of -o.\n",
+        .usage = "[ANALYSIS] [OPTIONS] [FUNCTION...] -p PID",
+        .summary = "keep an analysis running in the background",
+        .details = START_DETAILS
+        "ANALYSIS is a command such as profile or locks, and brings its own options:\n"
+        "see 'sonde start profile --help'. The default is time, whose options follow,\n"
+        "with --max-overhead 5 unless given; 0 is no limit.\n",
         .examples = "  sonde start '*Command' -p $(pidof redis-server)\n"
                     "  sonde start '*Command' -p $(pidof redis-server) \\\n"
-                    "      -i 15s --format openmetrics -o redis.prom\n",
-        .shared = TIME_SHARED,
+                    "      -i 15s --format openmetrics -o redis.prom\n"
+                    "  sonde start profile -p $(pidof redis-server) -i 1m -o profiles/\n",
+        .shared = TIME_SHARED "keep ",
         .options = &time_options,
         .operands = "functions",
         .needs_operand = true,
         .needs_target = true,
         .run = run_start,
 };
+
+const struct command *start_command_for(char *const *words)
+{
+	static char name[32], shared[256], examples[160];
+	static struct command variant;
+	const struct service *service = *words ? command_analysis(*words) : NULL;
+
+	if (!service || service == &time_service)
+		return service ? &start_command : NULL;
+	snprintf(name, sizeof(name), "start %s", service->name);
+	snprintf(shared, sizeof(shared), "%skeep ", service->command->shared);
+	snprintf(examples, sizeof(examples),
+	         "  sonde %s -p $(pidof redis-server)\n"
+	         "  sonde %s -p $(pidof redis-server) -i 1m -o night/\n",
+	         name, name);
+	variant = *service->command;
+	variant.name = name;
+	variant.usage = "[OPTIONS] -p PID";
+	variant.details = START_DETAILS;
+	variant.examples = examples;
+	variant.shared = shared;
+	variant.launches = false;
+	variant.run = run_start;
+	return &variant;
+}

@@ -1,6 +1,8 @@
 /* sonde status and sonde stop: the clients of background traces. */
 #include <errno.h>
+#include <string.h>
 
+#include "analyses/list.h"
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
@@ -10,14 +12,21 @@
 #include "daemon/channel.h"
 #include "daemon/kept_reports.h"
 #include "daemon/rendezvous.h"
+#include "daemon/service.h"
+#include "report/kind.h"
 #include "report/report_merge.h"
 #include "report/text/table.h"
 #include "ui/cli/commands.h"
+#include "ui/client/other_tracer.h"
 #include "ui/client/say.h"
 #include "ui/client/trace.h"
 
 #define STOP_PATIENCE_NS (10 * NS_PER_S)
 #define STOP_POLL_MS 100
+
+struct selection {
+	word_vec analyses; /* none stands for all */
+};
 
 struct joined {
 	struct trace *trace;
@@ -25,6 +34,23 @@ struct joined {
 };
 
 typedef VEC(struct joined) joined_vec;
+
+static bool is_selected(const struct options *options, const char *analysis)
+{
+	const word_vec *analyses = &((const struct selection *)options->config)->analyses;
+
+	vec_foreach (name, analyses)
+		if (strcmp(*name, analysis) == 0)
+			return true;
+	return !analyses->count;
+}
+
+/* The daemon of a release that could only time does not say. */
+static const char *analysis_in(const json_t *status)
+{
+	return *message_text(status, "analysis") ? message_text(status, "analysis")
+	                                         : services[0]->name;
+}
 
 static void leave(struct joined *joined)
 {
@@ -70,11 +96,33 @@ static bool add(joined_vec *traces, struct trace *trace, struct error *err)
 	return answered;
 }
 
-static bool join(joined_vec *traces, pid_t pid, struct error *err)
+/* Adds those traces of pid that are selected. Fails with ENOENT if it has none. */
+static bool join(const struct options *options, joined_vec *traces, pid_t pid, struct error *err)
 {
-	struct trace *trace = trace_join(pid, NULL, err);
+	const word_vec *analyses = &((const struct selection *)options->config)->analyses;
+	bool has_any = false;
 
-	return add(traces, trace || err->code != ENOENT ? trace : trace_recall(pid, NULL), err);
+	for (const struct service *const *service = services; *service; service++) {
+		if (!command_analysis((*service)->name) || !is_selected(options, (*service)->name))
+			continue;
+		struct trace *trace = trace_visit(pid, (*service)->name, err);
+
+		if (!trace && err->code == ENOENT)
+			trace = trace_recall_newest(pid, *service);
+		if (add(traces, trace, err))
+			has_any = true;
+		else if (trace || err->code != ENOENT)
+			return false;
+	}
+	if (has_any)
+		return true;
+	if (!other_tracer_explain(pid, err))
+		error_set(err,
+		          "pid %d has no background trace of yours%s%s; 'sonde status' lists them",
+		          pid, analyses->count == 1 ? " for " : "",
+		          analyses->count == 1 ? analyses->items[0] : "");
+	err->code = ENOENT;
+	return false;
 }
 
 /* ---- The list ---- */
@@ -92,6 +140,7 @@ static void add_row(struct table *table, const json_t *status)
 	if (exit_status && i == 1)
 		buffer_printf(&state, " (status %lld)", json_integer_value(exit_status));
 	table_add(table, buffer_text(&pids));
+	table_add(table, analysis_in(status));
 	table_add(table, buffer_text(&state));
 	table_add(table, text_duration_short((uint64_t)duration_ns).text);
 	table_add(table, message_text(status, "probes"));
@@ -103,7 +152,8 @@ static void add_row(struct table *table, const json_t *status)
 static void render_table(const joined_vec *traces, unsigned width, struct buffer *out)
 {
 	static const struct table_column columns[] = {
-	        {"PID", TABLE_WORDS, 0},    {"STATE", TABLE_WORDS, 0},  {"TRACED", TABLE_NUMBER, 1},
+	        {"PID", TABLE_WORDS, 0},    {"ANALYSIS", TABLE_WORDS, 0},
+	        {"STATE", TABLE_WORDS, 0},  {"TRACED", TABLE_NUMBER, 1},
 	        {"PROBES", TABLE_WORDS, 2}, {"COMMAND", TABLE_NAME, 0},
 	};
 	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
@@ -131,25 +181,39 @@ static void render_json(const joined_vec *traces, struct buffer *out)
 static bool join_all(joined_vec *traces, int *status, struct error *err)
 {
 	kept_name_vec kept = {0};
-	pid_vec pids = {0};
+	rendezvous_name_vec sockets = {0};
 
 	kept_list(&kept);
-	bool ok = rendezvous_list(&pids, err);
+	bool ok = rendezvous_list(&sockets, err);
 
-	vec_foreach (pid, &pids) {
-		if (add(traces, trace_join(*pid, NULL, err), err) || err->code == ENOENT)
+	vec_foreach (socket, &sockets) {
+		if (add(traces, trace_visit(socket->pid, socket->analysis, err), err) ||
+		    err->code == ENOENT)
 			continue;
-		say("pid %d: %s", *pid, err->message);
+		say("pid %d: %s", socket->pid, err->message);
 		*status = EXIT_FAILURE;
 		vec_foreach (name, &kept)
-			name->pid = name->pid == *pid ? 0 : name->pid;
+			name->pid = name->pid == socket->pid ? 0 : name->pid;
 	}
 	vec_foreach (name, &kept)
 		if (name->pid && !is_joined(traces, *name))
-			add(traces, trace_recall(0, name), err);
+			add(traces, trace_recall(*name), err);
 	vec_free(&kept);
-	vec_free(&pids);
+	vec_free(&sockets);
 	return ok;
+}
+
+static void leave_unselected(const struct options *options, joined_vec *traces)
+{
+	size_t kept = 0;
+
+	vec_foreach (joined, traces) {
+		if (is_selected(options, analysis_in(joined->status)))
+			traces->items[kept++] = *joined;
+		else
+			leave(joined);
+	}
+	traces->count = kept;
 }
 
 static int list_traces(const struct options *options, struct output *output)
@@ -161,6 +225,7 @@ static int list_traces(const struct options *options, struct output *output)
 
 	if (!join_all(&traces, &status, &err))
 		return say_failure(&err);
+	leave_unselected(options, &traces);
 	if (options->format == FORMAT_JSON)
 		render_json(&traces, &text);
 	else
@@ -174,6 +239,38 @@ static int list_traces(const struct options *options, struct output *output)
 
 /* ---- Reports ---- */
 
+/* Only text can have the reports of several analyses, one after another. */
+static bool check_formats(const struct options *options, const joined_vec *traces,
+                          struct error *err)
+{
+	const char *first = analysis_in(traces->items[0].status);
+	bool is_shaped = options->lines || options->tree || narrowing_is_asked(&options->narrowing);
+
+	vec_foreach (joined, traces) {
+		const char *analysis = analysis_in(joined->status);
+		const struct service *service = command_analysis(analysis);
+
+		if (options->format != FORMAT_TEXT && strcmp(analysis, first) != 0)
+			return error_set(
+			        err,
+			        "both %s and %s are running there, and %s holds one report; "
+			        "name one, as in 'sonde %s %s ...'",
+			        first, analysis, format_name(options->format),
+			        options->command->name, first);
+		if (!service)
+			continue;
+		if (!format_check(options->format, service->kind, err))
+			return false;
+		if (is_shaped && !service->kind->name_lines)
+			return error_set(
+			        err,
+			        "--lines, --tree, --focus, --ignore and --thread do not apply "
+			        "to %s; leave them out, or name another analysis",
+			        analysis);
+	}
+	return true;
+}
+
 /* --name may also find processes that began after the trace did. Those are skipped. */
 static bool join_named(const struct options *options, joined_vec *traces, struct error *err)
 {
@@ -181,26 +278,40 @@ static bool join_named(const struct options *options, joined_vec *traces, struct
 	bool ok = options_find_targets(options, &pids, err);
 
 	for (size_t i = 0; ok && i < pids.count; i++)
-		ok = join(traces, pids.items[i], err) ||
+		ok = join(options, traces, pids.items[i], err) ||
 		     (i >= options->pids.count && err->code == ENOENT);
 	vec_free(&pids);
-	return ok && traces->count;
+	return ok && traces->count && check_formats(options, traces, err);
 }
 
-static bool write_report(const joined_vec *traces, struct output *output, struct error *err)
+/* The reports of one analysis are merged. */
+static bool write_report_of(const char *analysis, const joined_vec *traces, struct output *output,
+                            struct error *err)
 {
 	struct report sum = {0};
 	bool ok = true;
 
 	for (size_t i = 0; ok && i < traces->count; i++) {
 		struct report next = {0};
+		bool is_first = !sum.kind;
 
-		ok = trace_report(traces->items[i].trace, NULL, i ? &next : &sum, err) &&
-		     (i == 0 || report_merge(&sum, &next, err));
+		if (strcmp(analysis_in(traces->items[i].status), analysis) != 0)
+			continue;
+		ok = trace_report(traces->items[i].trace, NULL, is_first ? &sum : &next, err) &&
+		     (is_first || report_merge(&sum, &next, err));
 		report_free(&next);
 	}
-	ok = ok && output_report(output, &sum, err);
+	ok = ok && (!sum.kind || output_report(output, &sum, err));
 	report_free(&sum);
+	return ok;
+}
+
+static bool write_report(const joined_vec *traces, struct output *output, struct error *err)
+{
+	bool ok = true;
+
+	for (const struct service *const *service = services; ok && *service; service++)
+		ok = write_report_of((*service)->name, traces, output, err);
 	return ok;
 }
 
@@ -255,7 +366,11 @@ static int with_output(const struct options *options,
 {
 	struct error err;
 	struct output *output = output_open(options->output, options->format, &err);
-	int status = output ? run(options, output) : say_failure(&err);
+
+	if (!output)
+		return say_failure(&err);
+	output_shape(output, options->lines, options->tree, &options->narrowing);
+	int status = run(options, output);
 
 	output_close(output);
 	return status;
@@ -277,23 +392,48 @@ static int run_stop(const struct options *options)
 	return with_output(options, stop_traces);
 }
 
+static bool check_selection(const void *config, struct error *err)
+{
+	vec_foreach (name, &((const struct selection *)config)->analyses)
+		if (!command_analysis(*name))
+			return error_set(
+			        err,
+			        "'%s' is no analysis, such as time or profile; a process goes "
+			        "after -p or --name",
+			        *name);
+	return true;
+}
+
+static const struct option_row selection_row = {"analyses", .type = OPTION_WORDS,
+                                                .offset = offsetof(struct selection, analyses),
+                                                .value = "ANALYSIS"};
+
+static const struct option_table selection_options = {&selection_row, 1, sizeof(struct selection),
+                                                      check_selection};
+
 const struct command status_command = {
         .name = "status",
-        .usage = "[OPTIONS] [-p PID]",
-        .summary = "list the background traces, or show one's report so far",
+        .usage = "[ANALYSIS] [OPTIONS] [-p PID]",
+        .summary = "list the background traces, or show their reports so far",
+        .details = "ANALYSIS, such as time or profile, picks one of a process's traces.\n",
         .examples = "  sonde status\n"
                     "  sonde status -p $(pidof redis-server)\n",
-        .shared = SHARED_PROCESSES,
+        .shared = SHARED_PROCESSES SHARED_STACKS,
+        .options = &selection_options,
+        .operands = "analyses",
         .run = run_status,
 };
 
 const struct command stop_command = {
         .name = "stop",
-        .usage = "[OPTIONS] -p PID",
-        .summary = "end a background trace, and show its report",
+        .usage = "[ANALYSIS] [OPTIONS] -p PID",
+        .summary = "end a process's background traces, and show their reports",
+        .details = "ANALYSIS, such as time or profile, ends only that one.\n",
         .examples = "  sonde stop -p $(pidof redis-server)\n"
-                    "  sonde stop -p $(pidof redis-server) --json -o run.json\n",
-        .shared = SHARED_PROCESSES,
+                    "  sonde stop time -p $(pidof redis-server) --json -o run.json\n",
+        .shared = SHARED_PROCESSES SHARED_STACKS,
+        .options = &selection_options,
+        .operands = "analyses",
         .needs_target = true,
         .run = run_stop,
 };

@@ -26,6 +26,7 @@ struct options {
 	uint64_t duration_ns, interval_ns;
 
 	const char *output;
+	uint64_t keep; /* how many files, if `output` is a folder */
 	enum format format;
 	struct narrowing narrowing;
 	bool lines, tree, ascii, help;

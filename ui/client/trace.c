@@ -1,4 +1,4 @@
-/* Requests to a daemon and events from it. trace_start.c starts and ends a daemon of our own. */
+/* Requests to a daemon and events from it. trace_start.c starts and ends a trace of our own. */
 #include <errno.h>
 #include <poll.h>
 #include <string.h>
@@ -6,6 +6,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "analyses/timing/service.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/macros.h"
@@ -88,6 +89,7 @@ void trace_free(struct trace *trace)
 	checkpoints_close(trace->checkpoints);
 	report_free(&trace->last);
 	vec_free(&trace->guarded);
+	free(trace->analysis);
 	free(trace);
 }
 
@@ -175,6 +177,7 @@ static void handle_event(struct trace *trace, const char *event, const struct me
 
 static void lose_daemon(struct trace *trace, const struct error *why)
 {
+	trace->is_cut_off = !why;
 	if (trace_hang_up(trace))
 		error_set(&trace->failure, "the trace was stopped, or its daemon has died");
 	else
@@ -281,25 +284,27 @@ const char *trace_failure(const struct trace *trace)
 
 /* ---- Requests ---- */
 
-/* A daemon that is arming reads no requests, but it does look for signals. After a Ctrl-C it gets a
- * moment to finish, so that there is still a report, and then SIGTERM. Returns how long to wait for
- * its reply. */
-static int hurry_arming(const struct trace *trace, uint64_t asked_ns)
+static bool is_hurried(const struct trace *trace)
 {
-	if (!trace->interrupted || trace->armed || !trace->daemon || trace->end != TRACE_RUNNING)
-		return trace->patience_ms;
-	if (clock_now_ns() - asked_ns >= ARMING_GRACE_MS * NS_PER_MS)
-		kill(trace->daemon, SIGTERM);
-	return ARMING_GRACE_MS;
+	return trace->interrupted && !trace->armed && trace->checkpoints &&
+	       trace->end == TRACE_RUNNING;
 }
 
+/* A daemon that is arming reads no requests. After a Ctrl-C it gets a moment to finish, so that
+ * there is still a report. Then our own gets SIGTERM, which it does look for. Another command's
+ * sees us hang up. */
 static bool await_reply(struct trace *trace, struct error *err)
 {
 	uint64_t asked_ns = clock_now_ns();
 
 	channel_flush(&trace->channel);
 	while (!trace->reply.body && trace->end != TRACE_BROKEN) {
-		trace_wait(trace, hurry_arming(trace, asked_ns));
+		if (is_hurried(trace) && clock_now_ns() - asked_ns >= ARMING_GRACE_MS * NS_PER_MS) {
+			if (trace->is_guest)
+				return error_set(err, "interrupted before the probes were in");
+			kill(trace->daemon, SIGTERM);
+		}
+		trace_wait(trace, is_hurried(trace) ? ARMING_GRACE_MS : trace->patience_ms);
 		if (!trace->reply.body && trace->patience_ms >= 0 &&
 		    clock_now_ns() - asked_ns >= (uint64_t)trace->patience_ms * NS_PER_MS)
 			return error_set(err, "the trace's daemon does not answer; if it was "
@@ -308,26 +313,19 @@ static bool await_reply(struct trace *trace, struct error *err)
 	return trace->reply.body || error_set(err, "%s", trace->failure.message);
 }
 
-json_t *trace_request(struct trace *trace, const char *service, const char *op, json_t *params,
-                      struct buffer *payload, struct error *err)
+json_t *trace_await_result(struct trace *trace, struct buffer *payload, struct error *err)
 {
 	struct message *reply = &trace->reply;
 
-	if (trace->end == TRACE_BROKEN) {
-		json_decref(params);
-		error_set(err, "%s", trace->failure.message);
-		return NULL;
-	}
 	message_free(reply);
-	channel_put(&trace->channel,
-	            json_pack("{ssss*so*}", "op", op, "service", service, "params", params), NULL,
-	            0);
 	if (!await_reply(trace, err))
 		return NULL;
 	json_t *result = json_incref(json_object_get(reply->body, "result"));
 
 	if (!result) {
 		error_set(err, "%s", message_text(reply->body, "error"));
+		if (err && number_in(reply->body, "code") == EBUSY)
+			err->code = EBUSY;
 	} else if (payload && !payload->data) {
 		*payload = reply->payload;
 		reply->payload = (struct buffer){0};
@@ -336,6 +334,20 @@ json_t *trace_request(struct trace *trace, const char *service, const char *op, 
 	}
 	message_free(reply);
 	return result;
+}
+
+json_t *trace_request(struct trace *trace, const char *service, const char *op, json_t *params,
+                      struct buffer *payload, struct error *err)
+{
+	if (trace->end == TRACE_BROKEN) {
+		json_decref(params);
+		error_set(err, "%s", trace->failure.message);
+		return NULL;
+	}
+	channel_put(&trace->channel,
+	            json_pack("{ssss*so*}", "op", op, "service", service, "params", params), NULL,
+	            0);
+	return trace_await_result(trace, payload, err);
 }
 
 bool trace_order(struct trace *trace, const char *op, json_t *params, struct error *err)
@@ -376,16 +388,21 @@ bool trace_detach(struct trace *trace, struct error *err)
 
 /* ---- Joining ---- */
 
-static bool greet(struct trace *trace, struct error *err)
+/* If `child` is not 0, the trace must have followed that process. */
+static bool greet(struct trace *trace, pid_t child, struct error *err)
 {
 	trace->patience_ms = JOIN_PATIENCE_MS;
-	json_t *status = trace_request(trace, NULL, "status", NULL, NULL, err);
+	json_t *status = trace_request(trace, NULL, "status", json_pack("{si}", "process", child),
+	                               NULL, err);
 
 	trace->patience_ms = -1;
-	if (!status && trace->end == TRACE_BROKEN)
+	if (json_is_false(json_object_get(status, "has_process")) ||
+	    (!status && trace->end == TRACE_BROKEN))
 		err->code = ENOENT;
-	if (!status)
+	if (!status || json_is_false(json_object_get(status, "has_process"))) {
+		json_decref(status);
 		return false;
+	}
 	const char *state = message_text(status, "state");
 
 	trace->armed = true;
@@ -397,24 +414,10 @@ static bool greet(struct trace *trace, struct error *err)
 	return true;
 }
 
-static int connect_to_trace_of(pid_t pid, struct error *err)
+/* Takes over the connection, which may be -1. */
+static struct trace *join_over(int fd, pid_t child, const char *analysis,
+                               const struct trace_plan *plan, struct error *err)
 {
-	int fd = rendezvous_connect(pid, err);
-
-	if (fd >= 0 || err->code != ENOENT)
-		return fd;
-	pid_t listed = other_tracer_background_pid(pid);
-
-	if (listed)
-		return rendezvous_connect(listed, err);
-	other_tracer_explain(pid, err);
-	err->code = ENOENT;
-	return -1;
-}
-
-struct trace *trace_join(pid_t pid, const struct trace_plan *plan, struct error *err)
-{
-	int fd = connect_to_trace_of(pid, err);
 	struct trace *trace =
 	        fd < 0 ? NULL : trace_create(plan ? plan : &(struct trace_plan){0}, plan, err);
 
@@ -423,9 +426,54 @@ struct trace *trace_join(pid_t pid, const struct trace_plan *plan, struct error 
 			close(fd);
 		return NULL;
 	}
+	trace->analysis = mem_strdup(analysis);
 	trace_connect(trace, fd);
-	if (greet(trace, err))
+	if (greet(trace, child, err))
 		return trace;
 	trace_abandon(trace);
 	return NULL;
+}
+
+/* A child has no socket under its own pid, so each trace in the daemon that has it is asked. */
+static struct trace *join_by_child(pid_t child, const char *analysis, const struct trace_plan *plan)
+{
+	pid_t daemon = other_tracer_of(child);
+	rendezvous_name_vec names = {0};
+	struct trace *trace = NULL;
+	struct error err;
+
+	if (daemon)
+		rendezvous_list(&names, &err);
+	for (size_t i = 0; !trace && i < names.count; i++) {
+		if (strcmp(names.items[i].analysis, analysis) != 0)
+			continue;
+		int fd = rendezvous_connect(names.items[i].pid, analysis, &err);
+
+		if (fd >= 0 && rendezvous_peer(fd) != daemon)
+			close(fd);
+		else
+			trace = join_over(fd, child, analysis, plan, &err);
+	}
+	vec_free(&names);
+	return trace;
+}
+
+static struct trace *join(pid_t pid, const char *analysis, const struct trace_plan *plan,
+                          struct error *err)
+{
+	int fd = rendezvous_connect(pid, analysis, err);
+
+	if (fd >= 0 || err->code != ENOENT)
+		return join_over(fd, 0, analysis, plan, err);
+	return join_by_child(pid, analysis, plan);
+}
+
+struct trace *trace_join(pid_t pid, const struct trace_plan *plan, struct error *err)
+{
+	return join(pid, time_service.name, plan, err);
+}
+
+struct trace *trace_visit(pid_t pid, const char *analysis, struct error *err)
+{
+	return join(pid, analysis, NULL, err);
 }

@@ -1,6 +1,6 @@
-/* The command's side of a trace. It forks the daemon, launches or attaches, and is the daemon's
- * guardian: if the daemon dies, it restores the targets and salvages the figures. One trace to a
- * process, on one thread.
+/* The command's side of a trace. It forks a daemon, or joins the one that has its targets already,
+ * and launches or attaches. Either way it is a guardian: if the daemon dies, it restores its
+ * targets and salvages its figures. One trace to a process, on one thread.
  *
  * A command that only prints reports needs trace_run (ui/client/trace_run.h). Others do:
  *
@@ -18,11 +18,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "daemon/kept_reports.h"
 #include "ui/client/options.h"
 
 struct buffer;
 struct error;
-struct kept_name;
 struct launch;
 struct report;
 struct service;
@@ -55,14 +55,19 @@ struct trace_plan {
 struct trace *trace_start(const struct trace_plan *plan, struct error *err);
 int trace_failure_status(const struct error *err);
 
-/* Joins the background trace that has pid as a target, or as a child that it followed. Only
- * on_event and context are read from the plan. If the plan is NULL, signals keep their usual
- * effect. Leaving does not end the trace. Fails with err->code ENOENT if there is no such trace. */
+/* Joins the background trace of timing that has pid as a target, or as a child that it followed.
+ * Only on_event and context are read from the plan. Leaving does not end the trace. Fails with
+ * err->code ENOENT if there is no such trace. */
 struct trace *trace_join(pid_t pid, const struct trace_plan *plan, struct error *err);
 
-/* Opens the kept report of a background trace whose processes have ended: the one of that name or,
- * if it is NULL, the newest that has pid. The trace is TRACE_BROKEN. NULL if there is none. */
-struct trace *trace_recall(pid_t pid, const struct kept_name *name);
+/* The same for any analysis, by its service's name. Signals keep their usual effect. */
+struct trace *trace_visit(pid_t pid, const char *analysis, struct error *err);
+
+/* These open the kept report of a background trace whose processes have ended: the one of that
+ * name, or the newest of that service that has pid. The trace is TRACE_BROKEN. NULL if there is
+ * none. */
+struct trace *trace_recall(struct kept_name name);
+struct trace *trace_recall_newest(pid_t pid, const struct service *service);
 
 /* Removes the kept report of a background trace that is over, once it has been handed out. */
 void trace_discard(struct trace *trace);
@@ -111,7 +116,8 @@ bool trace_is_unrestored(const struct trace *trace);
 /* The totals so far, also once the trace is over. Takes over params, as above. */
 bool trace_report(struct trace *trace, json_t *params, struct report *report, struct error *err);
 
-/* Restores the targets and lets them go. Harmless if that is done already. */
+/* Takes the trace's probes out, and lets go of the targets that no other command has. Harmless
+ * if that is done already. */
 bool trace_detach(struct trace *trace, struct error *err);
 
 /* Ends a trace that we started, or leaves one that we joined, and frees it. Waits for a launched

@@ -2,11 +2,13 @@
  * from a kept report. */
 #include <string.h>
 
+#include "analyses/list.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "daemon/checkpoint.h"
+#include "daemon/rendezvous.h"
 #include "daemon/service.h"
 #include "report/kind.h"
 #include "report/report_json.h"
@@ -27,14 +29,14 @@ static bool update_from_arena(const struct trace *trace, struct checkpoint *chec
 	bool is_exact = true;
 
 	vec_foreach (part, &checkpoint->parts) {
-		const struct service *service = part->service;
+		const struct service *service = service_find(services, part->service);
 		const struct salvage from = {
 		        .config = service == trace->plan.service ? trace->plan.config : NULL,
 		        .notes = &part->notes,
 		        .arena = &checkpoint->arena,
 		        .age_ns = age_ns};
 
-		is_exact &= service->salvage && checkpoint->arena.header &&
+		is_exact &= service && service->salvage && checkpoint->arena.header &&
 		            service->salvage(&from, &checkpoint->report);
 	}
 	return is_exact;
@@ -51,7 +53,8 @@ void trace_salvage(struct trace *trace)
 	if (trace->ended_ns && !trace->plan.service->report)
 		return;
 	if (trace->ended_ns && trace->plan.background) {
-		trace->has_last = kept_find(trace->first_pid, &trace->last);
+		trace->has_last =
+		        kept_find(trace->first_pid, trace->plan.service->kind, &trace->last);
 		return;
 	}
 	if (!checkpoints_receive(trace->checkpoints, &checkpoint)) {
@@ -83,23 +86,34 @@ void trace_salvage(struct trace *trace)
 
 /* ---- In a client ---- */
 
-struct trace *trace_recall(pid_t pid, const struct kept_name *name)
+/* Takes over the report. */
+static struct trace *recall(struct report *report)
 {
-	struct report report;
-
-	if (!(name ? kept_read(*name, &report) : kept_find(pid, &report)))
-		return NULL;
 	struct trace *trace = trace_create(&(struct trace_plan){0}, false, NULL);
 
 	if (!trace) {
-		report_free(&report);
+		report_free(report);
 		return NULL;
 	}
-	trace->last = report;
+	trace->last = *report;
 	trace->has_last = true;
 	trace->end = TRACE_BROKEN;
-	trace->kept = kept_name_of(&report.run);
+	trace->kept = kept_name_of(&report->run);
 	return trace;
+}
+
+struct trace *trace_recall(struct kept_name name)
+{
+	struct report report;
+
+	return kept_read(name, &report) ? recall(&report) : NULL;
+}
+
+struct trace *trace_recall_newest(pid_t pid, const struct service *service)
+{
+	struct report report;
+
+	return kept_find(pid, service->kind, &report) ? recall(&report) : NULL;
 }
 
 bool trace_has_last(struct trace *trace)
@@ -110,7 +124,7 @@ bool trace_has_last(struct trace *trace)
 		return trace->has_last;
 	/* The guardian holds the socket open until it has written the file, so an attempt to join
 	 * waits for that. */
-	struct trace *again = trace_join(trace->kept.pid, NULL, &err);
+	struct trace *again = trace_visit(trace->kept.pid, trace->analysis, &err);
 
 	if (again)
 		trace_free(again);
@@ -129,11 +143,12 @@ static json_t *describe_last(const struct report *report)
 	free(summary);
 	vec_foreach (pid, &run->pids)
 		json_array_append_new(pids, json_integer(*pid));
-	return json_pack("{sO* so so ss so* so sI sI sn}", "pid", json_array_get(pids, 0), "pids",
-	                 pids, "command", json_text(run->command), "state",
+	return json_pack("{sO* so so ss so* ss so sI sI sn}", "pid", json_array_get(pids, 0),
+	                 "pids", pids, "command", json_text(run->command), "state",
 	                 run->exited ? "exited" : "detached", "exit_status",
-	                 run->exited ? json_integer(run->exit_status) : NULL, "probes", probes,
-	                 "start_unix_ns", (json_int_t)run->start_unix_ns, "duration_ns",
+	                 run->exited ? json_integer(run->exit_status) : NULL, "analysis",
+	                 report->kind->name, "probes", probes, "start_unix_ns",
+	                 (json_int_t)run->start_unix_ns, "duration_ns",
 	                 (json_int_t)run->duration_ns, "daemon");
 }
 
@@ -151,4 +166,5 @@ void trace_discard(struct trace *trace)
 	vec_foreach (pid, &trace->last.run.pids)
 		if (!other_tracer_of(*pid))
 			engine_recover(*pid, &(struct error){0});
+	rendezvous_remove_stale_doors();
 }

@@ -15,8 +15,11 @@ struct trace {
 	/* The signals that end the trace, and the signal mask from before it. */
 	sigset_t signals, old_mask;
 
-	pid_t daemon;        /* our child, until it is reaped; 0 for a trace that we joined */
-	bool daemon_lingers; /* it stays for a thread that cannot be let go yet */
+	pid_t daemon;        /* that we guard, until we hang up; 0 for a trace that we joined */
+	bool is_guest;       /* the daemon is another command's child, and not ours */
+	bool daemon_lingers; /* it stays for other commands, or for a thread that cannot be let go
+	                      */
+	bool is_cut_off;     /* it has closed the connection */
 	pid_vec guarded;     /* the processes that may hold probes */
 	struct daemon_thread in_process; /* in place of `daemon`, if there is no target */
 	struct launch *launch;
@@ -25,6 +28,7 @@ struct trace {
 	int listener; /* the socket of our background trace, or -1 */
 
 	struct kept_name kept; /* of a background trace that we joined */
+	char *analysis;        /* likewise */
 	struct report last;    /* the figures, once the daemon has gone */
 	bool has_last;
 	bool is_unrestored; /* a target was left with its probes in */
@@ -47,9 +51,12 @@ void trace_free(struct trace *trace);
 /* Frees a trace that did not start, and puts the signal mask back. */
 void trace_abandon(struct trace *trace);
 
-/* Hangs up, waits for our daemon to end, and restores the targets unless it has done that itself.
- * False, with trace->failure, if it died. */
+/* Hangs up, and waits for the daemon to end unless it stays. If it has died, restores the targets,
+ * and returns false with trace->failure. */
 bool trace_hang_up(struct trace *trace);
+
+/* Sends what is queued, and returns the result in the reply, as trace_request does. */
+json_t *trace_await_result(struct trace *trace, struct buffer *payload, struct error *err);
 
 /* Sets trace->last from what our dead daemon has left, once the targets are restored. */
 void trace_salvage(struct trace *trace);

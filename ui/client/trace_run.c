@@ -15,13 +15,16 @@
 #include "daemon/service.h"
 #include "report/report_merge.h"
 #include "ui/client/say.h"
+#include "ui/client/series.h"
 
 struct run {
 	const struct trace_plan *plan;
 	const struct options *options;
 	struct trace *trace;
 	struct output *output; /* NULL for a background trace with no file */
-	struct report earlier; /* the totals at the last interval, for text */
+	struct series *series; /* in its place, for one with a folder */
+	enum format format;
+	struct report earlier; /* the totals at the last interval, for text and for a series */
 	VEC(char *) said;
 };
 
@@ -47,26 +50,29 @@ static void on_event(void *context, const char *event, const json_t *fields,
 
 static bool fetch_report(struct run *run, struct report *report, struct error *err)
 {
-	bool is_page = run->options->format == FORMAT_HTML;
+	bool is_page = run->format == FORMAT_HTML;
 
 	return trace_report(run->trace, is_page ? json_pack("{sb}", "sources", true) : NULL, report,
 	                    err);
 }
 
+/* If a write fails, the next interval has its figures too. */
 static bool write_interval(struct run *run, struct error *err)
 {
-	struct report report, totals;
+	struct report report, totals = {0};
 
 	if (!fetch_report(run, &report, err))
 		return false;
-	if (run->options->format == FORMAT_TEXT) {
+	if (run->series || run->format == FORMAT_TEXT) {
 		report_copy(&totals, &report);
 		report_subtract(&report, &run->earlier);
-		report_free(&run->earlier);
-		run->earlier = totals;
 	}
-	bool ok = output_report(run->output, &report, err);
+	bool ok = run->series ? series_write(run->series, &report, err)
+	                      : output_report(run->output, &report, err);
 
+	report_free(ok ? &run->earlier : &totals);
+	if (ok)
+		run->earlier = totals;
 	report_free(&report);
 	return ok;
 }
@@ -82,7 +88,7 @@ static bool bear_failure(struct run *run, const struct error *err)
 
 static bool watch(struct run *run, struct error *err)
 {
-	uint64_t interval_ns = run->output ? run->options->interval_ns : 0;
+	uint64_t interval_ns = run->output || run->series ? run->options->interval_ns : 0;
 	uint64_t due_ns = count_add(clock_now_ns(), interval_ns);
 
 	while (!trace_is_over(run->trace)) {
@@ -123,6 +129,8 @@ static int write_last(struct run *run)
 
 	if (!trace_detach(run->trace, &err))
 		return say_failure(&err);
+	if (run->series && !write_interval(run, &err))
+		bear_failure(run, &err);
 	if (!run->output)
 		return status;
 	if (!fetch_report(run, &report, &err))
@@ -166,12 +174,19 @@ static int run_trace(struct run *run, void (*started)(void *context), void *cont
 int trace_run_and_tell(const struct trace_plan *plan, void (*started)(void *context), void *context)
 {
 	const struct options *options = plan->options;
-	struct run run = {.plan = plan, .options = options};
+	bool has_series = plan->background && series_is_wanted(options->output);
+	struct run run = {.plan = plan,
+	                  .options = options,
+	                  .format = has_series ? series_format(options) : options->format};
 	struct error err;
 
-	if (!format_check(options->format, plan->service->kind, &err))
+	if (!format_check(run.format, plan->service->kind, &err))
 		return say_usage(options->command, "%s", err.message);
-	if (options->output || !plan->background) {
+	if (has_series) {
+		run.series = series_open(options, &err);
+		if (!run.series)
+			return say_failure(&err);
+	} else if (options->output || !plan->background) {
 		run.output = output_open(options->output, options->format, &err);
 		if (!run.output)
 			return say_failure(&err);
@@ -180,6 +195,7 @@ int trace_run_and_tell(const struct trace_plan *plan, void (*started)(void *cont
 	int status = run_trace(&run, started, context);
 
 	output_close(run.output);
+	series_close(run.series);
 	report_free(&run.earlier);
 	vec_free_with_items(&run.said);
 	return status;

@@ -7,6 +7,6 @@
 int trace_run(const struct trace_plan *plan);
 
 /* Like trace_run, and calls `started` once the probes are armed. It is for a background trace,
- * which writes reports only to a file, and lasts until it is stopped. */
+ * which writes reports only to a file or a folder, and lasts until it is stopped. */
 int trace_run_and_tell(const struct trace_plan *plan, void (*started)(void *context),
                        void *context);

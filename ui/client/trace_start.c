@@ -1,6 +1,9 @@
-/* Starting a daemon, guarding its targets, and seeing it and a launched command to their ends. */
+/* Starting or joining a daemon, guarding its targets, and seeing it and a launched command to their
+ * ends. */
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,8 +14,10 @@
 #include "base/mem.h"
 #include "daemon/checkpoint.h"
 #include "daemon/daemon.h"
+#include "daemon/guests.h"
 #include "daemon/rendezvous.h"
 #include "engine/engine.h"
+#include "tracer/proc/files.h"
 #include "tracer/proc/status.h"
 #include "tracer/proc/stuck.h"
 #include "ui/client/launch.h"
@@ -20,7 +25,12 @@
 #include "ui/client/say.h"
 #include "ui/client/trace_private.h"
 
+#define TURN_PATIENCE_NS (5 * NS_PER_S)  /* for another guardian of the same process */
+#define RETRY_PATIENCE_NS (2 * NS_PER_S) /* for another daemon to come or go */
+
 enum {
+	TURN_POLL_US = 2000,
+	RETRY_PAUSE_MOST_US = 20000,
 	STUCK_PATIENCE_MS = 500,
 	QUIET_WAIT_MS = 1000 /* for a launched command, before saying why we are still there */
 };
@@ -50,6 +60,29 @@ static bool restore_later(struct trace *trace, pid_t pid)
 	return child > 0;
 }
 
+/* Every command that shared the daemon is a guardian, and they restore a process one at a time. The
+ * lock is on its folder in /proc, which anyone can take, so the wait has a limit. */
+static int await_turn(pid_t pid)
+{
+	uint64_t deadline_ns = clock_now_ns() + TURN_PATIENCE_NS;
+	int lock = open(proc_path(pid, "").text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	while (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK &&
+	       clock_now_ns() < deadline_ns)
+		usleep(TURN_POLL_US);
+	return lock;
+}
+
+static bool restore(pid_t pid, struct error *err)
+{
+	int lock = await_turn(pid);
+	bool is_restored = !other_tracer_await_release(pid) || engine_recover(pid, err);
+
+	if (lock >= 0)
+		close(lock);
+	return is_restored;
+}
+
 static void restore_targets(struct trace *trace)
 {
 	struct error why;
@@ -58,7 +91,7 @@ static void restore_targets(struct trace *trace)
 	vec_foreach (pid, &trace->guarded) {
 		bool is_put_off = restore_later(trace, *pid);
 
-		if (!is_put_off && engine_recover(*pid, &why))
+		if (!is_put_off && restore(*pid, &why))
 			continue;
 		restored = false;
 		if (!is_put_off)
@@ -74,7 +107,8 @@ static void restore_targets(struct trace *trace)
 
 bool trace_hang_up(struct trace *trace)
 {
-	pid_t daemon = trace->daemon_lingers ? 0 : trace->daemon;
+	bool has_died = trace->daemon && trace->is_cut_off;
+	pid_t child = trace->is_guest || (trace->daemon_lingers && !has_died) ? 0 : trace->daemon;
 	int status = 0;
 
 	channel_close(&trace->channel);
@@ -82,17 +116,19 @@ bool trace_hang_up(struct trace *trace)
 	if (trace->in_process.is_running)
 		pthread_join(trace->in_process.thread, NULL);
 	trace->in_process.is_running = false;
-	while (daemon && waitpid(daemon, &status, 0) < 0 && errno == EINTR)
+	while (child && waitpid(child, &status, 0) < 0 && errno == EINTR)
 		continue;
-	if (status == 0)
+	if (status == 0 && !(trace->is_guest && has_died))
 		return true;
-	if (WIFSIGNALED(status))
+	if (trace->is_guest)
+		error_set(&trace->failure, "the daemon was killed, or has failed");
+	else if (WIFSIGNALED(status))
 		error_set(&trace->failure, "the daemon was killed (%s)",
 		          strsignal(WTERMSIG(status)));
 	else
 		error_set(&trace->failure, "the daemon failed");
 	restore_targets(trace);
-	rendezvous_remove_stale_foreground();
+	rendezvous_remove_stale_doors();
 	return false;
 }
 
@@ -109,7 +145,8 @@ static bool start_daemon_thread(struct trace *trace, struct error *err)
 	        (struct daemon_thread){.plan = {.services = services,
 	                                        .service = trace->plan.service,
 	                                        .config = trace->plan.config,
-	                                        .duration_ns = trace->plan.options->duration_ns},
+	                                        .duration_ns = trace->plan.options->duration_ns,
+	                                        .listener = -1},
 	                               .command_fd = ends[1]};
 	if (daemon_start_thread(&trace->in_process))
 		return true;
@@ -118,40 +155,40 @@ static bool start_daemon_thread(struct trace *trace, struct error *err)
 	return false;
 }
 
-static bool fork_daemon(struct trace *trace, struct error *err)
+static struct daemon_plan plan_for_daemon(const struct trace *trace)
 {
 	const struct options *options = trace->plan.options;
+
+	return (struct daemon_plan){
+	        .services = services,
+	        .service = trace->plan.service,
+	        .config = trace->plan.config,
+	        .pids = trace->guarded,
+	        .pids_given = trace->launch ? 1 : options->pids.count,
+	        .launch = trace->launch ? launch_argv(trace->launch) : NULL,
+	        .engine = {.command = getpid(),
+	                   .follow = options->follow,
+	                   .trap_only = options->trap_only,
+	                   .no_agent = options->no_agent,
+	                   .trust_seccomp = options->trust_seccomp},
+	        .background = trace->plan.background,
+	        .duration_ns = options->duration_ns,
+	        .signals = trace->signals,
+	        .checkpoints = trace->checkpoints,
+	        .listener = trace->listener,
+	};
+}
+
+static bool fork_daemon(struct trace *trace, struct error *err)
+{
+	const struct daemon_plan plan = plan_for_daemon(trace);
 	int ends[2];
 
-	trace->first_pid = trace->guarded.items[0];
-	trace->checkpoints = checkpoints_open(err);
-	if (!trace->checkpoints)
-		return false;
-	if (trace->plan.background)
-		trace->listener = rendezvous_socket();
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return error_set_errno(err, errno, "cannot start the daemon");
 	pid_t pid = fork();
 
 	if (pid == 0) {
-		const struct daemon_plan plan = {
-		        .services = services,
-		        .service = trace->plan.service,
-		        .config = trace->plan.config,
-		        .pids = trace->guarded,
-		        .pids_given = trace->launch ? 1 : options->pids.count,
-		        .launch = trace->launch ? launch_argv(trace->launch) : NULL,
-		        .engine = {.follow = options->follow,
-		                   .trap_only = options->trap_only,
-		                   .no_agent = options->no_agent,
-		                   .trust_seccomp = options->trust_seccomp},
-		        .background = trace->plan.background,
-		        .duration_ns = options->duration_ns,
-		        .signals = trace->signals,
-		        .checkpoints = trace->checkpoints,
-		        .listener = trace->listener,
-		};
-
 		close(ends[0]);
 		launch_forget(trace->launch);
 		trace->guarded = (pid_vec){0};
@@ -166,6 +203,48 @@ static bool fork_daemon(struct trace *trace, struct error *err)
 	trace_connect(trace, ends[0]);
 	trace->daemon = pid < 0 ? 0 : pid;
 	return pid > 0;
+}
+
+/* Takes over the connection to a daemon's door. One that hangs up was about to end. */
+static bool join_daemon(struct trace *trace, int door, struct error *err)
+{
+	const struct daemon_plan plan = plan_for_daemon(trace);
+	pid_t daemon = rendezvous_peer(door);
+	struct error why;
+
+	trace->is_guest = true;
+	trace_connect(trace, door);
+	error_set(&why, "its daemon has hung up");
+	bool is_sent = guest_ask_to_join(&trace->channel, &plan);
+	json_t *result = is_sent ? trace_await_result(trace, NULL, &why) : NULL;
+
+	if (result) {
+		json_decref(result);
+		trace->daemon = daemon;
+		return true;
+	}
+	other_tracer_introduce(&trace->guarded, daemon, err);
+	error_append(err, "%s", why.message);
+	err->code = !is_sent || trace->is_cut_off ? EBUSY : 0;
+	return false;
+}
+
+static bool find_daemon(struct trace *trace, struct error *err)
+{
+	int door = -1;
+
+	if (!trace->guarded.count)
+		return start_daemon_thread(trace, err);
+	trace->first_pid = trace->guarded.items[0];
+	trace->checkpoints = checkpoints_open(err);
+	if (!trace->checkpoints)
+		return false;
+	if (trace->plan.background)
+		trace->listener = rendezvous_socket();
+	if (!trace->launch &&
+	    !other_tracer_knock(&trace->guarded, trace->plan.options->follow, &door, err))
+		return false;
+	return door < 0 ? fork_daemon(trace, err) : join_daemon(trace, door, err);
 }
 
 static bool run_command(struct trace *trace, struct error *err)
@@ -212,9 +291,8 @@ static bool begin(struct trace *trace, struct error *err)
 	vec_foreach (pid, &trace->guarded)
 		if (*pid == getpid())
 			return error_set(err, "pid %d is this sonde; name another process", *pid);
-	if (!(trace->guarded.count ? fork_daemon : start_daemon_thread)(trace, err) ||
-	    (launch && !launch_permit(launch, trace->daemon, err)) || !order_start(trace, err) ||
-	    (launch && !run_command(trace, err)))
+	if (!find_daemon(trace, err) || (launch && !launch_permit(launch, trace->daemon, err)) ||
+	    !order_start(trace, err) || (launch && !run_command(trace, err)))
 		return false;
 	warn_of_left_out(trace);
 	while (!trace->armed && !trace->failed && !trace_is_over(trace))
@@ -222,31 +300,35 @@ static bool begin(struct trace *trace, struct error *err)
 	return !trace->failed || error_set(err, "%s", trace->failure.message);
 }
 
-/* The daemon knows only that ptrace was refused. If another sonde is the cause, this says so
- * instead. */
-static void blame_other_sonde(const struct options *options, struct error *err)
+/* Another sonde may have taken a target between our look and our attach, or may be letting it go. A
+ * debugger is not waited for. */
+static bool is_worth_retrying(struct trace *trace, const struct error *err)
 {
 	pid_vec pids = {0};
 
-	options_find_targets(options, &pids, NULL);
+	if (err->code != EBUSY || trace->launch)
+		return false;
+	trace_wait(trace, 0);
+	bool is_worth =
+	        !trace->interrupted && options_find_targets(trace->plan.options, &pids, NULL);
+
 	vec_foreach (pid, &pids)
-		if (other_tracer_explain(*pid, err))
-			break;
+		is_worth = is_worth && !other_tracer_is_foreign(*pid);
 	vec_free(&pids);
+	return is_worth;
 }
 
 struct trace *trace_start(const struct trace_plan *plan, struct error *err)
 {
 	struct launch *launch = plan->launch;
+	uint64_t deadline_ns = 0;
 
 	if (!launch && plan->options->launch) {
 		launch = launch_prepare(plan->options->launch, NULL, err);
 		if (!launch)
 			return NULL;
 	}
-	struct trace *trace = trace_create(plan, true, err);
-
-	if (trace) {
+	for (struct trace *trace; (trace = trace_create(plan, true, err));) {
 		trace->launch = launch;
 		bool begun = begin(trace, err);
 
@@ -254,9 +336,14 @@ struct trace *trace_start(const struct trace_plan *plan, struct error *err)
 		if (begun)
 			return trace;
 		trace_hang_up(trace);
-		if (!launch && !trace->daemon_lingers)
-			blame_other_sonde(plan->options, err);
+		deadline_ns = deadline_ns ?: clock_now_ns() + RETRY_PATIENCE_NS;
+		bool retries = clock_now_ns() < deadline_ns && is_worth_retrying(trace, err);
+
 		trace_abandon(trace);
+		if (!retries)
+			break;
+		/* Two commands that each got one of the other's targets must not meet again. */
+		usleep((useconds_t)(clock_now_ns() % RETRY_PAUSE_MOST_US));
 	}
 	launch_free(launch);
 	return NULL;

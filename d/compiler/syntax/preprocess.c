@@ -129,7 +129,7 @@ bool preprocess(const struct script_source *source, const struct script_options 
 	struct buffer text = {0};
 	const char *bytes = source->text;
 	size_t size = source->size;
-	bool uses_cpp = options->cpp && source->name;
+	bool uses_cpp = options->cpp && source->name && !source->is_ready;
 	char *converted;
 
 	if (size > SCRIPT_SOURCE_LIMIT)

@@ -73,39 +73,31 @@ def test_a_start_that_fails_leaves_nothing(lab):
     assert not traces(lab) and not list(folder(lab).iterdir()) and not tracer_of(target.pid)
 
 
-TRACERS = [["time", "work"], ["locks"], ["profile"], ["start", "work"], ["-n", "BEGIN"]]
+def test_a_second_background_trace_of_one_analysis_is_refused(lab):
+    target, *_ = start(lab)
+    text = lab.sonde("start", "await_request", "-p", target.pid, status=1).stderr
+    assert f"'sonde stop time -p {target.pid}'" in text
+    assert counts(lab.trace_work(target, "time", "work"), "work") == (100, 100)
+    assert counts(lab.report("stop", "-p", target.pid), "work") == (100, 100)
 
 
-def test_a_second_trace_is_told_of_the_background_one(lab):
-    target, daemon, _ = start(lab)
-    for words in TRACERS:
-        text = lab.sonde(*words, "-p", target.pid, status=1).stderr
-        assert f"in the background (daemon {daemon}: sonde start work -p {target.pid})" in text
-        assert f"'sonde stop -p {target.pid}'" in text
-    elsewhere = {"XDG_RUNTIME_DIR": str(lab.private_dir("elsewhere"))}
-    for words in ["time", "work"], ["stop"]:
-        text = lab.sonde(*words, "-p", target.pid, status=1, env=elsewhere).stderr
-        assert f"daemon {daemon}" in text and "XDG_RUNTIME_DIR" in text
-    check_stop(lab, target)
-
-
-def test_a_second_trace_is_told_how_to_end_a_foreground_one(lab):
+def test_a_foreground_trace_is_not_listed_or_stopped(lab):
     target = lab.target(build("serve.c"))
     first = lab.attach(target, "time", "work")
-    daemon = tracer_of(target.pid)
-    for words in *TRACERS, ["top", "work"], ["status"], ["stop"]:
-        text = lab.sonde(*words, "-p", target.pid, status=1).stderr
-        assert f"another sonde (daemon {daemon}: sonde time " in text and f"'kill {daemon}'" in text
+    assert not traces(lab)
+    for command in "status", "stop":
+        assert "no background trace" in lab.sonde(command, "-p", target.pid, status=1).stderr
     target.work()
-    os.kill(daemon, signal.SIGTERM)
-    assert counts(first.finish().report(), "work") == (100, 100)
+    assert counts(first.report(), "work") == (100, 100)
 
 
 def test_a_followed_child_names_its_trace(lab):
     parent = lab.target("sh", "-c", '"$0"; exit', build("serve.c"))
     (child,) = children(parent.pid)
     lab.sonde("start", "-f", "work", "-p", parent.pid)
-    assert f"'sonde stop -p {parent.pid}'" in lab.sonde("locks", "-p", child, status=1).stderr
+    lab.sonde("start", "locks", "-p", parent.pid)
+    assert "no background trace" in lab.sonde("stop", "locks", "-p", child, status=1).stderr
+    lab.sonde("stop", "locks", "-p", parent.pid)
     parent.work()
     assert counts(lab.report("stop", "-p", child, parent.pid), "work") == (100, 100)
     assert not traces(lab)

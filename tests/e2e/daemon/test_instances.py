@@ -255,7 +255,7 @@ def test_a_refused_instance_leaves_nothing(lab, target, connect):
                                    ("locks", OWN_LOCK | {"acquire": ["tkae"]}, "take"),
                                    ("profile", {"hz": "0"}, "the rate is from 1"),
                                    ("watch", {"all": True}, "takes no options"),
-                                   ("time", {"functions": ["take"]}, "only once")]:
+                                   ("time", {"functions": ["tkae"]}, "take")]:
         assert cause in client.refusal("open", service=service, config=config)
         assert not timed.changed()
     assert "nothing open" in client.refusal("close", handle=1)
@@ -265,20 +265,29 @@ def test_a_refused_instance_leaves_nothing(lab, target, connect):
     assert counts(lab.report("stop", "-p", target.pid), "work") == (100, 100)
 
 
-def test_timing_joins_a_foreground_trace_of_locks(lab, target, connect):
-    tracer = lab.attach(target, "locks", "--all")
-    code, client = Code(target.pid), connect("foreground")
-    assert "No background traces" in lab.sonde("status").stdout
+def test_timing_comes_and_goes_on_a_trace_of_locks(lab, target, connect):
+    lab.sonde("start", "locks", "--all", "-p", target.pid)
+    code, client = Code(target.pid), connect("locks.sock")
     assert "work" in client.refusal("open", service="time", config={"functions": ["wrok"]})
-    handle = client.open("time", config={"functions": ["work"]})
-    target.work()
-    assert counts(client.order("report", handle=handle), "work") == (100, 100)
-    client.order("close", handle=handle)
-    assert not code.changed()
-    target.work()
-    report = tracer.report()
+    for _ in range(2):
+        handle = client.open("time", config={"functions": ["work"]})
+        target.work()
+        assert counts(client.order("report", handle=handle), "work") == (100, 100)
+        client.order("close", handle=handle)
+        assert not code.changed()
+    report = lab.report("stop", "-p", target.pid)
     assert acquisitions(report) == {"ledger_lock": 200} and "functions" not in report
     assert not list(folder(lab).iterdir())
+
+
+def test_only_a_command_of_the_same_build_gets_past_the_door(lab, target):
+    tracer = lab.attach(target, "time", "work")
+    client = Client(folder(lab) / f"{tracer_of(target.pid)}.daemon")
+    assert "must be to join" in client.refusal("detach")
+    assert "another version" in client.refusal("join", build="0.0", service="time")
+    target.work()
+    assert counts(tracer.report(), "work") == (100, 100)
+    client.hang_up()
 
 
 def test_an_instance_keeps_its_figures_after_the_detach(lab, target, connect):

@@ -2,11 +2,12 @@
 
 import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
 
-from harness import IS_ROOT, SONDE, build, counts, tracer_of
+from harness import IS_ROOT, SONDE, build, tracer_of, wait_until
 
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs a second user or capabilities to drop")
 
@@ -60,11 +61,12 @@ def test_root_without_cap_sys_ptrace(lab):
 
 def test_already_traced(lab):
     target = lab.target(build("serve.c"))
-    first = lab.attach(target, "time", "work")
-    says(lab.sonde("time", "-p", target.pid, "work", status=1), "already", "traced",
-         str(tracer_of(target.pid)))
-    target.work()
-    assert counts(first.report(), "work") == (100, 100)
+    strace = lab.start("strace", "-o", "/dev/null", "-p", target.pid)
+    wait_until(lambda: tracer_of(target.pid) == strace.pid, "strace to attach")
+    says(lab.sonde("time", "-p", target.pid, "work", status=1), "already", "traced", "strace",
+         str(strace.pid))
+    strace.signal(signal.SIGTERM)
+    strace.finish(None)
     unharmed(target)
 
 

@@ -151,7 +151,7 @@ def test_a_target_whose_main_thread_has_exited(lab):
     assert " work entry" in lab.sonde("-ln", "pid$target::work:entry", "-p", target.pid).stdout
     assert completions(lab, "time", "-p", target.pid, "leaderless:wor|")[1:] == ["leaderless:work"]
     tracer = lab.attach(target, "time", "work")
-    assert "another sonde" in lab.sonde("locks", "-p", target.pid, status=1).stderr
+    assert "beside another sonde" in lab.sonde("locks", "-d", "1ms", "-p", target.pid).stderr
     target.work()
     assert counts(tracer.report(), "work") == (100, 100)
 

@@ -49,6 +49,12 @@ bool leave_probe_is_at_hook(const struct patch_set *patch_set, uint64_t pc)
 	return trampoline && trampoline_mark_at(trampoline, pc)->kind == MARK_HOOK;
 }
 
+bool leave_probe_is_in_hook(const struct patch_set *patch_set, uint64_t pc)
+{
+	return agent_mapping_holds(&patch_set->agent_mapping, pc) ||
+	       leave_probe_is_at_hook(patch_set, pc);
+}
+
 /* The way into the agent whose final instructions hold pc, or HOOK_WAYS. */
 static enum hook_way leaving_way(const struct patch_set *patch_set, uint64_t pc)
 {
