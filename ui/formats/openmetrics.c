@@ -18,15 +18,20 @@ void render_openmetrics(const struct report *report, struct buffer *out)
 	report_kinds_foreach (kind)
 		if (kind->metrics)
 			kind->metrics(report, &metrics);
+
+	/* Every analysis has the rest, and several may be tracing one process. */
 	vec_foreach (part, &report->left_out) {
+		metrics_label(&metrics, "analysis", report->kind->name);
 		metrics_label(&metrics, "value", part->name);
 		metrics_observe(&metrics, part->amount);
 	}
 	metrics_flush(&metrics, METRIC_GAUGE, "sonde_left_out",
 	              "What --focus, --ignore and --thread have left out.");
+	metrics_label(&metrics, "analysis", report->kind->name);
 	metrics_observe(&metrics, report_lost(report));
 	metrics_flush(&metrics, METRIC_COUNTER, "sonde_lost_events_total",
 	              "Events that were dropped.");
+	metrics_label(&metrics, "analysis", report->kind->name);
 	metrics_observe(&metrics, report->run.duration_ns);
 	metrics_flush(&metrics, METRIC_SECONDS_GAUGE, "sonde_traced_seconds",
 	              "How long the trace has run.");
