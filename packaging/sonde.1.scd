@@ -60,8 +60,11 @@ the report.
 	HTML page can hold several kinds of report, or a differential flame graph.
 
 *start*, *status*, *stop*
-	Leave a trace running in the background; list such traces, or print one's
-	report so far; detach and print the report.
+	Leave a trace running in the background; list such traces, or print their
+	reports so far; end them and print the reports. _ANALYSIS_ is *time*,
+	*locks*, *profile* or *heap*. *start* takes that command's options, and
+	times functions if none is named. With *-i* and *-o* _FOLDER_/ it writes a
+	file for each interval. A process can have one trace of each analysis.
 
 *complete* _INDEX_ _WORD_...
 	Print what could stand in place of word _INDEX_ of a command line, in
@@ -72,6 +75,10 @@ the report.
 _TARGET_ is *-p* _PID_... or *--name* _PROGRAM_ for running processes, or
 *--* _COMMAND_ _ARG_... for a command to launch. That command keeps its terminal,
 standard streams and job control.
+
+Several commands of one user and one build of sonde can trace a process at
+once. Each has its own figures and removes only its own probes, and the last to
+end detaches.
 
 _FUNCTION_ is [_OBJECT_:]_GLOB_, on raw or demangled names, or
 _OBJECT_:_0xADDRESS_ for stripped code. _OBJECT_ is a file's name, with or
@@ -103,8 +110,9 @@ of its exit(), and never the command's.
 	Servers to ask for missing debug files. None is asked unless this is set.
 
 *XDG_RUNTIME_DIR*
-	Where background traces keep their sockets, unless it is under /run/user,
-	which is emptied at logout. Otherwise they are in /tmp/sonde-_UID_.
+	Where daemons and background traces keep their sockets, unless it is under
+	/run/user, which is emptied at logout. Otherwise they are in
+	/tmp/sonde-_UID_. Commands that are to share a process need the same.
 
 *NO_COLOR*
 	Draw without colour.
