@@ -193,12 +193,8 @@ static void record_block(const struct heap_firing *firing, uint64_t key)
 	struct heap_thread *thread = firing->thread;
 	uint64_t size = thread->call.size, born_ns = now_ns(firing);
 	struct heap_weight weight = heap_weight_of(size, accounts->sample_bytes);
-	struct heap_block stale,
-	        block = {
-	                size,
-	                tally_of(firing, stack_of(firing), HEAP_FROM_ALLOCATOR, size),
-	                (uint32_t)(born_ns >> HEAP_TIME_SHIFT),
-	        };
+	uint32_t tally = tally_of(firing, stack_of(firing), HEAP_FROM_ALLOCATOR, size);
+	struct heap_block block = {size, tally, (uint32_t)(born_ns >> HEAP_TIME_SHIFT)}, stale;
 
 	thread->recorded++;
 	thread->distance = heap_next_distance(&thread->random, accounts->sample_bytes);
@@ -446,8 +442,7 @@ void heap_fire(struct slot *slot, const struct saved *saved, const struct kept *
 	}
 }
 
-/* ---- The plain paths: a block that is not recorded, with only the registers of struct saved ----
- */
+/* ---- The plain paths, for blocks that are not recorded ---- */
 
 static uint8_t leave_plainly(const struct slot *slot)
 {

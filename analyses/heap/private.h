@@ -22,7 +22,7 @@ struct pool_function {
 struct heap_process {
 	uint32_t space;                   /* 0 until one of its threads has asked */
 	uint64_t first_bytes, last_bytes; /* of resident memory */
-	bool has_ended;
+	bool is_loading, has_ended;
 };
 
 struct heap {

@@ -7,6 +7,7 @@
 #include "stats/heap/blocks.h"
 #include "stats/heap/mappings.h"
 #include "tracer/proc/files.h"
+#include "tracer/proc/layout.h"
 #include "tracer/proc/status.h"
 
 #define FIRST_STEP_NS (50 * NS_PER_MS)
@@ -114,10 +115,39 @@ static struct heap_process *process_of(struct heap *heap, pid_t pid)
 
 /* ---- Engine callbacks ---- */
 
-static uint32_t space_of(struct heap *heap, pid_t pid)
+/* The most that the loader can have made resident, by relocating the objects' data. */
+static uint64_t data_bytes_of(const struct layout *layout)
 {
-	struct heap_process *process = process_of(heap, pid);
+	size_t objects = 0, segments;
+	const struct layout_object *object = layout ? layout_objects(layout, &objects) : NULL;
+	uint64_t bytes = 0;
 
+	for (; objects--; object++) {
+		if (!object->image)
+			continue;
+		for (const struct segment *segment = image_segments(object->image, &segments);
+		     segments--; segment++)
+			bytes += segment->writable ? segment->file_size : 0;
+	}
+	return bytes;
+}
+
+/* A new program's first call of an allocator comes after its loading, which is no growth. */
+static void discount_loading(struct heap_process *process, struct tracee *tracee)
+{
+	uint64_t most = process->first_bytes + data_bytes_of(tracee_layout(tracee));
+
+	process->last_bytes = resident_bytes_of(tracee_tid(tracee));
+	process->first_bytes = MIN_OF(process->last_bytes, most);
+	process->is_loading = false;
+}
+
+static uint32_t space_of(struct heap *heap, struct tracee *tracee)
+{
+	struct heap_process *process = process_of(heap, tracee_pid(tracee));
+
+	if (process->is_loading)
+		discount_loading(process, tracee);
 	if (!process->space && heap->spare_spaces.count)
 		process->space = heap->spare_spaces.items[--heap->spare_spaces.count];
 	else if (!process->space && heap->space_count + 1 < HEAP_SPACE_LIMIT)
@@ -134,7 +164,7 @@ void heap_learn_thread(struct heap *heap, struct tracee *tracee, uint64_t owner)
 		return;
 	pthread_mutex_lock(&heap->mutex);
 	uint32_t index = thread_root(block, heap->instance);
-	uint32_t space = space_of(heap, tracee_pid(tracee));
+	uint32_t space = space_of(heap, tracee);
 
 	if (!index || index > heap->thread_count)
 		index = heap->thread_count + 1 < HEAP_THREAD_LIMIT ? ++heap->thread_count : 0;
@@ -173,6 +203,7 @@ void heap_on_life(void *context, struct tracee *tracee, enum life_event event, l
 	} else if (event == LIFE_EXECUTED) {
 		process = process_of(heap, pid);
 		clear_space(heap, process, true);
+		process->is_loading = true;
 		process->first_bytes = process->last_bytes = resident_bytes(pid);
 	} else if (event == LIFE_PROCESS_ENDING) {
 		process = process_of(heap, pid);

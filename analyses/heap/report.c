@@ -9,7 +9,7 @@
 enum {
 	BLOCK_OVERHEAD_BYTES = 16,     /* about what an allocator adds to each */
 	PROCESS_NOISE_BYTES = 1 << 20, /* that stacks and variables may add to a resident set */
-	START_NOISE_BYTES = 4 << 20,   /* and the loader and an allocator's own tables */
+	START_NOISE_BYTES = 4 << 20,   /* and an allocator's own tables, in a new program */
 	UNSEEN_BYTES_LEAST = 3 << 20,
 
 	/* The unit is the cost of one timed call, which the engine has measured on this machine. */
@@ -29,10 +29,8 @@ uint64_t heap_cost_ns(const struct heap *heap)
 void heap_report_losses(const struct heap_tables *tables, struct report *report)
 {
 	static const char *const reasons[HEAP_LOSS_KINDS] = {
-	        [HEAP_LOST_BLOCKS] = "blocks with no room in the table, which are not counted as "
-	                             "live; give a larger --sample",
-	        [HEAP_LOST_MAPPINGS] =
-	                "mappings with no room in the table, which are not counted as live",
+	        [HEAP_LOST_BLOCKS] = "blocks with no room to count as live; give a larger --sample",
+	        [HEAP_LOST_MAPPINGS] = "mappings with no room to count as live",
 	        [HEAP_LOST_THREADS] = "allocator calls by threads past the limit",
 	        [HEAP_LOST_RESULTS] = "allocator calls that ended in code that could not be probed",
 	};

@@ -1,8 +1,7 @@
 /* The figures of `sonde heap`. The rules at the top of report/report.h apply.
  *
  * Live means allocated during the trace and not freed by its end. The figures of allocators' blocks
- * are estimates, unless sample_bytes is 0. Those of mappings are exact, and in no total of blocks.
- */
+ * are estimates, unless sample_bytes is 0. Those of mappings are exact, and are summed apart. */
 #pragma once
 #include "report/report.h"
 

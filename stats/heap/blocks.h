@@ -98,7 +98,7 @@ static inline bool heap_blocks_put(const struct heap_accounts *accounts, uint64_
 			    !HEAP_EXCHANGE(tables->block_keys[place], 0, key))
 				continue;
 			*heap_block_at(accounts, place) = *block;
-			HEAP_RAISE(tables->steps_used, step + 1)
+			HEAP_RAISE(tables->steps_used, step + 1);
 			heap_filter_add(tables, key, 1);
 			return true;
 		}

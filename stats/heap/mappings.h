@@ -80,7 +80,7 @@ static inline void heap_mappings_add(struct heap_tables *tables, struct heap_pag
 		    !HEAP_EXCHANGE(tables->mapped_ranges[i], 0, HEAP_RANGE_RESERVED))
 			continue;
 		tables->mappings[i] = mapping;
-		HEAP_RAISE(tables->mappings_end, i + 1)
+		HEAP_RAISE(tables->mappings_end, i + 1);
 		heap_count_mapped(tables, mapping.tally, 1, pages);
 		STORE(tables->mapped_ranges[i], range);
 		return;
@@ -92,7 +92,7 @@ static inline void heap_mappings_add(struct heap_tables *tables, struct heap_pag
 static inline bool heap_mapping_cut(struct heap_tables *tables, uint32_t index, uint32_t space,
                                     struct heap_pages pages, struct heap_mapping *out)
 {
-	for (unsigned tries = 0; tries < 64; tries++) {
+	for (unsigned tries = 0; tries < HEAP_TRIES; tries++) {
 		uint64_t range = LOAD(tables->mapped_ranges[index]);
 		struct heap_pages had = heap_range_pages(range);
 
@@ -116,8 +116,7 @@ static inline bool heap_mapping_cut(struct heap_tables *tables, uint32_t index, 
 	return false;
 }
 
-/* Frees whatever is live in those pages. If anything was, returns true and gives one such mapping.
- */
+/* Frees whatever is live in those pages. If anything was, it gives one such mapping. */
 static inline bool heap_mappings_remove(struct heap_tables *tables, uint32_t space,
                                         struct heap_pages pages, struct heap_mapping *out)
 {

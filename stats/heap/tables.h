@@ -121,14 +121,18 @@ struct heap_accounts {
 	__atomic_compare_exchange_n(&(place), &(__typeof__(place)){expected}, value, false,        \
 	                            __ATOMIC_ACQ_REL, __ATOMIC_RELAXED)
 
-/* Makes a number at least `value`. It tries only a few times, since a target may keep changing it.
- */
+/* A target may keep changing a word, so an exchange is tried only so often. */
+#define HEAP_TRIES 64
+
+/* Makes a number at least `value`. */
 #define HEAP_RAISE(place, value)                                                                   \
-	for (unsigned tries_ = 0; tries_ < 64; tries_++) {                                         \
-		__typeof__(place) seen_ = LOAD(place);                                             \
-		if (seen_ >= (value) || HEAP_EXCHANGE(place, seen_, value))                        \
-			break;                                                                     \
-	}
+	do {                                                                                       \
+		for (unsigned tries_ = 0; tries_ < HEAP_TRIES; tries_++) {                         \
+			__typeof__(place) seen_ = LOAD(place);                                     \
+			if (seen_ >= (value) || HEAP_EXCHANGE(place, seen_, value))                \
+				break;                                                             \
+		}                                                                                  \
+	} while (0)
 
 static inline uint8_t heap_size_class(uint64_t size)
 {
@@ -177,7 +181,7 @@ static inline void heap_count_live(struct heap_tables *tables, uint32_t index,
 
 	if (held_bytes <= LOAD(tables->peak_bytes))
 		return;
-	HEAP_RAISE(tables->peak_bytes, held_bytes)
+	HEAP_RAISE(tables->peak_bytes, held_bytes);
 	tables->peak_ns = now_ns;
 }
 

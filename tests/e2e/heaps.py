@@ -55,5 +55,6 @@ def check_exact(lab, *command, options=()):
     truth = expected(process)
     for name in truth:
         assert figures(report, name) == truth[name], (name, figures(report, name), truth[name])
-    assert not report["warnings"], report["warnings"]
+    # What an allocator makes resident for itself depends on the system's huge pages.
+    assert all("resident" in warning for warning in report["warnings"]), report["warnings"]
     return report

@@ -356,6 +356,8 @@ int main(int argc, char **argv)
 		mappings();
 	if (has_argument(argv, "leak"))
 		leak_among_churn(atol(argv[2]), (size_t)atol(argv[3]));
+	for (long i = has_argument(argv, "hoard") ? atol(argv[2]) : 0; i > 0; i--)
+		leak(8);
 	if (has_argument(argv, "peak"))
 		peak();
 	if (has_argument(argv, "attached"))

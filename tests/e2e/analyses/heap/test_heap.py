@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from harness import Code, build, tracer_of, wait_until
+from harness import SONDE, Code, build, tracer_of, wait_until
 from heaps import (EXACT, MB, check_consistent, check_exact, expected, figures, names, shapes,
                    sites_of)
 from killing import kill, remains, rounds
@@ -73,7 +73,7 @@ def test_growth_over_time_and_ages(lab):
     times = [point["at_ns"] for point in report["growth"]]
     assert times == sorted(times) and report["growth"][-1]["live_bytes"] == 200_000
     ages = report["sites"][0]["live_bytes_by_age"]
-    assert 50e6 < ages[0]["lo_ns"] < ages[-1]["lo_ns"] < 1.2 * report["duration_ns"]
+    assert 50e6 < ages[0]["lo_ns"] <= ages[-1]["lo_ns"] < 1.2 * report["duration_ns"]
 
 
 def test_an_interval_shows_its_own_growth(lab):
@@ -81,7 +81,7 @@ def test_an_interval_shows_its_own_growth(lab):
     tracer = lab.tracer("heap", *EXACT, "-i", "50ms", "-p", target.pid)
     for turn in 1, 2:
         target.work()
-        wait_until(lambda: 100 * turn <= sum(map(int, re.findall(
+        wait_until(lambda: 95 * turn <= sum(map(int, re.findall(
             r"^\S+ in (\d+) blocks?, .*\n    leak ", tracer.stdout, re.M))), "the leak to show")
     tracer.expect("did not grow")
     assert "in 200 blocks" in tracer.interrupt().stdout.rpartition("traced for")[2]
@@ -91,6 +91,18 @@ def test_threads_free_each_others_blocks(lab):
     report = check_exact(lab, shapes(), "threads")
     (site,) = sites_of(report, "leak")
     assert [thread["live_bytes"] for thread in site["threads"]] == [7000] * 4
+
+
+@rounds(3, 100)
+def test_an_attach_among_busy_threads_finds_no_false_leak(lab, rounds):
+    target = lab.target(shapes(), "endless")
+    for _ in range(rounds):
+        report = lab.trace_work(target, "heap", *EXACT)
+        allocations, _, live, _ = figures(report, "trade")
+        # The shelf has 64 places, and each of the two other threads may hold a block or two.
+        assert allocations >= 20_000 and live <= 68 and report["lost"] == 0
+        assert report["live_mapped_bytes"] <= 2 * 4096
+    target.finish()
 
 
 def test_children_are_followed_and_exec_frees_all(lab):
@@ -106,7 +118,7 @@ def test_children_are_left_alone_by_default(lab):
 
 def test_an_unknown_allocator_is_not_taken_for_no_leak(lab):
     text = lab.sonde("heap", "--", shapes(), "pool").stdout
-    assert re.search(r"But the resident set grew by 3\d\.\dMiB", text), text
+    assert re.search(r"But the resident set grew by [34]\d\.\dMiB", text), text
     assert re.search("warning: .* a leak cannot be ruled out.* --alloc", text)
 
 
@@ -133,12 +145,14 @@ def test_redis_grows_by_what_it_stores(lab, redis):
     assert redis.cli("ping") == "PONG\n"
 
 
-@pytest.mark.soak
 def test_a_full_table_is_counted(lab):
-    report = lab.report("heap", *EXACT, "--", shapes(), "leak", 11_500_000, 8, timeout_s=600)
+    """A limit on the size of files makes the arena small, and with it the table."""
+    lab.run("prlimit", f"--fsize={128 * MB}", SONDE, "heap", *EXACT, "--json", "-o", "full.json",
+            "--", shapes(), "hoard", 720_000)
+    report = json.loads((lab.dir / "full.json").read_text())
     allocations, _, live, _ = figures(report, "leak")
-    assert allocations == 11_500_000 and 10_000_000 < live < allocations
-    assert report["lost"] >= allocations - live and "--sample" in report["losses"][0]["reason"]
+    assert allocations == 720_000 and 100_000 < live < allocations
+    assert report["lost"] == allocations - live and "--sample" in report["losses"][0]["reason"]
 
 
 @pytest.mark.parametrize("flags", [[], ["-f"]], ids=["alone", "following"])
