@@ -36,8 +36,9 @@ the report.
 	is counted and not timed.
 
 *top*
-	The same, live. With no target or no function it offers a picker, and
-	*?* lists its keys.
+	Show live where a program's time goes, and time its functions. With no
+	target it offers a picker, and *?* lists its keys. Given saved reports in
+	place of functions, it shows those.
 
 *locks*
 	Show who waits for which lock and who held it meanwhile, and any deadlock.

@@ -21,12 +21,13 @@ enum {
 /* A handler only borrows a sample. To keep its layout, retain that. */
 struct sample {
 	pid_t pid, tid;
-	int cpu;            /* -1 if unknown */
-	uint64_t time_ns;   /* CLOCK_MONOTONIC; the handler may run 50 ms later, or more */
-	uint64_t count;     /* the periods that it stands for: 1 or more */
-	bool waiting;       /* off the CPU */
-	bool is_parked;     /* a goroutine that is on no thread; `tid` is then the process's */
-	long system_call;   /* the one that the thread waits in, or SAMPLE_NO_SYSTEM_CALL */
+	int cpu;          /* -1 if unknown */
+	uint64_t time_ns; /* CLOCK_MONOTONIC; the handler may run 50 ms later, or more */
+	uint64_t count;   /* the periods that it stands for: 1 or more */
+	bool waiting;     /* off the CPU */
+	bool is_parked;   /* a goroutine that is on no thread; `tid` is then the process's */
+	long system_call; /* the one that the thread waits in, or SAMPLE_NO_SYSTEM_CALL */
+	char *on;         /* with `names_waits`: what it waits on (tracer/wait_target.h), or NULL */
 	struct stack stack; /* has at least one frame */
 };
 
@@ -42,6 +43,7 @@ struct sampler_options {
 	bool follow;            /* set it if the engine follows child processes */
 	bool needs_kernel_time; /* SAMPLER_AUTO must give stacks for time in the kernel */
 	bool native;            /* stacks show the runtimes' own frames */
+	bool names_waits;       /* fill in each sample's `on` */
 	enum sampler_method method;
 
 	/* Runs on the sampler's own thread while the target runs on. It may call the engine. */

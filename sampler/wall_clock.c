@@ -15,6 +15,7 @@
 #include "tracer/memory.h"
 #include "tracer/proc/activity.h"
 #include "tracer/restart/partial_call.h"
+#include "tracer/wait_target.h"
 
 enum {
 	WAITING_STACK_SIZE = 16 << 10, /* the rest is read as it is needed */
@@ -33,7 +34,7 @@ struct thread {
 	struct activity_turns turns; /* when it was last looked at */
 	uint64_t owed_periods;       /* see wall_clock_claim_periods */
 	bool has_perf_samples;
-	struct sample last_wait; /* used again until the thread runs; owns its stack */
+	struct sample last_wait; /* used again until the thread runs; owns its stack and `on` */
 	VEC(struct place) places;
 };
 
@@ -158,12 +159,17 @@ static bool unwind_wait(struct sampler *sampler, struct thread *thread, struct a
 	struct stack_copy copy;
 
 	copy_waiting_stack(thread, &wait, bytes, &copy);
+	char *on =
+	        sampler->options.names_waits ? wait_target_describe(thread->id.tid, &wait) : NULL;
 	bool is_torn = copy.runtimes && has_moved(thread, turns);
 	bool is_unwound = !is_torn && unwind_copy(sampler, thread, &copy, &sample);
 
 	runtimes_free_copy(&copy);
-	if (!is_unwound)
+	if (!is_unwound) {
+		free(on);
 		return !is_torn;
+	}
+	sample.on = on;
 	sample.waiting = true;
 	sample.system_call = MAX_OF(wait.system_call, SAMPLE_NO_SYSTEM_CALL);
 	/* After a stop, a timed wait goes on as restart_syscall, which tells the user nothing. */
@@ -172,6 +178,7 @@ static bool unwind_wait(struct sampler *sampler, struct thread *thread, struct a
 
 		sample.system_call = original >= 0 ? original : sample.system_call;
 	}
+	free(thread->last_wait.on);
 	thread->last_wait = sample;
 	return true;
 }
@@ -264,6 +271,7 @@ void wall_clock_forget_threads(struct sampler *sampler)
 
 		sampler->unsampled_wall_periods += thread->owed_periods;
 		stack_free(&thread->last_wait.stack);
+		free(thread->last_wait.on);
 		vec_foreach (place, &thread->places)
 			buffer_free(&place->frames);
 		vec_free(&thread->places);

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "analyses/heap/service.h"
 #include "analyses/locks/service.h"
 #include "analyses/timing/in_flight.h"
 #include "analyses/timing/slow_calls.h"
@@ -14,6 +15,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "engine/loaded.h"
+#include "report/kinds/heap.h"
 #include "report/kinds/locks.h"
 #include "report/kinds/time.h"
 #include "report/schema.h"
@@ -26,6 +28,7 @@ enum {
 	FOCUS_IN_FLIGHT = 5,
 	LOCKS_SENT = 200,
 	BLAMES_SENT = 8,
+	CHURN_PARTS = 50, /* a site that has allocated this part of all the bytes is sent */
 };
 
 static struct report_function *find_function(const struct report *report, uint64_t id)
@@ -140,6 +143,7 @@ static void add_focus(struct watcher *watcher, const struct report_function *fun
 	focus->kind = &report_kind_time;
 	report_time(focus)->slower_ns = slower_ns;
 	if (host_tracing(watcher->host)) {
+		time_explain(&watcher->time, (uint32_t)function->id, slower_ns);
 		if ((slow_calls_set_threshold(watcher->time.slow, (uint32_t)function->id,
 		                              slower_ns) &&
 		     !engine_arm(host_engine(watcher->host), &err)) ||
@@ -179,6 +183,38 @@ static bool add_locks(struct watcher *watcher, struct report *report)
 		trim_blames(&lock->holders);
 	}
 	return true;
+}
+
+/* What the Heap tab does not show is left out, since this is sent every second. */
+static void add_heap(struct watcher *watcher, struct report *report)
+{
+	struct heap *heap = host_shared_state(watcher->host, &heap_service);
+	size_t kept = 0;
+
+	if (!heap)
+		return;
+	heap_report(heap, true, report);
+	report_sort(report);
+
+	struct report_heap *figures = report_heap(report);
+
+	vec_foreach (site, &figures->sites) {
+		struct report_heap_site brief = {
+		        .source = site->source,
+		        .usage = {.allocations = site->usage.allocations,
+		                  .bytes = site->usage.bytes,
+		                  .live_allocations = site->usage.live_allocations,
+		                  .live_bytes = site->usage.live_bytes}};
+		bool is_sent = kept < WATCH_SITES_SENT ||
+		               brief.usage.bytes > figures->total.bytes / CHURN_PARTS;
+
+		if (is_sent)
+			brief.stack = report_stack_copy(&site->stack);
+		heap_site_free(site);
+		if (is_sent)
+			figures->sites.items[kept++] = brief;
+	}
+	figures->sites.count = kept;
 }
 
 uint64_t watch_count_threads(const struct watcher *watcher)
@@ -238,6 +274,7 @@ bool watch_serve_update(struct watcher *watcher, struct request *request, struct
 	                             ? report_time(&update.report)->slower_ns
 	                             : request_number(request, "slower_ns");
 
+	watch_note_focus(watcher, request, focus ? focus_id : 0);
 	if (focus) {
 		watch_note_row(watcher, request, focus_id);
 		add_focus(watcher, focus, slower_ns, &update.focus);
@@ -246,6 +283,8 @@ bool watch_serve_update(struct watcher *watcher, struct request *request, struct
 	}
 	count_flights(watcher, &update);
 	update.has_locks = add_locks(watcher, &update.report);
+	if (request_flag(request, "heap"))
+		add_heap(watcher, &update.report);
 	host_name_threads(watcher->host, &update.report);
 	watch_update_pack(&update, request->payload);
 	watch_update_free(&update);

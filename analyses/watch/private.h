@@ -16,18 +16,21 @@ struct viewer_share {
 	timing_ids requests;
 	/* A set of the rows that it has resumed, or has asked for the slow calls of. */
 	struct map rows;
+	uint32_t focus; /* the row whose page it has open, or 0 */
 };
 
 struct watcher {
 	struct host *host;
 	struct time_parts time;
+	struct watch_overview *overview;
 	struct watch_stacks *stacks;
 	struct watch_sources *sources;
 	struct catalogue catalogue;
 	struct map locations; /* "file.c:12" or "", by row */
 	VEC(struct trial) trials;
 	VEC(struct viewer_share) viewers;
-	uint64_t cost_ns; /* of samples and lock probes, as last counted in the overhead */
+	uint64_t
+	        cost_ns; /* of samples, and lock and heap probes, as last counted in the overhead */
 };
 
 static inline uint64_t request_number(const struct request *request, const char *key)
@@ -53,6 +56,7 @@ static inline bool request_flag(const struct request *request, const char *key)
 /* viewers.c */
 void watch_note_request(struct watcher *watcher, const struct request *request, uint32_t number);
 void watch_note_row(struct watcher *watcher, const struct request *request, uint32_t id);
+void watch_note_focus(struct watcher *watcher, const struct request *request, uint32_t id);
 void watch_client_left(void *self, uint64_t client);
 void watch_free_viewers(struct watcher *watcher);
 

@@ -3,9 +3,11 @@
 
 #include <string.h>
 
+#include "analyses/heap/service.h"
 #include "analyses/locks/service.h"
 #include "analyses/timing/in_flight.h"
 #include "analyses/watch/offer.h"
+#include "analyses/watch/overview.h"
 #include "analyses/watch/private.h"
 #include "analyses/watch/sources.h"
 #include "analyses/watch/stacks.h"
@@ -22,8 +24,10 @@
 static uint64_t cost_so_far_ns(const struct watcher *watcher)
 {
 	const struct locks *locks = host_shared_state(watcher->host, &locks_service);
+	const struct heap *heap = host_shared_state(watcher->host, &heap_service);
 
-	return watch_stacks_cost_ns(watcher->stacks) + (locks ? locks_cost_ns(locks) : 0);
+	return watch_overview_cost_ns(watcher->overview) + watch_stacks_cost_ns(watcher->stacks) +
+	       (locks ? locks_cost_ns(locks) : 0) + (heap ? heap_cost_ns(heap) : 0);
 }
 
 static void *watch_open(struct host *host, const void *config, struct error *err)
@@ -38,6 +42,7 @@ static void *watch_open(struct host *host, const void *config, struct error *err
 
 	watcher->host = host;
 	watcher->time = *(const struct time_parts *)host_shared_state(host, &time_service);
+	watcher->overview = watch_overview_create(host);
 	watcher->stacks = watch_stacks_create(host_engine(host));
 	watcher->sources = watch_sources_create();
 	watcher->cost_ns = cost_so_far_ns(watcher);
@@ -51,18 +56,23 @@ static void watch_tick(void *self)
 
 	timing_add_cost(watcher->time.timing, count_subtract(cost_ns, watcher->cost_ns));
 	watcher->cost_ns = cost_ns;
+	watch_overview_tick(watcher->overview);
 	watch_stacks_tick(watcher->stacks);
 }
 
 static void watch_detaching(void *self)
 {
-	watch_stacks_stop(((struct watcher *)self)->stacks);
+	struct watcher *watcher = self;
+
+	watch_overview_stop(watcher->overview);
+	watch_stacks_stop(watcher->stacks);
 }
 
 static void watch_close(void *self)
 {
 	struct watcher *watcher = self;
 
+	watch_overview_destroy(watcher->overview);
 	watch_stacks_destroy(watcher->stacks);
 	watch_sources_destroy(watcher->sources);
 	catalogue_free(&watcher->catalogue);
@@ -272,6 +282,8 @@ static bool watch_request(void *self, struct request *request, struct error *err
 
 	if (strcmp(request->op, "update") == 0)
 		return watch_serve_update(watcher, request, err);
+	if (strcmp(request->op, "overview") == 0)
+		return watch_overview_serve(watcher->overview, request, err);
 	if (!host_tracing(watcher->host))
 		return error_set(err, "the trace is over, so its probes cannot change");
 	for (size_t i = 0; i < ARRAY_SIZE(operations); i++)

@@ -2,7 +2,9 @@
  * number of viewers share one instance, and the probes that each adds leave with it.
  *
  *     operation  parameters                       result
- *     update     since, threads, focus, slower_ns a packed watch_update, as the payload
+ *     update     since, threads, heap, sources,
+ *                focus, slower_ns                 a packed watch_update, as the payload
+ *     overview                                    vital signs and samples: see overview.h
  *     offer      text, limit, sample              a watch_offer
  *     add        patterns                         ids
  *     busiest                                     ids

@@ -12,6 +12,11 @@
 struct buffer;
 struct error;
 
+enum {
+	WATCH_SITES_SENT =
+	        60 /* of the heap, by their live bytes; those that allocate much come too */
+};
+
 /* A function's calls that have not come back. */
 struct watch_flight {
 	uint64_t id, count, oldest_ns;

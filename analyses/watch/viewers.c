@@ -23,6 +23,25 @@ void watch_note_row(struct watcher *watcher, const struct request *request, uint
 	map_put(&share_of(watcher, request)->rows, id, watcher);
 }
 
+/* Explaining calls keeps the daemon busy, so it lasts only while some viewer has the page open. */
+static void close_page(struct watcher *watcher, uint32_t id)
+{
+	vec_foreach (share, &watcher->viewers)
+		if (share->focus == id)
+			return;
+	if (id && host_tracing(watcher->host))
+		time_explain(&watcher->time, id, 0);
+}
+
+void watch_note_focus(struct watcher *watcher, const struct request *request, uint32_t id)
+{
+	struct viewer_share *share = share_of(watcher, request);
+	uint32_t before = share->focus;
+
+	share->focus = id;
+	close_page(watcher, before);
+}
+
 static bool is_wanted(const struct watcher *watcher, uint64_t id)
 {
 	vec_foreach (share, &watcher->viewers)
@@ -36,11 +55,14 @@ static void undo(struct watcher *watcher, const struct viewer_share *share)
 	struct timing *timing = watcher->time.timing;
 	struct error err;
 
+	close_page(watcher, share->focus);
 	vec_foreach (number, &share->requests)
 		timing_withdraw(timing, *number);
 	map_foreach (entry, &share->rows)
 		if (!is_wanted(watcher, entry->key))
 			timing_reset_row(timing, (uint32_t)entry->key);
+	if (!share->requests.count && !share->rows.count)
+		return;
 	host_save_soon(watcher->host);
 	if (!engine_arm(host_engine(watcher->host), &err))
 		host_warn(watcher->host, "cannot remove a viewer's probes: %s", err.message);

@@ -8,7 +8,7 @@ static int compare_samples(const void *left, const void *right)
 	const struct report_sample *a = left, *b = right;
 
 	return COMPARE(b->count, a->count) ?: report_compare_stacks(&a->stack, &b->stack)
-	       ?: report_compare_text(a->syscall, b->syscall) ?: COMPARE(a->tid, b->tid);
+	       ?: report_compare_text(a->syscall, b->syscall) ?: report_compare_text(a->on, b->on) ?: COMPARE(a->tid, b->tid);
 }
 
 static int compare_parts(const void *left, const void *right)
@@ -32,6 +32,7 @@ static const struct field sample_fields[] = {
         FIELD(count, COUNT, REQUIRED, SUM),
         FIELD(waiting, FLAG, .key = KEY_NAME),
         FIELD(syscall, STRING, .key = KEY_NAME),
+        FIELD(on, STRING, .key = KEY_NAME),
         FIELD(tid, ID, .key = KEY_NAME),
         FIELD(threads, LIST, SUM, .items = &part_schema),
 };
@@ -48,6 +49,21 @@ void report_samples_add(report_samples *samples, struct map *rows, struct report
 void report_sample_free(struct report_sample *sample)
 {
 	schema_free(&sample_schema, sample);
+}
+
+struct report_sample report_sample_copy(const struct report_sample *sample)
+{
+	struct report_sample copy;
+
+	schema_copy(&sample_schema, &copy, sample);
+	return copy;
+}
+
+void report_samples_free(report_samples *samples)
+{
+	vec_foreach (sample, samples)
+		report_sample_free(sample);
+	vec_free(samples);
 }
 
 #define RECORD struct report_profile

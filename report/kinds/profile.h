@@ -16,6 +16,7 @@ struct report_sample {
 	uint64_t count;
 	bool waiting;                           /* off the CPU */
 	char *syscall;                          /* that it waited in, such as "futex" */
+	char *on;                               /* what it waited on, such as a path; optional */
 	int tid;                                /* if set, the whole row is that thread's */
 	VEC(struct report_sample_part) threads; /* else, those of its threads that are known */
 };
@@ -44,7 +45,9 @@ extern const struct schema report_profile_schema;
  * `rows` is an index of the rows: it starts empty, and the caller frees it. */
 void report_samples_add(report_samples *samples, struct map *rows, struct report_sample sample);
 
+struct report_sample report_sample_copy(const struct report_sample *sample);
 void report_sample_free(struct report_sample *sample);
+void report_samples_free(report_samples *samples);
 
 /* The body of the text report. */
 void page_profile(const struct page *page, const struct report *report);

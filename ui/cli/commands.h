@@ -30,5 +30,8 @@ const struct option_row *command_operands(const struct command *command);
 /* Whether any command takes an option with this letter, if it is not 0, or with this name. */
 bool commands_have_option(char letter, const char *name);
 
+/* Reads one or more saved reports, and merges them into *sum, which is overwritten. */
+bool reports_load(const word_vec *paths, struct report *sum, struct error *err);
+
 /* Runs options->command, and returns the exit status. */
 int command_run(const struct options *options);

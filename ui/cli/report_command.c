@@ -121,6 +121,18 @@ static bool load_all(const char *const *paths, size_t count, bool is_page,
 	return ok;
 }
 
+bool reports_load(const word_vec *paths, struct report *sum, struct error *err)
+{
+	struct narrower *narrower = narrower_create(&(struct narrowing){0});
+	report_vec reports = {0};
+	bool ok = load_all(paths->items, paths->count, false, narrower, &reports, err);
+
+	*sum = ok ? reports.items[--reports.count] : (struct report){0};
+	free_reports(&reports);
+	narrower_free(narrower);
+	return ok;
+}
+
 /* An option must apply to one of the reports at least. */
 static bool check_options(const struct options *options, const report_vec *reports,
                           struct error *err)

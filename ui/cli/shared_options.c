@@ -48,6 +48,9 @@ static const struct option_row rows[] = {
                    "root, else your own."},
         {"follow", 'f', OPTION_FLAG, AT(follow), .help = "trace children too, across fork and exec",
          .manual = "Trace children too, those already running included, across fork and exec."},
+        {"no-follow", .type = OPTION_FLAG, AT(no_follow), .help = "leave a server's workers out",
+         .manual =
+                 "Leave out the [workers](viewer.md#workers), which the viewer otherwise follows."},
         {"duration", 'd', OPTION_DURATION, AT(duration_ns), .value = "TIME",
          .help = "detach after that long: 10, 1.5s, 200ms, 2m",
          .manual = "Detach and report after that long; 0 is no limit. A launched command runs on, "

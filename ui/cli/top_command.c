@@ -1,5 +1,8 @@
 /* sonde top: finds or starts the trace, runs the viewer on it, and prints the report. */
 #include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "analyses/timing/service.h"
@@ -52,14 +55,30 @@ static bool says_how_to_trace(const struct options *options)
 	option_foreach (row, &time_options)
 		if (options_given(options, row->name))
 			return true;
-	return options->follow || options->no_agent || options->trust_seccomp ||
-	       options_given(options, "engine");
+	return options->follow || options->no_follow || options->no_agent ||
+	       options->trust_seccomp || options_given(options, "engine");
 }
 
-/* Options that say how to trace come too late for a trace that is running. */
+/* Children that a process has yet to start are followed only for the Overview. A function's figures
+ * would otherwise take in those of whatever programs it runs. */
+static bool wants_workers(const struct top *top, const pid_vec *pids)
+{
+	bool has_workers = false;
+
+	if (top->options.no_follow)
+		return false;
+	vec_foreach (pid, pids) {
+		enum family family = process_family(*pid);
+
+		if (family == FAMILY_STRANGERS)
+			return false;
+		has_workers |= family == FAMILY_WORKERS;
+	}
+	return has_workers || !top->config->patterns.count;
+}
+
 static bool join(struct top *top, const struct trace_plan *plan, pid_t pid, struct error *err)
 {
-	const struct options *options = &top->options;
 	struct trace *trace = trace_join(pid, plan, err);
 
 	if (!trace)
@@ -69,12 +88,7 @@ static bool join(struct top *top, const struct trace_plan *plan, pid_t pid, stru
 
 	vec_foreach (pattern, &top->config->patterns)
 		json_array_append_new(patterns, json_text(*pattern));
-	if (says_how_to_trace(options))
-		error_set(err,
-		          "pid %d has a background trace, whose options stand; leave out -f, "
-		          "--engine, --slower and --max-overhead, or end it with 'sonde stop'",
-		          pid);
-	else if (trace_open_service(trace, "watch", err))
+	if (trace_open_service(trace, "watch", err))
 		result = top->config->patterns.count
 		                 ? trace_request(trace, "watch", "add",
 		                                 json_pack("{sO}", "patterns", patterns), NULL, err)
@@ -90,6 +104,7 @@ static bool join(struct top *top, const struct trace_plan *plan, pid_t pid, stru
 
 static bool start(struct top *top, struct error *err)
 {
+	struct options *options = &top->options;
 	struct trace_plan plan = {.options = &top->options,
 	                          .service = &time_service,
 	                          .config = top->config,
@@ -99,11 +114,15 @@ static bool start(struct top *top, struct error *err)
 	pid_vec pids = {0};
 	bool found = options_find_targets(&top->options, &pids, err);
 	/* With --name, the trace of any of the processes is joined, since `sonde start --name` has
-	 * put them all in one trace. */
-	bool may_join = pids.count == 1 || !top->options.pids.count, is_decided = !found;
+	 * put them all in one trace. Options that say how to trace need a trace of our own. */
+	bool may_join = (pids.count == 1 || !options->pids.count) && !says_how_to_trace(options);
+	bool is_decided = !found;
 
 	for (size_t i = 0; may_join && !is_decided && i < pids.count; i++)
 		is_decided = join(top, &plan, pids.items[i], err) || err->code != ENOENT;
+	if (!is_decided)
+		options->follow |= wants_workers(top, &pids);
+	top->viewer.view.has_workers = options->follow && pids.count <= 1;
 	vec_free(&pids);
 	if (is_decided)
 		return top->viewer.trace;
@@ -121,11 +140,12 @@ static bool start(struct top *top, struct error *err)
 static bool pick_and_start(struct top *top, struct error *err)
 {
 	struct process_picker picker = {0};
-	bool ok;
+	bool ok, follow = top->options.follow;
 
 	while ((ok = screen_open(err))) {
 		top->picked = process_picker_run(&picker);
 		screen_close();
+		top->options.follow = follow;
 		top->options.pids = (pid_vec){&top->picked, 1, 1};
 		if (!top->picked || start(top, err))
 			break;
@@ -194,6 +214,10 @@ static bool print_report(struct top *top, struct error *err)
 
 	bool is_for_eyes = !viewer->view.is_plain && !top->options.output &&
 	                   top->options.format == FORMAT_TEXT;
+
+	if (!is_for_eyes)
+		viewer_add_samples(viewer, &report);
+
 	bool ok = is_for_eyes ? print_briefly(top->output, &report, err)
 	                      : output_report(top->output, &report, err);
 
@@ -228,6 +252,54 @@ static int watch_and_end(struct top *top)
 	return trace_close(viewer->trace, status);
 }
 
+/* ---- Saved reports ---- */
+
+/* A file in the working folder may be called as a function is, so its name or its start decides. */
+static bool is_report_file(const char *word)
+{
+	const char *dot = strrchr(word, '.');
+	struct stat facts;
+	int first = 0;
+
+	if (dot && strcmp(dot, ".json") == 0 && !strpbrk(word, "*?["))
+		return true;
+
+	FILE *file = stat(word, &facts) == 0 && S_ISREG(facts.st_mode) ? fopen(word, "re") : NULL;
+
+	if (file) {
+		first = fgetc(file);
+		fclose(file);
+	}
+	return first == '{';
+}
+
+static int browse(const struct options *options, const word_vec *files)
+{
+	struct report report;
+	struct viewer viewer;
+	struct error err;
+
+	vec_foreach (name, &options->given)
+		if (strcmp(*name, "ascii") != 0)
+			return say_usage(options->command, "--%s does not apply to a saved report",
+			                 *name);
+	if (!screen_is_possible())
+		return say_usage(
+		        options->command,
+		        "there is no terminal to show a saved report on; use 'sonde report'");
+	viewer_init(&viewer);
+
+	bool ok = reports_load(files, &report, &err);
+
+	if (ok)
+		viewer_load(&viewer, &report);
+	if (ok && (ok = screen_open(&err)))
+		viewer_browse(&viewer);
+	screen_close();
+	viewer_free(&viewer);
+	return ok ? EXIT_SUCCESS : say_failure(&err);
+}
+
 static int run_top(const struct options *options)
 {
 	struct top top = {.options = *options, .config = options->config};
@@ -235,6 +307,11 @@ static int run_top(const struct options *options)
 	struct error err;
 	int status = EXIT_SUCCESS;
 
+	if (!has_target && top.config->patterns.count &&
+	    is_report_file(top.config->patterns.items[0]))
+		return browse(options, &top.config->patterns);
+	if (options->follow && options->no_follow)
+		return say_usage(options->command, "give -f or --no-follow, not both");
 	if (!options_given(options, "max-overhead"))
 		top.config->options.max_overhead_percent = UNATTENDED_OVERHEAD_PERCENT;
 	if (!format_check(options->format, &report_kind_time, &err))
@@ -262,15 +339,17 @@ static int run_top(const struct options *options)
 
 const struct command top_command = {
         .name = "top",
-        .usage = "[OPTIONS] [FUNCTION...] [TARGET]",
-        .summary = "watch the calls of some functions, live",
-        .details = "With no target or no function it offers a picker; ? lists the keys. Quitting\n"
-                   "detaches and prints the report. A background trace is joined, and goes on.\n"
+        .usage = "[OPTIONS] [FUNCTION...] [TARGET] | FILE...",
+        .summary = "see where a program's time goes, live",
+        .details = "With no target it offers a picker, and with no function it opens on an\n"
+                   "overview; ? lists the keys. Quitting detaches and prints the report. A\n"
+                   "background trace is joined, and goes on. FILE is a report saved with --json.\n"
                    "Into a pipe, it prints a table each second, or each -i.\n",
         .examples = "  sonde top\n"
                     "  sonde top -p $(pidof redis-server) '*Command'\n"
-                    "  sonde top malloc free -- du -sh /usr\n",
-        .shared = TIME_SHARED,
+                    "  sonde top malloc free -- du -sh /usr\n"
+                    "  sonde top run.json\n",
+        .shared = TIME_SHARED "no-follow ",
         .options = &time_options,
         .operands = "functions",
         .launches = true,

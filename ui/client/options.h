@@ -21,7 +21,7 @@ struct options {
 	word_vec names;
 	char **launch; /* the command to run, ending with NULL */
 
-	bool follow, no_agent, trust_seccomp;
+	bool follow, no_follow, no_agent, trust_seccomp;
 	unsigned trap_only; /* the choice of --engine: 0 for auto, 1 for trap */
 	uint64_t duration_ns, interval_ns;
 

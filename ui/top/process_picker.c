@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/text.h"
+#include "report/text/page.h"
 #include "ui/top/state/listing.h"
 #include "ui/top/terminal/screen.h"
 #include "ui/top/terminal/widgets.h"
@@ -88,13 +89,17 @@ static void draw_columns(struct pen *pen, enum style style, const char *const te
 
 static void draw_process(const struct process *process, struct pen *pen)
 {
-	char pid[16], cpu[16];
+	char pid[16], cpu[16], workers[OBSTACLE_WIDTH] = "";
 
 	snprintf(pid, sizeof(pid), "%d", process->pid);
-	snprintf(cpu, sizeof(cpu), "%.0f%%", process->cpu_percent);
-	draw_columns(pen, obstacle_is_certain(process->obstacle) ? STYLE_DIM : STYLE_PLAIN,
-	             (const char *[]){pid, process->user, cpu, process->command,
-	                              obstacle_name(process->obstacle)});
+	snprintf(cpu, sizeof(cpu), "%.0f%%", process->family_cpu_percent);
+	if (process->workers)
+		snprintf(workers, sizeof(workers), "+%.14s",
+		         counted(process->workers, "worker").text);
+	draw_columns(
+	        pen, obstacle_is_certain(process->obstacle) ? STYLE_DIM : STYLE_PLAIN,
+	        (const char *[]){pid, process->user, cpu, process->command,
+	                         process->obstacle ? obstacle_name(process->obstacle) : workers});
 }
 
 static void draw(struct process_picker *picker, struct canvas *canvas)

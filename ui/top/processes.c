@@ -2,6 +2,7 @@
 
 #include <pwd.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -13,6 +14,7 @@
 
 enum {
 	KERNEL_THREAD_FLAG = 0x00200000,
+	WORKER_DEPTH_MOST = 8,
 	LONGEST_COMMAND = 4095,
 };
 
@@ -20,7 +22,7 @@ static const struct {
 	const char *name, *remedy;
 } obstacles[] = {
         [OBSTACLE_NONE] = {"", ""},
-        [OBSTACLE_SONDE] = {"in a sonde", "Enter joins the trace, if it runs in the background."},
+        [OBSTACLE_SONDE] = {"in a sonde", "Another sonde has this process. Enter shares it."},
         [OBSTACLE_YAMA] = {"Yama",
                            "Yama lets only a process's ancestors trace it. Use sudo, launch "
                            "it with 'sonde top -- COMMAND', or set "
@@ -93,6 +95,36 @@ static char *read_command(pid_t pid)
 	return command;
 }
 
+static uint64_t program_of(pid_t pid)
+{
+	struct stat file;
+
+	if (stat(proc_path(status_live_thread(pid), "exe").text, &file) != 0)
+		return 0;
+	return map_hash(&file.st_ino, sizeof(file.st_ino), file.st_dev);
+}
+
+enum family process_family(pid_t pid)
+{
+	uint64_t program = program_of(pid);
+	pid_vec descendants = {0};
+	size_t workers = 0, strangers = 0;
+
+	status_descendants(pid, &descendants);
+	vec_foreach (child, &descendants) {
+		if (!status_read_living(*child, &(struct status){0}))
+			continue;
+		if (*child == getpid()) /* so it is the user's shell or terminal */
+			strangers += descendants.count;
+		else if (program && program_of(*child) == program)
+			workers++;
+		else
+			strangers++;
+	}
+	vec_free(&descendants);
+	return workers < strangers ? FAMILY_STRANGERS : workers ? FAMILY_WORKERS : FAMILY_NONE;
+}
+
 struct scan {
 	struct tracing_rights rights;
 	struct map before; /* processes, by pid */
@@ -132,11 +164,37 @@ static bool read_process(struct scan *scan, pid_t pid, struct process *out)
 	        .pid = pid,
 	        .user = user_name(scan, status.uids[ID_EFFECTIVE]),
 	        .command = read_command(pid),
+	        .parent = (pid_t)stat[STAT_PARENT],
+	        .program = program_of(pid),
 	        .cpu_ticks = cpu_ticks,
 	        .cpu_percent = 100 * MAX_OF(ticks, 0) / scan->ticks_per_s / MAX_OF(span_s, 0.1),
 	        .obstacle = obstacle_find(&scan->rights, &status),
 	};
 	return true;
+}
+
+/* A server is credited with its workers, so that it is listed above them. */
+static void count_workers(struct processes *processes)
+{
+	struct map by_pid = {0};
+
+	vec_foreach (process, &processes->list) {
+		process->family_cpu_percent = process->cpu_percent;
+		map_put(&by_pid, (uint64_t)process->pid, process);
+	}
+	vec_foreach (worker, &processes->list) {
+		struct process *above = worker;
+
+		/* The bound is for a pid that was reused during the scan. */
+		for (size_t depth = 0; depth < WORKER_DEPTH_MOST; depth++) {
+			above = map_get(&by_pid, (uint64_t)above->parent);
+			if (!above || !worker->program || above->program != worker->program)
+				break;
+			above->workers++;
+			above->family_cpu_percent += worker->cpu_percent;
+		}
+	}
+	map_free(&by_pid);
 }
 
 static int compare_processes(const void *left, const void *right)
@@ -145,7 +203,8 @@ static int compare_processes(const void *left, const void *right)
 	int order = obstacle_is_certain(a->obstacle) - obstacle_is_certain(b->obstacle);
 
 	if (!order)
-		order = COMPARE(b->cpu_percent, a->cpu_percent);
+		order = COMPARE(b->family_cpu_percent, a->family_cpu_percent)
+		                ?: COMPARE(b->workers, a->workers);
 	return order ? order : COMPARE(b->pid, a->pid);
 }
 
@@ -170,6 +229,7 @@ void processes_scan(struct processes *processes)
 	vec_free(&pids);
 	map_free_with_values(&scan.users);
 	map_free(&scan.before);
+	count_workers(&now);
 	vec_sort(&now.list, compare_processes);
 	processes_free(processes);
 	*processes = now;

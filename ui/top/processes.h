@@ -8,7 +8,7 @@
 
 enum obstacle {
 	OBSTACLE_NONE,
-	OBSTACLE_SONDE, /* a sonde traces it, which may be a background trace to join */
+	OBSTACLE_SONDE, /* a sonde traces it, and may share it */
 	OBSTACLE_YAMA,  /* Yama refuses, unless the process lets anyone trace it */
 	OBSTACLE_TRACED,
 	OBSTACLE_PROTECTED,
@@ -19,8 +19,12 @@ enum obstacle {
 struct process {
 	pid_t pid;
 	char *user, *command;
+	pid_t parent;
+	uint64_t program; /* identifies its file; 0 if that cannot be seen */
+	size_t workers;   /* the descendants that it has through processes of its own program */
 	uint64_t cpu_ticks;
-	double cpu_percent; /* since the last scan, or at first over its whole life */
+	double cpu_percent;        /* since the last scan, or at first over its whole life */
+	double family_cpu_percent; /* with its workers' */
 	enum obstacle obstacle;
 };
 
@@ -53,6 +57,16 @@ static inline bool obstacle_is_certain(enum obstacle obstacle)
 {
 	return obstacle >= OBSTACLE_TRACED;
 }
+
+/* What a process's descendants are. Most of a server's run its own program, and most of a shell's
+ * or an init's run others. */
+enum family {
+	FAMILY_NONE,
+	FAMILY_WORKERS,
+	FAMILY_STRANGERS,
+};
+
+enum family process_family(pid_t pid);
 
 /* Leaves out kernel threads, zombies and this process. */
 void processes_scan(struct processes *processes);

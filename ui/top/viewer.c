@@ -12,7 +12,6 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "daemon/channel.h"
-#include "report/kinds/profile_lines.h"
 #include "ui/client/say.h"
 #include "ui/client/trace.h"
 #include "ui/top/capture.h"
@@ -22,6 +21,9 @@
 
 /* How soon an extra update follows the start, or an action of the user's. */
 #define EARLY_NS (300 * NS_PER_MS)
+
+/* A tab gets its probes once it has been open this long, so that passing over it plants none. */
+#define DWELL_NS (400 * NS_PER_MS)
 
 enum {
 	OUTPUT_SHOWN = 256 << 10, /* bytes */
@@ -38,6 +40,8 @@ void viewer_init(struct viewer *viewer)
 void viewer_free(struct viewer *viewer)
 {
 	view_free(&viewer->view);
+	free(viewer->awaited);
+	batch_reader_free(&viewer->batches);
 	canvas_free(&viewer->canvas);
 	vec_free(&viewer->removed);
 	vec_free_with_items(&viewer->warnings);
@@ -73,10 +77,11 @@ static bool fetch(struct viewer *viewer, struct watch_update *update, struct err
 	bool threads = model_wants_threads(&view->model, view->by_thread);
 	const struct row *focus = map_get(&view->model.functions, view->focus);
 	struct buffer bytes = {0};
-	json_t *params = json_pack("{sI sb sb sI sI}", "since",
-	                           (json_int_t)view->model.latest.since, "threads", threads,
-	                           "sources", view->shows_source, "focus", (json_int_t)view->focus,
-	                           "slower_ns", (json_int_t)(focus ? view_threshold_ns(focus) : 0));
+	json_t *params =
+	        json_pack("{sI sb sb sb sI sI}", "since", (json_int_t)view->model.latest.since,
+	                  "threads", threads, "heap", viewer->has_opened[TAB_HEAP], "sources",
+	                  view->shows_source, "focus", (json_int_t)view->focus, "slower_ns",
+	                  (json_int_t)(focus ? view_threshold_ns(view, focus) : 0));
 	json_t *result = trace_request(viewer->trace, "watch", "update", params, &bytes, err);
 	bool ok = result && watch_update_unpack(buffer_text(&bytes), bytes.size, update, err);
 
@@ -113,18 +118,24 @@ bool viewer_update(struct viewer *viewer, struct error *err)
 	uint32_t second = second_of(viewer, now_ns);
 	struct watch_update update;
 
+	if (view->is_saved) {
+		viewer_update_saved(viewer);
+		return true;
+	}
 	schedule_update(viewer, now_ns);
 	viewer->updated_ns = now_ns;
 	if (!fetch(viewer, &update, err))
 		return false;
 	viewer_grow_drills(viewer);
 	view->frozen = false;
-	if (view->shows_source && report_profile(&update.focus)->own_lines.count)
-		profile_read_sources(&update.focus, NULL, NULL);
 	model_apply(&view->model, &update, second);
+	heap_rows_read(&view->heap, &view->model.latest.report);
+	viewer_fetch_samples(viewer, second);
+	viewer_fill_pages(viewer);
 	vec_foreach (drill, &view->drills)
 		drill_follow(drill, &view->model, false);
 	view_rebuild(view);
+	viewer_select_awaited(viewer);
 	vec_foreach (warning, &view->model.latest.focus.warnings)
 		warn_once(viewer, *warning);
 	return true;
@@ -132,12 +143,22 @@ bool viewer_update(struct viewer *viewer, struct error *err)
 
 static bool begin(struct viewer *viewer, bool choose, struct error *err)
 {
+	struct view *view = &viewer->view;
+
+	view->tab = TAB_FUNCTIONS;
 	viewer->began_ns = clock_now_ns();
 	viewer->update_due_ns = viewer->began_ns + EARLY_NS;
 	if (!trace_open_service(viewer->trace, "watch", err) || !viewer_update(viewer, err))
 		return false;
-	if (choose && !viewer->view.model.functions.count && !trace_is_over(viewer->trace))
+	if (!choose || view->model.functions.count)
+		return true;
+	if (!view->is_plain) {
+		view->tab = TAB_OVERVIEW;
+		viewer_fetch_samples(viewer, 0);
+		view_rebuild(view);
+	} else if (!trace_is_over(viewer->trace)) {
 		viewer_open_picker(viewer);
+	}
 	return true;
 }
 
@@ -146,12 +167,21 @@ static int ms_until(uint64_t due_ns)
 	return (int)MIN_OF(count_subtract(due_ns, clock_now_ns()) / NS_PER_MS + 1, INT_MAX);
 }
 
+/* Lock probes that another viewer has asked for are shown at once, so they are shared at once. */
+static uint64_t tab_due_ns(const struct view *view)
+{
+	return view->turned_ns +
+	       (view->tab == TAB_LOCKS && view->model.latest.has_locks ? 0 : DWELL_NS);
+}
+
 static uint64_t next_due_ns(const struct viewer *viewer)
 {
 	const struct view *view = &viewer->view;
 	uint64_t due_ns =
 	        view->frozen || view->is_over ? clock_now_ns() + NS_PER_S : viewer->update_due_ns;
 
+	if (viewer->prepared_ns != view->turned_ns && !view->is_over)
+		due_ns = MIN_OF(due_ns, tab_due_ns(view));
 	if (viewer->deadline_ns)
 		due_ns = MIN_OF(due_ns, viewer->deadline_ns);
 	return view->shows_picker ? MIN_OF(due_ns, viewer->offer_due_ns) : due_ns;
@@ -224,17 +254,27 @@ static bool take_last_figures(struct viewer *viewer, struct error *err)
 	return view->is_over;
 }
 
+static void expire_notice(struct view *view)
+{
+	if (view->notice.text && clock_now_ns() > view->notice.until_ns)
+		view_dismiss_notice(view);
+}
+
 static bool do_what_is_due(struct viewer *viewer, struct error *err)
 {
 	struct view *view = &viewer->view;
 	struct error why;
 
-	if (view->notice.text && clock_now_ns() > view->notice.until_ns)
-		view_dismiss_notice(view);
+	expire_notice(view);
 	if (view->is_over)
 		return true;
 	if (trace_is_over(viewer->trace))
 		return take_last_figures(viewer, err);
+	if (viewer->prepared_ns != view->turned_ns && clock_now_ns() >= tab_due_ns(view)) {
+		viewer->prepared_ns = view->turned_ns;
+		if (!viewer_prepare_tab(viewer, &why))
+			view_notify(view, STYLE_WARNING, "%s", why.message);
+	}
 	if (!viewer_refresh_picker(viewer, &why))
 		view_notify(view, STYLE_WARNING, "%s", why.message);
 	if (view->frozen || clock_now_ns() < viewer->update_due_ns || viewer_update(viewer, err))
@@ -253,6 +293,12 @@ static bool must_end(const struct viewer *viewer)
 	        (trace_is_over(viewer->trace) || clock_now_ns() >= viewer->deadline_ns));
 }
 
+static void take_keys(struct viewer *viewer)
+{
+	for (uint32_t key; !viewer->quits && (key = screen_key()) != PRESS_NONE;)
+		press(viewer, key);
+}
+
 bool viewer_run(struct viewer *viewer, bool choose, struct error *err)
 {
 	if (!begin(viewer, choose, err))
@@ -264,10 +310,19 @@ bool viewer_run(struct viewer *viewer, bool choose, struct error *err)
 		viewer->quits =
 		        !screen_wait(trace_fd(viewer->trace), ms_until(next_due_ns(viewer)));
 		trace_wait(viewer->trace, 0);
-		for (uint32_t key; !viewer->quits && (key = screen_key()) != PRESS_NONE;)
-			press(viewer, key);
+		take_keys(viewer);
 	}
 	return true;
+}
+
+void viewer_browse(struct viewer *viewer)
+{
+	while (!viewer->quits) {
+		expire_notice(&viewer->view);
+		paint(viewer);
+		viewer->quits = !screen_wait(-1, ms_until(next_due_ns(viewer)));
+		take_keys(viewer);
+	}
 }
 
 /* ---- In a pipe ---- */

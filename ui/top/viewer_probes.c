@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "base/mem.h"
 #include "base/text.h"
 #include "ui/client/trace.h"
 #include "ui/top/viewer.h"
@@ -257,6 +258,14 @@ static bool fetch_offer(struct viewer *viewer, size_t limit, struct error *err)
 	return true;
 }
 
+static void leave_overview(struct view *view)
+{
+	if (view->tab != TAB_OVERVIEW)
+		return;
+	view_turn_to(view, TAB_FUNCTIONS);
+	view->is_from_overview = true;
+}
+
 /* Takes over the result of adding probes, and shows them. */
 static bool show_added(struct viewer *viewer, json_t *result, struct error *err)
 {
@@ -276,6 +285,7 @@ static bool show_added(struct viewer *viewer, json_t *result, struct error *err)
 	picker_free(&view->picker);
 	view->functions.filter = (struct input){0};
 	view->hold_order_ns = 0;
+	leave_overview(view);
 	if (!viewer_update(viewer, err))
 		return false;
 	if (view->model.functions.count > 1)
@@ -362,21 +372,89 @@ static bool act_in_picker(struct viewer *viewer, enum action action, struct erro
 	return true;
 }
 
-/* ---- The rest ---- */
+/* ---- A row of the Overview ---- */
 
-static bool turn_tab(struct viewer *viewer, bool forward, struct error *err)
+static bool select_function(struct view *view, const char *name)
+{
+	vec_foreach (line, &view->functions.lines)
+		if (line->kind == LINE_ROW && strcmp(line->row->name, name) == 0)
+			return listing_select(&view->functions, line->key);
+	return false;
+}
+
+/* A Python function gets its row only at its next call, so it is selected when that comes. */
+static bool time_frame(struct viewer *viewer, const char *pattern, const char *name,
+                       struct error *err)
+{
+	viewer_announce(viewer, "Adding probes");
+	free(viewer->awaited);
+	viewer->awaited = mem_strdup(name);
+	return show_added(
+	        viewer,
+	        ask(viewer, "add", json_pack("{s[o]}", "patterns", json_text(pattern)), err), err);
+}
+
+void viewer_select_awaited(struct viewer *viewer)
+{
+	if (!viewer->awaited ||
+	    (viewer->view.is_from_overview && !select_function(&viewer->view, viewer->awaited)))
+		return;
+	free(viewer->awaited);
+	viewer->awaited = NULL;
+}
+
+/* A function that cannot be timed shows its source instead. */
+static bool act_on_frame(struct viewer *viewer, enum action action, struct error *err)
 {
 	struct view *view = &viewer->view;
-	unsigned count = (view->has_output ? TAB_OUTPUT : TAB_LOCKS) + 1;
+	struct tree *tree = &view->overview.tree;
+	const struct report_frame *frame = tree_selected(tree);
 
-	view->tab = (view->tab + (forward ? 1 : count - 1)) % count;
-	view->output_back.top = 0;
-	view->has_picked_second = false;
-	if (view->tab != TAB_LOCKS || viewer->has_opened_locks || view->is_over)
+	if (!frame || view->overview.source_name)
 		return true;
-	viewer_announce(viewer, "Adding the lock probes");
-	viewer->has_opened_locks = trace_open_service(viewer->trace, "locks", err);
-	return viewer->has_opened_locks && viewer_update(viewer, err);
+	tree_select(tree, tree->cursor);
+	if (action == ACTION_ENTER && view->is_over && select_function(view, frame->name)) {
+		leave_overview(view);
+		return true;
+	}
+
+	bool times = action == ACTION_ENTER && !view->is_over;
+	char *pattern = times ? batch_pattern(&viewer->batches, frame) : NULL;
+
+	if (pattern) {
+		bool ok = time_frame(viewer, pattern, frame->name, err);
+
+		free(pattern);
+		return ok;
+	}
+	if (times)
+		view_notify(view, STYLE_PLAIN, "%s, so these are its samples.",
+		            frame->runtime == RUNTIME_JAVA || frame->runtime == RUNTIME_JS
+		                    ? "Code that a JIT compiles cannot be timed"
+		                    : "No probe fits this code");
+	view->overview.source_name = mem_strdup(frame->name);
+	view->has_scrolled_source = false;
+	viewer_fill_pages(viewer);
+	return true;
+}
+
+/* ---- The rest ---- */
+
+bool viewer_prepare_tab(struct viewer *viewer, struct error *err)
+{
+	static const struct {
+		const char *service, *remark;
+	} needs[TAB_OUTPUT + 1] = {[TAB_LOCKS] = {"locks", "Adding the lock probes"},
+	                           [TAB_HEAP] = {"heap", "Adding the heap probes"}};
+	enum tab tab = viewer->view.tab;
+
+	if (view_shows_samples(&viewer->view) && !viewer->is_sampling)
+		return viewer_update(viewer, err);
+	if (!needs[tab].service || viewer->has_opened[tab])
+		return true;
+	viewer_announce(viewer, needs[tab].remark);
+	viewer->has_opened[tab] = trace_open_service(viewer->trace, needs[tab].service, err);
+	return viewer->has_opened[tab] && viewer_update(viewer, err);
 }
 
 static bool split_by_thread(struct viewer *viewer, struct error *err)
@@ -410,15 +488,15 @@ bool viewer_act(struct viewer *viewer, enum action action, struct error *err)
 		return close_nearest_drill(viewer, err);
 	case ACTION_THREADS:
 		return split_by_thread(viewer, err);
-	case ACTION_NEXT_TAB:
-	case ACTION_PREVIOUS_TAB:
-		return turn_tab(viewer, action == ACTION_NEXT_TAB, err);
+	case ACTION_SAVE:
+		return viewer_save(viewer, err);
 	case ACTION_FREEZE:
 		view->frozen = !view->frozen && !view->is_over;
 		/* With no update due, schedule_update adds an early one after the thaw. */
 		viewer->update_due_ns = clock_now_ns() + NS_PER_S;
 		return view->frozen || viewer_update(viewer, err);
 	default:
-		return act_on_line(viewer, action, err);
+		return (view->tab == TAB_OVERVIEW ? act_on_frame : act_on_line)(viewer, action,
+		                                                                err);
 	}
 }

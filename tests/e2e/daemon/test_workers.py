@@ -47,8 +47,9 @@ def test_workers_that_end_during_the_attach_are_passed_over(lab):
         lab.sonde("profile", "-d", "10ms", "--name", shell.name)
 
 
-@pytest.mark.parametrize("words", [["time", "handle"], ["top", "handle"], ["locks"], ["profile"],
-                                   ["-n", "pid$target::handle:entry {}"]], ids=lambda w: w[0])
+@pytest.mark.parametrize("words", [["time", "handle"], ["top", "--no-follow", "handle"], ["locks"],
+                                   ["profile"], ["-n", "pid$target::handle:entry {}"]],
+                         ids=lambda w: w[0])
 def test_every_command_says_that_the_children_do_the_work(lab, program, words):
     master = lab.target(program, USER.pw_uid)
     tracer = lab.tracer(*words, "-p", master.pid)

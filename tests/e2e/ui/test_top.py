@@ -93,6 +93,8 @@ def test_from_no_arguments_to_the_guilty_argument(lab, top):
     shell.type(name)
     shell.expect(rf" 1 of \d+\n.*\n> *{target.pid} .* {name}")
     shell.keys("Enter")
+    shell.expect(r"\[Overview\]")
+    shell.keys("a")
     shell.expect("^> +Trace the busiest functions")
     shell.keys("Enter")
     shell.expect(row("serve_order"))
@@ -153,6 +155,8 @@ def test_function_picker(shop, top):
 def test_idle_and_stripped_targets(lab, top):
     target = lab.target(build("shop.c", flags="-s"), "idle")
     shell = top("-p", target.pid)
+    shell.expect(r"read.* blocked on pipe")
+    shell.keys("a")
     shell.expect("shop is stripped")
     shell.expect("Trace the calls that it is blocked in")
     shell.keys("Enter")
@@ -244,7 +248,7 @@ def test_locks_and_deadlock(shop, top):
     shell.expect(r"%  use_till < take_payment.*%  use_till < count_cash")
     shell.keys("Enter")
     shell.expect(r"HELD MEANWHILE AT.*\n(   .*\n)*   count_cash")
-    shell.keys("Escape", "Tab")
+    shell.keys("Escape", "BTab")
     shop.work("deadlock")
     shell.expect(r"\[Functions\].*\nDEADLOCK: \S+ waits for (left|right)_lock, held by")
 
@@ -265,7 +269,7 @@ def test_the_overhead_counts_lock_probes(shop, top):
     shell.keys("Tab")
     shop.work("churn")
     shell.expect(r"overhead ~\d\d+%(.|\n)*till_lock")
-    shell.keys("Tab")
+    shell.keys("BTab")
     assert "paused" not in shell.expect(row("wrap"))
 
 
@@ -275,7 +279,7 @@ def test_a_launched_command_keeps_off_the_screen(gate, top):
     shell = top("libc:write", "--", "sh", "-c", script)
     screen = shell.expect(row("_*write"))
     assert "before" not in screen and screen.startswith("sonde top")
-    shell.keys("BTab")
+    shell.keys("6")
     shell.expect(r"\[Output\]\nbefore\noops\n")
     shell.keys("q")
     shell.expect(r"before\noops\n(.|\n)*runs on without probes")

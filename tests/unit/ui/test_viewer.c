@@ -164,6 +164,7 @@ static int set_up(void **state)
 
 	text_set_ascii(false);
 	view_init(&rig->view);
+	rig->view.tab = TAB_FUNCTIONS;
 	rig->totals.report.kind = &report_kind_time;
 	rig->totals.report.run.command = mem_strdup("/opt/kvserver --port 1");
 	vec_push(&rig->totals.report.run.pids, 4121);
@@ -238,7 +239,7 @@ static void test_table_has_rates_and_percentiles(void **state)
 
 	serve(rig, 42);
 	shows(rig, "^sonde top  kvserver 4121  8 threads  00:42 +last 10s  overhead ~2%  lost 0$");
-	shows(rig, "^\\[Functions\\]  Locks +5 probes, 1 paused$");
+	shows(rig, "^ Overview  \\[Functions\\]  Locks   Heap   Threads +5 probes, 1 paused$");
 	shows(rig, "^>handle_request +1.0k +400ms +[34][09][0-9]µs .*\n db_get +1.0k +120ms +20µs "
 	           "+[45].[09]ms +5.0ms .*\n wal_sync +4.0 +36ms");
 	shows(rig, "^ hash_key +paused: too hot \\(~410k calls/s\\); p resumes it$");
@@ -491,9 +492,9 @@ static void test_threshold_is_p99_or_a_call_a_second(void **state)
 
 	call(rig, SYNC, 1, 50000000, 0);
 	serve(rig, 1);
-	assert_in_range(view_threshold_ns(map_get(rows, GET)), 4800000, 5000000);
-	assert_in_range(view_threshold_ns(map_get(rows, SYNC)), 8700000, 9000000);
-	assert_int_equal(view_threshold_ns(map_get(rows, QUIET)), 1);
+	assert_in_range(view_threshold_ns(&rig->view, map_get(rows, GET)), 4800000, 5000000);
+	assert_in_range(view_threshold_ns(&rig->view, map_get(rows, SYNC)), 8700000, 9000000);
+	assert_int_equal(view_threshold_ns(&rig->view, map_get(rows, QUIET)), 1);
 }
 
 static void test_locks_and_the_deadlock_banner(void **state)
@@ -503,7 +504,7 @@ static void test_locks_and_the_deadlock_banner(void **state)
 	add_locks(&rig->totals.report);
 	pass(rig, 1);
 	rig->view.tab = TAB_LOCKS;
-	shows(rig, "\\[Locks\\] +1\\+? contended of 37 seen");
+	shows(rig, "\\[Locks\\].* 1\\+? contended of 37 seen");
 	type(rig, "w");
 	shows(rig, "^>cache_lock +mutex +270ms +7.0% +[89].[0-9]ms +3 +flush/4127$");
 	shows(rig, "100%  db_get < handle.* 80%  evict < flush.*\n +20%  \\?$");

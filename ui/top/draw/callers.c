@@ -10,6 +10,7 @@
 #include "report/kinds/time.h"
 #include "report/text/page.h"
 #include "ui/top/draw/draw.h"
+#include "ui/top/draw/why.h"
 #include "ui/top/terminal/widgets.h"
 
 enum {
@@ -21,6 +22,7 @@ enum {
 	SIDE_BY_SIDE_WIDTH = 100,
 	CALLERS_LINES_LEAST = 3,
 	VALUES_LINES_MOST = 3,
+	WHY_LINES_MOST = 6,
 };
 
 /* A slow call or a call in flight. */
@@ -167,6 +169,9 @@ static void draw_lower_part(const struct view *view, const struct call *call, st
 	widget_title(&pen, text_duration(call->duration_ns).text, name);
 	pen.x = 1;
 	pen_wrap(&pen, STYLE_PLAIN, values, MIN_OF(VALUES_LINES_MOST, canvas->height / 4));
+	if (call->slow)
+		draw_why(&pen, &call->slow->why,
+		         MIN_OF(WHY_LINES_MOST, (canvas->height - pen.y) / 2));
 	pen.x = 0;
 	free(values);
 	free(name);
@@ -232,6 +237,11 @@ void draw_callers(struct view *view, struct canvas *canvas)
 			draw_sampled_callers(view, pen);
 		return;
 	}
+
+	struct pen sentence = {&rest, 1, 0};
+
+	draw_why_sentence(&sentence, &function->why, MIN_OF(rest.height / 5, 2));
+	canvas_take_top(&rest, sentence.y);
 
 	/* The list keeps its size while calls in flight come and go. */
 	int wanted = 1 + (int)MAX_OF(count, REPORT_SLOWEST_KEPT + 1);

@@ -1,6 +1,7 @@
 /* The detail pane of a function: a histogram and a heat map that share their rows. */
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/text.h"
@@ -123,14 +124,15 @@ static void draw_time_axis(const struct chart *chart, const struct view *view, s
 {
 	int last = pen.x + (int)chart->seconds;
 	uint32_t age = chart->now - view->picked_second;
+	double step_s = (double)view->heat_step_ns / NS_PER_S;
 	char label[32];
 
 	if (!view->has_picked_second) {
-		pen_printf(&pen, STYLE_DIM, "-%us", chart->seconds);
+		pen_printf(&pen, STYLE_DIM, "-%.0fs", chart->seconds * step_s);
 		pen_right(&pen, STYLE_DIM, view->is_over ? "end" : "now", last + 1 - pen.x);
 		return;
 	}
-	snprintf(label, sizeof(label), age ? "%us ago" : "now", age);
+	snprintf(label, sizeof(label), age ? "%.0fs ago" : "now", age * step_s);
 	pen.x = last - (int)age - pen_measure(label) - 1;
 	pen_printf(&pen, STYLE_BOLD, "%s ", label);
 	pen_glyph(&pen, STYLE_BOLD, glyphs()->pointer, 1);

@@ -2,6 +2,7 @@
 #include "ui/top/draw/draw.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -10,15 +11,20 @@
 #include "base/text.h"
 #include "report/kinds/locks.h"
 #include "report/text/page.h"
+#include "ui/top/terminal/glyphs.h"
 #include "ui/top/terminal/widgets.h"
 
 enum {
 	PANE_SCREEN_HEIGHT = 20, /* a lower screen shows the detail pane only on request */
 	PANE_HEIGHT_LEAST = 9,
 	PANE_HEIGHT_MOST = 20,
+	VITALS_SCREEN_HEIGHT = 10, /* a lower screen has no vital signs */
+	TABS_SCREEN_WIDTH = 60,    /* a narrower screen shortens the names of the other tabs */
+	SHORT_TAB_WIDTH = 3,
 	HEADER_GAP = 2,
 	PROMPT_KEYS_WIDTH = 21,
-	HINT_SCREEN_WIDTH = 80, /* a narrower screen has no hint in the picker */
+	HINT_SCREEN_WIDTH = 80,        /* a narrower screen has no hint in the picker */
+	GROWTH_BYTES_LEAST = 16 << 10, /* a second; less is not shown */
 	HIGH_OVERHEAD_PERCENT = 5,
 };
 
@@ -74,18 +80,24 @@ static void add_target_facts(const struct view *view, fact_vec *facts)
 	const struct report *report = &view->model.latest.report;
 	const struct report_run *run = &report->run;
 	char *program = report_program(report);
+	size_t processes = view->is_over ? 0 : view->overview.threads.processes;
 
 	add_fact(facts, 7, STYLE_HEADING, "sonde top");
 	add_fact(facts, 2, STYLE_BOLD, "%.24s %d", program,
 	         run->pids.count ? run->pids.items[0] : 0);
 	free(program);
-	if (run->pids.count > 1)
-		add_fact(facts, 6, STYLE_PLAIN, "and %zu more", run->pids.count - 1);
-	if (run->exited)
+	processes = processes ?: run->pids.count;
+	if (processes > 1 && view->has_workers)
+		add_fact(facts, 3, STYLE_PLAIN, "+%s", counted(processes - 1, "worker").text);
+	else if (processes > 1)
+		add_fact(facts, 6, STYLE_PLAIN, "and %zu more", processes - 1);
+	if (view->is_saved)
+		add_fact(facts, 0, STYLE_WARNING, "saved");
+	else if (run->exited)
 		add_fact(facts, 0, STYLE_WARNING, "exited with status %d", run->exit_status);
 	else if (view->is_over)
 		add_fact(facts, 0, STYLE_WARNING, "detached");
-	else
+	else if (processes < 2 || view->model.latest.thread_count > processes)
 		add_fact(facts, 6, STYLE_PLAIN, "%s",
 		         counted(view->model.latest.thread_count, "thread").text);
 	add_fact(facts, 4, STYLE_PLAIN, "%s", clock_text(run->duration_ns).text);
@@ -105,9 +117,11 @@ static void add_figure_facts(const struct view *view, fact_vec *facts)
 		add_fact(facts, 3, STYLE_PLAIN, "since %s", clock_text(view->model.zeroed_ns).text);
 	else
 		add_fact(facts, 3, STYLE_PLAIN, "whole run");
-	add_fact(facts, 0,
-	         report->overhead_percent > HIGH_OVERHEAD_PERCENT ? STYLE_WARNING : STYLE_PLAIN,
-	         "overhead %s", estimate_text(report->overhead_percent).text);
+	if (!view->is_saved || report->overhead_percent > 0)
+		add_fact(facts, 0,
+		         report->overhead_percent > HIGH_OVERHEAD_PERCENT ? STYLE_WARNING
+		                                                          : STYLE_PLAIN,
+		         "overhead %s", estimate_text(report->overhead_percent).text);
 	add_fact(facts, lost ? 1 : 5, lost ? STYLE_WARNING : STYLE_PLAIN, "lost %s",
 	         text_count(lost).text);
 	for (size_t i = first; i < facts->count; i++)
@@ -123,13 +137,11 @@ static int facts_width(const fact_vec *facts, size_t from)
 	return width;
 }
 
-static void draw_header(const struct view *view, struct canvas *canvas)
+/* Draws as many as fit, and frees them. */
+static void draw_facts(fact_vec facts, struct canvas *canvas)
 {
 	struct pen pen = {.canvas = canvas};
-	fact_vec facts = {0};
 
-	add_target_facts(view, &facts);
-	add_figure_facts(view, &facts);
 	while (facts.count > 1 && facts_width(&facts, 0) > canvas->width) {
 		struct fact *last = facts.items;
 
@@ -146,6 +158,59 @@ static void draw_header(const struct view *view, struct canvas *canvas)
 		pen.x += HEADER_GAP;
 	}
 	vec_free(&facts);
+}
+
+static void draw_header(const struct view *view, struct canvas *canvas)
+{
+	fact_vec facts = {0};
+
+	add_target_facts(view, &facts);
+	add_figure_facts(view, &facts);
+	draw_facts(facts, canvas);
+}
+
+/* ---- The vital signs ---- */
+
+static struct text_number bytes_rate_text(double rate)
+{
+	struct text_number result = {"0"};
+
+	if (rate >= 1)
+		snprintf(result.text, sizeof(result.text), "%.20s/s",
+		         text_bytes((uint64_t)MIN_OF(rate, 1e18)).text);
+	return result;
+}
+
+static void draw_vitals(const struct view *view, struct canvas *canvas)
+{
+	const struct readings *readings = &view->overview.threads.process;
+	double rates[READING_VALUES];
+	fact_vec facts = {0};
+
+	if (readings->recent.count < 2)
+		return;
+	for (size_t i = 0; i < READING_VALUES; i++)
+		rates[i] = readings_rate(readings, view->window, i);
+
+	double growth = rates[READING_RESIDENT_BYTES];
+	bool changes = fabs(growth) >= GROWTH_BYTES_LEAST;
+
+	add_fact(&facts, 0, STYLE_PLAIN, "cpu %.0f%%", 100 * rates[VITAL_CPU_NS] / NS_PER_S);
+	add_fact(&facts, 2, rates[VITAL_QUEUED_NS] > NS_PER_S / 4.0 ? STYLE_WARNING : STYLE_PLAIN,
+	         "waiting for cpu %.0f%%", 100 * rates[VITAL_QUEUED_NS] / NS_PER_S);
+	add_fact(&facts, 1, STYLE_PLAIN, "rss %s%s%s%s",
+	         text_bytes(vec_last(&readings->recent)->values[READING_RESIDENT_BYTES]).text,
+	         changes ? " " : "",
+	         !changes     ? ""
+	         : growth > 0 ? glyphs()->ascending
+	                      : glyphs()->descending,
+	         changes ? bytes_rate_text(fabs(growth)).text : "");
+	add_fact(&facts, rates[VITAL_READ_BYTES] ? 3 : 6, STYLE_PLAIN, "read %s",
+	         bytes_rate_text(rates[VITAL_READ_BYTES]).text);
+	add_fact(&facts, rates[VITAL_WRITTEN_BYTES] ? 3 : 6, STYLE_PLAIN, "write %s",
+	         bytes_rate_text(rates[VITAL_WRITTEN_BYTES]).text);
+	add_fact(&facts, 4, STYLE_PLAIN, "faults %s/s", text_count_short(rates[VITAL_FAULTS]).text);
+	draw_facts(facts, canvas);
 }
 
 /* ---- Tabs ---- */
@@ -177,24 +242,61 @@ static void count_locks(const struct report *report, struct buffer *out)
 	                      .text);
 }
 
+static void describe_heap(const struct report *report, struct buffer *out)
+{
+	if (report_heap(report)->sample_bytes)
+		buffer_printf(out, "sampled each %s",
+		              text_bytes(report_heap(report)->sample_bytes).text);
+}
+
+static void draw_zoom(const struct overview *overview, struct pen *pen)
+{
+	if (overview->tree.tid) {
+		char *label = overview_thread_label(overview, overview->tree.tid);
+
+		pen_printf(pen, STYLE_WARNING, " thread: %s", label);
+		free(label);
+	}
+	if (overview->tree.focus) {
+		pen_text(pen, STYLE_WARNING, " focus: ");
+		pen_name(pen, STYLE_WARNING, overview->tree.focus, pen_room(pen));
+	}
+}
+
 static void draw_tabs(struct view *view, struct canvas *canvas)
 {
-	static const char *const names[] = {"Functions", "Locks", "Output"};
-	const char *filter = view_listing(view)->filter.text;
+	static const char *const names[] = {"Overview", "Functions", "Locks",
+	                                    "Heap",     "Threads",   "Output"};
+	const char *filter = view_filter(view)->text;
+	const struct tree *tree = &view->overview.tree;
+	bool is_narrowed = *filter || (view->tab == TAB_OVERVIEW && (tree->focus || tree->tid));
+	bool is_tight = canvas->width < TABS_SCREEN_WIDTH * (1 + is_narrowed);
 	struct pen pen = {.canvas = canvas};
 	struct buffer counts = {0};
 
-	for (size_t tab = 0; tab <= (view->has_output ? TAB_OUTPUT : TAB_LOCKS); tab++) {
-		pen_printf(&pen, tab == view->tab ? STYLE_HEADING : STYLE_DIM,
-		           tab == view->tab ? "[%s]" : " %s ", names[tab]);
+	for (size_t tab = 0; tab < TAB_OUTPUT + (size_t)view->has_output; tab++) {
+		if (tab == view->tab)
+			pen_printf(&pen, STYLE_HEADING, "[%s]", names[tab]);
+		else if (is_tight)
+			pen_printf(&pen, STYLE_DIM, "%.*s", SHORT_TAB_WIDTH, names[tab]);
+		else
+			pen_printf(&pen, STYLE_DIM, " %s ", names[tab]);
 		pen.x++;
 	}
+	if (view->tab == TAB_OVERVIEW)
+		draw_zoom(&view->overview, &pen);
 	if (view->tab != TAB_OUTPUT && *filter)
 		pen_printf(&pen, STYLE_WARNING, " filter: %s", filter);
 	if (view->tab == TAB_FUNCTIONS)
 		count_probes(&view->model, &counts);
 	else if (view->tab == TAB_LOCKS)
 		count_locks(&view->model.latest.report, &counts);
+	else if (view->tab == TAB_HEAP)
+		describe_heap(&view->model.latest.report, &counts);
+	else if (view->tab == TAB_OVERVIEW && tree->cursor)
+		buffer_printf(
+		        &counts, "%s",
+		        counted(tree_node(tree, CALL_ROOT)->total[WEIGHT_ALL], "sample").text);
 	widget_flush_right(&pen, STYLE_PLAIN, buffer_text(&counts));
 	buffer_free(&counts);
 }
@@ -228,11 +330,27 @@ static const char *relabel(const void *context, enum action action)
 	const struct view *view = context;
 	const struct line *line = listing_selected(&view->functions);
 	bool is_functions = view_mode(view) == MODE_FUNCTIONS;
+	bool is_overview = view_mode(view) == MODE_OVERVIEW;
 	static char add[32];
 
 	switch (action) {
 	case ACTION_BACK:
-		return is_functions && view->drills.count ? "Close callees" : NULL;
+		if (is_functions && view->drills.count)
+			return "Close callees";
+		return (is_functions && view->is_from_overview) ||
+		                       (is_overview && view->overview.zooms.count)
+		               ? "Back"
+		               : NULL;
+	case ACTION_SOURCE:
+		return view->overview.source_name ? "" : NULL;
+	case ACTION_FLAME:
+		return view->overview.is_flame ? "Tree" : NULL;
+	case ACTION_ONE_THREAD:
+		return view->overview.tree.tid ? "All threads" : NULL;
+	case ACTION_SAVE:
+	case ACTION_WINDOW:
+	case ACTION_ZERO:
+		return view->is_saved ? "" : NULL;
 	case ACTION_PAUSE:
 		return view->is_over ? "" : line && line->function->paused ? "Resume" : NULL;
 	case ACTION_FREEZE:
@@ -242,6 +360,8 @@ static const char *relabel(const void *context, enum action action)
 	case ACTION_CALLEES:
 		return view->is_over ? "" : NULL;
 	case ACTION_ENTER:
+		if (is_overview && view->is_over)
+			return "Open";
 		if (!view->shows_picker || !view->picker.marks.count)
 			return NULL;
 		snprintf(add, sizeof(add), "Add %zu", view->picker.marks.count);
@@ -258,7 +378,7 @@ static void draw_last_line(struct view *view, struct canvas *canvas)
 
 	if (mode == MODE_PROMPT) {
 		if (view->prompt == PROMPT_FILTER)
-			widget_input(&pen, "Filter", &view_listing(view)->filter, 0);
+			widget_input(&pen, "Filter", view_filter(view), 0);
 		else
 			widget_input(&pen, "Search", &view->search, 0);
 		if (view->prompt == PROMPT_SEARCH && view->search_fails)
@@ -312,9 +432,17 @@ void draw_view(struct view *view, struct canvas *canvas)
 	struct canvas body = *canvas;
 	struct canvas header = canvas_take_top(&body, 1), last_line = canvas_take_bottom(&body, 1);
 	enum mode mode = view_mode(view);
+	bool is_tab =
+	        !(mode & (MODE_HELP | MODE_PICKER | MODE_CALLERS | MODE_SOURCE | MODE_STACKS));
 
 	draw_header(view, &header);
-	if (mode & (MODE_FUNCTIONS | MODE_LOCKS | MODE_OUTPUT | MODE_PROMPT)) {
+	if (is_tab && view_shows_samples(view) && !view->is_saved &&
+	    canvas->height >= VITALS_SCREEN_HEIGHT) {
+		struct canvas vitals = canvas_take_top(&body, 1);
+
+		draw_vitals(view, &vitals);
+	}
+	if (is_tab) {
 		struct canvas tabs = canvas_take_top(&body, 1);
 
 		draw_tabs(view, &tabs);
@@ -332,9 +460,15 @@ void draw_view(struct view *view, struct canvas *canvas)
 	else if (mode == MODE_SOURCE)
 		draw_source(view, &body);
 	else if (mode == MODE_STACKS)
-		draw_lock_stacks(view, &body);
+		(view->focus_site ? draw_heap_site : draw_lock_stacks)(view, &body);
 	else if (mode == MODE_OUTPUT)
 		draw_output(view, &body);
+	else if (view->tab == TAB_OVERVIEW)
+		draw_overview(view, &body);
+	else if (view->tab == TAB_HEAP)
+		draw_heap(view, &body, draw_has_pane(view, canvas->height));
+	else if (view->tab == TAB_THREADS)
+		draw_threads(view, &body, draw_has_pane(view, canvas->height));
 	else
 		draw_table_and_pane(view, &body, canvas->height);
 }

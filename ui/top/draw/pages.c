@@ -12,6 +12,9 @@ enum {
 };
 
 static const char *const explanations[] = {
+        "The Overview samples every thread, running or not. TOTAL is a row's share of the time of "
+        "the threads that are shown, and SELF leaves out its callees. \"waiting\" is a wait for "
+        "work.",
         "TIME/s is the time spent in a function each second, callees included, over all threads. "
         "SELF/s leaves out callees that are traced. Sparklines share one log axis.",
         "The heat map has a column for each second, and its rows are the histogram's.",

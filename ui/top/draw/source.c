@@ -86,7 +86,7 @@ static struct source_page draw_files(const struct report_profile *profile,
 
 static const char *why_no_lines(const struct view *view, const struct report_profile *profile)
 {
-	if (view_focus(view) && profile->own_lines.count)
+	if (profile->own_lines.count)
 		return "This function has no lines. Build it with -g, or install its debug "
 		       "package.";
 	return view->is_over ? "No sample was taken in this function."
@@ -96,15 +96,16 @@ static const char *why_no_lines(const struct view *view, const struct report_pro
 void draw_source(struct view *view, struct canvas *canvas)
 {
 	const struct row *row = map_get(&view->model.functions, view->focus);
-	const struct report *focus = &view->model.latest.focus;
-	const struct report_profile *profile = report_profile(focus);
-	line_shares shares =
-	        view_focus(view) ? shares_by_line(&profile->own_lines) : (line_shares){0};
+	const char *name = row ? row->name : view->overview.source_name;
+	const struct report *samples =
+	        row && view_focus(view) ? &view->model.latest.focus : &view->overview.source;
+	const struct report_profile *profile = report_profile(samples);
+	line_shares shares = shares_by_line(&profile->own_lines);
 	struct canvas rest = *canvas, title = canvas_take_top(&rest, 1);
 	struct scroller *scroller = &view->source;
 
 	if (!shares.count) {
-		widget_title(&(struct pen){.canvas = &title}, row->name, "source");
+		widget_title(&(struct pen){.canvas = &title}, name, "source");
 		pen_wrap(&(struct pen){&rest, 1, 0}, STYLE_PLAIN, why_no_lines(view, profile), 2);
 		return;
 	}
@@ -121,7 +122,7 @@ void draw_source(struct view *view, struct canvas *canvas)
 		                        ? 0
 		                        : (size_t)MAX_OF(hottest - LINES_ABOVE_HOTTEST, 0);
 	scroller->top = MIN_OF(scroller->top, count_subtract(scroller->lines, scroller->page));
-	widget_title(&(struct pen){.canvas = &title}, row->name, facts);
+	widget_title(&(struct pen){.canvas = &title}, name, facts);
 	draw_files(profile, &shares, (struct pen){&rest, 0, -(int)scroller->top});
 	free(facts);
 	vec_free(&shares);

@@ -12,6 +12,7 @@ struct glyphs {
 	const char *bar[8];   /* eighths of a cell, rising */
 	const char *heat[HEAT_LEVELS];
 	const char *rule, *edge, *branch, *last_branch;
+	const char *open, *closed, *fold; /* the lines of a call tree */
 	const char *descending, *ascending, *pointer, *caret, *ellipsis;
 };
 
