@@ -66,6 +66,17 @@ static bool drain_switches(struct actor *actor)
 	return actor->history.switches.count > count;
 }
 
+static void give_up_switches(struct why *why, struct actor *actor)
+{
+	switch_vec *switches = &actor->history.switches;
+
+	drain_switches(actor);
+	if (switches->count)
+		vec_push(switches,
+		         (struct thread_switch){vec_last(switches)->time_ns, SWITCH_UNKNOWN});
+	close_switches(why, actor);
+}
+
 /* Their memory is locked, and a user may lock only so much. */
 static bool make_room_for_switches(struct why *why)
 {
@@ -81,9 +92,7 @@ static bool make_room_for_switches(struct why *why)
 	}
 	if (!idlest || idlest->slow_ns + RING_IDLE_NS > why->round_ns)
 		return false;
-	drain_switches(idlest);
-	vec_push(&idlest->history.switches, (struct thread_switch){clock_now_ns(), SWITCH_UNKNOWN});
-	close_switches(why, idlest);
+	give_up_switches(why, idlest);
 	return true;
 }
 
@@ -190,7 +199,9 @@ static struct reading reading_of(const struct activity_switches *now, uint64_t t
 void look_take_event(struct why *why, const struct stop_event *event)
 {
 	struct actor *asker = map_get(&why->actors, event->asker);
-	struct actor *thread = event->is_end ? map_get(&why->actors, (uint64_t)event->tid) : NULL;
+	struct actor *thread = event->is_end || event->is_exec
+	                               ? map_get(&why->actors, (uint64_t)event->tid)
+	                               : NULL;
 
 	if (asker && event->copy.layout)
 		take_stop(why, asker, event);
@@ -198,10 +209,16 @@ void look_take_event(struct why *why, const struct stop_event *event)
 		forget_awaited(asker);
 	if (!thread || thread->gone_ns)
 		return;
+	if (event->is_exec) { /* the kernel may have ended its events, or they were another thread's
+		               */
+		give_up_switches(why, thread);
+		open_switches(why, thread);
+		dict_free_with_values(&thread->registers);
+		return;
+	}
 	if (event->last.state)
 		history_add_reading(&thread->history, reading_of(&event->last, event->time_ns));
-	drain_switches(thread);
-	close_switches(why, thread);
+	give_up_switches(why, thread);
 	thread->gone_ns = event->time_ns;
 }
 

@@ -130,11 +130,13 @@ static void on_interrupted(void *context, struct tracee *tracee)
 static void on_life(void *context, struct tracee *tracee, enum life_event life, long detail)
 {
 	struct stops *stops = context;
-	struct stop_event event = {.tid = tracee_tid(tracee), .is_end = life == LIFE_THREAD_ENDING};
+	struct stop_event event = {.tid = tracee_tid(tracee),
+	                           .is_end = life == LIFE_THREAD_ENDING,
+	                           .is_exec = life == LIFE_EXECUTED};
 	bool is_watched = false;
 
 	(void)detail;
-	if (event.is_end || life == LIFE_EXECUTED) /* after either, an awaited stop never comes */
+	if (event.is_end || event.is_exec) /* after either, an awaited stop never comes */
 		peek_at(stops, event.tid, &is_watched);
 	if (is_watched && event.is_end)
 		event.last = activity_switches(tracee_pid(tracee), event.tid);

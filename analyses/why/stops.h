@@ -15,6 +15,8 @@ struct stop_event {
 	bool is_end;
 	struct activity_switches last;
 
+	bool is_exec; /* it has begun to run another program */
+
 	/* Or a stop that was asked for is over. The copy is zeroed if it did not come about. */
 	uint64_t asker;
 	uint64_t cost_ns; /* about what the thread has lost to it */

@@ -89,8 +89,9 @@ function functionDetail(f) {
 			["Paused for", f.paused_ns && duration(f.paused_ns)],
 			["Why not a jump", f.reason], ["Note", f.note]]),
 		el("div.halves", histogram("Histogram", f.histogram), heatmap(f.heatmap)),
-		f.why && el("div", el("h3", `Why it was slow, in ${count(f.why.calls)} ` +
-			`call${f.why.calls === 1 ? "" : "s"} of ${duration(whyTotal(f.why))} in all`),
+		f.why && el("div", el("h3", "Why it was slow, in ",
+			f.why.calls === 1 ? "1 call" : f.why.calls ? `${count(f.why.calls)} calls` : "calls",
+			` of ${duration(whyTotal(f.why))} in all`),
 			whyDetail(f.why, STACKS_SHOWN)),
 		slowCalls(f.slowest),
 		stackList("Still in flight", f.in_flight, openCall),

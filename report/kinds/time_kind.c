@@ -276,7 +276,7 @@ static json_t *slow_call_details(const void *source)
 		                    json_integer((json_int_t)call->duration_ns));
 	if (call->retval)
 		json_object_set_new(values, "returned", json_text(call->retval));
-	if (call->why.calls)
+	if (report_why_total_ns(&call->why))
 		json_object_set_new(values, "why", report_why_details(&call->why));
 	return values;
 }

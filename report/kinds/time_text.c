@@ -249,7 +249,8 @@ static void print_why(const struct page *page, const struct report_function *fun
 
 	page_gap(page);
 	page_line(page, "Why %s was slow, in %s of %s in all:", function->name,
-	          counted(why->calls, "call").text, text_duration(report_why_total_ns(why)).text);
+	          why->calls ? counted(why->calls, "call").text : "calls",
+	          text_duration(report_why_total_ns(why)).text);
 	page_line(page, "  %s", sentence);
 	page_why(page, 2, page_limit(page, 5, 12), function->name, why);
 	free(sentence);
@@ -263,10 +264,10 @@ static void print_slow_calls(const struct page *page, const struct report *repor
 		const struct report_slow_call *calls = function->slowest.items;
 		size_t shown = MIN_OF(function->slowest.count, page_limit(page, 5, 20));
 
-		if ((shown || function->why.calls) && functions++ >= page_limit(page, 10, 50) &&
-		    function->from_glob)
+		if ((shown || report_why_total_ns(&function->why)) &&
+		    functions++ >= page_limit(page, 10, 50) && function->from_glob)
 			shown = 0;
-		else if (function->why.calls)
+		else if (report_why_total_ns(&function->why))
 			print_why(page, function);
 		hidden += function->slowest.count - shown;
 		if (!shown)
@@ -279,7 +280,7 @@ static void print_slow_calls(const struct page *page, const struct report *repor
 		                  : "");
 		for (size_t i = 0; i < shown; i++) {
 			print_slow_call(page, report, &calls[i], i ? &calls[i - 1].stack : NULL);
-			if (calls[i].why.calls)
+			if (report_why_total_ns(&calls[i].why))
 				page_why(page, 4, page_limit(page, 2, 4), function->name,
 				         &calls[i].why);
 		}

@@ -81,7 +81,7 @@ static char *sentence_of(const void *why)
 
 #define RECORD struct report_why
 static const struct field why_fields[] = {
-        FIELD(calls, COUNT, ALWAYS, SUM),
+        FIELD(calls, COUNT, SUM),
         FIELD(cpu_ns, COUNT, REQUIRED, SUM),
         FIELD(runnable_ns, COUNT, REQUIRED, SUM),
         FIELD(blocked_ns, COUNT, REQUIRED, SUM),

@@ -24,7 +24,7 @@ struct report_cause {
 typedef VEC(struct report_cause) report_causes;
 
 struct report_why {
-	uint64_t calls;                                      /* 0 if none was explained */
+	uint64_t calls;                                      /* 0 if it is not known */
 	uint64_t cpu_ns, runnable_ns, blocked_ns, unseen_ns; /* they add up to the durations */
 	report_causes waits;                                 /* within blocked_ns */
 	report_causes running;                               /* within cpu_ns */
@@ -33,7 +33,7 @@ struct report_why {
 
 extern const struct schema report_why_schema, report_wait_schema, report_running_schema;
 
-uint64_t report_why_total_ns(const struct report_why *why);
+uint64_t report_why_total_ns(const struct report_why *why); /* 0 if no call was explained */
 
 /* ---- In words ---- */
 

@@ -227,3 +227,49 @@ def test_the_table_keeps_the_own_part_of_a_long_name(lab):
     text = draw(lab, save(lab, report)).text
     assert "Cache<>::get(int)" in text and "Cache<>::operator<(Cache<> const&)" in text
     assert names[2] in text and "Overhead<0.1%" in text
+
+
+def explained(name="load_user", peer="10.0.0.7:5432"):
+    """A report with one slow call, inside another that is kept too."""
+    stack = ["recv", name, "handle", "main"]
+    wait = {"syscall": "recvfrom", "on": peer, "under": name, "wait_ns": 92_000_000, "stack": stack}
+    why = {"calls": 1, "cpu_ns": 5_000_000, "runnable_ns": 2_000_000, "blocked_ns": 92_000_000,
+           "unseen_ns": 1_000_000, "waits": [wait],
+           "running": [{"under": "parse", "cpu_ns": 4_000_000, "stack": ["parse", "handle"]}]}
+    own = why | {"waits": [wait | {"episodes": [{"at_ns": 3_000_000, "duration_ns": 92_000_000}]}],
+                 "runnable_episodes": [{"at_ns": 95_000_000, "duration_ns": 2_000_000}]}
+    call = {"duration_ns": 10**8, "start_unix_ns": 10**18, "tid": 100, "stack": stack[2:],
+            "args": [], "retval": 0, "why": own}
+    return time_report(*(timed(each, [10**8], why=why, slowest=[call])
+                         for each in ("handle", "serve")), start_unix_ns=10**18)
+
+
+def test_why_is_in_the_text_and_adds_up_in_a_merge(lab):
+    one, other = save(lab, explained()), save(lab, explained(peer="10.0.0.8:5432"), "other.json")
+    text = render(lab, "text", one).read_text()
+    assert "92% of the slow call's time: recv from 10.0.0.7:5432, under load_user" in text
+    assert "running 5.0%, runnable 2.0%, blocked 92%, unseen 1.0%" in text
+    assert "recv < load_user < handle\n" in text and "running in parse" in text
+    why = function(json.loads(render(lab, "json", one, other, one).read_text()), "handle")["why"]
+    assert (why["calls"], why["blocked_ns"]) == (3, 276_000_000)
+    assert [(wait["on"], wait["wait_ns"]) for wait in why["waits"]] == [
+        ("10.0.0.7:5432", 184_000_000), ("10.0.0.8:5432", 92_000_000)]
+    assert why["summary"] == "92% of the slow calls' time: blocked in recvfrom, under load_user"
+
+
+def test_the_timeline_has_each_wait_once_inside_its_call(lab):
+    events = json.loads(render(lab, "perfetto", save(lab, explained())).read_text())["traceEvents"]
+    slices = [(each["name"], each["ts"], each["dur"]) for each in events if each["ph"] == "X"]
+    assert slices[2:] == [("recv from 10.0.0.7:5432", 3000, 92000),
+                          ("waiting for a processor", 95000, 2000)]
+    assert all(each["args"]["why"]["blocked_ns"] == 92_000_000
+               for each in events if each.get("cat") == "slow call")
+
+
+def test_the_page_says_why_and_a_target_stays_text(lab):
+    path = save(lab, explained("load" + HOSTILE, "/tmp/" + HOSTILE))
+    page = draw(lab, path)
+    assert "Why it was slow, in 1 call of 100ms in all" in page.text
+    assert "92% of the slow call's time: recv from /tmp/=x" in page.text
+    assert "img" not in page.tags and not set(page.text) & {"\x1b", "\u202e", "\x9b"}
+    assert not re.search("[\0-\t\v-\x1f\x7f-\x9f\u202e]", render(lab, "text", path).read_text())

@@ -159,7 +159,7 @@ static void start_file(void)
 
 static void dirty_file(void)
 {
-	static char block[4 << 20];
+	static char block[12 << 20];
 
 	CHECK(pwrite(client, block, sizeof(block), 0) == sizeof(block));
 }
@@ -183,6 +183,24 @@ static void *feed(void *unused)
 static void start_feeding(void)
 {
 	pthread_detach(start_thread(feed, 0));
+}
+
+TRACED long quick(long number)
+{
+	FILLER();
+	return number;
+}
+
+static void be_hasty(void)
+{
+	for (long i = 0; i < 1000000; i++)
+		quick(i);
+}
+
+static void hurry_to_sleep(void)
+{
+	be_hasty();
+	doze(slow_us);
 }
 
 static void be_busy(void)
@@ -260,6 +278,8 @@ static const struct cause {
 } causes[] = {
         {"busy", be_busy},
         {"sleep", be_asleep},
+        {"hasty", be_hasty},
+        {"hurried", hurry_to_sleep},
         {"peer", ask_peer, start_peer},
         {"poll", poll_peer, start_peer},
         {"unix", ask_peer, start_unix_peer},
@@ -276,12 +296,6 @@ TRACED long handle(const struct cause *cause, long number)
 {
 	cause->body();
 	KEEP(number);
-	return number;
-}
-
-TRACED long quick(long number)
-{
-	FILLER();
 	return number;
 }
 

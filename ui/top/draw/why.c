@@ -14,7 +14,7 @@ void draw_why_sentence(struct pen *pen, const struct report_why *why, int lines)
 {
 	int left = pen->x;
 
-	if (!why->calls || lines < 1)
+	if (!report_why_total_ns(why) || lines < 1)
 		return;
 	char *sentence = report_why_sentence(why);
 
@@ -37,7 +37,7 @@ static void draw_line(struct pen pen, const struct why_line *line, uint64_t tota
 
 void draw_why(struct pen *pen, const struct report_why *why, int lines)
 {
-	if (!why->calls || !report_why_total_ns(why) || lines < 1)
+	if (!report_why_total_ns(why) || lines < 1)
 		return;
 	why_lines parts = report_why_lines(why);
 	char *split = report_why_split(why);

@@ -104,7 +104,7 @@ def test_fsync_has_its_file(lab, perf):
     target = start(lab, "fsync")
     report = trace(lab, target, "handle", "--slower", "1us", perf=perf)
     _, wall, cpu, queued = map(int, said(target, "measured").split())
-    if wall - cpu - queued < max(wall / 2, 40e6):
+    if wall - cpu - queued < 30e6:
         pytest.skip("fsync does not wait long enough on this file system")
     why = check_split(report, target, sleeps=True)
     path = str(lab.dir / "journal")
@@ -211,10 +211,18 @@ def test_arguments_are_kept_only_with_slower(lab):
 
 
 def test_a_flood_of_slow_calls_is_explained_or_counted_as_lost(lab):
-    target = lab.target(build("serve.c"))
-    report = trace(lab, target, "work", "--slower", "0")
-    entry = function(report, "work")
-    assert 0 < entry["why"]["calls"] + report["lost"] <= entry["returns"]
+    report = trace(lab, start(lab, "hasty", calls=1), "quick", "--slower", "0")
+    entry = function(report, "quick")
+    slow = sum(bucket["count"] for bucket in entry["histogram"] if bucket["lo_ns"])
+    assert entry["why"]["calls"] + report["lost"] == slow > 0
+
+
+def test_probes_inside_a_call_are_no_part_of_it(lab):
+    target = start(lab, "hurried", calls=2)
+    entry = function(trace(lab, target, "handle", "quick"), "handle")
+    check_adds_up(entry)
+    assert all(call["elapsed_ns"] > call["duration_ns"] for call in entry["slowest"])
+    assert time_in(entry["why"]["waits"], "doze") > SLOW_MS * 1e6
 
 
 def test_a_launched_programs_children_are_followed(lab):
@@ -271,3 +279,17 @@ def test_python_has_its_frames_and_a_coroutine_is_unseen(lab):
     assert entry["why"]["calls"] == 5
     assert entry["why"]["summary"].endswith(f"poll on {said(target, 'on')}, under load_user")
     assert coroutine["why"]["unseen_ns"] == coroutine["total_ns"] > 0
+
+
+def test_an_interval_has_only_its_own_calls(lab):
+    target = start(lab, "sleep", calls=3, slow_ms=5)
+    tracer = lab.tracer("time", "--why", "handle", "-i", "100ms", "-p", target.pid)
+
+    def explained():
+        return sum(map(int, re.findall(r"Why handle was slow, in (\d+) call", tracer.stdout)))
+
+    for calls in 3, 6:
+        target.work()
+        wait_until(lambda: explained() >= calls, "their intervals")
+        assert explained() == calls
+    tracer.interrupt()

@@ -114,7 +114,8 @@ static void test_a_late_count_of_running_is_no_sleep(void **state)
 	(void)state;
 	read_at(&history, 0, READING_ASLEEP, 0, 0, 1, IDLE);
 	for (uint64_t us = 1000; us <= 12000; us += 1000)
-		read_at(&history, us, READING_AWAKE, us < 4000 ? 0 : us / 4000 * 4000 - 500, 0, 1, 0);
+		read_at(&history, us, READING_AWAKE, us < 4000 ? 0 : us / 4000 * 4000 - 500, 0, 1,
+		        0);
 	struct tally tally = tally_call(&history, 600, 11500, 0);
 
 	assert_split(&tally, 10900, 0, 0, 0);
