@@ -110,6 +110,9 @@ struct analysis {
 
 	void (*life)(void *context, struct tracee *tracee, enum life_event event, long detail);
 
+	/* A thread has stopped, for whatever reason. This comes before any other callback. */
+	void (*stopped)(void *context, pid_t tid);
+
 	/* A thread has ended, and /proc has its final figures until this returns. */
 	void (*reaped)(void *context, pid_t pid, pid_t tid, bool is_last_thread);
 

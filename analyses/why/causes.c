@@ -215,6 +215,9 @@ static char *name_target(const struct cause_facts *facts)
 	if (!facts->lock)
 		return facts->on ? mem_strdup(facts->on) : NULL;
 	char *variable = facts->image ? debug_name_data(facts->image, facts->lock_in_image) : NULL;
+
+	if (variable && facts->is_inside_lock && strrchr(variable, '+'))
+		*strrchr(variable, '+') = '\0';
 	char *name = variable ? mem_printf("%s %s", facts->on, variable)
 	                      : mem_printf("%s 0x%" PRIx64, facts->on, facts->lock);
 

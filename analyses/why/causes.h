@@ -19,6 +19,7 @@ struct cause_facts {
 	 * variable, in its file. */
 	uint64_t lock, lock_in_image;
 	struct image *image;
+	bool is_inside_lock; /* the address is somewhere in it, and not its start */
 };
 
 struct causes *causes_create(void);

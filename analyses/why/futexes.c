@@ -126,6 +126,7 @@ struct cause_facts futex_describe(const struct activity_wait *wait, const struct
 	const struct layout_object *object =
 	        facts.lock && stack->layout ? layout_find(stack->layout, facts.lock) : NULL;
 
+	facts.is_inside_lock = function && function->kind == LOCK_CUSTOM;
 	if (object) {
 		facts.image = object->image;
 		facts.lock_in_image = facts.lock - object->bias;

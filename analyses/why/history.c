@@ -11,7 +11,7 @@
 #include "stats/histogram.h"
 
 #define KERNEL_TICK_MOST_NS (10 * NS_PER_MS)
-#define GAP_MOST_NS (10 * NS_PER_MS) /* a look after a longer gap stands for no more than this */
+#define EVEN_SPLIT_MOST_NS (10 * NS_PER_MS) /* two waits in so short a time get half each */
 #define GOROUTINE_GAP_MOST_NS (50 * NS_PER_MS)
 #define SWITCHES_KEPT_NS (100 * NS_PER_MS)
 
@@ -126,11 +126,16 @@ static struct piece blocked(uint64_t start_ns, uint64_t end_ns, const struct rea
 	                      .last = sighting_of(reading)};
 }
 
-static bool has_stop_between(const struct history *history, uint64_t from_ns, uint64_t to_ns)
+static size_t stops_until(const struct history *history, uint64_t time_ns)
 {
-	const struct stop_seen *stop = vec_floor(&history->stops, time_ns, to_ns);
+	const struct stop_seen *stop = vec_floor(&history->stops, time_ns, time_ns);
 
-	return stop && stop->time_ns >= from_ns;
+	return stop ? (size_t)(stop - history->stops.items) + 1 : 0;
+}
+
+static size_t stops_between(const struct history *history, uint64_t from_ns, uint64_t to_ns)
+{
+	return stops_until(history, to_ns) - stops_until(history, from_ns);
 }
 
 static uint64_t take(uint64_t *from_ns, uint64_t most_ns)
@@ -171,18 +176,19 @@ static void add_mixed(const struct history *history, const struct reading *a,
 		add_piece(pieces, (struct piece){whole.start_ns, whole.start_ns + awake_ns,
 		                                 whole.cpu_ns, .queued_ns = whole.queued_ns});
 	} else {
-		bool is_one_wait = is_awake(a) && is_awake(b) && wakings == 1;
+		size_t stops = stops_between(history, a->time_ns, b->time_ns);
 
 		whole.first = sighting_of(a);
 		whole.last = sighting_of(b);
-		whole.has_more_waits =
-		        wakings > 1 || is_awake(a) || is_awake(b) ||
-		        (a->cause != b->cause && whole.end_ns - whole.start_ns > GAP_MOST_NS);
+		whole.has_more_waits = wakings > 1 || is_awake(a) || is_awake(b) ||
+		                       (a->cause != b->cause &&
+		                        whole.end_ns - whole.start_ns > EVEN_SPLIT_MOST_NS);
 		whole.stands_for_ns =
-		        whole.has_more_waits
-		                ? MIN_OF(whole.end_ns - whole.start_ns, GAP_MOST_NS) / 2
-		                : 0;
-		whole.is_stop = is_one_wait && has_stop_between(history, a->time_ns, b->time_ns);
+		        whole.has_more_waits ? (whole.end_ns - whole.start_ns) / 2 : 0;
+		whole.is_stop = a->state != READING_ASLEEP && b->state != READING_ASLEEP &&
+		                stops >= b->sleeps - a->sleeps;
+		whole.has_stops =
+		        stops || a->state == READING_STOPPED || b->state == READING_STOPPED;
 		add_piece(pieces, whole);
 	}
 }
@@ -293,7 +299,7 @@ static void add_sleep(const struct history *history, uint64_t start_ns, uint64_t
 {
 	const struct reading *reading = vec_floor(&history->readings, time_ns, end_ns);
 	struct piece sleep = {.start_ns = start_ns,
-	                      .is_stop = has_stop_between(history, start_ns, end_ns)};
+	                      .is_stop = stops_between(history, start_ns, end_ns)};
 	uint64_t woken_ns = end_ns - delay_ns, asleep_ns = start_ns, gap_ns = 0;
 
 	for (size_t i = reading ? (size_t)(reading - history->readings.items) + 1 : 0;
@@ -307,7 +313,7 @@ static void add_sleep(const struct history *history, uint64_t start_ns, uint64_t
 			continue;
 		sleep.first = sighting_of(reading);
 		sleep.last = sleep.last.cause ? sleep.last : sleep.first;
-		gap_ns = MIN_OF(reading->gap_ns, GAP_MOST_NS);
+		gap_ns = reading->gap_ns;
 	}
 	sleep.end_ns = MAX_OF(woken_ns, asleep_ns);
 	sleep.blocked_ns = sleep.end_ns - start_ns;

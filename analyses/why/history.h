@@ -60,7 +60,8 @@ struct sighting {
 struct piece {
 	uint64_t start_ns, end_ns;
 	uint64_t cpu_ns, queued_ns, blocked_ns;
-	bool is_stop; /* it was blocked by sonde */
+	bool is_stop;   /* it was blocked by sonde */
+	bool has_stops; /* or so for an unknown part of that time */
 
 	/* The first and the last sighting of its waits. Unless it has more waits than those, the
 	 * first is of the wait that it begins with, and the last of the one that it ends with. */

@@ -181,7 +181,9 @@ static void take_stop(struct why *why, struct actor *actor, const struct stop_ev
 		stop.cause = causes_add_running(why->causes, &stack);
 		stack_free(&stack);
 	}
-	if (!history->stops.count || vec_last(&history->stops)->time_ns < stop.time_ns)
+	if (!actor->goroutine && history->stops.count) /* it has been told of already */
+		vec_last(&history->stops)->cause = stop.cause;
+	else
 		vec_push(&history->stops, stop);
 }
 
@@ -199,9 +201,7 @@ static struct reading reading_of(const struct activity_switches *now, uint64_t t
 void look_take_event(struct why *why, const struct stop_event *event)
 {
 	struct actor *asker = map_get(&why->actors, event->asker);
-	struct actor *thread = event->is_end || event->is_exec
-	                               ? map_get(&why->actors, (uint64_t)event->tid)
-	                               : NULL;
+	struct actor *thread = map_get(&why->actors, (uint64_t)event->tid);
 
 	if (asker && event->copy.layout)
 		take_stop(why, asker, event);
@@ -209,17 +209,20 @@ void look_take_event(struct why *why, const struct stop_event *event)
 		forget_awaited(asker);
 	if (!thread || thread->gone_ns)
 		return;
-	if (event->is_exec) { /* the kernel may have ended its events, or they were another thread's
-		               */
+	if (event->kind == THREAD_HAS_STOPPED) {
+		vec_push(&thread->history.stops, (struct stop_seen){.time_ns = event->time_ns});
+	} else if (event->kind == THREAD_HAS_EXECUTED) {
+		/* The kernel may have ended its events, or they were another thread's. */
 		give_up_switches(why, thread);
 		open_switches(why, thread);
 		dict_free_with_values(&thread->registers);
-		return;
+	} else if (event->kind == THREAD_IS_ENDING) {
+		if (event->last.state)
+			history_add_reading(&thread->history,
+			                    reading_of(&event->last, event->time_ns));
+		give_up_switches(why, thread);
+		thread->gone_ns = event->time_ns;
 	}
-	if (event->last.state)
-		history_add_reading(&thread->history, reading_of(&event->last, event->time_ns));
-	give_up_switches(why, thread);
-	thread->gone_ns = event->time_ns;
 }
 
 /* ---- Waits ---- */
@@ -328,7 +331,22 @@ static uint32_t add_wait(struct why *why, struct actor *actor, struct wait_copy 
 	return cause;
 }
 
-/* Fills in the reading's cause, if the thread stays in its wait for long enough. */
+/* All that is sure of a wait that ended while it was being copied is its call and its place. */
+static uint32_t add_brief_wait(struct why *why, const struct actor *actor,
+                               const struct process *process, const struct wait_copy *copy)
+{
+	struct cause_facts facts = {.system_call = copy->wait.system_call,
+	                            .on = copy->wait.system_call < 0 ? copy->target.parts->text
+	                                                             : NULL};
+	struct stack place = {.pid = actor->pid,
+	                      .layout = process->layout,
+	                      .frames = &(struct unwind_frame){.pc = copy->wait.pc},
+	                      .depth = 1};
+
+	return causes_add_wait(why->causes, &facts, &place);
+}
+
+/* Fills in the reading's cause, unless the thread has woken already. */
 static void explain_wait(struct why *why, struct actor *actor, uint64_t arrivals, bool allows_stops,
                          struct reading *reading)
 {
@@ -348,6 +366,8 @@ static void explain_wait(struct why *why, struct actor *actor, uint64_t arrivals
 	if (!has_moved(actor, arrivals)) {
 		actor->wait = copy.wait;
 		reading->cause = add_wait(why, actor, &copy, allows_stops);
+	} else {
+		reading->cause = add_brief_wait(why, actor, process, &copy);
 	}
 	wait_target_free(&copy.target);
 	runtimes_free_copy(&copy.stack);

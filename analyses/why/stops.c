@@ -15,6 +15,10 @@
 
 #define STOP_COST_NS (40 * NS_PER_US) /* about two wake-ups: ours, and then the thread's */
 
+enum {
+	EVENTS_MOST = 1 << 15 /* that wait to be taken; past that, plain stops are not told of */
+};
+
 struct watched {
 	uint64_t asker; /* 0 unless a stop is wanted or awaited */
 	bool even_if_waiting;
@@ -25,6 +29,7 @@ struct watched {
 struct stops {
 	struct engine *engine;
 	atomic_bool has_news;
+	atomic_bool watches_any;
 	bool has_wishes;
 	bool is_prompt; /* for the ptrace thread */
 
@@ -80,7 +85,8 @@ static void interrupt(struct stops *stops, pid_t tid)
 	if ((!wish.even_if_waiting &&
 	     activity_read(tid, tid, &(struct activity_wait){0}) != THREAD_RUNNING) ||
 	    !ticks_interrupt(stops->engine, tid)) {
-		post(stops, (struct stop_event){.tid = tid, .time_ns = clock_now_ns()});
+		post(stops,
+		     (struct stop_event){THREAD_WAS_SAMPLED, tid, .time_ns = clock_now_ns()});
 		return;
 	}
 	pthread_mutex_lock(&stops->lock);
@@ -115,7 +121,8 @@ static uint64_t on_tick(void *context, uint64_t now_ns)
 
 static void on_interrupted(void *context, struct tracee *tracee)
 {
-	struct stop_event event = {.tid = tracee_tid(tracee), .time_ns = clock_now_ns()};
+	struct stop_event event = {THREAD_WAS_SAMPLED, tracee_tid(tracee),
+	                           .time_ns = clock_now_ns()};
 	struct watched wish = peek_at(context, event.tid, NULL);
 
 	if (!wish.is_interrupted)
@@ -127,23 +134,37 @@ static void on_interrupted(void *context, struct tracee *tracee)
 	post(context, event);
 }
 
+static void on_stopped(void *context, pid_t tid)
+{
+	struct stops *stops = context;
+
+	if (!stops->watches_any)
+		return;
+	pthread_mutex_lock(&stops->lock);
+	if (map_get(&stops->watched, (uint64_t)tid) && stops->events.count < EVENTS_MOST)
+		vec_push(&stops->events,
+		         (struct stop_event){THREAD_HAS_STOPPED, tid, .time_ns = clock_now_ns()});
+	pthread_mutex_unlock(&stops->lock);
+}
+
+/* After an exec or an end, a stop that is awaited never comes. */
 static void on_life(void *context, struct tracee *tracee, enum life_event life, long detail)
 {
 	struct stops *stops = context;
-	struct stop_event event = {.tid = tracee_tid(tracee),
-	                           .is_end = life == LIFE_THREAD_ENDING,
-	                           .is_exec = life == LIFE_EXECUTED};
+	struct stop_event event = {life == LIFE_EXECUTED ? THREAD_HAS_EXECUTED : THREAD_IS_ENDING,
+	                           .tid = tracee_tid(tracee)};
 	bool is_watched = false;
 
 	(void)detail;
-	if (event.is_end || event.is_exec) /* after either, an awaited stop never comes */
+	if (life == LIFE_THREAD_ENDING || life == LIFE_EXECUTED)
 		peek_at(stops, event.tid, &is_watched);
-	if (is_watched && event.is_end)
+	if (is_watched) {
 		event.last = activity_switches(tracee_pid(tracee), event.tid);
-	event.time_ns = clock_now_ns();
-	if (is_watched)
+		event.time_ns = clock_now_ns();
 		post(stops, event);
-	if (!event.is_end && (life != LIFE_THREAD_STARTED || event.tid == tracee_pid(tracee)))
+	}
+	if (life != LIFE_THREAD_ENDING &&
+	    (life != LIFE_THREAD_STARTED || event.tid == tracee_pid(tracee)))
 		stops->has_news = true;
 }
 
@@ -162,6 +183,7 @@ struct stops *stops_create(struct engine *engine)
 	engine_add_analysis(engine, &(struct analysis){.context = stops,
 	                                               .choose = on_choose,
 	                                               .life = on_life,
+	                                               .stopped = on_stopped,
 	                                               .tick = on_tick,
 	                                               .interrupted = on_interrupted});
 	return stops;
@@ -185,6 +207,7 @@ void stops_watch(struct stops *stops, pid_t tid, bool is_watched)
 		map_obtain(&stops->watched, (uint64_t)tid, sizeof(struct watched));
 	else
 		free(map_remove(&stops->watched, (uint64_t)tid));
+	stops->watches_any = stops->watched.count;
 	pthread_mutex_unlock(&stops->lock);
 }
 

@@ -7,21 +7,25 @@
 struct engine;
 struct stops;
 
+enum stop_event_kind {
+	THREAD_HAS_STOPPED,  /* for any reason; one of the others may follow */
+	THREAD_WAS_SAMPLED,  /* the stop that was asked for is over, or did not come about */
+	THREAD_HAS_EXECUTED, /* it runs another program */
+	THREAD_IS_ENDING,
+};
+
 struct stop_event {
+	enum stop_event_kind kind;
 	pid_t tid;
 	uint64_t time_ns;
+	uint64_t asker; /* whose wish for a stop is over with this, or 0 */
 
-	/* The thread is about to end, and these are its last counters. */
-	bool is_end;
-	struct activity_switches last;
-
-	bool is_exec; /* it has begun to run another program */
-
-	/* Or a stop that was asked for is over. The copy is zeroed if it did not come about. */
-	uint64_t asker;
+	/* For a sample. The copy is zeroed if there was no stop. */
 	uint64_t cost_ns; /* about what the thread has lost to it */
 	bool was_waiting;
 	struct stack_copy copy;
+
+	struct activity_switches last; /* of a thread that is ending */
 };
 
 typedef VEC(struct stop_event) stop_event_vec;
@@ -30,7 +34,7 @@ typedef VEC(struct stop_event) stop_event_vec;
 struct stops *stops_create(struct engine *engine);
 void stops_destroy(struct stops *stops);
 
-/* Whether the thread's end is wanted. Only a thread that is watched can be stopped. */
+/* Only a thread that is watched has events, and can be stopped. */
 void stops_watch(struct stops *stops, pid_t tid, bool is_watched);
 
 /* Notes a wish, which stops_send passes on. False if the thread has one already. Without

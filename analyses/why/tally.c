@@ -6,7 +6,13 @@
 
 #define SAMPLE_REACH_NS (50 * NS_PER_MS) /* of running, on each side of a sample */
 
+/* What a sighting may stand for, on each side. After a long gap it says little about its own call,
+ * but many together still tell about the function. */
+#define STAND_IN_MOST_NS (5 * NS_PER_MS)
+#define STAND_IN_FOR_OTHERS_MOST_NS (500 * NS_PER_MS)
+
 enum {
+	STAND_INS_POOLED = 64,
 	CAUSES_MOST = 256,
 	COARSE_CAUSES_MOST = CAUSES_MOST + 64,
 	EPISODES_KEPT = 32,
@@ -92,8 +98,14 @@ static void add_stand_in(struct tally *tally, const struct piece *piece, struct 
 	struct credit *credit =
 	        is_here ? credit_of(&tally->waits, sighting.cause, CAUSES_MOST) : NULL;
 
-	if (credit)
-		credit->stands_for_ns += piece->stands_for_ns;
+	if (!credit || !piece->stands_for_ns)
+		return;
+	uint64_t own_ns = MIN_OF(piece->stands_for_ns, STAND_IN_MOST_NS);
+
+	credit->stands_for_ns += own_ns;
+	credit->stands_for_others_ns +=
+	        MIN_OF(piece->stands_for_ns - own_ns, STAND_IN_FOR_OTHERS_MOST_NS);
+	tally->stand_ins++;
 }
 
 /* A wait that was seen before or after the call is not the call's own. One that was seen but not
@@ -105,6 +117,7 @@ static void add_blocked(struct tally *tally, const struct piece *piece, struct p
 	uint64_t last_ns = has_last ? piece->blocked_ns - first_ns : 0;
 
 	tally->blocked_ns += piece->blocked_ns;
+	tally->maybe_stopped_ns += piece->has_stops ? piece->blocked_ns : 0;
 	if (!piece->has_more_waits) {
 		add_wait(tally, piece->first.cause, piece->start_ns, first_ns);
 		add_wait(tally, piece->last.cause, piece->end_ns - last_ns, last_ns);
@@ -177,14 +190,20 @@ static void shrink_to(credit_vec *credits, uint64_t most_ns)
 		credit->ns = all_ns > most_ns ? scale(credit->ns, most_ns, all_ns) : credit->ns;
 }
 
-static void share_unnamed_waits(struct tally *tally)
+/* Gives time in waits that no look met to the sightings that stand for it. */
+static void share_out(credit_vec *waits, uint64_t unnamed_ns)
 {
-	uint64_t unnamed_ns = count_subtract(tally->blocked_ns, sum_of(&tally->waits)), all_ns = 0;
+	uint64_t all_ns = 0;
 
-	vec_foreach (credit, &tally->waits)
+	vec_foreach (credit, waits)
 		all_ns += credit->stands_for_ns;
-	vec_foreach (credit, &tally->waits)
-		credit->ns += scale(credit->stands_for_ns, MIN_OF(unnamed_ns, all_ns), all_ns);
+	vec_foreach (credit, waits) {
+		uint64_t ns = scale(credit->stands_for_ns, MIN_OF(unnamed_ns, all_ns), all_ns);
+
+		credit->ns += ns;
+		credit->stands_for_others_ns += credit->stands_for_ns - ns;
+		credit->stands_for_ns = 0;
+	}
 }
 
 static void take_from(uint64_t *part_ns, uint64_t most_ns, uint64_t *owed_ns)
@@ -211,11 +230,14 @@ void tally_finish(struct tally *tally, uint64_t elapsed_ns, uint64_t duration_ns
 	take_from(&tally->queued_ns, tally->queued_ns, &excess_ns);
 	take_from(&tally->blocked_ns, tally->blocked_ns, &excess_ns);
 	take_from(&tally->cpu_ns, tally->cpu_ns, &excess_ns);
-	share_unnamed_waits(tally);
+	share_out(&tally->waits, count_subtract(tally->blocked_ns, sum_of(&tally->waits)));
 	shrink_to(&tally->waits, tally->blocked_ns);
+	take_from(&tally->blocked_ns, tally->blocked_ns - sum_of(&tally->waits),
+	          &tally->maybe_stopped_ns);
 	shrink_to(&tally->running, tally->cpu_ns);
 	keep_longest_episodes(tally);
 	tally->unseen_ns = duration_ns - tally->cpu_ns - tally->queued_ns - tally->blocked_ns;
+	tally->unnamed_ns = tally->blocked_ns - sum_of(&tally->waits);
 	tally->calls = 1;
 }
 
@@ -227,10 +249,22 @@ void tally_sum(struct tally *sum, const struct tally *call,
 	sum->queued_ns = count_add(sum->queued_ns, call->queued_ns);
 	sum->blocked_ns = count_add(sum->blocked_ns, call->blocked_ns);
 	sum->unseen_ns = count_add(sum->unseen_ns, call->unseen_ns);
-	vec_foreach (credit, &call->waits)
-		if (credit->ns && !add_credit(&sum->waits, credit->cause, credit->ns, CAUSES_MOST))
-			add_credit(&sum->waits, coarser(context, credit->cause), credit->ns,
-			           COARSE_CAUSES_MOST);
+	vec_foreach (credit, &call->waits) {
+		struct credit *into = credit_of(&sum->waits, credit->cause, CAUSES_MOST);
+		uint32_t coarse = into ? 0 : coarser(context, credit->cause);
+
+		if (!into &&
+		    !(coarse && (into = credit_of(&sum->waits, coarse, COARSE_CAUSES_MOST))))
+			continue;
+		into->ns = count_add(into->ns, credit->ns);
+		into->stands_for_ns += credit->stands_for_others_ns;
+	}
+	sum->unnamed_ns = count_add(sum->unnamed_ns, call->unnamed_ns);
+	sum->stand_ins += call->stand_ins;
+	if (sum->stand_ins >= STAND_INS_POOLED) {
+		share_out(&sum->waits, sum->unnamed_ns);
+		sum->stand_ins = sum->unnamed_ns = 0;
+	}
 	vec_foreach (credit, &call->running)
 		add_credit(&sum->running, credit->cause, credit->ns, CAUSES_MOST);
 }

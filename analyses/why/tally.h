@@ -5,7 +5,9 @@
 struct credit {
 	uint32_t cause;
 	uint64_t ns;
-	uint64_t stands_for_ns; /* see struct piece */
+
+	/* See struct piece. The first is within its own call, and the second in other calls. */
+	uint64_t stands_for_ns, stands_for_others_ns;
 };
 
 typedef VEC(struct credit) credit_vec;
@@ -23,9 +25,13 @@ struct tally {
 	credit_vec waits, running;
 	VEC(struct episode) episodes; /* the longest; a sum has none */
 
+	/* In a sum, these are of the calls since its unnamed waits were last shared out. */
+	uint64_t stand_ins, unnamed_ns;
+
 	/* Until the call is finished. */
 	uint64_t stopped_ns;
-	uint64_t unsampled_ns; /* the running since its last sample */
+	uint64_t maybe_stopped_ns; /* a part of blocked_ns */
+	uint64_t unsampled_ns;     /* the running since its last sample */
 	uint32_t last_sample;
 };
 

@@ -20,7 +20,7 @@
 #define SAVED_NS (2 * NS_PER_S) /* how long an allowance that was not used is kept */
 
 enum {
-	CPU_PARTS = 6 /* over time, rounds use at most this part of a processor */
+	CPU_PARTS = 4 /* over time, rounds use at most this part of a processor */
 };
 
 struct why *why_create(struct engine *engine, const struct why_options *options)

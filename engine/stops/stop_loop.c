@@ -38,6 +38,9 @@ void stop_loop_dispatch(struct engine *engine, struct stop stop)
 	}
 	tracee_on_stop(tracee);
 	costs_on_stop(tracee, stop.kind);
+	vec_foreach (analysis, &engine->analyses)
+		if (analysis->stopped && stop.kind != STOP_ENDED)
+			analysis->stopped(analysis->context, stop.tid);
 	switch (stop.kind) {
 	case STOP_ENDED:
 		family_on_end(tracee, stop.value);

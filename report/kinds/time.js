@@ -31,10 +31,8 @@ const whyTotal = why => sum(Object.keys(WHY_PARTS), part => why[part]);
 
 function whyCause(cause, total) {
 	const ns = cause.wait_ns ?? cause.cpu_ns;
-	const what = cause.wait_ns === undefined ? "running" :
-		[cause.syscall, cause.on].filter(Boolean).join(" on ") || "blocked";
 	return el("details", el("summary", el("b", percent(ns, total)), el("span.faint", duration(ns)),
-		el("span.code", what), cause.holder && el("span.faint", `held by ${thread(cause.holder)}`),
+		el("span.code", cause.text ?? "running"),
 		cause.under && el("span.faint", `under ${cause.under}`)), stack(cause));
 }
 

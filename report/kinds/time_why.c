@@ -35,12 +35,18 @@ static int compare_causes(const void *left, const void *right)
 	       ?: report_compare_stacks(&a->stack, &b->stack);
 }
 
+static char *text_of_wait(const void *wait)
+{
+	return report_wait_text(wait);
+}
+
 #define RECORD struct report_cause
 static const struct field wait_fields[] = {
         FIELD(syscall, STRING, ALWAYS, .key = KEY_NAME),
         FIELD(on, STRING, ALWAYS, .key = KEY_NAME),
         FIELD(holder, ID, .key = KEY_NAME),
         FIELD(under, STRING),
+        DERIVED_TEXT("text", text_of_wait),
         NAMED_FIELD("wait_ns", ns, COUNT, REQUIRED, SUM),
         FIELD(stack, STACK, ALWAYS, .key = KEY_NAME),
         FIELD(episodes, LIST, .items = &episode_schema),

@@ -4,11 +4,13 @@
 #include "check.h"
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <netinet/tcp.h>
+#include <linux/userfaultfd.h>
 #include <poll.h>
 #include <sched.h>
 #include <semaphore.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/un.h>
 
 enum {
@@ -20,6 +22,7 @@ static long slow_us = 30000;
 static int client, server;
 static sem_t asked, taken;
 static volatile int is_crowded;
+static volatile char *page;
 pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static long cpu_ns(void)
@@ -185,6 +188,36 @@ static void start_feeding(void)
 	pthread_detach(start_thread(feed, 0));
 }
 
+static void *fill_pages(void *unused)
+{
+	for (struct uffd_msg fault; read(server, &fault, sizeof(fault)) == sizeof(fault);) {
+		sleep_us(slow_us);
+		ioctl(server, UFFDIO_ZEROPAGE, &(struct uffdio_zeropage){{(uintptr_t)page, 4096}});
+	}
+	return unused;
+}
+
+static void start_pager(void)
+{
+	page = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	server = syscall(SYS_userfaultfd, 1); /* only for faults outside the kernel */
+	if (server < 0 || ioctl(server, UFFDIO_API, &(struct uffdio_api){UFFD_API}) ||
+	    ioctl(server, UFFDIO_REGISTER,
+	          &(struct uffdio_register){{(uintptr_t)page, 4096}, UFFDIO_REGISTER_MODE_MISSING}))
+		puts("unavailable");
+	start_thread(fill_pages, 0);
+}
+
+static void drop_page(void)
+{
+	CHECK(!madvise((void *)page, 4096, MADV_DONTNEED));
+}
+
+TRACED void touch(void)
+{
+	CHECK(!*page);
+}
+
 TRACED long quick(long number)
 {
 	FILLER();
@@ -288,6 +321,7 @@ static const struct cause {
         {"pipe", drain, start_pipe, start_feeding},
         {"mutex", update_table, start_holder, let_it_be_held},
         {"fsync", commit, start_file, dirty_file},
+        {"fault", touch, start_pager, drop_page},
         {"crowd", be_busy, start_crowd, gather_crowd},
         {"fragile", be_fragile, start_peer},
 };

@@ -111,6 +111,15 @@ def test_fsync_has_its_file(lab, perf):
     assert time_in(why["waits"], "commit", syscall="fsync", on=path) > why["blocked_ns"] / 2
 
 
+@both_ways
+def test_a_page_fault_is_a_wait_with_no_system_call(lab, perf):
+    target = start(lab, "fault")
+    if "unavailable" in target.stdout:
+        pytest.skip("needs userfaultfd")
+    why = check_split(trace(lab, target, "handle", perf=perf), target, sleeps=True)
+    assert time_in(why["waits"], "touch", syscall="", on="page fault") > 0.7 * why["blocked_ns"]
+
+
 def test_a_pipe_is_named_for_a_user_without_privilege(lab):
     target = start(lab, "pipe", user=True)
     why = check_split(trace(lab, target, "handle", user=True), target, sleeps=True)
@@ -188,6 +197,14 @@ def test_stops_cut_no_wait_short(lab, engine, perf):
     assert function(report, "handle")["why"]["calls"] == CALLS and not code.changed()
     target.work()
     target.finish()
+
+
+@both_ways
+def test_sondes_own_stops_are_never_a_wait(lab, perf):
+    target = start(lab, "busy", slow_ms=15)
+    entry = function(trace(lab, target, "handle", "--engine", "trap", perf=perf), "handle")
+    check_adds_up(entry)
+    assert entry["why"]["blocked_ns"] < total(entry["why"]) / 10
 
 
 def test_every_slow_call_is_summed_and_no_fast_one(lab):

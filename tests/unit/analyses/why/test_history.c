@@ -169,6 +169,38 @@ static void test_a_brief_wait_stands_for_no_more_than_one_gap(void **state)
 	assert_split(&tally, 5000, 0, 5000, 0);
 }
 
+static uint32_t no_coarser_cause(void *context, uint32_t cause)
+{
+	(void)context, (void)cause;
+	return 0;
+}
+
+/* One call in four is met by a look, of those that come every 80 ms. */
+static void test_rare_looks_name_a_functions_waits_once_they_are_many(void **state)
+{
+	struct tally sum = {0};
+
+	(void)state;
+	for (int i = 1; i <= 128; i++) {
+		struct history history = {0};
+
+		switch_at(&history, 0, SWITCH_SLEPT);
+		switch_at(&history, 20000, SWITCH_ARRIVED);
+		if (i % 4 == 0)
+			history_add_reading(&history,
+			                    (struct reading){AT(5000), .gap_ns = US(80000),
+			                                     .state = READING_ASLEEP,
+			                                     .cause = SOCKET});
+		struct tally call = tally_call(&history, 0, 20000, 0);
+
+		assert_int_equal(credited_us(&call.waits, SOCKET), i % 4 ? 0 : 20000);
+		tally_sum(&sum, &call, no_coarser_cause, NULL);
+		tally_free(&call);
+		assert_int_equal(credited_us(&sum.waits, SOCKET), (i < 128 ? i / 4 : i) * 20000);
+	}
+	assert_split(&sum, 0, 0, 128 * 20000UL, 0);
+}
+
 static void test_stops_are_no_waits_and_share_out_the_running(void **state)
 {
 	struct history history = {0};
@@ -238,6 +270,7 @@ int main(void)
 	        cmocka_unit_test(test_a_long_queueing_is_put_before_its_count),
 	        cmocka_unit_test(test_a_wait_after_the_call_is_not_its_cause),
 	        cmocka_unit_test(test_a_brief_wait_stands_for_no_more_than_one_gap),
+	        cmocka_unit_test(test_rare_looks_name_a_functions_waits_once_they_are_many),
 	        cmocka_unit_test(test_stops_are_no_waits_and_share_out_the_running),
 	        cmocka_unit_test(test_a_call_added_in_parts_outlasts_the_history),
 	        cmocka_unit_test(test_a_goroutine_is_unseen_where_no_round_met_it),
