@@ -33,7 +33,8 @@ the report.
 	Print each function's calls, total and self time, percentiles and
 	histogram. A call lasts until control is back in its caller, so it
 	includes what it tail-calls. A call left by an exception or *longjmp*(3)
-	is counted and not timed.
+	is counted and not timed. *--why* splits each slow call into running,
+	waiting for a processor and blocked, and says what it was blocked on.
 
 *top*
 	Show live where a program's time goes, and time its functions. With no

@@ -297,13 +297,13 @@ static uint64_t *find_waking_delays(const struct history *history)
 static void add_sleep(const struct history *history, uint64_t start_ns, uint64_t end_ns,
                       uint64_t delay_ns, piece_vec *pieces)
 {
-	const struct reading *reading = vec_floor(&history->readings, time_ns, end_ns);
 	struct piece sleep = {.start_ns = start_ns,
 	                      .is_stop = stops_between(history, start_ns, end_ns)};
 	uint64_t woken_ns = end_ns - delay_ns, asleep_ns = start_ns, gap_ns = 0;
 
-	for (size_t i = reading ? (size_t)(reading - history->readings.items) + 1 : 0;
-	     i-- && (reading = &history->readings.items[i])->time_ns > start_ns;) {
+	for (const struct reading *reading = vec_floor(&history->readings, time_ns, end_ns);
+	     reading && reading->time_ns > start_ns;
+	     reading = reading > history->readings.items ? reading - 1 : NULL) {
 		if (is_awake(reading))
 			woken_ns = MIN_OF(woken_ns, reading->time_ns);
 		else

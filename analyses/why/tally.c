@@ -62,8 +62,10 @@ static int longest_first(const void *left, const void *right)
 
 static void keep_longest_episodes(struct tally *tally)
 {
+	if (!tally->episodes.items || tally->episodes.count <= EPISODES_KEPT)
+		return;
 	vec_sort(&tally->episodes, longest_first);
-	tally->episodes.count = MIN_OF(tally->episodes.count, (size_t)EPISODES_KEPT);
+	tally->episodes.count = EPISODES_KEPT;
 }
 
 static void add_episode(struct tally *tally, struct episode episode)

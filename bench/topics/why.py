@@ -5,7 +5,6 @@ import statistics
 import time
 from collections.abc import Iterator
 from functools import partial
-from operator import truediv
 from pathlib import Path
 
 from harness import SONDE, Lab, build, tracer_of
@@ -21,7 +20,7 @@ IDLE_S = 2
 
 def against(samples: dict[str, list[float]], name: str, other: str) -> float:
     """Within each turn, since the machine's speed changes from one second to the next."""
-    return statistics.median(map(truediv, samples[name], samples[other]))
+    return statistics.median(a / b for a, b in zip(samples[name], samples[other]))
 
 
 def cpu_ns(pid: int) -> int:
@@ -31,7 +30,8 @@ def cpu_ns(pid: int) -> int:
 
 def fast_call(lab: Lab) -> Iterator[Figure]:
     binary = calls.install(lab)
-    ways = {"plain": [], "why": ["--why"], "arguments": ["--why", "--slower", "1ms"]}
+    ways: dict[str, list[str]] = {"plain": [], "why": ["--why"],
+                                  "arguments": ["--why", "--slower", "1ms"]}
     samples = in_turn({name: partial(calls.ns_per_call, lab, *calls.timed_by_sonde(*options),
                                      binary, FAST_CALLS) for name, options in ways.items()}, 31)
     yield Figure("A fast call under `sonde time` takes", statistics.median(samples["plain"]), "ns")

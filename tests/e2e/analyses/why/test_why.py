@@ -264,6 +264,16 @@ def test_a_background_trace_explains_as_it_goes(lab):
     target.finish()
 
 
+def test_two_commands_each_explain_their_own_calls(lab):
+    target = start(lab, "sleep", calls=3)
+    first = lab.attach(target, "time", "--why", "doze")
+    second = trace(lab, target, "handle", "doze")
+    for entry in function(first.report(), "doze"), *second["functions"]:
+        check_adds_up(entry)
+        assert (entry["why"]["calls"], total(entry["why"])) == (3, entry["total_ns"])
+        assert time_in(entry["why"]["waits"], "doze", on="sleep") > 0
+
+
 def test_killing_the_daemon_harms_nothing(lab):
     target = start(lab, "fragile", calls=2)
     tracer = lab.attach(target, "time", "--why", "handle", "crunch")
