@@ -11,6 +11,7 @@
 
 enum {
 	BAR_COLUMNS = 24,
+	RESIDENT_SLACK_BYTES = 4 << 20,
 
 	/* A site with less than this part of the largest is not shown. */
 	SMALL_SITE_DIVISOR = 1000,
@@ -40,20 +41,30 @@ static bool is_one_whole_run(const struct report *report)
 
 /* ---- What grew ---- */
 
-static void print_resident(const struct page *page, const struct report *report)
+/* 1 if the resident set grew by far more than was seen, -1 if by far less, and otherwise 0. */
+static int compare_resident(const struct report *report)
 {
 	const struct report_heap *heap = report_heap(report);
 	uint64_t growth = heap->resident_growth_bytes;
 	uint64_t seen = count_add(count_add(heap->total.live_bytes, heap->live_mapped_bytes),
 	                          report_left_out(report, "inuse_space"));
-	uint64_t slack = count_add(MAX_OF(seen, growth) / 2, 4 << 20);
+	uint64_t slack = count_add(MAX_OF(seen, growth) / 2, RESIDENT_SLACK_BYTES);
 
-	if (!heap->resident_bytes)
+	return (growth > count_add(seen, slack)) - (seen > count_add(growth, slack));
+}
+
+static void print_resident(const struct page *page, const struct report *report)
+{
+	uint64_t growth = report_heap(report)->resident_growth_bytes;
+
+	if (!report_heap(report)->resident_bytes)
 		return;
-	if (growth > count_add(seen, slack))
-		page_line(page, "But the resident set grew by %s, and most of that was not seen.",
+	if (compare_resident(report) > 0)
+		page_line(page,
+		          "But the resident set grew by %s, far more than the live memory that was "
+		          "seen.",
 		          text_bytes(growth).text);
-	else if (seen > count_add(growth, slack))
+	else if (compare_resident(report) < 0)
 		page_line(page,
 		          "The resident set grew by only %s: that memory may be untouched, or in "
 		          "place of blocks from before the trace.",
@@ -77,7 +88,7 @@ static void print_summary(const struct page *page, const struct report *report)
 	else if (total->allocations)
 		page_line(page, "Every block that sonde %s was freed.",
 		          heap->sample_bytes ? "sampled" : "saw allocated");
-	else if (heap->sample_bytes)
+	else if (heap->sample_bytes && compare_resident(report) <= 0)
 		page_line(page, "No allocation was sampled. Trace for longer, or add --sample 0.");
 	else
 		page_line(page, "No allocation was seen.");
@@ -146,7 +157,10 @@ static void print_site(const struct page *page, const struct report *report,
 		describe_ages(&line, &usage->ages);
 	page_gap(page);
 	page_line(page, "%s", buffer_text(&line));
-	page_stack(page, 4, &site->stack);
+	if (report_heap(report)->is_by_lines)
+		page_path(page, "    ", &site->stack);
+	else
+		page_stack(page, 4, &site->stack);
 	buffer_free(&line);
 }
 
