@@ -101,6 +101,15 @@ static pid_t find_thread(pid_t pid, pid_t own_tid)
 	return found;
 }
 
+/* The only conditions in the interpreter's own state are those of its GIL. */
+static bool is_in_cpython(const struct layout_object *object, uint64_t addr)
+{
+	const struct variable *variable =
+	        object->image ? image_variable_at(object->image, addr - object->bias) : NULL;
+
+	return variable && !strcmp(variable->name, "_PyRuntime");
+}
+
 struct cause_facts futex_describe(const struct activity_wait *wait, const struct futex_copy *copy,
                                   const struct stack *stack)
 {
@@ -127,6 +136,9 @@ struct cause_facts futex_describe(const struct activity_wait *wait, const struct
 	        facts.lock && stack->layout ? layout_find(stack->layout, facts.lock) : NULL;
 
 	facts.is_inside_lock = function && function->kind == LOCK_CUSTOM;
+	if (object && function && !strcmp(function->what, "condition") &&
+	    is_in_cpython(object, facts.lock))
+		return (struct cause_facts){.system_call = wait->system_call, .on = "the GIL"};
 	if (object) {
 		facts.image = object->image;
 		facts.lock_in_image = facts.lock - object->bias;

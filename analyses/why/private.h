@@ -101,6 +101,7 @@ struct why {
 	/* Held during a round, and guards the rest. No target ever waits for it. */
 	pthread_mutex_t lock;
 	struct map thresholds; /* in nanoseconds, by id, if there is no general one */
+	struct map chosen_ns;  /* when each of those functions began to be watched */
 	bool is_detached;
 	int perf_fd; /* see switches_prepare */
 	bool had_perf_events;

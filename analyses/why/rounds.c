@@ -253,9 +253,10 @@ static void note_ended_call(struct why *why, const struct slow_log_entry *entry)
 	                          .period.end_ns = why_time_of(why, entry->ended_ticks)};
 	uint64_t goroutine = entry->place == SLOW_CALL_ON_GOROUTINE ? entry->goroutine : 0;
 
-	if (!call.id)
-		return;
 	call.period.start_ns = MIN_OF(why_time_of(why, entry->started_ticks), call.period.end_ns);
+	/* A call that was under way when its function was chosen would be mostly unseen. */
+	if (!call.id || call.period.start_ns < (uintptr_t)map_get(&why->chosen_ns, call.id))
+		return;
 	struct actor *actor = entry->place == SLOW_CALL_ON_THREAD || goroutine
 	                              ? why_find_actor(why, entry->pid, entry->tid, goroutine)
 	                              : NULL;

@@ -47,6 +47,7 @@ void why_destroy(struct why *why)
 	stops_destroy(why->stops);
 	causes_free(why->causes);
 	map_free(&why->thresholds);
+	map_free(&why->chosen_ns);
 	if (why->wake_fd >= 0)
 		close(why->wake_fd);
 	pthread_mutex_destroy(&why->lock);
@@ -153,7 +154,8 @@ void why_set_threshold(struct why *why, uint32_t id, uint64_t threshold_ns)
 	pthread_mutex_lock(&why->lock);
 	bool was_idle = !why->thresholds.count;
 
-	map_remove(&why->thresholds, id);
+	if (!map_remove(&why->thresholds, id))
+		map_put(&why->chosen_ns, id, (void *)(uintptr_t)clock_now_ns());
 	if (threshold_ns && why->thresholds.count < SLOW_LOG_CHOSEN)
 		map_put(&why->thresholds, id, (void *)(uintptr_t)threshold_ns);
 	if (threshold_ns && was_idle)

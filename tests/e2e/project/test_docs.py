@@ -35,6 +35,8 @@ def test_readme(lab, redis, memcached):
     checks = {
         "sonde time -p": (pings, r"^pingCommand +50 ", r"^pingCommand .* 50 calls\n.* - .* \d+"),
         "sonde time malloc": (None, r"^FUNCTION +CALLS .*\nmalloc +[1-9]", r"^ls -l +pid \d+"),
+        "sonde time --why": (None, r"^Why clock_nanosleep was slow, in 1 call ",
+                             r" sleeping in clock_nanosleep"),
         "sonde locks": (lambda: memcached.load(50), r"^\d+ of [1-9]\d* locks? w",
                         r"memcached:.* mutex +50 "),
         "sonde profile": (busy_redis, r"^[1-9][\d,]* samples? at 99 Hz", r"\baeMain\b"),
