@@ -143,6 +143,15 @@ def mappings(pid):
         yield *(int(address, 16) for address in span.split("-")), permissions, "".join(name)
 
 
+def _differ_beyond_jumps(then, now, page=4096):
+    """Whether two copies of code differ in more than where some jumps lead."""
+    return any(then[at] != now[at] and not any(then[jump] == now[jump] == 0xe9
+                                               for jump in range(max(at - 4, 0), at))
+               for start in range(0, len(then), page)
+               if then[start:start + page] != now[start:start + page]
+               for at in range(start, min(start + page, len(then))))
+
+
 class Code:
     """The code that a process has mapped from files, to compare with what it has later."""
 
@@ -152,15 +161,18 @@ class Code:
         self._spans = {(start, end): name for start, end, permissions, name in mappings(pid)
                        if "x" in permissions and name.startswith("/") and name != str(but)}
         self._original = self._read()
+        self._had_probes = bool(tracer_of(pid))
 
     def _read(self):
         with open(f"/proc/{self._pid}/mem", "rb", buffering=0) as memory:
             return [os.pread(memory.fileno(), end - start, start) for start, end in self._spans]
 
     def changed(self):
-        """The files whose code is not as it was."""
+        """The files whose code is not as it was. A probe that was there already counts as the
+        same if only its trampoline has moved, as it may after sharing its place with another."""
         return [name for name, then, now in zip(self._spans.values(), self._original, self._read())
-                if then != now]
+                if then != now and (not self._had_probes or len(then) != len(now)
+                                    or _differ_beyond_jumps(then, now))]
 
 
 def proc_status(pid):
