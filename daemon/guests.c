@@ -11,6 +11,7 @@
 #include "daemon/rendezvous.h"
 #include "daemon/service.h"
 #include "symbols/image.h"
+#include "tracer/proc/permission.h"
 
 /* Configs and checkpoints travel in forms that any change to the source may alter, so the version
  * alone is not enough. The caller frees it. */
@@ -138,6 +139,15 @@ struct guest *guest_read(const struct service *const *services, const struct mes
 	}
 	if (!check_build(params, err))
 		return NULL;
+	pid_t peer = rendezvous_peer(channel->fd);
+
+	/* The guest names its own targets, so it would gain the daemon's power over any process. */
+	if (permission_is_capable() && !(peer && permission_has_capability(peer))) {
+		error_set(err,
+		          "it has CAP_SYS_PTRACE, and this command does not; run this one in the "
+		          "same way as that");
+		return NULL;
+	}
 	struct guest *guest = mem_zalloc(sizeof(*guest));
 
 	guest->params = json_incref(params);

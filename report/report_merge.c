@@ -155,6 +155,15 @@ bool report_merge(struct report *into, const struct report *from, struct error *
 	return true;
 }
 
+static bool is_idle(const struct schema *schema, const void *record)
+{
+	schema_foreach (field, schema)
+		if (field->type == FIELD_COUNT && field->rule != RULE_MAX &&
+		    field_is_set(field, record))
+			return false;
+	return true;
+}
+
 static void subtract_list(const struct field *field, struct list *list, const void *earlier)
 {
 	const struct schema *schema = field->items;
@@ -163,13 +172,14 @@ static void subtract_list(const struct field *field, struct list *list, const vo
 
 	for (size_t i = 0; i < list->count; i++) {
 		void *item = list_item(schema, list, i);
+		bool is_past = matches[i] && field->rule == RULE_EVENTS;
 
-		if (matches[i] && field->rule == RULE_EVENTS) {
+		if (matches[i] && !is_past)
+			subtract_record(schema, item, matches[i]);
+		if (is_past || (matches[i] && schema->drops_idle && is_idle(schema, item))) {
 			schema_free(schema, item);
 			continue;
 		}
-		if (matches[i])
-			subtract_record(schema, item, matches[i]);
 		memmove(list_item(schema, list, kept++), item, schema->size);
 	}
 	list->count = kept;

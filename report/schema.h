@@ -81,6 +81,8 @@ struct schema {
 	void (*merge)(const struct schema *schema, void *into, const void *from);
 	void (*after_subtract)(void *record, const void *earlier);
 	bool folds_repeats; /* the reader merges the items of a list that have the same keys */
+	bool drops_idle; /* an interval leaves out the items of a list whose counts are all 0 in it
+	                  */
 };
 
 /* Any VEC, seen without its item type. */

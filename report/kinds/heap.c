@@ -57,8 +57,8 @@ static int compare_threads(const void *left, const void *right)
 
 #define RECORD struct report_heap_thread
 static const struct field thread_fields[] = {FIELD(tid, ID, .key = KEY_NAME), USAGE};
-static const struct schema thread_schema =
-        SCHEMA(thread_fields, .compare = compare_threads, .folds_repeats = true);
+static const struct schema thread_schema = SCHEMA(thread_fields, .compare = compare_threads,
+                                                  .folds_repeats = true, .drops_idle = true);
 #undef RECORD
 
 static int compare_sites(const void *left, const void *right)
@@ -84,7 +84,7 @@ static const struct field site_fields[] = {
         FIELD(threads, LIST, SUM, .items = &thread_schema),
 };
 static const struct schema site_schema =
-        SCHEMA(site_fields, .compare = compare_sites, .folds_repeats = true);
+        SCHEMA(site_fields, .compare = compare_sites, .folds_repeats = true, .drops_idle = true);
 #undef RECORD
 
 #define RECORD struct report_heap_point

@@ -35,7 +35,8 @@ static const struct field blame_fields[] = {
         FIELD(count, COUNT, REQUIRED, SUM),
         FIELD(wait_ns, COUNT, REQUIRED, SUM),
 };
-static const struct schema blame_schema = SCHEMA(blame_fields, .compare = compare_blames);
+static const struct schema blame_schema =
+        SCHEMA(blame_fields, .compare = compare_blames, .drops_idle = true);
 #undef RECORD
 
 static int compare_locks(const void *left, const void *right)
@@ -77,8 +78,8 @@ static const struct field lock_fields[] = {
         FIELD(waiting_now, COUNT),
         FIELD(held_by, ID),
 };
-const struct schema report_lock_schema =
-        SCHEMA(lock_fields, .compare = compare_locks, .after_subtract = narrow_lock);
+const struct schema report_lock_schema = SCHEMA(lock_fields, .compare = compare_locks,
+                                                .after_subtract = narrow_lock, .drops_idle = true);
 #undef RECORD
 
 static int compare_conditions(const void *left, const void *right)
@@ -99,7 +100,7 @@ static const struct field condition_fields[] = {
         FIELD(waiters, LIST, ALWAYS, SUM, .items = &blame_schema),
 };
 static const struct schema condition_schema =
-        SCHEMA(condition_fields, .compare = compare_conditions);
+        SCHEMA(condition_fields, .compare = compare_conditions, .drops_idle = true);
 #undef RECORD
 
 static int compare_episodes(const void *left, const void *right)

@@ -23,7 +23,8 @@ static const struct field part_fields[] = {
         FIELD(tid, ID, REQUIRED, .key = KEY_NAME),
         FIELD(count, COUNT, REQUIRED, SUM),
 };
-static const struct schema part_schema = SCHEMA(part_fields, .compare = compare_parts);
+static const struct schema part_schema =
+        SCHEMA(part_fields, .compare = compare_parts, .drops_idle = true);
 #undef RECORD
 
 #define RECORD struct report_sample
@@ -36,8 +37,8 @@ static const struct field sample_fields[] = {
         FIELD(tid, ID, .key = KEY_NAME),
         FIELD(threads, LIST, SUM, .items = &part_schema),
 };
-static const struct schema sample_schema =
-        SCHEMA(sample_fields, .compare = compare_samples, .folds_repeats = true);
+static const struct schema sample_schema = SCHEMA(sample_fields, .compare = compare_samples,
+                                                  .folds_repeats = true, .drops_idle = true);
 #undef RECORD
 
 void report_samples_add(report_samples *samples, struct map *rows, struct report_sample sample)

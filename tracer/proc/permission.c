@@ -71,7 +71,12 @@ bool permission_check(pid_t pid, struct error *err)
 
 bool permission_is_capable(void)
 {
-	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+	return permission_has_capability(0);
+}
+
+bool permission_has_capability(pid_t pid)
+{
+	struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, pid};
 	struct __user_cap_data_struct data[2] = {0};
 
 	return !syscall(SYS_capget, &header, data) && (data[0].effective >> CAP_SYS_PTRACE & 1);

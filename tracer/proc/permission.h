@@ -14,6 +14,7 @@ bool permission_explain(pid_t pid, int code, struct error *err);
 
 /* Whether sonde has CAP_SYS_PTRACE, with which a traced exec gains privilege as usual. */
 bool permission_is_capable(void);
+bool permission_has_capability(pid_t pid); /* the same, for another process */
 
 int permission_yama_scope(void); /* kernel.yama.ptrace_scope; 0 if there is no Yama */
 

@@ -134,6 +134,11 @@ def test_the_intervals_add_up_to_the_whole(lab, target, analysis):
     assert all(re.fullmatch(rf"{analysis}-{target.pid}-\d{{8}}T\d{{6}}\.\d{{3}}Z\.json", path.name)
                for path in files(lab))
     assert sum(amount(report) > 0 for report in reports) >= 3
+    for report in reports:  # Or each file would grow with all that came before it.
+        assert all(row["count"] for row in report.get("samples", []))
+        assert all(row["acquisitions"] or row.get("waiting_now") or row["hold_ns"]
+                   for row in report.get("locks", []))
+    assert not reports[-1].get("sites")
     assert reports[0]["start_unix_ns"] == whole["start_unix_ns"]
     for earlier, later in zip(reports, reports[1:]):
         assert earlier["start_unix_ns"] + earlier["duration_ns"] == later["start_unix_ns"]

@@ -531,3 +531,11 @@ def test_another_users_daemon_is_refused(lab, first_is_user):
     assert f"another user, {'nobody' if first_is_user else 'root'}" in text
     target.work()
     check_seen("time", first, 100)
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="needs a capability to drop")
+def test_a_guest_gains_no_privilege(lab, target):
+    begin(lab, target, "time")
+    guest = lab.run("setpriv", "--bounding-set=-sys_ptrace", "--inh-caps=-sys_ptrace", SONDE,
+                    "locks", "-p", target.pid, status=1)
+    assert "it has CAP_SYS_PTRACE" in guest.stderr

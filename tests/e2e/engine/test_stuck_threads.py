@@ -60,6 +60,25 @@ def test_probes_go_in_past_a_stuck_thread(lab):
     stuck.check_left_clean()
 
 
+@pytest.mark.parametrize("is_shared", [True, False], ids=["shared", "its-own"])
+@pytest.mark.parametrize("arguments", [[], ["alone"]], ids=["one-thread", "every-thread"])
+def test_a_guest_leaves_past_a_stuck_thread(lab, arguments, is_shared):
+    stuck, other = Stuck(lab, *arguments), lab.target(build("serve.c"))
+    first = lab.attach(other, "time", "work", *(["-p", stuck.pid] if is_shared else []))
+    guest = lab.attach(other, "time", "work", "-p", stuck.pid)
+    stuck.stick()
+    guest.report()
+    later = lab.attach(other, "time", "work")
+    stuck.release()
+    stuck.target.work()
+    other.work()
+    assert counts(later.report(), "work") == (100, 100)
+    if not is_shared:
+        stuck.check_left_clean()
+    calls = sum(row["calls"] for row in first.report()["functions"])
+    assert calls >= (200 if is_shared else 100)
+
+
 def test_probes_come_out_past_a_stuck_thread(lab, engine):
     stuck = Stuck(lab)
     tracer = lab.attach(stuck.pid, "time", "work", "--engine", engine)
