@@ -107,19 +107,19 @@ static void open_switches(struct why *why, struct actor *actor)
 
 /* ---- Stops ---- */
 
-static bool may_stop(const struct why *why, const struct actor *actor)
+static bool may_stop(const struct why *why, const struct actor *actor, uint64_t rested_ns)
 {
 	uint64_t age_ns = MIN_OF(why_least_threshold_ns(why) / 2, STOP_AGE_MOST_NS);
 
 	return actor->started_ticks.count && actor->oldest_ns + age_ns <= why->round_ns &&
-	       actor->rested_ns <= why->round_ns;
+	       rested_ns <= why->round_ns;
 }
 
 bool look_is_sample_due(const struct why *why, const struct actor *actor)
 {
 	uint64_t gap_ns = count_subtract(why->round_ns, actor->newest_ns) / BACK_OFF_PARTS;
 
-	return may_stop(why, actor) &&
+	return may_stop(why, actor, actor->samples_rested_ns) &&
 	       actor->sampled_ns + MIN_OF(MAX_OF(gap_ns, SAMPLE_GAP_LEAST_NS), BACK_OFF_MOST_NS) <=
 	               why->round_ns;
 }
@@ -150,6 +150,7 @@ static void complete_wait(struct why *why, struct actor *actor, const struct sta
 	struct stack stack = look_unwind(why, copy);
 	uint32_t cause = causes_with_stack(why->causes, actor->awaited.cause, &stack);
 
+	actor->lacks_registers &= actor->wait.sp != actor->awaited.sp;
 	free(entry->value);
 	entry->value = mem_dup(&copy->registers, sizeof(copy->registers));
 	if (cause)
@@ -167,9 +168,11 @@ static void take_stop(struct why *why, struct actor *actor, const struct stop_ev
 	struct history *history = &actor->history;
 	uint64_t sp = event->copy.registers.value[REGISTER_SP];
 	struct stop_seen stop = {.time_ns = event->time_ns};
+	uint64_t *rested_ns =
+	        actor->awaited.cause ? &actor->waits_rested_ns : &actor->samples_rested_ns;
 
-	actor->rested_ns = MAX_OF(actor->rested_ns, count_subtract(why->round_ns, SAVED_NS)) +
-	                   MIN_OF(STOP_PARTS * event->cost_ns, 2 * SAVED_NS);
+	*rested_ns = MAX_OF(*rested_ns, count_subtract(why->round_ns, SAVED_NS)) +
+	             MIN_OF(STOP_PARTS * event->cost_ns, 2 * SAVED_NS);
 	if (actor->awaited.cause) {
 		if (sp == actor->awaited.sp)
 			complete_wait(why, actor, &event->copy);
@@ -319,7 +322,8 @@ static uint32_t add_wait(struct why *why, struct actor *actor, struct wait_copy 
 		facts = futex_describe(&copy->wait, &copy->futex, &stack);
 	uint32_t cause = causes_add_wait(why->causes, &facts, &stack);
 
-	if (cause && place.size && allows_stops && may_stop(why, actor) &&
+	actor->lacks_registers = place.size;
+	if (cause && place.size && allows_stops && may_stop(why, actor, actor->waits_rested_ns) &&
 	    stops_ask(why->stops, actor->tid, actor->key, true)) {
 		forget_awaited(actor);
 		actor->awaited = (struct awaited_wait){place, copy->wait.sp, cause};
@@ -402,6 +406,13 @@ static bool has_been_running(const struct history *history, const struct reading
 	return earlier->state != READING_ASLEEP || reading->run_ns > earlier->run_ns;
 }
 
+/* The stop for a wait's registers was not allowed, or did not come about. */
+static bool is_worth_another_try(const struct why *why, const struct actor *actor)
+{
+	return actor->lacks_registers && !actor->awaited.cause &&
+	       may_stop(why, actor, actor->waits_rested_ns);
+}
+
 static void read_thread(struct why *why, struct actor *actor, bool allows_stops)
 {
 	struct history *history = &actor->history;
@@ -420,7 +431,7 @@ static void read_thread(struct why *why, struct actor *actor, bool allows_stops)
 	                    earlier.sleeps == reading.sleeps && earlier.run_ns == reading.run_ns;
 
 	reading.gap_ns = why->gap_ns;
-	if (is_same_wait && earlier.cause)
+	if (is_same_wait && earlier.cause && !is_worth_another_try(why, actor))
 		reading.cause = earlier.cause;
 	else if (reading.state == READING_ASLEEP && actor->started_ticks.count)
 		explain_wait(why, actor, now.arrivals, allows_stops, &reading);

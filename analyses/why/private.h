@@ -64,8 +64,10 @@ struct actor {
 	struct activity_wait wait;
 	uint64_t wait_seen_ns;
 
-	/* Stops are rationed. One for a wait is after the registers of `place`. */
-	uint64_t rested_ns, sampled_ns;
+	/* Stops are rationed, those for samples apart from those for a wait's registers. Each kind
+	 * may come again from its time on. */
+	uint64_t samples_rested_ns, waits_rested_ns, sampled_ns;
+	bool lacks_registers;  /* for the stack of that last wait */
 	struct dict registers; /* struct unwind_registers, by the inner frames of a wait */
 	struct awaited_wait {
 		struct buffer place;

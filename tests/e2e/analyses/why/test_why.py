@@ -199,6 +199,18 @@ def test_stops_cut_no_wait_short(lab, engine, perf):
     target.finish()
 
 
+def test_a_blocked_transfer_goes_through_whole(lab):
+    """Its stack takes a stop, since the code keeps a frame pointer."""
+    target = lab.target(build("blocked_transfers.c", flags="-O0"))
+    tracer = lab.tracer("time", "--why", "transfer", "-i", "200ms", "-p", target.pid)
+    target.work()
+    tracer.expect("in flight", count=3)
+    target.work()
+    assert "Why transfer was slow" in tracer.interrupt().stdout
+    target.work()
+    target.finish()
+
+
 @both_ways
 def test_sondes_own_stops_are_never_a_wait(lab, perf):
     target = start(lab, "busy", slow_ms=15)
