@@ -332,3 +332,12 @@ def test_an_interval_has_only_its_own_calls(lab):
         wait_until(lambda: explained() >= calls, "their intervals")
         assert explained() == calls
     tracer.interrupt()
+
+
+def test_the_viewer_has_the_calls_from_before_their_page_was_opened(lab, terminal):
+    target = start(lab, "peer", calls=3)
+    viewer = terminal(SONDE, "top", "--why", "handle", "-p", target.pid, columns=120, rows=40)
+    viewer.expect(r">handle")
+    target.work()
+    viewer.keys("Enter")
+    viewer.expect(rf"of the slow calls' time: recv from {said(target, 'on')}(.|\n)*^ WHY ")
