@@ -215,7 +215,7 @@ static bool print_report(struct top *top, struct error *err)
 	bool is_for_eyes = !viewer->view.is_plain && !top->options.output &&
 	                   top->options.format == FORMAT_TEXT;
 
-	if (!is_for_eyes)
+	if (!is_for_eyes && format_check(top->options.format, &report_kind_profile, NULL))
 		viewer_add_samples(viewer, &report);
 
 	bool ok = is_for_eyes ? print_briefly(top->output, &report, err)

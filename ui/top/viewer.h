@@ -49,7 +49,8 @@ bool viewer_run_plain(struct viewer *viewer, bool choose, uint64_t interval_ns, 
 void viewer_load(struct viewer *viewer, struct report *report);
 void viewer_browse(struct viewer *viewer);
 
-/* Adds the Overview's samples of the whole run, as a profile. */
+/* Adds the Overview's samples of the whole run, as a profile. That becomes the report's kind, if it
+ * has no functions. */
 void viewer_add_samples(const struct viewer *viewer, struct report *report);
 
 /* ---- Between the viewer's own files ---- */

@@ -42,6 +42,7 @@ void viewer_fetch_samples(struct viewer *viewer, uint32_t second)
 
 	if (!answer) {
 		overview->problem = mem_printf("No samples can be taken: %s.", err.message);
+		view_notify(view, STYLE_WARNING, "%s", overview->problem);
 		return;
 	}
 
@@ -126,6 +127,8 @@ void viewer_add_samples(const struct viewer *viewer, struct report *report)
 
 	struct report_profile *profile = report_profile(report);
 
+	if (!report_time(report)->functions.count && !report->unmatched.count)
+		report->kind = &report_kind_profile;
 	profile->hz = OVERVIEW_HZ;
 	profile->wall = true;
 	vec_foreach (row, &overview->samples.whole.rows)
@@ -168,8 +171,6 @@ bool viewer_save(struct viewer *viewer, struct error *err)
 	if (!trace_report(viewer->trace, NULL, &report, err))
 		return false;
 	viewer_add_samples(viewer, &report);
-	if (!viewer->view.model.functions.count && viewer->view.overview.sampled)
-		report.kind = &report_kind_profile;
 	report_sort(&report);
 	report_to_json(&report, &text);
 	strftime(path, sizeof(path), "sonde-%Y%m%d-%H%M%S.json",

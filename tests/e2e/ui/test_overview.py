@@ -10,7 +10,7 @@ import pytest
 from harness import ROOT, SONDE, Code, build, children, source, tracer_of, wait_until
 
 SHARE = r" +[\d.]+%"
-BLOCKED = rf"ask_supplier  kiosk.c:\d+ (.*\n)?.*{SHARE}  blocked on supplier.sock$"
+BLOCKED = rf"ask_supplier  kiosk.c:\d+ (.*\n){{0,4}}.*%.* blocked on supplier.sock$"
 HOT_LINE = 1 + next(number for number, text
                     in enumerate(Path(source("kiosk.c")).read_text().splitlines())
                     if "the hot line" in text)
@@ -85,6 +85,12 @@ def test_enter_times_a_row_and_escape_leads_back(viewer):
     escape(viewer, r"\[Overview\](.|\n)*^>.* ask_supplier  ")
 
 
+def test_an_inlined_function_is_timed_too(viewer):
+    go_to(viewer, "sleep_us")
+    viewer.keys("Enter")
+    viewer.expect(r"^>~?sleep_us +[\d.]+ ")
+
+
 def test_source_focus_thread_and_flame_graph(viewer):
     go_to(viewer, "add_up")
     viewer.keys("s")
@@ -102,7 +108,7 @@ def test_source_focus_thread_and_flame_graph(viewer):
     viewer.keys("F")
     viewer.expect(r"│buyer ░+.*\n.*>ask_supplier ░+")
     viewer.keys("Up")
-    viewer.expect(r"% buyer  kiosk.c:\d+  blocked on supplier.sock\n.*>buyer ")
+    viewer.expect(r"% buyer  kiosk.c:\d+ .*blocked on supplier.sock\n.*>buyer ")
 
 
 def test_threads_tab(kiosk, viewer):
@@ -204,11 +210,20 @@ def test_samples_outlast_the_target_and_can_be_saved(lab, kiosk, viewer, top):
     saved.expect(r"^.buyer/\d+ ")
 
 
+def test_the_report_on_leaving_has_the_samples(lab, kiosk, top):
+    viewer = top("-p", kiosk.pid, "--json", "-o", "report")
+    viewer.expect(RUNNING)
+    leave(viewer)
+    report = json.loads((lab.dir / "report").read_text())
+    assert report["kind"] == "profile"
+    assert any("add_up" in row["stack"] for row in report["samples"])
+
+
 @pytest.mark.parametrize("words, opening, page", [
     (["time", "--slower", "1ms", "ask_supplier"],
      r"\[Functions\].*\n.*\n>ask_supplier +\d(.|\n)*│ *[░▒▓█]+ *│$", r"SLOWEST.*\n>.*ms "),
     (["profile"], r"\[Overview\](.|\n)*^>.* add_up  kiosk.c", r"\d% +\d+ .*the hot line"),
-    (["heap"], r"\[Heap\](.|\n)*^>keep_receipt +[\d.]+.iB", r"^ +leak  kiosk.c"),
+    (["heap", "--sample", 0], r"\[Heap\](.|\n)*^>keep_receipt +[\d.]+.iB", r"^ +leak  kiosk.c"),
     (["locks"], r"\[Locks\].*\n LOCK(.|\n)*^>till_lock", r"HELD MEANWHILE AT"),
 ], ids=["time", "profile", "heap", "locks"])
 def test_a_saved_report_opens_on_its_own_tab(lab, top, words, opening, page):

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import signal
+import sys
 
 import pytest
 
@@ -109,7 +110,7 @@ def test_from_no_arguments_to_the_guilty_argument(lab, top):
     shell.expect("^>look_up")
 
 
-def test_process_picker_says_why_not(lab, top):
+def test_process_picker_shares_a_process_with_a_sonde(lab, top):
     name = f"shop-{lab.dir.name}"
     target = lab.target(lab.copy(shop_program(), name))
     tracer = lab.attach(target, "time", "wrap")
@@ -118,10 +119,25 @@ def test_process_picker_says_why_not(lab, top):
     shell.type(name)
     shell.expect(rf" 1 of \d+\n.*\n> *{target.pid} .* in a sonde")
     shell.keys("Enter")
-    shell.expect(rf"Choose a process(.|\n)*{target.pid}.* traced")
-    shell.keys("C-c")
+    shell.expect(r"\[Overview\](.|\n)*look_up")
+    shell.keys("q")
     assert status_of(shell) == 0
     assert function(tracer.report(), "wrap")["calls"]
+
+
+def test_process_picker_says_why_not(lab, top):
+    name = f"shop-{lab.dir.name}"
+    target = lab.target(lab.copy(shop_program(), name))
+    seize = f"ctypes.CDLL(None).ptrace(0x4206, {target.pid}, None, None)"
+    lab.start(sys.executable, "-c", f"import ctypes; {seize}; input()")
+    wait_until(lambda: tracer_of(target.pid), "the other tracer")
+    shell = top()
+    shell.expect("Choose a process:")
+    shell.type(name)
+    shell.keys("Enter")
+    shell.expect(rf"^> *{target.pid} .* already traced(.|\n)*can have one tracer")
+    shell.keys("C-c")
+    assert status_of(shell) == 0
 
 
 def test_function_picker(shop, top):

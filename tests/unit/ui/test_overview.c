@@ -363,17 +363,8 @@ static void test_an_odd_saved_report_stays_text_on_every_screen(void **state)
 {
 	static const char name[] =
 	        "\x1b[1m\a\xff\xe2\x80\xae漢字e\xcc\x81<std::vector<int>>(char*)";
-	static const char *const steps[] = {"1",
-	                                    "F",
-	                                    "f",
-	                                    "t",
-	                                    "I",
-	                                    "F",
-	                                    "4",
-	                                    "\n",
-	                                    "\x1b"
-	                                    "5",
-	                                    "\n"};
+	static const char *const steps[] = {"1", "F",  "f",    "t", "I", "F",
+	                                    "4", "\n", "\x1b", "5", "\n"};
 	struct rig *rig = *state;
 	struct report report = {.kind = &report_kind_profile, .run.duration_ns = INT64_MAX};
 	char *path = mem_printf("%s@;%s;%s;%s#", name, name, name, name);

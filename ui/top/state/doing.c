@@ -6,7 +6,8 @@
 #include "base/macros.h"
 
 enum {
-	FRAMES_READ = 14 /* from the system call outwards, to the code that chose to wait */
+	FRAMES_SHOWN_MOST = 1024, /* only a damaged report has more */
+	FRAMES_READ = 14, /* from the system call outwards, to the code that chose to wait */
 };
 
 /* Each list of words has a space on both sides of each. */
@@ -187,7 +188,7 @@ report_stack stack_without_start(const report_stack *stack, size_t first)
 {
 	static const char starters[] = " __clone __clone3 __libc_start_call_main __libc_start_main "
 	                               "__libc_start_main_impl _start clone clone3 start_thread ";
-	size_t end = stack->count;
+	size_t end = MIN_OF(stack->count, first + FRAMES_SHOWN_MOST);
 
 	while (end > first + 1 && is_among(stack->items[end - 1].name, starters))
 		end--;

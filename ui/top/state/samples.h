@@ -30,7 +30,7 @@ void samples_add(struct samples *samples, report_samples *rows, uint32_t second,
                  const struct vitals *vitals);
 void samples_load(struct samples *samples, report_samples *rows);
 
-void samples_free(struct samples *samples); /* leaves it zeroed */
+void samples_free(struct samples *samples); /* leaves it empty */
 
 typedef void sample_visitor(const struct report_sample *sample, const struct sample_facts *facts,
                             void *context);

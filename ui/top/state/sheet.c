@@ -25,11 +25,13 @@ static int compare_rows(const void *left, const void *right, void *context)
 
 void sheet_fill(struct sheet *sheet, sheet_rows rows, bool keep_order)
 {
-	uint64_t selected = sheet_selected(sheet) ? sheet_selected(sheet)->key : 0;
+	const struct sheet_row *before = sheet_selected(sheet);
+	uint64_t selected = before ? before->key : 0;
 	struct map places = {0};
 
-	for (size_t i = 0; keep_order && i < sheet->rows.count; i++)
-		map_put(&places, sheet->rows.items[i].key, (void *)(i + 1));
+	if (keep_order)
+		vec_foreach (row, &sheet->rows)
+			map_put(&places, row->key, (void *)(row - sheet->rows.items + 1));
 	sheet_free(sheet);
 	vec_foreach (row, &rows) {
 		row->old_place = (size_t)map_get(&places, row->key) ?: SIZE_MAX;

@@ -23,7 +23,7 @@ enum {
 static const struct binding bindings[] = {
 	{ACTION_HELP, LIVE, {'?', 'h', PRESS_F0 + 1}, "this help", "Help", 0},
 	{ACTION_ENTER, OVERVIEW, {PRESS_ENTER}, "time the Overview's row", "Time it", 1},
-	{ACTION_SOURCE, OVERVIEW, {'s'}, NULL, "Source", 2},
+	{ACTION_SOURCE, OVERVIEW, {'s'}, "that row's source", "Source", 2},
 	{ACTION_FOCUS, OVERVIEW, {'f'}, "only this function", "Focus", 4},
 	{ACTION_ONE_THREAD, OVERVIEW, {'t'}, "only its main thread", "Thread", 7},
 	{ACTION_FLAME, OVERVIEW, {'F'}, "flame graph or tree", "Flame", 3},
