@@ -1,5 +1,6 @@
 """What the Overview costs its target, and the processor time of sonde top in a terminal."""
 
+import signal
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -18,6 +19,11 @@ ROUNDS = 31
 def cpu_ns(pid: int) -> int:
     return sum(int(path.read_text().split()[0])
                for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+
+
+def end(process: Process) -> None:
+    process.signal(signal.SIGINT)
+    process.finish(status=None)
 
 
 def leave(terminal: Terminal, pid: int) -> None:
@@ -59,14 +65,14 @@ def slow_down(lab: Lab, what: str, target: Process) -> Figure:
 def measure(lab: Lab) -> Iterator[Figure]:
     rows = lab.target(program("every_row.c", "many.S"))
     yield from shares_of_a_core(lab, "with 1,000 busy rows", rows.pid, "many_0???")
-    rows.close()
+    end(rows)
 
     server = Postgres(lab)
     server.pgbench("-i", "-q").finish()
     load = server.pgbench("-n", "-c", 8, "-T", 3600)
     yield from shares_of_a_core(lab, "on PostgreSQL's Overview, with 8 busy clients", server.pid)
-    load.close()
-    server.process.close()
+    end(load)
+    end(server.process)
 
     yield slow_down(lab, "a C program", lab.target(program("sampled.c"), 10000))
     yield slow_down(lab, "Python, which is sampled by stops,",

@@ -8,6 +8,7 @@
 #include "report/line_names.h"
 #include "report/text/csv.h"
 #include "report/text/metrics.h"
+#include "report/text/page.h"
 
 EMBED_TEXT(heap_script, "report/kinds/heap.js");
 
@@ -171,12 +172,19 @@ static void keep_stacks(struct report *report, stack_filter *keep, void *context
 	heap_sum_sites(heap);
 }
 
+/* The viewer's report has the heap if its tab was opened. */
+static bool has_heap_to_show(const struct page *page, const struct report *report)
+{
+	return !page->brief && report_heap(report)->sites.count;
+}
+
 const struct report_kind report_kind_heap = {
         .name = "heap",
         .schema = &report_heap_schema,
         .empty = &(const struct report_heap){0},
         .main_list = "sites",
         .text = page_heap,
+        .adds_text = has_heap_to_show,
         .diff = &(const struct diff_method){DIFF_OF_AMOUNTS, "live bytes", "FUNCTION", NULL,
                                             .add_rows = diff_add_function_rows},
         .threads = visit_threads,

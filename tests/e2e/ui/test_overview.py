@@ -123,13 +123,17 @@ def test_threads_tab(kiosk, viewer):
     escape(viewer, r"\[Threads\](.|\n)*^>buyer/")
 
 
-def test_heap_tab(kiosk, viewer):
+def test_heap_tab(lab, kiosk, top):
+    viewer = top("-p", kiosk.pid, "-o", "report")
+    viewer.expect(r"\[Overview\]")
     viewer.keys("4")
     viewer.expect(r"\[Heap\].*\n LIVE ")
     kiosk.work("leak")
     viewer.expect(r"█(.|\n)*^>keep_receipt +[\d.]+MiB +\+[\d.]+.iB .* kiosk.c:\d+ < leak")
     viewer.keys("Enter")
     viewer.expect(r"── keep_receipt .* live in .*\n +keep_receipt  kiosk.c:\d+\n +leak  kiosk.c")
+    leave(viewer)
+    assert re.search(r"^Live memory(.|\n)*keep_receipt", (lab.dir / "report").read_text(), re.M)
 
 
 def test_a_server_comes_with_its_workers(lab, top):
