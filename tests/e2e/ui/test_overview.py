@@ -10,7 +10,7 @@ import pytest
 from harness import ROOT, SONDE, Code, build, children, source, tracer_of, wait_until
 
 SHARE = r" +[\d.]+%"
-BLOCKED = rf"ask_supplier  kiosk.c:\d+ (.*\n){{0,4}}.*%.* blocked on supplier.sock$"
+BLOCKED = r"ask_supplier  kiosk.c:\d+ (.*\n){0,4}.*%.* blocked on supplier.sock$"
 HOT_LINE = 1 + next(number for number, text
                     in enumerate(Path(source("kiosk.c")).read_text().splitlines())
                     if "the hot line" in text)
