@@ -120,6 +120,7 @@ struct arena_thread {
 
 	/* Two parts of the ledger's overhead: what hooks have timed, and what stops took. */
 	uint64_t measured_ticks, stopped_ticks;
+	uint64_t asked_ticks;      /* the part of the first that went in waiting for the daemon */
 	uint64_t trapped_at_ticks; /* set by the daemon at a trap, for the hook to account for */
 	uint64_t last_goroutine;   /* the key of the one that the last hook ran in */
 	struct ledger at_last_goroutine; /* the thread's ledger after that hook */

@@ -112,6 +112,7 @@ uint64_t agent_ask_instance(const struct hit *hit, uint32_t instance, uint16_t q
 {
 	struct arena_header *header = agent_config.arena.header;
 	struct arena_ask *ask = &hit->thread->ask;
+	uint64_t began_ticks = read_clock();
 
 	ask->state = ASK_NONE;
 	while (!(__atomic_load_n(&header->owner, __ATOMIC_RELAXED) & FUTEX_OWNER_DIED)) {
@@ -119,6 +120,7 @@ uint64_t agent_ask_instance(const struct hit *hit, uint32_t instance, uint16_t q
 
 		if (state == ASK_ANSWERED) {
 			ask->state = ASK_NONE;
+			hit->thread->asked_ticks += read_clock() - began_ticks;
 			return ask->answer;
 		}
 		if (state != ASK_POSED) {

@@ -10,6 +10,7 @@ struct engine_costs {
 	uint64_t cpu_ns; /* that the traced processes have used, hooks included */
 
 	double hooks_ns;     /* spent in the probes' code */
+	double asks_ns;      /* that a typical thread has waited there for the daemon's answers */
 	uint64_t sampled_ns; /* the processor time that samples stand for */
 	uint64_t own_ns;     /* the part of it that they found in the target's own code */
 	uint64_t queued_ns;  /* that threads with hot probes have waited for a processor */

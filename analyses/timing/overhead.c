@@ -60,12 +60,17 @@ static struct load load_between(const struct timing_mark *from, const struct tim
 {
 #define GAINED(field) ((double)count_subtract(to->costs.field, from->costs.field))
 	struct load load = {.wall_ns = GAINED(at_ns),
-	                    .hooks_ns = MAX_OF(to->costs.hooks_ns - from->costs.hooks_ns, 0),
 	                    .other_analyses_ns = (double)(to->other_ns - from->other_ns)};
 	double cpu_ns = MAX_OF(GAINED(cpu_ns) - GAINED(stops_cpu_ns), 0);
 	double stalled_ns = GAINED(stalled_ns);
 	double running = MIN_OF(cpu_ns / MAX_OF(load.wall_ns - stalled_ns, 1), get_nprocs());
 	double stops_ns = MAX_OF(stalled_ns, MIN_OF(GAINED(stops_ns), stalled_ns * running));
+
+	/* A hook that is timed by the clock may have been preempted, which is not its doing. */
+	double hooks_cpu_ns = MIN_OF(MAX_OF(to->costs.hooks_ns - from->costs.hooks_ns, 0), cpu_ns);
+
+	load.hooks_ns =
+	        hooks_cpu_ns + (to->costs.asks_ns - from->costs.asks_ns) * MAX_OF(running, 1);
 
 	/* A thread that waits for a processor after a stop is in the stall too. Any more waiting
 	 * than that shows a busy machine, where a part of each stop would have been such a wait
@@ -79,7 +84,7 @@ static struct load load_between(const struct timing_mark *from, const struct tim
 	load.trap_stops_ns = stops_ns * GAINED(trap_stops_ns) / MAX_OF(GAINED(stops_ns), 1);
 	load.call_stops_ns = stops_ns * GAINED(call_stops_ns) / MAX_OF(GAINED(stops_ns), 1);
 	load.other_stops_ns = stops_ns - load.trap_stops_ns;
-	load.useful_ns = MAX_OF(spare_ns, cpu_ns - load.hooks_ns);
+	load.useful_ns = MAX_OF(spare_ns, cpu_ns - hooks_cpu_ns);
 	if (GAINED(sampled_ns) > 0) /* samples go to the hottest threads, so this is the least */
 		load.useful_ns =
 		        MAX_OF(load.useful_ns, cpu_ns * GAINED(own_ns) / GAINED(sampled_ns));

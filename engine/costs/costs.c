@@ -32,6 +32,7 @@ void costs_on_give_back(struct tracee *tracee)
 {
 	hook_costs_collect(tracee);
 	stop_costs_end(tracee);
+	ask_costs_forget(tracee);
 }
 
 static void publish(struct engine *engine)

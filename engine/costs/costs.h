@@ -1,6 +1,7 @@
 /* The engine's accounts of what tracing costs. stop_costs.c keeps those of ptrace stops,
- * hook_costs.c of the probes' code, fork_costs.c of sonde's pages, and costs.c the totals. The rest
- * of the daemon reads those through engine/overhead.h. */
+ * hook_costs.c of the probes' code, ask_costs.c of its waits for the daemon, fork_costs.c of
+ * sonde's pages, and costs.c the totals. The rest of the daemon reads those through
+ * engine/overhead.h. */
 #pragma once
 #include "engine/state/tracee.h"
 
@@ -29,6 +30,10 @@ void hook_costs_catch_up(struct engine *engine); /* counts the hot threads' wait
 void hook_costs_on_exit(struct tracee *tracee);
 void hook_costs_take_sample(struct tracee *tracee, enum stop_kind kind);
 uint64_t hook_costs_tick(struct engine *engine, uint64_t now_ns); /* returns the next one's time */
+
+/* ask_costs.c */
+void ask_costs_add(struct tracee *tracee, double waited_ns);
+void ask_costs_forget(struct tracee *tracee);
 
 /* fork_costs.c. The last two are for a forked child that has one thread. */
 uint64_t fork_costs_ns(const struct tracee *tracee); /* of a fork there, and again of an end */

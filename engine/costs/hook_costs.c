@@ -104,6 +104,7 @@ void costs_on_block(struct tracee *tracee)
 	own->overhead_read = block->ledger.overhead_ticks;
 	own->measured_read = block->measured_ticks;
 	own->stopped_read = block->stopped_ticks;
+	own->asked_read = block->asked_ticks;
 	own->scale = scale_of(engine_of(tracee)->costs.samples, 1);
 	write_costs(tracee);
 }
@@ -145,9 +146,15 @@ void hook_costs_collect(struct tracee *tracee)
 	own->whole.calibrated += ticks_to_ns(engine, charged) / own->scale;
 	own->whole.measured += ticks_to_ns(engine, measured);
 
-	/* What a hook times by the clock includes the thread's waits for a processor. */
+	/* What a hook times by the clock includes its waits for the daemon and for a processor. */
+	own->unmatched_asks += take_gain(&block->asked_ticks, &own->asked_read, most);
+	uint64_t asked = MIN_OF(own->unmatched_asks, measured);
 	double cpu_ns = ticks_to_ns(engine, charged) +
-	                ticks_to_ns(engine, measured) / (1 + queued_ratio(own));
+	                ticks_to_ns(engine, measured - asked) / (1 + queued_ratio(own));
+
+	own->unmatched_asks -= asked;
+	if (asked)
+		ask_costs_add(tracee, ticks_to_ns(engine, asked));
 
 	own->unsampled_hooks_ns += cpu_ns;
 	engine->costs.totals.hooks_ns += cpu_ns;

@@ -21,6 +21,12 @@ struct hook_times {
 };
 
 /* One thread's account. Times are in the agent's ticks, unless their names say otherwise. */
+/* Waits for the daemon's answers, in a sum that fades. */
+struct recent_asks {
+	double ns;
+	uint64_t at_ns;
+};
+
 struct thread_costs {
 	uint64_t lost;              /* to stops and hooks in all */
 	uint64_t uncollected_stops; /* added to the ledger by the daemon since it last read it */
@@ -40,8 +46,11 @@ struct thread_costs {
 	uint64_t last_pages, last_run_ns; /* at its last stop, if fork_costs.c measures its end */
 
 	/* The block's counters as they were last read, and what they have gained in all. */
-	uint64_t overhead_read, measured_read, stopped_read;
+	uint64_t overhead_read, measured_read, stopped_read, asked_read;
 	uint64_t charged, measured_or_stopped;
+
+	uint64_t unmatched_asks; /* that the hook had yet to add to its measured time */
+	struct recent_asks asks;
 
 	double scale;               /* of the costs in its block, against the calibrated ones */
 	uint64_t queued_counted_ns; /* of its waits for a processor, in the totals; 0 if unknown */
@@ -82,6 +91,7 @@ struct costs {
 	double stop_cpu_ns;
 
 	struct fork_costs forks;
+	struct recent_asks asks; /* of all the threads that live */
 
 	struct hook_samples samples;        /* of all threads: where a new one starts from */
 	uint64_t sample_count, own_samples; /* in all; those that were not in a hook */

@@ -244,6 +244,34 @@ static void timeline(void)
 	printf("%ld\n", t.tv_sec * 1000000000L + t.tv_nsec);
 }
 
+enum {
+	CROWD = 500
+};
+
+static pthread_barrier_t start_line;
+
+static void *nap_thrice(void *unused)
+{
+	pthread_barrier_wait(&start_line);
+	for (int i = 0; i < 3; i++)
+		nap();
+	return unused;
+}
+
+/* Many threads end their slow calls at the same moment. */
+static void crowd(void)
+{
+	pthread_t threads[CROWD];
+	long began_ns = now_ns();
+
+	pthread_barrier_init(&start_line, NULL, CROWD);
+	for (int i = 0; i < CROWD; i++)
+		threads[i] = start_thread(nap_thrice, 0);
+	for (int i = 0; i < CROWD; i++)
+		join_thread(threads[i]);
+	printf("%ld\n", now_ns() - began_ns);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
@@ -251,6 +279,7 @@ int main(int argc, char **argv)
 		void (*play)(void);
 	} scenes[] = {{"recursion", recursion},
 	              {"hooks", hooks},
+	              {"crowd", crowd},
 	              {"moods", moods},
 	              {"reads", reads},
 	              {"pestered", pestered},

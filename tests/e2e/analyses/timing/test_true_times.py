@@ -66,6 +66,14 @@ def test_stops_are_in_the_overhead_and_out_of_the_call(lab, name, options):
     assert report["overhead_percent"] > 1
 
 
+def test_threads_that_wait_for_the_daemon_side_by_side_count_as_one(lab):
+    """Untraced, the scene would take at least its three naps of 0.2 s."""
+    process, report = lab.traced("time", "--slower", "1ms", "nap", "--", *scene("crowd"))
+    assert counts(report, "nap") == (1500, 1500)
+    most_percent = 100 * (int(process.stdout) / 600e6 - 1)
+    assert 0 < report["overhead_percent"] < 3 * most_percent + 50
+
+
 def test_a_stop_is_not_taken_out_of_a_sleep_that_goes_on(lab):
     entry = function(lab.report("time", "nap", "--", *scene("pestered")), "nap")
     assert entry["total_ns"] > 199.9e6
