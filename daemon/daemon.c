@@ -253,6 +253,17 @@ static void allow_all_files(void)
 	}
 }
 
+void daemon_free(struct daemon *daemon)
+{
+	engine_destroy(daemon->engine);
+	runtimes_set_listener(NULL, NULL);
+	vec_free(&daemon->hosts);
+	vec_free(&daemon->watches);
+	vec_free(&daemon->inherited);
+	vec_free_with_items(&daemon->warnings);
+	close(daemon->wake_fd);
+}
+
 static bool serve(const struct daemon_plan *plan, int command_fd)
 {
 	struct daemon daemon = {.first_plan = plan, .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -273,14 +284,8 @@ static bool serve(const struct daemon_plan *plan, int command_fd)
 		wait_for_work(&daemon, &fds);
 		turn(&daemon, &fds, first_watch);
 	}
-	engine_destroy(daemon.engine);
-	runtimes_set_listener(NULL, NULL);
+	daemon_free(&daemon);
 	vec_free(&fds);
-	vec_free(&daemon.hosts);
-	vec_free(&daemon.watches);
-	vec_free(&daemon.inherited);
-	vec_free_with_items(&daemon.warnings);
-	close(daemon.wake_fd);
 	close(signal_fd);
 	return can_run;
 }

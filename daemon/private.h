@@ -133,6 +133,7 @@ struct host {
 
 void daemon_wake(const struct daemon *daemon); /* makes the loop take another turn; any thread */
 void daemon_leave_first_command(struct daemon *daemon); /* lets go of its terminal and pipes */
+void daemon_free(struct daemon *daemon);                /* once every host is closed */
 
 /* Gives the host its view. The first call creates the engine and opens the door. */
 bool daemon_open_view(struct host *host, struct error *err);

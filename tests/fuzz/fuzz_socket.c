@@ -100,7 +100,7 @@ static void serve_list(struct host *host, const json_t *list)
 	json_array_foreach (list, i, body) {
 		serve(host, body);
 		check_target_answers();
-		host_handle_events(host);
+		daemon_take_events(host->daemon);
 	}
 }
 
@@ -123,18 +123,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	                                 .service = is_list ? &time_service : &idle_service,
 	                                 .config = &config,
 	                                 .pids = {&target, is_list, 1}};
-	struct host host = {.plan = &plan,
-	                    .lock = PTHREAD_MUTEX_INITIALIZER,
-	                    .command.channel.fd = -1,
-	                    .wake_fd = eventfd(0, EFD_NONBLOCK)};
+	struct daemon daemon = {.first_plan = &plan,
+	                        .lock = PTHREAD_MUTEX_INITIALIZER,
+	                        .wake_fd = eventfd(0, EFD_NONBLOCK)};
+
+	host_open(&daemon, &plan, -1);
+	struct host *host = daemon.hosts.items[0];
 
 	if (is_list)
-		serve_list(&host, list);
+		serve_list(host, list);
 	else
-		serve_stream(&host, data, size);
-	host_close(&host);
-	channel_close(&host.command.channel);
-	close(host.wake_fd);
+		serve_stream(host, data, size);
+	host_close(host);
+	daemon_free(&daemon);
 	json_decref(list);
 	if (is_list)
 		check_target_answers();

@@ -29,8 +29,10 @@ static inline void rig_deliver(void *context, enum delivery kind, const char *by
 
 static inline bool rig_start(struct rig *rig)
 {
-	const struct session_plan plan = {
-	        rig->script, rig->probes, {rig_deliver, rig, true}, getpid()};
+	const struct session_plan plan = {.script = rig->script,
+	                                  .probes = rig->probes,
+	                                  .sink = {rig_deliver, rig, true},
+	                                  .command_pid = getpid()};
 
 	rig->session = session_create(&plan, NULL, NULL);
 	return rig->session != NULL;
@@ -40,7 +42,8 @@ static inline bool rig_start(struct rig *rig)
 static inline bool rig_open(struct rig *rig, const char *text, size_t size)
 {
 	static char *const arguments[] = {"rig", "12", "word"};
-	const struct script_source source = {"rig.d", text, size, VM_NAME, false};
+	const struct script_source source = {
+	        .name = "rig.d", .text = text, .size = size, .last_part = VM_NAME};
 
 	*rig = (struct rig){0};
 	script_options_init(&rig->options);
