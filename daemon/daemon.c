@@ -218,18 +218,26 @@ void daemon_leave_terminal(void)
 		return; /* staying only keeps a file system busy */
 }
 
-/* Someone may be waiting for such a descriptor to be closed, as the reader of a pipe does. */
+/* Someone may be waiting for such a descriptor to be closed, as the reader of a pipe does. One that
+ * has come through an exec is not sonde's own, and may hold a lock. */
+static bool is_awaited(int fd)
+{
+	struct stat file;
+
+	return fstat(fd, &file) == 0 &&
+	       (S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode) || S_ISCHR(file.st_mode) ||
+	        !(fcntl(fd, F_GETFD) & FD_CLOEXEC));
+}
+
 static void list_inherited(const struct daemon_plan *plan, int command_fd, pid_vec *out)
 {
 	const int *ends = checkpoints_ends(plan->checkpoints);
 	pid_vec all = {0};
-	struct stat file;
 
 	status_descriptors(getpid(), &all);
 	vec_foreach (fd, &all)
 		if (*fd > STDERR_FILENO && *fd != command_fd && *fd != plan->listener &&
-		    *fd != ends[0] && *fd != ends[1] && fstat(*fd, &file) == 0 &&
-		    (S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode) || S_ISCHR(file.st_mode)))
+		    *fd != ends[0] && *fd != ends[1] && is_awaited(*fd))
 			vec_push(out, *fd);
 	vec_free(&all);
 }

@@ -7,7 +7,8 @@
 #include "daemon/private.h"
 
 enum {
-	INSTANCES_MAX = 64
+	INSTANCES_MAX = 64,
+	RESERVE_PARTS = 32, /* of the arena */
 };
 
 const struct service *service_find(const struct service *const *list, const char *name)
@@ -51,8 +52,13 @@ void *host_shared_state(const struct host *host, const struct service *service)
 
 /* ---- Memory in the arena ---- */
 
+/* The other traces' figures grow with their threads and functions, so some room is left to them. */
 uint32_t host_allocate(struct host *host, size_t size)
 {
+	uint64_t reserve = engine_arena(host->engine)->mask / RESERVE_PARTS;
+
+	if (host_is_shared(host) && engine_room(host->engine) < size + reserve)
+		return 0;
 	uint32_t offset = engine_allocate(host->engine, size);
 
 	if (offset)

@@ -76,6 +76,14 @@ static bool pays_for_address_space(pid_t tid)
 	       status_limit(tid, "Max data size") < status.data_bytes + roomy_needs_bytes;
 }
 
+bool agent_mapping_is_limited(pid_t tid)
+{
+	struct status status = {0};
+
+	status_read(tid, &status);
+	return status.locked_bytes || status_limit(tid, "Max address space") != UINT64_MAX;
+}
+
 static void start_tables(struct agent_mapping *agent_mapping)
 {
 	size_t size;
@@ -160,6 +168,13 @@ bool agent_mapping_install(struct agent_mapping *agent_mapping, struct injection
 
 	if (frugal && may_shrink)
 		shared_arena_shrink(shared, small_arena_spare_bytes);
+	if (frugal && shared_arena_is_wide(shared) && agent_mapping_is_limited(injection->tid))
+		return error_set(
+		        err,
+		        "thread %d has locked memory or a limit on its address space, and "
+		        "this daemon's figures would take too much of it; trace its process "
+		        "with a command of its own",
+		        injection->tid);
 	agent_mapping->size = frugal ? small : roomy;
 	int fd = delivery_open(injection, shared, may_shrink, err);
 

@@ -41,6 +41,9 @@ struct agent_mapping {
 uint64_t agent_mapping_lay_out(struct agent_config *config, const struct agent_mapping_size *size,
                                uint64_t start, uint64_t arena_mask);
 
+/* Whether the arena counts against a limit of that thread's, however little of it is used. */
+bool agent_mapping_is_limited(pid_t tid);
+
 /* Maps the agent and the arena. The config's clock and costs are already set. With `may_shrink`,
  * the arena is made smaller if the target's limits ask for that. */
 bool agent_mapping_install(struct agent_mapping *agent_mapping, struct injection *injection,

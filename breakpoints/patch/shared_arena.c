@@ -22,8 +22,10 @@
 
 #define FILE_PREFIX ".sonde-arena-"
 
-/* Room for the tables of several analyses at once. Pages cost nothing until they are used. */
-#define ARENA_SIZE ((size_t)2 << 30)
+/* Pages cost nothing until they are used, but a limit on address space counts them all. A narrow
+ * arena has room for each analysis once, and a wide one for several of each. */
+#define WIDE_SIZE ((size_t)2 << 30)
+#define NARROW_SIZE ((size_t)512 << 20)
 
 enum {
 	LEAST_ARENA_SIZE = 8 << 20,
@@ -37,7 +39,7 @@ static struct shared_arena *moved; /* for the signal handler */
 static size_t affordable_size(void)
 {
 	struct rlimit space = {.rlim_cur = RLIM_INFINITY}, file = space;
-	size_t size = ARENA_SIZE;
+	size_t size = WIDE_SIZE;
 
 	getrlimit(RLIMIT_AS, &space);
 	getrlimit(RLIMIT_FSIZE, &file);
@@ -81,18 +83,29 @@ void shared_arena_destroy(struct shared_arena *shared)
 		close(shared->fd);
 }
 
-static uint64_t mask_to_spare(const struct arena *arena, uint64_t spare_bytes)
+static uint64_t mask_to_hold(const struct arena *arena, uint64_t least_bytes)
 {
 	uint64_t size = LEAST_ARENA_SIZE;
 
-	while (size <= arena->mask && size < arena->header->used + spare_bytes)
+	while (size <= arena->mask && size < least_bytes)
 		size *= 2;
 	return MIN_OF(arena->mask, size - sizeof(uint64_t));
 }
 
 void shared_arena_shrink(struct shared_arena *shared, uint64_t spare_bytes)
 {
-	shared->arena.mask = mask_to_spare(&shared->arena, spare_bytes);
+	shared->arena.mask = mask_to_hold(&shared->arena, shared->arena.header->used + spare_bytes);
+}
+
+void shared_arena_narrow(struct shared_arena *shared)
+{
+	shared->arena.mask =
+	        mask_to_hold(&shared->arena, MAX_OF(shared->arena.header->used, NARROW_SIZE));
+}
+
+bool shared_arena_is_wide(const struct shared_arena *shared)
+{
+	return shared->arena.mask > NARROW_SIZE;
 }
 
 static size_t size_for(uint64_t mask)
@@ -154,7 +167,7 @@ static void ring_last_time(int fd)
 static bool move_into(struct shared_arena *shared, int folder, const char *name)
 {
 	struct arena *arena = &shared->arena;
-	uint64_t mask = mask_to_spare(arena, FILE_SPARE_BYTES);
+	uint64_t mask = mask_to_hold(arena, arena->header->used + FILE_SPARE_BYTES);
 	int fd = openat(folder, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
 	if (fd < 0)

@@ -29,6 +29,11 @@ void shared_arena_destroy(struct shared_arena *shared);
 void shared_arena_shrink(struct shared_arena *shared, uint64_t spare_bytes);
 bool shared_arena_move(struct shared_arena *shared, pid_t tid);
 
+/* For targets that may come under a limit on their address space: gives up the room that only
+ * several analyses of one kind would need, unless it is in use. No target may have it mapped. */
+void shared_arena_narrow(struct shared_arena *shared);
+bool shared_arena_is_wide(const struct shared_arena *shared);
+
 /* After a SIGBUS in it, gives the file its size back. False if the access would fault again. */
 bool shared_arena_mend(struct shared_arena *shared);
 

@@ -44,12 +44,17 @@ static void give_up(struct process *process)
 static void give_to_view(struct process *process, struct attachment *attachment)
 {
 	const struct engine *view = attachment->view;
+	struct engine *engine = process->engine;
 
+	/* A program that has yet to start, and so a child too, may set itself a limit. */
+	if (!engine->has_agents && (attachment->launched || view->options.follow ||
+	                            agent_mapping_is_limited(process->pid)))
+		shared_arena_narrow(&engine->shared);
 	attachment->done = true;
 	process->views |= view->view.bit;
 	process->confinement.filters.is_trusted |= view->options.trust_seccomp;
-	process->engine->views.busy |= view->view.bit;
-	engine_post_to(process->engine, view->view.bit, ENGINE_PROCESS_STARTED, process->pid);
+	engine->views.busy |= view->view.bit;
+	engine_post_to(engine, view->view.bit, ENGINE_PROCESS_STARTED, process->pid);
 }
 
 /* For a process that the engine has already. One that no view has is a child that is being watched

@@ -17,6 +17,14 @@ enum {
 	FEW_UNITS = 128
 };
 
+static bool is_arena_mapped(const struct engine *engine)
+{
+	vec_foreach (process, &engine->processes)
+		if ((*process)->space->patch_set.agent_mapping.agent)
+			return true;
+	return false;
+}
+
 static bool install_agent(struct injector *injector, struct error *err)
 {
 	struct space *space = injector->space;
@@ -28,8 +36,13 @@ static bool install_agent(struct injector *injector, struct error *err)
 			agent_mapping->config.use_slot_register = false;
 	struct injection *injection = injector_get(injector, err);
 
-	if (!injection || !confinement_fits_agent(injector, err) ||
-	    !agent_mapping_install(agent_mapping, injection, &space->engine->shared,
+	if (!injection || !confinement_fits_agent(injector, err))
+		return false;
+	/* The process may have set itself a limit before an exec. */
+	if (shared_arena_is_wide(&space->engine->shared) && !is_arena_mapped(space->engine) &&
+	    agent_mapping_is_limited(injection->tid))
+		shared_arena_narrow(&space->engine->shared);
+	if (!agent_mapping_install(agent_mapping, injection, &space->engine->shared,
 	                           !space->engine->has_agents, err))
 		return false;
 	space->engine->has_agents = true;

@@ -31,6 +31,7 @@
 enum {
 	TURN_POLL_US = 2000,
 	RETRY_PAUSE_MOST_US = 20000,
+	TRIES_LEAST = 10, /* on a loaded machine, a few can take up all the patience */
 	STUCK_PATIENCE_MS = 500,
 	QUIET_WAIT_MS = 1000 /* for a launched command, before saying why we are still there */
 };
@@ -322,6 +323,7 @@ struct trace *trace_start(const struct trace_plan *plan, struct error *err)
 {
 	struct launch *launch = plan->launch;
 	uint64_t deadline_ns = 0;
+	unsigned tries = 0;
 
 	if (!launch && plan->options->launch) {
 		launch = launch_prepare(plan->options->launch, NULL, err);
@@ -337,7 +339,8 @@ struct trace *trace_start(const struct trace_plan *plan, struct error *err)
 			return trace;
 		trace_hang_up(trace);
 		deadline_ns = deadline_ns ?: clock_now_ns() + RETRY_PATIENCE_NS;
-		bool retries = clock_now_ns() < deadline_ns && is_worth_retrying(trace, err);
+		bool retries = (++tries < TRIES_LEAST || clock_now_ns() < deadline_ns) &&
+		               is_worth_retrying(trace, err);
 
 		trace_abandon(trace);
 		if (!retries)

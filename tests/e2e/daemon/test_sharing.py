@@ -13,7 +13,7 @@ import pytest
 
 from hard_programs import CASES, expected, install, variants
 from harness import (IS_ROOT, SONDE, Code, alive, build, check_consistent, children, counts,
-                     function, source, tracer_of, wait_until)
+                     function, proc_status, source, tracer_of, wait_until)
 from killing import remains
 from pythons import DEBIAN
 
@@ -209,6 +209,17 @@ def test_the_daemon_lets_go_of_the_first_commands_pipes(lab, target):
     first.finish()
     target.work()
     check_seen("time", guest, 200)
+
+
+def test_the_daemon_lets_go_of_the_first_commands_locks(lab, target):
+    first = lab.start("flock", "lock", SONDE, "-q", "-n", "syscall::getppid:entry { exit(0); }",
+                      "-p", target.pid)
+    first.expect("sonde: tracing", "stderr")
+    guest = begin(lab, target, "time")
+    target.work()
+    first.finish()
+    lab.run("flock", "lock", "true")
+    check_seen("time", guest, 100)
 
 
 def test_a_duration_ends_only_its_own_trace(lab, target):
@@ -422,11 +433,70 @@ def test_a_profile_leaves_out_another_commands_probes(lab, target, sampler):
 
 def test_no_probe_is_paused_for_another_commands_cost(lab, target):
     lab.sonde("start", "steady", "-p", target.pid)
-    guest = lab.attach(target, "time", "tiny", "-d", "1.5s")
+    guest = lab.attach(target, "time", "tiny")
     target.send("busy\n")
-    assert guest.finish().report()["overhead_percent"] > 20
+    wait_until(lambda: counts(lab.report("status", "-p", target.pid), "steady")[0] > 10_000,
+               "a second or so of work")
+    assert guest.report()["overhead_percent"] > 20
     steady = function(lab.report("stop", "-p", target.pid), "steady")
     assert steady["calls"] and not steady.get("paused") and not steady.get("paused_ns")
+
+
+# ---- Address space ----
+
+GB = 1 << 30
+
+
+def size_of(pid):
+    return int(proc_status(pid)["VmSize"].split()[0]) << 10
+
+
+@pytest.mark.parametrize("limit", [2 * GB, 16 * GB])
+@pytest.mark.parametrize("place", [0, 1], ids=["first", "second"])
+def test_a_target_with_a_limit_keeps_its_room(lab, target, limit, place):
+    limited = lab.target("prlimit", f"--as={limit}", build("counter.c", flags="-g"))
+    before, pids = size_of(limited.pid), [target.pid]
+    pids.insert(place, limited.pid)
+    tracer = lab.attach(pids[0], "time", "serve", "-p", pids[1])
+    limited.work()
+    assert size_of(limited.pid) - before < 1.2 * GB
+    check_seen("time", tracer, 100)
+
+
+@pytest.mark.parametrize("launched", [False, True])
+def test_a_target_may_set_itself_a_limit(lab, launched):
+    shell = ["sh", "-c", 'echo ready; read go; ulimit -v 1500000; exec "$0"',
+             build("counter.c", flags="-g")]
+    words = ["-Z", "-q", "-n", "pid$target::serve:entry { @ = count(); }"]
+    if launched:
+        target = tracer = lab.target(SONDE, "time", "--json", "-o", "report", "serve", "--", *shell)
+    else:
+        target = lab.target(*shell)
+        tracer = lab.tracer(*words, "-p", target.pid)
+    target.send("go\ngo\n")
+    target.finish()
+    if launched:
+        assert counts(json.loads((lab.dir / "report").read_text()), "serve") == (100, 100)
+    else:
+        assert tracer.finish().stdout.split() == ["100"]
+
+
+def test_a_guests_target_with_a_limit_is_not_crowded_out(lab, target):
+    first = begin(lab, target, "time")
+    limited = lab.target("prlimit", f"--as={3 * GB}", build("counter.c", flags="-g"))
+    text = lab.sonde("time", "serve", "-p", target.pid, limited.pid, status=1).stderr
+    assert "a command of its own" in text
+    assert counts(lab.trace_work(limited, "time", "serve"), "serve") == (100, 100)
+    target.work()
+    check_seen("time", first, 100)
+
+
+def test_every_analysis_fits_beside_one_that_follows(lab, target):
+    follower = lab.attach(target, "time", "-f", "serve")
+    running = [(kind, begin(lab, target, kind)) for kind in ("locks", "heap", "profile", "script")]
+    target.work()
+    for kind, tracer in [*running, ("time", follower)]:
+        check_seen(kind, tracer, 100)
 
 
 # ---- Scripts ----
