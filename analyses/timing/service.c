@@ -224,10 +224,13 @@ static void suggest_following(const struct time_state *state, struct report *rep
 static void time_report(void *self, const json_t *params, struct report *report)
 {
 	struct time_parts *parts = self;
+	json_int_t interval = json_integer_value(json_object_get(params, "interval"));
 
-	(void)params;
 	timing_report(parts->timing, NULL, report);
-	slow_calls_report(parts->slow, report);
+	if (interval > 0)
+		slow_calls_report_interval(parts->slow, (uint64_t)interval, report);
+	else
+		slow_calls_report(parts->slow, report);
 	in_flight_report(parts->flight, false, report);
 	suggest_following(self, report);
 }

@@ -1,6 +1,7 @@
 #include "analyses/timing/slow_calls.h"
 
 #include <pthread.h>
+#include <string.h>
 
 #include "analyses/timing/slow_values.h"
 #include "analyses/timing/timing.h"
@@ -29,6 +30,7 @@ struct slow_call {
 	uint32_t id, entry_bits;
 	uint64_t started_ticks, ended_ticks;
 	uint64_t region_entry; /* 0 for a function's call */
+	uint64_t interval;     /* the number of the one that it ended in */
 	struct stack_copy copy;
 	struct stack stack;
 	struct slow_values values;
@@ -40,8 +42,11 @@ typedef VEC(struct slow_call *) call_vec;
 
 struct row {
 	uint64_t threshold_ns;                      /* from slow_calls_set_threshold, or 0 */
-	uint64_t durations_ns[REPORT_SLOWEST_KEPT]; /* the slowest so far, the least first */
-	call_vec kept;                              /* slowest first; only the event loop uses it */
+	uint64_t durations_ns[REPORT_SLOWEST_KEPT]; /* this interval's slowest, the least first */
+
+	/* The slowest of the whole trace, of this interval and of the one before, slowest first.
+	 * Only the event loop uses it. */
+	call_vec kept;
 };
 
 /* The clocks at one moment. */
@@ -54,6 +59,7 @@ struct slow_calls {
 	struct timing *timing;
 	struct why *why;
 	struct moment first, latest; /* ticks become times by interpolating between these */
+	uint64_t last_interval;      /* the newest to have been reported, or 0 */
 
 	/* The target waits for this lock, so nothing slow is done under it. */
 	pthread_mutex_t lock;
@@ -82,8 +88,8 @@ static uint64_t threshold_of(const struct row *row)
 	return MAX_OF(row->threshold_ns, row->durations_ns[0] ? row->durations_ns[0] + 1 : 0);
 }
 
-/* True if a call is among the slowest so far. It also raises the target's threshold, so that the
- * target does not stop for a call that would not be kept. */
+/* True if a call is among the slowest of this interval. It also raises the target's threshold, so
+ * that the target does not stop for a call that would not be kept. */
 static bool admit(struct slow_calls *slow, const struct timing_slow_call *call)
 {
 	pthread_mutex_lock(&slow->lock);
@@ -98,11 +104,9 @@ static bool admit(struct slow_calls *slow, const struct timing_slow_call *call)
 			row->durations_ns[at] = row->durations_ns[at + 1];
 		row->durations_ns[at] = call->duration_ns;
 	}
-	uint64_t threshold_ns = row->durations_ns[0] ? threshold_of(row) : 0;
-
+	if (row->durations_ns[0])
+		timing_move_threshold(slow->timing, call->id, threshold_of(row));
 	pthread_mutex_unlock(&slow->lock);
-	if (threshold_ns)
-		timing_raise_threshold(slow->timing, call->id, threshold_ns);
 	return is_admitted;
 }
 
@@ -246,6 +250,25 @@ static struct row *find_row(struct slow_calls *slow, uint64_t id)
 	return row;
 }
 
+static void keep_slowest(const struct slow_calls *slow, call_vec *calls)
+{
+	size_t kept = 0, of_last = 0, of_this = 0;
+
+	vec_sort(calls, compare_calls);
+	for (size_t i = 0; i < calls->count; i++) {
+		struct slow_call *call = calls->items[i];
+		size_t rank = call->interval > slow->last_interval    ? of_this++
+		              : call->interval == slow->last_interval ? of_last++
+		                                                      : i;
+
+		if (rank < REPORT_SLOWEST_KEPT)
+			calls->items[kept++] = call;
+		else
+			call_free(call);
+	}
+	calls->count = kept;
+}
+
 void slow_calls_tick(struct slow_calls *slow)
 {
 	pthread_mutex_lock(&slow->lock);
@@ -261,10 +284,9 @@ void slow_calls_tick(struct slow_calls *slow)
 		call_vec *kept = &find_row(slow, (*call)->id)->kept;
 
 		unwind(slow, *call);
+		(*call)->interval = slow->last_interval + 1;
 		vec_push(kept, *call);
-		vec_sort(kept, compare_calls);
-		if (kept->count > REPORT_SLOWEST_KEPT)
-			call_free(kept->items[--kept->count]);
+		keep_slowest(slow, kept);
 	}
 	vec_free(&arrived);
 }
@@ -342,15 +364,17 @@ static void describe(struct slow_calls *slow, struct slow_call *call, const char
 	stack_free(&call->stack);
 }
 
-void slow_calls_report(struct slow_calls *slow, struct report *report)
+/* Adds the slowest calls of the whole trace and, unless it is 0, those of an interval. */
+static void add_calls(struct slow_calls *slow, uint64_t interval, struct report *report)
 {
-	slow_calls_tick(slow);
 	vec_foreach (function, &report_time(report)->functions) {
 		const struct row *row = find_row(slow, function->id);
 
 		for (size_t i = 0; row && i < row->kept.count; i++) {
 			struct slow_call *call = row->kept.items[i];
 
+			if (i >= REPORT_SLOWEST_KEPT && call->interval != interval)
+				continue;
 			if (!call->is_described)
 				describe(slow, call, function->name);
 			call->described.start_unix_ns = unix_time_ns(slow, call->started_ticks);
@@ -364,4 +388,42 @@ void slow_calls_report(struct slow_calls *slow, struct report *report)
 	pthread_mutex_lock(&slow->lock);
 	report_add_loss(report, "stacks of slow calls that came too fast", slow->stacks_dropped);
 	pthread_mutex_unlock(&slow->lock);
+}
+
+void slow_calls_report(struct slow_calls *slow, struct report *report)
+{
+	slow_calls_tick(slow);
+	add_calls(slow, 0, report);
+}
+
+/* From now on, a call need only be as slow as at the start of the trace. */
+static void forget_records(struct slow_calls *slow, uint32_t id, struct row *row,
+                           uint64_t slower_ns)
+{
+	pthread_mutex_lock(&slow->lock);
+	memset(row->durations_ns, 0, sizeof(row->durations_ns));
+	timing_move_threshold(slow->timing, id, row->threshold_ns ?: slower_ns);
+	pthread_mutex_unlock(&slow->lock);
+}
+
+void slow_calls_report_interval(struct slow_calls *slow, uint64_t number, struct report *report)
+{
+	uint64_t slower_ns = report_time(report)->slower_ns, before = slow->last_interval;
+
+	slow_calls_tick(slow);
+	slow->last_interval = number;
+	vec_foreach (function, &report_time(report)->functions) {
+		struct row *row = find_row(slow, function->id);
+
+		if (!row)
+			continue;
+		if (slower_ns)
+			forget_records(slow, (uint32_t)function->id, row, slower_ns);
+		vec_foreach (call, &row->kept)
+			if ((*call)->interval > before)
+				(*call)->interval = number;
+		keep_slowest(slow, &row->kept);
+	}
+	add_calls(slow, number, report);
+	why_begin_interval(slow->why);
 }

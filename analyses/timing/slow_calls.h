@@ -25,3 +25,7 @@ void slow_calls_tick(struct slow_calls *slow);
 /* After timing_report: adds their slowest calls to the report's functions, and why they were slow.
  */
 void slow_calls_report(struct slow_calls *slow, struct report *report);
+
+/* Like slow_calls_report, but it also adds the slowest calls of the interval that ends now, and
+ * begins another. Intervals are numbered from 1. To ask for one again makes it longer. */
+void slow_calls_report_interval(struct slow_calls *slow, uint64_t number, struct report *report);

@@ -304,7 +304,7 @@ bool timing_set_threshold(struct timing *timing, uint32_t id, uint64_t threshold
 	return is_first;
 }
 
-void timing_raise_threshold(struct timing *timing, uint32_t id, uint64_t threshold_ns)
+void timing_move_threshold(struct timing *timing, uint32_t id, uint64_t threshold_ns)
 {
 	pthread_mutex_lock(&timing->lock);
 	struct timing_row *row = timing_row(timing, id);

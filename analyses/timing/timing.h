@@ -176,7 +176,7 @@ void timing_on_slow_call(struct timing *timing, timing_slow_handler *handler, vo
 bool timing_set_threshold(struct timing *timing, uint32_t id, uint64_t threshold_ns);
 
 /* The same for a row that has a threshold, which leaves its probes as they are. */
-void timing_raise_threshold(struct timing *timing, uint32_t id, uint64_t threshold_ns);
+void timing_move_threshold(struct timing *timing, uint32_t id, uint64_t threshold_ns);
 
 /* Has the agent note slow calls in a new struct slow_log, and returns its offset; 0 if the arena
  * has no room. With the option `why` it notes those of every row, and then call this before arming.

@@ -83,10 +83,20 @@ struct explained_call {
 	struct tally tally;
 };
 
+typedef VEC(struct explained_call) explained_calls;
+
+/* A call may be reported in the interval after the one in which it was explained. */
+enum stretch {
+	STRETCH_TRACE,
+	STRETCH_THIS_INTERVAL,
+	STRETCH_LAST_INTERVAL,
+	STRETCHES
+};
+
 /* A function. */
 struct row {
 	struct tally sum;
-	VEC(struct explained_call) slowest;
+	explained_calls slowest[STRETCHES];
 };
 
 struct why {
@@ -104,7 +114,7 @@ struct why {
 	pthread_mutex_t lock;
 	struct map thresholds; /* in nanoseconds, by id, if there is no general one */
 	struct map chosen_ns;  /* when each of those functions began to be watched */
-	bool is_detached;
+	bool is_detached, has_intervals;
 	int perf_fd; /* see switches_prepare */
 	bool had_perf_events;
 	size_t switch_rings;

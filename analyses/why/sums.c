@@ -26,21 +26,18 @@ static uint32_t coarser(void *causes, uint32_t cause)
 }
 
 /* Takes over the tally. */
-static void add_call(struct why *why, const struct ended_call *call, struct tally tally)
+static void keep_if_slow(explained_calls *slowest, const struct ended_call *call,
+                         struct tally tally)
 {
-	struct row *row = map_obtain(&why->rows, call->id, sizeof(*row));
-	struct explained_call *fastest = row->slowest.items;
-
-	tally_finish(&tally, call->period.end_ns - call->period.start_ns, call->duration_ns);
-	tally_sum(&row->sum, &tally, coarser, why->causes);
+	struct explained_call *fastest = slowest->items;
 	struct explained_call explained = {call->tid, call->period.start_ns, call->duration_ns,
 	                                   tally};
 
-	if (row->slowest.count < EXPLAINED_KEPT) {
-		vec_push(&row->slowest, explained);
+	if (slowest->count < EXPLAINED_KEPT) {
+		vec_push(slowest, explained);
 		return;
 	}
-	vec_foreach (kept, &row->slowest)
+	vec_foreach (kept, slowest)
 		if (kept->duration_ns < fastest->duration_ns)
 			fastest = kept;
 	if (fastest->duration_ns >= call->duration_ns) {
@@ -49,6 +46,18 @@ static void add_call(struct why *why, const struct ended_call *call, struct tall
 	}
 	tally_free(&fastest->tally);
 	*fastest = explained;
+}
+
+/* Takes over the tally. */
+static void add_call(struct why *why, const struct ended_call *call, struct tally tally)
+{
+	struct row *row = map_obtain(&why->rows, call->id, sizeof(*row));
+
+	tally_finish(&tally, call->period.end_ns - call->period.start_ns, call->duration_ns);
+	tally_sum(&row->sum, &tally, coarser, why->causes);
+	if (why->has_intervals)
+		keep_if_slow(&row->slowest[STRETCH_THIS_INTERVAL], call, tally_copy(&tally));
+	keep_if_slow(&row->slowest[STRETCH_TRACE], call, tally);
 }
 
 void sums_add_unseen(struct why *why, const struct ended_call *call)
@@ -173,14 +182,34 @@ void sums_settle(struct why *why, struct actor *actor, bool all)
 	vec_free(&pieces);
 }
 
+static void free_calls(explained_calls *calls)
+{
+	vec_foreach (call, calls)
+		tally_free(&call->tally);
+	vec_free(calls);
+}
+
+void why_begin_interval(struct why *why)
+{
+	pthread_mutex_lock(&why->lock);
+	why->has_intervals = true;
+	map_foreach (entry, &why->rows) {
+		explained_calls *slowest = ((struct row *)entry->value)->slowest;
+
+		free_calls(&slowest[STRETCH_LAST_INTERVAL]);
+		slowest[STRETCH_LAST_INTERVAL] = slowest[STRETCH_THIS_INTERVAL];
+		slowest[STRETCH_THIS_INTERVAL] = (explained_calls){0};
+	}
+	pthread_mutex_unlock(&why->lock);
+}
+
 void sums_free(struct why *why)
 {
 	map_foreach (entry, &why->rows) {
 		struct row *row = entry->value;
 
-		vec_foreach (call, &row->slowest)
-			tally_free(&call->tally);
-		vec_free(&row->slowest);
+		for (size_t stretch = 0; stretch < STRETCHES; stretch++)
+			free_calls(&row->slowest[stretch]);
 		tally_free(&row->sum);
 	}
 	map_free_with_values(&why->rows);
@@ -203,9 +232,11 @@ static void copy_row(const struct row *row, struct report_function *function, co
 	vec_foreach (call, &function->slowest) {
 		const struct explained_call *found = NULL;
 
-		vec_foreach (each, &row->slowest)
-			if (each->tid == call->tid && each->duration_ns == call->duration_ns)
-				found = each;
+		for (size_t stretch = 0; stretch < STRETCHES; stretch++)
+			vec_foreach (each, &row->slowest[stretch])
+				if (each->tid == call->tid &&
+				    each->duration_ns == call->duration_ns)
+					found = each;
 		if (found)
 			vec_push(out, (struct copied_tally){tally_copy(&found->tally),
 			                                    found->start_ns, &call->why});

@@ -36,6 +36,9 @@ void why_set_threshold(struct why *why, uint32_t id, uint64_t threshold_ns);
 /* Call it about ten times a second. */
 void why_tick(struct why *why);
 
+/* The slowest calls from now on stay explained, however slow the earlier ones were. */
+void why_begin_interval(struct why *why);
+
 /* Call the first just before the probes are taken out, and the second once no call can end any
  * more. Both are harmless if it was never started. */
 void why_stop(struct why *why);

@@ -255,6 +255,9 @@ static void narrow_function(void *record, const void *earlier)
 	struct report_function *now = record;
 
 	narrow_range(&now->min_ns, &now->max_ns, then->min_ns, then->max_ns, &now->histogram);
+	vec_foreach (call, &now->slowest)
+		if (now->returns)
+			now->max_ns = MAX_OF(now->max_ns, call->duration_ns);
 }
 
 #define RECORD struct report_function

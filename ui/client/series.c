@@ -111,6 +111,11 @@ bool series_write(struct series *series, struct report *interval, struct error *
 	return false;
 }
 
+size_t series_written(const struct series *series)
+{
+	return series->written;
+}
+
 void series_close(struct series *series)
 {
 	if (!series)

@@ -22,4 +22,6 @@ struct series *series_open(const struct options *options, struct error *err);
 /* Writes a report from report_subtract as one of a run that is just that interval. */
 bool series_write(struct series *series, struct report *interval, struct error *err);
 
+size_t series_written(const struct series *series); /* how many intervals, kept or not */
+
 void series_close(struct series *series); /* accepts NULL */

@@ -50,10 +50,12 @@ static void on_event(void *context, const char *event, const json_t *fields,
 
 static bool fetch_report(struct run *run, struct report *report, struct error *err)
 {
-	bool is_page = run->format == FORMAT_HTML;
+	json_t *params = json_pack("{sb}", "sources", run->format == FORMAT_HTML);
 
-	return trace_report(run->trace, is_page ? json_pack("{sb}", "sources", true) : NULL, report,
-	                    err);
+	if (run->series)
+		json_object_set_new(params, "interval",
+		                    json_integer((json_int_t)series_written(run->series) + 1));
+	return trace_report(run->trace, params, report, err);
 }
 
 /* If a write fails, the next interval has its figures too. */

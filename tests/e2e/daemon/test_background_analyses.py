@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from harness import SONDE, Code, alive, build, counts, proc_status, tracer_of, wait_until
+from harness import SONDE, Code, alive, build, counts, function, proc_status, tracer_of, wait_until
 
 OPTIONS = {"time": ["serve", "--max-overhead", "0"], "locks": ["--all"], "heap": ["--sample", "0"],
            "profile": ["--wall", "--hz", "200"]}
@@ -76,6 +76,24 @@ def test_a_background_trace_outlasts_the_command_whose_daemon_it_shares(lab, tar
     assert counts(lab.report("stop", "-p", target.pid), "serve") == (200, 200)
 
 
+def test_a_background_trace_outlasts_the_first_commands_terminal(lab, target):
+    master, slave = os.openpty()
+    terminal = os.ttyname(slave)
+    first = lab.start("setsid", "-w", "sh", "-c", 'exec "$0" time wrap -p $1 <$2 >$2 2>$2', SONDE,
+                      target.pid, terminal)
+    daemon = wait_until(lambda: tracer_of(target.pid), "the attach")
+    start(lab, target, "time")
+    target.work()
+    os.close(slave)
+    os.close(master)
+    assert first.ended(60)
+    wait_until(lambda: all(os.readlink(f"/proc/{tracer_of(target.pid)}/fd/{fd}") == "/dev/null"
+                           for fd in range(3)), "the daemon to let go of the terminal")
+    target.work()
+    assert tracer_of(target.pid) == daemon
+    assert counts(lab.report("stop", "-p", target.pid), "serve") == (200, 200)
+
+
 def test_a_trace_that_has_ended_keeps_its_figures_while_the_others_go_on(lab, target):
     start(lab, target, "locks")
     start(lab, target, "time", "-d", "50ms")
@@ -122,13 +140,18 @@ def files(lab):
     return sorted((lab.dir / "night").glob("[!.]*"))
 
 
+def await_next_interval(lab):
+    """The next file may have been fetched already, so this waits for the one after it."""
+    written = len(files(lab))
+    wait_until(lambda: len(files(lab)) > written + 1, "more intervals")
+
+
 @pytest.mark.parametrize("analysis", OPTIONS)
 def test_the_intervals_add_up_to_the_whole(lab, target, analysis):
     start(lab, target, analysis, "-i", "50ms", "-o", "night/")
     for _ in range(3):
-        written = len(files(lab))
         target.work()
-        wait_until(lambda: len(files(lab)) > written + 1, "more intervals")
+        await_next_interval(lab)
     whole = lab.report("stop", "-p", target.pid)
     reports = [json.loads(path.read_text()) for path in files(lab)]
     assert all(re.fullmatch(rf"{analysis}-{target.pid}-\d{{8}}T\d{{6}}\.\d{{3}}Z\.json", path.name)
@@ -146,6 +169,36 @@ def test_the_intervals_add_up_to_the_whole(lab, target, analysis):
     assert (amount(merged), merged["duration_ns"]) == (amount(whole), whole["duration_ns"])
 
 
+@pytest.mark.parametrize("can_write", [True, False])
+def test_each_interval_has_its_own_slowest_calls(lab, target, can_write):
+    """The calls of await_order last as long as the target is kept waiting."""
+    def slowest(report):
+        return function(report, "await_order")["slowest"]
+
+    lab.sonde("start", "await_order", "--slower", "1ns", "--why", "--max-overhead", "0", "-p",
+              target.pid, "-i", "50ms", "-o", "night/")
+    for _ in range(12):
+        target.work("wake")
+        await_next_interval(lab)
+    if not can_write:
+        (lab.dir / "night").rename(lab.dir / "evening")
+    target.work("wake")
+    target.send("wake\n" * 3)
+    target.expect("done", count=16)
+    if not can_write:
+        wait_until(lambda: any("cannot write" in text for text in
+                               lab.report("status", "-p", target.pid)["warnings"]), "a failure")
+        (lab.dir / "evening").rename(lab.dir / "night")
+    whole = lab.report("stop", "-p", target.pid)
+    reports = [json.loads(path.read_text()) for path in files(lab)]
+    calls = [call for report in reports for call in slowest(report)]
+    assert len(calls) == len({call["start_unix_ns"] for call in calls}) >= 15
+    assert all(call["stack"][0] == "await_order" and (call.get("why") or not can_write)
+               for call in calls)
+    assert ([call["duration_ns"] for call in slowest(whole)]
+            == sorted((call["duration_ns"] for call in calls), reverse=True)[:10])
+
+
 def test_only_the_newest_files_are_kept_and_no_other_is_removed(lab, target):
     (lab.dir / "night").mkdir()
     others = lab.dir / "night" / f"profile-{target.pid}-20000101T000000.000Z.pprof"
@@ -155,7 +208,7 @@ def test_only_the_newest_files_are_kept_and_no_other_is_removed(lab, target):
     wait_until(lambda: not oldest.exists(), "the oldest file to go")
     lab.sonde("stop", "-p", target.pid)
     assert files(lab)[0] == others and len(files(lab)) == 4
-    assert any(b"await_order" in gzip.decompress(path.read_bytes()) for path in files(lab)[1:])
+    assert all(b"nanoseconds" in gzip.decompress(path.read_bytes()) for path in files(lab)[1:])
 
 
 def test_an_interval_that_cannot_be_written_goes_into_the_next(lab, target):
