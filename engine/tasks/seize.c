@@ -70,6 +70,8 @@ static int seize(struct process *process, pid_t tid, bool *found)
 
 bool seize_threads(struct process *process, struct error *err)
 {
+	unsigned retries = 2;
+
 	for (bool found = true; found;) {
 		pid_vec tids = {0};
 		int code = 0;
@@ -84,8 +86,13 @@ bool seize_threads(struct process *process, struct error *err)
 			}
 		}
 		vec_free(&tids);
-		if (code)
-			return permission_explain(refused, code, err);
+		if (!code)
+			continue;
+		/* A refusal with no tracer to be seen may be due to one that has let go since. */
+		permission_explain(refused, code, err);
+		if (!retries-- || (err && err->code != EPERM))
+			return false;
+		found = true;
 	}
 	return process->threads.count || permission_explain(process->pid, ESRCH, err);
 }

@@ -1,11 +1,13 @@
 """Several commands on one process: they share its daemon, and each has its own figures."""
 
+import contextlib
 import itertools
 import json
 import os
 import random
 import re
 import signal
+import time
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -174,6 +176,34 @@ def test_commands_that_start_at_once_while_another_ends(lab, rounds):
         for tracer in tracers[1:]:
             assert counts(tracer.report(), "serve") == (200, 200)
         leaving = tracers[:1]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", range(30))
+def test_a_busy_target_survives_commands_that_start_stop_and_die(lab, target, seed):
+    """No step waits for the one before it to finish."""
+    chance, code, running = random.Random(seed), Code(target.pid), []
+    for _ in range(14):
+        target.send(chance.choice(["go\n" * 30, "fork\n" * 10, "busy\n"]))
+        step = chance.random() if running else 0
+        if step < 0.55:
+            running.append(begin(lab, target, chance.choice(list(COMMANDS)), wait=False))
+        elif step < 0.85:
+            chance.choice(running).signal(chance.choice([signal.SIGKILL, signal.SIGINT,
+                                                         signal.SIGHUP, signal.SIGSTOP]))
+        elif daemon := tracer_of(target.pid):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(daemon, chance.choice([signal.SIGKILL, signal.SIGTERM]))
+        time.sleep(chance.random() * 0.08)
+    for number in signal.SIGCONT, signal.SIGINT:
+        for tracer in running:
+            tracer.signal(number)
+    for tracer in running:
+        assert "Operation not permitted" not in tracer.finish(None).stderr
+    wait_until(lambda: not tracer_of(target.pid), "the detach")
+    lab.sonde("time", "serve", "-d", "1ms", "-p", target.pid)  # No guardian may have been left.
+    assert not code.changed()
+    target.finish()
 
 
 @pytest.mark.parametrize("how", ["target-ends", "first-ends", "first-killed"])
