@@ -162,7 +162,8 @@ static void fire_exit(struct firing *firing)
 	bool is_return = at->site->kind == SITE_RETURN;
 	bool is_own = is_return && first && first->range == (uint32_t)at->site->start;
 
-	if (is_return && !is_own && !(at->site->flags & SITE_PART))
+	/* A jump has only the consumers that take it for the call's end. */
+	if (!is_own && !(at->site->flags & SITE_PART))
 		consume(firing, at->site, ON_RETURN);
 	if (first && (is_return || !follow_tail(at, first, firing->hit.regs, is_followed)))
 		close_chain(at, first, firing->hit.ticks, is_own, on_call_ended);

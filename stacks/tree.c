@@ -1,6 +1,7 @@
 #include "stacks/tree.h"
 
 #include <pthread.h>
+#include <string.h>
 
 #include "base/buffer.h"
 #include "base/mem.h"
@@ -27,6 +28,7 @@ struct node {
 	uint32_t shown; /* its id in the table, once it has been named */
 	pid_t pid;
 	bool ends_stack, varies;
+	bool is_cut; /* the stack that ends here has further frames */
 	struct layout *layout;
 	struct stack *leaf; /* see stacks/tree_leaves.h; NULL for other nodes */
 };
@@ -330,8 +332,9 @@ static struct step add_leaf(struct stack_tree *tree, const struct stack_copy *co
 	return step;
 }
 
-static void end_stack(struct stack_tree *tree, uint32_t id, uint8_t role)
+static void end_stack(struct stack_tree *tree, uint32_t id, uint8_t role, bool is_cut)
 {
+	tree->nodes.items[id].is_cut = is_cut;
 	tree->nodes.items[id].ends_stack = true;
 	STORE(tree->shared->table.entries[id].role, role);
 }
@@ -341,6 +344,7 @@ uint32_t stack_tree_add(struct stack_tree *tree, const struct stack_copy *copy,
 {
 	struct path path = {0};
 	bool is_at_site = question.origin & STACK_AT_SITE;
+	bool is_cut = stack->end == UNWIND_CUT_SHORT;
 	struct stack steady = *stack;
 	struct frame_chain chain;
 	uint32_t id = 0;
@@ -359,7 +363,7 @@ uint32_t stack_tree_add(struct stack_tree *tree, const struct stack_copy *copy,
 		intern_frames(tree, copy, &steady, is_at_site, &path);
 		id = path.last || is_at_site ? path.steps[path.last].index : 0;
 		if (id)
-			end_stack(tree, id, role);
+			end_stack(tree, id, role, is_cut || path.depth < steady.depth);
 		if (id && path.first_settled && !stack_varies(stack, &path)) {
 			add_settled(tree, stack, &path);
 		} else if (id && (needs_leaf(stack) || tree->nodes.items[id].varies)) {
@@ -367,7 +371,7 @@ uint32_t stack_tree_add(struct stack_tree *tree, const struct stack_copy *copy,
 
 			set_varies(tree, id);
 			id = leaf.index;
-			end_stack(tree, id, role);
+			end_stack(tree, id, role, is_cut);
 			publish(tree, &leaf, 1);
 			publish(tree, path.steps, path.last + 1);
 		} else if (id) {
@@ -394,13 +398,25 @@ struct layout *stack_tree_layout(struct stack_tree *tree, uint32_t id)
 	return node_at(tree, id).layout;
 }
 
+/* Unless a runtime has done so already. */
+static void mark_cut(struct stack *stack)
+{
+	if (!stack->runtime_frames.count ||
+	    strcmp(vec_last(&stack->runtime_frames)->frame.name, RUNTIME_CUT_NAME) != 0)
+		stack_add_runtime_frame(stack, stack->depth,
+		                        (struct report_frame){.name = RUNTIME_CUT_NAME});
+}
+
 /* Follows the parents from the outermost frame to the root, and fills the frames from their end. */
 static uint32_t intern_path(struct stack_tree *tree, struct node node)
 {
-	struct unwind_frame frames[STACK_TREE_SPARE_FRAMES + 1 + 2 * STACK_TREE_STEPS];
+	struct unwind_frame frames[1 + 2 * STACK_TREE_STEPS];
 	struct unwind_frame *const end = frames + ARRAY_SIZE(frames), *first = end;
-	struct stack stack = {.pid = node.pid, .layout = node.layout};
+	struct layout *layout = node.layout;
+	pid_t pid = node.pid;
 	const struct stack *leaf = node.leaf;
+	/* The agent also ends a stack at a frame that has had too many sizes. */
+	bool is_cut = node.is_cut || (!node.ends_stack && node.slots[0]);
 
 	if (node.parent && node.pc == stack_leaf_wide(node.pc))
 		node = node_at(tree, node.parent);
@@ -412,20 +428,20 @@ static uint32_t intern_path(struct stack_tree *tree, struct node node)
 	}
 	uint64_t origin = node.pc ^ stack_root_wide(0);
 
-	if (leaf) {
-		stack = tree_leaf_edit(leaf, stack.layout, tree->edit, tree->context, origin);
-		uint32_t id = stack_intern(tree->table, &stack);
-
-		stack_free(&stack);
-		return id;
-	}
 	if (origin & STACK_AT_SITE)
 		*--first = (struct unwind_frame){.pc = origin ^ STACK_AT_SITE};
-	stack.frames = first;
-	stack.depth = (size_t)(end - first);
-	if (stack.depth)
-		tree->edit(tree->context, &stack, origin);
-	return stack_intern(tree->table, &stack);
+	if (!leaf && first == end)
+		return stack_intern(tree->table, &(struct stack){0});
+	struct stack path = {pid, .frames = first, .depth = (size_t)(end - first)};
+	struct stack stack =
+	        tree_leaf_edit(leaf ?: &path, layout, tree->edit, tree->context, origin);
+
+	if (is_cut && stack.depth)
+		mark_cut(&stack);
+	uint32_t id = stack_intern(tree->table, &stack);
+
+	stack_free(&stack);
+	return id;
 }
 
 report_stack stack_tree_frames(struct stack_tree *tree, uint32_t id, bool lines)
@@ -530,6 +546,15 @@ void stack_tree_save(struct stack_tree *tree, struct buffer *out)
 	pthread_mutex_unlock(&tree->lock);
 }
 
+static size_t depth_of(const struct stack_tree *tree, uint32_t id)
+{
+	size_t depth = 0;
+
+	while ((id = tree->nodes.items[id].parent) && depth < STACK_TREE_DEPTH)
+		depth++;
+	return depth;
+}
+
 bool stack_tree_restore(struct stack_tree *tree, const void *saved, pid_t first_pid, bool is_alone,
                         stack_tree_layout_finder *find_layout, void *context)
 {
@@ -553,6 +578,7 @@ bool stack_tree_restore(struct stack_tree *tree, const void *saved, pid_t first_
 		                                     .parent = stack_node_parent(key.narrow),
 		                                     .pid = pid,
 		                                     .layout = layout_retain(layout)});
+		vec_last(&tree->nodes)->is_cut = depth_of(tree, i) == STACK_TREE_DEPTH;
 	}
 	return first_layout;
 }

@@ -14,6 +14,6 @@ uint64_t tree_leaf_hash(const struct stack_copy *copy, const struct stack *stack
 struct stack *tree_leaf_make(const struct stack *stack);
 void tree_leaf_free(struct stack *leaf);
 
-/* Makes a copy of a leaf to show, after the editor has had its say. The caller frees it. */
+/* Makes a copy of a leaf, or of any stack, as the editor wants it shown. The caller frees it. */
 struct stack tree_leaf_edit(const struct stack *leaf, struct layout *layout,
                             stack_tree_editor *edit, void *context, uint64_t origin);

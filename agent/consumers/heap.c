@@ -383,8 +383,10 @@ static void leave(const struct heap_firing *firing)
 
 	if (!ends_call(call, registers_sp(hit->regs)))
 		return;
-	/* A call that jumps to code with no probes ends at that jump, before it has a result. */
-	if (hit->site->kind != SITE_RETURN) {
+	if (hit->site->kind != SITE_RETURN && probe.jumps_to_memset) {
+		end_block_call(firing, probe, registers_argument(hit->regs, 0));
+	} else if (hit->site->kind != SITE_RETURN) {
+		/* A call that jumps to code with no probes ends there, before it has a result. */
 		HEAP_ADD(firing->accounts.tables->lost[HEAP_LOST_RESULTS], 1);
 		abandon_call(firing);
 	} else if (probe.action >= HEAP_MMAP) {

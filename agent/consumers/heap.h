@@ -42,8 +42,9 @@ union heap_probe {
 		uint32_t action : 4;
 		uint32_t size_at : 3, count_at : 3, block_at : 3;
 		uint32_t has_count : 1;
-		uint32_t is_pooled : 1; /* the user named the function */
-		uint32_t name : 17;     /* for the daemon */
+		uint32_t is_pooled : 1;       /* the user named the function */
+		uint32_t jumps_to_memset : 1; /* its only indirect jump clears the new block */
+		uint32_t name : 16;           /* for the daemon */
 	};
 };
 

@@ -171,6 +171,25 @@ static void add_all(struct image *img, const char *prefix, const struct known_fu
 	}
 }
 
+/* Among those from the index `first` on; NULL if there is none. */
+static struct allocator_function *find_added(allocator_functions *functions, size_t first,
+                                             const char *name)
+{
+	for (size_t i = first; i < functions->count; i++)
+		if (strcmp(functions->items[i].name, name) == 0)
+			return &functions->items[i];
+	return NULL;
+}
+
+/* Accepts NULL. */
+static void leave_out(allocator_functions *functions, struct allocator_function *function)
+{
+	if (!function)
+		return;
+	free(function->name);
+	vec_swap_remove(functions, (size_t)(function - functions->items));
+}
+
 static bool has_allocator(struct image *img, const char *prefix)
 {
 	return function_named(img, prefix, "malloc") && function_named(img, prefix, "free");
@@ -205,6 +224,8 @@ static void add_mimalloc(struct image *img, allocator_functions *out)
 	size_t first = out->count;
 
 	add_all(img, "mi_heap_", mimalloc, out);
+	leave_out(out,
+	          find_added(out, first, "mi_heap_new")); /* it makes a heap, and has no size */
 	for (size_t i = first; i < out->count; i++) {
 		out->items[i].probe.size_at++;
 		out->items[i].probe.count_at++;
@@ -235,16 +256,21 @@ static bool is_musl(struct image *img)
 	return image_export(img, "__dls3") || function_named(img, "", "__malloc_allzerop");
 }
 
-/* musl's calloc calls malloc and then jumps to memset, whose every return would need a probe. */
-static void leave_out_calloc(allocator_functions *functions, size_t first)
+static bool has_glibc_malloc(struct image *img)
 {
-	for (size_t i = first; i < functions->count; i++) {
-		if (strcmp(functions->items[i].name, "calloc") == 0) {
-			free(functions->items[i].name);
-			vec_swap_remove(functions, i);
-			return;
-		}
-	}
+	return image_export(img, "gnu_get_libc_version") || function_named(img, "", "_int_malloc");
+}
+
+/* A C library's calloc ends by jumping to memset, whose every return would need a probe. musl's has
+ * called malloc before that, which is enough. */
+static void spare_memset(struct image *img, allocator_functions *functions, size_t first)
+{
+	struct allocator_function *function = find_added(functions, first, "calloc");
+
+	if (function && is_musl(img))
+		leave_out(functions, function);
+	else if (function)
+		function->probe.jumps_to_memset = has_glibc_malloc(img);
 }
 
 void allocators_find(struct image *img, bool is_program, allocator_functions *out)
@@ -260,8 +286,7 @@ void allocators_find(struct image *img, bool is_program, allocator_functions *ou
 	}
 	bool replaces_malloc = out->count > before;
 
-	if (is_musl(img))
-		leave_out_calloc(out, before);
+	spare_memset(img, out, before);
 	add_jemalloc(img, out);
 	if (has_allocator(img, "tc_")) {
 		add_all(img, "tc_", standard, out);

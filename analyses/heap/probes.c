@@ -104,12 +104,14 @@ static void want(struct choice *choice, const struct allocator_function *functio
 {
 	union heap_probe probe = function->probe;
 
-	choice_want(choice, &(struct want){.addr = function->addr,
-	                                   .consumer = {CONSUMER_HEAP, moment, probe.id},
-	                                   .at_tail_callee_returns =
-	                                           moment == ON_RETURN && !probe.is_pooled,
-	                                   .may_trap = may_trap(probe),
-	                                   .all_or_none = true});
+	choice_want(
+	        choice,
+	        &(struct want){.addr = function->addr,
+	                       .consumer = {CONSUMER_HEAP, moment, probe.id},
+	                       .at_tail_callee_returns = moment == ON_RETURN && !probe.is_pooled,
+	                       .at_indirect_jumps = moment == ON_RETURN && probe.jumps_to_memset,
+	                       .may_trap = may_trap(probe),
+	                       .all_or_none = true});
 }
 
 void heap_choose(void *context, struct choice *choice)

@@ -145,7 +145,7 @@ bool want_needs_frame(const struct unit *unit, const struct want *want)
 {
 	if (!wants_return(want))
 		return false;
-	for (size_t i = 0; i < unit->exit_count; i++)
+	for (size_t i = 0; i < unit->exit_count && !want->at_indirect_jumps; i++)
 		if (want->at_tail_callee_returns ? unit->exits[i].kind == EXIT_INDIRECT
 		                                 : unit->exits[i].kind != EXIT_RETURN)
 			return true;

@@ -178,6 +178,9 @@ struct site *site_make(const struct demands *demands, const struct demand *deman
 		describe_entry(demand, hook->addr, site);
 	} else if (exit && exit->kind != EXIT_RETURN) {
 		describe_tail(demands, exit, site);
+		vec_foreach (want, &demand->wants)
+			if (want->at_indirect_jumps && exit->kind == EXIT_INDIRECT)
+				add_consumer(site, want, true);
 	} else {
 		site->kind = exit ? SITE_RETURN : SITE_INSTRUCTION;
 		if (demand->handler && !exit && hook->addr == unit->addr)

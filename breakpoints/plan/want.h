@@ -52,6 +52,9 @@ struct want {
 	 * whoever called them. The call then needs no frame. */
 	bool at_tail_callee_returns;
 
+	/* With that, it fires at an indirect tail jump too, and not where that leads. */
+	bool at_indirect_jumps;
+
 	/* The function's own calls of this part, and its jumps to it, are no entries. It needs
 	 * frames for that, and so does the rest of the function. See symbols/parts.h. */
 	bool is_part;

@@ -207,7 +207,11 @@ static bool passes_on(const struct report_frame *frame)
 	static const char *const namespaces[] = {"std::", "alloc::", "core::", "hashbrown::"};
 	const char *name = frame->name + (*frame->name == '<');
 	size_t length = strcspn(name, "<(");
+	const char *trait = frame->file ? memmem(name, length, " as ", 4) : NULL;
 
+	/* A program's own type may have a trait of Rust's library. */
+	if (trait)
+		length = (size_t)(trait - name);
 	for (size_t i = 0; i < ARRAY_SIZE(namespaces); i++) {
 		const char *at = memmem(name, length, namespaces[i], strlen(namespaces[i]));
 
@@ -222,18 +226,25 @@ static bool passes_on(const struct report_frame *frame)
 	                       (strstr(frame->file, "/rustc") && strstr(frame->file, "/library/")));
 }
 
+size_t heap_site_passers(const struct report_heap_site *site)
+{
+	size_t count = 0;
+
+	while (count < site->stack.count && passes_on(&site->stack.items[count]))
+		count++;
+	/* In brackets is the mark of a cut, or a frame with no name. */
+	return count < site->stack.count && *site->stack.items[count].name != '[' ? count : 0;
+}
+
 size_t heap_site_owner(const struct report_heap_site *site)
 {
 	const report_stack *stack = &site->stack;
-	size_t owner = 0;
 
 	/* A language's own frames tell more than the C code that serves them. */
 	for (size_t i = 0; i < stack->count; i++)
 		if (stack->items[i].runtime != RUNTIME_NONE)
 			return i;
-	while (owner < stack->count && passes_on(&stack->items[owner]))
-		owner++;
-	return owner < stack->count ? owner : 0;
+	return heap_site_passers(site);
 }
 
 const char *heap_site_name(const struct report_heap_site *site)

@@ -82,8 +82,11 @@ void heap_sum_sites(struct report_heap *heap);
 /* The variance that sampling gives the live bytes of some allocator's blocks. */
 double heap_variance(const struct report_heap *heap, const struct report_heap_usage *usage);
 
-/* The index of the frame that a site goes by: the innermost that does more than pass a request on,
- * as xmalloc and std::vector do. */
+/* How many of its innermost frames only pass a request on, as xmalloc and std::vector do. It is 0
+ * if no named frame does more. */
+size_t heap_site_passers(const struct report_heap_site *site);
+
+/* The index of the frame that a site goes by: the first after those, or a runtime's innermost. */
 size_t heap_site_owner(const struct report_heap_site *site);
 const char *heap_site_name(const struct report_heap_site *site); /* that frame's; borrowed */
 

@@ -11,6 +11,7 @@
 
 enum {
 	BAR_COLUMNS = 24,
+	PASSERS_SHOWN = 3,
 	RESIDENT_SLACK_BYTES = 4 << 20,
 
 	/* A site with less than this part of the largest is not shown. */
@@ -83,6 +84,8 @@ static void print_summary(const struct page *page, const struct report *report)
 		          heap->sample_bytes ? "about " : "", text_bytes(total->live_bytes).text,
 		          counted(total->live_allocations, "block").text,
 		          per_second(report, total->live_bytes).text);
+	else if (report->narrowed_by.count)
+		page_line(page, "No block of these stacks is live.");
 	else if (report->is_interval)
 		page_line(page, "The live memory that sonde sees did not grow.");
 	else if (total->allocations)
@@ -105,6 +108,7 @@ static void print_summary(const struct page *page, const struct report *report)
 static void describe_ages(struct buffer *line, const struct histogram *ages)
 {
 	uint64_t newest_ns = histogram_percentile(ages, 0);
+	uint64_t median_ns = histogram_percentile(ages, 50);
 	uint64_t oldest_ns = histogram_percentile(ages, 100);
 
 	if (oldest_ns < NS_PER_MS)
@@ -115,7 +119,8 @@ static void describe_ages(struct buffer *line, const struct histogram *ages)
 		buffer_printf(line, "; %s to %s old, median %s",
 		              newest_ns < NS_PER_MS ? "0" : text_duration_short(newest_ns).text,
 		              text_duration_short(oldest_ns).text,
-		              text_duration_short(histogram_percentile(ages, 50)).text);
+		              median_ns < NS_PER_MS ? "under 1ms"
+		                                    : text_duration_short(median_ns).text);
 }
 
 /* Two standard deviations of its live bytes. */
@@ -132,6 +137,26 @@ static bool is_worth_showing(const struct report_heap *heap, const struct report
 	return site->usage.live_bytes >=
 	       heap->sites.items->usage.live_bytes /
 	               (is_doubtful ? DOUBTFUL_SITE_DIVISOR : SMALL_SITE_DIVISOR);
+}
+
+/* A container's insides can be dozens of frames, which would crowd out the program's own. The
+ * outermost of them stays, since it tells what the program asked for. */
+static void print_stack(const struct page *page, const struct report_heap *heap,
+                        const struct report_heap_site *site)
+{
+	size_t passers = heap_site_passers(site);
+	size_t hidden = passers > PASSERS_SHOWN ? passers - 1 : 0;
+	report_stack shown = site->stack;
+
+	if (hidden) {
+		page_line(page, "    (%s)", counted(hidden, "inner frame").text);
+		shown.items += hidden;
+		shown.count -= hidden;
+	}
+	if (heap->is_by_lines)
+		page_path(page, "    ", &shown);
+	else
+		page_stack(page, 4, &shown);
 }
 
 static void print_site(const struct page *page, const struct report *report,
@@ -157,10 +182,7 @@ static void print_site(const struct page *page, const struct report *report,
 		describe_ages(&line, &usage->ages);
 	page_gap(page);
 	page_line(page, "%s", buffer_text(&line));
-	if (report_heap(report)->is_by_lines)
-		page_path(page, "    ", &site->stack);
-	else
-		page_stack(page, 4, &site->stack);
+	print_stack(page, report_heap(report), site);
 	buffer_free(&line);
 }
 

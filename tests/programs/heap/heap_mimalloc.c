@@ -25,10 +25,20 @@ TRACED static void own_heap(void *heap)
 	printf("own_heap 2 6150 1 6000\n");
 }
 
+/* The second argument is where a size would be. */
+TRACED static void *new_heap(void)
+{
+	void *(*volatile make)(long, long) = (void *(*)(long, long))(void (*)(void))mi_heap_new;
+	void *heap = make(0, 1L << 30);
+
+	CHECK(heap);
+	return heap;
+}
+
 int main(void)
 {
 	setbuf(stdout, NULL); /* so that printf allocates nothing */
 	own_names();
-	own_heap(mi_heap_new());
+	own_heap(new_heap());
 	return 0;
 }

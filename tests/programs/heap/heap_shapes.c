@@ -185,6 +185,12 @@ static void leak_among_churn(long count, size_t size)
 	expect("busy", 4 * count, 8 * count * (long)size, 0, 0);
 }
 
+/* A block that is used again has to be cleared. */
+TRACED static void cleared(void)
+{
+	free(checked(calloc(3, 1000)));
+}
+
 TRACED static void spike(void)
 {
 	free(checked(malloc(30L * MB)));
@@ -197,8 +203,34 @@ static void peak(void)
 	leak(2L * MB);
 }
 
+TRACED static void descend(int depth)
+{
+	if (depth)
+		descend(depth - 1);
+	else
+		leak(1000);
+	FILLER();
+}
+
+TRACED static void stretched(size_t size)
+{
+	char room[size];
+
+	leak(10);
+	sink = room;
+	sink = NULL;
+}
+
+static void cut(void)
+{
+	descend(100);
+	busy(10);
+	for (size_t i = 1; i <= 10; i++)
+		stretched(64 * i);
+}
+
 /* Each line of input has it free some blocks from before the attach, and leak others. */
-static void attached(void)
+static void attached(char **argv)
 {
 	void *old[ROUNDS];
 
@@ -212,6 +244,8 @@ static void attached(void)
 			leak(1000);
 			busy(1000);
 		}
+		for (int i = has_argument(argv, "clearing") ? ROUNDS : 0; i > 0; i--)
+			cleared();
 		announce_done();
 	}
 }
@@ -360,8 +394,10 @@ int main(int argc, char **argv)
 		leak(8);
 	if (has_argument(argv, "peak"))
 		peak();
+	if (has_argument(argv, "cut"))
+		cut();
 	if (has_argument(argv, "attached"))
-		attached();
+		attached(argv);
 	if (has_argument(argv, "threads"))
 		threads();
 	if (has_argument(argv, "endless"))

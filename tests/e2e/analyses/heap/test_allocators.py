@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from harness import build, source
+from harness import Code, build, source
 from heaps import EXACT, MB, check_consistent, check_exact, figures, names, shapes, sites_of
 
 LIBRARIES = {
@@ -33,6 +33,26 @@ def test_every_function_of_c(lab, flags):
 @pytest.mark.parametrize("flags", ["", "-static"], ids=["shared", "static"])
 def test_musl(lab, flags):
     assert not has_traps(check_exact(lab, shapes(flags, "musl-gcc"), "entry-points", "threads"))
+
+
+@pytest.mark.parametrize("flags", ["", "-static"], ids=["shared", "static"])
+def test_calloc_leaves_memset_alone(lab, flags):
+    target = lab.target(shapes(flags), "attached", "clearing")
+    tracer = lab.attach(target, "heap", *EXACT)
+    code = Code(target.pid)
+    target.work()
+    assert not code.changed()
+    assert figures(tracer.report(), "cleared") == (100, 300_000, 0, 0)
+
+
+def test_calloc_can_be_timed_meanwhile(lab):
+    target = lab.target(shapes(), "attached", "clearing")
+    heap, timing = lab.attach(target, "heap", *EXACT), lab.attach(target, "time", "libc:calloc")
+    target.work()
+    assert timing.report()["functions"][0]["calls"] == 100
+    target.work()
+    report = heap.report()
+    assert figures(report, "cleared") == (200, 600_000, 0, 0) and report["lost"] == 0
 
 
 def test_on_traps(lab):
@@ -65,7 +85,8 @@ def test_jemalloc_with_a_prefix(lab):
 
 
 def test_mimalloc_by_its_own_names(lab):
-    check_exact(lab, build("heap_mimalloc.c", flags=LIBRARIES["mimalloc"]))
+    report = check_exact(lab, build("heap_mimalloc.c", flags=LIBRARIES["mimalloc"]))
+    assert figures(report, "new_heap")[1] < MB
 
 
 @pytest.mark.parametrize("flags", ["", "-static"], ids=["shared", "static"])
@@ -82,6 +103,11 @@ def test_rust(lab):
     by_name = {site["name"].split("::")[-1]: site for site in report["sites"]}
     assert (by_name["forget_one"]["bytes"], by_name["forget_one"]["live_bytes"]) == (10**6, 10**6)
     assert (by_name["drop_one"]["bytes"], by_name["drop_one"]["live_bytes"]) == (2 * 10**6, 0)
+
+
+def test_a_containers_insides_do_not_crowd_out_its_user(lab):
+    text = lab.sonde("heap", *EXACT, "--", build("heap_boxes.rs", flags="-g")).stdout
+    assert re.search(r"old\n    \(\d+ inner frames\)\n    .*\n    .*next  heap_boxes.rs", text), text
 
 
 def test_python_shows_its_own_frames(lab):

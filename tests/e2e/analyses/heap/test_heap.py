@@ -87,6 +87,16 @@ def test_an_interval_shows_its_own_growth(lab):
     assert "in 200 blocks" in tracer.interrupt().stdout.rpartition("traced for")[2]
 
 
+def test_a_stack_that_is_cut_says_so(lab):
+    report = lab.report("heap", *EXACT, "--", shapes(), "cut")
+    (deep,), (whole,) = sites_of(report, "descend"), sites_of(report, "busy")
+    assert names(deep) == ["leak"] + 47 * ["descend"] + ["[stack cut]"]
+    assert "[stack cut]" not in names(whole)
+    assert figures(report, "stretched")[0] == 10
+    for site in sites_of(report, "stretched"):
+        assert ("main" in names(site)) != ("[stack cut]" in names(site))
+
+
 def test_threads_free_each_others_blocks(lab):
     report = check_exact(lab, shapes(), "threads")
     (site,) = sites_of(report, "leak")

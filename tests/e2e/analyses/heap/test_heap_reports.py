@@ -49,6 +49,7 @@ def test_narrowing(lab):
     assert figures(first, "leak") == (1, 7000, 1, 7000) and first["live_bytes"] == 7000
     focused = render_json(lab, path, "--focus", "trade", "--ignore", "leak")
     assert (focused["allocations"], focused["live_bytes"]) == (80_000, 0)
+    assert "No block of these stacks" in lab.sonde("report", path, "--focus", "nothing").stdout
     text = render(lab, "text", path, "--lines", "--tree").read_text()
     assert re.search(r"LINE\n.* heap_shapes.c:\d+ trade\n", text), text
     assert re.search(r"27.3KiB .*heap_shapes.c:\d+ leak", text.partition("SIZE FROM")[2]), text
