@@ -24,4 +24,5 @@
 #define REQUIRED .presence = SAVED_REQUIRED
 #define NEVER .presence = SAVED_NEVER
 #define SUM .rule = RULE_SUM
+#define FALLS_TO(member) .fall_offset = offsetof(RECORD, member)
 #define MAXIMUM .rule = RULE_MAX

@@ -96,11 +96,27 @@ static void merge_field(const struct field *field, void *into, const void *from)
 	}
 }
 
+static uint64_t *fall_of(const struct field *field, void *record)
+{
+	return (uint64_t *)((char *)record + field->fall_offset);
+}
+
+void schema_net(uint64_t *rise, uint64_t *fall)
+{
+	uint64_t both = MIN_OF(*rise, *fall);
+
+	*rise -= both;
+	*fall -= both;
+}
+
 void schema_merge_fields(const struct schema *schema, void *into, const void *from)
 {
 	schema_foreach (field, schema)
 		if (!field->alias && field->type != FIELD_DERIVED)
 			merge_field(field, into, from);
+	schema_foreach (field, schema)
+		if (field->fall_offset)
+			schema_net(field_in(field, into), fall_of(field, into));
 }
 
 static void forget_if_different(char **text, const char *other)
@@ -214,6 +230,11 @@ void schema_narrow(uint64_t *extreme_ns, uint64_t earlier_ns, const struct histo
 
 static void subtract_record(const struct schema *schema, void *record, const void *earlier)
 {
+	schema_foreach (field, schema)
+		if (field->fall_offset)
+			*fall_of(field, record) =
+			        count_subtract(*(uint64_t *)field_in(field, earlier),
+			                       *(uint64_t *)field_in(field, record));
 	schema_foreach (field, schema)
 		if (field->rule == RULE_SUM || field->rule == RULE_EVENTS)
 			subtract_field(field, field_in(field, record), field_in(field, earlier));

@@ -59,6 +59,9 @@ struct field {
 	size_t offset;
 	enum field_presence presence;
 	enum field_rule rule;
+	/* For a sum that may fall: the offset of another sum, which has what an interval takes away
+	 * beyond 0. Merging sets the two against each other. */
+	size_t fall_offset;
 	enum field_key key;
 	const struct schema *items;
 	const char *const *choices;       /* ends in NULL */
@@ -134,6 +137,8 @@ void schema_sort(const struct schema *schema, void *record);
 
 /* Adds each field of `from` to that of `into`, by the field's rule. */
 void schema_merge_fields(const struct schema *schema, void *into, const void *from);
+
+void schema_net(uint64_t *rise, uint64_t *fall); /* leaves at most one of them above 0 */
 
 /* For after_subtract: makes a minimum or maximum that of the interval. If it has not changed since
  * `earlier_ns`, it was set before the interval, and is estimated from the interval's histogram. */

@@ -36,8 +36,12 @@ static const struct schema size_schema =
 #define COUNTS(usage)                                                                              \
 	NAMED_FIELD("allocations", usage.allocations, COUNT, ALWAYS, SUM),                         \
 	        NAMED_FIELD("bytes", usage.bytes, COUNT, ALWAYS, SUM),                             \
-	        NAMED_FIELD("live_allocations", usage.live_allocations, COUNT, ALWAYS, SUM),       \
-	        NAMED_FIELD("live_bytes", usage.live_bytes, COUNT, ALWAYS, SUM)
+	        NAMED_FIELD("live_allocations", usage.live_allocations, COUNT, ALWAYS, SUM,        \
+	                    FALLS_TO(usage.shrunk_allocations)),                                   \
+	        NAMED_FIELD("live_bytes", usage.live_bytes, COUNT, ALWAYS, SUM,                    \
+	                    FALLS_TO(usage.shrunk_bytes)),                                         \
+	        NAMED_FIELD("shrunk_allocations", usage.shrunk_allocations, COUNT, SUM),           \
+	        NAMED_FIELD("shrunk_bytes", usage.shrunk_bytes, COUNT, SUM)
 #define SIZES(usage) NAMED_FIELD("sizes", usage.sizes, LIST, SUM, .items = &size_schema)
 #define USAGE                                                                                      \
 	COUNTS(usage), NAMED_FIELD("bytes_at_peak", usage.peak_bytes, COUNT, SUM),                 \
@@ -97,22 +101,50 @@ static const struct field point_fields[] = {
 static const struct schema point_schema = SCHEMA(point_fields);
 #undef RECORD
 
+static void drop_whole_trace_figures(struct report_heap_usage *usage)
+{
+	usage->peak_bytes = 0;
+	histogram_free(&usage->ages);
+}
+
+/* The points keep their times, so that those of merged intervals form one line. */
+static void make_interval(void *record, const void *earlier)
+{
+	struct report_heap *heap = record;
+	const heap_points *known = &((const struct report_heap *)earlier)->growth;
+	size_t kept = 0;
+
+	heap->is_of_intervals = true;
+	vec_foreach (site, &heap->sites) {
+		drop_whole_trace_figures(&site->usage);
+		vec_foreach (thread, &site->threads)
+			drop_whole_trace_figures(&thread->usage);
+	}
+	vec_foreach (point, &heap->growth)
+		if (!known->count || point->at_ns > vec_last(known)->at_ns)
+			heap->growth.items[kept++] = *point;
+	heap->growth.count = kept;
+}
+
 #define RECORD struct report_heap
 static const struct field heap_fields[] = {
         FIELD(sample_bytes, COUNT, ALWAYS, MAXIMUM),
+        FIELD(is_of_intervals, FLAG),
         COUNTS(total),
         NAMED_FIELD("peak_bytes", total.peak_bytes, COUNT, ALWAYS, MAXIMUM),
         FIELD(peak_ns, COUNT),
         FIELD(mapped_bytes, COUNT, ALWAYS, SUM),
-        FIELD(live_mapped_bytes, COUNT, ALWAYS, SUM),
+        FIELD(live_mapped_bytes, COUNT, ALWAYS, SUM, FALLS_TO(shrunk_mapped_bytes)),
+        FIELD(shrunk_mapped_bytes, COUNT, SUM),
         FIELD(ended_bytes, COUNT, SUM),
         FIELD(resident_bytes, COUNT, MAXIMUM),
-        FIELD(resident_growth_bytes, COUNT, ALWAYS, SUM),
+        FIELD(resident_growth_bytes, COUNT, ALWAYS, SUM, FALLS_TO(resident_shrunk_bytes)),
+        FIELD(resident_shrunk_bytes, COUNT, SUM),
         SIZES(total),
         FIELD(growth, LIST, .items = &point_schema),
         FIELD(sites, LIST, SUM, .items = &site_schema, ALWAYS),
 };
-const struct schema report_heap_schema = SCHEMA(heap_fields);
+const struct schema report_heap_schema = SCHEMA(heap_fields, .after_subtract = make_interval);
 
 /* ---- Sums ---- */
 
@@ -133,6 +165,10 @@ static void add_counts(struct report_heap_usage *into, const struct report_heap_
 	into->bytes = count_add(into->bytes, from->bytes);
 	into->live_allocations = count_add(into->live_allocations, from->live_allocations);
 	into->live_bytes = count_add(into->live_bytes, from->live_bytes);
+	into->shrunk_allocations = count_add(into->shrunk_allocations, from->shrunk_allocations);
+	into->shrunk_bytes = count_add(into->shrunk_bytes, from->shrunk_bytes);
+	schema_net(&into->live_allocations, &into->shrunk_allocations);
+	schema_net(&into->live_bytes, &into->shrunk_bytes);
 	vec_foreach (size, &from->sizes)
 		add_size(into, size);
 }
@@ -173,7 +209,7 @@ void heap_sum_sites(struct report_heap *heap)
 {
 	vec_free(&heap->total.sizes);
 	heap->total = (struct report_heap_usage){.peak_bytes = heap->total.peak_bytes};
-	heap->mapped_bytes = heap->live_mapped_bytes = 0;
+	heap->mapped_bytes = heap->live_mapped_bytes = heap->shrunk_mapped_bytes = 0;
 	vec_foreach (site, &heap->sites) {
 		if (site->source == HEAP_SITE_ALLOCATOR) {
 			add_counts(&heap->total, &site->usage);
@@ -182,7 +218,10 @@ void heap_sum_sites(struct report_heap *heap)
 		heap->mapped_bytes = count_add(heap->mapped_bytes, site->usage.bytes);
 		heap->live_mapped_bytes =
 		        count_add(heap->live_mapped_bytes, site->usage.live_bytes);
+		heap->shrunk_mapped_bytes =
+		        count_add(heap->shrunk_mapped_bytes, site->usage.shrunk_bytes);
 	}
+	schema_net(&heap->live_mapped_bytes, &heap->shrunk_mapped_bytes);
 }
 
 /* A block of s bytes that is recorded with the chance p adds s * s * (1 - p) / p. Taking all the

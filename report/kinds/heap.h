@@ -16,6 +16,8 @@ struct report_heap_size {
 struct report_heap_usage {
 	uint64_t allocations, bytes;
 	uint64_t live_allocations, live_bytes;
+	uint64_t shrunk_allocations,
+	        shrunk_bytes;  /* in their place, for an interval in which they fell */
 	uint64_t peak_bytes;   /* what was live when the whole heap was at its peak */
 	struct histogram ages; /* of the live blocks; it counts their bytes */
 	VEC(struct report_heap_size) sizes;
@@ -53,14 +55,15 @@ struct report_heap {
 	uint64_t sample_bytes;
 	struct report_heap_usage total; /* of allocators' blocks; it has no ages */
 	uint64_t peak_ns;               /* when the peak was */
-	uint64_t mapped_bytes, live_mapped_bytes;
+	uint64_t mapped_bytes, live_mapped_bytes, shrunk_mapped_bytes;
 	uint64_t ended_bytes; /* live, in processes that ended before the others */
 
 	/* Anonymous memory, with what is swapped out. The first is 0 if that is not known. */
-	uint64_t resident_bytes, resident_growth_bytes;
+	uint64_t resident_bytes, resident_growth_bytes, resident_shrunk_bytes;
 	heap_points growth; /* a merged report has those of each run, one after another */
 	VEC(struct report_heap_site) sites;
-	bool is_by_lines; /* it is not saved */
+	bool is_of_intervals; /* the live figures are changes, with no ages or shares of the peak */
+	bool is_by_lines;     /* it is not saved */
 };
 
 extern const struct report_kind report_kind_heap;

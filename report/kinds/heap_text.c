@@ -37,7 +37,7 @@ static struct text_number per_second(const struct report *report, uint64_t bytes
 
 static bool is_one_whole_run(const struct report *report)
 {
-	return !report->is_interval && !report->merged_runs.count;
+	return !report_heap(report)->is_of_intervals && !report->merged_runs.count;
 }
 
 /* ---- What grew ---- */
@@ -84,10 +84,13 @@ static void print_summary(const struct page *page, const struct report *report)
 		          heap->sample_bytes ? "about " : "", text_bytes(total->live_bytes).text,
 		          counted(total->live_allocations, "block").text,
 		          per_second(report, total->live_bytes).text);
+	else if (total->shrunk_bytes)
+		page_line(page, "Live memory shrank by %s%s.", heap->sample_bytes ? "about " : "",
+		          text_bytes(total->shrunk_bytes).text);
+	else if (heap->is_of_intervals)
+		page_line(page, "The live memory that sonde sees did not grow.");
 	else if (report->narrowed_by.count)
 		page_line(page, "No block of these stacks is live.");
-	else if (report->is_interval)
-		page_line(page, "The live memory that sonde sees did not grow.");
 	else if (total->allocations)
 		page_line(page, "Every block that sonde %s was freed.",
 		          heap->sample_bytes ? "sampled" : "saw allocated");
@@ -178,7 +181,7 @@ static void print_site(const struct page *page, const struct report *report,
 	if (is_mapped)
 		buffer_printf(&line, " by %s", heap_source_names[site->source]);
 	buffer_printf(&line, ", %s/s", per_second(report, usage->live_bytes).text);
-	if (usage->ages.count && !report->is_interval)
+	if (usage->ages.count)
 		describe_ages(&line, &usage->ages);
 	page_gap(page);
 	page_line(page, "%s", buffer_text(&line));
@@ -296,7 +299,8 @@ static void print_peak(const struct page *page, const struct report *report)
 		          text_bytes(heap->total.peak_bytes).text,
 		          text_duration(heap->peak_ns).text);
 	else
-		page_line(page, "The highest peak was %s.",
+		page_line(page, "The highest peak%s was %s.",
+		          heap->is_of_intervals ? " since the trace began" : "",
 		          text_bytes(heap->total.peak_bytes).text);
 }
 

@@ -250,6 +250,23 @@ static void attached(char **argv)
 	}
 }
 
+/* Lines of input have it take memory and give it back, in turn. */
+TRACED static void tide(void)
+{
+	void *block = NULL, *pages = NULL;
+
+	announce_ready();
+	for (; await_line(); announce_done()) {
+		if (block) {
+			free(block);
+			CHECK(!munmap(pages, PAGE));
+		} else {
+			pages = MAP_PAGES(1);
+		}
+		block = block ? NULL : checked(malloc(MB));
+	}
+}
+
 /* ---- Threads that free each other's blocks ---- */
 
 static void *shelf[64];
@@ -398,6 +415,8 @@ int main(int argc, char **argv)
 		cut();
 	if (has_argument(argv, "attached"))
 		attached(argv);
+	if (has_argument(argv, "tide"))
+		tide();
 	if (has_argument(argv, "threads"))
 		threads();
 	if (has_argument(argv, "endless"))

@@ -87,6 +87,31 @@ def test_an_interval_shows_its_own_growth(lab):
     assert "in 200 blocks" in tracer.interrupt().stdout.rpartition("traced for")[2]
 
 
+def test_merged_intervals_set_what_was_freed_against_what_grew(lab):
+    target = lab.target(shapes(), "tide")
+
+    def files():
+        return sorted((lab.dir / "night").glob("heap-*.json"))
+
+    lab.sonde("start", "heap", *EXACT, "-i", "50ms", "-o", "night/", "-p", target.pid)
+    for _ in range(5):
+        target.work()
+        written = len(files())
+        wait_until(lambda: len(files()) > written + 1, "an interval that has it")
+    whole = lab.report("stop", "-p", target.pid)
+    for narrowing in [], ["--focus", "tide"]:
+        merged = lab.report("report", *files(), *narrowing)
+        assert figures(merged, "tide") == (6, 3 * (MB + 4096), 2, MB + 4096)
+        for key in "live_bytes", "live_mapped_bytes", "resident_growth_bytes":
+            assert merged[key] == whole[key], key
+    times = [point["at_ns"] for point in merged["growth"]]
+    assert times == sorted(times)
+    fell = next(path for path in files() if "shrunk_bytes" in json.loads(path.read_text()))
+    assert "Live memory shrank by 1.00MiB." in lab.sonde("report", fell).stdout
+    turn = [path for path in files() if path <= fell]
+    assert "did not grow" in lab.sonde("report", *turn).stdout
+
+
 def test_a_stack_that_is_cut_says_so(lab):
     report = lab.report("heap", *EXACT, "--", shapes(), "cut")
     (deep,), (whole,) = sites_of(report, "descend"), sites_of(report, "busy")
