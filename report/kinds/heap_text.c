@@ -1,5 +1,6 @@
 /* The text of `sonde heap`: what grew, who allocates most, the peak and the sizes. */
 #include <math.h>
+#include <string.h>
 
 #include "base/buffer.h"
 #include "base/clock.h"
@@ -151,7 +152,8 @@ static void print_stack(const struct page *page, const struct report_heap *heap,
 	size_t hidden = passers > PASSERS_SHOWN ? passers - 1 : 0;
 	report_stack shown = site->stack;
 
-	if (hidden) {
+	/* The wrappers in C are few, and each says something. */
+	if (hidden && (shown.items[hidden].inlined || strstr(shown.items[hidden].name, "::"))) {
 		page_line(page, "    (%s)", counted(hidden, "inner frame").text);
 		shown.items += hidden;
 		shown.count -= hidden;

@@ -107,7 +107,7 @@ def test_rust(lab):
 
 def test_a_containers_insides_do_not_crowd_out_its_user(lab):
     text = lab.sonde("heap", *EXACT, "--", build("heap_boxes.rs", flags="-g")).stdout
-    assert re.search(r"old\n    \(\d+ inner frames\)\n    .*\n    .*next  heap_boxes.rs", text), text
+    assert re.search(r"old\n    \(\d+ inner frames\)\n    .*\n    .*next  heap_boxes.rs", text)
 
 
 def test_python_shows_its_own_frames(lab):
