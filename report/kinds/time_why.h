@@ -45,8 +45,9 @@ struct why_line {
 
 typedef VEC(struct why_line) why_lines;
 
-/* All of the time, the largest part first. */
-why_lines report_why_lines(const struct report_why *why);
+/* All of the time, the largest part first. Waits share a line only if they have the same path from
+ * the function, which may be NULL for a single call. */
+why_lines report_why_lines(const struct report_why *why, const char *function);
 void why_lines_free(why_lines *lines);
 
 /* The caller frees each of these. They give, in turn:

@@ -21,6 +21,7 @@ enum facts {
 	SAME_FUNCTION = 1 << 1,
 	SAME_HOLDER = 1 << 2,
 	SAME_ALL = SAME_TARGET | SAME_FUNCTION | SAME_HOLDER,
+	SAME_PATH = 1 << 3,
 };
 
 struct group {
@@ -30,7 +31,17 @@ struct group {
 
 typedef VEC(struct group) groups;
 
-static groups group_causes(const report_causes *causes, unsigned facts)
+/* How many frames lead out to the function's outermost call; all, if it has none. */
+static size_t path_length(const report_stack *stack, const char *function)
+{
+	size_t depth = function ? stack->count : 0;
+
+	while (depth && strcmp(stack->items[depth - 1].name, function) != 0)
+		depth--;
+	return depth ?: stack->count;
+}
+
+static groups group_causes(const report_causes *causes, unsigned facts, const char *function)
 {
 	struct dict places = {0};
 	struct buffer key = {0};
@@ -43,6 +54,8 @@ static groups group_causes(const report_causes *causes, unsigned facts)
 
 		key.size = 0;
 		buffer_printf(&key, "%s\n%s\n%s", cause->syscall ?: "", on ?: "", under ?: "");
+		for (size_t i = facts & SAME_PATH ? path_length(&cause->stack, function) : 0; i--;)
+			buffer_printf(&key, "\n%s", cause->stack.items[i].name);
 		size_t at = dict_add(&places,
 		                     dict_text(buffer_text(&key),
 		                               facts & SAME_HOLDER ? (uint64_t)cause->holder : 0))
@@ -61,7 +74,7 @@ static groups group_causes(const report_causes *causes, unsigned facts)
 
 static struct group largest_group(const report_causes *causes, unsigned facts)
 {
-	groups all = group_causes(causes, facts);
+	groups all = group_causes(causes, facts, NULL);
 	struct group largest = {0};
 
 	vec_foreach (group, &all)
@@ -138,10 +151,10 @@ static void add_plain_line(why_lines *lines, uint64_t ns, const char *text)
 		vec_push(lines, (struct why_line){ns, mem_strdup(text), NULL});
 }
 
-why_lines report_why_lines(const struct report_why *why)
+why_lines report_why_lines(const struct report_why *why, const char *function)
 {
-	groups waits = group_causes(&why->waits, SAME_ALL);
-	groups running = group_causes(&why->running, SAME_FUNCTION);
+	groups waits = group_causes(&why->waits, SAME_ALL | SAME_PATH, function);
+	groups running = group_causes(&why->running, SAME_FUNCTION, NULL);
 	why_lines lines = {0};
 
 	vec_foreach (group, &waits)
@@ -238,11 +251,8 @@ static void print_path(const struct page *page, size_t indent, const char *funct
                        report_stack stack)
 {
 	char *margin = mem_printf("%*s", (int)indent, "");
-	size_t depth = stack.count;
 
-	while (depth && strcmp(stack.items[depth - 1].name, function) != 0)
-		depth--;
-	stack.count = depth ?: stack.count;
+	stack.count = path_length(&stack, function);
 	if (stack.count > 1)
 		page_path(page, margin, &stack);
 	free(margin);
@@ -251,7 +261,7 @@ static void print_path(const struct page *page, size_t indent, const char *funct
 void page_why(const struct page *page, unsigned indent, size_t most, const char *function,
               const struct report_why *why)
 {
-	why_lines lines = report_why_lines(why);
+	why_lines lines = report_why_lines(why, function);
 	char *split = report_why_split(why);
 
 	page_line(page, "%*s%s", (int)indent, "", split);

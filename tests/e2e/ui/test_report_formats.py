@@ -257,6 +257,19 @@ def test_why_is_in_the_text_and_adds_up_in_a_merge(lab):
     assert why["summary"] == "92% of the slow calls' time: blocked in recvfrom, under load_user"
 
 
+def test_waits_share_a_line_only_if_they_have_its_path(lab):
+    waits = [{"syscall": "epoll_wait", "on": "", "under": "await", "wait_ns": ms * 10**6,
+              "stack": ["epoll_wait", "await", inner, "handle", outer]}
+             for ms, inner, outer in [(50, "nap", "a"), (30, "lock", "a"), (20, "nap", "b")]]
+    why = {"calls": 3, "cpu_ns": 0, "runnable_ns": 0, "blocked_ns": 10**8, "unseen_ns": 0,
+           "waits": waits, "running": []}
+    path = save(lab, time_report(timed("handle", [10**8], why=why)))
+    text = render(lab, "text", path).read_text()
+    assert "100% of the slow calls' time: blocked in epoll_wait, under await" in text
+    lines = re.findall(r"(\d+)% +[\d.]+ms  blocked in epoll_wait[^<]*< await < (\w+)", text)
+    assert lines == [("70", "nap"), ("30", "lock")], text
+
+
 def test_the_timeline_has_each_wait_once_inside_its_call(lab):
     events = json.loads(render(lab, "perfetto", save(lab, explained())).read_text())["traceEvents"]
     slices = [(each["name"], each["ts"], each["dur"]) for each in events if each["ph"] == "X"]

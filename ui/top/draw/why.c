@@ -39,7 +39,7 @@ void draw_why(struct pen *pen, const struct report_why *why, int lines)
 {
 	if (!report_why_total_ns(why) || lines < 1)
 		return;
-	why_lines parts = report_why_lines(why);
+	why_lines parts = report_why_lines(why, NULL);
 	char *split = report_why_split(why);
 	struct pen heading = *pen;
 
