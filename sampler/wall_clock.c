@@ -3,30 +3,20 @@
  * says where it stands, and its stack holds still. */
 #include "sampler/private.h"
 
-#include <string.h>
 #include <sys/syscall.h>
 
-#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "engine/engine.h"
+#include "sampler/waiting.h"
 #include "stacks/runtimes.h"
-#include "tracer/memory.h"
 #include "tracer/proc/activity.h"
 #include "tracer/restart/partial_call.h"
 #include "tracer/wait_target.h"
 
 enum {
-	WAITING_STACK_SIZE = 16 << 10, /* the rest is read as it is needed */
-	COPY_ATTEMPTS = 3,
-	PLACES_KEPT = 16,
-};
-
-/* Where a thread has waited before, and the registers that /proc does not give. */
-struct place {
-	struct buffer frames; /* the pc and stack pointer of each inner frame */
-	struct unwind_registers registers;
+	COPY_ATTEMPTS = 3
 };
 
 struct thread {
@@ -35,13 +25,8 @@ struct thread {
 	uint64_t owed_periods;       /* see wall_clock_claim_periods */
 	bool has_perf_samples;
 	struct sample last_wait; /* used again until the thread runs; owns its stack and `on` */
-	VEC(struct place) places;
+	struct waiting_places places;
 };
-
-static size_t read_stack(void *thread, uint64_t addr, void *out, size_t size)
-{
-	return memory_peek(((struct thread *)thread)->id.tid, addr, out, size);
-}
 
 static void take_registers(void *out, struct tracee *tracee)
 {
@@ -51,55 +36,23 @@ static void take_registers(void *out, struct tracee *tracee)
 		*(struct unwind_registers *)out = stack_registers(&registers);
 }
 
-static const struct place *find_place(const struct thread *thread, const struct buffer *frames)
+/* Gives the copy the registers that its stack lacks, by a stop if the place is new. */
+static bool find_registers(struct sampler *sampler, struct thread *thread,
+                           const struct stack *inner, struct stack_copy *copy)
 {
-	vec_foreach (place, &thread->places)
-		if (place->frames.size == frames->size &&
-		    memcmp(buffer_text(&place->frames), buffer_text(frames), frames->size) == 0)
-			return place;
-	return NULL;
-}
+	struct buffer place = waiting_place_of(inner);
+	bool is_found = waiting_recall(&thread->places, &place, copy);
 
-/* Takes over the place. If there are too many, it replaces one that is chosen as if at random. */
-static void add_place(struct thread *thread, struct place place)
-{
-	if (thread->places.count == PLACES_KEPT) {
-		size_t victim = map_hash(place.frames.data, place.frames.size, 0) % PLACES_KEPT;
+	if (!is_found) {
+		struct unwind_registers registers = {0};
 
-		buffer_free(&thread->places.items[victim].frames);
-		vec_swap_remove(&thread->places, victim);
+		engine_visit(sampler->engine, thread->id.tid, true, take_registers, &registers);
+		if (registers.value[REGISTER_SP] == copy->registers.value[REGISTER_SP])
+			waiting_remember(&thread->places, &place, &registers);
+		is_found = waiting_recall(&thread->places, &place, copy);
 	}
-	vec_push(&thread->places, place);
-}
-
-/* Unwinding some frames takes the frame pointer, which only a stop can give. The registers from
- * that stop serve again whenever the thread waits under the same inner frames at the same depth. */
-static bool recall_registers(struct sampler *sampler, struct thread *thread,
-                             const struct stack *inner, struct unwind_registers *registers)
-{
-	struct place place = {0};
-
-	for (size_t i = 0; i < inner->depth; i++)
-		buffer_add(&place.frames, (uint64_t[]){inner->frames[i].pc, inner->frames[i].sp},
-		           2 * sizeof(uint64_t));
-	const struct place *known = find_place(thread, &place.frames);
-
-	if (known)
-		place.registers = known->registers;
-	else
-		engine_visit(sampler->engine, thread->id.tid, true, take_registers,
-		             &place.registers);
-	bool fits = place.registers.value[REGISTER_SP] == registers->value[REGISTER_SP];
-
-	if (fits && !known)
-		add_place(thread, place);
-	else
-		buffer_free(&place.frames);
-	if (fits) {
-		place.registers.value[REGISTER_PC] = registers->value[REGISTER_PC];
-		*registers = place.registers;
-	}
-	return fits;
+	buffer_free(&place);
+	return is_found;
 }
 
 /* The thread is not stopped, so the copy is made again if it has moved meanwhile. */
@@ -112,18 +65,7 @@ static void copy_waiting_stack(struct thread *thread, struct activity_wait *wait
 		uint64_t pc = wait->pc, sp = wait->sp;
 
 		partial_call_see_through(thread->id.tid, &pc, &sp);
-		*copy = (struct stack_copy){
-		        .pid = thread->id.pid,
-		        .tid = thread->id.tid,
-		        .registers.known = 1 << REGISTER_PC | 1 << REGISTER_SP,
-		        .start = sp,
-		        .bytes = bytes,
-		        .size = memory_peek(thread->id.tid, sp, bytes, WAITING_STACK_SIZE),
-		        .read = read_stack,
-		        .context = thread};
-		copy->registers.value[REGISTER_PC] = pc;
-		copy->registers.value[REGISTER_SP] = sp;
-		runtimes_copy(copy);
+		*copy = waiting_copy_stack(thread->id.pid, thread->id.tid, NULL, pc, sp, bytes);
 		if (attempt == COPY_ATTEMPTS ||
 		    activity_read(thread->id.pid, thread->id.tid, &after) != THREAD_WAITING ||
 		    (after.sp == wait->sp && after.pc == wait->pc))
@@ -145,7 +87,7 @@ static bool unwind_copy(struct sampler *sampler, struct thread *thread, struct s
 	if (!sampler_unwind(sampler, copy, sample))
 		return false;
 	return sample->stack.end != UNWIND_NEEDS_REGISTERS ||
-	       !recall_registers(sampler, thread, &sample->stack, &copy->registers) ||
+	       !find_registers(sampler, thread, &sample->stack, copy) ||
 	       sampler_unwind(sampler, copy, sample);
 }
 
@@ -272,9 +214,7 @@ void wall_clock_forget_threads(struct sampler *sampler)
 		sampler->unsampled_wall_periods += thread->owed_periods;
 		stack_free(&thread->last_wait.stack);
 		free(thread->last_wait.on);
-		vec_foreach (place, &thread->places)
-			buffer_free(&place->frames);
-		vec_free(&thread->places);
+		waiting_forget(&thread->places);
 		free(thread);
 	}
 	map_free(&sampler->threads);

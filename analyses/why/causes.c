@@ -185,7 +185,8 @@ static bool is_library_frame(const struct report_frame *frame)
 	case RUNTIME_JS:
 		return !strncmp(file, "node:", strlen("node:"));
 	default:
-		return starts_with_any(frame->name, native) || starts_with_any(frame->name, go);
+		return starts_with_any(frame->name, native) || starts_with_any(frame->name, go) ||
+		       strstr(frame->name, ":[plt]");
 	}
 }
 

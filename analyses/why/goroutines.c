@@ -8,8 +8,8 @@
 #include "tracer/proc/status.h"
 #include "tracer/wait_target.h"
 
-#define SAME_WAIT_NS                                                                               \
-	(10 * NS_PER_MS) /* how long a stack serves while it stands at the same place */
+/* How long a stack serves while the goroutine stands at the same place. */
+#define SAME_WAIT_NS (10 * NS_PER_MS)
 
 enum {
 	RUNTIME_FRAMES_MOST = 8
@@ -139,7 +139,7 @@ void goroutine_look(struct why *why, struct actor *actor, bool allows_stops)
 	actor->stack_high = goroutine.stack_high;
 	if (goroutine.state == GOROUTINE_RUNNING) {
 		reading.state = READING_AWAKE;
-		if (allows_stops && look_is_sample_due(why, actor))
+		if (allows_stops && look_count_running(why, actor))
 			ask_for_sample(why, actor);
 	} else if (goroutine.state == GOROUTINE_PARKED) {
 		reading.state = goroutine.is_runnable ? READING_QUEUED : READING_ASLEEP;

@@ -28,7 +28,8 @@ struct reading {
 /* A moment at which sonde had the thread stopped. */
 struct stop_seen {
 	uint64_t time_ns;
-	uint32_t cause; /* where it was running, or 0 */
+	uint32_t cause;         /* where it was running, or 0 */
+	uint64_t stands_for_ns; /* the time that it ran in calls since the sample before */
 };
 
 /* It starts zeroed. Each list is in the order of time. */

@@ -6,21 +6,20 @@
 #include "analyses/why/private.h"
 #include "base/clock.h"
 #include "base/macros.h"
-#include "base/mem.h"
 #include "sampler/system_call.h"
 #include "stacks/runtimes.h"
-#include "tracer/memory.h"
 #include "tracer/restart/partial_call.h"
 #include "tracer/wait_target.h"
 
-#define READING_MOST_NS                                                                            \
-	(300 * NS_PER_US) /* one that took longer has no time that can be trusted                  \
-	                   */
-#define WARM_NS                                                                                    \
-	NS_PER_S /* after a slow call, so that the next has a reading from just before it          \
-	          */
+/* A reading that took longer has no time that can be trusted. */
+#define READING_MOST_NS (300 * NS_PER_US)
+
+/* Looks go on for so long after a call, so that the next has a reading from just before it. */
+#define WARM_NS NS_PER_S
+
 #define BACK_OFF_MOST_NS (20 * NS_PER_MS)
-#define SAMPLE_GAP_LEAST_NS NS_PER_MS
+#define FIRST_SAMPLE_GAP_NS (4 * NS_PER_MS)
+#define REST_MOST_NS (500 * NS_PER_MS) /* after one stop */
 #define STOP_AGE_MOST_NS (2 * NS_PER_MS)
 #define SAVED_NS (250 * NS_PER_MS) /* how long an allowance for stops that was not used is kept */
 #define RING_IDLE_NS NS_PER_S
@@ -29,10 +28,9 @@ enum {
 	READING_TRIES = 3,
 	BACK_OFF_PARTS = 16, /* what has lasted long is looked at after this part of its age */
 	STOP_PARTS = 50,     /* stops take at most this part of a thread's time */
+	COSTS_AVERAGED = 8,
 	SWITCH_RINGS_MOST = 64,
-	WAITING_STACK_SIZE = 16 << 10, /* the rest is read as it is needed */
 	FRAMES_KEPT = 128,
-	PLACES_KEPT = 64,
 };
 
 struct stack look_unwind(const struct why *why, const struct stack_copy *copy)
@@ -107,27 +105,48 @@ static void open_switches(struct why *why, struct actor *actor)
 
 /* ---- Stops ---- */
 
-static bool may_stop(const struct why *why, const struct actor *actor, uint64_t rested_ns)
+static bool is_in_old_call(const struct why *why, const struct actor *actor)
 {
 	uint64_t age_ns = MIN_OF(why_least_threshold_ns(why) / 2, STOP_AGE_MOST_NS);
 
-	return actor->started_ticks.count && actor->oldest_ns + age_ns <= why->round_ns &&
-	       rested_ns <= why->round_ns;
+	return actor->started_ticks.count && actor->oldest_ns + age_ns <= why->round_ns;
 }
 
-bool look_is_sample_due(const struct why *why, const struct actor *actor)
+static bool may_stop_wait(const struct why *why, const struct actor *actor)
 {
-	uint64_t gap_ns = count_subtract(why->round_ns, actor->newest_ns) / BACK_OFF_PARTS;
+	return is_in_old_call(why, actor) && actor->rested_ns <= why->round_ns;
+}
 
-	return may_stop(why, actor, actor->samples_rested_ns) &&
-	       actor->sampled_ns + MIN_OF(MAX_OF(gap_ns, SAMPLE_GAP_LEAST_NS), BACK_OFF_MOST_NS) <=
-	               why->round_ns;
+bool look_count_running(const struct why *why, struct actor *actor)
+{
+	uint64_t back_off_ns = count_subtract(why->round_ns, actor->newest_ns) / BACK_OFF_PARTS;
+
+	if (!actor->started_ticks.count ||
+	    (!is_often_slow(why, actor) && !is_in_old_call(why, actor)))
+		return false;
+	actor->unsampled_ns += why->gap_ns;
+	return actor->unsampled_ns >=
+	       MAX_OF(actor->sample_gap_ns, MIN_OF(back_off_ns, BACK_OFF_MOST_NS));
 }
 
 void look_ask_for_sample(struct why *why, struct actor *actor)
 {
-	if (stops_ask(why->stops, actor->tid, actor->key, false))
-		actor->sampled_ns = why->round_ns;
+	if (!stops_ask(why->stops, actor->tid, actor->key, false))
+		return;
+	actor->asked_ns = actor->unsampled_ns;
+	actor->unsampled_ns = 0;
+}
+
+static void charge_for_stop(const struct why *why, struct actor *actor, uint64_t cost_ns)
+{
+	uint64_t rest_ns = MIN_OF(STOP_PARTS * cost_ns, REST_MOST_NS);
+
+	if (actor->awaited.cause)
+		actor->rested_ns =
+		        MAX_OF(actor->rested_ns, count_subtract(why->round_ns, SAVED_NS)) + rest_ns;
+	else
+		actor->sample_gap_ns =
+		        (actor->sample_gap_ns * (COSTS_AVERAGED - 1) + rest_ns) / COSTS_AVERAGED;
 }
 
 static void forget_awaited(struct actor *actor)
@@ -136,23 +155,14 @@ static void forget_awaited(struct actor *actor)
 	actor->awaited = (struct awaited_wait){0};
 }
 
-static struct dict_key key_of_place(const struct buffer *place)
-{
-	return (struct dict_key){place->data, place->size, 0};
-}
-
 /* The stop came while the thread was still in the wait, or just as that ended. */
 static void complete_wait(struct why *why, struct actor *actor, const struct stack_copy *copy)
 {
-	if (actor->registers.entries.count == PLACES_KEPT)
-		dict_free_with_values(&actor->registers);
-	struct dict_entry *entry = dict_add(&actor->registers, key_of_place(&actor->awaited.place));
 	struct stack stack = look_unwind(why, copy);
 	uint32_t cause = causes_with_stack(why->causes, actor->awaited.cause, &stack);
 
 	actor->lacks_registers &= actor->wait.sp != actor->awaited.sp;
-	free(entry->value);
-	entry->value = mem_dup(&copy->registers, sizeof(copy->registers));
+	waiting_remember(&actor->places, &actor->awaited.place, &copy->registers);
 	if (cause)
 		history_rename(&actor->history, actor->awaited.cause, cause);
 	stack_free(&stack);
@@ -168,11 +178,8 @@ static void take_stop(struct why *why, struct actor *actor, const struct stop_ev
 	struct history *history = &actor->history;
 	uint64_t sp = event->copy.registers.value[REGISTER_SP];
 	struct stop_seen stop = {.time_ns = event->time_ns};
-	uint64_t *rested_ns =
-	        actor->awaited.cause ? &actor->waits_rested_ns : &actor->samples_rested_ns;
 
-	*rested_ns = MAX_OF(*rested_ns, count_subtract(why->round_ns, SAVED_NS)) +
-	             MIN_OF(STOP_PARTS * event->cost_ns, 2 * SAVED_NS);
+	charge_for_stop(why, actor, event->cost_ns);
 	if (actor->awaited.cause) {
 		if (sp == actor->awaited.sp)
 			complete_wait(why, actor, &event->copy);
@@ -182,12 +189,12 @@ static void take_stop(struct why *why, struct actor *actor, const struct stop_ev
 		struct stack stack = look_unwind(why, &event->copy);
 
 		stop.cause = causes_add_running(why->causes, &stack);
+		stop.stands_for_ns = actor->asked_ns;
 		stack_free(&stack);
 	}
 	if (!actor->goroutine && history->stops.count) /* it has been told of already */
-		vec_last(&history->stops)->cause = stop.cause;
-	else
-		vec_push(&history->stops, stop);
+		stop.time_ns = history->stops.items[--history->stops.count].time_ns;
+	vec_push(&history->stops, stop);
 }
 
 static struct reading reading_of(const struct activity_switches *now, uint64_t time_ns)
@@ -218,7 +225,7 @@ void look_take_event(struct why *why, const struct stop_event *event)
 		/* The kernel may have ended its events, or they were another thread's. */
 		give_up_switches(why, thread);
 		open_switches(why, thread);
-		dict_free_with_values(&thread->registers);
+		waiting_forget(&thread->places);
 	} else if (event->kind == THREAD_IS_ENDING) {
 		if (event->last.state)
 			history_add_reading(&thread->history,
@@ -230,33 +237,17 @@ void look_take_event(struct why *why, const struct stop_event *event)
 
 /* ---- Waits ---- */
 
-static size_t read_stack(void *actor, uint64_t addr, void *out, size_t size)
-{
-	return memory_peek(((struct actor *)actor)->tid, addr, out, size);
-}
-
-/* Unwinding some frames takes the frame pointer, which only a stop can give. The registers from one
- * stop serve whenever the thread waits under the same inner frames. If there are none yet, `place`
- * is left as their key. */
+/* If the stack lacks registers that no stop has given yet, `place` is left as their key. */
 static struct stack unwind_wait(struct why *why, struct actor *actor, struct stack_copy *copy,
                                 struct buffer *place)
 {
 	struct stack stack = look_unwind(why, copy);
 
-	for (size_t i = 0; stack.end == UNWIND_NEEDS_REGISTERS && i < stack.depth; i++)
-		buffer_add(place, (uint64_t[]){stack.frames[i].pc, stack.frames[i].sp},
-		           2 * sizeof(uint64_t));
-	const struct unwind_registers *known =
-	        place->size ? dict_get(&actor->registers, key_of_place(place)) : NULL;
-
-	if (!known)
+	*place = waiting_place_of(&stack);
+	if (!place->size || !waiting_recall(&actor->places, place, copy))
 		return stack;
-	uint64_t pc = copy->registers.value[REGISTER_PC];
-
 	buffer_free(place);
 	stack_free(&stack);
-	copy->registers = *known;
-	copy->registers.value[REGISTER_PC] = pc;
 	return look_unwind(why, copy);
 }
 
@@ -295,25 +286,14 @@ static void copy_wait(struct actor *actor, const struct process *process, struct
 	out->target = wait_target_read(actor->tid, wait);
 	if (wait->system_call == SYS_futex)
 		out->futex = futex_copy_take(actor->tid, wait);
-	out->stack = (struct stack_copy){
-	        .pid = actor->pid,
-	        .tid = actor->tid,
-	        .layout = process->layout,
-	        .registers.known = 1 << REGISTER_PC | 1 << REGISTER_SP,
-	        .start = wait->sp,
-	        .bytes = out->bytes,
-	        .size = memory_peek(actor->tid, wait->sp, out->bytes, sizeof(out->bytes)),
-	        .read = read_stack,
-	        .context = actor};
-	out->stack.registers.value[REGISTER_PC] = wait->pc;
-	out->stack.registers.value[REGISTER_SP] = wait->sp;
-	runtimes_copy(&out->stack);
+	out->stack = waiting_copy_stack(actor->pid, actor->tid, process->layout, wait->pc, wait->sp,
+	                                out->bytes);
 }
 
 static uint32_t add_wait(struct why *why, struct actor *actor, struct wait_copy *copy,
                          bool allows_stops)
 {
-	struct buffer place = {0};
+	struct buffer place;
 	struct stack stack = unwind_wait(why, actor, &copy->stack, &place);
 	char *target = wait_target_name(actor->tid, &copy->target);
 	struct cause_facts facts = {.system_call = copy->wait.system_call, .on = target};
@@ -323,7 +303,7 @@ static uint32_t add_wait(struct why *why, struct actor *actor, struct wait_copy 
 	uint32_t cause = causes_add_wait(why->causes, &facts, &stack);
 
 	actor->lacks_registers = place.size;
-	if (cause && place.size && allows_stops && may_stop(why, actor, actor->waits_rested_ns) &&
+	if (cause && place.size && allows_stops && may_stop_wait(why, actor) &&
 	    stops_ask(why->stops, actor->tid, actor->key, true)) {
 		forget_awaited(actor);
 		actor->awaited = (struct awaited_wait){place, copy->wait.sp, cause};
@@ -397,20 +377,25 @@ static bool read_counters(const struct actor *actor, struct activity_switches *o
 	return false;
 }
 
-/* A thread that has only just been woken stands at its wait, and not where it spends its time. */
+/* A thread that has only just been woken stands at its wait, and one that has been waiting for a
+ * processor stands where it lost its turn. Neither place is where it spends its running time. */
 static bool has_been_running(const struct history *history, const struct reading *earlier,
                              const struct reading *reading)
 {
-	if (history->switches.count && vec_last(&history->switches)->kind != SWITCH_UNKNOWN)
-		return vec_last(&history->switches)->kind != SWITCH_SLEPT;
+	const struct thread_switch *last =
+	        history->switches.count ? vec_last(&history->switches) : NULL;
+
+	if (last && last->kind == SWITCH_PREEMPTED) /* perhaps by this very look */
+		return last->time_ns > earlier->time_ns;
+	if (last && last->kind != SWITCH_UNKNOWN)
+		return last->kind == SWITCH_ARRIVED;
 	return earlier->state != READING_ASLEEP || reading->run_ns > earlier->run_ns;
 }
 
 /* The stop for a wait's registers was not allowed, or did not come about. */
 static bool is_worth_another_try(const struct why *why, const struct actor *actor)
 {
-	return actor->lacks_registers && !actor->awaited.cause &&
-	       may_stop(why, actor, actor->waits_rested_ns);
+	return actor->lacks_registers && !actor->awaited.cause && may_stop_wait(why, actor);
 }
 
 static void read_thread(struct why *why, struct actor *actor, bool allows_stops)
@@ -443,7 +428,7 @@ static void read_thread(struct why *why, struct actor *actor, bool allows_stops)
 		        MIN_OF((time_ns - actor->changed_ns) / BACK_OFF_PARTS, BACK_OFF_MOST_NS);
 	open_switches(why, actor);
 	if (allows_stops && now.is_runnable && has_been_running(history, &earlier, &reading) &&
-	    look_is_sample_due(why, actor))
+	    look_count_running(why, actor))
 		look_ask_for_sample(why, actor);
 }
 
@@ -472,6 +457,12 @@ void look_begin(struct why *why, struct actor *actor)
 {
 	actor->gone_ns = 0;
 	actor->looked_ns = why->round_ns;
+
+	/* Even the first sample comes at a moment that is as good as random, since a thread may
+	 * make only one call. */
+	actor->sample_gap_ns = FIRST_SAMPLE_GAP_NS;
+	actor->unsampled_ns =
+	        map_hash(&why->round_ns, sizeof(why->round_ns), actor->key) % FIRST_SAMPLE_GAP_NS;
 	if (actor->goroutine)
 		return;
 	stops_watch(why->stops, actor->tid, true);
@@ -484,5 +475,5 @@ void look_end(struct why *why, struct actor *actor)
 		stops_watch(why->stops, actor->tid, false);
 	close_switches(why, actor);
 	forget_awaited(actor);
-	dict_free_with_values(&actor->registers);
+	waiting_forget(&actor->places);
 }

@@ -7,9 +7,9 @@
 #include "analyses/why/stops.h"
 #include "analyses/why/tally.h"
 #include "analyses/why/why.h"
-#include "base/buffer.h"
-#include "base/dict.h"
+#include "base/clock.h"
 #include "engine/frame_table.h"
+#include "sampler/waiting.h"
 #include "stacks/runtimes/go/goroutines.h"
 #include "stats/slow_log.h"
 
@@ -52,6 +52,7 @@ struct actor {
 	VEC(struct ended_call) ended;
 	VEC(struct long_call) long_calls;
 	uint64_t slow_ns; /* when it was last seen in a call that was worth a look, or to end one */
+	uint64_t ended_ns; /* when it was last seen to end a slow call */
 
 	struct history history;
 	struct switches *switches;
@@ -64,11 +65,14 @@ struct actor {
 	struct activity_wait wait;
 	uint64_t wait_seen_ns;
 
-	/* Stops are rationed, those for samples apart from those for a wait's registers. Each kind
-	 * may come again from its time on. */
-	uint64_t samples_rested_ns, waits_rested_ns, sampled_ns;
-	bool lacks_registers;  /* for the stack of that last wait */
-	struct dict registers; /* struct unwind_registers, by the inner frames of a wait */
+	/* Samples are spaced by the time that it runs in calls. By the clock, they would fall
+	 * due between two calls, and so pile up at each call's start. */
+	uint64_t unsampled_ns, sample_gap_ns;
+	uint64_t asked_ns; /* the time that the sample that was last asked for stands for */
+
+	uint64_t rested_ns;   /* from when it may be stopped again for a wait's registers */
+	bool lacks_registers; /* for the stack of that last wait */
+	struct waiting_places places;
 	struct awaited_wait {
 		struct buffer place;
 		uint64_t sp;
@@ -151,7 +155,9 @@ void look_end(struct why *why, struct actor *actor); /* frees what the others ha
 /* For goroutines.c. */
 struct stack look_unwind(const struct why *why, const struct stack_copy *copy);
 void look_ask_for_sample(struct why *why, struct actor *actor);
-bool look_is_sample_due(const struct why *why, const struct actor *actor);
+
+/* Call it once in each round that finds the actor running. Returns whether a sample is due. */
+bool look_count_running(const struct why *why, struct actor *actor);
 
 /* ---- goroutines.c ---- */
 
@@ -169,6 +175,12 @@ void sums_free(struct why *why);
 static inline struct process *process_of(const struct why *why, const struct actor *actor)
 {
 	return map_get(&why->processes, (uint64_t)actor->pid);
+}
+
+/* The calls of such an actor are watched from their very start, or its samples would miss that. */
+static inline bool is_often_slow(const struct why *why, const struct actor *actor)
+{
+	return actor->ended_ns && why->round_ns - actor->ended_ns < NS_PER_S;
 }
 
 /* The time of some ticks of the agent's clock, which are at most a little after the round's. */

@@ -53,9 +53,14 @@ static void read_clocks(struct why *why)
 /* ---- Actors ---- */
 
 /* A goroutine's record is at a higher address than any tid, and lower than 2^47. */
+static uint64_t key_of(pid_t pid, pid_t tid, uint64_t goroutine)
+{
+	return goroutine ? goroutine ^ (uint64_t)pid << 42 : (uint64_t)tid;
+}
+
 struct actor *why_find_actor(struct why *why, pid_t pid, pid_t tid, uint64_t goroutine)
 {
-	uint64_t key = goroutine ? goroutine ^ (uint64_t)pid << 42 : (uint64_t)tid;
+	uint64_t key = key_of(pid, tid, goroutine);
 	struct actor *actor = map_get(&why->actors, key);
 
 	if (actor || tid <= 0 || !key || why->actors.count == ACTORS_MOST ||
@@ -205,8 +210,11 @@ static void note_live_call(struct why *why, pid_t pid, const struct live_call *c
 	uint32_t id = id_of(why, call->function);
 	uint64_t start_ns = why_time_of(why, call->started_ticks);
 
-	if (!id || (!why->options.threshold_ns && !map_get(&why->thresholds, id)) ||
-	    start_ns + WORTH_A_LOOK_NS > why->round_ns)
+	if (!id || (!why->options.threshold_ns && !map_get(&why->thresholds, id)))
+		return;
+	const struct actor *known = map_get(&why->actors, key_of(pid, call->tid, call->goroutine));
+
+	if (start_ns + WORTH_A_LOOK_NS > why->round_ns && !(known && is_often_slow(why, known)))
 		return;
 	struct actor *actor = why_find_actor(why, pid, call->tid, call->goroutine);
 
@@ -266,7 +274,7 @@ static void note_ended_call(struct why *why, const struct slow_log_entry *entry)
 		return;
 	}
 	vec_push(&actor->ended, call);
-	why->slow_ns = actor->slow_ns = why->round_ns;
+	why->slow_ns = actor->slow_ns = actor->ended_ns = why->round_ns;
 }
 
 /* An entry whose thread has not finished it does not hold up those behind it. */

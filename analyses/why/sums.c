@@ -13,9 +13,8 @@
 #define UNLISTED_NS (2 * NS_PER_S) /* from a call's last frame to its entry in the log, at most */
 
 enum {
-	LONG_CALLS_MOST = 128, /* of one actor */
-	EXPLAINED_KEPT =
-	        2 * REPORT_SLOWEST_KEPT, /* calls of the same duration may be kept or not */
+	LONG_CALLS_MOST = 128,                    /* of one actor */
+	EXPLAINED_KEPT = 2 * REPORT_SLOWEST_KEPT, /* since ties may go either way */
 	CAUSES_OF_CALL = 16,
 	NOTABLE_PARTS = 10,
 };

@@ -13,6 +13,7 @@
 
 enum {
 	STAND_INS_POOLED = 64,
+	SAMPLES_POOLED = 4,
 	CAUSES_MOST = 256,
 	COARSE_CAUSES_MOST = CAUSES_MOST + 64,
 	EPISODES_KEPT = 32,
@@ -107,7 +108,7 @@ static void add_stand_in(struct tally *tally, const struct piece *piece, struct 
 	credit->stands_for_ns += own_ns;
 	credit->stands_for_others_ns +=
 	        MIN_OF(piece->stands_for_ns - own_ns, STAND_IN_FOR_OTHERS_MOST_NS);
-	tally->stand_ins++;
+	tally->unnamed.sightings++;
 }
 
 /* A wait that was seen before or after the call is not the call's own. One that was seen but not
@@ -133,12 +134,22 @@ static void add_blocked(struct tally *tally, const struct piece *piece, struct p
 /* The running between two samples goes half to each. A cause of 0 is the call's start or end. */
 static void add_sample(struct tally *tally, uint32_t cause)
 {
-	uint64_t ns = tally->unsampled_ns / (cause && tally->last_sample ? 2 : 1);
+	uint64_t ns = tally->since_sample_ns / (cause && tally->last_sample ? 2 : 1);
 
 	add_credit(&tally->running, tally->last_sample, MIN_OF(ns, SAMPLE_REACH_NS), CAUSES_MOST);
 	add_credit(&tally->running, cause, MIN_OF(ns, SAMPLE_REACH_NS), CAUSES_MOST);
-	tally->unsampled_ns = 0;
+	tally->since_sample_ns = 0;
 	tally->last_sample = cause;
+}
+
+static void add_sample_as_stand_in(struct tally *tally, const struct stop_seen *stop)
+{
+	struct credit *credit = credit_of(&tally->running, stop->cause, CAUSES_MOST);
+
+	if (credit) {
+		credit->stands_for_ns += stop->stands_for_ns;
+		tally->unsampled.sightings++;
+	}
 }
 
 static void add_running(struct tally *tally, const struct history *history,
@@ -153,12 +164,14 @@ static void add_running(struct tally *tally, const struct history *history,
 		uint64_t before_ns = scale(piece->cpu_ns, stop->time_ns - piece->start_ns,
 		                           piece->end_ns - piece->start_ns);
 
-		tally->unsampled_ns += before_ns - given_ns;
+		tally->since_sample_ns += before_ns - given_ns;
 		given_ns = before_ns;
-		if (stop->cause)
+		if (stop->cause) {
 			add_sample(tally, stop->cause);
+			add_sample_as_stand_in(tally, stop);
+		}
 	}
-	tally->unsampled_ns += piece->cpu_ns - given_ns;
+	tally->since_sample_ns += piece->cpu_ns - given_ns;
 	tally->cpu_ns += piece->cpu_ns;
 }
 
@@ -192,20 +205,29 @@ static void shrink_to(credit_vec *credits, uint64_t most_ns)
 		credit->ns = all_ns > most_ns ? scale(credit->ns, most_ns, all_ns) : credit->ns;
 }
 
-/* Gives time in waits that no look met to the sightings that stand for it. */
-static void share_out(credit_vec *waits, uint64_t unnamed_ns)
+/* Gives time that no look met to the sightings that stand for it. */
+static void share_out(credit_vec *credits, uint64_t unmet_ns)
 {
 	uint64_t all_ns = 0;
 
-	vec_foreach (credit, waits)
+	vec_foreach (credit, credits)
 		all_ns += credit->stands_for_ns;
-	vec_foreach (credit, waits) {
-		uint64_t ns = scale(credit->stands_for_ns, MIN_OF(unnamed_ns, all_ns), all_ns);
+	vec_foreach (credit, credits) {
+		uint64_t ns = scale(credit->stands_for_ns, MIN_OF(unmet_ns, all_ns), all_ns);
 
 		credit->ns += ns;
 		credit->stands_for_others_ns += credit->stands_for_ns - ns;
 		credit->stands_for_ns = 0;
 	}
+}
+
+/* A call that is shorter than the gap between samples leaves its sample some time to stand for in
+ * the calls that got none. */
+static void offer_samples(struct tally *tally)
+{
+	vec_foreach (credit, &tally->running)
+		credit->stands_for_others_ns = count_subtract(credit->stands_for_ns, credit->ns);
+	tally->unsampled.ns = tally->cpu_ns - sum_of(&tally->running);
 }
 
 static void take_from(uint64_t *part_ns, uint64_t most_ns, uint64_t *owed_ns)
@@ -237,10 +259,29 @@ void tally_finish(struct tally *tally, uint64_t elapsed_ns, uint64_t duration_ns
 	take_from(&tally->blocked_ns, tally->blocked_ns - sum_of(&tally->waits),
 	          &tally->maybe_stopped_ns);
 	shrink_to(&tally->running, tally->cpu_ns);
+	offer_samples(tally);
 	keep_longest_episodes(tally);
 	tally->unseen_ns = duration_ns - tally->cpu_ns - tally->queued_ns - tally->blocked_ns;
-	tally->unnamed_ns = tally->blocked_ns - sum_of(&tally->waits);
+	tally->unnamed.ns = tally->blocked_ns - sum_of(&tally->waits);
 	tally->calls = 1;
+}
+
+static void add_to_pool(struct pool *pool, struct pool more, uint64_t enough, credit_vec *credits)
+{
+	pool->ns = count_add(pool->ns, more.ns);
+	pool->sightings += more.sightings;
+	if (pool->sightings >= enough) {
+		share_out(credits, pool->ns);
+		*pool = (struct pool){0};
+	}
+}
+
+static void add_to_credit(struct credit *into, const struct credit *credit)
+{
+	if (into) {
+		into->ns = count_add(into->ns, credit->ns);
+		into->stands_for_ns += credit->stands_for_others_ns;
+	}
 }
 
 void tally_sum(struct tally *sum, const struct tally *call,
@@ -255,20 +296,13 @@ void tally_sum(struct tally *sum, const struct tally *call,
 		struct credit *into = credit_of(&sum->waits, credit->cause, CAUSES_MOST);
 		uint32_t coarse = into ? 0 : coarser(context, credit->cause);
 
-		if (!into &&
-		    !(coarse && (into = credit_of(&sum->waits, coarse, COARSE_CAUSES_MOST))))
-			continue;
-		into->ns = count_add(into->ns, credit->ns);
-		into->stands_for_ns += credit->stands_for_others_ns;
-	}
-	sum->unnamed_ns = count_add(sum->unnamed_ns, call->unnamed_ns);
-	sum->stand_ins += call->stand_ins;
-	if (sum->stand_ins >= STAND_INS_POOLED) {
-		share_out(&sum->waits, sum->unnamed_ns);
-		sum->stand_ins = sum->unnamed_ns = 0;
+		add_to_credit(coarse ? credit_of(&sum->waits, coarse, COARSE_CAUSES_MOST) : into,
+		              credit);
 	}
 	vec_foreach (credit, &call->running)
-		add_credit(&sum->running, credit->cause, credit->ns, CAUSES_MOST);
+		add_to_credit(credit_of(&sum->running, credit->cause, CAUSES_MOST), credit);
+	add_to_pool(&sum->unnamed, call->unnamed, STAND_INS_POOLED, &sum->waits);
+	add_to_pool(&sum->unsampled, call->unsampled, SAMPLES_POOLED, &sum->running);
 }
 
 struct tally tally_copy(const struct tally *tally)

@@ -6,7 +6,8 @@ struct credit {
 	uint32_t cause;
 	uint64_t ns;
 
-	/* See struct piece. The first is within its own call, and the second in other calls. */
+	/* See struct piece and struct stop_seen. The first is within its own call, and the second
+	 * in other calls. */
 	uint64_t stands_for_ns, stands_for_others_ns;
 };
 
@@ -18,6 +19,11 @@ struct episode {
 	uint32_t cause; /* 0 for a processor */
 };
 
+/* Time that has no cause yet, and how many sightings may stand for it. */
+struct pool {
+	uint64_t ns, sightings;
+};
+
 /* It starts zeroed. */
 struct tally {
 	uint64_t calls;
@@ -25,13 +31,13 @@ struct tally {
 	credit_vec waits, running;
 	VEC(struct episode) episodes; /* the longest; a sum has none */
 
-	/* In a sum, these are of the calls since its unnamed waits were last shared out. */
-	uint64_t stand_ins, unnamed_ns;
+	/* In a sum, these are of the calls since each was last shared out. */
+	struct pool unnamed, unsampled;
 
 	/* Until the call is finished. */
 	uint64_t stopped_ns;
 	uint64_t maybe_stopped_ns; /* a part of blocked_ns */
-	uint64_t unsampled_ns;     /* the running since its last sample */
+	uint64_t since_sample_ns;  /* of running */
 	uint32_t last_sample;
 };
 

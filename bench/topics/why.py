@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from harness import SONDE, Lab, build, tracer_of
+from harness import SONDE, Lab, build, function, tracer_of
 from servers import Redis
 
 from bench import calls
@@ -43,13 +43,26 @@ def fast_call(lab: Lab) -> Iterator[Figure]:
 
 def slow_call(lab: Lab) -> Iterator[Figure]:
     def wall_ns(*options: str) -> float:
-        command = [SONDE, "time", "handle", *options, "--", build("slow_causes.c"), "busy", 40, 10]
+        command = [SONDE, "time", "handle", *options, "--", build("slow_causes.c"), "phases", 40,
+                   10]
         output = lab.run(*command, stdin="\n").stdout
         return float(re.findall(r"measured \d+ (\d+)", output)[0])
 
     samples = in_turn({"plain": wall_ns, "why": partial(wall_ns, "--why")}, 5)
     yield Figure("A call that computes for 10 ms, with --why against without",
                  against(samples, "why", "plain"), "x")
+
+
+def brief_calls(lab: Lab) -> Iterator[Figure]:
+    target = lab.target(build("slow_causes.c"), "phases", 1500, 3)
+    tracer = lab.attach(target, "time", "--why", "handle")
+    target.work()
+    why = function(tracer.report(), "handle")["why"]
+    sampled = sum(place["cpu_ns"] for place in why["running"])
+    early = sum(place["cpu_ns"] for place in why["running"] if "warm_up" in place["stack"])
+    yield Figure("Of the running in calls of 3 ms, the sum has stacks for",
+                 100 * sampled / why["cpu_ns"], "%")
+    yield Figure("... and of that, each call's first third gets", 100 * early / sampled, "%")
 
 
 def redis_server(lab: Lab) -> Iterator[Figure]:
@@ -84,4 +97,5 @@ def redis_server(lab: Lab) -> Iterator[Figure]:
 def measure(lab: Lab) -> Iterator[Figure]:
     yield from fast_call(lab)
     yield from slow_call(lab)
+    yield from brief_calls(lab)
     yield from redis_server(lab)

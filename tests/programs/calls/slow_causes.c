@@ -25,7 +25,8 @@ static volatile int is_crowded;
 static volatile char *page;
 pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static long cpu_ns(void)
+/* A thread is often preempted in this system call. Inlined, it has no frame to be sampled in. */
+static inline __attribute__((always_inline)) long cpu_ns(void)
 {
 	struct timespec t;
 
@@ -48,6 +49,12 @@ TRACED void crunch(long us)
 	for (long end = cpu_ns() + us * 1000; cpu_ns() < end;)
 		for (volatile int i = 0; i < 20000; i++)
 			continue;
+	FILLER();
+}
+
+TRACED void warm_up(long us)
+{
+	crunch(us);
 	FILLER();
 }
 
@@ -232,13 +239,20 @@ static void be_hasty(void)
 
 static void hurry_to_sleep(void)
 {
-	be_hasty();
+	for (long i = 0; i < 20000; i++)
+		quick(i);
 	doze(slow_us);
 }
 
 static void be_busy(void)
 {
 	crunch(slow_us);
+}
+
+static void work_in_phases(void)
+{
+	warm_up(slow_us / 3);
+	crunch(slow_us - slow_us / 3);
 }
 
 static void be_asleep(void)
@@ -310,6 +324,7 @@ static const struct cause {
 	void (*body)(void), (*start)(void), (*prepare)(void);
 } causes[] = {
         {"busy", be_busy},
+        {"phases", work_in_phases, NULL, be_asleep},
         {"sleep", be_asleep},
         {"hasty", be_hasty},
         {"hurried", hurry_to_sleep},

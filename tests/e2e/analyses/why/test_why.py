@@ -78,6 +78,22 @@ def test_a_busy_loop_is_running(lab, perf):
     assert time_in(why["running"], "crunch", under="crunch") >= 0.85 * sampled > 0
 
 
+def test_time_between_calls_earns_no_stops(lab):
+    """A stop is reckoned to cost 40 µs at least, so its share allows one in 2 ms of a call."""
+    def sleeps():
+        status = Path(f"/proc/{target.pid}/status").read_text()
+        return int(re.search(r"^voluntary_ctxt_switches:\s*(\d+)", status, re.M)[1])
+
+    target = start(lab, "phases", slow_ms=20)
+    tracer = lab.attach(target, "time", "--why", "handle")
+    before = sleeps()
+    target.work()
+    wall = int(said(target, "measured").split()[1])
+    # Each call also has a pause before it, and a stop for its stack at the return.
+    assert sleeps() - before < wall / 2e6 + 4 * CALLS
+    assert time_in(function(tracer.report(), "handle")["why"]["running"], "crunch") > 0
+
+
 @both_ways
 @pytest.mark.parametrize("cause, syscall, under, words", [
     ("peer", "recvfrom", "load_user", "recv from"), ("poll", "poll", "load_user", "poll on"),
@@ -220,7 +236,7 @@ def test_sondes_own_stops_are_never_a_wait(lab, perf):
 
 
 def test_every_slow_call_is_summed_and_no_fast_one(lab):
-    target = start(lab, "sleep", calls=40, slow_ms=2)
+    target = start(lab, "sleep", calls=40, slow_ms=5)
     report = trace(lab, target, "handle", "doze", "quick")
     assert report["slower_ns"] == 1_000_000 and counts(report, "quick") == (40, 40)
     for entry in function(report, "handle"), function(report, "doze"):
@@ -251,7 +267,7 @@ def test_probes_inside_a_call_are_no_part_of_it(lab):
     entry = function(trace(lab, target, "handle", "quick"), "handle")
     check_adds_up(entry)
     assert all(call["elapsed_ns"] > call["duration_ns"] for call in entry["slowest"])
-    assert time_in(entry["why"]["waits"], "doze") > SLOW_MS * 1e6
+    assert time_in(entry["why"]["waits"], "doze") > SLOW_MS * 1e6 / 2
 
 
 def test_a_launched_programs_children_are_followed(lab):

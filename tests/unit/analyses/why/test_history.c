@@ -208,16 +208,42 @@ static void test_stops_are_no_waits_and_share_out_the_running(void **state)
 	(void)state;
 	switch_at(&history, 0, SWITCH_ARRIVED);
 	switch_at(&history, 1000, SWITCH_SLEPT);
-	vec_push(&history.stops, (struct stop_seen){AT(1050), PARSER});
+	vec_push(&history.stops, (struct stop_seen){AT(1050), PARSER, 0});
 	switch_at(&history, 1100, SWITCH_ARRIVED);
 	switch_at(&history, 5100, SWITCH_SLEPT);
-	vec_push(&history.stops, (struct stop_seen){AT(5150), PRINTER});
+	vec_push(&history.stops, (struct stop_seen){AT(5150), PRINTER, 0});
 	switch_at(&history, 5400, SWITCH_ARRIVED);
 	struct tally tally = tally_call(&history, 0, 8400, 300);
 
 	assert_int_equal(credited_us(&tally.running, PARSER), 3000);
 	assert_int_equal(credited_us(&tally.running, PRINTER), 5000);
 	assert_split(&tally, 8000, 0, 0, 100);
+}
+
+/* Of the calls of 2 ms, one in four gets a sample. Those of 16 ms get two each. */
+static void test_samples_stand_for_the_brief_calls_that_got_none(void **state)
+{
+	struct tally sum = {0};
+
+	(void)state;
+	for (int i = 1; i <= 40; i++) {
+		struct history history = {0};
+		bool is_long = i % 5 == 0;
+
+		switch_at(&history, 0, SWITCH_ARRIVED);
+		if (i % 5 == 4)
+			vec_push(&history.stops, (struct stop_seen){AT(1000), PARSER, US(8000)});
+		for (uint64_t us = 4000; is_long && us < 16000; us += 8000)
+			vec_push(&history.stops, (struct stop_seen){AT(us), PRINTER, US(8000)});
+		struct tally call = tally_call(&history, 0, is_long ? 16000 : 2000, 0);
+
+		assert_int_equal(credited_us(&call.running, PARSER), i % 5 == 4 ? 2000 : 0);
+		tally_sum(&sum, &call, no_coarser_cause, NULL);
+		tally_free(&call);
+	}
+	assert_int_equal(credited_us(&sum.running, PARSER), 32 * 2000);
+	assert_int_equal(credited_us(&sum.running, PRINTER), 8 * 16000);
+	assert_split(&sum, 192000, 0, 0, 0);
 }
 
 static void test_a_call_added_in_parts_outlasts_the_history(void **state)
@@ -272,6 +298,7 @@ int main(void)
 	        cmocka_unit_test(test_a_brief_wait_stands_for_no_more_than_one_gap),
 	        cmocka_unit_test(test_rare_looks_name_a_functions_waits_once_they_are_many),
 	        cmocka_unit_test(test_stops_are_no_waits_and_share_out_the_running),
+	        cmocka_unit_test(test_samples_stand_for_the_brief_calls_that_got_none),
 	        cmocka_unit_test(test_a_call_added_in_parts_outlasts_the_history),
 	        cmocka_unit_test(test_a_goroutine_is_unseen_where_no_round_met_it),
 	};
