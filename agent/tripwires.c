@@ -27,8 +27,8 @@ static uint64_t calls_to_watch(uint64_t number, uint64_t first)
 	if (number == __NR_prctl && request == PR_SET_NO_NEW_PRIVS)
 		return FEW_CALLS; /* a filter comes next, perhaps not through libc */
 	bool matters =
-	        may_install_filter(number, first) ||
-	        (number == __NR_clone && (first & CLONE_UNTRACED)) ||
+	        may_install_filter(number, first) || number == __NR_execve ||
+	        number == __NR_execveat || (number == __NR_clone && (first & CLONE_UNTRACED)) ||
 	        (number == __NR_prctl && request == PR_SET_PTRACER) ||
 	        (number == __NR_ptrace && (request == PTRACE_TRACEME || request == PTRACE_ATTACH ||
 	                                   request == PTRACE_SEIZE));
@@ -54,7 +54,7 @@ static uint64_t judge(enum tripwire tripwire, const struct registers *regs)
 		               ? THIS_CALL
 		               : 0;
 	case TRIPWIRE_EXEC:
-		return 0;
+		return THIS_CALL;
 	default:
 		return FEW_CALLS;
 	}
@@ -71,14 +71,6 @@ void tripwires_consume(const struct hit *hit, const struct consumer *consumer)
 	ask_to_watch(hit, judge(consumer->id, hit->regs));
 }
 
-static bool leads_to_exec(enum tripwire tripwire, const struct registers *regs)
-{
-	uint32_t number = (uint32_t)registers_argument(regs, 0);
-
-	return tripwire == TRIPWIRE_EXEC ||
-	       (tripwire == TRIPWIRE_SYSCALL && (number == __NR_execve || number == __NR_execveat));
-}
-
 void tripwires_fire_muted(struct slot *slot, struct saved *saved)
 {
 	static const struct kept unsaved;
@@ -92,7 +84,6 @@ void tripwires_fire_muted(struct slot *slot, struct saved *saved)
 		if (!consumer_is_tripwire(consumer))
 			continue;
 		machine_registers(saved, &unsaved, site->address, &regs);
-		ask_to_watch(&hit, leads_to_exec(consumer->id, &regs) ? THIS_CALL
-		                                                      : judge(consumer->id, &regs));
+		ask_to_watch(&hit, judge(consumer->id, &regs));
 	}
 }

@@ -35,14 +35,14 @@ static json_t *describe(const struct daemon_plan *plan)
 	vec_foreach (pid, &plan->pids)
 		json_array_append_new(pids, json_integer(*pid));
 	json_t *params = json_pack(
-	        "{so ss so* so sI sI sb sb sb sb sb}", "build", json_text(build), "service",
+	        "{so ss so* so sI sI sb sb sb sb sb sb}", "build", json_text(build), "service",
 	        service->name, "config",
 	        service->command ? option_config_to_json(service->command->options, plan->config)
 	                         : NULL,
 	        "pids", pids, "pids_given", (json_int_t)plan->pids_given, "duration_ns",
 	        (json_int_t)plan->duration_ns, "background", plan->background, "follow",
-	        how->follow, "no_agent", how->no_agent, "trust_seccomp", how->trust_seccomp,
-	        "trap_only", how->trap_only);
+	        how->follow, "workers_only", how->workers_only, "no_agent", how->no_agent,
+	        "trust_seccomp", how->trust_seccomp, "trap_only", how->trap_only);
 
 	free(build);
 	return params;
@@ -111,6 +111,7 @@ static bool read_plan(struct guest *guest, const struct message *request, struct
 	plan->background = flag_in(params, "background");
 	plan->engine = (struct engine_options){.command = rendezvous_peer(channel->fd),
 	                                       .follow = flag_in(params, "follow"),
+	                                       .workers_only = flag_in(params, "workers_only"),
 	                                       .no_agent = flag_in(params, "no_agent"),
 	                                       .trust_seccomp = flag_in(params, "trust_seccomp"),
 	                                       .trap_only = flag_in(params, "trap_only")};

@@ -21,6 +21,7 @@ struct error;
 struct engine_options {
 	pid_t command;      /* the process that asks for the trace, which is never followed */
 	bool follow;        /* trace children too, those already running included */
+	bool workers_only;  /* with `follow`: let a new child go when it runs another program */
 	bool no_agent;      /* map nothing, and time calls in the daemon */
 	bool trust_seccomp; /* go ahead under a filter that is not known */
 	bool trap_only;     /* plant only traps */

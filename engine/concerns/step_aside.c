@@ -15,13 +15,18 @@
 
 static const char uses_ptrace[] = "uses ptrace itself, as leak checkers and crash handlers do";
 
-void step_aside(struct process *process, const char *reason)
+void step_aside_warn(struct process *process, const char *reason)
 {
-	if (!process->muted && !process->step_aside.is_set_aside)
+	if (reason && !process->muted && !process->step_aside.is_set_aside)
 		engine_warn(process->engine, process->pid,
 		            "process %d %s, so sonde has let it go: what it does from here on is "
 		            "not counted",
 		            process->pid, reason);
+}
+
+void step_aside(struct process *process, const char *reason)
+{
+	step_aside_warn(process, reason);
 	process->step_aside.is_set_aside = true;
 	process->space->tasks.goals |= TASK_RELEASE;
 }

@@ -6,8 +6,10 @@
 #pragma once
 #include "engine/state/tracee.h"
 
-/* Has the process let go, with a warning. The reason completes "process 7 ...". */
+/* Has the process let go, with a warning unless the reason is NULL. The reason completes
+ * "process 7 ...". The second only warns. */
 void step_aside(struct process *process, const char *reason);
+void step_aside_warn(struct process *process, const char *reason);
 
 /* The second is true if the thread alone must be let go, at once. */
 void step_aside_before_call(struct tracee *tracee);

@@ -3,14 +3,16 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "tracer/proc/permission.h"
+
 enum {
-	CRASH_HANDLER_CALLS = 128
+	CALLS_WATCHED_MOST = 128
 };
 
 static void watch(struct tracee *tracee, uint64_t calls)
 {
 	tracee->tripwires.calls_to_watch = MAX_OF(tracee->tripwires.calls_to_watch,
-	                                          (unsigned)MIN_OF(calls, CRASH_HANDLER_CALLS));
+	                                          (unsigned)MIN_OF(calls, CALLS_WATCHED_MOST));
 }
 
 bool tripwires_on_question(struct tracee *tracee, uint64_t calls)
@@ -22,12 +24,23 @@ bool tripwires_on_question(struct tracee *tracee, uint64_t calls)
 	return false;
 }
 
+/* Where no tripwire will announce the exec of a followed child, as in Go, its first calls stop. */
+void tripwires_on_birth(struct tracee *child, struct tracee *parent)
+{
+	const struct process *process = child->process;
+
+	if (process != parent->process && process->borrows_space &&
+	    views_want_probes(process->engine, process->views) && !permission_is_capable() &&
+	    !tripwires_will_see_exec(parent))
+		watch(child, CALLS_WATCHED_MOST);
+}
+
 void tripwires_on_signal(struct tracee *tracee, int signal)
 {
 	if (signal != SIGSEGV && signal != SIGBUS && signal != SIGILL && signal != SIGFPE &&
 	    signal != SIGABRT)
 		return;
-	watch(tracee, CRASH_HANDLER_CALLS);
+	watch(tracee, CALLS_WATCHED_MOST);
 	tracee->tripwires.has_crashed = true;
 }
 

@@ -8,6 +8,7 @@
 
 /* A tripwire has fired. False if the thread must first stop, and then be asked again. */
 bool tripwires_on_question(struct tracee *tracee, uint64_t calls);
+void tripwires_on_birth(struct tracee *child, struct tracee *parent);
 void tripwires_on_signal(struct tracee *tracee, int signal);
 void tripwires_after_call(struct tracee *tracee);
 

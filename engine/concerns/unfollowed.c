@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "engine/concerns/confinement.h"
+#include "engine/concerns/step_aside.h"
 #include "engine/concerns/tripwires.h"
 #include "tracer/proc/permission.h"
 
@@ -52,10 +54,12 @@ static bool runs_privileged_program(struct tracee *tracee)
 	const struct system_call *call = &tracee->syscall.call;
 	bool is_at = call->number == SYS_execveat;
 	int folder = is_at ? (int)call->args[0] : AT_FDCWD;
-	char name[PATH_MAX] = "", path[PATH_MAX + 64];
 
 	if (!is_at && call->number != SYS_execve)
 		return false;
+
+	char name[PATH_MAX] = "", path[PATH_MAX + 64];
+
 	tracee_read(tracee, call->args[is_at], name, sizeof(name) - 1);
 	if (*name == '/')
 		snprintf(path, sizeof(path), "/proc/%d/root%s", tracee->tid, name);
@@ -67,10 +71,34 @@ static bool runs_privileged_program(struct tracee *tracee)
 	return permission_is_privileged(path);
 }
 
+/* True if it must be dropped now. With memory of its own, it first has its probes taken out. */
+static bool stop_following(struct tracee *tracee)
+{
+	struct process *process = tracee->process;
+	const char *reason =
+	        views_want_only_as_worker(process)
+	                ? NULL
+	                : "runs a setuid program, which gains no privilege while it is traced";
+
+	if (process->borrows_space) {
+		step_aside_warn(process, reason);
+		return process->threads.count == 1;
+	}
+	confinement_refresh(tracee);
+	if (step_aside_may_postpone(tracee)) {
+		step_aside(process, reason);
+		step_aside_postpone_call(tracee, process->confinement.is_confined);
+	}
+	return false;
+}
+
 bool unfollowed_before_call(struct tracee *tracee)
 {
 	struct process *process = tracee->process;
 
+	if (process->is_child && !process->muted && runs_privileged_program(tracee) &&
+	    !permission_is_capable())
+		return stop_following(tracee);
 	if (process->muted && process->threads.count == 1 &&
 	    (process->unfollowed.is_needless || runs_privileged_program(tracee)))
 		return true;

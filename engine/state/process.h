@@ -47,6 +47,7 @@ struct process {
 	struct space *space;
 	tracee_vec threads;
 	bool in_namespace; /* it knows itself by another pid */
+	bool is_child;     /* it was born to a traced process */
 
 	/* These change as it is attached to, is born, execs and ends. */
 	uint64_t views; /* the bits of those that trace it */

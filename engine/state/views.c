@@ -27,6 +27,14 @@ bool views_have_left(const struct process *process)
 	return !process->muted && !(process->views & process->engine->views.open);
 }
 
+bool views_want_only_as_worker(const struct process *process)
+{
+	vec_foreach (view, &process->engine->views.all)
+		if (((*view)->view.bit & process->views) && !(*view)->options.workers_only)
+			return false;
+	return process->is_child && !process->muted;
+}
+
 static const struct image *program_of(const struct layout *layout)
 {
 	size_t count;

@@ -33,6 +33,9 @@ bool views_want_probes(const struct engine *engine, uint64_t views);
 /* Whether every view that had the process has left, so that it is to be let go. */
 bool views_have_left(const struct process *process);
 
+/* Whether the process is a child that its views want only while it runs its parent's program. */
+bool views_want_only_as_worker(const struct process *process);
+
 /* Adds the process and these calls to the past of those of its views. */
 void views_remember(const struct process *process, uint64_t views, const engine_call_vec *calls);
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "engine/concerns/calls_in_flight.h"
@@ -14,11 +15,13 @@
 #include "engine/concerns/saved_contexts.h"
 #include "engine/concerns/sigtrap.h"
 #include "engine/concerns/slots.h"
+#include "engine/concerns/tripwires.h"
 #include "engine/concerns/unfollowed.h"
 #include "engine/costs/costs.h"
 #include "engine/stops/lifetime.h"
 #include "engine/stops/resume.h"
 #include "engine/stops/stop_loop.h"
+#include "tracer/proc/files.h"
 #include "tracer/proc/status.h"
 
 static uint64_t clone_flags(struct tracee *parent, enum stop_kind kind)
@@ -41,6 +44,7 @@ static struct process *create_child(struct tracee *thread, pid_t pid, bool share
 	struct space *space = shares_memory ? parent->space : space_create(engine, pid);
 	struct process *child = process_create(engine, pid, space);
 
+	child->is_child = true;
 	child->borrows_space = shares_memory;
 	child->views = parent->muted ? 0 : parent->views & engine->views.following;
 	child->muted = !child->views;
@@ -72,6 +76,7 @@ static void adopt_newborn(struct tracee *parent, pid_t tid, uint64_t flags)
 	costs_on_birth(child, parent);
 	sigtrap_on_birth(child, parent);
 	handlers_on_birth(child, parent, flags & CLONE_VM);
+	tripwires_on_birth(child, parent);
 	if (!(flags & CLONE_VM) &&
 	    ((process->muted && !process->unfollowed.calls_to_watch) || engine->detaching))
 		hold_await_task(child, TASK_RELEASE);
@@ -177,6 +182,26 @@ static void let_go_at_exec(struct tracee *tracee)
 	lifetime_end_thread(tracee, false);
 }
 
+static bool runs_program_of_parent(pid_t pid)
+{
+	struct stat own, parents;
+	struct status status;
+
+	return status_read(pid, &status) && stat(proc_path(pid, "exe").text, &own) == 0 &&
+	       stat(proc_path(status_live_thread(status.parent), "exe").text, &parents) == 0 &&
+	       own.st_dev == parents.st_dev && own.st_ino == parents.st_ino;
+}
+
+/* Tracing a new program takes many times as long as starting it. For the analyses, the child has
+ * ended. */
+static void let_stranger_go(struct tracee *tracee)
+{
+	tracee_announce(tracee, LIFE_THREAD_ENDING, 0);
+	tracee_announce(tracee, LIFE_PROCESS_ENDING, 0);
+	stop_detach(tracee->tid, 0);
+	lifetime_end_thread(tracee, true);
+}
+
 static void finish_exec(struct tracee *tracee, int was_launched, bool is_lost)
 {
 	struct process *process = tracee->process;
@@ -218,6 +243,10 @@ void family_on_exec(struct engine *engine, pid_t pid)
 
 	process->borrows_space = process->launched = process->ending = false;
 	process->last_calls.count = 0;
+	if (views_want_only_as_worker(process) && !runs_program_of_parent(pid)) {
+		let_stranger_go(tracee);
+		return;
+	}
 	if (foreign && !process->muted)
 		engine_warn(engine, pid,
 		            "process %d now runs a 32-bit program, which goes on untraced: "

@@ -41,6 +41,7 @@ enum question {
 	HAS_LEAK_CHECKER,
 	LINKS_SANITIZER,
 	IMPORTS_PTRACE,
+	IMPORTS_EXEC,
 	NAMES_DEBUGGER,
 	MAY_CALL_WRAPPERS, /* those of the C library that get tripwires, perhaps by way of others */
 };
@@ -58,6 +59,8 @@ static bool search_for(struct image *img, enum question question)
 		        CLUES({CLUE("libasan.")}, {CLUE("liblsan.")}, {CLUE("libclang_rt.")}));
 	case IMPORTS_PTRACE:
 		return section_has(img, ".dynstr", CLUES({CLUE("\0ptrace\0")}));
+	case IMPORTS_EXEC:
+		return section_has(img, ".dynstr", CLUES({CLUE("execv")}, {CLUE("execl")}));
 	case NAMES_DEBUGGER:
 		return section_has(img, ".rodata",
 		                   CLUES({CLUE("\0gdb\0")}, {CLUE("/gdb\0")}, {CLUE("\0gdb -")}));
@@ -194,7 +197,8 @@ static bool may_call_wrappers(const struct space *space, const struct layout_obj
 		return true;
 	if (is_c_library(loaded) || loaded->is_loader || is_vdso(loaded))
 		return loaded->is_program;
-	return file_says(space, loaded->image, MAY_CALL_WRAPPERS);
+	return file_says(space, loaded->image, MAY_CALL_WRAPPERS) ||
+	       (!permission_is_capable() && file_says(space, loaded->image, IMPORTS_EXEC));
 }
 
 /* Planning even one probe in the C library takes longer than all the rest of a small trace's start,

@@ -59,8 +59,7 @@ static bool says_how_to_trace(const struct options *options)
 	       options->trust_seccomp || options_given(options, "engine");
 }
 
-/* Children that a process has yet to start are followed only for the Overview. A function's figures
- * would otherwise take in those of whatever programs it runs. */
+/* Where functions are named, a process that has no workers yet is traced alone, as by `time`. */
 static bool wants_workers(const struct top *top, const pid_vec *pids)
 {
 	bool has_workers = false;
@@ -120,8 +119,11 @@ static bool start(struct top *top, struct error *err)
 
 	for (size_t i = 0; may_join && !is_decided && i < pids.count; i++)
 		is_decided = join(top, &plan, pids.items[i], err) || err->code != ENOENT;
-	if (!is_decided)
-		options->follow |= wants_workers(top, &pids);
+	if (!is_decided && !options->follow) {
+		options->follow = wants_workers(top, &pids);
+		/* A launched command is often a script that only starts the real program. */
+		options->workers_only = !options->launch;
+	}
 	top->viewer.view.has_workers = options->follow && pids.count <= 1;
 	vec_free(&pids);
 	if (is_decided)

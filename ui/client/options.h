@@ -22,6 +22,7 @@ struct options {
 	char **launch; /* the command to run, ending with NULL */
 
 	bool follow, no_follow, no_agent, trust_seccomp;
+	bool workers_only;  /* the viewer has set `follow` by itself; see struct engine_options */
 	unsigned trap_only; /* the choice of --engine: 0 for auto, 1 for trap */
 	uint64_t duration_ns, interval_ns;
 

@@ -169,6 +169,7 @@ static struct daemon_plan plan_for_daemon(const struct trace *trace)
 	        .launch = trace->launch ? launch_argv(trace->launch) : NULL,
 	        .engine = {.command = getpid(),
 	                   .follow = options->follow,
+	                   .workers_only = options->workers_only,
 	                   .trap_only = options->trap_only,
 	                   .no_agent = options->no_agent,
 	                   .trust_seccomp = options->trust_seccomp},

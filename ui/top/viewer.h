@@ -20,8 +20,7 @@ struct viewer {
 	uint64_t deadline_ns;        /* of -d, or 0 */
 	VEC(uint64_t) removed;       /* the ids that the key u restores, the latest last */
 	VEC(char *) warnings;        /* those already shown */
-	bool has_opened[TAB_OUTPUT]; /* the probes of a tab stay until the last such viewer leaves
-	                              */
+	bool has_opened[TAB_OUTPUT]; /* the tab's probes, which stay until it leaves */
 	uint64_t prepared_ns; /* view.turned_ns, once that tab has been given what it needs */
 
 	char *awaited;    /* the function that Enter has timed, until it has a row; or NULL */

@@ -133,6 +133,10 @@ void viewer_add_samples(const struct viewer *viewer, struct report *report)
 	profile->wall = true;
 	vec_foreach (row, &overview->samples.whole.rows)
 		vec_push(&profile->samples, report_sample_copy(row));
+	if (overview->unsampled) {
+		vec_push(&profile->samples, (struct report_sample){.count = overview->unsampled});
+		report_stack_push(&vec_last(&profile->samples)->stack, "[unsampled]", NULL);
+	}
 	map_foreach (entry, &overview->threads.rows) {
 		const struct thread_row *row = entry->value;
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -106,6 +107,21 @@ def test_a_child_that_is_not_followed_keeps_its_setuid(lab, engine, cc, flags):
         assert traced.stdout == expected and counts(report, "work") == (1, 1)
     profiled = lab.sonde("profile", "-o", "profile", "--", program, privileged, user=True)
     assert profiled.stdout == expected
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="needs two users")
+@pytest.mark.parametrize("name, children", [("spawn_setuid.c", 4), ("spawn_setuid.go", 1)])
+@pytest.mark.parametrize("words", [["time", "-f", "*work"], ["top"]], ids=["time", "top"])
+def test_a_followed_child_keeps_its_setuid_too(lab, words, name, children):
+    privileged = lab.copy(build("spawn_setuid.c"), "privileged")
+    os.chown(privileged, USER.pw_uid - 1, USER.pw_gid)
+    privileged.chmod(0o4711)
+    expected = f"user {USER.pw_uid - 1}\n" * children
+    if lab.run(build(name), privileged, user=True).stdout != expected:
+        pytest.skip("the scratch folder does not allow setuid")
+    traced = lab.sonde(*words, "--json", "-o", "report", "--", build(name), privileged, user=True)
+    assert re.findall(r"user \d+\n", traced.stdout) == expected.splitlines(keepends=True)
+    assert "runs a setuid program" in (lab.dir / "report").read_text()
 
 
 def test_a_spawned_child_is_not_stopped_at_each_call(lab):

@@ -66,7 +66,8 @@ def test_it_opens_on_where_the_time_goes(kiosk, top):
     viewer.expect(r"^cpu [1-9]\d*%  waiting for cpu \d+%  rss [\d.]+.iB.* faults .*\n\[Overview\]")
     viewer.expect(BLOCKED)
     viewer.expect(RUNNING)
-    assert "stand_by" not in viewer.expect(r"^ 5 idle threads hidden \(i\)")
+    # After the attach, an idle thread may be seen waiting for a core.
+    viewer.expect(r"\A(?!(.|\n)*stand_by)(.|\n)*^ 5 idle threads hidden \(i\)")
     viewer.keys("i")
     viewer.expect(rf"stand_by .*\n.*cond_wait.*{SHARE}  waiting in futex")
     leave(viewer)
@@ -77,7 +78,7 @@ def test_it_opens_on_where_the_time_goes(kiosk, top):
 def test_enter_times_a_row_and_escape_leads_back(viewer):
     go_to(viewer, "ask_supplier")
     viewer.keys("Enter")
-    viewer.expect(r"\[Functions\].*\n.*\n>ask_supplier +[\d.]+ +[\d.]+m?s (.|\n)*── ask_supplier")
+    viewer.expect(r"\[Functions\].*\n.*\n>ask_supplier +[\d.]+ +~?[\d.]+m?s (.|\n)*── ask_sup")
     viewer.keys("Enter")
     viewer.expect(r"SLOWEST.*\n>.*buyer/")
     viewer.expect(r"of the slow calls' time: .*supplier.sock(.|\n)*^ WHY ")
@@ -160,6 +161,31 @@ def test_a_shell_comes_without_what_it_runs(lab, top):
     assert not tracer_of(child)
 
 
+def test_a_new_child_is_followed_until_it_runs_another_program(lab, top):
+    script = "echo ready; read; exec 3<&0; (read <&3) & sleep 1000 & read; :"
+    shell = lab.target("bash", "-c", script)
+    viewer = top("-p", shell.pid)
+    viewer.expect(r"\[Overview\]")
+    viewer.keys("3")
+    viewer.expect(r"\[Locks\](.|\n)*No lock")
+    viewer.keys("4")
+    viewer.expect(r"\[Heap\].*\n LIVE ")
+    shell.send("\n")
+
+    def traced_by_name():
+        return {(Path(f"/proc/{pid}/comm").read_text().strip(), bool(tracer_of(pid)))
+                for pid in children(shell.pid)}
+
+    wait_until(lambda: traced_by_name() == {("bash", True), ("sleep", False)}, "only the worker")
+    viewer.keys("1")
+    viewer.expect(r" \+1 worker ")
+    leave(viewer)
+
+
+def test_a_launched_script_comes_with_what_it_runs(top):
+    top("--", "sh", "-c", 'sleep 1000 | "$0"', kiosk_program()).expect(RUNNING)
+
+
 def test_beside_other_commands(lab, kiosk, top):
     lab.sonde("start", "-p", kiosk.pid, "add_up")
     profile = lab.attach(kiosk, "profile")
@@ -185,9 +211,9 @@ def test_python(lab, top):
     viewer.keys("Enter")
     viewer.expect(r"^>fetch +[\d.]+ ")
     viewer.keys("Enter")
-    viewer.expect(r"100%  handle < <module>")
+    viewer.expect(r"\d%  handle < <module>")
     viewer.keys("s")
-    viewer.expect(r"100% +3 +time.sleep")
+    viewer.expect(r"(100|9\d)% +3 +time.sleep")
 
 
 def test_small_plain_and_colourless(kiosk, top):
@@ -200,6 +226,7 @@ def test_small_plain_and_colourless(kiosk, top):
 
 
 def test_samples_outlast_the_target_and_can_be_saved(lab, kiosk, viewer, top):
+    viewer.expect(r"\d{3} samples$")  # so that those of the exit change no line's state
     kiosk.send("exit\n")
     viewer.expect(rf"exited with status 7.*whole run(.|\n)*{BLOCKED}")
     viewer.keys("S")

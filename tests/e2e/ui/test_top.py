@@ -11,7 +11,7 @@ import pytest
 
 from harness import SONDE, Code, alive, build, function, state, tracer_of, wait_until
 
-FIGURES = r" +[\d.]+k? +[\d.]+[nµum]?s "
+FIGURES = r" +[\d.]+k? +~?[\d.]+[nµum]?s "
 
 
 def row(name):

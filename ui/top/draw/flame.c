@@ -45,8 +45,7 @@ static void draw_children(const struct flame *flame, uint32_t parent, double lef
 {
 	if ((int)tree_node(flame->tree, parent)->depth + 1 - flame->top >= flame->canvas->height)
 		return;
-	tree_foreach_child(child, flame->tree, parent)
-	{
+	tree_foreach_child (child, flame->tree, parent) {
 		double right = left + (double)tree_node(flame->tree, child)->total[WEIGHT_ALL] *
 		                              flame->columns;
 		int first = (int)lround(left), end = (int)lround(right);

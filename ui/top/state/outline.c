@@ -78,8 +78,9 @@ static call_node_ids shown_children(const struct layout *layout, uint32_t node)
 {
 	call_node_ids children = {0};
 
-	tree_foreach_child(child, layout->tree, node) if (is_shown(layout, child))
-	        vec_push(&children, child);
+	tree_foreach_child (child, layout->tree, node)
+		if (is_shown(layout, child))
+			vec_push(&children, child);
 	return children;
 }
 

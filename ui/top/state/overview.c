@@ -117,6 +117,7 @@ void overview_zero(struct overview *overview)
 {
 	samples_free(&overview->samples);
 	threads_zero(&overview->threads);
+	overview->sampled = overview->unsampled = 0;
 }
 
 void overview_free(struct overview *overview)

@@ -25,7 +25,7 @@ struct zoom {
 struct overview {
 	struct samples samples;
 	struct threads threads;
-	uint64_t sampled, unsampled; /* in the whole run */
+	uint64_t sampled, unsampled; /* in the whole run, or since it was zeroed */
 	uint64_t saved_span;         /* the samples of one thread in all of a saved report's run */
 	char *problem;               /* why no samples come, or NULL */
 

@@ -106,11 +106,10 @@ static uint32_t busiest_child(const struct tree *tree, uint32_t node)
 {
 	uint32_t busiest = CALL_ROOT;
 
-	tree_foreach_child(child, tree,
-	                   node) if (!busiest ||
-	                             tree_node(tree, child)->total[WEIGHT_WORK] >
-	                                     tree_node(tree, busiest)->total[WEIGHT_WORK]) busiest =
-	        child;
+	tree_foreach_child (child, tree, node)
+		if (!busiest || tree_node(tree, child)->total[WEIGHT_WORK] >
+		                        tree_node(tree, busiest)->total[WEIGHT_WORK])
+			busiest = child;
 	return busiest;
 }
 
@@ -221,8 +220,8 @@ uint64_t tree_self(const struct tree *tree, uint32_t node)
 
 	if (tree->inverted)
 		return tree_node(tree, node)->depth == 1 && !tree->focus ? self : 0;
-	tree_foreach_child(child, tree, node) self =
-	        count_subtract(self, tree_node(tree, child)->total[WEIGHT_ALL]);
+	tree_foreach_child (child, tree, node)
+		self = count_subtract(self, tree_node(tree, child)->total[WEIGHT_ALL]);
 	return self;
 }
 
