@@ -225,6 +225,14 @@ def test_small_plain_and_colourless(kiosk, top):
         assert not re.search(r"\x1b\[([\d;]*;)?[34][0-8][;m]", viewer.screen(colours=True))
 
 
+def test_the_two_columns_of_the_help_stay_apart(kiosk, top):
+    viewer = top("-p", kiosk.pid, columns=80, rows=24)
+    viewer.expect(r"\[Overview\]")
+    viewer.keys("?")
+    keys = viewer.expect(r"detach and quit(.|\n)*^Esc Back").split("\n\n")[0].splitlines()[1:]
+    assert {line.ljust(40)[39] for line in keys} == {" "}
+
+
 def test_samples_outlast_the_target_and_can_be_saved(lab, kiosk, viewer, top):
     viewer.expect(r"\d{3} samples$")  # so that those of the exit change no line's state
     kiosk.send("exit\n")

@@ -27,7 +27,7 @@ static const struct binding bindings[] = {
 	{ACTION_FOCUS, OVERVIEW, {'f'}, "only this function", "Focus", 4},
 	{ACTION_ONE_THREAD, OVERVIEW, {'t'}, "only its main thread", "Thread", 7},
 	{ACTION_FLAME, OVERVIEW, {'F'}, "flame graph or tree", "Flame", 3},
-	{ACTION_IDLE, OVERVIEW, {'i'}, "show or hide idle threads", NULL, 0},
+	{ACTION_IDLE, OVERVIEW, {'i'}, "show, hide idle threads", NULL, 0},
 	{ACTION_COLLAPSE, OVERVIEW, {PRESS_LEFT, '-'}, "close, open a branch", NULL, 0},
 	{ACTION_EXPAND, OVERVIEW, {PRESS_RIGHT, '+'}, NULL, NULL, 0},
 	{ACTION_ENTER, MODE_THREADS, {PRESS_ENTER}, "a thread's call tree", "Call tree", 1},
