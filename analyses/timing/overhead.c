@@ -3,6 +3,7 @@
  * The engine measures the time that the target loses to hooks and to stops. It is set against the
  * time that the target would have needed without them: the rest of its processor time, or the rest
  * of the time that passed if that is more, since a target that mostly sleeps has time to spare. */
+#include <math.h>
 #include <sys/sysinfo.h>
 
 #include "analyses/timing/private.h"
@@ -13,6 +14,7 @@
 #define TICK_NS (200 * NS_PER_MS)
 #define TICK_MOST_NS (5 * NS_PER_S)
 #define BURST_NS NS_PER_S /* a burst may spend the allowance of this long ahead */
+#define RECENT_NS NS_PER_S
 #define LEAST_REST_NS (2 * NS_PER_S)
 #define REST_MARGIN 1.5 /* a rest is this much longer than it takes to make up for the excess */
 
@@ -152,6 +154,15 @@ static void cost_call_stops(struct timing *timing, struct window *window)
 		vec_push(&window->rows, (struct row_cost){.cost_ns = window->load.call_stops_ns});
 }
 
+/* One window is too short to be read on a screen, so the recent ones fade out. */
+static void add_to_recent(struct timing *timing, const struct load *load)
+{
+	double kept = exp(-load->wall_ns / RECENT_NS);
+
+	timing->recent_cost_ns = timing->recent_cost_ns * kept + cost_of(load);
+	timing->recent_useful_ns = timing->recent_useful_ns * kept + load->useful_ns;
+}
+
 /* Needs the lock. The caller frees the rows. */
 static struct window close_window(struct timing *timing, struct engine_costs costs)
 {
@@ -160,7 +171,7 @@ static struct window close_window(struct timing *timing, struct engine_costs cos
 	uint64_t call_stops = costs.call_stops - timing->latest.costs.call_stops;
 
 	timing->latest = mark;
-	timing->recent_percent = percent_of(cost_of(&window.load), &window.load);
+	add_to_recent(timing, &window.load);
 	cost_rows(timing, &window);
 	if (call_stops > FEW_CALL_STOPS)
 		cost_call_stops(timing, &window);
@@ -398,7 +409,8 @@ void timing_report_overhead(struct timing *timing, bool recent, struct report *r
 
 	pthread_mutex_lock(&timing->lock);
 	report->overhead_percent =
-	        recent ? timing->recent_percent : percent_of(cost_of(&load), &load);
+	        recent ? 100 * timing->recent_cost_ns / MAX_OF(timing->recent_useful_ns, 1)
+	               : percent_of(cost_of(&load), &load);
 	warn_of_pauses(timing, report);
 	if (timing->options.max_overhead_percent <= 0)
 		warn_of_probes(timing, &load, report);
