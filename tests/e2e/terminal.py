@@ -1,5 +1,6 @@
 """A real terminal for a test: a tmux server on a private socket inside the lab."""
 
+import itertools
 import re
 import shlex
 import subprocess
@@ -7,12 +8,15 @@ from pathlib import Path
 
 from harness import TIMEOUT_S, wait_until
 
+# A server that was told to end may still hold its socket, so no name is used twice.
+_numbers = itertools.count()
+
 
 class Terminal:
     """Runs a command, or by default an interactive bash whose prompt is `$`."""
 
     def __init__(self, lab, *command, columns=100, rows=30, env=None):
-        self._socket = lab.dir / f"tmux-{id(self):x}"
+        self._socket = lab.dir / f"tmux-{next(_numbers)}"
         self._env = lab.environment() | {"LC_ALL": "C.UTF-8", "PS1": "$ "} | (env or {})
         self._env.pop("TMUX", None)
         self._env["SHELL"] = "/bin/bash"
