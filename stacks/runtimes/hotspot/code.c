@@ -299,9 +299,21 @@ const struct hotspot_place *hotspot_code_place(const struct hotspot_code *code, 
 	return index < code->places.count ? &code->places.items[index] : NULL;
 }
 
-/* Goes straight on from pc. False if nothing leads away before `end`, as far as it can tell. */
-static bool find_way_out(const struct hotspot_vm *vm, uint64_t pc, uint64_t end,
-                         struct instruction *out)
+/* Whether the instruction ends a loop that has a place in it before pc. */
+static bool repeats_place(const struct hotspot_code *code, const struct instruction *instruction,
+                          uint64_t pc)
+{
+	if (instruction->kind != INSTRUCTION_BRANCH || instruction->target >= pc)
+		return false;
+	const struct hotspot_place *place = hotspot_code_place(code, instruction->target + 1);
+
+	return place && place->pc <= pc;
+}
+
+/* Goes straight on from pc, where a loop is taken to repeat. False if nothing leads away before
+ * `end`, as far as it can tell. */
+static bool find_way_out(const struct hotspot_vm *vm, const struct hotspot_code *code, uint64_t pc,
+                         uint64_t end, struct instruction *out)
 {
 	uint8_t bytes[FOLLOWED_BYTES_MAX];
 	size_t size = MIN_OF(end - pc, sizeof(bytes));
@@ -310,7 +322,8 @@ static bool find_way_out(const struct hotspot_vm *vm, uint64_t pc, uint64_t end,
 		return false;
 	for (size_t at = 0; at < size && instruction_decode(bytes + at, size - at, pc + at, out);
 	     at += out->size)
-		if (out->kind == INSTRUCTION_JUMP || out->kind == INSTRUCTION_RETURN)
+		if (out->kind == INSTRUCTION_JUMP || out->kind == INSTRUCTION_RETURN ||
+		    repeats_place(code, out, pc))
 			return true;
 	return false;
 }
@@ -323,7 +336,7 @@ const struct hotspot_place *hotspot_code_place_ahead(const struct hotspot_vm *vm
 		const struct hotspot_place *place = hotspot_code_place(code, pc + 1);
 		struct instruction way_out;
 
-		if (!find_way_out(vm, pc, place ? place->pc : code->end, &way_out))
+		if (!find_way_out(vm, code, pc, place ? place->pc : code->end, &way_out))
 			return place;
 		pc = way_out.target;
 		if (way_out.kind == INSTRUCTION_RETURN || pc < code->start || pc >= code->end)
