@@ -183,6 +183,7 @@ static void *run(void *argument)
 	uint64_t tick_ns = sampler->options.wall ? pace_random_moment(&pace) : UINT64_MAX;
 	int fd = sampler->perf ? perf_fd(sampler->perf) : -1;
 
+	sampler->late_read_ns = clock_now_ns(); /* a brief program may show its runtime only late */
 	if (sampler->options.wall)
 		pace_wake_promptly();
 	for (bool goes_on = true; goes_on;) {

@@ -134,7 +134,7 @@ def test_a_program_that_ends_sooner_than_its_symbols_can_be_read(lab):
     if "libnode" in lab.run("ldd", shutil.which("node")).stdout:
         pytest.skip("a library is read only once it has been loaded")
     report = lab.report("profile", "--hz", "999", "--", "node", "-e",
-                        'for (const name of ["http", "tls", "zlib", "dns"]) require(name)')
+                        "for (const end = Date.now() + 100; Date.now() < end;);")
     named, cut = (sum(sample["count"] for sample in report["samples"] if fits(sample))
                   for fits in (in_javascript, lambda sample: "[stack cut]" in str(sample)))
     assert named > cut
