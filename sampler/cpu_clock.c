@@ -21,6 +21,7 @@
 #define SHORT_SLEEP_NS (100 * NS_PER_US)
 #define LONG_TURN_NS NS_PER_MS
 #define PUNCTUAL_NS (40 * NS_PER_US)
+#define PROMPT_STOP_NS (200 * NS_PER_US)
 #define STALL_NS (200 * NS_PER_MS)
 #define BUSY_GAP_NS (2 * NS_PER_MS)
 
@@ -33,7 +34,8 @@ enum {
 	QUEUE_BYTES_MAX = 32 << 20,
 	STOPS_PER_CALIBRATION = 16,
 	TICKS_PER_CHECK = 8,
-	RETRIES_MAX = 4,        /* how often a late tick is put off, where most are late */
+	TICKS_OF_DOUBT = 16, /* how long to check a thread at each look, after a missed arrival */
+	RETRIES_MAX = 4,     /* how often a late tick is put off, where most are late */
 	TICKS_OF_RETRYING = 64, /* how long to do that, once a late tick has missed a thread */
 	WAKINGS_KEPT = 64,      /* in late_share */
 
@@ -58,10 +60,11 @@ struct thread {
 	bool is_restless; /* it might sleep and wake again between a look and the interrupt */
 	int64_t debt_ns;
 	uint64_t stops;
-	uint64_t checked_tick;
+	uint64_t checked_tick, doubted_until_tick;
 
 	bool is_awaited; /* it has been interrupted, and has yet to stop */
 	bool needs_calibration;
+	uint64_t interrupted_ns;
 	uint64_t stop_periods; /* what that stop is to stand for */
 };
 
@@ -207,10 +210,12 @@ static bool is_displaced(struct cpu_clock *clock, const struct thread *thread,
 }
 
 /* If the kernel has missed an arrival and we do not know it, the thread seems never to be on a CPU.
- * To find that out, the thread is stopped once, without a sample, and its counts are compared. */
+ * To find that out, the thread is stopped, and its counts are compared. Some threads have an
+ * arrival missed at nearly every waking. */
 static bool needs_check(const struct cpu_clock *clock, const struct thread *thread)
 {
 	return excess_departures(thread) > thread->uncounted_arrivals ||
+	       clock->ticks < thread->doubted_until_tick ||
 	       (thread->debt_ns > DEBT_SUSPECT * clock->tick_ns &&
 	        clock->ticks >= thread->checked_tick + TICKS_PER_CHECK);
 }
@@ -250,7 +255,8 @@ static void look_at(struct cpu_clock *clock, struct thread *thread)
 	/* A thread in a long system call is still on its way to the stop of an earlier tick. */
 	thread->stop_periods += is_on_cpu ? take_periods(clock, thread) : 0;
 	thread->needs_calibration = !is_on_cpu;
-	thread->is_restless |= clock_now_ns() - start_ns > SHORT_SLEEP_NS;
+	thread->interrupted_ns = clock_now_ns();
+	thread->is_restless |= thread->interrupted_ns - start_ns > SHORT_SLEEP_NS;
 	thread->is_awaited = true;
 }
 
@@ -259,8 +265,23 @@ static void calibrate(struct cpu_clock *clock, struct thread *thread)
 {
 	update_turns(clock, thread);
 	thread->switches = activity_switches(thread->id.pid, thread->id.tid);
+	if (thread->checked_tick && excess_departures(thread) > thread->uncounted_arrivals)
+		thread->doubted_until_tick = clock->ticks + TICKS_OF_DOUBT;
 	thread->uncounted_arrivals = excess_departures(thread);
 	thread->checked_tick = clock->ticks;
+}
+
+/* A thread that has stopped at once for a check, with no other switch since the look, was on a CPU
+ * after all. So its stop is a sample. */
+static void finish_check(struct cpu_clock *clock, struct thread *thread, struct tracee *tracee)
+{
+	struct activity_switches seen = thread->switches;
+	bool is_prompt = clock_now_ns() - thread->interrupted_ns < PROMPT_STOP_NS;
+
+	calibrate(clock, thread);
+	if (is_prompt && thread->switches.arrivals == seen.arrivals &&
+	    thread->switches.departures == seen.departures + 1 && !ticks_found_waiting(tracee))
+		thread->stop_periods += take_periods(clock, thread);
 }
 
 /* A thread may fall asleep in the microseconds between the look and the interrupt. Such a sample is
@@ -410,12 +431,14 @@ void cpu_clock_on_stop(struct cpu_clock *clock, struct tracee *tracee)
 		thread->debt_ns += (int64_t)(thread->stop_periods * clock->pace.period_ns);
 		thread->stop_periods = 0;
 	}
+	if (thread->needs_calibration)
+		finish_check(clock, thread, tracee);
+	else if (thread->stops % STOPS_PER_CALIBRATION == 0)
+		calibrate(clock, thread);
 	if (ticks_found_in_hook(tracee)) {
 		clock->sampler->hook_periods += thread->stop_periods;
 		thread->stop_periods = 0;
 	}
-	if (thread->needs_calibration || thread->stops % STOPS_PER_CALIBRATION == 0)
-		calibrate(clock, thread);
 	if (sampler_copy_stop(clock->sampler, tracee, thread->stop_periods, &stop))
 		queue_stop(clock, &stop);
 	thread->is_awaited = false;
