@@ -169,6 +169,14 @@ static void add_to_sum(void *context, struct arena_thread *block, uint32_t id,
 	                   map_obtain(adding->sums, id, sizeof(struct timing_figures)));
 }
 
+/* A checkpoint can fall between the making of a row and the planting of its probes. */
+static void mark_as_planted(struct report_function *function)
+{
+	function->engine = REPORT_ENGINE_MIXED;
+	free(function->reason);
+	function->reason = mem_strdup("the daemon died before it saved whether these were jumps");
+}
+
 bool timing_salvage(const struct salvage *from, struct report *report)
 {
 	bool is_exact = !from->arena->header->is_folding;
@@ -186,6 +194,8 @@ bool timing_salvage(const struct salvage *from, struct report *report)
 			is_exact = false;
 		else if (sum && !from->arena->header->is_folding)
 			timing_describe_figures(sum, function);
+		if (sum && sum->calls && function->engine == REPORT_ENGINE_NONE)
+			mark_as_planted(function);
 	}
 	map_foreach (entry, &sums) {
 		struct timing_figures *sum = entry->value;
