@@ -36,6 +36,12 @@ def about(measured_ns):
     return pytest.approx(0.8 * measured_ns, abs=0.2 * measured_ns + MS)
 
 
+def about_all(measured_ns):
+    """Threads may also meet briefly at locks that they do not measure, as when they start. An
+    idle thread that was taken for a waiter would add half as much again, or more."""
+    return pytest.approx(0.9 * measured_ns, abs=0.3 * measured_ns + MS)
+
+
 def measured(process):
     return {name: int(ns) for name, ns in map(str.split, process.stdout.splitlines())}
 
@@ -127,7 +133,7 @@ def test_attaching_and_dying_under_load(lab):
 def test_rust(lab, flags):
     process, report = lab.traced("locks", "--", build("lock_std.rs", flags=flags))
     took = measured(process)
-    assert total_wait(report) == about(took["mutex"] + took["rwlock"])
+    assert total_wait(report) == about_all(took["mutex"] + took["rwlock"])
     if "strip" not in flags:
         assert waited_in(report, "lock_std::count") == about(took["mutex"])
         assert (waited_in(report, "lock_std::update") + waited_in(report, "lock_std::consult")
@@ -143,7 +149,7 @@ def test_cxx_atomic_waits(lab, level):
     took = measured(process)
     assert {name: waited_in(report, name) for name in took} == {
         name: about(ns) for name, ns in took.items()}
-    assert total_wait(report) == about(sum(took.values()))
+    assert total_wait(report) == about_all(sum(took.values()))
 
 
 def test_java_monitors(lab):
