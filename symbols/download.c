@@ -74,10 +74,11 @@ void download_on_late(void (*arrived)(void *context, struct image *img), void *c
 
 /* ---- Fetching ---- */
 
+/* Until a server has answered, the library passes a count of its own turns in place of bytes. */
 static int note_progress(void *client, long bytes, long total)
 {
 	(void)client, (void)total;
-	if (bytes > running->bytes)
+	if (bytes > running->bytes + 1)
 		running->progress_ns = clock_now_ns();
 	running->bytes = bytes;
 	return 0;

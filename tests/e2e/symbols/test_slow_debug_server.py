@@ -120,7 +120,7 @@ def test_a_launch_waits_for_the_file(lab, server):
 @pytest.mark.parametrize("ending", ["-d", signal.SIGINT], ids=str)
 def test_the_wait_can_be_ended(lab, server, target, ending):
     target.work()
-    limit = ["-d", "1"] if ending == "-d" else []
+    limit = ["-d", "2"] if ending == "-d" else []
     tracer = lab.attach(target, "time", "work_hidden", *limit, env=server.env, wait=False)
     tracer.expect("waiting, because the debug file of", "stderr")
     if not limit:
