@@ -16,6 +16,7 @@ it:
         target.finish()                                 # closes its input, requires status 0
 
 Servers are in servers.py and the terminal is in terminal.py; conftest.py has their fixtures.
+Tests of the kernel engine get a lab in a guest: see guest/__init__.py.
 """
 
 import ctypes
@@ -212,12 +213,15 @@ class Process:
         self.report_path = None
         self._stdout = Path(f"{stem}.stdout")
         self._stderr = Path(f"{stem}.stderr")
+        self.pid = self._spawn(options)
+
+    def _spawn(self, options):
         with self._stdout.open("w") as out, self._stderr.open("w") as err:
             self._popen = subprocess.Popen(
                 self.command, stdin=subprocess.PIPE, stdout=out, stderr=err, bufsize=0,
                 start_new_session=True, **options)
-        self.pid = self._popen.pid
-        self._pidfd = os.pidfd_open(self.pid)
+        self._pidfd = os.pidfd_open(self._popen.pid)
+        return self._popen.pid
 
     def __repr__(self):
         return (f"{shlex.join(self.command)[:500]} (pid {self.pid}, status {self.status})\n"
@@ -264,11 +268,14 @@ class Process:
         self.send(line + "\n")
         self.expect("done\n", count=count)
 
+    def close_input(self):
+        self._popen.stdin.close()
+
     def finish(self, status=0, timeout_s=TIMEOUT_S):
         """Close its input, wait for its end and require the status (None for any)."""
-        self._popen.stdin.close()
+        self.close_input()
         assert self.ended(timeout_s), f"still runs after {timeout_s} s: {self}"
-        self._popen.wait()
+        wait_until(lambda: self.status is not None, "its status")
         assert status is None or self.status == status, f"expected status {status}: {self}"
         return self
 
@@ -301,10 +308,10 @@ def prepare_for_children():
 class Lab:
     """A scratch folder, and the processes of one test. Closing it ends them and their orphans."""
 
-    def __init__(self):
+    def __init__(self, parent=None):
         prepare_for_children()
         # Short, for socket names, and open to USER, which pytest's tmp_path is not.
-        self.dir = Path(tempfile.mkdtemp(prefix="sonde-")).resolve()
+        self.dir = Path(tempfile.mkdtemp(prefix="sonde-", dir=parent)).resolve()
         self.dir.chmod(0o1777 if IS_ROOT else 0o700)
         self._processes = []
         self._earlier_children = children(os.getpid())
@@ -318,12 +325,13 @@ class Lab:
         return path
 
     def environment(self, user=False):
-        """Keeps background traces, debug files and sanitizer reports inside the lab."""
+        """Keeps background traces, debug files and sanitizer reports inside the lab, and
+        BPF out of this machine's kernel."""
         env = {key: value for key, value in os.environ.items() if key != "DEBUGINFOD_URLS"}
         home = str(self.private_dir("home-user" if user else "home", user))
         log = f"log_path={self.dir}/sanitizer"
-        return env | {"HOME": home, "XDG_RUNTIME_DIR": home, "ASAN_OPTIONS": log,
-                      "UBSAN_OPTIONS": f"{log}:print_stacktrace=1"}
+        return env | {"HOME": home, "XDG_RUNTIME_DIR": home, "SONDE_NO_KERNEL": "1",
+                      "ASAN_OPTIONS": log, "UBSAN_OPTIONS": f"{log}:print_stacktrace=1"}
 
     def copy(self, path, name=None):
         """Copy a file into the lab, and return the copy's path."""

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+from guest.lab import GuestLab
 from harness import TIMEOUT_S, wait_until
 
 # A server that was told to end may still hold its socket, so no name is used twice.
@@ -16,7 +17,8 @@ class Terminal:
     """Runs a command, or by default an interactive bash whose prompt is `$`."""
 
     def __init__(self, lab, *command, columns=100, rows=30, env=None):
-        self._socket = lab.dir / f"tmux-{next(_numbers)}"
+        self._guest = lab if isinstance(lab, GuestLab) else None
+        self._socket = (lab.memory if self._guest else lab.dir) / f"tmux-{next(_numbers)}"
         self._env = lab.environment() | {"LC_ALL": "C.UTF-8", "PS1": "$ "} | (env or {})
         self._env.pop("TMUX", None)
         self._env["SHELL"] = "/bin/bash"
@@ -29,6 +31,8 @@ class Terminal:
 
     def tmux(self, *arguments):
         command = ["tmux", "-u", "-f", "/dev/null", "-S", self._socket, *map(str, arguments)]
+        if self._guest:
+            return self._guest.run(*command, env=self._env).stdout
         return subprocess.run(command, env=self._env, stdin=subprocess.DEVNULL, check=True,
                               stdout=subprocess.PIPE, text=True, timeout=TIMEOUT_S).stdout
 

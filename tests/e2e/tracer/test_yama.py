@@ -1,9 +1,9 @@
 """Each of Yama's scopes on a real kernel: what docs/permissions.md says works, and the advice."""
 
 import re
-import shutil
 
-import guest
+import pytest
+
 from harness import SONDE, build
 
 # Scope 3 cannot be lowered again, so it comes last. The target does not name a tracer.
@@ -26,9 +26,11 @@ echo "=== end"; grep -E 'State|TracerPid' /proc/$target/status
 """
 
 
-def test_each_scope(lab):
-    output = guest.run(lab, SCRIPT, [SONDE, build("own_ptrace.c"), shutil.which("setpriv"),
-                                     shutil.which("sleep")])
+@pytest.mark.spoils_guest
+def test_each_scope(guest):
+    guest.copy(SONDE)
+    guest.copy(build("own_ptrace.c"))
+    output = guest.shell(f"PATH={guest.dir}:$PATH; cd {guest.memory}; {SCRIPT}")
     said = dict(re.findall(r"=== (.*)\n((?:(?!===).*\n)*)", output))
     refusals = {"1 user attach": ["sudo", "-- COMMAND", "ptrace_scope=0"],
                 "2 user attach": ["sudo", "ptrace_scope=0"],
