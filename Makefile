@@ -2,7 +2,7 @@
 
 VERSION := 0.1.0
 ARCH := x86_64
-PARTS := ui analyses daemon sampler d engine stacks breakpoints agent tracer symbols vm report \
+PARTS := ui analyses daemon sampler d engine kernel stacks breakpoints agent tracer symbols vm report \
 	stats base
 
 ifdef FUZZ
@@ -28,9 +28,10 @@ LINK = $(CC) $(CFLAGS) $(SANITIZERS) -pthread $(LDFLAGS)
 # libgcc_s comes first, because libunwind defines the same _Unwind_* symbols.
 LIBS := -Wl,--no-as-needed -lgcc_s -Wl,--as-needed -lunwind-generic \
 	-ldw -lelf -lZydis -lncursesw -ltinfo -liberty -ljansson -lz -lzstd -llzma -lseccomp \
-	-lutf8proc -lm
+	-lutf8proc -lbpf -lm
 
-SOURCES := $(sort $(shell find $(PARTS) arch/$(ARCH) -name agent -prune -o -name '*.c' -print))
+ALL_SOURCES := $(sort $(shell find $(PARTS) arch/$(ARCH) -name agent -prune -o -name '*.c' -print))
+SOURCES := $(filter-out %.bpf.c,$(ALL_SOURCES))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(shell find tests/unit -name 'test_*.c'))
 
@@ -92,6 +93,19 @@ $(BUILD)/breakpoints/patch/agent_image.o: private CPPFLAGS += -DAGENT_FILE='"$(B
 $(BUILD)/ui/formats/html.o: ui/formats/html.css $(wildcard ui/formats/*.js)
 $(patsubst %.js,$(BUILD)/%_kind.o,$(wildcard report/kinds/*.js)): $(BUILD)/%_kind.o: %.js
 $(BUILD)/d/compiler/prelude.o: d/compiler/prelude.d
+
+# NAME.bpf.c runs in the kernel, and is built into NAME.c. Only clang compiles for BPF with BTF.
+BPF_NAMES := $(patsubst %.bpf.c,%,$(filter %.bpf.c,$(ALL_SOURCES)))
+BPF_CC ?= clang
+BPF_FLAGS = -target bpf -mcpu=v3 -ffreestanding -std=gnu11 -I. -Iarch/$(ARCH) \
+	-idirafter /usr/include/$(shell $(BPF_CC) -print-multiarch)
+
+$(BUILD)/%.bpf.o: %.bpf.c | $(BUILD)/.packages
+	@mkdir -p $(@D)
+	$(BPF_CC) $(BPF_FLAGS) -O2 -g -Wall -Wshadow -Werror -MMD -MP -c -o $@ $<
+
+$(BPF_NAMES:%=$(BUILD)/%.o): $(BUILD)/%.o: $(BUILD)/%.bpf.o
+$(BPF_NAMES:%=$(BUILD)/%.o): private CPPFLAGS += -DBPF_OBJECT='"$(@:.o=.bpf.o)"'
 
 # The tables of options fill in the manual page, and with `make docs` these pages.
 OPTION_DOCS := $(BUILD)/tools/option_docs
@@ -157,7 +171,7 @@ soak: override PYTEST_FLAGS += -m soak
 test soak:
 	@tools/packages install build demo deb test
 	@$(MAKE) $(AGAIN) all unit
-	@SONDE=$(BUILD)/sonde $(PYTHON) -m pytest -q -n $(shell nproc) $(TEST_FOLDERS) $(PYTEST_FLAGS)
+	@SONDE=$(BUILD)/sonde $(PYTHON) -m pytest -q -n $(shell nproc) --dist loadgroup $(TEST_FOLDERS) $(PYTEST_FLAGS)
 
 # `make bench TOPICS='call_cost redis'` runs only those modules of bench/topics.
 bench:
@@ -179,11 +193,16 @@ lint-all: $(TIDY_STAMPS)
 	$(PYTHON) -m mypy bench tools
 	shellcheck .ci/run $(shell grep -rlE '^#(!/bin/sh| shellcheck shell=)' tools packaging)
 
+TIDY_CC = $(CC)
+TIDY_FLAGS = $(LANGUAGE) -Itests/programs -DBPF_OBJECT='""'
+build/tidy/%.bpf.ok: TIDY_CC = $(BPF_CC)
+build/tidy/%.bpf.ok: TIDY_FLAGS = $(BPF_FLAGS)
+
 build/tidy/%.ok: %.c .clang-tidy
 	@mkdir -p $(@D)
 	@echo clang-tidy $<
-	@clang-tidy --quiet $< -- $(LANGUAGE) -Itests/programs -fno-caret-diagnostics
-	@$(CC) $(LANGUAGE) -Itests/programs -MM -MP -MT $@ -MF $(@:.ok=.d) $< && touch $@
+	@clang-tidy --quiet $< -- $(TIDY_FLAGS) -fno-caret-diagnostics
+	@$(TIDY_CC) $(TIDY_FLAGS) -MM -MP -MT $@ -MF $(@:.ok=.d) $< && touch $@
 
 # tests/fuzz/fuzz_NAME.c is a libFuzzer target. It may have seeds in the folder tests/fuzz/NAME
 # and a dictionary in tests/fuzz/NAME.dict. `make fuzz FUZZERS=NAME` runs it alone.
@@ -219,4 +238,4 @@ clean:
 	rm -rf build
 
 -include $(OBJECTS:.o=.d) $(AGENT_OBJECTS:.o=.d) $(UNIT_TESTS:=.d) $(OPTION_DOCS).d
--include $(TIDY_STAMPS:.ok=.d) $(FUZZERS:%=$(BUILD)/tests/fuzz/fuzz_%.d)
+-include $(BPF_NAMES:%=$(BUILD)/%.bpf.d) $(TIDY_STAMPS:.ok=.d) $(FUZZERS:%=$(BUILD)/tests/fuzz/fuzz_%.d)

@@ -5,3 +5,10 @@
 #define EMBED_TEXT(symbol, path)                                                                   \
 	extern const char symbol[] __attribute__((visibility("hidden")));                          \
 	__asm__(".pushsection .rodata\n" #symbol ": .incbin \"" path "\"\n.byte 0\n.popsection")
+
+/* Defines the two symbols around the bytes of such a file. */
+#define EMBED_BYTES(start, end, path)                                                              \
+	extern const char start[] __attribute__((visibility("hidden")));                           \
+	extern const char end[] __attribute__((visibility("hidden")));                             \
+	__asm__(".pushsection .rodata\n.balign 8\n" #start ": .incbin \"" path "\"\n" #end         \
+	        ":\n.popsection")

@@ -139,6 +139,7 @@ static void keep_time(struct host *host)
 		host_end(host, HOST_DETACHED);
 	if (host_tracing(host) && now_ns >= host->next_round_ns) {
 		host->next_round_ns = now_ns + ROUND_NS;
+		host_look_at_kernel(host);
 		host_collect(host);
 	}
 	if (host->phase == HOST_TRACING)
@@ -276,7 +277,7 @@ static bool serve(const struct daemon_plan *plan, int command_fd)
 {
 	struct daemon daemon = {.first_plan = plan, .lock = PTHREAD_MUTEX_INITIALIZER};
 
-	if (plan->pids.count)
+	if (plan->checkpoints)
 		list_inherited(plan, command_fd, &daemon.inherited);
 	daemon.wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 	int signal_fd = signalfd(-1, &plan->signals, SFD_NONBLOCK | SFD_CLOEXEC);
@@ -316,6 +317,8 @@ static void *run_thread(void *context)
 {
 	struct daemon_thread *daemon = context;
 
+	if (daemon->plan.in_kernel)
+		allow_all_files();
 	serve(&daemon->plan, daemon->command_fd);
 	return NULL;
 }

@@ -27,9 +27,11 @@ struct daemon_plan {
 	size_t pids_given;
 	char *const *launch;          /* that child's command, or NULL */
 	struct engine_options engine; /* but for its callbacks, which are the daemon's */
-	bool background;              /* the trace is listed, and its last report is kept */
-	uint64_t duration_ns;         /* or 0 */
-	sigset_t signals;             /* those that end every trace; they are blocked already */
+	bool in_kernel;       /* the kernel engine does it all, and nothing is attached to */
+	bool is_system;       /* it traces every process, and ends with the pids, if any */
+	bool background;      /* the trace is listed, and its last report is kept */
+	uint64_t duration_ns; /* or 0 */
+	sigset_t signals;     /* those that end every trace; they are blocked already */
 
 	/* The guardian holds these two as well. The daemon takes over its copies. */
 	struct checkpoints *checkpoints; /* or NULL */
@@ -39,10 +41,10 @@ struct daemon_plan {
 /* Call it in the new process, with its end of a stream socket to the command. */
 void daemon_run(const struct daemon_plan *plan, int command_fd) __attribute__((noreturn));
 
-/* A trace of no process has nothing to guard, so its daemon is a thread of the command, which
- * starts sooner than a fork. Join the thread after hanging up. */
+/* A trace that attaches to no process has nothing to guard, so its daemon is a thread of the
+ * command, which starts sooner than a fork. Join the thread after hanging up. */
 struct daemon_thread {
-	struct daemon_plan plan; /* with no pids, signals or checkpoints */
+	struct daemon_plan plan; /* with no signals or checkpoints */
 	int command_fd;
 	pthread_t thread;
 	bool is_running;

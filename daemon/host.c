@@ -32,7 +32,7 @@ bool host_follows(const struct host *host)
 
 bool host_has_several_processes(const struct host *host)
 {
-	return host->plan->engine.follow || host->plan->pids.count > 1;
+	return host->plan->engine.follow || host->plan->pids.count > 1 || host->plan->is_system;
 }
 
 bool host_launched(const struct host *host)
@@ -81,6 +81,7 @@ void host_open(struct daemon *daemon, const struct daemon_plan *plan, int fd)
 	host->daemon = daemon;
 	host->plan = plan;
 	host->listener = plan ? plan->listener : -1;
+	host->first_target_fd = -1;
 	host->command.channel =
 	        (struct channel){.fd = fd,
 	                         .limit = plan ? CHANNEL_REQUEST_MAX : CHANNEL_JOIN_MAX,
@@ -137,6 +138,8 @@ static void describe_run(struct host *host)
 		vec_push(&host->run.pids, *pid);
 	for (char *const *word = plan->launch; word && *word; word++)
 		buffer_printf(&command, "%s%s", word == plan->launch ? "" : " ", *word);
+	if (plan->is_system && !plan->pids.count)
+		buffer_printf(&command, "the whole system");
 	host->run.command = plan->launch || !plan->pids.count
 	                            ? buffer_take(&command)
 	                            : process_command_line(plan->pids.items[0]);
@@ -166,13 +169,15 @@ static bool announce(struct host *host, struct error *err)
 		return false;
 	}
 	host->summary = mem_strdup(buffer_text(&text));
-	if (host->plan->pids.count) {
+	if (host->plan->is_system) {
+		buffer_printf(&text, "%sthe whole system", text.size ? " in " : "");
+	} else if (host->plan->pids.count) {
 		buffer_printf(&text, "%s", text.size ? " in " : "");
 		name_targets(host->plan, &text);
 	}
 	if (host_is_shared(host))
 		buffer_printf(&text, ", beside another sonde command");
-	if (!host_launched(host))
+	if (!host_launched(host) || !host->engine)
 		start_clock(host);
 	if (host->plan->duration_ns)
 		host->deadline_ns = count_add(clock_now_ns(), host->plan->duration_ns);
@@ -203,17 +208,21 @@ static bool take_targets(struct host *host, struct error *err)
 }
 
 /* A background trace listens first, since it is of no use without its socket. */
+static bool start_listening(struct host *host, struct error *err)
+{
+	const struct daemon_plan *plan = host->plan;
+
+	if (!plan->background)
+		return true;
+	host->rendezvous = rendezvous_listen(host->listener, &plan->pids, plan->service->name, err);
+	host->listener = -1;
+	return host->rendezvous;
+}
+
 static bool start_on_processes(struct host *host, struct error *err)
 {
 	const struct daemon_plan *plan = host->plan;
 
-	if (plan->background) {
-		host->rendezvous =
-		        rendezvous_listen(host->listener, &plan->pids, plan->service->name, err);
-		host->listener = -1;
-		if (!host->rendezvous)
-			return false;
-	}
 	if (!daemon_open_view(host, err))
 		return false;
 	host->thread_names = thread_names_create(host->engine);
@@ -234,6 +243,9 @@ static bool start_on_processes(struct host *host, struct error *err)
 static bool start_alone(struct host *host, struct error *err)
 {
 	const struct daemon_plan *plan = host->plan;
+
+	if (plan->in_kernel && !host_watch_targets(host, err))
+		return false;
 	const struct host_instance *own = instance_open_own(host, plan->service, plan->config, err);
 
 	return own && instance_attached(own, err) && announce(host, err);
@@ -246,7 +258,9 @@ bool host_start(struct host *host, struct error *err)
 	host->phase = HOST_LOADING;
 	daemon_limit_downloads(host->daemon);
 	describe_run(host);
-	if (host->plan->pids.count ? start_on_processes(host, err) : start_alone(host, err))
+	bool attaches = host->plan->pids.count && !host->plan->in_kernel;
+
+	if (start_listening(host, err) && (attaches ? start_on_processes : start_alone)(host, err))
 		return true;
 	host_end(host, HOST_DETACHED);
 	return false;
@@ -360,6 +374,7 @@ void host_close(struct host *host)
 		daemon_leave_first_command(daemon);
 	engine_close_view(host->engine);
 	instances_free(host);
+	host_close_kernel(host);
 	thread_names_destroy(host->thread_names);
 	daemon_reuse_memory(daemon);
 	clients_close(host);

@@ -99,8 +99,9 @@ static void close_instance(struct host *host, struct host_instance *instance)
 	vec_remove_value(&host->instances, instance);
 	if (was_tracing && service->detaching)
 		service->detaching(instance->state);
-	engine_remove_analyses(host->engine, instance->analyses);
-	if (was_tracing && !daemon_remove_stale_probes(host->daemon, &err))
+	if (host->engine)
+		engine_remove_analyses(host->engine, instance->analyses);
+	if (was_tracing && host->engine && !daemon_remove_stale_probes(host->daemon, &err))
 		host_warn(host, "cannot remove the probes of '%s': %s", service->name, err.message);
 	retire_blocks(host, instance->handle);
 	free_instance(instance);
@@ -188,6 +189,8 @@ static bool catch_up(struct host *host, struct host_instance *instance, struct e
 	const struct service *service = instance->service;
 	struct buffer summary = {0};
 
+	if (service_is_in_kernel(service, instance->config, !host->engine))
+		service = instance->service = service->in_kernel;
 	instance->state = service->open(host, instance->config, err);
 	if (!instance->state)
 		return false;
@@ -197,7 +200,8 @@ static bool catch_up(struct host *host, struct host_instance *instance, struct e
 			service->detached(instance->state);
 		return true;
 	}
-	bool ok = instance_attached(instance, err) && engine_arm(host->engine, err) &&
+	bool ok = instance_attached(instance, err) &&
+	          (!host->engine || engine_arm(host->engine, err)) &&
 	          instance_armed(instance, &summary, err);
 
 	buffer_free(&summary);
@@ -211,13 +215,18 @@ static const struct service *find_openable(const struct host *host, const char *
 
 	if (!service || service->transport)
 		error_set(err, "there is no service '%s'", name);
-	else if (!host->engine)
+	else if (!host->engine && !(host->plan->in_kernel && service->in_kernel))
 		error_set(err, "this trace has no process to open '%s' on", name);
 	else if (host->instances.count == INSTANCES_MAX)
 		error_set(err, "this trace has too many analyses open; close one first");
 	else
 		return service;
 	return NULL;
+}
+
+static unsigned count_analyses(const struct host *host)
+{
+	return host->engine ? engine_analyses_added(host->engine) : 0;
 }
 
 struct host_instance *instance_open(struct host *host, const char *name, json_t *config,
@@ -240,10 +249,10 @@ struct host_instance *instance_open(struct host *host, const char *name, json_t 
 	instance = new_instance(host, service, client);
 	instance->is_shared = !config;
 	instance->opened_ns = host_duration_ns(host);
-	instance->analyses.before = engine_analyses_added(host->engine);
+	instance->analyses.before = count_analyses(host);
 	bool ok = read_config(instance, config, err) && catch_up(host, instance, err);
 
-	instance->analyses.after = engine_analyses_added(host->engine);
+	instance->analyses.after = count_analyses(host);
 	if (!ok) {
 		close_instance(host, instance);
 		return NULL;

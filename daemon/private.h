@@ -98,6 +98,8 @@ struct host {
 	const struct daemon_plan *plan; /* NULL until a command that came to the door has joined */
 	struct guest *guest;            /* which then holds the plan */
 	struct engine *engine; /* its view; NULL until the start, and in a trace of no process */
+	struct kernel *kernel; /* NULL until a service asks for it */
+	int first_target_fd;   /* a pidfd, in a trace on the kernel engine alone; else -1 */
 	enum host_phase phase;
 	bool is_idle;         /* the engine has said that no target is left */
 	bool is_deserted;     /* its command has gone */
@@ -163,6 +165,12 @@ void host_end(struct host *host, enum host_phase phase); /* harmless if it has e
 void host_stop(struct host *host); /* ends it, and tells the command to hang up */
 uint64_t host_duration_ns(const struct host *host);
 void host_close(struct host *host); /* ends it, hangs up on its clients, and frees it */
+
+/* ---- The kernel engine: kernel_traces.c ---- */
+
+bool host_watch_targets(struct host *host, struct error *err); /* in place of attaching to them */
+void host_look_at_kernel(struct host *host);                   /* once a round */
+void host_close_kernel(struct host *host);                     /* after the instances */
 
 /* ---- Instances: instances.c ---- */
 

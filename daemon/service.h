@@ -25,6 +25,7 @@
 struct buffer;
 struct command;
 struct host;
+struct kernel;
 
 /* A client's request. docs/background.md lists the daemon's own operations. */
 struct request {
@@ -56,6 +57,13 @@ struct service {
 	const struct command *command;            /* with the table of its options; may be NULL */
 	const struct report_kind *kind;           /* of its reports; may be NULL */
 	const struct config_transport *transport; /* or NULL; with one, no client can open it */
+
+	/* The service that does this one's job on the kernel engine alone, or NULL. It has the same
+	 * name, command and kind, and may be this one. It takes this one's place for the whole
+	 * system, and for a config of which wants_kernel, if there is one, says so. A trace that is
+	 * started with it attaches to no process: it has no `collect`, checkpoints or guests. */
+	const struct service *in_kernel;
+	bool (*wants_kernel)(const void *config);
 
 	/* Returns the instance's state, or NULL and fills err. Call engine_add_analysis here or in
 	 * `attached`; the daemon removes those analyses before `close`. The config is as the
@@ -110,15 +118,27 @@ struct service {
 /* The service of that name in a list that ends with NULL, or NULL. */
 const struct service *service_find(const struct service *const *list, const char *name);
 
+static inline bool service_is_in_kernel(const struct service *service, const void *config,
+                                        bool is_system)
+{
+	return service->in_kernel &&
+	       (is_system || (config && service->wants_kernel && service->wants_kernel(config)));
+}
+
 /* ---- What a service may ask of the daemon, on the event loop's thread ---- */
 
-struct engine *host_engine(const struct host *host); /* NULL in a script's trace of no process */
+struct engine *host_engine(const struct host *host); /* NULL if no process is attached to */
+bool host_is_system(const struct host *host);        /* the target is the whole system */
 bool host_launched(const struct host *host); /* the target is a command that sonde started */
 bool host_follows(const struct host *host);  /* children are traced too */
 bool host_has_several_processes(const struct host *host); /* or may come to have */
 bool host_is_under_way(const struct host *host); /* the command's own instance has been armed */
 bool host_tracing(const struct host *host);      /* false once detached */
 bool host_is_shared(const struct host *host);    /* another command is tracing in this daemon */
+
+/* The trace's kernel engine (kernel/kernel.h), which the first call opens. Any trace may have one.
+ * NULL if it cannot be used. */
+struct kernel *host_kernel(struct host *host, struct error *err);
 
 /* The service that the trace was started with. Its instance is never closed before the others. */
 const struct service *host_own_service(const struct host *host);

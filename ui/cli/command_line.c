@@ -115,6 +115,8 @@ static bool finish(struct reader *reader)
 
 	if (options->launch && (options->pids.count || options->names.count))
 		return error_set(err, "give running processes or a command to launch, not both");
+	if (options->system && (options->pids.count || options->names.count))
+		return error_set(err, "give running processes or --system, not both");
 	if (!operands && reader->operands.count)
 		return error_set(err, "unexpected '%s'; %s", reader->operands.items[0],
 		                 command->launches ? "a command to launch goes after --"

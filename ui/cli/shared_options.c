@@ -46,6 +46,11 @@ static const struct option_row rows[] = {
          .help = "the running processes of that name",
          .manual = "The running processes of that [name](commands.md#targets): every user's for "
                    "root, else your own."},
+        {"system", .type = OPTION_FLAG, AT(system),
+         .help = "every process, and the kernel; needs root",
+         .manual =
+                 "The whole system, through the [kernel engine](kernel.md), which needs root. With "
+                 "`-- COMMAND`, the trace lasts as long as that does."},
         {"follow", 'f', OPTION_FLAG, AT(follow), .help = "trace children too, across fork and exec",
          .manual = "Trace children too, those already running included, across fork and exec."},
         {"no-follow", .type = OPTION_FLAG, AT(no_follow), .help = "leave a server's workers out",

@@ -21,7 +21,7 @@ struct options {
 	word_vec names;
 	char **launch; /* the command to run, ending with NULL */
 
-	bool follow, no_follow, no_agent, trust_seccomp;
+	bool system, follow, no_follow, no_agent, trust_seccomp;
 	bool workers_only;  /* the viewer has set `follow` by itself; see struct engine_options */
 	unsigned trap_only; /* the choice of --engine: 0 for auto, 1 for trap */
 	uint64_t duration_ns, interval_ns;
@@ -37,7 +37,7 @@ bool options_given(const struct options *options, const char *name);
 
 static inline bool options_have_target(const struct options *options)
 {
-	return options->pids.count || options->names.count || options->launch;
+	return options->pids.count || options->names.count || options->launch || options->system;
 }
 
 /* Appends the pids in text, which are as pidof and pgrep print them, or have commas between. */

@@ -89,6 +89,7 @@ void trace_free(struct trace *trace)
 	checkpoints_close(trace->checkpoints);
 	report_free(&trace->last);
 	vec_free(&trace->guarded);
+	vec_free(&trace->in_process.plan.pids);
 	free(trace->analysis);
 	free(trace);
 }
@@ -286,13 +287,14 @@ const char *trace_failure(const struct trace *trace)
 
 static bool is_hurried(const struct trace *trace)
 {
-	return trace->interrupted && !trace->armed && trace->checkpoints &&
+	return trace->interrupted && !trace->armed &&
+	       (trace->checkpoints || trace->in_process.plan.in_kernel) &&
 	       trace->end == TRACE_RUNNING;
 }
 
 /* A daemon that is arming reads no requests. After a Ctrl-C it gets a moment to finish, so that
- * there is still a report. Then our own gets SIGTERM, which it does look for. Another command's
- * sees us hang up. */
+ * there is still a report. Then our own gets SIGTERM, which it does look for. Another command's,
+ * or one that is a thread of ours, sees us hang up. */
 static bool await_reply(struct trace *trace, struct error *err)
 {
 	uint64_t asked_ns = clock_now_ns();
@@ -300,7 +302,7 @@ static bool await_reply(struct trace *trace, struct error *err)
 	channel_flush(&trace->channel);
 	while (!trace->reply.body && trace->end != TRACE_BROKEN) {
 		if (is_hurried(trace) && clock_now_ns() - asked_ns >= ARMING_GRACE_MS * NS_PER_MS) {
-			if (trace->is_guest)
+			if (trace->is_guest || trace->in_process.is_running)
 				return error_set(err, "interrupted before the probes were in");
 			kill(trace->daemon, SIGTERM);
 		}

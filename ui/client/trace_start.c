@@ -16,6 +16,7 @@
 #include "daemon/daemon.h"
 #include "daemon/guests.h"
 #include "daemon/rendezvous.h"
+#include "daemon/service.h"
 #include "engine/engine.h"
 #include "tracer/proc/files.h"
 #include "tracer/proc/status.h"
@@ -135,25 +136,10 @@ bool trace_hang_up(struct trace *trace)
 
 /* ---- Starting ---- */
 
-static bool start_daemon_thread(struct trace *trace, struct error *err)
+static bool is_in_kernel(const struct trace *trace)
 {
-	int ends[2];
-
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-		return error_set_errno(err, errno, "cannot start the daemon");
-	trace_connect(trace, ends[0]);
-	trace->in_process =
-	        (struct daemon_thread){.plan = {.services = services,
-	                                        .service = trace->plan.service,
-	                                        .config = trace->plan.config,
-	                                        .duration_ns = trace->plan.options->duration_ns,
-	                                        .listener = -1},
-	                               .command_fd = ends[1]};
-	if (daemon_start_thread(&trace->in_process))
-		return true;
-	error_set_errno(err, errno, "cannot start the daemon");
-	close(ends[1]);
-	return false;
+	return service_is_in_kernel(trace->plan.service, trace->plan.config,
+	                            trace->plan.options->system);
 }
 
 static struct daemon_plan plan_for_daemon(const struct trace *trace)
@@ -162,8 +148,11 @@ static struct daemon_plan plan_for_daemon(const struct trace *trace)
 
 	return (struct daemon_plan){
 	        .services = services,
-	        .service = trace->plan.service,
+	        .service =
+	                is_in_kernel(trace) ? trace->plan.service->in_kernel : trace->plan.service,
 	        .config = trace->plan.config,
+	        .in_kernel = is_in_kernel(trace),
+	        .is_system = options->system,
 	        .pids = trace->guarded,
 	        .pids_given = trace->launch ? 1 : options->pids.count,
 	        .launch = trace->launch ? launch_argv(trace->launch) : NULL,
@@ -179,6 +168,27 @@ static struct daemon_plan plan_for_daemon(const struct trace *trace)
 	        .checkpoints = trace->checkpoints,
 	        .listener = trace->listener,
 	};
+}
+
+/* The daemon takes over the targets, which need no guarding, and the listener. */
+static bool start_daemon_thread(struct trace *trace, struct error *err)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return error_set_errno(err, errno, "cannot start the daemon");
+	trace_connect(trace, ends[0]);
+	trace->in_process =
+	        (struct daemon_thread){.plan = plan_for_daemon(trace), .command_fd = ends[1]};
+	sigemptyset(&trace->in_process.plan.signals);
+	trace->guarded = (pid_vec){0};
+	if (daemon_start_thread(&trace->in_process)) {
+		trace->listener = -1;
+		return true;
+	}
+	error_set_errno(err, errno, "cannot start the daemon");
+	close(ends[1]);
+	return false;
 }
 
 static bool fork_daemon(struct trace *trace, struct error *err)
@@ -235,14 +245,14 @@ static bool find_daemon(struct trace *trace, struct error *err)
 {
 	int door = -1;
 
-	if (!trace->guarded.count)
+	if (trace->plan.background)
+		trace->listener = rendezvous_socket();
+	if (!trace->guarded.count || is_in_kernel(trace))
 		return start_daemon_thread(trace, err);
 	trace->first_pid = trace->guarded.items[0];
 	trace->checkpoints = checkpoints_open(err);
 	if (!trace->checkpoints)
 		return false;
-	if (trace->plan.background)
-		trace->listener = rendezvous_socket();
 	if (!trace->launch &&
 	    !other_tracer_knock(&trace->guarded, trace->plan.options->follow, &door, err))
 		return false;
@@ -253,7 +263,7 @@ static bool run_command(struct trace *trace, struct error *err)
 {
 	struct launch *launch = trace->launch;
 
-	if (launch_loses_privilege(launch)) {
+	if (trace->daemon && launch_loses_privilege(launch)) {
 		char *text =
 		        mem_printf("%s is setuid, setgid or has capabilities, and runs without "
 		                   "them while it is traced; run sonde with sudo to keep them",

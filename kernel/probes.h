@@ -1,0 +1,56 @@
+/* Attaches a library's handlers (kernel/programs/event.h) to places in the kernel and in programs.
+ * It picks the mechanism, and a handler is the same for all of them. One thread makes these calls.
+ */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct error;
+struct kernel_library;
+struct kernel_probes;
+
+enum kernel_site_kind {
+	KERNEL_TRACEPOINT,
+	KERNEL_ENTRY,   /* of a kernel function */
+	KERNEL_RETURN,  /* likewise */
+	KERNEL_UPROBE,  /* an instruction in a file */
+	KERNEL_PROFILE, /* a timer on every processor */
+	KERNEL_TICK,    /* a timer on one */
+};
+
+struct kernel_site {
+	enum kernel_site_kind kind;
+	const char *name;    /* of the tracepoint or function, or the file's path */
+	const char *handler; /* the name of a routine */
+
+	/* How many arguments the handler reads. A return that asks for any can be attached only to
+	 * a function that BTF describes, and one at a time. */
+	unsigned arguments;
+	uint64_t cookie;
+
+	uint64_t period_ns;         /* of a timer */
+	uint64_t offset, semaphore; /* of a uprobe, in its file; the second may be 0 */
+	pid_t pid;                  /* the one process that gets a uprobe, or 0 for all */
+
+	/* Attaching sets this to the errno value of a site that it had to skip. */
+	int failure;
+};
+
+/* The library must have been loaded, and must outlive the probes. */
+struct kernel_probes *kernel_probes_create(struct kernel_library *library);
+void kernel_probes_free(struct kernel_probes *probes); /* detaches them; accepts NULL */
+
+/* Attaches more sites, and skips those that cannot be. Returns false if the user has given up, or
+ * if the verifier refuses a handler: then its site has the failure, and err->code is E2BIG if it
+ * was too large. With SONDE_BPF_LOG set, the verifier's log goes to standard error. */
+bool kernel_probes_attach(struct kernel_probes *probes, struct kernel_site *sites, size_t count,
+                          struct error *err);
+
+/* The same, but it is an error if a site is skipped. */
+bool kernel_probes_require(struct kernel_probes *probes, struct kernel_site *sites, size_t count,
+                           struct error *err);
+
+/* How many firings the kernel has dropped, because one came while a handler was running. */
+uint64_t kernel_probes_missed(const struct kernel_probes *probes);

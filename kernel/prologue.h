@@ -1,0 +1,25 @@
+/* The start of a program: it fills a struct kernel_event from what the mechanism gives, and calls
+ * the site's handler. */
+#pragma once
+#include "kernel/library.h"
+#include "kernel/probes.h"
+#include "symbols/btf/catalog.h"
+
+/* For a tracepoint that has that many arguments. */
+void prologue_for_tracepoint(struct assembly *code, const struct kernel_site *site, unsigned count);
+
+/* For the trampoline of that function. */
+void prologue_for_trampoline(struct assembly *code, const struct kernel_site *site,
+                             struct btf_entry function);
+
+/* For a kprobe, a uprobe or a timer. The cookie comes from the link, so the program serves all the
+ * sites that have the same kind, handler and count of arguments. */
+void prologue_for_registers(struct assembly *code, const struct kernel_site *site);
+
+/* The port's: where the kernel's struct pt_regs has each register. */
+struct saved_register_offsets {
+	unsigned pc, result;
+	unsigned argument_count, arguments[8];
+};
+
+extern const struct saved_register_offsets saved_register_offsets;
