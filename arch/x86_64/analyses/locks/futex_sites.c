@@ -7,48 +7,29 @@
 #include <sys/syscall.h>
 
 #include "agent/consumers/locks_futex.h"
-#include "arch/x86_64/symbols/decoding.h"
+#include "arch/x86_64/symbols/code_runs.h"
+#include "arch/x86_64/symbols/constants.h"
 #include "symbols/image.h"
 
 enum {
-	GENERAL_REGISTERS = 16,
-	NO_NUMBER = GENERAL_REGISTERS,
 	SYSCALL_SIZE = 2,
 	NEAR_BYTES = 48,  /* from setting eax to the system call */
 	FAR_BYTES = 2048, /* from setting another register, ahead of a loop */
 	CHUNK_BYTES = 256 << 10,
-	PRESERVED_BY_CALLS = 1 << X86_RBX | 1 << X86_RBP | 0xf << X86_R12,
-};
-
-struct value {
-	enum {
-		VALUE_UNKNOWN,
-		VALUE_CONSTANT,
-		VALUE_ARGUMENT,  /* what a register held at the start of the function */
-		VALUE_LOADED,    /* from memory, where unoptimised code keeps its arguments */
-		VALUE_INHERITED, /* what the register `number` held where a jump came in */
-	} kind;
-	uint64_t number;
 };
 
 struct candidate {
 	struct futex_site site;
-	struct value call, operation;
+	struct constant call, operation;
 };
 
 /* One function. */
 struct scan {
 	bool is_described; /* by a symbol or an unwind table, so that it is surely code */
-	struct value registers[GENERAL_REGISTERS];
+	struct constants constants;
 	uint32_t given_futex, given_other; /* the registers that get these constants anywhere */
 	VEC(struct candidate) candidates;
 };
-
-static const uint8_t *code_of(struct image *img, const struct segment *segment, size_t *size)
-{
-	*size = 0;
-	return segment->executable ? image_bytes(img, segment->addr, size) : NULL;
-}
 
 /* Whether the number, in the register at `from`, may be what a `syscall` further on is given. */
 static bool may_reach_instruction(const uint8_t *from, const uint8_t *end, bool is_in_place)
@@ -109,75 +90,20 @@ enum futex_use futex_sites_guess_use(struct image *img)
 	return use;
 }
 
-static unsigned number_of(const ZydisDecodedOperand *operand)
-{
-	if (operand->type != ZYDIS_OPERAND_TYPE_REGISTER)
-		return NO_NUMBER;
-	ZydisRegister whole =
-	        ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, operand->reg.value);
-
-	return whole >= ZYDIS_REGISTER_RAX && whole <= ZYDIS_REGISTER_R15
-	               ? (unsigned)(whole - ZYDIS_REGISTER_RAX)
-	               : NO_NUMBER;
-}
-
-/* What the instruction leaves in its first operand. */
-static struct value result_of(const struct scan *scan, const struct decoding *at)
-{
-	const ZydisDecodedOperand *to = &at->operands[0], *from = &at->operands[1];
-	ZydisMnemonic mnemonic = at->instruction.mnemonic;
-	bool moves = mnemonic == ZYDIS_MNEMONIC_MOV || mnemonic == ZYDIS_MNEMONIC_MOVSXD;
-
-	if (to->size < 32)
-		return (struct value){0};
-	if (moves && from->type == ZYDIS_OPERAND_TYPE_IMMEDIATE)
-		return (struct value){VALUE_CONSTANT, from->imm.value.u};
-	if (moves && number_of(from) != NO_NUMBER)
-		return scan->registers[number_of(from)];
-	if (moves && from->type == ZYDIS_OPERAND_TYPE_MEMORY)
-		return (struct value){.kind = VALUE_LOADED};
-	if (mnemonic == ZYDIS_MNEMONIC_XOR && number_of(from) == number_of(to))
-		return (struct value){VALUE_CONSTANT, 0};
-	return (struct value){0};
-}
-
-/* One that may bring the number of a system call. */
-static bool is_argument(unsigned number)
-{
-	return number == X86_RDI || number == X86_RSI;
-}
-
 static void follow(struct scan *scan, const struct decoding *at)
 {
-	for (unsigned i = 0; i < at->instruction.operand_count; i++) {
-		unsigned number = number_of(&at->operands[i]);
+	unsigned written = constants_follow(&scan->constants, at);
 
-		if (number == NO_NUMBER ||
-		    !(at->operands[i].actions & ZYDIS_OPERAND_ACTION_MASK_WRITE))
-			continue;
-		struct value value = i ? (struct value){0} : result_of(scan, at);
-
-		scan->registers[number] = value;
-		if (value.kind == VALUE_CONSTANT)
-			*(value.number == SYS_futex ? &scan->given_futex : &scan->given_other) |=
-			        1U << number;
-	}
-	if (at->instruction.mnemonic == ZYDIS_MNEMONIC_SYSCALL)
-		scan->registers[X86_RAX] = (struct value){0};
-	/* If code reads an argument after a call, that call does not return, and a function starts.
-	 */
-	for (unsigned i = 0; i < GENERAL_REGISTERS; i++)
-		if (!decoding_goes_on(at))
-			scan->registers[i] = (struct value){VALUE_INHERITED, i};
-		else if (at->instruction.mnemonic == ZYDIS_MNEMONIC_CALL &&
-		         !(PRESERVED_BY_CALLS >> i & 1))
-			scan->registers[i] =
-			        (struct value){is_argument(i) ? VALUE_ARGUMENT : VALUE_UNKNOWN, i};
+	if (written == NOT_GENERAL || scan->constants.registers[written].kind != VALUE_CONSTANT)
+		return;
+	*(scan->constants.registers[written].number == SYS_futex ? &scan->given_futex
+	                                                         : &scan->given_other) |=
+	        1U << written;
 }
 
 static void judge(const struct scan *scan, struct candidate *candidate, futex_site_vec *out)
 {
-	struct value call = candidate->call, operation = candidate->operation;
+	struct constant call = candidate->call, operation = candidate->operation;
 	uint32_t command = (uint32_t)operation.number & (uint32_t)FUTEX_CMD_MASK;
 	uint32_t source = call.kind == VALUE_INHERITED ? 1U << call.number : 0;
 
@@ -198,14 +124,12 @@ static void judge(const struct scan *scan, struct candidate *candidate, futex_si
 
 static void scan_function(struct image *img, uint64_t start, uint64_t end, futex_site_vec *out)
 {
-	struct scan scan = {.is_described = image_range_at(img, start)};
+	struct scan scan = {.is_described = image_range_at(img, start),
+	                    .constants = constants_begin()};
 	struct decoding at = decoding_begin(img, start, end);
 	uint64_t before = 0;
 	bool has_tested = false; /* for ENOSYS, since the last call */
 
-	for (unsigned i = 0; i < GENERAL_REGISTERS; i++)
-		scan.registers[i] =
-		        (struct value){is_argument(i) ? VALUE_ARGUMENT : VALUE_INHERITED, i};
 	while (decoding_next(&at)) {
 		ZydisMnemonic mnemonic = at.instruction.mnemonic;
 		struct futex_site site = {.code = start,
@@ -214,8 +138,9 @@ static void scan_function(struct image *img, uint64_t start, uint64_t end, futex
 		                          .is_fallback = has_tested};
 
 		if (mnemonic == ZYDIS_MNEMONIC_SYSCALL) {
-			vec_push(&scan.candidates, (struct candidate){site, scan.registers[X86_RAX],
-			                                              scan.registers[X86_RSI]});
+			vec_push(&scan.candidates,
+			         (struct candidate){site, scan.constants.registers[X86_RAX],
+			                            scan.constants.registers[X86_RSI]});
 			has_tested = false;
 		}
 		has_tested |= mnemonic == ZYDIS_MNEMONIC_CMP &&
@@ -232,74 +157,14 @@ static void scan_function(struct image *img, uint64_t start, uint64_t end, futex
 	vec_free(&scan.candidates);
 }
 
-/* Code that nothing describes, as in a stripped musl, is cut where control cannot go on and no
- * branch leads further. Skips the padding at *start, and returns the end of the run there. */
-static uint64_t next_run(struct image *img, uint64_t *start, uint64_t limit)
-{
-	struct decoding at = decoding_begin(img, *start, limit);
-	uint64_t end = *start + 1, furthest = 0;
-
-	while (decoding_next(&at)) {
-		const ZydisDecodedInstruction *instruction = &at.instruction;
-
-		end = at.addr + instruction->length;
-		uint64_t target = end + (uint64_t)instruction->raw.imm[0].value.s;
-
-		if (at.addr == *start && (instruction->mnemonic == ZYDIS_MNEMONIC_NOP ||
-		                          instruction->mnemonic == ZYDIS_MNEMONIC_INT3))
-			*start = end;
-		if (instruction->raw.imm[0].is_relative && target < limit &&
-		    (instruction->meta.category == ZYDIS_CATEGORY_COND_BR ||
-		     instruction->raw.imm[0].size == 8))
-			furthest = MAX_OF(furthest, target);
-		if (!decoding_goes_on(&at) && furthest < end)
-			break;
-	}
-	return end;
-}
-
-/* Scans the code around addr, and returns where that ends. All before `done` has been scanned. */
-static uint64_t scan_around(struct image *img, uint64_t addr, uint64_t done, uint64_t limit,
-                            futex_site_vec *out)
-{
-	size_t count;
-	const struct code_range *ranges = image_ranges(img, &count);
-	const struct code_range *last =
-	        vec_search(ranges, count, sizeof(*ranges), offsetof(struct code_range, addr), addr);
-	size_t next = last ? (size_t)(last - ranges) + 1 : 0;
-	uint64_t start = last ? last->addr : done, end = last ? last->addr + last->size : done;
-
-	if (next < count)
-		limit = MIN_OF(limit, ranges[next].addr);
-	for (end = MAX_OF(end, done); end <= addr;) {
-		start = end;
-		end = next_run(img, &start, limit);
-	}
-	/* Go's runtime has no idle thread or lock that says anything about the program's own. */
-	if (image_go_origin(img, addr) == GO_NONE)
-		scan_function(img, start, end, out);
-	return end;
-}
-
 void futex_sites_find(struct image *img, futex_site_vec *out)
 {
-	uint64_t done, limit;
-	size_t count, size;
+	code_run_vec runs = {0};
 
-	image_code_bounds(img, &done, &limit);
-	for (const struct segment *segment = image_segments(img, &count); count--; segment++) {
-		const uint8_t *code = code_of(img, segment, &size);
-
-		done = MAX_OF(done, code ? segment->addr : 0);
-		while (code && done - segment->addr < size) {
-			size_t offset = done - segment->addr;
-			const uint8_t *hit =
-			        memmem(code + offset, size - offset, "\x0f\x05", SYSCALL_SIZE);
-
-			if (!hit || segment->addr + (uint64_t)(hit - code) >= limit)
-				break;
-			done = scan_around(img, segment->addr + (uint64_t)(hit - code), done, limit,
-			                   out);
-		}
-	}
+	code_runs_with(img, "\x0f\x05", &runs);
+	/* Go's runtime has no idle thread or lock that says anything about the program's own. */
+	vec_foreach (run, &runs)
+		if (image_go_origin(img, run->start) == GO_NONE)
+			scan_function(img, run->start, run->end, out);
+	vec_free(&runs);
 }
