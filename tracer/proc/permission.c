@@ -143,10 +143,10 @@ bool permission_explain(pid_t pid, int code, struct error *err)
 		status_read(status.tracer, &tracer);
 		char *name = process_name(tracer.pid);
 
-		error_append(
-		        err,
-		        "it is already traced by %s (pid %d); detach that debugger or tracer first",
-		        name, tracer.pid);
+		error_append(err, "it is already traced by %s (pid %d); %s", name, tracer.pid,
+		             process_is_sonde(tracer.pid)
+		                     ? "attach with -p again to share that trace, or end it"
+		                     : "detach that debugger or tracer first");
 		free(name);
 	} else if (scope >= 3) {
 		error_append(err,

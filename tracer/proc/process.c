@@ -97,3 +97,13 @@ void process_exit(int status)
 #endif
 	_exit(status);
 }
+
+bool process_is_sonde(pid_t pid)
+{
+	char *name = process_name(pid), *own = process_name(getpid());
+	bool same = strcmp(name, own) == 0 || strcmp(name, "sonde") == 0;
+
+	free(name);
+	free(own);
+	return same;
+}

@@ -15,3 +15,5 @@ int process_shell_status(int wait_status);
 
 /* Ends a fork without running the exit handlers, or flushing the streams, of its parent. */
 void process_exit(int status) __attribute__((noreturn));
+
+bool process_is_sonde(pid_t pid); /* by its name, which may also be the one that we run under */

@@ -37,21 +37,12 @@ static bool has_door(pid_t daemon)
 	return fd >= 0;
 }
 
-static bool is_sonde(pid_t pid)
-{
-	char *name = process_name(pid), *own = process_name(getpid());
-	bool same = strcmp(name, own) == 0 || strcmp(name, "sonde") == 0;
-
-	free(name);
-	free(own);
-	return same;
-}
-
 bool other_tracer_is_foreign(pid_t pid)
 {
 	pid_t tracer = other_tracer_of(pid);
 
-	return tracer && !is_sonde(tracer) && !has_door(tracer) && other_tracer_of(pid) == tracer;
+	return tracer && !process_is_sonde(tracer) && !has_door(tracer) &&
+	       other_tracer_of(pid) == tracer;
 }
 
 /* A daemon is a fork of its first command, so it has the command line that was typed. */
@@ -105,7 +96,7 @@ bool other_tracer_explain(pid_t pid, struct error *err)
 {
 	pid_t daemon = other_tracer_of(pid);
 
-	return daemon && is_sonde(daemon) && !has_door(daemon) &&
+	return daemon && process_is_sonde(daemon) && !has_door(daemon) &&
 	       !explain_no_door(pid, daemon, err);
 }
 

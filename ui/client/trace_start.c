@@ -313,21 +313,21 @@ static bool begin(struct trace *trace, struct error *err)
 }
 
 /* Another sonde may have taken a target between our look and our attach, or may be letting it go. A
- * debugger is not waited for. */
-static bool is_worth_retrying(struct trace *trace, const struct error *err)
+ * debugger is not waited for. If only an interrupt stands in the way, that becomes the error. */
+static bool is_worth_retrying(struct trace *trace, struct error *err)
 {
 	pid_vec pids = {0};
 
 	if (err->code != EBUSY || trace->launch)
 		return false;
 	trace_wait(trace, 0);
-	bool is_worth =
-	        !trace->interrupted && options_find_targets(trace->plan.options, &pids, NULL);
+	bool is_worth = options_find_targets(trace->plan.options, &pids, NULL);
 
 	vec_foreach (pid, &pids)
 		is_worth = is_worth && !other_tracer_is_foreign(*pid);
 	vec_free(&pids);
-	return is_worth;
+	return is_worth &&
+	       (!trace->interrupted || error_set(err, "interrupted before the probes were in"));
 }
 
 struct trace *trace_start(const struct trace_plan *plan, struct error *err)

@@ -138,3 +138,22 @@ def test_a_debugger_is_named(lab):
     says(lab.sonde("locks", "-p", target.pid, status=1), rf"python3 \(pid {debugger.pid}\); detach")
     debugger.finish()
     unharmed(target)
+
+
+@pytest.mark.parametrize("is_interrupted", [True, False])
+def test_a_sonde_that_comes_first_is_not_called_a_debugger(lab, is_interrupted):
+    target = lab.target(build("serve.c"))
+    env = {"LD_PRELOAD": str(build("late_attach.c", flags="-shared -fPIC")),
+           "LATE_ATTACH_PID": str(target.pid),
+           "ASAN_OPTIONS": "verify_asan_link_order=0:" + lab.environment()["ASAN_OPTIONS"]}
+    late = lab.attach(target, "time", "work", wait=False, env=env)
+    wait_until((lab.dir / "attaching").exists, "the later sonde to reach its attach")
+    lab.attach(target, "time", "work")
+    if is_interrupted:
+        late.signal(signal.SIGINT)
+    (lab.dir / "go").touch()
+    if is_interrupted:
+        assert "interrupted before the probes were in" in late.finish(status=1).stderr
+    else:
+        late.expect("beside another sonde", "stderr")
+    assert "debugger" not in late.stderr
