@@ -35,6 +35,8 @@ struct searcher {
 	uint64_t bytes_left;
 	uint64_t *words; /* PAGES_READ pages, and one more */
 	uint64_t pages[PAGES_LISTED + 1];
+	uint8_t *is_found;   /* a bit for each watched address */
+	uint64_t *first_bit; /* of each watched stretch */
 };
 
 static bool is_worth_reading(struct searcher *searcher, uint64_t page)
@@ -42,6 +44,19 @@ static bool is_worth_reading(struct searcher *searcher, uint64_t page)
 	searcher->has_skipped |= (page & PAGE_SWAPPED) && !searcher->search->reads_swap;
 	return !(page & PAGE_OF_FILE) &&
 	       (page & (PAGE_PRESENT | (searcher->search->reads_swap ? PAGE_SWAPPED : 0)));
+}
+
+static void prepare_bits(struct searcher *searcher)
+{
+	const code_stretch_vec *watched = &searcher->search->watched;
+	uint64_t bits = 0;
+
+	searcher->first_bit = mem_array(watched->count + 1, sizeof(*searcher->first_bit));
+	for (size_t i = 0; i < watched->count; i++) {
+		searcher->first_bit[i] = bits;
+		bits += watched->items[i].end - watched->items[i].start;
+	}
+	searcher->is_found = mem_zalloc(bits / 8 + 1);
 }
 
 /* Pointers come in runs to the same region, so the last gap between stretches is remembered. */
@@ -61,7 +76,14 @@ static void find_lone_pcs(const struct searcher *searcher, uint64_t addr, size_t
 		if (word >= stretch->end) {
 			gap = stretch->end;
 			gap_size = stretch[1].start - gap;
-		} else if (signal_frames_may_be_lone_pc(searcher->words, count, i, addr)) {
+			continue;
+		}
+		uint64_t bit =
+		        searcher->first_bit[stretch - watched->items] + word - stretch->start;
+
+		if (!(searcher->is_found[bit / 8] >> bit % 8 & 1) &&
+		    signal_frames_may_be_lone_pc(searcher->words, count, i, addr)) {
+			searcher->is_found[bit / 8] |= 1U << bit % 8;
 			vec_push(searcher->search->lone_pcs, word);
 		}
 	}
@@ -148,6 +170,7 @@ bool context_search_all(const struct context_search *search, address_vec *out)
 	searcher->words = mem_array(PAGES_READ + 1, page_size());
 	searcher->pagemap = proc_open(proc_path(tid, "pagemap"), O_RDONLY);
 	searcher->bytes_left = search->most_bytes;
+	prepare_bits(searcher);
 	maps_read(tid, &maps, NULL);
 	vec_sort(&maps.list, compare_sizes);
 	vec_foreach (mapping, &maps.list)
@@ -160,6 +183,8 @@ bool context_search_all(const struct context_search *search, address_vec *out)
 	if (searcher->pagemap >= 0)
 		close(searcher->pagemap);
 	maps_free(&maps);
+	free(searcher->is_found);
+	free(searcher->first_bit);
 	free(searcher->words);
 	free(searcher);
 	return is_whole;

@@ -25,7 +25,7 @@ struct context_search {
 	bool reads_swap;
 
 	/* A handler may also store a pc alone, for example by pushing it. Every word that may be
-	 * such a pc, and points into one of these sorted ranges, is appended to lone_pcs. */
+	 * such a pc, and points into one of these sorted ranges, is appended to lone_pcs, once. */
 	code_stretch_vec watched;
 	address_vec *lone_pcs;
 

@@ -13,7 +13,7 @@
 enum {
 	FAULTS_KEPT = 16,
 	SAME_STACK_BYTES = 8 << 20,
-	MOST_PUSHED_WORDS = 512,
+	MOST_SKIPPED_BYTES = 16, /* by a handler that steps over the instruction */
 };
 
 /* A thread that the C library has started has its thread pointer at the top of its stack. */
@@ -61,7 +61,7 @@ void faults_remember(struct tracee *tracee, struct fault fault)
 void faults_translate(struct tracee *tracee, siginfo_t *info)
 {
 	const struct cpu *cpu = tracee_cpu(tracee);
-	struct fault fault = {.pc = cpu_pc(cpu), .sp = cpu_sp(cpu)};
+	struct fault fault = {.pc = cpu_pc(cpu), .sp = cpu_sp(cpu), .signal = info->si_signo};
 
 	if (!leave_probe_translate(patch_set_of(tracee), &fault.pc, &fault.sp,
 	                           &fault.after_hooks) ||
@@ -83,16 +83,6 @@ void faults_inherit(struct tracee *child, const struct tracee *parent)
 	vec_unshare(&child->faults);
 }
 
-void faults_on_handler(struct tracee *tracee)
-{
-	vec_foreach (fault, &tracee->faults) {
-		if (!fault->in_handler)
-			fault->altstack = signal_frames_altstack(&patch_set_of(tracee)->memory,
-			                                         cpu_sp(tracee_cpu(tracee)));
-		fault->in_handler = true;
-	}
-}
-
 /* Whether a jump lies over the fault's pc. Go's handler never goes back there. */
 static bool is_covered(const struct patch_set *patch_set, const struct fault *fault)
 {
@@ -108,41 +98,56 @@ static bool blocks_faults(const struct tracee *tracee)
 	       (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE));
 }
 
-/* Whether the handler has just returned, after pushing the pc as if for a call. If the signal's own
- * frame is still there, it is an inner handler that has returned. */
-static bool has_pushed_pc(struct tracee *tracee, const struct fault *fault)
+static bool blocks_own_signal(const struct tracee *tracee, const struct fault *fault)
 {
-	uint64_t words[MOST_PUSHED_WORDS], sp = cpu_sp(tracee_cpu(tracee)), size = fault->sp - sp;
-	address_vec frames = {0};
-
-	if (tracee->syscall.call.number != SYS_rt_sigreturn || !size || size > sizeof(words) ||
-	    !memory_read(&patch_set_of(tracee)->memory, sp, words, size))
-		return false;
-	signal_frames_search(words, size, sp, &frames);
-	bool has_pushed = !frames.count && memmem(words, size, &fault->pc, sizeof(fault->pc));
-
-	vec_free(&frames);
-	return has_pushed;
+	return fault->signal && (stop_get_mask(tracee->tid) & SIGNAL_BIT(fault->signal));
 }
 
-/* Whether the handler has left a coroutine, which another thread may take up. */
-static bool may_migrate(struct tracee *tracee, struct fault *fault)
+static void uncover(struct tracee *tracee, struct fault *fault)
 {
-	return tracee->process->threads.count > 1 && !blocks_faults(tracee) &&
-	       !is_on_own_stack(tracee, fault);
+	if (fault->is_uncovered || tracee->process->muted ||
+	    !is_covered(patch_set_of(tracee), fault))
+		return;
+	fault->is_uncovered = true;
+	vec_push(&space_of(tracee)->tasks.news.pushed_pcs, fault->pc);
+	hold_await_task(tracee, TASK_CHOOSE);
+}
+
+/* A handler that blocks its signal must make a system call to leave, if the thread is to survive
+ * another fault. One that does not, or that has interrupted a coroutine, may give no such sign. */
+void faults_on_handler(struct tracee *tracee)
+{
+	vec_foreach (fault, &tracee->faults) {
+		if (fault->in_handler)
+			continue;
+		fault->in_handler = true;
+		fault->altstack = signal_frames_altstack(&patch_set_of(tracee)->memory,
+		                                         cpu_sp(tracee_cpu(tracee)));
+		fault->was_blocked = blocks_own_signal(tracee, fault);
+		if (is_covered(patch_set_of(tracee), fault) &&
+		    (!fault->was_blocked || !is_on_own_stack(tracee, fault)))
+			uncover(tracee, fault);
+	}
+}
+
+/* Whether its handler has returned to another place, or has left a coroutine that another thread
+ * may take up. This thread need not wait for its return any longer. */
+static bool is_given_up(struct tracee *tracee, struct fault *fault)
+{
+	return (tracee->syscall.call.number == SYS_rt_sigreturn && fault->was_blocked) ||
+	       (tracee->process->threads.count > 1 && !is_on_own_stack(tracee, fault));
 }
 
 void faults_after_call(struct tracee *tracee)
 {
-	for (size_t i = tracee->faults.count; i-- && !tracee->process->muted;) {
+	for (size_t i = tracee->faults.count; i--;) {
 		struct fault *fault = &tracee->faults.items[i];
 
-		if (!is_covered(patch_set_of(tracee), fault) ||
-		    !(has_pushed_pc(tracee, fault) || may_migrate(tracee, fault)))
+		if (blocks_own_signal(tracee, fault))
 			continue;
-		vec_push(&space_of(tracee)->tasks.news.pushed_pcs, fault->pc);
-		hold_await_task(tracee, TASK_CHOOSE);
-		vec_swap_remove(&tracee->faults, i);
+		uncover(tracee, fault);
+		if (fault->is_uncovered && is_given_up(tracee, fault))
+			vec_swap_remove(&tracee->faults, i);
 	}
 }
 
@@ -153,11 +158,13 @@ bool faults_on_return(struct tracee *tracee)
 	bool after_hooks = false;
 
 	for (size_t i = 0; i < tracee->faults.count; i++) {
-		const struct fault *fault = &tracee->faults.items[i];
+		struct fault *fault = &tracee->faults.items[i];
 
 		/* Go's handler pushes one word, so that the thread returns into a call. */
 		if (fault->sp - cpu_sp(cpu) > sizeof(uint64_t))
 			continue;
+		if (cpu_pc(cpu) - fault->pc >= MOST_SKIPPED_BYTES)
+			uncover(tracee, fault);
 		after_hooks = fault->after_hooks && fault->pc == cpu_pc(cpu);
 		vec_swap_remove(&tracee->faults, i);
 		break;

@@ -1,4 +1,8 @@
-/* Faults in moved instructions: a handler sees the original address, and may return to it. */
+/* Faults in moved instructions: a handler sees the original address, and may return to it.
+ *
+ * It may also keep that address anywhere, and have the program jump to it later with no stop. So
+ * once a handler could leave in any other way than by going back, the thread waits until no jump
+ * covers the address. */
 #pragma once
 #include "engine/state/tracee.h"
 
@@ -12,8 +16,7 @@ void faults_on_handler(struct tracee *tracee); /* at its first instruction */
  * True if that instruction's hooks have fired already. */
 bool faults_on_return(struct tracee *tracee);
 
-/* After any system call, and after faults_on_return. If a fault's pc may now be resumed with no
- * stop, the thread waits until no jump covers it. */
+/* After any system call, and after faults_on_return. */
 void faults_after_call(struct tracee *tracee);
 
 /* Before any other system call. A handler that left by longjmp or by an exception never returns. */

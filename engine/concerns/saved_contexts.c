@@ -142,6 +142,22 @@ static code_stretch_vec list_moved_code(const struct patch_set *patch_set)
 	return moved;
 }
 
+static code_stretch_vec list_all_code(const struct patch_set *patch_set)
+{
+	code_stretch_vec code = {0};
+
+	vec_foreach (object, &patch_set->objects) {
+		uint64_t start = 0, end = 0, bias = (*object)->bias;
+
+		if ((*object)->image)
+			image_code_bounds((*object)->image, &start, &end);
+		if (start < end)
+			vec_push(&code, (struct code_stretch){start + bias, end + bias});
+	}
+	vec_sort(&code, address_compare);
+	return code;
+}
+
 /* A word that may not be a pc after all must not be changed, so no jump may cover where it
  * points. */
 static void plan_around(struct space *space, const address_vec *lone_pcs)
@@ -154,6 +170,25 @@ static void plan_around(struct space *space, const address_vec *lone_pcs)
 		code_add_way_in(object->demands.code, *pc - object->bias);
 		space->contexts.spoils_plan |= demands_are_outdated(&object->demands);
 	}
+}
+
+static void plan_around_early_pcs(struct space *space)
+{
+	const address_vec *early = &space->contexts.early_pcs;
+	code_stretch_vec moved = list_moved_code(&space->patch_set);
+	address_vec covered = {0};
+
+	vec_foreach (stretch, &moved) {
+		const uint64_t *last =
+		        vec_search(early->items, early->count, sizeof(*last), 0, stretch->end - 1);
+
+		for (size_t i = last ? (size_t)(last - early->items) + 1 : 0;
+		     i-- && early->items[i] >= stretch->start;)
+			vec_push(&covered, early->items[i]);
+	}
+	plan_around(space, &covered);
+	vec_free(&covered);
+	vec_free(&moved);
 }
 
 static struct context_search search_of(const struct space_task *task, uint64_t most_bytes)
@@ -185,12 +220,20 @@ static void search_whole(struct space_task *task, address_vec *out)
 	        is_first || !task->work.is_urgent ? SEARCHED_BYTES : SEARCHED_BYTES_WHILE_AWAITED;
 	struct context_search search = search_of(task, is_unlimited ? UINT64_MAX : limit);
 
-	search.lone_pcs = &lone_pcs;
+	bool is_early = is_unlimited && !space->contexts.has_early_pcs;
+
+	search.lone_pcs = is_early ? &space->contexts.early_pcs : &lone_pcs;
 	search.go_on = may_go_on;
 	search.context = task;
-	if (task->everything && !is_go)
+	if (is_early)
+		search.watched = list_all_code(&space->patch_set);
+	else if (task->everything && !is_go)
 		search.watched = list_moved_code(&space->patch_set);
 	space->contexts.is_exact = context_search_all(&search, out) && search.watched.count;
+	if (is_early) {
+		vec_sort(&space->contexts.early_pcs, address_compare);
+		space->contexts.has_early_pcs = true;
+	}
 	plan_around(space, &lone_pcs);
 	vec_free(&lone_pcs);
 	vec_free(&search.watched);
@@ -207,7 +250,11 @@ static void search(struct engine *engine, void *context)
 
 	(void)engine;
 	vec_unshare(&places);
-	search_whole(task, &places);
+	contexts->was_whole = !contexts->is_complete || contexts->searched.count;
+	if (contexts->was_whole)
+		search_whole(task, &places);
+	if (contexts->early_pcs.count)
+		plan_around_early_pcs(task->space);
 	map_foreach (entry, &contexts->searched)
 		context_search_below(memory, entry->key, &places);
 	signal_frames_add(memory, &places, &frames);
@@ -241,12 +288,13 @@ enum contexts_search saved_contexts_search(struct space_task *task)
 		contexts->is_searching = false;
 	}
 	if (contexts->spoils_plan) {
-		contexts->spoils_plan = contexts->is_complete = false;
+		contexts->spoils_plan = false;
+		contexts->is_complete = !contexts->was_whole;
 		contexts->task = 0;
 		return CONTEXTS_SPOIL_PLAN;
 	}
-	if (contexts->task == task->number || (contexts->is_complete && !contexts->recent.count) ||
-	    !plans_jumps(task))
+	if (contexts->task == task->number || !plans_jumps(task) ||
+	    (contexts->is_complete && !contexts->recent.count && !contexts->early_pcs.count))
 		return CONTEXTS_KNOWN;
 	contexts->task = task->number;
 	contexts->is_searching = true;
@@ -387,6 +435,11 @@ void saved_contexts_inherit(struct saved_contexts *child, const struct saved_con
 			map_put(&child->recent, entry->key, entry->value);
 	if (!is_followed)
 		return;
+	if (parent->is_complete) { /* else the worker may be adding to them */
+		child->early_pcs = parent->early_pcs;
+		vec_unshare(&child->early_pcs);
+		child->has_early_pcs = parent->has_early_pcs;
+	}
 	child->interrupted = parent->interrupted;
 	map_unshare(&child->interrupted);
 	map_foreach (entry, &parent->unreturned)

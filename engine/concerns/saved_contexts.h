@@ -7,7 +7,7 @@
  *
  * A handler may instead copy the registers elsewhere, or keep the pc alone, behind the search's
  * back. That matters only if its signal came where a jump is about to go, so that is checked last,
- * with the threads stopped. */
+ * with the threads stopped. What the first search took for such a pc is kept for later plans. */
 #pragma once
 #include "engine/state/task.h"
 #include "tracer/signal_frames.h"

@@ -44,6 +44,7 @@ static void free_space(struct engine *engine, void *context)
 	observed_free(&space->observed);
 	vec_free(&space->contexts.known);
 	vec_free(&space->contexts.found);
+	vec_free(&space->contexts.early_pcs);
 	map_free(&space->contexts.recent);
 	map_free(&space->contexts.searched);
 	map_free(&space->contexts.interrupted);

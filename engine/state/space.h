@@ -73,13 +73,18 @@ struct saved_contexts {
 	 * where their signal came. A hash of that pc and sp -> the pc. */
 	struct map unreturned;
 
-	/* The worker writes the last three while it searches, and only reads the rest. */
+	/* The worker writes from `found` on while it searches, and only reads the rest. */
 	bool is_searching;
 	unsigned task;       /* the number of the one that searched last */
 	struct map searched; /* what was recent when the search began */
 	address_vec found;
 	bool is_exact;    /* it read everything, and looked for lone pcs too */
 	bool spoils_plan; /* a pc that cannot be moved lies where a jump was to go */
+	bool was_whole;   /* it read the process, and did not only look at `early_pcs` */
+
+	/* Each word that pointed into code at the first search, and may be a lone pc. In order. */
+	address_vec early_pcs;
+	bool has_early_pcs;
 };
 
 /* tasks/tripwire_probes.c, on the worker: what a program's files say of its use of ptrace. */
@@ -89,6 +94,7 @@ struct ptrace_clues {
 	bool may_trace;         /* so its unfollowed children are watched for a while */
 	bool may_call_wrappers; /* so the C library gets its tripwires */
 	bool has_blind_call;    /* one that may install a filter has no room for a tripwire */
+	bool has_known_jit;     /* a runtime whose generated code makes no system calls */
 
 	/* If execve was to get a tripwire: the C library, and execve's original first bytes. */
 	uint64_t library_start, library_end, exec_at;

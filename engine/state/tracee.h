@@ -56,7 +56,10 @@ struct thread_sigtrap {
 struct fault {
 	uint64_t pc, sp;
 	bool after_hooks;
-	bool in_handler;   /* and so `altstack` is known */
+	int signal;
+	bool in_handler;   /* and so `altstack` and `was_blocked` are known */
+	bool was_blocked;  /* its signal, as the handler began */
+	bool is_uncovered; /* the probes have been planned again, so that no jump covers its pc */
 	bool is_elsewhere; /* it is known not to be on the thread's own stack */
 	stack_t altstack;
 };

@@ -76,7 +76,8 @@ def test_a_pushed_pc_is_planned_around_when_probes_are_added(lab, way):
     target.finish()
 
 
-@pytest.mark.parametrize("way", ["pushed", "switched far", "copied far", "switched migrated"])
+@pytest.mark.parametrize("way", ["pushed", "tabled", "switched far", "copied far",
+                                 "switched migrated"])
 def test_parked_by_a_fault_in_moved_code(lab, way):
     target = parker(lab, *way.split())
     tracer = lab.attach(target, "time", *FUNCTIONS)
@@ -87,14 +88,35 @@ def test_parked_by_a_fault_in_moved_code(lab, way):
     target.finish()
 
 
+@pytest.mark.parametrize("way", ["longjmp", "nodefer", "return"])
+def test_a_fault_s_pc_is_kept_and_jumped_to(lab, way):
+    target = lab.target(build("kept_pc.c", "parked_contexts.S"), way)
+    assert counts(lab.trace_work(target, "time", "load_early"), "load_early")[0] == 1
+    target.finish()
+
+
+@pytest.mark.parametrize("way", ["pushed", "tabled"])
+def test_a_pc_from_before_the_attach_is_planned_around_when_probes_are_added(lab, way):
+    target = parker(lab, way)
+    target.work("park")
+    tracer = lab.attach(target, "time", "jump_to")
+    for command in "jump", "release":
+        target.work(command)
+    assert counts(tracer.report(), "jump_to") == (1, 1)
+    target.finish()
+
+
 def test_resumed_after_the_attach(lab, target):
+    target.work("park")
+    tracer = lab.attach(target, "time", *FUNCTIONS)
+    target.work("release")
+    assert {entry["engine"] for entry in tracer.report()["functions"]} == {"jump"}
     target.work("park")
     tracer = lab.attach(target, "time", *FUNCTIONS)
     for command in "release", "park", "release":
         target.work(command)
     report = tracer.report()
     assert counts(report, "load_early") == counts(report, "load_late") == (1, 1)
-    assert {entry["engine"] for entry in report["functions"]} == {"jump"}
     target.finish()
 
 

@@ -41,3 +41,23 @@ FUNCTION yield_saving_registers     /* Those that the first two need. It skips t
     popf
     ret $128
 END yield_saving_registers
+
+    .weak kept_pc
+FUNCTION yield_keeping_pc           /* The same, but it goes on at what kept_pc gives. */
+    lea -136(%rsp), %rsp
+    pushf
+    push %rax
+    push %rdi
+    push %rbp
+    mov %rsp, %rbp
+    and $-16, %rsp
+    call yield_to_scheduler
+    call kept_pc
+    mov %rax, %rcx
+    leave
+    pop %rdi
+    pop %rax
+    popf
+    lea 136(%rsp), %rsp
+    jmp *%rcx
+END yield_keeping_pc

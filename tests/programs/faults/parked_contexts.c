@@ -5,6 +5,7 @@
  *   switched  on coroutines' stacks, which the handler has switched away from
  *   copied    in a table, where the handler has copied them before returning to another context
  *   pushed    on coroutines' stacks, where the handler has pushed the pc as if for a call
+ *   tabled    on coroutines' stacks, but the handler has noted the pc in a table
  *   deep      far above handlers that are still running
  *   nested    on the first of many stacks, each with a handler that is still running
  *
@@ -26,13 +27,14 @@ enum {
 };
 
 int load_early(int *), load_late(int *), jump_to(int *, int (*)(int *));
-void yield_saving_registers(void);
+void yield_saving_registers(void), yield_keeping_pc(void);
 
 static int (*const functions[CONTEXTS])(int *) = {load_early, load_late};
 static int guarded[1024] __attribute__((aligned(4096))) = {41};
 static char **arguments;
 static ucontext_t scheduler, coroutines[CONTEXTS];
 static gregset_t copies[CONTEXTS];
+static greg_t kept_pcs[CONTEXTS];
 static int current, results[CONTEXTS];
 static volatile int is_parked;
 static sem_t waiting, released;
@@ -108,6 +110,17 @@ static void push_call(greg_t *registers)
 	registers[REG_RIP] = (greg_t)yield_saving_registers;
 }
 
+greg_t kept_pc(void)
+{
+	return kept_pcs[current];
+}
+
+static void keep_pc(greg_t *registers)
+{
+	kept_pcs[current] = registers[REG_RIP];
+	registers[REG_RIP] = (greg_t)yield_keeping_pc;
+}
+
 static void on_fault(int, siginfo_t *, void *context)
 {
 	if (has_argument(arguments, "switched"))
@@ -116,6 +129,8 @@ static void on_fault(int, siginfo_t *, void *context)
 		copy_out(((ucontext_t *)context)->uc_mcontext.gregs);
 	else if (has_argument(arguments, "pushed"))
 		push_call(((ucontext_t *)context)->uc_mcontext.gregs);
+	else if (has_argument(arguments, "tabled"))
+		keep_pc(((ucontext_t *)context)->uc_mcontext.gregs);
 	else if (has_argument(arguments, "deep"))
 		wait_deep();
 	else
@@ -246,7 +261,8 @@ int main(int, char **argv)
 	arguments = argv;
 	sem_init(&waiting, 0, 0);
 	sem_init(&released, 0, 0);
-	if (has_argument(argv, "copied") || has_argument(argv, "pushed"))
+	if (has_argument(argv, "copied") || has_argument(argv, "pushed") ||
+	    has_argument(argv, "tabled"))
 		CHECK(sigaltstack(&alternate, NULL) == 0);
 	on_signal(SIGSEGV, on_fault, SA_ONSTACK);
 	on_signal(SIGILL, nest, SA_ONSTACK | SA_NODEFER);
