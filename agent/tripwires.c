@@ -2,6 +2,7 @@
 #include "agent/tripwires.h"
 
 #include <asm/unistd.h>
+#include <linux/mman.h>
 #include <linux/prctl.h>
 #include <linux/ptrace.h>
 #include <linux/sched.h>
@@ -36,6 +37,21 @@ static uint64_t calls_to_watch(uint64_t number, uint64_t first)
 	return matters ? THIS_CALL : 0;
 }
 
+static bool changes_mapping(uint64_t number)
+{
+	return number == __NR_mmap || number == __NR_mprotect || number == __NR_pkey_mprotect;
+}
+
+/* Once the probes do without those calls, more code makes no difference. */
+static uint64_t judge_mapping(uint64_t protection)
+{
+	const uint32_t spared = FORBIDS_FUTEX | FORBIDS_SIGPROCMASK;
+
+	return (protection & PROT_EXEC) && (agent_config.forbidden_calls & spared) != spared
+	               ? TRIPWIRE_NEW_CODE
+	               : 0;
+}
+
 static uint64_t judge(enum tripwire tripwire, const struct registers *regs)
 {
 	switch (tripwire) {
@@ -43,12 +59,18 @@ static uint64_t judge(enum tripwire tripwire, const struct registers *regs)
 		return calls_to_watch(__NR_ptrace, registers_argument(regs, 0));
 	case TRIPWIRE_PRCTL:
 		return calls_to_watch(__NR_prctl, registers_argument(regs, 0));
+	case TRIPWIRE_MAPPING:
+		return judge_mapping(registers_argument(regs, 2));
 	case TRIPWIRE_SYSCALL:
+		if (changes_mapping((uint32_t)registers_argument(regs, 0)))
+			return judge_mapping(registers_argument(regs, 3));
 		return calls_to_watch((uint32_t)registers_argument(regs, 0),
 		                      registers_argument(regs, 1));
 	case TRIPWIRE_CLONE:
 		return calls_to_watch(__NR_clone, registers_argument(regs, 2));
 	case TRIPWIRE_OWN_CALL:
+		if (changes_mapping((uint32_t)registers_syscall_number(regs)))
+			return judge_mapping(registers_syscall_argument(regs, 2));
 		return may_install_filter((uint32_t)registers_syscall_number(regs),
 		                          registers_syscall_argument(regs, 0))
 		               ? THIS_CALL

@@ -18,8 +18,12 @@ enum tripwire {
 	TRIPWIRE_CLONE,
 	TRIPWIRE_EXEC,
 	TRIPWIRE_LEAK_CHECK,
+	TRIPWIRE_MAPPING,  /* on mmap or mprotect, whose third argument may allow code to run */
 	TRIPWIRE_OWN_CALL, /* not on a function, but just before a system call instruction */
 };
+
+/* In place of a number of calls to watch: the thread is about to make memory executable. */
+#define TRIPWIRE_NEW_CODE UINT64_MAX
 
 static inline bool tripwire_is_on_own_call(const struct consumer *consumer)
 {

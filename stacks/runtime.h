@@ -42,6 +42,9 @@ struct runtime {
 	 * or image_section, but no other symbols. */
 	bool (*is_in)(const struct layout_object *object);
 
+	/* It generates machine code, and never puts a system call instruction there. */
+	bool has_jit;
+
 	/* Returns the state for one process, which must not keep the object or its image. For an
 	 * unknown version it returns NULL and fills err with one sentence, which the user gets
 	 * once. NULL alone means that the runtime has not started yet, and it is asked again. It

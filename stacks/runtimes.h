@@ -31,6 +31,7 @@ void runtimes_visit(pid_t pid, const struct runtime *runtime,
                     void (*visit)(void *state, void *context), void *context);
 
 bool runtimes_are_in(const struct layout *layout);
+bool runtimes_have_jit(const struct layout *layout); /* see struct runtime */
 
 /* Does the slow reading that the first stack would cause, for the runtimes whose frames are read
  * after the event. A brief program could end meanwhile, and its frames would go with it. */

@@ -10,6 +10,7 @@
 #include "engine/concerns/step_aside.h"
 #include "tracer/kernel.h"
 #include "tracer/own_filter.h"
+#include "tracer/proc/layout.h"
 #include "tracer/proc/status.h"
 
 static bool is_allowed(const struct process *process, long number)
@@ -141,6 +142,37 @@ void confinement_fear_unseen(struct space *space)
 	patch_set->agent_mapping.config.forbidden_calls |= FORBIDS_FUTEX | FORBIDS_SIGPROCMASK;
 	agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, forbidden_calls);
 	poll_bell(space->engine);
+}
+
+static bool is_our_code(const struct patch_set *patch_set, uint64_t addr)
+{
+	return agent_mapping_holds(&patch_set->agent_mapping, addr) ||
+	       pools_hold(&patch_set->pools, addr);
+}
+
+/* The kernel may list a mapping of ours and its neighbour as one, so both ends are looked at. */
+void confinement_check_loose_code(struct space *space)
+{
+	const struct patch_set *patch_set = &space->patch_set;
+	size_t count;
+
+	if (!patch_set->agent_mapping.agent || !space->layout || space->ptrace_clues.has_known_jit)
+		return;
+	for (const struct loose_code *code = layout_loose_code(space->layout, &count); count--;
+	     code++) {
+		if (!is_our_code(patch_set, code->start) ||
+		    !is_our_code(patch_set, code->end - 1)) {
+			confinement_fear_unseen(space);
+			return;
+		}
+	}
+}
+
+void confinement_before_restart(struct tracee *tracee)
+{
+	if ((int64_t)cpu_result(tracee_cpu(tracee)) == RESTART_BLOCK &&
+	    (patch_set_of(tracee)->agent_mapping.config.forbidden_calls & FORBIDS_FUTEX))
+		confinement_refresh(tracee);
 }
 
 bool confinement_fits_agent(const struct injector *injector, struct error *err)

@@ -19,6 +19,12 @@ void confinement_refresh(struct tracee *tracee);
 /* For a space that could install a filter unseen. Its probes do without the calls that they can. */
 void confinement_fear_unseen(struct space *space);
 
+/* Does that if the space's layout has code in which no tripwire can be planted. */
+void confinement_check_loose_code(struct space *space);
+
+/* Call it before an interrupted call is restarted, which an unseen filter may also forbid. */
+void confinement_before_restart(struct tracee *tracee);
+
 void confinement_inherit(struct process *child, const struct process *parent);
 void confinement_before_call(struct tracee *tracee);
 void confinement_after_call(struct tracee *tracee);

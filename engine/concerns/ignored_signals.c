@@ -4,19 +4,38 @@
 
 enum {
 	STOPS_PER_SIGNAL = 32,
-	MOST_THREADS_AT_FORK = 32, /* with more, interrupting them would slow each fork too much */
+	STOPS_PER_CALL = 2,
+	FEW_THREADS =
+	        32, /* with more, interrupting them at each fork or signal would be too slow */
 };
 
-/* Whether the thread is about to take a signal that only a traced process is ever sent. */
-static bool will_take_ignored(const struct tracee *tracee)
+/* The signals that only a traced process is ever sent. */
+static uint64_t ignored_by(const struct status *status)
 {
 	const uint64_t by_default = SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGURG) |
 	                            SIGNAL_BIT(SIGWINCH) | SIGNAL_BIT(SIGCONT);
+
+	return status->ignored | (by_default & ~status->caught);
+}
+
+static bool will_take_ignored(const struct tracee *tracee)
+{
 	struct status status;
 
 	return status_read(tracee->tid, &status) &&
-	       (status.pending & ~status.blocked &
-	        (status.ignored | (by_default & ~status.caught)));
+	       (status.pending & ~status.blocked & ignored_by(&status));
+}
+
+/* Whether the signal could wake one thread in vain, in a process where that is worth forestalling.
+ */
+static bool is_worth_forestalling(const struct tracee *tracee, int signal)
+{
+	const struct process *process = tracee->process;
+	struct status status;
+
+	return process->threads.count > 1 && process->threads.count <= FEW_THREADS &&
+	       !process->sigtrap.is_tracked && status_read(tracee->tid, &status) &&
+	       (ignored_by(&status) & SIGNAL_BIT(signal));
 }
 
 static void stop_at_calls(const struct tracee *tracee)
@@ -49,18 +68,26 @@ void ignored_signals_before_resume(struct tracee *tracee)
  * race at all. */
 void ignored_signals_on_fork(struct tracee *parent)
 {
-	const struct process *process = parent->process;
-	struct status status;
-
-	if (process->threads.count > 1 && process->threads.count <= MOST_THREADS_AT_FORK &&
-	    !process->sigtrap.is_tracked && status_read(parent->tid, &status) &&
-	    !(status.caught & SIGNAL_BIT(SIGCHLD)))
+	if (is_worth_forestalling(parent, SIGCHLD))
 		stop_at_calls(parent);
 }
 
-void ignored_signals_on_delivery(struct tracee *tracee)
+/* More may follow. Those that the kernel aims at one thread, as it does a write's SIGPIPE, wake no
+ * other. A thread that goes on waiting stays covered, since it uses up none of its stops. */
+void ignored_signals_on_delivery(struct tracee *tracee, const siginfo_t *info)
 {
 	tracee->process->ignored_is_pending = false;
+	if (info->si_code != SI_TKILL && info->si_signo != SIGPIPE &&
+	    is_worth_forestalling(tracee, info->si_signo))
+		stop_at_calls(tracee);
+}
+
+/* The thread is stopped anyway, so it costs little to watch the rest of this wait. */
+void ignored_signals_on_restart(struct tracee *tracee)
+{
+	if (tracee->process->threads.count > 1)
+		tracee->stops_for_ignored =
+		        MAX_OF(tracee->stops_for_ignored, (unsigned)STOPS_PER_CALL);
 }
 
 void ignored_signals_on_syscall_stop(struct tracee *tracee)

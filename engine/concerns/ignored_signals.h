@@ -5,6 +5,7 @@
 #include "engine/state/tracee.h"
 
 void ignored_signals_before_resume(struct tracee *tracee);
-void ignored_signals_on_delivery(struct tracee *tracee);
+void ignored_signals_on_delivery(struct tracee *tracee, const siginfo_t *info);
+void ignored_signals_on_restart(struct tracee *tracee); /* of a call that a stop cut short */
 void ignored_signals_on_syscall_stop(struct tracee *tracee);
 void ignored_signals_on_fork(struct tracee *parent);

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "engine/concerns/confinement.h"
+#include "engine/concerns/ignored_signals.h"
 #include "engine/concerns/injector.h"
 
 enum {
@@ -16,11 +17,13 @@ static bool mend(struct tracee *tracee, int signal)
 	struct restart *restart = &tracee->restart;
 	struct cpu cpu = *tracee_cpu(tracee);
 
+	confinement_before_restart(tracee);
 	restart->descriptor.may_ask = true;
 	restart->avoids_restart_call = tracee->process->confinement.avoids_restart_call;
 	if (!restart_mend(restart, &cpu, &patch_set_of(tracee)->memory, tracee->tid, signal))
 		return false;
 	*tracee_change_cpu(tracee) = cpu;
+	ignored_signals_on_restart(tracee);
 	return true;
 }
 

@@ -3,6 +3,8 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "agent/tripwires.h"
+#include "engine/concerns/confinement.h"
 #include "tracer/proc/permission.h"
 
 enum {
@@ -17,6 +19,10 @@ static void watch(struct tracee *tracee, uint64_t calls)
 
 bool tripwires_on_question(struct tracee *tracee, uint64_t calls)
 {
+	if (calls == TRIPWIRE_NEW_CODE) {
+		confinement_fear_unseen(space_of(tracee));
+		return true;
+	}
 	watch(tracee, calls);
 	if (is_stopped(tracee) || tracee->stops_at_calls)
 		return true;

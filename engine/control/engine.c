@@ -21,7 +21,9 @@
 #include "symbols/image.h"
 
 enum {
-	BELL_POLL_NS = 200000
+	BELL_POLL_NS = 200000,
+	IDLE_BELL_POLL_NS = 2000000, /* once the bell has been silent for BUSY_POLLS */
+	BUSY_POLLS = 500,
 };
 
 /* A futex cannot be polled, so this thread turns the agent's doorbell into something that can. */
@@ -29,16 +31,19 @@ static void *run_bell(void *context)
 {
 	struct engine *engine = context;
 	uint32_t *doorbell = &engine->shared.arena.header->doorbell, seen = 0;
+	uint64_t silent_polls = 0;
 
 	while (!engine->quitting) {
-		struct timespec patience =
-		        clock_timespec(engine->polls_bell ? BELL_POLL_NS : NS_PER_S);
+		uint64_t poll_ns = silent_polls++ < BUSY_POLLS ? BELL_POLL_NS : IDLE_BELL_POLL_NS;
+		struct timespec patience = clock_timespec(engine->polls_bell ? poll_ns : NS_PER_S);
 
 		syscall(SYS_futex, doorbell, FUTEX_WAIT, seen, &patience);
 		uint32_t now = __atomic_load_n(doorbell, __ATOMIC_ACQUIRE);
 
 		if (now != seen && !atomic_exchange(&engine->bell_rang, true))
 			eventfd_write(engine->wake_fd, 1);
+		if (now != seen)
+			silent_polls = 0;
 		seen = now;
 	}
 	return NULL;

@@ -89,7 +89,7 @@ static void deliver(struct tracee *tracee, const siginfo_t *info)
 		interrupted_calls_mend(tracee, info->si_signo);
 	tripwires_on_signal(tracee, info->si_signo);
 	handlers_on_delivery(tracee, info->si_signo);
-	ignored_signals_on_delivery(tracee);
+	ignored_signals_on_delivery(tracee, info);
 	if (info->si_signo == SIGTRAP)
 		deliver_sigtrap(tracee, info);
 	else

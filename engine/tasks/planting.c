@@ -200,6 +200,7 @@ void planting_plant(struct space_task *task)
 		sigtrap_begin(&injector);
 	injector_end(&injector);
 	planting_give_slots(space);
+	confinement_check_loose_code(space);
 	struct resume_points points = resume_points_find(space);
 
 	change_withdraw(&task->change, patch_set, &points.resumptions);

@@ -204,6 +204,7 @@ static void conclude(struct space_task *task)
 	if (task->has_failed)
 		vec_foreach (tail, &task->news.tails)
 			tail->followed = false;
+	confinement_check_loose_code(space);
 	tails_publish(task);
 	tails_tell_parent(task);
 	planting_give_slots(space);

@@ -6,6 +6,7 @@
 
 #include "agent/tripwires.h"
 #include "engine/tasks/filter_sites.h"
+#include "stacks/runtimes.h"
 #include "symbols/image.h"
 #include "tracer/kernel.h"
 #include "tracer/proc/layout.h"
@@ -70,7 +71,8 @@ static bool search_for(struct image *img, enum question question)
 		                   CLUES({CLUE("syscall\0")}, {CLUE("dlsym\0")}, {CLUE("dlvsym\0")},
 		                         {CLUE("prctl\0")}, {CLUE("ptrace\0")}, {CLUE("clone\0")},
 		                         {CLUE("vfork\0")}, {CLUE("_spawn")}, {CLUE("system\0")},
-		                         {CLUE("popen\0")}, {CLUE("wordexp\0")}));
+		                         {CLUE("popen\0")}, {CLUE("wordexp\0")}, {CLUE("mmap\0")},
+		                         {CLUE("mmap64\0")}, {CLUE("mprotect\0")}));
 	}
 }
 
@@ -202,18 +204,19 @@ static bool may_call_wrappers(const struct space *space, const struct layout_obj
 }
 
 /* Planning even one probe in the C library takes longer than all the rest of a small trace's start,
- * so that waits for an object that could trip one. */
+ * so that waits for an object that could trip one. It is planned again when a known JIT comes. */
 void tripwire_probes_prepare(struct space_task *task)
 {
 	struct space *space = task->space;
+	struct ptrace_clues *clues = &space->ptrace_clues;
 	size_t count;
 	const struct layout_object *loaded = layout_objects(task->layout, &count);
+	bool is_news = !clues->has_known_jit && runtimes_have_jit(task->layout);
 
-	if (space->ptrace_clues.may_call_wrappers)
-		return;
-	for (size_t i = 0; i < count && !space->ptrace_clues.may_call_wrappers; i++)
-		space->ptrace_clues.may_call_wrappers = may_call_wrappers(space, &loaded[i]);
-	for (size_t i = 0; i < count && space->ptrace_clues.may_call_wrappers; i++) {
+	clues->has_known_jit |= is_news;
+	for (size_t i = 0; i < count && !clues->may_call_wrappers; i++)
+		is_news |= clues->may_call_wrappers = may_call_wrappers(space, &loaded[i]);
+	for (size_t i = 0; i < count && is_news; i++) {
 		struct object *object = patch_set_object_at(&space->patch_set, loaded[i].start);
 
 		if (object && loaded[i].image && is_c_library(&loaded[i]))
@@ -267,6 +270,11 @@ void tripwire_probes_choose(struct choice *choice)
 	place(choice, image_lookup(img, "prctl"), TRIPWIRE_PRCTL);
 	place(choice, image_lookup(img, "syscall"), TRIPWIRE_SYSCALL);
 	place(choice, image_lookup(img, "clone"), TRIPWIRE_CLONE);
+	if (!space->ptrace_clues.has_known_jit) {
+		place(choice, image_lookup(img, "mmap"), TRIPWIRE_MAPPING);
+		place(choice, image_lookup(img, "mprotect"), TRIPWIRE_MAPPING);
+		place(choice, image_lookup(img, "pkey_mprotect"), TRIPWIRE_MAPPING);
+	}
 	if (!permission_is_capable())
 		place_on_exec(choice);
 }

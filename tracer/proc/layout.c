@@ -25,6 +25,7 @@ enum {
 struct layout {
 	atomic_uint references;
 	VEC(struct layout_object) objects;
+	VEC(struct loose_code) loose_code;
 };
 
 static bool same_file(const struct mapping *a, const struct mapping *b)
@@ -253,6 +254,16 @@ static void read_auxiliary_vector(struct layout *layout, pid_t tid)
 	}
 }
 
+static void find_loose_code(struct layout *layout, const struct maps *maps)
+{
+	vec_foreach (mapping, &maps->list)
+		if (mapping->executable &&
+		    (mapping->writable || mapping->shared ||
+		     (may_be_copy(mapping) && !layout_find(layout, mapping->start))))
+			vec_push(&layout->loose_code,
+			         (struct loose_code){mapping->start, mapping->end});
+}
+
 struct layout *layout_from_maps(pid_t tid, const struct maps *maps)
 {
 	struct layout *layout = mem_zalloc(sizeof(*layout));
@@ -269,6 +280,7 @@ struct layout *layout_from_maps(pid_t tid, const struct maps *maps)
 	}
 	put_program_first(layout, tid);
 	read_auxiliary_vector(layout, tid);
+	find_loose_code(layout, maps);
 	return layout;
 }
 
@@ -300,6 +312,7 @@ void layout_release(struct layout *layout)
 		free((char *)object->problem);
 	}
 	vec_free(&layout->objects);
+	vec_free(&layout->loose_code);
 	free(layout);
 }
 
@@ -307,6 +320,12 @@ const struct layout_object *layout_objects(const struct layout *layout, size_t *
 {
 	*count = layout->objects.count;
 	return layout->objects.items;
+}
+
+const struct loose_code *layout_loose_code(const struct layout *layout, size_t *count)
+{
+	*count = layout->loose_code.count;
+	return layout->loose_code.items;
 }
 
 const struct layout_object *layout_find(const struct layout *layout, uint64_t addr)

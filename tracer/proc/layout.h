@@ -22,6 +22,11 @@ struct layout_object {
 	bool is_loader;      /* the interpreter that the kernel loaded for it */
 };
 
+/* Executable memory whose instructions no file tells, such as a JIT's. */
+struct loose_code {
+	uint64_t start, end;
+};
+
 /* Takes a snapshot of the process that thread tid, which must be alive, belongs to. Files that
  * were deleted or replaced are read from its memory if need be, and only once, so take the first
  * snapshot before patching. The program comes first, and the others follow by address. */
@@ -35,6 +40,8 @@ void layout_release(struct layout *layout); /* accepts NULL */
 
 const struct layout_object *layout_objects(const struct layout *layout, size_t *count);
 const struct layout_object *layout_find(const struct layout *layout, uint64_t addr); /* or NULL */
+
+const struct loose_code *layout_loose_code(const struct layout *layout, size_t *count);
 
 /* The object of this layout that is the same file at the same place as `other`, or NULL. */
 const struct layout_object *layout_find_same(const struct layout *layout,

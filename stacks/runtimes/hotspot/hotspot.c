@@ -213,6 +213,7 @@ static void finish(void *state, struct runtime_walk *walk)
 
 const struct runtime hotspot_runtime = {
         .is_in = is_in,
+        .has_jit = true,
         .open = open_hotspot,
         .close = close_hotspot,
         .step = take_step,

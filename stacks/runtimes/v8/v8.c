@@ -412,4 +412,4 @@ static enum runtime_step take_step(void *state, struct runtime_walk *walk)
 }
 
 const struct runtime v8_runtime = {
-        .is_in = is_in, .open = open_v8, .close = close_v8, .step = take_step};
+        .is_in = is_in, .has_jit = true, .open = open_v8, .close = close_v8, .step = take_step};

@@ -90,3 +90,23 @@ def test_a_wait_times_out_among_ignored_signals(lab, way):
                or target.ended(), "the timeout")
     assert time.monotonic() - began >= 0.3
     target.finish()
+
+
+@pytest.mark.parametrize("is_from_before, most_failures", [(True, 0), (False, 1)])
+def test_a_wait_outlasts_ignored_signals_that_another_thread_takes(lab, is_from_before,
+                                                                   most_failures):
+    """Only the first such signal can end a wait, and not one that sonde has restarted."""
+    target = lab.target(build("stolen_signals.c"))
+    await_call(target.pid, "epoll")
+    lab.attach(target, "time", "main")
+    if not is_from_before:
+        target.work()
+    for _ in range(20):
+        await_call(target.pid, "epoll")
+        before = sleeps(target.pid)
+        target.signal(signal.SIGWINCH)
+        wait_until(lambda: sleeps(target.pid) > before and not int(
+            proc_status(target.pid)["ShdPnd"], 16), "the signal")
+    target.work()
+    assert int(target.stdout.split()[-2]) <= most_failures
+    target.finish()

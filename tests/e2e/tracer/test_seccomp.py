@@ -100,6 +100,22 @@ def test_a_filter_from_a_library_that_is_loaded_later(lab, way):
     target.finish()
 
 
+@either_user
+@pytest.mark.parametrize("way", ["early", "mmap", "mprotect"])
+def test_a_filter_that_generated_code_installs(lab, way, user):
+    target = lab.target(own_filter("-DJIT"), way, user=user)
+    code = Code(target.pid)
+    report = lab.trace_work(target, "time", "work", user=user)
+    assert counts(report, "work") == (1, 1) and not code.changed()
+    target.finish()
+
+
+def test_a_script_reads_memory_under_a_filter_from_generated_code(lab):
+    target = lab.target(SONDE, "-n", STRINGS, "-c", f"{own_filter('-DJIT')} mprotect")
+    target.work()
+    assert ["text", "1"] in [line.split() for line in target.finish().stdout.splitlines()]
+
+
 def test_the_c_library_is_left_alone_if_nothing_can_call_its_wrappers(lab):
     target = lab.target(own_filter("-DHOST"), "no plugin")
     code = Code(target.pid)

@@ -1,12 +1,15 @@
-/* usage: own_filter inline|inline-prctl|wrapper|prctl|syscall|PLUGIN
+/* usage: own_filter inline|inline-prctl|wrapper|prctl|syscall|JIT|PLUGIN
  * At the first line of input it installs, in that way, a filter that kills for the system calls of
  * sonde's probes. At once, with no signal or other stop between, it calls work. Built with -DPLUGIN
- * it is a library that does so as it is loaded, and with -DHOST a program that can only load it. */
+ * it is a library that does so as it is loaded, and with -DHOST a program that can only load it.
+ * Built with -DJIT, it has only the ways that use generated code, which is made at the start
+ * ("early"), or at that line by "mmap" or "mprotect". */
 #include <dlfcn.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -34,6 +37,28 @@ static long confine(const char *plugin)
 	return !dlopen(plugin, RTLD_NOW);
 }
 #else
+#ifdef JIT
+static long (*generated)(long, long, const void *);
+
+static void generate(int protection)
+{
+	/* mov $SYS_seccomp, %eax; syscall; ret */
+	static const unsigned char code[] = {
+	        0xb8, SYS_seccomp % 256, SYS_seccomp / 256, 0, 0, 0x0f, 0x05, 0xc3};
+	void *page = mmap(NULL, sizeof code, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	generated = memcpy(page, code, sizeof code);
+	if (!(protection & PROT_EXEC))
+		mprotect(page, sizeof code, PROT_READ | PROT_EXEC);
+}
+
+__attribute__((constructor)) static void generate_early(int argc, char **argv)
+{
+	if (argc == 2 && !strcmp(argv[1], "early"))
+		generate(PROT_READ | PROT_WRITE);
+}
+#endif
+
 OUT_OF_LINE static long wrapper(long number, long a, long b, const void *c)
 {
 	return inline_call(number, a, b, c);
@@ -49,6 +74,11 @@ static long confine(const char *way)
 	};
 	struct sock_fprog program = {sizeof rules / sizeof *rules, rules};
 
+#ifdef JIT
+	if (!generated)
+		generate(PROT_READ | PROT_WRITE | (strcmp(way, "mmap") ? 0 : PROT_EXEC));
+	return generated(SECCOMP_SET_MODE_FILTER, 0, &program);
+#endif
 	if (!strcmp(way, "inline"))
 		return inline_call(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program);
 	if (!strcmp(way, "inline-prctl"))
