@@ -2,7 +2,7 @@
  *
  * Every source file in agent and vm is linked into the agent: freestanding, with no writable
  * globals, no tables of pointers and no vector registers. A consumer runs on a private stack of
- * just under 32 KB. The daemon holds back signals meanwhile, so it is never re-entered, and its
+ * some 25 KB. The daemon holds back signals meanwhile, so it is never re-entered, and its
  * time is taken out of the calls that are being timed. */
 #pragma once
 #include <stdbool.h>

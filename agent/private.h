@@ -25,8 +25,9 @@ void agent_fire_frameless(struct slot *slot, const struct saved *saved, const st
 
 /* What a FRAMELESS consumer supplies. At a site with SITE_FRAMELESS, the agent makes no struct hit
  * and calls one of the first two, once, however many consumers the site has. They have only the
- * registers in struct saved, and return NEEDS_NOTHING, or NEEDS_FRAMELESS to have the third called.
- * Each adds its own cost to the thread's ledger. They may still run just after the instance closes.
+ * registers in struct saved, and return NEEDS_NOTHING, NEEDS_GENERAL, or NEEDS_FRAMELESS to have
+ * the third called. Each adds its own cost to the thread's ledger. They may still run just after
+ * the instance closes.
  */
 #define DECLARE_FRAMELESS(KIND, name)                                                              \
 	uint8_t name##_enter_plainly(struct slot *slot, const struct saved *saved,                 \
@@ -64,6 +65,20 @@ bool agent_can_read(uint64_t addr); /* asks the kernel */
 size_t agent_copy(uint64_t sp, void *out, uint64_t addr, size_t size);
 
 #pragma GCC visibility pop
+
+enum {
+	THREAD_MEMORY_SIZE = 6 << 10
+};
+
+/* Private memory that the calling thread keeps from one hook to the next, at the far end of its
+ * stack. It starts as zeroes, or as an earlier thread left it. Only scripts use it. */
+static inline void *agent_thread_memory(void)
+{
+	uint64_t first = agent_config.slots - SLOT_AT;
+	char here;
+
+	return (void *)(first + ALIGN_DOWN((uintptr_t)&here - first, SLOT_SIZE));
+}
 
 static inline const struct site *site_at(uint32_t offset)
 {

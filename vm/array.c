@@ -1,7 +1,7 @@
 /* Associative arrays, shared by all threads. A key's hash picks a bucket of cells. A thread claims
  * a cell, fills it, and makes it live with one compare-and-swap, which fails if the bucket has
  * changed since the thread looked there for the key. A thread that dies midway leaks its cell. */
-#include "vm/machine.h"
+#include "vm/pack.h"
 
 #define NO_CELL VM_BUCKET_CELLS
 #define ONE_CHANGE (UINT64_C(1) << 32)

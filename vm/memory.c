@@ -34,32 +34,16 @@ void vm_zero(void *to, size_t size)
 	uint8_t *out = to;
 	size_t i = 0;
 
+#pragma GCC unroll 4
 	for (; i + 8 <= size; i += 8)
 		*(vm_word *)(out + i) = 0;
 	for (; i < size; i++)
 		out[i] = 0;
 }
 
-static bool is_own(uint64_t address)
-{
-	return VM_REGION_OF(address) < VM_REGION_COUNT;
-}
-
-/* The script's own memory from address to the end of its region; empty if there is none. */
-static inline struct vm_span own_span(const struct vm_machine *vm, uint64_t address)
-{
-	uint32_t offset = (uint32_t)address;
-
-	if (!is_own(address) || offset >= vm->regions[VM_REGION_OF(address)].size)
-		return (struct vm_span){NULL, 0};
-	const struct vm_span *region = &vm->regions[VM_REGION_OF(address)];
-
-	return (struct vm_span){region->bytes + offset, region->size - offset};
-}
-
 static uint8_t *own_bytes(struct vm_machine *vm, uint64_t address, uint64_t size)
 {
-	struct vm_span span = own_span(vm, address);
+	struct vm_span span = vm_own_span(vm, address);
 
 	if (!span.size)
 		vm_fail(vm, VM_FAULT_ADDRESS, address);
@@ -82,7 +66,7 @@ bool vm_read(struct vm_machine *vm, uint64_t address, void *out, uint64_t size)
 {
 	if (!size)
 		return true;
-	if (!is_own(address))
+	if (!vm_is_own(address))
 		return vm->context->host.read(vm->context, address, out, size) ||
 		       vm_fail(vm, VM_FAULT_ADDRESS, address);
 	const uint8_t *bytes = own_bytes(vm, address, size);
@@ -143,12 +127,10 @@ bool vm_update(struct vm_machine *vm, const struct vm_instruction *instruction, 
 
 static inline uint32_t bounded_length(const char *chars, uint32_t limit)
 {
-	const uint64_t ones = UINT64_C(0x0101010101010101);
 	uint32_t length = 0;
 
 	for (; length + 8 <= limit; length += 8) {
-		uint64_t word = *(const vm_word *)(chars + length);
-		uint64_t zeroes = (word - ones) & ~word & ones << 7;
+		uint64_t zeroes = vm_zero_bytes(*(const vm_word *)(chars + length));
 
 		if (zeroes)
 			return length + (uint32_t)__builtin_ctzll(zeroes) / 8;
@@ -160,7 +142,7 @@ static inline uint32_t bounded_length(const char *chars, uint32_t limit)
 
 bool vm_text(struct vm_machine *vm, uint64_t address, struct vm_text *text)
 {
-	struct vm_span span = own_span(vm, address);
+	struct vm_span span = vm_own_span(vm, address);
 
 	if (!span.size)
 		return vm_fail(vm, VM_FAULT_ADDRESS, address);
@@ -174,7 +156,7 @@ bool vm_read_string(struct vm_machine *vm, uint64_t address, char *out, uint32_t
 	uint32_t length = 0;
 	struct vm_text text;
 
-	if (limit && is_own(address)) {
+	if (limit && vm_is_own(address)) {
 		if (!vm_text(vm, address, &text))
 			return false;
 		length = limit = MIN_OF(text.length, limit);
@@ -220,51 +202,5 @@ bool vm_store_string(struct vm_machine *vm, const struct vm_instruction *instruc
 	vm_zero(out + text.length, flagged ? 1 : room + 1 - text.length);
 	if (flagged)
 		out[room + 1] = (string != 0) == (instruction->a == VM_STRING_STARTS_NULL);
-	return true;
-}
-
-/* Returns the bytes taken, or 0 after a fault. */
-static uint32_t pack_reference(struct vm_machine *vm, const struct vm_field *field,
-                               uint64_t address, uint8_t *out)
-{
-	uint32_t size = field->size;
-	struct vm_text text;
-
-	if (field->kind == VM_FIELD_STRING) {
-		if (!vm_text(vm, address, &text))
-			return 0;
-		size = ALIGN_UP(text.length + 1, 8);
-		*(vm_word *)(out + size - 8) = 0;
-		vm_move(out, text.chars, text.length);
-		return size;
-	}
-	*(vm_word *)(out + ALIGN_UP(size, 8) - 8) = 0;
-	if (!vm_read(vm, address, out, size))
-		return 0;
-	if (field->kind == VM_FIELD_STACK) {
-		struct vm_stack *stack = (struct vm_stack *)out;
-		uint64_t count = VM_READ(stack->count);
-
-		count = MIN_OF(count, (size - sizeof(*stack)) / 8);
-		stack->count = count;
-		size = (uint32_t)(sizeof(*stack) + count * 8);
-	}
-	return ALIGN_UP(size, 8);
-}
-
-bool vm_pack(struct vm_machine *vm, const struct vm_tuple *tuple, const uint64_t *values,
-             uint8_t *out, uint32_t *size)
-{
-	for (uint32_t i = 0; i < tuple->count; i++) {
-		uint32_t taken = 8;
-
-		if (tuple->fields[i].kind == VM_FIELD_INTEGER)
-			*(vm_word *)(out + *size) = values[i];
-		else
-			taken = pack_reference(vm, &tuple->fields[i], values[i], out + *size);
-		if (!taken)
-			return false;
-		*size += taken;
-	}
 	return true;
 }

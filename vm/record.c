@@ -1,6 +1,6 @@
 /* Output. A clause builds a draft of its record, and at its end copies that to the worker's ring
  * or to a speculation. Nothing here waits: what does not fit is counted as dropped. */
-#include "vm/machine.h"
+#include "vm/pack.h"
 
 /* A speculation's state: the bytes used, the threads that are still copying in, and its stage. */
 #define USED_MASK UINT64_C(0xffffffff)

@@ -111,6 +111,10 @@ static inline bool read_variable(struct vm_machine *vm, enum vm_variable variabl
 		*top = vm->clocks[clock];
 		return true;
 	}
+	if (variable == VM_ARGUMENT && index < vm->given_count) {
+		*top = vm->given[index];
+		return true;
+	}
 	if (variable == VM_ARGUMENT && vm->error_arguments) {
 		*top = index < VM_ERROR_ARGUMENTS ? vm->error_arguments[index] : 0;
 		return true;
@@ -152,11 +156,9 @@ static uint64_t *run_on_tuple(struct vm_machine *vm, const struct vm_instruction
 	const struct vm_tuple *tuple;
 
 	if (instruction->op == VM_AGGREGATE) {
-		const struct vm_aggregation *all = vm_program_at(program, program->aggregations);
-
-		tuple = vm_program_at(program, all[instruction->b].tuple);
+		tuple = vm_program_at(program, vm->aggregations[instruction->b].tuple);
 		top -= tuple->count + 1;
-		return vm_aggregate(vm, instruction->b, top) ? top : NULL;
+		return vm_aggregate(vm, instruction->b, top, tuple->count + 2) ? top : NULL;
 	}
 	if (instruction->op == VM_KEY) {
 		const struct vm_array *array = array_of(vm, instruction);
@@ -226,10 +228,18 @@ static uint64_t *run_slow(struct vm_machine *vm, const struct vm_instruction *in
 	return done ? top : NULL;
 }
 
+static bool step(struct vm_machine *vm, uint32_t index, uint64_t *end)
+{
+	const struct vm_instruction *in = &vm->code[index];
+
+	return in->op == VM_KEY || in->op == VM_RECORD ? run_on_tuple(vm, in, end - 1)
+	                                               : run_slow(vm, in, end - 1);
+}
+
 /* The compiler has bounded the stack, and checked the places of variables. Returns the
  * instruction that it stopped at: a VM_END, or one that faulted. */
-static const struct vm_instruction *interpret(struct vm_machine *vm,
-                                              const struct vm_instruction *in)
+static __attribute__((noinline)) const struct vm_instruction *
+interpret(struct vm_machine *vm, const struct vm_instruction *in)
 {
 	uint64_t stack[VM_STACK_DEPTH + 1], *top = stack;
 
@@ -302,27 +312,31 @@ static const struct vm_instruction *interpret(struct vm_machine *vm,
 	}
 }
 
-/* Returns false after a fault, which undoes the clause's record and its exit(). */
-static bool run_clause(struct vm_machine *vm, uint32_t index)
+static inline const struct vm_instruction *execute(struct vm_machine *vm, uint32_t clause)
 {
-	const struct vm_program *program = vm->program;
-	const uint32_t *starts = vm_program_at(program, program->clauses);
-	const struct vm_instruction *code = vm_program_at(program, program->code), *last;
+	uint32_t entry = vm->native ? vm->native->entries[clause] : 0;
 
-	vm->regions[VM_REGION_SCRATCH].size = 0;
-	vm->record_size = 0;
-	vm->speculating = vm->exiting = false;
-	last = interpret(vm, code + starts[index]);
-	if (unlikely(last->op != VM_END)) {
+	if (likely(entry))
+		return vm->code + ((vm_native_clause *)((uintptr_t)vm->native + entry))(vm);
+	const uint32_t *starts = vm_program_at(vm->program, vm->program->clauses);
+
+	return interpret(vm, vm->code + starts[clause]);
+}
+
+/* Returns false after a fault, which undoes the clause's record and its exit(). */
+static __attribute__((noinline)) bool finish_clause(struct vm_machine *vm, uint32_t index,
+                                                    const struct vm_instruction *last)
+{
+	if (last->op != VM_END) {
 		if (vm->fault == VM_FAULT_NONE)
 			return true;
-		vm->fault_instruction = (uint64_t)(last - code);
+		vm->fault_instruction = (uint64_t)(last - vm->code);
 		vm_record_fault(vm, index);
 		return false;
 	}
 	if (vm->record_size)
 		vm_record_finish(vm, index);
-	if (unlikely(vm->exiting)) {
+	if (vm->exiting) {
 		struct vm_shared *shared = vm->context->shared;
 
 		VM_WRITE(shared->exit_status, vm->exit_status);
@@ -332,34 +346,48 @@ static bool run_clause(struct vm_machine *vm, uint32_t index)
 	return true;
 }
 
+static inline __attribute__((always_inline)) bool run_clause(struct vm_machine *vm, uint32_t index)
+{
+	vm->regions[VM_REGION_SCRATCH].size = 0;
+	vm->record_size = 0;
+	vm->speculating = vm->exiting = false;
+	const struct vm_instruction *last = execute(vm, index);
+
+	return likely(last->op == VM_END && !vm->record_size && !vm->exiting) ||
+	       finish_clause(vm, index, last);
+}
+
 /* Sets the current probe, and returns how many clauses it has. */
 static inline uint32_t enter_probe(struct vm_machine *vm, uint32_t offset)
 {
 	const struct vm_span *probes = &vm->regions[VM_REGION_PROBES];
 
-	if (offset % 4 || offset + sizeof(struct vm_probe) > probes->size)
+	if (unlikely(offset % 4 || offset + sizeof(struct vm_probe) > probes->size))
 		return 0;
 	vm->probe = (const struct vm_probe *)(probes->bytes + offset);
 	uint32_t count = VM_READ(vm->probe->clause_count);
-	uint32_t room = (uint32_t)(probes->size - offset - sizeof(struct vm_probe)) / 4;
 
-	return count <= room && count <= vm->program->clause_count ? count : 0;
+	return likely(count <= vm->clause_count &&
+	              offset + sizeof(struct vm_probe) + (uint64_t)count * 4 <= probes->size)
+	               ? count
+	               : 0;
 }
 
 static bool may_run(const struct vm_machine *vm, uint32_t clause)
 {
-	return clause < vm->program->clause_count &&
-	       VM_READ(vm->context->shared->phase) == vm->context->phase;
+	return clause < vm->clause_count && VM_READ(*vm->shared_phase) == vm->phase;
 }
 
 /* A fault in one of ERROR's own clauses is reported, but fires nothing. */
-static void fire_error(struct vm_machine *vm, uint32_t failed_clause)
+static __attribute__((noinline)) void fire_error(struct vm_machine *vm, uint32_t failed_clause)
 {
 	const struct vm_probe *failed = vm->probe;
 	const uint64_t arguments[VM_ERROR_ARGUMENTS] = {
 	        0, failed->id, failed_clause, vm->fault_instruction, vm->fault, vm->fault_value};
 	uint32_t count = enter_probe(vm, VM_READ(vm->context->shared->error_probe));
+	uint32_t given_count = vm->given_count;
 
+	vm->given_count = 0;
 	vm->error_arguments = arguments;
 	for (uint32_t i = 0; i < count; i++) {
 		uint32_t clause = VM_READ(vm->probe->clauses[i]);
@@ -368,52 +396,89 @@ static void fire_error(struct vm_machine *vm, uint32_t failed_clause)
 			run_clause(vm, clause);
 	}
 	vm->error_arguments = NULL;
+	vm->given_count = given_count;
 	vm->probe = failed;
+}
+
+void vm_set_thread(struct vm_machine *vm, struct vm_thread *thread)
+{
+	vm->context->thread = thread;
+	vm->regions[VM_REGION_FACTS] = (struct vm_span){(uint8_t *)thread, sizeof(thread->facts)};
+	vm->regions[VM_REGION_SELF] =
+	        (struct vm_span){(uint8_t *)thread->self, vm->program->self_size};
 }
 
 static void set_regions(struct vm_machine *vm)
 {
 	const struct vm_program *program = vm->program;
-	struct vm_thread *thread = vm->context->thread;
 	uint8_t *shared = (uint8_t *)vm->context->shared;
 	struct vm_span *regions = vm->regions;
 
 	regions[VM_REGION_PROGRAM] = (struct vm_span){(uint8_t *)program, program->size};
 	regions[VM_REGION_PROBES] =
 	        (struct vm_span){shared + program->probes, program->probes_size};
-	regions[VM_REGION_FACTS] = (struct vm_span){(uint8_t *)thread, sizeof(thread->facts)};
 	regions[VM_REGION_GLOBAL] =
 	        (struct vm_span){shared + program->globals, program->globals_size};
 	regions[VM_REGION_ELEMENTS] =
 	        (struct vm_span){shared + program->elements, program->elements_size};
-	regions[VM_REGION_SELF] = (struct vm_span){(uint8_t *)thread->self, program->self_size};
 	regions[VM_REGION_THIS] =
 	        (struct vm_span){vm_worker_at(vm, program->locals), program->locals_size};
 	regions[VM_REGION_TEMPORARY] =
 	        (struct vm_span){vm_worker_at(vm, program->temporaries), program->temporaries_size};
 	regions[VM_REGION_SCRATCH].bytes = vm_worker_at(vm, program->scratch);
-	regions[VM_REGION_COPIED] = (struct vm_span){vm_worker_at(vm, program->copied), 0};
+	regions[VM_REGION_COPIED].bytes = vm_worker_at(vm, program->copied);
+	vm_set_thread(vm, vm->context->thread);
+}
+
+void vm_prepare(struct vm_machine *vm, struct vm_context *context, const struct vm_native *native)
+{
+	const struct vm_program *program = context->program;
+
+	vm->context = context;
+	vm->program = program;
+	vm->worker = context->buffers.worker;
+	vm->code = vm_program_at(program, program->code);
+	vm->aggregations = vm_program_at(program, program->aggregations);
+	for (uint32_t i = 0; i < ARRAY_SIZE(vm->tables); i++)
+		vm->tables[i] = vm_table(program, &context->buffers, i);
+	vm->table_size = context->buffers.table_size;
+	vm->last_head = vm_table_heads(vm->table_size) - 1;
+	vm->clause_count = program->clause_count;
+	for (size_t i = 0; i < ARRAY_SIZE(vm->shortcuts); i++)
+		vm->shortcuts[i] = (struct vm_shortcut){0};
+	vm->shared_phase = &context->shared->phase;
+	vm->phase = context->phase;
+	vm->given_count = 0;
+	vm->native = native;
+	vm->routines.variable = read_variable;
+	vm->routines.aggregate = vm_aggregate;
+	vm->routines.step = step;
+	vm->error_arguments = NULL;
+	set_regions(vm);
+}
+
+void vm_fire_prepared(struct vm_machine *vm, uint32_t probe, uint64_t timestamp)
+{
+	vm->clocks_read = timestamp != 0;
+	vm->clocks[0] = timestamp;
+	vm->has_token = false;
+	vm->regions[VM_REGION_COPIED].size = 0;
+	if (unlikely(vm->regions[VM_REGION_THIS].size))
+		vm_zero(vm->regions[VM_REGION_THIS].bytes, vm->regions[VM_REGION_THIS].size);
+	uint32_t count = enter_probe(vm, probe);
+
+	for (uint32_t i = 0; i < count; i++) {
+		uint32_t clause = VM_READ(vm->probe->clauses[i]);
+
+		if (likely(may_run(vm, clause)) && unlikely(!run_clause(vm, clause)))
+			fire_error(vm, clause);
+	}
 }
 
 void vm_fire(struct vm_context *context, uint32_t probe)
 {
 	struct vm_machine vm;
 
-	vm.context = context;
-	vm.program = context->program;
-	vm.worker = context->buffers.worker;
-	vm.clocks_read = 0;
-	vm.has_token = false;
-	vm.error_arguments = NULL;
-	set_regions(&vm);
-	if (vm.program->locals_size)
-		vm_zero(vm.regions[VM_REGION_THIS].bytes, vm.program->locals_size);
-	uint32_t count = enter_probe(&vm, probe);
-
-	for (uint32_t i = 0; i < count; i++) {
-		uint32_t clause = VM_READ(vm.probe->clauses[i]);
-
-		if (may_run(&vm, clause) && !run_clause(&vm, clause))
-			fire_error(&vm, clause);
-	}
+	vm_prepare(&vm, context, NULL);
+	vm_fire_prepared(&vm, probe, 0);
 }

@@ -74,7 +74,7 @@ struct vm_worker {
 	uint32_t writing; /* 0, VM_CHOOSING_TABLE, or VM_WRITING_TABLE plus the table's index */
 	uint32_t token_at;
 	_Alignas(64) uint64_t ring_tail; /* the reader writes these two */
-	uint32_t table;
+	uint32_t table; /* the low bit is the table to fill, and the rest changes at each switch */
 };
 
 #define VM_CHOOSING_TABLE 1

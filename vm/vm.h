@@ -1,4 +1,4 @@
-/* The D virtual machine. It is freestanding, has no data of its own, and needs under 4 KB of
+/* The D virtual machine. It is freestanding, has no data of its own, and needs under 6 KB of
  * stack, so that it can run inside the target as well as in the daemon. */
 #pragma once
 #include "vm/state.h"

@@ -6,6 +6,6 @@
 #pragma once
 
 #define CONSUMER_LIST(CONSUMER, FRAMELESS)                                                         \
-	CONSUMER(SCRIPT, script)                                                                   \
+	FRAMELESS(SCRIPT, script)                                                                  \
 	FRAMELESS(LOCKS, locks)                                                                    \
 	FRAMELESS(HEAP, heap)

@@ -9,30 +9,86 @@
 #include "agent/private.h"
 #include "agent/site.h"
 #include "base/macros.h"
-#include "vm/vm.h"
+#include "vm/machine.h"
 
+/* Each thread keeps one, which stays prepared for the script that fired last. */
 struct script_firing {
 	struct vm_context vm;
-	struct hit *hit;
-	const struct script_root *root;
+	const struct instance *instance; /* NULL if it is not prepared */
+	struct script_root *root;
 	struct script_thread *thread;
+	struct script_traits traits;
+	const uint32_t *slot_id; /* has `id` until the instance is closed */
+	uint32_t id;
+
+	struct hit *hit; /* at a frameless site, NULL until hit_of is called */
+	uint64_t ticks;  /* 0 if the clock has not been read */
 	const struct script_site *site;
 	uint32_t probe, operand_count;
-	bool is_entry, is_return, is_for_lock;
-	uint64_t lock_arguments[PLOCKSTAT_ARGUMENTS];
+	bool is_entry, is_return;
+	bool has_given_all; /* it is no call, and the machine has all the arguments that there are
+	                     */
+
+	struct frameless { /* what a hit is made from, and the room for it */
+		const struct slot *slot;
+		const struct saved *saved;
+		const struct kept *kept;
+		struct hit hit;
+		struct registers regs;
+	} frameless;
+
+	struct vm_machine machine;
 };
 
-static uint64_t ask(const struct script_firing *firing, enum script_question question, uint64_t a,
+_Static_assert(sizeof(struct script_firing) <= THREAD_MEMORY_SIZE, "it must not reach the stack");
+
+static __attribute__((noinline)) void make_hit(struct script_firing *firing)
+{
+	struct frameless *own = &firing->frameless;
+
+	own->hit = (struct hit){.arena = &agent_config.arena,
+	                        .thread = own->slot->block,
+	                        .regs = &own->regs,
+	                        .site = site_at(saved_site(own->saved)),
+	                        .instance = firing->instance,
+	                        .pid = own->slot->pid,
+	                        .tid = own->slot->tid,
+	                        .ticks = firing->ticks};
+	machine_registers(own->saved, own->kept, own->hit.site->address, &own->regs);
+	firing->hit = &own->hit;
+}
+
+/* Most firings need no more than an argument or two, so a hit is made only when one is wanted. */
+static struct hit *hit_of(struct script_firing *firing)
+{
+	if (!firing->hit)
+		make_hit(firing);
+	return firing->hit;
+}
+
+static const struct script_traits *traits_of(const struct instance *instance)
+{
+	const struct vm_program *program = (const struct vm_program *)instance->constants;
+
+	return vm_program_at(program, script_traits_offset(program));
+}
+
+static uint64_t timestamp_of(const struct script_firing *firing)
+{
+	return firing->root->base_ns + ticks_to_ns(firing->ticks - firing->root->base_ticks);
+}
+
+static uint64_t ask(struct script_firing *firing, enum script_question question, uint64_t a,
                     uint64_t b, uint64_t c, uint64_t d)
 {
 	const uint64_t args[4] = {a, b, c, d};
 
-	return agent_ask(firing->hit, question, args);
+	return agent_ask(hit_of(firing), question, args);
 }
 
 static bool read_target(struct vm_context *context, uint64_t address, void *out, size_t size)
 {
-	return agent_read(((struct script_firing *)context)->hit, out, address, size) == size;
+	return agent_read(hit_of((struct script_firing *)context), out, address, size) == size;
 }
 
 static bool write_target(struct vm_context *context, uint64_t address, const void *bytes,
@@ -43,26 +99,24 @@ static bool write_target(struct vm_context *context, uint64_t address, const voi
 }
 
 /* On failure, *value is the address at fault. */
-static bool read_word(const struct script_firing *firing, uint64_t address, unsigned size,
+static bool read_word(struct script_firing *firing, uint64_t address, unsigned size,
                       uint64_t *value)
 {
 	*value = 0;
-	if (agent_read(firing->hit, value, address, size) == size)
+	if (agent_read(hit_of(firing), value, address, size) == size)
 		return true;
 	*value = address;
 	return false;
 }
 
-static bool call_argument(const struct script_firing *firing, uint64_t index, uint64_t *value)
+static bool call_argument(struct script_firing *firing, uint64_t index, uint64_t *value)
 {
-	const struct registers *regs = firing->hit->regs;
-
 	if (index >= REGISTER_ARGUMENTS)
-		return read_word(
-		        firing,
-		        stack_argument_place(registers_sp(regs), index - REGISTER_ARGUMENTS), 8,
-		        value);
-	*value = registers_argument(regs, (unsigned)index);
+		return read_word(firing,
+		                 stack_argument_place(registers_sp(hit_of(firing)->regs),
+		                                      index - REGISTER_ARGUMENTS),
+		                 8, value);
+	*value = registers_argument(hit_of(firing)->regs, (unsigned)index);
 	return true;
 }
 
@@ -77,10 +131,10 @@ static uint64_t operand_sum(const struct registers *regs, const struct script_op
 	return operand->kind == OPERAND_THREAD_MEMORY ? sum + script_thread_pointer() : sum;
 }
 
-static bool read_operand(const struct script_firing *firing, struct script_operand operand,
+static bool read_operand(struct script_firing *firing, struct script_operand operand,
                          uint64_t *value)
 {
-	const struct hit *hit = firing->hit;
+	const struct hit *hit = hit_of(firing);
 	unsigned size = VM_WIDTH_SIZE(operand.width);
 
 	*value = 0;
@@ -112,24 +166,22 @@ static bool read_operand(const struct script_firing *firing, struct script_opera
 	return true;
 }
 
-static bool read_argument(const struct script_firing *firing, uint64_t index, uint64_t *value)
+static bool read_argument(struct script_firing *firing, uint64_t index, uint64_t *value)
 {
 	if (index >= SCRIPT_VECTOR_SLOT) {
 		*value = script_vector(index - SCRIPT_VECTOR_SLOT);
 		return true;
 	}
-	if (firing->is_for_lock) {
-		*value = index < PLOCKSTAT_ARGUMENTS ? firing->lock_arguments[index] : 0;
+	*value = 0;
+	if (firing->has_given_all)
 		return true;
-	}
 	if (!firing->operand_count)
 		return call_argument(firing, index, value);
-	*value = 0;
 	return index >= firing->operand_count ||
 	       read_operand(firing, firing->site->operands[index], value);
 }
 
-static bool read_bias(const struct script_firing *firing, uint64_t index, uint64_t *value)
+static bool read_bias(struct script_firing *firing, uint64_t index, uint64_t *value)
 {
 	uint64_t *kept = &firing->thread->biases[index % VM_OBJECT_LIMIT];
 	uint64_t known = VM_READ(*kept);
@@ -143,17 +195,16 @@ static bool read_bias(const struct script_firing *firing, uint64_t index, uint64
 static bool read_variable(struct vm_context *context, enum vm_variable variable, uint64_t index,
                           uint64_t *value)
 {
-	const struct script_firing *firing = (const struct script_firing *)context;
-	const struct hit *hit = firing->hit;
-	const struct script_root *root = firing->root;
+	struct script_firing *firing = (struct script_firing *)context;
 
-	if (variable == VM_TIMESTAMP || variable == VM_WALLTIMESTAMP)
-		*value = root->base_ns + agent_ticks_to_ns(hit->ticks - root->base_ticks) +
-		         (variable == VM_WALLTIMESTAMP ? root->wall_offset_ns : 0);
-	else if (variable == VM_ARGUMENT)
+	if (likely(variable == VM_ARGUMENT))
 		return read_argument(firing, index, value);
-	else if (variable == VM_REGISTER)
-		return script_register(hit->regs, index, value);
+	if (variable == VM_TIMESTAMP || variable == VM_WALLTIMESTAMP) {
+		firing->ticks = firing->ticks ?: read_clock();
+		*value = timestamp_of(firing) +
+		         (variable == VM_WALLTIMESTAMP ? firing->root->wall_offset_ns : 0);
+	} else if (variable == VM_REGISTER)
+		return script_register(hit_of(firing)->regs, index, value);
 	else if (variable == VM_OBJECT_BIAS)
 		return read_bias(firing, index, value);
 	else if (variable == VM_CPU)
@@ -162,8 +213,10 @@ static bool read_variable(struct vm_context *context, enum vm_variable variable,
 		*value = (uint64_t)firing->thread->last_errno;
 	else if (variable == VM_VTIMESTAMP && firing->thread->is_unfiltered)
 		*value = agent_kernel_clock_ns(CLOCK_THREAD_CPUTIME_ID);
-	else if (variable == VM_UCALLER && (firing->is_entry || hit->site->kind == SITE_RETURN))
-		return read_word(firing, return_address_place(registers_sp(hit->regs)), 8, value);
+	else if (variable == VM_UCALLER &&
+	         (firing->is_entry || hit_of(firing)->site->kind == SITE_RETURN))
+		return read_word(firing, return_address_place(registers_sp(hit_of(firing)->regs)),
+		                 8, value);
 	else
 		*value = ask(firing, SCRIPT_ASK_VARIABLE, variable, 0, 0, 0);
 	return true;
@@ -205,12 +258,12 @@ static struct script_override *room_for_override(struct script_thread *thread, u
 	return NULL;
 }
 
-static bool override(const struct script_firing *firing, uint64_t value)
+static bool override(struct script_firing *firing, uint64_t value)
 {
-	uint64_t sp = registers_sp(firing->hit->regs), earlier;
+	uint64_t sp = registers_sp(hit_of(firing)->regs), earlier;
 
-	if (firing->is_return && !firing->is_for_lock) {
-		script_set_result(firing->hit->regs, value);
+	if (firing->is_return && !firing->has_given_all) {
+		script_set_result(hit_of(firing)->regs, value);
 		return true;
 	}
 	if (!firing->is_entry || firing->operand_count) /* not the entry of a C function */
@@ -225,9 +278,9 @@ static bool override(const struct script_firing *firing, uint64_t value)
 
 /* At a return, applies the override that the entry asked for. At an entry, drops one that was left
  * by a call that ended in longjmp or an exception. */
-static void finish_override(const struct script_firing *firing)
+static __attribute__((noinline)) void finish_override(struct script_firing *firing)
 {
-	struct registers *regs = firing->hit->regs;
+	struct registers *regs = hit_of(firing)->regs;
 	uint64_t value;
 
 	if (take_override(firing->thread, registers_sp(regs), firing->probe, &value) &&
@@ -238,13 +291,13 @@ static void finish_override(const struct script_firing *firing)
 static bool request(struct vm_context *context, enum vm_request request, uint64_t argument,
                     void *answer, size_t size)
 {
-	const struct script_firing *firing = (const struct script_firing *)context;
+	struct script_firing *firing = (struct script_firing *)context;
 
 	if (request == VM_OVERRIDE)
 		return override(firing, argument);
 	return request == VM_KERNEL_STACK ||
 	       ask(firing, SCRIPT_ASK_REQUEST, request, argument,
-	           (uint64_t)((char *)answer - (char *)firing->hit->arena->header), size);
+	           (uint64_t)((char *)answer - (char *)hit_of(firing)->arena->header), size);
 }
 
 /* NULL unless the whole range lies in the arena. The result is aligned, whatever the offset. */
@@ -253,9 +306,9 @@ static void *checked(const struct arena *arena, uint64_t offset, uint64_t size)
 	return offset && offset + size <= arena->mask ? arena_at(arena, offset) : NULL;
 }
 
-static struct script_thread *find_thread(const struct script_firing *firing)
+static struct script_thread *find_thread(struct script_firing *firing)
 {
-	const struct hit *hit = firing->hit;
+	const struct hit *hit = hit_of(firing);
 	uint32_t root = thread_root(hit->thread, hit->instance->id);
 	uint64_t size = sizeof(struct script_thread) + firing->vm.program->self_size;
 	struct script_thread *thread = checked(hit->arena, root, size);
@@ -279,9 +332,9 @@ static uint64_t read_goroutine_word(const struct hit *hit, uint64_t addr)
 }
 
 /* Whose self-> variables a firing in a Go program uses. NULL if there is no room for them. */
-static APART struct vm_thread *find_goroutine(const struct script_firing *firing)
+static APART struct vm_thread *find_goroutine(struct script_firing *firing)
 {
-	const struct hit *hit = firing->hit;
+	const struct hit *hit = hit_of(firing);
 	struct script_thread *thread = firing->thread;
 	struct goroutine_identity who = {.record = registers_goroutine(hit->regs)};
 	uint64_t sp = registers_sp(hit->regs);
@@ -296,77 +349,254 @@ static APART struct vm_thread *find_goroutine(const struct script_firing *firing
 	              : &thread->vm;
 }
 
-/* False if no clause can run now. */
-static bool enter(struct script_firing *firing, struct hit *hit)
+static bool find_buffers(struct script_firing *firing, struct script_thread *thread)
 {
-	const struct arena *arena = hit->arena;
-	struct vm_context *vm = &firing->vm;
-	struct script_root *root = arena_at(arena, hit->instance->root);
+	struct vm_buffers *buffers = &firing->vm.buffers;
 
-	firing->hit = hit;
-	firing->root = root;
-	vm->program = (const struct vm_program *)hit->instance->constants;
+	buffers->ring_size = VM_READ(thread->ring_size) & ~7U;
+	buffers->table_size = VM_READ(thread->table_size) & ~7U;
+	buffers->worker = checked(&agent_config.arena, VM_READ(thread->worker),
+	                          vm_buffers_size(firing->vm.program, buffers));
+	return buffers->worker && buffers->ring_size && buffers->table_size >= 64;
+}
+
+static void count_unserved(struct script_root *root)
+{
+	__atomic_fetch_add(&root->unserved, 1, __ATOMIC_RELAXED);
+}
+
+/* False if no clause can run now. */
+static __attribute__((noinline)) bool prepare(struct script_firing *firing,
+                                              const struct instance *instance)
+{
+	const struct arena *arena = &agent_config.arena;
+	struct vm_context *vm = &firing->vm;
+	struct script_root *root = firing->root = arena_at(arena, instance->root);
+
+	firing->instance = NULL;
+	vm->program = (const struct vm_program *)instance->constants;
 	vm->shared = checked(arena, VM_READ(root->shared), vm->program->shared_size);
 	if (!vm->shared || VM_READ(vm->shared->phase) != VM_TRACING)
 		return false;
 	struct script_thread *thread = firing->thread = find_thread(firing);
-	struct vm_buffers *buffers = &vm->buffers;
 
-	if (thread) {
-		buffers->ring_size = VM_READ(thread->ring_size) & ~7U;
-		buffers->table_size = VM_READ(thread->table_size) & ~7U;
-		buffers->worker = checked(arena, VM_READ(thread->worker),
-		                          vm_buffers_size(vm->program, buffers));
-		vm->thread =
-		        unlikely(thread->goroutine_id_at) ? find_goroutine(firing) : &thread->vm;
-	}
-	if (!thread || !vm->thread || !buffers->worker || !buffers->ring_size ||
-	    buffers->table_size < 64) {
-		__atomic_fetch_add(&root->unserved, 1, __ATOMIC_RELAXED);
+	if (!thread || !find_buffers(firing, thread)) {
+		count_unserved(root);
 		return false;
 	}
+	vm->thread = &thread->vm;
 	vm->host.read = read_target;
 	vm->host.write = write_target;
 	vm->host.variable = read_variable;
 	vm->host.request = request;
 	vm->phase = VM_TRACING;
+	vm_prepare(&firing->machine, vm, (const struct vm_native *)(traits_of(instance) + 1));
+	firing->traits = *traits_of(instance);
+	firing->slot_id = &arena->header->instances[instance->id % INSTANCE_SLOTS];
+	firing->id = instance->id;
+	firing->instance = instance;
 	return true;
 }
 
-/* False if the probe is damaged, or its condition does not hold. */
-static bool find_site(struct script_firing *firing, uint32_t probe)
+/* The memory may have been an earlier thread's, or that of the parent of a forked child. */
+static bool is_prepared(const struct script_firing *firing, const struct instance *instance,
+                        int32_t tid)
 {
-	const struct vm_program *program = firing->vm.program;
-	const uint8_t *region = (const uint8_t *)firing->vm.shared + program->probes;
-	uint32_t limit = program->probes_size - ARENA_ALIGNMENT;
-	uint32_t detail = probe < limit
+	return firing->instance == instance && firing->thread->vm.facts.tid == tid &&
+	       firing->thread->worker;
+}
+
+static bool is_tracing(const struct script_firing *firing)
+{
+	return VM_READ(*firing->machine.shared_phase) == VM_TRACING;
+}
+
+static __attribute__((noinline)) bool enter_goroutine(struct script_firing *firing)
+{
+	struct vm_thread *variables = find_goroutine(firing);
+
+	if (variables)
+		vm_set_thread(&firing->machine, variables);
+	else
+		count_unserved(firing->root);
+	return variables != NULL;
+}
+
+static __attribute__((noinline)) bool fires_for_lock(struct script_firing *firing)
+{
+	_Static_assert(PLOCKSTAT_ARGUMENTS <= VM_GIVEN_ARGUMENTS, "they are given");
+	firing->has_given_all = true;
+	firing->machine.given_count = PLOCKSTAT_ARGUMENTS;
+	return plockstat_fires(hit_of(firing), firing->is_entry,
+	                       (uint64_t)firing->site->operands[0].offset,
+	                       firing->thread->lock_calls, firing->machine.given);
+}
+
+/* At a frameless site, gives the machine the arguments that are at hand. */
+static inline void give_arguments(struct script_firing *firing)
+{
+	const struct saved *saved = firing->frameless.saved;
+	const struct script_operand *operands = firing->site->operands;
+	struct vm_machine *machine = &firing->machine;
+
+	if (!firing->operand_count) {
+#pragma GCC unroll 8
+		for (unsigned i = 0; i < REGISTER_ARGUMENTS; i++)
+			machine->given[i] = saved_argument(saved, i);
+		machine->given_count = REGISTER_ARGUMENTS;
+	} else if (firing->operand_count > 1 && operands[0].kind == OPERAND_OFFSET &&
+	           operands[1].kind == OPERAND_RESULT) {
+		const struct site *site = site_at(saved_site(saved));
+
+		machine->given[0] = vm_extend(site->address - site->start, operands[0].width);
+		machine->given[1] = vm_extend(saved_result(saved), operands[1].width);
+		machine->given_count = 2;
+	}
+}
+
+/* False if the probe is damaged, or its condition does not hold. */
+static inline bool find_site(struct script_firing *firing, uint32_t probe)
+{
+	const uint8_t *region = firing->machine.regions[VM_REGION_PROBES].bytes;
+	uint32_t limit = firing->machine.regions[VM_REGION_PROBES].size - ARENA_ALIGNMENT;
+	uint32_t detail = likely(probe < limit)
 	                          ? VM_READ(((const struct vm_probe *)(region + probe))->detail)
 	                          : limit;
 
-	if (detail >= limit)
+	if (unlikely(detail >= limit))
 		return false;
 	firing->site = (const struct script_site *)(region + detail);
 	firing->operand_count = VM_READ(firing->site->operand_count);
-	if (firing->operand_count > (limit - detail) / sizeof(struct script_operand))
+	if (unlikely(firing->operand_count > (limit - detail) / sizeof(struct script_operand)))
 		return false;
-	firing->is_for_lock = firing->site->condition == FIRES_FOR_LOCK && firing->operand_count;
-	return !firing->is_for_lock ||
-	       plockstat_fires(firing->hit, firing->is_entry,
-	                       (uint64_t)firing->site->operands[0].offset,
-	                       firing->thread->lock_calls, firing->lock_arguments);
+	firing->has_given_all = false;
+	firing->machine.given_count = 0;
+	if (unlikely(firing->site->condition == FIRES_FOR_LOCK) && firing->operand_count)
+		return fires_for_lock(firing);
+	if (firing->traits.reads_arguments && !firing->hit)
+		give_arguments(firing);
+	return true;
+}
+
+static inline __attribute__((always_inline)) void
+fire_prepared(struct script_firing *firing, const struct consumer *consumer, uint64_t timestamp)
+{
+	firing->is_entry = consumer->moment == ON_ENTRY;
+	firing->is_return = consumer->moment == ON_RETURN;
+	firing->probe = consumer->id & ~(uint32_t)SCRIPT_OVERRIDER;
+	if (unlikely(firing->thread->override_count))
+		finish_override(firing);
+	if (likely(!(consumer->id & SCRIPT_OVERRIDER)) && find_site(firing, consumer->id))
+		vm_fire_prepared(&firing->machine, consumer->id, timestamp);
+}
+
+/* False if no clause can run now. */
+static inline bool enter(struct script_firing *firing, struct hit *hit)
+{
+	firing->hit = hit;
+	firing->ticks = hit->ticks;
+	return (likely(is_prepared(firing, hit->instance, hit->tid)) ||
+	        prepare(firing, hit->instance)) &&
+	       likely(is_tracing(firing)) &&
+	       (likely(!firing->thread->goroutine_id_at) || enter_goroutine(firing));
 }
 
 void script_consume(struct hit *hit, const struct consumer *consumer)
 {
-	struct script_firing firing;
+	struct script_firing *firing = agent_thread_memory();
 
-	firing.is_entry = consumer->moment == ON_ENTRY;
-	firing.is_return = consumer->moment == ON_RETURN;
-	if (!enter(&firing, hit))
-		return;
-	firing.probe = consumer->id & ~(uint32_t)SCRIPT_OVERRIDER;
-	if (firing.thread->override_count)
-		finish_override(&firing);
-	if (!(consumer->id & SCRIPT_OVERRIDER) && find_site(&firing, consumer->id))
-		vm_fire(&firing.vm, consumer->id);
+	if (enter(firing, hit))
+		fire_prepared(firing, consumer,
+		              firing->traits.reads_time ? timestamp_of(firing) : 0);
+}
+
+struct script_thread *script_thread_of(struct hit *hit)
+{
+	struct script_firing *firing = agent_thread_memory();
+
+	return enter(firing, hit) ? firing->thread : NULL;
+}
+
+void script_fire_with(uint32_t probe, const uint64_t *arguments, unsigned count)
+{
+	struct script_firing *firing = agent_thread_memory();
+	struct vm_machine *machine = &firing->machine;
+
+	firing->is_entry = firing->is_return = false;
+	firing->has_given_all = true;
+	machine->given_count = MIN_OF(count, VM_GIVEN_ARGUMENTS);
+	for (unsigned i = 0; firing->traits.reads_arguments && i < machine->given_count; i++)
+		machine->given[i] = arguments[i];
+	vm_fire_prepared(machine, probe, firing->traits.reads_time ? timestamp_of(firing) : 0);
+}
+
+/* ---- Frameless sites ---- */
+
+/* These leave to the general path a thread's first firing, and whatever else is unusual. */
+static inline __attribute__((always_inline)) bool
+may_be_frameless(const struct script_firing *firing, const struct slot *slot,
+                 const struct site *site)
+{
+	const struct arena_header *header = agent_config.arena.header;
+	const struct instance *instance = instance_of(site->consumers);
+
+	return is_prepared(firing, instance, slot->tid) &&
+	       !(header->measures_consumers | firing->thread->goroutine_id_at) &&
+	       !firing->traits.is_intrusive && *firing->slot_id == firing->id &&
+	       is_tracing(firing) && script_may_run_frameless(site);
+}
+
+static inline __attribute__((always_inline)) void fire_frameless(struct script_firing *firing,
+                                                                 const struct slot *slot,
+                                                                 const struct saved *saved,
+                                                                 const struct site *site)
+{
+	uint64_t timestamp = 0;
+
+	firing->hit = NULL;
+	firing->ticks = 0;
+	firing->frameless.slot = slot;
+	firing->frameless.saved = saved;
+	slot->block->ledger.overhead_ticks += slot->block->costs.timed_ticks;
+	if (firing->traits.reads_time) {
+		firing->ticks = read_clock();
+		timestamp = timestamp_of(firing);
+	}
+	const struct site_consumer *consumer = site->consumers,
+	                           *end = consumer + site->consumer_count;
+
+	/* An entry lists the consumers of the returns too, after its own. */
+	do
+		fire_prepared(firing, &consumer->wanted, timestamp);
+	while (++consumer < end &&
+	       unlikely(consumer->wanted.moment == site->consumers->wanted.moment));
+}
+
+APART uint8_t script_enter_plainly(struct slot *slot, const struct saved *saved,
+                                   const struct site *site)
+{
+	static const struct kept unsaved;
+	struct script_firing *firing = agent_thread_memory();
+
+	if (unlikely(!may_be_frameless(firing, slot, site)))
+		return NEEDS_GENERAL;
+	if (unlikely(firing->traits.unwinds))
+		return NEEDS_FRAMELESS;
+	firing->frameless.kept = &unsaved;
+	fire_frameless(firing, slot, saved, site);
+	return NEEDS_NOTHING;
+}
+
+uint8_t script_return_plainly(struct slot *slot, const struct saved *saved, const struct site *site)
+{
+	return script_enter_plainly(slot, saved, site);
+}
+
+__attribute__((noinline)) void script_fire(struct slot *slot, const struct saved *saved,
+                                           const struct kept *kept)
+{
+	struct script_firing *firing = agent_thread_memory();
+
+	firing->frameless.kept = kept;
+	fire_frameless(firing, slot, saved, site_at(saved_site(saved)));
 }

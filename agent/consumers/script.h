@@ -16,6 +16,20 @@ struct script_root {
 	uint32_t newest_worker; /* the offset of a struct script_worker_entry */
 };
 
+/* An instance's constants are the struct vm_program, then this, and then the struct vm_native. */
+struct script_traits {
+	bool reads_time; /* timestamp or walltimestamp */
+	bool reads_arguments;
+	bool unwinds;      /* so it needs the registers that calls preserve */
+	bool is_intrusive; /* it reads registers by number, or overrides results */
+	uint8_t unused[4];
+};
+
+static inline uint32_t script_traits_offset(const struct vm_program *program)
+{
+	return (program->size + 7) & ~7U;
+}
+
 struct script_worker_entry {
 	uint32_t earlier, worker; /* offsets */
 	uint32_t ring_size, table_size;
@@ -90,6 +104,13 @@ enum {
 enum {
 	SCRIPT_VECTOR_SLOT = 1 << 20
 };
+
+struct hit;
+
+/* For the agent's other files. The first gives the thread's state, or NULL if no clause can run
+ * now. After it has, the second fires the probe at that offset. Arguments past `count` are 0. */
+struct script_thread *script_thread_of(struct hit *hit);
+void script_fire_with(uint32_t probe, const uint64_t *arguments, unsigned count);
 
 /* The questions, and their arguments. Each is answered with 0 on failure. */
 enum script_question {

@@ -220,7 +220,8 @@ void drain_aggregations(void *context)
 			continue;
 		worker->table = !worker->table;
 		worker->other_is_full = true;
-		__atomic_store_n(&worker->buffers.worker->table, worker->table, __ATOMIC_SEQ_CST);
+		__atomic_store_n(&worker->buffers.worker->table,
+		                 ++worker->switches << 1 | worker->table, __ATOMIC_SEQ_CST);
 		empty_other_table(session, worker);
 	}
 	vec_free(&workers);

@@ -131,8 +131,12 @@ void planting_choose(void *context, struct choice *choice)
 		want_overrider(instance, choice, *probe);
 	vec_foreach (probe, &found)
 		map_put(&moments[(*probe)->code.moment], (*probe)->code.addr, *probe);
-	vec_foreach (probe, &found)
-		want_probe(instance, choice, *probe, is_one_of_pair(moments, *probe));
+	/* An entry is frameless, and so quicker, only if its first consumer is for the entry. */
+	for (int returns = 0; returns < 2; returns++)
+		vec_foreach (probe, &found)
+			if (((*probe)->code.moment == ON_RETURN) == returns)
+				want_probe(instance, choice, *probe,
+				           is_one_of_pair(moments, *probe));
 	for (size_t i = 0; i < ARRAY_SIZE(moments); i++)
 		map_free(&moments[i]);
 	vec_free(&found);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "d/native/native.h"
 #include "stacks/spaces.h"
 #include "tracer/proc/layout.h"
 
@@ -34,22 +35,44 @@ static void close_service(void *self)
 
 	samplings_free(instance);
 	session_free(instance->session);
+	buffer_free(&instance->constants);
 	map_free(&instance->refused);
 	pthread_mutex_destroy(&instance->lock);
 	free(instance);
+}
+
+/* As agent/consumers/script.h lays them out. */
+static void make_constants(const struct script *script, struct buffer *out)
+{
+	const struct vm_program *program = script->program;
+	const struct script_traits traits = {
+	        .reads_time = script->variables & (1U << VM_TIMESTAMP | 1U << VM_WALLTIMESTAMP),
+	        .reads_arguments = script->variables & 1U << VM_ARGUMENT,
+	        .unwinds = script->variables & 1U << VM_UCALLER ||
+	                   script->requests & 1U << VM_USER_STACK,
+	        .is_intrusive = script->variables & 1U << VM_REGISTER ||
+	                        script->requests & 1U << VM_OVERRIDE};
+	struct vm_native *native = native_translate(program);
+
+	buffer_add(out, program, program->size);
+	buffer_add(out, &(uint64_t){0}, script_traits_offset(program) - program->size);
+	buffer_add(out, &traits, sizeof(traits));
+	buffer_add(out, native, native->size);
+	free(native);
 }
 
 static bool add_to_engine(struct script_instance *instance)
 {
 	const struct session *session = instance->session;
 
+	make_constants(session->script, &instance->constants);
 	return engine_add_analysis(
 	        session->engine,
 	        &(struct analysis){.context = instance,
 	                           .kind = CONSUMER_SCRIPT,
 	                           .root = session->root_offset,
-	                           .constants = session->program,
-	                           .constants_size = session->program->size,
+	                           .constants = instance->constants.data,
+	                           .constants_size = instance->constants.size,
 	                           .choose = planting_choose,
 	                           .placed = planting_placed,
 	                           .answer = events_answer,

@@ -8,6 +8,7 @@ struct sampling;
 struct script_instance {
 	struct host *host;
 	struct session *session;
+	struct buffer constants; /* for the consumer */
 	VEC(struct sampling *) samplings;
 	bool begun, started;   /* BEGIN has fired; the session's timer is watched */
 	uint64_t saved_drains; /* session_drain_count at the last checkpoint */

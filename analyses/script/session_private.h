@@ -18,8 +18,9 @@ struct worker {
 	uint64_t ring_tail;
 	uint64_t drops[VM_DROP_KINDS]; /* counted so far */
 	uint32_t table;                /* which of its two tables it should be filling */
-	bool other_is_full;            /* the other table waits to be emptied */
-	bool is_mapped;                /* the buffers are in the daemon's memory, not the arena */
+	uint32_t switches;
+	bool other_is_full; /* the other table waits to be emptied */
+	bool is_mapped;     /* the buffers are in the daemon's memory, not the arena */
 };
 
 /* One thread's variables. When the thread ends, they are reused for a later one. */

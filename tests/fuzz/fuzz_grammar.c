@@ -4,13 +4,10 @@
 #include <stdio.h>
 
 #include "tests/fuzz/run_script.h"
+#include "tests/unit/grammar.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-#define DEPTH_LIMIT 12
-
-/* `X stands for one of the rules under that letter, which "|" and a blank end. The first rule of
- * each soon comes to an end, and is the one taken when the input has run out. */
 // NOLINTBEGIN(bugprone-suspicious-missing-comma)
 static const char *const rules[] = {
         ['A'] = "`O`O`O struct in { int a : 3; unsigned long b : 40; char c[`C]; string t; };"
@@ -75,33 +72,11 @@ static const char *const rules[] = {
 };
 // NOLINTEND(bugprone-suspicious-missing-comma)
 
-struct input {
-	const uint8_t *at, *end;
-};
-
-static void expand(struct input *input, char letter, unsigned depth, struct buffer *out)
-{
-	const char *rule = rules[(unsigned char)letter];
-	unsigned count = 0;
-
-	for (const char *at = rule; (at = strstr(at, "| ")); at++)
-		count++;
-	if (count > 1 && depth < DEPTH_LIMIT && input->at < input->end)
-		for (unsigned skipped = *input->at++ % count; skipped; skipped--)
-			rule = strstr(rule, "| ") + 2;
-	for (; *rule != '|'; rule++) {
-		if (*rule == '`')
-			expand(input, *++rule, depth + 1, out);
-		else
-			buffer_add(out, rule, 1);
-	}
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct buffer text = {0};
 
-	expand(&(struct input){data, data + size}, 'A', 0, &text);
+	grammar_expand(&(struct grammar_input){rules, data, data + size}, 'A', 0, &text);
 	if (getenv("SHOW_SCRIPT"))
 		fprintf(stderr, "%s\n", buffer_text(&text));
 	run_script(buffer_text(&text), text.size);

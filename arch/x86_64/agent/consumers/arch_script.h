@@ -77,6 +77,17 @@ static inline uint32_t script_cpu(void)
 	return limit & 0xfff;
 }
 
+/* Assembly may call a function with the direction flag set, and only the general path clears it.
+ * A string instruction shows that flag more quickly than pushf. */
+static inline bool script_may_run_frameless(const void *readable)
+{
+	const char *moved = readable;
+	char byte;
+
+	__asm__ volatile("lodsb" : "+S"(moved), "=a"(byte));
+	return moved > (const char *)readable;
+}
+
 /* Only for code that uses thread-local storage itself, so that the block is there. */
 static inline uint64_t script_thread_pointer(void)
 {
