@@ -21,6 +21,9 @@ enum buffer_policy {
 struct script_options {
 	bool argref, cpp, defaultargs, destructive, empty, errtags, flowindent, follow, noresolve;
 	bool ustacklines;
+	/* The script is for the kernel engine, and has the kernel's types, variables and providers.
+	 * It must be settled before the script is parsed. */
+	bool in_kernel;
 	bool pspec, quiet, rawbytes, zdefs, aggsortkey, aggsortrev;
 	uint64_t aggsortkeypos, aggsortpos;
 	uint64_t aggsize, bufsize, dynvarsize, printsize, scratchsize, specsize, strsize;

@@ -141,6 +141,7 @@ struct script {
 	VEC(struct script_action) actions;
 	VEC(struct script_aggregation) aggregations;
 	VEC(uint32_t) lines; /* of each instruction */
+	VEC(uint32_t) routines; /* the first instruction of each of the environment's */
 	struct vm_program *program;
 	uint32_t different_descriptions;
 	uint32_t requests;  /* a bit for each enum vm_request that it can make */
@@ -183,6 +184,10 @@ struct script_environment {
 	                        struct error *err);
 	uint32_t probes_size; /* the room that the host wants for its struct vm_probe */
 	bool will_run;        /* so destructive actions need their option */
+
+	/* Blocks of D that are compiled after the clauses: see analyses/script/kernel_places.h. */
+	const char *const *routines;
+	size_t routine_count;
 };
 
 /* On failure these append a message of several lines to `problem`, safe for a terminal.

@@ -123,6 +123,7 @@ enum vm_subroutine {
 	VM_INET_NTOA6,
 	VM_INET_NTOP,
 	VM_LLTOSTR,
+	VM_FIRE, /* (key, errno, arg0 and on): see analyses/script/kernel_places.h */
 
 	VM_STRLEN, /* from here on, the first argument is a string */
 	VM_STRCHR,
@@ -153,6 +154,11 @@ enum vm_variable {
 	VM_ERRNO,
 	VM_UCALLER,
 	VM_OBJECT_BIAS, /* where the process has loaded a file; the index is the script's for it */
+
+	/* Only the kernel engine has these. */
+	VM_TASK,          /* the address of the current task */
+	VM_SITE_ARGUMENT, /* the index is that of struct kernel_event's arguments */
+	VM_SITE_RESULT,
 };
 
 enum {
@@ -178,7 +184,16 @@ enum vm_request {
 	VM_STOP,
 	VM_RAISE,    /* signal */
 	VM_OVERRIDE, /* value */
-	VM_LAST_REQUEST = VM_OVERRIDE
+	VM_LAST_REQUEST = VM_OVERRIDE,
+
+	/* Only the kernel engine has these. Each is given the address of the kernel's struct. */
+	VM_TASK_PID,       /* task; a word, as sonde's user sees it */
+	VM_TASK_TID,       /* likewise */
+	VM_TASK_IS_TRACED, /* task; a word */
+	VM_TASK_ARGS,      /* task; a string */
+	VM_PATH_NAME,      /* path; a string */
+	VM_MOUNT_NAME,     /* path; a string, for where its file system is mounted */
+	VM_INODE_NAME,     /* inode; a string, for one of its paths */
 };
 
 enum vm_process_fact {

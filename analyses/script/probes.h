@@ -18,6 +18,7 @@ enum probe_source {
 	SOURCE_SAMPLER,      /* likewise */
 	SOURCE_SYSTEM_CALLS, /* every thread must stop at each */
 	SOURCE_CODE,
+	SOURCE_KERNEL, /* analyses/script/kernel_places.h says where it fires */
 };
 
 enum {

@@ -335,6 +335,10 @@ static uint32_t room_for_probes(const struct script_probes *probes)
 
 struct script_environment probes_environment(struct script_probes *probes, bool will_run)
 {
-	return (struct script_environment){
-	        probes, match, argument, override, room_for_probes(probes), will_run};
+	return (struct script_environment){.context = probes,
+	                                   .match = match,
+	                                   .argument = argument,
+	                                   .override = override,
+	                                   .probes_size = room_for_probes(probes),
+	                                   .will_run = will_run};
 }
