@@ -30,6 +30,7 @@ struct kernel_site {
 	unsigned arguments;
 	uint64_t cookie;
 
+	uint64_t address;           /* of a function, as kernel/functions.h gives it; mostly 0 */
 	uint64_t period_ns;         /* of a timer */
 	uint64_t offset, semaphore; /* of a uprobe, in its file; the second may be 0 */
 	pid_t pid;                  /* the one process that gets a uprobe, or 0 for all */

@@ -1,0 +1,244 @@
+#include "kernel/functions.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <pthread.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/dict.h"
+#include "base/error.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "base/near.h"
+#include "kernel/function_list.h"
+#include "kernel/perf_events.h"
+
+/* The kernel runs these on the way to a handler, inside one, or while it is too idle for one. A
+ * probe there can call itself until the stack overflows, or wait for a lock that it holds. */
+static const char *const unsafe_starts[] = {
+        "__bpf_prog_enter",
+        "__bpf_prog_exit",
+        "__bpf_tramp",
+        "__rcu_read_",
+        "__pv_queued_spin_",
+        "_raw_spin_",
+        "acpi_idle_",
+        "acpi_safe_halt",
+        "arch_cpu_idle",
+        "arch_rethook_",
+        "bpf_dispatcher_",
+        "bpf_local_storage_",
+        "bpf_ringbuf_",
+        "bpf_selem_",
+        "bpf_task_storage_",
+        "cpuidle_enter",
+        "ct_idle_",
+        "ct_irq_",
+        "ct_kernel_",
+        "ct_nmi_",
+        "ct_user_",
+        "default_idle",
+        "fprobe_",
+        "ftrace_",
+        "intel_idle",
+        "kprobe_",
+        "kretprobe_",
+        "migrate_disable",
+        "migrate_enable",
+        "mwait_idle",
+        "native_queued_spin_",
+        "poll_idle",
+        "preempt_count_",
+        "queued_spin_",
+        "rcu_is_watching",
+        "rcu_read_",
+        "rethook_",
+};
+
+/* The first copy that the compiler makes of a function has one of these. */
+static const char *const first_suffixes[] = {
+        ".isra.0",        ".constprop.0",        ".part.0", ".constprop.0.isra.0",
+        ".part.0.isra.0", ".part.0.constprop.0",
+};
+
+/* By name, with the module's index as the tag. Namesakes that differ in type have no module. */
+static struct dict prototypes;
+
+static bool is_unsafe(const char *symbol)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(unsafe_starts); i++)
+		if (*symbol == *unsafe_starts[i] &&
+		    strncmp(symbol, unsafe_starts[i], strlen(unsafe_starts[i])) == 0)
+			return true;
+	return false;
+}
+
+static bool is_glob(const char *text)
+{
+	return !text || !*text || strpbrk(text, "*?[\\");
+}
+
+/* Most names differ from a glob at once, which fnmatch is slow to see. */
+static bool matches(const char *glob, const char *name)
+{
+	return !glob || !*glob ||
+	       ((*glob == *name || strchr("*?[\\", *glob)) && fnmatch(glob, name, 0) == 0);
+}
+
+/* ---- One name, with no list ---- */
+
+/* A kprobe in the middle of a function's first instruction is refused. The refusal is EILSEQ if
+ * just one function has that symbol, and ENOENT if none has. */
+static int ask_about(const char *name, const char *suffix)
+{
+	char *symbol = mem_printf("%s%s", name, suffix);
+	int fd = perf_events_open_kprobe(symbol, 1, false);
+
+	free(symbol);
+	if (fd >= 0)
+		close(fd);
+	return -fd;
+}
+
+static bool stands_alone(const char *name)
+{
+	bool is_alone = ask_about(name, "") == EILSEQ;
+
+	for (size_t i = 0; is_alone && i < ARRAY_SIZE(first_suffixes); i++)
+		is_alone = ask_about(name, first_suffixes[i]) == ENOENT;
+	return is_alone;
+}
+
+static bool find_quickly(const char *module_glob, const char *name, struct kernel_functions *out)
+{
+	if (is_glob(name) || is_unsafe(name) || !stands_alone(name))
+		return false;
+	struct btf_entry entry = btf_catalog_find(name, BTF_KIND_FUNC);
+
+	if (!entry.module)
+		return false;
+	name = btf__name_by_offset(entry.module->btf, entry.type->name_off);
+	if (matches(module_glob, entry.module->name))
+		vec_push(&out->found,
+		         (struct kernel_function){name, entry.module->name, name, .btf = entry});
+	return true;
+}
+
+/* ---- Any glob ---- */
+
+static void index_prototypes(void)
+{
+	const struct btf_module *module;
+
+	for (size_t i = 0; (module = btf_catalog_module(i)); i++)
+		for (uint32_t id = module->first_id; id < btf__type_cnt(module->btf); id++) {
+			struct btf_entry function = {module, id, btf__type_by_id(module->btf, id)};
+
+			if (!btf_is_func(function.type))
+				continue;
+			struct dict_entry *entry = dict_add(
+			        &prototypes,
+			        dict_text(btf__name_by_offset(module->btf, function.type->name_off),
+			                  i));
+			struct btf_entry *earlier = entry->value;
+
+			if (!earlier)
+				entry->value = mem_dup(&function, sizeof(function));
+			else if (earlier->module && earlier->type->type != function.type->type)
+				*earlier = (struct btf_entry){0};
+		}
+}
+
+static struct btf_entry find_prototype(const struct listed_function *function)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	const struct btf_module *module;
+	size_t index = 0;
+
+	pthread_once(&once, index_prototypes);
+	while ((module = btf_catalog_module(index)) && strcmp(module->name, function->module) != 0)
+		index++;
+	const struct btf_entry *entry = dict_get(&prototypes, dict_text(function->symbol, index));
+
+	return entry && !strchr(function->symbol, '.') ? *entry : (struct btf_entry){0};
+}
+
+static void add_listed(const struct listed_function *function, struct kernel_functions *out)
+{
+	if (is_unsafe(function->symbol)) {
+		out->unsafe_count++;
+		return;
+	}
+	vec_push(&out->found,
+	         (struct kernel_function){.name = function->name,
+	                                  .module = function->module,
+	                                  .symbol = function->symbol,
+	                                  .address = function->has_namesake ? function->address : 0,
+	                                  .btf = find_prototype(function),
+	                                  .is_part = strstr(function->symbol, ".part.")});
+}
+
+static int compare_functions(const void *left, const void *right)
+{
+	const struct kernel_function *a = left, *b = right;
+
+	return (a->module == b->module ? 0 : strcmp(a->module, b->module))
+	               ?: strcmp(a->name, b->name)
+	                  ?: COMPARE(a->is_part, b->is_part)
+	                     ?: strcmp(a->symbol, b->symbol) ?: COMPARE(a->address, b->address);
+}
+
+void kernel_functions_find(const char *module_glob, const char *glob, struct kernel_functions *out)
+{
+	if (find_quickly(module_glob, glob, out))
+		return;
+	size_t count, first = out->found.count;
+	const struct listed_function *list = function_list(&count), *best = NULL;
+
+	/* Of the names that one address has, ftrace's own is preferred. */
+	for (size_t i = 0; i < count; i++) {
+		if ((!best || !list[i].is_alias) && matches(module_glob, list[i].module) &&
+		    (matches(glob, list[i].name) ||
+		     (!is_glob(glob) && strcmp(glob, list[i].symbol) == 0)))
+			best = &list[i];
+		if (best && (i + 1 == count || list[i + 1].symbol != best->symbol)) {
+			add_listed(best, out);
+			best = NULL;
+		}
+	}
+	if (out->found.count > first)
+		qsort(out->found.items + first, out->found.count - first,
+		      sizeof(struct kernel_function), compare_functions);
+}
+
+void kernel_functions_explain_miss(const char *glob, struct error *err)
+{
+	struct kernel_functions matched = {0};
+	struct near_search near = {.wanted = glob};
+	size_t count;
+	const struct listed_function *list = function_list(&count);
+
+	kernel_functions_find(NULL, glob, &matched);
+	vec_free(&matched.found);
+	if (matched.unsafe_count) {
+		error_set(err,
+		          "%s is not safe to probe, because the kernel runs it to serve a probe; "
+		          "choose one of its callers",
+		          glob);
+		return;
+	}
+	if (btf_catalog_find(glob, BTF_KIND_FUNC).module) {
+		error_set(err, "the kernel does not let %s be probed; choose one of its callers",
+		          glob);
+		return;
+	}
+	for (size_t i = 0; i < count && !is_glob(glob); i++)
+		near_offer(&near, list[i].name);
+	error_set(err, "no function of the kernel or its loaded modules matches '%s'", glob);
+	if (near.best)
+		error_append(err, "; did you mean %s?", near.best);
+	else
+		error_append(err,
+		             "; it may have been inlined, or be in a module that is not loaded");
+}
