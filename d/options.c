@@ -51,6 +51,9 @@ struct option {
 	}
 
 static const struct option option_table[] = {
+        OPTION(agghist, FLAG, RUNNING, 0, 0, NULL),
+        OPTION(aggpack, FLAG, RUNNING, 0, 0, NULL),
+        OPTION(aggzoom, FLAG, RUNNING, 0, 0, NULL),
         OPTION(aggsize, SIZE, PRAGMA, 1, 256 * MB, NULL),
         OPTION(aggsortkey, FLAG, RUNNING, 0, 0, NULL),
         OPTION(aggsortkeypos, SIZE, RUNNING, 0, INT32_MAX, NULL),
@@ -86,6 +89,7 @@ static const struct option option_table[] = {
         OPTION(version, VERSION, PRAGMA, 0, 0, NULL),
         OPTION(zdefs, FLAG, PRAGMA, 0, 0, NULL),
         {"engine", CHOICE, OPTION_PRAGMA, AT(trap_only), 0, 0, "auto trap"},
+        {"oformat", CHOICE, OPTION_PRAGMA, AT(is_json), 0, 0, "text json"},
         {"loads", LIBRARY, OPTION_PRAGMA, NOWHERE, 1, 0, NULL},
         {"cpphdrs", CPP_FLAG, OPTION_COMMAND_LINE, NOWHERE, 0, 0, "-H"},
         {"cppargs", CPP_FLAG, OPTION_COMMAND_LINE, NOWHERE, 1, 0, ""},
@@ -101,9 +105,6 @@ static const struct option option_table[] = {
         IGNORED(aggrate, RATE, RUNNING),
         IGNORED(cleanrate, RATE, PRAGMA),
         IGNORED(statusrate, RATE, RUNNING),
-        IGNORED(agghist, FLAG, RUNNING),
-        IGNORED(aggpack, FLAG, RUNNING),
-        IGNORED(aggzoom, FLAG, RUNNING),
         IGNORED(encoding, ANYTHING, PRAGMA),
         IGNORED(amin, ANYTHING, PRAGMA),
         IGNORED(btfpath, ANYTHING, COMMAND_LINE),

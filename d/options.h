@@ -25,6 +25,8 @@ struct script_options {
 	 * It must be settled before the script is parsed. */
 	bool in_kernel;
 	bool pspec, quiet, rawbytes, zdefs, aggsortkey, aggsortrev;
+	bool agghist, aggpack, aggzoom;
+	uint64_t is_json; /* the choice of oformat */
 	uint64_t aggsortkeypos, aggsortpos;
 	uint64_t aggsize, bufsize, dynvarsize, printsize, scratchsize, specsize, strsize;
 	uint64_t nspec, stackframes, stackindent, ustackframes, jstackframes;

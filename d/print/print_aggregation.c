@@ -20,8 +20,8 @@ static const struct script_aggregation *described(const struct printer *printer,
 	return &printer->script->aggregations.items[index];
 }
 
-static bool unpack_key(const struct script_aggregation *aggregation, const void *key, size_t size,
-                       struct value *values)
+bool unpack_key(const struct script_aggregation *aggregation, const void *key, size_t size,
+                struct value *values)
 {
 	const uint8_t *at = key, *end = at + size;
 
@@ -161,7 +161,7 @@ static void print_data(const struct joint *joint, size_t which, const struct agg
 	const uint64_t *data = data_of(joint, which, row);
 
 	if (aggregation_is_histogram(&kept->data.shape)) {
-		print_histogram(&printer->out, &kept->data.shape, data, kept->normal);
+		print_histogram(printer, kept, data);
 		return;
 	}
 	int64_t result = aggregation_value(&kept->data.shape, data, kept->normal);
@@ -213,8 +213,8 @@ static bool is_in_earlier(const struct joint *joint, size_t which,
 	return false;
 }
 
-void print_aggregations(struct printer *printer, const struct script_format *format,
-                        const uint32_t *indices, size_t count)
+static void print_jointly(struct printer *printer, const struct script_format *format,
+                          const uint32_t *indices, size_t count)
 {
 	struct joint joint = {printer, indices, count, printer->options->aggsortkey, NULL};
 	VEC(struct aggregation_row *) rows = {0};
@@ -230,10 +230,23 @@ void print_aggregations(struct printer *printer, const struct script_format *for
 				vec_push(&rows, *row);
 	}
 	sort_rows(&joint, rows.items, rows.count, printer->options->aggsortrev);
-	vec_foreach (row, &rows) {
-		print_row(&joint, *row, format);
-		flush_if_long(printer);
+	if (printer->options->is_json) {
+		print_json_aggregation(printer, *indices, rows.items, rows.count);
+	} else if (format || count > 1 || !print_drawn(printer, *indices, rows.items, rows.count)) {
+		vec_foreach (row, &rows) {
+			print_row(&joint, *row, format);
+			flush_if_long(printer);
+		}
 	}
 	vec_free(&rows);
 	free(joint.zeroes);
+}
+
+void print_aggregations(struct printer *printer, const struct script_format *format,
+                        const uint32_t *indices, size_t count)
+{
+	size_t together = printer->options->is_json ? 1 : count;
+
+	for (size_t i = 0; i < count; i += together)
+		print_jointly(printer, format, indices + i, together);
 }

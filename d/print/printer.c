@@ -17,6 +17,8 @@ struct printer *printer_create(const struct script *script, const struct printer
 
 	*printer = (struct printer){
 	        .script = script, .options = script->options, .source = *source, .sink = *sink};
+	/* JSON has escapes of its own. */
+	printer->sink.is_terminal &= !script->options->is_json;
 	printer->aggregations =
 	        mem_array(script->aggregations.count + 1, sizeof(*printer->aggregations));
 	for (size_t i = 0; i < script->aggregations.count; i++)
@@ -58,6 +60,7 @@ void flush_if_long(struct printer *printer)
 /* Frees the text. */
 static void deliver(struct printer *printer, enum delivery kind, struct buffer *text)
 {
+	print_json_end(printer);
 	printer_flush(printer);
 	printer->sink.deliver(printer->sink.context, kind, buffer_text(text), text->size);
 	buffer_free(text);
@@ -210,7 +213,7 @@ static void act_on_aggregation(struct printer *printer, const struct script_acti
 	struct kept_aggregation *kept = &printer->aggregations[action->aggregations[0]];
 
 	if (action->kind == ACTION_PRINTA) {
-		if (!action->format)
+		if (!action->format && !printer->options->is_json)
 			buffer_add(&printer->out, "\n", 1);
 		print_aggregations(printer, action->format, action->aggregations,
 		                   action->aggregation_count);
@@ -261,6 +264,13 @@ static void act_outside(struct printer *printer, const struct script_action *act
 static void act(struct printer *printer, const struct vm_record *record,
                 const struct script_action *action, const struct value *values)
 {
+	bool prints_values = action->kind == ACTION_TRACE || action->kind == ACTION_TRACEMEM ||
+	                     action->kind == ACTION_PRINT || action->kind == ACTION_PRINTF;
+
+	if (printer->options->is_json && prints_values) {
+		print_json_action(printer, action, values);
+		return;
+	}
 	switch (action->kind) {
 	case ACTION_NOTHING:
 		break;
@@ -307,7 +317,10 @@ void printer_record(struct printer *printer, const struct vm_record *record,
 		report_fault(printer, record);
 		return;
 	}
-	if (!printer->options->quiet)
+	printer->record = record;
+	if (!printer->options->quiet && printer->options->is_json)
+		print_json_begin(printer);
+	else if (!printer->options->quiet)
 		print_probe(printer, names, record, next);
 	while (at < end && *(const uint64_t *)at < script->actions.count) {
 		const struct script_action *action = &script->actions.items[*(const uint64_t *)at];
@@ -324,8 +337,11 @@ void printer_record(struct printer *printer, const struct vm_record *record,
 		}
 		act(printer, record, action, values);
 	}
-	if (!printer->options->quiet)
+	if (printer->options->is_json)
+		print_json_end(printer);
+	else if (!printer->options->quiet)
 		buffer_add(&printer->out, "\n", 1);
+	printer->record = NULL;
 	flush_if_long(printer);
 }
 
@@ -333,12 +349,14 @@ void printer_finish(struct printer *printer)
 {
 	uint32_t count = (uint32_t)printer->script->aggregations.count;
 
-	buffer_add(&printer->out, "\n", 1);
+	if (!printer->options->is_json)
+		buffer_add(&printer->out, "\n", 1);
 	for (uint32_t i = 0; i < count; i++) {
 		uint32_t index = printer->options->aggsortrev ? count - 1 - i : i;
 
 		if (!printer->aggregations[index].printed)
 			print_aggregations(printer, NULL, &index, 1);
 	}
+	print_json_end(printer);
 	printer_flush(printer);
 }

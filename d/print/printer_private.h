@@ -28,6 +28,8 @@ struct printer {
 	struct vm_record last;
 	struct dict kernel_names;
 	uint64_t target_space;
+	const struct vm_record *record; /* the one that is being printed, or NULL */
+	bool has_json_line;             /* one has been begun */
 };
 
 /* One field of a record or a key, known to lie within it. */
@@ -80,13 +82,54 @@ void print_command(struct printer *printer, struct buffer *out, const struct scr
                    const struct value *values);
 
 /* print_aggregation.c */
+bool unpack_key(const struct script_aggregation *aggregation, const void *key, size_t size,
+                struct value *values);
 void print_aggregations(struct printer *printer, const struct script_format *format,
                         const uint32_t *indices, size_t count);
 void truncate_aggregation(struct printer *printer, uint32_t index, int64_t count);
 
+static inline int64_t normalized(uint64_t count, int64_t normal)
+{
+	return (int64_t)((__int128)(int64_t)count / normal);
+}
+
 /* print_histogram.c */
-void print_histogram(struct buffer *out, const struct aggregation_shape *shape,
-                     const uint64_t *data, int64_t normal);
+struct bar_scale {
+	bool zooms;        /* a whole bar stands for the largest count, and not for their sum */
+	long double whole; /* this and the rest start at zero */
+	bool has_positive, has_negative;
+};
+
+struct bucket_label {
+	const char *relation; /* such as ">=", or "" */
+	char value[24], text[40];
+};
+
+void bar_scale_add(struct bar_scale *scale, int64_t count);
+int bar_length(const struct bar_scale *scale, int64_t count, int room);
+void print_bar_heading(struct buffer *out);
+void print_bar(struct buffer *out, const struct bar_scale *scale, int64_t count, int64_t normal);
+
+/* False for a bucket that no integer can fall in. */
+bool bucket_label(const struct aggregation_shape *shape, uint32_t bucket, bool is_first,
+                  struct bucket_label *label);
+
+/* Turns the first and last buckets that have counts into those to show. */
+void histogram_widen(const struct aggregation_shape *shape, uint32_t *first, uint32_t *last);
+void print_histogram(struct printer *printer, const struct kept_aggregation *kept,
+                     const uint64_t *data);
+
+/* print_drawn.c. False if the options do not ask for a drawing of that aggregation. */
+bool print_drawn(struct printer *printer, uint32_t index, struct aggregation_row *const *rows,
+                 size_t count);
+
+/* print_json.c. The last two begin a line if need be. The action is one that prints values. */
+void print_json_begin(struct printer *printer);
+void print_json_end(struct printer *printer);
+void print_json_action(struct printer *printer, const struct script_action *action,
+                       const struct value *values);
+void print_json_aggregation(struct printer *printer, uint32_t index,
+                            struct aggregation_row *const *rows, size_t count);
 
 /* print_type.c */
 void print_typed(struct printer *printer, const struct dtype *type, uint64_t address,
