@@ -9,6 +9,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "stacks/frame_names.h"
+#include "stacks/kernel_names.h"
 #include "stacks/perf_map.h"
 #include "stacks/stacks.h"
 #include "symbols/demangle.h"
@@ -225,17 +226,30 @@ uint64_t spaces_kernel_frame(struct spaces *spaces, const char *name)
 	return KERNEL_FRAME_BASE + index;
 }
 
-static char *name_in_kernel(struct spaces *spaces, uint64_t addr, bool is_return)
+/* False if the address has no name. */
+static bool name_in_kernel(struct spaces *spaces, uint64_t addr, bool is_return,
+                           enum address_form form, struct buffer *out)
 {
 	uint64_t index = addr - KERNEL_FRAME_BASE;
+	struct kernel_symbol made_up = {.start = addr, .module = "vmlinux"};
 
 	pthread_mutex_lock(&spaces->lock);
-	char *name = index < spaces->kernel_frames.entries.count
-	                     ? mem_strdup(spaces->kernel_frames.entries.items[index]->bytes)
-	                     : NULL;
-
+	if (index < spaces->kernel_frames.entries.count)
+		made_up.name = spaces->kernel_frames.entries.items[index]->bytes;
 	pthread_mutex_unlock(&spaces->lock);
-	return name ? name : frame_name_in_kernel(addr - is_return);
+	const struct kernel_symbol *symbol =
+	        made_up.name ? &made_up : kernel_symbol_at(addr - is_return);
+
+	if (!symbol)
+		return false;
+	text_add_printable(out, symbol->module);
+	if (form == AS_MODULE)
+		return true;
+	buffer_add(out, "`", 1);
+	text_add_printable(out, symbol->name);
+	if (form == AS_ADDRESS && addr != symbol->start)
+		buffer_printf(out, "+0x%" PRIx64, addr - symbol->start);
+	return true;
 }
 
 /* Such a frame reads FILE`FUNCTION:LINE. */
@@ -313,18 +327,16 @@ void spaces_name(struct spaces *spaces, uint64_t space, uint64_t addr, bool is_r
 		layout_release(layout);
 		return;
 	}
-	char *name = NULL;
+	if (addr && !space && name_in_kernel(spaces, addr, is_return, form, out))
+		return;
+	char *name = addr && space && form != AS_MODULE
+	                     ? perf_map_name(spaces_pid(space), addr - is_return, PERF_MAP_NO_MARK)
+	                     : NULL;
 
-	if (addr && !space)
-		name = name_in_kernel(spaces, addr, is_return);
-	else if (addr && form != AS_MODULE)
-		name = perf_map_name(spaces_pid(space), addr - is_return, PERF_MAP_NO_MARK);
-	if (!name)
-		buffer_printf(out, "0x%" PRIx64, addr);
-	else if (!space)
-		buffer_printf(out, form == AS_MODULE ? "vmlinux" : "vmlinux`");
-	if (form != AS_MODULE)
+	if (name)
 		text_add_printable(out, name);
+	else
+		buffer_printf(out, "0x%" PRIx64, addr);
 	free(name);
 }
 
@@ -371,8 +383,11 @@ uint64_t spaces_round(struct spaces *spaces, uint64_t space, uint64_t addr, enum
 {
 	struct layout *layout = find_layout(spaces, space, addr);
 	const struct layout_object *object = layout ? layout_find(layout, addr) : NULL;
+	const struct kernel_symbol *symbol = !space && addr ? kernel_symbol_at(addr) : NULL;
 
-	if (object && form == AS_MODULE)
+	if (symbol)
+		addr = form == AS_MODULE ? kernel_module_start(symbol) : symbol->start;
+	else if (object && form == AS_MODULE)
 		addr = object->start;
 	else if (object)
 		free(find_symbol(object, addr, &addr));

@@ -1,0 +1,60 @@
+/* The daemon's side of kernel/programs/stacks.h, for one library. It follows what code each process
+ * has, gives BPF the rules to unwind it by, and turns what BPF has taken into stacks. These stay
+ * good after their process has ended.
+ *
+ * One thread makes these calls, in this order:
+ *
+ *     kernel_library_open, create, kernel_library_load, start, (attach the probes),
+ *     { get, name, resolve, space }, (detach them), stop, { the same }, free, kernel_library_free
+ *
+ * For the kernel's own addresses and variables, see stacks/kernel_names.h. */
+#pragma once
+#include "report/report.h"
+#include "stacks/stacks.h"
+
+struct error;
+struct kernel_library;
+struct kernel_stacks;
+struct spaces;
+
+/* Which of the routines the library calls. What it does not ask for costs nothing. */
+struct kernel_stacks_options {
+	bool ids;    /* stacks_id */
+	bool kernel; /* stacks_kernel */
+	bool user;   /* stacks_user or stacks_space */
+
+	/* It is taught each space that `resolve` or `space` returns. Borrowed; may be NULL. */
+	struct spaces *spaces;
+};
+
+struct kernel_stacks *kernel_stacks_create(struct kernel_library *library,
+                                           const struct kernel_stacks_options *options);
+bool kernel_stacks_start(struct kernel_stacks *stacks, struct error *err);
+void kernel_stacks_stop(struct kernel_stacks *stacks); /* ends its threads and its own probes */
+void kernel_stacks_free(struct kernel_stacks *stacks); /* stops it too; accepts NULL */
+
+/* The stack of an id, for stack_intern and the like; empty for 0. It may have no user frames, and
+ * then no layout. Free it with stack_free. Its kernel frames last until the next call. */
+struct stack kernel_stacks_get(struct kernel_stacks *stacks, uint32_t id);
+
+/* The same by name, as stack_frames gives it: the kernel's frames first. The caller frees it. */
+report_stack kernel_stacks_name(struct kernel_stacks *stacks, uint32_t id, bool lines);
+
+/* Makes what stacks_kernel or stacks_user has taken ready for stacks/spaces.h, in place, and
+ * returns the new count. A stack that the daemon had to unwind grows then, up to `capacity`, and
+ * stacks that differed may become equal. */
+size_t kernel_stacks_resolve(struct kernel_stacks *stacks, uint64_t *space, uint64_t *frames,
+                             size_t count, size_t capacity);
+
+/* Likewise for a number from stacks_space. Several may stand for one space. */
+uint64_t kernel_stacks_space(struct kernel_stacks *stacks, uint64_t space);
+
+/* Names the threads that the report mentions and does not name yet, those that have ended too.
+ * A process has the name of the thread whose id is its own. */
+void kernel_stacks_name_threads(struct kernel_stacks *stacks, struct report *report);
+
+/* The same for one thread. The caller frees the name, which is NULL if it is not known. */
+struct report_thread kernel_stacks_thread(struct kernel_stacks *stacks, pid_t tid);
+
+/* How many user stacks have lost their outer frames, for want of room or of time. */
+uint64_t kernel_stacks_cut(const struct kernel_stacks *stacks);
