@@ -78,6 +78,8 @@ static APART uint8_t fire_timing(struct slot *slot, const struct saved *saved,
 		fire_entry(&at, saved, NULL);
 		return NEEDS_NOTHING;
 	}
+	if (unlikely(slot->python.first_greenlet))
+		return NEEDS_GENERAL;
 	struct frame *first = chain_at_exit(&at);
 
 	if (unlikely(!first)) {

@@ -57,6 +57,14 @@ bool python_enter(struct slot *slot, struct place *at, const struct saved *saved
 bool python_leave(const struct place *at, const struct frame *frame, uint64_t now,
                   const struct hit *hit);
 
+/* As key_by_goroutine, for an entry or an exit of CPython's loop in a process with greenlets. */
+uint64_t python_key_by_greenlet(struct slot *slot, struct place *at, const struct registers *regs);
+
+static inline uint32_t python_greenlet_mark(uint64_t base_key)
+{
+	return (uint32_t)(base_key >> 16) | 1;
+}
+
 /* For the hook, once the daemon is dead: clears the interpreter's `eval_frame`. */
 void python_let_go(uint64_t thread, const struct site *site);
 #pragma GCC visibility pop

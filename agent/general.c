@@ -56,10 +56,14 @@ ALWAYS_INLINE void consume(struct firing *firing, const struct site *site,
 	}
 }
 
-/* A goroutine changes threads, so it has a ledger of its own, in a frame that is never live. */
+/* A goroutine changes threads and a greenlet shares one, so each has a ledger of its own, in a
+ * frame that is never live. */
 static void move_to_goroutine(struct firing *firing)
 {
-	uint64_t key = key_by_goroutine(&firing->at, firing->hit.regs);
+	uint64_t key =
+	        firing->at.site->flags & SITE_GOROUTINE
+	                ? key_by_goroutine(&firing->at, firing->hit.regs)
+	                : python_key_by_greenlet(firing->slot, &firing->at, firing->hit.regs);
 	struct frame *own = key ? frame_claim(key) : NULL;
 
 	if (!own)
@@ -78,6 +82,8 @@ static void share_stops_with_goroutine(const struct place *at)
 	if (block->last_goroutine == at->goroutine_key) {
 		at->ledger->overhead_ticks += gained.overhead_ticks;
 		at->ledger->doubt_ticks += gained.doubt_ticks;
+		if (!(at->site->flags & SITE_GOROUTINE)) /* a greenlet's native calls */
+			at->ledger->self_ns += gained.self_ns;
 	}
 	block->last_goroutine = at->goroutine_key;
 }
@@ -115,7 +121,7 @@ static void log_slow_call(const struct firing *firing, const struct frame *frame
 	                              .duration_ns = ns,
 	                              .function = site_at(frame->site)->function};
 
-	if (firing->at.goroutine_key) {
+	if (firing->at.site->flags & SITE_GOROUTINE && firing->at.goroutine_key) {
 		call.place = SLOW_CALL_ON_GOROUTINE;
 		call.goroutine = registers_goroutine(firing->hit.regs);
 	} else if (frame->tid != firing->at.tid) {
@@ -240,7 +246,7 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 	                          .tid = slot->tid,
 	                          .ticks = read_clock()};
 	machine_registers(saved, kept, site->address, &regs);
-	if (site->flags & SITE_GOROUTINE)
+	if ((site->flags & (SITE_GOROUTINE | SITE_PYTHON)) || slot->python.first_greenlet)
 		move_to_goroutine(&firing);
 	if (site_is_region(site))
 		region_locate(&firing.at, saved_sp(saved), site_operand_sum(&site->operand, &regs));
@@ -249,6 +255,7 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 	if (firing.at.goroutine_key)
 		share_stops_with_goroutine(&firing.at);
 	uint64_t overhead_before = firing.at.ledger->overhead_ticks;
+	uint64_t self_before = firing.at.ledger->self_ns;
 	uint64_t stopped_before = slot->block->stopped_ticks;
 
 	bool is_new = site->kind != SITE_ENTRY || !continues_call(&firing.at);
@@ -275,7 +282,12 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 		firing.at.ledger->overhead_ticks += place_costs(&firing.at)->timed_ticks;
 	}
 	if (firing.at.goroutine_key) {
-		note_goroutine(&firing);
+		/* The calls that began before there were greenlets have the thread's ledger. */
+		if (site->flags & SITE_GOROUTINE)
+			note_goroutine(&firing);
+		else if (python_greenlet_mark(firing.at.goroutine_key) ==
+		         slot->python.first_greenlet)
+			slot->block->ledger.self_ns += firing.at.ledger->self_ns - self_before;
 		slot->block->ledger.overhead_ticks +=
 		        firing.at.ledger->overhead_ticks - overhead_before;
 		slot->block->at_last_goroutine = slot->block->ledger;

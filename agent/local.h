@@ -74,6 +74,7 @@ struct slot {
 	struct { /* how deep Python's calls may go on the C stack; 0 until that is known */
 		uint64_t stack_floor;
 		int32_t recursion_floor;
+		uint32_t first_greenlet; /* its mark, or 0 until the thread may have any */
 	} python;
 	struct { /* spares the heap's plain paths a chain of loads that would be a third of their
 		    time */

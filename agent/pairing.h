@@ -187,6 +187,13 @@ static inline uint64_t chain_key(uint64_t key, unsigned link)
 	return key | (uint64_t)link << CHAIN_SHIFT;
 }
 
+static inline uint64_t goroutine_base_key(uint64_t goroutine)
+{
+	uint64_t hash = goroutine * UINT64_C(0x9e3779b97f4a7c15) >> 17 | UINT64_C(1) << 47;
+
+	return GOROUTINE_KEY | ALIGN_DOWN(hash, 16);
+}
+
 /* Go moves its stacks, so there the key is made from the goroutine and the distance from the top of
  * its stack. Returns the key for the distance 0, which no call has; or 0 if there is no goroutine.
  */
@@ -194,8 +201,7 @@ ALWAYS_INLINE uint64_t key_by_goroutine(struct place *at, const struct registers
 {
 	uint64_t goroutine = registers_goroutine(regs);
 	uint64_t top = goroutine ? place_peek(at, goroutine + sizeof(uint64_t)) : 0;
-	uint64_t hash = goroutine * UINT64_C(0x9e3779b97f4a7c15) >> 17 | UINT64_C(1) << 47;
-	uint64_t base = GOROUTINE_KEY | ALIGN_DOWN(hash, 16), depth = top - registers_sp(regs);
+	uint64_t base = goroutine_base_key(goroutine), depth = top - registers_sp(regs);
 
 	if (!depth || depth > UINT32_MAX)
 		return 0;

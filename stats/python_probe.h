@@ -19,6 +19,7 @@ struct python_probe {
 	uint16_t interpreter_next, eval_frame; /* the second is 0 before 3.11 */
 	uint16_t thread_interpreter, thread_frame, thread_recursion, cframe_frame;
 	uint16_t frame_code, frame_owner, frame_instruction, frame_state;
+	uint16_t thread_chunk, frame_previous;
 	uint16_t generator_frame, generator_state;
 	uint16_t code_name, code_file, code_first_line, code_flags;
 	uint16_t string_length, string_data;
@@ -47,6 +48,7 @@ struct python_resumable {
 struct python_tables {
 	uint32_t epoch;          /* the daemon raises it to have every question asked again */
 	uint32_t learns_callers; /* a function is asked about once for each of its callers */
+	uint32_t has_greenlets;  /* some process has loaded that module */
 
 	/* The daemon's answers: a part of the question's hash, and a function's id below it. */
 	_Alignas(64) uint64_t answers[PYTHON_ANSWER_SETS][PYTHON_WAYS];

@@ -30,6 +30,8 @@ MEMBERS = [
     ("thread_frame", 11, 12, "PyThreadState", "cframe", ""),
     ("thread_frame", 13, NEWEST, "PyThreadState", "current_frame", "thread_state.current_frame"),
     ("thread_recursion", 12, 13, "PyThreadState", "c_recursion_remaining", ""),
+    ("thread_chunk", 11, NEWEST, "PyThreadState", "datastack_chunk",
+     "thread_state.datastack_chunk"),
     ("cframe_frame", 11, 12, "_PyCFrame", "current_frame", ""),
     ("cframe_previous", 11, 12, "_PyCFrame", "previous", ""),
     ("frame_previous", 9, 10, "PyFrameObject", "f_back", ""),

@@ -21,11 +21,6 @@ enum python_call_kind {
 /* The loop is about to read all that is read here, so no address needs a check. */
 #define FIELD(type, addr, offset) (*(type *)((addr) + (offset)))
 
-static const struct python_probe *probe_of(const struct site *site)
-{
-	return (const struct python_probe *)&site->consumers[site->consumer_count];
-}
-
 /* ---- Which function is called ---- */
 
 static uint64_t mix(uint64_t hash, uint64_t word)
@@ -200,8 +195,8 @@ static void end_clearing(uint64_t *word, uint64_t loop)
 
 void python_let_go(uint64_t thread, const struct site *site)
 {
-	if (probe_of(site)->eval_frame)
-		swap(eval_frame_of(probe_of(site), thread), site->address, 0);
+	if (python_probe_of(site)->eval_frame)
+		swap(eval_frame_of(python_probe_of(site), thread), site->address, 0);
 }
 
 /* ---- Entries and returns ---- */
@@ -247,7 +242,7 @@ static void open_python_call(struct place *at, const struct saved *saved, const 
 	if (unlikely(!frame))
 		return;
 	frame->python = *call;
-	frame->outer_ns = figures ? figures->outer_ns : 0;
+	frame->outer_ns = figures ? *outer_total(at, figures, call->function) : 0;
 	if (figures && call->kind == CALL_PLAIN && !call->cleared && !at->site->consumer_count &&
 	    call->function < FUNCTION_LIMIT &&
 	    (!threshold_of(call->function) || any_call_may_be_slow(call->function)))
@@ -260,7 +255,10 @@ static void open_python_call(struct place *at, const struct saved *saved, const 
 APART bool python_enter(struct slot *slot, struct place *at, const struct saved *saved,
                         const struct kept *kept, const struct hit *hit)
 {
-	const struct python_place in = {at, probe_of(at->site), slot->pid};
+	const struct python_place in = {at, python_probe_of(at->site), slot->pid};
+
+	if (unlikely(python_tables_of(in.probe)->has_greenlets) && !hit)
+		return false;
 	uint64_t thread = saved_argument(saved, 0), frame = saved_argument(saved, 1);
 	uint64_t code = code_of(in.probe, frame), caller = calling_code(in.probe, thread);
 	uint64_t hash = hash_of_code(&in, code, caller);
@@ -316,7 +314,7 @@ bool python_leave(const struct place *at, const struct frame *frame, uint64_t no
 	if (call->kind == CALL_PLAIN) {
 		count_return(at, frame, call->function, ns);
 	} else {
-		const struct python_place in = {at, probe_of(entry), hit->pid};
+		const struct python_place in = {at, python_probe_of(entry), hit->pid};
 		uint64_t made = registers_result(hit->regs);
 
 		if (call->kind == CALL_RESUMES)

@@ -107,8 +107,12 @@ uint64_t python_generator_ran(const struct python_place *in, const struct frame 
 	if (!call || !figures || !selves)
 		return 0;
 	uint64_t self_ns = time_less(ns, *selves - frame->ledger.self_ns);
+	uint64_t *total = outer_total(at, figures, frame->python.function);
+	uint64_t outer_ns = time_less(ns, time_less(*total, frame->outer_ns));
 
-	figures->outer_ns += time_less(ns, time_less(figures->outer_ns, frame->outer_ns));
+	if (total != &figures->outer_ns)
+		*total += outer_ns;
+	figures->outer_ns += outer_ns;
 	*selves += self_ns;
 	call->ran_ns += ns;
 	call->self_ns += self_ns;

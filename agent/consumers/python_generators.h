@@ -10,6 +10,11 @@ struct python_place {
 	int32_t pid;
 };
 
+static inline const struct python_probe *python_probe_of(const struct site *site)
+{
+	return (const struct python_probe *)&site->consumers[site->consumer_count];
+}
+
 static inline struct python_tables *python_tables_of(const struct python_probe *probe)
 {
 	return (void *)((char *)agent_config.arena.header + probe->tables);

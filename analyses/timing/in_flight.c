@@ -1,6 +1,7 @@
 #include "analyses/timing/in_flight.h"
 
 #include <pthread.h>
+#include <string.h>
 
 #include "analyses/timing/goroutine_stacks.h"
 #include "analyses/timing/salvage.h"
@@ -339,17 +340,39 @@ static void check_candidates(const struct in_flight *flight, struct snapshot *sn
 	snapshot->candidates.count = count;
 }
 
+/* A greenlet's call has no place on the stack to compare, so its name must be there. Before Python
+ * 3.11, a frame has only the last part of that. */
+static bool shows_python_function(const struct in_flight *flight, const struct snapshot *snapshot,
+                                  uint32_t id)
+{
+	struct report_frame own;
+
+	if (!timing_row_python_frame(flight->timing, id, &own))
+		return false;
+	const char *dot = strrchr(own.name, '.');
+
+	vec_foreach (each, &snapshot->stack.runtime_frames)
+		if (each->frame.file && !strcmp(each->frame.file, own.file) &&
+		    (!strcmp(each->frame.name, own.name) ||
+		     (dot && !strcmp(each->frame.name, dot + 1))))
+			return true;
+	return false;
+}
+
 /* Notes which of the listed calls are on the stack, since some may have ended before the thread was
  * stopped. A call that has made a tail call is known only by where its return address is. */
 static void match_calls(const struct in_flight *flight, struct snapshot *snapshot,
                         const engine_call_vec *calls)
 {
 	vec_foreach (call, calls) {
-		bool is_there =
-		        is_call_of(call, snapshot) && snapshot->stack.depth == UNWIND_DEPTH_MAX;
+		if (!is_call_of(call, snapshot))
+			continue;
+		bool is_on_greenlet = !call->sp && !call->goroutine;
+		bool is_there = is_on_greenlet
+		                        ? shows_python_function(flight, snapshot, call->function)
+		                        : snapshot->stack.depth == UNWIND_DEPTH_MAX;
 
-		for (size_t i = 0;
-		     is_call_of(call, snapshot) && !is_there && i < snapshot->stack.depth; i++)
+		for (size_t i = 0; !is_on_greenlet && !is_there && i < snapshot->stack.depth; i++)
 			is_there = return_place_of(snapshot, i) == call->sp ||
 			           id_of_frame(flight, snapshot, i) == call->function;
 		if (is_there)

@@ -37,7 +37,8 @@ struct python_timing {
 	struct dict files;     /* a struct timing_file for each path */
 	struct dict functions; /* the rows, by file, name and first line */
 	struct verdict verdict;
-	char *refusal;    /* why some CPython could not be probed */
+	char *refusal; /* why some CPython could not be probed */
+	bool has_greenlets;
 	bool is_outdated; /* some answers that the agent remembers */
 };
 
@@ -81,6 +82,7 @@ void python_timing_changed(struct timing *timing)
 		return;
 	timing->python->is_outdated = false;
 	tables->learns_callers = learns_callers(timing);
+	tables->has_greenlets = timing->python->has_greenlets;
 	__atomic_fetch_add(&tables->epoch, 1, __ATOMIC_SEQ_CST);
 }
 
@@ -157,6 +159,8 @@ static bool describe_probe(const struct layout_object *object, struct interprete
 	                                   .thread_interpreter = at->thread_interpreter,
 	                                   .thread_frame = at->thread_frame,
 	                                   .thread_recursion = at->thread_recursion,
+	                                   .thread_chunk = at->thread_chunk,
+	                                   .frame_previous = at->frame_previous,
 	                                   .cframe_frame = at->cframe_frame,
 	                                   .frame_code = at->frame_code,
 	                                   .frame_owner = at->frame_owner,
@@ -195,6 +199,16 @@ static const struct python_probe *keep_probe(struct timing *timing, struct inter
 	return &(*vec_last(&python->interpreters))->probe;
 }
 
+/* The thread that loads the module waits for this, so the agent knows before the first switch.
+ * Needs the lock. */
+static void look_for_greenlets(struct timing *timing, const struct layout_object *object)
+{
+	if (timing->python->has_greenlets || fnmatch("*/_greenlet*.so", object->path, 0) != 0)
+		return;
+	timing->python->has_greenlets = true;
+	python_timing_changed(timing);
+}
+
 uint64_t python_timing_choose(struct timing *timing, struct choice *choice)
 {
 	const struct layout_object *object = choice_object(choice);
@@ -203,6 +217,7 @@ uint64_t python_timing_choose(struct timing *timing, struct choice *choice)
 	struct error err = {0};
 
 	pthread_mutex_lock(&timing->lock);
+	look_for_greenlets(timing, object);
 	bool is_wanted = is_probe_wanted(timing);
 
 	pthread_mutex_unlock(&timing->lock);

@@ -17,6 +17,7 @@ def install(version):
     """The path of that version's interpreter. Skips the test if there is no way to get it."""
     path = FOLDER / version / "bin" / "python3"
     package = "python-freethreading" if version.endswith("t") else "python"
+    modules = [] if version.endswith("t") else ["greenlet"]
     FOLDER.mkdir(parents=True, exist_ok=True)
     with open(FOLDER / ".lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -24,7 +25,8 @@ def install(version):
             if not shutil.which("micromamba"):
                 pytest.skip("needs micromamba")
             subprocess.run(["micromamba", "create", "-qy", "-p", FOLDER / version, "-c",
-                            "conda-forge", f"{package}={version.rstrip('t')}"], check=True)
+                            "conda-forge", f"{package}={version.rstrip('t')}", *modules],
+                           check=True)
     return str(path)
 
 

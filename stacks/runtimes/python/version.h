@@ -17,6 +17,7 @@ struct python_offsets {
 	uint32_t thread_id;        /* the kernel's, from 3.11 */
 	uint32_t thread_frame;     /* in 3.11 and 3.12, it leads to a cframe */
 	uint32_t thread_recursion; /* how much deeper C may go, in 3.12 and 3.13 */
+	uint32_t thread_chunk;     /* from 3.11: holds its frames, and begins with the one before */
 
 	/* A cframe is on the C stack, in each call of the interpreter's loop. */
 	uint32_t cframe_frame, cframe_previous;

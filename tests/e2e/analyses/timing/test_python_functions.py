@@ -132,3 +132,22 @@ def test_the_viewer_adds_callees_as_they_are_called(lab, terminal):
     assert "inner" not in shell.expect("its own code")
     shell.keys("Escape")
     shell.expect("tiny", present=False)
+
+
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_each_greenlet_has_its_own_calls(lab, python, is_imported):
+    if not python.has_gil:
+        pytest.skip("this build has no greenlet module")
+    target = lab.target(python, source("greenlets.py"))
+    if is_imported:
+        target.work()
+    names = {"serve": 1, "rest": 10, "long": 20, "brief": 20, "pause": 40}
+    report = trace(lab, target, "go", *(f"greenlets.py:{name}" for name in names))
+    check_consistent(report)
+    assert {name: counts(report, name) for name in names} == {
+        name: (calls, calls) for name, calls in names.items()}
+    serve, rest, long, brief = (function(report, name) for name in list(names)[:4])
+    assert long["min_ns"] >= 9 * MS and long["total_ns"] >= 180 * MS
+    assert long["self_ns"] == long["total_ns"] and brief["self_ns"] < brief["total_ns"]
+    assert serve["self_ns"] == serve["total_ns"] - rest["total_ns"]
+    assert brief["min_ns"] < long["min_ns"]
