@@ -17,6 +17,7 @@ enum {
 	KEPT_BYTES_MAX = 64 << 20,
 	FOLLOWED_BYTES_MAX = 512,
 	FOLLOWED_JUMPS_MAX = 4,
+	LOOP_BYTES_MAX = 2048,
 };
 
 /* ---- Finding a block ---- */
@@ -343,6 +344,46 @@ const struct hotspot_place *hotspot_code_place_ahead(const struct hotspot_vm *vm
 			break;
 	}
 	return NULL;
+}
+
+/* A jump back from a rare path is no loop: it lies beyond the code's return. */
+static bool runs_straight_to(const struct hotspot_vm *vm, uint64_t start, uint64_t end)
+{
+	uint8_t bytes[LOOP_BYTES_MAX];
+	struct instruction instruction;
+	size_t size = end - start;
+
+	if (size > sizeof(bytes) || !hotspot_read(vm, start, bytes, size))
+		return false;
+	for (size_t at = 0;
+	     at < size && instruction_decode(bytes + at, size - at, start + at, &instruction);
+	     at += instruction.size)
+		if (instruction.kind == INSTRUCTION_RETURN)
+			return false;
+	return true;
+}
+
+bool hotspot_code_is_in_bare_loop(const struct hotspot_vm *vm, const struct hotspot_code *code,
+                                  uint64_t pc)
+{
+	const struct hotspot_place *before = vec_floor(&code->places, pc, pc);
+	const struct hotspot_place *after = hotspot_code_place(code, pc + 1);
+	uint64_t start = before ? before->pc : code->prologue_end;
+	uint8_t bytes[LOOP_BYTES_MAX];
+	size_t size = MIN_OF((after ? after->pc : code->end) - pc, sizeof(bytes));
+	struct instruction instruction;
+
+	if (!hotspot_read(vm, pc, bytes, size))
+		return false;
+	for (size_t at = 0;
+	     at < size && instruction_decode(bytes + at, size - at, pc + at, &instruction) &&
+	     instruction.kind != INSTRUCTION_RETURN;
+	     at += instruction.size)
+		if ((instruction.kind == INSTRUCTION_BRANCH ||
+		     instruction.kind == INSTRUCTION_JUMP) &&
+		    instruction.target >= start && instruction.target <= pc)
+			return runs_straight_to(vm, instruction.target, pc);
+	return false;
 }
 
 /* Code keeps the classes of its methods loaded, so those need no second check. */

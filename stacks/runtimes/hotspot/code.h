@@ -86,6 +86,10 @@ const struct hotspot_place *hotspot_code_place(const struct hotspot_code *code, 
 const struct hotspot_place *hotspot_code_place_ahead(const struct hotspot_vm *vm,
                                                      const struct hotspot_code *code, uint64_t pc);
 
+/* Whether pc is in a loop that has no place, so that nothing says which method the loop is from. */
+bool hotspot_code_is_in_bare_loop(const struct hotspot_vm *vm, const struct hotspot_code *code,
+                                  uint64_t pc);
+
 /* Gives the frames at a place, innermost first, with borrowed strings. Returns their number, or 0
  * if the records make no sense. For a NULL place, it gives the method alone, with no line. */
 size_t hotspot_code_frames(struct hotspot_code_cache *cache, const struct hotspot_vm *vm,

@@ -5,8 +5,6 @@
 #include "base/mem.h"
 
 enum {
-	FLAGS_MAX = 4096,
-	FLAG_NAME_SIZE = 40,
 	SHIFT_LIMIT = 32,
 	THREADS_MAX = 1 << 16,
 	CLASSES_KEPT = 4096,
@@ -34,9 +32,6 @@ static void learn_packing(struct hotspot_heap *heap)
 
 	if (heap->references.size)
 		return;
-	uint64_t flag = hotspot_pointer(vm, vm->statics.flags);
-	uint64_t count = hotspot_pointer(vm, vm->statics.flag_count);
-
 	heap->references = (struct hotspot_packing){
 	        hotspot_pointer(vm, vm->statics.reference_base),
 	        (unsigned)hotspot_number(vm, vm->statics.reference_shift, 1) % SHIFT_LIMIT,
@@ -45,20 +40,10 @@ static void learn_packing(struct hotspot_heap *heap)
 	        hotspot_pointer(vm, vm->statics.class_base),
 	        (unsigned)hotspot_number(vm, vm->statics.class_shift, 1) % SHIFT_LIMIT,
 	        sizeof(uint64_t)};
-	for (size_t i = 0, found = 0; i < count && i < FLAGS_MAX && found < 2;
-	     i++, flag += vm->flag.size) {
-		char name[FLAG_NAME_SIZE];
-
-		hotspot_string(vm, hotspot_pointer(vm, flag + vm->flag.name), name, sizeof(name));
-		struct hotspot_packing *packing =
-		        strcmp(name, "UseCompressedOops") == 0            ? &heap->references
-		        : strcmp(name, "UseCompressedClassPointers") == 0 ? &heap->classes
-		                                                          : NULL;
-
-		found += packing != NULL;
-		if (packing && hotspot_number(vm, hotspot_pointer(vm, flag + vm->flag.value), 1))
-			packing->size = sizeof(uint32_t);
-	}
+	if (hotspot_flag_is_on(vm, "UseCompressedOops"))
+		heap->references.size = sizeof(uint32_t);
+	if (hotspot_flag_is_on(vm, "UseCompressedClassPointers"))
+		heap->classes.size = sizeof(uint32_t);
 }
 
 static uint64_t unpack(struct hotspot_heap *heap, const struct hotspot_packing *packing,

@@ -14,6 +14,9 @@ struct hotspot {
 	struct hotspot_code_cache cache;
 	struct hotspot_heap heap;
 	uint64_t rounds; /* each stack is one */
+
+	/* Unless it polls in them, the compiler leaves no record in counted loops. */
+	bool knows_loops, polls_in_loops;
 };
 
 enum {
@@ -124,12 +127,36 @@ static const struct hotspot_place *place_of(const struct hotspot_step *step)
 	return hotspot_code_place_ahead(step->vm, step->code, step->pc);
 }
 
-static bool add_compiled(const struct hotspot_step *step, struct runtime_walk *walk)
+/* The option is settled only once the virtual machine has started, as it has if there is code. */
+static bool is_in_unrecorded_loop(struct hotspot *hotspot, const struct hotspot_step *step)
+{
+	if (step->is_return || step->pc < step->code->prologue_end)
+		return false;
+	if (!hotspot->knows_loops)
+		hotspot->polls_in_loops = hotspot_flag_is_on(step->vm, "UseCountedLoopSafepoints");
+	hotspot->knows_loops = true;
+	return !hotspot->polls_in_loops &&
+	       hotspot_code_is_in_bare_loop(step->vm, step->code, step->pc) &&
+	       hotspot_method_may_call(step->vm, step->code->method);
+}
+
+static void add_unrecorded_loop(const char *method, struct runtime_walk *walk)
+{
+	char *name = mem_printf("[unrecorded loop near %s]", method);
+
+	runtime_add_frame(walk, (struct report_frame){.name = name});
+	free(name);
+}
+
+static bool add_compiled(struct hotspot *hotspot, const struct hotspot_step *step,
+                         struct runtime_walk *walk)
 {
 	struct report_frame frames[HOTSPOT_INLINING_MAX];
 	size_t count =
 	        hotspot_code_frames(step->cache, step->vm, step->code, place_of(step), frames);
 
+	if (count && is_in_unrecorded_loop(hotspot, step))
+		add_unrecorded_loop(frames[0].name, walk);
 	for (size_t i = 0; i < count; i++)
 		runtime_add_frame(walk, frames[i]);
 	return count;
@@ -144,7 +171,8 @@ static void add_stub(const struct hotspot_code *code, struct runtime_walk *walk)
 }
 
 /* False if the frame's method cannot be read. */
-static bool add_frames(const struct hotspot_step *step, struct runtime_walk *walk)
+static bool add_frames(struct hotspot *hotspot, const struct hotspot_step *step,
+                       struct runtime_walk *walk)
 {
 	size_t depth = walk->stack->depth;
 	enum hotspot_code_kind kind = step->code->kind;
@@ -157,7 +185,8 @@ static bool add_frames(const struct hotspot_step *step, struct runtime_walk *wal
 	if (!walk->notes[NOTE_FIRST_JAVA_DEPTH])
 		walk->notes[NOTE_FIRST_JAVA_DEPTH] = depth;
 	walk->notes[NOTE_LAST_JAVA_DEPTH] = depth;
-	return kind == HOTSPOT_INTERPRETER ? add_interpreted(step, walk) : add_compiled(step, walk);
+	return kind == HOTSPOT_INTERPRETER ? add_interpreted(step, walk)
+	                                   : add_compiled(hotspot, step, walk);
 }
 
 static enum runtime_step take_step(void *state, struct runtime_walk *walk)
@@ -192,7 +221,7 @@ static enum runtime_step take_step(void *state, struct runtime_walk *walk)
 	frame->is_hidden = frame->is_settled = true;
 	frame->key_offset = offset_in(frame, step.pc_slot ?: step.method_slot);
 	frame->return_offset = offset_in(frame, step.return_slot);
-	if (!step.code || !add_frames(&step, walk))
+	if (!step.code || !add_frames(hotspot, &step, walk))
 		return RUNTIME_CUT;
 	walk->registers = step.registers;
 	walk->is_return = true;

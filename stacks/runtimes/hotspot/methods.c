@@ -12,6 +12,13 @@ enum {
 	LINES_SIZE_MAX = 1 << 18,
 	SOURCES_MAX = 20,
 
+	/* The bytecodes of calls. HotSpot rewrites some to the last two, which are its own. */
+	INVOKE_FIRST = 182,
+	INVOKE_LAST = 186,
+	INVOKE_FINAL = 227,
+	INVOKE_HANDLE = 233,
+	LEAF_SIZE_MAX = 1024,
+
 	/* A byte of a line table has both of its steps, unless it is one of the first two. */
 	LINES_END = 0,
 	LINES_LONG_STEP = 0xff,
@@ -229,6 +236,21 @@ int64_t hotspot_method_bytecode(const struct hotspot_method *method, uint64_t ad
 {
 	return addr - method->code < method->code_size ? (int64_t)(addr - method->code)
 	                                               : HOTSPOT_NO_BYTECODE;
+}
+
+/* An operand that looks like a call is taken for one. */
+bool hotspot_method_may_call(const struct hotspot_vm *vm, const struct hotspot_method *method)
+{
+	uint8_t code[LEAF_SIZE_MAX];
+
+	if (method->code_size > sizeof(code) ||
+	    !hotspot_read(vm, method->code, code, method->code_size))
+		return true;
+	for (size_t i = 0; i < method->code_size; i++)
+		if ((code[i] >= INVOKE_FIRST && code[i] <= INVOKE_LAST) ||
+		    code[i] == INVOKE_FINAL || code[i] == INVOKE_HANDLE)
+			return true;
+	return false;
 }
 
 struct report_frame hotspot_method_frame(const struct hotspot_method *method, int64_t bytecode)

@@ -35,5 +35,8 @@ enum {
 /* The index of the bytecode at addr, or HOTSPOT_NO_BYTECODE if that is not one of the method's. */
 int64_t hotspot_method_bytecode(const struct hotspot_method *method, uint64_t addr);
 
+/* False only if the method surely calls no other, so that nothing can be inlined in it. */
+bool hotspot_method_may_call(const struct hotspot_vm *vm, const struct hotspot_method *method);
+
 /* The frame for the bytecode with that index. Its strings are borrowed from the method. */
 struct report_frame hotspot_method_frame(const struct hotspot_method *method, int64_t bytecode);

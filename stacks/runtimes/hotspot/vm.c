@@ -15,6 +15,7 @@
 enum {
 	ENTRIES_MAX = 8192,
 	ENTRY_SIZE_MAX = 128,
+	FLAGS_MAX = 4096,
 	NAME_SIZE = 64,
 	SYMBOL_LENGTH_MAX = 4096,
 
@@ -75,6 +76,21 @@ char *hotspot_symbol(const struct hotspot_vm *vm, uint64_t addr)
 		return text;
 	free(text);
 	return NULL;
+}
+
+bool hotspot_flag_is_on(const struct hotspot_vm *vm, const char *name)
+{
+	uint64_t flag = hotspot_pointer(vm, vm->statics.flags);
+	uint64_t count = hotspot_pointer(vm, vm->statics.flag_count);
+
+	for (size_t i = 0; i < count && i < FLAGS_MAX; i++, flag += vm->flag.size) {
+		char own[NAME_SIZE];
+
+		hotspot_string(vm, hotspot_pointer(vm, flag + vm->flag.name), own, sizeof(own));
+		if (strcmp(own, name) == 0)
+			return hotspot_number(vm, hotspot_pointer(vm, flag + vm->flag.value), 1);
+	}
+	return false;
 }
 
 void hotspot_spell_class(char *name)

@@ -82,6 +82,10 @@ void hotspot_string(const struct hotspot_vm *vm, uint64_t addr, char *out, size_
 /* The text of a Symbol, which the caller frees; NULL if there is none at addr. */
 char *hotspot_symbol(const struct hotspot_vm *vm, uint64_t addr);
 
+/* Whether a boolean option, such as UseCompressedOops, is on. It reads through the list of them
+ * all. */
+bool hotspot_flag_is_on(const struct hotspot_vm *vm, const char *name);
+
 /* Respells a class's name in place, from the virtual machine's way to Java's. */
 void hotspot_spell_class(char *name);
 

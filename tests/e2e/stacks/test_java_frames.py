@@ -132,6 +132,18 @@ def test_shares(lab, java, sampler, flags):
     assert heavy + light >= 0.85 * sum(sample["count"] for sample in report["samples"])
 
 
+@pytest.mark.parametrize("flags, leaf", [
+    (["-XX:+UseSerialGC"], "[unrecorded loop near JavaLoops.caller]"),
+    (["-XX:+UseSerialGC", "-XX:CompileCommand=dontinline,JavaLoops::churn"], "JavaLoops.churn"),
+    (["-XX:+UseG1GC"], "JavaLoops.churn")])
+def test_a_counted_loop_is_not_charged_to_its_caller(lab, java, flags, leaf):
+    report = lab.report("profile", "--hz", "499", "--", *java, "-Xbatch", "-XX:-TieredCompilation",
+                        "-XX:CompileCommand=dontinline,JavaLoops::caller", *flags, "JavaLoops", 0.3)
+    leaves = [sample["frames"][0]["name"] for sample in report["samples"]
+              if "JavaLoops.caller" in methods(sample) for _ in range(sample["count"])]
+    assert leaves.count(leaf) > 0.7 * len(leaves)
+
+
 def test_timing_a_method_says_what_works(lab, java):
     report = lab.report("time", "JavaSplit.heavy", "JavaSplit.java:light", "--", *java, "JavaSplit",
                         0, status=None)
