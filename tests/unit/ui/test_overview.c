@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "tests/unit/ui/every_size.h"
 #include "ui/top/draw/draw.h"
 #include "ui/top/viewer.h"
 
@@ -335,27 +336,6 @@ static void test_a_damaged_batch_is_harmless(void **state)
 	assert_int_equal(rig->pending.items[0].stack.count, 2);
 	pass(rig);
 	expect(rig, "WHERE THE TIME GOES", true);
-}
-
-static void check_every_size(struct rig *rig)
-{
-	static const int widths[] = {1, 40, 41, 59, 60, 80, 300};
-	static const int heights[] = {1, 8, 9, 11, 20, 70};
-
-	for (size_t i = 0; i < ARRAY_SIZE(widths) * ARRAY_SIZE(heights); i++) {
-		int width = widths[i / ARRAY_SIZE(heights)];
-		const char *at = draw(rig, width, heights[i % ARRAY_SIZE(heights)]);
-
-		for (size_t size; *at; at += size + 1) {
-			char *line = mem_strndup(at, size = strcspn(at, "\n"));
-			char *safe = text_safe(line);
-
-			assert_string_equal(line, safe);
-			assert_in_range(text_width(line), 0, width);
-			free(line);
-			free(safe);
-		}
-	}
 }
 
 /* The names are hostile, the figures absurd, and some stacks empty. */

@@ -16,6 +16,7 @@
 #include "report/kinds/locks.h"
 #include "report/kinds/profile.h"
 #include "report/kinds/time.h"
+#include "tests/unit/ui/every_size.h"
 #include "ui/top/draw/draw.h"
 
 enum {
@@ -560,27 +561,6 @@ static void test_narrow_screens_drop_columns_in_order(void **state)
 	expect(draw(rig, 80, 19), "── ", false);
 	expect(draw(rig, 39, 8), "terminal too small", true);
 	expect(draw(rig, 40, 7), "terminal too small", true);
-}
-
-static void check_every_size(struct rig *rig)
-{
-	static const int widths[] = {1, 39, 40, 41, 59, 60, 76, 80, 100, 300};
-	static const int heights[] = {1, 8, 9, 11, 20, 70};
-
-	for (size_t i = 0; i < ARRAY_SIZE(widths) * ARRAY_SIZE(heights); i++) {
-		int width = widths[i / ARRAY_SIZE(heights)];
-		const char *at = draw(rig, width, heights[i % ARRAY_SIZE(heights)]);
-
-		for (size_t size; *at; at += size + 1) {
-			char *line = mem_strndup(at, size = strcspn(at, "\n"));
-			char *safe = text_safe(line);
-
-			assert_string_equal(line, safe);
-			assert_in_range(text_width(line), 0, width);
-			free(line);
-			free(safe);
-		}
-	}
 }
 
 static void test_hostile_names_stay_text_on_every_screen(void **state)
