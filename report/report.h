@@ -69,7 +69,8 @@ struct report {
 	report_strings notes;              /* sentences: what helps to read the figures */
 	report_strings unmatched;          /* patterns that never matched */
 	double overhead_percent;           /* estimated slow-down of the target */
-	report_strings narrowed_by;        /* the options of each narrowing: "--focus parse" */
+	double overhead_least_percent, overhead_most_percent; /* or 0, if there is no range */
+	report_strings narrowed_by; /* the options of each narrowing: "--focus parse" */
 	VEC(struct report_left_out) left_out;
 	bool shows_tree; /* a call tree stands in for lists of paths; it is not saved */
 	VEC(struct report_part) parts;

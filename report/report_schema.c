@@ -82,6 +82,8 @@ static const struct field report_fields[] = {
         FIELD(notes, STRINGS),
         FIELD(unmatched, STRINGS, .rule = RULE_COMMON, .when = takes_patterns),
         FIELD(overhead_percent, REAL, MAXIMUM),
+        FIELD(overhead_least_percent, REAL, MAXIMUM),
+        FIELD(overhead_most_percent, REAL, MAXIMUM),
         FIELD(threads, LIST, SUM, .items = &thread_schema),
         FIELD(narrowed_by, STRINGS),
         FIELD(left_out, LIST, SUM, .items = &left_out_schema),

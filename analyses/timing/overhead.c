@@ -18,6 +18,12 @@
 #define LEAST_REST_NS (2 * NS_PER_S)
 #define REST_MARGIN 1.5 /* a rest is this much longer than it takes to make up for the excess */
 
+/* The factors by which `make bench` and tight loops have shown an estimate to be off. Hooks can
+ * seem dearer than other costs can, since the target's own instructions may run beside them unseen.
+ */
+#define DOUBT 1.5
+#define OVERLAP_DOUBT 2.5
+
 enum {
 	REST_PER_READING = 100, /* reading the arena takes at most this part of a core */
 	WARNING_PERCENT = 5,
@@ -403,6 +409,15 @@ static void warn_of_stops(const struct timing *timing, const struct load *load,
 		                  text_percent(percent_of(load->other_stops_ns, load)).text);
 }
 
+static void report_range(const struct load *load, struct report *report)
+{
+	double in_hooks = load->hooks_ns / MAX_OF(cost_of(load), 1);
+
+	report->overhead_least_percent =
+	        report->overhead_percent * (in_hooks / OVERLAP_DOUBT + (1 - in_hooks) / DOUBT);
+	report->overhead_most_percent = report->overhead_percent * DOUBT;
+}
+
 void timing_report_overhead(struct timing *timing, bool recent, struct report *report)
 {
 	struct load load = load_between(&timing->first, &timing->latest);
@@ -411,6 +426,7 @@ void timing_report_overhead(struct timing *timing, bool recent, struct report *r
 	report->overhead_percent =
 	        recent ? 100 * timing->recent_cost_ns / MAX_OF(timing->recent_useful_ns, 1)
 	               : percent_of(cost_of(&load), &load);
+	report_range(&load, report);
 	warn_of_pauses(timing, report);
 	if (timing->options.max_overhead_percent <= 0)
 		warn_of_probes(timing, &load, report);

@@ -238,7 +238,9 @@ function header() {
 			["Traced for", duration(report.duration_ns)], ["Exit status", report.exit_status?.toString()],
 			...parts.flatMap(part => part.facts ?? []),
 			["Overhead", report.overhead_percent &&
-				percent(report.overhead_percent, 100).replace(/^\d/, "about $&")],
+				(report.overhead_most_percent >= 1
+					? `${percent(report.overhead_least_percent || 0, 100)} to ${percent(report.overhead_most_percent, 100)}`
+					: percent(report.overhead_percent, 100).replace(/^\d/, "about $&"))],
 			...parts.flatMap(part => part.caveats ?? []),
 			["Lost events", count(report.lost)]]),
 		stacks.narrowing && el("p.narrowed", `${stacks.narrowing} Shares are of the whole.`),

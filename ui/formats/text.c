@@ -99,7 +99,12 @@ static void print_remarks(const struct page *page, const struct report *report)
 {
 	if (report->run.exited && report->run.exit_status)
 		page_line(page, "The target ended with status %d.", report->run.exit_status);
-	if (report->overhead_percent >= 0.05)
+	if (report->overhead_most_percent >= 1)
+		page_line(page, "Tracing slowed the target by about %s (%s to %s).",
+		          text_percent(report->overhead_percent).text,
+		          text_percent(report->overhead_least_percent).text,
+		          text_percent(report->overhead_most_percent).text);
+	else if (report->overhead_percent >= 0.05)
 		page_line(page, "Tracing slowed the target by about %s.",
 		          text_percent(report->overhead_percent).text);
 	vec_foreach (note, &report->notes)

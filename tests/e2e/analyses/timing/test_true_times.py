@@ -44,6 +44,8 @@ def test_hooks_are_measured_and_taken_out_of_their_caller(lab):
     process, report = lab.traced("time", "churn", "hand_on", "tiny", "--", *scene("hooks"))
     traced_ns = int(process.stdout)
     assert 1 / 3 < report["overhead_percent"] / (100 * (traced_ns / alone_ns - 1)) < 3
+    assert (report["overhead_least_percent"] < report["overhead_percent"]
+            < report["overhead_most_percent"])
     churn = function(report, "churn")
     assert churn["error_ns"] > 0 and function(report, "tiny")["error_ns"] < churn["error_ns"]
     assert churn["total_ns"] < report["duration_ns"] - (traced_ns - alone_ns) * 0.6
