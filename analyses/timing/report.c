@@ -106,6 +106,7 @@ static void describe_region(const struct timing_row *row, struct report_function
 	function->inlined = region->is_inlined;
 	function->untimed = region->untimed;
 	function->approximate = region->inexact || (row->lacks_probe && row->verdict.engine);
+	function->at_least = region->may_lack_work;
 	if (region->location && !row->has_function)
 		function->location = mem_strdup(region->location);
 	if (caveat)

@@ -59,7 +59,7 @@ static void put_function(struct buffer *out, const struct report_function *funct
 	put_text(out, function->note);
 	varint_add(out, function->engine);
 	varint_add(out, (function->paused ? IS_PAUSED : 0) |
-	                        (function->approximate ? IS_APPROXIMATE : 0));
+	                        (function->approximate || function->at_least ? IS_APPROXIMATE : 0));
 	varint_add(out, function->paused_ns);
 	varint_add(out, function->calls);
 	varint_add(out, function->returns);

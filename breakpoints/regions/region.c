@@ -92,6 +92,28 @@ static uint64_t check_entries(struct stretch *stretch)
 	return addr;
 }
 
+/* An optimiser may drop a path that makes no call, or take it once for all the turns of a loop.
+ * With no markers, several calls on a line may also be those of turns that it has joined. */
+static bool may_lack_work(const struct stretch *stretch)
+{
+	const struct graph *graph = stretch->graph;
+	size_t calls = 0;
+	bool has_branch = false;
+
+	for (size_t i = 0; i < graph->nodes.count; i++) {
+		const struct graph_node *node = &graph->nodes.items[i];
+
+		if (stretch->nodes[i].role != ROLE_OWN)
+			continue;
+		calls += node->is_call;
+		has_branch |= node->is_branch && !node->is_call;
+	}
+	bool may_be_joined =
+	        calls > 1 && stretch->kind == STRETCH_LINE && !graph->source.marks_statements;
+
+	return graph->source.may_unroll && (!calls || has_branch || may_be_joined);
+}
+
 /* Frees the stretch, whose entries are known. */
 static void add_stretch(struct region *region, struct stretch *stretch, size_t copies, bool timed,
                         uint16_t slot)
@@ -104,6 +126,7 @@ static void add_stretch(struct region *region, struct stretch *stretch, size_t c
 		placing_add_probes(stretch, timed, slot, region);
 		region->addr = region->addr ?: addr;
 		region->copies += copies;
+		region->may_lack_work |= may_lack_work(stretch);
 		region->inexact += stretch->why_inexact ? copies : 0;
 		region->untimed += !timed || stretch->why_untimed ? copies : 0;
 		note_reason(&region->why_inexact, stretch->why_inexact);

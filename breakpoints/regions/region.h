@@ -21,6 +21,7 @@ struct region {
 	uint64_t addr;         /* of one of its instructions */
 	char *location;        /* "file.c:12", or NULL */
 	bool is_inlined;       /* it is a function's copies, and not lines */
+	bool may_lack_work;    /* the optimiser may have removed some of its runs without a trace */
 	bool has_many_files;   /* it is the lines of several files that have the same name */
 
 	/* Of the copies; for lines, of the functions that have them. */

@@ -242,6 +242,7 @@ static void merge_function(const struct schema *schema, void *record, const void
 	into->inlined |= from->inlined;
 	into->untimed |= from->untimed;
 	into->approximate |= from->approximate;
+	into->at_least |= from->at_least;
 	if (from->engine != REPORT_ENGINE_NONE && from->engine != into->engine)
 		into->engine = REPORT_ENGINE_MIXED;
 	vec_sort(&into->slowest, compare_slow_calls);
@@ -272,6 +273,7 @@ static const struct field function_fields[] = {
         FIELD(inlined, FLAG),
         FIELD(untimed, FLAG),
         FIELD(approximate, FLAG),
+        FIELD(at_least, FLAG),
         FIELD(engine, CHOICE, REQUIRED, .choices = engine_names),
         FIELD(reason, STRING),
         FIELD(note, STRING),

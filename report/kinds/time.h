@@ -64,7 +64,9 @@ struct report_function {
 	bool inlined;     /* it counts the function's inlined copies */
 	bool untimed;     /* some or all of its calls were only counted */
 	bool approximate; /* `calls` may not be what the source would count; the note says why */
-	bool paused;      /* at the time of the report */
+	bool at_least; /* the source would count more if the optimiser has removed some of the work
+	                */
+	bool paused;   /* at the time of the report */
 	enum report_engine engine;
 	char *reason; /* why the engine is not jump */
 	char *note;   /* what the figures leave out: "also inlined", "tail call not followed" */

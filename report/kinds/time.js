@@ -99,7 +99,8 @@ function functionDetail(f) {
 
 function functionState(f) {
 	return [f.engine !== "jump" && f.engine, f.inlined && "inlined",
-		f.approximate && "count may be wrong", f.untimed && f.returns && `${count(f.returns)} timed`,
+		f.approximate ? "count may be wrong" : f.at_least && "count is a lower bound",
+		f.untimed && f.returns && `${count(f.returns)} timed`,
 		f.in_flight.length && `${f.in_flight.length} in flight`,
 		(f.paused || f.paused_ns) && "paused"].filter(Boolean).join(", ");
 }

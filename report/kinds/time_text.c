@@ -77,12 +77,16 @@ static void add_total(struct table *table, const struct report_function *functio
 	buffer_free(&cell);
 }
 
+static const char *mark_of_count(const struct report_function *function)
+{
+	return function->approximate ? "~" : function->at_least ? ">=" : "";
+}
+
 static void add_calls(struct table *table, const struct report_function *function)
 {
 	struct buffer cell = {0};
 
-	buffer_printf(&cell, "%s%s", function->approximate ? "~" : "",
-	              text_count(function->calls).text);
+	buffer_printf(&cell, "%s%s", mark_of_count(function), text_count(function->calls).text);
 	table_add(table, buffer_text(&cell));
 	buffer_free(&cell);
 }
@@ -148,7 +152,7 @@ static void print_title(const struct page *page, const struct report_function *f
 		buffer_printf(&title, "  %s", function->object);
 	if (function->location)
 		buffer_printf(&title, "  %s", function->location);
-	buffer_printf(&title, "  %s%s", function->approximate ? "~" : "",
+	buffer_printf(&title, "  %s%s", mark_of_count(function),
 	              counted(function->calls, "call").text);
 	if (function->returns != function->calls)
 		buffer_printf(&title, ", %s timed", text_count(function->returns).text);

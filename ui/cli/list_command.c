@@ -179,6 +179,8 @@ static void describe_region(const struct entry *entry, json_t *row)
 		json_object_set_new(row, "untimed", json_true());
 	if (region->inexact)
 		json_object_set_new(row, "approximate", json_true());
+	if (region->may_lack_work)
+		json_object_set_new(row, "at_least", json_true());
 	if (entry->caveat)
 		json_object_set_new(row, "note", json_text(entry->caveat));
 }

@@ -30,12 +30,16 @@ def test_unoptimised_counts_are_the_source_s(lab, cc):
             if row["calls"] != ran or row.get("approximate")] == []
 
 
-@pytest.mark.parametrize("cc, level", [("gcc", "-O2"), ("gcc", "-Os"), ("clang", "-O2")])
-def test_optimised_counts_are_right_or_marked(lab, cc, level):
-    rows = trace_everything(lab, 1, cc, level)
-    exact = [(row["name"], row["calls"], ran) for row, ran in rows if not row.get("approximate")]
-    assert len(exact) > len(rows) // 2
-    assert [entry for entry in exact if entry[1] != entry[2]] == []
+@pytest.mark.parametrize("seed, cc, level", [
+    (1, "gcc", "-O2"), (1, "gcc", "-Os"), (1, "clang", "-O2"),
+    (8, "gcc", "-O2"), (9, "clang", "-O2"), (10, "clang", "-O2")])
+def test_optimised_counts_are_right_or_marked(lab, seed, cc, level):
+    """In all but the first program, the compilers delete some work and collapse some loops."""
+    rows = trace_everything(lab, seed, cc, level)
+    sure = [(row, ran) for row, ran in rows if not row.get("approximate")]
+    assert len(sure) > len(rows) // 2 and not all(row.get("at_least") for row, _ in sure)
+    assert [(row["name"], row["calls"], ran) for row, ran in sure
+            if row["calls"] > ran or (row["calls"] < ran and not row.get("at_least"))] == []
 
 
 @pytest.mark.soak

@@ -143,7 +143,7 @@ static void read_function(struct model *model, struct report_function *function,
 	take_text(&row->reason, &function->reason);
 	take_text(&row->note, &function->note);
 	row->engine = function->engine;
-	row->is_approximate = function->approximate;
+	row->is_approximate = function->approximate || function->at_least;
 	row->paused = function->paused;
 	row->paused_here &= function->paused;
 	row->paused_ns = function->paused_ns;

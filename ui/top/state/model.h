@@ -22,7 +22,7 @@ struct row {
 	char *object, *location, *reason, *note;
 	enum report_engine engine;
 	bool paused;
-	bool is_approximate; /* its count may be wrong, as its note says */
+	bool is_approximate; /* its count may not be what the source would count */
 	bool paused_here;    /* by this viewer's user */
 	uint64_t paused_ns;
 	struct watch_flight flight;

@@ -108,6 +108,11 @@ def test_vectorised_count_is_marked_in_the_table(lab):
     assert "vectorised" in text.stdout + text.stderr
 
 
+def test_a_lower_bound_is_marked_in_the_table(lab):
+    text = lab.sonde("time", "square", "--", shapes("gcc", "-Os"))
+    assert re.search(rf"square +>={ROUNDS} ", text.stdout + text.stderr)
+
+
 def test_slow_copy_has_a_stack(lab):
     report = lab.report("time", "--slower", "1ms", "grow", "--", shapes())
     calls = function(report, "grow")["slowest"]
@@ -158,6 +163,11 @@ def test_rust(lab):
     assert function(report, pushed)["calls"] == 200
     assert counts(report, "inlined_rust::nap") == (3, 3)
     assert function(report, "inlined_rust::nap")["min_ns"] > NAP_NS // 2
+
+
+def test_the_resumptions_of_an_inlined_async_fn_are_right_or_marked(lab):
+    (row,) = lab.report("time", "fetch", "--", build("inlined_async.rs", flags="-g"))["functions"]
+    assert row["calls"] == 10 or row.get("approximate") or (row["calls"] < 10 and row["at_least"])
 
 
 @pytest.mark.parametrize("flags", [[], ["-ldflags=-s -w"]])
