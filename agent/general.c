@@ -2,6 +2,10 @@
 #include "agent/calls.h"
 #include "agent/tripwires.h"
 
+enum {
+	LOADER_ADDING = 1 /* RT_ADD */
+};
+
 struct firing {
 	struct place at;
 	struct slot *slot;
@@ -17,6 +21,14 @@ static struct parked_question *park(const struct firing *firing)
 	slot->question.ticks = read_clock();
 	slot->parked = 1;
 	return &slot->question;
+}
+
+/* A new program's loader also announces that it is about to load, which leaves nothing to do. */
+static bool loader_is_starting(void)
+{
+	const int *state = (const int *)agent_config.starting_loader_state;
+
+	return state && *state == LOADER_ADDING;
 }
 
 #define CASE_CONSUME(KIND, name)                                                                   \
@@ -51,7 +63,7 @@ ALWAYS_INLINE void consume(struct firing *firing, const struct site *site,
 			run_consumer(&firing->hit, consumer);
 		else if (consumer_is_tripwire(&consumer->wanted))
 			tripwires_consume(&firing->hit, &consumer->wanted);
-		else
+		else if (consumer->wanted.id || !loader_is_starting())
 			parked_question_add(park(firing), consumer->wanted.id, firing->hit.regs);
 	}
 }

@@ -172,6 +172,9 @@ struct agent_config {
 	uint64_t *targets;
 	uint64_t clock_lead_ns; /* how far the target's time namespace is ahead of the daemon's */
 	uint64_t layout_hash;   /* changes whenever an address may have come to mean other code */
+
+	/* Until a new program's libraries are all there, where its loader says so; and then 0. */
+	uint64_t starting_loader_state;
 };
 
 enum {

@@ -297,6 +297,10 @@ void host_handle_event(struct host *host, const struct engine_event *event)
 			host->run.exit_status = process_shell_status(event->status);
 		}
 		break;
+	case ENGINE_THREADS_ENDED:
+		if (host_tracing(host))
+			engine_each_block(host->engine, visit_block, host->daemon);
+		break;
 	case ENGINE_UNRESTORED:
 		host_broadcast(host, "unrestored", NULL);
 		break;

@@ -24,14 +24,10 @@ struct thread_names {
 	struct map ended_by_tid; /* the last of `ended` with each id */
 };
 
-static void on_life(void *context, struct tracee *tracee, enum life_event event, long detail)
+static void on_ending(void *context, pid_t pid, pid_t tid)
 {
 	struct thread_names *names = context;
-
-	(void)detail;
-	if (event != LIFE_THREAD_ENDING)
-		return;
-	char *name = process_name(tracee_tid(tracee));
+	char *name = process_name(tid);
 
 	pthread_mutex_lock(&names->lock);
 	struct report_thread *oldest = &names->ended[names->ended_count++ % ENDED_KEPT];
@@ -39,7 +35,7 @@ static void on_life(void *context, struct tracee *tracee, enum life_event event,
 	if (map_get(&names->ended_by_tid, (uint64_t)oldest->tid) == oldest)
 		map_remove(&names->ended_by_tid, (uint64_t)oldest->tid);
 	free(oldest->name);
-	*oldest = (struct report_thread){tracee_pid(tracee), tracee_tid(tracee), name};
+	*oldest = (struct report_thread){pid, tid, name};
 	if (*name)
 		map_put(&names->ended_by_tid, (uint64_t)oldest->tid, oldest);
 	pthread_mutex_unlock(&names->lock);
@@ -51,7 +47,7 @@ struct thread_names *thread_names_create(struct engine *engine)
 
 	names->engine = engine;
 	pthread_mutex_init(&names->lock, NULL);
-	engine_add_analysis(engine, &(struct analysis){.context = names, .life = on_life});
+	engine_add_analysis(engine, &(struct analysis){.context = names, .ending = on_ending});
 	return names;
 }
 

@@ -113,6 +113,10 @@ struct analysis {
 	/* A thread has stopped, for whatever reason. This comes before any other callback. */
 	void (*stopped)(void *context, pid_t tid);
 
+	/* Follows LIFE_THREAD_ENDING, for what needs only /proc. Where it can, the thread has gone
+	 * on meanwhile, so that one which joins it does not wait. */
+	void (*ending)(void *context, pid_t pid, pid_t tid);
+
 	/* A thread has ended, and /proc has its final figures until this returns. */
 	void (*reaped)(void *context, pid_t pid, pid_t tid, bool is_last_thread);
 

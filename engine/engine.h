@@ -111,8 +111,9 @@ enum engine_event_kind {
 	ENGINE_PROCESS_STARTED, /* before anything is planted in it: tell the guardian */
 	ENGINE_PROCESS_ENDED,   /* with its wait status */
 	ENGINE_IDLE,            /* a view has no process left */
-	ENGINE_UNRESTORED,      /* a process was let go with its probes in; a warning has said so */
-	ENGINE_WARNING,         /* something that the user should know, once */
+	ENGINE_THREADS_ENDED, /* many have: engine_each_block would free their blocks for others */
+	ENGINE_UNRESTORED,    /* a process was let go with its probes in; a warning has said so */
+	ENGINE_WARNING,       /* something that the user should know, once */
 };
 
 struct engine_event {

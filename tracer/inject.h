@@ -37,6 +37,7 @@ typedef struct injection *injection_source(void *context, struct error *err);
 /* The "room" is where the stub goes: the unused last bytes of some mapping of code. These return
  * its address, or 0. */
 uint64_t injection_find_room(const struct memory *memory, const struct maps *maps);
+uint64_t injection_room_before(const struct memory *memory, uint64_t end); /* of such a mapping */
 uint64_t injection_room_of(const struct memory *memory, pid_t tid); /* reads the maps itself */
 
 /* These find and remove a stub that a killed sonde left in the room. */

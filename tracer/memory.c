@@ -30,7 +30,7 @@ bool memory_read(const struct memory *memory, uint64_t addr, void *out, size_t s
 
 bool memory_write(const struct memory *memory, uint64_t addr, const void *bytes, size_t size)
 {
-	return pwrite(memory->fd, bytes, size, (off_t)addr) == (ssize_t)size;
+	return !size || pwrite(memory->fd, bytes, size, (off_t)addr) == (ssize_t)size;
 }
 
 /* Copies with process_vm_readv or process_vm_writev. Returns false if /proc/PID/mem must be used

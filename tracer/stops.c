@@ -11,6 +11,7 @@
 #include "base/macros.h"
 #include "tracer/own_filter.h"
 #include "tracer/proc/status.h"
+#include "tracer/spin.h"
 
 enum {
 	OPTIONS = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK |
@@ -62,6 +63,7 @@ struct stop stop_peek(pid_t tid)
 struct stop stop_await(pid_t tid)
 {
 	struct timespec patience = clock_timespec(10 * NS_PER_MS);
+	uint64_t began_ns = clock_now_ns();
 	sigset_t child;
 
 	sigemptyset(&child);
@@ -73,6 +75,10 @@ struct stop stop_await(pid_t tid)
 
 		if (stop.kind != STOP_NONE || errno == ECHILD)
 			return stop;
+		uint64_t now_ns = clock_now_ns();
+
+		if (now_ns - began_ns <= SPIN_NS && spin_once(now_ns))
+			continue;
 		if (sigtimedwait(&child, NULL, &patience) < 0 && !status_read_living(tid, &status))
 			return stop_peek(tid);
 	}

@@ -398,7 +398,7 @@ static uint64_t stack_floor(struct tracee *tracee, uint64_t sp)
 	uint64_t end = stack ? stack->start : 0;
 
 	if (stack && strcmp(stack->path, "[stack]") == 0)
-		end = stack->end - MIN_OF(status_limit(tracee_tid(tracee), "Max stack size"),
+		end = stack->end - MIN_OF(status_limit(tracee_tid(tracee), RLIMIT_STACK),
 		                          (uint64_t)MAIN_STACK_MAX);
 	maps_free(&maps);
 	return end && end < sp ? end + (sp - end) / 2 : 0;

@@ -121,7 +121,7 @@ static bool hand_over(const struct arena *arena, uint32_t *to, uint32_t *from)
 static void fold_leaf(const struct arena *arena, uint32_t *into, uint32_t *offsets)
 {
 	for (size_t i = 0; i < FUNCTIONS_PER_LEAF; i++) {
-		if (hand_over(arena, &into[i], &offsets[i]))
+		if (!offsets[i] || hand_over(arena, &into[i], &offsets[i]))
 			continue;
 		struct arena_figures *source = arena_at(arena, offsets[i]);
 
@@ -147,7 +147,7 @@ void timing_fold_block(const struct arena *arena, struct arena_thread *block, ui
 	uint32_t *into = lane_leaves(arena, ended, lane), *from = lane_leaves(arena, block, lane);
 
 	for (size_t leaf = 0; into && from && leaf < FUNCTION_LEAVES; leaf++)
-		if (!hand_over(arena, &into[leaf], &from[leaf]))
+		if (from[leaf] && !hand_over(arena, &into[leaf], &from[leaf]))
 			fold_leaf(arena, arena_at(arena, into[leaf]), arena_at(arena, from[leaf]));
 	__atomic_store_n(&header->is_folding, false, __ATOMIC_SEQ_CST);
 }

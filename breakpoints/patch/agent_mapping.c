@@ -72,8 +72,8 @@ static bool pays_for_address_space(pid_t tid)
 
 	status_read(tid, &status);
 	return status.locked_bytes || overcommit_is_strict() ||
-	       status_limit(tid, "Max address space") < status.size_bytes + roomy_needs_bytes ||
-	       status_limit(tid, "Max data size") < status.data_bytes + roomy_needs_bytes;
+	       status_limit(tid, RLIMIT_AS) < status.size_bytes + roomy_needs_bytes ||
+	       status_limit(tid, RLIMIT_DATA) < status.data_bytes + roomy_needs_bytes;
 }
 
 bool agent_mapping_is_limited(pid_t tid)
@@ -81,7 +81,7 @@ bool agent_mapping_is_limited(pid_t tid)
 	struct status status = {0};
 
 	status_read(tid, &status);
-	return status.locked_bytes || status_limit(tid, "Max address space") != UINT64_MAX;
+	return status.locked_bytes || status_limit(tid, RLIMIT_AS) != UINT64_MAX;
 }
 
 static void start_tables(struct agent_mapping *agent_mapping)
@@ -299,13 +299,27 @@ void agent_mapping_fill_slot(const struct agent_config *config, struct slot *slo
 	slot->bit_flip = machine_bit_flip();
 }
 
+/* Keeps a later thread that has the same id from finding the slot that was returned last. */
+static void clear_last_vacant(struct agent_mapping *agent_mapping, const struct memory *memory)
+{
+	if (agent_mapping->last_vacant_has_tid)
+		memory_write(memory,
+		             *vec_last(&agent_mapping->vacant_slots) +
+		                     offsetof(struct slot, own_tid),
+		             &(int32_t){0}, sizeof(int32_t));
+	agent_mapping->last_vacant_has_tid = false;
+}
+
 uint64_t agent_mapping_take_slot(struct agent_mapping *agent_mapping, const struct memory *memory,
                                  struct slot slot)
 {
 	struct agent_config *config = &agent_mapping->config;
 
-	if (!slot.block)
+	if (!slot.block) {
+		clear_last_vacant(agent_mapping, memory);
 		return config->slots;
+	}
+	agent_mapping->last_vacant_has_tid = false;
 	if (agent_mapping->vacant_slots.count)
 		slot.self = agent_mapping->vacant_slots.items[--agent_mapping->vacant_slots.count];
 	else if (agent_mapping->slots_used < agent_mapping->size.threads)
@@ -326,8 +340,9 @@ void agent_mapping_return_slot(struct agent_mapping *agent_mapping, const struct
 {
 	if (slot == agent_mapping->config.slots)
 		return;
-	memory_write(memory, slot + offsetof(struct slot, own_tid), &(int32_t){0}, sizeof(int32_t));
+	clear_last_vacant(agent_mapping, memory);
 	vec_push(&agent_mapping->vacant_slots, slot);
+	agent_mapping->last_vacant_has_tid = true;
 }
 
 void agent_mapping_inherit(struct agent_mapping *child, const struct agent_mapping *parent)

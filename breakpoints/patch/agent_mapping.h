@@ -35,6 +35,7 @@ struct agent_mapping {
 
 	uint32_t slots_used;
 	VEC(uint64_t) vacant_slots;
+	bool last_vacant_has_tid; /* which does no harm, as the next new thread overwrites it */
 };
 
 /* Fills in the addresses in a config, for a reservation at `start`. Returns the agent's. */

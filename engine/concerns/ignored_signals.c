@@ -54,7 +54,7 @@ void ignored_signals_before_resume(struct tracee *tracee)
 {
 	struct process *process = tracee->process;
 
-	if (process->threads.count == 1 || process->sigtrap.is_tracked)
+	if (process->threads.count == 1 || process->sigtrap.is_tracked || is_exiting(tracee))
 		return;
 	if (!stop_has_shared_signal(tracee->tid)) {
 		process->ignored_is_pending = false;

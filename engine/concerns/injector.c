@@ -1,11 +1,28 @@
 #include "engine/concerns/injector.h"
 
+#include <string.h>
+
 #include "base/clock.h"
+#include "tracer/proc/layout.h"
+
+/* Spares a new program one more reading of its mappings. */
+static uint64_t room_in_vdso(const struct space *space)
+{
+	size_t count;
+
+	for (const struct layout_object *object = layout_objects(space->layout, &count); count--;
+	     object++)
+		if (!strcmp(object->path, "[vdso]"))
+			return injection_room_before(&space->patch_set.memory, object->end);
+	return 0;
+}
 
 uint64_t injector_room(const struct tracee *tracee)
 {
 	struct space *space = space_of(tracee);
 
+	if (!space->stub_room && space->is_fresh && space->layout)
+		space->stub_room = room_in_vdso(space);
 	if (!space->stub_room)
 		space->stub_room = injection_room_of(&space->patch_set.memory, tracee->tid);
 	return space->stub_room;

@@ -6,6 +6,10 @@
 #include "tracer/proc/status.h"
 #include "tracer/proc/time_namespace.h"
 
+enum {
+	MANY_ENDED = 64
+};
+
 /* The block of a thread that has ended is used again once engine_each_block has shown it. */
 static struct engine_block *take_block(struct engine *engine, pid_t pid, pid_t tid)
 {
@@ -53,6 +57,7 @@ void engine_each_block(struct engine *engine, void (*visit)(void *, const struct
 			engine->blocks.in_use.items[kept++] = *block;
 	}
 	engine->blocks.in_use.count = kept;
+	engine->blocks.ended = 0;
 	pthread_mutex_unlock(&engine->lock);
 	vec_foreach (block, &shown)
 		visit(context, block);
@@ -120,6 +125,22 @@ void slots_give(struct tracee *tracee)
 		cpu_slot(tracee_change_cpu(tracee)) = tracee->slot;
 }
 
+/* A new block costs its thread several page faults, so those of short threads go round quickly. */
+static void end_block(struct engine *engine, struct engine_block *block)
+{
+	struct blocks *blocks = &engine->blocks;
+
+	pthread_mutex_lock(&engine->lock);
+	block->ended = true;
+	bool are_many = ++blocks->ended >= MANY_ENDED && blocks->ended > blocks->in_use.count / 2;
+
+	if (are_many)
+		blocks->ended = 0;
+	pthread_mutex_unlock(&engine->lock);
+	if (are_many)
+		engine_post_to(engine, UINT64_MAX, ENGINE_THREADS_ENDED, 0);
+}
+
 void slots_take_back(struct tracee *tracee)
 {
 	struct patch_set *patch_set = patch_set_of(tracee);
@@ -128,11 +149,8 @@ void slots_take_back(struct tracee *tracee)
 	if (tracee->slot && patch_set->agent_mapping.agent)
 		agent_mapping_return_slot(&patch_set->agent_mapping, &patch_set->memory,
 		                          tracee->slot);
-	if (tracee->block) {
-		pthread_mutex_lock(&engine_of(tracee)->lock);
-		tracee->block->ended = true;
-		pthread_mutex_unlock(&engine_of(tracee)->lock);
-	}
+	if (tracee->block)
+		end_block(engine_of(tracee), tracee->block);
 	tracee->slot = 0;
 	tracee->block = NULL;
 }

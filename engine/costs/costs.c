@@ -33,6 +33,8 @@ void costs_on_give_back(struct tracee *tracee)
 	hook_costs_collect(tracee);
 	stop_costs_end(tracee);
 	ask_costs_forget(tracee);
+	if (engine_of(tracee)->costs.creator_watch.tid == tracee->tid)
+		activity_watch_end(&engine_of(tracee)->costs.creator_watch);
 }
 
 static void publish(struct engine *engine)

@@ -17,6 +17,7 @@
 #define LONGEST_SAMPLE_NS (5 * NS_PER_MS)
 #define FEW_THREADS 16
 #define EXITS_PER_READING 4
+#define EXIT_READINGS_APART_NS NS_PER_MS
 #define SHORTEST_TICK_NS (500 * NS_PER_US)
 #define TICK_NS_PER_THREAD (10 * NS_PER_US) /* a tick reads every thread's block */
 
@@ -295,8 +296,11 @@ void hook_costs_on_exit(struct tracee *tracee)
 
 	if (own->chosen_at_ns)
 		hook_costs_count_queued(tracee);
-	if (!own->creator || !tracee->block || costs->exit_count++ % EXITS_PER_READING)
+	if (!own->creator || !tracee->block || costs->exit_count++ % EXITS_PER_READING ||
+	    clock_now_ns() - costs->exit_read_at_ns < EXIT_READINGS_APART_NS)
 		return;
+	costs->exit_read_at_ns = clock_now_ns();
+
 	struct activity_turns turns = read_turns(tracee);
 
 	hook_costs_collect(tracee);

@@ -5,6 +5,7 @@
  * measured by an echo: now and then a thread is interrupted before it is resumed, so that it stops
  * again at once, and the time until the daemon sees that is one wake-up of each. */
 #include <errno.h>
+#include <string.h>
 #include <sys/syscall.h>
 
 #include "base/clock.h"
@@ -16,6 +17,7 @@ enum {
 	FIRST_ECHOES = 6,
 	STOPS_PER_ECHO = 37,
 	ECHO_AFTER_NS = 200000000, /* where stops are rare */
+	ECHO_APART_NS = 5000000,   /* where they are frequent */
 	UNSEEN_GUESS_NS = 10000,   /* until the first echo */
 	LONG_STOP_NS = 200000,
 	LONGEST_WAKING_NS =
@@ -175,6 +177,14 @@ static bool waits_for_others(const struct activity_wait *wait)
 	       (wait->system_call == SYS_futex && !wait->args[3]);
 }
 
+static bool has_timed_calls(const struct arena_thread *block)
+{
+	static const uint32_t none[FUNCTION_LEAVES];
+
+	return memcmp(block->leaves, none, sizeof(block->leaves)) != 0 ||
+	       memcmp(block->lanes, none, sizeof(block->lanes)) != 0;
+}
+
 /* A thread that waits for one that it started loses what that one loses, except for the time that
  * it has itself lost meanwhile. Only a stop that it is seen to wait through is taken out of its
  * calls. The rest is left in doubt when the other ends, and half as much again, since what a
@@ -185,13 +195,15 @@ static void pass_to_creator(struct tracee *tracee, uint64_t ticks)
 	struct tracee *creator = tracee_find(engine_of(tracee), own->creator);
 	struct activity_wait wait;
 
-	if (!creator || !creator->block)
+	if (!creator || !creator->block ||
+	    (!creator->costs.creator && !has_timed_calls(creator->block->block)))
 		return;
 	hook_costs_collect(creator);
 	uint64_t owed = count_subtract(own->lost + own->creator_lost, creator->costs.lost);
 	bool is_waiting =
 	        owed && !is_stopped(creator) &&
-	        activity_read(creator->process->pid, creator->tid, &wait) == THREAD_WAITING &&
+	        activity_watch_read(&engine_of(tracee)->costs.creator_watch, creator->process->pid,
+	                            creator->tid, &wait) == THREAD_WAITING &&
 	        (creator->run == TRACEE_IN_VFORK || waits_for_others(&wait));
 	uint64_t taken = is_waiting ? MIN_OF(ticks, owed) : 0;
 	bool is_last = own->stop_kind == STOP_EXIT || tracee->process->muted;
@@ -328,8 +340,12 @@ static bool can_echo(const struct tracee *tracee)
 
 static bool is_echo_due(struct costs *costs)
 {
-	return costs->stop_count++ < FIRST_ECHOES || costs->stop_count % STOPS_PER_ECHO == 0 ||
-	       clock_now_ns() - costs->echoed_at_ns > ECHO_AFTER_NS;
+	uint64_t since_ns = clock_now_ns() - costs->echoed_at_ns;
+
+	if (costs->stop_count++ < FIRST_ECHOES || since_ns > ECHO_AFTER_NS)
+		return true;
+	return costs->stop_count % STOPS_PER_ECHO == 0 &&
+	       (costs->echo_count < ECHOES_KEPT || since_ns > ECHO_APART_NS);
 }
 
 void costs_on_resume(struct tracee *tracee)

@@ -1,6 +1,7 @@
 /* The accounts of what tracing costs, which the files of engine/costs write. */
 #pragma once
 #include "engine/overhead.h"
+#include "tracer/proc/activity.h"
 #include "tracer/stops.h"
 
 enum {
@@ -89,6 +90,7 @@ struct costs {
 	uint64_t echoes[ECHOES_KEPT];
 	uint64_t unseen_low, unseen_mean; /* see stop_costs.c */
 	double stop_cpu_ns;
+	struct activity_watch creator_watch; /* of the last thread that was passed a cost */
 
 	struct fork_costs forks;
 	struct recent_asks asks; /* of all the threads that live */
@@ -97,6 +99,7 @@ struct costs {
 	uint64_t sample_count, own_samples; /* in all; those that were not in a hook */
 	bool has_spliced; /* a sample could cut that call short, so there are no more */
 	unsigned exit_count;
+	uint64_t exit_read_at_ns;
 	struct hook_times brief_lives; /* of threads that ended within a tick */
 	uint64_t ticked_at_ns, next_tick_ns;
 	double fresh_hooks_ns; /* since the last tick */

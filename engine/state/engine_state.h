@@ -23,7 +23,7 @@
 /* stops/stop_loop.c */
 struct stop_loop {
 	struct stop_finder finder;
-	uint64_t next_deadline_ns, last_stop_ns, spin_from_ns;
+	uint64_t next_deadline_ns, last_stop_ns;
 	bool in_burst; /* the last stop came soon after the one before */
 };
 
@@ -31,6 +31,7 @@ struct stop_loop {
 struct blocks {
 	VEC(struct engine_block *) in_use;
 	VEC(struct arena_thread *) spare;
+	size_t ended; /* of those in use, since that was last announced or dealt with */
 	pthread_mutex_t visit_lock; /* held throughout engine_each_block */
 };
 
@@ -126,6 +127,7 @@ struct engine {
 	struct map codes, clues;    /* state/images.c, on the worker: by an image's serial */
 	atomic_bool has_agents;     /* tasks/planting.c */
 	struct map orphans;         /* stops/family.c: each one's first stop, by tid */
+	uint64_t orphans_due_ns;    /* stops/family.c: when to see whether their parents live */
 	uint64_t next_tick_ns;      /* stops/ticks.c: 0 if no tick is wanted */
 	atomic_bool polls_bell;     /* concerns/confinement.c: some probes may not call futex */
 	_Atomic uint64_t injecting_since_ns; /* concerns/injector.c: 0 between injections */

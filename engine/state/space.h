@@ -113,9 +113,10 @@ struct space {
 	struct saved_contexts contexts;
 	struct ptrace_clues ptrace_clues;
 
-	pid_t forked_from; /* the process that it is a followed copy of, or 0 */
-	bool is_fresh;     /* only the loader has run since its exec */
-	bool needs_rescan; /* tasks/planting.c: it may have threads that are not yet seized */
+	pid_t forked_from;   /* the process that it is a followed copy of, or 0 */
+	bool is_fresh;       /* only the loader has run since its exec */
+	bool has_new_layout; /* it was read at the exec, and no task has begun since */
+	bool needs_rescan;   /* tasks/planting.c: it may have threads that are not yet seized */
 	bool may_reuse_addresses;    /* it is a fork, or has unloaded an object */
 	unsigned first_awaited_task; /* tasks/arm_and_detach.c: earlier ones do not end the wait */
 	uint64_t stub_room;          /* concerns/injector.c */

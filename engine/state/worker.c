@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 
+#include "base/clock.h"
 #include "engine/state/engine_state.h"
 
 enum {
@@ -15,6 +16,7 @@ static void insert(struct worker *worker, struct work *work)
 
 	while (*end && ((*end)->is_urgent || !work->is_urgent))
 		end = &(*end)->next;
+	worker->urgent += work->is_urgent;
 	work->next = *end;
 	*end = work;
 }
@@ -31,6 +33,8 @@ static void enqueue(struct worker *worker, struct work *work)
 void worker_submit(struct engine *engine, struct work *work)
 {
 	work->done = false;
+	if (work->is_urgent)
+		engine->worker.urged_at_ns = clock_now_ns();
 	enqueue(&engine->worker, work);
 }
 
@@ -65,7 +69,7 @@ static void do_first(struct engine *engine)
 {
 	struct worker *worker = &engine->worker;
 	struct work *work = worker->queue;
-	bool is_detached = work->is_detached;
+	bool is_detached = work->is_detached, is_urgent = work->is_urgent;
 
 	worker->queue = work->next;
 	pthread_mutex_unlock(&worker->lock);
@@ -77,6 +81,7 @@ static void do_first(struct engine *engine)
 		work->done = true;
 	if (!is_detached || worker->is_awaited)
 		eventfd_write(engine->wake_fd, 1);
+	worker->urgent -= is_urgent;
 	pthread_mutex_lock(&worker->lock);
 }
 

@@ -4,6 +4,7 @@
  * which urgent work is done, so that one process never waits for the planning of another. */
 #pragma once
 #include <pthread.h>
+#include <stdint.h>
 
 #include "engine/state/jobs.h"
 
@@ -20,7 +21,8 @@ struct worker {
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	struct work *queue;
-	atomic_size_t unfinished;
+	atomic_size_t unfinished, urgent; /* the second counts those of them that are */
+	uint64_t urged_at_ns;             /* when the ptrace thread last submitted such work */
 	atomic_bool is_awaited, has_quit;
 	unsigned breaks; /* how many breaks the worker is in, one inside another */
 };

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "base/clock.h"
 #include "engine/concerns/calls_in_flight.h"
 #include "engine/concerns/confinement.h"
 #include "engine/concerns/handlers.h"
@@ -23,6 +24,8 @@
 #include "engine/stops/stop_loop.h"
 #include "tracer/proc/files.h"
 #include "tracer/proc/status.h"
+
+#define ORPHAN_PATIENCE_NS (10 * NS_PER_MS)
 
 static uint64_t clone_flags(struct tracee *parent, enum stop_kind kind)
 {
@@ -99,7 +102,7 @@ void family_on_birth(struct tracee *parent, enum stop_kind kind)
 	uint64_t flags = clone_flags(parent, kind);
 
 	if (tid && cpu_pc(tracee_cpu(parent)) && !tracee_find(engine_of(parent), tid) &&
-	    stop_is_ours(tid))
+	    (map_get(&engine_of(parent)->orphans, (uint64_t)tid) || stop_is_ours(tid)))
 		adopt_newborn(parent, tid, flags);
 	resume_thread(parent, 0);
 	if (kind == STOP_VFORK)
@@ -113,10 +116,13 @@ void family_on_orphan(struct engine *engine, struct stop stop)
 		stop_resume(stop.tid, 0, false);
 		return;
 	}
-	if (stop.kind == STOP_ENDED)
+	if (stop.kind == STOP_ENDED) {
 		stop_collect(stop.tid);
-	else if (stop_keep(stop.tid))
+	} else if (stop_keep(stop.tid)) {
+		if (!engine->orphans.count)
+			engine->orphans_due_ns = clock_now_ns() + ORPHAN_PATIENCE_NS;
 		map_put(&engine->orphans, (uint64_t)stop.tid, mem_dup(&stop, sizeof(stop)));
+	}
 }
 
 static void recover_orphan(struct engine *engine, void *tid)
@@ -125,11 +131,16 @@ static void recover_orphan(struct engine *engine, void *tid)
 	engine_recover((pid_t)(intptr_t)tid, NULL);
 }
 
-/* A parent that is killed in fork never reports the birth, so its child stays an orphan. */
+/* A parent that is killed in fork never reports the birth, so its child stays an orphan. Nearly
+ * every other is adopted within microseconds, and is not worth a look in /proc. */
 void family_free_orphans(struct engine *engine, bool all)
 {
 	pid_vec lost = {0};
 
+	if (!all && clock_now_ns() < engine->orphans_due_ns) {
+		stop_loop_wake_by(engine, engine->orphans_due_ns);
+		return;
+	}
 	map_foreach (entry, &engine->orphans) {
 		struct status status = {0};
 		bool expected = false;
@@ -176,6 +187,14 @@ static void announce_exec(struct tracee *tracee, bool was_launched)
 	tracee_announce(tracee, LIFE_EXECUTED, 0);
 }
 
+static void announce_ending(const struct tracee *tracee)
+{
+	vec_foreach (analysis, &engine_of(tracee)->analyses)
+		if (analysis->ending && !tracee->process->launched &&
+		    views_show(tracee->process, analysis))
+			analysis->ending(analysis->context, tracee->process->pid, tracee->tid);
+}
+
 static void let_go_at_exec(struct tracee *tracee)
 {
 	stop_detach(tracee->tid, 0);
@@ -197,6 +216,7 @@ static bool runs_program_of_parent(pid_t pid)
 static void let_stranger_go(struct tracee *tracee)
 {
 	tracee_announce(tracee, LIFE_THREAD_ENDING, 0);
+	announce_ending(tracee);
 	tracee_announce(tracee, LIFE_PROCESS_ENDING, 0);
 	stop_detach(tracee->tid, 0);
 	lifetime_end_thread(tracee, true);
@@ -220,8 +240,10 @@ static void finish_exec(struct tracee *tracee, int was_launched, bool is_lost)
 		return;
 	}
 	announce_exec(tracee, was_launched);
-	if (!process->muted)
+	if (!process->muted) {
+		process->space->has_new_layout = true;
 		hold_await_task(tracee, TASK_LAYOUT | TASK_CHOOSE);
+	}
 	resume_thread(tracee, 0);
 }
 
@@ -297,6 +319,12 @@ void family_on_exit(struct tracee *tracee)
 		last &= is_exiting(*other);
 	if (!process->launched)
 		tracee_announce(tracee, LIFE_THREAD_ENDING, status);
+	if (!last && tracee->tid != process->pid) {
+		resume_thread(tracee, 0);
+		announce_ending(tracee);
+		return;
+	}
+	announce_ending(tracee);
 	if (last && needs_last_layout(process)) {
 		stop_keep_exit(tracee->tid);
 		layout_wait_begin(tracee, finish_last_exit, status);
@@ -309,7 +337,7 @@ void family_on_exit(struct tracee *tracee)
 
 	/* A leader that exits before the others is let go now. As a zombie it could be neither
 	 * waited for nor let go while they live. */
-	if (ends_alone && tracee->tid == process->pid && stop_detach(tracee->tid, 0))
+	if (ends_alone && stop_detach(tracee->tid, 0))
 		lifetime_end_thread(tracee, true);
 	else
 		resume_thread(tracee, 0);

@@ -1,7 +1,6 @@
 #include "engine/stops/stop_loop.h"
 
 #include <poll.h>
-#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
@@ -17,12 +16,9 @@
 #include "engine/stops/syscall_stop.h"
 #include "engine/stops/ticks.h"
 #include "stats/histogram.h"
+#include "tracer/spin.h"
 
-enum {
-	SPIN_NS = 50000,
-	LONG_YIELD_NS = 500000,
-	SPIN_BAN_NS = 500000000,
-};
+#define WORKER_SPIN_NS (8 * SPIN_NS)
 
 void stop_loop_dispatch(struct engine *engine, struct stop stop)
 {
@@ -143,17 +139,14 @@ static void sleep_until(struct engine *engine, uint64_t deadline_ns, uint64_t no
 		eventfd_read(engine->wake_fd, &count);
 }
 
-/* In a burst of stops, waking up costs more than polling for the next. On a busy machine, though,
- * each yield gives a whole time slice away. */
+/* The next stop of a burst is near, and so is the end of most work that a thread waits for. */
 static bool spin(struct engine *engine, uint64_t now)
 {
-	if (!engine->loop.in_burst || now - engine->loop.last_stop_ns > SPIN_NS ||
-	    now < engine->loop.spin_from_ns)
-		return false;
-	sched_yield();
-	if (clock_now_ns() - now > LONG_YIELD_NS)
-		engine->loop.spin_from_ns = now + SPIN_BAN_NS;
-	return true;
+	const struct stop_loop *loop = &engine->loop;
+
+	return ((loop->in_burst && now - loop->last_stop_ns <= SPIN_NS) ||
+	        (engine->worker.urgent && now - engine->worker.urged_at_ns <= WORKER_SPIN_NS)) &&
+	       spin_once(now);
 }
 
 void stop_loop_turn(struct engine *engine, uint64_t deadline_ns)

@@ -30,6 +30,7 @@ static bool install_agent(struct injector *injector, struct error *err)
 	struct space *space = injector->space;
 	struct agent_mapping *agent_mapping = &space->patch_set.agent_mapping;
 
+	agent_mapping->config.starting_loader_state = space->is_fresh ? space->loader_state : 0;
 	agent_mapping->config.use_slot_register = true;
 	space_foreach_thread (tracee, space)
 		if (is_held(*tracee) && cpu_slot(tracee_cpu(*tracee)))

@@ -147,8 +147,10 @@ static void begin(struct space *space)
 	                        (!space->engine->caller_wait.has_armed && !task_is_awaited(space));
 	task->news = space->tasks.news;
 	task->before = observed_copy(space->observed);
-	task->step =
-	        (space->tasks.goals & TASK_LAYOUT) || !space->layout ? STEP_READ_LAYOUT : STEP_PLAN;
+	task->step = !space->layout || ((task->goals & TASK_LAYOUT) && !space->has_new_layout)
+	                     ? STEP_READ_LAYOUT
+	                     : STEP_PLAN;
+	space->has_new_layout = false;
 	task->work.done = true;
 	space->tasks.goals = 0;
 	space->tasks.news = (struct observed){0};
@@ -225,6 +227,7 @@ static void conclude(struct space_task *task)
 /* A launched program is armed once the loader says that its libraries are all there. */
 static void announce_armed(struct space *space, bool after_loader)
 {
+	struct agent_mapping *mapping = &space->patch_set.agent_mapping;
 	int state = RT_CONSISTENT;
 
 	if (space->loader_state)
@@ -232,6 +235,8 @@ static void announce_armed(struct space *space, bool after_loader)
 	if (space->watches_loader && (!after_loader || state != RT_CONSISTENT))
 		return;
 	space->is_fresh = false;
+	mapping->config.starting_loader_state = 0;
+	agent_mapping_update(mapping, &space->patch_set.memory, starting_loader_state);
 	vec_foreach (process, &space->processes) {
 		if ((*process)->awaits_armed)
 			engine_post(space->engine, ENGINE_ARMED, (*process)->pid, 0);

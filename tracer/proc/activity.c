@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/macros.h"
@@ -20,12 +21,12 @@ enum {
 };
 
 /* The line is "running", or the call's number, its arguments if it is in one, sp and pc. */
-enum activity activity_read(pid_t pid, pid_t tid, struct activity_wait *wait)
+static enum activity read_wait(int fd, struct activity_wait *wait)
 {
-	char line[LINE_SIZE], *at = line;
+	char line[LINE_SIZE] = "", *at = line;
 
 	*wait = (struct activity_wait){0};
-	if (!proc_read(proc_task_path(pid, tid, "syscall"), line, sizeof(line)))
+	if (fd < 0 || pread(fd, line, sizeof(line) - 1, 0) <= 0)
 		return THREAD_GONE;
 	if (line[0] == 'r')
 		return THREAD_RUNNING;
@@ -38,6 +39,33 @@ enum activity activity_read(pid_t pid, pid_t tid, struct activity_wait *wait)
 		return THREAD_WAITING;
 	*wait = (struct activity_wait){0};
 	return THREAD_GONE;
+}
+
+enum activity activity_watch_read(struct activity_watch *watch, pid_t pid, pid_t tid,
+                                  struct activity_wait *wait)
+{
+	if (!watch->tid || watch->tid != tid) {
+		activity_watch_end(watch);
+		watch->fd = proc_open(proc_task_path(pid, tid, "syscall"), O_RDONLY);
+		watch->tid = watch->fd < 0 ? 0 : tid;
+	}
+	return read_wait(watch->fd, wait);
+}
+
+void activity_watch_end(struct activity_watch *watch)
+{
+	if (watch->tid)
+		close(watch->fd);
+	watch->tid = 0;
+}
+
+enum activity activity_read(pid_t pid, pid_t tid, struct activity_wait *wait)
+{
+	struct activity_watch watch = {0};
+	enum activity activity = activity_watch_read(&watch, pid, tid, wait);
+
+	activity_watch_end(&watch);
+	return activity;
 }
 
 uint64_t activity_run_ns(pid_t pid, pid_t tid)

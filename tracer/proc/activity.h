@@ -20,6 +20,17 @@ struct activity_wait {
 /* Overwrites *wait, with zeros unless the thread waits. */
 enum activity activity_read(pid_t pid, pid_t tid, struct activity_wait *wait);
 
+/* For a thread that is looked at again and again: it keeps the last one's file open, since opening
+ * takes most of the time. A zeroed one is ready. End it when its thread ends. Not thread-safe. */
+struct activity_watch {
+	pid_t tid; /* 0 while no file is open */
+	int fd;
+};
+
+enum activity activity_watch_read(struct activity_watch *watch, pid_t pid, pid_t tid,
+                                  struct activity_wait *wait);
+void activity_watch_end(struct activity_watch *watch);
+
 /* The CPU time that a thread has used, which for a running one may be some milliseconds behind. 0
  * if it has gone, or the kernel does not keep it. */
 uint64_t activity_run_ns(pid_t pid, pid_t tid);

@@ -28,6 +28,13 @@ struct layout {
 	VEC(struct loose_code) loose_code;
 };
 
+/* What a layout is read from. */
+struct source {
+	pid_t tid;
+	int memory; /* its mem file, or -1 */
+	const struct maps *maps;
+};
+
 static bool same_file(const struct mapping *a, const struct mapping *b)
 {
 	return a->inode == b->inode && a->device == b->device;
@@ -132,19 +139,20 @@ static void set_bias_and_end(struct layout_object *object)
 }
 
 /* `code` is NULL if it has been moved. Then only the file's headers can prove that it is loaded. */
-static bool add_object(struct layout *layout, pid_t tid, const struct maps *maps,
+static bool add_object(struct layout *layout, const struct source *source,
                        const struct mapping *first, const struct mapping *code)
 {
 	struct error err = {0};
-	struct layout_object object = {.start = first->start,
-	                               .end = first->end,
-	                               .device = first->device,
-	                               .inode = first->inode,
-	                               .image = layout_image_open(tid, first, &err)};
+	struct layout_object object = {
+	        .start = first->start,
+	        .end = first->end,
+	        .device = first->device,
+	        .inode = first->inode,
+	        .image = layout_image_open(source->tid, source->memory, first, &err)};
 
 	if (object.image) {
 		set_bias_and_end(&object);
-		if (!is_loaded(&object, maps)) {
+		if (!is_loaded(&object, source->maps)) {
 			image_end_use(object.image);
 			return false;
 		}
@@ -159,10 +167,10 @@ static bool add_object(struct layout *layout, pid_t tid, const struct maps *maps
 	return true;
 }
 
-static bool add_moved_object(struct layout *layout, pid_t tid, const struct maps *maps,
+static bool add_moved_object(struct layout *layout, const struct source *source,
                              const struct mapping *first)
 {
-	const struct mapping *later = find_after_moved_code(maps, first);
+	const struct mapping *later = find_after_moved_code(source->maps, first);
 
 	if (!later)
 		return false;
@@ -171,7 +179,7 @@ static bool add_moved_object(struct layout *layout, pid_t tid, const struct maps
 	as_loaded.start = first->start;
 	as_loaded.end = first->end;
 	as_loaded.offset = 0;
-	return add_object(layout, tid, maps, &as_loaded, NULL);
+	return add_object(layout, source, &as_loaded, NULL);
 }
 
 /* In a small file, several segments can start in the first page. Other files may be loaded in the
@@ -218,18 +226,15 @@ static bool leads_to(char *path, const struct layout_object *program)
 }
 
 /* The path that was given to execve is at addr. It may be a script's, which is not the program. */
-static void learn_name(const struct layout_object *program, pid_t tid, uint64_t addr)
+static void learn_name(const struct layout_object *program, const struct source *source,
+                       uint64_t addr)
 {
 	char path[PATH_MAX] = "";
-	int memory = proc_open(proc_path(tid, "mem"), O_RDONLY);
-
-	if (memory < 0)
-		return;
-	bool is_read = pread(memory, path, sizeof(path) - 1, (off_t)addr) > 0;
+	pid_t tid = source->tid;
+	bool is_read = pread(source->memory, path, sizeof(path) - 1, (off_t)addr) > 0;
 	const char *name = basename(path);
 	int folder = (int)(basename(program->path) - program->path);
 
-	close(memory);
 	if (!is_read || !strncmp(path, "/proc/", 6) || !strncmp(path, "/dev/fd/", 8))
 		return;
 	if (!strcmp(name, program->path + folder) ||
@@ -239,17 +244,17 @@ static void learn_name(const struct layout_object *program, pid_t tid, uint64_t 
 		object_name_add(program->path, name);
 }
 
-static void read_auxiliary_vector(struct layout *layout, pid_t tid)
+static void read_auxiliary_vector(struct layout *layout, const struct source *source)
 {
 	Elf64_auxv_t vector[128];
-	size_t size = proc_read(proc_path(tid, "auxv"), (char *)vector, sizeof(vector));
+	size_t size = proc_read(proc_path(source->tid, "auxv"), (char *)vector, sizeof(vector));
 
 	for (size_t i = 0; i < size / sizeof(*vector); i++) {
 		vec_foreach (object, &layout->objects) {
 			if (vector[i].a_type == AT_BASE)
 				object->is_loader = object->start == vector[i].a_un.a_val;
 			if (vector[i].a_type == AT_EXECFN && object->is_program)
-				learn_name(object, tid, vector[i].a_un.a_val);
+				learn_name(object, source, vector[i].a_un.a_val);
 		}
 	}
 }
@@ -267,20 +272,23 @@ static void find_loose_code(struct layout *layout, const struct maps *maps)
 struct layout *layout_from_maps(pid_t tid, const struct maps *maps)
 {
 	struct layout *layout = mem_zalloc(sizeof(*layout));
+	const struct source source = {tid, proc_open(proc_path(tid, "mem"), O_RDONLY), maps};
 
 	layout->references = 1;
 	vec_foreach (mapping, &maps->list) {
 		if (is_in_last_object(layout, mapping) ||
-		    add_moved_object(layout, tid, maps, mapping))
+		    add_moved_object(layout, &source, mapping))
 			continue;
 		const struct mapping *code = find_code(maps, mapping);
 
 		if (code)
-			add_object(layout, tid, maps, mapping, code);
+			add_object(layout, &source, mapping, code);
 	}
 	put_program_first(layout, tid);
-	read_auxiliary_vector(layout, tid);
 	find_loose_code(layout, maps);
+	read_auxiliary_vector(layout, &source);
+	if (source.memory >= 0)
+		close(source.memory);
 	return layout;
 }
 

@@ -175,12 +175,34 @@ static struct image *load(pid_t tid, const struct mapping *first, int fd, int me
 	return image;
 }
 
-struct image *layout_image_open(pid_t tid, const struct mapping *first, struct error *err)
+/* Finds an image that is known already, if that can be done without opening its file. */
+static struct image *find_unopened(pid_t tid, const struct mapping *first, struct identity identity)
+{
+	char *path = mem_printf("/proc/%d/root%s", tid, first->path);
+	struct stat status;
+	struct image *image = NULL;
+
+	if (first->inode && identity.headers_hash && !stat(path, &status) &&
+	    status.st_ino == first->inode) {
+		pthread_mutex_lock(&cache_lock);
+		image = cache_find(
+		        &(struct cached){.identity = identity, .modified = status.st_mtim}, false);
+		pthread_mutex_unlock(&cache_lock);
+	}
+	free(path);
+	return image;
+}
+
+struct image *layout_image_open(pid_t tid, int memory, const struct mapping *first,
+                                struct error *err)
 {
 	struct stat status;
-	int memory = proc_open(proc_path(tid, "mem"), O_RDONLY);
 	struct cached entry = {
 	        .identity = {first->device, first->inode, hash_headers(memory, first->start)}};
+	struct image *known = find_unopened(tid, first, entry.identity);
+
+	if (known)
+		return known;
 	int fd = open_file(tid, first, &entry.identity);
 
 	if (fd >= 0 && !fstat(fd, &status))
@@ -195,7 +217,5 @@ struct image *layout_image_open(pid_t tid, const struct mapping *first, struct e
 		close(fd);
 	}
 	pthread_mutex_unlock(&cache_lock);
-	if (memory >= 0)
-		close(memory);
 	return entry.image;
 }

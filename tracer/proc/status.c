@@ -146,10 +146,17 @@ void status_descendants(pid_t pid, pid_vec *out)
 	vec_free(&parents);
 }
 
-uint64_t status_limit(pid_t pid, const char *name)
+/* The file is much slower, but needs no permission. */
+uint64_t status_limit(pid_t pid, int resource)
 {
+	const char *name = resource == RLIMIT_AS     ? "Max address space"
+	                   : resource == RLIMIT_DATA ? "Max data size"
+	                                             : "Max stack size";
 	char text[LIMITS_BYTES];
+	struct rlimit limit;
 
+	if (!prlimit(pid, resource, NULL, &limit))
+		return limit.rlim_cur;
 	proc_read(proc_path(pid, "limits"), text, sizeof(text));
 	return isdigit((unsigned char)*proc_field(text, name)) ? proc_number(text, name)
 	                                                       : UINT64_MAX;

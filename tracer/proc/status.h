@@ -3,6 +3,7 @@
 #include <linux/seccomp.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/resource.h>
 #include <sys/types.h>
 
 #include "tracer/proc/process.h"
@@ -50,5 +51,5 @@ void status_descendants(pid_t pid, pid_vec *out);
  * seccomp filter that is older than that call may kill us for making it. */
 void status_close_descriptors(int kept);
 
-/* A soft limit, by its line in the limits file ("Max address space"); UINT64_MAX if unlimited. */
-uint64_t status_limit(pid_t pid, const char *name);
+/* The soft RLIMIT_AS, RLIMIT_DATA or RLIMIT_STACK; UINT64_MAX if unlimited. */
+uint64_t status_limit(pid_t pid, int resource);

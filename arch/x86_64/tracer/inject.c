@@ -37,13 +37,19 @@ struct stub_frame {
 	uint64_t mask, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11, flags, rip;
 };
 
-static bool has_room(const struct memory *memory, const struct mapping *mapping)
+uint64_t injection_room_before(const struct memory *memory, uint64_t end)
 {
 	uint8_t bytes[ROOM];
+	bool is_unused = memory_read(memory, end - ROOM, bytes, ROOM) &&
+	                 (!memcmp(bytes, empty, ROOM) || !memcmp(bytes, injection_stub, ROOM));
 
+	return is_unused ? end - ROOM : 0;
+}
+
+static bool has_room(const struct memory *memory, const struct mapping *mapping)
+{
 	return mapping->executable && !mapping->shared &&
-	       memory_read(memory, mapping->end - ROOM, bytes, ROOM) &&
-	       (!memcmp(bytes, empty, ROOM) || !memcmp(bytes, injection_stub, ROOM));
+	       injection_room_before(memory, mapping->end);
 }
 
 uint64_t injection_find_room(const struct memory *memory, const struct maps *maps)

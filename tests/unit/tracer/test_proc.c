@@ -57,7 +57,7 @@ static void test_a_thread_that_is_gone(void **state)
 	(void)state;
 	assert_false(proc_stat(INT32_MAX, stat));
 	assert_false(status_read(INT32_MAX, &status));
-	assert_int_equal(status_limit(INT32_MAX, "Max data size"), UINT64_MAX);
+	assert_int_equal(status_limit(INT32_MAX, RLIMIT_DATA), UINT64_MAX);
 }
 
 int main(void)
