@@ -16,11 +16,14 @@ struct frame *frame_search(uint64_t key)
 static bool take_place(struct frame *frame, uint64_t old_key, uint64_t key)
 {
 	uint64_t page = (uint64_t)(frame - agent_config.frames) / FRAMES_PER_PAGE;
+	struct slot *first_slot = (struct slot *)agent_config.slots;
 
 	if (!__atomic_compare_exchange_n(&frame->key, &old_key, key, false, __ATOMIC_ACQ_REL,
 	                                 __ATOMIC_RELAXED))
 		return false;
 	frame->ledger = (struct ledger){0};
+	if (!first_slot->any_frames)
+		first_slot->any_frames = true;
 	__atomic_fetch_or(&agent_config.frame_pages[page / 64], UINT64_C(1) << page % 64,
 	                  __ATOMIC_RELAXED);
 	return true;

@@ -7,6 +7,7 @@
  *
  * The word before the arena holds the agent's address, so that a later sonde can find the rest. */
 #pragma once
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -54,6 +55,12 @@ static inline void parked_question_add(struct parked_question *question, uint32_
 	}
 }
 
+/* Spares a consumer's plain paths a chain of loads that would be a third of their time. */
+struct slot_cache {
+	uint32_t instance; /* as in struct site_consumer; 0 until the rest is set */
+	void *tables, *thread;
+};
+
 /* A thread's state, which its slot register points at. */
 struct slot {
 	uint64_t cookie;   /* the config's, which proves that the slot register points at a slot */
@@ -70,21 +77,18 @@ struct slot {
 	uint32_t region;               /* the quick paths' cache of frame_place's hash */
 	uint32_t frame_bytes;          /* the config's frame_mask, for an offset in bytes */
 	uint32_t bit_flip;             /* see machine_bit_flip */
+	bool any_frames; /* in the first slot: some thread of the process has opened a frame */
 	struct parked_question question;
 	struct { /* how deep Python's calls may go on the C stack; 0 until that is known */
 		uint64_t stack_floor;
 		int32_t recursion_floor;
 		uint32_t first_greenlet; /* its mark, or 0 until the thread may have any */
 	} python;
-	struct { /* spares the heap's plain paths a chain of loads that would be a third of their
-		    time */
-		uint32_t instance; /* as in struct site_consumer; 0 until `thread` is set */
-		void *thread;
-	} heap;
+	struct slot_cache heap, locks;
 };
 
 enum {
-	SLOT_AT = SLOT_SIZE - 192, /* in the thread's SLOT_SIZE bytes; its stack is below */
+	SLOT_AT = SLOT_SIZE - 256, /* in the thread's SLOT_SIZE bytes; its stack is below */
 	CHAIN_LIMIT = 4095, /* traced functions that tail-call each other before one returns */
 	CHAIN_SHIFT = 48,   /* a frame's key is its stack pointer, and its place in the chain */
 };

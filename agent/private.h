@@ -53,10 +53,6 @@ bool agent_mend_context(uint64_t *context);
 uint64_t agent_peek(uint64_t addr);
 
 /* The same, but it tells a fault from a zero. */
-struct loaded {
-	uint64_t word, succeeded;
-};
-
 struct loaded agent_load(uint64_t addr);
 
 bool agent_can_read(uint64_t addr); /* asks the kernel */

@@ -78,6 +78,7 @@ void lock_ask(const struct lock_actor *actor, struct lock_call *call, struct loc
 	bool taken = call->flags & CALL_SHARED ? snapshot.taken_alone : snapshot.taken;
 
 	call->start_ns = actor->now_ns;
+	call->overhead_ns = actor->overhead_ns;
 	call->stack = 0;
 	if (snapshot.known && !snapshot.taken)
 		call->flags |= CALL_FREE;
@@ -361,14 +362,20 @@ static RARE bool release_for_another(const struct lock_actor *actor, uint32_t in
 	return kind != LOCK_SEMAPHORE && kind != LOCK_CUSTOM;
 }
 
+static uint64_t held_ns(const struct lock_actor *actor, const struct lock_hold *hold)
+{
+	uint64_t probes_ns = actor->overhead_ns - hold->overhead_ns;
+	int64_t ns = (int64_t)(actor->now_ns - (hold->since_ns + probes_ns));
+
+	return (uint64_t)(ns & ~(ns >> 63)); /* a branch would often be missed, for short holds */
+}
+
 static bool release_own(const struct lock_actor *actor, const struct lock_hold *hold)
 {
 	struct lock *lock = lock_at(actor, hold->lock);
 	bool alone = !lock->sharers;
-	uint64_t probes_ns = actor->overhead_ns - hold->overhead_ns;
 
-	lock_record_hold(actor, hold->lock, alone,
-	                 elapsed_ns(probes_ns, elapsed_ns(hold->since_ns, actor->now_ns)));
+	lock_record_hold(actor, hold->lock, alone, held_ns(actor, hold));
 	if (lock->owner == actor->thread->tid)
 		lock->owner = 0;
 	return alone;
@@ -468,38 +475,58 @@ void lock_futex_wake(const struct lock_actor *actor, uint32_t index, struct lock
 		record_release(actor, index, NULL, true);
 }
 
-/* ---- The commonest case ---- */
+/* ---- The commonest case. The hints keep each path in one straight line. ---- */
 
-void lock_ask_plainly(const struct lock_actor *actor, struct lock_call *call)
+void lock_ask_plainly(const struct lock_actor *actor, uint32_t index)
 {
-	call->start_ns = actor->now_ns;
+	struct lock_call *call = &actor->thread->calls[0];
+	struct lock *lock = lock_at(actor, index);
+
+	call->lock = index;
 	call->stack = 0;
-	call->flags |= CALL_FREE;
-	join_queue(actor, call);
+	call->start_ns = actor->now_ns;
+	call->overhead_ns = actor->overhead_ns;
+	call->handovers = LOAD(lock->handovers);
+	FETCH_ADD(lock->queue, 1 - (actor->now_ns << LOCK_QUEUE_BITS));
+	STORE(actor->thread->call_count, 1);
 }
 
-bool lock_answer_is_plain(struct lock_tables *tables, const struct lock_thread *thread,
-                          const struct lock_call *call)
+bool lock_answer_is_plain(struct lock_tables *tables, const struct lock_thread *thread)
 {
+	const struct lock_call *call = &thread->calls[0];
 	const struct lock *lock = shared_entry(tables->locks, call->lock);
 
-	return call->kind == LOCK_MUTEX &&
-	       (call->flags & ~CALL_TIMED) == (CALL_FREE | CALL_QUEUED) && !thread->hold_count &&
-	       !has_waited(lock, call) && lock_queue_length(LOAD(lock->queue)) == 1;
+	return likely(thread->call_count == 1) && likely(call->kind == LOCK_MUTEX) &&
+	       likely((call->flags & ~CALL_TIMED) == (CALL_FREE | CALL_QUEUED)) &&
+	       likely(!(thread->hold_count | (uint32_t)lock->owner | lock->sharers)) &&
+	       likely(call->handovers == lock->handovers) &&
+	       likely(lock_queue_length(lock->queue) == 1);
 }
 
-void lock_answer_plainly(const struct lock_actor *actor, const struct lock_call *call)
+void lock_answer_plainly(struct lock_tables *tables, struct lock_thread *thread)
 {
-	struct lock_call mutex_call = {.lock = call->lock,
-	                               .kind = LOCK_MUTEX,
-	                               .flags = CALL_QUEUED,
-	                               .start_ns = call->start_ns,
-	                               .sp = call->sp,
-	                               .return_address = call->return_address};
+	const struct lock_call *call = &thread->calls[0];
+	struct lock *lock = shared_entry(tables->locks, call->lock);
+	struct lock_hold *hold = &thread->holds[0]; /* filled in field by field, which is quicker */
+	uint64_t now_ns = call->start_ns, leaving = (now_ns << LOCK_QUEUE_BITS) - 1;
+	uint64_t queue = lock->queue + leaving;
 
-	actor->thread->events++;
-	leave_queue(actor, &mutex_call, false);
-	take(actor, &mutex_call);
+	STORE(thread->call_count, 0);
+	FETCH_ADD(lock->queue, leaving);
+	thread->events++;
+	lock->acquisitions++;
+	lock->since_ns = now_ns;
+	lock->owner = thread->tid;
+	thread->hold_count = 1;
+	hold->lock = call->lock;
+	hold->generation = lock->generation;
+	hold->shared = false;
+	hold->depth = 1;
+	hold->since_ns = now_ns;
+	hold->overhead_ns = call->overhead_ns;
+	hold->waited_ns = lock_queue_waited_ns(queue, now_ns);
+	hold->sp = call->sp;
+	hold->return_address = call->return_address;
 }
 
 bool lock_release_is_plain(struct lock_tables *tables, const struct lock_thread *thread,
@@ -508,21 +535,41 @@ bool lock_release_is_plain(struct lock_tables *tables, const struct lock_thread 
 	const struct lock_hold *hold = &thread->holds[last];
 	const struct lock *lock = shared_entry(tables->locks, hold->lock);
 
-	return !thread->call_count && hold->depth == 1 &&
-	       lock->key.wide == lock_key_for(address, LOCK_MUTEX) &&
-	       lock_hold_is_current(tables, hold) &&
-	       !(lock->flags & (LOCK_OWED | LOCK_GUARDS_GIL)) &&
-	       !lock_queue_length(LOAD(lock->queue));
+	return likely(!thread->call_count) && likely(hold->depth == 1) &&
+	       likely(lock->key.wide == lock_key_for(address, LOCK_MUTEX)) &&
+	       likely(lock_hold_is_current(tables, hold)) && likely(lock->owner == thread->tid) &&
+	       likely(!(lock->flags & (LOCK_OWED | LOCK_GUARDS_GIL))) &&
+	       likely(!lock_queue_length(lock->queue));
+}
+
+/* A thread that has begun to ask meanwhile has waited for this release. */
+static void note_late_handover(struct lock *lock)
+{
+	if (unlikely(lock_queue_length(LOAD(lock->queue))))
+		FETCH_ADD(lock->handovers, 1);
+}
+
+static RARE void end_unfamiliar_hold(struct lock_tables *tables, struct lock_thread *thread,
+                                     uint32_t index, uint64_t hold_ns)
+{
+	lock_record_hold(&(struct lock_actor){.tables = tables, .thread = thread}, index, true,
+	                 hold_ns);
+	note_late_handover(shared_entry(tables->locks, index));
 }
 
 void lock_release_plainly(const struct lock_actor *actor, uint32_t last)
 {
-	const struct lock_hold *hold = &actor->thread->holds[last];
-	struct lock *lock = lock_at(actor, hold->lock);
+	struct lock_thread *thread = actor->thread;
+	const struct lock_hold *hold = &thread->holds[last];
+	uint32_t index = hold->lock;
+	struct lock *lock = lock_at(actor, index);
+	uint64_t hold_ns = held_ns(actor, hold);
 
-	actor->thread->events++;
-	release_own(actor, hold);
-	actor->thread->hold_count = last;
-	if (unlikely(lock_queue_length(LOAD(lock->queue))))
-		FETCH_ADD(lock->handovers, 1);
+	thread->events++;
+	thread->hold_count = last;
+	lock->owner = 0;
+	if (likely(lock_record_familiar_hold(actor, index, hold_ns)))
+		note_late_handover(lock);
+	else
+		end_unfamiliar_hold(actor->tables, thread, index, hold_ns);
 }

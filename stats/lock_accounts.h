@@ -173,20 +173,24 @@ static inline bool lock_semaphore_is_lock(const struct lock *lock)
 /* Use this only for a call that is not a try, on a mutex that was seen to be free. */
 static inline bool lock_ask_is_plain(const struct lock_thread *thread)
 {
-	return !thread->call_count && !thread->hold_count;
+	return !(thread->call_count | thread->hold_count);
 }
 
-void lock_ask_plainly(const struct lock_actor *actor, struct lock_call *call);
+/* Fill in the thread's first call beforehand, with CALL_FREE and CALL_QUEUED, but for its lock. */
+void lock_ask_plainly(const struct lock_actor *actor, uint32_t index);
 
-/* Use this only for a call that got its lock. */
-bool lock_answer_is_plain(struct lock_tables *tables, const struct lock_thread *thread,
-                          const struct lock_call *call);
-void lock_answer_plainly(const struct lock_actor *actor, const struct lock_call *call);
+/* Use these only if the thread's first call got its lock. It has not waited, so it needs no clock:
+ * its hold counts from when it asked. */
+bool lock_answer_is_plain(struct lock_tables *tables, const struct lock_thread *thread);
+void lock_answer_plainly(struct lock_tables *tables, struct lock_thread *thread);
 
 /* These two also serve a thread that holds several locks. `last` indexes its latest hold. */
 bool lock_release_is_plain(struct lock_tables *tables, const struct lock_thread *thread,
                            uint32_t last, uint64_t address);
 void lock_release_plainly(const struct lock_actor *actor, uint32_t last);
+
+/* Call this before lock_release_plainly, and before reading the clock for it. */
+void lock_count_last_hold(struct lock_tables *tables, struct lock_thread *thread);
 
 static inline uint32_t lock_hold_count(const struct lock_thread *thread)
 {

@@ -41,15 +41,11 @@ static void add_to_sum(struct lock_tally *tally, uint64_t count, uint64_t ns)
 	FETCH_ADD(tally->ns, ns);
 }
 
-/* If a thread holds the lock alone, no other can be counting, so it needs no atomic addition. */
-static void add_to_bucket(struct lock_tally *tally, bool alone, uint64_t ns)
+static void add_to_bucket(struct lock_tally *tally, uint64_t ns)
 {
 	if (!tally)
 		return;
-	if (alone)
-		tally->count++;
-	else
-		FETCH_ADD(tally->count, 1);
+	FETCH_ADD(tally->count, 1);
 	if (ns > tally->ns)
 		tally->ns = ns;
 }
@@ -102,7 +98,7 @@ void lock_record_wait(const struct lock_actor *actor, uint32_t lock, const struc
 	FETCH_ADD(waits->contentions, 1);
 	FETCH_ADD(waits->wait_ns, wait_ns);
 	add_to_sum(tally_for(actor, lock, TALLY_WAITER, call->stack), 1, wait_ns);
-	add_to_bucket(tally_for(actor, lock, TALLY_WAIT_TIME, bucket_of(wait_ns)), false, wait_ns);
+	add_to_bucket(tally_for(actor, lock, TALLY_WAIT_TIME, bucket_of(wait_ns)), wait_ns);
 }
 
 void lock_record_hold(const struct lock_actor *actor, uint32_t index, bool alone, uint64_t hold_ns)
@@ -118,7 +114,46 @@ void lock_record_hold(const struct lock_actor *actor, uint32_t index, bool alone
 	add_to_bucket(lock->flags & LOCK_EVENTFUL
 	                      ? tally_for(actor, index, TALLY_HOLD_TIME, bucket)
 	                      : find_tally(quiet, index, TALLY_HOLD_TIME, bucket, 0),
-	              alone, hold_ns);
+	              hold_ns);
+}
+
+void lock_count_last_hold(struct lock_tables *tables, struct lock_thread *thread)
+{
+	uint32_t tally = thread->uncounted;
+
+	if (unlikely(!tally))
+		return;
+	STORE(thread->uncounted, 0);
+	FETCH_ADD(shared_entry(tables->quiet_tallies, tally)->count, 1);
+}
+
+/* The unlock that follows must wait for all this, so it is worth sparing it the hash. A store to an
+ * address that depends on the clock would hold it up longer still, so that is put off. */
+bool lock_record_familiar_hold(const struct lock_actor *actor, uint32_t index, uint64_t hold_ns)
+{
+	struct lock_tables *tables = actor->tables;
+	struct lock *lock = lock_at(actor, index);
+	uint64_t bucket = likely(hold_ns < 2 * BUCKETS_PER_ROW) ? hold_ns : bucket_of(hold_ns);
+	uint64_t wide = (uint64_t)index << 32 | bucket;
+	uint32_t *recent = &actor->thread->recent_tallies[(index + bucket) % LOCK_TALLIES_KEPT];
+	uint32_t found = *recent;
+
+	if (unlikely(lock->flags & LOCK_EVENTFUL))
+		return false;
+	if (unlikely(shared_entry(tables->quiet_tallies, found)->key.wide != wide)) {
+		found = shared_table_find(shared_table_of(tables->quiet_tallies), wide,
+		                          TALLY_HOLD_TIME * LOCK_LANES);
+		if (!found)
+			return false;
+		*recent = found;
+	}
+	struct lock_tally *tally = shared_entry(tables->quiet_tallies, found);
+
+	if (unlikely(hold_ns > tally->ns))
+		tally->ns = hold_ns;
+	lock->hold_ns += hold_ns;
+	STORE(actor->thread->uncounted, found);
+	return true;
 }
 
 void lock_count_stack(const struct lock_actor *actor, uint32_t lock, enum lock_role role,

@@ -40,6 +40,11 @@ void lock_record_wait(const struct lock_actor *actor, uint32_t lock, const struc
 /* Counts a hold. `alone` says that no other thread holds the lock. */
 void lock_record_hold(const struct lock_actor *actor, uint32_t index, bool alone, uint64_t hold_ns);
 
+/* The same, for the only holder of a lock that has never been contended. False, with nothing
+ * counted, for any other lock, or if it has had no hold of that length before. The hold is left as
+ * the thread's `uncounted`, so call lock_count_last_hold first. */
+bool lock_record_familiar_hold(const struct lock_actor *actor, uint32_t index, uint64_t hold_ns);
+
 /* Blames a stack for the waiting that nobody has been blamed for yet, up to a limit. */
 void lock_blame(const struct lock_actor *actor, uint32_t index, uint32_t stack, uint64_t count,
                 uint64_t limit_ns);

@@ -16,6 +16,7 @@ enum {
 	LOCK_HOLDS_KEPT = 40,
 	LOCK_GATES_KEPT = 4,
 	LOCK_REGIONS_KEPT = 8,
+	LOCK_TALLIES_KEPT = 64,
 	LOCK_KIND_SHIFT = 56,
 };
 
@@ -172,6 +173,7 @@ struct lock_call {
 	uint64_t sp, return_address, function;
 	uint64_t address; /* of the lock; in a condition wait, of the mutex */
 	uint64_t start_ns;
+	uint64_t overhead_ns; /* the actor's at that time, if the lock was free */
 	uint32_t lock, condition, stack;
 	uint16_t handovers; /* the lock's, when the call began */
 	uint8_t kind, flags, library, results;
@@ -219,6 +221,9 @@ struct lock_thread {
 	_Alignas(CACHE_LINE) int32_t pid, tid; /* tid is 0 once it has ended */
 	uint32_t call_count, hold_count;
 	uint64_t events, recorded;
+	/* The quiet tally that its last hold has yet to be added to, or 0. It is cleared before
+	 * that is done, so read it after the tallies. */
+	uint32_t uncounted;
 	struct stack_bounds stack_bounds;
 	struct lock_call calls[LOCK_CALLS_NESTED];
 	struct lock_hold holds[LOCK_HOLDS_KEPT];
@@ -228,6 +233,7 @@ struct lock_thread {
 	int32_t runs_on;      /* the thread that a goroutine was last seen on */
 	uint64_t stack_top;   /* the top of the goroutine's stack at that time */
 	struct lock_java_thread java;
+	uint32_t recent_tallies[LOCK_TALLIES_KEPT]; /* quiet ones, by their lock and bucket */
 };
 
 enum lock_loss {

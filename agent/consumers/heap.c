@@ -187,7 +187,7 @@ static bool put_block(const struct heap_firing *firing, uint64_t key,
 	return false;
 }
 
-static void record_block(const struct heap_firing *firing, uint64_t key)
+static APART void record_block(const struct heap_firing *firing, uint64_t key)
 {
 	const struct heap_accounts *accounts = &firing->accounts;
 	struct heap_thread *thread = firing->thread;
@@ -429,14 +429,19 @@ void heap_fire(struct slot *slot, const struct saved *saved, const struct kept *
 	                  .site = site,
 	                  .instance = instance_of(site->consumers),
 	                  .pid = slot->pid,
-	                  .tid = slot->tid,
-	                  .ticks = read_clock()};
+	                  .tid = slot->tid};
+	bool is_measured = agent_config.arena.header->measures_consumers;
 
+	/* Only the birth of a block needs the time, and that is never at an entry. */
+	if (is_measured || site->kind != SITE_ENTRY)
+		hit.ticks = read_clock();
 	machine_registers(saved, kept, site->address, &regs);
-	slot->heap.thread = consume(&hit, &site->consumers[0].wanted);
-	slot->heap.instance = slot->heap.thread ? site->consumers[0].instance : 0;
+	struct heap_thread *thread = consume(&hit, &site->consumers[0].wanted);
+
+	slot->heap = (struct slot_cache){thread ? site->consumers[0].instance : 0,
+	                                 tables_of(hit.instance), thread};
 	block->ledger.overhead_ticks += block->costs.timed_ticks;
-	if (agent_config.arena.header->measures_consumers) {
+	if (is_measured) {
 		uint64_t ticks = read_clock() - hit.ticks;
 
 		block->ledger.overhead_ticks += ticks;
@@ -459,18 +464,35 @@ static APART uint8_t enter_nested(const struct slot *slot, const struct saved *s
 	                                                       : NEEDS_FRAMELESS;
 }
 
-/* It is inlined, so that a probe that is a constant leaves nothing to decide. */
-static inline __attribute__((always_inline)) uint8_t enter_plainly(struct slot *slot,
-                                                                   const struct saved *saved,
-                                                                   const struct site *site,
-                                                                   union heap_probe probe)
+/* A block that may be recorded. Freeing it needs neither a stack nor the time. */
+static APART uint8_t free_plainly(const struct slot *slot, const struct site *site,
+                                  uint64_t address)
 {
+	const struct site_consumer *consumer = site->consumers;
+	const struct heap_constants *constants = constants_of(instance_of(consumer));
+	const struct heap_firing firing = {
+	        .accounts = {slot->heap.tables, constants->sample_bytes, constants->levels},
+	        .thread = slot->heap.thread};
+
+	if (slot->heap.instance != consumer->instance ||
+	    agent_config.arena.header->measures_consumers)
+		return NEEDS_FRAMELESS;
+	free_block(&firing, (union heap_probe){.id = consumer->wanted.id}, address);
+	slot->block->ledger.overhead_ticks += slot->block->costs.timed_ticks;
+	return NEEDS_NOTHING;
+}
+
+APART uint8_t heap_enter_plainly(struct slot *slot, const struct saved *saved,
+                                 const struct site *site)
+{
+	union heap_probe probe = {.id = site->consumers[0].wanted.id};
 	const struct instance *instance = instance_of(site->consumers);
 	uint64_t address = saved_argument(saved, probe.block_at);
 
 	if (probe.action >= HEAP_RESIZE &&
 	    (probe.action >= HEAP_MMAP || heap_filter_passes(tables_of(instance), address)))
-		return NEEDS_FRAMELESS;
+		return probe.action == HEAP_FREE ? free_plainly(slot, site, address)
+		                                 : NEEDS_FRAMELESS;
 	if (probe.action == HEAP_FREE)
 		return leave_plainly(slot);
 	struct heap_thread *thread = slot->heap.thread;
@@ -484,28 +506,6 @@ static inline __attribute__((always_inline)) uint8_t enter_plainly(struct slot *
 	                   saved_argument(saved, probe.count_at)),
 	           address);
 	return leave_plainly(slot);
-}
-
-static APART uint8_t enter_other(struct slot *slot, const struct saved *saved,
-                                 const struct site *site)
-{
-	return enter_plainly(slot, saved, site,
-	                     (union heap_probe){.id = site->consumers[0].wanted.id});
-}
-
-APART uint8_t heap_enter_plainly(struct slot *slot, const struct saved *saved,
-                                 const struct site *site)
-{
-	const union heap_probe like_malloc = {.action = HEAP_ALLOCATE},
-	                       like_free = {.action = HEAP_FREE};
-	union heap_probe probe = {.id = site->consumers[0].wanted.id};
-
-	probe.name = 0;
-	if (probe.id == like_free.id)
-		return enter_plainly(slot, saved, site, like_free);
-	if (probe.id == like_malloc.id)
-		return enter_plainly(slot, saved, site, like_malloc);
-	return enter_other(slot, saved, site);
 }
 
 APART uint8_t heap_return_plainly(struct slot *slot, const struct saved *saved,

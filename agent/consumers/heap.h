@@ -35,11 +35,16 @@ enum heap_action {
 	HEAP_BRK,
 };
 
-/* A consumer's id. The fields that end in _at are the numbers of arguments, from 0. */
+enum {
+	HEAP_ACTION_BITS = 4
+};
+
+/* A consumer's id. The fields that end in _at are the numbers of arguments, from 0. The port's
+ * assembly knows that the low half is just the action for a function like malloc or free. */
 union heap_probe {
 	uint32_t id;
 	struct {
-		uint32_t action : 4;
+		uint32_t action : HEAP_ACTION_BITS;
 		uint32_t size_at : 3, count_at : 3, block_at : 3;
 		uint32_t has_count : 1;
 		uint32_t is_pooled : 1;       /* the user named the function */

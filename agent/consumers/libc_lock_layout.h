@@ -76,6 +76,19 @@ static inline struct lock_snapshot mutex_snapshot(enum lock_library library,
 	return snapshot;
 }
 
+/* A quicker test, by the mutex's first two words. Some free mutexes fail it. */
+static inline bool mutex_is_surely_free(enum lock_library library, uint64_t start)
+{
+	union {
+		uint64_t both;
+		uint32_t words[2];
+	} mutex = {start};
+
+	if (likely(library == LIBRARY_GLIBC))
+		return !mutex.words[0];
+	return library == LIBRARY_MUSL && !mutex.words[MUSL_MUTEX_STATE];
+}
+
 static inline struct lock_snapshot lock_snapshot_of(enum lock_library library, enum lock_kind kind,
                                                     const volatile uint32_t *words)
 {

@@ -440,6 +440,9 @@ __attribute__((flatten)) void locks_fire(struct slot *slot, const struct saved *
 	if (unlikely(!prepare(&firing, instance_of(site->consumers), block, slot->pid, slot->tid,
 	                      ticks)))
 		return;
+	if (!firing.actor.records_all && agent_config.use_counter)
+		slot->locks = (struct slot_cache){site->consumers[0].instance, firing.actor.tables,
+		                                  firing.actor.thread};
 	if (unlikely(has_own_convention(firing.probe)))
 		fire_custom(&firing, site->kind == SITE_ENTRY);
 	else if (site->kind == SITE_ENTRY)
@@ -456,111 +459,113 @@ __attribute__((flatten)) void locks_fire(struct slot *slot, const struct saved *
 
 /* ---- The plain paths: an uncontended mutex, with only the registers of struct saved ---- */
 
-/* The thread's accounts, if it may take a plain path; else NULL. Comparing the tid also rejects a
- * root that an earlier instance left, so thread_root's check is not needed. */
-static struct lock_thread *plain_thread(const struct slot *slot, const struct instance *instance,
-                                        struct lock_tables **tables)
+static bool is_cached(const struct slot *slot, const struct site *site)
 {
-	const struct locks_constants *constants = constants_of(instance);
-	uint32_t root = LOAD(slot->block->roots[instance->id % INSTANCE_SLOTS].value);
-
-	if (unlikely(constants->records_all || root >= LOCK_THREAD_LIMIT))
-		return NULL;
-	*tables = tables_of(constants);
-	struct lock_thread *thread = &(*tables)->threads[root];
-
-	__asm__("" : "+r"(thread)); /* or the compiler works it out again for each field */
-	return likely(thread->tid == slot->tid) ? thread : NULL;
+	return likely(slot->locks.instance == site->consumers[0].instance);
 }
 
-static struct lock_actor plain_actor(const struct slot *slot, const struct instance *instance,
-                                     struct lock_tables *tables, struct lock_thread *thread)
+static void charge_hook(const struct slot *slot)
 {
-	const struct locks_constants *constants = constants_of(instance);
-	struct ledger *ledger = &slot->block->ledger;
-	struct lock_actor actor = {.tables = tables,
-	                           .thread = thread,
-	                           .now_ns = ticks_to_ns(read_clock() - constants->start_ticks),
-	                           .overhead_ns = ticks_to_ns(ledger->overhead_ticks)};
+	slot->block->ledger.overhead_ticks += slot->block->costs.timed_ticks;
+}
 
-	ledger->overhead_ticks += slot->block->costs.timed_ticks;
+static struct lock_actor plain_actor(const struct slot *slot, const struct site *site)
+{
+	const struct locks_constants *constants = constants_of(instance_of(site->consumers));
+	struct lock_actor actor = {.tables = slot->locks.tables,
+	                           .thread = slot->locks.thread,
+	                           .overhead_ns = ticks_to_ns(slot->block->ledger.overhead_ticks)};
+	uint64_t start_ticks = constants->start_ticks;
+
+	charge_hook(slot);
+	__asm__ volatile("" : "+r"(actor.overhead_ns), "+r"(start_ticks)); /* not after the clock */
+	actor.now_ns = ticks_to_ns(machine_ticks() - start_ticks);
 	return actor;
+}
+
+/* A thread often asks for the lock that it held last. That hold is no longer current if the lock
+ * has been destroyed since. */
+static uint32_t find_mutex(const struct slot *slot, const struct lock_hold *last, uint64_t address)
+{
+	struct lock_tables *tables = slot->locks.tables;
+	const struct lock *lock = shared_entry(tables->locks, last->lock);
+	uint64_t wide = lock_key_for(address, LOCK_MUTEX);
+
+	if (likely(lock->key.wide == wide) && likely(lock->key.narrow == (uint32_t)slot->pid) &&
+	    likely(lock_hold_is_current(tables, last)))
+		return last->lock;
+	return lock_find(tables, wide, (uint32_t)slot->pid);
 }
 
 static APART uint8_t ask_plainly(struct slot *slot, const struct saved *saved,
                                  const struct site *site)
 {
 	union lock_probe probe = {.id = site->consumers[0].wanted.id};
-	const struct instance *instance = instance_of(site->consumers);
 	uint64_t address = saved_argument(saved, 0);
-
-	probe.kind = LOCK_MUTEX; /* it is one already, but this lets the compiler know */
-	struct lock_snapshot snapshot = read_lock(probe, address);
-	struct lock_tables *tables;
-	struct lock_thread *thread =
-	        snapshot.known && !snapshot.taken ? plain_thread(slot, instance, &tables) : NULL;
-
-	if (!thread || !lock_ask_is_plain(thread))
-		return NEEDS_FRAMELESS;
+	struct lock_tables *tables = slot->locks.tables;
+	struct lock_thread *thread = slot->locks.thread;
 	struct lock_call *call = &thread->calls[0];
+	struct loaded start = machine_load(address);
 
-	call->lock = lock_find(tables, lock_key_for(address, LOCK_MUTEX), (uint32_t)slot->pid);
-	if (!call->lock || lock_queue_length(LOAD(shared_entry(tables->locks, call->lock)->queue)))
+	if (unlikely(!start.succeeded) ||
+	    unlikely(!mutex_is_surely_free(probe.library, start.word)) ||
+	    unlikely(!lock_ask_is_plain(thread)))
 		return NEEDS_FRAMELESS;
+	probe.flags |= CALL_FREE | CALL_QUEUED;
 	describe_call(call, probe, site->address, saved_sp(saved), address);
-	struct lock_actor actor = plain_actor(slot, instance, tables, thread);
+	uint32_t index = find_mutex(slot, &thread->holds[0], address);
 
-	lock_ask_plainly(&actor, call);
-	STORE(thread->call_count, 1);
+	if (unlikely(!index) ||
+	    unlikely(lock_queue_length(LOAD(shared_entry(tables->locks, index)->queue))))
+		return NEEDS_FRAMELESS;
+	struct lock_actor actor = plain_actor(slot, site);
+
+	lock_ask_plainly(&actor, index);
 	return NEEDS_NOTHING;
 }
 
-static uint8_t release_last(struct slot *slot, const struct instance *instance,
-                            struct lock_tables *tables, struct lock_thread *thread, uint32_t last,
+static uint8_t release_last(struct slot *slot, const struct site *site, uint32_t last,
                             uint64_t address)
 {
-	if (!lock_release_is_plain(tables, thread, last, address))
+	if (unlikely(!lock_release_is_plain(slot->locks.tables, slot->locks.thread, last, address)))
 		return NEEDS_FRAMELESS;
-	struct lock_actor actor = plain_actor(slot, instance, tables, thread);
+	lock_count_last_hold(slot->locks.tables, slot->locks.thread);
+
+	struct lock_actor actor = plain_actor(slot, site);
 
 	lock_release_plainly(&actor, last);
 	return NEEDS_NOTHING;
 }
 
-static APART uint8_t release_inner(struct slot *slot, const struct instance *instance,
-                                   struct lock_tables *tables, struct lock_thread *thread,
-                                   uint64_t address)
+static APART uint8_t release_inner(struct slot *slot, const struct saved *saved,
+                                   const struct site *site)
 {
+	const struct lock_thread *thread = slot->locks.thread;
 	uint32_t last = LOAD(thread->hold_count) - 1;
 
-	return last < LOCK_HOLDS_KEPT ? release_last(slot, instance, tables, thread, last, address)
+	return last < LOCK_HOLDS_KEPT ? release_last(slot, site, last, saved_argument(saved, 0))
 	                              : NEEDS_FRAMELESS;
 }
 
 /* A thread's only hold is at a fixed place, which is quicker to reach. */
-static APART uint8_t release_plainly(struct slot *slot, const struct instance *instance,
-                                     uint64_t address)
+static APART uint8_t release_only(struct slot *slot, const struct saved *saved,
+                                  const struct site *site)
 {
-	struct lock_tables *tables;
-	struct lock_thread *thread = plain_thread(slot, instance, &tables);
-
-	if (!thread)
-		return NEEDS_FRAMELESS;
-	return likely(thread->hold_count == 1)
-	               ? release_last(slot, instance, tables, thread, 0, address)
-	               : release_inner(slot, instance, tables, thread, address);
+	return release_last(slot, site, 0, saved_argument(saved, 0));
 }
 
+/* The port's assembly calls this and the next directly too. */
 uint8_t locks_enter_plainly(struct slot *slot, const struct saved *saved, const struct site *site)
 {
 	union lock_probe probe = {.id = site->consumers[0].wanted.id};
+	const struct lock_thread *thread = slot->locks.thread;
 
-	if (probe.kind != LOCK_MUTEX)
+	if (unlikely(probe.kind != LOCK_MUTEX) || !is_cached(slot, site))
 		return NEEDS_FRAMELESS;
 	if (probe.action == ACTION_RELEASE)
-		return release_plainly(slot, instance_of(site->consumers),
-		                       saved_argument(saved, 0));
-	return probe.action == ACTION_ACQUIRE && !(probe.flags & CALL_TRY)
+		return likely(thread->hold_count == 1) ? release_only(slot, saved, site)
+		                                       : release_inner(slot, saved, site);
+	return likely(probe.action == ACTION_ACQUIRE && !(probe.flags & CALL_TRY))
 	               ? ask_plainly(slot, saved, site)
 	               : NEEDS_FRAMELESS;
 }
@@ -568,16 +573,13 @@ uint8_t locks_enter_plainly(struct slot *slot, const struct saved *saved, const 
 APART uint8_t locks_return_plainly(struct slot *slot, const struct saved *saved,
                                    const struct site *site)
 {
-	const struct instance *instance = instance_of(site->consumers);
-	struct lock_tables *tables;
-	struct lock_thread *thread = plain_thread(slot, instance, &tables);
+	struct lock_tables *tables = slot->locks.tables;
+	struct lock_thread *thread = slot->locks.thread;
 
-	if (!thread || thread->call_count != 1 || thread->calls[0].sp != saved_sp(saved) ||
-	    (int)saved_result(saved) || !lock_answer_is_plain(tables, thread, &thread->calls[0]))
+	if (!is_cached(slot, site) || unlikely(thread->calls[0].sp != saved_sp(saved)) ||
+	    unlikely((int)saved_result(saved)) || !lock_answer_is_plain(tables, thread))
 		return NEEDS_FRAMELESS;
-	struct lock_actor actor = plain_actor(slot, instance, tables, thread);
-
-	STORE(thread->call_count, 0);
-	lock_answer_plainly(&actor, &thread->calls[0]);
+	charge_hook(slot);
+	lock_answer_plainly(tables, thread);
 	return NEEDS_NOTHING;
 }

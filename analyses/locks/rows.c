@@ -252,28 +252,41 @@ static void add_duration(struct histogram *histogram, uint64_t *max_ns, uint32_t
 	*max_ns = MAX_OF(*max_ns, tally->ns);
 }
 
+static void add_tally(struct table *table, struct lock_tally tally)
+{
+	struct row *row = map_get(&table->row_of, tally.key.wide >> 32);
+	enum lock_role role = tally.key.narrow / LOCK_LANES;
+	uint32_t detail = (uint32_t)tally.key.wide;
+
+	if (!row)
+		return;
+	struct report_lock *figures = &row->figures;
+
+	if (role == TALLY_WAITER)
+		vec_push(&row->waiters, (struct share){detail, tally.count, tally.ns});
+	else if (role == TALLY_HOLDER)
+		vec_push(&row->holders, (struct share){detail, tally.count, tally.ns});
+	else if (role == TALLY_WAIT_TIME)
+		add_duration(&figures->wait_histogram, &figures->max_wait_ns, detail, &tally);
+	else
+		add_duration(&figures->hold_histogram, &figures->max_hold_ns, detail, &tally);
+}
+
 static void add_tallies(struct table *table, struct shared_table tallies, uint32_t end)
 {
-	for (uint32_t i = 1; i < end; i++) {
-		struct lock_tally tally = *(const struct lock_tally *)shared_table_key(tallies, i);
-		struct row *row = map_get(&table->row_of, tally.key.wide >> 32);
-		enum lock_role role = tally.key.narrow / LOCK_LANES;
-		uint32_t detail = (uint32_t)tally.key.wide;
+	for (uint32_t i = 1; i < end; i++)
+		add_tally(table, *(const struct lock_tally *)shared_table_key(tallies, i));
+}
 
-		if (!row)
-			continue;
-		struct report_lock *figures = &row->figures;
+static void add_uncounted_holds(struct table *table, const struct lock_tables *tables)
+{
+	for (uint32_t i = 1; i <= LOAD(tables->thread_count) && i < LOCK_THREAD_LIMIT; i++) {
+		uint32_t index = LOAD(tables->threads[i].uncounted);
+		struct lock_tally tally = *shared_entry(tables->quiet_tallies, index);
 
-		if (role == TALLY_WAITER)
-			vec_push(&row->waiters, (struct share){detail, tally.count, tally.ns});
-		else if (role == TALLY_HOLDER)
-			vec_push(&row->holders, (struct share){detail, tally.count, tally.ns});
-		else if (role == TALLY_WAIT_TIME)
-			add_duration(&figures->wait_histogram, &figures->max_wait_ns, detail,
-			             &tally);
-		else
-			add_duration(&figures->hold_histogram, &figures->max_hold_ns, detail,
-			             &tally);
+		tally.count = 1;
+		if (index)
+			add_tally(table, tally);
 	}
 }
 
@@ -466,9 +479,11 @@ void locks_report_rows(struct lock_names *names, bool brief, struct report *repo
 
 	choose_rows(&table);
 	add_tallies(&table, shared_table_of(tables->tallies), shared_table_end(tables->tallies));
-	if (!brief)
+	if (!brief) {
 		add_tallies(&table, shared_table_of(tables->quiet_tallies),
 		            shared_table_end(tables->quiet_tallies));
+		add_uncounted_holds(&table, tables);
+	}
 	add_present(&table);
 	vec_foreach (row, &table.rows)
 		finish_row(&table, row);

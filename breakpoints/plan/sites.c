@@ -132,6 +132,9 @@ enum hook_way site_way(const struct site *site)
 {
 	if (site_is_plain_entry(site))
 		return WAY_ENTRY;
+	if ((site->flags & SITE_FRAMELESS) && (site->consumers[0].wanted.kind == CONSUMER_HEAP ||
+	                                       site->consumers[0].wanted.kind == CONSUMER_LOCKS))
+		return site->kind == SITE_RETURN ? WAY_PLAIN_RETURN : WAY_PLAIN_ENTRY;
 	return site->kind == SITE_RETURN && !(site->flags & ~SITE_FRAGMENT) && !site->consumer_count
 	               ? WAY_RETURN
 	               : WAY_GENERAL;

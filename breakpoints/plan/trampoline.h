@@ -63,6 +63,7 @@ struct trampoline {
 	window_vec windows;
 	VEC(uint8_t) ranks; /* the order in which to patch the windows, lowest first */
 	uint32_t hook_at;   /* where in the code the addresses of the agent's hooks are kept */
+	uint8_t hook_ways;  /* how many of them: up to the last that it uses */
 	struct verdict verdict;
 	uint64_t key; /* for the caller: what it was made from */
 };

@@ -28,10 +28,12 @@ static inline uint32_t heap_key_space(uint64_t key)
 	return (uint32_t)(key >> (HEAP_ADDRESS_BITS + 1));
 }
 
+#define HEAP_FILTER_FACTOR UINT32_C(0x9e3779b1)
+
 /* A key has the same hash as its address. */
 static inline uint32_t heap_filter_hash(uint64_t address, unsigned bits)
 {
-	return (uint32_t)(address >> 3) * UINT32_C(0x9e3779b1) >> (32 - bits);
+	return (uint32_t)(address >> 3) * HEAP_FILTER_FACTOR >> (32 - bits);
 }
 
 /* False if no recorded block has that address, in any space. */
@@ -41,9 +43,18 @@ static inline bool heap_filter_passes(const struct heap_tables *tables, uint64_t
 	       LOAD(tables->filter[heap_filter_hash(address, HEAP_FILTER_BITS)]);
 }
 
-static inline void heap_filter_add(struct heap_tables *tables, uint64_t address, int count)
+/* If every block is recorded, the coarse filter is of no use, and is only ever opened. */
+static inline void heap_filter_add(const struct heap_accounts *accounts, uint64_t address,
+                                   int count)
 {
-	HEAP_ADD(tables->coarse_filter[heap_filter_hash(address, HEAP_COARSE_FILTER_BITS)], count);
+	struct heap_tables *tables = accounts->tables;
+	uint16_t *coarse =
+	        &tables->coarse_filter[heap_filter_hash(address, HEAP_COARSE_FILTER_BITS)];
+
+	if (accounts->sample_bytes)
+		HEAP_ADD(*coarse, count);
+	else if (!LOAD(*coarse))
+		STORE(*coarse, 1);
 	HEAP_ADD(tables->filter[heap_filter_hash(address, HEAP_FILTER_BITS)], count);
 }
 
@@ -99,7 +110,7 @@ static inline bool heap_blocks_put(const struct heap_accounts *accounts, uint64_
 				continue;
 			*heap_block_at(accounts, place) = *block;
 			HEAP_RAISE(tables->steps_used, step + 1);
-			heap_filter_add(tables, key, 1);
+			heap_filter_add(accounts, key, 1);
 			return true;
 		}
 	}
@@ -113,7 +124,7 @@ static inline bool heap_blocks_take_at(const struct heap_accounts *accounts, siz
 	*out = *heap_block_at(accounts, place);
 	if (!HEAP_EXCHANGE(accounts->tables->block_keys[place], key, 0))
 		return false;
-	heap_filter_add(accounts->tables, key, -1);
+	heap_filter_add(accounts, key, -1);
 	return true;
 }
 

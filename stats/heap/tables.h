@@ -166,6 +166,11 @@ static inline void heap_count_allocation(struct heap_tables *tables, uint32_t in
 {
 	struct heap_tally *tally = shared_entry(tables->tallies, index);
 
+	if (tally->key.narrow) { /* only that thread allocates here */
+		STORE(tally->allocations, tally->allocations + weight.allocations);
+		STORE(tally->bytes, tally->bytes + weight.bytes);
+		return;
+	}
 	HEAP_ADD(tally->allocations, weight.allocations);
 	HEAP_ADD(tally->bytes, weight.bytes);
 }

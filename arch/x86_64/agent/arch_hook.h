@@ -50,11 +50,14 @@ static inline uint64_t saved_flags(const struct saved *saved, uint64_t others)
 	return (others & ~(uint64_t)ARITHMETIC_FLAGS) | (arithmetic & ARITHMETIC_FLAGS);
 }
 
-/* Plain timing has two quick paths, which hand anything unusual to the general entry point. */
+/* Plain timing has two quick paths, and the heap and locks share two more. They hand anything
+ * unusual to the general entry point. */
 enum hook_way {
 	WAY_GENERAL,
 	WAY_ENTRY,
 	WAY_RETURN,
+	WAY_PLAIN_ENTRY,
+	WAY_PLAIN_RETURN,
 	HOOK_WAYS
 };
 

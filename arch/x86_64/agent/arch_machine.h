@@ -38,6 +38,22 @@ static inline int64_t machine_syscall(int64_t number, uint64_t a, uint64_t b, ui
 	return number;
 }
 
+struct loaded {
+	uint64_t word, succeeded;
+};
+
+/* agent_load, called so that the compiler need not save any register around it. */
+static inline struct loaded machine_load(uint64_t addr)
+{
+	struct loaded loaded;
+
+	__asm__ volatile("lea -%c3(%%rsp), %%rsp; call agent_load; lea %c3(%%rsp), %%rsp"
+	                 : "=a"(loaded.word), "=d"(loaded.succeeded)
+	                 : "D"(addr), "i"(RED_ZONE_SIZE)
+	                 : "cc");
+	return loaded;
+}
+
 static inline uint64_t saved_sp(const struct saved *saved)
 {
 	return (uintptr_t)(saved + 1) + RED_ZONE_SIZE;

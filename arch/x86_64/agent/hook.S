@@ -11,15 +11,24 @@
 	.globl agent_start
 	.hidden agent_start
 agent_start:
-	.irp label, hook, hook_entry, hook_return, gs_read, entry_gs_read, return_gs_read, by_tid
+	.macro LABELS labels:vararg
+	.irp label, \labels
 	.long \label - agent_start
 	.endr
-	.irp label, leave, entry_leave, return_leave, leave_end, entry_leave_end, return_leave_end
-	.long \label - agent_start
-	.endr
-	.irp label, agent_peek, peek_failed, on_trap, restorer
-	.long \label - agent_start
-	.endr
+	.endm
+	.macro EACH_WAY before, after
+	LABELS \before\()entry\after, \before\()return\after
+	LABELS \before\()plain_entry\after, \before\()plain_return\after
+	.endm
+	LABELS hook
+	EACH_WAY hook_
+	LABELS gs_read
+	EACH_WAY , _gs_read
+	LABELS by_tid, leave
+	EACH_WAY , _leave
+	LABELS leave_end
+	EACH_WAY , _leave_end
+	LABELS agent_peek, peek_failed, on_trap, restorer
 	.org CONFIG_AT
 	.globl agent_config
 	.hidden agent_config
@@ -59,7 +68,17 @@ agent_config:
 	mov BELOW(32), %rdi
 	.endm
 
+	/* Takes the slot in rdi, which is at the top of the thread's private stack. */
+	.macro CALL_ON_OWN_STACK function
+	lea BELOW(0), %rsi
+	mov %rsp, -8(%rdi)
+	lea -16(%rdi), %rsp
+	call \function
+	.endm
+
 #include "arch/x86_64/agent/quick.inc"
+
+#include "arch/x86_64/agent/plain.inc"
 
 	.balign 64
 hook:
@@ -80,12 +99,7 @@ found:
 	and $OWNER_DIED, %eax
 	or SLOT_MODE(%rdi), %eax
 	jnz aside
-
-	/* The slot is at the top of the thread's private stack. */
-	lea BELOW(0), %rsi
-	mov %rsp, -8(%rdi)
-	lea -16(%rdi), %rsp
-	call agent_fire
+	CALL_ON_OWN_STACK agent_fire
 	test %al, %al
 	jnz general
 fired:
@@ -203,10 +217,7 @@ aside:
 	jnz lost
 	test $OWNER_DIED, %eax
 	jnz orphaned
-	lea BELOW(0), %rsi
-	mov %rsp, -8(%rdi)
-	lea -16(%rdi), %rsp
-	call tripwires_fire_muted
+	CALL_ON_OWN_STACK tripwires_fire_muted
 	mov 8(%rsp), %rsp
 idle:
 	MEND_IF_HANDLER leave

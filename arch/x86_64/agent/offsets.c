@@ -2,8 +2,10 @@
  * the definitions in its output as agent/offsets.h. */
 #include <linux/futex.h>
 
+#include "agent/consumers/heap.h"
 #include "agent/local.h"
 #include "agent/site.h"
+#include "stats/heap/blocks.h"
 
 #define DEFINE(name, value) __asm__ volatile(".ascii \"#define " #name " %c0\"" : : "i"(value))
 #define OFFSET(name, type, field) DEFINE(name, offsetof(struct type, field))
@@ -73,6 +75,29 @@ void define_offsets(void)
 	OFFSET(FIGURES_REMOVED, arena_figures, removed_ticks);
 	OFFSET(FIGURES_DOUBT, arena_figures, doubt_ticks);
 	OFFSET(FIGURES_ROWS, arena_figures, rows);
+	OFFSET(SLOT_ANY_FRAMES, slot, any_frames);
+	OFFSET(SLOT_LOCKS_INSTANCE, slot, locks.instance);
+	OFFSET(SLOT_HEAP_INSTANCE, slot, heap.instance);
+	OFFSET(SLOT_HEAP_TABLES, slot, heap.tables);
+	OFFSET(SLOT_HEAP_THREAD, slot, heap.thread);
+	OFFSET(BLOCK_IDLE_TICKS, arena_thread, costs.idle_ticks);
+	OFFSET(SITE_ADDRESS, site, address);
+	OFFSET(SITE_INSTANCE, site, consumers[0].instance);
+	OFFSET(SITE_CONSUMER_ID, site, consumers[0].wanted.id);
+	OFFSET(HEAP_DISTANCE, heap_thread, distance);
+	OFFSET(HEAP_CALLS, heap_thread, calls);
+	OFFSET(HEAP_CALL_SP, heap_thread, call.sp);
+	OFFSET(HEAP_CALL_RETURN, heap_thread, call.return_address);
+	OFFSET(HEAP_CALL_FUNCTION, heap_thread, call.function);
+	OFFSET(HEAP_CALL_SIZE, heap_thread, call.size);
+	OFFSET(HEAP_CALL_PROBE, heap_thread, call.probe);
+	OFFSET(HEAP_COARSE_FILTER, heap_tables, coarse_filter);
+	OFFSET(HEAP_FINE_FILTER, heap_tables, filter);
+	DEFINE(HEAP_COARSE_BITS, HEAP_COARSE_FILTER_BITS);
+	DEFINE(HEAP_FINE_BITS, HEAP_FILTER_BITS);
+	DEFINE(HEAP_HASH, (int32_t)HEAP_FILTER_FACTOR);
+	DEFINE(HEAP_LIKE_FREE, HEAP_FREE);
+	DEFINE(HEAP_ACTION_MASK, (1 << HEAP_ACTION_BITS) - 1);
 	DEFINE(CONFIG_SIZE, sizeof(struct agent_config));
 	DEFINE(FRAME_BITS, __builtin_ctz(sizeof(struct frame)));
 	DEFINE(FLAG_HANDLER, SITE_HANDLER);
@@ -84,5 +109,8 @@ void define_offsets(void)
 
 _Static_assert(FUNCTIONS_PER_LEAF == 256 && BUCKET_ROW_BITS == 5, "see quick.inc");
 _Static_assert(!(sizeof(struct frame) & (sizeof(struct frame) - 1)), "see quick.inc");
+_Static_assert(HEAP_ALLOCATE == 0 && offsetof(struct heap_call, has_old) ==
+                                             offsetof(struct heap_call, probe) + sizeof(uint32_t),
+               "see plain.inc");
 _Static_assert(SLOT_OVERFLOW == 2, "see hook.S");
 _Static_assert(SLOT_AT + sizeof(struct slot) <= SLOT_SIZE, "a slot fits above its stack");

@@ -4,15 +4,19 @@
 
 #define TARGET_SP (8 + RED_ZONE_SIZE)
 
-	/* Leaves the frame in rcx. */
-	.macro FIND_FRAME way
-	SAVE_FIRST
+	.macro CHECK_SLOT way
 	cmpl $0, CONFIG(USE_SLOT_REGISTER)
 	je unusual
 	mov CONFIG(COOKIE), %rax
 \way\()_gs_read:
 	cmp %gs:SLOT_QUICK_COOKIE, %rax
 	jne unusual
+	.endm
+
+	/* Leaves the frame in rcx. */
+	.macro FIND_FRAME way
+	SAVE_FIRST
+	CHECK_SLOT \way
 	lea TARGET_SP(%rsp), %rax
 	mov %gs:SLOT_REGION, %ecx
 \way\()_in_region:

@@ -103,9 +103,9 @@ static void write_code(uint8_t *agent, uint8_t *code, const struct agent_config 
 	size_t size;
 	const uint8_t *image = agent_image(&size);
 	uint32_t entry = (uint32_t)ALIGN_UP(size, 64), leave = entry + sizeof(sites[0]);
-	uint64_t hooks[HOOK_WAYS];
+	uint64_t hooks[WAY_RETURN + 1];
 
-	for (size_t way = 0; way < HOOK_WAYS; way++)
+	for (size_t way = 0; way < ARRAY_SIZE(hooks); way++)
 		hooks[way] = (uintptr_t)agent + agent_labels()->hook[way];
 	memcpy(agent, image, size);
 	memcpy(agent + CONFIG_AT, config, sizeof(*config));

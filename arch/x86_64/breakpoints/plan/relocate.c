@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "base/macros.h"
 #include "base/mem.h"
 #include "breakpoints/code/instruction.h"
 
@@ -297,7 +298,11 @@ static struct trampoline *finish(struct emitter *e)
 	while (here(e) % sizeof(uint64_t))
 		EMIT(e, OPCODE_INT3);
 	e->out->hook_at = here(e);
-	buffer_add(&e->out->code, (uint64_t[HOOK_WAYS]){0}, HOOK_WAYS * sizeof(uint64_t));
+	vec_foreach (reference, &e->references)
+		if (reference->kind == TO_HOOK)
+			e->out->hook_ways =
+			        MAX_OF(e->out->hook_ways, (uint8_t)(reference->addr + 1));
+	buffer_add(&e->out->code, (uint64_t[HOOK_WAYS]){0}, e->out->hook_ways * sizeof(uint64_t));
 	vec_foreach (reference, &e->references) {
 		uint32_t offset = (uint32_t)(e->out->hook_at + reference->addr * sizeof(uint64_t));
 
@@ -364,7 +369,7 @@ static bool in_reach(uint64_t distance)
 bool trampoline_place(struct trampoline *trampoline, uint64_t addr, uint64_t bias, uint64_t agent,
                       const struct agent_labels *labels)
 {
-	for (size_t way = 0; way < HOOK_WAYS; way++) {
+	for (size_t way = 0; way < trampoline->hook_ways; way++) {
 		uint64_t hook = agent + labels->hook[way];
 
 		memcpy(trampoline->code.data + trampoline->hook_at + way * sizeof(hook), &hook,
