@@ -98,7 +98,7 @@ $(BUILD)/d/compiler/prelude.o: d/compiler/prelude.d
 BPF_NAMES := $(patsubst %.bpf.c,%,$(filter %.bpf.c,$(ALL_SOURCES)))
 BPF_CC ?= clang
 BPF_FLAGS = -target bpf -mcpu=v3 -ffreestanding -std=gnu11 -I. -Iarch/$(ARCH) \
-	-idirafter /usr/include/$(shell $(BPF_CC) -print-multiarch)
+	-include kernel/programs/builtins.h -idirafter /usr/include/$(shell $(BPF_CC) -print-multiarch)
 
 $(BUILD)/%.bpf.o: %.bpf.c | $(BUILD)/.packages
 	@mkdir -p $(@D)

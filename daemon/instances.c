@@ -47,7 +47,19 @@ void *host_shared_state(const struct host *host, const struct service *service)
 {
 	const struct host_instance *instance = instance_by_name(host, service->name, CLIENT_DAEMON);
 
-	return instance ? instance->state : NULL;
+	return instance && instance->service == service ? instance->state : NULL;
+}
+
+bool host_add_brief_report(const struct host *host, const struct service *service,
+                           struct report *report)
+{
+	const struct host_instance *instance = instance_by_name(host, service->name, CLIENT_DAEMON);
+	json_t *brief = json_pack("{sb}", "brief", true);
+
+	if (instance)
+		instance->service->report(instance->state, brief, report);
+	json_decref(brief);
+	return instance;
 }
 
 /* ---- Memory in the arena ---- */

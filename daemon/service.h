@@ -146,6 +146,11 @@ const struct service *host_own_service(const struct host *host);
 /* The state of a service's shared instance, or NULL. It may be closed between two calls. */
 void *host_shared_state(const struct host *host, const struct service *service);
 
+/* Has that instance, or the one on the kernel engine in its place, add its figures with the
+ * parameter "brief". False if neither is open. */
+bool host_add_brief_report(const struct host *host, const struct service *service,
+                           struct report *report);
+
 /* For `open`: the offset of zeroed memory in the arena, or 0 if there is no room. Unlike memory
  * from arena_allocate, it is used again once the instance has been closed. */
 uint32_t host_allocate(struct host *host, size_t size);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/mem.h"
 #include "kernel/access.h"
@@ -12,6 +13,7 @@
 #include "kernel/probes.h"
 #include "kernel/programs/scope_data.h"
 #include "tracer/proc/status.h"
+#include "tracer/proc/time_namespace.h"
 
 #define FIRST_PID_NAMESPACE 0xeffffffcU /* the kernel gives it this inode at every boot */
 
@@ -134,6 +136,13 @@ void kernel_close(struct kernel *kernel)
 const struct kernel_options *kernel_options(const struct kernel *kernel)
 {
 	return &kernel->options;
+}
+
+uint64_t kernel_now_ns(void)
+{
+	uint64_t offset_ns = (uint64_t)time_namespace_offset_ns(getpid());
+
+	return clock_now_ns() - offset_ns;
 }
 
 /* A target may fork and end between the listing and the look at it. So an ended one is taken out,

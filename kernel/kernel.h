@@ -28,6 +28,8 @@ void kernel_close(struct kernel *kernel); /* after its libraries; accepts NULL *
 
 const struct kernel_options *kernel_options(const struct kernel *kernel);
 
+uint64_t kernel_now_ns(void); /* the clock that BPF reads, which no time namespace moves */
+
 /* Appends the targets that are alive now, with the children that are followed. */
 void kernel_targets(struct kernel *kernel, pid_vec *out);
 

@@ -86,6 +86,10 @@ static bool check(const void *config, struct error *err)
 #define AT(field) .offset = offsetof(struct heap_config, field)
 
 static const struct option_row rows[] = {
+        {"kernel", .type = OPTION_FLAG, AT(kernel),
+         .help = "the kernel's memory, not the program's; needs root",
+         .manual = "Show [the kernel's](heap.md#the-kernels-memory) objects and pages, and not the "
+                   "program's heap. `--system` implies it."},
         {"sample", .type = OPTION_WORD, AT(sample), .value = "BYTES", .parse = parse_sample,
          .help = "record one allocation in about so many bytes;\n"
                  "512K by default, and 0 records all",
@@ -114,8 +118,9 @@ const struct command heap_command = {
                    "Reports when the target exits, after -d, or on Ctrl-C.\n",
         .examples = "  sonde heap -p $(pidof redis-server) -d 60\n"
                     "  sonde heap --sample 0 -- ./leaky\n"
-                    "  sonde heap --alloc pool_get@2 --free pool_put@2 -- ./server\n",
-        .shared = SHARED_TRACE SHARED_PROBES SHARED_STACKS,
+                    "  sonde heap --alloc pool_get@2 --free pool_put@2 -- ./server\n"
+                    "  sudo sonde heap --kernel --system -d 10\n",
+        .shared = "system " SHARED_TRACE SHARED_PROBES SHARED_STACKS,
         .options = &options,
         .needs_target = true,
         .launches = true,

@@ -25,6 +25,12 @@ struct heap_process {
 	bool is_loading, has_ended;
 };
 
+/* Live memory over time, in a bounded number of points. */
+struct heap_growth {
+	heap_points points;
+	uint64_t step_ns;
+};
+
 struct heap {
 	struct host *host;
 	struct engine *engine;
@@ -51,8 +57,7 @@ struct heap {
 	struct map ended_ages;       /* of the blocks that those left: struct histogram by tally */
 
 	/* Only the daemon's event loop touches these. */
-	heap_points growth;
-	uint64_t step_ns;  /* between those points */
+	struct heap_growth growth;
 	uint64_t armed_ns; /* the times in a report count from here */
 	uint64_t stop_ns;  /* 0 until the trace has ended */
 };
@@ -107,6 +112,10 @@ void heap_note_processes(struct heap *heap);
 void heap_read_resident(struct heap *heap);
 void heap_track_growth(struct heap *heap); /* adds a point, if one is due */
 
+/* Whether a point should be added now. It makes room for one. */
+bool heap_growth_is_due(struct heap_growth *growth, uint64_t now_ns);
+void heap_growth_copy(const struct heap_growth *growth, heap_points *out);
+
 /* Fills in the growth over time and the resident set. */
 void heap_report_growth(struct heap *heap, struct report_heap *figures);
 void heap_free_processes(struct heap *heap);
@@ -120,6 +129,29 @@ typedef report_stack heap_stack_namer(void *context, uint32_t stack);
 void heap_add_age(struct map *ages, const struct heap_block *block, uint64_t bytes,
                   uint64_t now_ns);
 void heap_free_ages(struct map *ages);
+
+/* The tallies of one stack and tag, before the stack is named. */
+struct heap_group {
+	uint32_t stack;
+	bool is_named;
+	struct report_heap_site site;
+};
+
+typedef VEC(struct heap_group) heap_group_vec;
+
+struct heap_groups {
+	heap_group_vec list;
+	struct map numbers;
+};
+
+/* The site of a group, which is made if need be. It moves at the next call. */
+struct report_heap_site *heap_group(struct heap_groups *groups, uint32_t stack, uint32_t tag);
+void heap_add_tally(struct report_heap_site *site, const struct heap_tally *tally,
+                    int64_t peak_bytes, const struct histogram *ages);
+
+/* Turns the groups into sites and totals, and frees them. */
+void heap_name_groups(struct heap_groups *groups, bool brief, heap_stack_namer *name, void *context,
+                      struct report_heap *figures);
 
 /* Fills in the sites, the totals and the peak, in figures that have none yet. */
 void heap_report_sites(struct heap *heap, bool brief, heap_stack_namer *name, void *context,

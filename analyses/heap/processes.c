@@ -271,34 +271,46 @@ static struct report_heap_point point_now(const struct heap *heap)
 }
 
 /* When the list is full, every other point goes and the step doubles. */
-void heap_track_growth(struct heap *heap)
+bool heap_growth_is_due(struct heap_growth *growth, uint64_t now_ns)
 {
-	heap_points *points = &heap->growth;
+	heap_points *points = &growth->points;
 
 	if (!points->count) {
 		vec_push(points, (struct report_heap_point){0});
-		heap->step_ns = FIRST_STEP_NS;
+		growth->step_ns = FIRST_STEP_NS;
 	}
-	if (heap_now_ns(heap) - heap->armed_ns < vec_last(points)->at_ns + heap->step_ns)
-		return;
+	if (now_ns < vec_last(points)->at_ns + growth->step_ns)
+		return false;
 	if (points->count == POINTS_MAX) {
 		points->count /= 2;
 		for (size_t i = 0; i < points->count; i++)
 			points->items[i] = points->items[2 * i];
-		heap->step_ns = vec_last(points)->at_ns / points->count;
+		growth->step_ns = vec_last(points)->at_ns / points->count;
 	}
+	return true;
+}
+
+void heap_growth_copy(const struct heap_growth *growth, heap_points *out)
+{
+	if (!growth->points.count)
+		vec_push(out, (struct report_heap_point){0});
+	vec_foreach (point, &growth->points)
+		vec_push(out, *point);
+}
+
+void heap_track_growth(struct heap *heap)
+{
+	if (!heap_growth_is_due(&heap->growth, heap_now_ns(heap) - heap->armed_ns))
+		return;
 	heap_read_resident(heap);
 	pthread_mutex_lock(&heap->mutex);
-	vec_push(points, point_now(heap));
+	vec_push(&heap->growth.points, point_now(heap));
 	pthread_mutex_unlock(&heap->mutex);
 }
 
 void heap_report_growth(struct heap *heap, struct report_heap *figures)
 {
-	if (!heap->growth.count)
-		vec_push(&figures->growth, (struct report_heap_point){0});
-	vec_foreach (point, &heap->growth)
-		vec_push(&figures->growth, *point);
+	heap_growth_copy(&heap->growth, &figures->growth);
 	pthread_mutex_lock(&heap->mutex);
 	vec_push(&figures->growth, point_now(heap));
 	figures->resident_growth_bytes =
@@ -313,5 +325,5 @@ void heap_free_processes(struct heap *heap)
 	map_free_with_values(&heap->processes);
 	vec_free(&heap->spare_spaces);
 	heap_free_ages(&heap->ended_ages);
-	vec_free(&heap->growth);
+	vec_free(&heap->growth.points);
 }

@@ -156,10 +156,17 @@ static void report_on_heap(void *self, const json_t *params, struct report *repo
 	heap_report(self, json_is_true(json_object_get(params, "brief")), report);
 }
 
+static bool wants_kernel(const void *config)
+{
+	return ((const struct heap_config *)config)->kernel;
+}
+
 const struct service heap_service = {
         .name = "heap",
         .command = &heap_command,
         .kind = &report_kind_heap,
+        .in_kernel = &kernel_heap_service,
+        .wants_kernel = wants_kernel,
         .open = heap_open,
         .armed = heap_armed,
         .tick = heap_tick,

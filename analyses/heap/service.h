@@ -19,14 +19,15 @@ enum {
 
 struct heap_config {
 	const char *sample; /* as it was typed, since "0" differs from the default */
-	bool native;        /* show the runtimes' own frames */
+	bool kernel;
+	bool native; /* show the runtimes' own frames */
 
 	/* The program's own allocator, as FUNCTION or FUNCTION@ARGUMENT. */
 	word_vec alloc, free;
 };
 
 extern const struct command heap_command;
-extern const struct service heap_service;
+extern const struct service heap_service, kernel_heap_service;
 
 /* These take the service's state, which host_shared_state gives. */
 void heap_report(struct heap *heap, bool brief, struct report *report);

@@ -8,15 +8,6 @@ enum {
 	BUCKETS_PER_AGE = 4 /* ages are coarser than durations, since every site has them */
 };
 
-/* The tallies of one stack and source. */
-struct group {
-	uint32_t stack;
-	bool is_named;
-	struct report_heap_site site;
-};
-
-typedef VEC(struct group) group_vec;
-
 /* ---- Ages ---- */
 
 void heap_add_age(struct map *ages, const struct heap_block *block, uint64_t bytes, uint64_t now_ns)
@@ -93,8 +84,8 @@ static bool is_well_formed(union heap_tally_key key)
 	       key.size_class < 62;
 }
 
-static void add_tally(struct report_heap_site *site, const struct heap_tally *tally,
-                      int64_t peak_bytes, const struct histogram *ages)
+void heap_add_tally(struct report_heap_site *site, const struct heap_tally *tally,
+                    int64_t peak_bytes, const struct histogram *ages)
 {
 	union heap_tally_key key = {.wide = tally->key.wide};
 	struct report_heap_size size = {
@@ -108,61 +99,69 @@ static void add_tally(struct report_heap_site *site, const struct heap_tally *ta
 	                                  .live_bytes = at_least_zero(tally->live_bytes),
 	                                  .sizes = {&size, is_well_formed(key), 0}};
 
-	if (site->source == HEAP_SITE_ALLOCATOR)
+	if (!heap_site_is_mapped(site))
 		usage.peak_bytes = at_least_zero(heap_tally_at_peak(tally, peak_bytes));
 	if (ages && usage.live_bytes)
 		usage.ages = *ages;
 	heap_site_add(site, (int)(tally->key.narrow & INT32_MAX), &usage);
 }
 
-static group_vec read_groups(struct heap *heap, struct report_heap *figures)
+struct report_heap_site *heap_group(struct heap_groups *groups, uint32_t stack, uint32_t tag)
+{
+	uint64_t key = (uint64_t)tag << 32 | stack;
+	size_t number = (uintptr_t)map_get(&groups->numbers, key);
+
+	if (!number) {
+		vec_push(&groups->list, (struct heap_group){.stack = stack, .is_named = true});
+		number = groups->list.count;
+		map_put(&groups->numbers, key, (void *)(uintptr_t)number);
+	}
+	return &groups->list.items[number - 1].site;
+}
+
+static struct heap_groups read_groups(struct heap *heap, struct report_heap *figures)
 {
 	static const enum heap_site_source sources[HEAP_SOURCES] = {HEAP_SITE_ALLOCATOR,
 	                                                            HEAP_SITE_MMAP, HEAP_SITE_BRK};
 	const struct heap_tables *tables = heap->accounts.tables;
-	struct map ages = read_ages(heap), indexes = {0};
+	struct map ages = read_ages(heap);
 	int64_t peak_bytes = LOAD(tables->peak_bytes);
 	uint64_t peak_ns = LOAD(tables->peak_ns), now_ns = heap_now_ns(heap);
-	group_vec groups = {0};
+	struct heap_groups groups = {0};
 
 	for (uint32_t i = 0, end = shared_table_end(tables->tallies); i < end; i++) {
 		struct heap_tally tally = tables->tallies.entries[i];
 		union heap_tally_key key = {.wide = tally.key.wide};
 		enum heap_site_source source = sources[key.source % HEAP_SOURCES];
-		uint64_t group_key = (uint64_t)source << 32 | key.stack;
-		size_t number = (uintptr_t)map_get(&indexes, group_key);
 
 		if (!tally.allocations || (i && !is_well_formed(key)))
 			continue;
-		if (!number) {
-			vec_push(&groups, (struct group){key.stack, true, {.source = source}});
-			number = groups.count;
-			map_put(&indexes, group_key, (void *)(uintptr_t)number);
-		}
-		add_tally(&groups.items[number - 1].site, &tally, peak_bytes, map_get(&ages, i));
+		struct report_heap_site *site = heap_group(&groups, key.stack, source);
+
+		site->source = source;
+		heap_add_tally(site, &tally, peak_bytes, map_get(&ages, i));
 		figures->ended_bytes =
 		        count_add(figures->ended_bytes, at_least_zero(tally.ended_bytes));
 	}
 	figures->total.peak_bytes = at_least_zero(peak_bytes);
 	figures->peak_ns = count_subtract(MIN_OF(peak_ns, now_ns), heap->armed_ns);
 	heap_free_ages(&ages);
-	map_free(&indexes);
 	return groups;
 }
 
 static int most_live_first(const void *left, const void *right)
 {
-	return COMPARE(((const struct group *)right)->site.usage.live_bytes,
-	               ((const struct group *)left)->site.usage.live_bytes);
+	return COMPARE(((const struct heap_group *)right)->site.usage.live_bytes,
+	               ((const struct heap_group *)left)->site.usage.live_bytes);
 }
 
 static int most_bytes_first(const void *left, const void *right)
 {
-	return COMPARE(((const struct group *)right)->site.usage.bytes,
-	               ((const struct group *)left)->site.usage.bytes);
+	return COMPARE(((const struct heap_group *)right)->site.usage.bytes,
+	               ((const struct heap_group *)left)->site.usage.bytes);
 }
 
-static void name_only_largest(group_vec *groups)
+static void name_only_largest(heap_group_vec *groups)
 {
 	vec_sort(groups, most_live_first);
 	for (size_t i = HEAP_BRIEF_SITES; i < groups->count; i++)
@@ -172,15 +171,14 @@ static void name_only_largest(group_vec *groups)
 		groups->items[i].is_named = true;
 }
 
-void heap_report_sites(struct heap *heap, bool brief, heap_stack_namer *name, void *context,
-                       struct report_heap *figures)
+void heap_name_groups(struct heap_groups *groups, bool brief, heap_stack_namer *name, void *context,
+                      struct report_heap *figures)
 {
-	group_vec groups = read_groups(heap, figures);
 	struct map rows = {0};
 
 	if (brief)
-		name_only_largest(&groups);
-	vec_foreach (group, &groups) {
+		name_only_largest(&groups->list);
+	vec_foreach (group, &groups->list) {
 		if (group->is_named)
 			group->site.stack = name(context, group->stack);
 		if (!group->site.stack.count)
@@ -188,8 +186,17 @@ void heap_report_sites(struct heap *heap, bool brief, heap_stack_namer *name, vo
 			                  group->is_named ? "[unknown]" : "[other sites]", NULL);
 		heap_sites_add(figures, &rows, group->site);
 	}
-	figures->sample_bytes = heap->accounts.sample_bytes;
 	heap_sum_sites(figures);
 	map_free(&rows);
-	vec_free(&groups);
+	map_free(&groups->numbers);
+	vec_free(&groups->list);
+}
+
+void heap_report_sites(struct heap *heap, bool brief, heap_stack_namer *name, void *context,
+                       struct report_heap *figures)
+{
+	struct heap_groups groups = read_groups(heap, figures);
+
+	figures->sample_bytes = heap->accounts.sample_bytes;
+	heap_name_groups(&groups, brief, name, context, figures);
 }

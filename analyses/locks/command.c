@@ -29,6 +29,10 @@ static bool check(const void *config, struct error *err)
 #define AT(field) .offset = offsetof(struct locks_config, field)
 
 static const struct option_row rows[] = {
+        {"kernel", .type = OPTION_FLAG, AT(kernel),
+         .help = "the kernel's locks, not the program's; needs root",
+         .manual = "Show [the kernel's locks](locks.md#the-kernels-locks), and not the program's. "
+                   "`--system` implies it."},
         {"all", .type = OPTION_FLAG, AT(all), .help = "record every lock event, contended or not"},
         {"acquire", .type = OPTION_WORDS, AT(acquire), .value = "FUNCTION",
          .help = "takes the lock that is its first argument",
@@ -53,8 +57,9 @@ const struct command locks_command = {
                 "Reports when the target exits, after -d, or on Ctrl-C.\n",
         .examples = "  sonde locks -p $(pidof memcached) -d 10\n"
                     "  sonde locks -f --name postgres --acquire LWLockAcquire --release "
-                    "LWLockRelease\n",
-        .shared = SHARED_TRACE SHARED_PROBES,
+                    "LWLockRelease\n"
+                    "  sudo sonde locks --kernel --system -d 10\n",
+        .shared = "system " SHARED_TRACE SHARED_PROBES,
         .options = &options,
         .needs_target = true,
         .launches = true,

@@ -202,10 +202,17 @@ const char locks_none_found[] =
         "the program has no lock functions or futex calls that sonde can probe; if it has locks of "
         "its own, name their functions with --acquire and --release";
 
+static bool wants_kernel(const void *config)
+{
+	return ((const struct locks_config *)config)->kernel;
+}
+
 const struct service locks_service = {
         .name = "locks",
         .command = &locks_command,
         .kind = &report_kind_locks,
+        .in_kernel = &kernel_locks_service,
+        .wants_kernel = wants_kernel,
         .open = locks_open,
         .armed = locks_armed,
         .tick = locks_tick,

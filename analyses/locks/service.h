@@ -19,7 +19,8 @@ enum {
 };
 
 struct locks_config {
-	bool all;    /* record uncontended events too */
+	bool all; /* record uncontended events too */
+	bool kernel;
 	bool native; /* show the runtimes' own frames */
 
 	/* FUNCTION patterns for the program's own locks. The lock is the first argument. */
@@ -27,7 +28,7 @@ struct locks_config {
 };
 
 extern const struct command locks_command;
-extern const struct service locks_service;
+extern const struct service locks_service, kernel_locks_service;
 
 /* These take the service's state, which host_shared_state gives. */
 void locks_report(struct locks *locks, bool brief, struct report *report);

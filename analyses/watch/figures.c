@@ -167,11 +167,8 @@ static void trim_blames(report_blames *blames)
 
 static bool add_locks(struct watcher *watcher, struct report *report)
 {
-	struct locks *locks = host_shared_state(watcher->host, &locks_service);
-
-	if (!locks)
+	if (!host_add_brief_report(watcher->host, &locks_service, report))
 		return false;
-	locks_report(locks, true, report);
 	report_sort(report);
 	while (report_locks(report)->locks.count > LOCKS_SENT)
 		schema_free(
@@ -188,12 +185,10 @@ static bool add_locks(struct watcher *watcher, struct report *report)
 /* What the Heap tab does not show is left out, since this is sent every second. */
 static void add_heap(struct watcher *watcher, struct report *report)
 {
-	struct heap *heap = host_shared_state(watcher->host, &heap_service);
 	size_t kept = 0;
 
-	if (!heap)
+	if (!host_add_brief_report(watcher->host, &heap_service, report))
 		return;
-	heap_report(heap, true, report);
 	report_sort(report);
 
 	struct report_heap *figures = report_heap(report);
@@ -208,8 +203,11 @@ static void add_heap(struct watcher *watcher, struct report *report)
 		bool is_sent = kept < WATCH_SITES_SENT ||
 		               brief.usage.bytes > figures->total.bytes / CHURN_PARTS;
 
-		if (is_sent)
+		if (is_sent) {
 			brief.stack = report_stack_copy(&site->stack);
+			brief.cache = site->cache;
+			site->cache = NULL;
+		}
 		heap_site_free(site);
 		if (is_sent)
 			figures->sites.items[kept++] = brief;

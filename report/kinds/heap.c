@@ -7,7 +7,7 @@
 #include "base/mem.h"
 #include "report/fields.h"
 
-const char *const heap_source_names[] = {"allocator", "mmap", "brk", NULL};
+const char *const heap_source_names[] = {"allocator", "mmap", "brk", "slab", "pages", NULL};
 
 static int compare_sizes(const void *left, const void *right)
 {
@@ -71,7 +71,7 @@ static int compare_sites(const void *left, const void *right)
 
 	return compare_usages(&a->usage, &b->usage)
 	               ?: report_compare_stacks(&a->stack, &b->stack)
-	               ?: COMPARE(a->source, b->source);
+	               ?: report_compare_text(heap_site_origin(a), heap_site_origin(b));
 }
 
 static char *site_name(const void *site)
@@ -84,6 +84,7 @@ static const struct field site_fields[] = {
         DERIVED_TEXT("name", site_name),
         FIELD(stack, STACK, REQUIRED, .key = KEY_NAME),
         FIELD(source, CHOICE, ALWAYS, .choices = heap_source_names, .key = KEY_NAME),
+        FIELD(cache, STRING, .key = KEY_NAME),
         USAGE,
         FIELD(threads, LIST, SUM, .items = &thread_schema),
 };
@@ -211,7 +212,7 @@ void heap_sum_sites(struct report_heap *heap)
 	heap->total = (struct report_heap_usage){.peak_bytes = heap->total.peak_bytes};
 	heap->mapped_bytes = heap->live_mapped_bytes = heap->shrunk_mapped_bytes = 0;
 	vec_foreach (site, &heap->sites) {
-		if (site->source == HEAP_SITE_ALLOCATOR) {
+		if (!heap_site_is_mapped(site)) {
 			add_counts(&heap->total, &site->usage);
 			continue;
 		}
@@ -279,6 +280,8 @@ size_t heap_site_owner(const struct report_heap_site *site)
 {
 	const report_stack *stack = &site->stack;
 
+	if (heap_site_is_kernels(site))
+		return 0;
 	/* A language's own frames tell more than the C code that serves them. */
 	for (size_t i = 0; i < stack->count; i++)
 		if (stack->items[i].runtime != RUNTIME_NONE)

@@ -27,6 +27,8 @@ enum heap_site_source {
 	HEAP_SITE_ALLOCATOR,
 	HEAP_SITE_MMAP,
 	HEAP_SITE_BRK,
+	HEAP_SITE_SLAB, /* this and the next are the kernel's */
+	HEAP_SITE_PAGES,
 };
 
 extern const char *const heap_source_names[]; /* as JSON spells them; ends in NULL */
@@ -39,9 +41,26 @@ struct report_heap_thread {
 struct report_heap_site {
 	report_stack stack; /* from the allocator's caller outwards */
 	enum heap_site_source source;
+	char *cache; /* of the kernel's objects */
 	struct report_heap_usage usage;
 	VEC(struct report_heap_thread) threads; /* their usage adds up to the site's */
 };
+
+static inline bool heap_site_is_mapped(const struct report_heap_site *site)
+{
+	return site->source == HEAP_SITE_MMAP || site->source == HEAP_SITE_BRK;
+}
+
+static inline bool heap_site_is_kernels(const struct report_heap_site *site)
+{
+	return site->source == HEAP_SITE_SLAB || site->source == HEAP_SITE_PAGES;
+}
+
+/* Where its memory is from: a cache's name, or that of the source. */
+static inline const char *heap_site_origin(const struct report_heap_site *site)
+{
+	return site->cache ?: heap_source_names[site->source];
+}
 
 /* The processes that were running at one time. */
 struct report_heap_point {
@@ -95,3 +114,6 @@ const char *heap_site_name(const struct report_heap_site *site); /* that frame's
 
 /* The body of the text report. */
 void page_heap(const struct page *page, const struct report *report);
+
+/* Its tables of caches and of processes, if it is about the kernel's memory. */
+void page_heap_of_kernel(const struct page *page, const struct report *report);

@@ -98,7 +98,7 @@ function heapMedianAge(site) {
 
 function heapSections() {
 	const bytesColumn = (title, value) => ({title, value, show: heapBytes});
-	const source = report.sites.some(site => site.source !== "allocator") && wordsColumn("From", site => site.source);
+	const source = report.sites.some(site => site.source !== "allocator") && wordsColumn("From", site => site.cache ?? site.source);
 	const live = report.sites.filter(site => site.live_bytes);
 	return [
 		heapGrowth(),

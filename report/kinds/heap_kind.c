@@ -36,7 +36,7 @@ static void name_lines(struct report *report)
 static void write_csv(const struct report *report, struct buffer *out)
 {
 	buffer_printf(out, "name,source,allocations,bytes,live_allocations,live_bytes,"
-	                   "bytes_at_peak,median_age_ns,stack\n");
+	                   "bytes_at_peak,median_age_ns,stack,cache\n");
 	vec_foreach (site, &report_heap(report)->sites) {
 		const struct report_heap_usage *usage = &site->usage;
 		const uint64_t counts[] = {
@@ -51,6 +51,7 @@ static void write_csv(const struct report *report, struct buffer *out)
 		csv_text(out, heap_source_names[site->source]);
 		csv_counts(out, counts, ARRAY_SIZE(counts));
 		csv_text(out, buffer_text(&path));
+		csv_text(out, site->cache);
 		csv_end_row(out);
 		buffer_free(&path);
 	}
@@ -79,6 +80,8 @@ static void write_metrics(const struct report *report, struct metrics *metrics)
 			metrics_label(metrics, heap->is_by_lines ? "line" : "function",
 			              heap_site_name(site));
 			metrics_label(metrics, "source", heap_source_names[site->source]);
+			if (site->cache)
+				metrics_label(metrics, "cache", site->cache);
 			metrics_observe(metrics, *(const uint64_t *)((const char *)&site->usage +
 			                                             by_site[i].offset));
 		}
@@ -121,7 +124,7 @@ static struct weighted_stack weigh(const struct report_heap *heap,
                                    const struct report_heap_usage *usage)
 {
 	static const char *const leaves[] = {
-	        [HEAP_SITE_MMAP] = "[mmap]", [HEAP_SITE_BRK] = "[brk]"};
+	        [HEAP_SITE_MMAP] = "[mmap]", [HEAP_SITE_BRK] = "[brk]", [HEAP_SITE_PAGES] = NULL};
 
 	return (struct weighted_stack){
 	        .leaf = leaves[site->source] ?: (site->stack.count ? NULL : "?"),
@@ -131,7 +134,7 @@ static struct weighted_stack weigh(const struct report_heap *heap,
 	                   [ALLOC_SPACE] = usage->bytes,
 	                   [INUSE_OBJECTS] = usage->live_allocations},
 	        .owner = heap_site_owner(site),
-	        .variance = site->source == HEAP_SITE_ALLOCATOR ? heap_variance(heap, usage) : 0,
+	        .variance = heap_site_is_mapped(site) ? 0 : heap_variance(heap, usage),
 	        .tid = tid};
 }
 
@@ -162,8 +165,11 @@ static void keep_stacks(struct report *report, stack_filter *keep, void *context
 			if (keep(&stack, context))
 				heap_site_add(&kept, thread->tid, &thread->usage);
 		}
-		if (kept.threads.count)
+		if (kept.threads.count) {
 			kept.stack = report_stack_copy(&site->stack);
+			kept.cache = site->cache;
+			site->cache = NULL;
+		}
 		heap_site_free(site);
 		if (kept.threads.count)
 			heap->sites.items[count++] = kept;

@@ -23,7 +23,7 @@ enum {
 /* The sites that go by one name. */
 struct function_row {
 	const char *name;
-	enum heap_site_source source;
+	const struct report_heap_site *first;
 	uint64_t allocations, bytes, live_bytes, peak_bytes;
 };
 
@@ -130,8 +130,7 @@ static void describe_ages(struct buffer *line, const struct histogram *ages)
 /* Two standard deviations of its live bytes. */
 static double error_of(const struct report_heap *heap, const struct report_heap_site *site)
 {
-	return site->source == HEAP_SITE_ALLOCATOR ? 2 * sqrt(heap_variance(heap, &site->usage))
-	                                           : 0;
+	return heap_site_is_mapped(site) ? 0 : 2 * sqrt(heap_variance(heap, &site->usage));
 }
 
 static bool is_worth_showing(const struct report_heap *heap, const struct report_heap_site *site)
@@ -153,7 +152,8 @@ static void print_stack(const struct page *page, const struct report_heap *heap,
 	report_stack shown = site->stack;
 
 	/* The wrappers in C are few, and each says something. */
-	if (hidden && (shown.items[hidden].inlined || strstr(shown.items[hidden].name, "::"))) {
+	if (hidden && !heap_site_is_kernels(site) &&
+	    (shown.items[hidden].inlined || strstr(shown.items[hidden].name, "::"))) {
 		page_line(page, "    (%s)", counted(hidden, "inner frame").text);
 		shown.items += hidden;
 		shown.count -= hidden;
@@ -168,7 +168,7 @@ static void print_site(const struct page *page, const struct report *report,
                        const struct report_heap_site *site)
 {
 	const struct report_heap_usage *usage = &site->usage;
-	bool is_mapped = site->source != HEAP_SITE_ALLOCATOR;
+	bool is_mapped = heap_site_is_mapped(site);
 	double error = error_of(report_heap(report), site);
 	struct buffer line = {0};
 
@@ -180,8 +180,8 @@ static void print_site(const struct page *page, const struct report *report,
 		              100 * error / (double)usage->live_bytes);
 	buffer_printf(&line, " in %s",
 	              counted(usage->live_allocations, is_mapped ? "mapping" : "block").text);
-	if (is_mapped)
-		buffer_printf(&line, " by %s", heap_source_names[site->source]);
+	if (site->source != HEAP_SITE_ALLOCATOR)
+		buffer_printf(&line, " %s %s", is_mapped ? "by" : "of", heap_site_origin(site));
 	buffer_printf(&line, ", %s/s", per_second(report, usage->live_bytes).text);
 	if (usage->ages.count)
 		describe_ages(&line, &usage->ages);
@@ -216,23 +216,27 @@ static int most_bytes_first(const void *left, const void *right)
 	const struct function_row *a = left, *b = right;
 
 	return COMPARE(b->bytes, a->bytes)
-	               ?: report_compare_text(a->name, b->name) ?: COMPARE(a->source, b->source);
+	               ?: report_compare_text(a->name, b->name) ?: report_compare_text(heap_site_origin(a->first), heap_site_origin(b->first));
 }
 
 static function_rows rows_by_name(const struct report_heap *heap)
 {
 	function_rows rows = {0};
-	struct dict names = {0};
+	struct dict names = {0}, origins = {0};
 
 	vec_foreach (site, &heap->sites) {
 		if (!site->usage.allocations)
 			continue;
 		const char *name = heap_site_name(site);
-		size_t index = dict_add(&names, dict_text(name, site->source))->index;
+		size_t index =
+		        dict_add(&names,
+		                 dict_text(name,
+		                           dict_add(&origins, dict_text(heap_site_origin(site), 0))
+		                                   ->index))
+		                ->index;
 
 		if (index >= rows.count)
-			vec_push(&rows,
-			         (struct function_row){.name = name, .source = site->source});
+			vec_push(&rows, (struct function_row){.name = name, .first = site});
 		struct function_row *row = &rows.items[index];
 
 		row->allocations = count_add(row->allocations, site->usage.allocations);
@@ -241,6 +245,7 @@ static function_rows rows_by_name(const struct report_heap *heap)
 		row->peak_bytes = count_add(row->peak_bytes, site->usage.peak_bytes);
 	}
 	dict_free(&names);
+	dict_free(&origins);
 	vec_sort(&rows, most_bytes_first);
 	return rows;
 }
@@ -262,7 +267,7 @@ static void print_functions(const struct page *page, const struct report *report
 	size_t shown = MIN_OF(rows.count, page_limit(page, 10, 50));
 
 	for (const struct function_row *row = rows.items; row && row < rows.items + shown; row++) {
-		bool is_mapped = row->source != HEAP_SITE_ALLOCATOR;
+		bool is_mapped = heap_site_is_mapped(row->first);
 
 		table_add(&table, text_bytes(row->bytes).text);
 		table_add(&table, text_count(row->allocations).text);
@@ -272,7 +277,9 @@ static void print_functions(const struct page *page, const struct report *report
 		                          : NULL);
 		table_add(&table, text_bytes(row->live_bytes).text);
 		table_add(&table, row->name);
-		table_add(&table, is_mapped ? heap_source_names[row->source] : NULL);
+		table_add(&table, row->first->source == HEAP_SITE_ALLOCATOR
+		                          ? NULL
+		                          : heap_site_origin(row->first));
 	}
 	if (shown) {
 		page_gap(page);
@@ -345,6 +352,7 @@ void page_heap(const struct page *page, const struct report *report)
 	if (!report->shows_tree)
 		print_growing_sites(page, report);
 	print_functions(page, report);
+	page_heap_of_kernel(page, report);
 	print_peak(page, report);
 	if (report->is_interval)
 		return;

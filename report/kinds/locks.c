@@ -7,10 +7,10 @@
 
 bool report_lock_only_waits(const struct report_lock *lock)
 {
-	static const char *const kinds[] = {"futex", "java", "gil", "go"};
+	static const char *const kinds[] = {"futex", "java", "gil", "go", "kernel-"};
 
 	for (size_t i = 0; lock->kind && i < ARRAY_SIZE(kinds); i++)
-		if (strcmp(lock->kind, kinds[i]) == 0)
+		if (strncmp(lock->kind, kinds[i], strlen(kinds[i])) == 0)
 			return true;
 	return false;
 }

@@ -303,7 +303,8 @@ static bool begin(struct trace *trace, struct error *err)
 	vec_foreach (pid, &trace->guarded)
 		if (*pid == getpid())
 			return error_set(err, "pid %d is this sonde; name another process", *pid);
-	if (!find_daemon(trace, err) || (launch && !launch_permit(launch, trace->daemon, err)) ||
+	if (!find_daemon(trace, err) ||
+	    (launch && trace->daemon && !launch_permit(launch, trace->daemon, err)) ||
 	    !order_start(trace, err) || (launch && !run_command(trace, err)))
 		return false;
 	warn_of_left_out(trace);

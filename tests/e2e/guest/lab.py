@@ -63,7 +63,8 @@ class GuestLab(Lab):
 
     def environment(self, user=False):
         """The guest's user owns nothing in the lab, so its home is in the guest's memory."""
-        env = super().environment() | {"HOME": str(self.memory), "TMPDIR": str(self.memory)}
+        env = super().environment() | {"HOME": str(self.memory), "TMPDIR": str(self.memory),
+                                       "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
         return {key: value for key, value in env.items()
                 if key not in ("SONDE_NO_KERNEL", "XDG_RUNTIME_DIR")}
 

@@ -1,0 +1,360 @@
+/* Keeps the accounts of the kernel's contended locks. The tracepoints fire only on a lock's slow
+ * path. A wait's stack and slots are found at its start, since at its end the lock is held. */
+#include "analyses/locks/kernel/tables.h"
+#include "kernel/programs/slots.h"
+#include "kernel/programs/stacks.h"
+
+/* The flags of contention_begin. */
+enum {
+	IS_SPIN = 1,
+	IS_READ = 2,
+	IS_WRITE = 4,
+	IS_REAL_TIME = 8,
+	IS_PER_PROCESSOR = 16,
+	IS_MUTEX = 32,
+};
+
+enum {
+	SPINS_MAX = 8,
+	WAITER_BITS = 16,
+	OWNER_FLAGS = 7,
+	OWNED_BY_READERS = 1,
+	RWLOCK_QUEUE_OFFSET = 4, /* of the spinlock that a rwlock's waiters queue on */
+};
+
+struct KERNEL_TYPE atomic64___locks {
+	int64_t counter;
+};
+
+struct KERNEL_TYPE mutex___locks {
+	struct atomic64___locks owner;
+};
+
+struct KERNEL_TYPE rw_semaphore___locks {
+	struct atomic64___locks owner;
+};
+
+struct KERNEL_TYPE rt_mutex_base___locks {
+	struct task_struct *owner;
+};
+
+struct KERNEL_TYPE mm_struct___locks {
+	struct rw_semaphore___locks mmap_lock;
+};
+
+struct KERNEL_TYPE spinlock___locks {
+	int unused;
+};
+
+struct KERNEL_TYPE sighand_struct___locks {
+	struct spinlock___locks siglock;
+};
+
+struct KERNEL_TYPE task_struct___locks {
+	struct mm_struct___locks *mm;
+	struct sighand_struct___locks *sighand;
+};
+
+/* A spinning waiter stays on its processor, where an interrupt may start to wait above it. */
+struct processor {
+	uint32_t state, depth;
+	struct kernel_wait spins[SPINS_MAX];
+};
+
+enum {
+	IDLE,
+	HANDLING,
+	IN_OWN_LOCK, /* any wait now is for a lock of sonde's own maps */
+};
+
+struct sleeper_key {
+	uint64_t task, address;
+};
+
+KERNEL_MAP(tables, ARRAY, uint32_t, struct kernel_lock_tables, 1, BPF_F_MMAPABLE);
+KERNEL_MAP(processors, PERCPU_ARRAY, uint32_t, struct processor, 1, 0);
+KERNEL_MAP(sleepers, HASH, struct sleeper_key, struct kernel_wait, KERNEL_SLEEPERS_MAX, 0);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, KERNEL_EPISODE_BYTES);
+} episodes SEC(".maps");
+
+#define LOCK(accounts, slot) (&(accounts)->locks[bounded(slot, KERNEL_LOCKS_MAX)])
+
+__noinline uint32_t find_lock(uint64_t address, uint64_t kind, uint64_t adds)
+{
+	struct kernel_lock_tables *accounts = FIRST_VALUE(tables);
+
+	return accounts ? slots_find(accounts->lock_keys, KERNEL_LOCKS_MAX,
+	                             kernel_lock_key(address, kind), adds)
+	                : 0;
+}
+
+__noinline uint32_t find_tally(uint32_t lock, uint32_t kind, uint32_t detail)
+{
+	struct kernel_lock_tables *accounts = FIRST_VALUE(tables);
+	union kernel_tally_key key = {.detail = detail, .lock = lock, .kind = kind};
+
+	return accounts ? slots_find(accounts->tally_keys, KERNEL_TALLIES_MAX, key.wide, true) : 0;
+}
+
+static __always_inline void add_to_tally(struct kernel_lock_tables *accounts, uint32_t slot,
+                                         uint64_t count, uint64_t wait_ns)
+{
+	struct kernel_tally *tally = &accounts->tallies[bounded(slot, KERNEL_TALLIES_MAX)];
+
+	if (!slot)
+		ATOMIC_ADD(accounts->lost[LOST_TALLIES], 1);
+	ATOMIC_ADD(tally->count, count);
+	ATOMIC_ADD(tally->wait_ns, wait_ns);
+}
+
+/* Charges a tally with the waiting that no holder has been charged with yet. Two processors may
+ * get here out of order, and the later sum then makes up for the earlier. */
+static __always_inline void blame(struct kernel_lock_tables *accounts, struct kernel_lock *lock,
+                                  uint32_t tally, uint64_t count, uint64_t now_ns)
+{
+	uint64_t waiting = lock->waiting, waiters = (uint16_t)waiting;
+	uint64_t total = waiting - waiters + (waiters * now_ns << WAITER_BITS);
+	int64_t more = (int64_t)(total - __sync_lock_test_and_set(&lock->blamed_ns, total));
+
+	add_to_tally(accounts, tally, count, more >> WAITER_BITS);
+}
+
+/* ---- The start of a wait ---- */
+
+static __always_inline uint32_t kind_of(uint64_t flags)
+{
+	if (flags & IS_MUTEX || flags == IS_REAL_TIME)
+		return KERNEL_LOCK_MUTEX;
+	if (flags & IS_SPIN)
+		return KERNEL_LOCK_SPIN;
+	return flags & (IS_READ | IS_WRITE) ? KERNEL_LOCK_RWSEM : KERNEL_LOCK_SEMAPHORE;
+}
+
+/* A rwsem that readers hold names only some past reader. */
+__noinline uint32_t owner_of(uint64_t address, uint64_t flags)
+{
+	uint64_t owner = 0;
+
+	if (flags & IS_MUTEX)
+		owner = BPF_CORE_READ((struct mutex___locks *)address, owner.counter);
+	else if (flags == IS_REAL_TIME)
+		owner = (uint64_t)BPF_CORE_READ((struct rt_mutex_base___locks *)address, owner);
+	else if (flags == IS_READ || flags == IS_WRITE)
+		owner = BPF_CORE_READ((struct rw_semaphore___locks *)address, owner.counter);
+	if (flags & (IS_READ | IS_WRITE) && owner & OWNED_BY_READERS)
+		return 0;
+	return owner > OWNER_FLAGS ? scope_tid_of(owner & ~(uint64_t)OWNER_FLAGS) : 0;
+}
+
+__noinline int describe(uint32_t slot, uint64_t address, uint32_t stack)
+{
+	struct kernel_lock_tables *accounts = FIRST_VALUE(tables);
+	const struct task_struct___locks *task = (void *)bpf_get_current_task();
+	const struct mm_struct___locks *space = BPF_CORE_READ(task, mm);
+	const struct sighand_struct___locks *signals = BPF_CORE_READ(task, sighand);
+
+	if (!accounts)
+		return 0;
+	struct kernel_lock *lock = LOCK(accounts, slot);
+
+	if (!lock->first_stack)
+		lock->first_stack = stack;
+	if (address == (uint64_t)&space->mmap_lock)
+		lock->role = KERNEL_ROLE_ADDRESS_SPACE;
+	else if (address == (uint64_t)&signals->siglock)
+		lock->role = KERNEL_ROLE_SIGNALS;
+	else
+		return 0;
+	lock->pid = scope_pid();
+	return 0;
+}
+
+static __noinline void open_wait(void *context, struct kernel_wait *wait)
+{
+	wait->stack = stacks_id(context);
+	wait->tid = scope_tid();
+	wait->lock = find_lock(wait->address, wait->kind, true) ?: wait->kind;
+	wait->tally = find_tally(wait->lock, TALLY_WAITER, wait->stack);
+	describe(wait->lock, wait->address, wait->stack);
+}
+
+static __always_inline void begin_spin(void *context, struct kernel_lock_tables *accounts,
+                                       struct processor *processor, uint64_t address)
+{
+	uint32_t depth = processor->depth;
+	struct kernel_wait *wait = &processor->spins[bounded(depth, SPINS_MAX)];
+	bool is_inner = depth && processor->spins[bounded(depth - 1, SPINS_MAX)].address ==
+	                                 address - RWLOCK_QUEUE_OFFSET;
+
+	if (depth >= SPINS_MAX) {
+		ATOMIC_ADD(accounts->lost[LOST_WAITS], 1);
+		return;
+	}
+	*wait = (struct kernel_wait){.address = address};
+	processor->depth = depth + 1;
+	if (is_inner)
+		return;
+	wait->kind = KERNEL_LOCK_SPIN;
+	open_wait(context, wait);
+	wait->start_ns = bpf_ktime_get_ns() - accounts->start_ns;
+}
+
+/* A mutex's waiter comes here again each time that it turns from spinning to sleeping, or back. */
+static __always_inline void begin_sleep(void *context, struct kernel_lock_tables *accounts,
+                                        struct processor *processor, uint64_t address,
+                                        uint64_t flags)
+{
+	struct sleeper_key key = {bpf_get_current_task(), address};
+	struct kernel_wait wait = {.address = address, .kind = kind_of(flags)};
+
+	if (bpf_map_lookup_elem(&sleepers, &key))
+		return;
+	wait.owner = owner_of(address, flags);
+	open_wait(context, &wait);
+	wait.start_ns = bpf_ktime_get_ns() - accounts->start_ns;
+	processor->state = IN_OWN_LOCK;
+	if (bpf_map_update_elem(&sleepers, &key, &wait, BPF_ANY) < 0) {
+		ATOMIC_ADD(accounts->lost[LOST_WAITS], 1);
+		return;
+	}
+	struct kernel_lock *lock = LOCK(accounts, wait.lock);
+
+	lock->owner = wait.owner;
+	ATOMIC_ADD(lock->waiting, 1 - (wait.start_ns << WAITER_BITS));
+}
+
+/* The kernel does not run a handler inside itself. So a wait that comes inside either handler is
+ * seen only by the other, which must leave it out too. */
+static __always_inline bool enter(struct kernel_lock_tables *accounts, struct processor *processor)
+{
+	if (!accounts || !processor || !accounts->start_ns)
+		return false;
+	if (processor->state == HANDLING)
+		ATOMIC_ADD(accounts->lost[LOST_IN_INTERRUPT], 1);
+	if (processor->state != IDLE)
+		return false;
+	*(volatile uint32_t *)&processor->state = HANDLING;
+	return true;
+}
+
+static long on_begin(void *context, struct kernel_event *event)
+{
+	struct kernel_lock_tables *accounts = FIRST_VALUE(tables);
+	struct processor *processor = FIRST_VALUE(processors);
+	uint64_t address = event->arguments[0], flags = (uint32_t)event->arguments[1];
+
+	if (!scope_has_current() || !enter(accounts, processor))
+		return 0;
+	if (kind_of(flags) == KERNEL_LOCK_SPIN)
+		begin_spin(context, accounts, processor, address);
+	else
+		begin_sleep(context, accounts, processor, address, flags);
+	processor->state = IDLE;
+	return 0;
+}
+
+/* ---- The end of a wait ---- */
+
+__noinline int add_wait(struct kernel_wait *wait, uint64_t now_ns, uint64_t has_failed)
+{
+	struct kernel_lock_tables *accounts = FIRST_VALUE(tables);
+	struct processor *processor = FIRST_VALUE(processors);
+
+	if (!wait || !accounts || !processor)
+		return 0;
+	struct kernel_lock *lock = LOCK(accounts, wait->lock);
+	uint64_t duration_ns = now_ns > wait->start_ns ? now_ns - wait->start_ns : 0;
+	uint32_t bucket = bucket_of(duration_ns);
+	struct kernel_episode episode = {wait->start_ns, duration_ns, wait->lock,
+	                                 wait->stack,    scope_pid(), wait->tid};
+
+	ATOMIC_ADD(lock->waits, 1);
+	ATOMIC_ADD(lock->failures, has_failed);
+	ATOMIC_ADD(lock->wait_ns, duration_ns);
+	raise_to(&lock->max_wait_ns, duration_ns);
+	add_to_tally(accounts, wait->tally, 1, duration_ns);
+	add_to_tally(accounts, find_tally(wait->lock, TALLY_BUCKET, bucket), 1, 0);
+	processor->state = IN_OWN_LOCK;
+	if (duration_ns > accounts->shortest_episode_ns &&
+	    bpf_ringbuf_output(&episodes, &episode, sizeof(episode), BPF_RB_NO_WAKEUP) < 0)
+		ATOMIC_ADD(accounts->refused_episodes[bounded(bucket / BUCKETS_PER_ROW, 64)], 1);
+	return 0;
+}
+
+/* A waiter that was woken charges its last stretch to the holder that woke it. One that only spun
+ * saw no slow release, and charges the thread that held the lock. */
+static __always_inline bool end_sleep(struct kernel_lock_tables *accounts,
+                                      struct processor *processor, struct kernel_wait *wait,
+                                      uint64_t now_ns)
+{
+	struct sleeper_key key = {bpf_get_current_task(), wait->address};
+	const struct kernel_wait *found = bpf_map_lookup_elem(&sleepers, &key);
+
+	if (!found)
+		return false;
+	*wait = *found;
+	struct kernel_lock *lock = LOCK(accounts, wait->lock);
+
+	ATOMIC_ADD(lock->waiting, (now_ns << WAITER_BITS) - 1);
+	if (lock->released_ns > wait->start_ns)
+		blame(accounts, lock, lock->releaser, 0, now_ns);
+	else
+		blame(accounts, lock, find_tally(wait->lock, TALLY_OWNER, wait->owner), 1, now_ns);
+	processor->state = IN_OWN_LOCK;
+	bpf_map_delete_elem(&sleepers, &key);
+	return true;
+}
+
+static long on_end(void *context, struct kernel_event *event)
+{
+	struct kernel_lock_tables *accounts = FIRST_VALUE(tables);
+	struct processor *processor = FIRST_VALUE(processors);
+	struct kernel_wait wait = {.address = event->arguments[0]};
+
+	if (!enter(accounts, processor))
+		return 0;
+	uint64_t now_ns = bpf_ktime_get_ns() - accounts->start_ns;
+	const struct kernel_wait *top = &processor->spins[bounded(processor->depth - 1, SPINS_MAX)];
+	bool counts = true;
+
+	if (processor->depth && top->address == wait.address) {
+		wait = *top;
+		processor->depth--;
+		counts = wait.kind == KERNEL_LOCK_SPIN;
+	} else if (!end_sleep(accounts, processor, &wait, now_ns)) {
+		/* It began before the trace, unless its start may have been lost. */
+		counts = !accounts->lost[LOST_WAITS] && scope_has_current();
+		if (counts)
+			open_wait(context, &wait);
+	}
+	if (counts)
+		add_wait(&wait, now_ns, (int32_t)event->arguments[1] < 0);
+	processor->state = IDLE;
+	return 0;
+}
+
+/* At the functions that wake the waiters of a mutex or a rwsem. The cookie is the kind. */
+static long on_release(void *context, struct kernel_event *event)
+{
+	struct kernel_lock_tables *accounts = FIRST_VALUE(tables);
+	uint32_t slot = find_lock(event->arguments[0], event->cookie, false);
+
+	if (!accounts || !accounts->start_ns || !slot)
+		return 0;
+	struct kernel_lock *lock = LOCK(accounts, slot);
+
+	if (!(uint16_t)lock->waiting)
+		return 0;
+	uint32_t tally = find_tally(slot, TALLY_RELEASER, stacks_id(context));
+	uint64_t now_ns = bpf_ktime_get_ns() - accounts->start_ns;
+
+	lock->releaser = tally;
+	lock->released_ns = now_ns;
+	blame(accounts, lock, tally, 1, now_ns);
+	return 0;
+}
+
+KERNEL_EXPORTS(EXPORT(on_begin); EXPORT(on_end); EXPORT(on_release); STACKS_EXPORTS)
