@@ -74,6 +74,14 @@ struct arena_ask {
 	uint64_t answer;
 };
 
+/* What the hooks around system calls share with the daemon: see engine/concerns/hooked_calls.h. */
+struct arena_system_call {
+	uint64_t after; /* the end of the instruction, if a hook has reported the entry; else 0 */
+	uint32_t number;
+	uint8_t is_hooked;   /* the daemon sets it while the thread does not stop at its calls */
+	uint8_t needed_stop; /* the last call is one that no hook can serve */
+};
+
 /* One thread's calls of one function. The number of returns is the sum of the buckets. */
 struct arena_figures {
 	uint64_t calls, total_ns, self_ns, max_ns;
@@ -117,6 +125,7 @@ struct arena_thread {
 	uint32_t uncounted;
 	uint32_t leaves[FUNCTION_LEAVES]; /* each FUNCTIONS_PER_LEAF offsets of arena_figures */
 	struct arena_ask ask;
+	struct arena_system_call system_call;
 
 	/* Two parts of the ledger's overhead: what hooks have timed, and what stops took. */
 	uint64_t measured_ticks, stopped_ticks;

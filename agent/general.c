@@ -51,6 +51,20 @@ ALWAYS_INLINE void run_consumer(struct hit *hit, const struct site_consumer *con
 	}
 }
 
+static void fire_call_hook(struct hit *hit, uint32_t id)
+{
+	const struct call_listeners *listeners = &agent_config.call_listeners;
+	struct site_consumer consumer;
+
+	if (!system_calls_pass(hit, id, &consumer.wanted))
+		return;
+	for (unsigned i = 0;
+	     i < INSTANCE_SLOTS && (consumer.instance = listeners->list[i].instance); i++) {
+		consumer.wanted.kind = (uint16_t)listeners->list[i].kind;
+		run_consumer(hit, &consumer);
+	}
+}
+
 ALWAYS_INLINE void consume(struct firing *firing, const struct site *site,
                            enum consumer_moment moment)
 {
@@ -61,6 +75,8 @@ ALWAYS_INLINE void consume(struct firing *firing, const struct site *site,
 			continue;
 		if (consumer->instance)
 			run_consumer(&firing->hit, consumer);
+		else if (consumer_is_call_hook(&consumer->wanted))
+			fire_call_hook(&firing->hit, consumer->wanted.id);
 		else if (consumer_is_tripwire(&consumer->wanted))
 			tripwires_consume(&firing->hit, &consumer->wanted);
 		else if (consumer->wanted.id || !loader_is_starting())

@@ -12,6 +12,7 @@
 #include <stdint.h>
 
 #include "agent/arena.h"
+#include "agent/system_calls.h"
 #include "agent/hook.h"
 #include "agent/registers.h"
 #include "agent/tail_targets.h"
@@ -179,6 +180,8 @@ struct agent_config {
 
 	/* Until a new program's libraries are all there, where its loader says so; and then 0. */
 	uint64_t starting_loader_state;
+
+	struct call_listeners call_listeners;
 };
 
 enum {

@@ -58,7 +58,11 @@ static inline int consumer_can_be_frameless(enum consumer_kind kind)
 enum consumer_moment {
 	ON_ENTRY,
 	ON_RETURN,
-	ON_INSTRUCTION
+	ON_INSTRUCTION,
+
+	/* No want has these two. The consumer's id is then the call's number. */
+	ON_SYSTEM_CALL,
+	ON_SYSTEM_RETURN,
 };
 
 struct consumer {

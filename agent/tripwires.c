@@ -21,7 +21,7 @@ static bool may_install_filter(uint64_t number, uint64_t first)
 	       (number == __NR_prctl && (uint32_t)first == PR_SET_SECCOMP);
 }
 
-static uint64_t calls_to_watch(uint64_t number, uint64_t first)
+uint64_t tripwires_calls_to_watch(uint64_t number, uint64_t first)
 {
 	uint32_t request = (uint32_t)first;
 
@@ -56,18 +56,18 @@ static uint64_t judge(enum tripwire tripwire, const struct registers *regs)
 {
 	switch (tripwire) {
 	case TRIPWIRE_PTRACE:
-		return calls_to_watch(__NR_ptrace, registers_argument(regs, 0));
+		return tripwires_calls_to_watch(__NR_ptrace, registers_argument(regs, 0));
 	case TRIPWIRE_PRCTL:
-		return calls_to_watch(__NR_prctl, registers_argument(regs, 0));
+		return tripwires_calls_to_watch(__NR_prctl, registers_argument(regs, 0));
 	case TRIPWIRE_MAPPING:
 		return judge_mapping(registers_argument(regs, 2));
 	case TRIPWIRE_SYSCALL:
 		if (changes_mapping((uint32_t)registers_argument(regs, 0)))
 			return judge_mapping(registers_argument(regs, 3));
-		return calls_to_watch((uint32_t)registers_argument(regs, 0),
-		                      registers_argument(regs, 1));
+		return tripwires_calls_to_watch((uint32_t)registers_argument(regs, 0),
+		                                registers_argument(regs, 1));
 	case TRIPWIRE_CLONE:
-		return calls_to_watch(__NR_clone, registers_argument(regs, 2));
+		return tripwires_calls_to_watch(__NR_clone, registers_argument(regs, 2));
 	case TRIPWIRE_OWN_CALL:
 		if (changes_mapping((uint32_t)registers_syscall_number(regs)))
 			return judge_mapping(registers_syscall_argument(regs, 2));

@@ -37,6 +37,9 @@ static inline bool consumer_is_tripwire(const struct consumer *consumer)
 	       tripwire_is_on_own_call(consumer);
 }
 
+/* For how many system calls a thread is to stop, from one with that number and first argument. */
+uint64_t tripwires_calls_to_watch(uint64_t number, uint64_t first);
+
 void tripwires_consume(const struct hit *hit, const struct consumer *consumer);
 
 /* The whole of a hook in a child that is not followed, where tripwires alone fire. */

@@ -85,6 +85,7 @@ static const struct option option_table[] = {
         OPTION(stackindent, SIZE, RUNNING, 0, 1024, NULL),
         OPTION(strsize, SIZE, PRAGMA, 2, 64 * KB, NULL),
         OPTION(switchrate, RATE, RUNNING, 0, 0, NULL),
+        OPTION(syscalls, CHOICE, PRAGMA, 0, 0, "auto jumps stops"),
         OPTION(ustackframes, SIZE, PRAGMA, 1, SCRIPT_FRAME_LIMIT, NULL),
         OPTION(version, VERSION, PRAGMA, 0, 0, NULL),
         OPTION(zdefs, FLAG, PRAGMA, 0, 0, NULL),

@@ -17,6 +17,12 @@ enum buffer_policy {
 	BUFFER_RING
 };
 
+enum syscalls_by {
+	SYSCALLS_AUTO,
+	SYSCALLS_JUMPS,
+	SYSCALLS_STOPS
+};
+
 /* Sizes are bytes, and rates are periods in nanoseconds. */
 struct script_options {
 	bool argref, cpp, defaultargs, destructive, empty, errtags, flowindent, follow, noresolve;
@@ -33,6 +39,7 @@ struct script_options {
 	uint64_t switchrate;
 	uint64_t bufpolicy; /* enum buffer_policy */
 	uint64_t trap_only;
+	uint64_t syscalls; /* enum syscalls_by */
 	uint64_t version;
 	char *cpppath; /* or NULL */
 	VEC(char *) cpp_arguments;

@@ -14,6 +14,7 @@
 #include <sys/types.h>
 
 #include "agent/arena.h"
+#include "agent/system_calls.h"
 #include "agent/registers.h"
 #include "agent/site.h"
 #include "base/vec.h"
@@ -62,6 +63,24 @@ struct system_call {
 	int64_t result;   /* when returning; a negated errno on failure */
 };
 
+enum call_means {
+	CALLS_BY_STOPS,
+	CALLS_AS_IT_PAYS, /* by hooks, but a new program first makes enough calls to pay for them */
+	CALLS_BY_JUMPS,   /* by hooks from the start */
+};
+
+/* How an analysis that has `system_call` may be served by its consumer instead, at the moments
+ * ON_SYSTEM_CALL and ON_SYSTEM_RETURN. Each entry and each return goes to just one of the two, and
+ * a call can have its entry go to the consumer and its return to the callback. */
+struct call_wishes {
+	enum call_means means;
+	bool needs_returns; /* else the consumer gets none */
+	struct stopped_calls stopped;
+
+	/* Whether the consumer can serve that thread. */
+	bool (*equip)(void *context, struct tracee *tracee);
+};
+
 enum life_event {
 	LIFE_ATTACHED,       /* a process was attached to, or a launched one is about to start */
 	LIFE_FORKED,         /* in the parent; the detail is the child's pid */
@@ -89,6 +108,7 @@ struct analysis {
 	uint32_t *lane_out; /* likewise, for timing: see struct arena_lane */
 
 	void (*choose)(void *context, struct choice *choice);
+	bool only_looks; /* `choose` wants no probe, and need not hear of objects that come later */
 
 	/* A process's objects are known, and its trace has yet to begin: a launched one waits at
 	 * its exec. Like `choose`, it may be slow. */
@@ -102,8 +122,9 @@ struct analysis {
 	uint64_t (*answer)(void *context, struct tracee *tracee, uint16_t question,
 	                   const uint64_t args[4]);
 
-	/* Setting this stops every thread at every system call; sonde's own are left out. */
+	/* A thread is stopped at a system call; sonde's own are left out. */
 	void (*system_call)(void *context, struct tracee *tracee, const struct system_call *call);
+	struct call_wishes calls;
 
 	/* A signal is about to be delivered. */
 	void (*signal)(void *context, struct tracee *tracee, const siginfo_t *info);

@@ -9,6 +9,7 @@
  *   cpu_trap_address     where a trap is, given the pc that its SIGTRAP shows
  *   cpu_handler_context  the ucontext of a thread at a signal handler's first instruction
  *   cpu_repeat_syscall   has a thread make again the call whose stops showed that pc
+ *   cpu_is_syscall_code  whether SYSCALL_SIZE bytes are the instruction that makes one
  *   CPU_AUDIT_ARCH       how a seccomp filter knows the processor
  *   SYSCALL_ARGUMENTS */
 #pragma once

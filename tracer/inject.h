@@ -27,7 +27,7 @@ struct injection {
 
 	/* Private. */
 	uint64_t stub, stack, mask;
-	bool suspended, broken;
+	bool suspended, broken, saw_group_stop;
 };
 
 /* Begins an injection in some stopped thread, or returns NULL. It lets a caller put that off until
@@ -45,7 +45,8 @@ bool injection_left_stub(const struct memory *memory, uint64_t room);
 bool injection_is_in_stub(uint64_t room, uint64_t pc);
 void injection_wipe(const struct memory *memory, uint64_t room);
 
-/* The thread must be in a quiet stop. Its seccomp filters are added to `filters`. */
+/* The thread must be in a quiet stop, but for injection_end_in_call. Its seccomp filters are added
+ * to `filters`. */
 bool injection_begin(struct injection *injection, pid_t tid, const struct memory *memory,
                      uint64_t room, struct filters *filters, struct error *err);
 
@@ -63,3 +64,8 @@ bool injection_allows(const struct injection *injection, long number);
 /* Restores the thread, and leaves it in a new quiet stop, which has been collected. Returns false
  * if the thread is ending; the caller will see that at its next stop. */
 bool injection_end(struct injection *injection, bool *group_stopped);
+
+/* Ends an injection that was begun at a signal's stop, in a thread that stands at a system call
+ * instruction. The signal is queued again, and the thread is left at the entry stop of that call,
+ * just as if the signal had come a moment later. False if the thread is ending. */
+bool injection_end_in_call(struct injection *injection, int signal, bool *group_stopped);

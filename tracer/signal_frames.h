@@ -31,6 +31,12 @@ void signal_frames_search(const uint64_t *words, size_t size, uint64_t addr, add
  * from the other registers. `words` is a copy of the memory at addr. */
 bool signal_frames_may_be_lone_pc(const uint64_t *words, size_t count, size_t at, uint64_t addr);
 
+/* Where the frame whose ucontext is at that address has its pc. */
+uint64_t signal_frames_pc_at(uint64_t context);
+
+/* False if there is no saved pc there any more. */
+bool signal_frames_read(const struct memory *memory, uint64_t pc_at, struct signal_frame *out);
+
 /* Appends the frame at each of the addresses that still holds a saved pc, unless it is listed
  * already. */
 void signal_frames_add(const struct memory *memory, const address_vec *pc_addrs,

@@ -505,7 +505,9 @@ void script_consume(struct hit *hit, const struct consumer *consumer)
 {
 	struct script_firing *firing = agent_thread_memory();
 
-	if (enter(firing, hit))
+	if (consumer->moment >= ON_SYSTEM_CALL)
+		script_consume_call(hit, consumer);
+	else if (enter(firing, hit))
 		fire_prepared(firing, consumer,
 		              firing->traits.reads_time ? timestamp_of(firing) : 0);
 }

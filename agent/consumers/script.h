@@ -1,6 +1,8 @@
 /* What a script's daemon and its code inside the target share. Freestanding. */
 #pragma once
 #include "agent/consumers/plockstat.h"
+#include "agent/consumers/script_io.h"
+#include "agent/system_calls.h"
 #include "vm/state.h"
 
 /* What the instance's root leads to. */
@@ -14,6 +16,10 @@ struct script_root {
 	/* For a guardian whose daemon has died: see analyses/script/salvage.h. */
 	uint64_t drains;        /* counts each time that the daemon takes something out */
 	uint32_t newest_worker; /* the offset of a struct script_worker_entry */
+
+	/* The offsets of the probes that system calls fire, or 0. */
+	uint32_t has_io, io_probes[IO_EVENTS];
+	uint32_t call_probes[CALL_LIMIT][2]; /* the entry and the return */
 };
 
 /* An instance's constants are the struct vm_program, then this, and then the struct vm_native. */
@@ -59,8 +65,25 @@ struct script_thread {
 	struct script_override overrides[SCRIPT_OVERRIDES];
 
 	struct plockstat_call lock_calls[PLOCKSTAT_EVENTS];
+	struct io_transfer transfers[2]; /* a read and a write */
 	struct vm_thread vm;
 };
+
+static inline bool system_call_failed(int64_t result)
+{
+	return result < 0 && result >= -4095;
+}
+
+/* As in the C library, a call that fails returns -1 and sets errno. */
+static inline uint64_t script_shown_result(int64_t result)
+{
+	return system_call_failed(result) ? UINT64_MAX : (uint64_t)result;
+}
+
+static inline void script_set_errno(struct script_thread *thread, int64_t result)
+{
+	thread->last_errno = system_call_failed(result) ? (int32_t)-result : 0;
+}
 
 enum script_operand_kind {
 	OPERAND_ZERO,
@@ -111,6 +134,9 @@ struct hit;
  * now. After it has, the second fires the probe at that offset. Arguments past `count` are 0. */
 struct script_thread *script_thread_of(struct hit *hit);
 void script_fire_with(uint32_t probe, const uint64_t *arguments, unsigned count);
+
+/* The part of script_consume for the moments of a system call. */
+void script_consume_call(struct hit *hit, const struct consumer *event);
 
 /* The questions, and their arguments. Each is answered with 0 on failure. */
 enum script_question {

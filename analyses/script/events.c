@@ -95,9 +95,40 @@ static bool changes_facts(long number)
 	       number == SYS_prctl;
 }
 
-static void set_errno(struct thread *thread, int64_t result)
+static bool equip(void *context, struct tracee *tracee)
 {
-	thread->state->last_errno = system_call_failed(result) ? (int32_t)-result : 0;
+	struct session *session = ((struct script_instance *)context)->session;
+	struct thread *thread = threads_find(session, tracee_pid(tracee), tracee_tid(tracee));
+
+	if (!thread || !threads_equip(session, thread))
+		return false;
+	thread_set_root(tracee_block(tracee), ((struct script_instance *)context)->id,
+	                thread->offset);
+	return true;
+}
+
+struct call_wishes events_plan_calls(struct script_instance *instance)
+{
+	static const enum call_means means[] = {[SYSCALLS_AUTO] = CALLS_AS_IT_PAYS,
+	                                        [SYSCALLS_JUMPS] = CALLS_BY_JUMPS,
+	                                        [SYSCALLS_STOPS] = CALLS_BY_STOPS};
+	struct session *session = instance->session;
+	const struct script *script = session->script;
+	struct call_wishes wishes = {.means = means[script->options->syscalls],
+	                             .needs_returns = script->variables & 1U << VM_ERRNO,
+	                             .equip = equip};
+
+	for (const struct provider *const *each = providers; *each; each++)
+		if ((*each)->plan_calls)
+			(*each)->plan_calls(&(struct call_planning){script, session->probes,
+			                                            session->root, &wishes});
+	for (long number = 0; script->reads_credentials && number < CALL_LIMIT; number++)
+		if (changes_facts(number))
+			call_set_add(&wishes.stopped.always, (uint64_t)number);
+	/* The call that ends a thread may have no hook that could ask for a stop. */
+	if (call_set_has(&wishes.stopped.always, SYS_exit))
+		wishes.means = CALLS_BY_STOPS;
+	return wishes;
 }
 
 void events_system_call(void *context, struct tracee *tracee, const struct system_call *call)
@@ -109,7 +140,7 @@ void events_system_call(void *context, struct tracee *tracee, const struct syste
 		return;
 	firing.call = call;
 	if (call->returning) {
-		set_errno(firing.thread, call->result);
+		script_set_errno(firing.thread->state, call->result);
 		if (changes_facts(call->number))
 			threads_refresh(instance->session, tracee_pid(tracee));
 	}
@@ -119,7 +150,7 @@ void events_system_call(void *context, struct tracee *tracee, const struct syste
 	if (firing.overridden)
 		tracee_override(tracee, firing.result);
 	if (firing.overridden && call->returning)
-		set_errno(firing.thread, firing.result);
+		script_set_errno(firing.thread->state, firing.result);
 	leave(instance);
 }
 

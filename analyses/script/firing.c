@@ -209,6 +209,11 @@ struct thread_notes *firing_notes(struct firing *firing)
 	return &firing->thread->notes;
 }
 
+struct script_thread *firing_state(struct firing *firing)
+{
+	return firing->thread->state;
+}
+
 const struct probe *firing_probe(const struct firing *firing, uint32_t id)
 {
 	return probes_by_id(firing->session->probes, id);

@@ -1,6 +1,7 @@
 /* Running clauses in the daemon: for BEGIN, END and tick, for a sample, or for a target's thread
  * that is stopped. */
 #pragma once
+#include "agent/consumers/script.h"
 #include "engine/analysis.h"
 #include "vm/vm.h"
 
@@ -28,19 +29,12 @@ struct firing {
 	int64_t result;
 };
 
-/* A read or write that is under way. */
-struct io_transfer {
-	bool active;
-	int fd;
-	uint64_t size, position;
-};
-
 struct thread_notes {
-	struct io_transfer transfers[2]; /* a read and a write */
-	bool is_sending_unforeseen;      /* signal-send has not fired for the call under way */
+	bool is_sending_unforeseen; /* signal-send has not fired for the call under way */
 };
 
 struct thread_notes *firing_notes(struct firing *firing);
+struct script_thread *firing_state(struct firing *firing); /* which the target has too */
 
 /* The probe with that fixed id, or NULL if it is not enabled. */
 const struct probe *firing_probe(const struct firing *firing, uint32_t id);
@@ -50,8 +44,3 @@ void firing_fire(struct firing *firing, const struct probe *probe,
                  const uint64_t arguments[FIRING_ARGUMENTS]);
 
 #define FIRING(...) ((const uint64_t[FIRING_ARGUMENTS]){__VA_ARGS__})
-
-static inline bool system_call_failed(int64_t result)
-{
-	return result < 0 && result >= -4095;
-}

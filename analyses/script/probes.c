@@ -335,7 +335,7 @@ bool probes_may_lie_in(const struct script_probes *probes, const struct probe_ob
 		for (const struct script_description *each = clause->descriptions; each;
 		     each = each->next)
 			if (may_name_object_provider(each) &&
-			    module_matches(each->parts[VM_MODULE], object))
+			    (!object || module_matches(each->parts[VM_MODULE], object)))
 				return true;
 	return false;
 }

@@ -16,7 +16,7 @@ enum probe_source {
 	SOURCE_DAEMON,       /* BEGIN, END, ERROR, and what the engine reports anyway */
 	SOURCE_TIMER,        /* `number` is the period in nanoseconds */
 	SOURCE_SAMPLER,      /* likewise */
-	SOURCE_SYSTEM_CALLS, /* every thread must stop at each */
+	SOURCE_SYSTEM_CALLS, /* by hooks, or else every thread must stop at each */
 	SOURCE_CODE,
 	SOURCE_KERNEL, /* analyses/script/kernel_places.h says where it fires */
 };
@@ -96,7 +96,8 @@ struct script_environment probes_environment(struct script_probes *probes, bool 
 /* Appends every probe so far, in the order of finding. They live as long as the set. */
 void probes_all(struct script_probes *probes, probe_vec *out);
 
-/* Whether any description could match in that object, which need not be open yet. */
+/* Whether any description could match in that object, which need not be open yet; or in any, for
+ * NULL. */
 bool probes_may_lie_in(const struct script_probes *probes, const struct probe_object *object);
 
 /* Appends the probes that lie in an object. */

@@ -72,3 +72,13 @@ static const char *explain_profile(const struct search *search, const probe_obje
 
 const struct provider profile_provider = {
         .name = "profile", .offer = offer_profile, .explain = explain_profile};
+
+bool probe_needs_stop(const struct script *script, const struct probe *probe)
+{
+	if (!probe)
+		return false;
+	vec_foreach (clause, &probe->clauses)
+		if (script->clauses.items[*clause].overrides)
+			return true;
+	return script->requests & (1U << VM_KERNEL_STACK | 1U << VM_STOP | 1U << VM_RAISE);
+}

@@ -40,6 +40,16 @@ void search_offer_event(struct search *search, const struct probe *probe);
 /* Enables a copy of a probe that the provider has matched by rules of its own. */
 void search_accept(struct search *search, const struct probe *probe);
 
+struct call_planning {
+	const struct script *script;
+	struct script_probes *probes;
+	struct script_root *root;
+	struct call_wishes *wishes;
+};
+
+/* Whether a clause of the probe needs its thread to be stopped in the system call. Accepts NULL. */
+bool probe_needs_stop(const struct script *script, const struct probe *probe);
+
 /* Any callback may be NULL. */
 struct provider {
 	const char *name; /* NULL if each object names its own */
@@ -61,6 +71,9 @@ struct provider {
 	 * error's tag, or NULL for the usual one. */
 	const char *(*explain)(const struct search *search, const probe_object_vec *objects,
 	                       struct error *err);
+
+	/* Says what its probes need of system calls, and how they fire inside the target. */
+	void (*plan_calls)(const struct call_planning *planning);
 
 	/* These get the engine's events, and fire probes with firing_fire
 	 * (analyses/script/firing.h). */

@@ -61,6 +61,17 @@ static void make_constants(const struct script *script, struct buffer *out)
 	free(native);
 }
 
+/* Such a script needs no code in a process for as long as that stops at its system calls. */
+static bool only_looks(const struct session *session)
+{
+	const struct script *script = session->script;
+
+	return probes_use(session->probes, SOURCE_SYSTEM_CALLS) &&
+	       !probes_may_lie_in(session->probes, NULL) && !wants_layouts(script) &&
+	       !(script->variables & 1U << VM_UCALLER) && !script->object_count &&
+	       !script->has_thread_variables;
+}
+
 static bool add_to_engine(struct script_instance *instance)
 {
 	const struct session *session = instance->session;
@@ -79,6 +90,9 @@ static bool add_to_engine(struct script_instance *instance)
 	                           .system_call = probes_use(session->probes, SOURCE_SYSTEM_CALLS)
 	                                                  ? events_system_call
 	                                                  : NULL,
+	                           .calls = events_plan_calls(instance),
+	                           .only_looks = only_looks(session),
+	                           .id_out = &instance->id,
 	                           .signal = events_signal,
 	                           .life = events_life});
 }

@@ -8,6 +8,7 @@ struct sampling;
 struct script_instance {
 	struct host *host;
 	struct session *session;
+	uint32_t id;             /* of its analysis */
 	struct buffer constants; /* for the consumer */
 	VEC(struct sampling *) samplings;
 	bool begun, started;   /* BEGIN has fired; the session's timer is watched */
@@ -27,6 +28,7 @@ void planting_placed(void *context, const struct consumer *consumer, const struc
 void planting_report_refusals(struct script_instance *instance);
 uint64_t events_answer(void *context, struct tracee *tracee, uint16_t question,
                        const uint64_t args[4]);
+struct call_wishes events_plan_calls(struct script_instance *instance);
 void events_system_call(void *context, struct tracee *tracee, const struct system_call *call);
 void events_signal(void *context, struct tracee *tracee, const siginfo_t *info);
 void events_life(void *context, struct tracee *tracee, enum life_event event, long detail);

@@ -1,6 +1,8 @@
 /* Finds the padding that never runs, in a unit and after it. Patches may overwrite it. */
 #include "breakpoints/code/code_private.h"
 
+#include <string.h>
+
 #include "base/abi.h"
 #include "base/macros.h"
 
@@ -28,13 +30,16 @@ static bool padding_is_dead(const struct body *body, const struct step *first,
 	                                           step_addr(body, after) % CODE_ALIGNMENT == 0);
 }
 
-/* What follows a segment in its last page is mapped with it, and used for nothing. */
+/* What follows a segment in its last page is mapped with it, and used for nothing. Only the vDSO
+ * has its section table there, and sonde's stubs. */
 static uint64_t with_rest_of_page(const struct code *code, uint64_t end)
 {
 	uint64_t page_end = ALIGN_UP(end, MIN_PAGE_BYTES);
 	size_t count;
 	const struct segment *segment = image_segments(code->img, &count);
 
+	if (!strcmp(image_path(code->img), "[vdso]"))
+		return end;
 	for (; count--; segment++)
 		if (segment->addr < page_end && segment->addr + segment->memory_size > end)
 			return end;

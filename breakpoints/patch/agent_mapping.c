@@ -216,6 +216,13 @@ static uint32_t find_instance(const struct agent_mapping *agent_mapping, uint32_
 	return (uint32_t)known == id ? (uint32_t)(known >> 32) : 0;
 }
 
+uint32_t agent_mapping_written_instance(const struct agent_mapping *agent_mapping, uint32_t id)
+{
+	uint32_t offset = find_instance(agent_mapping, id);
+
+	return offset < agent_mapping->tables_written ? offset : 0;
+}
+
 void agent_mapping_add_instance(struct agent_mapping *agent_mapping,
                                 const struct instance *instance, const void *constants, size_t size)
 {

@@ -58,6 +58,9 @@ void agent_mapping_add_instance(struct agent_mapping *agent_mapping,
                                 const struct instance *instance, const void *constants,
                                 size_t size);
 
+/* The offset of that instance if the target's tables have it, and otherwise 0. */
+uint32_t agent_mapping_written_instance(const struct agent_mapping *agent_mapping, uint32_t id);
+
 /* As agent_mapping_add. The site's consumers name their instances by id, which this changes to the
  * offset. It drops a consumer whose instance has been closed and is not in the tables. */
 uint32_t agent_mapping_add_site(struct agent_mapping *agent_mapping, struct site *site);

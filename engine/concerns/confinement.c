@@ -124,6 +124,7 @@ static void restrain_agent(struct process *process)
 	process->confinement.avoids_restart_call = !allows_restart_call(process);
 	config->forbidden_calls |=
 	        (process->confinement.avoids_restart_call ? FORBIDS_RESTART : 0) |
+	        (process->confinement.is_confined ? FORBIDS_OTHERS : 0) |
 	        (is_allowed(process, SYS_futex) ? 0 : FORBIDS_FUTEX) |
 	        (is_allowed(process, SYS_rt_sigprocmask) ? 0 : FORBIDS_SIGPROCMASK) |
 	        (is_allowed(process, SYS_gettid) ? 0 : FORBIDS_GETTID) |
@@ -139,7 +140,8 @@ void confinement_fear_unseen(struct space *space)
 {
 	struct patch_set *patch_set = &space->patch_set;
 
-	patch_set->agent_mapping.config.forbidden_calls |= FORBIDS_FUTEX | FORBIDS_SIGPROCMASK;
+	patch_set->agent_mapping.config.forbidden_calls |=
+	        FORBIDS_FUTEX | FORBIDS_SIGPROCMASK | FORBIDS_OTHERS;
 	agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, forbidden_calls);
 	poll_bell(space->engine);
 }

@@ -36,15 +36,17 @@ static void find_own_stack(struct tracee *tracee, uint64_t sp)
 	maps_free(&maps);
 }
 
+bool faults_is_on_own_stack(struct tracee *tracee, uint64_t addr)
+{
+	if (addr < tracee->stack_start || addr >= tracee->stack_end)
+		find_own_stack(tracee, addr);
+	return addr >= tracee->stack_start && addr < tracee->stack_end;
+}
+
 /* A fault on any other stack is a coroutine's, which may be resumed however long after. */
 static bool is_on_own_stack(struct tracee *tracee, struct fault *fault)
 {
-	if (!fault->is_elsewhere &&
-	    (fault->sp < tracee->stack_start || fault->sp >= tracee->stack_end)) {
-		find_own_stack(tracee, fault->sp);
-		fault->is_elsewhere =
-		        fault->sp < tracee->stack_start || fault->sp >= tracee->stack_end;
-	}
+	fault->is_elsewhere = fault->is_elsewhere || !faults_is_on_own_stack(tracee, fault->sp);
 	return !fault->is_elsewhere;
 }
 

@@ -21,3 +21,5 @@ void faults_after_call(struct tracee *tracee);
 
 /* Before any other system call. A handler that left by longjmp or by an exception never returns. */
 void faults_forget_abandoned(struct tracee *tracee);
+
+bool faults_is_on_own_stack(struct tracee *tracee, uint64_t addr); /* and not a coroutine's */

@@ -72,3 +72,13 @@ void injector_end(struct injector *injector)
 	injector->tracee = NULL;
 	injector->space->engine->injecting_since_ns = 0;
 }
+
+void injector_end_in_call(struct injector *injector, int signal, bool *group_stopped)
+{
+	if (injection_end_in_call(&injector->injection, signal, group_stopped))
+		tracee_reload_cpu(injector->tracee, &injector->injection.saved);
+	else
+		tracee_on_lost(injector->tracee);
+	injector->tracee = NULL;
+	injector_end(injector);
+}

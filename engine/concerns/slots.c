@@ -32,6 +32,7 @@ static struct engine_block *take_block(struct engine *engine, pid_t pid, pid_t t
 	if (shared) {
 		shared->ask.state = ASK_NONE;
 		shared->trapped_at_ticks = 0;
+		shared->system_call = (struct arena_system_call){0};
 		block = mem_zalloc(sizeof(*block));
 		*block = (struct engine_block){shared, pid, tid, false};
 		vec_push(&engine->blocks.in_use, block);

@@ -6,10 +6,9 @@
 #include "symbols/image.h"
 #include "tracer/proc/layout_images.h"
 
-/* The vDSO is left alone: its code is the kernel's, and its end holds our stub. */
-void images_open_code(struct engine *engine, struct object *object)
+void images_open_any_code(struct engine *engine, struct object *object)
 {
-	if (object->demands.code || !object->image || !strcmp(image_path(object->image), "[vdso]"))
+	if (object->demands.code || !object->image)
 		return;
 	struct code *code = map_get(&engine->codes, image_serial(object->image));
 
@@ -18,6 +17,15 @@ void images_open_code(struct engine *engine, struct object *object)
 		map_put(&engine->codes, image_serial(object->image), code);
 	}
 	object->demands.code = code;
+}
+
+/* The vDSO's functions are left alone, since its code is the kernel's. */
+bool images_open_code(struct engine *engine, struct object *object)
+{
+	if (!object->image || !strcmp(image_path(object->image), "[vdso]"))
+		return false;
+	images_open_any_code(engine, object);
+	return true;
 }
 
 struct file_clues *images_clues(struct engine *engine, struct image *img)
@@ -37,6 +45,7 @@ static void forget(struct engine *engine, uint64_t serial)
 	if (!clues)
 		return;
 	vec_free(&clues->filter_sites);
+	call_sites_free(&clues->call_sites);
 	vec_free(&clues->shadow_sites);
 	image_close(clues->image);
 	free(clues);

@@ -1,5 +1,6 @@
 /* The worker's cache of what is known of each file's code. Only the worker may use it. */
 #pragma once
+#include "breakpoints/code/call_sites.h"
 #include "engine/state/engine_state.h"
 
 /* A system call with which a file may install a seccomp filter. */
@@ -20,6 +21,10 @@ struct file_clues {
 	bool has_filter_sites;
 	filter_site_vec filter_sites;
 
+	/* tasks/call_probes.c */
+	bool has_call_sites;
+	struct call_sites call_sites;
+
 	/* tasks/shadow_stack.c */
 	bool has_shadow_sites;
 	address_vec shadow_sites;
@@ -27,8 +32,10 @@ struct file_clues {
 
 struct file_clues *images_clues(struct engine *engine, struct image *img); /* borrowed */
 
-/* Gives an object's demands its code, if it may be probed. */
-void images_open_code(struct engine *engine, struct object *object);
+/* Give an object's demands its code. The first is false if it may not be probed. The second is for
+ * the hooks around system calls, which even the vDSO gets. */
+bool images_open_code(struct engine *engine, struct object *object);
+void images_open_any_code(struct engine *engine, struct object *object);
 
 /* Lets go of the files that no process has loaded any more. */
 void images_tidy(struct engine *engine);

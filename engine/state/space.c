@@ -49,6 +49,7 @@ static void free_space(struct engine *engine, void *context)
 	map_free(&space->contexts.searched);
 	map_free(&space->contexts.interrupted);
 	map_free(&space->contexts.unreturned);
+	vec_free(&space->calls.stray_frames);
 	free(space->targets);
 	map_free_with_values(&space->agentless_frames);
 	free(space);

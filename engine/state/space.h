@@ -101,6 +101,26 @@ struct ptrace_clues {
 	uint8_t exec_code[16];
 };
 
+/* Which hooks a space's system call instructions are to have. */
+struct call_plan {
+	bool has_hooks, has_returns;
+};
+
+/* concerns/hooked_calls.c */
+struct space_calls {
+	struct call_plan plan;
+	bool are_hooked;          /* no call can be made without passing a hook */
+	unsigned round;           /* counts the times that its threads were sent back to stops */
+	unsigned new_code;        /* counts the calls that may have added code */
+	address_vec stray_frames; /* as in struct thread_calls, but any thread may return to them */
+	const char *obstacle;     /* static: why it can never do without stops; or NULL */
+	bool was_told;            /* the user, of why it stops */
+
+	/* How many calls have stopped, and how many must before the next try at hooks. */
+	uint64_t stops, stops_to_pay;
+	bool has_paid;
+};
+
 struct space {
 	unsigned references;
 	struct engine *engine;
@@ -112,6 +132,7 @@ struct space {
 	struct space_hold hold;
 	struct saved_contexts contexts;
 	struct ptrace_clues ptrace_clues;
+	struct space_calls calls;
 
 	pid_t forked_from;   /* the process that it is a followed copy of, or 0 */
 	bool is_fresh;       /* only the loader has run since its exec */

@@ -30,6 +30,18 @@ struct got_slot {
 	uint64_t addr;
 };
 
+/* What a task knows of the hooks around system calls. */
+struct task_calls {
+	struct call_plan plan;
+	bool may_begin;    /* to plant them */
+	unsigned new_code; /* the space's, at the task's start */
+	bool must_check;
+
+	/* tasks/call_probes.c */
+	bool has_only_known_code, is_complete;
+	char gap[320]; /* why a call could be missed, or "" */
+};
+
 struct space_task {
 	struct space *space; /* a reference */
 	unsigned goals, number;
@@ -42,6 +54,7 @@ struct space_task {
 	struct change change;
 	bool will_trap, has_failed;
 	struct error error;
+	struct task_calls calls;
 
 	/* What the plan starts from. */
 	pid_t pid;

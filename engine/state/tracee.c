@@ -21,6 +21,7 @@ void tracee_free(struct tracee *tracee)
 	map_remove(&engine_of(tracee)->tracees, (uint64_t)tracee->tid);
 	vec_remove_value(&tracee->process->threads, tracee);
 	vec_free(&tracee->faults);
+	vec_free(&tracee->calls.frames);
 	free(tracee);
 }
 
@@ -44,6 +45,7 @@ void tracee_on_exec(struct tracee *tracee)
 
 	map_remove(&process->engine->tracees, (uint64_t)tracee->tid);
 	vec_free(&tracee->faults);
+	vec_free(&tracee->calls.frames);
 	*tracee = (struct tracee){
 	        .tid = process->pid,
 	        .process = process,
@@ -51,6 +53,7 @@ void tracee_on_exec(struct tracee *tracee)
 	        .life = TRACEE_LIVE,
 	        .hold.reasons = tracee->hold.reasons & lasting_reasons,
 	        .syscall = {.call = tracee->syscall.call, .is_inside = tracee->syscall.is_inside},
+	        .calls.knows_frames = true,
 	        .costs = tracee->costs};
 	tracee->costs.parked_at = 0;
 	map_put(&process->engine->tracees, (uint64_t)tracee->tid, tracee);

@@ -83,6 +83,19 @@ struct thread_step_aside {
 	bool believes_traced; /* its PTRACE_TRACEME has seemed to succeed */
 };
 
+/* concerns/hooked_calls.c */
+struct thread_calls {
+	bool is_hooked, was_hooked;
+	unsigned round; /* its space's, when it was last hooked */
+	unsigned calls_to_stop, calls_in_handler;
+	uint64_t signalled_sp; /* from a signal's delivery to the next quiet stop */
+
+	/* Where the signals' frames that it may return to have their pcs, the latest last. */
+	address_vec frames;
+	size_t old_frames; /* how many of them were not seen being made */
+	bool knows_frames;
+};
+
 /* stops/syscall_stop.c */
 struct thread_syscall {
 	struct system_call call;
@@ -119,6 +132,7 @@ struct tracee {
 	struct thread_confinement confinement;
 	struct thread_step_aside step_aside;
 	struct thread_syscall syscall;
+	struct thread_calls calls;
 	struct thread_costs costs;
 	struct layout_wait *layout_wait; /* concerns/layout_wait.c; or NULL */
 

@@ -11,6 +11,7 @@
 #include "engine/concerns/confinement.h"
 #include "engine/concerns/handlers.h"
 #include "engine/concerns/hold.h"
+#include "engine/concerns/hooked_calls.h"
 #include "engine/concerns/ignored_signals.h"
 #include "engine/concerns/layout_wait.h"
 #include "engine/concerns/saved_contexts.h"
@@ -22,6 +23,7 @@
 #include "engine/stops/lifetime.h"
 #include "engine/stops/resume.h"
 #include "engine/stops/stop_loop.h"
+#include "engine/stops/syscall_stop.h"
 #include "tracer/proc/files.h"
 #include "tracer/proc/status.h"
 
@@ -80,6 +82,7 @@ static void adopt_newborn(struct tracee *parent, pid_t tid, uint64_t flags)
 	sigtrap_on_birth(child, parent);
 	handlers_on_birth(child, parent, flags & CLONE_VM);
 	tripwires_on_birth(child, parent);
+	hooked_calls_on_birth(child, parent);
 	if (!(flags & CLONE_VM) &&
 	    ((process->muted && !process->unfollowed.calls_to_watch) || engine->detaching))
 		hold_await_task(child, TASK_RELEASE);
@@ -311,6 +314,8 @@ void family_on_exit(struct tracee *tracee)
 	bool ends_alone = cpu_syscall(tracee_cpu(tracee)) == SYS_exit, last = true;
 
 	layout_wait_on_lost(tracee);
+	if (ends_alone)
+		syscall_stop_on_thread_exit(tracee);
 	if (!ends_alone && !process->ending && !process->muted)
 		calls_in_flight_on_end(process, status);
 	process->ending |= !ends_alone;

@@ -6,6 +6,7 @@
 #include "engine/concerns/confinement.h"
 #include "engine/concerns/handlers.h"
 #include "engine/concerns/hold.h"
+#include "engine/concerns/hooked_calls.h"
 #include "engine/concerns/interrupted_calls.h"
 #include "engine/concerns/parking.h"
 #include "engine/concerns/slots.h"
@@ -57,7 +58,11 @@ void quiet_stop_handle(struct tracee *tracee, bool group_stopped)
 	if (tracee->tripwires.calls_to_watch)
 		questions_answer(tracee);
 	slots_give(tracee);
+	bool is_first = tracee->life == TRACEE_NEW;
+
 	tracee_on_start(tracee);
+	syscall_stop_on_quiet(tracee);
+	hooked_calls_on_quiet(tracee, is_first);
 	handlers_on_quiet(tracee);
 	if (!is_in_agent(tracee, cpu_pc(tracee_cpu(tracee))) && !interrupted_calls_on_quiet(tracee))
 		return;

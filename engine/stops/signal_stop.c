@@ -3,6 +3,7 @@
 #include "breakpoints/patch/leave_probe.h"
 #include "engine/concerns/faults.h"
 #include "engine/concerns/handlers.h"
+#include "engine/concerns/hooked_calls.h"
 #include "engine/concerns/ignored_signals.h"
 #include "engine/concerns/interrupted_calls.h"
 #include "engine/concerns/parking.h"
@@ -12,6 +13,7 @@
 #include "engine/stops/agentless.h"
 #include "engine/stops/resume.h"
 #include "engine/stops/stop_loop.h"
+#include "engine/stops/syscall_stop.h"
 #include "tracer/proc/status.h"
 
 static bool is_fault(const siginfo_t *info)
@@ -82,6 +84,7 @@ static void deliver_sigtrap(struct tracee *tracee, const siginfo_t *info)
 
 static void deliver(struct tracee *tracee, const siginfo_t *info)
 {
+	syscall_stop_before_signal(tracee, info->si_signo);
 	vec_foreach (analysis, &engine_of(tracee)->analyses)
 		if (analysis->signal && views_show(tracee->process, analysis))
 			analysis->signal(analysis->context, tracee, info);
@@ -89,6 +92,7 @@ static void deliver(struct tracee *tracee, const siginfo_t *info)
 		interrupted_calls_mend(tracee, info->si_signo);
 	tripwires_on_signal(tracee, info->si_signo);
 	handlers_on_delivery(tracee, info->si_signo);
+	hooked_calls_on_delivery(tracee, info->si_signo);
 	ignored_signals_on_delivery(tracee, info);
 	if (info->si_signo == SIGTRAP)
 		deliver_sigtrap(tracee, info);
@@ -175,13 +179,21 @@ void signal_stop_handle(struct tracee *tracee, int signal)
 	if (is_fault(&info)) {
 		faults_translate(tracee, &info);
 	} else if (signal != SIGSTOP) {
-		bool must_wait = parking_leave_probe(tracee);
+		bool is_in_hook = parking_leave_probe(tracee);
+		bool must_wait = is_in_hook || hooked_calls_is_due(tracee);
 
 		if (must_wait && !screen_job_control(tracee, signal, &must_wait)) {
 			resume_thread(tracee, 0);
 			return;
 		}
-		if (must_wait && parking_defer_signal(tracee, signal)) {
+		if (must_wait && !is_in_hook && syscall_stop_enter_first(tracee, signal)) {
+			if (taker)
+				signal_order_on_requeue(tracee, taker, &info);
+			if (is_stopped(tracee))
+				syscall_stop_handle(tracee);
+			return;
+		}
+		if (must_wait && is_in_hook && parking_defer_signal(tracee, signal)) {
 			if (taker)
 				signal_order_on_requeue(tracee, taker, &info);
 			resume_thread(tracee, signal);

@@ -3,10 +3,14 @@
 #include <errno.h>
 #include <sys/syscall.h>
 
+#include "breakpoints/patch/leave_probe.h"
 #include "engine/concerns/confinement.h"
 #include "engine/concerns/faults.h"
 #include "engine/concerns/handlers.h"
+#include "engine/concerns/hold.h"
+#include "engine/concerns/hooked_calls.h"
 #include "engine/concerns/ignored_signals.h"
+#include "engine/concerns/injector.h"
 #include "engine/concerns/interrupted_calls.h"
 #include "engine/concerns/sigtrap.h"
 #include "engine/concerns/step_aside.h"
@@ -15,27 +19,20 @@
 #include "engine/stops/agentless.h"
 #include "engine/stops/lifetime.h"
 #include "engine/stops/resume.h"
-
-static bool are_reported(const struct tracee *tracee)
-{
-	if (!tracee->process->muted && !tracee->process->launched)
-		vec_foreach (analysis, &engine_of(tracee)->analyses)
-			if (analysis->system_call && views_show(tracee->process, analysis))
-				return true;
-	return false;
-}
+#include "tracer/restart/partial_call.h"
 
 bool syscall_stop_is_needed(const struct tracee *tracee)
 {
 	return tracee->process->sigtrap.is_tracked || tracee->stops_for_ignored ||
 	       tracee->faults.count || tracee->handlers.calls_to_return ||
 	       tracee->tripwires.calls_to_watch || tracee->process->unfollowed.calls_to_watch ||
-	       tracee->restart.deadline_ns || tracee->restart.transfer_stub || are_reported(tracee);
+	       tracee->restart.deadline_ns || tracee->restart.transfer_stub ||
+	       (hooked_calls_are_heard(tracee) && !hooked_calls_serve(tracee));
 }
 
 static void report(struct tracee *tracee)
 {
-	if (are_reported(tracee))
+	if (hooked_calls_are_heard(tracee))
 		vec_foreach (analysis, &engine_of(tracee)->analyses)
 			if (analysis->system_call && views_show(tracee->process, analysis))
 				analysis->system_call(analysis->context, tracee,
@@ -48,11 +45,40 @@ void tracee_override(struct tracee *tracee, int64_t result)
 	tracee->syscall.override = result;
 }
 
+/* The thread's registers as they are for its own call, though it may be finishing that in a stub.
+ */
+static struct cpu cpu_of_call(struct tracee *tracee)
+{
+	struct cpu cpu = *tracee_cpu(tracee);
+
+	partial_call_leave(tracee->restart.transfer_stub, &cpu, &patch_set_of(tracee)->memory);
+	return cpu;
+}
+
+static void begin_call(struct tracee *tracee, long number)
+{
+	struct cpu cpu = cpu_of_call(tracee);
+
+	tracee->syscall = (struct thread_syscall){
+	        .call.number = number, .pc = cpu_pc(tracee_cpu(tracee)), .is_inside = true};
+	cpu_syscall_arguments(&cpu, tracee->syscall.call.args);
+}
+
+static bool is_in_call(struct tracee *tracee, struct hooked_call call)
+{
+	if (!call.after)
+		return false;
+	struct cpu cpu = cpu_of_call(tracee);
+
+	return cpu_pc(&cpu) == call.after;
+}
+
 /* This and on_exit_stop are true if the thread is still to be resumed. */
 static bool on_entry(struct tracee *tracee, const struct cpu *cpu)
 {
 	struct thread_syscall *own = &tracee->syscall;
 	long number = (long)cpu_syscall(cpu);
+	struct hooked_call hooked = hooked_calls_take(tracee);
 
 	if (own->is_interrupted) {
 		own->is_interrupted = false;
@@ -65,13 +91,16 @@ static bool on_entry(struct tracee *tracee, const struct cpu *cpu)
 	}
 	if (number != SYS_rt_sigreturn)
 		faults_forget_abandoned(tracee);
-	*own = (struct thread_syscall){.call.number = number, .pc = cpu_pc(cpu), .is_inside = true};
-	cpu_syscall_arguments(cpu, own->call.args);
-	report(tracee);
+	bool was_reported = is_in_call(tracee, hooked);
+
+	begin_call(tracee, was_reported && number == SYS_restart_syscall ? hooked.number : number);
+	if (!was_reported)
+		report(tracee);
 	if (own->is_overridden) { /* a filter would see the number -1 too, and might kill for it */
 		cpu_syscall(tracee_change_cpu(tracee)) = SYS_getpid;
 		return true;
 	}
+	hooked_calls_before_call(tracee);
 	sigtrap_before_call(tracee);
 	confinement_before_call(tracee);
 	step_aside_before_call(tracee);
@@ -85,6 +114,7 @@ static bool on_exit_stop(struct tracee *tracee, const struct cpu *cpu)
 {
 	struct thread_syscall *own = &tracee->syscall;
 	bool was_skipped = own->is_overridden;
+	uint64_t entry_pc = own->pc;
 
 	if (tracee->step_aside.is_call_postponed) {
 		step_aside_rewind_postponed(tracee);
@@ -122,6 +152,8 @@ static bool on_exit_stop(struct tracee *tracee, const struct cpu *cpu)
 	}
 	if (!was_skipped)
 		sigtrap_after_call(tracee);
+	if (is_stopped(tracee))
+		hooked_calls_after_call(tracee, entry_pc);
 	return is_stopped(tracee);
 }
 
@@ -133,4 +165,53 @@ void syscall_stop_handle(struct tracee *tracee)
 	if (is_in_agent(tracee, cpu_pc(cpu)) ||
 	    (stop_is_syscall_entry(tracee->tid) ? on_entry : on_exit_stop)(tracee, cpu))
 		resume_thread(tracee, 0);
+}
+
+bool syscall_stop_enter_first(struct tracee *tracee, int signal)
+{
+	struct injector injector = {.space = space_of(tracee)};
+	bool group_stopped = false;
+
+	if (!injector_use(&injector, tracee, NULL))
+		return false;
+	injector_end_in_call(&injector, signal, &group_stopped);
+	if (group_stopped)
+		hold_owe_group_stop(tracee, true);
+	return true;
+}
+
+void syscall_stop_before_signal(struct tracee *tracee, int signal)
+{
+	struct thread_syscall *own = &tracee->syscall;
+
+	if (!is_in_call(tracee, hooked_calls_peek(tracee)))
+		return;
+	begin_call(tracee, hooked_calls_take(tracee).number);
+	interrupted_calls_mend(tracee, signal);
+	own->pc = cpu_pc(tracee_cpu(tracee));
+	own->is_inside = own->is_interrupted = cpu_will_restart(tracee_cpu(tracee));
+	if (own->is_interrupted)
+		return;
+	own->call.returning = true;
+	own->call.result = (int64_t)cpu_result(tracee_cpu(tracee));
+	report(tracee);
+}
+
+/* With no hook after a call, its note outlasts it. It must not be taken for a later call's. */
+void syscall_stop_on_quiet(struct tracee *tracee)
+{
+	struct hooked_call call = hooked_calls_peek(tracee);
+	uint64_t pc = call.after ? cpu_pc(tracee_cpu(tracee)) : 0;
+
+	if (call.after && pc != call.after - SYSCALL_SIZE && !is_in_call(tracee, call) &&
+	    !leave_probe_is_needed(patch_set_of(tracee), pc))
+		hooked_calls_forget(tracee);
+}
+
+void syscall_stop_on_thread_exit(struct tracee *tracee)
+{
+	if (!tracee->calls.is_hooked || is_in_call(tracee, hooked_calls_take(tracee)))
+		return;
+	begin_call(tracee, SYS_exit);
+	report(tracee);
 }

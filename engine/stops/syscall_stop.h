@@ -4,3 +4,16 @@
 
 bool syscall_stop_is_needed(const struct tracee *tracee);
 void syscall_stop_handle(struct tracee *tracee);
+
+/* ---- For a call that a hook has reported, or that has none ---- */
+
+/* At a signal's stop, if hooked_calls_is_due. Has the thread enter its call before it takes the
+ * signal, so that a handler's calls do not come between that one's entry and its return. If it is
+ * true, the thread is at the entry stop, unless it has been killed. */
+bool syscall_stop_enter_first(struct tracee *tracee, int signal);
+
+/* If the signal has come in such a call, this does what the call's exit stop would have done. */
+void syscall_stop_before_signal(struct tracee *tracee, int signal);
+
+void syscall_stop_on_quiet(struct tracee *tracee);
+void syscall_stop_on_thread_exit(struct tracee *tracee); /* by a call that ends it alone */

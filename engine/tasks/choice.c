@@ -7,6 +7,7 @@
 #include "breakpoints/code/code.h"
 #include "breakpoints/plan/trampoline.h"
 #include "engine/state/images.h"
+#include "engine/tasks/call_probes.h"
 #include "engine/tasks/shadow_stack.h"
 #include "engine/tasks/tails.h"
 #include "engine/tasks/tripwire_probes.h"
@@ -84,8 +85,8 @@ void choice_want(struct choice *choice, const struct want *want)
 	vec_push(&choice->task->placements, placement);
 	if (is_beyond_agentless(choice->task->space, want))
 		return;
-	images_open_code(choice->task->space->engine, choice->object);
-	if (demands_add(&choice->object->demands, &placement.want))
+	if (images_open_code(choice->task->space->engine, choice->object) &&
+	    demands_add(&choice->object->demands, &placement.want))
 		want_words(choice->object, want);
 }
 
@@ -150,7 +151,7 @@ static void choose(struct engine *engine, struct space_task *task,
 	struct choice choice = {task, loaded,
 	                        patch_set_object_at(&task->space->patch_set, loaded->start),
 	                        INSTANCE_ENGINE};
-	bool any = false;
+	bool any = task->calls.plan.has_hooks;
 
 	if (!choice.object || (choice.object->is_chosen && !again))
 		return;
@@ -162,7 +163,7 @@ static void choose(struct engine *engine, struct space_task *task,
 			continue;
 		choice.instance = analysis->id;
 		analysis->choose(analysis->context, &choice);
-		any = true;
+		any |= !analysis->only_looks;
 	}
 	choice.instance = INSTANCE_ENGINE;
 	if (!any && !tripwire_probes_need_agent(task))
@@ -170,6 +171,7 @@ static void choose(struct engine *engine, struct space_task *task,
 	watch_loader(&choice);
 	tripwire_probes_choose(&choice);
 	shadow_stack_watch(&choice);
+	call_probes_choose(&choice);
 }
 
 /* Go's signal handler must not find a thread in our code, even once the daemon is dead, so it gets
@@ -285,6 +287,7 @@ void choice_plan(struct engine *engine, void *context)
 		if (analysis->prepare && task->is_before_trace && (analysis->views & task->views))
 			analysis->prepare(analysis->context, task->pid, task->layout);
 	tripwire_probes_prepare(task);
+	call_probes_prepare(task);
 	do {
 		for (size_t i = 0; i < count && !task->is_cancelled; i++) {
 			choose(engine, task, &loaded[i], everything);
@@ -307,6 +310,7 @@ void choice_report(struct engine *engine, void *context)
 {
 	struct space_task *task = context;
 
+	call_probes_check(task);
 	vec_foreach (placement, &task->placements) {
 		struct object *object = placement->object;
 		const struct consumer *consumer = &placement->want.consumer;

@@ -2,6 +2,7 @@
 
 #include "engine/concerns/calls_in_flight.h"
 #include "engine/concerns/confinement.h"
+#include "engine/concerns/hooked_calls.h"
 #include "engine/concerns/injector.h"
 #include "engine/concerns/saved_contexts.h"
 #include "engine/concerns/sigtrap.h"
@@ -202,6 +203,7 @@ void planting_plant(struct space_task *task)
 	injector_end(&injector);
 	planting_give_slots(space);
 	confinement_check_loose_code(space);
+	hooked_calls_suspend(space); /* a hook may have had to give up its room */
 	struct resume_points points = resume_points_find(space);
 
 	change_withdraw(&task->change, patch_set, &points.resumptions);

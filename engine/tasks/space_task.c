@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/concerns/confinement.h"
+#include "engine/concerns/hooked_calls.h"
 #include "engine/concerns/saved_contexts.h"
 #include "engine/state/images.h"
 #include "engine/stops/agentless.h"
@@ -156,6 +157,7 @@ static void begin(struct space *space)
 	space->tasks.news = (struct observed){0};
 	space->tasks.current = task;
 	space->references++;
+	hooked_calls_before_task(task);
 }
 
 static void plan(struct space_task *task)
@@ -220,7 +222,9 @@ static void conclude(struct space_task *task)
 	patch_set_abandon(&space->patch_set);
 	change_tidy(&task->change, &space->patch_set);
 	task->step = STEP_FINISH;
-	if (task->placements.count)
+	task->calls.must_check =
+	        task->calls.plan.has_hooks && !space->calls.are_hooked && !task->has_failed;
+	if (task->placements.count || task->calls.must_check)
 		task_offload(task, choice_report, STEP_FINISH);
 }
 
@@ -285,6 +289,11 @@ static void finish(struct space_task *task)
 {
 	struct space *space = task->space;
 
+	if (!hooked_calls_after_task(task) && !(space->tasks.goals & TASK_RELEASE)) {
+		space->tasks.goals |= TASK_CHOOSE;
+		look_again(task);
+		return;
+	}
 	space->watches_loader &= !task->has_failed;
 	if (space->ptrace_clues.has_blind_call && !task->has_failed)
 		confinement_fear_unseen(space);

@@ -19,10 +19,8 @@ static void follow_definitions(struct engine *engine, struct patch_set *patch_se
 		struct object *object = *each;
 		uint64_t addr = name && object->image ? image_lookup(object->image, name) : 0;
 
-		if (addr) {
-			images_open_code(engine, object);
+		if (addr && images_open_code(engine, object))
 			demands_follow(&object->demands, addr, may_trap);
-		}
 	}
 }
 
@@ -60,8 +58,9 @@ static enum following follow(const struct space_task *task, const struct tail *t
 		if (!object)
 			return FOLLOW_IMPOSSIBLE;
 	}
-	images_open_code(engine, object);
-	return demands_follow(&object->demands, target - object->bias, may_trap);
+	return images_open_code(engine, object)
+	               ? demands_follow(&object->demands, target - object->bias, may_trap)
+	               : FOLLOW_IMPOSSIBLE;
 }
 
 static bool is_hooked(const struct patch_set *patch_set, uint64_t site)

@@ -96,6 +96,27 @@ static void fire_sending(struct firing *firing, const struct system_call *call)
 	vec_free(&recipients);
 }
 
+/* The calls that fire these are rare, and most need a look at other processes. */
+static void plan_calls(const struct call_planning *planning)
+{
+	static const long sending[] = {SYS_kill,
+	                               SYS_tkill,
+	                               SYS_tgkill,
+	                               SYS_rt_sigqueueinfo,
+	                               SYS_rt_tgsigqueueinfo,
+	                               SYS_pidfd_send_signal};
+	struct call_set *stopped = &planning->wishes->stopped.always;
+
+	call_set_add(stopped, SYS_execve);
+	call_set_add(stopped, SYS_execveat);
+	if (probes_by_id(planning->probes, PROC_IDS + SIGNAL_CLEAR))
+		call_set_add(stopped, SYS_rt_sigtimedwait);
+	if (probes_by_id(planning->probes, PROC_IDS + SIGNAL_SEND) ||
+	    probes_by_id(planning->probes, PROC_IDS + SIGNAL_DISCARD))
+		for (size_t i = 0; i < ARRAY_SIZE(sending); i++)
+			call_set_add(stopped, (uint64_t)sending[i]);
+}
+
 static void system_call(struct firing *firing, const struct system_call *call)
 {
 	bool executes = call->number == SYS_execve || call->number == SYS_execveat;
@@ -149,6 +170,7 @@ static void life(struct firing *firing, enum life_event event, long detail)
 const struct provider proc_provider = {.name = "proc",
                                        .offer = offer,
                                        .arguments = arguments,
+                                       .plan_calls = plan_calls,
                                        .system_call = system_call,
                                        .signal = on_signal,
                                        .life = life};

@@ -7,9 +7,6 @@
 #include "analyses/script/provider.h"
 #include "base/macros.h"
 
-/* Calls that are newer than libseccomp's table go by their numbers, up to this. */
-#define CALL_LIMIT 512
-
 static uint32_t id_of(long number, bool returning)
 {
 	return SYSCALL_IDS + 2 * (uint32_t)number + returning;
@@ -44,6 +41,7 @@ static void offer_call(struct search *search, long number, const char *name, boo
 	}
 }
 
+/* Calls that are newer than libseccomp's table go by their numbers. */
 static void offer(struct search *search)
 {
 	static char names[CALL_LIMIT][32];
@@ -80,7 +78,20 @@ static const char *arguments(const struct probe *probe)
 	                                                   : "arg0;arg1";
 }
 
-/* As in the C library, a call that fails returns -1 and sets errno. */
+static void plan_calls(const struct call_planning *planning)
+{
+	for (long number = 0; number < CALL_LIMIT; number++)
+		for (int returning = 0; returning < 2; returning++) {
+			const struct probe *probe =
+			        probes_by_id(planning->probes, id_of(number, returning));
+
+			planning->root->call_probes[number][returning] = probe ? probe->offset : 0;
+			planning->wishes->needs_returns |= probe && returning;
+			if (probe_needs_stop(planning->script, probe))
+				call_set_add(&planning->wishes->stopped.always, (uint64_t)number);
+		}
+}
+
 static void system_call(struct firing *firing, const struct system_call *call)
 {
 	const uint64_t *args = call->args;
@@ -88,7 +99,7 @@ static void system_call(struct firing *firing, const struct system_call *call)
 	if (call->number < 0 || call->number >= CALL_LIMIT)
 		return;
 	const struct probe *probe = firing_probe(firing, id_of(call->number, call->returning));
-	uint64_t result = system_call_failed(call->result) ? UINT64_MAX : (uint64_t)call->result;
+	uint64_t result = script_shown_result(call->result);
 
 	if (call->returning)
 		firing_fire(firing, probe, FIRING(result, result));
@@ -107,5 +118,6 @@ static void life(struct firing *firing, enum life_event event, long detail)
 const struct provider syscall_provider = {.name = "syscall",
                                           .offer = offer,
                                           .arguments = arguments,
+                                          .plan_calls = plan_calls,
                                           .system_call = system_call,
                                           .life = life};

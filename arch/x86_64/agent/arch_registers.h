@@ -101,6 +101,11 @@ static inline uint64_t registers_pc(const struct registers *regs)
 	return regs->value[X86_RIP];
 }
 
+static inline void registers_set_pc(struct registers *regs, uint64_t pc)
+{
+	regs->value[X86_RIP] = pc;
+}
+
 static inline uint64_t registers_goroutine(const struct registers *regs)
 {
 	return regs->value[X86_R14];

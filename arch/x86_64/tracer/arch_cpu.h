@@ -46,6 +46,11 @@ static inline uint64_t cpu_handler_context(const struct cpu *cpu)
 	return cpu_sp(cpu) + sizeof(uint64_t);
 }
 
+static inline bool cpu_is_syscall_code(const uint8_t bytes[SYSCALL_SIZE])
+{
+	return bytes[0] == 0x0f && bytes[1] == 0x05;
+}
+
 static inline void cpu_repeat_syscall(struct cpu *cpu, uint64_t pc, long number)
 {
 	cpu_pc(cpu) = pc - SYSCALL_SIZE;

@@ -174,9 +174,9 @@ bool injection_begin(struct injection *injection, pid_t tid, const struct memory
 }
 
 /* Every other signal is blocked, so only SIGSTOP can arrive, or a fault that sonde caused. */
-static bool run_to_syscall_stop(struct injection *injection)
+static bool run_to_syscall_stop(struct injection *injection, int signal)
 {
-	for (int signal = 0; stop_resume(injection->tid, signal, true);) {
+	while (stop_resume(injection->tid, signal, true)) {
 		struct stop stop = stop_await(injection->tid);
 
 		if (stop.kind == STOP_SYSCALL)
@@ -186,6 +186,7 @@ static bool run_to_syscall_stop(struct injection *injection)
 			injection->broken = stop.kind != STOP_SIGNAL;
 			return false;
 		}
+		injection->saw_group_stop |= stop.kind == STOP_QUIET && stop.value;
 		signal = stop.kind == STOP_SIGNAL ? SIGSTOP : 0;
 	}
 	injection->broken = true;
@@ -202,11 +203,19 @@ int64_t injection_call(struct injection *injection, long number,
 		return -EPERM;
 	do {
 		if (injection->broken || !aim(injection, number, args) ||
-		    !run_to_syscall_stop(injection) || !run_to_syscall_stop(injection) ||
+		    !run_to_syscall_stop(injection, 0) || !run_to_syscall_stop(injection, 0) ||
 		    !cpu_read(injection->tid, &cpu))
 			return -ESRCH;
 	} while (cpu_will_restart(&cpu));
 	return (int64_t)cpu_result(&cpu);
+}
+
+/* The pc that is left on the stack would look like one that a handler has kept. */
+static void restore_cpu(const struct injection *injection)
+{
+	if (cpu_write(injection->tid, &injection->saved))
+		memory_write(injection->memory, injection->stack + offsetof(struct stub_frame, rip),
+		             empty, sizeof(uint64_t));
 }
 
 bool injection_end(struct injection *injection, bool *group_stopped)
@@ -220,14 +229,31 @@ bool injection_end(struct injection *injection, bool *group_stopped)
 	if (quiet) {
 		*group_stopped = stop.value;
 		stop_set_mask(tid, injection->mask);
-		/* The pc that is left on the stack would look like one that a handler has kept. */
-		if (cpu_write(tid, &injection->saved))
-			memory_write(injection->memory,
-			             injection->stack + offsetof(struct stub_frame, rip), empty,
-			             sizeof(uint64_t));
+		restore_cpu(injection);
 		if (injection->suspended)
 			stop_suspend_seccomp(tid, false);
 	}
 	injection_wipe(injection->memory, injection->stub);
 	return quiet;
+}
+
+/* The thread runs to the call with which the stub restores its mask, and there that call is turned
+ * into its own. Until the registers are written, the stub would still finish by itself. */
+bool injection_end_in_call(struct injection *injection, int signal, bool *group_stopped)
+{
+	struct user_regs_struct *r = &injection->saved.regs;
+
+	if (injection->suspended)
+		stop_suspend_seccomp(injection->tid, false);
+	if (!run_to_syscall_stop(injection, signal))
+		return false;
+	r->orig_rax = r->rax;
+	r->rax = (uint64_t)-ENOSYS;
+	r->rcx = r->rip += SYSCALL_SIZE;
+	r->r11 = r->eflags;
+	stop_set_mask(injection->tid, injection->mask);
+	restore_cpu(injection);
+	injection_wipe(injection->memory, injection->stub);
+	*group_stopped = injection->saw_group_stop;
+	return true;
 }

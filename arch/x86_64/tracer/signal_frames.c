@@ -124,8 +124,13 @@ bool signal_frames_may_be_lone_pc(const uint64_t *words, size_t count, size_t at
 	return false;
 }
 
+uint64_t signal_frames_pc_at(uint64_t context)
+{
+	return context + (GREGS + REG_RIP) * sizeof(uint64_t);
+}
+
 /* Only a whole frame has a siginfo, and a copy of its registers may end sooner. */
-static bool read_frame(const struct memory *memory, uint64_t pc_at, struct signal_frame *out)
+bool signal_frames_read(const struct memory *memory, uint64_t pc_at, struct signal_frame *out)
 {
 	uint64_t words[CONTEXT_WORDS] = {0}, sp_at = pc_at - (REG_RIP - REG_RSP) * sizeof(*words);
 	uint64_t *sp = &words[GREGS + REG_RSP], *pc = &words[GREGS + REG_RIP];
@@ -147,7 +152,7 @@ void signal_frames_add(const struct memory *memory, const address_vec *pc_addrs,
 	vec_foreach (known, frames)
 		map_put(&seen, known->pc_at, frames);
 	vec_foreach (pc_addr, pc_addrs) {
-		if (!map_get(&seen, *pc_addr) && read_frame(memory, *pc_addr, &frame))
+		if (!map_get(&seen, *pc_addr) && signal_frames_read(memory, *pc_addr, &frame))
 			vec_push(frames, frame);
 		map_put(&seen, *pc_addr, frames);
 	}

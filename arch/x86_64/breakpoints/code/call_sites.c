@@ -81,6 +81,17 @@ static bool is_gate(const struct decoding *at, const char *opcode)
 	return at->instruction.length == OPCODE_SIZE && !memcmp(at->bytes, opcode, OPCODE_SIZE);
 }
 
+/* A C library's restorer is known by its bytes. Its address is taken as data's is, and its unwind
+ * table starts a byte early, so neither a listing nor the flow can be trusted there. */
+static bool is_restorer(struct image *img, uint64_t addr)
+{
+	static const char move[] = "\x48\xc7\xc0\x0f\0\0\0";
+	size_t size = sizeof(move) - 1, available;
+	const uint8_t *bytes = image_bytes(img, addr - size, &available);
+
+	return bytes && available >= size && !memcmp(bytes, move, size);
+}
+
 static void note_candidates(struct finder *finder, struct code_run run, const char *opcode)
 {
 	struct image *img = finder->code->img;
@@ -218,12 +229,13 @@ static const struct step *believe(struct finder *finder, const struct candidate 
 	return NULL;
 }
 
-/* A branch in undescribed code is at first only a guess from its bytes. */
+/* A reference from undescribed code is at first only a guess from its bytes. */
 static bool is_false(struct code *code, struct reference *reference)
 {
 	enum reference_truth truth = reference_check(code, reference);
 
-	if (truth != REFERENCE_DOUBTFUL || reference->kind != REFERENCE_TRANSFER)
+	if (truth != REFERENCE_DOUBTFUL || reference->kind == REFERENCE_TABLE ||
+	    reference->kind == REFERENCE_POINTER)
 		return truth == REFERENCE_FALSE;
 	uint64_t addr = reference->source -
 	                MIN_OF(reference->source - code->bounds.start, (uint64_t)IN_STEP_BYTES);
@@ -232,7 +244,11 @@ static bool is_false(struct code *code, struct reference *reference)
 	for (; addr <= reference->source; addr += found.size)
 		if (!instruction_decode_in(code->img, addr, &found))
 			found = (struct instruction){.size = 1};
-	return found.target != reference->target;
+	if (reference->kind ==
+	    REFERENCE_IMMEDIATE) /* it would be the end of a longer instruction */
+		return (addr - reference->source != 4 && addr - reference->source != 8) ||
+		       found.addr == reference->source;
+	return found.target - reference->target > sizeof(uint32_t); /* an immediate may follow */
 }
 
 /* By anything but the unit's own branches. */
@@ -290,52 +306,75 @@ static bool add_ways(struct finder *finder, const struct body *body, const struc
 	return true;
 }
 
-/* The number that the instructions which run straight on to the step leave for it, or -1. */
-static long number_at(struct code *code, const struct body *body, const struct step *step)
+/* Whether the step is led to by the one before it, and by no branch but `but`. */
+static bool is_only_run_into(struct code *code, const struct body *body, const struct step *step,
+                             const struct step *but)
 {
-	const struct step *first = step;
-	struct constants constants = constants_begin();
+	uint64_t addr = step_addr(body, step);
 
-	while (first->offset && first[-1].kind == INSTRUCTION_PLAIN &&
-	       !(first->flags & STEP_TARGET) &&
-	       !((first->flags & STEP_WAY_IN) &&
-	         (body_is_opaque_at(body, first) ||
-	          is_referred_to(code, body, step_addr(body, first)))))
-		first--;
-	struct decoding at =
-	        decoding_begin(code->img, step_addr(body, first), step_addr(body, step));
-
-	while (decoding_next(&at))
-		constants_follow(&constants, &at);
-	struct constant number = constants.registers[X86_RAX];
-
-	return number.kind == VALUE_CONSTANT && number.number < NUMBER_LIMIT &&
-	                       at.addr + at.instruction.length == step_addr(body, step)
-	               ? (long)number.number
-	               : -1;
+	if (!step->offset || !step_is_reached(step - 1) ||
+	    (step[-1].kind != INSTRUCTION_PLAIN && step[-1].kind != INSTRUCTION_FIXED))
+		return false;
+	if (step->flags & STEP_TARGET)
+		vec_foreach (from, &body->steps)
+			if (from != but && from->target == addr)
+				return false;
+	return !(step->flags & STEP_WAY_IN) ||
+	       !(body_is_opaque_at(body, step) || is_referred_to(code, body, addr));
 }
 
-/* A thread that frees its own stack ends at once. */
-static bool may_hook_after(struct code *code, const struct body *body, const struct step *step)
+/* Follows the instructions from `start` through the call at `addr`, and gives its number or -1. */
+static long follow_to_call(struct code *code, struct constants *constants, uint64_t start,
+                           uint64_t addr)
+{
+	struct decoding at = decoding_begin(code->img, start, addr + OPCODE_SIZE);
+
+	while (decoding_next(&at)) {
+		struct constant number = constants->registers[X86_RAX];
+
+		constants_follow(constants, &at);
+		if (at.addr == addr)
+			return number.kind == VALUE_CONSTANT && number.number < NUMBER_LIMIT
+			               ? (long)number.number
+			               : -1;
+	}
+	return -1;
+}
+
+/* The number that the instructions which run straight on to the step leave for it, or -1. A call
+ * that is not meant to return may be made again and again, by a jump that follows it. */
+static long number_at(struct code *code, const struct body *body, const struct step *step)
+{
+	const struct step *first = step, *next = step < vec_last(&body->steps) ? step + 1 : NULL;
+	const struct step *loop =
+	        next && next->kind == INSTRUCTION_JUMP && is_only_run_into(code, body, next, NULL)
+	                ? next
+	                : NULL;
+	struct constants constants = constants_begin();
+	uint64_t addr = step_addr(body, step);
+
+	while (is_only_run_into(code, body, first, loop))
+		first--;
+	long number = follow_to_call(code, &constants, step_addr(body, first), addr);
+	bool loops = loop && loop->target > step_addr(body, first) && loop->target <= addr;
+
+	return !loops || follow_to_call(code, &constants, loop->target, addr) == number ? number
+	                                                                                : -1;
+}
+
+/* A hook needs a stack. A clone's child may have none of its own yet, and a thread that frees its
+ * own ends at once. */
+static bool may_hook_after(struct code *code, const struct body *body, const struct step *step,
+                           long number)
 {
 	const struct step *last = vec_last(&body->steps), *next = step + 1;
 
-	if (step == last || plan_why_fixed(body, next))
+	if (number == SYS_clone || number == SYS_clone3 || step == last ||
+	    plan_why_fixed(body, next))
 		return false;
 	while (next < last && next < step + STEPS_TO_EXIT && next->kind == INSTRUCTION_PLAIN)
 		next++;
 	return next->kind != INSTRUCTION_FIXED || number_at(code, body, next) != SYS_exit;
-}
-
-/* The unwind table of a C library's restorer starts a byte early, which puts a listing out of step.
- */
-static bool is_restorer(const struct body *body, const struct step *step)
-{
-	static const char move[] = "\x48\xc7\xc0\x0f\0\0\0";
-	size_t size = sizeof(move) - 1;
-
-	return step->offset >= size && !(step->flags & STEP_TARGET) &&
-	       !memcmp(body->bytes + step->offset - size, move, size);
 }
 
 static void add_site(struct finder *finder, const struct body *body, const struct step *step)
@@ -345,12 +384,12 @@ static void add_site(struct finder *finder, const struct body *body, const struc
 	long number = number_at(finder->code, body, step);
 	size_t ways = out->ways.count;
 
-	if (number == SYS_exit || number == SYS_rt_sigreturn || is_restorer(body, step))
+	if (number == SYS_exit || number == SYS_rt_sigreturn)
 		return;
 	if (add_ways(finder, body, step)) {
 		vec_push(&out->sites,
 		         (struct call_site){addr + OPCODE_SIZE, body->unit.addr, number,
-		                            may_hook_after(finder->code, body, step)});
+		                            may_hook_after(finder->code, body, step, number)});
 		return;
 	}
 	out->ways.count = ways;
@@ -364,7 +403,9 @@ void call_sites_find(struct code *code, struct call_sites *out)
 
 	find_candidates(&finder, system_call);
 	vec_foreach (candidate, &finder.candidates) {
-		const struct step *step = believe(&finder, candidate, &body);
+		const struct step *step = is_restorer(code->img, candidate->addr)
+		                                  ? NULL
+		                                  : believe(&finder, candidate, &body);
 
 		if (step)
 			add_site(&finder, body, step);

@@ -1,0 +1,87 @@
+/* The engine's hooks on each side of every system call instruction, and what they share with the
+ * daemon: see engine/concerns/hooked_calls.h. Freestanding. */
+#pragma once
+#include <asm/unistd.h>
+#include <linux/mman.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "agent/site.h"
+
+struct hit;
+
+enum {
+	CALL_LIMIT = 512, /* calls with higher numbers have no probes */
+	CALL_ARGUMENTS = 6,
+};
+
+struct call_set {
+	uint64_t words[CALL_LIMIT / 64];
+};
+
+static inline void call_set_add(struct call_set *set, uint64_t number)
+{
+	set->words[number / 64] |= UINT64_C(1) << number % 64;
+}
+
+static inline bool call_set_has(const struct call_set *set, uint64_t number)
+{
+	return number < CALL_LIMIT && set->words[number / 64] >> number % 64 & 1;
+}
+
+/* The calls that a consumer cannot serve, and for which the thread must stop. */
+struct stopped_calls {
+	struct call_set always;
+	struct call_set if_confined; /* it serves these by system calls of its own */
+};
+
+/* In the agent's config. */
+struct call_listeners {
+	struct {
+		uint32_t kind;
+		uint32_t instance; /* as in struct site_consumer; 0 ends the list */
+	} list[INSTANCE_SLOTS];
+	struct stopped_calls stopped;
+};
+
+/* A hook's id has its role in the top bits, and below them the signed distance from its site to the
+ * end of the system call instruction. */
+enum call_hook {
+	CALL_HOOK_BEFORE = 1,
+	CALL_HOOK_STOPPING, /* before an instruction that has no hook after it, and needs one */
+	CALL_HOOK_AFTER,
+	CALL_HOOK_SHIFT = 28,
+};
+
+static inline uint32_t call_hook_id(enum call_hook role, uint64_t site, uint64_t after)
+{
+	return (uint32_t)role << CALL_HOOK_SHIFT |
+	       (uint32_t)(after - site) % (1U << CALL_HOOK_SHIFT);
+}
+
+static inline bool consumer_is_call_hook(const struct consumer *consumer)
+{
+	uint32_t role = consumer->id >> CALL_HOOK_SHIFT;
+
+	return consumer->kind == CONSUMER_ENGINE && consumer->moment == ON_INSTRUCTION &&
+	       role >= CALL_HOOK_BEFORE && role <= CALL_HOOK_AFTER;
+}
+
+/* Whether a call can give the process code that it did not have. */
+static inline bool call_may_add_code(uint64_t number, uint64_t first, uint64_t third)
+{
+	enum {
+		SHARED_CODE = 0100000,     /* SHM_EXEC */
+		READABLE_CODE = 0x0400000, /* READ_IMPLIES_EXEC */
+	};
+
+	if (number == __NR_mmap || number == __NR_mprotect || number == __NR_pkey_mprotect)
+		return third & PROT_EXEC;
+	return (number == __NR_shmat && (third & SHARED_CODE)) ||
+	       (number == __NR_personality && (uint32_t)first != UINT32_MAX &&
+	        (first & READABLE_CODE));
+}
+
+/* The work of a hook. If it is true, the listeners are to be told: it has set their moment and id
+ * in *event, and the pc in the registers to where a stop would show it. */
+bool system_calls_pass(struct hit *hit, uint32_t id, struct consumer *event);

@@ -1,0 +1,165 @@
+#include "engine/tasks/call_probes.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "engine/state/images.h"
+#include "symbols/image.h"
+#include "tracer/proc/layout.h"
+#include "tracer/proc/maps.h"
+#include "tracer/proc/status.h"
+
+typedef VEC(struct want) want_vec;
+
+#define NOTE_GAP(task, ...) snprintf((task)->calls.gap, sizeof((task)->calls.gap), __VA_ARGS__)
+
+/* The end of the code of ours that holds addr, or 0. */
+static uint64_t end_of_ours(const struct patch_set *patch_set, uint64_t addr)
+{
+	const struct agent_config *config = &patch_set->agent_mapping.config;
+
+	if (agent_mapping_holds(&patch_set->agent_mapping, addr))
+		return config->start + config->size;
+	vec_foreach (pool, &patch_set->pools)
+		if (addr - pool->addr < pool->size)
+			return pool->addr + pool->size;
+	return 0;
+}
+
+/* The kernel may list neighbours as one mapping. What it runs in its two special pages is no system
+ * call that a tracer sees. */
+static bool is_known_code(const struct space_task *task, const struct mapping *mapping)
+{
+	if (!strcmp(mapping->path, "[vsyscall]") ||
+	    !strncmp(mapping->path, "[uprobes", strlen("[uprobes")))
+		return true;
+	if (mapping->writable || mapping->shared)
+		return false;
+	for (uint64_t addr = mapping->start; addr < mapping->end;) {
+		const struct layout_object *object = layout_find(task->layout, addr);
+
+		addr = end_of_ours(&task->space->patch_set, addr)
+		               ?: object && object->image ? object->end
+		                                          : 0;
+		if (!addr)
+			return false;
+	}
+	return true;
+}
+
+static void check_mappings(struct space_task *task)
+{
+	struct maps maps = {0};
+
+	task->calls.has_only_known_code =
+	        maps_read(status_live_thread(task->pid), &maps, NULL) && maps.list.count;
+	vec_foreach (mapping, &maps.list) {
+		if (!mapping->executable || is_known_code(task, mapping))
+			continue;
+		task->calls.has_only_known_code = false;
+		if (!strcmp(mapping->path, "[stack]"))
+			NOTE_GAP(task, "its stack is executable");
+		else if (mapping->inode && !mapping->deleted && !mapping->writable)
+			NOTE_GAP(task, "it runs code from %s, which sonde cannot read as a library",
+			         mapping->path);
+		else
+			NOTE_GAP(task, "it has generated code, at %#" PRIx64, mapping->start);
+	}
+	maps_free(&maps);
+}
+
+void call_probes_prepare(struct space_task *task)
+{
+	struct task_calls *calls = &task->calls;
+
+	if (!calls->may_begin && !calls->plan.has_hooks)
+		return;
+	check_mappings(task);
+	calls->plan.has_hooks |= calls->has_only_known_code;
+}
+
+static const struct call_sites *sites_of(struct engine *engine, struct object *object)
+{
+	struct file_clues *clues = images_clues(engine, object->image);
+
+	images_open_any_code(engine, object);
+	if (!clues->has_call_sites)
+		call_sites_find(object->demands.code, &clues->call_sites);
+	clues->has_call_sites = true;
+	return &clues->call_sites;
+}
+
+/* The action of an edge only orders the hooks at one point. These come next to the call. */
+static struct want want_at(uint64_t addr, enum edge_point point, enum call_hook role,
+                           const struct call_site *site)
+{
+	return (struct want){
+	        .addr = addr,
+	        .consumer = {CONSUMER_ENGINE, ON_INSTRUCTION,
+	                     call_hook_id(role, addr, site->after)},
+	        .edge = {addr, point, role == CALL_HOOK_AFTER ? REGION_LEAVE : REGION_COUNT},
+	        .code_start = site->unit};
+}
+
+/* Where a return is needed and has no room, that call alone is seen from a stop. */
+static want_vec list_wants(const struct space_task *task, struct object *object)
+{
+	const struct call_sites *found = sites_of(task->space->engine, object);
+	want_vec wants = {0};
+
+	vec_foreach (way, &found->ways) {
+		const struct call_site *site = &found->sites.items[way->site];
+		struct want after = want_at(site->after, POINT_BEFORE, CALL_HOOK_AFTER, site);
+		enum call_hook role = CALL_HOOK_BEFORE;
+
+		if (task->calls.plan.has_returns) {
+			if (!site->may_hook_after || demands_leave_out(&object->demands, &after))
+				role = CALL_HOOK_STOPPING;
+			else if (way == found->ways.items || way[-1].site != way->site)
+				vec_push(&wants, after);
+		}
+		vec_push(&wants, want_at(way->addr, way->is_branch ? POINT_TAKEN : POINT_AFTER,
+		                         role, site));
+	}
+	return wants;
+}
+
+void call_probes_choose(struct choice *choice)
+{
+	if (!choice->task->calls.plan.has_hooks || !choice->object->image)
+		return;
+	want_vec wants = list_wants(choice->task, choice->object);
+
+	vec_foreach (want, &wants)
+		demands_add(&choice->object->demands, want);
+	vec_free(&wants);
+}
+
+static bool check_object(struct space_task *task, struct object *object)
+{
+	const struct call_sites *found = sites_of(task->space->engine, object);
+	want_vec wants = list_wants(task, object);
+	const char *problem = found->problem;
+	uint64_t addr = found->problem_at;
+
+	vec_foreach (want, &wants) {
+		if (problem || demands_verdict(&object->demands, &object->trampolines, want).engine)
+			continue;
+		problem = "a system call with no room for a jump beside it";
+		addr = want->addr;
+	}
+	vec_free(&wants);
+	if (problem)
+		NOTE_GAP(task, "%s has %s, at %#" PRIx64, image_name(object->image), problem, addr);
+	return !problem;
+}
+
+void call_probes_check(struct space_task *task)
+{
+	bool is_complete = task->calls.must_check && task->calls.has_only_known_code;
+
+	vec_foreach (object, &task->space->patch_set.objects)
+		is_complete = is_complete && (*object)->image && check_object(task, *object);
+	task->calls.is_complete = is_complete;
+}

@@ -1,0 +1,12 @@
+/* The engine's hooks around every system call instruction, for the analyses that listen to system
+ * calls: see engine/concerns/hooked_calls.h. All this runs on the worker. */
+#pragma once
+#include "engine/tasks/choice.h"
+
+/* Before the objects are chosen. The hooks are first planned when all of the process's code is in
+ * files. */
+void call_probes_prepare(struct space_task *task);
+void call_probes_choose(struct choice *choice);
+
+/* After they were planted: finds whether no call can be made without passing one. */
+void call_probes_check(struct space_task *task);

@@ -1,0 +1,206 @@
+"""System call probes fire from jumps just as they do from stops, and as often as strace counts."""
+
+import collections
+import os
+import re
+import shutil
+import signal
+
+import pytest
+
+from harness import Code, build, mappings, tracer_of, wait_until
+from killing import remains
+from scripts import trace_command
+
+BUILDS = {"glibc": {}, "static": {"flags": "-static -s"}, "musl": {"cc": "musl-gcc"},
+          "musl-static": {"cc": "musl-gcc", "flags": "-static -s"}}
+COUNT = 'syscall:::entry { @[probefunc] = count(); } END { printa("%s %@d\\n", @); }'
+BOTH = """syscall:::entry, syscall:::return { @[probefunc, probename] = count(); }
+          END { printa("%s:%s %@d\\n", @); }"""
+SEQUENCE = r"""
+    syscall:::entry { printf("%s %d\n", probefunc, errno); }
+    syscall::read:entry, syscall::write:entry { printf("%d %d\n", arg0, arg2); }
+    syscall:::return { printf("%s done %d %d\n", probefunc, arg0 == -1, errno); }
+    syscall::read:return, syscall::write:return { printf("%d\n", arg1); }
+    proc:::signal-handle, proc:::exec, proc:::exec-success { printf("%s\n", probename); }
+    io::: { printf("%s %d %d %x %s\n", probename, args[0]->b_bcount, args[0]->b_blkno,
+                   args[0]->b_flags, args[2]->fi_fs); }"""
+WARNING = "stops at each system call"
+
+
+def program(kind="glibc"):
+    return build("call_ways.c", **BUILDS[kind])
+
+
+def traced(lab, means, script, *command, flags=(), **options):
+    return trace_command(lab, command, "-q", "-x", f"syscalls={means}", *flags, "-n", script,
+                         **options)
+
+
+def counted(lines):
+    return {name: int(count) for name, count in map(str.split, filter(None, lines))}
+
+
+def by_strace(lab, *command):
+    lab.run("strace", "-f", "-c", "-U", "name,calls", "-o", "strace.out", *command)
+    rows = re.findall(r"^(\w+) +(\d+)$", (lab.dir / "strace.out").read_text(), re.M)
+    counts = collections.Counter({name: int(count) for name, count in rows if name != "total"})
+    return counts - collections.Counter(["execve"])  # the launch
+
+
+def but(counts, *names):
+    return {name: count for name, count in counts.items() if name.split(":")[0] not in names}
+
+
+@pytest.mark.parametrize("kind", BUILDS)
+def test_the_same_probes_fire_in_the_same_order(lab, kind):
+    command = program(kind), "plain", "signals", "leave", "exec"
+    stops, jumps = (traced(lab, means, SEQUENCE, *command, user=True)
+                    for means in ("stops", "jumps"))
+    assert (stops.stdout, jumps.stdout) == ("stops\n", "jumps\n") and WARNING not in jumps.stderr
+    assert jumps.lines == stops.lines and "read done 1 4" in jumps.lines
+
+
+@pytest.mark.parametrize("kind", BUILDS)
+@pytest.mark.parametrize("means", ["auto", "jumps"])
+def test_counts_equal_those_of_strace(lab, kind, means):
+    command = program(kind), *["plain"] * 4, "family", "plain"
+    process = traced(lab, means, COUNT, *command, flags=["-x", "follow"])
+    # strace counts a call as it returns.
+    assert but(counted(process.lines), "exit_group") == by_strace(lab, *command)
+
+
+@pytest.mark.parametrize("kind", BUILDS)
+def test_threads_start_end_and_are_cancelled(lab, kind):
+    varying = "futex", "openat", "open", "read", "close", "newfstatat", "nanosleep", "lseek", \
+        "clock_nanosleep", "mmap", "munmap", "madvise"
+    stops, jumps = (traced(lab, means, BOTH, program(kind), "threads")
+                    for means in ("stops", "jumps"))
+    assert jumps.stdout == "jumps\n" and counted(jumps.lines)["exit:entry"] == 7
+    assert but(counted(jumps.lines), *varying) == but(counted(stops.lines), *varying)
+
+
+@pytest.mark.parametrize("returns", [False, True])
+def test_signals_at_any_instruction(lab, returns):
+    """No handler's calls come between the entry and the return of another."""
+    nesting = """self int in; syscall:::entry /self->in/ { @["nested"] = count(); }
+                 syscall:::entry { self->in = 1; } syscall:::return { self->in = 0; }"""
+    process = traced(lab, "jumps", nesting * returns + COUNT, program(), "storm")
+    *made, way = process.stdout.splitlines()
+    counts = counted(process.lines)
+    assert way == "jumps" and counted(made).items() <= counts.items() and "nested" not in counts
+
+
+def test_a_new_program_moves_to_jumps_by_itself(lab):
+    process = trace_command(lab, [program(), "warm", "plain"], "-qn", COUNT, user=True)
+    assert process.stdout == "jumps\n" and counted(process.lines)["readv"] == 10
+
+
+@pytest.mark.parametrize("mode, flags, calls, reason", [
+    ("load", "", 11, None),
+    ("load", "-DBARE", 11, "libown_call.so has a system call that no probe can stand before"),
+    ("load", "-DOLD_GATE", 11, "libown_call.so has a 32-bit system call"),
+    ("generated", "", 10, "it has generated code"),
+    ("rewritten", "", 10, "it rewrites code that it has loaded"),
+])
+def test_new_code_is_probed_or_else_stops_are_used(lab, mode, flags, calls, reason):
+    lab.copy(build("own_call.S", flags=f"-shared {flags}"), "libown_call.so")
+    target = lab.start("sh", "-c", f"read line; exec {program()} {mode} serve")
+    tracer = lab.tracer("-q", "-x", "syscalls=jumps", "-n", COUNT, "-p", target.pid)
+    target.send("go\n")
+    target.expect("ready")
+    # A reason that only the mappings show is found after some stops.
+    wait_until(lambda: target.work() or not reason or WARNING in tracer.stderr, "the reason")
+    tracer.interrupt()
+    assert counted(tracer.stdout.splitlines())["getpgrp"] == calls
+    assert target.stdout.split()[-2] == ("stops" if reason else "jumps")
+    assert reason in tracer.stderr if reason else WARNING not in tracer.stderr
+
+
+def test_override_among_jumps(lab):
+    script = COUNT + """syscall::getpgid:entry { override(-EPERM); }
+                        syscall::getsid:return { override(77); }"""
+    process = traced(lab, "jumps", script, program(), "overridden", flags=["-w"])
+    assert process.stdout == "-1 77\njumps\n" and counted(process.lines)["getpgid"] == 1
+
+
+def test_stacks_and_registers_are_those_of_a_stop(lab):
+    script = """syscall::readv:, syscall::getuid: {
+        @[probename, ustack(3), uaddr(uregs[R_PC])] = count(); }"""
+    stops, jumps = (traced(lab, means, script, program(), "plain") for means in ("stops", "jumps"))
+    assert jumps.stdout == "jumps\n" and jumps.lines == stops.lines and "plain" in jumps.text
+
+
+def vdso_of(pid):
+    start, end = next(span[:2] for span in mappings(pid) if span[3] == "[vdso]")
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        return os.pread(memory.fileno(), end - start, start)
+
+
+@pytest.mark.parametrize("kind", ["glibc", "musl"])
+def test_attach_and_detach_with_calls_in_flight(lab, kind):
+    target = lab.target(program(kind), "serve")
+    code, vdso = Code(target.pid), vdso_of(target.pid)
+    script = BOTH.replace("{", '/probefunc == "getpgid" || arg0 == 3 && probefunc == "read"/ {', 1)
+    for means in "auto", "stops":
+        tracer = lab.tracer("-q", "-x", f"syscalls={means}", "-n", script, "-p", target.pid)
+        target.work()
+        assert target.stdout.split()[-2] == ("jumps" if means == "auto" else "stops")
+        counts = counted(tracer.interrupt().stdout.splitlines())
+        assert but(counts, "read") == {"getpgid:entry": 100, "getpgid:return": 100}
+        assert counts["read:entry"] == 2  # the one in flight at the attach, and at the detach
+        assert not code.changed() and vdso_of(target.pid) == vdso and not remains(target.pid)
+        target.work()
+    target.finish()
+
+
+def test_two_scripts_and_a_timing_share_the_calls(lab):
+    target = lab.target(program(), "serve")
+    first = lab.tracer("-qn", COUNT, "-p", target.pid)
+    target.work()
+    second = lab.tracer("-qn", BOTH, "-p", target.pid)
+    timing = lab.attach(target, "time", "getpgid")
+    target.work()
+    assert timing.report()["functions"][0]["calls"] == 100
+    assert counted(first.interrupt().stdout.splitlines())["getpgid"] == 200
+    target.work()
+    counts = counted(second.interrupt().stdout.splitlines())
+    assert (counts["getpgid:entry"], counts["getpgid:return"]) == (200, 200)
+    assert target.stdout.count("jumps") == 3
+
+
+def test_the_target_survives_a_kill(lab):
+    target = lab.target(program(), "serve", "busy")
+    code = Code(target.pid)
+    for kills_command in False, True, False:
+        tracer = lab.tracer("-qn", BOTH, "-p", target.pid)
+        target.work()
+        if kills_command:
+            tracer.signal(signal.SIGSTOP)
+        os.kill(tracer_of(target.pid), signal.SIGKILL)
+        if kills_command:
+            tracer.signal(signal.SIGKILL)
+        tracer.finish(None)
+        assert kills_command or counted(tracer.stdout.splitlines())["getpgid:return"] >= 90
+        target.work()
+    assert not code.changed() and not remains(target.pid)
+    target.finish()
+
+
+def test_go(lab):
+    target = lab.target(build("go_calls.go"))
+    script = BOTH + """syscall::getpgid:entry { self->in = 1; }
+                       syscall::getpgid:return /self->in/ { @["getpgid", "paired"] = count(); }"""
+    tracer = lab.tracer("-qn", script, "-p", target.pid)
+    target.work()
+    counts = counted(tracer.interrupt().stdout.splitlines())
+    assert [counts[f"getpgid:{name}"] for name in ("entry", "return", "paired")] == [8000] * 3
+    assert target.stdout.split()[-2] == "jumps" and WARNING not in tracer.stderr
+    target.work()
+    target.finish()
+
+
+@pytest.mark.skipif(not shutil.which("java"), reason="needs java")
+def test_a_jvm_says_why_it_stops(lab):
+    process = traced(lab, "jumps", COUNT, "java", "-Xshare:auto", "-version")
+    assert "it has generated code" in process.stderr and counted(process.lines)["exit_group"] == 1

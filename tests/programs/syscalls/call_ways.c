@@ -1,0 +1,377 @@
+/* usage: call_ways MODE...
+ * Makes system calls in the ways that a probe on jumps could miss. The first thread's calls are the
+ * same in every run, unless a mode says otherwise. It ends by printing whether it has to stop at
+ * its calls, which it tells from how often it gave up the processor. */
+#include "check.h"
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <setjmp.h>
+#include <spawn.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/time.h>
+#include <sys/uio.h>
+#include <ucontext.h>
+
+enum {
+	ROUND = 200,
+	STORM_SIGNALS = 400,
+	LONG_WRITE = 1 << 18,
+	STACK_SIZE = 1 << 16,
+};
+
+extern char **environ;
+static char *self;
+
+/* A branch leads straight to the first call, and no hook fits after the second. */
+long by_branch(long takes_branch);
+long no_room_after(void);
+__asm__(".text; .type by_branch, @function; by_branch:\n"
+        "	mov $102, %eax; test %rdi, %rdi; jnz 1f; mov $104, %eax\n"
+        "1:	syscall; add $0x10000, %rax; ret; .size by_branch, . - by_branch\n"
+        ".type no_room_after, @function; no_room_after:\n"
+        "	mov $107, %eax; syscall; ret; .size no_room_after, . - no_room_after\n"
+        ".type neighbour, @function; neighbour: ud2; .size neighbour, 2");
+
+static long switches(void)
+{
+	struct rusage usage;
+
+	CHECK(getrusage(RUSAGE_THREAD, &usage) == 0);
+	return usage.ru_nvcsw;
+}
+
+static int stops(void)
+{
+	long before = switches();
+
+	for (int i = 0; i < ROUND; i++)
+		getppid();
+	return switches() - before >= ROUND / 2;
+}
+
+static void plain(void)
+{
+	struct timespec time;
+	char bytes[100];
+	struct iovec pieces[] = {{bytes, 10}, {bytes + 10, 90}};
+
+	for (int i = 0; i < 10; i++) {
+		int fd = open(self, O_RDONLY),
+		    copy = open("copy", O_WRONLY | O_CREAT | O_TRUNC, 0666);
+
+		CHECK(read(fd, bytes, 7) == 7 && readv(fd, pieces, 2) == 100);
+		CHECK(pread(fd, bytes, 5, 1024) == 5 && write(copy, bytes, 9) == 9);
+		CHECK(write(fd, bytes, 1) == -1 && errno == EBADF);
+		CHECK(close(fd) == 0 && close(copy) == 0 && close(-1) == -1);
+		CHECK(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time) == 0); /* the vDSO's own call */
+		CHECK(syscall(SYS_getegid) == getegid() && syscall(9999) == -1 && errno == ENOSYS);
+		CHECK(by_branch(i & 1) == 0x10000 + (i & 1 ? getuid() : getgid()));
+		CHECK(no_room_after() == geteuid());
+	}
+}
+
+static int wake_fd;
+
+static void make_call(int number, siginfo_t *info, void *context)
+{
+	CHECK(getsid(0) >= 0 && (!wake_fd || write(wake_fd, "x", 1) == 1));
+}
+
+/* A child sends the signal once this process sleeps in the call. It then drains a pipe, if any. */
+static pid_t signal_in(long call, int number, int drained)
+{
+	char path[64], text[512];
+	pid_t parent = getpid(), child = fork();
+
+	for (int found = 0; !child; sleep_us(1000)) {
+		snprintf(path, sizeof path, "/proc/%d/%s", parent, found ? "stat" : "syscall");
+		FILE *file = fopen(path, "r");
+
+		CHECK(file && fgets(text, sizeof text, file) && !fclose(file));
+		if (found && strrchr(text, ')')[2] == 'S')
+			break;
+		found = !found && *text != 'r' && atol(text) == call;
+	}
+	if (child)
+		return child;
+	CHECK(kill(parent, number) == 0);
+	for (long left = drained ? LONG_WRITE : 0; left > 0;)
+		left -= read(drained, text, sizeof text);
+	_exit(0);
+}
+
+static void signals(void)
+{
+	static char large[LONG_WRITE];
+	sigset_t child_ends;
+	int ends[2];
+	char byte;
+	pid_t child;
+
+	sigemptyset(&child_ends);
+	sigaddset(&child_ends, SIGCHLD);
+	CHECK(sigprocmask(SIG_BLOCK, &child_ends, NULL) == 0 && pipe(ends) == 0);
+	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* for its children to read /proc */
+	on_signal(SIGUSR1, make_call, 0);
+	CHECK(raise(SIGUSR1) == 0);
+	child = signal_in(SYS_read, SIGUSR1, 0);
+	stops();
+	CHECK(read(ends[0], &byte, 1) == -1 && errno == EINTR);
+	reap(child);
+	child = signal_in(SYS_poll, SIGUSR1, 0);
+	stops();
+	CHECK(poll(NULL, 0, 100000) == -1 && errno == EINTR);
+	reap(child);
+
+	wake_fd = ends[1];
+	on_signal(SIGUSR1, make_call, SA_RESTART);
+	child = signal_in(SYS_read, SIGUSR1, 0);
+	stops();
+	CHECK(read(ends[0], &byte, 1) == 1);
+	reap(child);
+	wake_fd = 0;
+
+	child = signal_in(SYS_write, SIGWINCH, ends[0]);
+	stops();
+	CHECK(write(ends[1], large, sizeof large) == sizeof large);
+	reap(child);
+}
+
+static atomic_long handled;
+
+static void count_signal(int number, siginfo_t *info, void *context)
+{
+	handled += getsid(0) >= 0;
+}
+
+/* Signals come at any instruction. It prints how many calls it made of two kinds. */
+static void storm(void)
+{
+	struct itimerval timer = {{0, 0}, {0, 100}};
+	long made = 0;
+
+	on_signal(SIGALRM, count_signal, SA_RESTART);
+	for (long seen; (seen = handled) < STORM_SIGNALS;) {
+		CHECK(setitimer(ITIMER_REAL, &timer, NULL) == 0);
+		for (; handled == seen; made++)
+			CHECK(getpgid(0) > 0);
+	}
+	printf("getpgid %ld\ngetsid %d\nrt_sigreturn %d\n", made, STORM_SIGNALS, STORM_SIGNALS);
+}
+
+#ifdef __GLIBC__
+static ucontext_t in_handler, in_coroutine;
+
+static void switch_away(int number, siginfo_t *info, void *context)
+{
+	CHECK(swapcontext(&in_handler, &in_coroutine) == 0);
+}
+
+static void coroutine(void)
+{
+	stops();
+	setcontext(&in_handler);
+}
+#endif
+
+static sigjmp_buf escape;
+
+static void jump_away(int number, siginfo_t *info, void *context)
+{
+	siglongjmp(escape, 1);
+}
+
+static void overwrite_stack(void)
+{
+	volatile char bytes[STACK_SIZE];
+
+	for (size_t i = 0; i < sizeof bytes; i++)
+		bytes[i] = 0;
+}
+
+/* One handler returns only after a coroutine has run higher up the same stack, and one never. */
+static void leave_handlers(void)
+{
+#ifdef __GLIBC__
+	char stack[STACK_SIZE];
+
+	CHECK(getcontext(&in_coroutine) == 0);
+	in_coroutine.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
+	makecontext(&in_coroutine, coroutine, 0);
+	on_signal(SIGUSR1, switch_away, 0);
+	raise(SIGUSR1);
+#endif
+	on_signal(SIGUSR1, jump_away, 0);
+	if (!sigsetjmp(escape, 1))
+		raise(SIGUSR1);
+	void (*volatile call)(void) = overwrite_stack;
+
+	call();
+}
+
+static atomic_int sleeper;
+
+static void *call_and_end(void *argument)
+{
+	for (int i = 0; i < ROUND; i++)
+		getpgid(0);
+	return NULL;
+}
+
+static void *sleep_for_ever(void *fd)
+{
+	char byte;
+
+	sleeper = syscall(SYS_gettid);
+	return (void *)read((long)fd, &byte, 1);
+}
+
+/* Its futex calls vary, and so do those with which it watches a thread. */
+static void threads(void)
+{
+	pthread_t thread;
+	int ends[2];
+
+	for (int i = 0; i < 5; i++)
+		join_thread(start_thread(call_and_end, 0));
+	CHECK(pipe(ends) == 0);
+	thread = start_thread(sleep_for_ever, ends[0]);
+	while (!sleeper)
+		continue;
+	await_state(sleeper, 'S');
+	CHECK(pthread_cancel(thread) == 0 && join_thread(thread) == (long)PTHREAD_CANCELED);
+
+	pthread_attr_t detached; /* such a thread of musl's unmaps its own stack */
+
+	pthread_attr_init(&detached);
+	pthread_attr_setdetachstate(&detached, PTHREAD_CREATE_DETACHED);
+	CHECK(pthread_create(&thread, &detached, call_and_end, NULL) == 0);
+	for (char text[4096] = ""; !strstr(text, "Threads:\t1\n"); sleep_us(1000)) {
+		int fd = open("/proc/self/status", O_RDONLY);
+
+		CHECK(read(fd, text, sizeof text - 1) > 0 && close(fd) == 0);
+	}
+}
+
+static void family(void)
+{
+	char *words[] = {self, "quiet", NULL};
+	pid_t child;
+
+	if (!(child = fork())) {
+		plain();
+		_exit(0);
+	}
+	reap(child);
+	if (!(child = vfork())) {
+		execv("/nonexistent", words);
+		execv(self, words);
+		_exit(1);
+	}
+	reap(child);
+	CHECK(posix_spawn(&child, self, NULL, NULL, words, environ) == 0);
+	reap(child);
+}
+
+static void run_generated(void *page)
+{
+	memcpy(page, "\xb8\x6f\0\0\0\x0f\x05\xc3", 8); /* getpgrp */
+	CHECK(mprotect(page, 4096, PROT_READ | PROT_EXEC) == 0);
+	for (int i = 0; i < 10; i++)
+		CHECK(((long (*)(void))page)() > 0);
+}
+
+static void generated(void)
+{
+	run_generated(mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+}
+
+static void rewritten(void)
+{
+	extern char spare_code[];
+
+	__asm__(".pushsection .text.spare, \"ax\"; .balign 4096; spare_code: .fill 4096, 1, 0xcc; "
+	        ".popsection");
+	CHECK(mprotect(spare_code, 4096, PROT_READ | PROT_WRITE) == 0);
+	run_generated(spare_code);
+}
+
+static void load(void)
+{
+	void *library = dlopen("./libown_call.so", RTLD_NOW);
+
+	CHECK(library);
+	for (int i = 0; i < 10; i++)
+		CHECK(((long (*)(void))dlsym(library, "own_call"))() > 0);
+}
+
+static void overridden(void)
+{
+	stops();
+	printf("%ld %ld\n", syscall(SYS_getpgid, 0), syscall(SYS_getsid, 0));
+}
+
+static void *hammer(void *unused)
+{
+	for (pid_t parent = getppid();; sleep_us(20))
+		for (int i = 0; i < 20; i++)
+			CHECK(getppid() == parent && close(-1) == -1 && errno == EBADF);
+}
+
+/* For each line, it wakes a thread from a call and makes a hundred of its own. */
+static void serve(char **argv)
+{
+	int ends[2];
+
+	CHECK(pipe(ends) == 0);
+	if (has_argument(argv, "busy"))
+		start_thread(hammer, 0);
+	for (int is_first = 1;; is_first = 0) {
+		sleeper = 0;
+		pthread_t thread = start_thread(sleep_for_ever, ends[0]);
+
+		while (!sleeper)
+			sleep_us(100);
+		await_state(sleeper, 'S');
+		is_first ? announce_ready() : announce_done();
+		if (!await_line())
+			exit(0);
+		CHECK(write(ends[1], "x", 1) == 1 && join_thread(thread) == 1);
+		for (int i = 0; i < 100; i++)
+			CHECK(getpgid(0) > 0);
+		puts(stops() ? "stops" : "jumps");
+	}
+}
+
+static void warm_up(void)
+{
+	for (long end = now_ns() + 50000000000; stops();)
+		CHECK(now_ns() < end);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct {
+		const char *name;
+		void (*run)(void);
+	} modes[] = {{"plain", plain},           {"signals", signals},     {"storm", storm},
+	             {"leave", leave_handlers},  {"threads", threads},     {"family", family},
+	             {"generated", generated},   {"rewritten", rewritten}, {"load", load},
+	             {"overridden", overridden}, {"warm", warm_up}};
+
+	self = argv[0];
+	for (int i = 1; i < argc; i++) {
+		for (size_t mode = 0; mode < sizeof modes / sizeof *modes; mode++)
+			if (!strcmp(argv[i], modes[mode].name))
+				modes[mode].run();
+		if (!strcmp(argv[i], "serve"))
+			serve(argv);
+		if (!strcmp(argv[i], "exec"))
+			CHECK(execl(self, self, "plain", NULL) == 0);
+	}
+	if (!has_argument(argv, "quiet"))
+		puts(stops() ? "stops" : "jumps");
+}
