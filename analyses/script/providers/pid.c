@@ -174,15 +174,26 @@ static struct pattern *lines_pattern(const struct script_description *descriptio
 	return NULL;
 }
 
+/* The caller frees it. NULL if there is nothing to say. */
+static char *note_on(const struct region *region)
+{
+	const char *doubt = region->why_inexact;
+
+	if (region->is_inlined)
+		return mem_printf("it exists only inlined, so arg0 to arg9 are not its own%s%s",
+		                  doubt ? "; it may fire more or less often than the source says: "
+		                        : "",
+		                  doubt ?: "");
+	return doubt ? mem_printf("a line may fire more or less often than the source says: %s",
+	                          doubt)
+	             : NULL;
+}
+
 static void offer_region(struct search *search, const struct region_match *found, bool has_moments)
 {
 	const char *const *parts = search->description->parts;
 	const struct region *region = found->region;
-	char *note =
-	        region->why_inexact
-	                ? mem_printf("a line may fire more or less often than the source says: %s",
-	                             region->why_inexact)
-	                : NULL;
+	char *note = note_on(region);
 
 	vec_foreach (edge, &region->probes) {
 		bool enters = edge->action == REGION_COUNT || edge->action == REGION_ENTER;
@@ -206,14 +217,15 @@ static void offer_region(struct search *search, const struct region_match *found
 	free(note);
 }
 
-static void offer_lines(struct search *search)
+/* False if the description names no lines. */
+static bool offer_lines(struct search *search)
 {
 	bool has_moments;
 	struct pattern *pattern = lines_pattern(search->description, &has_moments);
 	region_match_vec matches = {0};
 
 	if (!pattern)
-		return;
+		return false;
 	region_pattern_match(pattern, search->object->image, search->object->path, COPIES_NONE,
 	                     &matches);
 	vec_foreach (found, &matches)
@@ -221,6 +233,30 @@ static void offer_lines(struct search *search)
 			offer_region(search, found, has_moments);
 	region_matches_free(&matches);
 	pattern_free(pattern);
+	return true;
+}
+
+/* Looking for them reads much DWARF, so a library is searched only if the description names it. */
+static void match_only_inlined(const struct script_description *description,
+                               const struct pattern *pattern, const struct probe_object *object,
+                               region_match_vec *out)
+{
+	const char *module = description->parts[VM_MODULE];
+
+	if (pattern && *description->parts[VM_PROVIDER] &&
+	    (object->is_program || module[strspn(module, "*")]))
+		region_pattern_match(pattern, object->image, object->path, COPIES_IF_ONLY, out);
+}
+
+static void offer_only_inlined(struct search *search, const struct pattern *pattern)
+{
+	region_match_vec matches = {0};
+
+	match_only_inlined(search->description, pattern, search->object, &matches);
+	vec_foreach (found, &matches)
+		if (found->region && found->region->is_inlined)
+			offer_region(search, found, true);
+	region_matches_free(&matches);
 }
 
 static void offer(struct search *search)
@@ -257,8 +293,8 @@ static void offer(struct search *search)
 	}
 	if (survey)
 		survey_close(survey);
-	if (!matches.count)
-		offer_lines(search);
+	if (!matches.count && !offer_lines(search))
+		offer_only_inlined(search, pattern);
 	matches_free(&matches);
 	if (pattern)
 		pattern_free(pattern);
@@ -291,7 +327,8 @@ static bool argument(const struct probe *probe, uint64_t index, struct script_ar
 
 	if (probe->code.moment == ON_INSTRUCTION)
 		return error_set(err, "%s has no arguments; use uregs[]",
-		                 probe->code.edge.action ? "a line" : "an instruction");
+		                 probe->code.edge.action ? "a line or an inlined copy"
+		                                         : "an instruction");
 	if (has_go_convention(probe->code.image, probe->names[VM_FUNCTION]))
 		return error_set(err,
 		                 "a Go function's arguments have no types here; use arg0 to arg8");
@@ -369,6 +406,7 @@ static const char *explain(const struct search *search, const probe_object_vec *
 	struct pattern *pattern = function_pattern(search->description);
 	VEC(struct image *) images = {0};
 	match_vec matches = {0};
+	region_match_vec inlined = {0};
 	const char *tag = "D_PROC_FUNC";
 	bool has_moments;
 	struct pattern *lines = lines_pattern(search->description, &has_moments);
@@ -379,6 +417,8 @@ static const char *explain(const struct search *search, const probe_object_vec *
 		if (pattern && module_matches(parts[VM_MODULE], object)) {
 			vec_push(&images, object->image);
 			pattern_match(pattern, object->image, &matches);
+			if (!matches.count && !lines)
+				match_only_inlined(search->description, pattern, object, &inlined);
 		}
 	}
 	if (matches.count || strcmp(parts[VM_FUNCTION], "-") == 0) {
@@ -387,6 +427,11 @@ static const char *explain(const struct search *search, const probe_object_vec *
 		        err,
 		        "; its name must be entry, return, or the offset in hex of an instruction "
 		        "that can be probed, as -l lists them");
+	} else if (inlined.count) {
+		tag = "D_PROC_NAME";
+		error_append(err,
+		             "; it exists only inlined, so its name must be entry or, if sonde "
+		             "time can time it, return");
 	} else if (lines) {
 		explain_lines(lines, has_moments, images.items, images.count, err);
 	} else if (pattern) {
@@ -400,6 +445,7 @@ static const char *explain(const struct search *search, const probe_object_vec *
 	if (pattern)
 		pattern_free(pattern);
 	pattern_free(lines);
+	region_matches_free(&inlined);
 	matches_free(&matches);
 	vec_free(&images);
 	return tag;

@@ -7,13 +7,36 @@
 #define DESCRIPTION_LIMIT 1024
 #define DIFFERENT_DESCRIPTIONS_LIMIT 20000 /* each is matched against every probe */
 
-static size_t description_length(const char *text)
+static bool fits_description(char letter, const char *others)
+{
+	return isalnum((unsigned char)letter) ||
+	       (letter && (strchr("_-+.:$*?[]!\\<>`~@^=", letter) || strchr(others, letter)));
+}
+
+/* The function of a pid probe may be Go's, as in net/http.(*conn).serve. No predicate can begin
+ * there, since the probe's name is still to come. Returns the length up to that name's colon, or 0.
+ */
+static size_t go_function_length(const char *text)
 {
 	size_t length = 0;
 
-	while (isalnum((unsigned char)text[length]) ||
-	       (text[length] && strchr("_-+.:$*?[]!\\<>`~@^=", text[length])))
+	while (text[length] != ':' && fits_description(text[length], "/()%"))
 		length++;
+	return text[length] == ':' ? length : 0;
+}
+
+static size_t description_length(const char *text)
+{
+	bool is_pid = strncmp(text, "pid", 3) == 0;
+	size_t length = 0, colons = 0;
+
+	while (fits_description(text[length], "")) {
+		bool ends_part = text[length] == ':' && (!length || text[length - 1] != '\\');
+
+		length++;
+		if (ends_part && ++colons == VM_FUNCTION && is_pid)
+			length += go_function_length(text + length);
+	}
 	return length;
 }
 

@@ -228,6 +228,24 @@ def test_lines_in_d(lab):
     assert "the nearest that have some" in missing.stderr
 
 
+def test_only_inlined_in_d(lab):
+    script = """pid$target::drain:entry { drained++; }
+                pid$target::nap:return { naps++; }
+                END { printf("%d %d\\n", drained, naps); }"""
+    tracer = lab.sonde("-q", "-n", script, "-c", shapes())
+    assert tracer.stdout.split() == [str(ROUNDS), "3"] and "only inlined" in tracer.stderr
+    assert "only inlined" in lab.sonde("-n", "pid$target::drain:4", "-c", shapes(), status=1).stderr
+
+
+def test_go_names_in_d(lab):
+    script = """pid$target::main.(*Store).Put:entry/pid?1:0/{ puts++; }
+                pid$target::sync.(*WaitGroup).Wait:entry { waits++; }
+                pid$target::internal/cpu.Initialize:entry { starts++; }
+                END { printf("%d %d %d\\n", puts, waits, starts); }"""
+    tracer = lab.sonde("-q", "-n", script, "-c", build("inlined_go.go"))
+    assert tracer.stdout.split() == ["400", "1", "1"]
+
+
 def test_d_warns_of_a_doubtful_line(lab):
     script = f"pid$target:a.out:{line('vectorised')} {{ @ = count(); }}"
     assert "vectorised the loop" in lab.sonde("-n", script, "-c", shapes("gcc", "-O3")).stderr
