@@ -116,36 +116,75 @@ static const char *skip_statement(const char *at, uint32_t *line)
 	return at;
 }
 
+/* A walk through a source's statements. */
+struct walk {
+	const char *at;
+	uint32_t next_line;
+	VEC(struct scope) outer;
+
+	/* Of the present statement. */
+	uint32_t line;
+	bool opens;
+	struct scope own;
+};
+
+/* False at the end. Decorators are skipped, like comments. */
+static bool next_statement(struct walk *walk)
+{
+	if (walk->opens)
+		vec_push(&walk->outer, walk->own);
+	while (*walk->at) {
+		size_t indent = strspn(walk->at, " \t");
+		const char *text = walk->at + indent;
+
+		walk->line = walk->next_line;
+		walk->at = skip_statement(text, &walk->next_line);
+		if (!*text || strchr("#@\r\n", *text))
+			continue;
+		while (walk->outer.count && vec_last(&walk->outer)->indent >= indent)
+			walk->outer.count--;
+		walk->own.indent = indent;
+		walk->opens = read_scope(text, &walk->own);
+		return true;
+	}
+	return false;
+}
+
+/* Of what the present statement defines. The caller frees it. */
+static char *qualified_name(const struct walk *walk)
+{
+	struct buffer text = {0};
+
+	vec_foreach (scope, &walk->outer)
+		buffer_printf(&text, "%.*s.%s", scope->length, scope->name,
+		              scope->is_function ? "<locals>." : "");
+	buffer_printf(&text, "%.*s", walk->own.length, walk->own.name);
+	return buffer_take(&text);
+}
+
+void python_definitions(const char *source, python_definition_vec *out)
+{
+	struct walk walk = {.at = source, .next_line = 1};
+
+	while (next_statement(&walk))
+		if (walk.opens && walk.own.is_function)
+			vec_push(out, (struct python_definition){qualified_name(&walk), walk.line});
+	vec_free(&walk.outer);
+}
+
+/* A decorated function begins at its decorator, so it is the first statement from that line on. */
 char *python_qualify(const char *source, const char *name, uint32_t first_line)
 {
-	VEC(struct scope) scopes = {0};
-	struct buffer text = {0};
-	struct scope scope = {0};
-	uint32_t line = 1;
-	bool is_found = false;
+	struct walk walk = {.at = source, .next_line = 1};
+	bool is_there = next_statement(&walk);
 
-	for (const char *at = source; *at; at = skip_statement(at, &line)) {
-		scope.indent = strspn(at, " \t");
-		at += scope.indent;
-		if (!*at ||
-		    strchr("#@\r\n", *at)) /* a decorated function begins at its decorator */
-			continue;
-		while (scopes.count && vec_last(&scopes)->indent >= scope.indent)
-			scopes.count--;
-		bool opens = read_scope(at, &scope);
+	while (is_there && walk.line < first_line)
+		is_there = next_statement(&walk);
+	is_there = is_there && walk.opens &&
+	           strncmp(walk.own.name, name, (size_t)walk.own.length) == 0 &&
+	           !name[walk.own.length];
+	char *qualified = is_there ? qualified_name(&walk) : mem_strdup(name);
 
-		if (line >= first_line) {
-			is_found = opens && strncmp(scope.name, name, (size_t)scope.length) == 0 &&
-			           !name[scope.length];
-			break;
-		}
-		if (opens)
-			vec_push(&scopes, scope);
-	}
-	for (size_t i = 0; is_found && i < scopes.count; i++)
-		buffer_printf(&text, "%.*s.%s", scopes.items[i].length, scopes.items[i].name,
-		              scopes.items[i].is_function ? "<locals>." : "");
-	buffer_printf(&text, "%s", name);
-	vec_free(&scopes);
-	return buffer_take(&text);
+	vec_free(&walk.outer);
+	return qualified;
 }

@@ -1,13 +1,17 @@
 /* sonde list: what can be probed, and how. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "analyses/timing/python_names.h"
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/json.h"
 #include "base/macros.h"
 #include "base/map.h"
+#include "base/mem.h"
 #include "base/text.h"
 #include "breakpoints/plan/survey.h"
 #include "breakpoints/regions/matching.h"
@@ -23,6 +27,10 @@ static const char *const engine_names[] = {[PROBE_NONE] = "none",
                                            [PROBE_JUMP] = "jump",
                                            [PROBE_TRAP] = "trap",
                                            [PROBE_MIXED] = "mixed"};
+
+enum {
+	SOURCE_SIZE_MAX = 64 << 20
+};
 
 struct list_config {
 	word_vec words;
@@ -45,6 +53,7 @@ struct wanted {
 
 struct listing {
 	image_vec images;
+	const char *python_file; /* which is listed in place of images, or NULL */
 	bool is_running, wants_inlined;
 	VEC(struct wanted) wanted;
 	VEC(struct entry) entries;
@@ -154,6 +163,44 @@ static void list_image(struct listing *listing, struct image *img, bool is_secon
 	region_matches_free(&matches);
 }
 
+static bool is_python_file(const char *path)
+{
+	const char *suffix = strrchr(path, '.');
+
+	return suffix && strcmp(suffix, ".py") == 0;
+}
+
+static bool list_python_file(struct listing *listing, const char *path, struct error *err)
+{
+	python_definition_vec definitions = {0};
+	struct buffer source = {0};
+	bool is_read = file_read(path, SOURCE_SIZE_MAX, &source) ||
+	               error_set_errno(err, errno, "cannot read %s", path);
+
+	listing->python_file = path;
+	if (is_read)
+		python_definitions(buffer_text(&source), &definitions);
+	vec_foreach (each, &definitions) {
+		bool is_wanted = false;
+
+		vec_foreach (wanted, &listing->wanted)
+			if (python_pattern_fits_name(wanted->pattern, each->name))
+				is_wanted = wanted->matched = true;
+		if (is_wanted)
+			vec_push(
+			        &listing->entries,
+			        (struct entry){.match = {.name = each->name,
+			                                 .note = mem_printf("line %u", each->line)},
+			                       .object = basename(path),
+			                       .verdict.engine = PROBE_JUMP});
+		else
+			free(each->name);
+	}
+	vec_free(&definitions);
+	buffer_free(&source);
+	return is_read;
+}
+
 /* Whether a trace with the same patterns would leave the function out. */
 static bool is_left_out(const struct entry *entry)
 {
@@ -162,9 +209,10 @@ static bool is_left_out(const struct entry *entry)
 
 static struct text_number address_of(const struct entry *entry)
 {
-	struct text_number address;
+	struct text_number address = {"-"}; /* for a Python function */
 
-	snprintf(address.text, sizeof(address.text), "0x%" PRIx64, entry->match.addr);
+	if (entry->match.addr)
+		snprintf(address.text, sizeof(address.text), "0x%" PRIx64, entry->match.addr);
 	return address;
 }
 
@@ -343,8 +391,15 @@ static int print_listing(const struct options *options, struct listing *listing,
 	vec_foreach (wanted, &listing->wanted) {
 		if (wanted->matched)
 			continue;
-		pattern_explain_miss(wanted->pattern, listing->images.items, listing->images.count,
-		                     &err);
+		if (listing->python_file)
+			error_set(&err, "%s defines no function that matches '%s'",
+			          listing->python_file, pattern_text(wanted->pattern));
+		else if (python_pattern_is(wanted->pattern))
+			error_set(&err, "Python functions are listed from their source, as in "
+			                "'sonde list app.py'");
+		else
+			pattern_explain_miss(wanted->pattern, listing->images.items,
+			                     listing->images.count, &err);
 		status = say_failure(&err);
 	}
 	return status;
@@ -369,8 +424,10 @@ static int list(const struct options *options, struct listing *listing)
 	listing->wants_inlined = config->inlined;
 	if (!listing->wanted.count)
 		add_pattern(listing, "*", NULL);
-	if (of_file ? !objects_add_file(&listing->images, words->items[0], &err)
-	            : !read_processes(options, &listing->images, &err))
+	if (!of_file ? !read_processes(options, &listing->images, &err)
+	    : is_python_file(words->items[0])
+	            ? !list_python_file(listing, words->items[0], &err)
+	            : !objects_add_file(&listing->images, words->items[0], &err))
 		return say_failure(&err);
 	struct output *output = output_open(options->output, options->format, &err);
 	int status = output ? print_listing(options, listing, output) : say_failure(&err);

@@ -1,5 +1,7 @@
 """sonde time on Python functions."""
 
+import json
+
 import pytest
 
 from harness import SONDE, check_consistent, counts, function, source, tracer_of, wait_until
@@ -151,3 +153,10 @@ def test_each_greenlet_has_its_own_calls(lab, python, is_imported):
     assert long["self_ns"] == long["total_ns"] and brief["self_ns"] < brief["total_ns"]
     assert serve["self_ns"] == serve["total_ns"] - rest["total_ns"]
     assert brief["min_ns"] < long["min_ns"]
+
+
+def test_list_gives_the_names_that_are_timed(lab):
+    listing = json.loads(lab.sonde("list", "--json", PROGRAM, "Cache.get*", "handle").stdout)
+    assert {row["name"] for row in listing["functions"]} == {
+        "Cache.get", "Cache.get.<locals>.inner", "handle"}
+    assert "defines no function" in lab.sonde("list", PROGRAM, "absent", status=1).stderr
