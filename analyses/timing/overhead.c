@@ -18,11 +18,11 @@
 #define LEAST_REST_NS (2 * NS_PER_S)
 #define REST_MARGIN 1.5 /* a rest is this much longer than it takes to make up for the excess */
 
-/* The factors by which `make bench` and tight loops have shown an estimate to be off. Hooks can
- * seem dearer than other costs can, since the target's own instructions may run beside them unseen.
- */
-#define DOUBT 1.5
-#define OVERLAP_DOUBT 2.5
+/* The ends of the range. The target's own instructions may run beside a hook, where samples take
+ * them for the hook's. These are bounds on that work, which tight loops come near. */
+#define MOST_HIDDEN_OF_HOOKS 0.5
+#define MOST_HIDDEN_PER_SEEN 3
+#define DOUBT 1.5 /* the factor by which any other cost may be off */
 
 enum {
 	REST_PER_READING = 100, /* reading the arena takes at most this part of a core */
@@ -411,10 +411,11 @@ static void warn_of_stops(const struct timing *timing, const struct load *load,
 
 static void report_range(const struct load *load, struct report *report)
 {
-	double in_hooks = load->hooks_ns / MAX_OF(cost_of(load), 1);
+	double hidden_ns = MIN_OF(load->hooks_ns * MOST_HIDDEN_OF_HOOKS,
+	                          load->useful_ns * MOST_HIDDEN_PER_SEEN);
+	double least_ns = load->hooks_ns - hidden_ns + (cost_of(load) - load->hooks_ns) / DOUBT;
 
-	report->overhead_least_percent =
-	        report->overhead_percent * (in_hooks / OVERLAP_DOUBT + (1 - in_hooks) / DOUBT);
+	report->overhead_least_percent = 100 * least_ns / MAX_OF(load->useful_ns + hidden_ns, 1);
 	report->overhead_most_percent = report->overhead_percent * DOUBT;
 }
 
@@ -426,7 +427,8 @@ void timing_report_overhead(struct timing *timing, bool recent, struct report *r
 	report->overhead_percent =
 	        recent ? 100 * timing->recent_cost_ns / MAX_OF(timing->recent_useful_ns, 1)
 	               : percent_of(cost_of(&load), &load);
-	report_range(&load, report);
+	if (!recent)
+		report_range(&load, report);
 	warn_of_pauses(timing, report);
 	if (timing->options.max_overhead_percent <= 0)
 		warn_of_probes(timing, &load, report);
