@@ -2,7 +2,7 @@
  *
  * Every source file in agent and vm is linked into the agent: freestanding, with no writable
  * globals, no tables of pointers and no vector registers. A consumer runs on a private stack of
- * some 25 KB. The daemon holds back signals meanwhile, so it is never re-entered, and its
+ * some 23 KB. The daemon holds back signals meanwhile, so it is never re-entered, and its
  * time is taken out of the calls that are being timed. */
 #pragma once
 #include <stdbool.h>
@@ -40,7 +40,7 @@ uint64_t agent_kernel_clock_ns(int clock);
 uint32_t agent_allocate(struct arena_thread *thread, uint32_t size);
 
 /* Copies the target's memory, and returns how many bytes could be read. Each page other than
- * the one that the stack pointer is in costs a system call. */
+ * the one that the stack pointer is in costs a system call; agent/reading/reader.h saves that. */
 size_t agent_read(const struct hit *hit, void *out, uint64_t addr, size_t size);
 
 /* For a consumer that opens no frames and remembers calls itself: whether the call that was entered
@@ -72,5 +72,7 @@ enum {
 /* What the agent asks the engine. */
 enum {
 	ASK_TAIL, /* with a tail jump's new target; gives TARGET_FOLLOWED if that can be probed */
-	ASK_WATCH_CALLS, /* with the number of system calls at which the thread is to stop */
+	ASK_WATCH_CALLS,  /* with the number of system calls at which the thread is to stop */
+	ASK_WATCH_UNMAPS, /* for the hooks of agent/reading/unmaps.h */
+	ASK_COPY,         /* with to, from and a size of at most a page; gives whether it could */
 };

@@ -12,9 +12,9 @@
 #include <stdint.h>
 
 #include "agent/arena.h"
-#include "agent/system_calls.h"
 #include "agent/hook.h"
 #include "agent/registers.h"
+#include "agent/system_calls.h"
 #include "agent/tail_targets.h"
 #include "base/abi.h"
 #include "base/macros.h"
@@ -182,6 +182,10 @@ struct agent_config {
 	uint64_t starting_loader_state;
 
 	struct call_listeners call_listeners;
+
+	/* See agent/reading/unmaps.h. The round is 0 until its hooks are first planned. */
+	struct unmaps *unmaps;
+	uint32_t unmap_round, sees_unmaps;
 };
 
 enum {

@@ -62,18 +62,21 @@ size_t agent_copy(uint64_t sp, void *out, uint64_t addr, size_t size);
 
 #pragma GCC visibility pop
 
-enum {
-	THREAD_MEMORY_SIZE = 6 << 10
+enum thread_memory_user {
+	MEMORY_FOR_SCRIPT,
+	MEMORY_FOR_PAGES,
+	THREAD_MEMORY_PART = 4096 /* the bytes that each has */
 };
 
 /* Private memory that the calling thread keeps from one hook to the next, at the far end of its
- * stack. It starts as zeroes, or as an earlier thread left it. Only scripts use it. */
-static inline void *agent_thread_memory(void)
+ * stack. It starts as zeroes, or as an earlier thread left it. */
+static inline void *agent_thread_memory(enum thread_memory_user user)
 {
 	uint64_t first = agent_config.slots - SLOT_AT;
 	char here;
 
-	return (void *)(first + ALIGN_DOWN((uintptr_t)&here - first, SLOT_SIZE));
+	return (void *)(first + ALIGN_DOWN((uintptr_t)&here - first, SLOT_SIZE) +
+	                (size_t)user * THREAD_MEMORY_PART);
 }
 
 static inline const struct site *site_at(uint32_t offset)

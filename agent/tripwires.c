@@ -90,7 +90,10 @@ static void ask_to_watch(const struct hit *hit, uint64_t calls)
 
 void tripwires_consume(const struct hit *hit, const struct consumer *consumer)
 {
-	ask_to_watch(hit, judge(consumer->id, hit->regs));
+	if (tripwire_is_on_unmap(consumer))
+		unmaps_consume(hit->regs, consumer->id);
+	else
+		ask_to_watch(hit, judge(consumer->id, hit->regs));
 }
 
 void tripwires_fire_muted(struct slot *slot, struct saved *saved)
@@ -106,6 +109,6 @@ void tripwires_fire_muted(struct slot *slot, struct saved *saved)
 		if (!consumer_is_tripwire(consumer))
 			continue;
 		machine_registers(saved, &unsaved, site->address, &regs);
-		ask_to_watch(&hit, judge(consumer->id, &regs));
+		tripwires_consume(&hit, consumer);
 	}
 }

@@ -70,6 +70,11 @@ struct runtime {
 	 * it returns. */
 	enum runtime_step (*step)(void *state, struct runtime_walk *walk);
 
+	/* What becomes of a frame in the runtime's object, if its address alone decides that:
+	 * RUNTIME_NOT_MINE or RUNTIME_OUTERMOST. Otherwise RUNTIME_CUT, which NULL stands for too.
+	 * The agent leaves a stack with such a frame to the daemon. */
+	enum runtime_step (*foresee)(const struct stack *stack, size_t frame);
+
 	/* Is offered the frame that the native unwinder could not step out of, which may simply be
 	 * the outermost. */
 	enum runtime_step (*resume)(void *state, struct runtime_walk *walk);

@@ -367,6 +367,19 @@ void runtimes_finish(struct runtime_walks *walks)
 	release(walks->process);
 }
 
+enum runtime_step runtimes_foresee(const struct layout_object *object, const struct stack *stack,
+                                   size_t frame)
+{
+	uintptr_t bits = runtimes_in(object);
+	enum runtime_step result = RUNTIME_NOT_MINE;
+
+	for (size_t i = 0; runtime_list[i] && result == RUNTIME_NOT_MINE; i++)
+		if (bits >> i & 1)
+			result = runtime_list[i]->foresee ? runtime_list[i]->foresee(stack, frame)
+			                                  : RUNTIME_CUT;
+	return result;
+}
+
 void runtimes_show_native(struct stack *stack)
 {
 	for (size_t i = 0; i < stack->depth; i++)

@@ -27,3 +27,7 @@ enum runtime_step runtimes_step(struct runtime_walks *walks, struct unwind_regis
                                 bool *is_return, bool is_stuck);
 
 void runtimes_finish(struct runtime_walks *walks);
+
+/* As `foresee` in struct runtime, for a frame in that object, which has an image. */
+enum runtime_step runtimes_foresee(const struct layout_object *object, const struct stack *stack,
+                                   size_t frame);

@@ -9,11 +9,10 @@
 #include "stacks/runtimes.h"
 #include "stacks/runtimes_private.h"
 #include "stacks/unwind_private.h"
+#include "stats/step_rules.h"
 
 enum {
 	STACK_COPY_MAX = 128 << 10,
-	LOWEST_CODE = 1 << 16, /* Linux maps nothing below this */
-	ADDRESS_BITS = 56,
 	ONLY_PC_AND_SP = 1 << REGISTER_PC | 1 << REGISTER_SP,
 };
 
@@ -94,8 +93,7 @@ static bool step_out(struct unwind_step *step)
 	step->is_return = true;
 	/* Stop if the step has led back to the same frame. The stack pointer alone cannot tell,
 	 * because a function such as vfork keeps its return address in a register. */
-	return pc >= LOWEST_CODE && !(pc >> ADDRESS_BITS) &&
-	       (step->registers.value[REGISTER_SP] != sp || pc - 1 != site);
+	return step_may_be_code(pc) && (step->registers.value[REGISTER_SP] != sp || pc - 1 != site);
 }
 
 /* A runtime has the first word on each frame, and the last on one that seems to have no caller. */

@@ -1,6 +1,6 @@
 /* One step of unwinding, from a frame to its caller's. Private to stacks/.
  *
- * A port supplies the three ways to take a step, and stack_registers. */
+ * A port supplies the three ways to take a step, unwind_frame_pointer and stack_registers. */
 #pragma once
 #include "stacks/stacks.h"
 #include "tracer/proc/layout.h"
@@ -13,6 +13,8 @@ struct unwind_step {
 	bool is_return;
 	enum unwind_end end; /* why a step failed */
 };
+
+extern const unsigned unwind_frame_pointer; /* its number among the registers */
 
 /* Reads a word of the stack, or says why not in step->end. */
 bool unwind_read_word(struct unwind_step *step, uint64_t addr, uint64_t *word);

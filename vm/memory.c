@@ -2,8 +2,10 @@
 #include "vm/machine.h"
 
 /* A string is read from the target in aligned chunks of this size. A chunk never crosses into the
- * next page, so an unreadable page after the string's end causes no fault. */
+ * next page, so an unreadable page after the string's end causes no fault. Most strings are short,
+ * and so is the first chunk. */
 #define STRING_CHUNK 256
+#define FIRST_STRING_CHUNK 32U
 
 typedef uint32_t __attribute__((may_alias, aligned(1))) half_word;
 
@@ -164,7 +166,8 @@ bool vm_read_string(struct vm_machine *vm, uint64_t address, char *out, uint32_t
 	}
 	while (length < limit) {
 		uint32_t to_boundary = STRING_CHUNK - (uint32_t)((address + length) % STRING_CHUNK);
-		uint32_t chunk = MIN_OF(to_boundary, limit - length);
+		uint32_t wanted = length ? limit - length : MIN_OF(limit, FIRST_STRING_CHUNK);
+		uint32_t chunk = MIN_OF(to_boundary, wanted);
 
 		if (!vm_read(vm, address + length, out + length, chunk))
 			return false;

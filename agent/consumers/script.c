@@ -7,6 +7,7 @@
 #include "agent/consumers/script_goroutines.h"
 #include "agent/consumers/script_machine.h"
 #include "agent/private.h"
+#include "agent/reading/unwind.h"
 #include "agent/site.h"
 #include "base/macros.h"
 #include "vm/machine.h"
@@ -20,6 +21,7 @@ struct script_firing {
 	struct script_traits traits;
 	const uint32_t *slot_id; /* has `id` until the instance is closed */
 	uint32_t id;
+	struct step_rules *step_rules; /* or NULL */
 
 	struct hit *hit; /* at a frameless site, NULL until hit_of is called */
 	uint64_t ticks;  /* 0 if the clock has not been read */
@@ -37,10 +39,14 @@ struct script_firing {
 		struct registers regs;
 	} frameless;
 
+	/* For each script, a hash of the last program in which the daemon has seen a stack. */
+	uint64_t shown[INSTANCE_SLOTS];
+
 	struct vm_machine machine;
 };
 
-_Static_assert(sizeof(struct script_firing) <= THREAD_MEMORY_SIZE, "it must not reach the stack");
+_Static_assert(sizeof(struct script_firing) <= THREAD_MEMORY_PART,
+               "it must not reach the next part");
 
 static __attribute__((noinline)) void make_hit(struct script_firing *firing)
 {
@@ -86,9 +92,18 @@ static uint64_t ask(struct script_firing *firing, enum script_question question,
 	return agent_ask(hit_of(firing), question, args);
 }
 
-static bool read_target(struct vm_context *context, uint64_t address, void *out, size_t size)
+static APART bool read_target(struct vm_context *context, uint64_t address, void *out, size_t size)
 {
-	return agent_read(hit_of((struct script_firing *)context), out, address, size) == size;
+	struct script_firing *firing = (struct script_firing *)context;
+	struct reader reader;
+
+	reader_begin(&reader, firing->hit ? registers_sp(firing->hit->regs)
+	                                  : saved_sp(firing->frameless.saved));
+	bool is_done = reader_copy(&reader, out, address, size);
+
+	reader_end(&reader);
+	return likely(is_done) ||
+	       (reader.needs_daemon && reader_copy_slowly(hit_of(firing), out, address, size));
 }
 
 static bool write_target(struct vm_context *context, uint64_t address, const void *bytes,
@@ -103,7 +118,7 @@ static bool read_word(struct script_firing *firing, uint64_t address, unsigned s
                       uint64_t *value)
 {
 	*value = 0;
-	if (agent_read(hit_of(firing), value, address, size) == size)
+	if (read_target(&firing->vm, address, value, size))
 		return true;
 	*value = address;
 	return false;
@@ -192,6 +207,30 @@ static bool read_bias(struct script_firing *firing, uint64_t index, uint64_t *va
 	return known;
 }
 
+/* Returns 0 if the daemon must unwind. It must also see one stack from each set of loaded files, so
+ * as to keep those for naming the addresses. */
+static size_t unwind(struct script_firing *firing, uint64_t *frames, size_t capacity)
+{
+	uint64_t *shown = &firing->shown[firing->id % INSTANCE_SLOTS];
+	uint64_t program = vm_hash(&firing->vm.thread->facts.space, sizeof(uint64_t), firing->id) |
+	                   (uint64_t)unwind_program() << 32;
+	bool is_shown = *shown == program;
+
+	*shown = program;
+	return is_shown && firing->step_rules
+	               ? unwind_stack(hit_of(firing), firing->step_rules, frames, capacity)
+	               : 0;
+}
+
+static uint64_t find_caller(struct script_firing *firing)
+{
+	uint64_t frames[2] = {0};
+
+	return unwind(firing, frames, ARRAY_SIZE(frames))
+	               ? frames[1]
+	               : ask(firing, SCRIPT_ASK_VARIABLE, VM_UCALLER, unwind_program(), 0, 0);
+}
+
 static bool read_variable(struct vm_context *context, enum vm_variable variable, uint64_t index,
                           uint64_t *value)
 {
@@ -217,6 +256,8 @@ static bool read_variable(struct vm_context *context, enum vm_variable variable,
 	         (firing->is_entry || hit_of(firing)->site->kind == SITE_RETURN))
 		return read_word(firing, return_address_place(registers_sp(hit_of(firing)->regs)),
 		                 8, value);
+	else if (variable == VM_UCALLER)
+		*value = find_caller(firing);
 	else
 		*value = ask(firing, SCRIPT_ASK_VARIABLE, variable, 0, 0, 0);
 	return true;
@@ -288,6 +329,15 @@ static __attribute__((noinline)) void finish_override(struct script_firing *firi
 		script_set_result(regs, value);
 }
 
+static bool fill_stack(struct script_firing *firing, struct vm_stack *stack, size_t size)
+{
+	size_t count = unwind(firing, stack->frames, (size - sizeof(*stack)) / sizeof(uint64_t));
+
+	stack->space = firing->vm.thread->facts.space;
+	stack->count = count;
+	return count;
+}
+
 static bool request(struct vm_context *context, enum vm_request request, uint64_t argument,
                     void *answer, size_t size)
 {
@@ -295,6 +345,11 @@ static bool request(struct vm_context *context, enum vm_request request, uint64_
 
 	if (request == VM_OVERRIDE)
 		return override(firing, argument);
+	if (request == VM_USER_STACK) {
+		if (fill_stack(firing, answer, size))
+			return true;
+		argument = unwind_program();
+	}
 	return request == VM_KERNEL_STACK ||
 	       ask(firing, SCRIPT_ASK_REQUEST, request, argument,
 	           (uint64_t)((char *)answer - (char *)hit_of(firing)->arena->header), size);
@@ -320,15 +375,14 @@ static struct script_thread *find_thread(struct script_firing *firing)
 	return checked(hit->arena, root, size);
 }
 
-/* In Go code, the goroutine's record is known to be readable, which saves a system call. */
-static uint64_t read_goroutine_word(const struct hit *hit, uint64_t addr)
+/* In Go code, the goroutine's record is known to be readable, which saves the check. */
+static uint64_t read_goroutine_word(struct script_firing *firing, uint64_t addr)
 {
-	uint64_t word = 0;
+	uint64_t word;
 
-	if (hit->site->flags & SITE_GOROUTINE)
+	if (hit_of(firing)->site->flags & SITE_GOROUTINE)
 		return agent_peek(addr);
-	agent_read(hit, &word, addr, sizeof(word));
-	return word;
+	return read_target(&firing->vm, addr, &word, sizeof(word)) ? word : 0;
 }
 
 /* Whose self-> variables a firing in a Go program uses. NULL if there is no room for them. */
@@ -341,9 +395,9 @@ static APART struct vm_thread *find_goroutine(struct script_firing *firing)
 
 	/* The record starts with its stack's two ends. That of a thread's own stack has the id 0.
 	 */
-	if (who.record && sp < read_goroutine_word(hit, who.record + sizeof(uint64_t)) &&
-	    sp >= read_goroutine_word(hit, who.record))
-		who.id = read_goroutine_word(hit, who.record + (uint8_t)thread->goroutine_id_at);
+	if (who.record && sp < read_goroutine_word(firing, who.record + sizeof(uint64_t)) &&
+	    sp >= read_goroutine_word(firing, who.record))
+		who.id = read_goroutine_word(firing, who.record + (uint8_t)thread->goroutine_id_at);
 	return who.id ? script_goroutine_of(hit->arena, VM_READ(firing->root->goroutines),
 	                                    firing->vm.program->self_size, &thread->vm, who)
 	              : &thread->vm;
@@ -392,6 +446,7 @@ static __attribute__((noinline)) bool prepare(struct script_firing *firing,
 	vm->phase = VM_TRACING;
 	vm_prepare(&firing->machine, vm, (const struct vm_native *)(traits_of(instance) + 1));
 	firing->traits = *traits_of(instance);
+	firing->step_rules = checked(arena, VM_READ(root->step_rules), sizeof(struct step_rules));
 	firing->slot_id = &arena->header->instances[instance->id % INSTANCE_SLOTS];
 	firing->id = instance->id;
 	firing->instance = instance;
@@ -503,7 +558,7 @@ static inline bool enter(struct script_firing *firing, struct hit *hit)
 
 void script_consume(struct hit *hit, const struct consumer *consumer)
 {
-	struct script_firing *firing = agent_thread_memory();
+	struct script_firing *firing = agent_thread_memory(MEMORY_FOR_SCRIPT);
 
 	if (consumer->moment >= ON_SYSTEM_CALL)
 		script_consume_call(hit, consumer);
@@ -514,14 +569,14 @@ void script_consume(struct hit *hit, const struct consumer *consumer)
 
 struct script_thread *script_thread_of(struct hit *hit)
 {
-	struct script_firing *firing = agent_thread_memory();
+	struct script_firing *firing = agent_thread_memory(MEMORY_FOR_SCRIPT);
 
 	return enter(firing, hit) ? firing->thread : NULL;
 }
 
 void script_fire_with(uint32_t probe, const uint64_t *arguments, unsigned count)
 {
-	struct script_firing *firing = agent_thread_memory();
+	struct script_firing *firing = agent_thread_memory(MEMORY_FOR_SCRIPT);
 	struct vm_machine *machine = &firing->machine;
 
 	firing->is_entry = firing->is_return = false;
@@ -578,7 +633,7 @@ APART uint8_t script_enter_plainly(struct slot *slot, const struct saved *saved,
                                    const struct site *site)
 {
 	static const struct kept unsaved;
-	struct script_firing *firing = agent_thread_memory();
+	struct script_firing *firing = agent_thread_memory(MEMORY_FOR_SCRIPT);
 
 	if (unlikely(!may_be_frameless(firing, slot, site)))
 		return NEEDS_GENERAL;
@@ -597,7 +652,7 @@ uint8_t script_return_plainly(struct slot *slot, const struct saved *saved, cons
 __attribute__((noinline)) void script_fire(struct slot *slot, const struct saved *saved,
                                            const struct kept *kept)
 {
-	struct script_firing *firing = agent_thread_memory();
+	struct script_firing *firing = agent_thread_memory(MEMORY_FOR_SCRIPT);
 
 	firing->frameless.kept = kept;
 	fire_frameless(firing, slot, saved, site_at(saved_site(saved)));

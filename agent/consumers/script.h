@@ -11,6 +11,7 @@ struct script_root {
 	uint64_t wall_offset_ns;      /* from timestamp to walltimestamp */
 	uint32_t shared;              /* the offset of the struct vm_shared */
 	uint32_t goroutines;          /* see agent/consumers/script_goroutines.h; 0 without Go */
+	uint32_t step_rules;          /* the offset of the struct step_rules, or 0 */
 	uint64_t unserved;            /* firings on threads for which there was no room */
 
 	/* For a guardian whose daemon has died: see analyses/script/salvage.h. */
@@ -138,11 +139,12 @@ void script_fire_with(uint32_t probe, const uint64_t *arguments, unsigned count)
 /* The part of script_consume for the moments of a system call. */
 void script_consume_call(struct hit *hit, const struct consumer *event);
 
-/* The questions, and their arguments. Each is answered with 0 on failure. */
+/* The questions, and their arguments. Each is answered with 0 on failure. To VM_USER_STACK and
+ * VM_UCALLER the agent gives unwind_program as the argument, and gets rules for that stack too. */
 enum script_question {
 	SCRIPT_ASK_THREAD,   /* gives the offset of the asking thread's struct script_thread */
 	SCRIPT_ASK_REQUEST,  /* enum vm_request, its argument, the answer's offset and size */
 	SCRIPT_ASK_WRITE,    /* to, from, size */
-	SCRIPT_ASK_VARIABLE, /* enum vm_variable; gives its value */
+	SCRIPT_ASK_VARIABLE, /* enum vm_variable and its argument; gives its value */
 	SCRIPT_ASK_BIAS,     /* the number of a file; gives one more than its bias */
 };

@@ -83,7 +83,7 @@ uint64_t events_answer(void *context, struct tracee *tracee, uint16_t question,
 		result++;
 	else if (question == SCRIPT_ASK_VARIABLE &&
 	         (args[0] == VM_VTIMESTAMP || args[0] == VM_UCALLER))
-		firing_variable(&firing.vm, args[0], 0, &result);
+		firing_variable(&firing.vm, args[0], args[1], &result);
 	leave(instance);
 	return result;
 }

@@ -13,6 +13,7 @@
 #include "sampler/sampler.h"
 #include "stacks/runtimes.h"
 #include "stacks/spaces.h"
+#include "stacks/step_rules.h"
 #include "tracer/memory.h"
 
 static bool read_target(struct vm_context *context, uint64_t address, void *out, size_t size)
@@ -35,8 +36,10 @@ bool firing_write(struct vm_context *context, uint64_t address, const void *byte
 	       memory_poke(tracee_tid(firing->tracee), address, bytes, size);
 }
 
-/* The sample's stack, or else the thread's, which is unwound into `own` for the caller to free. */
-static const struct stack *find_stack(struct firing *firing, size_t depth, struct stack *own)
+/* The sample's stack, or else the thread's, which is unwound into `own` for the caller to free. An
+ * agent that asks says which `program` it is in, and is taught to unwind such stacks itself. */
+static const struct stack *find_stack(struct firing *firing, size_t depth, uint64_t program,
+                                      struct stack *own)
 {
 	struct spaces *spaces = firing->session->spaces;
 	struct stack_copy copy;
@@ -45,22 +48,31 @@ static const struct stack *find_stack(struct firing *firing, size_t depth, struc
 		return &firing->sample->stack;
 	if (firing->tracee && depth && tracee_copy_stack(firing->tracee, &copy)) {
 		spaces_learn(spaces, spaces_current(spaces, firing->thread->pid), copy.layout);
+		/* A signal's own stack, and a very deep one, lead out of the copy. */
+		copy.read = tracee_read_stack;
+		copy.context = firing->tracee;
 		/* Most of a runtime's machine frames are not shown. */
-		*own = stack_unwind(&copy, runtimes_are_in(copy.layout) ? UNWIND_DEPTH_MAX : depth);
+		*own = stack_unwind(&copy, runtimes_are_in(copy.layout)
+		                                   ? MAX_OF(depth, (size_t)UNWIND_DEPTH_MAX)
+		                                   : depth);
+		if (firing->is_asking && firing->session->step_rules)
+			step_rules_teach(firing->session->step_rules, (uint32_t)program, &copy,
+			                 own);
 		stack_copy_free(&copy);
 	}
 	return own;
 }
 
-static void user_stack(struct firing *firing, struct vm_stack *stack, size_t capacity)
+static void user_stack(struct firing *firing, uint64_t program, struct vm_stack *stack,
+                       size_t capacity)
 {
 	struct spaces *spaces = firing->session->spaces;
 	struct stack own = {0};
 
 	capacity = MIN_OF(capacity, SCRIPT_FRAME_LIMIT);
 	stack->space = spaces_current(spaces, firing->thread->pid);
-	stack->count =
-	        spaces_stack(spaces, find_stack(firing, capacity, &own), stack->frames, capacity);
+	stack->count = spaces_stack(spaces, find_stack(firing, capacity, program, &own),
+	                            stack->frames, capacity);
 	stack_free(&own);
 }
 
@@ -103,10 +115,10 @@ static uint64_t find_cpu(const struct firing *firing)
 	return (uint64_t)MAX_OF(sched_getcpu(), 0);
 }
 
-static uint64_t find_caller(struct firing *firing)
+static uint64_t find_caller(struct firing *firing, uint64_t program)
 {
 	struct stack own = {0};
-	const struct stack *stack = find_stack(firing, 2, &own);
+	const struct stack *stack = find_stack(firing, 2, program, &own);
 	uint64_t caller = stack->depth > 1 ? stack->frames[1].pc : 0;
 
 	stack_free(&own);
@@ -152,7 +164,7 @@ bool firing_variable(struct vm_context *context, enum vm_variable variable, uint
 		*value = (uint64_t)firing->thread->state->last_errno;
 		break;
 	default:
-		*value = find_caller(firing);
+		*value = find_caller(firing, index);
 	}
 	return true;
 }
@@ -169,7 +181,7 @@ bool firing_request(struct vm_context *context, enum vm_request request, uint64_
 		if (size < sizeof(struct vm_stack))
 			return false;
 		if (request == VM_USER_STACK)
-			user_stack(firing, answer, (size - sizeof(struct vm_stack)) / 8);
+			user_stack(firing, argument, answer, (size - sizeof(struct vm_stack)) / 8);
 		else
 			kernel_stack(firing, answer, (size - sizeof(struct vm_stack)) / 8);
 		return true;

@@ -48,8 +48,7 @@ static void make_constants(const struct script *script, struct buffer *out)
 	const struct script_traits traits = {
 	        .reads_time = script->variables & (1U << VM_TIMESTAMP | 1U << VM_WALLTIMESTAMP),
 	        .reads_arguments = script->variables & 1U << VM_ARGUMENT,
-	        .unwinds = script->variables & 1U << VM_UCALLER ||
-	                   script->requests & 1U << VM_USER_STACK,
+	        .unwinds = script_unwinds(script),
 	        .is_intrusive = script->variables & 1U << VM_REGISTER ||
 	                        script->requests & 1U << VM_OVERRIDE};
 	struct vm_native *native = native_translate(program);

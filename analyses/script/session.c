@@ -10,6 +10,7 @@
 #include "base/mem.h"
 #include "engine/engine.h"
 #include "stacks/spaces.h"
+#include "stats/step_rules.h"
 #include "tracer/proc/layout.h"
 
 #define OWN_ARENA_SIZE (UINT64_C(1) << 30)
@@ -21,6 +22,19 @@ uint32_t session_allocate(const struct session *session, size_t size)
 {
 	return session->engine ? engine_allocate(session->engine, size)
 	                       : arena_allocate(session->arena, size);
+}
+
+/* Without room for them, the daemon unwinds every stack. */
+static void allocate_step_rules(struct session *session)
+{
+	uint32_t offset =
+	        session->engine && script_unwinds(session->script) &&
+	                        engine_room(session->engine) > 4 * sizeof(struct step_rules)
+	                ? session_allocate(session, sizeof(struct step_rules))
+	                : 0;
+
+	session->root->step_rules = offset;
+	session->step_rules = offset ? arena_at(session->arena, offset) : NULL;
 }
 
 static bool map_state(struct session *session, struct error *err)
@@ -51,6 +65,7 @@ static bool map_state(struct session *session, struct error *err)
 	session->root = arena_at(arena, root);
 	session->shared = arena_at(arena, shared);
 	session->root->shared = shared;
+	allocate_step_rules(session);
 	session->root->base_ticks = session->base_ticks =
 	        session->engine ? engine_ticks(session->engine) : 0;
 	session->root->base_ns = session->base_ns = clock_now_ns();

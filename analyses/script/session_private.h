@@ -50,6 +50,7 @@ struct session {
 	struct script_root *root;
 	uint32_t root_offset;
 	struct vm_shared *shared;
+	struct step_rules *step_rules; /* for the agent, if the script unwinds; or NULL */
 	uint64_t base_ticks, base_ns;
 
 	pthread_mutex_t lock; /* for these */
@@ -74,6 +75,11 @@ struct session {
 	bool is_busy;       /* a buffer was filling fast, so the next reading comes sooner */
 	struct buffer held; /* records, under the buffer policies that print only at the end */
 };
+
+static inline bool script_unwinds(const struct script *script)
+{
+	return script->variables & 1U << VM_UCALLER || script->requests & 1U << VM_USER_STACK;
+}
 
 /* session.c: zeroed memory in the session's arena, or 0. For any thread. */
 uint32_t session_allocate(const struct session *session, size_t size);

@@ -27,6 +27,8 @@ def measure(lab: Lab) -> Iterator[Figure]:
     commands: dict[str, list[object]] = {
         "untraced": [binary, FAST_CALLS],
         "time": [*calls.timed_by_sonde(), binary, FAST_CALLS],
+        "count": [SONDE, "-qn", "pid$target::subject:entry { @[probefunc] = count(); }",
+                  "-c", f"{binary} {FAST_CALLS}"],
         "script": [SONDE, "-s", ROOT / "examples" / "function-latency.d",
                    "-c", f"{binary} {FAST_CALLS}", "subject"],
     }
@@ -41,8 +43,9 @@ def measure(lab: Lab) -> Iterator[Figure]:
     yield Figure("function-latency.d adds", added["script"], "ns")
     yield Figure("sonde time adds", added["time"], "ns")
     yield Figure("The same script in bpftrace adds", added.get("bpftrace"), "ns")
-    yield Figure("The script against sonde time", added["script"] / added["time"], "x", at_most=6)
+    yield Figure("The script against sonde time", added["script"] / added["time"], "x", at_most=3)
     yield Figure("bpftrace against the script", ratio(added.get("bpftrace"), added["script"]), "x",
                  at_least=30)
+    yield Figure("@[probefunc] = count() at an entry adds", added["count"], "ns")
     yield Figure("A 200-line script compiles, runs and ends in",
                  medians({"start": start}, rounds=11)["start"], "ms", at_most=50)

@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 
 #include "agent/machine.h"
+#include "agent/reading/unmaps.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
@@ -48,6 +49,7 @@ uint64_t agent_mapping_lay_out(struct agent_config *config, const struct agent_m
 	config->frame_pages = (void *)take(&at, ALIGN_UP(size->frames / FRAMES_PER_PAGE, 64) / 8);
 	config->arguments = (void *)take(&at, size->frames * sizeof(struct saved_arguments));
 	config->targets = (void *)take(&at, TARGET_SLOTS * sizeof(uint64_t));
+	config->unmaps = (void *)take(&at, sizeof(struct unmaps));
 	uint64_t agent = take(&at, size->tables / 2);
 
 	config->journal = (void *)take(&at, size->tables / 2);

@@ -37,6 +37,17 @@ struct file_clues *images_clues(struct engine *engine, struct image *img)
 	return clues;
 }
 
+const struct call_sites *images_call_sites(struct engine *engine, struct object *object)
+{
+	struct file_clues *clues = images_clues(engine, object->image);
+
+	images_open_any_code(engine, object);
+	if (!clues->has_call_sites)
+		call_sites_find(object->demands.code, &clues->call_sites);
+	clues->has_call_sites = true;
+	return &clues->call_sites;
+}
+
 static void forget(struct engine *engine, uint64_t serial)
 {
 	struct file_clues *clues = map_remove(&engine->clues, serial);

@@ -21,7 +21,7 @@ struct file_clues {
 	bool has_filter_sites;
 	filter_site_vec filter_sites;
 
-	/* tasks/call_probes.c */
+	/* images_call_sites */
 	bool has_call_sites;
 	struct call_sites call_sites;
 
@@ -36,6 +36,9 @@ struct file_clues *images_clues(struct engine *engine, struct image *img); /* bo
  * the hooks around system calls, which even the vDSO gets. */
 bool images_open_code(struct engine *engine, struct object *object);
 void images_open_any_code(struct engine *engine, struct object *object);
+
+/* Borrowed. The object must have an image. */
+const struct call_sites *images_call_sites(struct engine *engine, struct object *object);
 
 /* Lets go of the files that no process has loaded any more. */
 void images_tidy(struct engine *engine);

@@ -75,6 +75,7 @@ void space_inherit(struct space *child, struct space *parent, bool is_followed)
 	if (!is_followed)
 		return;
 	child->may_reuse_addresses = true;
+	child->unmap_hooks = parent->unmap_hooks;
 	child->forked_from = parent->processes.items[0]->pid;
 	child->observed =
 	        observed_copy(task && task->step != STEP_FINISH ? task->before : parent->observed);

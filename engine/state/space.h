@@ -133,6 +133,11 @@ struct space {
 	struct saved_contexts contexts;
 	struct ptrace_clues ptrace_clues;
 	struct space_calls calls;
+	enum {
+		UNMAP_HOOKS_UNASKED,
+		UNMAP_HOOKS_WANTED,
+		UNMAP_HOOKS_REFUSED
+	} unmap_hooks; /* tasks/unmap_probes.c, and stops/questions.c for the asking */
 
 	pid_t forked_from;   /* the process that it is a followed copy of, or 0 */
 	bool is_fresh;       /* only the loader has run since its exec */

@@ -67,12 +67,13 @@ struct space_task {
 	atomic_bool is_before_trace; /* it keeps no running program waiting */
 	bool is_fresh, is_threaded, had_probes;
 	bool moves_single_instructions; /* see struct plan_limits */
+	bool watches_unmaps;            /* see tasks/unmap_probes.h */
 	bool unloaded;                  /* an object has gone */
 
 	/* The worker's results. */
 	VEC(struct placement) placements;
 	VEC(struct tail) cut_tails; /* those that are not followed, and that the user is told of */
-	bool chose, dropped_tails, has_slots;
+	bool chose, dropped_tails, has_slots, misses_unmaps;
 	VEC(struct got_slot) slots;
 	size_t done, total;
 };

@@ -79,17 +79,6 @@ void call_probes_prepare(struct space_task *task)
 	calls->plan.has_hooks |= calls->has_only_known_code;
 }
 
-static const struct call_sites *sites_of(struct engine *engine, struct object *object)
-{
-	struct file_clues *clues = images_clues(engine, object->image);
-
-	images_open_any_code(engine, object);
-	if (!clues->has_call_sites)
-		call_sites_find(object->demands.code, &clues->call_sites);
-	clues->has_call_sites = true;
-	return &clues->call_sites;
-}
-
 /* The action of an edge only orders the hooks at one point. These come next to the call. */
 static struct want want_at(uint64_t addr, enum edge_point point, enum call_hook role,
                            const struct call_site *site)
@@ -105,7 +94,7 @@ static struct want want_at(uint64_t addr, enum edge_point point, enum call_hook 
 /* Where a return is needed and has no room, that call alone is seen from a stop. */
 static want_vec list_wants(const struct space_task *task, struct object *object)
 {
-	const struct call_sites *found = sites_of(task->space->engine, object);
+	const struct call_sites *found = images_call_sites(task->space->engine, object);
 	want_vec wants = {0};
 
 	vec_foreach (way, &found->ways) {
@@ -138,7 +127,7 @@ void call_probes_choose(struct choice *choice)
 
 static bool check_object(struct space_task *task, struct object *object)
 {
-	const struct call_sites *found = sites_of(task->space->engine, object);
+	const struct call_sites *found = images_call_sites(task->space->engine, object);
 	want_vec wants = list_wants(task, object);
 	const char *problem = found->problem;
 	uint64_t addr = found->problem_at;

@@ -11,6 +11,7 @@
 #include "engine/tasks/shadow_stack.h"
 #include "engine/tasks/tails.h"
 #include "engine/tasks/tripwire_probes.h"
+#include "engine/tasks/unmap_probes.h"
 #include "symbols/image.h"
 #include "tracer/proc/layout.h"
 
@@ -170,6 +171,7 @@ static void choose(struct engine *engine, struct space_task *task,
 		return;
 	watch_loader(&choice);
 	tripwire_probes_choose(&choice);
+	unmap_probes_choose(&choice);
 	shadow_stack_watch(&choice);
 	call_probes_choose(&choice);
 }
@@ -324,6 +326,7 @@ void choice_report(struct engine *engine, void *context)
 			task->space->watches_loader = false;
 		if (tripwire_is_on_own_call(consumer) && !verdict.engine)
 			task->space->ptrace_clues.has_blind_call = true;
+		task->misses_unmaps |= tripwire_is_on_unmap(consumer) && !verdict.engine;
 		vec_foreach (analysis, &engine->analyses)
 			if (analysis->placed && analysis->id == placement->want.instance)
 				analysis->placed(analysis->context, consumer, &verdict);

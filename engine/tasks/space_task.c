@@ -17,6 +17,7 @@
 #include "engine/tasks/hold_all.h"
 #include "engine/tasks/planting.h"
 #include "engine/tasks/tails.h"
+#include "engine/tasks/unmap_probes.h"
 #include "tracer/proc/layout.h"
 
 /* ---- The layout ---- */
@@ -153,6 +154,7 @@ static void begin(struct space *space)
 	                     : STEP_PLAN;
 	space->has_new_layout = false;
 	task->work.done = true;
+	unmap_probes_begin(task);
 	space->tasks.goals = 0;
 	space->tasks.news = (struct observed){0};
 	space->tasks.current = task;
@@ -298,6 +300,7 @@ static void finish(struct space_task *task)
 	if (space->ptrace_clues.has_blind_call && !task->has_failed)
 		confinement_fear_unseen(space);
 	space->ptrace_clues.has_blind_call = false;
+	unmap_probes_finish(task);
 	if (space->is_fresh && (task->goals & TASK_LAYOUT))
 		announce_armed(space, !task->everything);
 	hold_all_release(space);

@@ -96,6 +96,11 @@ static inline uint64_t registers_sp(const struct registers *regs)
 	return regs->value[X86_RSP];
 }
 
+static inline uint64_t registers_frame_pointer(const struct registers *regs)
+{
+	return regs->value[X86_RBP];
+}
+
 static inline uint64_t registers_pc(const struct registers *regs)
 {
 	return regs->value[X86_RIP];

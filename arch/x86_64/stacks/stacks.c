@@ -2,6 +2,9 @@
 #include "stacks/stacks.h"
 
 #include "agent/registers.h"
+#include "stacks/unwind_private.h"
+
+const unsigned unwind_frame_pointer = DWARF_RBP;
 
 struct unwind_registers stack_registers(const struct registers *registers)
 {

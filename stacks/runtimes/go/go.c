@@ -163,13 +163,26 @@ static enum runtime_step step_in_copy(struct runtime_walk *walk, uint64_t site, 
 	return go_to(walk, pc, walk->registers.value[REGISTER_SP] + frame_size + WORD);
 }
 
-static enum runtime_step step(void *state, struct runtime_walk *walk)
+/* What follows a frame that changes stacks depends on the goroutine that the thread has left. */
+static enum runtime_step foresee(const struct stack *stack, size_t frame)
 {
 	/* Nothing called these, or what called them has been put aside. */
 	static const char *const firsts[] = {"runtime.goexit", "runtime.mcall", "runtime.rt0_go",
 	                                     NULL};
 	static const char *const switches[] = {"runtime.systemstack", "runtime.morestack",
 	                                       "runtime.asmcgocall", NULL};
+
+	if (!stack->frames[frame].is_return)
+		return RUNTIME_NOT_MINE;
+	const char *symbol = go_function_of(stack, frame);
+
+	if (is_one_of(symbol, firsts))
+		return RUNTIME_OUTERMOST;
+	return is_one_of(symbol, switches) ? RUNTIME_CUT : RUNTIME_NOT_MINE;
+}
+
+static enum runtime_step step(void *state, struct runtime_walk *walk)
+{
 	const struct unwind_frame *frame = &walk->stack->frames[walk->stack->depth - 1];
 	uint64_t site = unwind_frame_site(frame);
 	struct left_goroutine left = {0};
@@ -177,16 +190,16 @@ static enum runtime_step step(void *state, struct runtime_walk *walk)
 	(void)state;
 	if (site < walk->object->start || site >= walk->object->end)
 		return RUNTIME_NOT_MINE;
-	const char *symbol = go_function_of(walk->stack, walk->stack->depth - 1);
+	enum runtime_step foreseen = foresee(walk->stack, walk->stack->depth - 1);
 
 	if (walk->copied && walk->copied->size)
 		memcpy(&left, walk->copied->data, sizeof(left));
-	if (walk->is_return && is_one_of(symbol, firsts))
+	if (foreseen == RUNTIME_OUTERMOST)
 		return RUNTIME_OUTERMOST;
 	if (left.sp && walk->notes[0])
 		return step_in_copy(walk, site - walk->object->bias,
 		                    sizeof(left) + frame->sp - left.sp);
-	if (!walk->is_return || !is_one_of(symbol, switches))
+	if (foreseen == RUNTIME_NOT_MINE)
 		return RUNTIME_NOT_MINE;
 	if (!left.sp || (left.found_at && left.found_at - frame->sp >= SWITCH_FRAME_MAX))
 		return RUNTIME_OUTERMOST;
@@ -200,4 +213,5 @@ const struct runtime go_runtime = {.is_in = is_in,
                                    .close = free,
                                    .copy = copy_goroutine,
                                    .needs_copy = needs_copy,
-                                   .step = step};
+                                   .step = step,
+                                   .foresee = foresee};

@@ -1,4 +1,4 @@
-"""The D language, with the probes that need no target."""
+"""The D language, with the probes that need no target, and as machine code inside one."""
 
 import random
 import re
@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from harness import SONDE, build
-from scripts import output
+from scripts import output, trace
 
 VALUES = [
     ("-7 / 2", "-3"), ("-7 % 2", "-1"), ("7 % -2", "1"), ("-1 < 1u", "0"), ("-1 >> 1", "-1"),
@@ -19,18 +19,32 @@ VALUES = [
     ('rindex("banana", "an")', "3"), ("strrchr(\"a.b.c\", '.')", ".c"),
     ('strstr("haystack", "st")', "stack"), ('basename("/a/b//")', "b"), ('dirname("/a")', "/"),
     ('cleanpath("a/./b/../../../c")', "../c"), ('toupper("d1")', "D1"),
-    ("lltostr(255, 16)", "0xff"), ('strtoll("-ff", 16)', "-255"), ("pid == $pid", "1"),
-    ("curpsinfo->pr_ppid == ppid", "1"), ("progenyof($ppid)", "1"), ("probeprov", "dtrace"),
+    ("lltostr(255, 16)", "0xff"), ('strtoll("-ff", 16)', "-255"), ("tid == pid", "1"),
+    ("curpsinfo->pr_ppid == ppid", "1"), ("progenyof($ppid)", "1"),
+    ("strlen(probeprov) > 3", "1"),
 ]
 
 
-def test_values(lab):
+@pytest.fixture(params=["daemon", "target"])
+def printed(request, lab):
+    """What a script prints: as it is, or with BEGIN turned into a probe inside a target."""
+    def in_target(text):
+        return trace(lab, text.replace("BEGIN", "pid$target:a.out:main:entry"), "calls").text[:-1]
+
+    return in_target if request.param == "target" else lambda text: output(lab, text)
+
+
+def test_values(printed):
     body = "".join(f'trace({expression}); trace("\\n");' for expression, _ in VALUES)
-    lines = output(lab, f"BEGIN {{ {body} }}").splitlines()
+    lines = printed(f"BEGIN {{ {body} }}").splitlines()
     assert list(zip((expression for expression, _ in VALUES), lines)) == VALUES
 
 
-def test_arithmetic_is_that_of_c(lab):
+def test_begin_fires_in_the_command(lab):
+    assert output(lab, 'BEGIN { printf("%d %s", pid == $pid, probeprov); }') == "1 dtrace"
+
+
+def test_arithmetic_is_that_of_c(lab, printed):
     rng = random.Random(5)
     types = ["int", "unsigned int", "long", "unsigned long"]
     names = [f"v{i}" for i in range(8)]
@@ -56,7 +70,7 @@ def test_arithmetic_is_that_of_c(lab):
     source = lab.dir / "model.c"
     source.write_text(f"#include <stdio.h>\n{declarations} int main(void) {{ {body} }}")
     model = lab.run(build(source, flags="-O0 -fwrapv -w"))
-    assert output(lab, f"{declarations} BEGIN {{ {body} }}") == model.stdout
+    assert printed(f"{declarations} BEGIN {{ {body} }}") == model.stdout
 
 
 @pytest.mark.parametrize("text, expected", [
@@ -88,8 +102,8 @@ def test_arithmetic_is_that_of_c(lab):
      'printa("%d=%@d ", @); clear(@); setopt("aggsortrev"); printa("%d=%@d ", @); }',
      "2=2 1=3 2=0 1=0 "),
 ])
-def test_scripts(lab, text, expected):
-    assert output(lab, text) == expected
+def test_scripts(printed, text, expected):
+    assert printed(text) == expected
 
 
 def test_a_long_command_line_is_counted_whole(lab):

@@ -1,0 +1,191 @@
+/* usage: d_vanishing in-turn|racing|forking|forever [blocking]
+ * Hands look() pointers to memory that comes and goes, once sonde has hooked munmap. A page holds
+ * "good" whenever it is meant to be read. The program's handler of faults must never run, and must
+ * stay in place; with "blocking", so must the blocking of those signals. */
+#include "check.h"
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+
+enum {
+	PAGE = 4096,
+	LEAST_WARMING = 50000, /* since other probes may change munmap too */
+	ROUNDS = 40,
+	RACING_LOOKS = 300000,
+	CHILDREN = 20,
+	LOOKS_IN_CHILD = 2000,
+};
+
+static int is_blocking;
+static long good, bad;
+static atomic_int is_over;
+
+TRACED void look(const char *text)
+{
+	FILLER();
+	KEEP(text);
+}
+
+TRACED void warm_up(const char *text)
+{
+	FILLER();
+	KEEP(text);
+}
+
+static void on_fault(int number, siginfo_t *info, void *context)
+{
+	(void)number, (void)info, (void)context;
+	CHECK(!"the handler ran");
+}
+
+static void check_signals(void)
+{
+	const int faults[] = {SIGSEGV, SIGBUS};
+	struct sigaction action;
+	sigset_t mask;
+
+	CHECK(pthread_sigmask(SIG_BLOCK, NULL, &mask) == 0);
+	for (int i = 0; i < 2; i++) {
+		CHECK(sigaction(faults[i], NULL, &action) == 0 && action.sa_sigaction == on_fault);
+		CHECK(sigismember(&mask, faults[i]) == is_blocking);
+	}
+}
+
+static char *map_at(void *place, int protection, int fd)
+{
+	int flags = (place ? MAP_FIXED : 0) | (fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED);
+	char *page = mmap(place, PAGE, protection, flags, fd, 0);
+
+	CHECK(page != MAP_FAILED);
+	return page;
+}
+
+static char *new_page(void)
+{
+	return map_at(NULL, PROT_READ | PROT_WRITE, -1);
+}
+
+/* Twice, so that the second look finds the page remembered. */
+static char *show(char *page)
+{
+	strcpy(page, "good");
+	look(page);
+	look(page);
+	good += 2;
+	return page;
+}
+
+static void show_gone(const char *page)
+{
+	look(page);
+	bad++;
+	check_signals();
+}
+
+static void take_away_in_each_way(void)
+{
+	char *page = show(new_page()), *elsewhere = new_page();
+
+	CHECK(mprotect(page, PAGE, PROT_NONE) == 0);
+	show_gone(page);
+	map_at(show(map_at(page, PROT_READ | PROT_WRITE, -1)), PROT_NONE, -1);
+	show_gone(page);
+	show(map_at(page, PROT_READ | PROT_WRITE, -1));
+	CHECK(mremap(page, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere) == elsewhere);
+	show_gone(page);
+	CHECK(munmap(show(elsewhere), PAGE) == 0);
+	show_gone(elsewhere);
+	CHECK(syscall(SYS_munmap, page = show(new_page()), PAGE) == 0);
+	show_gone(page);
+
+	page = show((char *)sbrk(2 * PAGE) + PAGE);
+	CHECK(sbrk(-2 * PAGE) != (void *)-1);
+	show_gone(page);
+
+	int fd = memfd_create("page", 0);
+
+	CHECK(fd >= 0 && ftruncate(fd, PAGE) == 0);
+	page = show(map_at(NULL, PROT_READ | PROT_WRITE, fd));
+	CHECK(ftruncate(fd, 0) == 0);
+	show_gone(page);
+	CHECK(munmap(page, PAGE) == 0 && close(fd) == 0);
+
+	int segment = shmget(IPC_PRIVATE, PAGE, 0600);
+
+	if (segment < 0)
+		return;
+	page = shmat(segment, NULL, 0);
+	CHECK(page != (void *)-1 && shmctl(segment, IPC_RMID, NULL) == 0 && shmdt(show(page)) == 0);
+	show_gone(page);
+}
+
+static void *flicker(void *page)
+{
+	while (!is_over) {
+		map_at(page, PROT_NONE, -1);
+		map_at(page, PROT_READ, -1);
+		spin_us(2);
+		CHECK(mprotect(page, PAGE, PROT_NONE) == 0 && mprotect(page, PAGE, PROT_READ) == 0);
+		spin_us(20);
+	}
+	return NULL;
+}
+
+/* A child must not wait for the end of a call that another thread of its parent was making. */
+static void race(int forks)
+{
+	char *page = new_page();
+	pthread_t rival = start_thread(flicker, (long)page);
+
+	for (int i = 0; i < (forks ? CHILDREN : 0); i++) {
+		pid_t child = fork();
+
+		for (int n = 0; !child && n < LOOKS_IN_CHILD; n++)
+			show(n ? page : map_at(page, PROT_READ | PROT_WRITE, -1));
+		if (!child) {
+			CHECK(munmap(page, PAGE) == 0);
+			show_gone(page);
+			_exit(0);
+		}
+		reap(child);
+		good += 2L * LOOKS_IN_CHILD;
+		bad++;
+	}
+	for (long end = now_ns() + 2000000000L; !forks && good < RACING_LOOKS && now_ns() < end;
+	     good++)
+		look(page);
+	is_over = 1;
+	join_thread(rival);
+}
+
+int main(int argc, char **argv)
+{
+	char code[32];
+	sigset_t faults;
+
+	CHECK(argc > 1);
+	is_blocking = has_argument(argv, "blocking");
+	on_signal(SIGSEGV, on_fault, 0);
+	on_signal(SIGBUS, on_fault, 0);
+	sigemptyset(&faults);
+	sigaddset(&faults, SIGSEGV);
+	sigaddset(&faults, SIGBUS);
+	CHECK(pthread_sigmask(is_blocking ? SIG_BLOCK : SIG_UNBLOCK, &faults, NULL) == 0);
+	memcpy(code, (void *)munmap, sizeof(code));
+	await_attach();
+	for (int i = 0; i < LEAST_WARMING || !memcmp(code, (void *)munmap, sizeof(code)); i++)
+		warm_up("warm");
+	if (has_argument(argv, "forever"))
+		announce_done();
+	while (has_argument(argv, "forever") && access("enough", F_OK))
+		take_away_in_each_way();
+	for (int i = 0; has_argument(argv, "in-turn") && i < ROUNDS; i++) {
+		take_away_in_each_way();
+		sleep_us(1000);
+	}
+	if (has_argument(argv, "racing") || has_argument(argv, "forking"))
+		race(has_argument(argv, "forking"));
+	check_signals();
+	printf("%ld %ld\n", good, bad);
+	await_detach();
+}
