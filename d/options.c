@@ -86,10 +86,11 @@ static const struct option option_table[] = {
         OPTION(strsize, SIZE, PRAGMA, 2, 64 * KB, NULL),
         OPTION(switchrate, RATE, RUNNING, 0, 0, NULL),
         OPTION(syscalls, CHOICE, PRAGMA, 0, 0, "auto jumps stops"),
+        OPTION(systemwide, FLAG, PRAGMA, 0, 0, NULL),
         OPTION(ustackframes, SIZE, PRAGMA, 1, SCRIPT_FRAME_LIMIT, NULL),
         OPTION(version, VERSION, PRAGMA, 0, 0, NULL),
         OPTION(zdefs, FLAG, PRAGMA, 0, 0, NULL),
-        {"engine", CHOICE, OPTION_PRAGMA, AT(trap_only), 0, 0, "auto trap"},
+        {"engine", CHOICE, OPTION_PRAGMA, AT(engine), 0, 0, "auto trap kernel"},
         {"oformat", CHOICE, OPTION_PRAGMA, AT(is_json), 0, 0, "text json"},
         {"loads", LIBRARY, OPTION_PRAGMA, NOWHERE, 1, 0, NULL},
         {"cpphdrs", CPP_FLAG, OPTION_COMMAND_LINE, NOWHERE, 0, 0, "-H"},
@@ -157,6 +158,13 @@ void script_options_free(struct script_options *options)
 	vec_free_with_items(&options->cpp_arguments);
 	vec_free_with_items(&options->loads);
 	free(options->cpppath);
+}
+
+void script_options_choose_kernel(struct script_options *options)
+{
+	options->in_kernel = true;
+	if (!SCRIPT_OPTION_IS_GIVEN(options, dynvarsize))
+		options->dynvarsize = 16 * MB;
 }
 
 /* The position of word in a list that spaces separate, or -1. */
@@ -297,6 +305,7 @@ static bool set_option(struct script_options *options, const char *name, const c
 		*((bool *)options + option->offset) = value;
 	} else if (option->offset != NOWHERE) {
 		memcpy((char *)options + option->offset, &value, sizeof(value));
+		options->given |= UINT64_C(1) << option->offset / 8;
 	}
 	return true;
 }

@@ -193,6 +193,17 @@ bool kernel_library_load(struct kernel_library *library, struct error *err)
 	return false;
 }
 
+void kernel_library_use_value(struct kernel_library *library, const char *name)
+{
+	int fd = kernel_library_map_fd(library, name);
+
+	vec_foreach (entry, &library->routines.entries)
+		vec_foreach (each, &((struct routine *)(*entry)->value)->code.instructions)
+			if (each->code == (BPF_LD | BPF_DW | BPF_IMM) &&
+			    each->src_reg == BPF_PSEUDO_MAP_FD && each->imm == fd)
+				each->src_reg = BPF_PSEUDO_MAP_VALUE;
+}
+
 /* ---- Linking ---- */
 
 static const struct routine *find_routine(const struct kernel_library *library, const char *name)

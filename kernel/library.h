@@ -42,6 +42,10 @@ void kernel_library_set(struct kernel_library *library, const char *name, const 
 /* Makes the maps, and fits the routines to this kernel. */
 bool kernel_library_load(struct kernel_library *library, struct error *err);
 
+/* For an array map with one value: wherever a compiled routine names the map, it gets the address
+ * of that value in its place. The library must have been loaded. */
+void kernel_library_use_value(struct kernel_library *library, const char *name);
+
 /* Adds a routine, or replaces the one of that name for later programs. It has the prototype of the
  * routine `like`, and is verified by itself if that one is not static. Takes over the code, which
  * must have been finished. */

@@ -1,15 +1,7 @@
 /* Output. A clause builds a draft of its record, and at its end copies that to the worker's ring
  * or to a speculation. Nothing here waits: what does not fit is counted as dropped. */
 #include "vm/pack.h"
-
-/* A speculation's state: the bytes used, the threads that are still copying in, and its stage. */
-#define USED_MASK UINT64_C(0xffffffff)
-#define ONE_WRITER (UINT64_C(1) << 32)
-#define WRITERS_MASK (UINT64_C(0xffffff) << 32)
-#define STAGE_MASK (UINT64_C(3) << 62)
-#define ACTIVE (UINT64_C(1) << 62)
-#define COMMITTING (UINT64_C(2) << 62)
-#define DISCARDING (UINT64_C(3) << 62)
+#include "vm/speculation.h"
 
 static struct vm_record *draft(const struct vm_machine *vm)
 {
@@ -88,11 +80,13 @@ static bool change_state(struct vm_speculation *speculation, uint64_t *seen, uin
 static void finish_speculation(struct vm_machine *vm, struct vm_speculation *speculation,
                                uint64_t state)
 {
-	uint32_t used = (uint32_t)MIN_OF(state & USED_MASK, vm->program->speculation_size);
+	uint32_t used =
+	        (uint32_t)MIN_OF(state & VM_SPECULATION_USED, vm->program->speculation_size);
 
-	if (state & WRITERS_MASK || (state & STAGE_MASK) == ACTIVE)
+	if (state & VM_SPECULATION_WRITERS ||
+	    (state & VM_SPECULATION_STAGE) == VM_SPECULATION_ACTIVE)
 		return;
-	if ((state & STAGE_MASK) != COMMITTING)
+	if ((state & VM_SPECULATION_STAGE) != VM_SPECULATION_COMMITTING)
 		used = 0;
 	for (uint32_t at = 0, size; at + sizeof(struct vm_record) <= used; at += size) {
 		struct vm_record *record = (struct vm_record *)(speculation->records + at);
@@ -114,16 +108,17 @@ static void speculate(struct vm_machine *vm, const struct vm_record *record, uin
 	uint64_t state = VM_READ(speculation->state);
 
 	do {
-		if ((state & STAGE_MASK) != ACTIVE)
+		if ((state & VM_SPECULATION_STAGE) != VM_SPECULATION_ACTIVE)
 			return;
-		if ((state & USED_MASK) + size > vm->program->speculation_size) {
+		if ((state & VM_SPECULATION_USED) + size > vm->program->speculation_size) {
 			vm_count_drop(vm, VM_DROP_SPECULATIVE);
 			return;
 		}
-	} while (!change_state(speculation, &state, state + size + ONE_WRITER));
-	vm_move(speculation->records + (state & USED_MASK), record, size);
-	finish_speculation(vm, speculation,
-	                   __atomic_sub_fetch(&speculation->state, ONE_WRITER, __ATOMIC_ACQ_REL));
+	} while (!change_state(speculation, &state, state + size + VM_SPECULATION_WRITER));
+	vm_move(speculation->records + (state & VM_SPECULATION_USED), record, size);
+	finish_speculation(
+	        vm, speculation,
+	        __atomic_sub_fetch(&speculation->state, VM_SPECULATION_WRITER, __ATOMIC_ACQ_REL));
 }
 
 void vm_record_finish(struct vm_machine *vm, uint32_t clause)
@@ -156,7 +151,7 @@ uint64_t vm_speculation_begin(struct vm_machine *vm)
 		struct vm_speculation *speculation = speculation_at(vm, id);
 		uint64_t state = VM_READ(speculation->state);
 
-		if (!state && change_state(speculation, &state, ACTIVE))
+		if (!state && change_state(speculation, &state, VM_SPECULATION_ACTIVE))
 			return id;
 	}
 	vm_count_drop(vm, VM_DROP_NO_SPECULATION);
@@ -167,7 +162,8 @@ uint64_t vm_speculation_begin(struct vm_machine *vm)
 bool vm_speculation_enter(struct vm_machine *vm, uint64_t id)
 {
 	if (!id || id > vm->program->speculation_count ||
-	    (VM_READ(speculation_at(vm, id)->state) & STAGE_MASK) != ACTIVE)
+	    (VM_READ(speculation_at(vm, id)->state) & VM_SPECULATION_STAGE) !=
+	            VM_SPECULATION_ACTIVE)
 		return vm_fail(vm, VM_FAULT_NONE, id);
 	vm->speculating = true;
 	vm->speculation = id;
@@ -184,9 +180,10 @@ bool vm_speculation_end(struct vm_machine *vm, uint64_t id, bool commit)
 	uint64_t state = VM_READ(speculation->state), ended;
 
 	do {
-		if ((state & STAGE_MASK) != ACTIVE)
+		if ((state & VM_SPECULATION_STAGE) != VM_SPECULATION_ACTIVE)
 			return true;
-		ended = (state & ~STAGE_MASK) | (commit ? COMMITTING : DISCARDING);
+		ended = (state & ~VM_SPECULATION_STAGE) |
+		        (commit ? VM_SPECULATION_COMMITTING : VM_SPECULATION_DISCARDING);
 	} while (!change_state(speculation, &state, ended));
 	finish_speculation(vm, speculation, ended);
 	return true;

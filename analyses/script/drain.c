@@ -8,6 +8,7 @@
 #include "base/macros.h"
 
 #define SWITCH_TRIES 50
+#define KERNEL_SWITCH_TRIES 2000 /* there a worker is taken for a whole firing */
 #define BUSY_SHARE 16
 
 typedef VEC(struct worker *) worker_vec;
@@ -132,6 +133,8 @@ void drain_records(struct session *session)
 
 	vec_foreach (worker, &workers)
 		take_records(session, *worker, limit, &batch);
+	if (session->machine && session->machine->resolve_records)
+		session->machine->resolve_records(session->machine->context, &batch);
 	if (session->script->options->bufpolicy == BUFFER_SWITCH)
 		print_records(session, &batch);
 	else
@@ -144,6 +147,24 @@ void drain_held(struct session *session)
 {
 	print_records(session, &session->held);
 	session->held.size = 0;
+}
+
+static bool merge_entry(struct session *session, struct vm_entry *entry)
+{
+	const struct session_machine *machine = session->machine;
+	const uint64_t *data = entry->words + entry->key_size / 8;
+	struct buffer key = {0};
+
+	if (!machine || !machine->resolve_key || !entry->key_size)
+		return printer_merge(session->printer, entry->aggregation, entry->words,
+		                     entry->key_size, data);
+	buffer_add(&key, entry->words, entry->key_size);
+	machine->resolve_key(machine->context, entry->aggregation, &key);
+	bool is_merged = key.size && printer_merge(session->printer, entry->aggregation,
+	                                           (uint64_t *)key.data, key.size, data);
+
+	buffer_free(&key);
+	return is_merged;
 }
 
 static void merge_entries(struct session *session, const struct buffer *copy)
@@ -159,9 +180,7 @@ static void merge_entries(struct session *session, const struct buffer *copy)
 		      8 * (size_t)script->aggregations.items[entry->aggregation].shape.words;
 		if (at > copy->size)
 			break;
-		session->drops[VM_DROP_AGGREGATION] +=
-		        !printer_merge(session->printer, entry->aggregation, entry->words,
-		                       entry->key_size, entry->words + entry->key_size / 8);
+		session->drops[VM_DROP_AGGREGATION] += !merge_entry(session, entry);
 	}
 }
 
@@ -193,7 +212,9 @@ static void empty_table(struct session *session, struct worker *worker, uint32_t
  * round. */
 static bool empty_other_table(struct session *session, struct worker *worker)
 {
-	for (int i = 0; worker->other_is_full && i < SWITCH_TRIES; i++) {
+	int tries = session->machine ? KERNEL_SWITCH_TRIES : SWITCH_TRIES;
+
+	for (int i = 0; worker->other_is_full && i < tries; i++) {
 		uint32_t writing =
 		        __atomic_load_n(&worker->buffers.worker->writing, __ATOMIC_SEQ_CST);
 
@@ -263,7 +284,10 @@ void drain_drops(struct session *session)
 		session->drops[kind] = 0;
 		if (count)
 			printer_notice(session->printer, "%" PRIu64 " %s%s; %s", count,
-			               kinds[kind].what, count == 1 ? "" : "s", kinds[kind].remedy);
+			               kinds[kind].what, count == 1 ? "" : "s",
+			               session->machine && kind == VM_DROP_THREAD
+			                       ? "too many were under way at once on a processor"
+			                       : kinds[kind].remedy);
 	}
 	vec_free(&workers);
 }

@@ -24,9 +24,21 @@ void session_learn_layout(struct session *session, pid_t pid, struct layout *lay
 		spaces_learn(session->spaces, spaces_current(session->spaces, pid), layout);
 }
 
-static void publish(void *context, enum delivery kind, const char *bytes, size_t size)
+void service_publish(void *host, enum delivery kind, const char *bytes, size_t size)
 {
-	host_publish(context, "script", json_pack("{si}", "kind", kind), bytes, size);
+	host_publish(host, "script", json_pack("{si}", "kind", kind), bytes, size);
+}
+
+void service_publish_end(struct host *host, int status)
+{
+	host_publish(host, "script-end", json_pack("{si}", "status", status), NULL, 0);
+}
+
+void session_run_for(struct session *session, struct host *host)
+{
+	session_run(session, host_backlog(host) > (session->is_alone ? 0 : BACKLOG_LIMIT));
+	if (session_is_over(session))
+		host_finish(host);
 }
 
 static void close_service(void *self)
@@ -101,7 +113,7 @@ static void *open_service(struct host *host, const void *config, struct error *e
 	struct session_plan plan = *(const struct session_plan *)config;
 	struct script_instance *instance = mem_zalloc(sizeof(*instance));
 
-	plan.sink.deliver = publish;
+	plan.sink.deliver = service_publish;
 	plan.sink.context = instance->host = host;
 	pthread_mutex_init(&instance->lock, NULL);
 	instance->session = session_create(&plan, host_engine(host), err);
@@ -151,13 +163,10 @@ static void learn_layouts(struct script_instance *instance)
 static void run(void *self)
 {
 	struct script_instance *instance = self;
-	size_t backlog_limit = host_engine(instance->host) ? BACKLOG_LIMIT : 0;
 
-	session_run(instance->session, host_backlog(instance->host) > backlog_limit);
+	session_run_for(instance->session, instance->host);
 	if (session_drain_count(instance->session) != instance->saved_drains)
 		host_save_soon(instance->host);
-	if (session_is_over(instance->session))
-		host_finish(instance->host);
 }
 
 static void save(void *self, struct report *report, struct buffer *notes)
@@ -243,7 +252,7 @@ static void detached(void *self)
 
 	if (!all_have_matched(instance->session) && !status)
 		status = EXIT_FAILURE;
-	host_publish(instance->host, "script-end", json_pack("{si}", "status", status), NULL, 0);
+	service_publish_end(instance->host, status);
 }
 
 const struct service script_service = {

@@ -22,6 +22,12 @@ struct script_instance {
 /* service.c: keeps a process's layout, if the script names addresses. For any thread. */
 void session_learn_layout(struct session *session, pid_t pid, struct layout *layout);
 
+/* service.c, also for the service on the kernel engine. The first is a sink, whose context is the
+ * host. The last is session_run, after which it may end the trace. */
+void service_publish(void *host, enum delivery kind, const char *bytes, size_t size);
+void service_publish_end(struct host *host, int status);
+void session_run_for(struct session *session, struct host *host);
+
 /* planting.c and events.c: the callbacks of struct analysis, whose context is the instance. */
 void planting_choose(void *context, struct choice *choice);
 void planting_placed(void *context, const struct consumer *consumer, const struct verdict *verdict);

@@ -54,6 +54,11 @@ static bool map_state(struct session *session, struct error *err)
 		arena->header->used = ALIGN_UP(sizeof(*arena->header), ARENA_ALIGNMENT);
 	}
 	uint32_t root = session->root_offset = session_allocate(session, sizeof(*session->root));
+
+	if (session->script->options->in_kernel) {
+		session->root = arena_at(arena, root);
+		return true;
+	}
 	uint32_t shared = session_allocate(session, session->program->shared_size);
 
 	session->own_thread = threads_make(session);
@@ -102,6 +107,15 @@ static uint64_t round_address(void *session, uint64_t space, uint64_t addr,
 	return spaces_round(((struct session *)session)->spaces, space, addr, form_of(kind));
 }
 
+static void publish_probes(struct session *session)
+{
+	probes_publish(session->probes, (char *)session->shared + session->program->probes,
+	               session->program->probes_size);
+	const struct probe *error_probe = probes_by_id(session->probes, PROBE_ERROR);
+
+	session->shared->error_probe = error_probe ? error_probe->offset : 0;
+}
+
 struct session *session_create(const struct session_plan *plan, struct engine *engine,
                                struct error *err)
 {
@@ -114,6 +128,7 @@ struct session *session_create(const struct session_plan *plan, struct engine *e
 	session->program = program;
 	session->probes = plan->probes;
 	session->engine = engine;
+	session->is_alone = !engine;
 	session->spaces = spaces_create();
 	session->printer = printer_create(plan->script, &source, &plan->sink);
 	pthread_mutex_init(&session->lock, NULL);
@@ -124,13 +139,23 @@ struct session *session_create(const struct session_plan *plan, struct engine *e
 		session_free(session);
 		return NULL;
 	}
-	probes_publish(plan->probes, (char *)session->shared + program->probes,
-	               program->probes_size);
-	const struct probe *error_probe = probes_by_id(plan->probes, PROBE_ERROR);
-
-	session->shared->error_probe = error_probe ? error_probe->offset : 0;
+	if (plan->script->options->in_kernel)
+		return session;
+	publish_probes(session);
 	threads_assign(session, session->own_thread, plan->command_pid, plan->command_pid);
 	return session;
+}
+
+void session_use_machine(struct session *session, const struct session_machine *machine)
+{
+	session->machine = machine;
+	session->shared = machine->shared;
+	for (size_t i = 0; i < machine->buffer_count; i++)
+		vec_push(&session->workers,
+		         mem_dup(&(struct worker){.buffers = machine->buffers[i]},
+		                 sizeof(struct worker)));
+	session->own_worker = session->workers.items[0];
+	publish_probes(session);
 }
 
 void session_free(struct session *session)
@@ -156,6 +181,11 @@ static void fire_own(struct session *session, const struct probe *probe, enum vm
 {
 	struct firing firing;
 
+	if (session->machine) {
+		if (probe)
+			session->machine->fire(session->machine->context, probe);
+		return;
+	}
 	objects_look_at_target(session);
 	firing_start(&firing, session, session->own_worker, session->own_thread);
 	firing.vm.phase = phase;
@@ -212,7 +242,9 @@ void session_start(struct session *session)
 
 	probes_all(session->probes, &probes);
 	vec_foreach (probe, &probes)
-		if ((*probe)->source == SOURCE_TIMER)
+		if ((*probe)->source == SOURCE_TIMER &&
+		    (!session->machine ||
+		     session->machine->is_own(session->machine->context, *probe)))
 			vec_push(&session->ticks, (struct tick){*probe, now + (*probe)->number});
 	vec_free(&probes);
 	session->drain_due_ns = now;
@@ -239,7 +271,7 @@ void session_run(struct session *session, bool reader_lags)
 
 	/* With no target to keep waiting, the script itself waits for its reader, and loses
 	 * nothing. */
-	if (reader_lags && !session->engine) {
+	if (reader_lags && session->is_alone) {
 		timerfd_settime(session->timer, 0,
 		                &(struct itimerspec){.it_value = clock_timespec(BUSY_WAIT_NS)},
 		                NULL);

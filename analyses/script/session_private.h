@@ -38,6 +38,20 @@ struct tick {
 	uint64_t due_ns;
 };
 
+/* Another machine than the daemon's own, which runs all the clauses: the kernel's. */
+struct session_machine {
+	void *context;
+	struct vm_shared *shared;
+	const struct vm_buffers *buffers; /* the first is for the probes that `fire` is given */
+	size_t buffer_count;
+	bool (*is_own)(void *context, const struct probe *tick); /* false if it fires by itself */
+	void (*fire)(void *context, const struct probe *probe);
+
+	/* These make stacks and addresses ready to be named. Both may be NULL. */
+	void (*resolve_records)(void *context, struct buffer *records);
+	void (*resolve_key)(void *context, uint32_t aggregation, struct buffer *key);
+};
+
 struct session {
 	const struct script *script;
 	const struct vm_program *program;
@@ -47,6 +61,8 @@ struct session {
 	struct engine *engine;     /* or NULL */
 	const struct arena *arena; /* the engine's, which may shrink until a target maps it */
 	struct arena own_arena;
+	const struct session_machine *machine; /* or NULL */
+	bool is_alone;                         /* only the daemon fires its probes */
 	struct script_root *root;
 	uint32_t root_offset;
 	struct vm_shared *shared;
@@ -83,6 +99,9 @@ static inline bool script_unwinds(const struct script *script)
 
 /* session.c: zeroed memory in the session's arena, or 0. For any thread. */
 uint32_t session_allocate(const struct session *session, size_t size);
+
+/* session.c: for a script with the option in_kernel, before it begins. The machine is borrowed. */
+void session_use_machine(struct session *session, const struct session_machine *machine);
 
 /* session.c: the value of `timestamp`, which is on the agent's clock if there is a target. */
 uint64_t session_now_ns(const struct session *session);

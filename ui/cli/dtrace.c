@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "analyses/script/kernel/service.h"
 #include "analyses/script/probes.h"
 #include "analyses/script/recipe.h"
 #include "analyses/script/service.h"
@@ -14,6 +15,8 @@
 #include "base/json.h"
 #include "base/macros.h"
 #include "base/text.h"
+#include "symbols/btf/catalog.h"
+#include "ui/cli/dtrace_engine.h"
 #include "ui/cli/dtrace_flags.h"
 #include "ui/cli/dtrace_output.h"
 #include "ui/cli/dtrace_targets.h"
@@ -86,6 +89,64 @@ static bool check_command(struct run *run, struct error *err)
 	       (launch_release(run->launch, err) && error_set(err, "cannot run %s", command));
 }
 
+/* How far an attempt to compile has got. */
+enum outcome {
+	COMPILED,
+	NO_TARGET, /* it has been said why */
+	REFUSED,
+	REFUSED_HERE, /* the kernel's types and names may mend it */
+	NEEDS_KERNEL,
+};
+
+static enum outcome try_to_compile(struct run *run, struct buffer *problem)
+{
+	struct dtrace_flags *flags = &run->flags;
+	const struct probe_targets *known = &run->targets.known;
+	bool in_kernel = flags->script_options.in_kernel;
+	struct error err;
+
+	run->script = script_parse(flags->sources.items, flags->sources.count, &run->recipe.macros,
+	                           &run->script_target, &flags->script_options, problem);
+	/* A process that cannot be read may be why the script's names mean nothing. */
+	if (!dtrace_targets_read(&run->targets, &err)) {
+		say_failure(&err);
+		return NO_TARGET;
+	}
+	if (!run->script)
+		return in_kernel ? REFUSED : REFUSED_HERE;
+	run->probes = probes_create(run->script, known);
+	if (!in_kernel && dtrace_needs_kernel(flags, known, run->script, run->probes))
+		return NEEDS_KERNEL;
+	const struct script_environment environment =
+	        probes_environment(run->probes, !flags->list && !flags->only_compile);
+
+	return script_compile(run->script, &environment, problem) ? COMPILED : REFUSED;
+}
+
+/* If a script is refused both ways, the message is that of the engine that it would have run on. */
+static enum outcome try_for_kernel(struct run *run, enum outcome before, struct buffer *problem)
+{
+	struct buffer second = {0};
+
+	if (before == REFUSED_HERE && !btf_catalog_open(NULL))
+		return REFUSED;
+	probes_free(run->probes);
+	script_free(run->script);
+	run->probes = NULL;
+	script_options_choose_kernel(&run->flags.script_options);
+	enum outcome outcome = try_to_compile(run, &second);
+
+	if (before == NEEDS_KERNEL || dtrace_is_system(&run->flags, &run->targets.known)) {
+		buffer_free(problem);
+		*problem = second;
+	} else {
+		buffer_free(&second);
+	}
+	return outcome;
+}
+
+/* Which engine a script is for must be known when it is parsed, and only its text tells. So one for
+ * the kernel is mostly parsed twice. */
 static int compile(struct run *run)
 {
 	struct dtrace_flags *flags = &run->flags;
@@ -98,23 +159,19 @@ static int compile(struct run *run)
 	const struct script_macros macros = {flags->macros.items, flags->macros.count,
 	                                     known->given ? known->pids.items[0] : 0};
 
+	if (flags->script_options.engine == SCRIPT_ENGINE_KERNEL)
+		script_options_choose_kernel(&flags->script_options);
 	run->recipe = (struct script_recipe){flags->sources.items, flags->sources.count, macros,
 	                                     flags->script_options, known};
 	run->script_target = dtrace_targets_for_script(&run->targets);
-	run->script = script_parse(flags->sources.items, flags->sources.count, &macros,
-	                           &run->script_target, &flags->script_options, &problem);
-	/* A process that cannot be read may be why the script's names mean nothing. */
-	if (!dtrace_targets_read(&run->targets, &err)) {
-		buffer_free(&problem);
-		return say_failure(&err);
-	}
-	if (!run->script)
-		return report_problem(&problem);
-	run->probes = probes_create(run->script, known);
-	const struct script_environment environment =
-	        probes_environment(run->probes, !flags->list && !flags->only_compile);
+	enum outcome outcome = try_to_compile(run, &problem);
 
-	return script_compile(run->script, &environment, &problem) ? 0 : report_problem(&problem);
+	if (outcome == REFUSED_HERE || outcome == NEEDS_KERNEL)
+		outcome = try_for_kernel(run, outcome, &problem);
+	if (outcome == REFUSED)
+		return report_problem(&problem);
+	buffer_free(&problem);
+	return outcome == COMPILED ? 0 : EXIT_FAILURE;
 }
 
 static int compare_ids(const void *a, const void *b)
@@ -198,12 +255,16 @@ static int run_in_daemon(struct run *run, const struct session_plan *plan)
 {
 	const struct script_options *script_options = &run->flags.script_options;
 	bool has_targets = run->targets.known.pids.count;
+	bool in_kernel = script_options->in_kernel, is_ready_at_once = !has_targets && !in_kernel;
 	struct options options = {.follow = script_options->follow,
-	                          .trap_only = script_options->trap_only,
+	                          .system = in_kernel &&
+	                                    dtrace_is_system(&run->flags, &run->targets.known),
+	                          .trap_only = script_options->engine == SCRIPT_ENGINE_TRAP,
 	                          .trust_seccomp = run->flags.target.trust_seccomp,
 	                          .duration_ns = run->flags.target.duration_ns};
 	const struct trace_plan trace_plan = {.options = &options,
-	                                      .service = &script_service,
+	                                      .service = in_kernel ? &kernel_script_service
+	                                                           : &script_service,
 	                                      .config = plan,
 	                                      .launch = run->launch,
 	                                      .quiet = !has_targets,
@@ -214,15 +275,16 @@ static int run_in_daemon(struct run *run, const struct session_plan *plan)
 	options.pids.items = run->targets.known.pids.items;
 	options.pids.count = run->targets.known.pids.count;
 	run->launch = NULL;
-	if (!has_targets)
+	if (is_ready_at_once)
 		say_matches(run);
 	struct trace *trace = trace_start(&trace_plan, &err);
 
 	if (!trace)
 		return say_failure(&err);
-	if (has_targets)
+	if (!is_ready_at_once)
 		say_matches(run);
-	else /* With nothing to guard, sonde ends like any filter when its reader leaves. */
+	/* With nothing to guard, sonde ends like any filter when its reader leaves. */
+	if (!has_targets)
 		unblock_broken_pipe();
 	while (!trace_is_over(trace) && !run->output.failure)
 		trace_wait(trace, -1);
@@ -238,7 +300,7 @@ static int run_in_daemon(struct run *run, const struct session_plan *plan)
 
 static int execute(struct run *run)
 {
-	const struct script_description *needy = probes_need_target(run->probes);
+	const struct script_description *needy = NULL;
 	const struct session_plan plan = {
 	        run->script,
 	        run->probes,
@@ -260,9 +322,7 @@ static int execute(struct run *run)
 			needy = each->names_target ? each : NULL;
 	if (!needy || run->targets.known.pids.count)
 		return run_in_daemon(run, &plan);
-	say("%s needs a target, since sonde does not watch the whole system: name one with "
-	    "-c COMMAND, -p PID or --name PROGRAM",
-	    needy->text);
+	say("%s needs a target: name one with -c COMMAND, -p PID or --name PROGRAM", needy->text);
 	return EXIT_FAILURE;
 }
 

@@ -14,6 +14,7 @@
 #include "ui/cli/command_line.h"
 #include "ui/cli/complete.h"
 #include "ui/cli/dtrace.h"
+#include "ui/cli/dtrace_engine.h"
 #include "ui/cli/dtrace_flags.h"
 #include "ui/cli/help.h"
 #include "ui/client/say.h"
@@ -118,6 +119,8 @@ int main(int argc, char **argv)
 	reserve_standard_streams();
 	text_use_locale();
 	download_set_patience((struct download_patience){explain_download, NULL});
+	if (argc > 0 && dtrace_is_its_name(argv[0]))
+		return dtrace_main(argc, argv);
 	if (argc < 2) {
 		help_overview(&text);
 		file_write_all(STDERR_FILENO, text.data, text.size);

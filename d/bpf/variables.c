@@ -1,0 +1,346 @@
+/* Translates loads and stores, and the built-in variables. A variable whose place is known is
+ * reached by a plain instruction, and any other memory through a routine. */
+#include "d/bpf/translation.h"
+
+static unsigned reach_from(struct translation *t, unsigned base, uint32_t offset, int *distance)
+{
+	*distance = offset <= INT16_MAX / 2 ? (int)offset : 0;
+	if (offset <= INT16_MAX / 2)
+		return base;
+	assembly_compute(t->code, BPF_MOV, R5, base);
+	assembly_compute_constant(t->code, BPF_ADD, R5, (int32_t)offset);
+	return R5;
+}
+
+unsigned temporary_place(struct translation *t, uint32_t temporary, int *distance)
+{
+	return reach_from(t, WORKER, WORKER_OFFSET(common) + t->program->temporaries + temporary,
+	                  distance);
+}
+
+/* Points R0 at the task's variables, or jumps to `missing`. */
+static void find_self(struct translation *t, bool makes, unsigned missing)
+{
+	struct assembly *code = t->code;
+	unsigned found = assembly_label(code);
+
+	assembly_load(code, WORD, R0, FRAME, SELF_SLOT);
+	assembly_jump_if_constant(code, R0, BPF_JNE, 0, found);
+	assembly_call_helper(code, BPF_FUNC_get_current_task_btf);
+	assembly_map(code, R1, t->machine->selves_fd);
+	assembly_compute(code, BPF_MOV, R2, R0);
+	assembly_constant(code, R3, 0);
+	assembly_constant(code, R4, makes ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
+	assembly_call_helper(code, BPF_FUNC_task_storage_get);
+	assembly_jump_if_constant(code, R0, BPF_JEQ, 0, missing);
+	assembly_store(code, WORD, FRAME, SELF_SLOT, R0);
+	assembly_place(code, found);
+}
+
+/* For a self-> variable, find_self comes first. */
+static unsigned place_of(struct translation *t, uint64_t address, int *distance)
+{
+	uint32_t offset = (uint32_t)address;
+
+	switch (VM_REGION_OF(address)) {
+	case VM_REGION_GLOBAL:
+		assembly_map_value(t->code, R5, t->machine->memory_fd,
+		                   (uint32_t)t->program->globals + offset);
+		*distance = 0;
+		return R5;
+	case VM_REGION_SELF:
+		return reach_from(t, R0, offset, distance);
+	case VM_REGION_THIS:
+		return reach_from(t, WORKER, WORKER_OFFSET(common) + t->program->locals + offset,
+		                  distance);
+	default:
+		return temporary_place(t, offset, distance);
+	}
+}
+
+static bool is_direct(const struct translation *t, unsigned depth, unsigned width)
+{
+	const uint32_t sizes[VM_REGION_COUNT] = {[VM_REGION_GLOBAL] = t->program->globals_size,
+	                                         [VM_REGION_SELF] = t->program->self_size,
+	                                         [VM_REGION_THIS] = t->program->locals_size,
+	                                         [VM_REGION_TEMPORARY] =
+	                                                 t->program->temporaries_size};
+	uint64_t address = t->stack[depth].constant, region = VM_REGION_OF(address);
+
+	return t->stack[depth].is_known && region < VM_REGION_COUNT &&
+	       (uint64_t)(uint32_t)address + VM_WIDTH_SIZE(width) <= sizes[region];
+}
+
+static void push_extended(struct translation *t, unsigned from, unsigned width)
+{
+	extend(t, from, width);
+	push_register(t, from);
+}
+
+static void load_fact(struct translation *t, uint32_t offset, unsigned width)
+{
+	static const char *const routines[sizeof(struct vm_facts)] = {
+	        [offsetof(struct vm_facts, space)] = "stacks_space",
+	        [offsetof(struct vm_facts, pid)] = "read_pid",
+	        [offsetof(struct vm_facts, tid)] = "read_tid",
+	        [offsetof(struct vm_facts, ppid)] = "read_ppid",
+	        [offsetof(struct vm_facts, uid)] = "read_uid",
+	        [offsetof(struct vm_facts, gid)] = "read_gid"};
+
+	if (routines[offset]) {
+		assembly_call(t->code, routines[offset]);
+	} else {
+		call_with_worker(t->code, "read_execname");
+		assembly_load(t->code, VM_WIDTH_SIZE(width), R0, WORKER,
+		              WORKER_OFFSET(facts) + (int)offset);
+	}
+	push_extended(t, R0, width);
+}
+
+/* A task with no storage leaves 0 in R0, which is then the value. */
+static void load_direct(struct translation *t, uint64_t address, unsigned width)
+{
+	bool is_self = VM_REGION_OF(address) == VM_REGION_SELF;
+	unsigned to = is_self ? R0 : register_for(t->depth), done = assembly_label(t->code);
+	int distance;
+
+	if (is_self)
+		find_self(t, false, done);
+	unsigned base = place_of(t, address, &distance);
+
+	assembly_load(t->code, VM_WIDTH_SIZE(width), to, base, distance);
+	assembly_place(t->code, done);
+	push_extended(t, to, width & VM_SIGNED ? width : WORD);
+}
+
+/* Stores the value at `depth`. A task gets no storage only to keep a 0 in it. */
+static void store_direct(struct translation *t, uint64_t address, unsigned width, unsigned depth)
+{
+	struct assembly *code = t->code;
+	bool is_self = VM_REGION_OF(address) == VM_REGION_SELF;
+	bool makes = !t->stack[depth].is_known || t->stack[depth].constant;
+	unsigned missing = assembly_label(code), done = assembly_label(code);
+	int distance;
+
+	if (is_self)
+		find_self(t, makes, missing);
+	unsigned base = place_of(t, address, &distance);
+
+	assembly_store(code, VM_WIDTH_SIZE(width), base, distance, operand_in(t, depth, R1));
+	if (is_self && makes)
+		assembly_jump(code, done);
+	assembly_place(code, missing);
+	if (is_self && makes) {
+		GET(code, R1, common.drops[VM_DROP_VARIABLE]);
+		assembly_compute_constant(code, BPF_ADD, R1, 1);
+		SET(code, common.drops[VM_DROP_VARIABLE], R1);
+	}
+	assembly_place(code, done);
+}
+
+static unsigned operation_of(const struct vm_instruction *in)
+{
+	static const uint8_t operations[] = {
+	        [VM_ADD] = BPF_ADD, [VM_SUB] = BPF_SUB, [VM_MUL] = BPF_MUL,
+	        [VM_AND] = BPF_AND, [VM_OR] = BPF_OR,   [VM_XOR] = BPF_XOR};
+
+	return operations[in->b];
+}
+
+static void update_atomically(struct translation *t, const struct vm_instruction *in,
+                              uint64_t address)
+{
+	unsigned operation = operation_of(in);
+	int distance;
+
+	operand_to(t, --t->depth, R1);
+	if (operation == BPF_SUB)
+		assembly_compute_constant(t->code, BPF_NEG, R1, 0);
+	unsigned base = place_of(t, address, &distance);
+
+	assembly_emit(t->code, BPF_STX | BPF_ATOMIC | (VM_WIDTH_SIZE(in->a) == 4 ? BPF_W : BPF_DW),
+	              base, R1, distance,
+	              (int32_t)(operation == BPF_SUB ? BPF_ADD : operation) | BPF_FETCH);
+	push_extended(t, R1, in->a);
+}
+
+/* For a variable that no other processor has. */
+static void update_plainly(struct translation *t, const struct vm_instruction *in, uint64_t address)
+{
+	unsigned operand = t->depth - 1, old = t->depth;
+
+	load_direct(t, address, in->a);
+	operand_to(t, old, R0);
+	operand_apply(t, operation_of(in), R0, operand);
+	operand_set(t, operand, R0);
+	store_direct(t, address, in->a, operand);
+	operand_set(t, operand, operand_in(t, old, R0));
+	t->depth--;
+}
+
+static void update(struct translation *t, const struct vm_instruction *in)
+{
+	uint64_t address = t->stack[t->depth - 1].constant;
+	unsigned size = VM_WIDTH_SIZE(in->a);
+	bool is_shared = VM_REGION_OF(address) == VM_REGION_GLOBAL;
+
+	if (is_direct(t, t->depth - 1, size) &&
+	    (!is_shared || (size >= 4 && address % size == 0 && in->b != VM_MUL))) {
+		t->depth--;
+		(is_shared ? update_atomically : update_plainly)(t, in, address);
+		return;
+	}
+	pop_arguments(t, 2);
+	assembly_constant(t->code, R4, size);
+	assembly_constant(t->code, R5, in->b);
+	call_fallible(t, "update");
+	push_extended(t, R0, in->a);
+}
+
+static void load(struct translation *t, unsigned width)
+{
+	if (is_direct(t, t->depth - 1, width)) {
+		load_direct(t, t->stack[--t->depth].constant, width);
+		return;
+	}
+	pop_arguments(t, 1);
+	assembly_constant(t->code, R3, VM_WIDTH_SIZE(width));
+	call_fallible(t, "load");
+	push_extended(t, R0, width);
+}
+
+static void store(struct translation *t, unsigned width)
+{
+	if (is_direct(t, t->depth - 1, width)) {
+		t->depth--;
+		store_direct(t, t->stack[t->depth].constant, width, t->depth - 1);
+		return;
+	}
+	pop_arguments(t, 2);
+	assembly_constant(t->code, R4, VM_WIDTH_SIZE(width));
+	call_fallible(t, "store");
+	t->depth++;
+}
+
+void translate_access(struct translation *t, const struct vm_instruction *in)
+{
+	uint64_t address = VM_ADDRESS(in->b, in->c);
+
+	switch (in->op) {
+	case VM_LOAD:
+		load(t, in->a);
+		break;
+	case VM_STORE:
+		store(t, in->a);
+		break;
+	case VM_UPDATE:
+		update(t, in);
+		break;
+	case VM_LOAD_VARIABLE:
+		if (in->b == VM_REGION_FACTS)
+			load_fact(t, in->c, in->a);
+		else
+			load_direct(t, address, in->a);
+		break;
+	default:
+		store_direct(t, address, in->a, t->depth - 1);
+		t->depth -= in->op == VM_SET_VARIABLE;
+	}
+}
+
+/* ---- Built-in variables. Each function leaves the value in R0. ---- */
+
+/* Each clock is read once, so all the clauses of a firing see the same time. */
+static void read_clock(struct translation *t, enum vm_variable clock)
+{
+	struct assembly *code = t->code;
+	int place = WORKER_OFFSET(clocks) + (clock == VM_VTIMESTAMP) * WORD;
+	unsigned known = assembly_label(code);
+
+	assembly_load(code, WORD, R0, WORKER, place);
+	assembly_jump_if_constant(code, R0, BPF_JNE, 0, known);
+	if (clock == VM_VTIMESTAMP)
+		assembly_call(code, "read_run_time");
+	else
+		assembly_call_helper(code, BPF_FUNC_ktime_get_ns);
+	assembly_store(code, WORD, WORKER, place, R0);
+	assembly_place(code, known);
+	if (clock != VM_WALLTIMESTAMP)
+		return;
+	assembly_map_value(code, R1, t->machine->memory_fd,
+	                   (uint32_t)t->machine->layout.wall_offset_at);
+	assembly_load(code, WORD, R1, R1, 0);
+	assembly_compute(code, BPF_ADD, R0, R1);
+}
+
+static void read_argument(struct translation *t, int first, struct operand index)
+{
+	if (index.constant < KERNEL_ARGUMENTS_MAX)
+		assembly_load(t->code, WORD, R0, WORKER, first + (int)index.constant * WORD);
+	else
+		assembly_constant(t->code, R0, 0);
+}
+
+static void read_caller(struct translation *t)
+{
+	struct assembly *code = t->code;
+	unsigned done = assembly_label(code);
+
+	assembly_compute(code, BPF_MOV, R1, WORKER);
+	assembly_compute_constant(code, BPF_ADD, R1, WORKER_OFFSET(callers));
+	assembly_constant(code, R2, 2);
+	assembly_call(code, "stacks_user");
+	assembly_constant(code, R0, 0);
+	GET(code, R1, callers.count);
+	assembly_jump_if_constant(code, R1, BPF_JLT, 2, done);
+	GET(code, R0, callers.frames[1]);
+	assembly_place(code, done);
+}
+
+void translate_variable(struct translation *t, const struct vm_instruction *in)
+{
+	if (in->op == VM_VARIABLE_AT)
+		push_constant(t, in->c);
+	struct operand index = t->stack[--t->depth];
+
+	switch (in->a) {
+	case VM_ARGUMENT:
+		if (index.is_known) {
+			read_argument(t, WORKER_OFFSET(arguments), index);
+			break;
+		}
+		operand_to(t, t->depth, R2);
+		call_with_worker(t->code, "read_argument");
+		break;
+	case VM_SITE_ARGUMENT:
+		read_argument(t, WORKER_OFFSET(site_arguments), index);
+		break;
+	case VM_SITE_RESULT:
+		GET(t->code, R0, site_result);
+		break;
+	case VM_REGISTER:
+		operand_to(t, t->depth, R2);
+		call_fallible(t, "read_register");
+		break;
+	case VM_TIMESTAMP:
+	case VM_VTIMESTAMP:
+	case VM_WALLTIMESTAMP:
+		read_clock(t, in->a);
+		break;
+	case VM_CPU:
+		assembly_call_helper(t->code, BPF_FUNC_get_smp_processor_id);
+		break;
+	case VM_TASK:
+		assembly_call_helper(t->code, BPF_FUNC_get_current_task);
+		break;
+	case VM_ERRNO:
+		GET(t->code, R0, error_number);
+		break;
+	case VM_UCALLER:
+		read_caller(t);
+		break;
+	default:
+		t->lacking = "a variable of the target";
+	}
+	push_register(t, R0);
+}
