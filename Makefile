@@ -92,7 +92,7 @@ $(BUILD)/breakpoints/patch/agent_image.o: $(BUILD)/agent.bin
 $(BUILD)/breakpoints/patch/agent_image.o: private CPPFLAGS += -DAGENT_FILE='"$(BUILD)/agent.bin"'
 $(BUILD)/ui/formats/html.o: ui/formats/html.css $(wildcard ui/formats/*.js)
 $(patsubst %.js,$(BUILD)/%_kind.o,$(wildcard report/kinds/*.js)): $(BUILD)/%_kind.o: %.js
-$(BUILD)/d/compiler/prelude.o: d/compiler/prelude.d
+$(BUILD)/d/compiler/prelude.o: d/compiler/prelude.d $(wildcard d/library/*.d arch/$(ARCH)/d/library/*.d)
 
 # NAME.bpf.c runs in the kernel, and is built into NAME.c. Only clang compiles for BPF with BTF.
 BPF_NAMES := $(patsubst %.bpf.c,%,$(filter %.bpf.c,$(ALL_SOURCES)))

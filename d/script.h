@@ -140,12 +140,14 @@ struct script {
 	VEC(struct script_clause) clauses;
 	VEC(struct script_action) actions;
 	VEC(struct script_aggregation) aggregations;
-	VEC(uint32_t) lines; /* of each instruction */
+	VEC(uint32_t) lines;    /* of each instruction */
 	VEC(uint32_t) routines; /* the first instruction of each of the environment's */
 	struct vm_program *program;
 	uint32_t different_descriptions;
 	uint32_t requests;  /* a bit for each enum vm_request that it can make */
 	uint32_t variables; /* and for each enum vm_variable that it reads */
+	uint32_t arguments; /* and for each of arg0 and on */
+	bool wants_kernel;  /* it has failed to compile on a name that only the kernel engine has */
 	bool has_thread_variables, reads_credentials, names_addresses, exits;
 	struct image *objects[VM_OBJECT_LIMIT]; /* those whose variables it reads; borrowed */
 	size_t object_count;
@@ -185,7 +187,10 @@ struct script_environment {
 	uint32_t probes_size; /* the room that the host wants for its struct vm_probe */
 	bool will_run;        /* so destructive actions need their option */
 
-	/* Blocks of D that are compiled after the clauses: see analyses/script/kernel_places.h. */
+	bool is_system; /* the events of every process count */
+
+	/* Expressions or blocks that are compiled after the clauses: see
+	 * analyses/script/kernel_places.h. */
 	const char *const *routines;
 	size_t routine_count;
 };
@@ -197,6 +202,10 @@ struct script *script_parse(const struct script_source *sources, size_t count,
                             struct script_options *options, struct buffer *problem);
 bool script_compile(struct script *script, const struct script_environment *environment,
                     struct buffer *problem);
+
+/* The name of the type of an expression or a block that a provider has written, or NULL if it means
+ * nothing to this script and this kernel. Not to be called while the script is being compiled. */
+const char *script_type_of(const struct script *script, const char *text, struct error *err);
 
 /* The text of a source as it was parsed, after any preprocessor. It is borrowed. */
 const char *script_ready_text(const struct script *script, size_t source);

@@ -190,9 +190,12 @@ enum vm_request {
 	VM_TASK_PID,       /* task; a word, as sonde's user sees it */
 	VM_TASK_TID,       /* likewise */
 	VM_TASK_IS_TRACED, /* task; a word */
+	VM_TASK_REGISTERS, /* task; the address of its user's registers */
+	VM_PID_NUMBER,     /* pid; a word, as sonde's user sees it */
+	VM_PEEK,           /* any address; the word there, or 0 if it cannot be read */
 	VM_TASK_ARGS,      /* task; a string */
 	VM_PATH_NAME,      /* path; a string */
-	VM_MOUNT_NAME,     /* path; a string, for where its file system is mounted */
+	VM_MOUNT_NAME,     /* mount; a string, for where it is */
 	VM_INODE_NAME,     /* inode; a string, for one of its paths */
 };
 

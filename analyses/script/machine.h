@@ -14,3 +14,6 @@ enum {
 	GO_ARGUMENT_REGISTER_COUNT = 9
 };
 extern const unsigned char go_argument_registers[GO_ARGUMENT_REGISTER_COUNT];
+
+/* libseccomp's number for the system calls of 32-bit programs. */
+extern const uint32_t machine_narrow_calls;

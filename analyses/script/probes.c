@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "analyses/script/kernel_places.h"
 #include "analyses/script/probes_private.h"
 #include "base/buffer.h"
 #include "base/macros.h"
@@ -114,10 +115,10 @@ static struct probe *add_probe(struct script_probes *probes, const struct probe 
 		code->image = NULL;
 	if (code->image)
 		image_retain(code->image);
-	if (probe->id)
-		probes->fixed[probe->id] = probe;
-	else
+	if (!probe->id)
 		probe->id = twin ? twin->id : probes->next_id++;
+	if (probe->id < FIRST_FREE_PROBE_ID)
+		probes->fixed[probe->id] = probe;
 	if (!twin) {
 		namesakes->value = probe;
 		map_put(&probes->by_id, probe->id, probe);
@@ -152,6 +153,21 @@ static void note_match(struct search *search, struct probe *probe)
 		probes->needs_target = search->description;
 }
 
+/* A kernel's probe is all of its places, so it has no namesakes. */
+static void accept_in_kernel(struct search *search, struct probe *model)
+{
+	struct dict_entry *namesakes = find_namesakes(search->probes, model);
+	struct probe *known = namesakes->value;
+
+	model->source = SOURCE_KERNEL;
+	if (!known && search->provider->place(search, model, &model->places, NULL))
+		known = add_probe(search->probes, model, namesakes);
+	else
+		vec_free(&model->places);
+	if (known)
+		note_match(search, known);
+}
+
 void search_accept(struct search *search, const struct probe *probe)
 {
 	struct script_probes *probes = search->probes;
@@ -164,6 +180,10 @@ void search_accept(struct search *search, const struct probe *probe)
 	model.provider = search->provider;
 	if (!model.names[VM_PROVIDER])
 		model.names[VM_PROVIDER] = search->provider->name;
+	if (search->provider->place) {
+		accept_in_kernel(search, &model);
+		return;
+	}
 	if (search->object) {
 		snprintf(provider, sizeof(provider), "%.200s%d", model.names[VM_PROVIDER],
 		         search->pid);
@@ -248,9 +268,11 @@ static pid_t naming_pid(const struct probe_targets *targets, pid_t pid)
 }
 
 /* False if the provider part is the plain name of a provider that has no probes in objects. */
-static bool may_name_object_provider(const struct script_description *description)
+static bool may_name_object_provider(const struct script_probes *probes,
+                                     const struct script_description *description)
 {
-	for (const struct provider *const *provider = providers; *provider; provider++)
+	for (const struct provider *const *provider = providers_of(probes->script); *provider;
+	     provider++)
 		if ((*provider)->offer &&
 		    strcmp((*provider)->name, description->parts[VM_PROVIDER]) == 0)
 			return false;
@@ -268,10 +290,10 @@ void probes_search(struct script_probes *probes, const struct script_description
 	                        .clause = clause,
 	                        .pid = object ? naming_pid(probes->targets, object->pid) : 0};
 
-	if (object && (!may_name_object_provider(description) ||
+	if (object && (!may_name_object_provider(probes, description) ||
 	               !module_matches(description->parts[VM_MODULE], object)))
 		return;
-	for (const struct provider *const *each = providers; *each; each++) {
+	for (const struct provider *const *each = providers_of(probes->script); *each; each++) {
 		const struct provider *provider = search.provider = *each;
 
 		if (!object && provider->offer &&
@@ -334,7 +356,7 @@ bool probes_may_lie_in(const struct script_probes *probes, const struct probe_ob
 	vec_foreach (clause, &probes->script->clauses)
 		for (const struct script_description *each = clause->descriptions; each;
 		     each = each->next)
-			if (may_name_object_provider(each) &&
+			if (may_name_object_provider(probes, each) &&
 			    (!object || module_matches(each->parts[VM_MODULE], object)))
 				return true;
 	return false;
@@ -435,10 +457,12 @@ struct script_probes *probes_create(const struct script *script,
 
 	probes->script = script;
 	probes->targets = targets;
-	probes->next_id = FIRST_FREE_PROBE_ID;
+	probes->next_id =
+	        script->options->in_kernel ? FIRST_FREE_KERNEL_PROBE_ID : FIRST_FREE_PROBE_ID;
 	probes->counts = mem_array(script->different_descriptions + 1, sizeof(*probes->counts));
 	pthread_mutex_init(&probes->lock, NULL);
 	search_all(probes, NULL);
+	probes_number_routines(probes);
 	vec_foreach (object, &targets->objects)
 		probes_in_object(probes, object, &found);
 	vec_free(&found);
@@ -457,6 +481,7 @@ void probes_free(struct script_probes *probes)
 		free((void *)probe->code.operands);
 		free((char *)probe->code.note);
 		image_close(probe->code.image);
+		vec_free(&probe->places);
 		vec_free(&probe->clauses);
 		free(probe);
 	}
@@ -469,6 +494,9 @@ void probes_free(struct script_probes *probes)
 	map_free(&probes->by_id);
 	map_free_with_values(&probes->whole_names);
 	map_free(&probes->by_offset);
+	dict_free_with_values(&probes->checked_routines);
+	dict_free_with_values(&probes->routines);
+	vec_free(&probes->routine_texts);
 	free(probes->counts);
 	probes_forget_clauses(probes);
 	dict_free_with_values(&probes->objects);

@@ -26,6 +26,7 @@ enum {
 	PROBE_END,
 	PROBE_ERROR,
 	FIRST_FREE_PROBE_ID = 2000,
+	FIRST_FREE_KERNEL_PROBE_ID = 1000000, /* the same, for a script that runs in the kernel */
 };
 
 /* A place in an object, and how the arguments are found there. */
@@ -49,6 +50,8 @@ struct probe_code {
 	size_t operand_count;
 };
 
+typedef VEC(struct probe_place) probe_place_vec; /* see analyses/script/kernel_places.h */
+
 /* A probe that fires at several places has one of these for each place, all with the same id. */
 struct probe {
 	const struct provider *provider;
@@ -57,6 +60,7 @@ struct probe {
 	enum probe_source source;
 	uint64_t number; /* its meaning is up to the provider */
 	struct probe_code code;
+	probe_place_vec places; /* of one of SOURCE_KERNEL, which has no other struct probe */
 
 	VEC(uint32_t) clauses;
 	uint32_t offset; /* of its vm_probe, once it is published; else 0 */
@@ -110,6 +114,13 @@ const struct probe *probes_by_offset(struct script_probes *probes, uint32_t offs
 
 bool probes_use(const struct script_probes *probes, enum probe_source source);
 size_t probes_matched(struct script_probes *probes, const struct script_description *description);
+
+/* What a probe's args[index] is. err may be NULL. */
+bool probe_argument(const struct probe *probe, uint64_t index, struct script_argument *out,
+                    struct error *err);
+
+/* Whether the description names a provider that only the kernel engine has. */
+bool probes_only_in_kernel(const struct script_description *description);
 
 /* The first description that can fire only in a traced process, or NULL. */
 const struct script_description *probes_need_target(const struct script_probes *probes);

@@ -17,11 +17,12 @@
 #define ROOM_FOR_PATTERNS (32 << 20)
 #define MOST_ROOM (128 << 20)
 
+/* DTrace's providers that ptrace cannot give, and the nearest that it can. */
 static const struct {
 	const char *name, *nearest;
-} kernel_providers[] = {
+} other_providers[] = {
         {"fbt", "pid$target:::entry for the target's functions, or syscall:::entry"},
-        {"rawfbt", "pid$target:::entry for the target's functions, or syscall:::entry"},
+        {"rawfbt", "fbt"},
         {"sdt", "a program's own static probes, which sonde -l -p PID lists"},
         {"rawtp", "syscall:::entry"},
         {"sched", "profile-997 for time on a CPU, and syscall:::return for waits"},
@@ -31,22 +32,39 @@ static const struct {
         {"sysinfo", "syscall:::entry"},
         {"fsinfo", "io:::start"},
         {"vfs", "io:::start"},
+        {"mib", "syscall::send*:entry and syscall::recv*:return"},
         {"ip", "syscall::send*:entry and syscall::recv*:return"},
         {"tcp", "syscall::connect:entry and syscall::accept*:return"},
         {"udp", "syscall::sendto:entry and syscall::recvfrom:return"},
 };
 
-static bool explain_kernel(const char *provider, struct error *err)
+static bool is_among(const struct provider *const *list, const char *name)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(kernel_providers); i++) {
-		if (strcmp(provider, kernel_providers[i].name) == 0) {
-			error_append(
-			        err,
-			        ": the %s provider needs the kernel, which sonde does not trace; "
-			        "the nearest is %s",
-			        provider, kernel_providers[i].nearest);
-			return true;
-		}
+	while (*list && (!(*list)->name || strcmp((*list)->name, name) != 0))
+		list++;
+	return *list;
+}
+
+bool probes_only_in_kernel(const struct script_description *description)
+{
+	const char *name = description->parts[VM_PROVIDER];
+
+	return is_among(kernel_providers, name) && !is_among(providers, name);
+}
+
+static bool explain_other(const struct script *script, const char *provider, struct error *err)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(other_providers); i++) {
+		if (strcmp(provider, other_providers[i].name) != 0 ||
+		    is_among(providers_of(script), provider))
+			continue;
+		error_append(err,
+		             is_among(kernel_providers, provider)
+		                     ? ": the %s provider needs the kernel engine; without it, the "
+		                       "nearest is %s"
+		                     : ": sonde has no %s provider; the nearest is %s",
+		             provider, other_providers[i].nearest);
+		return true;
 	}
 	return false;
 }
@@ -69,14 +87,15 @@ static bool suggest_part(struct script_probes *probes, const struct script_descr
 	return near.best != NULL;
 }
 
-static const struct provider *named_provider(const struct script_description *description)
+static const struct provider *named_provider(const struct script_probes *probes,
+                                             const struct script_description *description)
 {
 	const char *name = description->parts[VM_PROVIDER];
 	size_t length = strlen(name);
 
 	while (length && (isdigit((unsigned char)name[length - 1]) || name[length - 1] == '*'))
 		length--;
-	for (const struct provider *const *each = providers; *each; each++)
+	for (const struct provider *const *each = providers_of(probes->script); *each; each++)
 		if ((*each)->name && strlen((*each)->name) == length &&
 		    strncmp((*each)->name, name, length) == 0)
 			return *each;
@@ -111,10 +130,16 @@ static const char *explain(struct script_probes *probes,
 {
 	const char *const *parts = description->parts;
 	struct near_search near = {.wanted = parts[VM_PROVIDER]};
+	const struct search search = {
+	        .probes = probes, .provider = provider, .description = description};
 	const char *tag = NULL;
 
+	if (provider->place && provider->explain &&
+	    (tag = provider->explain(&search, &probes->targets->objects, err)))
+		return tag;
 	if (provider == &usdt_provider && !description->names_target) {
-		for (const struct provider *const *each = providers; *each; each++)
+		for (const struct provider *const *each = providers_of(probes->script); *each;
+		     each++)
 			if ((*each)->name)
 				near_offer(&near, (*each)->name);
 		if (near.best) {
@@ -138,11 +163,8 @@ static const char *explain(struct script_probes *probes,
 	if (suggest_part(probes, description, VM_NAME, err) ||
 	    suggest_part(probes, description, VM_FUNCTION, err))
 		return NULL;
-	if (provider->explain)
-		tag = provider->explain(&(struct search){.probes = probes,
-		                                         .provider = provider,
-		                                         .description = description},
-		                        &probes->targets->objects, err);
+	if (provider->explain && !provider->place)
+		tag = provider->explain(&search, &probes->targets->objects, err);
 	if (!*parts[VM_PROVIDER] && *parts[VM_FUNCTION])
 		error_append(err, "; for a function of the target, write pid$target:%s:%s:%s",
 		             parts[VM_MODULE], parts[VM_FUNCTION],
@@ -154,7 +176,7 @@ static const char *match(void *context, const struct script_description *descrip
                          struct error *err)
 {
 	struct script_probes *probes = context;
-	const struct provider *provider = named_provider(description);
+	const struct provider *provider = named_provider(probes, description);
 
 	if (probes->has_too_many || probes->rates > RATE_LIMIT) {
 		error_set(err,
@@ -167,7 +189,7 @@ static const char *match(void *context, const struct script_description *descrip
 	if (probes_matched(probes, description) || probes->script->options->zdefs)
 		return NULL;
 	error_set(err, "probe description %s does not match any probes", description->text);
-	if (description->id || explain_kernel(description->parts[VM_PROVIDER], err))
+	if (description->id || explain_other(probes->script, description->parts[VM_PROVIDER], err))
 		return "D_PDESC_ZERO";
 	if (may_match_later(probes, description, provider))
 		return NULL;
@@ -176,8 +198,8 @@ static const char *match(void *context, const struct script_description *descrip
 	return tag ? tag : "D_PDESC_ZERO";
 }
 
-static bool find_argument(const struct probe *probe, uint64_t index, struct script_argument *out,
-                          struct error *err)
+bool probe_argument(const struct probe *probe, uint64_t index, struct script_argument *out,
+                    struct error *err)
 {
 	const struct provider *provider = probe->provider;
 
@@ -235,7 +257,7 @@ static const char *common_argument(struct script_probes *probes, const struct sc
 		struct script_argument found = {0};
 		struct error why;
 
-		if (!find_argument(probe, index, &found, &why)) {
+		if (!probe_argument(probe, index, &found, &why)) {
 			error_set(err, "args[%" PRId64 "] cannot be used in %s:%s:%s:%s: %s",
 			          (int64_t)index, names[0], names[1], names[2], names[3],
 			          why.message);
@@ -256,7 +278,8 @@ static const char *common_argument(struct script_probes *probes, const struct sc
 	if (first)
 		return NULL;
 	/* The probes are still to be loaded. A static probe's arguments need no types. */
-	if (named_provider(clause->descriptions) == &usdt_provider && index < USDT_ARGUMENTS_MAX) {
+	if (named_provider(probes, clause->descriptions) == &usdt_provider &&
+	    index < USDT_ARGUMENTS_MAX) {
 		snprintf(out->expression, sizeof(out->expression), "__argument(%" PRIu64 ")",
 		         index);
 		return NULL;
@@ -325,7 +348,7 @@ static uint32_t room_for_probes(const struct script_probes *probes)
 		     each = each->next) {
 			const char *function = each->parts[VM_FUNCTION];
 
-			if (named_provider(each) == &pid_provider &&
+			if (named_provider(probes, each) == &pid_provider &&
 			    (!*function || strpbrk(function, "*?[")))
 				return (uint32_t)MIN_OF(size + ROOM_FOR_PATTERNS, MOST_ROOM);
 		}
@@ -340,5 +363,8 @@ struct script_environment probes_environment(struct script_probes *probes, bool 
 	                                   .argument = argument,
 	                                   .override = override,
 	                                   .probes_size = room_for_probes(probes),
-	                                   .will_run = will_run};
+	                                   .will_run = will_run,
+	                                   .is_system = !probes->targets->pids.count,
+	                                   .routines = probes->routine_texts.items,
+	                                   .routine_count = probes->routine_texts.count};
 }

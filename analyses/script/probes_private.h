@@ -31,6 +31,11 @@ struct script_probes {
 	uint8_t *region;
 	size_t region_size, region_used;
 
+	/* For the kernel's probes. */
+	struct dict checked_routines; /* by text, why it cannot be compiled, or "" */
+	struct dict routines;
+	word_vec routine_texts; /* by number */
+
 	/* These answer the compiler's questions about args[], and are made at the first one. */
 	probe_vec *by_clause;
 	const struct script_clause *asked_clause;
@@ -43,6 +48,7 @@ struct script_probes {
 	VEC(char *) near_names;
 };
 
+void probes_number_routines(struct script_probes *probes);
 void probes_forget_clauses(struct script_probes *probes); /* frees by_clause and arguments */
 
 /* Matches one description against the probes of an object or, if that is NULL, against the probes

@@ -50,12 +50,20 @@ struct call_planning {
 /* Whether a clause of the probe needs its thread to be stopped in the system call. Accepts NULL. */
 bool probe_needs_stop(const struct script *script, const struct probe *probe);
 
+/* Whether a routine of a kernel's probe can be compiled against this kernel's types. */
+bool search_check_routine(const struct search *search, const char *routine, struct error *err);
+
 /* Any callback may be NULL. */
 struct provider {
 	const char *name; /* NULL if each object names its own */
 
 	void (*offer)(struct search *search);           /* the probes that lie in no object */
 	void (*offer_in_object)(struct search *search); /* its module has matched already */
+
+	/* Makes it a provider of the kernel's. Appends the places of a probe that has matched, or
+	 * says why this kernel cannot give it. */
+	bool (*place)(const struct search *search, const struct probe *probe, probe_place_vec *out,
+	              struct error *err);
 
 	/* The D text of args[0] and on, separated by ";", in terms of arg0 to arg9. */
 	const char *(*arguments)(const struct probe *probe);
@@ -68,7 +76,8 @@ struct provider {
 	bool (*can_override)(const struct probe *probe);
 
 	/* Appends to err why a description that names this provider matched nothing. Returns the
-	 * error's tag, or NULL for the usual one. */
+	 * error's tag, or NULL for the usual one. A provider of the kernel's returns NULL only if
+	 * it has nothing to say. */
 	const char *(*explain)(const struct search *search, const probe_object_vec *objects,
 	                       struct error *err);
 
@@ -82,7 +91,12 @@ struct provider {
 	void (*life)(struct firing *firing, enum life_event event, long detail);
 };
 
-extern const struct provider *const providers[]; /* ends with NULL */
+extern const struct provider *const providers[], *const kernel_providers[]; /* end with NULL */
+
+static inline const struct provider *const *providers_of(const struct script *script)
+{
+	return script->options->in_kernel ? kernel_providers : providers;
+}
 
 extern const struct provider dtrace_provider, profile_provider, syscall_provider, proc_provider,
         io_provider, pid_provider, plockstat_provider, usdt_provider;

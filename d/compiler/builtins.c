@@ -2,6 +2,11 @@
  * in prelude.d. */
 #include "d/compiler/check.h"
 
+/* Each is an inline array in d/library/kernel.d, with two underscores before its name. */
+#define KERNEL_FUNCTIONS                                                                           \
+	"d_path mutex_owned mutex_owner mutex_type_adaptive mutex_type_spin rw_iswriter "          \
+	"rw_read_held rw_write_held"
+
 enum variable_kind {
 	ARGUMENT,   /* `which` is its number */
 	PROBE_NAME, /* an enum vm_name_part */
@@ -123,12 +128,14 @@ static struct expr *swap_bytes(struct compiler *c, const struct function *functi
 	                  LIST(call->arguments[0], number(c, type->size)));
 }
 
-/* b_edev has the major number in its high half. `which` is the shift. */
+/* A device has its major number above its minor one, whose bits the kernel limits to 20. */
 static struct expr *device_part(struct compiler *c, const struct function *function,
                                 struct call *call)
 {
-	return operate(c, type_of_letter(c, function->result), VM_SHR, call->arguments[0],
-	               number(c, function->which));
+	int64_t bits = c->options->in_kernel ? 20 : 32;
+
+	return operate(c, type_of_letter(c, function->result), function->which, call->arguments[0],
+	               number(c, function->which == VM_SHR ? bits : (INT64_C(1) << bits) - 1));
 }
 
 static struct expr *speculation(struct compiler *c, const struct function *function,
@@ -219,8 +226,8 @@ static const struct function functions[] = {
         {"copyoutstr", "sai", 'v', VM_COPYOUTSTR, write_target, 0},
         {"dirname", "s", 's', VM_DIRNAME, plain, 0},
         {"func", "a", 0, FIELD_FUNCTION, symbol, 2},
-        {"getmajor", "i", '4', 32, device_part, 0},
-        {"getminor", "i", '4', 0, device_part, 0},
+        {"getmajor", "i", '4', VM_SHR, device_part, 0},
+        {"getminor", "i", '4', VM_AND, device_part, 0},
         {"htonl", "i", '4', 0, swap_bytes, 3},
         {"htonll", "i", '8', 0, swap_bytes, 3},
         {"htons", "i", '2', 0, swap_bytes, 3},
@@ -435,12 +442,16 @@ static _Noreturn void fail_on_function(struct compiler *c, const char *name)
 {
 	struct near_search near = {.wanted = name};
 
-	if (is_one_of(name, "breakpoint chill d_path ddi_pathname link_ntop msgdsize "
-	                    "msgsize mutex_owned mutex_owner mutex_type_adaptive mutex_type_spin "
-	                    "panic pcap rw_iswriter rw_read_held rw_write_held"))
+	c->script->wants_kernel |= is_one_of(name, KERNEL_FUNCTIONS);
+	if (is_one_of(name, KERNEL_FUNCTIONS))
 		fail(c, "D_FUNC_UNDEF",
-		     "%s() needs the kernel, which sonde does not trace; the nearest are fds[] for "
-		     "files, plockstat for locks, and stop() to hold a process",
+		     "%s() needs the kernel engine; without it, the nearest are fds[] for files "
+		     "and "
+		     "plockstat for locks",
+		     name);
+	if (is_one_of(name, "breakpoint chill ddi_pathname link_ntop msgdsize msgsize panic pcap"))
+		fail(c, "D_FUNC_UNDEF",
+		     "sonde does not have %s(), which needs the kernel to have DTrace built in",
 		     name);
 	if (name_find(c, NAMES_GLOBAL, name) || is_builtin(c, name))
 		fail(c, "D_FUNC_IDKIND", "%s is not a function of D", name);
@@ -451,6 +462,16 @@ static _Noreturn void fail_on_function(struct compiler *c, const char *name)
 	fail(c, "D_FUNC_UNDEF", "there is no function %s%s", name, suggestion(c, &near));
 }
 
+/* NULL if the kernel engine has no such function. */
+static struct expr *call_in_kernel(struct compiler *c, const struct ast *ast, struct call *call)
+{
+	if (!is_one_of(call->name, KERNEL_FUNCTIONS))
+		return ast->position.file == library_file ? check_kernel_call(c, ast) : NULL;
+	check_list(c, ast->list, call);
+	return expand_inline(c, name_find(c, NAMES_GLOBAL, lasting_printf(c, "__%s", call->name)),
+	                     call);
+}
+
 struct expr *check_call(struct compiler *c, const struct ast *ast)
 {
 	struct call *call = NEW_TREE(c, struct call, .name = ast->left->text);
@@ -458,8 +479,13 @@ struct expr *check_call(struct compiler *c, const struct ast *ast)
 
 	if (is_one_of(call->name, AGGREGATING_FUNCTIONS))
 		return constant(c, c->aggregating_type, 0);
-	if (!function && !is_action(c, call->name))
-		fail_on_function(c, call->name);
+	if (!function && !is_action(c, call->name)) {
+		struct expr *value = c->options->in_kernel ? call_in_kernel(c, ast, call) : NULL;
+
+		if (!value)
+			fail_on_function(c, call->name);
+		return value;
+	}
 	check_list(c, ast->list, call);
 	if (!function)
 		return check_action(c, call);

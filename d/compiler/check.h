@@ -63,7 +63,7 @@ struct expr *host_variable(struct compiler *c, struct dtype *type, enum vm_varia
                            struct expr *index);
 struct expr *host_request(struct compiler *c, struct dtype *type, enum vm_request request,
                           struct expr *argument);
-struct expr *target_variable(struct compiler *c, const char *written); /* NULL with no backquote */
+struct expr *scoped_variable(struct compiler *c, const char *written); /* with a backquote */
 struct expr *retyped(struct compiler *c, const struct expr *value, struct dtype *type);
 struct expr *convert(struct compiler *c, struct expr *value, struct dtype *type);
 struct expr *to_string(struct compiler *c, struct expr *value);
@@ -157,6 +157,7 @@ struct expr *expand_inline(struct compiler *c, const struct name *name, struct c
 struct expr *translate(struct compiler *c, struct dtype *output, struct expr *input);
 struct expr *translated_member(struct compiler *c, const struct expr *translated, const char *name);
 struct expr *materialize(struct compiler *c, struct expr *value); /* a translated struct, whole */
+struct expr *check_text(struct compiler *c, const char *text);    /* an expression, or a block */
 struct expr *typed_argument(struct compiler *c, struct expr *index);
 
 /* builtins.c */
@@ -209,11 +210,20 @@ void match_aggregation_format(struct compiler *c, const struct script_format *fo
 void compile_clause(struct compiler *c, struct script_clause *clause,
                     const struct clause_syntax *syntax);
 
+/* routine.c */
+struct expr *check_kernel_call(struct compiler *c, const struct ast *ast); /* NULL if unknown */
+void compile_routines(struct compiler *c);
+
+/* kernel_names.c: NULL if the kernel has no such name. The module may be "". */
+struct expr *kernel_variable(struct compiler *c, const char *module, const char *name);
+
 /* emit.c */
 void emit_clause_start(struct compiler *c); /* with the current clause's predicate */
 void emit_statement(struct compiler *c, const struct expr *statement);
 void emit_clause_end(struct compiler *c);
+void emit_end(struct compiler *c); /* of a routine */
 void emit_program(struct compiler *c);
 
 /* prelude.c: the types, constants and translators that every script has. */
 void define_prelude(struct compiler *c);
+extern const char library_file[]; /* the name of the file of any text that is sonde's own */

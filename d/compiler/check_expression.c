@@ -20,11 +20,13 @@ void check_list(struct compiler *c, const struct ast *list, struct call *out)
 
 static void refuse_kernel_name(struct compiler *c, const char *name)
 {
-	if (is_one_of(name, "curthread chip lgrp pset ipl"))
-		fail(c, "D_IDENT_UNDEF",
-		     "%s needs the kernel, which sonde does not trace; the nearest are tid, cpu, "
-		     "curpsinfo and curlwpsinfo",
-		     name);
+	if (!is_one_of(name, "curthread chip lgrp pset root"))
+		return;
+	c->script->wants_kernel = true;
+	fail(c, "D_IDENT_UNDEF",
+	     "%s needs the kernel engine; without it, the nearest are tid, cpu, curpsinfo and "
+	     "curlwpsinfo",
+	     name);
 }
 
 static _Noreturn void fail_undefined(struct compiler *c, const struct ast *name)
@@ -58,12 +60,14 @@ static struct expr *check_name(struct compiler *c, const struct ast *ast)
 {
 	struct expr *value = find_binding(c, ast);
 
+	if (ast->space == NAMES_GLOBAL && strchr(ast->text, '`'))
+		return scoped_variable(c, ast->text);
 	if (!value && ast->space == NAMES_GLOBAL)
 		import_enumerator(c, ast->text);
 	struct name *name = name_find(c, ast->space, ast->text);
 
 	if (!value && !name && ast->space == NAMES_GLOBAL)
-		value = target_variable(c, ast->text) ?: builtin_variable(c, ast->text);
+		value = builtin_variable(c, ast->text);
 	if (value)
 		return value;
 	if (!name)
@@ -102,10 +106,10 @@ static struct dtype_member require_member(struct compiler *c, struct dtype *reco
 	struct dtype_member member;
 
 	if (!complete_type(c, record))
-		fail(c, "D_OP_INCOMPLETE",
-		     "%s is not defined; define it in the script, or give the target debug "
-		     "information",
-		     record->name);
+		fail(c, "D_OP_INCOMPLETE", "%s is not defined; %s", record->name,
+		     c->options->in_kernel
+		             ? "define it in the script, or load the kernel's module that has it"
+		             : "define it in the script, or give the target debug information");
 	if (!find_member(c, record, name, &member))
 		fail(c, tag, "%s is not a member of %s%s", name, record->name,
 		     suggest_member(c, record, name));
@@ -247,6 +251,8 @@ static struct expr *check_node(struct compiler *c, const struct ast *ast)
 		return check_cast(c, ast);
 	case AST_XLATE:
 		return translate(c, ast->type, check(c, ast->left));
+	case AST_BLOCK:
+		return check_statement(c, ast);
 	default:
 		return check_offsetof(c, ast);
 	}

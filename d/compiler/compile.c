@@ -85,6 +85,7 @@ static void compile_all(struct compiler *c, const void *unused)
 		fail(c, "D_DESTRUCTIVE", "this action is destructive, and is allowed only with -w");
 	}
 	c->position.line = 0;
+	compile_routines(c);
 	emit_program(c);
 }
 
@@ -134,6 +135,7 @@ void script_free(struct script *script)
 	vec_free(&script->actions);
 	vec_free(&script->aggregations);
 	vec_free(&script->lines);
+	vec_free(&script->routines);
 	free(script->program);
 	free(script);
 }

@@ -117,14 +117,19 @@ void emit_statement(struct compiler *c, const struct expr *statement)
 	emit(c, statement, 0, false);
 }
 
+void emit_end(struct compiler *c)
+{
+	put(c, nothing(c), OP(.op = VM_END));
+	c->layout.temporaries_size =
+	        MAX_OF(c->layout.temporaries_size, c->current.temporaries_size);
+}
+
 void emit_clause_end(struct compiler *c)
 {
 	if (c->current.skip)
 		patch_jump(c, c->current.skip);
-	put(c, nothing(c), OP(.op = VM_END));
+	emit_end(c);
 	vec_push(&c->clause_starts, c->current.start);
-	c->layout.temporaries_size =
-	        MAX_OF(c->layout.temporaries_size, c->current.temporaries_size);
 	c->copying_clauses += c->current.copies;
 	c->largest_record = MAX_OF(c->largest_record, c->current.record_size);
 }

@@ -171,13 +171,13 @@ struct expr *materialize(struct compiler *c, struct expr *value)
 	return sequence(c, LIST(steps, retyped(c, whole, value->type->target)));
 }
 
-static struct expr *check_text(struct compiler *c, const char *text)
+struct expr *check_text(struct compiler *c, const char *text)
 {
 	struct lexer outer = c->lexer;
 
 	c->expanding++;
-	lexer_start(c, NULL, text, strlen(text));
-	const struct ast *ast = parse_expression(c);
+	lexer_start(c, library_file, text, strlen(text));
+	const struct ast *ast = at_symbol(c, "{") ? parse_block(c) : parse_expression(c);
 
 	c->lexer = outer;
 	c->expanding--;

@@ -147,6 +147,9 @@ struct expr *host_variable(struct compiler *c, struct dtype *type, enum vm_varia
 {
 	if (!c->dry_run)
 		c->script->variables |= 1U << variable;
+	if (!c->dry_run && variable == VM_ARGUMENT)
+		c->script->arguments |=
+		        is_constant(index) && index->value < 32 ? 1U << index->value : UINT32_MAX;
 	if (is_constant(index) && index->value <= UINT32_MAX)
 		return extend(c,
 		              instruction(c, type,

@@ -1,9 +1,11 @@
-/* The target's DWARF types and enum constants, in D. A struct's members are read when they are
- * first needed, since through their pointers one struct can reach every type in a program. */
+/* The types and enum constants of the target and the kernel, in D. A struct's members are read when
+ * they are first needed, since through their pointers one struct can reach every type in a program.
+ */
+#include <ctype.h>
 #include <inttypes.h>
 
 #include "d/compiler/check.h"
-#include "symbols/dwarf/type.h"
+#include "symbols/btf/types.h"
 
 static struct dtype *opaque_bytes(struct compiler *c, const struct type *type)
 {
@@ -102,14 +104,49 @@ static struct image *target_image(const struct compiler *c, size_t index)
 	return c->target && !c->in_prelude ? c->target->image(c->target->context, index) : NULL;
 }
 
-static const struct type *find_type(const struct compiler *c, const char *name)
+bool prefers_target(struct compiler *c)
 {
-	const struct type *type = NULL;
+	for (; c->descriptions_seen < c->descriptions.entries.count; c->descriptions_seen++) {
+		const struct script_description *description =
+		        c->descriptions.entries.items[c->descriptions_seen]->value;
+		const char *provider = description->parts[VM_PROVIDER];
+
+		c->names_process |= description->names_target ||
+		                    (*provider && isdigit((unsigned char)strchr(provider, 0)[-1]));
+	}
+	return c->names_process;
+}
+
+static bool has_kernel(const struct compiler *c)
+{
+	return c->options->in_kernel && !c->in_prelude;
+}
+
+static const struct type *find_type(struct compiler *c, const char *name)
+{
+	const char *quote = strchr(name, '`');
+	bool is_kernel_first = has_kernel(c) && !prefers_target(c);
 	struct image *image;
+
+	if (quote && has_kernel(c))
+		return btf_types_named(lasting_text(c, name, (size_t)(quote - name)), quote + 1);
+	const struct type *type = is_kernel_first ? btf_types_named("", name) : NULL;
 
 	for (size_t i = 0; !type && (image = target_image(c, i)); i++)
 		type = type_named(image, name);
-	return type;
+	return !type && has_kernel(c) && !is_kernel_first ? btf_types_named("", name) : type;
+}
+
+void scope_tagged(struct compiler *c, struct dtype *type)
+{
+	const char *tag = strchr(type->name, ' ') + 1, *quote = strchr(tag, '`');
+
+	if (!quote || !c->options->in_kernel)
+		return;
+	type->imported = btf_types_declared(
+	        lasting_text(c, tag, (size_t)(quote - tag)),
+	        lasting_printf(c, "%.*s%s", (int)(tag - type->name), type->name, quote + 1));
+	type->name = type->imported->name;
 }
 
 static bool has_meaning(struct compiler *c, const char *name)
@@ -127,6 +164,16 @@ void import_typedef(struct compiler *c, const char *name)
 		        true;
 }
 
+struct name *define_enumerator(struct compiler *c, const char *name, int64_t value)
+{
+	struct name *defined = name_define(c, NAMES_GLOBAL, NAME_ENUMERATOR, name,
+	                                   integer_type(c, value == (int32_t)value ? 4 : 8, true));
+
+	defined->value = value;
+	defined->predefined = true;
+	return defined;
+}
+
 void import_enumerator(struct compiler *c, const char *name)
 {
 	enum enumerator_search found = ENUMERATOR_NONE;
@@ -137,23 +184,21 @@ void import_enumerator(struct compiler *c, const char *name)
 		return;
 	for (size_t i = 0; found == ENUMERATOR_NONE && (image = target_image(c, i)); i++)
 		found = type_enumerator(image, name, &value);
+	if (found == ENUMERATOR_NONE && has_kernel(c))
+		found = btf_types_enumerator("", name, &value);
 	if (found == ENUMERATOR_NONE)
 		return;
 	if (found == ENUMERATOR_AMBIGUOUS)
 		fail(c, "D_IDENT_AMBIG",
-		     "%s has different values in several enums of the target; give it one, as in "
+		     "%s has different values in several enums; give it one, as in "
 		     "inline int %s = %" PRId64 ";",
 		     name, name, value);
-	struct name *defined = name_define(c, NAMES_GLOBAL, NAME_ENUMERATOR, name,
-	                                   integer_type(c, value == (int32_t)value ? 4 : 8, true));
-
-	defined->value = value;
-	defined->predefined = true;
+	define_enumerator(c, name, value);
 }
 
 static bool complete_enum(struct compiler *c, struct dtype *type)
 {
-	const struct dtype *whole = import_type(c, type->imported);
+	const struct dtype *whole = import_type(c, type_complete(type->imported));
 
 	if (!whole->is_enum)
 		return false;
@@ -197,7 +242,9 @@ bool complete_type(struct compiler *c, struct dtype *type)
 
 	if (!type->imported && !is_being_defined)
 		type->imported = find_type(c, type->name);
-	if (!type->imported)
+	if (!type->imported) {
+		c->script->wants_kernel |= !is_being_defined;
 		return false;
+	}
 	return is_record(type) ? complete_record(c, type) : complete_enum(c, type);
 }

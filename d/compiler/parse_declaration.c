@@ -88,11 +88,13 @@ static void declare(struct compiler *c, const char *storage, const struct declar
 }
 
 /* expression ;
+ * In the library it may be a block, for an inline of type void.
  * The syntax tree is saved, and checked again at each use. */
 static struct ast *parse_saved_expression(struct compiler *c)
 {
 	c->keeps_syntax = true;
-	struct ast *body = parse_assignment(c);
+	struct ast *body =
+	        c->in_prelude && at_symbol(c, "{") ? parse_block(c) : parse_assignment(c);
 
 	c->keeps_syntax = false;
 	expect(c, ";");
@@ -111,7 +113,9 @@ static void parse_inline(struct compiler *c)
 	if (*specifiers.storage)
 		fail(c, "D_DECL_BADCLASS", "an inline cannot be %s", specifiers.storage);
 	require_unused_name(c, declarator.name);
-	require_complete(c, type->kind == DTYPE_ASSOCIATIVE ? type->target : type, declarator.name);
+	if (!c->in_prelude)
+		require_complete(c, type->kind == DTYPE_ASSOCIATIVE ? type->target : type,
+		                 declarator.name);
 	expect(c, "=");
 	struct ast *body = parse_saved_expression(c);
 	const struct expr *value = c->in_prelude ? NULL : check_inline(c, type, body);

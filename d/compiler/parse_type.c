@@ -194,8 +194,11 @@ static struct dtype *parse_tagged(struct compiler *c)
 	if (known && defines && (known->predefined || known->type->imported) && !c->in_prelude)
 		known = NULL;
 	type = known ? known->type : new_tagged(c, keyword, name);
-	if (!known && name != keyword)
+	if (!known && name != keyword) {
 		known = name_define(c, NAMES_TAG, NAME_TYPE, name, type);
+		if (!defines)
+			scope_tagged(c, type);
+	}
 	if (!defines)
 		return type;
 	if (known && known->has_index)

@@ -1,18 +1,25 @@
-/* The names that every script has: prelude.d, and the system's own constants. */
+/* The names that every script has: the system's own constants, prelude.d, and its engine's part of
+ * d/library/. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
+#include "base/embed.h"
 #include "d/compiler/arch_registers.h"
 #include "d/compiler/check.h"
 
-__asm__(".pushsection .rodata\n"
-        "prelude_text: .incbin \"d/compiler/prelude.d\"\n"
-        ".byte 0\n"
-        ".popsection");
-extern const char prelude_text[] __attribute__((visibility("hidden")));
+EMBED_TEXT(prelude_text, "d/compiler/prelude.d");
+EMBED_TEXT(ptrace_text, "d/library/ptrace.d");
+EMBED_TEXT(kernel_text, "d/library/kernel.d");
+EMBED_TEXT(machine_text, D_MACHINE_LIBRARY);
+EMBED_TEXT(io_text, "d/library/io.d");
+EMBED_TEXT(net_text, "d/library/net.d");
+EMBED_TEXT(events_text, "d/library/events.d");
+
+const char library_file[] = "sonde's library";
 
 #define NAMED(name)                                                                                \
 	{                                                                                          \
@@ -40,18 +47,41 @@ static void define_constant(struct compiler *c, const char *name, int value)
 	        value;
 }
 
+/* The coarse clock moves at each of the kernel's ticks. */
+static int ns_per_tick(void)
+{
+	struct timespec step = {0};
+
+	clock_getres(CLOCK_MONOTONIC_COARSE, &step);
+	return (int)step.tv_nsec;
+}
+
+/* Its inlines and translators are checked only where they are used, so this reads no BTF. */
+static void parse_library(struct compiler *c, const char *text)
+{
+	lexer_start(c, library_file, text, strlen(text));
+	parse_program(c, &(struct script_source){0}, 0);
+}
+
 void define_prelude(struct compiler *c)
 {
+	const char *const kernel_texts[] = {kernel_text, machine_text, io_text, net_text,
+	                                    events_text};
+
 	c->in_prelude = true;
 	for (size_t i = 0; i < ARRAY_SIZE(constants); i++)
 		define_constant(c, constants[i].name, constants[i].value);
 	define_constant(c, "__page_size", getpagesize());
+	define_constant(c, "__ns_per_tick", ns_per_tick());
 	for (int code = 1; code <= EHWPOISON; code++)
 		if (strerrorname_np(code))
 			define_constant(c, strerrorname_np(code), code);
 	for (int signal = 1; signal <= SIGSYS; signal++)
 		define_constant(c, lasting_printf(c, "SIG%s", sigabbrev_np(signal)), signal);
-	lexer_start(c, NULL, prelude_text, strlen(prelude_text));
-	parse_program(c, &(struct script_source){0}, 0);
+	parse_library(c, prelude_text);
+	if (!c->options->in_kernel)
+		parse_library(c, ptrace_text);
+	for (size_t i = 0; c->options->in_kernel && i < ARRAY_SIZE(kernel_texts); i++)
+		parse_library(c, kernel_texts[i]);
 	c->in_prelude = false;
 }

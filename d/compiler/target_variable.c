@@ -1,5 +1,5 @@
 /* The target's global variables: ``name in any of its files, and object``name in one. A single
- * backquote does as well. */
+ * backquote does as well, unless the kernel has that name too. */
 #include "d/compiler/check.h"
 #include "symbols/dwarf/type.h"
 #include "symbols/image.h"
@@ -89,25 +89,38 @@ static struct dtype *type_of(struct compiler *c, const struct found *found, cons
 	return type;
 }
 
-struct expr *target_variable(struct compiler *c, const char *written)
+static struct expr *target_variable(struct compiler *c, const char *object, const char *name,
+                                    const char *written)
 {
-	size_t length = strcspn(written, "`");
-	const char *name = written + length + strspn(written + length, "`");
 	struct dtype *word = integer_type(c, 8, false);
 	struct found found;
 
-	if (!written[length])
+	if (!find(c, object, name, &found))
 		return NULL;
-	if (!find(c, lasting_text(c, written, length), name, &found))
-		fail(c, "D_IDENT_UNDEF",
-		     "%s is not a global variable of the target, and sonde cannot read a kernel "
-		     "symbol or a thread-local variable; for a library that is loaded later, give "
-		     "-x loads=PATH",
-		     written);
 	struct expr *base = host_variable(c, word, VM_OBJECT_BIAS,
 	                                  number(c, (int64_t)number_of(c, found.image)));
 
 	return load(c, type_of(c, &found, written),
 	            (struct lvalue){.address = operate(c, word, VM_ADD, base,
 	                                               number(c, (int64_t)found.addr))});
+}
+
+struct expr *scoped_variable(struct compiler *c, const char *written)
+{
+	size_t length = strcspn(written, "`"), quotes = strspn(written + length, "`");
+	const char *scope = lasting_text(c, written, length), *name = written + length + quotes;
+	bool may_be_kernels = quotes == 1 && c->options->in_kernel;
+	bool is_kernel_first = may_be_kernels && (c->expanding || !prefers_target(c));
+	struct expr *value = is_kernel_first ? kernel_variable(c, scope, name) : NULL;
+
+	value = value ?: target_variable(c, scope, name, written);
+	if (!value && may_be_kernels && !is_kernel_first)
+		value = kernel_variable(c, scope, name);
+	if (value)
+		return value;
+	c->script->wants_kernel |= quotes == 1;
+	fail(c, "D_IDENT_UNDEF",
+	     "%s is not a global variable of the target%s, and sonde cannot read a thread-local "
+	     "variable; for a library that is loaded later, give -x loads=PATH",
+	     written, may_be_kernels ? " or a symbol of the kernel" : "");
 }

@@ -67,21 +67,27 @@ const struct btf_module *btf_catalog_module(size_t index)
 	return index <= modules.count ? &modules.items[index - 1] : NULL;
 }
 
-struct btf_entry btf_catalog_find(const char *name, unsigned kind)
+struct btf_entry btf_catalog_find_in(const struct btf_module *module, const char *name,
+                                     unsigned kind)
 {
-	const struct btf_module *module;
+	for (uint32_t id = module->first_id, end = btf__type_cnt(module->btf); id < end; id++) {
+		const struct btf_type *type = btf__type_by_id(module->btf, id);
 
-	for (size_t i = 0; (module = btf_catalog_module(i)); i++) {
-		for (uint32_t id = module->first_id, end = btf__type_cnt(module->btf); id < end;
-		     id++) {
-			const struct btf_type *type = btf__type_by_id(module->btf, id);
-
-			if (btf_kind(type) == kind &&
-			    strcmp(btf__name_by_offset(module->btf, type->name_off), name) == 0)
-				return (struct btf_entry){module, id, type};
-		}
+		if (btf_kind(type) == kind &&
+		    strcmp(btf__name_by_offset(module->btf, type->name_off), name) == 0)
+			return (struct btf_entry){module, id, type};
 	}
 	return (struct btf_entry){0};
+}
+
+struct btf_entry btf_catalog_find(const char *name, unsigned kind)
+{
+	struct btf_entry entry = {0};
+	const struct btf_module *module;
+
+	for (size_t i = 0; !entry.module && (module = btf_catalog_module(i)); i++)
+		entry = btf_catalog_find_in(module, name, kind);
+	return entry;
 }
 
 /* The kernel has a typedef for each, of a pointer to a function. */
@@ -91,6 +97,11 @@ struct btf_entry btf_catalog_tracepoint(const char *name)
 	struct btf_entry entry = btf_catalog_find(typedef_name, BTF_KIND_TYPEDEF);
 
 	free(typedef_name);
+	return btf_catalog_prototype(entry);
+}
+
+struct btf_entry btf_catalog_prototype(struct btf_entry entry)
+{
 	while (entry.module && !btf_is_func_proto(entry.type)) {
 		entry.id = entry.type->type;
 		entry.type = btf__type_by_id(entry.module->btf, entry.id);

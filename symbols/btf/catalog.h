@@ -28,6 +28,11 @@ const struct btf_module *btf_catalog_module(size_t index);
 
 /* The first entry with that name and BTF_KIND. Modules are read only if the kernel has none. */
 struct btf_entry btf_catalog_find(const char *name, unsigned kind);
+struct btf_entry btf_catalog_find_in(const struct btf_module *module, const char *name,
+                                     unsigned kind);
 
 /* A tracepoint's prototype, or nothing. Its first parameter is not one of the arguments. */
 struct btf_entry btf_catalog_tracepoint(const char *name);
+
+/* The prototype beneath a function, or a typedef of a pointer to one. */
+struct btf_entry btf_catalog_prototype(struct btf_entry entry);

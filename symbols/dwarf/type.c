@@ -434,6 +434,8 @@ static bool is_aggregate(const struct type *type)
 
 const struct type *type_complete(const struct type *type)
 {
+	if (type->reader)
+		return type->reader->complete(type);
 	if (!is_aggregate(type) || type->size)
 		return type;
 	struct debug_info *info = lock_definitions(inside(type)->info->img);
@@ -490,6 +492,8 @@ static void list_members(struct debug_type *type)
 const struct type_member *type_members(const struct type *type, size_t *count)
 {
 	*count = 0;
+	if (type->reader)
+		return type->reader->members(type, count);
 	if (!is_aggregate(type) && type->kind != TYPE_ENUM)
 		return NULL;
 	struct debug_type *whole = inside(type_complete(type));

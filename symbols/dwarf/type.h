@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 struct image;
+struct type_reader;
 
 enum type_kind {
 	TYPE_VOID,
@@ -36,6 +37,7 @@ struct type {
 	bool is_char;              /* plain char, so that a pointer to it is probably a string */
 	const struct type *target; /* of a pointer, or an array's element; else NULL */
 	uint64_t count;            /* of an array's elements; 0 if open */
+	const struct type_reader *reader; /* NULL for a type from DWARF */
 };
 
 struct type_member {
@@ -45,6 +47,12 @@ struct type_member {
 	/* For a bit field: its place in the byte at offset, from the lowest bit, and width. */
 	unsigned bit_offset, bit_size;
 	int64_t value; /* of an enumerator */
+};
+
+/* What the next two calls do for a type from elsewhere (symbols/btf/types.h). */
+struct type_reader {
+	const struct type *(*complete)(const struct type *type);
+	const struct type_member *(*members)(const struct type *type, size_t *count);
 };
 
 /* The definition of a struct that its own source file only declares; else type itself. */

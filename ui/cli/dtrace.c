@@ -18,6 +18,7 @@
 #include "symbols/btf/catalog.h"
 #include "ui/cli/dtrace_engine.h"
 #include "ui/cli/dtrace_flags.h"
+#include "ui/cli/dtrace_list.h"
 #include "ui/cli/dtrace_output.h"
 #include "ui/cli/dtrace_targets.h"
 #include "ui/cli/help.h"
@@ -174,34 +175,13 @@ static int compile(struct run *run)
 	return outcome == COMPILED ? 0 : EXIT_FAILURE;
 }
 
-static int compare_ids(const void *a, const void *b)
-{
-	return COMPARE((*(struct probe *const *)a)->id, (*(struct probe *const *)b)->id);
-}
-
 static void list_probes(struct run *run)
 {
-	static const size_t widths[VM_NAME_PARTS] = {10, 17, 33, 0};
 	struct buffer text = {0};
-	probe_vec probes = {0};
 
-	probes_all(run->probes, &probes);
-	vec_sort(&probes, compare_ids);
-	buffer_printf(&text, "%5s %10s %17s %33s %s\n", "ID", "PROVIDER", "MODULE", "FUNCTION",
-	              "NAME");
-	for (size_t i = 0; i < probes.count; i++) {
-		if (i && probes.items[i]->id == probes.items[i - 1]->id)
-			continue;
-		buffer_printf(&text, "%5u", probes.items[i]->id);
-		for (size_t part = 0; part < VM_NAME_PARTS; part++) {
-			buffer_add(&text, " ", 1);
-			text_add_right(&text, probes.items[i]->names[part], widths[part]);
-		}
-		buffer_add(&text, "\n", 1);
-	}
+	dtrace_list(run->script, run->probes, run->flags.verbose, &text);
 	dtrace_output_deliver(&run->output, DELIVER_OUTPUT, text.data, text.size);
 	buffer_free(&text);
-	vec_free(&probes);
 }
 
 static void say_matches(struct run *run)

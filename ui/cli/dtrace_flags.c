@@ -54,6 +54,7 @@ static const struct option_row rows[] = {
         {.letter = 'l',
          .help = "list the probes that match, or all",
          .manual = "List the probes that match, or all, instead of enabling them."},
+        {.letter = 'v', .help = "with -l, show the types of each probe's args[]"},
         {.letter = 'e', .help = "compile only"},
         {.letter = 'q', .help = "print only what the script prints"},
         {.letter = 'F', .help = "indent by function entry and return"},
@@ -189,6 +190,7 @@ static int obey_switch(struct dtrace_flags *flags, char letter)
 	const char *option = strchr(letters, letter);
 
 	flags->list |= letter == 'l';
+	flags->verbose |= letter == 'v';
 	flags->only_compile |= letter == 'e';
 	flags->version |= letter == 'V';
 	return option ? set_option(flags, options[option - letters], NULL) : 0;
@@ -214,7 +216,7 @@ static int refuse_unknown(const char *spelling)
 {
 	if (spelling[1] == '-' && commands_have_option(0, spelling + 2))
 		return misused("%s does not apply to D scripts", spelling);
-	if (strchr("aAGhSv", spelling[1]))
+	if (strchr("aAGhS", spelling[1]))
 		return misused("sonde does not have dtrace's %s", spelling);
 	return misused("unknown option %s", spelling);
 }
@@ -288,6 +290,8 @@ static int check(struct dtrace_flags *flags)
 
 	if (flags->sources.count && flags->sources.items[0].name)
 		flags->macros.items[0] = (char *)flags->sources.items[0].name;
+	if (flags->verbose && !flags->list)
+		return misused("-v goes with -l; sonde makes no report of stability");
 	if (!flags->sources.count && flags->list)
 		return obey(flags, 'n', ":::");
 	if (!flags->sources.count && !flags->version)

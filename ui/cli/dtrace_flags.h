@@ -8,7 +8,7 @@ struct dtrace_flags {
 	VEC(struct script_source) sources;
 	VEC(char *) macros;    /* $0 and on */
 	struct options target; /* and the other flags that D mode shares with the commands */
-	bool list, only_compile, version;
+	bool list, verbose, only_compile, version;
 	VEC(char *) command; /* the words of -c, and NULL */
 	VEC(char *) owned;
 };

@@ -159,6 +159,8 @@ struct compiler {
 	struct dict names, words[WORD_SETS];
 	struct dict members;      /* of the script's own structs, by record and name */
 	struct dict descriptions; /* one of each set of equal descriptions */
+	size_t descriptions_seen; /* by prefers_target, with this result: */
+	bool names_process;
 	struct name *latest_name;
 	struct dtype *integers[2][4]; /* by signedness, and the logarithm of the size */
 	struct dtype *elastic_integers[2];

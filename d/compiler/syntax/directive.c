@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "d/compiler/syntax/lexer.h"
+#include "symbols/btf/catalog.h"
 
 #define BLANKS " \t\f\v"
 #define STABILITIES "internal private obsolete external unstable evolving stable standard"
@@ -86,6 +87,16 @@ static void annotate(struct compiler *c, const char *pragma, char *line)
 		c->pending_attributes = name;
 }
 
+static bool has_module(const char *name)
+{
+	const struct btf_module *module;
+
+	for (size_t i = 0; (module = btf_catalog_module(i)); i++)
+		if (same(module->name, name))
+			return true;
+	return false;
+}
+
 static void depend(struct compiler *c, char *line)
 {
 	const char *kind = next_word(&line), *name = next_word(&line);
@@ -95,11 +106,17 @@ static void depend(struct compiler *c, char *line)
 	if (same(kind, "library"))
 		fail(c, "D_PRAGMA_DEPEND",
 		     "a script cannot depend on a library; #include it, with -C");
-	if (same(kind, "module"))
-		fail(c, "D_PRAGMA_DEPEND", "sonde traces no kernel, so it has no module %s", name);
+	if (same(kind, "module")) {
+		if (!c->options->in_kernel || !has_module(name))
+			fail(c, "D_PRAGMA_DEPEND", "the script is traced with no kernel module %s",
+			     name);
+		return;
+	}
 	if (!same(kind, "provider"))
 		fail(c, "D_PRAGMA_INVAL", "a script depends on a provider, module or library");
-	if (!is_one_of(name, "dtrace profile syscall proc io pid plockstat"))
+	if (!is_one_of(name, "dtrace profile syscall proc io pid plockstat") &&
+	    !(c->options->in_kernel &&
+	      is_one_of(name, "fbt sdt rawtp sched lockstat vminfo sysinfo tcp udp ip")))
 		fail(c, "D_PRAGMA_DEPEND", "there is no provider %s", name);
 }
 

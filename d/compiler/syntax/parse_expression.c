@@ -5,7 +5,6 @@
 #include "d/compiler/syntax/types.h"
 
 static struct ast *parse_unary(struct compiler *c);
-static struct ast *parse_block(struct compiler *c);
 
 static struct ast *node(struct compiler *c, enum ast_kind kind, const struct token *token)
 {
@@ -352,7 +351,7 @@ static bool take_close(struct compiler *c, uint32_t line)
 	return take_if(c, "}");
 }
 
-static struct ast *parse_block(struct compiler *c)
+struct ast *parse_block(struct compiler *c)
 {
 	struct ast *block = node(c, AST_BLOCK, peek(c)), **link = &block->list;
 

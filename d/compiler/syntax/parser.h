@@ -41,6 +41,7 @@ struct ast {
 struct ast *parse_expression(struct compiler *c);
 struct ast *parse_conditional(struct compiler *c); /* no comma or assignment at its top */
 struct ast *parse_assignment(struct compiler *c);
+struct ast *parse_block(struct compiler *c);
 struct ast *parse_predicate(struct compiler *c); /* NULL if none comes next */
 
 /* Parses a clause's block, if one comes next, and returns how many statements it has. Each is given

@@ -24,12 +24,20 @@ const char *suggest_member(struct compiler *c, const struct dtype *record, const
 
 bool same_type(const struct dtype *a, const struct dtype *b);
 
-/* import.c: the target's types. */
+/* import.c: the types of the target and the kernel. */
 struct dtype *import_type(struct compiler *c, const struct type *type);
 
 /* These define a name as the target does, unless it means something already. */
 void import_typedef(struct compiler *c, const char *name);
 void import_enumerator(struct compiler *c, const char *name);
+
+struct name *define_enumerator(struct compiler *c, const char *name, int64_t value);
+
+/* Whether a name that both have is the target's: some description so far names a process. */
+bool prefers_target(struct compiler *c);
+
+/* Makes a new "struct module`tag" or "struct `tag" the kernel's. */
+void scope_tagged(struct compiler *c, struct dtype *type);
 
 /* Reads in a struct, union or enum that only the target defines. False if it stays incomplete. */
 bool complete_type(struct compiler *c, struct dtype *type);

@@ -1,5 +1,7 @@
 #include "analyses/script/machine.h"
 
+#include <seccomp.h>
+
 #include "agent/registers.h"
 #include "agent/site.h"
 #include "symbols/registers.h"
@@ -21,3 +23,5 @@ int machine_vector(unsigned dwarf)
 {
 	return dwarf >= DWARF_XMM0 && dwarf <= DWARF_XMM15 ? (int)(dwarf - DWARF_XMM0) : -1;
 }
+
+const uint32_t machine_narrow_calls = SCMP_ARCH_X86;

@@ -2,6 +2,8 @@
 #pragma once
 #include <sys/reg.h>
 
+#define D_MACHINE_LIBRARY "arch/x86_64/d/library/machine.d"
+
 #define D_REGISTER_CONSTANTS                                                                       \
 	{"R_R15", R15}, {"R_R14", R14}, {"R_R13", R13}, {"R_R12", R12}, {"R_RBP", RBP},            \
 	        {"R_RBX", RBX}, {"R_R11", R11}, {"R_R10", R10}, {"R_R9", R9}, {"R_R8", R8},        \
