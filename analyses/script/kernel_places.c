@@ -92,11 +92,6 @@ void probes_kernel_places(const struct script_probes *probes, const struct probe
 			        dict_get(&probes->routines, key_of(probe, from));
 
 			place.routine = routine->index;
-		} else { /* no argument is copied that no clause reads */
-			place.site.arguments = MIN_OF(
-			        place.site.arguments,
-			        script->arguments ? 32U - (unsigned)__builtin_clz(script->arguments)
-			                          : 0);
 		}
 		if (place.routine == NO_ROUTINE || !does_nothing(script, place.routine))
 			vec_push(out, place);

@@ -14,6 +14,8 @@
 #define LEAST_ROOM (1 << 20)
 #define RATE_LIMIT 1000 /* each has a timer or a sampler of its own */
 #define ROOM_FOR_EACH 512
+#define LEAST_ROOM_IN_KERNEL (64 << 10) /* where all of it is resident */
+#define ROOM_FOR_KERNEL_PROBE 160       /* on average */
 #define ROOM_FOR_PATTERNS (32 << 20)
 #define MOST_ROOM (128 << 20)
 
@@ -340,9 +342,12 @@ static const char * override(void *context, const struct script_clause *clause, 
  * it may match any number of them in a library that is loaded later. */
 static uint32_t room_for_probes(const struct script_probes *probes)
 {
-	uint64_t size = LEAST_ROOM + ROOM_FOR_EACH * (uint64_t)probes->all.count +
+	bool in_kernel = probes->script->options->in_kernel;
+	uint64_t size = (in_kernel ? LEAST_ROOM_IN_KERNEL : LEAST_ROOM) +
 	                sizeof(uint32_t) * probes->enablings;
 
+	vec_foreach (probe, &probes->all)
+		size += (*probe)->source == SOURCE_KERNEL ? ROOM_FOR_KERNEL_PROBE : ROOM_FOR_EACH;
 	vec_foreach (clause, &probes->script->clauses) {
 		for (const struct script_description *each = clause->descriptions; each;
 		     each = each->next) {
@@ -364,7 +369,6 @@ struct script_environment probes_environment(struct script_probes *probes, bool 
 	                                   .override = override,
 	                                   .probes_size = room_for_probes(probes),
 	                                   .will_run = will_run,
-	                                   .is_system = !probes->targets->pids.count,
 	                                   .routines = probes->routine_texts.items,
 	                                   .routine_count = probes->routine_texts.count};
 }

@@ -52,6 +52,16 @@ static const struct {
         [VM_PROGENY_OF] = {"ask_progeny_of", false},
         [VM_STOP] = {"ask_stop", false},
         [VM_RAISE] = {"ask_raise", false},
+        [VM_TASK_PID] = {"ask_task_pid", false},
+        [VM_TASK_TID] = {"ask_task_tid", false},
+        [VM_TASK_IS_TRACED] = {"ask_task_is_traced", false},
+        [VM_TASK_REGISTERS] = {"ask_task_registers", false},
+        [VM_PID_NUMBER] = {"ask_pid_number", false},
+        [VM_PEEK] = {"ask_peek", false},
+        [VM_TASK_ARGS] = {"ask_task_args", true},
+        [VM_PATH_NAME] = {"ask_path_name", true},
+        [VM_MOUNT_NAME] = {"ask_mount_name", true},
+        [VM_INODE_NAME] = {"ask_inode_name", true},
 };
 
 static void point_at_temporary(struct translation *t, unsigned to, uint32_t temporary)

@@ -4,6 +4,7 @@
 #include "d/bpf/runtime/numbers.h"
 #include "d/bpf/runtime/records.h"
 #include "d/bpf/runtime/tasks.h"
+#include "d/bpf/runtime/translators.h"
 #include "kernel/programs/stacks.h"
 
 /* These only lend their prototypes to the routines that are generated. One that has the context
@@ -50,6 +51,8 @@ KERNEL_EXPORTS(
 	EXPORT_4(read_pid, read_tid, read_ppid, read_uid);
 	EXPORT_4(read_gid, read_serial, read_execname, read_argument);
 	EXPORT_4(read_register, read_run_time, on_switch, ask_progeny_of);
-	EXPORT_2(ask_stop, ask_raise);
+	EXPORT_4(ask_stop, ask_raise, ask_peek, ask_task_pid);
+	EXPORT_4(ask_task_tid, ask_pid_number, ask_task_is_traced, ask_task_registers);
+	EXPORT_4(ask_task_args, ask_path_name, ask_mount_name, ask_inode_name);
 	EXPORT_2(stacks_kernel, stacks_user); EXPORT(stacks_space); STACKS_EXPORTS)
 /* clang-format on */

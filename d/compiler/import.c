@@ -243,7 +243,7 @@ bool complete_type(struct compiler *c, struct dtype *type)
 	if (!type->imported && !is_being_defined)
 		type->imported = find_type(c, type->name);
 	if (!type->imported) {
-		c->script->wants_kernel |= !is_being_defined;
+		c->script->wants_kernel |= !is_being_defined && !target_image(c, 0);
 		return false;
 	}
 	return is_record(type) ? complete_record(c, type) : complete_enum(c, type);

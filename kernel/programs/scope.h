@@ -13,9 +13,9 @@ enum {
 
 /* A task has a number in its own pid namespace and in each that holds that one. This function is
  * not static, so that the verifier goes through it only once. */
-__noinline uint32_t scope_translate(uint64_t task)
+__noinline uint32_t scope_translate_pid(uint64_t address)
 {
-	const struct pid *pid = BPF_CORE_READ((struct task_struct *)task, thread_pid);
+	const struct pid *pid = (const void *)address;
 	uint32_t deepest = BPF_CORE_READ(pid, level);
 	const char *numbers = (const char *)pid + bpf_core_field_offset(pid->numbers);
 
@@ -27,6 +27,11 @@ __noinline uint32_t scope_translate(uint64_t task)
 			return BPF_CORE_READ(number, nr);
 	}
 	return 0;
+}
+
+static __always_inline uint32_t scope_translate(uint64_t task)
+{
+	return scope_translate_pid((uint64_t)BPF_CORE_READ((struct task_struct *)task, thread_pid));
 }
 
 /* These give 0 for the idle task, and for one that is outside sonde's pid namespace. */

@@ -15,6 +15,7 @@
 #include "base/json.h"
 #include "base/macros.h"
 #include "base/text.h"
+#include "kernel/access.h"
 #include "symbols/btf/catalog.h"
 #include "ui/cli/dtrace_engine.h"
 #include "ui/cli/dtrace_flags.h"
@@ -118,10 +119,15 @@ static enum outcome try_to_compile(struct run *run, struct buffer *problem)
 	run->probes = probes_create(run->script, known);
 	if (!in_kernel && dtrace_needs_kernel(flags, known, run->script, run->probes))
 		return NEEDS_KERNEL;
-	const struct script_environment environment =
+	struct script_environment environment =
 	        probes_environment(run->probes, !flags->list && !flags->only_compile);
 
-	return script_compile(run->script, &environment, problem) ? COMPILED : REFUSED;
+	environment.is_system = dtrace_is_system(flags, known);
+	if (script_compile(run->script, &environment, problem))
+		return COMPILED;
+	if (in_kernel || !run->script->wants_kernel)
+		return REFUSED;
+	return kernel_check_access(NULL) ? NEEDS_KERNEL : REFUSED_HERE;
 }
 
 /* If a script is refused both ways, the message is that of the engine that it would have run on. */

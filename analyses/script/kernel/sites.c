@@ -9,8 +9,6 @@
 #include "base/mem.h"
 #include "base/text.h"
 
-#pragma weak probes_kernel_places
-
 /* One site, and what fires there. */
 struct group {
 	struct kernel_site site;
