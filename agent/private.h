@@ -73,9 +73,10 @@ enum thread_memory_user {
 static inline void *agent_thread_memory(enum thread_memory_user user)
 {
 	uint64_t first = agent_config.slots - SLOT_AT;
-	char here;
+	uint64_t here = (uintptr_t)&first;
 
-	return (void *)(first + ALIGN_DOWN((uintptr_t)&here - first, SLOT_SIZE) +
+	__asm__("" : "+r"(here)); /* or the compiler could take the result for that variable */
+	return (void *)(first + ALIGN_DOWN(here - first, SLOT_SIZE) +
 	                (size_t)user * THREAD_MEMORY_PART);
 }
 

@@ -25,11 +25,12 @@ struct script_firing {
 
 	struct hit *hit; /* at a frameless site, NULL until hit_of is called */
 	uint64_t ticks;  /* 0 if the clock has not been read */
+	bool is_entry, is_return;
+
+	/* These are set only for a script that reads arguments or is intrusive. */
 	const struct script_site *site;
 	uint32_t probe, operand_count;
-	bool is_entry, is_return;
-	bool has_given_all; /* it is no call, and the machine has all the arguments that there are
-	                     */
+	bool has_given_all; /* it is no call, and the machine has every argument */
 
 	struct frameless { /* what a hit is made from, and the room for it */
 		const struct slot *slot;
@@ -242,7 +243,9 @@ static bool read_variable(struct vm_context *context, enum vm_variable variable,
 		firing->ticks = firing->ticks ?: read_clock();
 		*value = timestamp_of(firing) +
 		         (variable == VM_WALLTIMESTAMP ? firing->root->wall_offset_ns : 0);
-	} else if (variable == VM_REGISTER)
+		return true;
+	}
+	if (variable == VM_REGISTER)
 		return script_register(hit_of(firing)->regs, index, value);
 	else if (variable == VM_OBJECT_BIAS)
 		return read_bias(firing, index, value);
@@ -538,11 +541,20 @@ fire_prepared(struct script_firing *firing, const struct consumer *consumer, uin
 {
 	firing->is_entry = consumer->moment == ON_ENTRY;
 	firing->is_return = consumer->moment == ON_RETURN;
-	firing->probe = consumer->id & ~(uint32_t)SCRIPT_OVERRIDER;
-	if (unlikely(firing->thread->override_count))
-		finish_override(firing);
-	if (likely(!(consumer->id & SCRIPT_OVERRIDER)) && find_site(firing, consumer->id))
-		vm_fire_prepared(&firing->machine, consumer->id, timestamp);
+	uint32_t probe = consumer->id & ~(uint32_t)SCRIPT_ID_BITS;
+
+	if (unlikely(firing->traits.is_intrusive)) {
+		firing->probe = probe;
+		if (firing->thread->override_count)
+			finish_override(firing);
+		if (consumer->id & SCRIPT_OVERRIDER)
+			return;
+	}
+	bool needs_site = firing->traits.reads_arguments || firing->traits.is_intrusive ||
+	                  (consumer->id & SCRIPT_CONDITIONAL);
+
+	if (!needs_site || find_site(firing, probe))
+		vm_fire_prepared(&firing->machine, probe, timestamp);
 }
 
 /* False if no clause can run now. */
@@ -637,7 +649,7 @@ APART uint8_t script_enter_plainly(struct slot *slot, const struct saved *saved,
 
 	if (unlikely(!may_be_frameless(firing, slot, site)))
 		return NEEDS_GENERAL;
-	if (unlikely(firing->traits.unwinds))
+	if (unlikely(firing->traits.unwinds || (site->consumers->wanted.id & SCRIPT_ANY_REGISTER)))
 		return NEEDS_FRAMELESS;
 	firing->frameless.kept = &unsaved;
 	fire_frameless(firing, slot, saved, site);

@@ -118,10 +118,14 @@ struct script_site {
 	struct script_operand operands[];
 };
 
-/* A consumer's id is the offset of its vm_probe. With this bit, it only carries out, at the return,
- * what that probe's override() asked for at the entry. */
+/* A consumer's id is the offset of its vm_probe. It may have these bits too. */
 enum {
-	SCRIPT_OVERRIDER = 1
+	/* It only carries out, at the return, what that probe's override() asked for at the entry.
+	 */
+	SCRIPT_OVERRIDER = 1,
+	SCRIPT_CONDITIONAL = 2,  /* its struct script_site has a condition */
+	SCRIPT_ANY_REGISTER = 4, /* its operands may be in registers that calls preserve */
+	SCRIPT_ID_BITS = SCRIPT_OVERRIDER | SCRIPT_CONDITIONAL | SCRIPT_ANY_REGISTER,
 };
 
 /* From this index on, VM_ARGUMENT reads the vector registers. */

@@ -15,6 +15,18 @@ static bool overrides(const struct script *script, const struct probe *probe)
 	return false;
 }
 
+static uint32_t consumer_id_of(const struct probe *probe)
+{
+	const struct probe_code *code = &probe->code;
+	uint32_t id = probe->offset | (code->condition == FIRES_ALWAYS ? 0 : SCRIPT_CONDITIONAL);
+
+	for (size_t i = 0; i < code->operand_count; i++)
+		if (code->operands[i].kind >= OPERAND_REGISTER &&
+		    code->operands[i].kind <= OPERAND_THREAD_MEMORY)
+			id |= SCRIPT_ANY_REGISTER;
+	return id;
+}
+
 /* The want's address is 0 if the probe cannot be planted, or cannot be yet. */
 static struct want want_of(struct choice *choice, const struct probe *probe)
 {
@@ -24,7 +36,7 @@ static struct want want_of(struct choice *choice, const struct probe *probe)
 		return (struct want){0};
 	return (struct want){.addr = code->is_ifunc ? choice_resolve(choice, code->addr)
 	                                            : code->addr,
-	                     .consumer = {CONSUMER_SCRIPT, code->moment, probe->offset},
+	                     .consumer = {CONSUMER_SCRIPT, code->moment, consumer_id_of(probe)},
 	                     .may_trap = code->is_named,
 	                     .is_part = code->is_part,
 	                     .edge = code->edge,
@@ -147,7 +159,9 @@ void planting_placed(void *context, const struct consumer *consumer, const struc
 	struct script_instance *instance = context;
 	const struct probe *probe =
 	        verdict->engine == PROBE_NONE
-	                ? probes_by_offset(instance->session->probes, consumer->id)
+	                ? probes_by_offset(instance->session->probes,
+	                                   consumer->id & ~(uint32_t)(SCRIPT_CONDITIONAL |
+	                                                              SCRIPT_ANY_REGISTER))
 	                : NULL;
 
 	if (!probe)
