@@ -160,23 +160,24 @@ void step_rules_teach(struct step_rules *rules, uint32_t program, const struct s
 	                            [STEP_FRAME_POINTER] = registers[unwind_frame_pointer],
 	                            [STEP_PC] = registers[REGISTER_PC]},
 	                           false};
+	struct shared_table table = shared_table_of(rules->table);
 	bool goes_on = true;
 
 	for (size_t i = 0; i < stack->depth && goes_on; i++) {
-		const struct step_rule *known = step_rule_find(rules, &frame, program);
-		uint32_t index = known ? 0 : shared_table_allocate(shared_table_of(rules->table));
 		uint64_t key = step_key(&frame);
+		uint32_t known = shared_table_find(table, key, program);
+		uint32_t index = known ?: shared_table_allocate(table);
 
-		if (!known && !index)
+		if (!index)
 			return;
-		struct step_rule rule = known ? *known : find_rule(stack, i);
+		struct step_rule *place = &rules->table.entries[index].rule;
+		struct step_rule rule = known ? *place : find_rule(stack, i);
 		bool is_last = i + 1 == stack->depth;
 
 		goes_on = !is_last && leads_on(&rule, copy, &stack->frames[i + 1], &frame);
 		if (known)
 			continue;
-		rules->table.entries[index].rule =
-		        goes_on || is_last ? rule : (struct step_rule){0};
-		shared_table_publish(shared_table_of(rules->table), index, key, program);
+		*place = goes_on || is_last ? rule : (struct step_rule){0};
+		shared_table_publish(table, index, key, program);
 	}
 }

@@ -7,7 +7,7 @@
 
 enum {
 	BATCHES = 21,
-	LEVELS = 8, /* the C library, main and the functions below make the other six */
+	LEVELS = 8, /* the other six are main, three of the C library, and two below */
 };
 
 struct request {

@@ -39,8 +39,8 @@ def measure(lab: Lab) -> Iterator[Figure]:
     if peers.can_run("bpftrace"):
         # It follows frame pointers, so it gets a build that has them. A uprobe is set on a file.
         framed = lab.copy(program("deep_calls.c", flags="-fno-omit-frame-pointer"), "framed")
-        commands["bpftrace"] = ["bpftrace", "-e", f"uprobe:{framed}:subject {{ @[ustack] = count(); }}",
-                                "-c", f"{framed} {SLOW_CALLS}"]
+        script = f"uprobe:{framed}:subject {{ @[ustack] = count(); }}"
+        commands["bpftrace"] = ["bpftrace", "-e", script, "-c", f"{framed} {SLOW_CALLS}"]
     times = medians({name: partial(calls.ns_per_call, lab, *command)
                      for name, command in commands.items()}, rounds=5)
     added = {name: value - times["untraced"] for name, value in times.items()}
@@ -59,4 +59,4 @@ def measure(lab: Lab) -> Iterator[Figure]:
                        ("string", "copyinstr() of args[0]->path, two reads")]:
         yield Figure(f"Beyond the counting, {what}", added[name] - added["count"], "ns")
     yield Figure("args[0]->size against a system call",
-                 (added["member"] - added["count"]) / added["system call"], "x", at_most=0.5)
+                 (added["member"] - added["count"]) / added["system call"], "x", at_most=0.25)

@@ -33,8 +33,9 @@ static struct want want_at(const struct call_site *site, uint64_t addr, enum edg
 	return (struct want){
 	        .addr = addr,
 	        .consumer = {CONSUMER_ENGINE, ON_INSTRUCTION, tripwire},
-	        .edge = {addr, point,
-	                 tripwire == TRIPWIRE_AFTER_UNMAP ? REGION_LEAVE : REGION_COUNT},
+	        .edge = {.addr = addr,
+	                 .point = point,
+	                 .action = tripwire == TRIPWIRE_AFTER_UNMAP ? REGION_LEAVE : REGION_COUNT},
 	        .code_start = site->unit};
 }
 

@@ -68,7 +68,7 @@ static char *new_page(void)
 /* Twice, so that the second look finds the page remembered. */
 static char *show(char *page)
 {
-	strcpy(page, "good");
+	memcpy(page, "good", sizeof("good"));
 	look(page);
 	look(page);
 	good += 2;
