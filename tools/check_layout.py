@@ -19,8 +19,8 @@ X86_WORDS = re.compile(r"""(?<![a-z0-9])(
     | [re][abcd]x | [re][sd]i | [re][sb]p | rip | r[89] | r1[0-5] | [xyz]mm[0-9]* | x87
     | gs | fs_?base | gsbase | (wr|rd)[fg]sbase | arch_prctl
     | int3s? | rdtscp? | tsc | cpuid | endbr(64)? | ud2 | hlt | jrcxz | xbegin | lea
-    | jcc | nop[lws]? | (?<!bpf_)mov[lq]? | lahf | lzcnt | cmpxchg | modrm | e?vex | rex2? | avx | sse
-    | (?<!bpf_)jmp(?!_buf)
+    | jcc | nop[lws]? | (?<!bpf_)mov[lq]? | lahf | lzcnt | modrm | e?vex | rex2? | avx | sse
+    | (?<!bpf_)cmpxchg | (?<!bpf_)jmp(?!_buf)
 )(?![a-z0-9])""", re.IGNORECASE | re.VERBOSE)
 TOKEN = re.compile(r"""/\*.*?\*/|//[^\n]*|'(?:\\.|[^'])+'|("(?:\\.|[^"\\])*")""", re.DOTALL)
 

@@ -10,9 +10,9 @@
 #include "kernel/kernel.h"
 
 enum {
-	KEY = R7,
-	EVENT = R8,
-	CONTEXT = R9,
+	KEY = FIRST_KEPT,
+	EVENT = SECOND_KEPT,
+	CONTEXT = LAST_KEPT,
 	FEW_PLACES = 4,   /* their keys are compared one by one; more are looked up in a table */
 	FEW_LOCALS = 128, /* bytes that are cleared without a call */
 	PER_FIRING = USES_THIS | USES_TIMESTAMP | USES_VTIMESTAMP | USES_TOKEN | USES_COPIES |

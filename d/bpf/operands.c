@@ -1,7 +1,7 @@
 #include "d/bpf/translation.h"
 
 enum {
-	IN_REGISTERS = R9 - R7 + 1
+	IN_REGISTERS = LAST_KEPT - FIRST_KEPT + 1
 };
 
 static int slot_of(unsigned depth)
@@ -11,7 +11,7 @@ static int slot_of(unsigned depth)
 
 unsigned register_for(unsigned depth)
 {
-	return depth < IN_REGISTERS ? R7 + depth : R0;
+	return depth < IN_REGISTERS ? FIRST_KEPT + depth : R0;
 }
 
 void operand_set(struct translation *t, unsigned depth, unsigned from)
@@ -19,8 +19,8 @@ void operand_set(struct translation *t, unsigned depth, unsigned from)
 	t->stack[depth].is_known = false;
 	if (depth >= IN_REGISTERS)
 		assembly_store(t->code, WORD, WORKER, slot_of(depth), from);
-	else if (from != R7 + depth)
-		assembly_compute(t->code, BPF_MOV, R7 + depth, from);
+	else if (from != FIRST_KEPT + depth)
+		assembly_compute(t->code, BPF_MOV, FIRST_KEPT + depth, from);
 }
 
 void push_constant(struct translation *t, uint64_t value)
@@ -40,7 +40,7 @@ unsigned operand_in(struct translation *t, unsigned depth, unsigned spare)
 	else if (depth >= IN_REGISTERS)
 		assembly_load(t->code, WORD, spare, WORKER, slot_of(depth));
 	else
-		return R7 + depth;
+		return FIRST_KEPT + depth;
 	return spare;
 }
 

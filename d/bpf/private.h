@@ -121,9 +121,9 @@ enum {
 	R4,
 	R5,
 	WORKER, /* points to the struct kernel_worker */
-	R7,
-	R8,
-	R9,
+	FIRST_KEPT, /* these three outlast a call */
+	SECOND_KEPT,
+	LAST_KEPT,
 	FRAME,
 	WORD = sizeof(uint64_t),
 };

@@ -10,6 +10,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "kernel/stacks/stacks.h"
+#include "stacks/kernel_names.h"
 
 #define LOOK_NS NS_PER_S
 
@@ -95,6 +96,9 @@ static bool attached(void *context, struct error *err)
 {
 	struct kernel_script *self = context;
 
+	/* Reading the kernel's names later would hold up the output, and show in it. */
+	if (self->session->script->requests & 1U << VM_KERNEL_STACK)
+		kernel_symbol_at(0);
 	if (!sites_attach(self, err))
 		return false;
 	session_begin(self->session);
