@@ -2,17 +2,47 @@
  * call may change, and hand anything else to agent/general.c. */
 #include "agent/calls.h"
 
+/* Whether the end of a call that took at most this long needs no more than counting. */
+ALWAYS_INLINE bool ends_quietly(const struct site *entry, uint64_t ns)
+{
+	return likely(!entry->consumer_count) && !call_is_slow(entry, ns) &&
+	       !log_for_call(entry->function, ns);
+}
+
+/* The return that ends several calls: after tail calls, or where several instances time one. */
+static APART uint8_t return_from_chain(struct slot *slot, const struct site *site, uint64_t sp,
+                                       struct frame *first)
+{
+	uint64_t now = read_clock(), longest_ns = ticks_to_ns(now - first->started_ticks);
+	unsigned links = MIN_OF(first->chain, (unsigned)CHAIN_LIMIT);
+	struct place at;
+
+	for (unsigned link = 0; link <= links; link++) {
+		const struct frame *frame = link ? frame_find(chain_key(first->key, link)) : first;
+		const struct site *entry = frame ? site_at(frame->site) : NULL;
+
+		if (!entry || (entry->flags & SITE_PYTHON) || !ends_quietly(entry, longest_ns))
+			return NEEDS_GENERAL;
+	}
+	place_init(&at, NULL, slot, site, sp);
+	close_chain(&at, first, now, false, NULL);
+	at.ledger->overhead_ticks +=
+	        place_costs(&at)->timed_ticks + links * place_costs(&at)->idle_ticks;
+	return NEEDS_NOTHING;
+}
+
 ALWAYS_INLINE uint8_t fire_return(struct slot *slot, const struct place *at, struct frame *frame)
 {
 	if (unlikely(frame->chain))
-		return NEEDS_GENERAL;
+		return at->site->kind == SITE_RETURN
+		               ? return_from_chain(slot, at->site, at->key, frame)
+		               : NEEDS_GENERAL;
 	uint64_t now = slot->clocked ? slot->clock_ticks : read_clock();
 	const struct site *entry = site_at(frame->site);
 	uint64_t ns = call_duration_ns(at, frame, now);
 
 	slot->clocked = false;
-	if (unlikely(entry->consumer_count) || call_is_slow(entry, ns) ||
-	    log_for_call(entry->function, ns))
+	if (!ends_quietly(entry, ns))
 		return NEEDS_GENERAL;
 	if (unlikely(entry->flags & SITE_PYTHON) && !python_leave(at, frame, now, NULL))
 		return NEEDS_GENERAL;
@@ -23,22 +53,52 @@ ALWAYS_INLINE uint8_t fire_return(struct slot *slot, const struct place *at, str
 	return NEEDS_NOTHING;
 }
 
-/* It takes only the jumps that need no register, and whose target is known to be followed. */
-static uint8_t fire_tail(const struct place *at, struct frame *first)
+/* Adds a register of an operand to *sum. False if it is not among those that are saved. */
+static bool add_register(const struct saved *saved, uint8_t number, uint8_t shift, uint64_t *sum)
+{
+	const uint64_t *value = number == NO_REGISTER ? NULL : saved_register(saved, number);
+
+	if (value)
+		*sum += *value << shift;
+	return value || number == NO_REGISTER;
+}
+
+/* It takes only the jumps that stay in their function, or whose target is known to be followed. */
+static uint8_t fire_tail(const struct place *at, const struct saved *saved, struct frame *first)
 {
 	const struct site *site = at->site;
-	uint64_t target = site->operand.displacement;
+	const struct site_operand *operand = &site->operand;
+	uint64_t target = operand->displacement;
+	bool leaves = true;
 
 	if (site->flags & SITE_INDIRECT) {
-		if (site->operand.base != NO_REGISTER || site->operand.index != NO_REGISTER)
+		if (!add_register(saved, operand->base, 0, &target) ||
+		    !add_register(saved, operand->index, operand->shift, &target))
 			return NEEDS_GENERAL;
-		if (site->operand.load)
-			target = agent_peek(target);
-		if (!(target_find(agent_config.targets, site->address, target) & TARGET_FOLLOWED))
+		if (operand->load)
+			target = machine_load(target).word;
+		leaves = target <= site->start || target >= site->end;
+		if (leaves &&
+		    !(target_find(agent_config.targets, site->address, target) & TARGET_FOLLOWED))
 			return NEEDS_GENERAL;
 	}
-	first->tail_target = tail_mark(target);
+	if (leaves)
+		first->tail_target = tail_mark(target);
 	at->ledger->overhead_ticks += place_costs(at)->idle_ticks;
+	return NEEDS_NOTHING;
+}
+
+/* Opens the frames of the other instances that time this call, and then that of the site's own. */
+static APART uint8_t enter_with_twins(struct slot *slot, const struct saved *saved,
+                                      const struct site *site)
+{
+	struct place at;
+
+	place_init(&at, NULL, slot, site, saved_sp(saved));
+	do {
+		at.site = at.site->twin ? site_at((uint32_t)at.site->twin) : site;
+		fire_entry(&at, saved, NULL);
+	} while (at.site != site);
 	return NEEDS_NOTHING;
 }
 
@@ -69,6 +129,8 @@ static APART uint8_t fire_timing(struct slot *slot, const struct saved *saved,
 	/* An instruction's hook is there only so that the thread can park. */
 	if (unlikely(site->kind >= SITE_INSTRUCTION))
 		return site_is_region(site) ? fire_region(slot, saved, site) : NEEDS_NOTHING;
+	if (site->kind == SITE_ENTRY && unlikely(site->twin))
+		return enter_with_twins(slot, saved, site);
 	struct place at;
 
 	place_init(&at, NULL, slot, site, saved_sp(saved));
@@ -87,7 +149,7 @@ static APART uint8_t fire_timing(struct slot *slot, const struct saved *saved,
 		return NEEDS_NOTHING;
 	}
 	return likely(site->kind == SITE_RETURN) ? fire_return(slot, &at, first)
-	                                         : fire_tail(&at, first);
+	                                         : fire_tail(&at, saved, first);
 }
 
 /* Sites are read-only, so these switches need no case for another kind. */

@@ -148,5 +148,5 @@ static inline int site_is_region(const struct site *site)
 static inline int site_is_plain_entry(const struct site *site)
 {
 	return site->kind == SITE_ENTRY && site->flags == SITE_FRAME && site->function &&
-	       site->function < FUNCTION_LIMIT && !site->consumer_count;
+	       site->function < FUNCTION_LIMIT && !site->consumer_count && !site->twin;
 }

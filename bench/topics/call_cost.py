@@ -10,6 +10,7 @@ from harness import Lab
 
 from bench import calls, peers
 from bench.measuring import Figure, in_turn
+from bench.topics.truth import QUERY, seconds
 
 FAST_CALLS = 2_100_000
 SLOW_CALLS = 10_500
@@ -48,9 +49,26 @@ def quick_ones(lab: Lab, binary: Path) -> Iterator[Figure]:
         yield Figure("... sonde on jumps adds", typical(added, "jump"), "ns")
         yield Figure("... uftrace record -P adds", typical(added, "uftrace"), "ns")
         yield Figure("... jumps against the clock reads", against(added, "jump", "clock"), "x",
-                     at_most=2)
+                     at_most=1.3)
         yield Figure("... jumps against uftrace", against(added, "jump", "uftrace"), "x",
                      at_most=1 / 4)
+
+
+def real_code(lab: Lab, binary: Path) -> Iterator[Figure]:
+    """Calls of many functions miss the caches and the branch predictor, and some are tail calls."""
+    def added_to_sqlite() -> float:
+        alone = seconds(lab.run("sqlite3", stdin=QUERY))
+        process, report = lab.traced("time", "libsqlite3:*", "--", "sqlite3", stdin=QUERY)
+        return 1e9 * (seconds(process) - alone) / sum(row["calls"] for row in report["functions"])
+
+    def clock_reads() -> float:
+        return (calls.ns_per_call(lab, binary, FAST_CALLS, "clocked")
+                - calls.ns_per_call(lab, binary, FAST_CALLS))
+
+    added = in_turn({"sqlite": added_to_sqlite, "clock": clock_reads}, rounds=5)
+    yield Figure("Timing every function of SQLite adds to each call", typical(added, "sqlite"),
+                 "ns")
+    yield Figure("... against two clock reads", against(added, "sqlite", "clock"), "x", at_most=2)
 
 
 def slow_ones(lab: Lab, binary: Path) -> Iterator[Figure]:
@@ -74,4 +92,5 @@ def slow_ones(lab: Lab, binary: Path) -> Iterator[Figure]:
 def measure(lab: Lab) -> Iterator[Figure]:
     binary = calls.install(lab)
     yield from quick_ones(lab, binary)
+    yield from real_code(lab, binary)
     yield from slow_ones(lab, binary)

@@ -31,7 +31,7 @@ def uncontended(lab: Lab, binary: Path) -> Iterator[Figure]:
     for mode, value in times.items():
         yield Figure(f"An uncontended lock and unlock, {mode}", value, "ns")
     yield Figure("What filtered tracing adds, against one rdtsc",
-                 (times["filtered"] - times["untraced"]) / clock_ns, "x", at_most=10)
+                 (times["filtered"] - times["untraced"]) / clock_ns, "x", at_most=5)
 
 
 def throughput(lab: Lab, binary: Path) -> Iterator[Figure]:

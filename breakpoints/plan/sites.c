@@ -73,7 +73,7 @@ static void describe_entry(const struct demand *demand, uint64_t addr, struct si
 	}
 	if (timing)
 		describe_timing(timing, site);
-	if (timing_want(demand, addr, 1))
+	if (timing && timing->python && timing_want(demand, addr, 1))
 		site->flags |= SITE_GENERAL;
 }
 

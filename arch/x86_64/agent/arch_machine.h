@@ -121,6 +121,16 @@ static inline uint64_t saved_argument(const struct saved *saved, unsigned n)
 	return ((const uint64_t *)saved)[n < 4 ? 4 - n : n + 1];
 }
 
+/* Where a register is, by its enum register_number; NULL if only the general path has it. */
+static inline const uint64_t *saved_register(const struct saved *saved, unsigned number)
+{
+	const uint64_t *words = (const uint64_t *)saved;
+
+	if (number <= X86_RDX)
+		return &words[number];
+	return number >= X86_RSI && number <= X86_R11 ? &words[number - X86_RSI + 3] : NULL;
+}
+
 static inline uint64_t saved_result(const struct saved *saved)
 {
 	return saved->rax;
