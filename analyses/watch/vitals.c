@@ -12,18 +12,29 @@
 #include "tracer/proc/activity.h"
 #include "tracer/proc/status.h"
 
+#define UNEXPLAINED_NS (5 * NS_PER_MS) /* a running thread's own figure may lag about that much */
+
+enum {
+	MANY_THREADS = 256,
+	SLEEPERS_TURNS = 8,
+};
+
 /* The totals of a process. When a parent reaps it, the kernel adds them to the parent's. */
 struct account {
 	uint64_t totals[VITAL_COUNT];
 	uint64_t reaped_faults; /* every child has some, so this tells that one was reaped */
+	uint64_t run_ns,
+	        gained_ns; /* its own exact CPU time, and the part since the last reading */
 };
 
 static bool read_account(pid_t pid, bool follows, struct account *out)
 {
 	uint64_t tick_ns = NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK);
 	int64_t stat[STAT_FIELDS];
+	struct activity_usage usage = {0};
 	char io[512];
 
+	activity_usage(pid, &usage);
 	if (!proc_stat(pid, stat))
 		return false;
 	proc_read(proc_path(pid, "io"), io, sizeof(io));
@@ -38,7 +49,8 @@ static bool read_account(pid_t pid, bool follows, struct account *out)
 	                   [VITAL_FAULTS] = (uint64_t)(faults + follows * reaped_faults),
 	                   [VITAL_READ_BYTES] = proc_number(io, "read_bytes"),
 	                   [VITAL_WRITTEN_BYTES] = proc_number(io, "write_bytes")},
-	        .reaped_faults = (uint64_t)reaped_faults};
+	        .reaped_faults = (uint64_t)reaped_faults,
+	        .run_ns = usage.run_ns};
 	return true;
 }
 
@@ -57,6 +69,7 @@ static void add_processes(struct vitals_reader *reader, const pid_vec *pids, boo
 			continue;
 		for (size_t i = 0; i < VITAL_COUNT; i++)
 			gained[i] += count_subtract(now.totals[i], before ? before->totals[i] : 0);
+		now.gained_ns = count_subtract(now.run_ns, before ? before->run_ns : 0);
 		has_reaped |= before && now.reaped_faults > before->reaped_faults;
 		free(map_remove(&reader->processes, (uint64_t)*pid));
 		map_put(&accounts, (uint64_t)*pid, mem_dup(&now, sizeof(now)));
@@ -97,27 +110,65 @@ static uint64_t resident_bytes(const pid_vec *pids)
 	return (own + most_shared) * page_size();
 }
 
-static void add_thread(struct vitals *vitals, pid_t pid, pid_t tid, const struct map *earlier)
+/* Reads a thread afresh, and returns the CPU time that it has gained. */
+static uint64_t read_thread(struct vitals *vitals, struct thread_vitals *thread)
 {
-	const struct thread_vitals *before = map_get(earlier, (uint64_t)tid);
-	struct activity_turns turns = activity_turns(pid, tid);
-	struct thread_vitals thread = {pid, tid, "", turns.run_ns, turns.queued_ns, turns.arrivals};
-	size_t length =
-	        proc_read(proc_task_path(pid, tid, "comm"), thread.name, sizeof(thread.name));
+	const struct thread_vitals before = *thread;
+	struct activity_turns turns = activity_turns(thread->pid, thread->tid);
+	size_t length = proc_read(proc_task_path(thread->pid, thread->tid, "comm"), thread->name,
+	                          sizeof(thread->name));
 
-	if (!length)
-		return;
-	thread.name[length - 1] = '\0';
-	vitals->totals[VITAL_QUEUED_NS] +=
-	        count_subtract(thread.queued_ns, before ? before->queued_ns : 0);
-	vec_push(&vitals->threads, thread);
+	thread->is_gone = !length;
+	if (thread->is_gone)
+		return 0;
+	thread->name[length - 1] = '\0';
+	thread->cpu_ns = turns.run_ns;
+	thread->queued_ns = turns.queued_ns;
+	thread->turns = turns.arrivals;
+	thread->is_asleep =
+	        turns.run_ns && turns.run_ns == before.cpu_ns && turns.arrivals == before.turns;
+	vitals->totals[VITAL_QUEUED_NS] += count_subtract(thread->queued_ns, before.queued_ns);
+	return count_subtract(thread->cpu_ns, before.cpu_ns);
+}
+
+/* Of many threads, most are usually asleep. Those are read in turns, unless the process has used
+ * more CPU time than the others account for. */
+static void add_threads(struct vitals_reader *reader, pid_t pid, const struct map *earlier)
+{
+	struct vitals *vitals = &reader->latest;
+	struct account *account = map_get(&reader->processes, (uint64_t)pid);
+	size_t first = vitals->threads.count, kept = first;
+	uint64_t explained_ns = 0;
+	VEC(size_t) skipped = {0};
+	pid_vec tids = {0};
+
+	status_threads(pid, &tids);
+	vec_foreach (tid, &tids) {
+		const struct thread_vitals *before = map_get(earlier, (uint64_t)*tid);
+
+		vec_push(&vitals->threads, before ? *before : (struct thread_vitals){.tid = *tid});
+		vec_last(&vitals->threads)->pid = pid;
+		if (before && before->is_asleep && tids.count > MANY_THREADS &&
+		    (vitals->threads.count + reader->readings) % SLEEPERS_TURNS)
+			vec_push(&skipped, vitals->threads.count - 1);
+		else
+			explained_ns += read_thread(vitals, vec_last(&vitals->threads));
+	}
+	if (!account || account->gained_ns > explained_ns + UNEXPLAINED_NS)
+		vec_foreach (index, &skipped)
+			read_thread(vitals, &vitals->threads.items[*index]);
+	for (size_t i = first; i < vitals->threads.count; i++)
+		if (!vitals->threads.items[i].is_gone)
+			vitals->threads.items[kept++] = vitals->threads.items[i];
+	vitals->threads.count = kept;
+	vec_free(&skipped);
+	vec_free(&tids);
 }
 
 void vitals_read(struct vitals_reader *reader, const pid_vec *pids, bool follows)
 {
 	struct vitals *vitals = &reader->latest, before = *vitals;
 	struct map earlier = {0};
-	pid_vec tids = {0};
 
 	vec_foreach (thread, &before.threads)
 		map_put(&earlier, (uint64_t)thread->tid, thread);
@@ -126,13 +177,9 @@ void vitals_read(struct vitals_reader *reader, const pid_vec *pids, bool follows
 	vitals->processes = pids->count;
 	vitals->resident_bytes = resident_bytes(pids);
 	add_processes(reader, pids, follows);
-	vec_foreach (pid, pids) {
-		tids.count = 0;
-		status_threads(*pid, &tids);
-		vec_foreach (tid, &tids)
-			add_thread(vitals, *pid, *tid, &earlier);
-	}
-	vec_free(&tids);
+	vec_foreach (pid, pids)
+		add_threads(reader, *pid, &earlier);
+	reader->readings++;
 	map_free(&earlier);
 	vec_free(&before.threads);
 }

@@ -23,7 +23,8 @@ struct thread_vitals {
 	pid_t pid, tid;
 	char name[64];
 	uint64_t cpu_ns, queued_ns;
-	uint64_t turns; /* how often it has been put on a CPU */
+	uint64_t turns;          /* how often it has been put on a CPU */
+	bool is_asleep, is_gone; /* for the reader; the first: it had not run at its last reading */
 };
 
 /* Empty when zeroed. */
@@ -40,6 +41,7 @@ struct vitals {
 struct vitals_reader {
 	struct vitals latest;
 	struct map processes; /* by pid */
+	size_t readings;
 };
 
 /* Brings `latest` up to date. With `follows`, the children that the processes reap count too. */

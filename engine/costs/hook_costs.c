@@ -20,6 +20,7 @@
 #define EXIT_READINGS_APART_NS NS_PER_MS
 #define SHORTEST_TICK_NS (500 * NS_PER_US)
 #define TICK_NS_PER_THREAD (10 * NS_PER_US) /* a tick reads every thread's block */
+#define IDLE_TICK_NS_PER_THREAD (50 * NS_PER_US)
 
 #define LEAST_SHARE 0.002 /* of a processor: cheaper hooks than that are not sampled */
 #define BUDGET 0.02       /* what samples may cost, as a part of what the hooks cost */
@@ -424,14 +425,14 @@ uint64_t hook_costs_tick(struct engine *engine, uint64_t now_ns)
 	}
 	double passed_ns = (double)(now_ns - costs->ticked_at_ns) + 1;
 	double share = costs->fresh_hooks_ns / passed_ns;
-	double wait_ns = IDLE_TICK_NS;
+	double wait_ns = MAX_OF(IDLE_TICK_NS, IDLE_TICK_NS_PER_THREAD * engine->tracees.count);
 
 	/* It falls slowly, so that the pace holds through the gaps between bursts of calls. */
 	costs->share = MAX_OF(share, costs->share * exp(-passed_ns / IDLE_TICK_NS));
 	costs->ticked_at_ns = now_ns;
 	costs->fresh_hooks_ns = 0;
 	if (costs->share >= LEAST_SHARE) {
-		wait_ns = MIN_OF(sample_interval_ns(engine), 4 * wait_ns);
+		wait_ns = MIN_OF(sample_interval_ns(engine), 4 * IDLE_TICK_NS);
 		if (chosen && !engine->detaching && !costs->has_spliced)
 			ask_for_sample(chosen);
 	}
