@@ -22,6 +22,14 @@ def test_many_threads_at_once(lab, engine, threads):
     assert calls == threads if threads == 1000 else calls > 8000
 
 
+def test_short_threads_keep_their_counts_and_their_names(lab):
+    report = lab.report("time", "--slower", "1ns", "job", "--", build("named_jobs.c"), 1000)
+    assert counts(report, "job") == (1000, 1000)
+    tids = [call["tid"] for call in function(report, "job")["slowest"]]
+    names = {thread["tid"]: thread["name"] for thread in report["threads"]}
+    assert tids and all(names[tid] == f"job-{tid}" for tid in tids)
+
+
 def test_max_overhead_pauses_the_costly_probe_and_says_so(lab, engine):
     target = lab.target(build("busy.c"))
     percent = 50 if engine == "trap" else 1  # On a busy machine, one trap can take 1% of a window.
