@@ -2,10 +2,10 @@
  * the definitions in its output as agent/offsets.h. */
 #include <linux/futex.h>
 
-#include "agent/consumers/heap.h"
 #include "agent/local.h"
 #include "agent/site.h"
 #include "stats/heap/blocks.h"
+#include "stats/heap/probe.h"
 
 #define DEFINE(name, value) __asm__ volatile(".ascii \"#define " #name " %c0\"" : : "i"(value))
 #define OFFSET(name, type, field) DEFINE(name, offsetof(struct type, field))
