@@ -19,7 +19,7 @@ struct hit {
 	const struct site *site;
 	const struct instance *instance; /* whose consumer is running */
 	int32_t pid, tid;                /* as the daemon sees them */
-	uint64_t ticks;                  /* the clock when the probe fired */
+	uint64_t ticks; /* the clock when the probe fired; at a system call it may be 0 */
 };
 
 /* The consumers of agent/consumers/list.h. A return fires when control goes back to the caller:

@@ -51,7 +51,7 @@ ALWAYS_INLINE void run_consumer(struct hit *hit, const struct site_consumer *con
 	}
 }
 
-static void fire_call_hook(struct hit *hit, uint32_t id)
+ALWAYS_INLINE void fire_call_hook(struct hit *hit, uint32_t id)
 {
 	const struct call_listeners *listeners = &agent_config.call_listeners;
 	struct site_consumer consumer;
@@ -258,9 +258,27 @@ static void add_measured(const struct place *at, uint64_t since, uint64_t stoppe
 		block->ledger.overhead_ticks -= stopped;
 }
 
-void agent_fire_general(struct slot *slot, struct saved *saved, const struct kept *kept)
+/* All that fire_fully does for such a site, unless the time of consumers is being measured. */
+static __attribute__((noinline)) void fire_beside_call(struct slot *slot, const struct saved *saved,
+                                                       const struct kept *kept,
+                                                       const struct site *site)
 {
-	const struct site *site = site_at(saved_site(saved));
+	struct registers regs;
+	struct hit hit = {.arena = &agent_config.arena,
+	                  .thread = slot->block,
+	                  .regs = &regs,
+	                  .site = site,
+	                  .pid = slot->pid,
+	                  .tid = slot->tid};
+
+	machine_registers(saved, kept, site->address, &regs);
+	fire_call_hook(&hit, site->consumers->wanted.id);
+	slot->block->ledger.overhead_ticks += slot->block->costs.timed_ticks;
+}
+
+static void fire_fully(struct slot *slot, struct saved *saved, const struct kept *kept,
+                       const struct site *site)
+{
 	struct registers regs;
 	struct firing firing;
 
@@ -320,4 +338,14 @@ void agent_fire_general(struct slot *slot, struct saved *saved, const struct kep
 		        firing.at.ledger->overhead_ticks - overhead_before;
 		slot->block->at_last_goroutine = slot->block->ledger;
 	}
+}
+
+void agent_fire_general(struct slot *slot, struct saved *saved, const struct kept *kept)
+{
+	const struct site *site = site_at(saved_site(saved));
+
+	if ((site->flags & SITE_CALL_HOOK) && !agent_config.arena.header->measures_consumers)
+		fire_beside_call(slot, saved, kept, site);
+	else
+		fire_fully(slot, saved, kept, site);
 }

@@ -34,6 +34,7 @@ enum site_flag {
 	SITE_PART = 1 << 8,   /* the entry or a return of a function's part: see symbols/parts.h */
 	SITE_PYTHON = 1 << 9, /* the entry of CPython's loop: see stats/python_probe.h */
 	SITE_TWIN = 1 << 10,  /* an entry that no hook leads to: see `twin` */
+	SITE_CALL_HOOK = 1 << 15, /* a jump beside a system call: see agent/system_calls.h */
 };
 
 #define AS_KIND(KIND, name) CONSUMER_##KIND,

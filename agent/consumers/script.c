@@ -593,6 +593,8 @@ void script_fire_with(uint32_t probe, const uint64_t *arguments, unsigned count)
 
 	firing->is_entry = firing->is_return = false;
 	firing->has_given_all = true;
+	if (firing->traits.reads_time && !firing->ticks)
+		firing->ticks = read_clock();
 	machine->given_count = MIN_OF(count, VM_GIVEN_ARGUMENTS);
 	for (unsigned i = 0; firing->traits.reads_arguments && i < machine->given_count; i++)
 		machine->given[i] = arguments[i];

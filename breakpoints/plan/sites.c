@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "agent/system_calls.h"
 #include "base/mem.h"
 #include "symbols/parts.h"
 #include "symbols/registers.h"
@@ -234,5 +235,7 @@ struct site *site_make_on_edge(const struct demands *demands, const struct deman
 		describe_region(demand->unit, want, site);
 	else
 		add_consumer(site, want, true);
+	if (!trapped && consumer_is_call_hook(&want->consumer))
+		site->flags |= SITE_CALL_HOOK;
 	return site;
 }
