@@ -79,7 +79,7 @@ struct arena_system_call {
 	uint64_t after; /* the end of the instruction, if a hook has reported the entry; else 0 */
 	uint32_t number;
 	uint8_t is_hooked;   /* the daemon sets it while the thread does not stop at its calls */
-	uint8_t needed_stop; /* the last call is one that no hook can serve */
+	uint8_t needed_stop; /* the role of the last hook, if it could not serve its call; else 0 */
 };
 
 /* One thread's calls of one function. The number of returns is the sum of the buckets. */

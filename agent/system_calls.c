@@ -29,7 +29,7 @@ static bool pass_before(struct hit *hit, enum call_hook role, uint64_t after)
 
 	call->after = 0;
 	if (unlikely(role == CALL_HOOK_STOPPING || needs_stop(hit, number))) {
-		call->needed_stop = true;
+		call->needed_stop = (uint8_t)role;
 		if (call->is_hooked)
 			agent_ask_instance(hit, INSTANCE_ENGINE, ASK_WATCH_CALLS, (uint64_t[4]){1});
 		return false;

@@ -1,5 +1,5 @@
 #!/usr/bin/env -S sonde -s
-/* How long system calls take. Each time includes a stop of some microseconds.
+/* How long system calls take. A call that has to stop seems some microseconds longer.
  *
  *     sonde -s syscall-latency.d -c 'sleep 0.1'
  */

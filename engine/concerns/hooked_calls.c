@@ -16,7 +16,7 @@ enum {
 	/* A call that needs a stop costs more if a hook must ask for it, and others often follow.
 	 */
 	CALLS_AFTER_NEED = 2,
-	CALLS_IN_HANDLER_TOLD = 5000,
+	SLOW_CALLS_TOLD = 5000, /* the user hears of a cause that has stopped this many */
 	SAME_STACK_BYTES = 8 << 20,
 };
 
@@ -208,7 +208,9 @@ bool hooked_calls_after_task(const struct space_task *task)
 		calls->obstacle = "sonde could not plant them";
 		return space->is_fresh;
 	}
-	if (task->calls.gap[0] && is_current && (task->goals & TASK_LAYOUT || task->everything))
+	/* A file that the layout lacks may be a library that is being loaded. */
+	if (task->calls.has_generated_code ||
+	    (task->calls.gap[0] && is_current && (task->goals & TASK_LAYOUT || task->everything)))
 		tell(space, task->pid, task->calls.gap);
 	else if (calls->obstacle && !task->has_failed &&
 	         means_for(space->processes.items[0]) != CALLS_BY_STOPS)
@@ -397,11 +399,18 @@ void hooked_calls_after_call(struct tracee *tracee, uint64_t entry_pc)
 	}
 	own->calls_to_stop -= own->calls_to_stop > 0;
 	if (note && note->needed_stop) {
-		note->needed_stop = false;
+		if (note->needed_stop == CALL_HOOK_STOPPING &&
+		    ++space->calls.cramped_calls == SLOW_CALLS_TOLD)
+			engine_warn(space->engine, tracee->process->pid,
+			            "process %d stops at some of its system calls, which is slow, "
+			            "since no jump fits after them; "
+			            "a script that needs no return and no errno avoids that",
+			            tracee->process->pid);
+		note->needed_stop = 0;
 		own->calls_to_stop = CALLS_AFTER_NEED;
 	}
 	if (may_return_to_frame(tracee)) {
-		if (++own->calls_in_handler == CALLS_IN_HANDLER_TOLD)
+		if (++own->calls_in_handler == SLOW_CALLS_TOLD)
 			tell(space, tracee->process->pid,
 			     "a signal handler has yet to return, or has left by a jump");
 		return;
@@ -441,6 +450,6 @@ void hooked_calls_on_birth(struct tracee *child, const struct tracee *parent)
 	vec_unshare(&child->calls.frames);
 	*calls = *from;
 	vec_unshare(&calls->stray_frames);
-	calls->stops = 0;
+	calls->stops = calls->cramped_calls = 0;
 	calls->are_hooked &= child->process->views == parent->process->views;
 }

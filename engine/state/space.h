@@ -119,6 +119,7 @@ struct space_calls {
 	/* How many calls have stopped, and how many must before the next try at hooks. */
 	uint64_t stops, stops_to_pay;
 	bool has_paid;
+	unsigned cramped_calls; /* that have stopped because no hook fits after them */
 };
 
 struct space {

@@ -38,7 +38,7 @@ struct task_calls {
 	bool must_check;
 
 	/* tasks/call_probes.c */
-	bool has_only_known_code, is_complete;
+	bool has_only_known_code, has_generated_code, is_complete;
 	char gap[320]; /* why a call could be missed, or "" */
 };
 

@@ -58,12 +58,14 @@ static void check_mappings(struct space_task *task)
 		if (!mapping->executable || is_known_code(task, mapping))
 			continue;
 		task->calls.has_only_known_code = false;
+		task->calls.has_generated_code |= !mapping->inode;
 		if (!strcmp(mapping->path, "[stack]"))
 			NOTE_GAP(task, "its stack is executable");
 		else if (!mapping->inode || mapping->deleted || mapping->writable)
 			NOTE_GAP(task, "it has generated code, at %#" PRIx64, mapping->start);
 		else if (!task->calls.gap[0])
-			NOTE_GAP(task, "it runs code from %s that sonde cannot probe", mapping->path);
+			NOTE_GAP(task, "it runs code from %s that sonde cannot probe",
+			         mapping->path);
 	}
 	maps_free(&maps);
 }

@@ -229,6 +229,21 @@ static void *sleep_for_ever(void *fd)
 	return (void *)read((long)fd, &byte, 1);
 }
 
+static void await_sleeper(void)
+{
+	char path[64], text[4] = "";
+
+	while (!sleeper)
+		sleep_us(100);
+	snprintf(path, sizeof path, "/proc/self/task/%d/syscall", sleeper);
+	for (; strncmp(text, "0 ", 2); sleep_us(100)) {
+		int fd = open(path, O_RDONLY);
+
+		CHECK(read(fd, text, 2) == 2 && close(fd) == 0);
+	}
+	await_state(sleeper, 'S');
+}
+
 /* Its futex calls vary, and so do those with which it watches a thread. */
 static void threads(void)
 {
@@ -239,9 +254,7 @@ static void threads(void)
 		join_thread(start_thread(call_and_end, 0));
 	CHECK(pipe(ends) == 0);
 	thread = start_thread(sleep_for_ever, ends[0]);
-	while (!sleeper)
-		continue;
-	await_state(sleeper, 'S');
+	await_sleeper();
 	CHECK(pthread_cancel(thread) == 0 && join_thread(thread) == (long)PTHREAD_CANCELED);
 
 	pthread_attr_t detached; /* such a thread of musl's unmaps its own stack */
@@ -308,6 +321,27 @@ static void load(void)
 		CHECK(((long (*)(void))dlsym(library, "own_call"))() > 0);
 }
 
+/* Its filter kills for the call with which a probe of io would look at a file. */
+static void confine(void)
+{
+	enum {
+		STATX = 332
+	};
+	struct {
+		uint16_t code;
+		uint8_t if_true, if_false;
+		uint32_t operand;
+	} rules[] = {
+	        {0x20, 0, 0, 0}, {0x15, 0, 1, STATX}, {6, 0, 0, 0x80000000}, {6, 0, 0, 0x7fff0000}};
+	struct {
+		uint16_t count;
+		void *rules;
+	} filter = {4, rules};
+
+	CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+	      prctl(PR_SET_SECCOMP, 2, &filter) == 0);
+}
+
 static void overridden(void)
 {
 	stops();
@@ -333,9 +367,7 @@ static void serve(char **argv)
 		sleeper = 0;
 		pthread_t thread = start_thread(sleep_for_ever, ends[0]);
 
-		while (!sleeper)
-			sleep_us(100);
-		await_state(sleeper, 'S');
+		await_sleeper();
 		is_first ? announce_ready() : announce_done();
 		if (!await_line())
 			exit(0);
@@ -346,6 +378,7 @@ static void serve(char **argv)
 	}
 }
 
+/* After a library is loaded too, it takes a moment until the jumps are trusted. */
 static void warm_up(void)
 {
 	for (long end = now_ns() + 50000000000; stops();)
@@ -360,7 +393,7 @@ int main(int argc, char **argv)
 	} modes[] = {{"plain", plain},           {"signals", signals},     {"storm", storm},
 	             {"leave", leave_handlers},  {"threads", threads},     {"family", family},
 	             {"generated", generated},   {"rewritten", rewritten}, {"load", load},
-	             {"overridden", overridden}, {"warm", warm_up}};
+	             {"overridden", overridden}, {"warm", warm_up},        {"confine", confine}};
 
 	self = argv[0];
 	for (int i = 1; i < argc; i++) {

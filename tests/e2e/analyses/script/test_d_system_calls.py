@@ -22,7 +22,8 @@ SEQUENCE = r"""
     syscall::read:entry, syscall::write:entry { printf("%d %d\n", arg0, arg2); }
     syscall:::return { printf("%s done %d %d\n", probefunc, arg0 == -1, errno); }
     syscall::read:return, syscall::write:return { printf("%d\n", arg1); }
-    proc:::signal-handle, proc:::exec, proc:::exec-success { printf("%s\n", probename); }
+    proc:::exec, proc:::exec-success { printf("%s\n", probename); }
+    proc:::signal-handle /arg0 == SIGUSR1/ { printf("%s\n", probename); }
     io::: { printf("%s %d %d %x %s\n", probename, args[0]->b_bcount, args[0]->b_blkno,
                    args[0]->b_flags, args[2]->fi_fs); }"""
 WARNING = "stops at each system call"
@@ -54,7 +55,7 @@ def but(counts, *names):
 
 @pytest.mark.parametrize("kind", BUILDS)
 def test_the_same_probes_fire_in_the_same_order(lab, kind):
-    command = program(kind), "plain", "signals", "leave", "exec"
+    command = program(kind), "plain", "signals", "leave", "confine", "plain", "exec"
     stops, jumps = (traced(lab, means, SEQUENCE, *command, user=True)
                     for means in ("stops", "jumps"))
     assert (stops.stdout, jumps.stdout) == ("stops\n", "jumps\n") and WARNING not in jumps.stderr
@@ -72,12 +73,12 @@ def test_counts_equal_those_of_strace(lab, kind, means):
 
 @pytest.mark.parametrize("kind", BUILDS)
 def test_threads_start_end_and_are_cancelled(lab, kind):
-    varying = "futex", "openat", "open", "read", "close", "newfstatat", "nanosleep", "lseek", \
-        "clock_nanosleep", "mmap", "munmap", "madvise"
-    stops, jumps = (traced(lab, means, BOTH, program(kind), "threads")
-                    for means in ("stops", "jumps"))
-    assert jumps.stdout == "jumps\n" and counted(jumps.lines)["exit:entry"] == 7
-    assert but(counted(jumps.lines), *varying) == but(counted(stops.lines), *varying)
+    steady = "getpgid|exit|exit_group|clone3?|tg?kill|rt_sigreturn|rt_sigprocmask"
+    stops, jumps = ({name: count for name, count in counted(process.lines).items()
+                     if re.match(f"({steady}):", name)}
+                    for process in [traced(lab, "stops", BOTH, program(kind), "threads"),
+                                    traced(lab, "jumps", BOTH, program(kind), "threads", "warm")])
+    assert jumps == stops and (jumps["exit:entry"], jumps["getpgid:return"]) == (7, 1200)
 
 
 @pytest.mark.parametrize("returns", [False, True])
@@ -105,7 +106,8 @@ def test_a_new_program_moves_to_jumps_by_itself(lab):
 ])
 def test_new_code_is_probed_or_else_stops_are_used(lab, mode, flags, calls, reason):
     lab.copy(build("own_call.S", flags=f"-shared {flags}"), "libown_call.so")
-    target = lab.start("sh", "-c", f"read line; exec {program()} {mode} serve")
+    modes = mode if reason else f"{mode} warm"
+    target = lab.start("sh", "-c", f"read line; exec {program()} {modes} serve")
     tracer = lab.tracer("-q", "-x", "syscalls=jumps", "-n", COUNT, "-p", target.pid)
     target.send("go\n")
     target.expect("ready")
@@ -115,6 +117,14 @@ def test_new_code_is_probed_or_else_stops_are_used(lab, mode, flags, calls, reas
     assert counted(tracer.stdout.splitlines())["getpgrp"] == calls
     assert target.stdout.split()[-2] == ("stops" if reason else "jumps")
     assert reason in tracer.stderr if reason else WARNING not in tracer.stderr
+
+
+def test_unmapping_and_reading_memory_share_their_places(lab):
+    script = COUNT + """syscall::munmap:, syscall::openat:entry {
+        @[copyinstr(probefunc == "openat" ? arg1 : uregs[R_SP]) == "copy" ? "copy" : "other"]
+            = count(); }"""
+    process = traced(lab, "jumps", script, program(), "plain", "threads", "warm", "plain")
+    assert process.stdout == "jumps\n" and counted(process.lines)["copy"] == 20
 
 
 def test_override_among_jumps(lab):
@@ -181,7 +191,7 @@ def test_the_target_survives_a_kill(lab):
         if kills_command:
             tracer.signal(signal.SIGKILL)
         tracer.finish(None)
-        assert kills_command or counted(tracer.stdout.splitlines())["getpgid:return"] >= 90
+        assert target.stdout.split()[-2] == "jumps"
         target.work()
     assert not code.changed() and not remains(target.pid)
     target.finish()
