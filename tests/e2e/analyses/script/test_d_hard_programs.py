@@ -13,6 +13,7 @@ SCRIPT = """
     {entries} /(self->n++ & 255) == 0/ {{ this->s = ustack(4); copyinstr(arg0); }}
     {returns} {{ self->t[--self->depth & 15] = 0; }}
     END {{ printa("%s %@d\\n", @calls); }}"""
+SYSTEM_CALLS = ["-xsyscalls=jumps", "-n", "syscall:::entry, syscall:::return { last = errno; }"]
 
 
 def suits(case):
@@ -21,7 +22,9 @@ def suits(case):
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if suits(case)])
-def test_case(lab, name):
+@pytest.mark.parametrize("more", [
+    pytest.param([], id="alone"), pytest.param(SYSTEM_CALLS, id="calls", marks=pytest.mark.soak)])
+def test_case(lab, name, more):
     case = CASES[name]
     command = ["./target", *case.get("arguments", [])]
     install(lab, case, *variants(case)[0])
@@ -29,7 +32,7 @@ def test_case(lab, name):
     probes = {moment: ",".join(f"pid$target::{function}:{word}" for function in case["expect"])
               for moment, word in [("entries", "entry"), ("returns", "return")]}
     follow = ["-xfollow"] if {"-f", "--follow"} & set(case.get("options", [])) else []
-    traced = trace_command(lab, command, "-qZ", *follow, "-n", SCRIPT.format(**probes))
+    traced = trace_command(lab, command, "-qZ", *follow, *more, "-n", SCRIPT.format(**probes))
     assert traced.stdout == untraced.stdout and "check failed" not in traced.stderr
     counted = dict(line.rsplit(maxsplit=1) for line in traced.lines)
     for function, figures in expected(case, traced.stderr).items():
