@@ -433,7 +433,8 @@ void hooked_calls_on_quiet(struct tracee *tracee, bool is_first)
 		forget_frame_everywhere(tracee, pc_at);
 		vec_push(&tracee->calls.frames, pc_at);
 	}
-	if (is_first && !tracee->calls.frames.count && hooked_calls_are_heard(tracee))
+	if (is_first && tracee->calls.knows_frames && !tracee->calls.frames.count &&
+	    hooked_calls_are_heard(tracee))
 		hook_if_possible(tracee);
 }
 

@@ -88,7 +88,9 @@ static struct want want_at(uint64_t addr, enum edge_point point, enum call_hook 
 	        .addr = addr,
 	        .consumer = {CONSUMER_ENGINE, ON_INSTRUCTION,
 	                     call_hook_id(role, addr, site->after)},
-	        .edge = {addr, point, role == CALL_HOOK_AFTER ? REGION_LEAVE : REGION_COUNT},
+	        .edge = {.addr = addr,
+	                 .point = point,
+	                 .action = role == CALL_HOOK_AFTER ? REGION_LEAVE : REGION_COUNT},
 	        .code_start = site->unit};
 }
 
