@@ -5,10 +5,9 @@
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
-#include <pthread.h>
+#include <stdbool.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
 enum {
 	PAGE = 4096
@@ -19,29 +18,21 @@ static char *page;
 static _Atomic pid_t waiter_tid, holder_tid;
 static uint64_t waited_ns;
 
-static uint64_t time_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
-}
-
-static __attribute__((noinline)) void *hold_the_pipe(void *unused)
+static TRACED void *hold_the_pipe(void *unused)
 {
 	holder_tid = gettid();
 	CHECK(write(ends[1], page, PAGE) == PAGE);
 	return unused;
 }
 
-static __attribute__((noinline)) void *wait_for_the_pipe(void *unused)
+static TRACED void *wait_for_the_pipe(void *unused)
 {
 	char byte;
-	uint64_t start_ns = time_ns();
+	uint64_t start_ns = now_ns();
 
 	waiter_tid = gettid();
 	CHECK(read(ends[0], &byte, 1) == 1);
-	waited_ns = time_ns() - start_ns;
+	waited_ns = now_ns() - start_ns;
 	return unused;
 }
 
@@ -56,13 +47,6 @@ static bool is_waiting(void)
 	if (fd >= 0)
 		close(fd);
 	return has_read && strstr(text, "pipe_read");
-}
-
-static void await_line(void)
-{
-	char line[16];
-
-	CHECK(fgets(line, sizeof(line), stdin));
 }
 
 int main(int argc, char **argv)
@@ -83,7 +67,7 @@ int main(int argc, char **argv)
 	                                      .mode = UFFDIO_REGISTER_MODE_MISSING}) == 0);
 	if (!is_early) {
 		puts("ready");
-		await_line();
+		CHECK(await_line());
 	}
 	pthread_create(&holder, NULL, hold_the_pipe, NULL);
 	CHECK(read(faults, &message, sizeof(message)) == sizeof(message));
@@ -92,7 +76,7 @@ int main(int argc, char **argv)
 		usleep(1000);
 	usleep(300000);
 	printf("holder %d waiter %d\n%s\n", holder_tid, waiter_tid, is_early ? "ready" : "done");
-	await_line();
+	CHECK(await_line());
 	CHECK(ioctl(faults, UFFDIO_ZEROPAGE, &(struct uffdio_zeropage){.range = range}) == 0);
 	pthread_join(holder, NULL);
 	pthread_join(waiter, NULL);

@@ -11,19 +11,19 @@ enum {
 	KEPT_PAGES = 8192,
 };
 
-static __attribute__((noinline)) void keep_pipes(void)
+static TRACED void keep_pipes(void)
 {
 	for (int i = 0, ends[2]; i < KEPT_PIPES; i++)
 		CHECK(pipe(ends) == 0);
 }
 
-static __attribute__((noinline)) void close_events(void)
+static TRACED void close_events(void)
 {
 	for (int i = 0; i < CLOSED_EVENTS; i++)
 		CHECK(close(eventfd(0, 0)) == 0);
 }
 
-static __attribute__((noinline)) void keep_pages(void)
+static TRACED void keep_pages(void)
 {
 	volatile char *pages = mmap(NULL, (size_t)KEPT_PAGES * PAGE, PROT_READ | PROT_WRITE,
 	                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -35,11 +35,9 @@ static __attribute__((noinline)) void keep_pages(void)
 
 int main(void)
 {
-	char line[16];
-
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	puts("ready");
-	while (fgets(line, sizeof(line), stdin)) {
+	while (await_line()) {
 		keep_pipes();
 		close_events();
 		keep_pages();
