@@ -131,6 +131,8 @@ ZSH_COMPLETION = share/zsh/$(if $(filter /usr,$(PREFIX)),vendor-completions,site
 
 install: all $(BUILD)/sonde.1
 	install -D $(BUILD)/sonde '$(INTO)/bin/sonde'
+	install -d '$(INTO)/sbin'
+	[ -e '$(INTO)/sbin/dtrace' ] || ln -sfn ../bin/sonde '$(INTO)/sbin/dtrace'
 	install -D -m 644 $(BUILD)/sonde.1 '$(INTO)/share/man/man1/sonde.1'
 	install -D -m 644 packaging/sonde.bash '$(INTO)/$(BASH_COMPLETION)'
 	install -D -m 644 packaging/_sonde '$(INTO)/$(ZSH_COMPLETION)'
@@ -139,6 +141,7 @@ install: all $(BUILD)/sonde.1
 	chmod -R u+w,go+rX,go-w '$(INTO)/share/doc/sonde'
 
 uninstall:
+	[ "$$(readlink '$(INTO)/sbin/dtrace')" != ../bin/sonde ] || rm '$(INTO)/sbin/dtrace'
 	rm -f '$(INTO)/bin/sonde' '$(INTO)/share/man/man1/sonde.1' \
 		'$(INTO)/$(BASH_COMPLETION)' '$(INTO)/$(ZSH_COMPLETION)'
 	rm -rf '$(INTO)/share/doc/sonde'
@@ -167,11 +170,15 @@ PYTHON ?= /usr/bin/python3
 # `make test PART=engine` runs only that folder of tests/unit and of tests/e2e.
 TEST_FOLDERS = $(or $(wildcard tests/unit/$(PART) tests/e2e/$(PART)),$(error $(PART) has no tests))
 
-soak: override PYTEST_FLAGS += -m soak
+PYTEST = SONDE=$(BUILD)/sonde $(PYTHON) -m pytest -q -n $(shell nproc) --dist loadgroup
+
+# The guest's tests run on Linux 6.1 in `make test`, and on 6.12 in `make soak`.
+soak: export SONDE_GUEST_KERNEL = 6.12
+soak: override PYTEST_FLAGS += -m 'soak or guest'
 test soak:
 	@tools/packages install build demo deb test
 	@$(MAKE) $(AGAIN) all unit
-	@SONDE=$(BUILD)/sonde $(PYTHON) -m pytest -q -n $(shell nproc) --dist loadgroup $(TEST_FOLDERS) $(PYTEST_FLAGS)
+	@$(PYTEST) $(TEST_FOLDERS) $(PYTEST_FLAGS)
 
 # `make bench TOPICS='call_cost redis'` runs only those modules of bench/topics.
 bench:

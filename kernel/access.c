@@ -64,7 +64,7 @@ static bool check(struct error *err)
 
 	if (code == EPERM && geteuid() != 0)
 		return error_set(err,
-		                 "the kernel engine needs root; run sonde with sudo, or give it "
+		                 "the kernel engine needs root; run sonde with sudo, or with "
 		                 "CAP_BPF and CAP_PERFMON");
 	if (code == EPERM || code == EACCES)
 		return error_set(err,

@@ -30,6 +30,7 @@ def pytest_collection_modifyitems(items):
     """The guest's tests come first, on one worker, in the order that needs the fewest boots."""
     inside = [test for test in items if "guest" in getattr(test, "fixturenames", ())]
     for test in inside:
+        test.add_marker(pytest.mark.guest)
         test.add_marker(pytest.mark.xdist_group("guest"))
     inside.sort(key=lambda test: (kernel_of(test), bool(test.get_closest_marker("spoils_guest"))))
     items[:] = dict.fromkeys(inside + items)

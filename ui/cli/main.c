@@ -17,6 +17,7 @@
 #include "ui/cli/dtrace_engine.h"
 #include "ui/cli/dtrace_flags.h"
 #include "ui/cli/help.h"
+#include "ui/cli/other_dtrace.h"
 #include "ui/client/say.h"
 
 /* Writes the text to standard output and frees it. Returns the exit status. */
@@ -119,8 +120,10 @@ int main(int argc, char **argv)
 	reserve_standard_streams();
 	text_use_locale();
 	download_set_patience((struct download_patience){explain_download, NULL});
-	if (argc > 0 && dtrace_is_its_name(argv[0]))
+	if (argc > 0 && dtrace_is_its_name(argv[0])) {
+		other_dtrace_run_for_build(argv);
 		return dtrace_main(argc, argv);
+	}
 	if (argc < 2) {
 		help_overview(&text);
 		file_write_all(STDERR_FILENO, text.data, text.size);

@@ -2,7 +2,7 @@
 #pragma once
 #include "analyses/heap/kernel/tables.h"
 #include "analyses/heap/private.h"
-#include "kernel/recorder.h"
+#include "kernel/stacks/recorder.h"
 
 /* What /proc/meminfo says of the whole machine. */
 struct machine_memory {

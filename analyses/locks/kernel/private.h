@@ -2,7 +2,7 @@
 #pragma once
 #include "analyses/locks/kernel/tables.h"
 #include "daemon/service.h"
-#include "kernel/recorder.h"
+#include "kernel/stacks/recorder.h"
 
 /* A thread that was in an uninterruptible wait when the trace began. */
 struct blocked_thread {

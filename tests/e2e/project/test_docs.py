@@ -5,7 +5,7 @@ import re
 import signal
 import textwrap
 
-from harness import ROOT, SONDE
+from harness import ROOT, SONDE, build
 
 COMMANDS = r"(?<=\n\n)(?: {4}.*\n)+"
 SHOWN = r"(?:\n```\n([^`]*)```)?"
@@ -63,6 +63,26 @@ def test_readme(lab, redis, memcached):
         for pattern in patterns:
             assert re.search(pattern, output, re.MULTILINE), f"{command}\n{output}"
     assert not checks
+
+
+def test_readme_as_root(guest):
+    """Each command runs for as long as some direct writes take."""
+    patterns = {"sonde time": r"^ext4_file_write_iter +20 ", "sonde heap": r"PROCESS\n",
+                "dtrace -n": r"kernel_work +\S*/work.dat +81920$"}
+    path = path_with_sonde(guest)
+    (guest.dir / "bin/dtrace").symlink_to(SONDE)
+    for command in re.findall(r"^    sudo ((?!sonde top).*)", (ROOT / "README.md").read_text(),
+                              re.MULTILINE):
+        (start,) = (start for start in patterns if command.startswith(start))
+        # A wide glob takes minutes on an emulated Linux 6.1.
+        command = re.sub(r"-d \d+", "-d 1h", command).replace("ext4_*", "ext4_file_*_iter")
+        process = guest.start("bash", "-ec", f"{path}exec {command}".replace(
+            "sonde heap", "sonde heap --sample 4K"))
+        process.expect("sonde: ", "stderr")
+        guest.run(build("kernel_work.c"), "write", 20, guest.disk)
+        output = process.interrupt().stdout
+        assert re.search(patterns.pop(start), output, re.MULTILINE), f"{command}\n{output}"
+    assert not patterns
 
 
 def test_tutorial(lab):

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness import ROOT, SONDE
+from harness import ROOT, SONDE, build
 
 INSTALLED = ["bin/sonde", "share/man/man1/sonde.1", "share/doc/sonde/examples/digest.c",
              "share/bash-completion/completions/sonde", "share/zsh/site-functions/_sonde"]
@@ -37,8 +37,31 @@ def test_install_then_uninstall(lab):
     for name in INSTALLED:
         assert (prefix / name).stat().st_mode & 0o026 == 0o004
     check_main_job(lab, prefix)
+    assert (prefix / "sbin/dtrace").samefile(prefix / "bin/sonde")
     make(lab, "uninstall", f"DESTDIR={stage}", "PREFIX=/opt/tools")
     assert files(stage) == [prefix / "bin/neighbour"]
+
+
+def test_another_dtrace_is_left_alone(lab):
+    other = lab.private_dir("sbin") / "dtrace"
+    other.write_text("another")
+    for goal in "install", "uninstall":
+        make(lab, goal, f"PREFIX={lab.dir}")
+        assert other.read_text() == "another"
+
+
+def test_the_link_lets_a_build_make_its_header(lab):
+    (lab.dir / "dtrace").symlink_to(SONDE)
+    (lab.dir / "probes.d").write_text("provider shop { probe sale(int); };\n")
+    lab.run("./dtrace", "-h", "-s", "probes.d", "-o", "probes.h", env={"PATH": "/usr/bin:/bin"})
+    assert "SHOP_SALE" in (lab.dir / "probes.h").read_text()
+
+
+def test_the_installed_dtrace_runs_a_one_liner(guest, lab):
+    make(lab, "install", f"PREFIX={guest.dir}")
+    process = guest.run("sbin/dtrace", "-qn", "syscall::getppid:entry { @[execname] = count(); }",
+                        "-c", f"{build('kernel_work.c')} getppid 123")
+    assert re.search(r"kernel_work +123\n", process.stdout)
 
 
 @pytest.mark.soak
@@ -55,6 +78,7 @@ def test_deb_has_the_files_and_true_dependencies(lab):
     (package,) = SONDE.parent.glob("sonde_*.deb")
     lab.run("dpkg-deb", "--extract", package, "root")
     check_main_job(lab, lab.dir / "root/usr")
+    assert (lab.dir / "root/usr/sbin/dtrace").samefile(lab.dir / "root/usr/bin/sonde")
     assert (lab.dir / "root/usr/share/man/man1/sonde.1.gz").exists()
     assert (lab.dir / "root/usr/share/zsh/vendor-completions/_sonde").exists()
 

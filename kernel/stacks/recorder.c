@@ -1,4 +1,4 @@
-#include "kernel/recorder.h"
+#include "kernel/stacks/recorder.h"
 
 #include <errno.h>
 #include <sys/mman.h>
