@@ -79,11 +79,15 @@ class Machine:
         with open(self._home / "qemu.log", "w") as log:
             self._qemu = subprocess.Popen(
                 [images.program("qemu-system-x86_64"), "-nodefaults", "-no-reboot",
-                 "-display", "none", "-nic", "none", "-accel", "tcg", "-m", "3G", "-smp", "2",
+                 "-display", "none", "-nic", "none", "-m", "3G", "-smp", "2",
+                 # With a thread for each processor, QEMU 7.2 can go on running code that the other
+                 # has just patched. A kernel that changes its probes then hangs on a stale int3.
+                 "-accel", "tcg,thread=single",
                  # A kernel that knows of a hypervisor takes spinlocks by a path with no tracepoint.
                  "-cpu", "max,hypervisor=off,la57=off",
                  "-kernel", kernel / "vmlinuz", "-initrd", "initramfs", "-append",
-                 "console=ttyS0 quiet panic=-1 oops=panic tsc=reliable no_timer_check",
+                 "console=ttyS0 quiet panic=-1 oops=panic tsc=reliable no_timer_check "
+                 "softlockup_panic=1 watchdog_thresh=30",
                  "-serial", "file:console", "-device", "virtio-serial-pci",
                  "-chardev", "socket,id=port,path=port,server=on,wait=off",
                  "-device", "virtserialport,chardev=port",
