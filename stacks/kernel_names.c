@@ -117,8 +117,9 @@ static bool starts_with(const char *name, const char *start)
 
 bool kernel_symbol_is_tracing(const struct kernel_symbol *symbol)
 {
-	static const char *const starts[] = {"bpf_trace_run", "__bpf_trace_", "__traceiter_",
-	                                     "bpf_get_stack", "bpf_loop",     "__bpf_get_stack"};
+	static const char *const starts[] = {"bpf_trace_run",  "__bpf_trace_",  "__traceiter_",
+	                                     "__probestub_",   "bpf_get_stack", "bpf_loop",
+	                                     "__bpf_get_stack"};
 
 	if (!symbol || !symbol->is_code || !strcmp(symbol->module, "bpf") ||
 	    starts_with(symbol->module, "__builtin__"))
@@ -143,6 +144,8 @@ size_t kernel_frames_tidy(uint64_t *frames, size_t count, bool from_probe)
 {
 	size_t kept = 0, i = 0;
 
+	if (!kernel_symbols(&(size_t){0}))
+		return count;
 	while (from_probe && i < count && kernel_symbol_is_tracing(kernel_symbol_at(frames[i])))
 		i++;
 	for (; i < count; i++) {

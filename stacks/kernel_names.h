@@ -14,7 +14,7 @@ struct kernel_symbol {
 	bool is_code;
 };
 
-const struct kernel_symbol *kernel_symbols(size_t *count);   /* by address */
+const struct kernel_symbol *kernel_symbols(size_t *count);   /* by address; NULL if hidden */
 const struct kernel_symbol *kernel_symbol_at(uint64_t addr); /* or NULL */
 uint64_t kernel_module_start(const struct kernel_symbol *symbol);
 

@@ -36,6 +36,8 @@ struct spaces {
 	size_t forget_at; /* old spaces are forgotten when this many are known */
 	struct dict kernel_frames;
 	struct dict runtime_frames; /* by their names as they are printed */
+	struct layout *(*find)(void *context, uint64_t number);
+	void *context;
 };
 
 static size_t spaces_allowed(void)
@@ -166,6 +168,13 @@ void spaces_learn(struct spaces *spaces, uint64_t number, struct layout *layout)
 	pthread_mutex_unlock(&spaces->lock);
 }
 
+void spaces_set_finder(struct spaces *spaces,
+                       struct layout *(*find)(void *context, uint64_t number), void *context)
+{
+	spaces->find = find;
+	spaces->context = context;
+}
+
 /* The latest layout that has an object at addr, retained; or NULL. */
 static struct layout *find_layout(struct spaces *spaces, uint64_t number, uint64_t addr)
 {
@@ -178,7 +187,13 @@ static struct layout *find_layout(struct spaces *spaces, uint64_t number, uint64
 		if (layout_find(space->layouts.items[i], addr))
 			found = layout_retain(space->layouts.items[i]);
 	pthread_mutex_unlock(&spaces->lock);
-	return found;
+	if (space || !number || !spaces->find)
+		return found;
+	found = spaces->find(spaces->context, number);
+	if (found && layout_find(found, addr))
+		return found;
+	layout_release(found);
+	return NULL;
 }
 
 /* The name of the function or variable at addr, which the caller frees, and its start; or NULL. */

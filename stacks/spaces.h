@@ -30,6 +30,11 @@ void spaces_end(struct spaces *spaces, pid_t pid); /* at an exec or an exit */
 /* Tells what a space has loaded, and retains the layout if that is news. Accepts NULL. */
 void spaces_learn(struct spaces *spaces, uint64_t number, struct layout *layout);
 
+/* For spaces that another keeps: `find` gives one's layout, retained, or NULL. Set it before the
+ * first name is asked for. */
+void spaces_set_finder(struct spaces *spaces,
+                       struct layout *(*find)(void *context, uint64_t number), void *context);
+
 /* Appends the spaces of the live processes for which a layout has been learnt. */
 void spaces_list_current(struct spaces *spaces, address_vec *numbers);
 pid_t spaces_pid(uint64_t number);

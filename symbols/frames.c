@@ -166,6 +166,48 @@ bool image_frame_base(struct image *img, uint64_t addr, struct frame_base *out)
 	return found;
 }
 
+static struct saved_place read_saved_place(Dwarf_Frame *frame, unsigned number)
+{
+	Dwarf_Op room[3], *steps;
+	size_t count;
+
+	if (dwarf_frame_register(frame, (int)number, room, &steps, &count) || count > 2)
+		return (struct saved_place){.kind = SAVED_OTHERWISE};
+	if (!count)
+		return (struct saved_place){.kind = steps ? SAVED_NOWHERE : SAVED_UNCHANGED};
+	const Dwarf_Op *last = &steps[count - 1];
+
+	if (last->atom == DW_OP_breg0 + number)
+		return (struct saved_place){SAVED_BY_ITSELF, (int64_t)last->number};
+	if (steps->atom == DW_OP_call_frame_cfa && last->atom == DW_OP_plus_uconst)
+		return (struct saved_place){SAVED_BY_BASE, (int64_t)last->number};
+	return (struct saved_place){.kind = SAVED_OTHERWISE};
+}
+
+bool image_frame_row(struct image *img, uint64_t addr, unsigned other, struct frame_row *out)
+{
+	const struct frame_entry *entry = image_frame_at(img, addr);
+
+	if (!entry)
+		return false;
+	pthread_mutex_lock(&img->lock);
+	Dwarf_Frame *frame = rules_at(img, addr);
+
+	*out = (struct frame_row){.end = entry->addr + entry->size,
+	                          .return_address.kind = SAVED_OTHERWISE};
+	if (frame) {
+		int column = dwarf_frame_info(frame, NULL, &out->end, &out->is_signal);
+
+		out->has_base = read_frame_base(frame, &out->base);
+		out->return_address = read_saved_place(frame, (unsigned)column);
+		out->other = read_saved_place(frame, other);
+	}
+	out->end = MAX_OF(out->end, addr + 1);
+	free(frame);
+	pthread_mutex_unlock(&img->lock);
+	return true;
+}
+
 bool image_prologue_saves(struct image *img, uint64_t addr, unsigned number)
 {
 	const struct frame_entry *entry = image_frame_at(img, addr);

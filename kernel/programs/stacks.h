@@ -2,22 +2,16 @@
  * without which these give nothing. A library lists STACKS_EXPORTS among its exports.
  *
  * They may be called from any site: in interrupts, inside each other, and in the tracepoints of
- * locks and of the allocator. They need 4 levels of calls, and 128 bytes of BPF's stack. */
+ * locks and of the allocator. They need 5 levels of calls, and 224 bytes of BPF's stack. */
 #pragma once
-#include "kernel/programs/scope.h"
-#include "kernel/programs/stacks_data.h"
+#include "kernel/programs/stacks_send.h"
 
 #define STACKS_ROUTINE static __noinline __attribute__((unused))
 #define STACKS_EXPORTS EXPORT(stacks_on_mapping)
 
 enum {
-	STACKS_NESTING = 4,
-	STACKS_PROBES = 32,
-};
-
-struct stacks_work {
-	uint64_t is_busy;
-	uint64_t words[STACKS_WORDS];
+	STACKS_PROBES = 64,
+	STACKS_TRACING_FRAMES_MAX = 16,
 };
 
 /* It is laid out as struct vm_stack. */
@@ -26,86 +20,160 @@ struct captured_stack {
 	uint64_t frames[];
 };
 
-KERNEL_MAP(stacks_works, PERCPU_ARRAY, uint32_t, struct stacks_work, STACKS_NESTING, 0);
-KERNEL_MAP(stacks_ids, ARRAY, uint32_t, uint64_t, 1, BPF_F_MMAPABLE);
+KERNEL_MAP(stacks_ids, ARRAY, uint32_t, uint64_t, 1, BPF_F_MMAPABLE); /* places in the store */
 KERNEL_MAP(stacks_store, ARRAY, uint32_t, uint64_t, 1, BPF_F_MMAPABLE);
 
-static __always_inline struct stacks_work *stacks_claim(void)
+/* Sorted. The kernel's own code is from each odd one to the next. Each lacks its highest bit. */
+KERNEL_MAP(stacks_bounds, ARRAY, uint32_t, uint64_t, 1, BPF_F_MMAPABLE);
+
+/* ---- Interning, in a hash table that is only ever added to ---- */
+
+static long stacks_hash_word(uint32_t index, struct stacks_loop *loop)
 {
-	for (uint32_t i = 0; i < STACKS_NESTING; i++) {
-		struct stacks_work *work = bpf_map_lookup_elem(&stacks_works, &(uint32_t){i});
-
-		if (work && !__sync_lock_test_and_set(&work->is_busy, 1))
-			return work;
-	}
-	return NULL;
-}
-
-static __always_inline uint64_t *stacks_stored(uint32_t at)
-{
-	return bpf_map_lookup_elem(&stacks_store, &at);
-}
-
-__noinline int stacks_equal(struct stacks_work *work, uint32_t at)
-{
-	for (uint32_t i = 0; work && i < STACKS_WORDS; i++) {
-		const uint64_t *word = stacks_stored(at + i);
-
-		if (!word || *word != work->words[i])
-			return false;
-		if (i + 1 >= (uint16_t)work->words[STACKS_AT_COUNTS])
-			break;
-	}
-	return true;
-}
-
-__noinline uint32_t stacks_keep(struct stacks_work *work)
-{
-	uint64_t *used = stacks_stored(0);
-
-	if (!work || !used || *used >= STACKS_STORE_WORDS)
-		return 0;
-	uint32_t at = 1 + __sync_fetch_and_add(used, (uint16_t)work->words[STACKS_AT_COUNTS]);
-
-	for (uint32_t i = 0; i < STACKS_WORDS && i < (uint16_t)work->words[STACKS_AT_COUNTS]; i++) {
-		uint64_t *word = stacks_stored(at + i);
-
-		if (!word)
-			return 0;
-		*word = work->words[i];
-	}
-	return at;
-}
-
-__noinline uint32_t stacks_intern(struct stacks_work *work)
-{
-	uint64_t hash = 0;
-
-	if (!work)
-		return 0;
-	for (uint32_t i = 0; i < STACKS_WORDS && i < (uint16_t)work->words[STACKS_AT_COUNTS]; i++)
-		hash = (hash + work->words[i]) * 0x9e3779b97f4a7c15;
-	for (uint32_t i = 0; i < STACKS_PROBES; i++) {
-		uint32_t index = ((hash >> 40) + i) % STACKS_IDS_MAX;
-		uint64_t *slot = bpf_map_lookup_elem(&stacks_ids, &index);
-
-		if (!slot)
-			return 0;
-		if (!*slot)
-			__sync_val_compare_and_swap(slot, 0, stacks_keep(work));
-		if (!*slot)
-			return 0;
-		if (stacks_equal(work, *slot))
-			return index + 1;
-	}
+	loop->work->hash = stacks_mix(loop->work->hash, *stacks_word(loop->work, index));
 	return 0;
 }
+
+static long stacks_compare_word(uint32_t index, struct stacks_loop *loop)
+{
+	struct stacks_work *work = loop->work;
+	const uint64_t *word = bpf_map_lookup_elem(&stacks_store, &(uint32_t){work->at + index});
+
+	if (word && *word == *stacks_word(work, index))
+		return 0;
+	work->differs = true;
+	return 1;
+}
+
+static long stacks_store_word(uint32_t index, struct stacks_loop *loop)
+{
+	struct stacks_work *work = loop->work;
+	uint64_t *word = bpf_map_lookup_elem(&stacks_store, &(uint32_t){work->at + index});
+
+	if (word)
+		*word = *stacks_word(work, index);
+	return 0;
+}
+
+/* Fills an empty slot, unless another processor is quicker. The words are stored first. */
+static __always_inline void stacks_fill(struct stacks_loop *loop, uint64_t *slot)
+{
+	struct stacks_state *state = FIRST_VALUE(stacks_state);
+	struct stacks_work *work = loop->work;
+
+	if (!state || state->stored_words + work->count >= STACKS_STORE_WORDS)
+		return;
+	work->at = 1 + __sync_fetch_and_add(&state->stored_words, work->count);
+	if (work->at + work->count > STACKS_STORE_WORDS)
+		return;
+	if (work->is_stuck)
+		__sync_fetch_and_add(&state->waiting_words, work->count);
+	bpf_loop(work->count, stacks_store_word, loop, 0);
+	__sync_val_compare_and_swap(slot, 0, work->at);
+}
+
+/* Stops at the slot that has the stack, or at an empty one if the store is full. */
+static long stacks_probe(uint32_t attempt, struct stacks_loop *loop)
+{
+	struct stacks_work *work = loop->work;
+	uint64_t *slot = bpf_map_lookup_elem(&stacks_ids, &(uint32_t){work->hash % STACKS_IDS_MAX});
+
+	work->differs = true;
+	if (slot && !*slot)
+		stacks_fill(loop, slot);
+	work->at = slot ? *(volatile uint64_t *)slot : 0;
+	if (!work->at)
+		return 1;
+	work->differs = false;
+	bpf_loop(work->count, stacks_compare_word, loop, 0);
+	if (!work->differs)
+		return 1;
+	work->hash += attempt + 1;
+	return 0;
+}
+
+/* Stacks that wait for the daemon are mostly seen once, so they get only half of the store. */
+__noinline uint32_t stacks_intern(struct stacks_work *work)
+{
+	const struct stacks_state *state = FIRST_VALUE(stacks_state);
+	struct stacks_loop loop = {work};
+
+	if (!work || !state)
+		return 0;
+	stacks_take_user(work, STACKS_USER_MAX, state->waiting_words < STACKS_STORE_WORDS / 2);
+	work->words[STACKS_AT_COUNTS] =
+	        work->record.kernel_count << STACKS_COUNT_BITS | work->count;
+	work->hash = 0;
+	bpf_loop(work->count, stacks_hash_word, &loop, 0);
+	bpf_loop(STACKS_PROBES, stacks_probe, &loop, 0);
+	return work->differs ? 0 : 1 + work->hash % STACKS_IDS_MAX;
+}
+
+/* ---- Tracing's own frames ---- */
+
+static long stacks_narrow_bounds(uint32_t index, struct stacks_loop *loop)
+{
+	struct stacks_work *work = loop->work;
+	uint32_t next = work->hash + (STACKS_BOUNDS / 2 >> index);
+	const uint64_t *bound = bpf_map_lookup_elem(&stacks_bounds, &next);
+
+	if (bound && *bound <= (*stacks_word(work, work->at) & INT64_MAX))
+		work->hash = next;
+	return 0;
+}
+
+static long stacks_skip_frame(uint32_t index, struct stacks_loop *loop)
+{
+	struct stacks_work *work = loop->work;
+
+	work->hash = 0;
+	bpf_loop(__builtin_ctz(STACKS_BOUNDS), stacks_narrow_bounds, loop, 0);
+	if (work->hash % 2 || work->at >= work->count)
+		return 1;
+	work->at++;
+	return 0;
+}
+
+/* The index of the first word that is the kernel's own frame. */
+__noinline uint32_t stacks_skip_tracing(struct stacks_work *work)
+{
+	if (!work)
+		return 0;
+	work->at = STACKS_AT_FRAMES;
+	bpf_loop(STACKS_TRACING_FRAMES_MAX, stacks_skip_frame, &(struct stacks_loop){work}, 0);
+	return work->at;
+}
+
+static __always_inline void stacks_give(struct stacks_work *work, uint64_t first,
+                                        struct captured_stack *out, uint64_t capacity)
+{
+	uint64_t count = work->count - first;
+
+	OPAQUE(first);
+	OPAQUE(count);
+	if (count > capacity)
+		count = capacity;
+	out->count = count;
+	bpf_probe_read_kernel(out->frames, count * sizeof(uint64_t),
+	                      work->words + first % STACKS_USER_MAX);
+	stacks_release(work);
+}
+
+/* ---- What a library calls ---- */
 
 /* The number of the current address space, for an address that is in no stack; 0 if there is none.
  */
 STACKS_ROUTINE uint64_t stacks_space(void)
 {
-	return (uint64_t)scope_pid() << 32 | 1;
+	struct stacks_work *work = stacks_claim();
+
+	if (!work)
+		return stacks_version();
+	stacks_take_user(work, 0, false);
+	uint64_t space = work->words[STACKS_AT_SPACE];
+
+	stacks_release(work);
+	return space;
 }
 
 /* These two fill `out`, and leave anything in the frames past its count. The verifier must know
@@ -113,22 +181,27 @@ STACKS_ROUTINE uint64_t stacks_space(void)
  * is, and the others are return addresses. The kernel's stack starts at the probed function. */
 STACKS_ROUTINE long stacks_kernel(void *context, struct captured_stack *out, uint64_t capacity)
 {
-	capacity = capacity < STACKS_KERNEL_MAX ? capacity : STACKS_KERNEL_MAX;
-	long size = bpf_get_stack(context, out->frames, capacity * sizeof(uint64_t), 0);
+	struct stacks_work *work = stacks_claim();
 
-	out->space = 0;
-	out->count = size > 0 ? size / (unsigned long)sizeof(uint64_t) : 0;
+	out->space = out->count = 0;
+	if (!work)
+		return 0;
+	stacks_take_kernel(work, context);
+	stacks_give(work, stacks_skip_tracing(work), out, MIN_OF(capacity, STACKS_KERNEL_MAX));
 	return 0;
 }
 
 STACKS_ROUTINE long stacks_user(struct captured_stack *out, uint64_t capacity)
 {
-	capacity = capacity < STACKS_USER_MAX ? capacity : STACKS_USER_MAX;
-	long size = bpf_get_task_stack(current_task(), out->frames, capacity * sizeof(uint64_t),
-	                               BPF_F_USER_STACK);
+	struct stacks_work *work = stacks_claim();
 
-	out->space = stacks_space();
-	out->count = size > 0 ? size / (unsigned long)sizeof(uint64_t) : 0;
+	out->space = out->count = 0;
+	if (!work)
+		return 0;
+	capacity = MIN_OF(capacity, STACKS_USER_MAX);
+	stacks_take_user(work, capacity, true);
+	out->space = work->words[STACKS_AT_SPACE];
+	stacks_give(work, STACKS_AT_FRAMES, out, capacity);
 	return 0;
 }
 
@@ -140,23 +213,9 @@ STACKS_ROUTINE uint32_t stacks_id(void *context)
 
 	if (!work)
 		return 0;
-	long size =
-	        bpf_get_stack(context, work->words + STACKS_AT_FRAMES, STACKS_KERNEL_MAX * 8, 0);
-	uint64_t kernel = size > 0 ? (uint64_t)size / 8 & STACKS_KERNEL_MAX : 0;
-
-	size = bpf_get_stack(context, work->words + STACKS_AT_FRAMES + kernel, 127 * 8,
-	                     BPF_F_USER_STACK);
-	work->words[STACKS_AT_COUNTS] =
-	        kernel << STACKS_COUNT_BITS |
-	        (STACKS_AT_FRAMES + kernel + (size > 0 ? (uint64_t)size / 8 : 0));
-	work->words[STACKS_AT_SPACE] = stacks_space();
+	stacks_take_kernel(work, context);
 	uint32_t id = stacks_intern(work);
 
-	work->is_busy = false;
+	stacks_release(work);
 	return id;
-}
-
-STACKS_ROUTINE long stacks_on_mapping(void *context, struct kernel_event *event)
-{
-	return 0;
 }

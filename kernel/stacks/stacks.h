@@ -23,7 +23,8 @@ struct kernel_stacks_options {
 	bool kernel; /* stacks_kernel */
 	bool user;   /* stacks_user or stacks_space */
 
-	/* It is taught each space that `resolve` or `space` returns. Borrowed; may be NULL. */
+	/* For `resolve`. It names user addresses through this from then on, so ask it for no name
+	 * once this has been freed. Borrowed; may be NULL. */
 	struct spaces *spaces;
 };
 

@@ -193,17 +193,12 @@ static struct image *find_unopened(pid_t tid, const struct mapping *first, struc
 	return image;
 }
 
-struct image *layout_image_open(pid_t tid, int memory, const struct mapping *first,
-                                struct error *err)
+/* Takes over fd, as `load` does. */
+static struct image *find_or_load(pid_t tid, const struct mapping *first, struct identity identity,
+                                  int fd, int memory, struct error *err)
 {
+	struct cached entry = {.identity = identity};
 	struct stat status;
-	struct cached entry = {
-	        .identity = {first->device, first->inode, hash_headers(memory, first->start)}};
-	struct image *known = find_unopened(tid, first, entry.identity);
-
-	if (known)
-		return known;
-	int fd = open_file(tid, first, &entry.identity);
 
 	if (fd >= 0 && !fstat(fd, &status))
 		entry.modified = status.st_mtim;
@@ -218,4 +213,35 @@ struct image *layout_image_open(pid_t tid, int memory, const struct mapping *fir
 	}
 	pthread_mutex_unlock(&cache_lock);
 	return entry.image;
+}
+
+struct image *layout_image_open(pid_t tid, int memory, const struct mapping *first,
+                                struct error *err)
+{
+	struct identity identity = {first->device, first->inode,
+	                            hash_headers(memory, first->start)};
+
+	return find_unopened(tid, first, identity)
+	               ?: find_or_load(tid, first, identity, open_file(tid, first, &identity),
+	                               memory, err);
+}
+
+struct image *layout_image_open_file(pid_t tid, const struct mapping *mapping)
+{
+	struct identity identity = {mapping->device, mapping->inode, 0};
+	int fd = open_file(tid, mapping, &identity);
+
+	if (fd < 0)
+		return NULL;
+	identity.headers_hash = hash_headers(fd, 0);
+	return find_or_load(tid, mapping, identity, fd, -1, NULL);
+}
+
+size_t layout_images_count(void)
+{
+	pthread_mutex_lock(&cache_lock);
+	size_t count = cache.count;
+
+	pthread_mutex_unlock(&cache_lock);
+	return count;
 }

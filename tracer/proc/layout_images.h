@@ -11,5 +11,11 @@ struct mapping;
 struct image *layout_image_open(pid_t tid, int memory, const struct mapping *first,
                                 struct error *err);
 
+/* The same for any mapping of a file, which may be gone by now, as may its process. The file is
+ * looked for where thread tid would find it. */
+struct image *layout_image_open_file(pid_t tid, const struct mapping *mapping);
+
+size_t layout_images_count(void); /* of those that are open */
+
 /* Retires the images that no process has loaded, except for a few that may be loaded again. */
 void layout_images_trim(void);
