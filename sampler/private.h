@@ -21,6 +21,7 @@ typedef VEC(struct thread_id) thread_id_vec;
 
 struct cpu_clock;
 struct perf;
+struct system_sampler;
 
 /* CPU time that the traced processes have used while they were sampled. */
 struct usage {
@@ -30,6 +31,9 @@ struct usage {
 };
 
 struct sampler {
+	struct kernel *kernel;         /* if it is set, only the next is used */
+	struct system_sampler *system; /* the present run, or the last */
+
 	struct engine *engine;
 	struct sampler_options options;
 	atomic_uint_fast64_t cost_ns;

@@ -12,6 +12,7 @@
 #include "base/mem.h"
 #include "engine/engine.h"
 #include "engine/ticks.h"
+#include "sampler/system.h"
 #include "stacks/runtimes.h"
 
 #define DRAIN_NS (50 * NS_PER_MS)
@@ -111,10 +112,32 @@ struct sampler *sampler_create(struct engine *engine)
 	return sampler;
 }
 
+struct sampler *sampler_create_in_kernel(struct kernel *kernel)
+{
+	struct sampler *sampler = mem_zalloc(sizeof(*sampler));
+
+	sampler->kernel = kernel;
+	pthread_mutex_init(&sampler->lock, NULL);
+	return sampler;
+}
+
+void sampler_catch_up(struct sampler *sampler)
+{
+	if (sampler->system)
+		system_sampler_catch_up(sampler->system);
+}
+
+void sampler_name_threads(struct sampler *sampler, struct report *report)
+{
+	if (sampler->system)
+		system_sampler_name_threads(sampler->system, report);
+}
+
 void sampler_destroy(struct sampler *sampler)
 {
 	if (!sampler)
 		return;
+	system_sampler_free(sampler->system);
 	sampler_forget_processes(sampler, UINT64_MAX);
 	pthread_mutex_destroy(&sampler->lock);
 	free(sampler);
@@ -275,6 +298,11 @@ bool sampler_start(struct sampler *sampler, const struct sampler_options *option
 		return error_set(err, "cannot sample that often; the most is %d Hz",
 		                 SAMPLER_HZ_MAX);
 	sampler_stop(sampler);
+	if (sampler->kernel) {
+		system_sampler_free(sampler->system);
+		sampler->system = system_sampler_start(sampler->kernel, options, err);
+		return sampler->system;
+	}
 	sampler->stop_fd = eventfd(0, EFD_CLOEXEC);
 	if (sampler->stop_fd < 0)
 		return error_set_errno(err, errno, "cannot start sampling");
@@ -304,6 +332,8 @@ bool sampler_start(struct sampler *sampler, const struct sampler_options *option
 
 void sampler_stop(struct sampler *sampler)
 {
+	if (sampler->system)
+		system_sampler_stop(sampler->system);
 	if (!sampler->is_running)
 		return;
 	stop_listening(sampler);
@@ -314,6 +344,8 @@ void sampler_stop(struct sampler *sampler)
 
 struct sampler_status sampler_status(struct sampler *sampler)
 {
+	if (sampler->system)
+		return system_sampler_status(sampler->system);
 	pthread_mutex_lock(&sampler->lock);
 	struct sampler_status status = sampler->status;
 

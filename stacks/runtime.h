@@ -11,6 +11,7 @@
 #include "tracer/proc/layout.h"
 
 struct buffer;
+struct chain_copy;
 struct error;
 struct frame_chain;
 
@@ -65,6 +66,10 @@ struct runtime {
 	/* Describes the list of frames that `copy` has just followed for a thread, if it is of the
 	 * kind that the agent can follow too. That saves frequent events a stop each. */
 	void (*describe_chain)(void *state, pid_t tid, struct frame_chain *out);
+
+	/* Does what `copy` would have done at the event, from a copy of such a list. */
+	void (*copy_from_chain)(void *state, const struct stack_copy *copy,
+	                        const struct chain_copy *chain, struct buffer *out);
 
 	/* Is offered each frame before the native unwinder. It may call runtime_add_frame, whatever
 	 * it returns. */

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "stacks/chain_copy.h"
 #include "stacks/runtimes_private.h"
 #include "stats/frame_chain.h"
 #include "tracer/memory.h"
@@ -224,24 +225,35 @@ bool runtimes_need_copy(pid_t pid, const struct layout *layout)
 	return needs_copy;
 }
 
-void runtimes_copy(struct stack_copy *copy)
+/* With no chain, it reads the process. */
+void runtimes_copy_from_chain(struct stack_copy *copy, const struct chain_copy *chain)
 {
 	struct runtime_process *process = prepare_to_copy(copy->pid, copy->layout);
 
 	for (size_t i = 0; process && runtime_list[i]; i++) {
 		struct opened_runtime *opened = &process->runtimes[i];
 
-		if (!runtime_list[i]->copy)
+		if (!runtime_list[i]->copy || (chain && !runtime_list[i]->copy_from_chain))
 			continue;
 		pthread_mutex_lock(&opened->lock);
 		if (opened->state) {
 			copy->runtimes = copy->runtimes ?: mem_zalloc(sizeof(*copy->runtimes));
 			copy->runtimes->is_taken[i] = true;
-			runtime_list[i]->copy(opened->state, copy, &copy->runtimes->bytes[i]);
+			if (chain)
+				runtime_list[i]->copy_from_chain(opened->state, copy, chain,
+				                                 &copy->runtimes->bytes[i]);
+			else
+				runtime_list[i]->copy(opened->state, copy,
+				                      &copy->runtimes->bytes[i]);
 		}
 		pthread_mutex_unlock(&opened->lock);
 	}
 	release(process);
+}
+
+void runtimes_copy(struct stack_copy *copy)
+{
+	runtimes_copy_from_chain(copy, NULL);
 }
 
 void runtimes_free_copy(struct stack_copy *copy)

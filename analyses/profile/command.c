@@ -29,6 +29,10 @@ static const struct option_row rows[] = {
          .help = "perf events where allowed, else ptrace stops",
          .manual = "By default, [sample](profile.md) with `perf_event_open`(2) where that is "
                    "allowed, and with ptrace stops elsewhere."},
+        {"by", .type = OPTION_CHOICE, AT(grouping), .value = "program|process|container",
+         .help = "how --system groups its stacks; by program by default",
+         .manual = "With `--system`, [group](profile.md#the-whole-system) the stacks by their "
+                   "process's name, by each process, or by container."},
 };
 
 static const struct option_table options = {rows, ARRAY_SIZE(rows), sizeof(struct profile_config),
@@ -42,9 +46,10 @@ const struct command profile_command = {
                 "Needs no frame pointers. Reports when the target exits, after -d, or on Ctrl-C.\n",
         .examples = "  sonde profile -p $(pidof redis-server) -d 10\n"
                     "  sonde profile --wall -- sleep 1\n"
+                    "  sudo sonde profile --system -d 10\n"
                     "  sonde profile --tree --focus 'deflate*' -- gzip -k big.tar\n"
                     "  sonde profile --format folded -o gzip.folded -- gzip -k big.tar\n",
-        .shared = SHARED_TRACE SHARED_STACKS,
+        .shared = SHARED_TRACE SHARED_STACKS "system ",
         .options = &options,
         .needs_target = true,
         .launches = true,

@@ -31,9 +31,9 @@ struct tally_part {
 	struct tally_part *next;
 };
 
-/* The samples that have one stack and one state. */
+/* The samples that have one stack, one state and one waker. */
 struct tally {
-	uint32_t stack;
+	uint32_t stack, waker;
 	bool waiting;
 	long system_call;
 	uint64_t count;
@@ -44,7 +44,7 @@ struct tally {
 
 /* A copy of some of a tally's samples, which lack only their names. */
 struct unnamed_row {
-	uint32_t stack;
+	uint32_t stack, waker;
 	long system_call;
 	struct report_sample sample;
 };
@@ -92,19 +92,17 @@ void sample_counts_destroy(struct sample_counts *counts)
 	free(counts);
 }
 
-static uint32_t state_key(long system_call, bool waiting)
+/* The table's bytes hold fewer than a million stacks. */
+static uint64_t tally_key(uint32_t stack, uint32_t waker, const struct sample *sample)
 {
-	return (uint32_t)(2 * system_call + waiting);
-}
+	uint64_t state = (uint64_t)(2 * sample->system_call + sample->waiting);
 
-static uint64_t tally_key(uint32_t stack, const struct sample *sample)
-{
-	return (uint64_t)stack << 32 | state_key(sample->system_call, sample->waiting);
+	return (uint64_t)stack << 44 | (uint64_t)waker << 24 | state % (1 << 24);
 }
 
 static bool is_frequent(struct sample_counts *counts, uint32_t stack, const struct sample *sample)
 {
-	const struct tally *tally = map_get(&counts->tallies, tally_key(stack, sample));
+	const struct tally *tally = map_get(&counts->tallies, tally_key(stack, 0, sample));
 
 	return tally && tally->count >= FREQUENT_SAMPLES;
 }
@@ -137,7 +135,7 @@ static void count_thread(struct sample_counts *counts, struct tally *tally,
 {
 	uint64_t key = (uint64_t)tally->number << 32 | (uint32_t)sample->tid;
 
-	if (sample->is_parked ||
+	if (sample->is_parked || !sample->tid ||
 	    (counts->parts.count >= PARTS_MOST && !map_get(&counts->parts, key)))
 		return;
 	struct tally_part *part = map_obtain(&counts->parts, key, sizeof(*part));
@@ -154,13 +152,16 @@ bool sample_counts_add(struct sample_counts *counts, const struct sample *sample
 	pthread_mutex_lock(&counts->lock);
 	bool is_first = !counts->fresh.count;
 	uint32_t stack = intern(counts, sample);
+	uint32_t waker = sample->waker
+	                         ? stack_intern_as(counts->stacks, sample->waker, STACK_BY_FUNCTION)
+	                         : 0;
 
 	if (stack) {
-		struct tally *tally =
-		        map_obtain(&counts->tallies, tally_key(stack, sample), sizeof(*tally));
+		struct tally *tally = map_obtain(&counts->tallies, tally_key(stack, waker, sample),
+		                                 sizeof(*tally));
 
 		if (!tally->number)
-			*tally = (struct tally){stack, sample->waiting, sample->system_call,
+			*tally = (struct tally){stack, waker, sample->waiting, sample->system_call,
 			                        .number = (uint32_t)counts->tallies.count};
 		if (tally->count == tally->taken)
 			vec_push(&counts->fresh, tally);
@@ -202,7 +203,17 @@ static void copy_tally(const struct tally *tally, enum samples_wanted wanted, un
 		if (count)
 			vec_push(&sample.threads, (struct report_sample_part){part->tid, count});
 	}
-	vec_push(rows, (struct unnamed_row){tally->stack, tally->system_call, sample});
+	vec_push(rows,
+	         (struct unnamed_row){tally->stack, tally->waker, tally->system_call, sample});
+}
+
+static report_stack name_stack(struct sample_counts *counts, uint32_t id, bool lines,
+                               stack_places *places)
+{
+	pthread_mutex_lock(&counts->lock);
+	stack_copy_places(counts->stacks, id, places);
+	pthread_mutex_unlock(&counts->lock);
+	return stack_name_places(places->items, places->count, lines);
 }
 
 /* Different stacks can have the same frames, since a line has many addresses. Those share a row.
@@ -214,10 +225,9 @@ static void add_rows(struct sample_counts *counts, unnamed_rows unnamed, bool li
 	struct map rows = {0};
 
 	vec_foreach (row, &unnamed) {
-		pthread_mutex_lock(&counts->lock);
-		stack_copy_places(counts->stacks, row->stack, &places);
-		pthread_mutex_unlock(&counts->lock);
-		row->sample.stack = stack_name_places(places.items, places.count, lines);
+		row->sample.stack = name_stack(counts, row->stack, lines, &places);
+		if (row->waker)
+			row->sample.waker_stack = name_stack(counts, row->waker, false, &places);
 		row->sample.syscall = system_call_name(row->system_call);
 		report_samples_add(&profile->samples, &rows, row->sample);
 	}

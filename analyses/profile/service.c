@@ -10,11 +10,14 @@
 #include "analyses/profile/sample_log.h"
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/text.h"
 #include "engine/engine.h"
 #include "report/kinds/profile.h"
 #include "report/kinds/profile_shares.h"
+#include "stacks/runtimes.h"
 
 enum {
 	DEFAULT_HZ = 99,       /* out of step with the timers that programs set */
@@ -25,6 +28,7 @@ struct profile {
 	struct host *host;
 	struct profile_config config;
 	struct sampler *sampler;
+	bool is_in_kernel; /* then there is no arena, and no log */
 	struct sample_counts *counts;
 	uint64_t shown_in_kernel, shown_unsampled; /* in the last report that was asked for */
 
@@ -45,7 +49,7 @@ static void log_samples(struct profile *profile)
 	struct sampler_status status = sampler_status(profile->sampler);
 	struct report report = {.kind = &report_kind_profile};
 
-	if (clock_now_ns() < profile->rested_ns)
+	if (profile->is_in_kernel || clock_now_ns() < profile->rested_ns)
 		return;
 	sample_counts_take_fresh(profile->counts, &report);
 	sample_log_add(&profile->log, engine_arena(host_engine(profile->host)), &report,
@@ -75,18 +79,48 @@ static void on_sample(void *self, const struct sample *sample)
 		eventfd_write(profile->fresh_fd, 1);
 }
 
+static void warn_of_runtime(void *host, const char *sentence)
+{
+	host_warn(host, "%s", sentence);
+}
+
+static struct sampler *create_sampler(struct host *host, const struct profile_config *config,
+                                      struct error *err)
+{
+	if (host_engine(host) && config->grouping != GROUP_BY_PROGRAM) {
+		error_set(err, "--by groups a profile of the whole system; add --system");
+		return NULL;
+	}
+	if (host_engine(host))
+		return sampler_create(host_engine(host));
+	if (config->method != SAMPLER_AUTO) {
+		error_set(err, "the whole system is sampled in the kernel; leave out --sampler");
+		return NULL;
+	}
+	struct kernel *kernel = host_kernel(host, err);
+
+	if (kernel)
+		runtimes_set_listener(warn_of_runtime, host);
+	return kernel ? sampler_create_in_kernel(kernel) : NULL;
+}
+
 static void *profile_open(struct host *host, const void *config, struct error *err)
 {
+	struct sampler *sampler = create_sampler(host, config, err);
+
+	if (!sampler)
+		return NULL;
 	struct profile *profile = mem_zalloc(sizeof(*profile));
 
-	(void)err;
 	profile->host = host;
 	profile->config = *(const struct profile_config *)config;
 	if (!profile->config.hz)
 		profile->config.hz = DEFAULT_HZ;
-	profile->sampler = sampler_create(host_engine(host));
+	profile->sampler = sampler;
 	profile->counts = sample_counts_create();
-	profile->log = sample_log_open(host);
+	profile->is_in_kernel = !host_engine(host);
+	if (!profile->is_in_kernel)
+		profile->log = sample_log_open(host);
 	profile->fresh_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); /* without it, ticks will do */
 	host_watch(host, profile->fresh_fd, on_fresh_samples, profile);
 	return profile;
@@ -103,6 +137,8 @@ static bool profile_attached(void *self, struct error *err)
 	                                               .native = profile->config.native,
 	                                               .follow = host_follows(profile->host),
 	                                               .method = profile->config.method,
+	                                               .grouping = profile->config.grouping,
+	                                               .finds_wakers = true,
 	                                               .handler = on_sample,
 	                                               .context = profile},
 	                     err);
@@ -162,6 +198,16 @@ static const char *why_unsampled(const struct sampler_status *status, bool wall)
 static void report_gaps(const struct sampler_status *status, struct report *report)
 {
 	add_gaps(report, gaps_of(status));
+	report_add_loss(report, "switches of threads that the table of waits had no room for",
+	                status->missed_waits);
+	if (status->without_runtime * 100 > status->sampled)
+		report_add_string(
+		        &report->notes,
+		        "%s of the stacks have CPython's frames in place of Python's: they "
+		        "were the first of their threads.",
+		        text_percent(100.0 * (double)status->without_runtime /
+		                     (double)status->sampled)
+		                .text);
 	if (is_notable(status->in_probes, report))
 		report_add_string(&report->notes,
 		                  "The time that went to sonde's own probes is left out.");
@@ -199,16 +245,27 @@ static void keep_gaps_from_falling(const struct profile *profile, struct sampler
 static void describe(const struct profile *profile, const struct sampler_status *status,
                      struct report *report)
 {
+	static const char *const methods[] = {[SAMPLER_PERF_EVENT] = "perf_event",
+	                                      [SAMPLER_PTRACE] = "ptrace",
+	                                      [SAMPLER_KERNEL] = "bpf"};
+	static const char *const groupings[] = {[GROUP_BY_PROGRAM] = "program",
+	                                        [GROUP_BY_PROCESS] = "process",
+	                                        [GROUP_BY_CONTAINER] = "container"};
+
 	report_profile(report)->hz = profile->config.hz;
 	report_profile(report)->wall = profile->config.wall;
 	if (status->method != SAMPLER_AUTO)
-		report_profile(report)->sampler =
-		        mem_strdup(status->method == SAMPLER_PTRACE ? "ptrace" : "perf_event");
+		report_profile(report)->sampler = mem_strdup(methods[status->method]);
+	if (profile->is_in_kernel)
+		report_profile(report)->grouped_by =
+		        mem_strdup(groupings[profile->config.grouping]);
 }
 
 static void profile_report(void *self, const json_t *params, struct report *report)
 {
 	struct profile *profile = self;
+
+	sampler_catch_up(profile->sampler);
 	struct sampler_status status = sampler_status(profile->sampler);
 	bool brief = json_is_true(json_object_get(params, "brief"));
 	bool sources = json_is_true(json_object_get(params, "sources"));
@@ -223,6 +280,7 @@ static void profile_report(void *self, const json_t *params, struct report *repo
 	                               : PROFILE_LINES,
 	                     report);
 	report_gaps(&status, report);
+	sampler_name_threads(profile->sampler, report);
 }
 
 /* A checkpoint has just the samples that are in the log, and the guardian adds the gaps. */
@@ -261,6 +319,8 @@ static void profile_close(void *self)
 	host_unwatch(profile->host, profile->fresh_fd);
 	close(profile->fresh_fd);
 	sampler_destroy(profile->sampler);
+	if (profile->is_in_kernel)
+		runtimes_set_listener(NULL, NULL);
 	sample_counts_destroy(profile->counts);
 	free(profile);
 }
@@ -269,6 +329,7 @@ const struct service profile_service = {
         .name = "profile",
         .command = &profile_command,
         .kind = &report_kind_profile,
+        .in_kernel = &profile_service,
         .open = profile_open,
         .attached = profile_attached,
         .armed = profile_armed,

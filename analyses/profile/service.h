@@ -7,6 +7,7 @@ struct profile_config {
 	uint64_t hz; /* 0 for the default */
 	bool wall, native;
 	enum sampler_method method;
+	enum sample_grouping grouping;
 };
 
 extern const struct command profile_command;

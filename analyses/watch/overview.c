@@ -9,6 +9,7 @@
 #include "daemon/service.h"
 #include "engine/loaded.h"
 #include "engine/overhead.h"
+#include "kernel/kernel.h"
 #include "sampler/sampler.h"
 #include "tracer/wait_target.h"
 
@@ -47,6 +48,7 @@ struct subscriber {
 
 struct watch_overview {
 	struct host *host;
+	struct kernel *kernel; /* NULL if processes are attached to */
 	struct sampler *sampler;
 	uint64_t stride;    /* how many counts a period stands for; 0 unless it is sampling */
 	uint64_t unsampled; /* in the sampler's earlier runs */
@@ -66,7 +68,9 @@ struct watch_overview *watch_overview_create(struct host *host)
 
 	overview->host = host;
 	overview->ease = 1;
-	overview->sampler = sampler_create(host_engine(host));
+	overview->kernel = host_engine(host) ? NULL : host_kernel(host, NULL);
+	overview->sampler = overview->kernel ? sampler_create_in_kernel(overview->kernel)
+	                                     : sampler_create(host_engine(host));
 	overview->table = stack_table_create(STACK_BY_ADDRESS, TABLE_BYTES_MAX);
 	pthread_mutex_init(&overview->lock, NULL);
 	return overview;
@@ -93,7 +97,8 @@ static void on_sample(void *context, const struct sample *sample)
 	struct stack stack = sample->stack;
 	struct buffer key = {0};
 
-	stack.kernel_depth = 0;
+	if (!overview->kernel || sample->waiting)
+		stack.kernel_depth = 0;
 	pthread_mutex_lock(&overview->lock);
 	buffer_add(&key,
 	           &(struct tally_key){stack_intern(overview->table, &stack),
@@ -112,7 +117,9 @@ static void on_sample(void *context, const struct sample *sample)
 
 static uint64_t count_unsampled(const struct watch_overview *overview)
 {
-	return overview->unsampled + sampler_status(overview->sampler).unsampled * overview->stride;
+	struct sampler_status status = sampler_status(overview->sampler);
+
+	return overview->unsampled + (status.unsampled + status.lost) * overview->stride;
 }
 
 void watch_overview_stop(struct watch_overview *overview)
@@ -147,13 +154,22 @@ static void judge_cost(struct watch_overview *overview)
 		overview->ease /= 2;
 }
 
-/* The sampler is started again only when its period would double or halve. */
-static bool keep_sampling(struct watch_overview *overview, struct error *err)
+/* The kernel engine stops no thread, and does nothing for one while it waits. */
+static uint64_t choose_stride(struct watch_overview *overview)
 {
+	if (overview->kernel)
+		return 1;
 	judge_cost(overview);
 
 	uint64_t crowding = overview->vitals.latest.threads.count / THREADS_AT_FULL_RATE + 1;
-	uint64_t stride = MIN_OF(crowding * overview->ease, OVERVIEW_HZ);
+
+	return MIN_OF(crowding * overview->ease, OVERVIEW_HZ);
+}
+
+/* The sampler is started again only when its period would double or halve. */
+static bool keep_sampling(struct watch_overview *overview, struct error *err)
+{
+	uint64_t stride = choose_stride(overview);
 
 	if (overview->stride && stride < 2 * overview->stride && overview->stride < 2 * stride)
 		return true;
@@ -163,6 +179,9 @@ static bool keep_sampling(struct watch_overview *overview, struct error *err)
 	                  &(struct sampler_options){.period_ns = stride * NS_PER_S / OVERVIEW_HZ,
 	                                            .wall = true,
 	                                            .names_waits = true,
+	                                            .grouping = host_is_system(overview->host)
+	                                                                ? GROUP_BY_PROGRAM
+	                                                                : GROUP_BY_NOTHING,
 	                                            .follow = host_follows(overview->host),
 	                                            .handler = on_sample,
 	                                            .context = overview},
@@ -244,18 +263,30 @@ static json_t *take_batch(struct watch_overview *overview)
 	return batch_finish(&writer);
 }
 
-static void read_vitals(struct watch_overview *overview)
+static void list_attached(struct engine *engine, pid_vec *out)
 {
-	struct loaded loaded = loaded_read(host_engine(overview->host));
-	pid_vec pids = {0};
+	struct loaded loaded = loaded_read(engine);
 
 	vec_foreach (process, &loaded.processes)
 		if (process->traced)
-			vec_push(&pids, process->pid);
-	if (pids.count)
-		vitals_read(&overview->vitals, &pids, host_follows(overview->host));
-	vec_free(&pids);
+			vec_push(out, process->pid);
 	loaded_free(&loaded);
+}
+
+static void read_vitals(struct watch_overview *overview)
+{
+	bool is_system = host_is_system(overview->host);
+	pid_vec pids = {0};
+
+	if (is_system)
+		proc_list_processes(&pids);
+	else if (overview->kernel)
+		kernel_targets(overview->kernel, &pids);
+	else
+		list_attached(host_engine(overview->host), &pids);
+	if (pids.count)
+		vitals_read(&overview->vitals, &pids, is_system || host_follows(overview->host));
+	vec_free(&pids);
 }
 
 static struct subscriber *subscriber_of(struct watch_overview *overview, uint64_t client)
@@ -274,6 +305,7 @@ bool watch_overview_serve(struct watch_overview *overview, struct request *reque
 		read_vitals(overview);
 		if (!keep_sampling(overview, err))
 			return false;
+		sampler_catch_up(overview->sampler);
 	}
 
 	struct subscriber *asker = subscriber_of(overview, request->client);

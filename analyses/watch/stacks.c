@@ -6,6 +6,7 @@
 #include "analyses/profile/counts.h"
 #include "analyses/profile/roots.h"
 #include "base/clock.h"
+#include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "report/kinds/profile.h"
@@ -152,6 +153,9 @@ bool watch_stacks_want(struct watch_stacks *stacks, uint64_t threads, struct err
 	                                  .handler = watch_stacks_add,
 	                                  .context = stacks};
 
+	if (!stacks->sampler)
+		return error_set(err, "this trace does not rank functions; name one, or choose it "
+		                      "on the Overview");
 	if (!stacks->wanted_until_ns) {
 		forget(stacks);
 		create_tables(stacks);
@@ -165,7 +169,8 @@ bool watch_stacks_want(struct watch_stacks *stacks, uint64_t threads, struct err
 
 void watch_stacks_stop(struct watch_stacks *stacks)
 {
-	sampler_stop(stacks->sampler);
+	if (stacks->sampler)
+		sampler_stop(stacks->sampler);
 	stacks->wanted_until_ns = 0;
 }
 
@@ -182,7 +187,7 @@ bool watch_stacks_are_enough(const struct watch_stacks *stacks)
 
 uint64_t watch_stacks_cost_ns(const struct watch_stacks *stacks)
 {
-	return sampler_status(stacks->sampler).cost_ns;
+	return stacks->sampler ? sampler_status(stacks->sampler).cost_ns : 0;
 }
 
 /* ---- Ranking ---- */

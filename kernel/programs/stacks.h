@@ -2,7 +2,8 @@
  * without which these give nothing. A library lists STACKS_EXPORTS among its exports.
  *
  * They may be called from any site: in interrupts, inside each other, and in the tracepoints of
- * locks and of the allocator. They need 5 levels of calls, and 224 bytes of BPF's stack. */
+ * locks and of the allocator. They need 4 levels of calls, or 5 for an id, and 224 bytes of BPF's
+ * stack. */
 #pragma once
 #include "kernel/programs/stacks_send.h"
 

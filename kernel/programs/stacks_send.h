@@ -26,9 +26,9 @@ KERNEL_MAP(stacks_announced, ARRAY, uint32_t, uint64_t, 1, 0);
  * libraries keep any other thread's own data just above its stack. */
 static __always_inline void stacks_measure(struct stacks_work *work)
 {
-	const struct mm_struct___stacks *memory = stacks_memory();
+	const struct mm_struct___stacks *mm = stacks_memory();
 	uint64_t start = (work->record.registers[USER_SP] - RED_ZONE_SIZE) & ~UINT64_C(7);
-	uint64_t size = BPF_CORE_READ(memory, start_stack) + STACKS_ABOVE_START - start;
+	uint64_t size = BPF_CORE_READ(mm, start_stack) + STACKS_ABOVE_START - start;
 
 	if (size > STACKS_SIZE_USUAL)
 		size = machine_thread_pointer(bpf_get_current_task()) - start;
@@ -164,16 +164,16 @@ static long stacks_compare_sketch(uint32_t index, struct stacks_loop *loop)
  */
 static __always_inline struct stacks_sketch *stacks_draw_sketch(struct stacks_work *work)
 {
-	const struct mm_struct___stacks *memory = stacks_memory();
+	const struct mm_struct___stacks *mm = stacks_memory();
 	const struct stacks_record *record = &work->record;
 	struct stacks_sketch *sketch = &work->sketch;
 
 	if (record->stack_size > STACKS_SKETCHED_MAX || work != stacks_work_at(0))
 		return NULL;
-	work->code_start = BPF_CORE_READ(memory, start_code);
-	work->code_end = BPF_CORE_READ(memory, end_code);
-	work->heap_start = BPF_CORE_READ(memory, start_brk);
-	work->heap_end = BPF_CORE_READ(memory, brk);
+	work->code_start = BPF_CORE_READ(mm, start_code);
+	work->code_end = BPF_CORE_READ(mm, end_code);
+	work->heap_start = BPF_CORE_READ(mm, start_brk);
+	work->heap_end = BPF_CORE_READ(mm, brk);
 	work->at = record->stack_start + RED_ZONE_SIZE;
 	sketch->count = sketch->hash = 0;
 	stacks_add_to_sketch(sketch, record->version);
@@ -213,6 +213,7 @@ __noinline int stacks_take_user(struct stacks_work *work, uint32_t capacity, uin
 
 	if (!work || !state)
 		return 0;
+	work->record.version = stacks_version();
 	stacks_walk(work, capacity);
 	if (!work->is_stuck)
 		return stacks_announce(work);

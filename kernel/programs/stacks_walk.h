@@ -52,12 +52,11 @@ static __attribute__((unused)) long stacks_on_mapping(void *context, struct kern
  * program's, and the new one has no code yet. */
 __noinline uint64_t stacks_version(void)
 {
-	const struct mm_struct___stacks *memory = stacks_memory();
+	const struct mm_struct___stacks *mm = stacks_memory();
 
-	if (!memory || (current_task()->flags & STACKS_KERNEL_THREAD) ||
-	    !BPF_CORE_READ(memory, start_code))
+	if (!mm || (current_task()->flags & STACKS_KERNEL_THREAD) || !BPF_CORE_READ(mm, start_code))
 		return 0;
-	uint64_t serial = machine_space_serial(memory), pid = scope_pid();
+	uint64_t serial = machine_space_serial(mm), pid = scope_pid();
 	const uint64_t *mappings = stacks_mappings_of(serial);
 
 	return mappings && pid ? pid << 32 | (uint32_t)(serial * 0x9e3779b1 + *mappings) : 0;
@@ -152,8 +151,8 @@ static long stacks_step(uint32_t depth, struct stacks_loop *loop)
 	return work->pc < STACKS_LOWEST_CODE || work->pc >> USER_ADDRESS_BITS;
 }
 
-/* Adds up to `capacity` frames to the words, and sets the space. If it gets stuck, the last of the
- * frames is the one that it has no rule for. */
+/* Adds up to `capacity` frames to the words, and sets the space, given the record's version. If it
+ * gets stuck, the last of the frames is the one that it has no rule for. */
 __noinline int stacks_walk(struct stacks_work *work, uint32_t capacity)
 {
 	if (!work)
@@ -161,7 +160,6 @@ __noinline int stacks_walk(struct stacks_work *work, uint32_t capacity)
 	uint64_t *registers = work->record.registers;
 
 	work->is_stuck = work->has_runtime = false;
-	work->record.version = stacks_version();
 	bpf_probe_read_kernel(registers, sizeof(work->record.registers),
 	                      (const void *)bpf_task_pt_regs(current_task()));
 	if (!registers[USER_PC]) /* a worker of io_uring's */

@@ -102,13 +102,17 @@ static __always_inline uint32_t stacks_first_user_word(const struct stacks_work 
 	return STACKS_AT_FRAMES + work->record.kernel_count;
 }
 
-static __always_inline void stacks_take_kernel(struct stacks_work *work, void *context)
+/* `size` is what the helper that wrote the frames has returned. */
+static __always_inline void stacks_note_kernel(struct stacks_work *work, long size)
 {
-	long size = bpf_get_stack(context, work->words + STACKS_AT_FRAMES,
-	                          STACKS_KERNEL_MAX * sizeof(uint64_t), 0);
-
 	work->record.kernel_count = (uint64_t)(size & ~(size >> 63)) / sizeof(uint64_t);
 	work->count = stacks_first_user_word(work);
+}
+
+static __always_inline void stacks_take_kernel(struct stacks_work *work, void *context)
+{
+	stacks_note_kernel(work, bpf_get_stack(context, work->words + STACKS_AT_FRAMES,
+	                                       STACKS_KERNEL_MAX * sizeof(uint64_t), 0));
 }
 
 /* One step of a binary search, with no branch for the verifier to follow. */

@@ -13,14 +13,13 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "kernel/kernel.h"
 #include "symbols/image.h"
 #include "tracer/proc/layout_images.h"
 #include "tracer/proc/status.h"
-#include "tracer/proc/time_namespace.h"
 
 enum {
 	RING_PAGES = 64, /* on each processor */
@@ -53,8 +52,7 @@ struct mapping_record {
 typedef VEC(struct change) change_vec;
 
 struct changes {
-	uint64_t clock_offset_ns; /* of our time namespace */
-	struct image *vdso;       /* every process of 64 bits has the same as ours */
+	struct image *vdso; /* every process of 64 bits has the same as ours */
 	int map_fd, stop_fd;
 	pthread_t thread;
 	bool has_thread;
@@ -70,11 +68,6 @@ struct changes {
 		pid_t pid, parent;
 	} parents[PARENTS_KEPT];
 };
-
-uint64_t changes_now_ns(const struct changes *changes)
-{
-	return clock_now_ns() - changes->clock_offset_ns;
-}
 
 static void free_change(struct change *change)
 {
@@ -243,7 +236,6 @@ struct changes *changes_start(struct error *err)
 	struct changes *changes = mem_zalloc(sizeof(*changes));
 
 	pthread_mutex_init(&changes->lock, NULL);
-	changes->clock_offset_ns = (uint64_t)time_namespace_offset_ns(getpid());
 	changes->vdso = open_own_vdso();
 	changes->map_fd = -1;
 	changes->stop_fd = eventfd(0, EFD_CLOEXEC);
@@ -301,7 +293,7 @@ static void fetch(struct changes *changes)
 		memmove(ready->items, ready->items + changes->taken,
 		        ready->count * sizeof(*ready->items));
 	changes->taken = 0;
-	changes->ready_until_ns = changes_now_ns(changes);
+	changes->ready_until_ns = kernel_now_ns();
 	pthread_mutex_lock(&changes->lock);
 	drain(changes);
 	vec_foreach (change, &changes->fresh)

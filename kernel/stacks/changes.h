@@ -36,8 +36,6 @@ struct changes *changes_start(struct error *err);
 void changes_stop(struct changes *changes); /* those that have come can still be taken */
 void changes_free(struct changes *changes); /* accepts NULL */
 
-uint64_t changes_now_ns(const struct changes *changes);
-
 /* Hands over each change up to that time, which is not in the future. */
 void changes_take(struct changes *changes, uint64_t until_ns,
                   void (*apply)(void *context, const struct change *change), void *context);

@@ -105,6 +105,7 @@ static int on_record(void *context, void *bytes, size_t size)
 	const struct stacks_record *record = bytes;
 	const uint64_t *frames = (const uint64_t *)(record + 1);
 	struct sent_stack sent = {.record = record,
+	                          .census = unwinder->census,
 	                          .kernel_frames = frames,
 	                          .user_frames = frames + record->kernel_count,
 	                          .extra = frames + record->kernel_count + record->user_count};
@@ -132,7 +133,7 @@ static int on_record(void *context, void *bytes, size_t size)
 /* False if there are more records. */
 static bool take_round(struct unwinder *unwinder, uint64_t last_turn_ns)
 {
-	unwinder->last_sent_ns = changes_now_ns(unwinder->changes);
+	unwinder->last_sent_ns = kernel_now_ns();
 	unwinder->last_turn_ns = last_turn_ns;
 	if (ring_buffer__consume(unwinder->ring) < 0)
 		return false;

@@ -17,6 +17,7 @@ struct sent_stack {
 	const struct stacks_record *record;
 	const uint64_t *kernel_frames, *user_frames;
 	const void *extra;
+	struct census *census;  /* as of the record's time */
 	struct stack_copy copy; /* it has no layout if the task has no user stack */
 	uint64_t space;         /* set by unwinder_unwind */
 };

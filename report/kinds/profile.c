@@ -8,7 +8,7 @@ static int compare_samples(const void *left, const void *right)
 	const struct report_sample *a = left, *b = right;
 
 	return COMPARE(b->count, a->count) ?: report_compare_stacks(&a->stack, &b->stack)
-	       ?: report_compare_text(a->syscall, b->syscall) ?: report_compare_text(a->on, b->on) ?: COMPARE(a->tid, b->tid);
+	       ?: report_compare_text(a->syscall, b->syscall) ?: report_compare_text(a->on, b->on) ?: COMPARE(a->tid, b->tid) ?: report_compare_stacks(&a->waker_stack, &b->waker_stack);
 }
 
 static int compare_parts(const void *left, const void *right)
@@ -36,6 +36,7 @@ static const struct field sample_fields[] = {
         FIELD(on, STRING, .key = KEY_NAME),
         FIELD(tid, ID, .key = KEY_NAME),
         FIELD(threads, LIST, SUM, .items = &part_schema),
+        FIELD(waker_stack, STACK, .key = KEY_NAME),
 };
 static const struct schema sample_schema = SCHEMA(sample_fields, .compare = compare_samples,
                                                   .folds_repeats = true, .drops_idle = true);
@@ -72,6 +73,7 @@ static const struct field profile_fields[] = {
         FIELD(hz, COUNT, ALWAYS),
         FIELD(wall, FLAG, ALWAYS),
         FIELD(sampler, STRING),
+        FIELD(grouped_by, STRING),
         FIELD(periods_squared, COUNT, SUM),
         FIELD(samples, LIST, SUM, .items = &sample_schema, ALWAYS),
         FIELD(sources, LIST, SUM, .items = &report_source_schema),

@@ -19,6 +19,7 @@ struct report_sample {
 	char *on;                               /* what it waited on, such as a path; optional */
 	int tid;                                /* if set, the whole row is that thread's */
 	VEC(struct report_sample_part) threads; /* else, those of its threads that are known */
+	report_stack waker_stack;               /* what ended the wait; optional */
 };
 
 typedef VEC(struct report_sample) report_samples;
@@ -26,7 +27,10 @@ typedef VEC(struct report_sample) report_samples;
 struct report_profile {
 	uint64_t hz;
 	bool wall;     /* waiting threads were sampled too */
-	char *sampler; /* "perf_event" or "ptrace" */
+	char *sampler; /* "perf_event", "ptrace" or "bpf" */
+	/* "program", "process" or "container", if each stack's outermost frame is such a group. A
+	 * container's has a program's inside it. */
+	char *grouped_by;
 	/* A stack may be counted for several periods. This sums the squares of those numbers, and
 	 * tells how much evidence the samples are. 0 stands for one period each. */
 	uint64_t periods_squared;

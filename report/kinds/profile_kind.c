@@ -25,6 +25,9 @@ static bool can_merge(const struct report *into, const struct report *from, stru
 	if (a->wall != b->wall)
 		return error_set(err, "a profile taken with --wall does not merge with one taken "
 		                      "without; give profiles of one sort");
+	if (report_compare_text(a->grouped_by, b->grouped_by))
+		return error_set(err, "these profiles group their stacks in different ways; take "
+		                      "them all with --system and the same --by, or all without");
 	if (a->hz && b->hz && a->hz != b->hz)
 		return error_set(err,
 		                 "samples taken at %" PRIu64

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/buffer.h"
 #include "base/macros.h"
 #include "base/map.h"
 #include "report/kinds/profile.h"
@@ -93,12 +94,79 @@ uint64_t shares_sample_count(const struct report *report)
 	return count;
 }
 
+/* The frames that are inside those of its groups. */
+static size_t count_functions(const struct report *report, const report_stack *stack)
+{
+	const char *grouping = report_profile(report)->grouped_by;
+
+	return count_subtract(stack->count, !grouping ? 0 : 1 + !strcmp(grouping, "container"));
+}
+
+const char *shares_group_of(const report_stack *stack)
+{
+	return stack->count ? vec_last(stack)->name : "?";
+}
+
+share_list shares_by_group(const struct report *report)
+{
+	struct map shares = {0};
+
+	vec_foreach (sample, &report_profile(report)->samples) {
+		struct share *share = count_name(&shares, shares_group_of(&sample->stack), sample);
+
+		share->self = count_add(share->self, sample->waiting ? 0 : sample->count);
+	}
+	return take_list(&shares);
+}
+
+static bool is_waking(const char *name)
+{
+	return strstr(name, "wake_up") || strstr(name, "wake_function") ||
+	       !strcmp(name, "complete_[k]") || !strncmp(name, "__wake_", strlen("__wake_")) ||
+	       strstr(name, "pollwake") || strstr(name, "ep_poll_callback");
+}
+
+const char *shares_waking_place(const struct report *report, const report_stack *stack)
+{
+	size_t count = count_functions(report, stack), i = 0;
+
+	while (i + 1 < count && is_waking(stack->items[i].name))
+		i++;
+	return i < count ? stack->items[i].name : "?";
+}
+
+share_list shares_by_waker(const struct report *report)
+{
+	struct map shares = {0};
+	struct dict slots = {0};
+	struct buffer key = {0};
+
+	vec_foreach (sample, &report_profile(report)->samples) {
+		if (!sample->waker_stack.count)
+			continue;
+		key.size = 0;
+		buffer_printf(&key, "%s%c%s%c%s", shares_group_of(&sample->stack), 0,
+		              shares_group_of(&sample->waker_stack), 0,
+		              shares_waking_place(report, &sample->waker_stack));
+		size_t slot = dict_add(&slots, (struct dict_key){key.data, key.size, 0})->index;
+		struct share *share = count_at(&shares, slot + 1, sample);
+
+		share->name = shares_group_of(&sample->stack);
+		share->self = share->total;
+	}
+	buffer_free(&key);
+	dict_free(&slots);
+	return take_list(&shares);
+}
+
 share_list shares_by_function(const struct report *report)
 {
 	struct map shares = {0};
 
 	vec_foreach (sample, &report_profile(report)->samples) {
-		for (size_t i = 0; i < MAX_OF(sample->stack.count, 1U); i++) {
+		size_t count = count_functions(report, &sample->stack);
+
+		for (size_t i = 0; i < MAX_OF(count, 1U); i++) {
 			const char *name = sample->stack.count ? sample->stack.items[i].name : "?";
 			struct share *share = count_name(&shares, name, sample);
 

@@ -1,8 +1,10 @@
 /* The text of `sonde profile`: the heaviest functions, waits and call paths. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/buffer.h"
 #include "base/macros.h"
+#include "base/mem.h"
 #include "report/kinds/profile.h"
 #include "report/kinds/profile_shares.h"
 #include "report/text/page.h"
@@ -40,6 +42,37 @@ static void print_summary(const struct page *page, const struct report *report, 
 		page_line(page,
 		          "The target hardly ran. Profile it for longer, or add --wall to see "
 		          "where it waits.");
+}
+
+static void print_groups(const struct page *page, const struct report *report, uint64_t samples)
+{
+	const char *grouping = report_profile(report)->grouped_by;
+	bool is_wall = report_profile(report)->wall;
+	const struct table_column columns[] = {
+	        {"RUNNING", TABLE_NUMBER, 0},
+	        {"SHARE", TABLE_NUMBER, 0},
+	        {"SAMPLES", TABLE_NUMBER, 1},
+	        {!strcmp(grouping, "container") ? "CONTAINER"
+	         : !strcmp(grouping, "process") ? "PROCESS"
+	                                        : "PROGRAM",
+	         TABLE_NAME, 0},
+	};
+	struct table table = {.columns = columns + !is_wall,
+	                      .column_count = ARRAY_SIZE(columns) - !is_wall};
+	share_list shares = shares_by_group(report);
+	size_t shown = MIN_OF(shares.count, page_limit(page, 10, 50));
+
+	for (size_t i = 0; i < shown; i++) {
+		if (is_wall)
+			table_add(&table, share_of(shares.items[i].self, samples).text);
+		table_add(&table, share_of(shares.items[i].total, samples).text);
+		table_add(&table, text_count(shares.items[i].total).text);
+		table_add(&table, shares.items[i].name);
+	}
+	page_gap(page);
+	table_finish(&table, page->columns, page->out);
+	page_more(page, shares.count - shown, "that ran less");
+	vec_free(&shares);
 }
 
 static void print_functions(const struct page *page, const struct report *report, uint64_t samples)
@@ -114,6 +147,34 @@ static void print_waits(const struct page *page, const struct report *report, ui
 	vec_free(&shares);
 }
 
+static void print_wakers(const struct page *page, const struct report *report, uint64_t samples)
+{
+	static const struct table_column columns[] = {
+	        {"SHARE", TABLE_NUMBER, 0},
+	        {"SAMPLES", TABLE_NUMBER, 1},
+	        {"WAITED <- WOKEN BY, IN", TABLE_NAME, 0},
+	};
+	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
+	share_list shares = shares_by_waker(report);
+	size_t shown = MIN_OF(shares.count, page_limit(page, 10, 50));
+
+	for (size_t i = 0; i < shown; i++) {
+		const report_stack *waker = &shares.items[i].sample->waker_stack;
+		char *text = mem_printf("%s <- %s, %s", shares.items[i].name,
+		                        shares_group_of(waker), shares_waking_place(report, waker));
+
+		table_add(&table, share_of(shares.items[i].total, samples).text);
+		table_add(&table, text_count(shares.items[i].total).text);
+		table_add(&table, text);
+		free(text);
+	}
+	if (shown)
+		page_gap(page);
+	table_finish(&table, page->columns, page->out);
+	page_more(page, shares.count - shown, "with fewer samples");
+	vec_free(&shares);
+}
+
 static void print_paths(const struct page *page, const struct report *report, uint64_t samples)
 {
 	share_list shares = shares_by_path(report);
@@ -149,10 +210,13 @@ void page_profile(const struct page *page, const struct report *report)
 	print_summary(page, report, samples);
 	if (!kept)
 		return;
+	if (report_profile(report)->grouped_by)
+		print_groups(page, report, samples);
 	print_functions(page, report, samples);
 	if (report_profile(report)->is_by_lines)
 		print_missing_lines(page, report, samples);
 	print_waits(page, report, samples);
+	print_wakers(page, report, samples);
 	if (!report->shows_tree)
 		print_paths(page, report, samples);
 }

@@ -1,6 +1,7 @@
 #include "stacks/runtimes/python/frames.h"
 
 #include "base/macros.h"
+#include "stacks/chain_copy.h"
 #include "stacks/runtimes/python/lines.h"
 #include "stacks/runtimes/python/machine.h"
 #include "tracer/memory.h"
@@ -121,9 +122,29 @@ struct window {
 	uint8_t bytes[MIN_PAGE_BYTES + sizeof(struct python_struct)];
 };
 
+/* A word that leads to a frame. */
+static bool read_link(const struct python_reader *reader, uint64_t addr, uint64_t *out)
+{
+	const struct chain_piece *piece =
+	        reader->chain ? chain_copy_find(reader->chain, addr) : NULL;
+
+	if (piece)
+		memcpy(out, piece->bytes, sizeof(*out));
+	return piece || (reader->stack && stack_copy_word(reader->stack, addr, out)) ||
+	       python_read_word(reader, addr, out);
+}
+
 static bool read_frame(const struct python_reader *reader, struct window *window, uint64_t addr,
                        struct python_struct *out)
 {
+	if (reader->chain) {
+		const struct chain_piece *piece = chain_copy_find(reader->chain, addr);
+
+		*out = (struct python_struct){0};
+		if (piece)
+			memcpy(out->bytes, piece->bytes, sizeof(piece->bytes));
+		return piece;
+	}
 	if (addr < window->start || addr - window->start >= MIN_PAGE_BYTES || !window->size) {
 		window->start = ALIGN_DOWN(addr, MIN_PAGE_BYTES);
 		window->size = memory_peek(reader->tid, window->start, window->bytes,
@@ -144,8 +165,8 @@ static void enter_loop(const struct python_reader *reader, uint64_t cframe, stru
 	const struct python_offsets *at = &reader->build.at;
 
 	*loop = (struct loop){cframe, 0, 0};
-	if (python_read_word(reader, cframe + at->cframe_previous, &loop->outer_cframe))
-		python_read_word(reader, loop->outer_cframe + at->cframe_frame, &loop->outer_frame);
+	if (read_link(reader, cframe + at->cframe_previous, &loop->outer_cframe))
+		read_link(reader, loop->outer_cframe + at->cframe_frame, &loop->outer_frame);
 }
 
 bool python_read_frames(struct python_reader *reader, uint64_t thread, python_frame_vec *out)
@@ -158,11 +179,11 @@ bool python_read_frames(struct python_reader *reader, uint64_t thread, python_fr
 	size_t placed = 0;
 
 	python_reader_expire(reader);
-	if (!python_read_word(reader, thread + at->thread_frame, &addr))
+	if (!read_link(reader, thread + at->thread_frame, &addr))
 		return false;
 	if (reader->build.minor == 11)
 		enter_loop(reader, addr, &loop);
-	if (at->cframe_previous && !python_read_word(reader, addr + at->cframe_frame, &addr))
+	if (at->cframe_previous && !read_link(reader, addr + at->cframe_frame, &addr))
 		return false;
 	for (size_t step = 1; addr; step++, addr = python_word(&frame, at->frame_previous)) {
 		if (addr == earlier || out->count == PYTHON_DEPTH_MAX ||

@@ -6,10 +6,18 @@
 #include "base/map.h"
 #include "stacks/runtimes/python/version.h"
 
+struct chain_copy;
+struct stack_copy;
+
 /* Zero it, and then fill in `build`. Set `tid` before each use. */
 struct python_reader {
 	struct python_build build;
 	pid_t tid; /* a live thread of the process */
+
+	/* If these are set, a thread's frames are read from them, and only its code from the
+	 * process. */
+	const struct chain_copy *chain;
+	const struct stack_copy *stack;
 
 	uint64_t code_type;  /* the address of PyCode_Type, once it has been seen */
 	struct map codes;    /* by address */

@@ -3,6 +3,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "stacks/chain_copy.h"
 #include "stacks/runtimes/python/frames.h"
 #include "stacks/runtimes/python/machine.h"
 #include "tracer/proc/status.h"
@@ -70,13 +71,9 @@ static uint64_t find_thread(struct python *python, pid_t tid)
 	return thread->state;
 }
 
-static void copy_frames(void *state, const struct stack_copy *copy, struct buffer *out)
+static void write_records(struct python *python, uint64_t thread, struct buffer *out)
 {
-	struct python *python = state;
 	python_frame_vec frames = {0};
-
-	python->reader.tid = copy->tid;
-	uint64_t thread = find_thread(python, copy->tid);
 	bool is_whole = !thread || python_read_frames(&python->reader, thread, &frames);
 
 	vec_foreach (frame, &frames) {
@@ -96,6 +93,28 @@ static void copy_frames(void *state, const struct stack_copy *copy, struct buffe
 	if (!is_whole)
 		buffer_add(out, &(struct record){0}, sizeof(struct record));
 	vec_free(&frames);
+}
+
+static void copy_frames(void *state, const struct stack_copy *copy, struct buffer *out)
+{
+	struct python *python = state;
+
+	python->reader.tid = copy->tid;
+	write_records(python, find_thread(python, copy->tid), out);
+}
+
+/* The thread may have ended since. */
+static void copy_from_chain(void *state, const struct stack_copy *copy,
+                            const struct chain_copy *chain, struct buffer *out)
+{
+	struct python *python = state;
+
+	python->reader.tid = copy->pid;
+	python->reader.chain = chain;
+	python->reader.stack = copy;
+	write_records(python, chain->pieces[0].addr - python->reader.build.at.thread_frame, out);
+	python->reader.chain = NULL;
+	python->reader.stack = NULL;
 }
 
 static void describe_chain(void *state, pid_t tid, struct frame_chain *out)
@@ -238,5 +257,6 @@ const struct runtime python_runtime = {.is_in = is_in,
                                        .close = close_python,
                                        .copy = copy_frames,
                                        .describe_chain = describe_chain,
+                                       .copy_from_chain = copy_from_chain,
                                        .step = step,
                                        .finish = finish};
