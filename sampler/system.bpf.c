@@ -158,7 +158,8 @@ static long copy_frame(uint32_t depth, struct chain_walk *walk)
 
 static __always_inline void copy_chain(struct stacks_work *work)
 {
-	const struct frame_chain *chain = bpf_map_lookup_elem(&chains, &sample_of(work)->tid);
+	const struct frame_chain *chain =
+	        bpf_map_lookup_elem(&chains, &(uint32_t){sample_of(work)->tid});
 
 	if (!chain || stacks_read(chain->proof_addr) != chain->proof)
 		return;

@@ -152,8 +152,9 @@ static __always_inline void stacks_give(struct stacks_work *work, uint64_t first
 
 	OPAQUE(first);
 	OPAQUE(count);
-	if (count > capacity)
-		count = capacity;
+	count = MIN_OF(count, capacity);
+	OPAQUE(count); /* the verifier learns a bound only from a constant */
+	count = MIN_OF(count, STACKS_USER_MAX);
 	out->count = count;
 	bpf_probe_read_kernel(out->frames, count * sizeof(uint64_t),
 	                      work->words + first % STACKS_USER_MAX);

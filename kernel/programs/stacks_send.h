@@ -104,7 +104,7 @@ __noinline int stacks_send(struct stacks_work *work, uint64_t flags)
 __noinline int stacks_announce(struct stacks_work *work)
 {
 	if (!work || !work->record.version ||
-	    bpf_map_lookup_elem(&stacks_spaces, &work->record.version))
+	    bpf_map_lookup_elem(&stacks_spaces, &(uint64_t){work->record.version}))
 		return 0;
 	uint64_t *announced = bpf_map_lookup_elem(
 	        &stacks_announced,

@@ -66,7 +66,7 @@ __noinline uint64_t stacks_version(void)
 static __always_inline bool stacks_find_object(struct stacks_work *work, uint64_t site)
 {
 	const struct stacks_objects *objects =
-	        bpf_map_lookup_elem(&stacks_spaces, &work->record.version);
+	        bpf_map_lookup_elem(&stacks_spaces, &(uint64_t){work->record.version});
 	int64_t key =
 	        (site >> STACKS_PAGE_BITS << STACKS_SPAN_BITS) | ((1 << STACKS_SPAN_BITS) - 1);
 	uint64_t at = 0;
@@ -168,7 +168,7 @@ __noinline int stacks_walk(struct stacks_work *work, uint32_t capacity)
 	if (!work->record.version)
 		return 0;
 	const struct stacks_objects *objects =
-	        bpf_map_lookup_elem(&stacks_spaces, &work->record.version);
+	        bpf_map_lookup_elem(&stacks_spaces, &(uint64_t){work->record.version});
 
 	if (objects) {
 		work->words[STACKS_AT_SPACE] = objects->space;

@@ -124,7 +124,9 @@ static __always_inline uint64_t stacks_search(uint64_t at, uint64_t step, int64_
 	OPAQUE(is_past);
 	is_past >>= 63;
 	OPAQUE(is_past);
-	return at | (step & ~is_past);
+	step &= ~is_past;
+	OPAQUE(step);
+	return at + step;
 }
 
 static __always_inline uint64_t stacks_mix(uint64_t hash, uint64_t word)
