@@ -6,7 +6,7 @@
 #include <x86intrin.h>
 
 enum {
-	BATCHES = 21
+	BATCHES = 525 /* so brief that few are preempted */
 };
 
 int main(int argc, char **argv)
