@@ -5,14 +5,17 @@
 #include <errno.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/buffer.h"
 #include "base/dict.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/macros.h"
 #include "base/mem.h"
 #include "kernel/private.h"
+#include "symbols/btf/subset.h"
 
 enum {
 	LOG_SIZE = 16 << 20,
@@ -28,6 +31,7 @@ struct kernel_library {
 	struct kernel *kernel;
 	struct bpf_object *object;
 	struct dict routines;   /* by name */
+	int types_fd;           /* the file in which libbpf finds the kernel's types, or -1 */
 	uint32_t start_type_id; /* of a function that takes only the context */
 };
 
@@ -126,16 +130,23 @@ struct kernel_library *kernel_library_open(struct kernel *kernel, struct kernel_
                                            struct error *err)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "sonde");
+	int types_fd = memfd_create("types", MFD_CLOEXEC);
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", types_fd);
+	LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "sonde",
+	            .btf_custom_path = access(path, R_OK) == 0 ? path : NULL);
 
 	pthread_once(&once, prepare_libbpf);
 	struct kernel_library library = {
 	        .kernel = kernel,
+	        .types_fd = types_fd,
 	        .object = bpf_object__open_mem(object.start, (size_t)(object.end - object.start),
 	                                       &options)};
 
 	if (!library.object) {
 		error_set_errno(err, errno, "libbpf cannot read sonde's own BPF code");
+		close(types_fd);
 		return NULL;
 	}
 	kernel_share_scope(kernel, &library);
@@ -150,6 +161,7 @@ void kernel_library_free(struct kernel_library *library)
 		assembly_free(&((struct routine *)(*entry)->value)->code);
 	dict_free_with_values(&library->routines);
 	bpf_object__close(library->object);
+	close(library->types_fd);
 	free(library);
 }
 
@@ -179,8 +191,21 @@ void kernel_library_set(struct kernel_library *library, const char *name, const 
 	free(section);
 }
 
+/* If this fails, the load does. */
+static void write_types(const struct kernel_library *library)
+{
+	struct btf *subset = btf_subset_for(bpf_object__btf(library->object));
+	uint32_t size;
+	const void *bytes = subset ? btf__raw_data(subset, &size) : NULL;
+
+	if (bytes)
+		file_write_all(library->types_fd, bytes, size);
+	btf__free(subset);
+}
+
 bool kernel_library_load(struct kernel_library *library, struct error *err)
 {
+	write_types(library);
 	loading = library;
 	int code = -bpf_object__load(library->object);
 
