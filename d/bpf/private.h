@@ -120,7 +120,7 @@ enum {
 	R3,
 	R4,
 	R5,
-	WORKER, /* points to the struct kernel_worker */
+	WORKER,     /* points to the struct kernel_worker */
 	FIRST_KEPT, /* these three outlast a call */
 	SECOND_KEPT,
 	LAST_KEPT,

@@ -1,0 +1,172 @@
+"""D scripts on the kernel engine: whose events they see, their buffers, and their ends."""
+
+import re
+import signal
+
+import pytest
+
+from harness import SONDE, build, wait_until
+
+NUMBERED = "syscall::getpgid:entry /(int)arg0 <= -1000000/"
+NUMBER = "-1000000 - (int)arg0"
+
+
+def subject():
+    return build("script_subject.c")
+
+
+def start(guest, script, *flags, command=SONDE):
+    tracer = guest.start(command, *flags, "-qn", 'BEGIN { printf("ready\\n"); }' + script)
+    tracer.expect("ready\n")
+    return tracer
+
+
+def lines(process):
+    return [" ".join(line.split()) for line in process.stdout.splitlines()
+            if line.strip() not in ("", "ready")]
+
+
+def counted(process, what):
+    return sum(int(count.replace(",", ""))
+               for count in re.findall(rf"sonde: ([\d,]+) {what}s?;", process.stderr))
+
+
+@pytest.mark.parametrize("script", ["syscall:::entry { @ = count(); }", "fbt::vfs_read:entry {}",
+                                    "profile-97 {}", "BEGIN { trace(curthread->pid); }"])
+def test_without_the_engine_the_message_says_what_works(lab, script):
+    process = lab.sonde("-n", script, status=1)
+    assert re.search("kernel|BTF", process.stderr) and not process.stdout
+
+
+def test_some_scripts_need_no_kernel(lab):
+    dtrace = lab.dir / "dtrace"
+    dtrace.symlink_to(SONDE)
+    assert lines(lab.run(dtrace, "-qn", "tick-1ms { trace(7); exit(0); }")) == ["7"]
+    assert lines(lab.sonde("-Zqn", "fbt::vfs_read:entry {} BEGIN { trace(7); exit(0); }")) == ["7"]
+    assert lines(lab.run(dtrace, "-qn", "pid$target::main:entry { trace(arg0); }", "-c",
+                         f"{subject()} numbered 1 1")) == ["4"]
+
+
+def test_whose_events_a_script_sees(guest):
+    """The target's child makes half of the calls."""
+    dtrace = guest.dir / "dtrace"
+    dtrace.symlink_to(SONDE)
+    script = ["-qn", NUMBERED + '{ @[pid == $target] = count(); }', "-c", f"{subject()} turns 20"]
+    assert lines(guest.sonde("-x", "engine=kernel", *script)) == ["1 10"]
+    assert lines(guest.run(dtrace, *script)) == ["0 10", "1 10"]
+    assert lines(guest.sonde("-x", "systemwide", *script)) == ["0 10", "1 10"]
+    assert "needs root" in guest.sonde("-n", "syscall:::entry {}", user=True, status=1).stderr
+
+
+def test_no_update_is_lost_among_threads_and_interrupts(guest):
+    threads, calls = 4, 3000
+    tracer = start(guest, f"""
+        {NUMBERED} {{
+            total++; self->n++; by_key[({NUMBER}) % 50] += 1; self->name = execname;
+            @calls[self->name] = count(); @most = max(self->n);
+        }}
+        profile-4999 {{ total++; by_key[7] += 1; samples++; @samples = count(); }}
+        END {{
+            printf("%d %d %d\\n", total - samples, by_key[7] - samples, samples);
+            printa("%s %@d\\n", @calls); printa("%@d\\n", @most); printa("%@d\\n", @samples);
+        }}""")
+    guest.run(subject(), "numbered", threads, calls)
+    first, name, most, samples = lines(tracer.interrupt())
+    assert first == f"{threads * calls} {threads * calls // 50} {samples}"
+    assert (name, most, tracer.stderr) == (f"script_subject {threads * calls}", str(calls), "")
+
+
+def test_records_of_two_processors_come_in_order(guest):
+    tracer = start(guest, f'{NUMBERED} {{ printf("%d %d\\n", {NUMBER}, cpu); }}')
+    guest.run(subject(), "turns", 400)
+    assert lines(tracer.interrupt()) == [f"{n} {n % 2}" for n in range(400)]
+
+
+def test_what_does_not_fit_is_counted(guest):
+    calls = 5000
+    tracer = start(guest, f"""
+        {NUMBERED} {{ printf("%d\\n", {NUMBER}); @[{NUMBER}] = count(); }}
+        {NUMBERED} {{ kept[{NUMBER}] = 1; }}
+        {NUMBERED} {{ found += kept[{NUMBER}]; }}
+        END {{ printa("key %d %@d\\n", @); printf("found %d\\n", found); }}""",
+                   "-b", "4k", "-x", "aggsize=4k", "-x", "dynvarsize=4k")
+    guest.run(subject(), "numbered", 1, calls)
+    *printed, found = lines(tracer.interrupt())
+    keys = sum(line.startswith("key") for line in printed)
+    assert len(printed) - keys + counted(tracer, "drop") == calls
+    assert keys + counted(tracer, "aggregation drop") == calls
+    assert int(found.split()[1]) + counted(tracer, "dynamic variable drop") == calls
+    assert counted(tracer, "dynamic variable drop")
+
+
+@pytest.mark.parametrize("policy", ["ring", "fill"])
+def test_buffer_policies(guest, policy):
+    process = guest.sonde("-x", "engine=kernel", "-x", f"bufpolicy={policy}", "-b", "4k", "-qn",
+                          f'{NUMBERED} {{ printf("%d\\n", {NUMBER}); }}',
+                          "-c", f"{subject()} numbered 1 400")
+    numbers = [int(line) for line in lines(process)]
+    assert 0 < len(numbers) < 400 and numbers == sorted(numbers)
+    assert numbers[0] == 0 if policy == "fill" else numbers[-1] == 399
+
+
+def test_built_in_variables_and_stacks(guest):
+    process = guest.sonde("-qn", f"""
+        {NUMBERED} {{ self->at = timestamp; self->ran = vtimestamp; self->pc = uregs[R_PC]; }}
+        fbt::find_task_by_vpid:entry /self->at/ {{ stack(2); func(caller); ustack(2); }}
+        syscall::getpgid:return /self->at/ {{
+            printf("\\n%d %d %d %d %d\\n", errno == ESRCH, pid == $target && tid != pid, ppid == $pid,
+                   progenyof($pid) && !progenyof(tid), uid + gid);
+            printf("%d %d\\n", vtimestamp > self->ran, walltimestamp > 1500000000000000000);
+            ufunc(self->pc); ufunc(ucaller);
+        }}""", "-c", f"{subject()} numbered 1 1")
+    assert re.fullmatch(
+        r"vmlinux`find_task_by_vpid\S* (vmlinux`\w+)\+0x\w+ \1 libc.so.6`\w*getpgid\+0x\w+ "
+        r"script_subject`call_numbered\+0x\w+ 1 1 1 1 0 1 1 "
+        r"libc.so.6`\w*getpgid script_subject`call_numbered", " ".join(lines(process))), process
+
+
+def test_destructive_actions(guest):
+    process = guest.sonde("-x", "engine=kernel", "-wqn", """
+        syscall::access:entry /copyinstr(arg0) == "/before"/ {
+            copyoutstr("/after", arg0, 16); raise(SIGUSR1); }
+        BEGIN { raise(SIGKILL); }""", "-c", f"{subject()} overwritten")
+    assert lines(process) == [f"/after {signal.SIGUSR1.value}"]
+    assert "raise() needs" in process.stderr
+
+
+def test_flow_of_an_ioctl_on_an_idle_machine(guest):
+    process = guest.sonde("-F", "-n", """
+        syscall::ioctl:entry { self->follow = 1; }
+        fbt::do_vfs_ioctl:, fbt::security_file_ioctl: /self->follow/ {}
+        syscall::ioctl:return /self->follow/ { self->follow = 0; exit(0); }""")
+    assert [line.split(maxsplit=1)[1] for line in lines(process)[1:]] == [
+        "-> security_file_ioctl", "<- security_file_ioctl", "-> do_vfs_ioctl", "<- do_vfs_ioctl",
+        "<= ioctl"]
+
+
+def test_its_own_output_does_not_feed_a_storm(guest):
+    process = guest.sonde("-qn", """
+        BEGIN { trace(*(int *)0); }
+        syscall::write:entry /pid == $pid/ { @ = count(); }
+        syscall::write:entry /pid == $pid/ { trace(*(int *)0); }
+        tick-100ms /++n == 4/ { exit(0); }""")
+    assert process.stderr.count("invalid address") == 1 and int(lines(process)[0]) > 0
+
+
+def test_too_large_a_clause_is_named(guest):
+    path = guest.dir / "large.d"
+    path.write_text("BEGIN { x = 1; }\ntick-1s {" + "x = strlen(lltostr(x));" * 3000 + "}")
+    process = guest.sonde("-x", "engine=kernel", "-s", path, status=1)
+    assert "too large" in process.stderr and "tick-1s at line 2" in process.stderr
+
+
+def test_kill_leaves_nothing_in_the_kernel(guest):
+    def objects():
+        return [int(word) for word in guest.run(subject(), "objects").stdout.split()]
+
+    before = objects()
+    tracer = start(guest, "syscall:::entry, fbt::vfs_read:entry, profile-97 { self->n++; }")
+    assert objects()[2] >= 3
+    tracer.signal(signal.SIGKILL)
+    tracer.finish(-signal.SIGKILL)
+    wait_until(lambda: all(now <= then for now, then in zip(objects(), before)), "them to go")
