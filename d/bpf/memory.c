@@ -10,6 +10,7 @@
 #define MEMORY_LIMIT (512 * KB * KB) /* the verifier allows no larger offset */
 #define USUAL_LIMIT (256 * KB * KB)  /* unless the options ask for more */
 #define USUAL_TABLE (2 * KB * KB)    /* it is emptied twenty times a second */
+#define HELD_RING (4 * KB * KB)
 #define SMALL_BUFFER (16 * KB)
 #define FAULTS_RING (64 * KB)
 #define OWN_BUFFER (256 * KB)
@@ -65,12 +66,22 @@ static uint64_t entries_room(const struct vm_program *program)
 	return size;
 }
 
-/* No smaller than the largest record and entries need, unless the options say so. */
-static struct sizes within_bounds(const struct vm_program *program, struct sizes sizes)
+/* Under the policies fill and ring, bufsize is what the daemon keeps, and a burst must reach it. */
+static uint64_t wanted_ring(const struct kernel_machine *machine)
 {
+	bool is_held = machine->script->options->bufpolicy != BUFFER_SWITCH;
+
+	return MAX_OF(machine->program->ring_size, is_held ? HELD_RING : 0);
+}
+
+/* No smaller than the largest record and entries need, unless the options say so. */
+static struct sizes within_bounds(const struct kernel_machine *machine, struct sizes sizes)
+{
+	const struct vm_program *program = machine->program;
+
 	sizes.ring = MAX_OF(sizes.ring, SMALL_BUFFER + record_room(program));
 	sizes.table = MAX_OF(sizes.table, SMALL_BUFFER + entries_room(program) * 9 / 8);
-	return (struct sizes){MIN_OF(ALIGN_UP(sizes.ring, 64), program->ring_size),
+	return (struct sizes){MIN_OF(ALIGN_UP(sizes.ring, 64), wanted_ring(machine)),
 	                      MIN_OF(ALIGN_UP(sizes.table, 64), program->table_size)};
 }
 
@@ -86,20 +97,19 @@ static struct sizes own_sizes(const struct kernel_machine *machine)
 		if (machine->clauses[i].usage.uses & USES_KEYS)
 			sizes.table = MIN_OF(sizes.table + entries_room(program), USUAL_TABLE);
 	sizes.ring += machine->all.uses & USES_COMMIT ? speculated : 0;
-	return within_bounds(program, sizes);
+	return within_bounds(machine, sizes);
 }
 
 /* A firing inside another is rare, so its buffers are smaller. */
 static struct sizes site_sizes(const struct kernel_machine *machine, unsigned scale, bool is_nested)
 {
-	const struct vm_program *program = machine->program;
 	unsigned uses = machine->at_sites.uses, divisor = is_nested ? WHOLE * NESTED_SHARE : WHOLE;
-	uint64_t ring = uses & (USES_RECORDS | USES_COMMIT) ? program->ring_size : FAULTS_RING;
+	uint64_t ring = uses & (USES_RECORDS | USES_COMMIT) ? wanted_ring(machine) : FAULTS_RING;
 	uint64_t table = SCRIPT_OPTION_IS_GIVEN(machine->script->options, aggsize)
-	                         ? program->table_size
+	                         ? machine->program->table_size
 	                         : USUAL_TABLE;
 
-	return within_bounds(program,
+	return within_bounds(machine,
 	                     (struct sizes){ring * scale / divisor,
 	                                    uses & USES_KEYS ? table * scale / divisor : 0});
 }
