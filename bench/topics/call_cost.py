@@ -1,5 +1,6 @@
 """What timing a call adds to a function of a few nanoseconds, beside the other tracers."""
 
+import json
 import statistics
 from collections.abc import Iterator
 from functools import partial
@@ -58,7 +59,9 @@ def real_code(lab: Lab, binary: Path) -> Iterator[Figure]:
     """Calls of many functions miss the caches and the branch predictor, and some are tail calls."""
     def added_to_sqlite() -> float:
         alone = seconds(lab.run("sqlite3", stdin=QUERY))
-        process, report = lab.traced("time", "libsqlite3:*", "--", "sqlite3", stdin=QUERY)
+        process = lab.sonde("time", "--json", "-o", "sqlite.json", "libsqlite3:*", "--", "sqlite3",
+                            stdin=QUERY)
+        report = json.loads((lab.dir / "sqlite.json").read_text())
         return 1e9 * (seconds(process) - alone) / sum(row["calls"] for row in report["functions"])
 
     def clock_reads() -> float:
