@@ -62,7 +62,8 @@ def real_code(lab: Lab, binary: Path) -> Iterator[Figure]:
         process = lab.sonde("time", "--json", "-o", "sqlite.json", "libsqlite3:*", "--", "sqlite3",
                             stdin=QUERY)
         report = json.loads((lab.dir / "sqlite.json").read_text())
-        return 1e9 * (seconds(process) - alone) / sum(row["calls"] for row in report["functions"])
+        count: int = sum(row["calls"] for row in report["functions"])
+        return 1e9 * (seconds(process) - alone) / count
 
     def clock_reads() -> float:
         return (calls.ns_per_call(lab, binary, FAST_CALLS, "clocked")

@@ -3,7 +3,6 @@
 import statistics
 from collections.abc import Iterator
 from functools import partial
-from operator import truediv
 
 from harness import SONDE, Lab
 
@@ -23,7 +22,7 @@ def against(samples: dict[str, list[float]], name: str, other: str) -> float | N
     """Within each turn, since the machine's speed changes from one second to the next."""
     if name not in samples or other not in samples:
         return None
-    return statistics.median(map(truediv, samples[name], samples[other]))
+    return statistics.median(a / b for a, b in zip(samples[name], samples[other]))
 
 
 def threads(lab: Lab) -> Iterator[Figure]:
