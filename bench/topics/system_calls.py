@@ -6,7 +6,7 @@ from functools import partial
 from harness import ROOT, SONDE, Lab
 
 from bench import calls
-from bench.measuring import Figure, medians, program
+from bench.measuring import Figure, fastest, program
 
 FAST_CALLS = 2_100_000
 SLOW_CALLS = 10_500
@@ -26,8 +26,8 @@ def measure(lab: Lab) -> Iterator[Figure]:
         "stops": script("syscall-counts.d", SLOW_CALLS, "-x", "syscalls=stops"),
         "strace": ["strace", "-c", binary, SLOW_CALLS],
     }
-    times = medians({name: partial(calls.ns_per_call, lab, *command)
-                     for name, command in commands.items()}, rounds=5)
+    times = fastest({name: partial(calls.ns_per_call, lab, *command)
+                     for name, command in commands.items()}, rounds=7)
     added = {name: value - times["untraced"] for name, value in times.items()}
 
     yield Figure("getppid takes", times["untraced"], "ns")
