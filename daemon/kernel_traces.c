@@ -20,6 +20,11 @@ static bool on_progress(void *context, size_t done, size_t total)
 	return host_may_wait(context, NULL, 0);
 }
 
+static void on_remark(void *context, const char *text)
+{
+	host_say(context, "%s", text);
+}
+
 struct kernel *host_kernel(struct host *host, struct error *err)
 {
 	const struct daemon_plan *plan = host->plan;
@@ -33,6 +38,7 @@ struct kernel *host_kernel(struct host *host, struct error *err)
 		                                                !host_is_under_way(host),
 		                                 .command = plan->engine.command,
 		                                 .progress = on_progress,
+		                                 .say = on_remark,
 		                                 .context = host},
 		        err);
 	return host->kernel;

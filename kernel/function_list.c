@@ -10,6 +10,7 @@
 #include "base/dict.h"
 #include "base/file.h"
 #include "base/mem.h"
+#include "stacks/kernel_names.h"
 #include "symbols/btf/catalog.h"
 
 #define FTRACE_LIST "available_filter_functions"
@@ -18,20 +19,15 @@ enum {
 	LIST_SIZE_MAX = 256 << 20
 };
 
-/* A line of kallsyms that is about code. */
-struct code_symbol {
-	uint64_t address;
-	const char *name, *module;
-};
-
 /* What is known of a symbol that can be traced. */
 struct traceable {
+	const char *module;
 	uint64_t address;
 	unsigned count; /* of the pieces of code that have it */
 };
 
-static struct buffer kallsyms; /* the strings point into it */
-static struct dict traceables; /* by symbol */
+static struct buffer ftrace_list; /* strings point into it */
+static struct dict traceables;    /* by symbol */
 static VEC(struct listed_function) functions;
 
 /* A mount that is attached to no folder goes when its last descriptor does. */
@@ -51,30 +47,32 @@ static int open_in_own_tracefs(void)
 	return fd;
 }
 
-static void add_traceable(const char *symbol, size_t length)
+static void add_traceable(const char *symbol, const char *module)
 {
-	struct dict_entry *entry = dict_add(&traceables, (struct dict_key){symbol, length, 0});
+	struct dict_entry *entry = dict_add(&traceables, dict_text(symbol, 0));
 
 	if (!entry->value)
-		entry->value = mem_zalloc(sizeof(struct traceable));
+		entry->value =
+		        mem_dup(&(struct traceable){.module = module}, sizeof(struct traceable));
 }
 
+/* Each line is "SYMBOL" or "SYMBOL [MODULE]". */
 static void *read_ftrace_list(void *unused)
 {
 	int fd = open("/sys/kernel/tracing/" FTRACE_LIST, O_RDONLY | O_CLOEXEC);
-	struct buffer text = {0};
 
 	if (fd < 0)
 		fd = open_in_own_tracefs();
 	if (fd < 0)
 		return unused;
-	file_read_fd(fd, LIST_SIZE_MAX, &text);
+	file_read_fd(fd, LIST_SIZE_MAX, &ftrace_list);
 	close(fd);
-	for (const char *line = buffer_text(&text); *line; line += *line == '\n') {
-		add_traceable(line, strcspn(line, " \n"));
-		line = strchrnul(line, '\n');
+	for (char *rest = ftrace_list.data, *line; (line = strsep(&rest, "\n"));) {
+		const char *symbol = strsep(&line, " ");
+
+		if (*symbol && !strstr(symbol, "__ftrace_invalid_address"))
+			add_traceable(symbol, line ? strsep(&(char *){line + 1}, "]") : "vmlinux");
 	}
-	buffer_free(&text);
 	return unused;
 }
 
@@ -86,30 +84,11 @@ static void take_list_from_btf(void)
 	for (size_t i = 0; (module = btf_catalog_module(i)); i++)
 		for (uint32_t id = module->first_id; id < btf__type_cnt(module->btf); id++) {
 			const struct btf_type *type = btf__type_by_id(module->btf, id);
-			const char *name = btf__name_by_offset(module->btf, type->name_off);
 
 			if (btf_is_func(type))
-				add_traceable(name, strlen(name));
+				add_traceable(btf__name_by_offset(module->btf, type->name_off),
+				              module->name);
 		}
-}
-
-/* Splits "ADDRESS TYPE NAME\t[MODULE]" in place. */
-static bool parse_symbol(char *line, struct code_symbol *symbol)
-{
-	char *type = strchr(line, ' ');
-
-	if (!type || !type[1] || !strchr("tTwW", type[1]) || type[2] != ' ' ||
-	    strncmp(type + 3, "__pfx_", 6) == 0)
-		return false;
-	char *tab = strchr(type, '\t');
-
-	*symbol = (struct code_symbol){strtoull(line, NULL, 16), type + 3, "vmlinux"};
-	if (tab && tab[1] == '[') {
-		*tab = '\0';
-		*strchrnul(tab + 2, ']') = '\0';
-		symbol->module = tab + 2;
-	}
-	return true;
 }
 
 static struct traceable *find_traceable(const char *symbol)
@@ -117,58 +96,44 @@ static struct traceable *find_traceable(const char *symbol)
 	return dict_get(&traceables, dict_text(symbol, 0));
 }
 
-/* Adds the names of one address. ftrace lists only one of them. */
-static void add_address(const struct code_symbol *names, size_t count, bool has_ftrace_list)
+static const char *without_suffix(const char *symbol)
 {
-	const struct code_symbol *own = names;
+	const char *suffix = strchr(symbol, '.');
 
-	if (!has_ftrace_list && strchr(own->name, '.') && !strstr(own->name, ".cold"))
-		add_traceable(own->name, strlen(own->name));
-	while (own < names + count && !find_traceable(own->name))
+	return suffix ? mem_strndup(symbol, (size_t)(suffix - symbol)) : symbol;
+}
+
+/* Adds the names of one address. ftrace lists only one of them, and BTF lists no copies. */
+static void add_address(const struct kernel_symbol *names, const struct kernel_symbol *end)
+{
+	const struct kernel_symbol *own = names;
+	struct traceable *traceable = NULL;
+
+	if (!ftrace_list.size && strchr(own->name, '.') && !strstr(own->name, ".cold"))
+		add_traceable(own->name, own->module);
+	while (own < end && !(traceable = find_traceable(own->name)))
 		own++;
-	if (own == names + count)
+	if (!traceable)
 		return;
-	struct traceable *traceable = find_traceable(own->name);
-
 	if (!traceable->count++)
-		traceable->address = own->address;
-	for (const struct code_symbol *each = names; each < names + count; each++) {
-		const char *suffix = strchr(each->name, '.');
-
-		vec_push(&functions,
-		         (struct listed_function){
-		                 .name = suffix ? mem_strndup(each->name,
-		                                              (size_t)(suffix - each->name))
-		                                : each->name,
-		                 .symbol = own->name,
-		                 .module = each->module,
-		                 .address = each->address,
-		                 .is_alias = each != own});
-	}
+		traceable->address = own->start;
+	for (const struct kernel_symbol *each = names; each < end; each++)
+		vec_push(&functions, (struct listed_function){without_suffix(each->name), own->name,
+		                                              each->module, each->start,
+		                                              .is_alias = each != own});
 }
 
 /* The kernel's own code after _etext was freed when it had booted. */
-static void join(bool has_ftrace_list)
+static void join(const struct kernel_symbol *symbol, const struct kernel_symbol *end)
 {
-	VEC(struct code_symbol) names = {0};
-	struct code_symbol symbol;
 	bool is_past_text = false;
 
-	for (char *rest = kallsyms.data, *line; (line = strsep(&rest, "\n"));) {
-		if (!parse_symbol(line, &symbol))
-			continue;
-		is_past_text |= strcmp(symbol.name, "_etext") == 0;
-		if (is_past_text && strcmp(symbol.module, "vmlinux") == 0)
-			continue;
-		if (names.count && (!symbol.address || symbol.address != names.items->address)) {
-			add_address(names.items, names.count, has_ftrace_list);
-			names.count = 0;
-		}
-		vec_push(&names, symbol);
+	for (const struct kernel_symbol *next = symbol; symbol < end; symbol = next) {
+		for (; next < end && next->start == symbol->start; next++)
+			is_past_text |= strcmp(next->name, "_etext") == 0;
+		if (symbol->is_code && !(is_past_text && strcmp(symbol->module, "vmlinux") == 0))
+			add_address(symbol, next);
 	}
-	if (names.count)
-		add_address(names.items, names.count, has_ftrace_list);
-	vec_free(&names);
 	vec_foreach (function, &functions)
 		function->has_namesake = find_traceable(function->symbol)->count > 1;
 }
@@ -178,17 +143,24 @@ static void read_lists(void)
 {
 	pthread_t thread;
 	bool has_thread = pthread_create(&thread, NULL, read_ftrace_list, NULL) == 0;
+	size_t count;
+	const struct kernel_symbol *symbols = kernel_symbols(&count);
 
-	file_read("/proc/kallsyms", LIST_SIZE_MAX, &kallsyms);
 	if (has_thread)
 		pthread_join(thread, NULL);
 	else
 		read_ftrace_list(NULL);
-	bool has_ftrace_list = traceables.entries.count;
-
-	if (!has_ftrace_list)
+	if (!ftrace_list.size)
 		take_list_from_btf();
-	join(has_ftrace_list);
+	if (count) {
+		join(symbols, symbols + count);
+		return;
+	}
+	vec_foreach (entry, &traceables.entries)
+		vec_push(&functions,
+		         (struct listed_function){
+		                 without_suffix((*entry)->bytes), (*entry)->bytes,
+		                 .module = ((struct traceable *)(*entry)->value)->module});
 }
 
 const struct listed_function *function_list(size_t *count)
@@ -206,4 +178,45 @@ uint64_t function_list_address(const char *symbol)
 	const struct traceable *traceable = find_traceable(symbol);
 
 	return traceable ? traceable->address : 0;
+}
+
+/* ---- Prototypes ---- */
+
+/* By name, with the module's index as the tag. Namesakes that differ in type have no module. */
+static struct dict prototypes;
+
+static void index_prototypes(void)
+{
+	const struct btf_module *module;
+
+	for (size_t i = 0; (module = btf_catalog_module(i)); i++)
+		for (uint32_t id = module->first_id; id < btf__type_cnt(module->btf); id++) {
+			struct btf_entry function = {module, id, btf__type_by_id(module->btf, id)};
+
+			if (!btf_is_func(function.type))
+				continue;
+			struct dict_entry *entry = dict_add(
+			        &prototypes,
+			        dict_text(btf__name_by_offset(module->btf, function.type->name_off),
+			                  i));
+			struct btf_entry *earlier = entry->value;
+
+			if (!earlier)
+				entry->value = mem_dup(&function, sizeof(function));
+			else if (earlier->module && earlier->type->type != function.type->type)
+				*earlier = (struct btf_entry){0};
+		}
+}
+
+struct btf_entry function_list_prototype(const char *symbol, const char *module_name)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	const struct btf_module *module;
+	const struct btf_entry *entry = NULL;
+
+	pthread_once(&once, index_prototypes);
+	for (size_t i = 0; !entry && (module = btf_catalog_module(i)); i++)
+		if (!module_name || strcmp(module->name, module_name) == 0)
+			entry = dict_get(&prototypes, dict_text(symbol, i));
+	return entry && !strchr(symbol, '.') ? *entry : (struct btf_entry){0};
 }

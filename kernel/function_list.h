@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "symbols/btf/catalog.h"
+
 struct listed_function {
 	const char *name;   /* without the compiler's suffix */
 	const char *symbol; /* ftrace's for this address, of which `name` may be an alias */
@@ -18,3 +20,7 @@ const struct listed_function *function_list(size_t *count);
 
 /* The address of the first function that has the symbol, or 0. */
 uint64_t function_list_address(const char *symbol);
+
+/* A function's entry in the BTF of that module, or of any for NULL. It reads neither list, but
+ * indexes all of BTF, so for a few functions btf_catalog_find is quicker. */
+struct btf_entry function_list_prototype(const char *symbol, const char *module);

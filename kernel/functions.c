@@ -2,11 +2,9 @@
 
 #include <errno.h>
 #include <fnmatch.h>
-#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/dict.h"
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
@@ -61,9 +59,6 @@ static const char *const first_suffixes[] = {
         ".isra.0",        ".constprop.0",        ".part.0", ".constprop.0.isra.0",
         ".part.0.isra.0", ".part.0.constprop.0",
 };
-
-/* By name, with the module's index as the tag. Namesakes that differ in type have no module. */
-static struct dict prototypes;
 
 static bool is_unsafe(const char *symbol)
 {
@@ -127,43 +122,6 @@ static bool find_quickly(const char *module_glob, const char *name, struct kerne
 
 /* ---- Any glob ---- */
 
-static void index_prototypes(void)
-{
-	const struct btf_module *module;
-
-	for (size_t i = 0; (module = btf_catalog_module(i)); i++)
-		for (uint32_t id = module->first_id; id < btf__type_cnt(module->btf); id++) {
-			struct btf_entry function = {module, id, btf__type_by_id(module->btf, id)};
-
-			if (!btf_is_func(function.type))
-				continue;
-			struct dict_entry *entry = dict_add(
-			        &prototypes,
-			        dict_text(btf__name_by_offset(module->btf, function.type->name_off),
-			                  i));
-			struct btf_entry *earlier = entry->value;
-
-			if (!earlier)
-				entry->value = mem_dup(&function, sizeof(function));
-			else if (earlier->module && earlier->type->type != function.type->type)
-				*earlier = (struct btf_entry){0};
-		}
-}
-
-static struct btf_entry find_prototype(const struct listed_function *function)
-{
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	const struct btf_module *module;
-	size_t index = 0;
-
-	pthread_once(&once, index_prototypes);
-	while ((module = btf_catalog_module(index)) && strcmp(module->name, function->module) != 0)
-		index++;
-	const struct btf_entry *entry = dict_get(&prototypes, dict_text(function->symbol, index));
-
-	return entry && !strchr(function->symbol, '.') ? *entry : (struct btf_entry){0};
-}
-
 static void add_listed(const struct listed_function *function, struct kernel_functions *out)
 {
 	if (is_unsafe(function->symbol)) {
@@ -171,12 +129,13 @@ static void add_listed(const struct listed_function *function, struct kernel_fun
 		return;
 	}
 	vec_push(&out->found,
-	         (struct kernel_function){.name = function->name,
-	                                  .module = function->module,
-	                                  .symbol = function->symbol,
-	                                  .address = function->has_namesake ? function->address : 0,
-	                                  .btf = find_prototype(function),
-	                                  .is_part = strstr(function->symbol, ".part.")});
+	         (struct kernel_function){
+	                 .name = function->name,
+	                 .module = function->module,
+	                 .symbol = function->symbol,
+	                 .address = function->has_namesake ? function->address : 0,
+	                 .btf = function_list_prototype(function->symbol, function->module),
+	                 .is_part = strstr(function->symbol, ".part.")});
 }
 
 static int compare_functions(const void *left, const void *right)

@@ -19,6 +19,7 @@ struct kernel_options {
 
 	/* Called now and then during a long attach, which false gives up. May be NULL. */
 	bool (*progress)(void *context, size_t done, size_t total);
+	void (*say)(void *context, const char *text); /* that it will be long; may be NULL */
 	void *context;
 };
 

@@ -20,6 +20,19 @@ enum kernel_site_kind {
 	KERNEL_TICK,    /* a timer on one */
 };
 
+/* How a kernel function is probed. */
+enum kernel_mechanism {
+	KERNEL_ANY_MECHANISM,
+	KERNEL_TRAMPOLINE, /* the cheapest for a call, and it misses no return */
+	KERNEL_KPROBE,
+	KERNEL_KPROBE_MULTI, /* many sites share a link */
+};
+
+/* A kprobe's cookie also says how wide the arguments are, if it has no more bits than this. */
+enum {
+	KERNEL_COOKIE_BITS = 44
+};
+
 struct kernel_site {
 	enum kernel_site_kind kind;
 	const char *name;    /* of the tracepoint or function, or the file's path */
@@ -35,8 +48,12 @@ struct kernel_site {
 	uint64_t offset, semaphore; /* of a uprobe, in its file; the second may be 0 */
 	pid_t pid;                  /* the one process that gets a uprobe, or 0 for all */
 
-	/* Attaching sets this to the errno value of a site that it had to skip. */
-	int failure;
+	enum kernel_mechanism mechanism; /* of a function; attaching picks one if it is not set */
+
+	/* Attaching sets these. */
+	int failure;     /* the errno value of a site that it had to skip */
+	bool is_refused; /* the verifier has refused its handler */
+	uint32_t link;   /* for kernel_probes_detach, or 0; several sites may share it */
 };
 
 /* The library must have been loaded, and must outlive the probes. */
@@ -44,7 +61,7 @@ struct kernel_probes *kernel_probes_create(struct kernel_library *library);
 void kernel_probes_free(struct kernel_probes *probes); /* detaches them; accepts NULL */
 
 /* Attaches more sites, and skips those that cannot be. Returns false if the user has given up, or
- * if the verifier refuses a handler: then its site has the failure, and err->code is E2BIG if it
+ * if the verifier refuses a handler: then its site has is_refused set, and err->code is E2BIG if it
  * was too large. With SONDE_BPF_LOG set, the verifier's log goes to standard error. */
 bool kernel_probes_attach(struct kernel_probes *probes, struct kernel_site *sites, size_t count,
                           struct error *err);
@@ -53,5 +70,12 @@ bool kernel_probes_attach(struct kernel_probes *probes, struct kernel_site *site
 bool kernel_probes_require(struct kernel_probes *probes, struct kernel_site *sites, size_t count,
                            struct error *err);
 
-/* How many firings the kernel has dropped, because one came while a handler was running. */
+/* These return at once, and the sites may fire for a while yet: the kernel takes a tenth of a
+ * second to remove a link. The first takes all the sites that share the link. kernel_probes_free
+ * waits. */
+void kernel_probes_detach(struct kernel_probes *probes, uint32_t link);
+void kernel_probes_detach_all(struct kernel_probes *probes);
+
+/* How many firings the kernel has dropped, in any process: because one came while a handler was
+ * running, or a return for which it had no room. It asks about each link, so call it seldom. */
 uint64_t kernel_probes_missed(const struct kernel_probes *probes);

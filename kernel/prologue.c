@@ -1,5 +1,6 @@
 #include "kernel/prologue.h"
 
+#include "base/abi.h"
 #include "base/macros.h"
 #include "kernel/programs/event.h"
 
@@ -11,7 +12,11 @@ enum {
 	COOKIE = EVENT + (int)offsetof(struct kernel_event, cookie),
 	RESULT = EVENT + (int)offsetof(struct kernel_event, result),
 	ARGUMENTS = EVENT + (int)offsetof(struct kernel_event, arguments),
+	STACK = EVENT + (int)offsetof(struct kernel_event, stack),
+	WIDTH_BITS = 2, /* how often 64 is halved to give an argument's width */
 };
+
+_Static_assert(KERNEL_COOKIE_BITS + WIDTH_BITS * KERNEL_ARGUMENTS_MAX <= 64, "a cookie has room");
 
 static void begin(struct assembly *code, uint64_t cookie)
 {
@@ -92,6 +97,7 @@ void prologue_for_trampoline(struct assembly *code, const struct kernel_site *si
                              struct btf_entry function)
 {
 	begin(code, site->cookie);
+	assembly_store(code, WORD, FRAME, STACK, CONTEXT);
 	copy_from_trampoline(code, site, function);
 	if (site->kind == KERNEL_RETURN) {
 		assembly_compute(code, BPF_MOV, BPF_REG_1, CONTEXT);
@@ -101,19 +107,82 @@ void prologue_for_trampoline(struct assembly *code, const struct kernel_site *si
 	end(code, site);
 }
 
-void prologue_for_registers(struct assembly *code, const struct kernel_site *site)
+uint64_t prologue_widths(struct btf_entry function)
+{
+	uint64_t widths = 0;
+	unsigned slot = 0;
+
+	if (!function.module)
+		return 0;
+	const struct btf *btf = function.module->btf;
+	const struct btf_type *prototype = btf__type_by_id(btf, function.type->type);
+
+	for (unsigned i = 0; i < btf_vlen(prototype); i++)
+		for (int64_t size = btf__resolve_size(btf, btf_params(prototype)[i].type);
+		     size > 0 && slot < KERNEL_ARGUMENTS_MAX; size -= WORD, slot++)
+			widths |= (uint64_t)((size <= 4) + (size <= 2) + (size == 1))
+			          << slot * WIDTH_BITS;
+	return widths << KERNEL_COOKIE_BITS;
+}
+
+/* The caller may leave anything in the rest of a narrow argument's register or slot. */
+static void narrow_arguments(struct assembly *code, unsigned count)
+{
+	assembly_load(code, WORD, BPF_REG_1, FRAME, COOKIE);
+	for (unsigned i = 0; i < count; i++) {
+		assembly_compute(code, BPF_MOV, BPF_REG_2, BPF_REG_1);
+		assembly_compute_constant(code, BPF_RSH, BPF_REG_2,
+		                          (int32_t)(KERNEL_COOKIE_BITS + i * WIDTH_BITS));
+		assembly_compute_constant(code, BPF_AND, BPF_REG_2, (1 << WIDTH_BITS) - 1);
+		assembly_constant(code, BPF_REG_3, 64);
+		assembly_compute(code, BPF_RSH, BPF_REG_3, BPF_REG_2);
+		assembly_constant(code, BPF_REG_2, 64);
+		assembly_compute(code, BPF_SUB, BPF_REG_2, BPF_REG_3);
+		assembly_load(code, WORD, BPF_REG_0, FRAME, argument_at(i));
+		assembly_compute(code, BPF_LSH, BPF_REG_0, BPF_REG_2);
+		assembly_compute(code, BPF_RSH, BPF_REG_0, BPF_REG_2);
+		assembly_store(code, WORD, FRAME, argument_at(i), BPF_REG_0);
+	}
+	assembly_compute_constant(code, BPF_LSH, BPF_REG_1, 64 - KERNEL_COOKIE_BITS);
+	assembly_compute_constant(code, BPF_RSH, BPF_REG_1, 64 - KERNEL_COOKIE_BITS);
+	assembly_store(code, WORD, FRAME, COOKIE, BPF_REG_1);
+}
+
+static void copy_arguments(struct assembly *code, const struct kernel_site *site)
+{
+	const struct saved_register_offsets *offsets = &saved_register_offsets;
+	unsigned count = count_wanted(site, KERNEL_ARGUMENTS_MAX);
+
+	for (unsigned i = 0; i < MIN_OF(count, offsets->argument_count); i++)
+		copy_from_context(code, offsets->arguments[i], argument_at(i));
+	if (count <= offsets->argument_count)
+		return;
+	point_into_frame(code, BPF_REG_1, argument_at(offsets->argument_count));
+	assembly_constant(code, BPF_REG_2, (uint64_t)(count - offsets->argument_count) * WORD);
+	assembly_load(code, WORD, BPF_REG_3, FRAME, STACK);
+	assembly_compute_constant(code, BPF_ADD, BPF_REG_3, CALL_PUSH_SIZE);
+	assembly_call_helper(code, site->kind == KERNEL_UPROBE ? BPF_FUNC_probe_read_user
+	                                                       : BPF_FUNC_probe_read_kernel);
+}
+
+void prologue_for_registers(struct assembly *code, const struct kernel_site *site, bool narrows)
 {
 	const struct saved_register_offsets *offsets = &saved_register_offsets;
 
 	begin(code, 0);
 	assembly_call_helper(code, BPF_FUNC_get_attach_cookie);
 	assembly_store(code, WORD, FRAME, COOKIE, BPF_REG_0);
+	assembly_load(code, WORD, BPF_REG_0, CONTEXT, (int)offsets->sp);
+	if (site->kind == KERNEL_RETURN)
+		assembly_compute_constant(code, BPF_SUB, BPF_REG_0, CALL_PUSH_SIZE);
+	assembly_store(code, WORD, FRAME, STACK, BPF_REG_0);
 	if (site->kind == KERNEL_PROFILE || site->kind == KERNEL_TICK)
 		copy_from_context(code, offsets->pc, argument_at(0));
 	if (site->kind == KERNEL_RETURN || site->kind == KERNEL_UPROBE)
 		copy_from_context(code, offsets->result, RESULT);
 	if (site->kind == KERNEL_ENTRY || site->kind == KERNEL_UPROBE)
-		for (unsigned i = 0; i < count_wanted(site, offsets->argument_count); i++)
-			copy_from_context(code, offsets->arguments[i], argument_at(i));
+		copy_arguments(code, site);
+	if (narrows)
+		narrow_arguments(code, count_wanted(site, KERNEL_ARGUMENTS_MAX));
 	end(code, site);
 }

@@ -13,12 +13,14 @@ void prologue_for_trampoline(struct assembly *code, const struct kernel_site *si
                              struct btf_entry function);
 
 /* For a kprobe, a uprobe or a timer. The cookie comes from the link, so the program serves all the
- * sites that have the same kind, handler and count of arguments. */
-void prologue_for_registers(struct assembly *code, const struct kernel_site *site);
+ * sites that have the same kind, handler and count of arguments. With `narrows`, each cookie has
+ * the bits that prologue_widths gives for its function. */
+void prologue_for_registers(struct assembly *code, const struct kernel_site *site, bool narrows);
+uint64_t prologue_widths(struct btf_entry function);
 
 /* The port's: where the kernel's struct pt_regs has each register. */
 struct saved_register_offsets {
-	unsigned pc, result;
+	unsigned pc, sp, result;
 	unsigned argument_count, arguments[8];
 };
 

@@ -7,6 +7,7 @@
 
 const struct saved_register_offsets saved_register_offsets = {
         .pc = AT(rip),
+        .sp = AT(rsp),
         .result = AT(rax),
         .argument_count = 6,
         .arguments = {AT(rdi), AT(rsi), AT(rdx), AT(rcx), AT(r8), AT(r9)},
