@@ -13,10 +13,9 @@
 #include "stacks/kernel_names.h"
 #include "symbols/btf/catalog.h"
 
-#define FTRACE_LIST "available_filter_functions"
-
 enum {
-	LIST_SIZE_MAX = 256 << 20
+	LIST_SIZE_MAX = 256 << 20,
+	PATCH_OFFSET_MAX = 16, /* from the start of a function to the place that ftrace patches */
 };
 
 /* What is known of a symbol that can be traced. */
@@ -28,23 +27,27 @@ struct traceable {
 
 static struct buffer ftrace_list; /* strings point into it */
 static struct dict traceables;    /* by symbol */
+static address_vec patch_places; /* sorted; Linux lists them from 6.5 on */
 static VEC(struct listed_function) functions;
 
 /* A mount that is attached to no folder goes when its last descriptor does. */
-static int open_in_own_tracefs(void)
+static int open_tracefs(void)
 {
-	int system = fsopen("tracefs", FSOPEN_CLOEXEC), root = -1, fd = -1;
+	int root = open("/sys/kernel/tracing", O_PATH | O_CLOEXEC);
+
+	if (root >= 0 && faccessat(root, "available_events", F_OK, 0) == 0)
+		return root;
+	if (root >= 0)
+		close(root);
+	int system = fsopen("tracefs", FSOPEN_CLOEXEC);
 
 	if (system < 0)
 		return -1;
-	if (fsconfig(system, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0)
-		root = fsmount(system, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY);
-	if (root >= 0) {
-		fd = openat(root, FTRACE_LIST, O_RDONLY | O_CLOEXEC);
-		close(root);
-	}
+	root = fsconfig(system, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0
+	               ? fsmount(system, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY)
+	               : -1;
 	close(system);
-	return fd;
+	return root;
 }
 
 static void add_traceable(const char *symbol, const char *module)
@@ -56,24 +59,44 @@ static void add_traceable(const char *symbol, const char *module)
 		        mem_dup(&(struct traceable){.module = module}, sizeof(struct traceable));
 }
 
-/* Each line is "SYMBOL" or "SYMBOL [MODULE]". */
+/* Each line is "SYMBOL" or "SYMBOL [MODULE]", which follows an address in the newer list. */
 static void *read_ftrace_list(void *unused)
 {
-	int fd = open("/sys/kernel/tracing/" FTRACE_LIST, O_RDONLY | O_CLOEXEC);
+	int root = open_tracefs();
 
-	if (fd < 0)
-		fd = open_in_own_tracefs();
+	if (root < 0)
+		return unused;
+	int fd = openat(root, "available_filter_functions_addrs", O_RDONLY | O_CLOEXEC);
+	bool has_places = fd >= 0;
+
+	if (!has_places)
+		fd = openat(root, "available_filter_functions", O_RDONLY | O_CLOEXEC);
+	close(root);
 	if (fd < 0)
 		return unused;
 	file_read_fd(fd, LIST_SIZE_MAX, &ftrace_list);
 	close(fd);
 	for (char *rest = ftrace_list.data, *line; (line = strsep(&rest, "\n"));) {
+		uint64_t place = has_places ? strtoull(strsep(&line, " "), NULL, 16) : 0;
 		const char *symbol = strsep(&line, " ");
 
-		if (*symbol && !strstr(symbol, "__ftrace_invalid_address"))
-			add_traceable(symbol, line ? strsep(&(char *){line + 1}, "]") : "vmlinux");
+		if (!symbol || !*symbol || strstr(symbol, "__ftrace_invalid_address"))
+			continue;
+		add_traceable(symbol, line ? strsep(&(char *){line + 1}, "]") : "vmlinux");
+		if (place)
+			vec_push(&patch_places, place);
 	}
+	vec_sort(&patch_places, address_compare);
 	return unused;
+}
+
+/* A function may have the name of one that can be traced, and not be one itself. */
+static bool may_be_patched(uint64_t start)
+{
+	const uint64_t *place = vec_search(patch_places.items, patch_places.count, sizeof(*place), 0,
+	                                   start + PATCH_OFFSET_MAX - 1);
+
+	return !patch_places.count || (place && *place >= start);
 }
 
 /* BTF also has functions that cannot be traced, which are then skipped when they are attached. */
@@ -113,7 +136,7 @@ static void add_address(const struct kernel_symbol *names, const struct kernel_s
 		add_traceable(own->name, own->module);
 	while (own < end && !(traceable = find_traceable(own->name)))
 		own++;
-	if (!traceable)
+	if (!traceable || !may_be_patched(own->start))
 		return;
 	if (!traceable->count++)
 		traceable->address = own->start;
