@@ -40,6 +40,11 @@ bool host_launched(const struct host *host)
 	return host->plan->launch != NULL;
 }
 
+char *const *host_command(const struct host *host)
+{
+	return host->plan->launch;
+}
+
 bool host_is_under_way(const struct host *host)
 {
 	return host->phase >= HOST_TRACING;

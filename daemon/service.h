@@ -21,6 +21,7 @@
 
 #include "engine/engine.h"
 #include "report/report.h"
+#include "tracer/proc/files.h"
 
 struct buffer;
 struct command;
@@ -64,6 +65,9 @@ struct service {
 	 * started with it attaches to no process: it has no `collect`, checkpoints or guests. */
 	const struct service *in_kernel;
 	bool (*wants_kernel)(const void *config);
+
+	/* Whether something about the targets makes wants_kernel wrong. May be NULL. */
+	bool (*overrules_config)(const pid_vec *pids, char *const *launch);
 
 	/* Returns the instance's state, or NULL and fills err. Call engine_add_analysis here or in
 	 * `attached`; the daemon removes those analyses before `close`. The config is as the
@@ -129,8 +133,9 @@ static inline bool service_is_in_kernel(const struct service *service, const voi
 
 struct engine *host_engine(const struct host *host); /* NULL if no process is attached to */
 bool host_is_system(const struct host *host);        /* the target is the whole system */
-bool host_launched(const struct host *host); /* the target is a command that sonde started */
-bool host_follows(const struct host *host);  /* children are traced too */
+bool host_launched(const struct host *host);        /* the target is a command that sonde started */
+char *const *host_command(const struct host *host); /* its words, or NULL */
+bool host_follows(const struct host *host);         /* children are traced too */
 bool host_has_several_processes(const struct host *host); /* or may come to have */
 bool host_is_under_way(const struct host *host); /* the command's own instance has been armed */
 bool host_tracing(const struct host *host);      /* false once detached */

@@ -59,7 +59,8 @@ const struct command time_command = {
                     "  sonde time -p $(pidof redis-server) '*Command' -d 10\n"
                     "  sonde time parse.c:120 parse.c:120-140 -- ./parser\n"
                     "  sonde time --slower 1ms 'libc:*sleep' -- sleep 0.1\n"
-                    "  sonde time --why -p $(pidof redis-server) processCommand -d 10\n",
+                    "  sonde time --why -p $(pidof redis-server) processCommand -d 10\n"
+                    "  sudo sonde time 'kernel:vfs_*' --system -d 10\n",
         .shared = TIME_SHARED,
         .options = &time_options,
         .operands = "functions",

@@ -342,10 +342,34 @@ enum timing_adjustment timing_tick(struct timing *timing)
 	return change;
 }
 
+void timing_warn_of_pauses(const struct timing_options *options, const char *hottest, size_t count,
+                           struct report *report)
+{
+	const char *until = options->retries ? "until the next try" : "there";
+
+	if (count == 1)
+		report_add_string(&report->warnings,
+		                  "%s was paused to keep the overhead below %g%%, so its figures "
+		                  "stop %s; raise --max-overhead to keep it",
+		                  hottest, options->max_overhead_percent, until);
+	else
+		report_add_string(&report->warnings,
+		                  "%s and %zu more were paused to keep the overhead below %g%%, so "
+		                  "their figures stop %s; raise --max-overhead to keep them",
+		                  hottest, count - 1, options->max_overhead_percent, until);
+}
+
+void timing_warn_of_cost(const char *costliest, double percent, struct report *report)
+{
+	report_add_string(&report->warnings,
+	                  "the overhead of the probes is about %s, most of all in %s; trace "
+	                  "fewer hot functions, or set --max-overhead",
+	                  text_percent(percent).text, costliest);
+}
+
 static void warn_of_pauses(const struct timing *timing, struct report *report)
 {
 	const struct timing_row *hottest = NULL;
-	const char *until = timing->options.retries ? "until the next try" : "there";
 	size_t count = 0;
 
 	vec_foreach (row, &timing->rows) {
@@ -355,17 +379,8 @@ static void warn_of_pauses(const struct timing *timing, struct report *report)
 		if (!hottest || (*row)->paused_at_rate > hottest->paused_at_rate)
 			hottest = *row;
 	}
-	if (count == 1)
-		report_add_string(&report->warnings,
-		                  "%s was paused to keep the overhead below %g%%, so its figures "
-		                  "stop %s; raise --max-overhead to keep it",
-		                  hottest->name, timing->options.max_overhead_percent, until);
-	else if (count)
-		report_add_string(&report->warnings,
-		                  "%s and %zu more were paused to keep the overhead below %g%%, so "
-		                  "their figures stop %s; raise --max-overhead to keep them",
-		                  hottest->name, count - 1, timing->options.max_overhead_percent,
-		                  until);
+	if (hottest)
+		timing_warn_of_pauses(&timing->options, hottest->name, count, report);
 }
 
 /* Less than the allowance for a burst is not worth a warning, however short the run. */
@@ -387,11 +402,7 @@ static void warn_of_probes(const struct timing *timing, const struct load *load,
 			costliest = *row;
 	}
 	if (costliest && is_over(cost_ns, load, WARNING_PERCENT))
-		report_add_string(
-		        &report->warnings,
-		        "the overhead of the probes is about %s, most of all in %s; trace "
-		        "fewer hot functions, or set --max-overhead",
-		        text_percent(percent_of(cost_ns, load)).text, costliest->name);
+		timing_warn_of_cost(costliest->name, percent_of(cost_ns, load), report);
 }
 
 static void warn_of_stops(const struct timing *timing, const struct load *load,

@@ -193,6 +193,12 @@ void timing_choose(void *context, struct choice *choice);
 void timing_read_threads(struct timing *timing);
 void timing_report_overhead(struct timing *timing, bool recent, struct report *report);
 
+/* The words that reports have for an overhead and for errors, whichever engine has the rows. */
+void timing_warn_of_pauses(const struct timing_options *options, const char *hottest, size_t count,
+                           struct report *report);
+void timing_warn_of_cost(const char *costliest, double percent, struct report *report);
+void timing_note_errors(struct report *report);
+
 /* files.c. The first needs `matching`. The second is for the event loop, and needs no lock. */
 struct timing_file *timing_find_file(struct timing *timing, const char *path, struct image *img);
 void timing_look_up_source(struct timing *timing, struct timing_row *row);

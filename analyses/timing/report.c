@@ -374,7 +374,7 @@ static void add_unmatched(struct timing *timing, bool explain, struct report *re
 	}
 }
 
-static void note_errors(struct report *report)
+void timing_note_errors(struct report *report)
 {
 	const struct report_function *worst = NULL;
 	size_t count = 0;
@@ -404,7 +404,7 @@ static void add_whole_trace(struct timing *timing, bool brief, struct report *re
 	if (timing->latest.costs.trap_stops_ns)
 		report_time(report)->trap_error_ns = timing->latest.costs.unseen_ns;
 	if (!brief)
-		note_errors(report);
+		timing_note_errors(report);
 }
 
 uint64_t timing_report(struct timing *timing, const struct timing_query *query,

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "analyses/timing/in_flight.h"
+#include "analyses/timing/kernel_rows.h"
 #include "analyses/timing/python.h"
 #include "analyses/timing/salvage.h"
 #include "analyses/timing/slow_calls.h"
@@ -37,6 +38,17 @@ static void on_life(void *context, struct tracee *tracee, enum life_event event,
 		((struct time_state *)context)->has_children = true;
 }
 
+struct timing_options time_full_options(const struct time_config *config)
+{
+	struct timing_options options = config->options;
+
+	if (options.why && !options.slower_ns) {
+		options.slower_ns = WHY_SLOWER_NS;
+		options.skips_arguments = true;
+	}
+	return options;
+}
+
 static void *time_open(struct host *host, const void *config, struct error *err)
 {
 	struct time_state *state = mem_zalloc(sizeof(*state));
@@ -44,12 +56,9 @@ static void *time_open(struct host *host, const void *config, struct error *err)
 
 	state->host = host;
 	state->config = *(const struct time_config *)config;
-	struct timing_options *options = &state->config.options;
+	state->config.options = time_full_options(config);
+	const struct timing_options *options = &state->config.options;
 
-	if (options->why && !options->slower_ns) {
-		options->slower_ns = WHY_SLOWER_NS;
-		options->skips_arguments = true;
-	}
 	parts->timing = timing_create(host_engine(host), options, err);
 	if (!parts->timing) {
 		free(state);
@@ -62,6 +71,8 @@ static void *time_open(struct host *host, const void *config, struct error *err)
 	                              .first_function = timing_lane(parts->timing),
 	                              .native = options->native});
 	parts->slow = slow_calls_create(host_engine(host), parts->timing, parts->why);
+	parts->host = host;
+	parts->kernel = kernel_rows_create(host, options);
 	parts->flight = in_flight_create(host_engine(host), parts->timing);
 	engine_add_analysis(host_engine(host),
 	                    &(struct analysis){.context = state, .life = on_life});
@@ -82,6 +93,8 @@ void time_explain(const struct time_parts *parts, uint32_t id, uint64_t threshol
 {
 	struct error err;
 
+	if (time_is_kernel_row(id))
+		return;
 	if (threshold_ns && !why_is_started(parts->why))
 		start_explaining(parts, &err); /* the calls are still of use without their causes */
 	why_set_threshold(parts->why, id,
@@ -91,7 +104,7 @@ void time_explain(const struct time_parts *parts, uint32_t id, uint64_t threshol
 static bool add_patterns(struct time_state *state, struct error *err)
 {
 	for (size_t i = 0; i < state->config.patterns.count; i++)
-		if (!timing_add_pattern(state->parts.timing, state->config.patterns.items[i], err))
+		if (!time_add_pattern(&state->parts, state->config.patterns.items[i], err))
 			return false;
 	return true;
 }
@@ -120,8 +133,10 @@ static bool time_attached(void *self, struct error *err)
 	timing_start(state->parts.timing);
 	if (state->config.options.why && !start_explaining(&state->parts, err))
 		return false;
-	if (!add_patterns(state, err))
+	if (!add_patterns(state, err) || !kernel_rows_arm(state->parts.kernel, err))
 		return false;
+	if (host_launched(state->host))
+		kernel_rows_start(state->parts.kernel);
 	if (host_launched(state->host) || timing_check(state->parts.timing, err))
 		return true;
 	if (!host_follows(state->host)) {
@@ -134,27 +149,34 @@ static bool time_attached(void *self, struct error *err)
 	return add_patterns(state, err);
 }
 
+void time_summarise(const struct timing_census *census, struct buffer *summary)
+{
+	buffer_printf(summary, "%s function%s", text_count(census->probed).text,
+	              census->probed == 1 ? "" : "s");
+	if (census->trapped)
+		buffer_printf(summary, " (%s with traps)", text_count(census->trapped).text);
+	if (census->pending)
+		buffer_printf(summary, " so far");
+}
+
 static bool time_armed(void *self, struct buffer *summary, struct error *err)
 {
 	struct time_state *state = self;
 	struct timing_census census = timing_census(state->parts.timing);
 	bool launched = host_launched(state->host);
 
+	kernel_rows_count(state->parts.kernel, &census);
 	if (!launched && !host_follows(state->host) && !census.probed && census.refusal)
 		return error_set(err, "cannot probe %s: %s; trace a caller instead", census.refused,
 		                 census.refusal);
 	if (!launched) {
 		timing_start(state->parts.timing);
 		in_flight_armed(state->parts.flight);
+		kernel_rows_start(state->parts.kernel);
 	} else {
 		timing_overhead_begin(state->parts.timing);
 	}
-	buffer_printf(summary, "%s function%s", text_count(census.probed).text,
-	              census.probed == 1 ? "" : "s");
-	if (census.trapped)
-		buffer_printf(summary, " (%s with traps)", text_count(census.trapped).text);
-	if (census.pending)
-		buffer_printf(summary, " so far");
+	time_summarise(&census, summary);
 	return true;
 }
 
@@ -175,6 +197,7 @@ static void time_tick(void *self)
 	if (timing_has_rows_beyond(state->parts.timing, state->saved_rows))
 		host_save_soon(state->host);
 	in_flight_tick(state->parts.flight);
+	kernel_rows_tick(state->parts.kernel);
 	python_timing_tick(state->parts.timing);
 	timing_close_retired_files(state->parts.timing);
 	timing_set_shared(state->parts.timing, host_is_shared(state->host));
@@ -194,6 +217,7 @@ static void time_tick(void *self)
 
 static void time_detaching(void *self)
 {
+	kernel_rows_stop(((struct time_parts *)self)->kernel);
 	timing_overhead_end(((struct time_parts *)self)->timing);
 	in_flight_detaching(((struct time_parts *)self)->flight);
 	why_stop(((struct time_parts *)self)->why);
@@ -232,6 +256,8 @@ static void time_report(void *self, const json_t *params, struct report *report)
 	else
 		slow_calls_report(parts->slow, report);
 	in_flight_report(parts->flight, false, report);
+	kernel_rows_report(parts->kernel, NULL, report);
+	kernel_rows_report_calls(parts->kernel, interval > 0 ? (uint64_t)interval : 0, report);
 	suggest_following(self, report);
 }
 
@@ -242,6 +268,7 @@ static void time_save(void *self, struct report *report, struct buffer *notes)
 
 	state->saved_rows = saved.rows;
 	slow_calls_report(state->parts.slow, report);
+	kernel_rows_report(state->parts.kernel, &(struct timing_query){.brief = true}, report);
 	buffer_add(notes, &saved, sizeof(saved));
 }
 
@@ -249,6 +276,7 @@ static void time_close(void *self)
 {
 	struct time_parts *parts = self;
 
+	kernel_rows_destroy(parts->kernel);
 	in_flight_destroy(parts->flight);
 	slow_calls_destroy(parts->slow);
 	why_destroy(parts->why);
@@ -256,10 +284,23 @@ static void time_close(void *self)
 	free(self);
 }
 
+static bool names_only_kernel(const void *config)
+{
+	const word_vec *patterns = &((const struct time_config *)config)->patterns;
+
+	vec_foreach (pattern, patterns)
+		if (!kernel_rows_is_pattern(*pattern))
+			return false;
+	return patterns->count;
+}
+
 const struct service time_service = {
         .name = "time",
         .command = &time_command,
         .kind = &report_kind_time,
+        .in_kernel = &time_kernel_service,
+        .wants_kernel = names_only_kernel,
+        .overrules_config = kernel_rows_has_namesake,
         .open = time_open,
         .attached = time_attached,
         .armed = time_armed,

@@ -1,6 +1,6 @@
 /* The service "time": the timing analysis, with its slow calls and calls in flight. */
 #pragma once
-#include "analyses/timing/timing.h"
+#include "analyses/timing/parts.h"
 #include "base/command.h"
 #include "daemon/service.h"
 
@@ -10,7 +10,7 @@ struct time_config {
 };
 
 /* What `sonde top` and `sonde start` have in common with `sonde time`. */
-#define TIME_SHARED SHARED_TRACE SHARED_PROBES "no-agent "
+#define TIME_SHARED "system " SHARED_TRACE SHARED_PROBES "no-agent "
 extern const struct option_table time_options;
 
 enum {
@@ -20,13 +20,9 @@ enum {
 extern const struct command time_command;
 extern const struct service time_service;
 
-/* Its state, as host_shared_state gives it to a service that builds on it. */
-struct time_parts {
-	struct timing *timing;
-	struct slow_calls *slow;
-	struct in_flight *flight;
-	struct why *why;
-};
+/* These two are for the service on the kernel engine too. */
+struct timing_options time_full_options(const struct time_config *config); /* with defaults */
+void time_summarise(const struct timing_census *census, struct buffer *summary);
 
 /* From now on, says why a row's calls that take this long are slow; with 0, no longer. It needs no
  * engine_arm, but the row must have a threshold from slow_calls_set_threshold too. A trace that has

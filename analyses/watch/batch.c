@@ -1,5 +1,8 @@
 #include "analyses/watch/batch.h"
 
+#include <string.h>
+
+#include "analyses/timing/kernel_rows.h"
 #include "analyses/watch/catalogue.h"
 #include "base/json.h"
 #include "base/macros.h"
@@ -171,6 +174,9 @@ char *batch_pattern(const struct batch_reader *reader, const struct report_frame
 
 	if (frame->runtime == RUNTIME_PYTHON && frame->file)
 		return mem_printf("%s:%s", frame->file, frame->name);
+	if (frame->runtime == RUNTIME_KERNEL)
+		return mem_printf(KERNEL_PREFIX "%.*s", (int)strcspn(frame->name, "."),
+		                  frame->name);
 	return pattern ? mem_strdup(pattern) : NULL;
 }
 

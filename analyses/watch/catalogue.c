@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "analyses/timing/kernel_rows.h"
 #include "analyses/watch/offer.h"
 #include "analyses/watch/sources.h"
 #include "analyses/watch/stacks.h"
@@ -10,6 +11,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "engine/loaded.h"
+#include "kernel/functions.h"
 #include "report/kinds/time.h"
 #include "symbols/demangle.h"
 #include "symbols/dwarf/debug_info.h"
@@ -318,8 +320,53 @@ static void parse_text(struct finder *finder, const char *text)
 	free(whole);
 }
 
-void catalogue_search(struct catalogue *catalogue, const struct catalogue_search *search,
-                      struct watch_offer *offer)
+static void offer_kernel_function(const struct catalogue_search *search,
+                                  const struct kernel_function *function, struct watch_offer *offer)
+{
+	vec_push(&offer->functions,
+	         (struct offered_function){
+	                 .name = mem_strdup(function->name),
+	                 .object = mem_strdup("kernel"),
+	                 .pattern = mem_printf(KERNEL_PREFIX "%s", function->name),
+	                 .note = mem_strdup(strcmp(function->module, "vmlinux") ? function->module
+	                                                                        : ""),
+	                 .traced = is_traced_by_name(search->traced, "kernel", function->name)});
+}
+
+/* The function of the very name comes first, then those that start with the text. */
+static void search_kernel(const struct catalogue_search *search, struct watch_offer *offer)
+{
+	bool has_prefix = kernel_rows_is_pattern(search->text);
+	const char *text = search->text + (has_prefix ? strlen(KERNEL_PREFIX) : 0);
+	bool is_glob = strpbrk(text, "*?[");
+	char *glob = mem_printf(is_glob ? "%s" : "*%s*", text);
+	struct kernel_functions functions = {0};
+
+	if (has_prefix || (*text && !is_glob))
+		kernel_functions_find(NULL, glob, &functions);
+	for (int rank = 0; rank < 3; rank++) {
+		vec_foreach (function, &functions.found) {
+			const char *name = function->name;
+			int own = !!strcmp(name, text) + !!strncmp(name, text, strlen(text));
+
+			if (own != rank || (function > functions.found.items &&
+			                    strcmp(function[-1].name, name) == 0))
+				continue;
+			if (offer->matched++ < search->limit)
+				offer_kernel_function(search, function, offer);
+		}
+	}
+	offer->total = offer->matched;
+	offer->is_glob = is_glob;
+	if (!has_prefix && !offer->advice)
+		offer->advice = mem_strdup("The kernel's functions are listed as you type. For a "
+		                           "program's, type OBJECT:NAME and press Enter.");
+	vec_free(&functions.found);
+	free(glob);
+}
+
+static void search_objects(struct catalogue *catalogue, const struct catalogue_search *search,
+                           struct watch_offer *offer)
 {
 	struct finder finder = {.search = search};
 	struct loaded loaded = loaded_read(search->engine);
@@ -342,4 +389,13 @@ void catalogue_search(struct catalogue *catalogue, const struct catalogue_search
 	dict_free(&finder.sampled);
 	map_free(&finder.seen_images);
 	pattern_free(finder.pattern);
+}
+
+void catalogue_search(struct catalogue *catalogue, const struct catalogue_search *search,
+                      struct watch_offer *offer)
+{
+	if (search->engine)
+		search_objects(catalogue, search, offer);
+	if (!search->engine || (!offer->matched && kernel_rows_is_pattern(search->text)))
+		search_kernel(search, offer);
 }

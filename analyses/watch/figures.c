@@ -5,6 +5,7 @@
 #include "analyses/heap/service.h"
 #include "analyses/locks/service.h"
 #include "analyses/timing/in_flight.h"
+#include "analyses/timing/kernel_rows.h"
 #include "analyses/timing/slow_calls.h"
 #include "analyses/watch/private.h"
 #include "analyses/watch/sources.h"
@@ -15,6 +16,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "engine/loaded.h"
+#include "kernel/kernel.h"
 #include "report/kinds/heap.h"
 #include "report/kinds/locks.h"
 #include "report/kinds/time.h"
@@ -61,7 +63,7 @@ static bool judge_trials(struct watcher *watcher, struct report *report)
 			                function - report_time(report)->functions.items);
 		}
 		if (is_due)
-			timing_withdraw(watcher->time.timing, trial.request);
+			time_withdraw(&watcher->time, trial.request);
 		withdrew |= is_due;
 	}
 	return withdrew;
@@ -122,7 +124,7 @@ static void count_flights(struct watcher *watcher, struct watch_update *update)
 			flight.is_older |= call->before_attach;
 			/* The probes never saw this call begin, so the row counts as unchanged and
 			 * would be left out of the next update. */
-			if (call->before_attach)
+			if (call->before_attach && watcher->time.timing)
 				timing_touch(watcher->time.timing, (uint32_t)function->id);
 		}
 		if (flight.count)
@@ -131,17 +133,36 @@ static void count_flights(struct watcher *watcher, struct watch_update *update)
 	}
 }
 
+static void add_kernel_focus(struct watcher *watcher, uint32_t id, uint64_t slower_ns,
+                             struct report *focus)
+{
+	struct kernel_rows *rows = watcher->time.kernel;
+	struct error err;
+
+	if (host_tracing(watcher->host) && kernel_rows_set_threshold(rows, id, slower_ns) &&
+	    !kernel_rows_arm(rows, &err))
+		report_add_string(&focus->warnings, "%s", err.message);
+	report_sort(focus);
+	drop_calls_in_flight(&report_time(focus)->functions.items[0], FOCUS_IN_FLIGHT);
+	kernel_rows_report_calls(rows, 0, focus);
+	host_name_threads(watcher->host, focus);
+}
+
 static void add_focus(struct watcher *watcher, const struct report_function *function,
                       uint64_t slower_ns, struct report *focus)
 {
-	uint64_t addr;
-	struct image *image = timing_row_image(watcher->time.timing, (uint32_t)function->id, &addr);
-	struct error err;
-
 	schema_copy(&report_function_schema,
 	            list_add(&report_function_schema, &report_time(focus)->functions), function);
 	focus->kind = &report_kind_time;
 	report_time(focus)->slower_ns = slower_ns;
+	if (time_is_kernel_row((uint32_t)function->id)) {
+		add_kernel_focus(watcher, (uint32_t)function->id, slower_ns, focus);
+		return;
+	}
+	uint64_t addr;
+	struct image *image = timing_row_image(watcher->time.timing, (uint32_t)function->id, &addr);
+	struct error err;
+
 	if (host_tracing(watcher->host)) {
 		time_explain(&watcher->time, (uint32_t)function->id, slower_ns);
 		if ((slow_calls_set_threshold(watcher->time.slow, (uint32_t)function->id,
@@ -215,20 +236,47 @@ static void add_heap(struct watcher *watcher, struct report *report)
 	figures->sites.count = kept;
 }
 
+static void list_processes(struct host *host, pid_vec *out)
+{
+	if (host_is_system(host)) {
+		proc_list_processes(out);
+	} else if (!host_engine(host)) {
+		kernel_targets(host_kernel(host, NULL), out);
+	} else {
+		struct loaded loaded = loaded_read(host_engine(host));
+
+		vec_foreach (process, &loaded.processes)
+			if (process->traced)
+				vec_push(out, process->pid);
+		loaded_free(&loaded);
+	}
+}
+
 uint64_t watch_count_threads(const struct watcher *watcher)
 {
-	struct loaded loaded = loaded_read(host_engine(watcher->host));
+	pid_vec pids = {0};
 	uint64_t count = 0;
+	struct stat facts;
 
-	vec_foreach (process, &loaded.processes) {
-		struct stat facts;
-
-		/* A folder has two links, and one more for each folder in it. */
-		if (process->traced && stat(proc_path(process->pid, "task").text, &facts) == 0)
+	/* A folder has two links, and one more for each folder in it. */
+	list_processes(watcher->host, &pids);
+	vec_foreach (pid, &pids)
+		if (stat(proc_path(*pid, "task").text, &facts) == 0)
 			count += count_subtract(facts.st_nlink, 2);
-	}
-	loaded_free(&loaded);
+	vec_free(&pids);
 	return count;
+}
+
+static void add_agents_rows(struct watcher *watcher, const struct request *request,
+                            const struct timing_query *query, struct watch_update *update)
+{
+	timing_touch(watcher->time.timing, request_id(request, "focus"));
+	update->since = timing_report(watcher->time.timing, query, &update->report);
+	if (request_id(request, "focus"))
+		in_flight_report(watcher->time.flight, true, &update->report);
+	else
+		in_flight_report_earlier(watcher->time.flight, &update->report);
+	add_locations(watcher, &update->report);
 }
 
 static void add_functions(struct watcher *watcher, const struct request *request,
@@ -241,18 +289,17 @@ static void add_functions(struct watcher *watcher, const struct request *request
 	                             .gone = &gone};
 	struct error err;
 
-	update->since = timing_report(watcher->time.timing, &query, &update->report);
+	if (watcher->time.timing)
+		add_agents_rows(watcher, request, &query, update);
+	else
+		update->since = query.since + 1;
+	kernel_rows_report(watcher->time.kernel, &query, &update->report);
 	vec_foreach (id, &gone)
 		vec_push(&update->gone, *id);
 	vec_free(&gone);
 	if (judge_trials(watcher, &update->report) && host_tracing(watcher->host) &&
-	    !engine_arm(host_engine(watcher->host), &err))
+	    !time_arm(&watcher->time, &err))
 		host_warn(watcher->host, "cannot remove probes: %s", err.message);
-	if (request_id(request, "focus"))
-		in_flight_report(watcher->time.flight, true, &update->report);
-	else
-		in_flight_report_earlier(watcher->time.flight, &update->report);
-	add_locations(watcher, &update->report);
 }
 
 bool watch_serve_update(struct watcher *watcher, struct request *request, struct error *err)
@@ -263,7 +310,6 @@ bool watch_serve_update(struct watcher *watcher, struct request *request, struct
 
 	(void)err;
 	host_collect(watcher->host);
-	timing_touch(watcher->time.timing, focus_id);
 	host_describe(watcher->host, &update.report);
 	add_functions(watcher, request, &update);
 

@@ -6,6 +6,7 @@
 #include "analyses/heap/service.h"
 #include "analyses/locks/service.h"
 #include "analyses/timing/in_flight.h"
+#include "analyses/timing/kernel_rows.h"
 #include "analyses/watch/offer.h"
 #include "analyses/watch/overview.h"
 #include "analyses/watch/private.h"
@@ -33,7 +34,7 @@ static uint64_t cost_so_far_ns(const struct watcher *watcher)
 static void *watch_open(struct host *host, const void *config, struct error *err)
 {
 	(void)config;
-	if (host_own_service(host) != &time_service) {
+	if (host_own_service(host)->command != &time_command) {
 		error_set(err, "this trace times no functions, so it cannot be watched");
 		return NULL;
 	}
@@ -41,7 +42,7 @@ static void *watch_open(struct host *host, const void *config, struct error *err
 	struct watcher *watcher = mem_zalloc(sizeof(*watcher));
 
 	watcher->host = host;
-	watcher->time = *(const struct time_parts *)host_shared_state(host, &time_service);
+	watcher->time = *(const struct time_parts *)host_shared_state(host, host_own_service(host));
 	watcher->overview = watch_overview_create(host);
 	watcher->stacks = watch_stacks_create(host_engine(host));
 	watcher->sources = watch_sources_create();
@@ -54,7 +55,8 @@ static void watch_tick(void *self)
 	struct watcher *watcher = self;
 	uint64_t cost_ns = cost_so_far_ns(watcher);
 
-	timing_add_cost(watcher->time.timing, count_subtract(cost_ns, watcher->cost_ns));
+	if (watcher->time.timing)
+		timing_add_cost(watcher->time.timing, count_subtract(cost_ns, watcher->cost_ns));
 	watcher->cost_ns = cost_ns;
 	watch_overview_tick(watcher->overview);
 	watch_stacks_tick(watcher->stacks);
@@ -84,9 +86,10 @@ static void watch_close(void *self)
 
 static bool arm(struct watcher *watcher, struct error *err)
 {
-	if (!engine_arm(host_engine(watcher->host), err))
+	if (!time_arm(&watcher->time, err))
 		return false;
-	in_flight_armed(watcher->time.flight);
+	if (watcher->time.flight)
+		in_flight_armed(watcher->time.flight);
 	host_save_soon(watcher->host);
 	return true;
 }
@@ -98,7 +101,7 @@ static void answer_with_rows(struct watcher *watcher, const timing_ids *requests
 	timing_ids rows = {0};
 
 	vec_foreach (number, requests)
-		timing_request_rows(watcher->time.timing, *number, &rows);
+		time_request_rows(&watcher->time, *number, &rows);
 	vec_foreach (id, &rows)
 		json_array_append_new(ids, json_integer(*id));
 	json_object_set_new(request->result, "ids", ids);
@@ -111,9 +114,9 @@ static bool carry_out(struct watcher *watcher, const timing_ids *requests, struc
 {
 	struct timing *timing = watcher->time.timing;
 
-	if (!timing_check(timing, err) || !arm(watcher, err)) {
+	if ((timing && !timing_check(timing, err)) || !arm(watcher, err)) {
 		vec_foreach (number, requests)
-			timing_withdraw(timing, *number);
+			time_withdraw(&watcher->time, *number);
 		return false;
 	}
 	vec_foreach (number, requests)
@@ -135,15 +138,14 @@ static bool serve_add(struct watcher *watcher, struct request *request, struct e
 	for (size_t i = 0; ok && i < count; i++) {
 		const char *text = json_string_value(json_array_get(patterns, i));
 
-		vec_push(&requests,
-		         timing_add_pattern(watcher->time.timing, text ? text : "", err));
+		vec_push(&requests, time_add_pattern(&watcher->time, text ? text : "", err));
 		ok = *vec_last(&requests);
 	}
 	if (ok)
 		ok = carry_out(watcher, &requests, request, err);
 	else
 		vec_foreach (number, &requests)
-			timing_withdraw(watcher->time.timing, *number);
+			time_withdraw(&watcher->time, *number);
 	vec_free(&requests);
 	return ok;
 }
@@ -152,7 +154,7 @@ static void put_on_trial(struct watcher *watcher, uint32_t request)
 {
 	timing_ids rows = {0};
 
-	timing_request_rows(watcher->time.timing, request, &rows);
+	time_request_rows(&watcher->time, request, &rows);
 	vec_foreach (id, &rows)
 		vec_push(&watcher->trials, (struct trial){*id, request, clock_now_ns() + TRIAL_NS});
 	vec_free(&rows);
@@ -166,7 +168,9 @@ static bool serve_busiest(struct watcher *watcher, struct request *request, stru
 	ranking_keep_busiest(&ranking);
 	vec_foreach (function, &ranking.functions) {
 		char *pattern = catalogue_pattern(function->image, function->addr);
-		uint32_t number = timing_add_suggestion(watcher->time.timing, pattern);
+		uint32_t number = watcher->time.timing
+		                          ? timing_add_suggestion(watcher->time.timing, pattern)
+		                          : time_add_pattern(&watcher->time, pattern, err);
 
 		if (number)
 			vec_push(&requests, number);
@@ -193,8 +197,9 @@ static bool serve_busiest(struct watcher *watcher, struct request *request, stru
 static bool serve_callees(struct watcher *watcher, struct request *request, struct error *err)
 {
 	uint32_t id = request_id(request, "id");
-	uint32_t number = timing_add_callees(watcher->time.timing, id, err);
-	bool grows = timing_row_python_frame(watcher->time.timing, id, &(struct report_frame){0});
+	uint32_t number = time_add_callees(&watcher->time, id, err);
+	bool grows = watcher->time.timing &&
+	             timing_row_python_frame(watcher->time.timing, id, &(struct report_frame){0});
 
 	json_object_set_new(request->result, "grows", json_boolean(grows));
 	json_object_set_new(request->result, "request", json_integer(number));
@@ -212,7 +217,7 @@ static bool serve_rows(struct watcher *watcher, struct request *request, struct 
 
 static bool serve_withdraw(struct watcher *watcher, struct request *request, struct error *err)
 {
-	timing_withdraw(watcher->time.timing, request_id(request, "request"));
+	time_withdraw(&watcher->time, request_id(request, "request"));
 	return arm(watcher, err);
 }
 
@@ -227,7 +232,7 @@ static bool serve_change(struct watcher *watcher, struct request *request, struc
 	for (size_t i = 0; i < ARRAY_SIZE(actions); i++) {
 		if (strcmp(action, actions[i]) != 0)
 			continue;
-		if (!timing_change(watcher->time.timing, request_id(request, "id"), i, err))
+		if (!time_change(&watcher->time, request_id(request, "id"), i, err))
 			return false;
 		if (i == TIMING_RESUME)
 			watch_note_row(watcher, request, request_id(request, "id"));
@@ -247,7 +252,9 @@ static bool serve_offer(struct watcher *watcher, struct request *request, struct
 
 	struct ranking ranking = watch_stacks_rank(watcher->stacks);
 
-	timing_report(watcher->time.timing, &(struct timing_query){.brief = true}, &traced);
+	if (watcher->time.timing)
+		timing_report(watcher->time.timing, &(struct timing_query){.brief = true}, &traced);
+	kernel_rows_report(watcher->time.kernel, &(struct timing_query){.brief = true}, &traced);
 	catalogue_search(&watcher->catalogue,
 	                 &(struct catalogue_search){
 	                         .text = message_text(request->params, "text"),

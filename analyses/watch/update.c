@@ -210,7 +210,7 @@ static struct report_function get_function(struct reader *reader)
 	function.location = get_text(reader);
 	function.reason = get_text(reader);
 	function.note = get_text(reader);
-	function.engine = get(reader) % (REPORT_ENGINE_MIXED + 1);
+	function.engine = get(reader) % (REPORT_ENGINE_KERNEL + 1);
 	uint64_t state = get(reader);
 
 	function.paused = state & IS_PAUSED;

@@ -52,19 +52,18 @@ static bool is_wanted(const struct watcher *watcher, uint64_t id)
 
 static void undo(struct watcher *watcher, const struct viewer_share *share)
 {
-	struct timing *timing = watcher->time.timing;
 	struct error err;
 
 	close_page(watcher, share->focus);
 	vec_foreach (number, &share->requests)
-		timing_withdraw(timing, *number);
+		time_withdraw(&watcher->time, *number);
 	map_foreach (entry, &share->rows)
 		if (!is_wanted(watcher, entry->key))
-			timing_reset_row(timing, (uint32_t)entry->key);
+			time_reset_row(&watcher->time, (uint32_t)entry->key);
 	if (!share->requests.count && !share->rows.count)
 		return;
 	host_save_soon(watcher->host);
-	if (!engine_arm(host_engine(watcher->host), &err))
+	if (!time_arm(&watcher->time, &err))
 		host_warn(watcher->host, "cannot remove a viewer's probes: %s", err.message);
 }
 

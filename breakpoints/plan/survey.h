@@ -25,6 +25,8 @@ struct verdict survey_function(struct survey *survey, uint64_t addr);
  * together. The port supplies it. */
 struct verdict survey_ifunc(struct survey *survey, struct image *img, uint64_t addr);
 
+void survey_ifunc_candidates(struct image *img, uint64_t addr, address_vec *out); /* likewise */
+
 /* How the probes of a region would be planted. The engine is PROBE_NONE if any would not. */
 struct verdict survey_edges(struct survey *survey, const struct edge_probe *probes, size_t count);
 

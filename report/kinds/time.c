@@ -3,7 +3,7 @@
 
 #include "report/fields.h"
 
-static const char *const engine_names[] = {"none", "jump", "trap", "mixed", NULL};
+static const char *const engine_names[] = {"none", "jump", "trap", "mixed", "kernel", NULL};
 
 const char *report_engine_name(enum report_engine engine)
 {
@@ -244,7 +244,10 @@ static void merge_function(const struct schema *schema, void *record, const void
 	into->approximate |= from->approximate;
 	into->at_least |= from->at_least;
 	if (from->engine != REPORT_ENGINE_NONE && from->engine != into->engine)
-		into->engine = REPORT_ENGINE_MIXED;
+		into->engine =
+		        into->engine == REPORT_ENGINE_NONE && from->engine == REPORT_ENGINE_KERNEL
+		                ? REPORT_ENGINE_KERNEL
+		                : REPORT_ENGINE_MIXED;
 	vec_sort(&into->slowest, compare_slow_calls);
 	while (into->slowest.count > MAX_OF(slowest, (size_t)REPORT_SLOWEST_KEPT))
 		report_slow_call_free(&into->slowest.items[--into->slowest.count]);

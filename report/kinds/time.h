@@ -15,6 +15,7 @@ enum report_engine {
 	REPORT_ENGINE_JUMP,
 	REPORT_ENGINE_TRAP,
 	REPORT_ENGINE_MIXED,
+	REPORT_ENGINE_KERNEL,
 };
 
 struct report_value {

@@ -98,7 +98,7 @@ function functionDetail(f) {
 }
 
 function functionState(f) {
-	return [f.engine !== "jump" && f.engine, f.inlined && "inlined",
+	return [f.engine !== "jump" && f.engine !== "kernel" && f.engine, f.inlined && "inlined",
 		f.approximate ? "count may be wrong" : f.at_least && "count is a lower bound",
 		f.untimed && f.returns && `${count(f.returns)} timed`,
 		f.in_flight.length && `${f.in_flight.length} in flight`,

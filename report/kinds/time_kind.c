@@ -88,7 +88,9 @@ static uint64_t timing_error_ns(const struct report *report, const struct report
 	if (!function)
 		return DIFF_ERROR_NS;
 	uint64_t trap_ns =
-	        function->engine != REPORT_ENGINE_JUMP ? report_time(report)->trap_error_ns : 0;
+	        function->engine != REPORT_ENGINE_JUMP && function->engine != REPORT_ENGINE_KERNEL
+	                ? report_time(report)->trap_error_ns
+	                : 0;
 	unsigned __int128 share_ns = (unsigned __int128)function_side(function).ns[measure] *
 	                             function->error_ns / MAX_OF(function->total_ns, 1);
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "analyses/timing/kernel_rows.h"
 #include "analyses/timing/python_names.h"
 #include "base/buffer.h"
 #include "base/error.h"
@@ -15,6 +16,7 @@
 #include "base/text.h"
 #include "breakpoints/plan/survey.h"
 #include "breakpoints/regions/matching.h"
+#include "kernel/functions.h"
 #include "report/text/csv.h"
 #include "report/text/table.h"
 #include "symbols/image.h"
@@ -43,11 +45,13 @@ struct entry {
 	char *caveat;          /* the region's, or NULL */
 	const char *object;
 	struct verdict verdict;
+	bool is_in_kernel; /* then it has no verdict */
 };
 
 struct wanted {
 	struct pattern *pattern;
 	bool matched;
+	bool is_in_kernel;
 	bool is_weighed, has_whole_match; /* in any of the images */
 };
 
@@ -107,7 +111,7 @@ static void list_matches(struct listing *listing, struct image *img, region_matc
 		vec_push(&listing->entries,
 		         (struct entry){*match, found->region,
 		                        found->region ? region_caveat(found->region) : NULL,
-		                        image_name(img), judge(survey, img, found)});
+		                        image_name(img), .verdict = judge(survey, img, found)});
 		match->name = match->note = NULL;
 		found->region = NULL;
 	}
@@ -147,6 +151,8 @@ static void list_image(struct listing *listing, struct image *img, bool is_secon
 	vec_foreach (wanted, &listing->wanted) {
 		size_t before = matches.count;
 
+		if (wanted->is_in_kernel)
+			continue;
 		if (is_second_try && (wanted->matched || is_program || listing->wants_inlined))
 			continue;
 		region_pattern_match(wanted->pattern, img, image_path(img),
@@ -199,6 +205,47 @@ static bool list_python_file(struct listing *listing, const char *path, struct e
 	vec_free(&definitions);
 	buffer_free(&source);
 	return is_read;
+}
+
+static char *describe_kernel_function(const struct kernel_function *function)
+{
+	struct buffer text = {0};
+
+	if (strcmp(function->module, "vmlinux") != 0)
+		buffer_printf(&text, "; in module %s", function->module);
+	if (strchr(function->symbol, '.'))
+		buffer_printf(&text, "; the copy %s, timed with the function", function->symbol);
+	else if (strcmp(function->symbol, function->name) != 0)
+		buffer_printf(&text, "; an alias of %s", function->symbol);
+	if (function->address)
+		buffer_printf(&text, "; timed with its namesakes");
+	char *note = text.size ? mem_strdup(text.data + strlen("; ")) : NULL;
+
+	buffer_free(&text);
+	return note;
+}
+
+static void list_kernel(struct listing *listing, struct wanted *wanted)
+{
+	struct kernel_functions functions = {0};
+
+	wanted->matched = kernel_rows_find(pattern_text(wanted->pattern), &functions, NULL);
+	vec_foreach (function, &functions.found)
+		vec_push(&listing->entries,
+		         (struct entry){.match = {.addr = function->address,
+		                                  .name = mem_strdup(function->name),
+		                                  .raw = function->symbol,
+		                                  .note = describe_kernel_function(function)},
+		                        .object = "kernel",
+		                        .is_in_kernel = true});
+	if (functions.unsafe_count && wanted->matched)
+		say("%s more are not safe to probe", text_count(functions.unsafe_count).text);
+	vec_free(&functions.found);
+}
+
+static const char *engine_of(const struct entry *entry)
+{
+	return entry->is_in_kernel ? "kernel" : engine_names[entry->verdict.engine];
 }
 
 /* Whether a trace with the same patterns would leave the function out. */
@@ -259,7 +306,7 @@ static void render_json(const struct listing *listing, struct buffer *out)
 		const struct match *match = &entry->match;
 		json_t *row = json_pack("{sososssssoso*}", "name", json_text(match->name), "object",
 		                        json_text(entry->object), "address", address_of(entry).text,
-		                        "engine", engine_names[entry->verdict.engine], "reason",
+		                        "engine", engine_of(entry), "reason",
 		                        json_text(entry->verdict.reason), "ifunc",
 		                        match->is_ifunc ? json_true() : NULL);
 
@@ -289,17 +336,21 @@ static void render_rows(const struct listing *listing, struct buffer *out)
 		csv_text(out, entry->match.name);
 		csv_text(out, entry->object);
 		csv_text(out, address_of(entry).text);
-		csv_text(out, engine_names[entry->verdict.engine]);
+		csv_text(out, engine_of(entry));
 		csv_text(out, remarks);
 		free(remarks);
 		csv_end_row(out);
 	}
 }
 
-static void render_counts(const size_t *counts, size_t all, struct buffer *out)
+static void render_counts(const size_t *counts, size_t in_kernel, size_t all, struct buffer *out)
 {
-	buffer_printf(out, "\n%s functions: %s on jumps", text_count(all).text,
-	              text_count(counts[PROBE_JUMP]).text);
+	buffer_printf(out, "\n%s functions: ", text_count(all).text);
+	if (in_kernel)
+		buffer_printf(out, "%s in the kernel%s", text_count(in_kernel).text,
+		              in_kernel < all ? ", " : "");
+	if (in_kernel < all)
+		buffer_printf(out, "%s on jumps", text_count(counts[PROBE_JUMP]).text);
 	if (counts[PROBE_TRAP] + counts[PROBE_MIXED])
 		buffer_printf(out, ", %s with traps",
 		              text_count(counts[PROBE_TRAP] + counts[PROBE_MIXED]).text);
@@ -318,6 +369,7 @@ static void render_table(const struct listing *listing, unsigned width, struct b
 	};
 	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
 	size_t counts[ARRAY_SIZE(engine_names)] = {0}, all = listing->entries.count, left_out = 0;
+	size_t in_kernel = 0;
 
 	vec_foreach (entry, &listing->entries) {
 		char *remarks = remarks_on(entry);
@@ -325,15 +377,16 @@ static void render_table(const struct listing *listing, unsigned width, struct b
 		table_add(&table, entry->match.name);
 		table_add(&table, entry->object);
 		table_add(&table, address_of(entry).text);
-		table_add(&table, engine_names[entry->verdict.engine]);
+		table_add(&table, engine_of(entry));
 		table_add(&table, remarks);
 		free(remarks);
-		counts[entry->verdict.engine]++;
+		counts[entry->verdict.engine] += !entry->is_in_kernel;
+		in_kernel += entry->is_in_kernel;
 		left_out += is_left_out(entry);
 	}
 	table_finish(&table, width, out);
 	if (all > 1)
-		render_counts(counts, all, out);
+		render_counts(counts, in_kernel, all, out);
 	if (left_out)
 		buffer_printf(out,
 		              "%sA glob leaves out the %s with traps; name a function exactly to "
@@ -379,6 +432,9 @@ static int print_listing(const struct options *options, struct listing *listing,
 		list_image(listing, *img, false);
 	vec_foreach (img, &listing->images)
 		list_image(listing, *img, true);
+	vec_foreach (wanted, &listing->wanted)
+		if (wanted->is_in_kernel)
+			list_kernel(listing, wanted);
 	if (options->format == FORMAT_JSON)
 		render_json(listing, &text);
 	else if (options->format == FORMAT_CSV)
@@ -397,6 +453,9 @@ static int print_listing(const struct options *options, struct listing *listing,
 		else if (python_pattern_is(wanted->pattern))
 			error_set(&err, "Python functions are listed from their source, as in "
 			                "'sonde list app.py'");
+		else if (wanted->is_in_kernel)
+			kernel_rows_find(pattern_text(wanted->pattern),
+			                 &(struct kernel_functions){0}, &err);
 		else
 			pattern_explain_miss(wanted->pattern, listing->images.items,
 			                     listing->images.count, &err);
@@ -405,11 +464,23 @@ static int print_listing(const struct options *options, struct listing *listing,
 	return status;
 }
 
+/* An object that is called "kernel" keeps that name. */
+static void find_kernel_patterns(struct listing *listing)
+{
+	vec_foreach (wanted, &listing->wanted) {
+		wanted->is_in_kernel = kernel_rows_is_pattern(pattern_text(wanted->pattern));
+		vec_foreach (img, &listing->images)
+			wanted->is_in_kernel &=
+			        !pattern_wants_object(wanted->pattern, image_path(*img));
+	}
+}
+
 static int list(const struct options *options, struct listing *listing)
 {
 	const struct list_config *config = options->config;
 	const word_vec *words = &config->words;
-	bool of_file = !options_have_target(options);
+	bool of_processes = options_have_target(options);
+	bool of_file = !of_processes && !(words->count && kernel_rows_is_pattern(words->items[0]));
 	struct error err;
 
 	if (of_file && !words->count)
@@ -420,15 +491,16 @@ static int list(const struct options *options, struct listing *listing)
 	for (size_t i = of_file; i < words->count; i++)
 		if (!add_pattern(listing, words->items[i], &err))
 			return say_usage(options->command, "%s", err.message);
-	listing->is_running = !of_file;
+	listing->is_running = of_processes;
 	listing->wants_inlined = config->inlined;
 	if (!listing->wanted.count)
 		add_pattern(listing, "*", NULL);
-	if (!of_file ? !read_processes(options, &listing->images, &err)
+	if (!of_file ? of_processes && !read_processes(options, &listing->images, &err)
 	    : is_python_file(words->items[0])
 	            ? !list_python_file(listing, words->items[0], &err)
 	            : !objects_add_file(&listing->images, words->items[0], &err))
 		return say_failure(&err);
+	find_kernel_patterns(listing);
 	struct output *output = output_open(options->output, options->format, &err);
 	int status = output ? print_listing(options, listing, output) : say_failure(&err);
 
@@ -476,7 +548,8 @@ const struct command list_command = {
                 "and neither stops nor changes a process.\n"
                 "FORMAT is text, json or csv.\n",
         .examples = "  sonde list /lib/x86_64-linux-gnu/libc.so.6 'str*'\n"
-                    "  sonde list -p $(pidof redis-server) '*Command'\n",
+                    "  sonde list -p $(pidof redis-server) '*Command'\n"
+                    "  sudo sonde list 'kernel:vfs_*'\n",
         .shared = SHARED_PROCESSES,
         .options = &list_options,
         .operands = "words",

@@ -138,8 +138,13 @@ bool trace_hang_up(struct trace *trace)
 
 static bool is_in_kernel(const struct trace *trace)
 {
-	return service_is_in_kernel(trace->plan.service, trace->plan.config,
-	                            trace->plan.options->system);
+	const struct service *service = trace->plan.service;
+	bool is_system = trace->plan.options->system;
+
+	return service_is_in_kernel(service, trace->plan.config, is_system) &&
+	       (is_system || !service->overrules_config ||
+	        !service->overrules_config(&trace->guarded,
+	                                   trace->launch ? launch_argv(trace->launch) : NULL));
 }
 
 static struct daemon_plan plan_for_daemon(const struct trace *trace)

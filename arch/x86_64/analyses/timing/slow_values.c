@@ -120,11 +120,17 @@ static void describe_raw(const struct slow_values *values, bool is_go, struct re
 void slow_values_describe(const struct slow_values *values, struct image *img, uint64_t addr,
                           struct report_slow_call *out)
 {
-	const struct signature *signature = signature_at(img, addr);
+	const struct signature *signature = img ? signature_at(img, addr) : NULL;
 	struct value_source entry = source_at_entry(values), leaving = source_at_return(values);
 
+	if (values->has_only_words) {
+		entry.known = 0;
+		for (size_t i = 0; i < REGISTER_ARGUMENTS; i++)
+			entry.known |= UINT64_C(1) << argument_registers[i];
+		leaving.known = UINT64_C(1) << DWARF_RAX;
+	}
 	if (!signature) {
-		describe_raw(values, image_is_go(img), out);
+		describe_raw(values, img && image_is_go(img), out);
 		return;
 	}
 	for (size_t i = 0; values->has_arguments && i < signature->count; i++) {
@@ -142,4 +148,16 @@ void slow_values_describe(const struct slow_values *values, struct image *img, u
 		out->retval = value_format(&signature->result, &leaving);
 		out->retval_type = mem_strdup(signature->result.type->name);
 	}
+}
+
+void slow_values_describe_words(const uint64_t *arguments, uint64_t result, struct image *img,
+                                uint64_t addr, struct report_slow_call *out)
+{
+	struct slow_values values = {
+	        .has_arguments = arguments, .has_result = true, .has_only_words = true};
+
+	for (size_t i = 0; arguments && i < REGISTER_ARGUMENTS; i++)
+		values.arguments.general[argument_registers[i]] = arguments[i];
+	values.at_return.value[register_from_dwarf(DWARF_RAX)] = result;
+	slow_values_describe(&values, img, addr, out);
 }

@@ -1,0 +1,230 @@
+/* Calls that have not returned. The probes keep each thread's frames. A kernel function's call that
+ * began before its probes were in shows only on the thread's stack, which /proc lists. */
+#include <bpf/bpf.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "analyses/timing/kernel/private.h"
+#include "base/buffer.h"
+#include "base/macros.h"
+#include "base/mem.h"
+#include "daemon/service.h"
+#include "kernel/kernel.h"
+#include "kernel/library.h"
+#include "tracer/proc/status.h"
+
+enum {
+	THREADS_SEARCHED_MAX = 4096
+};
+
+void free_open_calls(open_call_vec *calls)
+{
+	vec_foreach (call, calls)
+		report_stack_free(&call->stack);
+	vec_free(calls);
+}
+
+/* The functions on a sleeping thread's kernel stack, innermost first. The kernel leaves out those
+ * of the scheduler. Each line is "[<0>] NAME+OFFSET/SIZE [MODULE]". */
+static word_vec read_stack(pid_t tid, struct buffer *text)
+{
+	word_vec names = {0};
+
+	proc_read_all(proc_path(tid, "stack"), text);
+	for (char *rest = text->data, *line; (line = strsep(&rest, "\n"));) {
+		char *name = strchr(line, ' ');
+
+		if (!name || !strchr(name, '+') || strncmp(name, " bpf_trampoline_", 16) == 0)
+			continue;
+		name++;
+		name[strcspn(name, ".+")] = '\0';
+
+		/* A trampoline is called from the start of its function, and calls the rest. */
+		if (!names.count || strcmp(*vec_last(&names), name) != 0)
+			vec_push(&names, name);
+	}
+	return names;
+}
+
+static struct kernel_row *row_named(const struct kernel_rows *rows, const char *symbol)
+{
+	return dict_get(&rows->rows_by_name, dict_text(symbol, 0));
+}
+
+static bool is_row_of(const struct kernel_row *row, const char *name)
+{
+	const char *symbol = row->functions.count ? row->functions.items->symbol : "";
+
+	return strcmp(name, row->name) == 0 ||
+	       (strncmp(symbol, name, strlen(name)) == 0 && strchr(".", symbol[strlen(name)]));
+}
+
+/* The whole stack is shown, since where the call waits is what tells most. */
+report_stack stack_of_open_call(const struct kernel_row *row, pid_t tid)
+{
+	struct buffer text = {0};
+	word_vec names = read_stack(tid, &text);
+	report_stack stack = {0};
+	bool shows_row = false;
+
+	vec_foreach (name, &names)
+		shows_row |= is_row_of(row, *name);
+	if (!shows_row && row->functions.count)
+		vec_push(&stack, report_frame_make((struct report_frame){
+		                         row->name, .runtime = RUNTIME_KERNEL}));
+	vec_foreach (name, &names)
+		vec_push(&stack, report_frame_make(
+		                         (struct report_frame){*name, .runtime = RUNTIME_KERNEL}));
+	if (!row->functions.count)
+		report_stack_push(&stack, row->name, NULL);
+	vec_free(&names);
+	buffer_free(&text);
+	return stack;
+}
+
+/* ---- Calls that the probes have seen begin ---- */
+
+static void add_frames(const struct kernel_rows *rows, const struct timed_thread *thread,
+                       open_call_vec *out)
+{
+	struct status status;
+	size_t before = out->count;
+
+	for (uint32_t lane = 0; lane < LANES; lane++)
+		for (uint32_t i = 0; i < thread->depths[lane]; i++) {
+			const struct timed_frame *frame =
+			        &thread->frames[(lane_start(lane) + i) % TIMED_FRAMES];
+			const struct kernel_row *row = row_by_id(rows, KERNEL_NUMBERS + frame->row);
+
+			if (row && row->is_planted &&
+			    frame->start_ns >= rows->program.rows[row->number].since_ns)
+				vec_push(out, (struct open_call){row->number, (pid_t)thread->pid,
+				                                 (pid_t)thread->tid,
+				                                 .start_ns = frame->start_ns});
+		}
+	/* A thread ends inside some functions. The idle tasks have no id, and never end. */
+	if (out->count > before && thread->tid && !status_read_living((pid_t)thread->tid, &status))
+		out->count = before;
+}
+
+static void read_frames(const struct kernel_rows *rows, open_call_vec *out)
+{
+	int fd = kernel_library_map_fd(rows->program.library, "timed_threads");
+	struct timed_thread *thread = mem_zalloc(sizeof(*thread));
+	struct map seen = {0}; /* the listing starts again if its last thread has gone */
+	uint64_t task = 0;
+
+	for (size_t i = 0; i < 2 * (size_t)TIMED_THREADS_MAX &&
+	                   bpf_map_get_next_key(fd, i ? &task : NULL, &task) == 0;
+	     i++) {
+		if (!map_get(&seen, task) && bpf_map_lookup_elem(fd, &task, thread) == 0)
+			add_frames(rows, thread, out);
+		map_put(&seen, task, thread);
+	}
+	map_free(&seen);
+	free(thread);
+}
+
+/* ---- Those that began earlier ---- */
+
+static bool has_call(const open_call_vec *calls, uint32_t row, pid_t tid)
+{
+	vec_foreach (call, calls)
+		if (call->row == row && call->tid == tid)
+			return true;
+	return false;
+}
+
+static void search_thread(struct kernel_rows *rows, const struct map *planted, pid_t pid, pid_t tid)
+{
+	struct buffer text = {0};
+	word_vec names = read_stack(tid, &text);
+
+	vec_foreach (name, &names) {
+		const struct kernel_row *row = row_named(rows, *name);
+
+		if (row && map_get(planted, row->number) &&
+		    !has_call(&rows->earlier_calls, row->number, tid))
+			vec_push(&rows->earlier_calls,
+			         (struct open_call){row->number, pid, tid, rows_now_ns(rows),
+			                            .before_attach = true});
+	}
+	vec_free(&names);
+	buffer_free(&text);
+}
+
+void find_earlier_calls(struct kernel_rows *rows, const kernel_row_vec *planted)
+{
+	struct map numbers = {0};
+	pid_vec pids = {0}, tids = {0};
+
+	vec_foreach (row, planted)
+		if ((*row)->functions.count && (*row)->is_planted)
+			map_put(&numbers, (*row)->number, *row);
+	if (numbers.count && host_is_system(rows->host))
+		proc_list_processes(&pids);
+	else if (numbers.count)
+		kernel_targets(rows->program.kernel, &pids);
+	vec_remove_value(&pids, getpid());
+	vec_remove_value(&pids, kernel_options(rows->program.kernel)->command);
+	if (host_launched(rows->host) && !host_is_under_way(rows->host))
+		vec_remove_value(&pids, kernel_options(rows->program.kernel)->pids.items[0]);
+	vec_foreach (pid, &pids) {
+		size_t first = tids.count;
+
+		status_threads(*pid, &tids);
+		for (size_t i = first; i < MIN_OF(tids.count, (size_t)THREADS_SEARCHED_MAX); i++)
+			search_thread(rows, &numbers, *pid, tids.items[i]);
+	}
+	vec_free(&pids);
+	vec_free(&tids);
+	map_free(&numbers);
+}
+
+static bool is_on_stack(const struct kernel_row *row, pid_t tid)
+{
+	struct buffer text = {0};
+	word_vec names = read_stack(tid, &text);
+	bool is_there = false;
+
+	vec_foreach (name, &names)
+		is_there |= is_row_of(row, *name);
+	vec_free(&names);
+	buffer_free(&text);
+	return is_there;
+}
+
+/* Such a call is over once it has left the stack, or its thread has begun another. */
+static void drop_ended(struct kernel_rows *rows, const open_call_vec *seen)
+{
+	for (size_t i = rows->earlier_calls.count; i--;) {
+		const struct open_call *call = &rows->earlier_calls.items[i];
+		const struct kernel_row *row = rows->rows.items[call->row - 1];
+
+		if (!row->is_planted || has_call(seen, call->row, call->tid) ||
+		    !is_on_stack(row, call->tid))
+			vec_swap_remove(&rows->earlier_calls, i);
+	}
+}
+
+static int compare_starts(const void *left, const void *right)
+{
+	return COMPARE(((const struct open_call *)left)->start_ns,
+	               ((const struct open_call *)right)->start_ns);
+}
+
+open_call_vec read_open_calls(struct kernel_rows *rows)
+{
+	open_call_vec calls = {0};
+	bool has_open = rows->earlier_calls.count;
+
+	vec_foreach (row, &rows->rows)
+		has_open |= (*row)->figures.calls > (*row)->figures.histogram.count;
+	if (has_open)
+		read_frames(rows, &calls);
+	drop_ended(rows, &calls);
+	vec_foreach (call, &rows->earlier_calls)
+		vec_push(&calls, *call);
+	vec_sort(&calls, compare_starts);
+	return calls;
+}
