@@ -27,7 +27,7 @@ struct traceable {
 
 static struct buffer ftrace_list; /* strings point into it */
 static struct dict traceables;    /* by symbol */
-static address_vec patch_places; /* sorted; Linux lists them from 6.5 on */
+static address_vec patch_places;  /* sorted; Linux lists them from 6.5 on */
 static VEC(struct listed_function) functions;
 
 /* A mount that is attached to no folder goes when its last descriptor does. */
@@ -93,8 +93,8 @@ static void *read_ftrace_list(void *unused)
 /* A function may have the name of one that can be traced, and not be one itself. */
 static bool may_be_patched(uint64_t start)
 {
-	const uint64_t *place = vec_search(patch_places.items, patch_places.count, sizeof(*place), 0,
-	                                   start + PATCH_OFFSET_MAX - 1);
+	const uint64_t *place = vec_search(patch_places.items, patch_places.count, sizeof(*place),
+	                                   0, start + PATCH_OFFSET_MAX - 1);
 
 	return !patch_places.count || (place && *place >= start);
 }

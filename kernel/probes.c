@@ -101,10 +101,11 @@ static bool is_narrowed(const struct attaching *attaching, const struct kernel_s
 	return attaching->narrows && site->kind == KERNEL_ENTRY && site->arguments;
 }
 
-static struct dict_key program_key(const struct kernel_site *site)
+/* The caller frees it. Sites with the same text can share a program. */
+static char *describe_program(const struct kernel_site *site)
 {
-	return dict_text(site->handler, (uint64_t)site->mechanism << 40 |
-	                                        (uint64_t)site->kind << 32 | site->arguments);
+	return mem_printf("%d %d %u %s/%s", site->mechanism, site->kind, site->arguments,
+	                  site->handler, site->filter ?: "");
 }
 
 static int load_shared(struct attaching *attaching, struct kernel_site *site)
@@ -114,8 +115,10 @@ static int load_shared(struct attaching *attaching, struct kernel_site *site)
 	        .type = is_timer ? BPF_PROG_TYPE_PERF_EVENT : BPF_PROG_TYPE_KPROBE,
 	        .attach_type = site->mechanism == KERNEL_KPROBE_MULTI ? BPF_TRACE_KPROBE_MULTI : 0};
 	struct assembly start = {0};
-	struct dict_entry *entry = dict_add(&attaching->shared, program_key(site));
+	char *key = describe_program(site);
+	struct dict_entry *entry = dict_add(&attaching->shared, dict_text(key, 0));
 
+	free(key);
 	if (!entry->value) {
 		prologue_for_registers(&start, site, is_narrowed(attaching, site));
 		int fd = load(attaching, site, &start, &kind);
@@ -380,6 +383,7 @@ static void attach_shared(struct attaching *attaching, site_vec *sites)
 			uint64_t address = site->address ?: function_list_address(site->name);
 
 			if (site->kind != first.kind || site->arguments != first.arguments ||
+			    site->filter != first.filter ||
 			    strcmp(site->handler, first.handler) != 0 ||
 			    map_get(&addresses, address)) {
 				sites->items[left++] = site;

@@ -50,6 +50,10 @@ struct kernel_site {
 
 	enum kernel_mechanism mechanism; /* of a function; attaching picks one if it is not set */
 
+	/* NULL, or a routine like a handler, which runs first and may change the event. If it
+	 * returns 0, the handler does not run. */
+	const char *filter;
+
 	/* Attaching sets these. */
 	int failure;     /* the errno value of a site that it had to skip */
 	bool is_refused; /* the verifier has refused its handler */

@@ -34,13 +34,26 @@ static void point_into_frame(struct assembly *code, unsigned to, int at)
 	assembly_compute_constant(code, BPF_ADD, to, at);
 }
 
-static void end(struct assembly *code, const struct kernel_site *site)
+static void call_with_event(struct assembly *code, const char *routine)
 {
 	assembly_compute(code, BPF_MOV, BPF_REG_1, CONTEXT);
 	point_into_frame(code, BPF_REG_2, EVENT);
-	assembly_call(code, site->handler);
+	assembly_call(code, routine);
+}
+
+static void end(struct assembly *code, const struct kernel_site *site)
+{
+	unsigned done = assembly_label(code);
+
+	if (site->filter) {
+		call_with_event(code, site->filter);
+		assembly_jump_if_constant(code, BPF_REG_0, BPF_JEQ, 0, done);
+	}
+	call_with_event(code, site->handler);
+	assembly_place(code, done);
 	assembly_constant(code, BPF_REG_0, 0);
 	assembly_exit(code);
+	assembly_finish(code);
 }
 
 static void copy_from_context(struct assembly *code, unsigned offset, int to)

@@ -22,6 +22,7 @@ uint64_t prologue_widths(struct btf_entry function);
 struct saved_register_offsets {
 	unsigned pc, sp, result;
 	unsigned argument_count, arguments[8];
+	uint8_t numbered[32]; /* by the numbers of agent/registers.h */
 };
 
 extern const struct saved_register_offsets saved_register_offsets;

@@ -118,7 +118,8 @@ static bool may_match_later(struct script_probes *probes,
                             const struct script_description *description,
                             const struct provider *provider)
 {
-	if (!probes->targets->launched || probes->targets->listing || !provider->offer_in_object)
+	if (!probes->targets->launched || probes->targets->listing || !provider->offer_in_object ||
+	    probes->script->options->in_kernel)
 		return false;
 	if (probes->script->options->follow || !has_module(probes, description))
 		return true;
@@ -156,10 +157,10 @@ static const char *explain(struct script_probes *probes,
 		return NULL;
 	}
 	if (provider->offer_in_object && !has_module(probes, description)) {
-		error_append(
-		        err,
-		        "; the target has no module %s; with -Z, sonde waits for it to be loaded",
-		        parts[VM_MODULE]);
+		error_append(err, "; the target has no module %s; %s", parts[VM_MODULE],
+		             probes->script->options->in_kernel
+		                     ? "if it is loaded later, name its file with -x loads=PATH"
+		                     : "with -Z, sonde waits for it to be loaded");
 		return provider == &pid_provider ? "D_PROC_LIB" : NULL;
 	}
 	if (suggest_part(probes, description, VM_NAME, err) ||

@@ -1,5 +1,6 @@
 #include "analyses/watch/batch.h"
 
+#include <limits.h>
 #include <string.h>
 
 #include "analyses/timing/kernel_rows.h"
@@ -174,9 +175,12 @@ char *batch_pattern(const struct batch_reader *reader, const struct report_frame
 
 	if (frame->runtime == RUNTIME_PYTHON && frame->file)
 		return mem_printf("%s:%s", frame->file, frame->name);
-	if (frame->runtime == RUNTIME_KERNEL)
-		return mem_printf(KERNEL_PREFIX "%.*s", (int)strcspn(frame->name, "."),
+	if (frame->runtime == RUNTIME_KERNEL && *frame->name != '[') {
+		const char *end = strchr(frame->name, '.') ?: strstr(frame->name, "_[k]");
+
+		return mem_printf(KERNEL_PREFIX "%.*s", end ? (int)(end - frame->name) : INT_MAX,
 		                  frame->name);
+	}
 	return pattern ? mem_strdup(pattern) : NULL;
 }
 

@@ -6,6 +6,7 @@
 #include "d/bpf/runtime/tasks.h"
 #include "d/bpf/runtime/translators.h"
 #include "kernel/programs/stacks.h"
+#include "kernel/programs/uprobes.h"
 
 /* These only lend their prototypes to the routines that are generated. One that has the context
  * cannot be verified by itself, since the context's type differs from one kind of site to another.
@@ -54,5 +55,6 @@ KERNEL_EXPORTS(
 	EXPORT_4(ask_stop, ask_raise, ask_peek, ask_task_pid);
 	EXPORT_4(ask_task_tid, ask_pid_number, ask_task_is_traced, ask_task_registers);
 	EXPORT_4(ask_task_args, ask_path_name, ask_mount_name, ask_inode_name);
-	EXPORT_2(stacks_kernel, stacks_user); EXPORT(stacks_space); STACKS_EXPORTS)
+	EXPORT_2(stacks_kernel, stacks_user); EXPORT(stacks_space); STACKS_EXPORTS;
+	UPROBES_EXPORTS)
 /* clang-format on */

@@ -248,6 +248,11 @@ bool kernel_machine_prepare(struct kernel_machine *machine, struct kernel_site *
 	return true;
 }
 
+struct kernel_library *kernel_machine_library(const struct kernel_machine *machine)
+{
+	return machine->library;
+}
+
 bool kernel_machine_attach(struct kernel_machine *machine, struct kernel_site *sites, size_t count,
                            struct error *err)
 {

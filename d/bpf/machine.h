@@ -53,6 +53,9 @@ struct machine_place {
 bool kernel_machine_prepare(struct kernel_machine *machine, struct kernel_site *site,
                             const struct machine_place *places, size_t count, struct error *err);
 
+struct kernel_library *
+kernel_machine_library(const struct kernel_machine *machine); /* for filters */
+
 /* As kernel_probes_attach. If the verifier refuses a handler, the error names a clause. */
 bool kernel_machine_attach(struct kernel_machine *machine, struct kernel_site *sites, size_t count,
                            struct error *err);

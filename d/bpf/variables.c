@@ -1,5 +1,6 @@
 /* Translates loads and stores, and the built-in variables. A variable whose place is known is
  * reached by a plain instruction, and any other memory through a routine. */
+#include "agent/consumers/script.h"
 #include "d/bpf/translation.h"
 
 static unsigned reach_from(struct translation *t, unsigned base, uint32_t offset, int *distance)
@@ -273,6 +274,8 @@ static void read_clock(struct translation *t, enum vm_variable clock)
 	assembly_compute(code, BPF_ADD, R0, R1);
 }
 
+#define VECTOR_SLOTS 16U
+
 static void read_argument(struct translation *t, int first, struct operand index)
 {
 	if (index.constant < KERNEL_ARGUMENTS_MAX)
@@ -305,6 +308,8 @@ void translate_variable(struct translation *t, const struct vm_instruction *in)
 
 	switch (in->a) {
 	case VM_ARGUMENT:
+		if (index.is_known && index.constant - SCRIPT_VECTOR_SLOT < VECTOR_SLOTS)
+			t->lacking = "a floating-point argument";
 		if (index.is_known) {
 			read_argument(t, WORKER_OFFSET(arguments), index);
 			break;

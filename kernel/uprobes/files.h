@@ -17,7 +17,6 @@ struct uprobe_file {
 	struct proc_path site_name; /* for a struct kernel_site */
 	dev_t device;
 	ino_t inode;
-	bool is_program;
 };
 
 /* Set `wants` or leave it NULL, and zero the rest. It gets each file's path as its process knows
@@ -32,15 +31,10 @@ struct uprobe_search {
 /* Adds the code that a process has mapped. False if it has ended, or may not be looked at. */
 bool uprobe_search_process(struct uprobe_search *search, pid_t pid);
 
-/* Adds the program that a command would run, or its script's interpreter, and the libraries that
- * the loader says it would load. */
+/* These add the files that a command would load, one file, and the libraries beside libc. */
 void uprobe_search_command(struct uprobe_search *search, const char *command);
-
 void uprobe_search_path(struct uprobe_search *search, const char *path);
-void uprobe_search_installed(struct uprobe_search *search); /* the libraries beside sonde's libc */
+void uprobe_search_installed(struct uprobe_search *search);
 void uprobe_search_free(struct uprobe_search *search);
 
 void uprobe_file_close(struct uprobe_file *file);
-
-/* The file that a command's name stands for, by the PATH; or NULL. The caller frees it. */
-char *uprobe_find_command(const char *command);

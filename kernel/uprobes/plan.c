@@ -8,7 +8,8 @@
 #include "symbols/image.h"
 
 enum {
-	UNITS_MAX = 32 /* that one function's tail calls are followed through */
+	STACK_CHECK_MAX = 5, /* instructions */
+	UNITS_MAX = 32,      /* that one function's tail calls are followed through */
 };
 
 struct uprobe_planner {
@@ -100,6 +101,25 @@ static void add_exits(struct planning *planning, struct reached_unit from)
 	}
 }
 
+/* A Go function first compares its stack with a limit, and starts again if that has had to grow. */
+static uint64_t skip_stack_check(struct image *img, uint64_t addr)
+{
+	struct instruction instruction;
+	uint64_t at = addr, growing = 0;
+
+	for (int i = 0; i < STACK_CHECK_MAX && instruction_decode_in(img, at, &instruction); i++) {
+		at += instruction.size;
+		if (instruction.kind == INSTRUCTION_BRANCH &&
+		    (!growing || growing == instruction.target)) {
+			growing = instruction.target;
+			addr = at;
+		} else if (instruction.kind != INSTRUCTION_PLAIN) {
+			break;
+		}
+	}
+	return addr;
+}
+
 /* Arguments are not in vector registers, so a probe may as well follow the instructions for those.
  */
 static void place_entry(struct planning *planning)
@@ -125,6 +145,10 @@ static void place_entry(struct planning *planning)
 		                        instruction.target >= start &&
 		                        instruction.target <= plan->entry;
 	vec_free(&steps);
+	if (plan->is_on_goroutine && plan->loops_to_entry) {
+		plan->entry = skip_stack_check(img, start);
+		plan->loops_to_entry = plan->entry == start;
+	}
 }
 
 struct uprobe_plan uprobe_plan_function(struct uprobe_planner *planner, uint64_t addr)

@@ -17,6 +17,7 @@
 #include "base/text.h"
 #include "kernel/access.h"
 #include "symbols/btf/catalog.h"
+#include "tracer/proc/command_files.h"
 #include "ui/cli/dtrace_engine.h"
 #include "ui/cli/dtrace_flags.h"
 #include "ui/cli/dtrace_list.h"
@@ -83,7 +84,7 @@ static bool find_targets(struct run *run, struct error *err)
 static bool check_command(struct run *run, struct error *err)
 {
 	const char *command = run->targets.command;
-	char *program = command ? launch_find_program(command) : NULL;
+	char *program = command ? command_find_program(command) : NULL;
 	bool can_run = program && access(program, X_OK) == 0;
 
 	free(program);

@@ -2,25 +2,15 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
-#include <spawn.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include "base/buffer.h"
 #include "base/error.h"
-#include "base/file.h"
 #include "base/mem.h"
 #include "symbols/image.h"
-#include "symbols/object_name.h"
+#include "tracer/proc/command_files.h"
 #include "tracer/proc/layout.h"
 #include "ui/cli/objects.h"
-#include "ui/client/launch.h"
-
-#define INTERPRETER_LIMIT 4
-#define LISTING_LIMIT (1 << 20)
 
 static void add_object(struct dtrace_targets *targets, pid_t pid, const char *path,
                        struct image *image, bool is_program)
@@ -70,91 +60,13 @@ static struct image *add_file(struct dtrace_targets *targets, const char *path, 
 	return image;
 }
 
-/* The file that the kernel runs for `path`: for a script, its interpreter. Takes over path. */
-static char *follow_interpreters(char *path)
-{
-	for (int i = 0; path && i < INTERPRETER_LIMIT; i++) {
-		char start[256] = "", *rest;
-		int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-		bool is_script = fd >= 0 && read(fd, start, sizeof(start) - 1) > 2 &&
-		                 strncmp(start, "#!", 2) == 0;
-
-		if (fd >= 0)
-			close(fd);
-		start[strcspn(start, "\n")] = '\0';
-		const char *word = is_script ? strtok_r(start + 2, " \t", &rest) : NULL;
-
-		if (!word)
-			break;
-		if (strcmp(basename(word), "env") == 0)
-			word = strtok_r(NULL, " \t", &rest);
-		free(path);
-		path = word ? launch_find_program(word) : NULL;
-	}
-	return path;
-}
-
-/* The dynamic loader says which libraries it would load, and runs none of their code. */
-static void ask_loader(const char *loader, const char *program, struct buffer *out)
-{
-	const char *const argv[] = {loader, "--list", program, NULL};
-	posix_spawn_file_actions_t actions;
-	int ends[2];
-	pid_t pid;
-
-	if (pipe2(ends, O_CLOEXEC))
-		return;
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-	posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-	posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-	int code = posix_spawn(&pid, loader, &actions, NULL, (char *const *)argv, environ);
-
-	posix_spawn_file_actions_destroy(&actions);
-	close(ends[1]);
-	file_read_fd(ends[0], LISTING_LIMIT, out);
-	close(ends[0]);
-	if (!code)
-		waitpid(pid, NULL, 0);
-}
-
-/* Only the system's loader is run, so that listing a program's probes runs none of its code. */
-static bool find_loader(struct image *program, char loader[PATH_MAX])
-{
-	char named[PATH_MAX] = "";
-	uint64_t addr, size;
-
-	return image_section(program, ".interp", &addr, &size) && size < sizeof(named) &&
-	       image_read(program, addr, named, size) && realpath(named, loader) &&
-	       (strncmp(loader, "/lib", 4) == 0 || strncmp(loader, "/usr/lib", 8) == 0) &&
-	       strncmp(basename(named), "ld-", 3) == 0;
-}
-
 static void add_command(struct dtrace_targets *targets)
 {
-	char *path = follow_interpreters(launch_find_program(targets->command));
-	struct image *program = path ? add_file(targets, path, true, NULL) : NULL;
-	struct buffer listing = {0};
-	char loader[PATH_MAX], *rest;
+	path_vec files = command_files(targets->command);
 
-	if (program)
-		object_name_add(image_path(program), basename(path));
-	if (program && find_loader(program, loader))
-		ask_loader(loader, image_path(program), &listing);
-	for (char *line = listing.size ? strtok_r(listing.data, "\n", &rest) : NULL; line;
-	     line = strtok_r(NULL, "\n", &rest)) {
-		char *arrow = strstr(line, " => "), *address = strstr(line, " (0x");
-
-		if (!address)
-			continue;
-		*address = '\0';
-		const char *library = arrow ? arrow + 4 : line + strspn(line, "\t ");
-
-		if (strchr(library, '/'))
-			add_file(targets, library, false, NULL);
-	}
-	buffer_free(&listing);
-	free(path);
+	vec_foreach (path, &files)
+		add_file(targets, *path, path == files.items, NULL);
+	vec_free_with_items(&files);
 }
 
 bool dtrace_targets_read(struct dtrace_targets *targets, struct error *err)

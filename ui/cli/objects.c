@@ -6,6 +6,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "symbols/image.h"
+#include "tracer/proc/command_files.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/permission.h"
 #include "tracer/proc/status.h"
@@ -52,7 +53,7 @@ bool objects_add_process(image_vec *images, pid_t pid, struct buffer *problems, 
 
 bool objects_add_file(image_vec *images, const char *path, struct error *err)
 {
-	char *program = access(path, F_OK) == 0 ? NULL : launch_find_program(path);
+	char *program = access(path, F_OK) == 0 ? NULL : command_find_program(path);
 	struct image *img = image_open(program ? program : path, err);
 
 	free(program);

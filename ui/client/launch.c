@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/mem.h"
+#include "tracer/proc/command_files.h"
 #include "tracer/proc/permission.h"
 #include "tracer/proc/process.h"
 
@@ -64,26 +65,6 @@ static void __attribute__((noreturn)) run_child(char *const *argv, const int *st
 	_exit(errno == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN);
 }
 
-char *launch_find_program(const char *name)
-{
-	const char *folders = getenv("PATH");
-	struct stat file;
-
-	if (strchr(name, '/'))
-		return mem_strdup(name);
-	for (const char *at = folders ? folders : "/bin:/usr/bin";; at++) {
-		int length = (int)strcspn(at, ":");
-		char *path = mem_printf("%.*s%s%s", length, at, length ? "/" : "", name);
-
-		if (stat(path, &file) == 0 && S_ISREG(file.st_mode) && access(path, X_OK) == 0)
-			return path;
-		free(path);
-		at += length;
-		if (!*at)
-			return NULL;
-	}
-}
-
 static bool is_32_bit(const char *path)
 {
 	unsigned char start[EI_NIDENT] = {0};
@@ -103,7 +84,7 @@ struct launch *launch_prepare(char *const *argv, const int *streams, struct erro
 	struct launch *launch = mem_zalloc(sizeof(*launch));
 	int ends[2];
 
-	*launch = (struct launch){.argv = argv, .program = launch_find_program(argv[0]), .fd = -1};
+	*launch = (struct launch){.argv = argv, .program = command_find_program(argv[0]), .fd = -1};
 	if (is_32_bit(launch->program)) {
 		error_set(err, "%s is a 32-bit program; sonde traces only 64-bit ones", argv[0]);
 		goto fail;

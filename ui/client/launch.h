@@ -7,9 +7,6 @@
 struct error;
 struct launch;
 
-/* The file that a command name stands for, or NULL. The caller frees it. */
-char *launch_find_program(const char *name);
-
 /* Forks the child. Call it before changing any signal and before starting a thread. `streams` is
  * NULL, or three descriptors to become its standard ones, with -1 for each that it keeps. */
 struct launch *launch_prepare(char *const *argv, const int *streams, struct error *err);

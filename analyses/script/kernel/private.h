@@ -19,6 +19,9 @@ struct kernel_script {
 bool sites_is_own(const struct kernel_script *self, const struct probe *probe);
 bool sites_attach(struct kernel_script *self, struct error *err); /* and prepares the own probes */
 
+/* uprobes.c: the probes of SOURCE_CODE. */
+bool uprobes_attach(struct kernel_script *self, struct error *err);
+
 /* stacks.c: the hooks of struct session_machine. */
 void stacks_resolve_records(void *self, struct buffer *records);
 void stacks_resolve_key(void *self, uint32_t aggregation, struct buffer *key);

@@ -29,10 +29,9 @@ bool sites_is_own(const struct kernel_script *self, const struct probe *probe)
 	return true;
 }
 
-static bool find_places(const struct kernel_script *self, const struct probe *probe,
-                        kernel_place_vec *out, struct error *err)
+static void find_places(const struct kernel_script *self, const struct probe *probe,
+                        kernel_place_vec *out)
 {
-	const char *const *names = probe->names;
 	bool is_tick = probe->source == SOURCE_TIMER;
 
 	if (probe->source == SOURCE_KERNEL)
@@ -42,13 +41,6 @@ static bool find_places(const struct kernel_script *self, const struct probe *pr
 		                                     .period_ns = probe->number},
 		                                    .routine = NO_ROUTINE,
 		                                    .is_for_any_task = is_tick});
-	else
-		return error_set(
-		        err,
-		        "%s:%s:%s:%s cannot be in one script with the kernel's probes; give "
-		        "it a script of its own",
-		        names[0], names[1], names[2], names[3]);
-	return true;
 }
 
 /* Each timer has a site of its own. */
@@ -99,8 +91,10 @@ static bool gather(struct kernel_script *self, struct dict *groups, struct error
 
 	vec_foreach (probe, &self->probes) {
 		places.count = 0;
-		ok = ok && (sites_is_own(self, *probe) ? prepare_own(self, *probe, err)
-		                                       : find_places(self, *probe, &places, err));
+		if (sites_is_own(self, *probe))
+			ok = ok && prepare_own(self, *probe, err);
+		else
+			find_places(self, *probe, &places);
 		vec_foreach (place, &places)
 			add_place(groups, *probe, place);
 	}
@@ -152,7 +146,7 @@ bool sites_attach(struct kernel_script *self, struct error *err)
 	}
 	self->session->is_alone = !sites.count;
 	ok = ok && kernel_machine_attach(self->machine, sites.items, sites.count, err) &&
-	     report_skipped(self, &groups, sites.items, err);
+	     report_skipped(self, &groups, sites.items, err) && uprobes_attach(self, err);
 	dict_free_with_values(&groups);
 	vec_free(&sites);
 	return ok;

@@ -11,8 +11,8 @@
 
 enum {
 	BATCHES = 15,
-	CALLS = 16, /* in a batch */
-	INSIDE_PERCENTILE = 25,
+	CALLS = 16,          /* in a batch */
+	INSIDE_PERCENT = 75, /* of the shortest reading; the rest is left to the tiny function */
 };
 
 static __attribute__((noinline)) void call_kernel(void)
@@ -97,7 +97,7 @@ struct probe_cost calibrated_cost(struct timing_program *program, unsigned mecha
 	program_read_row(program, CALIBRATION_ROW, &figures);
 	histogram_subtract(&figures.histogram, &earlier.histogram);
 	cost->inside_ns = (uint32_t)MIN_OF(
-	        histogram_percentile(&figures.histogram, INSIDE_PERCENTILE), cost->call_ns);
+	        histogram_percentile(&figures.histogram, 0) * INSIDE_PERCENT / 100, cost->call_ns);
 	cost->is_measured = true;
 	histogram_free(&earlier.histogram);
 	histogram_free(&figures.histogram);

@@ -51,12 +51,23 @@ static struct kernel_row *row_named(const struct kernel_rows *rows, const char *
 	return dict_get(&rows->rows_by_name, dict_text(symbol, 0));
 }
 
-static bool is_row_of(const struct kernel_row *row, const char *name)
+/* The name may end in the compiler's suffix, or in the mark that a report's frames have. */
+bool row_has_symbol(const struct kernel_row *row, const char *name)
 {
 	const char *symbol = row->functions.count ? row->functions.items->symbol : "";
+	size_t length = MIN_OF(strcspn(name, "."),
+	                       (size_t)((strstr(name, "_[k]") ?: strchr(name, 0)) - name));
 
-	return strcmp(name, row->name) == 0 ||
-	       (strncmp(symbol, name, strlen(name)) == 0 && strchr(".", symbol[strlen(name)]));
+	return (strncmp(row->name, name, length) == 0 && !row->name[length]) ||
+	       (strncmp(symbol, name, length) == 0 && length == strcspn(symbol, "."));
+}
+
+void push_kernel_frame(report_stack *stack, const char *function)
+{
+	char *name = mem_printf("%s_[k]", function);
+
+	vec_push(stack, report_frame_make((struct report_frame){name, .runtime = RUNTIME_KERNEL}));
+	free(name);
 }
 
 /* The whole stack is shown, since where the call waits is what tells most. */
@@ -68,13 +79,11 @@ report_stack stack_of_open_call(const struct kernel_row *row, pid_t tid)
 	bool shows_row = false;
 
 	vec_foreach (name, &names)
-		shows_row |= is_row_of(row, *name);
+		shows_row |= row_has_symbol(row, *name);
 	if (!shows_row && row->functions.count)
-		vec_push(&stack, report_frame_make((struct report_frame){
-		                         row->name, .runtime = RUNTIME_KERNEL}));
+		push_kernel_frame(&stack, row->name);
 	vec_foreach (name, &names)
-		vec_push(&stack, report_frame_make(
-		                         (struct report_frame){*name, .runtime = RUNTIME_KERNEL}));
+		push_kernel_frame(&stack, *name);
 	if (!row->functions.count)
 		report_stack_push(&stack, row->name, NULL);
 	vec_free(&names);
@@ -188,7 +197,7 @@ static bool is_on_stack(const struct kernel_row *row, pid_t tid)
 	bool is_there = false;
 
 	vec_foreach (name, &names)
-		is_there |= is_row_of(row, *name);
+		is_there |= row_has_symbol(row, *name);
 	vec_free(&names);
 	buffer_free(&text);
 	return is_there;

@@ -180,6 +180,8 @@ void report_overhead(const struct kernel_rows *rows, bool recent, struct report 
 void find_earlier_calls(struct kernel_rows *rows, const kernel_row_vec *planted);
 open_call_vec read_open_calls(struct kernel_rows *rows);
 report_stack stack_of_open_call(const struct kernel_row *row, pid_t tid);
+bool row_has_symbol(const struct kernel_row *row, const char *name);
+void push_kernel_frame(report_stack *stack, const char *function);
 void free_open_calls(open_call_vec *calls);
 
 /* slow_calls.c */

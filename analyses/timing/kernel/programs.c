@@ -15,6 +15,7 @@
 #include "symbols/demangle.h"
 #include "symbols/image.h"
 #include "symbols/lookup/pattern.h"
+#include "tracer/proc/command_files.h"
 
 enum {
 	FILES_MAX = 1 << 15 /* that a cookie tells apart */
@@ -177,7 +178,7 @@ static void search_named_object(const struct pattern *pattern, struct uprobe_sea
 	if (function == text)
 		return;
 	char *object = mem_strndup(text, (size_t)(function - 1 - text));
-	char *path = strpbrk(object, "*?[") ? NULL : uprobe_find_command(object);
+	char *path = strpbrk(object, "*?[") ? NULL : command_find_program(object);
 
 	if (path)
 		uprobe_search_path(search, path);

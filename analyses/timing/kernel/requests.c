@@ -11,6 +11,7 @@
 #include "daemon/service.h"
 #include "kernel/kernel.h"
 #include "symbols/lookup/pattern.h"
+#include "tracer/proc/command_files.h"
 #include "tracer/proc/maps.h"
 
 struct kernel_rows *kernel_rows_create(struct host *host, const struct timing_options *options)
@@ -278,7 +279,7 @@ bool kernel_rows_is_pattern(const char *text)
 /* A program has the name of a library that it is linked with, or that it opens by name. */
 static bool mentions_library(const char *command)
 {
-	char *path = uprobe_find_command(command);
+	char *path = command_find_program(command);
 	int fd = path ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
 	struct stat facts = {0};
 	const char *bytes = fd >= 0 && fstat(fd, &facts) == 0 ? mmap(NULL, (size_t)facts.st_size,

@@ -118,8 +118,11 @@ static char *format(const struct type *type, const uint64_t *words, size_t count
                     const struct timed_slow_call *call)
 {
 	struct value_source source = {.read = read_string, .context = call};
-	struct parameter parameter = {"", type,
-	                              .location = {LOCATION_REGISTERS, .registers = {0, 1}}};
+	struct parameter parameter = {
+	        "", type,
+	        .location = {
+	                LOCATION_REGISTERS,
+	                .registers = {0, type->size > sizeof(*words) ? 1 : DWARF_NO_REGISTER}}};
 
 	for (size_t i = 0; i < MIN_OF(count, ARRAY_SIZE(parameter.location.registers)); i++) {
 		source.registers[i] = words[i];
@@ -166,29 +169,32 @@ static void describe_kernel_values(const struct kernel_row *row, const struct ti
 
 /* ---- Reports ---- */
 
-/* The call has ended by the time that the stack is taken, perhaps in a function that it jumped to.
- */
+static bool is_own_frame(const struct kernel_row *row, const struct report_frame *frame)
+{
+	return frame->runtime == RUNTIME_KERNEL ? row_has_symbol(row, frame->name)
+	                                        : strcmp(frame->name, row->name) == 0;
+}
+
+/* The stack is taken when a kernel function has returned, so it may lack that one. A program's
+ * function is at its last instruction, which may be in another that it has jumped to. */
 static report_stack name_stack(struct kernel_rows *rows, const struct kernel_row *row, uint32_t id)
 {
 	report_stack stack = kernel_stacks_name(rows->program.stacks, id, true), named = {0};
-	struct report_frame own = {row->name,
-	                           .runtime = row->functions.count ? RUNTIME_KERNEL : RUNTIME_NONE};
-	size_t first = 0;
+	const struct report_frame *frame = stack.items, *end = stack.items + stack.count;
 
-	while (!row->functions.count && first < stack.count &&
-	       stack.items[first].runtime == RUNTIME_KERNEL)
-		first++;
-	while (!row->functions.count && first < stack.count && stack.items[first].inlined)
-		first++;
-	if (first < stack.count && strcmp(stack.items[first].name, row->name) == 0 && !first)
+	if (frame < end && is_own_frame(row, frame))
 		return stack;
-	if (first < stack.count &&
-	    (!row->functions.count ||
-	     strcmp(stack.items[first].name, row->functions.items->symbol) == 0))
-		first++;
-	vec_push(&named, report_frame_make(own));
-	for (size_t i = first; i < stack.count; i++)
-		vec_push(&named, report_frame_share(&stack.items[i]));
+	while (!row->functions.count && frame < end &&
+	       (frame->runtime == RUNTIME_KERNEL || frame->inlined))
+		frame++;
+	if (row->functions.count) {
+		push_kernel_frame(&named, row->name);
+	} else if (frame == end || !is_own_frame(row, frame)) {
+		report_stack_push(&named, row->name, NULL);
+		frame += frame < end;
+	}
+	for (; frame < end; frame++)
+		vec_push(&named, report_frame_share(frame));
 	report_stack_free(&stack);
 	return named;
 }

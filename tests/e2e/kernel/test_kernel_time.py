@@ -1,0 +1,188 @@
+"""sonde time on the kernel's functions, and on a library's in every process."""
+
+import json
+import re
+import signal
+
+import pytest
+
+from harness import SONDE, build, function, wait_until
+from terminal import Terminal
+
+GETPPID = "__do_sys_getppid"
+NAP_NS = 10_000_000
+
+
+@pytest.fixture
+def calls():
+    return build("kernel_calls.c", flags="-g")
+
+
+def tracer_in(guest, pid):
+    return int(guest.shell(f"grep TracerPid /proc/{pid}/status").split()[1])
+
+
+def figures(report, name):
+    row = function(report, name)
+    return row["calls"], row["returns"], row.get("abandoned", 0)
+
+
+def test_a_running_process_is_timed_alone_and_never_attached_to(guest, calls):
+    target, other = guest.target(calls), guest.target(calls)
+    tracer = guest.attach(target, "time", f"kernel:{GETPPID}", "kernel:hrtimer_nanosleep",
+                          "kernel:do_nanosleep", "kernel:ep_loop_check_proc", "kernel:ksys_read")
+    assert tracer_in(guest, target.pid) == 0
+    earlier = guest.attach(other, "time", "kernel:ksys_read", f"kernel:{GETPPID}")
+    for job in "getppid 500", "sleep 4", "epoll 3", "fork 9":
+        target.work(job)
+    idle = earlier.report()
+    wait_until(lambda: "ksys_read" in guest.shell(f"cat /proc/{target.pid}/stack"), "a read")
+    other.work("getppid 30")
+    report = tracer.report()
+
+    assert figures(report, GETPPID) == (500, 500, 0) and report["lost"] == 0
+    assert {(row["object"], row["engine"]) for row in report["functions"]} == {("kernel",) * 2}
+
+    outer, inner = function(report, "hrtimer_nanosleep"), function(report, "do_nanosleep")
+    slept_ns = int(re.search(r"slept (\d+)", target.stdout)[1])
+    assert outer["returns"] == inner["returns"] == 4
+    assert 0.9 * 4 * NAP_NS <= inner["total_ns"] <= outer["total_ns"] <= slept_ns
+    assert outer["self_ns"] == outer["total_ns"] - inner["total_ns"]
+
+    recursive = function(report, "ep_loop_check_proc")
+    assert recursive["calls"] == 1 + 2 + 3
+    assert recursive["self_ns"] == recursive["outer_ns"] < recursive["total_ns"]
+
+    # The read that was waiting at the start is not counted, and the last has not returned.
+    [waiting] = function(report, "ksys_read")["in_flight"]
+    assert waiting["tid"] == target.pid and not waiting.get("before_attach")
+    assert "pipe_read_[k]" in waiting["stack"]
+    [waiting] = function(idle, "ksys_read")["in_flight"]
+    assert waiting["before_attach"] and figures(idle, GETPPID) == (0, 0, 0)
+
+
+def test_a_command_and_its_children_with_an_alias_and_a_call_that_never_returns(guest, calls):
+    report = guest.report("time", "-f", "kernel:__x64_sys_getppid", "kernel:do_group_exit", "--",
+                          calls, "fork", 70)
+    assert figures(report, "__x64_sys_getppid") == (70, 70, 0)
+    assert figures(report, "do_group_exit") == (2, 0, 2)
+
+
+def test_slow_calls_have_typed_arguments_and_stacks_down_into_the_program(guest, calls):
+    target = guest.target(calls)
+    tracer = guest.attach(target, "time", "--slower", "1ns", "kernel:do_futex",
+                          "kernel:hrtimer_nanosleep")
+    target.work("futex 4660")
+    target.work("sleep 1")
+    report = tracer.report()
+
+    arguments = [{arg["name"]: arg["value"] for arg in call["args"]}
+                 for call in function(report, "do_futex")["slowest"]]
+    assert [str(each["val3"]) for each in arguments if str(each["op"]) == "10"] == ["4660"]
+    [call] = function(report, "hrtimer_nanosleep")["slowest"]
+    assert [(arg["type"], str(arg["value"])) for arg in call["args"][:2]] == [
+        ("ktime_t", str(NAP_NS)), ("enum hrtimer_mode", "HRTIMER_MODE_REL")]
+    assert str(call["retval"]) == "0"
+    assert call["stack"][0] == "hrtimer_nanosleep_[k]" and "nap" in call["stack"]
+
+
+def test_a_programs_functions_and_the_kernels_share_a_table(guest, calls):
+    report = guest.report("time", "add_up", f"kernel:{GETPPID}", "--", calls, "own", 25)
+    assert figures(report, "add_up") == figures(report, GETPPID) == (25, 25, 0)
+    assert function(report, "add_up")["engine"] == "jump"
+
+
+def test_a_function_is_timed_in_every_process(guest, calls):
+    first, copy = guest.target(calls), guest.copy(calls, "copy")
+    names = ["first_step", "last_step", "descend", "give_up", "nap"]
+    tracer = guest.tracer("time", "--system", "--json", "--slower", "5ms", *names)
+    first.work("own 10")
+    guest.run(calls, "own", 4)
+    late = guest.target(copy)
+    wait_until(lambda: "[uprobes]" in guest.shell(f"cat /proc/{late.pid}/maps")
+               or late.work("sleep 1") and False, "probes in the copy")
+    late.work("own 6")
+    first.work("sleep 1")
+    report = json.loads(tracer.interrupt().stdout)
+
+    assert figures(report, "first_step") == (20, 20, 0)
+    assert figures(report, "last_step") == (30, 30, 0)
+    assert figures(report, "give_up")[:2] == (20, 0)
+    recursive = function(report, "descend")
+    assert recursive["returns"] == 80 and recursive["outer_ns"] < recursive["total_ns"]
+    assert function(report, "nap")["slowest"][0]["stack"][0] == "nap"
+
+
+def test_pid_and_static_probes_fire_beside_the_kernels(guest, calls):
+    script = f"""
+        pid$target:a.out:add_up:entry {{ self->inside = 1; @["last"] = sum(arg7); }}
+        fbt::{GETPPID}:entry /self->inside/ {{ @["inside"] = sum(1); }}
+        pid$target:a.out:add_up:return {{ self->inside = 0; @["sum"] = sum(arg1); }}
+        pid$target:a.out:first_step:return {{ @["steps"] = sum(arg1); }}
+        pid$target:libc:getppid:entry {{ @["libc"] = sum(1); }}
+        demo$target:::order {{ @[copyinstr(arg1)] = sum(arg0 + arg2 + arg3); }}"""
+    expected = {"last": 32, "inside": 4, "sum": 144, "steps": 2 + 6 - 2, "libc": 4,
+                "kettle": 6 + 4 * 35}
+
+    def sums(text):
+        return {name: int(value) for name, value in re.findall(r"(\w+) +(-?\d+)", text)}
+
+    assert sums(guest.sonde("-qn", script, "-c", f"{calls} own 4").stdout) == expected
+    target, other = guest.target(calls), guest.target(calls)
+    tracer = guest.start(SONDE, "-qn", 'BEGIN { printf("begun\\n"); }' + script, "-p", target.pid)
+    tracer.expect("begun")
+    other.work("own 3")
+    target.work("own 4")
+    assert sums(tracer.interrupt().stdout) == expected
+
+
+def test_a_background_trace_and_the_viewer(guest, calls):
+    target = guest.target(calls)
+    guest.sonde("start", f"kernel:{GETPPID}", "--max-overhead", "0", "-p", target.pid)
+    target.work("getppid 40")
+    viewer = Terminal(guest, SONDE, "top", "-p", target.pid)
+    viewer.expect(GETPPID)
+    viewer.keys("c")
+    viewer.expect("__task_pid_nr_ns")
+    viewer.keys("q")
+    wait_until(lambda: viewer.value("pane_dead") == "1", "the viewer to end")
+    target.work("getppid 2")
+    report = json.loads(guest.sonde("stop", "--json", "-p", target.pid).stdout)
+    assert [(row["name"], row["calls"]) for row in report["functions"]] == [(GETPPID, 42)]
+
+
+def test_listing_and_refusals(guest, calls):
+    listed = json.loads(guest.sonde("list", "--json", "kernel:ext4_file_*", "kernel:type_show")
+                        .stdout)["functions"]
+    assert {row["engine"] for row in listed} == {"kernel"}
+    assert "ext4" in next(row for row in listed if row["name"] == "ext4_file_open")["note"]
+    assert len({row["address"] for row in listed if row["name"] == "type_show"}) > 1
+
+    def refusal(pattern, **options):
+        return guest.sonde("time", pattern, "--", calls, "own", 1, status=1, **options).stderr
+
+    assert "did you mean vfs_read?" in refusal("kernel:vfs_raed")
+    assert "needs root" in refusal("kernel:vfs_read", user=True)
+
+
+def test_an_object_that_is_called_kernel_keeps_its_name(lab, calls):
+    report = lab.report("time", "kernel:add_up", "--", lab.copy(calls, "kernel"), "own", 3)
+    assert figures(report, "add_up") == (3, 3, 0)
+
+
+@pytest.mark.soak
+def test_a_wide_glob_with_copies_of_functions(guest):
+    work = build("kernel_work.c")
+    report = guest.report("time", "kernel:ext4_[df]*", "--", work, "write", 20, guest.disk)
+    assert figures(report, "ext4_file_write_iter") == (20, 20, 0)
+    assert len(report["functions"]) > 64
+
+
+@pytest.mark.soak
+def test_an_interrupt_gives_up_a_long_attach(guest):
+    if guest.kernel != "6.1":
+        pytest.skip("this kernel attaches them all at once")
+    tracer = guest.start(SONDE, "time", "kernel:ext4_*", "--system")
+    tracer.expect("Ctrl-C gives up", "stderr")
+    tracer.signal(signal.SIGINT)
+    assert "interrupted" in tracer.finish(1).stderr
