@@ -56,18 +56,20 @@ bool row_has_symbol(const struct kernel_row *row, const char *name)
 {
 	const char *symbol = row->functions.count ? row->functions.items->symbol : "";
 	size_t length = MIN_OF(strcspn(name, "."),
-	                       (size_t)((strstr(name, "_[k]") ?: strchr(name, 0)) - name));
+	                       (size_t)((strstr(name, KERNEL_MARK) ?: strchr(name, 0)) - name));
 
 	return (strncmp(row->name, name, length) == 0 && !row->name[length]) ||
 	       (strncmp(symbol, name, length) == 0 && length == strcspn(symbol, "."));
 }
 
-void push_kernel_frame(report_stack *stack, const char *function)
+struct report_frame kernel_frame(const char *function)
 {
-	char *name = mem_printf("%s_[k]", function);
+	char *name = mem_printf("%s" KERNEL_MARK, function);
+	struct report_frame frame =
+	        report_frame_make((struct report_frame){name, .runtime = RUNTIME_KERNEL});
 
-	vec_push(stack, report_frame_make((struct report_frame){name, .runtime = RUNTIME_KERNEL}));
 	free(name);
+	return frame;
 }
 
 /* The whole stack is shown, since where the call waits is what tells most. */
@@ -81,11 +83,14 @@ report_stack stack_of_open_call(const struct kernel_row *row, pid_t tid)
 	vec_foreach (name, &names)
 		shows_row |= row_has_symbol(row, *name);
 	if (!shows_row && row->functions.count)
-		push_kernel_frame(&stack, row->name);
+		vec_push(&stack, kernel_frame(row->name));
 	vec_foreach (name, &names)
-		push_kernel_frame(&stack, *name);
+		vec_push(&stack, kernel_frame(*name));
 	if (!row->functions.count)
 		report_stack_push(&stack, row->name, NULL);
+	vec_foreach (frame, &stack)
+		vec_push(&stack.machine, report_frame_share(frame));
+	report_stack_finish(&stack);
 	vec_free(&names);
 	buffer_free(&text);
 	return stack;

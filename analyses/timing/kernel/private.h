@@ -9,6 +9,8 @@
 #include "kernel/uprobes/plan.h"
 #include "report/kinds/time.h"
 
+#define KERNEL_MARK "_[k]" /* ends the name of a kernel function in a stack */
+
 /* Each mechanism for kernel functions has its own cost, and uprobes have this one. */
 enum {
 	MECHANISM_UPROBE = KERNEL_ANY_MECHANISM,
@@ -181,7 +183,7 @@ void find_earlier_calls(struct kernel_rows *rows, const kernel_row_vec *planted)
 open_call_vec read_open_calls(struct kernel_rows *rows);
 report_stack stack_of_open_call(const struct kernel_row *row, pid_t tid);
 bool row_has_symbol(const struct kernel_row *row, const char *name);
-void push_kernel_frame(report_stack *stack, const char *function);
+struct report_frame kernel_frame(const char *function);
 void free_open_calls(open_call_vec *calls);
 
 /* slow_calls.c */

@@ -171,31 +171,46 @@ static void describe_kernel_values(const struct kernel_row *row, const struct ti
 
 static bool is_own_frame(const struct kernel_row *row, const struct report_frame *frame)
 {
-	return frame->runtime == RUNTIME_KERNEL ? row_has_symbol(row, frame->name)
-	                                        : strcmp(frame->name, row->name) == 0;
+	return row->functions.count ? row_has_symbol(row, frame->name)
+	                            : strcmp(frame->name, row->name) == 0;
 }
 
 /* The stack is taken when a kernel function has returned, so it may lack that one. A program's
  * function is at its last instruction, which may be in another that it has jumped to. */
-static report_stack name_stack(struct kernel_rows *rows, const struct kernel_row *row, uint32_t id)
+static void add_from_own_frame(const struct kernel_row *row, const struct report_frame *frame,
+                               size_t count, report_frames *out)
 {
-	report_stack stack = kernel_stacks_name(rows->program.stacks, id, true), named = {0};
-	const struct report_frame *frame = stack.items, *end = stack.items + stack.count;
+	const struct report_frame *end = frame + count;
 
-	if (frame < end && is_own_frame(row, frame))
-		return stack;
 	while (!row->functions.count && frame < end &&
-	       (frame->runtime == RUNTIME_KERNEL || frame->inlined))
+	       (strstr(frame->name, KERNEL_MARK) || frame->inlined))
 		frame++;
-	if (row->functions.count) {
-		push_kernel_frame(&named, row->name);
-	} else if (frame == end || !is_own_frame(row, frame)) {
-		report_stack_push(&named, row->name, NULL);
-		frame += frame < end;
+	if (frame == end || !is_own_frame(row, frame)) {
+		vec_push(out,
+		         row->functions.count
+		                 ? kernel_frame(row->name)
+		                 : report_frame_make((struct report_frame){.name = row->name}));
+		frame += !row->functions.count && frame < end;
 	}
 	for (; frame < end; frame++)
-		vec_push(&named, report_frame_share(frame));
-	report_stack_free(&stack);
+		vec_push(out, report_frame_share(frame));
+}
+
+static report_stack name_stack(struct kernel_rows *rows, const struct kernel_row *row, uint32_t id)
+{
+	report_stack taken = kernel_stacks_name(rows->program.stacks, id, true);
+	report_frames shown = {0}, machine = {0};
+	bool has_both = taken.machine.count;
+
+	if (!taken.count)
+		return taken;
+	add_from_own_frame(row, taken.items, taken.count, &shown);
+	add_from_own_frame(row, has_both ? taken.machine.items : taken.items,
+	                   has_both ? taken.machine.count : taken.count, &machine);
+	report_stack named = {shown.items, shown.count, shown.capacity, machine};
+
+	report_stack_finish(&named);
+	report_stack_free(&taken);
 	return named;
 }
 
