@@ -174,13 +174,14 @@ static __always_inline void copy_chain(struct stacks_work *work)
 	bpf_loop(CHAIN_PIECES_MAX, copy_frame, &(struct chain_walk){work, chain->previous}, 0);
 }
 
-/* The daemon comes for the samples by itself, since a wake-up would cost the sampled thread. */
+/* A wake-up costs the sampled thread, so the daemon mostly comes for the samples by itself. But
+ * what a copy points to may soon be moved or freed. */
 static __always_inline void send(struct stacks_work *work)
 {
 	bool is_filling =
 	        bpf_ringbuf_query(&stacks_ring, BPF_RB_AVAIL_DATA) > SYSTEM_RING_BYTES / 8;
 
-	if (!stacks_send(work, is_filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
+	if (!stacks_send(work, is_urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
 		lose(sample_of(work)->running + sample_of(work)->waiting);
 	stacks_release(work);
 }

@@ -22,7 +22,7 @@
 #define RESUMING "finish_task_switch" /* the first function that a thread runs after a switch */
 
 enum {
-	PATIENCE_MS = 20 /* what a runtime's frames point to may soon be moved or freed */
+	PATIENCE_MS = 250
 };
 
 KERNEL_OBJECT(system_object);

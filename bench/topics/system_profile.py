@@ -1,0 +1,37 @@
+"""What `sonde profile --system` at 99 Hz costs a busy program, in the guest."""
+
+import statistics
+from collections.abc import Iterator
+
+from guest.lab import GuestLab
+from harness import Lab, Process
+
+from bench.in_guest import guest_lab
+from bench.measuring import Figure, program
+
+ROUNDS = 5
+RUNS = 5  # in each round, with the profile and without
+STEPS = 100
+
+
+def run_ns(target: Process) -> float:
+    target.work()
+    return float(target.stdout.split()[-2])
+
+
+def quickest_ns(guest: GuestLab, target: Process, *options: str) -> float:
+    """The emulator's noise only ever adds time, and a run is long enough for dozens of samples."""
+    tracer = guest.tracer("profile", "--json", *options) if options else None
+    quickest = min(run_ns(target) for _ in range(RUNS))
+    if tracer:
+        tracer.interrupt()
+    return quickest
+
+
+def measure(lab: Lab) -> Iterator[Figure]:
+    with guest_lab() as guest:
+        target = guest.target(program("sampled.c"), STEPS)
+        ratios = [quickest_ns(guest, target, "--system") / quickest_ns(guest, target)
+                  for _ in range(ROUNDS)]
+    yield Figure("A busy program is slowed by", 100 * (statistics.median(ratios) - 1), "%",
+                 at_most=2)
