@@ -178,8 +178,8 @@ static __always_inline void copy_chain(struct stacks_work *work)
  * what a copy points to may soon be moved or freed. */
 static __always_inline void send(struct stacks_work *work)
 {
-	bool is_filling =
-	        bpf_ringbuf_query(&stacks_ring, BPF_RB_AVAIL_DATA) > SYSTEM_RING_BYTES / 8;
+	bool is_urgent = work->record.stack_size ||
+	                 bpf_ringbuf_query(&stacks_ring, BPF_RB_AVAIL_DATA) > SYSTEM_RING_BYTES / 8;
 
 	if (!stacks_send(work, is_urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
 		lose(sample_of(work)->running + sample_of(work)->waiting);

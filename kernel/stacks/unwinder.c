@@ -23,10 +23,8 @@
 
 #define TURN_NS (10 * NS_PER_MS) /* for which the thread holds the lock, if it can choose */
 #define TRIM_NS (NS_PER_S / 2)
-
-enum {
-	READ_AT_ONCE = 8 /* of the targets; the thread reads the others */
-};
+#define FIRST_READING_NS (NS_PER_S / 10) /* the start waits so long for old processes to be read   \
+	                                  */
 
 struct unwinder {
 	struct unwinder_options options;
@@ -193,16 +191,20 @@ void unwinder_unlock(struct unwinder *unwinder)
 	pthread_mutex_unlock(&unwinder->lock);
 }
 
-/* The newest processes are read first, since they are the likeliest to end soon. */
+/* The newest processes are read first, since they are the likeliest to end soon. Sonde's own will
+ * not, and are left until a stack needs them. */
 static void list_processes(struct unwinder *unwinder, struct kernel *kernel)
 {
 	const struct kernel_options *options = kernel_options(kernel);
+	uint64_t until_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) + FIRST_READING_NS;
 
 	if (options->is_system)
 		proc_list_processes(&unwinder->unread);
 	else
 		kernel_targets(kernel, &unwinder->unread);
-	for (int i = 0; !options->is_system && unwinder->unread.count && i < READ_AT_ONCE; i++)
+	vec_remove_value(&unwinder->unread, getpid());
+	vec_remove_value(&unwinder->unread, options->command);
+	while (unwinder->unread.count && clock_read_ns(CLOCK_THREAD_CPUTIME_ID) < until_ns)
 		census_read(unwinder->census, unwinder->unread.items[--unwinder->unread.count]);
 }
 
