@@ -166,6 +166,7 @@ static void add_to_recent(struct timing *timing, const struct load *load)
 	double kept = exp(-load->wall_ns / RECENT_NS);
 
 	timing->recent_cost_ns = timing->recent_cost_ns * kept + cost_of(load);
+	timing->recent_hooks_ns = timing->recent_hooks_ns * kept + load->hooks_ns;
 	timing->recent_useful_ns = timing->recent_useful_ns * kept + load->useful_ns;
 }
 
@@ -420,13 +421,17 @@ static void warn_of_stops(const struct timing *timing, const struct load *load,
 		                  text_percent(percent_of(load->other_stops_ns, load)).text);
 }
 
-static void report_range(const struct load *load, struct report *report)
+static void report_estimate(double cost_ns, double hooks_ns, double useful_ns,
+                            struct report *report)
 {
-	double hidden_ns = MIN_OF(load->hooks_ns * MOST_HIDDEN_OF_HOOKS,
-	                          load->useful_ns * MOST_HIDDEN_PER_SEEN);
-	double least_ns = load->hooks_ns - hidden_ns + (cost_of(load) - load->hooks_ns) / DOUBT;
+	double hidden_ns =
+	        MIN_OF(hooks_ns * MOST_HIDDEN_OF_HOOKS, useful_ns * MOST_HIDDEN_PER_SEEN);
+	double least_ns = hooks_ns - hidden_ns + (cost_ns - hooks_ns) / DOUBT;
 
-	report->overhead_least_percent = 100 * least_ns / MAX_OF(load->useful_ns + hidden_ns, 1);
+	if (useful_ns <= 0)
+		return;
+	report->overhead_percent = 100 * cost_ns / useful_ns;
+	report->overhead_least_percent = 100 * least_ns / (useful_ns + hidden_ns);
 	report->overhead_most_percent = report->overhead_percent * DOUBT;
 }
 
@@ -435,11 +440,11 @@ void timing_report_overhead(struct timing *timing, bool recent, struct report *r
 	struct load load = load_between(&timing->first, &timing->latest);
 
 	pthread_mutex_lock(&timing->lock);
-	report->overhead_percent =
-	        recent ? 100 * timing->recent_cost_ns / MAX_OF(timing->recent_useful_ns, 1)
-	               : percent_of(cost_of(&load), &load);
-	if (!recent)
-		report_range(&load, report);
+	if (recent)
+		report_estimate(timing->recent_cost_ns, timing->recent_hooks_ns,
+		                timing->recent_useful_ns, report);
+	else
+		report_estimate(cost_of(&load), load.hooks_ns, load.useful_ns, report);
 	warn_of_pauses(timing, report);
 	if (timing->options.max_overhead_percent <= 0)
 		warn_of_probes(timing, &load, report);

@@ -561,6 +561,15 @@ static void test_narrow_screens_drop_columns_in_order(void **state)
 	expect(draw(rig, 80, 19), "── ", false);
 	expect(draw(rig, 39, 8), "terminal too small", true);
 	expect(draw(rig, 40, 7), "terminal too small", true);
+
+	rig->totals.report.overhead_least_percent = 1;
+	rig->totals.report.overhead_most_percent = 3;
+	serve(rig, 1);
+	expect(draw(rig, 100, 24), "overhead ~2%  lost", true);
+	rig->totals.report.overhead_most_percent = 9;
+	serve(rig, 1);
+	expect(draw(rig, 100, 24), "overhead ~2%  \\(1% to 9%\\)  lost", true);
+	expect(draw(rig, 40, 8), "overhead ~2%$", true);
 }
 
 static void test_hostile_names_stay_text_on_every_screen(void **state)

@@ -26,6 +26,7 @@ enum {
 	HINT_SCREEN_WIDTH = 80,        /* a narrower screen has no hint in the picker */
 	GROWTH_BYTES_LEAST = 16 << 10, /* a second; less is not shown */
 	HIGH_OVERHEAD_PERCENT = 5,
+	WIDE_RANGE_PERCENT = 5, /* a narrower range of the overhead is not shown */
 };
 
 /* ---- The header ---- */
@@ -122,6 +123,10 @@ static void add_figure_facts(const struct view *view, fact_vec *facts)
 		         report->overhead_percent > HIGH_OVERHEAD_PERCENT ? STYLE_WARNING
 		                                                          : STYLE_PLAIN,
 		         "overhead %s", estimate_text(report->overhead_percent).text);
+	if (report->overhead_most_percent - report->overhead_least_percent >= WIDE_RANGE_PERCENT)
+		add_fact(facts, 5, STYLE_PLAIN, "(%.0f%% to %.0f%%)",
+		         MIN_OF(report->overhead_least_percent, 1e9),
+		         MIN_OF(report->overhead_most_percent, 1e9));
 	add_fact(facts, lost ? 1 : 5, lost ? STYLE_WARNING : STYLE_PLAIN, "lost %s",
 	         text_count(lost).text);
 	for (size_t i = first; i < facts->count; i++)
