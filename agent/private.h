@@ -60,6 +60,10 @@ bool agent_can_read(uint64_t addr); /* asks the kernel */
 /* agent_read, for a caller that has only the target's stack pointer. */
 size_t agent_copy(uint64_t sp, void *out, uint64_t addr, size_t size);
 
+/* The same for an address that may well be bad. Where the kernel may not be asked, it asks the
+ * daemon and does not just try. It is in agent/reading/reader.c. */
+size_t agent_copy_doubtful(uint64_t sp, void *out, uint64_t addr, size_t size);
+
 #pragma GCC visibility pop
 
 enum thread_memory_user {

@@ -43,13 +43,14 @@ static inline bool tripwire_is_on_unmap(const struct consumer *consumer)
 	       consumer->id >= TRIPWIRE_BEFORE_UNMAP && consumer->id <= TRIPWIRE_AFTER_UNMAP;
 }
 
-/* Whether a system call can leave a page unreadable. */
+/* Whether a system call can leave a page unreadable, or open another way to that. */
 static inline bool call_may_unmap(uint64_t number)
 {
 	return number == __NR_munmap || number == __NR_mmap || number == __NR_mremap ||
 	       number == __NR_mprotect || number == __NR_pkey_mprotect || number == __NR_madvise ||
 	       number == __NR_brk || number == __NR_shmdt || number == __NR_shmat ||
-	       number == __NR_ftruncate || number == __NR_truncate;
+	       number == __NR_process_madvise || number == __NR_io_uring_setup ||
+	       number == __NR_userfaultfd;
 }
 
 static inline bool consumer_is_tripwire(const struct consumer *consumer)

@@ -96,15 +96,10 @@ static uint64_t ask(struct script_firing *firing, enum script_question question,
 static APART bool read_target(struct vm_context *context, uint64_t address, void *out, size_t size)
 {
 	struct script_firing *firing = (struct script_firing *)context;
-	struct reader reader;
+	uint64_t sp =
+	        firing->hit ? registers_sp(firing->hit->regs) : saved_sp(firing->frameless.saved);
 
-	reader_begin(&reader, firing->hit ? registers_sp(firing->hit->regs)
-	                                  : saved_sp(firing->frameless.saved));
-	bool is_done = reader_copy(&reader, out, address, size);
-
-	reader_end(&reader);
-	return likely(is_done) ||
-	       (reader.needs_daemon && reader_copy_slowly(hit_of(firing), out, address, size));
+	return reader_read(sp, out, address, size) == size;
 }
 
 static bool write_target(struct vm_context *context, uint64_t address, const void *bytes,

@@ -1,12 +1,11 @@
 /* What the two sides of agent/reading/unmaps.h share. */
 #pragma once
-#include "agent/private.h"
+#include "agent/reading/reader.h"
 #include "agent/reading/unmaps.h"
 
 #define TAG_MASK (UINT64_C(0xffff) << 48)
 #define COUNT_MASK UINT64_C(0xffff) /* of marks, or of readers */
 #define ONE_CHANGE (COUNT_MASK + 1)
-#define CHUNK_BYTES ((uint64_t)CHUNK_PAGES * MIN_PAGE_BYTES)
 
 enum {
 	CHUNK_SETS = 64
@@ -14,17 +13,15 @@ enum {
 
 /* A thread's. */
 struct page_memory {
-	struct known_chunk {
-		uint64_t key;      /* the chunk's number, with the tag */
-		uint64_t zone;     /* its zone's word, when the pages were found readable */
-		uint64_t readable; /* a bit for each page */
-	} chunks[CHUNK_SETS][2];
-	uint64_t checks; /* how often it has asked the kernel, for want of hooks */
+	struct known_chunk chunks[CHUNK_SETS][2];
+	uint32_t rights; /* by protection keys, when those were found */
+	uint64_t checks; /* what its questions have cost for want of hooks, in system calls */
 
-	struct marks { /* those that its present system call has made */
+	struct unmapping { /* its present system call */
 		uint64_t tag;
-		uint32_t first, count;
-	} marks;
+		uint32_t first, count; /* the zones that it has marked */
+		uint64_t fickle_size;  /* of what it is mapping */
+	} call;
 };
 
 _Static_assert(sizeof(struct page_memory) <= THREAD_MEMORY_PART, "it must not reach the next part");
@@ -32,6 +29,19 @@ _Static_assert(sizeof(struct page_memory) <= THREAD_MEMORY_PART, "it must not re
 static inline uint64_t unmaps_tag(void)
 {
 	return (agent_config.unmap_round + agent_config.generation) << 48;
+}
+
+static inline bool may_be_fickle(uint64_t chunk)
+{
+	return __atomic_load_n(&agent_config.unmaps->surveyed_round, __ATOMIC_SEQ_CST) !=
+	               agent_config.unmap_round ||
+	       fickle_has(&agent_config.unmaps->survey.fickle, chunk) ||
+	       fickle_has(&agent_config.unmaps->fickle, chunk);
+}
+
+static inline void go_blind(void)
+{
+	__atomic_store_n(&agent_config.unmaps->is_blind, 1, __ATOMIC_SEQ_CST);
 }
 
 static inline uint64_t count_in(uint64_t word, uint64_t tag)

@@ -2,12 +2,14 @@
 
 #include <linux/futex.h>
 
+#include "agent/reading/arch_keys.h"
 #include "agent/reading/private.h"
 
 enum {
 	/* So many questions to the kernel cost the target about as much as the pause for planting
 	 * the hooks. */
 	CHECKS_BEFORE_HOOKS = 1 << 13,
+	CHECKS_PER_ASK = 1 << 8, /* what a question to the daemon counts as */
 	WORD = sizeof(uint64_t),
 };
 
@@ -20,15 +22,28 @@ static bool daemon_is_dead(void)
 	       FUTEX_OWNER_DIED;
 }
 
+static __attribute__((noinline)) void change_rights(struct page_memory *memory, uint32_t rights)
+{
+	for (unsigned i = 0; i < CHUNK_SETS; i++)
+		memory->chunks[i][0].readable = memory->chunks[i][1].readable = 0;
+	memory->rights = rights;
+}
+
 void reader_begin(struct reader *reader, uint64_t sp)
 {
-	*reader = (struct reader){.memory = agent_thread_memory(MEMORY_FOR_PAGES),
-	                          .tag = unmaps_tag(),
-	                          .page = ALIGN_DOWN(sp - 1, MIN_PAGE_BYTES)};
+	reader->memory = agent_thread_memory(MEMORY_FOR_PAGES);
+	reader->announced = NULL;
+	reader->tag = unmaps_tag();
+	reader->page = ALIGN_DOWN(sp - 1, MIN_PAGE_BYTES);
+	reader->needs_daemon = false;
+	reader->missed_page = 0;
 	if (unlikely(!agent_config.sees_unmaps || daemon_is_dead()))
 		return;
 	size_t thread = (uintptr_t)reader->memory / SLOT_SIZE;
+	uint32_t rights = agent_config.unmaps->survey.has_keys ? keys_rights() : 0;
 
+	if (unlikely(rights != reader->memory->rights))
+		change_rights(reader->memory, rights);
 	reader->announced = &agent_config.unmaps->readers[thread % READER_GROUPS].count;
 	add_to(reader->announced, reader->tag, 1, 0);
 }
@@ -45,17 +60,27 @@ static bool is_time_to_ask(uint64_t checks)
 	return checks >= CHECKS_BEFORE_HOOKS && !(checks & (checks - 1));
 }
 
+static bool may_ask_kernel(void)
+{
+	return !(agent_config.forbidden_calls & FORBIDS_SIGPROCMASK);
+}
+
 static __attribute__((noinline)) bool check_without_hooks(struct reader *reader, uint64_t page)
 {
-	reader->needs_daemon = is_time_to_ask(++reader->memory->checks);
+	uint64_t *checks = &reader->memory->checks;
+
+	*checks = may_ask_kernel() ? *checks + 1 : ALIGN_UP(*checks + 1, CHECKS_PER_ASK);
+	reader->needs_daemon = is_time_to_ask(*checks) || !may_ask_kernel();
 	return !reader->needs_daemon && agent_can_read(page);
 }
 
-static __attribute__((noinline)) bool check_and_remember(struct known_chunk *set,
-                                                         struct known_chunk fresh, uint64_t page)
+static struct known_chunk *set_of(struct page_memory *memory, uint64_t page)
 {
-	if (!agent_can_read(page))
-		return false;
+	return memory->chunks[page / CHUNK_BYTES % CHUNK_SETS];
+}
+
+static void remember(struct known_chunk *set, struct known_chunk fresh)
+{
 	struct known_chunk *known = set[1].key == fresh.key ? &set[1] : set;
 
 	if (known->key != fresh.key)
@@ -63,41 +88,61 @@ static __attribute__((noinline)) bool check_and_remember(struct known_chunk *set
 	else if (known->zone == fresh.zone)
 		fresh.readable |= known->readable;
 	*known = fresh;
+}
+
+static bool is_blind(void)
+{
+	return __atomic_load_n(&agent_config.unmaps->is_blind, __ATOMIC_SEQ_CST);
+}
+
+static __attribute__((noinline)) bool check_unknown(struct reader *reader, struct known_chunk fresh,
+                                                    uint64_t page)
+{
+	bool is_marked = count_in(fresh.zone, reader->tag);
+	bool will_last = !is_marked && !is_blind() && !may_be_fickle(page / CHUNK_BYTES);
+
+	if (is_marked || !may_ask_kernel()) {
+		reader->needs_daemon = true;
+		reader->missed_page = will_last ? page : 0;
+		reader->missed = fresh;
+		return false;
+	}
+	if (!agent_can_read(page))
+		return false;
+	if (will_last)
+		remember(set_of(reader->memory, page), fresh);
 	return true;
 }
 
 static bool check(struct reader *reader, uint64_t page)
 {
 	uint64_t chunk = page / CHUNK_BYTES;
-	struct known_chunk *set = reader->memory->chunks[chunk % CHUNK_SETS];
+	const struct known_chunk *set = set_of(reader->memory, page);
 	struct known_chunk fresh = {
 	        chunk ^ reader->tag,
 	        __atomic_load_n(&agent_config.unmaps->zones[chunk % UNMAP_ZONES], __ATOMIC_SEQ_CST),
 	        UINT64_C(1) << page / MIN_PAGE_BYTES % CHUNK_PAGES};
 	const struct known_chunk *known = likely(set[0].key == fresh.key) ? set : set + 1;
 
-	if (likely(known->key == fresh.key && known->zone == fresh.zone &&
-	           (known->readable & fresh.readable)))
-		return true;
-	reader->needs_daemon = count_in(fresh.zone, reader->tag);
-	return !reader->needs_daemon && check_and_remember(set, fresh, page);
+	return likely(known->key == fresh.key && known->zone == fresh.zone &&
+	              (known->readable & fresh.readable) && !is_blind()) ||
+	       check_unknown(reader, fresh, page);
 }
 
 bool reader_enter_page(struct reader *reader, uint64_t page)
 {
-	if (!(likely(reader->announced) ? check(reader, page) : check_without_hooks(reader, page)))
+	if (unlikely(!page) ||
+	    !(likely(reader->announced) ? check(reader, page) : check_without_hooks(reader, page)))
 		return false;
 	reader->page = page;
 	return true;
 }
 
-/* Memory can go without a hook's knowing, as when a mapped file is truncated. The daemon has then
- * taken a fault back, which is not to happen again. */
-static __attribute__((noinline)) bool forget_page(struct reader *reader)
+/* The daemon has taken a fault back, which is not to happen again. */
+static __attribute__((noinline)) bool give_up(const struct reader *reader)
 {
-	struct known_chunk *set = reader->memory->chunks[reader->page / CHUNK_BYTES % CHUNK_SETS];
-
-	set[0].readable = set[1].readable = 0;
+	if (reader->announced)
+		go_blind();
 	return false;
 }
 
@@ -109,7 +154,7 @@ static bool copy_in_page(struct reader *reader, char *out, uint64_t addr, size_t
 		struct loaded loaded = machine_load(addr + done);
 
 		if (unlikely(!loaded.succeeded))
-			return forget_page(reader);
+			return give_up(reader);
 		*(loose_word *)(out + done) = loaded.word;
 	}
 	if (done == size)
@@ -118,36 +163,65 @@ static bool copy_in_page(struct reader *reader, char *out, uint64_t addr, size_t
 	struct loaded last = machine_load(from);
 
 	if (unlikely(!last.succeeded))
-		return forget_page(reader);
+		return give_up(reader);
 	for (last.word >>= 8 * (addr + done - from); done < size; last.word >>= 8)
 		out[done++] = (char)last.word;
 	return true;
 }
 
-bool reader_copy(struct reader *reader, void *out, uint64_t addr, size_t size)
+static uint64_t ask_engine(uint16_t question, uint64_t a, uint64_t b, uint64_t c)
 {
-	for (size_t done = 0, piece; done < size; done += piece) {
-		uint64_t at = addr + done, page = ALIGN_DOWN(at, MIN_PAGE_BYTES);
+	const struct slot *slot =
+	        (const struct slot *)((char *)agent_thread_memory(MEMORY_FOR_SCRIPT) + SLOT_AT);
+	const struct hit hit = {.thread = slot->block};
 
-		piece = MIN_OF(size - done, MIN_PAGE_BYTES - at % MIN_PAGE_BYTES);
-		if ((page != reader->page && !reader_enter_page(reader, page)) ||
-		    !copy_in_page(reader, (char *)out + done, at, piece))
-			return false;
-	}
+	return agent_ask_instance(&hit, INSTANCE_ENGINE, question, (uint64_t[4]){a, b, c});
+}
+
+/* Tells whether the daemon could read those bytes, which lie in the page that the run failed at. */
+static __attribute__((noinline)) bool copy_by_daemon(const struct reader *reader, void *out,
+                                                     uint64_t addr, size_t size)
+{
+	if (!reader->announced && is_time_to_ask(reader->memory->checks))
+		ask_engine(ASK_WATCH_UNMAPS, 0, 0, 0);
+	if (!size || !ask_engine(ASK_COPY, (uintptr_t)out, addr, size))
+		return false;
+	if (reader->missed_page)
+		remember(set_of(reader->memory, reader->missed_page), reader->missed);
 	return true;
 }
 
-bool reader_copy_slowly(const struct hit *hit, void *out, uint64_t addr, size_t size)
+void reader_learn(const struct reader *reader)
 {
-	const struct page_memory *memory = agent_thread_memory(MEMORY_FOR_PAGES);
+	char byte;
 
-	if (!agent_config.sees_unmaps && is_time_to_ask(memory->checks))
-		agent_ask_instance(hit, INSTANCE_ENGINE, ASK_WATCH_UNMAPS, (uint64_t[4]){0});
-	for (size_t done = 0, piece; done < size; done += piece) {
-		piece = MIN_OF(size - done, (size_t)MIN_PAGE_BYTES);
-		if (!agent_ask_instance(hit, INSTANCE_ENGINE, ASK_COPY,
-		                        (uint64_t[4]){(uintptr_t)out + done, addr + done, piece}))
-			return false;
+	copy_by_daemon(reader, &byte, reader->missed_page, reader->missed_page != 0);
+}
+
+size_t reader_read(uint64_t sp, void *out, uint64_t addr, size_t size)
+{
+	size_t done = 0;
+
+	for (size_t piece; done < size; done += piece) {
+		uint64_t at = addr + done, page = ALIGN_DOWN(at, MIN_PAGE_BYTES);
+		char *to = (char *)out + done;
+		struct reader reader;
+
+		piece = MIN_OF(size - done, MIN_PAGE_BYTES - at % MIN_PAGE_BYTES);
+		reader_begin(&reader, sp);
+		bool is_read = (page == reader.page || reader_enter_page(&reader, page)) &&
+		               copy_in_page(&reader, to, at, piece);
+
+		reader_end(&reader);
+		if (unlikely(!is_read) &&
+		    !(reader.needs_daemon && copy_by_daemon(&reader, to, at, piece)))
+			break;
 	}
-	return true;
+	return done;
+}
+
+size_t agent_copy_doubtful(uint64_t sp, void *out, uint64_t addr, size_t size)
+{
+	return may_ask_kernel() ? agent_copy(sp, out, addr, size)
+	                        : reader_read(sp, out, addr, size);
 }

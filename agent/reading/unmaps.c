@@ -7,57 +7,98 @@
 #include "agent/tripwires.h"
 
 enum {
-	INSTALL_GUARD = 102, /* madvise's, from Linux 6.13 on */
 	SPINS_BEFORE_SLEEP = 500,
 	SLEEP_NS = 50000,
 	PATIENCE_NS = 250000000, /* a reader may be stuck in a page fault that waits for us */
 };
 
-static struct marks zones_of(uint64_t addr, uint64_t size)
+static struct unmapping zones_of(uint64_t addr, uint64_t size)
 {
-	uint64_t first = addr / CHUNK_BYTES;
-	uint64_t count = size / CHUNK_BYTES < UNMAP_ZONES
-	                         ? (addr % CHUNK_BYTES + size + CHUNK_BYTES - 1) / CHUNK_BYTES
-	                         : UNMAP_ZONES;
-
-	return (struct marks){unmaps_tag(), first % UNMAP_ZONES,
-	                      MIN_OF(count, (uint64_t)UNMAP_ZONES)};
+	return (struct unmapping){.first = addr / CHUNK_BYTES % UNMAP_ZONES,
+	                          .count = chunks_in(addr, size, UNMAP_ZONES)};
 }
 
-/* The zones in which the call may leave a page unreadable. */
-static struct marks judge(const struct registers *regs)
+/* Other advice may install a guard, or drop a page that a userfaultfd will not bring back. */
+static bool keeps_pages(uint32_t advice)
+{
+	return advice <= MADV_WILLNEED || (advice >= MADV_DONTFORK && advice <= MADV_DODUMP);
+}
+
+/* The loader maps with MAP_DENYWRITE. */
+static bool maps_fickle(uint32_t flags)
+{
+	return !(flags & (MAP_ANONYMOUS | MAP_DENYWRITE)) || (flags & MAP_HUGETLB);
+}
+
+/* The zones in which the call may leave a page unreadable, and what fickle memory it may map. */
+static struct unmapping judge(const struct registers *regs)
 {
 	uint32_t number = (uint32_t)registers_syscall_number(regs);
 	uint64_t addr = registers_syscall_argument(regs, 0),
-	         size = registers_syscall_argument(regs, 1);
-	uint32_t third = (uint32_t)registers_syscall_argument(regs, 2);
+	         size = registers_syscall_argument(regs, 1),
+	         third = registers_syscall_argument(regs, 2);
 	uint32_t flags = (uint32_t)registers_syscall_argument(regs, 3);
-	const struct marks none = {0}, these = zones_of(addr, size), all = zones_of(0, UINT64_MAX);
+	const struct unmapping none = {0}, these = zones_of(addr, size),
+	                       all = zones_of(0, UINT64_MAX);
+	struct unmapping call;
 
 	switch (number) {
 	case __NR_munmap:
 	case __NR_pkey_mprotect:
 		return these;
 	case __NR_mmap:
-		return flags & MAP_FIXED ? these : none;
+		call = flags & MAP_FIXED ? these : none;
+		call.fickle_size = maps_fickle(flags) ? size : 0;
+		return call;
 	case __NR_mprotect:
 		return third & PROT_READ                         ? none
 		       : third & (PROT_GROWSDOWN | PROT_GROWSUP) ? all
 		                                                 : these;
 	case __NR_mremap:
-		return flags & MREMAP_FIXED ? all : these;
+		call = flags & MREMAP_FIXED ? all : these;
+		call.fickle_size = may_be_fickle(addr / CHUNK_BYTES) ? third : 0;
+		return call;
 	case __NR_madvise:
-		return third == INSTALL_GUARD ? these : none;
+		return keeps_pages((uint32_t)third) ? none : these;
+	case __NR_io_uring_setup:
+	case __NR_userfaultfd:
+		go_blind();
+		return none;
 	default:
 		return call_may_unmap(number) ? all : none;
 	}
 }
 
-static void add_marks(const struct marks *marks, int step)
+static void add_marks(const struct unmapping *call, int step)
 {
-	for (uint32_t i = 0; i < marks->count; i++)
-		add_to(&agent_config.unmaps->zones[(marks->first + i) % UNMAP_ZONES], marks->tag,
+	for (uint32_t i = 0; i < call->count; i++)
+		add_to(&agent_config.unmaps->zones[(call->first + i) % UNMAP_ZONES], call->tag,
 		       step, ONE_CHANGE);
+}
+
+/* A thread may have come upon those pages while they had no mark, and is made to forget them. */
+static void count_change(struct unmapping zones)
+{
+	zones.tag = unmaps_tag();
+	add_marks(&zones, 0);
+}
+
+/* The marks of a call that began under another tag are void already. */
+static void end_call(const struct unmapping *call, uint64_t result)
+{
+	if (call->fickle_size && !(result % MIN_PAGE_BYTES)) {
+		fickle_add(&agent_config.unmaps->fickle, result, call->fickle_size);
+		count_change(zones_of(result, call->fickle_size));
+	}
+	if (call->tag == unmaps_tag())
+		add_marks(call, -1);
+	else
+		count_change(*call);
+}
+
+static bool matters(const struct unmapping *call)
+{
+	return (call->count || call->fickle_size) && call->tag == unmaps_tag();
 }
 
 static void await_readers(uint64_t *group, uint64_t tag)
@@ -82,21 +123,29 @@ static void await_readers(uint64_t *group, uint64_t tag)
 void unmaps_consume(const struct registers *regs, enum tripwire tripwire)
 {
 	struct page_memory *memory = agent_thread_memory(MEMORY_FOR_PAGES);
-	struct marks *own = &memory->marks;
+	struct unmapping earlier = memory->call;
 
-	/* An earlier call's are still there if its thread never came to the hook after it. */
-	if (own->count && own->tag == unmaps_tag())
-		add_marks(own, -1);
-	own->count = 0;
-	if (tripwire == TRIPWIRE_AFTER_UNMAP)
+	memory->call = (struct unmapping){0};
+	if (tripwire == TRIPWIRE_AFTER_UNMAP) {
+		end_call(&earlier, registers_result(regs));
 		return;
-	struct marks marks = judge(regs);
+	}
+	/* A signal's handler may be making this call, with the earlier one yet to come. */
+	if (matters(&earlier)) {
+		go_blind();
+		add_marks(&earlier, -1);
+	}
+	struct unmapping call = judge(regs);
 
-	if (!marks.count)
+	call.tag = unmaps_tag();
+	if (!matters(&call))
 		return;
-	add_marks(&marks, tripwire == TRIPWIRE_BEFORE_UNMAP);
-	if (tripwire == TRIPWIRE_BEFORE_UNMAP)
-		*own = marks;
-	for (unsigned i = 0; i < READER_GROUPS; i++)
-		await_readers(&agent_config.unmaps->readers[i].count, marks.tag);
+	if (tripwire == TRIPWIRE_BEFORE_UNMAP) {
+		add_marks(&call, 1);
+		memory->call = call;
+	} else {
+		go_blind();
+	}
+	for (unsigned i = 0; call.count && i < READER_GROUPS; i++)
+		await_readers(&agent_config.unmaps->readers[i].count, call.tag);
 }

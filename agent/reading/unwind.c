@@ -42,6 +42,6 @@ size_t unwind_stack(const struct hit *hit, struct step_rules *rules, uint64_t *o
 
 	reader_end(&reader);
 	if (unlikely(reader.needs_daemon))
-		reader_copy_slowly(hit, NULL, 0, 0);
+		reader_learn(&reader);
 	return count;
 }

@@ -304,6 +304,7 @@ static void finish(struct space_task *task)
 	if (space->is_fresh && (task->goals & TASK_LAYOUT))
 		announce_armed(space, !task->everything);
 	hold_all_release(space);
+	unmap_probes_survey(task);
 	if (task->was_unwatched && !task->has_failed && has_trampolines(space) &&
 	    !(space->tasks.goals & TASK_RELEASE)) {
 		look_again(task);

@@ -1,7 +1,14 @@
 #include "engine/tasks/unmap_probes.h"
 
+#include <string.h>
+
+#include "agent/reading/arch_keys.h"
+#include "agent/reading/unmaps.h"
 #include "agent/tripwires.h"
+#include "base/mem.h"
 #include "engine/state/images.h"
+#include "tracer/proc/layout.h"
+#include "tracer/proc/maps.h"
 
 static void publish(struct space *space, bool sees_unmaps, uint32_t round)
 {
@@ -75,18 +82,73 @@ void unmap_probes_choose(struct choice *choice)
 	}
 }
 
+static void refuse(struct space *space)
+{
+	publish(space, false, space->patch_set.agent_mapping.config.unmap_round);
+	space->unmap_hooks = UNMAP_HOOKS_REFUSED;
+	space->tasks.goals |= TASK_CHOOSE; /* the hooks that are in are of no use */
+}
+
 void unmap_probes_finish(struct space_task *task)
 {
 	struct space *space = task->space;
-	uint32_t round = space->patch_set.agent_mapping.config.unmap_round;
 
-	if (!task->watches_unmaps)
-		return;
-	if (task->misses_unmaps || task->has_failed) {
-		publish(space, false, round);
-		space->unmap_hooks = UNMAP_HOOKS_REFUSED;
-		space->tasks.goals |= TASK_CHOOSE; /* the others are of no use */
-	} else if (task->everything) {
-		publish(space, true, round);
+	if (task->watches_unmaps && (task->misses_unmaps || task->has_failed))
+		refuse(space);
+	else if (task->watches_unmaps && task->everything)
+		publish(space, true, space->patch_set.agent_mapping.config.unmap_round);
+}
+
+/* Shared memory is listed as a file too, but nobody can open that. */
+static bool is_of_file(const struct mapping *mapping)
+{
+	return mapping->inode && strcmp(mapping->path, "/dev/zero") != 0 &&
+	       strncmp(mapping->path, "/SYSV", strlen("/SYSV")) != 0;
+}
+
+/* False if the process has an io_uring, which can take memory away with no system call. */
+static bool find_fickle(const struct space *space, const struct maps *maps,
+                        struct fickle_chunks *fickle)
+{
+	vec_foreach (mapping, &maps->list) {
+		if (strstr(mapping->path, "[io_uring]"))
+			return false;
+		if (is_of_file(mapping) &&
+		    !agent_mapping_holds(&space->patch_set.agent_mapping, mapping->start) &&
+		    (mapping->shared || !layout_find(space->layout, mapping->start)))
+			fickle_add(fickle, mapping->start, mapping->end - mapping->start);
 	}
+	return maps->list.count;
+}
+
+/* The round comes last, since it tells the threads that the rest is there. */
+static bool write_survey(const struct patch_set *patch_set, const struct unmaps_survey *survey)
+{
+	const struct agent_config *config = &patch_set->agent_mapping.config;
+	uint64_t start = (uintptr_t)config->unmaps;
+
+	return memory_write(&patch_set->memory, start + offsetof(struct unmaps, survey), survey,
+	                    sizeof(*survey)) &&
+	       memory_write(&patch_set->memory, start + offsetof(struct unmaps, surveyed_round),
+	                    &config->unmap_round, sizeof(config->unmap_round));
+}
+
+/* The hooks note what is mapped from here on. */
+void unmap_probes_survey(struct space_task *task)
+{
+	struct space *space = task->space;
+	const struct tracee *tracee = space_any_thread(space);
+
+	if (!task->watches_unmaps || !task->everything || !tracee || !space->layout ||
+	    space->unmap_hooks == UNMAP_HOOKS_REFUSED)
+		return;
+	struct unmaps_survey *survey = mem_zalloc(sizeof(*survey));
+	struct maps maps = {0};
+
+	survey->has_keys = keys_are_enabled();
+	if (!maps_read(tracee->tid, &maps, NULL) || !find_fickle(space, &maps, &survey->fickle) ||
+	    !write_survey(&space->patch_set, survey))
+		refuse(space);
+	maps_free(&maps);
+	free(survey);
 }

@@ -5,5 +5,6 @@
 #include "engine/tasks/choice.h"
 
 void unmap_probes_begin(struct space_task *task);
-void unmap_probes_choose(struct choice *choice); /* on the worker */
-void unmap_probes_finish(struct space_task *task);
+void unmap_probes_choose(struct choice *choice);   /* on the worker */
+void unmap_probes_finish(struct space_task *task); /* while the threads are held */
+void unmap_probes_survey(struct space_task *task); /* and then once they run again */

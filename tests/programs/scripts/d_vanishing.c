@@ -1,7 +1,8 @@
-/* usage: d_vanishing in-turn|racing|forking|forever [blocking]
+/* usage: d_vanishing in-turn|unseen|racing|forking|forever [blocking] [generating]
  * Hands look() pointers to memory that comes and goes, once sonde has hooked munmap. A page holds
  * "good" whenever it is meant to be read. The program's handler of faults must never run, and must
- * stay in place; with "blocking", so must the blocking of those signals. */
+ * stay in place; with "blocking", so must the blocking of those signals. With
+ * "generating", it has executable memory that no file holds. */
 #include "check.h"
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -10,6 +11,7 @@
 enum {
 	PAGE = 4096,
 	LEAST_WARMING = 50000, /* since other probes may change munmap too */
+	FAR = 1 << 20,
 	ROUNDS = 40,
 	RACING_LOOKS = 300000,
 	CHILDREN = 20,
@@ -80,6 +82,44 @@ static void show_gone(const char *page)
 	look(page);
 	bad++;
 	check_signals();
+}
+
+/* No call of this process's shows that the page goes. */
+static void truncate_from_outside(int fd, char *page)
+{
+	CHECK(ftruncate(fd, PAGE) == 0);
+	show(page);
+	pid_t child = fork();
+
+	if (!child)
+		_exit(ftruncate(fd, 0));
+	reap(child);
+	show_gone(page);
+}
+
+static void take_files_away(int early_fd, char *early_page)
+{
+	int fd = memfd_create("page", 0);
+	char *room = mmap(NULL, 4 * FAR, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *page = mmap(room + FAR, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, fd, 0);
+
+	truncate_from_outside(early_fd, early_page);
+	truncate_from_outside(fd, page);
+	page = mremap(page, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, room + 3 * FAR);
+	truncate_from_outside(fd, page);
+}
+
+static void turn_off_key(void)
+{
+	int key = pkey_alloc(0, 0);
+	char *page = new_page();
+
+	if (key < 0)
+		return;
+	CHECK(pkey_mprotect(page, PAGE, PROT_READ | PROT_WRITE, key) == 0);
+	show(page);
+	CHECK(pkey_set(key, PKEY_DISABLE_ACCESS) == 0);
+	show_gone(page);
 }
 
 static void take_away_in_each_way(void)
@@ -172,6 +212,11 @@ int main(int argc, char **argv)
 	sigaddset(&faults, SIGBUS);
 	CHECK(pthread_sigmask(is_blocking ? SIG_BLOCK : SIG_UNBLOCK, &faults, NULL) == 0);
 	memcpy(code, (void *)munmap, sizeof(code));
+	if (has_argument(argv, "generating"))
+		map_at(NULL, PROT_READ | PROT_EXEC, -1);
+	int early_fd = memfd_create("early", 0);
+	char *early_page = map_at(NULL, PROT_READ | PROT_WRITE, early_fd);
+
 	await_attach();
 	for (int i = 0; i < LEAST_WARMING || !memcmp(code, (void *)munmap, sizeof(code)); i++)
 		warm_up("warm");
@@ -182,6 +227,11 @@ int main(int argc, char **argv)
 	for (int i = 0; has_argument(argv, "in-turn") && i < ROUNDS; i++) {
 		take_away_in_each_way();
 		sleep_us(1000);
+	}
+	if (has_argument(argv, "unseen")) {
+		if (!has_argument(argv, "generating"))
+			turn_off_key();
+		take_files_away(early_fd, early_page);
 	}
 	if (has_argument(argv, "racing") || has_argument(argv, "forking"))
 		race(has_argument(argv, "forking"));

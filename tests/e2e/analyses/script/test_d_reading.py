@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import Code, build, tracer_of, wait_until
+from harness import Code, build, counts, tracer_of, wait_until
 
 SCRIPT = """
     pid$target::warm_up:entry { copyinstr(arg0); }
@@ -32,10 +32,23 @@ def run(lab, *arguments, more=""):
 
 
 @SIGNALS
-@pytest.mark.parametrize("mode", ["in-turn", "forking"])
+@pytest.mark.parametrize("mode", ["in-turn", "unseen", "forking"])
 def test_memory_that_has_gone(lab, mode, signals):
     (good, bad), counted = run(lab, mode, signals)
     assert counted == [good + bad, good, bad]
+
+
+@pytest.mark.parametrize("mode", ["in-turn", "unseen"])
+def test_a_process_whose_probes_may_not_ask_the_kernel(lab, mode):
+    (good, bad), counted = run(lab, mode, "blocking", "generating")
+    assert counted == [good + bad, good, bad]
+
+
+def test_bad_arguments_of_slow_calls_in_such_a_process(lab):
+    target = lab.target(build("d_vanishing.c", flags="-g"), "unseen", "blocking", "generating")
+    report = lab.trace_work(target, "time", "--slower", "1s", "warm_up", "look")
+    good, bad = map(int, target.finish().stdout.split()[1:3])
+    assert counts(report, "look")[0] == good + bad
 
 
 def test_other_probes_on_the_same_calls_still_fire(lab):
