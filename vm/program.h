@@ -194,9 +194,7 @@ enum vm_request {
 	VM_PID_NUMBER,     /* pid; a word, as sonde's user sees it */
 	VM_PEEK,           /* any address; the word there, or 0 if it cannot be read */
 	VM_TASK_ARGS,      /* task; a string */
-	VM_PATH_NAME,      /* path; a string */
-	VM_MOUNT_NAME,     /* mount; a string, for where it is */
-	VM_INODE_NAME,     /* inode; a string, for one of its paths */
+	VM_PATH_NAME,      /* two words of the script's, a mount or 0 and a dentry; a string */
 };
 
 enum vm_process_fact {

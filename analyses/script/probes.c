@@ -158,12 +158,15 @@ static void accept_in_kernel(struct search *search, struct probe *model)
 {
 	struct dict_entry *namesakes = find_namesakes(search->probes, model);
 	struct probe *known = namesakes->value;
+	probe_place_vec places = {0};
 
-	model->source = SOURCE_KERNEL;
-	if (!known && search->provider->place(search, model, &model->places, NULL))
+	if (!known && search->provider->place(search, model, &places, NULL)) {
+		model->source = SOURCE_KERNEL;
+		model->places = places;
+		vec_unshare(&model->places); /* with no room to spare, as there may be very many */
 		known = add_probe(search->probes, model, namesakes);
-	else
-		vec_free(&model->places);
+	}
+	vec_free(&places);
 	if (known)
 		note_match(search, known);
 }

@@ -60,8 +60,6 @@ static const struct {
         [VM_PEEK] = {"ask_peek", false},
         [VM_TASK_ARGS] = {"ask_task_args", true},
         [VM_PATH_NAME] = {"ask_path_name", true},
-        [VM_MOUNT_NAME] = {"ask_mount_name", true},
-        [VM_INODE_NAME] = {"ask_inode_name", true},
 };
 
 static void point_at_temporary(struct translation *t, unsigned to, uint32_t temporary)

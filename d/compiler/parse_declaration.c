@@ -5,7 +5,7 @@ void require_unused_name(struct compiler *c, const char *name)
 {
 	const struct name *known = name_find(c, NAMES_GLOBAL, name);
 
-	if (strchr(name, '`'))
+	if (strchr(name, '`') && !c->in_prelude)
 		fail(c, "D_DECL_SCOPE", "a name that is declared cannot hold a backquote");
 	if (is_builtin(c, name))
 		fail(c, "D_DECL_IDRED", "%s is built into D; choose another name", name);

@@ -16,8 +16,6 @@ static const struct {
         {"__peek", VM_PEEK, false},
         {"__task_args", VM_TASK_ARGS, true},
         {"__path_name", VM_PATH_NAME, true},
-        {"__mount_name", VM_MOUNT_NAME, true},
-        {"__inode_name", VM_INODE_NAME, true},
 };
 
 static void check_only(struct compiler *c, const void *ast)

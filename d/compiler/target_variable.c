@@ -119,6 +119,9 @@ struct expr *scoped_variable(struct compiler *c, const char *written)
 	if (value)
 		return value;
 	c->script->wants_kernel |= quotes == 1;
+	if (is_kernel_first)
+		fail(c, "D_IDENT_UNDEF", "%s is not a symbol of the kernel or of a loaded module",
+		     written);
 	fail(c, "D_IDENT_UNDEF",
 	     "%s is not a global variable of the target%s, and sonde cannot read a thread-local "
 	     "variable; for a library that is loaded later, give -x loads=PATH",

@@ -102,4 +102,5 @@ self int __has_contents;
 /* The flag is PF_MEMALLOC. */
 inline int __is_reclaiming = curthread->flags & 0x800;
 
-inline long __pages_of[struct `folio *F] = *(uint64_t *)F >> `PG_head & 1 ? F->_folio_nr_pages : 1;
+inline long __pages_of[struct `folio *F] = *(uint64_t *)F >> `PG_head & 1 ?
+	1L << __either(F->_folio_order, F->_flags_1 & 0xff) : 1;

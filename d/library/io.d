@@ -44,12 +44,15 @@ inline void __describe_direct[struct `iomap_dio *D] = {
 	}
 };
 
+/* Where a page does not point to its folio, only the first one's is known. */
+inline struct `folio *__folio_of[struct `page *P] = (struct `folio *)__either(
+	P->compound_head & 1 ? P->compound_head - 1 : (uint64_t)P,
+	P->compound_info & 1 ? 0 : (uint64_t)P);
+
 /* A page that is being read or written for its own sake is locked or under writeback. Any other is
  * a program's buffer, and its mapping says nothing of where the data goes. The low bits of a
  * mapping are set if the page is anonymous. */
 inline void __describe_page[struct `page *P] = {
-	this->__bits = P->compound_head;
-	this->__folio = (struct `folio *)(this->__bits & 1 ? this->__bits - 1 : (uint64_t)P);
 	this->__bits = *(uint64_t *)this->__folio;
 	this->__inode = (long)this->__folio->mapping & 3 ? NULL :
 		(struct `inode *)__peek(&this->__folio->mapping->host);
@@ -64,7 +67,8 @@ inline void __describe_page[struct `page *P] = {
 		this->__io.contents = __is_program[this->__inode] ? __PROGRAM_PAGES : __FILE_PAGES;
 		this->__io.inode = this->__inode;
 		this->__io.offset = __page_size * (this->__folio->index + (P - (struct `page *)this->__folio)) +
-			this->__piece->bv_offset + this->__bio->bi_iter.bi_bvec_done;
+			this->__piece->bv_offset +
+			__either(this->__bio->bi_iter.bi_bvec_done, this->__bio->bi_iter.bi_offset);
 	}
 };
 
@@ -88,7 +92,8 @@ inline void __describe = {
 		__either(__describe_direct[this->__bio->bi_private], 0);
 		if (!this->__io.contents) {
 			this->__piece = this->__bio->bi_io_vec + this->__bio->bi_iter.bi_idx;
-			__describe_page[this->__piece->bv_page];
+			if (this->__folio = __folio_of[this->__piece->bv_page])
+				__describe_page[this->__piece->bv_page];
 		}
 		if (this->__io.contents == __DIRECT)
 			this->__io.flags = this->__io.flags | B_PHYS;
@@ -221,11 +226,18 @@ translator devinfo_t < struct `block_device *D > {
 	dev_pathname = D ? strjoin("/dev/", __block_name[D]) : "<none>";
 };
 
-inline string __path_of[struct `inode *I] = I ? __inode_name(I) : "<none>";
+/* An inode may have several names, and its file system several mounts. These give the first. */
+inline struct `mount *__first_mount[struct `super_block *S] = __either(
+	S->s_mounts.next == &S->s_mounts ? NULL :
+		(struct `mount *)((char *)S->s_mounts.next - offsetof(struct `mount, mnt_instance)),
+	S->s_mounts);
 
-/* Any of its file system's mounts. */
-inline struct `mount *__first_mount[struct `super_block *S] =
-	(struct `mount *)((char *)S->s_mounts.next - offsetof(struct `mount, mnt_instance));
+inline long __alias_offset =
+	__either(offsetof(struct `dentry, d_u), offsetof(struct `dentry, d_alias));
+
+inline string __path_of[struct `inode *I] = !I ? "<none>" :
+	(this->__bits = (uint64_t)I->i_dentry.first) ?
+	__path_at[__first_mount[I->i_sb], (struct `dentry *)(this->__bits - __alias_offset)] : "<unknown>";
 
 translator fileinfo_t < struct `inode *I > {
 	fi_name = basename(__path_of[I]);
@@ -233,7 +245,6 @@ translator fileinfo_t < struct `inode *I > {
 	fi_pathname = __path_of[I];
 	fi_offset = I ? arg7 : -1;
 	fi_fs = I ? stringof(I->i_sb->s_type->name) : "<none>";
-	fi_mount = I && I->i_sb->s_mounts.next != &I->i_sb->s_mounts ?
-		__mount_name(__first_mount[I->i_sb]) : "<none>";
+	fi_mount = I ? __mount_point[__first_mount[I->i_sb]] : "<none>";
 	fi_oflags = 0;
 };

@@ -19,6 +19,9 @@ extern struct `net `init_net;
 extern struct `uts_namespace `init_uts_ns;
 extern struct `pid *`cad_pid;
 
+/* Published scripts read the load averages as Solaris keeps them, with 16 bits of fraction. */
+inline long `hp_avenrun[int I] = `avenrun[I] << 5;
+
 inline struct `task_struct *curthread = __task();
 
 inline int __traces[struct `task_struct *T] = __sees_system() ? 1 : __task_is_traced(T);
@@ -201,11 +204,19 @@ this string __path, __system;
 inline struct `mount *__mount_of[struct `vfsmount *M] =
 	(struct `mount *)((char *)M - offsetof(struct `mount, mnt));
 
+struct __place { struct `mount *mount; struct `dentry *dentry; };
+this struct __place __place;
+
+inline string __path_at[struct `mount *M, struct `dentry *D] =
+	(this->__place.mount = M, this->__place.dentry = D, __path_name(this->__place));
+inline string __d_path[struct `path *P] = __path_at[__mount_of[P->mnt], P->dentry];
+inline string __mount_point[struct `mount *M] = M ? __path_at[M, M->mnt.mnt_root] : "<none>";
+
 /* What lies in no folder is named as /proc names it. */
+inline int __is_nameless[struct `dentry *D] = D->d_parent == D && D->d_op && D->d_op->d_dname;
 inline string __name_of[struct `file *F] =
 	!F ? "<none>" :
-	F->f_path.dentry->d_parent != F->f_path.dentry ||
-	!F->f_path.dentry->d_op || !F->f_path.dentry->d_op->d_dname ? __path_name(&F->f_path) :
+	!__is_nameless[F->f_path.dentry] ? __d_path[&F->f_path] :
 	(this->__system = F->f_inode->i_sb->s_type->name) == "pipefs" || this->__system == "sockfs" ?
 		strjoin(this->__system == "pipefs" ? "pipe:[" : "socket:[",
 			strjoin(lltostr(F->f_inode->i_ino), "]")) :
@@ -218,9 +229,8 @@ translator fileinfo_t < struct `file *F > {
 	fi_pathname = (this->__file = F, __name_of[this->__file]);
 	fi_offset = (this->__file = F) ? this->__file->f_pos : 0;
 	fi_fs = (this->__file = F) ? stringof(this->__file->f_inode->i_sb->s_type->name) : "<none>";
-	fi_mount = (this->__file = F) && __mount_of[this->__file->f_path.mnt]->mnt_parent !=
-		__mount_of[this->__file->f_path.mnt] ?
-		__mount_name(__mount_of[this->__file->f_path.mnt]) : "<none>";
+	fi_mount = (this->__file = F) && !__is_nameless[this->__file->f_path.dentry] ?
+		__mount_point[__mount_of[this->__file->f_path.mnt]] : "<none>";
 	fi_oflags = (this->__file = F) ? this->__file->f_flags : 0;
 };
 
@@ -230,9 +240,8 @@ inline struct `file *__file_of[int FD] = (
 	this->__fd < this->__table->max_fds ? this->__table->fd[this->__fd] : NULL);
 
 inline fileinfo_t fds[int fd] = xlate <fileinfo_t> (__file_of[fd]);
-inline string cwd = curthread->fs ? __path_name(&curthread->fs->pwd) : "<none>";
-inline string root = curthread->fs ? __path_name(&curthread->fs->root) : "<none>";
-inline string __d_path[struct `path *P] = __path_name(P);
+inline string cwd = curthread->fs ? __d_path[&curthread->fs->pwd] : "<none>";
+inline string root = curthread->fs ? __d_path[&curthread->fs->root] : "<none>";
 
 /* ---- Locks. The low bits of an owner and of a count are flags. ---- */
 

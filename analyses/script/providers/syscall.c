@@ -12,12 +12,13 @@ static uint32_t id_of(long number, bool returning)
 	return SYSCALL_IDS + 2 * (uint32_t)number + returning;
 }
 
-/* DTrace for Linux names some calls as the kernel's source does. */
+/* DTrace for Linux names some calls as the kernel's source does, and Solaris has two for execve. */
 static const char *usual_name(const char *name)
 {
 	static const char *const names[][2] = {{"newstat", "stat"},        {"newlstat", "lstat"},
 	                                       {"newfstat", "fstat"},      {"newuname", "uname"},
-	                                       {"sendfile64", "sendfile"}, {"umount", "umount2"}};
+	                                       {"sendfile64", "sendfile"}, {"umount", "umount2"},
+	                                       {"exec", "execve"},         {"exece", "execve"}};
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
 		if (strcmp(name, names[i][0]) == 0)

@@ -6,50 +6,22 @@ enum {
 	PATH_STEPS_MAX = 2048
 };
 
-struct KERNEL_TYPE hlist_node___names {
-	void *next;
-};
-
 struct KERNEL_TYPE dentry___names {
 	struct dentry___names *d_parent;
 	struct {
 		uint32_t len;
 		const char *name;
 	} d_name;
-	union {
-		struct hlist_node___names d_alias;
-	} d_u;
 };
 
 struct KERNEL_TYPE vfsmount___names {
 	struct dentry___names *mnt_root;
 };
 
-struct KERNEL_TYPE list_head___names {
-	struct list_head___names *next;
-};
-
 struct KERNEL_TYPE mount___names {
 	struct mount___names *mnt_parent;
 	struct dentry___names *mnt_mountpoint;
 	struct vfsmount___names mnt;
-	struct list_head___names mnt_instance;
-};
-
-struct KERNEL_TYPE path___names {
-	struct vfsmount___names *mnt;
-	struct dentry___names *dentry;
-};
-
-struct KERNEL_TYPE super_block___names {
-	struct list_head___names s_mounts;
-};
-
-struct KERNEL_TYPE inode___names {
-	struct super_block___names *i_sb;
-	struct {
-		struct hlist_node___names *first;
-	} i_dentry;
 };
 
 struct KERNEL_TYPE mm_struct___names {
@@ -59,8 +31,6 @@ struct KERNEL_TYPE mm_struct___names {
 struct KERNEL_TYPE task_struct___names {
 	void *stack;
 };
-
-#define OFFSET_IN(type, member) bpf_core_field_offset(((struct type##___names *)0)->member)
 
 ROUTINE ask_peek(uint64_t worker, uint64_t address)
 {
@@ -188,9 +158,11 @@ INLINE uint64_t write_unknown(struct kernel_worker *w)
 	return 0;
 }
 
-ROUTINE write_path(uint64_t worker, uint64_t mount, uint64_t dentry)
+ROUTINE ask_path_name(uint64_t worker, uint64_t address)
 {
 	struct kernel_worker *w = worker_at(worker);
+	uint64_t pair = reach(worker, address, 2 * sizeof(uint64_t));
+	uint64_t mount = *word_at(pair), dentry = *word_at(pair + sizeof(uint64_t));
 
 	if (!dentry)
 		return write_unknown(w);
@@ -207,35 +179,4 @@ ROUTINE write_path(uint64_t worker, uint64_t mount, uint64_t dentry)
 	repeat(w, PATH_STEPS_MAX, climb_path);
 	/* Some is left over if a folder has been renamed in between. */
 	return w->loops.value ? write_unknown(w) : 0;
-}
-
-ROUTINE ask_path_name(uint64_t worker, uint64_t address)
-{
-	const struct path___names *path = (const void *)address;
-
-	return write_path(worker, (uint64_t)BPF_CORE_READ(path, mnt) - OFFSET_IN(mount, mnt),
-	                  (uint64_t)BPF_CORE_READ(path, dentry));
-}
-
-ROUTINE ask_mount_name(uint64_t worker, uint64_t mount)
-{
-	return write_path(worker, mount,
-	                  (uint64_t)BPF_CORE_READ((struct mount___names *)mount, mnt.mnt_root));
-}
-
-/* By the first of its names, and the first mount of its file system. */
-ROUTINE ask_inode_name(uint64_t worker, uint64_t address)
-{
-	const struct inode___names *inode = (const void *)address;
-	const struct super_block___names *system = BPF_CORE_READ(inode, i_sb);
-	uint64_t alias = (uint64_t)BPF_CORE_READ(inode, i_dentry.first);
-	uint64_t mount = 0;
-
-	if (bpf_core_field_exists(system->s_mounts.next) &&
-	    BPF_CORE_READ(system, s_mounts.next) != &system->s_mounts)
-		mount = (uint64_t)BPF_CORE_READ(system, s_mounts.next) -
-		        OFFSET_IN(mount, mnt_instance);
-	if (!alias || !bpf_core_field_exists(((struct dentry___names *)0)->d_u.d_alias))
-		return write_path(worker, 0, 0);
-	return write_path(worker, mount, alias - OFFSET_IN(dentry, d_u.d_alias));
 }
