@@ -120,7 +120,10 @@ struct expr *scoped_variable(struct compiler *c, const char *written)
 		return value;
 	c->script->wants_kernel |= quotes == 1;
 	if (is_kernel_first)
-		fail(c, "D_IDENT_UNDEF", "%s is not a symbol of the kernel or of a loaded module",
+		fail(c, "D_IDENT_UNDEF",
+		     "%s is not a kernel symbol; its module may not be loaded, or the kernel may "
+		     "have "
+		     "been built without CONFIG_KALLSYMS_ALL",
 		     written);
 	fail(c, "D_IDENT_UNDEF",
 	     "%s is not a global variable of the target%s, and sonde cannot read a thread-local "

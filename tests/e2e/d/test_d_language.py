@@ -263,7 +263,16 @@ def test_listing_and_compiling_only(lab):
     assert lab.sonde("-e", "-n", "BEGIN { trace(1); }").stdout == ""
 
 
-@pytest.mark.parametrize("arguments", [["-n"], ["-y"], ["-q"], ["-l", "-c", "'open"]])
+def test_listing_the_types_of_arguments(lab):
+    program = build("kernel_work.c", flags="-g -O0")
+    listed = lab.sonde("-lv", "-n", "pid$target:a.out:write_direct:entry", "-n", "io:::start",
+                       "-n", "BEGIN", "-c", program).stdout
+    assert [line.strip() for line in listed.splitlines() if line.startswith("\t\t")] == [
+        "None", "args[0]: bufinfo_t *", "args[1]: devinfo_t *", "args[2]: fileinfo_t *",
+        "args[0]: long int", "args[1]: const char *"]
+
+
+@pytest.mark.parametrize("arguments", [["-n"], ["-y"], ["-q"], ["-vn", "BEGIN"], ["-l", "-c", "'open"]])
 def test_usage_errors(lab, arguments):
     assert "--help" in lab.sonde(*arguments, status=2).stderr
 

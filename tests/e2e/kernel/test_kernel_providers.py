@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from signal import SIGKILL
 
 import pytest
 
@@ -208,27 +209,26 @@ def test_tcp_udp_and_ip(guest, options):
 
 
 def test_lockstat(guest):
-    """The workloads go on until they have been seen to wait, however the guest is scheduled."""
-    work = build("kernel_work.c")
-    for kind in "mutex", "rwsem":
-        guest.start(work, "contend", kind, 600)
-    process = guest.sonde("-qn", r"""
-        inline int ours = execname == "kernel_work";
-        int waits[string];
-        lockstat:::adaptive-block, lockstat:::adaptive-spin /ours && arg1 > 0/ { waits["mutex"]++; }
-        lockstat:::rw-block /ours && args[0] == &curthread->mm->mmap_lock && arg1 > 0/ {
-            waits["rwsem"]++;
-        }
-        lockstat:::adaptive-acquire, lockstat:::adaptive-release /ours/ {
+    target = guest.target(build("held_pipe.c"))
+    tracer = guest.tracer("-qn", r"""
+        lockstat:::adaptive-block { printf("blocked %d %d\n", tid, arg1); }
+        lockstat:::adaptive-acquire, lockstat:::adaptive-release /execname == "held_pipe"/ {
             @[probename, mutex_owned(args[0])] = count();
         }
-        lockstat:::rw-release /ours && arg1 == RW_WRITER/ {
-            @[probename, rw_write_held(args[0])] = count();
+        lockstat:::rw-block /args[0] == &curthread->mm->mmap_lock && arg1 > 0 && !seen++/ {
+            printf("mmap_lock\n");
         }
-        tick-10ms /waits["mutex"] >= 3 && waits["rwsem"] >= 3/ { exit(0); }
         END { printa("%s %d\n", @); }""")
-    assert set(process.stdout.split("\n")) == {"adaptive-acquire 1", "adaptive-release 1",
-                                               "rw-release 1", ""}
+    target.work()
+    target.work()
+    contender = guest.start(build("kernel_work.c"), "contend", "rwsem", 600)
+    tracer.expect("mmap_lock", timeout_s=15)
+    contender.signal(SIGKILL)
+    output = tracer.interrupt().stdout
+    waiter, waited_ns = re.search(r"waiter (\d+).*waited (\d+)", target.stdout, re.DOTALL).groups()
+    longest_ns = max(map(int, re.findall(rf"blocked {waiter} (\d+)", output)))
+    assert 300e6 <= longest_ns <= int(waited_ns)
+    assert set(re.findall("adaptive.*", output)) == {"adaptive-acquire 1", "adaptive-release 1"}
 
 
 def test_types_and_variables(guest):
@@ -245,8 +245,9 @@ def test_types_and_variables(guest):
             printf("%d %d\n", curthread->mm->pgd != NULL, curlwpsinfo->pr_lwpid == tid);
             exit(0);
         }""")
-    assert process.stdout.splitlines() == [guest.shell("cat /proc/version").strip(), "1 1 1",
-                                           "swapper/0 65536 10", "1024 20", "4 5", "1 1"]
+    assert process.stdout.strip().splitlines() == [
+        guest.shell("cat /proc/version").strip(), "1 1 1", "swapper/0 65536 10", "1024 20", "4 5",
+        "1 1"]
 
 
 def test_listing(guest):
