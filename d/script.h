@@ -190,7 +190,7 @@ struct script_environment {
 	bool is_system; /* the events of every process count */
 
 	/* Expressions or blocks that are compiled after the clauses: see
-	 * analyses/script/kernel_places.h. */
+	 * analyses/script/kernel_providers/places.h. */
 	const char *const *routines;
 	size_t routine_count;
 };

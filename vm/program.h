@@ -123,7 +123,7 @@ enum vm_subroutine {
 	VM_INET_NTOA6,
 	VM_INET_NTOP,
 	VM_LLTOSTR,
-	VM_FIRE, /* (key, errno, arg0 and on): see analyses/script/kernel_places.h */
+	VM_FIRE, /* (key, errno, arg0 and on): see analyses/script/kernel_providers/places.h */
 
 	VM_STRLEN, /* from here on, the first argument is a string */
 	VM_STRCHR,

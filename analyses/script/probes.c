@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "analyses/script/kernel_places.h"
 #include "analyses/script/probes_private.h"
 #include "base/buffer.h"
 #include "base/macros.h"

@@ -18,7 +18,7 @@ enum probe_source {
 	SOURCE_SAMPLER,      /* likewise */
 	SOURCE_SYSTEM_CALLS, /* by hooks, or else every thread must stop at each */
 	SOURCE_CODE,
-	SOURCE_KERNEL, /* analyses/script/kernel_places.h says where it fires */
+	SOURCE_KERNEL, /* kernel_providers/places.h says where it fires */
 };
 
 enum {
@@ -50,7 +50,7 @@ struct probe_code {
 	size_t operand_count;
 };
 
-typedef VEC(struct probe_place) probe_place_vec; /* see analyses/script/kernel_places.h */
+typedef VEC(struct probe_place) probe_place_vec; /* see provider.h */
 
 /* A probe that fires at several places has one of these for each place, all with the same id. */
 struct probe {

@@ -5,9 +5,29 @@
 
 #include "analyses/script/probes.h"
 #include "engine/analysis.h"
+#include "kernel/probes.h"
+#include "symbols/btf/catalog.h"
 
 struct error;
 struct firing;
+
+/* At one site, routines that keep notes run before or after those that fire. */
+enum routine_stage {
+	STAGE_BEFORE,
+	STAGE_FIRING,
+	STAGE_AFTER
+};
+
+/* A place of kernel_providers/places.h as its provider gives it, before the script is compiled. Its
+ * strings are never freed. */
+struct probe_place {
+	struct kernel_site site;
+	const char *routine; /* an expression or a block of D, or NULL */
+	enum routine_stage stage;
+	uint32_t key;
+	bool is_for_any_task;
+	struct btf_entry described; /* for the provider */
+};
 
 /* One description, being matched against one provider. */
 struct search {

@@ -40,7 +40,8 @@ bool kernel_machine_looks_around(const struct script *script, uint32_t clause);
 
 /* ---- Probes at sites ---- */
 
-/* As analyses/script/kernel_places.h tells. `probe` is the offset at which it is published. */
+/* As analyses/script/kernel_providers/places.h tells. `probe` is the offset at which it is
+ * published. */
 struct machine_place {
 	uint32_t probe;
 	int routine;

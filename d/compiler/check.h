@@ -210,11 +210,11 @@ void match_aggregation_format(struct compiler *c, const struct script_format *fo
 void compile_clause(struct compiler *c, struct script_clause *clause,
                     const struct clause_syntax *syntax);
 
-/* routine.c */
+/* kernel/routine.c */
 struct expr *check_kernel_call(struct compiler *c, const struct ast *ast); /* NULL if unknown */
 void compile_routines(struct compiler *c);
 
-/* kernel_names.c: NULL if the kernel has no such name. The module may be "". */
+/* kernel/names.c: NULL if the kernel has no such name. The module may be "". */
 struct expr *kernel_variable(struct compiler *c, const char *module, const char *name);
 
 /* emit.c */

@@ -1,5 +1,5 @@
 /* Tasks, files and locks, for the kernel engine. A backquote makes a name the kernel's. The
- * functions with two underscores are in d/compiler/routine.c.
+ * functions with two underscores are in d/compiler/kernel/routine.c.
  *
  * An inline's key is worked out at each use, so one that is costly goes into a this-> variable. */
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "analyses/script/kernel/private.h"
-#include "analyses/script/kernel_places.h"
+#include "analyses/script/kernel_providers/places.h"
 #include "base/dict.h"
 #include "base/error.h"
 #include "base/macros.h"

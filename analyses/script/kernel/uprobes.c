@@ -3,7 +3,7 @@
 
 #include "agent/registers.h"
 #include "analyses/script/kernel/private.h"
-#include "analyses/script/kernel_places.h"
+#include "analyses/script/kernel_providers/places.h"
 #include "analyses/script/probes_private.h"
 #include "base/error.h"
 #include "base/macros.h"

@@ -1,7 +1,7 @@
 /* Providers that are tables of events. An event names the places where it fires, and has D for its
  * routines and its args[]. It is a probe only if this kernel has all that these name. */
 #pragma once
-#include "analyses/script/kernel_places.h"
+#include "analyses/script/kernel_providers/places.h"
 #include "analyses/script/provider.h"
 #include "base/macros.h"
 

@@ -98,7 +98,7 @@ def test_proc_and_sched(guest):
         sched:::change-pri { printf("=priority %d %d\n", args[0]->pr_pri, args[2]); }
 
         /* One thread goes through these in a circle. */
-        sched:::sleep, sched:::preempt, sched:::off-cpu, sched:::on-cpu /execname == "kernel_work"/ {
+        sched:::sleep, sched:::preempt, sched:::o*-cpu /execname == "kernel_work"/ {
             @[last, probename] = count();
             last = probename;
         }
@@ -171,7 +171,7 @@ def test_io_vminfo_and_sysinfo(guest):
     assert 2000 <= seen["zfod faulter"] < seen["as_fault faulter"] < 2200
 
 
-@pytest.mark.parametrize("options", [(), pytest.param(("-x", "systemwide"), marks=pytest.mark.soak)])
+@pytest.mark.parametrize("options", [(), pytest.param(["-xsystemwide"], marks=pytest.mark.soak)])
 def test_tcp_udp_and_ip(guest, options):
     printed, seen = trace(guest, r"""
         tcp:::connect-*, tcp:::accept-* {
@@ -180,7 +180,8 @@ def test_tcp_udp_and_ip(guest, options):
                    args[4]->tcp_sport : args[4]->tcp_dport, args[4]->tcp_flags);
         }
         tcp:::send, tcp:::receive /args[2]->ip_plength > args[4]->tcp_offset/ {
-            printf("=data %s %d %s %d %d %d\n", probename, args[2]->ip_plength - args[4]->tcp_offset,
+            printf("=data %s %d %s %d %d %d\n", probename,
+                   args[2]->ip_plength - args[4]->tcp_offset,
                    args[3]->tcps_raddr, args[3]->tcps_active, args[3]->tcps_active ?
                    args[3]->tcps_rport : args[3]->tcps_lport, args[1]->cs_pid);
         }
@@ -254,9 +255,9 @@ def test_listing(guest):
     lines = guest.sonde("-l").stdout.splitlines()[1:]
     counts = Counter(line.split()[1] for line in lines)
     assert counts["fbt"] > 50000 and counts["sdt"] == counts["rawtp"] > 500
-    assert {name: counts[name] for name in "proc sched io lockstat vminfo sysinfo tcp udp ip".split()
-            } == {"proc": 14, "sched": 11, "io": 4, "lockstat": 11, "vminfo": 23, "sysinfo": 27,
-                  "tcp": 8, "udp": 2, "ip": 2}
+    tables = {"proc": 14, "sched": 11, "io": 4, "lockstat": 11, "vminfo": 23, "sysinfo": 27,
+              "tcp": 8, "udp": 2, "ip": 2}
+    assert {name: counts[name] for name in tables} == tables
     assert len({line.split()[0] for line in lines}) == len(lines)
     line = next(line for line in lines if line.endswith(" ext4_sync_file entry"))
     assert line.split()[2] == "ext4"

@@ -1,4 +1,4 @@
-#include "analyses/script/kernel_places.h"
+#include "analyses/script/kernel_providers/places.h"
 
 #include "analyses/script/probes_private.h"
 #include "base/error.h"

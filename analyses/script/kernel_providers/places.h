@@ -10,7 +10,6 @@
 #pragma once
 #include "analyses/script/probes.h"
 #include "kernel/probes.h"
-#include "symbols/btf/catalog.h"
 
 enum {
 	NO_ROUTINE = -1, /* the probe always fires, with the site's own arguments */
@@ -32,20 +31,3 @@ typedef VEC(struct kernel_place) kernel_place_vec;
 /* Appends the places of a probe. Their names live as long as the set. */
 void probes_kernel_places(const struct script_probes *probes, const struct probe *probe,
                           kernel_place_vec *out);
-
-/* At one site, routines that keep notes run before or after those that fire. */
-enum routine_stage {
-	STAGE_BEFORE,
-	STAGE_FIRING,
-	STAGE_AFTER
-};
-
-/* A place as its provider gives it, before the script is compiled. Its strings are never freed. */
-struct probe_place {
-	struct kernel_site site;
-	const char *routine; /* an expression or a block of D, or NULL */
-	enum routine_stage stage;
-	uint32_t key;
-	bool is_for_any_task;
-	struct btf_entry described; /* for the provider */
-};

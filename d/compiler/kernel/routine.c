@@ -1,5 +1,5 @@
-/* The routines of the kernel's providers (analyses/script/kernel_places.h), and the functions that
- * only they and the kernel's library in d/library/ can call. */
+/* The routines of the kernel's providers (analyses/script/kernel_providers/places.h), and the
+ * functions that only they and the kernel's library in d/library/ can call. */
 #include "base/error.h"
 #include "d/compiler/check.h"
 

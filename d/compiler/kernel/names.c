@@ -1,6 +1,6 @@
 /* The kernel's variables and enum constants: `name anywhere, and module`name in one module. */
-#include "stacks/kernel_names.h"
 #include "d/compiler/check.h"
+#include "stacks/kernel_names.h"
 #include "symbols/btf/types.h"
 
 static const struct kernel_symbol *find_symbol(struct compiler *c, const char *module,
