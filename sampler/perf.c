@@ -1,7 +1,7 @@
 /* The kernel interrupts each thread after a period of its CPU time, and copies its registers and
  * the top of its stack into a buffer. There is an event for each thread and CPU, which new threads
  * inherit, and a buffer for each CPU: that is the only way in which events can be inherited. */
-#include "sampler/perf_private.h"
+#include "sampler/perf.h"
 
 #include <errno.h>
 #include <sys/epoll.h>

@@ -6,7 +6,7 @@
  * That event is not inherited, which has a second use. When a parent and a child have exactly the
  * same events, the kernel swaps them at a switch from one to the other, and the parent's
  * unfinished period then ends with the child. So the event stays open for the thread's life. */
-#include "sampler/perf_private.h"
+#include "sampler/perf.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>

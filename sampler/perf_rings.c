@@ -1,5 +1,5 @@
 /* The buffers that the kernel writes samples to. */
-#include "sampler/perf_private.h"
+#include "sampler/perf.h"
 
 #include <errno.h>
 #include <string.h>

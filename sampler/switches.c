@@ -5,7 +5,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
-#include "sampler/perf_private.h"
+#include "sampler/perf.h"
 #include "tracer/proc/time_namespace.h"
 
 enum {

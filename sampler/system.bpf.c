@@ -1,7 +1,7 @@
 /* Samples every traced thread. A timer on each processor finds those that run. The time that a
  * thread spends off the processors is measured, and rounded at random to whole periods. Its stack
  * is the same when it comes back, so it is taken then, and only if that time has made a period. */
-#include "sampler/system_data.h"
+#include "sampler/system_samples.h"
 
 #include "kernel/programs/stacks_send.h"
 #include "stats/frame_chain.h"
@@ -66,11 +66,16 @@ static __always_inline struct system_sample *sample_of(struct stacks_work *work)
 	return (struct system_sample *)work->extra;
 }
 
+static __always_inline uint64_t period_ns(void)
+{
+	return settings.period_ns ?: 1;
+}
+
 static __always_inline uint64_t round_to_periods(int64_t span_ns)
 {
-	int64_t raised = span_ns + (int64_t)(bpf_get_prandom_u32() * settings.period_ns >> 32);
+	int64_t raised = span_ns + (int64_t)(bpf_get_prandom_u32() * period_ns() >> 32);
 
-	return raised > 0 ? (uint64_t)raised / settings.period_ns : 0;
+	return raised > 0 ? (uint64_t)raised / period_ns() : 0;
 }
 
 static __always_inline struct system_state *state_if_sampling(void)
@@ -234,7 +239,7 @@ static long on_tick(void *context, struct kernel_event *event)
 	processor->ticked_ns = now_ns;
 	uint64_t periods = round_to_periods(processor->owed_ns);
 
-	processor->owed_ns -= (int64_t)(periods * settings.period_ns);
+	processor->owed_ns -= (int64_t)(periods * period_ns());
 	if (!periods || !scope_has_current())
 		return 0;
 	struct stacks_work *work =
@@ -363,9 +368,9 @@ static long on_each_task(struct each_task *context)
 	if (!absence || !since_ns ||
 	    (!shared->is_ending && (!is_waiting || span_ns < LONG_WAIT_NS)))
 		return 0;
-	uint64_t periods = shared->is_ending ? round_to_periods(span_ns)
-	                                     : (uint64_t)span_ns / settings.period_ns;
-	uint64_t next_ns = shared->is_ending ? 0 : since_ns + periods * settings.period_ns;
+	uint64_t periods =
+	        shared->is_ending ? round_to_periods(span_ns) : (uint64_t)span_ns / period_ns();
+	uint64_t next_ns = shared->is_ending ? 0 : since_ns + periods * period_ns();
 
 	if (__sync_val_compare_and_swap(&absence->since_ns, since_ns, next_ns) != since_ns)
 		return 0;

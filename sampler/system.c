@@ -15,7 +15,7 @@
 #include "kernel/library.h"
 #include "kernel/probes.h"
 #include "sampler/detuning.h"
-#include "sampler/system_data.h"
+#include "sampler/system_samples.h"
 #include "stacks/kernel_names.h"
 #include "symbols/btf/catalog.h"
 

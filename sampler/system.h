@@ -35,5 +35,5 @@ struct system_samples {
 void system_samples_init(struct system_samples *samples, const struct sampler_options *options,
                          int chains_fd);
 void system_samples_free(struct system_samples *samples);
-void system_samples_take(void *samples, struct unwinder *unwinder, struct sent_stack *sent);
+void system_samples_take(void *context, struct unwinder *unwinder, struct sent_stack *sent);
 void system_samples_end_look(struct system_samples *samples); /* at the absent threads */

@@ -10,7 +10,7 @@
 #include "kernel/kernel.h"
 #include "kernel/programs/stacks_data.h"
 #include "kernel/stacks/machine.h"
-#include "sampler/system_data.h"
+#include "sampler/system_samples.h"
 #include "sampler/waiting.h"
 #include "stacks/kernel_names.h"
 #include "stacks/runtimes.h"

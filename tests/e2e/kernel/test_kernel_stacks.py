@@ -54,7 +54,7 @@ def test_user_stacks(guest):
         assert under(stacks, "getppid", "leaf", caller, "calls", "main", "_start") == CALLS, caller
         assert under(stacks, "hidden_leaf", caller, "calls", "main") == 1, caller
     assert under(stacks, "leaf", "in_thread", "start_thread") == CALLS
-    assert under(stacks, "leaf", "holding", "main") == 1, [each for each in stacks if "main" not in each]
+    assert under(stacks, "leaf", "holding", "main") == 1
     assert places[0] == places[1]
     assert under(stacks, "first", "enter", "plugins", "main") == 1000
     assert under(stacks, "other", "enter", "plugins", "main") == 1000

@@ -113,7 +113,8 @@ def test_viewer(guest):
 RUNTIMES = {
     "go": (lambda: [build("busy_runtime.go")], "main.inner", "main.outer"),
     "js": (lambda: ["node", source("busy_runtime.js")], "inner", "outer"),
-    "java": (lambda: ["java", source("BusyRuntime.java")], "BusyRuntime.inner", "BusyRuntime.outer"),
+    "java": (lambda: ["java", source("BusyRuntime.java")],
+             "BusyRuntime.inner", "BusyRuntime.outer"),
 }
 
 
