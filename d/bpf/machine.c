@@ -308,6 +308,11 @@ void kernel_machine_fire(struct kernel_machine *machine, uint32_t probe)
 		machine->buffers.items[0].worker->drops[VM_DROP_THREAD]++;
 }
 
+void kernel_machine_detach(struct kernel_machine *machine)
+{
+	kernel_probes_detach_all(machine->probes);
+}
+
 void kernel_machine_set_clock(struct kernel_machine *machine)
 {
 	VM_WRITE(*(uint64_t *)(machine->memory + machine->layout.wall_offset_at),

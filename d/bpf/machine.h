@@ -68,6 +68,9 @@ bool kernel_machine_prepare_own(struct kernel_machine *machine, uint32_t probe, 
                                 struct error *err);
 void kernel_machine_fire(struct kernel_machine *machine, uint32_t probe);
 
+/* As kernel_probes_detach_all. */
+void kernel_machine_detach(struct kernel_machine *machine);
+
 /* Call it now and then, since the time of day may be set. */
 void kernel_machine_set_clock(struct kernel_machine *machine);
 

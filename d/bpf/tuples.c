@@ -58,6 +58,33 @@ static void locate(struct translation *t, uint32_t offset)
 	assembly_compute_constant(t->code, BPF_ADD, R1, WORKER_OFFSET(common) + (int32_t)offset);
 }
 
+static bool has_only_integers(const struct translation *t, uint32_t tuple_offset)
+{
+	const struct vm_tuple *tuple = vm_program_at(t->program, tuple_offset);
+
+	for (uint32_t i = 0; i < tuple->count; i++)
+		if (tuple->fields[i].kind != VM_FIELD_INTEGER)
+			return false;
+	return true;
+}
+
+/* Each part of such a key has a fixed place, so its handle is a constant. */
+static void put_integer_key(struct translation *t, const struct vm_array *array, uint32_t temporary)
+{
+	unsigned end = t->depth;
+	int distance;
+	unsigned base = temporary_place(t, temporary, &distance);
+
+	if (array->per_thread)
+		assembly_store(t->code, WORD, base, distance, R0);
+	t->depth -= count_fields(t, array->tuple);
+	for (unsigned i = t->depth; i < end; i++)
+		assembly_store(t->code, WORD, base,
+		               distance + WORD * (int)(array->per_thread + i - t->depth),
+		               operand_in(t, i, R0));
+	push_constant(t, (uint64_t)array->key_size << 32 | temporary);
+}
+
 void translate_key(struct translation *t, const struct vm_instruction *in)
 {
 	const struct vm_array *array =
@@ -65,6 +92,10 @@ void translate_key(struct translation *t, const struct vm_instruction *in)
 
 	if (array->per_thread)
 		assembly_call(t->code, "read_serial");
+	if (has_only_integers(t, array->tuple)) {
+		put_integer_key(t, array, in->c);
+		return;
+	}
 	locate(t, t->program->temporaries + in->c);
 	SET(t->code, packed, R1);
 	t->depth -= count_fields(t, array->tuple);

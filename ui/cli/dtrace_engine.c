@@ -38,7 +38,7 @@ static bool has_kernel_description(const struct probe_targets *targets, const st
 		     each = each->next)
 			if (probes_only_in_kernel(each) ||
 			    (!probes_matched(probes, each) && is_system &&
-			     may_match_in_kernel(each, targets)))
+			     may_match_in_kernel(each, targets) && btf_catalog_open(NULL)))
 				return true;
 	return false;
 }

@@ -174,7 +174,6 @@ static void report_cut_stacks(struct kernel_script *self)
 		               text_count(cut).text, cut == 1 ? " has" : "s have");
 }
 
-/* The probes stay in until the output is complete, since taking many out is slow. */
 static void detached(void *context)
 {
 	struct kernel_script *self = context;
@@ -183,6 +182,7 @@ static void detached(void *context)
 		return;
 	self->begun = false;
 	report_missed(self);
+	kernel_machine_detach(self->machine);
 	int status = session_end(self->session);
 
 	report_cut_stacks(self);

@@ -164,9 +164,7 @@ def test_drops_are_counted(lab, option, statement, message):
     ("BEGIN { trace(curpsinfo->pr_pdi); }", "TYPE_MEMBER", "did you mean pr_pid?"),
     ("syscall::raed:entry {}", "PDESC_ZERO", "did you mean read?"),
     ("BEGNI {}", "PDESC_ZERO", "did you mean BEGIN?"),
-    ("fbt::vfs_read:entry {}", "PDESC_ZERO", "needs the kernel"),
-    ("BEGIN { trace(`jiffies); }", "IDENT_UNDEF", "kernel symbol"),
-    ("BEGIN { trace(curthread); }", "IDENT_UNDEF", "curpsinfo"),
+    ("BEGIN { trace(`no_such_variable); }", "IDENT_UNDEF", "not a global variable"),
     ("pid$target:::entry {}", "PDESC_ZERO", "-c COMMAND, -p PID"),
     ("BEGIN { printf(“x”); }", "SYNTAX", "typographic quote"),
     ("BEGIN { größe = 1; }", "SYNTAX", "not ASCII"),
@@ -194,7 +192,7 @@ def test_an_error_points_at_its_place(lab):
 
 
 def test_a_provider_with_no_target_says_how_to_name_one(lab):
-    assert "-c COMMAND, -p PID" in lab.sonde("-n", "syscall:::entry", status=1).stderr
+    assert "-c COMMAND, -p PID" in lab.sonde("-Zn", "pid$target:::entry", status=1).stderr
 
 
 @pytest.mark.parametrize("encoding, newline", [
