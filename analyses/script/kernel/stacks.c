@@ -6,6 +6,7 @@
 
 #include "analyses/script/kernel/private.h"
 #include "base/macros.h"
+#include "kernel/programs/stacks_data.h"
 
 /* Returns the bytes that it has taken, or 0 if there are too few. */
 static size_t resolve_stack(struct kernel_stacks *stacks, const struct script_field *field,
@@ -24,6 +25,21 @@ static size_t resolve_stack(struct kernel_stacks *stacks, const struct script_fi
 	return sizeof(*stack) + 8 * count;
 }
 
+/* A symbol is a space and an address. ucaller may be a ticket, for a stack that the daemon unwinds.
+ */
+static void resolve_symbol(struct kernel_stacks *stacks, uint64_t symbol[2])
+{
+	uint64_t frames[2] = {0, symbol[1]};
+
+	if (!symbol[0])
+		return;
+	if (symbol[1] - STACKS_TICKET > UINT32_MAX)
+		symbol[0] = kernel_stacks_space(stacks, symbol[0]);
+	else
+		symbol[1] =
+		        kernel_stacks_resolve(stacks, symbol, frames, 2, 2) == 2 ? frames[1] : 0;
+}
+
 static size_t resolve_value(struct kernel_stacks *stacks, const struct script_field *field,
                             const char *at, size_t left, struct buffer *out)
 {
@@ -35,10 +51,8 @@ static size_t resolve_value(struct kernel_stacks *stacks, const struct script_fi
 	if (size > left)
 		return 0;
 	buffer_add(out, at, size);
-	uint64_t *space = (uint64_t *)(out->data + out->size - size);
-
-	if (field->kind >= FIELD_ADDRESS && *space)
-		*space = kernel_stacks_space(stacks, *space);
+	if (field->kind >= FIELD_ADDRESS)
+		resolve_symbol(stacks, (uint64_t *)(out->data + out->size - size));
 	return size;
 }
 
