@@ -80,6 +80,7 @@ struct arena_system_call {
 	uint32_t number;
 	uint8_t is_hooked;   /* the daemon sets it while the thread does not stop at its calls */
 	uint8_t needed_stop; /* the role of the last hook, if it could not serve its call; else 0 */
+	uint8_t is_crowded;  /* a listener's buffers are filling up, so the next call is to stop */
 };
 
 /* One thread's calls of one function. The number of returns is the sum of the buckets. */

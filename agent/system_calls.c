@@ -5,6 +5,16 @@
 #include "agent/private.h"
 #include "agent/tripwires.h"
 
+static bool opens_memory(const struct hit *hit, uint64_t number)
+{
+	char path[MEMORY_PATH_SIZE];
+	uint64_t addr = call_path_to_write(number, registers_syscall_argument(hit->regs, 0),
+	                                   registers_syscall_argument(hit->regs, 1),
+	                                   registers_syscall_argument(hit->regs, 2));
+
+	return addr && path_is_of_memory(path, agent_read(hit, path, addr, sizeof(path)));
+}
+
 /* Whether the engine or a listener must see the call from a stop. */
 static bool needs_stop(const struct hit *hit, uint64_t number)
 {
@@ -19,7 +29,7 @@ static bool needs_stop(const struct hit *hit, uint64_t number)
 	       ((agent_config.forbidden_calls & FORBIDS_OTHERS) &&
 	        call_set_has(&stopped->if_confined, number)) ||
 	       call_may_add_code(number, first, registers_syscall_argument(hit->regs, 2)) ||
-	       tripwires_calls_to_watch(number, first);
+	       opens_memory(hit, number) || tripwires_calls_to_watch(number, first);
 }
 
 static bool pass_before(struct hit *hit, enum call_hook role, uint64_t after)
@@ -28,7 +38,7 @@ static bool pass_before(struct hit *hit, enum call_hook role, uint64_t after)
 	uint64_t number = registers_syscall_number(hit->regs);
 
 	call->after = 0;
-	if (unlikely(role == CALL_HOOK_STOPPING || needs_stop(hit, number))) {
+	if (unlikely(role == CALL_HOOK_STOPPING || call->is_crowded || needs_stop(hit, number))) {
 		call->needed_stop = (uint8_t)role;
 		if (call->is_hooked)
 			agent_ask_instance(hit, INSTANCE_ENGINE, ASK_WATCH_CALLS, (uint64_t[4]){1});

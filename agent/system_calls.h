@@ -4,6 +4,7 @@
 #include <asm/unistd.h>
 #include <linux/mman.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "agent/site.h"
@@ -13,6 +14,7 @@ struct hit;
 enum {
 	CALL_LIMIT = 512, /* calls with higher numbers have no probes */
 	CALL_ARGUMENTS = 6,
+	MEMORY_PATH_SIZE = sizeof("/proc/4194304/task/4194304/mem"),
 };
 
 struct call_set {
@@ -80,6 +82,32 @@ static inline bool call_may_add_code(uint64_t number, uint64_t first, uint64_t t
 	return (number == __NR_shmat && (third & SHARED_CODE)) ||
 	       (number == __NR_personality && (uint32_t)first != UINT32_MAX &&
 	        (first & READABLE_CODE));
+}
+
+/* The address of the path that a call opens for writing, or 0. */
+static inline uint64_t call_path_to_write(uint64_t number, uint64_t first, uint64_t second,
+                                          uint64_t third)
+{
+	enum {
+		WRITES = 3 /* O_WRONLY | O_RDWR */
+	};
+
+	if (number == __NR_open)
+		return second & WRITES ? first : 0;
+	return number == __NR_openat && (third & WRITES) ? second : 0;
+}
+
+/* Whether the bytes begin with a path like /proc/self/mem, through which code can be rewritten. */
+static inline bool path_is_of_memory(const char *path, size_t size)
+{
+	static const char start[] = "/proc/", end[] = "/mem";
+	size_t length = 0;
+
+	while (length < size && path[length])
+		length++;
+	return length < size && length > sizeof(start) + sizeof(end) - 2 &&
+	       !__builtin_memcmp(path, start, sizeof(start) - 1) &&
+	       !__builtin_memcmp(path + length - (sizeof(end) - 1), end, sizeof(end) - 1);
 }
 
 /* The work of a hook. If it is true, the listeners are to be told: it has set their moment and id

@@ -8,6 +8,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "tracer/proc/maps.h"
+#include "tracer/proc/pages.h"
 #include "tracer/proc/status.h"
 #include "tracer/signal_frames.h"
 #include "tracer/stops.h"
@@ -20,10 +21,6 @@ enum {
 	NEARLY_ALL_SIGNALS = 48,
 };
 
-#define PAGE_PRESENT (UINT64_C(1) << 63)
-#define PAGE_SWAPPED (UINT64_C(1) << 62)
-#define PAGE_OF_FILE (UINT64_C(1) << 61)
-#define PAGE_EXCLUSIVE (UINT64_C(1) << 56)
 #define LARGEST_MAPPING (UINT64_C(64) << 30) /* a larger one is a sanitizer's, and nearly empty */
 
 struct searcher {

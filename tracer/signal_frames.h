@@ -37,6 +37,9 @@ uint64_t signal_frames_pc_at(uint64_t context);
 /* False if there is no saved pc there any more. */
 bool signal_frames_read(const struct memory *memory, uint64_t pc_at, struct signal_frame *out);
 
+/* Whether that saved pc is in the frame that the kernel made, and not in a copy. */
+bool signal_frames_is_whole(const struct memory *memory, uint64_t pc_at);
+
 /* Appends the frame at each of the addresses that still holds a saved pc, unless it is listed
  * already. */
 void signal_frames_add(const struct memory *memory, const address_vec *pc_addrs,

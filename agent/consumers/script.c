@@ -594,6 +594,8 @@ void script_fire_with(uint32_t probe, const uint64_t *arguments, unsigned count)
 	for (unsigned i = 0; firing->traits.reads_arguments && i < machine->given_count; i++)
 		machine->given[i] = arguments[i];
 	vm_fire_prepared(machine, probe, firing->traits.reads_time ? timestamp_of(firing) : 0);
+	if (unlikely(script_buffers_are_crowded(firing->vm.program, &firing->vm.buffers)))
+		firing->hit->thread->system_call.is_crowded = true;
 }
 
 /* ---- Frameless sites ---- */

@@ -70,6 +70,18 @@ struct script_thread {
 	struct vm_thread vm;
 };
 
+/* Nothing waits for room in a thread's buffers. So from this point until the daemon has emptied
+ * them, the thread stops at its system calls: that slows it, and uses the daemon's own buffers. */
+static inline bool script_buffers_are_crowded(const struct vm_program *program,
+                                              const struct vm_buffers *buffers)
+{
+	const struct vm_worker *worker = buffers->worker;
+
+	return VM_READ(worker->ring_head) - VM_READ(worker->ring_tail) > buffers->ring_size / 4 ||
+	       VM_READ(vm_table(program, buffers, VM_READ(worker->table) & 1)->used) >
+	               buffers->table_size / 2;
+}
+
 static inline bool system_call_failed(int64_t result)
 {
 	return result < 0 && result >= -4095;

@@ -100,7 +100,10 @@ static bool equip(void *context, struct tracee *tracee)
 	struct session *session = ((struct script_instance *)context)->session;
 	struct thread *thread = threads_find(session, tracee_pid(tracee), tracee_tid(tracee));
 
-	if (!thread || !threads_equip(session, thread))
+	if (!thread ||
+	    (thread->worker &&
+	     script_buffers_are_crowded(session->program, &thread->worker->buffers)) ||
+	    !threads_equip(session, thread))
 		return false;
 	thread_set_root(tracee_block(tracee), ((struct script_instance *)context)->id,
 	                thread->offset);

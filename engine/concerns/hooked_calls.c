@@ -8,6 +8,7 @@
 #include "engine/concerns/handlers.h"
 #include "engine/concerns/interrupted_calls.h"
 #include "tracer/proc/layout.h"
+#include "tracer/proc/maps.h"
 
 enum {
 	/* Planting the hooks in a C library costs about as much as stopping at this many calls. A
@@ -59,7 +60,7 @@ struct hooked_call hooked_calls_peek(const struct tracee *tracee)
 static void set_hooked(struct tracee *tracee, bool is_hooked)
 {
 	tracee->calls.is_hooked = is_hooked;
-	tracee->calls.was_hooked |= is_hooked;
+	tracee->calls.is_equipped |= is_hooked;
 	if (note_of(tracee))
 		note_of(tracee)->is_hooked = is_hooked;
 }
@@ -150,6 +151,7 @@ void hooked_calls_before_task(struct space_task *task)
 
 	if (space->is_fresh && !calls->stops_to_pay)
 		calls->stops_to_pay = CALLS_BEFORE_HOOKS;
+	calls->knows_strays |= space->is_fresh;
 	task->calls = (struct task_calls){.plan = calls->plan, .new_code = calls->new_code};
 	if (!task->everything)
 		return;
@@ -169,6 +171,52 @@ static void add_set(struct call_set *sum, const struct call_set *set)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(sum->words); i++)
 		sum->words[i] |= set->words[i];
+}
+
+static void forget_frame(address_vec *frames, uint64_t pc_at)
+{
+	for (size_t i = frames->count; i--;)
+		if (frames->items[i] == pc_at) {
+			memmove(&frames->items[i], &frames->items[i + 1],
+			        (--frames->count - i) * sizeof(pc_at));
+			return;
+		}
+}
+
+static bool is_thread_stack(struct space *space, const struct mapping *mapping)
+{
+	space_foreach_thread (tracee, space)
+		if ((*tracee)->tid != (*tracee)->process->pid &&
+		    cpu_thread_pointer(&(*tracee)->cpu) - mapping->start <
+		            mapping->end - mapping->start)
+			return true;
+	return !strcmp(mapping->path, "[stack]") ||
+	       signal_frames_is_thread_stack(&space->patch_set.memory, mapping->end);
+}
+
+/* A handler may have been parked in a coroutine before signals were watched. Each thread looks on
+ * its own stacks by itself. */
+static void find_old_strays(struct space *space)
+{
+	const struct memory *memory = &space->patch_set.memory;
+	struct maps maps = {0};
+	struct signal_frame frame;
+
+	space->calls.knows_strays = true;
+	vec_foreach (pc_at, &space->contexts.known) {
+		if (!signal_frames_is_whole(memory, *pc_at) ||
+		    !signal_frames_read(memory, *pc_at, &frame) ||
+		    signal_frames_fixed_altstack(memory, &frame).ss_size)
+			continue;
+		if (!maps.text)
+			maps_read(space_any_thread(space)->tid, &maps, NULL);
+		const struct mapping *mapping = maps_find(&maps, *pc_at);
+
+		forget_frame(&space->calls.stray_frames, *pc_at);
+		if (mapping && !is_thread_stack(space, mapping))
+			vec_push(&space->calls.stray_frames, *pc_at);
+	}
+	maps_free(&maps);
 }
 
 /* False if a listener has come since the hooks were planned. A task is then on its way. */
@@ -217,6 +265,8 @@ bool hooked_calls_after_task(const struct space_task *task)
 		tell(space, task->pid, calls->obstacle);
 	if (task->calls.is_complete && is_current && !calls->obstacle)
 		calls->are_hooked = publish_listeners(space);
+	if (calls->are_hooked && !calls->knows_strays)
+		find_old_strays(space);
 	return true;
 }
 
@@ -237,6 +287,19 @@ static void count_stop(struct tracee *tracee)
 		tell(space, space->processes.items[0]->pid, calls->obstacle);
 	else
 		space->tasks.goals |= TASK_LAYOUT | TASK_CHOOSE;
+}
+
+static void note_opened_memory(struct tracee *tracee)
+{
+	const struct system_call *call = &tracee->syscall.call;
+	char path[MEMORY_PATH_SIZE];
+	uint64_t addr = call_path_to_write((uint64_t)call->number, call->args[0], call->args[1],
+	                                   call->args[2]);
+
+	if (!addr || !path_is_of_memory(path, tracee_read(tracee, addr, path, sizeof(path))))
+		return;
+	hooked_calls_suspend(space_of(tracee));
+	space_of(tracee)->calls.obstacle = WRITES_MEMORY_FILE;
 }
 
 /* The mappings will not show that a file's code has been replaced, or was writable for a while. */
@@ -262,16 +325,6 @@ static void note_new_code(struct tracee *tracee)
 static bool read_frame(const struct tracee *tracee, uint64_t pc_at, struct signal_frame *out)
 {
 	return signal_frames_read(&patch_set_of(tracee)->memory, pc_at, out);
-}
-
-static void forget_frame(address_vec *frames, uint64_t pc_at)
-{
-	for (size_t i = frames->count; i--;)
-		if (frames->items[i] == pc_at) {
-			memmove(&frames->items[i], &frames->items[i + 1],
-			        (--frames->count - i) * sizeof(pc_at));
-			return;
-		}
 }
 
 static void forget_frame_everywhere(struct tracee *tracee, uint64_t pc_at)
@@ -341,9 +394,13 @@ static bool may_return_to_frame(struct tracee *tracee)
 
 void hooked_calls_on_delivery(struct tracee *tracee, int signal)
 {
-	if (signal == SIGSTOP || !hooked_calls_are_heard(tracee) ||
-	    means_for(tracee->process) == CALLS_BY_STOPS)
+	if (signal == SIGSTOP)
 		return;
+	if (!hooked_calls_are_heard(tracee) || means_for(tracee->process) == CALLS_BY_STOPS) {
+		/* A listener that comes later must look for the frame. */
+		tracee->calls.knows_frames = space_of(tracee)->calls.knows_strays = false;
+		return;
+	}
 	set_hooked(tracee, false);
 	tracee->calls.signalled_sp = cpu_sp(tracee_cpu(tracee));
 	tracee->handlers.is_entering = true;
@@ -355,7 +412,7 @@ static bool is_equipped(struct tracee *tracee)
 {
 	bool is_ready = true;
 
-	if (tracee->calls.was_hooked && tracee->calls.round == space_of(tracee)->calls.round)
+	if (tracee->calls.is_equipped && tracee->calls.round == space_of(tracee)->calls.round)
 		return true;
 	vec_foreach (analysis, &engine_of(tracee)->analyses)
 		if (analysis->calls.equip && listens(tracee->process, analysis))
@@ -379,6 +436,7 @@ static void hook_if_possible(struct tracee *tracee)
 void hooked_calls_before_call(struct tracee *tracee)
 {
 	note_new_code(tracee);
+	note_opened_memory(tracee);
 	if (tracee->syscall.call.number == SYS_rt_sigreturn)
 		forget_frame_everywhere(tracee, signal_frames_pc_at(cpu_sp(tracee_cpu(tracee))));
 }
@@ -398,6 +456,8 @@ void hooked_calls_after_call(struct tracee *tracee, uint64_t entry_pc)
 		return;
 	}
 	own->calls_to_stop -= own->calls_to_stop > 0;
+	if (note && note->is_crowded)
+		note->is_crowded = own->is_equipped = false;
 	if (note && note->needed_stop) {
 		if (note->needed_stop == CALL_HOOK_STOPPING &&
 		    ++space->calls.cramped_calls == SLOW_CALLS_TOLD)

@@ -13,6 +13,8 @@
 #pragma once
 #include "engine/state/task.h"
 
+#define WRITES_MEMORY_FILE "it can rewrite its code through /proc/PID/mem"
+
 /* Whether any analysis hears of the thread's system calls, and whether it does so from hooks. */
 bool hooked_calls_are_heard(const struct tracee *tracee);
 bool hooked_calls_serve(const struct tracee *tracee);

@@ -113,6 +113,7 @@ struct space_calls {
 	unsigned round;           /* counts the times that its threads were sent back to stops */
 	unsigned new_code;        /* counts the calls that may have added code */
 	address_vec stray_frames; /* as in struct thread_calls, but any thread may return to them */
+	bool knows_strays;        /* every signal so far has been seen, or searched for */
 	const char *obstacle;     /* static: why it can never do without stops; or NULL */
 	bool was_told;            /* the user, of why it stops */
 

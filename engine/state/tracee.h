@@ -85,8 +85,9 @@ struct thread_step_aside {
 
 /* concerns/hooked_calls.c */
 struct thread_calls {
-	bool is_hooked, was_hooked;
-	unsigned round; /* its space's, when it was last hooked */
+	bool is_hooked;
+	bool is_equipped; /* in that round, every listener could serve it */
+	unsigned round;   /* its space's, when it was last hooked */
 	unsigned calls_to_stop, calls_in_handler;
 	uint64_t signalled_sp; /* from a signal's delivery to the next quiet stop */
 

@@ -3,9 +3,14 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
+#include "breakpoints/patch/rewritten.h"
+#include "engine/concerns/hooked_calls.h"
 #include "engine/state/images.h"
 #include "symbols/image.h"
+#include "tracer/proc/files.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/maps.h"
 #include "tracer/proc/status.h"
@@ -70,6 +75,43 @@ static void check_mappings(struct space_task *task)
 	maps_free(&maps);
 }
 
+static bool can_write_memory_file(pid_t tid)
+{
+	pid_vec fds = {0};
+	bool can = false;
+
+	proc_list(proc_path(tid, "fd"), &fds);
+	for (size_t i = 0; i < fds.count && !can; i++) {
+		struct proc_path link = proc_descriptor_path(tid, fds.items[i]);
+		char path[MEMORY_PATH_SIZE + 1] = "";
+		struct stat status;
+
+		can = readlink(link.text, path, sizeof(path)) > 0 &&
+		      path_is_of_memory(path, sizeof(path)) && !lstat(link.text, &status) &&
+		      (status.st_mode & S_IWUSR);
+	}
+	vec_free(&fds);
+	return can;
+}
+
+/* What the process did to its code before its calls were watched. */
+static void check_past(struct space_task *task)
+{
+	const struct patch_set *patch_set = &task->space->patch_set;
+	pid_t tid = status_live_thread(task->pid);
+
+	if (can_write_memory_file(tid))
+		NOTE_GAP(task, WRITES_MEMORY_FILE);
+	vec_foreach (object, &patch_set->objects) {
+		uint64_t addr = task->calls.gap[0] ? 0 : rewritten_find(patch_set, *object, tid);
+
+		if (addr)
+			NOTE_GAP(task, "its code of %s has been rewritten, at %#" PRIx64,
+			         image_name((*object)->image), addr);
+	}
+	task->calls.has_only_known_code = !task->calls.gap[0];
+}
+
 void call_probes_prepare(struct space_task *task)
 {
 	struct task_calls *calls = &task->calls;
@@ -77,6 +119,8 @@ void call_probes_prepare(struct space_task *task)
 	if (!calls->may_begin && !calls->plan.has_hooks)
 		return;
 	check_mappings(task);
+	if (calls->has_only_known_code && !calls->plan.has_hooks && !task->is_fresh)
+		check_past(task);
 	calls->plan.has_hooks |= calls->has_only_known_code;
 }
 

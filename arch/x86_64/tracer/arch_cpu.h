@@ -12,6 +12,7 @@ enum {
 	SYSCALL_SIZE = 2,
 	SYSCALL_ARGUMENTS = 6,
 	TRAP_SIZE = 1,
+	TRAP_BYTE = 0xcc,
 	CODE_SEGMENT_64 = 0x33,
 };
 

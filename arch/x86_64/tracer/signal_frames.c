@@ -143,6 +143,13 @@ bool signal_frames_read(const struct memory *memory, uint64_t pc_at, struct sign
 	return true;
 }
 
+bool signal_frames_is_whole(const struct memory *memory, uint64_t pc_at)
+{
+	uint64_t words[CONTEXT_WORDS], context = pc_at - (GREGS + REG_RIP) * sizeof(*words);
+
+	return memory_read(memory, context, words, sizeof(words)) && is_context(words, context);
+}
+
 void signal_frames_add(const struct memory *memory, const address_vec *pc_addrs,
                        signal_frame_vec *frames)
 {

@@ -18,6 +18,7 @@
 enum {
 	ROUND = 200,
 	STORM_SIGNALS = 400,
+	FLOOD_CALLS = 8000,
 	LONG_WRITE = 1 << 18,
 	STACK_SIZE = 1 << 16,
 };
@@ -289,12 +290,19 @@ static void family(void)
 	reap(child);
 }
 
-static void run_generated(void *page)
+#define OWN_CALL "\xb8\x6f\0\0\0\x0f\x05\xc3" /* getpgrp */
+
+static void call_generated(void *page)
 {
-	memcpy(page, "\xb8\x6f\0\0\0\x0f\x05\xc3", 8); /* getpgrp */
-	CHECK(mprotect(page, 4096, PROT_READ | PROT_EXEC) == 0);
 	for (int i = 0; i < 10; i++)
 		CHECK(((long (*)(void))page)() > 0);
+}
+
+static void run_generated(void *page)
+{
+	memcpy(page, OWN_CALL, 8);
+	CHECK(mprotect(page, 4096, PROT_READ | PROT_EXEC) == 0);
+	call_generated(page);
 }
 
 static void generated(void)
@@ -302,14 +310,85 @@ static void generated(void)
 	run_generated(mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
 }
 
+extern char spare_code[];
+__asm__(".pushsection .text.spare, \"ax\"; .balign 4096; spare_code: .fill 4096, 1, 0xcc; "
+        ".popsection");
+
+static void poke(int fd)
+{
+	CHECK(pwrite(fd, OWN_CALL, 8, (off_t)spare_code) == 8 && close(fd) == 0);
+	call_generated(spare_code);
+}
+
+static void poked(void)
+{
+	poke(open("/proc/self/mem", O_RDWR));
+}
+
+static void opened_early(void)
+{
+	int fd = open("/proc/self/mem", O_WRONLY);
+
+	await_attach();
+	stops();
+	poke(fd);
+}
+
+static void poked_early(void)
+{
+	poked();
+	await_attach();
+	stops();
+	call_generated(spare_code);
+}
+
 static void rewritten(void)
 {
-	extern char spare_code[];
-
-	__asm__(".pushsection .text.spare, \"ax\"; .balign 4096; spare_code: .fill 4096, 1, 0xcc; "
-	        ".popsection");
 	CHECK(mprotect(spare_code, 4096, PROT_READ | PROT_WRITE) == 0);
 	run_generated(spare_code);
+}
+
+#ifdef __GLIBC__
+static ucontext_t in_main;
+
+static void signal_self(void)
+{
+	raise(SIGUSR1);
+}
+
+/* At the attach, a handler waits on a coroutine's stack. */
+static void parked(void)
+{
+	ucontext_t signalled;
+
+	CHECK(getcontext(&signalled) == 0);
+	signalled.uc_stack = (stack_t){.ss_sp = malloc(STACK_SIZE), .ss_size = STACK_SIZE};
+	signalled.uc_link = &in_main;
+	makecontext(&signalled, signal_self, 0);
+	on_signal(SIGUSR1, switch_away, 0);
+	CHECK(swapcontext(&in_coroutine, &signalled) == 0);
+	await_attach();
+	stops();
+	CHECK(swapcontext(&in_main, &in_handler) == 0);
+}
+#endif
+
+static void wait_in_handler(int number, siginfo_t *info, void *context)
+{
+	await_attach();
+	stops();
+}
+
+static void handling(void)
+{
+	on_signal(SIGUSR1, wait_in_handler, 0);
+	raise(SIGUSR1);
+}
+
+static void flood(void)
+{
+	for (int i = 0; i < FLOOD_CALLS; i++)
+		getpgid(0);
 }
 
 static void load(void)
@@ -390,10 +469,28 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(void);
-	} modes[] = {{"plain", plain},           {"signals", signals},     {"storm", storm},
-	             {"leave", leave_handlers},  {"threads", threads},     {"family", family},
-	             {"generated", generated},   {"rewritten", rewritten}, {"load", load},
-	             {"overridden", overridden}, {"warm", warm_up},        {"confine", confine}};
+	} modes[] = {
+	        {"plain", plain},
+	        {"signals", signals},
+	        {"storm", storm},
+	        {"leave", leave_handlers},
+	        {"threads", threads},
+	        {"family", family},
+	        {"generated", generated},
+	        {"rewritten", rewritten},
+	        {"poked", poked},
+	        {"poked_early", poked_early},
+	        {"opened_early", opened_early},
+	        {"handling", handling},
+	        {"flood", flood},
+	        {"load", load},
+	        {"overridden", overridden},
+	        {"confine", confine},
+	        {"warm", warm_up},
+#ifdef __GLIBC__
+	        {"parked", parked},
+#endif
+	};
 
 	self = argv[0];
 	for (int i = 1; i < argc; i++) {

@@ -103,6 +103,7 @@ def test_a_new_program_moves_to_jumps_by_itself(lab):
     ("load", "-DOLD_GATE", 11, "libown_call.so has a 32-bit system call"),
     ("generated", "", 10, "it has generated code"),
     ("rewritten", "", 10, "it rewrites code that it has loaded"),
+    ("poked", "", 10, "it can rewrite its code through /proc/PID/mem"),
 ])
 def test_new_code_is_probed_or_else_stops_are_used(lab, mode, flags, calls, reason):
     lab.copy(build("own_call.S", flags=f"-shared {flags}"), "libown_call.so")
@@ -117,6 +118,43 @@ def test_new_code_is_probed_or_else_stops_are_used(lab, mode, flags, calls, reas
     assert counted(tracer.stdout.splitlines())["getpgrp"] == calls
     assert target.stdout.split()[-2] == ("stops" if reason else "jumps")
     assert reason in tracer.stderr if reason else WARNING not in tracer.stderr
+
+
+@pytest.mark.parametrize("mode, name, calls, reason", [
+    ("poked_early", "getpgrp", 10, "has been rewritten"),
+    ("opened_early", "getpgrp", 10, "it can rewrite its code through /proc/PID/mem"),
+    ("parked", "rt_sigreturn", 1, None),
+    ("handling", "rt_sigreturn", 1, None),
+])
+def test_what_was_done_before_the_attach(lab, mode, name, calls, reason):
+    target = lab.target(program(), mode, *["warm"] * (not reason))
+    tracer = lab.tracer("-qn", COUNT, "-p", target.pid)
+    target.send("go\n")
+    assert target.finish().stdout.split()[-1] == ("stops" if reason else "jumps")
+    assert counted(tracer.finish().stdout.splitlines())[name] == calls
+    assert not reason or reason in tracer.stderr
+
+
+def test_a_script_joins_a_timing_while_a_handler_runs(lab):
+    target = lab.target("sh", "-c", f"echo ready; read line; exec {program()} handling")
+    timing = lab.attach(target, "time", "getpgid")
+    target.send("go\n")
+    wait_until(lambda: target.stdout.count("ready") == 2, "the handler")
+    tracer = lab.tracer("-qn", COUNT, "-p", target.pid)
+    target.send("go\n")
+    assert counted(tracer.finish().stdout.splitlines())["rt_sigreturn"] == 1
+    timing.finish()
+
+
+@pytest.mark.parametrize("action, options", [
+    ('printf("%d\\n", self->n)', ["bufsize=350k", "switchrate=1000s"]),
+    ("@[self->n] = count()", ["aggsize=220k"]),
+])
+def test_a_flood_of_calls_is_slowed_and_loses_nothing(lab, action, options):
+    """It is more than one buffer holds, but no more than the thread's and the daemon's do."""
+    process = traced(lab, "jumps", f"syscall::getpgid:entry {{ self->n++; {action}; }}", program(),
+                     "flood", flags=[f"-x{option}" for option in options])
+    assert [int(line.split()[0]) for line in process.lines] == list(range(1, 8001))
 
 
 def test_unmapping_and_reading_memory_share_their_places(lab):
