@@ -301,6 +301,7 @@ static bool watch_request(void *self, struct request *request, struct error *err
 
 const struct service watch_service = {
         .name = "watch",
+        .in_kernel = &watch_service,
         .open = watch_open,
         .tick = watch_tick,
         .detaching = watch_detaching,

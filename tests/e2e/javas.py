@@ -11,7 +11,8 @@ import pytest
 from harness import CACHE, ROOT, source
 
 FOLDER = ROOT / "build" / "javas"
-PROGRAMS = ["JavaStacks.java", "JavaSplit.java", "JavaLocks.java", "JavaLoops.java"]
+PROGRAMS = ["JavaStacks.java", "JavaSplit.java", "JavaLocks.java", "JavaLoops.java",
+            "BusyRuntime.java"]
 FLAGS = ["-Xmx64m", "-XX:-UsePerfData", "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"]
 
 

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+import javas
 from harness import SONDE, build, source
 from terminal import Terminal
 
@@ -103,6 +104,7 @@ def test_by_needs_the_system(lab):
     assert done.status and "add --system" in done.stderr
 
 
+@pytest.mark.soak
 def test_viewer(guest):
     guest.start(work(), "spin", 1000000)
     terminal = Terminal(guest, SONDE, "top", "--system", columns=120, rows=40)
@@ -113,7 +115,7 @@ def test_viewer(guest):
 RUNTIMES = {
     "go": (lambda: [build("busy_runtime.go")], "main.inner", "main.outer"),
     "js": (lambda: ["node", source("busy_runtime.js")], "inner", "outer"),
-    "java": (lambda: ["java", source("BusyRuntime.java")],
+    "java": (lambda: ["java", "-XX:TieredStopAtLevel=1", "-cp", javas.classes(), "BusyRuntime"],
              "BusyRuntime.inner", "BusyRuntime.outer"),
 }
 

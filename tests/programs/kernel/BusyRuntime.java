@@ -7,7 +7,7 @@ public class BusyRuntime {
     }
 
     static void outer() {
-        for (long end = System.nanoTime() + 4000000000L; System.nanoTime() < end; ) inner();
+        for (long end = System.nanoTime() + 10000000000L; System.nanoTime() < end; ) inner();
     }
 
     public static void main(String[] arguments) {
