@@ -24,4 +24,4 @@ bool uprobes_attach(struct kernel_script *self, struct error *err);
 
 /* stacks.c: the hooks of struct session_machine. */
 void stacks_resolve_records(void *self, struct buffer *records);
-void stacks_resolve_key(void *self, uint32_t aggregation, struct buffer *key);
+void stacks_resolve_key(void *context, uint32_t aggregation, struct buffer *key);

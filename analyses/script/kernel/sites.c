@@ -104,9 +104,9 @@ static bool gather(struct kernel_script *self, struct dict *groups, struct error
 
 /* It is an error only if no site is left. */
 static bool report_skipped(struct kernel_script *self, const struct dict *groups,
-                           const struct kernel_site *sites, struct error *err)
+                           const struct kernel_site *sites, size_t count, struct error *err)
 {
-	size_t count = groups->entries.count, skipped = 0, first = 0;
+	size_t skipped = 0, first = 0;
 
 	for (size_t i = count; i--;) {
 		skipped += sites[i].failure != 0;
@@ -146,7 +146,8 @@ bool sites_attach(struct kernel_script *self, struct error *err)
 	}
 	self->session->is_alone = !sites.count;
 	ok = ok && kernel_machine_attach(self->machine, sites.items, sites.count, err) &&
-	     report_skipped(self, &groups, sites.items, err) && uprobes_attach(self, err);
+	     report_skipped(self, &groups, sites.items, sites.count, err) &&
+	     uprobes_attach(self, err);
 	dict_free_with_values(&groups);
 	vec_free(&sites);
 	return ok;

@@ -114,8 +114,8 @@ def test_built_in_variables_and_stacks(guest):
         {NUMBERED} {{ self->at = timestamp; self->ran = vtimestamp; self->pc = uregs[R_PC]; }}
         fbt::find_task_by_vpid:entry /self->at/ {{ stack(2); func(caller); ustack(2); }}
         syscall::getpgid:return /self->at/ {{
-            printf("\\n%d %d %d %d %d\\n", errno == ESRCH, pid == $target && tid != pid, ppid == $pid,
-                   progenyof($pid) && !progenyof(tid), uid + gid);
+            printf("\\n%d %d %d %d %d\\n", errno == ESRCH, pid == $target && tid != pid,
+                   ppid == $pid, progenyof($pid) && !progenyof(tid), uid + gid);
             printf("%d %d\\n", vtimestamp > self->ran, walltimestamp > 1500000000000000000);
             ufunc(self->pc); ufunc(ucaller);
         }}""", "-c", f"{subject()} numbered 1 1")
