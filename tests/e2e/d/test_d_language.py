@@ -270,7 +270,8 @@ def test_listing_the_types_of_arguments(lab):
         "args[0]: long int", "args[1]: const char *"]
 
 
-@pytest.mark.parametrize("arguments", [["-n"], ["-y"], ["-q"], ["-vn", "BEGIN"], ["-l", "-c", "'open"]])
+@pytest.mark.parametrize("arguments", [["-n"], ["-y"], ["-q"], ["-vn", "BEGIN"],
+                                       ["-l", "-c", "'open"]])
 def test_usage_errors(lab, arguments):
     assert "--help" in lab.sonde(*arguments, status=2).stderr
 
