@@ -141,6 +141,8 @@ static void describe_run(struct host *host)
 
 	vec_foreach (pid, &plan->pids)
 		vec_push(&host->run.pids, *pid);
+	if (plan->is_system && plan->background)
+		vec_push(&host->run.pids, SYSTEM_TRACE_PID);
 	for (char *const *word = plan->launch; word && *word; word++)
 		buffer_printf(&command, "%s%s", word == plan->launch ? "" : " ", *word);
 	if (plan->is_system && !plan->pids.count)
@@ -219,7 +221,10 @@ static bool start_listening(struct host *host, struct error *err)
 
 	if (!plan->background)
 		return true;
-	host->rendezvous = rendezvous_listen(host->listener, &plan->pids, plan->service->name, err);
+	const pid_vec system = {&(pid_t){SYSTEM_TRACE_PID}, 1, 1};
+
+	host->rendezvous = rendezvous_listen(
+	        host->listener, plan->is_system ? &system : &plan->pids, plan->service->name, err);
 	host->listener = -1;
 	return host->rendezvous;
 }

@@ -7,6 +7,10 @@
 
 #include "tracer/proc/process.h"
 
+enum {
+	SYSTEM_TRACE_PID = 1 /* a background trace of the whole system goes by it */
+};
+
 struct error;
 struct rendezvous;
 

@@ -85,6 +85,7 @@ end detaches.
 _FUNCTION_ is [_OBJECT_:]_GLOB_, on raw or demangled names, or
 _OBJECT_:_0xADDRESS_ for stripped code. _OBJECT_ is a file's name, with or
 without ".so" and its version. With no object, all are searched.
+*kernel:*_GLOB_ names functions of the kernel and its modules, which needs root.
 
 # OPTIONS
 

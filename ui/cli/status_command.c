@@ -277,6 +277,8 @@ static bool join_named(const struct options *options, joined_vec *traces, struct
 	pid_vec pids = {0};
 	bool ok = options_find_targets(options, &pids, err);
 
+	if (options->system)
+		vec_push(&pids, SYSTEM_TRACE_PID);
 	for (size_t i = 0; ok && i < pids.count; i++)
 		ok = join(options, traces, pids.items[i], err) ||
 		     (i >= options->pids.count && err->code == ENOENT);
@@ -418,7 +420,7 @@ const struct command status_command = {
         .details = "ANALYSIS, such as time or profile, picks one of a process's traces.\n",
         .examples = "  sonde status\n"
                     "  sonde status -p $(pidof redis-server)\n",
-        .shared = SHARED_PROCESSES SHARED_STACKS,
+        .shared = "system " SHARED_PROCESSES SHARED_STACKS,
         .options = &selection_options,
         .operands = "analyses",
         .run = run_status,
@@ -431,7 +433,7 @@ const struct command stop_command = {
         .details = "ANALYSIS, such as time or profile, ends only that one.\n",
         .examples = "  sonde stop -p $(pidof redis-server)\n"
                     "  sonde stop time -p $(pidof redis-server) --json -o run.json\n",
-        .shared = SHARED_PROCESSES SHARED_STACKS,
+        .shared = "system " SHARED_PROCESSES SHARED_STACKS,
         .options = &selection_options,
         .operands = "analyses",
         .needs_target = true,

@@ -151,6 +151,13 @@ def test_a_background_trace_and_the_viewer(guest, calls):
     assert [(row["name"], row["calls"]) for row in report["functions"]] == [(GETPPID, 42)]
 
 
+def test_a_background_trace_of_the_whole_system(guest, calls):
+    guest.sonde("start", "kernel:ep_loop_check_proc", "--system")
+    guest.run(calls, "epoll", 2)
+    report = json.loads(guest.sonde("stop", "--json", "--system").stdout)
+    assert figures(report, "ep_loop_check_proc") == (3, 3, 0)
+
+
 def test_listing_and_refusals(guest, calls):
     listed = json.loads(guest.sonde("list", "--json", "kernel:ext4_file_*", "kernel:type_show")
                         .stdout)["functions"]
