@@ -393,7 +393,8 @@ static void attach_shared(struct attaching *attaching, site_vec *sites)
 			vec_push(&group, site);
 		}
 		sites->count = left;
-		attach_halves(attaching, group.items, group.count);
+		if (group.count)
+			attach_halves(attaching, group.items, group.count);
 		map_free(&addresses);
 		vec_free(&group);
 	}

@@ -1,4 +1,4 @@
-"""A kernel function's call under sonde time, beside the D script that does the same, in the guest."""
+"""A kernel call under sonde time, beside the D script that does the same, in the guest."""
 
 from collections.abc import Iterator
 

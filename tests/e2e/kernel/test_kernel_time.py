@@ -18,6 +18,12 @@ def calls():
     return build("kernel_calls.c", flags="-g")
 
 
+@pytest.fixture
+def sockets(guest):
+    """An environment in which background traces have a folder that they can write to."""
+    return {"XDG_RUNTIME_DIR": str(guest.memory)}
+
+
 def tracer_in(guest, pid):
     return int(guest.shell(f"grep TracerPid /proc/{pid}/status").split()[1])
 
@@ -136,25 +142,25 @@ def test_pid_and_static_probes_fire_beside_the_kernels(guest, calls):
     assert sums(tracer.interrupt().stdout) == expected
 
 
-def test_a_background_trace_and_the_viewer(guest, calls):
+def test_a_background_trace_and_the_viewer(guest, calls, sockets):
     target = guest.target(calls)
-    guest.sonde("start", f"kernel:{GETPPID}", "--max-overhead", "0", "-p", target.pid)
+    guest.sonde("start", f"kernel:{GETPPID}", "--max-overhead", "0", "-p", target.pid, env=sockets)
     target.work("getppid 40")
-    viewer = Terminal(guest, SONDE, "top", "-p", target.pid)
+    viewer = Terminal(guest, SONDE, "top", "-p", target.pid, env=sockets)
     viewer.expect(GETPPID)
     viewer.keys("c")
     viewer.expect("__task_pid_nr_ns")
     viewer.keys("q")
     wait_until(lambda: viewer.value("pane_dead") == "1", "the viewer to end")
     target.work("getppid 2")
-    report = json.loads(guest.sonde("stop", "--json", "-p", target.pid).stdout)
+    report = json.loads(guest.sonde("stop", "--json", "-p", target.pid, env=sockets).stdout)
     assert [(row["name"], row["calls"]) for row in report["functions"]] == [(GETPPID, 42)]
 
 
-def test_a_background_trace_of_the_whole_system(guest, calls):
-    guest.sonde("start", "kernel:ep_loop_check_proc", "--system")
+def test_a_background_trace_of_the_whole_system(guest, calls, sockets):
+    guest.sonde("start", "kernel:ep_loop_check_proc", "--system", env=sockets)
     guest.run(calls, "epoll", 2)
-    report = json.loads(guest.sonde("stop", "--json", "--system").stdout)
+    report = json.loads(guest.sonde("stop", "--json", "--system", env=sockets).stdout)
     assert figures(report, "ep_loop_check_proc") == (3, 3, 0)
 
 
@@ -193,3 +199,11 @@ def test_an_interrupt_gives_up_a_long_attach(guest):
     tracer.expect("Ctrl-C gives up", "stderr")
     tracer.signal(signal.SIGINT)
     assert "interrupted" in tracer.finish(1).stderr
+
+
+@pytest.mark.soak
+@pytest.mark.kernel("6.12")
+def test_every_function_at_once(guest, calls):
+    script = f'fbt:::entry /probefunc == "{GETPPID}"/ {{ @ = count(); }}'
+    assert guest.sonde("-qn", script, "-c", f"{calls} getppid 7", timeout_s=10).stdout.split() == [
+        "7"]
