@@ -92,6 +92,14 @@ def test_slow_calls_have_typed_arguments_and_stacks_down_into_the_program(guest,
     assert call["stack"][0] == "hrtimer_nanosleep_[k]" and "nap" in call["stack"]
 
 
+def test_returns_that_the_kernel_has_no_room_for_are_counted_as_lost(guest, calls):
+    """Linux 6.1 has no trampoline for a function with seven arguments."""
+    report = guest.report("time", "kernel:do_futex", "--", calls, "crowd", 40)
+    called, returned, abandoned = figures(report, "do_futex")
+    assert called == returned + abandoned and abandoned <= report["lost"]
+    assert (abandoned > 0) == (guest.kernel == "6.1")
+
+
 def test_a_programs_functions_and_the_kernels_share_a_table(guest, calls):
     report = guest.report("time", "add_up", f"kernel:{GETPPID}", "--", calls, "own", 25)
     assert figures(report, "add_up") == figures(report, GETPPID) == (25, 25, 0)

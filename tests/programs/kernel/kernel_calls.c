@@ -5,6 +5,7 @@
  *     sleep N     N sleeps of 10 ms, each of which ends on another processor; prints their sum
  *     epoll N     has the kernel check a chain of N epoll sets, by recursion
  *     futex N     a wake with N as the seventh argument of do_futex
+ *     crowd N     N threads that all wait in do_futex at once
  *     fork N      a child that calls getppid N times
  *     own N       N calls of each of its own functions, and N firings of demo:::order */
 #define _GNU_SOURCE
@@ -89,6 +90,25 @@ static void nest_sets(long n)
 	}
 }
 
+static void *wait_for_all(void *barrier)
+{
+	pthread_barrier_wait(barrier);
+	return NULL;
+}
+
+static void gather(long n)
+{
+	pthread_t *threads = calloc((size_t)n, sizeof(*threads));
+	pthread_barrier_t barrier;
+
+	pthread_barrier_init(&barrier, NULL, (unsigned)n);
+	for (long i = 0; i < n; i++)
+		pthread_create(&threads[i], NULL, wait_for_all, &barrier);
+	for (long i = 0; i < n; i++)
+		pthread_join(threads[i], NULL);
+	free(threads);
+}
+
 APART long add_up(long a, long b, long c, long d, long e, long f, long g, long h)
 {
 	return a + b + c + d + e + f + g + h + (getppid() < 0);
@@ -145,6 +165,8 @@ static void work(const char *job, long n)
 		nest_sets(n);
 	if (!strcmp(job, "futex"))
 		syscall(SYS_futex, &(int){0}, FUTEX_WAKE_BITSET, 1, NULL, NULL, n);
+	if (!strcmp(job, "crowd"))
+		gather(n);
 	if (!strcmp(job, "own"))
 		call_own(n);
 }
