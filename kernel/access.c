@@ -19,7 +19,7 @@ static int try_reading_kernel(void)
 {
 	static const struct bpf_insn program[] = {
 	        {BPF_ALU64 | BPF_MOV | BPF_X, .dst_reg = BPF_REG_1, .src_reg = BPF_REG_10},
-	        {BPF_ALU64 | BPF_ADD | BPF_K, .dst_reg = BPF_REG_1, .imm = -8},
+	        {BPF_ALU64 | BPF_ADD, .dst_reg = BPF_REG_1, .imm = -8},
 	        {BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_2, .imm = 8},
 	        {BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_3},
 	        {BPF_JMP | BPF_CALL, .imm = BPF_FUNC_probe_read_kernel},
@@ -63,9 +63,8 @@ static bool check(struct error *err)
 	int code = try_reading_kernel();
 
 	if (code == EPERM && geteuid() != 0)
-		return error_set(err,
-		                 "the kernel engine needs root; run sonde with sudo, or with "
-		                 "CAP_BPF and CAP_PERFMON");
+		return error_set(err, "the kernel engine needs root; run sonde with sudo, or with "
+		                      "CAP_BPF and CAP_PERFMON");
 	if (code == EPERM || code == EACCES)
 		return error_set(err,
 		                 "the kernel refuses BPF even to root here, as in a container; "

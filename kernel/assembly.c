@@ -33,11 +33,11 @@ void assembly_compute_constant(struct assembly *code, unsigned operation, unsign
 	assembly_emit(code, BPF_ALU64 | operation | BPF_K, to, 0, 0, constant);
 }
 
-/* The one instruction that takes two slots. `meaning` says what its 64 bits stand for. */
+/* `meaning` says what the 64 bits stand for. */
 static void emit_wide(struct assembly *code, unsigned to, unsigned meaning, uint32_t low,
                       uint32_t high)
 {
-	assembly_emit(code, BPF_LD | BPF_DW | BPF_IMM, to, meaning, 0, (int32_t)low);
+	assembly_emit(code, WIDE_LOAD, to, meaning, 0, (int32_t)low);
 	assembly_emit(code, 0, 0, 0, 0, (int32_t)high);
 }
 

@@ -6,6 +6,8 @@
 
 #include "base/vec.h"
 
+#define WIDE_LOAD (BPF_LD | BPF_DW) /* of a constant: the one instruction that takes two slots */
+
 /* An instruction that calls a routine of the library, or loads its address. */
 struct assembly_reference {
 	size_t at;

@@ -53,8 +53,7 @@ static bool refers_to_routine(const struct bpf_insn *instruction)
 {
 	return instruction->code == (BPF_JMP | BPF_CALL)
 	               ? instruction->src_reg == BPF_PSEUDO_CALL
-	               : instruction->code == (BPF_LD | BPF_DW | BPF_IMM) &&
-	                         instruction->src_reg == BPF_PSEUDO_FUNC;
+	               : instruction->code == WIDE_LOAD && instruction->src_reg == BPF_PSEUDO_FUNC;
 }
 
 /* The name of the function that an instruction is in. */
@@ -224,8 +223,8 @@ void kernel_library_use_value(struct kernel_library *library, const char *name)
 
 	vec_foreach (entry, &library->routines.entries)
 		vec_foreach (each, &((struct routine *)(*entry)->value)->code.instructions)
-			if (each->code == (BPF_LD | BPF_DW | BPF_IMM) &&
-			    each->src_reg == BPF_PSEUDO_MAP_FD && each->imm == fd)
+			if (each->code == WIDE_LOAD && each->src_reg == BPF_PSEUDO_MAP_FD &&
+			    each->imm == fd)
 				each->src_reg = BPF_PSEUDO_MAP_VALUE;
 }
 
