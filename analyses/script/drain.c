@@ -248,6 +248,25 @@ void drain_aggregations(void *context)
 	vec_free(&workers);
 }
 
+/* A guardian can salvage what is in the arena, but not what is in the daemon's own buffers. And an
+ * address must be rounded while its file is still loaded. */
+bool drain_aggregations_can_wait(struct session *session)
+{
+	bool can_wait = !session->machine && !script_needs_layouts(session->script);
+
+	pthread_mutex_lock(&session->lock);
+	vec_foreach (each, &session->workers) {
+		const struct worker *worker = *each;
+
+		can_wait =
+		        can_wait && !worker->other_is_full &&
+		        VM_READ(table_of(session, worker, worker->table)->used) <=
+		                (worker->is_mapped ? 0 : worker->buffers.table_size / BUSY_SHARE);
+	}
+	pthread_mutex_unlock(&session->lock);
+	return can_wait;
+}
+
 void drain_drops(struct session *session)
 {
 	static const struct {

@@ -13,14 +13,9 @@
 
 #define BACKLOG_LIMIT (4 << 20)
 
-static bool wants_layouts(const struct script *script)
-{
-	return script->names_addresses || script->requests & 1U << VM_USER_STACK;
-}
-
 void session_learn_layout(struct session *session, pid_t pid, struct layout *layout)
 {
-	if (wants_layouts(session->script))
+	if (script_needs_layouts(session->script))
 		spaces_learn(session->spaces, spaces_current(session->spaces, pid), layout);
 }
 
@@ -78,7 +73,7 @@ static bool only_looks(const struct session *session)
 	const struct script *script = session->script;
 
 	return probes_use(session->probes, SOURCE_SYSTEM_CALLS) &&
-	       !probes_may_lie_in(session->probes, NULL) && !wants_layouts(script) &&
+	       !probes_may_lie_in(session->probes, NULL) && !script_needs_layouts(script) &&
 	       !(script->variables & 1U << VM_UCALLER) && !script->object_count &&
 	       !script->has_thread_variables;
 }
@@ -148,7 +143,7 @@ static void learn_layouts(struct script_instance *instance)
 	struct session *session = instance->session;
 	engine_process_vec processes = {0};
 
-	if (session->engine && wants_layouts(session->script))
+	if (session->engine && script_needs_layouts(session->script))
 		engine_processes(session->engine, &processes);
 	vec_foreach (process, &processes) {
 		session_learn_layout(session, process->pid, process->layout);

@@ -294,7 +294,9 @@ void session_run(struct session *session, bool reader_lags)
 			drain_records(session);
 	}
 	if (now >= session->drain_due_ns || now >= session->merge_due_ns) {
-		drain_aggregations(session);
+		/* Each merge costs a checkpoint too, so one in a second is enough. */
+		if (now >= session->drops_due_ns || !drain_aggregations_can_wait(session))
+			drain_aggregations(session);
 		set_wall_clock(session);
 		session->merge_due_ns = now + LONGEST_WAIT_NS;
 	}

@@ -92,6 +92,11 @@ struct session {
 	struct buffer held; /* records, under the buffer policies that print only at the end */
 };
 
+static inline bool script_needs_layouts(const struct script *script)
+{
+	return script->names_addresses || script->requests & 1U << VM_USER_STACK;
+}
+
 static inline bool script_unwinds(const struct script *script)
 {
 	return script->variables & 1U << VM_UCALLER || script->requests & 1U << VM_USER_STACK;
@@ -146,5 +151,6 @@ struct vm_thread *goroutines_variables(struct session *session, struct tracee *t
 /* drain.c */
 void drain_records(struct session *session);
 void drain_aggregations(void *context); /* the session */
+bool drain_aggregations_can_wait(struct session *session);
 void drain_held(struct session *session);
 void drain_drops(struct session *session); /* reports them */

@@ -58,7 +58,7 @@ static void glance_at(struct tracee *tracee)
 	struct sleep sleep = tracee->restart.sleep;
 
 	sleep_glance(&sleep, tracee->process->pid, tracee->tid);
-	if (sleep.since_ns != tracee->restart.sleep.since_ns &&
+	if (sleep.since_ns == tracee->restart.sleep.since_ns ||
 	    stop_peek(tracee->tid).kind == STOP_NONE)
 		tracee->restart.sleep = sleep;
 }

@@ -68,7 +68,7 @@ static struct sleep read_sleep(pid_t tid, struct sleep_clocks *clocks)
 	if (!lead_ns && (lead_ns = measure_lead_ns(processor)))
 		map_put(&clocks->leads, key, (void *)lead_ns);
 	return (struct sleep){lead_ns && lead_ns != NO_LEAD ? first.ran_ns + lead_ns : 0,
-	                      first.switches};
+	                      first.switches, 0};
 }
 
 void sleep_note(struct sleep *sleep, pid_t tid, struct sleep_clocks *clocks)
@@ -87,11 +87,18 @@ void sleep_clocks_free(struct sleep_clocks *clocks)
 
 void sleep_glance(struct sleep *sleep, pid_t pid, pid_t tid)
 {
+	uint64_t run_ns = activity_run_ns(pid, tid);
+
+	if (run_ns && run_ns == sleep->run_ns) /* most threads sleep on, and this is cheap to see */
+		return;
 	struct activity_switches now = activity_switches(pid, tid);
 
 	/* One that is runnable may be on its way from the known sleep to a stop. */
-	if (!now.is_runnable && now.sleeps && (!sleep->since_ns || sleep->switches != now.sleeps))
-		*sleep = (struct sleep){clock_now_ns(), now.sleeps};
+	if (now.is_runnable || !now.sleeps)
+		return;
+	if (!sleep->since_ns || sleep->switches != now.sleeps)
+		*sleep = (struct sleep){.since_ns = clock_now_ns(), .switches = now.sleeps};
+	sleep->run_ns = run_ns;
 }
 
 uint64_t sleep_began_ns(const struct sleep *sleep, pid_t tid)

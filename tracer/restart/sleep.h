@@ -9,6 +9,7 @@
 struct sleep {
 	uint64_t since_ns; /* by clock_now_ns, and never too early; 0 if it is not known */
 	uint64_t switches; /* how often the thread had gone to sleep */
+	uint64_t run_ns;   /* its CPU time when a glance last found it in this sleep, or 0 */
 };
 
 /* Each processor has its own scheduler clock, which can be read only by running there. This caches
