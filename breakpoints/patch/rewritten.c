@@ -39,8 +39,8 @@ static bool is_patched(const patched_vec *patched, uint64_t addr)
 {
 	const struct patched *last = vec_floor(patched, addr, addr);
 
-	for (size_t i = last ? (size_t)(last - patched->items) + 1 : 0; i--;)
-		if (addr - patched->items[i].addr < patched->items[i].size)
+	for (; last; last = last > patched->items ? last - 1 : NULL)
+		if (addr - last->addr < last->size)
 			return true;
 	return false;
 }

@@ -135,12 +135,21 @@ def test_what_was_done_before_the_attach(lab, mode, name, calls, reason):
     assert not reason or reason in tracer.stderr
 
 
+def test_another_commands_probes_are_not_rewritten_code(lab):
+    target = lab.target(program(), "serve")
+    timing = lab.attach(target, "time", "libc.so.6:[a-m]*")
+    tracer = lab.tracer("-qn", COUNT, "-p", target.pid)
+    target.work()
+    assert target.stdout.split()[-2] == "jumps" and WARNING not in tracer.interrupt().stderr
+    timing.interrupt()
+
+
 def test_a_script_joins_a_timing_while_a_handler_runs(lab):
     target = lab.target("sh", "-c", f"echo ready; read line; exec {program()} handling")
     timing = lab.attach(target, "time", "getpgid")
     target.send("go\n")
     wait_until(lambda: target.stdout.count("ready") == 2, "the handler")
-    tracer = lab.tracer("-qn", COUNT, "-p", target.pid)
+    tracer = lab.tracer("-q", "-x", "syscalls=jumps", "-n", COUNT, "-p", target.pid)
     target.send("go\n")
     assert counted(tracer.finish().stdout.splitlines())["rt_sigreturn"] == 1
     timing.finish()
