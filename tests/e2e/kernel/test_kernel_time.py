@@ -107,15 +107,12 @@ def test_a_programs_functions_and_the_kernels_share_a_table(guest, calls):
 
 
 def test_a_function_is_timed_in_every_process(guest, calls):
-    first, copy = guest.target(calls), guest.copy(calls, "copy")
+    first, copy = guest.target(calls), guest.target(guest.copy(calls, "copy"))
     names = ["first_step", "last_step", "descend", "give_up", "nap"]
     tracer = guest.tracer("time", "--system", "--json", "--slower", "5ms", *names)
     first.work("own 10")
     guest.run(calls, "own", 4)
-    late = guest.target(copy)
-    wait_until(lambda: "[uprobes]" in guest.shell(f"cat /proc/{late.pid}/maps")
-               or late.work("sleep 1") and False, "probes in the copy")
-    late.work("own 6")
+    copy.work("own 6")
     first.work("sleep 1")
     report = json.loads(tracer.interrupt().stdout)
 
@@ -125,6 +122,21 @@ def test_a_function_is_timed_in_every_process(guest, calls):
     recursive = function(report, "descend")
     assert recursive["returns"] == 80 and recursive["outer_ns"] < recursive["total_ns"]
     assert function(report, "nap")["slowest"][0]["stack"][0] == "nap"
+
+
+@pytest.mark.soak
+def test_a_file_that_is_first_loaded_during_the_trace_is_probed(guest, calls, sockets):
+    guest.sonde("start", "add_up", "--system", "--max-overhead", "0", env=sockets)
+    late = guest.target(calls)
+
+    def counted():
+        late.work("own 1")
+        report = json.loads(guest.sonde("status", "--json", "--system", env=sockets).stdout)
+        return [row for row in report["functions"] if row["returns"]]
+
+    [row] = wait_until(counted, "a call to be counted", 20)
+    assert "first loaded during the trace" in row["note"]
+    guest.sonde("stop", "--system", env=sockets)
 
 
 def test_pid_and_static_probes_fire_beside_the_kernels(guest, calls):
@@ -207,6 +219,24 @@ def test_an_interrupt_gives_up_a_long_attach(guest):
     tracer.expect("Ctrl-C gives up", "stderr")
     tracer.signal(signal.SIGINT)
     assert "interrupted" in tracer.finish(1).stderr
+
+
+@pytest.mark.soak
+def test_an_interrupt_leaves_a_long_detach_to_a_child(guest):
+    if guest.kernel != "6.1":
+        pytest.skip("this kernel detaches them all at once")
+    tracer = guest.start(SONDE, "time", "kernel:ext4_[d-f]*", "--", build("kernel_work.c"),
+                         "write", 20, guest.disk)
+    tracer.expect("ext4_file_write_iter")
+    assert "taking out" in tracer.stderr
+    tracer.signal(signal.SIGINT)
+    tracer.finish(None)
+
+    def has_child():
+        return guest.shell("grep -slx sonde /proc/[0-9]*/comm; true")
+
+    assert has_child()
+    wait_until(lambda: not has_child(), "the child to end", 120)
 
 
 @pytest.mark.soak
