@@ -2,11 +2,10 @@
 
 import re
 from collections import Counter
-from signal import SIGKILL
 
 import pytest
 
-from harness import build
+from harness import SONDE, build
 
 PAGE = 4096
 
@@ -211,25 +210,32 @@ def test_tcp_udp_and_ip(guest, options):
 
 def test_lockstat(guest):
     target = guest.target(build("held_pipe.c"))
-    tracer = guest.tracer("-qn", r"""
+    tracer = guest.start(SONDE, "-qn", r"""
+        BEGIN { printf("tracing\n"); }
         lockstat:::adaptive-block { printf("blocked %d %d\n", tid, arg1); }
         lockstat:::adaptive-acquire, lockstat:::adaptive-release /execname == "held_pipe"/ {
             @[probename, mutex_owned(args[0])] = count();
         }
-        lockstat:::rw-block /args[0] == &curthread->mm->mmap_lock && arg1 > 0 && !seen++/ {
-            printf("mmap_lock\n");
-        }
         END { printa("%s %d\n", @); }""")
+    tracer.expect("tracing", timeout_s=15)
     target.work()
     target.work()
-    contender = guest.start(build("kernel_work.c"), "contend", "rwsem", 600)
-    tracer.expect("mmap_lock", timeout_s=15)
-    contender.signal(SIGKILL)
     output = tracer.interrupt().stdout
     waiter, waited_ns = re.search(r"waiter (\d+).*waited (\d+)", target.stdout, re.DOTALL).groups()
     longest_ns = max(map(int, re.findall(rf"blocked {waiter} (\d+)", output)))
     assert 300e6 <= longest_ns <= int(waited_ns)
     assert set(re.findall("adaptive.*", output)) == {"adaptive-acquire 1", "adaptive-release 1"}
+
+
+@pytest.mark.soak
+def test_lockstat_on_a_contended_rwsem(guest):
+    """The work goes on until a wait has been seen, however the guest is scheduled."""
+    guest.start(build("kernel_work.c"), "contend", "rwsem", 600)
+    guest.sonde("-qn", """
+        lockstat:::rw-block /curthread->mm && args[0] == &curthread->mm->mmap_lock/ {
+            exit(arg1 <= 0);
+        }
+        tick-30s { exit(2); }""")
 
 
 def test_types_and_variables(guest):
