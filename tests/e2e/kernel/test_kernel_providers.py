@@ -208,23 +208,35 @@ def test_tcp_udp_and_ip(guest, options):
         "ip 6 lo <null> UDP": 1, "ip 4 lo TCP <null>": 2, "ip receive": 1}
 
 
-def test_lockstat(guest):
+@pytest.mark.soak
+def test_lockstat_times_a_wait(guest):
+    """No probe is on mutex_lock's return, which would change the wchan that the target looks at."""
     target = guest.target(build("held_pipe.c"))
     tracer = guest.start(SONDE, "-qn", r"""
         BEGIN { printf("tracing\n"); }
-        lockstat:::adaptive-block { printf("blocked %d %d\n", tid, arg1); }
-        lockstat:::adaptive-acquire, lockstat:::adaptive-release /execname == "held_pipe"/ {
-            @[probename, mutex_owned(args[0])] = count();
-        }
-        END { printa("%s %d\n", @); }""")
-    tracer.expect("tracing", timeout_s=15)
-    target.work()
-    target.work()
+        lockstat:::adaptive-block { printf("blocked %d %d\n", tid, arg1); }""")
+    tracer.expect("tracing", timeout_s=10)
+    for count in 1, 2:
+        target.send("go\n")
+        target.expect("done\n", count=count, timeout_s=5)
     output = tracer.interrupt().stdout
     waiter, waited_ns = re.search(r"waiter (\d+).*waited (\d+)", target.stdout, re.DOTALL).groups()
     longest_ns = max(map(int, re.findall(rf"blocked {waiter} (\d+)", output)))
     assert 300e6 <= longest_ns <= int(waited_ns)
-    assert set(re.findall("adaptive.*", output)) == {"adaptive-acquire 1", "adaptive-release 1"}
+
+
+@pytest.mark.soak
+def test_lockstat_fires_while_the_lock_is_held(guest):
+    _, seen = trace(guest, r"""
+        lockstat:::adaptive-acquire, lockstat:::adaptive-release {
+            @[probename, mutex_owned(args[0])] = count();
+        }
+        lockstat:::rw-release /arg1 == RW_WRITER/ {
+            @[probename, rw_write_held(args[0])] = count();
+        }
+        END { printa("=%s %d *%@d\n", @); }""", [build("kernel_work.c"), "pipes", 20])
+    assert set(seen) == {"adaptive-acquire 1", "adaptive-release 1", "rw-release 1"}
+    assert seen["adaptive-release 1"] >= 20
 
 
 @pytest.mark.soak
@@ -238,6 +250,7 @@ def test_lockstat_on_a_contended_rwsem(guest):
         tick-30s { exit(2); }""")
 
 
+@pytest.mark.soak
 def test_types_and_variables(guest):
     process = guest.sonde("-qn", r"""
         extern int ngroups_max;
