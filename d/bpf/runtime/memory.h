@@ -398,7 +398,7 @@ ROUTINE call_slice(uint64_t worker, uint64_t from, uint64_t size, uint64_t wante
 	return result_address(w);
 }
 
-ROUTINE call_copyinstr(uint64_t worker, uint64_t address, uint64_t limit)
+INLINE uint64_t copy_string_in(uint64_t worker, uint64_t address, uint64_t limit)
 {
 	struct kernel_worker *w = worker_at(worker);
 	uint64_t out = result_at(w);
@@ -421,9 +421,14 @@ ROUTINE call_copyinstr(uint64_t worker, uint64_t address, uint64_t limit)
 	return result_address(w);
 }
 
+ROUTINE call_copyinstr(uint64_t worker, uint64_t address, uint64_t limit)
+{
+	return copy_string_in(worker, address, limit);
+}
+
 ROUTINE call_stringof(uint64_t worker, uint64_t address, uint64_t limit)
 {
-	return address ? call_copyinstr(worker, address, limit) : 0;
+	return address ? copy_string_in(worker, address, limit) : 0;
 }
 
 /* sonde itself is never written to. */

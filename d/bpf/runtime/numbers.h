@@ -172,11 +172,9 @@ INLINE void spell_ipv6(struct kernel_worker *w, bool is_strict)
 	spell_ipv4(w, w->bytes + 12);
 }
 
-ROUTINE call_inet_ntoa(uint64_t worker, uint64_t address)
+INLINE uint64_t return_ipv4(struct kernel_worker *w, uint64_t address)
 {
-	struct kernel_worker *w = worker_at(worker);
-
-	if (!read_memory(worker, address, OFFSET_OF(w, bytes), 4))
+	if (!read_memory(w->offset, address, OFFSET_OF(w, bytes), 4))
 		return 0;
 	w->spelled = 0;
 	spell_ipv4(w, w->bytes);
@@ -192,6 +190,11 @@ INLINE uint64_t return_ipv6(struct kernel_worker *w, uint64_t address, bool is_s
 	return return_spelling(w);
 }
 
+ROUTINE call_inet_ntoa(uint64_t worker, uint64_t address)
+{
+	return return_ipv4(worker_at(worker), address);
+}
+
 ROUTINE call_inet_ntoa6(uint64_t worker, uint64_t address, uint64_t is_strict)
 {
 	return return_ipv6(worker_at(worker), address, is_strict);
@@ -200,7 +203,7 @@ ROUTINE call_inet_ntoa6(uint64_t worker, uint64_t address, uint64_t is_strict)
 ROUTINE call_inet_ntop(uint64_t worker, uint64_t family, uint64_t address)
 {
 	if (family == LINUX_AF_INET)
-		return call_inet_ntoa(worker, address);
+		return return_ipv4(worker_at(worker), address);
 	if (family == LINUX_AF_INET6)
 		return return_ipv6(worker_at(worker), address, true);
 	return fail(worker_at(worker), VM_FAULT_OPERATION, family);
