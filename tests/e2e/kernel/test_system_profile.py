@@ -110,6 +110,7 @@ def test_viewer(guest):
     terminal = Terminal(guest, SONDE, "top", "--system", columns=120, rows=40)
     terminal.expect(r"stack_work \[program\]")
     terminal.expect("light")
+    terminal.expect(r"the whole system +\d+ processes")
 
 
 RUNTIMES = {

@@ -84,11 +84,15 @@ static void add_target_facts(const struct view *view, fact_vec *facts)
 	size_t processes = view->is_over ? 0 : view->overview.threads.processes;
 
 	add_fact(facts, 7, STYLE_HEADING, "sonde top");
-	add_fact(facts, 2, STYLE_BOLD, "%.24s %d", program,
-	         run->pids.count ? run->pids.items[0] : 0);
+	if (run->pids.count)
+		add_fact(facts, 2, STYLE_BOLD, "%.24s %d", program, run->pids.items[0]);
+	else /* the whole system */
+		add_fact(facts, 2, STYLE_BOLD, "%.24s", run->command ?: "");
 	free(program);
 	processes = processes ?: run->pids.count;
-	if (processes > 1 && view->has_workers)
+	if (processes > 1 && !run->pids.count)
+		add_fact(facts, 6, STYLE_PLAIN, "%zu processes", processes);
+	else if (processes > 1 && view->has_workers)
 		add_fact(facts, 3, STYLE_PLAIN, "+%s", counted(processes - 1, "worker").text);
 	else if (processes > 1)
 		add_fact(facts, 6, STYLE_PLAIN, "and %zu more", processes - 1);
