@@ -30,7 +30,7 @@ static const struct option_row rows[] = {
          .manual = "By default, [sample](profile.md) with `perf_event_open`(2) where that is "
                    "allowed, and with ptrace stops elsewhere."},
         {"by", .type = OPTION_CHOICE, AT(grouping), .value = "program|process|container",
-         .help = "how --system groups its stacks; by program by default",
+         .help = "how --system groups stacks; by program by default",
          .manual = "With `--system`, [group](profile.md#the-whole-system) the stacks by their "
                    "process's name, by each process, or by container."},
 };

@@ -74,7 +74,7 @@ struct btf_entry btf_catalog_find_in(const struct btf_module *module, const char
 		const struct btf_type *type = btf__type_by_id(module->btf, id);
 
 		if (btf_kind(type) == kind &&
-		    strcmp(btf__name_by_offset(module->btf, type->name_off), name) == 0)
+		    strcmp(btf__name_by_offset(module->btf, type->name_off) ?: "", name) == 0)
 			return (struct btf_entry){module, id, type};
 	}
 	return (struct btf_entry){0};

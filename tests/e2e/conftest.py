@@ -20,9 +20,11 @@ def lab():
     lab.close()
 
 
-def kernel_of(test):
-    mark = test.get_closest_marker("kernel")
-    return mark.args[0] if mark else DEFAULT_KERNEL
+def shape_of(test):
+    """The version of Linux and the number of processors that its guest needs."""
+    marks = {name: test.get_closest_marker(name) for name in ("kernel", "processors")}
+    return (marks["kernel"].args[0] if marks["kernel"] else DEFAULT_KERNEL,
+            marks["processors"].args[0] if marks["processors"] else 2)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -32,7 +34,7 @@ def pytest_collection_modifyitems(items):
     for test in inside:
         test.add_marker(pytest.mark.guest)
         test.add_marker(pytest.mark.xdist_group("guest"))
-    inside.sort(key=lambda test: (kernel_of(test), bool(test.get_closest_marker("spoils_guest"))))
+    inside.sort(key=lambda test: (shape_of(test), bool(test.get_closest_marker("spoils_guest"))))
     items[:] = dict.fromkeys(inside + items)
 
 
@@ -47,7 +49,7 @@ def machine():
 def guest(machine, request):
     """A lab in the guest. Where there can be none, the test is skipped or, in CI, fails."""
     try:
-        machine.use(kernel_of(request.node))
+        machine.use(*shape_of(request.node))
     except NoGuest as reason:
         (pytest.fail if os.environ.get("SONDE_NEEDS_GUEST") else pytest.skip)(f"no guest: {reason}")
     lab = GuestLab(machine)

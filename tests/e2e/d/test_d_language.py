@@ -164,7 +164,7 @@ def test_drops_are_counted(lab, option, statement, message):
     ("BEGIN { trace(curpsinfo->pr_pdi); }", "TYPE_MEMBER", "did you mean pr_pid?"),
     ("syscall::raed:entry {}", "PDESC_ZERO", "did you mean read?"),
     ("BEGNI {}", "PDESC_ZERO", "did you mean BEGIN?"),
-    ("BEGIN { trace(`no_such_variable); }", "IDENT_UNDEF", "not a global variable"),
+    ("BEGIN { trace(`no_such_variable); }", "IDENT_UNDEF", "no_such_variable is not a"),
     ("pid$target:::entry {}", "PDESC_ZERO", "-c COMMAND, -p PID"),
     ("BEGIN { printf(“x”); }", "SYNTAX", "typographic quote"),
     ("BEGIN { größe = 1; }", "SYNTAX", "not ASCII"),

@@ -225,6 +225,7 @@ def test_a_file_that_is_slow_to_open_keeps_no_other_process_waiting(lab, moment,
     target = lab.target("sh", "-c", script) if moment == "exec" else lab.target(program)
     tracer = lab.attach(target, "profile", "-p", other.pid)
     slow = SlowFile(program)
+    program.touch()  # A file that sonde knows is opened again only if it has changed.
     try:
         target.send("go\n") if moment == "exec" else target.signal(signal.SIGTERM)
         slow.catch(tracer_of(other.pid))

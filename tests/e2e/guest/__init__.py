@@ -12,7 +12,8 @@ the lab's folder, which both sides see, to guest.memory, and to guest.disk, whic
 are the guest's, so look at them with guest.shell and not in this machine's /proc.
 
 Tests get Linux 6.1, or the version in SONDE_GUEST_KERNEL, unless they are marked
-`kernel("6.12")`. One that changes the kernel for good is marked `spoils_guest`.
+`kernel("6.12")`. The guest has two processors, or as many as `processors(4)` says. A test that
+changes the kernel for good is marked `spoils_guest`.
 
 `python3 -m guest COMMAND`, with tests/e2e on PYTHONPATH, runs one command there. If SONDE_GUEST
 names a folder, the guest is kept there between runs, which take turns.

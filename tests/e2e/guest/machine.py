@@ -48,16 +48,18 @@ class Machine:
         self._replies = {}
         self.statuses = {}
 
-    def use(self, version=DEFAULT_KERNEL):
+    def use(self, version=DEFAULT_KERNEL, processors=2):
+        shape = version if processors == 2 else f"{version} on {processors}"
         if not self._socket and self._connect():
             try:
                 self.ask("reset", patience_s=60, forgets_files=True)
             except (AssertionError, OSError):
                 self.power_off()
-        if self._socket and (self._home / "version").read_text() != version:
+        if self._socket and (self._home / "version").read_text() != shape:
             self.power_off()
         if not self._socket:
-            self._boot(version)
+            (self._home / "version").write_text(shape)
+            self._boot(version, processors)
         self.version = version
 
     def _connect(self):
@@ -68,18 +70,17 @@ class Machine:
             connection.close()
         return self._socket
 
-    def _boot(self, version):
+    def _boot(self, version, processors):
         kernel = images.kernel(version)
         shutil.copy(ROOT / "tests/e2e/guest/server.py", self.labs)
         settings = (f"LABS={shlex.quote(str(self.labs))}\n"
                     f"SERVER={shlex.quote(str(self.labs / 'server.py'))}\n")
         (self._home / "initramfs").write_bytes(images.initramfs(kernel, settings))
-        (self._home / "version").write_text(version)
         images.make_disk(self._home / "disk")
         with open(self._home / "qemu.log", "w") as log:
             self._qemu = subprocess.Popen(
                 [images.program("qemu-system-x86_64"), "-nodefaults", "-no-reboot",
-                 "-display", "none", "-nic", "none", "-m", "3G", "-smp", "2",
+                 "-display", "none", "-nic", "none", "-m", "3G", "-smp", str(processors),
                  # With a thread for each processor, QEMU 7.2 can go on running code that the other
                  # has just patched. A kernel that changes its probes then hangs on a stale int3.
                  "-accel", "tcg,thread=single",

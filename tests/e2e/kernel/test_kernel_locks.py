@@ -57,13 +57,13 @@ def test_a_wait_from_before_the_trace(guest):
 
 @pytest.mark.parametrize("kind, signs", [
     ("rwsem", ["kernel-rwsem", "mmap_lock of pid"]),
-    pytest.param("spin", ["kernel-spin", "futex"], marks=pytest.mark.soak)])
+    pytest.param("spin", ["kernel-spin", "futex"], marks=pytest.mark.processors(4))])
 def test_the_whole_system(guest, kind, signs):
-    """The work goes on until its waits have been seen. Two processors seldom queue to spin."""
+    """The work goes on until its waits are seen. A queue to spin takes three processors."""
     tracer = guest.tracer("locks", "--system", "-i", "1")
     guest.start(build("kernel_work.c"), "contend", kind, 1000)
     for sign in signs:
-        tracer.expect(sign)
+        tracer.expect(sign, timeout_s=30)
     assert "the whole system" in tracer.interrupt().stderr
 
 
