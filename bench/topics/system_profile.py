@@ -1,6 +1,7 @@
 """What `sonde profile --system` at 99 Hz costs a busy program, in the guest."""
 
 import statistics
+import time
 from collections.abc import Iterator
 
 from guest.lab import GuestLab
@@ -9,9 +10,10 @@ from harness import Lab, Process
 from bench.in_guest import guest_lab
 from bench.measuring import Figure, program
 
-ROUNDS = 5
-RUNS = 5  # in each round, with the profile and without
-STEPS = 100
+ROUNDS = 3
+RUNS = 8  # in each round, with the profile and without
+STEPS = 500
+SETTLING_S = 3  # The emulator has one thread, so what sonde reads at first would slow the program.
 
 
 def run_ns(target: Process) -> float:
@@ -22,6 +24,9 @@ def run_ns(target: Process) -> float:
 def quickest_ns(guest: GuestLab, target: Process, *options: str) -> float:
     """The emulator's noise only ever adds time, and a run is long enough for dozens of samples."""
     tracer = guest.tracer("profile", "--json", *options) if options else None
+    until = time.monotonic() + SETTLING_S
+    while tracer and time.monotonic() < until:
+        run_ns(target)
     quickest = min(run_ns(target) for _ in range(RUNS))
     if tracer:
         tracer.interrupt()
