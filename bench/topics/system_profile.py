@@ -11,8 +11,8 @@ from bench.in_guest import guest_lab
 from bench.measuring import Figure, program
 
 ROUNDS = 3
-RUNS = 8  # in each round, with the profile and without
-STEPS = 500
+RUNS = 5  # in each round, with the profile and without
+STEPS = 4000
 SETTLING_S = 3  # The emulator has one thread, so what sonde reads at first would slow the program.
 
 
