@@ -200,6 +200,8 @@ lint-all: $(TIDY_STAMPS)
 	$(PYTHON) -m mypy bench tools
 	shellcheck .ci/run $(shell grep -rlE '^#(!/bin/sh| shellcheck shell=)' tools packaging)
 
+# By default the analyser spends most of its time on the last paths through a few long functions.
+TIDY_EFFORT := -Xclang -analyzer-config -Xclang max-nodes=60000
 TIDY_CC = $(CC)
 TIDY_FLAGS = $(LANGUAGE) -Itests/programs -DBPF_OBJECT='""'
 build/tidy/%.bpf.ok: TIDY_CC = $(BPF_CC)
@@ -208,7 +210,7 @@ build/tidy/%.bpf.ok: TIDY_FLAGS = $(BPF_FLAGS)
 build/tidy/%.ok: %.c .clang-tidy
 	@mkdir -p $(@D)
 	@echo clang-tidy $<
-	@clang-tidy --quiet $< -- $(TIDY_FLAGS) -fno-caret-diagnostics
+	@clang-tidy --quiet $< -- $(TIDY_FLAGS) $(TIDY_EFFORT) -fno-caret-diagnostics
 	@$(TIDY_CC) $(TIDY_FLAGS) -MM -MP -MT $@ -MF $(@:.ok=.d) $< && touch $@
 
 # tests/fuzz/fuzz_NAME.c is a libFuzzer target. It may have seeds in the folder tests/fuzz/NAME

@@ -246,7 +246,8 @@ struct changes *changes_start(struct error *err)
 	if (changes->has_thread)
 		return changes;
 	error_set_errno(err, errno, "cannot follow what code the processes load");
-	error_append(err, "; stacks need root, or CAP_PERFMON and a higher ulimit -l");
+	error_append(err, "; stacks need root, or CAP_PERFMON and a higher ulimit -l, and on "
+	                  "Debian CAP_SYS_ADMIN");
 	changes_free(changes);
 	return NULL;
 }

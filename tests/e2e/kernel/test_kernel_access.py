@@ -45,8 +45,9 @@ def test_a_kernel_whose_btf_lacks_what_is_needed_is_too_old(guest):
 def test_capabilities_are_enough(guest):
     caps = "+bpf,+perfmon"
     process = guest.run("setpriv", "--reuid=65534", f"--inh-caps={caps}", f"--ambient-caps={caps}",
-                        guest.copy(SONDE), *COMMAND[1:])
-    assert "tracing the kernel's locks" in process.stderr
+                        guest.copy(SONDE), "-qn", "syscall:::entry { @ = max(7); exit(0); }",
+                        "-c", "true")
+    assert process.stdout.split() == ["7"]
 
 
 def test_kill_leaves_nothing_in_the_kernel(guest):
