@@ -122,7 +122,10 @@ static void use_network(void)
 	int listener = bind_anywhere(SOCK_STREAM, (struct sockaddr *)&stream, sizeof(stream));
 	int receiver = bind_anywhere(SOCK_DGRAM, (struct sockaddr *)&datagram, sizeof(datagram));
 	int client = MUST(socket(AF_INET6, SOCK_STREAM, 0));
+	cpu_set_t first = {{1}};
 
+	/* Segments that two processors handle at once can overtake each other, or be sent again. */
+	MUST(sched_setaffinity(0, sizeof(first), &first));
 	MUST(listen(listener, 1));
 	MUST(connect(client, (struct sockaddr *)&stream, sizeof(stream)));
 	MUST(send(client, page, MESSAGE, 0));
