@@ -198,7 +198,7 @@ lint-all: $(TIDY_STAMPS)
 	$(PYTHON) tools/check_layout.py
 	$(PYTHON) -m flake8
 	$(PYTHON) -m mypy bench tools
-	shellcheck .ci/run $(shell grep -rlE '^#(!/bin/sh| shellcheck shell=)' tools packaging)
+	shellcheck .ci/run $(shell grep -rlE '^#(!/bin/sh| shellcheck shell=)' tools packaging tests/e2e/guest/init)
 
 # By default the analyser spends most of its time on the last paths through a few long functions.
 TIDY_EFFORT := -Xclang -analyzer-config -Xclang max-nodes=60000

@@ -14,9 +14,9 @@
 #include <sys/types.h>
 
 #include "agent/arena.h"
-#include "agent/system_calls.h"
 #include "agent/registers.h"
 #include "agent/site.h"
+#include "agent/system_calls.h"
 #include "base/vec.h"
 #include "breakpoints/plan/verdict.h"
 #include "breakpoints/plan/want.h"

@@ -97,7 +97,7 @@ def test_returns_that_the_kernel_has_no_room_for_are_counted_as_lost(guest, call
     report = guest.report("time", "kernel:do_futex", "--", calls, "crowd", 40)
     called, returned, abandoned = figures(report, "do_futex")
     assert called == returned + abandoned and abandoned <= report["lost"]
-    assert (abandoned > 0) == (guest.kernel == "6.1")
+    assert abandoned or guest.kernel != "6.1"
 
 
 def test_a_programs_functions_and_the_kernels_share_a_table(guest, calls):

@@ -7,7 +7,7 @@ long ptrace(int request, pid_t tid, void *addr, void *data)
 {
 	const char *path = "go";
 
-	if (request == PTRACE_SEIZE && tid == atoi(getenv("LATE_ATTACH_PID")) &&
+	if (request == PTRACE_SEIZE && tid == atoi(getenv("LATE_ATTACH_PID") ?: "0") &&
 	    access(path, F_OK)) {
 		fclose(fopen("attaching", "w"));
 		while (access(path, F_OK))

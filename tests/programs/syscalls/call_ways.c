@@ -23,7 +23,6 @@ enum {
 	STACK_SIZE = 1 << 16,
 };
 
-extern char **environ;
 static char *self;
 
 /* A branch leads straight to the first call, and no hook fits after the second. */
