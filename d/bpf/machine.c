@@ -13,11 +13,13 @@
 #include "kernel/kernel.h"
 #include "kernel/prologue.h"
 #include "kernel/stacks/stacks.h"
+#include "kernel/task_storage.h"
 
 #define SETTLE_NS (200 * NS_PER_MS)
 
 enum {
 	SELF_LIMIT = 32000,    /* the kernel gives a task at most twice that */
+	PROVIDED_SELF = 4096,  /* so that a task gets at most half as much again as its stack */
 	LARGE_HANDLER = 20000, /* instructions; the verifier has several ways to give up on one */
 	SETTLE_PAUSE_US = 100,
 };
@@ -158,6 +160,8 @@ void kernel_machine_free(struct kernel_machine *machine)
 		return;
 	kernel_probes_free(machine->probes);
 	kernel_stacks_free(machine->stacks);
+	if (machine->forks_fd > 0)
+		close(machine->forks_fd);
 	map_foreach (entry, &machine->own)
 		close(*(int *)entry->value);
 	map_free_with_values(&machine->own);
@@ -251,6 +255,20 @@ bool kernel_machine_prepare(struct kernel_machine *machine, struct kernel_site *
 struct kernel_library *kernel_machine_library(const struct kernel_machine *machine)
 {
 	return machine->library;
+}
+
+bool kernel_machine_expect_locks(struct kernel_machine *machine, struct error *err)
+{
+	int maps[2];
+	size_t count = 0;
+
+	if (machine->all.uses & USES_SELF && machine->program->self_size <= PROVIDED_SELF)
+		maps[count++] = machine->selves_fd;
+	if (machine->all.uses & USES_VTIMESTAMP)
+		maps[count++] = kernel_library_map_fd(machine->library, "run_times");
+	machine->forks_fd = task_storage_provide(machine->library, maps, count);
+	return machine->forks_fd >= 0 ||
+	       error_set_errno(err, -machine->forks_fd, "cannot give each thread its variables");
 }
 
 bool kernel_machine_attach(struct kernel_machine *machine, struct kernel_site *sites, size_t count,

@@ -74,6 +74,7 @@ struct kernel_machine {
 	struct memory_plan plan;
 	uint8_t *memory;
 	int memory_fd, selves_fd;
+	int forks_fd; /* as kernel/task_storage.h gives it */
 	buffers_vec buffers;
 
 	struct unit *clauses, *routines;

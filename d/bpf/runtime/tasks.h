@@ -119,7 +119,7 @@ static long on_switch(void *context, struct kernel_event *event)
 
 	if (!since)
 		return 0;
-	if (total && *since)
+	if (total && *total && *since)
 		*total += now - *since;
 	*since = now;
 	return 0;
@@ -130,11 +130,13 @@ ROUTINE read_run_time(void)
 	struct task_struct *task = current_task();
 	uint64_t before = ((struct task_struct___script *)task)->se.sum_exec_runtime + 1;
 	uint64_t *total =
-	        bpf_task_storage_get(&run_times, task, &before, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	        bpf_task_storage_get(&run_times, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
 	uint64_t *since = FIRST_VALUE(last_switch), now = bpf_ktime_get_ns();
 
 	if (!total || !since)
 		return before;
+	if (!*total)
+		*total = before;
 	if (!*since)
 		*since = now;
 	return *total + (now > *since ? now - *since : 0);

@@ -170,3 +170,14 @@ def test_kill_leaves_nothing_in_the_kernel(guest):
     tracer.signal(signal.SIGKILL)
     tracer.finish(-signal.SIGKILL)
     wait_until(lambda: all(now <= then for now, then in zip(objects(), before)), "them to go")
+
+
+@pytest.mark.kernel("6.1")
+def test_no_storage_is_allocated_inside_the_scheduler(guest):
+    """Old threads and new ones have it before they first assign a variable."""
+    tracer = start(guest, """
+        sched:::on-cpu /pid/ {
+            @[curthread->bpf_storage != NULL] = count(); self->at = vtimestamp; }
+        sched:::off-cpu /self->at > vtimestamp/ { @[2] = count(); }""")
+    guest.run(subject(), "numbered", 4, 1)
+    assert [line.split()[0] for line in lines(tracer.interrupt())] == ["1"]
