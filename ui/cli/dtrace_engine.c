@@ -36,9 +36,10 @@ static bool has_kernel_description(const struct probe_targets *targets, const st
 	vec_foreach (clause, &script->clauses)
 		for (const struct script_description *each = clause->descriptions; each;
 		     each = each->next)
-			if (probes_only_in_kernel(each) ||
-			    (!probes_matched(probes, each) && is_system &&
-			     may_match_in_kernel(each, targets) && btf_catalog_open(NULL)))
+			if (!probes_matched(probes, each) &&
+			    (probes_only_in_kernel(each) ||
+			     (is_system && may_match_in_kernel(each, targets) &&
+			      btf_catalog_open(NULL))))
 				return true;
 	return false;
 }

@@ -47,6 +47,13 @@ def test_some_scripts_need_no_kernel(lab):
                          f"{subject()} numbered 1 1")) == ["4"]
 
 
+def test_a_programs_provider_may_have_the_name_of_one_of_the_kernels(lab):
+    (lab.dir / "own.c").write_text(
+        "#include <sys/sdt.h>\nint main(void) { DTRACE_PROBE1(tcp, send, 7); }\n")
+    lab.run("gcc", "own.c", "-o", "own")
+    assert lines(lab.sonde("-qn", "tcp$target:::send { trace(arg0); }", "-c", "./own")) == ["7"]
+
+
 def test_whose_events_a_script_sees(guest):
     """The target's child makes half of the calls."""
     dtrace = guest.dir / "dtrace"
