@@ -57,9 +57,11 @@ enum {
 	PR_BPTADJ = 0x2000000, PR_PTRACE = 0x4000000, PR_MSFORK = 0x8000000
 };
 
-/* The bits of a task's state and flags, which are macros and so not in BTF. */
+/* The bits of a task's state and flags, which are macros and so not in BTF. A task that goes to
+ * sleep may be marked as waking by another processor before it has left its own. */
 enum {
-	__ASLEEP = 0x43, __STOPPED = 0xc, __DEAD = 0x80, __NEW = 0x800, __KERNEL_THREAD = 0x200000
+	__WAKING = 0x200, __ASLEEP = 0x243, __STOPPED = 0xc, __DEAD = 0x80, __NEW = 0x800,
+	__KERNEL_THREAD = 0x200000
 };
 
 this unsigned __state;
@@ -81,7 +83,7 @@ inline struct `pt_regs *__registers_of[struct `task_struct *T] =
 	(struct `pt_regs *)__task_registers(T);
 
 inline int __waits_for_futex[struct `task_struct *T] =
-	T->mm && __state_bits[T] == (__state_bits[T] & ~__ASLEEP | 1) &&
+	T->mm && __state_bits[T] & (1 | __WAKING) &&
 	__is_futex_call[__call_of[T, __registers_of[T]]];
 
 translator timestruc_t < int64_t NS > {

@@ -188,3 +188,16 @@ def test_no_storage_is_allocated_inside_the_scheduler(guest):
         sched:::off-cpu /self->at > vtimestamp/ { @[2] = count(); }""")
     guest.run(subject(), "numbered", 4, 1)
     assert [line.split()[0] for line in lines(tracer.interrupt())] == ["1"]
+
+
+def test_each_switch_is_a_sleep_or_a_preemption(guest):
+    """Each process wakes the other from its own processor, at times before that has left its."""
+    tracer = start(guest, """
+        sched:::preempt /execname == "script_subject"/ { self->preempted = 1; }
+        sched:::sleep /execname == "script_subject"/ { self->slept = 1; }
+        sched:::off-cpu /execname == "script_subject" && !curthread->exit_state/ {
+            @[self->slept + self->preempted] = count();
+            self->slept = self->preempted = 0;
+        }""")
+    guest.run(subject(), "turns", 400)
+    assert [line.split()[0] for line in lines(tracer.interrupt())] == ["1"]
