@@ -14,6 +14,7 @@
 #include "kernel/prologue.h"
 #include "kernel/stacks/stacks.h"
 #include "kernel/task_storage.h"
+#include "tracer/proc/time_namespace.h"
 
 #define SETTLE_NS (200 * NS_PER_MS)
 
@@ -145,6 +146,7 @@ struct kernel_machine *kernel_machine_create(struct kernel *kernel,
 	machine->script = plan->script;
 	machine->program = plan->script->program;
 	machine->scope = kernel_options(kernel);
+	machine->clock_lead_ns = (uint64_t)time_namespace_offset_ns(getpid());
 	survey(machine, plan->runs_at_sites);
 	if (memory_plan(machine, err))
 		machine->library = kernel_library_open(kernel, machine_object, err);
@@ -334,7 +336,7 @@ void kernel_machine_detach(struct kernel_machine *machine)
 void kernel_machine_set_clock(struct kernel_machine *machine)
 {
 	VM_WRITE(*(uint64_t *)(machine->memory + machine->layout.wall_offset_at),
-	         clock_read_ns(CLOCK_REALTIME) - clock_now_ns());
+	         clock_read_ns(CLOCK_REALTIME) - clock_now_ns() + machine->clock_lead_ns);
 }
 
 void kernel_machine_settle(const struct kernel_machine *machine)

@@ -76,6 +76,7 @@ struct kernel_machine {
 	int memory_fd, selves_fd;
 	int forks_fd; /* as kernel/task_storage.h gives it */
 	buffers_vec buffers;
+	uint64_t clock_lead_ns; /* of sonde's time namespace over the kernel's own clock */
 
 	struct unit *clauses, *routines;
 	struct usage all, at_sites; /* of the clauses */

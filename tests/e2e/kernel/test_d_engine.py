@@ -201,3 +201,12 @@ def test_each_switch_is_a_sleep_or_a_preemption(guest):
         }""")
     guest.run(subject(), "turns", 400)
     assert [line.split()[0] for line in lines(tracer.interrupt())] == ["1"]
+
+
+def test_the_time_of_day_in_a_time_namespace(guest):
+    before, seen, after = map(int, guest.shell(f"""
+        date +%s
+        unshare --time --monotonic 90000 --fork {SONDE} -x engine=kernel -qn \\
+            'BEGIN {{ trace(walltimestamp / 1000000000); exit(0); }}'
+        date +%s""").split())
+    assert before - 1 <= seen <= after
