@@ -211,6 +211,25 @@ inline void __fire_incoming[struct `sk_buff *PACKET, struct `sock *S] = {
 	__fire_segment[1];
 };
 
+/* If another processor completes the handshake first, a segment that has been through the
+ * listener's filter goes through the new socket's too. The last two arguments of tcp_check_req say
+ * whether it is a fast open, and whether that has happened. */
+int __is_filtered_again[struct `sk_buff *];
+
+inline void __note_lost_request = {
+	if (!__site_result() && !(char)__site(3) && *(char *)__site(4))
+		__is_filtered_again[__site(1)] = 1;
+};
+
+inline void __fire_filtered = {
+	if (__is_stream[__site(0)]) {
+		if (__is_filtered_again[__site(1)])
+			__is_filtered_again[__site(1)] = 0;
+		else
+			__fire_incoming[__site(1), __site(0)];
+	}
+};
+
 inline void __fire_outgoing[int PROTOCOL, int CONDITION] = {
 	__read_outgoing;
 	if (__own_protocol == PROTOCOL && CONDITION)
