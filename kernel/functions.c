@@ -17,6 +17,7 @@
 static const char *const unsafe_starts[] = {
         "__bpf_prog_enter",
         "__bpf_prog_exit",
+        "__bpf_task_storage_",
         "__bpf_tramp",
         "__rcu_read_",
         "__pv_queued_spin_",
@@ -26,10 +27,17 @@ static const char *const unsafe_starts[] = {
         "arch_cpu_idle",
         "arch_rethook_",
         "bpf_dispatcher_",
+        "bpf_get_attach_cookie",
+        "bpf_get_current_",
+        "bpf_get_smp_processor_id",
+        "bpf_ktime_get_",
         "bpf_local_storage_",
+        "bpf_loop",
         "bpf_ringbuf_",
         "bpf_selem_",
         "bpf_task_storage_",
+        "copy_from_kernel_nofault",
+        "copy_from_user_nofault",
         "cpuidle_enter",
         "ct_idle_",
         "ct_irq_",
@@ -52,6 +60,8 @@ static const char *const unsafe_starts[] = {
         "rcu_is_watching",
         "rcu_read_",
         "rethook_",
+        "strncpy_from_kernel_nofault",
+        "strncpy_from_user_nofault",
 };
 
 /* The first copy that the compiler makes of a function has one of these. */

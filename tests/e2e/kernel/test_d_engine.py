@@ -210,3 +210,10 @@ def test_the_time_of_day_in_a_time_namespace(guest):
             'BEGIN {{ trace(walltimestamp / 1000000000); exit(0); }}'
         date +%s""").split())
     assert before - 1 <= seen <= after
+
+
+@pytest.mark.soak
+def test_what_a_clause_calls_is_not_probed(guest):
+    """It would show in a flow as the thread's own work, and count as missed in any other probe."""
+    assert "not safe to probe" in guest.sonde("-n", "fbt::copy_from_kernel_nofault:entry",
+                                              status=1).stderr
