@@ -31,6 +31,7 @@ struct links {
 	VEC(int) shared_programs;
 	uint32_t last_number;
 	uint64_t missed_before; /* by the links that have gone */
+	bool is_in_hurry;
 	VEC(pthread_t) closers;
 
 	pthread_mutex_t lock; /* guards the rest */
@@ -201,7 +202,8 @@ static void await_queue(struct links *links)
 	sigset_t pending;
 
 	while (links->closers.count && links->closing.count > CLOSERS_MAX) {
-		if (sigpending(&pending) == 0 && sigismember(&pending, SIGINT)) {
+		if (links->is_in_hurry ||
+		    (sigpending(&pending) == 0 && sigismember(&pending, SIGINT))) {
 			leave_to_child(links);
 			return;
 		}
@@ -209,6 +211,11 @@ static void await_queue(struct links *links)
 		usleep(LOOK_PERIOD_US);
 		pthread_mutex_lock(&links->lock);
 	}
+}
+
+void links_hurry(struct links *links)
+{
+	links->is_in_hurry = true;
 }
 
 void links_free(struct links *links)

@@ -20,6 +20,7 @@ struct links *links_create(struct kernel *kernel);
 
 /* Closes them all, and waits for that. If that is long and SIGINT comes, a child does the rest. */
 void links_free(struct links *links);
+void links_hurry(struct links *links); /* links_free will act as if SIGINT had come */
 
 /* These take over the descriptors. If the link has no number, it is given a new one. */
 uint32_t links_add(struct links *links, struct link link);

@@ -297,6 +297,7 @@ static void attach_singles(struct attaching *attaching, const site_vec *sites)
 	for (size_t i = 0; i < sites->count && !attaching->must_stop; i++) {
 		if (options->progress && !options->progress(options->context, i, sites->count)) {
 			attaching->must_stop = true;
+			links_hurry(attaching->probes->links);
 			error_set(attaching->err, "interrupted before the probes were in");
 			return;
 		}

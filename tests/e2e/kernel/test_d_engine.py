@@ -217,3 +217,17 @@ def test_what_a_clause_calls_is_not_probed(guest):
     """It would show in a flow as the thread's own work, and count as missed in any other probe."""
     assert "not safe to probe" in guest.sonde("-n", "fbt::copy_from_kernel_nofault:entry",
                                               status=1).stderr
+
+
+@pytest.mark.soak
+@pytest.mark.kernel("6.1")
+def test_giving_up_on_many_probes_leaves_them_to_a_child(guest):
+    def links():
+        return int(guest.run(subject(), "objects").stdout.split()[2])
+
+    tracer = guest.start(SONDE, "-n", "fbt:ext4::entry /0/ {}")
+    tracer.expect("Ctrl-C gives up", stream="stderr")
+    wait_until(lambda: links() > 120, "probes to go in")
+    tracer.signal(signal.SIGINT)
+    assert "interrupted before" in tracer.finish(1).stderr and links()
+    wait_until(lambda: not links(), "the child to take them out", 120)
