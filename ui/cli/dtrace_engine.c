@@ -14,7 +14,7 @@ bool dtrace_is_its_name(const char *argv0)
 bool dtrace_is_system(const struct dtrace_flags *flags, const struct probe_targets *targets)
 {
 	return !targets->pids.count || flags->script_options.systemwide ||
-	       dtrace_is_its_name(flags->macros.items[0]);
+	       dtrace_is_its_name(flags->program);
 }
 
 /* The kernel's own provider of that name, or the lack of one, may match more than ptrace's has. */

@@ -309,6 +309,7 @@ int dtrace_flags_parse(char **argv, struct dtrace_flags *flags)
 
 	*flags = (struct dtrace_flags){0};
 	script_options_init(&flags->script_options);
+	flags->program = argv[0];
 	vec_push(&flags->macros, argv[0]);
 	for (char **word = argv + 1; *word && strcmp(*word, "--") != 0; word++)
 		flags->target.help |= strcmp(*word, "--help") == 0;

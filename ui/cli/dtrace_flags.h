@@ -6,6 +6,7 @@
 struct dtrace_flags {
 	struct script_options script_options;
 	VEC(struct script_source) sources;
+	const char *program;   /* as it was invoked; $0 may be the script's name instead */
 	VEC(char *) macros;    /* $0 and on */
 	struct options target; /* and the other flags that D mode shares with the commands */
 	bool list, verbose, only_compile, version;

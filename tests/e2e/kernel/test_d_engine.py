@@ -61,6 +61,8 @@ def test_whose_events_a_script_sees(guest):
     script = ["-qn", NUMBERED + '{ @[pid == $target] = count(); }', "-c", f"{subject()} turns 20"]
     assert lines(guest.sonde("-x", "engine=kernel", *script)) == ["1 10"]
     assert lines(guest.run(dtrace, *script)) == ["0 10", "1 10"]
+    (guest.dir / "calls.d").write_text(script[1])
+    assert lines(guest.run(dtrace, "-qs", "calls.d", *script[2:])) == ["0 10", "1 10"]
     assert lines(guest.sonde("-x", "systemwide", *script)) == ["0 10", "1 10"]
     assert "needs root" in guest.sonde("-n", "syscall:::entry {}", user=True, status=1).stderr
 
