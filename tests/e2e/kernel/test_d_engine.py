@@ -181,9 +181,10 @@ def test_kill_leaves_nothing_in_the_kernel(guest):
     wait_until(lambda: all(now <= then for now, then in zip(objects(), before)), "them to go")
 
 
-@pytest.mark.kernel("6.1")
 def test_no_storage_is_allocated_inside_the_scheduler(guest):
     """Old threads and new ones have it before they first assign a variable."""
+    if guest.kernel != "6.1":
+        pytest.skip("this kernel can allocate it anywhere")
     tracer = start(guest, """
         sched:::on-cpu /pid/ {
             @[curthread->bpf_storage != NULL] = count(); self->at = vtimestamp; }
@@ -222,11 +223,12 @@ def test_what_a_clause_calls_is_not_probed(guest):
 
 
 @pytest.mark.soak
-@pytest.mark.kernel("6.1")
 def test_giving_up_on_many_probes_leaves_them_to_a_child(guest):
     def links():
         return int(guest.run(subject(), "objects").stdout.split()[2])
 
+    if guest.kernel != "6.1":
+        pytest.skip("this kernel attaches them all at once")
     tracer = guest.start(SONDE, "-n", "fbt:ext4::entry /0/ {}")
     tracer.expect("Ctrl-C gives up", stream="stderr")
     wait_until(lambda: links() > 120, "probes to go in")
