@@ -14,7 +14,6 @@ struct kernel_locks {
 	struct host *host;
 	struct kernel_recorder recorder;
 	struct kernel_lock_tables *tables;
-	struct ring_buffer *ring;
 	uint64_t start_ns, start_unix_ns;
 	uint64_t stop_ns; /* since the start; 0 until the trace has ended */
 

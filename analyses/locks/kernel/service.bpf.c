@@ -1,5 +1,7 @@
 /* Keeps the accounts of the kernel's contended locks. The tracepoints fire only on a lock's slow
- * path. A wait's stack and slots are found at its start, since at its end the lock is held. */
+ * path. A wait's stack and slots are found at its start, since at its end the lock is held. The end
+ * of a spin must take no lock: what it holds may be that of another trace's table, whose handler
+ * would then take the two in the other order. */
 #include "analyses/locks/kernel/tables.h"
 #include "kernel/programs/slots.h"
 #include "kernel/programs/stacks.h"
@@ -53,6 +55,7 @@ struct KERNEL_TYPE sighand_struct___locks {
 struct KERNEL_TYPE task_struct___locks {
 	struct mm_struct___locks *mm;
 	struct sighand_struct___locks *sighand;
+	void *stack;
 };
 
 /* A spinning waiter stays on its processor, where an interrupt may start to wait above it. */
@@ -74,11 +77,6 @@ struct sleeper_key {
 KERNEL_MAP(tables, ARRAY, uint32_t, struct kernel_lock_tables, 1, BPF_F_MMAPABLE);
 KERNEL_MAP(processors, PERCPU_ARRAY, uint32_t, struct processor, 1, 0);
 KERNEL_MAP(sleepers, HASH, struct sleeper_key, struct kernel_wait, KERNEL_SLEEPERS_MAX, 0);
-
-struct {
-	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, KERNEL_EPISODE_BYTES);
-} episodes SEC(".maps");
 
 #define LOCK(accounts, slot) (&(accounts)->locks[bounded(slot, KERNEL_LOCKS_MAX)])
 
@@ -120,6 +118,28 @@ static __always_inline void blame(struct kernel_lock_tables *accounts, struct ke
 	int64_t more = (int64_t)(total - __sync_lock_test_and_set(&lock->blamed_ns, total));
 
 	add_to_tally(accounts, tally, count, more >> WAITER_BITS);
+}
+
+/* The kernel does not run a handler inside itself. So a wait in an interrupt that comes just as a
+ * handler starts or ends is seen at only one of its ends. Such an interrupt has a stack of its own,
+ * and a task's stack reaches up to its saved registers. */
+static __noinline bool is_in_interrupt(void *context)
+{
+	const void *pointers[] = {context, (void *)bpf_task_pt_regs(current_task())};
+	const struct task_struct___locks *task = (void *)bpf_get_current_task();
+	uint64_t bottom = (uint64_t)BPF_CORE_READ(task, stack), numbers[2];
+
+	bpf_probe_read_kernel(numbers, sizeof(numbers), pointers);
+	return numbers[0] - bottom >= numbers[1] - bottom;
+}
+
+/* Forgets the spins above that depth, whose ends were not seen. */
+static __always_inline void drop_spins(struct kernel_lock_tables *accounts,
+                                       struct processor *processor, uint32_t depth)
+{
+	if (processor->depth > depth)
+		ATOMIC_ADD(accounts->lost[LOST_IN_INTERRUPT], processor->depth - depth);
+	processor->depth = depth;
 }
 
 /* ---- The start of a wait ---- */
@@ -184,16 +204,20 @@ static __noinline void open_wait(void *context, struct kernel_wait *wait)
 static __always_inline void begin_spin(void *context, struct kernel_lock_tables *accounts,
                                        struct processor *processor, uint64_t address)
 {
+	bool is_inner = processor->depth &&
+	                processor->spins[bounded(processor->depth - 1, SPINS_MAX)].address ==
+	                        address - RWLOCK_QUEUE_OFFSET;
+
+	if (processor->depth && !is_inner && !is_in_interrupt(context))
+		drop_spins(accounts, processor, 0);
 	uint32_t depth = processor->depth;
 	struct kernel_wait *wait = &processor->spins[bounded(depth, SPINS_MAX)];
-	bool is_inner = depth && processor->spins[bounded(depth - 1, SPINS_MAX)].address ==
-	                                 address - RWLOCK_QUEUE_OFFSET;
 
 	if (depth >= SPINS_MAX) {
 		ATOMIC_ADD(accounts->lost[LOST_WAITS], 1);
 		return;
 	}
-	*wait = (struct kernel_wait){.address = address};
+	*wait = (struct kernel_wait){.address = address, .tid = scope_tid()};
 	processor->depth = depth + 1;
 	if (is_inner)
 		return;
@@ -226,11 +250,11 @@ static __always_inline void begin_sleep(void *context, struct kernel_lock_tables
 	ATOMIC_ADD(lock->waiting, 1 - (wait.start_ns << WAITER_BITS));
 }
 
-/* The kernel does not run a handler inside itself. So a wait that comes inside either handler is
- * seen only by the other, which must leave it out too. */
+/* A wait that comes inside either handler is seen only by the other, which must leave it out too.
+ */
 static __always_inline bool enter(struct kernel_lock_tables *accounts, struct processor *processor)
 {
-	if (!accounts || !processor || !accounts->start_ns)
+	if (!accounts || !processor || !accounts->is_recording)
 		return false;
 	if (processor->state == HANDLING)
 		ATOMIC_ADD(accounts->lost[LOST_IN_INTERRUPT], 1);
@@ -258,18 +282,30 @@ static long on_begin(void *context, struct kernel_event *event)
 
 /* ---- The end of a wait ---- */
 
+static __always_inline bool add_episode(struct kernel_lock_tables *accounts,
+                                        const struct kernel_wait *wait, uint64_t duration_ns)
+{
+	struct kernel_episode *episode = &accounts->episodes[bounded(
+	        ATOMIC_ADD(accounts->next_episode, 1), KERNEL_EPISODES_MAX)];
+
+	if (__sync_val_compare_and_swap(&episode->duration_ns, 0, KERNEL_EPISODE_CLAIMED))
+		return false;
+	*episode = (struct kernel_episode){wait->start_ns, KERNEL_EPISODE_CLAIMED,
+	                                   wait->lock,     wait->stack,
+	                                   scope_pid(),    wait->tid};
+	__sync_lock_test_and_set(&episode->duration_ns, duration_ns);
+	return true;
+}
+
 __noinline int add_wait(struct kernel_wait *wait, uint64_t now_ns, uint64_t has_failed)
 {
 	struct kernel_lock_tables *accounts = FIRST_VALUE(tables);
-	struct processor *processor = FIRST_VALUE(processors);
 
-	if (!wait || !accounts || !processor)
+	if (!wait || !accounts)
 		return 0;
 	struct kernel_lock *lock = LOCK(accounts, wait->lock);
 	uint64_t duration_ns = now_ns > wait->start_ns ? now_ns - wait->start_ns : 0;
 	uint32_t bucket = bucket_of(duration_ns);
-	struct kernel_episode episode = {wait->start_ns, duration_ns, wait->lock,
-	                                 wait->stack,    scope_pid(), wait->tid};
 
 	ATOMIC_ADD(lock->waits, 1);
 	ATOMIC_ADD(lock->failures, has_failed);
@@ -277,9 +313,8 @@ __noinline int add_wait(struct kernel_wait *wait, uint64_t now_ns, uint64_t has_
 	raise_to(&lock->max_wait_ns, duration_ns);
 	add_to_tally(accounts, wait->tally, 1, duration_ns);
 	add_to_tally(accounts, find_tally(wait->lock, TALLY_BUCKET, bucket), 1, 0);
-	processor->state = IN_OWN_LOCK;
 	if (duration_ns > accounts->shortest_episode_ns &&
-	    bpf_ringbuf_output(&episodes, &episode, sizeof(episode), BPF_RB_NO_WAKEUP) < 0)
+	    !add_episode(accounts, wait, duration_ns))
 		ATOMIC_ADD(accounts->refused_episodes[bounded(bucket / BUCKETS_PER_ROW, 64)], 1);
 	return 0;
 }
@@ -308,6 +343,21 @@ static __always_inline bool end_sleep(struct kernel_lock_tables *accounts,
 	return true;
 }
 
+/* The depth of the current thread's spin for that lock, or 0. */
+__noinline uint32_t find_spin(uint64_t address)
+{
+	const struct processor *processor = FIRST_VALUE(processors);
+	uint32_t tid = scope_tid();
+
+	for (uint32_t depth = SPINS_MAX; processor && depth; depth--) {
+		const struct kernel_wait *spin = &processor->spins[bounded(depth - 1, SPINS_MAX)];
+
+		if (depth <= processor->depth && spin->address == address && spin->tid == tid)
+			return depth;
+	}
+	return 0;
+}
+
 static long on_end(void *context, struct kernel_event *event)
 {
 	struct kernel_lock_tables *accounts = FIRST_VALUE(tables);
@@ -317,16 +367,21 @@ static long on_end(void *context, struct kernel_event *event)
 	if (!enter(accounts, processor))
 		return 0;
 	uint64_t now_ns = bpf_ktime_get_ns() - accounts->start_ns;
-	const struct kernel_wait *top = &processor->spins[bounded(processor->depth - 1, SPINS_MAX)];
+	uint32_t depth = processor->depth ? find_spin(wait.address) : 0;
 	bool counts = true;
 
-	if (processor->depth && top->address == wait.address) {
-		wait = *top;
+	if (depth) {
+		wait = processor->spins[bounded(depth - 1, SPINS_MAX)];
+		drop_spins(accounts, processor, depth);
 		processor->depth--;
 		counts = wait.kind == KERNEL_LOCK_SPIN;
 	} else if (!end_sleep(accounts, processor, &wait, now_ns)) {
 		/* It began before the trace, unless its start may have been lost. */
 		counts = !accounts->lost[LOST_WAITS] && scope_has_current();
+		if (counts && is_in_interrupt(context)) {
+			ATOMIC_ADD(accounts->lost[LOST_IN_INTERRUPT], 1);
+			counts = false;
+		}
 		if (counts)
 			open_wait(context, &wait);
 	}
@@ -342,7 +397,7 @@ static long on_release(void *context, struct kernel_event *event)
 	struct kernel_lock_tables *accounts = FIRST_VALUE(tables);
 	uint32_t slot = find_lock(event->arguments[0], event->cookie, false);
 
-	if (!accounts || !accounts->start_ns || !slot)
+	if (!accounts || !accounts->is_recording || !slot)
 		return 0;
 	struct kernel_lock *lock = LOCK(accounts, slot);
 

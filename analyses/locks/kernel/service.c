@@ -17,13 +17,14 @@
 
 KERNEL_OBJECT(locks_object);
 
-static int on_episode(void *context, void *data, size_t size)
+static void take_episode(struct kernel_locks *locks, struct kernel_episode *episode)
 {
-	struct kernel_locks *locks = context;
+	uint64_t duration_ns = __atomic_load_n(&episode->duration_ns, __ATOMIC_ACQUIRE);
 
-	if (size == sizeof(struct kernel_episode))
-		vec_push(&locks->episodes, *(struct kernel_episode *)data);
-	return 0;
+	if (!duration_ns || duration_ns == KERNEL_EPISODE_CLAIMED)
+		return;
+	vec_push(&locks->episodes, *episode);
+	__atomic_store_n(&episode->duration_ns, 0, __ATOMIC_RELEASE);
 }
 
 static int longest_first(const void *left, const void *right)
@@ -34,7 +35,8 @@ static int longest_first(const void *left, const void *right)
 
 static void read_episodes(struct kernel_locks *locks)
 {
-	ring_buffer__consume(locks->ring);
+	for (size_t i = 0; i < MIN_OF(locks->tables->next_episode, KERNEL_EPISODES_MAX); i++)
+		take_episode(locks, &locks->tables->episodes[i]);
 	if (locks->episodes.count <= REPORT_EPISODES_KEPT)
 		return;
 	vec_sort(&locks->episodes, longest_first);
@@ -123,7 +125,6 @@ static void locks_close(void *self)
 {
 	struct kernel_locks *locks = self;
 
-	ring_buffer__free(locks->ring);
 	recorder_close(&locks->recorder);
 	vec_free(&locks->episodes);
 	vec_free(&locks->waits);
@@ -137,15 +138,12 @@ static bool start(struct kernel_locks *locks, struct kernel *kernel, struct erro
 	    !recorder_load(&locks->recorder, err))
 		return false;
 	locks->tables = locks->recorder.tables;
-	locks->ring = ring_buffer__new(kernel_library_map_fd(locks->recorder.library, "episodes"),
-	                               on_episode, locks, NULL);
-	if (!locks->ring)
-		return error_set_errno(err, errno, "cannot map sonde's buffer in the kernel");
 	if (!attach(locks, err))
 		return false;
 	find_blocked(locks, kernel);
 	locks->start_unix_ns = clock_read_ns(CLOCK_REALTIME);
 	locks->tables->start_ns = locks->start_ns = kernel_now_ns();
+	__atomic_store_n(&locks->tables->is_recording, true, __ATOMIC_RELEASE);
 	return true;
 }
 
@@ -183,7 +181,7 @@ static void locks_detaching(void *self)
 {
 	struct kernel_locks *locks = self;
 
-	locks->tables->start_ns = 0;
+	__atomic_store_n(&locks->tables->is_recording, false, __ATOMIC_SEQ_CST);
 	locks->stop_ns = kernel_now_ns() - locks->start_ns;
 	drop_woken(locks);
 	recorder_stop(&locks->recorder);

@@ -9,7 +9,7 @@ enum {
 	KERNEL_LOCKS_MAX = 1 << 16,
 	KERNEL_TALLIES_MAX = 1 << 18,
 	KERNEL_SLEEPERS_MAX = 1 << 14,
-	KERNEL_EPISODE_BYTES = 1 << 20,
+	KERNEL_EPISODES_MAX = 1 << 15, /* that wait for the daemon */
 };
 
 /* The slot with a kind's number takes the locks of that kind for which there is no room. */
@@ -65,19 +65,24 @@ struct kernel_wait {
 	uint32_t lock, tally, stack, owner, tid, kind;
 };
 
+/* A free place has the duration 0, and one that is being filled has this. */
+#define KERNEL_EPISODE_CLAIMED UINT64_MAX
+
 struct kernel_episode {
 	uint64_t start_ns, duration_ns;
 	uint32_t lock, stack, pid, tid;
 };
 
 struct kernel_lock_tables {
-	uint64_t start_ns; /* on the kernel's clock; nothing is recorded while it is 0 */
-	uint64_t shortest_episode_ns;
+	uint64_t start_ns; /* on the kernel's clock */
+	uint64_t is_recording;
+	uint64_t shortest_episode_ns, next_episode;
 	uint64_t lost[KERNEL_LOCK_LOSSES];
 	uint64_t refused_episodes[64]; /* by the row of their bucket */
 	uint64_t lock_keys[KERNEL_LOCKS_MAX], tally_keys[KERNEL_TALLIES_MAX];
 	struct kernel_lock locks[KERNEL_LOCKS_MAX];
 	struct kernel_tally tallies[KERNEL_TALLIES_MAX];
+	struct kernel_episode episodes[KERNEL_EPISODES_MAX];
 };
 
 /* The first byte of every address in the kernel is the same, which leaves room for the kind. */

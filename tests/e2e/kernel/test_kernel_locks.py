@@ -72,3 +72,16 @@ def test_other_processes_are_left_out(guest):
     report = guest.report("locks", "--kernel", "--", "sleep", "0.5")
     assert not [waiter for lock in report["locks"] for waiter in lock["waiters"]
                 if "pipe_" in names(waiter)]
+
+
+@pytest.mark.soak
+def test_a_trace_that_ends_amid_waits_adds_up(guest):
+    target = guest.start("nice", "-19", build("kernel_work.c"), "contend", "mutex", 1000)
+    tracer = guest.attach(target, "locks", "--kernel")
+    guest.shell("sleep 1")
+    report = tracer.report()
+    lock = pipe_lock(report)
+    assert sum(waiter["wait_ns"] for waiter in lock["waiters"]) == lock["wait_ns"]
+    assert sum(holder["wait_ns"] for holder in lock["holders"]) <= 5 * report["duration_ns"]
+    ended = sum(each["contentions"] - each.get("waiting_now", 0) for each in report["locks"])
+    assert len(report["episodes"]) == pytest.approx(min(ended, 10_000), abs=8)
