@@ -56,13 +56,16 @@ static long stacks_store_word(uint32_t index, struct stacks_loop *loop)
 	return 0;
 }
 
-/* Fills an empty slot, unless another processor is quicker. The words are stored first. */
+/* Fills an empty slot, unless another processor is quicker. The words are stored first. Each new
+ * process brings new stacks, so the end of the store is kept for those with no user frames. */
 static __always_inline void stacks_fill(struct stacks_loop *loop, uint64_t *slot)
 {
 	struct stacks_state *state = FIRST_VALUE(stacks_state);
 	struct stacks_work *work = loop->work;
+	uint64_t room =
+	        work->words[STACKS_AT_SPACE] ? STACKS_STORE_WORDS / 4 * 3 : STACKS_STORE_WORDS;
 
-	if (!state || state->stored_words + work->count >= STACKS_STORE_WORDS)
+	if (!state || state->stored_words + work->count >= room)
 		return;
 	work->at = 1 + __sync_fetch_and_add(&state->stored_words, work->count);
 	if (work->at + work->count > STACKS_STORE_WORDS)
@@ -93,21 +96,37 @@ static long stacks_probe(uint32_t attempt, struct stacks_loop *loop)
 	return 0;
 }
 
-/* Stacks that wait for the daemon are mostly seen once, so they get only half of the store. */
-__noinline uint32_t stacks_intern(struct stacks_work *work)
+static __always_inline uint32_t stacks_find_id(struct stacks_work *work)
 {
-	const struct stacks_state *state = FIRST_VALUE(stacks_state);
 	struct stacks_loop loop = {work};
 
-	if (!work || !state)
-		return 0;
-	stacks_take_user(work, STACKS_USER_MAX, state->waiting_words < STACKS_STORE_WORDS / 2);
 	work->words[STACKS_AT_COUNTS] =
 	        work->record.kernel_count << STACKS_COUNT_BITS | work->count;
 	work->hash = 0;
 	bpf_loop(work->count, stacks_hash_word, &loop, 0);
 	bpf_loop(STACKS_PROBES, stacks_probe, &loop, 0);
 	return work->differs ? 0 : 1 + work->hash % STACKS_IDS_MAX;
+}
+
+/* Stacks that wait for the daemon are mostly seen once, so they get only half of the store. */
+__noinline uint32_t stacks_intern(struct stacks_work *work)
+{
+	struct stacks_state *state = FIRST_VALUE(stacks_state);
+
+	if (!work || !state)
+		return 0;
+	stacks_take_user(work, STACKS_USER_MAX, state->waiting_words < STACKS_STORE_WORDS / 2);
+	uint32_t id = stacks_find_id(work);
+
+	if (id)
+		return id;
+	if (*stacks_word(work, work->count - 1) != STACKS_TICKET)
+		__sync_fetch_and_add(&state->cut, 1);
+	work->words[STACKS_AT_SPACE] = 0;
+	work->is_stuck = false;
+	work->count = stacks_first_user_word(work);
+	stacks_push(work, STACKS_TICKET);
+	return stacks_find_id(work);
 }
 
 /* ---- Tracing's own frames ---- */
