@@ -345,12 +345,14 @@ void host_end(struct host *host, enum host_phase phase)
 
 	if (host->phase >= HOST_DETACHED)
 		return;
+	/* The kernel engine stops counting at once, and then takes long to remove its probes. */
+	host->run.duration_ns = host_duration_ns(host);
 	TELL_INSTANCES(host, detaching);
 	if (host->engine) {
 		thread_names_detaching(host->thread_names);
 		daemon_leave(host);
+		host->run.duration_ns = host_duration_ns(host);
 	}
-	host->run.duration_ns = host_duration_ns(host);
 	host->phase = phase;
 	host->deadline_ns = 0;
 	daemon_take_events(daemon);
