@@ -146,7 +146,7 @@ static void describe_run(struct host *host)
 	for (char *const *word = plan->launch; word && *word; word++)
 		buffer_printf(&command, "%s%s", word == plan->launch ? "" : " ", *word);
 	if (plan->is_system && !plan->pids.count)
-		buffer_printf(&command, "the whole system");
+		buffer_printf(&command, REPORT_WHOLE_SYSTEM);
 	host->run.command = plan->launch || !plan->pids.count
 	                            ? buffer_take(&command)
 	                            : process_command_line(plan->pids.items[0]);

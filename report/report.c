@@ -153,5 +153,7 @@ char *report_program(const struct report *report)
 	const char *slash = memrchr(command, '/', (size_t)(end - command));
 	const char *name = slash ? slash + 1 : command;
 
+	if (strcmp(command, REPORT_WHOLE_SYSTEM) == 0)
+		return mem_strdup("system");
 	return mem_strndup(name, (size_t)(end - name));
 }

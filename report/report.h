@@ -25,6 +25,8 @@ enum {
 typedef VEC(char *) report_strings;
 typedef VEC(int) report_ids;
 
+#define REPORT_WHOLE_SYSTEM "the whole system" /* the command of such a run */
+
 struct report_run {
 	char *command; /* the target's command line */
 	char *host;

@@ -116,7 +116,10 @@ static bool join(const struct options *options, joined_vec *traces, pid_t pid, s
 	}
 	if (has_any)
 		return true;
-	if (!other_tracer_explain(pid, err))
+	if (options->system && pid == SYSTEM_TRACE_PID)
+		error_set(err, "the whole system has no such background trace of yours; 'sonde "
+		               "status' lists them");
+	else if (!other_tracer_explain(pid, err))
 		error_set(err,
 		          "pid %d has no background trace of yours%s%s; 'sonde status' lists them",
 		          pid, analyses->count == 1 ? " for " : "",
