@@ -79,9 +79,11 @@ static void keep_figures_so_far(struct host *host, struct report *report)
 
 	if (!host->plan->background || clock_now_ns() < host->saving.file_due_ns)
 		return;
-	report_add_string(&report->warnings,
-	                  "both processes of the trace were killed; these are the figures that it "
-	                  "had last saved, and later calls are missing");
+	report_add_string(
+	        &report->warnings,
+	        "%s killed; these are the figures that it had last saved, and later calls "
+	        "are missing",
+	        host->engine ? "both processes of the trace were" : "the trace was");
 	write_file(host, report);
 	host->saving.file_due_ns =
 	        clock_now_ns() + MIN_OF(MAX_OF(period_ns, FILE_PERIOD_LEAST_NS), PERIOD_MOST_NS);
@@ -115,11 +117,32 @@ static bool take_checkpoint(struct host *host, struct checkpoint *checkpoint)
 	return all_salvage;
 }
 
+/* Such a trace's daemon is a thread of its guardian, so only the file can outlast it. */
+static void save_kernel_trace(struct host *host)
+{
+	struct saving *saving = &host->saving;
+	uint64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+	struct report report = {0};
+
+	if (clock_now_ns() < MAX_OF(saving->file_due_ns, saving->earliest_ns))
+		return;
+	json_t *brief = json_pack("{sb}", "brief", true);
+
+	host_report(host, NULL, brief, &report);
+	keep_figures_so_far(host, &report);
+	report_free(&report);
+	json_decref(brief);
+	saving->earliest_ns =
+	        clock_now_ns() + REST_PER_COST * (clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
+}
+
 void host_save(struct host *host)
 {
 	struct saving *saving = &host->saving;
 	uint64_t now_ns = clock_now_ns(), cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 
+	if (host->plan->in_kernel && host->plan->background)
+		save_kernel_trace(host);
 	if (!host->plan->checkpoints || now_ns < MAX_OF(saving->due_ns, saving->earliest_ns))
 		return;
 	struct checkpoint checkpoint = {.taken_ns = now_ns,
