@@ -1,8 +1,11 @@
 """sonde heap --kernel, on a program that has the kernel keep known amounts."""
 
+import json
 import re
 
-from harness import build
+import pytest
+
+from harness import build, wait_until
 
 PAGE = 4096
 
@@ -28,6 +31,7 @@ def test_every_block_is_counted_by_site_cache_and_process(guest, lab):
     assert 8192 <= total(report, "live_bytes", "keep_pages", source="pages") / PAGE < 8192 + 32
     assert total(report, "bytes", "slab_alloc") == 0
     assert report["live_bytes"] <= report["peak_bytes"] <= report["bytes"]
+    assert report["duration_ns"] <= report["growth"][-1]["at_ns"]
 
     text = lab.sonde("report", tracer.report_path).stdout
     assert re.search(r"CACHE\n.* pages\n", text)
@@ -50,3 +54,30 @@ def test_a_command_that_frees_all_leaves_nothing(guest):
     assert report["exit_status"] == 3
     assert total(report, "allocations", "alloc_pipe_info") == 600
     assert total(report, "live_allocations", "alloc_pipe_info") == 0
+
+
+@pytest.mark.soak
+def test_the_kernels_frames_outlast_the_room_for_stacks(guest):
+    report = guest.report("heap", "--kernel", "--sample", "0", "-f", "--", "sh", "-c",
+                          "for i in $(seq 200); do /bin/true; done; "
+                          f"{build('kernel_work.c')} pipes 300")
+    assert sum(site["allocations"] for site in report["sites"]
+               if "alloc_pipe_info" in str(site) and "[stack cut]" in str(site)) == 600
+    assert any("lack their outer frames" in note for note in report["notes"])
+
+
+@pytest.mark.soak
+def test_a_background_trace_that_is_killed_leaves_its_figures(guest):
+    sockets = {"XDG_RUNTIME_DIR": str(guest.memory)}
+
+    def listed():
+        return json.loads(guest.sonde("status", "--json", env=sockets).stdout)["traces"][0]
+
+    guest.sonde("start", "heap", "--kernel", "--system", env=sockets)
+    guest.shell(f"kill -9 {listed()['daemon']}")
+    wait_until(lambda: listed()["state"] == "detached", "the trace to end")
+    metrics = guest.sonde("status", "--system", "--format", "openmetrics", env=sockets).stdout
+    assert 'program="system"' in metrics
+    assert "the trace was killed" in guest.sonde("stop", "--system", env=sockets).stdout
+    assert "the whole system has no" in guest.sonde("stop", "--system", env=sockets,
+                                                    status=1).stderr
