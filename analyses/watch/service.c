@@ -162,15 +162,16 @@ static void put_on_trial(struct watcher *watcher, uint32_t request)
 
 static bool serve_busiest(struct watcher *watcher, struct request *request, struct error *err)
 {
+	if (!watcher->time.timing)
+		return error_set(err, "this trace does not rank functions; name one, or find the "
+		                      "busiest with 'sonde profile'");
 	struct ranking ranking = watch_stacks_rank(watcher->stacks);
 	timing_ids requests = {0}, doubtful = {0};
 
 	ranking_keep_busiest(&ranking);
 	vec_foreach (function, &ranking.functions) {
 		char *pattern = catalogue_pattern(function->image, function->addr);
-		uint32_t number = watcher->time.timing
-		                          ? timing_add_suggestion(watcher->time.timing, pattern)
-		                          : time_add_pattern(&watcher->time, pattern, err);
+		uint32_t number = timing_add_suggestion(watcher->time.timing, pattern);
 
 		if (number)
 			vec_push(&requests, number);

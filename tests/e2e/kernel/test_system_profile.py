@@ -113,6 +113,23 @@ def test_viewer(guest):
     terminal.expect(r"the whole system +\d+ processes")
 
 
+@pytest.mark.soak
+def test_the_viewers_tabs_have_the_kernels_locks_and_memory(guest):
+    guest.start("nice", "-19", build("kernel_work.c"), "contend", "mutex", 1000)
+    terminal = Terminal(guest, SONDE, "top", "--system", columns=120, rows=40)
+    terminal.expect("the whole system")
+    terminal.keys("3")
+    terminal.expect(r"0x\w+ \(pipe_")
+    terminal.keys("4")
+    terminal.expect("sampled each")
+    guest.start(build("kernel_work.c"), "faults", 10_000)
+    terminal.expect(r"_\[k\] \(pages\)")
+
+
+def test_the_viewer_in_a_pipe_needs_a_function(guest):
+    assert "name one, or find" in guest.sonde("top", "--system", status=1).stderr
+
+
 RUNTIMES = {
     "go": (lambda: [build("busy_runtime.go")], "main.inner", "main.outer"),
     "js": (lambda: ["node", source("busy_runtime.js")], "inner", "outer"),
