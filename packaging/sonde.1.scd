@@ -15,7 +15,8 @@ sonde - time the functions of a running program
 
 sonde counts and times calls in x86-64 Linux processes. It needs no rebuild,
 restart, preload, frame pointer or kernel module: permission to *ptrace*(2) the
-process is enough.
+process is enough. As root it also traces the kernel and the whole system,
+through BPF.
 
 A probe is a jump to code that sonde places in the target, wherever that is
 provably safe. Elsewhere it is an int3 trap, which only a function that is
@@ -96,7 +97,8 @@ that a command takes. A _TIME_ is written as 10, 1.5s, 200ms or 2m.
 # D SCRIPTS
 
 When its first argument is one of these flags, sonde runs a script in DTrace's
-D language. It watches only the processes that you name. The letters are those
+D language. It watches the processes that you name; with none, or under the name
+*dtrace*, the whole system. The letters are those
 of dtrace(1), and long flags mean what they do above.
 ; The flags of D mode go here.
 
@@ -116,6 +118,12 @@ of its exit(), and never the command's.
 	Where daemons and background traces keep their sockets, unless it is under
 	/run/user, which is emptied at logout. Otherwise they are in
 	/tmp/sonde-_UID_. Commands that are to share a process need the same.
+
+*SONDE_NO_KERNEL*
+	Load no BPF, and refuse what needs it.
+
+*SONDE_BPF_LOG*
+	Print what the kernel says of a BPF program that it refuses.
 
 *NO_COLOR*
 	Draw without colour.
