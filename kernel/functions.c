@@ -50,6 +50,8 @@ static const char *const unsafe_starts[] = {
         "intel_idle",
         "kprobe_",
         "kretprobe_",
+        "kvm_kick_cpu",
+        "kvm_wait",
         "migrate_disable",
         "migrate_enable",
         "mwait_idle",

@@ -174,6 +174,14 @@ __noinline int record(uint64_t address, uint64_t size, uint64_t cache, uint32_t 
 
 /* ---- Allocations ---- */
 
+/* sonde's own growth would lead the report of a quiet machine. */
+static __always_inline bool is_traced(void)
+{
+	uint32_t pid = scope_pid();
+
+	return scope_has(pid) && !scope_is_sonde(pid);
+}
+
 /* Whether to record a new block. Any older block at its address was freed unseen. */
 __noinline int is_picked(uint64_t address, uint64_t size)
 {
@@ -181,8 +189,7 @@ __noinline int is_picked(uint64_t address, uint64_t size)
 	struct sampler *sampler = FIRST_VALUE(samplers);
 
 	forget(address);
-	if (address < FIRST_ADDRESS || !accounts || !sampler || !accounts->start_ns ||
-	    !scope_has_current())
+	if (address < FIRST_ADDRESS || !accounts || !sampler || !accounts->start_ns || !is_traced())
 		return false;
 	if (!heap.sample_bytes)
 		return true;
@@ -278,7 +285,7 @@ static long allocate_one(uint32_t index, struct batch *batch)
 
 static __always_inline long allocate_all(void *context, uint32_t count, struct batch batch)
 {
-	if (!batch.addresses || !scope_has_current())
+	if (!batch.addresses || !is_traced())
 		return 0;
 	batch.stack = stacks_id(context);
 	return bpf_loop(count, allocate_one, &batch, 0);

@@ -177,6 +177,10 @@ static bool start(struct kernel_heap *heap, uint64_t sample_bytes, struct error 
 	if (!recorder_open(&heap->recorder, host_kernel(heap->host, err), heap_object, err))
 		return false;
 	heap->settings = choose_settings(sample_bytes);
+	if (!heap->settings.slab_start)
+		return error_set(err, "/proc/kallsyms does not show ___slab_alloc, so the caches' "
+		                      "pages would count twice; run sonde as root, with "
+		                      "kernel.kptr_restrict below 2, on a kernel that uses SLUB");
 	if (!load(heap, err))
 		return false;
 	for (int set = 0; set < 2; set++)

@@ -42,8 +42,9 @@ def test_samples_of_the_whole_system_size_a_leak(guest):
     target = guest.target(build("kernel_leaker.c"))
     tracer = guest.tracer("heap", "--kernel", "--system", "--sample", "32K", "--format", "folded")
     target.work()
-    live = [int(line.rpartition(" ")[2]) for line in tracer.interrupt().stdout.splitlines()
-            if "keep_pages" in line]
+    lines = tracer.interrupt().stdout.splitlines()
+    assert not [line for line in lines if "run_thread" in line], "sonde's own pages are left out"
+    live = [int(line.rpartition(" ")[2]) for line in lines if "keep_pages" in line]
     # There are about a thousand samples, so a fifth is six standard deviations.
     assert 0.8 < sum(live) / (8192 * PAGE) < 1.2
 
