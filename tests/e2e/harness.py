@@ -200,6 +200,10 @@ def tracer_of(pid):
     return int(proc_status(thread).get("Tgid", 0))
 
 
+# Children that outlast the labs which are open when they start, as the guest's emulator does.
+lasting_children = set()
+
+
 def children(parent):
     pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
     return {pid for pid in pids if proc_status(pid).get("PPid") == str(parent)}
@@ -421,7 +425,7 @@ class Lab:
         assert not reports, "\n".join(reports)
 
     def _end_children(self):
-        left = children(os.getpid()) - self._earlier_children
+        left = children(os.getpid()) - self._earlier_children - lasting_children
         for pid in left:
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, os.WNOHANG)

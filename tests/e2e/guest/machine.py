@@ -1,5 +1,6 @@
 """Boots the guest, and talks to the server in it. It is emulated, so it needs no KVM."""
 
+import contextlib
 import ctypes
 import fcntl
 import json
@@ -16,7 +17,7 @@ import time
 from pathlib import Path
 
 from guest import images
-from harness import ROOT, wait_until
+from harness import ROOT, lasting_children, wait_until
 
 DEFAULT_KERNEL = os.environ.get("SONDE_GUEST_KERNEL", "6.1")
 PATIENCE_S = 300
@@ -97,6 +98,7 @@ class Machine:
                  *_share("labs", self.labs, writable=True)],
                 cwd=self._home, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
                 start_new_session=True, preexec_fn=None if self._is_kept else _die_with_parent)
+        lasting_children.add(self._qemu.pid)
         wait_until(lambda: self._connect() or self._qemu.poll() is not None, "QEMU to start")
         assert self._socket, self._obituary("did not start")
         self.ask("reset", forgets_files=False)
@@ -128,7 +130,9 @@ class Machine:
         """Calls that function of server.py."""
         number, deadline = time.monotonic_ns(), time.monotonic() + patience_s
         assert self._socket, "the guest is off"
-        self._socket.sendall(json.dumps([number, name, arguments], default=str).encode() + b"\n")
+        request = json.dumps([number, name, arguments], default=str)
+        with contextlib.suppress(ConnectionError):  # Listening then tells why the guest has gone.
+            self._socket.sendall(request.encode() + b"\n")
         while number not in self._replies:
             assert time.monotonic() < deadline, self._obituary("does not answer")
             self.listen(1)
@@ -151,6 +155,7 @@ class Machine:
             self._socket.close()
         if self._qemu:
             self._qemu.wait()
+            lasting_children.discard(self._qemu.pid)
         (self._home / "port").unlink(missing_ok=True)
         self._socket = self._qemu = None
 
