@@ -512,5 +512,7 @@ void hooked_calls_on_birth(struct tracee *child, const struct tracee *parent)
 	*calls = *from;
 	vec_unshare(&calls->stray_frames);
 	calls->stops = calls->cramped_calls = 0;
-	calls->are_hooked &= child->process->views == parent->process->views;
+	/* The parent may have got its listeners after the kernel had copied its memory. */
+	calls->are_hooked = calls->are_hooked && child->process->views == parent->process->views &&
+	                    publish_listeners(space_of(child));
 }

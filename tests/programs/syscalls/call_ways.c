@@ -289,6 +289,22 @@ static void family(void)
 	reap(child);
 }
 
+/* With little time between the forks, some come just as sonde moves from stops to jumps. */
+static void brood(void)
+{
+	enum {
+		CHILDREN = 300
+	};
+
+	for (int i = 0; i < CHILDREN; i++) {
+		if (!fork())
+			_exit(getpgid(0) < 0);
+		CHECK(getppid() > 0);
+	}
+	for (int i = 0; i < CHILDREN; i++)
+		CHECK(wait(NULL) > 0);
+}
+
 #define OWN_CALL "\xb8\x6f\0\0\0\x0f\x05\xc3" /* getpgrp */
 
 static void call_generated(void *page)
@@ -475,6 +491,7 @@ int main(int argc, char **argv)
 	        {"leave", leave_handlers},
 	        {"threads", threads},
 	        {"family", family},
+	        {"brood", brood},
 	        {"generated", generated},
 	        {"rewritten", rewritten},
 	        {"poked", poked},

@@ -71,6 +71,12 @@ def test_counts_equal_those_of_strace(lab, kind, means):
     assert but(counted(process.lines), "exit_group") == by_strace(lab, *command)
 
 
+@pytest.mark.parametrize("turn", range(3))
+def test_a_child_born_during_the_move_to_jumps_is_counted(lab, turn):
+    process = traced(lab, "auto", COUNT, program("musl-static"), "brood", flags=["-x", "follow"])
+    assert counted(process.lines)["getpgid"] == 300
+
+
 @pytest.mark.parametrize("kind", BUILDS)
 def test_threads_start_end_and_are_cancelled(lab, kind):
     steady = "getpgid|exit|exit_group|clone3?|tg?kill|rt_sigreturn|rt_sigprocmask"
