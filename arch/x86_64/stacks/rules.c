@@ -14,7 +14,7 @@ static struct unwind_rule make_rule(enum unwind_rule_kind kind, int64_t bytes, i
 {
 	if (bytes % WORD || bytes / WORD != (int16_t)(bytes / WORD) || saved_below % WORD ||
 	    saved_below / WORD != (uint8_t)(saved_below / WORD))
-		return (struct unwind_rule){RULE_UNKNOWN};
+		return (struct unwind_rule){.kind = RULE_UNKNOWN};
 	return (struct unwind_rule){kind, (uint8_t)(saved_below / WORD), (int16_t)(bytes / WORD)};
 }
 
@@ -29,7 +29,7 @@ static struct unwind_rule rule_of_row(const struct frame_row *row)
 	if (!row->has_base || row->return_address.kind != SAVED_BY_BASE ||
 	    row->return_address.offset != -WORD || fp->kind == SAVED_OTHERWISE ||
 	    (row->base.base != DWARF_RSP && row->base.base != DWARF_RBP))
-		return (struct unwind_rule){RULE_UNKNOWN};
+		return (struct unwind_rule){.kind = RULE_UNKNOWN};
 	if (row->base.is_indirect || fp->kind == SAVED_BY_ITSELF) {
 		bool is_realigned = row->base.is_indirect && row->base.base == DWARF_RBP &&
 		                    fp->kind == SAVED_BY_ITSELF && !fp->offset;
@@ -52,7 +52,7 @@ struct unwind_rule unwind_rule_at(struct image *img, uint64_t addr, uint64_t *en
 	}
 	return image_go_frame_size(img, addr, &size)
 	               ? make_rule(RULE_IN_GO, (int64_t)size + WORD, 0)
-	               : (struct unwind_rule){RULE_UNKNOWN};
+	               : (struct unwind_rule){.kind = RULE_UNKNOWN};
 }
 
 /* As unwind_without_tables decides it. */
@@ -77,7 +77,7 @@ struct unwind_rule unwind_rule_taken(const struct stack *stack, size_t index)
 	if (!object || !object->image ||
 	    image_frame_entry_at(object->image, site, &(uint64_t){0}) ||
 	    image_go_frame_size(object->image, site, &(uint64_t){0}))
-		return (struct unwind_rule){RULE_UNKNOWN};
+		return (struct unwind_rule){.kind = RULE_UNKNOWN};
 	if (index + 1 == stack->depth)
 		return (struct unwind_rule){.kind = stack->end == UNWIND_COMPLETE ? RULE_OUTERMOST
 		                                                                  : RULE_UNKNOWN};
