@@ -249,6 +249,14 @@ static void be_busy(void)
 	crunch(slow_us);
 }
 
+/* The computing comes in one stretch, so no estimate of what stops cost can take it away. */
+static void be_busy_among_calls(void)
+{
+	for (int i = 0; i < 300; i++)
+		getppid();
+	spin_us(slow_us);
+}
+
 static void work_in_phases(void)
 {
 	warm_up(slow_us / 3);
@@ -324,6 +332,7 @@ static const struct cause {
 	void (*body)(void), (*start)(void), (*prepare)(void);
 } causes[] = {
         {"busy", be_busy},
+        {"calls", be_busy_among_calls},
         {"phases", work_in_phases, NULL, be_asleep},
         {"sleep", be_asleep},
         {"hasty", be_hasty},

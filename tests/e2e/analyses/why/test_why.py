@@ -229,9 +229,10 @@ def test_a_blocked_transfer_goes_through_whole(lab):
 
 @both_ways
 def test_sondes_own_stops_are_never_a_wait(lab, perf):
-    target = start(lab, "busy", slow_ms=15)
+    target = start(lab, "calls", slow_ms=15)
     entry = function(trace(lab, target, "handle", "--engine", "trap", perf=perf), "handle")
     check_adds_up(entry)
+    assert entry["why"]["calls"] == CALLS
     assert entry["why"]["blocked_ns"] < total(entry["why"]) / 10
 
 
