@@ -16,6 +16,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "tracer/own_filter.h"
 
 enum {
@@ -63,8 +64,8 @@ static void choose_folder(struct folder *folder)
 	const char *base = getenv("XDG_RUNTIME_DIR");
 	struct stat status;
 
-	if (base && base[0] == '/' && strncmp(base, transient, strlen(transient)) != 0 &&
-	    stat(base, &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid())
+	if (base && base[0] == '/' && !starts_with(base, transient) && stat(base, &status) == 0 &&
+	    S_ISDIR(status.st_mode) && status.st_uid == geteuid())
 		snprintf(folder->path, sizeof(folder->path), "%s/sonde", base);
 	else
 		snprintf(folder->path, sizeof(folder->path), "/tmp/sonde-%u", geteuid());

@@ -11,6 +11,7 @@
 #include "base/json_view.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "report/kind.h"
 #include "report/report_json.h"
@@ -109,7 +110,7 @@ static bool read_address(uint64_t *address, struct json_view json, const struct 
 	char *text = json_view_string(json), *end = NULL;
 
 	errno = 0;
-	if (text && !strncmp(text, "0x", 2))
+	if (text && starts_with(text, "0x"))
 		*address = strtoull(text, &end, 16);
 	bool ok = end && !*end && !errno;
 

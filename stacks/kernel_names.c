@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "base/vec.h"
 #include "stacks/frame_names.h"
 
@@ -33,7 +34,7 @@ static void add_line(char *line)
 {
 	uint64_t start = strtoull(line, &line, 16);
 
-	if ((int64_t)start >= 0 || strnlen(line, 4) < 4 || !strncmp(line + 3, "__pfx_", 6))
+	if ((int64_t)start >= 0 || strnlen(line, 4) < 4 || starts_with(line + 3, "__pfx_"))
 		return;
 	char *module = strchr(line, '\t');
 
@@ -110,25 +111,17 @@ uint64_t kernel_module_start(const struct kernel_symbol *symbol)
 	return first->start;
 }
 
-static bool starts_with(const char *name, const char *start)
-{
-	return !strncmp(name, start, strlen(start));
-}
-
 bool kernel_symbol_is_tracing(const struct kernel_symbol *symbol)
 {
-	static const char *const starts[] = {"bpf_trace_run",  "__bpf_trace_",  "__traceiter_",
-	                                     "__probestub_",   "bpf_get_stack", "bpf_loop",
-	                                     "__bpf_get_stack"};
+	static const char *const starts[] = {
+	        "bpf_trace_run", "__bpf_trace_", "__traceiter_",    "__probestub_",
+	        "bpf_get_stack", "bpf_loop",     "__bpf_get_stack", NULL};
 
 	if (!symbol || !symbol->is_code || !strcmp(symbol->module, "bpf") ||
 	    starts_with(symbol->module, "__builtin__"))
 		return true;
-	for (size_t i = 0; (*symbol->name == 'b' || *symbol->name == '_') && i < ARRAY_SIZE(starts);
-	     i++)
-		if (starts_with(symbol->name, starts[i]))
-			return true;
-	return false;
+	return (*symbol->name == 'b' || *symbol->name == '_') &&
+	       starts_with_any(symbol->name, starts);
 }
 
 /* While a function's return is probed, its start calls a trampoline, which calls the rest of it. */

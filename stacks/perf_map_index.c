@@ -6,6 +6,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 
 #define UNREAD_MAX (UINT64_C(2) << 30) /* of a larger file, only the end is read */
 #define LARGE_BLOCK UINT64_MAX         /* has the lines that cover too many blocks */
@@ -55,7 +56,7 @@ static void add_line(struct perf_map_index *index, char *line, const char *end, 
 
 	while (at < end && !*at) /* a file that was emptied under its writer starts with a hole */
 		at++;
-	if (strncmp(at, byte_order_mark, strlen(byte_order_mark)) == 0)
+	if (starts_with(at, byte_order_mark))
 		at += strlen(byte_order_mark);
 	if (!parse_number(&at, &link.start) || !parse_number(&at, &link.size) ||
 	    link.start + link.size <= link.start)

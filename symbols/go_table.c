@@ -2,6 +2,7 @@
 #include "symbols/go_private.h"
 
 #include "base/macros.h"
+#include "base/strings.h"
 
 #define MAGIC_LEAST 0xffffff00U
 #define MAGIC_1_16 0xfffffffaU
@@ -249,11 +250,10 @@ void go_table_add_names(struct image *img)
 /* cgo makes a Go function for each C function that a package calls. */
 static bool is_own_c_call(const char *name)
 {
-	static const char *const library[] = {"net._C", "os/user._C", "plugin._C"};
+	static const char *const library[] = {"net._C", "os/user._C", "plugin._C", NULL};
 
-	for (size_t i = 0; i < ARRAY_SIZE(library); i++)
-		if (!strncmp(name, library[i], strlen(library[i])))
-			return false;
+	if (starts_with_any(name, library))
+		return false;
 	return strstr(name, "._Cfunc_") || strstr(name, "._C2func_");
 }
 

@@ -3,6 +3,7 @@
 #include "symbols/image_private.h"
 
 #include "base/macros.h"
+#include "base/strings.h"
 
 enum {
 	VERSION_HIDDEN = 0x8000
@@ -135,7 +136,7 @@ static bool has_go_symbols(const struct image *img)
 {
 	vec_foreach (name, &img->names)
 		if (img->has_symtab && name->kind == NAME_FUNCTION &&
-		    !strncmp(name->text, "runtime.", 8))
+		    starts_with(name->text, "runtime."))
 			return true;
 	return false;
 }

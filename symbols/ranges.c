@@ -3,6 +3,7 @@
 
 #include "base/macros.h"
 #include "base/map.h"
+#include "base/strings.h"
 
 typedef VEC(struct name) name_vec;
 
@@ -32,7 +33,7 @@ static bool label_is_function(struct image *img, const struct name *label, uint6
 {
 	const struct frame_entry *frame = image_frame_at(img, label->addr);
 
-	if (label->addr < covered || !strncmp(label->text, "__start_", strlen("__start_")))
+	if (label->addr < covered || starts_with(label->text, "__start_"))
 		return false;
 	return frame ? frame->addr == label->addr : !label->is_local || label->size;
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "base/strings.h"
 #include "ui/cli/dtrace_flags.h"
 #include "ui/cli/shared_options.h"
 
@@ -24,7 +25,7 @@ static void put_markdown(const char *text)
 static void put_scdoc(const char *text)
 {
 	for (; *text; text++) {
-		if (strncmp(text, "](", 2) == 0)
+		if (starts_with(text, "]("))
 			text = strchr(text, ')');
 		else if (*text != '[')
 			putchar(*text == '`' ? '*' : *text);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/strings.h"
 #include "stats/lock_tables.h"
 #include "symbols/image.h"
 
@@ -66,14 +67,11 @@ static const struct description descriptions[] = {
 
 bool lock_functions_may_be_in(const char *path)
 {
-	static const char *const prefixes[] = {"libc.so",       "libc-",       "libc.musl",
-	                                       "libpthread.so", "libpthread-", "ld-musl-"};
+	static const char *const prefixes[] = {
+	        "libc.so", "libc-", "libc.musl", "libpthread.so", "libpthread-", "ld-musl-", NULL};
 	const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
 
-	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
-		if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
-			return true;
-	return false;
+	return starts_with_any(name, prefixes);
 }
 
 /* Tells the C libraries apart by names that only one has, whether it is shared or static. */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/mem.h"
+#include "base/strings.h"
 #include "engine/tracee_stack.h"
 #include "stacks/runtimes/hotspot/hotspot.h"
 
@@ -21,11 +22,6 @@ enum row_key {
 };
 
 #define LOCKS_PACKAGE "java.util.concurrent.locks."
-
-static bool starts_with(const char *text, const char *prefix)
-{
-	return strncmp(text, prefix, strlen(prefix)) == 0;
-}
 
 union lock_probe locks_java_probe(const char *symbol)
 {

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/mem.h"
+#include "base/strings.h"
 #include "stacks/table.h"
 #include "symbols/dwarf/debug_info.h"
 #include "tracer/proc/layout.h"
@@ -24,14 +25,11 @@ void lock_names_end(struct lock_names *names)
 static bool is_library_name(const char *name)
 {
 	static const char *const prefixes[] = {
-	        "std::",       "core::",         "alloc::", "__gthread_", "sync.",    "__glibcxx_",
-	        "__gnu_cxx::", "internal/sync.", "futex_",  "lll_",       "__libcpp_"};
+	        "std::",       "core::",         "alloc::", "__gthread_", "sync.",     "__glibcxx_",
+	        "__gnu_cxx::", "internal/sync.", "futex_",  "lll_",       "__libcpp_", NULL};
 
 	name += *name == '<'; /* as in Rust's "<Type as Trait>::method" */
-	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
-		if (!strncmp(name, prefixes[i], strlen(prefixes[i])))
-			return true;
-	return false;
+	return starts_with_any(name, prefixes);
 }
 
 /* A language's own library wraps a lock call in layers that are inlined. The stack starts at the
@@ -62,8 +60,7 @@ const report_stack *lock_names_stack(struct lock_names *names, uint32_t stack)
 
 static bool is_method_of_go_lock(const char *name)
 {
-	return !strncmp(name, "sync.(*Mutex).", strlen("sync.(*Mutex).")) ||
-	       !strncmp(name, "sync.(*RWMutex).", strlen("sync.(*RWMutex)."));
+	return starts_with(name, "sync.(*Mutex).") || starts_with(name, "sync.(*RWMutex).");
 }
 
 const char *lock_names_first_user(struct lock_names *names, uint32_t lock)

@@ -7,6 +7,7 @@
 #include "analyses/locks/futex_sites.h"
 #include "analyses/locks/go.h"
 #include "analyses/locks/java.h"
+#include "base/strings.h"
 #include "stacks/frame_names.h"
 #include "stacks/runtimes/go/goroutines.h"
 #include "stacks/stacks.h"
@@ -192,8 +193,7 @@ static size_t choose_known_locks(struct chooser *chooser)
 	        may_have_functions ? FUTEX_BY_INSTRUCTION : futex_sites_guess_use(chooser->image);
 	uint64_t start;
 
-	if (!has_telling_names(chooser->image, use) && !is_java &&
-	    strncmp(name, "libpython", strlen("libpython")) != 0)
+	if (!has_telling_names(chooser->image, use) && !is_java && !starts_with(name, "libpython"))
 		return 0;
 	/* Reads the names and unwind tables now, and not while a thread waits with a lock. */
 	locks_index_names(chooser->locks, chooser->image);

@@ -5,6 +5,7 @@
 
 #include "analyses/locks/functions.h"
 #include "analyses/locks/java.h"
+#include "base/strings.h"
 #include "engine/tracee_stack.h"
 #include "stacks/frame_names.h"
 #include "stacks/runtimes.h"
@@ -64,14 +65,14 @@ static bool is_wrapper_name(const char *name)
 	                                       "v8::base::Mutex::",
 	                                       "v8::base::RecursiveMutex::",
 	                                       "v8::base::SharedMutex::",
-	                                       "v8::base::ConditionVariable::"};
+	                                       "v8::base::ConditionVariable::",
+	                                       NULL};
 	static const char *const words[] = {"mutex", "lock", "condition_variable", "condvar"};
 	size_t length = strcspn(name, "<(");
 
-	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
-		if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
-			return true;
-	for (size_t i = 0; i < ARRAY_SIZE(words) && strncmp(name, "std::", 5) == 0; i++)
+	if (starts_with_any(name, prefixes))
+		return true;
+	for (size_t i = 0; i < ARRAY_SIZE(words) && starts_with(name, "std::"); i++)
 		if (memmem(name, length, words[i], strlen(words[i])))
 			return true;
 	return false;

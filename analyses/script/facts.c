@@ -11,6 +11,7 @@
 
 #include "base/buffer.h"
 #include "base/macros.h"
+#include "base/strings.h"
 #include "tracer/proc/status.h"
 
 #define ANCESTOR_LIMIT 256
@@ -122,7 +123,7 @@ void facts_kernel_stack(pid_t tid, struct buffer *out)
 	for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
 		const char *name = skip_words(line, 1);
 
-		if (strncmp(name, "ptrace_", 7) != 0)
+		if (!starts_with(name, "ptrace_"))
 			buffer_printf(out, "%.*s\n", (int)strcspn(name, "/"), name);
 	}
 }

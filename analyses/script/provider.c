@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
+#include "base/strings.h"
 #include "sampler/sampler.h"
 
 const struct provider *const providers[] = {
@@ -26,7 +27,7 @@ const struct provider dtrace_provider = {.name = "dtrace", .offer = offer_dtrace
 /* What follows "tick-" or "profile-"; else NULL. */
 static const char *rate_of(const char *name)
 {
-	bool known = strncmp(name, "tick-", 5) == 0 || strncmp(name, "profile-", 8) == 0;
+	bool known = starts_with(name, "tick-") || starts_with(name, "profile-");
 
 	return known ? strchr(name, '-') + 1 : NULL;
 }

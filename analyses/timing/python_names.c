@@ -6,6 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "base/vec.h"
 #include "symbols/lookup/pattern.h"
 
@@ -22,7 +23,7 @@ bool python_pattern_is(const struct pattern *pattern)
 	const char *function = pattern_function(pattern);
 
 	return file_length(pattern) > strlen(SUFFIX) && !isdigit((unsigned char)*function) &&
-	       strncmp(function - strlen(SUFFIX), SUFFIX, strlen(SUFFIX)) == 0;
+	       starts_with(function - strlen(SUFFIX), SUFFIX);
 }
 
 /* Whether the glob fits the text, or what follows one of its separators. */
@@ -37,7 +38,7 @@ static bool fits_end(const char *glob, const char *text, char separator)
 bool python_pattern_fits_file(const struct pattern *pattern, const char *path)
 {
 	char *file = mem_strndup(pattern_text(pattern), file_length(pattern) - 1);
-	bool fits = fits_end(file + (strncmp(file, "./", 2) == 0 ? 2 : 0), path, '/');
+	bool fits = fits_end(file + (starts_with(file, "./") ? 2 : 0), path, '/');
 
 	free(file);
 	return fits;
@@ -63,7 +64,7 @@ struct scope {
 
 static bool skip(const char **text, const char *word)
 {
-	bool is_there = strncmp(*text, word, strlen(word)) == 0;
+	bool is_there = starts_with(*text, word);
 
 	*text += is_there ? strlen(word) : 0;
 	return is_there;

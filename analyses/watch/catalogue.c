@@ -10,6 +10,7 @@
 #include "base/dict.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "engine/loaded.h"
 #include "kernel/functions.h"
 #include "report/kinds/time.h"
@@ -347,7 +348,7 @@ static void search_kernel(const struct catalogue_search *search, struct watch_of
 	for (int rank = 0; rank < 3; rank++) {
 		vec_foreach (function, &functions.found) {
 			const char *name = function->name;
-			int own = !!strcmp(name, text) + !!strncmp(name, text, strlen(text));
+			int own = !!strcmp(name, text) + !starts_with(name, text);
 
 			if (own != rank || (function > functions.found.items &&
 			                    strcmp(function[-1].name, name) == 0))

@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "report/schema.h"
 #include "stacks/table.h"
 #include "symbols/dwarf/debug_info.h"
@@ -147,14 +148,6 @@ uint32_t causes_add_running(struct causes *causes, const struct stack *stack)
 
 /* ---- Naming ---- */
 
-static bool starts_with_any(const char *text, const char *const *prefixes)
-{
-	for (; *prefixes; prefixes++)
-		if (!strncmp(text, *prefixes, strlen(*prefixes)))
-			return true;
-	return false;
-}
-
 static bool is_in_system_library(const struct stack_place *place)
 {
 	static const char *const libraries[] = {"libc.so", "libc-", "libpthread", "librt",
@@ -178,12 +171,12 @@ static bool is_library_frame(const struct report_frame *frame)
 
 	switch (frame->runtime) {
 	case RUNTIME_PYTHON:
-		return *file == '<' ? !strncmp(file, "<frozen", strlen("<frozen"))
+		return *file == '<' ? starts_with(file, "<frozen")
 		                    : strstr(file, "/lib/python3") && !strstr(file, "-packages/");
 	case RUNTIME_JAVA:
 		return starts_with_any(frame->name, java);
 	case RUNTIME_JS:
-		return !strncmp(file, "node:", strlen("node:"));
+		return starts_with(file, "node:");
 	default:
 		return starts_with_any(frame->name, native) || starts_with_any(frame->name, go) ||
 		       strstr(frame->name, ":[plt]");

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/strings.h"
 #include "stacks/stacks.h"
 #include "tracer/memory.h"
 #include "tracer/proc/layout.h"
@@ -53,10 +54,10 @@ static const struct lock_function *function_at(const struct stack *stack, size_t
 	const char *name = range && range->symbol ? range->symbol->name : "";
 
 	name += strspn(name, "_");
-	if (!strncmp(name, "GI_", strlen("GI_")))
+	if (starts_with(name, "GI_"))
 		name += strlen("GI") + strspn(name + strlen("GI"), "_");
 	for (size_t i = 0; i < ARRAY_SIZE(lock_functions); i++) {
-		if (!strncmp(name, lock_functions[i].prefix, strlen(lock_functions[i].prefix))) {
+		if (starts_with(name, lock_functions[i].prefix)) {
 			*library = img;
 			return &lock_functions[i];
 		}

@@ -5,6 +5,7 @@
 #include "analyses/why/private.h"
 #include "base/clock.h"
 #include "base/macros.h"
+#include "base/strings.h"
 #include "tracer/proc/status.h"
 #include "tracer/wait_target.h"
 
@@ -35,8 +36,7 @@ static const char *target_of(const struct stack *stack)
 
 	for (size_t i = 0; i < MIN_OF(stack->depth, (size_t)RUNTIME_FRAMES_MOST); i++)
 		for (size_t j = 0; j < ARRAY_SIZE(targets); j++)
-			if (!strncmp(go_function_of(stack, i), targets[j][0],
-			             strlen(targets[j][0])))
+			if (starts_with(go_function_of(stack, i), targets[j][0]))
 				target = targets[j][1];
 	return target;
 }

@@ -4,6 +4,7 @@
 #include "base/dict.h"
 #include "base/file.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "report/report.h"
 #include "tracer/proc/files.h"
@@ -61,7 +62,7 @@ static char *find_cgroup(pid_t pid, const char **mount)
 		if (!colon || strstr(colon, "/..")) /* it is outside our cgroup namespace */
 			continue;
 		*colon = ',';
-		if (!strncmp(controllers, ":cpu,", strlen(":cpu,"))) {
+		if (starts_with(controllers, ":cpu,")) {
 			*mount = MOUNT "/cpu";
 			return mem_strdup(colon + 1);
 		}

@@ -17,6 +17,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/macros.h"
+#include "base/strings.h"
 #include "tracer/proc/files.h"
 #include "tracer/proc/maps.h"
 
@@ -212,7 +213,7 @@ bool shared_arena_move(struct shared_arena *shared, pid_t tid)
 
 static bool is_file_name(const char *path)
 {
-	return !strncmp(basename(path), FILE_PREFIX, strlen(FILE_PREFIX));
+	return starts_with(basename(path), FILE_PREFIX);
 }
 
 bool shared_arena_is_named(const char *path)

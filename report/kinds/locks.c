@@ -3,16 +3,14 @@
 
 #include <string.h>
 
+#include "base/strings.h"
 #include "report/fields.h"
 
 bool report_lock_only_waits(const struct report_lock *lock)
 {
-	static const char *const kinds[] = {"futex", "java", "gil", "go", "kernel-"};
+	static const char *const kinds[] = {"futex", "java", "gil", "go", "kernel-", NULL};
 
-	for (size_t i = 0; lock->kind && i < ARRAY_SIZE(kinds); i++)
-		if (strncmp(lock->kind, kinds[i], strlen(kinds[i])) == 0)
-			return true;
-	return false;
+	return lock->kind && starts_with_any(lock->kind, kinds);
 }
 
 uint64_t report_lock_percentile(const struct histogram *histogram, uint64_t max_ns, double percent)

@@ -5,6 +5,7 @@
 #include "base/embed.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "report/kind.h"
 #include "report/kinds/locks.h"
 #include "report/report_diff.h"
@@ -97,7 +98,7 @@ static const char *address_in(const char *name)
 {
 	const char *inside = strstr(name, " at 0x");
 
-	return strncmp(name, "0x", 2) == 0 ? name : inside ? inside + strlen(" at ") : NULL;
+	return starts_with(name, "0x") ? name : inside ? inside + strlen(" at ") : NULL;
 }
 
 /* Another run has its locks at other addresses, so those whose names differ only in that become

@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/map.h"
+#include "base/strings.h"
 #include "report/kinds/profile.h"
 
 static uint64_t hash_name(const char *name, uint64_t seed)
@@ -122,7 +123,7 @@ share_list shares_by_group(const struct report *report)
 static bool is_waking(const char *name)
 {
 	return strstr(name, "wake_up") || strstr(name, "wake_function") ||
-	       !strcmp(name, "complete_[k]") || !strncmp(name, "__wake_", strlen("__wake_")) ||
+	       !strcmp(name, "complete_[k]") || starts_with(name, "__wake_") ||
 	       strstr(name, "pollwake") || strstr(name, "ep_poll_callback");
 }
 

@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "report/kinds/time_why.h"
 #include "report/text/page.h"
 
@@ -104,8 +105,8 @@ static void add_action(struct buffer *out, const char *syscall, const char *on)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(actions); i++) {
-		if (!strncmp(syscall, actions[i][0], strlen(actions[i][0])) &&
-		    !strstr(syscall, "link") && !strstr(syscall, "ahead")) {
+		if (starts_with(syscall, actions[i][0]) && !strstr(syscall, "link") &&
+		    !strstr(syscall, "ahead")) {
 			buffer_printf(out, "%s %s", actions[i][1], on);
 			return;
 		}

@@ -4,6 +4,7 @@
 #include "symbols/dwarf/debug_private.h"
 
 #include "base/macros.h"
+#include "base/strings.h"
 
 /* How a class declares one kind of special member function. If it has several of one kind, the
  * greatest value counts. */
@@ -115,8 +116,8 @@ static struct copying apply_specials(const struct specials *own, struct copying 
 static struct copying copying_of_undefined(Dwarf_Die *die)
 {
 	const char *name = die_name(die);
-	bool runs_code = !strncmp(die_producer(die), "GNU C++", strlen("GNU C++")) ||
-	                 (!strncmp(name, "basic_", strlen("basic_")) && !strstr(name, "_view"));
+	bool runs_code = starts_with(die_producer(die), "GNU C++") ||
+	                 (starts_with(name, "basic_") && !strstr(name, "_view"));
 
 	return (struct copying){runs_code, !runs_code, true, true};
 }

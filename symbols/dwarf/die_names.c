@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "symbols/demangle.h"
 
 enum {
@@ -75,8 +76,7 @@ static char *qualify(struct debug_info *info, Dwarf_Die *declaration, const char
 	                    step_towards(&scope, declaration) && scope.addr != declaration->addr;
 	     depth++)
 		add_scope(info, scope, &text);
-	if (!strncmp(name, "operator()", strlen("operator()")) && text.size >= strlen(unnamed) &&
-	    !strcmp(text.data + text.size - strlen(unnamed), unnamed)) {
+	if (starts_with(name, "operator()") && ends_with(buffer_text(&text), unnamed)) {
 		text.size -= strlen(unnamed);
 		buffer_printf(&text, "{lambda}::");
 	}

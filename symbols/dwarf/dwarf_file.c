@@ -5,6 +5,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "symbols/elf_file.h"
 #include "symbols/unpack.h"
 
@@ -33,7 +34,7 @@ static bool is_unused(const char *name)
 
 static bool is_read(const char *name)
 {
-	return !strncmp(name, ".debug_", strlen(".debug_")) && !strstr(name, "_pub") &&
+	return starts_with(name, ".debug_") && !strstr(name, "_pub") &&
 	       strcmp(name, ".debug_names") != 0;
 }
 

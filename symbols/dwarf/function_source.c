@@ -2,6 +2,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "symbols/dwarf/debug_private.h"
 #include "symbols/dwarf/inlined_private.h"
 
@@ -214,7 +215,7 @@ static void judge_compiler(struct debug_info *info, const struct reader *reader,
 {
 	Dwarf_Die *unit = debug_unit_die(info, reader->unit);
 	const char *producer = die_producer(unit);
-	bool is_gcc = !strncmp(producer, "GNU ", 4);
+	bool is_gcc = starts_with(producer, "GNU ");
 	struct function_source *out = reader->out;
 
 	out->marks_statements = is_gcc && is_marked;
@@ -290,7 +291,7 @@ static char *plain_path(const char *directory, const char *file)
 	for (const char *at = start; *at;) {
 		size_t length = strcspn(at, "/"), whole = length + (at[length] == '/');
 
-		if (length == 2 && !strncmp(at, "..", 2)) {
+		if (length == 2 && starts_with(at, "..")) {
 			for (out -= out > start; out > start && out[-1] != '/';)
 				out--;
 		} else if (length > 1 || (length && *at != '.')) {

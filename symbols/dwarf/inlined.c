@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "symbols/demangle.h"
 #include "symbols/dwarf/debug_private.h"
 #include "symbols/dwarf/inlined_private.h"
@@ -44,7 +45,7 @@ uint64_t inlined_identity(Dwarf_Die *die)
 	Dwarf_Attribute name;
 
 	if (line || demangle_applies(inlined_name(die)) ||
-	    strncmp(die_name(die), "operator()", strlen("operator()")) != 0)
+	    !starts_with(die_name(die), "operator()"))
 		return line;
 	return (uintptr_t)dwarf_attr_integrate(die, DW_AT_name, &name)->valp;
 }
@@ -90,11 +91,6 @@ static const char *name_to_match(struct debug_info *info, Dwarf_Die *die)
 	char *qualified = demangle_applies(inlined_name(die)) ? NULL : die_function_name(info, die);
 
 	return qualified ? debug_keep(info, qualified) : inlined_name(die);
-}
-
-static bool starts_with(const char *text, const char *prefix)
-{
-	return !strncmp(text, prefix, strlen(prefix));
 }
 
 static struct inlined_copies *describe_origin(struct debug_info *info, Dwarf_Die *die)

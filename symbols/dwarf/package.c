@@ -6,6 +6,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "symbols/cursor.h"
 #include "symbols/elf_file.h"
 #include "symbols/unpack.h"
@@ -39,7 +40,7 @@ struct package {
 
 static bool is_packed(const struct elf_section *section)
 {
-	return (section->header.sh_flags & SHF_COMPRESSED) || !strncmp(section->name, ".z", 2);
+	return (section->header.sh_flags & SHF_COMPRESSED) || starts_with(section->name, ".z");
 }
 
 static bool is_named(const struct elf_section *section, const char *name)

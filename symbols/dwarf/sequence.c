@@ -1,6 +1,7 @@
 #include "symbols/dwarf/sequence.h"
 
 #include "base/macros.h"
+#include "base/strings.h"
 #include "symbols/dwarf/debug_private.h"
 
 enum {
@@ -34,11 +35,6 @@ static const struct {
         {"std", {SEQUENCE_TERMINATED, 0, 0, WORD, NULL}}, /* libstdc++'s older ABI */
         {"__1", {SEQUENCE_PACKED, 2UL * WORD, WORD, 3UL * WORD, NULL}},
 };
-
-static bool starts_with(const char *text, const char *prefix)
-{
-	return !strncmp(text, prefix, strlen(prefix));
-}
 
 static const struct type_member *member_named(const struct type *type, const char *name)
 {

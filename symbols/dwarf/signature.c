@@ -5,6 +5,7 @@
 #include "symbols/dwarf/debug_private.h"
 
 #include "base/mem.h"
+#include "base/strings.h"
 #include "symbols/demangle.h"
 
 typedef VEC(Dwarf_Die) die_vec;
@@ -89,7 +90,7 @@ static enum compiler_family compiler_of(Dwarf_Die *function)
 		return COMPILER_GO;
 	if (strstr(producer, "clang"))
 		return COMPILER_LLVM;
-	if (strncmp(producer, "GNU ", strlen("GNU ")) != 0)
+	if (!starts_with(producer, "GNU "))
 		return COMPILER_OTHER;
 	for (const char *at = producer; (at = strstr(at, " -O")); at++)
 		level = at;
@@ -320,7 +321,7 @@ static void locate(const struct reading *reading)
 /* The number of parameters that a mangled C++ name spells, or 0. */
 static size_t count_mangled_parameters(const char *symbol)
 {
-	char *name = strncmp(symbol, "_Z", 2) ? NULL : demangle(symbol);
+	char *name = starts_with(symbol, "_Z") ? demangle(symbol) : NULL;
 	const char *end = name ? strrchr(name, ')') : NULL, *at = end;
 	size_t commas = 0, count = 0;
 

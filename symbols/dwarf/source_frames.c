@@ -4,6 +4,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 
 struct inlined_call {
 	Dwarf_Die die;
@@ -177,7 +178,7 @@ static const char *whole_path(struct debug_info *info, Dwarf_Die *unit, const ch
 		const char *folder = dwarf_formstring(dwarf_attr(unit, DW_AT_comp_dir, &found));
 		const char *rest = path;
 
-		while (!strncmp(rest, "./", 2))
+		while (starts_with(rest, "./"))
 			rest += 2;
 		map_put(paths, (uintptr_t)path,
 		        folder && *folder == '/' ? mem_printf("%s/%s", folder, rest)

@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 
 #define NO_TAG "{...}"
 
@@ -379,7 +380,7 @@ size_t type_variables_named(struct image *img, const char *name, uint64_t *addr)
 		const char *own = die_name(entry->value);
 		/* Go's names start with their package, and the program's own is the likeliest. */
 		const char *dot = strrchr(own, '.');
-		int rank = dot ? 1 + !strncmp(own, "main.", strlen("main."))
+		int rank = dot ? 1 + starts_with(own, "main.")
 		               : 1 + die_flag(entry->value, DW_AT_external);
 
 		/* The linker leaves the address 0 in the entries of what it has dropped. */

@@ -3,6 +3,7 @@
 #include "symbols/lookup/pattern_private.h"
 
 #include "base/mem.h"
+#include "base/strings.h"
 #include "symbols/demangle.h"
 #include "symbols/dwarf/debug_private.h"
 
@@ -15,7 +16,7 @@ enum {
 
 static bool is_closure(const char *raw)
 {
-	return !strncmp(raw, "_RNC", 4) || strstr(raw, "$u7b$$u7b$closure$u7d$$u7d$17h");
+	return starts_with(raw, "_RNC") || strstr(raw, "$u7b$$u7b$closure$u7d$$u7d$17h");
 }
 
 char *async_fn_name(const char *raw)
@@ -103,7 +104,7 @@ static enum answer ask_dwarf(struct image *img, const struct candidate *found, b
 	    (!about_result || die_reference(&die, DW_AT_type, &type))) {
 		const char *name = die_name(about_result ? &type : &die);
 
-		answer = strncmp(name, "{async_fn", strlen("{async_fn")) ? ANSWER_NO : ANSWER_YES;
+		answer = starts_with(name, "{async_fn") ? ANSWER_YES : ANSWER_NO;
 	}
 	debug_unlock(info);
 	return answer;

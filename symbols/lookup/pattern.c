@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "symbols/object_name.h"
 
 /* Words that a demangled name can hold although the mangled one does not. */
@@ -179,7 +180,7 @@ bool pattern_is_glob(const struct pattern *pattern)
 /* Is this how a file's name goes on after its stem: ".so.3", "-2.31.so", ".11"? */
 static bool is_version_suffix(const char *rest)
 {
-	if (!strncmp(rest, ".so", 3))
+	if (starts_with(rest, ".so"))
 		return !rest[3] || rest[3] == '.';
 	return (*rest == '.' || *rest == '-') && isdigit((unsigned char)rest[1]);
 }
@@ -220,7 +221,7 @@ bool pattern_wants_object(const struct pattern *pattern, const char *path)
 		return (pattern->object_path && !strcmp(pattern->object_path, path)) ||
 		       !fnmatch(object, path, 0);
 	if (!strcmp(object, "ld") || !strcmp(object, "ld.so") || !strcmp(object, "ld-linux"))
-		if (!strncmp(name, "ld-", 3))
+		if (starts_with(name, "ld-"))
 			return true;
 	if (!strcmp(name, "[vdso]"))
 		return !strcmp(object, "vdso") || !fnmatch(object, name, 0);

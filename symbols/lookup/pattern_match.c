@@ -7,6 +7,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "symbols/demangle.h"
 #include "symbols/dwarf/debug_private.h"
 
@@ -46,7 +47,7 @@ static enum symbol_fit fit_and_free(const struct pattern *pattern, char *text)
 /* Thunks and the like are named "... to f()", and are not f. */
 static bool is_special(const char *raw)
 {
-	return !strncmp(raw, "_ZT", 3) || !strncmp(raw, "_ZG", 3);
+	return starts_with(raw, "_ZT") || starts_with(raw, "_ZG");
 }
 
 /* name is the demangled form of raw. */

@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/dict.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "symbols/demangle.h"
 #include "symbols/image_private.h"
 #include "symbols/parts.h"
@@ -103,7 +104,7 @@ static void drop_creations(struct image *img, struct variant *family)
 /* Each file makes its own copies of a C++ template or inline function, which are still one. */
 static bool is_in_one_file(const char *raw)
 {
-	return strncmp(raw, "_Z", 2) != 0 || !strncmp(raw, "_ZL", 3) || strstr(raw, "_GLOBAL__N");
+	return !starts_with(raw, "_Z") || starts_with(raw, "_ZL") || strstr(raw, "_GLOBAL__N");
 }
 
 /* How surely a copy is of the same function as other, which has its name. 0 if it is not. */

@@ -6,6 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "daemon/kept_reports.h"
 #include "symbols/image.h"
@@ -42,7 +43,7 @@ static void offer(const struct completion *completion, const char *word, const c
 	char *whole = mem_printf("%s%s", completion->kept, word);
 	const char *typed = *completion->current;
 
-	if (*word && strncmp(whole, typed, strlen(typed)) == 0 && is_harmless(whole)) {
+	if (*word && starts_with(whole, typed) && is_harmless(whole)) {
 		char *line = mem_strndup(description, strcspn(description, "\n"));
 
 		buffer_printf(completion->out, "%s%s", whole, *line ? "\t" : "");

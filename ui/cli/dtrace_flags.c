@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "ui/cli/command_line.h"
 #include "ui/client/say.h"
 
@@ -93,7 +94,7 @@ const struct command dtrace_command = {
 
 bool dtrace_flags_begin_with(const char *word)
 {
-	if (strncmp(word, "--", 2) != 0)
+	if (!starts_with(word, "--"))
 		return word[0] == '-';
 	char *name = mem_strndup(word + 2, strcspn(word + 2, "="));
 	bool is_known = option_find(&table, name);

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "symbols/image.h"
 #include "tracer/proc/command_files.h"
 #include "tracer/proc/layout.h"
@@ -93,7 +94,7 @@ static void add_named(struct probe_targets *known, const char *provider)
 	while (digits > provider && isdigit((unsigned char)digits[-1]))
 		digits--;
 	long pid = strtol(digits, NULL, 10);
-	bool is_pid_provider = digits == provider + 3 && strncmp(provider, "pid", 3) == 0;
+	bool is_pid_provider = digits == provider + 3 && starts_with(provider, "pid");
 
 	/* Once a target is given, only pid1234 names a process, since other providers may have
 	 * digits in their own names. */

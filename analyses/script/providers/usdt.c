@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "stacks/frame_names.h"
 #include "symbols/image.h"
 #include "symbols/lookup/usdt.h"
@@ -115,8 +116,8 @@ static void offer(struct search *search)
 	 * them. */
 	if (!*search->description->parts[VM_PROVIDER] &&
 	    (strcmp(wanted, "BEGIN") == 0 || strcmp(wanted, "END") == 0 ||
-	     strcmp(wanted, "ERROR") == 0 || strncmp(wanted, "tick-", 5) == 0 ||
-	     strncmp(wanted, "profile-", 8) == 0))
+	     strcmp(wanted, "ERROR") == 0 || starts_with(wanted, "tick-") ||
+	     starts_with(wanted, "profile-")))
 		return;
 	for (size_t i = 0; i < count; i++)
 		if (search_matches_provider(search, notes[i].provider))

@@ -7,6 +7,7 @@
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "stacks/runtime.h"
 #include "stacks/runtimes/go/record.h"
 #include "tracer/memory.h"
@@ -202,15 +203,13 @@ const char *go_function_of(const struct stack *stack, size_t frame)
 
 bool goroutine_is_internal(const struct stack *stack)
 {
-	static const char *const libraries[] = {"runtime.", "os/signal.", "unique."};
+	static const char *const libraries[] = {"runtime.", "os/signal.", "unique.", "internal/",
+	                                        NULL};
 
 	for (size_t i = 0; i < stack->depth; i++) {
 		const char *name = go_function_of(stack, i);
-		bool is_own = !strncmp(name, "internal/", strlen("internal/"));
 
-		for (size_t j = 0; j < ARRAY_SIZE(libraries); j++)
-			is_own |= !strncmp(name, libraries[j], strlen(libraries[j]));
-		if (!is_own)
+		if (!starts_with_any(name, libraries))
 			return false;
 	}
 	return true;

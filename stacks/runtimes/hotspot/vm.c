@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "symbols/image.h"
 #include "tracer/memory.h"
 #include "tracer/proc/layout.h"
@@ -106,12 +107,9 @@ void hotspot_spell_class(char *name)
 
 bool hotspot_class_is_builtin(const char *name)
 {
-	static const char *const packages[] = {"java.", "jdk.", "sun."};
+	static const char *const packages[] = {"java.", "jdk.", "sun.", NULL};
 
-	for (size_t i = 0; i < ARRAY_SIZE(packages); i++)
-		if (strncmp(name, packages[i], strlen(packages[i])) == 0)
-			return true;
-	return false;
+	return starts_with_any(name, packages);
 }
 
 uint8_t hotspot_stream_byte(struct hotspot_stream *stream)

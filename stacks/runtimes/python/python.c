@@ -3,6 +3,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "stacks/chain_copy.h"
 #include "stacks/runtimes/python/frames.h"
 #include "stacks/runtimes/python/machine.h"
@@ -203,7 +204,7 @@ static void hide_by_name(struct runtime_walk *walk)
 		        image == walk->object->image ? image_range_at(image, function) : NULL;
 		const char *name = range && range->symbol ? range->symbol->name : "";
 
-		frame->is_hidden |= strncmp(name + (*name == '_'), "Py", 2) == 0;
+		frame->is_hidden |= starts_with(name + (*name == '_'), "Py");
 	}
 }
 

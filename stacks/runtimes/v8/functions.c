@@ -6,6 +6,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 
 enum {
 	ENTRY_BYTES = 256, /* about what each entry of the caches costs */
@@ -71,7 +72,7 @@ static void make_path_of_url(char *name)
 {
 	static const char scheme[] = "file://";
 
-	if (strncmp(name, scheme, strlen(scheme)) != 0)
+	if (!starts_with(name, scheme))
 		return;
 	for (const char *from = name + strlen(scheme); *from && !strchr("?#", *from); from++) {
 		if (*from == '%' && isxdigit((uint8_t)from[1]) && isxdigit((uint8_t)from[2])) {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "agent/registers.h"
+#include "base/strings.h"
 #include "symbols/dwarf/signature.h"
 #include "symbols/image.h"
 
@@ -31,7 +32,7 @@ static struct lock_convention go_convention(struct image *img, uint64_t addr)
 	                                                         : PLACE_REGISTER + X86_RAX};
 
 	/* The runtime's own locks are held by threads, some of which have no goroutine. */
-	if (strncmp(name, "runtime.", strlen("runtime.")) != 0)
+	if (!starts_with(name, "runtime."))
 		convention.caller = uses_stack ? CALLER_GOROUTINE_IN_TLS : CALLER_GOROUTINE;
 	return convention;
 }

@@ -6,6 +6,7 @@
 
 #include "agent/consumers/libc_lock_layout.h"
 #include "arch/x86_64/symbols/decoding.h"
+#include "base/strings.h"
 #include "symbols/image.h"
 
 enum {
@@ -40,7 +41,7 @@ bool lock_functions_have_old_rwlocks(struct image *img)
 	static const char prefix[] = "libpthread-2.";
 	const char *name = image_name(img);
 
-	if (strncmp(name, prefix, strlen(prefix)) == 0)
+	if (starts_with(name, prefix))
 		return strtol(name + strlen(prefix), NULL, 10) < NEW_RWLOCKS_SINCE;
 	return unlock_counts_writers(img);
 }

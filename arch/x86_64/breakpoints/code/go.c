@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "base/strings.h"
 #include "symbols/go_table.h"
 
 enum {
@@ -15,7 +16,7 @@ static bool is_named(struct code *code, uint64_t addr, const char *prefix)
 {
 	const struct code_range *range = image_range_at(code->img, addr);
 
-	return range && range->symbol && !strncmp(range->symbol->name, prefix, strlen(prefix));
+	return range && range->symbol && starts_with(range->symbol->name, prefix);
 }
 
 /* The prologue's cmp 0x10(%r14), %reg, which reads the goroutine's stack limit; or NULL. */

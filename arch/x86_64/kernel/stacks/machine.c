@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "base/strings.h"
 
 struct unwind_registers kernel_saved_registers(const uint64_t *words)
 {
@@ -21,6 +22,5 @@ struct unwind_registers kernel_saved_registers(const uint64_t *words)
 
 bool kernel_function_enters_interrupt(const char *name)
 {
-	return !strncmp(name, "asm_sysvec_", strlen("asm_sysvec_")) ||
-	       !strcmp(name, "asm_common_interrupt");
+	return starts_with(name, "asm_sysvec_") || !strcmp(name, "asm_common_interrupt");
 }

@@ -12,6 +12,7 @@
 
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "symbols/lookup/usdt_names.h"
 
 /* Where the names in an operand are looked up. */
@@ -22,7 +23,7 @@ struct scope {
 
 static bool accept_text(const char **at, const char *text)
 {
-	if (strncmp(*at, text, strlen(text)) != 0)
+	if (!starts_with(*at, text))
 		return false;
 	*at += strlen(text);
 	return true;
