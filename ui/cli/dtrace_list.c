@@ -25,8 +25,11 @@ static void add_column(struct buffer *out, const char *text, size_t width)
 	while (text[length] >= ' ' && text[length] <= '~')
 		length++;
 	if (text[length]) {
+		char *safe = text_safe(text);
+
 		buffer_add(out, " ", 1);
-		text_add_right(out, text, width);
+		text_add_right(out, safe, width);
+		free(safe);
 		return;
 	}
 	buffer_add(out, spaces, 1 + width - MIN_OF(length, width));

@@ -292,6 +292,12 @@ def test_text_from_the_target_stays_text_in_a_terminal(lab, terminal):
     screen.expect(re.escape(r"\x1b[2Jhidden"))
 
 
+def test_a_listing_spells_out_control_characters_in_names(lab):
+    lab.run("objcopy", "--redefine-sym=descend=\x1b[2Jhidden", build("recursion.c"), "renamed")
+    listing = lab.sonde("-l", "-n", "pid$target:a.out:*hidden:entry", "-c", "./renamed").stdout
+    assert r"\x1b[2Jhidden entry" in listing and "\x1b" not in listing
+
+
 @pytest.mark.parametrize("how", ["-p", "--name", "by number"])
 def test_attaching_and_detaching(lab, engine, how):
     name = f"subject{os.getpid()}"
