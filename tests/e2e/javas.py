@@ -2,15 +2,14 @@
 
 import fcntl
 import hashlib
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import CACHE, ROOT, source
+import conda
+from harness import CACHE, source
 
-FOLDER = ROOT / "build" / "javas"
 PROGRAMS = ["JavaStacks.java", "JavaSplit.java", "JavaLocks.java", "JavaLoops.java",
             "BusyRuntime.java"]
 FLAGS = ["-Xmx64m", "-XX:-UsePerfData", "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"]
@@ -18,16 +17,7 @@ FLAGS = ["-Xmx64m", "-XX:-UsePerfData", "-Dfile.encoding=UTF-8", "-Dstdout.encod
 
 def install(version):
     """The path of that version's java. Skips the test if there is no way to get it."""
-    path = FOLDER / version / "bin" / "java"
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    with open(FOLDER / ".lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not path.exists():
-            if not shutil.which("micromamba"):
-                pytest.skip("needs micromamba")
-            subprocess.run(["micromamba", "create", "-qy", "-p", FOLDER / version, "-c",
-                            "conda-forge", f"openjdk={version}"], check=True)
-    return str(path)
+    return conda.install(f"javas/{version}", "java", f"openjdk={version}")
 
 
 def classes():

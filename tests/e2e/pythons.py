@@ -1,33 +1,21 @@
 """The builds of CPython to test: Debian's always, and conda-forge's under `make soak`."""
 
-import fcntl
-import shutil
 import subprocess
 
 import pytest
 
-from harness import ROOT
+import conda
 
 DEBIAN = "/usr/bin/python3"
 OTHERS = ["3.9", "3.10", "3.12", "3.13", "3.13t", "3.14", "3.14t"]  # t is free-threaded
-FOLDER = ROOT / "build" / "pythons"
 
 
 def install(version):
     """The path of that version's interpreter. Skips the test if there is no way to get it."""
-    path = FOLDER / version / "bin" / "python3"
     package = "python-freethreading" if version.endswith("t") else "python"
     modules = [] if version.endswith("t") else ["greenlet"]
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    with open(FOLDER / ".lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not path.exists():
-            if not shutil.which("micromamba"):
-                pytest.skip("needs micromamba")
-            subprocess.run(["micromamba", "create", "-qy", "-p", FOLDER / version, "-c",
-                            "conda-forge", f"{package}={version.rstrip('t')}", *modules],
-                           check=True)
-    return str(path)
+    return conda.install(f"pythons/{version}", "python3", f"{package}={version.rstrip('t')}",
+                         *modules)
 
 
 class Python(str):

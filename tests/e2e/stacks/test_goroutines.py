@@ -1,24 +1,13 @@
 """Goroutines: their stacks, their locks, their calls in flight and their variables in D."""
 
 import json
-import shutil
-import subprocess
 
 import pytest
 
-from harness import CACHE, ROOT, build, function, source, wait_until
+import conda
+from harness import CACHE, build, function, source, wait_until
 
 MS = 1_000_000
-
-
-def newest_go():
-    folder = ROOT / "build" / "go"
-    if not shutil.which("micromamba"):
-        pytest.skip("needs micromamba")
-    if not folder.exists():
-        subprocess.run(["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge",
-                        "go-nocgo"], check=True)
-    return folder / "bin" / "go"
 
 
 @pytest.fixture(params=["whole", "stripped", pytest.param("newest", marks=pytest.mark.soak)])
@@ -26,7 +15,8 @@ def target(lab, request):
     if request.param != "newest":
         flags = ["-ldflags=-s -w"] if request.param == "stripped" else []
         return lab.target(build("parking.go", flags=flags))
-    lab.run(newest_go(), "build", "-o", "parking", source("parking.go"), timeout_s=600,
+    go = conda.install("go", "go", "go-nocgo")
+    lab.run(go, "build", "-o", "parking", source("parking.go"), timeout_s=600,
             env={"GOCACHE": str(CACHE / "go-cache")})
     return lab.target("./parking")
 

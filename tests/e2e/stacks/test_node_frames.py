@@ -1,7 +1,6 @@
 """JavaScript frames: in the Node.js on the PATH, and in conda-forge's under `make soak`."""
 
 import array
-import fcntl
 import json
 import os
 import random
@@ -12,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, SONDE, build, children, function, mappings, source, state, wait_until
+import conda
+from harness import SONDE, build, children, function, mappings, source, state, wait_until
 from namespaces import unshare
 
 OTHERS = ["18", "20", "22.6", "22", "24"]  # 22 has Maglev up to 22.8
-FOLDER = ROOT / "build" / "nodes"
 HEAP_PAGE = 256 << 10
 ACCESSES = 'syscall::access:entry /strstr(copyinstr(arg0), "/sonde-") != NULL/ '
 
@@ -26,16 +25,7 @@ ACCESSES = 'syscall::access:entry /strstr(copyinstr(arg0), "/sonde-") != NULL/ '
 def node(request):
     if request.param == "path":
         return "node"
-    path = FOLDER / request.param / "bin" / "node"
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    with open(FOLDER / ".lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not path.exists():
-            if not shutil.which("micromamba"):
-                pytest.skip("needs micromamba")
-            subprocess.run(["micromamba", "create", "-qy", "-p", path.parents[1], "-c",
-                            "conda-forge", f"nodejs={request.param}"], check=True)
-    return str(path)
+    return conda.install(f"nodes/{request.param}", "node", f"nodejs={request.param}")
 
 
 def tiers(node):

@@ -1,10 +1,8 @@
 /* Makes a known number of each event of the kernel's providers. `events processes` forks, signals
  * and yields, `events files DIR` writes and reads back DIR/cached.dat, and `events network` uses
  * IPv6 on the loopback and is refused over IPv4. */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
-#include <err.h>
+#include "must.h"
+
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <netinet/in.h>
@@ -21,8 +19,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define MUST(call) must((long)(call), #call)
-
 enum {
 	PAGE = 4096,
 	FILE_PAGES = 64,
@@ -30,13 +26,6 @@ enum {
 };
 
 static char page[PAGE];
-
-static long must(long result, const char *call)
-{
-	if (result == -1)
-		err(1, "%s", call);
-	return result;
-}
 
 static void handle(int signal)
 {
