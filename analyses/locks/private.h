@@ -262,6 +262,8 @@ void locks_free_stacks(struct locks *locks); /* and the names that were kept */
 
 /* ---- report.c ---- */
 
+void locks_report(struct locks *locks, bool brief, struct report *report);
+
 /* Gives a lock the name that its runtime knows it by, and copies that. Any thread may call this. */
 void locks_give_name(struct locks *locks, uint32_t index, const char *name);
 

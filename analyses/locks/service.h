@@ -11,7 +11,6 @@
 #include "base/vec.h"
 
 struct locks;
-struct report;
 struct service;
 
 enum {
@@ -30,6 +29,5 @@ struct locks_config {
 extern const struct command locks_command;
 extern const struct service locks_service, kernel_locks_service;
 
-/* These take the service's state, which host_shared_state gives. */
-void locks_report(struct locks *locks, bool brief, struct report *report);
-uint64_t locks_cost_ns(const struct locks *locks); /* about what its probes have taken so far */
+/* About what its probes have taken so far. host_shared_state gives the argument. */
+uint64_t locks_cost_ns(const struct locks *locks);

@@ -18,6 +18,7 @@
 #include "base/text.h"
 #include "engine/loaded.h"
 #include "report/kinds/time.h"
+#include "report/text/page.h"
 #include "tracer/proc/status.h"
 
 #define WHY_SLOWER_NS NS_PER_MS
@@ -151,8 +152,7 @@ static bool time_attached(void *self, struct error *err)
 
 void time_summarise(const struct timing_census *census, struct buffer *summary)
 {
-	buffer_printf(summary, "%s function%s", text_count(census->probed).text,
-	              census->probed == 1 ? "" : "s");
+	buffer_printf(summary, "%s", counted(census->probed, "function").text);
 	if (census->trapped)
 		buffer_printf(summary, " (%s with traps)", text_count(census->trapped).text);
 	if (census->pending)

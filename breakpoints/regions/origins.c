@@ -8,7 +8,7 @@
 
 typedef VEC(size_t) index_vec;
 
-bool position_in_file_of(const struct source_position *a, const struct source_position *b)
+static bool position_in_file_of(const struct source_position *a, const struct source_position *b)
 {
 	return a->file == b->file || !strcmp(basename(a->file), basename(b->file));
 }

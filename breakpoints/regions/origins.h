@@ -15,5 +15,4 @@ void origins_find(const struct graph *graph, struct origins *out);
 void origins_free(struct origins *origins);
 
 /* Two units may spell the path of one file differently, so only its name is compared. */
-bool position_in_file_of(const struct source_position *a, const struct source_position *b);
 bool position_equals(const struct source_position *a, const struct source_position *b);

@@ -124,44 +124,36 @@ static void print_missing_lines(const struct page *page, const struct report *re
 		          share_of(missing, samples).text);
 }
 
-static void print_waits(const struct page *page, const struct report *report, uint64_t samples)
-{
-	static const struct table_column columns[] = {
-	        {"SHARE", TABLE_NUMBER, 0},
-	        {"SAMPLES", TABLE_NUMBER, 1},
-	        {"WAITING IN", TABLE_NAME, 0},
-	};
-	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
-	share_list shares = shares_by_syscall(report);
-	size_t shown = MIN_OF(shares.count, page_limit(page, 10, 50));
+typedef char *wait_namer(const struct report *report, const struct share *share);
 
-	for (size_t i = 0; i < shown; i++) {
-		table_add(&table, share_of(shares.items[i].total, samples).text);
-		table_add(&table, text_count(shares.items[i].total).text);
-		table_add(&table, shares.items[i].name ?: "(no system call)");
-	}
-	if (shown)
-		page_gap(page);
-	table_finish(&table, page->columns, page->out);
-	page_more(page, shares.count - shown, "with fewer samples");
-	vec_free(&shares);
+static char *name_system_call(const struct report *report, const struct share *share)
+{
+	(void)report;
+	return mem_strdup(share->name ?: "(no system call)");
 }
 
-static void print_wakers(const struct page *page, const struct report *report, uint64_t samples)
+static char *name_waking(const struct report *report, const struct share *share)
 {
-	static const struct table_column columns[] = {
+	const report_stack *waker = &share->sample->waker_stack;
+
+	return mem_printf("%s <- %s, %s", share->name, shares_group_of(waker),
+	                  shares_waking_place(report, waker));
+}
+
+/* Frees the shares. */
+static void print_waits(const struct page *page, const struct report *report, uint64_t samples,
+                        const char *title, share_list shares, wait_namer *name)
+{
+	const struct table_column columns[] = {
 	        {"SHARE", TABLE_NUMBER, 0},
 	        {"SAMPLES", TABLE_NUMBER, 1},
-	        {"WAITED <- WOKEN BY, IN", TABLE_NAME, 0},
+	        {title, TABLE_NAME, 0},
 	};
 	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
-	share_list shares = shares_by_waker(report);
 	size_t shown = MIN_OF(shares.count, page_limit(page, 10, 50));
 
 	for (size_t i = 0; i < shown; i++) {
-		const report_stack *waker = &shares.items[i].sample->waker_stack;
-		char *text = mem_printf("%s <- %s, %s", shares.items[i].name,
-		                        shares_group_of(waker), shares_waking_place(report, waker));
+		char *text = name(report, &shares.items[i]);
 
 		table_add(&table, share_of(shares.items[i].total, samples).text);
 		table_add(&table, text_count(shares.items[i].total).text);
@@ -215,8 +207,10 @@ void page_profile(const struct page *page, const struct report *report)
 	print_functions(page, report, samples);
 	if (report_profile(report)->is_by_lines)
 		print_missing_lines(page, report, samples);
-	print_waits(page, report, samples);
-	print_wakers(page, report, samples);
+	print_waits(page, report, samples, "WAITING IN", shares_by_syscall(report),
+	            name_system_call);
+	print_waits(page, report, samples, "WAITED <- WOKEN BY, IN", shares_by_waker(report),
+	            name_waking);
 	if (!report->shows_tree)
 		print_paths(page, report, samples);
 }

@@ -14,6 +14,7 @@
 #include "report/report_diff.h"
 #include "report/text/csv.h"
 #include "report/text/metrics.h"
+#include "report/text/page.h"
 #include "stats/chance.h"
 
 EMBED_TEXT(time_script, "report/kinds/time.js");
@@ -43,7 +44,7 @@ static char *summarize(const struct report *report)
 {
 	size_t count = report_time(report)->functions.count;
 
-	return mem_printf("%s function%s", text_count(count).text, count == 1 ? "" : "s");
+	return mem_strdup(counted(count, "function").text);
 }
 
 /* ---- Comparing ---- */

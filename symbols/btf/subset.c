@@ -35,7 +35,7 @@ static void note_names(struct subset *subset, const struct btf *object, const st
 		                           kind_of(type)});
 	for (unsigned i = 0; btf_is_composite(type) && i < btf_vlen(type); i++) {
 		name = btf__name_by_offset(object, btf_members(type)[i].name_off);
-		dict_add(&subset->members, (struct dict_key){name, strlen(name), 0});
+		dict_add(&subset->members, dict_text(name, 0));
 	}
 }
 
@@ -50,7 +50,7 @@ static int copy_composite(struct subset *subset, const struct btf_type *type)
 	for (unsigned i = 0; i < btf_vlen(type); i++) {
 		const char *name = btf__name_by_offset(subset->kernel, members[i].name_off);
 
-		if (!*name || dict_find(&subset->members, (struct dict_key){name, strlen(name), 0}))
+		if (!*name || dict_find(&subset->members, dict_text(name, 0)))
 			ids[i] = copy(subset, members[i].type);
 	}
 	int id = (btf_is_union(type) ? btf__add_union : btf__add_struct)(
@@ -118,8 +118,7 @@ struct btf *btf_subset_for(const struct btf *object)
 		                           ? btf__name_by_offset(subset.kernel, type->name_off)
 		                           : NULL;
 
-		if (name &&
-		    dict_find(&subset.types, (struct dict_key){name, strlen(name), kind_of(type)}))
+		if (name && dict_find(&subset.types, dict_text(name, kind_of(type))))
 			copy(&subset, id);
 	}
 	dict_free(&subset.types);

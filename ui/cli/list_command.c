@@ -1,7 +1,5 @@
 /* sonde list: what can be probed, and how. */
 #include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "analyses/timing/kernel_rows.h"
@@ -9,26 +7,20 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "base/json.h"
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "breakpoints/plan/survey.h"
 #include "breakpoints/regions/matching.h"
 #include "kernel/functions.h"
-#include "report/text/csv.h"
-#include "report/text/table.h"
 #include "symbols/image.h"
 #include "symbols/lookup/pattern.h"
 #include "ui/cli/commands.h"
 #include "ui/cli/objects.h"
 #include "ui/client/say.h"
-
-static const char *const engine_names[] = {[PROBE_NONE] = "none",
-                                           [PROBE_JUMP] = "jump",
-                                           [PROBE_TRAP] = "trap",
-                                           [PROBE_MIXED] = "mixed"};
+#include "ui/formats/listing.h"
 
 enum {
 	SOURCE_SIZE_MAX = 64 << 20
@@ -37,15 +29,6 @@ enum {
 struct list_config {
 	word_vec words;
 	bool inlined;
-};
-
-struct entry {
-	struct match match;
-	struct region *region; /* or NULL */
-	char *caveat;          /* the region's, or NULL */
-	const char *object;
-	struct verdict verdict;
-	bool is_in_kernel; /* then it has no verdict */
 };
 
 struct wanted {
@@ -60,13 +43,13 @@ struct listing {
 	const char *python_file; /* which is listed in place of images, or NULL */
 	bool is_running, wants_inlined;
 	VEC(struct wanted) wanted;
-	VEC(struct entry) entries;
+	listing_entry_vec entries;
 };
 
 static int compare_entries(const void *left, const void *right)
 {
-	const struct match *a = &((const struct entry *)left)->match;
-	const struct match *b = &((const struct entry *)right)->match;
+	const struct match *a = &((const struct listing_entry *)left)->match;
+	const struct match *b = &((const struct listing_entry *)right)->match;
 	int order = strcmp(a->name, b->name);
 
 	return order ? order : COMPARE(a->addr, b->addr);
@@ -109,14 +92,15 @@ static void list_matches(struct listing *listing, struct image *img, region_matc
 		}
 		map_put(&seen, key, (void *)(listing->entries.count + 1));
 		vec_push(&listing->entries,
-		         (struct entry){*match, found->region,
-		                        found->region ? region_caveat(found->region) : NULL,
-		                        image_name(img), .verdict = judge(survey, img, found)});
+		         (struct listing_entry){*match, found->region,
+		                                found->region ? region_caveat(found->region) : NULL,
+		                                image_name(img),
+		                                .verdict = judge(survey, img, found)});
 		match->name = match->note = NULL;
 		found->region = NULL;
 	}
-	qsort(listing->entries.items + first, listing->entries.count - first, sizeof(struct entry),
-	      compare_entries);
+	qsort(listing->entries.items + first, listing->entries.count - first,
+	      sizeof(struct listing_entry), compare_entries);
 	map_free(&seen);
 	survey_close(survey);
 }
@@ -169,13 +153,6 @@ static void list_image(struct listing *listing, struct image *img, bool is_secon
 	region_matches_free(&matches);
 }
 
-static bool is_python_file(const char *path)
-{
-	const char *suffix = strrchr(path, '.');
-
-	return suffix && strcmp(suffix, ".py") == 0;
-}
-
 static bool list_python_file(struct listing *listing, const char *path, struct error *err)
 {
 	python_definition_vec definitions = {0};
@@ -193,12 +170,12 @@ static bool list_python_file(struct listing *listing, const char *path, struct e
 			if (python_pattern_fits_name(wanted->pattern, each->name))
 				is_wanted = wanted->matched = true;
 		if (is_wanted)
-			vec_push(
-			        &listing->entries,
-			        (struct entry){.match = {.name = each->name,
-			                                 .note = mem_printf("line %u", each->line)},
-			                       .object = basename(path),
-			                       .verdict.engine = PROBE_JUMP});
+			vec_push(&listing->entries,
+			         (struct listing_entry){
+			                 .match = {.name = each->name,
+			                           .note = mem_printf("line %u", each->line)},
+			                 .object = basename(path),
+			                 .verdict.engine = PROBE_JUMP});
 		else
 			free(each->name);
 	}
@@ -232,166 +209,16 @@ static void list_kernel(struct listing *listing, struct wanted *wanted)
 	wanted->matched = kernel_rows_find(pattern_text(wanted->pattern), &functions, NULL);
 	vec_foreach (function, &functions.found)
 		vec_push(&listing->entries,
-		         (struct entry){.match = {.addr = function->address,
-		                                  .name = mem_strdup(function->name),
-		                                  .raw = function->symbol,
-		                                  .note = describe_kernel_function(function)},
-		                        .object = "kernel",
-		                        .is_in_kernel = true});
+		         (struct listing_entry){
+		                 .match = {.addr = function->address,
+		                           .name = mem_strdup(function->name),
+		                           .raw = function->symbol,
+		                           .note = describe_kernel_function(function)},
+		                 .object = "kernel",
+		                 .is_in_kernel = true});
 	if (functions.unsafe_count && wanted->matched)
 		say("%s more are not safe to probe", text_count(functions.unsafe_count).text);
 	vec_free(&functions.found);
-}
-
-static const char *engine_of(const struct entry *entry)
-{
-	return entry->is_in_kernel ? "kernel" : engine_names[entry->verdict.engine];
-}
-
-/* Whether a trace with the same patterns would leave the function out. */
-static bool is_left_out(const struct entry *entry)
-{
-	return (entry->verdict.engine & PROBE_TRAP) && !entry->match.is_exact;
-}
-
-static struct text_number address_of(const struct entry *entry)
-{
-	struct text_number address = {"-"}; /* for a Python function */
-
-	if (entry->match.addr)
-		snprintf(address.text, sizeof(address.text), "0x%" PRIx64, entry->match.addr);
-	return address;
-}
-
-static void describe_region(const struct entry *entry, json_t *row)
-{
-	const struct region *region = entry->region;
-
-	json_object_set_new(row, "copies", json_integer((json_int_t)region->copies));
-	if (region->is_inlined)
-		json_object_set_new(row, "inlined", json_true());
-	if (region->untimed)
-		json_object_set_new(row, "untimed", json_true());
-	if (region->inexact)
-		json_object_set_new(row, "approximate", json_true());
-	if (region->may_lack_work)
-		json_object_set_new(row, "at_least", json_true());
-	if (entry->caveat)
-		json_object_set_new(row, "note", json_text(entry->caveat));
-}
-
-/* What the text and the CSV give as a reason. The caller frees it. */
-static char *remarks_on(const struct entry *entry)
-{
-	const struct region *region = entry->region;
-	const char *others[] = {entry->verdict.reason, entry->caveat, entry->match.note,
-	                        entry->match.copy_of ? "a copy, timed with the function" : NULL};
-	struct buffer text = {0};
-
-	if (region && (region->is_inlined || region->copies > 1))
-		buffer_printf(&text, "%zu %s%s", region->copies,
-		              region->is_inlined ? "inlined " : "",
-		              region->copies == 1 ? "copy" : "copies");
-	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
-		if (others[i])
-			buffer_printf(&text, "%s%s", text.size ? "; " : "", others[i]);
-	return text.size ? buffer_take(&text) : NULL;
-}
-
-static void render_json(const struct listing *listing, struct buffer *out)
-{
-	buffer_printf(out, "{\"version\":%d,\"kind\":\"list\",\"lost\":0,\"functions\":[",
-	              REPORT_VERSION);
-	vec_foreach (entry, &listing->entries) {
-		const struct match *match = &entry->match;
-		json_t *row = json_pack("{sososssssoso*}", "name", json_text(match->name), "object",
-		                        json_text(entry->object), "address", address_of(entry).text,
-		                        "engine", engine_of(entry), "reason",
-		                        json_text(entry->verdict.reason), "ifunc",
-		                        match->is_ifunc ? json_true() : NULL);
-
-		if (is_left_out(entry))
-			json_object_set_new(row, "left_out", json_true());
-		if (match->note)
-			json_object_set_new(row, "note", json_text(match->note));
-		if (match->copy_of)
-			json_object_set_new(row, "copy_of",
-			                    json_sprintf("0x%" PRIx64, match->copy_of));
-		if (entry->region)
-			describe_region(entry, row);
-		if (match->raw && strcmp(match->raw, match->name) != 0)
-			json_object_set_new(row, "symbol", json_text(match->raw));
-		buffer_printf(out, "%s", entry == listing->entries.items ? "" : ",");
-		json_append(out, row);
-	}
-	buffer_printf(out, "]}\n");
-}
-
-static void render_rows(const struct listing *listing, struct buffer *out)
-{
-	buffer_printf(out, "name,object,address,engine,reason\n");
-	vec_foreach (entry, &listing->entries) {
-		char *remarks = remarks_on(entry);
-
-		csv_text(out, entry->match.name);
-		csv_text(out, entry->object);
-		csv_text(out, address_of(entry).text);
-		csv_text(out, engine_of(entry));
-		csv_text(out, remarks);
-		free(remarks);
-		csv_end_row(out);
-	}
-}
-
-static void render_counts(const size_t *counts, size_t in_kernel, size_t all, struct buffer *out)
-{
-	buffer_printf(out, "\n%s functions: ", text_count(all).text);
-	if (in_kernel)
-		buffer_printf(out, "%s in the kernel%s", text_count(in_kernel).text,
-		              in_kernel < all ? ", " : "");
-	if (in_kernel < all)
-		buffer_printf(out, "%s on jumps", text_count(counts[PROBE_JUMP]).text);
-	if (counts[PROBE_TRAP] + counts[PROBE_MIXED])
-		buffer_printf(out, ", %s with traps",
-		              text_count(counts[PROBE_TRAP] + counts[PROBE_MIXED]).text);
-	if (counts[PROBE_NONE])
-		buffer_printf(out, ", %s that cannot be probed",
-		              text_count(counts[PROBE_NONE]).text);
-	buffer_printf(out, "\n");
-}
-
-static void render_table(const struct listing *listing, unsigned width, struct buffer *out)
-{
-	static const struct table_column columns[] = {
-	        {"FUNCTION", TABLE_NAME, 0},  {"OBJECT", TABLE_WORDS, 1},
-	        {"ADDRESS", TABLE_NUMBER, 2}, {"ENGINE", TABLE_WORDS, 0},
-	        {"REASON", TABLE_WORDS, 0},
-	};
-	struct table table = {.columns = columns, .column_count = ARRAY_SIZE(columns)};
-	size_t counts[ARRAY_SIZE(engine_names)] = {0}, all = listing->entries.count, left_out = 0;
-	size_t in_kernel = 0;
-
-	vec_foreach (entry, &listing->entries) {
-		char *remarks = remarks_on(entry);
-
-		table_add(&table, entry->match.name);
-		table_add(&table, entry->object);
-		table_add(&table, address_of(entry).text);
-		table_add(&table, engine_of(entry));
-		table_add(&table, remarks);
-		free(remarks);
-		counts[entry->verdict.engine] += !entry->is_in_kernel;
-		in_kernel += entry->is_in_kernel;
-		left_out += is_left_out(entry);
-	}
-	table_finish(&table, width, out);
-	if (all > 1)
-		render_counts(counts, in_kernel, all, out);
-	if (left_out)
-		buffer_printf(out,
-		              "%sA glob leaves out the %s with traps; name a function exactly to "
-		              "probe it.\n",
-		              all > 1 ? "" : "\n", text_count(left_out).text);
 }
 
 static bool read_processes(const struct options *options, image_vec *images, struct error *err)
@@ -410,6 +237,12 @@ static bool read_processes(const struct options *options, image_vec *images, str
 	buffer_free(&problems);
 	vec_free(&pids);
 	return ok;
+}
+
+static bool read_file(struct listing *listing, const char *path, struct error *err)
+{
+	return ends_with(path, ".py") ? list_python_file(listing, path, err)
+	                              : objects_add_file(&listing->images, path, err);
 }
 
 static bool add_pattern(struct listing *listing, const char *text, struct error *err)
@@ -436,11 +269,11 @@ static int print_listing(const struct options *options, struct listing *listing,
 		if (wanted->is_in_kernel)
 			list_kernel(listing, wanted);
 	if (options->format == FORMAT_JSON)
-		render_json(listing, &text);
+		listing_render_json(&listing->entries, &text);
 	else if (options->format == FORMAT_CSV)
-		render_rows(listing, &text);
+		listing_render_csv(&listing->entries, &text);
 	else
-		render_table(listing, output_columns(output), &text);
+		listing_render_table(&listing->entries, output_columns(output), &text);
 	if (!output_write(output, buffer_text(&text), text.size, &err))
 		status = say_output_failure(&err);
 	buffer_free(&text);
@@ -495,10 +328,8 @@ static int list(const struct options *options, struct listing *listing)
 	listing->wants_inlined = config->inlined;
 	if (!listing->wanted.count)
 		add_pattern(listing, "*", NULL);
-	if (!of_file ? of_processes && !read_processes(options, &listing->images, &err)
-	    : is_python_file(words->items[0])
-	            ? !list_python_file(listing, words->items[0], &err)
-	            : !objects_add_file(&listing->images, words->items[0], &err))
+	if (of_processes ? !read_processes(options, &listing->images, &err)
+	                 : of_file && !read_file(listing, words->items[0], &err))
 		return say_failure(&err);
 	find_kernel_patterns(listing);
 	struct output *output = output_open(options->output, options->format, &err);

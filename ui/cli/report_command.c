@@ -154,8 +154,7 @@ static bool check_options(const struct options *options, const report_vec *repor
 	if (narrowing_is_asked(&options->narrowing) && !narrows)
 		return error_set(err,
 		                 "--focus, --ignore and --thread narrow a profile or a heap, and "
-		                 "this is a %s "
-		                 "report; leave them out",
+		                 "this is a %s report; leave them out",
 		                 kind);
 	return !options->tree || has_stacks ||
 	       error_set(err, "a %s report has no stacks for --tree; leave it out", kind);

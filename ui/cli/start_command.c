@@ -79,8 +79,7 @@ static const char *misuse_of_output(const struct options *options)
 
 	if (options->interval_ns && !options->output)
 		return "a background trace has no terminal for -i to report on; add -o FOLDER/ for "
-		       "a "
-		       "file for each interval, or -o FILE";
+		       "a file for each interval, or -o FILE";
 	if (!options->output &&
 	    (options->lines || options->tree || narrowing_is_asked(&options->narrowing)))
 		return "--lines, --tree, --focus, --ignore and --thread shape the files of -o; add "

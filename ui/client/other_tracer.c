@@ -130,8 +130,8 @@ bool other_tracer_knock(const pid_vec *pids, bool follow, int *fd, struct error 
 		if (daemon) {
 			error_set(err,
 			          "pids %d and %d are traced by two daemons of sonde (%d and %d), "
-			          "and "
-			          "a command can share only one; trace them one at a time, or end "
+			          "and a command can share only one; trace them one at a time, or "
+			          "end "
 			          "the commands on one of them",
 			          held, *pid, daemon, tracer);
 			err->code = EBUSY;

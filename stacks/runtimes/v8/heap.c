@@ -98,7 +98,7 @@ static bool is_string_type(int type)
 	return type != V8_NO_TYPE && type < FIRST_OTHER_TYPE;
 }
 
-bool v8_is_string(struct v8_heap *heap, uint64_t object)
+static bool is_string(struct v8_heap *heap, uint64_t object)
 {
 	return is_string_type(v8_type_of(heap, object));
 }
@@ -178,7 +178,7 @@ char *v8_read_string(struct v8_heap *heap, uint64_t string)
 	utf16_vec units = {0};
 	struct buffer text = {0};
 	uint32_t length;
-	bool is_read = v8_is_string(heap, string) && read_length(heap, string, &length) &&
+	bool is_read = is_string(heap, string) && read_length(heap, string, &length) &&
 	               add_characters(heap, string, 0, MIN_OF(length, NAME_LENGTH_MAX), 0, &units);
 
 	for (size_t i = 0; is_read && i < units.count; i++) {

@@ -52,8 +52,6 @@ bool v8_read_into(struct v8_heap *heap, uint64_t addr, size_t size, struct buffe
 /* Appends the contents of a ByteArray. */
 bool v8_read_bytes(struct v8_heap *heap, uint64_t array, struct buffer *out);
 
-bool v8_is_string(struct v8_heap *heap, uint64_t object);
-
 /* The start of a string as UTF-8, which the caller frees; NULL if it cannot be read. */
 char *v8_read_string(struct v8_heap *heap, uint64_t string);
 
