@@ -77,7 +77,8 @@ the report.
 
 _TARGET_ is *-p* _PID_... or *--name* _PROGRAM_ for running processes, or
 *--* _COMMAND_ _ARG_... for a command to launch. That command keeps its terminal,
-standard streams and job control.
+standard streams and job control. *--system* is every process and the kernel,
+which needs root.
 
 Several commands of one user and one build of sonde can trace a process at
 once. Each has its own figures and removes only its own probes, and the last to

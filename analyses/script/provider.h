@@ -1,5 +1,5 @@
 /* What a provider of probes is. To add one, define it in a file of its own and list it in
- * providers.c. */
+ * provider.c, or for the kernel engine in kernel_providers/list.c. */
 #pragma once
 #include <signal.h>
 

@@ -44,7 +44,7 @@ static const struct option_row rows[] = {
          .manual = "Launch the target, `$target`. The command is one word, which sonde splits at "
                    "blanks. It obeys quotes, but runs no shell."},
         {"pid", 'p', .value = "PID", .help = "running processes, as one word: -p 7,8"},
-        {"name", .value = "PROGRAM", .help = "your running processes of that name"},
+        {"name", .value = "PROGRAM", .help = "the running processes of that name"},
         {"follow", .help = "trace children too, across fork and exec"},
         {"duration", 'd', .value = "TIME", .help = "detach after that long: 10, 1.5s, 200ms, 2m",
          .manual = "End after that long; 0 is no limit."},
@@ -61,7 +61,7 @@ static const struct option_row rows[] = {
         {.letter = 'F', .help = "indent by function entry and return"},
         {.letter = 'w', .help = "allow destructive actions"},
         {.letter = 'Z', .help = "allow descriptions that match nothing yet"},
-        {.letter = 'b', .value = "SIZE", .help = "the size of each thread's buffer"},
+        {.letter = 'b', .value = "SIZE", .help = "the size of each thread's or processor's buffer"},
         {.letter = 'x',
          .value = "OPTION[=VALUE]",
          .help = "set an option",
@@ -85,7 +85,8 @@ const struct command dtrace_command = {
         .usage = "PROGRAM | -s FILE | -l  [OPTIONS] [TARGET] [ARGUMENT...]",
         .details =
                 "Runs a D script, as dtrace(1) does. ARGUMENTs are its $1, $2 and so on.\n"
-                "TARGET is -c, -p or --name: it is $target, and the only thing that is traced.\n",
+                "TARGET is -c, -p or --name: it is $target, and the only thing that is traced.\n"
+                "With none, or run as dtrace, a script sees the whole system, which needs root.\n",
         .examples = "  sonde -n 'syscall:::entry { @[probefunc] = count(); }' -c ls\n"
                     "  sonde -n 'pid$target:libc:malloc:entry { @ = quantize(arg0); }' -c 'ls -l'\n"
                     "  sonde -l -n 'pid$target:libc:str*:entry' -c ls\n",
