@@ -7,6 +7,7 @@
 #include "base/abi.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "tracer/proc/maps.h"
 #include "tracer/proc/pages.h"
 #include "tracer/proc/status.h"
@@ -145,7 +146,7 @@ static bool may_hold_stacks(const struct context_search *search, const struct ma
 	return mapping->writable && !mapping->shared &&
 	       mapping->end - mapping->start <= LARGEST_MAPPING &&
 	       mapping->start - search->skip_start >= search->skip_size &&
-	       (strncmp(mapping->path, "/dev/", 5) != 0 || !strcmp(mapping->path, "/dev/zero"));
+	       (!starts_with(mapping->path, "/dev/") || !strcmp(mapping->path, "/dev/zero"));
 }
 
 static int compare_sizes(const void *left, const void *right)

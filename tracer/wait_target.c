@@ -13,6 +13,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "tracer/memory.h"
 #include "tracer/proc/files.h"
 #include "tracer/sockets.h"
@@ -63,10 +64,10 @@ static struct wait_target_part read_descriptor(pid_t tid, int fd)
 	if (length <= 0)
 		return (struct wait_target_part){0};
 	link[length] = '\0';
-	if (!strncmp(link, socket_prefix, strlen(socket_prefix)))
+	if (starts_with(link, socket_prefix))
 		return (struct wait_target_part){socket_protocol(tid, fd),
 		                                 strtoull(link + strlen(socket_prefix), NULL, 10)};
-	if (strncmp(link, anonymous_prefix, strlen(anonymous_prefix)) != 0)
+	if (!starts_with(link, anonymous_prefix))
 		return (struct wait_target_part){.text = mem_strdup(link)};
 	const char *kind = link + strlen(anonymous_prefix);
 

@@ -3,6 +3,7 @@
 
 #include "analyses/heap/private.h"
 #include "base/mem.h"
+#include "base/strings.h"
 
 struct known_function {
 	const char *name; /* without the allocator's prefix; NULL ends a list */
@@ -143,11 +144,6 @@ static const struct known_function mimalloc[] = {
         {"free_size_aligned", FREES},
         {0},
 };
-
-static bool starts_with(const char *text, const char *prefix)
-{
-	return strncmp(text, prefix, strlen(prefix)) == 0;
-}
 
 static uint64_t function_named(struct image *img, const char *prefix, const char *rest)
 {
@@ -308,11 +304,15 @@ bool allocators_is_library(const char *path)
 
 bool allocators_is_wrapper(const char *name)
 {
-	static const char *const prefixes[] = {"operator new", "__rust_alloc", "__rust_realloc",
-	                                       "__rdl_",       "__rg_",        "__rustc::__r"};
+	static const char *const prefixes[] = {"operator new",
+	                                       "__rust_alloc",
+	                                       "__rust_realloc",
+	                                       "__rdl_",
+	                                       "__rg_",
+	                                       "__rustc::__r",
+	                                       NULL};
 
-	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
-		if (starts_with(name, prefixes[i]))
-			return true;
+	if (starts_with_any(name, prefixes))
+		return true;
 	return strcmp(name, "calloc") == 0;
 }

@@ -6,6 +6,7 @@
 #include "agent/reading/unmaps.h"
 #include "agent/tripwires.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "engine/state/images.h"
 #include "tracer/proc/layout.h"
 #include "tracer/proc/maps.h"
@@ -103,7 +104,7 @@ void unmap_probes_finish(struct space_task *task)
 static bool is_of_file(const struct mapping *mapping)
 {
 	return mapping->inode && strcmp(mapping->path, "/dev/zero") != 0 &&
-	       strncmp(mapping->path, "/SYSV", strlen("/SYSV")) != 0;
+	       !starts_with(mapping->path, "/SYSV");
 }
 
 /* False if the process has an io_uring, which can take memory away with no system call. */

@@ -11,6 +11,7 @@
 #include "base/buffer.h"
 #include "base/file.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "symbols/image.h"
 #include "symbols/object_name.h"
 
@@ -44,7 +45,7 @@ static char *follow_interpreters(char *path)
 		char start[256] = "", *rest;
 		int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 		bool is_script = fd >= 0 && read(fd, start, sizeof(start) - 1) > 2 &&
-		                 strncmp(start, "#!", 2) == 0;
+		                 starts_with(start, "#!");
 
 		if (fd >= 0)
 			close(fd);
@@ -93,8 +94,8 @@ static bool find_loader(struct image *program, char loader[PATH_MAX])
 
 	return image_section(program, ".interp", &addr, &size) && size < sizeof(named) &&
 	       image_read(program, addr, named, size) && realpath(named, loader) &&
-	       (strncmp(loader, "/lib", 4) == 0 || strncmp(loader, "/usr/lib", 8) == 0) &&
-	       strncmp(basename(named), "ld-", 3) == 0;
+	       (starts_with(loader, "/lib") || starts_with(loader, "/usr/lib")) &&
+	       starts_with(basename(named), "ld-");
 }
 
 path_vec command_files(const char *name)

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "base/vec.h"
 #include "symbols/image.h"
 #include "symbols/object_name.h"
@@ -65,7 +66,7 @@ static const struct mapping *find_code(const struct maps *maps, const struct map
 static bool may_be_copy(const struct mapping *mapping)
 {
 	return (!mapping->inode && !*mapping->path) || mapping->deleted ||
-	       !strncmp(mapping->path, "[anon", strlen("[anon"));
+	       starts_with(mapping->path, "[anon");
 }
 
 static bool is_first_of_file(const struct mapping *from, const struct mapping *mapping)
@@ -236,7 +237,7 @@ static void learn_name(const struct layout_object *program, const struct source 
 	const char *name = basename(path);
 	int folder = (int)(basename(program->path) - program->path);
 
-	if (!is_read || !strncmp(path, "/proc/", 6) || !strncmp(path, "/dev/fd/", 8))
+	if (!is_read || starts_with(path, "/proc/") || starts_with(path, "/dev/fd/"))
 		return;
 	if (!strcmp(name, program->path + folder) ||
 	    leads_to(mem_printf("/proc/%d/%s/%s", tid, *path == '/' ? "root" : "cwd", path),

@@ -5,6 +5,7 @@
 #include "base/macros.h"
 #include "base/mem.h"
 #include "base/near.h"
+#include "base/strings.h"
 #include "symbols/lookup/name_path.h"
 
 enum {
@@ -13,11 +14,6 @@ enum {
 };
 
 static const char kernel_mark[] = "_[k]";
-
-static bool ends_with(const char *text, const char *end)
-{
-	return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
-}
 
 /* Such as "[futex]". As a glob it would be a set of letters, which nobody means. */
 static bool is_bracketed(const char *text)

@@ -9,6 +9,7 @@
 #include "base/macros.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "tracer/proc/permission.h"
 #include "tracer/proc/status.h"
 
@@ -78,7 +79,7 @@ static struct process_status read_status(pid_t pid)
 	if (status.tracer) {
 		char *name = process_name(status.tracer);
 
-		out.traced_by_sonde = strncmp(name, "sonde", strlen("sonde")) == 0;
+		out.traced_by_sonde = starts_with(name, "sonde");
 		free(name);
 	}
 	return out;

@@ -6,6 +6,7 @@
 #include "analyses/heap/kernel/private.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "base/text.h"
 
 enum {
@@ -51,17 +52,26 @@ static char *name_cache(const struct kernel_heap_tables *tables, uint32_t slot)
 
 static bool is_allocator(const char *name)
 {
-	static const char *const starts[] = {
-	        "kmalloc",        "kmem_cache_alloc", "kvmalloc",      "krealloc",
-	        "do_kmalloc",     "alloc_pages",      "folio_alloc",   "vma_alloc_folio",
-	        "get_free_pages", "get_zeroed_page",  "alloc_frozen_", "vmalloc",
-	        "vzalloc",        "kmemdup",          "kstrdup",       "filemap_alloc_folio"};
+	static const char *const starts[] = {"kmalloc",
+	                                     "kmem_cache_alloc",
+	                                     "kvmalloc",
+	                                     "krealloc",
+	                                     "do_kmalloc",
+	                                     "alloc_pages",
+	                                     "folio_alloc",
+	                                     "vma_alloc_folio",
+	                                     "get_free_pages",
+	                                     "get_zeroed_page",
+	                                     "alloc_frozen_",
+	                                     "vmalloc",
+	                                     "vzalloc",
+	                                     "kmemdup",
+	                                     "kstrdup",
+	                                     "filemap_alloc_folio",
+	                                     NULL};
 
 	name += strspn(name, "_");
-	for (size_t i = 0; i < ARRAY_SIZE(starts); i++)
-		if (strncmp(name, starts[i], strlen(starts[i])) == 0)
-			return true;
-	return false;
+	return starts_with_any(name, starts);
 }
 
 static report_stack name_stack(void *context, uint32_t id)

@@ -7,6 +7,7 @@
 #include "base/dict.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/strings.h"
 #include "kernel/programs/event.h"
 #include "symbols/btf/types.h"
 
@@ -46,7 +47,7 @@ static void add_module(const struct btf_module *module, const struct dict *group
 			continue;
 		const char *name = btf__name_by_offset(module->btf, entry.type->name_off);
 
-		if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
+		if (!starts_with(name, PREFIX))
 			continue;
 		name += strlen(PREFIX);
 		vec_push(&tracepoints,
@@ -123,7 +124,7 @@ static const char *explain(const struct search *search, const probe_object_vec *
 	const char *name = search->description->parts[VM_NAME];
 
 	(void)objects;
-	if (strncmp(name, "sys_enter_", 10) != 0 && strncmp(name, "sys_exit_", 9) != 0)
+	if (!starts_with(name, "sys_enter_") && !starts_with(name, "sys_exit_"))
 		return NULL;
 	error_append(err, "; for a system call, write syscall::%s:%s", strchr(name + 4, '_') + 1,
 	             name[5] == 'n' ? "entry" : "return");

@@ -8,6 +8,7 @@
 #include "analyses/timing/kernel/private.h"
 #include "base/error.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "daemon/service.h"
 #include "kernel/kernel.h"
 #include "symbols/lookup/pattern.h"
@@ -272,8 +273,7 @@ void kernel_rows_count(struct kernel_rows *rows, struct timing_census *census)
 
 bool kernel_rows_is_pattern(const char *text)
 {
-	return strncmp(text, KERNEL_PREFIX, strlen(KERNEL_PREFIX)) == 0 &&
-	       text[strlen(KERNEL_PREFIX)] != ':';
+	return starts_with(text, KERNEL_PREFIX) && text[strlen(KERNEL_PREFIX)] != ':';
 }
 
 /* A program has the name of a library that it is linked with, or that it opens by name. */

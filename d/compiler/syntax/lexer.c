@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/strings.h"
 #include "d/compiler/syntax/types.h"
 
 /* Among symbols with a common prefix, the longest comes first. The number is a binary operator's
@@ -328,7 +329,7 @@ static _Noreturn void fail_on_character(struct compiler *c, const char *at)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(lookalikes); i++)
-		if (strncmp(at, lookalikes[i].bytes, strlen(lookalikes[i].bytes)) == 0)
+		if (starts_with(at, lookalikes[i].bytes))
 			fail(c, "D_SYNTAX", "syntax error: this is %s; type a plain %s instead",
 			     lookalikes[i].name, lookalikes[i].remedy);
 	if (isprint((unsigned char)*at))
@@ -343,7 +344,7 @@ static const char *read_punctuation(struct compiler *c, const char *at, struct t
 	for (size_t i = 0; i < ARRAY_SIZE(punctuation); i++) {
 		const char *text = punctuation[i].text;
 
-		if (*at == *text && strncmp(at, text, strlen(text)) == 0) {
+		if (*at == *text && starts_with(at, text)) {
 			token->kind = TOKEN_SYMBOL;
 			token->text = text;
 			token->value = punctuation[i].precedence;

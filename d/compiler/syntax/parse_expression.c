@@ -1,6 +1,7 @@
 /* Expressions and statements. */
 #include <ctype.h>
 
+#include "base/strings.h"
 #include "d/compiler/syntax/parser.h"
 #include "d/compiler/syntax/types.h"
 
@@ -170,7 +171,7 @@ static bool may_end_type(const char *text, bool in_sizeof)
 {
 	text += strspn(text, "*" WHITE_SPACE);
 	if (*text != ')')
-		return strncmp(text, "const ", strlen("const ")) == 0;
+		return starts_with(text, "const ");
 	text += 1 + strspn(text + 1, WHITE_SPACE);
 	return in_sizeof || isalnum((unsigned char)*text) ||
 	       (*text && strchr("_$\"'(~!+-*&", *text));

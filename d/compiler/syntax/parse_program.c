@@ -1,6 +1,7 @@
 /* The top level: telling declarations from clauses, and reading probe descriptions. */
 #include <ctype.h>
 
+#include "base/strings.h"
 #include "d/compiler/syntax/parser.h"
 #include "d/compiler/syntax/types.h"
 
@@ -27,7 +28,7 @@ static size_t go_function_length(const char *text)
 
 static size_t description_length(const char *text)
 {
-	bool is_pid = strncmp(text, "pid", 3) == 0;
+	bool is_pid = starts_with(text, "pid");
 	size_t length = 0, colons = 0;
 
 	while (fits_description(text[length], "")) {
@@ -66,7 +67,7 @@ static size_t split_description(struct compiler *c, const char *at, const char *
 		if (*piece == '\\' && *at) {
 			size = 2;
 			at++;
-		} else if (!count && strncmp(piece, "$target", 7) == 0 &&
+		} else if (!count && starts_with(piece, "$target") &&
 		           (piece[7] == ':' || !piece[7])) {
 			*ends_with_target = true;
 			at += 6;

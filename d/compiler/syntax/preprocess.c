@@ -13,6 +13,7 @@
 #include "base/file.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "base/text.h"
 
 /* Turns CRLF and CR into LF. */
@@ -35,7 +36,7 @@ static void add_plain_text(const char *text, size_t size, struct buffer *out)
 static int make_input(const char *name, const struct buffer *text)
 {
 	const char *body = buffer_text(text);
-	size_t skipped = strncmp(body, "#!", 2) == 0 ? strcspn(body, "\n") : 0;
+	size_t skipped = starts_with(body, "#!") ? strcspn(body, "\n") : 0;
 	int fd = memfd_create("script", MFD_CLOEXEC);
 	struct buffer input = {0};
 
