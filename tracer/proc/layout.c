@@ -3,7 +3,6 @@
 #include <elf.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -18,16 +17,11 @@
 #include "tracer/proc/files.h"
 #include "tracer/proc/layout_changes.h"
 #include "tracer/proc/layout_images.h"
+#include "tracer/proc/layout_private.h"
 #include "tracer/proc/maps.h"
 
 enum {
 	MOVED_MAPPINGS_MOST = 4 /* that stand in for a file's headers, code and constants */
-};
-
-struct layout {
-	atomic_uint references;
-	VEC(struct layout_object) objects;
-	VEC(struct loose_code) loose_code;
 };
 
 /* What a layout is read from. */
@@ -127,7 +121,7 @@ static bool is_loaded(const struct layout_object *object, const struct maps *map
 	return true;
 }
 
-static void set_bias_and_end(struct layout_object *object)
+void layout_set_bias_and_end(struct layout_object *object)
 {
 	size_t count;
 	const struct segment *segments = image_segments(object->image, &count);
@@ -153,7 +147,7 @@ static bool add_object(struct layout *layout, const struct source *source,
 	        .image = layout_image_open(source->tid, source->memory, first, &err)};
 
 	if (object.image) {
-		set_bias_and_end(&object);
+		layout_set_bias_and_end(&object);
 		if (!is_loaded(&object, source->maps)) {
 			image_end_use(object.image);
 			return false;
@@ -310,87 +304,6 @@ struct layout *layout_read(pid_t tid, struct error *err)
 	struct layout *layout = layout_from_maps(tid, &maps);
 
 	maps_free(&maps);
-	return layout;
-}
-
-/* A loader maps each segment from its first page. Anything else is a change of protection, or a
- * program's own use of the file. */
-static bool place_object(struct layout_object *object, const struct mapping *code)
-{
-	size_t count;
-	const struct segment *segments = image_segments(object->image, &count);
-
-	for (size_t i = 0; i < count; i++) {
-		if (!segments[i].executable ||
-		    ALIGN_DOWN(segments[i].file_offset, page_size()) != code->offset)
-			continue;
-		object->start = code->start - ALIGN_DOWN(segments[i].addr, page_size()) +
-		                ALIGN_DOWN(segments[0].addr, page_size());
-		set_bias_and_end(object);
-		return true;
-	}
-	return false;
-}
-
-/* Other files may be loaded in the gaps between an object's segments. */
-static bool is_covered(const struct layout_object *object, uint64_t start, uint64_t end)
-{
-	size_t count = 0;
-	const struct segment *segments =
-	        object->image ? image_segments(object->image, &count) : NULL;
-
-	for (size_t i = 0; i < count; i++) {
-		uint64_t addr = object->bias + segments[i].addr;
-
-		if (addr < end && start < addr + segments[i].memory_size)
-			return true;
-	}
-	return !count && object->start < end && start < object->end;
-}
-
-static void add_copy(struct layout *layout, struct layout_object object)
-{
-	object.path = mem_strdup(object.path);
-	object.problem = object.problem ? mem_strdup(object.problem) : NULL;
-	image_use(object.image);
-	vec_push(&layout->objects, object);
-}
-
-static int compare_objects(const void *left, const void *right)
-{
-	const struct layout_object *a = left, *b = right;
-
-	return COMPARE(b->is_program, a->is_program) ?: COMPARE(a->start, b->start);
-}
-
-struct layout *layout_after_mapping(struct layout *old, const struct mapping *code,
-                                    struct image *image, bool is_program, bool *has_dropped)
-{
-	struct layout_object added = {.path = code->path,
-	                              .device = code->device,
-	                              .inode = code->inode,
-	                              .image = image,
-	                              .is_program = is_program};
-	const struct layout_object *there = layout_find(old, code->start);
-	bool is_object = image && place_object(&added, code);
-	uint64_t start = is_object ? added.start : code->start;
-	uint64_t end = is_object ? added.end : code->end;
-
-	*has_dropped = false;
-	if (there && image && there->image == image && (!is_object || there->start == start))
-		return layout_retain(old);
-	vec_foreach (object, &old->objects)
-		*has_dropped |= is_covered(object, start, end);
-	if (!is_object && !*has_dropped)
-		return layout_retain(old);
-	struct layout *layout = layout_empty();
-
-	vec_foreach (object, &old->objects)
-		if (!is_covered(object, start, end))
-			add_copy(layout, *object);
-	if (is_object)
-		add_copy(layout, added);
-	vec_sort(&layout->objects, compare_objects);
 	return layout;
 }
 
