@@ -85,22 +85,11 @@ void assembly_call_helper(struct assembly *code, enum bpf_func_id helper)
 	assembly_emit(code, BPF_JMP | BPF_CALL, 0, 0, 0, helper);
 }
 
-static void refer(struct assembly *code, const char *routine)
+void assembly_call(struct assembly *code, const char *routine)
 {
 	vec_push(&code->references,
 	         (struct assembly_reference){code->instructions.count, mem_strdup(routine)});
-}
-
-void assembly_call(struct assembly *code, const char *routine)
-{
-	refer(code, routine);
 	assembly_emit(code, BPF_JMP | BPF_CALL, 0, BPF_PSEUDO_CALL, 0, 0);
-}
-
-void assembly_routine_address(struct assembly *code, unsigned to, const char *routine)
-{
-	refer(code, routine);
-	emit_wide(code, to, BPF_PSEUDO_FUNC, 0, 0);
 }
 
 void assembly_exit(struct assembly *code)

@@ -49,7 +49,6 @@ void assembly_map_value(struct assembly *code, unsigned to, int map_fd, uint32_t
 
 void assembly_call_helper(struct assembly *code, enum bpf_func_id helper);
 void assembly_call(struct assembly *code, const char *routine);
-void assembly_routine_address(struct assembly *code, unsigned to, const char *routine);
 void assembly_exit(struct assembly *code);
 
 unsigned assembly_label(struct assembly *code);

@@ -304,15 +304,10 @@ bool allocators_is_library(const char *path)
 
 bool allocators_is_wrapper(const char *name)
 {
-	static const char *const prefixes[] = {"operator new",
-	                                       "__rust_alloc",
-	                                       "__rust_realloc",
-	                                       "__rdl_",
-	                                       "__rg_",
-	                                       "__rustc::__r",
-	                                       NULL};
+	static const char *const prefixes[] = {
+	        "operator new", "__rust_alloc", "__rust_realloc", "__rdl_", "__rg_",
+	        "__rustc::__r", NULL,
+	};
 
-	if (starts_with_any(name, prefixes))
-		return true;
-	return strcmp(name, "calloc") == 0;
+	return starts_with_any(name, prefixes) || strcmp(name, "calloc") == 0;
 }

@@ -162,9 +162,9 @@ void heap_report_sites(struct heap *heap, bool brief, heap_stack_namer *name, vo
 /* Makes the report's counts of losses those of the tables. */
 void heap_report_losses(const struct heap_tables *tables, struct report *report);
 
-/* heap_report, with the stacks named by the caller. */
-void heap_report_with(struct heap *heap, bool brief, heap_stack_namer *name, void *context,
-                      struct report *report);
+/* The figures so far, with the stacks named by the caller. */
+void heap_report(struct heap *heap, bool brief, heap_stack_namer *name, void *context,
+                 struct report *report);
 
 /* ---- salvage.c: calls of the service ---- */
 

@@ -109,8 +109,8 @@ static void add_remarks(struct heap *heap, struct report *report)
 	pthread_mutex_unlock(&heap->mutex);
 }
 
-void heap_report_with(struct heap *heap, bool brief, heap_stack_namer *name, void *context,
-                      struct report *report)
+void heap_report(struct heap *heap, bool brief, heap_stack_namer *name, void *context,
+                 struct report *report)
 {
 	if (!heap->stop_ns)
 		heap_read_resident(heap);
@@ -118,14 +118,4 @@ void heap_report_with(struct heap *heap, bool brief, heap_stack_namer *name, voi
 	heap_report_sites(heap, brief, name, context, report_heap(report));
 	heap_report_losses(heap->accounts.tables, report);
 	add_remarks(heap, report);
-}
-
-static report_stack name_stack(void *tree, uint32_t stack)
-{
-	return stack_tree_frames(tree, stack, true);
-}
-
-void heap_report(struct heap *heap, bool brief, struct report *report)
-{
-	heap_report_with(heap, brief, name_stack, heap->stacks, report);
 }

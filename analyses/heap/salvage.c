@@ -37,7 +37,7 @@ void heap_save(void *self, struct report *report, struct buffer *notes)
 	struct heap *heap = self;
 	struct saving saving = {.tree = heap->stacks};
 
-	heap_report_with(heap, true, name_and_note, &saving, report);
+	heap_report(heap, true, name_and_note, &saving, report);
 	buffer_add(notes,
 	           &(struct saved_heap){
 	                   heap->constants, heap->armed_ns, heap_now_ns(heap), saving.stacks.count,

@@ -151,9 +151,17 @@ static void heap_detached(void *self)
 	heap->stop_ns = heap_now_ns(heap);
 }
 
+static report_stack name_stack(void *tree, uint32_t stack)
+{
+	return stack_tree_frames(tree, stack, true);
+}
+
 static void report_on_heap(void *self, const json_t *params, struct report *report)
 {
-	heap_report(self, json_is_true(json_object_get(params, "brief")), report);
+	struct heap *heap = self;
+
+	heap_report(heap, json_is_true(json_object_get(params, "brief")), name_stack, heap->stacks,
+	            report);
 }
 
 static bool wants_kernel(const void *config)

@@ -10,7 +10,6 @@
 #include "base/vec.h"
 
 struct heap;
-struct report;
 struct service;
 
 enum {
@@ -29,6 +28,5 @@ struct heap_config {
 extern const struct command heap_command;
 extern const struct service heap_service, kernel_heap_service;
 
-/* These take the service's state, which host_shared_state gives. */
-void heap_report(struct heap *heap, bool brief, struct report *report);
-uint64_t heap_cost_ns(const struct heap *heap); /* about what its probes have taken so far */
+/* About what its probes have taken so far. host_shared_state gives the argument. */
+uint64_t heap_cost_ns(const struct heap *heap);

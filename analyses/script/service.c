@@ -6,8 +6,8 @@
 #include "analyses/script/service_private.h"
 #include "base/error.h"
 #include "base/mem.h"
-#include "base/text.h"
 #include "d/native/native.h"
+#include "report/text/page.h"
 #include "stacks/spaces.h"
 #include "tracer/proc/layout.h"
 
@@ -179,8 +179,7 @@ static bool armed(void *self, struct buffer *summary, struct error *err)
 	probe_vec probes = {0};
 
 	probes_all(instance->session->probes, &probes);
-	buffer_printf(summary, "%s probe%s", text_count(probes.count).text,
-	              probes.count == 1 ? "" : "s");
+	buffer_printf(summary, "%s", counted(probes.count, "probe").text);
 	vec_free(&probes);
 	if (!samplings_start(instance, err))
 		return false;

@@ -7,6 +7,7 @@
 #include "analyses/timing/in_flight.h"
 #include "analyses/timing/kernel_rows.h"
 #include "analyses/timing/slow_calls.h"
+#include "analyses/watch/overview.h"
 #include "analyses/watch/private.h"
 #include "analyses/watch/sources.h"
 #include "analyses/watch/stacks.h"
@@ -15,8 +16,6 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "base/mem.h"
-#include "engine/loaded.h"
-#include "kernel/kernel.h"
 #include "report/kinds/heap.h"
 #include "report/kinds/locks.h"
 #include "report/kinds/time.h"
@@ -236,22 +235,6 @@ static void add_heap(struct watcher *watcher, struct report *report)
 	figures->sites.count = kept;
 }
 
-static void list_processes(struct host *host, pid_vec *out)
-{
-	if (host_is_system(host)) {
-		proc_list_processes(out);
-	} else if (!host_engine(host)) {
-		kernel_targets(host_kernel(host, NULL), out);
-	} else {
-		struct loaded loaded = loaded_read(host_engine(host));
-
-		vec_foreach (process, &loaded.processes)
-			if (process->traced)
-				vec_push(out, process->pid);
-		loaded_free(&loaded);
-	}
-}
-
 uint64_t watch_count_threads(const struct watcher *watcher)
 {
 	pid_vec pids = {0};
@@ -259,7 +242,7 @@ uint64_t watch_count_threads(const struct watcher *watcher)
 	struct stat facts;
 
 	/* A folder has two links, and one more for each folder in it. */
-	list_processes(watcher->host, &pids);
+	watch_list_processes(watcher->host, &pids);
 	vec_foreach (pid, &pids)
 		if (stat(proc_path(*pid, "task").text, &facts) == 0)
 			count += count_subtract(facts.st_nlink, 2);

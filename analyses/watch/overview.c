@@ -263,14 +263,20 @@ static json_t *take_batch(struct watch_overview *overview)
 	return batch_finish(&writer);
 }
 
-static void list_attached(struct engine *engine, pid_vec *out)
+void watch_list_processes(struct host *host, pid_vec *out)
 {
-	struct loaded loaded = loaded_read(engine);
+	if (host_is_system(host)) {
+		proc_list_processes(out);
+	} else if (!host_engine(host)) {
+		kernel_targets(host_kernel(host, NULL), out);
+	} else {
+		struct loaded loaded = loaded_read(host_engine(host));
 
-	vec_foreach (process, &loaded.processes)
-		if (process->traced)
-			vec_push(out, process->pid);
-	loaded_free(&loaded);
+		vec_foreach (process, &loaded.processes)
+			if (process->traced)
+				vec_push(out, process->pid);
+		loaded_free(&loaded);
+	}
 }
 
 static void read_vitals(struct watch_overview *overview)
@@ -278,12 +284,7 @@ static void read_vitals(struct watch_overview *overview)
 	bool is_system = host_is_system(overview->host);
 	pid_vec pids = {0};
 
-	if (is_system)
-		proc_list_processes(&pids);
-	else if (overview->kernel)
-		kernel_targets(overview->kernel, &pids);
-	else
-		list_attached(host_engine(overview->host), &pids);
+	watch_list_processes(overview->host, &pids);
 	if (pids.count)
 		vitals_read(&overview->vitals, &pids, is_system || host_follows(overview->host));
 	vec_free(&pids);

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "tracer/proc/process.h"
+
 struct error;
 struct host;
 struct request;
@@ -24,3 +26,6 @@ bool watch_overview_serve(struct watch_overview *overview, struct request *reque
 void watch_overview_tick(struct watch_overview *overview);
 void watch_overview_stop(struct watch_overview *overview);
 uint64_t watch_overview_cost_ns(const struct watch_overview *overview); /* to the target, so far */
+
+/* Appends the processes that are traced now, by either engine. */
+void watch_list_processes(struct host *host, pid_vec *out);

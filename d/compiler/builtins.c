@@ -446,8 +446,7 @@ static _Noreturn void fail_on_function(struct compiler *c, const char *name)
 	if (is_one_of(name, KERNEL_FUNCTIONS))
 		fail(c, "D_FUNC_UNDEF",
 		     "%s() needs the kernel engine; without it, the nearest are fds[] for files "
-		     "and "
-		     "plockstat for locks",
+		     "and plockstat for locks",
 		     name);
 	if (is_one_of(name, "breakpoint chill ddi_pathname link_ntop msgdsize msgsize panic pcap"))
 		fail(c, "D_FUNC_UNDEF",

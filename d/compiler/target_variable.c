@@ -122,8 +122,7 @@ struct expr *scoped_variable(struct compiler *c, const char *written)
 	if (is_kernel_first)
 		fail(c, "D_IDENT_UNDEF",
 		     "%s is not a kernel symbol; its module may not be loaded, or the kernel may "
-		     "have "
-		     "been built without CONFIG_KALLSYMS_ALL",
+		     "have been built without CONFIG_KALLSYMS_ALL",
 		     written);
 	fail(c, "D_IDENT_UNDEF",
 	     "%s is not a global variable of the target%s, and sonde cannot read a thread-local "

@@ -6,7 +6,7 @@
 #include "symbols/image.h"
 #include "tracer/proc/layout_images.h"
 
-void images_open_any_code(struct engine *engine, struct object *object)
+static void open_any_code(struct engine *engine, struct object *object)
 {
 	if (object->demands.code || !object->image)
 		return;
@@ -24,7 +24,7 @@ bool images_open_code(struct engine *engine, struct object *object)
 {
 	if (!object->image || !strcmp(image_path(object->image), "[vdso]"))
 		return false;
-	images_open_any_code(engine, object);
+	open_any_code(engine, object);
 	return true;
 }
 
@@ -41,7 +41,7 @@ const struct call_sites *images_call_sites(struct engine *engine, struct object 
 {
 	struct file_clues *clues = images_clues(engine, object->image);
 
-	images_open_any_code(engine, object);
+	open_any_code(engine, object);
 	if (!clues->has_call_sites)
 		call_sites_find(object->demands.code, &clues->call_sites);
 	clues->has_call_sites = true;

@@ -32,12 +32,10 @@ struct file_clues {
 
 struct file_clues *images_clues(struct engine *engine, struct image *img); /* borrowed */
 
-/* Give an object's demands its code. The first is false if it may not be probed. The second is for
- * the hooks around system calls, which even the vDSO gets. */
+/* Gives an object's demands its code. False if it may not be probed. */
 bool images_open_code(struct engine *engine, struct object *object);
-void images_open_any_code(struct engine *engine, struct object *object);
 
-/* Borrowed. The object must have an image. */
+/* Borrowed. The object must have an image, and gets its code even if it is the vDSO. */
 const struct call_sites *images_call_sites(struct engine *engine, struct object *object);
 
 /* Lets go of the files that no process has loaded any more. */

@@ -2,8 +2,9 @@
  * Makefile puts this before every NAME.bpf.c, so that headers that use them can be shared. */
 #pragma once
 
-/* It has no branch, so the verifier follows only one path through it. */
-static inline __attribute__((always_inline)) int count_leading_zeros(unsigned long value)
+/* The bits up to the highest that is set. It has no branch, so the verifier follows only one path
+ * through it. */
+static inline __attribute__((always_inline)) unsigned long bit_length(unsigned long value)
 {
 	for (int shift = 1; shift < 64; shift *= 2)
 		value |= value >> shift;
@@ -12,8 +13,8 @@ static inline __attribute__((always_inline)) int count_leading_zeros(unsigned lo
 	value = (value & 0x3333333333333333) + (value >> 2 & 0x3333333333333333);
 	value = (value + (value >> 4)) & 0x0f0f0f0f0f0f0f0f;
 	__asm__ volatile("" : "+r"(value));
-	return 64 - (int)(value * 0x0101010101010101 >> 56);
+	return value * 0x0101010101010101 >> 56;
 }
 
-#define __builtin_clzll(value) count_leading_zeros(value)
-#define __builtin_clz(value) (count_leading_zeros((unsigned)(value)) - 32)
+#define __builtin_clzll(value) (64 - (int)bit_length(value))
+#define __builtin_clz(value) (32 - (int)bit_length((unsigned)(value)))

@@ -249,7 +249,8 @@ void kernel_stacks_free(struct kernel_stacks *stacks)
 
 /* ---- Stacks and names ---- */
 
-struct stack kernel_stacks_get(struct kernel_stacks *stacks, uint32_t id)
+/* It may have no user frames, and then no layout. Its kernel frames last until the next call. */
+static struct stack stack_of_id(struct kernel_stacks *stacks, uint32_t id)
 {
 	uint64_t at = stacks->ids && id && id <= STACKS_IDS_MAX
 	                      ? __atomic_load_n(&stacks->ids[id - 1], __ATOMIC_ACQUIRE)
@@ -272,7 +273,7 @@ struct stack kernel_stacks_get(struct kernel_stacks *stacks, uint32_t id)
 
 report_stack kernel_stacks_name(struct kernel_stacks *stacks, uint32_t id, bool lines)
 {
-	struct stack stack = kernel_stacks_get(stacks, id);
+	struct stack stack = stack_of_id(stacks, id);
 	report_stack named =
 	        stack_frames(stacks->table, stack_intern(stacks->table, &stack), lines);
 

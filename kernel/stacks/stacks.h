@@ -5,7 +5,7 @@
  * One thread makes these calls, in this order:
  *
  *     kernel_library_open, create, kernel_library_load, start, (attach the probes),
- *     { get, name, resolve, space }, (detach them), stop, { the same }, free, kernel_library_free
+ *     { name, resolve, space }, (detach them), stop, { the same }, free, kernel_library_free
  *
  * For the kernel's own addresses and variables, see stacks/kernel_names.h. */
 #pragma once
@@ -34,11 +34,8 @@ bool kernel_stacks_start(struct kernel_stacks *stacks, struct error *err);
 void kernel_stacks_stop(struct kernel_stacks *stacks); /* ends its threads and its own probes */
 void kernel_stacks_free(struct kernel_stacks *stacks); /* stops it too; accepts NULL */
 
-/* The stack of an id, for stack_intern and the like; empty for 0. It may have no user frames, and
- * then no layout. Free it with stack_free. Its kernel frames last until the next call. */
-struct stack kernel_stacks_get(struct kernel_stacks *stacks, uint32_t id);
-
-/* The same by name, as stack_frames gives it: the kernel's frames first. The caller frees it. */
+/* The stack of an id, as stack_frames names it: the kernel's frames first. It is empty for 0. The
+ * caller frees it. */
 report_stack kernel_stacks_name(struct kernel_stacks *stacks, uint32_t id, bool lines);
 
 /* Makes what stacks_kernel or stacks_user has taken ready for stacks/spaces.h, in place, and

@@ -23,9 +23,8 @@
 
 #define TURN_NS (10 * NS_PER_MS) /* for which the thread holds the lock, if it can choose */
 #define TRIM_NS (NS_PER_S / 2)
-#define FIRST_READING_NS                                                                           \
-	(NS_PER_S / 10) /* the start waits so long for old processes to be read                    \
-	                 */
+/* The start waits this long for old processes to be read. */
+#define FIRST_READING_NS (NS_PER_S / 10)
 
 struct unwinder {
 	struct unwinder_options options;

@@ -52,23 +52,25 @@ static char *name_cache(const struct kernel_heap_tables *tables, uint32_t slot)
 
 static bool is_allocator(const char *name)
 {
-	static const char *const starts[] = {"kmalloc",
-	                                     "kmem_cache_alloc",
-	                                     "kvmalloc",
-	                                     "krealloc",
-	                                     "do_kmalloc",
-	                                     "alloc_pages",
-	                                     "folio_alloc",
-	                                     "vma_alloc_folio",
-	                                     "get_free_pages",
-	                                     "get_zeroed_page",
-	                                     "alloc_frozen_",
-	                                     "vmalloc",
-	                                     "vzalloc",
-	                                     "kmemdup",
-	                                     "kstrdup",
-	                                     "filemap_alloc_folio",
-	                                     NULL};
+	static const char *const starts[] = {
+	        "kmalloc",
+	        "kmem_cache_alloc",
+	        "kvmalloc",
+	        "krealloc",
+	        "do_kmalloc",
+	        "alloc_pages",
+	        "folio_alloc",
+	        "vma_alloc_folio",
+	        "get_free_pages",
+	        "get_zeroed_page",
+	        "alloc_frozen_",
+	        "vmalloc",
+	        "vzalloc",
+	        "kmemdup",
+	        "kstrdup",
+	        "filemap_alloc_folio",
+	        NULL,
+	};
 
 	name += strspn(name, "_");
 	return starts_with_any(name, starts);

@@ -22,7 +22,4 @@ struct kernel_locks {
 	VEC(struct blocked_thread) blocked;
 };
 
-/* Reads the waits that are under way and the new episodes, and keeps only the longest of those. */
-void kernel_locks_read(struct kernel_locks *locks);
-
 void kernel_locks_report(struct kernel_locks *locks, bool brief, struct report *report);

@@ -45,13 +45,11 @@ static void read_episodes(struct kernel_locks *locks)
 }
 
 /* One batch takes each bucket of the map once, however the others change meanwhile. */
-void kernel_locks_read(struct kernel_locks *locks)
+static void read_waits(struct kernel_locks *locks)
 {
 	const struct bpf_map *map = kernel_library_map(locks->recorder.library, "sleepers");
 	uint32_t count = KERNEL_SLEEPERS_MAX;
 	uint64_t next;
-
-	read_episodes(locks);
 	void *keys = mem_array(count, bpf_map__key_size(map));
 
 	vec_reserve(&locks->waits, count);
@@ -193,7 +191,8 @@ static void report_on_locks(void *self, const json_t *params, struct report *rep
 
 	if (!locks->stop_ns)
 		drop_woken(locks);
-	kernel_locks_read(locks);
+	read_episodes(locks);
+	read_waits(locks);
 	kernel_locks_report(locks, json_is_true(json_object_get(params, "brief")), report);
 }
 

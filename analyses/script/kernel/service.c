@@ -10,6 +10,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "kernel/stacks/stacks.h"
+#include "report/text/page.h"
 #include "stacks/kernel_names.h"
 
 #define LOOK_NS NS_PER_S
@@ -118,8 +119,7 @@ static bool armed(void *context, struct buffer *summary, struct error *err)
 	struct kernel_script *self = context;
 
 	(void)err;
-	buffer_printf(summary, "%s probe%s", text_count(self->probes.count).text,
-	              self->probes.count == 1 ? "" : "s");
+	buffer_printf(summary, "%s", counted(self->probes.count, "probe").text);
 	session_start(self->session);
 	host_watch(self->host, session_fd(self->session), run, self);
 	self->started = true;
@@ -132,9 +132,9 @@ static void report_missed(struct kernel_script *self)
 
 	if (missed > self->missed)
 		printer_notice(self->session->printer,
-		               "%s missed firing%s; the kernel skips a probe that is reached while "
+		               "%s; the kernel skips a probe that is reached while "
 		               "its clauses are running on that processor",
-		               text_count(count).text, count == 1 ? "" : "s");
+		               counted(count, "missed firing").text);
 	self->missed = MAX_OF(missed, self->missed);
 }
 

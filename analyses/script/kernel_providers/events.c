@@ -107,8 +107,7 @@ static bool function_fits(const struct kernel_function *function, const char *pa
 
 	return !*parameters ||
 	       (module &&
-	        has_parameters(module, btf__type_by_id(module->btf, function->btf.type->type), 0,
-	                       parameters));
+	        has_parameters(module, btf_catalog_prototype(function->btf).type, 0, parameters));
 }
 
 /* Adds all the code of that name, or nothing. */

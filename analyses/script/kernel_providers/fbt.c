@@ -121,7 +121,7 @@ static const struct btf_type *prototype_of(const struct probe *probe)
 	vec_foreach (each, &probe->places)
 		if (!each->described.module || each->described.type->type != first->type->type)
 			return NULL;
-	return btf__type_by_id(first->module->btf, first->type->type);
+	return btf_catalog_prototype(*first).type;
 }
 
 static bool argument(const struct probe *probe, uint64_t index, struct script_argument *out,

@@ -58,7 +58,7 @@ static const struct btf_type *prototype_of(const struct kernel_row *row,
 		first = function->btf;
 	}
 	*module = first.module;
-	return first.module ? btf__type_by_id(first.module->btf, first.type->type) : NULL;
+	return btf_catalog_prototype(first).type;
 }
 
 static unsigned count_words(const struct btf *btf, uint32_t type)

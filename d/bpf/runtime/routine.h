@@ -113,20 +113,6 @@ INLINE uint64_t first_bytes(uint64_t count)
 	return (UINT64_C(1) << 8 * count) - 1;
 }
 
-/* BPF has no instruction for this. */
-INLINE uint64_t bit_length(uint64_t value)
-{
-#pragma unroll
-	for (int shift = 1; shift < 64; shift *= 2)
-		value |= value >> shift;
-	value -= value >> 1 & UINT64_C(0x5555555555555555);
-	value = (value & UINT64_C(0x3333333333333333)) +
-	        (value >> 2 & UINT64_C(0x3333333333333333));
-	barrier_var(value);
-	value = (value + (value >> 4)) & UINT64_C(0x0f0f0f0f0f0f0f0f);
-	return value * UINT64_C(0x0101010101010101) >> 56;
-}
-
 /* Defines one round of a loop. It has `w` and `round`, and returns true to end the loop. */
 #define STEP(name)                                                                                 \
 	INLINE bool name##_once(struct kernel_worker *w, uint64_t round);                          \
