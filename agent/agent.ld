@@ -3,7 +3,7 @@ PHDRS { text PT_LOAD FLAGS(5); }
 
 SECTIONS
 {
-	.text 0 : { KEEP(*(.header)) *(.text .text.*) *(.rodata .rodata.*) } :text
+	.text 0 : { KEEP(*(.header)) *(.text.hot .text.hot.*) *(.text .text.*) *(.rodata .rodata.*) } :text
 	.data : { *(.data .data.* .bss .bss.* COMMON .got) }
 	.rela.dyn : { *(.rela.*) }
 	/DISCARD/ : { *(.note.* .comment .eh_frame) }

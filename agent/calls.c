@@ -2,6 +2,8 @@
  * call may change, and hand anything else to agent/general.c. */
 #include "agent/calls.h"
 
+#include "agent/plain_calls.h"
+
 /* Whether the end of a call that took at most this long needs no more than counting. */
 ALWAYS_INLINE bool ends_quietly(const struct site *entry, uint64_t ns)
 {
@@ -182,14 +184,15 @@ static APART uint8_t return_frameless(struct slot *slot, const struct saved *sav
 	DISPATCH(site, CASE_RETURN)
 }
 
-uint8_t agent_fire(struct slot *slot, struct saved *saved)
+__attribute__((hot)) uint8_t agent_fire(struct slot *slot, struct saved *saved)
 {
 	const struct site *site = site_at(saved_site(saved));
 
 	if (!(site->flags & SITE_GENERAL))
 		return fire_timing(slot, saved, site);
 	if (!(site->flags & SITE_FRAMELESS))
-		return NEEDS_GENERAL;
+		return site->flags & SITE_CALL_HOOK ? system_calls_pass_plainly(slot, saved, site)
+		                                    : NEEDS_GENERAL;
 	if (site->kind == SITE_RETURN)
 		return return_frameless(slot, saved, site);
 	DISPATCH(site, CASE_ENTER)

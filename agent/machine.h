@@ -5,7 +5,8 @@
  *   machine_syscall                a system call that does not go through libc
  *   machine_registers              all the registers at a hook
  *   machine_save_arguments, machine_float_result
- *   saved_sp, saved_site, saved_argument, saved_result, saved_set_result
+ *   saved_sp, saved_site, saved_argument, saved_result, saved_set_result,
+ *   saved_syscall_number, saved_syscall_argument
  *                                  single values, read from struct saved on the quick paths
  *   TRAP_PC_OFFSET                 how far past a trap the pc is when its SIGTRAP comes
  *   CONTEXT_PC, CONTEXT_MASK       where a signal's ucontext has them, in words */

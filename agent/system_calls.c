@@ -2,7 +2,7 @@
 
 #include <linux/sched.h>
 
-#include "agent/private.h"
+#include "agent/plain_calls.h"
 #include "agent/tripwires.h"
 
 static bool opens_memory(const struct hit *hit, uint64_t number)
@@ -15,21 +15,28 @@ static bool opens_memory(const struct hit *hit, uint64_t number)
 	return addr && path_is_of_memory(path, agent_read(hit, path, addr, sizeof(path)));
 }
 
-/* Whether the engine or a listener must see the call from a stop. */
-static bool needs_stop(const struct hit *hit, uint64_t number)
+/* Whether the engine or a listener must see the call from a stop, by its registers alone. */
+static bool plainly_needs_stop(uint64_t number, uint64_t first, uint64_t third)
 {
 	const struct stopped_calls *stopped = &agent_config.call_listeners.stopped;
-	uint64_t first = registers_syscall_argument(hit->regs, 0), flags = 0;
 
-	if (number == __NR_clone3)
-		return agent_read(hit, &flags, first, sizeof(flags)) != sizeof(flags) ||
-		       (flags & CLONE_UNTRACED) || call_set_has(&stopped->always, number);
 	return number >= CALL_LIMIT || number == __NR_rt_sigreturn ||
 	       call_set_has(&stopped->always, number) ||
 	       ((agent_config.forbidden_calls & FORBIDS_OTHERS) &&
 	        call_set_has(&stopped->if_confined, number)) ||
-	       call_may_add_code(number, first, registers_syscall_argument(hit->regs, 2)) ||
-	       opens_memory(hit, number) || tripwires_calls_to_watch(number, first);
+	       call_may_add_code(number, first, third) || tripwires_calls_to_watch(number, first);
+}
+
+static bool needs_stop(const struct hit *hit, uint64_t number)
+{
+	uint64_t first = registers_syscall_argument(hit->regs, 0), flags = 0;
+
+	if (plainly_needs_stop(number, first, registers_syscall_argument(hit->regs, 2)))
+		return true;
+	if (number == __NR_clone3)
+		return agent_read(hit, &flags, first, sizeof(flags)) != sizeof(flags) ||
+		       (flags & CLONE_UNTRACED);
+	return opens_memory(hit, number);
 }
 
 static bool pass_before(struct hit *hit, enum call_hook role, uint64_t after)
@@ -65,8 +72,7 @@ static bool pass_after(struct hit *hit, uint64_t after)
 bool system_calls_pass(struct hit *hit, uint32_t id, struct consumer *event)
 {
 	enum call_hook role = id >> CALL_HOOK_SHIFT;
-	int32_t distance = (int32_t)(id << (32 - CALL_HOOK_SHIFT)) >> (32 - CALL_HOOK_SHIFT);
-	uint64_t after = hit->site->address + (uint64_t)(int64_t)distance;
+	uint64_t after = call_hook_after(id, hit->site->address);
 
 	if (!(role == CALL_HOOK_AFTER ? pass_after(hit, after) : pass_before(hit, role, after)))
 		return false;
@@ -74,4 +80,41 @@ bool system_calls_pass(struct hit *hit, uint32_t id, struct consumer *event)
 	event->id = hit->thread->system_call.number % CALL_LIMIT;
 	registers_set_pc(hit->regs, after);
 	return true;
+}
+
+static bool is_plain_entry(const struct arena_system_call *call, const struct saved *saved)
+{
+	uint64_t number = saved_syscall_number(saved), first = saved_syscall_argument(saved, 0);
+	uint64_t third = saved_syscall_argument(saved, 2);
+
+	return call->is_hooked && !call->is_crowded && number != __NR_clone3 &&
+	       !call_path_to_write(number, first, saved_syscall_argument(saved, 1), third) &&
+	       !plainly_needs_stop(number, first, third);
+}
+
+/* The kernel's work for a call pushes the agent out of the processor's caches, so what counts here
+ * is how few lines and pages are touched. */
+__attribute__((hot)) APART uint8_t system_calls_pass_plainly(struct slot *slot,
+                                                             const struct saved *saved,
+                                                             const struct site *site)
+{
+	const struct call_listeners *listeners = &agent_config.call_listeners;
+	struct arena_system_call *call = &slot->block->system_call;
+	uint32_t id = site->consumers->wanted.id;
+	uint64_t after = call_hook_after(id, site->address);
+	enum call_hook role = id >> CALL_HOOK_SHIFT;
+
+	if (listeners->list[0].kind != CONSUMER_SCRIPT || listeners->list[1].instance ||
+	    !script_takes_call_plainly(slot, site, listeners->list[0].instance))
+		return NEEDS_GENERAL;
+	if (role == CALL_HOOK_BEFORE && is_plain_entry(call, saved)) {
+		call->number = (uint32_t)saved_syscall_number(saved);
+		call->after = after;
+	} else if (role == CALL_HOOK_AFTER && call->after == after) {
+		call->after = 0;
+	} else {
+		return NEEDS_GENERAL;
+	}
+	script_fire_call_plainly(slot, saved, call->number % CALL_LIMIT, role == CALL_HOOK_AFTER);
+	return NEEDS_NOTHING;
 }

@@ -61,6 +61,13 @@ static inline uint32_t call_hook_id(enum call_hook role, uint64_t site, uint64_t
 	       (uint32_t)(after - site) % (1U << CALL_HOOK_SHIFT);
 }
 
+static inline uint64_t call_hook_after(uint32_t id, uint64_t site)
+{
+	int32_t distance = (int32_t)(id << (32 - CALL_HOOK_SHIFT)) >> (32 - CALL_HOOK_SHIFT);
+
+	return site + (uint64_t)(int64_t)distance;
+}
+
 static inline bool consumer_is_call_hook(const struct consumer *consumer)
 {
 	uint32_t role = consumer->id >> CALL_HOOK_SHIFT;

@@ -9,11 +9,12 @@ struct wanted {
 
 /* NULL if the table is full. */
 static __attribute__((noinline)) struct vm_entry *
-add_entry(const struct vm_machine *vm, struct vm_table *table, struct wanted wanted)
+add_entry(struct vm_machine *vm, struct vm_table *table, struct wanted wanted)
 {
 	uint32_t *head = &table->heads[wanted.hash & vm->last_head], used = VM_READ(table->used);
 	uint64_t at = (uint64_t)vm_table_start(vm->table_size) + used;
 
+	vm->has_used_room = true;
 	if (used % 8 || at + wanted.size > vm->table_size)
 		return NULL;
 	struct vm_entry *entry = (struct vm_entry *)((uint8_t *)table + at);
@@ -27,7 +28,7 @@ add_entry(const struct vm_machine *vm, struct vm_table *table, struct wanted wan
 	return entry;
 }
 
-static inline struct vm_entry *find_entry(const struct vm_machine *vm, struct vm_table *table,
+static inline struct vm_entry *find_entry(struct vm_machine *vm, struct vm_table *table,
                                           struct wanted wanted)
 {
 	uint32_t size = vm->table_size, above = size;
@@ -134,7 +135,8 @@ add_by_shortcut(struct vm_machine *vm, uint32_t index, const uint64_t *operands,
 	return true;
 }
 
-bool vm_aggregate(struct vm_machine *vm, uint32_t index, const uint64_t *operands, uint32_t count)
+__attribute__((hot)) bool vm_aggregate(struct vm_machine *vm, uint32_t index,
+                                       const uint64_t *operands, uint32_t count)
 {
 	uint32_t keys = count - 2;
 

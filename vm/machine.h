@@ -60,7 +60,8 @@ struct vm_machine {
 	uint32_t given_count;
 	uint64_t given[VM_GIVEN_ARGUMENTS];
 
-	bool has_token; /* strtok() has been given a string */
+	bool has_token;     /* strtok() has been given a string */
+	bool has_used_room; /* in the worker's ring or table, since the host last cleared this */
 
 	/* The clause that is running. */
 	uint32_t record_size;

@@ -42,6 +42,7 @@ static void ring_add(struct vm_machine *vm, struct vm_record *record, uint32_t s
 	vm_move(ring + at, record, before_end);
 	vm_move(ring, (uint8_t *)record + before_end, size - before_end);
 	VM_WRITE(vm->worker->ring_head, head + size);
+	vm->has_used_room = true;
 }
 
 static struct vm_record *finish_draft(struct vm_machine *vm, uint32_t clause, uint32_t fault)

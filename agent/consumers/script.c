@@ -6,6 +6,7 @@
 #include "agent/consumer.h"
 #include "agent/consumers/script_goroutines.h"
 #include "agent/consumers/script_machine.h"
+#include "agent/plain_calls.h"
 #include "agent/private.h"
 #include "agent/reading/unwind.h"
 #include "agent/site.h"
@@ -61,7 +62,13 @@ static __attribute__((noinline)) void make_hit(struct script_firing *firing)
 	                        .pid = own->slot->pid,
 	                        .tid = own->slot->tid,
 	                        .ticks = firing->ticks};
-	machine_registers(own->saved, own->kept, own->hit.site->address, &own->regs);
+	const struct site *site = own->hit.site;
+
+	machine_registers(own->saved, own->kept,
+	                  site->flags & SITE_CALL_HOOK
+	                          ? call_hook_after(site->consumers->wanted.id, site->address)
+	                          : site->address,
+	                  &own->regs);
 	firing->hit = &own->hit;
 }
 
@@ -581,32 +588,44 @@ struct script_thread *script_thread_of(struct hit *hit)
 	return enter(firing, hit) ? firing->thread : NULL;
 }
 
-void script_fire_with(uint32_t probe, const uint64_t *arguments, unsigned count)
+/* Fires a probe of a system call, whose arguments the machine has been given. */
+static void fire_given(struct script_firing *firing, uint32_t probe, struct arena_thread *block)
 {
-	struct script_firing *firing = agent_thread_memory(MEMORY_FOR_SCRIPT);
 	struct vm_machine *machine = &firing->machine;
 
 	firing->is_entry = firing->is_return = false;
 	firing->has_given_all = true;
 	if (firing->traits.reads_time && !firing->ticks)
 		firing->ticks = read_clock();
+	vm_fire_prepared(machine, probe, firing->traits.reads_time ? timestamp_of(firing) : 0);
+	if (likely(!machine->has_used_room))
+		return;
+	machine->has_used_room = false;
+	if (script_buffers_are_crowded(firing->vm.program, &firing->vm.buffers))
+		block->system_call.is_crowded = true;
+}
+
+void script_fire_with(uint32_t probe, const uint64_t *arguments, unsigned count)
+{
+	struct script_firing *firing = agent_thread_memory(MEMORY_FOR_SCRIPT);
+	struct vm_machine *machine = &firing->machine;
+
 	machine->given_count = MIN_OF(count, VM_GIVEN_ARGUMENTS);
 	for (unsigned i = 0; firing->traits.reads_arguments && i < machine->given_count; i++)
 		machine->given[i] = arguments[i];
-	vm_fire_prepared(machine, probe, firing->traits.reads_time ? timestamp_of(firing) : 0);
-	if (unlikely(script_buffers_are_crowded(firing->vm.program, &firing->vm.buffers)))
-		firing->hit->thread->system_call.is_crowded = true;
+	fire_given(firing, probe, firing->hit->thread);
 }
 
 /* ---- Frameless sites ---- */
 
+static const struct kept unsaved;
+
 /* These leave to the general path a thread's first firing, and whatever else is unusual. */
 static inline __attribute__((always_inline)) bool
 may_be_frameless(const struct script_firing *firing, const struct slot *slot,
-                 const struct site *site)
+                 const struct site *site, const struct instance *instance)
 {
 	const struct arena_header *header = agent_config.arena.header;
-	const struct instance *instance = instance_of(site->consumers);
 
 	return is_prepared(firing, instance, slot->tid) &&
 	       !(header->measures_consumers | firing->thread->goroutine_id_at) &&
@@ -643,10 +662,9 @@ static inline __attribute__((always_inline)) void fire_frameless(struct script_f
 APART uint8_t script_enter_plainly(struct slot *slot, const struct saved *saved,
                                    const struct site *site)
 {
-	static const struct kept unsaved;
 	struct script_firing *firing = agent_thread_memory(MEMORY_FOR_SCRIPT);
 
-	if (unlikely(!may_be_frameless(firing, slot, site)))
+	if (unlikely(!may_be_frameless(firing, slot, site, instance_of(site->consumers))))
 		return NEEDS_GENERAL;
 	if (unlikely(firing->traits.unwinds || (site->consumers->wanted.id & SCRIPT_ANY_REGISTER)))
 		return NEEDS_FRAMELESS;
@@ -667,4 +685,40 @@ __attribute__((noinline)) void script_fire(struct slot *slot, const struct saved
 
 	firing->frameless.kept = kept;
 	fire_frameless(firing, slot, saved, site_at(saved_site(saved)));
+}
+
+bool script_takes_call_plainly(const struct slot *slot, const struct site *site, uint32_t instance)
+{
+	const struct script_firing *firing = agent_thread_memory(MEMORY_FOR_SCRIPT);
+
+	return may_be_frameless(firing, slot, site,
+	                        (const struct instance *)(agent_start + instance)) &&
+	       !firing->traits.unwinds && !VM_READ(firing->root->has_io);
+}
+
+void script_fire_call_plainly(const struct slot *slot, const struct saved *saved, uint32_t number,
+                              bool is_return)
+{
+	struct script_firing *firing = agent_thread_memory(MEMORY_FOR_SCRIPT);
+	struct vm_machine *machine = &firing->machine;
+	uint32_t probe = VM_READ(firing->root->call_probes[number][is_return]);
+
+	slot->block->ledger.overhead_ticks += slot->block->costs.timed_ticks;
+	if (is_return)
+		script_set_errno(firing->thread, (int64_t)saved_result(saved));
+	if (!probe)
+		return;
+	firing->hit = NULL;
+	firing->ticks = 0;
+	firing->frameless.slot = slot;
+	firing->frameless.saved = saved;
+	firing->frameless.kept = &unsaved;
+	machine->given_count = is_return ? 2 : CALL_ARGUMENTS;
+	if (is_return)
+		machine->given[0] = machine->given[1] =
+		        script_shown_result((int64_t)saved_result(saved));
+	else if (firing->traits.reads_arguments)
+		for (unsigned i = 0; i < CALL_ARGUMENTS; i++)
+			machine->given[i] = saved_syscall_argument(saved, i);
+	fire_given(firing, probe, slot->block);
 }

@@ -54,11 +54,6 @@ struct script_override {
 /* What a thread's root leads to. Blocks are reused, so it is valid only if its facts have the tid.
  */
 struct script_thread {
-	uint32_t worker, ring_size, table_size;
-	int32_t last_errno;
-	uint32_t goroutine_id_at; /* in a goroutine's record; 0 if self-> belongs to the thread */
-	uint32_t is_unfiltered;   /* no seccomp filter can object to a system call */
-
 	/* One more than each VM_OBJECT_BIAS, or 0 until the daemon has been asked. */
 	uint64_t biases[VM_OBJECT_LIMIT];
 
@@ -67,6 +62,12 @@ struct script_thread {
 
 	struct plockstat_call lock_calls[PLOCKSTAT_EVENTS];
 	struct io_transfer transfers[2]; /* a read and a write */
+
+	/* Each firing reads these and the thread's facts, so they lie together. */
+	uint32_t worker, ring_size, table_size;
+	int32_t last_errno;
+	uint32_t goroutine_id_at; /* in a goroutine's record; 0 if self-> belongs to the thread */
+	uint32_t is_unfiltered;   /* no seccomp filter can object to a system call */
 	struct vm_thread vm;
 };
 

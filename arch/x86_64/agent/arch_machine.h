@@ -121,6 +121,16 @@ static inline uint64_t saved_argument(const struct saved *saved, unsigned n)
 	return ((const uint64_t *)saved)[n < 4 ? 4 - n : n + 1];
 }
 
+static inline uint64_t saved_syscall_number(const struct saved *saved)
+{
+	return saved->rax;
+}
+
+static inline uint64_t saved_syscall_argument(const struct saved *saved, unsigned n)
+{
+	return n == 3 ? saved->r10 : saved_argument(saved, n);
+}
+
 /* Where a register is, by its enum register_number; NULL if only the general path has it. */
 static inline const uint64_t *saved_register(const struct saved *saved, unsigned number)
 {
