@@ -195,6 +195,7 @@ struct elf_file *elf_file_open(int fd, const char *path, struct error *err)
 		goto fail;
 	}
 	file->size = (uint64_t)status.st_size;
+	file->modified = status.st_mtim;
 	if (!check_header(file, path, err))
 		goto fail;
 	/* Read, not mapped: if a rebuild truncated the file, SIGBUS would kill us while our probes

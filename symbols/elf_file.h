@@ -22,6 +22,7 @@ struct elf_section {
 struct elf_file {
 	int fd;
 	uint64_t size;
+	struct timespec modified; /* as it was at the opening */
 	Elf *elf;
 	const Elf64_Ehdr *header;
 	const Elf64_Phdr *programs;

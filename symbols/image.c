@@ -194,6 +194,15 @@ bool image_is_deleted(const struct image *img)
 	return !img->is_from_memory && !fstat(img->file->fd, &status) && !status.st_nlink;
 }
 
+bool image_is_modified(const struct image *img)
+{
+	const struct timespec *then = &img->file->modified;
+	struct stat status;
+
+	return !img->is_from_memory && !fstat(img->file->fd, &status) &&
+	       (status.st_mtim.tv_sec != then->tv_sec || status.st_mtim.tv_nsec != then->tv_nsec);
+}
+
 const char *image_path(const struct image *img)
 {
 	return img->path;

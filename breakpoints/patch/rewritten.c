@@ -1,5 +1,7 @@
 #include "breakpoints/patch/rewritten.h"
 
+#include <string.h>
+
 #include "base/abi.h"
 #include "base/macros.h"
 #include "base/mem.h"
@@ -45,6 +47,24 @@ static bool is_patched(const patched_vec *patched, uint64_t addr)
 	return false;
 }
 
+/* The offset of the first byte that differs and is not ours, or `size`. */
+static size_t find_foreign(const uint8_t *bytes, const uint8_t *file, size_t size,
+                           const patched_vec *patched, uint64_t addr)
+{
+	enum {
+		STRIDE = 16
+	};
+
+	for (size_t at = 0; at < size; at++) {
+		while (at + STRIDE < size && !memcmp(bytes + at, file + at, STRIDE))
+			at += STRIDE;
+		if (bytes[at] != file[at] && bytes[at] != TRAP_BYTE &&
+		    !is_patched(patched, addr + at))
+			return at;
+	}
+	return size;
+}
+
 static uint64_t find_in_segment(const struct memory *memory, const struct object *object,
                                 const struct segment *segment, const patched_vec *patched,
                                 pid_t tid)
@@ -59,11 +79,11 @@ static uint64_t find_in_segment(const struct memory *memory, const struct object
 		size_t size = MIN_OF(pages.items[i] + page_size(), end) - addr;
 		uint8_t *file = image_copy_bytes(object->image, segment, addr - start, size);
 
-		if (file && memory_read(memory, addr, bytes, size))
-			for (size_t at = 0; at < size && !found; at++)
-				if (bytes[at] != file[at] && bytes[at] != TRAP_BYTE &&
-				    !is_patched(patched, addr + at - object->bias))
-					found = addr + at;
+		if (file && memory_read(memory, addr, bytes, size)) {
+			size_t at = find_foreign(bytes, file, size, patched, addr - object->bias);
+
+			found = at < size ? addr + at : 0;
+		}
 		free(file);
 	}
 	vec_free(&pages);

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "base/clock.h"
 #include "breakpoints/patch/leave_probe.h"
 #include "engine/concerns/faults.h"
 #include "engine/concerns/handlers.h"
@@ -430,6 +431,7 @@ static void hook_if_possible(struct tracee *tracee)
 	    tracee->slot == space->patch_set.agent_mapping.config.slots || !is_equipped(tracee))
 		return;
 	tracee->calls.round = space->calls.round;
+	space->calls.is_unchecked = true;
 	set_hooked(tracee, true);
 }
 
@@ -512,6 +514,8 @@ void hooked_calls_on_birth(struct tracee *child, const struct tracee *parent)
 	*calls = *from;
 	vec_unshare(&calls->stray_frames);
 	calls->stops = calls->cramped_calls = 0;
+	calls->is_unchecked = false;
+	calls->forked_ns = clock_now_ns();
 	/* The parent may have got its listeners after the kernel had copied its memory. */
 	calls->are_hooked = calls->are_hooked && child->process->views == parent->process->views &&
 	                    publish_listeners(space_of(child));

@@ -11,6 +11,7 @@
 #include "breakpoints/patch/calibrate.h"
 #include "engine/concerns/interrupted_calls.h"
 #include "engine/concerns/layout_wait.h"
+#include "engine/concerns/outside_writes.h"
 #include "engine/concerns/step_aside.h"
 #include "engine/state/images.h"
 #include "engine/stops/lifetime.h"
@@ -86,6 +87,7 @@ static void *run_ptrace(void *context)
 		busy |= jobs_run_next(engine);
 		caller_wait_check(engine);
 		warn_if_cut(engine);
+		outside_writes_patrol(engine);
 		uint64_t glance_ns = interrupted_calls_glance(engine);
 		uint64_t poll_ns = busy ? 1 : step_aside_poll(engine);
 

@@ -42,10 +42,10 @@ struct engine_step_aside {
 	uint64_t next_poll_ns;
 };
 
-/* concerns/interrupted_calls.c */
+/* concerns/interrupted_calls.c and outside_writes.c have one each. */
 struct glances {
 	uint64_t next_ns;
-	size_t turn; /* counts round the threads */
+	size_t turn; /* counts round the threads, or the spaces */
 };
 
 /* control/memory.c: what engine_allocate hands out. Any thread may use it, under the lock. */
@@ -114,7 +114,7 @@ struct engine {
 	struct stop_loop loop;
 	struct blocks blocks;
 	struct engine_step_aside set_aside;
-	struct glances glances;
+	struct glances glances, patrol;
 	VEC(struct layout_wait *) layout_waits; /* concerns/layout_wait.c */
 	struct views views;
 	struct pieces pieces;

@@ -117,6 +117,10 @@ struct space_calls {
 	const char *obstacle;     /* static: why it can never do without stops; or NULL */
 	bool was_told;            /* the user, of why it stops */
 
+	/* concerns/outside_writes.c */
+	bool is_unchecked;  /* a thread may have run hooked since its code was last looked at */
+	uint64_t forked_ns; /* or 0, if it has its hooks from no parent */
+
 	/* How many calls have stopped, and how many must before the next try at hooks. */
 	uint64_t stops, stops_to_pay;
 	bool has_paid;

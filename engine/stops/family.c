@@ -14,6 +14,7 @@
 #include "engine/concerns/hooked_calls.h"
 #include "engine/concerns/ignored_signals.h"
 #include "engine/concerns/layout_wait.h"
+#include "engine/concerns/outside_writes.h"
 #include "engine/concerns/saved_contexts.h"
 #include "engine/concerns/sigtrap.h"
 #include "engine/concerns/slots.h"
@@ -322,6 +323,8 @@ void family_on_exit(struct tracee *tracee)
 	tracee_on_exit(tracee);
 	vec_foreach (other, &process->threads)
 		last &= is_exiting(*other);
+	if (last)
+		outside_writes_check_last(tracee);
 	if (!process->launched)
 		tracee_announce(tracee, LIFE_THREAD_ENDING, status);
 	if (!last && tracee->tid != process->pid) {

@@ -12,6 +12,7 @@
 #include "engine/concerns/ignored_signals.h"
 #include "engine/concerns/injector.h"
 #include "engine/concerns/interrupted_calls.h"
+#include "engine/concerns/outside_writes.h"
 #include "engine/concerns/sigtrap.h"
 #include "engine/concerns/step_aside.h"
 #include "engine/concerns/tripwires.h"
@@ -100,6 +101,8 @@ static bool on_entry(struct tracee *tracee, const struct cpu *cpu)
 		cpu_syscall(tracee_change_cpu(tracee)) = SYS_getpid;
 		return true;
 	}
+	if (number == SYS_execve || number == SYS_execveat)
+		outside_writes_check_last(tracee);
 	hooked_calls_before_call(tracee);
 	sigtrap_before_call(tracee);
 	confinement_before_call(tracee);

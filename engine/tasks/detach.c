@@ -6,6 +6,7 @@
 #include "engine/concerns/calls_in_flight.h"
 #include "engine/concerns/confinement.h"
 #include "engine/concerns/injector.h"
+#include "engine/concerns/outside_writes.h"
 #include "engine/concerns/sigtrap.h"
 #include "engine/concerns/slots.h"
 #include "engine/stops/lifetime.h"
@@ -99,6 +100,8 @@ void detach_space(struct space *space)
 {
 	space->references++;
 	space->tasks.goals = TASK_RELEASE;
+	if (!space->hold.wants_all)
+		outside_writes_check(space);
 	if (hold_all(space, HOLD_TO_REMOVE) == HOLD_LATER) {
 		space_release(space);
 		return;

@@ -5,6 +5,7 @@
 
 #include "engine/concerns/confinement.h"
 #include "engine/concerns/hooked_calls.h"
+#include "engine/concerns/outside_writes.h"
 #include "engine/concerns/saved_contexts.h"
 #include "engine/state/images.h"
 #include "engine/stops/agentless.h"
@@ -159,6 +160,8 @@ static void begin(struct space *space)
 	space->tasks.news = (struct observed){0};
 	space->tasks.current = task;
 	space->references++;
+	if (task->everything)
+		outside_writes_check(space); /* a trace may be about to leave */
 	hooked_calls_before_task(task);
 }
 
