@@ -2,8 +2,6 @@
  * call may change, and hand anything else to agent/general.c. */
 #include "agent/calls.h"
 
-#include "agent/plain_calls.h"
-
 /* Whether the end of a call that took at most this long needs no more than counting. */
 ALWAYS_INLINE bool ends_quietly(const struct site *entry, uint64_t ns)
 {

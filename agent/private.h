@@ -37,6 +37,15 @@ void agent_fire_frameless(struct slot *slot, const struct saved *saved, const st
 	void name##_fire(struct slot *slot, const struct saved *saved, const struct kept *kept);
 CONSUMER_LIST(AS_NOTHING, DECLARE_FRAMELESS)
 
+/* The short way through a site with SITE_CALL_HOOK, for an ordinary call that one script listens
+ * to. The first returns NEEDS_NOTHING, or else NEEDS_GENERAL with nothing changed. The others are
+ * the script's share of it; `instance` is as in struct site_consumer. */
+uint8_t system_calls_pass_plainly(struct slot *slot, const struct saved *saved,
+                                  const struct site *site);
+bool script_takes_call_plainly(const struct slot *slot, const struct site *site, uint32_t instance);
+void script_fire_call_plainly(const struct slot *slot, const struct saved *saved, uint32_t number,
+                              bool is_return);
+
 /* agent_ask, for a question that is not a consumer's. */
 uint64_t agent_ask_instance(const struct hit *hit, uint32_t instance, uint16_t question,
                             const uint64_t args[4]);

@@ -2,7 +2,7 @@
 
 #include <linux/sched.h>
 
-#include "agent/plain_calls.h"
+#include "agent/private.h"
 #include "agent/tripwires.h"
 
 static bool opens_memory(const struct hit *hit, uint64_t number)

@@ -6,7 +6,6 @@
 #include "agent/consumer.h"
 #include "agent/consumers/script_goroutines.h"
 #include "agent/consumers/script_machine.h"
-#include "agent/plain_calls.h"
 #include "agent/private.h"
 #include "agent/reading/unwind.h"
 #include "agent/site.h"
