@@ -26,7 +26,7 @@ static int load(const struct kernel_library *library, const char *routine)
 	                        2);
 	int fd = kernel_library_link(
 	        library, &start,
-	        &(struct kernel_program_kind){.type = BPF_PROG_TYPE_RAW_TRACEPOINT}, NULL);
+	        &(struct kernel_program_kind){.type = BPF_PROG_TYPE_RAW_TRACEPOINT});
 
 	assembly_free(&start);
 	return fd;

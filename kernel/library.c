@@ -8,7 +8,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/buffer.h"
 #include "base/dict.h"
 #include "base/error.h"
 #include "base/file.h"
@@ -292,8 +291,7 @@ static int verify(const struct linker *linker, const struct kernel_program_kind 
 	                     linker->instructions.count, &options);
 }
 
-static void explain(const struct linker *linker, const struct kernel_program_kind *kind,
-                    struct buffer *log)
+static void print_log(const struct linker *linker, const struct kernel_program_kind *kind)
 {
 	char *text = mem_zalloc(LOG_SIZE);
 	int fd = verify(linker, kind, text);
@@ -301,12 +299,12 @@ static void explain(const struct linker *linker, const struct kernel_program_kin
 
 	if (fd >= 0)
 		close(fd);
-	buffer_printf(log, "%s", text + size - MIN_OF(size, LOG_KEPT));
+	fputs(text + size - MIN_OF(size, LOG_KEPT), stderr);
 	free(text);
 }
 
 int kernel_library_link(const struct kernel_library *library, const struct assembly *start,
-                        const struct kernel_program_kind *kind, struct buffer *log)
+                        const struct kernel_program_kind *kind)
 {
 	struct linker linker = {.library = library};
 
@@ -317,8 +315,8 @@ int kernel_library_link(const struct kernel_library *library, const struct assem
 			        reference->routine);
 	int fd = verify(&linker, kind, NULL);
 
-	if (fd < 0 && log)
-		explain(&linker, kind, log);
+	if (fd < 0 && getenv("SONDE_BPF_LOG"))
+		print_log(&linker, kind);
 	vec_free(&linker.instructions);
 	vec_free(&linker.functions);
 	vec_free(&linker.codes);

@@ -9,7 +9,6 @@
 #include "base/embed.h"
 #include "kernel/assembly.h"
 
-struct buffer;
 struct error;
 struct kernel;
 struct kernel_library;
@@ -61,7 +60,7 @@ struct kernel_program_kind {
 };
 
 /* Has the kernel verify the program that starts with `start`, which has been finished. Returns its
- * descriptor, or a negated errno value. On failure the end of the verifier's log is appended to
- * `log`, unless that is NULL. */
+ * descriptor, or a negated errno value. With SONDE_BPF_LOG set, the end of the verifier's log
+ * goes to standard error on failure. */
 int kernel_library_link(const struct kernel_library *library, const struct assembly *start,
-                        const struct kernel_program_kind *kind, struct buffer *log);
+                        const struct kernel_program_kind *kind);

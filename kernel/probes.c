@@ -6,7 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/dict.h"
 #include "base/error.h"
@@ -72,7 +71,7 @@ static bool needs_trampoline(const struct kernel_site *site)
 
 static void refuse(struct attaching *attaching, struct kernel_site *site, int code)
 {
-	site->is_refused = attaching->must_stop = true;
+	attaching->must_stop = true;
 	error_set_errno(attaching->err, code,
 	                "the kernel has refused sonde's BPF program for %s (site %" PRIu64 ")",
 	                site->name ?: "a timer", site->cookie);
@@ -82,12 +81,8 @@ static void refuse(struct attaching *attaching, struct kernel_site *site, int co
 static int load(struct attaching *attaching, struct kernel_site *site, struct assembly *start,
                 const struct kernel_program_kind *kind)
 {
-	struct buffer log = {0};
-	int fd = kernel_library_link(attaching->probes->library, start, kind,
-	                             getenv("SONDE_BPF_LOG") ? &log : NULL);
+	int fd = kernel_library_link(attaching->probes->library, start, kind);
 
-	fputs(buffer_text(&log), stderr);
-	buffer_free(&log);
 	assembly_free(start);
 
 	/* A trampoline's program is also refused for what its function is like. */
@@ -314,8 +309,7 @@ static void attach_singles(struct attaching *attaching, const site_vec *sites)
 		if (all_ns + sites->count * REMOVAL_NS > LONG_WAIT_NS)
 			say(attaching->probes,
 			    mem_printf("this kernel takes these %s probes one at a time: about %s "
-			               "to put "
-			               "in, and %s to take out; Ctrl-C gives up",
+			               "to put in, and %s to take out; Ctrl-C gives up",
 			               text_count(sites->count).text,
 			               text_duration_short(all_ns).text,
 			               text_duration_short(sites->count * REMOVAL_NS).text));

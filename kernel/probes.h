@@ -55,9 +55,8 @@ struct kernel_site {
 	const char *filter;
 
 	/* Attaching sets these. */
-	int failure;     /* the errno value of a site that it had to skip */
-	bool is_refused; /* the verifier has refused its handler */
-	uint32_t link;   /* for kernel_probes_detach, or 0; several sites may share it */
+	int failure;   /* the errno value of a site that it had to skip */
+	uint32_t link; /* for kernel_probes_detach, or 0; several sites may share it */
 };
 
 /* The library must have been loaded, and must outlive the probes. */
@@ -65,8 +64,7 @@ struct kernel_probes *kernel_probes_create(struct kernel_library *library);
 void kernel_probes_free(struct kernel_probes *probes); /* detaches them; accepts NULL */
 
 /* Attaches more sites, and skips those that cannot be. Returns false if the user has given up, or
- * if the verifier refuses a handler: then its site has is_refused set, and err->code is E2BIG if it
- * was too large. With SONDE_BPF_LOG set, the verifier's log goes to standard error. */
+ * if the verifier refuses a handler: then err->code is E2BIG if it was too large. */
 bool kernel_probes_attach(struct kernel_probes *probes, struct kernel_site *sites, size_t count,
                           struct error *err);
 

@@ -86,7 +86,7 @@ static void copy_from_trampoline(struct assembly *code, const struct kernel_site
                                  struct btf_entry function)
 {
 	const struct btf *btf = function.module->btf;
-	const struct btf_type *prototype = btf__type_by_id(btf, function.type->type);
+	const struct btf_type *prototype = btf_catalog_prototype(function).type;
 	unsigned slot = 0, wanted = count_wanted(site, KERNEL_ARGUMENTS_MAX);
 
 	for (unsigned i = 0; i < btf_vlen(prototype); i++) {
@@ -128,7 +128,7 @@ uint64_t prologue_widths(struct btf_entry function)
 	if (!function.module)
 		return 0;
 	const struct btf *btf = function.module->btf;
-	const struct btf_type *prototype = btf__type_by_id(btf, function.type->type);
+	const struct btf_type *prototype = btf_catalog_prototype(function).type;
 
 	for (unsigned i = 0; i < btf_vlen(prototype); i++)
 		for (int64_t size = btf__resolve_size(btf, btf_params(prototype)[i].type);

@@ -38,7 +38,7 @@ static int attach(const struct kernel_library *library, const int *maps, size_t 
 	assembly_constant(&code, BPF_REG_0, 0);
 	assembly_exit(&code);
 	assembly_finish(&code);
-	int program = kernel_library_link(library, &code, &kind, NULL);
+	int program = kernel_library_link(library, &code, &kind);
 
 	assembly_free(&code);
 	if (program < 0)

@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/macros.h"
@@ -69,15 +68,11 @@ static bool open_iterator(struct system_sampler *sampler, struct error *err)
 	struct kernel_program_kind kind = {BPF_PROG_TYPE_TRACING, BPF_TRACE_ITER,
 	                                   btf_catalog_find("bpf_iter_task", BTF_KIND_FUNC).id, 0};
 	struct assembly start = {0};
-	struct buffer log = {0};
 
 	assembly_call(&start, "on_each_task");
 	assembly_constant(&start, BPF_REG_0, 0);
 	assembly_exit(&start);
-	sampler->look_program = kernel_library_link(sampler->library, &start, &kind,
-	                                            getenv("SONDE_BPF_LOG") ? &log : NULL);
-	fputs(buffer_text(&log), stderr);
-	buffer_free(&log);
+	sampler->look_program = kernel_library_link(sampler->library, &start, &kind);
 	assembly_free(&start);
 	sampler->look_link = sampler->look_program < 0 ? sampler->look_program
 	                                               : bpf_link_create(sampler->look_program, 0,

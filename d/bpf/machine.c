@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/mem.h"
@@ -301,17 +300,13 @@ bool kernel_machine_prepare_own(struct kernel_machine *machine, uint32_t probe, 
 	const struct machine_place place = {probe, -1, 0, true};
 	const struct handler *handler = handler_for(machine, NULL, phase, &place, 1, err);
 	struct assembly code = {0};
-	struct buffer log = {0};
 
 	if (!handler)
 		return false;
 	prologue_for_tracepoint(
 	        &code, &(struct kernel_site){.handler = handler->name, .cookie = probe}, 0);
-	int fd = kernel_library_link(machine->library, &code, &kind,
-	                             getenv("SONDE_BPF_LOG") ? &log : NULL);
+	int fd = kernel_library_link(machine->library, &code, &kind);
 
-	fputs(buffer_text(&log), stderr);
-	buffer_free(&log);
 	assembly_free(&code);
 	if (fd < 0)
 		return refuse(machine, handler, -fd, err);
