@@ -29,9 +29,8 @@ struct hit {
 	        struct hit *hit, const struct consumer *consumer);
 CONSUMER_LIST(DECLARE_CONSUMER, DECLARE_CONSUMER)
 
-/* The clock. Differences convert with agent_ticks_to_ns; the daemon reads the same clock. */
+/* The clock. Differences convert with ticks_to_ns; the daemon reads the same clock. */
 uint64_t agent_ticks(void);
-uint64_t agent_ticks_to_ns(uint64_t ticks);
 
 /* clock_gettime, as a system call. Gives 0 if a seccomp filter forbids it. */
 uint64_t agent_kernel_clock_ns(int clock);

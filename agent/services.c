@@ -27,11 +27,6 @@ uint64_t agent_ticks(void)
 	               : agent_kernel_clock_ns(CLOCK_MONOTONIC) - agent_config.clock_lead_ns;
 }
 
-uint64_t agent_ticks_to_ns(uint64_t ticks)
-{
-	return ticks_to_ns(ticks);
-}
-
 uint32_t agent_allocate(struct arena_thread *thread, uint32_t size)
 {
 	uint32_t offset = thread->spare;

@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 
 #include "base/clock.h"
+#include "base/vec.h"
 #include "engine/costs/costs.h"
 #include "stats/histogram.h"
 #include "tracer/proc/activity.h"
@@ -34,11 +35,6 @@ void stop_costs_init(struct engine *engine)
 	engine->costs.unseen_mean = ns_to_ticks(engine, UNSEEN_GUESS_NS);
 }
 
-static int compare_ticks(const void *a, const void *b)
-{
-	return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
 /* The lower quartile of the echoes is taken out of calls, so that few are made shorter than they
  * were. The overhead uses their mean, in which the longest counts only as much as the next. */
 static void learn_from_echo(struct tracee *tracee, uint64_t ticks)
@@ -51,7 +47,7 @@ static void learn_from_echo(struct tracee *tracee, uint64_t ticks)
 	costs->echoes[costs->echo_count++ % ECHOES_KEPT] = ticks;
 	for (size_t i = 0; i < count; i++)
 		sorted[i] = costs->echoes[i];
-	qsort(sorted, count, sizeof(sorted[0]), compare_ticks);
+	qsort(sorted, count, sizeof(sorted[0]), address_compare);
 	for (size_t i = 0; i < count; i++)
 		sum += sorted[i && i == count - 1 ? i - 1 : i];
 	costs->unseen_low = count >= FIRST_ECHOES / 2

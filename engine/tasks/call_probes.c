@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/strings.h"
 #include "breakpoints/patch/rewritten.h"
 #include "engine/concerns/hooked_calls.h"
 #include "engine/state/images.h"
@@ -36,8 +37,7 @@ static uint64_t end_of_ours(const struct patch_set *patch_set, uint64_t addr)
  * call that a tracer sees. */
 static bool is_known_code(const struct space_task *task, const struct mapping *mapping)
 {
-	if (!strcmp(mapping->path, "[vsyscall]") ||
-	    !strncmp(mapping->path, "[uprobes", strlen("[uprobes")))
+	if (!strcmp(mapping->path, "[vsyscall]") || starts_with(mapping->path, "[uprobes"))
 		return true;
 	if (mapping->writable || mapping->shared)
 		return false;
