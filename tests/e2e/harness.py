@@ -337,6 +337,10 @@ class Lab:
         return env | {"HOME": home, "XDG_RUNTIME_DIR": home, "SONDE_NO_KERNEL": "1",
                       "ASAN_OPTIONS": log, "UBSAN_OPTIONS": f"{log}:print_stacktrace=1"}
 
+    def sockets(self):
+        """The folder in which the lab's daemons keep their sockets and reports."""
+        return Path(self.environment()["XDG_RUNTIME_DIR"], "sonde")
+
     def copy(self, path, name=None):
         """Copy a file into the lab, and return the copy's path."""
         return Path(shutil.copy(path, self.dir / (name or Path(path).name)))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import IS_ROOT
+from harness import IS_ROOT, build
 
 
 def unshare(lab, *flags, user=False):
@@ -11,3 +11,8 @@ def unshare(lab, *flags, user=False):
     if lab.run(*command, "true", status=None, user=user).status != 0:
         pytest.skip("this machine does not let us make namespaces")
     return command
+
+
+def forbid(*rules):
+    """The words that run a command under a seccomp filter. See forbid.c for the rules."""
+    return build("forbid.c", flags="-lseccomp"), *rules, "--"

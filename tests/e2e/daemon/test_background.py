@@ -7,7 +7,6 @@ import signal
 import socket
 import stat
 import struct
-from pathlib import Path
 
 import pytest
 
@@ -17,10 +16,6 @@ from harness import (IS_ROOT, SONDE, Code, alive, build, children, counts, funct
 
 def traces(lab, **options):
     return json.loads(lab.sonde("status", "--json", **options).stdout)["traces"]
-
-
-def folder(lab):
-    return Path(lab.environment()["XDG_RUNTIME_DIR"], "sonde")
 
 
 def start(lab, *arguments):
@@ -70,7 +65,7 @@ def test_nothing_to_show_or_stop(lab):
 def test_a_start_that_fails_leaves_nothing(lab):
     target = lab.target(build("serve.c"))
     assert "work" in lab.sonde("start", "wrok", "-p", target.pid, status=1).stderr
-    assert not traces(lab) and not list(folder(lab).iterdir()) and not tracer_of(target.pid)
+    assert not traces(lab) and not list(lab.sockets().iterdir()) and not tracer_of(target.pid)
 
 
 def test_a_second_background_trace_of_one_analysis_is_refused(lab):
@@ -159,7 +154,7 @@ def test_several_processes_and_several_traces(lab):
         target.work()
     assert counts(lab.report("status", "-p", pids[1]), "work") == (200, 200)
     assert counts(lab.report("stop", "-p", *pids), "work") == (300, 300)
-    assert not list(folder(lab).iterdir())
+    assert not list(lab.sockets().iterdir())
 
 
 def test_a_metrics_file_is_rewritten_whole(lab):
@@ -201,9 +196,9 @@ def test_either_process_restores_the_target_if_the_other_ends(lab, engine, victi
 
 def test_a_stale_socket_is_replaced(lab):
     target = lab.target(build("serve.c"))
-    folder(lab).mkdir(mode=0o700)
+    lab.sockets().mkdir(mode=0o700)
     with socket.socket(socket.AF_UNIX) as stale:
-        stale.bind(str(folder(lab) / f"{target.pid}.sock"))
+        stale.bind(str(lab.sockets() / f"{target.pid}.sock"))
     lab.sonde("start", "work", "-p", target.pid)
     check_stop(lab, target)
 
@@ -217,15 +212,15 @@ def test_a_long_path_for_the_sockets(lab):
 
 def test_the_folder_must_be_private(lab):
     target, *_ = start(lab)
-    assert stat.S_IMODE(folder(lab).stat().st_mode) == 0o700
+    assert stat.S_IMODE(lab.sockets().stat().st_mode) == 0o700
     check_stop(lab, target)
-    folder(lab).chmod(0o755)
+    lab.sockets().chmod(0o755)
     assert "not yours alone" in lab.sonde("start", "work", "-p", target.pid, status=1).stderr
 
 
 def connect(lab, target):
     client = socket.socket(socket.AF_UNIX)
-    client.connect(str(folder(lab) / f"{target.pid}.sock"))
+    client.connect(str(lab.sockets() / f"{target.pid}.sock"))
     client.settimeout(60)
     return client
 

@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import struct
-from pathlib import Path
 
 import pytest
 
@@ -49,10 +48,6 @@ class Client:
         self.socket.close()
 
 
-def folder(lab):
-    return Path(lab.environment()["XDG_RUNTIME_DIR"], "sonde")
-
-
 @pytest.fixture
 def target(lab):
     return lab.target(build("ledger.c"))
@@ -63,7 +58,7 @@ def connect(lab, target):
     clients = []
 
     def connect(ending="sock"):
-        clients.append(Client(folder(lab) / f"{target.pid}.{ending}"))
+        clients.append(Client(lab.sockets() / f"{target.pid}.{ending}"))
         return clients[-1]
 
     yield connect
@@ -104,7 +99,7 @@ def test_locks_come_and_go_while_timing_counts_on(lab, target, connect, engine):
 def test_heaps_come_and_go_beside_each_other(lab):
     target = lab.target(shapes(), "attached")
     lab.sonde("start", "--max-overhead", "0", "leak", "-p", target.pid)
-    timed, client = Code(target.pid), Client(folder(lab) / f"{target.pid}.sock")
+    timed, client = Code(target.pid), Client(lab.sockets() / f"{target.pid}.sock")
     for _ in range(3):
         older = client.open("heap", config={"sample": "0"})
         target.work()
@@ -155,7 +150,7 @@ def test_two_instances_of_one_kind_keep_apart(lab, target, connect):
 def test_probes_that_outlast_their_instance_do_not_feed_the_next(lab):
     target = lab.target(build("stuck_thread.c"))
     start(lab, target)
-    client = Client(folder(lab) / f"{target.pid}.sock")
+    client = Client(lab.sockets() / f"{target.pid}.sock")
     handle = client.open("locks", config={"all": True})
     target.work("stick")
     wait_until(lambda: "D" in map(state, os.listdir(f"/proc/{target.pid}/task")), "a stuck thread")
@@ -227,7 +222,7 @@ def test_locks_come_and_go_under_contention(lab):
     lab.sonde("start", "--max-overhead", "0", "serve_order", "-p", shop.pid)
     for line in "churn", "churn", "count":
         shop.work(line)
-    client = Client(folder(lab) / f"{shop.pid}.sock")
+    client = Client(lab.sockets() / f"{shop.pid}.sock")
 
     def is_taken(handle):
         locks = client.order("report", handle=handle)["locks"]
@@ -277,12 +272,12 @@ def test_timing_comes_and_goes_on_a_trace_of_locks(lab, target, connect):
         assert not code.changed()
     report = lab.report("stop", "-p", target.pid)
     assert acquisitions(report) == {"ledger_lock": 200} and "functions" not in report
-    assert not list(folder(lab).iterdir())
+    assert not list(lab.sockets().iterdir())
 
 
 def test_only_a_command_of_the_same_build_gets_past_the_door(lab, target):
     tracer = lab.attach(target, "time", "work")
-    client = Client(folder(lab) / f"{tracer_of(target.pid)}.daemon")
+    client = Client(lab.sockets() / f"{tracer_of(target.pid)}.daemon")
     assert "must be to join" in client.refusal("detach")
     assert "another version" in client.refusal("join", build="0.0", service="time")
     target.work()
@@ -303,7 +298,7 @@ def test_an_instance_keeps_its_figures_after_the_detach(lab, target, connect):
 
 
 def test_a_foreground_trace_does_without_its_socket(lab, target):
-    folder(lab).write_text("not a folder")
+    lab.sockets().write_text("not a folder")
     tracer = lab.attach(target, "time", "work")
     target.work()
     assert counts(tracer.report(), "work") == (100, 100)
@@ -312,12 +307,12 @@ def test_a_foreground_trace_does_without_its_socket(lab, target):
 
 def test_the_socket_of_a_killed_foreground_daemon_is_removed(lab, target):
     tracer = lab.attach(target, "time", "work")
-    [path] = folder(lab).iterdir()
-    assert (folder(lab).stat().st_mode & 0o777, path.stat().st_mode & 0o777) == (0o700, 0o600)
+    [path] = lab.sockets().iterdir()
+    assert (lab.sockets().stat().st_mode & 0o777, path.stat().st_mode & 0o777) == (0o700, 0o600)
     os.kill(tracer_of(target.pid), signal.SIGKILL)
     tracer.finish(status=1)
     assert not path.exists()
     with socket.socket(socket.AF_UNIX) as stale:  # As if the guardian had been killed too.
         stale.bind(str(path))
     assert "No background traces" in lab.sonde("status").stdout
-    assert not list(folder(lab).iterdir())
+    assert not list(lab.sockets().iterdir())

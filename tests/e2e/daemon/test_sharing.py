@@ -72,10 +72,6 @@ def check_seen(kind, tracer, customers, status=0):
     assert customers_seen(kind, tracer, status) in (customers, None), kind
 
 
-def folder(lab):
-    return Path(lab.environment()["XDG_RUNTIME_DIR"], "sonde")
-
-
 def pairs():
     """`make test` has each command with itself, and before and after one other."""
     kinds = list(COMMANDS)
@@ -100,7 +96,7 @@ def test_each_counts_its_own_time_and_the_last_detaches(lab, target, first, seco
     check_seen(second, newer, 300)
     assert not tracer_of(target.pid) and not code.changed() and remains(target.pid) == before
     wait_until(lambda: not alive(daemon), "the daemon to end")
-    assert not list(folder(lab).iterdir())
+    assert not list(lab.sockets().iterdir())
     target.work()
 
 
@@ -148,7 +144,8 @@ def test_every_command_reports_if_the_daemon_is_killed(lab, target):
     for kind, tracer in running:
         check_seen(kind, tracer, 100, status=1)
         assert "the probes were removed" in tracer.stderr
-    assert not code.changed() and remains(target.pid) == before and not list(folder(lab).iterdir())
+    assert not code.changed() and remains(target.pid) == before
+    assert not list(lab.sockets().iterdir())
     target.work()
 
 

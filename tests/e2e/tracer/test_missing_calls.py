@@ -8,6 +8,7 @@ import time
 import pytest
 
 from harness import SONDE, Code, build, counts, function
+from namespaces import forbid
 
 OPTIONAL = ["pidfd_open", "pidfd_getfd", "process_vm_readv", "process_vm_writev", "close_range",
             "openat2", "perf_event_open", "timer_create"]
@@ -15,10 +16,6 @@ REQUESTS = {"PTRACE_GET_SYSCALL_INFO": 0x420e, "PTRACE_GETSIGMASK": 0x420a,
             "PTRACE_PEEKSIGINFO": 0x4209, "PTRACE_INTERRUPT": 0x4207}
 GET_RSEQ_CONFIGURATION = 0x420f
 lacking = pytest.mark.parametrize("action", [errno.ENOSYS, "kill"])
-
-
-def forbid(*rules):
-    return build("forbid.c", flags="-lseccomp"), *rules, "--"
 
 
 def without_optional(action):

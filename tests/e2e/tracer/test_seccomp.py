@@ -9,15 +9,12 @@ import pytest
 
 from harness import (IS_ROOT, SONDE, Code, build, counts, function, mappings, proc_status,
                      tracer_of)
+from namespaces import forbid
 
 needs_root = pytest.mark.skipif(not IS_ROOT or proc_status("self")["Seccomp"] != "0",
                                 reason="needs the privilege to read a filter")
 either_user = pytest.mark.parametrize("user", [False, True], ids=["ourselves", "unprivileged"])
 STRINGS = "pid$target::work:entry { @[copyinstr(arg0)] = count(); }"
-
-
-def forbid(*rules):
-    return build("forbid.c", flags="-lseccomp"), *rules, "--"
 
 
 def holds_sonde(pid):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import SONDE, Code, build, counts, function, source, tracer_of, wait_until
+from namespaces import forbid
 from pythons import DEBIAN
 
 PARTS = "cpu_ns", "runnable_ns", "blocked_ns", "unseen_ns"
@@ -23,8 +24,7 @@ def start(lab, cause, calls=CALLS, slow_ms=SLOW_MS, flags="-g", **options):
 
 
 def trace(lab, target, *arguments, perf=True, **options):
-    prefix = [] if perf else [build("forbid.c", flags="-lseccomp"),
-                              f"{errno.EACCES}:perf_event_open", "--"]
+    prefix = [] if perf else forbid(f"{errno.EACCES}:perf_event_open")
     tracer = lab.start(*prefix, SONDE, "time", "--why", "--json", "-p", target.pid, *arguments,
                        **options)
     tracer.expect("sonde: tracing", "stderr")
