@@ -13,8 +13,8 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "daemon/checkpoint.h"
+#include "daemon/own_signals.h"
 #include "daemon/private.h"
-#include "daemon/watchdog.h"
 #include "stacks/runtimes.h"
 #include "tracer/proc/status.h"
 
@@ -273,15 +273,15 @@ void daemon_free(struct daemon *daemon)
 	close(daemon->wake_fd);
 }
 
-static bool serve(const struct daemon_plan *plan, int command_fd)
+/* `signal_fd` is -1 for a daemon that is a thread of its command. */
+static bool serve(const struct daemon_plan *plan, int command_fd, int signal_fd)
 {
 	struct daemon daemon = {.first_plan = plan, .lock = PTHREAD_MUTEX_INITIALIZER};
 
 	if (plan->checkpoints)
 		list_inherited(plan, command_fd, &daemon.inherited);
 	daemon.wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-	int signal_fd = signalfd(-1, &plan->signals, SFD_NONBLOCK | SFD_CLOEXEC);
-	bool can_run = daemon.wake_fd >= 0 && signal_fd >= 0;
+	bool can_run = daemon.wake_fd >= 0;
 	pollfd_vec fds = {0};
 
 	host_open(&daemon, plan, command_fd);
@@ -295,7 +295,6 @@ static bool serve(const struct daemon_plan *plan, int command_fd)
 	}
 	daemon_free(&daemon);
 	vec_free(&fds);
-	close(signal_fd);
 	return can_run;
 }
 
@@ -307,7 +306,8 @@ void daemon_run(const struct daemon_plan *plan, int command_fd)
 	watchdog_start();
 	if (plan->background)
 		daemon_leave_terminal();
-	bool has_run = serve(plan, command_fd);
+	int signal_fd = signal_relay_open(&plan->signals);
+	bool has_run = signal_fd >= 0 && serve(plan, command_fd, signal_fd);
 
 	watchdog_stop();
 	process_exit(has_run ? EXIT_SUCCESS : EXIT_FAILURE);
@@ -319,7 +319,7 @@ static void *run_thread(void *context)
 
 	if (daemon->plan.in_kernel)
 		allow_all_files();
-	serve(&daemon->plan, daemon->command_fd);
+	serve(&daemon->plan, daemon->command_fd, -1);
 	return NULL;
 }
 

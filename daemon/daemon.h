@@ -44,7 +44,7 @@ void daemon_run(const struct daemon_plan *plan, int command_fd) __attribute__((n
 /* A trace that attaches to no process has nothing to guard, so its daemon is a thread of the
  * command, which starts sooner than a fork. Join the thread after hanging up. */
 struct daemon_thread {
-	struct daemon_plan plan; /* with no signals or checkpoints */
+	struct daemon_plan plan; /* with no checkpoints; its signals are not watched */
 	int command_fd;
 	pthread_t thread;
 	bool is_running;

@@ -185,7 +185,6 @@ static bool start_daemon_thread(struct trace *trace, struct error *err)
 	trace_connect(trace, ends[0]);
 	trace->in_process =
 	        (struct daemon_thread){.plan = plan_for_daemon(trace), .command_fd = ends[1]};
-	sigemptyset(&trace->in_process.plan.signals);
 	trace->guarded = (pid_vec){0};
 	if (daemon_start_thread(&trace->in_process)) {
 		trace->listener = -1;

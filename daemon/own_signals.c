@@ -1,16 +1,33 @@
-#include "daemon/watchdog.h"
+#include "daemon/own_signals.h"
 
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <sys/eventfd.h>
+#include <sys/signalfd.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "tracer/own_filter.h"
 
 #define BEAT_NS (100 * NS_PER_MS)
 #define FIRST_ALARM_NS (150 * NS_PER_MS)
+
+static bool start_deaf_thread(pthread_t *thread, void *(*run)(void *))
+{
+	sigset_t all, before;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &before);
+	bool has_started = pthread_create(thread, NULL, run, NULL) == 0;
+
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return has_started;
+}
+
+/* ---- The watchdog ---- */
 
 /* While the daemon runs, a thread keeps putting off the alarms; if it is stopped, they go off. One
  * periodic timer would not work, because the kernel rearms it only when its signal is delivered,
@@ -51,7 +68,6 @@ static void *beat(void *unused)
 void watchdog_start(void)
 {
 	struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT};
-	sigset_t all, before;
 
 	signal(SIGCONT, SIG_DFL);
 	while (watchdog.count < ALARMS && own_filter_tolerates(SYS_timer_create) &&
@@ -59,10 +75,7 @@ void watchdog_start(void)
 		watchdog.count++;
 	put_off_alarms();
 	sem_init(&watchdog.ending, 0, 0);
-	sigfillset(&all);
-	pthread_sigmask(SIG_BLOCK, &all, &before);
-	watchdog.has_thread = pthread_create(&watchdog.thread, NULL, beat, NULL) == 0;
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	watchdog.has_thread = start_deaf_thread(&watchdog.thread, beat);
 }
 
 void watchdog_stop(void)
@@ -73,4 +86,34 @@ void watchdog_stop(void)
 	}
 	while (watchdog.count)
 		timer_delete(watchdog.alarms[--watchdog.count]);
+}
+
+/* ---- The relay ---- */
+
+static struct {
+	sigset_t signals;
+	int fd;
+} relay;
+
+static void *pass_on(void *unused)
+{
+	for (int number; sigwait(&relay.signals, &number) == 0;)
+		eventfd_write(relay.fd, 1);
+	return unused;
+}
+
+int signal_relay_open(const sigset_t *signals)
+{
+	pthread_t thread;
+
+	relay.signals = *signals;
+	relay.fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	if (relay.fd < 0)
+		return -1;
+	if (start_deaf_thread(&thread, pass_on)) {
+		pthread_detach(thread);
+		return relay.fd;
+	}
+	close(relay.fd);
+	return signalfd(-1, signals, SFD_NONBLOCK | SFD_CLOEXEC);
 }
