@@ -13,9 +13,9 @@ def install(lab: Lab) -> Path:
     return Path(lab.copy(program("calls.c", "many.S")))
 
 
-def ns_per_call(lab: Lab, *command: object) -> float:
+def ns_per_call(lab: Lab, *command: object, user: bool = False) -> float:
     """Runs a command that runs the program, and returns what the program measured."""
-    process = lab.run(*command, timeout_s=300)
+    process = lab.run(*command, timeout_s=300, user=user)
     found = re.search(r"ns per call: (\S+)", process.stdout)
     assert found, f"no figure from {process}"
     return float(found[1])

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from signal import SIGINT
 
@@ -26,16 +27,17 @@ def ns_per_request(redis: Redis, requests: int) -> float:
     return (sum(map(run_ns, pids)) - before) / requests
 
 
-def added(redis: Redis, attach: Callable[[], Process], requests: int, rounds: int) -> float:
+def added(untraced: Callable[[], float], cost: Callable[[], float], attach: Callable[[], Process],
+          rounds: int) -> float:
     """The median percentage, each traced run against the untraced runs on either side of it."""
     shares = []
-    before = ns_per_request(redis, REQUESTS)
+    before = untraced()
     for _ in range(rounds):
         tracer = attach()
-        traced = ns_per_request(redis, requests)
+        traced = cost()
         tracer.signal(SIGINT)
         tracer.finish(None)
-        after = ns_per_request(redis, REQUESTS)
+        after = untraced()
         shares.append(100 * traced / statistics.mean([before, after]) - 100)
         before = after
     return statistics.median(shares)
@@ -43,6 +45,7 @@ def added(redis: Redis, attach: Callable[[], Process], requests: int, rounds: in
 
 def measure(lab: Lab) -> Iterator[Figure]:
     redis = Redis(lab)
+    cost, brief_cost = (partial(ns_per_request, redis, count) for count in (REQUESTS, 5000))
 
     def sonde() -> Process:
         tracer: Process = lab.tracer("-s", ROOT / "examples" / "syscall-counts.d", "-p", redis.pid)
@@ -53,6 +56,6 @@ def measure(lab: Lab) -> Iterator[Figure]:
         wait_until(lambda: "attached" in tracer.stderr, "strace to attach")
         return tracer
 
-    yield Figure("Untraced", ns_per_request(redis, REQUESTS) / 1000, "µs")
-    yield Figure("syscall-counts.d adds", added(redis, sonde, REQUESTS, 31), "%", at_most=5)
-    yield Figure("strace -f -c adds", added(redis, strace, 5000, 5), "%")
+    yield Figure("Untraced", cost() / 1000, "µs")
+    yield Figure("syscall-counts.d adds", added(cost, cost, sonde, 31), "%", at_most=5)
+    yield Figure("strace -f -c adds", added(cost, brief_cost, strace, 5), "%")
