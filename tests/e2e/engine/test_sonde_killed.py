@@ -314,6 +314,12 @@ def test_waits_time_out_as_if_untraced(lab, engine, rounds):
     target.finish()
 
 
+def test_blocked_transfers_of_long_vectors_go_through_whole(lab):
+    target = lab.target(build("blocked_transfers.c"), "vectors")
+    assert counts(lab.trace_work(target, "time", "transfer"), "transfer") == (6, 0)
+    target.finish()
+
+
 @pytest.mark.parametrize("ending", ["detach", "kill"])
 def test_blocked_transfers_go_through_whole(lab, engine, ending):
     target = lab.target(build("blocked_transfers.c"))

@@ -1,6 +1,7 @@
 /* Threads that block halfway through large writes and reads. Each line of input lets them finish,
  * and is answered with "done" once they are blocked anew. Each call must move all of its bytes,
- * once and in order, but for the one that a signal handler cuts short. */
+ * once and in order, but for the one that a signal handler cuts short. With "vectors", the
+ * vectors have many pieces, and the read takes one too. */
 #include "check.h"
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -16,27 +17,36 @@ enum {
 };
 enum {
 	BIG = 1 << 20,
-	FIRST = 1000
+	FIRST = 1000,
+	MANY = 64
 };
 static char pattern[BIG], received[BIG];
 static int ends[KINDS][2];
 static _Atomic pid_t tids[KINDS];
+static int has_vectors;
 
 TRACED long transfer(int kind, int fd)
 {
-	struct iovec pieces[] = {
+	struct iovec pieces[MANY] = {
 	        {pattern, 7}, {pattern + 7, BIG / 2}, {pattern + 7 + BIG / 2, BIG / 2 - 7}};
 	struct msghdr message = {.msg_iov = pieces, .msg_iovlen = 3};
 
+	for (int i = 0; has_vectors && i < MANY; i++) {
+		char *bytes = kind == RECEIVE_ALL ? received : pattern;
+
+		pieces[i] = (struct iovec){bytes + i * (BIG / MANY), BIG / MANY};
+		message.msg_iovlen = MANY;
+	}
 	switch (kind) {
 	case WRITEV:
-		return writev(fd, pieces, 3);
+		return writev(fd, pieces, message.msg_iovlen);
 	case SEND:
 		return send(fd, pattern, BIG, MSG_NOSIGNAL);
 	case SENDMSG:
 		return sendmsg(fd, &message, 0);
 	case RECEIVE_ALL:
-		return recv(fd, received, BIG, MSG_WAITALL);
+		return has_vectors ? recvmsg(fd, &message, MSG_WAITALL)
+		                   : recv(fd, received, BIG, MSG_WAITALL);
 	default:
 		return write(fd, pattern, BIG);
 	}
@@ -89,11 +99,12 @@ static void on_interrupt(int, siginfo_t *, void *)
 {
 }
 
-int main(void)
+int main(int, char **argv)
 {
 	pthread_t threads[KINDS];
 	uint64_t seed = 1;
 
+	has_vectors = has_argument(argv, "vectors");
 	for (int i = 0; i < BIG; i++)
 		pattern[i] = next_random(&seed);
 	on_signal(SIGUSR1, on_interrupt, 0);

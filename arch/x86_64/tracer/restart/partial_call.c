@@ -68,7 +68,8 @@ static void leave_stub(uint64_t stub, struct cpu *cpu, const struct memory *memo
 	r->rsp += sizeof(frame) + RED_ZONE_SIZE;
 }
 
-/* Copies the pieces of a vector that lie past its first `done` bytes. Returns how many. */
+/* Copies the pieces of a vector that lie past its first `done` bytes. Returns how many. Those that
+ * do not fit have their turn when the stub's call returns, which is a stop. */
 static size_t pieces_left(const struct memory *memory, uint64_t addr, size_t count, uint64_t done,
                           struct iovec *out)
 {
@@ -79,8 +80,9 @@ static size_t pieces_left(const struct memory *memory, uint64_t addr, size_t cou
 		return 0;
 	for (; first < count && done >= all[first].iov_len; first++)
 		done -= all[first].iov_len;
-	if (first == count || count - first > MOST_PIECES)
+	if (first == count)
 		return 0;
+	count = MIN_OF(count, first + MOST_PIECES);
 	memcpy(out, &all[first], (count - first) * sizeof(*out));
 	*out = (struct iovec){(void *)((uintptr_t)out->iov_base + done), out->iov_len - done};
 	return count - first;
@@ -95,6 +97,17 @@ static bool count_rest(unsigned long long *count, uint64_t done)
 	return done < whole;
 }
 
+static bool waits_for_all(uint64_t flags)
+{
+	return (flags & (MSG_WAITALL | MSG_PEEK | MSG_OOB | MSG_DONTWAIT | MSG_ERRQUEUE)) ==
+	       MSG_WAITALL;
+}
+
+static bool sends_plainly(uint64_t flags)
+{
+	return !(flags & ~(uint64_t)(MSG_NOSIGNAL | MSG_MORE));
+}
+
 /* Sets the arguments for what is left, given a frame at r->rsp. False if nothing is. */
 static bool aim_at_rest(struct user_regs_struct *r, struct stub_frame *frame,
                         const struct memory *memory)
@@ -104,11 +117,11 @@ static bool aim_at_rest(struct user_regs_struct *r, struct stub_frame *frame,
 
 	switch (r->orig_rax) {
 	case SYS_recvfrom:
-		if ((r->r10 & (MSG_WAITALL | MSG_PEEK | MSG_OOB | MSG_DONTWAIT)) != MSG_WAITALL)
+		if (!waits_for_all(r->r10))
 			return false;
 		break;
 	case SYS_sendto:
-		if (r->r10 & ~(uint64_t)(MSG_NOSIGNAL | MSG_MORE))
+		if (!sends_plainly(r->r10))
 			return false;
 		break;
 	case SYS_write:
@@ -132,9 +145,11 @@ static bool aim_at_rest(struct user_regs_struct *r, struct stub_frame *frame,
 		r->rdx = pieces_left(memory, r->rsi, r->rdx, frame->done, frame->pieces);
 		r->rsi = pieces;
 		return r->rdx;
+	case SYS_recvmsg: /* control data that came with the rest would be lost */
 	case SYS_sendmsg: /* its control data went with the first bytes */
-		if ((r->rdx & ~(uint64_t)(MSG_NOSIGNAL | MSG_MORE)) ||
-		    !memory_read(memory, r->rsi, &message, sizeof(message)))
+		if (!(r->orig_rax == SYS_recvmsg ? waits_for_all : sends_plainly)(r->rdx) ||
+		    !memory_read(memory, r->rsi, &message, sizeof(message)) ||
+		    (r->orig_rax == SYS_recvmsg && message.msg_control))
 			return false;
 		frame->message.msg_iov = (void *)pieces;
 		frame->message.msg_iovlen =
@@ -195,7 +210,8 @@ static bool may_continue(struct descriptor *descriptor, pid_t tid, uint64_t call
 		                      : S_ISREG(mode);
 	}
 	default:
-		return would_have_waited(descriptor, tid, fd, call == SYS_recvfrom);
+		return would_have_waited(descriptor, tid, fd,
+		                         call == SYS_recvfrom || call == SYS_recvmsg);
 	}
 }
 
