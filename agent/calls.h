@@ -18,12 +18,17 @@
 #include "agent/regions.h"
 #include "base/abi.h"
 
-/* On a stack that has just been made, the return address may lie past the end of the mapping. */
-ALWAYS_INLINE uint64_t return_address_at(uint64_t sp)
+/* On a stack that has just been made, the return address may lie past the end of the mapping. That
+ * is never so in Go, where any call may have this alignment and must not wait for the daemon. */
+ALWAYS_INLINE uint64_t return_address_at(const struct site *site, uint64_t sp)
 {
 	uint64_t addr = return_address_place(sp);
 
-	return likely(addr % MIN_PAGE_BYTES) || agent_can_read(addr) ? *(const uint64_t *)addr : 0;
+	if (likely(addr % MIN_PAGE_BYTES))
+		return *(const uint64_t *)addr;
+	bool may_load = (site->flags & SITE_GOROUTINE) && agent_is_forbidden(FORBIDS_SIGPROCMASK);
+
+	return may_load || agent_can_read(addr) ? agent_peek(addr) : 0;
 }
 
 ALWAYS_INLINE void place_init(struct place *at, void *context, const struct slot *slot,
@@ -37,7 +42,7 @@ ALWAYS_INLINE void place_init(struct place *at, void *context, const struct slot
 	at->ledger = &slot->block->ledger;
 	at->goroutine_key = 0;
 	at->has_started = false;
-	at->return_address = site->kind >= SITE_INSTRUCTION ? 0 : return_address_at(sp);
+	at->return_address = site->kind >= SITE_INSTRUCTION ? 0 : return_address_at(site, sp);
 }
 
 #pragma GCC visibility push(hidden)

@@ -10,6 +10,7 @@
 #include "agent/arena.h"
 #include "agent/registers.h"
 #include "agent/site.h"
+#include "base/abi.h"
 
 /* One firing of one probe. */
 struct hit {
@@ -38,18 +39,23 @@ uint64_t agent_kernel_clock_ns(int clock);
 /* Zeroed arena memory from the thread's own spare, with no atomics in the usual case; or 0. */
 uint32_t agent_allocate(struct arena_thread *thread, uint32_t size);
 
-/* Copies the target's memory, and returns how many bytes could be read. Each page other than
- * the one that the stack pointer is in costs a system call; agent/reading/reader.h saves that. */
+/* These copy the target's memory, and return how many bytes could be read. Each page other than the
+ * one that the stack pointer is in costs a system call; agent/reading/reader.h saves that.
+ * The first is for memory that the thread is using itself, and which so cannot go meanwhile. The
+ * second is slower, and never faults. */
 size_t agent_read(const struct hit *hit, void *out, uint64_t addr, size_t size);
+size_t agent_read_doubtful(const struct hit *hit, void *out, uint64_t addr, size_t size);
 
 /* For a consumer that opens no frames and remembers calls itself: whether the call that was entered
  * with this stack pointer still has its return address. One that longjmp has left soon loses it. */
 static inline bool agent_call_is_intact(const struct hit *hit, uint64_t sp, uint64_t return_address)
 {
-	uint64_t word;
+	uint64_t word, place = return_address_place(sp);
+	bool is_near = place - registers_sp(hit->regs) < MIN_PAGE_BYTES; /* and so on this stack */
+	size_t size = is_near ? agent_read(hit, &word, place, sizeof(word))
+	                      : agent_read_doubtful(hit, &word, place, sizeof(word));
 
-	return agent_read(hit, &word, return_address_place(sp), sizeof(word)) == sizeof(word) &&
-	       word == return_address;
+	return size == sizeof(word) && word == return_address;
 }
 
 /* Asks the analysis's `answer` in the daemon and waits, some tens of microseconds. Returns 0 if

@@ -52,8 +52,8 @@ static void follow_plan(const struct copy_plan *plan, const struct saved_argumen
 		}
 		size = addr < MIN_PAGE_BYTES
 		               ? 0
-		               : (uint32_t)agent_copy_doubtful(saved_arguments_sp(arguments),
-		                                               &copies->bytes[used], addr, size);
+		               : (uint32_t)agent_copy_often(saved_arguments_sp(arguments),
+		                                            &copies->bytes[used], addr, size);
 		copies->pieces[i] = (struct memory_piece){addr, used, size};
 		used += size;
 	}

@@ -150,6 +150,14 @@ struct kernel_sigaction {
 	uint64_t handler, flags, restorer, mask;
 };
 
+/* Who may make memory executable with no need to tell the daemon: see agent/tripwires.c. */
+struct code_owners {
+	struct code_owner {
+		uint64_t start, end;
+	} loader, jit;
+	bool has_other; /* the daemon knows of other code already, so more makes no difference */
+};
+
 struct agent_config {
 	/* All that a later sonde needs, to clean up after one that was killed. */
 	uint64_t magic;
@@ -182,6 +190,7 @@ struct agent_config {
 	uint64_t starting_loader_state;
 
 	struct call_listeners call_listeners;
+	struct code_owners code_owners;
 
 	/* See agent/reading/unmaps.h. The round is 0 until its hooks are first planned. */
 	struct unmaps *unmaps;

@@ -64,14 +64,25 @@ uint64_t agent_peek(uint64_t addr);
 /* The same, but it tells a fault from a zero. */
 struct loaded agent_load(uint64_t addr);
 
-bool agent_can_read(uint64_t addr); /* asks the kernel */
+bool agent_can_read(uint64_t addr); /* asks the kernel, or else the daemon */
 
-/* agent_read, for a caller that has only the target's stack pointer. */
-size_t agent_copy(uint64_t sp, void *out, uint64_t addr, size_t size);
+enum copy_outcome {
+	COPY_DONE,
+	COPY_UNREADABLE,
+	COPY_REFUSED, /* by a seccomp filter, or by a kernel that lacks the call */
+};
 
-/* The same for an address that may well be bad. Where the kernel may not be asked, it asks the
- * daemon and does not just try. It is in agent/reading/reader.c. */
-size_t agent_copy_doubtful(uint64_t sp, void *out, uint64_t addr, size_t size);
+/* These copy bytes of one page without touching it, so nothing can make them fault. The second
+ * turns to the daemon if the kernel refuses. */
+enum copy_outcome agent_copy_by_kernel(void *out, uint64_t addr, size_t size);
+bool agent_copy_untouched(void *out, uint64_t addr, size_t size);
+
+/* agent_read_doubtful for a hot path, given the target's stack pointer. It remembers the pages that
+ * can be read, and is in agent/reading/reader.c. */
+size_t agent_copy_often(uint64_t sp, void *out, uint64_t addr, size_t size);
+
+/* Asks the engine, for a caller that has no struct hit. */
+uint64_t agent_ask_engine(uint16_t question, uint64_t a, uint64_t b, uint64_t c);
 
 #pragma GCC visibility pop
 
@@ -91,6 +102,12 @@ static inline void *agent_thread_memory(enum thread_memory_user user)
 	__asm__("" : "+r"(here)); /* or the compiler could take the result for that variable */
 	return (void *)(first + ALIGN_DOWN(here - first, SLOT_SIZE) +
 	                (size_t)user * THREAD_MEMORY_PART);
+}
+
+/* Look just before each call, since another thread may install a filter for them all. */
+static inline bool agent_is_forbidden(uint32_t calls)
+{
+	return __atomic_load_n(&agent_config.forbidden_calls, __ATOMIC_RELAXED) & calls;
 }
 
 static inline const struct site *site_at(uint32_t offset)

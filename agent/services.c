@@ -15,7 +15,7 @@ uint64_t agent_kernel_clock_ns(int clock)
 {
 	uint64_t now[2] = {0};
 
-	if (!(agent_config.forbidden_calls & FORBIDS_CLOCK))
+	if (!agent_is_forbidden(FORBIDS_CLOCK))
 		machine_syscall(__NR_clock_gettime, (uint64_t)clock, (uintptr_t)now, 0, 0);
 	return now[0] * 1000000000 + now[1];
 }
@@ -44,18 +44,50 @@ uint32_t agent_allocate(struct arena_thread *thread, uint32_t size)
 	return offset;
 }
 
+static const struct slot *own_slot(void)
+{
+	return (const struct slot *)((char *)agent_thread_memory(MEMORY_FOR_SCRIPT) + SLOT_AT);
+}
+
+/* The thread writes to itself. The kernel reads the source of such a write just as the thread
+ * would, with its rights by protection keys, which it does not do for process_vm_readv. */
+enum copy_outcome agent_copy_by_kernel(void *out, uint64_t addr, size_t size)
+{
+	const uint64_t from[2] = {addr, size}, to[2] = {(uintptr_t)out, size};
+	uint64_t tid = (uint64_t)own_slot()->own_tid;
+
+	if (addr < MIN_PAGE_BYTES)
+		return COPY_UNREADABLE;
+	if (agent_is_forbidden(FORBIDS_COPY))
+		return COPY_REFUSED;
+	int64_t done =
+	        machine_syscall5(__NR_process_vm_writev, tid, (uintptr_t)from, 1, (uintptr_t)to, 1);
+
+	if (done == (int64_t)size)
+		return COPY_DONE;
+	return done >= 0 || done == -EFAULT ? COPY_UNREADABLE : COPY_REFUSED;
+}
+
+bool agent_copy_untouched(void *out, uint64_t addr, size_t size)
+{
+	enum copy_outcome outcome = agent_copy_by_kernel(out, addr, size);
+
+	return outcome == COPY_REFUSED ? agent_ask_engine(ASK_COPY, (uintptr_t)out, addr, size)
+	                               : outcome == COPY_DONE;
+}
+
 /* rt_sigprocmask reads its set before it rejects a bad `how`, so EINVAL means that the address can
- * be read. If a seccomp filter forbids that call, the word is simply loaded, and the daemon takes
- * back the fault if there is one. */
+ * be read. */
 bool agent_can_read(uint64_t addr)
 {
-	if (agent_config.forbidden_calls & FORBIDS_SIGPROCMASK)
-		return addr >= MIN_PAGE_BYTES && agent_load(ALIGN_DOWN(addr, 8)).succeeded;
+	char byte;
+
+	if (agent_is_forbidden(FORBIDS_SIGPROCMASK))
+		return agent_copy_untouched(&byte, addr, 1);
 	return addr >= MIN_PAGE_BYTES && machine_syscall(__NR_rt_sigprocmask, UINT32_MAX,
 	                                                 ALIGN_DOWN(addr, 8), 0, 8) == -EINVAL;
 }
 
-/* Another thread may take the page away after it was found readable. */
 static bool copy_in_page(char *out, uint64_t addr, size_t size)
 {
 	for (size_t skip = addr % 8, done = 0; done < size; done += 8 - skip, skip = 0) {
@@ -69,17 +101,26 @@ static bool copy_in_page(char *out, uint64_t addr, size_t size)
 	return true;
 }
 
-size_t agent_copy(uint64_t sp, void *out, uint64_t addr, size_t size)
+/* The question is not worth a wait for the daemon, which takes the fault back if there is one. */
+static bool copy_used(char *out, uint64_t addr, size_t size)
 {
-	uint64_t stack_page = (sp - 1) / MIN_PAGE_BYTES;
+	return (agent_is_forbidden(FORBIDS_SIGPROCMASK) ? addr >= MIN_PAGE_BYTES
+	                                                : agent_can_read(addr)) &&
+	       copy_in_page(out, addr, size);
+}
+
+static size_t copy(const struct hit *hit, char *out, uint64_t addr, size_t size, bool is_doubtful)
+{
+	uint64_t stack_page = (registers_sp(hit->regs) - 1) / MIN_PAGE_BYTES;
 	size_t done = 0;
 
 	while (done < size) {
 		uint64_t at = addr + done;
 		size_t piece = MIN_OF(size - done, MIN_PAGE_BYTES - at % MIN_PAGE_BYTES);
 
-		if ((at / MIN_PAGE_BYTES != stack_page && !agent_can_read(at)) ||
-		    !copy_in_page((char *)out + done, at, piece))
+		if (!(at / MIN_PAGE_BYTES == stack_page ? copy_in_page(out + done, at, piece)
+		      : is_doubtful ? agent_copy_untouched(out + done, at, piece)
+		                    : copy_used(out + done, at, piece)))
 			break;
 		done += piece;
 	}
@@ -88,7 +129,12 @@ size_t agent_copy(uint64_t sp, void *out, uint64_t addr, size_t size)
 
 size_t agent_read(const struct hit *hit, void *out, uint64_t addr, size_t size)
 {
-	return agent_copy(registers_sp(hit->regs), out, addr, size);
+	return copy(hit, out, addr, size, false);
+}
+
+size_t agent_read_doubtful(const struct hit *hit, void *out, uint64_t addr, size_t size)
+{
+	return copy(hit, out, addr, size, true);
 }
 
 uint64_t agent_ask(const struct hit *hit, uint16_t question, const uint64_t args[4])
@@ -96,10 +142,11 @@ uint64_t agent_ask(const struct hit *hit, uint16_t question, const uint64_t args
 	return agent_ask_instance(hit, hit->instance->id, question, args);
 }
 
-/* This is looked at before each call, since another thread may install a filter for them all. */
-static bool may_call_futex(void)
+uint64_t agent_ask_engine(uint16_t question, uint64_t a, uint64_t b, uint64_t c)
 {
-	return !(__atomic_load_n(&agent_config.forbidden_calls, __ATOMIC_RELAXED) & FORBIDS_FUTEX);
+	const struct hit hit = {.thread = own_slot()->block};
+
+	return agent_ask_instance(&hit, INSTANCE_ENGINE, question, (uint64_t[4]){a, b, c});
 }
 
 uint64_t agent_ask_instance(const struct hit *hit, uint32_t instance, uint16_t question,
@@ -127,9 +174,9 @@ uint64_t agent_ask_instance(const struct hit *hit, uint32_t instance, uint16_t q
 			__atomic_store_n(&ask->state, ASK_POSED, __ATOMIC_RELEASE);
 		}
 		__atomic_fetch_add(&header->doorbell, 1, __ATOMIC_SEQ_CST);
-		if (may_call_futex())
+		if (!agent_is_forbidden(FORBIDS_FUTEX))
 			machine_syscall(__NR_futex, (uintptr_t)&header->doorbell, FUTEX_WAKE, 1, 0);
-		if (may_call_futex())
+		if (!agent_is_forbidden(FORBIDS_FUTEX))
 			machine_syscall(__NR_futex, (uintptr_t)&ask->state, FUTEX_WAIT, ASK_POSED,
 			                (uintptr_t)agent_patience);
 	}

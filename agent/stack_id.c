@@ -17,7 +17,7 @@ static bool reach(const struct hit *hit, uint64_t addr, uint64_t *end)
 	char byte;
 
 	for (; addr + sizeof(uint64_t) > *end; *end += MIN_PAGE_BYTES)
-		if (!agent_copy_doubtful(registers_sp(hit->regs), &byte, *end, 1))
+		if (!agent_read_doubtful(hit, &byte, *end, 1))
 			return false;
 	return true;
 }

@@ -12,7 +12,7 @@ static bool opens_memory(const struct hit *hit, uint64_t number)
 	                                   registers_syscall_argument(hit->regs, 1),
 	                                   registers_syscall_argument(hit->regs, 2));
 
-	return addr && path_is_of_memory(path, agent_read(hit, path, addr, sizeof(path)));
+	return addr && path_is_of_memory(path, agent_read_doubtful(hit, path, addr, sizeof(path)));
 }
 
 /* Whether the engine or a listener must see the call from a stop, by its registers alone. */
@@ -34,7 +34,7 @@ static bool needs_stop(const struct hit *hit, uint64_t number)
 	if (plainly_needs_stop(number, first, registers_syscall_argument(hit->regs, 2)))
 		return true;
 	if (number == __NR_clone3)
-		return agent_read(hit, &flags, first, sizeof(flags)) != sizeof(flags) ||
+		return agent_read_doubtful(hit, &flags, first, sizeof(flags)) != sizeof(flags) ||
 		       (flags & CLONE_UNTRACED);
 	return opens_memory(hit, number);
 }

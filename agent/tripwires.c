@@ -37,19 +37,25 @@ uint64_t tripwires_calls_to_watch(uint64_t number, uint64_t first)
 	return matters ? THIS_CALL : 0;
 }
 
-static bool changes_mapping(uint64_t number)
+static bool is_in(const struct code_owner *owner, uint64_t addr)
 {
-	return number == __NR_mmap || number == __NR_mprotect || number == __NR_pkey_mprotect;
+	return addr - owner->start < owner->end - owner->start;
 }
 
-/* Once the probes do without those calls, more code makes no difference. */
-static uint64_t judge_mapping(uint64_t protection)
+/* What a loader maps gets its own tripwires, and a known JIT's code makes no system calls. */
+static uint64_t judge_mapping(uint64_t protection, uint64_t caller)
 {
-	const uint32_t spared = FORBIDS_FUTEX | FORBIDS_SIGPROCMASK;
+	const struct code_owners *owners = &agent_config.code_owners;
 
-	return (protection & PROT_EXEC) && (agent_config.forbidden_calls & spared) != spared
+	return (protection & PROT_EXEC) && !owners->has_other && !is_in(&owners->loader, caller) &&
+	                       !is_in(&owners->jit, caller)
 	               ? TRIPWIRE_NEW_CODE
 	               : 0;
+}
+
+static uint64_t caller_of(const struct registers *regs)
+{
+	return agent_peek(return_address_place(registers_sp(regs)));
 }
 
 static uint64_t judge(enum tripwire tripwire, const struct registers *regs)
@@ -60,17 +66,18 @@ static uint64_t judge(enum tripwire tripwire, const struct registers *regs)
 	case TRIPWIRE_PRCTL:
 		return tripwires_calls_to_watch(__NR_prctl, registers_argument(regs, 0));
 	case TRIPWIRE_MAPPING:
-		return judge_mapping(registers_argument(regs, 2));
+		return judge_mapping(registers_argument(regs, 2), caller_of(regs));
 	case TRIPWIRE_SYSCALL:
-		if (changes_mapping((uint32_t)registers_argument(regs, 0)))
-			return judge_mapping(registers_argument(regs, 3));
+		if (call_changes_mapping((uint32_t)registers_argument(regs, 0)))
+			return judge_mapping(registers_argument(regs, 3), caller_of(regs));
 		return tripwires_calls_to_watch((uint32_t)registers_argument(regs, 0),
 		                                registers_argument(regs, 1));
 	case TRIPWIRE_CLONE:
 		return tripwires_calls_to_watch(__NR_clone, registers_argument(regs, 2));
 	case TRIPWIRE_OWN_CALL:
-		if (changes_mapping((uint32_t)registers_syscall_number(regs)))
-			return judge_mapping(registers_syscall_argument(regs, 2));
+		if (call_changes_mapping((uint32_t)registers_syscall_number(regs)))
+			return judge_mapping(registers_syscall_argument(regs, 2),
+			                     registers_pc(regs));
 		return may_install_filter((uint32_t)registers_syscall_number(regs),
 		                          registers_syscall_argument(regs, 0))
 		               ? THIS_CALL
@@ -86,6 +93,8 @@ static void ask_to_watch(const struct hit *hit, uint64_t calls)
 {
 	if (calls)
 		agent_ask_instance(hit, INSTANCE_ENGINE, ASK_WATCH_CALLS, (uint64_t[4]){calls});
+	if (calls == TRIPWIRE_NEW_CODE)
+		unmaps_lose_sight();
 }
 
 void tripwires_consume(const struct hit *hit, const struct consumer *consumer)

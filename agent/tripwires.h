@@ -43,6 +43,12 @@ static inline bool tripwire_is_on_unmap(const struct consumer *consumer)
 	       consumer->id >= TRIPWIRE_BEFORE_UNMAP && consumer->id <= TRIPWIRE_AFTER_UNMAP;
 }
 
+/* Whether its third argument may allow code to run. */
+static inline bool call_changes_mapping(uint64_t number)
+{
+	return number == __NR_mmap || number == __NR_mprotect || number == __NR_pkey_mprotect;
+}
+
 /* Whether a system call can leave a page unreadable, or open another way to that. */
 static inline bool call_may_unmap(uint64_t number)
 {
@@ -50,7 +56,7 @@ static inline bool call_may_unmap(uint64_t number)
 	       number == __NR_mprotect || number == __NR_pkey_mprotect || number == __NR_madvise ||
 	       number == __NR_brk || number == __NR_shmdt || number == __NR_shmat ||
 	       number == __NR_process_madvise || number == __NR_io_uring_setup ||
-	       number == __NR_userfaultfd;
+	       number == __NR_userfaultfd || number == __NR_ioctl;
 }
 
 static inline bool consumer_is_tripwire(const struct consumer *consumer)
@@ -67,6 +73,9 @@ void tripwires_consume(const struct hit *hit, const struct consumer *consumer);
 /* The part of that which agent/reading/unmaps.c does. */
 __attribute__((visibility("hidden"))) void unmaps_consume(const struct registers *regs,
                                                           enum tripwire tripwire);
+
+/* From its return on, no thread touches a page that code with no hooks could take away. */
+__attribute__((visibility("hidden"))) void unmaps_lose_sight(void);
 
 /* The whole of a hook in a child that is not followed, where tripwires alone fire. */
 void tripwires_fire_muted(struct slot *slot, struct saved *saved);

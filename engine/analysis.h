@@ -109,6 +109,7 @@ struct analysis {
 
 	void (*choose)(void *context, struct choice *choice);
 	bool only_looks; /* `choose` wants no probe, and need not hear of objects that come later */
+	bool reads_cpu_clock; /* its code in the target calls clock_gettime */
 
 	/* A process's objects are known, and its trace has yet to begin: a launched one waits at
 	 * its exec. Like `choose`, it may be slow. */

@@ -43,8 +43,10 @@ struct runtime {
 	 * or image_section, but no other symbols. */
 	bool (*is_in)(const struct layout_object *object);
 
-	/* It generates machine code, and never puts a system call instruction there. */
-	bool has_jit;
+	/* For one that generates machine code, and never puts a system call instruction there:
+	 * whether all of that memory is its own, and not the program's. It may be slow. */
+	bool (*owns_code)(pid_t tid, const struct layout_object *object,
+	                  const struct loose_code *code, size_t count);
 
 	/* Returns the state for one process, which must not keep the object or its image. For an
 	 * unknown version it returns NULL and fills err with one sentence, which the user gets

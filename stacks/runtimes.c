@@ -289,15 +289,15 @@ bool runtimes_are_in(const struct layout *layout)
 	return find_objects(layout, objects);
 }
 
-bool runtimes_have_jit(const struct layout *layout)
+struct jit runtimes_find_jit(const struct layout *layout)
 {
 	const struct layout_object *objects[RUNTIMES_MAX] = {0};
 
 	find_objects(layout, objects);
 	for (size_t i = 0; runtime_list[i]; i++)
-		if (objects[i] && runtime_list[i]->has_jit)
-			return true;
-	return false;
+		if (objects[i] && runtime_list[i]->owns_code)
+			return (struct jit){runtime_list[i], objects[i]};
+	return (struct jit){0};
 }
 
 void runtimes_prepare(pid_t pid, const struct layout *layout)

@@ -4,6 +4,7 @@
 #include "stacks/stacks.h"
 
 struct frame_chain;
+struct layout_object;
 struct runtime;
 
 #define RUNTIME_CUT_NAME "[stack cut]" /* the frame that stands where others are missing */
@@ -31,7 +32,13 @@ void runtimes_visit(pid_t pid, const struct runtime *runtime,
                     void (*visit)(void *state, void *context), void *context);
 
 bool runtimes_are_in(const struct layout *layout);
-bool runtimes_have_jit(const struct layout *layout); /* see struct runtime */
+
+/* The runtime that has an `owns_code`, and the object that it is in; or NULL for both. */
+struct jit {
+	const struct runtime *runtime;
+	const struct layout_object *object;
+};
+struct jit runtimes_find_jit(const struct layout *layout);
 
 /* Does the slow reading that the first stack would cause, for the runtimes whose frames are read
  * after the event. A brief program could end meanwhile, and its frames would go with it. */

@@ -125,7 +125,8 @@ static inline struct lock_snapshot read_lock(union lock_probe probe, uint64_t ad
 	uint64_t last = ALIGN_DOWN(address + size - 1, sizeof(uint64_t));
 
 	if (!size || !agent_load(last).succeeded ||
-	    unlikely(last / MIN_PAGE_BYTES != address / MIN_PAGE_BYTES && !agent_can_read(address)))
+	    unlikely(last / MIN_PAGE_BYTES != address / MIN_PAGE_BYTES &&
+	             !agent_load(ALIGN_DOWN(address, sizeof(uint64_t))).succeeded))
 		return (struct lock_snapshot){0};
 	return lock_snapshot_of(library, kind, (const uint32_t *)address);
 }

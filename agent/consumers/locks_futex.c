@@ -6,11 +6,16 @@
 
 #include "agent/consumers/locks_futex.h"
 
-static uint64_t read_word(const void *hit, uint64_t address)
+/* The word is a neighbour of the futex's, and may lie in a page that the thread does not use. */
+static uint64_t read_word(const void *context, uint64_t address)
 {
-	uint64_t word = 0;
+	const struct hit *hit = context;
+	uint64_t word = 0, page = ALIGN_DOWN(futex_call_of(hit->regs).address, MIN_PAGE_BYTES);
 
-	agent_read(hit, &word, address, sizeof(word));
+	if (address - page <= MIN_PAGE_BYTES - sizeof(word))
+		agent_read(hit, &word, address, sizeof(word));
+	else
+		agent_read_doubtful(hit, &word, address, sizeof(word));
 	return word;
 }
 

@@ -54,7 +54,7 @@ static uint64_t position_of(void *hit, int fd)
 
 static size_t read_target(void *hit, uint64_t addr, void *out, size_t size)
 {
-	return agent_read(hit, out, addr, size);
+	return agent_read_doubtful(hit, out, addr, size);
 }
 
 static void fire_io(void *hit, enum io_event event, const uint64_t arguments[IO_ARGUMENTS])

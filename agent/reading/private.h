@@ -15,7 +15,7 @@ enum {
 struct page_memory {
 	struct known_chunk chunks[CHUNK_SETS][2];
 	uint32_t rights; /* by protection keys, when those were found */
-	uint64_t checks; /* what its questions have cost for want of hooks, in system calls */
+	uint64_t copies; /* what its reads have cost for want of hooks, in system calls */
 
 	struct unmapping { /* its present system call */
 		uint64_t tag;

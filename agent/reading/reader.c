@@ -6,10 +6,10 @@
 #include "agent/reading/private.h"
 
 enum {
-	/* So many questions to the kernel cost the target about as much as the pause for planting
-	 * the hooks. */
-	CHECKS_BEFORE_HOOKS = 1 << 13,
-	CHECKS_PER_ASK = 1 << 8, /* what a question to the daemon counts as */
+	/* So many copies by the kernel cost the target about as much as the pause for planting the
+	 * hooks. */
+	COPIES_BEFORE_HOOKS = 1 << 13,
+	COPIES_PER_ASK = 1 << 8, /* what a copy by the daemon counts as */
 	WORD = sizeof(uint64_t),
 };
 
@@ -20,6 +20,13 @@ static bool daemon_is_dead(void)
 {
 	return __atomic_load_n(&agent_config.arena.header->owner, __ATOMIC_RELAXED) &
 	       FUTEX_OWNER_DIED;
+}
+
+/* Only the kernel's word on a page can be trusted, since the daemon may see more than the thread.
+ * That call is also forbidden wherever there is code whose own system calls have no hooks. */
+static bool may_remember(void)
+{
+	return !agent_is_forbidden(FORBIDS_SIGPROCMASK);
 }
 
 static __attribute__((noinline)) void change_rights(struct page_memory *memory, uint32_t rights)
@@ -35,9 +42,7 @@ void reader_begin(struct reader *reader, uint64_t sp)
 	reader->announced = NULL;
 	reader->tag = unmaps_tag();
 	reader->page = ALIGN_DOWN(sp - 1, MIN_PAGE_BYTES);
-	reader->needs_daemon = false;
-	reader->missed_page = 0;
-	if (unlikely(!agent_config.sees_unmaps || daemon_is_dead()))
+	if (unlikely(!agent_config.sees_unmaps || !may_remember() || daemon_is_dead()))
 		return;
 	size_t thread = (uintptr_t)reader->memory / SLOT_SIZE;
 	uint32_t rights = agent_config.unmaps->survey.has_keys ? keys_rights() : 0;
@@ -55,23 +60,14 @@ void reader_end(struct reader *reader)
 }
 
 /* The engine may be unable to plant the hooks, so it is asked ever more seldom. */
-static bool is_time_to_ask(uint64_t checks)
+static __attribute__((noinline)) void count_copy(struct page_memory *memory)
 {
-	return checks >= CHECKS_BEFORE_HOOKS && !(checks & (checks - 1));
-}
+	uint64_t copies =
+	        ALIGN_UP(memory->copies + 1, agent_is_forbidden(FORBIDS_COPY) ? COPIES_PER_ASK : 1);
 
-static bool may_ask_kernel(void)
-{
-	return !(agent_config.forbidden_calls & FORBIDS_SIGPROCMASK);
-}
-
-static __attribute__((noinline)) bool check_without_hooks(struct reader *reader, uint64_t page)
-{
-	uint64_t *checks = &reader->memory->checks;
-
-	*checks = may_ask_kernel() ? *checks + 1 : ALIGN_UP(*checks + 1, CHECKS_PER_ASK);
-	reader->needs_daemon = is_time_to_ask(*checks) || !may_ask_kernel();
-	return !reader->needs_daemon && agent_can_read(page);
+	memory->copies = copies;
+	if (copies >= COPIES_BEFORE_HOOKS && !(copies & (copies - 1)) && may_remember())
+		agent_ask_engine(ASK_WATCH_UNMAPS, 0, 0, 0);
 }
 
 static struct known_chunk *set_of(struct page_memory *memory, uint64_t page)
@@ -98,19 +94,10 @@ static bool is_blind(void)
 static __attribute__((noinline)) bool check_unknown(struct reader *reader, struct known_chunk fresh,
                                                     uint64_t page)
 {
-	bool is_marked = count_in(fresh.zone, reader->tag);
-	bool will_last = !is_marked && !is_blind() && !may_be_fickle(page / CHUNK_BYTES);
-
-	if (is_marked || !may_ask_kernel()) {
-		reader->needs_daemon = true;
-		reader->missed_page = will_last ? page : 0;
-		reader->missed = fresh;
+	if (count_in(fresh.zone, reader->tag) || is_blind() || may_be_fickle(page / CHUNK_BYTES) ||
+	    !may_remember() || !agent_can_read(page))
 		return false;
-	}
-	if (!agent_can_read(page))
-		return false;
-	if (will_last)
-		remember(set_of(reader->memory, page), fresh);
+	remember(set_of(reader->memory, page), fresh);
 	return true;
 }
 
@@ -129,10 +116,14 @@ static bool check(struct reader *reader, uint64_t page)
 	       check_unknown(reader, fresh, page);
 }
 
-bool reader_enter_page(struct reader *reader, uint64_t page)
+/* False if the page may not be touched. It may still be readable. */
+static bool enter_page(struct reader *reader, uint64_t page)
 {
-	if (unlikely(!page) ||
-	    !(likely(reader->announced) ? check(reader, page) : check_without_hooks(reader, page)))
+	if (unlikely(!reader->announced)) {
+		count_copy(reader->memory);
+		return false;
+	}
+	if (unlikely(!page || !check(reader, page)))
 		return false;
 	reader->page = page;
 	return true;
@@ -169,33 +160,11 @@ static bool copy_in_page(struct reader *reader, char *out, uint64_t addr, size_t
 	return true;
 }
 
-static uint64_t ask_engine(uint16_t question, uint64_t a, uint64_t b, uint64_t c)
+bool reader_word_of_new_page(struct reader *reader, uint64_t addr, uint64_t *word)
 {
-	const struct slot *slot =
-	        (const struct slot *)((char *)agent_thread_memory(MEMORY_FOR_SCRIPT) + SLOT_AT);
-	const struct hit hit = {.thread = slot->block};
-
-	return agent_ask_instance(&hit, INSTANCE_ENGINE, question, (uint64_t[4]){a, b, c});
-}
-
-/* Tells whether the daemon could read those bytes, which lie in the page that the run failed at. */
-static __attribute__((noinline)) bool copy_by_daemon(const struct reader *reader, void *out,
-                                                     uint64_t addr, size_t size)
-{
-	if (!reader->announced && is_time_to_ask(reader->memory->checks))
-		ask_engine(ASK_WATCH_UNMAPS, 0, 0, 0);
-	if (!size || !ask_engine(ASK_COPY, (uintptr_t)out, addr, size))
-		return false;
-	if (reader->missed_page)
-		remember(set_of(reader->memory, reader->missed_page), reader->missed);
-	return true;
-}
-
-void reader_learn(const struct reader *reader)
-{
-	char byte;
-
-	copy_by_daemon(reader, &byte, reader->missed_page, reader->missed_page != 0);
+	if (unlikely(!enter_page(reader, ALIGN_DOWN(addr, MIN_PAGE_BYTES))))
+		return agent_copy_by_kernel(word, addr, sizeof(*word)) == COPY_DONE;
+	return copy_in_page(reader, (char *)word, addr, sizeof(*word));
 }
 
 size_t reader_read(uint64_t sp, void *out, uint64_t addr, size_t size)
@@ -209,19 +178,17 @@ size_t reader_read(uint64_t sp, void *out, uint64_t addr, size_t size)
 
 		piece = MIN_OF(size - done, MIN_PAGE_BYTES - at % MIN_PAGE_BYTES);
 		reader_begin(&reader, sp);
-		bool is_read = (page == reader.page || reader_enter_page(&reader, page)) &&
+		bool is_read = (page == reader.page || enter_page(&reader, page)) &&
 		               copy_in_page(&reader, to, at, piece);
 
 		reader_end(&reader);
-		if (unlikely(!is_read) &&
-		    !(reader.needs_daemon && copy_by_daemon(&reader, to, at, piece)))
+		if (unlikely(!is_read) && !agent_copy_untouched(to, at, piece))
 			break;
 	}
 	return done;
 }
 
-size_t agent_copy_doubtful(uint64_t sp, void *out, uint64_t addr, size_t size)
+size_t agent_copy_often(uint64_t sp, void *out, uint64_t addr, size_t size)
 {
-	return may_ask_kernel() ? agent_copy(sp, out, addr, size)
-	                        : reader_read(sp, out, addr, size);
+	return reader_read(sp, out, addr, size);
 }

@@ -1,9 +1,9 @@
 /* Reads the target's memory with no system call, and with no fault.
  *
- * A thread asks the kernel once whether a page can be read, and remembers the answer for as long as
- * agent/reading/unmaps.h allows. That takes hooks around some of the target's system calls, which
- * the engine plants once a thread has asked the kernel often. Until then it asks at each read.
- * A thread that may not ask the kernel asks the daemon. */
+ * A thread touches a page only while agent/reading/unmaps.h promises that it stays. It asks the
+ * kernel once whether that page can be read, and remembers the answer. That takes hooks around some
+ * of the target's system calls, which the engine plants once a thread has read often. Every other
+ * page is copied by the kernel, or by the daemon if the thread may not make that call. */
 #pragma once
 #include "agent/private.h"
 
@@ -14,17 +14,12 @@ struct known_chunk {
 };
 
 /* One run of reads. An unmapping thread waits for its end, so it must be brief, and must not ask
- * the daemon. */
+ * the daemon once it is announced. */
 struct reader {
 	struct page_memory *memory;
 	uint64_t *announced; /* NULL while pages may not be remembered */
 	uint64_t tag;
-	uint64_t page; /* the start of one that can be read */
-
-	/* A read has failed, but only so that the caller turns to the daemon. */
-	bool needs_daemon;
-	uint64_t missed_page;      /* one to remember if the daemon can read it, or 0 */
-	struct known_chunk missed; /* and how */
+	uint64_t page; /* the start of one that may be touched */
 };
 
 #pragma GCC visibility push(hidden)
@@ -32,24 +27,20 @@ struct reader {
 void reader_begin(struct reader *reader, uint64_t sp); /* with the target's stack pointer */
 void reader_end(struct reader *reader);
 
-bool reader_enter_page(struct reader *reader, uint64_t page); /* for reader_word */
-
-/* After the end of a run that needs the daemon, so that a later one may not. */
-void reader_learn(const struct reader *reader);
+bool reader_word_of_new_page(struct reader *reader, uint64_t addr, uint64_t *word);
 
 /* Makes its own runs, and turns to the daemon by itself. Returns how many bytes it could read. */
 size_t reader_read(uint64_t sp, void *out, uint64_t addr, size_t size);
 
 #pragma GCC visibility pop
 
-/* It fails if the word is not aligned. */
+/* It also fails if the word is not aligned, or if only the daemon could read it. */
 static inline bool reader_word(struct reader *reader, uint64_t addr, uint64_t *word)
 {
-	uint64_t page = ALIGN_DOWN(addr, MIN_PAGE_BYTES);
-
-	if (unlikely(addr % sizeof(*word)) ||
-	    (unlikely(page != reader->page) && !reader_enter_page(reader, page)))
+	if (unlikely(addr % sizeof(*word)))
 		return false;
+	if (unlikely(ALIGN_DOWN(addr, MIN_PAGE_BYTES) != reader->page))
+		return reader_word_of_new_page(reader, addr, word);
 	struct loaded loaded = machine_load(addr);
 
 	*word = loaded.word;

@@ -10,6 +10,10 @@ enum {
 	SPINS_BEFORE_SLEEP = 500,
 	SLEEP_NS = 50000,
 	PATIENCE_NS = 250000000, /* a reader may be stuck in a page fault that waits for us */
+
+	/* An ioctl's request has its type and its number in the two low bytes. */
+	USERFAULTFD_TYPE = 0xaa,
+	USERFAULTFD_MOVE = 0x05,
 };
 
 static struct unmapping zones_of(uint64_t addr, uint64_t size)
@@ -60,6 +64,11 @@ static struct unmapping judge(const struct registers *regs)
 		return call;
 	case __NR_madvise:
 		return keeps_pages((uint32_t)third) ? none : these;
+	case __NR_ioctl: /* it shows a userfaultfd that is older than the hooks, or from /dev */
+		if ((uint8_t)(size >> 8) != USERFAULTFD_TYPE)
+			return none;
+		go_blind();
+		return (uint8_t)size == USERFAULTFD_MOVE ? all : none;
 	case __NR_io_uring_setup:
 	case __NR_userfaultfd:
 		go_blind();
@@ -101,7 +110,7 @@ static bool matters(const struct unmapping *call)
 	return (call->count || call->fickle_size) && call->tag == unmaps_tag();
 }
 
-static void await_readers(uint64_t *group, uint64_t tag)
+static void await_group(uint64_t *group, uint64_t tag)
 {
 	const uint64_t nap[2] = {0, SLEEP_NS};
 	uint64_t began_ticks = 0;
@@ -113,11 +122,22 @@ static void await_readers(uint64_t *group, uint64_t tag)
 		began_ticks = began_ticks ?: read_clock();
 		if (ticks_to_ns(read_clock() - began_ticks) > PATIENCE_NS)
 			__atomic_store_n(group, 0, __ATOMIC_SEQ_CST);
-		else if (!(__atomic_load_n(&agent_config.forbidden_calls, __ATOMIC_RELAXED) &
-		           FORBIDS_FUTEX))
+		else if (!agent_is_forbidden(FORBIDS_FUTEX))
 			machine_syscall(__NR_futex, (uintptr_t)&unwoken, FUTEX_WAIT_PRIVATE, 0,
 			                (uintptr_t)nap);
 	}
+}
+
+static void await_readers(uint64_t tag)
+{
+	for (unsigned i = 0; i < READER_GROUPS; i++)
+		await_group(&agent_config.unmaps->readers[i].count, tag);
+}
+
+void unmaps_lose_sight(void)
+{
+	go_blind();
+	await_readers(unmaps_tag());
 }
 
 void unmaps_consume(const struct registers *regs, enum tripwire tripwire)
@@ -146,6 +166,6 @@ void unmaps_consume(const struct registers *regs, enum tripwire tripwire)
 	} else {
 		go_blind();
 	}
-	for (unsigned i = 0; call.count && i < READER_GROUPS; i++)
-		await_readers(&agent_config.unmaps->readers[i].count, call.tag);
+	if (call.count)
+		await_readers(call.tag);
 }

@@ -41,7 +41,5 @@ size_t unwind_stack(const struct hit *hit, struct step_rules *rules, uint64_t *o
 	size_t count = walk(&reader, rules, first, out, capacity);
 
 	reader_end(&reader);
-	if (unlikely(reader.needs_daemon))
-		reader_learn(&reader);
 	return count;
 }

@@ -98,6 +98,8 @@ static bool add_to_engine(struct script_instance *instance)
 	                                                  : NULL,
 	                           .calls = events_plan_calls(instance),
 	                           .only_looks = only_looks(session),
+	                           .reads_cpu_clock =
+	                                   session->script->variables & 1U << VM_VTIMESTAMP,
 	                           .id_out = &instance->id,
 	                           .signal = events_signal,
 	                           .life = events_life});

@@ -7,10 +7,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "engine/concerns/interrupted_calls.h"
 #include "engine/concerns/step_aside.h"
 #include "tracer/kernel.h"
 #include "tracer/own_filter.h"
-#include "tracer/proc/layout.h"
 #include "tracer/proc/status.h"
 
 static bool is_allowed(const struct process *process, long number)
@@ -127,6 +127,7 @@ static void restrain_agent(struct process *process)
 	        (process->confinement.is_confined ? FORBIDS_OTHERS : 0) |
 	        (is_allowed(process, SYS_futex) ? 0 : FORBIDS_FUTEX) |
 	        (is_allowed(process, SYS_rt_sigprocmask) ? 0 : FORBIDS_SIGPROCMASK) |
+	        (is_allowed(process, SYS_process_vm_writev) ? 0 : FORBIDS_COPY) |
 	        (is_allowed(process, SYS_gettid) ? 0 : FORBIDS_GETTID) |
 	        (is_allowed(process, SYS_clock_gettime) ? 0 : FORBIDS_CLOCK);
 	config->harmless_filters = may_clean_up ? process->confinement.filters.most : 0;
@@ -136,39 +137,87 @@ static void restrain_agent(struct process *process)
 		poll_bell(process->engine);
 }
 
+/* ---- Filters that could come unseen ---- */
+
+/* The name of a call that the probes make even then, or NULL. */
+static const char *call_at_risk(const struct process *process)
+{
+	const struct agent_config *config = &process->space->patch_set.agent_mapping.config;
+	bool reads_clock = !config->use_counter;
+
+	if (!process->space->confinement.fears_filter)
+		return NULL;
+	vec_foreach (analysis, &process->engine->analyses)
+		reads_clock |= analysis->reads_cpu_clock && views_show(process, analysis);
+	return reads_clock ? "clock_gettime" : config->use_slot_register ? NULL : "gettid";
+}
+
+bool confinement_needs_stops(const struct tracee *tracee)
+{
+	return call_at_risk(tracee->process);
+}
+
+static void stop_at_calls_if_needed(struct space *space)
+{
+	const struct process *process = space->processes.count ? space->processes.items[0] : NULL;
+	const char *call = process ? call_at_risk(process) : NULL;
+
+	if (!call)
+		return;
+	if (!space->confinement.was_told)
+		engine_warn(space->engine, process->pid,
+		            "process %d stops at each system call, which is slow, since code that "
+		            "sonde cannot probe could forbid the %s that probes need",
+		            process->pid, call);
+	space->confinement.was_told = true;
+	interrupted_calls_note_waits(space);
+	space_foreach_thread (tracee, space)
+		if (!(*tracee)->stops_at_calls && !is_stopped(*tracee) && !is_exiting(*tracee))
+			stop_interrupt((*tracee)->tid);
+}
+
 void confinement_fear_unseen(struct space *space)
 {
 	struct patch_set *patch_set = &space->patch_set;
 
+	space->confinement.fears_filter = true;
 	patch_set->agent_mapping.config.forbidden_calls |=
-	        FORBIDS_FUTEX | FORBIDS_SIGPROCMASK | FORBIDS_OTHERS;
+	        FORBIDS_FUTEX | FORBIDS_SIGPROCMASK | FORBIDS_COPY | FORBIDS_OTHERS;
 	agent_mapping_update(&patch_set->agent_mapping, &patch_set->memory, forbidden_calls);
 	poll_bell(space->engine);
+	stop_at_calls_if_needed(space);
 }
 
-static bool is_our_code(const struct patch_set *patch_set, uint64_t addr)
+void confinement_on_foreign_code(struct space *space)
 {
-	return agent_mapping_holds(&patch_set->agent_mapping, addr) ||
-	       pools_hold(&patch_set->pools, addr);
+	struct agent_mapping *mapping = &space->patch_set.agent_mapping;
+
+	confinement_fear_unseen(space);
+	space->confinement.has_foreign_code = mapping->config.code_owners.has_other = true;
+	agent_mapping_update(mapping, &space->patch_set.memory, code_owners);
 }
 
-/* The kernel may list a mapping of ours and its neighbour as one, so both ends are looked at. */
-void confinement_check_loose_code(struct space *space)
+void confinement_heed_clues(struct space *space)
 {
-	const struct patch_set *patch_set = &space->patch_set;
-	size_t count;
+	struct agent_mapping *mapping = &space->patch_set.agent_mapping;
+	struct code_owners *owners = &mapping->config.code_owners;
+	struct ptrace_clues *clues = &space->ptrace_clues;
 
-	if (!patch_set->agent_mapping.agent || !space->layout || space->ptrace_clues.has_known_jit)
+	if (!mapping->agent)
 		return;
-	for (const struct loose_code *code = layout_loose_code(space->layout, &count); count--;
-	     code++) {
-		if (!is_our_code(patch_set, code->start) ||
-		    !is_our_code(patch_set, code->end - 1)) {
-			confinement_fear_unseen(space);
-			return;
-		}
+	if (owners->loader.start != clues->loader.start || owners->jit.start != clues->jit.start) {
+		owners->loader = clues->loader;
+		owners->jit = clues->jit;
+		agent_mapping_update(mapping, &space->patch_set.memory, code_owners);
 	}
+	if (clues->has_foreign_code)
+		confinement_on_foreign_code(space);
+	else if (clues->has_blind_call || space->confinement.fears_filter)
+		confinement_fear_unseen(space);
+	clues->has_blind_call = false;
 }
+
+/* ---- Going on under filters ---- */
 
 void confinement_before_restart(struct tracee *tracee)
 {

@@ -16,11 +16,16 @@ bool confinement_allows(const struct tracee *tracee, long number);
 /* Looks for new filters. Call it before a stopped thread makes a system call for us. */
 void confinement_refresh(struct tracee *tracee);
 
-/* For a space that could install a filter unseen. Its probes do without the calls that they can. */
+/* For a space that could install a filter unseen. Its probes do without the calls that they can. If
+ * they need any other, its threads stop at system calls, where a filter is seen. */
 void confinement_fear_unseen(struct space *space);
+bool confinement_needs_stops(const struct tracee *tracee);
 
-/* Does that if the space's layout has code in which no tripwire can be planted. */
-void confinement_check_loose_code(struct space *space);
+/* The same for a space that has or is about to have code in which no tripwire can be planted. */
+void confinement_on_foreign_code(struct space *space);
+
+/* Acts on what the worker has put in the space's ptrace_clues. */
+void confinement_heed_clues(struct space *space);
 
 /* Call it before an interrupted call is restarted, which an unseen filter may also forbid. */
 void confinement_before_restart(struct tracee *tracee);

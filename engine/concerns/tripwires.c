@@ -20,8 +20,10 @@ static void watch(struct tracee *tracee, uint64_t calls)
 bool tripwires_on_question(struct tracee *tracee, uint64_t calls)
 {
 	if (calls == TRIPWIRE_NEW_CODE) {
-		confinement_fear_unseen(space_of(tracee));
-		return true;
+		confinement_on_foreign_code(space_of(tracee));
+		if (!confinement_needs_stops(tracee))
+			return true;
+		calls = 1;
 	}
 	watch(tracee, calls);
 	if (is_stopped(tracee) || tracee->stops_at_calls)

@@ -24,7 +24,9 @@
 struct stop_loop {
 	struct stop_finder finder;
 	uint64_t next_deadline_ns, last_stop_ns;
-	bool in_burst; /* the last stop came soon after the one before */
+	bool in_burst;  /* the last stop came soon after the one before */
+	uint32_t rings; /* the doorbell, as this thread last saw it change */
+	uint64_t last_ring_ns;
 };
 
 /* concerns/slots.c. Any thread may use the lists, under the engine's lock. */

@@ -95,10 +95,22 @@ struct ptrace_clues {
 	bool may_call_wrappers; /* so the C library gets its tripwires */
 	bool has_blind_call;    /* one that may install a filter has no room for a tripwire */
 	bool has_known_jit;     /* a runtime whose generated code makes no system calls */
+	bool has_foreign_code;  /* code that is neither that nor a file's is there, or could come
+	                           unseen */
+	bool sees_mappings;     /* the tripwires on mmap and mprotect are in */
+	bool knows_jit_code;    /* it was told from any other after those went in */
+	struct code_owner loader, jit;
 
 	/* If execve was to get a tripwire: the C library, and execve's original first bytes. */
 	uint64_t library_start, library_end, exec_at;
 	uint8_t exec_code[16];
+};
+
+/* concerns/confinement.c */
+struct space_confinement {
+	bool fears_filter;     /* one could be installed unseen */
+	bool has_foreign_code; /* for one: see struct ptrace_clues */
+	bool was_told;         /* the user, that it stops at system calls for that */
 };
 
 /* Which hooks a space's system call instructions are to have. */
@@ -138,6 +150,7 @@ struct space {
 	struct space_hold hold;
 	struct saved_contexts contexts;
 	struct ptrace_clues ptrace_clues;
+	struct space_confinement confinement;
 	struct space_calls calls;
 	enum {
 		UNMAP_HOOKS_UNASKED,

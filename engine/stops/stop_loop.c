@@ -85,6 +85,23 @@ static void answer_questions(struct engine *engine)
 		questions_answer(entry->value);
 }
 
+/* A probe that may not call futex waits for the bell thread's next look. Questions come in bursts,
+ * so this thread looks for the later ones itself. */
+static bool hears_bell(struct engine *engine, uint64_t now)
+{
+	struct stop_loop *loop = &engine->loop;
+
+	if (!engine->polls_bell)
+		return false;
+	uint32_t rings = __atomic_load_n(&engine->shared.arena.header->doorbell, __ATOMIC_ACQUIRE);
+
+	if (rings == loop->rings)
+		return false;
+	loop->rings = rings;
+	loop->last_ring_ns = now;
+	return true;
+}
+
 /* The earlier of two deadlines, where 0 means none. */
 static uint64_t earlier(uint64_t a_ns, uint64_t b_ns)
 {
@@ -139,12 +156,14 @@ static void sleep_until(struct engine *engine, uint64_t deadline_ns, uint64_t no
 		eventfd_read(engine->wake_fd, &count);
 }
 
-/* The next stop of a burst is near, and so is the end of most work that a thread waits for. */
+/* The next stop or question of a burst is near, and so is the end of most work that a thread waits
+ * for. */
 static bool spin(struct engine *engine, uint64_t now)
 {
 	const struct stop_loop *loop = &engine->loop;
 
 	return ((loop->in_burst && now - loop->last_stop_ns <= SPIN_NS) ||
+	        now - loop->last_ring_ns <= SPIN_NS ||
 	        (engine->worker.urgent && now - engine->worker.urged_at_ns <= WORKER_SPIN_NS)) &&
 	       spin_once(now);
 }
@@ -163,7 +182,7 @@ void stop_loop_turn(struct engine *engine, uint64_t deadline_ns)
 		meet_deadlines(engine, now);
 		deadline_ns = now; /* the caller may be waiting for that time */
 	}
-	if (atomic_exchange(&engine->bell_rang, false))
+	if (atomic_exchange(&engine->bell_rang, false) || hears_bell(engine, now))
 		answer_questions(engine);
 	if (layout_wait_finish(engine))
 		deadline_ns = now; /* there may be another, or a task to begin */

@@ -28,6 +28,7 @@ bool syscall_stop_is_needed(const struct tracee *tracee)
 	       tracee->faults.count || tracee->handlers.calls_to_return ||
 	       tracee->tripwires.calls_to_watch || tracee->process->unfollowed.calls_to_watch ||
 	       tracee->restart.deadline_ns || tracee->restart.transfer_stub ||
+	       confinement_needs_stops(tracee) ||
 	       (hooked_calls_are_heard(tracee) && !hooked_calls_serve(tracee));
 }
 

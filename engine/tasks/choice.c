@@ -303,6 +303,7 @@ void choice_plan(struct engine *engine, void *context)
 		guard_go_handlers(engine, &space->patch_set);
 		task->total = task->placements.count;
 	} while (!plan_objects(engine, task));
+	tripwire_probes_check_code(task);
 	tails_warn(task);
 	if (task->done >= PROGRESS_EVERY && engine->options.progress)
 		engine->options.progress(engine->options.context, task->done, task->done);
@@ -324,8 +325,8 @@ void choice_report(struct engine *engine, void *context)
 			                           "the process cannot hold sonde's code"};
 		if (consumer->kind == CONSUMER_ENGINE && !consumer->id && !verdict.engine)
 			task->space->watches_loader = false;
-		if (tripwire_is_on_own_call(consumer) && !verdict.engine)
-			task->space->ptrace_clues.has_blind_call = true;
+		if (consumer_is_tripwire(consumer) && !task->has_failed)
+			tripwire_probes_on_verdict(task->space, consumer->id, verdict.engine);
 		task->misses_unmaps |= tripwire_is_on_unmap(consumer) && !verdict.engine;
 		vec_foreach (analysis, &engine->analyses)
 			if (analysis->placed && analysis->id == placement->want.instance)

@@ -202,7 +202,7 @@ void planting_plant(struct space_task *task)
 		sigtrap_begin(&injector);
 	injector_end(&injector);
 	planting_give_slots(space);
-	confinement_check_loose_code(space);
+	confinement_heed_clues(space);
 	hooked_calls_suspend(space); /* a hook may have had to give up its room */
 	struct resume_points points = resume_points_find(space);
 

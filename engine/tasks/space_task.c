@@ -213,7 +213,7 @@ static void conclude(struct space_task *task)
 	if (task->has_failed)
 		vec_foreach (tail, &task->news.tails)
 			tail->followed = false;
-	confinement_check_loose_code(space);
+	confinement_heed_clues(space);
 	tails_publish(task);
 	tails_tell_parent(task);
 	planting_give_slots(space);
@@ -294,15 +294,13 @@ static void finish(struct space_task *task)
 {
 	struct space *space = task->space;
 
+	confinement_heed_clues(space);
 	if (!hooked_calls_after_task(task) && !(space->tasks.goals & TASK_RELEASE)) {
 		space->tasks.goals |= TASK_CHOOSE;
 		look_again(task);
 		return;
 	}
 	space->watches_loader &= !task->has_failed;
-	if (space->ptrace_clues.has_blind_call && !task->has_failed)
-		confinement_fear_unseen(space);
-	space->ptrace_clues.has_blind_call = false;
 	unmap_probes_finish(task);
 	if (space->is_fresh && (task->goals & TASK_LAYOUT))
 		announce_armed(space, !task->everything);

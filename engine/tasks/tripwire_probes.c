@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/prctl.h>
 
-#include "agent/tripwires.h"
 #include "engine/tasks/filter_sites.h"
+#include "stacks/runtime.h"
 #include "stacks/runtimes.h"
 #include "symbols/image.h"
 #include "tracer/kernel.h"
@@ -204,18 +204,23 @@ static bool may_call_wrappers(const struct space *space, const struct layout_obj
 }
 
 /* Planning even one probe in the C library takes longer than all the rest of a small trace's start,
- * so that waits for an object that could trip one. It is planned again when a known JIT comes. */
+ * so that waits for an object that could trip one. */
 void tripwire_probes_prepare(struct space_task *task)
 {
 	struct space *space = task->space;
 	struct ptrace_clues *clues = &space->ptrace_clues;
 	size_t count;
 	const struct layout_object *loaded = layout_objects(task->layout, &count);
-	bool is_news = !clues->has_known_jit && runtimes_have_jit(task->layout);
+	const struct layout_object *jit = runtimes_find_jit(task->layout).object;
+	bool is_news = false;
 
-	clues->has_known_jit |= is_news;
+	clues->has_known_jit = jit;
+	clues->jit = jit ? (struct code_owner){jit->start, jit->end} : (struct code_owner){0};
+	for (size_t i = 0; i < count; i++)
+		if (loaded[i].is_loader)
+			clues->loader = (struct code_owner){loaded[i].start, loaded[i].end};
 	for (size_t i = 0; i < count && !clues->may_call_wrappers; i++)
-		is_news |= clues->may_call_wrappers = may_call_wrappers(space, &loaded[i]);
+		is_news = clues->may_call_wrappers = may_call_wrappers(space, &loaded[i]);
 	for (size_t i = 0; i < count && is_news; i++) {
 		struct object *object = patch_set_object_at(&space->patch_set, loaded[i].start);
 
@@ -270,11 +275,53 @@ void tripwire_probes_choose(struct choice *choice)
 	place(choice, image_lookup(img, "prctl"), TRIPWIRE_PRCTL);
 	place(choice, image_lookup(img, "syscall"), TRIPWIRE_SYSCALL);
 	place(choice, image_lookup(img, "clone"), TRIPWIRE_CLONE);
-	if (!space->ptrace_clues.has_known_jit) {
-		place(choice, image_lookup(img, "mmap"), TRIPWIRE_MAPPING);
-		place(choice, image_lookup(img, "mprotect"), TRIPWIRE_MAPPING);
-		place(choice, image_lookup(img, "pkey_mprotect"), TRIPWIRE_MAPPING);
-	}
+	place(choice, image_lookup(img, "mmap"), TRIPWIRE_MAPPING);
+	place(choice, image_lookup(img, "mprotect"), TRIPWIRE_MAPPING);
+	place(choice, image_lookup(img, "pkey_mprotect"), TRIPWIRE_MAPPING);
 	if (!permission_is_capable())
 		place_on_exec(choice);
+}
+
+static bool is_our_code(const struct patch_set *patch_set, uint64_t addr)
+{
+	return agent_mapping_holds(&patch_set->agent_mapping, addr) ||
+	       pools_hold(&patch_set->pools, addr);
+}
+
+/* A JIT's code is slow to tell from any other, so that is left to the tripwires once they are in.
+ * The kernel may list a mapping of ours and its neighbour as one, so both ends are looked at. */
+void tripwire_probes_check_code(struct space_task *task)
+{
+	const struct patch_set *patch_set = &task->space->patch_set;
+	struct ptrace_clues *clues = &task->space->ptrace_clues;
+	struct jit jit = runtimes_find_jit(task->layout);
+	VEC(struct loose_code) others = {0};
+	size_t count;
+
+	if (clues->has_foreign_code || (!task->had_probes && !task->placements.count) ||
+	    (jit.runtime && (clues->knows_jit_code || task_is_trap_only(task))))
+		return;
+	for (const struct loose_code *code = layout_loose_code(task->layout, &count); count--;
+	     code++)
+		if (!is_our_code(patch_set, code->start) || !is_our_code(patch_set, code->end - 1))
+			vec_push(&others, *code);
+	clues->has_foreign_code =
+	        others.count &&
+	        !(jit.runtime && jit.runtime->owns_code(status_live_thread(task->pid), jit.object,
+	                                                others.items, others.count));
+	clues->knows_jit_code = jit.runtime && clues->sees_mappings && (task->goals & TASK_LAYOUT);
+	vec_free(&others);
+}
+
+void tripwire_probes_on_verdict(struct space *space, enum tripwire tripwire, bool is_planted)
+{
+	struct ptrace_clues *clues = &space->ptrace_clues;
+
+	if (tripwire == TRIPWIRE_MAPPING) {
+		clues->sees_mappings = true;
+		clues->has_foreign_code |= !is_planted;
+	} else if (tripwire == TRIPWIRE_OWN_CALL || tripwire == TRIPWIRE_PRCTL ||
+	           tripwire == TRIPWIRE_SYSCALL) {
+		clues->has_blind_call |= !is_planted;
+	}
 }

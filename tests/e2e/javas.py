@@ -11,7 +11,7 @@ import conda
 from harness import CACHE, source
 
 PROGRAMS = ["JavaStacks.java", "JavaSplit.java", "JavaLocks.java", "JavaLoops.java",
-            "BusyRuntime.java"]
+            "BusyRuntime.java", "LoadLibrary.java"]
 FLAGS = ["-Xmx64m", "-XX:-UsePerfData", "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"]
 
 

@@ -1,5 +1,6 @@
 #include "tracer/proc/maps.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/sysmacros.h>
@@ -54,28 +55,42 @@ static bool parse_line(char *at, struct mapping *mapping)
 	return true;
 }
 
+/* In smaps, lines that start with a capital follow each mapping. */
 void maps_parse(char *text, struct maps *maps)
 {
-	struct mapping mapping;
+	static const char flags[] = "VmFlags:";
+	struct mapping mapping = {0};
 
 	maps_free(maps);
 	maps->text = text;
 	for (char *line; (line = strsep(&text, "\n"));)
-		if (parse_line(line, &mapping))
+		if (maps->list.count && !strncmp(line, flags, strlen(flags)))
+			vec_last(&maps->list)->is_unforked = strstr(line, " dc");
+		else if (!isupper((unsigned char)*line) && parse_line(line, &mapping))
 			vec_push(&maps->list, mapping);
 }
 
-bool maps_read(pid_t tid, struct maps *maps, struct error *err)
+static bool read_file(pid_t tid, const char *name, struct maps *maps, struct error *err)
 {
 	struct buffer text = {0};
 
-	if (!proc_read_all(proc_path(tid, "maps"), &text)) {
+	if (!proc_read_all(proc_path(tid, name), &text)) {
 		error_set_errno(err, errno, "cannot read the mappings of process %d", tid);
 		buffer_free(&text);
 		return false;
 	}
 	maps_parse(buffer_take(&text), maps);
 	return true;
+}
+
+bool maps_read(pid_t tid, struct maps *maps, struct error *err)
+{
+	return read_file(tid, "maps", maps, err);
+}
+
+bool maps_read_with_advice(pid_t tid, struct maps *maps)
+{
+	return read_file(tid, "smaps", maps, NULL);
 }
 
 const struct mapping *maps_find(const struct maps *maps, uint64_t addr)

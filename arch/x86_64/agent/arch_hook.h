@@ -18,6 +18,7 @@
 #define FORBIDS_GETTID 4
 #define FORBIDS_CLOCK 8
 #define FORBIDS_RESTART 16 /* of no concern to the probes, but to whoever cleans up */
+#define FORBIDS_COPY 32
 #define FORBIDS_OTHERS 256 /* any call that is not named above */
 
 #define CONFIG_AT 128

@@ -54,14 +54,15 @@ static inline struct loaded machine_load(uint64_t addr)
 	return loaded;
 }
 
+/* It passes 0 as a sixth argument. */
 static inline int64_t machine_syscall5(int64_t number, uint64_t a, uint64_t b, uint64_t c,
                                        uint64_t d, uint64_t e)
 {
-	register uint64_t r10 __asm__("r10") = d, r8 __asm__("r8") = e;
+	register uint64_t r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = 0;
 
 	__asm__ volatile("syscall"
 	                 : "+a"(number)
-	                 : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8)
+	                 : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
 	                 : "rcx", "r11", "memory");
 	return number;
 }

@@ -36,6 +36,23 @@ static bool is_in(const struct layout_object *object)
 	       image_export(object->image, "gHotSpotVMStructs");
 }
 
+/* Every version since 9 gives the bounds of its code cache, even one whose frames cannot be read.
+ */
+static bool owns_code(pid_t tid, const struct layout_object *object, const struct loose_code *code,
+                      size_t count)
+{
+	struct hotspot_vm vm;
+
+	hotspot_vm_open(&vm, tid, object, NULL);
+	uint64_t start = hotspot_pointer(&vm, vm.statics.code_start);
+	uint64_t end = hotspot_pointer(&vm, vm.statics.code_end);
+
+	for (size_t i = 0; i < count; i++)
+		if (code[i].start < start || code[i].end > end)
+			return false;
+	return true;
+}
+
 static void *open_hotspot(pid_t pid, const struct layout_object *object, struct error *err)
 {
 	struct hotspot *hotspot = mem_zalloc(sizeof(*hotspot));
@@ -242,7 +259,7 @@ static void finish(void *state, struct runtime_walk *walk)
 
 const struct runtime hotspot_runtime = {
         .is_in = is_in,
-        .has_jit = true,
+        .owns_code = owns_code,
         .open = open_hotspot,
         .close = close_hotspot,
         .step = take_step,

@@ -146,6 +146,8 @@ static const struct wanted {
 	}
         ROW("Abstract_VM_Version", "_vm_major_version", statics.version),
         ROW("CodeCache", "_heaps", statics.code_heaps),
+        ROW("CodeCache", "_low_bound", statics.code_start),
+        ROW("CodeCache", "_high_bound", statics.code_end),
         ROW("StubRoutines", "_call_stub_return_address", statics.call_stub_return),
         ROW("ThreadsSMRSupport", "_java_thread_list", statics.threads),
         ROW("Universe", "_collectedHeap", statics.heap),

@@ -17,6 +17,7 @@ struct hotspot_vm {
 	struct {
 		uint64_t version, code_heaps, call_stub_return, threads, heap, flags, flag_count;
 		uint64_t reference_base, reference_shift, class_base, class_shift, mirror_class;
+		uint64_t code_start, code_end;
 	} statics;
 	struct {
 		uint64_t length, items;

@@ -12,6 +12,7 @@
 #include "stacks/runtimes/v8/code.h"
 #include "stacks/runtimes/v8/machine.h"
 #include "stacks/runtimes/v8/regions.h"
+#include "tracer/proc/maps.h"
 
 enum {
 	CACHE_BYTES_MAX = 64 << 20,
@@ -47,6 +48,22 @@ struct step {
 static bool is_in(const struct layout_object *object)
 {
 	return v8_is_in(object->image);
+}
+
+/* V8 keeps all its memory from forked children, to make forks quick. Code that it has freed since
+ * the caller looked is no longer listed. */
+static bool owns_code(pid_t tid, const struct layout_object *object, const struct loose_code *code,
+                      size_t count)
+{
+	struct maps maps = {0};
+	bool owns_all = maps_read_with_advice(tid, &maps) && maps.list.count;
+
+	(void)object;
+	vec_foreach (mapping, &maps.list)
+		for (size_t i = 0; mapping->executable && !mapping->is_unforked && i < count; i++)
+			owns_all &= mapping->end <= code[i].start || mapping->start >= code[i].end;
+	maps_free(&maps);
+	return owns_all;
 }
 
 /* Even in an unknown version, the native frames are found only by stepping over V8's. */
@@ -411,5 +428,8 @@ static enum runtime_step take_step(void *state, struct runtime_walk *walk)
 	return result;
 }
 
-const struct runtime v8_runtime = {
-        .is_in = is_in, .has_jit = true, .open = open_v8, .close = close_v8, .step = take_step};
+const struct runtime v8_runtime = {.is_in = is_in,
+                                   .owns_code = owns_code,
+                                   .open = open_v8,
+                                   .close = close_v8,
+                                   .step = take_step};

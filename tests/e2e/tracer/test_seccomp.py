@@ -7,6 +7,7 @@ import signal
 
 import pytest
 
+import javas
 from harness import (IS_ROOT, SONDE, Code, build, counts, function, mappings, proc_status,
                      tracer_of)
 from namespaces import forbid
@@ -98,13 +99,59 @@ def test_a_filter_from_a_library_that_is_loaded_later(lab, way):
 
 
 @either_user
-@pytest.mark.parametrize("way", ["early", "mmap", "mprotect"])
+@pytest.mark.parametrize("way", ["early", "mmap", "mprotect", "bare"])
 def test_a_filter_that_generated_code_installs(lab, way, user):
     target = lab.target(own_filter("-DJIT"), way, user=user)
     code = Code(target.pid)
     report = lab.trace_work(target, "time", "work", user=user)
     assert counts(report, "work") == (1, 1) and not code.changed()
     target.finish()
+
+
+def loader_in(runtime):
+    """A command that loads the libraries which follow it."""
+    if runtime == "java":
+        return ["java", *javas.FLAGS, "-cp", javas.classes(), "LoadLibrary"]
+    return ["node", "-e", "process.argv.slice(1).map(path => process.dlopen({exports: {}}, path))"]
+
+
+either_jit = pytest.mark.parametrize("runtime", ["java", "node"])
+CPU_TIME = "pid$target::work:entry { @ = count(); vtimestamp; }"
+
+
+@either_jit
+@pytest.mark.parametrize("way", ["early", "mmap"])
+def test_a_filter_from_code_that_is_not_the_jits_own(lab, runtime, way):
+    guest = own_filter("-DJIT -DGUEST -shared -fPIC", name="guest.so")
+    target = lab.target(*loader_in(runtime), guest, env={"WAY": way})
+    assert counts(lab.trace_work(target, "time", "guest.so:work"), "work") == (1, 1)
+    target.finish()
+
+
+def count_with_cpu_time(lab, target):
+    """What sonde said meanwhile."""
+    tracer = lab.tracer("-p", target.pid, "-n", CPU_TIME)
+    target.work()
+    tracer.interrupt()
+    target.finish()
+    assert tracer.stdout.split() == ["1"]
+    return tracer.stderr
+
+
+@pytest.mark.parametrize("way", ["early", "mmap"])
+def test_generated_code_forbids_a_call_that_probes_cannot_do_without(lab, way):
+    target = lab.target(own_filter("-DJIT -DCLOCK"), way)
+    assert "stops at each system call" in count_with_cpu_time(lab, target)
+
+
+@either_jit
+def test_a_jits_own_code_is_not_feared(lab, runtime):
+    guest = own_filter("-DGUEST -shared -fPIC", name="guest.so")
+    target = lab.target(*loader_in(runtime), guest, env={"WAY": "prctl"})
+    assert "stops at each system call" not in count_with_cpu_time(lab, target)
+    script = "pid$target:libc.so.6:getpid:entry { vtimestamp; }"
+    launched = lab.sonde("-n", script, "-c", shlex.join(map(str, loader_in(runtime))))
+    assert "stops at each system call" not in launched.stderr
 
 
 def test_a_script_reads_memory_under_a_filter_from_generated_code(lab):

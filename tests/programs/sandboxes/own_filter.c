@@ -3,11 +3,14 @@
  * sonde's probes. At once, with no signal or other stop between, it calls work. Built with -DPLUGIN
  * it is a library that does so as it is loaded, and with -DHOST a program that can only load it.
  * Built with -DJIT, it has only the ways that use generated code, which is made at the start
- * ("early"), or at that line by "mmap" or "mprotect". */
+ * ("early"), or at that line by "mmap", "mprotect" or, without the C library, "bare".
+ * Built with -DGUEST too, it is a library that does all this as it is loaded, in the way that the
+ * variable WAY names. With -DCLOCK, the filter kills for clock_gettime as well. */
 #include <dlfcn.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -40,22 +43,19 @@ static long confine(const char *plugin)
 #ifdef JIT
 static long (*generated)(long, long, const void *);
 
-static void generate(int protection)
+static void generate(const char *way)
 {
 	/* mov $SYS_seccomp, %eax; syscall; ret */
 	static const unsigned char code[] = {
 	        0xb8, SYS_seccomp % 256, SYS_seccomp / 256, 0, 0, 0x0f, 0x05, 0xc3};
+	int protection = PROT_READ | PROT_WRITE | (strcmp(way, "mmap") ? 0 : PROT_EXEC);
 	void *page = mmap(NULL, sizeof code, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	generated = memcpy(page, code, sizeof code);
-	if (!(protection & PROT_EXEC))
+	if (!strcmp(way, "bare"))
+		inline_call(SYS_mprotect, (long)page, sizeof code, (void *)(PROT_READ | PROT_EXEC));
+	else if (!(protection & PROT_EXEC))
 		mprotect(page, sizeof code, PROT_READ | PROT_EXEC);
-}
-
-__attribute__((constructor)) static void generate_early(int argc, char **argv)
-{
-	if (argc == 2 && !strcmp(argv[1], "early"))
-		generate(PROT_READ | PROT_WRITE);
 }
 #endif
 
@@ -70,13 +70,17 @@ static long confine(const char *way)
 	        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
 	        KILL_FOR(futex),
 	        KILL_FOR(rt_sigprocmask),
+	        KILL_FOR(process_vm_writev),
+#ifdef CLOCK
+	        KILL_FOR(clock_gettime),
+#endif
 	        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
 	struct sock_fprog program = {sizeof rules / sizeof *rules, rules};
 
 #ifdef JIT
 	if (!generated)
-		generate(PROT_READ | PROT_WRITE | (strcmp(way, "mmap") ? 0 : PROT_EXEC));
+		generate(way);
 	return generated(SECCOMP_SET_MODE_FILTER, 0, &program);
 #endif
 	if (!strcmp(way, "inline"))
@@ -113,14 +117,29 @@ OUT_OF_LINE long work(const char *text, long n)
 	return next(n + (*text == 'x'));
 }
 
-int main(int argc, char **argv)
+static int run(const char *way)
 {
 	char line[16];
 
-	if (argc != 2 || inline_call(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, NULL) ||
-	    write(1, "ready\n", 6) != 6 || read(0, line, sizeof(line)) <= 0 || confine(argv[1]) ||
-	    work("text", 0) != 1 || write(1, "done\n", 5) != 5)
-		return 1;
-	_exit(read(0, line, sizeof(line)) != 0);
+#ifdef JIT
+	if (!strcmp(way, "early"))
+		generate(way);
+#endif
+	return inline_call(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, NULL) ||
+	       write(1, "ready\n", 6) != 6 || read(0, line, sizeof(line)) <= 0 || confine(way) ||
+	       work("text", 0) != 1 || write(1, "done\n", 5) != 5 ||
+	       read(0, line, sizeof(line)) != 0;
 }
+
+#ifdef GUEST
+__attribute__((constructor)) static void on_load(void)
+{
+	_exit(run(getenv("WAY")));
+}
+#else
+int main(int argc, char **argv)
+{
+	_exit(argc != 2 || run(argv[1]));
+}
+#endif
 #endif

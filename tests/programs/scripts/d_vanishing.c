@@ -1,10 +1,13 @@
-/* usage: d_vanishing in-turn|unseen|racing|forking|forever [blocking] [generating]
- * Hands look() pointers to memory that comes and goes, once sonde has hooked munmap. A page holds
- * "good" whenever it is meant to be read. The program's handler of faults must never run, and must
- * stay in place; with "blocking", so must the blocking of those signals. With
- * "generating", it has executable memory that no file holds. */
+/* usage: d_vanishing in-turn|unseen|racing|forking|truncating|userfaultfd|forever [blocking]
+ * [generating] Hands look() pointers to memory that comes and goes, once sonde has hooked munmap. A
+ * page holds "good" whenever it is meant to be read. The program's handler of faults must never
+ * run, and must stay in place; with "blocking", so must the blocking of those signals. With
+ * "generating", it then makes code that unmaps pages with a system call instruction of its own. */
 #include "check.h"
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <stdatomic.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 
@@ -62,6 +65,16 @@ static char *map_at(void *place, int protection, int fd)
 	return page;
 }
 
+/* Pages that lie near a mapped file's would never be remembered. */
+static char *new_pages(int count)
+{
+	char *room = mmap(NULL, 2 * FAR, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	CHECK(room != MAP_FAILED &&
+	      mprotect(room + FAR, count * PAGE, PROT_READ | PROT_WRITE) == 0);
+	return room + FAR;
+}
+
 static char *new_page(void)
 {
 	return map_at(NULL, PROT_READ | PROT_WRITE, -1);
@@ -109,10 +122,11 @@ static void take_files_away(int early_fd, char *early_page)
 	truncate_from_outside(fd, page);
 }
 
-static void turn_off_key(void)
+/* The daemon, which reads for a process that has generated code, does not heed keys. */
+static void turn_off_key(int is_heeded)
 {
 	int key = pkey_alloc(0, 0);
-	char *page = new_page();
+	char *page = new_pages(1);
 
 	if (key < 0)
 		return;
@@ -120,6 +134,66 @@ static void turn_off_key(void)
 	show(page);
 	CHECK(pkey_set(key, PKEY_DISABLE_ACCESS) == 0);
 	show_gone(page);
+	show_gone(page);
+	good += is_heeded ? 0 : 2;
+	bad -= is_heeded ? 0 : 2;
+}
+
+static void unmap_by_generated_code(void)
+{
+	/* mov $SYS_munmap, %eax; syscall; ret */
+	static const unsigned char code[] = {0xb8, SYS_munmap, 0, 0, 0, 0x0f, 0x05, 0xc3};
+	char *earlier = show(new_pages(1)), *later = new_pages(1);
+	long (*unmap)(void *, size_t) =
+	        memcpy(map_at(NULL, PROT_READ | PROT_WRITE | PROT_EXEC, -1), code, sizeof(code));
+
+	CHECK(unmap(earlier, PAGE) == 0);
+	show_gone(earlier);
+	CHECK(unmap(show(later), PAGE) == 0);
+	show_gone(later);
+}
+
+/* Older headers lack it. */
+struct page_move {
+	uint64_t to, from, size, mode;
+	int64_t moved;
+};
+
+/* Returns two pages, of which only the first is there. A missing one gives SIGBUS. */
+static char *hand_to_userfaultfd(int *fd)
+{
+	char *pages = new_pages(2);
+	struct uffdio_api api = {UFFD_API, UFFD_FEATURE_SIGBUS, 0};
+	struct uffdio_register range = {
+	        {(uintptr_t)pages, 2 * PAGE}, UFFDIO_REGISTER_MODE_MISSING, 0};
+
+	*pages = 1;
+	*fd = syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+	if (*fd >= 0)
+		CHECK(ioctl(*fd, UFFDIO_API, &api) == 0 &&
+		      ioctl(*fd, UFFDIO_REGISTER, &range) == 0);
+	return pages;
+}
+
+/* A kernel before 6.8 cannot. */
+static void move_away(int fd, char *page)
+{
+	struct page_move move = {(uintptr_t)show(page) + PAGE, (uintptr_t)page, PAGE, 0, 0};
+
+	if (ioctl(fd, _IOWR(UFFDIO, 5, struct page_move), &move) == 0)
+		show_gone(page);
+}
+
+/* No hook can make another process wait for a read. */
+static void race_with_truncation(int fd, char *page)
+{
+	pid_t child = fork();
+
+	while (!child)
+		CHECK(ftruncate(fd, PAGE) == 0 && ftruncate(fd, 0) == 0);
+	for (long end = now_ns() + 500000000L; now_ns() < end; good++)
+		look(page);
+	CHECK(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
 }
 
 static void take_away_in_each_way(void)
@@ -212,14 +286,21 @@ int main(int argc, char **argv)
 	sigaddset(&faults, SIGBUS);
 	CHECK(pthread_sigmask(is_blocking ? SIG_BLOCK : SIG_UNBLOCK, &faults, NULL) == 0);
 	memcpy(code, (void *)munmap, sizeof(code));
-	if (has_argument(argv, "generating"))
-		map_at(NULL, PROT_READ | PROT_EXEC, -1);
+	int faults_fd = -1;
+	char *movable = has_argument(argv, "userfaultfd") ? hand_to_userfaultfd(&faults_fd) : NULL;
 	int early_fd = memfd_create("early", 0);
 	char *early_page = map_at(NULL, PROT_READ | PROT_WRITE, early_fd);
 
 	await_attach();
 	for (int i = 0; i < LEAST_WARMING || !memcmp(code, (void *)munmap, sizeof(code)); i++)
 		warm_up("warm");
+	sleep_us(20000); /* pages are remembered only a moment after that */
+	if (has_argument(argv, "generating"))
+		unmap_by_generated_code();
+	if (movable)
+		move_away(faults_fd, movable);
+	if (has_argument(argv, "truncating"))
+		race_with_truncation(early_fd, early_page);
 	if (has_argument(argv, "forever"))
 		announce_done();
 	while (has_argument(argv, "forever") && access("enough", F_OK))
@@ -229,8 +310,7 @@ int main(int argc, char **argv)
 		sleep_us(1000);
 	}
 	if (has_argument(argv, "unseen")) {
-		if (!has_argument(argv, "generating"))
-			turn_off_key();
+		turn_off_key(!has_argument(argv, "generating"));
 		take_files_away(early_fd, early_page);
 	}
 	if (has_argument(argv, "racing") || has_argument(argv, "forking"))

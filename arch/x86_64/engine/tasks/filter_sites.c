@@ -1,39 +1,32 @@
-/* Searches the bytes for `syscall`, and then follows constants through the registers down to it. */
+/* Searches the bytes for `syscall`, and then follows constants through the registers down to it.
+ * Every file of every trace is searched. So unlike breakpoints/code/call_sites.h, this keeps none
+ * of the code in memory, and decodes only a few bytes before each match. */
 #include "engine/tasks/filter_sites.h"
 
-#include <Zydis/Zydis.h>
 #include <emmintrin.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "agent/tripwires.h"
+#include "arch/x86_64/symbols/constants.h"
 #include "symbols/image.h"
 
 enum {
 	CHUNK_BYTES = 64 << 10,
 	NEAR_BYTES = 128, /* decoding that starts this far back is in step by then */
 	FAR_BYTES = 64 << 10,
-	GENERAL_REGISTERS = 16,
-	NO_NUMBER = GENERAL_REGISTERS,
-	KEPT_BY_CALLS = 1 << X86_RBX | 1 << X86_RBP | 0xf << X86_R12,
 	/* Those in which C or Go may hand a wrapper the number of a call. */
 	MAY_BRING_NUMBER = 1 << X86_RDI | 1 << X86_RSI | 1 << X86_RAX,
 	SET_BY_WRAPPERS = 1 << X86_RAX | 1 << X86_RDI | 1 << X86_RSI | 1 << X86_R10,
 };
 
-struct value {
-	enum {
-		VALUE_ANY,
-		VALUE_CONSTANT,
-		VALUE_HOISTED, /* one of the function's constants, set before a jump came in */
-	} kind;
-	uint64_t number;
-};
-
 /* A walk down to one system call. A run is a stretch of it with no jump or return. */
 struct walk {
-	struct value registers[GENERAL_REGISTERS];
+	struct constants constants;
 	uint32_t moved_in_run; /* the registers that a mov has set */
-	bool has_met_number;   /* prctl's or seccomp's, on its way into any register */
+
+	/* Whether such a call's number was on its way into any register. */
+	bool has_met_filter_call, has_met_mapping_call;
 	uint64_t run_start;
 	uint64_t last; /* the latest instruction, or 0 if no probe can follow it */
 };
@@ -45,128 +38,94 @@ static bool is_filter_call(uint64_t number)
 
 static void start_run(struct walk *walk, uint64_t addr)
 {
-	for (unsigned i = 0; i < GENERAL_REGISTERS; i++)
-		walk->registers[i].kind = MAY_BRING_NUMBER >> i & 1 ? VALUE_ANY : VALUE_HOISTED;
+	walk->constants = constants_begin();
 	walk->moved_in_run = 0;
 	walk->run_start = addr;
 	walk->last = 0;
 }
 
-static unsigned number_of(const ZydisDecodedOperand *operand)
+static void follow(struct walk *walk, const struct decoding *at)
 {
-	if (operand->type != ZYDIS_OPERAND_TYPE_REGISTER)
-		return NO_NUMBER;
-	ZydisRegister whole =
-	        ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, operand->reg.value);
+	ZydisMnemonic mnemonic = at->instruction.mnemonic;
+	unsigned written = constants_follow(&walk->constants, at);
 
-	return whole >= ZYDIS_REGISTER_RAX && whole <= ZYDIS_REGISTER_R15
-	               ? (unsigned)(whole - ZYDIS_REGISTER_RAX)
-	               : NO_NUMBER;
-}
+	if (written != NOT_GENERAL) {
+		struct constant value = walk->constants.registers[written];
 
-static bool is_move(ZydisMnemonic mnemonic)
-{
-	return mnemonic == ZYDIS_MNEMONIC_MOV || mnemonic == ZYDIS_MNEMONIC_MOVSXD;
-}
-
-/* What an instruction leaves in its first operand. */
-static struct value result_of(const struct walk *walk, ZydisMnemonic mnemonic,
-                              const ZydisDecodedOperand *operands)
-{
-	const ZydisDecodedOperand *to = &operands[0], *from = &operands[1];
-
-	if (to->size >= 32 && is_move(mnemonic) && from->type == ZYDIS_OPERAND_TYPE_IMMEDIATE)
-		return (struct value){VALUE_CONSTANT, from->imm.value.u};
-	if (to->size >= 32 && is_move(mnemonic) && number_of(from) != NO_NUMBER)
-		return walk->registers[number_of(from)];
-	if (to->size >= 32 && mnemonic == ZYDIS_MNEMONIC_XOR && number_of(from) == number_of(to))
-		return (struct value){VALUE_CONSTANT, 0};
-	return (struct value){VALUE_ANY, 0};
-}
-
-static void follow(struct walk *walk, uint64_t addr, const ZydisDecodedInstruction *instruction,
-                   const ZydisDecodedOperand *operands)
-{
-	ZydisMnemonic mnemonic = instruction->mnemonic;
-
-	for (unsigned i = 0; i < instruction->operand_count; i++) {
-		unsigned number = number_of(&operands[i]);
-
-		if (number == NO_NUMBER || !(operands[i].actions & ZYDIS_OPERAND_ACTION_MASK_WRITE))
-			continue;
-		struct value value = i ? (struct value){0} : result_of(walk, mnemonic, operands);
-
-		walk->registers[number] = value;
-		walk->moved_in_run |= (uint32_t)is_move(mnemonic) << number;
-		walk->has_met_number |=
-		        value.kind == VALUE_CONSTANT && is_filter_call(value.number);
+		if (mnemonic == ZYDIS_MNEMONIC_MOV || mnemonic == ZYDIS_MNEMONIC_MOVSXD)
+			walk->moved_in_run |= 1U << written;
+		if (value.kind == VALUE_CONSTANT) {
+			walk->has_met_filter_call |= is_filter_call(value.number);
+			walk->has_met_mapping_call |= call_changes_mapping(value.number);
+		}
 	}
-	walk->last = addr;
-	if (mnemonic == ZYDIS_MNEMONIC_SYSCALL) {
-		walk->registers[X86_RAX].kind = VALUE_ANY;
-		walk->last = 0;
-	} else if (mnemonic == ZYDIS_MNEMONIC_CALL) {
-		for (unsigned i = 0; i < GENERAL_REGISTERS; i++)
-			if (!(KEPT_BY_CALLS >> i & 1))
-				walk->registers[i].kind = VALUE_ANY;
-		walk->last = 0;
-	} else if (mnemonic == ZYDIS_MNEMONIC_RET || mnemonic == ZYDIS_MNEMONIC_JMP ||
-	           mnemonic == ZYDIS_MNEMONIC_INT3 || mnemonic == ZYDIS_MNEMONIC_UD2 ||
-	           mnemonic == ZYDIS_MNEMONIC_HLT ||
-	           (mnemonic == ZYDIS_MNEMONIC_NOP && addr == walk->run_start)) {
-		start_run(walk, addr + instruction->length);
-	}
+	walk->last = mnemonic == ZYDIS_MNEMONIC_SYSCALL || mnemonic == ZYDIS_MNEMONIC_CALL
+	                     ? 0
+	                     : at->addr;
+	if (!decoding_goes_on(at) || mnemonic == ZYDIS_MNEMONIC_INT3 ||
+	    (mnemonic == ZYDIS_MNEMONIC_NOP && at->addr == walk->run_start))
+		start_run(walk, at->addr + at->instruction.length);
 }
 
 /* Decodes the `size` bytes before `end`, and follows them if there is a walk. False if no
  * instruction ends there. */
 static bool decode_to(const uint8_t *bytes, size_t size, uint64_t end, struct walk *walk)
 {
-	ZydisDecoder decoder;
-	size_t at = 0;
+	struct decoding at;
 
-	ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+	ZydisDecoderInit(&at.decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
 	if (walk)
 		start_run(walk, end - size);
 	else
-		ZydisDecoderEnableMode(&decoder, ZYDIS_DECODER_MODE_MINIMAL, ZYAN_TRUE);
-	while (at < size) {
-		ZydisDecodedInstruction instruction;
-		ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
-		size_t left = size - at;
-		ZyanStatus status = walk ? ZydisDecoderDecodeFull(&decoder, bytes + at, left,
-		                                                  &instruction, operands)
-		                         : ZydisDecoderDecodeInstruction(&decoder, NULL, bytes + at,
-		                                                         left, &instruction);
+		ZydisDecoderEnableMode(&at.decoder, ZYDIS_DECODER_MODE_MINIMAL, ZYAN_TRUE);
+	for (size_t done = 0; done < size;) {
+		size_t left = size - done;
+		ZyanStatus status =
+		        walk ? ZydisDecoderDecodeFull(&at.decoder, bytes + done, left,
+		                                      &at.instruction, at.operands)
+		             : ZydisDecoderDecodeInstruction(&at.decoder, NULL, bytes + done, left,
+		                                             &at.instruction);
 
 		if (status == ZYDIS_STATUS_NO_MORE_DATA)
 			return false;
-		at += ZYAN_SUCCESS(status) ? instruction.length : 1;
+		at.addr = end - left;
+		done += ZYAN_SUCCESS(status) ? at.instruction.length : 1;
 		if (walk && ZYAN_SUCCESS(status))
-			follow(walk, end - left, &instruction, operands);
+			follow(walk, &at);
 		else if (walk)
-			start_run(walk, end - left + 1);
+			start_run(walk, at.addr + 1);
 	}
 	return true;
 }
 
 static bool is_other_call(const struct walk *walk)
 {
-	struct value call = walk->registers[X86_RAX], first = walk->registers[X86_RDI];
+	struct constant call = walk->constants.registers[X86_RAX];
+	struct constant first = walk->constants.registers[X86_RDI];
 
-	if (call.kind != VALUE_CONSTANT)
+	if (call.kind != VALUE_CONSTANT || call_changes_mapping(call.number))
 		return false;
-	return !walk->has_met_number || (call.number == SYS_prctl && first.kind == VALUE_CONSTANT &&
-	                                 first.number != PR_SET_SECCOMP);
+	return !walk->has_met_filter_call ||
+	       (call.number == SYS_prctl && first.kind == VALUE_CONSTANT &&
+	        first.number != PR_SET_SECCOMP);
+}
+
+/* A number that was set before a jump came in is one of the function's constants. */
+static bool may_matter(const struct walk *walk)
+{
+	struct constant call = walk->constants.registers[X86_RAX];
+
+	return call.kind != VALUE_INHERITED || (MAY_BRING_NUMBER >> call.number & 1) ||
+	       walk->has_met_filter_call || walk->has_met_mapping_call;
 }
 
 /* Where nothing says that the bytes are code, only the usual forms of a call are believed. */
 static bool is_surely_code(const struct walk *walk)
 {
-	struct value call = walk->registers[X86_RAX];
+	struct constant call = walk->constants.registers[X86_RAX];
 
 	return call.kind == VALUE_CONSTANT
-	               ? is_filter_call(call.number)
+	               ? is_filter_call(call.number) || call_changes_mapping(call.number)
 	               : (walk->moved_in_run & SET_BY_WRAPPERS) == SET_BY_WRAPPERS;
 }
 
@@ -190,8 +149,7 @@ static void examine(struct image *img, const uint8_t *near, size_t size, uint64_
 		    !decode_to(bytes, addr - range->addr, addr, &walk) || is_other_call(&walk))
 			return;
 	}
-	if (walk.last && (range || is_surely_code(&walk)) &&
-	    (walk.has_met_number || walk.registers[X86_RAX].kind == VALUE_ANY))
+	if (walk.last && (range || is_surely_code(&walk)) && may_matter(&walk))
 		vec_push(out, (struct filter_site){walk.last, range ? 0 : walk.run_start});
 }
 

@@ -39,7 +39,7 @@ def test_memory_that_has_gone(lab, mode, signals):
 
 
 @pytest.mark.parametrize("mode", ["in-turn", "unseen"])
-def test_a_process_whose_probes_may_not_ask_the_kernel(lab, mode):
+def test_a_process_with_code_that_has_no_hooks(lab, mode):
     (good, bad), counted = run(lab, mode, "blocking", "generating")
     assert counted == [good + bad, good, bad]
 
@@ -49,6 +49,16 @@ def test_bad_arguments_of_slow_calls_in_such_a_process(lab):
     report = lab.trace_work(target, "time", "--slower", "1s", "warm_up", "look")
     good, bad = map(int, target.finish().stdout.split()[1:3])
     assert counts(report, "look")[0] == good + bad
+
+
+def test_a_page_that_an_older_userfaultfd_moves_away(lab):
+    (good, bad), counted = run(lab, "userfaultfd", "blocking")
+    assert counted[:2] == [good + bad, good] and sum(counted[2:]) == bad
+
+
+def test_a_file_that_another_process_keeps_truncating(lab):
+    (looks, _), counted = run(lab, "truncating", "blocking")
+    assert counted[:2] == [looks, 0]
 
 
 def test_other_probes_on_the_same_calls_still_fire(lab):
