@@ -22,6 +22,10 @@ struct KERNEL_TYPE kmem_cache___heap {
 	const char *name;
 };
 
+struct KERNEL_TYPE page___heap {
+	unsigned long flags;
+};
+
 struct sampler {
 	uint64_t distance, random;
 };
@@ -39,22 +43,31 @@ static __always_inline struct kernel_heap_bucket *bucket_of_address(uint64_t add
 
 /* ---- Tallies ---- */
 
-/* `sign` is 1 for a new block and -1 for a freed one. `is_live` is false for one with no place. */
-__noinline int count_block(uint32_t slot, uint64_t size, int64_t sign, uint64_t is_live)
+/* BPF cannot return a struct, so this is the only call, which the compiler inlines. */
+__noinline int weigh(uint64_t size, struct heap_weight *out)
+{
+	if (out)
+		*out = heap_weight_of(size, heap.sample_bytes);
+	return 0;
+}
+
+/* `sign` is 1 for a block that becomes live, -1 for a freed one, and 0 for one with no place. */
+__noinline int count_block(uint32_t slot, uint64_t size, int64_t sign, uint64_t is_new)
 {
 	struct kernel_heap_tables *accounts = FIRST_VALUE(tables);
-	struct heap_weight weight = heap_weight_of(size, heap.sample_bytes);
+	struct heap_weight weight = {0};
 
 	if (!accounts)
 		return 0;
+	weigh(size, &weight);
 	struct kernel_heap_tally *tally = &accounts->tallies[bounded(slot, KERNEL_HEAP_TALLIES)];
 	int64_t peak_bytes = accounts->peak_bytes, change = sign * (int64_t)weight.bytes;
 
-	if (sign > 0) {
+	if (is_new) {
 		ATOMIC_ADD(tally->allocations, weight.allocations);
 		ATOMIC_ADD(tally->bytes, weight.bytes);
 	}
-	if (!is_live)
+	if (!sign)
 		return 0;
 	if (tally->for_peak_of != peak_bytes) {
 		tally->at_peak = tally->live_bytes;
@@ -122,18 +135,26 @@ __noinline int find_place(uint64_t address)
 	return -1;
 }
 
-__noinline int forget(uint64_t address)
+/* Takes a block out of the table and out of the live figures. False if it was not there. */
+__noinline int take_block(uint64_t address, struct kernel_heap_block *out)
 {
 	int place = address < FIRST_ADDRESS ? -1 : find_place(address);
 	struct kernel_heap_bucket *bucket = place < 0 ? NULL : bucket_of_address(address);
 
-	if (!bucket)
-		return 0;
+	if (!bucket || !out)
+		return false;
 	uint64_t at = bounded(place, KERNEL_BUCKET_BLOCKS);
-	struct kernel_heap_block block = bucket->blocks[at];
 
-	if (__sync_val_compare_and_swap(&bucket->addresses[at], address, 0) == address)
-		count_block(block.tally, block.size, -1, true);
+	*out = bucket->blocks[at];
+	if (__sync_val_compare_and_swap(&bucket->addresses[at], address, 0) != address)
+		return false;
+	count_block(out->tally, out->size, -1, false);
+	return true;
+}
+
+static __always_inline long forget(uint64_t address)
+{
+	take_block(address, &(struct kernel_heap_block){0});
 	return 0;
 }
 
@@ -148,12 +169,28 @@ __noinline int claim_place(uint64_t address)
 	return -1;
 }
 
-__noinline int record(uint64_t address, uint64_t size, uint64_t cache, uint32_t stack)
+/* A block that is not new counts as live, but has been counted as allocated already. */
+__noinline int put_block(uint64_t address, const struct kernel_heap_block *block, uint64_t is_new)
 {
 	struct kernel_heap_tables *accounts = FIRST_VALUE(tables);
 	struct kernel_heap_bucket *bucket = bucket_of_address(address);
 
-	if (!accounts || !bucket)
+	if (!accounts || !bucket || !block)
+		return 0;
+	int place = claim_place(address);
+
+	if (place < 0)
+		ATOMIC_ADD(accounts->lost[KERNEL_LOST_BLOCKS], 1);
+	else
+		bucket->blocks[bounded(place, KERNEL_BUCKET_BLOCKS)] = *block;
+	return count_block(block->tally, block->size, place >= 0, is_new);
+}
+
+__noinline int record(uint64_t address, uint64_t size, uint64_t cache, uint32_t stack)
+{
+	struct kernel_heap_tables *accounts = FIRST_VALUE(tables);
+
+	if (!accounts)
 		return 0;
 	uint32_t tally = choose_tally(
 	        accounts, (union kernel_heap_key){.stack = stack,
@@ -162,14 +199,10 @@ __noinline int record(uint64_t address, uint64_t size, uint64_t cache, uint32_t 
 	                                          .tid = scope_tid(),
 	                                          .is_used = 1});
 	uint64_t age_ns = bpf_ktime_get_ns() - accounts->start_ns;
-	int place = claim_place(address);
+	struct kernel_heap_block block = {(uint32_t)size, tally,
+	                                  (uint32_t)(age_ns >> KERNEL_HEAP_TIME_SHIFT)};
 
-	if (place < 0)
-		ATOMIC_ADD(accounts->lost[KERNEL_LOST_BLOCKS], 1);
-	else
-		bucket->blocks[bounded(place, KERNEL_BUCKET_BLOCKS)] = (struct kernel_heap_block){
-		        (uint32_t)size, tally, (uint32_t)(age_ns >> KERNEL_HEAP_TIME_SHIFT)};
-	return count_block(tally, size, 1, place >= 0);
+	return put_block(address, &block, true);
 }
 
 /* ---- Allocations ---- */
@@ -311,6 +344,64 @@ static long on_page_batch(void *context, struct kernel_event *event)
 	                                   KERNEL_CACHE_OF_PAGES});
 }
 
+/* ---- Pages that are split or moved. Only their owner does that, so no free comes meanwhile. ----
+ */
+
+/* A piece is kept each time that the credit, which grows by `step` for each, reaches `cost`. */
+struct split {
+	struct kernel_heap_block piece;
+	uint64_t address, stride;
+	uint64_t credit, step, cost;
+};
+
+static long keep_piece(uint32_t index, struct split *split)
+{
+	uint64_t address = split->address + index * split->stride;
+
+	split->credit += split->step;
+	if (split->credit < split->cost)
+		return 0;
+	split->credit -= split->cost;
+	forget(address);
+	put_block(address, &split->piece, false);
+	return 0;
+}
+
+/* Each piece becomes a block, with the group's site and age. Of a sampled group only some are kept,
+ * so that each has had the chance of any block of its size. The third argument is the order of the
+ * pieces, where the kernel has one. */
+static long on_split(void *context, struct kernel_event *event)
+{
+	uint64_t order = event->arguments[2] & 31, piece_size = heap.page_size << order;
+	struct split split = {.address = event->arguments[0],
+	                      .stride = bpf_core_type_size(struct page___heap) << order};
+
+	if (!take_block(split.address, &split.piece))
+		return 0;
+	uint64_t group_size = split.piece.size;
+	struct heap_weight group = {0}, piece = {0};
+
+	split.piece.size = (uint32_t)MIN_OF(piece_size, group_size);
+	weigh(group_size, &group);
+	weigh(split.piece.size, &piece);
+	split.step = group.allocations;
+	split.cost = piece.allocations;
+	split.credit = ((uint64_t)bpf_get_prandom_u32() << 32 | bpf_get_prandom_u32()) % split.cost;
+	return bpf_loop((uint32_t)(group_size / split.piece.size), keep_piece, &split, 0);
+}
+
+/* Compaction takes the new page with no tracepoint, and then frees the old one with the usual one.
+ * Whoever else moves a page has been charged for the new one. */
+static long on_move(void *context, struct kernel_event *event)
+{
+	struct kernel_heap_block block = {0};
+
+	forget(event->arguments[0]);
+	if (take_block(event->arguments[1], &block))
+		put_block(event->arguments[0], &block, false);
+	return 0;
+}
+
 /* ---- Frees ---- */
 
 static long on_free(void *context, struct kernel_event *event)
@@ -345,4 +436,5 @@ static long on_later_free(void *context, struct kernel_event *event)
 
 KERNEL_EXPORTS(EXPORT(on_kmalloc); EXPORT(on_cache_alloc); EXPORT(on_page_alloc);
                EXPORT(on_cache_batch); EXPORT(on_page_batch); EXPORT(on_free); EXPORT(on_page_free);
-               EXPORT(on_batch_free); EXPORT(on_later_free); STACKS_EXPORTS)
+               EXPORT(on_batch_free); EXPORT(on_later_free); EXPORT(on_split); EXPORT(on_move);
+               STACKS_EXPORTS)

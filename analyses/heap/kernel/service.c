@@ -122,30 +122,49 @@ static bool attach_frees(struct kernel_heap *heap, struct error *err)
 	                       "CONFIG_EVENT_TRACING"));
 }
 
-/* Such a function has another name from Linux 6.10 on. */
-static bool attach_batch(struct kernel_heap *heap, const char *const names[2], const char *handler,
-                         struct error *err)
+/* For a function that only some kernels have, or whose arguments vary. The handler gets them all,
+ * and their number as the cookie. */
+static bool attach_if_present(struct kernel_probes *probes, struct kernel_site site,
+                              struct error *err)
 {
-	for (size_t i = 0; i < 2; i++) {
-		struct btf_entry function = btf_catalog_find(names[i], BTF_KIND_FUNC);
+	struct btf_entry function = btf_catalog_find(site.name, BTF_KIND_FUNC);
 
-		if (!function.module)
-			continue;
-		unsigned count =
-		        btf_vlen(btf__type_by_id(function.module->btf, function.type->type));
-		struct kernel_site site = {KERNEL_RETURN, names[i], handler, count,
-		                           .cookie = count};
+	if (!function.module)
+		return true;
+	site.arguments = btf_vlen(btf__type_by_id(function.module->btf, function.type->type));
+	site.cookie = site.arguments;
+	return kernel_probes_attach(probes, &site, 1, err);
+}
 
-		return kernel_probes_attach(heap->allocations, &site, 1, err);
-	}
+/* No tracepoint tells of these. But every split of a group of pages passes the accounts of the
+ * control groups, whether or not those are in use. */
+static bool attach_page_changes(struct kernel_heap *heap, struct error *err)
+{
+	static const struct kernel_site sites[] = {
+	        {KERNEL_ENTRY, "split_page_memcg", .handler = "on_split"},
+	        {KERNEL_ENTRY, "folio_split_memcg_refs", .handler = "on_split"}, /* after 6.12 */
+	        {KERNEL_ENTRY, "folio_migrate_flags", .handler = "on_move"},
+	};
+	struct kernel_probes *probes = recorder_add_probes(&heap->recorder);
+
+	if (!btf_catalog_find(sites->name, BTF_KIND_FUNC).module)
+		host_warn(heap->host, "this kernel lacks CONFIG_MEMCG, so a group of pages that is "
+		                      "split counts whole until its first page is freed");
+	for (size_t i = 0; i < ARRAY_SIZE(sites); i++)
+		if (!attach_if_present(probes, sites[i], err))
+			return false;
 	return true;
 }
 
 static bool attach_allocations(struct kernel_heap *heap, struct error *err)
 {
-	static const char *const objects[] = {"kmem_cache_alloc_bulk",
-	                                      "kmem_cache_alloc_bulk_noprof"};
-	static const char *const pages[] = {"__alloc_pages_bulk", "alloc_pages_bulk_noprof"};
+	/* These have the longer names from Linux 6.10 on. */
+	static const struct kernel_site batches[] = {
+	        {KERNEL_RETURN, "kmem_cache_alloc_bulk", .handler = "on_cache_batch"},
+	        {KERNEL_RETURN, "kmem_cache_alloc_bulk_noprof", .handler = "on_cache_batch"},
+	        {KERNEL_RETURN, "__alloc_pages_bulk", .handler = "on_page_batch"},
+	        {KERNEL_RETURN, "alloc_pages_bulk_noprof", .handler = "on_page_batch"},
+	};
 	struct kernel_site sites[] = {
 	        {KERNEL_TRACEPOINT, "kmalloc", "on_kmalloc", .arguments = 4},
 	        {KERNEL_TRACEPOINT, "kmem_cache_alloc", "on_cache_alloc", .arguments = 3},
@@ -156,9 +175,11 @@ static bool attach_allocations(struct kernel_heap *heap, struct error *err)
 	if (btf_catalog_tracepoint("kmalloc_node").module)
 		return error_set(err, "the kernel's memory can be traced from Linux 6.1 on");
 	heap->allocations = recorder_add_probes(&heap->recorder);
-	return kernel_probes_require(heap->allocations, sites, ARRAY_SIZE(sites), err) &&
-	       attach_batch(heap, objects, "on_cache_batch", err) &&
-	       attach_batch(heap, pages, "on_page_batch", err);
+	bool ok = kernel_probes_require(heap->allocations, sites, ARRAY_SIZE(sites), err);
+
+	for (size_t i = 0; ok && i < ARRAY_SIZE(batches); i++)
+		ok = attach_if_present(heap->allocations, batches[i], err);
+	return ok;
 }
 
 static void heap_close(void *self)
@@ -186,7 +207,7 @@ static bool start(struct kernel_heap *heap, uint64_t sample_bytes, struct error 
 	for (int set = 0; set < 2; set++)
 		if (!attach_frees(heap, err))
 			return false;
-	if (!attach_allocations(heap, err))
+	if (!attach_page_changes(heap, err) || !attach_allocations(heap, err))
 		return false;
 	heap->first = heap->last = read_machine_memory();
 	heap->tables->start_ns = heap->start_ns = kernel_now_ns();

@@ -8,6 +8,7 @@ import pytest
 from harness import build, wait_until
 
 PAGE = 4096
+SPLIT_PAGES = 12 * 384 + 4 * 128  # what the program keeps of its 16 huge pages
 
 
 def total(report, figure, *functions, **fields):
@@ -20,6 +21,7 @@ def test_every_block_is_counted_by_site_cache_and_process(guest, lab):
     target = guest.target(build("kernel_leaker.c"))
     tracer = guest.attach(target, "heap", "--kernel", "--sample", "0")
     target.work()
+    guest.shell("echo 1 > /proc/sys/vm/compact_memory")  # which moves pages
     report = tracer.report()
     assert report["lost"] == 0
     for figure in "allocations", "live_allocations":
@@ -29,6 +31,8 @@ def test_every_block_is_counted_by_site_cache_and_process(guest, lab):
     assert total(report, "live_bytes", "close_events") < 20 * PAGE
     # The page tables come on top.
     assert 8192 <= total(report, "live_bytes", "keep_pages", source="pages") / PAGE < 8192 + 32
+    for figure, pages in ("bytes", 16 * 512), ("live_bytes", SPLIT_PAGES):
+        assert pages <= total(report, figure, "touch_huge", source="pages") / PAGE < pages + 32
     assert total(report, "bytes", "slab_alloc") == 0
     assert report["live_bytes"] <= report["peak_bytes"] <= report["bytes"]
     assert report["duration_ns"] <= report["growth"][-1]["at_ns"]
@@ -44,9 +48,10 @@ def test_samples_of_the_whole_system_size_a_leak(guest):
     target.work()
     lines = tracer.interrupt().stdout.splitlines()
     assert not [line for line in lines if "run_thread" in line], "sonde's own pages are left out"
-    live = [int(line.rpartition(" ")[2]) for line in lines if "keep_pages" in line]
-    # There are about a thousand samples, so a fifth is six standard deviations.
-    assert 0.8 < sum(live) / (8192 * PAGE) < 1.2
+    # There are 1,024 and 640 samples, so a fifth is at least five standard deviations.
+    for function, pages in ("keep_pages", 8192), ("touch_huge", SPLIT_PAGES):
+        live = [int(line.rpartition(" ")[2]) for line in lines if function in line]
+        assert 0.8 < sum(live) / (pages * PAGE) < 1.2
 
 
 def test_a_command_that_frees_all_leaves_nothing(guest):
