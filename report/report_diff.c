@@ -107,10 +107,10 @@ static int compare_rows(const void *left, const void *right)
 	       ?: strcmp(a->name, b->name) ?: strcmp(a->object ?: "", b->object ?: "");
 }
 
-void report_diff_prepare(struct report *report)
+void report_diff_prepare(struct report *before, struct report *after)
 {
-	if (report->kind->diff && report->kind->diff->prepare)
-		report->kind->diff->prepare(report);
+	if (before->kind == after->kind && before->kind->diff && before->kind->diff->prepare)
+		before->kind->diff->prepare(before, after);
 }
 
 bool report_diff(const struct report *before, const struct report *after, enum diff_measure measure,

@@ -57,8 +57,8 @@ struct report_diff {
 	size_t compared;           /* rows that are on both sides */
 };
 
-/* Gives the rows of a report names that another run would have too. Call it before comparing. */
-void report_diff_prepare(struct report *report);
+/* Gives the rows of two reports names that both runs can have. Call it before comparing. */
+void report_diff_prepare(struct report *before, struct report *after);
 
 /* Fills *diff, or fails if the reports do not compare. Release the result with
  * vec_free(&diff->rows). */
@@ -86,11 +86,12 @@ struct diff_method {
 	enum diff_figures figures;
 	const char *figure_name;             /* "share of samples"; NULL for the measure's name */
 	const char *row_title, *count_title; /* of two columns; the second may be NULL */
-	/* Adds the rows, with the functions below, or fails if the two reports do not compare. */
+	/* Adds the rows, with the functions below, or fails if the two reports do not compare. It
+	 * may give the diff another method, whose words suit these reports better. */
 	bool (*add_rows)(struct report_diff *diff, struct error *err);
 
 	/* The rest is optional. */
-	void (*prepare)(struct report *report); /* see report_diff_prepare */
+	void (*prepare)(struct report *before, struct report *after); /* see report_diff_prepare */
 	/* How much the target did, which its stacks' amounts are divided by. */
 	uint64_t (*work)(const struct report *report);
 	const char *work_noun; /* "acquisition" */

@@ -203,8 +203,10 @@ static uint64_t hash_string(const char *text, uint64_t seed)
 	return map_hash(text, strlen(text) + 1, seed);
 }
 
-static bool is_key(const struct field *field, enum field_key finest)
+static bool is_key(const struct field *field, const void *record, enum field_key finest)
 {
+	if (finest == KEY_EXACTLY && field->may_differ && field->may_differ(record))
+		return false;
 	return field->key != KEY_NONE && field->key <= finest;
 }
 
@@ -215,7 +217,7 @@ static uint64_t hash_keys(const struct schema *schema, const void *record, enum 
 	schema_foreach (field, schema) {
 		const void *value = field_in(field, record);
 
-		if (!is_key(field, finest))
+		if (!is_key(field, record, finest))
 			continue;
 		if (field->type == FIELD_STRING) {
 			hash = hash_string(*(char *const *)value, hash);
@@ -240,7 +242,7 @@ static bool same_keys(const struct schema *schema, const void *a, const void *b,
                       enum field_key finest)
 {
 	schema_foreach (field, schema)
-		if (is_key(field, finest) &&
+		if ((is_key(field, a, finest) || is_key(field, b, finest)) &&
 		    !same_value(field->type, field_in(field, a), field_in(field, b)))
 			return false;
 	return true;

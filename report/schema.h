@@ -63,6 +63,8 @@ struct field {
 	 * beyond 0. Merging sets the two against each other. */
 	size_t fall_offset;
 	enum field_key key;
+	/* For a key: if true, it may differ in a record whose finest keys agree. */
+	bool (*may_differ)(const void *record);
 	const struct schema *items;
 	const char *const *choices;       /* ends in NULL */
 	bool (*when)(const void *record); /* if true, the field is saved even when empty */

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/mem.h"
 #include "base/strings.h"
 #include "report/fields.h"
 
@@ -11,6 +12,35 @@ bool report_lock_only_waits(const struct report_lock *lock)
 	static const char *const kinds[] = {"futex", "java", "gil", "go", "kernel-", NULL};
 
 	return lock->kind && starts_with_any(lock->kind, kinds);
+}
+
+bool report_lock_is_named_by_waiter(const struct report_lock *lock)
+{
+	return lock->address && lock->kind && starts_with(lock->kind, "kernel-") &&
+	       starts_with(lock->name, "0x");
+}
+
+static bool is_lock_function(const char *name)
+{
+	static const char *const parts[] = {"mutex_",    "rwsem_",     "spin_lock",   "_raw_",
+	                                    "down_read", "down_write", "__down",      "queued_",
+	                                    "rwbase_",   "_slowpath",  "dec_and_lock"};
+
+	for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
+		if (strstr(name, parts[i]))
+			return true;
+	return strcmp(name, "down_[k]") == 0;
+}
+
+char *report_lock_kernel_user(const report_stack *stack)
+{
+	vec_foreach (frame, stack) {
+		const char *mark = strstr(frame->name, "_[k]");
+
+		if (mark && !is_lock_function(frame->name))
+			return mem_strndup(frame->name, (size_t)(mark - frame->name));
+	}
+	return NULL;
 }
 
 uint64_t report_lock_percentile(const struct histogram *histogram, uint64_t max_ns, double percent)
@@ -55,9 +85,14 @@ static void narrow_lock(void *record, const void *earlier)
 	schema_narrow(&now->max_hold_ns, then->max_hold_ns, &now->hold_histogram, true);
 }
 
+static bool name_may_differ(const void *lock)
+{
+	return report_lock_is_named_by_waiter(lock);
+}
+
 #define RECORD struct report_lock
 static const struct field lock_fields[] = {
-        FIELD(name, STRING, REQUIRED, .key = KEY_NAME),
+        FIELD(name, STRING, REQUIRED, .key = KEY_NAME, .may_differ = name_may_differ),
         FIELD(address, ADDRESS, ALWAYS, .key = KEY_EXACTLY),
         FIELD(pid, ID, .key = KEY_EXACTLY),
         FIELD(kind, STRING, ALWAYS, .key = KEY_NAME),

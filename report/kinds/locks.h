@@ -91,5 +91,15 @@ uint64_t report_lock_percentile(const struct histogram *histogram, uint64_t max_
 /* Whether only the lock's waits can be seen, and not its acquisitions and holds. */
 bool report_lock_only_waits(const struct report_lock *lock);
 
+/* Whether it is a lock of the kernel's that goes by its address and the function that happened to
+ * wait for it first. */
+bool report_lock_is_named_by_waiter(const struct report_lock *lock);
+
+/* The kernel's function that asked for the lock in a waiter's stack, from malloc; or NULL. */
+char *report_lock_kernel_user(const report_stack *stack);
+
+/* Gives the locks of two runs the names that they can be compared by. */
+void report_locks_pool(struct report *before, struct report *after);
+
 /* The body of the text report. */
 void page_locks(const struct page *page, const struct report *report);

@@ -85,53 +85,6 @@ static void compare_lock(struct report_diff *diff, const void *then, const void 
 	                   DIFF_ERROR_NS);
 }
 
-static bool add_diff_rows(struct report_diff *diff, struct error *err)
-{
-	(void)err;
-	diff_add_pairs(diff, &report_lock_schema, &report_locks(diff->before)->locks,
-	               &report_locks(diff->after)->locks, compare_lock);
-	return true;
-}
-
-/* The address in a name such as "0x55d0c2a0 (conn_new)" or "Cache at 0x7f00 in get", or NULL. */
-static const char *address_in(const char *name)
-{
-	const char *inside = strstr(name, " at 0x");
-
-	return starts_with(name, "0x") ? name : inside ? inside + strlen(" at ") : NULL;
-}
-
-/* Another run has its locks at other addresses, so those whose names differ only in that become
- * one: "0x* (conn_new)". */
-static void pool_by_origin(struct report *report)
-{
-	struct report_locks *locks = report_locks(report), apart = *locks;
-	struct map places = {0};
-
-	memset(&locks->locks, 0, sizeof(locks->locks));
-	vec_foreach (lock, &apart.locks) {
-		const char *address = address_in(lock->name);
-
-		if (!address)
-			continue;
-		char *name = mem_printf("%.*s0x*%s", (int)(address - lock->name), lock->name,
-		                        address + strspn(address, "0123456789abcdefx"));
-
-		free(lock->name);
-		lock->name = name;
-		lock->address = 0;
-		lock->pid = 0;
-		vec_push(&locks->locks, *lock);
-		list_fold_last(&report_lock_schema, (struct list *)&locks->locks, &places);
-		lock->name = NULL;
-	}
-	vec_foreach (lock, &apart.locks)
-		if (lock->name)
-			vec_push(&locks->locks, *lock);
-	vec_free(&apart.locks);
-	map_free(&places);
-}
-
 static uint64_t count_uses(const struct report *report)
 {
 	uint64_t uses = 0;
@@ -139,6 +92,28 @@ static uint64_t count_uses(const struct report *report)
 	vec_foreach (lock, &report_locks(report)->locks)
 		uses = count_add(uses, lock_uses(lock));
 	return uses;
+}
+
+static bool has_only_waits(const struct report *report)
+{
+	vec_foreach (lock, &report_locks(report)->locks)
+		if (!report_lock_only_waits(lock))
+			return false;
+	return true;
+}
+
+static bool add_diff_rows(struct report_diff *diff, struct error *err)
+{
+	static const struct diff_method of_waits = {
+	        DIFF_OF_MEANS, "mean wait",        "LOCK",
+	        "WAITS",       .work = count_uses, .work_noun = "wait"};
+
+	(void)err;
+	if (has_only_waits(diff->before) && has_only_waits(diff->after))
+		diff->method = &of_waits;
+	diff_add_pairs(diff, &report_lock_schema, &report_locks(diff->before)->locks,
+	               &report_locks(diff->after)->locks, compare_lock);
+	return true;
 }
 
 /* ---- CSV and metrics ---- */
@@ -305,8 +280,8 @@ const struct report_kind report_kind_locks = {
         .main_list = "locks",
         .text = page_locks,
         .diff = &(const struct diff_method){DIFF_OF_MEANS, "wait per acquisition", "LOCK",
-                                            "ACQUIRED", add_diff_rows, pool_by_origin, count_uses,
-                                            "acquisition"},
+                                            "ACQUIRED", add_diff_rows, report_locks_pool,
+                                            count_uses, "acquisition"},
         .threads = visit_threads,
         .csv = write_csv,
         .metrics = write_metrics,

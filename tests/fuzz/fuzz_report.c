@@ -119,7 +119,7 @@ static void narrow(struct report *report, size_t choice)
 	narrower_apply(narrower, report);
 	narrower_warn(narrower, &report->warnings);
 	narrower_free(narrower);
-	report_diff_prepare(report);
+	report_diff_prepare(report, report);
 	report->shows_tree = true;
 	render_all(report, choice % COLUMNS_MOST);
 	compare(report, report, choice);

@@ -244,8 +244,8 @@ static bool load_sides(const struct options *options, struct narrower *narrower,
 		if (options->lines && report->kind->name_lines)
 			report->kind->name_lines(report);
 		report->shows_tree = options->tree;
-		report_diff_prepare(report);
 	}
+	report_diff_prepare(vec_last(sides) - 1, vec_last(sides));
 	return true;
 }
 

@@ -69,10 +69,10 @@ static char *summary_of(const struct report_diff *diff)
 }
 
 /* Shares hide a change that is the same everywhere, and these totals show it. */
-static char *describe_side(const char *title, const struct report *report)
+static char *describe_side(const struct diff_method *method, const char *title,
+                           const struct report *report)
 {
 	struct stack_legend legend = report->kind->stack_legend(report);
-	const struct diff_method *method = report->kind->diff;
 	uint64_t whole = stack_sums_of(report).whole;
 	unsigned __int128 ns = (unsigned __int128)whole * legend.sample_ns;
 	char *narrowing = narrowing_summary(report);
@@ -109,8 +109,8 @@ struct diff_words diff_words_of(const struct report_diff *diff)
 	size_t in_doubt = 0, steady = 0;
 
 	if (diff_has_tree(diff)) {
-		vec_push(&words.sides, describe_side("Before:", diff->before));
-		vec_push(&words.sides, describe_side("After:", diff->after));
+		vec_push(&words.sides, describe_side(diff->method, "Before:", diff->before));
+		vec_push(&words.sides, describe_side(diff->method, "After:", diff->after));
 	}
 	vec_foreach (row, &diff->rows) {
 		in_doubt += row->is_in_doubt;

@@ -56,28 +56,6 @@ static bool has_any(const char *name, const char *const *parts)
 	return *parts;
 }
 
-static bool is_lock_function(const char *name)
-{
-	static const char *const parts[] = {"mutex_",    "rwsem_",     "spin_lock", "_raw_",
-	                                    "down_read", "down_write", "__down",    "queued_",
-	                                    "rwbase_",   "_slowpath",  NULL};
-
-	return has_any(name, parts) || strcmp(name, "down_[k]") == 0;
-}
-
-/* The function that asked for the lock, which the caller frees; or NULL. */
-static char *first_user(const report_stack *stack)
-{
-	vec_foreach (frame, stack) {
-		const char *mark = strstr(frame->name, "_[k]");
-
-		if (!is_lock_function(frame->name))
-			return mem_strndup(frame->name, mark ? (size_t)(mark - frame->name)
-			                                     : strlen(frame->name));
-	}
-	return NULL;
-}
-
 /* Only the start of a wait tells the lock's kind, but its end is in a function that does too. */
 static enum kernel_lock_kind kind_by_stack(const report_stack *stack)
 {
@@ -131,18 +109,24 @@ static void add_row(struct writer *writer, uint32_t slot, bool is_pooled, struct
 	const struct kernel_lock_tables *tables = writer->locks->tables;
 	const struct kernel_lock *lock = &tables->locks[slot];
 	uint64_t key = tables->lock_keys[slot];
+
+	if ((uint8_t)key == KERNEL_LOCK_OF_PROCESS)
+		key = tables->lock_keys[(uint16_t)(key >> 8)];
 	unsigned kind = (key ? (uint8_t)key : slot) % KERNEL_LOCK_KINDS;
 	uint64_t address = is_pooled ? 0 : kernel_lock_address(key);
 
 	kind = kind ?: kind_by_stack(stack_of(writer, lock->first_stack));
-	size_t *number = map_obtain(by_key, kernel_lock_key(address, kind + 1), sizeof(*number));
+	const uint64_t identity[] = {address, kind, address ? lock->pid : 0};
+	size_t *number =
+	        map_obtain(by_key, map_hash(identity, sizeof(identity), 0), sizeof(*number));
 
 	if (!*number) {
 		struct report_lock row = {
 		        .kind = mem_strdup(kind_names[kind]),
 		        .address = address,
-		        .first_used =
-		                address ? first_user(stack_of(writer, lock->first_stack)) : NULL};
+		        .first_used = address ? report_lock_kernel_user(
+		                                        stack_of(writer, lock->first_stack))
+		                              : NULL};
 
 		row.name = name_lock(lock, &row);
 		vec_push(&writer->figures->locks, row);
@@ -336,6 +320,9 @@ void kernel_locks_report(struct kernel_locks *locks, bool brief, struct report *
 	if (!writer.figures->locks.count)
 		report_add_string(&report->notes,
 		                  "The kernel's locks show only if they are waited for.");
+	report_add_string(&report->notes,
+	                  "The kernel reports a spinlock's waits only where they queue behind "
+	                  "another; 'sonde profile --system' shows all the spinning.");
 	recorder_finish_report(&locks->recorder, report);
 	map_foreach (entry, &writer.stacks)
 		report_stack_free(entry->value);

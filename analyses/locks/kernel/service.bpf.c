@@ -80,13 +80,11 @@ KERNEL_MAP(sleepers, HASH, struct sleeper_key, struct kernel_wait, KERNEL_SLEEPE
 
 #define LOCK(accounts, slot) (&(accounts)->locks[bounded(slot, KERNEL_LOCKS_MAX)])
 
-__noinline uint32_t find_lock(uint64_t address, uint64_t kind, uint64_t adds)
+__noinline uint32_t find_lock(uint64_t key, uint64_t adds)
 {
 	struct kernel_lock_tables *accounts = FIRST_VALUE(tables);
 
-	return accounts ? slots_find(accounts->lock_keys, KERNEL_LOCKS_MAX,
-	                             kernel_lock_key(address, kind), adds)
-	                : 0;
+	return accounts ? slots_find(accounts->lock_keys, KERNEL_LOCKS_MAX, key, adds) : 0;
 }
 
 __noinline uint32_t find_tally(uint32_t lock, uint32_t kind, uint32_t detail)
@@ -169,36 +167,51 @@ __noinline uint32_t owner_of(uint64_t address, uint64_t flags)
 	return owner > OWNER_FLAGS ? scope_tid_of(owner & ~(uint64_t)OWNER_FLAGS) : 0;
 }
 
-__noinline int describe(uint32_t slot, uint64_t address, uint32_t stack)
+__noinline uint32_t role_of(uint64_t address)
 {
-	struct kernel_lock_tables *accounts = FIRST_VALUE(tables);
 	const struct task_struct___locks *task = (void *)bpf_get_current_task();
 	const struct mm_struct___locks *space = BPF_CORE_READ(task, mm);
 	const struct sighand_struct___locks *signals = BPF_CORE_READ(task, sighand);
 
-	if (!accounts)
-		return 0;
+	if (address == (uint64_t)&space->mmap_lock)
+		return KERNEL_ROLE_ADDRESS_SPACE;
+	return address == (uint64_t)&signals->siglock ? KERNEL_ROLE_SIGNALS : KERNEL_ROLE_NONE;
+}
+
+/* What a slot is named by never changes, since successive reports are subtracted. */
+__noinline uint32_t choose_slot(uint64_t address, uint32_t kind, uint32_t stack)
+{
+	struct kernel_lock_tables *accounts = FIRST_VALUE(tables);
+	uint32_t slot = find_lock(kernel_lock_key(address, kind), true);
+
+	if (!accounts || !slot)
+		return kind;
+	uint32_t role = role_of(address), pid = role ? scope_pid() : 0;
+
+	if (pid) {
+		uint32_t own = find_lock(kernel_process_lock_key(pid, slot), true);
+
+		if (!own)
+			return kind;
+		LOCK(accounts, own)->role = role;
+		LOCK(accounts, own)->pid = pid;
+		LOCK(accounts, slot)->successor = own;
+		slot = own;
+	}
+	slot = LOCK(accounts, slot)->successor ?: slot;
 	struct kernel_lock *lock = LOCK(accounts, slot);
 
 	if (!lock->first_stack)
 		lock->first_stack = stack;
-	if (address == (uint64_t)&space->mmap_lock)
-		lock->role = KERNEL_ROLE_ADDRESS_SPACE;
-	else if (address == (uint64_t)&signals->siglock)
-		lock->role = KERNEL_ROLE_SIGNALS;
-	else
-		return 0;
-	lock->pid = scope_pid();
-	return 0;
+	return slot;
 }
 
 static __noinline void open_wait(void *context, struct kernel_wait *wait)
 {
 	wait->stack = stacks_id(context);
 	wait->tid = scope_tid();
-	wait->lock = find_lock(wait->address, wait->kind, true) ?: wait->kind;
+	wait->lock = choose_slot(wait->address, wait->kind, wait->stack);
 	wait->tally = find_tally(wait->lock, TALLY_WAITER, wait->stack);
-	describe(wait->lock, wait->address, wait->stack);
 }
 
 static __always_inline void begin_spin(void *context, struct kernel_lock_tables *accounts,
@@ -395,10 +408,11 @@ static long on_end(void *context, struct kernel_event *event)
 static long on_release(void *context, struct kernel_event *event)
 {
 	struct kernel_lock_tables *accounts = FIRST_VALUE(tables);
-	uint32_t slot = find_lock(event->arguments[0], event->cookie, false);
+	uint32_t slot = find_lock(kernel_lock_key(event->arguments[0], event->cookie), false);
 
 	if (!accounts || !accounts->is_recording || !slot)
 		return 0;
+	slot = LOCK(accounts, slot)->successor ?: slot;
 	struct kernel_lock *lock = LOCK(accounts, slot);
 
 	if (!(uint16_t)lock->waiting)

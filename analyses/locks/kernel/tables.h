@@ -53,7 +53,8 @@ struct kernel_lock {
 	uint64_t released_ns;
 	uint32_t releaser; /* the tally of the stack that last woke a waiter */
 	uint32_t owner;    /* the thread that the last waiter found to hold it */
-	uint32_t first_stack, role, pid, unused;
+	uint32_t first_stack, role, pid;
+	uint32_t successor; /* the slot of the process that has the lock's address now, or 0 */
 };
 
 struct kernel_tally {
@@ -94,6 +95,15 @@ static inline uint64_t kernel_lock_key(uint64_t address, uint64_t kind)
 static inline uint64_t kernel_lock_address(uint64_t key)
 {
 	return key ? (uint64_t)0xff << 56 | key >> 8 : 0;
+}
+
+/* One process after another has its locks at the same address, so each gets a slot of its own. The
+ * key of that has the pid, the slot of the address, and this in place of a kind. */
+#define KERNEL_LOCK_OF_PROCESS 0xff
+
+static inline uint64_t kernel_process_lock_key(uint32_t pid, uint16_t slot)
+{
+	return (uint64_t)pid << 32 | (uint64_t)slot << 8 | KERNEL_LOCK_OF_PROCESS;
 }
 
 union kernel_tally_key {

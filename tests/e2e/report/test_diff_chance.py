@@ -153,6 +153,25 @@ def test_a_narrowed_comparison_keeps_the_shares_of_the_whole(lab):
     assert (change["name"], change["verdict"], change["change_percent"]) == ("f", "slower", 20)
 
 
+def test_a_kernel_lock_is_one_whoever_waited_first(lab):
+    def run(address, pid, *functions):
+        waits = durations(random.Random(5), 200, 100)
+        waiters = [{"stack": ["__mutex_lock_[k]", f"{function}_[k]"], "count": 100,
+                    "wait_ns": sum(waits) // 2} for function in functions]
+        return of_kind("locks", locks=[
+            lock(f"{address} ({functions[0]})", waits)
+            | {"kind": "kernel-mutex", "address": address, "waiters": waiters},
+            lock(f"mmap_lock of pid {pid}", waits) | {"kind": "kernel-rwsem"}])
+
+    first = run("0xffff1000", 7, "pipe_write", "pipe_read")
+    assert verdicts(lab, first, run("0xffff2000", 8, "pipe_read", "pipe_poll")) == {
+        "0x* (pipe_poll)": "same", "mmap_lock of pid *": "same"}
+    paths = save(lab, first, "first"), save(lab, run("0xffff1000", 7, "pipe_read"), "second")
+    assert [each["contentions"] for each in render_json(lab, *paths)["locks"]] == [400, 400]
+    text = lab.sonde("report", "--diff", *paths).stdout
+    assert "mean wait" in text and "acqui" not in text.lower()
+
+
 def test_locks_are_matched_by_origin_and_their_waiters_by_work(lab):
     chance = random.Random(5)
 
