@@ -110,7 +110,11 @@ void prologue_for_trampoline(struct assembly *code, const struct kernel_site *si
                              struct btf_entry function)
 {
 	begin(code, site->cookie);
+	/* The verifier would not let a handler compute with the context's address. It takes that
+	 * for a number once a byte has been overwritten, and the highest is the same in all of
+	 * them. */
 	assembly_store(code, WORD, FRAME, STACK, CONTEXT);
+	assembly_store_constant(code, 1, FRAME, STACK + WORD - 1, UINT8_MAX);
 	copy_from_trampoline(code, site, function);
 	if (site->kind == KERNEL_RETURN) {
 		assembly_compute(code, BPF_MOV, BPF_REG_1, CONTEXT);

@@ -10,6 +10,8 @@ enum {
 	ROW_LIMIT = 1 << 16,
 	ROWS_PER_INDEX = 1024,
 	TIMED_THREADS_MAX = 1 << 15,
+	NEAR_THREAD_BITS = 8,
+	NEAR_THREADS = 1 << NEAR_THREAD_BITS,
 	SLOWEST_ADMITTED = 10,
 	SLOW_STRINGS = 3,
 	SLOW_STRING_SIZE = 72,
@@ -101,6 +103,7 @@ struct timed_arguments {
 };
 
 struct timed_thread {
+	uint64_t task; /* in the array of near threads: whose place it is, or 0 */
 	uint32_t pid, tid;
 	uint32_t depths[LANES];
 	uint16_t handlers; /* that are running */

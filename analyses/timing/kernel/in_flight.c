@@ -128,6 +128,12 @@ static void read_frames(const struct kernel_rows *rows, open_call_vec *out)
 	struct map seen = {0}; /* the listing starts again if its last thread has gone */
 	uint64_t task = 0;
 
+	for (size_t i = 0; i < NEAR_THREADS; i++) {
+		if (!__atomic_load_n(&rows->program.near_threads[i].task, __ATOMIC_ACQUIRE))
+			continue;
+		*thread = rows->program.near_threads[i];
+		add_frames(rows, thread, out);
+	}
 	for (size_t i = 0; i < 2 * (size_t)TIMED_THREADS_MAX &&
 	                   bpf_map_get_next_key(fd, i ? &task : NULL, &task) == 0;
 	     i++) {

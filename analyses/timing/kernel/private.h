@@ -31,6 +31,7 @@ struct timing_program {
 	struct ring_buffer *ring;
 	struct timed_row *rows;
 	union timed_block *blocks;
+	struct timed_thread *near_threads;
 	size_t row_limit, block_limit;
 	struct probe_cost costs[MECHANISMS];
 	bool takes_stacks, watches_files;

@@ -11,6 +11,8 @@ enum {
 	MAPPING_IS_CODE = 4, /* VM_EXEC */
 };
 
+#define LIKELY(condition) __builtin_expect(condition, true)
+
 struct KERNEL_TYPE inode___timing {
 	unsigned long i_ino;
 };
@@ -32,7 +34,10 @@ KERNEL_MAP(timed_rows, ARRAY, uint32_t, struct timed_row, 1, BPF_F_MMAPABLE);
 KERNEL_MAP(timed_blocks, ARRAY, uint32_t, union timed_block, 1, BPF_F_MMAPABLE);
 KERNEL_MAP(timed_index, PERCPU_ARRAY, uint32_t, struct account_index, 1, 0);
 
-/* Unlike task storage, a hash table takes memory safely inside the allocator's own functions. */
+/* A thread has the place in the array that its address leads to, which is found with no call. If
+ * another has that, it is in the hash table. Unlike task storage, that takes memory safely inside
+ * the allocator's own functions. */
+KERNEL_MAP(near_threads, ARRAY, uint32_t, struct timed_thread, NEAR_THREADS, BPF_F_MMAPABLE);
 KERNEL_MAP(timed_threads, HASH, uint64_t, struct timed_thread, TIMED_THREADS_MAX,
            BPF_F_NO_PREALLOC);
 KERNEL_MAP(empty_thread, ARRAY, uint32_t, struct timed_thread, 1, 0);
@@ -206,6 +211,22 @@ static __always_inline uint64_t lane_span(uint32_t lane, uint32_t depth)
 	return (uint64_t)lane_start(lane) << 32 | depth;
 }
 
+static __always_inline struct timed_thread *near_place(uint64_t task)
+{
+	return bpf_map_lookup_elem(
+	        &near_threads, &(uint32_t){task * 0x9e3779b97f4a7c15 >> (64 - NEAR_THREAD_BITS)});
+}
+
+static __always_inline struct timed_thread *current_thread(void)
+{
+	uint64_t task = bpf_get_current_task();
+	struct timed_thread *thread = near_place(task);
+
+	if (LIKELY(thread && thread->task == task))
+		return thread;
+	return bpf_map_lookup_elem(&timed_threads, &(uint64_t){task});
+}
+
 /* Returns false if the thread is not to be timed. */
 __noinline int admit_thread(uint32_t row)
 {
@@ -216,19 +237,17 @@ __noinline int admit_thread(uint32_t row)
 
 	if (!thread || (is_sonde ? pid != scope.daemon : scope_is_sonde(pid) || !scope_has(pid)))
 		return false;
-	bpf_map_update_elem(&timed_threads, &task, thread, BPF_NOEXIST);
-	thread = bpf_map_lookup_elem(&timed_threads, &task);
+	struct timed_thread *place = near_place(task);
+
+	if (!place || __sync_val_compare_and_swap(&place->task, 0, task))
+		bpf_map_update_elem(&timed_threads, &task, thread, BPF_NOEXIST);
+	thread = current_thread();
 	if (thread) {
 		thread->pid = pid;
 		thread->tid = scope_tid();
 		thread->is_sonde = is_sonde;
 	}
 	return true;
-}
-
-static __always_inline struct timed_thread *current_thread(void)
-{
-	return bpf_map_lookup_elem(&timed_threads, &(uint64_t){bpf_get_current_task()});
 }
 
 static __always_inline uint32_t return_bits_at(uint64_t stack)
@@ -303,7 +322,8 @@ static __always_inline void push(struct timed_thread *thread, uint32_t lane, str
 	*depth = at + 1;
 }
 
-/* Gives the lane for a kernel function's handler, or LANES if there is none for it. */
+/* Gives the lane for a kernel function's handler, or LANES if there is none for it. Each lane has
+ * its own copy of the code, in which it is a constant. */
 static __always_inline uint32_t claim_lane(struct timed_thread *thread)
 {
 	uint16_t running = thread->handlers++;
@@ -339,10 +359,12 @@ static __always_inline long enter(const struct kernel_event *event, bool is_user
 		return 0;
 	uint32_t lane = is_user ? LANE_USER : claim_lane(thread);
 
-	if (lane == LANES)
-		lose(TIMED_TOO_DEEP);
+	if (is_user || LIKELY(lane == LANE_KERNEL))
+		push(thread, is_user ? LANE_USER : LANE_KERNEL, row, event, is_user, saves);
+	else if (lane == LANE_INTERRUPTING)
+		push(thread, LANE_INTERRUPTING, row, event, false, saves);
 	else
-		push(thread, lane, row, event, is_user, saves);
+		lose(TIMED_TOO_DEEP);
 	if (!is_user)
 		release_lane(thread);
 	return 0;
@@ -485,6 +507,15 @@ static __always_inline uint32_t find_ended(struct timed_thread *thread, uint32_t
 	               : find_frame(thread, lane_span(lane, depth), number, 0, event->stack);
 }
 
+static __always_inline void leave_lane(void *context, struct ending *ending, uint32_t lane,
+                                       bool keeps_slow)
+{
+	uint32_t found = find_ended(ending->thread, lane, ending->event);
+
+	if (found)
+		pop(context, ending, lane, found - 1, false, keeps_slow);
+}
+
 static __always_inline long leave(void *context, const struct kernel_event *event, bool keeps_slow)
 {
 	struct ending ending = {event, current_thread()};
@@ -493,10 +524,11 @@ static __always_inline long leave(void *context, const struct kernel_event *even
 		return 0;
 	ending.now_ns = bpf_ktime_get_ns();
 	uint32_t lane = claim_lane(ending.thread);
-	uint32_t found = lane == LANES ? 0 : find_ended(ending.thread, lane, event);
 
-	if (found)
-		pop(context, &ending, lane, found - 1, false, keeps_slow);
+	if (LIKELY(lane == LANE_KERNEL))
+		leave_lane(context, &ending, LANE_KERNEL, keeps_slow);
+	else if (lane == LANE_INTERRUPTING)
+		leave_lane(context, &ending, LANE_INTERRUPTING, keeps_slow);
 	release_lane(ending.thread);
 	return 0;
 }
@@ -536,7 +568,14 @@ static long on_user_exit(void *context, struct kernel_event *event)
 
 static long on_task_freed(void *context, struct kernel_event *event)
 {
+	struct timed_thread *place = near_place(event->arguments[0]);
+
 	bpf_map_delete_elem(&timed_threads, &event->arguments[0]);
+	if (!place || place->task != event->arguments[0])
+		return 0;
+	__builtin_memset(place->depths, 0, sizeof(place->depths));
+	place->is_sonde = false;
+	__sync_lock_test_and_set(&place->task, 0);
 	return 0;
 }
 

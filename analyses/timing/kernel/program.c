@@ -71,9 +71,11 @@ static bool load(struct kernel_rows *rows, struct error *err)
 	        map_array(program, "timed_rows", program->row_limit * sizeof(*program->rows));
 	program->blocks =
 	        map_array(program, "timed_blocks", program->block_limit * sizeof(*program->blocks));
+	program->near_threads =
+	        map_array(program, "near_threads", NEAR_THREADS * sizeof(*program->near_threads));
 	program->ring = ring_buffer__new(kernel_library_map_fd(program->library, "timed_ring"),
 	                                 on_record, rows, NULL);
-	if (!program->rows || !program->blocks || !program->ring)
+	if (!program->rows || !program->blocks || !program->near_threads || !program->ring)
 		return error_set_errno(err, errno, "cannot map sonde's tables in the kernel");
 	program->probes = kernel_probes_create(program->library);
 	return kernel_probes_require(program->probes, &on_free, 1, err);
@@ -150,6 +152,8 @@ void program_close(struct timing_program *program)
 		munmap(program->rows, program->row_limit * sizeof(*program->rows));
 	if (program->blocks)
 		munmap(program->blocks, program->block_limit * sizeof(*program->blocks));
+	if (program->near_threads)
+		munmap(program->near_threads, NEAR_THREADS * sizeof(*program->near_threads));
 	kernel_library_free(program->library);
 	*program = (struct timing_program){0};
 }

@@ -22,6 +22,13 @@ static void *kernel_time_open(struct host *host, const void *config, struct erro
 		error_set(err, "--inlined needs a trace that attaches; give -p PID, not --system");
 		return NULL;
 	}
+	if (options.why) {
+		error_set(
+		        err,
+		        "--why is only for a program's own functions, and not with --system; here "
+		        "use --slower, or 'sonde profile --system --wall' for the kernel's waits");
+		return NULL;
+	}
 	state.parts.kernel = kernel_rows_create(host, &options);
 	return mem_dup(&state, sizeof(state));
 }

@@ -92,6 +92,13 @@ def test_slow_calls_have_typed_arguments_and_stacks_down_into_the_program(guest,
     assert call["stack"][0] == "hrtimer_nanosleep_[k]" and "nap" in call["stack"]
 
 
+@pytest.mark.parametrize("options", [(), pytest.param(("--slower", "1ns"), marks=pytest.mark.soak)])
+def test_a_trampoline_has_room_for_every_return(guest, calls, options):
+    report = guest.report("time", *options, "kernel:__x64_sys_futex", "--", calls, "crowd", 40)
+    called, returned, _ = figures(report, "__x64_sys_futex")
+    assert called == returned >= 40 and report["lost"] == 0
+
+
 def test_returns_that_the_kernel_has_no_room_for_are_counted_as_lost(guest, calls):
     """Linux 6.1 has no trampoline for a function with seven arguments."""
     report = guest.report("time", "kernel:do_futex", "--", calls, "crowd", 40)
