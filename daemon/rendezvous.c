@@ -168,6 +168,13 @@ static bool take_name(struct rendezvous *place, pid_t pid, struct error *err)
 			close(other);
 		const char *analysis = folder->analysis ?: "";
 
+		if (pid == SYSTEM_TRACE_PID)
+			return error_set(
+			        err,
+			        "'sonde start %s' is already tracing the whole system, or pid 1, "
+			        "in the background; end that with 'sonde stop %s --system', or run "
+			        "'sonde %s' beside it",
+			        analysis, analysis, analysis);
 		return error_set(
 		        err,
 		        "'sonde start %s' is already tracing pid %d in the background; end "

@@ -142,7 +142,9 @@ static void add_row(struct table *table, const json_t *status)
 	buffer_printf(&state, "%s", message_text(status, "state"));
 	if (exit_status && i == 1)
 		buffer_printf(&state, " (status %lld)", json_integer_value(exit_status));
-	table_add(table, buffer_text(&pids));
+	bool is_system = strcmp(message_text(status, "command"), REPORT_WHOLE_SYSTEM) == 0;
+
+	table_add(table, is_system ? "all" : buffer_text(&pids));
 	table_add(table, analysis_in(status));
 	table_add(table, buffer_text(&state));
 	table_add(table, text_duration_short((uint64_t)duration_ns).text);

@@ -71,18 +71,20 @@ static void draw_chart(const struct chart *chart, struct pen pen, int width)
 	pen_right(&pen, STYLE_DIM, text_duration_short(end_ns).text, left + width - pen.x);
 }
 
-static void draw_charts(const heap_points *points, struct canvas *canvas)
+/* The kernel has no resident set. */
+static void draw_charts(const struct report_heap *heap, struct canvas *canvas)
 {
+	const heap_points *points = &heap->growth;
 	struct chart chart = {points, 1, false};
-	bool is_wide = canvas->width >= SIDE_BY_SIDE_WIDTH;
-	int width = is_wide ? canvas->width / 2 - 2 : canvas->width - 2;
+	bool has_both = heap->resident_bytes && canvas->width >= SIDE_BY_SIDE_WIDTH;
+	int width = has_both ? canvas->width / 2 - 2 : canvas->width - 2;
 
 	while (chart.count < points->count &&
 	       points->items[chart.count].at_ns >= points->items[chart.count - 1].at_ns)
 		chart.count++;
 	draw_chart(&chart, (struct pen){canvas, 1, 0}, width);
 	chart.is_resident = true;
-	if (is_wide)
+	if (has_both)
 		draw_chart(&chart, (struct pen){canvas, width + 3, 0}, width);
 }
 
@@ -155,7 +157,7 @@ void draw_heap(struct view *view, struct canvas *canvas, bool has_pane)
 		struct canvas charts = canvas_take_top(
 		        &rest, MAX_OF(MIN_OF(rest.height / CHART_PARTS, CHART_HEIGHT_MOST), 3));
 
-		draw_charts(&heap->growth, &charts);
+		draw_charts(heap, &charts);
 	}
 	draw_sheet(&view->heap.sheet, &form, &rest);
 }
