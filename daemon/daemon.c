@@ -125,6 +125,16 @@ static void wait_for_work(const struct daemon *daemon, pollfd_vec *fds)
 	ppoll(fds->items, fds->count, until_ns == UINT64_MAX ? NULL : &left, NULL);
 }
 
+/* Each round wakes a processor, which a profile of the whole system would show. */
+static uint64_t round_ns(const struct host *host)
+{
+	bool is_seldom = host->plan->is_system;
+
+	vec_foreach (instance, &host->instances)
+		is_seldom &= (*instance)->service->ticks_seldom;
+	return is_seldom ? NS_PER_S / 2 : ROUND_NS;
+}
+
 static void keep_time(struct host *host)
 {
 	uint64_t now_ns = clock_now_ns();
@@ -138,7 +148,7 @@ static void keep_time(struct host *host)
 	if (finishing || (host->deadline_ns && now_ns >= host->deadline_ns))
 		host_end(host, HOST_DETACHED);
 	if (host_tracing(host) && now_ns >= host->next_round_ns) {
-		host->next_round_ns = now_ns + ROUND_NS;
+		host->next_round_ns = now_ns + round_ns(host);
 		host_look_at_kernel(host);
 		host_collect(host);
 	}

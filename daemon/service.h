@@ -86,6 +86,7 @@ struct service {
 	 * before each report, and after the detach. `tick` follows each round. */
 	void (*collect)(void *self, const struct engine_block *block);
 	void (*tick)(void *self);
+	bool ticks_seldom; /* for the whole system, two rounds a second are enough for it */
 
 	/* The probes are about to be taken out: this is the last chance to look at the targets. */
 	void (*detaching)(void *self);

@@ -1,6 +1,7 @@
 #include "kernel/kernel.h"
 
 #include <bpf/bpf.h>
+#include <pthread.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -138,11 +139,19 @@ const struct kernel_options *kernel_options(const struct kernel *kernel)
 	return &kernel->options;
 }
 
+static uint64_t clock_offset_ns;
+
+static void read_clock_offset(void)
+{
+	clock_offset_ns = (uint64_t)time_namespace_offset_ns(getpid());
+}
+
 uint64_t kernel_now_ns(void)
 {
-	uint64_t offset_ns = (uint64_t)time_namespace_offset_ns(getpid());
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	return clock_now_ns() - offset_ns;
+	pthread_once(&once, read_clock_offset);
+	return clock_now_ns() - clock_offset_ns;
 }
 
 /* A target may fork and end between the listing and the look at it. So an ended one is taken out,

@@ -8,7 +8,8 @@
 
 enum {
 	TASK_IS_DEAD = 0x80,
-	LONG_WAIT_NS = 100000000, /* a thread that has waited so long is likely to hold still */
+	KERNEL_STACK_SIZE = 16 << 10, /* at least */
+	LONG_WAIT_NS = 100000000,     /* a thread that has waited so long is likely to hold still */
 };
 
 struct KERNEL_TYPE new_utsname {
@@ -38,6 +39,7 @@ struct KERNEL_TYPE css_set {
 struct KERNEL_TYPE task_struct___sampler {
 	unsigned __state;
 	int on_cpu, exit_state;
+	void *stack;
 	uint64_t start_time, nvcsw, nivcsw;
 	struct nsproxy *nsproxy;
 	struct css_set *cgroups;
@@ -180,10 +182,11 @@ static __always_inline void copy_chain(struct stacks_work *work)
 }
 
 /* A wake-up costs the sampled thread, so the daemon mostly comes for the samples by itself. But
- * what a copy points to may soon be moved or freed. */
+ * what a copy points to may soon be moved or freed. Sonde's own copies can wait, or the work on
+ * each would bring the next. */
 static __always_inline void send(struct stacks_work *work)
 {
-	bool is_urgent = work->record.stack_size ||
+	bool is_urgent = (work->record.stack_size && !scope_is_sonde(sample_of(work)->pid)) ||
 	                 bpf_ringbuf_query(&stacks_ring, BPF_RB_AVAIL_DATA) > SYSTEM_RING_BYTES / 8;
 
 	if (!stacks_send(work, is_urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
@@ -225,6 +228,13 @@ static __always_inline struct stacks_work *begin(enum system_sample_kind kind, u
 
 /* ---- Threads that run ---- */
 
+/* An idle processor serves an interrupt on another stack than its task's. */
+static __always_inline bool has_found_idle(uint64_t interrupted_sp)
+{
+	return !bpf_get_current_pid_tgid() &&
+	       interrupted_sp - (uint64_t)TASK(bpf_get_current_task(), stack) < KERNEL_STACK_SIZE;
+}
+
 /* The timer is out of step with the period (sampler/detuning.h), and may be late. A tick stands for
  * the time since the last, so that the samples add up to the processor's time. */
 static long on_tick(void *context, struct kernel_event *event)
@@ -240,7 +250,7 @@ static long on_tick(void *context, struct kernel_event *event)
 	uint64_t periods = round_to_periods(processor->owed_ns);
 
 	processor->owed_ns -= (int64_t)(periods * period_ns());
-	if (!periods || !scope_has_current())
+	if (!periods || has_found_idle(event->stack) || !scope_has_current())
 		return 0;
 	struct stacks_work *work =
 	        begin(bpf_get_current_pid_tgid() ? SYSTEM_RUNNING : SYSTEM_IDLE, periods, 0);

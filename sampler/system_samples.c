@@ -36,15 +36,16 @@ struct kept_stack {
 void system_samples_init(struct system_samples *samples, const struct sampler_options *options,
                          int chains_fd)
 {
-	size_t count = 0;
-	const struct kernel_symbol *symbols = options->wall ? kernel_symbols(&count) : NULL;
+	size_t count;
+	/* The first sample would need them, and reading them then would be part of the profile. */
+	const struct kernel_symbol *symbols = kernel_symbols(&count);
 
 	samples->options = *options;
 	samples->chains_fd = chains_fd;
 	samples->own_pid_namespace = proc_namespace(getpid(), "ns/pid");
 	samples->clock_offset_ns = clock_now_ns() - kernel_now_ns();
 	uname(&samples->own);
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; options->wall && i < count; i++)
 		if (!strcmp(symbols[i].name, "__sched_text_start"))
 			samples->scheduler_start = symbols[i].start;
 		else if (!strcmp(symbols[i].name, "__sched_text_end"))

@@ -45,12 +45,12 @@ static struct sample_gaps gaps_of(const struct sampler_status *status)
 /* The rest goes by the cheaper of the last two additions, since one may have read symbols. */
 static void log_samples(struct profile *profile)
 {
+	if (profile->is_in_kernel || clock_now_ns() < profile->rested_ns)
+		return;
 	uint64_t began_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 	struct sampler_status status = sampler_status(profile->sampler);
 	struct report report = {.kind = &report_kind_profile};
 
-	if (profile->is_in_kernel || clock_now_ns() < profile->rested_ns)
-		return;
 	sample_counts_take_fresh(profile->counts, &report);
 	sample_log_add(&profile->log, engine_arena(host_engine(profile->host)), &report,
 	               gaps_of(&status));
@@ -334,6 +334,7 @@ const struct service profile_service = {
         .attached = profile_attached,
         .armed = profile_armed,
         .tick = profile_tick,
+        .ticks_seldom = true,
         .detaching = profile_stop,
         .detached = profile_stop,
         .report = profile_report,

@@ -21,9 +21,19 @@ def run_ns(target: Process) -> float:
     return float(target.stdout.split()[-2])
 
 
-def quickest_ns(guest: GuestLab, target: Process, *options: str) -> float:
+def start_profile(guest: GuestLab) -> Process:
+    return guest.tracer("profile", "--json", "--system")
+
+
+def start_empty_timer(guest: GuestLab) -> Process:
+    """The interrupts alone, which any profiler pays for."""
+    tracer = guest.start("bpftrace", "-e", 'BEGIN { printf("ready\\n"); } profile:hz:99 { }')
+    tracer.expect("ready\n")
+    return tracer
+
+
+def quickest_ns(target: Process, tracer: Process | None = None) -> float:
     """The emulator's noise only ever adds time, and a run is long enough for dozens of samples."""
-    tracer = guest.tracer("profile", "--json", *options) if options else None
     until = time.monotonic() + SETTLING_S
     while tracer and time.monotonic() < until:
         run_ns(target)
@@ -36,7 +46,9 @@ def quickest_ns(guest: GuestLab, target: Process, *options: str) -> float:
 def measure(lab: Lab) -> Iterator[Figure]:
     with guest_lab() as guest:
         target = guest.target(program("sampled.c"), STEPS)
-        ratios = [quickest_ns(guest, target, "--system") / quickest_ns(guest, target)
-                  for _ in range(ROUNDS)]
-    yield Figure("A busy program is slowed by", 100 * (statistics.median(ratios) - 1), "%",
-                 at_most=2)
+        rounds = [[quickest_ns(target, start(guest)) / quickest_ns(target)
+                   for start in (start_profile, start_empty_timer)] for _ in range(ROUNDS)]
+    profiled, timed = (100 * (statistics.median(ratios) - 1) for ratios in zip(*rounds))
+
+    yield Figure("A busy program is slowed by", profiled, "%", at_most=2)
+    yield Figure("By an empty program on a timer, in bpftrace", timed, "%")
