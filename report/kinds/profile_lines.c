@@ -3,6 +3,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "report/line_names.h"
 #include "report/source_file.h"
 
@@ -104,6 +105,32 @@ static int heaviest_first(const void *left, const void *right)
 	return COMPARE(b->weight, a->weight) ?: COMPARE(a->first, b->first);
 }
 
+/* A class names its file without a folder. That follows from the package, in the name of a method
+ * such as "com.shop.Cart.add". */
+static int find_by_package(const char *file, const char *method)
+{
+	static const char *const roots[] = {"", "src/", "src/main/java/", "src/main/kotlin/"};
+	int found = -1;
+
+	if (strchr(file, '/') || !(ends_with(file, ".java") || ends_with(file, ".kt")))
+		return -1;
+
+	char *folder = mem_strdup(method);
+
+	*(strrchr(folder, '.') ?: folder) = '\0';
+	*(strrchr(folder, '.') ?: folder) = '\0';
+	for (char *dot = folder; (dot = strchr(dot, '.'));)
+		*dot = '/';
+	for (size_t i = 0; i < ARRAY_SIZE(roots) && found < 0; i++) {
+		char *path = mem_printf("./%s%s/%s", roots[i], folder, file);
+
+		found = source_file_find(path);
+		free(path);
+	}
+	free(folder);
+	return found;
+}
+
 static void read_source(struct report *report, const struct file_shares *shares,
                         source_finder *find, void *context)
 {
@@ -120,8 +147,12 @@ static void read_source(struct report *report, const struct file_shares *shares,
 		return;
 	for (size_t i = 0; i < shares->count; i++)
 		vec_push(&lines, shares->first[i].line);
-	source_file_read(source, find ? find(context, file) : source_file_find(file), &lines,
-	                 report->run.start_unix_ns);
+
+	int found = find ? find(context, file) : source_file_find(file);
+
+	if (found < 0 && !find)
+		found = find_by_package(file, shares->first->function);
+	source_file_read(source, found, &lines, report->run.start_unix_ns);
 	vec_free(&lines);
 }
 

@@ -85,6 +85,16 @@ def test_the_page_has_only_the_text_around_the_samples(lab):
         "line 9", "    if (a </script> b)", "caf\\xe9", "é" * 200 + "..."]
 
 
+def test_a_java_file_is_found_by_its_package(lab):
+    folder = lab.dir / "src/main/java/com/shop"
+    folder.mkdir(parents=True)
+    (folder / "Cart.java").write_text("text\n" * 100)
+    frames = [{"name": "com.shop.Cart$Item.weigh", "file": "Cart.java", "line": 10}]
+    texts, problem = source_in_page(lab, "", samples=[{"stack": ["?"], "frames": frames,
+                                                       "count": 1}])
+    assert (texts[10], problem) == ("text", None)
+
+
 def test_files_that_cannot_be_shown(lab):
     os.mkfifo(lab.dir / "fifo.c")
     (lab.dir / "binary.c").write_bytes(b"\0\n" * 100)

@@ -67,7 +67,7 @@ def test_it_opens_on_where_the_time_goes(kiosk, top):
     viewer.expect(BLOCKED)
     viewer.expect(RUNNING)
     # After the attach, an idle thread may be seen waiting for a core.
-    viewer.expect(r"\A(?!(.|\n)*stand_by)(.|\n)*^ 5 idle threads hidden \(i\)")
+    viewer.expect(r"\A(?!(.|\n)*stand_by)(.|\n)*^ 5 idle threads .*hidden \(i\)")
     viewer.keys("i")
     viewer.expect(rf"stand_by .*\n.*cond_wait.*{SHARE}  waiting in futex")
     leave(viewer)

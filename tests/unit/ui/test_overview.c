@@ -182,6 +182,10 @@ static void test_what_a_wait_is_for(void **state)
 	} cases[] = {
 	        {"loop;epoll_wait", "epoll_wait", NULL, DOING_NOTHING},
 	        {"RowSleep;WaitLatch;epoll_wait", "epoll_wait", NULL, DOING_BLOCKED},
+	        {"LockRow;RowSleep;WaitLatch;epoll_wait", "epoll_wait", NULL, DOING_STUCK},
+	        {"take_lock;usleep", "clock_nanosleep", "sleep", DOING_STUCK},
+	        {"flush_unlocked;usleep", "clock_nanosleep", "sleep", DOING_BLOCKED},
+	        {"Master.sleep;select", "pselect6", "pipe:[7]", DOING_NOTHING},
 	        {"query;poll", "poll", "127.0.0.1:5432", DOING_BLOCKED},
 	        {"accept_next;poll", "poll", "0.0.0.0:80", DOING_NOTHING},
 	        {"loop;poll", "poll", "eventfd", DOING_NOTHING},
@@ -221,6 +225,32 @@ static void test_no_work_and_no_stuck_thread_is_hidden(void **state)
 	expect(rig, " job  app.c:12 +44% ", true);
 	expect(rig, "pthread_mutex_lock +56% +56%  blocked on a lock", true);
 	expect(rig, "40 idle threads hidden", true);
+}
+
+static void test_waits_for_work_never_outweigh_the_work(void **state)
+{
+	struct rig *rig = *state;
+
+	add(rig, 1, 10, "loop@;handle@", NULL);
+	add(rig, 1, FULL - 10, "loop@;epoll_wait", "epoll_wait");
+	add(rig, 2, FULL, "loop@;epoll_wait", "epoll_wait");
+	add(rig, 3, FULL, "update@;LockRow;RowSleep;epoll_wait", "epoll_wait");
+	pass(rig);
+	pass(rig);
+	expect(rig, " handle  app.c:12 +17% ", true);
+	expect(rig, "epoll_wait +83% +83%  blocked on a lock", true);
+	expect(rig, "1 idle thread and other waits for work hidden", true);
+}
+
+static void test_a_long_path_keeps_its_end(void **state)
+{
+	struct rig *rig = *state;
+
+	add(rig, 1, FULL, "commit@;fsync", "fsync");
+	vec_last(&rig->pending)->on =
+	        mem_strdup("/var/lib/shop/instances/production/volumes/journal/current/audit.log");
+	pass(rig);
+	expect(rig, "blocked on …/audit.log$", true);
 }
 
 static void test_a_quiet_process_shows_its_waits(void **state)
@@ -378,6 +408,8 @@ int main(void)
 	        TEST(test_shares_states_and_vital_signs),
 	        TEST(test_what_a_wait_is_for),
 	        TEST(test_no_work_and_no_stuck_thread_is_hidden),
+	        TEST(test_waits_for_work_never_outweigh_the_work),
+	        TEST(test_a_long_path_keeps_its_end),
 	        TEST(test_a_quiet_process_shows_its_waits),
 	        TEST(test_deep_stacks_fold_and_keep_the_programs_own_frame),
 	        TEST(test_the_cursor_and_the_order_stay_while_the_user_moves),

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
+#include "base/mem.h"
 #include "base/text.h"
 #include "report/kinds/profile.h"
 #include "report/kinds/time.h"
@@ -59,6 +60,8 @@ static char *describe_values(const struct call *call, bool with_types)
 		              call->before_attach ? "; it began before its probes went in" : "");
 		return buffer_take(&text);
 	}
+	if (!call->slow->args.count && !call->slow->retval)
+		return mem_strdup("-");
 	buffer_printf(&text, "(");
 	vec_foreach (arg, &call->slow->args)
 		buffer_printf(&text, "%s%s%s%s=%s", arg == call->slow->args.items ? "" : ", ",
@@ -168,7 +171,8 @@ static void draw_lower_part(const struct view *view, const struct call *call, st
 
 	widget_title(&pen, text_duration(call->duration_ns).text, name);
 	pen.x = 1;
-	pen_wrap(&pen, STYLE_PLAIN, values, MIN_OF(VALUES_LINES_MOST, canvas->height / 4));
+	if (strcmp(values, "-") != 0)
+		pen_wrap(&pen, STYLE_PLAIN, values, MIN_OF(VALUES_LINES_MOST, canvas->height / 4));
 	if (call->slow)
 		draw_why(&pen, &call->slow->why,
 		         MIN_OF(WHY_LINES_MOST, (canvas->height - pen.y) / 2));
@@ -215,6 +219,9 @@ static const char *why_no_calls(const struct view *view, const struct row *row)
 {
 	if (view->is_over)
 		return "No slow call was kept. Next time, open this page earlier or use --slower.";
+	if (row->paused && !row->paused_here)
+		return "This probe is paused, so it sees no calls. Esc, then p, resumes it. "
+		       "Or time one of its callers from the Overview (Esc, then 1).";
 	if (row->paused)
 		return "This probe is paused, so it sees no calls. Esc, then p, resumes it.";
 	return "Waiting for a slow call.";

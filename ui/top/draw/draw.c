@@ -83,6 +83,8 @@ static void add_target_facts(const struct view *view, fact_vec *facts)
 	char *program = report_program(report);
 	size_t processes = view->is_over ? 0 : view->overview.threads.processes;
 
+	/* A server may have given itself a title, such as "nginx: master process". */
+	*strchrnul(program, ':') = '\0';
 	add_fact(facts, 7, STYLE_HEADING, "sonde top");
 	if (run->pids.count)
 		add_fact(facts, 2, STYLE_BOLD, "%.24s %d", program, run->pids.items[0]);

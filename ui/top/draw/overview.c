@@ -97,6 +97,23 @@ static void draw_function(const struct call_node *node, struct pen *pen, int end
 	free(place);
 }
 
+/* A path that is too long loses its folders, and not its file's name. */
+static void draw_doing(struct pen *pen, enum style style, const char *text)
+{
+	const char *path = strstr(text, " on /");
+
+	if (!path || pen_measure(text) <= pen_room(pen) || strstr(path, " or ")) {
+		pen_sentence(pen, style, text);
+		return;
+	}
+
+	char *brief = mem_printf("%.*s on %s%s", (int)(path - text), text, glyphs()->ellipsis,
+	                         strrchr(path, '/'));
+
+	pen_sentence(pen, style, brief);
+	free(brief);
+}
+
 /* A narrow column has only the verb, which follows any share. */
 static void draw_state(struct pen *pen, enum style style, const char *state)
 {
@@ -108,7 +125,7 @@ static void draw_state(struct pen *pen, enum style style, const char *state)
 	if (pen_measure(state) > pen_room(pen) && pen_room(pen) < 2 * STATE_WIDTH_LEAST)
 		pen_printf(pen, style, "%.*s", length, verb);
 	else
-		pen_sentence(pen, style, state);
+		draw_doing(pen, style, state);
 }
 
 static void draw_line(const struct tree_page *page, const struct outline_line *line,
@@ -233,8 +250,9 @@ static void draw_footer(const struct view *view, struct canvas *canvas)
 	else if (overview->tree.shows_idle)
 		pen_text(&pen, STYLE_DIM, "idle threads are shown (i)  ");
 	else if (overview->tree.hidden && threads->idle)
-		pen_printf(&pen, STYLE_DIM, "%s hidden (i)  ",
-		           counted(threads->idle, "idle thread").text);
+		pen_printf(&pen, STYLE_DIM, "%s%s hidden (i)  ",
+		           counted(threads->idle, "idle thread").text,
+		           threads->has_spare_time ? " and other waits for work" : "");
 	else if (sampler_is_notable(overview->tree.hidden,
 	                            tree_node(&overview->tree, CALL_ROOT)->total[WEIGHT_ALL]))
 		pen_text(&pen, STYLE_DIM, "waits for work hidden (i)  ");

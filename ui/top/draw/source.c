@@ -54,6 +54,8 @@ static const struct line_share *draw_file(struct source_page *page,
 	pen_newline(&page->pen);
 	if (source && source->problem) {
 		pen_printf(&page->pen, STYLE_WARNING, " The file %s.", source->problem);
+		if (!source->lines.count && file[0] != '/')
+			pen_text(&page->pen, STYLE_PLAIN, " Start sonde in the source's folder.");
 		pen_newline(&page->pen);
 	}
 	for (size_t i = 0; source && i < source->lines.count; i++) {

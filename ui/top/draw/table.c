@@ -1,7 +1,10 @@
 /* The table of the Functions or the Locks tab. */
 #include <stdio.h>
+#include <string.h>
 
 #include "base/macros.h"
+#include "base/mem.h"
+#include "base/strings.h"
 #include "base/text.h"
 #include "report/kinds/time.h"
 #include "ui/top/draw/draw.h"
@@ -62,6 +65,17 @@ static void draw_headings(const struct view *view, const struct listing *listing
 		chart_spark_axis(pen, STYLE_HEADING, columns->spark_width);
 }
 
+/* A lock's variable tells more than the type that follows it. */
+static void draw_lock_name(struct pen *pen, const char *name, int columns)
+{
+	const char *type = strstr(name, " (");
+	bool drops_type = type && !starts_with(name, "0x") && pen_measure(name) > columns;
+	char *shown = mem_strndup(name, drops_type ? (size_t)(type - name) : strlen(name));
+
+	pen_name(pen, STYLE_PLAIN, shown, columns);
+	free(shown);
+}
+
 /* In a narrow column, the outer levels of the tree are left out to make room for the name. */
 static void draw_name(struct pen *pen, const struct line *line, int width)
 {
@@ -85,6 +99,8 @@ static void draw_name(struct pen *pen, const struct line *line, int width)
 		pen_text(pen, STYLE_WARNING, "~");
 	if (line->kind == LINE_SELF)
 		pen_sentence(pen, STYLE_DIM, "its own code, and calls through pointers");
+	else if (line->row->lock)
+		draw_lock_name(pen, line->row->name, end - pen->x);
 	else
 		pen_name(pen, line->kind == LINE_THREAD ? STYLE_DIM : STYLE_PLAIN, line->row->name,
 		         end - pen->x);
@@ -153,9 +169,13 @@ static const char *why_empty(const struct view *view, const struct listing *list
 {
 	if (listing->filter.text[0])
 		return "No row matches the filter. Esc clears it.";
+	if (view->tab == TAB_LOCKS && !view->model.latest.has_locks)
+		return "Locks are not being traced.";
 	if (view->tab == TAB_LOCKS)
-		return view->model.latest.has_locks ? "No lock has been seen yet."
-		                                    : "Locks are not being traced.";
+		return view->is_over
+		               ? "No lock was seen."
+		               : "No lock has been seen yet. Waits for a program's own kind of "
+		                 "lock, such as a database's, are on the Overview (1).";
 	if (view->model.latest.report.unmatched.count)
 		return "No function that is loaded has matched yet.";
 	if (view->is_over || view->is_plain)

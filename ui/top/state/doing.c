@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "base/strings.h"
 
 enum {
 	FRAMES_SHOWN_MOST = 1024, /* only a damaged report has more */
@@ -15,6 +16,7 @@ static const char waits_for_events[] =
         " accept accept4 epoll_wait epoll_pwait epoll_pwait2 futex futex_waitv io_getevents "
         "io_pgetevents io_uring_enter mq_timedreceive msgrcv pause poll ppoll pselect6 "
         "restart_syscall rt_sigsuspend rt_sigtimedwait select ";
+static const char polls[] = " poll ppoll pselect6 select ";
 static const char waits_for_locks_or_disks[] =
         " fcntl fdatasync flock fsync msync sync sync_file_range syncfs ";
 
@@ -32,11 +34,6 @@ static bool is_among(const char *word, const char *list)
 	       strstr(list, spaced);
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-	return strncmp(text, start, strlen(start)) == 0;
-}
-
 static bool speaks_of_sleep(const struct report_frame *frame)
 {
 	return strcasestr(frame->name, "sleep") && !starts_with(frame->name, "runtime.");
@@ -45,7 +42,8 @@ static bool speaks_of_sleep(const struct report_frame *frame)
 static bool speaks_of_lock(const struct report_frame *frame)
 {
 	for (const char *at = frame->name; (at = strcasestr(at, "lock")); at++)
-		if (at == frame->name || *at == 'L' || !strchr("bBcC", at[-1]))
+		if ((at == frame->name || *at == 'L' || !strchr("bBcC", at[-1])) &&
+		    !starts_with(at, "locked"))
 			return true;
 	return false;
 }
@@ -114,6 +112,21 @@ static bool is_asleep(const struct report_sample *sample)
 	return sample->on && strcmp(sample->on, "sleep") == 0;
 }
 
+/* A function may be named for sleeping and yet watch descriptors, as a server's main loop does. */
+static bool is_in_sleeping_function(const struct report_sample *sample)
+{
+	return any_frame(&sample->stack, speaks_of_sleep) &&
+	       !(sample->on && is_among(sample->syscall ?: "", polls));
+}
+
+/* A program that has locks of its own sleeps until they are free. */
+static enum doing doing_in_sleep(const report_stack *stack)
+{
+	return any_frame(stack, speaks_of_lock) && !any_frame(stack, is_interpreted)
+	               ? DOING_STUCK
+	               : DOING_BLOCKED;
+}
+
 enum doing doing_of(const struct report_sample *sample)
 {
 	const report_stack *stack = &sample->stack;
@@ -124,8 +137,8 @@ enum doing doing_of(const struct report_sample *sample)
 		return DOING_RUNNING;
 	if (is_in_native_condition(stack))
 		return DOING_NOTHING;
-	if (any_frame(stack, speaks_of_sleep) || (is_asleep(sample) && !is_in_go_runtime))
-		return DOING_BLOCKED;
+	if (is_in_sleeping_function(sample) || (is_asleep(sample) && !is_in_go_runtime))
+		return doing_in_sleep(stack);
 	if (is_in_go_runtime)
 		return any_frame(stack, takes_go_lock) ? DOING_STUCK : DOING_NOTHING;
 	if (is_among(call, waits_for_locks_or_disks))
@@ -135,7 +148,7 @@ enum doing doing_of(const struct report_sample *sample)
 	if (starts_with(call, "futex"))
 		return doing_in_futex(stack);
 	/* A read with a time-out is a poll of one connection. */
-	return is_among(call, " poll ppoll select pselect6 ") && is_on_connection(sample) &&
+	return is_among(call, polls) && is_on_connection(sample) &&
 	                       !any_frame(stack, speaks_of_listening)
 	               ? DOING_BLOCKED
 	               : DOING_NOTHING;
@@ -144,14 +157,17 @@ enum doing doing_of(const struct report_sample *sample)
 struct doing_text doing_text(const struct report_sample *sample, enum doing doing)
 {
 	const char *verb = doing == DOING_NOTHING ? "waiting" : "blocked";
+	const char *call = sample->syscall ?: "futex";
 	struct doing_text out = {"running"};
 
 	if (doing == DOING_RUNNING)
 		return out;
 	if (sample->on && !is_asleep(sample))
 		snprintf(out.text, sizeof(out.text), "%s on %s", verb, sample->on);
-	else if (doing == DOING_STUCK && starts_with(sample->syscall ?: "futex", "futex"))
+	else if (doing == DOING_STUCK && !is_among(call, waits_for_locks_or_disks))
 		snprintf(out.text, sizeof(out.text), "%s on a lock", verb);
+	else if (doing == DOING_BLOCKED && sample->syscall && is_among(call, waits_for_events))
+		snprintf(out.text, sizeof(out.text), "%s in a sleep", verb);
 	else if (sample->syscall)
 		snprintf(out.text, sizeof(out.text), "%s in %s", verb, sample->syscall);
 	else

@@ -190,6 +190,7 @@ void threads_judge(struct threads *threads, const struct samples *samples, enum 
 	bool is_quiet = work <= threads->span / QUIET_PARTS;
 
 	threads->idle = 0;
+	threads->has_spare_time = false;
 	map_foreach (entry, &threads->rows) {
 		struct thread_row *row = entry->value;
 		struct thread_tally *tally = &row->tally;
@@ -197,12 +198,15 @@ void threads_judge(struct threads *threads, const struct samples *samples, enum 
 		work = count_add(work, is_quiet && tally->is_still ? work_of(row) : 0);
 		tally->is_still &= !is_quiet;
 		tally->is_idle = tally->is_still || work_of(row) <= tally->samples / IDLE_PARTS;
+		tally->mostly_waits = work_of(row) <= tally->samples / 2;
+		threads->has_spare_time |= tally->mostly_waits && !tally->is_idle;
 		threads->idle += tally->is_idle && tally->samples && row->tid && row->is_alive;
 	}
 	threads->are_all_idle = work <= threads->span / ALL_IDLE_PARTS;
 }
 
-/* The little work that idle threads do stays, since a large pool may do all of its work so. */
+/* The little work that idle threads do stays, since a large pool may do all of its work so. No
+ * thread's waits for work are left to outweigh the work. */
 bool threads_hide(const struct threads *threads, const struct report_sample *sample,
                   enum doing doing)
 {
@@ -210,7 +214,8 @@ bool threads_hide(const struct threads *threads, const struct report_sample *sam
 
 	if (threads->are_all_idle || !row)
 		return false;
-	return row->tally.is_still || (doing == DOING_NOTHING && (row->tally.is_idle || !row->tid));
+	return row->tally.is_still ||
+	       (doing == DOING_NOTHING && (row->tally.mostly_waits || !row->tid));
 }
 
 static void restart(struct readings *readings)

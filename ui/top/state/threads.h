@@ -41,8 +41,9 @@ struct thread_row {
 			enum doing doing;
 			uint64_t samples;
 		} commonest, commonest_at_work;
-		bool is_still; /* it has not left one wait, while other threads work */
-		bool is_idle;  /* that, or it nearly always waits for work */
+		bool is_still;     /* it has not left one wait, while other threads work */
+		bool is_idle;      /* that, or it nearly always waits for work */
+		bool mostly_waits; /* for work */
 	} tally;
 };
 
@@ -53,6 +54,7 @@ struct threads {
 	uint64_t span;   /* the samples of a thread that has lived throughout the window */
 	size_t idle;     /* how many of the living are */
 	bool are_all_idle;
+	bool has_spare_time; /* a thread that is not idle mostly waits */
 };
 
 void threads_read(struct threads *threads, const struct vitals *vitals);
@@ -64,7 +66,7 @@ void threads_name(struct threads *threads, const struct samples *samples,
 /* Tallies the samples, and decides which threads are idle. */
 void threads_judge(struct threads *threads, const struct samples *samples, enum window window);
 
-/* Whether a sample is the wait of an idle thread or goroutine, while others are at work. */
+/* Whether a sample is the wait of a goroutine or thread that mostly waits, while there is work. */
 bool threads_hide(const struct threads *threads, const struct report_sample *sample,
                   enum doing doing);
 
