@@ -137,7 +137,7 @@ install: all $(BUILD)/sonde.1
 	install -D -m 644 packaging/sonde.bash '$(INTO)/$(BASH_COMPLETION)'
 	install -D -m 644 packaging/_sonde '$(INTO)/$(ZSH_COMPLETION)'
 	install -d '$(INTO)/share/doc/sonde'
-	cp -R README.md docs examples '$(INTO)/share/doc/sonde'
+	cp -R README.md CHANGELOG.md docs examples '$(INTO)/share/doc/sonde'
 	chmod -R u+w,go+rX,go-w '$(INTO)/share/doc/sonde'
 
 uninstall:
@@ -176,7 +176,7 @@ PYTEST = SONDE=$(BUILD)/sonde $(PYTHON) -m pytest -q -n $(shell nproc) --dist lo
 soak: export SONDE_GUEST_KERNEL = 6.12
 soak: override PYTEST_FLAGS += -m 'soak or guest'
 test soak:
-	@tools/packages install build demo deb test
+	@tools/packages install build demo deb test $(filter soak,$@)
 	@$(MAKE) $(AGAIN) all unit
 	@$(PYTEST) $(TEST_FOLDERS) $(PYTEST_FLAGS)
 

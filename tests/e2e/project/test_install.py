@@ -8,6 +8,7 @@ import pytest
 from harness import ROOT, SONDE, build
 
 INSTALLED = ["bin/sonde", "share/man/man1/sonde.1", "share/doc/sonde/examples/digest.c",
+             "share/doc/sonde/CHANGELOG.md",
              "share/bash-completion/completions/sonde", "share/zsh/site-functions/_sonde"]
 
 
