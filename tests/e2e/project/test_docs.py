@@ -85,10 +85,33 @@ def test_readme_as_root(guest):
     assert not patterns
 
 
-def test_tutorial(lab):
-    steps = re.findall(f"({COMMANDS}){SHOWN}", (ROOT / "docs/tutorial.md").read_text())
+def follow(lab, heading, prelude="", edit=str):
+    """Runs one part of the tutorial."""
+    (part,) = (part for part in (ROOT / "docs/tutorial.md").read_text().split("\n## ")[1:]
+               if part.startswith(heading))
+    steps = re.findall(f"({COMMANDS}){SHOWN}", part)
     assert any(shown for _, shown in steps)
-    script = "printf '\\f'\n".join(textwrap.dedent(step) for step, _ in steps)
-    outputs = lab.run("bash", "-ec", path_with_sonde(lab) + script, timeout_s=180).stdout
+    script = "printf '\\f'\n".join(edit(textwrap.dedent(step)) for step, _ in steps)
+    outputs = lab.run("bash", "-ec", path_with_sonde(lab) + prelude + script, timeout_s=180).stdout
     for (_, shown), output in zip(steps, outputs.split("\f"), strict=True):
         assert words(shown) <= words(output), output
+
+
+def test_tutorial_slow_program(lab):
+    follow(lab, "Why is my program slow")
+
+
+def test_tutorial_java(lab):
+    lab.copy(ROOT / "examples/Orders.java")
+    follow(lab, "Why does my Java", edit=lambda step: step.replace("200/", "40/"))
+
+
+def test_tutorial_kernel_memory(guest):
+    """The guest is slow, so it looks up fewer names and samples more of them."""
+    follow(guest, "Where does the kernel's", f"cd {guest.disk}\n", lambda step: step.replace(
+        "sudo sonde heap", "sonde heap --sample 8K").replace("100000", "3000"))
+
+
+def test_tutorial_crypto(lab):
+    follow(lab, "How long do the crypto",
+           edit=lambda step: step.replace("4096", "2048").replace("-naccept 30", "-naccept 5"))
