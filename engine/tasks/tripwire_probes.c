@@ -214,6 +214,8 @@ void tripwire_probes_prepare(struct space_task *task)
 	const struct layout_object *jit = runtimes_find_jit(task->layout).object;
 	bool is_news = false;
 
+	if (task->was_unwatched) /* the tripwires have left with the last probes */
+		clues->sees_mappings = clues->knows_jit_code = false;
 	clues->has_known_jit = jit;
 	clues->jit = jit ? (struct code_owner){jit->start, jit->end} : (struct code_owner){0};
 	for (size_t i = 0; i < count; i++)
