@@ -306,7 +306,7 @@ char *text_shorten(const char *name, size_t columns)
 		drop_parameters(text);
 	if (text_width(text) > columns)
 		drop_template_arguments(text, '<', '>');
-	if (text_width(text) > columns)
+	if (text_width(text) > columns && !strstr(text, "_[k]")) /* which marks the kernel's */
 		drop_template_arguments(text, '[', ']');
 	if (text_width(text) > columns) {
 		char *cut = drop_middle(text, columns);

@@ -233,7 +233,7 @@ function header() {
 	const start = report.start_unix_ns && new Date(report.start_unix_ns / 1e6).toISOString();
 	return el("header", el("div.brand", `sonde ${report.kind}`),
 		el("h1", report.command || few(runs.map(run => run.command))),
-		facts([["Runs merged", report.merged_runs?.length], ["Pid", few(report.pids)],
+		facts([["Runs merged", report.merged_runs?.length], ["Pid", report.command !== "the whole system" && few(report.pids)],
 			["Host", few(runs.map(run => run.host))], ["Started", start && `${start.slice(0, 19).replace("T", " ")} UTC`],
 			["Traced for", duration(report.duration_ns)], ["Exit status", report.exit_status?.toString()],
 			...parts.flatMap(part => part.facts ?? []),

@@ -19,16 +19,17 @@ enum {
 static void describe_run(struct buffer *line, const struct report_run *run)
 {
 	char *command = text_shorten(run->command, COMMAND_COLUMNS);
+	size_t count = strcmp(command, REPORT_WHOLE_SYSTEM) == 0 ? 0 : run->pids.count;
 
 	buffer_printf(line, "%s%s", command, *command ? "  " : "");
 	free(command);
-	for (size_t i = 0; i < MIN_OF(run->pids.count, (size_t)PIDS_SHOWN); i++)
+	for (size_t i = 0; i < MIN_OF(count, (size_t)PIDS_SHOWN); i++)
 		buffer_printf(line, "%s%d", i ? "," : "pid ", run->pids.items[i]);
-	if (run->pids.count > PIDS_SHOWN)
-		buffer_printf(line, " and %zu more", run->pids.count - PIDS_SHOWN);
+	if (count > PIDS_SHOWN)
+		buffer_printf(line, " and %zu more", count - PIDS_SHOWN);
 	if (run->host)
 		buffer_printf(line, " on %s", run->host);
-	buffer_printf(line, "%s", run->pids.count || run->host ? "  " : "");
+	buffer_printf(line, "%s", count || run->host ? "  " : "");
 }
 
 static void print_run(const struct page *page, const char *indent, const struct report_run *run)

@@ -16,13 +16,15 @@
 #include "ui/client/trace.h"
 #include "ui/top/viewer.h"
 
-/* The daemon finds a function's callers by its address. A Python function has none, so its page
- * is made from the Overview's samples. */
-static bool focuses_on_python(const struct view *view)
+/* The daemon finds a function's callers by its address. A Python function has none, and it keeps
+ * no callers for the kernel engine's rows, so their pages are made from the Overview's samples. */
+static bool focus_needs_samples(const struct view *view)
 {
 	const struct row *row = map_get(&view->model.functions, view->focus);
+	const struct report_function *function = view_focus(view);
 
-	return row && row->location && strstr(row->location, ".py:");
+	return (function && function->engine == REPORT_ENGINE_KERNEL) ||
+	       (row && row->location && strstr(row->location, ".py:"));
 }
 
 void viewer_fetch_samples(struct viewer *viewer, uint32_t second)
@@ -34,7 +36,7 @@ void viewer_fetch_samples(struct viewer *viewer, uint32_t second)
 	const json_t *batch;
 	size_t index;
 
-	viewer->is_sampling |= view_shows_samples(view) || focuses_on_python(view);
+	viewer->is_sampling |= view_shows_samples(view) || focus_needs_samples(view);
 	if (!viewer->is_sampling || overview->problem)
 		return;
 
@@ -97,9 +99,13 @@ void viewer_fill_pages(struct viewer *viewer)
 		                 report_profile(&overview->source));
 		read_sources(viewer, &overview->source);
 	}
-	if (function && (view->is_saved || focuses_on_python(view))) {
-		samples_describe(&overview->samples, WINDOW_WHOLE, function->name,
-		                 report_profile(focus));
+	if (function && (view->is_saved || focus_needs_samples(view))) {
+		bool is_kernels = function->engine == REPORT_ENGINE_KERNEL &&
+		                  strcmp(function->object ?: "", "kernel") == 0;
+		char *name = mem_printf("%s%s", function->name, is_kernels ? "_[k]" : "");
+
+		samples_describe(&overview->samples, WINDOW_WHOLE, name, report_profile(focus));
+		free(name);
 		report_sort(focus);
 		if (view->shows_source)
 			read_sources(viewer, focus);

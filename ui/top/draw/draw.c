@@ -82,17 +82,18 @@ static void add_target_facts(const struct view *view, fact_vec *facts)
 	const struct report_run *run = &report->run;
 	char *program = report_program(report);
 	size_t processes = view->is_over ? 0 : view->overview.threads.processes;
+	bool is_system = !run->pids.count || strcmp(run->command ?: "", REPORT_WHOLE_SYSTEM) == 0;
 
 	/* A server may have given itself a title, such as "nginx: master process". */
 	*strchrnul(program, ':') = '\0';
 	add_fact(facts, 7, STYLE_HEADING, "sonde top");
-	if (run->pids.count)
+	if (!is_system)
 		add_fact(facts, 2, STYLE_BOLD, "%.24s %d", program, run->pids.items[0]);
-	else /* the whole system */
+	else
 		add_fact(facts, 2, STYLE_BOLD, "%.24s", run->command ?: "");
 	free(program);
 	processes = processes ?: run->pids.count;
-	if (processes > 1 && !run->pids.count)
+	if (processes > 1 && is_system)
 		add_fact(facts, 6, STYLE_PLAIN, "%zu processes", processes);
 	else if (processes > 1 && view->has_workers)
 		add_fact(facts, 3, STYLE_PLAIN, "+%s", counted(processes - 1, "worker").text);

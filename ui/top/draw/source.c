@@ -88,7 +88,12 @@ static struct source_page draw_files(const struct report_profile *profile,
 
 static const char *why_no_lines(const struct view *view, const struct report_profile *profile)
 {
-	if (profile->own_lines.count)
+	const report_stack *first =
+	        profile->own_lines.count ? &profile->own_lines.items->stack : NULL;
+
+	if (first && first->count && first->items->runtime == RUNTIME_KERNEL)
+		return "The kernel's functions are shown without their source.";
+	if (first)
 		return "This function has no lines. Build it with -g, or install its debug "
 		       "package.";
 	return view->is_over ? "No sample was taken in this function."

@@ -139,6 +139,16 @@ struct description {
 	struct map callers, lines;
 };
 
+/* The compiler's copy of a kernel function, such as f.isra.0, counts as that function. */
+static bool is_named(const struct report_frame *frame, const char *name)
+{
+	size_t length = strcspn(frame->name, ".");
+
+	return strcmp(frame->name, name) == 0 ||
+	       (frame->runtime == RUNTIME_KERNEL && strncmp(frame->name, name, length) == 0 &&
+	        strcmp(name + length, "_[k]") == 0);
+}
+
 /* Under recursion, the callers are those of the outermost call, and the line is the innermost's. */
 static void describe(const struct report_sample *sample, const struct sample_facts *facts,
                      void *context)
@@ -150,7 +160,7 @@ static void describe(const struct report_sample *sample, const struct sample_fac
 
 	(void)facts;
 	for (size_t i = 0; i < stack->count; i++) {
-		if (strcmp(stack->items[i].name, description->name) != 0)
+		if (!is_named(&stack->items[i], description->name))
 			continue;
 		if (!above)
 			vec_push(&own.stack, report_frame_share(&stack->items[i]));
