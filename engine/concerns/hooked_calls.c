@@ -153,7 +153,9 @@ void hooked_calls_before_task(struct space_task *task)
 	if (space->is_fresh && !calls->stops_to_pay)
 		calls->stops_to_pay = CALLS_BEFORE_HOOKS;
 	calls->knows_strays |= space->is_fresh;
-	task->calls = (struct task_calls){.plan = calls->plan, .new_code = calls->new_code};
+	task->calls = (struct task_calls){.plan = calls->plan,
+	                                  .new_code = calls->new_code,
+	                                  .may_trust_jit = !space->confinement.fears_filter};
 	if (!task->everything)
 		return;
 	hooked_calls_suspend(space);
@@ -251,6 +253,8 @@ bool hooked_calls_after_task(const struct space_task *task)
 	bool is_current = task->calls.new_code == calls->new_code;
 
 	calls->plan = task->calls.plan;
+	calls->has_tripwires =
+	        calls->plan.has_hooks && !task->has_failed && space->ptrace_clues.sees_mappings;
 	if (task->has_failed && calls->plan.has_hooks) {
 		hooked_calls_suspend(space);
 		calls->plan.has_hooks = false;
@@ -303,13 +307,31 @@ static void note_opened_memory(struct tracee *tracee)
 	space_of(tracee)->calls.obstacle = WRITES_MEMORY_FILE;
 }
 
+/* A tripwire has seen any other caller than a known JIT or the loader, before the call is made. */
+static bool is_made_by_jit(struct tracee *tracee)
+{
+	const struct system_call *call = &tracee->syscall.call;
+	const struct space *space = space_of(tracee);
+	const struct agent_config *config = &space->patch_set.agent_mapping.config;
+	const struct code_owner *loader = &config->code_owners.loader;
+
+	return (call->number == SYS_mmap
+	                ? call->args[3] & MAP_ANONYMOUS
+	                : call->number == SYS_mprotect || call->number == SYS_pkey_mprotect) &&
+	       space->calls.has_tripwires && config->code_owners.jit.start &&
+	       !space->confinement.fears_filter && !tracee->process->muted &&
+	       tracee->syscall.pc - loader->start >= loader->end - loader->start && space->layout &&
+	       !layout_find(space->layout, call->args[0]);
+}
+
 /* The mappings will not show that a file's code has been replaced, or was writable for a while. */
 static void note_new_code(struct tracee *tracee)
 {
 	const struct system_call *call = &tracee->syscall.call;
 	struct space *space = space_of(tracee);
 
-	if (!call_may_add_code((uint64_t)call->number, call->args[0], call->args[2]))
+	if (!call_may_add_code((uint64_t)call->number, call->args[0], call->args[2]) ||
+	    is_made_by_jit(tracee))
 		return;
 	hooked_calls_suspend(space);
 	space->calls.new_code++;

@@ -122,6 +122,7 @@ struct call_plan {
 struct space_calls {
 	struct call_plan plan;
 	bool are_hooked;          /* no call can be made without passing a hook */
+	bool has_tripwires;       /* on the ways to new code */
 	unsigned round;           /* counts the times that its threads were sent back to stops */
 	unsigned new_code;        /* counts the calls that may have added code */
 	address_vec stray_frames; /* as in struct thread_calls, but any thread may return to them */

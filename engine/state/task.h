@@ -33,8 +33,9 @@ struct got_slot {
 /* What a task knows of the hooks around system calls. */
 struct task_calls {
 	struct call_plan plan;
-	bool may_begin;    /* to plant them */
-	unsigned new_code; /* the space's, at the task's start */
+	bool may_begin;     /* to plant them */
+	unsigned new_code;  /* the space's, at the task's start */
+	bool may_trust_jit; /* tripwires would tell of any code that is not a known JIT's */
 	bool must_check;
 
 	/* tasks/call_probes.c */

@@ -10,6 +10,8 @@
 #include "breakpoints/patch/rewritten.h"
 #include "engine/concerns/hooked_calls.h"
 #include "engine/state/images.h"
+#include "stacks/runtime.h"
+#include "stacks/runtimes.h"
 #include "symbols/image.h"
 #include "tracer/proc/files.h"
 #include "tracer/proc/layout.h"
@@ -17,6 +19,7 @@
 #include "tracer/proc/status.h"
 
 typedef VEC(struct want) want_vec;
+typedef VEC(const struct mapping *) mapping_list;
 
 #define NOTE_GAP(task, ...) snprintf((task)->calls.gap, sizeof((task)->calls.gap), __VA_ARGS__)
 
@@ -53,16 +56,76 @@ static bool is_known_code(const struct space_task *task, const struct mapping *m
 	return true;
 }
 
-static void check_mappings(struct space_task *task)
+/* So that calls can be short, V8 maps a part of its file's code a second time. No hook is there. */
+static bool is_harmless_copy(const struct space_task *task, const struct layout_object *jit,
+                             const struct mapping *mapping)
 {
-	struct maps maps = {0};
+	struct object *object = patch_set_object_at(&task->space->patch_set, jit->start);
+	size_t count;
+	const struct segment *segment = image_segments(jit->image, &count);
 
-	task->calls.has_only_known_code =
-	        maps_read(status_live_thread(task->pid), &maps, NULL) && maps.list.count;
-	vec_foreach (mapping, &maps.list) {
-		if (!mapping->executable || is_known_code(task, mapping))
-			continue;
-		task->calls.has_only_known_code = false;
+	if (!object || mapping->writable || mapping->shared || mapping->inode != jit->inode ||
+	    mapping->device != jit->device)
+		return false;
+	uint64_t size = mapping->end - mapping->start;
+
+	while (count && !(segment->executable && mapping->offset >= segment->file_offset &&
+	                  mapping->offset - segment->file_offset + size <= segment->file_size)) {
+		segment++;
+		count--;
+	}
+	if (!count)
+		return false;
+	uint64_t original = segment->addr + mapping->offset - segment->file_offset;
+
+	vec_foreach (site, &images_call_sites(task->space->engine, object)->sites)
+		if (site->after - original <= size)
+			return false;
+	return true;
+}
+
+/* A known JIT never puts a system call in its code, but its program may have mapped code too. */
+static bool is_all_of_jit(const struct space_task *task, const mapping_list *unknown)
+{
+	struct jit jit = runtimes_find_jit(task->layout);
+	VEC(struct loose_code) code = {0};
+	bool is_own = jit.runtime && task->calls.may_trust_jit;
+
+	vec_foreach (each, unknown) {
+		const struct mapping *mapping = *each;
+
+		if (!mapping->inode || (mapping->writable && mapping->deleted)) /* huge pages */
+			vec_push(&code, (struct loose_code){mapping->start, mapping->end});
+		else
+			is_own = is_own && is_harmless_copy(task, jit.object, mapping);
+	}
+	is_own = is_own &&
+	         (!code.count || jit.runtime->owns_code(status_live_thread(task->pid), jit.object,
+	                                                code.items, code.count));
+	vec_free(&code);
+	return is_own;
+}
+
+/* Such a library may be the JIT that has made the other code. */
+static bool may_be_new_library(const struct layout *layout, const struct mapping *mapping)
+{
+	size_t count;
+
+	for (const struct layout_object *object = layout_objects(layout, &count); count--; object++)
+		if (object->inode == mapping->inode)
+			return false;
+	return mapping->inode && !mapping->writable && !mapping->shared && !mapping->deleted;
+}
+
+static void note_unknown_code(struct space_task *task, const mapping_list *unknown)
+{
+	bool may_be_loading = false;
+
+	task->calls.has_only_known_code = false;
+	vec_foreach (each, unknown) {
+		const struct mapping *mapping = *each;
+
+		may_be_loading |= may_be_new_library(task->layout, mapping);
 		task->calls.has_generated_code |= !mapping->inode;
 		if (!strcmp(mapping->path, "[stack]"))
 			NOTE_GAP(task, "its stack is executable");
@@ -72,6 +135,22 @@ static void check_mappings(struct space_task *task)
 			NOTE_GAP(task, "it runs code from %s that sonde cannot probe",
 			         mapping->path);
 	}
+	task->calls.has_generated_code &= !may_be_loading;
+}
+
+static void check_mappings(struct space_task *task)
+{
+	struct maps maps = {0};
+	mapping_list unknown = {0};
+
+	task->calls.has_only_known_code =
+	        maps_read(status_live_thread(task->pid), &maps, NULL) && maps.list.count;
+	vec_foreach (mapping, &maps.list)
+		if (mapping->executable && !is_known_code(task, mapping))
+			vec_push(&unknown, mapping);
+	if (unknown.count && !is_all_of_jit(task, &unknown))
+		note_unknown_code(task, &unknown);
+	vec_free(&unknown);
 	maps_free(&maps);
 }
 

@@ -11,7 +11,7 @@ import conda
 from harness import CACHE, source
 
 PROGRAMS = ["JavaStacks.java", "JavaSplit.java", "JavaLocks.java", "JavaLoops.java",
-            "BusyRuntime.java", "LoadLibrary.java"]
+            "BusyRuntime.java", "LoadLibrary.java", "JavaCalls.java"]
 FLAGS = ["-Xmx64m", "-XX:-UsePerfData", "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"]
 
 
@@ -38,6 +38,13 @@ def every_java(request):
     """The start of a command that runs one of PROGRAMS."""
     path = "java" if request.param == "debian" else install(request.param)
     return [path, *FLAGS, "-cp", classes()]
+
+
+def loader_in(runtime):
+    """A command of "java" or "node" that loads the libraries which follow it."""
+    if runtime == "java":
+        return ["java", *FLAGS, "-cp", classes(), "LoadLibrary"]
+    return ["node", "-e", "process.argv.slice(1).map(path => process.dlopen({exports: {}}, path))"]
 
 
 def java_frames(entry):

@@ -7,9 +7,9 @@ import signal
 
 import pytest
 
-import javas
 from harness import (IS_ROOT, SONDE, Code, build, counts, function, mappings, proc_status,
                      tracer_of)
+from javas import loader_in
 from namespaces import forbid
 
 needs_root = pytest.mark.skipif(not IS_ROOT or proc_status("self")["Seccomp"] != "0",
@@ -106,13 +106,6 @@ def test_a_filter_that_generated_code_installs(lab, way, user):
     report = lab.trace_work(target, "time", "work", user=user)
     assert counts(report, "work") == (1, 1) and not code.changed()
     target.finish()
-
-
-def loader_in(runtime):
-    """A command that loads the libraries which follow it."""
-    if runtime == "java":
-        return ["java", *javas.FLAGS, "-cp", javas.classes(), "LoadLibrary"]
-    return ["node", "-e", "process.argv.slice(1).map(path => process.dlopen({exports: {}}, path))"]
 
 
 either_jit = pytest.mark.parametrize("runtime", ["java", "node"])

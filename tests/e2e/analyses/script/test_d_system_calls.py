@@ -3,12 +3,12 @@
 import collections
 import os
 import re
-import shutil
 import signal
 
 import pytest
 
-from harness import Code, build, mappings, tracer_of, wait_until
+import javas
+from harness import Code, build, mappings, source, tracer_of, wait_until
 from killing import remains
 from scripts import trace_command
 
@@ -303,7 +303,45 @@ def test_go(lab):
     target.finish()
 
 
-@pytest.mark.skipif(not shutil.which("java"), reason="needs java")
-def test_a_jvm_says_why_it_stops(lab):
-    process = traced(lab, "jumps", COUNT, "java", "-Xshare:auto", "-version")
-    assert "it has generated code" in process.stderr and counted(process.lines)["exit_group"] == 1
+FILE_CALLS = "mkdir", "ftruncate", "rename", "unlink", "rmdir"
+
+
+def file_calls(counts):
+    """The other calls of a virtual machine differ from run to run."""
+    return {name: counts[name] for name in FILE_CALLS}
+
+
+@pytest.fixture(params=["java", "node"])
+def with_jit(request):
+    """The start of a command that makes 450 of each of FILE_CALLS."""
+    if request.param == "node":
+        return ["node", source("calls.js")]
+    return ["java", *javas.FLAGS, "-cp", javas.classes(), "JavaCalls"]
+
+
+def test_a_jit_runs_on_jumps_and_counts_equal_those_of_strace(lab, with_jit):
+    process = trace_command(lab, [*with_jit, "jumps"], "-qn", COUNT)
+    assert process.stdout == "jumps\n" and WARNING not in process.stderr
+    expected = file_calls(by_strace(lab, *with_jit, "stops"))
+    assert file_calls(counted(process.lines)) == expected == dict.fromkeys(FILE_CALLS, 450)
+
+
+def test_attaching_to_a_jit(lab, with_jit):
+    target = lab.target(*with_jit, "wait")
+    tracer = lab.tracer("-qn", BOTH, "-p", target.pid)
+    target.send("go\n")
+    assert target.finish().stdout == "ready\njumps\n" and WARNING not in tracer.finish().stderr
+    counts = counted(tracer.stdout.splitlines())
+    for side in "entry", "return":
+        assert {counts[f"{name}:{side}"] for name in FILE_CALLS} == {450}
+
+
+@pytest.mark.parametrize("runtime", ["java", "node"])
+@pytest.mark.parametrize("env", [{"EARLY": "1"}, {}], ids=["early", "late"])
+def test_code_that_is_not_the_jits_own_needs_stops(lab, runtime, env):
+    guest = build("call_guest.c", flags="-shared -fPIC")
+    target = lab.target(*javas.loader_in(runtime), guest, env=env)
+    tracer = lab.tracer("-qn", COUNT, "-p", target.pid)
+    wait_until(lambda: target.work() or "it has generated code" in tracer.stderr, "the reason")
+    assert counted(tracer.interrupt().stdout.splitlines())["getpgrp"] == 10
+    target.finish()
