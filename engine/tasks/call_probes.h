@@ -4,7 +4,7 @@
 #include "engine/tasks/choice.h"
 
 /* Before the objects are chosen. The hooks are first planned when all of the process's code is in
- * files. */
+ * files, or a known JIT's own. */
 void call_probes_prepare(struct space_task *task);
 void call_probes_choose(struct choice *choice);
 
