@@ -261,6 +261,8 @@ bool hooked_calls_after_task(const struct space_task *task)
 		calls->obstacle = "sonde could not plant them";
 		return space->is_fresh;
 	}
+	if (space->processes.items[0]->ending) /* its memory could not be read */
+		return true;
 	/* A file that the layout lacks may be a library that is being loaded. */
 	if (task->calls.has_generated_code ||
 	    (task->calls.gap[0] && is_current && (task->goals & TASK_LAYOUT || task->everything)))

@@ -94,9 +94,7 @@ struct ptrace_clues {
 	bool may_trace;         /* so its unfollowed children are watched for a while */
 	bool may_call_wrappers; /* so the C library gets its tripwires */
 	bool has_blind_call;    /* one that may install a filter has no room for a tripwire */
-	bool has_known_jit;     /* a runtime whose generated code makes no system calls */
-	bool has_foreign_code;  /* code that is neither that nor a file's is there, or could come
-	                           unseen */
+	bool has_foreign_code;  /* neither a file's nor a known JIT's; or some could come unseen */
 	bool sees_mappings;     /* the tripwires on mmap and mprotect are in */
 	bool knows_jit_code;    /* it was told from any other after those went in */
 	struct code_owner loader, jit;

@@ -216,7 +216,6 @@ void tripwire_probes_prepare(struct space_task *task)
 
 	if (task->was_unwatched) /* the tripwires have left with the last probes */
 		clues->sees_mappings = clues->knows_jit_code = false;
-	clues->has_known_jit = jit;
 	clues->jit = jit ? (struct code_owner){jit->start, jit->end} : (struct code_owner){0};
 	for (size_t i = 0; i < count; i++)
 		if (loaded[i].is_loader)
