@@ -13,6 +13,7 @@
 #include "kernel/private.h"
 #include "kernel/probes.h"
 #include "kernel/programs/scope_data.h"
+#include "tracer/proc/files.h"
 #include "tracer/proc/status.h"
 #include "tracer/proc/time_namespace.h"
 
@@ -182,6 +183,14 @@ void kernel_targets(struct kernel *kernel, pid_vec *out)
 				bpf_map_delete_elem(fd, pid);
 	} while (listed.count && out->count == first);
 	vec_free(&listed);
+}
+
+void kernel_processes(struct kernel *kernel, pid_vec *out)
+{
+	if (kernel->options.is_system)
+		proc_list_processes(out);
+	else
+		kernel_targets(kernel, out);
 }
 
 uint64_t kernel_missed_children(const struct kernel *kernel)

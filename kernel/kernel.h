@@ -34,5 +34,8 @@ uint64_t kernel_now_ns(void); /* the clock that BPF reads, which no time namespa
 /* Appends the targets that are alive now, with the children that are followed. */
 void kernel_targets(struct kernel *kernel, pid_vec *out);
 
+/* The same, but every process if the whole system is traced. */
+void kernel_processes(struct kernel *kernel, pid_vec *out);
+
 /* How many children were not followed, because the table of targets was full. */
 uint64_t kernel_missed_children(const struct kernel *kernel);

@@ -178,6 +178,18 @@ int kernel_library_map_fd(const struct kernel_library *library, const char *name
 	return bpf_object__find_map_fd_by_name(library->object, name);
 }
 
+void *kernel_library_share(const struct kernel_library *library, const char *name, size_t size,
+                           struct error *err)
+{
+	void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED,
+	                   kernel_library_map_fd(library, name), 0);
+
+	if (start != MAP_FAILED)
+		return start;
+	error_set_errno(err, errno, "cannot map sonde's tables in the kernel");
+	return NULL;
+}
+
 void kernel_library_set(struct kernel_library *library, const char *name, const void *value,
                         size_t size)
 {

@@ -33,6 +33,10 @@ struct kernel *kernel_library_kernel(const struct kernel_library *library);
 struct bpf_map *kernel_library_map(const struct kernel_library *library, const char *name);
 int kernel_library_map_fd(const struct kernel_library *library, const char *name);
 
+/* Maps an array of a loaded library for reading and writing, until munmap. NULL on failure. */
+void *kernel_library_share(const struct kernel_library *library, const char *name, size_t size,
+                           struct error *err);
+
 /* Sets the variable that was declared with KERNEL_SETTINGS(type, name), if a routine uses it. The
  * verifier takes it for a constant, and leaves out the code that it turns off. */
 void kernel_library_set(struct kernel_library *library, const char *name, const void *value,

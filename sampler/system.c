@@ -53,12 +53,9 @@ static bool load(struct system_sampler *sampler, struct kernel *kernel,
 	unwinder_size_maps(library, SYSTEM_RING_BYTES);
 	if (!kernel_library_load(library, err))
 		return false;
-	void *state = mmap(NULL, sizeof(*sampler->state), PROT_READ | PROT_WRITE, MAP_SHARED,
-	                   kernel_library_map_fd(library, "state"), 0);
-
-	if (state == MAP_FAILED)
-		return error_set_errno(err, errno, "cannot map the sampler's table in the kernel");
-	sampler->state = state;
+	sampler->state = kernel_library_share(library, "state", sizeof(*sampler->state), err);
+	if (!sampler->state)
+		return false;
 	system_samples_init(&sampler->samples, options, kernel_library_map_fd(library, "chains"));
 	return true;
 }

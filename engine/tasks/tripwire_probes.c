@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 
+#include "base/strings.h"
 #include "engine/tasks/filter_sites.h"
 #include "stacks/runtime.h"
 #include "stacks/runtimes.h"
@@ -165,9 +166,8 @@ static bool is_c_library(const struct layout_object *loaded)
 
 	if (loaded->is_program)
 		return is_static(loaded->image);
-	return !strncmp(name, "libc.so", strlen("libc.so")) ||
-	       !strncmp(name, "libc-2.", strlen("libc-2.")) ||
-	       !strncmp(name, "ld-musl", strlen("ld-musl"));
+	return starts_with(name, "libc.so") || starts_with(name, "libc-2.") ||
+	       starts_with(name, "ld-musl");
 }
 
 static void place_on_exec(struct choice *choice)

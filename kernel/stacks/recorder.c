@@ -21,15 +21,11 @@ bool recorder_load(struct kernel_recorder *recorder, struct error *err)
 {
 	if (!kernel_library_load(recorder->library, err))
 		return false;
-	const struct bpf_map *map = kernel_library_map(recorder->library, "tables");
-	void *tables = mmap(NULL, bpf_map__value_size(map), PROT_READ | PROT_WRITE, MAP_SHARED,
-	                    bpf_map__fd(map), 0);
-
-	if (tables == MAP_FAILED)
-		return error_set_errno(err, errno, "cannot map sonde's tables in the kernel");
-	recorder->tables = tables;
-	recorder->tables_size = bpf_map__value_size(map);
-	return kernel_stacks_start(recorder->stacks, err);
+	recorder->tables_size =
+	        bpf_map__value_size(kernel_library_map(recorder->library, "tables"));
+	recorder->tables =
+	        kernel_library_share(recorder->library, "tables", recorder->tables_size, err);
+	return recorder->tables && kernel_stacks_start(recorder->stacks, err);
 }
 
 struct kernel_probes *recorder_add_probes(struct kernel_recorder *recorder)

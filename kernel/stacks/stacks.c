@@ -167,13 +167,7 @@ static struct layout *find_layout(void *context, uint64_t space)
 static uint64_t *map_words(struct kernel_stacks *stacks, const char *name, size_t count,
                            struct error *err)
 {
-	void *words = mmap(NULL, count * sizeof(uint64_t), PROT_READ | PROT_WRITE, MAP_SHARED,
-	                   kernel_library_map_fd(stacks->library, name), 0);
-
-	if (words != MAP_FAILED)
-		return words;
-	error_set_errno(err, errno, "cannot map the kernel's table of stacks");
-	return NULL;
+	return kernel_library_share(stacks->library, name, count * sizeof(uint64_t), err);
 }
 
 static void unmap_words(const uint64_t *words, size_t count)

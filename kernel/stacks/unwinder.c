@@ -198,10 +198,7 @@ static void list_processes(struct unwinder *unwinder, struct kernel *kernel)
 	const struct kernel_options *options = kernel_options(kernel);
 	uint64_t until_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) + FIRST_READING_NS;
 
-	if (options->is_system)
-		proc_list_processes(&unwinder->unread);
-	else
-		kernel_targets(kernel, &unwinder->unread);
+	kernel_processes(kernel, &unwinder->unread);
 	vec_remove_value(&unwinder->unread, getpid());
 	vec_remove_value(&unwinder->unread, options->command);
 	while (unwinder->unread.count && clock_read_ns(CLOCK_THREAD_CPUTIME_ID) < until_ns)

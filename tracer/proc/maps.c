@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/strings.h"
 #include "tracer/proc/files.h"
 
 /* Reads a number and the one character that ends it. */
@@ -64,7 +65,7 @@ void maps_parse(char *text, struct maps *maps)
 	maps_free(maps);
 	maps->text = text;
 	for (char *line; (line = strsep(&text, "\n"));)
-		if (maps->list.count && !strncmp(line, flags, strlen(flags)))
+		if (maps->list.count && starts_with(line, flags))
 			vec_last(&maps->list)->is_unforked = strstr(line, " dc");
 		else if (!isupper((unsigned char)*line) && parse_line(line, &mapping))
 			vec_push(&maps->list, mapping);

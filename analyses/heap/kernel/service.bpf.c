@@ -344,8 +344,8 @@ static long on_page_batch(void *context, struct kernel_event *event)
 	                                   KERNEL_CACHE_OF_PAGES});
 }
 
-/* ---- Pages that are split or moved. Only their owner does that, so no free comes meanwhile. ----
- */
+/* ---- Pages that are split or moved ----
+ * Only their owner does that, so no free comes meanwhile. */
 
 /* A piece is kept each time that the credit, which grows by `step` for each, reaches `cost`. */
 struct split {

@@ -131,7 +131,7 @@ static bool attach_if_present(struct kernel_probes *probes, struct kernel_site s
 
 	if (!function.module)
 		return true;
-	site.arguments = btf_vlen(btf__type_by_id(function.module->btf, function.type->type));
+	site.arguments = btf_vlen(btf_catalog_prototype(function).type);
 	site.cookie = site.arguments;
 	return kernel_probes_attach(probes, &site, 1, err);
 }

@@ -66,10 +66,7 @@ static void find_blocked(struct kernel_locks *locks, struct kernel *kernel)
 {
 	pid_vec pids = {0}, tids = {0};
 
-	if (host_is_system(locks->host))
-		proc_list_processes(&pids);
-	else
-		kernel_targets(kernel, &pids);
+	kernel_processes(kernel, &pids);
 	vec_foreach (pid, &pids) {
 		tids.count = 0;
 		proc_list(proc_path(*pid, "task"), &tids);

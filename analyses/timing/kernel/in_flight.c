@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/mem.h"
+#include "base/strings.h"
 #include "daemon/service.h"
 #include "kernel/kernel.h"
 #include "kernel/library.h"
@@ -34,7 +35,7 @@ static word_vec read_stack(pid_t tid, struct buffer *text)
 	for (char *rest = text->data, *line; (line = strsep(&rest, "\n"));) {
 		char *name = strchr(line, ' ');
 
-		if (!name || !strchr(name, '+') || strncmp(name, " bpf_trampoline_", 16) == 0)
+		if (!name || !strchr(name, '+') || starts_with(name, " bpf_trampoline_"))
 			continue;
 		name++;
 		name[strcspn(name, ".+")] = '\0';
@@ -181,10 +182,8 @@ void find_earlier_calls(struct kernel_rows *rows, const kernel_row_vec *planted)
 	vec_foreach (row, planted)
 		if ((*row)->functions.count && (*row)->is_planted)
 			map_put(&numbers, (*row)->number, *row);
-	if (numbers.count && host_is_system(rows->host))
-		proc_list_processes(&pids);
-	else if (numbers.count)
-		kernel_targets(rows->program.kernel, &pids);
+	if (numbers.count)
+		kernel_processes(rows->program.kernel, &pids);
 	vec_remove_value(&pids, getpid());
 	vec_remove_value(&pids, kernel_options(rows->program.kernel)->command);
 	if (host_launched(rows->host) && !host_is_under_way(rows->host))

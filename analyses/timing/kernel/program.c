@@ -37,14 +37,6 @@ static void size_maps(struct timing_program *program, size_t rows)
 	                         (uint32_t)program->block_limit);
 }
 
-static void *map_array(const struct timing_program *program, const char *name, size_t size)
-{
-	void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED,
-	                   kernel_library_map_fd(program->library, name), 0);
-
-	return start == MAP_FAILED ? NULL : start;
-}
-
 static int on_record(void *context, void *record, size_t size)
 {
 	struct kernel_rows *rows = context;
@@ -67,15 +59,19 @@ static bool load(struct kernel_rows *rows, struct error *err)
 	size_maps(program, rows->rows.count);
 	if (!kernel_library_load(program->library, err))
 		return false;
-	program->rows =
-	        map_array(program, "timed_rows", program->row_limit * sizeof(*program->rows));
+	program->rows = kernel_library_share(program->library, "timed_rows",
+	                                     program->row_limit * sizeof(*program->rows), err);
 	program->blocks =
-	        map_array(program, "timed_blocks", program->block_limit * sizeof(*program->blocks));
+	        kernel_library_share(program->library, "timed_blocks",
+	                             program->block_limit * sizeof(*program->blocks), err);
 	program->near_threads =
-	        map_array(program, "near_threads", NEAR_THREADS * sizeof(*program->near_threads));
+	        kernel_library_share(program->library, "near_threads",
+	                             NEAR_THREADS * sizeof(*program->near_threads), err);
+	if (!program->rows || !program->blocks || !program->near_threads)
+		return false;
 	program->ring = ring_buffer__new(kernel_library_map_fd(program->library, "timed_ring"),
 	                                 on_record, rows, NULL);
-	if (!program->rows || !program->blocks || !program->near_threads || !program->ring)
+	if (!program->ring)
 		return error_set_errno(err, errno, "cannot map sonde's tables in the kernel");
 	program->probes = kernel_probes_create(program->library);
 	return kernel_probes_require(program->probes, &on_free, 1, err);

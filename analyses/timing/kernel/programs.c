@@ -155,10 +155,7 @@ static void search_processes(struct kernel_rows *rows, struct uprobe_search *sea
 	bool is_starting = command && !host_is_under_way(rows->host);
 	pid_vec pids = {0};
 
-	if (host_is_system(rows->host))
-		proc_list_processes(&pids);
-	else
-		kernel_targets(rows->program.kernel, &pids);
+	kernel_processes(rows->program.kernel, &pids);
 	vec_remove_value(&pids, getpid());
 	if (is_starting)
 		vec_remove_value(&pids, kernel_options(rows->program.kernel)->pids.items[0]);
