@@ -16,12 +16,11 @@ bool confinement_allows(const struct tracee *tracee, long number);
 /* Looks for new filters. Call it before a stopped thread makes a system call for us. */
 void confinement_refresh(struct tracee *tracee);
 
-/* For a space that could install a filter unseen. Its probes do without the calls that they can. If
- * they need any other, its threads stop at system calls, where a filter is seen. */
-void confinement_fear_unseen(struct space *space);
+/* Where a filter could be installed unseen, probes do without the calls that they can. If they need
+ * any other, the threads stop at system calls, where a filter is seen. */
 bool confinement_needs_stops(const struct tracee *tracee);
 
-/* The same for a space that has or is about to have code in which no tripwire can be planted. */
+/* That holds for a space that has or is about to have code in which no tripwire can be planted. */
 void confinement_on_foreign_code(struct space *space);
 
 /* Acts on what the worker has put in the space's ptrace_clues. */

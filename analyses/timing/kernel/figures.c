@@ -60,7 +60,7 @@ static void read_row(struct kernel_rows *rows, struct kernel_row *row, uint64_t 
 	row->figures = now;
 }
 
-void read_figures(struct kernel_rows *rows)
+static void read_figures(struct kernel_rows *rows)
 {
 	uint64_t now_ns = rows_now_ns(rows);
 

@@ -173,7 +173,6 @@ void switch_rows(struct kernel_rows *rows); /* on or off, as the trace is */
 
 /* figures.c */
 uint64_t rows_now_ns(const struct kernel_rows *rows); /* it stands still at the end */
-void read_figures(struct kernel_rows *rows);
 
 /* overhead.c. The first returns true if it has paused or resumed a row. */
 bool judge_overhead(struct kernel_rows *rows);
