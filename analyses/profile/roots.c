@@ -73,6 +73,8 @@ void roots_free(struct roots *roots)
 
 void roots_note(struct roots *roots, pid_t pid)
 {
+	if (!pid || pid == getpid()) /* the kernel's own stacks, and sonde's */
+		return;
 	pthread_mutex_lock(&roots->lock);
 	add_root(roots, pid);
 	pthread_mutex_unlock(&roots->lock);

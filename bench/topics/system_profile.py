@@ -22,12 +22,14 @@ def run_ns(target: Process) -> float:
 
 
 def start_profile(guest: GuestLab) -> Process:
-    return guest.tracer("profile", "--json", "--system")
+    tracer: Process = guest.tracer("profile", "--json", "--system")
+    return tracer
 
 
 def start_empty_timer(guest: GuestLab) -> Process:
     """The interrupts alone, which any profiler pays for."""
-    tracer = guest.start("bpftrace", "-e", 'BEGIN { printf("ready\\n"); } profile:hz:99 { }')
+    tracer: Process = guest.start("bpftrace", "-e",
+                                  'BEGIN { printf("ready\\n"); } profile:hz:99 { }')
     tracer.expect("ready\n")
     return tracer
 

@@ -384,6 +384,8 @@ static long on_split(void *context, struct kernel_event *event)
 	split.piece.size = (uint32_t)MIN_OF(piece_size, group_size);
 	weigh(group_size, &group);
 	weigh(split.piece.size, &piece);
+	if (!split.piece.size || !piece.allocations)
+		return 0;
 	split.step = group.allocations;
 	split.cost = piece.allocations;
 	split.credit = ((uint64_t)bpf_get_prandom_u32() << 32 | bpf_get_prandom_u32()) % split.cost;
