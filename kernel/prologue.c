@@ -1,5 +1,7 @@
 #include "kernel/prologue.h"
 
+#include <string.h>
+
 #include "base/abi.h"
 #include "base/macros.h"
 #include "kernel/programs/event.h"
@@ -72,9 +74,59 @@ static unsigned count_wanted(const struct kernel_site *site, unsigned present)
 	return MIN_OF(MIN_OF(site->arguments, present), (unsigned)KERNEL_ARGUMENTS_MAX);
 }
 
+/* In bytes; -1 if the struct has no such member. */
+static int32_t member_offset(struct btf_entry entry, const char *name)
+{
+	for (unsigned i = 0; entry.module && i < btf_vlen(entry.type); i++)
+		if (!strcmp(btf__name_by_offset(entry.module->btf, btf_members(entry.type)[i].name_off),
+		            name))
+			return (int32_t)btf_member_bit_offset(entry.type, i) / 8;
+	return -1;
+}
+
+/* Reads at that distance from the first argument. Memory that is not there reads as 0. */
+static void read_near_lock(struct assembly *code, unsigned to, unsigned size, int32_t distance)
+{
+	point_into_frame(code, BPF_REG_1, EVENT - WORD);
+	assembly_constant(code, BPF_REG_2, size);
+	assembly_load(code, WORD, BPF_REG_3, CONTEXT, 0);
+	assembly_compute_constant(code, BPF_ADD, BPF_REG_3, distance);
+	assembly_call_helper(code, BPF_FUNC_probe_read_kernel);
+	assembly_load(code, size, to, FRAME, EVENT - WORD);
+}
+
+/* A spin ends with its lock held. If that is the lock of a BPF ring buffer, a handler that wrote to
+ * another ring would hold one and wait for the next, and two traces could do that in opposite
+ * orders. So no handler hears of those locks. A ring starts at a page, and its mask agrees with its
+ * count of pages. */
+static void leave_at_ring_lock(struct assembly *code)
+{
+	struct btf_entry ring = btf_catalog_find("bpf_ringbuf", BTF_KIND_STRUCT);
+	int32_t lock = member_offset(ring, "spinlock"), mask = member_offset(ring, "mask");
+	int32_t pages = member_offset(ring, "nr_pages"), data = member_offset(ring, "data");
+
+	if (lock < 0 || mask < 0 || pages < 0 || data < 0)
+		return;
+	unsigned other = assembly_label(code);
+
+	assembly_load(code, WORD, BPF_REG_0, CONTEXT, 0);
+	assembly_compute_constant(code, BPF_AND, BPF_REG_0, MIN_PAGE_BYTES - 1);
+	assembly_jump_if_constant(code, BPF_REG_0, BPF_JNE, lock, other);
+	read_near_lock(code, BPF_REG_7, WORD, mask - lock);
+	assembly_compute_constant(code, BPF_ADD, BPF_REG_7, 1 + data);
+	read_near_lock(code, BPF_REG_0, sizeof(int), pages - lock);
+	assembly_compute_constant(code, BPF_MUL, BPF_REG_0, MIN_PAGE_BYTES);
+	assembly_jump_if(code, BPF_REG_0, BPF_JNE, BPF_REG_7, other);
+	assembly_constant(code, BPF_REG_0, 0);
+	assembly_exit(code);
+	assembly_place(code, other);
+}
+
 void prologue_for_tracepoint(struct assembly *code, const struct kernel_site *site, unsigned count)
 {
 	begin(code, site->cookie);
+	if (site->name && (!strcmp(site->name, "contention_begin") || !strcmp(site->name, "contention_end")))
+		leave_at_ring_lock(code);
 	for (unsigned i = 0; i < count_wanted(site, count); i++)
 		copy_from_context(code, i * WORD, argument_at(i));
 	end(code, site);

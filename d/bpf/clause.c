@@ -295,10 +295,6 @@ static void begin(struct translation *t, unsigned uses)
 	struct assembly *code = t->code;
 
 	t->failed = assembly_label(code);
-	if (uses & USES_SELF) {
-		assembly_constant(code, R0, 0);
-		assembly_store(code, WORD, FRAME, SELF_SLOT, R0);
-	}
 	if (t->program->scratch_size)
 		SET_CONSTANT(code, regions[VM_REGION_SCRATCH].size, 0);
 	if (uses & USES_EXIT)

@@ -16,7 +16,7 @@ enum {
 	FEW_PLACES = 4,   /* their keys are compared one by one; more are looked up in a table */
 	FEW_LOCALS = 128, /* bytes that are cleared without a call */
 	PER_FIRING = USES_THIS | USES_TIMESTAMP | USES_VTIMESTAMP | USES_TOKEN | USES_COPIES |
-	             USES_TABLE,
+	             USES_TABLE | USES_SELF,
 };
 
 /* For one key. `list` says which list of clauses the probe has, from 1; 0 is no probe. */
@@ -146,6 +146,8 @@ static void prepare(struct writer *w, unsigned uses)
 {
 	if (uses & USES_THIS)
 		clear_locals(w);
+	if (uses & USES_THREADS)
+		call_with_worker(&w->code, "find_self");
 	if (uses & USES_TIMESTAMP)
 		SET_CONSTANT(&w->code, clocks[0], 0);
 	if (uses & USES_VTIMESTAMP)

@@ -54,7 +54,7 @@ KERNEL_EXPORTS(
 	EXPORT_4(read_register, read_run_time, on_switch, ask_progeny_of);
 	EXPORT_4(ask_stop, ask_raise, ask_peek, ask_task_pid);
 	EXPORT_4(ask_task_tid, ask_pid_number, ask_task_is_traced, ask_task_registers);
-	EXPORT_2(ask_task_args, ask_path_name);
+	EXPORT_4(ask_task_args, ask_path_name, find_self, make_self); EXPORT(on_task_freed);
 	EXPORT_2(stacks_kernel, stacks_user); EXPORT(stacks_space); STACKS_EXPORTS;
 	UPROBES_EXPORTS)
 /* clang-format on */

@@ -1,5 +1,4 @@
 #include <bpf/bpf.h>
-#include <bpf/btf.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -12,14 +11,11 @@
 #include "kernel/kernel.h"
 #include "kernel/prologue.h"
 #include "kernel/stacks/stacks.h"
-#include "kernel/task_storage.h"
 #include "tracer/proc/time_namespace.h"
 
 #define SETTLE_NS (200 * NS_PER_MS)
 
 enum {
-	SELF_LIMIT = 32000,    /* the kernel gives a task at most twice that */
-	PROVIDED_SELF = 4096,  /* so that a task gets at most half as much again as its stack */
 	LARGE_HANDLER = 20000, /* instructions; the verifier has several ways to give up on one */
 	SETTLE_PAUSE_US = 100,
 };
@@ -53,48 +49,6 @@ static void survey(struct kernel_machine *machine, const bool *runs_at_sites)
 	}
 }
 
-/* The kernel wants to be told the type of a task's storage, so one of the right size is made up. */
-static int create_selves(uint32_t size)
-{
-	LIBBPF_OPTS(bpf_map_create_opts, options, .map_flags = BPF_F_NO_PREALLOC);
-	struct btf *btf = btf__new_empty();
-
-	if (!btf)
-		return -ENOMEM;
-	int integer = btf__add_int(btf, "int", sizeof(int), BTF_INT_SIGNED);
-
-	options.btf_key_type_id = (uint32_t)integer;
-	options.btf_value_type_id =
-	        (uint32_t)btf__add_array(btf, integer, integer, size / sizeof(int));
-	int fd = btf__load_into_kernel(btf);
-
-	options.btf_fd = (uint32_t)btf__fd(btf);
-	if (!fd)
-		fd = bpf_map_create(BPF_MAP_TYPE_TASK_STORAGE, "selves", sizeof(int), size, 0,
-		                    &options);
-	btf__free(btf);
-	return fd;
-}
-
-static bool size_selves(struct kernel_machine *machine, struct error *err)
-{
-	uint32_t size = machine->program->self_size;
-
-	if (size > SELF_LIMIT)
-		return error_set(
-		        err,
-		        "the self-> variables take %u bytes, and the limit in the kernel is "
-		        "%d; use fewer strings, or lower the strsize option",
-		        size, SELF_LIMIT);
-	int fd = size ? create_selves(2 * size) : 0;
-	int code =
-	        fd > 0 ? bpf_map__reuse_fd(kernel_library_map(machine->library, "selves"), fd) : fd;
-
-	if (fd > 0)
-		close(fd);
-	return !code || error_set_errno(err, -code, "cannot make room for the self-> variables");
-}
-
 static bool load(struct kernel_machine *machine, struct error *err)
 {
 	struct kernel_library *library = machine->library;
@@ -102,19 +56,18 @@ static bool load(struct kernel_machine *machine, struct error *err)
 	kernel_library_set(library, "layout", &machine->layout, sizeof(machine->layout));
 	bpf_map__set_value_size(kernel_library_map(library, "memory"),
 	                        (uint32_t)machine->plan.size);
-	if (!size_selves(machine, err) || !kernel_library_load(library, err))
+	if (!kernel_library_load(library, err))
 		return false;
 	kernel_library_use_value(library, "memory");
 	machine->memory_fd = kernel_library_map_fd(library, "memory");
-	machine->selves_fd = kernel_library_map_fd(library, "selves");
 	machine->probes = kernel_probes_create(library);
-	void *memory = mmap(NULL, machine->plan.size, PROT_READ | PROT_WRITE, MAP_SHARED,
+	void *memory = mmap(NULL, machine->plan.mapped_size, PROT_READ | PROT_WRITE, MAP_SHARED,
 	                    machine->memory_fd, 0);
 
 	if (memory == MAP_FAILED)
 		return error_set_errno(err, errno, "cannot map the script's memory");
 	/* A command that system() runs has no business with it. */
-	madvise(memory, machine->plan.size, MADV_DONTFORK);
+	madvise(memory, machine->plan.mapped_size, MADV_DONTFORK);
 	machine->memory = memory;
 	memory_fill(machine);
 	kernel_machine_set_clock(machine);
@@ -127,11 +80,15 @@ static bool start(struct kernel_machine *machine, struct spaces *spaces, struct 
 	                                             .user = machine->all.uses & USES_SPACE,
 	                                             .spaces = spaces};
 	struct kernel_site on_switch = {KERNEL_TRACEPOINT, "sched_switch", .handler = "on_switch"};
+	struct kernel_site on_freed = {KERNEL_TRACEPOINT, "sched_process_free", "on_task_freed",
+	                               .arguments = 1};
 
 	if (stacks.kernel || stacks.user)
 		machine->stacks = kernel_stacks_create(machine->library, &stacks);
 	return load(machine, err) && clauses_translate(machine, err) &&
 	       (!machine->stacks || kernel_stacks_start(machine->stacks, err)) &&
+	       (!(machine->all.uses & USES_THREADS) ||
+	        kernel_probes_require(machine->probes, &on_freed, 1, err)) &&
 	       (!(machine->all.uses & USES_VTIMESTAMP) ||
 	        kernel_probes_require(machine->probes, &on_switch, 1, err));
 }
@@ -161,13 +118,11 @@ void kernel_machine_free(struct kernel_machine *machine)
 		return;
 	kernel_probes_free(machine->probes);
 	kernel_stacks_free(machine->stacks);
-	if (machine->forks_fd > 0)
-		close(machine->forks_fd);
 	map_foreach (entry, &machine->own)
 		close(*(int *)entry->value);
 	map_free_with_values(&machine->own);
 	if (machine->memory)
-		munmap(machine->memory, machine->plan.size);
+		munmap(machine->memory, machine->plan.mapped_size);
 	kernel_library_free(machine->library);
 	dict_free_with_values(&machine->handlers);
 	vec_free(&machine->buffers);
@@ -256,20 +211,6 @@ bool kernel_machine_prepare(struct kernel_machine *machine, struct kernel_site *
 struct kernel_library *kernel_machine_library(const struct kernel_machine *machine)
 {
 	return machine->library;
-}
-
-bool kernel_machine_expect_locks(struct kernel_machine *machine, struct error *err)
-{
-	int maps[2];
-	size_t count = 0;
-
-	if (machine->all.uses & USES_SELF && machine->program->self_size <= PROVIDED_SELF)
-		maps[count++] = machine->selves_fd;
-	if (machine->all.uses & USES_VTIMESTAMP)
-		maps[count++] = kernel_library_map_fd(machine->library, "run_times");
-	machine->forks_fd = task_storage_provide(machine->library, maps, count);
-	return machine->forks_fd >= 0 ||
-	       error_set_errno(err, -machine->forks_fd, "cannot give each thread its variables");
 }
 
 bool kernel_machine_attach(struct kernel_machine *machine, struct kernel_site *sites, size_t count,

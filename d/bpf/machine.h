@@ -57,9 +57,6 @@ bool kernel_machine_prepare(struct kernel_machine *machine, struct kernel_site *
 struct kernel_library *
 kernel_machine_library(const struct kernel_machine *machine); /* for filters */
 
-/* Call it before sites are attached that the kernel may reach while it holds a lock. */
-bool kernel_machine_expect_locks(struct kernel_machine *machine, struct error *err);
-
 /* As kernel_probes_attach. If the verifier refuses a handler, the error names a clause. */
 bool kernel_machine_attach(struct kernel_machine *machine, struct kernel_site *sites, size_t count,
                            struct error *err);

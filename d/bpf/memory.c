@@ -3,7 +3,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "d/bpf/private.h"
 
 #define KB UINT64_C(1024)
@@ -15,8 +17,13 @@
 #define FAULTS_RING (64 * KB)
 #define OWN_BUFFER (256 * KB)
 #define DISPATCH_SIZE (64 * KB)
+#define USUAL_THREADS_ROOM (16 * KB * KB)
+#define THREADS_LIMIT (128 * KB * KB)
 
 enum {
+	SELF_LIMIT = 32000,
+	ROOM_FOR_THREAD = 512, /* of dynvarsize, however small its variables are */
+	ROWS_FOR_THREAD = 4,   /* of those that the machine has at the start */
 	WHOLE = 64, /* the scale of buffers that have the size that is wanted */
 	NESTED_SHARE = 8,
 };
@@ -35,10 +42,15 @@ static uint64_t text_room(const struct vm_program *program)
 	return ALIGN_UP(program->string_size + 2 * WORD, 64);
 }
 
-/* Before a worker stand its texts, and its copy of the self-> variables. */
+static uint64_t self_room(const struct vm_program *program)
+{
+	return ALIGN_UP(program->self_size + WORD, 64);
+}
+
+/* Before a worker stand its texts, and its blank and spare self-> variables. */
 static uint64_t room_before(const struct vm_program *program)
 {
-	return 2 * text_room(program) + ALIGN_UP(program->self_size + WORD, 64);
+	return 2 * text_room(program) + 2 * self_room(program);
 }
 
 static uint64_t worker_size(const struct vm_program *program, struct sizes sizes)
@@ -121,9 +133,38 @@ static uint64_t processor_size(const struct kernel_machine *machine, unsigned sc
 	               worker_size(machine->program, site_sizes(machine, scale, true));
 }
 
+static uint64_t count_threads(void)
+{
+	struct buffer text = {0};
+
+	file_read("/proc/loadavg", 256, &text);
+	const char *slash = strchr(buffer_text(&text), '/');
+	uint64_t count = slash ? strtoul(slash + 1, NULL, 10) : 0;
+
+	buffer_free(&text);
+	return count;
+}
+
+static uint64_t thread_row_size(const struct vm_program *program)
+{
+	return sizeof(struct kernel_thread) + ALIGN_UP((uint64_t)program->self_size, WORD);
+}
+
+/* The table also gets whatever the buffers leave. */
+static uint64_t least_threads_size(const struct kernel_machine *machine)
+{
+	uint64_t row_size = thread_row_size(machine->program);
+	uint64_t room = MAX_OF(machine->script->options->dynvarsize, USUAL_THREADS_ROOM);
+	uint64_t rows = MIN_OF(room / MAX_OF(row_size, (uint64_t)ROOM_FOR_THREAD), UINT32_MAX);
+
+	rows = MAX_OF(rows, ROWS_FOR_THREAD * count_threads());
+	return MIN_OF(rows * row_size, THREADS_LIMIT) + KERNEL_THREAD_REACH * row_size;
+}
+
 static uint64_t end_at_scale(const struct kernel_machine *machine, uint64_t start, unsigned scale)
 {
-	return start + machine->plan.processors * processor_size(machine, scale);
+	return start + machine->plan.processors * processor_size(machine, scale) +
+	       machine->plan.least_threads_size;
 }
 
 /* The largest size that a routine copies at once, and the furthest that it reaches from a mask. */
@@ -131,7 +172,7 @@ static uint64_t largest_piece(const struct vm_program *program)
 {
 	return MAX_OF(sizeof(struct kernel_worker) + program->worker_size + entries_room(program) +
 	                      text_room(program) + (uint64_t)WORD * SCRIPT_FRAME_LIMIT,
-	              MAX_OF(program->globals_size, program->self_size) + (uint64_t)WORD);
+	              MAX_OF((uint64_t)program->globals_size, thread_row_size(program)) + WORD);
 }
 
 /* The size must be a power of two. Buffers of the usual sizes shrink to save half of it. */
@@ -155,6 +196,12 @@ bool memory_plan(struct kernel_machine *machine, struct error *err)
 	bool is_usual = !SCRIPT_OPTION_IS_GIVEN(options, bufsize) &&
 	                !SCRIPT_OPTION_IS_GIVEN(options, aggsize);
 
+	if (program->self_size > SELF_LIMIT)
+		return error_set(err,
+		                 "the self-> variables take %u bytes, and the limit in the kernel is "
+		                 "%d; use fewer strings, or lower the strsize option",
+		                 program->self_size, SELF_LIMIT);
+	plan->least_threads_size = machine->all.uses & USES_THREADS ? least_threads_size(machine) : 0;
 	layout->program = *program;
 	layout->wall_offset_at = ALIGN_UP(program->shared_size, 64);
 	layout->program_at = layout->wall_offset_at + 64;
@@ -180,6 +227,13 @@ bool memory_plan(struct kernel_machine *machine, struct error *err)
 	plan->own_worker = (uint32_t)(own + room_before(program));
 	plan->first_worker = (uint32_t)(start + room_before(program));
 	plan->processor_size = (uint32_t)processor_size(machine, plan->scale);
+	plan->mapped_size = start + (uint64_t)plan->processors * plan->processor_size;
+	if (plan->least_threads_size) {
+		layout->threads.at = plan->mapped_size;
+		layout->threads.row_size = thread_row_size(program);
+		layout->threads.homes = (size - layout->threads.at) / layout->threads.row_size -
+		                        (KERNEL_THREAD_REACH - 1);
+	}
 	return true;
 }
 
@@ -193,8 +247,7 @@ static void set_regions(const struct kernel_machine *machine, struct kernel_work
 	        [VM_REGION_FACTS] = {worker->offset + WORKER_OFFSET(facts), sizeof(worker->facts)},
 	        [VM_REGION_GLOBAL] = {(uint32_t)program->globals, program->globals_size},
 	        [VM_REGION_ELEMENTS] = {(uint32_t)program->elements, program->elements_size},
-	        [VM_REGION_SELF] = {worker->texts[1] + (uint32_t)text_room(program),
-	                            program->self_size},
+	        [VM_REGION_SELF] = {worker->blank_self, program->self_size},
 	        [VM_REGION_THIS] = {common + program->locals, program->locals_size},
 	        [VM_REGION_TEMPORARY] = {common + program->temporaries, program->temporaries_size},
 	        [VM_REGION_SCRATCH] = {common + program->scratch, 0},
@@ -220,6 +273,8 @@ static uint32_t add_worker(struct kernel_machine *machine, uint32_t offset, stru
 	worker->last_head = vm_table_heads(worker->table_size) - 1;
 	worker->texts[0] = offset - (uint32_t)room_before(program);
 	worker->texts[1] = worker->texts[0] + (uint32_t)text_room(program);
+	worker->blank_self = worker->texts[1] + (uint32_t)text_room(program);
+	worker->spare_self = worker->blank_self + (uint32_t)self_room(program);
 	set_regions(machine, worker);
 	vec_push(&machine->buffers,
 	         (struct vm_buffers){&worker->common, worker->ring_size, worker->table_size});

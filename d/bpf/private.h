@@ -26,6 +26,7 @@ enum use {
 	USES_SPACE = 1 << 14,   /* the user's stack, or the number of its address space */
 	USES_TASK = 1 << 15,    /* any other fact about it */
 	USES_RESULT = 1 << 16,
+	USES_THREADS = USES_SELF | USES_VTIMESTAMP, /* these are kept in the table of threads */
 };
 
 struct usage {
@@ -55,7 +56,8 @@ struct unit {
 
 /* Where things are in the memory. */
 struct memory_plan {
-	uint64_t size;
+	uint64_t size, mapped_size; /* the daemon has no use for the table of threads, at the end */
+	uint64_t least_threads_size;
 	uint32_t dispatch, dispatch_end; /* what is left for the handlers' tables */
 	uint32_t own_worker, first_worker, processors, processor_size;
 	unsigned scale; /* of the buffers */
@@ -73,8 +75,7 @@ struct kernel_machine {
 	struct kernel_layout layout;
 	struct memory_plan plan;
 	uint8_t *memory;
-	int memory_fd, selves_fd;
-	int forks_fd; /* as kernel/task_storage.h gives it */
+	int memory_fd;
 	buffers_vec buffers;
 	uint64_t clock_lead_ns; /* of sonde's time namespace over the kernel's own clock */
 

@@ -5,8 +5,7 @@
 #include "d/bpf/private.h"
 
 enum {
-	SELF_SLOT = -WORD,        /* in the frame: the task's storage, once it has been found */
-	CONTEXT_SLOT = -2 * WORD, /* and the handler's context */
+	CONTEXT_SLOT = -WORD /* in the frame: the handler's context */
 };
 
 struct operand {

@@ -19,26 +19,13 @@ unsigned temporary_place(struct translation *t, uint32_t temporary, int *distanc
 	                  distance);
 }
 
-/* Points R0 at the task's variables, or jumps to `missing`. */
-static void find_self(struct translation *t, bool makes, unsigned missing)
+/* R0 has the offset of the task's variables. */
+static unsigned place_in_self(struct translation *t, uint32_t offset, int *distance)
 {
-	struct assembly *code = t->code;
-	unsigned found = assembly_label(code);
-
-	assembly_load(code, WORD, R0, FRAME, SELF_SLOT);
-	assembly_jump_if_constant(code, R0, BPF_JNE, 0, found);
-	assembly_call_helper(code, BPF_FUNC_get_current_task_btf);
-	assembly_map(code, R1, t->machine->selves_fd);
-	assembly_compute(code, BPF_MOV, R2, R0);
-	assembly_constant(code, R3, 0);
-	assembly_constant(code, R4, makes ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
-	assembly_call_helper(code, BPF_FUNC_task_storage_get);
-	assembly_jump_if_constant(code, R0, BPF_JEQ, 0, missing);
-	assembly_store(code, WORD, FRAME, SELF_SLOT, R0);
-	assembly_place(code, found);
+	point_at(t->machine, t->code, R5, R0);
+	return reach_from(t, R5, offset, distance);
 }
 
-/* For a self-> variable, find_self comes first. */
 static unsigned place_of(struct translation *t, uint64_t address, int *distance)
 {
 	uint32_t offset = (uint32_t)address;
@@ -50,7 +37,8 @@ static unsigned place_of(struct translation *t, uint64_t address, int *distance)
 		*distance = 0;
 		return R5;
 	case VM_REGION_SELF:
-		return reach_from(t, R0, offset, distance);
+		GET(t->code, R0, regions[VM_REGION_SELF].at);
+		return place_in_self(t, offset, distance);
 	case VM_REGION_THIS:
 		return reach_from(t, WORKER, WORKER_OFFSET(common) + t->program->locals + offset,
 		                  distance);
@@ -98,45 +86,28 @@ static void load_fact(struct translation *t, uint32_t offset, unsigned width)
 	push_extended(t, R0, width);
 }
 
-/* A task with no storage leaves 0 in R0, which is then the value. */
 static void load_direct(struct translation *t, uint64_t address, unsigned width)
 {
-	bool is_self = VM_REGION_OF(address) == VM_REGION_SELF;
-	unsigned to = is_self ? R0 : register_for(t->depth), done = assembly_label(t->code);
 	int distance;
-
-	if (is_self)
-		find_self(t, false, done);
-	unsigned base = place_of(t, address, &distance);
+	unsigned to = register_for(t->depth), base = place_of(t, address, &distance);
 
 	assembly_load(t->code, VM_WIDTH_SIZE(width), to, base, distance);
-	assembly_place(t->code, done);
 	push_extended(t, to, width & VM_SIGNED ? width : WORD);
 }
 
-/* Stores the value at `depth`. A task gets no storage only to keep a 0 in it. */
+/* Stores the value at `depth`. A task gets no row only to keep a 0 in it. */
 static void store_direct(struct translation *t, uint64_t address, unsigned width, unsigned depth)
 {
-	struct assembly *code = t->code;
-	bool is_self = VM_REGION_OF(address) == VM_REGION_SELF;
-	bool makes = !t->stack[depth].is_known || t->stack[depth].constant;
-	unsigned missing = assembly_label(code), done = assembly_label(code);
+	bool makes_row = VM_REGION_OF(address) == VM_REGION_SELF &&
+	                 (!t->stack[depth].is_known || t->stack[depth].constant);
 	int distance;
 
-	if (is_self)
-		find_self(t, makes, missing);
-	unsigned base = place_of(t, address, &distance);
+	if (makes_row)
+		call_with_worker(t->code, "make_self");
+	unsigned base = makes_row ? place_in_self(t, (uint32_t)address, &distance)
+	                          : place_of(t, address, &distance);
 
-	assembly_store(code, VM_WIDTH_SIZE(width), base, distance, operand_in(t, depth, R1));
-	if (is_self && makes)
-		assembly_jump(code, done);
-	assembly_place(code, missing);
-	if (is_self && makes) {
-		GET(code, R1, common.drops[VM_DROP_VARIABLE]);
-		assembly_compute_constant(code, BPF_ADD, R1, 1);
-		SET(code, common.drops[VM_DROP_VARIABLE], R1);
-	}
-	assembly_place(code, done);
+	assembly_store(t->code, VM_WIDTH_SIZE(width), base, distance, operand_in(t, depth, R1));
 }
 
 static unsigned operation_of(const struct vm_instruction *in)
@@ -261,7 +232,7 @@ static void read_clock(struct translation *t, enum vm_variable clock)
 	assembly_load(code, WORD, R0, WORKER, place);
 	assembly_jump_if_constant(code, R0, BPF_JNE, 0, known);
 	if (clock == VM_VTIMESTAMP)
-		assembly_call(code, "read_run_time");
+		call_with_worker(code, "read_run_time");
 	else
 		assembly_call_helper(code, BPF_FUNC_ktime_get_ns);
 	assembly_store(code, WORD, WORKER, place, R0);

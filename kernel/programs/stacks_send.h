@@ -38,7 +38,8 @@ static __always_inline void stacks_measure(struct stacks_work *work)
 	work->record.stack_size = MIN_OF(size, STACKS_COPY_MAX) & ~UINT64_C(7);
 }
 
-/* The ring's lock has tracepoints of its own, and one of them fires while it is held. */
+/* kernel/prologue.c keeps handlers from running under the ring's lock. Should one get there all the
+ * same, through a function that the lock calls, it must not wait for itself. */
 static __always_inline bool stacks_reserve(uint32_t size, struct bpf_dynptr *out)
 {
 	struct stacks_work *first = stacks_work_at(0);

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "analyses/script/kernel/private.h"
-#include "analyses/script/kernel_providers/events.h"
+#include "analyses/script/kernel_providers/places.h"
 #include "base/dict.h"
 #include "base/error.h"
 #include "base/macros.h"
@@ -129,21 +129,11 @@ static bool report_skipped(struct kernel_script *self, const struct dict *groups
 	return true;
 }
 
-static bool may_fire_under_lock(const struct kernel_script *self)
-{
-	vec_foreach (probe, &self->probes)
-		if ((*probe)->source == SOURCE_KERNEL &&
-		    (*probe)->provider != &kernel_syscall_provider)
-			return true;
-	return false;
-}
-
 bool sites_attach(struct kernel_script *self, struct error *err)
 {
 	struct dict groups = {0};
 	VEC(struct kernel_site) sites = {0};
-	bool ok = gather(self, &groups, err) &&
-	          (!may_fire_under_lock(self) || kernel_machine_expect_locks(self->machine, err));
+	bool ok = gather(self, &groups, err);
 
 	vec_foreach (entry, &groups.entries) {
 		struct group *group = (*entry)->value;

@@ -1,13 +1,7 @@
 /* Every access that a script makes through a pointer. Its value says whose memory it is in: the
- * script's by its tag, the kernel's by its top bit, and otherwise the current process's.
- *
- * The self-> variables are in the task's own storage. One that is reached through a pointer is
- * copied to the worker before it is read, and back after it is written. */
+ * script's by its tag, the kernel's by its top bit, and otherwise the current process's. */
 #pragma once
-#include "d/bpf/runtime/routine.h"
-
-/* The daemon puts another in its place, whose value is twice the size of the variables. */
-KERNEL_MAP(selves, TASK_STORAGE, int, uint64_t, 0, BPF_F_NO_PREALLOC);
+#include "d/bpf/runtime/threads.h"
 
 INLINE bool is_own(uint64_t address)
 {
@@ -32,34 +26,6 @@ INLINE uint64_t room_at(struct kernel_worker *w, uint64_t address)
 	return is_own(address) && offset < size ? size - offset : 0;
 }
 
-INLINE uint64_t at_most(uint64_t value, uint64_t limit)
-{
-	__asm__("if %0 <= %1 goto +1; %0 = %1" : "+r"(value) : "r"(limit));
-	return value;
-}
-
-ROUTINE copy_self(uint64_t worker, uint64_t offset, uint64_t size, uint64_t is_saving)
-{
-	struct kernel_worker *w = worker_at(worker);
-	uint64_t copy = w->regions[VM_REGION_SELF].at + offset, limit = layout.program.self_size;
-
-	if (!limit)
-		return 0;
-	uint8_t *self = bpf_task_storage_get(&selves, current_task(), NULL,
-	                                     is_saving ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
-
-	if (self && is_saving)
-		bpf_probe_read_kernel(self + at_most(offset, limit), at_most(size, limit),
-		                      at(copy));
-	else if (self)
-		bpf_probe_read_kernel(at(copy), bounded_size(size), self + at_most(offset, limit));
-	else if (is_saving)
-		w->common.drops[VM_DROP_VARIABLE]++;
-	else
-		zero(copy, size);
-	return 0;
-}
-
 /* The offset of some of the script's own bytes, or 0 after a fault. */
 ROUTINE reach(uint64_t worker, uint64_t address, uint64_t size)
 {
@@ -70,22 +36,19 @@ ROUTINE reach(uint64_t worker, uint64_t address, uint64_t size)
 		return fail(w, VM_FAULT_ADDRESS, address);
 	if (size > room)
 		return fail(w, VM_FAULT_SIZE, size);
-	if (VM_REGION_OF(address) == VM_REGION_SELF)
-		copy_self(worker, (uint32_t)address, size, false);
 	return region_of(w, address)->at + (uint64_t)(uint32_t)address;
 }
 
-/* The same, for bytes that will be changed. Call `written` after that. */
+/* The same, for bytes that will be changed. */
 INLINE uint64_t writable(struct kernel_worker *w, uint64_t address, uint64_t size)
 {
-	return VM_REGION_OF(address) >= VM_REGION_GLOBAL ? reach(w->offset, address, size)
-	                                                 : fail(w, VM_FAULT_ADDRESS, address);
-}
+	if (VM_REGION_OF(address) < VM_REGION_GLOBAL)
+		return fail(w, VM_FAULT_ADDRESS, address);
+	uint64_t place = reach(w->offset, address, size);
 
-INLINE void written(struct kernel_worker *w, uint64_t address, uint64_t size)
-{
-	if (VM_REGION_OF(address) == VM_REGION_SELF)
-		copy_self(w->offset, (uint32_t)address, size, true);
+	return place && layout.threads.homes && VM_REGION_OF(address) == VM_REGION_SELF
+	               ? make_self(w->offset) + (uint32_t)address
+	               : place;
 }
 
 INLINE bool read_outside(struct kernel_worker *w, uint64_t address, void *out, uint32_t size)
@@ -135,7 +98,6 @@ ROUTINE store(uint64_t worker, uint64_t value, uint64_t address, uint64_t size)
 		*(uint16_t *)at(to) = value;
 	else
 		*byte_at(to) = value;
-	written(w, address, size);
 	return value;
 }
 
@@ -144,8 +106,8 @@ ROUTINE copy(uint64_t worker, uint64_t from, uint64_t to, uint64_t size)
 	struct kernel_worker *w = worker_at(worker);
 	uint64_t out = writable(w, to, size);
 
-	if (out && read_memory(worker, from, out, size))
-		written(w, to, size);
+	if (out)
+		read_memory(worker, from, out, size);
 	return to;
 }
 
@@ -154,10 +116,8 @@ ROUTINE clear(uint64_t worker, uint64_t address, uint64_t size)
 	struct kernel_worker *w = worker_at(worker);
 	uint64_t out = writable(w, address, size);
 
-	if (out) {
+	if (out)
 		zero(out, size);
-		written(w, address, size);
-	}
 	return 0;
 }
 
@@ -216,7 +176,6 @@ ROUTINE update(uint64_t worker, uint64_t operand, uint64_t address, uint64_t siz
 		w->loops.updating.shift = 0;
 		*word_at(place) = updated(w, *word_at(place));
 	}
-	written(w, address, size);
 	return w->loops.updating.old;
 }
 
@@ -267,7 +226,6 @@ ROUTINE store_string(uint64_t worker, uint64_t string, uint64_t address, uint64_
 		*byte_at(out + length) = '\0';
 		*byte_at(out + room + 1) = (string != 0) == (style == VM_STRING_STARTS_NULL);
 	}
-	written(w, address, size);
 	return string;
 }
 

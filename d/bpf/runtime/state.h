@@ -11,13 +11,24 @@ enum {
 	KERNEL_CLOCKS = 2,      /* VM_TIMESTAMP and VM_VTIMESTAMP */
 	KERNEL_REGIONS = 16,    /* VM_REGION_COUNT, rounded up for a mask */
 	KERNEL_NESTING = 4,     /* the workers of a processor */
+	KERNEL_THREAD_REACH = 64, /* the rows that a task may have */
 	KERNEL_FAULTED = 0x100, /* with an enum vm_fault, since one of those is 0 */
+};
+
+/* A row of the table of threads. The self-> variables follow it. */
+struct kernel_thread {
+	uint64_t task;      /* 0 while the row is free */
+	uint64_t distances; /* a bit for each row, from this one on, that a task of this home has had */
+	uint64_t run_time;  /* until its last switch; 0 until it has read vtimestamp */
 };
 
 struct kernel_layout {
 	uint64_t mask, size_mask;
 	uint64_t program_at;
 	uint64_t wall_offset_at; /* of the word that makes a timestamp into the time of day */
+	struct {
+		uint64_t at, homes, row_size; /* with no homes, there is no table */
+	} threads;
 	struct vm_program program;
 };
 
@@ -64,6 +75,7 @@ struct kernel_worker {
 	uint32_t ring, ring_size;
 	uint32_t tables, table_size, table_start, last_head;
 	uint32_t texts[2]; /* room for the strings that a subroutine works on */
+	uint32_t blank_self, spare_self; /* stand in for the variables of a task that has no row */
 
 	uint32_t table; /* the one that this firing fills */
 	uint32_t probe; /* an offset into VM_REGION_PROBES */

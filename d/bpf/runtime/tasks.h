@@ -1,6 +1,6 @@
 /* What a script knows of the current task, and what it may do to it. */
 #pragma once
-#include "d/bpf/runtime/routine.h"
+#include "d/bpf/runtime/threads.h"
 
 enum {
 	ANCESTORS_MAX = 256,
@@ -22,7 +22,6 @@ struct KERNEL_TYPE pt_regs {
 
 /* The kernel adds up a task's processor time only at its ticks, so sonde keeps its own account: the
  * time that each task has run until its last switch, and when each processor last switched. */
-KERNEL_MAP(run_times, TASK_STORAGE, int, uint64_t, 0, BPF_F_NO_PREALLOC);
 KERNEL_MAP(last_switch, PERCPU_ARRAY, uint32_t, uint64_t, 1, 0);
 
 /* Returns the first free worker after one that is taken, or counts a drop and returns 0. */
@@ -114,26 +113,26 @@ ROUTINE read_register(uint64_t worker, uint64_t index)
 
 static long on_switch(void *context, struct kernel_event *event)
 {
-	uint64_t *total = bpf_task_storage_get(&run_times, current_task(), NULL, 0);
+	uint64_t row = find_row(), *total = &thread_at(row)->run_time;
 	uint64_t *since = FIRST_VALUE(last_switch), now = bpf_ktime_get_ns();
 
 	if (!since)
 		return 0;
-	if (total && *total && *since)
+	if (row && *total && *since)
 		*total += now - *since;
 	*since = now;
 	return 0;
 }
 
-ROUTINE read_run_time(void)
+ROUTINE read_run_time(uint64_t worker)
 {
 	struct task_struct *task = current_task();
 	uint64_t before = ((struct task_struct___script *)task)->se.sum_exec_runtime + 1;
-	uint64_t *total =
-	        bpf_task_storage_get(&run_times, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	uint64_t self = make_self(worker);
+	uint64_t *total = &thread_at(self - sizeof(struct kernel_thread))->run_time;
 	uint64_t *since = FIRST_VALUE(last_switch), now = bpf_ktime_get_ns();
 
-	if (!total || !since)
+	if (self == worker_at(worker)->spare_self || !since)
 		return before;
 	if (!*total)
 		*total = before;
