@@ -16,6 +16,13 @@ struct image;
 #define SCRIPT_TUPLE_LIMIT 128   /* of arguments or keys */
 #define SCRIPT_WIDTH_LIMIT 65535 /* in a format, and of a precision */
 
+/* On the kernel engine a user stack may be unwound only after its firing. ucaller and the request
+ * for a stack have one of these as their argument. */
+enum script_stack_need {
+	STACK_FOR_NAMING,
+	STACK_AT_ONCE, /* the clause computes with it, and faults if it is not known yet */
+};
+
 struct script_source {
 	const char *name; /* of the file; NULL for text from the command line */
 	const char *text;
@@ -149,6 +156,7 @@ struct script {
 	uint32_t arguments; /* and for each of arg0 and on */
 	bool wants_kernel;  /* it has failed to compile on a name that only the kernel engine has */
 	bool has_thread_variables, reads_credentials, names_addresses, exits;
+	bool names_in_target; /* a format has %A */
 	struct image *objects[VM_OBJECT_LIMIT]; /* those whose variables it reads; borrowed */
 	size_t object_count;
 	struct compiler *compiler;
@@ -184,6 +192,12 @@ struct script_environment {
 	                        struct script_argument *out, struct error *err);
 	const char *(*override)(void *context, const struct script_clause *clause,
 	                        struct error *err);
+
+	/* Appends the text of an expression that the clause is to have in place of that one of arg0
+	 * and on, or for -1 of a condition that comes before its predicate. Mostly there is none.
+	 * May be NULL. */
+	void (*adapt)(void *context, const struct script_clause *clause, int argument,
+	              struct buffer *out);
 	uint32_t probes_size; /* the room that the host wants for its struct vm_probe */
 	bool will_run;        /* so destructive actions need their option */
 

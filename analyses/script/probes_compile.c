@@ -189,7 +189,8 @@ static const char *match(void *context, const struct script_description *descrip
 		                  : "the limit is 1,000 rates of tick and profile probes");
 		return "D_PDESC_INVAL";
 	}
-	if (probes_matched(probes, description) || probes->script->options->zdefs)
+	if (probes_matched(probes, description) || probes->script->options->zdefs ||
+	    (provider->excuses && provider->excuses(description)))
 		return NULL;
 	error_set(err, "probe description %s does not match any probes", description->text);
 	if (description->id || explain_other(probes->script, description->parts[VM_PROVIDER], err))
@@ -339,6 +340,15 @@ static const char * override(void *context, const struct script_clause *clause, 
 	return "D_ACT_PROBE";
 }
 
+static void adapt(void *context, const struct script_clause *clause, int argument, struct buffer *out)
+{
+	const struct script_probes *probes = context;
+
+	for (const struct provider *const *each = providers_of(probes->script); *each; each++)
+		if ((*each)->adapt)
+			(*each)->adapt(probes->script, clause, argument, out);
+}
+
 /* The bytes to set aside for probes in the shared state. A glob on functions gets extra room, since
  * it may match any number of them in a library that is loaded later. */
 static uint32_t room_for_probes(const struct script_probes *probes)
@@ -368,6 +378,7 @@ struct script_environment probes_environment(struct script_probes *probes, bool 
 	                                   .match = match,
 	                                   .argument = argument,
 	                                   .override = override,
+.adapt = adapt,
 	                                   .probes_size = room_for_probes(probes),
 	                                   .will_run = will_run,
 	                                   .routines = probes->routine_texts.items,

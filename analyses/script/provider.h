@@ -101,6 +101,13 @@ struct provider {
 	const char *(*explain)(const struct search *search, const probe_object_vec *objects,
 	                       struct error *err);
 
+	/* Whether it is no error that the description matches nothing. */
+	bool (*excuses)(const struct script_description *description);
+
+	/* As in struct script_environment. */
+	void (*adapt)(const struct script *script, const struct script_clause *clause, int argument,
+	              struct buffer *out);
+
 	/* Says what its probes need of system calls, and how they fire inside the target. */
 	void (*plan_calls)(const struct call_planning *planning);
 
@@ -134,6 +141,11 @@ enum {
 	IO_IDS = 90,
 	SYSCALL_IDS = 100
 };
+
+static inline uint32_t syscall_probe_id(long number, bool returning)
+{
+	return SYSCALL_IDS + 2 * (uint32_t)number + returning;
+}
 
 /* Whether any of the objects declares static probes under a provider that matches the glob. */
 bool usdt_has_provider(const probe_object_vec *objects, const char *glob);

@@ -94,6 +94,8 @@ static void ask(struct translation *t, const struct vm_instruction *in)
 
 	if (request == VM_USER_STACK || request == VM_KERNEL_STACK) {
 		take_stack(t, request == VM_USER_STACK, in->c, t->stack[t->depth + 2].constant);
+		if (request == VM_USER_STACK && t->stack[t->depth + 1].constant == STACK_AT_ONCE)
+			require_whole_stack(t, WORKER_OFFSET(common) + (int)(t->program->temporaries + in->c));
 	} else if (request < ARRAY_SIZE(requests) && requests[request].routine) {
 		SET_CONSTANT(t->code, temporary, in->c);
 		operand_to(t, t->depth + 1, R2);

@@ -8,6 +8,17 @@
 #include "kernel/programs/stacks.h"
 #include "kernel/programs/uprobes.h"
 
+/* `stack` is the offset of a struct vm_stack that has just been taken. */
+ROUTINE require_whole_stack(uint64_t worker, uint64_t stack)
+{
+	uint64_t count = ((const struct vm_stack *)at(stack))->count;
+	uint64_t last = *word_at(stack + sizeof(struct vm_stack) + 8 * (count - 1));
+
+	if (count && last - STACKS_TICKET <= UINT32_MAX)
+		fail(worker_at(worker), VM_FAULT_OPERATION, VM_USER_STACK);
+	return 0;
+}
+
 /* These only lend their prototypes to the routines that are generated. One that has the context
  * cannot be verified by itself, since the context's type differs from one kind of site to another.
  */
@@ -55,6 +66,6 @@ KERNEL_EXPORTS(
 	EXPORT_4(ask_stop, ask_raise, ask_peek, ask_task_pid);
 	EXPORT_4(ask_task_tid, ask_pid_number, ask_task_is_traced, ask_task_registers);
 	EXPORT_4(ask_task_args, ask_path_name, find_self, make_self); EXPORT(on_task_freed);
-	EXPORT_2(stacks_kernel, stacks_user); EXPORT(stacks_space); STACKS_EXPORTS;
+	EXPORT_2(stacks_kernel, stacks_user); EXPORT_2(stacks_space, require_whole_stack); STACKS_EXPORTS;
 	UPROBES_EXPORTS)
 /* clang-format on */

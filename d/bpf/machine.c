@@ -76,8 +76,11 @@ static bool load(struct kernel_machine *machine, struct error *err)
 
 static bool start(struct kernel_machine *machine, struct spaces *spaces, struct error *err)
 {
+	const pid_vec *targets = &machine->scope->pids;
+	pid_t named = machine->script->names_in_target && targets->count ? targets->items[0] : 0;
 	const struct kernel_stacks_options stacks = {.kernel = machine->all.uses & USES_CONTEXT,
-	                                             .user = machine->all.uses & USES_SPACE,
+	                                             .user = machine->all.uses & USES_SPACE || named,
+.target = named,
 	                                             .spaces = spaces};
 	struct kernel_site on_switch = {KERNEL_TRACEPOINT, "sched_switch", .handler = "on_switch"};
 	struct kernel_site on_freed = {KERNEL_TRACEPOINT, "sched_process_free", "on_task_freed",

@@ -88,6 +88,13 @@ void call_fallible(struct translation *t, const char *routine)
 	t->can_fault = true;
 }
 
+void require_whole_stack(struct translation *t, int place)
+{
+	GET(t->code, R2, offset);
+	assembly_compute_constant(t->code, BPF_ADD, R2, place);
+	call_fallible(t, "require_whole_stack");
+}
+
 /* What follows must have a label, since the verifier refuses code that cannot be reached. */
 void emit_fault(struct translation *t, enum vm_fault fault, unsigned value)
 {

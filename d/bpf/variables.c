@@ -255,7 +255,7 @@ static void read_argument(struct translation *t, int first, struct operand index
 		assembly_constant(t->code, R0, 0);
 }
 
-static void read_caller(struct translation *t)
+static void read_caller(struct translation *t, enum script_stack_need need)
 {
 	struct assembly *code = t->code;
 	unsigned done = assembly_label(code);
@@ -264,6 +264,8 @@ static void read_caller(struct translation *t)
 	assembly_compute_constant(code, BPF_ADD, R1, WORKER_OFFSET(callers));
 	assembly_constant(code, R2, 2);
 	assembly_call(code, "stacks_user");
+	if (need == STACK_AT_ONCE)
+		require_whole_stack(t, WORKER_OFFSET(callers));
 	assembly_constant(code, R0, 0);
 	GET(code, R1, callers.count);
 	assembly_jump_if_constant(code, R1, BPF_JLT, 2, done);
@@ -313,7 +315,7 @@ void translate_variable(struct translation *t, const struct vm_instruction *in)
 		GET(t->code, R0, error_number);
 		break;
 	case VM_UCALLER:
-		read_caller(t);
+		read_caller(t, index.constant);
 		break;
 	default:
 		t->lacking = "a variable of the target";

@@ -158,14 +158,14 @@ static struct expr *read_host(struct compiler *c, const struct function *functio
 	                     call->arguments[0]);
 }
 
-static struct expr *capture_stack(struct compiler *c, enum vm_request request, uint64_t frames)
+static struct expr *capture_stack(struct compiler *c, enum vm_request request, uint64_t frames, enum script_stack_need need)
 {
 	struct dtype *type =
 	        NEW(c, struct dtype, .kind = DTYPE_STACK, .name = "stack", .alignment = 8,
 	            .size = (uint32_t)(sizeof(struct vm_stack) + 8 * frames),
 	            .count = request == VM_USER_STACK ? FIELD_USER_STACK : FIELD_KERNEL_STACK);
 
-	return host_request(c, type, request, number(c, 0));
+	return host_request(c, type, request, number(c, need));
 }
 
 static struct expr *stack(struct compiler *c, const struct function *function, struct call *call)
@@ -185,7 +185,7 @@ static struct expr *stack(struct compiler *c, const struct function *function, s
 		     "the depth of %s() must be a positive constant", call->name);
 	if (call->count)
 		frames = MIN_OF(given[0]->value, SCRIPT_FRAME_LIMIT);
-	return capture_stack(c, function->which, frames);
+	return capture_stack(c, function->which, frames, STACK_FOR_NAMING);
 }
 
 static struct expr *fact(struct compiler *c, struct dtype *type, uint32_t offset)
@@ -194,6 +194,17 @@ static struct expr *fact(struct compiler *c, struct dtype *type, uint32_t offset
 	        c, type,
 	        (struct lvalue){.address = number(c, (int64_t)VM_ADDRESS(VM_REGION_FACTS, offset)),
 	                        .is_static = true});
+}
+
+static enum script_stack_need need_for_number(const struct compiler *c)
+{
+	return c->options->in_kernel ? STACK_AT_ONCE : STACK_FOR_NAMING;
+}
+
+static bool is_caller_at_once(const struct expr *value)
+{
+	return value->kind == EXPR_INSTRUCTION && value->instruction.op == VM_VARIABLE_AT &&
+	       value->instruction.a == VM_UCALLER && value->instruction.c == STACK_AT_ONCE;
 }
 
 /* An address with its address space, to be named when it is printed. The kernel's space is 0. */
@@ -207,11 +218,22 @@ static struct expr *symbol(struct compiler *c, const struct function *function, 
 	        constant(c, type, VM_ADDRESS(VM_REGION_TEMPORARY, add_temporary(c, 16)));
 	struct expr *space =
 	        *call->name == 'u' ? fact(c, word, offsetof(struct vm_facts, space)) : number(c, 0);
+	struct expr *address = call->arguments[0];
 
+	if (*call->name == 'u' && is_caller_at_once(address))
+		address = host_variable(c, word, VM_UCALLER, number(c, STACK_FOR_NAMING));
 	return sequence(
 	        c, LIST(store(c, load_part(c, pair, word, number(c, 0), NULL), space),
-	                store(c, load_part(c, pair, word, number(c, 8), NULL), call->arguments[0]),
+	                store(c, load_part(c, pair, word, number(c, 8), NULL), address),
 	                pair));
+}
+
+struct expr *user_address(struct compiler *c, struct expr *value)
+{
+	return is_caller_at_once(value)
+	               ? symbol(c, &(struct function){.which = FIELD_ADDRESS},
+	                        NEW_TREE(c, struct call, .name = "uaddr", .arguments = {value}, .count = 1))
+	               : value;
 }
 
 static const struct function functions[] = {
@@ -340,7 +362,7 @@ static struct expr *read_variable(struct compiler *c, const struct variable *var
 	case PROBE_NAME:
 		return instruction(c, type, OP(.op = VM_PROBE_NAME, .a = which), NULL, 0);
 	case HOST:
-		return host_variable(c, type, which, number(c, 0));
+		return host_variable(c, type, which, number(c, which == VM_UCALLER ? need_for_number(c) : 0));
 	case FACT:
 		return fact(c, type, which);
 	case PROBE_ID:
@@ -351,11 +373,11 @@ static struct expr *read_variable(struct compiler *c, const struct variable *var
 		                   NULL, 0);
 	case STACK_DEPTH:
 		return convert(c,
-		               stack_word(c, capture_stack(c, which, SCRIPT_FRAME_LIMIT),
+		               stack_word(c, capture_stack(c, which, SCRIPT_FRAME_LIMIT, need_for_number(c)),
 		                          offsetof(struct vm_stack, count)),
 		               type);
 	case KERNEL_CALLER:
-		return stack_word(c, capture_stack(c, VM_KERNEL_STACK, 2),
+		return stack_word(c, capture_stack(c, VM_KERNEL_STACK, 2, STACK_FOR_NAMING),
 		                  offsetof(struct vm_stack, frames[1]));
 	default:
 		fail(c, "D_IDENT_BADREF", "%s is an array, and needs an index", variable->name);

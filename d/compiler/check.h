@@ -159,6 +159,7 @@ struct expr *translated_member(struct compiler *c, const struct expr *translated
 struct expr *materialize(struct compiler *c, struct expr *value); /* a translated struct, whole */
 struct expr *check_text(struct compiler *c, const char *text);    /* an expression, or a block */
 struct expr *typed_argument(struct compiler *c, struct expr *index);
+struct expr *adapted(struct compiler *c, int argument); /* see struct script_environment; or NULL */
 
 /* builtins.c */
 void add_builtin_words(struct compiler *c);
@@ -167,6 +168,9 @@ void builtins_offer(struct near_search *near, bool wants_functions);
 struct expr *builtin_variable(struct compiler *c, const char *name);                   /* or NULL */
 struct expr *builtin_element(struct compiler *c, const char *name, struct call *keys); /* or NULL */
 struct expr *check_call(struct compiler *c, const struct ast *ast);
+
+/* For %A. It is the value itself, unless that can be named only with its address space. */
+struct expr *user_address(struct compiler *c, struct expr *value);
 
 /* Checks and converts arguments by a letter each: i an integer, a an address, p a pointer, s a
  * string, ? anything. Those after "|" may be left out; "*" allows any more. */

@@ -54,6 +54,14 @@ static void compile_predicate(struct compiler *c, const struct clause_syntax *sy
 	check_predicate(c, predicate);
 }
 
+static void add_provider_condition(struct compiler *c)
+{
+	struct expr *condition = adapted(c, -1), *own = c->current.predicate;
+
+	if (condition)
+		c->current.predicate = own ? binary(c, "&&", condition, own) : condition;
+}
+
 static void compile_statement(struct compiler *c, const struct ast *statement)
 {
 	emit_statement(c, check_statement(c, statement));
@@ -65,6 +73,7 @@ void compile_clause(struct compiler *c, struct script_clause *clause,
 	match_descriptions(c, clause);
 	c->current = (struct clause_state){.clause = clause};
 	compile_predicate(c, syntax);
+	add_provider_condition(c);
 	emit_clause_start(c);
 	bool is_empty = !parse_body(c, compile_statement);
 

@@ -62,6 +62,7 @@ static const char *read_conversion(struct compiler *c, const char *start,
 		     start, strchr(start, '$') ? "; D has no numbered arguments" : "");
 	format->conversion = *at;
 	c->script->names_addresses |= *at == 'A';
+	c->script->names_in_target |= *at == 'A';
 	return at + 1;
 }
 
@@ -156,6 +157,8 @@ void match_format(struct compiler *c, const struct script_format *format, struct
 		require_match(c, call->name, format->conversion, (*value)->type);
 		if (tolower(format->conversion) == 's')
 			*value = to_string(c, *value);
+		else if (format->conversion == 'A')
+			*value = user_address(c, *value);
 		else if (format->conversion == 'p')
 			*value = retyped(c, *value, integer_type(c, 8, false));
 	}

@@ -4,6 +4,9 @@
 /* ---- syscall, at sys_exit ---- */
 
 inline long __ending_call = __call_of[curthread, __site(0)];
+inline long __call_argument[int N] =
+	N ? uregs[__R_CALL_3] : __first_argument[curthread, __registers_of[curthread]];
+inline int __is_first_thread = __is_leader[curthread];
 inline long __returned = (long)__site(1);
 inline int __has_failed = (uint64_t)__returned >= (uint64_t)-4095;
 

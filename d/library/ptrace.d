@@ -110,3 +110,7 @@ translator bufinfo_t < int F > {
 	b_error = errno;
 	b_edev = __file_device(F);
 };
+
+/* At a system call's return: its first or its fourth argument. */
+inline long __call_argument[int N] = uregs[N ? __R_CALL_3 : __R_CALL_0];
+inline int __is_first_thread = pid == tid;

@@ -42,6 +42,7 @@ struct census {
 	struct changes *changes;
 	struct tables *tables;
 	bool keeps_spaces;
+	pid_t kept;
 	uint64_t time_ns;
 	struct map by_pid;
 	struct map spaces;         /* by each of their versions */
@@ -238,7 +239,7 @@ void census_trim(struct census *census)
 	map_foreach (entry, &census->by_pid) {
 		struct process *process = entry->value;
 
-		if (!process->ended_ns || process->ended_ns + LINGER_NS > census->time_ns)
+		if (process->pid == census->kept || !process->ended_ns || process->ended_ns + LINGER_NS > census->time_ns)
 			continue;
 		if (!status_read_living(status_live_thread(process->pid), &status))
 			vec_push(&gone, process->pid);
@@ -307,6 +308,12 @@ void census_read(struct census *census, pid_t pid)
 	task_names_read(&census->names, pid);
 	if (status_read(status_live_thread(pid), &status) && status.has_memory)
 		census_layout(census, pid);
+}
+
+void census_keep(struct census *census, pid_t pid)
+{
+	census->kept = pid;
+	census_read(census, pid);
 }
 
 uint64_t census_add_version(struct census *census, uint64_t version)

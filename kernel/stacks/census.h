@@ -22,6 +22,9 @@ void census_trim(struct census *census); /* forgets those that have ended */
 /* Reads a process now, in case it ends before its first stack comes. */
 void census_read(struct census *census, pid_t pid);
 
+/* The same, and its layout is not forgotten when it ends. */
+void census_keep(struct census *census, pid_t pid);
+
 /* Its layout at the present moment, which is borrowed until the next call and may be empty. */
 struct layout *census_layout(struct census *census, pid_t pid);
 

@@ -153,10 +153,21 @@ static struct stack user_stack(struct kernel_stacks *stacks, uint64_t *space,
 	return stack;
 }
 
+uint64_t kernel_stacks_target_space(const struct kernel_stacks *stacks)
+{
+	return (uint64_t)stacks->options.target << 32;
+}
+
 static struct layout *find_layout(void *context, uint64_t space)
 {
 	struct kernel_stacks *stacks = context;
-	struct layout *layout = find_space(stacks, unwinder_lock(stacks->unwinder), &space);
+	struct census *census = unwinder_lock(stacks->unwinder);
+	bool is_target = space == kernel_stacks_target_space(stacks);
+
+	if (is_target)
+		unwinder_catch_up(stacks->unwinder);
+	struct layout *layout = is_target ? layout_retain(census_layout(census, stacks->options.target))
+	                                  : find_space(stacks, census, &space);
 
 	unwinder_unlock(stacks->unwinder);
 	return layout;
@@ -218,6 +229,10 @@ bool kernel_stacks_start(struct kernel_stacks *stacks, struct error *err)
 	stacks->unwinder =
 	        unwinder_start(stacks->library,
 	                       &(struct unwinder_options){true, PATIENCE_MS, on_sent, stacks}, err);
+	if (stacks->unwinder && options->target) {
+		census_keep(unwinder_lock(stacks->unwinder), options->target);
+		unwinder_unlock(stacks->unwinder);
+	}
 	if (stacks->unwinder && options->spaces)
 		spaces_set_finder(options->spaces, find_layout, stacks);
 	return stacks->unwinder;

@@ -26,6 +26,7 @@ struct kernel_stacks_options {
 	/* For `resolve`. It names user addresses through this from then on, so ask it for no name
 	 * once this has been freed. Borrowed; may be NULL. */
 	struct spaces *spaces;
+	pid_t target; /* for kernel_stacks_target_space, or 0; it needs `user` */
 };
 
 struct kernel_stacks *kernel_stacks_create(struct kernel_library *library,
@@ -46,6 +47,9 @@ size_t kernel_stacks_resolve(struct kernel_stacks *stacks, uint64_t *space, uint
 
 /* Likewise for a number from stacks_space. Several may stand for one space. */
 uint64_t kernel_stacks_space(struct kernel_stacks *stacks, uint64_t space);
+
+/* A number for the latest space of the options' target, which lasts after its end; or 0. */
+uint64_t kernel_stacks_target_space(const struct kernel_stacks *stacks);
 
 /* Names the threads that the report mentions and does not name yet, those that have ended too.
  * A process has the name of the thread whose id is its own. */

@@ -57,7 +57,7 @@ static bool make_machine(struct kernel_script *self, struct error *err)
 static void give_machine_to_session(struct kernel_script *self)
 {
 	const buffers_vec *buffers = kernel_machine_buffers(self->machine);
-	bool has_stacks = kernel_machine_stacks(self->machine);
+	const struct kernel_stacks *stacks = kernel_machine_stacks(self->machine);
 
 	self->hooks = (struct session_machine){
 	        .context = self,
@@ -66,9 +66,11 @@ static void give_machine_to_session(struct kernel_script *self)
 	        .buffer_count = buffers->count,
 	        .is_own = is_own,
 	        .fire = fire,
-	        .resolve_records = has_stacks ? stacks_resolve_records : NULL,
-	        .resolve_key = has_stacks ? stacks_resolve_key : NULL};
+	        .resolve_records = stacks ? stacks_resolve_records : NULL,
+	        .resolve_key = stacks ? stacks_resolve_key : NULL};
 	session_use_machine(self->session, &self->hooks);
+	if (stacks)
+		printer_set_target(self->session->printer, kernel_stacks_target_space(stacks));
 	if (kernel_machine_has_shrunk(self->machine))
 		printer_notice(self->session->printer,
 		               "the buffers are smaller than was asked for, since those of all "

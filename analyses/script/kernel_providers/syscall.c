@@ -6,6 +6,7 @@
 
 #include "analyses/script/kernel_providers/events.h"
 #include "analyses/script/machine.h"
+#include "analyses/script/providers/stand_ins.h"
 #include "base/dict.h"
 
 enum {
@@ -85,4 +86,4 @@ static const char *arguments(const struct probe *probe)
 }
 
 const struct provider kernel_syscall_provider = {
-        .name = "syscall", .offer = offer, .place = place, .arguments = arguments};
+        .name = "syscall", .offer = offer, .place = place, .arguments = arguments, .excuses = stand_in_is_named, .adapt = stand_in_adapt};

@@ -4,21 +4,18 @@
 #include <string.h>
 
 #include "analyses/script/firing.h"
-#include "analyses/script/provider.h"
+#include "analyses/script/probes_private.h"
+#include "analyses/script/providers/stand_ins.h"
 #include "base/macros.h"
 
-static uint32_t id_of(long number, bool returning)
-{
-	return SYSCALL_IDS + 2 * (uint32_t)number + returning;
-}
-
-/* DTrace for Linux names some calls as the kernel's source does, and Solaris has two for execve. */
+/* DTrace for Linux names some calls as the kernel's source does, and Solaris has its own
+ * names for others. */
 static const char *usual_name(const char *name)
 {
 	static const char *const names[][2] = {{"newstat", "stat"},        {"newlstat", "lstat"},
 	                                       {"newfstat", "fstat"},      {"newuname", "uname"},
 	                                       {"sendfile64", "sendfile"}, {"umount", "umount2"},
-	                                       {"exec", "execve"},         {"exece", "execve"}};
+	                                       {"exec", "execve"},         {"exece", "execve"}, {"rexit", "exit_group"}, {"gtime", "time"}, {"pread", "pread64"}, {"pwrite", "pwrite64"}, {"lwp_sigmask", "rt_sigprocmask"}};
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
 		if (strcmp(name, names[i][0]) == 0)
@@ -30,7 +27,7 @@ static void offer_call(struct search *search, long number, const char *name, boo
 {
 	for (int returning = 0; returning < 2; returning++) {
 		const struct probe probe = {
-		        .id = id_of(number, returning),
+		        .id = syscall_probe_id(number, returning),
 		        .names = {NULL, "vmlinux", name, returning ? "return" : "entry"},
 		        .source = SOURCE_SYSTEM_CALLS};
 
@@ -48,6 +45,7 @@ static void offer(struct search *search)
 	static char names[CALL_LIMIT][32];
 	static bool named;
 	const char *usual = usual_name(search->description->parts[VM_FUNCTION]);
+	bool may_stand_in = stand_in_is_named(search->description);
 
 	if (!search->suggesting && !search_matches(search, VM_NAME, "entry") &&
 	    !search_matches(search, VM_NAME, "return"))
@@ -64,7 +62,8 @@ static void offer(struct search *search)
 	}
 	named = true;
 	for (long number = 0; number < CALL_LIMIT; number++) {
-		bool is_renamed = usual && strcmp(usual, names[number]) == 0;
+		bool is_renamed = (usual && strcmp(usual, names[number]) == 0) ||
+(may_stand_in && stand_in_is_for(search->probes->script, search->description, names[number]));
 
 		if (*names[number] &&
 		    (is_renamed || search->suggesting || search->description->id ||
@@ -84,7 +83,7 @@ static void plan_calls(const struct call_planning *planning)
 	for (long number = 0; number < CALL_LIMIT; number++)
 		for (int returning = 0; returning < 2; returning++) {
 			const struct probe *probe =
-			        probes_by_id(planning->probes, id_of(number, returning));
+			        probes_by_id(planning->probes, syscall_probe_id(number, returning));
 
 			planning->root->call_probes[number][returning] = probe ? probe->offset : 0;
 			planning->wishes->needs_returns |= probe && returning;
@@ -99,7 +98,7 @@ static void system_call(struct firing *firing, const struct system_call *call)
 
 	if (call->number < 0 || call->number >= CALL_LIMIT)
 		return;
-	const struct probe *probe = firing_probe(firing, id_of(call->number, call->returning));
+	const struct probe *probe = firing_probe(firing, syscall_probe_id(call->number, call->returning));
 	uint64_t result = script_shown_result(call->result);
 
 	if (call->returning)
@@ -119,6 +118,8 @@ static void life(struct firing *firing, enum life_event event, long detail)
 const struct provider syscall_provider = {.name = "syscall",
                                           .offer = offer,
                                           .arguments = arguments,
+.excuses = stand_in_is_named,
+.adapt = stand_in_adapt,
                                           .plan_calls = plan_calls,
                                           .system_call = system_call,
                                           .life = life};
