@@ -4,7 +4,6 @@
 #include "sampler/system_samples.h"
 
 #include "kernel/programs/stacks_send.h"
-#include "stats/frame_chain.h"
 
 enum {
 	TASK_IS_DEAD = 0x80,
@@ -61,7 +60,6 @@ KERNEL_SETTINGS(struct system_settings, settings);
 KERNEL_MAP(state, ARRAY, uint32_t, struct system_state, 1, BPF_F_MMAPABLE);
 KERNEL_MAP(processors, PERCPU_ARRAY, uint32_t, struct processor, 1, 0);
 KERNEL_MAP(absences, HASH, uint64_t, struct absence, 1, 0); /* by task */
-KERNEL_MAP(chains, HASH, uint32_t, struct frame_chain, SYSTEM_CHAINS_MAX, BPF_F_NO_PREALLOC);
 
 static __always_inline struct system_sample *sample_of(struct stacks_work *work)
 {
@@ -133,54 +131,6 @@ __noinline int describe(struct stacks_work *work, uint64_t task)
 	return 0;
 }
 
-struct chain_walk {
-	struct stacks_work *work;
-	uint64_t previous;
-};
-
-/* work->at is the address of the piece. */
-static __always_inline void copy_piece(struct stacks_work *work)
-{
-	uint64_t index = (work->record.extra_size - sizeof(struct system_sample)) /
-	                 sizeof(struct chain_piece);
-
-	OPAQUE(index);
-	if (index >= CHAIN_PIECES_MAX)
-		return;
-	struct chain_piece *piece = &sample_of(work)->pieces[index];
-
-	piece->addr = work->at;
-	if (!bpf_probe_read_user(piece->bytes, sizeof(piece->bytes), (const void *)work->at))
-		work->record.extra_size += sizeof(*piece);
-}
-
-static long copy_frame(uint32_t depth, struct chain_walk *walk)
-{
-	if (!walk->work->at)
-		return 1;
-	copy_piece(walk->work);
-	walk->work->at = stacks_read(walk->work->at + walk->previous);
-	return 0;
-}
-
-static __always_inline void copy_chain(struct stacks_work *work)
-{
-	const struct frame_chain *chain =
-	        bpf_map_lookup_elem(&chains, &(uint32_t){sample_of(work)->tid});
-
-	if (!chain || stacks_read(chain->proof_addr) != chain->proof)
-		return;
-	work->at = chain->head;
-	copy_piece(work);
-	work->at = stacks_read(work->at);
-	if (work->at && chain->is_indirect) {
-		work->at += chain->indirect;
-		copy_piece(work);
-		work->at = stacks_read(work->at);
-	}
-	bpf_loop(CHAIN_PIECES_MAX, copy_frame, &(struct chain_walk){work, chain->previous}, 0);
-}
-
 /* A wake-up costs the sampled thread, so the daemon mostly comes for the samples by itself. But
  * what a copy points to may soon be moved or freed. Sonde's own copies can wait, or the work on
  * each would bring the next. */
@@ -205,7 +155,7 @@ __noinline int send_current(struct stacks_work *work)
 	if (work->record.version && (work->is_stuck || work->has_runtime))
 		stacks_measure(work);
 	if (work->record.version && work->has_runtime)
-		copy_chain(work);
+		stacks_copy_chain(work, sample_of(work)->tid);
 	send(work);
 	return 0;
 }

@@ -56,7 +56,7 @@ static bool load(struct system_sampler *sampler, struct kernel *kernel,
 	sampler->state = kernel_library_share(library, "state", sizeof(*sampler->state), err);
 	if (!sampler->state)
 		return false;
-	system_samples_init(&sampler->samples, options, kernel_library_map_fd(library, "chains"));
+	system_samples_init(&sampler->samples, options);
 	return true;
 }
 

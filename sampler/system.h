@@ -21,8 +21,6 @@ void system_sampler_name_threads(struct system_sampler *sampler, struct report *
 /* The unwinder's lock guards it. */
 struct system_samples {
 	struct sampler_options options;
-	int chains_fd;
-	VEC(uint32_t) chained; /* the threads in that map */
 	struct utsname own;
 	uint64_t own_pid_namespace, clock_offset_ns;
 	uint64_t scheduler_start, scheduler_end; /* of its code */
@@ -32,8 +30,7 @@ struct system_samples {
 	_Atomic uint64_t sampled, without_runtime;
 };
 
-void system_samples_init(struct system_samples *samples, const struct sampler_options *options,
-                         int chains_fd);
+void system_samples_init(struct system_samples *samples, const struct sampler_options *options);
 void system_samples_free(struct system_samples *samples);
 void system_samples_take(void *context, struct unwinder *unwinder, struct sent_stack *sent);
 void system_samples_end_look(struct system_samples *samples); /* at the absent threads */

@@ -1,6 +1,5 @@
 #include "sampler/system.h"
 
-#include <bpf/bpf.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -14,7 +13,6 @@
 #include "sampler/waiting.h"
 #include "stacks/kernel_names.h"
 #include "stacks/runtimes.h"
-#include "stats/frame_chain.h"
 #include "tracer/proc/layout.h"
 #include "tracer/wait_target.h"
 
@@ -33,15 +31,13 @@ struct kept_stack {
 	uint64_t kernel[];
 };
 
-void system_samples_init(struct system_samples *samples, const struct sampler_options *options,
-                         int chains_fd)
+void system_samples_init(struct system_samples *samples, const struct sampler_options *options)
 {
 	size_t count;
 	/* The first sample would need them, and reading them then would be part of the profile. */
 	const struct kernel_symbol *symbols = kernel_symbols(&count);
 
 	samples->options = *options;
-	samples->chains_fd = chains_fd;
 	samples->own_pid_namespace = proc_namespace(getpid(), "ns/pid");
 	samples->clock_offset_ns = clock_now_ns() - kernel_now_ns();
 	uname(&samples->own);
@@ -73,7 +69,6 @@ void system_samples_free(struct system_samples *samples)
 	free_all_kept(&samples->wakers);
 	free_all_kept(&samples->absent);
 	free_all_kept(&samples->absent_before);
-	vec_free(&samples->chained);
 }
 
 void system_samples_end_look(struct system_samples *samples)
@@ -162,56 +157,28 @@ static size_t copy_kernel_frames(const struct system_samples *samples,
 
 /* ---- The user's frames ---- */
 
-/* Looks for a list of frames that BPF can copy with the thread's next samples. */
-static bool find_chain(struct system_samples *samples, struct stack_copy copy)
-{
-	struct frame_chain chain;
-	uint32_t tid = (uint32_t)copy.tid;
-
-	runtimes_copy(&copy);
-	runtimes_describe_chain(&copy, &chain);
-	runtimes_free_copy(&copy);
-	if (!chain.head)
-		return false;
-	if (samples->chained.count == SYSTEM_CHAINS_MAX) {
-		vec_foreach (old, &samples->chained)
-			bpf_map_delete_elem(samples->chains_fd, old);
-		samples->chained.count = 0;
-	}
-	vec_push(&samples->chained, tid);
-	bpf_map_update_elem(samples->chains_fd, &tid, &chain, BPF_ANY);
-	return true;
-}
-
 static struct stack unwind_sent(struct system_samples *samples, struct unwinder *unwinder,
                                 struct sent_stack *sent)
 {
 	const struct system_sample *taken = sent->extra;
-	const struct chain_copy chain = {taken->pieces,
-	                                 (sent->record->extra_size - sizeof(*taken)) /
-	                                         sizeof(*taken->pieces)};
 
 	sent->copy.tid = (pid_t)taken->tid;
-	sent->copy.time_ns += samples->clock_offset_ns;
-	if (chain.count)
-		runtimes_copy_from_chain(&sent->copy, &chain);
-	struct stack stack = unwinder_unwind(unwinder, sent);
+	struct stack stack = unwinder_unwind_with_chain(unwinder, sent, sizeof(*taken));
 
-	runtimes_free_copy(&sent->copy);
-	if (stack.lacks_runtime_copy && find_chain(samples, sent->copy))
+	if (stack.lacks_runtime_copy && unwinder_find_chain(unwinder, sent->copy))
 		samples->without_runtime += taken->running + taken->waiting;
 	return stack;
 }
 
 /* The stack is good if the thread has not left a processor since BPF looked, and is on none now.
  * Otherwise only its first frame is known. */
-static struct stack unwind_absent(struct system_samples *samples, struct census *census,
-                                  const struct sent_stack *sent, char **on)
+static struct stack unwind_absent(struct system_samples *samples, struct unwinder *unwinder,
+ const struct sent_stack *sent, char **on)
 {
 	const struct system_sample *taken = sent->extra;
 	const uint64_t *registers = sent->record->registers;
 	pid_t pid = (pid_t)taken->pid, tid = (pid_t)taken->tid;
-	struct layout *layout = census_layout(census, pid);
+	struct layout *layout = census_layout(sent->census, pid);
 	uint8_t bytes[WAITING_STACK_SIZE];
 	struct activity_wait wait;
 
@@ -224,7 +191,7 @@ static struct stack unwind_absent(struct system_samples *samples, struct census 
 	struct stack stack = stack_unwind(&copy, USER_IS_NATIVE(registers) ? UNWIND_DEPTH_MAX : 1);
 
 	if (copy.runtimes)
-		find_chain(samples, (struct stack_copy){.pid = pid, .tid = tid, .layout = layout});
+		unwinder_find_chain(unwinder, (struct stack_copy){.pid = pid, .tid = tid, .layout = layout});
 	runtimes_free_copy(&copy);
 	if (samples->options.names_waits && activity_read(pid, tid, &wait) == THREAD_WAITING)
 		*on = wait_target_describe(tid, &wait);
@@ -278,7 +245,7 @@ static struct kept_stack *take_stack(struct system_samples *samples, struct unwi
 	if (taken->kind == SYSTEM_IDLE && !in_interrupt)
 		return NULL;
 	if (taken->kind == SYSTEM_ABSENT)
-		stack = unwind_absent(samples, sent->census, sent, &on);
+		stack = unwind_absent(samples, unwinder, sent, &on);
 	else if (!in_interrupt)
 		stack = unwind_sent(samples, unwinder, sent);
 	finish_stack(samples, in_interrupt ? NULL : taken, &stack);

@@ -300,6 +300,17 @@ struct jit runtimes_find_jit(const struct layout *layout)
 	return (struct jit){0};
 }
 
+bool runtimes_have_language(const struct layout *layout)
+{
+	const struct layout_object *objects[RUNTIMES_MAX] = {0};
+
+	find_objects(layout, objects);
+	for (size_t i = 0; runtime_list[i]; i++)
+		if (objects[i] && (runtime_list[i]->owns_code || runtime_list[i]->copy_from_chain))
+			return true;
+	return false;
+}
+
 void runtimes_prepare(pid_t pid, const struct layout *layout)
 {
 	const struct layout_object *objects[RUNTIMES_MAX] = {0};

@@ -32,6 +32,7 @@ void runtimes_visit(pid_t pid, const struct runtime *runtime,
                     void (*visit)(void *state, void *context), void *context);
 
 bool runtimes_are_in(const struct layout *layout);
+bool runtimes_have_language(const struct layout *layout); /* whose frames are not the machine's */
 
 /* The runtime that has an `owns_code`, and the object that it is in; or NULL for both. */
 struct jit {

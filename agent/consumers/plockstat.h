@@ -32,6 +32,11 @@ static inline uint64_t plockstat_detail(enum plockstat_event event, uint32_t pro
 	return (uint64_t)event << 32 | probe;
 }
 
+static inline enum plockstat_event plockstat_event_of(uint64_t detail)
+{
+	return (detail >> 32) % PLOCKSTAT_EVENTS;
+}
+
 /* True if the probe fires now, with these arguments. */
 __attribute__((visibility("hidden"))) bool
 plockstat_fires(const struct hit *hit, bool is_entry, uint64_t detail,

@@ -115,6 +115,9 @@ const struct probe *probes_by_offset(struct script_probes *probes, uint32_t offs
 bool probes_use(const struct script_probes *probes, enum probe_source source);
 size_t probes_matched(struct script_probes *probes, const struct script_description *description);
 
+/* Whether the description has matched a probe, or need not. */
+bool probes_satisfy(struct script_probes *probes, const struct script_description *description);
+
 /* What a probe's args[index] is. err may be NULL. */
 bool probe_argument(const struct probe *probe, uint64_t index, struct script_argument *out,
                     struct error *err);

@@ -175,6 +175,13 @@ static const char *explain(struct script_probes *probes,
 	return tag;
 }
 
+bool probes_satisfy(struct script_probes *probes, const struct script_description *description)
+{
+	const struct provider *provider = named_provider(probes, description);
+
+	return probes_matched(probes, description) || (provider->excuses && provider->excuses(description));
+}
+
 static const char *match(void *context, const struct script_description *description,
                          struct error *err)
 {
@@ -189,8 +196,7 @@ static const char *match(void *context, const struct script_description *descrip
 		                  : "the limit is 1,000 rates of tick and profile probes");
 		return "D_PDESC_INVAL";
 	}
-	if (probes_matched(probes, description) || probes->script->options->zdefs ||
-	    (provider->excuses && provider->excuses(description)))
+	if (probes_satisfy(probes, description) || probes->script->options->zdefs)
 		return NULL;
 	error_set(err, "probe description %s does not match any probes", description->text);
 	if (description->id || explain_other(probes->script, description->parts[VM_PROVIDER], err))

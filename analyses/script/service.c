@@ -223,7 +223,7 @@ static bool all_have_matched(struct session *session)
 		for (const struct script_description *each = clause->descriptions; each;
 		     each = each->next) {
 			if (session->script->options->zdefs ||
-			    probes_matched(session->probes, each))
+			    probes_satisfy(session->probes, each))
 				continue;
 			printer_notice(session->printer,
 			               "probe description %s does not match any probes in what the "

@@ -71,7 +71,7 @@ static void point_at_temporary(struct translation *t, unsigned to, uint32_t temp
 }
 
 /* `caller` is the second frame, and is 0 if there is none. */
-static void take_stack(struct translation *t, bool is_user, uint32_t temporary, uint64_t size)
+static void take_stack(struct translation *t, const char *routine, bool is_user, uint32_t temporary, uint64_t size)
 {
 	uint64_t capacity = (size - sizeof(struct vm_stack)) / WORD;
 	unsigned out = is_user ? R1 : R2;
@@ -83,7 +83,7 @@ static void take_stack(struct translation *t, bool is_user, uint32_t temporary, 
 	assembly_constant(t->code, out + 1, capacity);
 	if (!is_user)
 		assembly_load(t->code, WORD, R1, FRAME, CONTEXT_SLOT);
-	assembly_call(t->code, is_user ? "stacks_user" : "stacks_kernel");
+	assembly_call(t->code, routine);
 }
 
 static void ask(struct translation *t, const struct vm_instruction *in)
@@ -93,8 +93,11 @@ static void ask(struct translation *t, const struct vm_instruction *in)
 	int distance;
 
 	if (request == VM_USER_STACK || request == VM_KERNEL_STACK) {
-		take_stack(t, request == VM_USER_STACK, in->c, t->stack[t->depth + 2].constant);
-		if (request == VM_USER_STACK && t->stack[t->depth + 1].constant == STACK_AT_ONCE)
+		bool is_user = request == VM_USER_STACK;
+		bool is_counted = is_user && t->stack[t->depth + 1].constant == STACK_AT_ONCE;
+
+		take_stack(t, is_counted ? "stacks_user" : is_user ? "stacks_user_in_language" : "stacks_kernel", is_user, in->c, t->stack[t->depth + 2].constant);
+		if (is_counted)
 			require_whole_stack(t, WORKER_OFFSET(common) + (int)(t->program->temporaries + in->c));
 	} else if (request < ARRAY_SIZE(requests) && requests[request].routine) {
 		SET_CONSTANT(t->code, temporary, in->c);

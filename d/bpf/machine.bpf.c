@@ -1,7 +1,11 @@
 /* The routines that the translated clauses of a script call. */
+#define STACKS_EXTRA_BYTES (CHAIN_PIECES_MAX * sizeof(struct chain_piece))
+#include "stacks/chain_copy.h"
+
 #include "d/bpf/runtime/aggregations.h"
 #include "d/bpf/runtime/arrays.h"
 #include "d/bpf/runtime/numbers.h"
+#include "d/bpf/runtime/plockstat.h"
 #include "d/bpf/runtime/records.h"
 #include "d/bpf/runtime/tasks.h"
 #include "d/bpf/runtime/translators.h"
@@ -67,5 +71,5 @@ KERNEL_EXPORTS(
 	EXPORT_4(ask_task_tid, ask_pid_number, ask_task_is_traced, ask_task_registers);
 	EXPORT_4(ask_task_args, ask_path_name, find_self, make_self); EXPORT(on_task_freed);
 	EXPORT_2(stacks_kernel, stacks_user); EXPORT_2(stacks_space, require_whole_stack); STACKS_EXPORTS;
-	UPROBES_EXPORTS)
+	EXPORT_2(stacks_user_in_language, filter_lock_call); UPROBES_EXPORTS)
 /* clang-format on */

@@ -17,6 +17,7 @@
 
 enum {
 	LARGE_HANDLER = 20000, /* instructions; the verifier has several ways to give up on one */
+	LOCK_CALLS = 1 << 16, /* that are in progress, once for each of plockstat's events */
 	SETTLE_PAUSE_US = 100,
 };
 
@@ -74,20 +75,32 @@ static bool load(struct kernel_machine *machine, struct error *err)
 	return true;
 }
 
-static bool start(struct kernel_machine *machine, struct spaces *spaces, struct error *err)
+/* A map's memory is taken at once, so one that the script does not use is as small as can be. */
+static void size_maps(struct kernel_machine *machine, const struct kernel_machine_plan *plan)
+{
+	if (!machine->stacks)
+		bpf_map__set_max_entries(kernel_library_map(machine->library, "stacks_works"), 1);
+	if (!plan->has_uprobes)
+		bpf_map__set_max_entries(kernel_library_map(machine->library, "uprobes_calls"), 1);
+	if (plan->has_lock_probes)
+		bpf_map__set_max_entries(kernel_library_map(machine->library, "lock_calls"), LOCK_CALLS);
+}
+
+static bool start(struct kernel_machine *machine, const struct kernel_machine_plan *plan, struct error *err)
 {
 	const pid_vec *targets = &machine->scope->pids;
 	pid_t named = machine->script->names_in_target && targets->count ? targets->items[0] : 0;
 	const struct kernel_stacks_options stacks = {.kernel = machine->all.uses & USES_CONTEXT,
 	                                             .user = machine->all.uses & USES_SPACE || named,
 .target = named,
-	                                             .spaces = spaces};
+	                                             .spaces = plan->spaces};
 	struct kernel_site on_switch = {KERNEL_TRACEPOINT, "sched_switch", .handler = "on_switch"};
 	struct kernel_site on_freed = {KERNEL_TRACEPOINT, "sched_process_free", "on_task_freed",
 	                               .arguments = 1};
 
 	if (stacks.kernel || stacks.user)
 		machine->stacks = kernel_stacks_create(machine->library, &stacks);
+	size_maps(machine, plan);
 	return load(machine, err) && clauses_translate(machine, err) &&
 	       (!machine->stacks || kernel_stacks_start(machine->stacks, err)) &&
 	       (!(machine->all.uses & USES_THREADS) ||
@@ -109,7 +122,7 @@ struct kernel_machine *kernel_machine_create(struct kernel *kernel,
 	survey(machine, plan->runs_at_sites);
 	if (memory_plan(machine, err))
 		machine->library = kernel_library_open(kernel, machine_object, err);
-	if (machine->library && start(machine, plan->spaces, err))
+	if (machine->library && start(machine, plan, err))
 		return machine;
 	kernel_machine_free(machine);
 	return NULL;

@@ -16,6 +16,7 @@ struct kernel_machine_plan {
 	const struct script *script; /* must outlive the machine */
 	const bool *runs_at_sites;   /* for each clause; if not, only the daemon fires it */
 	struct spaces *spaces;       /* learns the address spaces of the stacks that are taken */
+	bool has_uprobes, has_lock_probes;
 };
 
 struct kernel_machine *kernel_machine_create(struct kernel *kernel,

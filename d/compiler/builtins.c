@@ -358,7 +358,7 @@ static struct expr *read_variable(struct compiler *c, const struct variable *var
 
 	switch (variable->kind) {
 	case ARGUMENT:
-		return host_variable(c, type, VM_ARGUMENT, number(c, which));
+		return adapted(c, (int)which) ?: host_variable(c, type, VM_ARGUMENT, number(c, which));
 	case PROBE_NAME:
 		return instruction(c, type, OP(.op = VM_PROBE_NAME, .a = which), NULL, 0);
 	case HOST:

@@ -115,7 +115,8 @@ __noinline uint32_t stacks_intern(struct stacks_work *work)
 
 	if (!work || !state)
 		return 0;
-	stacks_take_user(work, STACKS_USER_MAX, state->waiting_words < STACKS_STORE_WORDS / 2);
+	stacks_begin_user(work, STACKS_USER_MAX);
+	stacks_finish_user(work, state->waiting_words < STACKS_STORE_WORDS / 2);
 	uint32_t id = stacks_find_id(work);
 
 	if (id)
@@ -190,7 +191,8 @@ STACKS_ROUTINE uint64_t stacks_space(void)
 
 	if (!work)
 		return stacks_version();
-	stacks_take_user(work, 0, false);
+	stacks_begin_user(work, 0);
+	stacks_finish_user(work, false);
 	uint64_t space = work->words[STACKS_AT_SPACE];
 
 	stacks_release(work);
@@ -212,7 +214,7 @@ STACKS_ROUTINE long stacks_kernel(void *context, struct captured_stack *out, uin
 	return 0;
 }
 
-STACKS_ROUTINE long stacks_user(struct captured_stack *out, uint64_t capacity)
+static __always_inline long stacks_take_user(struct captured_stack *out, uint64_t capacity, bool in_language)
 {
 	struct stacks_work *work = stacks_claim();
 
@@ -220,10 +222,23 @@ STACKS_ROUTINE long stacks_user(struct captured_stack *out, uint64_t capacity)
 	if (!work)
 		return 0;
 	capacity = MIN_OF(capacity, STACKS_USER_MAX);
-	stacks_take_user(work, capacity, true);
+	stacks_begin_user(work, capacity);
+	if (!in_language || !work->has_language || !stacks_send_for_language(work))
+		stacks_finish_user(work, true);
 	out->space = work->words[STACKS_AT_SPACE];
 	stacks_give(work, STACKS_AT_FRAMES, out, capacity);
 	return 0;
+}
+
+STACKS_ROUTINE long stacks_user(struct captured_stack *out, uint64_t capacity)
+{
+	return stacks_take_user(out, capacity, false);
+}
+
+/* The same, but an interpreter's stack is always a ticket, whose answer has the language's frames. */
+STACKS_ROUTINE long stacks_user_in_language(struct captured_stack *out, uint64_t capacity)
+{
+	return stacks_take_user(out, capacity, true);
 }
 
 /* An id for the kernel's stack and the user's together, from 1 to STACKS_IDS_MAX; or 0 if there is

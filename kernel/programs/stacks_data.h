@@ -18,6 +18,7 @@ enum {
 	STACKS_STORE_WORDS = 1 << 20,
 	STACKS_TICKETS_MAX = 1 << 22,
 	STACKS_VERSION_SLOTS = 1 << 14,
+	STACKS_CHAINS_MAX = 1 << 14,
 	STACKS_SKETCHES = 32,    /* on each processor */
 	STACKS_BOUNDS = 1 << 13, /* of the kernel's code that is not tracing's */
 };
@@ -36,6 +37,7 @@ enum {
 
 struct stacks_state {
 	uint64_t tickets, cut;
+	uint64_t without_language; /* the stacks for whose copies there was no room */
 	uint64_t stored_words, waiting_words; /* the latter are of the stacks that have a ticket */
 };
 
@@ -47,7 +49,8 @@ enum {
 
 struct stacks_objects {
 	uint64_t space; /* the daemon's number, which several versions may share */
-	uint32_t is_partial, has_runtime;
+	uint32_t is_partial;
+	uint16_t has_runtime, has_language; /* only a copy has the frames of the latter */
 
 	/* Sorted, and padded with INT64_MAX: the first page, and below it the count of pages. */
 	uint64_t spans[STACKS_OBJECTS];
@@ -75,6 +78,7 @@ struct stacks_record {
 	uint64_t stack_start;
 	uint32_t stack_size, extra_size;
 	uint32_t ticket;
+	uint32_t language_tid; /* if not 0, the extra bytes are that thread's list of frames */
 	uint16_t kernel_count, user_count; /* the user's are those that BPF has found by itself */
 	uint64_t registers[USER_REGISTER_WORDS];
 };

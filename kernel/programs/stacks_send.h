@@ -2,6 +2,7 @@
 #pragma once
 #include "base/abi.h"
 #include "base/macros.h"
+#include "kernel/programs/stacks_chain.h"
 #include "kernel/programs/stacks_walk.h"
 
 enum {
@@ -207,15 +208,51 @@ __noinline uint32_t stacks_recall(struct stacks_work *work)
 	return work->differs ? 0 : kept->ticket;
 }
 
-/* Adds the user stack to the words: its frames, or else where it stands and a ticket. */
-__noinline int stacks_take_user(struct stacks_work *work, uint32_t capacity, uint32_t may_wait)
+static __always_inline void stacks_begin_user(struct stacks_work *work, uint32_t capacity)
+{
+	work->record.version = stacks_version();
+	stacks_walk(work, capacity);
+}
+
+static __always_inline void stacks_keep_ticket(struct stacks_work *work, uint32_t ticket)
+{
+	work->count = stacks_first_user_word(work) + 1;
+	stacks_push(work, STACKS_TICKET + ticket);
+}
+
+/* Sends a copy in which the daemon can find a language's frames. Those copies leave half of the
+ * ring and of the tickets to the stacks that have no other way. */
+__noinline int stacks_send_for_language(struct stacks_work *work)
+{
+	struct stacks_state *state = FIRST_VALUE(stacks_state);
+
+	if (!work || !state)
+		return false;
+	if (state->tickets < STACKS_TICKETS_MAX / 2 &&
+	    bpf_ringbuf_query(&stacks_ring, BPF_RB_AVAIL_DATA) <
+	            bpf_ringbuf_query(&stacks_ring, BPF_RB_RING_SIZE) / 2) {
+		work->record.language_tid = scope_tid();
+		work->record.ticket = 1 + __sync_fetch_and_add(&state->tickets, 1);
+		stacks_measure(work);
+		stacks_copy_chain(work, work->record.language_tid);
+		if (stacks_send(work, 0)) {
+			stacks_keep_ticket(work, work->record.ticket);
+			return true;
+		}
+	}
+	work->record.extra_size = work->record.language_tid = 0;
+	__sync_fetch_and_add(&state->without_language, 1);
+	return false;
+}
+
+/* Follows stacks_begin_user. The words then have the user stack's frames, or else where it stands
+ * and a ticket. */
+__noinline int stacks_finish_user(struct stacks_work *work, uint32_t may_wait)
 {
 	struct stacks_state *state = FIRST_VALUE(stacks_state);
 
 	if (!work || !state)
 		return 0;
-	work->record.version = stacks_version();
-	stacks_walk(work, capacity);
 	if (!work->is_stuck)
 		return stacks_announce(work);
 	stacks_measure(work);
@@ -232,8 +269,7 @@ __noinline int stacks_take_user(struct stacks_work *work, uint32_t capacity, uin
 			bpf_probe_read_kernel(kept, sizeof(*kept), &work->sketch);
 	}
 	if (ticket && may_wait) {
-		work->count = stacks_first_user_word(work) + 1;
-		stacks_push(work, STACKS_TICKET + ticket);
+		stacks_keep_ticket(work, ticket);
 		return 0;
 	}
 	__sync_fetch_and_add(&state->cut, 1);

@@ -159,7 +159,7 @@ __noinline int stacks_walk(struct stacks_work *work, uint32_t capacity)
 		return 0;
 	uint64_t *registers = work->record.registers;
 
-	work->is_stuck = work->has_runtime = false;
+	work->is_stuck = work->has_runtime = work->has_language = false;
 	bpf_probe_read_kernel(registers, sizeof(work->record.registers),
 	                      (const void *)bpf_task_pt_regs(current_task()));
 	if (!registers[USER_PC]) /* a worker of io_uring's */
@@ -173,6 +173,7 @@ __noinline int stacks_walk(struct stacks_work *work, uint32_t capacity)
 	if (objects) {
 		work->words[STACKS_AT_SPACE] = objects->space;
 		work->has_runtime = objects->has_runtime;
+		work->has_language = objects->has_language;
 	}
 	work->pc = registers[USER_PC];
 	work->sp = registers[USER_SP];

@@ -34,7 +34,7 @@ struct stacks_work {
 	uint64_t object_start, object_size;
 	uint32_t file, last_kind;
 	uint32_t count, limit; /* of the words */
-	uint32_t is_stuck, has_runtime;
+	uint32_t is_stuck, has_runtime, has_language;
 
 	uint64_t hash, at, differs;
 	uint64_t code_start, code_end, heap_start, heap_end;
@@ -68,7 +68,7 @@ __noinline uint32_t stacks_claim_index(void)
 		if (work && !__sync_lock_test_and_set(&work->is_busy, 1)) {
 			work->count = STACKS_AT_FRAMES;
 			work->record.kernel_count = 0;
-			work->record.extra_size = 0;
+			work->record.extra_size = work->record.language_tid = 0;
 			break;
 		}
 	}

@@ -106,8 +106,7 @@ static void remove_process(struct census *census, pid_t pid)
 	if (!process)
 		return;
 	set_layout(census, process, NULL, true);
-	if (!census->keeps_spaces)
-		runtimes_forget(pid);
+	runtimes_forget(pid);
 	free(process);
 }
 

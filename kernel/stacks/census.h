@@ -12,7 +12,7 @@ struct census;
 struct tables;
 
 /* Borrows both. With `keeps_spaces`, a space is still known after its end. Without it, stacks must
- * be used as they come, and this forgets the runtimes of the processes that have ended. */
+ * be used as they come. */
 struct census *census_create(struct changes *changes, struct tables *tables, bool keeps_spaces);
 void census_free(struct census *census); /* accepts NULL */
 

@@ -35,7 +35,7 @@ struct kernel_stacks {
 	struct dict answers;
 	size_t answer_bytes;
 	VEC(uint32_t) answer_of; /* by ticket: an index in the answers, plus one */
-	uint64_t cut;
+	uint64_t cut, without_language;
 };
 
 static void size_map(struct kernel_stacks *stacks, const char *name, uint32_t count)
@@ -66,17 +66,21 @@ struct kernel_stacks *kernel_stacks_create(struct kernel_library *library,
 
 /* ---- Answers to tickets ---- */
 
-/* An answer has what BPF would have found with the rules, so it has only the machine's frames. */
+/* An answer has what BPF would have found with the rules, which is only the machine's frames, unless
+ * the language's were asked for. Those are given made-up addresses. */
 static void on_sent(void *context, struct unwinder *unwinder, struct sent_stack *sent)
 {
 	struct kernel_stacks *stacks = context;
-	struct stack stack = unwinder_unwind(unwinder, sent);
+	struct stack stack = unwinder_unwind_with_chain(unwinder, sent, 0);
+	bool in_language = sent->record->language_tid && stacks->options.spaces;
 	uint32_t ticket = sent->record->ticket;
 	uint64_t frames[UNWIND_DEPTH_MAX + 1];
-	size_t count = stack.depth;
+	size_t count = in_language ? spaces_stack(stacks->options.spaces, &stack, frames, UNWIND_DEPTH_MAX) : stack.depth;
 
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; !in_language && i < count; i++)
 		frames[i] = stack.frames[i].pc + (i && !stack.frames[i].is_return);
+	if (in_language && stack.lacks_runtime_copy)
+		stacks->without_language += unwinder_find_chain(unwinder, sent->copy);
 	if (ticket && stack.end != UNWIND_COMPLETE && count < UNWIND_DEPTH_MAX) {
 		frames[count++] = STACKS_TICKET;
 		stacks->cut++;
@@ -134,7 +138,7 @@ static struct stack user_stack(struct kernel_stacks *stacks, uint64_t *space,
 		unwinder_catch_up(stacks->unwinder);
 	const struct dict_entry *answer = find_answer(stacks, ticket);
 
-	if (answer) {
+	if (answer && answer->size) {
 		*space = answer->tag;
 		frames = (const void *)answer->bytes;
 		count = answer->size / sizeof(*frames);
@@ -348,17 +352,27 @@ void kernel_stacks_name_threads(struct kernel_stacks *stacks, struct report *rep
 	unlock_names(stacks, &spare);
 }
 
-uint64_t kernel_stacks_cut(const struct kernel_stacks *stacks)
+static struct stacks_state read_counts(const struct kernel_stacks *stacks)
 {
 	struct stacks_state state = {0};
 
 	if (!stacks->unwinder)
-		return 0;
+		return state;
 	bpf_map_lookup_elem(kernel_library_map_fd(stacks->library, "stacks_state"), &(uint32_t){0},
 	                    &state);
 	unwinder_lock(stacks->unwinder);
-	uint64_t cut = state.cut + stacks->cut;
-
+	state.cut += stacks->cut;
+	state.without_language += stacks->without_language;
 	unwinder_unlock(stacks->unwinder);
-	return cut;
+	return state;
+}
+
+uint64_t kernel_stacks_cut(const struct kernel_stacks *stacks)
+{
+	return read_counts(stacks).cut;
+}
+
+uint64_t kernel_stacks_without_language(const struct kernel_stacks *stacks)
+{
+	return read_counts(stacks).without_language;
 }

@@ -21,7 +21,7 @@ struct spaces;
 struct kernel_stacks_options {
 	bool ids;    /* stacks_id */
 	bool kernel; /* stacks_kernel */
-	bool user;   /* stacks_user or stacks_space */
+	bool user;   /* stacks_user, stacks_user_in_language or stacks_space */
 
 	/* For `resolve`. It names user addresses through this from then on, so ask it for no name
 	 * once this has been freed. Borrowed; may be NULL. */
@@ -60,3 +60,6 @@ struct report_thread kernel_stacks_thread(struct kernel_stacks *stacks, pid_t ti
 
 /* How many user stacks have lost their outer frames, for want of room or of time. */
 uint64_t kernel_stacks_cut(const struct kernel_stacks *stacks);
+
+/* How many stacks from stacks_user_in_language have only the machine's frames. */
+uint64_t kernel_stacks_without_language(const struct kernel_stacks *stacks);

@@ -24,7 +24,8 @@ struct chunk {
 };
 
 struct tables {
-	int spaces_fd, chunks_fd;
+	int spaces_fd, chunks_fd, chains_fd;
+	VEC(pid_t) chained; /* the threads in the last */
 	struct map chunks; /* by key */
 	struct map files;  /* a set of those that have chunks */
 };
@@ -33,13 +34,15 @@ void tables_size_maps(struct kernel_library *library)
 {
 	bpf_map__set_max_entries(kernel_library_map(library, "stacks_spaces"), SPACES_MAX);
 	bpf_map__set_max_entries(kernel_library_map(library, "stacks_chunks"), CHUNKS_MAX);
+	bpf_map__set_max_entries(kernel_library_map(library, "stacks_chains"), STACKS_CHAINS_MAX);
 }
 
 struct tables *tables_create(struct kernel_library *library)
 {
 	return mem_dup(
 	        &(struct tables){.spaces_fd = kernel_library_map_fd(library, "stacks_spaces"),
-	                         .chunks_fd = kernel_library_map_fd(library, "stacks_chunks")},
+	                         .chunks_fd = kernel_library_map_fd(library, "stacks_chunks"),
+.chains_fd = kernel_library_map_fd(library, "stacks_chains")},
 	        sizeof(struct tables));
 }
 
@@ -53,8 +56,10 @@ static void forget_chunks(struct tables *tables)
 
 void tables_free(struct tables *tables)
 {
-	if (tables)
-		forget_chunks(tables);
+	if (!tables)
+		return;
+	forget_chunks(tables);
+	vec_free(&tables->chained);
 	free(tables);
 }
 
@@ -160,7 +165,7 @@ bool tables_add_space(struct tables *tables, uint64_t version, uint64_t space,
 	const struct layout_object *objects = layout_objects(layout, &count);
 	struct stacks_objects out = {.space = space,
 	                             .is_partial = count > STACKS_OBJECTS,
-	                             .has_runtime = runtimes_are_in(layout)};
+	                             .has_runtime = runtimes_are_in(layout), .has_language = runtimes_have_language(layout)};
 	VEC(struct span) spans = {0};
 
 	for (const struct layout_object *object = objects; object < objects + count; object++) {
@@ -188,4 +193,15 @@ void tables_remove_space(struct tables *tables, uint64_t version)
 {
 	if (version)
 		bpf_map_delete_elem(tables->spaces_fd, &version);
+}
+
+void tables_add_chain(struct tables *tables, pid_t tid, const struct frame_chain *chain)
+{
+	if (tables->chained.count == STACKS_CHAINS_MAX) {
+		vec_foreach (old, &tables->chained)
+			bpf_map_delete_elem(tables->chains_fd, old);
+		tables->chained.count = 0;
+	}
+	vec_push(&tables->chained, tid);
+	bpf_map_update_elem(tables->chains_fd, &tid, chain, BPF_ANY);
 }

@@ -4,6 +4,7 @@
 #pragma once
 #include "stacks/stacks.h"
 
+struct frame_chain;
 struct kernel_library;
 struct tables;
 
@@ -20,3 +21,6 @@ void tables_add_stack(struct tables *tables, const struct stack *stack);
 bool tables_add_space(struct tables *tables, uint64_t version, uint64_t space,
                       const struct layout *layout);
 void tables_remove_space(struct tables *tables, uint64_t version); /* accepts 0 */
+
+/* Has BPF copy that list of frames with the thread's stacks. */
+void tables_add_chain(struct tables *tables, pid_t tid, const struct frame_chain *chain);

@@ -17,9 +17,12 @@
 #include "kernel/programs/stacks_data.h"
 #include "kernel/stacks/machine.h"
 #include "kernel/stacks/tables.h"
+#include "stacks/chain_copy.h"
 #include "stacks/runtimes.h"
 #include "stacks/spaces.h"
+#include "stats/frame_chain.h"
 #include "tracer/proc/layout.h"
+#include "tracer/proc/time_namespace.h"
 
 #define TURN_NS (10 * NS_PER_MS) /* for which the thread holds the lock, if it can choose */
 #define TRIM_NS (NS_PER_S / 2)
@@ -29,6 +32,7 @@
 struct unwinder {
 	struct unwinder_options options;
 	struct kernel_probes *probes;
+	uint64_t clock_offset_ns; /* of sonde's clock from the kernel's */
 	int stop_fd;
 	pthread_t thread;
 	bool has_thread;
@@ -95,6 +99,31 @@ struct stack unwinder_unwind(struct unwinder *unwinder, struct sent_stack *sent)
 	return stack;
 }
 
+struct stack unwinder_unwind_with_chain(struct unwinder *unwinder, struct sent_stack *sent, size_t offset)
+{
+	const struct chain_copy chain = {(const void *)((const char *)sent->extra + offset),
+	                                 (sent->record->extra_size - offset) / sizeof(*chain.pieces)};
+
+	if (chain.count)
+		runtimes_copy_from_chain(&sent->copy, &chain);
+	struct stack stack = unwinder_unwind(unwinder, sent);
+
+	runtimes_free_copy(&sent->copy);
+	return stack;
+}
+
+bool unwinder_find_chain(struct unwinder *unwinder, struct stack_copy copy)
+{
+	struct frame_chain chain;
+
+	runtimes_copy(&copy);
+	runtimes_describe_chain(&copy, &chain);
+	runtimes_free_copy(&copy);
+	if (chain.head)
+		tables_add_chain(unwinder->tables, copy.tid, &chain);
+	return chain.head;
+}
+
 /* A record is stamped before it gets its place in the ring, and a thread's next exec comes after
  * that. So no change is applied before a record that it would make wrong. */
 static int on_record(void *context, void *bytes, size_t size)
@@ -114,13 +143,13 @@ static int on_record(void *context, void *bytes, size_t size)
 	if (pid)
 		sent.copy = (struct stack_copy){
 		        .pid = pid,
-		        .tid = pid,
+		        .tid = (pid_t)record->language_tid ?: pid,
 		        .layout = layout_retain(census_layout(unwinder->census, pid)),
 		        .registers = kernel_saved_registers(record->registers),
 		        .start = record->stack_start,
 		        .bytes = (const uint8_t *)sent.extra + record->extra_size,
 		        .size = record->stack_size,
-		        .time_ns = record->time_ns};
+		        .time_ns = record->time_ns + unwinder->clock_offset_ns};
 	unwinder->options.take(unwinder->options.context, unwinder, &sent);
 	layout_release(sent.copy.layout);
 	return record->time_ns > unwinder->last_sent_ns || clock_now_ns() > unwinder->last_turn_ns
@@ -230,6 +259,7 @@ struct unwinder *unwinder_start(struct kernel_library *library,
 	pthread_mutex_init(&unwinder->lock, NULL);
 	unwinder->options = *options;
 	unwinder->stop_fd = -1;
+	unwinder->clock_offset_ns = (uint64_t)time_namespace_offset_ns(getpid());
 	unwinder->probes = kernel_probes_create(library);
 	unwinder->tables = tables_create(library);
 	if (open_sources(unwinder, library, err)) {

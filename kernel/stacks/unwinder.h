@@ -47,6 +47,12 @@ void unwinder_catch_up(struct unwinder *unwinder); /* takes all that was sent un
 /* The user stack, from the copy if there is one and else from BPF's frames. The caller frees it. */
 struct stack unwinder_unwind(struct unwinder *unwinder, struct sent_stack *sent);
 
+/* The same, where the extra bytes from that offset on are what stacks_copy_chain has added. */
+struct stack unwinder_unwind_with_chain(struct unwinder *unwinder, struct sent_stack *sent, size_t offset);
+
+/* Looks for a list of frames that BPF can copy with the thread's next stacks. */
+bool unwinder_find_chain(struct unwinder *unwinder, struct stack_copy copy);
+
 /* A stack from plain frames, of which all but the first are return addresses. Retains the layout.
  */
 struct stack stack_from_frames(pid_t pid, struct layout *layout, const uint64_t *frames,

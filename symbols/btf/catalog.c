@@ -1,27 +1,81 @@
 #include "symbols/btf/catalog.h"
 
+#include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <dirent.h>
 #include <errno.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/mem.h"
 #include "base/vec.h"
 
 #define FOLDER "/sys/kernel/btf"
+#define KERNEL_BTF_ID 1 /* it is loaded before any other */
 
 static struct btf *kernel_btf;
 static struct btf_module kernel = {.name = "vmlinux", .first_id = 1};
+static uint32_t *kernel_marks; /* by id; they let a search pass over most types unseen */
 static int kernel_failure;
 static VEC(struct btf_module) modules;
+
+/* The file is read a page at a time. Root can have the same bytes in one call, which is quicker; but a seccomp filter might kill for that call. */
+static struct btf *ask_for_kernel(void)
+{
+	const char *off = getenv("SONDE_NO_KERNEL");
+	struct stat file;
+
+	if ((off && *off) || geteuid() != 0 || prctl(PR_GET_SECCOMP) != 0 || stat(FOLDER "/vmlinux", &file) < 0 || !file.st_size)
+		return NULL;
+	int fd = bpf_btf_get_fd_by_id(KERNEL_BTF_ID);
+
+	if (fd < 0)
+		return NULL;
+	void *bytes = mmap(NULL, (size_t)file.st_size, PROT_READ | PROT_WRITE,
+	                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	struct bpf_btf_info info = {.btf = (uintptr_t)bytes, .btf_size = (uint32_t)file.st_size};
+	struct btf *btf = NULL;
+
+	if (bytes != MAP_FAILED) {
+		if (bpf_obj_get_info_by_fd(fd, &info, &(uint32_t){sizeof(info)}) == 0 &&
+		    info.kernel_btf && info.btf_size == file.st_size)
+			btf = btf__new(bytes, info.btf_size);
+		munmap(bytes, (size_t)file.st_size);
+	}
+	close(fd);
+	return btf;
+}
+
+/* The kind, and the first characters of the name. */
+static uint32_t mark_of(unsigned kind, const char *name)
+{
+	uint32_t mark = kind;
+
+	for (int i = 0; i < 3 && name[i]; i++)
+		mark = mark << 8 | (uint8_t)name[i];
+	return mark;
+}
 
 static void read_kernel(void)
 {
 	libbpf_set_print(NULL);
-	kernel.btf = kernel_btf = btf__parse_raw(FOLDER "/vmlinux");
+	kernel.btf = kernel_btf = ask_for_kernel() ?: btf__parse_raw(FOLDER "/vmlinux");
 	kernel_failure = errno;
+	if (!kernel_btf)
+		return;
+	uint32_t count = btf__type_cnt(kernel_btf);
+
+	kernel_marks = mem_array(count, sizeof(*kernel_marks));
+	for (uint32_t id = 1; id < count; id++) {
+		const struct btf_type *type = btf__type_by_id(kernel_btf, id);
+
+		kernel_marks[id] = mark_of(btf_kind(type), type->name_off ? btf__name_by_offset(kernel_btf, type->name_off) ?: "" : "");
+	}
 }
 
 bool btf_catalog_open(struct error *err)
@@ -70,7 +124,11 @@ const struct btf_module *btf_catalog_module(size_t index)
 struct btf_entry btf_catalog_find_in(const struct btf_module *module, const char *name,
                                      unsigned kind)
 {
+	const uint32_t *marks = module == &kernel ? kernel_marks : NULL, mark = mark_of(kind, name);
+
 	for (uint32_t id = module->first_id, end = btf__type_cnt(module->btf); id < end; id++) {
+		if (marks && marks[id] != mark)
+			continue;
 		const struct btf_type *type = btf__type_by_id(module->btf, id);
 
 		if (btf_kind(type) == kind &&

@@ -47,8 +47,12 @@ static bool make_machine(struct kernel_script *self, struct error *err)
 		if ((*probe)->id == PROBE_ERROR || !sites_is_own(self, *probe))
 			vec_foreach (clause, &(*probe)->clauses)
 				runs_at_sites[*clause] = true;
-	const struct kernel_machine_plan plan = {script, runs_at_sites, self->session->spaces};
+	struct kernel_machine_plan plan = {script, runs_at_sites, .spaces = self->session->spaces};
 
+	vec_foreach (probe, &self->probes) {
+		plan.has_uprobes |= (*probe)->source == SOURCE_CODE;
+		plan.has_lock_probes |= (*probe)->code.condition == FIRES_FOR_LOCK;
+	}
 	self->machine = kernel ? kernel_machine_create(kernel, &plan, err) : NULL;
 	free(runs_at_sites);
 	return self->machine != NULL;
@@ -169,11 +173,17 @@ static void report_cut_stacks(struct kernel_script *self)
 {
 	struct kernel_stacks *stacks = kernel_machine_stacks(self->machine);
 	uint64_t cut = stacks ? kernel_stacks_cut(stacks) : 0;
+	uint64_t native = stacks ? kernel_stacks_without_language(stacks) : 0;
 
 	if (cut)
 		printer_notice(self->session->printer,
 		               "%s user stack%s lost outer frames, for want of room or of time",
 		               text_count(cut).text, cut == 1 ? " has" : "s have");
+	if (native)
+		printer_notice(self->session->printer,
+		               "%s user stack%s a runtime's C frames in place of its language's; they "
+		               "were a thread's first, or came faster than they could be read",
+		               text_count(native).text, native == 1 ? " has" : "s have");
 }
 
 static void detached(void *context)

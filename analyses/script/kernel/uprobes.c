@@ -25,6 +25,7 @@ enum {
 	EVENT = BPF_REG_7,
 	WORD = sizeof(uint64_t),
 	REMARKS_MAX = 5,
+	LOCK_ARGUMENTS = 2, /* a wait for a condition has its mutex second */
 };
 
 /* Of the uprobes at one instruction, the kernel runs the newest first. So they are attached in this
@@ -65,7 +66,7 @@ static void remark(struct placing *placing, const struct probe *probe, const cha
 		               names[1], names[2], names[3], text);
 }
 
-/* ---- Operands ---- */
+/* ---- Filters ---- */
 
 static void add_register(struct assembly *code, uint8_t number, uint8_t scale)
 {
@@ -103,6 +104,14 @@ static bool is_readable(const struct script_operand *operand)
 	return operand->kind == OPERAND_REGISTER || operand->kind == OPERAND_MEMORY;
 }
 
+static const char *define_filter(struct placing *placing, struct dict_entry *entry, struct assembly *code)
+{
+	entry->value = mem_printf("filter %zu", entry->index);
+	kernel_library_define(kernel_machine_library(placing->self->machine), entry->value,
+	                      "uprobes_ignore", code);
+	return entry->value;
+}
+
 /* A filter that puts the operands in the place of a call's arguments. */
 static const char *filter_for(struct placing *placing, const struct probe *probe, unsigned wanted)
 {
@@ -131,10 +140,35 @@ static const char *filter_for(struct placing *placing, const struct probe *probe
 			             (int)(offsetof(struct kernel_event, arguments) + i * WORD));
 	assembly_constant(&code, BPF_REG_0, true);
 	assembly_exit(&code);
-	entry->value = mem_printf("operands %zu", entry->index);
-	kernel_library_define(kernel_machine_library(placing->self->machine), entry->value,
-	                      "uprobes_ignore", &code);
-	return entry->value;
+	return define_filter(placing, entry, &code);
+}
+
+/* A filter that lets a call of a lock's function fire its probe only if it is the probe's event. */
+static const char *lock_filter_for(struct placing *placing, const struct probe *probe)
+{
+	const uint64_t facts[] = {(uint64_t)probe->code.operands->offset, probe->code.addr,
+	                          probe->code.moment == ON_ENTRY};
+	struct dict_entry *entry =
+	        dict_add(&placing->filters, (struct dict_key){facts, sizeof(facts), FIRES_FOR_LOCK});
+	struct assembly code = {0};
+
+	if (entry->value)
+		return entry->value;
+	unsigned done = assembly_label(&code);
+
+	assembly_compute(&code, BPF_MOV, EVENT, BPF_REG_2);
+	if (probe->code.moment == ON_RETURN) {
+		assembly_call(&code, "uprobes_filter_return");
+		assembly_jump_if_constant(&code, BPF_REG_0, BPF_JEQ, 0, done);
+	}
+	assembly_compute(&code, BPF_MOV, BPF_REG_1, EVENT);
+	for (unsigned i = 0; i < ARRAY_SIZE(facts); i++)
+		assembly_constant(&code, BPF_REG_2 + i, facts[i]);
+	assembly_call(&code, "filter_lock_call");
+	assembly_place(&code, done);
+	assembly_exit(&code);
+	assembly_finish(&code);
+	return define_filter(placing, entry, &code);
 }
 
 /* ---- Sites ---- */
@@ -167,7 +201,7 @@ static void add_returns(struct placing *placing, const struct probe *probe, stru
 		remark(placing, probe,
 		       "also fires at a jump through a pointer or the PLT, where arg1 is not the "
 		       "result");
-	site.filter = "uprobes_filter_return";
+	site.filter = site.filter ?: "uprobes_filter_return";
 	site.arguments = 0;
 	vec_foreach (exit, &plan->exits) {
 		const struct code_range *range = image_range_at(placing->file->image, exit->addr);
@@ -238,7 +272,7 @@ static bool add_probe(struct placing *placing, const struct probe *probe)
 	struct kernel_site site = {.kind = KERNEL_UPROBE};
 	address_vec entries = {0};
 
-	if (code->condition != FIRES_ALWAYS || code->edge.action)
+	if ((code->condition != FIRES_ALWAYS && code->condition != FIRES_FOR_LOCK) || code->edge.action)
 		return error_set(
 		        placing->err,
 		        "%s:%s:%s:%s cannot be in one script with the kernel's probes; give it a "
@@ -256,7 +290,10 @@ static bool add_probe(struct placing *placing, const struct probe *probe)
 	                            &(struct machine_place){probe->offset, .routine = NO_ROUTINE},
 	                            1, placing->err))
 		return false;
-	if (code->operands && code->moment != ON_RETURN) {
+	if (code->condition == FIRES_FOR_LOCK) {
+		site.filter = lock_filter_for(placing, probe);
+		site.arguments = LOCK_ARGUMENTS;
+	} else if (code->operands && code->moment != ON_RETURN) {
 		site.filter = filter_for(placing, probe, site.arguments);
 		site.arguments = 0;
 	}

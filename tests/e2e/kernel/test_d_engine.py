@@ -181,16 +181,64 @@ def test_kill_leaves_nothing_in_the_kernel(guest):
     wait_until(lambda: all(now <= then for now, then in zip(objects(), before)), "them to go")
 
 
-def test_no_storage_is_allocated_inside_the_scheduler(guest):
-    """Old threads and new ones have it before they first assign a variable."""
-    if guest.kernel != "6.1":
-        pytest.skip("this kernel can allocate it anywhere")
-    tracer = start(guest, """
-        sched:::on-cpu /pid/ {
-            @[curthread->bpf_storage != NULL] = count(); self->at = vtimestamp; }
-        sched:::off-cpu /self->at > vtimestamp/ { @[2] = count(); }""")
-    guest.run(subject(), "numbered", 4, 1)
-    assert [line.split()[0] for line in lines(tracer.interrupt())] == ["1"]
+def test_every_task_has_variables_and_none_are_allocated(guest):
+    """Not inside the scheduler, where that can hang. sonde has a pid namespace of its own, so the
+    subject's threads are outside it, and they get the addresses of those that have ended."""
+    tracer = guest.start("unshare", "-pf", "--mount-proc", SONDE, "-x", "strsize=5000", "-qn", rf"""
+        BEGIN {{ printf("ready\n"); }}
+        sched:::on-cpu {{ self->name = execname; self->task = curthread; self->ran = vtimestamp; }}
+        sched:::off-cpu /self->ran/ {{
+            @[curthread->pid ? "thread" : "idle", curthread->bpf_storage == NULL &&
+              self->task == curthread && self->name != "" && self->ran <= vtimestamp] = count(); }}
+        {NUMBERED} {{ @["new", !self->calls++ && !pid] = count(); }}
+        syscall::getpgid:entry /(int)arg0 == -1000000 && ++calls == 100/ {{ exit(0); }}""")
+    tracer.expect("ready\n")
+    guest.run(subject(), "succession", 100)
+    assert sorted(line.rsplit(maxsplit=1)[0] for line in lines(tracer.finish())) == [
+        "idle 1", "new 1", "thread 1"]
+    assert "drop" not in tracer.stderr
+
+
+@pytest.mark.soak
+def test_threads_that_have_no_room_are_counted(guest):
+    """The table has room for about a thousand with such variables."""
+    def trace(mode):
+        process = guest.sonde("-x", "engine=kernel", "-x", "strsize=31000", "-qn", f"""
+            {NUMBERED} {{ self->name = "kept"; }}
+            syscall::getpgid:entry /self->name == "kept"/ {{ @ = count(); }}""", "-c", f"{subject()} {mode} 1500")
+        return int(lines(process)[0]), counted(process, "dynamic variable drop")
+
+    assert trace("succession") == (1500, 0)
+    kept, dropped = trace("crowd")
+    assert kept + dropped == 1500 and kept > 500 and dropped
+
+
+def test_a_caller_that_is_not_known_is_no_number(guest):
+    process = guest.sonde("-x", "engine=kernel", "-qn", rf"""
+        {NUMBERED} {{ @depths[ustackdepth] = count(); }}
+        {NUMBERED} {{ @callers[ucaller] = count(); }}
+        syscall::getpgid:entry /{NUMBER} == 0/ {{ printf("%A\n", ucaller); pc = uregs[R_PC]; }}
+        ERROR {{ @errors = count(); }}
+        END {{ printf("%A\n", pc); printa("%@d\n", @errors);
+               printa("%@d %A\n", @callers); printa("%@d %d\n", @depths); }}""",
+                          "-c", f"{subject()} numbered 1 20")
+    caller, pc, errors, *known = (line.split() for line in lines(process))
+    assert "`call_numbered+" in caller[0] and "getpgid+" in pc[0]
+    assert int(errors[0]) + sum(int(count) for count, _ in known) == 40
+    assert {value for _, value in known} <= {caller[0], "4"}
+    assert "not known yet" in process.stderr
+
+
+@pytest.mark.soak
+def test_plockstat_beside_the_kernels_probes(guest):
+    script = f"""
+        {NUMBERED} {{ began = 1; }}
+        plockstat$target:::mutex-acquire /began && !mutex/ {{ mutex = arg0; }}
+        plockstat$target:::mutex-* /arg0 == mutex/ {{ @[probename, arg1] = count(); }}"""
+    assert sorted(lines(guest.sonde("-x", "engine=kernel", "-qn", script,
+                                    "-c", f"{subject()} locks 30"))) == [
+        "mutex-acquire 0 30", "mutex-block 0 1", "mutex-blocked 0 1", "mutex-error 110 1",
+        "mutex-release 0 30"]
 
 
 def test_each_switch_is_a_sleep_or_a_preemption(guest):

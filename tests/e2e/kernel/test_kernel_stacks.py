@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 
+import pytest
+
 from harness import SONDE, build
 
 CALLS = 500
@@ -71,3 +73,22 @@ def test_kernel_stacks_start_at_the_probe(guest):
     assert all(len(set(stack)) == len(stack) and stack[0] == "vfs_read"
                for stack in counted_stacks(done.stdout))
     assert "vmlinux`jiffies" in done.stdout
+
+
+@pytest.mark.soak
+def test_a_script_has_pythons_frames(guest):
+    """They come once sonde has read the process, and the program goes on until they have."""
+    (guest.dir / "calling.py").write_text("""
+import os, sys, time
+def inner(): os.getppid()
+def outer(): inner()
+while True:
+    outer()
+    time.sleep(0.02)
+""")
+    program = guest.start("python3", "calling.py")
+    tracer = guest.start(SONDE, "-x", "engine=kernel", "-p", program.pid, "-qn",
+                         "syscall::getppid:entry { ustack(); }")
+    tracer.expect("calling.py`inner:3", count=3)
+    assert re.search(r"getppid\S*\s+(.*\n)*?\s*calling.py`inner:3\s+calling.py`outer:4\s+"
+                     r"calling.py`<module>:6", tracer.interrupt().stdout)

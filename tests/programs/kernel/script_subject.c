@@ -1,6 +1,9 @@
 /* What the tests of D on the kernel engine trace.
  *
  *     numbered THREADS N   each thread calls getpgid(-1000000 - n) for n from 0 to N - 1
+ *     succession N         N threads make the first of those calls, one after another
+ *     crowd N              the same, but they all end together
+ *     locks N              takes a mutex N times; then a thread waits for it, and fails to get it
  *     turns N              two processes on two processors make those calls in turn
  *     overwritten          passes a text to access(), waits for SIGUSR1, and prints both
  *     objects              prints how many BPF programs, maps and links there are */
@@ -11,6 +14,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,6 +45,52 @@ static void run_threads(int wanted)
 		pthread_create(&threads[i], NULL, call_numbered, NULL);
 	for (int i = 0; i < wanted; i++)
 		pthread_join(threads[i], NULL);
+}
+
+static void *call_and_wait(void *barrier)
+{
+	getpgid(FIRST);
+	if (barrier)
+		pthread_barrier_wait(barrier);
+	return NULL;
+}
+
+static void run_many_threads(bool are_together)
+{
+	pthread_t *threads = calloc((size_t)count, sizeof(*threads));
+	pthread_barrier_t barrier;
+	pthread_attr_t small;
+
+	pthread_attr_init(&small);
+	pthread_attr_setstacksize(&small, 1 << 16);
+	pthread_barrier_init(&barrier, NULL, (unsigned)count);
+	for (int i = 0; i < count; i++)
+		if (pthread_create(&threads[i], &small, call_and_wait, are_together ? &barrier : NULL) ||
+		    (!are_together && pthread_join(threads[i], NULL)))
+			exit(1);
+	for (int i = 0; are_together && i < count; i++)
+		pthread_join(threads[i], NULL);
+	free(threads);
+}
+
+static void *give_up_on(void *mutex)
+{
+	pthread_mutex_timedlock(mutex, &(struct timespec){0});
+	return NULL;
+}
+
+static void use_lock(void)
+{
+	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+	pthread_t thread;
+
+	getpgid(FIRST);
+	for (int i = 1; i <= count; i++) {
+		pthread_mutex_lock(&mutex);
+		if (i == count && pthread_create(&thread, NULL, give_up_on, &mutex) == 0)
+			pthread_join(thread, NULL);
+		pthread_mutex_unlock(&mutex);
+	}
 }
 
 static void take_turns(void)
@@ -86,8 +136,12 @@ int main(int argc, char **argv)
 	count = (int)strtol(argv[argc - 1], NULL, 10);
 	if (argc == 4) {
 		run_threads((int)strtol(argv[2], NULL, 10));
-	} else if (argc == 3) {
+	} else if (argc == 3 && strcmp(argv[1], "turns") == 0) {
 		take_turns();
+	} else if (argc == 3 && strcmp(argv[1], "locks") == 0) {
+		use_lock();
+	} else if (argc == 3) {
+		run_many_threads(strcmp(argv[1], "crowd") == 0);
 	} else if (argc == 2 && strcmp(argv[1], "overwritten") == 0) {
 		signal(SIGUSR1, note_signal);
 		(void)!access(text, F_OK);
